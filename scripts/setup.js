@@ -1,0 +1,93 @@
+// Installs and builds all that Writ needs. Runs before `npm ci`, so it imports only Node's own modules.
+//   --for-tests   also the servers that tests and benchmarks start
+
+import { spawnSync } from 'node:child_process';
+import { createHash } from 'node:crypto';
+import { existsSync, readFileSync, writeFileSync } from 'node:fs';
+
+const forTests = process.argv.includes('--for-tests');
+const isRoot = process.getuid?.() === 0;
+const say = (message) => console.error(`setup: ${message}`);
+const has = (program) => spawnSync('sh', ['-c', 'command -v "$0"', program]).status === 0;
+
+function run(program, ...args) {
+  const env = { ...process.env, DEBIAN_FRONTEND: 'noninteractive' };
+  if (spawnSync(program, args, { stdio: ['ignore', 2, 2], env }).status === 0) return;
+  say(`\`${[program, ...args].join(' ')}\` failed. Mend the cause shown above and run this again.`);
+  process.exit(1);
+}
+
+function installModules() {
+  const stamp = 'node_modules/.writ-lock-hash';
+  const hash = createHash('sha256').update(readFileSync('package-lock.json')).digest('hex');
+  if (existsSync(stamp) && readFileSync(stamp, 'utf8') === hash) return;
+  say('installing Node modules');
+  run('npm', 'ci', '--include=dev', '--ignore-scripts', '--no-audit', '--no-fund');
+  writeFileSync(stamp, hash);
+}
+
+async function installSystemPackages() {
+  if (process.platform !== 'linux') return;
+  const wanted = { bwrap: 'bubblewrap', git: 'git', nsenter: 'util-linux' };
+  if (isRoot) wanted['mkfs.ext4'] = 'e2fsprogs';
+  // The tests' private Docker engine needs root.
+  if (isRoot && forTests) {
+    Object.assign(wanted, {
+      dockerd: 'docker.io',
+      'docker-registry': 'docker-registry',
+      busybox: 'busybox-static',
+      ip: 'iproute2',
+    });
+  }
+  const missing = Object.entries(wanted).flatMap(([program, name]) => (has(program) ? [] : [name]));
+  if (missing.length === 0) return;
+
+  const { installCommand, installLine } = await import('../dist/activities/sandboxes/install-hint.js');
+  const command = installCommand(missing);
+  if (!isRoot || !command) {
+    say(`${missing.join(', ')} missing. Run this, then try again:\n\n  ${installLine(missing)}\n`);
+    // Sandboxes can come from Docker instead.
+    if (forTests || !has('docker')) process.exit(1);
+    return;
+  }
+  say(`installing ${missing.join(', ')}`);
+  if (command[0] === 'apt-get') run('apt-get', 'update', '-qq');
+  run(...command);
+}
+
+function installSeaweed() {
+  const prefix = '.tools/seaweedfs';
+  if (has('weed') || existsSync(`${prefix}/bin/weed`)) return;
+  if (!has('micromamba')) return say('the S3 tests need SeaweedFS: put `weed` or `micromamba` on PATH');
+  say('installing SeaweedFS');
+  run(
+    'micromamba',
+    'create',
+    '-y',
+    '-q',
+    '-p',
+    `${process.cwd()}/${prefix}`,
+    '--override-channels',
+    '-c',
+    'conda-forge',
+    'seaweedfs',
+  );
+}
+
+const [major, minor] = process.versions.node.split('.').map(Number);
+if (major < 20 || (major === 20 && minor < 19)) {
+  say(`Writ needs Node 20.19 or newer, and this is ${process.versions.node}.`);
+  process.exit(1);
+}
+
+installModules();
+say('building');
+run(process.execPath, 'scripts/build.js');
+await installSystemPackages();
+const { ensureTemporal } = await import('../dist/workers/embedded/temporal-program.js');
+await ensureTemporal(say).catch((error) => {
+  say(error.message);
+  process.exit(1);
+});
+if (forTests) installSeaweed();
+say('done');

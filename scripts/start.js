@@ -1,0 +1,18 @@
+import { spawnSync } from 'node:child_process';
+import { resolve } from 'node:path';
+import { quote } from '../dist/activities/sandboxes/launcher.js';
+
+const writ = resolve('dist/cli/main.js');
+
+for (const command of ['up', 'demo', 'status']) {
+  const stdio = ['ignore', command === 'up' ? 'ignore' : 'inherit', 'inherit'];
+  const { status } = spawnSync(process.execPath, [writ, command], { stdio });
+  if (status !== 0) process.exit(status ?? 1);
+  console.log();
+}
+
+console.log(`To call writ from now on, run \`npm link\` here, or:
+
+  alias writ=${quote(/^[\w/.-]+$/.test(writ) ? writ : quote(writ))}
+
+Then try \`writ run -- uname -a\`. \`writ down\` stops the stack.`);
