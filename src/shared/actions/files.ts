@@ -1,0 +1,28 @@
+import { z } from 'zod';
+import { fileContent, sandboxPath, uriOf } from '../fields.js';
+import { defineAction } from './action.js';
+
+const payload = z.discriminatedUnion(
+  'op',
+  [
+    z.strictObject({ op: z.enum(['read', 'stat', 'remove']), path: sandboxPath }),
+    z.strictObject({ op: z.literal('list'), path: sandboxPath.default('.') }),
+    z.strictObject({ op: z.enum(['write', 'patch']), path: sandboxPath, content: fileContent }),
+  ],
+  'must be one of read, write, stat, list, remove, patch',
+);
+
+export type FilesPayload = z.output<typeof payload>;
+
+export const files = defineAction({
+  payload,
+  needs: (given) => {
+    const writes = ['write', 'patch', 'remove'].includes(given.op);
+    return {
+      writes,
+      scopes: [writes ? 'sandbox:write' : 'sandbox:read'],
+      inputs: 'content' in given ? uriOf(given.content) : [],
+      unsupported: [],
+    };
+  },
+});

@@ -1,0 +1,39 @@
+export type Scan = 'clean' | 'quarantined' | 'unscanned';
+
+/** A saved file as an Observation shows it. */
+export interface ArtifactSummary {
+  path: string;
+  uri: string;
+  sha256: string;
+  bytes: number;
+  mime: string;
+  scan: Scan;
+}
+
+export interface Artifact extends ArtifactSummary {
+  /** A workspace file, an action's output stream, or bytes that a caller uploaded. */
+  origin: 'file' | 'output' | 'upload';
+  /** Octal permissions, restored when the artifact is brought into a sandbox. */
+  mode: string;
+  /** The scanner rules that matched. The matched text is never kept. */
+  findings: string[];
+  createdAt: string;
+}
+
+export interface SkippedArtifact {
+  path: string;
+  reason: 'not_found' | 'symlink' | 'not_a_file' | 'unreadable' | 'too_large' | 'sandbox_lost';
+}
+
+export function formatArtifactUri(tenant: string, id: string): string {
+  return `artifact://${tenant}/${id}`;
+}
+
+export function parseArtifactUri(uri: string): { tenant: string; id: string } | undefined {
+  const [, tenant, id] = /^artifact:\/\/(\w[\w.-]*)\/([0-9a-f]{32})$/.exec(uri) ?? [];
+  return tenant && id ? { tenant, id } : undefined;
+}
+
+export function formatMode(mode: number): string {
+  return (mode & 0o777).toString(8).padStart(4, '0');
+}

@@ -1,0 +1,69 @@
+import { jsonpath } from 'json-p3';
+import { z } from 'zod';
+import { actionSchema, needsOfAction } from './actions/index.js';
+import { messageOf } from './errors.js';
+import { fileTree } from './fields.js';
+import { limits } from './limits.js';
+import { findUnsafePlaceholder } from './placeholders.js';
+
+function compiles(what: string, compile: (source: string) => unknown): z.ZodString {
+  return z.string().superRefine((source, context) => {
+    try {
+      compile(source);
+    } catch (error) {
+      context.addIssue({ code: 'custom', message: `is not ${what}: ${messageOf(error)}` });
+    }
+  });
+}
+
+const bound = z.union(
+  [z.number(), z.string().regex(/^-?\d+(\.\d+)?$|^\{\{.*\}\}$/, 'must be a number')],
+  'must be a number',
+);
+
+const conditions = z
+  .strictObject({
+    equals: z.json().optional(),
+    contains: z.json().optional(),
+    matches: compiles('a regular expression', RegExp).optional(),
+    exists: z.boolean().optional(),
+    gte: bound.optional(),
+    lte: bound.optional(),
+  })
+  .refine((given) => Object.keys(given).length > 0, 'needs at least one condition');
+
+const expectation = z.union(
+  [z.string(), z.number(), z.boolean(), z.null(), conditions],
+  'must be a scalar, or an object with equals, contains, matches, exists, gte or lte',
+);
+
+const expectations = z
+  .record(
+    compiles('a JSONPath such as $.exitCode', (path) => jsonpath.compile(path)),
+    expectation,
+  )
+  .refine((given) => Object.keys(given).length > 0, 'needs at least one expectation');
+
+export const checkSchema = z
+  .strictObject({
+    name: z.string().min(1).max(200).optional(),
+    probe: actionSchema(['shell', 'files'], {}),
+    expect: expectations,
+    withinMs: z.int().min(0).max(limits.timeoutMs).default(0),
+    files: fileTree(limits.workspaceFiles).default({}),
+  })
+  .superRefine(({ probe, files }, context) => {
+    const refuse = (message: string, ...path: PropertyKey[]): void =>
+      context.addIssue({ code: 'custom', message, path });
+    // A shell probe is harmless because it gets a throwaway view of the workspace.
+    if (probe.actionType !== 'shell') {
+      if (needsOfAction(probe).writes) refuse('must not change anything', 'probe');
+      if (Object.keys(files).length > 0) refuse('is only for a shell probe', 'files');
+    }
+    const flaw = findUnsafePlaceholder(probe);
+    if (flaw) refuse(flaw.message, 'probe', 'actionPayload', ...flaw.path);
+  });
+
+export type Check = z.output<typeof checkSchema>;
+export type Conditions = z.output<typeof conditions>;
+export type Expectations = z.output<typeof expectations>;

@@ -1,0 +1,22 @@
+const DECIMAL = /^([+-]?\d{1,1000})(?:\.(\d{1,1000}))?(?:e([+-]?\d{1,3}))?$/i;
+
+interface Decimal {
+  digits: bigint;
+  exponent: number;
+}
+
+function toDecimal(value: unknown): Decimal | undefined {
+  if (typeof value !== 'number' && typeof value !== 'string') return undefined;
+  const [, whole, fraction = '', exponent = '0'] = DECIMAL.exec(String(value)) ?? [];
+  if (whole === undefined) return undefined;
+  return { digits: BigInt(whole + fraction), exponent: Number(exponent) - fraction.length };
+}
+
+/** Orders two numbers or decimal strings exactly. NaN when either is neither. */
+export function compareDecimals(left: unknown, right: unknown): number {
+  const [a, b] = [toDecimal(left), toDecimal(right)];
+  if (!a || !b) return Number.NaN;
+  const scale = Math.min(a.exponent, b.exponent);
+  const scaled = ({ digits, exponent }: Decimal): bigint => digits * 10n ** BigInt(exponent - scale);
+  return Math.sign(Number(scaled(a) - scaled(b)));
+}

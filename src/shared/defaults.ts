@@ -1,0 +1,2 @@
+export const DEFAULT_TENANT = 'local';
+export const DEFAULT_SUBJECT = 'local-user';

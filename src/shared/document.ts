@@ -1,0 +1,22 @@
+import { parse } from 'yaml';
+import { type ErrorCode, messageOf, WritError } from './errors.js';
+import { shorten } from './text.js';
+
+/** Reads a YAML or JSON file's bytes into plain data. */
+export function parseDocument(bytes: Uint8Array, code: ErrorCode, what: string): unknown {
+  const text = decodeText(bytes, code, what);
+  try {
+    return parse(text, { merge: true, resolveKnownTags: false, logLevel: 'error' });
+  } catch (cause) {
+    const reason = shorten(messageOf(cause).trimEnd(), 600);
+    throw new WritError(code, `${what} is not valid YAML or JSON: ${reason}`, { cause });
+  }
+}
+
+export function decodeText(bytes: Uint8Array, code: ErrorCode, what: string): string {
+  try {
+    return new TextDecoder('utf-8', { fatal: true }).decode(bytes);
+  } catch (cause) {
+    throw new WritError(code, `${what} is not UTF-8 text. Save it as UTF-8.`, { cause });
+  }
+}

@@ -1,0 +1,78 @@
+/** Codes are stable and safe to branch on; messages are not. docs/errors.md explains each. */
+export const errorCodes = [
+  'invalid_request',
+  'invalid_config',
+  'request_too_large',
+  'unauthenticated',
+  'forbidden',
+  'not_found',
+  'ticket_missing',
+  'ticket_invalid',
+  'ticket_expired',
+  'ticket_mismatch',
+  'ticket_revoked',
+  'policy_denied',
+  'operation_conflict',
+  'isolation_unavailable',
+  'feature_unavailable',
+  'host_disk_low',
+  'provision_failed',
+  'precondition_failed',
+  'exit_nonzero',
+  'timeout',
+  'out_of_memory',
+  'disk_full',
+  'output_limit',
+  'file_error',
+  'patch_rejected',
+  'cancelled',
+  'evidence_failed',
+  'evidence_unavailable',
+  'artifact_limit',
+  'artifact_quarantined',
+  'sandbox_lost',
+  'host_unreachable',
+  'store_unavailable',
+  'engine_unavailable',
+  'gateway_unreachable',
+  'stack_failed',
+  'state_incompatible',
+  'internal',
+] as const;
+
+export type ErrorCode = (typeof errorCodes)[number];
+
+export interface Failure {
+  code: ErrorCode;
+  message: string;
+}
+
+/** An expected failure. Its message says what went wrong and what to do next. */
+export class WritError extends Error {
+  override readonly name = 'WritError';
+
+  constructor(
+    readonly code: ErrorCode,
+    message: string,
+    options?: ErrorOptions,
+  ) {
+    super(message, options);
+  }
+
+  get failure(): Failure {
+    return { code: this.code, message: this.message };
+  }
+}
+
+export function hasCode(error: unknown, ...codes: ErrorCode[]): error is WritError {
+  return error instanceof WritError && codes.includes(error.code);
+}
+
+/** Whether a failed system call ended with one of these errno names. */
+export function hasErrno(error: unknown, ...names: string[]): boolean {
+  return names.includes((error as NodeJS.ErrnoException | undefined)?.code ?? '');
+}
+
+export function messageOf(error: unknown): string {
+  return error instanceof Error ? error.message || error.name : String(error);
+}

@@ -1,0 +1,69 @@
+import { isDeepStrictEqual } from 'node:util';
+import { type JSONPathNode, type JSONValue, jsonpath } from 'json-p3';
+import type { Conditions, Expectations } from './check.js';
+import { compareDecimals } from './decimal.js';
+import { WritError } from './errors.js';
+import { isObject, type Json, type JsonObject } from './json.js';
+
+export interface Comparison {
+  passed: boolean;
+  /** What each path selected: one value, a list for several, null for none. */
+  actual: JsonObject;
+}
+
+/** Holds a probe's result against a check's `expect`. Every value that a path selects must fit. */
+export function compare(expectations: Expectations, result: Json): Comparison {
+  const actual: JsonObject = {};
+  let passed = true;
+  for (const [path, expectation] of Object.entries(expectations)) {
+    const conditions: Conditions = isObject(expectation) ? expectation : { equals: expectation };
+    const { nodes } = jsonpath.query(path, result as JSONValue);
+    const values = nodes.map((node) => node.value as Json);
+    actual[path] = values.length > 1 ? values : (values[0] ?? null);
+    const holds =
+      values.length === 0
+        ? isDeepStrictEqual(conditions, { exists: false })
+        : values.every((value) => satisfies(value, conditions));
+    if (nodes.some(isCut) && !(holds && provableFromPart(conditions))) {
+      throw new WritError(
+        'evidence_unavailable',
+        `${path} is too long to be compared whole. Make the probe print less, or compare a hash.`,
+      );
+    }
+    passed &&= holds;
+  }
+  return { passed, actual };
+}
+
+function satisfies(value: Json, { equals, contains, matches, exists, gte, lte }: Conditions): boolean {
+  return (
+    exists !== false &&
+    (equals === undefined || isEqual(value, equals)) &&
+    (contains === undefined || includes(value, contains)) &&
+    (matches === undefined || (typeof value === 'string' && new RegExp(matches).test(value))) &&
+    (gte === undefined || compareDecimals(value, gte) >= 0) &&
+    (lte === undefined || compareDecimals(value, lte) <= 0)
+  );
+}
+
+function isEqual(value: Json, wanted: Json): boolean {
+  const numeric = typeof value === 'number' || typeof wanted === 'number';
+  return numeric ? compareDecimals(value, wanted) === 0 : isDeepStrictEqual(value, wanted);
+}
+
+function includes(value: Json, part: Json): boolean {
+  if (Array.isArray(value)) return value.some((item) => isEqual(item, part));
+  return typeof value === 'string' && typeof part !== 'object' && value.includes(String(part));
+}
+
+/** Results mark a cut `text` with `truncated` beside it. */
+function isCut({ location, root }: JSONPathNode): boolean {
+  const holder = location
+    .slice(0, -1)
+    .reduce<unknown>((value, step) => (value as Record<string, unknown>)[step], root);
+  return location.at(-1) === 'text' && isObject(holder) && holder.truncated === true;
+}
+
+function provableFromPart(conditions: Conditions): boolean {
+  return Object.keys(conditions).every((name) => name === 'contains' || name === 'exists');
+}

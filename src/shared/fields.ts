@@ -1,0 +1,88 @@
+import { posix } from 'node:path';
+import { z } from 'zod';
+import { parseArtifactUri } from './artifact.js';
+
+export const WORKSPACE = '/workspace';
+
+export const tenantName = z
+  .string()
+  .regex(/^[A-Za-z0-9][\w.-]{0,62}$/, 'must be 1 to 63 letters, digits, "_", "." or "-"');
+
+export const identifier = z
+  .string()
+  .regex(/^(?!\.+$)\P{Cc}{1,200}$/u, 'must be 1 to 200 printable characters, and not only dots');
+
+export const textWithoutNul = z
+  .string()
+  .refine((text) => !text.includes('\0'), 'must not hold a NUL character');
+
+export const sandboxPath = textWithoutNul.min(1).max(4096);
+
+/** The path relative to the workspace, or undefined if it leads outside. */
+export function withinWorkspace(path: string): string | undefined {
+  const relative = posix.relative(WORKSPACE, posix.resolve(WORKSPACE, path));
+  return relative === '..' || relative.startsWith('../') ? undefined : relative;
+}
+
+export const artifactUri = z
+  .string()
+  .refine((uri) => parseArtifactUri(uri), 'must be an artifact:// URI that Writ gave out');
+
+export const fileContent = z.union(
+  [
+    z.string(),
+    z
+      .strictObject({
+        text: z.string().optional(),
+        base64: z
+          .string()
+          .transform((text) => text.replace(/\s/g, ''))
+          .refine((text) => Buffer.from(text, 'base64').toString('base64') === text, 'is not padded base64')
+          .optional(),
+        uri: artifactUri.optional(),
+        mode: z
+          .string()
+          .regex(/^0?[0-7]{3}$/, 'must be octal permissions, such as "0755"')
+          .optional(),
+      })
+      .refine(
+        ({ text, base64, uri }) => [text, base64, uri].filter((v) => v !== undefined).length === 1,
+        'needs exactly one of text, base64 and uri',
+      ),
+  ],
+  'must be text (put a number in quotes), { base64 } or { uri }',
+);
+export type FileContent = z.output<typeof fileContent>;
+
+export function uriOf(content: FileContent | undefined): string[] {
+  return typeof content === 'object' && content.uri ? [content.uri] : [];
+}
+
+/** The folders that lead to a relative path, outermost first. */
+export function parentsOf(path: string): string[] {
+  const parts = path.split('/');
+  return parts.slice(1).map((_, depth) => parts.slice(0, depth + 1).join('/'));
+}
+
+/** Files by workspace path. Parsing makes each path relative and normal. */
+export function fileTree(
+  maxFiles: number,
+): z.ZodType<Record<string, FileContent>, Record<string, z.input<typeof fileContent>>> {
+  return z.record(sandboxPath, fileContent).transform((files, context) => {
+    const tree = new Map<string, FileContent>();
+    const refuse = (message: string, ...path: string[]): void =>
+      context.addIssue({ code: 'custom', message, path });
+    for (const [given, content] of Object.entries(files)) {
+      const path = withinWorkspace(given);
+      if (!path) refuse('must name a file inside the workspace', given);
+      else if (tree.has(path)) refuse('names a file that is already listed', given);
+      else tree.set(path, content);
+    }
+    if (tree.size > maxFiles) refuse(`lists more than ${maxFiles} files; use an archive`);
+    for (const path of tree.keys()) {
+      const clash = parentsOf(path).find((parent) => tree.has(parent));
+      if (clash) refuse(`lies below "${clash}", which is listed as a file`, path);
+    }
+    return Object.fromEntries(tree);
+  });
+}

@@ -1,0 +1,25 @@
+export const KiB = 1024;
+export const MiB = 1024 * KiB;
+export const GiB = 1024 * MiB;
+
+/** Every fixed limit. docs/requests.md lists them for users. */
+export const limits = {
+  requestBytes: 16 * MiB,
+  nestingDepth: 64,
+  uploadBytes: 16 * GiB,
+  workspaceFiles: 10_000,
+  checks: 100,
+  artifactGlobs: 256,
+  artifactFiles: 10_000,
+  scannedBytes: 4 * MiB,
+  observationBytes: 32 * KiB,
+  previewBytes: 12 * KiB,
+  probePreviewBytes: 4 * MiB,
+  patchedFileBytes: 16 * MiB,
+  listedEntries: 1_000,
+  liveTailBytes: 4 * MiB,
+  /** Linux refuses a longer argument or environment variable. */
+  argumentBytes: 128 * KiB - 1,
+  timeoutMs: 7 * 24 * 3_600_000,
+  waitMs: 240_000,
+} as const;

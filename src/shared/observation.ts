@@ -1,0 +1,75 @@
+import type { ArtifactSummary, SkippedArtifact } from './artifact.js';
+import type { Failure } from './errors.js';
+import { isObject, type JsonObject } from './json.js';
+import { oneLine, shorten } from './text.js';
+
+export const statuses = [
+  'running',
+  'verified',
+  'completed',
+  'failed',
+  'rejected',
+  'cancelled',
+  'unknown',
+] as const;
+export type Status = (typeof statuses)[number];
+
+export type Effect = 'none' | 'applied' | 'partial' | 'unknown';
+export type Phase = 'admit' | 'prepare' | 'execute' | 'persist' | 'verify' | 'settle' | 'release';
+
+export const streamNames = ['stdout', 'stderr'] as const;
+export type StreamName = (typeof streamNames)[number];
+
+/** A preview of an output. `uri` gives the exact bytes, and is absent when there are none. */
+export type StreamResult = { text: string; bytes: number; truncated: boolean; uri?: string };
+
+export interface CheckResult {
+  name: string;
+  passed: boolean;
+  expected: JsonObject;
+  actual: JsonObject;
+  /** Why the probe could not be read. Such a check never passes. */
+  unavailable?: string;
+  /** The end of a failed shell probe's output. */
+  output?: string;
+}
+
+export interface Observation {
+  operationId: string;
+  runId: string;
+  status: Status;
+  effect: Effect;
+  summary: string;
+  phase?: Phase;
+  /** What a running operation is doing or waiting for. */
+  progress?: string;
+  error?: Failure;
+  result?: JsonObject;
+  preconditions?: CheckResult[];
+  evidence: CheckResult[];
+  artifacts: ArtifactSummary[];
+  skippedArtifacts?: SkippedArtifact[];
+  blocked: { host: string; reason: string }[];
+  /** Present when the status is `unknown`. */
+  recovery?: { sentAt?: string; whyNotResent: string };
+  /** How many entries of each list were left out for size. The record has them all. */
+  omitted?: Record<string, number>;
+}
+
+/** The answer to a request that started nothing. The request may be malformed. */
+export function rejection(request: unknown, { code, message }: Failure): Observation {
+  const field = (name: string): string | undefined =>
+    isObject(request) && typeof request[name] === 'string' ? shorten(request[name], 200) : undefined;
+  const operationId = field('operationId') ?? '';
+  return {
+    operationId,
+    runId: field('runId') ?? operationId,
+    status: 'rejected',
+    effect: 'none',
+    summary: `Rejected: ${oneLine(message, 300)}`,
+    error: { code, message: shorten(message, 4000) },
+    evidence: [],
+    artifacts: [],
+    blocked: [],
+  };
+}

@@ -1,0 +1,26 @@
+import { z } from 'zod';
+import { identifier, tenantName } from './fields.js';
+
+export const TICKET_TYPE = 'writ-ticket+jwt';
+
+/** Lowest first. */
+export const risks = ['low', 'medium', 'high'] as const;
+
+export const ticketClaims = z.object({
+  iss: z.string(),
+  sub: identifier,
+  jti: identifier,
+  iat: z.number(),
+  exp: z.number(),
+  tenant: tenantName,
+  fingerprint: z.string(),
+  targets: z.array(z.string()),
+  scopes: z.array(z.string()),
+  risk: z.enum(risks),
+  policyVersion: z.string(),
+  approvalId: z.string().optional(),
+});
+
+/** What a ticket says. The signed token itself is never kept past admission. */
+export type TicketClaims = z.output<typeof ticketClaims>;
+export type Grant = Pick<TicketClaims, 'targets' | 'scopes' | 'risk'>;

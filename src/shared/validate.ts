@@ -1,0 +1,54 @@
+import { z } from 'zod';
+import { type ErrorCode, WritError } from './errors.js';
+import { type Flaw, findFlaw } from './json.js';
+import { shorten } from './text.js';
+
+const FLAWS_SHOWN = 8;
+
+/** Parses outside input, or throws one error that names each bad field and its cause. */
+export function validate<Schema extends z.ZodType>(
+  schema: Schema,
+  input: unknown,
+  code: ErrorCode,
+  what: string,
+): z.output<Schema> {
+  const flaw = findFlaw(input);
+  if (flaw) throw refusal([flaw], code, what);
+  const parsed = schema.safeParse(input, { error: explain });
+  if (parsed.success) return parsed.data;
+  throw refusal(parsed.error.issues.flatMap(flawsOf), code, what);
+}
+
+function explain(issue: z.core.$ZodRawIssue): string | undefined {
+  if (issue.code !== 'invalid_type') return undefined;
+  if (issue.input === undefined) return 'is required';
+  if (issue.input === null) return 'is empty; give it a value or leave it out';
+  if (issue.expected === 'string' && typeof issue.input !== 'object') {
+    return `must be text, but reads as a ${typeof issue.input}; put it in quotes`;
+  }
+  return undefined;
+}
+
+function flawsOf(issue: z.core.$ZodIssue): Flaw[] {
+  const below = (inner: Flaw): Flaw => ({ ...inner, path: [...issue.path, ...inner.path] });
+  if (issue.code === 'unrecognized_keys') {
+    return issue.keys.map((key) => below({ path: [key], message: 'is an unknown key' }));
+  }
+  if (issue.code === 'invalid_key') return issue.issues.flatMap(flawsOf).map(below);
+  if (issue.code === 'invalid_union') {
+    // When the input has the shape of just one alternative, that one's complaints are the useful ones.
+    const near = issue.errors.filter(
+      (issues) => !issues.some((inner) => inner.code === 'invalid_type' && inner.path.length === 0),
+    );
+    if (near.length === 1) return near.flat().flatMap(flawsOf).map(below);
+  }
+  return [issue];
+}
+
+function refusal(flaws: Flaw[], code: ErrorCode, what: string): WritError {
+  const lines = flaws
+    .slice(0, FLAWS_SHOWN)
+    .map(({ path, message }) => `${shorten(z.core.toDotPath(path), 200) || 'top level'}: ${message}`);
+  if (flaws.length > FLAWS_SHOWN) lines.push(`and ${flaws.length - FLAWS_SHOWN} more`);
+  return new WritError(code, `${what} is invalid. Correct it and try again.\n  ${lines.join('\n  ')}`);
+}
