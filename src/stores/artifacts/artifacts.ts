@@ -1,0 +1,135 @@
+import { createHash, randomUUID } from 'node:crypto';
+import { createReadStream, createWriteStream } from 'node:fs';
+import { rm } from 'node:fs/promises';
+import { join } from 'node:path';
+import { Readable } from 'node:stream';
+import { pipeline } from 'node:stream/promises';
+import { type Artifact, formatArtifactUri } from '../../shared/artifact.js';
+import { messageOf, WritError } from '../../shared/errors.js';
+import { sha256 } from '../../shared/fingerprint.js';
+import { limits } from '../../shared/limits.js';
+import type { ArtifactIndex } from '../ledger/artifact-index.js';
+import { now } from '../ledger/tables.js';
+import { type BlobStore, blobKey } from './blob-store.js';
+import { classify } from './classify.js';
+import { scan } from './scan.js';
+
+export interface Provenance extends Pick<Artifact, 'origin' | 'path' | 'mode'> {
+  tenant: string;
+  /** Absent for an upload, which is then named by its content. */
+  operationKey?: string;
+}
+
+/** Known before the bytes are saved, so that a result can point to them. */
+export function artifactUri(
+  tenant: string,
+  source: string,
+  origin: Artifact['origin'],
+  path: string,
+): string {
+  return formatArtifactUri(tenant, sha256(JSON.stringify([source, origin, path])).slice(0, 32));
+}
+
+/** Measures bytes as they pass, and keeps only as many as the scanner will read. */
+class Digest {
+  readonly hash = createHash('sha256');
+  readonly head: Buffer[] = [];
+  bytes = 0;
+
+  add(chunk: Buffer): void {
+    this.hash.update(chunk);
+    if (this.bytes < limits.scannedBytes) this.head.push(chunk);
+    this.bytes += chunk.length;
+  }
+}
+
+/** Hashes, classifies, scans and stores bytes, and gives them back by URI. */
+export class Artifacts {
+  constructor(
+    private readonly blobs: BlobStore,
+    private readonly index: ArtifactIndex,
+    private readonly stagingFolder: string,
+  ) {}
+
+  /** The caller adds the result to the index, once all of an operation's artifacts are stored. */
+  async storeStream(content: AsyncIterable<Buffer>, provenance: Provenance): Promise<Artifact> {
+    const staged = join(this.stagingFolder, randomUUID());
+    const digest = new Digest();
+    async function* measured(): AsyncGenerator<Buffer> {
+      for await (const chunk of content) {
+        digest.add(chunk);
+        yield chunk;
+      }
+    }
+    try {
+      await pipeline(measured, createWriteStream(staged, { mode: 0o600 }));
+      return await this.#store(staged, digest, provenance);
+    } finally {
+      await rm(staged, { force: true });
+    }
+  }
+
+  /** Like `storeStream`, for a file of Writ's own that no longer changes. */
+  async storeFile(file: string, provenance: Provenance): Promise<Artifact> {
+    const digest = new Digest();
+    for await (const chunk of createReadStream(file)) digest.add(chunk);
+    return this.#store(file, digest, provenance);
+  }
+
+  async upload(tenant: string, content: AsyncIterable<Buffer>): Promise<Artifact> {
+    const artifact = await this.storeStream(content, { tenant, origin: 'upload', path: '', mode: '0644' });
+    await this.index.add(tenant, null, [artifact]);
+    return artifact;
+  }
+
+  async describe(tenant: string, uri: string, { allowQuarantined = false } = {}): Promise<Artifact> {
+    const artifact = await this.index.find(tenant, uri);
+    if (!artifact) {
+      throw new WritError(
+        'not_found',
+        `Tenant ${tenant} has no artifact ${uri}. Check the URI and the tenant.`,
+      );
+    }
+    if (artifact.scan === 'quarantined' && !allowQuarantined) {
+      throw new WritError(
+        'artifact_quarantined',
+        `${uri} seems to hold a credential (${artifact.findings.join(', ')}). Ask an admin to fetch it.`,
+      );
+    }
+    return artifact;
+  }
+
+  async open(tenant: string, artifact: Artifact, offset = 0): Promise<Readable> {
+    if (offset >= artifact.bytes) return Readable.from([]);
+    return this.blobs.get(blobKey(tenant, artifact.sha256), offset).catch(storeUnavailable);
+  }
+
+  async #store(file: string, digest: Digest, provenance: Provenance): Promise<Artifact> {
+    const { tenant, operationKey, origin, path, mode } = provenance;
+    const hash = digest.hash.digest('hex');
+    const head = Buffer.concat(digest.head);
+    // Output is shown live and in the Observation, and an upload is the caller's own.
+    const scannable = origin === 'file' && digest.bytes <= limits.scannedBytes;
+    const verdict = scannable ? await scan(path, head) : { scan: 'unscanned' as const, findings: [] };
+    await this.blobs.put(blobKey(tenant, hash), file).catch(storeUnavailable);
+    return {
+      uri: artifactUri(tenant, operationKey ?? hash, origin, path),
+      origin,
+      path,
+      mode,
+      sha256: hash,
+      bytes: digest.bytes,
+      mime: await classify(path, head),
+      ...verdict,
+      createdAt: now(),
+    };
+  }
+}
+
+function storeUnavailable(cause: unknown): never {
+  throw new WritError(
+    'store_unavailable',
+    `The artifact store failed (${messageOf(cause)}). Check that it is up and that writ.yaml describes it.`,
+    { cause },
+  );
+}

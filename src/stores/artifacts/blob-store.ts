@@ -1,0 +1,13 @@
+import type { Readable } from 'node:stream';
+
+/** Holds bytes under a key. A key is made of its content's hash, so it never changes meaning. */
+export interface BlobStore {
+  /** Resolves once the bytes are durable. The file must not change afterwards. */
+  put(key: string, file: string): Promise<void>;
+  get(key: string, offset: number): Promise<Readable>;
+}
+
+/** `v1` is the version of this layout. */
+export function blobKey(tenant: string, sha256: string): string {
+  return `v1/${tenant}/${sha256.slice(0, 2)}/${sha256}`;
+}

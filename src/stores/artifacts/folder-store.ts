@@ -1,0 +1,37 @@
+import { randomUUID } from 'node:crypto';
+import { existsSync } from 'node:fs';
+import { copyFile, link, mkdir, open, rename, rm } from 'node:fs/promises';
+import { dirname, join } from 'node:path';
+import type { Readable } from 'node:stream';
+import { syncToDisk } from '../private-file.js';
+import type { BlobStore } from './blob-store.js';
+
+export class FolderStore implements BlobStore {
+  constructor(private readonly root: string) {}
+
+  async put(key: string, file: string): Promise<void> {
+    const path = join(this.root, key);
+    const folder = dirname(path);
+    const firstCreated = await mkdir(folder, { recursive: true, mode: 0o700 });
+    if (!existsSync(path)) {
+      const draft = `${path}.${randomUUID()}`;
+      try {
+        // A link costs nothing, but only works within one filesystem.
+        await link(file, draft).catch(() => copyFile(file, draft));
+        await syncToDisk(draft);
+        await rename(draft, path);
+      } finally {
+        await rm(draft, { force: true });
+      }
+    }
+    await syncToDisk(folder);
+    for (let made = folder; firstCreated && made.startsWith(firstCreated); made = dirname(made)) {
+      await syncToDisk(dirname(made));
+    }
+  }
+
+  async get(key: string, offset: number): Promise<Readable> {
+    const handle = await open(join(this.root, key));
+    return handle.createReadStream({ start: offset });
+  }
+}

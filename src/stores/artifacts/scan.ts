@@ -1,0 +1,44 @@
+import { extname } from 'node:path';
+import { setImmediate as yieldToEvents } from 'node:timers/promises';
+import { lintSource } from '@secretlint/core';
+import { secretLintProfiler } from '@secretlint/profiler';
+import { rules } from '@secretlint/secretlint-rule-preset-recommend';
+import type { Artifact } from '../../shared/artifact.js';
+import { KiB } from '../../shared/limits.js';
+
+// The profiler keeps every mark for the life of the process, and searches them all at each new one.
+secretLintProfiler.mark = () => {};
+
+/** Scanners only: the preset's filter would let a comment in the file switch them off. */
+const config = {
+  rules: rules.filter(({ meta }) => meta.type === 'scanner').map((rule) => ({ id: rule.meta.id, rule })),
+} as Parameters<typeof lintSource>[0]['options']['config'];
+
+/** Scanning costs more than linear time on some texts, so it goes window by window. */
+const WINDOW = 64 * KiB;
+const OVERLAP = 8 * KiB;
+const BUDGET_MS = 10_000;
+
+/** Looks for credentials in the bytes as they are. It does not open archives. */
+export async function scan(path: string, bytes: Buffer): Promise<Pick<Artifact, 'scan' | 'findings'>> {
+  const text = bytes.toString();
+  const ext = extname(path) === '.json' ? '.json' : '.txt';
+  const deadline = Date.now() + BUDGET_MS;
+  for (let start = 0; start < text.length; start += WINDOW - OVERLAP) {
+    if (Date.now() > deadline) return { scan: 'unscanned', findings: [] };
+    const { messages } = await lintSource({
+      source: {
+        content: text.slice(start, start + WINDOW),
+        filePath: `artifact${ext}`,
+        ext,
+        contentType: 'text',
+      },
+      options: { config, noPhysicFilePath: true },
+    });
+    if (messages.length > 0) {
+      return { scan: 'quarantined', findings: [...new Set(messages.map((found) => found.messageId))] };
+    }
+    await yieldToEvents();
+  }
+  return { scan: 'clean', findings: [] };
+}

@@ -1,0 +1,38 @@
+import { ArtifactIndex } from './artifact-index.js';
+import { Changes } from './changes.js';
+import { LiveOutput } from './live-output.js';
+import { migrate } from './migrations.js';
+import { Operations } from './operations.js';
+import { Revocations } from './revocations.js';
+import { Submissions } from './submissions.js';
+import type { Database } from './tables.js';
+import { Tokens } from './tokens.js';
+import { Transitions } from './transitions.js';
+
+export interface Ledger {
+  operations: Operations;
+  transitions: Transitions;
+  submissions: Submissions;
+  artifacts: ArtifactIndex;
+  liveOutput: LiveOutput;
+  revocations: Revocations;
+  tokens: Tokens;
+  changes: Changes;
+  close(): Promise<void>;
+}
+
+export async function openLedger(db: Database): Promise<Ledger> {
+  await migrate(db);
+  const changes = new Changes();
+  return {
+    operations: new Operations(db, changes),
+    transitions: new Transitions(db, changes),
+    submissions: new Submissions(db, changes),
+    artifacts: new ArtifactIndex(db),
+    liveOutput: new LiveOutput(db, changes),
+    revocations: new Revocations(db),
+    tokens: new Tokens(db),
+    changes,
+    close: () => db.destroy(),
+  };
+}

@@ -1,0 +1,85 @@
+import { type CreateTableBuilder, type Kysely, type Migration, Migrator } from 'kysely';
+import { messageOf, WritError } from '../../shared/errors.js';
+import type { Database } from './tables.js';
+
+type Table = CreateTableBuilder<string, string>;
+
+const required =
+  (type: 'text' | 'integer' | 'bigint', ...names: string[]) =>
+  (table: Table): Table =>
+    names.reduce((built, name) => built.addColumn(name, type, (column) => column.notNull()), table);
+
+const optionalText =
+  (...names: string[]) =>
+  (table: Table): Table =>
+    names.reduce((built, name) => built.addColumn(name, 'text'), table);
+
+async function createFirstTables({ schema }: Kysely<unknown>): Promise<void> {
+  const create = (name: string, key: string[], ...parts: ((table: Table) => Table)[]): Promise<void> =>
+    parts
+      .reduce((table, part) => part(table), schema.createTable(name) as Table)
+      .addPrimaryKeyConstraint(`${name}Key`, key)
+      .execute();
+
+  await create('tokens', ['sha256'], required('text', 'sha256', 'tenant', 'role', 'createdAt'));
+  await create('revocations', ['tenant', 'ticketId'], required('text', 'tenant', 'ticketId', 'revokedAt'));
+  await create(
+    'submissions',
+    ['id'],
+    required('text', 'id', 'tenant', 'receivedAt'),
+    optionalText('verdict', 'request'),
+  );
+  await create(
+    'operationIds',
+    ['tenant', 'operationId'],
+    required('text', 'tenant', 'operationId'),
+    optionalText('operationKey', 'cancelRequestedAt'),
+  );
+  await create(
+    'operations',
+    ['key'],
+    required('text', 'key', 'tenant', 'operationId', 'runId', 'actionType', 'fingerprint'),
+    required('text', 'workflowId', 'host', 'provider', 'status', 'phase', 'createdAt'),
+    required('text', 'identity', 'ticket'),
+    required('integer', 'round'),
+    optionalText('armedAt', 'cancelRequestedAt', 'savedAt', 'finishedAt', 'releasedAt'),
+    optionalText('progress', 'note', 'manifest', 'preconditions', 'outcome', 'saving'),
+    optionalText('evidence', 'observation'),
+  );
+  await create('requests', ['operationKey'], required('text', 'operationKey', 'body'));
+  await create('operationTargets', ['operationKey', 'target'], required('text', 'operationKey', 'target'));
+  await create('phases', ['operationKey', 'phase'], required('text', 'operationKey', 'phase', 'at'));
+  await create(
+    'outputChunks',
+    ['operationKey', 'stream', 'startOffset'],
+    required('text', 'operationKey', 'stream'),
+    required('bigint', 'startOffset', 'endOffset'),
+    required('text', 'base64'),
+  );
+  await create(
+    'artifacts',
+    ['uri'],
+    required('text', 'uri', 'tenant', 'origin', 'path', 'sha256', 'mode', 'mime', 'scan'),
+    required('text', 'findings', 'createdAt'),
+    required('bigint', 'bytes'),
+    optionalText('operationKey'),
+  );
+  await schema.createIndex('operationsByTime').on('operations').columns(['tenant', 'createdAt']).execute();
+  await schema.createIndex('artifactsByOperation').on('artifacts').column('operationKey').execute();
+}
+
+/** The ledger's format is its last migration. Add to this list; never edit a released entry. */
+const migrations: Record<string, Migration> = {
+  '0001-first-tables': { up: createFirstTables },
+};
+
+export async function migrate(db: Database): Promise<void> {
+  const migrator = new Migrator({ db, provider: { getMigrations: async () => migrations } });
+  const { error } = await migrator.migrateToLatest();
+  if (!error) return;
+  throw new WritError(
+    'state_incompatible',
+    `The ledger cannot be brought to this release's format (${messageOf(error)}). If a newer Writ wrote it, upgrade Writ.`,
+    { cause: error },
+  );
+}

@@ -1,0 +1,82 @@
+import type { Selectable } from 'kysely';
+import type { SkippedArtifact } from '../../shared/artifact.js';
+import type { Failure } from '../../shared/errors.js';
+import type { Json } from '../../shared/json.js';
+import type { CheckResult, Observation, Phase, Status } from '../../shared/observation.js';
+import type { Outcome } from '../../shared/outcome.js';
+import type { Identity, Manifest } from '../../shared/record.js';
+import type { TicketClaims } from '../../shared/ticket.js';
+import type { Tables } from './tables.js';
+
+/** What could not be saved, and whether that fails the operation. */
+export interface Saving {
+  skipped: SkippedArtifact[];
+  error?: Failure;
+}
+
+export interface NewOperation {
+  tenant: string;
+  operationId: string;
+  runId: string;
+  actionType: string;
+  fingerprint: string;
+  identity: Identity;
+  ticket: TicketClaims;
+  /** The workflow that drives it. Every other one only watches. */
+  workflowId: string;
+  host: string;
+  provider: string;
+}
+
+export interface Operation extends NewOperation {
+  /** Writ's own id, unique across tenants. It also names the sandbox. */
+  key: string;
+  status: Status;
+  phase: Phase;
+  progress?: string;
+  round: number;
+  note?: Json;
+  manifest?: Manifest;
+  preconditions?: CheckResult[];
+  outcome?: Outcome;
+  saving?: Saving;
+  evidence?: CheckResult[];
+  /** The final answer, written once. */
+  observation?: Observation;
+  createdAt: string;
+  armedAt?: string;
+  cancelRequestedAt?: string;
+  savedAt?: string;
+  finishedAt?: string;
+  releasedAt?: string;
+}
+
+type Row = Selectable<Tables['operations']>;
+
+const jsonColumns = new Set<string>([
+  'identity',
+  'ticket',
+  'note',
+  'manifest',
+  'preconditions',
+  'outcome',
+  'saving',
+  'evidence',
+  'observation',
+] satisfies (keyof Row)[]);
+
+export function fromRow(row: Row): Operation {
+  const entries = Object.entries(row)
+    .filter(([, value]) => value !== null)
+    .map(([column, value]) => [column, jsonColumns.has(column) ? JSON.parse(String(value)) : value]);
+  return Object.fromEntries(entries);
+}
+
+/** A field that is given as undefined clears its column. */
+export function toColumns(fields: Partial<Operation>): Partial<Row> {
+  const entries = Object.entries(fields).map(([column, value]) => {
+    if (value === undefined) return [column, null];
+    return [column, jsonColumns.has(column) ? JSON.stringify(value) : value];
+  });
+  return Object.fromEntries(entries);
+}

@@ -1,0 +1,162 @@
+import { randomBytes } from 'node:crypto';
+import { WritError } from '../../shared/errors.js';
+import type { JsonObject } from '../../shared/json.js';
+import type { Status } from '../../shared/observation.js';
+import type { OperationRecord } from '../../shared/record.js';
+import type { Changes, WaitOptions } from './changes.js';
+import { fromRow, type NewOperation, type Operation, toColumns } from './operation.js';
+import { type Database, now, type Tables } from './tables.js';
+
+export interface OperationFilter {
+  status?: Status;
+  target?: string;
+  since?: string;
+  limit: number;
+}
+
+/** Binds callers' ids to operations, and reads them. `Transitions` moves them along. */
+export class Operations {
+  constructor(
+    private readonly db: Database,
+    private readonly changes: Changes,
+  ) {}
+
+  /** Creates the operation unless its id is taken, and gives whichever holds the id. */
+  admit(operation: NewOperation, request: JsonObject, targets: string[]): Promise<Operation> {
+    return this.db.transaction().execute(async (db) => {
+      const id = await lockId(db, operation.tenant, operation.operationId);
+      const holder = id.operationKey ? await load(db, id.operationKey) : undefined;
+      if (holder && holder.status !== 'rejected') return holder;
+
+      const key = randomBytes(12).toString('hex');
+      const createdAt = now();
+      const columns = toColumns({
+        ...operation,
+        key,
+        status: 'running',
+        phase: 'admit',
+        round: 0,
+        createdAt,
+        cancelRequestedAt: id.cancelRequestedAt ?? undefined,
+      });
+      await db
+        .insertInto('operations')
+        .values(columns as Tables['operations'])
+        .execute();
+      await db
+        .insertInto('requests')
+        .values({ operationKey: key, body: JSON.stringify(request) })
+        .execute();
+      await db.insertInto('phases').values({ operationKey: key, phase: 'admit', at: createdAt }).execute();
+      await db
+        .insertInto('operationTargets')
+        .values(targets.map((target) => ({ operationKey: key, target })))
+        .execute();
+      await db
+        .updateTable('operationIds')
+        .set({ operationKey: key })
+        .where((row) => row.and({ tenant: id.tenant, operationId: id.operationId }))
+        .execute();
+      return load(db, key);
+    });
+  }
+
+  /** Remembered even when no such operation exists, because its request may still be on the way. */
+  async requestCancel(tenant: string, operationId: string): Promise<Operation | undefined> {
+    const operation = await this.db.transaction().execute(async (db) => {
+      const { operationKey, cancelRequestedAt } = await lockId(db, tenant, operationId);
+      const cancel = { cancelRequestedAt: cancelRequestedAt ?? now() };
+      await db
+        .updateTable('operationIds')
+        .set(cancel)
+        .where((row) => row.and({ tenant, operationId }))
+        .execute();
+      if (!operationKey) return undefined;
+      await db
+        .updateTable('operations')
+        .set(cancel)
+        .where('key', '=', operationKey)
+        .where('finishedAt', 'is', null)
+        .execute();
+      return load(db, operationKey);
+    });
+    if (operation) this.changes.announce(operation.key);
+    return operation;
+  }
+
+  get(key: string): Promise<Operation> {
+    return load(this.db, key);
+  }
+
+  async find(tenant: string, operationId: string): Promise<Operation | undefined> {
+    const row = await this.db
+      .selectFrom('operationIds')
+      .innerJoin('operations', 'operations.key', 'operationIds.operationKey')
+      .selectAll('operations')
+      .where('operationIds.tenant', '=', tenant)
+      .where('operationIds.operationId', '=', operationId)
+      .executeTakeFirst();
+    return row && fromRow(row);
+  }
+
+  /** Gives the operation once `done` holds, or as it stands when the wait ends. */
+  watch(key: string, done: (operation: Operation) => boolean, wait: WaitOptions): Promise<Operation> {
+    return this.changes.until(key, () => this.get(key), done, wait);
+  }
+
+  /** Newest first. */
+  async list(tenant: string, { status, target, since, limit }: OperationFilter): Promise<Operation[]> {
+    let query = this.db.selectFrom('operations').selectAll().where('tenant', '=', tenant);
+    if (status) query = query.where('status', '=', status);
+    if (since) query = query.where('createdAt', '>=', since);
+    if (target) {
+      query = query.where(({ exists, selectFrom }) =>
+        exists(
+          selectFrom('operationTargets')
+            .select('target')
+            .whereRef('operationKey', '=', 'operations.key')
+            .where('target', '=', target),
+        ),
+      );
+    }
+    return (await query.orderBy('createdAt', 'desc').limit(limit).execute()).map(fromRow);
+  }
+
+  /** The request as it was sent, less its ticket. */
+  async requestOf(key: string): Promise<JsonObject> {
+    const { body } = await this.db
+      .selectFrom('requests')
+      .select('body')
+      .where('operationKey', '=', key)
+      .executeTakeFirstOrThrow();
+    return JSON.parse(body);
+  }
+
+  timelineOf(key: string): Promise<OperationRecord['timeline']> {
+    return this.db
+      .selectFrom('phases')
+      .select(['phase', 'at'])
+      .where('operationKey', '=', key)
+      .orderBy('at')
+      .execute();
+  }
+}
+
+/** An upsert that changes nothing: it creates the row if need be, and holds its lock. */
+function lockId(db: Database, tenant: string, operationId: string): Promise<Tables['operationIds']> {
+  return db
+    .insertInto('operationIds')
+    .values({ tenant, operationId })
+    .onConflict((conflict) => conflict.columns(['tenant', 'operationId']).doUpdateSet({ tenant }))
+    .returningAll()
+    .executeTakeFirstOrThrow();
+}
+
+async function load(db: Database, key: string): Promise<Operation> {
+  const row = await db.selectFrom('operations').selectAll().where('key', '=', key).executeTakeFirst();
+  if (row) return fromRow(row);
+  throw new WritError(
+    'not_found',
+    `The ledger has no operation ${key}. Restore the ledger that admitted it.`,
+  );
+}

@@ -1,0 +1,79 @@
+import type { Kysely } from 'kysely';
+import type { Artifact } from '../../shared/artifact.js';
+import type { Phase, Status, StreamName } from '../../shared/observation.js';
+import type { Role } from '../../shared/record.js';
+
+/** Times are ISO 8601 text in UTC, which sorts in order on every database. */
+type Time = string;
+type JsonText = string;
+
+export interface Tables {
+  tokens: { sha256: string; tenant: string; role: Role; createdAt: Time };
+  revocations: { tenant: string; ticketId: string; revokedAt: Time };
+  submissions: {
+    id: string;
+    tenant: string;
+    /** Dropped once judged: it holds the signed ticket. */
+    request: JsonText | null;
+    verdict: JsonText | null;
+    receivedAt: Time;
+  };
+  /** One row per caller's id. Admission and a cancel that arrives early race on it. */
+  operationIds: {
+    tenant: string;
+    operationId: string;
+    operationKey: string | null;
+    cancelRequestedAt: Time | null;
+  };
+  operations: {
+    key: string;
+    tenant: string;
+    operationId: string;
+    runId: string;
+    actionType: string;
+    fingerprint: string;
+    identity: JsonText;
+    ticket: JsonText;
+    workflowId: string;
+    host: string;
+    provider: string;
+    status: Status;
+    phase: Phase;
+    progress: string | null;
+    round: number;
+    /** Set while the round is armed: what recovery needs to find the attempt. */
+    note: JsonText | null;
+    manifest: JsonText | null;
+    preconditions: JsonText | null;
+    outcome: JsonText | null;
+    saving: JsonText | null;
+    evidence: JsonText | null;
+    observation: JsonText | null;
+    createdAt: Time;
+    armedAt: Time | null;
+    cancelRequestedAt: Time | null;
+    savedAt: Time | null;
+    finishedAt: Time | null;
+    releasedAt: Time | null;
+  };
+  /** Apart from `operations`, whose rows are rewritten at every step. */
+  requests: { operationKey: string; body: JsonText };
+  operationTargets: { operationKey: string; target: string };
+  phases: { operationKey: string; phase: Phase; at: Time };
+  outputChunks: {
+    operationKey: string;
+    stream: StreamName;
+    startOffset: number;
+    endOffset: number;
+    base64: string;
+  };
+  artifacts: Omit<Artifact, 'findings'> & {
+    tenant: string;
+    operationKey: string | null;
+    findings: JsonText;
+  };
+}
+
+export type Database = Kysely<Tables>;
+
+export const now = (): Time => new Date().toISOString();
