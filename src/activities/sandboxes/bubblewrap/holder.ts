@@ -1,0 +1,105 @@
+import { spawn } from 'node:child_process';
+import { once } from 'node:events';
+import { closeSync, existsSync, mkdirSync, openSync, statfsSync } from 'node:fs';
+import { basename, join } from 'node:path';
+import type { Writable } from 'node:stream';
+import { text } from 'node:stream/consumers';
+import { fileURLToPath } from 'node:url';
+import { WritError } from '../../../shared/errors.js';
+import { WORKSPACE } from '../../../shared/fields.js';
+import { poll } from '../../../shared/poll.js';
+import { oneLine } from '../../../shared/text.js';
+import { readIfExists } from '../../../stores/private-file.js';
+import { isRunning, signalProcess } from '../../../stores/process-identity.js';
+import type { Host } from './host.js';
+import { GENERATED_ETC, POD_ROOT } from './root-view.js';
+import { UTILITIES } from './toolchains.js';
+
+const HOLD_SCRIPT = fileURLToPath(new URL('./hold.sh', import.meta.url));
+
+/** Paths in the holder's view. No workload sees them. */
+export const HOLDER_BWRAP = '/bwrap';
+export const HOLDER_INPUTS = '/inputs';
+
+/** An idle process that keeps a sandbox's mounts and network alive for others to join. */
+export class Holder {
+  constructor(private readonly folder: string) {}
+
+  /** Undefined if it is not running, as after a reboot. */
+  pid(): number | undefined {
+    const pid = reportedPid(readIfExists(this.#statusFile));
+    // Only this sandbox's holder has a folder of this name in its root.
+    return pid && existsSync(`/proc/${pid}/root/${this.#tag}`) ? pid : undefined;
+  }
+
+  /** With `diskMb`, the data gets a filesystem of that size. */
+  async start(host: Host, diskMb: number | undefined): Promise<number> {
+    mkdirSync(join(this.folder, 'data'), { recursive: true, mode: 0o700 });
+    mkdirSync(join(this.folder, 'inputs'), { recursive: true, mode: 0o700 });
+    const [program = '', ...args] = [
+      ...(diskMb ? ['unshare', '--mount'] : []),
+      ...['sh', HOLD_SCRIPT, host.bwrap, '--unshare-net', '--json-status-fd', '3'],
+      ...(host.owner === undefined ? ['--unshare-user', '--uid', '0', '--gid', '0'] : []),
+      ...host.view.holderArgs,
+      // The kernel mounts a new /proc only where a whole one is already in view.
+      ...['--bind', '/proc', '/proc', '--dev', '/dev', '--dir', '/tmp', '--dir', `/${this.#tag}`],
+      ...['--ro-bind', host.bwrap, HOLDER_BWRAP, '--ro-bind', 'inputs', HOLDER_INPUTS],
+      ...['--cap-drop', 'ALL', '--chdir', '/', 'sh', '-c', 'echo && exec sleep infinity >&- 2>&-', this.#tag],
+    ];
+    const status = openSync(this.#statusFile, 'w', 0o600);
+    const etc = Object.values(GENERATED_ETC);
+    const child = spawn(program, args, {
+      cwd: this.folder,
+      env: {
+        PATH: UTILITIES,
+        OWNER: host.owner?.toString(),
+        // The filesystem's own tables and journal come on top of the budget.
+        IMAGE_KB: diskMb ? String(Math.ceil(diskMb * 1024 * 1.05) + 5 * 1024) : undefined,
+      },
+      detached: true,
+      stdio: ['ignore', 'pipe', 'pipe', status, ...etc.map(() => 'pipe' as const)],
+    });
+    closeSync(status);
+    child.unref();
+    for (const [index, pipe] of child.stdio.slice(4).entries()) {
+      (pipe as Writable).on('error', () => {}).end(etc[index]);
+    }
+    const { stdout, stderr } = child as typeof child & Record<'stdout' | 'stderr', NodeJS.ReadStream>;
+    const complaint = text(stderr).catch(() => '');
+    await Promise.race([once(stdout, 'data'), once(child, 'close')]);
+    for (const pipe of child.stdio) pipe?.destroy();
+    const pid = this.pid();
+    if (pid) return pid;
+    throw new WritError('provision_failed', oneLine(await complaint, 600));
+  }
+
+  /** Resolves once its mounts are gone. */
+  async stop(): Promise<void> {
+    const pid = reportedPid(readIfExists(this.#statusFile));
+    // One that is still setting up has the tag in its command line, not yet in its root.
+    if (!pid || !(this.pid() || isRunning(pid, this.#tag))) return;
+    signalProcess(pid, 'SIGKILL');
+    await poll(() => !this.pid() && !isRunning(pid, this.#tag));
+  }
+
+  /** The state of the sandbox's own filesystem. */
+  disk(): { usedBytes: number; freeBytes: number; freeInodes: number } | undefined {
+    const pid = this.pid();
+    if (!pid) return undefined;
+    const { blocks, bfree, bavail, bsize, ffree } = statfsSync(`/proc/${pid}/root${POD_ROOT}${WORKSPACE}`);
+    return { usedBytes: (blocks - bfree) * bsize, freeBytes: bavail * bsize, freeInodes: ffree };
+  }
+
+  get #tag(): string {
+    return `sandbox-${basename(this.folder)}`;
+  }
+
+  get #statusFile(): string {
+    return join(this.folder, 'holder.status');
+  }
+}
+
+/** The first process of a sandbox, from what bubblewrap wrote to --json-status-fd. */
+export function reportedPid(status: string | undefined): number | undefined {
+  return Number(/"child-pid": (\d+),/.exec(status ?? '')?.[1]) || undefined;
+}

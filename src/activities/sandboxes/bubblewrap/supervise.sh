@@ -1,0 +1,104 @@
+#!/bin/sh
+# Runs one sandboxed process to its end, whether or not a worker is there to watch.
+# A shell, because every running action has one. process-folder.ts describes the files.
+#   usage: supervise.sh MARKER COMMAND...      in the process's folder, as a session leader
+#   TIMEOUT_S, OUTPUT_BYTES                    always
+#   CGROUPS                                    files to join, one a line
+#   MEMORY_KB                                  watch memory, for want of a cgroup
+#   DISK_KB, DATA, AS_OWNER                    watch the disk, for want of a filesystem
+set -u
+umask 077
+marker=$1
+shift
+
+ln -sn "$$" "$marker" 2>/dev/null || exit 0
+sync "${marker%/*}" &
+synced=$!
+# Real pipes, so that the workload can open /dev/stdout. It may be another user.
+mkfifo -m 622 stdout.pipe stderr.pipe || exit 1
+wait "$synced" || exit 1
+
+# bubblewrap reports the first process of the PID namespace. With it, the kernel ends all the others.
+find_init() {
+  until { read -r _ _ init _ <status; } 2>/dev/null; do sleep 0.01; done
+  init=${init%,}
+}
+
+note_stop() { (set -C && echo "$1" >stop) 2>/dev/null; }
+
+stop() {
+  note_stop "$1"
+  find_init
+  kill -KILL "$init" 2>/dev/null
+}
+
+spool() {
+  prlimit --fsize="$OUTPUT_BYTES" --core=0 cat <"$1.pipe" >"$1" || stop output_limit
+}
+
+disk_used_kb() { $AS_OWNER du -skx "$DATA" 2>/dev/null | cut -f 1; }
+
+# Files that are deleted but still open take space that du cannot see.
+unlinked_kb() {
+  find -L "/proc/$init/root/proc/"[0-9]*/fd -maxdepth 1 -type f -links 0 -printf '%i %k\n' 2>/dev/null |
+    awk '!seen[$1]++ { kb += $2 } END { printf "%.0f\n", kb }'
+}
+
+# Walking a large tree is slow, so it waits until the free space says that the limit may be near.
+watch_disk() {
+  find_init
+  used=0 free_before=0 ticks=0
+  while sleep 0.1; do
+    free=$(($(stat -f -c '%f * %S / 1024' "$DATA")))
+    if [ $((ticks % 20)) = 0 ] || [ $((used + free_before - free)) -ge "$DISK_KB" ]; then
+      used=$(($(disk_used_kb) + $(unlinked_kb))) free_before=$free
+      [ "$used" -lt "$DISK_KB" ] || stop disk_full
+    fi
+    ticks=$((ticks + 1))
+  done
+}
+
+watch_memory() {
+  find_init
+  # Until bubblewrap has changed the root, the /proc seen there is the host's.
+  until [ -e "/proc/$init/root/.writ/launch" ]; do sleep 0.01; done
+  while :; do
+    kb=$(cat "/proc/$init/root/proc/"[0-9]*/status 2>/dev/null |
+      awk '/^(RssAnon|RssShmem|VmSwap):/ { kb += $2 } END { printf "%.0f\n", kb }')
+    [ "$kb" -le "$MEMORY_KB" ] || stop out_of_memory
+    sleep 0.05
+  done
+}
+
+spool stdout &
+spools=$!
+spool stderr &
+spools="$spools $!"
+
+(
+  exec >stdout.pipe 2>stderr.pipe 3>status 4<seccomp </dev/null
+  IFS='
+'
+  for file in ${CGROUPS-}; do echo 0 >"$file" || exit 1; done
+  exec "$@"
+) &
+workload=$!
+
+(sleep "$TIMEOUT_S" && stop timeout) &
+[ -z "${DISK_KB-}" ] || watch_disk &
+[ -z "${MEMORY_KB-}" ] || watch_memory &
+
+wait "$workload"
+code=$?
+wait $spools
+
+# Ends the timer and the watchdogs.
+trap '' TERM
+kill -TERM 0
+
+if [ -n "${DISK_KB-}" ]; then
+  used=$(disk_used_kb)
+  [ "$used" -lt "$DISK_KB" ] || note_stop disk_full
+fi
+times >times
+echo "$code ${used-}" >exit

@@ -1,0 +1,112 @@
+import { execFile } from 'node:child_process';
+import { existsSync, realpathSync } from 'node:fs';
+import { homedir } from 'node:os';
+import { basename, dirname, join } from 'node:path';
+import { promisify } from 'node:util';
+import which from 'which';
+
+const SYSTEM_PATH = ['/usr/local/sbin', '/usr/local/bin', '/usr/sbin', '/usr/bin', '/sbin', '/bin'];
+/** Where Writ's own scripts find their utilities, whatever the user's PATH puts first. */
+export const UTILITIES = SYSTEM_PATH.join(':');
+export const SYSTEM_FOLDERS = ['/usr', '/bin', '/sbin', '/lib', '/lib32', '/lib64', '/libx32', '/nix/store'];
+
+/** The parts of an installation that hold code. `etc` is left out: it may hold registry tokens. */
+const INSTALLED_PARTS = ['bin', 'lib', 'lib64', 'libexec', 'include', 'share', 'pyvenv.cfg'];
+
+interface Tool {
+  /** Arguments that make it print its version. */
+  version: string[];
+  /** Arguments that make it print where it really is: on PATH may be a version manager's shim. */
+  locate?: string[];
+  /** What `locate` printed, as paths of executables. */
+  executables?(lines: string[]): string[];
+  extraParts?: string[];
+}
+
+const plain: Tool = { version: ['--version'] };
+const tools: Record<string, Tool> = {
+  node: { ...plain, locate: ['-p', 'process.execPath'] },
+  // A virtual environment also needs the Python that it was made from.
+  python3: {
+    ...plain,
+    locate: ['-c', 'import sys; print(sys.executable); print(sys.base_prefix + "/bin/python3")'],
+  },
+  ruby: { ...plain, locate: ['-e', 'puts RbConfig.ruby'] },
+  rustc: { ...plain, locate: ['--print', 'sysroot'], executables: ([root]) => [`${root}/bin/rustc`] },
+  go: {
+    version: ['version'],
+    locate: ['env', 'GOROOT'],
+    executables: ([root]) => [`${root}/bin/go`],
+    extraParts: ['pkg', 'src', 'go.env', 'VERSION'],
+  },
+  java: { ...plain, extraParts: ['conf', 'release'] },
+  git: plain,
+  bun: plain,
+  deno: plain,
+  uv: plain,
+};
+
+export interface Toolchains {
+  /** Host paths outside the system folders that a sandbox sees, read-only and in place. */
+  mounts: string[];
+  path: string[];
+  versions: Record<string, string>;
+}
+
+export function isWithin(path: string, folder: string): boolean {
+  return path === folder || path.startsWith(folder.endsWith('/') ? folder : `${folder}/`);
+}
+
+/** Finds the tools on PATH, wherever nvm, pyenv, rustup or the like have put them. */
+export async function findToolchains(env: NodeJS.ProcessEnv = process.env): Promise<Toolchains> {
+  const found = await Promise.all(Object.entries(tools).map(([name, tool]) => inspect(name, tool, env)));
+  const present = found.filter((tool) => tool !== undefined);
+  return {
+    mounts: [...new Set(present.flatMap((tool) => tool.mounts))],
+    path: [
+      ...new Set([
+        ...present.map((tool) => tool.folder).filter((folder) => !SYSTEM_PATH.includes(folder)),
+        ...SYSTEM_PATH,
+      ]),
+    ],
+    versions: Object.fromEntries(present.map((tool) => [tool.name, tool.version])),
+  };
+}
+
+async function inspect(
+  name: string,
+  tool: Tool,
+  env: NodeJS.ProcessEnv,
+): Promise<{ name: string; version: string; folder: string; mounts: string[] } | undefined> {
+  const ask = async (program: string, args: string[]): Promise<string[]> => {
+    const { stdout } = await promisify(execFile)(program, args, { env, cwd: '/', timeout: 20_000 });
+    return stdout.trim().split('\n');
+  };
+  try {
+    const onPath = await which(name, { path: env.PATH });
+    const lines = tool.locate ? await ask(onPath, tool.locate) : [realpathSync(onPath)];
+    const located = tool.executables?.(lines) ?? lines;
+    const [executable = onPath] = located;
+    const [version = ''] = await ask(executable, tool.version);
+    const places = new Set(located.filter(existsSync).flatMap((path) => [path, realpathSync(path)]));
+    return {
+      name,
+      version: /\d+(\.\d+)+/.exec(version)?.[0] ?? version,
+      folder: dirname(executable),
+      mounts: [...places].flatMap((path) => installationOf(path, tool, env.HOME ?? homedir())),
+    };
+  } catch {
+    // Not installed, or a shim with no version behind it: then the host has no such tool either.
+    return undefined;
+  }
+}
+
+function installationOf(executable: string, { extraParts = [] }: Tool, home: string): string[] {
+  if (SYSTEM_FOLDERS.some((folder) => isWithin(executable, folder))) return [];
+  const prefix = dirname(dirname(executable));
+  // ~/bin and ~/.local/bin have neighbours that are the user's own, not the tool's.
+  const isOwnFolder =
+    basename(dirname(executable)) === 'bin' && !isWithin(home, prefix) && basename(prefix) !== '.local';
+  if (!isOwnFolder) return [executable];
+  return [...INSTALLED_PARTS, ...extraParts].map((part) => join(prefix, part)).filter(existsSync);
+}

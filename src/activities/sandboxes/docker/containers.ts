@@ -1,0 +1,110 @@
+import type Docker from 'dockerode';
+import { WORKSPACE } from '../../../shared/fields.js';
+import { MiB } from '../../../shared/limits.js';
+import type { Manifest } from '../../../shared/record.js';
+import { INPUTS, LAUNCHER } from '../launcher.js';
+import { SANDBOX_HOME, SANDBOX_UID } from '../provider.js';
+
+export const SANDBOX_LABEL = 'writ.sandbox';
+export const SANDBOX_USER = `${SANDBOX_UID}:${SANDBOX_UID}`;
+/** The helper image's static BusyBox, as an action's container sees it. */
+export const UTILITIES = '/.writ-utilities';
+
+const volumes = { workspace: WORKSPACE, home: SANDBOX_HOME, tmp: '/tmp' };
+export const WRITABLE_PATHS = Object.values(volumes);
+
+export const holderName = (id: string): string => `writ-${id}`;
+export const actionName = (id: string, name: string): string => `writ-${id}.${name}`;
+export const volumeNames = (id: string): string[] =>
+  [...Object.keys(volumes), 'utilities'].map((volume) => `writ-${id}-${volume}`);
+
+function mount(
+  id: string,
+  volume: string | undefined,
+  Target: string,
+  options: { copy?: boolean; readOnly?: boolean } = {},
+): Docker.MountSettings {
+  return {
+    Type: 'volume',
+    Source: volume ? `writ-${id}-${volume}` : '',
+    Target,
+    ReadOnly: options.readOnly ?? false,
+    VolumeOptions: {
+      NoCopy: !options.copy,
+      Labels: { [SANDBOX_LABEL]: id },
+      DriverConfig: { Name: 'local', Options: {} },
+    },
+  };
+}
+
+function confined(id: string, runtime: string, mounts: Docker.MountSettings[]): Docker.HostConfig {
+  return {
+    Runtime: runtime,
+    ReadonlyRootfs: true,
+    CapDrop: ['ALL'],
+    SecurityOpt: ['no-new-privileges'],
+    Init: false,
+    // Log drivers change bytes and keep a second, unbounded copy.
+    LogConfig: { Type: 'none', Config: {} },
+    Mounts: [...Object.entries(volumes).map(([volume, path]) => mount(id, volume, path)), ...mounts],
+  };
+}
+
+/** Keeps the pod's network and volumes, and runs Writ's tools. No workload runs in it. */
+export function holderContainer(
+  id: string,
+  helperImage: string,
+  runtime: string,
+): Docker.ContainerCreateOptions {
+  return {
+    name: holderName(id),
+    Image: helperImage,
+    Entrypoint: ['/bin/sleep', '2147483647'],
+    Hostname: 'writ',
+    Labels: { [SANDBOX_LABEL]: id },
+    HostConfig: {
+      // The engine fills a new volume from the image, which is how actions get the utilities.
+      ...confined(id, runtime, [mount(id, 'utilities', '/bin', { copy: true, readOnly: true })]),
+      CapAdd: ['CHOWN', 'DAC_OVERRIDE'],
+      NetworkMode: 'none',
+    },
+  };
+}
+
+export function actionContainer(
+  id: string,
+  name: string,
+  image: Docker.ImageInspectInfo,
+  runtime: string,
+  { cpu, memoryMb, diskMb, pids }: Manifest['limits'],
+): Docker.ContainerCreateOptions {
+  // An image's own VOLUME lines would give it disk space that no limit covers.
+  const declared = Object.keys(image.Config?.Volumes ?? {}).filter(
+    (path) => !WRITABLE_PATHS.includes(path.replace(/\/+$/, '')),
+  );
+  const rlimit = (Name: string, value: number): Docker.Ulimit => ({ Name, Soft: value, Hard: value });
+  return {
+    name: actionName(id, name),
+    Image: image.Id,
+    Entrypoint: [`${UTILITIES}/sh`, LAUNCHER],
+    User: SANDBOX_USER,
+    WorkingDir: WORKSPACE,
+    Env: [`HOME=${SANDBOX_HOME}`, 'USER=writ'],
+    Healthcheck: { Test: ['NONE'] },
+    Labels: { [SANDBOX_LABEL]: id },
+    HostConfig: {
+      ...confined(id, runtime, [
+        mount(id, 'utilities', UTILITIES, { readOnly: true }),
+        mount(id, undefined, INPUTS),
+      ]),
+      Tmpfs: Object.fromEntries(declared.map((path) => [path, 'mode=1777'])),
+      NetworkMode: `container:${holderName(id)}`,
+      NanoCpus: Math.round(cpu.value * 1e9),
+      Memory: memoryMb.value * MiB,
+      MemorySwap: memoryMb.value * MiB,
+      // The launcher is not part of the budget.
+      PidsLimit: pids.value + 1,
+      Ulimits: [rlimit('core', 0), rlimit('fsize', diskMb.value * MiB)],
+    },
+  };
+}

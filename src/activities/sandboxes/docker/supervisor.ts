@@ -1,0 +1,121 @@
+// Runs one action's container to its end, whether or not a worker is there to watch. The engine
+// keeps no exact copy of a container's output, so someone must stay attached.
+// usage: node supervisor.js MARKER ORDER      in the process's folder; see process-folder.ts
+
+import { openSync, writeSync } from 'node:fs';
+import { dirname } from 'node:path';
+import { text } from 'node:stream/consumers';
+import { pipeline } from 'node:stream/promises';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { messageOf } from '../../../shared/errors.js';
+import { KiB } from '../../../shared/limits.js';
+import type { Usage } from '../../../shared/record.js';
+import { syncToDisk, writeState } from '../../../stores/private-file.js';
+import { ProcessFolder } from '../process-folder.js';
+import type { ProcessEnd, StopReason } from '../provider.js';
+import { WRITABLE_PATHS } from './containers.js';
+import { connect, demultiplex, type EngineAddress, execute, tolerate } from './engine.js';
+
+const SHORTEST_LOOK_MS = 200;
+
+export interface SupervisorOrder {
+  engine: EngineAddress;
+  container: string;
+  holder: string;
+  timeoutMs: number;
+  outputBytes: number;
+  diskBytes: number;
+}
+
+const [marker = '', orderText = ''] = process.argv.slice(2);
+const order: SupervisorOrder = JSON.parse(orderText);
+const folder = new ProcessFolder(process.cwd(), marker);
+const docker = connect(order.engine);
+const container = docker.getContainer(order.container);
+const usage: Omit<Usage, 'wallMs'> = { sampled: true };
+
+async function stop(reason: StopReason): Promise<void> {
+  folder.noteStop(reason);
+  await container.kill().catch(tolerate(404, 409, 500));
+}
+
+function spool(): NodeJS.WritableStream {
+  const open = (name: string): { fd: number; room: number } => ({
+    fd: openSync(folder.file(name), 'w', 0o600),
+    room: order.outputBytes,
+  });
+  const files = { stdout: open('stdout'), stderr: open('stderr') };
+  return demultiplex((stream, bytes) => {
+    const file = files[stream];
+    if (file.room < 0) return;
+    writeSync(file.fd, bytes.subarray(0, file.room));
+    file.room -= bytes.length;
+    // Not awaited: the engine ends a container only once its output has been read.
+    if (file.room < 0) void stop('output_limit');
+  });
+}
+
+async function isDiskFull(): Promise<boolean> {
+  const { stdout } = await execute(docker.getContainer(order.holder), {
+    Cmd: ['/bin/du', '-skc', ...WRITABLE_PATHS],
+  });
+  // du complains of files that vanish under it, and still prints a total.
+  const total = /(\d+)\s+total\s*$/.exec(await text(stdout))?.[1];
+  if (total === undefined) throw new Error('The disk watchdog could not measure the workspace');
+  usage.diskBytes = Number(total) * KiB;
+  return usage.diskBytes >= order.diskBytes;
+}
+
+async function sampleUsage(): Promise<void> {
+  const { cpu_stats: cpu, memory_stats: memory } = await container.stats({ stream: false, 'one-shot': true });
+  if (!memory?.usage) return;
+  usage.cpuMs = Math.round(cpu.cpu_usage.total_usage / 1e6);
+  usage.peakMemoryBytes = Math.max(usage.peakMemoryBytes ?? 0, memory.max_usage ?? memory.usage);
+}
+
+/** Spends at most a third of its time looking. */
+async function watch(): Promise<never> {
+  for (let lookMs = 0; ; ) {
+    await sleep(Math.max(SHORTEST_LOOK_MS, 2 * lookMs));
+    const began = Date.now();
+    // Usage is only for the record, so a missed sample does no harm.
+    sampleUsage().catch(() => {});
+    if (await isDiskFull()) await stop('disk_full');
+    lookMs = Date.now() - began;
+  }
+}
+
+async function supervise(): Promise<ProcessEnd> {
+  let spooled: Promise<void>;
+  try {
+    spooled = pipeline(await container.attach({ stream: true, stdout: true, stderr: true }), spool());
+    if (folder.stopReason()) return { kind: 'not_started', reason: 'it was cancelled' };
+    await container.start();
+  } catch (error) {
+    // Only an answer from the engine proves that the start failed.
+    if (!(error as { statusCode?: number }).statusCode) throw error;
+    return { kind: 'not_started', reason: messageOf(error) };
+  }
+  setTimeout(() => void stop('timeout'), order.timeoutMs);
+  await Promise.race([Promise.all([container.wait(), spooled]), watch()]);
+  const { State } = await container.inspect();
+  if (await isDiskFull()) folder.noteStop('disk_full');
+  return {
+    kind: 'exited',
+    exitCode: State.ExitCode,
+    stoppedFor: State.OOMKilled ? 'out_of_memory' : undefined,
+    usage: { wallMs: Math.max(0, Date.parse(State.FinishedAt) - Date.parse(State.StartedAt)), ...usage },
+  };
+}
+
+if (folder.mark(process.pid)) {
+  await syncToDisk(dirname(marker));
+  try {
+    writeState(folder.file('exit'), await supervise());
+  } catch (error) {
+    // Without its supervisor the action has no time or disk limit, so it must not go on.
+    await container.kill().catch(tolerate(404, 409));
+    throw error;
+  }
+}
+process.exit(0);

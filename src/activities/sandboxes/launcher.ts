@@ -1,0 +1,57 @@
+import { Readable } from 'node:stream';
+import { WORKSPACE } from '../../shared/fields.js';
+import type { Content, ProcessSpec, Program } from './provider.js';
+
+/** Where a process finds the files that start it, read-only. */
+export const INPUTS = '/.writ';
+export const LAUNCHER = `${INPUTS}/launch`;
+
+export function quote(text: string): string {
+  return `'${text.replaceAll("'", `'\\''`)}'`;
+}
+
+export function contentOf(data: string | Buffer): Content {
+  const bytes = Buffer.from(data);
+  return { bytes: bytes.length, open: async () => Readable.from([bytes]) };
+}
+
+/**
+ * The files that start a process. They travel as files because Linux limits the size of arguments.
+ * `utilities` is the PATH of the provider's own POSIX utilities.
+ */
+export function launchFiles(spec: ProcessSpec, utilities: string): Record<string, Content> {
+  const { program, cwd = WORKSPACE, env = {}, stdin } = spec;
+  const files: Record<string, Content> = {};
+  if ('command' in program) files.command = contentOf(program.command);
+  if (stdin) files.stdin = stdin;
+  // The launcher is PID 1. It stays, because PID 1 is deaf to signals and must reap orphans.
+  // It hides its own stderr, where a shell would report a child that was killed.
+  files.launch = contentOf(
+    [
+      'exec 3>&2 2>/dev/null',
+      '(',
+      `exec 2>&3 3>&- <${stdin ? `${INPUTS}/stdin` : '/dev/null'}`,
+      'umask 022',
+      `cd ${WORKSPACE} && cd ${quote(cwd.startsWith('/') ? cwd : `./${cwd}`)} || exit 126`,
+      'unset OLDPWD',
+      ...launchLines(program, env, utilities),
+      ')',
+      'exit $?\n',
+    ].join('\n'),
+  );
+  return files;
+}
+
+function launchLines(program: Program, env: Record<string, string>, utilities: string): string[] {
+  const exports = Object.entries(env).map(([name, value]) => `export ${quote(`${name}=${value}`)}`);
+  if ('argv' in program) return [...exports, `exec ${program.argv.map(quote).join(' ')}`];
+  if ('utility' in program) {
+    return [
+      `export PATH=${quote(utilities)} LC_ALL=C`,
+      `set -- ${program.args.map(quote).join(' ')}`,
+      program.utility,
+    ];
+  }
+  // The shell is chosen before the request's own PATH applies.
+  return [`set -- "$(command -v bash || echo /bin/sh)"`, ...exports, `exec "$1" ${INPUTS}/command`];
+}

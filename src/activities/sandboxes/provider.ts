@@ -1,0 +1,122 @@
+import type { Readable } from 'node:stream';
+import type { Budget, Isolation } from '../../shared/environment.js';
+import type { StreamName } from '../../shared/observation.js';
+import type { Manifest, Usage } from '../../shared/record.js';
+
+export const SANDBOX_UID = 1000;
+export const SANDBOX_HOME = '/home/writ';
+
+export interface Problem {
+  /** A blocker makes the provider unusable; a warning makes a limit weaker. */
+  severity: 'blocker' | 'warning';
+  message: string;
+  /** The command, or the step, that mends it. */
+  remedy: string;
+}
+
+export const blocker = (message: string, remedy: string): Problem => ({
+  severity: 'blocker',
+  message,
+  remedy,
+});
+
+export interface Diagnosis {
+  /** Absent when there is a blocker. */
+  isolation?: Isolation;
+  features: 'images'[];
+  /** What was found, for `writ doctor`. */
+  details: string[];
+  problems: Problem[];
+}
+
+export interface SandboxSpec {
+  budget: Budget;
+  imageRef?: string;
+}
+
+export interface Attention {
+  signal?: AbortSignal;
+  progress?(message: string): void;
+}
+
+/** Bytes of known length that can be read when needed. */
+export interface Content {
+  bytes: number;
+  open(): Promise<Readable>;
+}
+
+export type Program =
+  /** Run by the image's bash, else its sh. */
+  | { command: string }
+  | { argv: string[] }
+  /** A POSIX script of Writ's own, run with the provider's utilities: the image may have none. */
+  | { utility: string; args: string[] };
+
+export interface ProcessSpec {
+  program: Program;
+  cwd?: string;
+  env?: Record<string, string>;
+  stdin?: Content;
+  timeoutMs: number;
+}
+
+export type StopReason = 'cancelled' | 'timeout' | 'out_of_memory' | 'disk_full' | 'output_limit';
+
+/** Each of these means that no process of the tree is left. */
+export type ProcessEnd =
+  | { kind: 'exited'; exitCode: number; stoppedFor?: StopReason; usage: Usage }
+  | { kind: 'not_started'; reason: string }
+  /** Its supervisor died, so what it did and how it ended are not known. */
+  | { kind: 'lost' };
+
+export interface Attached {
+  /** A file on this host that grows until the process ends. */
+  outputFile(stream: StreamName): string;
+  /** Aborting only stops the waiting. */
+  ended(signal?: AbortSignal): Promise<ProcessEnd>;
+}
+
+export interface ToolSpec {
+  /** A POSIX script, run in the workspace with the provider's utilities. */
+  script: string;
+  args?: string[];
+  stdin?: Readable;
+  /** Reads files whatever their permissions, so that a workload cannot hide them. */
+  overridePermissions?: boolean;
+}
+
+export interface ToolRun {
+  stdout: Readable;
+  /** Rejects with the tool's own words when it fails. */
+  finished: Promise<void>;
+}
+
+/**
+ * A sandbox is a pod: a workspace, a home and a /tmp over a read-only root, with only loopback.
+ * Each process in it has a PID namespace and limits of its own. Everything is addressed by id,
+ * so that a new worker can carry on. test/sandboxes/conformance.ts states the behaviour.
+ */
+export interface SandboxProvider {
+  readonly name: string;
+  diagnose(): Promise<Diagnosis>;
+  /** Gives the existing sandbox if it was created before. */
+  create(id: string, spec: SandboxSpec, attention?: Attention): Promise<Manifest>;
+  /** Starts a name at most once, ever. The process outlives the worker. */
+  start(id: string, name: string, spec: ProcessSpec): Promise<void>;
+  /** Undefined unless the process was started. */
+  attach(id: string, name: string): Promise<Attached | undefined>;
+  /** True if the process has not started, and now never can. Leaves a started one alone. */
+  fence(id: string, name: string): Promise<boolean>;
+  /** Fences the process or kills it, and resolves once the whole tree is gone. */
+  kill(id: string, name: string): Promise<void>;
+  /** Runs a short task of Writ's own inside the boundary. It dies with the worker. */
+  tool(id: string, spec: ToolSpec): Promise<ToolRun>;
+  list(): Promise<string[]>;
+  destroy(id: string): Promise<void>;
+}
+
+/** One sandbox of one provider. */
+export interface Sandbox {
+  provider: SandboxProvider;
+  id: string;
+}

@@ -1,0 +1,67 @@
+import { statfsSync } from 'node:fs';
+import { type Environment, isolations } from '../../shared/environment.js';
+import { WritError } from '../../shared/errors.js';
+import { MiB } from '../../shared/limits.js';
+import { formatBytes } from '../../shared/text.js';
+import type { Diagnosis, SandboxProvider } from './provider.js';
+
+export interface SandboxHostSettings {
+  /** Survives restarts, and names the host's task queues. */
+  id: string;
+  /** Each is loaded when it is first needed. */
+  providers: Record<string, () => Promise<SandboxProvider>>;
+  /** The providers that may take new work, best first. */
+  preference: string[];
+  stateFolder: string;
+  reserveDiskMb: number;
+}
+
+/** One machine's sandbox providers. */
+export class SandboxHost {
+  readonly #loaded = new Map<string, Promise<SandboxProvider>>();
+
+  constructor(readonly settings: SandboxHostSettings) {}
+
+  provider(name: string): Promise<SandboxProvider> {
+    const provider = this.#loaded.get(name) ?? this.settings.providers[name]?.();
+    if (!provider)
+      throw new WritError('state_incompatible', `This Writ has no provider "${name}". Upgrade Writ.`);
+    this.#loaded.set(name, provider);
+    return provider;
+  }
+
+  /** Names the first provider that gives all that is asked. There is no weaker fallback. */
+  async choose(environment: Pick<Environment, 'isolation' | 'imageRef'>): Promise<string> {
+    const reasons: string[] = [];
+    for (const name of this.settings.preference) {
+      const shortfall = shortfallOf(await (await this.provider(name)).diagnose(), environment);
+      if (!shortfall) return name;
+      reasons.push(`${name}: ${shortfall}`);
+    }
+    throw new WritError(
+      'isolation_unavailable',
+      `No provider here can give this environment. Ask for less, or run \`writ doctor\`.\n  ${reasons.join('\n  ')}`,
+    );
+  }
+
+  assertRoom(): void {
+    const { stateFolder, reserveDiskMb } = this.settings;
+    const { bavail, bsize } = statfsSync(stateFolder);
+    if (bavail * bsize >= reserveDiskMb * MiB) return;
+    throw new WritError(
+      'host_disk_low',
+      `The host has ${formatBytes(bavail * bsize)} free, which is below sandbox.reserveDiskMb. Free some space and send the request again.`,
+    );
+  }
+}
+
+function shortfallOf(
+  { isolation, features, problems }: Diagnosis,
+  wanted: Pick<Environment, 'isolation' | 'imageRef'>,
+): string | undefined {
+  if (!isolation) return problems.map(({ message, remedy }) => `${message}. ${remedy}`).join('; ');
+  if (isolations.indexOf(isolation) < isolations.indexOf(wanted.isolation)) {
+    return `gives ${isolation} isolation, not ${wanted.isolation}`;
+  }
+  return wanted.imageRef && !features.includes('images') ? 'cannot run images' : undefined;
+}

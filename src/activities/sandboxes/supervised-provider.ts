@@ -1,0 +1,171 @@
+import { spawn } from 'node:child_process';
+import { closeSync, existsSync, mkdirSync, openSync, readdirSync } from 'node:fs';
+import { dirname, join } from 'node:path';
+import { WritError } from '../../shared/errors.js';
+import { poll } from '../../shared/poll.js';
+import type { Manifest } from '../../shared/record.js';
+import { readIfExists, readState, syncToDisk, writeState } from '../../stores/private-file.js';
+import { ProcessFolder } from './process-folder.js';
+import type {
+  Attached,
+  Attention,
+  Diagnosis,
+  ProcessEnd,
+  ProcessSpec,
+  SandboxProvider,
+  SandboxSpec,
+  ToolRun,
+  ToolSpec,
+} from './provider.js';
+
+const KILLED_EXIT_CODE = 137;
+
+export interface SupervisorCommand {
+  /** Must include the folder's marker. */
+  argv: string[];
+  env: Record<string, string>;
+}
+
+/** The part of a provider that makes processes start once and outlive the worker. */
+export abstract class SupervisedProvider implements SandboxProvider {
+  abstract readonly name: string;
+
+  constructor(private readonly stateFolder: string) {}
+
+  abstract diagnose(): Promise<Diagnosis>;
+  abstract tool(id: string, spec: ToolSpec): Promise<ToolRun>;
+  protected abstract build(id: string, spec: SandboxSpec, attention: Attention): Promise<Manifest>;
+  /** Removes the sandbox and its folder. It may be half built, or half removed. */
+  protected abstract demolish(id: string): Promise<void>;
+  /** Readies all that the supervisor needs, and starts nothing. */
+  protected abstract stage(id: string, name: string, spec: ProcessSpec): Promise<SupervisorCommand>;
+  /** Kills the tree if it is there. True once it is known to be gone. */
+  protected abstract killTree(id: string, name: string): Promise<boolean>;
+  /** Reads the `exit` file. */
+  protected abstract readEnd(id: string, name: string): Promise<ProcessEnd>;
+
+  async create(id: string, spec: SandboxSpec, attention: Attention = {}): Promise<Manifest> {
+    const existing = readState<Manifest>(this.#manifestFile(id));
+    if (existing) return existing;
+    await this.destroy(id);
+    mkdirSync(join(this.folderOf(id), 'processes'), { recursive: true, mode: 0o700 });
+    mkdirSync(join(this.stateFolder, 'markers'), { recursive: true, mode: 0o700 });
+    const manifest = await this.build(id, spec, attention);
+    writeState(this.#manifestFile(id), manifest);
+    return manifest;
+  }
+
+  async start(id: string, name: string, spec: ProcessSpec): Promise<void> {
+    const folder = this.processFolder(id, name);
+    if (folder.owner() !== undefined) return;
+    this.manifestOf(id);
+    mkdirSync(folder.path, { recursive: true, mode: 0o700 });
+    const { argv, env } = await this.stage(id, name, spec);
+    const log = openSync(folder.file('supervisor.log'), 'a', 0o600);
+    const [program = '', ...args] = argv;
+    const supervisor = spawn(program, args, {
+      cwd: folder.path,
+      env,
+      detached: true,
+      stdio: ['ignore', log, log],
+    });
+    closeSync(log);
+    supervisor.unref();
+    let gone = false;
+    for (const event of ['error', 'exit']) {
+      supervisor.once(event, () => {
+        gone = true;
+      });
+    }
+    await poll(() => gone || folder.owner() !== undefined);
+    if (folder.owner() !== undefined) return;
+    throw new WritError(
+      'provision_failed',
+      `The supervisor did not start (${readIfExists(folder.file('supervisor.log'))?.trim()}). Run \`writ doctor\`.`,
+    );
+  }
+
+  async attach(id: string, name: string): Promise<Attached | undefined> {
+    const folder = this.processFolder(id, name);
+    if (typeof folder.owner() !== 'number') return undefined;
+    return {
+      outputFile: (stream) => folder.file(stream),
+      ended: async (signal) => {
+        await poll(() => folder.hasExit() || !folder.isSupervised(), signal);
+        await poll(() => this.killTree(id, name), signal);
+        if (!folder.hasExit()) return { kind: 'lost' };
+        const end = await this.readEnd(id, name);
+        if (end.kind !== 'exited') return end;
+        const noted = folder.stopReason();
+        // A cancel or the timer may have come just after the process ended by itself.
+        const tooLate = (noted === 'cancelled' || noted === 'timeout') && end.exitCode !== KILLED_EXIT_CODE;
+        const asked = tooLate ? undefined : noted;
+        return { ...end, stoppedFor: asked === 'cancelled' ? asked : (end.stoppedFor ?? asked) };
+      },
+    };
+  }
+
+  async fence(id: string, name: string): Promise<boolean> {
+    const folder = this.processFolder(id, name);
+    mkdirSync(dirname(folder.marker), { recursive: true, mode: 0o700 });
+    if (folder.mark('tombstone')) await syncToDisk(dirname(folder.marker));
+    return folder.owner() === 'tombstone';
+  }
+
+  async kill(id: string, name: string): Promise<void> {
+    if (await this.fence(id, name)) return;
+    const folder = this.processFolder(id, name);
+    if (folder.exists() && !folder.hasExit()) folder.noteStop('cancelled');
+    await poll(async () => {
+      // Read first: while the supervisor is at work, it may yet start the tree.
+      const settled = folder.hasExit() || !folder.isSupervised();
+      return (await this.killTree(id, name)) && settled;
+    });
+  }
+
+  async list(): Promise<string[]> {
+    return namesIn(join(this.stateFolder, 'live'));
+  }
+
+  async destroy(id: string): Promise<void> {
+    if (!existsSync(this.folderOf(id))) return;
+    await Promise.all(this.processNames(id).map((name) => this.kill(id, name)));
+    await this.demolish(id);
+  }
+
+  protected folderOf(id: string): string {
+    return join(this.stateFolder, 'live', id);
+  }
+
+  protected processNames(id: string): string[] {
+    return namesIn(join(this.folderOf(id), 'processes'));
+  }
+
+  protected processFolder(id: string, name: string): ProcessFolder {
+    return new ProcessFolder(
+      join(this.folderOf(id), 'processes', name),
+      join(this.stateFolder, 'markers', `${id}.${name}`),
+    );
+  }
+
+  protected manifestOf(id: string): Manifest {
+    const manifest = readState<Manifest>(this.#manifestFile(id));
+    if (manifest) return manifest;
+    throw sandboxLost(id);
+  }
+
+  #manifestFile(id: string): string {
+    return join(this.folderOf(id), 'manifest.json');
+  }
+}
+
+export function sandboxLost(id: string): WritError {
+  return new WritError(
+    'sandbox_lost',
+    `Sandbox ${id} is gone from its host, with all that was not yet saved. Send the work again under a new operationId.`,
+  );
+}
+
+function namesIn(folder: string): string[] {
+  return existsSync(folder) ? readdirSync(folder) : [];
+}
