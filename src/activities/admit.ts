@@ -1,0 +1,116 @@
+import { WritError } from '../shared/errors.js';
+import { fingerprintOf } from '../shared/fingerprint.js';
+import { isObject, type JsonObject } from '../shared/json.js';
+import { needsOf, type RequestNeeds } from '../shared/needs.js';
+import { type Observation, rejection } from '../shared/observation.js';
+import { type ExecutionRequest, parseRequest } from '../shared/request.js';
+import type { Operation } from '../stores/ledger/operation.js';
+import type { Submission, Verdict } from '../stores/ledger/submissions.js';
+import { observe } from '../stores/ledger/views.js';
+import type { Dependencies } from './dependencies.js';
+
+export interface OperationReference {
+  key: string;
+  host: string;
+}
+
+export type Admission =
+  | { role: 'answered'; observation: Observation }
+  /** This workflow runs the operation, or waits for the one that does. */
+  | { role: 'driver' | 'follower'; operation: OperationReference };
+
+/** Every request, by whichever door it came, is judged here. */
+export async function admit(deps: Dependencies, input: unknown, workflowId: string): Promise<Admission> {
+  const { operations, submissions } = deps.ledger;
+  const submissionId =
+    isObject(input) && typeof input.submissionId === 'string' ? input.submissionId : undefined;
+  const submission = submissionId ? await submissions.find(submissionId) : undefined;
+  const verdict = submission?.verdict ?? (await judge(deps, submission ?? { request: input }, workflowId));
+  if (submissionId && submission) await submissions.judge(submissionId, verdict);
+  if ('rejection' in verdict) return { role: 'answered', observation: verdict.rejection };
+
+  const operation = await operations.get(verdict.operationKey);
+  const isDriver = operation.workflowId === workflowId;
+  // The gateway waits on the ledger, so its repeats need no workflow to wait for them.
+  if (operation.finishedAt || (submission && !isDriver))
+    return { role: 'answered', observation: observe(operation) };
+  return { role: isDriver ? 'driver' : 'follower', operation: { key: operation.key, host: operation.host } };
+}
+
+async function judge(
+  deps: Dependencies,
+  submission: Partial<Submission>,
+  workflowId: string,
+): Promise<Verdict> {
+  try {
+    return { operationKey: (await bind(deps, submission, workflowId)).key };
+  } catch (error) {
+    if (error instanceof WritError) return { rejection: rejection(submission.request, error.failure) };
+    throw error;
+  }
+}
+
+/** Gives the operation that the request's id stands for, creating it if it is the first. */
+async function bind(
+  deps: Dependencies,
+  submission: Partial<Submission>,
+  workflowId: string,
+): Promise<Operation> {
+  const { ledger, tickets, host } = deps;
+  const request = parseRequest(submission.request);
+  const { authorizationTicket, ...sent } = submission.request as JsonObject;
+  const { operationId, runId = operationId, actionType, identity } = request;
+  const fingerprint = fingerprintOf(sent);
+  const needs = needsOf(request);
+
+  const ticket = await tickets.authenticate(authorizationTicket);
+  const { tenant } = ticket;
+  const tenants = [identity.tenant, submission.tenant];
+  tickets.assertFits(ticket, { fingerprint, grant: needs.grant, tenants, subject: identity.subject });
+
+  let operation = await ledger.operations.find(tenant, operationId);
+  if (operation && operation.status !== 'rejected') {
+    await tickets.assertNotRevoked(ticket);
+  } else {
+    await tickets.assertLive(ticket);
+    const provider = await place(deps, tenant, request, needs);
+    operation = await ledger.operations.admit(
+      {
+        ...{ tenant, operationId, runId, actionType, fingerprint, ticket, workflowId, provider },
+        identity: { ...identity, tenant, subject: ticket.sub },
+        host: host.settings.id,
+      },
+      sent,
+      needs.grant.targets,
+    );
+  }
+
+  if (operation.fingerprint !== fingerprint) {
+    throw new WritError(
+      'operation_conflict',
+      `operationId ${operationId} already stands for a different request, which is untouched. Use a new operationId.`,
+    );
+  }
+  if (ticket.jti !== operation.ticket.jti && ticket.iat >= operation.ticket.iat) {
+    await ledger.transitions.renewTicket(operation.key, ticket);
+  }
+  return operation;
+}
+
+/** Refuses whatever could only fail, or be done more weakly than asked, later on. */
+async function place(
+  { artifacts, host }: Dependencies,
+  tenant: string,
+  request: ExecutionRequest,
+  { unsupported, inputs }: RequestNeeds,
+): Promise<string> {
+  if (unsupported.length > 0) {
+    throw new WritError(
+      'feature_unavailable',
+      `This Writ cannot honour ${[...new Set(unsupported)].join(', ')}. Leave it out of the request.`,
+    );
+  }
+  for (const uri of inputs) await artifacts.describe(tenant, uri);
+  host.assertRoom();
+  return host.choose(request.environment);
+}

@@ -1,0 +1,29 @@
+/** A script's exit code when it failed before it changed anything. */
+export const UNCHANGED = 3;
+
+/** Prints "mode-in-hex size" and, for a plain file, its hash. Prints nothing if there is nothing. */
+const describe = (follow: boolean): string => `
+if [ -e "$1" ] ${follow ? '' : '|| [ -L "$1" ]'}; then
+  stat ${follow ? '-L' : ''} -c '%f %s' "$1" || exit 1
+  if [ -f "$1" ] && [ -r "$1" ] ${follow ? '' : '&& [ ! -L "$1" ]'}; then sha256sum <"$1" || exit 1; fi
+fi >&2`;
+
+const require = (test: string, complaint: string): string =>
+  `[ ! -e "$1" ] || [ ${test} "$1" ] || { echo "${complaint}" >&2; exit ${UNCHANGED}; }`;
+
+/** $1 is an absolute path. Content goes to stdout, and the description to stderr. */
+export const filesScripts = {
+  stat: describe(false),
+  read: `${require('-f', 'it is not a plain file')}
+[ ! -e "$1" ] || cat "$1" || exit ${UNCHANGED}${describe(true)}`,
+  // A name cannot hold a slash, so one marks where each ends.
+  list: `${require('-d', 'it is not a folder')}
+if [ -e "$1" ]; then
+  cd "$1" && find . -mindepth 1 -maxdepth 1 -exec stat -c '%f %s %n/' {} + || exit ${UNCHANGED}
+fi${describe(true)}`,
+  // $2 is the mode, if one is wanted.
+  write: `${require('-f', 'it is not a plain file')}
+mkdir -p "\${1%/*}/" && true >>"$1" || exit ${UNCHANGED}
+cat >"$1" && { [ -z "$2" ] || chmod "$2" "$1"; } || exit 1${describe(true)}`,
+  remove: 'rm -rf "$1"',
+};

@@ -1,0 +1,102 @@
+import { type Failure, messageOf, WritError } from '../../shared/errors.js';
+import type { Json } from '../../shared/json.js';
+import { cancelledBeforeStart, neverStarted, type Outcome } from '../../shared/outcome.js';
+import type { Attached, ProcessEnd, ProcessSpec, StopReason } from '../sandboxes/provider.js';
+import type { Channel, ChannelContext } from './channel.js';
+import { publishOutput } from './spooled-output.js';
+
+export interface EndedProcess {
+  name: string;
+  attached: Attached;
+  /** Absent when the process was lost. */
+  end?: Extract<ProcessEnd, { kind: 'exited' }>;
+  /** Set when it did not run to its own end. */
+  failure?: Failure;
+}
+
+/** What sets one sandboxed channel apart from another. */
+export interface ProcessRecipe<Payload> {
+  showsLiveOutput: boolean;
+  plan(payload: Payload, context: ChannelContext): Promise<Omit<ProcessSpec, 'timeoutMs'>>;
+  conclude(payload: Payload, process: EndedProcess, context: ChannelContext): Promise<Outcome>;
+}
+
+const stopMessages: Record<StopReason, string> = {
+  cancelled: 'It was cancelled, and every process is gone. Send a new operationId to run it again.',
+  timeout: 'It reached its time limit, and every process is gone. Raise timeoutMs if it needs longer.',
+  out_of_memory: 'It ran out of memory. Raise resourceBudget.memoryMb, or use less.',
+  disk_full: 'It filled its disk. Raise resourceBudget.diskMb, or write less.',
+  output_limit: 'It printed more than can be kept. Print less, or raise sandbox.maxOutputMb in writ.yaml.',
+};
+
+const lost: Failure = {
+  code: 'sandbox_lost',
+  message:
+    'Its supervisor died, as in a reboot, so how far it got is not known. No process is left. Read its output and artifacts before you send it again under a new operationId.',
+};
+
+/** A channel whose action is one supervised process. Its note is that process's name. */
+export function processChannel<Payload>(recipe: ProcessRecipe<Payload>): Channel<Payload> {
+  async function recover(
+    payload: Payload,
+    note: Json,
+    context: ChannelContext,
+  ): Promise<Outcome | 'never_sent'> {
+    const { provider, id } = context.sandbox;
+    const name = String(note);
+    const attached = (await provider.fence(id, name)) ? undefined : await provider.attach(id, name);
+    if (!attached) return 'never_sent';
+    const end = await follow(attached, name, context, recipe.showsLiveOutput);
+    if (end.kind === 'not_started') return startFailure(end.reason, context);
+    if (end.kind === 'lost') return recipe.conclude(payload, { name, attached, failure: lost }, context);
+    const failure = end.stoppedFor && { code: end.stoppedFor, message: stopMessages[end.stoppedFor] };
+    return {
+      ...(await recipe.conclude(payload, { name, attached, end, failure }, context)),
+      usage: end.usage,
+    };
+  }
+
+  return {
+    async perform(payload, context) {
+      const { provider, id } = context.sandbox;
+      const spec = { ...(await recipe.plan(payload, context)), timeoutMs: context.timeoutMs };
+      await context.arm(context.attempt);
+      let reason = 'it was stopped first';
+      await provider.start(id, context.attempt, spec).catch((error) => {
+        if (error.code === 'store_unavailable') throw error;
+        reason = messageOf(error);
+      });
+      const outcome = await recover(payload, context.attempt, context);
+      return outcome === 'never_sent' ? startFailure(reason, context) : outcome;
+    },
+    recover,
+    stop: (_, note, { sandbox }) => sandbox.provider.kill(sandbox.id, String(note)),
+  };
+}
+
+async function follow(
+  attached: Attached,
+  name: string,
+  context: ChannelContext,
+  live: boolean,
+): Promise<ProcessEnd> {
+  const { sandbox, cancelled, interrupted, output } = context;
+  const ended = new AbortController();
+  // If this kill fails, the workflow's own, which is retried, still comes.
+  const kill = (): void => void sandbox.provider.kill(sandbox.id, name).catch(() => {});
+  if (cancelled.aborted) kill();
+  cancelled.addEventListener('abort', kill, { signal: ended.signal });
+  const [end] = await Promise.all([
+    attached.ended(interrupted).finally(() => ended.abort()),
+    live && output && publishOutput(attached, output, ended.signal),
+  ]);
+  return end;
+}
+
+function startFailure(reason: string, { cancelled }: ChannelContext): Outcome {
+  return neverStarted(
+    cancelled.aborted
+      ? cancelledBeforeStart()
+      : new WritError('provision_failed', `The process did not start: ${reason}. Run \`writ doctor\`.`),
+  );
+}

@@ -1,0 +1,46 @@
+import { randomBytes } from 'node:crypto';
+import { type Action, needsOfAction } from '../../shared/actions/index.js';
+import type { Check } from '../../shared/check.js';
+import { WritError } from '../../shared/errors.js';
+import type { JsonObject } from '../../shared/json.js';
+import { limits } from '../../shared/limits.js';
+import { channelOf } from '../channels/index.js';
+import type { Sandbox } from '../sandboxes/provider.js';
+import { copyWorkspace, layOver } from '../sandboxes/transfer.js';
+import { resolveContent, resolveFiles, type Step, sandboxSpecOf } from '../step.js';
+
+/** The sandbox that holds a throwaway copy of another's workspace. */
+export function viewOf({ provider, id }: Sandbox): Sandbox {
+  return { provider, id: `${id}-view` };
+}
+
+/** Reads the world once. Throws if it could not be read. */
+export async function readProbe(step: Step, probe: Action, files: Check['files']): Promise<JsonObject> {
+  if (!needsOfAction(probe).writes) return run(step, probe, step.sandbox);
+  // Only the workspace is copied, so settings that the workload left in its home steer nothing.
+  const view = viewOf(step.sandbox);
+  await view.provider.destroy(view.id);
+  try {
+    await view.provider.create(view.id, sandboxSpecOf(step.request));
+    await copyWorkspace(step.sandbox, view);
+    if (Object.keys(files).length > 0) await layOver(view, await resolveFiles(step, files));
+    return await run(step, probe, view);
+  } finally {
+    await view.provider.destroy(view.id);
+  }
+}
+
+async function run(step: Step, probe: Action, sandbox: Sandbox): Promise<JsonObject> {
+  const { ranToEnd, result, error } = await channelOf(probe).perform(probe.actionPayload, {
+    sandbox,
+    attempt: `probe-${randomBytes(6).toString('hex')}`,
+    timeoutMs: step.request.timeoutMs,
+    previewBytes: limits.probePreviewBytes,
+    cancelled: step.cancelled,
+    interrupted: step.interrupted,
+    arm: async () => step.cancelled.throwIfAborted(),
+    content: (given) => resolveContent(step, given),
+  });
+  if (ranToEnd && result) return result;
+  throw new WritError('evidence_unavailable', `${error?.code}: ${error?.message}`);
+}

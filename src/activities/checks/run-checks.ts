@@ -1,0 +1,93 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+import { createContext, runInContext } from 'node:vm';
+import type { Check } from '../../shared/check.js';
+import { type Failure, messageOf } from '../../shared/errors.js';
+import { compare } from '../../shared/expectations.js';
+import { cutCheck } from '../../shared/fit-observation.js';
+import { isObject, type JsonObject } from '../../shared/json.js';
+import { type CheckResult, streamNames } from '../../shared/observation.js';
+import { fillText, fillValues } from '../../shared/placeholders.js';
+import { shorten } from '../../shared/text.js';
+import type { Step } from '../step.js';
+import { readProbe } from './probe.js';
+
+const COMPARE_WITHIN_MS = 2000;
+const KEPT_CHARACTERS = 2000;
+
+/** Reads each check in turn. A cancel ends the list early. */
+export async function runChecks(step: Step, checks: Check[], result?: JsonObject): Promise<CheckResult[]> {
+  const results: CheckResult[] = [];
+  for (const [index, check] of checks.entries()) {
+    const name = check.name ?? `check ${index + 1}`;
+    step.progress(`Checking: ${name}`);
+    const reading = await pollCheck(step, check, result);
+    if (step.cancelled.aborted && !reading.passed) break;
+    results.push(cutCheck({ name, ...reading }, KEPT_CHARACTERS));
+  }
+  return results;
+}
+
+/** A check that was read and failed outranks one that could not be read. */
+export function failureOf(
+  results: CheckResult[],
+  code: 'precondition_failed' | 'evidence_failed',
+): Failure | undefined {
+  const failed = results.find((check) => !check.passed && !check.unavailable);
+  if (failed) {
+    const saw = `expected ${JSON.stringify(failed.expected)}, found ${JSON.stringify(failed.actual)}`;
+    return {
+      code,
+      message: `Check "${failed.name}" failed: ${shorten(saw, 600)}. Mend the cause and send a new operation.`,
+    };
+  }
+  const unread = results.find((check) => !check.passed);
+  return (
+    unread && {
+      code: 'evidence_unavailable',
+      message: `Check "${unread.name}" could not be read. ${unread.unavailable}`,
+    }
+  );
+}
+
+async function pollCheck(step: Step, check: Check, result?: JsonObject): Promise<Omit<CheckResult, 'name'>> {
+  const deadline = Date.now() + check.withinMs;
+  for (let pauseMs = 100; ; pauseMs = Math.min(2 * pauseMs, 2000)) {
+    const reading = await readCheck(step, check, result);
+    // An interrupted probe says nothing about the world.
+    step.interrupted.throwIfAborted();
+    const leftMs = deadline - Date.now();
+    if (reading.passed || leftMs <= 0 || step.cancelled.aborted) return reading;
+    await sleep(Math.min(pauseMs, leftMs), undefined, { signal: step.cancelled }).catch(() => {});
+  }
+}
+
+async function readCheck(step: Step, check: Check, result?: JsonObject): Promise<Omit<CheckResult, 'name'>> {
+  const values = { operationId: step.operation.operationId, result };
+  let expected = check.expect;
+  try {
+    step.cancelled.throwIfAborted();
+    expected = fillValues(check.expect, values);
+    const found = await readProbe(step, fillText(check.probe, values), check.files);
+    const { passed, actual } = withinTime(() => compare(expected, found));
+    return { passed, expected, actual, output: passed ? undefined : outputOf(found) };
+  } catch (error) {
+    return { passed: false, expected, actual: {}, unavailable: shorten(messageOf(error), 600) };
+  }
+}
+
+const timed = createContext({});
+
+/** A regular expression may backtrack for ever on a workload's text, and would stall the worker. */
+function withinTime<T>(compute: () => T): T {
+  timed.compute = compute;
+  try {
+    return runInContext('compute()', timed, { timeout: COMPARE_WITHIN_MS });
+  } finally {
+    timed.compute = undefined;
+  }
+}
+
+function outputOf(found: JsonObject): string | undefined {
+  const texts = streamNames.map((name) => found[name]).map((stream) => (isObject(stream) ? stream.text : ''));
+  return texts.join('') || undefined;
+}

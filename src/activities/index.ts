@@ -1,0 +1,112 @@
+import { Context } from '@temporalio/activity';
+import { ApplicationFailure } from '@temporalio/common';
+import { messageOf, WritError } from '../shared/errors.js';
+import type { Observation } from '../shared/observation.js';
+import { oneLine } from '../shared/text.js';
+import { observe } from '../stores/ledger/views.js';
+import { type Admission, admit } from './admit.js';
+import type { Dependencies } from './dependencies.js';
+import { execute } from './execute.js';
+import { persist } from './persist.js';
+import { prepare } from './prepare.js';
+import { release } from './release.js';
+import { settle } from './settle.js';
+import { type Remaining, runStep, type Step } from './step.js';
+import { stop } from './stop.js';
+import { verify } from './verify.js';
+
+export type { OperationReference } from './admit.js';
+export type { Remaining } from './step.js';
+
+const HEARTBEAT_EVERY_MS = 1000;
+
+/** These need only the ledger, so any control worker can run them. */
+export interface ControlActivities {
+  admit(input: unknown, workflowId: string): Promise<Admission>;
+  requestCancel(key: string): Promise<void>;
+  reportHostAway(key: string): Promise<void>;
+  settle(key: string): Promise<Observation>;
+  awaitOutcome(key: string): Promise<Observation>;
+}
+
+export type HostActivities = Record<
+  'prepare' | 'execute' | 'persist' | 'verify' | 'release',
+  (key: string) => Promise<Remaining>
+>;
+
+export interface KillActivities {
+  stop(key: string): Promise<void>;
+}
+
+export function createControlActivities(deps: Dependencies): ControlActivities {
+  const { operations, transitions } = deps.ledger;
+  return {
+    admit: (input, workflowId) => admit(deps, input, workflowId),
+    settle: (key) => settle(deps, key),
+    async requestCancel(key) {
+      const { tenant, operationId } = await operations.get(key);
+      await operations.requestCancel(tenant, operationId);
+    },
+    async reportHostAway(key) {
+      await transitions.reportProgress(key, 'Waiting for its host, which does not answer');
+      await transitions.markUnknown(key);
+    },
+    awaitOutcome: (key) =>
+      attended(async (signal) => {
+        const operation = await operations.watch(key, ({ finishedAt }) => finishedAt !== undefined, {
+          signal,
+        });
+        signal.throwIfAborted();
+        return observe(operation);
+      }),
+  };
+}
+
+export function createHostActivities(deps: Dependencies): HostActivities {
+  // A run that Temporal has given up on may still be at work. Its successor waits for it.
+  const queues = new Map<string, Promise<unknown>>();
+  const inTurn = <T>(key: string, work: () => Promise<T>): Promise<T> => {
+    const turn = (queues.get(key) ?? Promise.resolve()).then(work, work);
+    queues.set(key, turn);
+    return turn.finally(() => queues.get(key) === turn && queues.delete(key));
+  };
+
+  const activity = (work: (step: Step) => Promise<void>) => (key: string) =>
+    attended((signal) =>
+      inTurn(key, () => runStep(deps, key, signal, work)).catch(async (error) => {
+        if (!signal.aborted) {
+          await deps.ledger.transitions.reportProgress(
+            key,
+            `Trying again: ${oneLine(messageOf(error), 400)}`,
+          );
+        }
+        throw error;
+      }),
+    );
+
+  return {
+    prepare: activity(prepare),
+    execute: activity(execute),
+    persist: activity(persist),
+    verify: activity(verify),
+    release: activity(release),
+  };
+}
+
+export function createKillActivities(deps: Dependencies): KillActivities {
+  return { stop: (key) => attended(() => stop(deps, key)) };
+}
+
+/** Heartbeats while the work runs, and gives every failure a code. All are retried: each step is safe to. */
+async function attended<T>(work: (interrupted: AbortSignal) => Promise<T>): Promise<T> {
+  const context = Context.current();
+  const heart = setInterval(() => context.heartbeat(), HEARTBEAT_EVERY_MS);
+  try {
+    return await work(context.cancellationSignal);
+  } catch (error) {
+    const type = error instanceof WritError ? error.code : 'internal';
+    throw ApplicationFailure.fromError(error, { type, nonRetryable: false });
+  } finally {
+    clearInterval(heart);
+  }
+}

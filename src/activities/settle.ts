@@ -1,0 +1,92 @@
+import type { Artifact } from '../shared/artifact.js';
+import type { Failure } from '../shared/errors.js';
+import { fitObservation } from '../shared/fit-observation.js';
+import type { Observation, Status } from '../shared/observation.js';
+import type { Outcome } from '../shared/outcome.js';
+import type { ExecutionRequest } from '../shared/request.js';
+import { countOf, oneLine } from '../shared/text.js';
+import type { Operation } from '../stores/ledger/operation.js';
+import { observe } from '../stores/ledger/views.js';
+import { failureOf } from './checks/run-checks.js';
+import type { Dependencies } from './dependencies.js';
+import { loadOperation, remainingOf } from './step.js';
+
+/** Draws the conclusion from what the ledger holds, and writes it once. */
+export async function settle({ ledger }: Dependencies, key: string): Promise<Observation> {
+  const { operation, request } = await loadOperation({ ledger }, key);
+  if (operation.observation) return operation.observation;
+  if (!operation.outcome || Object.values(remainingOf(operation, request)).includes(true)) {
+    throw new Error(`Operation ${key} cannot be settled while steps remain`);
+  }
+  // Says, when persist was skipped, that there was nothing to save.
+  await ledger.transitions.markSaved(key, { skipped: [] });
+  const artifacts = await ledger.artifacts.ofOperation(key);
+  await ledger.transitions.finish(
+    key,
+    fitObservation(conclude(operation, operation.outcome, request, artifacts)),
+  );
+  return observe(await ledger.operations.get(key));
+}
+
+function conclude(
+  operation: Operation,
+  outcome: Outcome,
+  request: ExecutionRequest,
+  artifacts: Artifact[],
+): Observation {
+  const { operationId, runId, preconditions, evidence = [], saving } = operation;
+  const error = errorOf(operation, outcome, request);
+  const status = statusOf(outcome, error, evidence.length);
+  const skipped = saving?.skipped ?? [];
+  const remarks = [
+    outcome.error && !outcome.ranToEnd && !outcome.result && oneLine(outcome.error.message, 200),
+    evidence.length > 0 &&
+      `${evidence.filter((check) => check.passed).length} of ${countOf(evidence.length, 'check')} passed`,
+    skipped.length > 0 && `${countOf(skipped.length, 'artifact')} not saved`,
+  ];
+  return {
+    operationId,
+    runId,
+    status,
+    effect: outcome.effect,
+    summary: [outcome.summary, ...remarks].filter(Boolean).join('; '),
+    error,
+    result: outcome.result,
+    preconditions,
+    evidence,
+    artifacts: artifacts
+      .filter(({ origin }) => origin === 'file')
+      .map(({ path, uri, sha256, bytes, mime, scan }) => ({ path, uri, sha256, bytes, mime, scan })),
+    skippedArtifacts: skipped.length > 0 ? skipped : undefined,
+    blocked: [],
+    recovery:
+      status === 'unknown'
+        ? { sentAt: operation.armedAt, whyNotResent: 'It had started, and may have had its effect.' }
+        : undefined,
+  };
+}
+
+function errorOf(
+  { evidence = [], saving }: Operation,
+  outcome: Outcome,
+  request: ExecutionRequest,
+): Failure | undefined {
+  const unread: Failure = {
+    code: 'cancelled',
+    message: 'It ran, but was cancelled before all of its evidence was read. Check its artifacts.',
+  };
+  return (
+    outcome.error ??
+    failureOf(evidence, 'evidence_failed') ??
+    saving?.error ??
+    (evidence.length < request.expectedEvidence.length ? unread : undefined)
+  );
+}
+
+function statusOf(outcome: Outcome, error: Failure | undefined, checksPassed: number): Status {
+  if (outcome.effect === 'unknown') return 'unknown';
+  if (!error) return checksPassed > 0 ? 'verified' : 'completed';
+  if (error.code === 'cancelled') return 'cancelled';
+  // The ticket lapsed between admission and start: nothing began, so the id is free again.
+  return error.code.startsWith('ticket_') ? 'rejected' : 'failed';
+}

@@ -1,0 +1,107 @@
+import { compactVerify, createLocalJWKSet, decodeJwt, type JSONWebKeySet } from 'jose';
+import { hasCode, messageOf, WritError } from '../shared/errors.js';
+import { type Grant, risks, TICKET_TYPE, type TicketClaims, ticketClaims } from '../shared/ticket.js';
+import { validate } from '../shared/validate.js';
+import type { Revocations } from '../stores/ledger/revocations.js';
+
+const CLOCK_SKEW_S = 5;
+/** Two names for one algorithm. */
+const ALGORITHMS = ['EdDSA', 'Ed25519'];
+
+export interface TicketSettings {
+  audience: string;
+  issuers: Record<string, JSONWebKeySet>;
+}
+
+/** What a ticket must have been issued for. A tenant or subject left open is the ticket's own. */
+export interface Purpose {
+  fingerprint: string;
+  grant: Grant;
+  tenants: (string | undefined)[];
+  subject?: string;
+}
+
+/**
+ * The one check of authority, in three parts: a ticket is genuine, fits its request, and is live.
+ * They are apart because an expired ticket may still ask how its operation ended.
+ */
+export class Tickets {
+  readonly #keys: Map<string, ReturnType<typeof createLocalJWKSet>>;
+
+  constructor(
+    private readonly settings: TicketSettings,
+    private readonly revocations: Revocations,
+  ) {
+    this.#keys = new Map(
+      Object.entries(settings.issuers).map(([name, keys]) => [name, createLocalJWKSet(keys)]),
+    );
+  }
+
+  async authenticate(ticket: unknown): Promise<TicketClaims> {
+    if (ticket === undefined || ticket === null || ticket === '') {
+      throw new WritError(
+        'ticket_missing',
+        'The request has no authorizationTicket. Get one from POST /v1/tickets.',
+      );
+    }
+    if (typeof ticket !== 'string') throw invalid('it is not text');
+    try {
+      const token = ticket.trim();
+      const payload = decodeJwt(token);
+      const keys = this.#keys.get(payload.iss ?? '');
+      if (!keys) throw invalid('its issuer (iss) is not trusted');
+      const { protectedHeader } = await compactVerify(token, keys, { algorithms: ALGORITHMS });
+      if (protectedHeader.typ !== TICKET_TYPE) throw invalid(`its typ is not ${TICKET_TYPE}`);
+      if (![payload.aud].flat().includes(this.settings.audience)) {
+        throw invalid('its audience (aud) is not this installation');
+      }
+      const claims = validate(ticketClaims, payload, 'ticket_invalid', 'authorizationTicket');
+      if (Math.max(claims.iat, payload.nbf ?? 0) > nowSeconds() + CLOCK_SKEW_S) {
+        throw invalid('it is dated in the future (iat, nbf); check the clocks');
+      }
+      return claims;
+    } catch (error) {
+      if (hasCode(error, 'ticket_invalid')) throw error;
+      throw invalid(messageOf(error));
+    }
+  }
+
+  assertFits(claims: TicketClaims, { fingerprint, grant, tenants, subject }: Purpose): void {
+    const lacking = (name: 'targets' | 'scopes'): string =>
+      grant[name].filter((needed) => !claims[name].includes(needed)).join(', ');
+    if (tenants.some((tenant) => tenant !== undefined && tenant !== claims.tenant))
+      throw mismatch('is for another tenant');
+    if (subject !== undefined && subject !== claims.sub) throw mismatch('is for another subject');
+    if (fingerprint !== claims.fingerprint) throw mismatch('has the fingerprint of another request');
+    if (lacking('targets')) throw mismatch(`lacks the targets ${lacking('targets')}`);
+    if (lacking('scopes')) throw mismatch(`lacks the scopes ${lacking('scopes')}`);
+    if (risks.indexOf(claims.risk) < risks.indexOf(grant.risk))
+      throw mismatch(`does not cover ${grant.risk} risk`);
+  }
+
+  async assertNotRevoked({ tenant, jti }: TicketClaims): Promise<void> {
+    if (await this.revocations.has(tenant, jti)) {
+      throw new WritError('ticket_revoked', `Ticket ${jti} was revoked. Request a new one.`);
+    }
+  }
+
+  async assertLive(claims: TicketClaims): Promise<void> {
+    await this.assertNotRevoked(claims);
+    if (nowSeconds() > claims.exp + CLOCK_SKEW_S) {
+      throw new WritError('ticket_expired', `Ticket ${claims.jti} has expired. Request a new one.`);
+    }
+  }
+}
+
+const nowSeconds = (): number => Date.now() / 1000;
+
+function invalid(why: string): WritError {
+  return new WritError('ticket_invalid', `authorizationTicket is invalid: ${why}. Request a new one.`);
+}
+
+function mismatch(why: string): WritError {
+  return new WritError(
+    'ticket_mismatch',
+    `authorizationTicket ${why}. Request one for exactly this request.`,
+  );
+}

@@ -1,0 +1,11 @@
+import { runChecks } from './checks/run-checks.js';
+import { remainingOf, type Step } from './step.js';
+
+/** Re-reads the world. The action's own result only fills placeholders. */
+export async function verify(step: Step): Promise<void> {
+  const { operation, request, ledger } = step;
+  if (!remainingOf(operation, request).verify) return;
+  await ledger.transitions.enter(operation.key, 'verify');
+  const evidence = await runChecks(step, request.expectedEvidence, operation.outcome?.result);
+  await ledger.transitions.recordEvidence(operation.key, evidence);
+}
