@@ -1,0 +1,21 @@
+import { diagnose, type Finding } from '../../workers/diagnose.js';
+import { locateHome } from '../../workers/home.js';
+import type { CommonOptions } from '../connect.js';
+import { printJson, printLines } from '../print.js';
+
+const isBlocked = ({ problems }: Finding): boolean => problems.some(({ severity }) => severity === 'blocker');
+
+export async function doctor({ json }: CommonOptions): Promise<number> {
+  const findings = await diagnose(locateHome());
+  await (json ? printJson(findings) : printLines(findings.flatMap(describeFinding)));
+  return findings.some(isBlocked) ? 1 : 0;
+}
+
+function describeFinding(finding: Finding): string[] {
+  const { name, details, problems } = finding;
+  return [
+    `${isBlocked(finding) ? '✗' : problems.length > 0 ? '!' : '✓'} ${name}`,
+    ...details.map((detail) => `    ${detail}`),
+    ...problems.flatMap(({ message, remedy }) => [`    ${message}`, `    to mend: ${remedy}`]),
+  ];
+}

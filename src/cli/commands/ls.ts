@@ -1,0 +1,26 @@
+import { parseDuration } from '../../shared/duration.js';
+import { type CommonOptions, connect } from '../connect.js';
+import { printJson, printLines, table, wantsJson } from '../print.js';
+
+interface ListOptions extends CommonOptions {
+  status?: string;
+  target?: string;
+  since?: string;
+  limit: string;
+}
+
+export async function ls(options: ListOptions): Promise<undefined> {
+  const { status, target, since, limit } = options;
+  const filter = { status, target, limit, since: since && timeOf(since) };
+  const operations = await (await connect(options)).list(filter);
+  if (wantsJson(options)) return void (await printJson(operations));
+  const rows = operations.map((found) => [found.operationId, found.status, found.createdAt, found.summary]);
+  await printLines(table([['OPERATION', 'STATUS', 'CREATED', 'SUMMARY'], ...rows]));
+}
+
+function timeOf(since: string): string {
+  const time = /^\d{4}-\d\d-\d\d/.test(since) ? Date.parse(since) : Number.NaN;
+  return new Date(
+    Number.isNaN(time) ? Math.max(0, Date.now() - parseDuration(since, '--since')) : time,
+  ).toISOString();
+}

@@ -1,0 +1,117 @@
+import type { WritClient } from '../../client/client.js';
+import { followOutput, type OutputSink } from '../../client/follow-output.js';
+import { hasErrno } from '../../shared/errors.js';
+import type { Observation } from '../../shared/observation.js';
+import { connect } from '../connect.js';
+import { exitCodes } from '../exit-codes.js';
+import { assertFolder, packFolder } from '../pack-folder.js';
+import { describe, printLines, write } from '../print.js';
+import { type Progress, withProgress } from '../progress.js';
+import { type RunOptions, runRequest, type Uploads } from '../run-request.js';
+import { saveArtifacts } from '../save-artifacts.js';
+import { reportSkip } from './logs.js';
+
+export async function run(words: string[], options: RunOptions): Promise<number> {
+  // Bad flags are found before anything starts or is copied.
+  runRequest(words, options);
+  if (options.from !== undefined) assertFolder(options.from);
+  const client = await connect(options, { startIfDown: true });
+
+  const observation = await withProgress(async (progress) => {
+    const request = await client.complete(
+      runRequest(words, options, await upload(client, options, progress)),
+    );
+    progress.clear();
+    return cancellable(client, request.operationId, async () => {
+      const admitted = await client.submit(request);
+      if (admitted.status === 'rejected') return admitted;
+      return followOutput(client, request.operationId, terminal(progress));
+    });
+  });
+
+  const { error, evidence, artifacts, skippedArtifacts, status, operationId } = observation;
+  if (options.out !== undefined && status !== 'rejected')
+    await saveArtifacts(client, operationId, options.out);
+  // A plain exit, with any code, speaks for itself.
+  const isPlain =
+    (!error || error.code === 'exit_nonzero') &&
+    evidence.length + artifacts.length === 0 &&
+    !skippedArtifacts;
+  if (!isPlain) await printLines([`writ: ${describe(observation).join('\n')}`], 'stderr');
+  return exitCodeOf(observation);
+}
+
+async function upload(
+  client: WritClient,
+  { from, all = false, stdin }: RunOptions,
+  progress: Progress,
+): Promise<Uploads> {
+  return {
+    stdin: stdin ? await client.upload(process.stdin) : undefined,
+    archive:
+      from === undefined
+        ? undefined
+        : await client.upload(packFolder(from, all, (message) => progress.show(message))),
+  };
+}
+
+/** Leaving must not leave the command running. A second Ctrl-C leaves without waiting. */
+async function cancellable(
+  client: WritClient,
+  id: string,
+  work: () => Promise<Observation>,
+): Promise<Observation> {
+  // A cancel that beats its request is answered "not found", and still holds.
+  const cancel = (): Promise<unknown> => client.cancel(id, '0').catch(() => {});
+  const signals = ['SIGINT', 'SIGTERM', 'SIGHUP'];
+  for (const signal of signals) process.once(signal, cancel);
+  try {
+    return await work();
+  } catch (error) {
+    if (hasErrno(error, 'EPIPE')) await cancel();
+    throw error;
+  } finally {
+    for (const signal of signals) process.off(signal, cancel);
+  }
+}
+
+function terminal(progress: Progress): OutputSink {
+  let isMidLine = false;
+  return {
+    write(stream, bytes) {
+      progress.clear();
+      isMidLine = bytes.at(-1) !== 0x0a;
+      return write(stream, bytes);
+    },
+    // A person wants to see it move; a pipe wants every byte.
+    skip: process.stdout.isTTY && process.stderr.isTTY ? reportSkip : undefined,
+    onRunning(observation) {
+      const isQuiet = isMidLine || (observation.phase === 'execute' && !observation.progress);
+      if (isQuiet) progress.clear();
+      else progress.showOperation(observation);
+    },
+  };
+}
+
+function exitCodeOf({ error, result }: Observation): number {
+  switch (error?.code) {
+    case undefined:
+      return 0;
+    case 'exit_nonzero':
+      return Number(result?.exitCode);
+    case 'evidence_failed':
+    case 'evidence_unavailable':
+    case 'artifact_limit':
+      return 1;
+    case 'timeout':
+      return exitCodes.timeout;
+    case 'cancelled':
+      return exitCodes.interrupted;
+    case 'out_of_memory':
+    case 'disk_full':
+    case 'output_limit':
+      return Number(result?.exitCode) || exitCodes.killed;
+    default:
+      return exitCodes.couldNotRun;
+  }
+}

@@ -1,0 +1,21 @@
+import { type StackStatus, stackStatus } from '../../workers/embedded/status.js';
+import { locateHome } from '../../workers/home.js';
+import { type CommonOptions, notRunning } from '../connect.js';
+import { printJson, printLines, table } from '../print.js';
+
+export async function status({ json }: CommonOptions): Promise<undefined> {
+  const stack = stackStatus(locateHome());
+  if (!stack) throw notRunning();
+  await (json ? printJson(stack) : printLines(describeStack(stack)));
+}
+
+export function describeStack({ url, temporal, pids, home }: StackStatus): string[] {
+  const processes = Object.entries(pids).map(([name, pid]) => `${name} ${pid ?? 'down'}`);
+  return table([
+    ['Gateway', url],
+    ['Temporal UI', temporal.ui],
+    ['Temporal', temporal.address],
+    ['Processes', processes.join(', ')],
+    ['Home', home],
+  ]);
+}

@@ -1,0 +1,19 @@
+import type { WritClient } from '../../client/client.js';
+import type { Observation } from '../../shared/observation.js';
+import { type CommonOptions, connect } from '../connect.js';
+import { statusExitCodes } from '../exit-codes.js';
+import { printObservation } from '../print.js';
+import { withProgress } from '../progress.js';
+
+export async function wait(id: string, options: CommonOptions): Promise<number> {
+  return conclude(await waitFor(await connect(options), id), options);
+}
+
+export function waitFor(client: WritClient, id: string): Promise<Observation> {
+  return withProgress((progress) => client.wait(id, (observation) => progress.showOperation(observation)));
+}
+
+export async function conclude(observation: Observation, options: CommonOptions): Promise<number> {
+  await printObservation(observation, options);
+  return statusExitCodes[observation.status];
+}

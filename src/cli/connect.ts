@@ -1,0 +1,47 @@
+import { WritClient } from '../client/client.js';
+import { WritError } from '../shared/errors.js';
+import { stackStatus } from '../workers/embedded/status.js';
+import { locateHome } from '../workers/home.js';
+import { withProgress } from './progress.js';
+
+const REMOTE_PATIENCE_MS = 15_000;
+
+export interface CommonOptions {
+  tenant?: string;
+  json?: boolean;
+}
+
+/** A client of the gateway that WRIT_URL names, else of the local stack. */
+export async function connect({ tenant }: CommonOptions, { startIfDown = false } = {}): Promise<WritClient> {
+  const { WRIT_URL: url } = process.env;
+  const token = process.env.WRIT_TOKEN?.trim() || undefined;
+  if (token && !/^[!-~]+$/.test(token)) {
+    throw new WritError(
+      'invalid_config',
+      'WRIT_TOKEN is not a token. Set it to what `writ token create` printed.',
+    );
+  }
+  if (url) {
+    if (!/^https?:\/\//.test(url) || !URL.canParse(url)) {
+      throw new WritError(
+        'invalid_config',
+        `WRIT_URL is "${url}". Set it to an http:// or https:// address.`,
+      );
+    }
+    if (!token) throw new WritError('invalid_config', 'WRIT_URL is set, but WRIT_TOKEN is not. Set both.');
+    return new WritClient({ url, token, tenant, patienceMs: REMOTE_PATIENCE_MS });
+  }
+
+  const home = locateHome();
+  let stack = stackStatus(home);
+  if (startIfDown && !stack?.pids.keeper) {
+    const { startStack } = await import('../workers/embedded/stack.js');
+    stack = await withProgress((progress) => startStack(home, (message) => progress.show(message)));
+  }
+  if (!stack) throw notRunning();
+  return new WritClient({ url: stack.url, token: token ?? stack.token, tenant });
+}
+
+export function notRunning(): WritError {
+  return new WritError('gateway_unreachable', 'Writ is not running. Start it with `writ up`.');
+}

@@ -1,0 +1,22 @@
+#!/usr/bin/env node
+import { CommanderError } from 'commander';
+import { hasCode, hasErrno, messageOf, WritError } from '../shared/errors.js';
+import { exitCodes } from './exit-codes.js';
+import { program } from './program.js';
+
+// Each write reports its own failure.
+for (const stream of [process.stdout, process.stderr]) stream.on('error', () => {});
+
+function report(error: unknown): number {
+  if (error instanceof CommanderError) return error.exitCode === 0 ? 0 : exitCodes.invalidInput;
+  if (hasErrno(error, 'EPIPE')) return exitCodes.brokenPipe;
+  const code = error instanceof WritError ? error.code : 'internal';
+  const message = code === 'internal' && error instanceof Error ? error.stack : messageOf(error);
+  process.stderr.write(`writ: ${code}: ${message}\n`);
+  const isInput = hasCode(error, 'invalid_request', 'invalid_config', 'request_too_large', 'not_found');
+  return isInput ? exitCodes.invalidInput : exitCodes.couldNotRun;
+}
+
+await program.parseAsync().catch((error) => {
+  process.exitCode = report(error);
+});

@@ -1,0 +1,85 @@
+import { isObject } from '../shared/json.js';
+import { type CheckResult, type Observation, type StreamName, streamNames } from '../shared/observation.js';
+import { formatBytes } from '../shared/text.js';
+import type { CommonOptions } from './connect.js';
+
+export function write(stream: StreamName, data: string | Uint8Array): Promise<void> {
+  return new Promise((resolve, reject) =>
+    process[stream].write(data, (error) => (error ? reject(error) : resolve())),
+  );
+}
+
+/** For people. A workload's text may be in it, so control characters cannot reach the terminal. */
+export function printLines(lines: string[], stream: StreamName = 'stdout'): Promise<void> {
+  return write(stream, lines.map((line) => `${line.replace(/[^\P{Cc}\n\t]/gu, '')}\n`).join(''));
+}
+
+export const wantsJson = ({ json }: CommonOptions): boolean => json === true || !process.stdout.isTTY;
+
+/** Compact for programs, so that an Observation stays within its size limit. */
+export function printJson(value: unknown): Promise<void> {
+  return write('stdout', `${JSON.stringify(value, undefined, process.stdout.isTTY ? 2 : 0)}\n`);
+}
+
+export function printObservation(observation: Observation, options: CommonOptions): Promise<void> {
+  if (wantsJson(options)) return printJson(observation);
+  const { operationId, effect, result = {} } = observation;
+  const isShell = streamNames.some((name) => name in result);
+  const shown = isShell
+    ? streamNames.flatMap((name) => quoted(name, isObject(result[name]) ? result[name].text : ''))
+    : quoted('result', Object.keys(result).length > 0 ? JSON.stringify(result, undefined, 2) : '');
+  return printLines([...describe(observation), ...shown, `  operation ${operationId}, effect ${effect}`]);
+}
+
+/** The verdict, the checks and the artifacts. */
+export function describe(observation: Observation): string[] {
+  const {
+    status,
+    summary,
+    error,
+    preconditions = [],
+    evidence,
+    artifacts,
+    skippedArtifacts = [],
+    omitted = {},
+  } = observation;
+  return [
+    `${status}: ${summary}`,
+    ...(error ? [`  ${error.code}: ${error.message}`] : []),
+    ...[...preconditions, ...evidence].flatMap(describeCheck),
+    ...artifacts.map(
+      ({ path, bytes, uri, scan }) =>
+        `  ${scan === 'quarantined' ? scan : 'saved'} ${path} (${formatBytes(bytes)}) ${uri}`,
+    ),
+    ...skippedArtifacts.map(({ path, reason }) => `  not saved: ${path} (${reason})`),
+    ...Object.entries(omitted).map(
+      ([list, count]) => `  and ${count} more ${list}: see \`writ get --record\``,
+    ),
+  ];
+}
+
+function describeCheck({ name, passed, output }: CheckResult): string[] {
+  return [`  ${passed ? '✓' : '✗'} ${name}`, ...quoted('it printed', output)];
+}
+
+function quoted(title: string, text: unknown): string[] {
+  if (typeof text !== 'string' || !text) return [];
+  return [
+    `  ${title}:`,
+    ...text
+      .trimEnd()
+      .split('\n')
+      .map((line) => `    ${line}`),
+  ];
+}
+
+export function table(rows: string[][]): string[] {
+  const width = (column: number): number => Math.max(...rows.map((row) => row[column]?.length ?? 0));
+  const widths = rows[0]?.map((_, column) => width(column)) ?? [];
+  return rows.map((row) =>
+    row
+      .map((cell, column) => cell.padEnd(widths[column] ?? 0))
+      .join('  ')
+      .trimEnd(),
+  );
+}

@@ -1,0 +1,128 @@
+import { createRequire } from 'node:module';
+import { Command, Option } from 'commander';
+import { statuses } from '../shared/observation.js';
+import { roles } from '../shared/record.js';
+
+// biome-ignore lint/suspicious/noExplicitAny: commander passes each command its own arguments.
+type Handler = (...args: any[]) => Promise<number | undefined>;
+
+/** Loads a command only when it is run, which keeps `writ --help` quick. It returns the exit code. */
+function lazily(load: () => Promise<Handler>): (...args: unknown[]) => Promise<void> {
+  return async (...args) => {
+    const command = args.pop() as Command;
+    process.exitCode = await (await load())(...args.slice(0, -1), command.optsWithGlobals());
+  };
+}
+
+const repeated = (value: string, earlier: string[] = []): string[] => [...earlier, value];
+
+export const program = new Command('writ')
+  .description("Runs an agent's actions in a sandbox, never twice, and checks that they worked.")
+  .version(createRequire(import.meta.url)('../../package.json').version)
+  .option('--tenant <name>', "the tenant to act for (default: the token's own, locally `local`)")
+  .enablePositionalOptions()
+  .showHelpAfterError('(add --help for usage)')
+  .exitOverride();
+
+/** A command that talks to the gateway. */
+function remote(parent: Command, usage: string, description: string): Command {
+  return parent.command(usage).description(description).option('--tenant <name>', 'the tenant to act for');
+}
+
+const json = (): Option => new Option('--json', 'print JSON (the default when stdout is not a terminal)');
+
+program.commandsGroup('Work:');
+remote(
+  program,
+  'run <command...>',
+  'run one command in a fresh sandbox, stream its output and exit with its code',
+)
+  .usage('[options] -- <command...>')
+  .option('--from <dir>', 'copy in what git would see of this folder, plus .git')
+  .option('--all', 'with --from, copy ignored files too')
+  .option('--collect <glob>', 'save matching files as artifacts (repeatable)', repeated)
+  .option('--out <dir>', 'write the artifacts into this folder')
+  .option('--verify <command>', 'must exit 0 afterwards, on a copy of the workspace (repeatable)', repeated)
+  .option('-e, --variable <name=value>', 'set a variable (repeatable)', repeated)
+  .option('-i, --stdin', 'read stdin to its end and give it to the command')
+  .option('--timeout <duration>', 'such as 30s (default: 10m)')
+  .option('--image <name>', 'run in this image, on Docker')
+  .option('--memory <mb>', 'default: 1024')
+  .option('--disk <mb>', 'default: 2048')
+  .option('--cpu <cores>', 'default: 1')
+  .option('--id <operationId>', 'running the same id again repeats nothing')
+  // Writ refuses these with a reason, which says more than "unknown option".
+  .addOption(new Option('--allow <rule>').argParser(repeated).hideHelp())
+  .addOption(new Option('--env <id>').hideHelp())
+  .passThroughOptions()
+  .action(lazily(async () => (await import('./commands/run.js')).run));
+remote(program, 'submit <file>', 'send a request (JSON or YAML; - for stdin) and wait for its Observation')
+  .option('--no-wait', 'answer as soon as it is admitted')
+  .addOption(json())
+  .action(lazily(async () => (await import('./commands/submit.js')).submit));
+remote(program, 'verify <file>', 'run checks with no action')
+  .addOption(json())
+  .action(lazily(async () => (await import('./commands/verify.js')).verify));
+remote(program, 'wait <id>', "wait for an operation's Observation")
+  .addOption(json())
+  .action(lazily(async () => (await import('./commands/wait.js')).wait));
+remote(program, 'get <id>', "print an operation's Observation as it stands")
+  .option('--record', 'print the full record: who, where, when, usage, manifest')
+  .addOption(json())
+  .action(lazily(async () => (await import('./commands/get.js')).get));
+remote(program, 'ls', 'list operations, newest first')
+  .addOption(new Option('--status <status>').choices(statuses))
+  .option('--target <name>')
+  .option('--since <when>', 'a duration such as 2h, or an ISO 8601 time')
+  .option('--limit <count>', 'at most 1000', '50')
+  .addOption(json())
+  .action(lazily(async () => (await import('./commands/ls.js')).ls));
+remote(program, 'logs <id>', "print an operation's output")
+  .option('-f, --follow', 'go on until it ends')
+  .action(lazily(async () => (await import('./commands/logs.js')).logs));
+remote(program, 'cancel <id>', 'stop an operation, and confirm that every process is gone')
+  .addOption(json())
+  .action(lazily(async () => (await import('./commands/cancel.js')).cancel));
+const artifact = program.command('artifact').description('get and put stored files');
+remote(artifact, 'get <uri>', "write an artifact's bytes to stdout").action(
+  lazily(async () => (await import('./commands/artifact.js')).get),
+);
+remote(artifact, 'put <file>', 'store a file (- for stdin) and print its URI').action(
+  lazily(async () => (await import('./commands/artifact.js')).put),
+);
+
+program.commandsGroup('Authority:');
+const ticket = program.command('ticket').description('issue and revoke tickets');
+remote(ticket, 'issue <file>', 'print a ticket for a request')
+  .option('--ttl <duration>', 'how long it may start work', '15m')
+  .action(lazily(async () => (await import('./commands/ticket.js')).issue));
+remote(ticket, 'revoke <ticket>', 'revoke a ticket, given whole or by its id').action(
+  lazily(async () => (await import('./commands/ticket.js')).revoke),
+);
+remote(program.command('token').description('create API tokens'), 'create', 'print a new API token')
+  .addOption(new Option('--role <role>').choices(roles).default('runtime'))
+  .action(lazily(async () => (await import('./commands/token.js')).create));
+
+program.commandsGroup('This machine:');
+program
+  .command('up')
+  .description('start the local stack in the background, and apply writ.yaml')
+  .action(lazily(async () => (await import('./commands/up.js')).up));
+program
+  .command('down')
+  .description('stop the local stack')
+  .action(lazily(async () => (await import('./commands/down.js')).down));
+program
+  .command('status')
+  .description("print the local stack's addresses and processes")
+  .option('--json', 'print JSON, with the token')
+  .action(lazily(async () => (await import('./commands/status.js')).status));
+program
+  .command('doctor')
+  .description('name what is missing, and the command that mends it')
+  .option('--json', 'print JSON')
+  .action(lazily(async () => (await import('./commands/doctor.js')).doctor));
+program
+  .command('demo')
+  .description('catch a false claim of success, then verify a real fix')
+  .action(lazily(async () => (await import('./commands/demo.js')).demo));

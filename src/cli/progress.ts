@@ -1,0 +1,51 @@
+import type { Ora } from 'ora';
+import type { Observation } from '../shared/observation.js';
+import { oneLine } from '../shared/text.js';
+
+const SPINNER_AFTER_MS = 300;
+const LINE_AFTER_MS = 3000;
+
+/** Says on stderr what is taking long: a spinner on a terminal, else a line now and then. */
+export class Progress {
+  #message?: string;
+  #printed?: string;
+  #timer?: NodeJS.Timeout;
+  #spinner?: Ora;
+
+  show(message: string): void {
+    this.#message = oneLine(message, 400);
+    if (this.#spinner) this.#spinner.text = this.#message;
+    else
+      this.#timer ??= setTimeout(() => this.#draw(), process.stderr.isTTY ? SPINNER_AFTER_MS : LINE_AFTER_MS);
+  }
+
+  showOperation({ progress, phase }: Observation): void {
+    this.show(progress ?? `Running: ${phase}`);
+  }
+
+  clear(): void {
+    clearTimeout(this.#timer);
+    this.#spinner?.stop();
+    this.#message = this.#timer = this.#spinner = undefined;
+  }
+
+  async #draw(): Promise<void> {
+    this.#timer = undefined;
+    if (process.stderr.isTTY) {
+      const { default: ora } = await import('ora');
+      if (this.#message) this.#spinner ??= ora({ text: this.#message, discardStdin: false }).start();
+    } else if (this.#message !== this.#printed) {
+      this.#printed = this.#message;
+      process.stderr.write(`writ: ${this.#message}\n`);
+    }
+  }
+}
+
+export async function withProgress<T>(work: (progress: Progress) => Promise<T>): Promise<T> {
+  const progress = new Progress();
+  try {
+    return await work(progress);
+  } finally {
+    progress.clear();
+  }
+}

@@ -1,0 +1,54 @@
+import { createReadStream } from 'node:fs';
+import { parseDocument } from '../shared/document.js';
+import { messageOf, WritError } from '../shared/errors.js';
+import { isObject, type JsonObject } from '../shared/json.js';
+import { limits } from '../shared/limits.js';
+import { parseRequest } from '../shared/request.js';
+import { formatBytes } from '../shared/text.js';
+import type { CommonOptions } from './connect.js';
+
+/** The bytes of a file, or of stdin for "-". */
+export async function* bytesOf(file: string): AsyncGenerator<Buffer> {
+  try {
+    yield* file === '-' ? process.stdin : createReadStream(file);
+  } catch (cause) {
+    throw new WritError('invalid_request', `${file} cannot be read (${messageOf(cause)}). Check the path.`);
+  }
+}
+
+export async function readDocument(file: string): Promise<unknown> {
+  const name = file === '-' ? 'The input' : file;
+  const chunks: Buffer[] = [];
+  let bytes = 0;
+  for await (const chunk of bytesOf(file)) {
+    chunks.push(chunk);
+    bytes += chunk.length;
+    if (bytes > limits.requestBytes) {
+      throw new WritError(
+        'request_too_large',
+        `${name} is larger than ${formatBytes(limits.requestBytes)}. Store large content with \`writ artifact put\`, and name it by URI.`,
+      );
+    }
+  }
+  const document = parseDocument(Buffer.concat(chunks), 'invalid_request', name);
+  if (document === null)
+    throw new WritError('invalid_request', `${name} is empty. Give it an actionType and an actionPayload.`);
+  return document;
+}
+
+/** Checks a request before anything is started for it, and settles whose it is. */
+export function checkDraft(
+  document: unknown,
+  options: CommonOptions,
+): { draft: JsonObject; tenant?: string } {
+  const { identity } = parseRequest(
+    isObject(document) ? { operationId: 'to-be-filled', ...document } : document,
+  );
+  if (options.tenant && identity.tenant && options.tenant !== identity.tenant) {
+    throw new WritError(
+      'invalid_request',
+      `identity.tenant is ${identity.tenant}, but --tenant is ${options.tenant}. Drop one.`,
+    );
+  }
+  return { draft: document as JsonObject, tenant: options.tenant ?? identity.tenant };
+}

@@ -1,0 +1,37 @@
+import { createWriteStream, lstatSync, mkdirSync, rmSync } from 'node:fs';
+import { join, relative, resolve, sep } from 'node:path';
+import { pipeline } from 'node:stream/promises';
+import type { WritClient } from '../client/client.js';
+import { messageOf, WritError } from '../shared/errors.js';
+
+/** Writes an operation's files below a folder. A workload chose the names, so no link is followed. */
+export async function saveArtifacts(client: WritClient, operationId: string, folder: string): Promise<void> {
+  const files = (await client.record(operationId)).artifacts.filter(({ origin }) => origin === 'file');
+  for (const { path, uri } of files.filter(({ scan }) => scan !== 'quarantined')) {
+    const { mode, content } = await client.download(uri);
+    try {
+      const target = makeWayFor(folder, path);
+      await pipeline(content, createWriteStream(target, { flags: 'wx', mode: Number.parseInt(mode, 8) }));
+    } catch (cause) {
+      throw new WritError(
+        'file_error',
+        `--out: ${path} was not written (${messageOf(cause)}). Fetch it with \`writ artifact get ${uri}\`.`,
+      );
+    }
+  }
+}
+
+function makeWayFor(folder: string, path: string): string {
+  const parts = relative(folder, resolve(folder, path)).split(sep);
+  if (parts[0] === '..') throw new Error('it lies outside the folder');
+  mkdirSync(folder, { recursive: true });
+  let parent = folder;
+  for (const part of parts.slice(0, -1)) {
+    parent = join(parent, part);
+    mkdirSync(parent, { recursive: true });
+    if (lstatSync(parent).isSymbolicLink()) throw new Error(`${parent} is a symbolic link`);
+  }
+  const target = join(folder, ...parts);
+  rmSync(target, { force: true });
+  return target;
+}

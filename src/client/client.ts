@@ -1,0 +1,126 @@
+import { parseArtifactUri } from '../shared/artifact.js';
+import { DEFAULT_SUBJECT } from '../shared/defaults.js';
+import { hasCode, WritError } from '../shared/errors.js';
+import { isObject, type JsonObject } from '../shared/json.js';
+import { type Observation, rejection, type StreamName } from '../shared/observation.js';
+import type { OperationListing, OperationRecord, OutputPage, Role } from '../shared/record.js';
+import { peekClaim } from './peek-claim.js';
+import { type Call, type Connection, send, unreachable } from './transport.js';
+
+const operationPath = (id: string, rest = ''): string => `/v1/operations/${encodeURIComponent(id)}${rest}`;
+
+export interface Download {
+  /** Octal permissions. */
+  mode: string;
+  content: AsyncIterable<Uint8Array>;
+}
+
+/** The HTTP API, over fetch alone. */
+export class WritClient {
+  constructor(private readonly connection: Connection) {}
+
+  /** Fills in what a request may leave out. Given an operationId, it fills the same every time. */
+  async complete(draft: JsonObject): Promise<JsonObject & { operationId: string }> {
+    const operationId = String(
+      draft.operationId ?? peekClaim(draft.authorizationTicket, 'operationId') ?? crypto.randomUUID(),
+    );
+    const given = isObject(draft.identity) ? draft.identity : {};
+    const tenant =
+      given.tenant ?? this.connection.tenant ?? (await this.#json<{ tenant: string }>('/v1/whoami')).tenant;
+    return {
+      runId: operationId,
+      ...draft,
+      operationId,
+      identity: { subject: DEFAULT_SUBJECT, ...given, tenant },
+    };
+  }
+
+  /** For a request that is complete. */
+  async issueTicket(request: JsonObject, ttl?: string): Promise<string> {
+    return (
+      await this.#json<{ ticket: string }>('/v1/tickets', { method: 'POST', query: { ttl }, json: request })
+    ).ticket;
+  }
+
+  /** Takes a ticket, or its id. */
+  revokeTicket(ticket: string): Promise<{ ticketId: string }> {
+    const json = ticket.includes('.') ? { ticket } : { ticketId: ticket };
+    return this.#json('/v1/tickets/revoke', { method: 'POST', json });
+  }
+
+  /** Completes the request, gets a ticket unless it has one, and sends it. */
+  async submit(draft: JsonObject, wait?: string): Promise<Observation> {
+    const request = await this.complete(draft);
+    try {
+      request.authorizationTicket ??= await this.issueTicket(request);
+    } catch (error) {
+      if (hasCode(error, 'policy_denied')) return rejection(request, error.failure);
+      throw error;
+    }
+    return this.#json('/v1/operations', { method: 'POST', query: { wait }, json: request });
+  }
+
+  get(id: string, wait?: string): Promise<Observation> {
+    return this.#json(operationPath(id), { query: { wait } });
+  }
+
+  /** Waits until the operation is no longer running, and reports on it about once a second. */
+  async wait(id: string, onRunning?: (observation: Observation) => void): Promise<Observation> {
+    for (;;) {
+      const observation = await this.get(id, onRunning ? '1s' : '30s');
+      if (observation.status !== 'running') return observation;
+      onRunning?.(observation);
+    }
+  }
+
+  cancel(id: string, wait?: string): Promise<Observation> {
+    return this.#json(operationPath(id, '/cancel'), { method: 'POST', query: { wait } });
+  }
+
+  record(id: string): Promise<OperationRecord> {
+    return this.#json(operationPath(id, '/record'));
+  }
+
+  output(id: string, from: Record<StreamName, number>, wait?: string): Promise<OutputPage> {
+    return this.#json(operationPath(id, '/output'), { query: { ...from, wait } });
+  }
+
+  async list(filter: Call['query'] = {}): Promise<OperationListing[]> {
+    return (await this.#json<{ operations: OperationListing[] }>('/v1/operations', { query: filter }))
+      .operations;
+  }
+
+  async createToken(role: Role): Promise<string> {
+    return (await this.#json<{ token: string }>('/v1/tokens', { method: 'POST', json: { role } })).token;
+  }
+
+  /** Stores bytes, and gives the URI by which a request can bring them in. */
+  async upload(stream: AsyncIterable<Uint8Array>): Promise<string> {
+    return (await this.#json<{ uri: string }>('/v1/artifacts', { method: 'POST', stream })).uri;
+  }
+
+  async download(uri: string, offset = 0): Promise<Download> {
+    const parsed = parseArtifactUri(uri);
+    if (!parsed)
+      throw new WritError(
+        'invalid_request',
+        `"${uri}" is not an artifact URI. Copy one from an Observation.`,
+      );
+    const { headers, body } = await send(this.connection, `/v1/artifacts/${parsed.tenant}/${parsed.id}`, {
+      query: { offset },
+    });
+    const { url } = this.connection;
+    async function* content(): AsyncGenerator<Uint8Array> {
+      try {
+        yield* body ?? [];
+      } catch (error) {
+        throw unreachable(url, error);
+      }
+    }
+    return { mode: headers.get('Writ-Mode') ?? '0644', content: content() };
+  }
+
+  #json<T>(path: string, call?: Call): Promise<T> {
+    return send(this.connection, path, call).then((response) => response.json() as Promise<T>);
+  }
+}

@@ -1,0 +1,56 @@
+import { isObject } from '../shared/json.js';
+import { type Observation, type StreamName, streamNames } from '../shared/observation.js';
+import type { WritClient } from './client.js';
+
+export interface OutputSink {
+  write(stream: StreamName, bytes: Uint8Array): Promise<void>;
+  /**
+   * Output can outrun the live tail. With this, the stream jumps ahead; without it, the stream
+   * pauses until the action ends, and then continues exactly.
+   */
+  skip?(stream: StreamName, bytes: number): void;
+  onRunning?(observation: Observation): void;
+}
+
+/** Passes on an operation's output: to its end, or with `follow` off, as far as it has got. */
+export async function followOutput(
+  client: WritClient,
+  id: string,
+  sink: OutputSink,
+  follow = true,
+): Promise<Observation> {
+  const written = { stdout: 0, stderr: 0 };
+  const seen = { stdout: 0, stderr: 0 };
+  for (;;) {
+    const { chunks, observation } = await client.output(id, seen, follow ? '20s' : '0');
+    const isOver = observation.status !== 'running';
+    for (const { stream, offset, base64 } of chunks) {
+      const bytes = Buffer.from(base64, 'base64');
+      seen[stream] = Math.max(seen[stream], offset + bytes.length);
+      if (offset > written[stream]) {
+        if (!sink.skip || isOver) continue;
+        sink.skip(stream, offset - written[stream]);
+        written[stream] = offset;
+      }
+      await sink.write(stream, bytes.subarray(written[stream] - offset));
+      written[stream] = seen[stream];
+    }
+    if (isOver) await writeRest(client, observation, written, sink);
+    if (isOver || !follow) return observation;
+    sink.onRunning?.(observation);
+  }
+}
+
+async function writeRest(
+  client: WritClient,
+  { result }: Observation,
+  written: Record<StreamName, number>,
+  sink: OutputSink,
+): Promise<void> {
+  for (const stream of streamNames) {
+    const saved = result?.[stream];
+    if (!isObject(saved) || typeof saved.uri !== 'string' || Number(saved.bytes) <= written[stream]) continue;
+    const { content } = await client.download(saved.uri, written[stream]);
+    for await (const bytes of content) await sink.write(stream, bytes);
+  }
+}

@@ -1,0 +1,29 @@
+import type { Context } from 'hono';
+import type { Identity } from '../shared/record.js';
+import type { ExecutionRequest } from '../shared/request.js';
+import type { TicketClaims } from '../shared/ticket.js';
+import type { Artifacts } from '../stores/artifacts/artifacts.js';
+import type { Ledger } from '../stores/ledger/ledger.js';
+import type { Caller } from '../stores/ledger/tokens.js';
+import type { Engine } from './engine.js';
+
+export interface GatewayDependencies {
+  ledger: Ledger;
+  artifacts: Artifacts;
+  engine: Engine;
+  issueTicket(order: {
+    sent: object;
+    request: ExecutionRequest;
+    identity: Identity;
+    ttlSeconds: number;
+  }): Promise<string>;
+  authenticateTicket(ticket: unknown): Promise<TicketClaims>;
+  /** Throws when the host is too short of disk to take more. */
+  assertRoom(): void;
+  /** What /healthz says of this process. */
+  health: object;
+  reportError(error: unknown): void;
+}
+
+export type Api = { Variables: { caller: Caller } };
+export type ApiContext = Context<Api>;

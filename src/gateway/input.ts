@@ -1,0 +1,58 @@
+import { buffer } from 'node:stream/consumers';
+import { z } from 'zod';
+import { decodeText } from '../shared/document.js';
+import { parseDuration } from '../shared/duration.js';
+import { messageOf, WritError } from '../shared/errors.js';
+import { limits } from '../shared/limits.js';
+import { formatBytes } from '../shared/text.js';
+import { validate } from '../shared/validate.js';
+import type { ApiContext } from './context.js';
+
+export const byteOffset = z.coerce.number().int().min(0).default(0);
+
+/** The body's bytes. It stops at the limit, whatever length was announced. */
+export async function* boundedBody(context: ApiContext, maxBytes: number): AsyncGenerator<Buffer> {
+  const assertFits = (bytes: number): void => {
+    if (bytes <= maxBytes) return;
+    throw new WritError(
+      'request_too_large',
+      `The body is larger than ${formatBytes(maxBytes)}. Send less: large files go to POST /v1/artifacts, and into a request by URI.`,
+    );
+  };
+  assertFits(Number(context.req.header('Content-Length') ?? 0));
+  let bytes = 0;
+  for await (const chunk of context.req.raw.body ?? []) {
+    bytes += chunk.length;
+    assertFits(bytes);
+    yield Buffer.from(chunk.buffer, chunk.byteOffset, chunk.length);
+  }
+}
+
+export async function jsonBody(context: ApiContext): Promise<unknown> {
+  const text = decodeText(
+    await buffer(boundedBody(context, limits.requestBytes)),
+    'invalid_request',
+    'The body',
+  );
+  try {
+    return JSON.parse(text);
+  } catch (cause) {
+    throw new WritError(
+      'invalid_request',
+      `The body is not JSON: ${messageOf(cause)}. Correct it and try again.`,
+    );
+  }
+}
+
+export function queryOf<Shape extends z.ZodRawShape>(
+  context: ApiContext,
+  shape: Shape,
+): z.output<z.ZodObject<Shape>> {
+  return validate(z.object(shape), context.req.query(), 'invalid_request', 'The query');
+}
+
+/** How long the caller will wait. It ends early if the caller hangs up. */
+export function waitOf(context: ApiContext, byDefault = '0'): { timeoutMs: number; signal: AbortSignal } {
+  const timeoutMs = Math.min(parseDuration(context.req.query('wait') ?? byDefault, 'wait'), limits.waitMs);
+  return { timeoutMs, signal: context.req.raw.signal };
+}

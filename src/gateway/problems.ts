@@ -1,0 +1,37 @@
+import { STATUS_CODES } from 'node:http';
+import type { ContentfulStatusCode } from 'hono/utils/http-status';
+import type { ErrorCode, Failure } from '../shared/errors.js';
+
+const statuses: Partial<Record<ErrorCode, ContentfulStatusCode>> = {
+  invalid_request: 400,
+  unauthenticated: 401,
+  forbidden: 403,
+  policy_denied: 403,
+  ticket_missing: 403,
+  ticket_invalid: 403,
+  ticket_expired: 403,
+  ticket_mismatch: 403,
+  ticket_revoked: 403,
+  artifact_quarantined: 403,
+  not_found: 404,
+  operation_conflict: 409,
+  request_too_large: 413,
+  isolation_unavailable: 422,
+  feature_unavailable: 422,
+  host_disk_low: 429,
+  store_unavailable: 503,
+  engine_unavailable: 503,
+};
+
+export function httpStatusOf(code: ErrorCode): ContentfulStatusCode {
+  return statuses[code] ?? 500;
+}
+
+/** An RFC 9457 problem, with Writ's stable `code` beside the standard members. */
+export function problem({ code, message }: Failure): Response {
+  const status = httpStatusOf(code);
+  const headers: Record<string, string> = { 'Content-Type': 'application/problem+json' };
+  if (status === 401) headers['WWW-Authenticate'] = 'Bearer';
+  const body = { type: `urn:writ:error:${code}`, title: STATUS_CODES[status], status, detail: message, code };
+  return new Response(JSON.stringify(body), { status, headers });
+}

@@ -1,0 +1,97 @@
+import { Hono } from 'hono';
+import { z } from 'zod';
+import { WritError } from '../../shared/errors.js';
+import { fingerprintOf } from '../../shared/fingerprint.js';
+import { type Observation, statuses } from '../../shared/observation.js';
+import type { OutputPage } from '../../shared/record.js';
+import { parseRequest } from '../../shared/request.js';
+import type { WaitOptions } from '../../stores/ledger/changes.js';
+import type { Operation } from '../../stores/ledger/operation.js';
+import { listingOf, observe, recordOf } from '../../stores/ledger/views.js';
+import { requireRole } from '../auth.js';
+import type { Api, ApiContext, GatewayDependencies } from '../context.js';
+import { engineUnavailable } from '../engine.js';
+import { byteOffset, jsonBody, queryOf, waitOf } from '../input.js';
+import { httpStatusOf } from '../problems.js';
+
+const VERDICT_WITHIN_MS = 30_000;
+
+const listFilter = {
+  status: z.enum(statuses).optional(),
+  target: z.string().optional(),
+  since: z.iso
+    .datetime({ offset: true })
+    .transform((time) => new Date(time).toISOString())
+    .optional(),
+  limit: z.coerce.number().int().min(1).max(1000).default(50),
+};
+
+export function operationRoutes({ ledger, engine }: GatewayDependencies): Hono<Api> {
+  const { operations, submissions } = ledger;
+
+  const find = async (context: ApiContext): Promise<Operation> => {
+    const { tenant } = context.var.caller;
+    const id = context.req.param('id') ?? '';
+    const operation = await operations.find(tenant, id);
+    if (operation) return operation;
+    throw new WritError('not_found', `Tenant ${tenant} has no operation ${id}. Check the id and the tenant.`);
+  };
+
+  const outcomeOf = async (key: string, wait: WaitOptions): Promise<Observation> =>
+    observe(await operations.watch(key, ({ status }) => status !== 'running', wait));
+
+  const answer = (context: ApiContext, observation: Observation): Response => {
+    const { status, error } = observation;
+    if (status === 'rejected' && error) return context.json(observation, httpStatusOf(error.code));
+    return context.json(observation, status === 'running' ? 202 : 200);
+  };
+
+  return new Hono<Api>()
+    .post('/', requireRole('runtime'), async (context) => {
+      const { tenant } = context.var.caller;
+      const wait = waitOf(context);
+      const sent = await jsonBody(context);
+      const { operationId } = parseRequest(sent);
+      // Each send has its own workflow and verdict, so a bad ticket never borrows a good one's answer.
+      const submissionId = await submissions.add(tenant, sent);
+      const fingerprint = fingerprintOf(sent as object).slice(0, 16);
+      await engine.start([tenant, operationId, fingerprint, submissionId].join('/'), { submissionId });
+      const verdict = await submissions.awaitVerdict(submissionId, { timeoutMs: VERDICT_WITHIN_MS });
+      if (!verdict) throw engineUnavailable();
+      return answer(
+        context,
+        'rejection' in verdict ? verdict.rejection : await outcomeOf(verdict.operationKey, wait),
+      );
+    })
+    .get('/', async (context) => {
+      const found = await operations.list(context.var.caller.tenant, queryOf(context, listFilter));
+      return context.json({ operations: found.map(listingOf) });
+    })
+    .get('/:id', async (context) => context.json(await outcomeOf((await find(context)).key, waitOf(context))))
+    .get('/:id/record', async (context) => context.json(await recordOf(ledger, await find(context))))
+    .get('/:id/output', async (context) => {
+      const from = queryOf(context, { stdout: byteOffset, stderr: byteOffset });
+      const before = await find(context);
+      const read = async (): Promise<OutputPage> => ({
+        observation: observe(await operations.get(before.key)),
+        chunks: await ledger.liveOutput.read(before.key, from),
+      });
+      const isNews = ({ chunks, observation: { status, phase, progress } }: OutputPage): boolean =>
+        chunks.length > 0 || status !== 'running' || phase !== before.phase || progress !== before.progress;
+      return context.json(await ledger.changes.until(before.key, read, isNews, waitOf(context)));
+    })
+    .post('/:id/cancel', requireRole('runtime'), async (context) => {
+      const { tenant } = context.var.caller;
+      const id = context.req.param('id');
+      const wait = waitOf(context, '10s');
+      const operation = await operations.requestCancel(tenant, id);
+      if (!operation) {
+        throw new WritError(
+          'not_found',
+          `Tenant ${tenant} has no operation ${id}. Should one arrive under that id, it is cancelled before it starts.`,
+        );
+      }
+      if (!operation.finishedAt) await engine.cancel(operation.workflowId);
+      return context.json(await outcomeOf(operation.key, wait));
+    });
+}

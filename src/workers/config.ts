@@ -1,0 +1,75 @@
+import { existsSync, readFileSync } from 'node:fs';
+import { homedir } from 'node:os';
+import { join, resolve } from 'node:path';
+import { z } from 'zod';
+import { parseDocument } from '../shared/document.js';
+import { imageReference } from '../shared/environment.js';
+import { validate } from '../shared/validate.js';
+import type { Home } from './home.js';
+
+const port = z.int().min(1).max(65_535);
+
+/** A heading with all its lines commented out reads as null. */
+function section<Shape extends z.ZodRawShape>(shape: Shape): z.ZodType<z.output<z.ZodObject<Shape>>> {
+  return z.preprocess((given) => given ?? {}, z.strictObject(shape));
+}
+
+function configSchema(home: Home) {
+  const path = z
+    .string()
+    .min(1)
+    .transform((given) => resolve(home.root, given.replace(/^~(?=\/|$)/, homedir())));
+  return section({
+    gateway: section({ port: port.optional() }),
+    temporal: section({ port: port.optional(), uiPort: port.optional() }),
+    sandbox: section({
+      provider: z.enum(['auto', 'bubblewrap', 'docker']).default('auto'),
+      reserveDiskMb: z.int().min(0).default(512),
+      maxOutputMb: z.int().min(1).default(4096),
+      bubblewrap: section({
+        hostUid: z.int().min(1, 'must not be root').default(65_533),
+        expose: z.array(path.refine(existsSync, 'does not exist')).default([]),
+      }),
+      docker: section({
+        host: z
+          .string()
+          .regex(/^(unix:\/\/\/.+|tcp:\/\/[^/]+:\d+\/?)$/, 'must be unix:///path or tcp://host:port')
+          .default(defaultDockerHost),
+        certPath: path.optional().prefault(process.env.DOCKER_CERT_PATH || undefined),
+        image: imageReference.default('node:22-bookworm'),
+        helperImage: imageReference.default('busybox:1.37-musl'),
+        runtime: z.string().optional(),
+        isolation: z.enum(['container', 'vm']).default('container'),
+      }).refine(({ isolation, runtime }) => isolation !== 'vm' || (runtime && !/^c?runc?$/.test(runtime)), {
+        path: ['isolation'],
+        message: 'can be vm only with a runtime that starts virtual machines, such as Kata',
+      }),
+    }),
+    artifacts: section({
+      folder: path.optional(),
+      s3: z
+        .strictObject({
+          bucket: z.string().min(1),
+          region: z.string().min(1).default('us-east-1'),
+          prefix: z.string().default(''),
+          endpoint: z.url({ protocol: /^https?$/, error: 'must be an http:// or https:// URL' }).optional(),
+          credentials: z.strictObject({ accessKeyId: z.string(), secretAccessKey: z.string() }).optional(),
+        })
+        .optional(),
+    }).refine(({ folder, s3 }) => !(folder && s3), 'takes either folder or s3'),
+  });
+}
+
+export type Config = z.output<ReturnType<typeof configSchema>>;
+
+export function loadConfig(home: Home): Config {
+  const given = existsSync(home.config)
+    ? parseDocument(readFileSync(home.config), 'invalid_config', home.config)
+    : {};
+  return validate(configSchema(home), given, 'invalid_config', home.config);
+}
+
+function defaultDockerHost(): string {
+  const desktop = join(homedir(), '.docker', 'run', 'docker.sock');
+  return process.env.DOCKER_HOST || `unix://${existsSync(desktop) ? desktop : '/var/run/docker.sock'}`;
+}

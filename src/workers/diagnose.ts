@@ -1,0 +1,69 @@
+import { blocker, type Problem } from '../activities/sandboxes/provider.js';
+import type { SandboxHost } from '../activities/sandboxes/sandbox-host.js';
+import { messageOf } from '../shared/errors.js';
+import { type Config, loadConfig } from './config.js';
+import { stackStatus } from './embedded/status.js';
+import { findTemporal } from './embedded/temporal-program.js';
+import { ensureHome, type Home } from './home.js';
+import { createSandboxHost } from './sandbox-host.js';
+
+export interface Finding {
+  name: string;
+  details: string[];
+  problems: Problem[];
+}
+
+/** Looks at all that Writ needs on this machine. It changes nothing but to create the home. */
+export async function diagnose(home: Home): Promise<Finding[]> {
+  let config: Config;
+  try {
+    ensureHome(home);
+    config = loadConfig(home);
+  } catch (error) {
+    return [
+      {
+        name: 'configuration',
+        details: [],
+        problems: [blocker(messageOf(error), 'Correct it, then run `writ up`')],
+      },
+    ];
+  }
+  const host = createSandboxHost(home, config, 'doctor');
+  return [
+    { name: 'home', details: [home.root], problems: diskProblems(host) },
+    temporalFinding(),
+    ...(await providerFindings(host)),
+    { name: 'stack', details: [stackStatus(home)?.url ?? 'not running; `writ up` starts it'], problems: [] },
+  ];
+}
+
+function diskProblems(host: SandboxHost): Problem[] {
+  try {
+    host.assertRoom();
+    return [];
+  } catch (error) {
+    return [blocker(messageOf(error), 'Free disk space, or lower sandbox.reserveDiskMb in writ.yaml')];
+  }
+}
+
+function temporalFinding(): Finding {
+  const program = findTemporal();
+  const missing = blocker('the Temporal server is not installed', 'writ up');
+  return { name: 'temporal', details: program ? [program] : [], problems: program ? [] : [missing] };
+}
+
+async function providerFindings(host: SandboxHost): Promise<Finding[]> {
+  const diagnoses = await Promise.all(
+    host.settings.preference.map(async (name) => ({
+      name,
+      ...(await (await host.provider(name)).diagnose()),
+    })),
+  );
+  // One provider is enough.
+  const oneWorks = diagnoses.some(({ isolation }) => isolation);
+  return diagnoses.map(({ name, details, problems }) => ({
+    name,
+    details,
+    problems: problems.map((problem) => (oneWorks ? { ...problem, severity: 'warning' } : problem)),
+  }));
+}

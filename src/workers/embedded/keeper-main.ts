@@ -1,0 +1,71 @@
+// Keeps the embedded stack's two processes running, and as the plan says.
+// usage: node keeper-main.js HOME
+
+import { setTimeout as sleep } from 'node:timers/promises';
+import { fileURLToPath } from 'node:url';
+import { signalProcess } from '../../stores/process-identity.js';
+import { locateHome } from '../home.js';
+import { tryLock } from './lock.js';
+import { LOOPBACK, type Plan, readPlan, signatureOf } from './plan.js';
+import { launch, readNote, runningPid, stopProcess, writeNote } from './processes.js';
+
+const LOOK_EVERY_MS = 100;
+const HEALTHY_AFTER_MS = 10_000;
+const LONGEST_PAUSE_MS = 5000;
+
+const home = locateHome(process.argv[2]);
+
+function temporalCommand({ temporalProgram, ports }: Plan): string[] {
+  return [
+    ...[temporalProgram, 'server', 'start-dev', '--ip', LOOPBACK, '--ui-ip', LOOPBACK, '--log-level', 'warn'],
+    ...[
+      '--port',
+      String(ports.temporal),
+      '--ui-port',
+      String(ports.ui),
+      '--db-filename',
+      home.temporalDatabase,
+    ],
+    ...['--sqlite-pragma', 'journal_mode=WAL', '--sqlite-pragma', 'synchronous=FULL'],
+    // Untuned, the server adds about 100 ms to every activity.
+    ...['--dynamic-config-value', 'history.transferProcessorMaxPollRPS=2000'],
+    ...['--dynamic-config-value', 'system.enableActivityEagerExecution=true'],
+  ];
+}
+
+class Service {
+  pid?: number;
+  #startedAt = 0;
+  #failures = 0;
+
+  constructor(private readonly name: 'temporal' | 'worker') {}
+
+  async ensure(command: string[], signature: string): Promise<void> {
+    const isAsPlanned = readNote(home, this.name)?.signature === signature;
+    this.pid = runningPid(home, this.name);
+    if (this.pid && isAsPlanned) return;
+    await stopProcess(home, this.name);
+    const ageMs = Date.now() - this.#startedAt;
+    const diedYoung = isAsPlanned && ageMs < HEALTHY_AFTER_MS;
+    if (diedYoung && ageMs < Math.min(250 * 2 ** this.#failures, LONGEST_PAUSE_MS)) return;
+    this.#failures = diedYoung ? this.#failures + 1 : 0;
+    this.#startedAt = Date.now();
+    this.pid = launch(home, this.name, command);
+    writeNote(home, this.name, { pid: this.pid ?? 0, signature, failures: this.#failures });
+  }
+}
+
+if (tryLock(home, 'keeper')) {
+  // Inherited by all that the stack writes.
+  process.umask(0o077);
+  writeNote(home, 'keeper', { pid: process.pid });
+  const [temporal, worker] = [new Service('temporal'), new Service('worker')];
+  const workerMain = fileURLToPath(new URL('./worker-main.js', import.meta.url));
+  for (let plan = readPlan(home); plan; plan = readPlan(home)) {
+    await temporal.ensure(temporalCommand(plan), signatureOf(temporalCommand(plan)));
+    await worker.ensure([process.execPath, workerMain, home.root], signatureOf(plan));
+    await sleep(LOOK_EVERY_MS);
+  }
+  // The home was deleted, so nobody could stop them later.
+  for (const { pid } of [worker, temporal]) if (pid) signalProcess(pid, 'SIGKILL');
+}

@@ -1,0 +1,81 @@
+// The embedded stack's one Writ process: gateway, control worker and host worker.
+// usage: node worker-main.js HOME
+
+import { once } from 'node:events';
+import { readdirSync, rmSync } from 'node:fs';
+import { join } from 'node:path';
+import { serve } from '@hono/node-server';
+import { Client } from '@temporalio/client';
+import { DefaultLogger, NativeConnection, Runtime } from '@temporalio/worker';
+import { pino } from 'pino';
+import { createGateway } from '../../gateway/app.js';
+import { Engine } from '../../gateway/engine.js';
+import { poll } from '../../shared/poll.js';
+import { locateHome } from '../home.js';
+import { openParts } from '../parts.js';
+import { createControlWorker, createHostWorkers } from '../temporal-workers.js';
+import { tryLock } from './lock.js';
+import { LOOPBACK, NAMESPACE, readPlan, signatureOf } from './plan.js';
+import { isListening } from './ports.js';
+
+const log = pino();
+process.on('uncaughtException', (error) => {
+  log.fatal(error);
+  process.exit(1);
+});
+
+const home = locateHome(process.argv[2]);
+const plan = readPlan(home);
+if (!plan || !tryLock(home, 'worker'))
+  throw new Error('No plan to follow, or another worker runs. Use `writ up`.');
+
+// Only a worker that died leaves files here, and their steps start over.
+for (const name of readdirSync(home.staging)) rmSync(join(home.staging, name));
+const parts = await openParts(home, plan.config);
+const { ledger, artifacts, policy, tickets, host } = parts;
+// Spares the first request the look around the host. A problem is reported to that request.
+const warmed = host.choose({ isolation: 'namespaces' }).catch((error) => log.warn(error.message));
+
+Runtime.install({
+  shutdownSignals: [],
+  logger: new DefaultLogger('WARN', ({ level, message, meta: { error, taskToken, ...meta } = {} }) =>
+    log[level === 'ERROR' ? 'error' : 'warn']({ ...meta, err: error }, message),
+  ),
+});
+await poll(() => isListening(plan.ports.temporal));
+// Client and worker share the connection, which lets a new workflow skip the task queue.
+const connection = await NativeConnection.connect({ address: `${LOOPBACK}:${plan.ports.temporal}` });
+const client = new Client({ connection, namespace: NAMESPACE });
+await poll(() => client.workflowService.describeNamespace({ namespace: NAMESPACE }).catch(() => undefined));
+const workers = [
+  await createControlWorker(connection, parts),
+  ...(await createHostWorkers(connection, parts)),
+];
+const running = Promise.all(workers.map((worker) => worker.run()));
+await warmed;
+
+const gateway = createGateway({
+  ledger,
+  artifacts,
+  engine: new Engine(client),
+  issueTicket: (order) => policy.issue(order),
+  authenticateTicket: (ticket) => tickets.authenticate(ticket),
+  assertRoom: () => host.assertRoom(),
+  health: { status: 'ok', plan: signatureOf(plan) },
+  reportError: (error) => log.error(error),
+});
+// An upload may take longer than Node's five minutes for a request.
+const server = serve({
+  fetch: gateway.fetch,
+  hostname: LOOPBACK,
+  port: plan.ports.gateway,
+  serverOptions: { requestTimeout: 0 },
+});
+await once(server, 'listening');
+log.info({ port: plan.ports.gateway }, 'Ready');
+
+await Promise.race([running, once(process, 'SIGTERM')]);
+server.close();
+for (const worker of workers) worker.shutdown();
+await running.catch((error) => log.warn(error));
+process.exit(0);

@@ -1,0 +1,32 @@
+import { homedir } from 'node:os';
+import { join } from 'node:path';
+import { SandboxHost } from '../activities/sandboxes/sandbox-host.js';
+import type { Config } from './config.js';
+import type { Home } from './home.js';
+
+/** This machine's providers, as configured. A new provider is one more entry here. */
+export function createSandboxHost(home: Home, { sandbox, artifacts }: Config, id: string): SandboxHost {
+  const { maxOutputMb, reserveDiskMb, provider } = sandbox;
+  const common = (name: string): { stateFolder: string; maxOutputMb: number } => ({
+    stateFolder: join(home.sandboxes, name),
+    maxOutputMb,
+  });
+  const automatic = process.platform === 'linux' ? ['bubblewrap', 'docker'] : ['docker'];
+  return new SandboxHost({
+    id,
+    stateFolder: home.root,
+    reserveDiskMb,
+    preference: provider === 'auto' ? automatic : [provider],
+    providers: {
+      async bubblewrap() {
+        const { BubblewrapProvider } = await import('../activities/sandboxes/bubblewrap/provider.js');
+        const hide = [home.root, homedir(), artifacts.folder ?? home.artifacts];
+        return new BubblewrapProvider({ ...common('bubblewrap'), ...sandbox.bubblewrap, hide });
+      },
+      async docker() {
+        const { DockerProvider } = await import('../activities/sandboxes/docker/provider.js');
+        return new DockerProvider({ ...common('docker'), ...sandbox.docker });
+      },
+    },
+  });
+}
