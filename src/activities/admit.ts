@@ -8,6 +8,7 @@ import type { Operation } from '../stores/ledger/operation.js';
 import type { Submission, Verdict } from '../stores/ledger/submissions.js';
 import { observe } from '../stores/ledger/views.js';
 import type { Dependencies } from './dependencies.js';
+import { loadOperation, type Remaining, remainingOf } from './step.js';
 
 export interface OperationReference {
   key: string;
@@ -17,11 +18,11 @@ export interface OperationReference {
 export type Admission =
   | { role: 'answered'; observation: Observation }
   /** This workflow runs the operation, or waits for the one that does. */
-  | { role: 'driver' | 'follower'; operation: OperationReference };
+  | { role: 'driver' | 'follower'; operation: OperationReference; remaining: Remaining };
 
 /** Every request, by whichever door it came, is judged here. */
 export async function admit(deps: Dependencies, input: unknown, workflowId: string): Promise<Admission> {
-  const { operations, submissions } = deps.ledger;
+  const { submissions } = deps.ledger;
   const submissionId =
     isObject(input) && typeof input.submissionId === 'string' ? input.submissionId : undefined;
   const submission = submissionId ? await submissions.find(submissionId) : undefined;
@@ -29,12 +30,16 @@ export async function admit(deps: Dependencies, input: unknown, workflowId: stri
   if (submissionId && submission) await submissions.judge(submissionId, verdict);
   if ('rejection' in verdict) return { role: 'answered', observation: verdict.rejection };
 
-  const operation = await operations.get(verdict.operationKey);
+  const { operation, request } = await loadOperation(deps, verdict.operationKey);
   const isDriver = operation.workflowId === workflowId;
   // The gateway waits on the ledger, so its repeats need no workflow to wait for them.
   if (operation.finishedAt || (submission && !isDriver))
     return { role: 'answered', observation: observe(operation) };
-  return { role: isDriver ? 'driver' : 'follower', operation: { key: operation.key, host: operation.host } };
+  return {
+    role: isDriver ? 'driver' : 'follower',
+    operation: { key: operation.key, host: operation.host },
+    remaining: remainingOf(operation, request),
+  };
 }
 
 async function judge(

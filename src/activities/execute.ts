@@ -6,12 +6,14 @@ import { artifactUri } from '../stores/artifacts/artifacts.js';
 import type { ChannelContext } from './channels/channel.js';
 import { channelOf } from './channels/index.js';
 import { failureOf, runChecks } from './checks/run-checks.js';
+import { prepare } from './prepare.js';
 import { resolveContent, type Step } from './step.js';
 
 /** Performs the action, or finds out how an earlier run of this step did. Safe to run again at any point. */
 export async function execute(step: Step): Promise<void> {
   const { operations, transitions } = step.ledger;
   const { key } = step.operation;
+  await prepare(step);
   await transitions.enter(key, 'execute');
   for (;;) {
     const { outcome, armedAt, round, note = null } = await operations.get(key);

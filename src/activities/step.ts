@@ -23,13 +23,17 @@ export interface Step extends Dependencies {
 }
 
 /** Which steps have work left. The workflow skips the others. */
-export type Remaining = Record<Extract<Phase, 'execute' | 'persist' | 'verify'>, boolean>;
+export type Remaining = Record<Extract<Phase, 'prepare' | 'execute' | 'persist' | 'verify'>, boolean>;
 
 export function remainingOf(operation: Operation, request: ExecutionRequest): Remaining {
   const { outcome, savedAt, evidence } = operation;
   const ran = outcome !== undefined && (outcome.ranToEnd || outcome.effect !== 'none');
   const leftSomething = Boolean(outcome?.spooled?.streams.length) || (ran && request.artifacts.length > 0);
+  const { workspace, imageRef } = request.environment;
+  const bringsSomething = Boolean(imageRef ?? workspace.archive) || Object.keys(workspace.files).length > 0;
   return {
+    // An empty sandbox takes about as long as an activity's round trip, so `execute` makes its own.
+    prepare: bringsSomething && !operation.manifest && !outcome,
     execute: !outcome,
     persist: leftSomething && !savedAt,
     verify: outcome?.ranToEnd === true && request.expectedEvidence.length > 0 && !evidence,

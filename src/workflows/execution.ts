@@ -1,5 +1,5 @@
 import { CancellationScope, defineSignal, setHandler, Trigger, workflowInfo } from '@temporalio/workflow';
-import type { OperationReference } from '../activities/index.js';
+import type { OperationReference, Remaining } from '../activities/index.js';
 import type { Observation } from '../shared/observation.js';
 import { CANCEL_SIGNAL } from '../shared/temporal-names.js';
 import { awaitOutcome, local, onHost, stop } from './steps.js';
@@ -21,12 +21,13 @@ export async function execution(input: unknown): Promise<Observation> {
       await local.requestCancel(operation.key);
       await stop(operation);
     });
-    return admission.role === 'driver' ? drive(operation) : awaitOutcome(operation.key);
+    return admission.role === 'driver' ? drive(operation, admission.remaining) : awaitOutcome(operation.key);
   });
 }
 
-async function drive(operation: OperationReference): Promise<Observation> {
-  let remaining = await onHost('prepare', operation);
+async function drive(operation: OperationReference, atFirst: Remaining): Promise<Observation> {
+  let remaining = atFirst;
+  if (remaining.prepare) remaining = await onHost('prepare', operation);
   if (remaining.execute) remaining = await onHost('execute', operation);
   if (remaining.persist) remaining = await onHost('persist', operation);
   if (remaining.verify) await onHost('verify', operation);

@@ -53,5 +53,12 @@ function launchLines(program: Program, env: Record<string, string>, utilities: s
     ];
   }
   // The shell is chosen before the request's own PATH applies.
-  return [`set -- "$(command -v bash || echo /bin/sh)"`, ...exports, `exec "$1" ${INPUTS}/command`];
+  return [
+    'set -- /bin/sh',
+    'IFS=:',
+    'for writ_folder in $PATH; do [ -x "$writ_folder/bash" ] && set -- "$writ_folder/bash" && break; done',
+    'unset IFS',
+    ...exports,
+    `exec "$1" ${INPUTS}/command`,
+  ];
 }

@@ -94,7 +94,7 @@ export interface ToolRun {
 /**
  * A sandbox is a pod: a workspace, a home and a /tmp over a read-only root, with only loopback.
  * Each process in it has a PID namespace and limits of its own. Everything is addressed by id,
- * so that a new worker can carry on. test/sandboxes/conformance.ts states the behaviour.
+ * so that a new worker can carry on. test/conformance states the behaviour.
  */
 export interface SandboxProvider {
   readonly name: string;

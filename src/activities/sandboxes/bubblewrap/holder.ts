@@ -53,6 +53,7 @@ export class Holder {
       env: {
         PATH: UTILITIES,
         OWNER: host.owner?.toString(),
+        BLANK: diskMb ? join(host.blanksFolder, `${diskMb}-${host.owner}.img`) : undefined,
         // The filesystem's own tables and journal come on top of the budget.
         IMAGE_KB: diskMb ? String(Math.ceil(diskMb * 1024 * 1.05) + 5 * 1024) : undefined,
       },

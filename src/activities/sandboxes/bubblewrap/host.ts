@@ -1,5 +1,6 @@
 import { execFile } from 'node:child_process';
 import { existsSync, readFileSync } from 'node:fs';
+import { join } from 'node:path';
 import { promisify } from 'node:util';
 import which from 'which';
 import { readIfExists } from '../../../stores/private-file.js';
@@ -32,6 +33,8 @@ export interface Host {
   cgroups?: Cgroup;
   /** Whether a sandbox can get a filesystem of its own. */
   canMountImages: boolean;
+  /** Keeps an empty filesystem of each size that has been used. */
+  blanksFolder: string;
   /** The cores that this process may use. */
   cores: number[];
   os: string;
@@ -66,6 +69,7 @@ export async function inspectHost(settings: BubblewrapSettings): Promise<Host | 
     owner: isRoot ? settings.hostUid : undefined,
     cgroups: findCgroupParent(),
     canMountImages: isRoot && existsSync('/dev/loop-control') && onSystemPath('mkfs.ext4'),
+    blanksFolder: join(settings.stateFolder, 'blanks'),
     cores: allowedCores(),
     os: /^PRETTY_NAME="?([^"\n]*)/m.exec(readIfExists('/etc/os-release') ?? '')?.[1] ?? 'Linux',
     toolchains,

@@ -33,7 +33,9 @@ stop() {
 }
 
 spool() {
-  prlimit --fsize="$OUTPUT_BYTES" --core=0 cat <"$1.pipe" >"$1" || stop output_limit
+  ulimit -c 0
+  ulimit -f $((OUTPUT_BYTES / 512))
+  cat <"$1.pipe" >"$1" || stop output_limit
 }
 
 disk_used_kb() { $AS_OWNER du -skx "$DATA" 2>/dev/null | cut -f 1; }
@@ -75,20 +77,18 @@ spools=$!
 spool stderr &
 spools="$spools $!"
 
+(sleep "$TIMEOUT_S" && stop timeout) &
+[ -z "${DISK_KB-}" ] || watch_disk &
+[ -z "${MEMORY_KB-}" ] || watch_memory &
+
+# In the foreground: a background job would inherit deafness to SIGINT and SIGQUIT.
 (
   exec >stdout.pipe 2>stderr.pipe 3>status 4<seccomp </dev/null
   IFS='
 '
   for file in ${CGROUPS-}; do echo 0 >"$file" || exit 1; done
   exec "$@"
-) &
-workload=$!
-
-(sleep "$TIMEOUT_S" && stop timeout) &
-[ -z "${DISK_KB-}" ] || watch_disk &
-[ -z "${MEMORY_KB-}" ] || watch_memory &
-
-wait "$workload"
+)
 code=$?
 wait $spools
 
