@@ -1,0 +1,56 @@
+// Measures Writ beside bare Docker in one run, and exits 1 if a target is missed.
+
+import { cpus } from 'node:os';
+import { table } from '../dist/cli/print.js';
+import { dockerObstacle, dockerSettings, startDockerEngine } from '../test/support/docker-engine.js';
+import { Stack } from '../test/support/stack.js';
+import { measureLatency } from './latency.js';
+import { measureMemory } from './memory.js';
+
+if (dockerObstacle()) {
+  console.error('The benchmark starts a private Docker engine, which needs root: run `sudo npm run bench`.');
+  process.exit(1);
+}
+
+const running = [];
+const keep = (part) => running.unshift(part) && part;
+try {
+  const { socketPath } = keep(await startDockerEngine());
+  const onBubblewrap = keep(await Stack.start({ config: { sandbox: { provider: 'bubblewrap' } } }));
+  const onDocker = keep(await Stack.start({ config: { sandbox: dockerSettings(socketPath) } }));
+
+  console.error('Timing fresh sandboxes');
+  const { bubblewrap, bareDocker, writOnDocker } = await measureLatency({
+    onBubblewrap,
+    onDocker,
+    socketPath,
+  });
+  console.error('Passing 2 GB through the worker');
+  const riseMb = await measureMemory(onBubblewrap);
+
+  const ratioOf = ({ p50 }) => p50 / bareDocker.p50;
+  const row = (name, times, target = '') => [
+    name,
+    `${times.p50.toFixed(0)} ms`,
+    `${times.p95.toFixed(0)} ms`,
+    ratioOf(times).toFixed(2),
+    target,
+  ];
+  const [isFast, isFlat] = [ratioOf(bubblewrap) <= 0.5, riseMb < 100];
+  const verdict = (met) => (met ? 'met' : 'MISSED');
+  const lines = table([
+    ['Fresh sandbox running `true`', 'p50', 'p95', 'ratio', 'target'],
+    row('Bare Docker: create, start, wait, remove', bareDocker),
+    row('Writ on bubblewrap: ticket to Observation', bubblewrap, `at most 0.50: ${verdict(isFast)}`),
+    row('Writ on Docker: ticket to Observation', writOnDocker),
+  ]);
+  console.log(
+    `${cpus().length} x ${cpus()[0].model}, Node ${process.versions.node}\n\n${lines.join('\n')}\n`,
+  );
+  console.log(
+    `1 GB of output and a 1 GB artifact raise the worker's memory by ${riseMb.toFixed(0)} MB (under 100: ${verdict(isFlat)})`,
+  );
+  process.exitCode = isFast && isFlat ? 0 : 1;
+} finally {
+  for (const part of running) await part.stop();
+}

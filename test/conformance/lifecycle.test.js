@@ -1,0 +1,136 @@
+import { randomUUID } from 'node:crypto';
+import { readlinkSync } from 'node:fs';
+import { join } from 'node:path';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { expect, test } from 'vitest';
+import { eventually, processesWith, uniqueSeconds } from '../support/processes.js';
+import { onEveryProvider } from '../support/setups.js';
+import { shell } from '../support/stack.js';
+
+onEveryProvider((stack) => {
+  /** The host's own count of how often it started, or refused to start, this operation. */
+  async function startsOf(operationId) {
+    const { provider, sandboxId } = (await stack().client.record(operationId)).placement;
+    return stack()
+      .markers()
+      .filter((name) => name.startsWith(`${sandboxId}.`))
+      .map((name) => Number(readlinkSync(join(stack().home, 'sandboxes', provider, 'markers', name))))
+      .filter(Boolean);
+  }
+
+  test('twenty concurrent sends of one operationId run once', async () => {
+    const request = await stack().ticketed(shell('cat /proc/sys/kernel/random/uuid; sleep 1'));
+    const before = stack().markers().length;
+    const answers = await Promise.all(
+      Array.from({ length: 20 }, () => stack().http('POST', '/v1/operations?wait=2m', request)),
+    );
+    expect(
+      new Set(answers.map(({ status, body }) => `${status} ${body.status} ${body.result.stdout.text}`)).size,
+    ).toBe(1);
+    expect(answers[0].body.status).toBe('completed');
+    expect(stack().markers().length - before).toBe(1);
+  });
+
+  test('nothing survives a cancel', async () => {
+    const seconds = uniqueSeconds(600);
+    const stubborn = `trap "" TERM INT HUP; setsid sleep ${seconds} & (nohup sleep ${seconds} >/dev/null 2>&1 &); sleep 0.3`;
+    const id = await stack().begin(`${stubborn}; echo go; sleep ${seconds}; touch late`, {
+      artifacts: ['late'],
+    });
+    expect(processesWith(seconds).length).toBeGreaterThanOrEqual(2);
+    const observation = await stack().client.cancel(id, '2m');
+    expect(processesWith(seconds)).toEqual([]);
+    expect(observation).toMatchObject({
+      status: 'cancelled',
+      effect: 'partial',
+      artifacts: [],
+      result: { stdout: { text: 'go\n' } },
+    });
+  });
+
+  test('nothing survives a cancel that races the start', async () => {
+    const calm = Date.now();
+    await stack().execute(shell('true'));
+    const startMs = Date.now() - calm;
+    const seconds = uniqueSeconds(600);
+    for (let step = 0; step <= 12; step++) {
+      const request = await stack().ticketed(shell(`sleep ${seconds}`));
+      const [{ body }] = await Promise.all([
+        stack().http('POST', '/v1/operations?wait=2m', request),
+        sleep((startMs * step) / 10).then(() =>
+          stack().http('POST', `/v1/operations/${request.operationId}/cancel`),
+        ),
+      ]);
+      expect(body.status).toBe('cancelled');
+      expect(processesWith(seconds)).toEqual([]);
+      if ((await startsOf(request.operationId)).length === 0) expect(body.effect).toBe('none');
+      await stack().released(request.operationId);
+    }
+    expect(processesWith(seconds)).toEqual([]);
+  });
+
+  test('a cancel that comes before its request holds', async () => {
+    const operationId = randomUUID();
+    expect((await stack().http('POST', `/v1/operations/${operationId}/cancel`)).status).toBe(404);
+    expect(await stack().execute(shell('true', { operationId }))).toMatchObject({
+      status: 'cancelled',
+      effect: 'none',
+    });
+    expect(await startsOf(operationId)).toEqual([]);
+  });
+
+  test('a worker killed mid-command comes back, attaches, and reports the one true run', async () => {
+    const seconds = uniqueSeconds(600);
+    const id = await stack().begin(
+      `echo run >> runs; sleep ${seconds} & sleep 0.2; echo before; wait; echo after; exit 7`,
+      { artifacts: ['runs'] },
+    );
+    const [sleeper] = processesWith(seconds);
+    await stack().crash('worker');
+    process.kill(sleeper, 'SIGKILL');
+    const observation = await stack().client.wait(id);
+    expect(observation).toMatchObject({
+      status: 'failed',
+      result: { exitCode: 7, stdout: { text: 'before\nafter\n' } },
+    });
+    expect((await stack().bytesOf(observation.artifacts[0].uri)).toString()).toBe('run\n');
+    expect(await startsOf(id)).toHaveLength(1);
+  });
+
+  test('with the stack down a workload goes on, its time limit holds, and its files are saved later', async () => {
+    const [lasting, limited] = [uniqueSeconds(600), uniqueSeconds(600)];
+    const goesOn = await stack().begin(`sleep ${lasting} & sleep 0.2; echo go; wait`);
+    const timesOut = await stack().begin(`echo kept > f; sleep ${limited} & sleep 0.2; echo go; wait`, {
+      timeoutMs: 6000,
+      artifacts: ['f'],
+    });
+    await stack().cli(['down']);
+    await eventually('the time limit', () => processesWith(limited).length === 0);
+    expect(processesWith(lasting)).toHaveLength(1);
+    await stack().up();
+    expect(await stack().client.wait(timesOut)).toMatchObject({
+      error: { code: 'timeout' },
+      artifacts: [{ path: 'f' }],
+    });
+    expect(await stack().client.cancel(goesOn, '2m')).toMatchObject({ status: 'cancelled' });
+    expect(processesWith(lasting)).toEqual([]);
+  });
+
+  test('when its supervisor dies, an action is unknown, stopped, saved and not run again', async () => {
+    const seconds = uniqueSeconds(600);
+    const id = await stack().begin(`echo kept > f; echo go; sleep ${seconds}`, { artifacts: ['f'] });
+    const [supervisor] = await startsOf(id);
+    process.kill(-supervisor, 'SIGKILL');
+    const { code, stdout } = await stack().cli(['wait', id]);
+    expect(code).toBe(5);
+    expect(JSON.parse(stdout)).toMatchObject({
+      status: 'unknown',
+      effect: 'unknown',
+      error: { code: 'sandbox_lost' },
+      recovery: { sentAt: expect.any(String) },
+      artifacts: [{ path: 'f' }],
+    });
+    expect(processesWith(seconds)).toEqual([]);
+    expect(await startsOf(id)).toHaveLength(1);
+  });
+});

@@ -1,0 +1,147 @@
+import { randomUUID } from 'node:crypto';
+import { readFileSync, rmSync } from 'node:fs';
+import { text } from 'node:stream/consumers';
+import { afterAll, afterEach, beforeEach, expect, inject, test } from 'vitest';
+import { BubblewrapProvider } from '../../dist/activities/sandboxes/bubblewrap/provider.js';
+import { DockerProvider } from '../../dist/activities/sandboxes/docker/provider.js';
+import { budgetSchema } from '../../dist/shared/environment.js';
+import { dockerAt, dockerObstacle, dockerSettings } from '../support/docker-engine.js';
+import { eventually, processesWith, temporaryFolder, uniqueSeconds } from '../support/processes.js';
+import { describeUnless } from '../support/setups.js';
+
+const stateFolder = temporaryFolder('provider');
+afterAll(() => rmSync(stateFolder, { recursive: true, force: true }));
+const common = { stateFolder, maxOutputMb: 16 };
+const engine = () => dockerAt(inject('dockerSocket'));
+
+const providers = [
+  {
+    name: 'bubblewrap',
+    open: () => new BubblewrapProvider({ ...common, hostUid: 65_533, expose: [], hide: [] }),
+    async killHolder(id) {
+      for (const pid of processesWith(`sandbox-${id}`)) process.kill(-pid, 'SIGKILL');
+      await eventually('the holder to go', () => processesWith(`sandbox-${id}`).length === 0);
+    },
+    remains: async (id) => processesWith(id),
+  },
+  {
+    name: 'docker',
+    obstacle: dockerObstacle(),
+    open: () =>
+      new DockerProvider({
+        ...common,
+        ...dockerSettings(inject('dockerSocket')).docker,
+        isolation: 'container',
+      }),
+    killHolder: (id) => engine().getContainer(`writ-${id}`).stop({ t: 0 }),
+    async remains(id) {
+      const filters = { label: [`writ.sandbox=${id}`] };
+      return [
+        ...(await engine().listContainers({ all: true, filters })),
+        ...(await engine().listVolumes({ filters })).Volumes,
+      ];
+    },
+  },
+];
+
+for (const { name, obstacle, open, killHolder, remains } of providers) {
+  describeUnless(obstacle, name, () => {
+    const spec = { budget: budgetSchema.parse({}) };
+    let provider;
+    let id;
+    beforeEach(async () => {
+      provider ??= open();
+      id = randomUUID();
+      await provider.create(id, spec);
+    });
+    afterEach(() => provider.destroy(id));
+
+    const start = (name, command) => provider.start(id, name, { program: { command }, timeoutMs: 120_000 });
+    const finish = async (name, by = provider) => {
+      const attached = await by.attach(id, name);
+      return { ...(await attached.ended()), stdout: readFileSync(attached.outputFile('stdout'), 'utf8') };
+    };
+    const run = async (command, name = randomUUID()) => {
+      await start(name, command);
+      return (await finish(name)).stdout;
+    };
+
+    test('creating again keeps the sandbox, and its folders last from process to process', async () => {
+      await run('echo 1 > a; echo 2 > ~/b; echo 3 > /tmp/c');
+      await provider.create(id, spec);
+      expect(await run('cat a ~/b /tmp/c')).toBe('1\n2\n3\n');
+    });
+
+    test('a name starts once, however many ask, and never again', async () => {
+      await Promise.all([1, 2, 3].map(() => start('once', 'echo run >> runs')));
+      await finish('once');
+      await start('once', 'echo run >> runs');
+      expect(await run('cat runs')).toBe('run\n');
+      await provider.destroy(id);
+      await provider.create(id, spec);
+      await start('once', 'echo run >> runs');
+      expect(await run('ls')).toBe('');
+    });
+
+    test('a name that was killed or fenced first never starts', async () => {
+      await provider.kill(id, 'killed');
+      expect(await provider.fence(id, 'fenced')).toBe(true);
+      for (const name of ['killed', 'fenced']) {
+        await start(name, 'touch ran');
+        expect(await provider.attach(id, name)).toBeUndefined();
+      }
+      expect(await run('ls')).toBe('');
+    });
+
+    test('a kill at any moment of the start leaves no process', async () => {
+      const seconds = uniqueSeconds();
+      for (let round = 0; round < 8; round++) {
+        const starting = start(`race-${round}`, `sleep ${seconds}`);
+        if (round % 2) await starting;
+        await provider.kill(id, `race-${round}`);
+        await starting;
+        expect(processesWith(seconds)).toEqual([]);
+      }
+    });
+
+    test('processes share loopback but not their process lists, and die apart', async () => {
+      const seconds = uniqueSeconds();
+      await start(
+        'server',
+        `sleep ${seconds} & node -e "require('net').createServer((s) => s.end('hello')).listen(7000)"`,
+      );
+      const call =
+        'until cat < /dev/tcp/127.0.0.1/7000; do sleep 0.1; done 2>/dev/null; grep -l node /proc/[0-9]*/comm; kill -KILL -1';
+      expect(await run(call)).toBe('hello');
+      expect(await provider.fence(id, 'server')).toBe(false);
+      expect(processesWith(seconds)).toHaveLength(1);
+      await provider.kill(id, 'server');
+      expect(processesWith(seconds)).toEqual([]);
+      expect(await finish('server')).toMatchObject({ kind: 'exited', stoppedFor: 'cancelled' });
+    });
+
+    test('a new instance finds, attaches to and destroys what another started', async () => {
+      await start('first', 'echo out; exit 9');
+      await start('second', 'sleep 120');
+      const successor = open();
+      expect(await successor.list()).toContain(id);
+      expect(await finish('first', successor)).toMatchObject({ exitCode: 9, stdout: 'out\n' });
+      await successor.destroy(id);
+      expect(await successor.list()).not.toContain(id);
+      await eventually('nothing to remain', async () => (await remains(id)).length === 0, 10_000);
+    });
+
+    test('the data outlives the holder, as it must a reboot', async () => {
+      await run('echo kept > a');
+      await killHolder(id);
+      const { stdout, finished } = await provider.tool(id, { script: 'cat a' });
+      expect(await text(stdout)).toBe('kept\n');
+      await finished;
+    });
+
+    test('a sandbox that is gone says so', async () => {
+      await provider.destroy(id);
+      await expect(provider.tool(id, { script: 'true' })).rejects.toMatchObject({ code: 'sandbox_lost' });
+    });
+  });
+}

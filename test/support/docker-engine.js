@@ -1,0 +1,132 @@
+import { cpSync, mkdirSync, realpathSync, rmSync, symlinkSync, writeFileSync } from 'node:fs';
+import { dirname, join } from 'node:path';
+import Docker from 'dockerode';
+import which from 'which';
+import { eventually, isRoot, mustRun, run, startServer, temporaryFolder } from './processes.js';
+
+export const REGISTRY = '127.0.0.1:5000';
+export const IMAGE = 'writ-test/tools:1';
+export const HELPER_IMAGE = 'writ-test/busybox:1';
+/** Holds one program and nothing else: no shell, no libc, no /tmp. */
+export const BARE_IMAGE = 'writ-test/bare:1';
+export const OTHER_RUNTIME = 'other-runc';
+
+/** Why no private engine can start here, or undefined. */
+export function dockerObstacle() {
+  const missing = ['dockerd', 'docker-registry', 'busybox'].some(
+    (name) => !which.sync(name, { nothrow: true }),
+  );
+  return !isRoot || missing ? 'needs root and Docker: run `sudo npm test`' : undefined;
+}
+
+/** An engine with a network and a /run of its own, so that it reaches no registry or daemon but the test's. */
+export async function startDockerEngine() {
+  const folder = temporaryFolder('docker');
+  const at = (name) => join(folder, name);
+  const cgroup = `writ-test-${process.pid}`;
+  writeFileSync(
+    at('daemon.json'),
+    JSON.stringify({ runtimes: { [OTHER_RUNTIME]: { path: which.sync('runc') } } }),
+  );
+  const dockerd = startServer(
+    [
+      ...[
+        'unshare',
+        '--net',
+        '--mount',
+        'sh',
+        '-c',
+        'mount -t tmpfs run /run && ip link set lo up && exec "$@"',
+        'sh',
+      ],
+      ...[
+        'dockerd',
+        '--config-file',
+        at('daemon.json'),
+        '-H',
+        `unix://${at('docker.sock')}`,
+        '--pidfile',
+        at('pid'),
+      ],
+      ...['--data-root', at('data'), '--exec-root', at('exec'), `--cgroup-parent=${cgroup}`, '--bridge=none'],
+      ...['--iptables=false', '--ip6tables=false', '--ip-forward=false', '--ip-masq=false'],
+    ],
+    at('dockerd.log'),
+  );
+  const docker = dockerAt(at('docker.sock'));
+  await eventually('the Docker engine', () => docker.ping().catch(() => false));
+
+  writeFileSync(
+    at('registry.yml'),
+    JSON.stringify({
+      version: '0.1',
+      storage: { filesystem: { rootdirectory: at('registry') } },
+      http: { addr: REGISTRY },
+    }),
+  );
+  const inNetwork = ['nsenter', '--target', String(dockerd.pid), '--net'];
+  const registry = startServer(
+    [...inNetwork, 'docker-registry', 'serve', at('registry.yml')],
+    at('registry.log'),
+  );
+
+  await importImage(docker, at('helper'), HELPER_IMAGE, addBusybox);
+  await importImage(docker, at('bare'), BARE_IMAGE, (root) =>
+    cpSync(which.sync('busybox'), join(root, 'echo'), { dereference: true }),
+  );
+  await importImage(docker, at('tools'), IMAGE, async (root) => {
+    await addBusybox(root);
+    for (const program of ['/bin/bash', '/usr/bin/git', process.execPath]) await addProgram(root, program);
+  });
+
+  return {
+    socketPath: at('docker.sock'),
+    async stop() {
+      await registry.stop();
+      await dockerd.stop();
+      await run(['find', '/sys/fs/cgroup', '-depth', '-type', 'd', '-path', `*/${cgroup}*`, '-delete']);
+      rmSync(folder, { recursive: true, force: true });
+    },
+  };
+}
+
+/** The `sandbox` section of a writ.yaml that uses this engine. */
+export function dockerSettings(socketPath) {
+  return {
+    provider: 'docker',
+    docker: { host: `unix://${socketPath}`, image: IMAGE, helperImage: HELPER_IMAGE },
+  };
+}
+
+export const dockerAt = (socketPath) => new Docker({ socketPath, host: undefined, protocol: 'http' });
+
+export function finish(docker, stream) {
+  return new Promise((resolve, reject) =>
+    docker.modem.followProgress(stream, (error, events) => (error ? reject(error) : resolve(events))),
+  );
+}
+
+async function importImage(docker, root, name, fill) {
+  mkdirSync(root);
+  await fill(root);
+  await mustRun(['tar', '-cf', `${root}.tar`, '-C', root, '.']);
+  const [repo, tag] = name.split(':');
+  await finish(docker, await docker.importImage(`${root}.tar`, { repo, tag }));
+}
+
+async function addBusybox(root) {
+  mkdirSync(join(root, 'bin'));
+  cpSync(realpathSync(which.sync('busybox')), join(root, 'bin/busybox'));
+  const applets = (await mustRun(['busybox', '--list'])).split('\n');
+  for (const applet of applets.filter((name) => name && name !== 'busybox'))
+    symlinkSync('busybox', join(root, 'bin', applet));
+}
+
+async function addProgram(root, program) {
+  const libraries = (await mustRun(['ldd', program])).match(/\/\S+/g);
+  for (const library of libraries) {
+    mkdirSync(join(root, dirname(library)), { recursive: true });
+    cpSync(realpathSync(library), join(root, library));
+  }
+  cpSync(realpathSync(program), join(root, 'bin', program.split('/').at(-1)));
+}

@@ -1,0 +1,74 @@
+import { spawn } from 'node:child_process';
+import { randomInt } from 'node:crypto';
+import { once } from 'node:events';
+import { mkdtempSync, openSync, readdirSync, readFileSync } from 'node:fs';
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
+import { buffer } from 'node:stream/consumers';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { fileURLToPath } from 'node:url';
+
+export const ROOT = fileURLToPath(new URL('../..', import.meta.url));
+export const isRoot = process.getuid() === 0;
+
+export const temporaryFolder = (name) => mkdtempSync(join(tmpdir(), `writ-${name}-`));
+
+export async function eventually(what, look, timeoutMs = 60_000) {
+  const deadline = Date.now() + timeoutMs;
+  for (;;) {
+    const seen = await look();
+    if (seen) return seen;
+    if (Date.now() > deadline) throw new Error(`Gave up waiting for ${what}`);
+    await sleep(20);
+  }
+}
+
+/** Runs a program to its end. `started` gets the child, for tests that watch or signal it. */
+export async function run([program, ...args], { input, started, ...options } = {}) {
+  const child = spawn(program, args, { timeout: 240_000, ...options });
+  child.stdin.on('error', () => {}).end(input);
+  started?.(child);
+  const [bytes, errorBytes, [code]] = await Promise.all([
+    buffer(child.stdout),
+    buffer(child.stderr),
+    once(child, 'close'),
+  ]);
+  return { code, bytes, stdout: bytes.toString(), stderr: errorBytes.toString() };
+}
+
+export async function mustRun(command, options) {
+  const result = await run(command, options);
+  if (result.code !== 0) throw new Error(`${command.join(' ')} exited ${result.code}: ${result.stderr}`);
+  return result.stdout;
+}
+
+/** A server that is stopped by its id. */
+export function startServer([program, ...args], logFile, options) {
+  const log = openSync(logFile, 'a');
+  const child = spawn(program, args, { stdio: ['ignore', log, log], ...options });
+  const closed = once(child, 'close');
+  return {
+    pid: child.pid,
+    async stop(signal = 'SIGTERM') {
+      child.kill(signal);
+      await closed;
+    },
+  };
+}
+
+/** A number of seconds to sleep that no other process uses, by which a test finds its own. */
+export const uniqueSeconds = (whole = 120) => `${whole}.${randomInt(1e8, 1e9)}`;
+
+/** The host's own view: which processes have this in their command line. */
+export function processesWith(text) {
+  return readdirSync('/proc')
+    .filter((name) => /^\d+$/.test(name))
+    .filter((pid) => {
+      try {
+        return readFileSync(`/proc/${pid}/cmdline`, 'utf8').includes(text);
+      } catch {
+        return false;
+      }
+    })
+    .map(Number);
+}

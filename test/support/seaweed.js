@@ -1,0 +1,84 @@
+import { mkdirSync, rmSync, writeFileSync } from 'node:fs';
+import { delimiter, join } from 'node:path';
+import { CreateBucketCommand, PutObjectCommand, S3Client } from '@aws-sdk/client-s3';
+import which from 'which';
+import { freePort, isFree } from '../../dist/workers/embedded/ports.js';
+import { eventually, ROOT, startServer, temporaryFolder } from './processes.js';
+
+const findWeed = () =>
+  which.sync('weed', {
+    path: [process.env.PATH, join(ROOT, '.tools/seaweedfs/bin')].join(delimiter),
+    nothrow: true,
+  });
+
+export const seaweedObstacle = () =>
+  findWeed() ? undefined : 'needs SeaweedFS: put `weed` or `micromamba` on PATH';
+
+/** An S3 server that can be stopped and started again with its data. */
+export async function startSeaweed() {
+  const folder = temporaryFolder('s3');
+  const ports = [];
+  while (ports.length < 8) ports.push(await freePort(ports));
+  const flags = ['master', 'volume', 'filer', 's3'].flatMap((part, index) => [
+    `-${part}.port=${ports[index]}`,
+    `-${part}.port.grpc=${ports[index + 4]}`,
+  ]);
+  const credentials = { accessKeyId: 'test', secretAccessKey: 'test-secret' };
+  const identity = {
+    name: 'test',
+    credentials: [{ accessKey: credentials.accessKeyId, secretKey: credentials.secretAccessKey }],
+    actions: ['Admin', 'Read', 'Write', 'List'],
+  };
+  writeFileSync(join(folder, 's3.json'), JSON.stringify({ identities: [identity] }));
+  mkdirSync(join(folder, 'data'));
+  const settings = {
+    bucket: 'writ',
+    region: 'us-east-1',
+    prefix: 'a/',
+    endpoint: `http://127.0.0.1:${ports[3]}`,
+    credentials,
+  };
+  const client = new S3Client({
+    ...settings,
+    forcePathStyle: true,
+    maxAttempts: 1,
+    requestChecksumCalculation: 'WHEN_REQUIRED',
+  });
+
+  let server;
+  const start = async () => {
+    await eventually('its ports', async () => (await Promise.all(ports.map(isFree))).every(Boolean));
+    server = startServer(
+      [
+        ...[
+          findWeed(),
+          'server',
+          `-dir=${join(folder, 'data')}`,
+          '-ip=127.0.0.1',
+          '-ip.bind=127.0.0.1',
+          ...flags,
+        ],
+        ...['-s3', '-s3.port.iceberg=0', `-s3.config=${join(folder, 's3.json')}`, '-master.telemetry=false'],
+        ...['-master.volumeSizeLimitMB=256', '-volume.max=100'],
+      ],
+      join(folder, 'weed.log'),
+      { cwd: folder },
+    );
+    await eventually('SeaweedFS', async () => {
+      await client.send(new CreateBucketCommand({ Bucket: settings.bucket })).catch(() => {});
+      return client
+        .send(new PutObjectCommand({ Bucket: settings.bucket, Key: 'ready', Body: 'x'.repeat(4096) }))
+        .catch(() => false);
+    });
+  };
+  await start();
+  return {
+    settings,
+    start,
+    kill: () => server.stop('SIGKILL'),
+    async remove() {
+      await server.stop('SIGKILL');
+      rmSync(folder, { recursive: true, force: true });
+    },
+  };
+}

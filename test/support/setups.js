@@ -1,0 +1,49 @@
+import { afterAll, beforeAll, describe, inject, test } from 'vitest';
+import { dockerObstacle, dockerSettings } from './docker-engine.js';
+import { isRoot } from './processes.js';
+import { Stack } from './stack.js';
+
+/** What cannot run here fails in CI. Elsewhere it is skipped by name, with what would enable it. */
+export function describeUnless(obstacle, name, define) {
+  if (!obstacle) return describe(name, define);
+  if (process.env.CI) {
+    return test(name, () => {
+      throw new Error(obstacle);
+    });
+  }
+  console.warn(`Skipping "${name}": ${obstacle}`);
+  test.skip(`${name} (${obstacle})`, () => {});
+}
+
+/** Starts a stack for the enclosing suite, and gives a way to reach it. */
+export function useStack(options = () => ({})) {
+  let stack;
+  beforeAll(async () => {
+    stack = await Stack.start(options());
+  });
+  afterAll(() => stack?.stop());
+  return () => stack;
+}
+
+const bubblewrap = () => ({ provider: 'bubblewrap' });
+const setups = [
+  { name: 'bubblewrap', sandbox: bubblewrap },
+  {
+    name: 'bubblewrap as an ordinary user',
+    sandbox: bubblewrap,
+    asNobody: true,
+    obstacle: isRoot
+      ? undefined
+      : 'the plain bubblewrap suite already runs as you; `sudo npm test` runs both',
+  },
+  { name: 'docker', sandbox: () => dockerSettings(inject('dockerSocket')), obstacle: dockerObstacle() },
+];
+
+/** The same suite on every provider. */
+export function onEveryProvider(define, settings = {}) {
+  for (const { name, sandbox, asNobody, obstacle } of setups) {
+    describeUnless(obstacle, name, () => {
+      define(useStack(() => ({ config: { sandbox: { ...sandbox(), ...settings } }, asNobody })));
+    });
+  }
+}
