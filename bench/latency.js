@@ -32,7 +32,7 @@ export async function measureLatency({ onBubblewrap, onDocker, socketPath }) {
 async function throughWrit(stack) {
   let observation;
   const ms = await timed(async () => {
-    observation = await stack.execute(shell('true', { identity: { tenant: 'local' } }));
+    observation = await stack.execute(shell('true'));
   });
   if (observation.status !== 'completed') throw new Error(JSON.stringify(observation));
   await stack.released(observation.operationId);

@@ -9,6 +9,7 @@ import type { Submission, Verdict } from '../stores/ledger/submissions.js';
 import { observe } from '../stores/ledger/views.js';
 import type { Dependencies } from './dependencies.js';
 import { loadOperation, type Remaining, remainingOf } from './step.js';
+import { isExpired } from './tickets.js';
 
 export interface OperationReference {
   key: string;
@@ -48,7 +49,7 @@ async function judge(
   workflowId: string,
 ): Promise<Verdict> {
   try {
-    return { operationKey: (await bind(deps, submission, workflowId)).key };
+    return { operationKey: (await findOrCreate(deps, submission, workflowId)).key };
   } catch (error) {
     if (error instanceof WritError) return { rejection: rejection(submission.request, error.failure) };
     throw error;
@@ -56,7 +57,7 @@ async function judge(
 }
 
 /** Gives the operation that the request's id stands for, creating it if it is the first. */
-async function bind(
+async function findOrCreate(
   deps: Dependencies,
   submission: Partial<Submission>,
   workflowId: string,
@@ -78,10 +79,17 @@ async function bind(
     await tickets.assertNotRevoked(ticket);
   } else {
     await tickets.assertLive(ticket);
-    const provider = await place(deps, tenant, request, needs);
+    const provider = await chooseProvider(deps, tenant, request, needs);
     operation = await ledger.operations.admit(
       {
-        ...{ tenant, operationId, runId, actionType, fingerprint, ticket, workflowId, provider },
+        tenant,
+        operationId,
+        runId,
+        actionType,
+        fingerprint,
+        ticket,
+        workflowId,
+        provider,
         identity: { ...identity, tenant, subject: ticket.sub },
         host: host.settings.id,
       },
@@ -96,14 +104,14 @@ async function bind(
       `operationId ${operationId} already stands for a different request, which is untouched. Use a new operationId.`,
     );
   }
-  if (ticket.jti !== operation.ticket.jti && ticket.iat >= operation.ticket.iat) {
-    await ledger.transitions.renewTicket(operation.key, ticket);
-  }
+  const isFresh =
+    ticket.jti !== operation.ticket.jti && ticket.iat >= operation.ticket.iat && !isExpired(ticket);
+  if (isFresh) await ledger.transitions.renewTicket(operation.key, ticket);
   return operation;
 }
 
 /** Refuses whatever could only fail, or be done more weakly than asked, later on. */
-async function place(
+async function chooseProvider(
   { artifacts, host }: Dependencies,
   tenant: string,
   request: ExecutionRequest,

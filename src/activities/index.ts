@@ -11,7 +11,7 @@ import { persist } from './persist.js';
 import { prepare } from './prepare.js';
 import { release } from './release.js';
 import { settle } from './settle.js';
-import { type Remaining, runStep, type Step } from './step.js';
+import { isDone, type Remaining, runStep, type Step } from './step.js';
 import { stop } from './stop.js';
 import { verify } from './verify.js';
 
@@ -72,17 +72,18 @@ export function createHostActivities(deps: Dependencies): HostActivities {
   };
 
   const activity = (work: (step: Step) => Promise<void>) => (key: string) =>
-    attended((signal) =>
-      inTurn(key, () => runStep(deps, key, signal, work)).catch(async (error) => {
-        if (!signal.aborted) {
-          await deps.ledger.transitions.reportProgress(
-            key,
-            `Trying again: ${oneLine(messageOf(error), 400)}`,
-          );
-        }
+    attended(async (signal) => {
+      try {
+        const remaining = await inTurn(key, () => runStep(deps, key, signal, work));
+        // Callers who wait on the ledger are spared the round trip to the workflow's own `settle`.
+        if (isDone(remaining)) await settle(deps, key);
+        return remaining;
+      } catch (error) {
+        const progress = `Trying again: ${oneLine(messageOf(error), 400)}`;
+        if (!signal.aborted) await deps.ledger.transitions.reportProgress(key, progress);
         throw error;
-      }),
-    );
+      }
+    });
 
   return {
     prepare: activity(prepare),

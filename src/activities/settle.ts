@@ -9,13 +9,13 @@ import type { Operation } from '../stores/ledger/operation.js';
 import { observe } from '../stores/ledger/views.js';
 import { failureOf } from './checks/run-checks.js';
 import type { Dependencies } from './dependencies.js';
-import { loadOperation, remainingOf } from './step.js';
+import { isDone, loadOperation, remainingOf } from './step.js';
 
 /** Draws the conclusion from what the ledger holds, and writes it once. */
 export async function settle({ ledger }: Dependencies, key: string): Promise<Observation> {
   const { operation, request } = await loadOperation({ ledger }, key);
   if (operation.observation) return operation.observation;
-  if (!operation.outcome || Object.values(remainingOf(operation, request)).includes(true)) {
+  if (!operation.outcome || !isDone(remainingOf(operation, request))) {
     throw new Error(`Operation ${key} cannot be settled while steps remain`);
   }
   // Says, when persist was skipped, that there was nothing to save.

@@ -25,6 +25,8 @@ export interface Step extends Dependencies {
 /** Which steps have work left. The workflow skips the others. */
 export type Remaining = Record<Extract<Phase, 'prepare' | 'execute' | 'persist' | 'verify'>, boolean>;
 
+export const isDone = (remaining: Remaining): boolean => !Object.values(remaining).includes(true);
+
 export function remainingOf(operation: Operation, request: ExecutionRequest): Remaining {
   const { outcome, savedAt, evidence } = operation;
   const ran = outcome !== undefined && (outcome.ranToEnd || outcome.effect !== 'none');

@@ -87,13 +87,15 @@ export class Tickets {
 
   async assertLive(claims: TicketClaims): Promise<void> {
     await this.assertNotRevoked(claims);
-    if (nowSeconds() > claims.exp + CLOCK_SKEW_S) {
+    if (isExpired(claims)) {
       throw new WritError('ticket_expired', `Ticket ${claims.jti} has expired. Request a new one.`);
     }
   }
 }
 
 const nowSeconds = (): number => Date.now() / 1000;
+
+export const isExpired = ({ exp }: TicketClaims): boolean => nowSeconds() > exp + CLOCK_SKEW_S;
 
 function invalid(why: string): WritError {
   return new WritError('ticket_invalid', `authorizationTicket is invalid: ${why}. Request a new one.`);

@@ -14,6 +14,7 @@ import { type Pack, pack } from 'tar-stream';
 import { hasErrno, messageOf, WritError } from '../shared/errors.js';
 import { GiB, MiB } from '../shared/limits.js';
 import { formatBytes } from '../shared/text.js';
+import { printLines } from './print.js';
 
 /** A tar of a folder. It only reads, and stores links as links. */
 export async function* packFolder(
@@ -40,9 +41,19 @@ export async function* packFolder(
   }
 }
 
-export function assertFolder(folder: string): void {
-  if (existsSync(folder) && statSync(folder).isDirectory()) return;
-  throw new WritError('invalid_request', `--from: ${folder} is not a folder. Check the path.`);
+/** Refuses what is no folder, and warns of a repository that will not come along. */
+export async function inspectFolder(folder: string): Promise<void> {
+  if (!existsSync(folder) || !statSync(folder).isDirectory()) {
+    throw new WritError('invalid_request', `--from: ${folder} is not a folder. Check the path.`);
+  }
+  if (lstatIfThere(join(folder, '.git'))?.isFile()) {
+    await printLines(
+      [
+        `writ: ${folder} is a git worktree or submodule. Its history lies elsewhere, so git will not work on the copy.`,
+      ],
+      'stderr',
+    );
+  }
 }
 
 function* everything(root: string, below: string): Generator<string> {

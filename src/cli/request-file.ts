@@ -42,7 +42,12 @@ export function checkDraft(
   options: CommonOptions,
 ): { draft: JsonObject; tenant?: string } {
   const { identity } = parseRequest(
-    isObject(document) ? { operationId: 'to-be-filled', ...document } : document,
+    isObject(document)
+      ? {
+          ...document,
+          operationId: document.operationId === undefined ? 'to-be-filled' : document.operationId,
+        }
+      : document,
   );
   if (options.tenant && identity.tenant && options.tenant !== identity.tenant) {
     throw new WritError(

@@ -1,7 +1,6 @@
 import { parseArtifactUri } from '../shared/artifact.js';
-import { DEFAULT_SUBJECT } from '../shared/defaults.js';
 import { hasCode, WritError } from '../shared/errors.js';
-import { isObject, type JsonObject } from '../shared/json.js';
+import type { JsonObject } from '../shared/json.js';
 import { type Observation, rejection, type StreamName } from '../shared/observation.js';
 import type { OperationListing, OperationRecord, OutputPage, Role } from '../shared/record.js';
 import { peekClaim } from './peek-claim.js';
@@ -19,20 +18,13 @@ export interface Download {
 export class WritClient {
   constructor(private readonly connection: Connection) {}
 
-  /** Fills in what a request may leave out. Given an operationId, it fills the same every time. */
-  async complete(draft: JsonObject): Promise<JsonObject & { operationId: string }> {
-    const operationId = String(
-      draft.operationId ?? peekClaim(draft.authorizationTicket, 'operationId') ?? crypto.randomUUID(),
-    );
-    const given = isObject(draft.identity) ? draft.identity : {};
-    const tenant =
-      given.tenant ?? this.connection.tenant ?? (await this.#json<{ tenant: string }>('/v1/whoami')).tenant;
-    return {
-      runId: operationId,
-      ...draft,
-      operationId,
-      identity: { subject: DEFAULT_SUBJECT, ...given, tenant },
-    };
+  /**
+   * Gives a request an operationId if it has none. Admission fills in the rest, so one file has
+   * one fingerprint however it is sent.
+   */
+  complete(draft: JsonObject): JsonObject & { operationId: string } {
+    const given = draft.operationId ?? peekClaim(draft.authorizationTicket, 'operationId');
+    return { ...draft, operationId: String(given ?? crypto.randomUUID()) };
   }
 
   /** For a request that is complete. */
@@ -50,7 +42,7 @@ export class WritClient {
 
   /** Completes the request, gets a ticket unless it has one, and sends it. */
   async submit(draft: JsonObject, wait?: string): Promise<Observation> {
-    const request = await this.complete(draft);
+    const request = this.complete(draft);
     try {
       request.authorizationTicket ??= await this.issueTicket(request);
     } catch (error) {

@@ -43,7 +43,7 @@ async function sendOnce({ url, token, tenant }: Connection, path: string, call: 
   const headers = new Headers({ Authorization: `Bearer ${token}` });
   if (tenant !== undefined) headers.set('Writ-Tenant', encodeURIComponent(tenant));
   if (json !== undefined) headers.set('Content-Type', 'application/json');
-  const body = stream ?? JSON.stringify(json);
+  const body = stream ? withoutEmptyChunks(stream) : JSON.stringify(json);
   // Were redirects allowed, fetch would keep a copy of a streamed body in memory.
   const response = await fetch(address, {
     method,
@@ -61,6 +61,11 @@ async function sendOnce({ url, token, tenant }: Connection, path: string, call: 
   if (!type.startsWith('application/problem+json')) throw unreachable(url, `HTTP ${response.status}`);
   const { code, detail } = (await response.json()) as { code: ErrorCode; detail: string };
   throw new WritError(code, detail);
+}
+
+/** Node's fetch waits for ever after an empty chunk. */
+async function* withoutEmptyChunks(stream: AsyncIterable<Uint8Array>): AsyncGenerator<Uint8Array> {
+  for await (const chunk of stream) if (chunk.length > 0) yield chunk;
 }
 
 export function unreachable(url: string, cause: unknown): WritError {

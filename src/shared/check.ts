@@ -4,7 +4,7 @@ import { actionSchema, needsOfAction } from './actions/index.js';
 import { messageOf } from './errors.js';
 import { fileTree } from './fields.js';
 import { limits } from './limits.js';
-import { findUnsafePlaceholder } from './placeholders.js';
+import { findUnsafePlaceholder, hasPlaceholder } from './placeholders.js';
 
 function compiles(what: string, compile: (source: string) => unknown): z.ZodString {
   return z.string().superRefine((source, context) => {
@@ -39,7 +39,10 @@ const expectation = z.union(
 
 const expectations = z
   .record(
-    compiles('a JSONPath such as $.exitCode', (path) => jsonpath.compile(path)),
+    compiles('a JSONPath such as $.exitCode', (path) => jsonpath.compile(path)).refine(
+      (path) => !hasPlaceholder(path),
+      'a {{placeholder}} cannot be part of a path; put it in the value',
+    ),
     expectation,
   )
   .refine((given) => Object.keys(given).length > 0, 'needs at least one expectation');

@@ -24,7 +24,8 @@ export function compare(expectations: Expectations, result: Json): Comparison {
       values.length === 0
         ? isDeepStrictEqual(conditions, { exists: false })
         : values.every((value) => satisfies(value, conditions));
-    if (nodes.some(isCut) && !(holds && provableFromPart(conditions))) {
+    const seesPart = nodes.some(isCutText) || mayReachCutList(path, result);
+    if (seesPart && !(holds && provableFromPart(conditions, values.length))) {
       throw new WritError(
         'evidence_unavailable',
         `${path} is too long to be compared whole. Make the probe print less, or compare a hash.`,
@@ -57,13 +58,20 @@ function includes(value: Json, part: Json): boolean {
 }
 
 /** Results mark a cut `text` with `truncated` beside it. */
-function isCut({ location, root }: JSONPathNode): boolean {
+function isCutText({ location, root }: JSONPathNode): boolean {
   const holder = location
     .slice(0, -1)
     .reduce<unknown>((value, step) => (value as Record<string, unknown>)[step], root);
   return location.at(-1) === 'text' && isObject(holder) && holder.truncated === true;
 }
 
-function provableFromPart(conditions: Conditions): boolean {
-  return Object.keys(conditions).every((name) => name === 'contains' || name === 'exists');
+function mayReachCutList(path: string, result: Json): boolean {
+  if (!isObject(result) || result.truncated !== true) return false;
+  const lists = Object.keys(result).filter((name) => Array.isArray(result[name]));
+  return lists.some((name) => path.includes(name) || !jsonpath.compile(path).singularQuery());
+}
+
+/** What is there stays there, however much was cut. */
+function provableFromPart({ exists, contains, ...others }: Conditions, selected: number): boolean {
+  return selected > 0 && Object.keys(others).length === 0 && (contains === undefined || selected === 1);
 }

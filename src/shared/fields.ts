@@ -1,6 +1,7 @@
 import { posix } from 'node:path';
 import { z } from 'zod';
 import { parseArtifactUri } from './artifact.js';
+import { limits } from './limits.js';
 
 export const WORKSPACE = '/workspace';
 
@@ -60,8 +61,7 @@ export function uriOf(content: FileContent | undefined): string[] {
 
 /** The folders that lead to a relative path, outermost first. */
 export function parentsOf(path: string): string[] {
-  const parts = path.split('/');
-  return parts.slice(1).map((_, depth) => parts.slice(0, depth + 1).join('/'));
+  return Array.from(path.matchAll(/\//g), ({ index }) => path.slice(0, index));
 }
 
 /** Files by workspace path. Parsing makes each path relative and normal. */
@@ -72,13 +72,16 @@ export function fileTree(
     const tree = new Map<string, FileContent>();
     const refuse = (message: string, ...path: string[]): void =>
       context.addIssue({ code: 'custom', message, path });
-    for (const [given, content] of Object.entries(files)) {
+    const entries = Object.entries(files);
+    if (entries.length > maxFiles) refuse(`lists more than ${maxFiles} files; use an archive`);
+    for (const [given, content] of entries.slice(0, maxFiles)) {
       const path = withinWorkspace(given);
       if (!path) refuse('must name a file inside the workspace', given);
+      else if (path.split('/').length > limits.nestingDepth)
+        refuse(`nests deeper than ${limits.nestingDepth} folders; use an archive`, given);
       else if (tree.has(path)) refuse('names a file that is already listed', given);
       else tree.set(path, content);
     }
-    if (tree.size > maxFiles) refuse(`lists more than ${maxFiles} files; use an archive`);
     for (const path of tree.keys()) {
       const clash = parentsOf(path).find((parent) => tree.has(parent));
       if (clash) refuse(`lies below "${clash}", which is listed as a file`, path);

@@ -1,12 +1,13 @@
 import { type JSONValue, jsonpath } from 'json-p3';
 import type { Action } from './actions/index.js';
+import type { Expectations } from './check.js';
 import { WritError } from './errors.js';
-import { type Flaw, type Json, mapStrings } from './json.js';
+import { type Flaw, isObject, type Json, mapStrings } from './json.js';
 
 const PLACEHOLDER = /\{\{ ?(operationId|\$[.[][^{}]*?) ?\}\}/g;
 const ONLY_PLACEHOLDER = new RegExp(`^${PLACEHOLDER.source}$`);
 /** After these, shells and interpreters take an argument as a program. */
-const PROGRAM_FLAG = /^(-[a-z]*[cep]|--(eval|print|command))$/i;
+const PROGRAM_FLAG = /^(-[a-z]*[cep][a-z]*|--(eval|print|command))$/i;
 
 export interface PlaceholderValues {
   operationId: string;
@@ -14,7 +15,7 @@ export interface PlaceholderValues {
   result?: Json;
 }
 
-const hasPlaceholder = (text: string): boolean => text.search(PLACEHOLDER) >= 0;
+export const hasPlaceholder = (text: string): boolean => text.search(PLACEHOLDER) >= 0;
 
 /** A result is the workload's own text, so it may never become part of its examiner's program. */
 export function findUnsafePlaceholder(probe: Action): Flaw | undefined {
@@ -29,17 +30,41 @@ export function findUnsafePlaceholder(probe: Action): Flaw | undefined {
 }
 
 /** Fills placeholders as text. Inserted values are not searched again. */
-export function fillText<T>(template: T, values: PlaceholderValues): T {
+export function fillText<T>(
+  template: T,
+  values: PlaceholderValues,
+  encode: (text: string) => string = String,
+): T {
   return mapStrings(template, (text) =>
     text.replace(PLACEHOLDER, (_, name: string) => {
       const value = lookUp(name, values);
-      return typeof value === 'string' ? value : JSON.stringify(value);
+      return encode(typeof value === 'string' ? value : JSON.stringify(value));
     }),
   );
 }
 
+/** An inserted value is only ever compared with: it becomes neither a condition nor a pattern. */
+export function fillExpectations(expectations: Expectations, values: PlaceholderValues): Expectations {
+  const fill = (expectation: Expectations[string]): unknown => {
+    if (isObject(expectation)) {
+      const { matches, ...others } = expectation;
+      return {
+        ...fillValues(others, values),
+        ...(matches !== undefined && { matches: fillText(matches, values, escapeRegExp) }),
+      };
+    }
+    const value = fillValues(expectation, values);
+    return isObject(value) ? { equals: value } : value;
+  };
+  return Object.fromEntries(
+    Object.entries(expectations).map(([path, given]) => [path, fill(given)]),
+  ) as Expectations;
+}
+
+const escapeRegExp = (text: string): string => text.replace(/[^\w\s]/g, '\\$&');
+
 /** Like `fillText`, but a string that is only a placeholder takes the type of its value. */
-export function fillValues<T>(template: T, values: PlaceholderValues): T {
+function fillValues<T>(template: T, values: PlaceholderValues): T {
   return mapStrings(template, (text) => {
     const name = ONLY_PLACEHOLDER.exec(text)?.[1];
     return name ? lookUp(name, values) : fillText(text, values);

@@ -9,11 +9,8 @@ import { validate } from './validate.js';
 const checks = z.array(checkSchema).max(limits.checks).default([]);
 
 const artifactGlob = sandboxPath
-  .transform((glob) => (glob.startsWith(`${WORKSPACE}/`) ? glob.slice(WORKSPACE.length + 1) : glob))
-  .refine(
-    (glob) => !glob.startsWith('/') && !glob.split('/').includes('..'),
-    'must stay inside the workspace',
-  );
+  .transform((glob) => glob.replace(new RegExp(`^(!?)${WORKSPACE}(/|$)`), '$1').replace(/^$/, '.'))
+  .refine((glob) => !/^!?(\/|$)|(^!?|\/)\.\.(\/|$)/.test(glob), 'must stay inside the workspace');
 
 const requestSchema = actionSchema(actionTypes, {
   operationId: identifier,

@@ -7,8 +7,13 @@ import { CONTROL_QUEUE, hostQueue, killQueue } from '../shared/temporal-names.js
 /** Each running action holds one. */
 const HOST_SLOTS = 512;
 
-/** Stopping interrupts the steps at once. Their workloads go on, and the next worker attaches. */
-const common = { shutdownGraceTime: 0, shutdownForceTime: '5s' } satisfies Partial<WorkerOptions>;
+const common = {
+  // Stopping interrupts the steps at once. Their workloads go on, and the next worker attaches.
+  shutdownGraceTime: 0,
+  shutdownForceTime: '5s',
+  // By default a heartbeat is held back until shortly before it is due.
+  maxHeartbeatThrottleInterval: '1s',
+} satisfies Partial<WorkerOptions>;
 
 export function createControlWorker(connection: NativeConnection, deps: Dependencies): Promise<Worker> {
   return Worker.create({

@@ -90,6 +90,21 @@ onEveryProvider((stack) => {
     });
   });
 
+  test('a file behind a locked folder is not taken for gone', async () => {
+    const expectedEvidence = ['stat', 'read'].map((op) => ({
+      probe: files({ op, path: 'd/secret' }),
+      expect: { '$.exists': false },
+    }));
+    const { error, evidence } = await stack().execute(
+      shell('mkdir d; touch d/secret; chmod 600 d', { expectedEvidence }),
+    );
+    expect([error.code, ...evidence.map(({ passed }) => passed)]).toEqual([
+      'evidence_unavailable',
+      false,
+      false,
+    ]);
+  });
+
   test('withinMs reads again until the check passes', async () => {
     const later = Math.ceil(Date.now() / 1000) + 5;
     const check = succeeds(`test $(date +%s) -ge ${later}`, { withinMs: 60_000 });

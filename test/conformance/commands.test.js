@@ -164,6 +164,12 @@ onEveryProvider((stack) => {
     );
   });
 
+  test('nor is memory that forked children share', async () => {
+    const command =
+      'printf -v big %20000000s; for n in $(seq 12); do { sleep 1; :; } & done; wait; echo fine';
+    expect(await outputOf(shell(command, { resourceBudget: { memoryMb: 160 } }))).toBe('fine\n');
+  });
+
   test('a command of 200,000 characters runs exactly as written', async () => {
     const text = `'"$HOME" \\ \`id\` é ${'x'.repeat(200_000)}`;
     const hash = createHash('sha256').update(`${text}\n`).digest('hex');

@@ -67,7 +67,7 @@ onEveryProvider((stack) => {
       'sub/y.log': '',
       other: '',
     };
-    const artifacts = ['./out/', '!**/*.tmp', 'r[1].csv', '/workspace/*.log'];
+    const artifacts = ['./out/', '!/workspace/**/*.tmp', 'r[1].csv', '/workspace/*.log'];
     const observation = await stack().execute(shell('true', { ...workspace(given), artifacts }));
     expect(pathsOf(observation)).toEqual(['out/a', 'out/deep/b', 'r[1].csv', 'x.log']);
     expect(observation.skippedArtifacts).toBeUndefined();
@@ -102,15 +102,16 @@ onEveryProvider((stack) => {
   test('links and special files are never followed, and are named as skipped', async () => {
     const canary = join(stack().folder, 'canary');
     writeFileSync(canary, 'host secret');
-    const command = `ln -s ${canary} link; ln -s /etc dir; ln -s /etc way; mkfifo pipe; echo ok > plain`;
+    const command = `ln -s ${canary} link; ln -s /etc dir; ln -s /etc way; ln link link2; mkfifo pipe; echo ok > plain`;
     const observation = await stack().execute(
-      shell(command, { artifacts: ['link', 'dir/**', 'way/hosts', 'pipe', 'plain'] }),
+      shell(command, { artifacts: ['link*', 'dir/**', 'way/hosts', 'pipe', 'plain'] }),
     );
     expect(pathsOf(observation)).toEqual(['plain']);
     expect(observation.skippedArtifacts).toEqual([
       { path: 'way/hosts', reason: 'not_found' },
       { path: 'dir', reason: 'symlink' },
       { path: 'link', reason: 'symlink' },
+      { path: 'link2', reason: 'symlink' },
       { path: 'pipe', reason: 'not_a_file' },
     ]);
   });

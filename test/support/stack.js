@@ -86,7 +86,7 @@ export class Stack {
 
   /** A complete request with its ticket. */
   async ticketed(draft, ttl) {
-    const request = await this.client.complete(draft);
+    const request = this.client.complete(draft);
     return { ...request, authorizationTicket: await this.client.issueTicket(request, ttl) };
   }
 

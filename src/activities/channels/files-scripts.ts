@@ -8,12 +8,19 @@ if [ -e "$1" ] ${follow ? '' : '|| [ -L "$1" ]'}; then
   if [ -f "$1" ] && [ -r "$1" ] ${follow ? '' : '&& [ ! -L "$1" ]'}; then sha256sum <"$1" || exit 1; fi
 fi >&2`;
 
+/** `test -e` cannot tell a path that is not there from one that may not be looked at. */
+const reachable = (follow: boolean): string => `
+[ -e "$1" ] || case $(stat ${follow ? '-L' : ''} "$1" 2>&1) in
+  *': Permission denied') echo 'a folder on the way to it is locked' >&2; exit ${UNCHANGED};;
+esac`;
+
 const require = (test: string, complaint: string): string =>
-  `[ ! -e "$1" ] || [ ${test} "$1" ] || { echo "${complaint}" >&2; exit ${UNCHANGED}; }`;
+  `${reachable(true)}
+[ ! -e "$1" ] || [ ${test} "$1" ] || { echo "${complaint}" >&2; exit ${UNCHANGED}; }`;
 
 /** $1 is an absolute path. Content goes to stdout, and the description to stderr. */
 export const filesScripts = {
-  stat: describe(false),
+  stat: reachable(false) + describe(false),
   read: `${require('-f', 'it is not a plain file')}
 [ ! -e "$1" ] || cat "$1" || exit ${UNCHANGED}${describe(true)}`,
   // A name cannot hold a slash, so one marks where each ends.

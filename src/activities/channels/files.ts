@@ -47,7 +47,7 @@ export const filesChannel = processChannel<FilesPayload>({
       const cause = oneLine(report, 600).replace(/^\/\.writ\/launch: (line )?\d+: /, '');
       return {
         effect: unchanged ? 'none' : end ? 'partial' : 'unknown',
-        summary: `Could not ${what}`,
+        summary: 'Not done',
         ranToEnd: false,
         error: failure ?? { code: 'file_error', message: `Could not ${what}: ${cause}. Check the path.` },
       };

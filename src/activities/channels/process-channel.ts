@@ -1,7 +1,8 @@
-import { type Failure, messageOf, WritError } from '../../shared/errors.js';
+import { type Failure, hasCode, messageOf, WritError } from '../../shared/errors.js';
 import type { Json } from '../../shared/json.js';
 import { cancelledBeforeStart, neverStarted, type Outcome } from '../../shared/outcome.js';
 import type { Attached, ProcessEnd, ProcessSpec, StopReason } from '../sandboxes/provider.js';
+import { sandboxLost } from '../sandboxes/supervised-provider.js';
 import type { Channel, ChannelContext } from './channel.js';
 import { publishOutput } from './spooled-output.js';
 
@@ -37,7 +38,7 @@ const lost: Failure = {
 
 /** A channel whose action is one supervised process. Its note is that process's name. */
 export function processChannel<Payload>(recipe: ProcessRecipe<Payload>): Channel<Payload> {
-  async function recover(
+  async function observe(
     payload: Payload,
     note: Json,
     context: ChannelContext,
@@ -60,16 +61,23 @@ export function processChannel<Payload>(recipe: ProcessRecipe<Payload>): Channel
     async perform(payload, context) {
       const { provider, id } = context.sandbox;
       const spec = { ...(await recipe.plan(payload, context)), timeoutMs: context.timeoutMs };
+      // A store that is down should hold the step before it arms a round, not after.
+      (await spec.stdin?.open())?.destroy();
       await context.arm(context.attempt);
-      let reason = 'it was stopped first';
-      await provider.start(id, context.attempt, spec).catch((error) => {
-        if (error.code === 'store_unavailable') throw error;
-        reason = messageOf(error);
-      });
-      const outcome = await recover(payload, context.attempt, context);
-      return outcome === 'never_sent' ? startFailure(reason, context) : outcome;
+      const startError: unknown = await provider.start(id, context.attempt, spec).catch((error) => error);
+      if (hasCode(startError, 'store_unavailable')) throw startError;
+      // Even a start that failed may have begun, so only the host can tell.
+      const outcome = await observe(payload, context.attempt, context);
+      return outcome === 'never_sent'
+        ? startFailure(messageOf(startError ?? 'it was stopped first'), context)
+        : outcome;
     },
-    recover,
+    async recover(payload, note, context) {
+      const { provider, id } = context.sandbox;
+      if ((await provider.list()).includes(id)) return observe(payload, note, context);
+      // The host's proof of whether it started may have gone with it.
+      return { effect: 'unknown', summary: 'It was lost', ranToEnd: false, error: sandboxLost(id).failure };
+    },
     stop: (_, note, { sandbox }) => sandbox.provider.kill(sandbox.id, String(note)),
   };
 }

@@ -22,7 +22,7 @@ export async function readProbe(step: Step, probe: Action, files: Check['files']
   await view.provider.destroy(view.id);
   try {
     await view.provider.create(view.id, sandboxSpecOf(step.request));
-    await copyWorkspace(step.sandbox, view);
+    await copyWorkspace(step.sandbox, view, AbortSignal.any([step.cancelled, step.interrupted]));
     if (Object.keys(files).length > 0) await layOver(view, await resolveFiles(step, files));
     return await run(step, probe, view);
   } finally {

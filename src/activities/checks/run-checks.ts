@@ -1,12 +1,12 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { createContext, runInContext } from 'node:vm';
 import type { Check } from '../../shared/check.js';
-import { type Failure, messageOf } from '../../shared/errors.js';
+import { type Failure, hasCode, messageOf } from '../../shared/errors.js';
 import { compare } from '../../shared/expectations.js';
 import { cutCheck } from '../../shared/fit-observation.js';
 import { isObject, type JsonObject } from '../../shared/json.js';
 import { type CheckResult, streamNames } from '../../shared/observation.js';
-import { fillText, fillValues } from '../../shared/placeholders.js';
+import { fillExpectations, fillText } from '../../shared/placeholders.js';
 import { shorten } from '../../shared/text.js';
 import type { Step } from '../step.js';
 import { readProbe } from './probe.js';
@@ -66,11 +66,13 @@ async function readCheck(step: Step, check: Check, result?: JsonObject): Promise
   let expected = check.expect;
   try {
     step.cancelled.throwIfAborted();
-    expected = fillValues(check.expect, values);
+    expected = fillExpectations(check.expect, values);
     const found = await readProbe(step, fillText(check.probe, values), check.files);
     const { passed, actual } = withinTime(() => compare(expected, found));
     return { passed, expected, actual, output: passed ? undefined : outputOf(found) };
   } catch (error) {
+    // The step is tried again when the store is back, and the sandbox waits for it.
+    if (hasCode(error, 'store_unavailable')) throw error;
     return { passed: false, expected, actual: {}, unavailable: shorten(messageOf(error), 600) };
   }
 }

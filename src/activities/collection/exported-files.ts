@@ -22,39 +22,53 @@ export async function* exportedFiles(
 ): AsyncGenerator<ExportedFile> {
   const pending = new Set(names);
   let room = maxBytes;
-  const skip = (name: RawName, reason: SkippedArtifact['reason']): void => {
-    skipped.push({ path: displayName(name), reason });
-  };
+  const reasons = new Map<RawName, SkippedArtifact['reason']>();
 
-  for (let whole = false; !whole && pending.size > 0; ) {
+  /** True if it broke off at a file that is too large. */
+  async function* exportPending(): AsyncGenerator<ExportedFile, boolean> {
     const { stdout, finished } = await exportEntries(sandbox, [...pending]);
     const entries = extract({ filenameEncoding: RAW } as object);
     stdout.on('error', (error) => entries.destroy(error)).pipe(entries);
-    whole = true;
     try {
       for await (const entry of entries) {
         const { type, size = 0, mode, mtime, linkname } = entry.header;
-        const name = rawOf(entry.header.name);
+        const [name, firstName] = [rawOf(entry.header.name), rawOf(linkname ?? '')];
         pending.delete(name);
-        if (type !== 'file' && type !== 'link') {
-          skip(name, type === 'symlink' ? 'symlink' : 'not_a_file');
+        const reason = type === 'link' ? reasons.get(firstName) : reasonToSkip(type);
+        if (reason) {
+          reasons.set(name, reason);
           entry.resume();
         } else if (size > room) {
-          // A sparse file can claim terabytes. Starting over costs less than reading past it.
-          skip(name, 'too_large');
-          whole = false;
-          break;
+          reasons.set(name, 'too_large');
+          return true;
         } else {
           room -= size;
-          const header = { name: displayName(name), linkname: linkname && displayName(rawOf(linkname)) };
-          yield { header: { ...header, type, size, mode, mtime }, content: entry as AsyncIterable<Buffer> };
+          const header = {
+            name: displayName(name),
+            linkname: displayName(firstName),
+            type,
+            size,
+            mode,
+            mtime,
+          };
+          yield { header, content: entry as AsyncIterable<Buffer> };
         }
       }
-      if (whole) await finished;
+      await finished;
+      return false;
     } finally {
       stdout.destroy();
     }
   }
+
+  // A sparse file can claim terabytes. Starting over costs less than reading past it.
+  for (let brokeOff = true; brokeOff && pending.size > 0; ) brokeOff = yield* exportPending();
   // tar passes over sockets, and over paths that are too long to open.
-  for (const name of pending) skip(name, 'unreadable');
+  for (const name of pending) reasons.set(name, 'unreadable');
+  for (const [name, reason] of reasons) skipped.push({ path: displayName(name), reason });
+}
+
+function reasonToSkip(type: Header['type']): SkippedArtifact['reason'] | undefined {
+  if (type === 'file') return undefined;
+  return type === 'symlink' ? 'symlink' : 'not_a_file';
 }

@@ -23,7 +23,7 @@ export function launchFiles(spec: ProcessSpec, utilities: string): Record<string
   const { program, cwd = WORKSPACE, env = {}, stdin } = spec;
   const files: Record<string, Content> = {};
   if ('command' in program) files.command = contentOf(program.command);
-  if (stdin) files.stdin = stdin;
+  if (stdin) files.stdin = { bytes: stdin.bytes, open: stdin.open };
   // The launcher is PID 1. It stays, because PID 1 is deaf to signals and must reap orphans.
   // It hides its own stderr, where a shell would report a child that was killed.
   files.launch = contentOf(

@@ -14,6 +14,7 @@ import type {
   ProcessSpec,
   SandboxProvider,
   SandboxSpec,
+  StopReason,
   ToolRun,
   ToolSpec,
 } from './provider.js';
@@ -29,6 +30,8 @@ export interface SupervisorCommand {
 /** The part of a provider that makes processes start once and outlive the worker. */
 export abstract class SupervisedProvider implements SandboxProvider {
   abstract readonly name: string;
+  /** Two stagings of one name would overwrite each other's files. */
+  readonly #starting = new Map<string, Promise<void>>();
 
   constructor(private readonly stateFolder: string) {}
 
@@ -55,7 +58,15 @@ export abstract class SupervisedProvider implements SandboxProvider {
     return manifest;
   }
 
-  async start(id: string, name: string, spec: ProcessSpec): Promise<void> {
+  start(id: string, name: string, spec: ProcessSpec): Promise<void> {
+    const key = `${id}.${name}`;
+    const starting =
+      this.#starting.get(key) ?? this.#start(id, name, spec).finally(() => this.#starting.delete(key));
+    this.#starting.set(key, starting);
+    return starting;
+  }
+
+  async #start(id: string, name: string, spec: ProcessSpec): Promise<void> {
     const folder = this.processFolder(id, name);
     if (folder.owner() !== undefined) return;
     this.manifestOf(id);
@@ -95,12 +106,7 @@ export abstract class SupervisedProvider implements SandboxProvider {
         await poll(() => this.killTree(id, name), signal);
         if (!folder.hasExit()) return { kind: 'lost' };
         const end = await this.readEnd(id, name);
-        if (end.kind !== 'exited') return end;
-        const noted = folder.stopReason();
-        // A cancel or the timer may have come just after the process ended by itself.
-        const tooLate = (noted === 'cancelled' || noted === 'timeout') && end.exitCode !== KILLED_EXIT_CODE;
-        const asked = tooLate ? undefined : noted;
-        return { ...end, stoppedFor: asked === 'cancelled' ? asked : (end.stoppedFor ?? asked) };
+        return end.kind === 'exited' ? { ...end, stoppedFor: whyStopped(end, folder.stopReason()) } : end;
       },
     };
   }
@@ -157,6 +163,16 @@ export abstract class SupervisedProvider implements SandboxProvider {
   #manifestFile(id: string): string {
     return join(this.folderOf(id), 'manifest.json');
   }
+}
+
+/** Weighs the stop that was asked for against what the kernel saw. */
+function whyStopped(
+  { exitCode, stoppedFor }: Extract<ProcessEnd, { kind: 'exited' }>,
+  asked?: StopReason,
+): StopReason | undefined {
+  // A cancel or the timer may have come just after the process ended by itself.
+  if ((asked === 'cancelled' || asked === 'timeout') && exitCode !== KILLED_EXIT_CODE) return stoppedFor;
+  return asked === 'cancelled' ? asked : (stoppedFor ?? asked);
 }
 
 export function sandboxLost(id: string): WritError {

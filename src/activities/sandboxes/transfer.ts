@@ -1,4 +1,4 @@
-import { Readable } from 'node:stream';
+import { addAbortSignal, Readable } from 'node:stream';
 import { buffer } from 'node:stream/consumers';
 import { pipeline } from 'node:stream/promises';
 import { pack } from 'tar-stream';
@@ -66,12 +66,12 @@ function nameList(names: string[], encoding: BufferEncoding): Readable {
   return Readable.from([Buffer.from(names.map((name) => `./${name}\0`).join(''), encoding)]);
 }
 
-export async function copyWorkspace(from: Sandbox, to: Sandbox): Promise<void> {
+export async function copyWorkspace(from: Sandbox, to: Sandbox, signal: AbortSignal): Promise<void> {
   const source = await from.provider.tool(from.id, {
     script: 'exec tar -c -f - .',
     overridePermissions: true,
   });
-  await importTar(to, source.stdout);
+  await importTar(to, addAbortSignal(signal, source.stdout));
   await source.finished;
 }
 

@@ -4,23 +4,22 @@ import { hasErrno } from '../../shared/errors.js';
 import type { Observation } from '../../shared/observation.js';
 import { connect } from '../connect.js';
 import { exitCodes } from '../exit-codes.js';
-import { assertFolder, packFolder } from '../pack-folder.js';
+import { inspectFolder, packFolder } from '../pack-folder.js';
 import { describe, printLines, write } from '../print.js';
 import { type Progress, withProgress } from '../progress.js';
+import { checkDraft } from '../request-file.js';
 import { type RunOptions, runRequest, type Uploads } from '../run-request.js';
 import { saveArtifacts } from '../save-artifacts.js';
 import { reportSkip } from './logs.js';
 
 export async function run(words: string[], options: RunOptions): Promise<number> {
   // Bad flags are found before anything starts or is copied.
-  runRequest(words, options);
-  if (options.from !== undefined) assertFolder(options.from);
+  checkDraft(runRequest(words, options), options);
+  if (options.from !== undefined) await inspectFolder(options.from);
   const client = await connect(options, { startIfDown: true });
 
   const observation = await withProgress(async (progress) => {
-    const request = await client.complete(
-      runRequest(words, options, await upload(client, options, progress)),
-    );
+    const request = client.complete(runRequest(words, options, await upload(client, options, progress)));
     progress.clear();
     return cancellable(client, request.operationId, async () => {
       const admitted = await client.submit(request);

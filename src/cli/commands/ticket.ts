@@ -6,7 +6,7 @@ import { checkDraft, readDocument } from '../request-file.js';
 export async function issue(file: string, options: CommonOptions & { ttl: string }): Promise<undefined> {
   const { draft, tenant } = checkDraft(await readDocument(file), options);
   const client = await connect({ tenant }, { startIfDown: true });
-  await printLines([await client.issueTicket(await client.complete(draft), options.ttl)]);
+  await printLines([await client.issueTicket(client.complete(draft), options.ttl)]);
 }
 
 export async function revoke(ticket: string, options: CommonOptions): Promise<undefined> {

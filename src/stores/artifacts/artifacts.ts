@@ -2,7 +2,7 @@ import { createHash, randomUUID } from 'node:crypto';
 import { createReadStream, createWriteStream } from 'node:fs';
 import { rm } from 'node:fs/promises';
 import { join } from 'node:path';
-import { Readable } from 'node:stream';
+import { PassThrough, Readable } from 'node:stream';
 import { pipeline } from 'node:stream/promises';
 import { type Artifact, formatArtifactUri } from '../../shared/artifact.js';
 import { messageOf, WritError } from '../../shared/errors.js';
@@ -101,7 +101,16 @@ export class Artifacts {
 
   async open(tenant: string, artifact: Artifact, offset = 0): Promise<Readable> {
     if (offset >= artifact.bytes) return Readable.from([]);
-    return this.blobs.get(blobKey(tenant, artifact.sha256), offset).catch(storeUnavailable);
+    const stored = await this.blobs.get(blobKey(tenant, artifact.sha256), offset).catch(throwUnavailable);
+    if (!stored) {
+      throw new WritError(
+        'not_found',
+        `The artifact store lacks the bytes of ${artifact.uri}. If the store was changed, copy the old one's content across.`,
+      );
+    }
+    // A store that fails midway is as unavailable as one that does not answer.
+    const content = new PassThrough().once('close', () => stored.destroy());
+    return stored.on('error', (cause) => content.destroy(unavailable(cause))).pipe(content);
   }
 
   async #store(file: string, digest: Digest, provenance: Provenance): Promise<Artifact> {
@@ -111,7 +120,7 @@ export class Artifacts {
     // Output is shown live and in the Observation, and an upload is the caller's own.
     const scannable = origin === 'file' && digest.bytes <= limits.scannedBytes;
     const verdict = scannable ? await scan(path, head) : { scan: 'unscanned' as const, findings: [] };
-    await this.blobs.put(blobKey(tenant, hash), file).catch(storeUnavailable);
+    await this.blobs.put(blobKey(tenant, hash), file).catch(throwUnavailable);
     return {
       uri: artifactUri(tenant, operationKey ?? hash, origin, path),
       origin,
@@ -126,8 +135,12 @@ export class Artifacts {
   }
 }
 
-function storeUnavailable(cause: unknown): never {
-  throw new WritError(
+function throwUnavailable(cause: unknown): never {
+  throw unavailable(cause);
+}
+
+function unavailable(cause: unknown): WritError {
+  return new WritError(
     'store_unavailable',
     `The artifact store failed (${messageOf(cause)}). Check that it is up and that writ.yaml describes it.`,
     { cause },

@@ -4,7 +4,8 @@ import type { Readable } from 'node:stream';
 export interface BlobStore {
   /** Resolves once the bytes are durable. The file must not change afterwards. */
   put(key: string, file: string): Promise<void>;
-  get(key: string, offset: number): Promise<Readable>;
+  /** Undefined if the store answers that it has no such key. */
+  get(key: string, offset: number): Promise<Readable | undefined>;
 }
 
 /** `v1` is the version of this layout. */

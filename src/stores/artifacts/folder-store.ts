@@ -3,6 +3,7 @@ import { existsSync } from 'node:fs';
 import { copyFile, link, mkdir, open, rename, rm } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
 import type { Readable } from 'node:stream';
+import { hasErrno } from '../../shared/errors.js';
 import { syncToDisk } from '../private-file.js';
 import type { BlobStore } from './blob-store.js';
 
@@ -30,8 +31,12 @@ export class FolderStore implements BlobStore {
     }
   }
 
-  async get(key: string, offset: number): Promise<Readable> {
-    const handle = await open(join(this.root, key));
-    return handle.createReadStream({ start: offset });
+  async get(key: string, offset: number): Promise<Readable | undefined> {
+    try {
+      return (await open(join(this.root, key))).createReadStream({ start: offset });
+    } catch (error) {
+      if (hasErrno(error, 'ENOENT')) return undefined;
+      throw error;
+    }
   }
 }

@@ -1,7 +1,7 @@
 import { createReadStream } from 'node:fs';
 import { stat } from 'node:fs/promises';
 import type { Readable } from 'node:stream';
-import { GetObjectCommand, S3Client } from '@aws-sdk/client-s3';
+import { GetObjectCommand, NoSuchKey, S3Client } from '@aws-sdk/client-s3';
 import { Upload } from '@aws-sdk/lib-storage';
 import { MiB } from '../../shared/limits.js';
 import type { BlobStore } from './blob-store.js';
@@ -51,10 +51,15 @@ export class S3Store implements BlobStore {
     }
   }
 
-  async get(key: string, offset: number): Promise<Readable> {
+  async get(key: string, offset: number): Promise<Readable | undefined> {
     const range = offset > 0 ? `bytes=${offset}-` : undefined;
-    const { Body } = await this.#client.send(new GetObjectCommand({ ...this.#locate(key), Range: range }));
-    return Body as Readable;
+    try {
+      const { Body } = await this.#client.send(new GetObjectCommand({ ...this.#locate(key), Range: range }));
+      return Body as Readable;
+    } catch (error) {
+      if (error instanceof NoSuchKey) return undefined;
+      throw error;
+    }
   }
 
   #locate(key: string): { Bucket: string; Key: string } {

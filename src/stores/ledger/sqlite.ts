@@ -1,6 +1,15 @@
-import { type DialectAdapter, Kysely, SqliteAdapter, type SqliteDatabase, SqliteDialect } from 'kysely';
+import {
+  type DialectAdapter,
+  Kysely,
+  SqliteAdapter,
+  type SqliteDatabase,
+  SqliteDialect,
+  type SqliteStatement,
+} from 'kysely';
 import Libsql from 'libsql';
 import type { Database, Tables } from './tables.js';
+
+const STATEMENTS_KEPT = 200;
 
 /** SQLite can roll back schema changes, which Kysely does not assume: a migration is all or nothing. */
 class TransactionalDialect extends SqliteDialect {
@@ -13,7 +22,20 @@ class TransactionalDialect extends SqliteDialect {
 export function openSqlite(path: string): Database {
   const connection = new Libsql(path);
   connection.exec('PRAGMA busy_timeout = 10000; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL');
-  return new Kysely<Tables>({
-    dialect: new TransactionalDialect({ database: connection as unknown as SqliteDatabase }),
-  });
+  const database = keepingStatements(connection as unknown as SqliteDatabase);
+  return new Kysely<Tables>({ dialect: new TransactionalDialect({ database }) });
+}
+
+/** Kysely prepares every query anew, which costs as much as running it. */
+function keepingStatements(connection: SqliteDatabase): SqliteDatabase {
+  const statements = new Map<string, SqliteStatement>();
+  return {
+    close: () => connection.close(),
+    prepare(sql) {
+      if (statements.size > STATEMENTS_KEPT) statements.clear();
+      const statement = statements.get(sql) ?? connection.prepare(sql);
+      statements.set(sql, statement);
+      return statement;
+    },
+  };
 }

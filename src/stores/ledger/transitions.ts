@@ -52,8 +52,9 @@ export class Transitions {
     return this.#apply(key, { status: 'unknown' }, [isSet('armedAt'), unset('outcome')]);
   }
 
+  /** Once armed, the record keeps the ticket that allowed the start. */
   renewTicket(key: string, ticket: TicketClaims): Promise<boolean> {
-    return this.#apply(key, { ticket }, [unset('finishedAt')]);
+    return this.#apply(key, { ticket }, [unset('armedAt', 'outcome')]);
   }
 
   markPrepared(key: string, manifest: Manifest): Promise<boolean> {

@@ -127,9 +127,9 @@ async function awaitReady(home: Home, plan: Plan): Promise<StackStatus> {
   };
   return poll(async () => {
     if (await isReady(home, plan)) return stackStatus(home);
-    const late = Date.now() > deadline && (processNames.find((name) => !runningPid(home, name)) ?? 'worker');
-    const culprit = processNames.findLast(keepsDying) ?? late;
-    if (!culprit) return undefined;
+    const dying = processNames.findLast(keepsDying);
+    if (!dying && Date.now() < deadline) return undefined;
+    const culprit = dying ?? processNames.find((name) => !runningPid(home, name)) ?? 'worker';
     for (const name of processNames) await stopProcess(home, name);
     const log = logFile(home, culprit);
     const lastLine = readIfExists(log)?.trim().split('\n').at(-1) ?? '';

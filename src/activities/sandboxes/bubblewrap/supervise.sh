@@ -18,9 +18,12 @@ synced=$!
 mkfifo -m 622 stdout.pipe stderr.pipe || exit 1
 wait "$synced" || exit 1
 
+# The timer and the watchdogs must not go on after a supervisor that was killed.
+pause() { sleep "$1" && kill -0 "$$" 2>/dev/null || exit; }
+
 # bubblewrap reports the first process of the PID namespace. With it, the kernel ends all the others.
 find_init() {
-  until { read -r _ _ init _ <status; } 2>/dev/null; do sleep 0.01; done
+  until { read -r _ _ init _ <status; } 2>/dev/null; do pause 0.01; done
   init=${init%,}
 }
 
@@ -50,7 +53,7 @@ unlinked_kb() {
 watch_disk() {
   find_init
   used=0 free_before=0 ticks=0
-  while sleep 0.1; do
+  while pause 0.1; do
     free=$(($(stat -f -c '%f * %S / 1024' "$DATA")))
     if [ $((ticks % 20)) = 0 ] || [ $((used + free_before - free)) -ge "$DISK_KB" ]; then
       used=$(($(disk_used_kb) + $(unlinked_kb))) free_before=$free
@@ -60,15 +63,20 @@ watch_disk() {
   done
 }
 
+sum_kb() {
+  cat "/proc/$init/root/proc/"[0-9]*/"$1" 2>/dev/null |
+    awk "/^($2):/"' { kb += $2 } END { printf "%.0f\n", kb }'
+}
+
 watch_memory() {
   find_init
   # Until bubblewrap has changed the root, the /proc seen there is the host's.
-  until [ -e "/proc/$init/root/.writ/launch" ]; do sleep 0.01; done
+  until [ -e "/proc/$init/root/.writ/launch" ]; do pause 0.01; done
   while :; do
-    kb=$(cat "/proc/$init/root/proc/"[0-9]*/status 2>/dev/null |
-      awk '/^(RssAnon|RssShmem|VmSwap):/ { kb += $2 } END { printf "%.0f\n", kb }')
-    [ "$kb" -le "$MEMORY_KB" ] || stop out_of_memory
-    sleep 0.05
+    # Pages shared after a fork count once only in the second sum, which is slow to take.
+    [ "$(sum_kb status 'RssAnon|RssShmem|VmSwap')" -le "$MEMORY_KB" ] ||
+      [ "$(sum_kb smaps_rollup 'Pss|SwapPss')" -le "$MEMORY_KB" ] || stop out_of_memory
+    pause 0.05
   done
 }
 
@@ -77,7 +85,7 @@ spools=$!
 spool stderr &
 spools="$spools $!"
 
-(sleep "$TIMEOUT_S" && stop timeout) &
+(pause "$TIMEOUT_S" && stop timeout) &
 [ -z "${DISK_KB-}" ] || watch_disk &
 [ -z "${MEMORY_KB-}" ] || watch_memory &
 

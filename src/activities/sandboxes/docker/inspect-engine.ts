@@ -35,10 +35,7 @@ export async function inspectEngine(settings: DockerSettings): Promise<Engine | 
     address.apiVersion = chooseApiVersion(await connect(address, ANSWER_WITHIN_MS).version());
     info = await connect(address, ANSWER_WITHIN_MS).info();
   } catch (error) {
-    return blocker(
-      `no Docker engine answers at ${settings.host} (${messageOf(error)})`,
-      'Start Docker, or name another engine under sandbox.docker.host in writ.yaml',
-    );
+    return noAnswer(settings, error);
   }
   const runtime: string = settings.runtime ?? info.DefaultRuntime;
   if (!Object.hasOwn(info.Runtimes ?? {}, runtime)) {
@@ -70,4 +67,11 @@ export async function inspectEngine(settings: DockerSettings): Promise<Engine | 
     cpus: info.NCPU,
     cgroup: info.CgroupVersion === '2' ? 'cgroup-v2' : 'cgroup-v1',
   };
+}
+
+export function noAnswer({ host }: EngineAddress, error: unknown): Problem {
+  return blocker(
+    `no Docker engine answers at ${host} (${messageOf(error)})`,
+    'Start Docker, or name another engine under sandbox.docker.host in writ.yaml',
+  );
 }

@@ -32,7 +32,7 @@ import {
 } from './containers.js';
 import { execute, tolerate } from './engine.js';
 import { digestOf, ensureImage } from './images.js';
-import { type DockerSettings, type Engine, inspectEngine } from './inspect-engine.js';
+import { type DockerSettings, type Engine, inspectEngine, noAnswer } from './inspect-engine.js';
 import type { SupervisorOrder } from './supervisor.js';
 
 const SUPERVISOR = createRequire(import.meta.url).resolve('#docker-supervisor');
@@ -49,6 +49,11 @@ export class DockerProvider extends SupervisedProvider {
   async diagnose(): Promise<Diagnosis> {
     const engine = await this.#engine.result();
     if ('severity' in engine) return { features: [], details: [], problems: [engine] };
+    const silence = await engine.docker.ping().then(
+      () => undefined,
+      (error) => noAnswer(this.settings, error),
+    );
+    if (silence) return { features: [], details: [], problems: [silence] };
     return {
       isolation: this.settings.isolation,
       features: ['images'],

@@ -17,6 +17,8 @@ import { WRITABLE_PATHS } from './containers.js';
 import { connect, demultiplex, type EngineAddress, execute, tolerate } from './engine.js';
 
 const SHORTEST_LOOK_MS = 200;
+/** After this many failed looks in a row the disk limit no longer holds, so the action must end. */
+const MISSES_TOLERATED = 10;
 
 export interface SupervisorOrder {
   engine: EngineAddress;
@@ -75,12 +77,19 @@ async function sampleUsage(): Promise<void> {
 
 /** Spends at most a third of its time looking. */
 async function watch(): Promise<never> {
-  for (let lookMs = 0; ; ) {
+  for (let lookMs = 0, misses = 0; ; ) {
     await sleep(Math.max(SHORTEST_LOOK_MS, 2 * lookMs));
     const began = Date.now();
     // Usage is only for the record, so a missed sample does no harm.
     sampleUsage().catch(() => {});
-    if (await isDiskFull()) await stop('disk_full');
+    try {
+      // A kill that the engine refused is sent again.
+      const reason = folder.stopReason() ?? ((await isDiskFull()) && 'disk_full');
+      if (reason) await stop(reason);
+      misses = 0;
+    } catch (error) {
+      if (++misses > MISSES_TOLERATED) throw error;
+    }
     lookMs = Date.now() - began;
   }
 }
@@ -99,7 +108,7 @@ async function supervise(): Promise<ProcessEnd> {
   setTimeout(() => void stop('timeout'), order.timeoutMs);
   await Promise.race([Promise.all([container.wait(), spooled]), watch()]);
   const { State } = await container.inspect();
-  if (await isDiskFull()) folder.noteStop('disk_full');
+  if (await isDiskFull().catch(() => false)) folder.noteStop('disk_full');
   return {
     kind: 'exited',
     exitCode: State.ExitCode,

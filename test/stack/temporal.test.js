@@ -1,0 +1,117 @@
+import { randomUUID } from 'node:crypto';
+import { join } from 'node:path';
+import { Worker } from '@temporalio/worker';
+import { expect, test } from 'vitest';
+import { eventually, processesWith, ROOT, uniqueSeconds } from '../support/processes.js';
+import { useStack } from '../support/setups.js';
+import { shell, succeeds, workspace } from '../support/stack.js';
+import { useTemporal } from '../support/temporal.js';
+
+const stack = useStack();
+const temporal = useTemporal(stack);
+const unique = 'cat /proc/sys/kernel/random/uuid';
+
+async function historyOf(operationId) {
+  const handle = temporal
+    .client()
+    .workflow.getHandle((await stack().client.record(operationId)).placement.workflowId);
+  await handle.result();
+  return handle.fetchHistory();
+}
+
+const activitiesIn = ({ events }) =>
+  events.flatMap((event) => event.activityTaskScheduledEventAttributes?.activityType.name ?? []);
+
+test('workflows under any ids, and the gateway, share one run of a request', async () => {
+  const request = await stack().ticketed(shell(`${unique}; sleep 1`));
+  const answers = await Promise.all([
+    temporal.execute(request),
+    temporal.execute(request),
+    stack().execute(request),
+  ]);
+  expect(answers[0].status).toBe('completed');
+  expect([...answers, await temporal.execute(request)]).toEqual(Array(4).fill(answers[0]));
+});
+
+test('one workflow id can serve different requests', async () => {
+  const workflowId = randomUUID();
+  for (const word of ['one', 'two']) {
+    const handle = await temporal.start(await stack().ticketed(shell(`printf ${word}`)), workflowId);
+    expect((await handle.result()).result.stdout.text).toBe(word);
+  }
+});
+
+test.each([undefined, 'text', { operationId: 'x', actionType: 'shell' }, { submissionId: 'none' }])(
+  'the input %j is rejected, and does not stall',
+  async (input) => {
+    expect(await temporal.execute(input)).toMatchObject({
+      status: 'rejected',
+      error: { code: 'invalid_request' },
+    });
+  },
+);
+
+test.each([
+  ["Temporal's own cancel", (first) => first.cancel()],
+  ['the cancel signal', (first) => first.signal('cancel')],
+  [
+    'a cancel of a workflow that only repeats the request',
+    async (_, request) => (await temporal.start(request)).cancel(),
+  ],
+])('%s stops the real work, and saves what it made', async (_, cancel) => {
+  const seconds = uniqueSeconds(600);
+  const request = await stack().ticketed(shell(`touch made; sleep ${seconds}`, { artifacts: ['made'] }));
+  const handle = await temporal.start(request);
+  await eventually('the command', () => processesWith(seconds).length);
+  await cancel(handle, request);
+  expect(await handle.result()).toMatchObject({ status: 'cancelled', artifacts: [{ path: 'made' }] });
+  expect(processesWith(seconds)).toEqual([]);
+});
+
+test('a reset runs the steps again, but not the command', async () => {
+  const request = await stack().ticketed(shell(unique));
+  const handle = await temporal.start(request);
+  const first = await handle.result();
+  const markers = stack().markers();
+  const { events } = await handle.fetchHistory();
+  const { runId } = await temporal.client().workflowService.resetWorkflowExecution({
+    namespace: 'default',
+    workflowExecution: { workflowId: handle.workflowId },
+    workflowTaskFinishEventId: events.findLast(
+      (event, at) => event.activityTaskScheduledEventAttributes?.activityType.name === 'execute' && at,
+    ).activityTaskScheduledEventAttributes.workflowTaskCompletedEventId,
+    requestId: randomUUID(),
+    reason: 'test',
+  });
+  expect(await temporal.client().workflow.getHandle(handle.workflowId, runId).result()).toEqual(first);
+  expect(stack().markers()).toEqual(markers);
+});
+
+test('the history shows each step that had work, holds neither request nor ticket, and replays', async () => {
+  const idle = await stack().execute(shell('true'));
+  expect(activitiesIn(await historyOf(idle.operationId))).toEqual(['execute', 'release']);
+
+  const busy = await stack().execute(
+    shell('cp a b', {
+      ...workspace({ a: 'private words' }),
+      artifacts: ['b'],
+      expectedEvidence: [succeeds('true')],
+    }),
+  );
+  const history = await historyOf(busy.operationId);
+  expect(activitiesIn(history)).toEqual(['prepare', 'execute', 'persist', 'verify', 'release']);
+  const payloads = [];
+  JSON.stringify(history, (key, value) =>
+    key === 'data' ? payloads.push(Buffer.from(value, 'base64').toString()) : value,
+  );
+  expect(payloads.join()).toContain(busy.operationId);
+  expect(payloads.join()).not.toMatch(/private words|eyJ/);
+
+  const replay = (given) =>
+    Worker.runReplayHistory({ workflowBundle: { codePath: join(ROOT, 'dist/workflow-bundle.js') } }, given);
+  await replay(history);
+  history.events.find(
+    (event) => event.activityTaskScheduledEventAttributes,
+  ).activityTaskScheduledEventAttributes.activityType.name = 'other';
+  await expect(replay(history)).rejects.toThrow(/determinism/i);
+});
