@@ -4,7 +4,8 @@ import { shorten } from './text.js';
 
 /** Reads a YAML or JSON file's bytes into plain data. */
 export function parseDocument(bytes: Uint8Array, code: ErrorCode, what: string): unknown {
-  const text = decodeText(bytes, code, what);
+  // YAML counts a lone CR as a line break, and this parser does not.
+  const text = decodeText(bytes, code, what).replace(/\r\n?/g, '\n');
   try {
     return parse(text, { merge: true, resolveKnownTags: false, logLevel: 'error' });
   } catch (cause) {

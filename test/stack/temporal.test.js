@@ -5,7 +5,7 @@ import { expect, test } from 'vitest';
 import { eventually, processesWith, ROOT, uniqueSeconds } from '../support/processes.js';
 import { useStack } from '../support/setups.js';
 import { shell, succeeds, workspace } from '../support/stack.js';
-import { useTemporal } from '../support/temporal.js';
+import { textOfHistory, useTemporal } from '../support/temporal.js';
 
 const stack = useStack();
 const temporal = useTemporal(stack);
@@ -100,12 +100,8 @@ test('the history shows each step that had work, holds neither request nor ticke
   );
   const history = await historyOf(busy.operationId);
   expect(activitiesIn(history)).toEqual(['prepare', 'execute', 'persist', 'verify', 'release']);
-  const payloads = [];
-  JSON.stringify(history, (key, value) =>
-    key === 'data' ? payloads.push(Buffer.from(value, 'base64').toString()) : value,
-  );
-  expect(payloads.join()).toContain(busy.operationId);
-  expect(payloads.join()).not.toMatch(/private words|eyJ/);
+  expect(textOfHistory(history)).toContain(busy.operationId);
+  expect(textOfHistory(history)).not.toMatch(/private words|eyJ/);
 
   const replay = (given) =>
     Worker.runReplayHistory({ workflowBundle: { codePath: join(ROOT, 'dist/workflow-bundle.js') } }, given);

@@ -83,7 +83,8 @@ onEveryProvider((stack) => {
   const temporal = useTemporal(stack);
 
   test.each(spoilings)('%s is %s at both doors, and starts nothing', async (_, code, spoil) => {
-    const request = await spoil(await stack().ticketed(shell('echo ran')), stack());
+    const identity = { tenant: 'local', subject: 'coding-agent' };
+    const request = await spoil(await stack().ticketed(shell('echo ran', { identity })), stack());
     const rejected = {
       operationId: request.operationId,
       status: 'rejected',

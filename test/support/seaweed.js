@@ -40,6 +40,8 @@ export async function startSeaweed() {
   };
   const client = new S3Client({
     ...settings,
+    // The SDK writes into the object that it is given.
+    credentials: { ...credentials },
     forcePathStyle: true,
     maxAttempts: 1,
     requestChecksumCalculation: 'WHEN_REQUIRED',

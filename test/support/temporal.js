@@ -16,3 +16,10 @@ export function useTemporal(stack) {
     client.workflow.start('execution', { workflowId, taskQueue: 'writ', args: [request] });
   return { start, execute: async (request) => (await start(request)).result(), client: () => client };
 }
+
+/** All that a history holds, with its payloads decoded. */
+export function textOfHistory(history) {
+  return JSON.stringify(history, (key, value) =>
+    key === 'data' && typeof value === 'string' ? Buffer.from(value, 'base64').toString() : value,
+  );
+}
