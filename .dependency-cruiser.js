@@ -29,7 +29,7 @@ export default {
     ),
     rule(
       'channels-and-providers-know-no-temporal',
-      { path: '^src/activities/(channels|sandboxes)/' },
+      { path: '^src/activities/(channels|egress|sandboxes)/' },
       { path: '@temporalio' },
     ),
     rule(

@@ -4,6 +4,7 @@ import { cpus } from 'node:os';
 import { table } from '../dist/cli/print.js';
 import { dockerObstacle, dockerSettings, startDockerEngine } from '../test/support/docker-engine.js';
 import { Stack } from '../test/support/stack.js';
+import { measureEgress } from './egress.js';
 import { measureLatency } from './latency.js';
 import { measureMemory } from './memory.js';
 
@@ -27,6 +28,9 @@ try {
   });
   console.error('Passing 2 GB through the worker');
   const riseMb = await measureMemory(onBubblewrap);
+  console.error('Downloading through the proxy');
+  const downloads = await measureEgress({ provider: 'bubblewrap' });
+  const [onRelay] = await measureEgress(dockerSettings(socketPath), 1);
 
   const ratioOf = ({ p50 }) => p50 / bareDocker.p50;
   const row = (name, times, target = '') => [
@@ -50,7 +54,24 @@ try {
   console.log(
     `1 GB of output and a 1 GB artifact raise the worker's memory by ${riseMb.toFixed(0)} MB (under 100: ${verdict(isFlat)})`,
   );
-  process.exitCode = isFast && isFlat ? 0 : 1;
+
+  const keepsUp = ({ direct, proxied, riseMb }) => proxied >= direct / 2 && riseMb < 100;
+  const download = ({ name, direct, proxied, riseMb }, target = '') => [
+    name,
+    ...[direct, proxied].map((speed) => `${speed.toFixed(0)} MB/s`),
+    (proxied / direct).toFixed(2),
+    `${riseMb.toFixed(0)} MB`,
+    target,
+  ];
+  const downloadLines = table([
+    ['A 1 GB download', 'direct', 'proxied', 'ratio', 'memory', 'target'],
+    ...downloads.map((one) => download(one, `at least 0.50, under 100 MB: ${verdict(keepsUp(one))}`)),
+    download({ ...onRelay, name: `${onRelay.name}, on Docker` }),
+  ]);
+  console.log(`\n${downloadLines.join('\n')}`);
+  // Opening TLS doubles the cipher work, which two cores cannot hide. Those rows are shown, and do not fail the run.
+  const unopened = downloads.filter(({ isOpened }) => !isOpened);
+  process.exitCode = isFast && isFlat && unopened.every(keepsUp) ? 0 : 1;
 } finally {
   for (const part of running) await part.stop();
 }

@@ -30,6 +30,7 @@ async function installSystemPackages() {
   if (process.platform !== 'linux') return;
   const wanted = { bwrap: 'bubblewrap', git: 'git', nsenter: 'util-linux' };
   if (isRoot) wanted['mkfs.ext4'] = 'e2fsprogs';
+  if (forTests) Object.assign(wanted, { curl: 'curl', openssl: 'openssl', '/usr/bin/pip3': 'python3-pip' });
   // The tests' private Docker engine needs root.
   if (isRoot && forTests) {
     Object.assign(wanted, {

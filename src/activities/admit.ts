@@ -9,7 +9,7 @@ import type { Submission, Verdict } from '../stores/ledger/submissions.js';
 import { observe } from '../stores/ledger/views.js';
 import type { Dependencies } from './dependencies.js';
 import { loadOperation, type Remaining, remainingOf } from './step.js';
-import { isExpired } from './tickets.js';
+import { isAsWide, isExpired } from './tickets.js';
 
 export interface OperationReference {
   key: string;
@@ -62,24 +62,28 @@ async function findOrCreate(
   submission: Partial<Submission>,
   workflowId: string,
 ): Promise<Operation> {
-  const { ledger, tickets, host } = deps;
+  const { ledger, tickets, host, egress } = deps;
   const request = parseRequest(submission.request);
   const { authorizationTicket, ...sent } = submission.request as JsonObject;
   const { operationId, runId = operationId, actionType, identity } = request;
   const fingerprint = fingerprintOf(sent);
-  const needs = needsOf(request);
 
   const ticket = await tickets.authenticate(authorizationTicket);
   const { tenant } = ticket;
   const tenants = [identity.tenant, submission.tenant];
-  tickets.assertFits(ticket, { fingerprint, grant: needs.grant, tenants, subject: identity.subject });
+  tickets.assertFits(ticket, { fingerprint, tenants, subject: identity.subject });
 
   let operation = await ledger.operations.find(tenant, operationId);
   if (operation && operation.status !== 'rejected') {
     await tickets.assertNotRevoked(ticket);
   } else {
+    // Only now: a repeat gets its outcome whatever has become of its targets since.
+    const needs = needsOf(request, egress.settings.targets);
+    tickets.assertCovers(ticket, needs.grant);
     await tickets.assertLive(ticket);
+    const actor = { ...identity, tenant, subject: ticket.sub };
     const provider = await chooseProvider(deps, tenant, request, needs);
+    for (const reach of needs.reaches) await egress.assertUsable(reach, actor);
     operation = await ledger.operations.admit(
       {
         tenant,
@@ -90,7 +94,7 @@ async function findOrCreate(
         ticket,
         workflowId,
         provider,
-        identity: { ...identity, tenant, subject: ticket.sub },
+        identity: actor,
         host: host.settings.id,
       },
       sent,
@@ -106,7 +110,8 @@ async function findOrCreate(
   }
   const isFresh =
     ticket.jti !== operation.ticket.jti && ticket.iat >= operation.ticket.iat && !isExpired(ticket);
-  if (isFresh) await ledger.transitions.renewTicket(operation.key, ticket);
+  if (isFresh && isAsWide(ticket, operation.ticket))
+    await ledger.transitions.renewTicket(operation.key, ticket);
   return operation;
 }
 

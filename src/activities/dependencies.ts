@@ -1,5 +1,7 @@
 import type { Artifacts } from '../stores/artifacts/artifacts.js';
 import type { Ledger } from '../stores/ledger/ledger.js';
+import type { Secrets } from '../stores/secrets.js';
+import type { Egress } from './egress/egress.js';
 import type { SandboxHost } from './sandboxes/sandbox-host.js';
 import type { Tickets } from './tickets.js';
 
@@ -8,4 +10,6 @@ export interface Dependencies {
   artifacts: Artifacts;
   tickets: Tickets;
   host: SandboxHost;
+  secrets: Secrets;
+  egress: Egress;
 }

@@ -6,7 +6,9 @@ import { artifactUri } from '../stores/artifacts/artifacts.js';
 import type { ChannelContext } from './channels/channel.js';
 import { channelOf } from './channels/index.js';
 import { failureOf, runChecks } from './checks/run-checks.js';
+import { networkAgainFor, networkFor, withNetwork } from './network.js';
 import { prepare } from './prepare.js';
+import type { ProcessSetup } from './sandboxes/provider.js';
 import { resolveContent, type Step } from './step.js';
 
 /** Performs the action, or finds out how an earlier run of this step did. Safe to run again at any point. */
@@ -25,7 +27,9 @@ export async function execute(step: Step): Promise<void> {
 
 async function recover(step: Step, round: number, note: Json): Promise<void> {
   const { request, operation, ledger } = step;
-  const found = await channelOf(request).recover(request.actionPayload, note, contextFor(step, round));
+  const found = await withNetwork(networkAgainFor(step), ({ setup }) =>
+    channelOf(request).recover(request.actionPayload, note, contextFor(step, round, setup)),
+  );
   if (found === 'never_sent') await ledger.transitions.disarm(operation.key, round);
   else await ledger.transitions.recordOutcome(operation.key, round, found);
 }
@@ -35,7 +39,9 @@ async function perform(step: Step, round: number): Promise<void> {
   let outcome: Outcome;
   try {
     await readPreconditions(step, round);
-    outcome = await channelOf(request).perform(request.actionPayload, contextFor(step, round));
+    outcome = await withNetwork(networkFor(step, request, step.sandbox, 'action'), ({ setup }) =>
+      channelOf(request).perform(request.actionPayload, contextFor(step, round, setup)),
+    );
   } catch (error) {
     // Once armed, only `recover` may say what happened.
     const { armedAt } = await ledger.operations.get(operation.key);
@@ -63,10 +69,12 @@ async function assertMayStart({ ledger, tickets, operation }: Step): Promise<voi
   await tickets.assertLive(ticket);
 }
 
-function contextFor(step: Step, round: number): ChannelContext {
-  const { operation, request, sandbox, cancelled, interrupted, ledger } = step;
+function contextFor(step: Step, round: number, setup: ProcessSetup): ChannelContext {
+  const { operation, request, sandbox, cancelled, interrupted, ledger, known } = step;
   return {
     sandbox,
+    setup,
+    known,
     attempt: `round-${round}`,
     timeoutMs: request.timeoutMs,
     previewBytes: limits.previewBytes,

@@ -1,7 +1,9 @@
 import { existsSync } from 'node:fs';
+import { Readable } from 'node:stream';
 import type { Artifact } from '../shared/artifact.js';
 import { hasCode } from '../shared/errors.js';
 import { type Collected, collect } from './collection/collect.js';
+import { SBOM_PATH, sbomOf } from './egress/packages/sbom.js';
 import { sandboxLost } from './sandboxes/supervised-provider.js';
 import { remainingOf, type Step } from './step.js';
 
@@ -22,7 +24,11 @@ export async function persist(step: Step): Promise<void> {
     collected.error = error.failure;
   }
   const { stored, ...saving } = collected;
-  await ledger.artifacts.add(operation.tenant, operation.key, [...outputs, ...stored]);
+  await ledger.artifacts.add(operation.tenant, operation.key, [
+    ...outputs,
+    ...stored,
+    ...(await storeSbom(step)),
+  ]);
   await ledger.transitions.markSaved(operation.key, saving);
 }
 
@@ -45,4 +51,15 @@ async function storeOutput({ operation, sandbox, artifacts }: Step): Promise<Art
     );
   }
   return stored;
+}
+
+async function storeSbom({ operation, ledger, artifacts }: Step): Promise<Artifact[]> {
+  const { tenant, key } = operation;
+  const packages = (await ledger.egressEvents.ofOperation(key)).flatMap((event) => event.package ?? []);
+  if (packages.length === 0) return [];
+  const content = Readable.from([
+    Buffer.from(`${JSON.stringify(sbomOf(operation, packages), undefined, 2)}\n`),
+  ]);
+  const provenance = { tenant, operationKey: key, path: SBOM_PATH, mode: '0644' };
+  return [await artifacts.storeStream(content, { ...provenance, origin: 'report' })];
 }

@@ -4,6 +4,7 @@ import { hasCode, messageOf, WritError } from '../shared/errors.js';
 import { MiB } from '../shared/limits.js';
 import { cancelledBeforeStart, neverStarted } from '../shared/outcome.js';
 import { formatBytes } from '../shared/text.js';
+import { clone } from './clone.js';
 import { importTar, packFiles } from './sandboxes/transfer.js';
 import { resolveFiles, type Step, sandboxSpecOf } from './step.js';
 
@@ -18,8 +19,12 @@ export async function prepare(step: Step): Promise<void> {
     // Nothing has run yet, so whatever an earlier try left can go.
     await sandbox.provider.destroy(sandbox.id);
     const manifest = await sandbox.provider.create(sandbox.id, sandboxSpecOf(request), { signal, progress });
+    await clone(step);
     await seed(step, signal);
-    await ledger.transitions.markPrepared(operation.key, manifest);
+    await ledger.transitions.markPrepared(operation.key, {
+      ...manifest,
+      network: request.environment.network.mode,
+    });
   } catch (error) {
     if (!cancelled.aborted && (interrupted.aborted || hasCode(error, 'store_unavailable'))) throw error;
     const failure = cancelled.aborted ? cancelledBeforeStart() : asProvisionFailure(error);
@@ -56,7 +61,8 @@ async function seed(step: Step, signal: AbortSignal): Promise<void> {
 }
 
 function asProvisionFailure(error: unknown): WritError {
-  if (hasCode(error, 'disk_full', 'provision_failed')) return error;
+  if (hasCode(error, 'disk_full', 'provision_failed', 'ticket_expired', 'ticket_revoked', 'ticket_mismatch'))
+    return error;
   return new WritError(
     'provision_failed',
     `The sandbox could not be set up: ${messageOf(error)}. Check the environment (an archive must be a tar or tar.gz), or run \`writ doctor\`.`,

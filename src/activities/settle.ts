@@ -1,6 +1,7 @@
 import type { Artifact } from '../shared/artifact.js';
 import type { Failure } from '../shared/errors.js';
 import { fitObservation } from '../shared/fit-observation.js';
+import { blocksIn, type EgressEvent, warningsIn } from '../shared/network/events.js';
 import type { Observation, Status } from '../shared/observation.js';
 import type { Outcome } from '../shared/outcome.js';
 import type { ExecutionRequest } from '../shared/request.js';
@@ -23,7 +24,9 @@ export async function settle({ ledger }: Dependencies, key: string): Promise<Obs
   const artifacts = await ledger.artifacts.ofOperation(key);
   await ledger.transitions.finish(
     key,
-    fitObservation(conclude(operation, operation.outcome, request, artifacts)),
+    fitObservation(
+      conclude(operation, operation.outcome, request, artifacts, await ledger.egressEvents.ofOperation(key)),
+    ),
   );
   return observe(await ledger.operations.get(key));
 }
@@ -33,16 +36,20 @@ function conclude(
   outcome: Outcome,
   request: ExecutionRequest,
   artifacts: Artifact[],
+  egress: EgressEvent[],
 ): Observation {
   const { operationId, runId, preconditions, evidence = [], saving } = operation;
   const error = errorOf(operation, outcome, request);
   const status = statusOf(outcome, error, evidence.length);
   const skipped = saving?.skipped ?? [];
+  const [blocked, warnings] = [blocksIn(egress), warningsIn(egress)];
+  const blockedHosts = [...new Set(blocked.map(({ host }) => host))];
   const remarks = [
     outcome.error && !outcome.ranToEnd && !outcome.result && oneLine(outcome.error.message, 200),
     evidence.length > 0 &&
       `${evidence.filter((check) => check.passed).length} of ${countOf(evidence.length, 'check')} passed`,
     skipped.length > 0 && `${countOf(skipped.length, 'artifact')} not saved`,
+    blocked.length > 0 && `blocked: ${oneLine(blockedHosts.join(', '), 120)}`,
   ];
   return {
     operationId,
@@ -55,10 +62,11 @@ function conclude(
     preconditions,
     evidence,
     artifacts: artifacts
-      .filter(({ origin }) => origin === 'file')
+      .filter(({ origin }) => origin === 'file' || origin === 'report')
       .map(({ path, uri, sha256, bytes, mime, scan }) => ({ path, uri, sha256, bytes, mime, scan })),
     skippedArtifacts: skipped.length > 0 ? skipped : undefined,
-    blocked: [],
+    blocked,
+    warnings: warnings.length > 0 ? warnings : undefined,
     recovery:
       status === 'unknown'
         ? { sentAt: operation.armedAt, whyNotResent: 'It had started, and may have had its effect.' }

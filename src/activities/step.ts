@@ -1,6 +1,7 @@
 import type { FileContent } from '../shared/fields.js';
 import type { Phase } from '../shared/observation.js';
 import { type ExecutionRequest, parseRequest } from '../shared/request.js';
+import { KnownSecrets } from '../shared/secrets/known-secrets.js';
 import type { Operation } from '../stores/ledger/operation.js';
 import type { Dependencies } from './dependencies.js';
 import { contentOf } from './sandboxes/launcher.js';
@@ -15,6 +16,8 @@ export interface Step extends Dependencies {
   operation: Operation;
   request: ExecutionRequest;
   sandbox: Sandbox;
+  /** The secrets that must not show in anything that the operation leaves. */
+  known: KnownSecrets;
   /** The operation is cancelled. */
   cancelled: AbortSignal;
   /** This run of the step must leave, and another will take over. */
@@ -30,9 +33,11 @@ export const isDone = (remaining: Remaining): boolean => !Object.values(remainin
 export function remainingOf(operation: Operation, request: ExecutionRequest): Remaining {
   const { outcome, savedAt, evidence } = operation;
   const ran = outcome !== undefined && (outcome.ranToEnd || outcome.effect !== 'none');
-  const leftSomething = Boolean(outcome?.spooled?.streams.length) || (ran && request.artifacts.length > 0);
-  const { workspace, imageRef } = request.environment;
-  const bringsSomething = Boolean(imageRef ?? workspace.archive) || Object.keys(workspace.files).length > 0;
+  const { workspace, imageRef, network } = request.environment;
+  const mayHaveMade = request.artifacts.length > 0 || network.mode !== 'none';
+  const leftSomething = Boolean(outcome?.spooled?.streams.length) || (ran && mayHaveMade);
+  const bringsSomething =
+    Boolean(imageRef ?? workspace.archive ?? workspace.git) || Object.keys(workspace.files).length > 0;
   return {
     // An empty sandbox takes about as long as an activity's round trip, so `execute` makes its own.
     prepare: bringsSomething && !operation.manifest && !outcome,
@@ -56,6 +61,14 @@ export async function sandboxOf({ host }: Dependencies, operation: Operation): P
   return { provider: await host.provider(operation.provider), id: operation.key };
 }
 
+async function knownSecretsOf(
+  { secrets }: Dependencies,
+  { identity, key }: Operation,
+): Promise<KnownSecrets> {
+  const stored = (await secrets.visibleTo(identity)).flatMap(({ value }) => value ?? []);
+  return new KnownSecrets([...stored, ...(await secrets.mintedFor(key))]);
+}
+
 export function sandboxSpecOf(request: ExecutionRequest): SandboxSpec {
   return { budget: request.resourceBudget, imageRef: request.environment.imageRef };
 }
@@ -69,6 +82,7 @@ export async function runStep(
   const { operations, transitions } = deps.ledger;
   const { operation, request } = await loadOperation(deps, key);
   const sandbox = await sandboxOf(deps, operation);
+  const known = await knownSecretsOf(deps, operation);
 
   const [cancel, done] = [new AbortController(), new AbortController()];
   if (operation.cancelRequestedAt) cancel.abort();
@@ -86,7 +100,16 @@ export async function runStep(
   };
 
   try {
-    await work({ ...deps, operation, request, sandbox, cancelled: cancel.signal, interrupted, progress });
+    await work({
+      ...deps,
+      operation,
+      request,
+      sandbox,
+      known,
+      cancelled: cancel.signal,
+      interrupted,
+      progress,
+    });
   } finally {
     done.abort();
   }

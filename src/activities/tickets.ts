@@ -16,7 +16,6 @@ export interface TicketSettings {
 /** What a ticket must have been issued for. A tenant or subject left open is the ticket's own. */
 export interface Purpose {
   fingerprint: string;
-  grant: Grant;
   tenants: (string | undefined)[];
   subject?: string;
 }
@@ -66,17 +65,16 @@ export class Tickets {
     }
   }
 
-  assertFits(claims: TicketClaims, { fingerprint, grant, tenants, subject }: Purpose): void {
-    const lacking = (name: 'targets' | 'scopes'): string =>
-      grant[name].filter((needed) => !claims[name].includes(needed)).join(', ');
+  assertFits(claims: TicketClaims, { fingerprint, tenants, subject }: Purpose): void {
     if (tenants.some((tenant) => tenant !== undefined && tenant !== claims.tenant))
       throw mismatch('is for another tenant');
     if (subject !== undefined && subject !== claims.sub) throw mismatch('is for another subject');
     if (fingerprint !== claims.fingerprint) throw mismatch('has the fingerprint of another request');
-    if (lacking('targets')) throw mismatch(`lacks the targets ${lacking('targets')}`);
-    if (lacking('scopes')) throw mismatch(`lacks the scopes ${lacking('scopes')}`);
-    if (risks.indexOf(claims.risk) < risks.indexOf(grant.risk))
-      throw mismatch(`does not cover ${grant.risk} risk`);
+  }
+
+  assertCovers(claims: TicketClaims, grant: Grant): void {
+    const shortfall = shortfallOf(claims, grant);
+    if (shortfall) throw mismatch(shortfall);
   }
 
   async assertNotRevoked({ tenant, jti }: TicketClaims): Promise<void> {
@@ -92,6 +90,18 @@ export class Tickets {
     }
   }
 }
+
+function shortfallOf(held: Grant, needed: Grant): string | undefined {
+  for (const name of ['targets', 'scopes'] as const) {
+    const lacking = needed[name].filter((one) => !held[name].includes(one));
+    if (lacking.length > 0) return `lacks the ${name} ${lacking.join(', ')}`;
+  }
+  return risks.indexOf(held.risk) < risks.indexOf(needed.risk)
+    ? `does not cover ${needed.risk} risk`
+    : undefined;
+}
+
+export const isAsWide = (held: Grant, other: Grant): boolean => !shortfallOf(held, other);
 
 const nowSeconds = (): number => Date.now() / 1000;
 

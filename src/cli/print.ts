@@ -41,6 +41,8 @@ export function describe(observation: Observation): string[] {
     evidence,
     artifacts,
     skippedArtifacts = [],
+    blocked,
+    warnings = [],
     omitted = {},
   } = observation;
   return [
@@ -52,6 +54,12 @@ export function describe(observation: Observation): string[] {
         `  ${scan === 'quarantined' ? scan : 'saved'} ${path} (${formatBytes(bytes)}) ${uri}`,
     ),
     ...skippedArtifacts.map(({ path, reason }) => `  not saved: ${path} (${reason})`),
+    ...blocked.map(({ host, reason, allow, detail }) =>
+      [`  blocked ${host} (${reason}).`, detail, allow && `The rule "${allow}" would allow it.`]
+        .filter(Boolean)
+        .join(' '),
+    ),
+    ...warnings.map((warning) => `  warning: ${warning}`),
     ...Object.entries(omitted).map(
       ([list, count]) => `  and ${count} more ${list}: see \`writ get --record\``,
     ),

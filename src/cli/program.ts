@@ -40,6 +40,12 @@ remote(
   .usage('[options] -- <command...>')
   .option('--from <dir>', 'copy in what git would see of this folder, plus .git')
   .option('--all', 'with --from, copy ignored files too')
+  .option(
+    '--allow <rule>',
+    'let it reach a target, npm, pypi or a host (repeatable; default: no network)',
+    repeated,
+  )
+  .option('--audited', 'let it reach any public host, and record every request')
   .option('--collect <glob>', 'save matching files as artifacts (repeatable)', repeated)
   .option('--out <dir>', 'write the artifacts into this folder')
   .option('--verify <command>', 'must exit 0 afterwards, on a copy of the workspace (repeatable)', repeated)
@@ -49,10 +55,10 @@ remote(
   .option('--image <name>', 'run in this image, on Docker')
   .option('--memory <mb>', 'default: 1024')
   .option('--disk <mb>', 'default: 2048')
+  .option('--egress <mb>', 'how much it may send and receive (default: 1024)')
   .option('--cpu <cores>', 'default: 1')
   .option('--id <operationId>', 'running the same id again repeats nothing')
-  // Writ refuses these with a reason, which says more than "unknown option".
-  .addOption(new Option('--allow <rule>').argParser(repeated).hideHelp())
+  // Writ refuses this with a reason, which says more than "unknown option".
   .addOption(new Option('--env <id>').hideHelp())
   .passThroughOptions()
   .action(lazily(async () => (await import('./commands/run.js')).run));
@@ -90,8 +96,26 @@ remote(artifact, 'get <uri>', "write an artifact's bytes to stdout").action(
 remote(artifact, 'put <file>', 'store a file (- for stdin) and print its URI').action(
   lazily(async () => (await import('./commands/artifact.js')).put),
 );
+const egress = program.command('egress').description('read what an operation asked of the network');
+remote(egress, 'log <id>', 'list its requests')
+  .addOption(json())
+  .action(lazily(async () => (await import('./commands/egress.js')).log));
+remote(egress, 'suggest <id>', 'print the allowlist that its requests need')
+  .option('--json', 'print JSON')
+  .action(lazily(async () => (await import('./commands/egress.js')).suggest));
 
 program.commandsGroup('Authority:');
+const secret = program.command('secret').description('store the secrets that targets use');
+const user = (): Option => new Option('--user <id>', 'only for requests on behalf of this user');
+remote(secret, 'set <name>', 'store the value on stdin, or ask for it')
+  .addOption(user())
+  .action(lazily(async () => (await import('./commands/secret.js')).set));
+remote(secret, 'ls', 'list secrets, without their values')
+  .addOption(json())
+  .action(lazily(async () => (await import('./commands/secret.js')).ls));
+remote(secret, 'rm <name>', 'remove a secret')
+  .addOption(user())
+  .action(lazily(async () => (await import('./commands/secret.js')).rm));
 const ticket = program.command('ticket').description('issue and revoke tickets');
 remote(ticket, 'issue <file>', 'print a ticket for a request')
   .option('--ttl <duration>', 'how long it may start work', '15m')

@@ -16,21 +16,26 @@ export async function* bytesOf(file: string): AsyncGenerator<Buffer> {
   }
 }
 
-export async function readDocument(file: string): Promise<unknown> {
-  const name = file === '-' ? 'The input' : file;
+/** Stops reading at the size of the largest request. */
+export async function readBounded(file: string, tooLarge: () => WritError): Promise<Buffer> {
   const chunks: Buffer[] = [];
   let bytes = 0;
   for await (const chunk of bytesOf(file)) {
     chunks.push(chunk);
     bytes += chunk.length;
-    if (bytes > limits.requestBytes) {
-      throw new WritError(
-        'request_too_large',
-        `${name} is larger than ${formatBytes(limits.requestBytes)}. Store large content with \`writ artifact put\`, and name it by URI.`,
-      );
-    }
+    if (bytes > limits.requestBytes) throw tooLarge();
   }
-  const document = parseDocument(Buffer.concat(chunks), 'invalid_request', name);
+  return Buffer.concat(chunks);
+}
+
+export async function readDocument(file: string): Promise<unknown> {
+  const name = file === '-' ? 'The input' : file;
+  const tooLarge = (): WritError =>
+    new WritError(
+      'request_too_large',
+      `${name} is larger than ${formatBytes(limits.requestBytes)}. Store large content with \`writ artifact put\`, and name it by URI.`,
+    );
+  const document = parseDocument(await readBounded(file, tooLarge), 'invalid_request', name);
   if (document === null)
     throw new WritError('invalid_request', `${name} is empty. Give it an actionType and an actionPayload.`);
   return document;

@@ -19,6 +19,8 @@ export interface RunOptions extends CommonOptions {
   cpu?: string;
   id?: string;
   allow?: string[];
+  audited?: boolean;
+  egress?: string;
   env?: string;
 }
 
@@ -31,6 +33,7 @@ export interface Uploads {
 export function runRequest(words: string[], options: RunOptions, uploads: Uploads = {}): JsonObject {
   if (options.all && options.from === undefined) throw misuse('--all needs --from');
   if (options.out !== undefined && !options.collect) throw misuse('--out needs --collect');
+  const { allow } = options;
   const env = Object.fromEntries((options.variable ?? []).map(variableOf));
   return {
     operationId: options.id,
@@ -44,12 +47,13 @@ export function runRequest(words: string[], options: RunOptions, uploads: Upload
       id: options.env,
       imageRef: options.image,
       workspace: { archive: uploads.archive },
-      network: options.allow && { mode: 'allowlist', allow: options.allow },
+      network: options.audited ? { mode: 'audited', allow } : allow && { mode: 'allowlist', allow },
     },
     resourceBudget: {
       cpu: numberOf(options.cpu, '--cpu'),
       memoryMb: numberOf(options.memory, '--memory'),
       diskMb: numberOf(options.disk, '--disk'),
+      egressMb: numberOf(options.egress, '--egress'),
     },
     timeoutMs: options.timeout === undefined ? undefined : parseDuration(options.timeout, '--timeout'),
     artifacts: options.collect,

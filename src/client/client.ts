@@ -3,10 +3,12 @@ import { hasCode, WritError } from '../shared/errors.js';
 import type { JsonObject } from '../shared/json.js';
 import { type Observation, rejection, type StreamName } from '../shared/observation.js';
 import type { OperationListing, OperationRecord, OutputPage, Role } from '../shared/record.js';
+import type { SecretListing } from '../shared/secrets/template.js';
 import { peekClaim } from './peek-claim.js';
 import { type Call, type Connection, send, unreachable } from './transport.js';
 
 const operationPath = (id: string, rest = ''): string => `/v1/operations/${encodeURIComponent(id)}${rest}`;
+const secretPath = (name: string): string => `/v1/secrets/${encodeURIComponent(name)}`;
 
 export interface Download {
   /** Octal permissions. */
@@ -84,6 +86,19 @@ export class WritClient {
 
   async createToken(role: Role): Promise<string> {
     return (await this.#json<{ token: string }>('/v1/tokens', { method: 'POST', json: { role } })).token;
+  }
+
+  /** With `user`, it is used for requests on behalf of that user, in place of the tenant's. */
+  async setSecret(name: string, value: string, user?: string): Promise<void> {
+    await this.#json(secretPath(name), { method: 'PUT', query: { user }, json: { value } });
+  }
+
+  async removeSecret(name: string, user?: string): Promise<void> {
+    await this.#json(secretPath(name), { method: 'DELETE', query: { user } });
+  }
+
+  async listSecrets(): Promise<SecretListing[]> {
+    return (await this.#json<{ secrets: SecretListing[] }>('/v1/secrets')).secrets;
   }
 
   /** Stores bytes, and gives the URI by which a request can bring them in. */

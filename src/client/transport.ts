@@ -12,7 +12,7 @@ export interface Connection {
 }
 
 export interface Call {
-  method?: 'GET' | 'POST';
+  method?: 'GET' | 'POST' | 'PUT' | 'DELETE';
   query?: Record<string, string | number | undefined>;
   json?: unknown;
   /** Can be read only once, so a call with it is not retried. */

@@ -5,6 +5,7 @@ import type { Api, GatewayDependencies } from './context.js';
 import { problem } from './problems.js';
 import { artifactRoutes } from './routes/artifacts.js';
 import { operationRoutes } from './routes/operations.js';
+import { secretRoutes } from './routes/secrets.js';
 import { ticketRoutes } from './routes/tickets.js';
 import { tokenRoutes } from './routes/tokens.js';
 
@@ -17,6 +18,7 @@ export function createGateway(deps: GatewayDependencies): Hono<Api> {
     .route('/v1/tickets', ticketRoutes(deps))
     .route('/v1/operations', operationRoutes(deps))
     .route('/v1/artifacts', artifactRoutes(deps))
+    .route('/v1/secrets', secretRoutes(deps))
     .route('/v1/tokens', tokenRoutes(deps))
     .notFound(() =>
       problem({ code: 'not_found', message: 'There is no such route. docs/http-api.md lists them.' }),

@@ -5,11 +5,13 @@ import type { TicketClaims } from '../shared/ticket.js';
 import type { Artifacts } from '../stores/artifacts/artifacts.js';
 import type { Ledger } from '../stores/ledger/ledger.js';
 import type { Caller } from '../stores/ledger/tokens.js';
+import type { Secrets } from '../stores/secrets.js';
 import type { Engine } from './engine.js';
 
 export interface GatewayDependencies {
   ledger: Ledger;
   artifacts: Artifacts;
+  secrets: Pick<Secrets, 'set' | 'remove' | 'list'>;
   engine: Engine;
   issueTicket(order: {
     sent: object;

@@ -28,7 +28,7 @@ export async function* boundedBody(context: ApiContext, maxBytes: number): Async
   }
 }
 
-export async function jsonBody(context: ApiContext): Promise<unknown> {
+export async function jsonBody(context: ApiContext, { isSecret = false } = {}): Promise<unknown> {
   const text = decodeText(
     await buffer(boundedBody(context, limits.requestBytes)),
     'invalid_request',
@@ -37,9 +37,10 @@ export async function jsonBody(context: ApiContext): Promise<unknown> {
   try {
     return JSON.parse(text);
   } catch (cause) {
+    // The parser's message quotes the text.
     throw new WritError(
       'invalid_request',
-      `The body is not JSON: ${messageOf(cause)}. Correct it and try again.`,
+      `The body is not JSON${isSecret ? '' : `: ${messageOf(cause)}`}. Correct it and try again.`,
     );
   }
 }

@@ -18,6 +18,7 @@ const statuses: Partial<Record<ErrorCode, ContentfulStatusCode>> = {
   request_too_large: 413,
   isolation_unavailable: 422,
   feature_unavailable: 422,
+  secret_missing: 422,
   host_disk_low: 429,
   store_unavailable: 503,
   engine_unavailable: 503,

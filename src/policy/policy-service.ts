@@ -2,6 +2,7 @@ import { generateKeyPairSync, randomUUID } from 'node:crypto';
 import { type JSONWebKeySet, type JWK, SignJWT } from 'jose';
 import { fingerprintOf } from '../shared/fingerprint.js';
 import { needsOf } from '../shared/needs.js';
+import type { Targets } from '../shared/network/targets.js';
 import type { Identity } from '../shared/record.js';
 import type { ExecutionRequest } from '../shared/request.js';
 import { TICKET_TYPE } from '../shared/ticket.js';
@@ -13,6 +14,7 @@ export interface PolicyServiceSettings {
   issuer: string;
   audience: string;
   policy: CedarPolicy;
+  targets: Targets;
 }
 
 export interface TicketOrder {
@@ -36,8 +38,8 @@ export class PolicyService {
   }
 
   async issue({ sent, request, identity, ttlSeconds }: TicketOrder): Promise<string> {
-    const { policy, issuer, audience } = this.settings;
-    const { grant } = needsOf(request);
+    const { policy, issuer, audience, targets } = this.settings;
+    const { grant } = needsOf(request, targets);
     policy.authorize({ identity, actionType: request.actionType, grant, ttlSeconds });
     const issuedAt = Math.floor(Date.now() / 1000);
     return new SignJWT({

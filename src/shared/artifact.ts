@@ -11,8 +11,8 @@ export interface ArtifactSummary {
 }
 
 export interface Artifact extends ArtifactSummary {
-  /** A workspace file, an action's output stream, or bytes that a caller uploaded. */
-  origin: 'file' | 'output' | 'upload';
+  /** A workspace file, an action's output stream, bytes that a caller uploaded, or a report by Writ. */
+  origin: 'file' | 'output' | 'upload' | 'report';
   /** Octal permissions, restored when the artifact is brought into a sandbox. */
   mode: string;
   /** The scanner rules that matched. The matched text is never kept. */

@@ -1,6 +1,7 @@
 import { z } from 'zod';
-import { artifactUri, fileTree, identifier } from './fields.js';
+import { artifactUri, fileTree, identifier, parsedBy, webAddress } from './fields.js';
 import { limits } from './limits.js';
+import { parseRule } from './network/rule.js';
 
 /** Weakest first. */
 export const isolations = ['namespaces', 'container', 'vm'] as const;
@@ -20,7 +21,15 @@ export const environmentSchema = z.strictObject({
     .strictObject({
       files: fileTree(limits.workspaceFiles).default({}),
       archive: artifactUri.optional(),
-      git: z.strictObject({ url: z.string(), ref: z.string().optional() }).optional(),
+      git: z
+        .strictObject({
+          url: webAddress,
+          ref: z
+            .string()
+            .regex(/^\w[^\s\p{Cc}:*?[\\^~]{0,254}$/u, 'must name a branch, a tag or a commit')
+            .optional(),
+        })
+        .optional(),
       snapshot: z.string().optional(),
       readOnly: z.array(z.string()).default([]),
     })
@@ -28,7 +37,11 @@ export const environmentSchema = z.strictObject({
   network: z
     .strictObject({
       mode: z.enum(['none', 'allowlist', 'audited']).default('none'),
-      allow: z.array(z.string()).default([]),
+      allow: z.array(parsedBy(parseRule)).max(limits.networkRules).default([]),
+    })
+    .refine(({ mode, allow }) => mode !== 'none' || allow.length === 0, {
+      path: ['mode'],
+      message: 'must be allowlist or audited for `allow` to apply',
     })
     .prefault({}),
 });
@@ -40,5 +53,6 @@ export const budgetSchema = z.strictObject({
   diskMb: z.int().min(8).max(4_194_304).default(2048),
   pids: z.int().min(1).max(1_000_000).default(256),
   egressMb: z.int().min(0).default(1024),
+  egressMbPerSecond: z.number().min(0.01).optional(),
 });
 export type Budget = z.output<typeof budgetSchema>;

@@ -16,6 +16,7 @@ export const errorCodes = [
   'isolation_unavailable',
   'feature_unavailable',
   'host_disk_low',
+  'secret_missing',
   'provision_failed',
   'precondition_failed',
   'exit_nonzero',

@@ -1,6 +1,7 @@
 import { posix } from 'node:path';
 import { z } from 'zod';
 import { parseArtifactUri } from './artifact.js';
+import { messageOf } from './errors.js';
 import { limits } from './limits.js';
 
 export const WORKSPACE = '/workspace';
@@ -16,6 +17,29 @@ export const identifier = z
 export const textWithoutNul = z
   .string()
   .refine((text) => !text.includes('\0'), 'must not hold a NUL character');
+
+/** Text that `parse` turns into a value, or refuses with an Error that names the cause. */
+export function parsedBy<Value>(parse: (text: string) => Value): z.ZodType<Value, string> {
+  return z
+    .string()
+    .max(4096)
+    .transform((text, context) => {
+      try {
+        return parse(text);
+      } catch (error) {
+        context.addIssue({ code: 'custom', message: messageOf(error) });
+        return z.NEVER;
+      }
+    });
+}
+
+export const webAddress = z
+  .url({ protocol: /^https?$/, error: 'must be an http:// or https:// URL', abort: true })
+  .refine(
+    (text) => !/^\w+:\/\/[^/]*@/.test(text),
+    'must not hold a login; give that to a target, as a secret',
+  )
+  .transform((text) => new URL(text).href);
 
 export const sandboxPath = textWithoutNul.min(1).max(4096);
 

@@ -38,6 +38,7 @@ function cut(whole: Observation, textLength: number, listLength: number): Observ
     artifacts: first('artifacts', whole.artifacts),
     skippedArtifacts: whole.skippedArtifacts && first('skippedArtifacts', whole.skippedArtifacts),
     blocked: first('blocked', whole.blocked),
+    warnings: whole.warnings && first('warnings', whole.warnings),
   };
   return Object.keys(omitted).length > 0 ? { ...fitted, omitted } : fitted;
 }

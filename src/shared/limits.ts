@@ -22,4 +22,12 @@ export const limits = {
   argumentBytes: 128 * KiB - 1,
   timeoutMs: 7 * 24 * 3_600_000,
   waitMs: 240_000,
+  networkRules: 1_000,
+  egressRequests: 50_000,
+  egressConnections: 512,
+  webSocketMessageBytes: 16 * MiB,
+  packageIndexBytes: 256 * MiB,
+  /** A shorter one would be found, and masked, in ordinary text. */
+  shortestSecretBytes: 6,
+  secretBytes: 64 * KiB,
 } as const;

@@ -1,6 +1,7 @@
 import type { ArtifactSummary, SkippedArtifact } from './artifact.js';
 import type { Failure } from './errors.js';
 import { isObject, type JsonObject } from './json.js';
+import type { Block } from './network/events.js';
 import { oneLine, shorten } from './text.js';
 
 export const statuses = [
@@ -49,7 +50,9 @@ export interface Observation {
   evidence: CheckResult[];
   artifacts: ArtifactSummary[];
   skippedArtifacts?: SkippedArtifact[];
-  blocked: { host: string; reason: string }[];
+  blocked: Block[];
+  /** What the proxy let through with a doubt, held back, or could not reach. */
+  warnings?: string[];
   /** Present when the status is `unknown`. */
   recovery?: { sentAt?: string; whyNotResent: string };
   /** How many entries of each list were left out for size. The record has them all. */

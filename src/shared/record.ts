@@ -1,6 +1,7 @@
 import type { Artifact, SkippedArtifact } from './artifact.js';
-import type { Isolation } from './environment.js';
+import type { Environment, Isolation } from './environment.js';
 import type { JsonObject } from './json.js';
+import type { EgressEvent } from './network/events.js';
 import type { CheckResult, Observation, Phase, Status, StreamName } from './observation.js';
 import type { TicketClaims } from './ticket.js';
 
@@ -21,7 +22,8 @@ export interface Manifest {
   /** Versions of the host's tools that are visible inside. */
   tools?: Record<string, string>;
   mounts: { path: string; writable: boolean }[];
-  network: 'none';
+  /** A provider gives `none`. Any way out is the proxy's. */
+  network: Environment['network']['mode'];
   limits: Record<'cpu' | 'memoryMb' | 'diskMb' | 'pids' | 'outputMb', EnforcedLimit>;
 }
 
@@ -63,6 +65,7 @@ export interface OperationRecord {
   evidence: CheckResult[];
   artifacts: Artifact[];
   skippedArtifacts: SkippedArtifact[];
+  egress: EgressEvent[];
   observation: Observation;
 }
 

@@ -1,25 +1,20 @@
 import { existsSync, readFileSync } from 'node:fs';
 import { homedir } from 'node:os';
-import { join, resolve } from 'node:path';
+import { join } from 'node:path';
 import { z } from 'zod';
 import { parseDocument } from '../shared/document.js';
 import { imageReference } from '../shared/environment.js';
 import { validate } from '../shared/validate.js';
+import { commandIn, duration, pathIn, section } from './config-fields.js';
+import { egressSections } from './egress-config.js';
 import type { Home } from './home.js';
 
 const port = z.int().min(1).max(65_535);
 
-/** A heading with all its lines commented out reads as null. */
-function section<Shape extends z.ZodRawShape>(shape: Shape): z.ZodType<z.output<z.ZodObject<Shape>>> {
-  return z.preprocess((given) => given ?? {}, z.strictObject(shape));
-}
-
 function configSchema(home: Home) {
-  const path = z
-    .string()
-    .min(1)
-    .transform((given) => resolve(home.root, given.replace(/^~(?=\/|$)/, homedir())));
+  const path = pathIn(home);
   return section({
+    ...egressSections(home),
     gateway: section({ port: port.optional() }),
     temporal: section({ port: port.optional(), uiPort: port.optional() }),
     sandbox: section({
@@ -38,6 +33,7 @@ function configSchema(home: Home) {
         certPath: path.optional().prefault(process.env.DOCKER_CERT_PATH || undefined),
         image: imageReference.default('node:22-bookworm'),
         helperImage: imageReference.default('busybox:1.37-musl'),
+        relayImage: imageReference.default('node:22-alpine'),
         runtime: z.string().optional(),
         isolation: z.enum(['container', 'vm']).default('container'),
       }).refine(({ isolation, runtime }) => isolation !== 'vm' || (runtime && !/^c?runc?$/.test(runtime)), {
@@ -47,6 +43,10 @@ function configSchema(home: Home) {
     }),
     artifacts: section({
       folder: path.optional(),
+      scanner: z
+        .strictObject({ command: commandIn(home), timeout: duration.default(300_000) })
+        .transform(({ command, timeout }) => ({ command, timeoutMs: timeout }))
+        .optional(),
       s3: z
         .strictObject({
           bucket: z.string().min(1),

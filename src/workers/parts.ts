@@ -1,4 +1,5 @@
 import type { Dependencies } from '../activities/dependencies.js';
+import { Egress } from '../activities/egress/egress.js';
 import { Tickets } from '../activities/tickets.js';
 import { CedarPolicy, defaultPolicyText } from '../policy/cedar-policy.js';
 import { PolicyService } from '../policy/policy-service.js';
@@ -8,7 +9,9 @@ import type { BlobStore } from '../stores/artifacts/blob-store.js';
 import { FolderStore } from '../stores/artifacts/folder-store.js';
 import { openLedger } from '../stores/ledger/ledger.js';
 import { openSqlite } from '../stores/ledger/sqlite.js';
+import { Secrets } from '../stores/secrets.js';
 import type { Config } from './config.js';
+import { egressSettingsOf } from './egress-config.js';
 import { type Home, installationOf } from './home.js';
 import { createSandboxHost } from './sandbox-host.js';
 
@@ -17,9 +20,11 @@ export interface Parts extends Dependencies {
 }
 
 /** Opens the stores, and builds all that does not depend on Temporal. */
-export async function openParts(home: Home, config: Config): Promise<Parts> {
+export async function openParts(home: Home, config: Config, ownPorts: number[]): Promise<Parts> {
   const installation = installationOf(home);
-  const ledger = await openLedger(openSqlite(home.ledger));
+  const database = openSqlite(home.ledger);
+  const ledger = await openLedger(database);
+  const secrets = new Secrets(database, config.secrets.keyFile);
   await ledger.tokens.add(installation.ownerToken, { tenant: DEFAULT_TENANT, role: 'owner' });
 
   const audience = `urn:writ:${installation.id}`;
@@ -29,12 +34,20 @@ export async function openParts(home: Home, config: Config): Promise<Parts> {
     issuer,
     audience,
     policy: new CedarPolicy(defaultPolicyText()),
+    targets: config.targets,
   });
   return {
     ledger,
     policy,
     tickets: new Tickets({ audience, issuers: { [issuer]: policy.publicKeys } }, ledger.revocations),
-    artifacts: new Artifacts(await openBlobStore(home, config), ledger.artifacts, home.staging),
+    artifacts: new Artifacts(
+      await openBlobStore(home, config),
+      ledger.artifacts,
+      home.staging,
+      config.artifacts.scanner,
+    ),
+    secrets,
+    egress: new Egress(egressSettingsOf(home, config, ownPorts), secrets),
     host: createSandboxHost(home, config, installation.id),
   };
 }

@@ -152,5 +152,5 @@ onEveryProvider(
       expect(result.stdout.bytes).toBe(2 * 2 ** 20);
     });
   },
-  { maxOutputMb: 2 },
+  () => ({ config: { sandbox: { maxOutputMb: 2 } } }),
 );

@@ -1,5 +1,5 @@
-import { cpSync, mkdirSync, realpathSync, rmSync, symlinkSync, writeFileSync } from 'node:fs';
-import { dirname, join } from 'node:path';
+import { cpSync, mkdirSync, readdirSync, realpathSync, rmSync, symlinkSync, writeFileSync } from 'node:fs';
+import { basename, dirname, join } from 'node:path';
 import Docker from 'dockerode';
 import which from 'which';
 import { eventually, isRoot, mustRun, run, startServer, temporaryFolder } from './processes.js';
@@ -76,7 +76,9 @@ export async function startDockerEngine() {
   );
   await importImage(docker, at('tools'), IMAGE, async (root) => {
     await addBusybox(root);
-    for (const program of ['/bin/bash', '/usr/bin/git', process.execPath]) await addProgram(root, program);
+    for (const program of ['/bin/bash', '/usr/bin/git', '/usr/bin/curl', process.execPath])
+      await addProgram(root, program);
+    await addClients(root);
   });
 
   return {
@@ -94,7 +96,7 @@ export async function startDockerEngine() {
 export function dockerSettings(socketPath) {
   return {
     provider: 'docker',
-    docker: { host: `unix://${socketPath}`, image: IMAGE, helperImage: HELPER_IMAGE },
+    docker: { host: `unix://${socketPath}`, image: IMAGE, helperImage: HELPER_IMAGE, relayImage: IMAGE },
   };
 }
 
@@ -122,11 +124,31 @@ async function addBusybox(root) {
     symlinkSync('busybox', join(root, 'bin', applet));
 }
 
-async function addProgram(root, program) {
-  const libraries = (await mustRun(['ldd', program])).match(/\/\S+/g);
-  for (const library of libraries) {
+/** git over HTTP, npm, and Debian's Python with pip. */
+async function addClients(root) {
+  const copy = (path, to = path) =>
+    cpSync(realpathSync(path), join(root, to), { recursive: true, verbatimSymlinks: true });
+  for (const helper of ['git-remote-http', 'git-remote-https'])
+    await addProgram(root, `/usr/lib/git-core/${helper}`);
+  copy(dirname(dirname(realpathSync(which.sync('npm')))), '/lib/npm');
+  symlinkSync('/lib/npm/bin/npm-cli.js', join(root, 'bin/npm'));
+  const python = realpathSync('/usr/bin/python3');
+  const library = `/usr/lib/${basename(python)}`;
+  for (const path of [library, '/usr/lib/python3/dist-packages/pip']) copy(path);
+  copy(python, '/usr/bin/python3');
+  symlinkSync('/bin/env', join(root, 'usr/bin/env'));
+  const modules = readdirSync(`${library}/lib-dynload`).map((name) => `${library}/lib-dynload/${name}`);
+  await addLibraries(root, [python, ...modules]);
+}
+
+async function addLibraries(root, programs) {
+  for (const library of new Set((await mustRun(['ldd', ...programs])).match(/\/\S+(?= \(0x)/g))) {
     mkdirSync(join(root, dirname(library)), { recursive: true });
     cpSync(realpathSync(library), join(root, library));
   }
+}
+
+async function addProgram(root, program) {
+  await addLibraries(root, [program]);
   cpSync(realpathSync(program), join(root, 'bin', program.split('/').at(-1)));
 }

@@ -40,10 +40,13 @@ const setups = [
 ];
 
 /** The same suite on every provider. */
-export function onEveryProvider(define, settings = {}) {
+export function onEveryProvider(define, options = () => ({})) {
   for (const { name, sandbox, asNobody, obstacle } of setups) {
     describeUnless(obstacle, name, () => {
-      define(useStack(() => ({ config: { sandbox: { ...sandbox(), ...settings } }, asNobody })));
+      define(useStack(() => {
+        const { config, env } = options();
+        return { config: { ...config, sandbox: { ...sandbox(), ...config?.sandbox } }, env, asNobody };
+      }));
     });
   }
 }

@@ -2,11 +2,16 @@ import type { FileContent } from '../../shared/fields.js';
 import type { Json } from '../../shared/json.js';
 import type { StreamName } from '../../shared/observation.js';
 import type { Outcome } from '../../shared/outcome.js';
-import type { Sandbox } from '../sandboxes/provider.js';
+import type { KnownSecrets } from '../../shared/secrets/known-secrets.js';
+import type { ProcessSetup, Sandbox } from '../sandboxes/provider.js';
 import type { FileToPack } from '../sandboxes/transfer.js';
 
 export interface ChannelContext {
   sandbox: Sandbox;
+  /** How a process finds the network. */
+  setup: ProcessSetup;
+  /** To be kept out of all that the channel reports. */
+  known: KnownSecrets;
   /** A name for this attempt that no other attempt has. */
   attempt: string;
   timeoutMs: number;

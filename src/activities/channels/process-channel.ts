@@ -4,7 +4,7 @@ import { cancelledBeforeStart, neverStarted, type Outcome } from '../../shared/o
 import type { Attached, ProcessEnd, ProcessSpec, StopReason } from '../sandboxes/provider.js';
 import { sandboxLost } from '../sandboxes/supervised-provider.js';
 import type { Channel, ChannelContext } from './channel.js';
-import { publishOutput } from './spooled-output.js';
+import { maskOutput, publishOutput } from './spooled-output.js';
 
 export interface EndedProcess {
   name: string;
@@ -48,6 +48,7 @@ export function processChannel<Payload>(recipe: ProcessRecipe<Payload>): Channel
     const attached = (await provider.fence(id, name)) ? undefined : await provider.attach(id, name);
     if (!attached) return 'never_sent';
     const end = await follow(attached, name, context, recipe.showsLiveOutput);
+    await maskOutput(attached, context.known);
     if (end.kind === 'not_started') return startFailure(end.reason, context);
     if (end.kind === 'lost') return recipe.conclude(payload, { name, attached, failure: lost }, context);
     const failure = end.stoppedFor && { code: end.stoppedFor, message: stopMessages[end.stoppedFor] };
@@ -60,7 +61,11 @@ export function processChannel<Payload>(recipe: ProcessRecipe<Payload>): Channel
   return {
     async perform(payload, context) {
       const { provider, id } = context.sandbox;
-      const spec = { ...(await recipe.plan(payload, context)), timeoutMs: context.timeoutMs };
+      const spec = {
+        ...(await recipe.plan(payload, context)),
+        timeoutMs: context.timeoutMs,
+        setup: context.setup,
+      };
       // A store that is down should hold the step before it arms a round, not after.
       (await spec.stdin?.open())?.destroy();
       await context.arm(context.attempt);
@@ -96,7 +101,7 @@ async function follow(
   cancelled.addEventListener('abort', kill, { signal: ended.signal });
   const [end] = await Promise.all([
     attached.ended(interrupted).finally(() => ended.abort()),
-    live && output && publishOutput(attached, output, ended.signal),
+    live && output && publishOutput(attached, output, context.known, ended.signal),
   ]);
   return end;
 }

@@ -31,7 +31,7 @@ export const shellChannel = processChannel<ShellPayload>({
     };
     return {
       effect: !end ? 'unknown' : failure ? 'partial' : 'applied',
-      summary: `${oneLine(command ?? argv.join(' '), 80)} ${describeEnd(process)}`,
+      summary: `${oneLine(context.known.maskText(command ?? argv.join(' ')), 80)} ${describeEnd(process)}`,
       ranToEnd: !failure,
       result,
       error: failure ?? exitFailure(end?.exitCode),

@@ -1,8 +1,11 @@
-import { statSync } from 'node:fs';
+import { createReadStream, createWriteStream, statSync } from 'node:fs';
 import { open } from 'node:fs/promises';
+import { pipeline } from 'node:stream/promises';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { MiB } from '../../shared/limits.js';
 import { type StreamName, type StreamResult, streamNames } from '../../shared/observation.js';
+import type { KnownSecrets } from '../../shared/secrets/known-secrets.js';
+import { MaskingStream, SILENCE_MS } from '../../shared/secrets/masking-stream.js';
 import { CUT_MARK } from '../../shared/text.js';
 import type { Attached } from '../sandboxes/provider.js';
 import type { ChannelContext } from './channel.js';
@@ -45,24 +48,45 @@ export async function previewOf(
   return { text: head + CUT_MARK + tail, bytes, truncated: true, uri };
 }
 
+/** Masks secrets in an ended process's output, in place, before anything quotes or saves it. */
+export async function maskOutput(attached: Attached, known: KnownSecrets): Promise<void> {
+  if (known.isEmpty) return;
+  for (const file of streamNames.map(attached.outputFile).filter((path) => sizeOf(path) > 0)) {
+    const masking = new MaskingStream(known, { isLive: false });
+    // The writer stays behind the reader.
+    await pipeline(
+      createReadStream(file, { highWaterMark: MiB }),
+      masking,
+      createWriteStream(file, { flags: 'r+' }),
+    );
+  }
+}
+
 /** Publishes new output until `until` aborts, and then once more. */
 export async function publishOutput(
   attached: Attached,
   { publish }: NonNullable<ChannelContext['output']>,
+  known: KnownSecrets,
   until: AbortSignal,
 ): Promise<void> {
-  const published = { stdout: 0, stderr: 0 };
+  const tails = streamNames.map((stream) => ({ stream, published: 0, size: 0, grewAt: 0 }));
   for (let pauseMs = PUBLISH_EVERY_MS, last = false; !last; ) {
     await sleep(pauseMs, undefined, { signal: until }).catch(() => {});
     last = until.aborted;
     pauseMs = PUBLISH_EVERY_MS;
-    for (const stream of streamNames) {
-      const file = attached.outputFile(stream);
+    for (const tail of tails) {
+      const file = attached.outputFile(tail.stream);
       const size = sizeOf(file);
-      const offset = Math.max(published[stream], size - PUBLISH_AT_MOST_BYTES);
-      if (offset > published[stream]) pauseMs = PUBLISH_FLOOD_EVERY_MS;
-      if (size > offset) await publish(stream, offset, await readRange(file, offset, size - offset));
-      published[stream] = size;
+      if (size > tail.size) Object.assign(tail, { size, grewAt: Date.now() });
+      const offset = Math.max(tail.published, size - PUBLISH_AT_MOST_BYTES);
+      if (offset > tail.published) pauseMs = PUBLISH_FLOOD_EVERY_MS;
+      if (size <= offset) continue;
+      const start = Math.max(0, offset - known.margin);
+      const bytes = await readRange(file, start, size - start);
+      const end = last || Date.now() - tail.grewAt > SILENCE_MS ? size : size - known.undecided(bytes);
+      if (end <= offset) continue;
+      await publish(tail.stream, offset, known.mask(bytes).subarray(offset - start, end - start));
+      tail.published = end;
     }
   }
 }

@@ -1,13 +1,12 @@
-import { randomBytes } from 'node:crypto';
 import { type Action, needsOfAction } from '../../shared/actions/index.js';
 import type { Check } from '../../shared/check.js';
 import { WritError } from '../../shared/errors.js';
 import type { JsonObject } from '../../shared/json.js';
-import { limits } from '../../shared/limits.js';
-import { channelOf } from '../channels/index.js';
+import { runErrand } from '../errand.js';
+import { networkFor } from '../network.js';
 import type { Sandbox } from '../sandboxes/provider.js';
 import { copyWorkspace, layOver } from '../sandboxes/transfer.js';
-import { resolveContent, resolveFiles, type Step, sandboxSpecOf } from '../step.js';
+import { resolveFiles, type Step, sandboxSpecOf } from '../step.js';
 
 /** The sandbox that holds a throwaway copy of another's workspace. */
 export function viewOf({ provider, id }: Sandbox): Sandbox {
@@ -31,16 +30,12 @@ export async function readProbe(step: Step, probe: Action, files: Check['files']
 }
 
 async function run(step: Step, probe: Action, sandbox: Sandbox): Promise<JsonObject> {
-  const { ranToEnd, result, error } = await channelOf(probe).perform(probe.actionPayload, {
+  const { ranToEnd, result, error } = await runErrand(
+    step,
+    probe,
     sandbox,
-    attempt: `probe-${randomBytes(6).toString('hex')}`,
-    timeoutMs: step.request.timeoutMs,
-    previewBytes: limits.probePreviewBytes,
-    cancelled: step.cancelled,
-    interrupted: step.interrupted,
-    arm: async () => step.cancelled.throwIfAborted(),
-    content: (given) => resolveContent(step, given),
-  });
+    networkFor(step, probe, sandbox, 'probe'),
+  );
   if (ranToEnd && result) return result;
   throw new WritError('evidence_unavailable', `${error?.code}: ${error?.message}`);
 }

@@ -4,7 +4,7 @@ import type { Check } from '../../shared/check.js';
 import { type Failure, hasCode, messageOf } from '../../shared/errors.js';
 import { compare } from '../../shared/expectations.js';
 import { cutCheck } from '../../shared/fit-observation.js';
-import { isObject, type JsonObject } from '../../shared/json.js';
+import { isObject, type JsonObject, mapStrings } from '../../shared/json.js';
 import { type CheckResult, streamNames } from '../../shared/observation.js';
 import { fillExpectations, fillText } from '../../shared/placeholders.js';
 import { shorten } from '../../shared/text.js';
@@ -22,7 +22,8 @@ export async function runChecks(step: Step, checks: Check[], result?: JsonObject
     step.progress(`Checking: ${name}`);
     const reading = await pollCheck(step, check, result);
     if (step.cancelled.aborted && !reading.passed) break;
-    results.push(cutCheck({ name, ...reading }, KEPT_CHARACTERS));
+    const shown = mapStrings({ name, ...reading }, (text) => step.known.maskText(text));
+    results.push(cutCheck(shown, KEPT_CHARACTERS));
   }
   return results;
 }

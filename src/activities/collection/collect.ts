@@ -22,11 +22,19 @@ export async function collect(step: Step): Promise<Collected> {
   const { names, skipped } = await discover(sandbox, request.artifacts);
   // Twice the disk, because a watchdog lets a workload overshoot.
   const files = exportedFiles(sandbox, names, 2 * request.resourceBudget.diskMb * MiB, skipped);
-  if (names.length <= limits.artifactFiles)
-    return { stored: await storeEach(step, files, names.length), skipped };
+  // A workload chooses the names too.
+  const named = <Entry extends { path: string }>(entries: Entry[]): Entry[] =>
+    entries.map((entry) => ({ ...entry, path: step.known.maskText(entry.path) }));
+  if (names.length <= limits.artifactFiles) {
+    return { stored: named(await storeEach(step, files, names.length)), skipped: named(skipped) };
+  }
 
   const message = `The artifact globs match ${names.length} files, and the limit is ${limits.artifactFiles}. They are saved together as ${BUNDLE}. Narrow the globs, or pack the files in the command.`;
-  return { stored: [await storeBundle(step, files)], skipped, error: { code: 'artifact_limit', message } };
+  return {
+    stored: [await storeBundle(step, files)],
+    skipped: named(skipped),
+    error: { code: 'artifact_limit', message },
+  };
 }
 
 async function storeEach(step: Step, files: AsyncIterable<ExportedFile>, count: number): Promise<Artifact[]> {
@@ -42,13 +50,19 @@ async function storeEach(step: Step, files: AsyncIterable<ExportedFile>, count: 
       stored.set(path, { ...original, path, uri: artifactUri(tenant, key, 'file', path) });
     } else {
       const provenance = { tenant, operationKey: key, path, mode: formatMode(header.mode ?? 0o644) };
-      stored.set(path, await step.artifacts.storeStream(content, { ...provenance, origin: 'file' }));
+      stored.set(
+        path,
+        await step.artifacts.storeStream(content, { ...provenance, origin: 'file' }, step.known),
+      );
     }
   }
   return [...stored.values()];
 }
 
-function storeBundle({ artifacts, operation }: Step, files: AsyncIterable<ExportedFile>): Promise<Artifact> {
+function storeBundle(
+  { artifacts, operation, known }: Step,
+  files: AsyncIterable<ExportedFile>,
+): Promise<Artifact> {
   const bundle = pack();
   const fill = async (): Promise<void> => {
     for await (const { header, content } of files) {
@@ -59,5 +73,5 @@ function storeBundle({ artifacts, operation }: Step, files: AsyncIterable<Export
   };
   fill().catch((error) => bundle.destroy(error));
   const provenance = { tenant: operation.tenant, operationKey: operation.key, path: BUNDLE, mode: '0644' };
-  return artifacts.storeStream(Readable.from(bundle), { ...provenance, origin: 'file' });
+  return artifacts.storeStream(Readable.from(bundle), { ...provenance, origin: 'file' }, known);
 }

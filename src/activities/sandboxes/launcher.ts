@@ -20,8 +20,11 @@ export function contentOf(data: string | Buffer): Content {
  * `utilities` is the PATH of the provider's own POSIX utilities.
  */
 export function launchFiles(spec: ProcessSpec, utilities: string): Record<string, Content> {
-  const { program, cwd = WORKSPACE, env = {}, stdin } = spec;
-  const files: Record<string, Content> = {};
+  const { program, cwd = WORKSPACE, stdin, setup } = spec;
+  const env = { ...setup?.env, ...spec.env };
+  // It is a list, and a request that sets it means to add to it.
+  if (setup?.env?.NODE_OPTIONS && spec.env?.NODE_OPTIONS) env.NODE_OPTIONS += ` ${setup.env.NODE_OPTIONS}`;
+  const files: Record<string, Content> = { ...setup?.files };
   if ('command' in program) files.command = contentOf(program.command);
   if (stdin) files.stdin = { bytes: stdin.bytes, open: stdin.open };
   // The launcher is PID 1. It stays, because PID 1 is deaf to signals and must reap orphans.

@@ -1,4 +1,4 @@
-import type { Readable } from 'node:stream';
+import type { Duplex, Readable } from 'node:stream';
 import type { Budget, Isolation } from '../../shared/environment.js';
 import type { StreamName } from '../../shared/observation.js';
 import type { Manifest, Usage } from '../../shared/record.js';
@@ -52,7 +52,16 @@ export type Program =
   /** A POSIX script of Writ's own, run with the provider's utilities: the image may have none. */
   | { utility: string; args: string[] };
 
+/** What Writ adds to a process's start. */
+export interface ProcessSetup {
+  /** The request's own variables outrank these. */
+  env?: Record<string, string>;
+  /** Shown read-only, beside the launcher. */
+  files?: Record<string, Content>;
+}
+
 export interface ProcessSpec {
+  setup?: ProcessSetup;
   program: Program;
   cwd?: string;
   env?: Record<string, string>;
@@ -91,6 +100,12 @@ export interface ToolRun {
   finished: Promise<void>;
 }
 
+export type Accept = (connection: Duplex) => void;
+
+export interface Listener {
+  close(): Promise<void>;
+}
+
 /**
  * A sandbox is a pod: a workspace, a home and a /tmp over a read-only root, with only loopback.
  * Each process in it has a PID namespace and limits of its own. Everything is addressed by id,
@@ -111,6 +126,8 @@ export interface SandboxProvider {
   kill(id: string, name: string): Promise<void>;
   /** Runs a short task of Writ's own inside the boundary. It dies with the worker. */
   tool(id: string, spec: ToolSpec): Promise<ToolRun>;
+  /** Hands the worker each connection to a port of the sandbox's loopback. It ends with the worker. */
+  listen(id: string, port: number, accept: Accept, attention?: Attention): Promise<Listener>;
   list(): Promise<string[]>;
   destroy(id: string): Promise<void>;
 }

@@ -7,9 +7,11 @@ import type { Manifest } from '../../shared/record.js';
 import { readIfExists, readState, syncToDisk, writeState } from '../../stores/private-file.js';
 import { ProcessFolder } from './process-folder.js';
 import type {
+  Accept,
   Attached,
   Attention,
   Diagnosis,
+  Listener,
   ProcessEnd,
   ProcessSpec,
   SandboxProvider,
@@ -37,6 +39,7 @@ export abstract class SupervisedProvider implements SandboxProvider {
 
   abstract diagnose(): Promise<Diagnosis>;
   abstract tool(id: string, spec: ToolSpec): Promise<ToolRun>;
+  abstract listen(id: string, port: number, accept: Accept, attention?: Attention): Promise<Listener>;
   protected abstract build(id: string, spec: SandboxSpec, attention: Attention): Promise<Manifest>;
   /** Removes the sandbox and its folder. It may be half built, or half removed. */
   protected abstract demolish(id: string): Promise<void>;

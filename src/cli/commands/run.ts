@@ -28,13 +28,15 @@ export async function run(words: string[], options: RunOptions): Promise<number>
     });
   });
 
-  const { error, evidence, artifacts, skippedArtifacts, status, operationId } = observation;
+  const { error, evidence, artifacts, skippedArtifacts, blocked, warnings, status, operationId } =
+    observation;
   if (options.out !== undefined && status !== 'rejected')
     await saveArtifacts(client, operationId, options.out);
   // A plain exit, with any code, speaks for itself.
   const isPlain =
     (!error || error.code === 'exit_nonzero') &&
-    evidence.length + artifacts.length === 0 &&
+    evidence.length + artifacts.length + blocked.length === 0 &&
+    !warnings &&
     !skippedArtifacts;
   if (!isPlain) await printLines([`writ: ${describe(observation).join('\n')}`], 'stderr');
   return exitCodeOf(observation);

@@ -4,6 +4,8 @@ import type { z } from 'zod';
 export interface ActionNeeds {
   /** False when the action can change nothing, so that a check may run it in place. */
   writes: boolean;
+  /** Whether it gets the environment's network. */
+  usesNetwork?: boolean;
   scopes: string[];
   /** Artifact URIs that the payload brings in. */
   inputs: string[];

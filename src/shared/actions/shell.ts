@@ -33,6 +33,7 @@ export const shell = defineAction({
   payload,
   needs: (given) => ({
     writes: true,
+    usesNetwork: true,
     scopes: ['sandbox:exec'],
     inputs: uriOf(given.stdin),
     unsupported: (['tty', 'background'] as const).filter((field) => given[field]),

@@ -8,17 +8,22 @@ import { type Artifact, formatArtifactUri } from '../../shared/artifact.js';
 import { messageOf, WritError } from '../../shared/errors.js';
 import { sha256 } from '../../shared/fingerprint.js';
 import { limits } from '../../shared/limits.js';
+import type { KnownSecrets } from '../../shared/secrets/known-secrets.js';
 import type { ArtifactIndex } from '../ledger/artifact-index.js';
 import { now } from '../ledger/tables.js';
 import { type BlobStore, blobKey } from './blob-store.js';
 import { classify } from './classify.js';
 import { scan } from './scan.js';
+import { runScanner, type ScannerSettings } from './scanner-command.js';
 
 export interface Provenance extends Pick<Artifact, 'origin' | 'path' | 'mode'> {
   tenant: string;
   /** Absent for an upload, which is then named by its content. */
   operationKey?: string;
 }
+
+type Verdict = Pick<Artifact, 'scan' | 'findings'>;
+const UNSCANNED: Verdict = { scan: 'unscanned', findings: [] };
 
 /** Known before the bytes are saved, so that a result can point to them. */
 export function artifactUri(
@@ -35,8 +40,17 @@ class Digest {
   readonly hash = createHash('sha256');
   readonly head: Buffer[] = [];
   bytes = 0;
+  holdsKnownSecret = false;
+  #recent: Buffer = Buffer.alloc(0);
+
+  constructor(private readonly known?: KnownSecrets) {}
 
   add(chunk: Buffer): void {
+    if (this.known && !this.known.isEmpty && !this.holdsKnownSecret) {
+      const window = Buffer.concat([this.#recent, chunk]);
+      this.holdsKnownSecret = this.known.mask(window) !== window;
+      this.#recent = window.subarray(-this.known.margin);
+    }
     this.hash.update(chunk);
     if (this.bytes < limits.scannedBytes) this.head.push(chunk);
     this.bytes += chunk.length;
@@ -49,12 +63,17 @@ export class Artifacts {
     private readonly blobs: BlobStore,
     private readonly index: ArtifactIndex,
     private readonly stagingFolder: string,
+    private readonly scanner?: ScannerSettings,
   ) {}
 
   /** The caller adds the result to the index, once all of an operation's artifacts are stored. */
-  async storeStream(content: AsyncIterable<Buffer>, provenance: Provenance): Promise<Artifact> {
+  async storeStream(
+    content: AsyncIterable<Buffer>,
+    provenance: Provenance,
+    known?: KnownSecrets,
+  ): Promise<Artifact> {
     const staged = join(this.stagingFolder, randomUUID());
-    const digest = new Digest();
+    const digest = new Digest(known);
     async function* measured(): AsyncGenerator<Buffer> {
       for await (const chunk of content) {
         digest.add(chunk);
@@ -93,7 +112,7 @@ export class Artifacts {
     if (artifact.scan === 'quarantined' && !allowQuarantined) {
       throw new WritError(
         'artifact_quarantined',
-        `${uri} seems to hold a credential (${artifact.findings.join(', ')}). Ask an admin to fetch it.`,
+        `${uri} did not pass its scan (${artifact.findings.join(', ')}). Ask an admin to fetch it.`,
       );
     }
     return artifact;
@@ -117,9 +136,8 @@ export class Artifacts {
     const { tenant, operationKey, origin, path, mode } = provenance;
     const hash = digest.hash.digest('hex');
     const head = Buffer.concat(digest.head);
-    // Output is shown live and in the Observation, and an upload is the caller's own.
-    const scannable = origin === 'file' && digest.bytes <= limits.scannedBytes;
-    const verdict = scannable ? await scan(path, head) : { scan: 'unscanned' as const, findings: [] };
+    // Output is masked instead, since it is shown live; and an upload is the caller's own.
+    const verdict = origin === 'file' ? await this.#judge(file, path, digest, head) : UNSCANNED;
     await this.blobs.put(blobKey(tenant, hash), file).catch(throwUnavailable);
     return {
       uri: artifactUri(tenant, operationKey ?? hash, origin, path),
@@ -132,6 +150,16 @@ export class Artifacts {
       ...verdict,
       createdAt: now(),
     };
+  }
+
+  async #judge(file: string, path: string, digest: Digest, head: Buffer): Promise<Verdict> {
+    const linted = digest.bytes <= limits.scannedBytes ? await scan(path, head) : UNSCANNED;
+    const findings = [
+      ...(digest.holdsKnownSecret ? ['known_secret'] : []),
+      ...linted.findings,
+      ...(this.scanner ? await runScanner(this.scanner, file) : []),
+    ];
+    return findings.length > 0 ? { scan: 'quarantined', findings } : linted;
   }
 }
 

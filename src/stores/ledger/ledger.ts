@@ -1,5 +1,6 @@
 import { ArtifactIndex } from './artifact-index.js';
 import { Changes } from './changes.js';
+import { EgressEvents } from './egress-events.js';
 import { LiveOutput } from './live-output.js';
 import { migrate } from './migrations.js';
 import { Operations } from './operations.js';
@@ -15,6 +16,7 @@ export interface Ledger {
   submissions: Submissions;
   artifacts: ArtifactIndex;
   liveOutput: LiveOutput;
+  egressEvents: EgressEvents;
   revocations: Revocations;
   tokens: Tokens;
   changes: Changes;
@@ -30,7 +32,8 @@ export async function openLedger(db: Database): Promise<Ledger> {
     submissions: new Submissions(db, changes),
     artifacts: new ArtifactIndex(db),
     liveOutput: new LiveOutput(db, changes),
-    revocations: new Revocations(db),
+    egressEvents: new EgressEvents(db),
+    revocations: new Revocations(db, changes),
     tokens: new Tokens(db),
     changes,
     close: () => db.destroy(),

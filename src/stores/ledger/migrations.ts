@@ -1,4 +1,4 @@
-import { type CreateTableBuilder, type Kysely, type Migration, Migrator } from 'kysely';
+import { type CreateTableBuilder, type Kysely, type Migration, Migrator, type SchemaModule } from 'kysely';
 import { messageOf, WritError } from '../../shared/errors.js';
 import type { Database } from './tables.js';
 
@@ -14,13 +14,16 @@ const optionalText =
   (table: Table): Table =>
     names.reduce((built, name) => built.addColumn(name, 'text'), table);
 
-async function createFirstTables({ schema }: Kysely<unknown>): Promise<void> {
-  const create = (name: string, key: string[], ...parts: ((table: Table) => Table)[]): Promise<void> =>
+const creator =
+  (schema: SchemaModule) =>
+  (name: string, key: string[], ...parts: ((table: Table) => Table)[]): Promise<void> =>
     parts
       .reduce((table, part) => part(table), schema.createTable(name) as Table)
       .addPrimaryKeyConstraint(`${name}Key`, key)
       .execute();
 
+async function createFirstTables({ schema }: Kysely<unknown>): Promise<void> {
+  const create = creator(schema);
   await create('tokens', ['sha256'], required('text', 'sha256', 'tenant', 'role', 'createdAt'));
   await create('revocations', ['tenant', 'ticketId'], required('text', 'tenant', 'ticketId', 'revokedAt'));
   await create(
@@ -68,9 +71,27 @@ async function createFirstTables({ schema }: Kysely<unknown>): Promise<void> {
   await schema.createIndex('artifactsByOperation').on('artifacts').column('operationKey').execute();
 }
 
+async function addEgressAndSecrets({ schema }: Kysely<unknown>): Promise<void> {
+  const create = creator(schema);
+  await create(
+    'egressEvents',
+    ['operationKey', 'position'],
+    required('text', 'operationKey', 'event'),
+    required('integer', 'position'),
+    required('bigint', 'bytes'),
+  );
+  await create(
+    'secrets',
+    ['tenant', 'userId', 'name'],
+    required('text', 'tenant', 'userId', 'name', 'sealed', 'updatedAt'),
+  );
+  await create('mintedSecrets', ['operationKey', 'id'], required('text', 'operationKey', 'id', 'sealed'));
+}
+
 /** The ledger's format is its last migration. Add to this list; never edit a released entry. */
 const migrations: Record<string, Migration> = {
   '0001-first-tables': { up: createFirstTables },
+  '0002-egress-and-secrets': { up: addEgressAndSecrets },
 };
 
 export async function migrate(db: Database): Promise<void> {

@@ -1,7 +1,13 @@
+import type { Changes } from './changes.js';
 import { type Database, now } from './tables.js';
 
+const topicOf = (ticketId: string): string => `ticket ${ticketId}`;
+
 export class Revocations {
-  constructor(private readonly db: Database) {}
+  constructor(
+    private readonly db: Database,
+    private readonly changes: Changes,
+  ) {}
 
   async add(tenant: string, ticketId: string): Promise<void> {
     await this.db
@@ -9,6 +15,12 @@ export class Revocations {
       .values({ tenant, ticketId, revokedAt: now() })
       .onConflict((conflict) => conflict.doNothing())
       .execute();
+    this.changes.announce(topicOf(ticketId));
+  }
+
+  /** True once the ticket is revoked; false if the signal aborts first. */
+  watch(tenant: string, ticketId: string, signal: AbortSignal): Promise<boolean> {
+    return this.changes.until(topicOf(ticketId), () => this.has(tenant, ticketId), Boolean, { signal });
   }
 
   async has(tenant: string, ticketId: string): Promise<boolean> {

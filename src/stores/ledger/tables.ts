@@ -72,6 +72,11 @@ export interface Tables {
     operationKey: string | null;
     findings: JsonText;
   };
+  /** `position` counts from 1. */
+  egressEvents: { operationKey: string; position: number; bytes: number; event: JsonText };
+  /** `userId` is empty for a secret of the whole tenant. */
+  secrets: { tenant: string; userId: string; name: string; sealed: string; updatedAt: Time };
+  mintedSecrets: { operationKey: string; id: string; sealed: string };
 }
 
 export type Database = Kysely<Tables>;

@@ -57,6 +57,7 @@ export async function recordOf(ledger: Ledger, operation: Operation): Promise<Op
     evidence: operation.evidence ?? [],
     artifacts: await ledger.artifacts.ofOperation(key),
     skippedArtifacts: operation.saving?.skipped ?? [],
+    egress: await ledger.egressEvents.ofOperation(key),
     observation: observe(operation),
   };
 }

@@ -31,8 +31,8 @@ if (!plan || !tryLock(home, 'worker'))
 
 // Only a worker that died leaves files here, and their steps start over.
 for (const name of readdirSync(home.staging)) rmSync(join(home.staging, name));
-const parts = await openParts(home, plan.config);
-const { ledger, artifacts, policy, tickets, host } = parts;
+const parts = await openParts(home, plan.config, Object.values(plan.ports));
+const { ledger, artifacts, secrets, policy, tickets, host } = parts;
 // Spares the first request the look around the host. A problem is reported to that request.
 const warmed = host.choose({ isolation: 'namespaces' }).catch((error) => log.warn(error.message));
 
@@ -57,6 +57,7 @@ await warmed;
 const gateway = createGateway({
   ledger,
   artifacts,
+  secrets,
   engine: new Engine(client),
   issueTicket: (order) => policy.issue(order),
   authenticateTicket: (ticket) => tickets.authenticate(ticket),

@@ -16,7 +16,9 @@ import { signalProcess } from '../../../stores/process-identity.js';
 import { Inspection } from '../inspection.js';
 import { INPUTS, LAUNCHER, launchFiles } from '../launcher.js';
 import type {
+  Accept,
   Diagnosis,
+  Listener,
   Problem,
   ProcessEnd,
   ProcessSpec,
@@ -37,6 +39,7 @@ import {
   weakerLimits,
 } from './host.js';
 import { filterOptions, type Limits, OWN_PROCESSES, pinning, planLimits, rlimits } from './limit-plan.js';
+import { listenInPod } from './listen.js';
 import { currentBootId, liveInit, readProcessEnd, readStaging, type Staging } from './process-report.js';
 import { seccompFilter } from './seccomp.js';
 import { UTILITIES } from './toolchains.js';
@@ -79,6 +82,11 @@ export class BubblewrapProvider extends SupervisedProvider {
   async tool(id: string, spec: ToolSpec): Promise<ToolRun> {
     const host = await this.#host.required();
     return runTool(host, await this.#holderPid(host, id), spec);
+  }
+
+  async listen(id: string, port: number, accept: Accept): Promise<Listener> {
+    const host = await this.#host.required();
+    return listenInPod(host, await this.#holderPid(host, id), port, accept);
   }
 
   protected async build(id: string, { budget }: SandboxSpec): Promise<Manifest> {

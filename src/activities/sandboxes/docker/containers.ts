@@ -1,3 +1,4 @@
+import { readFileSync } from 'node:fs';
 import type Docker from 'dockerode';
 import { WORKSPACE } from '../../../shared/fields.js';
 import { MiB } from '../../../shared/limits.js';
@@ -67,6 +68,37 @@ export function holderContainer(
       ...confined(id, runtime, [mount(id, 'utilities', '/bin', { copy: true, readOnly: true })]),
       CapAdd: ['CHOWN', 'DAC_OVERRIDE'],
       NetworkMode: 'none',
+    },
+  };
+}
+
+/** Shares only the pod's network. */
+export function relayContainer(
+  id: string,
+  port: number,
+  image: string,
+  runtime: string,
+): Docker.ContainerCreateOptions {
+  return {
+    name: actionName(id, `relay-${port}`),
+    Image: image,
+    Entrypoint: [
+      'node',
+      '-e',
+      readFileSync(new URL('./relay-main.cjs', import.meta.url), 'utf8'),
+      String(port),
+    ],
+    User: SANDBOX_USER,
+    OpenStdin: true,
+    StdinOnce: true,
+    Healthcheck: { Test: ['NONE'] },
+    Labels: { [SANDBOX_LABEL]: id },
+    HostConfig: {
+      ...confined(id, runtime, []),
+      Mounts: [],
+      NetworkMode: `container:${holderName(id)}`,
+      Memory: 512 * MiB,
+      MemorySwap: 512 * MiB,
     },
   };
 }

@@ -11,6 +11,8 @@ export interface DockerSettings extends EngineAddress {
   image: string;
   /** Must have a static BusyBox in /bin. */
   helperImage: string;
+  /** Must have Node on its PATH. */
+  relayImage: string;
   runtime?: string;
   /** What the operator says that the runtime gives. */
   isolation: Isolation;

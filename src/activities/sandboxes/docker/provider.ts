@@ -9,8 +9,10 @@ import { readState, writeState } from '../../../stores/private-file.js';
 import { Inspection } from '../inspection.js';
 import { INPUTS, launchFiles } from '../launcher.js';
 import type {
+  Accept,
   Attention,
   Diagnosis,
+  Listener,
   ProcessEnd,
   ProcessSpec,
   SandboxSpec,
@@ -24,6 +26,7 @@ import {
   actionName,
   holderContainer,
   holderName,
+  relayContainer,
   SANDBOX_LABEL,
   SANDBOX_USER,
   UTILITIES,
@@ -33,6 +36,7 @@ import {
 import { execute, tolerate } from './engine.js';
 import { digestOf, ensureImage } from './images.js';
 import { type DockerSettings, type Engine, inspectEngine, noAnswer } from './inspect-engine.js';
+import { startRelay } from './relay.js';
 import type { SupervisorOrder } from './supervisor.js';
 
 const SUPERVISOR = createRequire(import.meta.url).resolve('#docker-supervisor');
@@ -73,6 +77,13 @@ export class DockerProvider extends SupervisedProvider {
       WorkingDir: WORKSPACE,
     };
     return execute(await this.#runningHolder(id), options, stdin);
+  }
+
+  async listen(id: string, port: number, accept: Accept, attention: Attention = {}): Promise<Listener> {
+    const { docker, runtime } = await this.#engine.required();
+    const image = await ensureImage(docker, this.settings.relayImage, attention);
+    await this.#runningHolder(id);
+    return startRelay(docker, relayContainer(id, port, image.Id, runtime), accept);
   }
 
   protected async build(

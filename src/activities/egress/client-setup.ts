@@ -1,0 +1,85 @@
+import { readFileSync } from 'node:fs';
+import type { Reach } from '../../shared/network/reach.js';
+import { hostOf, portOf } from '../../shared/network/rule.js';
+import { contentOf, INPUTS } from '../sandboxes/launcher.js';
+import type { ProcessSetup } from '../sandboxes/provider.js';
+import type { Mirror } from './rules.js';
+
+/** On the sandbox's own loopback. Few programs of a workload would pick it. */
+const PROXY_PORT = 3127;
+const PROXY_URL = `http://127.0.0.1:${PROXY_PORT}`;
+const LOOPBACK_NAMES = ['localhost', '127.0.0.1', '::1'];
+const PLACEHOLDER = 'writ-placeholder';
+
+const PROXY_VARIABLES = ['HTTP_PROXY', 'HTTPS_PROXY', 'http_proxy', 'https_proxy'];
+const TRUST_VARIABLES = [
+  'SSL_CERT_FILE',
+  'CURL_CA_BUNDLE',
+  'GIT_SSL_CAINFO',
+  'REQUESTS_CA_BUNDLE',
+  'PIP_CERT',
+  'NODE_EXTRA_CA_CERTS',
+  'CARGO_HTTP_CAINFO',
+  'AWS_CA_BUNDLE',
+  'DENO_CERT',
+];
+
+const each = (names: string[], value: string): Record<string, string> =>
+  Object.fromEntries(names.map((name) => [name, value]));
+
+/** The variables and files by which common tools find the proxy, and trust it. None is a secret. */
+export function clientSetup(reach: Reach, mirrors: Mirror[], certificates: string[]): ProcessSetup {
+  // Loopback is the sandbox's own, unless a target has that very name.
+  const taken = reach.targets.map(({ target }) => hostOf(new URL(target.origin)));
+  const direct = LOOPBACK_NAMES.filter((name) => !taken.includes(name)).join(',');
+  const registries = mirrors.flatMap(({ name, url }) => {
+    const granted = reach.registries[name];
+    return granted ? [name === 'npm' ? npmVariables(url, granted.scripts) : pipVariables(url)] : [];
+  });
+  return {
+    env: {
+      ...each(
+        reach.targets.flatMap(({ target }) => target.placeholders),
+        PLACEHOLDER,
+      ),
+      ...each(PROXY_VARIABLES, PROXY_URL),
+      ...each(['NO_PROXY', 'no_proxy'], direct),
+      ...each(TRUST_VARIABLES, `${INPUTS}/ca.pem`),
+      NODE_USE_ENV_PROXY: '1',
+      NODE_OPTIONS: `--require ${INPUTS}/node-preload.cjs`,
+      GIT_TERMINAL_PROMPT: '0',
+      ...Object.assign({}, ...registries),
+    },
+    files: {
+      'ca.pem': contentOf(`${certificates.join('\n')}\n`),
+      'node-preload.cjs': contentOf(readFileSync(new URL('./node-preload.cjs', import.meta.url))),
+    },
+  };
+}
+
+/**
+ * The ports that lead out. No client takes a proxy to loopback, so a mirror on the host's loopback
+ * gets the same port on the sandbox's.
+ */
+export function doorsOf({ registries }: Reach, mirrors: Mirror[]): Map<number, URL | undefined> {
+  const local = mirrors.filter(({ name, url }) => registries[name] && LOOPBACK_NAMES.includes(hostOf(url)));
+  return new Map([[PROXY_PORT, undefined], ...local.map(({ url }) => [portOf(url), url] as const)]);
+}
+
+function npmVariables(mirror: URL, scripts: boolean): Record<string, string> {
+  return {
+    ...each(['npm_config_registry', 'YARN_NPM_REGISTRY_SERVER'], mirror.href),
+    COREPACK_NPM_REGISTRY: mirror.href.replace(/\/$/, ''),
+    // These would be blocked, and fill the Observation with noise.
+    ...each(['npm_config_audit', 'npm_config_update_notifier'], 'false'),
+    ...(!scripts && { npm_config_ignore_scripts: 'true', YARN_ENABLE_SCRIPTS: 'false' }),
+  };
+}
+
+function pipVariables(mirror: URL): Record<string, string> {
+  return {
+    ...each(['PIP_INDEX_URL', 'UV_DEFAULT_INDEX'], mirror.href),
+    PIP_DISABLE_PIP_VERSION_CHECK: '1',
+    ...(mirror.protocol === 'http:' && { PIP_TRUSTED_HOST: mirror.host }),
+  };
+}

@@ -1,0 +1,80 @@
+import type { IncomingMessage, ServerResponse } from 'node:http';
+import type { Transform, Writable } from 'node:stream';
+import { pipeline } from 'node:stream/promises';
+import { MaskingStream } from '../../shared/secrets/masking-stream.js';
+import { bodyOf } from './bulk-reads.js';
+import { endToEndHeaders, headBytes, outgoingHeaders } from './headers.js';
+import { maskHeader, type Passage } from './passage.js';
+import { decodersFor } from './upstream.js';
+
+/** Sends one request on, with its target's credentials, and streams the answer back. */
+export async function forward(
+  passage: Passage,
+  request: IncomingMessage,
+  response: ServerResponse,
+): Promise<void> {
+  const { session, upstream, broker, url, permit, event } = passage;
+  const left = new AbortController();
+  response.once('close', () => response.writableFinished || left.abort());
+  const { 'content-length': length, 'transfer-encoding': chunked } = request.headers;
+  const credentials = await broker.headersFor(permit.target);
+  const headers = outgoingHeaders(request, {
+    ...credentials,
+    ...(chunked ? { 'transfer-encoding': 'chunked' } : length && { 'content-length': length }),
+    ...(!session.known.isEmpty && { 'accept-encoding': 'identity' }),
+  });
+  if (Number(length) > session.meter.remainingBytes) throw session.meter.exceeded();
+  const hasBody = chunked || Number(length) > 0;
+  // Not a pipeline: the workload's socket must outlive a failed upload, to hear why.
+  const body = hasBody
+    ? (sink: Writable) => request.pipe(session.meter.before(sink, event, 'sentBytes').on('error', () => {}))
+    : undefined;
+  const method = request.method ?? 'GET';
+  const answer = await upstream.send({
+    url,
+    named: permit.target,
+    method,
+    headers,
+    body,
+    signal: left.signal,
+  });
+  try {
+    event.status = answer.statusCode;
+    event.address = answer.socket.remoteAddress;
+    await relay(passage, answer, response);
+  } finally {
+    // A connection whose answer was not read to its end cannot be used again.
+    if (!answer.readableEnded) answer.destroy();
+  }
+}
+
+async function relay(passage: Passage, answer: IncomingMessage, response: ServerResponse): Promise<void> {
+  const { session, event } = passage;
+  const { statusCode = 502, statusMessage = '', headers } = answer;
+  const length = headers['content-length'];
+  const hasBody = event.method !== 'HEAD' && ![204, 304].includes(statusCode) && length !== '0';
+  const masks = hasBody && !session.known.isEmpty;
+  const decoders = masks ? decodersFor(answer) : [];
+  const stages: Transform[] = masks
+    ? [
+        ...decoders,
+        new MaskingStream(session.known, {
+          isLive: true,
+          onFound: () => Object.assign(event, { redacted: true }),
+        }),
+      ]
+    : [];
+  await session.meter.pass(event, 'receivedBytes', headBytes(answer));
+  if (hasBody && Number(length) > session.meter.remainingBytes) throw session.meter.exceeded();
+
+  const kept = endToEndHeaders(answer)
+    .filter(([name]) => decoders.length === 0 || name.toLowerCase() !== 'content-encoding')
+    .flatMap((pair) => pair.map((text) => maskHeader(passage, text)));
+  if (length && decoders.length === 0) kept.push('Content-Length', length);
+  response.writeHead(statusCode, maskHeader(passage, statusMessage), kept).flushHeaders();
+  await pipeline([
+    hasBody ? bodyOf(answer) : answer,
+    ...stages,
+    session.meter.before(response, event, 'receivedBytes'),
+  ]);
+}

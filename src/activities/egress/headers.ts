@@ -1,0 +1,34 @@
+import type { IncomingMessage, OutgoingHttpHeaders } from 'node:http';
+
+const HOP_BY_HOP =
+  /^(connection|keep-alive|proxy-.*|te|trailer|transfer-encoding|upgrade|expect|host|content-length|http2-settings|alt-svc)$/;
+
+/** The headers that are meant for the far end. The caller frames the body, so none can be smuggled in it. */
+export function endToEndHeaders({ rawHeaders, headers }: IncomingMessage): [string, string][] {
+  const listed = (headers.connection ?? '').toLowerCase().split(/\s*,\s*/);
+  return pairsOf(rawHeaders).filter(
+    ([name]) => !HOP_BY_HOP.test(name.toLowerCase()) && !listed.includes(name.toLowerCase()),
+  );
+}
+
+export function pairsOf(rawHeaders: string[]): [string, string][] {
+  return rawHeaders.flatMap((name, index) =>
+    index % 2 ? [] : [[name, rawHeaders[index + 1] ?? ''] as [string, string]],
+  );
+}
+
+/** The workload's headers, in its own spelling, less those that `own` replaces. */
+export function outgoingHeaders(request: IncomingMessage, own: OutgoingHttpHeaders): OutgoingHttpHeaders {
+  const spellings = new Map<string, [string, string[]]>();
+  for (const [name, value] of endToEndHeaders(request)) {
+    // Many servers read "_" in a name as "-".
+    if (Object.hasOwn(own, name.toLowerCase().replaceAll('_', '-'))) continue;
+    const [first, values] = spellings.get(name.toLowerCase()) ?? [name, []];
+    spellings.set(name.toLowerCase(), [first, [...values, value]]);
+  }
+  return { ...Object.fromEntries(spellings.values()), ...own };
+}
+
+export function headBytes({ url = '', rawHeaders }: IncomingMessage): number {
+  return rawHeaders.reduce((bytes, text) => bytes + text.length + 2, url.length);
+}

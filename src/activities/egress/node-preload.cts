@@ -1,0 +1,80 @@
+// Loaded into each Node process of a sandbox that has a network. Node learnt to use a proxy only in
+// version 22.21, so this teaches older ones. It is a convenience: without it they reach nothing.
+
+import http = require('node:http');
+import https = require('node:https');
+import net = require('node:net');
+import tls = require('node:tls');
+
+type Done = (error: Error | null, socket?: net.Socket) => void;
+type Options = tls.ConnectionOptions & { host: string; port: number | string };
+
+function teach(proxy: URL): void {
+  const direct = (process.env.NO_PROXY ?? '').split(',');
+
+  function open(options: Options, isSecure: boolean, done: Done): void {
+    const host = options.host.replace(/^\[|\]$/g, '');
+    const path = `${net.isIPv6(host) ? `[${host}]` : host}:${options.port}`;
+    const secured = (socket: net.Socket): net.Socket =>
+      isSecure
+        ? tls.connect({
+            ...options,
+            socket,
+            host,
+            servername: options.servername || (net.isIP(host) ? undefined : host),
+          })
+        : socket;
+    if (direct.includes(host) || path === proxy.host) {
+      const socket = net.connect(Number(options.port), host).once('error', done);
+      socket.once('connect', () => done(null, secured(socket.off('error', done))));
+      return;
+    }
+    http
+      .request({
+        method: 'CONNECT',
+        path,
+        createConnection: () => net.connect(Number(proxy.port), proxy.hostname),
+      })
+      .once('error', done)
+      .once('connect', ({ statusCode }, socket, head) => {
+        if (statusCode === 200) return done(null, secured(socket));
+        socket.destroy();
+        done(new Error(head.toString().trim() || `The proxy answered ${statusCode}`));
+      })
+      .end();
+  }
+
+  for (const agent of [http.globalAgent, https.globalAgent]) {
+    const createConnection = agent.createConnection.bind(agent);
+    agent.createConnection = (options, done) => {
+      if (options.socketPath || direct.includes(options.host ?? '')) return createConnection(options, done);
+      open(options as Options, agent === https.globalAgent, done as Done);
+      return undefined;
+    };
+  }
+
+  const { fetch } = globalThis;
+  if (!fetch) return;
+  // Loading the code behind fetch takes 30 ms, so it waits for the first call.
+  let isReady = false;
+  globalThis.fetch = (input, init) => {
+    if (!isReady) {
+      isReady = true;
+      new Headers();
+      const dispatchers = globalThis as unknown as Record<symbol, object>;
+      const key = Symbol.for('undici.globalDispatcher.1');
+      const Agent = dispatchers[key]?.constructor as new (options: object) => object;
+      const connect = ({ hostname, port, protocol }: URL, done: Done): void =>
+        open(
+          { host: hostname, port: Number(port) || (protocol === 'https:' ? 443 : 80) },
+          protocol === 'https:',
+          done,
+        );
+      if (Agent.name === 'Agent') dispatchers[key] = new Agent({ connect });
+    }
+    return fetch(input, init);
+  };
+}
+
+const { HTTPS_PROXY } = process.env;
+if (HTTPS_PROXY && !process.allowedNodeEnvironmentFlags.has('--use-env-proxy')) teach(new URL(HTTPS_PROXY));

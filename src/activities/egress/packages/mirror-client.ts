@@ -1,0 +1,41 @@
+import type { IncomingMessage } from 'node:http';
+import type { Credentials } from '../../../shared/network/targets.js';
+import type { WayOut } from '../passage.js';
+
+const MAX_REDIRECTS = 5;
+const SILENT_FOR_MS = 60_000;
+
+/**
+ * A GET of Writ's own, for the index or a file of a package. Undefined for a 404. An index may point
+ * anywhere, so only the mirror itself gets its credentials, or may be private.
+ */
+export async function getFromMirror(
+  { upstream, broker }: WayOut,
+  settings: Credentials & { mirror: URL },
+  start: URL,
+  headers: Record<string, string>,
+): Promise<{ answer: IncomingMessage; url: URL } | undefined> {
+  for (let url = start, hops = 0; hops <= MAX_REDIRECTS && /^https?:$/.test(url.protocol); hops++) {
+    const isMirror = url.origin === settings.mirror.origin;
+    const answer = await upstream.send({
+      url,
+      named: isMirror ? {} : undefined,
+      method: 'GET',
+      headers: { 'user-agent': 'writ', ...headers, ...(isMirror && (await broker.headersFor(settings))) },
+    });
+    const {
+      statusCode = 0,
+      headers: { location },
+    } = answer;
+    answer.setTimeout(SILENT_FOR_MS, () => answer.destroy(new Error('The mirror fell silent')));
+    if (statusCode === 200) return { answer, url };
+    answer.destroy();
+    if (statusCode === 404) return undefined;
+    if (!location || Math.floor(statusCode / 100) !== 3) {
+      const hint = [401, 403].includes(statusCode) ? '. Give it a login under packages in writ.yaml' : '';
+      throw new Error(`The mirror answered ${statusCode}${hint}`);
+    }
+    url = new URL(location, url);
+  }
+  throw new Error('The mirror redirects too often, or to something that is not HTTP');
+}

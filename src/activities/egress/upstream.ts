@@ -1,0 +1,109 @@
+import { Agent, type IncomingMessage, type OutgoingHttpHeaders, request } from 'node:http';
+import { pipeline, type Readable, type Transform, type Writable } from 'node:stream';
+import { createBrotliDecompress, createGunzip, createInflate } from 'node:zlib';
+import { hasErrno } from '../../shared/errors.js';
+import { isReadMethod } from '../../shared/network/reach.js';
+import { formatBytes } from '../../shared/text.js';
+import type { Dialler, Named } from './dialler.js';
+
+/** Shorter than most servers', so that it is seldom they who close an idle connection. */
+const IDLE_MS = 4000;
+
+export interface Outgoing {
+  url: URL;
+  named?: Named;
+  method: string;
+  headers: OutgoingHttpHeaders;
+  /** Called once, to write the body and end it. */
+  body?(sink: Writable): void;
+  signal?: AbortSignal;
+}
+
+/** Sends HTTP requests over the dialler's connections, and keeps those for reuse. It follows no redirect. */
+export class Upstream {
+  readonly #agents = new Map<string, Agent>();
+
+  constructor(private readonly dialler: Dialler) {}
+
+  async send(outgoing: Outgoing): Promise<IncomingMessage> {
+    const { url, named, method, body, signal } = outgoing;
+    const hop = await this.dialler.locate(url, named);
+    // Company proxies often allow CONNECT only to port 443.
+    const isRelayed = hop.proxy && url.protocol === 'http:';
+    const key = JSON.stringify([url.origin, hop.addresses.toSorted(), hop.port, named?.ca]);
+    const agent = this.#agents.get(key) ?? new Agent({ keepAlive: true, timeout: IDLE_MS });
+    this.#agents.set(key, agent);
+    agent.createConnection = (_, done) => {
+      (isRelayed ? this.dialler.dial(hop) : this.dialler.open(url, hop, named)).then(
+        (socket) => done?.(null, socket),
+        (error) => done?.(error, undefined as never),
+      );
+      return undefined;
+    };
+
+    const headers = {
+      host: url.host,
+      ...outgoing.headers,
+      ...(isRelayed && (await this.dialler.parts.proxyHeaders())),
+    };
+    const path = (isRelayed ? url.origin : '') + url.pathname + url.search;
+    const sending = request({ agent, method, path, headers, signal });
+    if (body) {
+      sending.flushHeaders();
+      body(sending);
+    } else sending.end();
+    return new Promise((resolve, reject) => {
+      let isAnswered = false;
+      sending.once('response', (answer) => {
+        isAnswered = true;
+        resolve(answer);
+      });
+      sending.on('error', (error) => {
+        const wasStale = sending.reusedSocket && !isAnswered && hasErrno(error, 'ECONNRESET');
+        if (wasStale && !body && isReadMethod(method)) resolve(this.send(outgoing));
+        else reject(error);
+      });
+    });
+  }
+}
+
+const decoders: Record<string, () => Transform> = {
+  gzip: createGunzip,
+  'x-gzip': createGunzip,
+  deflate: createInflate,
+  br: createBrotliDecompress,
+};
+
+/** The streams that undo an answer's compression, in order. It throws for one that cannot be undone. */
+export function decodersFor({ headers }: IncomingMessage): Transform[] {
+  return `${headers['content-encoding'] ?? ''},${headers['transfer-encoding'] ?? ''}`
+    .toLowerCase()
+    .split(/\s*,\s*/)
+    .filter((name) => !['', 'identity', 'chunked'].includes(name))
+    .reverse()
+    .map((name, index) => {
+      const create = Object.hasOwn(decoders, name) && index < 3 ? decoders[name] : undefined;
+      if (!create) throw new Error(`Its answer is encoded as ${name}, which cannot be searched for secrets`);
+      return create();
+    });
+}
+
+/** An answer's body, decompressed. */
+export function contentOf(answer: IncomingMessage): Readable {
+  // An error in a pipeline reaches the reader through its last stream.
+  return decodersFor(answer).reduce<Readable>(
+    (source, decoder) => pipeline(source, decoder, () => {}),
+    answer,
+  );
+}
+
+export async function readWhole(answer: IncomingMessage, maxBytes: number): Promise<Buffer> {
+  const chunks: Buffer[] = [];
+  let bytes = 0;
+  for await (const chunk of contentOf(answer)) {
+    bytes += chunk.length;
+    if (bytes > maxBytes) throw new Error(`Its answer is larger than ${formatBytes(maxBytes)}`);
+    chunks.push(chunk);
+  }
+  return Buffer.concat(chunks);
+}

@@ -1,0 +1,30 @@
+// Runs in a container on a pod's network, and carries each connection to a port there over its own
+// stdin and stdout. HTTP/2 keeps the connections apart, and slows each by itself.
+// usage: node -e THIS PORT
+
+import http2 = require('node:http2');
+import net = require('node:net');
+import stream = require('node:stream');
+
+const WINDOW_BYTES = 2 ** 20;
+
+const server = net.createServer({ allowHalfOpen: true, noDelay: true });
+server.listen(Number(process.argv.at(-1)), '127.0.0.1', () => {
+  const session = http2.connect('http://worker', {
+    createConnection: () => stream.Duplex.from({ readable: process.stdin, writable: process.stdout }),
+    settings: { initialWindowSize: WINDOW_BYTES, maxFrameSize: WINDOW_BYTES },
+    maxSessionMemory: 1024,
+  });
+  session.once('connect', () => session.setLocalWindowSize(2 ** 30));
+  session.once('close', () => process.exit(0));
+  server.on('connection', (socket) => {
+    const carried = session.request({ ':method': 'POST' });
+    const drop = (): void => {
+      socket.destroy();
+      carried.destroy();
+    };
+    socket.on('error', drop).pipe(carried).on('error', drop).pipe(socket);
+    carried.once('close', () => (carried.readableEnded ? socket.destroySoon() : drop()));
+    socket.once('close', () => carried.close());
+  });
+});

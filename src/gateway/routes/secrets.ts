@@ -1,0 +1,59 @@
+import { Hono } from 'hono';
+import { z } from 'zod';
+import { WritError } from '../../shared/errors.js';
+import { identifier } from '../../shared/fields.js';
+import { limits } from '../../shared/limits.js';
+import { secretName } from '../../shared/secrets/template.js';
+import { formatBytes } from '../../shared/text.js';
+import { validate } from '../../shared/validate.js';
+import type { SecretAddress } from '../../stores/secrets.js';
+import { requireRole } from '../auth.js';
+import type { Api, ApiContext, GatewayDependencies } from '../context.js';
+import { jsonBody, queryOf } from '../input.js';
+
+const content = z.strictObject({
+  value: z
+    .string()
+    .refine(
+      (value) => Buffer.byteLength(value) >= limits.shortestSecretBytes,
+      `is shorter than ${limits.shortestSecretBytes} bytes, so it could not be told from ordinary text`,
+    )
+    .refine(
+      (value) => Buffer.byteLength(value) <= limits.secretBytes,
+      `is longer than ${formatBytes(limits.secretBytes)}`,
+    ),
+});
+
+function addressOf(context: ApiContext): SecretAddress {
+  return {
+    tenant: context.var.caller.tenant,
+    name: validate(secretName, context.req.param('name'), 'invalid_request', "The secret's name"),
+    ...queryOf(context, { user: identifier.optional() }),
+  };
+}
+
+/** No route gives a value back. */
+export function secretRoutes({ secrets }: GatewayDependencies): Hono<Api> {
+  return new Hono<Api>()
+    .use(requireRole('admin'))
+    .get('/', async (context) => context.json({ secrets: await secrets.list(context.var.caller.tenant) }))
+    .put('/:name', async (context) => {
+      const address = addressOf(context);
+      const { value } = validate(
+        content,
+        await jsonBody(context, { isSecret: true }),
+        'invalid_request',
+        'The secret',
+      );
+      await secrets.set(address, value);
+      return context.json(address);
+    })
+    .delete('/:name', async (context) => {
+      const address = addressOf(context);
+      if (await secrets.remove(address)) return context.json(address);
+      throw new WritError(
+        'not_found',
+        `There is no such secret ${address.name}. \`writ secret ls\` lists them.`,
+      );
+    });
+}

@@ -1,0 +1,117 @@
+import ipaddr from 'ipaddr.js';
+import { type PathPattern, parsePathPattern } from './path-pattern.js';
+
+export const TARGET_NAME = /^[A-Za-z][\w-]{0,62}$/;
+const METHODS = ['GET', 'HEAD', 'POST', 'PUT', 'PATCH', 'DELETE', 'OPTIONS'];
+
+export type Access = 'read' | 'write' | 'scripts';
+
+export interface NamedPlace {
+  name: string;
+  access?: Access;
+}
+
+export interface PublicPlace {
+  /** A name, `*.` and a name, an address, or a CIDR range. IPv6 has no brackets here. */
+  hosts: string;
+  protocol?: string;
+  /** Default: 80 and 443. */
+  port?: number;
+  /** Only a clone sets it. */
+  access?: 'read';
+}
+
+/** One entry of `network.allow`: `[METHOD[,METHOD] ]place[/path]`. */
+export interface NetworkRule<Place = NamedPlace | PublicPlace> {
+  place: Place;
+  methods?: string[];
+  path?: PathPattern;
+}
+
+/** Throws an Error whose message names the cause. */
+export function parseRule(text: string): NetworkRule {
+  const words = text
+    .replace(/\s*,\s*/g, ',')
+    .trim()
+    .split(/\s+/);
+  const location = words.pop() ?? '';
+  if (words.length > 1 || /^[^/]*,/.test(location)) throw new Error('give each rule an entry of its own');
+  const methods = words[0] === undefined ? undefined : parseMethods(words[0]);
+  const range = parseRange(location);
+  if (range) return { methods, place: range };
+
+  const [, scheme, authority = '', path = ''] = /^(?:(\w+):\/\/)?([^/]*)(.*)$/.exec(location) ?? [];
+  const place = (!scheme && parseName(authority)) || parseHosts(authority, scheme);
+  return { methods, place, path: ['', '/', '/*'].includes(path) ? undefined : parsePathPattern(path) };
+}
+
+export function parseMethods(text: string): string[] {
+  const methods = text.toUpperCase().split(',');
+  const unknown = methods.find((method) => !METHODS.includes(method));
+  if (unknown !== undefined) throw new Error(`"${unknown}" is not one of ${METHODS.join(', ')}`);
+  return methods.includes('GET') ? [...methods, 'HEAD'] : methods;
+}
+
+function parseName(authority: string): NamedPlace | undefined {
+  const [name = '', access, ...more] = authority.split(':');
+  if (!TARGET_NAME.test(name) || more.length > 0) return undefined;
+  if (access === undefined || ['read', 'write', 'scripts'].includes(access)) {
+    return { name, access: access as Access | undefined };
+  }
+  throw new Error(`"${name}" reads as a target, which takes ":read" or nothing after its name`);
+}
+
+function parseRange(location: string): PublicPlace | undefined {
+  const [, address = '', bits, port] =
+    /^\[?([\d.]+|[\da-f]*:[\da-f:.]*)\]?\/(\d+)(?::(\d+))?$/i.exec(location) ?? [];
+  if (bits === undefined || !isAddress(address)) return undefined;
+  if (!ipaddr.isValidCIDR(`${address}/${bits}`)) throw new Error(`/${bits} is too long for this address`);
+  return { hosts: `${address}/${bits}`, port: parsePort(port) };
+}
+
+function parseHosts(authority: string, scheme: string | undefined): PublicPlace {
+  if (authority === '*') throw new Error('for every public host, use mode: audited');
+  if (scheme && !/^(http|ws)s?$/i.test(scheme)) throw new Error('only HTTP and HTTPS can be allowed');
+  const bracketed = ipaddr.IPv6.isValid(authority) ? `[${authority}]` : authority;
+  const [, wildcard = '', name = '', port] =
+    /^(\*\.)?(\[[^\]]+\]|[^:@?#*\\]+)(?::(\d+))?$/.exec(bracketed) ?? [];
+  const host = URL.canParse(`http://${name}`) ? hostOf(new URL(`http://${name}`)) : '';
+  const isName = /^[\w-]+(\.[\w-]+)*$/.test(host) && !isAddress(host);
+  if (!isName && (wildcard || !isAddress(host))) {
+    throw new Error('it is not a target, a host, *.domain or a CIDR range');
+  }
+  const protocol = scheme && `${scheme.toLowerCase().replace('ws', 'http')}:`;
+  return { hosts: wildcard + host, protocol, port: parsePort(port) };
+}
+
+function parsePort(text: string | undefined): number | undefined {
+  if (text === undefined) return undefined;
+  if (Number(text) < 1 || Number(text) > 65_535) throw new Error(`${text} is not a port`);
+  return Number(text);
+}
+
+export const isAddress = (host: string): boolean =>
+  ipaddr.IPv4.isValidFourPartDecimal(host) || ipaddr.IPv6.isValid(host);
+
+/** A URL has already made its host lower case, and any spelling of an address the usual one. */
+export const hostOf = (url: URL): string => url.hostname.replace(/^\[|\]$|\.$/g, '');
+
+export const portOf = (url: URL): number => Number(url.port) || (url.protocol === 'https:' ? 443 : 80);
+
+/** A range covers addresses that are typed as such. Looking a name up would already send it out. */
+export function coversHost(hosts: string, host: string): boolean {
+  if (hosts.startsWith('*.')) return host.endsWith(hosts.slice(1)) && !isAddress(host);
+  if (!hosts.includes('/')) return host === hosts;
+  if (!isAddress(host)) return false;
+  const [address, range] = [ipaddr.parse(host), ipaddr.parseCIDR(hosts)];
+  return address.kind() === range[0].kind() && address.match(range);
+}
+
+export function coversOrigin({ hosts, protocol, port }: PublicPlace, url: URL): boolean {
+  const usual = protocol ? [protocol === 'https:' ? 443 : 80] : [80, 443];
+  return (
+    coversHost(hosts, hostOf(url)) &&
+    (port ? [port] : usual).includes(portOf(url)) &&
+    (!protocol || protocol === url.protocol)
+  );
+}

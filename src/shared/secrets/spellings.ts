@@ -1,0 +1,50 @@
+/** What each common URL encoder leaves alone, beside letters, digits and `-_.`. */
+const URL_SAFE_SETS = ['~', '~/', "~!*'()", '*', '', "~!*'();/?:@&=+$,#"];
+
+const HTML_ESCAPES: Record<string, string> = { '&': '&amp;', '<': '&lt;', '>': '&gt;', '"': '&quot;' };
+
+/** The ways in which a server may write a value that it echoes. docs/secrets.md lists them. */
+export function spellingsOf(value: string): Buffer[] {
+  const bytes = Buffer.from(value);
+  const hex = bytes.toString('hex');
+  const json = JSON.stringify(value).slice(1, -1);
+  const html = value.replace(/[&<>"]/g, (character) => HTML_ESCAPES[character] ?? '');
+  const base64 = base64Cores(bytes);
+  const texts = new Set([
+    value,
+    ...[hex, hex.toUpperCase()].flatMap((digits) => [digits, digits.replace(/../g, '%$&')]),
+    ...[json, asciiJson(json, /[^ -~]/g), asciiJson(json, /[<>&]/g), json.replaceAll('/', '\\/')],
+    ...["'", '&#39;', '&#x27;'].map((apostrophe) => html.replaceAll("'", apostrophe)),
+    ...base64.flatMap((core) => [core, core.replaceAll('+', '-').replaceAll('/', '_')]),
+    ...base64.flatMap((core) => [core.replaceAll('/', '\\/'), encodeURIComponent(core)]),
+    ...urlEncodings(bytes),
+  ]);
+  // HTTP headers carry one byte for each character.
+  const inHeader = /^[\0-\x7f]*$|[^\0-\xff]/.test(value) ? [] : [Buffer.from(value, 'latin1')];
+  return [...Array.from(texts, (text) => Buffer.from(text)), ...inHeader];
+}
+
+/** Within a longer text, the value starts at one of three offsets, and shares its edge characters. */
+function base64Cores(bytes: Buffer): string[] {
+  return [0, 1, 2].map((offset) =>
+    Buffer.concat([Buffer.alloc(offset), bytes])
+      .toString('base64')
+      .slice(Math.ceil((offset * 4) / 3), Math.floor(((offset + bytes.length) * 4) / 3)),
+  );
+}
+
+function urlEncodings(bytes: Buffer): string[] {
+  return URL_SAFE_SETS.flatMap((safe) => {
+    const upper = bytes
+      .toString('latin1')
+      .replace(/[^\w.-]/g, (byte) =>
+        safe.includes(byte) ? byte : `%${byte.charCodeAt(0).toString(16).padStart(2, '0').toUpperCase()}`,
+      );
+    const lower = upper.replace(/%../g, (escaped) => escaped.toLowerCase());
+    return [upper, lower].flatMap((text) => [text, text.replaceAll('%20', '+')]);
+  });
+}
+
+function asciiJson(json: string, escaped: RegExp): string {
+  return json.replace(escaped, (unit) => `\\u${unit.charCodeAt(0).toString(16).padStart(4, '0')}`);
+}

@@ -1,0 +1,121 @@
+import { randomBytes, randomUUID } from 'node:crypto';
+import { CompactEncrypt, compactDecrypt } from 'jose';
+import { WritError } from '../shared/errors.js';
+import type { Identity } from '../shared/record.js';
+import type { SecretListing } from '../shared/secrets/template.js';
+import { type Database, now } from './ledger/tables.js';
+import { readOrCreateState } from './private-file.js';
+
+/** The format of a sealed value: a JWE whose protected header says whose it is. */
+const SEALED_TYPE = 'writ-secret-v1';
+const WHOLE_TENANT = '';
+
+export interface SecretAddress {
+  tenant: string;
+  name: string;
+  user?: string;
+}
+
+/** Secret values, sealed in the ledger under a key that is kept outside it. */
+export class Secrets {
+  #key?: Buffer;
+
+  constructor(
+    private readonly db: Database,
+    private readonly keyFile: string,
+  ) {}
+
+  async set({ tenant, name, user = WHOLE_TENANT }: SecretAddress, value: string): Promise<void> {
+    const content = { sealed: await this.#seal([tenant, user, name], value), updatedAt: now() };
+    await this.db
+      .insertInto('secrets')
+      .values({ tenant, userId: user, name, ...content })
+      .onConflict((conflict) => conflict.columns(['tenant', 'userId', 'name']).doUpdateSet(content))
+      .execute();
+  }
+
+  /** False if there was none. */
+  async remove({ tenant, name, user = WHOLE_TENANT }: SecretAddress): Promise<boolean> {
+    const { numDeletedRows } = await this.db
+      .deleteFrom('secrets')
+      .where((row) => row.and({ tenant, userId: user, name }))
+      .executeTakeFirst();
+    return numDeletedRows > 0;
+  }
+
+  async list(tenant: string): Promise<SecretListing[]> {
+    const rows = await this.db
+      .selectFrom('secrets')
+      .select(['name', 'userId', 'updatedAt'])
+      .where('tenant', '=', tenant)
+      .orderBy('name')
+      .orderBy('userId')
+      .execute();
+    return rows.map(({ name, userId, updatedAt }) => ({ name, user: userId || undefined, updatedAt }));
+  }
+
+  /** The tenant's secrets, then the user's own, which outrank them. One that does not open has no value. */
+  async visibleTo({ tenant, onBehalfOf }: Identity): Promise<{ name: string; value?: string }[]> {
+    const rows = await this.db
+      .selectFrom('secrets')
+      .selectAll()
+      .where('tenant', '=', tenant)
+      .where('userId', 'in', [WHOLE_TENANT, onBehalfOf ?? WHOLE_TENANT])
+      .orderBy('userId')
+      .execute();
+    return Promise.all(
+      rows.map(async ({ userId, name, sealed }) => ({
+        name,
+        value: await this.#open([tenant, userId, name], sealed),
+      })),
+    );
+  }
+
+  /** Kept until the operation is released, so that a later worker can still mask it. */
+  async rememberMinted(operationKey: string, value: string): Promise<void> {
+    const sealed = await this.#seal([operationKey], value);
+    await this.db.insertInto('mintedSecrets').values({ operationKey, id: randomUUID(), sealed }).execute();
+  }
+
+  async mintedFor(operationKey: string): Promise<string[]> {
+    const rows = await this.db
+      .selectFrom('mintedSecrets')
+      .select('sealed')
+      .where('operationKey', '=', operationKey)
+      .execute();
+    const values = await Promise.all(rows.map(({ sealed }) => this.#open([operationKey], sealed)));
+    return values.filter((value) => value !== undefined);
+  }
+
+  async forgetMinted(operationKey: string): Promise<void> {
+    await this.db.deleteFrom('mintedSecrets').where('operationKey', '=', operationKey).execute();
+  }
+
+  #seal(owner: string[], value: string): Promise<string> {
+    return new CompactEncrypt(Buffer.from(value))
+      .setProtectedHeader({ alg: 'dir', enc: 'A256GCM', typ: SEALED_TYPE, owner: JSON.stringify(owner) })
+      .encrypt(this.#loadKey());
+  }
+
+  /** Undefined under another key, and for a value that was moved to another row. */
+  async #open(owner: string[], sealed: string): Promise<string | undefined> {
+    const opened = await compactDecrypt(sealed, this.#loadKey(), { keyManagementAlgorithms: ['dir'] }).catch(
+      () => undefined,
+    );
+    if (opened?.protectedHeader.owner !== JSON.stringify(owner)) return undefined;
+    return Buffer.from(opened.plaintext).toString();
+  }
+
+  #loadKey(): Buffer {
+    if (this.#key) return this.#key;
+    const { key } = readOrCreateState(this.keyFile, () => ({ key: randomBytes(32).toString('base64url') }));
+    this.#key = Buffer.from(key, 'base64url');
+    return this.#key;
+  }
+}
+
+export function secretMissing(name: string, why: 'unset' | 'sealed'): WritError {
+  const cause =
+    why === 'unset' ? 'is not set' : 'was sealed under another key. Restore secrets.keyFile, or replace it';
+  return new WritError('secret_missing', `The secret ${name} ${cause}: \`writ secret set ${name}\`.`);
+}

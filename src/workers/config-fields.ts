@@ -1,0 +1,53 @@
+import { readFileSync } from 'node:fs';
+import { homedir } from 'node:os';
+import { resolve } from 'node:path';
+import { z } from 'zod';
+import { parseDuration } from '../shared/duration.js';
+import { parsedBy } from '../shared/fields.js';
+import type { Home } from './home.js';
+
+/** A heading with all its lines commented out reads as null. */
+export function orEmpty<Output>(schema: z.ZodType<Output>): z.ZodType<Output> {
+  return z.preprocess((given) => given ?? {}, schema);
+}
+
+export function section<Shape extends z.ZodRawShape>(shape: Shape): z.ZodType<z.output<z.ZodObject<Shape>>> {
+  return orEmpty(z.strictObject(shape));
+}
+
+const locate = (home: Home, given: string): string =>
+  resolve(home.root, given.replace(/^~(?=\/|$)/, homedir()));
+
+export function pathIn(home: Home): z.ZodType<string, string> {
+  return z
+    .string()
+    .min(1)
+    .transform((given) => locate(home, given));
+}
+
+/** The file is read now, so that `writ up` applies a change to it. */
+export function certificateFile(home: Home): z.ZodType<string, string> {
+  return parsedBy((given) => {
+    const certificates = readFileSync(locate(home, given), 'utf8').match(
+      /-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE-----/g,
+    );
+    if (!certificates) throw new Error('holds no PEM certificate');
+    return certificates.join('\n');
+  });
+}
+
+export const duration = z.preprocess(
+  (given) => (typeof given === 'number' ? String(given) : given),
+  parsedBy((text) => parseDuration(text, 'the value')),
+);
+
+/** A program and its arguments. No shell reads them. */
+export function commandIn(home: Home): z.ZodType<string[]> {
+  return z
+    .array(z.string().min(1), 'must be a list: the program, then its arguments')
+    .min(1)
+    .transform(([program = '', ...args]) => [
+      program.includes('/') ? locate(home, program) : program,
+      ...args,
+    ]);
+}
