@@ -25,6 +25,7 @@ export const limits = {
   networkRules: 1_000,
   egressRequests: 50_000,
   egressConnections: 512,
+  headerBytes: 64 * KiB,
   webSocketMessageBytes: 16 * MiB,
   packageIndexBytes: 256 * MiB,
   /** A shorter one would be found, and masked, in ordinary text. */

@@ -5,7 +5,7 @@ import { digest, startPythonIndex, startVerdaccio } from '../support/network/reg
 import { allowing, newSecret, secretNamed, useWorld } from '../support/network/world.js';
 import { eventually, run } from '../support/processes.js';
 import { onEveryProvider } from '../support/setups.js';
-import { shell, succeeds } from '../support/stack.js';
+import { shell, succeeds, workspace } from '../support/stack.js';
 import { textOfHistory, useTemporal } from '../support/temporal.js';
 
 const password = newSecret();
@@ -249,6 +249,28 @@ onEveryProvider((stack) => {
       result: { stdout: { text: '1.0\n' } },
       artifacts: [{ path: 'sbom.cdx.json' }],
     });
+  });
+
+  test('connections that are reset or too many harm neither the worker nor the next request', async () => {
+    const program = `const open = () => new Promise((done) => { const socket = require('net').connect(3127, '127.0.0.1', () => done(socket)).on('error', () => {}); });
+      const batch = (length, then) => Promise.all(Array.from({ length }, () => open().then(then)));
+      (async () => {
+        for (let round = 0; round < 50; round++) await batch(30, (socket) => socket.resetAndDestroy());
+        const held = [];
+        for (let round = 0; round < 6; round++) await batch(100, (socket) => held.push(socket.resume()));
+        while (!held.some((socket) => socket.destroyed)) await new Promise((done) => setTimeout(done, 50));
+        for (const socket of held) socket.destroy();
+      })()`;
+    const { worker } = (await stack().refresh()).pids;
+    const command = 'node flood.js && curl -s --retry 5 --retry-all-errors https://shop.test/';
+    const observation = await stack().execute(
+      allowing(['shop'], command, workspace({ 'flood.js': program })),
+    );
+    expect(observation).toMatchObject({
+      result: { stdout: { text: 'ok\n' } },
+      blocked: [{ reason: 'request_limit' }],
+    });
+    expect((await stack().refresh()).pids.worker).toBe(worker);
   });
 
   test('a cancel cuts an open connection', async () => {

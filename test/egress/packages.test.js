@@ -86,6 +86,40 @@ describe('with rules', () => {
     });
   });
 
+  test("with scripts off, the project's own pretest still runs, and an install within it runs none", async () => {
+    await world.npm.publish({
+      name: 'steady-script',
+      version: '1.0.0',
+      scripts: { postinstall: 'touch $INIT_CWD/ran' },
+    });
+    world.npm.backdate('steady-script', '1.0.0', 30);
+    const scripts = { pretest: 'npm install steady-script && ls . node_modules && exit 7', test: 'true' };
+    const { result } = await run(
+      'npm',
+      'npm --silent test',
+      workspace({ 'package.json': JSON.stringify({ scripts }) }),
+    );
+    expect(result).toMatchObject({
+      exitCode: 7,
+      stdout: { text: expect.stringMatching(/^(?!.*\bran\b).*steady-script/s) },
+    });
+  });
+
+  test('a mirror that stalls holds up nothing once its clients have left', async () => {
+    world.pypi.routes['/simple/stalled/'] = () => {};
+    world.pypi.publish('healthy-lib', '1.0');
+    const command = `for n in $(seq 10); do curl -s -m 2 ${world.pypi.url}stalled/ & done; wait; curl -s -m 20 ${world.pypi.url}healthy-lib/`;
+    expect(printed(await run('pypi', command))).toContain('healthy_lib-1.0');
+  });
+
+  test('what is fetched from the mirror counts against the budget', async () => {
+    const { filename } = world.pypi.publish('large-lib', '1.0');
+    world.pypi.routes[`/files/${filename}`] = (_, response) => response.end(Buffer.alloc(900_000));
+    const command = `for n in 1 2; do curl -s ${world.pypi.url}large-lib/${filename}; done`;
+    const { blocked } = await run('pypi', command, { resourceBudget: { egressMb: 1 } });
+    expect(blocked.map(({ reason }) => reason)).toEqual(['hash_mismatch', 'budget_exceeded']);
+  });
+
   test('a look-alike name is installed with a warning', async () => {
     expect(await run('npm', npm('expresss'))).toMatchObject({
       status: 'completed',

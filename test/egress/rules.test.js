@@ -14,7 +14,7 @@ import { shell, succeeds } from '../support/stack.js';
 const world = useWorld(async (world) => {
   world.strangeTls = makeCertificates(world.folder, ['strange.test', 'pinned.test'], 'strange');
   world.strange = await startSite({ tls: world.strangeTls });
-  new WebSocketServer({ server: world.secure.server }).on('connection', (socket) =>
+  new WebSocketServer({ server: world.secure.server, path: '/echo' }).on('connection', (socket) =>
     socket.on('message', (data, binary) => socket.send(data, { binary })),
   );
 });
@@ -110,12 +110,13 @@ describe('targets', () => {
         "-H 'X-HTTP-Method-Override: DELETE' https://shop.test/a",
         "'https://shop.test/a?_method=delete'",
         '--path-as-is -d x https://shop.test/search/../orders',
-        '-d x https://shop.test/orders/git-upload-pack',
+        "'https://shop.test/orders/info/refs?service=git-upload-pack'",
+        "-H 'Content-Type: application/x-git-upload-pack-request' -d x https://shop.test/orders/git-upload-pack",
       ],
     );
-    expect(codes).toEqual([200, 200, 403, 403, 403, 403, 403, 403]);
+    expect(codes).toEqual([200, 200, 403, 403, 403, 403, 403, 200, 403]);
     expect(blocked).toEqual([{ host: 'shop.test', reason: 'read_only', allow: 'shop', count: 6 }]);
-    expect(seen()).toEqual(['GET /a', 'POST /search']);
+    expect(seen()).toEqual(['GET /a', 'POST /search', 'GET /orders/info/refs?service=git-upload-pack']);
   });
 
   test('no second request can ride in a body, and the Host header chooses nothing', async () => {
@@ -392,6 +393,25 @@ describe('streams and limits', () => {
       `${digest('sha256', Buffer.concat([bytes, bytes]))}  -\n`,
       undefined,
     ]);
+  });
+
+  test('pipelined requests go one at a time, and a flood of them loses its connection', async () => {
+    const send = (count) => `exec 3<>/dev/tcp/127.0.0.1/3127
+      for n in $(seq ${count}); do printf 'GET http://docs.example.test/%s HTTP/1.1\\r\\n\\r\\n' $n; done > all; cat all >&3`;
+    const few = await stack().execute(allowing(['docs.example.test'], `${send(3)}; grep -c -m 3 ^ok <&3`));
+    expect([few.result.stdout.text, seen()]).toEqual(['3\n', ['GET /1', 'GET /2', 'GET /3']]);
+    await stack().execute(allowing(['docs.example.test'], `${send(2000)}; cat <&3`));
+    expect(seen().length).toBeLessThan(40);
+  });
+
+  test('an odd answer is passed on or reported, and never waited for', async () => {
+    world.routes['/cookies'] = (_, response) => response.setHeader('Set-Cookie', 'x'.repeat(30_000)).end();
+    world.routes['/switch'] = (_, response) =>
+      response.writeHead(101, { Connection: 'Upgrade', Upgrade: 'other' }).flushHeaders();
+    const upgrade = "-H 'Connection: Upgrade' -H 'Upgrade: websocket' https://shop.test/no-socket";
+    expect(
+      (await statuses(['shop'], ['https://shop.test/cookies', 'https://shop.test/switch', upgrade])).codes,
+    ).toEqual([200, 502, 400]);
   });
 
   test('malformed requests get an answer or an end, and the proxy goes on', async () => {

@@ -36,6 +36,7 @@ const stack = useStack(() => {
   return world.stackOptions({
     targets: {
       shop: target('shop-token', { placeholders: ['SHOP_TOKEN'] }),
+      ranged: target('shop-token', { ranges: true }),
       unset: target('never-set'),
       oauth: target('access-token'),
       command: target('by-command'),
@@ -145,6 +146,19 @@ describe('a secret that comes back', () => {
       response.setHeader('Content-Encoding', 'rot0').end(tokenIn(request));
     expect((await seenBy(['shop'], 'curl -s https://shop.test/opaque')).saw).toMatch(
       /^Writ could not.*encoded as rot0/,
+    );
+  });
+
+  test('it cannot be fetched in ranges, unless the target says that ranges are safe', async () => {
+    for (const rule of ['shop', 'ranged']) await seenBy([rule], 'curl -s -r 0-9 https://shop.test/');
+    expect(world.secure.seen.map(({ headers }) => headers.range)).toEqual([undefined, 'bytes=0-9']);
+  });
+
+  test("a public host's compressed file arrives as it is", async () => {
+    const bytes = gzipSync('an archive');
+    world.routes['/file.tgz'] = (_, response) => response.setHeader('Content-Encoding', 'gzip').end(bytes);
+    expect((await seenBy(['GET other.test'], 'curl -s https://other.test/file.tgz | base64 -w0')).saw).toBe(
+      bytes.toString('base64'),
     );
   });
 

@@ -270,6 +270,21 @@ describe('redaction', () => {
       },
     ));
 
+  test('base64 that is wrapped into lines is masked, wherever the lines break', () =>
+    holds(secret, filler, fc.constantFrom('\n', '\r\n'), async (value, before, lineEnd) => {
+      const wrapped = Buffer.from(before + value)
+        .toString('base64')
+        .replace(/.{76}/g, `$&${lineEnd}`);
+      expect(new KnownSecrets([value]).maskText(wrapped)).toContain('*'.repeat(Buffer.byteLength(value)));
+    }));
+
+  test('each line of a key is masked by itself', () => {
+    const lines = ['-----BEGIN KEY-----', 'Ab+/'.repeat(16), 'Cd01'.repeat(16), '-----END KEY-----'];
+    expect(new KnownSecrets([lines.join('\n')]).maskText(`  ${lines[2]}\r\n`)).toBe(
+      `  ${'*'.repeat(64)}\r\n`,
+    );
+  });
+
   test('what is held back says nothing of the value', () =>
     holds(
       fc.stringMatching(/^[a-z]{20}$/),

@@ -26,7 +26,7 @@ export interface BrokerParts {
 /** Turns the secrets that writ.yaml names into headers for one process. Each becomes known before it is sent. */
 export class Broker {
   readonly #minted = new Map<string, { value: Promise<string>; usableUntil: number }>();
-  #stored?: Promise<Map<string, string | undefined>>;
+  #stored?: Map<string, string | undefined>;
 
   constructor(private readonly parts: BrokerParts) {}
 
@@ -57,10 +57,10 @@ export class Broker {
 
   async #storedValue(name: string): Promise<string> {
     const { secrets, operation, known } = this.parts;
-    this.#stored ??= secrets
-      .visibleTo(operation.identity)
-      .then((visible) => new Map(visible.map((secret) => [secret.name, secret.value])));
-    const stored = await this.#stored;
+    this.#stored ??= new Map(
+      (await secrets.visibleTo(operation.identity)).map((one) => [one.name, one.value]),
+    );
+    const stored = this.#stored;
     const value = stored.get(name);
     if (value === undefined) throw secretMissing(name, stored.has(name) ? 'sealed' : 'unset');
     known.add(value);

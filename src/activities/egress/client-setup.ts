@@ -7,7 +7,7 @@ import type { Mirror } from './rules.js';
 
 /** On the sandbox's own loopback. Few programs of a workload would pick it. */
 const PROXY_PORT = 3127;
-const PROXY_URL = `http://127.0.0.1:${PROXY_PORT}`;
+export const PROXY_URL = `http://127.0.0.1:${PROXY_PORT}`;
 const LOOPBACK_NAMES = ['localhost', '127.0.0.1', '::1'];
 const PLACEHOLDER = 'writ-placeholder';
 
@@ -72,7 +72,11 @@ function npmVariables(mirror: URL, scripts: boolean): Record<string, string> {
     COREPACK_NPM_REGISTRY: mirror.href.replace(/\/$/, ''),
     // These would be blocked, and fill the Observation with noise.
     ...each(['npm_config_audit', 'npm_config_update_notifier'], 'false'),
-    ...(!scripts && { npm_config_ignore_scripts: 'true', YARN_ENABLE_SCRIPTS: 'false' }),
+    ...(!scripts && {
+      WRIT_INSTALL_SCRIPTS: 'off',
+      npm_config_ignore_scripts: 'true',
+      YARN_ENABLE_SCRIPTS: 'false',
+    }),
   };
 }
 

@@ -24,7 +24,7 @@ export class Egress {
     const { registries, minted, proxy } = this.settings;
     const wanted = reach.audited ? [] : (Object.keys(reach.registries) as (keyof typeof registries)[]);
     for (const name of wanted) {
-      if (await this.#mirrors.addressOf(name)) continue;
+      if ((await this.#mirrors.addressOf(name)) ?? (await this.#mirrors.askAgain(name))) continue;
       throw new WritError(
         'feature_unavailable',
         `This host's own client names no ${name} registry. Set packages.${name}.mirror in writ.yaml.`,
@@ -44,9 +44,12 @@ export class Egress {
   }
 
   async open(order: NetworkOrder): Promise<Network> {
-    this.#networks ??= import('./networks.js').then(({ Networks }) =>
-      Networks.create(this.settings, this.secrets),
-    );
+    this.#networks ??= import('./networks.js')
+      .then(({ Networks }) => Networks.create(this.settings, this.secrets))
+      .catch((error) => {
+        this.#networks = undefined;
+        throw error;
+      });
     const [networks, mirrors] = await Promise.all([this.#networks, this.#mirrors.all()]);
     return networks.open(order, mirrors);
   }

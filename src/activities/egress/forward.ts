@@ -4,7 +4,7 @@ import { pipeline } from 'node:stream/promises';
 import { MaskingStream } from '../../shared/secrets/masking-stream.js';
 import { bodyOf } from './bulk-reads.js';
 import { endToEndHeaders, headBytes, outgoingHeaders } from './headers.js';
-import { maskHeader, type Passage } from './passage.js';
+import { maskHeader, type Passage, whenLeft } from './passage.js';
 import { decodersFor } from './upstream.js';
 
 /** Sends one request on, with its target's credentials, and streams the answer back. */
@@ -13,12 +13,14 @@ export async function forward(
   request: IncomingMessage,
   response: ServerResponse,
 ): Promise<void> {
-  const { session, upstream, broker, url, permit, event } = passage;
-  const left = new AbortController();
-  response.once('close', () => response.writableFinished || left.abort());
+  const { session, upstream, broker, url, permit, event, repositories } = passage;
+  const signal = whenLeft(response);
   const { 'content-length': length, 'transfer-encoding': chunked } = request.headers;
   const credentials = await broker.headersFor(permit.target);
+  // Ranges would let a workload fetch a secret in pieces that are too small to be found.
+  const dropsRanges = Object.keys(credentials).length > 0 && !permit.target?.ranges;
   const headers = outgoingHeaders(request, {
+    ...(dropsRanges && { range: undefined, 'if-range': undefined }),
     ...credentials,
     ...(chunked ? { 'transfer-encoding': 'chunked' } : length && { 'content-length': length }),
     ...(!session.known.isEmpty && { 'accept-encoding': 'identity' }),
@@ -36,11 +38,12 @@ export async function forward(
     method,
     headers,
     body,
-    signal: left.signal,
+    signal,
   });
   try {
     event.status = answer.statusCode;
     event.address = answer.socket.remoteAddress;
+    repositories.learnFrom(url, answer.headers);
     await relay(passage, answer, response);
   } finally {
     // A connection whose answer was not read to its end cannot be used again.
@@ -49,17 +52,18 @@ export async function forward(
 }
 
 async function relay(passage: Passage, answer: IncomingMessage, response: ServerResponse): Promise<void> {
-  const { session, event } = passage;
+  const { session, permit, event } = passage;
   const { statusCode = 502, statusMessage = '', headers } = answer;
   const length = headers['content-length'];
   const hasBody = event.method !== 'HEAD' && ![204, 304].includes(statusCode) && length !== '0';
   const masks = hasBody && !session.known.isEmpty;
-  const decoders = masks ? decodersFor(answer) : [];
+  // A public host was sent no secret, and its compressed file should arrive as the file that it is.
+  const decoders = masks && permit.target ? decodersFor(answer) : [];
   const stages: Transform[] = masks
     ? [
         ...decoders,
         new MaskingStream(session.known, {
-          isLive: true,
+          isLive: length === undefined,
           onFound: () => Object.assign(event, { redacted: true }),
         }),
       ]

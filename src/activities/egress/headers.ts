@@ -17,7 +17,7 @@ export function pairsOf(rawHeaders: string[]): [string, string][] {
   );
 }
 
-/** The workload's headers, in its own spelling, less those that `own` replaces. */
+/** The workload's headers, in its own spelling, less those that `own` replaces or leaves undefined. */
 export function outgoingHeaders(request: IncomingMessage, own: OutgoingHttpHeaders): OutgoingHttpHeaders {
   const spellings = new Map<string, [string, string[]]>();
   for (const [name, value] of endToEndHeaders(request)) {
@@ -26,7 +26,10 @@ export function outgoingHeaders(request: IncomingMessage, own: OutgoingHttpHeade
     const [first, values] = spellings.get(name.toLowerCase()) ?? [name, []];
     spellings.set(name.toLowerCase(), [first, [...values, value]]);
   }
-  return { ...Object.fromEntries(spellings.values()), ...own };
+  return Object.fromEntries([
+    ...spellings.values(),
+    ...Object.entries(own).filter(([, value]) => value !== undefined),
+  ]);
 }
 
 export function headBytes({ url = '', rawHeaders }: IncomingMessage): number {

@@ -8,6 +8,22 @@ export interface Intent {
   url: URL;
   method: string;
   headers: IncomingHttpHeaders;
+  repositories?: Repositories;
+}
+
+/** A git fetch is a POST. It counts as a read only where a server has said that it holds a repository. */
+export class Repositories {
+  readonly #fetchUrls = new Set<string>();
+
+  learnFrom({ href }: URL, answer: IncomingHttpHeaders): void {
+    if (!answer['content-type']?.startsWith('application/x-git-upload-pack-advertisement')) return;
+    const [, repository] = /^([^?]*)\/info\/refs\?service=git-upload-pack$/.exec(href) ?? [];
+    if (repository) this.#fetchUrls.add(`${repository}/git-upload-pack`);
+  }
+
+  fetchesAt({ href }: URL): boolean {
+    return this.#fetchUrls.has(href);
+  }
 }
 
 /** Its own method, and any that it asks a framework to use in its place. */
@@ -20,19 +36,14 @@ export function methodsOf({ url, method, headers }: Intent): string[] {
 
 /** Anything that is not known to be a read is a write. */
 export function isWrite(intent: Intent, reads: Target['reads'] = []): boolean {
-  const { url, headers } = intent;
+  const { url, headers, repositories } = intent;
   const isRead = (method: string): boolean => {
     if (reads.some(({ methods, path }) => methods.includes(method) && matchesPath(path, url.pathname)))
       return true;
     // A WebSocket starts as a GET, and then carries anything.
     if (/websocket/i.test(headers.upgrade ?? '')) return false;
     if (isReadMethod(method)) return !url.searchParams.getAll('service').includes('git-receive-pack');
-    return (
-      method === 'POST' &&
-      matchesPath('/*git-upload-pack', url.pathname) &&
-      /^(\/[\w.~%+@-]+)*\/git-upload-pack$/.test(url.pathname + url.search) &&
-      headers['content-type'] === 'application/x-git-upload-pack-request'
-    );
+    return method === 'POST' && repositories?.fetchesAt(url) === true;
   };
   return !methodsOf(intent).every(isRead);
 }

@@ -14,7 +14,7 @@ export interface Minted {
 
 const tokenAnswer = z.object({
   access_token: z.string(),
-  expires_in: z.coerce.number().positive().optional(),
+  expires_in: z.coerce.number().positive().optional().catch(undefined),
 });
 
 /** RFC 6749, section 4.4. `client` has its own secrets filled in. */

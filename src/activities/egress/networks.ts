@@ -11,6 +11,7 @@ import { Authority } from './authority.js';
 import { Broker } from './broker.js';
 import { clientSetup, doorsOf } from './client-setup.js';
 import { Dialler } from './dialler.js';
+import { Repositories } from './intent.js';
 import { Meter } from './meter.js';
 import { PackageCache } from './packages/cache.js';
 import { ecosystems } from './packages/ecosystems.js';
@@ -148,7 +149,7 @@ export class Networks {
       upstream,
       closed: session.closed,
     });
-    return { session, dialler, upstream, broker };
+    return { session, dialler, upstream, broker, repositories: new Repositories() };
   }
 }
 

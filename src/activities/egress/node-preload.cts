@@ -1,5 +1,5 @@
-// Loaded into each Node process of a sandbox that has a network. Node learnt to use a proxy only in
-// version 22.21, so this teaches older ones. It is a convenience: without it they reach nothing.
+// Loaded into each Node process of a sandbox that has a network. It is a convenience, and no part of
+// the boundary.
 
 import http = require('node:http');
 import https = require('node:https');
@@ -9,6 +9,7 @@ import tls = require('node:tls');
 type Done = (error: Error | null, socket?: net.Socket) => void;
 type Options = tls.ConnectionOptions & { host: string; port: number | string };
 
+/** Node learnt to use a proxy only in version 22.21. */
 function teach(proxy: URL): void {
   const direct = (process.env.NO_PROXY ?? '').split(',');
 
@@ -76,5 +77,28 @@ function teach(proxy: URL): void {
   };
 }
 
-const { HTTPS_PROXY } = process.env;
-if (HTTPS_PROXY && !process.allowedNodeEnvironmentFlags.has('--use-env-proxy')) teach(new URL(HTTPS_PROXY));
+/** Node 22 warns of its own proxy support in every process, which would litter each command's stderr. */
+function hushProxyWarning(): void {
+  const listeners = process.listeners('warning');
+  process.removeAllListeners('warning').on('warning', (warning: NodeJS.ErrnoException) => {
+    if (warning.code !== 'UNDICI-EHPA') for (const listener of listeners) listener(warning);
+  });
+}
+
+/** npm's switch for install scripts also skips the project's own `pretest`, which could turn a failure into a pass. */
+function keepOwnScripts(): void {
+  const [, program = '', ...args] = process.argv;
+  const takesValue = /^(-w|--workspace|-C|--prefix|--loglevel)$/;
+  const command =
+    args.find((word, at) => !word.startsWith('-') && !takesValue.test(args[at - 1] ?? '')) ?? '';
+  const runsOwnScript =
+    /\/npm(-cli\.js)?$/.test(program) && /^(run|run-script|t|tst|test|start|stop|restart)$/.test(command);
+  // An install within such a script is a new process, and so gets the switch back.
+  if (runsOwnScript) delete process.env.npm_config_ignore_scripts;
+  else process.env.npm_config_ignore_scripts ??= 'true';
+}
+
+const { HTTPS_PROXY, WRIT_INSTALL_SCRIPTS } = process.env;
+if (process.allowedNodeEnvironmentFlags.has('--use-env-proxy')) hushProxyWarning();
+else if (HTTPS_PROXY) teach(new URL(HTTPS_PROXY));
+if (WRIT_INSTALL_SCRIPTS === 'off') keepOwnScripts();

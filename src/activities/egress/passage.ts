@@ -1,6 +1,8 @@
+import type { ServerResponse } from 'node:http';
 import type { EgressEvent } from '../../shared/network/events.js';
 import type { Broker } from './broker.js';
 import type { Dialler } from './dialler.js';
+import type { Repositories } from './intent.js';
 import type { Permit } from './rules.js';
 import type { Session } from './session.js';
 import type { Upstream } from './upstream.js';
@@ -11,6 +13,7 @@ export interface WayOut {
   dialler: Dialler;
   upstream: Upstream;
   broker: Broker;
+  repositories: Repositories;
 }
 
 /** One request that the rules have allowed. */
@@ -18,6 +21,28 @@ export interface Passage extends WayOut {
   url: URL;
   permit: Permit;
   event: EgressEvent;
+}
+
+export async function passageFor(
+  way: WayOut,
+  url: URL,
+  permit: Permit,
+  event: EgressEvent,
+): Promise<Passage> {
+  const { session } = way;
+  Object.assign(event, { rule: session.known.maskText(permit.rule), target: permit.name });
+  // A write is in the record before it is sent, so that no crash can hide it.
+  if (permit.writes) await session.trace.save();
+  await session.assertAuthorised();
+  return { ...way, url, permit, event };
+}
+
+/** Aborts when the workload leaves before it has its whole answer. */
+export function whenLeft(response: ServerResponse): AbortSignal {
+  const left = new AbortController();
+  if (response.destroyed) left.abort();
+  response.once('close', () => response.writableFinished || left.abort());
+  return left.signal;
 }
 
 /** Masks text from the other side, and notes in the event when that changed it. */

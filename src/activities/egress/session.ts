@@ -8,6 +8,7 @@ import type { KnownSecrets } from '../../shared/secrets/known-secrets.js';
 import { oneLine, shorten } from '../../shared/text.js';
 import { Blocked } from './blocked.js';
 import type { Meter } from './meter.js';
+import type { Refusal } from './refusal.js';
 import type { Trace } from './trace.js';
 
 const KILLED_WITHIN_MS = 5000;
@@ -17,12 +18,6 @@ export interface Asked {
   url: URL;
   /** Whether the workload hung up, which is no failure of the other side. */
   isAbandoned(error: unknown): boolean;
-}
-
-/** What to tell the workload when the proxy itself answers. */
-export interface Refusal {
-  status: 400 | 403 | 502;
-  text: string;
 }
 
 /** One process's use of the network: its events, its sockets, and the end of both. */

@@ -2,6 +2,7 @@ import { Agent, type IncomingMessage, type OutgoingHttpHeaders, request } from '
 import { pipeline, type Readable, type Transform, type Writable } from 'node:stream';
 import { createBrotliDecompress, createGunzip, createInflate } from 'node:zlib';
 import { hasErrno } from '../../shared/errors.js';
+import { limits } from '../../shared/limits.js';
 import { isReadMethod } from '../../shared/network/reach.js';
 import { formatBytes } from '../../shared/text.js';
 import type { Dialler, Named } from './dialler.js';
@@ -17,6 +18,8 @@ export interface Outgoing {
   /** Called once, to write the body and end it. */
   body?(sink: Writable): void;
   signal?: AbortSignal;
+  /** How long the other side may say nothing, before or within its answer. Default: for ever. */
+  silentForMs?: number;
 }
 
 /** Sends HTTP requests over the dialler's connections, and keeps those for reuse. It follows no redirect. */
@@ -26,7 +29,7 @@ export class Upstream {
   constructor(private readonly dialler: Dialler) {}
 
   async send(outgoing: Outgoing): Promise<IncomingMessage> {
-    const { url, named, method, body, signal } = outgoing;
+    const { url, named, method, body, signal, silentForMs } = outgoing;
     const hop = await this.dialler.locate(url, named);
     // Company proxies often allow CONNECT only to port 443.
     const isRelayed = hop.proxy && url.protocol === 'http:';
@@ -47,7 +50,8 @@ export class Upstream {
       ...(isRelayed && (await this.dialler.parts.proxyHeaders())),
     };
     const path = (isRelayed ? url.origin : '') + url.pathname + url.search;
-    const sending = request({ agent, method, path, headers, signal });
+    const sending = request({ agent, method, path, headers, signal, maxHeaderSize: limits.headerBytes });
+    if (silentForMs) sending.setTimeout(silentForMs, () => sending.destroy(new Error('It fell silent')));
     if (body) {
       sending.flushHeaders();
       body(sending);
@@ -58,6 +62,7 @@ export class Upstream {
         isAnswered = true;
         resolve(answer);
       });
+      sending.once('close', () => reject(new Error('It closed the connection without an answer')));
       sending.on('error', (error) => {
         const wasStale = sending.reusedSocket && !isAnswered && hasErrno(error, 'ECONNRESET');
         if (wasStale && !body && isReadMethod(method)) resolve(this.send(outgoing));

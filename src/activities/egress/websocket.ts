@@ -6,6 +6,7 @@ import { limits } from '../../shared/limits.js';
 import { outgoingHeaders } from './headers.js';
 import type { Direction } from './meter.js';
 import { maskHeader, type Passage } from './passage.js';
+import { refuse } from './refusal.js';
 
 const FRAME_BYTES = 6;
 /** Close codes that report a state, and cannot be sent. */
@@ -41,6 +42,12 @@ export async function bridgeWebSocket(
     handleProtocols: () => maskHeader(passage, outside.protocol) || false,
   });
   await new Promise<void>((resolve, reject) => {
+    outside.once('unexpected-response', (_, { statusCode = 502 }) => {
+      event.status = statusCode;
+      refuse(socket, { status: statusCode, text: '' });
+      resolve();
+      outside.terminate();
+    });
     outside.on('error', reject).once('open', () =>
       // In the same turn, before the first message can arrive.
       server.handleUpgrade(request, socket, head, (inside) => {

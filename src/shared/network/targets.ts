@@ -59,6 +59,7 @@ export function httpTargetSchema(certificateFile: z.ZodType<string, string>) {
       reads: z.array(parsedBy(parseRead)).default([]),
       ...credentialFields,
       placeholders: z.array(z.string().regex(/^[A-Za-z_]\w*$/, 'is not a variable name')).default([]),
+      ranges: z.boolean().default(false),
       inspect: z.boolean().default(true),
       idempotency: z.strictObject({ header: headerName, windowMs: z.int().min(1) }).optional(),
       settleMs: z.int().min(0).optional(),

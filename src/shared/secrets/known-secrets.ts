@@ -42,7 +42,9 @@ export class KnownSecrets {
       for (let offset = 0; offset < grams; offset++) {
         const gram = spelling.readInt32LE(offset);
         this.#slots[slotOf(gram)] = 1;
-        this.#places.set(gram, [...(this.#places.get(gram) ?? []), { spelling, offset }]);
+        const places = this.#places.get(gram) ?? [];
+        places.push({ spelling, offset });
+        this.#places.set(gram, places);
       }
     }
   }

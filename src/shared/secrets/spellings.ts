@@ -1,6 +1,9 @@
 /** What each common URL encoder leaves alone, beside letters, digits and `-_.`. */
 const URL_SAFE_SETS = ['~', '~/', "~!*'()", '*', '', "~!*'();/?:@&=+$,#"];
 
+const LINE_LENGTH = 76;
+const LONGEST_WRAPPED = 4096;
+
 const HTML_ESCAPES: Record<string, string> = { '&': '&amp;', '<': '&lt;', '>': '&gt;', '"': '&quot;' };
 
 /** The ways in which a server may write a value that it echoes. docs/secrets.md lists them. */
@@ -17,7 +20,10 @@ export function spellingsOf(value: string): Buffer[] {
     ...["'", '&#39;', '&#x27;'].map((apostrophe) => html.replaceAll("'", apostrophe)),
     ...base64.flatMap((core) => [core, core.replaceAll('+', '-').replaceAll('/', '_')]),
     ...base64.flatMap((core) => [core.replaceAll('/', '\\/'), encodeURIComponent(core)]),
+    ...base64.flatMap(wrapped),
     ...urlEncodings(bytes),
+    // A key is often shown line by line, indented, or with other line ends.
+    ...value.split(/\r?\n/).filter((line) => /^[\w+/=-]{32,}$/.test(line)),
   ]);
   // HTTP headers carry one byte for each character.
   const inHeader = /^[\0-\x7f]*$|[^\0-\xff]/.test(value) ? [] : [Buffer.from(value, 'latin1')];
@@ -31,6 +37,20 @@ function base64Cores(bytes: Buffer): string[] {
       .toString('base64')
       .slice(Math.ceil((offset * 4) / 3), Math.floor(((offset + bytes.length) * 4) / 3)),
   );
+}
+
+/** MIME and the `base64` command break lines, at a place that depends on what came before the value. */
+function wrapped(core: string, offset: number): string[] {
+  if (core.length > LONGEST_WRAPPED) return [];
+  const skipped = Math.ceil((offset * 4) / 3);
+  return Array.from({ length: LINE_LENGTH / 4 }, (_, groups) => 4 * groups + skipped).flatMap((column) => {
+    const lines =
+      ' '
+        .repeat(column)
+        .concat(core)
+        .match(new RegExp(`.{1,${LINE_LENGTH}}`, 'g')) ?? [];
+    return ['\n', '\r\n'].map((lineEnd) => lines.join(lineEnd).trimStart());
+  });
 }
 
 function urlEncodings(bytes: Buffer): string[] {

@@ -1,16 +1,19 @@
 import type { IncomingMessage } from 'node:http';
 import type { Credentials } from '../../../shared/network/targets.js';
-import type { WayOut } from '../passage.js';
+import type { Passage } from '../passage.js';
 
 const MAX_REDIRECTS = 5;
 const SILENT_FOR_MS = 60_000;
+
+/** A workload's request for a package. `left` aborts when it stops waiting. */
+export type Fetch = Passage & { left: AbortSignal };
 
 /**
  * A GET of Writ's own, for the index or a file of a package. Undefined for a 404. An index may point
  * anywhere, so only the mirror itself gets its credentials, or may be private.
  */
 export async function getFromMirror(
-  { upstream, broker }: WayOut,
+  { upstream, broker, left }: Fetch,
   settings: Credentials & { mirror: URL },
   start: URL,
   headers: Record<string, string>,
@@ -21,13 +24,14 @@ export async function getFromMirror(
       url,
       named: isMirror ? {} : undefined,
       method: 'GET',
+      signal: left,
+      silentForMs: SILENT_FOR_MS,
       headers: { 'user-agent': 'writ', ...headers, ...(isMirror && (await broker.headersFor(settings))) },
     });
     const {
       statusCode = 0,
       headers: { location },
     } = answer;
-    answer.setTimeout(SILENT_FOR_MS, () => answer.destroy(new Error('The mirror fell silent')));
     if (statusCode === 200) return { answer, url };
     answer.destroy();
     if (statusCode === 404) return undefined;

@@ -30,6 +30,12 @@ export class Mirrors {
     return found;
   }
 
+  /** The client may have been slow, or installed since. */
+  askAgain(name: RegistryName): Promise<URL | undefined> {
+    this.#found.delete(name);
+    return this.addressOf(name);
+  }
+
   async all(): Promise<MirrorAddress[]> {
     const urls = await Promise.all(registryNames.map((name) => this.addressOf(name)));
     return registryNames.flatMap((name, index) => (urls[index] ? { name, url: urls[index] } : []));

@@ -4,13 +4,13 @@ import { pipeline } from 'node:stream/promises';
 import pLimit from 'p-limit';
 import { limits } from '../../../shared/limits.js';
 import { countOf, shorten } from '../../../shared/text.js';
-import type { Passage } from '../passage.js';
+import { type Passage, whenLeft } from '../passage.js';
 import type { RegistrySettings } from '../settings.js';
 import { readWhole } from '../upstream.js';
 import type { PackageCache } from './cache.js';
 import type { Ecosystem, Index, Release, Wanted } from './ecosystem.js';
 import { lookAlikeOf } from './look-alike.js';
-import { getFromMirror } from './mirror-client.js';
+import { type Fetch, getFromMirror } from './mirror-client.js';
 import { objectionTo } from './package-rules.js';
 
 /** Each index is held whole while it is read. */
@@ -28,6 +28,8 @@ interface Reply {
   type: string;
   bytes: number;
   content: Readable;
+  /** Whether it met the budget on its way from the mirror. */
+  isCharged?: boolean;
 }
 
 /** Stands in for a mirror to one process. Of the client's request, only the package's name goes out. */
@@ -44,17 +46,21 @@ export class Registry {
   async serve(passage: Passage, request: IncomingMessage, response: ServerResponse): Promise<void> {
     const { session, event, url } = passage;
     const wanted = this.ecosystem.parse(url, this.parts.mirror);
-    const reply = wanted && (await this.#reply(passage, wanted, request.headers.accept ?? ''));
+    const fetch = { ...passage, left: whenLeft(response) };
+    const reply = wanted && (await this.#reply(fetch, wanted, request.headers.accept ?? ''));
     event.status = reply ? 200 : 404;
     if (!reply)
       return void response
         .writeHead(404, { 'Content-Type': 'application/json' })
         .end('{"error":"Not found"}');
     response.writeHead(200, { 'Content-Type': reply.type, 'Content-Length': reply.bytes });
-    await pipeline(reply.content, session.meter.before(response, event, 'receivedBytes'));
+    await pipeline(
+      reply.content,
+      reply.isCharged ? response : session.meter.before(response, event, 'receivedBytes'),
+    );
   }
 
-  async #reply(passage: Passage, wanted: Wanted, accept: string): Promise<Reply | undefined> {
+  async #reply(passage: Fetch, wanted: Wanted, accept: string): Promise<Reply | undefined> {
     const { name, file } = wanted;
     const objection = objectionTo(this.ecosystem, this.parts, name);
     if (objection) throw objection;
@@ -70,7 +76,7 @@ export class Registry {
     return this.#inTurn(() => this.#page(passage, wanted, !accept.includes('install-v1')));
   }
 
-  async #page(passage: Passage, wanted: Wanted, needsAll: boolean): Promise<Reply | undefined> {
+  async #page(passage: Fetch, wanted: Wanted, needsAll: boolean): Promise<Reply | undefined> {
     const index = await this.#index(passage, wanted.name, needsAll);
     if (!index) return undefined;
     const judged = index.releases.map((release) => ({
@@ -92,7 +98,7 @@ export class Registry {
     return bytes && { type: page.type, bytes: bytes.length, content: Readable.from([bytes]) };
   }
 
-  async #file(passage: Passage, name: string, file: string): Promise<Reply | undefined> {
+  async #file(passage: Fetch, name: string, file: string): Promise<Reply | undefined> {
     const { ecosystem, parts } = this;
     const { session, event } = passage;
     // A lock file skips the index, but the rules need it all the same.
@@ -109,10 +115,8 @@ export class Registry {
       async function* () {
         const { answer } = (await getFromMirror(passage, parts, new URL(release.url), {})) ?? {};
         if (!answer) throw new Error(`The mirror lists ${file}, but does not have it`);
-        let fetchedBytes = 0;
         for await (const chunk of answer) {
-          fetchedBytes += chunk.length;
-          if (fetchedBytes > session.meter.remainingBytes) throw session.meter.exceeded();
+          await session.meter.pass(event, 'receivedBytes', chunk.length);
           yield chunk;
         }
       },
@@ -126,10 +130,15 @@ export class Registry {
         `${name}@${version} has install scripts, which are off by default. To run them, allow "${ecosystem.name}:scripts".`,
       );
     }
-    return { type: 'application/octet-stream', bytes, content: handle.createReadStream({ start: 0 }) };
+    return {
+      type: 'application/octet-stream',
+      bytes,
+      content: handle.createReadStream({ start: 0 }),
+      isCharged: !cached,
+    };
   }
 
-  async #index(passage: Passage, name: string, needsAll: boolean): Promise<Index | undefined> {
+  async #index(passage: Fetch, name: string, needsAll: boolean): Promise<Index | undefined> {
     const { ecosystem, parts } = this;
     const headers = {
       accept: ecosystem.accept(needsAll || parts.minimumAgeMs > 0),

@@ -19,12 +19,16 @@ server.listen(Number(process.argv.at(-1)), '127.0.0.1', () => {
   session.once('close', () => process.exit(0));
   server.on('connection', (socket) => {
     const carried = session.request({ ':method': 'POST' });
-    const drop = (): void => {
-      socket.destroy();
-      carried.destroy();
-    };
-    socket.on('error', drop).pipe(carried).on('error', drop).pipe(socket);
-    carried.once('close', () => (carried.readableEnded ? socket.destroySoon() : drop()));
-    socket.once('close', () => carried.close());
+    const ignore = (): void => {};
+    socket.on('error', ignore).pipe(carried).on('error', ignore).pipe(socket);
+    carried.once('close', () => (carried.readableEnded ? socket.destroySoon() : socket.destroy()));
+    // Many resets would end the whole session, so a stream is reset only if the worker goes on sending.
+    socket.once('close', () =>
+      carried
+        .unpipe()
+        .end()
+        .once('data', () => carried.close(http2.constants.NGHTTP2_CANCEL))
+        .resume(),
+    );
   });
 });

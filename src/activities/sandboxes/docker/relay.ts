@@ -42,6 +42,8 @@ export async function startRelay(
   })
     .on('session', (session) => session.setLocalWindowSize(2 ** 30))
     .on('stream', (stream) => {
+      // Its connection may have been reset before it got here.
+      if (stream.on('error', () => {}).destroyed || stream.closed) return;
       stream.respond();
       accept(stream);
     });
