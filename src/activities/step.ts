@@ -1,9 +1,10 @@
 import type { FileContent } from '../shared/fields.js';
 import type { Phase } from '../shared/observation.js';
 import { type ExecutionRequest, parseRequest } from '../shared/request.js';
-import { KnownSecrets } from '../shared/secrets/known-secrets.js';
+import type { KnownSecrets } from '../shared/secrets/known-secrets.js';
 import type { Operation } from '../stores/ledger/operation.js';
 import type { Dependencies } from './dependencies.js';
+import { knownSecretsOf } from './known-secrets.js';
 import { contentOf } from './sandboxes/launcher.js';
 import type { Sandbox, SandboxSpec } from './sandboxes/provider.js';
 import type { FileToPack } from './sandboxes/transfer.js';
@@ -61,14 +62,6 @@ export async function sandboxOf({ host }: Dependencies, operation: Operation): P
   return { provider: await host.provider(operation.provider), id: operation.key };
 }
 
-async function knownSecretsOf(
-  { secrets }: Dependencies,
-  { identity, key }: Operation,
-): Promise<KnownSecrets> {
-  const stored = (await secrets.visibleTo(identity)).flatMap(({ value }) => value ?? []);
-  return new KnownSecrets([...stored, ...(await secrets.mintedFor(key))]);
-}
-
 export function sandboxSpecOf(request: ExecutionRequest): SandboxSpec {
   return { budget: request.resourceBudget, imageRef: request.environment.imageRef };
 }
@@ -82,7 +75,7 @@ export async function runStep(
   const { operations, transitions } = deps.ledger;
   const { operation, request } = await loadOperation(deps, key);
   const sandbox = await sandboxOf(deps, operation);
-  const known = await knownSecretsOf(deps, operation);
+  const known = await knownSecretsOf(deps.secrets, operation);
 
   const [cancel, done] = [new AbortController(), new AbortController()];
   if (operation.cancelRequestedAt) cancel.abort();

@@ -1,11 +1,15 @@
 import { homedir } from 'node:os';
-import { join } from 'node:path';
+import { dirname, join } from 'node:path';
 import { SandboxHost } from '../activities/sandboxes/sandbox-host.js';
 import type { Config } from './config.js';
 import type { Home } from './home.js';
 
 /** This machine's providers, as configured. A new provider is one more entry here. */
-export function createSandboxHost(home: Home, { sandbox, artifacts }: Config, id: string): SandboxHost {
+export function createSandboxHost(
+  home: Home,
+  { sandbox, artifacts, secrets }: Config,
+  id: string,
+): SandboxHost {
   const { maxOutputMb, reserveDiskMb, provider } = sandbox;
   const common = (name: string): { stateFolder: string; maxOutputMb: number } => ({
     stateFolder: join(home.sandboxes, name),
@@ -20,7 +24,7 @@ export function createSandboxHost(home: Home, { sandbox, artifacts }: Config, id
     providers: {
       async bubblewrap() {
         const { BubblewrapProvider } = await import('../activities/sandboxes/bubblewrap/provider.js');
-        const hide = [home.root, homedir(), artifacts.folder ?? home.artifacts];
+        const hide = [home.root, homedir(), artifacts.folder ?? home.artifacts, dirname(secrets.keyFile)];
         return new BubblewrapProvider({ ...common('bubblewrap'), ...sandbox.bubblewrap, hide });
       },
       async docker() {

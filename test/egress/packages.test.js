@@ -105,6 +105,14 @@ describe('with rules', () => {
     });
   });
 
+  test('a slow mirror is waited for', async () => {
+    world.pypi.publish('slow-lib', '1.0');
+    const answer = world.pypi.routes['/simple/slow-lib/'];
+    // Longer than the proxy keeps an idle connection.
+    world.pypi.routes['/simple/slow-lib/'] = (...args) => setTimeout(answer, 4500, ...args);
+    expect(printed(await run('pypi', `curl -s ${world.pypi.url}slow-lib/`))).toContain('slow_lib-1.0');
+  });
+
   test('a mirror that stalls holds up nothing once its clients have left', async () => {
     world.pypi.routes['/simple/stalled/'] = () => {};
     world.pypi.publish('healthy-lib', '1.0');

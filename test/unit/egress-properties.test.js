@@ -266,7 +266,9 @@ describe('redaction', () => {
           for (let at = text.indexOf(value); at >= 0; at = text.indexOf(value, at + 1))
             expected.fill('*', at, at + value.length);
         }
-        expect(new KnownSecrets(secrets).maskText(text)).toBe(expected.join(''));
+        expect(new KnownSecrets(secrets.slice(2), new KnownSecrets(secrets.slice(0, 2))).maskText(text)).toBe(
+          expected.join(''),
+        );
       },
     ));
 

@@ -21,17 +21,23 @@ export class KnownSecrets {
   #slots?: Uint8Array;
   #stride = LONGEST_STRIDE;
   /** How far a secret can reach to either side of a cut. */
-  margin = 0;
+  margin: number;
 
-  constructor(values: string[] = []) {
+  /** `base` is shared with others, and is not added to. */
+  constructor(
+    values: string[] = [],
+    private readonly base?: KnownSecrets,
+  ) {
+    this.margin = base?.margin ?? 0;
     for (const value of values) this.add(value);
   }
 
   get isEmpty(): boolean {
-    return this.#values.size === 0;
+    return this.#values.size === 0 && (this.base?.isEmpty ?? true);
   }
 
   add(value: string): void {
+    if (this.base && this.base.#values.has(value)) return;
     if (this.#values.has(value) || Buffer.byteLength(value) < limits.shortestSecretBytes) return;
     this.#values.add(value);
     this.#slots ??= new Uint8Array(SLOTS);
@@ -52,9 +58,9 @@ export class KnownSecrets {
   /** Gives the same buffer when it holds no secret, and never changes it. */
   mask(bytes: Buffer): Buffer {
     const [slots, stride] = [this.#slots, this.#stride];
-    if (!slots) return bytes;
+    let masked = this.base?.mask(bytes) ?? bytes;
+    if (!slots) return masked;
     const view = new DataView(bytes.buffer, bytes.byteOffset, bytes.length);
-    let masked = bytes;
     for (let at = 0; at + GRAM_BYTES <= bytes.length; at += stride) {
       const gram = view.getInt32(at, true);
       if (slots[slotOf(gram)] === 0) continue;
