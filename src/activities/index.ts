@@ -4,7 +4,7 @@ import { messageOf, WritError } from '../shared/errors.js';
 import type { Observation } from '../shared/observation.js';
 import { oneLine } from '../shared/text.js';
 import { observe } from '../stores/ledger/views.js';
-import { type Admission, admit } from './admit.js';
+import { type Admission, admit, type OperationReference } from './admit.js';
 import type { Dependencies } from './dependencies.js';
 import { execute } from './execute.js';
 import { persist } from './persist.js';
@@ -34,14 +34,28 @@ export type HostActivities = Record<
   (key: string) => Promise<Remaining>
 >;
 
+export interface HostSteps {
+  activities: HostActivities;
+  /** Makes an admitted operation's empty sandbox while Temporal is still scheduling `execute`. */
+  headStart(operation: OperationReference): void;
+}
+
 export interface KillActivities {
   stop(key: string): Promise<void>;
 }
 
-export function createControlActivities(deps: Dependencies): ControlActivities {
+/** `headStart` is for a process that is also a host. */
+export function createControlActivities(
+  deps: Dependencies,
+  headStart?: HostSteps['headStart'],
+): ControlActivities {
   const { operations, transitions } = deps.ledger;
   return {
-    admit: (input, workflowId) => admit(deps, input, workflowId),
+    async admit(input, workflowId) {
+      const admission = await admit(deps, input, workflowId);
+      if (admission.role === 'driver' && !admission.remaining.prepare) headStart?.(admission.operation);
+      return admission;
+    },
     settle: (key) => settle(deps, key),
     async requestCancel(key) {
       const { tenant, operationId } = await operations.get(key);
@@ -62,7 +76,7 @@ export function createControlActivities(deps: Dependencies): ControlActivities {
   };
 }
 
-export function createHostActivities(deps: Dependencies): HostActivities {
+export function createHostSteps(deps: Dependencies): HostSteps {
   // A run that Temporal has given up on may still be at work. Its successor waits for it.
   const queues = new Map<string, Promise<unknown>>();
   const inTurn = <T>(key: string, work: () => Promise<T>): Promise<T> => {
@@ -86,11 +100,18 @@ export function createHostActivities(deps: Dependencies): HostActivities {
     });
 
   return {
-    prepare: activity(prepare),
-    execute: activity(execute),
-    persist: activity(persist),
-    verify: activity(verify),
-    release: activity(release),
+    activities: {
+      prepare: activity(prepare),
+      execute: activity(execute),
+      persist: activity(persist),
+      verify: activity(verify),
+      release: activity(release),
+    },
+    headStart({ key, host }) {
+      if (host !== deps.host.settings.id) return;
+      // `execute` prepares too, and so meets any failure again.
+      inTurn(key, () => runStep(deps, key, new AbortController().signal, prepare)).catch(() => {});
+    },
   };
 }
 

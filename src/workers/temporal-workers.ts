@@ -1,7 +1,7 @@
 import { createRequire } from 'node:module';
 import { type NativeConnection, Worker, type WorkerOptions } from '@temporalio/worker';
 import type { Dependencies } from '../activities/dependencies.js';
-import { createControlActivities, createHostActivities, createKillActivities } from '../activities/index.js';
+import { createControlActivities, createKillActivities, type HostSteps } from '../activities/index.js';
 import { CONTROL_QUEUE, hostQueue, killQueue } from '../shared/temporal-names.js';
 
 /** Each running action holds one. */
@@ -15,24 +15,32 @@ const common = {
   maxHeartbeatThrottleInterval: '1s',
 } satisfies Partial<WorkerOptions>;
 
-export function createControlWorker(connection: NativeConnection, deps: Dependencies): Promise<Worker> {
+export function createControlWorker(
+  connection: NativeConnection,
+  deps: Dependencies,
+  steps?: HostSteps,
+): Promise<Worker> {
   return Worker.create({
     ...common,
     connection,
     taskQueue: CONTROL_QUEUE,
     workflowBundle: { codePath: createRequire(import.meta.url).resolve('#workflow-bundle') },
-    activities: createControlActivities(deps),
+    activities: createControlActivities(deps, steps?.headStart),
     maxCachedWorkflows: 2 * HOST_SLOTS,
     // How long a workflow waits for a dead worker's cache before any worker may take it.
     stickyQueueScheduleToStartTimeout: '2s',
   });
 }
 
-export function createHostWorkers(connection: NativeConnection, deps: Dependencies): Promise<Worker[]> {
+export function createHostWorkers(
+  connection: NativeConnection,
+  deps: Dependencies,
+  steps: HostSteps,
+): Promise<Worker[]> {
   const { id } = deps.host.settings;
   const options = { ...common, connection, maxConcurrentActivityTaskExecutions: HOST_SLOTS };
   return Promise.all([
-    Worker.create({ ...options, taskQueue: hostQueue(id), activities: createHostActivities(deps) }),
+    Worker.create({ ...options, taskQueue: hostQueue(id), activities: steps.activities }),
     Worker.create({ ...options, taskQueue: killQueue(id), activities: createKillActivities(deps) }),
   ]);
 }

@@ -3,7 +3,7 @@ import type { EgressEvent } from '../../shared/network/events.js';
 import type { EgressEvents } from '../../stores/ledger/egress-events.js';
 import { now } from '../../stores/ledger/tables.js';
 
-const SAVE_EVERY_MS = 250;
+const SAVE_EVERY_MS = 1000;
 
 /** One process's events. They reach the ledger in batches, since each commit waits for the disk. */
 export class Trace {

@@ -36,9 +36,12 @@ export class KnownSecrets {
     return this.#values.size === 0 && (this.base?.isEmpty ?? true);
   }
 
+  has(value: string): boolean {
+    return this.#values.has(value) || (this.base?.has(value) ?? false);
+  }
+
   add(value: string): void {
-    if (this.base && this.base.#values.has(value)) return;
-    if (this.#values.has(value) || Buffer.byteLength(value) < limits.shortestSecretBytes) return;
+    if (this.has(value) || Buffer.byteLength(value) < limits.shortestSecretBytes) return;
     this.#values.add(value);
     this.#slots ??= new Uint8Array(SLOTS);
     for (const spelling of spellingsOf(value).filter(({ length }) => length >= GRAM_BYTES)) {

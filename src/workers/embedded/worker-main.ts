@@ -8,6 +8,7 @@ import { serve } from '@hono/node-server';
 import { Client } from '@temporalio/client';
 import { DefaultLogger, NativeConnection, Runtime } from '@temporalio/worker';
 import { pino } from 'pino';
+import { createHostSteps } from '../../activities/index.js';
 import { createGateway } from '../../gateway/app.js';
 import { Engine } from '../../gateway/engine.js';
 import { poll } from '../../shared/poll.js';
@@ -47,9 +48,10 @@ await poll(() => isListening(plan.ports.temporal));
 const connection = await NativeConnection.connect({ address: `${LOOPBACK}:${plan.ports.temporal}` });
 const client = new Client({ connection, namespace: NAMESPACE });
 await poll(() => client.workflowService.describeNamespace({ namespace: NAMESPACE }).catch(() => undefined));
+const steps = createHostSteps(parts);
 const workers = [
-  await createControlWorker(connection, parts),
-  ...(await createHostWorkers(connection, parts)),
+  await createControlWorker(connection, parts, steps),
+  ...(await createHostWorkers(connection, parts, steps)),
 ];
 const running = Promise.all(workers.map((worker) => worker.run()));
 await warmed;
