@@ -56,20 +56,19 @@ try {
   );
 
   const keepsUp = ({ direct, proxied, riseMb }) => proxied >= direct / 2 && riseMb < 100;
-  const download = ({ name, direct, proxied, riseMb }, target = '') => [
+  const download = ({ name, direct, proxied, riseMb }) => [
     name,
     ...[direct, proxied].map((speed) => `${speed.toFixed(0)} MB/s`),
     (proxied / direct).toFixed(2),
     `${riseMb.toFixed(0)} MB`,
-    target,
+    `at least 0.50, under 100 MB: ${verdict(keepsUp({ direct, proxied, riseMb }))}`,
   ];
   const downloadLines = table([
     ['A 1 GB download', 'direct', 'proxied', 'ratio', 'memory', 'target'],
-    ...downloads.map((one) => download(one, `at least 0.50, under 100 MB: ${verdict(keepsUp(one))}`)),
-    download({ ...onRelay, name: `${onRelay.name}, on Docker` }),
+    ...[...downloads, { ...onRelay, name: `${onRelay.name}, on Docker` }].map(download),
   ]);
   console.log(`\n${downloadLines.join('\n')}`);
-  // Opening TLS doubles the cipher work, which two cores cannot hide. Those rows are shown, and do not fail the run.
+  // Opened TLS and Docker's relay are known to miss (docs/performance.md), and do not fail the run.
   const unopened = downloads.filter(({ isOpened }) => !isOpened);
   process.exitCode = isFast && isFlat && unopened.every(keepsUp) ? 0 : 1;
 } finally {
