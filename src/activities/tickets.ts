@@ -21,7 +21,7 @@ export interface Purpose {
 }
 
 /**
- * The one check of authority, in three parts: a ticket is genuine, fits its request, and is live.
+ * The one check of authority, in parts: a ticket is genuine, fits its request, grants enough, and is live.
  * They are apart because an expired ticket may still ask how its operation ended.
  */
 export class Tickets {

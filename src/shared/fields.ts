@@ -41,6 +41,10 @@ export const webAddress = z
   )
   .transform((text) => new URL(text).href);
 
+export const variableName = z
+  .string()
+  .regex(/^[A-Za-z_]\w*$/, 'must be letters, digits and "_", and not start with a digit');
+
 export const sandboxPath = textWithoutNul.min(1).max(4096);
 
 /** The path relative to the workspace, or undefined if it leads outside. */

@@ -16,6 +16,11 @@ export interface SecretAddress {
   user?: string;
 }
 
+export interface VisibleSecret {
+  name: string;
+  value?: string;
+}
+
 /** Secret values, sealed in the ledger under a key that is kept outside it. */
 export class Secrets {
   #key?: Buffer;
@@ -55,7 +60,7 @@ export class Secrets {
   }
 
   /** The tenant's secrets, then the user's own, which outrank them. One that does not open has no value. */
-  async visibleTo({ tenant, onBehalfOf }: Identity): Promise<{ name: string; value?: string }[]> {
+  async visibleTo({ tenant, onBehalfOf }: Identity): Promise<VisibleSecret[]> {
     const rows = await this.db
       .selectFrom('secrets')
       .selectAll()
@@ -114,8 +119,12 @@ export class Secrets {
   }
 }
 
-export function secretMissing(name: string, why: 'unset' | 'sealed'): WritError {
-  const cause =
-    why === 'unset' ? 'is not set' : 'was sealed under another key. Restore secrets.keyFile, or replace it';
-  return new WritError('secret_missing', `The secret ${name} ${cause}: \`writ secret set ${name}\`.`);
+/** The value that a name stands for among those that `visibleTo` gave. Throws `secret_missing` if none. */
+export function valueAmong(visible: VisibleSecret[], name: string): string {
+  const secret = visible.findLast((one) => one.name === name);
+  if (secret?.value !== undefined) return secret.value;
+  const cause = secret
+    ? 'was sealed under another key. Restore secrets.keyFile, or replace it'
+    : 'is not set';
+  throw new WritError('secret_missing', `The secret ${name} ${cause}: \`writ secret set ${name}\`.`);
 }

@@ -2,6 +2,7 @@ import { readFileSync } from 'node:fs';
 import { homedir } from 'node:os';
 import { resolve } from 'node:path';
 import { z } from 'zod';
+import { certificatesIn } from '../activities/egress/trust.js';
 import { parseDuration } from '../shared/duration.js';
 import { parsedBy } from '../shared/fields.js';
 import type { Home } from './home.js';
@@ -28,10 +29,8 @@ export function pathIn(home: Home): z.ZodType<string, string> {
 /** The file is read now, so that `writ up` applies a change to it. */
 export function certificateFile(home: Home): z.ZodType<string, string> {
   return parsedBy((given) => {
-    const certificates = readFileSync(locate(home, given), 'utf8').match(
-      /-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE-----/g,
-    );
-    if (!certificates) throw new Error('holds no PEM certificate');
+    const certificates = certificatesIn([readFileSync(locate(home, given), 'utf8')]);
+    if (certificates.length === 0) throw new Error('holds no PEM certificate');
     return certificates.join('\n');
   });
 }

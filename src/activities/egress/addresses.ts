@@ -1,6 +1,6 @@
 import { networkInterfaces } from 'node:os';
 import ipaddr, { type IPv4, type IPv6 } from 'ipaddr.js';
-import { isAddress } from '../../shared/network/rule.js';
+import { isAddress, isIn } from '../../shared/network/rule.js';
 import { Blocked } from './blocked.js';
 
 /** `local` is this machine, and `metadata` is where a cloud hands out the machine's own credentials. */
@@ -26,9 +26,6 @@ const CARRIERS = Object.entries({
 }).map(([range, start]) => ({ range: ipaddr.parseCIDR(range), start }));
 
 const GLOBAL_IPV6 = ipaddr.parseCIDR('2000::/3');
-
-const isIn = (address: IPv4 | IPv6, range: [IPv4 | IPv6, number]): boolean =>
-  address.kind() === range[0].kind() && address.match(range);
 
 function ownAddresses(): string[] {
   return Object.values(networkInterfaces()).flatMap((entries = []) => entries.map(({ address }) => address));

@@ -4,7 +4,7 @@ import type { Credentials } from '../../shared/network/targets.js';
 import type { KnownSecrets } from '../../shared/secrets/known-secrets.js';
 import { fillSecrets } from '../../shared/secrets/template.js';
 import type { Operation } from '../../stores/ledger/operation.js';
-import { type Secrets, secretMissing } from '../../stores/secrets.js';
+import { type Secrets, type VisibleSecret, valueAmong } from '../../stores/secrets.js';
 import { basicLogin, type Minted, mintByCommand, mintByOAuth } from './minting.js';
 import type { Minting } from './settings.js';
 import type { Upstream } from './upstream.js';
@@ -26,7 +26,7 @@ export interface BrokerParts {
 /** Turns the secrets that writ.yaml names into headers for one process. Each becomes known before it is sent. */
 export class Broker {
   readonly #minted = new Map<string, { value: Promise<string>; usableUntil: number }>();
-  #stored?: Map<string, string | undefined>;
+  #stored?: VisibleSecret[];
 
   constructor(private readonly parts: BrokerParts) {}
 
@@ -57,12 +57,8 @@ export class Broker {
 
   async #storedValue(name: string): Promise<string> {
     const { secrets, operation, known } = this.parts;
-    this.#stored ??= new Map(
-      (await secrets.visibleTo(operation.identity)).map((one) => [one.name, one.value]),
-    );
-    const stored = this.#stored;
-    const value = stored.get(name);
-    if (value === undefined) throw secretMissing(name, stored.has(name) ? 'sealed' : 'unset');
+    this.#stored ??= await secrets.visibleTo(operation.identity);
+    const value = valueAmong(this.#stored, name);
     known.add(value);
     return value;
   }

@@ -2,7 +2,7 @@ import { WritError } from '../../shared/errors.js';
 import type { Reach } from '../../shared/network/reach.js';
 import type { Identity } from '../../shared/record.js';
 import { secretsNamedIn } from '../../shared/secrets/template.js';
-import { type Secrets, secretMissing } from '../../stores/secrets.js';
+import { type Secrets, valueAmong } from '../../stores/secrets.js';
 import type { Network, NetworkOrder, Networks } from './networks.js';
 import { Mirrors } from './packages/mirrors.js';
 import type { EgressSettings } from './settings.js';
@@ -37,10 +37,7 @@ export class Egress {
     ]).flatMap((name) => (Object.hasOwn(minted, name) ? secretsNamedIn(minted[name]) : name));
     if (named.length === 0) return;
     const visible = await this.secrets.visibleTo(identity);
-    for (const name of named) {
-      const secret = visible.findLast((one) => one.name === name);
-      if (secret?.value === undefined) throw secretMissing(name, secret ? 'sealed' : 'unset');
-    }
+    for (const name of named) valueAmong(visible, name);
   }
 
   async open(order: NetworkOrder): Promise<Network> {

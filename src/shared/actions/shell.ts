@@ -1,5 +1,5 @@
 import { z } from 'zod';
-import { fileContent, sandboxPath, textWithoutNul, uriOf } from '../fields.js';
+import { fileContent, sandboxPath, textWithoutNul, uriOf, variableName } from '../fields.js';
 import { limits } from '../limits.js';
 import { defineAction } from './action.js';
 
@@ -7,10 +7,6 @@ const argument = textWithoutNul.refine(
   (text) => Buffer.byteLength(text) <= limits.argumentBytes,
   'is longer than the 128 KiB that Linux allows; pass it through stdin or a file',
 );
-
-const variableName = z
-  .string()
-  .regex(/^[A-Za-z_]\w*$/, 'must be letters, digits and "_", and not start with a digit');
 
 const payload = z
   .strictObject({

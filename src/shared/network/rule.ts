@@ -1,4 +1,4 @@
-import ipaddr from 'ipaddr.js';
+import ipaddr, { type IPv4, type IPv6 } from 'ipaddr.js';
 import { type PathPattern, parsePathPattern } from './path-pattern.js';
 
 export const TARGET_NAME = /^[A-Za-z][\w-]{0,62}$/;
@@ -98,13 +98,14 @@ export const hostOf = (url: URL): string => url.hostname.replace(/^\[|\]$|\.$/g,
 
 export const portOf = (url: URL): number => Number(url.port) || (url.protocol === 'https:' ? 443 : 80);
 
+export const isIn = (address: IPv4 | IPv6, range: [IPv4 | IPv6, number]): boolean =>
+  address.kind() === range[0].kind() && address.match(range);
+
 /** A range covers addresses that are typed as such. Looking a name up would already send it out. */
 export function coversHost(hosts: string, host: string): boolean {
   if (hosts.startsWith('*.')) return host.endsWith(hosts.slice(1)) && !isAddress(host);
   if (!hosts.includes('/')) return host === hosts;
-  if (!isAddress(host)) return false;
-  const [address, range] = [ipaddr.parse(host), ipaddr.parseCIDR(hosts)];
-  return address.kind() === range[0].kind() && address.match(range);
+  return isAddress(host) && isIn(ipaddr.parse(host), ipaddr.parseCIDR(hosts));
 }
 
 export function coversOrigin({ hosts, protocol, port }: PublicPlace, url: URL): boolean {

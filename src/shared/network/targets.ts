@@ -1,5 +1,5 @@
 import { z } from 'zod';
-import { parsedBy, webAddress } from '../fields.js';
+import { parsedBy, variableName, webAddress } from '../fields.js';
 import { secretTemplate } from '../secrets/template.js';
 import { risks } from '../ticket.js';
 import { type PathPattern, parsePathPattern } from './path-pattern.js';
@@ -58,7 +58,7 @@ export function httpTargetSchema(certificateFile: z.ZodType<string, string>) {
       risk,
       reads: z.array(parsedBy(parseRead)).default([]),
       ...credentialFields,
-      placeholders: z.array(z.string().regex(/^[A-Za-z_]\w*$/, 'is not a variable name')).default([]),
+      placeholders: z.array(variableName).default([]),
       ranges: z.boolean().default(false),
       inspect: z.boolean().default(true),
       idempotency: z.strictObject({ header: headerName, windowMs: z.int().min(1) }).optional(),

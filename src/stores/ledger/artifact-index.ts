@@ -1,8 +1,6 @@
 import type { Artifact } from '../../shared/artifact.js';
+import { batchesOf } from './batches.js';
 import type { Database, Tables } from './tables.js';
-
-/** Keeps each statement under the databases' limits on bound values. */
-const ROWS_PER_INSERT = 500;
 
 /** What each artifact is and where it came from. Its bytes are in the blob store. */
 export class ArtifactIndex {
@@ -16,10 +14,10 @@ export class ArtifactIndex {
       findings: JSON.stringify(artifact.findings),
     }));
     await this.db.transaction().execute(async (db) => {
-      for (let start = 0; start < rows.length; start += ROWS_PER_INSERT) {
+      for (const batch of batchesOf(rows)) {
         await db
           .insertInto('artifacts')
-          .values(rows.slice(start, start + ROWS_PER_INSERT))
+          .values(batch)
           .onConflict((conflict) => conflict.doNothing())
           .execute();
       }

@@ -1,7 +1,6 @@
 import type { EgressEvent } from '../../shared/network/events.js';
+import { batchesOf } from './batches.js';
 import type { Database } from './tables.js';
-
-const ROWS_PER_INSERT = 500;
 
 /** What each operation sent through the proxy. An event is written again as it goes on. */
 export class EgressEvents {
@@ -15,10 +14,10 @@ export class EgressEvents {
       event: JSON.stringify(event),
     }));
     await this.db.transaction().execute(async (db) => {
-      for (let start = 0; start < rows.length; start += ROWS_PER_INSERT) {
+      for (const batch of batchesOf(rows)) {
         await db
           .insertInto('egressEvents')
-          .values(rows.slice(start, start + ROWS_PER_INSERT))
+          .values(batch)
           .onConflict((conflict) =>
             conflict.columns(['operationKey', 'position']).doUpdateSet(({ ref }) => ({
               bytes: ref('excluded.bytes'),

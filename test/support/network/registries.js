@@ -85,7 +85,7 @@ export async function startVerdaccio(folder) {
     writeFileSync(file, JSON.stringify(packument));
   }
 
-  return { url, storage, publish, backdate, stop: () => server.stop('SIGKILL') };
+  return { url, publish, backdate, stop: () => server.stop('SIGKILL') };
 }
 
 /** Python's simple API: in JSON, or for a project whose name ends in "html", as older mirrors give it. */

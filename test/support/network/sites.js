@@ -42,7 +42,6 @@ export async function onLoopback(server) {
     port,
     address: `127.0.0.1:${port}`,
     connections: () => connections,
-    open: () => sockets.size,
     async stop() {
       for (const socket of sockets) socket.destroy();
       await once(server.close(), 'close');
