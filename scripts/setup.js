@@ -56,23 +56,13 @@ async function installSystemPackages() {
   run(...command);
 }
 
-function installSeaweed() {
-  const prefix = '.tools/seaweedfs';
-  if (has('weed') || existsSync(`${prefix}/bin/weed`)) return;
-  if (!has('micromamba')) return say('the S3 tests need SeaweedFS: put `weed` or `micromamba` on PATH');
-  say('installing SeaweedFS');
-  run(
-    'micromamba',
-    'create',
-    '-y',
-    '-q',
-    '-p',
-    `${process.cwd()}/${prefix}`,
-    '--override-channels',
-    '-c',
-    'conda-forge',
-    'seaweedfs',
-  );
+/** From conda-forge, since a system package would also start the server for the whole machine. */
+function installServer(name, program) {
+  const prefix = `${process.cwd()}/.tools/${name}`;
+  if (has(program) || has(`/usr/sbin/${program}`) || existsSync(`${prefix}/bin/${program}`)) return;
+  if (!has('micromamba')) return say(`some tests need ${name}: put \`${program}\` or \`micromamba\` on PATH`);
+  say(`installing ${name}`);
+  run('micromamba', 'create', '-y', '-q', '-p', prefix, '--override-channels', '-c', 'conda-forge', name);
 }
 
 const [major, minor] = process.versions.node.split('.').map(Number);
@@ -90,5 +80,9 @@ await ensureTemporal(say).catch((error) => {
   say(error.message);
   process.exit(1);
 });
-if (forTests) installSeaweed();
+if (forTests) {
+  installServer('seaweedfs', 'weed');
+  installServer('postgresql', 'postgres');
+  installServer('openssh', 'sshd');
+}
 say('done');

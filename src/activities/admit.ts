@@ -1,25 +1,24 @@
+import { routesOf } from '../shared/capabilities.js';
 import { WritError } from '../shared/errors.js';
 import { fingerprintOf } from '../shared/fingerprint.js';
 import { isObject, type JsonObject } from '../shared/json.js';
 import { needsOf, type RequestNeeds } from '../shared/needs.js';
 import { type Observation, rejection } from '../shared/observation.js';
-import { type ExecutionRequest, parseRequest } from '../shared/request.js';
-import type { Operation } from '../stores/ledger/operation.js';
+import type { Identity } from '../shared/record.js';
+import { type CapabilityCall, type ExecutionRequest, parseRequest, parseRoute } from '../shared/request.js';
+import type { OperationReference } from '../shared/temporal-names.js';
+import { compensationOf } from '../stores/ledger/compensation.js';
+import type { NewOperation, Operation } from '../stores/ledger/operation.js';
 import type { Submission, Verdict } from '../stores/ledger/submissions.js';
 import { observe } from '../stores/ledger/views.js';
 import type { Dependencies } from './dependencies.js';
-import { loadOperation, type Remaining, remainingOf } from './step.js';
+import { loadRequest, type Remaining, remainingOf } from './step.js';
 import { isAsWide, isExpired } from './tickets.js';
-
-export interface OperationReference {
-  key: string;
-  host: string;
-}
 
 export type Admission =
   | { role: 'answered'; observation: Observation }
-  /** This workflow runs the operation, or waits for the one that does. */
-  | { role: 'driver' | 'follower'; operation: OperationReference; remaining: Remaining };
+  /** This workflow runs the operation, or waits for the one that does. `hasNews`: a resend has its ticket. */
+  | { role: 'driver' | 'follower'; operation: OperationReference; remaining: Remaining; hasNews?: boolean };
 
 /** Every request, by whichever door it came, is judged here. */
 export async function admit(deps: Dependencies, input: unknown, workflowId: string): Promise<Admission> {
@@ -31,15 +30,17 @@ export async function admit(deps: Dependencies, input: unknown, workflowId: stri
   if (submissionId && submission) await submissions.judge(submissionId, verdict);
   if ('rejection' in verdict) return { role: 'answered', observation: verdict.rejection };
 
-  const { operation, request } = await loadOperation(deps, verdict.operationKey);
+  const operation = await deps.ledger.operations.get(verdict.operationKey);
   const isDriver = operation.workflowId === workflowId;
+  const hasNews = operation.recovery?.needsTicket === true && operation.status === 'running';
   // The gateway waits on the ledger, so its repeats need no workflow to wait for them.
-  if (operation.finishedAt || (submission && !isDriver))
-    return { role: 'answered', observation: observe(operation) };
+  const isAnswered = isDriver ? operation.releasedAt : operation.finishedAt || (submission && !hasNews);
+  if (isAnswered) return { role: 'answered', observation: observe(operation) };
   return {
     role: isDriver ? 'driver' : 'follower',
     operation: { key: operation.key, host: operation.host },
-    remaining: remainingOf(operation, request),
+    remaining: remainingOf(operation, await loadRequest(deps, operation.key)),
+    hasNews,
   };
 }
 
@@ -62,10 +63,10 @@ async function findOrCreate(
   submission: Partial<Submission>,
   workflowId: string,
 ): Promise<Operation> {
-  const { ledger, tickets, host, egress } = deps;
+  const { ledger, tickets } = deps;
   const request = parseRequest(submission.request);
   const { authorizationTicket, ...sent } = submission.request as JsonObject;
-  const { operationId, runId = operationId, actionType, identity } = request;
+  const { operationId, identity } = request;
   const fingerprint = fingerprintOf(sent);
 
   const ticket = await tickets.authenticate(authorizationTicket);
@@ -78,28 +79,7 @@ async function findOrCreate(
     await tickets.assertNotRevoked(ticket);
   } else {
     // Only now: a repeat gets its outcome whatever has become of its targets since.
-    const needs = needsOf(request, egress.settings.targets);
-    tickets.assertCovers(ticket, needs.grant);
-    await tickets.assertLive(ticket);
-    const actor = { ...identity, tenant, subject: ticket.sub };
-    const provider = await chooseProvider(deps, tenant, request, needs);
-    for (const reach of needs.reaches) await egress.assertUsable(reach, actor);
-    operation = await ledger.operations.admit(
-      {
-        tenant,
-        operationId,
-        runId,
-        actionType,
-        fingerprint,
-        ticket,
-        workflowId,
-        provider,
-        identity: actor,
-        host: host.settings.id,
-      },
-      sent,
-      needs.grant.targets,
-    );
+    operation = await create(deps, sent, request, { fingerprint, ticket, workflowId });
   }
 
   if (operation.fingerprint !== fingerprint) {
@@ -110,25 +90,82 @@ async function findOrCreate(
   }
   const isFresh =
     ticket.jti !== operation.ticket.jti && ticket.iat >= operation.ticket.iat && !isExpired(ticket);
-  if (isFresh && isAsWide(ticket, operation.ticket))
+  if (isFresh && isAsWide(ticket, operation.ticket)) {
     await ledger.transitions.renewTicket(operation.key, ticket);
+    if (operation.recovery?.needsTicket) await ledger.doubts.expectNews(operation);
+  }
   return operation;
 }
 
-/** Refuses whatever could only fail, or be done more weakly than asked, later on. */
-async function chooseProvider(
-  { artifacts, host }: Dependencies,
+async function create(
+  deps: Dependencies,
+  sent: JsonObject,
+  request: ExecutionRequest | CapabilityCall,
+  given: Pick<NewOperation, 'fingerprint' | 'ticket' | 'workflowId'>,
+): Promise<Operation> {
+  const { ledger, tickets, host, egress, capabilities } = deps;
+  const { operationId, runId = operationId, actionType } = request;
+  const { tenant, sub: subject } = given.ticket;
+  const identity = { ...request.identity, tenant, subject };
+  const routes = routesOf(sent, request, capabilities);
+  const route = parseRoute(routes[0]);
+  const needs = needsOf(route, egress.settings.targets);
+  tickets.assertCovers(given.ticket, needs.grant);
+  await tickets.assertLive(given.ticket);
+  const compensates = await originalOf(deps, tenant, route);
+  await assertFeasible(deps, identity, needs);
+  const provider = needs.sandbox ? await host.choose(route.environment) : '';
+  const operation = await ledger.operations.admit(
+    {
+      ...given,
+      tenant,
+      operationId,
+      runId,
+      actionType,
+      identity,
+      provider,
+      compensates,
+      host: host.settings.id,
+    },
+    sent,
+    needs.grant.targets,
+    route.capability && routes,
+  );
+  await deps.fault('admit.after-record', operationId);
+  return operation;
+}
+
+/** The key of the operation that a request undoes. The request must be the one that Writ gave for that. */
+async function originalOf(
+  { ledger: { operations } }: Dependencies,
   tenant: string,
   request: ExecutionRequest,
-  { unsupported, inputs }: RequestNeeds,
-): Promise<string> {
-  if (unsupported.length > 0) {
+): Promise<string | undefined> {
+  if (request.compensates === undefined) return undefined;
+  const original = await operations.find(tenant, request.compensates);
+  const essence = ({ operationId, actionType, actionPayload }: ExecutionRequest): string =>
+    fingerprintOf({ operationId, actionType, actionPayload });
+  if (original && essence(parseRoute(await compensationOf(operations, original))) === essence(request))
+    return original.key;
+  throw new WritError(
+    'not_compensable',
+    `This is not the compensation of ${request.compensates}. Use \`writ compensate\`.`,
+  );
+}
+
+/** Refuses whatever could only fail, or be done more weakly than asked, later on. */
+async function assertFeasible(
+  { artifacts, host, egress }: Dependencies,
+  identity: Identity,
+  needs: RequestNeeds,
+): Promise<void> {
+  if (needs.unsupported.length > 0) {
     throw new WritError(
       'feature_unavailable',
-      `This Writ cannot honour ${[...new Set(unsupported)].join(', ')}. Leave it out of the request.`,
+      `This Writ cannot honour ${[...new Set(needs.unsupported)].join(', ')}. Leave it out of the request.`,
     );
   }
-  for (const uri of inputs) await artifacts.describe(tenant, uri);
+  for (const uri of needs.inputs) await artifacts.describe(identity.tenant, uri);
   host.assertRoom();
-  return host.choose(request.environment);
+  await egress.assertUsable(needs, identity);
 }

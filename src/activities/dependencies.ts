@@ -1,15 +1,32 @@
+import type { Capabilities } from '../shared/capabilities.js';
+import type { Fault } from '../shared/faults.js';
 import type { Artifacts } from '../stores/artifacts/artifacts.js';
 import type { Ledger } from '../stores/ledger/ledger.js';
 import type { Secrets } from '../stores/secrets.js';
+import type { Spool } from '../stores/spool.js';
 import type { Egress } from './egress/egress.js';
 import type { SandboxHost } from './sandboxes/sandbox-host.js';
 import type { Tickets } from './tickets.js';
 
+export interface Patience {
+  /** How long an action that could not be sent is tried again. */
+  retryForMs: number;
+  /** How long callers wait on a doubt before they are told `unknown`. */
+  answerWithinMs: number;
+}
+
 export interface Dependencies {
+  installationId: string;
   ledger: Ledger;
   artifacts: Artifacts;
+  spool: Spool;
   tickets: Tickets;
   host: SandboxHost;
   secrets: Secrets;
   egress: Egress;
+  capabilities: Capabilities;
+  patience: Patience;
+  /** Absent keeps everything. */
+  keepForMs?: number;
+  fault: Fault;
 }

@@ -1,95 +1,134 @@
-import { WritError } from '../shared/errors.js';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { needsOfAction } from '../shared/actions/index.js';
+import { hasCode, WritError } from '../shared/errors.js';
 import type { Json } from '../shared/json.js';
-import { limits } from '../shared/limits.js';
-import { cancelledBeforeStart, neverStarted, type Outcome } from '../shared/outcome.js';
-import { artifactUri } from '../stores/artifacts/artifacts.js';
-import type { ChannelContext } from './channels/channel.js';
-import { channelOf } from './channels/index.js';
+import { answerLost, cancelledBeforeStart, isDoubt, neverStarted, type Outcome } from '../shared/outcome.js';
+import { oneLine } from '../shared/text.js';
+import { type Attempt, perform, recover } from './attempt.js';
+import { readLookup } from './checks/lookup.js';
 import { failureOf, runChecks } from './checks/run-checks.js';
-import { networkAgainFor, networkFor, withNetwork } from './network.js';
+import { networkAgainFor } from './network.js';
 import { prepare } from './prepare.js';
-import type { ProcessSetup } from './sandboxes/provider.js';
-import { resolveContent, type Step } from './step.js';
+import { openDoubt } from './recovery/doubt.js';
+import type { Step } from './step.js';
+
+const FIRST_PAUSE_MS = 200;
+const LONGEST_PAUSE_MS = 2000;
 
 /** Performs the action, or finds out how an earlier run of this step did. Safe to run again at any point. */
 export async function execute(step: Step): Promise<void> {
   const { operations, transitions } = step.ledger;
   const { key } = step.operation;
+  if (step.operation.outcome) return;
   await prepare(step);
   await transitions.enter(key, 'execute');
+  const began = Date.now();
   for (;;) {
     const { outcome, armedAt, round, note = null } = await operations.get(key);
     if (outcome) return;
-    if (armedAt) await recover(step, round, note);
-    else if (await transitions.claim(key, round)) await perform(step, round + 1);
+    if (armedAt) await takeOver(step, round, note);
+    else if (await transitions.claim(key, round)) await tryRound(step, round + 1, Date.now() - began);
   }
 }
 
-async function recover(step: Step, round: number, note: Json): Promise<void> {
+async function takeOver(step: Step, round: number, note: Json): Promise<void> {
   const { request, operation, ledger } = step;
-  const found = await withNetwork(networkAgainFor(step), ({ setup }) =>
-    channelOf(request).recover(request.actionPayload, note, contextFor(step, round, setup)),
-  );
-  if (found === 'never_sent') await ledger.transitions.disarm(operation.key, round);
-  else await ledger.transitions.recordOutcome(operation.key, round, found);
-}
-
-async function perform(step: Step, round: number): Promise<void> {
-  const { request, operation, ledger } = step;
-  let outcome: Outcome;
-  try {
-    await readPreconditions(step, round);
-    outcome = await withNetwork(networkFor(step, request, step.sandbox, 'action'), ({ setup }) =>
-      channelOf(request).perform(request.actionPayload, contextFor(step, round, setup)),
+  let found: Outcome | 'never_sent' | undefined = note === null ? 'never_sent' : undefined;
+  if (needsOfAction(request).sandbox)
+    found = await recover(step, { ...attemptOf(step, round), network: () => networkAgainFor(step) }, note);
+  if (found === 'never_sent') await ledger.transitions.disarm(operation.key, round, note);
+  // A host has one worker, which takes an operation's steps in turn. So the sender is dead, or done.
+  else
+    await record(
+      step,
+      round,
+      found ?? answerLost(request.actionType, 'its worker stopped before the answer was recorded'),
     );
-  } catch (error) {
-    // Once armed, only `recover` may say what happened.
-    const { armedAt } = await ledger.operations.get(operation.key);
-    const isFinal = error instanceof WritError && error.code !== 'store_unavailable' && !armedAt;
-    if (!isFinal) throw error;
-    outcome = neverStarted(error);
-  }
-  await ledger.transitions.recordOutcome(operation.key, round, outcome);
 }
 
-async function readPreconditions(step: Step, round: number): Promise<void> {
+async function tryRound(step: Step, round: number, triedForMs: number): Promise<void> {
+  const { operation, ledger, fault, cancelled, interrupted } = step;
+  await fault('execute.after-claim');
+  const outcome = await outcomeOfRound(step, round);
+  await fault('execute.after-answer');
+  const pauseMs = pauseBeforeRetry(step, outcome, triedForMs);
+  if (pauseMs === undefined) return record(step, round, outcome);
+  await ledger.transitions.disarm(operation.key, round);
+  step.progress(`Trying again: ${oneLine(outcome.error?.message.split('. ')[0] ?? '', 200)}`);
+  await sleep(pauseMs, undefined, { signal: AbortSignal.any([cancelled, interrupted]) }).catch(() => {});
+  interrupted.throwIfAborted();
+}
+
+async function outcomeOfRound(step: Step, round: number): Promise<Outcome> {
+  try {
+    await readBefore(step, round);
+    return await perform(step, attemptOf(step, round));
+  } catch (error) {
+    // Once armed, only `takeOver` may say what happened.
+    const { armedAt } = await step.ledger.operations.get(step.operation.key);
+    if (!(error instanceof WritError) || hasCode(error, 'store_unavailable') || armedAt) throw error;
+    return neverStarted(error);
+  }
+}
+
+/** Only what provably had no effect is tried again. A target that names a time gets all of timeoutMs. */
+function pauseBeforeRetry(
+  { request, patience }: Step,
+  outcome: Outcome,
+  triedForMs: number,
+): number | undefined {
+  const { isTransient, effect, retryAfterMs } = outcome;
+  if (!isTransient || effect !== 'none') return undefined;
+  const pauseMs = Math.max(
+    retryAfterMs ?? 0,
+    Math.min(Math.max(triedForMs / 2, FIRST_PAUSE_MS), LONGEST_PAUSE_MS),
+  );
+  const limitMs = Math.min(request.timeoutMs, retryAfterMs ? request.timeoutMs : patience.retryForMs);
+  return triedForMs + pauseMs < limitMs ? pauseMs : undefined;
+}
+
+async function record(step: Step, round: number, outcome: Outcome): Promise<void> {
+  if (isDoubt(outcome)) await openDoubt(step, round, outcome);
+  else await step.ledger.transitions.recordOutcome(step.operation.key, round, outcome);
+  await step.fault('execute.after-record');
+}
+
+/** Reads the preconditions, and the lookup: one that passes already can prove nothing later. */
+async function readBefore(step: Step, round: number): Promise<void> {
+  const { request, operation, ledger } = step;
   await assertMayStart(step);
-  if (step.request.preconditions.length === 0) return;
-  const results = await runChecks(step, step.request.preconditions);
+  const { lookup } = request.recovery;
+  if (request.preconditions.length === 0 && !lookup) return;
+  const preconditions =
+    request.preconditions.length > 0 ? await runChecks(step, request.preconditions) : undefined;
+  const failure = failureOf(preconditions ?? [], 'precondition_failed');
+  const baseline = lookup && !failure ? (await readLookup(step, lookup)).reading : undefined;
   if (step.cancelled.aborted) throw cancelledBeforeStart();
-  await step.ledger.transitions.recordPreconditions(step.operation.key, round, results);
-  const failure = failureOf(results, 'precondition_failed');
+  await ledger.transitions.recordBefore(operation.key, round, { preconditions, baseline });
   if (failure) throw new WritError(failure.code, failure.message);
 }
 
 /** Reads the ledger afresh: the ticket may have been renewed or revoked since admission. */
 async function assertMayStart({ ledger, tickets, operation }: Step): Promise<void> {
-  const { cancelRequestedAt, ticket } = await ledger.operations.get(operation.key);
+  const { cancelRequestedAt, ticket, armedAt } = await ledger.operations.get(operation.key);
   if (cancelRequestedAt) throw cancelledBeforeStart();
-  await tickets.assertLive(ticket);
+  // Expiry never stops work that is running, such as a transaction on its way to COMMIT.
+  await (armedAt ? tickets.assertNotRevoked(ticket) : tickets.assertLive(ticket));
 }
 
-function contextFor(step: Step, round: number, setup: ProcessSetup): ChannelContext {
-  const { operation, request, sandbox, cancelled, interrupted, ledger, known } = step;
+function attemptOf(step: Step, round: number): Attempt {
+  const { request, operation, ledger, fault } = step;
   return {
-    sandbox,
-    setup,
-    known,
-    attempt: `round-${round}`,
-    timeoutMs: request.timeoutMs,
-    previewBytes: limits.previewBytes,
-    cancelled,
-    interrupted,
-    content: (given) => resolveContent(step, given),
+    action: request,
+    by: 'action',
+    round,
+    sent: () => fault('execute.after-send'),
     async arm(note) {
       await assertMayStart(step);
-      if (await ledger.transitions.arm(operation.key, round, note)) return;
+      if (await ledger.transitions.arm(operation.key, round, note))
+        return note === null ? undefined : fault('execute.after-arm');
       await assertMayStart(step);
       throw new Error(`Round ${round} was fenced by a later claim`);
-    },
-    output: {
-      uri: (stream) => artifactUri(operation.tenant, operation.key, 'output', stream),
-      publish: (stream, offset, bytes) => ledger.liveOutput.append(operation.key, stream, offset, bytes),
     },
   };
 }

@@ -1,21 +1,25 @@
 import { Context } from '@temporalio/activity';
 import { ApplicationFailure } from '@temporalio/common';
-import { messageOf, WritError } from '../shared/errors.js';
+import pLimit from 'p-limit';
+import { type Failure, messageOf, WritError } from '../shared/errors.js';
 import type { Observation } from '../shared/observation.js';
+import { parseRuling } from '../shared/resolution.js';
+import type { OperationReference, SweepOrder } from '../shared/temporal-names.js';
 import { oneLine } from '../shared/text.js';
 import { observe } from '../stores/ledger/views.js';
-import { type Admission, admit, type OperationReference } from './admit.js';
+import { type Admission, admit } from './admit.js';
 import type { Dependencies } from './dependencies.js';
 import { execute } from './execute.js';
 import { persist } from './persist.js';
 import { prepare } from './prepare.js';
+import { reconcile } from './reconcile.js';
 import { release } from './release.js';
 import { settle } from './settle.js';
 import { isDone, type Remaining, runStep, type Step } from './step.js';
 import { stop } from './stop.js';
+import { adoptOrphans, applyRetention, tidyHost, type Workflows } from './sweep.js';
 import { verify } from './verify.js';
 
-export type { OperationReference } from './admit.js';
 export type { Remaining } from './step.js';
 
 const HEARTBEAT_EVERY_MS = 1000;
@@ -25,17 +29,25 @@ export interface ControlActivities {
   admit(input: unknown, workflowId: string): Promise<Admission>;
   requestCancel(key: string): Promise<void>;
   reportHostAway(key: string): Promise<void>;
-  settle(key: string): Promise<Observation>;
+  resolve(key: string, ruling: unknown): Promise<Failure | undefined>;
+  settle(key: string): Promise<Observation | undefined>;
+  /** Waits until it is no longer running. */
   awaitOutcome(key: string): Promise<Observation>;
+  adoptOrphans(order: SweepOrder): ReturnType<typeof adoptOrphans>;
+  applyRetention(): ReturnType<typeof applyRetention>;
 }
 
 export type HostActivities = Record<
-  'prepare' | 'execute' | 'persist' | 'verify' | 'release',
+  'prepare' | 'execute' | 'reconcile' | 'persist' | 'verify' | 'release',
   (key: string) => Promise<Remaining>
 >;
 
+export interface TidyActivities {
+  tidyHost(): ReturnType<typeof tidyHost>;
+}
+
 export interface HostSteps {
-  activities: HostActivities;
+  activities: HostActivities & TidyActivities;
   /** Makes an admitted operation's empty sandbox while Temporal is still scheduling `execute`. */
   headStart(operation: OperationReference): void;
 }
@@ -47,13 +59,17 @@ export interface KillActivities {
 /** `headStart` is for a process that is also a host. */
 export function createControlActivities(
   deps: Dependencies,
+  workflows: Workflows,
   headStart?: HostSteps['headStart'],
 ): ControlActivities {
-  const { operations, transitions } = deps.ledger;
+  const { operations, transitions, doubts } = deps.ledger;
+  // A second run could remove bytes that were stored anew after the first had done with them.
+  const oneAtATime = pLimit(1);
   return {
     async admit(input, workflowId) {
       const admission = await admit(deps, input, workflowId);
-      if (admission.role === 'driver' && !admission.remaining.prepare) headStart?.(admission.operation);
+      if (admission.role === 'driver' && admission.remaining.execute && !admission.remaining.prepare)
+        headStart?.(admission.operation);
       return admission;
     },
     settle: (key) => settle(deps, key),
@@ -65,11 +81,21 @@ export function createControlActivities(
       await transitions.reportProgress(key, 'Waiting for its host, which does not answer');
       await transitions.markUnknown(key);
     },
+    async resolve(key, given) {
+      try {
+        const ruling = parseRuling(given);
+        await doubts.resolve(await operations.get(key), ruling, ruling.by ?? 'a Temporal client');
+        return undefined;
+      } catch (error) {
+        if (error instanceof WritError) return error.failure;
+        throw error;
+      }
+    },
+    adoptOrphans: (order) => attended((signal) => adoptOrphans(deps, workflows, order, signal)),
+    applyRetention: () => attended((signal) => oneAtATime(() => applyRetention(deps, signal))),
     awaitOutcome: (key) =>
       attended(async (signal) => {
-        const operation = await operations.watch(key, ({ finishedAt }) => finishedAt !== undefined, {
-          signal,
-        });
+        const operation = await operations.watch(key, ({ status }) => status !== 'running', { signal });
         signal.throwIfAborted();
         return observe(operation);
       }),
@@ -103,9 +129,11 @@ export function createHostSteps(deps: Dependencies): HostSteps {
     activities: {
       prepare: activity(prepare),
       execute: activity(execute),
+      reconcile: activity(reconcile),
       persist: activity(persist),
       verify: activity(verify),
       release: activity(release),
+      tidyHost: () => attended(() => tidyHost(deps)),
     },
     headStart({ key, host }) {
       if (host !== deps.host.settings.id) return;

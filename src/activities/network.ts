@@ -1,12 +1,14 @@
+import type { Aim, Surroundings } from '../shared/actions/action.js';
 import { type Action, needsOfAction } from '../shared/actions/index.js';
 import { messageOf, WritError } from '../shared/errors.js';
 import { needsOf } from '../shared/needs.js';
 import type { EgressEvent } from '../shared/network/events.js';
-import { type Reach, reachOf } from '../shared/network/reach.js';
+import { aimedReachOf, type Reach, reachOf } from '../shared/network/reach.js';
 import { cancelledBeforeStart } from '../shared/outcome.js';
-import type { Network } from './egress/networks.js';
+import type { EgressOrder, Network } from './egress/networks.js';
+import type { Outlet } from './egress/outlet.js';
 import type { Sandbox } from './sandboxes/provider.js';
-import type { Step } from './step.js';
+import { type Step, sandboxOf } from './step.js';
 
 const NO_NETWORK: Network = { setup: {}, close: async () => {} };
 
@@ -22,8 +24,8 @@ export async function networkFor(
 }
 
 /** For a process that is running already: its result is still wanted if its network cannot be had. */
-export function networkAgainFor(step: Step): Promise<Network> {
-  return networkFor(step, step.request, step.sandbox, 'action').catch((error) => {
+export async function networkAgainFor(step: Step): Promise<Network> {
+  return networkFor(step, step.request, await sandboxOf(step), 'action').catch((error) => {
     step.progress(`It has lost its network: ${messageOf(error)}`);
     return NO_NETWORK;
   });
@@ -35,14 +37,10 @@ export async function openNetwork(
   sandbox: Sandbox,
   by: EgressEvent['by'],
 ): Promise<Network> {
-  const { ledger, egress, tickets, request, known, cancelled, interrupted, progress } = step;
-  const operation = await ledger.operations.get(step.operation.key);
-  // writ.yaml may have raised a target's risk since the ticket was issued.
-  tickets.assertCovers(operation.ticket, needsOf(request, egress.settings.targets).grant);
+  const { egress, cancelled, interrupted, progress } = step;
   const attention = { signal: AbortSignal.any([cancelled, interrupted]), progress };
-  const budget = request.resourceBudget;
   return egress
-    .open({ ledger, operation, sandbox, reach, budget, by, known, cancelled, attention })
+    .open({ ...(await orderFor(step, reach, by)), sandbox, cancelled, attention })
     .catch((cause) => {
       if (interrupted.aborted || cause instanceof WritError) throw cause;
       if (cancelled.aborted) throw cancelledBeforeStart();
@@ -54,14 +52,33 @@ export async function openNetwork(
     });
 }
 
-export async function withNetwork<T>(
-  opening: Promise<Network>,
-  work: (network: Network) => Promise<T>,
+export async function openOutlet(step: Step, aim: Aim, by: EgressEvent['by']): Promise<Outlet> {
+  // writ.yaml may have taken it off the target's `reads` since admission.
+  if (by === 'probe' && aim.writes && aim.target?.kind !== 'postgres')
+    throw new WritError('evidence_unavailable', "A probe may only read. List it under the target's `reads`.");
+  return step.egress.openOutlet(await orderFor(step, aimedReachOf(aim, surroundingsOf(step)), by), aim);
+}
+
+export function surroundingsOf({ egress, request }: Step): Surroundings {
+  return { targets: egress.settings.targets, network: request.environment.network };
+}
+
+async function orderFor(step: Step, reach: Reach, by: EgressEvent['by']): Promise<EgressOrder> {
+  const { ledger, egress, tickets, request, known } = step;
+  const operation = await ledger.operations.get(step.operation.key);
+  // writ.yaml may have raised a target's risk since the ticket was issued.
+  tickets.assertCovers(operation.ticket, needsOf(request, egress.settings.targets).grant);
+  return { ledger, operation, reach, budget: request.resourceBudget, by, known };
+}
+
+export async function whileOpen<Way extends { close(): Promise<void> }, T>(
+  opening: Promise<Way>,
+  work: (way: Way) => Promise<T>,
 ): Promise<T> {
-  const network = await opening;
+  const way = await opening;
   try {
-    return await work(network);
+    return await work(way);
   } finally {
-    await network.close();
+    await way.close();
   }
 }

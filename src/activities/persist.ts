@@ -5,7 +5,7 @@ import { hasCode } from '../shared/errors.js';
 import { type Collected, collect } from './collection/collect.js';
 import { SBOM_PATH, sbomOf } from './egress/packages/sbom.js';
 import { sandboxLost } from './sandboxes/supervised-provider.js';
-import { remainingOf, type Step } from './step.js';
+import { remainingOf, type Step, sandboxOf } from './step.js';
 
 /** Saves output and artifacts. It throws, and so is retried, until they are in the store or provably gone. */
 export async function persist(step: Step): Promise<void> {
@@ -14,10 +14,11 @@ export async function persist(step: Step): Promise<void> {
   await ledger.transitions.enter(operation.key, 'persist');
 
   let outputs: Artifact[] = [];
-  let collected: Collected = { stored: [], skipped: [] };
+  let collected: Collected = { stored: [], skipped: [], ...operation.saving };
   try {
     outputs = await storeOutput(step);
-    if (request.artifacts.length > 0) collected = await collect(step);
+    // The workspace is saved once. A doubt that is resolved later brings only its answer.
+    if (request.artifacts.length > 0 && !operation.saving) collected = await collect(step);
   } catch (error) {
     if (!hasCode(error, 'sandbox_lost')) throw error;
     collected.skipped = request.artifacts.map((path) => ({ path, reason: 'sandbox_lost' }));
@@ -29,28 +30,34 @@ export async function persist(step: Step): Promise<void> {
     ...stored,
     ...(await storeSbom(step)),
   ]);
-  await ledger.transitions.markSaved(operation.key, saving);
+  await step.fault('persist.after-store');
+  await ledger.transitions.markSaved(operation.key, operation.round, saving);
 }
 
-async function storeOutput({ operation, sandbox, artifacts }: Step): Promise<Artifact[]> {
-  const { tenant, key, outcome } = operation;
-  if (!outcome?.spooled) return [];
-  const attached = await sandbox.provider.attach(sandbox.id, outcome.spooled.process);
+async function storeOutput(step: Step): Promise<Artifact[]> {
+  const { tenant, key } = step.operation;
   const stored: Artifact[] = [];
-  for (const stream of outcome.spooled.streams) {
-    const file = attached?.outputFile(stream);
-    if (!file || !existsSync(file)) throw sandboxLost(sandbox.id);
+  for (const [path, file] of await outputFiles(step)) {
+    if (!file || !existsSync(file)) throw sandboxLost(key);
     stored.push(
-      await artifacts.storeFile(file, {
+      await step.artifacts.storeFile(file, {
         tenant,
         operationKey: key,
         origin: 'output',
-        path: stream,
+        path,
         mode: '0644',
       }),
     );
   }
   return stored;
+}
+
+async function outputFiles(step: Step): Promise<[path: string, file?: string][]> {
+  const { spooled, answers = [] } = step.operation.outcome ?? {};
+  if (!spooled) return answers.map((path) => [path, step.spool.fileOf(step.operation.key, path)]);
+  const { provider, id } = await sandboxOf(step);
+  const attached = await provider.attach(id, spooled.process);
+  return spooled.streams.map((stream) => [stream, attached?.outputFile(stream)]);
 }
 
 async function storeSbom({ operation, ledger, artifacts }: Step): Promise<Artifact[]> {

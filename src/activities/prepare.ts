@@ -2,16 +2,19 @@ import { addAbortSignal, pipeline, Readable } from 'node:stream';
 import { createGunzip } from 'node:zlib';
 import { hasCode, messageOf, WritError } from '../shared/errors.js';
 import { MiB } from '../shared/limits.js';
+import { keepsSandbox } from '../shared/needs.js';
 import { cancelledBeforeStart, neverStarted } from '../shared/outcome.js';
 import { formatBytes } from '../shared/text.js';
 import { clone } from './clone.js';
+import type { Sandbox } from './sandboxes/provider.js';
 import { importTar, packFiles } from './sandboxes/transfer.js';
-import { resolveFiles, type Step, sandboxSpecOf } from './step.js';
+import { resolveFiles, type Step, sandboxOf, sandboxSpecOf } from './step.js';
 
 /** Creates the sandbox and fills its workspace. */
 export async function prepare(step: Step): Promise<void> {
-  const { operation, request, sandbox, ledger, cancelled, interrupted, progress } = step;
-  if (operation.manifest || operation.outcome) return;
+  const { operation, request, ledger, cancelled, interrupted, progress } = step;
+  if (operation.manifest || operation.outcome || !keepsSandbox(request)) return;
+  const sandbox = await sandboxOf(step);
   await ledger.transitions.enter(operation.key, 'prepare');
   const signal = AbortSignal.any([cancelled, interrupted]);
   try {
@@ -19,8 +22,8 @@ export async function prepare(step: Step): Promise<void> {
     // Nothing has run yet, so whatever an earlier try left can go.
     await sandbox.provider.destroy(sandbox.id);
     const manifest = await sandbox.provider.create(sandbox.id, sandboxSpecOf(request), { signal, progress });
-    await clone(step);
-    await seed(step, signal);
+    await step.fault('prepare.after-create');
+    await fillWorkspace(step, sandbox, signal);
     await ledger.transitions.markPrepared(operation.key, {
       ...manifest,
       network: request.environment.network.mode,
@@ -32,8 +35,8 @@ export async function prepare(step: Step): Promise<void> {
   }
 }
 
-async function seed(step: Step, signal: AbortSignal): Promise<void> {
-  const { artifacts, operation, request, sandbox, progress } = step;
+export async function fillWorkspace(step: Step, sandbox: Sandbox, signal: AbortSignal): Promise<void> {
+  const { artifacts, operation, request, progress } = step;
   const { archive, files } = request.environment.workspace;
   let bytes = 0;
   async function* withinBudget(tar: Readable): AsyncGenerator<Buffer> {
@@ -51,6 +54,7 @@ async function seed(step: Step, signal: AbortSignal): Promise<void> {
   }
   const unpack = (tar: Readable): Promise<void> => importTar(sandbox, Readable.from(withinBudget(tar)));
 
+  await clone(step, sandbox);
   if (archive) {
     const artifact = await artifacts.describe(operation.tenant, archive);
     const stored = await artifacts.open(operation.tenant, artifact);

@@ -3,32 +3,44 @@ import type { Failure } from '../shared/errors.js';
 import { fitObservation } from '../shared/fit-observation.js';
 import { blocksIn, type EgressEvent, warningsIn } from '../shared/network/events.js';
 import type { Observation, Status } from '../shared/observation.js';
-import type { Outcome } from '../shared/outcome.js';
+import { isDoubt, type Outcome } from '../shared/outcome.js';
+import { reportOf } from '../shared/recovery.js';
 import type { ExecutionRequest } from '../shared/request.js';
 import { countOf, oneLine } from '../shared/text.js';
+import type { Ledger } from '../stores/ledger/ledger.js';
 import type { Operation } from '../stores/ledger/operation.js';
-import { observe } from '../stores/ledger/views.js';
 import { failureOf } from './checks/run-checks.js';
 import type { Dependencies } from './dependencies.js';
-import { isDone, loadOperation, remainingOf } from './step.js';
+import { isDone, loadRequest, remainingOf } from './step.js';
 
-/** Draws the conclusion from what the ledger holds, and writes it once. */
-export async function settle({ ledger }: Dependencies, key: string): Promise<Observation> {
-  const { operation, request } = await loadOperation({ ledger }, key);
-  if (operation.observation) return operation.observation;
-  if (!operation.outcome || !isDone(remainingOf(operation, request))) {
-    throw new Error(`Operation ${key} cannot be settled while steps remain`);
-  }
+/** Draws the conclusion from what the ledger holds, and writes it once. Undefined if a step has come up since. */
+export async function settle({ ledger, fault }: Dependencies, key: string): Promise<Observation | undefined> {
+  const operation = await ledger.operations.get(key);
+  if (operation.finishedAt) return operation.observation;
+  const request = await loadRequest({ ledger }, key);
+  if (!isDone(remainingOf(operation, request))) return undefined;
   // Says, when persist was skipped, that there was nothing to save.
-  await ledger.transitions.markSaved(key, { skipped: [] });
-  const artifacts = await ledger.artifacts.ofOperation(key);
-  await ledger.transitions.finish(
-    key,
-    fitObservation(
-      conclude(operation, operation.outcome, request, artifacts, await ledger.egressEvents.ofOperation(key)),
-    ),
-  );
-  return observe(await ledger.operations.get(key));
+  await ledger.transitions.markSaved(key, operation.round, { skipped: [] });
+  const observation = await observationOf(ledger, operation, request);
+  await fault('settle.before-finish', operation.operationId);
+  await ledger.transitions.finish(key, operation.round, observation);
+  const latest = await ledger.operations.get(key);
+  return latest.finishedAt ? latest.observation : undefined;
+}
+
+/** For an operation that has an outcome, final or not. */
+export async function observationOf(
+  ledger: Ledger,
+  operation: Operation,
+  request: ExecutionRequest,
+): Promise<Observation> {
+  const { key, outcome } = operation;
+  if (!outcome) throw new Error(`Operation ${key} has no outcome yet`);
+  const [artifacts, egress] = [
+    await ledger.artifacts.ofOperation(key),
+    await ledger.egressEvents.ofOperation(key),
+  ];
+  return fitObservation(conclude(operation, outcome, request, artifacts, egress));
 }
 
 function conclude(
@@ -38,14 +50,18 @@ function conclude(
   artifacts: Artifact[],
   egress: EgressEvent[],
 ): Observation {
-  const { operationId, runId, preconditions, evidence = [], saving } = operation;
+  const { operationId, runId, preconditions, evidence = [], saving, recovery } = operation;
   const error = errorOf(operation, outcome, request);
   const status = statusOf(outcome, error, evidence.length);
   const skipped = saving?.skipped ?? [];
   const [blocked, warnings] = [blocksIn(egress), warningsIn(egress)];
   const blockedHosts = [...new Set(blocked.map(({ host }) => host))];
   const remarks = [
-    outcome.error && !outcome.ranToEnd && !outcome.result && oneLine(outcome.error.message, 200),
+    outcome.error &&
+      !outcome.ranToEnd &&
+      !outcome.result &&
+      !isDoubt(outcome) &&
+      oneLine(outcome.error.message, 200),
     evidence.length > 0 &&
       `${evidence.filter((check) => check.passed).length} of ${countOf(evidence.length, 'check')} passed`,
     skipped.length > 0 && `${countOf(skipped.length, 'artifact')} not saved`,
@@ -67,10 +83,7 @@ function conclude(
     skippedArtifacts: skipped.length > 0 ? skipped : undefined,
     blocked,
     warnings: warnings.length > 0 ? warnings : undefined,
-    recovery:
-      status === 'unknown'
-        ? { sentAt: operation.armedAt, whyNotResent: 'It had started, and may have had its effect.' }
-        : undefined,
+    recovery: recovery && (status === 'unknown' || recovery.resolution) ? reportOf(recovery) : undefined,
   };
 }
 
@@ -92,7 +105,7 @@ function errorOf(
 }
 
 function statusOf(outcome: Outcome, error: Failure | undefined, checksPassed: number): Status {
-  if (outcome.effect === 'unknown') return 'unknown';
+  if (isDoubt(outcome)) return 'unknown';
   if (!error) return checksPassed > 0 ? 'verified' : 'completed';
   if (error.code === 'cancelled') return 'cancelled';
   // The ticket lapsed between admission and start: nothing began, so the id is free again.

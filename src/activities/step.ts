@@ -1,6 +1,11 @@
+import type { FaultPoint } from '../shared/faults.js';
 import type { FileContent } from '../shared/fields.js';
+import type { JsonObject } from '../shared/json.js';
+import { keepsSandbox } from '../shared/needs.js';
 import type { Phase } from '../shared/observation.js';
-import { type ExecutionRequest, parseRequest } from '../shared/request.js';
+import { hasOutput } from '../shared/outcome.js';
+import type { PlaceholderValues } from '../shared/placeholders.js';
+import { type ExecutionRequest, parseRoute } from '../shared/request.js';
 import type { KnownSecrets } from '../shared/secrets/known-secrets.js';
 import type { Operation } from '../stores/ledger/operation.js';
 import type { Dependencies } from './dependencies.js';
@@ -12,11 +17,10 @@ import type { FileToPack } from './sandboxes/transfer.js';
 const PROGRESS_EVERY_MS = 500;
 
 /** All that one run of a step on the host works with. */
-export interface Step extends Dependencies {
+export interface Step extends Omit<Dependencies, 'fault'> {
   /** As it stood when the step began. */
   operation: Operation;
   request: ExecutionRequest;
-  sandbox: Sandbox;
   /** The secrets that must not show in anything that the operation leaves. */
   known: KnownSecrets;
   /** The operation is cancelled. */
@@ -24,42 +28,74 @@ export interface Step extends Dependencies {
   /** This run of the step must leave, and another will take over. */
   interrupted: AbortSignal;
   progress(message: string): void;
+  fault(point: FaultPoint): Promise<void>;
 }
 
 /** Which steps have work left. The workflow skips the others. */
-export type Remaining = Record<Extract<Phase, 'prepare' | 'execute' | 'persist' | 'verify'>, boolean>;
+export type Remaining = Record<
+  Extract<Phase, 'prepare' | 'execute' | 'reconcile' | 'persist' | 'verify'>,
+  boolean
+> & {
+  /** How long to wait before the next look at a doubt. Null: until something happens. */
+  pauseMs?: number | null;
+};
 
 export const isDone = (remaining: Remaining): boolean => !Object.values(remaining).includes(true);
 
+export const NOTHING_LEFT: Remaining = {
+  prepare: false,
+  execute: false,
+  reconcile: false,
+  persist: false,
+  verify: false,
+};
+
 export function remainingOf(operation: Operation, request: ExecutionRequest): Remaining {
-  const { outcome, savedAt, evidence } = operation;
+  const { outcome, savedAt, evidence, doubtedAt, recovery, finishedAt } = operation;
+  if (finishedAt) return NOTHING_LEFT;
   const ran = outcome !== undefined && (outcome.ranToEnd || outcome.effect !== 'none');
   const { workspace, imageRef, network } = request.environment;
-  const mayHaveMade = request.artifacts.length > 0 || network.mode !== 'none';
-  const leftSomething = Boolean(outcome?.spooled?.streams.length) || (ran && mayHaveMade);
+  const mayHaveMade = request.artifacts.length > 0 || (network.mode !== 'none' && keepsSandbox(request));
+  const leftSomething = outcome !== undefined && (hasOutput(outcome) || (ran && mayHaveMade));
   const bringsSomething =
     Boolean(imageRef ?? workspace.archive ?? workspace.git) || Object.keys(workspace.files).length > 0;
+  const wasRefused = outcome?.error !== undefined && outcome.effect === 'none';
+  const pauseMs = recovery?.nextLookupAt ? Math.max(1, Date.parse(recovery.nextLookupAt) - Date.now()) : null;
   return {
     // An empty sandbox takes about as long as an activity's round trip, so `execute` makes its own.
-    prepare: bringsSomething && !operation.manifest && !outcome,
+    prepare: bringsSomething && keepsSandbox(request) && !operation.manifest && !outcome,
     execute: !outcome,
+    reconcile: doubtedAt !== undefined || hasJobToStop(operation, request),
     persist: leftSomething && !savedAt,
-    verify: outcome?.ranToEnd === true && request.expectedEvidence.length > 0 && !evidence,
+    verify: outcome?.ranToEnd === true && !wasRefused && request.expectedEvidence.length > 0 && !evidence,
+    pauseMs: doubtedAt && recovery?.lookedAt ? pauseMs : undefined,
   };
 }
 
-export async function loadOperation(
+/** Whether a cancel still has to reach the target, by `recovery.cancel`. Evidence that passed shows a job that is over. */
+function hasJobToStop(
+  { cancelRequestedAt, outcome, evidence, recovery }: Operation,
+  request: ExecutionRequest,
+): boolean {
+  if (!cancelRequestedAt || !request.recovery.cancel || !outcome || outcome.effect === 'none') return false;
+  const passed = evidence?.filter((check) => check.passed).length;
+  const isOver = Boolean(passed) && passed === request.expectedEvidence.length;
+  return !isOver && !['cancel', 'person'].includes(recovery?.resolution?.by ?? '');
+}
+
+export async function loadRequest(
   { ledger }: Pick<Dependencies, 'ledger'>,
   key: string,
-): Promise<Pick<Step, 'operation' | 'request'>> {
-  return {
-    operation: await ledger.operations.get(key),
-    request: parseRequest(await ledger.operations.requestOf(key)),
-  };
+): Promise<ExecutionRequest> {
+  return parseRoute(await ledger.operations.routeOf(key));
 }
 
-export async function sandboxOf({ host }: Dependencies, operation: Operation): Promise<Sandbox> {
+export async function sandboxOf({ host, operation }: Pick<Step, 'host' | 'operation'>): Promise<Sandbox> {
   return { provider: await host.provider(operation.provider), id: operation.key };
+}
+
+export function placeholderValuesOf({ operation, request }: Step, result?: JsonObject): PlaceholderValues {
+  return { operationId: operation.operationId, input: request.capability?.input, result };
 }
 
 export function sandboxSpecOf(request: ExecutionRequest): SandboxSpec {
@@ -73,8 +109,10 @@ export async function runStep(
   work: (step: Step) => Promise<void>,
 ): Promise<Remaining> {
   const { operations, transitions } = deps.ledger;
-  const { operation, request } = await loadOperation(deps, key);
-  const sandbox = await sandboxOf(deps, operation);
+  const operation = await operations.get(key);
+  // A workflow that was reset comes by again, when retention may have taken the request.
+  if (operation.releasedAt) return NOTHING_LEFT;
+  const request = await loadRequest(deps, key);
   const known = await knownSecretsOf(deps.secrets, operation);
 
   const [cancel, done] = [new AbortController(), new AbortController()];
@@ -97,11 +135,11 @@ export async function runStep(
       ...deps,
       operation,
       request,
-      sandbox,
       known,
       cancelled: cancel.signal,
       interrupted,
       progress,
+      fault: (point) => deps.fault(point, operation.operationId),
     });
   } finally {
     done.abort();

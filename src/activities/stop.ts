@@ -1,11 +1,14 @@
 import { channelOf } from './channels/index.js';
 import type { Dependencies } from './dependencies.js';
-import { loadOperation, sandboxOf } from './step.js';
+import { loadRequest, sandboxOf } from './step.js';
 
-/** Ends the action. The cancel is already in the ledger, so a round that is not armed never will be. */
+/**
+ * Ends an action that outlives its worker. The cancel is already in the ledger, so a round that is not
+ * armed never will be, and a step that is sending sees it there.
+ */
 export async function stop(deps: Dependencies, key: string): Promise<void> {
-  const { operation, request } = await loadOperation(deps, key);
-  if (!operation.armedAt || operation.outcome) return;
-  const sandbox = await sandboxOf(deps, operation);
-  await channelOf(request).stop(request.actionPayload, operation.note ?? null, { sandbox });
+  const operation = await deps.ledger.operations.get(key);
+  if (!operation.armedAt || operation.outcome || operation.finishedAt) return;
+  const channel = await channelOf(await loadRequest(deps, key));
+  await channel.stop?.(operation.note ?? null, await sandboxOf({ ...deps, operation }));
 }

@@ -7,5 +7,6 @@ export async function verify(step: Step): Promise<void> {
   if (!remainingOf(operation, request).verify) return;
   await ledger.transitions.enter(operation.key, 'verify');
   const evidence = await runChecks(step, request.expectedEvidence, operation.outcome?.result);
+  await step.fault('verify.after-read');
   await ledger.transitions.recordEvidence(operation.key, evidence);
 }

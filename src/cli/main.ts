@@ -13,7 +13,15 @@ function report(error: unknown): number {
   const code = error instanceof WritError ? error.code : 'internal';
   const message = code === 'internal' && error instanceof Error ? error.stack : messageOf(error);
   process.stderr.write(`writ: ${code}: ${message}\n`);
-  const isInput = hasCode(error, 'invalid_request', 'invalid_config', 'request_too_large', 'not_found');
+  const isInput = hasCode(
+    error,
+    'invalid_request',
+    'invalid_config',
+    'request_too_large',
+    'not_found',
+    'not_resolvable',
+    'not_compensable',
+  );
   return isInput ? exitCodes.invalidInput : exitCodes.couldNotRun;
 }
 

@@ -1,6 +1,6 @@
 import { isObject } from '../shared/json.js';
 import { type CheckResult, type Observation, type StreamName, streamNames } from '../shared/observation.js';
-import { formatBytes } from '../shared/text.js';
+import { countOf, formatBytes } from '../shared/text.js';
 import type { CommonOptions } from './connect.js';
 
 export function write(stream: StreamName, data: string | Uint8Array): Promise<void> {
@@ -48,6 +48,7 @@ export function describe(observation: Observation): string[] {
   return [
     `${status}: ${summary}`,
     ...(error ? [`  ${error.code}: ${error.message}`] : []),
+    ...describeRecovery(observation),
     ...[...preconditions, ...evidence].flatMap(describeCheck),
     ...artifacts.map(
       ({ path, bytes, uri, scan }) =>
@@ -64,6 +65,20 @@ export function describe(observation: Observation): string[] {
       ([list, count]) => `  and ${count} more ${list}: see \`writ get --record\``,
     ),
   ];
+}
+
+function describeRecovery({ recovery }: Observation): string[] {
+  if (!recovery) return [];
+  const { sentAt, sends = 1, lastLookup, nextLookupAt, whyNotResent, resolution } = recovery;
+  return [
+    `  first sent ${sentAt}, ${countOf(sends, 'send')} in all`,
+    lastLookup &&
+      `  last lookup: ${lastLookup.verdict}, ${lastLookup.unavailable ?? JSON.stringify(lastLookup.actual)}`,
+    nextLookupAt && `  next look: ${nextLookupAt}`,
+    whyNotResent && `  not sent again: ${whyNotResent}`,
+    resolution &&
+      `  resolved by ${resolution.who ?? resolution.by}${resolution.reason ? `: ${resolution.reason}` : ''}`,
+  ].filter((line) => typeof line === 'string');
 }
 
 function describeCheck({ name, passed, output }: CheckResult): string[] {

@@ -89,6 +89,9 @@ remote(program, 'logs <id>', "print an operation's output")
 remote(program, 'cancel <id>', 'stop an operation, and confirm that every process is gone')
   .addOption(json())
   .action(lazily(async () => (await import('./commands/cancel.js')).cancel));
+remote(program, 'capabilities', 'list the capabilities that writ.yaml defines')
+  .addOption(json())
+  .action(lazily(async () => (await import('./commands/capabilities.js')).capabilities));
 const artifact = program.command('artifact').description('get and put stored files');
 remote(artifact, 'get <uri>', "write an artifact's bytes to stdout").action(
   lazily(async () => (await import('./commands/artifact.js')).get),
@@ -103,6 +106,27 @@ remote(egress, 'log <id>', 'list its requests')
 remote(egress, 'suggest <id>', 'print the allowlist that its requests need')
   .option('--json', 'print JSON')
   .action(lazily(async () => (await import('./commands/egress.js')).suggest));
+
+program.commandsGroup('Recovery:');
+remote(program, 'reconcile <id>', 'look now at an operation that is unknown')
+  .addOption(json())
+  .action(lazily(async () => (await import('./commands/reconcile.js')).reconcile));
+remote(program, 'resolve <id>', 'say by hand what became of an operation that is unknown')
+  .addOption(new Option('--effect <effect>').choices(['applied', 'partial', 'none']).makeOptionMandatory())
+  .requiredOption('--reason <text>', 'how you know')
+  .option('--result <json>', 'stands in for the lost result')
+  .option('--by <name>', 'who says so (default: your user name)')
+  .addOption(json())
+  .action(lazily(async () => (await import('./commands/resolve.js')).resolve));
+remote(program, 'compensate <id>', "undo a confirmed effect, once, by its request's recovery.compensation")
+  .option('--dry-run', 'print the request that would be sent')
+  .addOption(json())
+  .action(lazily(async () => (await import('./commands/compensate.js')).compensate));
+program
+  .command('sweep')
+  .description('pick up orphaned and unknown operations, remove leftovers and apply retention, now')
+  .addOption(json())
+  .action(lazily(async () => (await import('./commands/sweep.js')).sweep));
 
 program.commandsGroup('Authority:');
 const secret = program.command('secret').description('store the secrets that targets use');

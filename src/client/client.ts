@@ -2,8 +2,16 @@ import { parseArtifactUri } from '../shared/artifact.js';
 import { hasCode, WritError } from '../shared/errors.js';
 import type { JsonObject } from '../shared/json.js';
 import { type Observation, rejection, type StreamName } from '../shared/observation.js';
-import type { OperationListing, OperationRecord, OutputPage, Role } from '../shared/record.js';
+import type {
+  CapabilityListing,
+  OperationListing,
+  OperationRecord,
+  OutputPage,
+  Role,
+} from '../shared/record.js';
+import type { Ruling } from '../shared/resolution.js';
 import type { SecretListing } from '../shared/secrets/template.js';
+import type { SweepReport } from '../shared/temporal-names.js';
 import { peekClaim } from './peek-claim.js';
 import { type Call, type Connection, send, unreachable } from './transport.js';
 
@@ -69,6 +77,28 @@ export class WritClient {
 
   cancel(id: string, wait?: string): Promise<Observation> {
     return this.#json(operationPath(id, '/cancel'), { method: 'POST', query: { wait } });
+  }
+
+  /** Looks now at an operation that is unknown. */
+  reconcile(id: string, wait?: string): Promise<Observation> {
+    return this.#json(operationPath(id, '/reconcile'), { method: 'POST', query: { wait } });
+  }
+
+  resolve(id: string, ruling: Ruling, wait?: string): Promise<Observation> {
+    return this.#json(operationPath(id, '/resolve'), { method: 'POST', query: { wait }, json: ruling });
+  }
+
+  /** The request that undoes an operation. Submit it like any other. */
+  compensationOf(id: string): Promise<JsonObject> {
+    return this.#json(operationPath(id, '/compensation'));
+  }
+
+  sweep(): Promise<SweepReport> {
+    return this.#json('/v1/sweep', { method: 'POST' });
+  }
+
+  async listCapabilities(): Promise<CapabilityListing[]> {
+    return (await this.#json<{ capabilities: CapabilityListing[] }>('/v1/capabilities')).capabilities;
   }
 
   record(id: string): Promise<OperationRecord> {

@@ -1,10 +1,11 @@
 import { Hono } from 'hono';
 import { WritError } from '../shared/errors.js';
-import { authenticate } from './auth.js';
+import { authenticate, requireOwner } from './auth.js';
 import type { Api, GatewayDependencies } from './context.js';
 import { problem } from './problems.js';
 import { artifactRoutes } from './routes/artifacts.js';
 import { operationRoutes } from './routes/operations.js';
+import { recoveryRoutes } from './routes/recovery.js';
 import { secretRoutes } from './routes/secrets.js';
 import { ticketRoutes } from './routes/tickets.js';
 import { tokenRoutes } from './routes/tokens.js';
@@ -14,9 +15,12 @@ export function createGateway(deps: GatewayDependencies): Hono<Api> {
   return new Hono<Api>()
     .get('/healthz', (context) => context.json(deps.health))
     .use('/v1/*', authenticate(deps.ledger.tokens))
-    .get('/v1/whoami', (context) => context.json(context.var.caller))
+    .get('/v1/whoami', (context) => context.json({ ...context.var.caller, tokenId: undefined }))
+    .get('/v1/capabilities', (context) => context.json({ capabilities: deps.capabilities }))
+    .post('/v1/sweep', requireOwner, async (context) => context.json(await deps.engine.sweep()))
     .route('/v1/tickets', ticketRoutes(deps))
     .route('/v1/operations', operationRoutes(deps))
+    .route('/v1/operations', recoveryRoutes(deps))
     .route('/v1/artifacts', artifactRoutes(deps))
     .route('/v1/secrets', secretRoutes(deps))
     .route('/v1/tokens', tokenRoutes(deps))

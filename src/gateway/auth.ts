@@ -1,6 +1,7 @@
 import type { MiddlewareHandler } from 'hono';
 import { WritError } from '../shared/errors.js';
 import { tenantName } from '../shared/fields.js';
+import { sha256 } from '../shared/fingerprint.js';
 import type { Role } from '../shared/record.js';
 import { validate } from '../shared/validate.js';
 import type { Tokens } from '../stores/ledger/tokens.js';
@@ -11,7 +12,7 @@ export function authenticate(tokens: Tokens): MiddlewareHandler<Api> {
   return async (context, next) => {
     const token = /^Bearer +(\S+)$/i.exec(context.req.header('Authorization') ?? '')?.[1];
     const caller = token && (await tokens.find(token));
-    if (!caller) {
+    if (!token || !caller) {
       throw new WritError(
         'unauthenticated',
         'Send a valid bearer token. `writ status` and `writ token create` give one.',
@@ -20,7 +21,7 @@ export function authenticate(tokens: Tokens): MiddlewareHandler<Api> {
     const named = context.req.header('Writ-Tenant') ?? caller.tenant;
     const tenant = validate(tenantName, named, 'invalid_request', 'The tenant');
     if (caller.role !== 'owner') assertOwnTenant(caller.tenant, tenant);
-    context.set('caller', { tenant, role: caller.role });
+    context.set('caller', { tenant, role: caller.role, tokenId: sha256(token).slice(0, 12) });
     await next();
   };
 }
@@ -46,3 +47,13 @@ export function requireRole(role: Role): MiddlewareHandler<Api> {
     await next();
   };
 }
+
+/** For what touches every tenant. */
+export const requireOwner: MiddlewareHandler<Api> = async (context, next) => {
+  if (context.var.caller.role !== 'owner')
+    throw new WritError(
+      'forbidden',
+      "This needs the installation's own token, which `writ status --json` prints.",
+    );
+  await next();
+};

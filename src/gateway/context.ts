@@ -1,6 +1,6 @@
 import type { Context } from 'hono';
-import type { Identity } from '../shared/record.js';
-import type { ExecutionRequest } from '../shared/request.js';
+import type { CapabilityListing, Identity } from '../shared/record.js';
+import type { CapabilityCall, ExecutionRequest } from '../shared/request.js';
 import type { TicketClaims } from '../shared/ticket.js';
 import type { Artifacts } from '../stores/artifacts/artifacts.js';
 import type { Ledger } from '../stores/ledger/ledger.js';
@@ -13,9 +13,10 @@ export interface GatewayDependencies {
   artifacts: Artifacts;
   secrets: Pick<Secrets, 'set' | 'remove' | 'list'>;
   engine: Engine;
+  capabilities: CapabilityListing[];
   issueTicket(order: {
     sent: object;
-    request: ExecutionRequest;
+    request: ExecutionRequest | CapabilityCall;
     identity: Identity;
     ttlSeconds: number;
   }): Promise<string>;
@@ -27,5 +28,5 @@ export interface GatewayDependencies {
   reportError(error: unknown): void;
 }
 
-export type Api = { Variables: { caller: Caller } };
+export type Api = { Variables: { caller: Caller & { tokenId: string } } };
 export type ApiContext = Context<Api>;

@@ -1,20 +1,29 @@
-import { type Client, WorkflowNotFoundError } from '@temporalio/client';
+import { randomBytes } from 'node:crypto';
+import { type Client, WorkflowFailedError, WorkflowNotFoundError } from '@temporalio/client';
+import { rootCause } from '@temporalio/common';
 import { WritError } from '../shared/errors.js';
 import {
   CANCEL_SIGNAL,
   CONTROL_QUEUE,
   EXECUTION_WORKFLOW,
+  LOOK_SIGNAL,
+  type OperationReference,
+  RECONCILIATION_WORKFLOW,
+  reconciliationId,
   type SubmissionReference,
+  SWEEP_WORKFLOW,
+  type SweepOrder,
+  type SweepReport,
 } from '../shared/temporal-names.js';
 
 const ANSWER_WITHIN_MS = 10_000;
 
-/** The gateway's two requests to Temporal. */
+/** All that Writ asks of Temporal from outside a workflow. */
 export class Engine {
   constructor(private readonly client: Client) {}
 
-  start(workflowId: string, submission: SubmissionReference): Promise<void> {
-    return this.#call(() =>
+  async start(workflowId: string, submission: SubmissionReference): Promise<void> {
+    await this.#call(() =>
       this.client.workflow.start(EXECUTION_WORKFLOW, {
         workflowId,
         taskQueue: CONTROL_QUEUE,
@@ -24,20 +33,63 @@ export class Engine {
     );
   }
 
-  cancel(workflowId: string): Promise<void> {
-    return this.#call(() =>
+  /** False if the workflow is not open. */
+  cancel(workflowId: string): Promise<boolean> {
+    return this.#ifFound(() =>
       this.client.workflow
         .getHandle(workflowId)
         .signal(CANCEL_SIGNAL)
-        .catch((error) => {
-          if (!(error instanceof WorkflowNotFoundError)) throw error;
-        }),
+        .then(() => true),
     );
   }
 
-  async #call(request: () => Promise<unknown>): Promise<void> {
+  isOpen(workflowId: string): Promise<boolean> {
+    return this.#ifFound(
+      async () => (await this.client.workflow.getHandle(workflowId).describe()).status.name === 'RUNNING',
+    );
+  }
+
+  /** Starts the operation's reconciliation, or makes the open one look now. */
+  async reconcile({ key, host }: OperationReference): Promise<void> {
+    await this.#call(() =>
+      this.client.workflow.signalWithStart(RECONCILIATION_WORKFLOW, {
+        workflowId: reconciliationId(key),
+        taskQueue: CONTROL_QUEUE,
+        args: [{ key, host }],
+        signal: LOOK_SIGNAL,
+      }),
+    );
+  }
+
+  async sweep(): Promise<SweepReport> {
+    const handle = await this.#call(() =>
+      this.client.workflow.start(SWEEP_WORKFLOW, {
+        workflowId: `sweep-now-${randomBytes(6).toString('hex')}`,
+        taskQueue: CONTROL_QUEUE,
+        args: [{ isThorough: true } satisfies SweepOrder],
+      }),
+    );
+    return handle.result().catch((cause) => {
+      if (!(cause instanceof WorkflowFailedError)) throw engineUnavailable(cause);
+      throw new WritError(
+        'internal',
+        `The sweep failed (${rootCause(cause.cause)}). Mend the cause; the next one carries on.`,
+      );
+    });
+  }
+
+  #ifFound(request: () => Promise<boolean>): Promise<boolean> {
+    return this.#call(() =>
+      request().catch((error) => {
+        if (error instanceof WorkflowNotFoundError) return false;
+        throw error;
+      }),
+    );
+  }
+
+  async #call<T>(request: () => Promise<T>): Promise<T> {
     try {
-      await this.client.withDeadline(Date.now() + ANSWER_WITHIN_MS, request);
+      return await this.client.withDeadline(Date.now() + ANSWER_WITHIN_MS, request);
     } catch (cause) {
       throw engineUnavailable(cause);
     }

@@ -15,6 +15,8 @@ const statuses: Partial<Record<ErrorCode, ContentfulStatusCode>> = {
   artifact_quarantined: 403,
   not_found: 404,
   operation_conflict: 409,
+  not_resolvable: 409,
+  not_compensable: 409,
   request_too_large: 413,
   isolation_unavailable: 422,
   feature_unavailable: 422,

@@ -1,10 +1,13 @@
 import { generateKeyPairSync, randomUUID } from 'node:crypto';
 import { type JSONWebKeySet, type JWK, SignJWT } from 'jose';
+import { type Capabilities, routesOf } from '../shared/capabilities.js';
 import { fingerprintOf } from '../shared/fingerprint.js';
+import type { JsonObject } from '../shared/json.js';
 import { needsOf } from '../shared/needs.js';
+import { unite } from '../shared/network/reach.js';
 import type { Targets } from '../shared/network/targets.js';
 import type { Identity } from '../shared/record.js';
-import type { ExecutionRequest } from '../shared/request.js';
+import { type CapabilityCall, type ExecutionRequest, parseRoute } from '../shared/request.js';
 import { TICKET_TYPE } from '../shared/ticket.js';
 import { readOrCreateState } from '../stores/private-file.js';
 import type { CedarPolicy } from './cedar-policy.js';
@@ -15,11 +18,12 @@ export interface PolicyServiceSettings {
   audience: string;
   policy: CedarPolicy;
   targets: Targets;
+  capabilities: Capabilities;
 }
 
 export interface TicketOrder {
   sent: object;
-  request: ExecutionRequest;
+  request: ExecutionRequest | CapabilityCall;
   identity: Identity;
   ttlSeconds: number;
 }
@@ -38,8 +42,9 @@ export class PolicyService {
   }
 
   async issue({ sent, request, identity, ttlSeconds }: TicketOrder): Promise<string> {
-    const { policy, issuer, audience, targets } = this.settings;
-    const { grant } = needsOf(request, targets);
+    const { policy, issuer, audience, targets, capabilities } = this.settings;
+    const routes = routesOf(sent as JsonObject, request, capabilities);
+    const grant = unite(routes.map((route) => needsOf(parseRoute(route), targets).grant));
     policy.authorize({ identity, actionType: request.actionType, grant, ttlSeconds });
     const issuedAt = Math.floor(Date.now() / 1000);
     return new SignJWT({

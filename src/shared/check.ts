@@ -1,6 +1,6 @@
 import { jsonpath } from 'json-p3';
 import { z } from 'zod';
-import { actionSchema, needsOfAction } from './actions/index.js';
+import { actionSchema, actionTypes, needsOfAction } from './actions/index.js';
 import { messageOf } from './errors.js';
 import { fileTree } from './fields.js';
 import { limits } from './limits.js';
@@ -47,26 +47,43 @@ const expectations = z
   )
   .refine((given) => Object.keys(given).length > 0, 'needs at least one expectation');
 
-export const checkSchema = z
-  .strictObject({
-    name: z.string().min(1).max(200).optional(),
-    probe: actionSchema(['shell', 'files'], {}),
-    expect: expectations,
-    withinMs: z.int().min(0).max(limits.timeoutMs).default(0),
-    files: fileTree(limits.workspaceFiles).default({}),
-  })
-  .superRefine(({ probe, files }, context) => {
-    const refuse = (message: string, ...path: PropertyKey[]): void =>
-      context.addIssue({ code: 'custom', message, path });
-    // A shell probe is harmless because it gets a throwaway view of the workspace.
-    if (probe.actionType !== 'shell') {
-      if (needsOfAction(probe).writes) refuse('must not change anything', 'probe');
-      if (Object.keys(files).length > 0) refuse('is only for a shell probe', 'files');
-    }
-    const flaw = findUnsafePlaceholder(probe);
-    if (flaw) refuse(flaw.message, 'probe', 'actionPayload', ...flaw.path);
-  });
+/** An action whose payload may hold placeholders. */
+export const templatedAction = actionSchema(
+  actionTypes.filter((type) => type !== 'verify'),
+  {},
+).superRefine((action, context) => {
+  const flaw = findUnsafePlaceholder(action);
+  if (flaw)
+    context.addIssue({ code: 'custom', message: flaw.message, path: ['actionPayload', ...flaw.path] });
+});
 
-export type Check = z.output<typeof checkSchema>;
+const checkFields = z.strictObject({
+  name: z.string().min(1).max(200).optional(),
+  probe: templatedAction,
+  expect: expectations,
+  withinMs: z.int().min(0).max(limits.timeoutMs).default(0),
+  files: fileTree(limits.workspaceFiles).default({}),
+});
+
+export type Check = z.output<typeof checkFields>;
+
+/** Whether a probe of a target only reads is for that target's settings to say, at admission. */
+function assertHarmless({ probe, files }: Check, context: z.RefinementCtx): void {
+  // A shell probe is harmless because it gets a throwaway view of the workspace.
+  if (probe.actionType === 'shell') return;
+  const refuse = (message: string, field: string): void =>
+    context.addIssue({ code: 'custom', message, path: [field] });
+  const writes =
+    probe.actionType === 'sql' ? probe.actionPayload.write : needsOfAction(probe).sandbox === 'write';
+  if (writes) refuse('must not change anything', 'probe');
+  if (Object.keys(files).length > 0) refuse('is only for a shell probe', 'files');
+}
+
+export const checkSchema = checkFields.superRefine(assertHarmless);
+export const lookupSchema = checkFields
+  .extend({ absent: expectations.optional() })
+  .superRefine(assertHarmless);
+
+export type Lookup = z.output<typeof lookupSchema>;
 export type Conditions = z.output<typeof conditions>;
 export type Expectations = z.output<typeof expectations>;

@@ -24,7 +24,7 @@ export function compare(expectations: Expectations, result: Json): Comparison {
       values.length === 0
         ? isDeepStrictEqual(conditions, { exists: false })
         : values.every((value) => satisfies(value, conditions));
-    const seesPart = nodes.some(isCutText) || mayReachCutList(path, result);
+    const seesPart = nodes.some(isCutText) || mayReachCutField(path, result);
     if (seesPart && !(holds && provableFromPart(conditions, values.length))) {
       throw new WritError(
         'evidence_unavailable',
@@ -65,10 +65,13 @@ function isCutText({ location, root }: JSONPathNode): boolean {
   return location.at(-1) === 'text' && isObject(holder) && holder.truncated === true;
 }
 
-function mayReachCutList(path: string, result: Json): boolean {
+/** Of a result that is `truncated`, these fields may hold only a part. */
+const CUT_FIELDS = ['entries', 'rows', 'body', 'content', 'structuredContent'];
+
+function mayReachCutField(path: string, result: Json): boolean {
   if (!isObject(result) || result.truncated !== true) return false;
-  const lists = Object.keys(result).filter((name) => Array.isArray(result[name]));
-  return lists.some((name) => path.includes(name) || !jsonpath.compile(path).singularQuery());
+  const cut = CUT_FIELDS.filter((name) => name in result);
+  return cut.some((name) => path.includes(name) || !jsonpath.compile(path).singularQuery());
 }
 
 /** What is there stays there, however much was cut. */

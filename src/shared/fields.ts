@@ -33,13 +33,31 @@ export function parsedBy<Value>(parse: (text: string) => Value): z.ZodType<Value
     });
 }
 
-export const webAddress = z
+/** Not made normal, which would encode the braces of a placeholder. */
+export const webAddressAsTyped = z
   .url({ protocol: /^https?$/, error: 'must be an http:// or https:// URL', abort: true })
   .refine(
     (text) => !/^\w+:\/\/[^/]*@/.test(text),
     'must not hold a login; give that to a target, as a secret',
   )
-  .transform((text) => new URL(text).href);
+  .refine((text) => text.length <= limits.headerBytes, 'is longer than 64 KiB');
+
+export const webAddress = webAddressAsTyped.transform((text) => new URL(text).href);
+
+export const headerName = z
+  .string()
+  .regex(/^[\w!#$%&'*+.^`|~-]+$/, 'is not a header name')
+  .refine(
+    (name) => !/^(connection|content-length|transfer-encoding|upgrade|accept-encoding)$/i.test(name),
+    'is set by the proxy',
+  );
+
+export const HEADER_VALUE = /^[\t -~\x80-\xff]*$/;
+
+export const headerValue = z
+  .union([z.string(), z.int()], 'must be text; put it in quotes')
+  .transform(String)
+  .refine((text) => HEADER_VALUE.test(text), 'must be one line of Latin-1 text');
 
 export const variableName = z
   .string()

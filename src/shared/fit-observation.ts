@@ -1,11 +1,13 @@
-import { isObject, type JsonObject, jsonBytes } from './json.js';
+import { isObject, type Json, type JsonObject, jsonBytes, mapStrings } from './json.js';
 import { limits } from './limits.js';
-import type { CheckResult, Observation } from './observation.js';
+import { type CheckResult, type Observation, streamNames } from './observation.js';
+import type { RecoveryReport } from './recovery.js';
 import { CUT_MARK, shorten } from './text.js';
 
 /** Leaves room for the line end that a CLI adds. */
 const MAX_BYTES = limits.observationBytes - 2;
 const SHORTEST_TEXT = 200;
+const MOST_FIELDS = 16;
 
 /** Cuts texts and lists, longest first, until the Observation is within its size limit. */
 export function fitObservation(whole: Observation): Observation {
@@ -33,6 +35,7 @@ function cut(whole: Observation, textLength: number, listLength: number): Observ
     ...whole,
     error: whole.error && { ...whole.error, message: shorten(whole.error.message, textLength) },
     result: whole.result && cutResult(whole.result, textLength, listLength),
+    recovery: whole.recovery && cutLookup(whole.recovery, textLength),
     preconditions: whole.preconditions && checks('preconditions', whole.preconditions),
     evidence: checks('evidence', whole.evidence),
     artifacts: first('artifacts', whole.artifacts),
@@ -45,16 +48,33 @@ function cut(whole: Observation, textLength: number, listLength: number): Observ
 
 /** Whatever object loses part of a text or a list is marked `truncated`. */
 function cutResult(result: JsonObject, textLength: number, listLength: number): JsonObject {
+  const entries = Object.entries(result);
   const kept: JsonObject = {};
-  let truncated = false;
-  for (const [key, value] of Object.entries(result)) {
-    let part = value;
-    if (typeof value === 'string') part = shorten(value, textLength, CUT_MARK);
-    if (Array.isArray(value) && value.length > listLength) part = value.slice(0, listLength);
-    truncated ||= part !== value;
-    kept[key] = isObject(part) ? cutResult(part, textLength, listLength) : part;
+  let truncated = entries.length > MOST_FIELDS;
+  for (const [key, value] of entries.slice(0, MOST_FIELDS)) {
+    const isStream = streamNames.some((name) => name === key) && isObject(value) && 'truncated' in value;
+    const part = isStream
+      ? cutResult(value, textLength, listLength)
+      : cutValue(value, textLength, listLength);
+    truncated ||= !isStream && jsonBytes(part) !== jsonBytes(value);
+    kept[shorten(key, SHORTEST_TEXT)] = part;
   }
   return truncated ? { ...kept, truncated } : kept;
+}
+
+/** A target's data keeps its shape where it can. An object that is still too large becomes cut text. */
+function cutValue(value: Json | undefined, textLength: number, listLength: number): Json | undefined {
+  const brief = (text: string): string => shorten(text, textLength, CUT_MARK);
+  if (Array.isArray(value)) return mapStrings(value.slice(0, listLength), brief);
+  return isObject(value) && jsonBytes(value) > textLength
+    ? brief(JSON.stringify(value))
+    : mapStrings(value, brief);
+}
+
+function cutLookup(report: RecoveryReport, textLength: number): RecoveryReport {
+  const { lastLookup } = report;
+  const isLong = lastLookup && jsonBytes(lastLookup.actual) > textLength;
+  return isLong ? { ...report, lastLookup: { ...lastLookup, actual: {} } } : report;
 }
 
 /** Shortens the values that a check compared, for display. The verdict is not touched. */

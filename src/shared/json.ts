@@ -20,6 +20,16 @@ export function mapStrings<T>(value: T, replace: (text: string) => unknown): T {
   return Object.fromEntries(entries) as T;
 }
 
+/** The path of the first string, or key, that passes the test. */
+export function findString(value: unknown, test: (text: string) => boolean): PropertyKey[] | undefined {
+  if (typeof value === 'string') return test(value) ? [] : undefined;
+  for (const [key, item] of typeof value === 'object' && value ? Object.entries(value) : []) {
+    const below = test(key) ? [] : findString(item, test);
+    if (below) return [Array.isArray(value) ? Number(key) : key, ...below];
+  }
+  return undefined;
+}
+
 export interface Flaw {
   path: PropertyKey[];
   message: string;
@@ -32,6 +42,9 @@ export function findFlaw(value: unknown, path: PropertyKey[] = []): Flaw | undef
   }
   if (typeof value === 'number' && !Number.isFinite(value)) {
     return { path, message: 'must be a finite number' };
+  }
+  if (typeof value === 'number' && Math.abs(value) > Number.MAX_SAFE_INTEGER) {
+    return { path, message: 'is too large a number to be kept exactly; put it in quotes' };
   }
   if (typeof value !== 'object' || value === null) return undefined;
   if (path.length >= limits.nestingDepth) {

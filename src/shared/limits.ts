@@ -14,6 +14,8 @@ export const limits = {
   scannedBytes: 4 * MiB,
   observationBytes: 32 * KiB,
   previewBytes: 12 * KiB,
+  /** Of a target's answer, this much is kept for placeholders. The Observation shows less. */
+  resultBytes: 512 * KiB,
   probePreviewBytes: 4 * MiB,
   patchedFileBytes: 16 * MiB,
   listedEntries: 1_000,
@@ -25,6 +27,12 @@ export const limits = {
   networkRules: 1_000,
   egressRequests: 50_000,
   egressConnections: 512,
+  redirects: 10,
+  sends: 30,
+  sqlStatements: 1_000,
+  sqlParameters: 65_535,
+  /** One SQL row or one MCP answer, which is held in memory whole. */
+  messageBytes: 64 * MiB,
   headerBytes: 64 * KiB,
   webSocketMessageBytes: 16 * MiB,
   packageIndexBytes: 256 * MiB,

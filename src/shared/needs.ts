@@ -1,6 +1,9 @@
-import { needsOfAction } from './actions/index.js';
+import type { Aim, Surroundings } from './actions/action.js';
+import { type Action, aimOf, needsOfAction } from './actions/index.js';
+import type { Check } from './check.js';
+import { WritError } from './errors.js';
 import { uriOf } from './fields.js';
-import { cloneReachOf, grantsOf, type Reach, reachOf, unite } from './network/reach.js';
+import { cloneReachOf, grantOf, grantsOf, type Reach, reachOf, unite } from './network/reach.js';
 import type { Targets } from './network/targets.js';
 import type { ExecutionRequest } from './request.js';
 import type { Grant } from './ticket.js';
@@ -8,42 +11,96 @@ import type { Grant } from './ticket.js';
 export interface RequestNeeds {
   /** The least that a ticket must grant. */
   grant: Grant;
-  /** Empty when it has no way out. */
+  /** Whether the action, or any probe, runs in a sandbox. */
+  sandbox: boolean;
+  /** The ways out of its sandboxes. */
   reaches: Reach[];
+  /** Where Writ itself sends. */
+  aims: Aim[];
   /** Artifact URIs that the request brings in. */
   inputs: string[];
   /** Fields in use that Writ cannot honour, and so refuses. */
   unsupported: string[];
 }
 
-/** All that a request can reach, through its action, its checks and its environment. */
+/** All that a request can reach, through its action, its checks, its recovery and its environment. */
 export function needsOf(request: ExecutionRequest, targets: Targets): RequestNeeds {
-  const checks = [...request.preconditions, ...request.expectedEvidence];
-  const actions = [request, ...checks.map((check) => check.probe)].map(needsOfAction);
-  const { workspace } = request.environment;
+  const { environment, recovery, capability } = request;
+  const checks = checksOf(request);
+  const acting = [request, ...(recovery.cancel ? [recovery.cancel.action] : [])];
+  const actions = [...acting, ...checks.map(([, { probe }]) => probe)].map(needsOfAction);
+  const sandbox = actions.some((action) => action.sandbox);
+  const { workspace, network } = environment;
   const inputs = [
-    ...actions.flatMap((action) => action.inputs),
-    ...[workspace, ...checks].flatMap(({ files }) => Object.values(files).flatMap(uriOf)),
+    ...actions.flatMap((action) => action.inputs ?? []),
+    ...[workspace, ...checks.map(([, check]) => check)].flatMap(({ files }) =>
+      Object.values(files).flatMap(uriOf),
+    ),
     ...(workspace.archive ? [workspace.archive] : []),
   ];
-  const scopes = new Set(actions.flatMap((action) => action.scopes));
-  if (inputs.length > 0) scopes.add('artifacts:read');
-  const reaches = [
-    reachOf(request.environment.network, targets),
-    cloneReachOf(workspace.git, targets),
-  ].filter((reach) => reach !== undefined);
+  const scopes = [
+    ...actions.flatMap((action) => action.scopes ?? []),
+    ...(inputs.length > 0 ? ['artifacts:read'] : []),
+    ...(capability ? [`capability:${capability.name}`] : []),
+  ];
+  const reaches = [reachOf(network, targets), cloneReachOf(workspace.git, targets)].filter(
+    (reach) => reach !== undefined,
+  );
+  const aims = aimsOf(request, checks, { targets, network });
+  const grant = unite([
+    { targets: sandbox ? ['sandbox'] : [], scopes, risk: capability?.risk ?? 'low' },
+    ...reaches.flatMap(grantsOf),
+    ...aims.flatMap(({ name, target, writes }) => grantOf(name, writes && 'write', target?.risk)),
+  ]);
   return {
-    grant: unite([{ targets: ['sandbox'], scopes: [...scopes], risk: 'low' }, ...reaches.flatMap(grantsOf)]),
+    grant,
+    sandbox,
     reaches,
+    aims,
     inputs: [...new Set(inputs)],
     unsupported: [
-      ...actions.flatMap((action) => action.unsupported).map((field) => `actionPayload.${field}`),
+      ...actions.flatMap((action) => action.unsupported ?? []).map((field) => `actionPayload.${field}`),
       ...unsupportedFields(request),
     ],
   };
 }
 
-function unsupportedFields({ environment, recovery }: ExecutionRequest): string[] {
+/** Whether it has a sandbox from start to end. Beside any other action, each probe gets a fresh one. */
+export function keepsSandbox(request: ExecutionRequest): boolean {
+  const actions: Action[] =
+    request.actionType === 'verify' ? checksOf(request).map(([, { probe }]) => probe) : [request];
+  return actions.some((action) => needsOfAction(action).sandbox);
+}
+
+function checksOf({ preconditions, expectedEvidence, recovery }: ExecutionRequest): [string, Check][] {
+  return [
+    ...preconditions.map((check, at) => [`preconditions[${at}]`, check]),
+    ...expectedEvidence.map((check, at) => [`expectedEvidence[${at}]`, check]),
+    ['recovery.lookup', recovery.lookup],
+    ['recovery.cancel.confirm', recovery.cancel?.confirm],
+  ].filter((entry): entry is [string, Check] => entry[1] !== undefined);
+}
+
+function aimsOf(request: ExecutionRequest, checks: [string, Check][], surroundings: Surroundings): Aim[] {
+  const { compensation, cancel } = request.recovery;
+  // It gets a ticket of its own when the time comes, but a mistake in it should show now.
+  if (compensation) aimOf(compensation, surroundings, 'recovery.compensation');
+  const ofProbe = ([path, { probe }]: [string, Check]): Aim | undefined => {
+    const aim = aimOf(probe, surroundings, `${path}.probe`);
+    if (!aim?.writes) return aim;
+    throw new WritError(
+      'invalid_request',
+      `${path}.probe: must not change anything, and this counts as a write. If it only reads, list it under the target's \`reads\` in writ.yaml.`,
+    );
+  };
+  return [
+    aimOf(request, surroundings),
+    cancel && aimOf(cancel.action, surroundings, 'recovery.cancel.action'),
+    ...checks.map(ofProbe),
+  ].filter((aim) => aim !== undefined);
+}
+
+function unsupportedFields({ environment }: ExecutionRequest): string[] {
   const { workspace } = environment;
   const inUse = {
     'environment.id': environment.id !== undefined,
@@ -51,7 +108,6 @@ function unsupportedFields({ environment, recovery }: ExecutionRequest): string[
     'environment.templateRef': environment.templateRef !== undefined,
     'environment.workspace.snapshot': workspace.snapshot !== undefined,
     'environment.workspace.readOnly': workspace.readOnly.length > 0,
-    recovery: Object.keys(recovery).length > 0,
   };
   return Object.entries(inUse).flatMap(([field, used]) => (used ? [field] : []));
 }

@@ -2,6 +2,7 @@ import type { ArtifactSummary, SkippedArtifact } from './artifact.js';
 import type { Failure } from './errors.js';
 import { isObject, type JsonObject } from './json.js';
 import type { Block } from './network/events.js';
+import type { RecoveryReport } from './recovery.js';
 import { oneLine, shorten } from './text.js';
 
 export const statuses = [
@@ -16,7 +17,8 @@ export const statuses = [
 export type Status = (typeof statuses)[number];
 
 export type Effect = 'none' | 'applied' | 'partial' | 'unknown';
-export type Phase = 'admit' | 'prepare' | 'execute' | 'persist' | 'verify' | 'settle' | 'release';
+export type Phase =
+  'admit' | 'prepare' | 'execute' | 'reconcile' | 'persist' | 'verify' | 'settle' | 'release';
 
 export const streamNames = ['stdout', 'stderr'] as const;
 export type StreamName = (typeof streamNames)[number];
@@ -53,8 +55,8 @@ export interface Observation {
   blocked: Block[];
   /** What the proxy let through with a doubt, held back, or could not reach. */
   warnings?: string[];
-  /** Present when the status is `unknown`. */
-  recovery?: { sentAt?: string; whyNotResent: string };
+  /** Present when the status is `unknown`, and when a doubt was resolved. */
+  recovery?: RecoveryReport;
   /** How many entries of each list were left out for size. The record has them all. */
   omitted?: Record<string, number>;
 }

@@ -12,8 +12,30 @@ export interface Outcome {
   result?: JsonObject;
   error?: Failure;
   usage?: Usage;
-  /** Output on the host that the result points to, and that must be saved. */
+  /** A sandboxed process's output that the result points to, and that must be saved. */
   spooled?: { process: string; streams: StreamName[] };
+  /** The same for a target's answer: paths in the operation's spool. */
+  answers?: string[];
+  /** It had no effect, and another try may go better. */
+  isTransient?: boolean;
+  /** The target's Retry-After. */
+  retryAfterMs?: number;
+}
+
+/** It may have happened, and its own word will not come. Reconciliation takes over. */
+export const isDoubt = ({ effect, ranToEnd }: Outcome): boolean => effect === 'unknown' && !ranToEnd;
+
+export const hasOutput = ({ spooled, answers }: Outcome): boolean =>
+  Boolean(spooled?.streams.length || answers?.length);
+
+export function answerLost(what: string, cause: string): Outcome {
+  const message = `It was sent, and ${cause}. It may have had its effect, so do not send it under a new operationId: wait, or use \`writ reconcile\` or \`writ resolve\`.`;
+  return {
+    effect: 'unknown',
+    summary: `${what}: no clear answer`,
+    ranToEnd: false,
+    error: { code: 'answer_lost', message },
+  };
 }
 
 export function neverStarted(error: WritError): Outcome {

@@ -1,46 +1,55 @@
 import { type JSONValue, jsonpath } from 'json-p3';
-import type { Action } from './actions/index.js';
+import type { Inserter } from './actions/action.js';
+import { type Action, insertInto, needsOfAction } from './actions/index.js';
 import type { Expectations } from './check.js';
 import { WritError } from './errors.js';
-import { type Flaw, isObject, type Json, mapStrings } from './json.js';
+import { type Flaw, findString, isObject, type Json, mapStrings } from './json.js';
 
-const PLACEHOLDER = /\{\{ ?(operationId|\$[.[][^{}]*?) ?\}\}/g;
+const PLACEHOLDER = /\{\{ ?(operationId|(?:\$|input)[.[][^{}]*?) ?\}\}/g;
 const ONLY_PLACEHOLDER = new RegExp(`^${PLACEHOLDER.source}$`);
-/** After these, shells and interpreters take an argument as a program. */
-const PROGRAM_FLAG = /^(-[a-z]*[cep][a-z]*|--(eval|print|command))$/i;
+/** Sent as it stands, a misspelt one would make a lookup find nothing. Commands have braces of their own. */
+const LOOK_ALIKE = /\{\{\s*[A-Za-z$][\w.$]*\s*\}\}/;
 
 export interface PlaceholderValues {
   operationId: string;
-  /** Absent for preconditions, which are read before there is one. */
+  /** Absent for what is read before there is one. */
   result?: Json;
+  /** A capability's. */
+  input?: Json;
 }
 
 export const hasPlaceholder = (text: string): boolean => text.search(PLACEHOLDER) >= 0;
 
-/** A result is the workload's own text, so it may never become part of its examiner's program. */
-export function findUnsafePlaceholder(probe: Action): Flaw | undefined {
-  if (probe.actionType !== 'shell') return undefined;
-  const { command = '', argv = [] } = probe.actionPayload;
-  const message = 'a {{placeholder}} cannot be program text; put it in env and use "$NAME"';
-  if (hasPlaceholder(command)) return { path: ['command'], message };
-  const index = argv.findIndex(
-    (argument, at) => hasPlaceholder(argument) && (at === 0 || PROGRAM_FLAG.test(argv[at - 1] ?? '')),
+/** Where a template names the action's result (`$`), or a capability's `input`. */
+export function findPlaceholderOf(source: '$' | 'input', template: unknown): Flaw['path'] | undefined {
+  return findString(template, (text) =>
+    Array.from(text.matchAll(PLACEHOLDER)).some(([, name]) => name?.startsWith(source)),
   );
-  return index >= 0 ? { path: ['argv', index], message } : undefined;
 }
 
-/** Fills placeholders as text. Inserted values are not searched again. */
-export function fillText<T>(
-  template: T,
-  values: PlaceholderValues,
-  encode: (text: string) => string = String,
-): T {
-  return mapStrings(template, (text) =>
-    text.replace(PLACEHOLDER, (_, name: string) => {
-      const value = lookUp(name, values);
-      return encode(typeof value === 'string' ? value : JSON.stringify(value));
-    }),
-  );
+/** A result is somebody else's text, so it may never choose a host or become part of a program. */
+export function findUnsafePlaceholder(action: Action): Flaw | undefined {
+  const erase = <T>(template: T): T => mapStrings(template, (text) => text.replace(PLACEHOLDER, ''));
+  const { actionPayload: left } = insertInto(action, { text: erase, values: erase, urlPart: erase });
+  const misplaced = findString(left, hasPlaceholder);
+  if (misplaced) {
+    const message =
+      'a {{placeholder}} cannot be program text, a host, a name or a raw body; put it in env (and use "$NAME"), an argument, params, json, form or a URL\'s path';
+    return { path: misplaced, message };
+  }
+  const misspelt = !needsOfAction(action).sandbox && findString(left, (text) => LOOK_ALIKE.test(text));
+  const message = 'holds no placeholder that Writ knows; write {{operationId}}, {{$.path}} or {{input.path}}';
+  return misspelt ? { path: misspelt, message } : undefined;
+}
+
+/** Inserted values are not searched again. */
+export function fillAction(action: Action, values: PlaceholderValues): Action {
+  const insert: Inserter = {
+    text: (template) => fillText(template, values),
+    values: (template) => fillValues(template, values),
+    urlPart: (template) => fillText(template, values, encodeUrlPart),
+  };
+  return insertInto(action, insert);
 }
 
 /** An inserted value is only ever compared with: it becomes neither a condition nor a pattern. */
@@ -50,7 +59,9 @@ export function fillExpectations(expectations: Expectations, values: Placeholder
       const { matches, ...others } = expectation;
       return {
         ...fillValues(others, values),
-        ...(matches !== undefined && { matches: fillText(matches, values, escapeRegExp) }),
+        ...(matches !== undefined && {
+          matches: fillText(matches, values, (value) => textOf(value).replace(/[^\w\s]/g, '\\$&')),
+        }),
       };
     }
     const value = fillValues(expectation, values);
@@ -61,7 +72,23 @@ export function fillExpectations(expectations: Expectations, values: Placeholder
   ) as Expectations;
 }
 
-const escapeRegExp = (text: string): string => text.replace(/[^\w\s]/g, '\\$&');
+const textOf = (value: Json): string => (typeof value === 'string' ? value : JSON.stringify(value));
+
+/** No encoding keeps an empty segment, or one of dots, from naming another resource. */
+function encodeUrlPart(value: Json, name: string): string {
+  if (typeof value !== 'object' && !/^\.*$/.test(String(value))) return encodeURIComponent(value);
+  throw unfillable(`{{${name}}} is ${textOf(value).slice(0, 40) || 'empty'}, which cannot be part of a URL`);
+}
+
+function fillText<T>(
+  template: T,
+  values: PlaceholderValues,
+  encode: (value: Json, name: string) => string = textOf,
+): T {
+  return mapStrings(template, (text) =>
+    text.replace(PLACEHOLDER, (_, name: string) => encode(lookUp(name, values), name)),
+  );
+}
 
 /** Like `fillText`, but a string that is only a placeholder takes the type of its value. */
 function fillValues<T>(template: T, values: PlaceholderValues): T {
@@ -71,12 +98,13 @@ function fillValues<T>(template: T, values: PlaceholderValues): T {
   });
 }
 
-function lookUp(name: string, { operationId, result = {} }: PlaceholderValues): Json {
+function lookUp(name: string, { operationId, result = {}, input = {} }: PlaceholderValues): Json {
   if (name === 'operationId') return operationId;
-  const found = jsonpath.query(name, result as JSONValue).values();
+  const [source, what] = name.startsWith('$') ? [result, "the action's result"] : [input, 'the input'];
+  const found = jsonpath.query(name.replace(/^input/, '$$'), source as JSONValue).values();
   if (found.length === 1) return found[0] as Json;
-  throw new WritError(
-    'evidence_unavailable',
-    `{{${name}}} matches ${found.length} values of the action's result. Make it match one.`,
-  );
+  throw unfillable(`{{${name}}} matches ${found.length} values of ${what}`);
 }
+
+const unfillable = (why: string): WritError =>
+  new WritError('evidence_unavailable', `${why}. Make it match one value that fits.`);

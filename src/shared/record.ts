@@ -3,6 +3,7 @@ import type { Environment, Isolation } from './environment.js';
 import type { JsonObject } from './json.js';
 import type { EgressEvent } from './network/events.js';
 import type { CheckResult, Observation, Phase, Status, StreamName } from './observation.js';
+import type { Recovery } from './recovery.js';
 import type { TicketClaims } from './ticket.js';
 
 /** A limit as it was really applied. docs/sandboxes.md explains each mechanism. */
@@ -51,7 +52,15 @@ export interface OperationRecord {
   fingerprint: string;
   request: JsonObject;
   ticket: TicketClaims;
-  placement: { host: string; provider: string; sandboxId: string; workflowId: string };
+  /** The ways to carry out a capability, as they stood at admission. The first was taken. */
+  routes?: JsonObject[];
+  placement: {
+    host: string;
+    provider?: string;
+    sandboxId?: string;
+    workflowId: string;
+    reconciliationId?: string;
+  };
   timeline: { phase: Phase; at: string }[];
   createdAt: string;
   startedAt?: string;
@@ -59,10 +68,17 @@ export interface OperationRecord {
   savedAt?: string;
   finishedAt?: string;
   releasedAt?: string;
+  /** When retention took all but its id, its fingerprint and how it ended. */
+  expiredAt?: string;
   usage?: Usage;
   manifest?: Manifest;
   preconditions: CheckResult[];
   evidence: CheckResult[];
+  /** What the checks read of the world just before the action, and after it. */
+  state: Record<'before' | 'after', { name: string; values: JsonObject }[]>;
+  recovery?: Recovery;
+  /** The operations that tried to undo it, oldest first. */
+  compensations: Pick<OperationListing, 'operationId' | 'status'>[];
   artifacts: Artifact[];
   skippedArtifacts: SkippedArtifact[];
   egress: EgressEvent[];
@@ -76,6 +92,16 @@ export interface OperationListing {
   status: Status;
   summary: string;
   createdAt: string;
+}
+
+/** What an agent needs to know to call a capability. */
+export interface CapabilityListing {
+  name: string;
+  description?: string;
+  /** As declared. A target of higher risk raises it. */
+  risk: TicketClaims['risk'];
+  /** A JSON Schema. */
+  input: JsonObject;
 }
 
 export interface OutputChunk {

@@ -3,7 +3,11 @@ import { actionSchema, actionTypes } from './actions/index.js';
 import { checkSchema } from './check.js';
 import { budgetSchema, environmentSchema } from './environment.js';
 import { identifier, sandboxPath, tenantName, WORKSPACE } from './fields.js';
+import { isObject, type Json } from './json.js';
 import { limits } from './limits.js';
+import { findPlaceholderOf } from './placeholders.js';
+import { recoverySchema } from './recovery.js';
+import type { Grant } from './ticket.js';
 import { validate } from './validate.js';
 
 const checks = z.array(checkSchema).max(limits.checks).default([]);
@@ -12,7 +16,7 @@ const artifactGlob = sandboxPath
   .transform((glob) => glob.replace(new RegExp(`^(!?)${WORKSPACE}(/|$)`), '$1').replace(/^$/, '.'))
   .refine((glob) => !/^!?(\/|$)|(^!?|\/)\.\.(\/|$)/.test(glob), 'must stay inside the workspace');
 
-const requestSchema = actionSchema(actionTypes, {
+const callerFields = {
   operationId: identifier,
   runId: identifier.optional(),
   identity: z
@@ -22,29 +26,70 @@ const requestSchema = actionSchema(actionTypes, {
       onBehalfOf: identifier.optional(),
     })
     .default({}),
+  // Judged at admission, so that a bad ticket is a rejection and not a malformed request.
+  authorizationTicket: z.unknown().optional(),
+};
+
+/** How an action is carried out. For a capability, the operator says all this. */
+export const routeFields = {
   environment: environmentSchema.prefault({}),
   resourceBudget: budgetSchema.prefault({}),
   timeoutMs: z.int().min(1).max(limits.timeoutMs).default(600_000),
   artifacts: z.array(artifactGlob).max(limits.artifactGlobs).default([]),
   preconditions: checks,
   expectedEvidence: checks,
-  recovery: z
-    .strictObject({
-      lookup: z.json().optional(),
-      compensation: z.json().optional(),
-      cancel: z.json().optional(),
-    })
-    .default({}),
-  // Judged at admission, so that a bad ticket is a rejection and not a malformed request.
-  authorizationTicket: z.unknown().optional(),
-}).refine((request) => request.actionType !== 'verify' || request.expectedEvidence.length > 0, {
+  recovery: recoverySchema.default({}),
+};
+
+const routeSchema = actionSchema(
+  actionTypes,
+  { ...callerFields, ...routeFields, compensates: identifier.optional() },
+  [...actionTypes, 'capability'],
+).refine((request) => request.actionType !== 'verify' || request.expectedEvidence.length > 0, {
   path: ['expectedEvidence'],
   message: 'needs at least one check when there is no action',
 });
 
-/** A request with its defaults applied. Fingerprints are taken of the request as sent. */
-export type ExecutionRequest = z.output<typeof requestSchema>;
+const directSchema = routeSchema.superRefine(({ preconditions, expectedEvidence, recovery }, context) => {
+  const path = findPlaceholderOf('input', { preconditions, expectedEvidence, recovery });
+  if (path) context.addIssue({ code: 'custom', message: 'only a capability has an {{input}}', path });
+});
 
-export function parseRequest(sent: unknown): ExecutionRequest {
-  return validate(requestSchema, sent, 'invalid_request', 'The request');
+const operatorOnly = z.never('is for the operator to set, in the capability').optional();
+
+const capabilityCallSchema = z.strictObject({
+  ...callerFields,
+  actionType: z.literal('capability'),
+  actionPayload: z.strictObject({
+    name: z.string().max(200),
+    input: z.record(z.string(), z.json()).default({}),
+  }),
+  ...Object.fromEntries(Object.keys(routeFields).map((field) => [field, operatorOnly])),
+  // More checks can only make it stricter.
+  preconditions: checks,
+  expectedEvidence: checks,
+});
+
+export interface CapabilityUse {
+  name: string;
+  risk: Grant['risk'];
+  input: Json;
+}
+
+/** An action and all that goes with it, with defaults applied. Fingerprints are taken of the request as sent. */
+export type ExecutionRequest = z.output<typeof routeSchema> & { capability?: CapabilityUse };
+export type CapabilityCall = z.output<typeof capabilityCallSchema>;
+
+export function parseRequest(sent: unknown): ExecutionRequest | CapabilityCall {
+  const isCall = isObject(sent) && sent.actionType === 'capability';
+  return validate(isCall ? capabilityCallSchema : directSchema, sent, 'invalid_request', 'The request');
+}
+
+/** One of the routes that `routesOf` gave. */
+export function parseRoute({ capability, ...route }: Record<string, unknown>): ExecutionRequest {
+  const what = capability ? 'With this input, the capability' : 'The request';
+  return {
+    ...validate(routeSchema, route, 'invalid_request', what),
+    capability: capability as CapabilityUse,
+  };
 }

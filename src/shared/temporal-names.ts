@@ -1,5 +1,9 @@
 export const EXECUTION_WORKFLOW = 'execution';
+export const RECONCILIATION_WORKFLOW = 'reconciliation';
+export const SWEEP_WORKFLOW = 'sweep';
 export const CANCEL_SIGNAL = 'cancel';
+export const LOOK_SIGNAL = 'look';
+export const RESOLVE_UPDATE = 'resolve';
 export const CONTROL_QUEUE = 'writ';
 
 /** Steps that touch a sandbox go to the host that holds it. */
@@ -8,7 +12,33 @@ export const hostQueue = (host: string): string => `writ-host-${host}`;
 /** Kills have their own queue, so that they never wait for a free slot. */
 export const killQueue = (host: string): string => `writ-kill-${host}`;
 
+/** One id for each operation, so that one loop reconciles it. */
+export const reconciliationId = (key: string): string => `reconciliation/${key}`;
+
 /** What the gateway passes in place of a request, to keep request data out of the history. */
 export interface SubmissionReference {
   submissionId: string;
+}
+
+export interface OperationReference {
+  key: string;
+  host: string;
+}
+
+export interface SweepOrder {
+  /** Also looks at every unknown operation now, and waits for what it restarts. */
+  isThorough?: boolean;
+}
+
+export interface SweepReport {
+  /** Unfinished operations that had no workflow. */
+  restarted: number;
+  /** Operations that are still unknown. */
+  unknown: number;
+  sandboxesRemoved: number;
+  /** Sandboxes that the ledger does not know. Nothing says that they are saved, so they stay. */
+  straySandboxes: string[];
+  hostsAway: string[];
+  operationsExpired: number;
+  blobsRemoved: number;
 }

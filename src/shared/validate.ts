@@ -19,6 +19,21 @@ export function validate<Schema extends z.ZodType>(
   throw refusal(parsed.error.issues.flatMap(flawsOf), code, what);
 }
 
+/** Parses by the schema that fits the input's shape, so that only that one's complaints are shown. */
+export function chosenBy<Output>(choose: (given: unknown) => z.ZodType<Output>): z.ZodType<Output> {
+  return z.unknown().transform((given, context) => {
+    const parsed = choose(given).safeParse(given, { error: explain });
+    for (const flaw of parsed.error?.issues.flatMap(flawsOf) ?? [])
+      context.addIssue({ ...flaw, code: 'custom' });
+    return parsed.data as Output;
+  });
+}
+
+/** Checks the input against the schema, and gives it back as it was. */
+export function shapedAs<Schema extends z.ZodType>(schema: Schema): z.ZodType<z.input<Schema>> {
+  return chosenBy((given) => schema.transform(() => given as z.input<Schema>));
+}
+
 function explain(issue: z.core.$ZodRawIssue): string | undefined {
   if (issue.code !== 'invalid_type') return undefined;
   if (issue.input === undefined) return 'is required';
@@ -45,7 +60,7 @@ function flawsOf(issue: z.core.$ZodIssue): Flaw[] {
   return [issue];
 }
 
-function refusal(flaws: Flaw[], code: ErrorCode, what: string): WritError {
+export function refusal(flaws: Flaw[], code: ErrorCode, what: string): WritError {
   const lines = flaws
     .slice(0, FLAWS_SHOWN)
     .map(({ path, message }) => `${shorten(z.core.toDotPath(path), 200) || 'top level'}: ${message}`);

@@ -2,19 +2,29 @@ import { existsSync, readFileSync } from 'node:fs';
 import { homedir } from 'node:os';
 import { join } from 'node:path';
 import { z } from 'zod';
+import { capabilitySchema, findMisfit } from '../shared/capabilities.js';
 import { parseDocument } from '../shared/document.js';
 import { imageReference } from '../shared/environment.js';
 import { validate } from '../shared/validate.js';
-import { commandIn, duration, pathIn, section } from './config-fields.js';
+import { commandIn, duration, orEmpty, pathIn, section } from './config-fields.js';
 import { egressSections } from './egress-config.js';
 import type { Home } from './home.js';
 
 const port = z.int().min(1).max(65_535);
+const capabilityName = z
+  .string()
+  .regex(/^[A-Za-z][\w.-]{0,62}$/, 'must be a letter, then letters, digits, "_", "." or "-"');
 
 function configSchema(home: Home) {
   const path = pathIn(home);
   return section({
     ...egressSections(home),
+    capabilities: orEmpty(z.record(capabilityName, capabilitySchema)),
+    recovery: section({ retryFor: duration.default(10_000), answerWithin: duration.default(10_000) }),
+    sweep: section({
+      every: duration.default(60_000).refine((everyMs) => everyMs >= 1000, 'must be at least 1s'),
+      retention: duration.optional(),
+    }),
     gateway: section({ port: port.optional() }),
     temporal: section({ port: port.optional(), uiPort: port.optional() }),
     sandbox: section({
@@ -57,7 +67,15 @@ function configSchema(home: Home) {
         })
         .optional(),
     }).refine(({ folder, s3 }) => !(folder && s3), 'takes either folder or s3'),
-  });
+  }).superRefine(
+    ({ capabilities, targets }, context) => {
+      for (const [name, capability] of Object.entries(capabilities)) {
+        const message = findMisfit(capability, targets);
+        if (message) context.addIssue({ code: 'custom', message, path: ['capabilities', name] });
+      }
+    },
+    { when: ({ issues }) => issues.length === 0 },
+  );
 }
 
 export type Config = z.output<ReturnType<typeof configSchema>>;

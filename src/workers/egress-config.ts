@@ -3,7 +3,7 @@ import { z } from 'zod';
 import type { EgressSettings, PackagePattern } from '../activities/egress/settings.js';
 import { parsedBy, webAddress } from '../shared/fields.js';
 import { parseRule } from '../shared/network/rule.js';
-import { credentialFields, httpTargetSchema, origin, targetName } from '../shared/network/targets.js';
+import { credentialFields, origin, targetName, targetSchema } from '../shared/network/targets.js';
 import { secretName, secretTemplate } from '../shared/secrets/template.js';
 import type { Config } from './config.js';
 import { certificateFile, commandIn, duration, orEmpty, pathIn, section } from './config-fields.js';
@@ -64,7 +64,7 @@ export function egressSections(home: Home) {
       oauth2 ? { oauth2 } : { command, lifetimeMs: lifetime },
     );
   return {
-    targets: orEmpty(z.record(targetName, httpTargetSchema(certificateFile(home)))),
+    targets: orEmpty(z.record(targetName, targetSchema(certificateFile(home)))),
     secrets: section({
       keyFile: pathIn(home).default(home.secretKey),
       minted: orEmpty(z.record(secretName, minting)),

@@ -19,6 +19,7 @@ const layout = {
   temporalDatabase: 'temporal.db',
   artifacts: 'artifacts',
   staging: 'staging',
+  spool: 'spool',
   sandboxes: 'sandboxes',
   logs: 'logs',
   run: 'run',

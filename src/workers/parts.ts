@@ -4,12 +4,14 @@ import { Tickets } from '../activities/tickets.js';
 import { CedarPolicy, defaultPolicyText } from '../policy/cedar-policy.js';
 import { PolicyService } from '../policy/policy-service.js';
 import { DEFAULT_TENANT } from '../shared/defaults.js';
+import type { Fault } from '../shared/faults.js';
 import { Artifacts } from '../stores/artifacts/artifacts.js';
 import type { BlobStore } from '../stores/artifacts/blob-store.js';
 import { FolderStore } from '../stores/artifacts/folder-store.js';
 import { openLedger } from '../stores/ledger/ledger.js';
 import { openSqlite } from '../stores/ledger/sqlite.js';
 import { Secrets } from '../stores/secrets.js';
+import { Spool } from '../stores/spool.js';
 import type { Config } from './config.js';
 import { egressSettingsOf } from './egress-config.js';
 import { type Home, installationOf } from './home.js';
@@ -20,7 +22,12 @@ export interface Parts extends Dependencies {
 }
 
 /** Opens the stores, and builds all that does not depend on Temporal. */
-export async function openParts(home: Home, config: Config, ownPorts: number[]): Promise<Parts> {
+export async function openParts(
+  home: Home,
+  config: Config,
+  ownPorts: number[],
+  fault: Fault,
+): Promise<Parts> {
   const installation = installationOf(home);
   const database = openSqlite(home.ledger);
   const ledger = await openLedger(database);
@@ -35,8 +42,15 @@ export async function openParts(home: Home, config: Config, ownPorts: number[]):
     audience,
     policy: new CedarPolicy(defaultPolicyText()),
     targets: config.targets,
+    capabilities: config.capabilities,
   });
   return {
+    installationId: installation.id,
+    capabilities: config.capabilities,
+    patience: { retryForMs: config.recovery.retryFor, answerWithinMs: config.recovery.answerWithin },
+    keepForMs: config.sweep.retention,
+    fault,
+    spool: new Spool(home.spool),
     ledger,
     policy,
     tickets: new Tickets({ audience, issuers: { [issuer]: policy.publicKeys } }, ledger.revocations),

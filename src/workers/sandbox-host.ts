@@ -18,7 +18,7 @@ export function createSandboxHost(
   const automatic = process.platform === 'linux' ? ['bubblewrap', 'docker'] : ['docker'];
   return new SandboxHost({
     id,
-    stateFolder: home.root,
+    stateFolder: home.sandboxes,
     reserveDiskMb,
     preference: provider === 'auto' ? automatic : [provider],
     providers: {

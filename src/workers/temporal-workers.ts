@@ -2,6 +2,7 @@ import { createRequire } from 'node:module';
 import { type NativeConnection, Worker, type WorkerOptions } from '@temporalio/worker';
 import type { Dependencies } from '../activities/dependencies.js';
 import { createControlActivities, createKillActivities, type HostSteps } from '../activities/index.js';
+import type { Workflows } from '../activities/sweep.js';
 import { CONTROL_QUEUE, hostQueue, killQueue } from '../shared/temporal-names.js';
 
 /** Each running action holds one. */
@@ -18,6 +19,7 @@ const common = {
 export function createControlWorker(
   connection: NativeConnection,
   deps: Dependencies,
+  workflows: Workflows,
   steps?: HostSteps,
 ): Promise<Worker> {
   return Worker.create({
@@ -25,7 +27,9 @@ export function createControlWorker(
     connection,
     taskQueue: CONTROL_QUEUE,
     workflowBundle: { codePath: createRequire(import.meta.url).resolve('#workflow-bundle') },
-    activities: createControlActivities(deps, steps?.headStart),
+    activities: createControlActivities(deps, workflows, steps?.headStart),
+    // Each caller that waits on a doubt holds one.
+    maxConcurrentActivityTaskExecutions: 2 * HOST_SLOTS,
     maxCachedWorkflows: 2 * HOST_SLOTS,
     // How long a workflow waits for a dead worker's cache before any worker may take it.
     stickyQueueScheduleToStartTimeout: '2s',

@@ -1,37 +1,48 @@
-import { CancellationScope, defineSignal, setHandler, Trigger, workflowInfo } from '@temporalio/workflow';
-import type { OperationReference, Remaining } from '../activities/index.js';
+import {
+  CancellationScope,
+  getExternalWorkflowHandle,
+  ParentClosePolicy,
+  startChild,
+  workflowInfo,
+} from '@temporalio/workflow';
+import type { Remaining } from '../activities/index.js';
 import type { Observation } from '../shared/observation.js';
-import { CANCEL_SIGNAL } from '../shared/temporal-names.js';
-import { awaitOutcome, local, onHost, stop } from './steps.js';
+import { LOOK_SIGNAL, type OperationReference, reconciliationId } from '../shared/temporal-names.js';
+import { forwardCancel, withCancel } from './cancel.js';
+import { reconciliation } from './reconciliation.js';
+import { advance, awaitOutcome, conclude, local } from './steps.js';
 
 /** One operation, from request to Observation. The input is a request, or the gateway's reference to one. */
-export async function execution(input: unknown): Promise<Observation> {
-  const outer = CancellationScope.current();
-  // A cancel stops the action, never the workflow: what was made must still be saved and reported.
-  return CancellationScope.nonCancellable(async () => {
-    const cancel = new Trigger<void>();
-    setHandler(defineSignal(CANCEL_SIGNAL), () => cancel.resolve());
-    outer.cancelRequested.catch(() => cancel.resolve());
-
+export function execution(input: unknown): Promise<Observation> {
+  return withCancel(async (cancel) => {
     const admission = await local.admit(input, workflowInfo().workflowId);
     if (admission.role === 'answered') return admission.observation;
-    const { operation } = admission;
+    const { operation, role, remaining, hasNews } = admission;
+    let isInDoubt = remaining.reconcile;
     void CancellationScope.nonCancellable(async () => {
-      await cancel;
-      await local.requestCancel(operation.key);
-      await stop(operation);
+      await forwardCancel(cancel, operation);
+      if (isInDoubt) await handOver(operation);
     });
-    return admission.role === 'driver' ? drive(operation, admission.remaining) : awaitOutcome(operation.key);
+    const observation = role === 'driver' ? await drive(operation, remaining) : undefined;
+    if (observation) return observation;
+    isInDoubt ||= role === 'driver';
+    if (role === 'driver' || hasNews) await handOver(operation);
+    return awaitOutcome(operation.key);
   });
 }
 
-async function drive(operation: OperationReference, atFirst: Remaining): Promise<Observation> {
-  let remaining = atFirst;
-  if (remaining.prepare) remaining = await onHost('prepare', operation);
-  if (remaining.execute) remaining = await onHost('execute', operation);
-  if (remaining.persist) remaining = await onHost('persist', operation);
-  if (remaining.verify) await onHost('verify', operation);
-  const observation = await local.settle(operation.key);
-  await onHost('release', operation);
-  return observation;
+/** Undefined when the outcome is in doubt. */
+async function drive(operation: OperationReference, atFirst: Remaining): Promise<Observation | undefined> {
+  const remaining = await advance(operation, atFirst);
+  return remaining.reconcile ? undefined : conclude(operation);
+}
+
+/** Reconciliation outlives this workflow, so that no caller has to wait for it. */
+async function handOver(operation: OperationReference): Promise<void> {
+  const workflowId = reconciliationId(operation.key);
+  const options = { workflowId, parentClosePolicy: ParentClosePolicy.ABANDON };
+  // If it is open already it is woken, and if it has just ended there is nothing to do.
+  await startChild(reconciliation, { ...options, args: [operation] })
+    .catch(() => getExternalWorkflowHandle(workflowId).signal(LOOK_SIGNAL))
+    .catch(() => {});
 }

@@ -1,1 +1,3 @@
 export { execution } from './execution.js';
+export { reconciliation } from './reconciliation.js';
+export { sweep } from './sweep.js';

@@ -66,11 +66,11 @@ test('a cancel beats a later arm, also one that came before its request', async 
 test('the end comes only after saving, is written once, and comes before release', async () => {
   const { key } = await admit();
   await transitions.recordOutcome(key, 0, { effect: 'applied' });
-  expect(await transitions.finish(key, { status: 'completed' })).toBe(false);
-  await transitions.markSaved(key, { skipped: [] });
+  expect(await transitions.finish(key, 0, { status: 'completed' })).toBe(false);
+  await transitions.markSaved(key, 0, { skipped: [] });
   expect(await transitions.markReleased(key)).toBe(false);
-  expect(await transitions.finish(key, { status: 'completed' })).toBe(true);
-  expect(await transitions.finish(key, { status: 'failed' })).toBe(false);
+  expect(await transitions.finish(key, 0, { status: 'completed' })).toBe(true);
+  expect(await transitions.finish(key, 0, { status: 'failed' })).toBe(false);
   expect(await transitions.enter(key, 'execute')).toBe(false);
   expect(observe(await ledger.operations.get(key))).toEqual({ status: 'completed' });
 });

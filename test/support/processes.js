@@ -1,17 +1,28 @@
 import { spawn } from 'node:child_process';
 import { randomInt } from 'node:crypto';
 import { once } from 'node:events';
-import { mkdtempSync, openSync, readdirSync, readFileSync } from 'node:fs';
+import { mkdtempSync, openSync, readdirSync, readFileSync, realpathSync } from 'node:fs';
 import { tmpdir } from 'node:os';
-import { join } from 'node:path';
+import { delimiter, join } from 'node:path';
 import { buffer } from 'node:stream/consumers';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { fileURLToPath } from 'node:url';
+import which from 'which';
 
 export const ROOT = fileURLToPath(new URL('../..', import.meta.url));
 export const isRoot = process.getuid() === 0;
 
 export const temporaryFolder = (name) => mkdtempSync(join(tmpdir(), `writ-${name}-`));
+
+/** On PATH, or where `npm run setup` has put its package. */
+export function findServer(name, program) {
+  const path = [process.env.PATH, '/usr/sbin', join(ROOT, '.tools', name, 'bin')].join(delimiter);
+  const found = which.sync(program, { path, nothrow: true });
+  return found && realpathSync(found);
+}
+
+export const serverObstacle = (name, program) =>
+  findServer(name, program) ? undefined : `needs ${name}: put \`${program}\` or \`micromamba\` on PATH`;
 
 export async function eventually(what, look, timeoutMs = 60_000) {
   const deadline = Date.now() + timeoutMs;

@@ -1,18 +1,10 @@
 import { mkdirSync, rmSync, writeFileSync } from 'node:fs';
-import { delimiter, join } from 'node:path';
+import { join } from 'node:path';
 import { CreateBucketCommand, PutObjectCommand, S3Client } from '@aws-sdk/client-s3';
-import which from 'which';
 import { freePort, isFree } from '../../dist/workers/embedded/ports.js';
-import { eventually, ROOT, startServer, temporaryFolder } from './processes.js';
+import { eventually, findServer, serverObstacle, startServer, temporaryFolder } from './processes.js';
 
-const findWeed = () =>
-  which.sync('weed', {
-    path: [process.env.PATH, join(ROOT, '.tools/seaweedfs/bin')].join(delimiter),
-    nothrow: true,
-  });
-
-export const seaweedObstacle = () =>
-  findWeed() ? undefined : 'needs SeaweedFS: put `weed` or `micromamba` on PATH';
+export const seaweedObstacle = () => serverObstacle('seaweedfs', 'weed');
 
 /** An S3 server that can be stopped and started again with its data. */
 export async function startSeaweed() {
@@ -53,7 +45,7 @@ export async function startSeaweed() {
     server = startServer(
       [
         ...[
-          findWeed(),
+          findServer('seaweedfs', 'weed'),
           'server',
           `-dir=${join(folder, 'data')}`,
           '-ip=127.0.0.1',

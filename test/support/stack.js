@@ -95,6 +95,21 @@ export class Stack {
     return first.status === 'running' ? this.client.wait(first.operationId) : first;
   }
 
+  /** Waits past `unknown`, for the final Observation. */
+  final(operationId, timeoutMs) {
+    const look = async () => {
+      const observation = await this.client.get(operationId, '1s');
+      return !['running', 'unknown'].includes(observation.status) && observation;
+    };
+    return eventually(`the end of ${operationId}`, look, timeoutMs);
+  }
+
+  /** Runs a command that prints JSON. */
+  async json(args, options) {
+    const { code, stdout, stderr } = await this.cli(args, options);
+    return { code, stderr, ...(stdout && JSON.parse(stdout)) };
+  }
+
   /** Starts a command, and gives its id once it has printed something. */
   async begin(command, more) {
     const { operationId, status } = await this.client.submit(

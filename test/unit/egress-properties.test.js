@@ -16,7 +16,13 @@ import { MaskingStream } from '../../dist/shared/secrets/masking-stream.js';
 const holds = (...parts) => fc.assert(fc.asyncProperty(...parts), { seed: 7, numRuns: 400 });
 
 const targets = {
-  shop: { origin: 'https://shop.test', risk: { read: 'low', write: 'high' }, reads: [], inspect: true },
+  shop: {
+    kind: 'http',
+    origin: 'https://shop.test',
+    risk: { read: 'low', write: 'high' },
+    reads: [],
+    inspect: true,
+  },
 };
 const reachFor = (allow, mode = 'allowlist') => reachOf({ mode, allow: allow.map(parseRule) }, targets);
 function verdict(reach, method, url, readOnly = false) {

@@ -1,6 +1,6 @@
 import { expect, test } from 'vitest';
 import { compare } from '../../dist/shared/expectations.js';
-import { fillExpectations, fillText } from '../../dist/shared/placeholders.js';
+import { fillAction, fillExpectations } from '../../dist/shared/placeholders.js';
 
 const result = {
   n: 1,
@@ -43,13 +43,14 @@ test('a cut text proves only what it shows', () => {
 
 test('placeholders are filled once, and one that matches nothing is an error', () => {
   const values = { operationId: 'op', result: { n: 2, said: '{{operationId}} $&' } };
-  expect(fillText(['{{$.said}}', '{{$.n}}', '{{other}}'], values)).toEqual([
-    '{{operationId}} $&',
-    '2',
-    '{{other}}',
-  ]);
+  const filled = (...words) =>
+    fillAction(
+      { actionType: 'shell', actionPayload: { argv: ['echo', ...words] } },
+      values,
+    ).actionPayload.argv.slice(1);
+  expect(filled('{{$.said}}', '{{$.n}}', '{{other}}')).toEqual(['{{operationId}} $&', '2', '{{other}}']);
   expect(fillExpectations({ $: '{{$.n}}', '$.a': '#{{$.n}}' }, values)).toEqual({ $: 2, '$.a': '#2' });
-  expect(() => fillText('{{$.gone}}', values)).toThrow(/matches 0 values/);
+  expect(() => filled('{{$.gone}}')).toThrow(/matches 0 values/);
 });
 
 test('an inserted value is neither a condition nor a pattern', () => {

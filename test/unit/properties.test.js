@@ -4,7 +4,7 @@ import { pipeline } from 'node:stream/promises';
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
 import { demultiplex } from '../../dist/activities/sandboxes/docker/engine.js';
-import { quote } from '../../dist/activities/sandboxes/launcher.js';
+import { quote } from '../../dist/shared/actions/command.js';
 import { compareDecimals } from '../../dist/shared/decimal.js';
 import { fingerprintOf } from '../../dist/shared/fingerprint.js';
 import { fitObservation } from '../../dist/shared/fit-observation.js';

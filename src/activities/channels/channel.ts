@@ -1,15 +1,15 @@
+import type { Aim } from '../../shared/actions/action.js';
 import type { FileContent } from '../../shared/fields.js';
 import type { Json } from '../../shared/json.js';
+import type { Target } from '../../shared/network/targets.js';
 import type { StreamName } from '../../shared/observation.js';
 import type { Outcome } from '../../shared/outcome.js';
 import type { KnownSecrets } from '../../shared/secrets/known-secrets.js';
+import type { Outlet } from '../egress/outlet.js';
 import type { ProcessSetup, Sandbox } from '../sandboxes/provider.js';
 import type { FileToPack } from '../sandboxes/transfer.js';
 
 export interface ChannelContext {
-  sandbox: Sandbox;
-  /** How a process finds the network. */
-  setup: ProcessSetup;
   /** To be kept out of all that the channel reports. */
   known: KnownSecrets;
   /** A name for this attempt that no other attempt has. */
@@ -21,21 +21,47 @@ export interface ChannelContext {
   cancelled: AbortSignal;
   /** This worker is leaving: stop watching, and let the work go on. */
   interrupted: AbortSignal;
-  /** Call just before the irreversible step. It commits `note`, or throws if the step must not happen. */
+  /**
+   * Call just before the irreversible step. It commits `note`, or throws if the step must not happen.
+   * A null note starts work that leaves nothing behind, and one real note may follow it.
+   */
   arm(note: Json): Promise<void>;
+  /** Call just after the irreversible step has left, and before its answer is read. */
+  sent(): Promise<void>;
   content(given: FileContent): Promise<FileToPack>;
   /** Absent for a probe, whose output is neither shown live nor saved. */
   output?: {
-    uri(stream: StreamName): string;
+    uri(path: string): string;
     publish(stream: StreamName, offset: number, bytes: Buffer): Promise<void>;
   };
 }
 
+export interface SandboxContext extends ChannelContext {
+  sandbox: Sandbox;
+  /** How a process finds the network. */
+  setup: ProcessSetup;
+}
+
+/** For an action that the worker sends itself. */
+export interface RemoteContext<Kind extends Target = Target> extends ChannelContext {
+  aim: Aim<Kind>;
+  outlet: Outlet;
+  /** The same for every send of one action. */
+  idempotencyKey: string;
+  /** Set for a resend. Nothing may leave after `notAfter`, in milliseconds since the epoch. */
+  resend?: { notAfter: number };
+  /** Gives the file for a path in the operation's spool. */
+  spoolFile(path: string): Promise<string>;
+}
+
+/** What can be learnt of an armed attempt: how it ended, or that it had no effect and can have none. */
+export type Recovered = Outcome | 'never_sent';
+
 /** One way of acting on the world. Its payload and its needs are in shared/actions. */
-export interface Channel<Payload> {
-  perform(payload: Payload, context: ChannelContext): Promise<Outcome>;
-  /** Finds out how an armed attempt ended. It looks or attaches, and never sends. */
-  recover(payload: Payload, note: Json, context: ChannelContext): Promise<Outcome | 'never_sent'>;
-  /** Resolves once an armed attempt is confirmed stopped. Works from a new worker. */
-  stop(payload: Payload, note: Json, context: Pick<ChannelContext, 'sandbox'>): Promise<void>;
+export interface Channel<Payload, Context> {
+  perform(payload: Payload, context: Context): Promise<Outcome>;
+  /** Looks or attaches, and never sends. Without it, an attempt whose worker died stays in doubt. */
+  recover?(payload: Payload, note: Json, context: Context): Promise<Recovered>;
+  /** Resolves once an armed attempt is confirmed stopped. For work that outlives its worker. */
+  stop?(note: Json, sandbox: Sandbox): Promise<void>;
 }

@@ -39,7 +39,7 @@ export const filesChannel = processChannel<FilesPayload>({
   },
 
   async conclude(payload, { name, attached, end, failure }, context): Promise<Outcome> {
-    const { writes } = needsOfAction({ actionType: 'files', actionPayload: payload });
+    const writes = needsOfAction({ actionType: 'files', actionPayload: payload }).sandbox === 'write';
     const what = `${payload.op} ${oneLine(payload.path, 120)}`;
     const report = (await previewOf(attached, 'stderr', context)).text;
     if (failure || end?.exitCode !== 0) {

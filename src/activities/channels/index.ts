@@ -1,15 +1,20 @@
 import type { Action, ActionType, PayloadOf } from '../../shared/actions/index.js';
 import type { Channel } from './channel.js';
-import { filesChannel } from './files.js';
-import { shellChannel } from './shell.js';
-import { verifyChannel } from './verify.js';
 
-const channels: { [Type in ActionType]: Channel<PayloadOf<Type>> } = {
-  shell: shellChannel,
-  files: filesChannel,
-  verify: verifyChannel,
+/** Each is loaded when it is first used, since some bring a large client with them. */
+const channels: { [Type in ActionType]: () => Promise<Channel<PayloadOf<Type>, never>> } = {
+  shell: async () => (await import('./shell.js')).shellChannel,
+  files: async () => (await import('./files.js')).filesChannel,
+  http: async () => (await import('./http.js')).httpChannel,
+  sql: async () => (await import('./sql/channel.js')).sqlChannel,
+  mcp: async () => (await import('./mcp.js')).mcpChannel,
+  ssh: async () => (await import('./ssh/channel.js')).sshChannel,
+  verify: async () => (await import('./verify.js')).verifyChannel,
 };
 
-export function channelOf({ actionType }: Action): Channel<Action['actionPayload']> {
-  return channels[actionType] as Channel<Action['actionPayload']>;
+/** The caller knows, from the action's needs, which context it takes. */
+export function channelOf<Context>({
+  actionType,
+}: Action): Promise<Channel<Action['actionPayload'], Context>> {
+  return channels[actionType]() as Promise<Channel<Action['actionPayload'], Context>>;
 }

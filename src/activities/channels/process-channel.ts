@@ -3,7 +3,7 @@ import type { Json } from '../../shared/json.js';
 import { cancelledBeforeStart, neverStarted, type Outcome } from '../../shared/outcome.js';
 import type { Attached, ProcessEnd, ProcessSpec, StopReason } from '../sandboxes/provider.js';
 import { sandboxLost } from '../sandboxes/supervised-provider.js';
-import type { Channel, ChannelContext } from './channel.js';
+import type { Channel, Recovered, SandboxContext } from './channel.js';
 import { maskOutput, publishOutput } from './spooled-output.js';
 
 export interface EndedProcess {
@@ -18,8 +18,8 @@ export interface EndedProcess {
 /** What sets one sandboxed channel apart from another. */
 export interface ProcessRecipe<Payload> {
   showsLiveOutput: boolean;
-  plan(payload: Payload, context: ChannelContext): Promise<Omit<ProcessSpec, 'timeoutMs'>>;
-  conclude(payload: Payload, process: EndedProcess, context: ChannelContext): Promise<Outcome>;
+  plan(payload: Payload, context: SandboxContext): Promise<Omit<ProcessSpec, 'timeoutMs'>>;
+  conclude(payload: Payload, process: EndedProcess, context: SandboxContext): Promise<Outcome>;
 }
 
 const stopMessages: Record<StopReason, string> = {
@@ -33,16 +33,12 @@ const stopMessages: Record<StopReason, string> = {
 const lost: Failure = {
   code: 'sandbox_lost',
   message:
-    'Its supervisor died, as in a reboot, so how far it got is not known. No process is left. Read its output and artifacts before you send it again under a new operationId.',
+    'Its supervisor died, as in a reboot, so how far it got is not known. No process is left. Read its output and artifacts, then use `writ resolve`.',
 };
 
 /** A channel whose action is one supervised process. Its note is that process's name. */
-export function processChannel<Payload>(recipe: ProcessRecipe<Payload>): Channel<Payload> {
-  async function observe(
-    payload: Payload,
-    note: Json,
-    context: ChannelContext,
-  ): Promise<Outcome | 'never_sent'> {
+export function processChannel<Payload>(recipe: ProcessRecipe<Payload>): Channel<Payload, SandboxContext> {
+  async function observe(payload: Payload, note: Json, context: SandboxContext): Promise<Recovered> {
     const { provider, id } = context.sandbox;
     const name = String(note);
     const attached = (await provider.fence(id, name)) ? undefined : await provider.attach(id, name);
@@ -71,6 +67,7 @@ export function processChannel<Payload>(recipe: ProcessRecipe<Payload>): Channel
       await context.arm(context.attempt);
       const startError: unknown = await provider.start(id, context.attempt, spec).catch((error) => error);
       if (hasCode(startError, 'store_unavailable')) throw startError;
+      await context.sent();
       // Even a start that failed may have begun, so only the host can tell.
       const outcome = await observe(payload, context.attempt, context);
       return outcome === 'never_sent'
@@ -83,14 +80,14 @@ export function processChannel<Payload>(recipe: ProcessRecipe<Payload>): Channel
       // The host's proof of whether it started may have gone with it.
       return { effect: 'unknown', summary: 'It was lost', ranToEnd: false, error: sandboxLost(id).failure };
     },
-    stop: (_, note, { sandbox }) => sandbox.provider.kill(sandbox.id, String(note)),
+    stop: (note, sandbox) => sandbox.provider.kill(sandbox.id, String(note)),
   };
 }
 
 async function follow(
   attached: Attached,
   name: string,
-  context: ChannelContext,
+  context: SandboxContext,
   live: boolean,
 ): Promise<ProcessEnd> {
   const { sandbox, cancelled, interrupted, output } = context;
@@ -106,7 +103,7 @@ async function follow(
   return end;
 }
 
-function startFailure(reason: string, { cancelled }: ChannelContext): Outcome {
+function startFailure(reason: string, { cancelled }: SandboxContext): Outcome {
   return neverStarted(
     cancelled.aborted
       ? cancelledBeforeStart()

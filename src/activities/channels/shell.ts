@@ -1,8 +1,8 @@
 import { constants } from 'node:os';
 import type { ShellPayload } from '../../shared/actions/shell.js';
-import type { Failure } from '../../shared/errors.js';
 import { streamNames } from '../../shared/observation.js';
 import { formatSeconds, oneLine } from '../../shared/text.js';
+import { exitFailure } from './exit-failure.js';
 import { type EndedProcess, processChannel } from './process-channel.js';
 import { previewOf } from './spooled-output.js';
 
@@ -44,14 +44,4 @@ function describeEnd({ end }: EndedProcess): string {
   if (!end) return 'was lost';
   const how = end.stoppedFor ? `was stopped (${end.stoppedFor})` : `exited ${end.exitCode}`;
   return `${how} after ${formatSeconds(end.usage.wallMs)}`;
-}
-
-function exitFailure(exitCode = 0): Failure | undefined {
-  if (exitCode === 0) return undefined;
-  const signal = Object.entries(constants.signals).find(([, number]) => number + 128 === exitCode)?.[0];
-  const hint = signal ? `, as a shell reports ${signal}` : '';
-  return {
-    code: 'exit_nonzero',
-    message: `The command exited ${exitCode}${hint}. Read its output for the cause.`,
-  };
 }

@@ -30,26 +30,30 @@ export async function readRange(file: string, position: number, length: number):
   }
 }
 
-/** The whole output if it is short, else its head and tail, cut between characters. */
-export async function previewOf(
-  attached: Attached,
-  stream: StreamName,
-  { previewBytes, output }: ChannelContext,
-): Promise<StreamResult> {
-  const file = attached.outputFile(stream);
+type Outputs = Pick<Attached, 'outputFile'>;
+
+/** The whole file if it is short, else its head and tail, cut between characters. */
+export async function previewOfFile(file: string, previewBytes: number): Promise<StreamResult> {
   const bytes = sizeOf(file);
-  const uri = bytes > 0 ? output?.uri(stream) : undefined;
-  if (bytes <= previewBytes) {
-    return { text: (await readRange(file, 0, bytes)).toString(), bytes, truncated: false, uri };
-  }
+  if (bytes <= previewBytes)
+    return { text: (await readRange(file, 0, bytes)).toString(), bytes, truncated: false };
   const half = Math.floor(previewBytes / 2);
   const head = (await readRange(file, 0, half)).toString().replace(/\ufffd$/, '');
   const tail = (await readRange(file, bytes - half, half)).toString().replace(/^\ufffd{1,3}/, '');
-  return { text: head + CUT_MARK + tail, bytes, truncated: true, uri };
+  return { text: head + CUT_MARK + tail, bytes, truncated: true };
+}
+
+export async function previewOf(
+  attached: Outputs,
+  stream: StreamName,
+  { previewBytes, output }: ChannelContext,
+): Promise<StreamResult> {
+  const preview = await previewOfFile(attached.outputFile(stream), previewBytes);
+  return { ...preview, uri: preview.bytes > 0 ? output?.uri(stream) : undefined };
 }
 
 /** Masks secrets in an ended process's output, in place, before anything quotes or saves it. */
-export async function maskOutput(attached: Attached, known: KnownSecrets): Promise<void> {
+export async function maskOutput(attached: Outputs, known: KnownSecrets): Promise<void> {
   if (known.isEmpty) return;
   for (const file of streamNames.map(attached.outputFile).filter((path) => sizeOf(path) > 0)) {
     const masking = new MaskingStream(known, { isLive: false });
@@ -64,7 +68,7 @@ export async function maskOutput(attached: Attached, known: KnownSecrets): Promi
 
 /** Publishes new output until `until` aborts, and then once more. */
 export async function publishOutput(
-  attached: Attached,
+  attached: Outputs,
   { publish }: NonNullable<ChannelContext['output']>,
   known: KnownSecrets,
   until: AbortSignal,

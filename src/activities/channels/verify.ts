@@ -1,11 +1,6 @@
-import type { Outcome } from '../../shared/outcome.js';
 import type { Channel } from './channel.js';
 
-const nothingDone: Outcome = { effect: 'none', summary: 'No action', ranToEnd: true };
-
 /** Does nothing, so that an operation can consist of its checks. */
-export const verifyChannel: Channel<unknown> = {
-  perform: async () => nothingDone,
-  recover: async () => nothingDone,
-  stop: async () => {},
+export const verifyChannel: Channel<unknown, unknown> = {
+  perform: async () => ({ effect: 'none', summary: 'No action', ranToEnd: true }),
 };

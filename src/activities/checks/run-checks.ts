@@ -1,14 +1,14 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { createContext, runInContext } from 'node:vm';
-import type { Check } from '../../shared/check.js';
+import type { Check, Expectations } from '../../shared/check.js';
 import { type Failure, hasCode, messageOf } from '../../shared/errors.js';
-import { compare } from '../../shared/expectations.js';
+import { type Comparison, compare } from '../../shared/expectations.js';
 import { cutCheck } from '../../shared/fit-observation.js';
 import { isObject, type JsonObject, mapStrings } from '../../shared/json.js';
 import { type CheckResult, streamNames } from '../../shared/observation.js';
-import { fillExpectations, fillText } from '../../shared/placeholders.js';
+import { fillAction, fillExpectations } from '../../shared/placeholders.js';
 import { shorten } from '../../shared/text.js';
-import type { Step } from '../step.js';
+import { placeholderValuesOf, type Step } from '../step.js';
 import { readProbe } from './probe.js';
 
 const COMPARE_WITHIN_MS = 2000;
@@ -22,10 +22,17 @@ export async function runChecks(step: Step, checks: Check[], result?: JsonObject
     step.progress(`Checking: ${name}`);
     const reading = await pollCheck(step, check, result);
     if (step.cancelled.aborted && !reading.passed) break;
-    const shown = mapStrings({ name, ...reading }, (text) => step.known.maskText(text));
-    results.push(cutCheck(shown, KEPT_CHARACTERS));
+    results.push(shown(step, { name, ...reading }));
   }
   return results;
+}
+
+/** Fit for the ledger: short, and with no secret. */
+export function shown({ known }: Step, check: CheckResult): CheckResult {
+  return cutCheck(
+    mapStrings(check, (text) => known.maskText(text)),
+    KEPT_CHARACTERS,
+  );
 }
 
 /** A check that was read and failed outranks one that could not be read. */
@@ -63,13 +70,13 @@ async function pollCheck(step: Step, check: Check, result?: JsonObject): Promise
 }
 
 async function readCheck(step: Step, check: Check, result?: JsonObject): Promise<Omit<CheckResult, 'name'>> {
-  const values = { operationId: step.operation.operationId, result };
+  const values = placeholderValuesOf(step, result);
   let expected = check.expect;
   try {
     step.cancelled.throwIfAborted();
     expected = fillExpectations(check.expect, values);
-    const found = await readProbe(step, fillText(check.probe, values), check.files);
-    const { passed, actual } = withinTime(() => compare(expected, found));
+    const found = await readProbe(step, fillAction(check.probe, values), check.files);
+    const { passed, actual } = compareWithinTime(expected, found);
     return { passed, expected, actual, output: passed ? undefined : outputOf(found) };
   } catch (error) {
     // The step is tried again when the store is back, and the sandbox waits for it.
@@ -81,8 +88,8 @@ async function readCheck(step: Step, check: Check, result?: JsonObject): Promise
 const timed = createContext({});
 
 /** A regular expression may backtrack for ever on a workload's text, and would stall the worker. */
-function withinTime<T>(compute: () => T): T {
-  timed.compute = compute;
+export function compareWithinTime(expected: Expectations, found: JsonObject): Comparison {
+  timed.compute = (): Comparison => compare(expected, found);
   try {
     return runInContext('compute()', timed, { timeout: COMPARE_WITHIN_MS });
   } finally {

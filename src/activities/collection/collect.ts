@@ -4,9 +4,10 @@ import { pipeline } from 'node:stream/promises';
 import { pack } from 'tar-stream';
 import { type Artifact, formatMode } from '../../shared/artifact.js';
 import { limits, MiB } from '../../shared/limits.js';
+import { keepsSandbox } from '../../shared/needs.js';
 import { artifactUri } from '../../stores/artifacts/artifacts.js';
 import type { Saving } from '../../stores/ledger/operation.js';
-import type { Step } from '../step.js';
+import { type Step, sandboxOf } from '../step.js';
 import { discover } from './discover.js';
 import { type ExportedFile, exportedFiles } from './exported-files.js';
 
@@ -18,7 +19,12 @@ export interface Collected extends Saving {
 
 /** Stores the workspace files that the request asks for. */
 export async function collect(step: Step): Promise<Collected> {
-  const { request, sandbox } = step;
+  const { request } = step;
+  if (!keepsSandbox(request)) {
+    const wanted = request.artifacts.filter((glob) => !glob.startsWith('!'));
+    return { stored: [], skipped: wanted.map((path) => ({ path, reason: 'not_found' })) };
+  }
+  const sandbox = await sandboxOf(step);
   const { names, skipped } = await discover(sandbox, request.artifacts);
   // Twice the disk, because a watchdog lets a workload overshoot.
   const files = exportedFiles(sandbox, names, 2 * request.resourceBudget.diskMb * MiB, skipped);

@@ -1,4 +1,5 @@
 import { messageOf } from '../../shared/errors.js';
+import { HEADER_VALUE } from '../../shared/fields.js';
 import { limits } from '../../shared/limits.js';
 import type { Credentials } from '../../shared/network/targets.js';
 import type { KnownSecrets } from '../../shared/secrets/known-secrets.js';
@@ -33,8 +34,8 @@ export class Broker {
   async headersFor({ headers = {}, basic }: Partial<Credentials> = {}): Promise<Record<string, string>> {
     const filled: Record<string, string> = {};
     for (const [name, template] of Object.entries(headers)) {
-      const value = await this.#fill(template);
-      if (/[^\t -~\x80-\xff]/.test(value)) {
+      const value = await this.fill(template);
+      if (!HEADER_VALUE.test(value)) {
         throw new Error(
           `The ${name} header cannot hold its value, which has a line break or the like. Set the secret again`,
         );
@@ -42,13 +43,13 @@ export class Broker {
       filled[name.toLowerCase()] = value;
     }
     if (basic)
-      filled.authorization = basicLogin(await this.#fill(basic.user), await this.#fill(basic.password));
+      filled.authorization = basicLogin(await this.fill(basic.user), await this.fill(basic.password));
     // Also covers a login that was typed into writ.yaml.
     if (filled.authorization) this.parts.known.add(filled.authorization.replace(/^\S+ /, ''));
     return filled;
   }
 
-  async #fill(template: string): Promise<string> {
+  async fill(template: string): Promise<string> {
     return fillSecrets(template, (name) => {
       const minting = Object.hasOwn(this.parts.minted, name) ? this.parts.minted[name] : undefined;
       return minting ? this.#mintedValue(name, minting) : this.#storedValue(name);

@@ -51,32 +51,40 @@ export class Dialler {
   }
 
   /** The hop itself. */
-  async dial({ addresses, port, proxy }: Hop): Promise<Socket> {
+  async dial({ addresses, port, proxy }: Hop, signal?: AbortSignal): Promise<Socket> {
     const all = addresses.map((address) => ({ address, family: isIP(address) }));
     // A name would be looked up again, and could then give another answer.
     const lookup: LookupFunction = (_name, _options, done) => done(null, all);
     const options = { host: 'checked.invalid', port, lookup, autoSelectFamily: true, noDelay: true };
-    const socket = await this.#ready(connectForBulk(options), 'connect');
-    return proxy?.protocol === 'https:' ? this.#secure(socket, proxy) : socket;
+    const socket = await this.#ready(connectForBulk(options), 'connect', signal);
+    return proxy?.protocol === 'https:' ? this.#secure(socket, proxy, undefined, signal) : socket;
   }
 
   /** A stream of bytes to the URL's host, through the company proxy if that is the hop. */
-  async reach(url: URL, hop: Hop): Promise<Socket> {
-    const socket = await this.dial(hop);
+  async reach(url: URL, hop: Hop, signal?: AbortSignal): Promise<Socket> {
+    const socket = await this.dial(hop, signal);
     if (!hop.proxy) return socket;
     const path = `${url.hostname}:${portOf(url)}`;
     const headers = { host: path, ...(await this.parts.proxyHeaders()) };
     const asking = request({ method: 'CONNECT', path, headers, createConnection: () => socket }).end();
-    const [{ statusCode }] = (await once(asking, 'connect')) as [IncomingMessage];
+    const [{ statusCode }] = (await once(
+      asking.on('error', () => {}),
+      'connect',
+      { signal },
+    )) as [IncomingMessage];
     if (statusCode === 200) return socket;
     socket.destroy();
     throw new Error(`The company proxy answered ${statusCode}. Check egress.proxy in writ.yaml`);
   }
 
   /** Like `reach`, with verified TLS for https. */
-  async open(url: URL, hop: Hop, named?: Named): Promise<Socket> {
-    const socket = await this.reach(url, hop);
-    return url.protocol === 'https:' ? this.#secure(socket, url, named?.ca) : socket;
+  async open(url: URL, hop: Hop, named?: Named, signal?: AbortSignal): Promise<Socket> {
+    const socket = await this.reach(url, hop, signal);
+    return url.protocol === 'https:' ? this.#secure(socket, url, named?.ca, signal) : socket;
+  }
+
+  trustFor(ca?: string): SecureContext {
+    return ca ? createSecureContext({ ca }) : this.parts.trusted();
   }
 
   async #check(url: URL, isNamed: boolean): Promise<Hop & { isPublic: boolean }> {
@@ -96,25 +104,28 @@ export class Dialler {
     return { addresses, port, isPublic: kinds.every((kind) => kind === 'public') };
   }
 
-  #secure(socket: Socket, url: URL, ca?: string): Promise<Socket> {
+  #secure(socket: Socket, url: URL, ca?: string, signal?: AbortSignal): Promise<Socket> {
     const host = hostOf(url);
     const options = {
       socket,
       host,
       servername: isAddress(host) ? undefined : host,
-      secureContext: ca ? createSecureContext({ ca }) : this.parts.trusted(),
+      secureContext: this.trustFor(ca),
       // Said outright, so that NODE_TLS_REJECT_UNAUTHORIZED cannot unsay it.
       rejectUnauthorized: true,
     };
-    return this.#ready(secure(options), 'secureConnect');
+    return this.#ready(secure(options), 'secureConnect', signal);
   }
 
-  async #ready(socket: Socket, event: string): Promise<Socket> {
+  async #ready(socket: Socket, event: string, signal?: AbortSignal): Promise<Socket> {
     const timer = setTimeout(
-      () => socket.destroy(new Error('It did not accept a connection in time')),
+      () =>
+        socket.destroy(
+          Object.assign(new Error('It did not accept a connection in time'), { code: 'ETIMEDOUT' }),
+        ),
       CONNECT_WITHIN_MS,
     );
-    const ready = once(socket, event).finally(() => clearTimeout(timer));
+    const ready = once(socket, event, { signal }).finally(() => clearTimeout(timer));
     this.parts.track(socket);
     await ready;
     return socket;

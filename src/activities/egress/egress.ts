@@ -1,13 +1,16 @@
+import type { Aim } from '../../shared/actions/action.js';
 import { WritError } from '../../shared/errors.js';
-import type { Reach } from '../../shared/network/reach.js';
+import type { RequestNeeds } from '../../shared/needs.js';
+import type { RegistryName } from '../../shared/network/targets.js';
 import type { Identity } from '../../shared/record.js';
 import { secretsNamedIn } from '../../shared/secrets/template.js';
 import { type Secrets, valueAmong } from '../../stores/secrets.js';
-import type { Network, NetworkOrder, Networks } from './networks.js';
+import type { EgressOrder, Network, NetworkOrder, Networks } from './networks.js';
+import type { Outlet } from './outlet.js';
 import { Mirrors } from './packages/mirrors.js';
 import type { EgressSettings } from './settings.js';
 
-/** The one way out of this host's sandboxes. The proxy's code is loaded when it is first needed. */
+/** The one way out of this host, for sandboxes and channels. Its code is loaded when it is first needed. */
 export class Egress {
   readonly #mirrors: Mirrors;
   #networks?: Promise<Networks>;
@@ -19,10 +22,13 @@ export class Egress {
     this.#mirrors = new Mirrors(settings.registries);
   }
 
-  /** Refuses a request whose network could only fail for want of a secret or a mirror. */
-  async assertUsable(reach: Reach, identity: Identity): Promise<void> {
+  /** Refuses a request whose way out could only fail for want of a secret or a mirror. */
+  async assertUsable({ reaches, aims }: RequestNeeds, identity: Identity): Promise<void> {
+    if (reaches.length + aims.length === 0) return;
     const { registries, minted, proxy } = this.settings;
-    const wanted = reach.audited ? [] : (Object.keys(reach.registries) as (keyof typeof registries)[]);
+    const wanted = reaches.flatMap((reach) =>
+      reach.audited ? [] : (Object.keys(reach.registries) as RegistryName[]),
+    );
     for (const name of wanted) {
       if ((await this.#mirrors.addressOf(name)) ?? (await this.#mirrors.askAgain(name))) continue;
       throw new WritError(
@@ -31,7 +37,7 @@ export class Egress {
       );
     }
     const named = secretsNamedIn([
-      reach.targets.map(({ target }) => [target.headers, target.basic]),
+      [...reaches.flatMap((reach) => reach.targets), ...aims].map(({ target }) => target),
       wanted.map((name) => registries[name]),
       proxy,
     ]).flatMap((name) => (Object.hasOwn(minted, name) ? secretsNamedIn(minted[name]) : name));
@@ -41,13 +47,23 @@ export class Egress {
   }
 
   async open(order: NetworkOrder): Promise<Network> {
+    const [networks, mirrors] = await Promise.all([this.#load(), this.#mirrors.all()]);
+    return networks.open(order, mirrors);
+  }
+
+  async openOutlet(order: EgressOrder, aim: Aim): Promise<Outlet> {
+    // Only a rule for public hosts could lead around the package rules, to a mirror.
+    const mirrors = order.reach.audited || order.reach.hosts.length > 0 ? await this.#mirrors.all() : [];
+    return (await this.#load()).openOutlet(order, aim, mirrors);
+  }
+
+  #load(): Promise<Networks> {
     this.#networks ??= import('./networks.js')
       .then(({ Networks }) => Networks.create(this.settings, this.secrets))
       .catch((error) => {
         this.#networks = undefined;
         throw error;
       });
-    const [networks, mirrors] = await Promise.all([this.#networks, this.#mirrors.all()]);
-    return networks.open(order, mirrors);
+    return this.#networks;
   }
 }

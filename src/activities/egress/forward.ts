@@ -4,7 +4,7 @@ import { pipeline } from 'node:stream/promises';
 import { MaskingStream } from '../../shared/secrets/masking-stream.js';
 import { bodyOf } from './bulk-reads.js';
 import { endToEndHeaders, headBytes, outgoingHeaders } from './headers.js';
-import { maskHeader, type Passage, whenLeft } from './passage.js';
+import { dropsRanges, maskHeader, type Passage, whenLeft } from './passage.js';
 import { decodersFor } from './upstream.js';
 
 /** Sends one request on, with its target's credentials, and streams the answer back. */
@@ -17,10 +17,8 @@ export async function forward(
   const signal = whenLeft(response);
   const { 'content-length': length, 'transfer-encoding': chunked } = request.headers;
   const credentials = await broker.headersFor(permit.target);
-  // Ranges would let a workload fetch a secret in pieces that are too small to be found.
-  const dropsRanges = Object.keys(credentials).length > 0 && !permit.target?.ranges;
   const headers = outgoingHeaders(request, {
-    ...(dropsRanges && { range: undefined, 'if-range': undefined }),
+    ...(dropsRanges(permit, credentials) && { range: undefined, 'if-range': undefined }),
     ...credentials,
     ...(chunked ? { 'transfer-encoding': 'chunked' } : length && { 'content-length': length }),
     ...(!session.known.isEmpty && { 'accept-encoding': 'identity' }),

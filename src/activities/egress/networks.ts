@@ -1,6 +1,8 @@
 import { createSecureContext, type SecureContext } from 'node:tls';
+import type { Aim } from '../../shared/actions/action.js';
 import type { Budget } from '../../shared/environment.js';
 import type { EgressEvent } from '../../shared/network/events.js';
+import { Repositories } from '../../shared/network/intent.js';
 import type { Reach } from '../../shared/network/reach.js';
 import type { KnownSecrets } from '../../shared/secrets/known-secrets.js';
 import type { Ledger } from '../../stores/ledger/ledger.js';
@@ -11,8 +13,8 @@ import { Authority } from './authority.js';
 import { Broker } from './broker.js';
 import { clientSetup, doorsOf } from './client-setup.js';
 import { Dialler } from './dialler.js';
-import { Repositories } from './intent.js';
 import { Meter } from './meter.js';
+import { Outlet } from './outlet.js';
 import { PackageCache } from './packages/cache.js';
 import { ecosystems } from './packages/ecosystems.js';
 import type { MirrorAddress } from './packages/mirrors.js';
@@ -27,14 +29,17 @@ import { Trace } from './trace.js';
 import { certificatesIn, hostCertificates } from './trust.js';
 import { Upstream } from './upstream.js';
 
-export interface NetworkOrder {
+export interface EgressOrder {
   ledger: Ledger;
   operation: Operation;
-  sandbox: Sandbox;
   reach: Reach;
   budget: Budget;
   by: EgressEvent['by'];
   known: KnownSecrets;
+}
+
+export interface NetworkOrder extends EgressOrder {
+  sandbox: Sandbox;
   cancelled: AbortSignal;
   attention: Attention;
 }
@@ -46,7 +51,7 @@ export interface Network {
   close(): Promise<void>;
 }
 
-/** Puts a proxy into a sandbox for the length of one process. */
+/** Opens ways out: a proxy in a sandbox for the length of one process, or an outlet for one attempt of Writ's own. */
 export class Networks {
   readonly #trusted: string[];
   readonly #resolve: Resolve;
@@ -68,16 +73,12 @@ export class Networks {
   }
 
   async open(order: NetworkOrder, addresses: MirrorAddress[]): Promise<Network> {
-    const { sandbox, reach, by, operation } = order;
+    const { sandbox, reach, by, operation, cancelled } = order;
     const { targets, registries } = this.settings;
-    const mirrors = addresses.map(
-      ({ name, url }): Mirror => ({
-        name,
-        url,
-        serves: (asked) => ecosystems[name].parse(asked, url) !== undefined,
-      }),
-    );
+    const mirrors = addresses.map(mirrorAt);
     const way = this.#wayOut(order, await openSession(order));
+    if (cancelled.aborted) way.session.cancel();
+    cancelled.addEventListener('abort', () => way.session.cancel(), { signal: way.session.closed });
     const proxy = new EgressProxy({
       ...way,
       rules: new Rules(reach, targets, mirrors, by === 'probe'),
@@ -124,7 +125,13 @@ export class Networks {
     };
   }
 
-  #wayOut({ operation, known }: NetworkOrder, session: Session): WayOut {
+  /** Its channel stops the work on a cancel, and may need the network to. */
+  async openOutlet(order: EgressOrder, aim: Aim, addresses: MirrorAddress[]): Promise<Outlet> {
+    const rules = new Rules(order.reach, this.settings.targets, addresses.map(mirrorAt), !aim.writes);
+    return new Outlet(this.#wayOut(order, await openSession(order)), rules, aim);
+  }
+
+  #wayOut({ operation, known }: EgressOrder, session: Session): WayOut {
     const { proxy, ownPorts, minted } = this.settings;
     const dialler: Dialler = new Dialler({
       proxy,
@@ -153,14 +160,11 @@ export class Networks {
   }
 }
 
-async function openSession({
-  ledger,
-  operation,
-  budget,
-  by,
-  known,
-  cancelled,
-}: NetworkOrder): Promise<Session> {
+function mirrorAt({ name, url }: MirrorAddress): Mirror {
+  return { name, url, serves: (asked) => ecosystems[name].parse(asked, url) !== undefined };
+}
+
+async function openSession({ ledger, operation, budget, by, known }: EgressOrder): Promise<Session> {
   const { revocations, egressEvents } = ledger;
   const { key, tenant, ticket } = operation;
   const used = await egressEvents.totals(key);
@@ -172,7 +176,5 @@ async function openSession({
     (isRevoked) => isRevoked && session.shut('Its ticket was revoked.'),
     () => session.shut('The ledger could not say whether its ticket still holds.'),
   );
-  if (cancelled.aborted) session.cancel();
-  cancelled.addEventListener('abort', () => session.cancel(), { signal: session.closed });
   return session;
 }

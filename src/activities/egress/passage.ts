@@ -1,8 +1,8 @@
 import type { ServerResponse } from 'node:http';
 import type { EgressEvent } from '../../shared/network/events.js';
+import type { Repositories } from '../../shared/network/intent.js';
 import type { Broker } from './broker.js';
 import type { Dialler } from './dialler.js';
-import type { Repositories } from './intent.js';
 import type { Permit } from './rules.js';
 import type { Session } from './session.js';
 import type { Upstream } from './upstream.js';
@@ -30,11 +30,16 @@ export async function passageFor(
   event: EgressEvent,
 ): Promise<Passage> {
   const { session } = way;
-  Object.assign(event, { rule: session.known.maskText(permit.rule), target: permit.name });
+  Object.assign(event, { rule: permit.rule && session.known.maskText(permit.rule), target: permit.name });
   // A write is in the record before it is sent, so that no crash can hide it.
   if (permit.writes) await session.trace.save();
   await session.assertAuthorised();
   return { ...way, url, permit, event };
+}
+
+/** Ranges would let a caller fetch a secret in pieces that are too small to be found. */
+export function dropsRanges({ target }: Permit, credentials: object): boolean {
+  return Object.keys(credentials).length > 0 && !(target?.kind === 'http' && target.ranges);
 }
 
 /** Aborts when the workload leaves before it has its whole answer. */

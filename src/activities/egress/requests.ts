@@ -1,6 +1,7 @@
 import { createServer, type IncomingMessage, type ServerResponse, STATUS_CODES } from 'node:http';
 import type { Duplex } from 'node:stream';
 import { limits } from '../../shared/limits.js';
+import { urlOf } from '../../shared/network/rule.js';
 import type { RegistryName } from '../../shared/network/targets.js';
 import { forward } from './forward.js';
 import { headBytes, pairsOf } from './headers.js';
@@ -118,11 +119,4 @@ export class Requests {
       await work(passage);
     });
   }
-}
-
-export function urlOf(text: string): URL | undefined {
-  if (!/^https?:\/\//i.test(text) || !URL.canParse(text)) return undefined;
-  const url = new URL(text);
-  Object.assign(url, { hostname: url.hostname.replace(/\.$/, ''), username: '', password: '', hash: '' });
-  return url.hostname.endsWith('.') ? undefined : url;
 }

@@ -1,18 +1,20 @@
+import { type Intent, isWrite, methodsOf } from '../../shared/network/intent.js';
 import { matchesPath } from '../../shared/network/path-pattern.js';
 import { isReadMethod, mayWrite, type Reach } from '../../shared/network/reach.js';
 import { coversOrigin, hostOf, type NetworkRule, portOf } from '../../shared/network/rule.js';
-import type { RegistryName, Target, Targets } from '../../shared/network/targets.js';
+import type { HttpTarget, RegistryName, TargetOf, Targets } from '../../shared/network/targets.js';
 import { assertReachable, classifyHost } from './addresses.js';
 import { Blocked } from './blocked.js';
-import { type Intent, isWrite, methodsOf } from './intent.js';
+
+type WebTarget = TargetOf<'http' | 'mcp'>;
 
 export interface Permit {
-  /** The narrowest short rule that allows it. */
-  rule: string;
+  /** The narrowest short rule that allows it. Absent for a target that only an action can name. */
+  rule?: string;
   writes: boolean;
   /** Of the target or the registry. */
   name?: string;
-  target?: Target;
+  target?: WebTarget;
   registry?: RegistryName;
 }
 
@@ -30,13 +32,19 @@ const sharesPort = (a: URL, b: URL): boolean => hostOf(a) === hostOf(b) && portO
  * reached only by its name, so no host rule gets around its risk or its package rules.
  */
 export class Rules {
+  readonly #targets: [string, WebTarget][];
+
   constructor(
     private readonly reach: Reach,
-    private readonly targets: Targets,
+    targets: Targets,
     private readonly mirrors: Mirror[],
     /** For a probe, which may change nothing. */
     private readonly readOnly = false,
-  ) {}
+  ) {
+    this.#targets = Object.entries(targets).filter(
+      (entry): entry is [string, WebTarget] => 'origin' in entry[1],
+    );
+  }
 
   judge(intent: Intent): Permit {
     const { url } = intent;
@@ -44,7 +52,7 @@ export class Rules {
     if (mirror && isReadMethod(intent.method) && !isWrite(intent)) {
       return { rule: mirror.name, name: mirror.name, registry: mirror.name, writes: false };
     }
-    const permitFor = (name: string, target: Target): Permit => {
+    const permitFor = (name: string, target: HttpTarget): Permit => {
       const writes = isWrite(intent, target.reads);
       return { rule: writes ? name : `${name}:read`, writes, name, target };
     };
@@ -55,8 +63,8 @@ export class Rules {
     }
     const [name, target] = granted[0]
       ? [granted[0].place.name, granted[0].target]
-      : (Object.entries(this.targets).find(([, { origin }]) => origin === url.origin) ?? []);
-    if (name && target) throw this.#refusal(permitFor(name, target), granted);
+      : (this.#targets.find(([, { kind, origin }]) => kind === 'http' && origin === url.origin) ?? []);
+    if (name && target?.kind === 'http') throw this.#refusal(permitFor(name, target), granted);
 
     this.#assertPublic(url);
     const writes = isWrite(intent);
@@ -83,7 +91,8 @@ export class Rules {
       return { rule: closed.place.name, name: closed.place.name, target: closed.target, writes: true };
     }
     const [name] =
-      Object.entries(this.targets).find(([, { origin }]) => sharesPort(new URL(origin), secure)) ?? [];
+      this.#targets.find(([, { kind, origin }]) => kind === 'http' && sharesPort(new URL(origin), secure)) ??
+      [];
     if (name) throw new Blocked('not_allowed', { rule: `${name}:read` });
 
     this.#assertPublic(secure);
@@ -106,11 +115,11 @@ export class Rules {
       throw new Blocked('not_allowed', { detail });
     }
     assertReachable(classifyHost(host), false);
-    const [name, target] =
-      Object.entries(this.targets).find(([, { origin }]) => hostOf(new URL(origin)) === host) ?? [];
+    const [name, target] = this.#targets.find(([, { origin }]) => hostOf(new URL(origin)) === host) ?? [];
     if (target) {
+      const how = target.kind === 'mcp' ? 'by an mcp action' : `as ${target.origin}`;
       throw new Blocked('not_allowed', {
-        detail: `This host is the target ${name}, which is reached only as ${target.origin}.`,
+        detail: `This host is the target ${name}, which is reached only ${how}.`,
       });
     }
   }

@@ -1,4 +1,5 @@
 import { Agent, type IncomingMessage, type OutgoingHttpHeaders, request } from 'node:http';
+import type { Socket } from 'node:net';
 import { pipeline, type Readable, type Transform, type Writable } from 'node:stream';
 import { createBrotliDecompress, createGunzip, createInflate } from 'node:zlib';
 import { hasErrno } from '../../shared/errors.js';
@@ -17,6 +18,11 @@ export interface Outgoing {
   headers: OutgoingHttpHeaders;
   /** Called once, to write the body and end it. */
   body?(sink: Writable): void;
+  /**
+   * With this it gets a connection of its own, and this runs when that is ready and nothing is sent yet.
+   * So an error that comes before it proves that the request never left.
+   */
+  beforeSend?(socket: Socket): Promise<void>;
   signal?: AbortSignal;
   /** How long the other side may say nothing, before or within its answer. Default: for ever. */
   silentForMs?: number;
@@ -29,28 +35,24 @@ export class Upstream {
   constructor(private readonly dialler: Dialler) {}
 
   async send(outgoing: Outgoing): Promise<IncomingMessage> {
-    const { url, named, method, body, signal, silentForMs } = outgoing;
+    const { url, named, method, body, beforeSend, signal, silentForMs } = outgoing;
     const hop = await this.dialler.locate(url, named);
     // Company proxies often allow CONNECT only to port 443.
     const isRelayed = hop.proxy && url.protocol === 'http:';
-    const key = JSON.stringify([url.origin, hop.addresses.toSorted(), hop.port, named?.ca]);
-    const agent = this.#agents.get(key) ?? new Agent({ keepAlive: true, timeout: IDLE_MS });
-    this.#agents.set(key, agent);
-    agent.createConnection = (_, done) => {
-      (isRelayed ? this.dialler.dial(hop) : this.dialler.open(url, hop, named)).then(
-        (socket) => done?.(null, socket),
-        (error) => done?.(error, undefined as never),
-      );
-      return undefined;
-    };
-
+    const connect = (until?: AbortSignal): Promise<Socket> =>
+      isRelayed ? this.dialler.dial(hop, until) : this.dialler.open(url, hop, named, until);
     const headers = {
       host: url.host,
       ...outgoing.headers,
       ...(isRelayed && (await this.dialler.parts.proxyHeaders())),
     };
+    const own = beforeSend && (await connect(signal));
+    if (own) await beforeSend(own);
+
+    const key = JSON.stringify([url.origin, hop.addresses.toSorted(), hop.port, named?.ca]);
+    const way = own ? { createConnection: () => own } : { agent: this.#agentFor(key, connect) };
     const path = (isRelayed ? url.origin : '') + url.pathname + url.search;
-    const sending = request({ agent, method, path, headers, signal, maxHeaderSize: limits.headerBytes });
+    const sending = request({ ...way, method, path, headers, signal, maxHeaderSize: limits.headerBytes });
     if (silentForMs) sending.setTimeout(silentForMs, () => sending.destroy(new Error('It fell silent')));
     if (body) {
       sending.flushHeaders();
@@ -69,6 +71,19 @@ export class Upstream {
         else reject(error);
       });
     });
+  }
+
+  #agentFor(key: string, connect: () => Promise<Socket>): Agent {
+    const agent = this.#agents.get(key) ?? new Agent({ keepAlive: true, timeout: IDLE_MS });
+    this.#agents.set(key, agent);
+    agent.createConnection = (_, done) => {
+      connect().then(
+        (socket) => done?.(null, socket),
+        (error) => done?.(error, undefined as never),
+      );
+      return undefined;
+    };
+    return agent;
   }
 }
 

@@ -1,14 +1,11 @@
 import { Readable } from 'node:stream';
+import { quote } from '../../shared/actions/command.js';
 import { WORKSPACE } from '../../shared/fields.js';
 import type { Content, ProcessSpec, Program } from './provider.js';
 
 /** Where a process finds the files that start it, read-only. */
 export const INPUTS = '/.writ';
 export const LAUNCHER = `${INPUTS}/launch`;
-
-export function quote(text: string): string {
-  return `'${text.replaceAll("'", `'\\''`)}'`;
-}
 
 export function contentOf(data: string | Buffer): Content {
   const bytes = Buffer.from(data);

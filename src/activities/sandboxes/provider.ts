@@ -130,6 +130,8 @@ export interface SandboxProvider {
   listen(id: string, port: number, accept: Accept, attention?: Attention): Promise<Listener>;
   list(): Promise<string[]>;
   destroy(id: string): Promise<void>;
+  /** Drops the proof of starts made before the time, in sandboxes that are gone. */
+  forgetStarts(beforeMs: number): Promise<void>;
 }
 
 /** One sandbox of one provider. */

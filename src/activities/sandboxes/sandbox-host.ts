@@ -1,4 +1,5 @@
-import { statfsSync } from 'node:fs';
+import { existsSync, statfsSync } from 'node:fs';
+import { join } from 'node:path';
 import { type Environment, isolations } from '../../shared/environment.js';
 import { WritError } from '../../shared/errors.js';
 import { MiB } from '../../shared/limits.js';
@@ -12,6 +13,7 @@ export interface SandboxHostSettings {
   providers: Record<string, () => Promise<SandboxProvider>>;
   /** The providers that may take new work, best first. */
   preference: string[];
+  /** Has a folder for each provider. */
   stateFolder: string;
   reserveDiskMb: number;
 }
@@ -28,6 +30,13 @@ export class SandboxHost {
       throw new WritError('state_incompatible', `This Writ has no provider "${name}". Upgrade Writ.`);
     this.#loaded.set(name, provider);
     return provider;
+  }
+
+  /** Those that have ever made a sandbox here. The others are left unloaded. */
+  providersInUse(): Promise<SandboxProvider[]> {
+    const { providers, stateFolder } = this.settings;
+    const used = Object.keys(providers).filter((name) => existsSync(join(stateFolder, name, 'live')));
+    return Promise.all(used.map((name) => this.provider(name)));
   }
 
   /** Names the first provider that gives all that is asked. There is no weaker fallback. */

@@ -1,5 +1,6 @@
 import { spawn } from 'node:child_process';
 import { closeSync, existsSync, mkdirSync, openSync, readdirSync } from 'node:fs';
+import { lstat, rm } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
 import { WritError } from '../../shared/errors.js';
 import { poll } from '../../shared/poll.js';
@@ -140,6 +141,15 @@ export abstract class SupervisedProvider implements SandboxProvider {
     if (!existsSync(this.folderOf(id))) return;
     await Promise.all(this.processNames(id).map((name) => this.kill(id, name)));
     await this.demolish(id);
+  }
+
+  async forgetStarts(beforeMs: number): Promise<void> {
+    const folder = join(this.stateFolder, 'markers');
+    for (const name of namesIn(folder)) {
+      const marker = join(folder, name);
+      const isOld = (await lstat(marker)).mtimeMs < beforeMs;
+      if (isOld && !existsSync(this.folderOf(name.replace(/\..*/, '')))) await rm(marker, { force: true });
+    }
   }
 
   protected folderOf(id: string): string {

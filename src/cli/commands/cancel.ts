@@ -1,9 +1,8 @@
 import { type CommonOptions, connect } from '../connect.js';
 import { printObservation } from '../print.js';
-import { waitFor } from './wait.js';
+import { untilSettled } from './wait.js';
 
 export async function cancel(id: string, options: CommonOptions): Promise<undefined> {
   const client = await connect(options);
-  await client.cancel(id, '0');
-  await printObservation(await waitFor(client, id), options);
+  await printObservation(await untilSettled(client, await client.cancel(id)), options);
 }

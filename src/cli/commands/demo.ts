@@ -11,7 +11,7 @@ import { poll } from '../../shared/poll.js';
 import { type CommonOptions, connect } from '../connect.js';
 import { packFolder } from '../pack-folder.js';
 import { describe, printLines } from '../print.js';
-import { waitFor } from './wait.js';
+import { untilSettled } from './wait.js';
 
 const PROJECT = fileURLToPath(new URL('../../../examples/shop', import.meta.url));
 const TEST_FILE = 'total.test.js';
@@ -68,7 +68,7 @@ async function attempt(
       },
     ],
   });
-  const observation = admitted.status === 'running' ? await waitFor(client, admitted.operationId) : admitted;
+  const observation = await untilSettled(client, admitted);
   await printLines(describe(observation));
   return observation;
 }

@@ -1,6 +1,6 @@
 import { type CommonOptions, connect } from '../connect.js';
 import { checkDraft, readDocument } from '../request-file.js';
-import { conclude, waitFor } from './wait.js';
+import { conclude, untilSettled } from './wait.js';
 
 export interface SubmitOptions extends CommonOptions {
   wait?: boolean;
@@ -14,6 +14,5 @@ export async function submitDocument(document: unknown, options: SubmitOptions):
   const { draft, tenant } = checkDraft(document, options);
   const client = await connect({ tenant }, { startIfDown: true });
   const first = await client.submit(draft);
-  const goesOn = first.status === 'running' && options.wait !== false;
-  return conclude(goesOn ? await waitFor(client, first.operationId) : first, options);
+  return conclude(options.wait === false ? first : await untilSettled(client, first), options);
 }

@@ -13,6 +13,11 @@ export function waitFor(client: WritClient, id: string): Promise<Observation> {
   return withProgress((progress) => client.wait(id, (observation) => progress.showOperation(observation)));
 }
 
+/** Goes on waiting if the first answer was not the last. */
+export async function untilSettled(client: WritClient, first: Observation): Promise<Observation> {
+  return first.status === 'running' ? waitFor(client, first.operationId) : first;
+}
+
 export async function conclude(observation: Observation, options: CommonOptions): Promise<number> {
   await printObservation(observation, options);
   return statusExitCodes[observation.status];

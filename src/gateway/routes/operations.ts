@@ -5,13 +5,13 @@ import { fingerprintOf } from '../../shared/fingerprint.js';
 import { type Observation, statuses } from '../../shared/observation.js';
 import type { OutputPage } from '../../shared/record.js';
 import { parseRequest } from '../../shared/request.js';
-import type { WaitOptions } from '../../stores/ledger/changes.js';
 import type { Operation } from '../../stores/ledger/operation.js';
 import { listingOf, observe, recordOf } from '../../stores/ledger/views.js';
 import { requireRole } from '../auth.js';
 import type { Api, ApiContext, GatewayDependencies } from '../context.js';
 import { engineUnavailable } from '../engine.js';
 import { byteOffset, jsonBody, queryOf, waitOf } from '../input.js';
+import { namedOperation, outcomeOf } from '../named-operation.js';
 import { httpStatusOf } from '../problems.js';
 
 const VERDICT_WITHIN_MS = 30_000;
@@ -29,16 +29,7 @@ const listFilter = {
 export function operationRoutes({ ledger, engine }: GatewayDependencies): Hono<Api> {
   const { operations, submissions } = ledger;
 
-  const find = async (context: ApiContext): Promise<Operation> => {
-    const { tenant } = context.var.caller;
-    const id = context.req.param('id') ?? '';
-    const operation = await operations.find(tenant, id);
-    if (operation) return operation;
-    throw new WritError('not_found', `Tenant ${tenant} has no operation ${id}. Check the id and the tenant.`);
-  };
-
-  const outcomeOf = async (key: string, wait: WaitOptions): Promise<Observation> =>
-    observe(await operations.watch(key, ({ status }) => status !== 'running', wait));
+  const find = (context: ApiContext): Promise<Operation> => namedOperation(operations, context);
 
   const answer = (context: ApiContext, observation: Observation): Response => {
     const { status, error } = observation;
@@ -60,14 +51,16 @@ export function operationRoutes({ ledger, engine }: GatewayDependencies): Hono<A
       if (!verdict) throw engineUnavailable();
       return answer(
         context,
-        'rejection' in verdict ? verdict.rejection : await outcomeOf(verdict.operationKey, wait),
+        'rejection' in verdict ? verdict.rejection : await outcomeOf(operations, verdict.operationKey, wait),
       );
     })
     .get('/', async (context) => {
       const found = await operations.list(context.var.caller.tenant, queryOf(context, listFilter));
       return context.json({ operations: found.map(listingOf) });
     })
-    .get('/:id', async (context) => context.json(await outcomeOf((await find(context)).key, waitOf(context))))
+    .get('/:id', async (context) =>
+      context.json(await outcomeOf(operations, (await find(context)).key, waitOf(context))),
+    )
     .get('/:id/record', async (context) => context.json(await recordOf(ledger, await find(context))))
     .get('/:id/output', async (context) => {
       const from = queryOf(context, { stdout: byteOffset, stderr: byteOffset });
@@ -91,7 +84,8 @@ export function operationRoutes({ ledger, engine }: GatewayDependencies): Hono<A
           `Tenant ${tenant} has no operation ${id}. Should one arrive under that id, it is cancelled before it starts.`,
         );
       }
-      if (!operation.finishedAt) await engine.cancel(operation.workflowId);
-      return context.json(await outcomeOf(operation.key, wait));
+      const isHeard = operation.finishedAt || (await engine.cancel(operation.workflowId));
+      if (!isHeard || operation.doubtedAt) await engine.reconcile(operation);
+      return context.json(await outcomeOf(operations, operation.key, wait, operation.cancelRequestedAt));
     });
 }

@@ -17,12 +17,12 @@ export type FilesPayload = z.output<typeof payload>;
 export const files = defineAction({
   payload,
   needs: (given) => {
-    const writes = ['write', 'patch', 'remove'].includes(given.op);
+    const sandbox = ['write', 'patch', 'remove'].includes(given.op) ? 'write' : 'read';
     return {
-      writes,
-      scopes: [writes ? 'sandbox:write' : 'sandbox:read'],
+      sandbox,
+      scopes: [`sandbox:${sandbox}`],
       inputs: 'content' in given ? uriOf(given.content) : [],
-      unsupported: [],
     };
   },
+  fill: (given, insert) => insert.text(given),
 });

@@ -1,10 +1,15 @@
 import { z } from 'zod';
-import type { ActionNeeds } from './action.js';
+import { messageOf, WritError } from '../errors.js';
+import type { ActionNeeds, Aim, Inserter, Surroundings } from './action.js';
 import { files } from './files.js';
+import { http } from './http.js';
+import { mcp } from './mcp.js';
 import { shell } from './shell.js';
+import { sql } from './sql.js';
+import { ssh } from './ssh.js';
 import { verify } from './verify.js';
 
-const definitions = { shell, files, verify };
+const definitions = { shell, files, http, sql, mcp, ssh, verify };
 
 export type ActionType = keyof typeof definitions;
 export type PayloadOf<Type extends ActionType> = z.output<(typeof definitions)[Type]['payload']>;
@@ -14,10 +19,14 @@ export type Action = {
 
 export const actionTypes = Object.keys(definitions) as ActionType[];
 
-/** An object with `actionType`, the matching `actionPayload`, and the fields in `shape`. */
+/**
+ * An object with `actionType`, the matching `actionPayload`, and the fields in `shape`.
+ * `listed` is what an error offers.
+ */
 export function actionSchema<Shape extends z.ZodRawShape>(
   types: ActionType[],
   shape: Shape,
+  listed: string[] = types,
 ): z.ZodType<Action & z.output<z.ZodObject<Shape>>> {
   const variants = types.map((type) =>
     z.strictObject({
@@ -27,10 +36,24 @@ export function actionSchema<Shape extends z.ZodRawShape>(
     }),
   );
   return z.discriminatedUnion('actionType', variants as unknown as [z.ZodObject], {
-    error: (issue) => (issue.code === 'invalid_union' ? `must be one of ${types.join(', ')}` : undefined),
+    error: (issue) => (issue.code === 'invalid_union' ? `must be one of ${listed.join(', ')}` : undefined),
   }) as unknown as z.ZodType<Action & z.output<z.ZodObject<Shape>>>;
 }
 
 export function needsOfAction({ actionType, actionPayload }: Action): ActionNeeds {
-  return definitions[actionType].needs(actionPayload as never);
+  return definitions[actionType].needs?.(actionPayload as never) ?? {};
+}
+
+/** Undefined for an action that Writ does not send anywhere itself. `path` is for an error. */
+export function aimOf(action: Action, surroundings: Surroundings, path = 'actionPayload'): Aim | undefined {
+  try {
+    return definitions[action.actionType].aim?.(action.actionPayload as never, surroundings);
+  } catch (cause) {
+    throw new WritError('invalid_request', `${path}: ${messageOf(cause)}.`);
+  }
+}
+
+export function insertInto({ actionType, actionPayload }: Action, insert: Inserter): Action {
+  const filled = definitions[actionType].fill(actionPayload as never, insert);
+  return { actionType, actionPayload: { ...actionPayload, ...filled } } as Action;
 }

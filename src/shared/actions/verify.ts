@@ -2,7 +2,4 @@ import { z } from 'zod';
 import { defineAction } from './action.js';
 
 /** No action at all: the operation consists of its checks. */
-export const verify = defineAction({
-  payload: z.strictObject({}).default({}),
-  needs: () => ({ writes: false, scopes: [], inputs: [], unsupported: [] }),
-});
+export const verify = defineAction({ payload: z.strictObject({}).default({}), fill: () => ({}) });

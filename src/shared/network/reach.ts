@@ -1,11 +1,19 @@
+import type { Aim, Surroundings } from '../actions/action.js';
 import type { Environment } from '../environment.js';
 import { WritError } from '../errors.js';
 import { type Grant, risks } from '../ticket.js';
 import { hostOf, type NamedPlace, type NetworkRule, type PublicPlace, portOf } from './rule.js';
-import { INTERNET, type RegistryName, registryNames, type Target, type Targets } from './targets.js';
+import {
+  type HttpTarget,
+  INTERNET,
+  type RegistryName,
+  registryNames,
+  type Target,
+  type Targets,
+} from './targets.js';
 
 export interface TargetRule extends NetworkRule<NamedPlace> {
-  target: Target;
+  target: HttpTarget;
 }
 
 /** All that a process may reach. The ticket's grant and the proxy's rules both come from this. */
@@ -26,11 +34,13 @@ export function mayWrite({ place, methods }: NetworkRule): boolean {
   return place.access !== 'read' && !methods?.every(isReadMethod);
 }
 
+const nowhere = (): Reach => ({ audited: false, hosts: [], targets: [], registries: {} });
+
 /** Undefined when there is no way out at all. */
 export function reachOf({ mode, allow }: Environment['network'], targets: Targets): Reach | undefined {
   if (mode === 'none') return undefined;
   const audited = mode === 'audited';
-  const reach: Reach = { audited, hosts: [], targets: [], registries: {} };
+  const reach: Reach = { ...nowhere(), audited };
   if (audited) for (const name of registryNames) reach.registries[name] = { scripts: false };
   for (const [index, { place, ...narrowing }] of allow.entries()) {
     const refuse = (why: string): WritError =>
@@ -49,6 +59,8 @@ export function reachOf({ mode, allow }: Environment['network'], targets: Target
         const known = [...Object.keys(targets), ...registryNames].join(', ');
         throw refuse(`there is no target "${place.name}". Use one of ${known}, or add it to writ.yaml`);
       }
+      if (target.kind !== 'http')
+        throw refuse(`${place.name} is reached only by its own kind of action. Drop it`);
       if (place.access === 'scripts') throw refuse('only npm and pypi take ":scripts". Drop it');
       reach.targets.push({ ...narrowing, place, target });
     }
@@ -60,29 +72,44 @@ export function reachOf({ mode, allow }: Environment['network'], targets: Target
 export function cloneReachOf(git: Environment['workspace']['git'], targets: Targets): Reach | undefined {
   if (!git) return undefined;
   const url = new URL(git.url);
-  const reach: Reach = { audited: false, hosts: [], targets: [], registries: {} };
-  const named = Object.entries(targets).find(([, { origin }]) => origin === url.origin);
-  if (named) return { ...reach, targets: [{ place: { name: named[0], access: 'read' }, target: named[1] }] };
+  for (const [name, target] of Object.entries(targets)) {
+    if (target.kind === 'http' && target.origin === url.origin)
+      return { ...nowhere(), targets: [{ place: { name, access: 'read' }, target }] };
+  }
   const place: PublicPlace = {
     hosts: hostOf(url),
     protocol: url.protocol,
     port: portOf(url),
     access: 'read',
   };
-  return { ...reach, hosts: [{ place }] };
+  return { ...nowhere(), hosts: [{ place }] };
 }
 
-export function grantsOf({ audited, hosts, targets, registries }: Reach): Grant[] {
-  const usual: Target['risk'] = { read: 'low', write: 'medium' };
-  const grant = (name: string, beyondReading: string | false, risk = usual): Grant[] => [
+/** For what Writ sends itself: the environment's rules, and the action's own target unless they narrow it. */
+export function aimedReachOf({ name, target }: Aim, { network, targets }: Surroundings): Reach {
+  const reach = { ...(reachOf(network, targets) ?? nowhere()), registries: {} };
+  if (name && target?.kind === 'http' && !reach.targets.some(({ place }) => place.name === name))
+    reach.targets.push({ place: { name }, target });
+  return reach;
+}
+
+export function grantOf(
+  name: string = INTERNET,
+  beyondReading: string | false,
+  risk: Target['risk'] = { read: 'low', write: 'medium' },
+): Grant[] {
+  return [
     { targets: [name], scopes: [`${name}:read`], risk: risk.read },
     ...(beyondReading ? [{ targets: [name], scopes: [`${name}:${beyondReading}`], risk: risk.write }] : []),
   ];
+}
+
+export function grantsOf({ audited, hosts, targets, registries }: Reach): Grant[] {
   return [
-    ...(audited ? grant(INTERNET, 'write') : []),
-    ...hosts.flatMap((rule) => grant(INTERNET, mayWrite(rule) && 'write')),
-    ...targets.flatMap((rule) => grant(rule.place.name, mayWrite(rule) && 'write', rule.target.risk)),
-    ...Object.entries(registries).flatMap(([name, { scripts }]) => grant(name, scripts && 'scripts')),
+    ...(audited ? grantOf(INTERNET, 'write') : []),
+    ...hosts.flatMap((rule) => grantOf(INTERNET, mayWrite(rule) && 'write')),
+    ...targets.flatMap((rule) => grantOf(rule.place.name, mayWrite(rule) && 'write', rule.target.risk)),
+    ...Object.entries(registries).flatMap(([name, { scripts }]) => grantOf(name, scripts && 'scripts')),
   ];
 }
 

@@ -2,7 +2,7 @@ import ipaddr, { type IPv4, type IPv6 } from 'ipaddr.js';
 import { type PathPattern, parsePathPattern } from './path-pattern.js';
 
 export const TARGET_NAME = /^[A-Za-z][\w-]{0,62}$/;
-const METHODS = ['GET', 'HEAD', 'POST', 'PUT', 'PATCH', 'DELETE', 'OPTIONS'];
+export const METHODS = ['GET', 'HEAD', 'POST', 'PUT', 'PATCH', 'DELETE', 'OPTIONS'];
 
 export type Access = 'read' | 'write' | 'scripts';
 
@@ -92,6 +92,14 @@ function parsePort(text: string | undefined): number | undefined {
 
 export const isAddress = (host: string): boolean =>
   ipaddr.IPv4.isValidFourPartDecimal(host) || ipaddr.IPv6.isValid(host);
+
+/** The one spelling by which a URL is judged and sent. */
+export function urlOf(text: string): URL | undefined {
+  if (!/^https?:\/\//i.test(text) || !URL.canParse(text)) return undefined;
+  const url = new URL(text);
+  Object.assign(url, { hostname: url.hostname.replace(/\.$/, ''), username: '', password: '', hash: '' });
+  return url.hostname.endsWith('.') ? undefined : url;
+}
 
 /** A URL has already made its host lower case, and any spelling of an address the usual one. */
 export const hostOf = (url: URL): string => url.hostname.replace(/^\[|\]$|\.$/g, '');

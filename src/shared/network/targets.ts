@@ -1,28 +1,23 @@
 import { z } from 'zod';
-import { parsedBy, variableName, webAddress } from '../fields.js';
+import { headerName, parsedBy, variableName, webAddress } from '../fields.js';
+import { isObject } from '../json.js';
 import { secretTemplate } from '../secrets/template.js';
 import { risks } from '../ticket.js';
+import { chosenBy } from '../validate.js';
 import { type PathPattern, parsePathPattern } from './path-pattern.js';
 import { parseMethods, TARGET_NAME } from './rule.js';
+import { parseHostKey, parseSshAddress } from './ssh-address.js';
 
 export const registryNames = ['npm', 'pypi'] as const;
 export type RegistryName = (typeof registryNames)[number];
 
 /** What a ticket calls every public host that is no target. */
 export const INTERNET = 'internet';
-const RESERVED = ['sandbox', 'artifacts', 'localhost', INTERNET, ...registryNames];
+const RESERVED = ['sandbox', 'artifacts', 'capability', 'localhost', INTERNET, ...registryNames];
 
 export const origin = webAddress
   .refine((href) => href === `${new URL(href).origin}/`, 'must be only a scheme, a host and a port')
   .transform((href) => new URL(href).origin);
-
-const headerName = z
-  .string()
-  .regex(/^[\w!#$%&'*+.^`|~-]+$/, 'is not a header name')
-  .refine(
-    (name) => !/^(connection|content-length|transfer-encoding|upgrade|accept-encoding)$/i.test(name),
-    'is set by the proxy',
-  );
 
 /** What the proxy adds to each request. */
 export const credentialFields = {
@@ -30,6 +25,11 @@ export const credentialFields = {
   basic: z.strictObject({ user: secretTemplate, password: secretTemplate }).optional(),
 };
 export type Credentials = z.output<z.ZodObject<typeof credentialFields>>;
+
+const oneLogin = z.refine<Credentials>(
+  ({ headers, basic }) => !basic || !Object.keys(headers).some((name) => /^authorization$/i.test(name)),
+  { path: ['basic'], message: 'is itself an Authorization header; keep one of the two' },
+);
 
 function parseRead(text: string): { methods: string[]; path: PathPattern } {
   const [, methods, path] = /^\s*(\S+)\s+(\/\S*)\s*$/.exec(text) ?? [];
@@ -44,37 +44,64 @@ const hostAndPort = z
     'must be host:port, such as 127.0.0.1:8443',
   );
 
-const risk = z
-  .strictObject({ read: z.enum(risks).default('low'), write: z.enum(risks).default('medium') })
-  .prefault({});
+const common = {
+  connectTo: hostAndPort.optional(),
+  risk: z
+    .strictObject({ read: z.enum(risks).default('low'), write: z.enum(risks).default('medium') })
+    .prefault({}),
+};
+const settleMs = z.int().min(0).optional();
+const exactReads = z.array(z.string().trim().min(1)).default([]);
 
-/** `certificateFile` turns the path of a file into its certificates. */
-export function httpTargetSchema(certificateFile: z.ZodType<string, string>) {
-  return z
-    .strictObject({
-      origin,
-      connectTo: hostAndPort.optional(),
-      ca: certificateFile.optional(),
-      risk,
-      reads: z.array(parsedBy(parseRead)).default([]),
-      ...credentialFields,
-      placeholders: z.array(variableName).default([]),
-      ranges: z.boolean().default(false),
-      inspect: z.boolean().default(true),
-      idempotency: z.strictObject({ header: headerName, windowMs: z.int().min(1) }).optional(),
-      settleMs: z.int().min(0).optional(),
-    })
-    .refine(({ inspect, headers, basic }) => inspect || (!basic && Object.keys(headers).length === 0), {
-      path: ['inspect'],
-      message: 'cannot be false for a target with credentials, which are added inside the TLS',
-    })
-    .refine(
-      ({ headers, basic }) => !basic || !Object.keys(headers).some((name) => /^authorization$/i.test(name)),
-      {
-        path: ['basic'],
-        message: 'is itself an Authorization header; keep one of the two',
-      },
-    );
+/** Each kind is known by the key that holds its address. `certificateFile` turns a path into its certificates. */
+function kindsOfTarget(certificateFile: z.ZodType<string, string>) {
+  const ca = certificateFile.optional();
+  return {
+    origin: z
+      .strictObject({
+        origin,
+        ...common,
+        ca,
+        reads: z.array(parsedBy(parseRead)).default([]),
+        ...credentialFields,
+        placeholders: z.array(variableName).default([]),
+        ranges: z.boolean().default(false),
+        inspect: z.boolean().default(true),
+        idempotency: z.strictObject({ header: headerName, windowMs: z.int().min(1) }).optional(),
+        settleMs,
+      })
+      .refine(({ inspect, headers, basic }) => inspect || (!basic && Object.keys(headers).length === 0), {
+        path: ['inspect'],
+        message: 'cannot be false for a target with credentials, which are added inside the TLS',
+      })
+      .check(oneLogin)
+      .transform((target) => ({ ...target, kind: 'http' as const })),
+    postgres: z
+      .strictObject({ postgres: secretTemplate.min(1), ...common, ca })
+      .transform((target) => ({ ...target, kind: 'postgres' as const })),
+    mcp: z
+      .strictObject({ mcp: webAddress, ...common, ca, reads: exactReads, ...credentialFields, settleMs })
+      .check(oneLogin)
+      .transform((target) => ({ ...target, kind: 'mcp' as const, origin: new URL(target.mcp).origin })),
+    ssh: z
+      .strictObject({
+        ssh: parsedBy(parseSshAddress),
+        ...common,
+        key: secretTemplate.min(1),
+        passphrase: secretTemplate.optional(),
+        hostKey: parsedBy(parseHostKey),
+        forcedCommand: z.boolean().optional(),
+        reads: exactReads,
+        settleMs,
+      })
+      .transform((target) => ({ ...target, kind: 'ssh' as const })),
+  };
+}
+
+export function targetSchema(certificateFile: z.ZodType<string, string>): z.ZodType<Target> {
+  const kinds = Object.entries(kindsOfTarget(certificateFile));
+  const none = z.never(`needs one of ${kinds.map(([key]) => key).join(', ')}`);
+  return chosenBy<Target>((given) => kinds.find(([key]) => isObject(given) && key in given)?.[1] ?? none);
 }
 
 export const targetName = z
@@ -82,5 +109,22 @@ export const targetName = z
   .regex(TARGET_NAME, 'must be a letter, then letters, digits, "_" or "-"')
   .refine((name) => !RESERVED.includes(name), "is a name of Writ's own; choose another");
 
-export type Target = z.output<ReturnType<typeof httpTargetSchema>>;
+type Kinds = ReturnType<typeof kindsOfTarget>;
+export type Target = z.output<Kinds[keyof Kinds]>;
+export type TargetOf<Kind extends Target['kind']> = Extract<Target, { kind: Kind }>;
+export type HttpTarget = TargetOf<'http'>;
 export type Targets = Record<string, Target>;
+
+/** Throws an Error whose message names the cause. */
+export function targetNamed<Kind extends Target['kind']>(
+  targets: Targets,
+  name: string,
+  kind: Kind,
+): TargetOf<Kind> {
+  const target = Object.hasOwn(targets, name) ? targets[name] : undefined;
+  if (target?.kind === kind) return target as TargetOf<Kind>;
+  const known = Object.keys(targets).filter((other) => targets[other]?.kind === kind);
+  throw new Error(
+    `there is no ${kind} target "${name}". ${known.length > 0 ? `Use one of ${known.join(', ')}, or add` : 'Add'} it to writ.yaml`,
+  );
+}

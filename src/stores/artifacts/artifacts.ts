@@ -132,12 +132,18 @@ export class Artifacts {
     return stored.on('error', (cause) => content.destroy(unavailable(cause))).pipe(content);
   }
 
+  removeBytes(tenant: string, hash: string): Promise<void> {
+    return this.blobs.remove(blobKey(tenant, hash)).catch(throwUnavailable);
+  }
+
   async #store(file: string, digest: Digest, provenance: Provenance): Promise<Artifact> {
     const { tenant, operationKey, origin, path, mode } = provenance;
     const hash = digest.hash.digest('hex');
     const head = Buffer.concat(digest.head);
     // Output is masked instead, since it is shown live; and an upload is the caller's own.
     const verdict = origin === 'file' ? await this.#judge(file, path, digest, head) : UNSCANNED;
+    // Taken first, so that the index can tell whether retention came in between.
+    const createdAt = now();
     await this.blobs.put(blobKey(tenant, hash), file).catch(throwUnavailable);
     return {
       uri: artifactUri(tenant, operationKey ?? hash, origin, path),
@@ -148,7 +154,7 @@ export class Artifacts {
       bytes: digest.bytes,
       mime: await classify(path, head),
       ...verdict,
-      createdAt: now(),
+      createdAt,
     };
   }
 

@@ -6,6 +6,8 @@ export interface BlobStore {
   put(key: string, file: string): Promise<void>;
   /** Undefined if the store answers that it has no such key. */
   get(key: string, offset: number): Promise<Readable | undefined>;
+  /** It is no error if the key is not there. */
+  remove(key: string): Promise<void>;
 }
 
 /** `v1` is the version of this layout. */

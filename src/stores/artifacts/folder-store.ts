@@ -31,6 +31,10 @@ export class FolderStore implements BlobStore {
     }
   }
 
+  remove(key: string): Promise<void> {
+    return rm(join(this.root, key), { force: true });
+  }
+
   async get(key: string, offset: number): Promise<Readable | undefined> {
     try {
       return (await open(join(this.root, key))).createReadStream({ start: offset });

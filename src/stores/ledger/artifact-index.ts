@@ -1,4 +1,5 @@
 import type { Artifact } from '../../shared/artifact.js';
+import { WritError } from '../../shared/errors.js';
 import { batchesOf } from './batches.js';
 import type { Database, Tables } from './tables.js';
 
@@ -15,10 +16,14 @@ export class ArtifactIndex {
     }));
     await this.db.transaction().execute(async (db) => {
       for (const batch of batchesOf(rows)) {
+        await assertNotDiscarded(db, tenant, batch);
         await db
           .insertInto('artifacts')
           .values(batch)
-          .onConflict((conflict) => conflict.doNothing())
+          // The same upload again starts its retention anew.
+          .onConflict((conflict) =>
+            conflict.column('uri').doUpdateSet(({ ref }) => ({ createdAt: ref('excluded.createdAt') })),
+          )
           .execute();
       }
     });
@@ -42,6 +47,24 @@ export class ArtifactIndex {
       .execute();
     return rows.map(fromRow);
   }
+}
+
+/** Retention may have removed equal bytes after these were put. Storing them again mends that. */
+async function assertNotDiscarded(db: Database, tenant: string, rows: Tables['artifacts'][]): Promise<void> {
+  const discarded = await db
+    .selectFrom('discardedBlobs')
+    .selectAll()
+    .where('tenant', '=', tenant)
+    .where(
+      'sha256',
+      'in',
+      rows.map(({ sha256 }) => sha256),
+    )
+    .execute();
+  const isLost = ({ sha256, createdAt }: Tables['artifacts']): boolean =>
+    discarded.some((blob) => blob.sha256 === sha256 && (blob.goneAt ?? createdAt) >= createdAt);
+  if (rows.some(isLost))
+    throw new WritError('store_unavailable', 'Retention is just removing the same bytes. Try again.');
 }
 
 function fromRow({ tenant, operationKey, findings, ...artifact }: Tables['artifacts']): Artifact {

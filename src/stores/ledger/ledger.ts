@@ -1,9 +1,12 @@
 import { ArtifactIndex } from './artifact-index.js';
 import { Changes } from './changes.js';
+import { Doubts } from './doubts.js';
 import { EgressEvents } from './egress-events.js';
 import { LiveOutput } from './live-output.js';
 import { migrate } from './migrations.js';
+import { Mover } from './mover.js';
 import { Operations } from './operations.js';
+import { Retention } from './retention.js';
 import { Revocations } from './revocations.js';
 import { Submissions } from './submissions.js';
 import type { Database } from './tables.js';
@@ -13,6 +16,8 @@ import { Transitions } from './transitions.js';
 export interface Ledger {
   operations: Operations;
   transitions: Transitions;
+  doubts: Doubts;
+  retention: Retention;
   submissions: Submissions;
   artifacts: ArtifactIndex;
   liveOutput: LiveOutput;
@@ -26,9 +31,12 @@ export interface Ledger {
 export async function openLedger(db: Database): Promise<Ledger> {
   await migrate(db);
   const changes = new Changes();
+  const mover = new Mover(db, changes);
   return {
     operations: new Operations(db, changes),
-    transitions: new Transitions(db, changes),
+    transitions: new Transitions(mover),
+    doubts: new Doubts(mover),
+    retention: new Retention(db),
     submissions: new Submissions(db, changes),
     artifacts: new ArtifactIndex(db),
     liveOutput: new LiveOutput(db, changes),

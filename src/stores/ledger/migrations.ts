@@ -88,10 +88,28 @@ async function addEgressAndSecrets({ schema }: Kysely<unknown>): Promise<void> {
   await create('mintedSecrets', ['operationKey', 'id'], required('text', 'operationKey', 'id', 'sealed'));
 }
 
+async function addRecoveryAndRetention({ schema }: Kysely<unknown>): Promise<void> {
+  for (const column of ['baseline', 'recovery', 'doubtedAt', 'compensates', 'expiredAt'])
+    await schema.alterTable('operations').addColumn(column, 'text').execute();
+  await schema.alterTable('requests').addColumn('routes', 'text').execute();
+  await creator(schema)(
+    'discardedBlobs',
+    ['tenant', 'sha256'],
+    required('text', 'tenant', 'sha256'),
+    optionalText('goneAt'),
+  );
+  const index = (name: string, table: string, ...columns: string[]): Promise<void> =>
+    schema.createIndex(name).on(table).columns(columns).execute();
+  await index('operationsByRelease', 'operations', 'expiredAt', 'releasedAt');
+  await index('operationsByOriginal', 'operations', 'compensates');
+  await index('artifactsByContent', 'artifacts', 'tenant', 'sha256');
+}
+
 /** The ledger's format is its last migration. Add to this list; never edit a released entry. */
 const migrations: Record<string, Migration> = {
   '0001-first-tables': { up: createFirstTables },
   '0002-egress-and-secrets': { up: addEgressAndSecrets },
+  '0003-recovery-and-retention': { up: addRecoveryAndRetention },
 };
 
 export async function migrate(db: Database): Promise<void> {

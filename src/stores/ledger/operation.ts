@@ -5,6 +5,7 @@ import type { Json } from '../../shared/json.js';
 import type { CheckResult, Observation, Phase, Status } from '../../shared/observation.js';
 import type { Outcome } from '../../shared/outcome.js';
 import type { Identity, Manifest } from '../../shared/record.js';
+import type { LookupReading, Recovery } from '../../shared/recovery.js';
 import type { TicketClaims } from '../../shared/ticket.js';
 import type { Tables } from './tables.js';
 
@@ -25,7 +26,10 @@ export interface NewOperation {
   /** The workflow that drives it. Every other one only watches. */
   workflowId: string;
   host: string;
+  /** Empty when nothing of it runs in a sandbox. */
   provider: string;
+  /** The key of the operation that it undoes. */
+  compensates?: string;
 }
 
 export interface Operation extends NewOperation {
@@ -38,17 +42,23 @@ export interface Operation extends NewOperation {
   note?: Json;
   manifest?: Manifest;
   preconditions?: CheckResult[];
+  /** `recovery.lookup`, as it read before the action. */
+  baseline?: LookupReading;
   outcome?: Outcome;
+  recovery?: Recovery;
   saving?: Saving;
   evidence?: CheckResult[];
-  /** The final answer, written once. */
+  /** Provisional while it is in doubt. The final one is written once. */
   observation?: Observation;
   createdAt: string;
   armedAt?: string;
   cancelRequestedAt?: string;
+  /** Set while it is in doubt. */
+  doubtedAt?: string;
   savedAt?: string;
   finishedAt?: string;
   releasedAt?: string;
+  expiredAt?: string;
 }
 
 type Row = Selectable<Tables['operations']>;
@@ -59,7 +69,9 @@ const jsonColumns = new Set<string>([
   'note',
   'manifest',
   'preconditions',
+  'baseline',
   'outcome',
+  'recovery',
   'saving',
   'evidence',
   'observation',

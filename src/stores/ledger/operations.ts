@@ -21,8 +21,13 @@ export class Operations {
     private readonly changes: Changes,
   ) {}
 
-  /** Creates the operation unless its id is taken, and gives whichever holds the id. */
-  admit(operation: NewOperation, request: JsonObject, targets: string[]): Promise<Operation> {
+  /** Creates the operation unless its id is taken, and gives whichever holds the id. `routes` are a capability's. */
+  admit(
+    operation: NewOperation,
+    request: JsonObject,
+    targets: string[],
+    routes?: JsonObject[],
+  ): Promise<Operation> {
     return this.db.transaction().execute(async (db) => {
       const id = await lockId(db, operation.tenant, operation.operationId);
       const holder = id.operationKey ? await load(db, id.operationKey) : undefined;
@@ -45,7 +50,11 @@ export class Operations {
         .execute();
       await db
         .insertInto('requests')
-        .values({ operationKey: key, body: JSON.stringify(request) })
+        .values({
+          operationKey: key,
+          body: JSON.stringify(request),
+          routes: routes ? JSON.stringify(routes) : null,
+        })
         .execute();
       await db.insertInto('phases').values({ operationKey: key, phase: 'admit', at: createdAt }).execute();
       await db
@@ -123,13 +132,35 @@ export class Operations {
   }
 
   /** The request as it was sent, less its ticket. */
-  async requestOf(key: string): Promise<JsonObject> {
-    const { body } = await this.db
+  async requestOf(key: string): Promise<{ request: JsonObject; routes?: JsonObject[] }> {
+    const { body, routes } = await this.db
       .selectFrom('requests')
-      .select('body')
+      .select(['body', 'routes'])
       .where('operationKey', '=', key)
       .executeTakeFirstOrThrow();
-    return JSON.parse(body);
+    return { request: JSON.parse(body), routes: routes ? JSON.parse(routes) : undefined };
+  }
+
+  /** The request that is carried out. */
+  async routeOf(key: string): Promise<JsonObject> {
+    const { request, routes } = await this.requestOf(key);
+    return routes?.[0] ?? request;
+  }
+
+  /** Oldest first. A rejected one gave its id back, and does not count. */
+  async compensationsOf(key: string): Promise<Operation[]> {
+    const query = this.db.selectFrom('operations').selectAll().where('compensates', '=', key);
+    return (await query.where('status', '!=', 'rejected').orderBy('createdAt').execute()).map(fromRow);
+  }
+
+  /** All that still have a step to take, of every tenant. */
+  unreleased(): Promise<Pick<Operation, 'key' | 'host' | 'workflowId' | 'status'>[]> {
+    return this.db
+      .selectFrom('operations')
+      .select(['key', 'host', 'workflowId', 'status'])
+      .where('expiredAt', 'is', null)
+      .where('releasedAt', 'is', null)
+      .execute();
   }
 
   timelineOf(key: string): Promise<OperationRecord['timeline']> {

@@ -36,7 +36,9 @@ export interface Tables {
     ticket: JsonText;
     workflowId: string;
     host: string;
+    /** Empty when nothing of it runs in a sandbox. */
     provider: string;
+    compensates: string | null;
     status: Status;
     phase: Phase;
     progress: string | null;
@@ -45,19 +47,23 @@ export interface Tables {
     note: JsonText | null;
     manifest: JsonText | null;
     preconditions: JsonText | null;
+    baseline: JsonText | null;
     outcome: JsonText | null;
+    recovery: JsonText | null;
     saving: JsonText | null;
     evidence: JsonText | null;
     observation: JsonText | null;
     createdAt: Time;
     armedAt: Time | null;
     cancelRequestedAt: Time | null;
+    doubtedAt: Time | null;
     savedAt: Time | null;
     finishedAt: Time | null;
     releasedAt: Time | null;
+    expiredAt: Time | null;
   };
   /** Apart from `operations`, whose rows are rewritten at every step. */
-  requests: { operationKey: string; body: JsonText };
+  requests: { operationKey: string; body: JsonText; routes: JsonText | null };
   operationTargets: { operationKey: string; target: string };
   phases: { operationKey: string; phase: Phase; at: Time };
   outputChunks: {
@@ -72,6 +78,8 @@ export interface Tables {
     operationKey: string | null;
     findings: JsonText;
   };
+  /** Bytes that retention is removing from the artifact store, or has just removed. */
+  discardedBlobs: { tenant: string; sha256: string; goneAt: Time | null };
   /** `position` counts from 1. */
   egressEvents: { operationKey: string; position: number; bytes: number; event: JsonText };
   /** `userId` is empty for a secret of the whole tenant. */

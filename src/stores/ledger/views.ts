@@ -1,5 +1,6 @@
-import type { Observation } from '../../shared/observation.js';
+import type { CheckResult, Observation } from '../../shared/observation.js';
 import type { OperationListing, OperationRecord } from '../../shared/record.js';
+import { reconciliationId } from '../../shared/temporal-names.js';
 import type { Ledger } from './ledger.js';
 import type { Operation } from './operation.js';
 
@@ -33,17 +34,31 @@ export function listingOf(operation: Operation): OperationListing {
   return { operationId, runId, actionType, status, summary: observe(operation).summary, createdAt };
 }
 
+function stateIn(
+  readings: Pick<CheckResult, 'name' | 'actual' | 'unavailable'>[],
+): OperationRecord['state']['after'] {
+  return readings
+    .filter(({ unavailable }) => !unavailable)
+    .map(({ name, actual }) => ({ name, values: actual }));
+}
+
 export async function recordOf(ledger: Ledger, operation: Operation): Promise<OperationRecord> {
-  const { key, host, provider, workflowId } = operation;
+  const { key, host, provider, workflowId, preconditions = [], evidence = [], baseline } = operation;
+  const compensations = await ledger.operations.compensationsOf(key);
   return {
     operationId: operation.operationId,
     runId: operation.runId,
     status: operation.status,
     identity: operation.identity,
     fingerprint: operation.fingerprint,
-    request: await ledger.operations.requestOf(key),
+    ...(await ledger.operations.requestOf(key)),
     ticket: operation.ticket,
-    placement: { host, provider, sandboxId: key, workflowId },
+    placement: {
+      host,
+      workflowId,
+      ...(provider && { provider, sandboxId: key }),
+      reconciliationId: operation.recovery && reconciliationId(key),
+    },
     timeline: await ledger.operations.timelineOf(key),
     createdAt: operation.createdAt,
     startedAt: operation.armedAt,
@@ -51,10 +66,17 @@ export async function recordOf(ledger: Ledger, operation: Operation): Promise<Op
     savedAt: operation.savedAt,
     finishedAt: operation.finishedAt,
     releasedAt: operation.releasedAt,
+    expiredAt: operation.expiredAt,
     usage: operation.outcome?.usage,
     manifest: operation.manifest,
-    preconditions: operation.preconditions ?? [],
-    evidence: operation.evidence ?? [],
+    preconditions,
+    evidence,
+    state: {
+      before: stateIn([...preconditions, ...(baseline ? [{ name: 'recovery.lookup', ...baseline }] : [])]),
+      after: stateIn(evidence),
+    },
+    recovery: operation.recovery,
+    compensations: compensations.map(({ operationId, status }) => ({ operationId, status })),
     artifacts: await ledger.artifacts.ofOperation(key),
     skippedArtifacts: operation.saving?.skipped ?? [],
     egress: await ledger.egressEvents.ofOperation(key),

@@ -11,9 +11,12 @@ import { pino } from 'pino';
 import { createHostSteps } from '../../activities/index.js';
 import { createGateway } from '../../gateway/app.js';
 import { Engine } from '../../gateway/engine.js';
+import { listingsOf } from '../../shared/capabilities.js';
+import { type Fault, noFaults } from '../../shared/faults.js';
 import { poll } from '../../shared/poll.js';
 import { locateHome } from '../home.js';
 import { openParts } from '../parts.js';
+import { scheduleSweep } from '../sweep-schedule.js';
 import { createControlWorker, createHostWorkers } from '../temporal-workers.js';
 import { tryLock } from './lock.js';
 import { LOOPBACK, NAMESPACE, readPlan, signatureOf } from './plan.js';
@@ -32,7 +35,10 @@ if (!plan || !tryLock(home, 'worker'))
 
 // Only a worker that died leaves files here, and their steps start over.
 for (const name of readdirSync(home.staging)) rmSync(join(home.staging, name));
-const parts = await openParts(home, plan.config, Object.values(plan.ports));
+// For tests and drills: a module whose default export is called at each fault point.
+const { WRIT_FAULTS } = process.env;
+const fault: Fault = WRIT_FAULTS ? (await import(WRIT_FAULTS)).default : noFaults;
+const parts = await openParts(home, plan.config, Object.values(plan.ports), fault);
 const { ledger, artifacts, secrets, policy, tickets, host } = parts;
 // Spares the first request the look around the host. A problem is reported to that request.
 const warmed = host.choose({ isolation: 'namespaces' }).catch((error) => log.warn(error.message));
@@ -48,19 +54,21 @@ await poll(() => isListening(plan.ports.temporal));
 const connection = await NativeConnection.connect({ address: `${LOOPBACK}:${plan.ports.temporal}` });
 const client = new Client({ connection, namespace: NAMESPACE });
 await poll(() => client.workflowService.describeNamespace({ namespace: NAMESPACE }).catch(() => undefined));
+const engine = new Engine(client);
 const steps = createHostSteps(parts);
 const workers = [
-  await createControlWorker(connection, parts, steps),
+  await createControlWorker(connection, parts, engine, steps),
   ...(await createHostWorkers(connection, parts, steps)),
 ];
 const running = Promise.all(workers.map((worker) => worker.run()));
-await warmed;
+await Promise.all([warmed, scheduleSweep(client, plan.config.sweep.every)]);
 
 const gateway = createGateway({
   ledger,
   artifacts,
   secrets,
-  engine: new Engine(client),
+  engine,
+  capabilities: listingsOf(plan.config.capabilities),
   issueTicket: (order) => policy.issue(order),
   authenticateTicket: (ticket) => tickets.authenticate(ticket),
   assertRoom: () => host.assertRoom(),

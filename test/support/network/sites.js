@@ -28,14 +28,14 @@ export function makeCertificates(folder, names, prefix = 'site') {
 }
 
 /** Listens on a free loopback port, and stops with all its connections. */
-export async function onLoopback(server) {
+export async function onLoopback(server, wantedPort = 0) {
   const sockets = new Set();
   let connections = 0;
   server.on('connection', (socket) => {
     connections++;
     sockets.add(socket.on('error', () => {}).once('close', () => sockets.delete(socket)));
   });
-  await once(server.listen(0, '127.0.0.1'), 'listening');
+  await once(server.listen(wantedPort, '127.0.0.1'), 'listening');
   const { port } = server.address();
   return {
     server,
@@ -50,7 +50,7 @@ export async function onLoopback(server) {
 }
 
 /** A web server that notes what it is asked. A path with no route reads the body and says "ok". */
-export async function startSite({ tls, routes = {} } = {}) {
+export async function startSite({ tls, routes = {}, port } = {}) {
   const seen = [];
   const handle = async (request, response) => {
     const { method, url, headers } = request;
@@ -62,5 +62,5 @@ export async function startSite({ tls, routes = {} } = {}) {
     response.end('ok\n');
   };
   const server = tls ? https.createServer(tls, handle) : http.createServer(handle);
-  return { ...(await onLoopback(server)), seen, routes };
+  return { ...(await onLoopback(server, port)), seen, routes };
 }

@@ -1,13 +1,15 @@
-import type { IncomingHttpHeaders } from 'node:http';
-import { matchesPath } from '../../shared/network/path-pattern.js';
-import { isReadMethod } from '../../shared/network/reach.js';
-import type { Target } from '../../shared/network/targets.js';
+import { matchesPath } from './path-pattern.js';
+import { isReadMethod } from './reach.js';
+import type { HttpTarget } from './targets.js';
+
+/** By lower-case name. */
+type Headers = Record<string, string | string[] | undefined> & { upgrade?: string; 'content-type'?: string };
 
 /** A request, as far as rules look at it. */
 export interface Intent {
   url: URL;
   method: string;
-  headers: IncomingHttpHeaders;
+  headers: Headers;
   repositories?: Repositories;
 }
 
@@ -15,7 +17,7 @@ export interface Intent {
 export class Repositories {
   readonly #fetchUrls = new Set<string>();
 
-  learnFrom({ href }: URL, answer: IncomingHttpHeaders): void {
+  learnFrom({ href }: URL, answer: Headers): void {
     if (!answer['content-type']?.startsWith('application/x-git-upload-pack-advertisement')) return;
     const [, repository] = /^([^?]*)\/info\/refs\?service=git-upload-pack$/.exec(href) ?? [];
     if (repository) this.#fetchUrls.add(`${repository}/git-upload-pack`);
@@ -35,7 +37,7 @@ export function methodsOf({ url, method, headers }: Intent): string[] {
 }
 
 /** Anything that is not known to be a read is a write. */
-export function isWrite(intent: Intent, reads: Target['reads'] = []): boolean {
+export function isWrite(intent: Intent, reads: HttpTarget['reads'] = []): boolean {
   const { url, headers, repositories } = intent;
   const isRead = (method: string): boolean => {
     if (reads.some(({ methods, path }) => methods.includes(method) && matchesPath(path, url.pathname)))

@@ -1,0 +1,106 @@
+import { randomBytes } from 'node:crypto';
+import { type Action, aimOf, needsOfAction } from '../shared/actions/index.js';
+import { sha256 } from '../shared/fingerprint.js';
+import type { Json } from '../shared/json.js';
+import { limits } from '../shared/limits.js';
+import type { EgressEvent } from '../shared/network/events.js';
+import type { Outcome } from '../shared/outcome.js';
+import { artifactUri } from '../stores/artifacts/artifacts.js';
+import type { ChannelContext, Recovered, RemoteContext, SandboxContext } from './channels/channel.js';
+import { channelOf } from './channels/index.js';
+import type { Network } from './egress/networks.js';
+import { networkFor, openOutlet, surroundingsOf, whileOpen } from './network.js';
+import type { Sandbox } from './sandboxes/provider.js';
+import { resolveContent, type Step, sandboxOf } from './step.js';
+
+/** One try of an action, whether it is the operation's own or an errand. */
+export interface Attempt
+  extends Pick<RemoteContext, 'arm' | 'resend'>,
+    Partial<Pick<RemoteContext, 'sent' | 'timeoutMs'>> {
+  action: Action;
+  by: EgressEvent['by'];
+  /** Set for the operation's own action, whose output is shown and saved. */
+  round?: number;
+  /** Default: the operation's own. */
+  sandbox?: Sandbox;
+  /** Default: the environment's. */
+  network?(): Promise<Network>;
+}
+
+export function perform(step: Step, attempt: Attempt): Promise<Outcome> {
+  const { action } = attempt;
+  return withContext(step, attempt, async (context) =>
+    (await channelOf(action)).perform(action.actionPayload, context),
+  );
+}
+
+/** Undefined when the channel has no way to ask. */
+export async function recover(step: Step, attempt: Attempt, note: Json): Promise<Recovered | undefined> {
+  const { action } = attempt;
+  const { recover: ask } = await channelOf(action);
+  return ask && withContext(step, attempt, (context) => ask(action.actionPayload, note, context));
+}
+
+/** For what is safe to repeat, such as a probe or a clone. */
+export function errand(step: Step, action: Action, by: Attempt['by']): Attempt {
+  return { action, by, arm: async () => step.cancelled.throwIfAborted() };
+}
+
+/** Opens what the action's channel works with, a sandbox's network or an outlet, for the length of `work`. */
+async function withContext<T>(
+  step: Step,
+  attempt: Attempt,
+  work: (context: ChannelContext | SandboxContext | RemoteContext) => Promise<T>,
+): Promise<T> {
+  const { operation, spool, installationId } = step;
+  const { action, by, round, resend } = attempt;
+  const context = contextOf(step, attempt);
+  if (needsOfAction(action).sandbox) {
+    const sandbox = attempt.sandbox ?? (await sandboxOf(step));
+    const network = attempt.network?.() ?? networkFor(step, action, sandbox, by);
+    return whileOpen(network, ({ setup }) => work({ ...context, sandbox, setup }));
+  }
+  const aim = aimOf(action, surroundingsOf(step));
+  if (!aim) return work(context);
+  const purpose = round === undefined ? ['cancel'] : [];
+  try {
+    return await whileOpen(openOutlet(step, aim, by), (outlet) =>
+      work({
+        ...context,
+        ...{ aim, outlet, resend },
+        previewBytes: Math.max(context.previewBytes, limits.resultBytes),
+        idempotencyKey: sha256(
+          JSON.stringify([installationId, operation.tenant, operation.operationId, ...purpose]),
+        ).slice(0, 32),
+        spoolFile: (path) => spool.makeWayFor(operation.key, path),
+      }),
+    );
+  } finally {
+    if (round === undefined) await spool.remove(operation.key, context.attempt);
+  }
+}
+
+function contextOf(step: Step, { round, arm, sent, timeoutMs }: Attempt): ChannelContext {
+  const { operation, request, cancelled, interrupted, ledger, known } = step;
+  const common = {
+    ...{ known, cancelled, interrupted, arm },
+    sent: sent ?? (async () => {}),
+    timeoutMs: Math.min(request.timeoutMs, timeoutMs ?? request.timeoutMs),
+    content: (given) => resolveContent(step, given),
+  } satisfies Partial<ChannelContext>;
+  if (round === undefined)
+    return {
+      ...common,
+      attempt: `errand-${randomBytes(6).toString('hex')}`,
+      previewBytes: limits.probePreviewBytes,
+    };
+  return {
+    ...common,
+    attempt: `round-${round}`,
+    previewBytes: limits.previewBytes,
+    output: {
+      uri: (path) => artifactUri(operation.tenant, operation.key, 'output', path),
+      publish: (stream, offset, bytes) => ledger.liveOutput.append(operation.key, stream, offset, bytes),
+    },
+  };
+}

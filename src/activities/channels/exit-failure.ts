@@ -1,0 +1,12 @@
+import { constants } from 'node:os';
+import type { Failure } from '../../shared/errors.js';
+
+export function exitFailure(exitCode = 0): Failure | undefined {
+  if (exitCode === 0) return undefined;
+  const signal = Object.entries(constants.signals).find(([, number]) => number + 128 === exitCode)?.[0];
+  const hint = signal ? `, as a shell reports ${signal}` : '';
+  return {
+    code: 'exit_nonzero',
+    message: `The command exited ${exitCode}${hint}. Read its output for the cause.`,
+  };
+}

@@ -1,0 +1,59 @@
+import { createWriteStream } from 'node:fs';
+import { pipeline } from 'node:stream/promises';
+import { isSafeNumber, parse } from 'lossless-json';
+import { findFlaw, type Json, mapStrings } from '../../../shared/json.js';
+import { MaskingStream } from '../../../shared/secrets/masking-stream.js';
+import type { RemoteContext } from '../channel.js';
+import { sizeOf } from '../spooled-output.js';
+
+export interface Kept {
+  file: string;
+  bytes: number;
+  /** Absent when it is empty, and for a probe. */
+  uri?: string;
+  /** For the outcome's `answers`. */
+  paths: string[];
+}
+
+/** Spools what a target sends, with secrets masked. */
+export async function keep(
+  context: RemoteContext,
+  name: string,
+  content: AsyncIterable<Buffer | string>,
+): Promise<Kept> {
+  const file = await context.spoolFile(`${context.attempt}/${name}`);
+  const masking = new MaskingStream(context.known, { isLive: false });
+  await pipeline(
+    content,
+    masking,
+    createWriteStream(file, { mode: 0o600, flush: context.output !== undefined }),
+  );
+  return keptAs(context, name, file);
+}
+
+export function keptAs({ attempt, output }: RemoteContext, name: string, file: string): Kept {
+  const [path, bytes] = [`${attempt}/${name}`, sizeOf(file)];
+  const uri = bytes > 0 ? output?.uri(path) : undefined;
+  return { file, bytes, uri, paths: uri ? [path] : [] };
+}
+
+/**
+ * Undefined for what is not JSON, or nests too deep. A number that JavaScript would round stays text,
+ * so that an id is never turned into its neighbour's.
+ */
+export function parseExactly(text: string, { known }: RemoteContext): Json | undefined {
+  try {
+    const value = parse(text, null, (digits) => (isSafeNumber(digits) ? Number(digits) : digits)) as Json;
+    // An escape may have hidden a secret from the search of the text.
+    return findFlaw(value) ? undefined : mapStrings(value, (part) => known.maskText(part));
+  } catch {
+    return undefined;
+  }
+}
+
+/** Seconds, or a date. */
+export function retryAfterMsOf(header: unknown): number | undefined {
+  if (typeof header !== 'string') return undefined;
+  const delayMs = /^\d{1,9}(\.\d+)?$/.test(header) ? 1000 * Number(header) : Date.parse(header) - Date.now();
+  return Number.isNaN(delayMs) ? undefined : Math.max(0, delayMs);
+}

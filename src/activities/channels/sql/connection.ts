@@ -1,0 +1,136 @@
+import { once } from 'node:events';
+import type { Socket } from 'node:net';
+import pg from 'pg';
+import { messageOf, WritError } from '../../../shared/errors.js';
+import { limits } from '../../../shared/limits.js';
+import { hostOf } from '../../../shared/network/rule.js';
+import type { TargetOf } from '../../../shared/network/targets.js';
+import { formatBytes } from '../../../shared/text.js';
+import type { Line } from '../../egress/outlet.js';
+import type { RemoteContext } from '../channel.js';
+import { Hiccup } from '../remote/sending.js';
+
+export type SqlContext = RemoteContext<TargetOf<'postgres'>>;
+
+const CANCEL_REQUEST_CODE = 80_877_102;
+const CANCEL_WITHIN_MS = 5000;
+
+/** Every value comes as the server's own text. */
+const asText = { getTypeParser: () => (text: string) => text } as pg.CustomTypesConfig;
+
+export interface Connection {
+  client: pg.Client;
+  socket: Socket;
+  /** The first row of one of Writ's own queries. */
+  ask(text: string, ...values: string[]): Promise<Record<string, string | null>>;
+  /** Asks the server, over another connection, to stop the statement that is running. */
+  cancel(): Promise<void>;
+}
+
+/** Logs in through the outlet. A lost connection fails whatever is waiting on it. */
+export async function withConnection<T>(
+  context: SqlContext,
+  signal: AbortSignal,
+  work: (connection: Connection) => Promise<T>,
+): Promise<T> {
+  const target = context.aim.target as TargetOf<'postgres'>;
+  const { place, login, wantsTls } = parseAddress(await context.outlet.reveal(target.postgres), context);
+  const dial = <Result>(until: AbortSignal, use: (line: Line) => Promise<Result>): Promise<Result> =>
+    context.outlet.connect(place, target, until, use);
+  return dial(signal, async (line) => {
+    const { socket } = line;
+    const isSecure = wantsTls ?? !/^(127\.|::1$)/.test(socket.remoteAddress ?? '');
+    const client = new pg.Client({
+      ...login,
+      host: hostOf(place),
+      application_name: 'writ',
+      types: asText,
+      ssl: isSecure && { secureContext: context.outlet.trustFor(target), rejectUnauthorized: true },
+      // pg dials for itself, and this socket is already connected to an address that was checked.
+      stream: () => Object.assign(socket, { connect: () => process.nextTick(() => socket.emit('connect')) }),
+    });
+    client.on('error', () => {});
+    const hangUp = (): void => void socket.destroy();
+    signal.addEventListener('abort', hangUp);
+    try {
+      signal.throwIfAborted();
+      await client.connect().finally(() => signal.removeEventListener('abort', hangUp));
+      meter(client, line);
+      const result = await work({
+        client,
+        socket,
+        ask: async (text, ...values) => (await client.query(text, values)).rows[0] ?? {},
+        cancel: () =>
+          dial(AbortSignal.timeout(CANCEL_WITHIN_MS), (other) => sendCancel(client, other.socket)),
+      });
+      void client.end();
+      return result;
+    } catch (error) {
+      throw /^Connection terminated|not queryable/.test(messageOf(error))
+        ? new Hiccup(messageOf(error))
+        : error;
+    }
+  });
+}
+
+/** Everything is said outright, since pg would fill a gap from the worker's own PG* variables. */
+function parseAddress(
+  text: string,
+  { known, aim }: SqlContext,
+): { place: URL; login: pg.ClientConfig; wantsTls?: boolean } {
+  try {
+    const url = new URL(text);
+    const setting = (name: string, inUrl = ''): string =>
+      url.searchParams.get(name) ?? decodeURIComponent(inUrl);
+    const [user, password] = [setting('user', url.username), setting('password', url.password)];
+    known.add(password);
+    if (!/^postgres(ql)?:$/.test(url.protocol) || !user) throw new Error();
+    const mode = setting('sslmode');
+    return {
+      place: new URL(`https://${url.hostname}:${url.port || 5432}`),
+      login: {
+        user,
+        password: () => password,
+        database: setting('dbname', url.pathname.slice(1)) || user,
+        options: setting('options') || ' ',
+      },
+      wantsTls: ['', 'allow', 'prefer'].includes(mode) ? undefined : mode !== 'disable',
+    };
+  } catch {
+    // The parser's own message would quote the password.
+    throw new WritError(
+      'invalid_config',
+      `The address of ${aim.name} is not of the form postgres://user:password@host:port/database. Set it again, with any "/", "?", "#" or "%" in the password percent-encoded.`,
+    );
+  }
+}
+
+/** pg holds a row in memory whole, so one that is too large must be stopped as it comes. */
+function meter(client: pg.Client, { count }: Line): void {
+  const { connection } = client;
+  let sinceRow = 0;
+  connection.on('dataRow', () => {
+    sinceRow = 0;
+  });
+  connection.stream.on('data', ({ length }: Buffer) => {
+    sinceRow += length;
+    const cut = (error: Error): void => void connection.stream.destroy(error);
+    count('receivedBytes', length).catch(cut);
+    if (sinceRow > limits.messageBytes)
+      cut(
+        new WritError(
+          'output_limit',
+          `A row is larger than ${formatBytes(limits.messageBytes)}. Select less of it.`,
+        ),
+      );
+  });
+}
+
+async function sendCancel(client: pg.Client, socket: Socket): Promise<void> {
+  const { processID, secretKey } = client as unknown as Record<'processID' | 'secretKey', number>;
+  const request = Buffer.alloc(16);
+  for (const [at, value] of [request.length, CANCEL_REQUEST_CODE, processID, secretKey].entries())
+    request.writeInt32BE(value, 4 * at);
+  socket.resume().write(request);
+  await once(socket, 'close', { signal: AbortSignal.timeout(CANCEL_WITHIN_MS) });
+}

@@ -1,0 +1,82 @@
+import { WritError } from '../shared/errors.js';
+import { oneLine } from '../shared/text.js';
+import { now } from '../stores/ledger/tables.js';
+import { Doubt, type Hold, Overtaken } from './recovery/doubt.js';
+import { inquire } from './recovery/inquire.js';
+import { doubtJob } from './recovery/stop-job.js';
+import { destroySandboxes } from './release.js';
+import { observationOf } from './settle.js';
+import { remainingOf, type Step } from './step.js';
+
+const SHORTEST_PAUSE_MS = 250;
+const LONGEST_PAUSE_MS = 600_000;
+
+/** Takes one look at an operation that is in doubt. The workflow `reconciliation` does the waiting. */
+export async function reconcile(given: Step): Promise<void> {
+  const { request, ledger, patience } = given;
+  const { key, outcome, doubtedAt } = given.operation;
+  const remaining = remainingOf(given.operation, request);
+  if (!outcome || !remaining.reconcile || remaining.persist) return;
+  const lookedAt = now();
+  if (!doubtedAt) await doubtJob(given, given.operation, outcome);
+  await ledger.transitions.enter(key, 'reconcile');
+  const operation = await ledger.operations.get(key);
+  if (!operation.doubtedAt) return;
+
+  // A cancel ends the action, and not the search for what became of it.
+  const step = operation.cancelRequestedAt ? { ...given, cancelled: new AbortController().signal } : given;
+  const doubt = new Doubt(step, operation);
+  const answerBy = Date.parse(operation.doubtedAt) + patience.answerWithinMs;
+  // A look that hangs must not keep callers waiting.
+  const overdue = setTimeout(
+    () => declareUnknown(doubt).catch(() => {}),
+    answerBy > Date.now() ? answerBy - Date.now() : patience.answerWithinMs,
+  );
+  try {
+    // A host has one worker, which takes an operation's steps in turn. So a resend's sender is dead, or done.
+    await doubt.note({ closedAt: doubt.recovery.closedAt ?? now(), nextLookupAt: undefined });
+    const hold = await inquire(doubt).catch(holdFor);
+    if (!hold) return;
+    const nextAt = nextLookAt(doubt, hold);
+    const nextLookupAt = nextAt === undefined ? undefined : new Date(nextAt).toISOString();
+    const news = {
+      lookedAt,
+      nextLookupAt,
+      whyNotResent: oneLine(hold.why, 800),
+      needsTicket: hold.needsTicket,
+    };
+    if (nextAt !== undefined && nextAt < answerBy && !operation.observation) return await doubt.note(news);
+    doubt.recovery = { ...doubt.recovery, ...news };
+    await declareUnknown(doubt);
+    // All that it made is saved, and a doubt may last for days.
+    await destroySandboxes(step);
+  } catch (error) {
+    if (!(error instanceof Overtaken)) throw error;
+  } finally {
+    clearTimeout(overdue);
+  }
+}
+
+/** Such as a target that has left writ.yaml, or a placeholder that cannot be filled. */
+function holdFor(error: unknown): Hold {
+  if (!(error instanceof WritError) || error.code === 'store_unavailable') throw error;
+  return { why: error.message, isHopeful: true };
+}
+
+/** Often at first, then ever more seldom. Undefined when only a person, or a fresh ticket, can help. */
+function nextLookAt({ operation, recovery }: Doubt, { isHopeful, ripeAt }: Hold): number | undefined {
+  if (!isHopeful) return undefined;
+  const ageMs = Date.now() - Date.parse(operation.doubtedAt ?? '');
+  const usual = Date.now() + Math.min(Math.max(ageMs / 2, SHORTEST_PAUSE_MS), LONGEST_PAUSE_MS);
+  // The lookup's own Retry-After.
+  const notBefore = Date.parse(recovery.nextLookupAt ?? '') || 0;
+  return Math.max(Math.min(usual, ripeAt ?? usual), notBefore);
+}
+
+async function declareUnknown(doubt: Doubt): Promise<void> {
+  const { step, operation } = doubt;
+  const { ledger, request } = step;
+  const shown = { whyNotResent: 'It is still being looked into.', ...doubt.recovery };
+  const observation = await observationOf(ledger, { ...operation, recovery: shown }, request);
+  await ledger.doubts.declareUnknown(doubt.seen, doubt.recovery, observation);
+}

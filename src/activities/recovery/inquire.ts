@@ -1,0 +1,105 @@
+import { aimOf } from '../../shared/actions/index.js';
+import type { Failure } from '../../shared/errors.js';
+import type { Outcome } from '../../shared/outcome.js';
+import { formatSeconds } from '../../shared/text.js';
+import { errand, recover } from '../attempt.js';
+import { type LookedUp, readLookup } from '../checks/lookup.js';
+import { surroundingsOf } from '../network.js';
+import { type Doubt, type Hold, timeIn } from './doubt.js';
+import { keyHoldsUntil, resend } from './resend.js';
+import { stopJob } from './stop-job.js';
+
+/** A COMMIT that never gets through is not tried for ever. */
+const FRESH_STARTS = 5;
+
+const nothingDone = (summary: string, error: Failure): Outcome => ({
+  effect: 'none',
+  summary,
+  ranToEnd: false,
+  error,
+});
+
+/** One look at a doubt. It closes the doubt if the target shows how it ended, and else says why it stays. */
+export async function inquire(doubt: Doubt): Promise<Hold | undefined> {
+  const { step, operation, recovery } = doubt;
+  if (recovery.isJobKnown) return stopJob(doubt);
+  const aim = aimOf(step.request, surroundingsOf(step));
+  const asked = aim && (await askTarget(doubt));
+  if (asked === 'closed') return undefined;
+
+  const { lookup, cancel } = step.request.recovery;
+  const canLook = lookup !== undefined && operation.baseline?.verdict !== 'present';
+  const looked = canLook ? await readLookup(step, lookup) : undefined;
+  if (looked) await doubt.note({ lastLookup: looked.reading });
+  await step.fault('reconcile.after-lookup');
+  if (looked?.reading.verdict === 'present') {
+    const summary = `${step.request.actionType}: its answer was lost, and the lookup found its effect`;
+    return void (await doubt.close(
+      { effect: 'applied', summary, ranToEnd: true, result: looked.found },
+      'lookup',
+    ));
+  }
+
+  const settleMs = aim?.target && 'settleMs' in aim.target ? aim.target.settleMs : undefined;
+  const settledAt = Date.parse(recovery.closedAt ?? '') + (settleMs ?? Number.NaN);
+  const isRuledOut = looked?.reading.verdict === 'absent' && Date.parse(looked.reading.at) >= settledAt;
+  const keyUntil = aim && keyHoldsUntil(doubt, aim);
+  let hold: Hold | undefined;
+  if (operation.cancelRequestedAt && isRuledOut) {
+    const message =
+      'It was cancelled, and the lookup shows that it had no effect. Send a new operationId to run it.';
+    await doubt.close(nothingDone('Cancelled', { code: 'cancelled', message }), 'lookup');
+  } else if (operation.cancelRequestedAt) {
+    hold = cancel ? await stopJob(doubt, settledAt) : { why: 'It was cancelled.', isHopeful: false };
+  } else if (isRuledOut || Date.now() < (keyUntil ?? 0)) {
+    hold = await resend(doubt, isRuledOut ? Number.POSITIVE_INFINITY : Number(keyUntil));
+  } else {
+    hold = asked || {
+      why: aim
+        ? whyNot(doubt, looked, settleMs, keyUntil)
+        : 'A sandboxed action that has started is never run again.',
+      isHopeful: false,
+    };
+  }
+  if (!hold || !looked) return hold;
+  if (looked.retryAfterMs) await doubt.note({ nextLookupAt: timeIn(looked.retryAfterMs) });
+  return {
+    ...hold,
+    isHopeful: true,
+    ripeAt: hold.ripeAt ?? (settledAt > Date.parse(looked.reading.at) ? settledAt : undefined),
+  };
+}
+
+/** For a target that keeps its own record of the attempt. */
+async function askTarget(doubt: Doubt): Promise<Hold | 'closed' | undefined> {
+  const { step, operation, recovery } = doubt;
+  const found = await recover(step, errand(step, step.request, 'probe'), operation.note ?? null);
+  if (!found) return undefined;
+  if (found !== 'never_sent') {
+    if (found.effect === 'unknown')
+      return { why: String(found.error?.message.split('. ')[0]).concat('.'), isHopeful: true };
+    await doubt.close(found, 'target');
+  } else if (recovery.sends.length < FRESH_STARTS) {
+    await step.fault('reconcile.before-record');
+    await step.ledger.doubts.startOver(doubt.seen, recovery);
+  } else {
+    const message = `It was tried ${FRESH_STARTS} times, and each was lost and rolled back. Check the target, then send a new operationId.`;
+    await doubt.close(nothingDone('Rolled back', { code: 'target_unreachable', message }), 'target');
+  }
+  return 'closed';
+}
+
+function whyNot({ step, recovery }: Doubt, looked?: LookedUp, settleMs?: number, keyUntil?: number): string {
+  const key =
+    keyUntil === undefined ? 'It carried no idempotency key' : "Its idempotency key's window has closed";
+  const { lookup } = step.request.recovery;
+  if (!lookup) return `${key}, and the request has no recovery.lookup.`;
+  if (!looked) return `${key}, and the lookup passed even before the write, so it proves nothing.`;
+  if (!lookup.absent)
+    return `${key}, and the lookup has no \`absent\`, which alone could prove that it had no effect.`;
+  if (looked.reading.verdict !== 'absent')
+    return `${key}, and the lookup matches neither \`expect\` nor \`absent\`.`;
+  return settleMs === undefined
+    ? `${key}, and the target declares no settleMs, so it may still land.`
+    : `${key}, and it may still land until ${formatSeconds(settleMs)} after ${recovery.closedAt}.`;
+}

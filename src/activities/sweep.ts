@@ -1,0 +1,109 @@
+import { hasCode } from '../shared/errors.js';
+import {
+  type OperationReference,
+  reconciliationId,
+  type SweepOrder,
+  type SweepReport,
+} from '../shared/temporal-names.js';
+import type { Operation } from '../stores/ledger/operation.js';
+import type { Dependencies } from './dependencies.js';
+
+const DAY_MS = 86_400_000;
+const WAIT_FOR_RESTARTED_MS = 30_000;
+
+/** What the sweep asks of Temporal. Both throw when it does not answer, so that silence makes no orphan. */
+export interface Workflows {
+  isOpen(workflowId: string): Promise<boolean>;
+  /** Starts the operation's reconciliation, or makes the open one look now. */
+  reconcile(operation: OperationReference): Promise<void>;
+}
+
+const ago = (ms: number): string => new Date(Date.now() - ms).toISOString();
+
+/** Gives a workflow to each operation that has steps left and none. */
+export async function adoptOrphans(
+  { ledger: { operations }, host }: Dependencies,
+  workflows: Workflows,
+  { isThorough }: SweepOrder,
+  signal: AbortSignal,
+): Promise<Pick<SweepReport, 'restarted' | 'unknown'> & { hosts: string[] }> {
+  const began = new Date().toISOString();
+  const woken: string[] = [];
+  let restarted = 0;
+  for (const { key, host, workflowId, status } of await operations.unreleased()) {
+    signal.throwIfAborted();
+    const isAttended =
+      (await workflows.isOpen(workflowId)) || (await workflows.isOpen(reconciliationId(key)));
+    // It may have ended, as it should, while the others were asked about.
+    const isOrphan = !isAttended && !(await operations.get(key)).releasedAt;
+    if (isOrphan) restarted++;
+    if (!isOrphan && !(isThorough && status === 'unknown')) continue;
+    await workflows.reconcile({ key, host });
+    woken.push(key);
+  }
+  const isAtRest = ({ releasedAt, status, recovery }: Operation): boolean =>
+    releasedAt !== undefined || (status === 'unknown' && (recovery?.lookedAt ?? '') >= began);
+  const deadline = Date.now() + WAIT_FOR_RESTARTED_MS;
+  for (const key of isThorough ? woken : [])
+    await operations.watch(key, isAtRest, { timeoutMs: deadline - Date.now(), signal });
+  const unknown = (await operations.unreleased()).filter(({ status }) => status === 'unknown').length;
+  return { restarted, unknown, hosts: [host.settings.id] };
+}
+
+/** Removes from this host what a released operation has left. One that is not released saves first, in its own steps. */
+export async function tidyHost({
+  ledger,
+  host,
+  spool,
+  keepForMs,
+}: Dependencies): Promise<Pick<SweepReport, 'sandboxesRemoved' | 'straySandboxes'>> {
+  const ownerOf = (id: string): Promise<Operation | undefined> =>
+    ledger.operations.get(id.replace(/-.*/, '')).catch((error) => {
+      if (!hasCode(error, 'not_found')) throw error;
+      return undefined;
+    });
+  const straySandboxes: string[] = [];
+  let sandboxesRemoved = 0;
+  for (const provider of await host.providersInUse()) {
+    for (const id of await provider.list()) {
+      const owner = await ownerOf(id);
+      if (!owner) straySandboxes.push(id);
+      if (!owner?.releasedAt) continue;
+      await provider.destroy(id);
+      sandboxesRemoved++;
+    }
+    if (keepForMs !== undefined) await provider.forgetStarts(Date.now() - keepForMs);
+  }
+  for (const key of spool.operationKeys()) if ((await ownerOf(key))?.releasedAt) await spool.remove(key);
+  return { sandboxesRemoved, straySandboxes };
+}
+
+export async function applyRetention(
+  { ledger: { retention }, artifacts, keepForMs }: Dependencies,
+  signal: AbortSignal,
+): Promise<Pick<SweepReport, 'operationsExpired' | 'blobsRemoved'>> {
+  const done = { operationsExpired: 0, blobsRemoved: 0 };
+  await retention.forgetNotes(ago(7 * DAY_MS));
+  if (keepForMs !== undefined) {
+    const before = ago(keepForMs);
+    for (let count = 1; count > 0 && !signal.aborted; done.operationsExpired += count) {
+      count = await retention.expireOperations(before);
+      // The ledger's calls never yield, and heartbeats must go out.
+      await new Promise(setImmediate);
+    }
+    await retention.expireUploads(before);
+  }
+  for (
+    let blobs = await retention.discardedBlobs();
+    blobs.length > 0;
+    blobs = await retention.discardedBlobs()
+  ) {
+    for (const blob of blobs) {
+      signal.throwIfAborted();
+      await artifacts.removeBytes(blob.tenant, blob.sha256);
+      await retention.markGone(blob);
+      done.blobsRemoved++;
+    }
+  }
+  return done;
+}

@@ -1,0 +1,28 @@
+import { WritError } from '../shared/errors.js';
+import type { Observation } from '../shared/observation.js';
+import type { WaitOptions } from '../stores/ledger/changes.js';
+import type { Operation } from '../stores/ledger/operation.js';
+import type { Operations } from '../stores/ledger/operations.js';
+import { observe } from '../stores/ledger/views.js';
+import type { ApiContext } from './context.js';
+
+/** The operation that a route's `:id` names, within the caller's tenant. */
+export async function namedOperation(operations: Operations, context: ApiContext): Promise<Operation> {
+  const { tenant } = context.var.caller;
+  const id = context.req.param('id') ?? '';
+  const operation = await operations.find(tenant, id);
+  if (operation) return operation;
+  throw new WritError('not_found', `Tenant ${tenant} has no operation ${id}. Check the id and the tenant.`);
+}
+
+/** Waits until it is no longer running. With `lookedSince`, `unknown` counts only after a look begun since then. */
+export async function outcomeOf(
+  operations: Operations,
+  key: string,
+  wait: WaitOptions,
+  lookedSince = '',
+): Promise<Observation> {
+  const isSettled = ({ status, doubtedAt, recovery }: Operation): boolean =>
+    status !== 'running' && (!doubtedAt || (recovery?.lookedAt ?? '') >= lookedSince);
+  return observe(await operations.watch(key, isSettled, wait));
+}

@@ -1,0 +1,33 @@
+import { Hono } from 'hono';
+import { parseRuling } from '../../shared/resolution.js';
+import { compensationOf } from '../../stores/ledger/compensation.js';
+import { now } from '../../stores/ledger/tables.js';
+import { requireRole } from '../auth.js';
+import type { Api, GatewayDependencies } from '../context.js';
+import { jsonBody, waitOf } from '../input.js';
+import { namedOperation, outcomeOf } from '../named-operation.js';
+
+/** What can be done about an operation after its action. */
+export function recoveryRoutes({ ledger: { operations, doubts }, engine }: GatewayDependencies): Hono<Api> {
+  return new Hono<Api>()
+    .post('/:id/reconcile', async (context) => {
+      const [wait, askedAt] = [waitOf(context, '30s'), now()];
+      const operation = await namedOperation(operations, context);
+      const isOrphan =
+        !operation.releasedAt && !operation.doubtedAt && !(await engine.isOpen(operation.workflowId));
+      if (operation.doubtedAt || isOrphan) await engine.reconcile(operation);
+      return context.json(await outcomeOf(operations, operation.key, wait, askedAt));
+    })
+    .post('/:id/resolve', requireRole('approver'), async (context) => {
+      const wait = waitOf(context, '30s');
+      const ruling = parseRuling(await jsonBody(context));
+      const operation = await namedOperation(operations, context);
+      const { role, tokenId } = context.var.caller;
+      await doubts.resolve(operation, ruling, ruling.by ?? role, tokenId);
+      await engine.reconcile(operation);
+      return context.json(await outcomeOf(operations, operation.key, wait));
+    })
+    .get('/:id/compensation', async (context) =>
+      context.json(await compensationOf(operations, await namedOperation(operations, context))),
+    );
+}

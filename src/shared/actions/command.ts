@@ -1,0 +1,35 @@
+import { z } from 'zod';
+import { textWithoutNul } from '../fields.js';
+import { limits } from '../limits.js';
+import type { Inserter } from './action.js';
+
+/** After these, shells and interpreters take an argument as a program. */
+const PROGRAM_FLAG = /^(-[a-z]*[cep][a-z]*|--(eval|print|command))$/i;
+
+export const argument = textWithoutNul.refine(
+  (text) => Buffer.byteLength(text) <= limits.argumentBytes,
+  'is longer than the 128 KiB that Linux allows; pass it through stdin or a file',
+);
+
+export const commandFields = {
+  command: textWithoutNul.min(1).optional(),
+  argv: z.array(argument).min(1).optional(),
+};
+type Command = z.output<z.ZodObject<typeof commandFields>>;
+
+export const oneCommand = z.refine<Command>(
+  ({ command, argv }) => (command === undefined) !== (argv === undefined),
+  'needs exactly one of command and argv',
+);
+
+/** Fills the arguments that are data, and leaves those that are program text. */
+export function fillArguments({ argv }: Command, insert: Inserter): string[] | undefined {
+  return argv?.map((word, at) =>
+    at === 0 || PROGRAM_FLAG.test(argv[at - 1] ?? '') ? word : insert.text(word),
+  );
+}
+
+/** One word of a POSIX shell, whatever it holds. */
+export function quote(text: string): string {
+  return `'${text.replaceAll("'", `'\\''`)}'`;
+}

@@ -1,0 +1,49 @@
+import { hasCode, WritError } from '../../shared/errors.js';
+import { sha256 } from '../../shared/fingerprint.js';
+import type { JsonObject } from '../../shared/json.js';
+import { fillAction } from '../../shared/placeholders.js';
+import { parseRoute } from '../../shared/request.js';
+import type { Operation } from './operation.js';
+import type { Operations } from './operations.js';
+
+/** Leaves room for a suffix within the length of an id. */
+const LONGEST_STEM = 180;
+
+/**
+ * The request that undoes an operation. Its id is derived, which is what makes it run once: only an
+ * attempt that ended with no effect makes way for another.
+ */
+export async function compensationOf(operations: Operations, original: Operation): Promise<JsonObject> {
+  const { key, operationId, runId, identity, finishedAt, expiredAt, observation, outcome } = original;
+  const refuse = (why: string): WritError =>
+    new WritError('not_compensable', `Operation ${operationId} cannot be undone: ${why}.`);
+  if (expiredAt) throw refuse('retention has removed its request. Undo it with a request of your own');
+  const route = await operations.routeOf(key);
+  const { recovery, capability } = parseRoute(route);
+  if (!recovery.compensation)
+    throw refuse('it has no recovery.compensation. Undo it with a request of your own');
+  const effect = finishedAt ? observation?.effect : 'unknown';
+  if (effect === 'none') throw refuse('it had no effect. Leave it as it is');
+  if (effect === 'unknown')
+    throw refuse('its effect is not confirmed. Wait for it, or use `writ resolve` first');
+
+  const attempts = await operations.compensationsOf(key);
+  const spent = attempts.filter(
+    (attempt) => attempt.finishedAt && attempt.observation?.effect === 'none',
+  ).length;
+  const stem = operationId.length > LONGEST_STEM ? sha256(operationId) : operationId;
+  try {
+    const values = { operationId, result: outcome?.result, input: capability?.input };
+    const { environment, resourceBudget, timeoutMs } = route;
+    const request = {
+      operationId: `${stem}.undo${spent > 0 ? `-${spent + 1}` : ''}`,
+      compensates: operationId,
+      ...fillAction(recovery.compensation, values),
+      ...{ runId, identity, environment, resourceBudget, timeoutMs },
+    };
+    return JSON.parse(JSON.stringify(request));
+  } catch (error) {
+    if (!hasCode(error, 'evidence_unavailable')) throw error;
+    throw refuse(`${error.message.replace(/\. [^.]*\.$/, '')}. Undo it with a request of your own`);
+  }
+}

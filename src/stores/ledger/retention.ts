@@ -1,0 +1,117 @@
+import type { Observation } from '../../shared/observation.js';
+import { toColumns } from './operation.js';
+import { type Database, now } from './tables.js';
+
+const BATCH = 200;
+
+export interface Blob {
+  tenant: string;
+  sha256: string;
+}
+
+/** Takes from the ledger what is old. An operation keeps its id, its fingerprint and how it ended. */
+export class Retention {
+  constructor(private readonly db: Database) {}
+
+  /** One batch of those released before the time. It gives how many there were. */
+  expireOperations(before: string): Promise<number> {
+    return this.db.transaction().execute(async (db) => {
+      const rows = await db
+        .selectFrom('operations')
+        .select(['key', 'observation'])
+        .where('expiredAt', 'is', null)
+        .where('releasedAt', '<', before)
+        .limit(BATCH)
+        .execute();
+      for (const { key, observation } of rows) await expire(db, key, JSON.parse(observation ?? '{}'));
+      return rows.length;
+    });
+  }
+
+  expireUploads(before: string): Promise<void> {
+    return this.db.transaction().execute(async (db) => {
+      const old = db
+        .deleteFrom('artifacts')
+        .where('operationKey', 'is', null)
+        .where('createdAt', '<', before);
+      await discardUnused(db, await old.returning(['tenant', 'sha256']).execute());
+    });
+  }
+
+  /** Submissions have long had their verdict by then, and no upload is still under way. */
+  async forgetNotes(before: string): Promise<void> {
+    await this.db.deleteFrom('submissions').where('receivedAt', '<', before).execute();
+    await this.db.deleteFrom('discardedBlobs').where('goneAt', '<', before).execute();
+  }
+
+  /** One batch of the bytes that nothing names, and that the store still holds. */
+  discardedBlobs(): Promise<Blob[]> {
+    return this.db
+      .selectFrom('discardedBlobs')
+      .select(['tenant', 'sha256'])
+      .where('goneAt', 'is', null)
+      .limit(BATCH)
+      .execute();
+  }
+
+  async markGone({ tenant, sha256 }: Blob): Promise<void> {
+    await this.db
+      .updateTable('discardedBlobs')
+      .set({ goneAt: now() })
+      .where((row) => row.and({ tenant, sha256 }))
+      .execute();
+  }
+}
+
+async function expire(
+  db: Database,
+  key: string,
+  { operationId, runId, status, effect, error }: Observation,
+): Promise<void> {
+  const summary = 'Its details were removed by retention';
+  const observation: Observation = {
+    ...{ operationId, runId, status, effect, summary, evidence: [], artifacts: [], blocked: [] },
+    error: error && { code: error.code, message: `${summary}. Send a new operationId to run it again.` },
+  };
+  const details = [
+    'note',
+    'manifest',
+    'preconditions',
+    'baseline',
+    'outcome',
+    'saving',
+    'evidence',
+    'recovery',
+  ];
+  const cleared = Object.fromEntries(details.map((field) => [field, undefined]));
+  await db
+    .updateTable('operations')
+    .set(toColumns({ ...cleared, progress: undefined, observation, expiredAt: now() }))
+    .where('key', '=', key)
+    .execute();
+  await db
+    .updateTable('requests')
+    .set({ body: '{}', routes: null })
+    .where('operationKey', '=', key)
+    .execute();
+  for (const table of ['phases', 'egressEvents'] as const)
+    await db.deleteFrom(table).where('operationKey', '=', key).execute();
+  const own = db.deleteFrom('artifacts').where('operationKey', '=', key);
+  await discardUnused(db, await own.returning(['tenant', 'sha256']).execute());
+}
+
+/** Equal bytes are stored once, so they go only with the last artifact that has them. */
+async function discardUnused(db: Database, blobs: Blob[]): Promise<void> {
+  for (const { tenant, sha256 } of blobs) {
+    const user = db
+      .selectFrom('artifacts')
+      .select('uri')
+      .where((row) => row.and({ tenant, sha256 }));
+    if (await user.limit(1).executeTakeFirst()) continue;
+    await db
+      .insertInto('discardedBlobs')
+      .values({ tenant, sha256, goneAt: null })
+      .onConflict((conflict) => conflict.columns(['tenant', 'sha256']).doUpdateSet({ goneAt: null }))
+      .execute();
+  }
+}

@@ -1,0 +1,27 @@
+import { existsSync, readdirSync } from 'node:fs';
+import { mkdir, rm } from 'node:fs/promises';
+import { dirname, join } from 'node:path';
+
+/** Holds targets' answers on this host, from when they come until they are in the artifact store. */
+export class Spool {
+  constructor(private readonly root: string) {}
+
+  fileOf(operationKey: string, path: string): string {
+    return join(this.root, operationKey, path);
+  }
+
+  /** Gives the file, with its folder made. */
+  async makeWayFor(operationKey: string, path: string): Promise<string> {
+    const file = this.fileOf(operationKey, path);
+    await mkdir(dirname(file), { recursive: true, mode: 0o700 });
+    return file;
+  }
+
+  remove(operationKey: string, path = ''): Promise<void> {
+    return rm(this.fileOf(operationKey, path), { recursive: true, force: true });
+  }
+
+  operationKeys(): string[] {
+    return existsSync(this.root) ? readdirSync(this.root) : [];
+  }
+}

@@ -1,0 +1,26 @@
+import { type Client, ScheduleAlreadyRunning, ScheduleOverlapPolicy } from '@temporalio/client';
+import { CONTROL_QUEUE, SWEEP_WORKFLOW } from '../shared/temporal-names.js';
+
+const SCHEDULE_ID = 'sweep';
+
+/** Creates the Schedule, or brings its interval up to date. One that an operator has paused stays paused. */
+export async function scheduleSweep(client: Client, everyMs: number): Promise<void> {
+  const spec = { intervals: [{ every: everyMs }] };
+  try {
+    await client.schedule.create({
+      scheduleId: SCHEDULE_ID,
+      spec,
+      action: {
+        type: 'startWorkflow',
+        workflowType: SWEEP_WORKFLOW,
+        workflowId: SCHEDULE_ID,
+        taskQueue: CONTROL_QUEUE,
+      },
+      // By default, a year's missed sweeps would be made up for.
+      policies: { overlap: ScheduleOverlapPolicy.SKIP, catchupWindow: '1m' },
+    });
+  } catch (error) {
+    if (!(error instanceof ScheduleAlreadyRunning)) throw error;
+    await client.schedule.getHandle(SCHEDULE_ID).update((schedule) => ({ ...schedule, spec }));
+  }
+}

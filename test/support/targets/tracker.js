@@ -1,0 +1,65 @@
+import { randomUUID } from 'node:crypto';
+import http from 'node:http';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { McpServer } from '@modelcontextprotocol/sdk/server/mcp.js';
+import { StreamableHTTPServerTransport } from '@modelcontextprotocol/sdk/server/streamableHttp.js';
+import { z } from 'zod';
+import { onLoopback } from '../network/sites.js';
+
+const said = (value) => ({
+  content: [{ type: 'text', text: JSON.stringify(value) }],
+  structuredContent: value,
+});
+
+/** An issue tracker on the official SDK's server. It streams its answers at /mcp, and gives plain JSON at /json. */
+export async function startTracker(token) {
+  const [issues, cancelled, sessions] = [[], [], new Map()];
+  let latest;
+  const tools = {
+    create_issue: [
+      { title: z.string(), mishap: z.enum(['drop', 'fail', 'hang']).optional() },
+      async ({ title, mishap }, { signal }) => {
+        issues.push(title);
+        signal.addEventListener('abort', () => cancelled.push(title));
+        if (mishap === 'drop') latest.destroy();
+        if (mishap === 'fail') throw new Error('the mail server is down');
+        if (mishap === 'hang') await sleep(60_000, undefined, { signal });
+        return said({ number: issues.length });
+      },
+    ],
+    get_issue: [
+      { title: z.string() },
+      ({ title }) => said({ count: issues.filter((one) => one === title).length }),
+    ],
+    export: [
+      { size: z.number() },
+      ({ size }) => ({ content: [{ type: 'text', text: `${'x'.repeat(size)}END` }] }),
+    ],
+    whoami: [{}, (_, { requestInfo }) => said({ login: requestInfo.headers.authorization })],
+  };
+
+  const server = http.createServer(async (request, response) => {
+    if (request.headers.authorization !== `Bearer ${token}`) return response.writeHead(401).end('Log in');
+    latest = response;
+    let transport = sessions.get(request.headers['mcp-session-id']);
+    if (!transport) {
+      transport = new StreamableHTTPServerTransport({
+        sessionIdGenerator: randomUUID,
+        enableJsonResponse: request.url === '/json',
+        onsessioninitialized: (id) => sessions.set(id, transport),
+        onsessionclosed: (id) => sessions.delete(id),
+      });
+      const mcp = new McpServer({ name: 'tracker', version: '1' });
+      for (const [name, [inputSchema, run]] of Object.entries(tools))
+        mcp.registerTool(name, { inputSchema }, run);
+      await mcp.connect(transport);
+    }
+    await transport.handleRequest(request, response);
+  });
+  return { ...(await onLoopback(server)), issues, cancelled, sessions };
+}
+
+export const mcpAction = (target, tool, given) => ({
+  actionType: 'mcp',
+  actionPayload: { target, tool, arguments: given },
+});

@@ -1,0 +1,111 @@
+import { beforeAll, describe, expect, test } from 'vitest';
+import { secretNamed } from '../support/network/world.js';
+import { eventually } from '../support/processes.js';
+import { useStack } from '../support/setups.js';
+import { newId, useServer } from '../support/targets/index.js';
+import { httpAction } from '../support/targets/shop.js';
+import { mcpAction, startTracker } from '../support/targets/tracker.js';
+
+const token = newId();
+const tracker = useServer(() => startTracker(token));
+const at = (path, login = secretNamed('token')) => ({
+  mcp: `http://tracker.test/${path}`,
+  connectTo: tracker.address,
+  headers: { Authorization: `Bearer ${login}` },
+  reads: ['get_issue', 'export', 'whoami'],
+});
+const stack = useStack(() => ({
+  config: { targets: { streaming: at('mcp'), plain: at('json'), locked: at('mcp', 'wrong-token') } },
+}));
+beforeAll(() => stack().client.setSecret('token', token));
+
+const filed = (title) => tracker.issues.filter((one) => one === title).length;
+
+describe.each(['streaming', 'plain'])('a tool of a %s server', (target) => {
+  const isFiled = {
+    probe: mcpAction(target, 'get_issue', { title: '{{operationId}}' }),
+    expect: { '$.structuredContent.count': 1 },
+  };
+  const create = (mishap, more) => {
+    const operationId = newId();
+    return { operationId, ...mcpAction(target, 'create_issue', { title: operationId, mishap }), ...more };
+  };
+
+  test('is called once, verified by a listed read, and leaves no session', async () => {
+    const sessions = tracker.sessions.size;
+    const observation = await stack().execute(create(undefined, { expectedEvidence: [isFiled] }));
+    expect(observation).toMatchObject({
+      status: 'verified',
+      effect: 'applied',
+      result: { content: [{ type: 'text' }], structuredContent: { number: tracker.issues.length } },
+    });
+    expect([filed(observation.operationId), tracker.sessions.size]).toEqual([1, sessions]);
+  });
+
+  test('whose answer is lost is unknown, or found by its lookup', async () => {
+    const lost = await stack().execute(create('drop'));
+    const found = await stack().execute(create('drop', { recovery: { lookup: isFiled } }));
+    expect([lost.status, found.status, filed(lost.operationId), filed(found.operationId)]).toEqual([
+      'unknown',
+      'completed',
+      1,
+      1,
+    ]);
+  });
+
+  test('that reports an error is failed, and not said to have had no effect', async () => {
+    expect(await stack().execute(create('fail'))).toMatchObject({
+      ...{ status: 'failed', effect: 'unknown', result: { isError: true } },
+      error: { code: 'tool_error', message: expect.stringContaining('mail server') },
+    });
+  });
+
+  test('that is cancelled is told so, and stays unknown', async () => {
+    const { operationId } = await stack().client.submit(create('hang'));
+    await eventually('the call', () => filed(operationId));
+    expect((await stack().client.cancel(operationId, '30s')).status).toBe('unknown');
+    expect(tracker.cancelled).toContain(operationId);
+  });
+
+  test('has a large result saved whole', async () => {
+    const observation = await stack().execute(mcpAction(target, 'export', { size: 5 << 20 }));
+    expect(observation).toMatchObject({ status: 'completed', effect: 'none', result: { truncated: true } });
+    expect(Buffer.byteLength(JSON.stringify(observation))).toBeLessThanOrEqual(32_768);
+    expect(JSON.parse(await stack().bytesOf(observation.result.uri)).content[0].text).toHaveLength(
+      (5 << 20) + 3,
+    );
+  });
+});
+
+test('a tool that is not listed under reads is a write, and no probe', async () => {
+  const expectedEvidence = [
+    { probe: mcpAction('plain', 'create_issue', { title: 'probe' }), expect: { $: { exists: true } } },
+  ];
+  await expect(stack().execute({ ...mcpAction('plain', 'whoami'), expectedEvidence })).rejects.toThrow(
+    /must not change anything/,
+  );
+  expect(filed('probe')).toBe(0);
+});
+
+test('the login is added and masked, and a refused one has no effect', async () => {
+  expect((await stack().execute(mcpAction('plain', 'whoami'))).result.structuredContent.login).toBe(
+    `Bearer ${'*'.repeat(token.length)}`,
+  );
+  expect(await stack().execute(mcpAction('locked', 'create_issue', { title: 'locked' }))).toMatchObject({
+    effect: 'none',
+    error: { code: 'tool_error', message: expect.stringContaining('401') },
+  });
+});
+
+test('no other channel reaches the server', async () => {
+  const before = tracker.connections();
+  const environment = { network: { mode: 'allowlist', allow: ['tracker.test'] } };
+  const { error } = await stack().execute({
+    ...httpAction('http://tracker.test/mcp', { method: 'POST' }),
+    environment,
+  });
+  expect([error.message, tracker.connections()]).toEqual([
+    expect.stringContaining('only by an mcp action'),
+    before,
+  ]);
+});
