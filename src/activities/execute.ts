@@ -124,6 +124,8 @@ function attemptOf(step: Step, round: number): Attempt {
     round,
     sent: () => fault('execute.after-send'),
     async arm(note) {
+      // A command that started now would find its network gone.
+      step.interrupted.throwIfAborted();
       await assertMayStart(step);
       if (await ledger.transitions.arm(operation.key, round, note))
         return note === null ? undefined : fault('execute.after-arm');

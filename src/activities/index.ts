@@ -102,8 +102,10 @@ export function createControlActivities(
   };
 }
 
-export function createHostSteps(deps: Dependencies): HostSteps {
-  // A run that Temporal has given up on may still be at work. Its successor waits for it.
+/** `leaving` aborts when the worker is to stop. Nothing else interrupts a step. */
+export function createHostSteps(deps: Dependencies, leaving: AbortSignal): HostSteps {
+  // A run that Temporal has given up on goes on, so that a command keeps its network and an answer
+  // is not lost. Its successor waits for it.
   const queues = new Map<string, Promise<unknown>>();
   const inTurn = <T>(key: string, work: () => Promise<T>): Promise<T> => {
     const turn = (queues.get(key) ?? Promise.resolve()).then(work, work);
@@ -112,15 +114,15 @@ export function createHostSteps(deps: Dependencies): HostSteps {
   };
 
   const activity = (work: (step: Step) => Promise<void>) => (key: string) =>
-    attended(async (signal) => {
+    attended(async () => {
       try {
-        const remaining = await inTurn(key, () => runStep(deps, key, signal, work));
+        const remaining = await inTurn(key, () => runStep(deps, key, leaving, work));
         // Callers who wait on the ledger are spared the round trip to the workflow's own `settle`.
         if (isDone(remaining)) await settle(deps, key);
         return remaining;
       } catch (error) {
         const progress = `Trying again: ${oneLine(messageOf(error), 400)}`;
-        if (!signal.aborted) await deps.ledger.transitions.reportProgress(key, progress);
+        if (!leaving.aborted) await deps.ledger.transitions.reportProgress(key, progress);
         throw error;
       }
     });
@@ -138,7 +140,7 @@ export function createHostSteps(deps: Dependencies): HostSteps {
     headStart({ key, host }) {
       if (host !== deps.host.settings.id) return;
       // `execute` prepares too, and so meets any failure again.
-      inTurn(key, () => runStep(deps, key, new AbortController().signal, prepare)).catch(() => {});
+      inTurn(key, () => runStep(deps, key, leaving, prepare)).catch(() => {});
     },
   };
 }

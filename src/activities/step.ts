@@ -25,7 +25,7 @@ export interface Step extends Omit<Dependencies, 'fault'> {
   known: KnownSecrets;
   /** The operation is cancelled. */
   cancelled: AbortSignal;
-  /** This run of the step must leave, and another will take over. */
+  /** This worker is leaving, and the next will take over. */
   interrupted: AbortSignal;
   progress(message: string): void;
   fault(point: FaultPoint): Promise<void>;
@@ -105,7 +105,7 @@ export function sandboxSpecOf(request: ExecutionRequest): SandboxSpec {
 export async function runStep(
   deps: Dependencies,
   key: string,
-  interrupted: AbortSignal,
+  leaving: AbortSignal,
   work: (step: Step) => Promise<void>,
 ): Promise<Remaining> {
   const { operations, transitions } = deps.ledger;
@@ -115,7 +115,10 @@ export async function runStep(
   const request = await loadRequest(deps, key);
   const known = await knownSecretsOf(deps.secrets, operation);
 
-  const [cancel, done] = [new AbortController(), new AbortController()];
+  const [cancel, interrupt, done] = [new AbortController(), new AbortController(), new AbortController()];
+  // A signal of its own, since Node keeps whatever was ever derived from one that lasts.
+  leaving.throwIfAborted();
+  leaving.addEventListener('abort', () => interrupt.abort(), { signal: done.signal });
   if (operation.cancelRequestedAt) cancel.abort();
   operations
     .watch(key, (latest) => latest.cancelRequestedAt !== undefined, { signal: done.signal })
@@ -137,7 +140,7 @@ export async function runStep(
       request,
       known,
       cancelled: cancel.signal,
-      interrupted,
+      interrupted: interrupt.signal,
       progress,
       fault: (point) => deps.fault(point, operation.operationId),
     });

@@ -1,7 +1,7 @@
 // The embedded stack's one Writ process: gateway, control worker and host worker.
 // usage: node worker-main.js HOME
 
-import { once } from 'node:events';
+import { once, setMaxListeners } from 'node:events';
 import { readdirSync, rmSync } from 'node:fs';
 import { join } from 'node:path';
 import { serve } from '@hono/node-server';
@@ -55,7 +55,9 @@ const connection = await NativeConnection.connect({ address: `${LOOPBACK}:${plan
 const client = new Client({ connection, namespace: NAMESPACE });
 await poll(() => client.workflowService.describeNamespace({ namespace: NAMESPACE }).catch(() => undefined));
 const engine = new Engine(client);
-const steps = createHostSteps(parts);
+const leaving = new AbortController();
+setMaxListeners(0, leaving.signal);
+const steps = createHostSteps(parts, leaving.signal);
 const workers = [
   await createControlWorker(connection, parts, engine, steps),
   ...(await createHostWorkers(connection, parts, steps)),
@@ -87,6 +89,7 @@ log.info({ port: plan.ports.gateway }, 'Ready');
 
 await Promise.race([running, once(process, 'SIGTERM')]);
 server.close();
+leaving.abort();
 for (const worker of workers) worker.shutdown();
 await running.catch((error) => log.warn(error));
 process.exit(0);

@@ -35,7 +35,7 @@ export class Sending {
       signal.aborted ? react() : signal.addEventListener('abort', react, { signal: this.#over.signal });
     stopIn(timeoutMs, 'timeout');
     on(cancelled, () => (this.#mayHaveEffect ? stopIn(listenMs, 'cancelled') : this.#abort('cancelled')));
-    // A write that has left is heard out, even if Temporal has given up on this run of the step.
+    // A write that has left is heard out, for as long as the worker lasts.
     on(interrupted, () => this.#mayHaveEffect || this.#abort('interrupted'));
   }
 
