@@ -1,4 +1,5 @@
 import { WritError } from '../shared/errors.js';
+import { checksReadWorkspace } from '../shared/needs.js';
 import { oneLine } from '../shared/text.js';
 import { now } from '../stores/ledger/tables.js';
 import { Doubt, type Hold, Overtaken } from './recovery/doubt.js';
@@ -49,7 +50,7 @@ export async function reconcile(given: Step): Promise<void> {
     doubt.recovery = { ...doubt.recovery, ...news };
     await declareUnknown(doubt);
     // All that it made is saved, and a doubt may last for days.
-    await destroySandboxes(step);
+    if (!checksReadWorkspace(request)) await destroySandboxes(step);
   } catch (error) {
     if (!(error instanceof Overtaken)) throw error;
   } finally {

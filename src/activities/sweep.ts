@@ -1,3 +1,4 @@
+import { urisIn } from '../shared/artifact.js';
 import { hasCode } from '../shared/errors.js';
 import {
   type OperationReference,
@@ -5,7 +6,7 @@ import {
   type SweepOrder,
   type SweepReport,
 } from '../shared/temporal-names.js';
-import type { Operation } from '../stores/ledger/operation.js';
+import { isHandedOver, type Operation } from '../stores/ledger/operation.js';
 import type { Dependencies } from './dependencies.js';
 
 const DAY_MS = 86_400_000;
@@ -33,7 +34,8 @@ export async function adoptOrphans(
   for (const { key, host, workflowId, status } of await operations.unreleased()) {
     signal.throwIfAborted();
     const isAttended =
-      (await workflows.isOpen(workflowId)) || (await workflows.isOpen(reconciliationId(key)));
+      (!isHandedOver(await operations.get(key)) && (await workflows.isOpen(workflowId))) ||
+      (await workflows.isOpen(reconciliationId(key)));
     // It may have ended, as it should, while the others were asked about.
     const isOrphan = !isAttended && !(await operations.get(key)).releasedAt;
     if (isOrphan) restarted++;
@@ -79,19 +81,22 @@ export async function tidyHost({
 }
 
 export async function applyRetention(
-  { ledger: { retention }, artifacts, keepForMs }: Dependencies,
+  { ledger: { retention, operations }, artifacts, keepForMs }: Dependencies,
   signal: AbortSignal,
 ): Promise<Pick<SweepReport, 'operationsExpired' | 'blobsRemoved'>> {
   const done = { operationsExpired: 0, blobsRemoved: 0 };
   await retention.forgetNotes(ago(7 * DAY_MS));
   if (keepForMs !== undefined) {
     const before = ago(keepForMs);
+    const needed: string[] = [];
+    for (const { key } of await operations.unreleased())
+      needed.push(...urisIn(await operations.routeOf(key)));
     for (let count = 1; count > 0 && !signal.aborted; done.operationsExpired += count) {
-      count = await retention.expireOperations(before);
+      count = await retention.expireOperations(before, needed);
       // The ledger's calls never yield, and heartbeats must go out.
       await new Promise(setImmediate);
     }
-    await retention.expireUploads(before);
+    await retention.expireUploads(before, needed);
   }
   for (
     let blobs = await retention.discardedBlobs();

@@ -34,6 +34,10 @@ export function parseArtifactUri(uri: string): { tenant: string; id: string } | 
   return tenant && id ? { tenant, id } : undefined;
 }
 
+export function urisIn(document: object): string[] {
+  return [...new Set(JSON.stringify(document).match(/artifact:\/\/[\w.-]+\/[0-9a-f]{32}/g))];
+}
+
 export function formatMode(mode: number): string {
   return (mode & 0o777).toString(8).padStart(4, '0');
 }

@@ -6,7 +6,7 @@ import { hasCode, messageOf, WritError } from './errors.js';
 import type { Flaw, Json, JsonObject } from './json.js';
 import { needsOf } from './needs.js';
 import type { Targets } from './network/targets.js';
-import { fillAction, findPlaceholderOf } from './placeholders.js';
+import { assertFillable, fillAction, findPlaceholderOf } from './placeholders.js';
 import type { CapabilityListing } from './record.js';
 import { type CapabilityCall, type ExecutionRequest, routeFields } from './request.js';
 import { risks } from './ticket.js';
@@ -105,7 +105,10 @@ export function routesOf(
   const joined = (field: 'preconditions' | 'expectedEvidence'): Json =>
     [route[field] ?? [], sent[field] ?? []].flat() as Json;
   try {
-    const filled = fillAction(templatedAction.parse(action), { operationId: request.operationId, input });
+    const values = { operationId: request.operationId, input };
+    const filled = fillAction(templatedAction.parse(action), values);
+    // A misspelt one in the evidence would otherwise show only after the effect.
+    assertFillable(route, values);
     const checks = { preconditions: joined('preconditions'), expectedEvidence: joined('expectedEvidence') };
     return [
       JSON.parse(

@@ -1,4 +1,5 @@
-import { parse } from 'yaml';
+import { isSafeNumber } from 'lossless-json';
+import { parseDocument as parseYaml, visit } from 'yaml';
 import { type ErrorCode, messageOf, WritError } from './errors.js';
 import { shorten } from './text.js';
 
@@ -7,7 +8,15 @@ export function parseDocument(bytes: Uint8Array, code: ErrorCode, what: string):
   // YAML counts a lone CR as a line break, and this parser does not.
   const text = decodeText(bytes, code, what).replace(/\r\n?/g, '\n');
   try {
-    return parse(text, { merge: true, resolveKnownTags: false, logLevel: 'error' });
+    const document = parseYaml(text, { merge: true, resolveKnownTags: false, logLevel: 'error' });
+    if (document.errors[0]) throw document.errors[0];
+    visit(document, {
+      Scalar(_, { value, source = '' }) {
+        if (typeof value === 'number' && /^-?\d+\.\d+$/.test(source) && !isSafeNumber(source))
+          throw new Error(`${source} has more digits than a number keeps; put it in quotes`);
+      },
+    });
+    return document.toJS();
   } catch (cause) {
     const reason = shorten(messageOf(cause).trimEnd(), 600);
     throw new WritError(code, `${what} is not valid YAML or JSON: ${reason}`, { cause });

@@ -72,6 +72,12 @@ export function keepsSandbox(request: ExecutionRequest): boolean {
   return actions.some((action) => needsOfAction(action).sandbox);
 }
 
+/** Whether a check that comes after the action needs what that left in its sandbox. */
+export function checksReadWorkspace(request: ExecutionRequest): boolean {
+  const later = checksOf({ ...request, preconditions: [] });
+  return keepsSandbox(request) && later.some(([, { probe }]) => needsOfAction(probe).sandbox);
+}
+
 function checksOf({ preconditions, expectedEvidence, recovery }: ExecutionRequest): [string, Check][] {
   return [
     ...preconditions.map((check, at) => [`preconditions[${at}]`, check]),

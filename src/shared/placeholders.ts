@@ -20,11 +20,22 @@ export interface PlaceholderValues {
 
 export const hasPlaceholder = (text: string): boolean => text.search(PLACEHOLDER) >= 0;
 
-/** Where a template names the action's result (`$`), or a capability's `input`. */
-export function findPlaceholderOf(source: '$' | 'input', template: unknown): Flaw['path'] | undefined {
+/** Where a template names the action's result (`$`), a capability's `input`, or the id. */
+export function findPlaceholderOf(
+  source: '$' | 'input' | 'operationId',
+  template: unknown,
+): Flaw['path'] | undefined {
   return findString(template, (text) =>
     Array.from(text.matchAll(PLACEHOLDER)).some(([, name]) => name?.startsWith(source)),
   );
+}
+
+/** Throws unless the input has all that the template names of it. */
+export function assertFillable(template: unknown, values: PlaceholderValues): void {
+  mapStrings(template, (text) => {
+    for (const [, name = ''] of text.matchAll(PLACEHOLDER))
+      if (name.startsWith('input')) lookUp(name, values);
+  });
 }
 
 /** A result is somebody else's text, so it may never choose a host or become part of a program. */
@@ -34,7 +45,7 @@ export function findUnsafePlaceholder(action: Action): Flaw | undefined {
   const misplaced = findString(left, hasPlaceholder);
   if (misplaced) {
     const message =
-      'a {{placeholder}} cannot be program text, a host, a name or a raw body; put it in env (and use "$NAME"), an argument, params, json, form or a URL\'s path';
+      'a {{placeholder}} cannot be program text, a host, a name or a raw body; put it in env (and use "$NAME"), an argument that follows no flag with c, e or p in it, params, json, form or a URL\'s path';
     return { path: misplaced, message };
   }
   const misspelt = !needsOfAction(action).sandbox && findString(left, (text) => LOOK_ALIKE.test(text));

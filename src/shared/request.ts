@@ -50,10 +50,20 @@ const routeSchema = actionSchema(
   message: 'needs at least one check when there is no action',
 });
 
-const directSchema = routeSchema.superRefine(({ preconditions, expectedEvidence, recovery }, context) => {
-  const path = findPlaceholderOf('input', { preconditions, expectedEvidence, recovery });
-  if (path) context.addIssue({ code: 'custom', message: 'only a capability has an {{input}}', path });
-});
+const directSchema = routeSchema.superRefine(
+  ({ actionPayload, preconditions, expectedEvidence, recovery }, context) => {
+    // Sent as it stands, it would make the lookup miss the effect, and so bring a second one.
+    const literal = recovery.lookup && findPlaceholderOf('operationId', { actionPayload });
+    if (literal)
+      context.addIssue({
+        code: 'custom',
+        message: "an action's own {{operationId}} is not filled in; write the id itself",
+        path: literal,
+      });
+    const path = findPlaceholderOf('input', { preconditions, expectedEvidence, recovery });
+    if (path) context.addIssue({ code: 'custom', message: 'only a capability has an {{input}}', path });
+  },
+);
 
 const operatorOnly = z.never('is for the operator to set, in the capability').optional();
 

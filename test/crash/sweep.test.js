@@ -3,7 +3,7 @@ import { join } from 'node:path';
 import { Readable } from 'node:stream';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { describe, expect, test } from 'vitest';
-import { processesWith, uniqueSeconds } from '../support/processes.js';
+import { eventually, processesWith, uniqueSeconds } from '../support/processes.js';
 import { useStack } from '../support/setups.js';
 import { shell } from '../support/stack.js';
 import { newId, useServer } from '../support/targets/index.js';
@@ -68,6 +68,19 @@ describe('writ sweep', () => {
     expect([(await stack().client.get(id)).status, shop.of(id).sends.length]).toEqual(['completed', 1]);
   });
 
+  test('takes over from a reconciliation that was terminated while its caller still waited', async () => {
+    const id = newId();
+    const book = Object.assign(shop.of(id), { plan: [mishaps.dropAnswer] });
+    book.onLookup = (send) => book.sends.length === 0 && mishaps.answers(404)(send);
+    await stack().client.submit(
+      order('bare', id, { recovery: { lookup: lookupAt('bare') }, timeoutMs: 3000 }),
+    );
+    await eventually('a look', () => book.lookups.length > 1);
+    await terminate(temporal.client(), (await stack().client.record(id)).placement.reconciliationId);
+    book.onLookup = undefined;
+    expect(await stack().client.sweep()).toMatchObject({ restarted: 1, unknown: 0 });
+  });
+
   test("removes a released operation's sandbox, and only names one that the ledger does not know", async () => {
     const { sandboxId } = (await stack().released((await stack().execute(shell('true'))).operationId))
       .placement;
@@ -114,13 +127,16 @@ describe('retention', () => {
     shop.of(open.operationId).plan.push(mishaps.dropAnswer);
     const old = await stack().execute(shell('printf shared; printf private > f', { artifacts: ['f'] }));
     const upload = await stack().client.upload(Readable.from([Buffer.from('uploaded')]));
+    open.actionPayload.headers = {
+      'X-Source': await stack().client.upload(Readable.from([Buffer.from('needed')])),
+    };
     for (const request of [open, placed]) await stack().execute(request);
     await stack().released(placed.operationId);
     await sleep(4000);
     const young = await stack().execute(shell('printf shared'));
 
     expect(await stack().client.sweep()).toMatchObject({ operationsExpired: 2, blobsRemoved: 3, unknown: 1 });
-    expect([blobs().length, stack().markers().length]).toEqual([1, 1]);
+    expect([blobs().length, stack().markers().length]).toEqual([2, 1]);
     expect(String(await stack().bytesOf(young.result.stdout.uri))).toBe('shared');
     for (const uri of [old.artifacts[0].uri, upload])
       await expect(stack().bytesOf(uri)).rejects.toMatchObject({ code: 'not_found' });

@@ -59,6 +59,12 @@ for (const { name, obstacle, start } of kinds) {
       expect((await get('v1/acme/same')).equals(bytes)).toBe(true);
     });
 
+    test('a key can be removed, also twice', async () => {
+      const key = await put('gone');
+      for (const _ of [1, 2]) await store.open().remove(key);
+      expect(await store.open().get(key, 0)).toBeUndefined();
+    });
+
     test('a failed write leaves no key', async () => {
       await expect(store.open().put('v1/acme/absent', join(folder, 'no-such-file'))).rejects.toThrow(
         /ENOENT/,

@@ -143,6 +143,15 @@ describe('the refund capability', () => {
     expect(await upWith(change)).toMatchObject({ code: 2, stderr: expect.stringMatching(message) });
   });
 
+  test('with a misspelt input in its evidence is refused before its effect', async () => {
+    await upWith((refund) =>
+      Object.assign(refund.expectedEvidence[0].expect, { '$.body.id': '{{input.ordr}}' }),
+    );
+    await expect(stack().execute(call({ orderId: 'ord_1', amountCents: 5 }))).rejects.toThrow(/input.ordr/);
+    expect(refunds).toEqual([]);
+    await upWith(() => {});
+  });
+
   test('of high risk gets no ticket, and an older ticket does not cover it', async () => {
     const earlier = await stack().ticketed(call({ orderId: 'ord_1', amountCents: 5 }));
     await upWith((refund) => Object.assign(refund, { risk: 'high' }));

@@ -15,13 +15,21 @@ const at = (path, login = secretNamed('token')) => ({
   reads: ['get_issue', 'export', 'whoami'],
 });
 const stack = useStack(() => ({
-  config: { targets: { streaming: at('mcp'), plain: at('json'), locked: at('mcp', 'wrong-token') } },
+  config: {
+    recovery: { answerWithin: '2s' },
+    targets: {
+      streaming: at('mcp'),
+      plain: at('json'),
+      moved: at('moved'),
+      locked: at('mcp', 'wrong-token'),
+    },
+  },
 }));
 beforeAll(() => stack().client.setSecret('token', token));
 
 const filed = (title) => tracker.issues.filter((one) => one === title).length;
 
-describe.each(['streaming', 'plain'])('a tool of a %s server', (target) => {
+describe.each(['streaming', 'plain', 'moved'])('a tool of a %s server', (target) => {
   const isFiled = {
     probe: mcpAction(target, 'get_issue', { title: '{{operationId}}' }),
     expect: { '$.structuredContent.count': 1 },
@@ -39,7 +47,26 @@ describe.each(['streaming', 'plain'])('a tool of a %s server', (target) => {
       effect: 'applied',
       result: { content: [{ type: 'text' }], structuredContent: { number: tracker.issues.length } },
     });
-    expect([filed(observation.operationId), tracker.sessions.size]).toEqual([1, sessions]);
+    expect([filed(observation.operationId), tracker.sessions.size, observation.warnings]).toEqual([
+      1,
+      sessions,
+      undefined,
+    ]);
+  });
+
+  test('whose result is malformed is not said to have been refused', async () => {
+    const { effect, operationId } = await stack().execute(create('garble'));
+    expect([effect, filed(operationId)]).toEqual(['unknown', 1]);
+  });
+
+  test('is not shown absent by a lookup that fails', async () => {
+    const lookup = {
+      ...isFiled,
+      probe: mcpAction(target, 'get_issue', {}),
+      absent: { '$.structuredContent': { exists: false } },
+    };
+    const { recovery } = await stack().execute(create('drop', { recovery: { lookup } }));
+    expect(recovery.lastLookup.verdict).toBe('inconclusive');
   });
 
   test('whose answer is lost is unknown, or found by its lookup', async () => {

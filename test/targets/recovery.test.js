@@ -2,6 +2,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { describe, expect, test } from 'vitest';
 import { eventually, processesWith, uniqueSeconds } from '../support/processes.js';
 import { useStack } from '../support/setups.js';
+import { succeeds } from '../support/stack.js';
 import { newId, useServer } from '../support/targets/index.js';
 import {
   httpAction,
@@ -459,6 +460,60 @@ describe('a cancel of a write in flight', () => {
     shop.of(operationId).orders[0].state = 'void';
     expect([(await stack().client.reconcile(operationId)).status, stops]).toEqual(['cancelled', 1]);
   });
+});
+
+test('a cancel is not confirmed by a job that has yet to begin, and its stop waits for settleMs', async () => {
+  const stopOf = (name, confirm) => ({
+    cancel: {
+      action: httpAction(`http://${name}.test/orders/by-ref/{{operationId}}`, { method: 'DELETE' }),
+      confirm: { probe: lookupAt(name).probe, expect: confirm },
+    },
+  });
+  const open = planned('bare', [mishaps.hangUnapplied], { recovery: stopOf('bare', { '$.status': 404 }) });
+  const late = planned('settled', [mishaps.landsLate(SETTLE_MS * 0.8)], {
+    recovery: stopOf('settled', { '$.body.state': 'void' }),
+  });
+  const ends = [];
+  for (const { id, book, request } of [open, late]) {
+    await stack().client.submit(request);
+    await eventually('the send', () => book.sends.length);
+    ends.push((await stack().client.cancel(id, '30s')).status);
+  }
+  expect([ends, late.book.deletes.length]).toEqual([['unknown', 'cancelled'], 1]);
+});
+
+test('an error page shows nothing to be gone, in a lookup or in evidence', async () => {
+  const isGone = { probe: lookupAt('bare').probe, expect: { '$.body.id': { exists: false } } };
+  const { book, request } = planned('bare', [], { expectedEvidence: [isGone] });
+  book.onLookup = mishaps.answers(503);
+  expect((await stack().execute(request)).error.code).toBe('evidence_unavailable');
+  const lost = planned('bare', [mishaps.answers(503)], { recovery: { lookup: isGone } });
+  lost.book.onLookup = mishaps.answers(503);
+  expect(await stack().execute(lost.request)).toMatchObject({
+    ...UNKNOWN,
+    recovery: { lastLookup: { verdict: 'inconclusive' } },
+  });
+});
+
+test('an action may not hold the placeholder that its lookup rests on', async () => {
+  const request = httpAction('http://settled.test/orders', {
+    method: 'POST',
+    json: { ref: '{{operationId}}' },
+  });
+  await expect(stack().execute({ ...request, ...withLookup('settled') })).rejects.toThrow(
+    /json.ref: .*write the id itself/,
+  );
+});
+
+test('a command in doubt keeps the workspace that its evidence reads', async () => {
+  const seconds = uniqueSeconds();
+  const expectedEvidence = [succeeds('test -e made')];
+  const id = await stack().begin(`touch made; echo go; sleep ${seconds}`, { expectedEvidence });
+  const { sandboxId } = (await stack().client.record(id)).placement;
+  process.kill(-Math.min(...processesWith(`markers/${sandboxId}.round-1`)), 'SIGKILL');
+  expect(await stack().client.wait(id)).toMatchObject(UNKNOWN);
+  await stack().client.reconcile(id);
+  expect((await stack().client.resolve(id, { effect: 'applied', reason: 'seen' })).status).toBe('verified');
 });
 
 test('a command whose supervisor died is found by its lookup', async () => {

@@ -94,6 +94,24 @@ describeUnless(postgresObstacle(), 'the sql channel', () => {
       expect(result.rows).toEqual([{ v: params[0], v_3: [1, 2], v_2: { a: 1 } }]);
     });
 
+    test('that are lists go to a json parameter as JSON', async () => {
+      const { result } = await run('SELECT $1::jsonb AS a, $2::json AS b, $3::int[] AS c', {
+        params: [[], [[1, 'x']], []],
+      });
+      expect(result.rows).toEqual([{ a: [], b: [[1, 'x']], c: [] }]);
+      const refused = await run('SELECT $1::nowhere', { params: [[]] });
+      expect([refused.error.code, refused.warnings]).toEqual(['sql_error', undefined]);
+    });
+
+    test('with more digits than a number keeps are refused in a file', async () => {
+      const input =
+        'actionType: sql\nactionPayload: { target: db, query: SELECT $1, params: [1234567890.123456789012] }';
+      expect(await stack().json(['submit', '-'], { input })).toMatchObject({
+        code: 2,
+        stderr: expect.stringContaining('in quotes'),
+      });
+    });
+
     test('stream to an artifact when there are many, with every digit', async () => {
       const observation = await run(
         `SELECT n, repeat('x', 100) AS pad, '{"id":\n9007199254740993}'::json AS doc FROM generate_series(1, 200000) n`,
@@ -146,6 +164,14 @@ describeUnless(postgresObstacle(), 'the sql channel', () => {
         error: { code: 'sql_error', message: expect.stringContaining('division by zero') },
       });
       expect([await db.paymentsOf(kept), await db.paymentsOf(lost)]).toEqual([2, 0]);
+    });
+
+    test('that only reads is not said to have had no effect if it moved a sequence', async () => {
+      const { effect } = await run(
+        "SELECT set_config('transaction_read_only', NULL, true), setval('payments_id_seq', 555555)",
+      );
+      const { rows } = (await run('SELECT last_value FROM payments_id_seq')).result;
+      expect(effect).toBe(rows[0].last_value === '555555' ? 'unknown' : 'none');
     });
 
     test('that fails at COMMIT has no effect', async () => {

@@ -77,6 +77,13 @@ describeUnless(sshdObstacle(), 'the ssh channel', () => {
     });
   });
 
+  test('does not wait for a child that goes on printing', async () => {
+    const { operationId } = await stack().client.submit(
+      sshAction('web', 'while echo tick; do sleep 0.3; done & echo started'),
+    );
+    expect((await stack().final(operationId, 60_000)).status).toBe('completed');
+  });
+
   test('passes argv as words', async () => {
     const argv = ['printf', '%s|', "it's", '$(touch ran)', '', 'A=b'];
     expect(

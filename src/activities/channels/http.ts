@@ -92,7 +92,7 @@ async function send(hop: Hop, redirects: number, sending: Sending, context: Cont
     if (redirects === 0) await context.sent();
     return (
       (redirects < limits.redirects && nextHop(hop, answer, context)) ||
-      conclude(answer, redirects > 0, sending, context)
+      conclude(answer, redirects > 0 ? hop.url : undefined, sending, context)
     );
   });
 }
@@ -123,14 +123,15 @@ function nextHop(
 
 async function conclude(
   answer: Answer,
-  wasRedirected: boolean,
+  movedTo: URL | undefined,
   sending: Sending,
   context: Context,
 ): Promise<Outcome> {
   const { status, headers } = answer;
+  const redirectedTo = movedTo && sending.quoted(movedTo.origin + movedTo.pathname);
   const verdict = {
-    ...verdictOf(answer, wasRedirected, sending, context),
-    summary: `${sending.what} answered ${status}`,
+    ...verdictOf(answer, movedTo !== undefined, sending, context),
+    summary: `${sending.what}${redirectedTo ? ` was redirected to ${redirectedTo}, which` : ''} answered ${status}`,
   };
   try {
     const { file, bytes, uri, paths } = await keep(context, 'body', answer.body);
@@ -139,6 +140,7 @@ async function conclude(
     const parsed = isJson ? parseExactly(text.replace(/^\ufeff/, ''), context) : undefined;
     const result: JsonObject = {
       status,
+      redirectedTo,
       headers,
       body: parsed === undefined ? text : parsed,
       bytes,

@@ -58,7 +58,8 @@ export const mcpChannel: Channel<McpPayload, Context> = {
 function refusalIn(error: unknown, sending: Sending): string | undefined {
   const status = error instanceof StreamableHTTPError ? (error.code ?? 0) : 0;
   if (status >= 400 && status < 500) return sending.quoted(`HTTP ${status}: ${(error as Error).message}`);
-  return error instanceof McpError && REFUSALS.includes(error.code)
+  // The official server gives the same code for a result that it finds malformed, after the tool has run.
+  return error instanceof McpError && REFUSALS.includes(error.code) && !/result|output/i.test(error.message)
     ? sending.quoted(error.message)
     : undefined;
 }
@@ -95,6 +96,8 @@ class Conversation {
   readonly lost = new AbortController();
   readonly #client = new Client({ name: 'writ', version });
   readonly #transport: StreamableHTTPClientTransport;
+  /** Where the handshake was answered, after any redirect. */
+  #endpoint?: URL;
   #isResumable = false;
   #isOver = false;
 
@@ -103,7 +106,7 @@ class Conversation {
     private readonly context: Context,
   ) {
     this.#transport = new StreamableHTTPClientTransport(new URL(this.#target.mcp), {
-      fetch: (url, init) => this.#fetch(new URL(url), init),
+      fetch: (url, init) => this.#fetch(this.#endpoint ?? new URL(url), init),
     });
     this.#client.onerror = (error) =>
       /^Maximum reconnection/.test(error.message) && this.lost.abort(new Hiccup(error.message));
@@ -152,12 +155,17 @@ class Conversation {
       context.outlet
         .requestOwn(this.#target, call, async (answer) => {
           if (isCall) await context.sent();
+          if (answer.status < 300) this.#endpoint = url;
           const { readable, writable } = new TransformStream();
           const hasBody = ![204, 205, 304].includes(answer.status);
           resolve(
             new Response(hasBody ? readable : null, { status: answer.status, headers: answer.headers }),
           );
-          if (hasBody) await Readable.toWeb(Readable.from(bounded(answer.body))).pipeTo(writable);
+          if (!hasBody) return;
+          // The SDK drops a body that it does not need, and gives no reason.
+          await Readable.toWeb(Readable.from(bounded(answer.body)))
+            .pipeTo(writable)
+            .catch((error) => error && Promise.reject(error));
         })
         .then(() => new Hiccup('The server ended its answer with no result'))
         .catch((error) => {

@@ -1,4 +1,4 @@
-import type { Lookup } from '../../shared/check.js';
+import type { Expectations, Lookup } from '../../shared/check.js';
 import { hasCode, messageOf } from '../../shared/errors.js';
 import { isObject, type JsonObject } from '../../shared/json.js';
 import { fillAction, fillExpectations } from '../../shared/placeholders.js';
@@ -7,6 +7,7 @@ import { shorten } from '../../shared/text.js';
 import { now } from '../../stores/ledger/tables.js';
 import { retryAfterMsOf } from '../channels/remote/answers.js';
 import { placeholderValuesOf, type Step } from '../step.js';
+import { isHollowPass, isHttpError } from './error-answers.js';
 import { readProbe } from './probe.js';
 import { compareWithinTime, shown } from './run-checks.js';
 
@@ -27,7 +28,12 @@ export async function readLookup(step: Step, lookup: Lookup): Promise<LookedUp> 
     const found = await readProbe(step, fillAction(lookup.probe, values), lookup.files, READ_WITHIN_MS);
     const present = compareWithinTime(fillExpectations(lookup.expect, values), found);
     const absent = lookup.absent && compareWithinTime(fillExpectations(lookup.absent, values), found);
-    const verdict = verdictOf(present.passed, absent?.passed === true && !isFailure(found));
+    const counts = (expectations: Expectations = {}): boolean =>
+      !isHttpError(found) && !isHollowPass(expectations, found);
+    const verdict = verdictOf(
+      present.passed && counts(lookup.expect),
+      absent?.passed === true && counts(lookup.absent),
+    );
     const { actual } = shown(step, {
       name: '',
       passed: false,
@@ -49,9 +55,4 @@ export async function readLookup(step: Step, lookup: Lookup): Promise<LookedUp> 
 function verdictOf(isPresent: boolean, isAbsent: boolean): LookupReading['verdict'] {
   if (isPresent === isAbsent) return 'inconclusive';
   return isPresent ? 'present' : 'absent';
-}
-
-/** An error page lacks the order too, and would match an `absent` such as `$.body.id: { exists: false }`. */
-function isFailure({ status }: JsonObject): boolean {
-  return typeof status === 'number' && status >= 400 && status !== 404 && status !== 410;
 }

@@ -9,6 +9,7 @@ import { type CheckResult, streamNames } from '../../shared/observation.js';
 import { fillAction, fillExpectations } from '../../shared/placeholders.js';
 import { shorten } from '../../shared/text.js';
 import { placeholderValuesOf, type Step } from '../step.js';
+import { isHollowPass } from './error-answers.js';
 import { readProbe } from './probe.js';
 
 const COMPARE_WITHIN_MS = 2000;
@@ -77,6 +78,10 @@ async function readCheck(step: Step, check: Check, result?: JsonObject): Promise
     expected = fillExpectations(check.expect, values);
     const found = await readProbe(step, fillAction(check.probe, values), check.files);
     const { passed, actual } = compareWithinTime(expected, found);
+    if (passed && isHollowPass(expected, found))
+      throw new Error(
+        'The probe answered with an error, which shows nothing to be missing. If that is right, also expect its status or exitCode.',
+      );
     return { passed, expected, actual, output: passed ? undefined : outputOf(found) };
   } catch (error) {
     // The step is tried again when the store is back, and the sandbox waits for it.

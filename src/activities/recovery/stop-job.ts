@@ -2,6 +2,7 @@ import type { Outcome } from '../../shared/outcome.js';
 import { fillAction } from '../../shared/placeholders.js';
 import type { Operation } from '../../stores/ledger/operation.js';
 import { now } from '../../stores/ledger/tables.js';
+import { showAbsence } from '../checks/error-answers.js';
 import { performAside } from '../checks/probe.js';
 import { runChecks } from '../checks/run-checks.js';
 import { placeholderValuesOf, type Step } from '../step.js';
@@ -25,12 +26,14 @@ export async function doubtJob({ ledger }: Step, operation: Operation, outcome: 
 
 /**
  * Sends `recovery.cancel.action`, with effect at most once, and reads its `confirm`. A write that may
- * still land until `settledAt` is not confirmed stopped before then.
+ * still land until `settledAt` is left until then. NaN says that it may land at any time.
  */
 export async function stopJob(doubt: Doubt, settledAt = 0): Promise<Hold | undefined> {
   const { step, operation } = doubt;
   const { cancel } = step.request.recovery;
   if (!cancel) return { why: 'It was cancelled.', isHopeful: false };
+  if (Date.now() < settledAt)
+    return { why: 'It was cancelled, and its write may still land.', isHopeful: true, ripeAt: settledAt };
   const result = doubt.recovery.isJobKnown ? operation.outcome?.result : undefined;
   if (!doubt.recovery.cancelSentAt) {
     const action = fillAction(cancel.action, placeholderValuesOf(step, result));
@@ -41,9 +44,9 @@ export async function stopJob(doubt: Doubt, settledAt = 0): Promise<Hold | undef
     const { effect } = await performAside(step, { action, by: 'action', arm });
     if (effect === 'none') await doubt.note({ cancelSentAt: undefined });
   }
-  const readAt = Date.now();
   const [confirmation] = await runChecks(step, [cancel.confirm], result);
-  if (!confirmation?.passed || readAt < settledAt) {
+  // A job that is not there may be one that has yet to begin.
+  if (!confirmation?.passed || (Number.isNaN(settledAt) && showAbsence(cancel.confirm.expect))) {
     const saw = confirmation?.unavailable ?? `it found ${JSON.stringify(confirmation?.actual)}`;
     return {
       why: `It was cancelled, and recovery.cancel.confirm does not yet show it stopped: ${saw}`,

@@ -191,7 +191,7 @@ function whyStopped(
 export function sandboxLost(id: string): WritError {
   return new WritError(
     'sandbox_lost',
-    `Sandbox ${id} is gone from its host, with all that was not yet saved. Send the work again under a new operationId.`,
+    `Sandbox ${id} is gone from its host, with all that was not yet saved. Check what it had done before you send the work again.`,
   );
 }
 

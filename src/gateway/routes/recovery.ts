@@ -1,6 +1,7 @@
 import { Hono } from 'hono';
 import { parseRuling } from '../../shared/resolution.js';
 import { compensationOf } from '../../stores/ledger/compensation.js';
+import { isHandedOver } from '../../stores/ledger/operation.js';
 import { now } from '../../stores/ledger/tables.js';
 import { requireRole } from '../auth.js';
 import type { Api, GatewayDependencies } from '../context.js';
@@ -13,9 +14,8 @@ export function recoveryRoutes({ ledger: { operations, doubts }, engine }: Gatew
     .post('/:id/reconcile', async (context) => {
       const [wait, askedAt] = [waitOf(context, '30s'), now()];
       const operation = await namedOperation(operations, context);
-      const isOrphan =
-        !operation.releasedAt && !operation.doubtedAt && !(await engine.isOpen(operation.workflowId));
-      if (operation.doubtedAt || isOrphan) await engine.reconcile(operation);
+      if (!operation.releasedAt && (isHandedOver(operation) || !(await engine.isOpen(operation.workflowId))))
+        await engine.reconcile(operation);
       return context.json(await outcomeOf(operations, operation.key, wait, askedAt));
     })
     .post('/:id/resolve', requireRole('approver'), async (context) => {

@@ -1,3 +1,4 @@
+import { isDeepStrictEqual } from 'node:util';
 import { WritError } from '../../shared/errors.js';
 import type { Json } from '../../shared/json.js';
 import type { Observation } from '../../shared/observation.js';
@@ -83,12 +84,13 @@ export class Doubts {
 
   /** A person's word. Saying the same again changes nothing, so that a call can be repeated. */
   async resolve(operation: Operation, ruling: Ruling, who: string, token?: string): Promise<void> {
-    const { operationId, doubtedAt, recovery, status, host } = operation;
+    const { operationId, doubtedAt, recovery, status, host, outcome } = operation;
     const refuse = (why: string): WritError =>
       new WritError('not_resolvable', `Operation ${operationId} ${why}.`);
     const { effect, reason } = ruling;
     const earlier = recovery?.resolution;
-    if (earlier?.by === 'person' && earlier.effect === effect && earlier.reason === reason) return;
+    const isRepeat = earlier?.by === 'person' && earlier.effect === effect && earlier.reason === reason;
+    if (isRepeat && isDeepStrictEqual(outcome?.result, ruling.result)) return;
     if (!doubtedAt || !recovery) {
       throw refuse(
         status === 'unknown'

@@ -61,6 +61,9 @@ export interface Operation extends NewOperation {
   expiredAt?: string;
 }
 
+/** From its first doubt on, its own workflow only waits, and `reconciliation` takes its steps. */
+export const isHandedOver = ({ recovery }: Pick<Operation, 'recovery'>): boolean => recovery !== undefined;
+
 type Row = Selectable<Tables['operations']>;
 
 const jsonColumns = new Set<string>([

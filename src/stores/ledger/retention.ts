@@ -13,14 +13,24 @@ export interface Blob {
 export class Retention {
   constructor(private readonly db: Database) {}
 
-  /** One batch of those released before the time. It gives how many there were. */
-  expireOperations(before: string): Promise<number> {
+  /** One batch of those released before the time, less those that made a `needed` URI. It gives how many there were. */
+  expireOperations(before: string, needed: string[]): Promise<number> {
     return this.db.transaction().execute(async (db) => {
       const rows = await db
         .selectFrom('operations')
         .select(['key', 'observation'])
         .where('expiredAt', 'is', null)
         .where('releasedAt', '<', before)
+        .where(({ not, exists, selectFrom }) =>
+          not(
+            exists(
+              selectFrom('artifacts')
+                .select('uri')
+                .whereRef('operationKey', '=', 'operations.key')
+                .where('uri', 'in', ['', ...needed]),
+            ),
+          ),
+        )
         .limit(BATCH)
         .execute();
       for (const { key, observation } of rows) await expire(db, key, JSON.parse(observation ?? '{}'));
@@ -28,12 +38,13 @@ export class Retention {
     });
   }
 
-  expireUploads(before: string): Promise<void> {
+  expireUploads(before: string, needed: string[]): Promise<void> {
     return this.db.transaction().execute(async (db) => {
       const old = db
         .deleteFrom('artifacts')
         .where('operationKey', 'is', null)
-        .where('createdAt', '<', before);
+        .where('createdAt', '<', before)
+        .where('uri', 'not in', ['', ...needed]);
       await discardUnused(db, await old.returning(['tenant', 'sha256']).execute());
     });
   }

@@ -17,12 +17,13 @@ export async function startTracker(token) {
   let latest;
   const tools = {
     create_issue: [
-      { title: z.string(), mishap: z.enum(['drop', 'fail', 'hang']).optional() },
+      { title: z.string(), mishap: z.enum(['drop', 'fail', 'hang', 'garble']).optional() },
       async ({ title, mishap }, { signal }) => {
         issues.push(title);
         signal.addEventListener('abort', () => cancelled.push(title));
         if (mishap === 'drop') latest.destroy();
         if (mishap === 'fail') throw new Error('the mail server is down');
+        if (mishap === 'garble') return { content: [{ type: 'text', text: 1 }] };
         if (mishap === 'hang') await sleep(60_000, undefined, { signal });
         return said({ number: issues.length });
       },
@@ -40,6 +41,7 @@ export async function startTracker(token) {
 
   const server = http.createServer(async (request, response) => {
     if (request.headers.authorization !== `Bearer ${token}`) return response.writeHead(401).end('Log in');
+    if (request.url === '/moved') return response.writeHead(307, { Location: '/mcp' }).end();
     latest = response;
     let transport = sessions.get(request.headers['mcp-session-id']);
     if (!transport) {

@@ -1,6 +1,5 @@
 import pg from 'pg';
 import type { SqlPayload } from '../../../shared/actions/sql.js';
-import { WritError } from '../../../shared/errors.js';
 import { answerLost, type Outcome } from '../../../shared/outcome.js';
 import { countOf } from '../../../shared/text.js';
 import type { Channel } from '../channel.js';
@@ -28,7 +27,8 @@ export const sqlChannel: Channel<SqlPayload, SqlContext> = {
   perform: (payload, context) =>
     Sending.run(context, nameOf(payload), (sending) =>
       withConnection(context, sending.signal, (connection) =>
-        transact(payload, connection, sending, context),
+        // Caught here, a refused statement is not recorded as a failure of the connection.
+        transact(payload, connection, sending, context).catch((error) => refusalIn(error, sending)),
       ).catch((error) => refusalIn(error, sending)),
     ),
 
@@ -72,12 +72,9 @@ async function transact(
     );
     if (!payload.write) {
       // A statement can find a way to switch read-only off, but nothing commits what it then does.
+      const outcome = id ? await escapeOf(payload, connection) : done(payload, ran);
       await client.query('ROLLBACK');
-      if (!id) return done(payload, ran);
-      throw new WritError(
-        'sql_error',
-        'It tried to write, and was rolled back. Set write: true if it should.',
-      );
+      return outcome;
     }
     const note: Note = { ...ran, transaction: await markOf(String(id), context, sending.signal) };
     await sending.begin(socket, note);
@@ -88,6 +85,22 @@ async function transact(
     sending.signal.removeEventListener('abort', stop);
     await stopping;
   }
+}
+
+/** A read that has written. No rollback undoes a change to a sequence. */
+async function escapeOf(payload: SqlPayload, { ask }: Connection): Promise<Outcome> {
+  const { sequence } = await ask(`SELECT relname AS sequence FROM pg_catalog.pg_locks
+    JOIN pg_catalog.pg_class ON oid = relation WHERE pid = pg_catalog.pg_backend_pid() AND relkind = 'S'`);
+  const caveat = sequence ? ', but a sequence may stay changed' : '';
+  return {
+    effect: sequence ? 'unknown' : 'none',
+    summary: `${nameOf(payload)} was rolled back`,
+    ranToEnd: Boolean(sequence),
+    error: {
+      code: 'sql_error',
+      message: `It tried to write, and was rolled back${caveat}. Set write: true if it should.`,
+    },
+  };
 }
 
 /** Being a query, this also ends the time in which the transaction's mode could be changed. */

@@ -5,6 +5,7 @@ import type { JsonObject } from '../../../shared/json.js';
 import { KiB } from '../../../shared/limits.js';
 import { keep } from '../remote/answers.js';
 import type { Connection, SqlContext } from './connection.js';
+import { valuesOf } from './parameters.js';
 import { Rows } from './rows.js';
 
 const CHUNK_CHARACTERS = 64 * KiB;
@@ -23,6 +24,8 @@ export async function runStatements(
   for (const statement of statements.slice(0, -1)) {
     const { command, rowCount } = await run(statement, connection, signal, () => {});
     counts.push({ command, rowCount: rowCount ?? 0 });
+    // Before PostgreSQL 16, RESET switches it off.
+    if (!payload.write) await connection.client.query('SET TRANSACTION READ ONLY');
   }
 
   const lines = new PassThrough();
@@ -63,15 +66,16 @@ export async function runStatements(
   };
 }
 
-function run(
-  { query, params }: Statement,
+async function run(
+  statement: Statement,
   { client }: Connection,
   signal: AbortSignal,
   onRow: (cells: (string | null)[], sofar: pg.QueryResultBase) => void,
 ): Promise<pg.QueryResultBase> {
+  const values = await valuesOf(statement, client);
   signal.throwIfAborted();
   // The extended protocol takes one statement, so no COMMIT can hide behind a semicolon.
-  const config = { text: query, values: params, rowMode: 'array', queryMode: 'extended' };
+  const config = { text: statement.query, values, rowMode: 'array', queryMode: 'extended' };
   return new Promise((resolve, reject) => {
     client
       .query(new pg.Query(config))

@@ -20,6 +20,8 @@ import { type Login, logIn, type SshContext } from './login.js';
 
 /** After its command has exited, a child that holds the output open is not waited for. */
 const SILENCE_AFTER_EXIT_MS = 1000;
+/** Less than this at a time is a child's chatter, and not output that is still on its way. */
+const BULK_BYTES = 1024;
 
 type Exit = { exitCode: number; signal?: string };
 type Stop = 'cancelled' | 'timeout' | 'output_limit';
@@ -83,9 +85,10 @@ async function run(command: string, { login, line, files, sending, context }: Ru
   let heardAt = Date.now();
   async function* counted(source: AsyncIterable<Buffer>): AsyncGenerator<Buffer> {
     for await (const chunk of source) {
+      const before = heardAt;
       heardAt = Number.POSITIVE_INFINITY;
       if (await line.count('receivedBytes', chunk.length).then(() => true, overflow)) yield chunk;
-      heardAt = Date.now();
+      heardAt = chunk.length >= BULK_BYTES || !Number.isFinite(before) ? Date.now() : before;
     }
   }
   const spooling = Promise.all(

@@ -1,0 +1,23 @@
+import type { Expectations } from '../../shared/check.js';
+import { isObject, type JsonObject } from '../../shared/json.js';
+
+const NOT_THERE: unknown[] = [404, 410];
+
+export const isHttpError = ({ status }: JsonObject): boolean =>
+  typeof status === 'number' && status >= 400 && !NOT_THERE.includes(status);
+
+/** Whether they only ask that things be missing or empty. */
+function askForNothing(expectations: Expectations): boolean {
+  return Object.values(expectations).every((given) =>
+    isObject(given) ? given.exists === false || given.equals === '' : given === '',
+  );
+}
+
+/** An error lacks the order too, and so would meet `$.body.id: { exists: false }`. */
+export function isHollowPass(expectations: Expectations, found: JsonObject): boolean {
+  const isError = isHttpError(found) || found.isError === true || Boolean(found.exitCode);
+  return isError && askForNothing(expectations);
+}
+
+export const showAbsence = (expectations: Expectations): boolean =>
+  askForNothing(expectations) || NOT_THERE.includes(expectations['$.status']);
