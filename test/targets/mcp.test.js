@@ -65,8 +65,9 @@ describe.each(['streaming', 'plain', 'moved'])('a tool of a %s server', (target)
       probe: mcpAction(target, 'get_issue', {}),
       absent: { '$.structuredContent': { exists: false } },
     };
-    const { recovery } = await stack().execute(create('drop', { recovery: { lookup } }));
+    const { recovery, operationId } = await stack().execute(create('drop', { recovery: { lookup } }));
     expect(recovery.lastLookup.verdict).toBe('inconclusive');
+    await stack().client.resolve(operationId, { effect: 'applied', reason: 'ends the lookups' });
   });
 
   test('whose answer is lost is unknown, or found by its lookup', async () => {
