@@ -5,6 +5,7 @@ import { table } from '../dist/cli/print.js';
 import { dockerObstacle, dockerSettings, startDockerEngine } from '../test/support/docker-engine.js';
 import { Stack } from '../test/support/stack.js';
 import { measureEgress } from './egress.js';
+import { IDLE_ENVIRONMENTS, measureIdleMb, measureTemplateStart, TEMPLATE_FILES } from './environments.js';
 import { measureLatency } from './latency.js';
 import { measureMemory } from './memory.js';
 
@@ -26,6 +27,9 @@ try {
     onDocker,
     socketPath,
   });
+  console.error('Timing lasting environments');
+  const idleMb = await measureIdleMb(onBubblewrap);
+  const starts = await measureTemplateStart(onBubblewrap);
   console.error('Passing 2 GB through the worker');
   const riseMb = await measureMemory(onBubblewrap);
   console.error('Downloading through the proxy');
@@ -55,6 +59,14 @@ try {
     `1 GB of output and a 1 GB artifact raise the worker's memory by ${riseMb.toFixed(0)} MB (under 100: ${verdict(isFlat)})`,
   );
 
+  const [isLight, isShared] = [idleMb < 15, starts.template <= 2 * starts.empty];
+  console.log(
+    `Each of ${IDLE_ENVIRONMENTS} idle environments costs ${idleMb.toFixed(1)} MB (under 15: ${verdict(isLight)})`,
+  );
+  console.log(
+    `A start from a template of ${TEMPLATE_FILES} files takes ${starts.template.toFixed(0)} ms, and an empty one ${starts.empty.toFixed(0)} ms: ratio ${(starts.template / starts.empty).toFixed(2)} (at most 2: ${verdict(isShared)}). Its first use on a host took ${starts.firstUse.toFixed(0)} ms`,
+  );
+
   const keepsUp = ({ direct, proxied, riseMb }) => proxied >= direct / 2 && riseMb < 100;
   const download = ({ name, direct, proxied, riseMb }) => [
     name,
@@ -70,7 +82,7 @@ try {
   console.log(`\n${downloadLines.join('\n')}`);
   // Opened TLS and Docker's relay are known to miss (docs/performance.md), and do not fail the run.
   const unopened = downloads.filter(({ isOpened }) => !isOpened);
-  process.exitCode = isFast && isFlat && unopened.every(keepsUp) ? 0 : 1;
+  process.exitCode = isFast && isFlat && isLight && isShared && unopened.every(keepsUp) ? 0 : 1;
 } finally {
   for (const part of running) await part.stop();
 }

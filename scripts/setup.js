@@ -30,7 +30,11 @@ async function installSystemPackages() {
   if (process.platform !== 'linux') return;
   const wanted = { bwrap: 'bubblewrap', git: 'git', nsenter: 'util-linux' };
   if (isRoot) wanted['mkfs.ext4'] = 'e2fsprogs';
-  if (forTests) Object.assign(wanted, { curl: 'curl', openssl: 'openssl', '/usr/bin/pip3': 'python3-pip' });
+  if (forTests) {
+    Object.assign(wanted, { curl: 'curl', openssl: 'openssl', ps: 'procps', '/usr/bin/pip3': 'python3-pip' });
+    if (spawnSync('/usr/bin/python3', ['-c', 'import matplotlib']).status !== 0)
+      wanted.matplotlib = 'python3-matplotlib';
+  }
   // The tests' private Docker engine needs root.
   if (isRoot && forTests) {
     Object.assign(wanted, {

@@ -7,11 +7,13 @@ import { type Observation, rejection } from '../shared/observation.js';
 import type { Identity } from '../shared/record.js';
 import { type CapabilityCall, type ExecutionRequest, parseRequest, parseRoute } from '../shared/request.js';
 import type { OperationReference } from '../shared/temporal-names.js';
+import { bindRoute } from '../stores/ledger/binding.js';
 import { compensationOf } from '../stores/ledger/compensation.js';
 import type { NewOperation, Operation } from '../stores/ledger/operation.js';
 import type { Submission, Verdict } from '../stores/ledger/submissions.js';
 import { observe } from '../stores/ledger/views.js';
 import type { Dependencies } from './dependencies.js';
+import { assertNamesFree, environmentFor } from './environments/admission.js';
 import { loadRequest, type Remaining, remainingOf } from './step.js';
 import { isAsWide, isExpired } from './tickets.js';
 
@@ -104,17 +106,22 @@ async function create(
   given: Pick<NewOperation, 'fingerprint' | 'ticket' | 'workflowId'>,
 ): Promise<Operation> {
   const { ledger, tickets, host, egress, capabilities } = deps;
-  const { operationId, runId = operationId, actionType } = request;
+  const { operationId, actionType } = request;
   const { tenant, sub: subject } = given.ticket;
   const identity = { ...request.identity, tenant, subject };
-  const routes = routesOf(sent, request, capabilities);
-  const route = parseRoute(routes[0]);
+  const routes = await Promise.all(
+    routesOf(sent, request, capabilities).map((one) => bindRoute(ledger, tenant, one)),
+  );
+  const route = parseRoute(routes[0] ?? {});
+  const { runId = operationId, binding } = route;
   const needs = needsOf(route, egress.settings.targets);
   tickets.assertCovers(given.ticket, needs.grant);
   await tickets.assertLive(given.ticket);
   const compensates = await originalOf(deps, tenant, route);
   await assertFeasible(deps, identity, needs);
-  const provider = needs.sandbox ? await host.choose(route.environment) : '';
+  await assertNamesFree(deps, tenant, route);
+  const lasting = await environmentFor(deps, route);
+  const provider = lasting?.provider ?? (needs.sandbox ? await host.choose(route.environment) : '');
   const operation = await ledger.operations.admit(
     {
       ...given,
@@ -125,11 +132,13 @@ async function create(
       identity,
       provider,
       compensates,
-      host: host.settings.id,
+      host: lasting?.host ?? host.settings.id,
+      environmentKey: binding?.environmentKey,
+      sandboxId: binding?.sandboxId,
     },
     sent,
     needs.grant.targets,
-    route.capability && routes,
+    routes[0] === sent ? undefined : routes,
   );
   await deps.fault('admit.after-record', operationId);
   return operation;

@@ -6,9 +6,11 @@ import { limits } from '../shared/limits.js';
 import type { EgressEvent } from '../shared/network/events.js';
 import type { Outcome } from '../shared/outcome.js';
 import { artifactUri } from '../stores/artifacts/artifacts.js';
+import type { Resident } from '../stores/ledger/operation.js';
 import type { ChannelContext, Recovered, RemoteContext, SandboxContext } from './channels/channel.js';
 import { channelOf } from './channels/index.js';
 import type { Network } from './egress/networks.js';
+import { adoptResident } from './environments/residents.js';
 import { networkFor, openOutlet, surroundingsOf, whileOpen } from './network.js';
 import type { Sandbox } from './sandboxes/provider.js';
 import { resolveContent, type Step, sandboxOf } from './step.js';
@@ -16,7 +18,7 @@ import { resolveContent, type Step, sandboxOf } from './step.js';
 /** One try of an action, whether it is the operation's own or an errand. */
 export interface Attempt
   extends Pick<RemoteContext, 'arm' | 'resend'>,
-    Partial<Pick<RemoteContext, 'sent' | 'timeoutMs'>> {
+    Partial<Pick<SandboxContext, 'sent' | 'timeoutMs' | 'check'>> {
   action: Action;
   by: EgressEvent['by'];
   /** Set for the operation's own action, whose output is shown and saved. */
@@ -52,13 +54,31 @@ async function withContext<T>(
   attempt: Attempt,
   work: (context: ChannelContext | SandboxContext | RemoteContext) => Promise<T>,
 ): Promise<T> {
-  const { operation, spool, installationId } = step;
+  const { operation, request, spool, installationId } = step;
   const { action, by, round, resend } = attempt;
   const context = contextOf(step, attempt);
   if (needsOfAction(action).sandbox) {
     const sandbox = attempt.sandbox ?? (await sandboxOf(step));
-    const network = attempt.network?.() ?? networkFor(step, action, sandbox, by);
-    return whileOpen(network, ({ setup }) => work({ ...context, sandbox, setup }));
+    const network = await (attempt.network?.() ?? networkFor(step, action, sandbox, by));
+    const { env, files } = network.setup;
+    const setup = { files, env: { ...env, ...request.environment.env } };
+    let isHandedOver = false;
+    const leaveRunning = async (resident: Resident): Promise<void> => {
+      isHandedOver = await adoptResident(step, resident, network);
+    };
+    const mayLeave = request.binding && round !== undefined;
+    try {
+      return await work({
+        ...context,
+        step,
+        sandbox,
+        setup,
+        check: attempt.check,
+        leaveRunning: mayLeave ? leaveRunning : undefined,
+      });
+    } finally {
+      if (!isHandedOver) await network.close();
+    }
   }
   const aim = aimOf(action, surroundingsOf(step));
   if (!aim) return work(context);
@@ -72,7 +92,6 @@ async function withContext<T>(
         idempotencyKey: sha256(
           JSON.stringify([installationId, operation.tenant, operation.operationId, ...purpose]),
         ).slice(0, 32),
-        spoolFile: (path) => spool.makeWayFor(operation.key, path),
       }),
     );
   } finally {
@@ -80,23 +99,29 @@ async function withContext<T>(
   }
 }
 
+/** In a lasting environment, this sets an operation's processes apart from those of others. */
+export const processPrefixOf = ({ request, operation }: Step): string =>
+  request.binding ? `${operation.key}-` : '';
+
 function contextOf(step: Step, { round, arm, sent, timeoutMs }: Attempt): ChannelContext {
-  const { operation, request, cancelled, interrupted, ledger, known } = step;
+  const { operation, request, cancelled, interrupted, ledger, known, spool } = step;
   const common = {
     ...{ known, cancelled, interrupted, arm },
     sent: sent ?? (async () => {}),
     timeoutMs: Math.min(request.timeoutMs, timeoutMs ?? request.timeoutMs),
     content: (given) => resolveContent(step, given),
+    spoolFile: (path) => spool.makeWayFor(operation.key, path),
   } satisfies Partial<ChannelContext>;
+  const prefix = processPrefixOf(step);
   if (round === undefined)
     return {
       ...common,
-      attempt: `errand-${randomBytes(6).toString('hex')}`,
+      attempt: `${prefix}errand-${randomBytes(6).toString('hex')}`,
       previewBytes: limits.probePreviewBytes,
     };
   return {
     ...common,
-    attempt: `round-${round}`,
+    attempt: `${prefix}round-${round}`,
     previewBytes: limits.previewBytes,
     output: {
       uri: (path) => artifactUri(operation.tenant, operation.key, 'output', path),

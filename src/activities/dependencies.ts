@@ -1,5 +1,7 @@
 import type { Capabilities } from '../shared/capabilities.js';
 import type { Fault } from '../shared/faults.js';
+import type { EnvironmentReference } from '../shared/temporal-names.js';
+import type { Turns } from '../shared/turns.js';
 import type { Artifacts } from '../stores/artifacts/artifacts.js';
 import type { Ledger } from '../stores/ledger/ledger.js';
 import type { Secrets } from '../stores/secrets.js';
@@ -29,4 +31,10 @@ export interface Dependencies {
   /** Absent keeps everything. */
   keepForMs?: number;
   fault: Fault;
+  /** Starts an environment's timer, or makes the open one look now. */
+  wakeTimer(environment: EnvironmentReference): Promise<void>;
+  /** Of this worker, by environment and by process. */
+  turns: Turns;
+  /** The keys of the operations whose resident this worker attends to. */
+  residents: Set<string>;
 }

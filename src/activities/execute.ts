@@ -5,9 +5,11 @@ import type { Json } from '../shared/json.js';
 import { answerLost, cancelledBeforeStart, isDoubt, neverStarted, type Outcome } from '../shared/outcome.js';
 import { oneLine } from '../shared/text.js';
 import { type Attempt, perform, recover } from './attempt.js';
+import { failureOf } from './checks/failure.js';
 import { readLookup } from './checks/lookup.js';
-import { failureOf, runChecks } from './checks/run-checks.js';
-import { networkAgainFor } from './network.js';
+import { runChecks } from './checks/run-checks.js';
+import type { Network } from './egress/networks.js';
+import { NO_NETWORK, networkAgainFor } from './network.js';
 import { prepare } from './prepare.js';
 import { openDoubt } from './recovery/doubt.js';
 import type { Step } from './step.js';
@@ -34,8 +36,11 @@ export async function execute(step: Step): Promise<void> {
 async function takeOver(step: Step, round: number, note: Json): Promise<void> {
   const { request, operation, ledger } = step;
   let found: Outcome | 'never_sent' | undefined = note === null ? 'never_sent' : undefined;
-  if (needsOfAction(request).sandbox)
-    found = await recover(step, { ...attemptOf(step, round), network: () => networkAgainFor(step) }, note);
+  // One that was left running has its network from the task that attends to it.
+  const network = async (): Promise<Network> =>
+    step.residents.has(operation.key) ? NO_NETWORK : networkAgainFor(step);
+  if (needsOfAction(request).sandbox && note !== null)
+    found = await recover(step, { ...attemptOf(step, round), network }, note);
   if (found === 'never_sent') await ledger.transitions.disarm(operation.key, round, note);
   // A host has one worker, which takes an operation's steps in turn. So the sender is dead, or done.
   else
@@ -123,6 +128,7 @@ function attemptOf(step: Step, round: number): Attempt {
     by: 'action',
     round,
     sent: () => fault('execute.after-send'),
+    check: (checks) => runChecks(step, checks),
     async arm(note) {
       // A command that started now would find its network gone.
       step.interrupted.throwIfAborted();

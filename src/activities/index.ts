@@ -4,11 +4,12 @@ import pLimit from 'p-limit';
 import { type Failure, messageOf, WritError } from '../shared/errors.js';
 import type { Observation } from '../shared/observation.js';
 import { parseRuling } from '../shared/resolution.js';
-import type { OperationReference, SweepOrder } from '../shared/temporal-names.js';
+import type { EnvironmentReference, OperationReference, SweepOrder } from '../shared/temporal-names.js';
 import { oneLine } from '../shared/text.js';
 import { observe } from '../stores/ledger/views.js';
 import { type Admission, admit } from './admit.js';
 import type { Dependencies } from './dependencies.js';
+import { tendEnvironment } from './environments/timer.js';
 import { execute } from './execute.js';
 import { persist } from './persist.js';
 import { prepare } from './prepare.js';
@@ -46,8 +47,13 @@ export interface TidyActivities {
   tidyHost(): ReturnType<typeof tidyHost>;
 }
 
+export interface EnvironmentActivities {
+  /** Gives the time until it should be asked again. Undefined once the environment has let go of the sandbox. */
+  tendEnvironment(environment: EnvironmentReference): Promise<number | undefined>;
+}
+
 export interface HostSteps {
-  activities: HostActivities & TidyActivities;
+  activities: HostActivities & TidyActivities & EnvironmentActivities;
   /** Makes an admitted operation's empty sandbox while Temporal is still scheduling `execute`. */
   headStart(operation: OperationReference): void;
 }
@@ -106,12 +112,8 @@ export function createControlActivities(
 export function createHostSteps(deps: Dependencies, leaving: AbortSignal): HostSteps {
   // A run that Temporal has given up on goes on, so that a command keeps its network and an answer
   // is not lost. Its successor waits for it.
-  const queues = new Map<string, Promise<unknown>>();
-  const inTurn = <T>(key: string, work: () => Promise<T>): Promise<T> => {
-    const turn = (queues.get(key) ?? Promise.resolve()).then(work, work);
-    queues.set(key, turn);
-    return turn.finally(() => queues.get(key) === turn && queues.delete(key));
-  };
+  const inTurn = <T>(key: string, work: () => Promise<T>): Promise<T> =>
+    deps.turns.take(`operation ${key}`, work);
 
   const activity = (work: (step: Step) => Promise<void>) => (key: string) =>
     attended(async () => {
@@ -136,6 +138,7 @@ export function createHostSteps(deps: Dependencies, leaving: AbortSignal): HostS
       verify: activity(verify),
       release: activity(release),
       tidyHost: () => attended(() => tidyHost(deps)),
+      tendEnvironment: (environment) => attended(() => tendEnvironment(deps, environment)),
     },
     headStart({ key, host }) {
       if (host !== deps.host.settings.id) return;

@@ -1,7 +1,8 @@
+import type { Duplex } from 'node:stream';
 import type { Aim, Surroundings } from '../shared/actions/action.js';
 import { type Action, needsOfAction } from '../shared/actions/index.js';
 import { messageOf, WritError } from '../shared/errors.js';
-import { needsOf } from '../shared/needs.js';
+import { isLasting, needsOf } from '../shared/needs.js';
 import type { EgressEvent } from '../shared/network/events.js';
 import { aimedReachOf, type Reach, reachOf } from '../shared/network/reach.js';
 import { cancelledBeforeStart } from '../shared/outcome.js';
@@ -10,7 +11,7 @@ import type { Outlet } from './egress/outlet.js';
 import type { Sandbox } from './sandboxes/provider.js';
 import { type Step, sandboxOf } from './step.js';
 
-const NO_NETWORK: Network = { setup: {}, close: async () => {} };
+export const NO_NETWORK: Network = { setup: {}, close: async () => {} };
 
 /** Opens the environment's network for one action or probe, if it has one and they use it. */
 export async function networkFor(
@@ -36,11 +37,17 @@ export async function openNetwork(
   reach: Reach,
   sandbox: Sandbox,
   by: EgressEvent['by'],
+  /** Whose login it is, where that is not the operation's. */
+  user = `${step.operation.key} ${by}`,
 ): Promise<Network> {
-  const { egress, cancelled, interrupted, progress } = step;
+  const { egress, secrets, request, cancelled, interrupted, progress } = step;
   const attention = { signal: AbortSignal.any([cancelled, interrupted]), progress };
+  // A probe's view of a lasting environment shares its loopback, and so its proxy.
+  const door = request.binding
+    ? { sandbox: await sandboxOf(step), login: secrets.derive(`proxy login ${user}`) }
+    : { sandbox };
   return egress
-    .open({ ...(await orderFor(step, reach, by)), sandbox, cancelled, attention })
+    .open({ ...(await orderFor(step, reach, by)), ...door, cancelled, attention })
     .catch((cause) => {
       if (interrupted.aborted || cause instanceof WritError) throw cause;
       if (cancelled.aborted) throw cancelledBeforeStart();
@@ -56,11 +63,18 @@ export async function openOutlet(step: Step, aim: Aim, by: EgressEvent['by']): P
   // writ.yaml may have taken it off the target's `reads` since admission.
   if (by === 'probe' && aim.writes && aim.target?.kind !== 'postgres')
     throw new WritError('evidence_unavailable', "A probe may only read. List it under the target's `reads`.");
-  return step.egress.openOutlet(await orderFor(step, aimedReachOf(aim, surroundingsOf(step)), by), aim);
+  const order = await orderFor(step, aimedReachOf(aim, surroundingsOf(step)), by);
+  const dialInside = (port: number): Promise<Duplex> =>
+    sandboxOf(step).then(({ provider, id }) => provider.dial(id, port));
+  return step.egress.openOutlet({ ...order, dialInside }, aim);
 }
 
 export function surroundingsOf({ egress, request }: Step): Surroundings {
-  return { targets: egress.settings.targets, network: request.environment.network };
+  return {
+    targets: egress.settings.targets,
+    network: request.environment.network,
+    isLasting: isLasting(request),
+  };
 }
 
 async function orderFor(step: Step, reach: Reach, by: EgressEvent['by']): Promise<EgressOrder> {

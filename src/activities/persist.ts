@@ -1,9 +1,11 @@
 import { existsSync } from 'node:fs';
 import { Readable } from 'node:stream';
 import type { Artifact } from '../shared/artifact.js';
-import { hasCode } from '../shared/errors.js';
+import { type Failure, hasCode } from '../shared/errors.js';
 import { type Collected, collect } from './collection/collect.js';
 import { SBOM_PATH, sbomOf } from './egress/packages/sbom.js';
+import { placeOf } from './environments/saving.js';
+import { saveVolumes } from './environments/volumes.js';
 import { sandboxLost } from './sandboxes/supervised-provider.js';
 import { remainingOf, type Step, sandboxOf } from './step.js';
 
@@ -19,6 +21,8 @@ export async function persist(step: Step): Promise<void> {
     outputs = await storeOutput(step);
     // The workspace is saved once. A doubt that is resolved later brings only its answer.
     if (request.artifacts.length > 0 && !operation.saving) collected = await collect(step);
+    if (!request.binding && !operation.saving)
+      collected.error = (await storeVolumes(step)) ?? collected.error;
   } catch (error) {
     if (!hasCode(error, 'sandbox_lost')) throw error;
     collected.skipped = request.artifacts.map((path) => ({ path, reason: 'sandbox_lost' }));
@@ -32,6 +36,20 @@ export async function persist(step: Step): Promise<void> {
   ]);
   await step.fault('persist.after-store');
   await ledger.transitions.markSaved(operation.key, operation.round, saving);
+}
+
+/** Those of a lasting environment are saved when it stops. */
+async function storeVolumes(step: Step): Promise<Failure | undefined> {
+  const { operation, request, ledger } = step;
+  const { volumes } = request.environment;
+  if (Object.keys(volumes).length === 0 || !operation.manifest) return undefined;
+  const place = placeOf(step, operation.tenant, await sandboxOf(step), request.resourceBudget.diskMb);
+  try {
+    return void (await saveVolumes(ledger, place, volumes, operation.key));
+  } catch (error) {
+    if (hasCode(error, 'snapshot_failed')) return error.failure;
+    throw error;
+  }
 }
 
 async function storeOutput(step: Step): Promise<Artifact[]> {

@@ -4,35 +4,79 @@ import { hasCode, messageOf, WritError } from '../shared/errors.js';
 import { MiB } from '../shared/limits.js';
 import { keepsSandbox } from '../shared/needs.js';
 import { cancelledBeforeStart, neverStarted } from '../shared/outcome.js';
+import type { Manifest } from '../shared/record.js';
 import { formatBytes } from '../shared/text.js';
 import { clone } from './clone.js';
-import type { Sandbox } from './sandboxes/provider.js';
+import { environmentFor } from './environments/admission.js';
+import { lockfilesOf, manifestFor, toolVersionsOf } from './environments/manifest.js';
+import { claimEnvironment } from './environments/opening.js';
+import { pinsFor } from './environments/read-only.js';
+import { placeOf } from './environments/saving.js';
+import { readSnapshot, restoreSnapshot, type Snapshot } from './environments/snapshot.js';
+import { bringVolumes } from './environments/volumes.js';
+import type { Sandbox, Tools } from './sandboxes/provider.js';
 import { importTar, packFiles } from './sandboxes/transfer.js';
 import { resolveFiles, type Step, sandboxOf, sandboxSpecOf } from './step.js';
 
-/** Creates the sandbox and fills its workspace. */
+/** Gives the operation its sandbox: a lasting environment's, or a new one with its workspace filled. */
 export async function prepare(step: Step): Promise<void> {
-  const { operation, request, ledger, cancelled, interrupted, progress } = step;
+  const { operation, request, ledger, cancelled, interrupted } = step;
   if (operation.manifest || operation.outcome || !keepsSandbox(request)) return;
-  const sandbox = await sandboxOf(step);
   await ledger.transitions.enter(operation.key, 'prepare');
   const signal = AbortSignal.any([cancelled, interrupted]);
   try {
     signal.throwIfAborted();
-    // Nothing has run yet, so whatever an earlier try left can go.
-    await sandbox.provider.destroy(sandbox.id);
-    const manifest = await sandbox.provider.create(sandbox.id, sandboxSpecOf(request), { signal, progress });
-    await step.fault('prepare.after-create');
-    await fillWorkspace(step, sandbox, signal);
-    await ledger.transitions.markPrepared(operation.key, {
-      ...manifest,
-      network: request.environment.network.mode,
-    });
+    // Read again now that the operation is in the ledger, where whoever stops the environment will find it.
+    const manifest = operation.sandboxId
+      ? (await environmentFor(step, request))?.manifest
+      : await provision(step, signal);
+    if (manifest) await ledger.transitions.markPrepared(operation.key, manifestFor(manifest, request));
   } catch (error) {
     if (!cancelled.aborted && (interrupted.aborted || hasCode(error, 'store_unavailable'))) throw error;
     const failure = cancelled.aborted ? cancelledBeforeStart() : asProvisionFailure(error);
     await ledger.transitions.recordOutcome(operation.key, operation.round, neverStarted(failure));
   }
+}
+
+async function provision(step: Step, signal: AbortSignal): Promise<Manifest> {
+  const { operation, request, ledger, progress } = step;
+  const { workspace, volumes } = request.environment;
+  const sandbox = await sandboxOf(step);
+  const { provider, id } = sandbox;
+  const place = placeOf(step, operation.tenant, sandbox, request.resourceBudget.diskMb);
+  const snapshot = request.binding ? await claimEnvironment(step, request.binding) : workspace.snapshot;
+  const seed = await seedOf(step, snapshot);
+  const base =
+    seed && !snapshot
+      ? { name: seed.artifact.sha256, fill: (tools: Tools) => restoreSnapshot({ ...place, tools }, seed) }
+      : undefined;
+  // Nothing has run yet, so whatever an earlier try left can go.
+  await provider.destroy(id);
+  let manifest = await provider.create(id, { ...sandboxSpecOf(request), base }, { signal, progress });
+  await step.fault('prepare.after-create');
+  const tools = await toolVersionsOf(sandbox, manifest);
+  if (seed && !manifest.overlay) await restoreSnapshot(place, seed);
+  await fillWorkspace(step, sandbox, signal);
+  await bringVolumes(ledger, place, volumes, id);
+  if (workspace.readOnly.length > 0)
+    manifest = provider.pin(id, await pinsFor(place.tools, workspace.readOnly));
+  if (snapshot) await ledger.transitions.recordOrigin(operation.key, snapshot);
+  const isFilled = workspace.archive || workspace.git || Object.keys(workspace.files).length > 0;
+  return {
+    ...manifest,
+    tools,
+    lockfiles: isFilled ? await lockfilesOf(place.tools) : seed?.manifest?.lockfiles,
+  };
+}
+
+/** What a sandbox holds before the request's own files: a snapshot, else its template. */
+export async function seedOf(
+  { artifacts, ledger, operation: { tenant }, request }: Step,
+  snapshot?: string,
+): Promise<Snapshot | undefined> {
+  const { templateRef } = request.environment;
+  const uri = snapshot ?? (templateRef && (await ledger.templates.named(tenant, templateRef)).snapshot);
+  return uri ? readSnapshot({ artifacts, tenant }, uri) : undefined;
 }
 
 export async function fillWorkspace(step: Step, sandbox: Sandbox, signal: AbortSignal): Promise<void> {
@@ -65,7 +109,7 @@ export async function fillWorkspace(step: Step, sandbox: Sandbox, signal: AbortS
 }
 
 function asProvisionFailure(error: unknown): WritError {
-  if (hasCode(error, 'disk_full', 'provision_failed', 'ticket_expired', 'ticket_revoked', 'ticket_mismatch'))
+  if (error instanceof WritError && !hasCode(error, 'not_found', 'sandbox_lost', 'artifact_quarantined'))
     return error;
   return new WritError(
     'provision_failed',

@@ -1,3 +1,4 @@
+import { processPrefixOf } from './attempt.js';
 import { viewOf } from './checks/probe.js';
 import { type Step, sandboxOf } from './step.js';
 
@@ -9,13 +10,23 @@ export async function release(step: Step): Promise<void> {
   await destroySandboxes(step);
   await spool.remove(operation.key);
   await fault('release.after-destroy');
-  await ledger.liveOutput.clear(operation.key);
-  await secrets.forgetMinted(operation.key);
+  // A resident has these until it has ended.
+  if (!operation.resident) {
+    await ledger.liveOutput.clear(operation.key);
+    await secrets.forgetMinted(operation.key);
+  }
   await ledger.transitions.markReleased(operation.key);
 }
 
+/** Of a sandbox that an environment keeps, only the operation's own processes go. */
 export async function destroySandboxes(step: Step): Promise<void> {
-  if (!step.operation.provider) return;
-  const sandbox = await sandboxOf(step);
-  for (const { provider, id } of [viewOf(sandbox), sandbox]) await provider.destroy(id);
+  const { operation, ledger } = step;
+  if (!operation.provider) return;
+  const { provider, id } = await sandboxOf(step);
+  await provider.destroy((await viewOf(step)).id);
+  if (!operation.environmentKey || !(await ledger.environments.needsSandbox(operation.environmentKey, id)))
+    return provider.destroy(id);
+  const isOwn = (name: string): boolean =>
+    name.startsWith(processPrefixOf(step)) && name !== operation.resident?.name;
+  for (const name of provider.processNames(id).filter(isOwn)) await provider.forget(id, name);
 }

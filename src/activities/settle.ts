@@ -1,6 +1,7 @@
 import type { Artifact } from '../shared/artifact.js';
 import type { Failure } from '../shared/errors.js';
 import { fitObservation } from '../shared/fit-observation.js';
+import { opensEnvironment } from '../shared/lasting.js';
 import { blocksIn, type EgressEvent, warningsIn } from '../shared/network/events.js';
 import type { Observation, Status } from '../shared/observation.js';
 import { isDoubt, type Outcome } from '../shared/outcome.js';
@@ -9,7 +10,7 @@ import type { ExecutionRequest } from '../shared/request.js';
 import { countOf, oneLine } from '../shared/text.js';
 import type { Ledger } from '../stores/ledger/ledger.js';
 import type { Operation } from '../stores/ledger/operation.js';
-import { failureOf } from './checks/run-checks.js';
+import { failureOf } from './checks/failure.js';
 import type { Dependencies } from './dependencies.js';
 import { isDone, loadRequest, remainingOf } from './step.js';
 
@@ -22,10 +23,25 @@ export async function settle({ ledger, fault }: Dependencies, key: string): Prom
   // Says, when persist was skipped, that there was nothing to save.
   await ledger.transitions.markSaved(key, operation.round, { skipped: [] });
   const observation = await observationOf(ledger, operation, request);
+  await letGo(ledger, operation, request);
   await fault('settle.before-finish', operation.operationId);
   await ledger.transitions.finish(key, operation.round, observation);
   const latest = await ledger.operations.get(key);
   return latest.finishedAt ? latest.observation : undefined;
+}
+
+/** Before callers hear of the end, so that their next request finds the names and volumes free. */
+async function letGo(
+  { environments, volumes }: Ledger,
+  operation: Operation,
+  request: ExecutionRequest,
+): Promise<void> {
+  const { key, environmentKey, outcome } = operation;
+  const hasOpened = opensEnvironment(request) && !outcome?.error;
+  if (environmentKey && opensEnvironment(request) && !hasOpened)
+    await environments.abandon({ key: environmentKey, sandboxId: key });
+  if (!hasOpened && Object.keys(request.environment.volumes).length > 0) await volumes.letGo(key);
+  if (environmentKey) await environments.touch(environmentKey);
 }
 
 /** For an operation that has an outcome, final or not. */

@@ -54,11 +54,16 @@ export function remainingOf(operation: Operation, request: ExecutionRequest): Re
   const { outcome, savedAt, evidence, doubtedAt, recovery, finishedAt } = operation;
   if (finishedAt) return NOTHING_LEFT;
   const ran = outcome !== undefined && (outcome.ranToEnd || outcome.effect !== 'none');
-  const { workspace, imageRef, network } = request.environment;
-  const mayHaveMade = request.artifacts.length > 0 || (network.mode !== 'none' && keepsSandbox(request));
+  const { workspace, imageRef, network, volumes } = request.environment;
+  const mayHaveMade =
+    request.artifacts.length > 0 ||
+    Object.keys(volumes).length > 0 ||
+    (network.mode !== 'none' && keepsSandbox(request));
   const leftSomething = outcome !== undefined && (hasOutput(outcome) || (ran && mayHaveMade));
   const bringsSomething =
-    Boolean(imageRef ?? workspace.archive ?? workspace.git) || Object.keys(workspace.files).length > 0;
+    !operation.sandboxId &&
+    (Boolean(imageRef ?? workspace.archive ?? workspace.git ?? workspace.snapshot) ||
+      Object.keys(workspace.files).length > 0);
   const wasRefused = outcome?.error !== undefined && outcome.effect === 'none';
   const pauseMs = recovery?.nextLookupAt ? Math.max(1, Date.parse(recovery.nextLookupAt) - Date.now()) : null;
   return {
@@ -83,6 +88,9 @@ function hasJobToStop(
   return !isOver && !['cancel', 'person'].includes(recovery?.resolution?.by ?? '');
 }
 
+/** What a step and the tasks beside it all work with. */
+export type Workplace = Omit<Dependencies, 'fault'>;
+
 export async function loadRequest(
   { ledger }: Pick<Dependencies, 'ledger'>,
   key: string,
@@ -91,7 +99,7 @@ export async function loadRequest(
 }
 
 export async function sandboxOf({ host, operation }: Pick<Step, 'host' | 'operation'>): Promise<Sandbox> {
-  return { provider: await host.provider(operation.provider), id: operation.key };
+  return { provider: await host.provider(operation.provider), id: operation.sandboxId ?? operation.key };
 }
 
 export function placeholderValuesOf({ operation, request }: Step, result?: JsonObject): PlaceholderValues {
@@ -108,11 +116,24 @@ export async function runStep(
   leaving: AbortSignal,
   work: (step: Step) => Promise<void>,
 ): Promise<Remaining> {
-  const { operations, transitions } = deps.ledger;
+  const { operations } = deps.ledger;
   const operation = await operations.get(key);
   // A workflow that was reset comes by again, when retention may have taken the request.
   if (operation.releasedAt) return NOTHING_LEFT;
   const request = await loadRequest(deps, key);
+  await withStep(deps, operation, request, leaving, work);
+  return remainingOf(await operations.get(key), request);
+}
+
+export async function withStep(
+  deps: Dependencies,
+  operation: Operation,
+  request: ExecutionRequest,
+  leaving: AbortSignal,
+  work: (step: Step) => Promise<void>,
+): Promise<void> {
+  const { operations, transitions } = deps.ledger;
+  const { key } = operation;
   const known = await knownSecretsOf(deps.secrets, operation);
 
   const [cancel, interrupt, done] = [new AbortController(), new AbortController(), new AbortController()];
@@ -147,7 +168,6 @@ export async function runStep(
   } finally {
     done.abort();
   }
-  return remainingOf(await operations.get(key), request);
 }
 
 export async function resolveContent(

@@ -8,7 +8,7 @@ import { loadRequest, sandboxOf } from './step.js';
  */
 export async function stop(deps: Dependencies, key: string): Promise<void> {
   const operation = await deps.ledger.operations.get(key);
-  if (!operation.armedAt || operation.outcome || operation.finishedAt) return;
+  if (!operation.armedAt || operation.outcome || operation.finishedAt || !operation.note) return;
   const channel = await channelOf(await loadRequest(deps, key));
-  await channel.stop?.(operation.note ?? null, await sandboxOf({ ...deps, operation }));
+  await channel.stop?.(operation.note, await sandboxOf({ ...deps, operation }));
 }

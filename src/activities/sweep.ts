@@ -1,6 +1,7 @@
 import { urisIn } from '../shared/artifact.js';
 import { hasCode } from '../shared/errors.js';
 import {
+  environmentTimerId,
   type OperationReference,
   reconciliationId,
   type SweepOrder,
@@ -21,9 +22,9 @@ export interface Workflows {
 
 const ago = (ms: number): string => new Date(Date.now() - ms).toISOString();
 
-/** Gives a workflow to each operation that has steps left and none. */
+/** Gives a workflow to each operation that has steps left and none, and a timer to each environment. */
 export async function adoptOrphans(
-  { ledger: { operations }, host }: Dependencies,
+  { ledger: { operations, environments }, host, wakeTimer }: Dependencies,
   workflows: Workflows,
   { isThorough }: SweepOrder,
   signal: AbortSignal,
@@ -42,6 +43,10 @@ export async function adoptOrphans(
     if (!isOrphan && !(isThorough && status === 'unknown')) continue;
     await workflows.reconcile({ key, host });
     woken.push(key);
+  }
+  for (const { key, host, sandboxId } of await environments.withTimers()) {
+    signal.throwIfAborted();
+    if (!(await workflows.isOpen(environmentTimerId(sandboxId)))) await wakeTimer({ key, host, sandboxId });
   }
   const isAtRest = ({ releasedAt, status, recovery }: Operation): boolean =>
     releasedAt !== undefined || (status === 'unknown' && (recovery?.lookedAt ?? '') >= began);
@@ -71,6 +76,8 @@ export async function tidyHost({
       const owner = await ownerOf(id);
       if (!owner) straySandboxes.push(id);
       if (!owner?.releasedAt) continue;
+      if (owner.environmentKey && (await ledger.environments.needsSandbox(owner.environmentKey, id)))
+        continue;
       await provider.destroy(id);
       sandboxesRemoved++;
     }

@@ -1,4 +1,5 @@
 import { runChecks } from './checks/run-checks.js';
+import { awaitResidentEnd } from './environments/residents.js';
 import { remainingOf, type Step } from './step.js';
 
 /** Re-reads the world. The action's own result only fills placeholders. */
@@ -7,6 +8,8 @@ export async function verify(step: Step): Promise<void> {
   if (!remainingOf(operation, request).verify) return;
   await ledger.transitions.enter(operation.key, 'verify');
   const evidence = await runChecks(step, request.expectedEvidence, operation.outcome?.result);
+  // It is about to be called cancelled.
+  if (step.cancelled.aborted) await awaitResidentEnd(step);
   await step.fault('verify.after-read');
   await ledger.transitions.recordEvidence(operation.key, evidence);
 }

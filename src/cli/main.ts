@@ -21,6 +21,7 @@ function report(error: unknown): number {
     'not_found',
     'not_resolvable',
     'not_compensable',
+    'not_replayable',
   );
   return isInput ? exitCodes.invalidInput : exitCodes.couldNotRun;
 }

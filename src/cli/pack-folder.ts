@@ -11,10 +11,24 @@ import {
 import { join, resolve } from 'node:path';
 import { pipeline } from 'node:stream/promises';
 import { type Pack, pack } from 'tar-stream';
+import type { WritClient } from '../client/client.js';
 import { hasErrno, messageOf, WritError } from '../shared/errors.js';
 import { GiB, MiB } from '../shared/limits.js';
 import { formatBytes } from '../shared/text.js';
 import { printLines } from './print.js';
+import type { Progress } from './progress.js';
+import type { SandboxOptions } from './sandbox-flags.js';
+
+/** Gives the URI of the archive, if a folder is named. */
+export async function uploadFolder(
+  client: WritClient,
+  { from, all = false }: SandboxOptions,
+  progress: Progress,
+): Promise<string | undefined> {
+  return from === undefined
+    ? undefined
+    : client.upload(packFolder(from, all, (message) => progress.show(message)));
+}
 
 /** A tar of a folder. It only reads, and stores links as links. */
 export async function* packFolder(

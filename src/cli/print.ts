@@ -24,10 +24,11 @@ export function printJson(value: unknown): Promise<void> {
 export function printObservation(observation: Observation, options: CommonOptions): Promise<void> {
   if (wantsJson(options)) return printJson(observation);
   const { operationId, effect, result = {} } = observation;
-  const isShell = streamNames.some((name) => name in result);
-  const shown = isShell
-    ? streamNames.flatMap((name) => quoted(name, isObject(result[name]) ? result[name].text : ''))
-    : quoted('result', Object.keys(result).length > 0 ? JSON.stringify(result, undefined, 2) : '');
+  const { stdout, stderr, exitCode, signal, manifest, ...rest } = result;
+  const shown = [
+    ...streamNames.flatMap((name) => quoted(name, isObject(result[name]) ? result[name].text : '')),
+    ...quoted('result', Object.keys(rest).length > 0 ? JSON.stringify(rest, undefined, 2) : ''),
+  ];
   return printLines([...describe(observation), ...shown, `  operation ${operationId}, effect ${effect}`]);
 }
 
@@ -49,6 +50,7 @@ export function describe(observation: Observation): string[] {
     `${status}: ${summary}`,
     ...(error ? [`  ${error.code}: ${error.message}`] : []),
     ...describeRecovery(observation),
+    ...describeBackground(observation),
     ...[...preconditions, ...evidence].flatMap(describeCheck),
     ...artifacts.map(
       ({ path, bytes, uri, scan }) =>
@@ -81,6 +83,16 @@ function describeRecovery({ recovery }: Observation): string[] {
   ].filter((line) => typeof line === 'string');
 }
 
+function describeBackground({ background, operationId }: Observation): string[] {
+  if (!background) return [];
+  if (!background.running)
+    return [`  what it left running has ended (${background.stoppedFor ?? `exit ${background.exitCode}`})`];
+  return [
+    ...background.processes.map((line) => `  running: ${line}`),
+    `  \`writ cancel ${operationId}\` stops it`,
+  ];
+}
+
 function describeCheck({ name, passed, output }: CheckResult): string[] {
   return [`  ${passed ? '✓' : '✗'} ${name}`, ...quoted('it printed', output)];
 }
@@ -94,6 +106,17 @@ function quoted(title: string, text: unknown): string[] {
       .split('\n')
       .map((line) => `    ${line}`),
   ];
+}
+
+/** A table for people, and JSON for programs. */
+export async function printList<Item>(
+  items: Item[],
+  options: CommonOptions,
+  columns: Record<string, (item: Item) => string | undefined>,
+): Promise<undefined> {
+  if (wantsJson(options)) return void (await printJson(items));
+  const rows = items.map((item) => Object.values(columns).map((cell) => cell(item) ?? ''));
+  await printLines(table([Object.keys(columns), ...rows]));
 }
 
 export function table(rows: string[][]): string[] {

@@ -2,19 +2,8 @@ import { createRequire } from 'node:module';
 import { Command, Option } from 'commander';
 import { statuses } from '../shared/observation.js';
 import { roles } from '../shared/record.js';
-
-// biome-ignore lint/suspicious/noExplicitAny: commander passes each command its own arguments.
-type Handler = (...args: any[]) => Promise<number | undefined>;
-
-/** Loads a command only when it is run, which keeps `writ --help` quick. It returns the exit code. */
-function lazily(load: () => Promise<Handler>): (...args: unknown[]) => Promise<void> {
-  return async (...args) => {
-    const command = args.pop() as Command;
-    process.exitCode = await (await load())(...args.slice(0, -1), command.optsWithGlobals());
-  };
-}
-
-const repeated = (value: string, earlier: string[] = []): string[] => [...earlier, value];
+import { json, lazily, remote, repeated, withSandboxFlags } from './declare.js';
+import { declareLasting } from './program-lasting.js';
 
 export const program = new Command('writ')
   .description("Runs an agent's actions in a sandbox, never twice, and checks that they worked.")
@@ -24,42 +13,23 @@ export const program = new Command('writ')
   .showHelpAfterError('(add --help for usage)')
   .exitOverride();
 
-/** A command that talks to the gateway. */
-function remote(parent: Command, usage: string, description: string): Command {
-  return parent.command(usage).description(description).option('--tenant <name>', 'the tenant to act for');
-}
-
-const json = (): Option => new Option('--json', 'print JSON (the default when stdout is not a terminal)');
-
 program.commandsGroup('Work:');
-remote(
-  program,
-  'run <command...>',
-  'run one command in a fresh sandbox, stream its output and exit with its code',
+withSandboxFlags(
+  remote(
+    program,
+    'run <command...>',
+    'run one command in a sandbox, stream its output and exit with its code',
+  ),
 )
   .usage('[options] -- <command...>')
-  .option('--from <dir>', 'copy in what git would see of this folder, plus .git')
-  .option('--all', 'with --from, copy ignored files too')
-  .option(
-    '--allow <rule>',
-    'let it reach a target, npm, pypi or a host (repeatable; default: no network)',
-    repeated,
-  )
-  .option('--audited', 'let it reach any public host, and record every request')
+  .option('--env <id>', 'run in this lasting environment (default: a fresh sandbox)')
+  .option('--background', 'with --env, return once it has started')
+  .option('-t, --tty', 'give it a terminal')
   .option('--collect <glob>', 'save matching files as artifacts (repeatable)', repeated)
   .option('--out <dir>', 'write the artifacts into this folder')
   .option('--verify <command>', 'must exit 0 afterwards, on a copy of the workspace (repeatable)', repeated)
-  .option('-e, --variable <name=value>', 'set a variable (repeatable)', repeated)
   .option('-i, --stdin', 'read stdin to its end and give it to the command')
-  .option('--timeout <duration>', 'such as 30s (default: 10m)')
-  .option('--image <name>', 'run in this image, on Docker')
-  .option('--memory <mb>', 'default: 1024')
-  .option('--disk <mb>', 'default: 2048')
-  .option('--egress <mb>', 'how much it may send and receive (default: 1024)')
-  .option('--cpu <cores>', 'default: 1')
   .option('--id <operationId>', 'running the same id again repeats nothing')
-  // Writ refuses this with a reason, which says more than "unknown option".
-  .addOption(new Option('--env <id>').hideHelp())
   .passThroughOptions()
   .action(lazily(async () => (await import('./commands/run.js')).run));
 remote(program, 'submit <file>', 'send a request (JSON or YAML; - for stdin) and wait for its Observation')
@@ -89,6 +59,10 @@ remote(program, 'logs <id>', "print an operation's output")
 remote(program, 'cancel <id>', 'stop an operation, and confirm that every process is gone')
   .addOption(json())
   .action(lazily(async () => (await import('./commands/cancel.js')).cancel));
+remote(program, 'replay <id>', 'run a sandbox action again from its recorded inputs, and show what differs')
+  .option('--template <name[@version]>', 'try it on this template')
+  .addOption(json())
+  .action(lazily(async () => (await import('./commands/replay.js')).replay));
 remote(program, 'capabilities', 'list the capabilities that writ.yaml defines')
   .addOption(json())
   .action(lazily(async () => (await import('./commands/capabilities.js')).capabilities));
@@ -106,6 +80,9 @@ remote(egress, 'log <id>', 'list its requests')
 remote(egress, 'suggest <id>', 'print the allowlist that its requests need')
   .option('--json', 'print JSON')
   .action(lazily(async () => (await import('./commands/egress.js')).suggest));
+
+program.commandsGroup('What lasts:');
+declareLasting(program);
 
 program.commandsGroup('Recovery:');
 remote(program, 'reconcile <id>', 'look now at an operation that is unknown')

@@ -1,27 +1,16 @@
-import { parseDuration } from '../shared/duration.js';
-import { WritError } from '../shared/errors.js';
 import type { JsonObject } from '../shared/json.js';
 import { oneLine } from '../shared/text.js';
-import type { CommonOptions } from './connect.js';
+import { misuse, type SandboxOptions, sandboxFields, variablesOf } from './sandbox-flags.js';
 
-export interface RunOptions extends CommonOptions {
-  from?: string;
-  all?: boolean;
+export interface RunOptions extends SandboxOptions {
   collect?: string[];
   out?: string;
   verify?: string[];
-  variable?: string[];
   stdin?: boolean;
-  timeout?: string;
-  image?: string;
-  memory?: string;
-  disk?: string;
-  cpu?: string;
   id?: string;
-  allow?: string[];
-  audited?: boolean;
-  egress?: string;
   env?: string;
+  background?: boolean;
+  tty?: boolean;
 }
 
 export interface Uploads {
@@ -29,54 +18,37 @@ export interface Uploads {
   stdin?: string;
 }
 
-/** The request that `writ run` stands for. One word is a shell command; several are an argv. */
+/** One word is a shell command; several are an argv. */
+export const programOf = (words: string[]): JsonObject =>
+  words.length === 1 ? { command: words[0] } : { argv: words };
+
+export const succeeds = (command: string, env?: JsonObject): JsonObject => ({
+  name: oneLine(command, 100),
+  probe: { actionType: 'shell', actionPayload: { command, env } },
+  expect: { '$.exitCode': 0 },
+});
+
+/** The request that `writ run` stands for. */
 export function runRequest(words: string[], options: RunOptions, uploads: Uploads = {}): JsonObject {
-  if (options.all && options.from === undefined) throw misuse('--all needs --from');
   if (options.out !== undefined && !options.collect) throw misuse('--out needs --collect');
-  const { allow } = options;
-  const env = Object.fromEntries((options.variable ?? []).map(variableOf));
+  if (options.env !== undefined && options.from !== undefined)
+    throw misuse('--from cannot go with --env; use `writ env cp`');
+  const { background, tty } = options;
+  const env = variablesOf(options);
+  const fields = sandboxFields(options, uploads.archive);
   return {
+    ...fields,
     operationId: options.id,
     actionType: 'shell',
     actionPayload: {
-      ...(words.length === 1 ? { command: words[0] } : { argv: words }),
+      ...programOf(words),
       env,
+      background,
+      tty,
       stdin: uploads.stdin && { uri: uploads.stdin },
     },
-    environment: {
-      id: options.env,
-      imageRef: options.image,
-      workspace: { archive: uploads.archive },
-      network: options.audited ? { mode: 'audited', allow } : allow && { mode: 'allowlist', allow },
-    },
-    resourceBudget: {
-      cpu: numberOf(options.cpu, '--cpu'),
-      memoryMb: numberOf(options.memory, '--memory'),
-      diskMb: numberOf(options.disk, '--disk'),
-      egressMb: numberOf(options.egress, '--egress'),
-    },
-    timeoutMs: options.timeout === undefined ? undefined : parseDuration(options.timeout, '--timeout'),
+    environment: { ...fields.environment, id: options.env },
     artifacts: options.collect,
-    expectedEvidence: options.verify?.map((command) => ({
-      name: oneLine(command, 100),
-      probe: { actionType: 'shell', actionPayload: { command, env } },
-      expect: { '$.exitCode': 0 },
-    })),
+    expectedEvidence: options.verify?.map((command) => succeeds(command, env)),
   };
-}
-
-function variableOf(assignment: string): [string, string] {
-  const at = assignment.indexOf('=');
-  if (at < 1) throw misuse(`-e: "${assignment}" is not NAME=VALUE`);
-  return [assignment.slice(0, at), assignment.slice(at + 1)];
-}
-
-function numberOf(text: string | undefined, flag: string): number | undefined {
-  if (text === undefined) return undefined;
-  if (!/^\d*\.?\d+$/.test(text)) throw misuse(`${flag}: "${text}" is not a plain number`);
-  return Number(text);
-}
-
-function misuse(why: string): WritError {
-  return new WritError('invalid_request', `${why}. See \`writ run --help\`.`);
 }

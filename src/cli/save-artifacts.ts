@@ -5,12 +5,17 @@ import type { WritClient } from '../client/client.js';
 import { messageOf, WritError } from '../shared/errors.js';
 
 /** Writes an operation's files below a folder. A workload chose the names, so no link is followed. */
-export async function saveArtifacts(client: WritClient, operationId: string, folder: string): Promise<void> {
+export async function saveArtifacts(
+  client: WritClient,
+  operationId: string,
+  folder: string,
+  nameOf = (path: string): string => path,
+): Promise<void> {
   const files = (await client.record(operationId)).artifacts.filter(({ origin }) => origin === 'file');
   for (const { path, uri } of files.filter(({ scan }) => scan !== 'quarantined')) {
     const { mode, content } = await client.download(uri);
     try {
-      const target = makeWayFor(folder, path);
+      const target = makeWayFor(folder, nameOf(path));
       await pipeline(content, createWriteStream(target, { flags: 'wx', mode: Number.parseInt(mode, 8) }));
     } catch (cause) {
       throw new WritError(

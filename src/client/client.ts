@@ -1,6 +1,7 @@
 import { parseArtifactUri } from '../shared/artifact.js';
 import { hasCode, WritError } from '../shared/errors.js';
 import type { JsonObject } from '../shared/json.js';
+import type { EnvironmentView, TemplateView, VolumeView } from '../shared/lasting.js';
 import { type Observation, rejection, type StreamName } from '../shared/observation.js';
 import type {
   CapabilityListing,
@@ -26,7 +27,7 @@ export interface Download {
 
 /** The HTTP API, over fetch alone. */
 export class WritClient {
-  constructor(private readonly connection: Connection) {}
+  constructor(readonly connection: Connection) {}
 
   /**
    * Gives a request an operationId if it has none. Admission fills in the rest, so one file has
@@ -93,6 +94,36 @@ export class WritClient {
     return this.#json(operationPath(id, '/compensation'));
   }
 
+  /** The request that runs a sandbox action again, afresh. Submit it like any other. */
+  replayOf(id: string, template?: string): Promise<JsonObject> {
+    return this.#json(operationPath(id, '/replay'), { query: { template } });
+  }
+
+  environment(id: string): Promise<EnvironmentView> {
+    return this.#json(`/v1/environments/${encodeURIComponent(id)}`);
+  }
+
+  /** With `all`, also those that have ended. */
+  async listEnvironments({ all = false, limit = 1000 } = {}): Promise<EnvironmentView[]> {
+    return (
+      await this.#json<{ environments: EnvironmentView[] }>('/v1/environments', {
+        query: { all: String(all), limit },
+      })
+    ).environments;
+  }
+
+  async listTemplates(): Promise<TemplateView[]> {
+    return (await this.#json<{ templates: TemplateView[] }>('/v1/templates')).templates;
+  }
+
+  async listVolumes(): Promise<VolumeView[]> {
+    return (await this.#json<{ volumes: VolumeView[] }>('/v1/volumes')).volumes;
+  }
+
+  async removeVolume(name: string): Promise<void> {
+    await this.#json(`/v1/volumes/${encodeURIComponent(name)}`, { method: 'DELETE' });
+  }
+
   sweep(): Promise<SweepReport> {
     return this.#json('/v1/sweep', { method: 'POST' });
   }
@@ -105,8 +136,16 @@ export class WritClient {
     return this.#json(operationPath(id, '/record'));
   }
 
-  output(id: string, from: Record<StreamName, number>, wait?: string): Promise<OutputPage> {
-    return this.#json(operationPath(id, '/output'), { query: { ...from, wait } });
+  /** With `background`, it also waits for what the action has left running. */
+  output(
+    id: string,
+    from: Record<StreamName, number>,
+    wait?: string,
+    background = false,
+  ): Promise<OutputPage> {
+    return this.#json(operationPath(id, '/output'), {
+      query: { ...from, wait, background: String(background) },
+    });
   }
 
   async list(filter: Call['query'] = {}): Promise<OperationListing[]> {

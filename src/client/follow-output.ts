@@ -1,5 +1,5 @@
 import { isObject } from '../shared/json.js';
-import { type Observation, type StreamName, streamNames } from '../shared/observation.js';
+import { mayPrintMore, type Observation, type StreamName, streamNames } from '../shared/observation.js';
 import type { WritClient } from './client.js';
 
 export interface OutputSink {
@@ -10,6 +10,8 @@ export interface OutputSink {
    */
   skip?(stream: StreamName, bytes: number): void;
   onRunning?(observation: Observation): void;
+  /** Goes on with what the action has left running. */
+  background?: boolean;
 }
 
 /** Passes on an operation's output: to its end, or with `follow` off, as far as it has got. */
@@ -22,8 +24,8 @@ export async function followOutput(
   const written = { stdout: 0, stderr: 0 };
   const seen = { stdout: 0, stderr: 0 };
   for (;;) {
-    const { chunks, observation } = await client.output(id, seen, follow ? '20s' : '0');
-    const isOver = observation.status !== 'running';
+    const { chunks, observation } = await client.output(id, seen, follow ? '20s' : '0', sink.background);
+    const isOver = !mayPrintMore(observation, sink.background ?? false);
     for (const { stream, offset, base64 } of chunks) {
       const bytes = Buffer.from(base64, 'base64');
       seen[stream] = Math.max(seen[stream], offset + bytes.length);
@@ -43,12 +45,12 @@ export async function followOutput(
 
 async function writeRest(
   client: WritClient,
-  { result }: Observation,
+  { result, background }: Observation,
   written: Record<StreamName, number>,
   sink: OutputSink,
 ): Promise<void> {
   for (const stream of streamNames) {
-    const saved = result?.[stream];
+    const saved = (sink.background && background?.[stream]) || result?.[stream];
     if (!isObject(saved) || typeof saved.uri !== 'string' || Number(saved.bytes) <= written[stream]) continue;
     const { content } = await client.download(saved.uri, written[stream]);
     for await (const bytes of content) await sink.write(stream, bytes);

@@ -4,6 +4,7 @@ import { authenticate, requireOwner } from './auth.js';
 import type { Api, GatewayDependencies } from './context.js';
 import { problem } from './problems.js';
 import { artifactRoutes } from './routes/artifacts.js';
+import { environmentRoutes } from './routes/environments.js';
 import { operationRoutes } from './routes/operations.js';
 import { recoveryRoutes } from './routes/recovery.js';
 import { secretRoutes } from './routes/secrets.js';
@@ -21,6 +22,7 @@ export function createGateway(deps: GatewayDependencies): Hono<Api> {
     .route('/v1/tickets', ticketRoutes(deps))
     .route('/v1/operations', operationRoutes(deps))
     .route('/v1/operations', recoveryRoutes(deps))
+    .route('/v1', environmentRoutes(deps))
     .route('/v1/artifacts', artifactRoutes(deps))
     .route('/v1/secrets', secretRoutes(deps))
     .route('/v1/tokens', tokenRoutes(deps))

@@ -5,7 +5,10 @@ import { WritError } from '../shared/errors.js';
 import {
   CANCEL_SIGNAL,
   CONTROL_QUEUE,
+  ENVIRONMENT_WORKFLOW,
+  type EnvironmentReference,
   EXECUTION_WORKFLOW,
+  environmentTimerId,
   LOOK_SIGNAL,
   type OperationReference,
   RECONCILIATION_WORKFLOW,
@@ -50,15 +53,12 @@ export class Engine {
   }
 
   /** Starts the operation's reconciliation, or makes the open one look now. */
-  async reconcile({ key, host }: OperationReference): Promise<void> {
-    await this.#call(() =>
-      this.client.workflow.signalWithStart(RECONCILIATION_WORKFLOW, {
-        workflowId: reconciliationId(key),
-        taskQueue: CONTROL_QUEUE,
-        args: [{ key, host }],
-        signal: LOOK_SIGNAL,
-      }),
-    );
+  reconcile({ key, host }: OperationReference): Promise<void> {
+    return this.#wake(RECONCILIATION_WORKFLOW, reconciliationId(key), { key, host });
+  }
+
+  wakeTimer({ key, host, sandboxId }: EnvironmentReference): Promise<void> {
+    return this.#wake(ENVIRONMENT_WORKFLOW, environmentTimerId(sandboxId), { key, host, sandboxId });
   }
 
   async sweep(): Promise<SweepReport> {
@@ -76,6 +76,11 @@ export class Engine {
         `The sweep failed (${rootCause(cause.cause)}). Mend the cause; the next one carries on.`,
       );
     });
+  }
+
+  async #wake(workflow: string, workflowId: string, reference: object): Promise<void> {
+    const options = { workflowId, taskQueue: CONTROL_QUEUE, args: [reference], signal: LOOK_SIGNAL };
+    await this.#call(() => this.client.workflow.signalWithStart(workflow, options));
   }
 
   #ifFound(request: () => Promise<boolean>): Promise<boolean> {

@@ -10,6 +10,8 @@ import type { ApiContext } from './context.js';
 
 export const byteOffset = z.coerce.number().int().min(0).default(0);
 
+export const listLimit = z.coerce.number().int().min(1).max(1000).default(50);
+
 /** The body's bytes. It stops at the limit, whatever length was announced. */
 export async function* boundedBody(context: ApiContext, maxBytes: number): AsyncGenerator<Buffer> {
   const assertFits = (bytes: number): void => {

@@ -1,6 +1,7 @@
 import { generateKeyPairSync, randomUUID } from 'node:crypto';
 import { type JSONWebKeySet, type JWK, SignJWT } from 'jose';
 import { type Capabilities, routesOf } from '../shared/capabilities.js';
+import { hasCode } from '../shared/errors.js';
 import { fingerprintOf } from '../shared/fingerprint.js';
 import type { JsonObject } from '../shared/json.js';
 import { needsOf } from '../shared/needs.js';
@@ -9,6 +10,8 @@ import type { Targets } from '../shared/network/targets.js';
 import type { Identity } from '../shared/record.js';
 import { type CapabilityCall, type ExecutionRequest, parseRoute } from '../shared/request.js';
 import { TICKET_TYPE } from '../shared/ticket.js';
+import { bindRoute } from '../stores/ledger/binding.js';
+import type { Ledger } from '../stores/ledger/ledger.js';
 import { readOrCreateState } from '../stores/private-file.js';
 import type { CedarPolicy } from './cedar-policy.js';
 
@@ -19,6 +22,7 @@ export interface PolicyServiceSettings {
   policy: CedarPolicy;
   targets: Targets;
   capabilities: Capabilities;
+  ledger: Ledger;
 }
 
 export interface TicketOrder {
@@ -42,8 +46,15 @@ export class PolicyService {
   }
 
   async issue({ sent, request, identity, ttlSeconds }: TicketOrder): Promise<string> {
-    const { policy, issuer, audience, targets, capabilities } = this.settings;
-    const routes = routesOf(sent as JsonObject, request, capabilities);
+    const { policy, issuer, audience, targets, capabilities, ledger } = this.settings;
+    const routes = await Promise.all(
+      routesOf(sent as JsonObject, request, capabilities).map((route) =>
+        // Admission gives the rejection, or the outcome of a repeat.
+        bindRoute(ledger, identity.tenant, route).catch((error) =>
+          hasCode(error, 'not_found', 'forbidden') ? route : Promise.reject(error),
+        ),
+      ),
+    );
     const grant = unite(routes.map((route) => needsOf(parseRoute(route), targets).grant));
     policy.authorize({ identity, actionType: request.actionType, grant, ttlSeconds });
     const issuedAt = Math.floor(Date.now() / 1000);

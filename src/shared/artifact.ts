@@ -11,8 +11,8 @@ export interface ArtifactSummary {
 }
 
 export interface Artifact extends ArtifactSummary {
-  /** A workspace file, an action's output stream, bytes that a caller uploaded, or a report by Writ. */
-  origin: 'file' | 'output' | 'upload' | 'report';
+  /** A workspace file, an action's output stream, bytes that a caller uploaded, a report by Writ, or a snapshot. */
+  origin: 'file' | 'output' | 'upload' | 'report' | 'snapshot';
   /** Octal permissions, restored when the artifact is brought into a sandbox. */
   mode: string;
   /** The scanner rules that matched. The matched text is never kept. */

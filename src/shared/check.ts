@@ -49,7 +49,7 @@ const expectations = z
 
 /** An action whose payload may hold placeholders. */
 export const templatedAction = actionSchema(
-  actionTypes.filter((type) => type !== 'verify'),
+  actionTypes.filter((type) => !['verify', 'environment', 'template', 'process'].includes(type)),
   {},
 ).superRefine((action, context) => {
   const flaw = findUnsafePlaceholder(action);
@@ -69,10 +69,13 @@ export type Check = z.output<typeof checkFields>;
 
 /** Whether a probe of a target only reads is for that target's settings to say, at admission. */
 function assertHarmless({ probe, files }: Check, context: z.RefinementCtx): void {
-  // A shell probe is harmless because it gets a throwaway view of the workspace.
-  if (probe.actionType === 'shell') return;
   const refuse = (message: string, field: string): void =>
     context.addIssue({ code: 'custom', message, path: [field] });
+  // A shell probe is harmless because it gets a throwaway view of the workspace.
+  if (probe.actionType === 'shell') {
+    if (probe.actionPayload.background) refuse('must run to its end; drop `background`', 'probe');
+    return;
+  }
   const writes =
     probe.actionType === 'sql' ? probe.actionPayload.write : needsOfAction(probe).sandbox === 'write';
   if (writes) refuse('must not change anything', 'probe');
@@ -80,6 +83,7 @@ function assertHarmless({ probe, files }: Check, context: z.RefinementCtx): void
 }
 
 export const checkSchema = checkFields.superRefine(assertHarmless);
+export const checkList = z.array(checkSchema).max(limits.checks);
 export const lookupSchema = checkFields
   .extend({ absent: expectations.optional() })
   .superRefine(assertHarmless);

@@ -1,5 +1,20 @@
+import { posix } from 'node:path';
 import { z } from 'zod';
-import { artifactUri, fileTree, identifier, parsedBy, webAddress } from './fields.js';
+import { variables } from './actions/command.js';
+import { checkList } from './check.js';
+import {
+  artifactUri,
+  fileTree,
+  parsedBy,
+  SANDBOX_HOME,
+  sandboxPath,
+  shortName,
+  textWithoutNul,
+  WORKSPACE,
+  WRITABLE_PATHS,
+  webAddress,
+  workspaceGlob,
+} from './fields.js';
 import { limits } from './limits.js';
 import { parseRule } from './network/rule.js';
 
@@ -11,10 +26,53 @@ export const imageReference = z
   .string()
   .regex(/^[a-z0-9](?!.*\.\.)[\w./:@-]{0,400}$/, 'must name an image, such as node:22-bookworm');
 
+const volumePath = sandboxPath
+  .transform((path) => posix.resolve(WORKSPACE, path.replace(/^~(?=\/)/, SANDBOX_HOME)))
+  .refine(
+    (path) => WRITABLE_PATHS.some((root) => path.startsWith(`${root}/`)),
+    `must be a folder below ${WRITABLE_PATHS.join(', ')}`,
+  );
+
+const volumes = z
+  .record(
+    shortName,
+    z.union(
+      [
+        volumePath.transform((path) => ({ path, readOnly: false })),
+        z.strictObject({ path: volumePath, readOnly: z.boolean().default(false) }),
+      ],
+      'must be a path, or { path, readOnly }',
+    ),
+  )
+  .refine((given) => Object.keys(given).length <= limits.volumes, `lists more than ${limits.volumes}`)
+  .refine((given) => {
+    const paths = Object.values(given)
+      .map(({ path }) => `${path}/`)
+      .sort();
+    return paths.every((path, at) => !paths[at + 1]?.startsWith(path));
+  }, 'must not lie inside each other');
+
+const seconds = z.number().min(1).max(limits.lifetimeSeconds).optional();
+
+/** Only a lasting environment has these. */
+export const lastingFields = {
+  persistence: z.enum(['ephemeral', 'workspace', 'snapshot']).optional(),
+  ttlSeconds: seconds,
+  idleSeconds: seconds,
+  start: textWithoutNul.min(1).optional(),
+  readiness: checkList.optional(),
+};
+
 export const environmentSchema = z.strictObject({
-  id: identifier.optional(),
+  ...lastingFields,
+  id: shortName.optional(),
+  env: variables,
+  volumes: volumes.default({}),
   kind: z.enum(['code', 'browser', 'desktop']).default('code'),
-  templateRef: z.string().optional(),
+  templateRef: z
+    .string()
+    .regex(/^[\w.-]{1,63}(@[1-9]\d{0,8})?$/, 'must name a template, such as node22 or node22@3')
+    .optional(),
   imageRef: imageReference.optional(),
   isolation: z.enum(isolations).default('namespaces'),
   workspace: z
@@ -30,14 +88,19 @@ export const environmentSchema = z.strictObject({
             .optional(),
         })
         .optional(),
-      snapshot: z.string().optional(),
-      readOnly: z.array(z.string()).default([]),
+      snapshot: artifactUri.optional(),
+      readOnly: z
+        .array(workspaceGlob.refine((glob) => !glob.startsWith('!'), 'takes no exception; name less'))
+        .max(limits.artifactGlobs)
+        .default([]),
     })
+    .refine(({ git, snapshot }) => !(git && snapshot), 'takes either git or snapshot')
     .prefault({}),
   network: z
     .strictObject({
       mode: z.enum(['none', 'allowlist', 'audited']).default('none'),
       allow: z.array(parsedBy(parseRule)).max(limits.networkRules).default([]),
+      readOnly: z.boolean().default(false),
     })
     .refine(({ mode, allow }) => mode !== 'none' || allow.length === 0, {
       path: ['mode'],

@@ -5,10 +5,16 @@ import { messageOf } from './errors.js';
 import { limits } from './limits.js';
 
 export const WORKSPACE = '/workspace';
+export const SANDBOX_HOME = '/home/writ';
+/** All of a sandbox that can be written to, and that lasts. */
+export const WRITABLE_PATHS = [WORKSPACE, SANDBOX_HOME, '/tmp'];
 
-export const tenantName = z
+/** Of a tenant, an environment, a template or a volume. */
+export const shortName = z
   .string()
   .regex(/^[A-Za-z0-9][\w.-]{0,62}$/, 'must be 1 to 63 letters, digits, "_", "." or "-"');
+
+export const tenantName = shortName;
 
 export const identifier = z
   .string()
@@ -70,6 +76,12 @@ export function withinWorkspace(path: string): string | undefined {
   const relative = posix.relative(WORKSPACE, posix.resolve(WORKSPACE, path));
   return relative === '..' || relative.startsWith('../') ? undefined : relative;
 }
+
+export const workspaceGlob = sandboxPath
+  .transform((glob) => glob.replace(new RegExp(`^(!?)${WORKSPACE}(/|$)`), '$1').replace(/^$/, '.'))
+  .refine((glob) => !/^!?(\/|$)|(^!?|\/)\.\.(\/|$)/.test(glob), 'must stay inside the workspace');
+
+export const port = z.int().min(1).max(65_535);
 
 export const artifactUri = z
   .string()

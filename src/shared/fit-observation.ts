@@ -21,9 +21,9 @@ export function fitObservation(whole: Observation): Observation {
 }
 
 function cut(whole: Observation, textLength: number, listLength: number): Observation {
-  const omitted: Record<string, number> = {};
+  const omitted = { ...whole.omitted };
   const first = <T>(name: string, list: T[]): T[] => {
-    if (list.length > listLength) omitted[name] = list.length - listLength;
+    if (list.length > listLength) omitted[name] = (omitted[name] ?? 0) + list.length - listLength;
     return list.slice(0, listLength);
   };
   const checks = (name: string, results: CheckResult[]): CheckResult[] => {

@@ -29,24 +29,28 @@ export function needsOf(request: ExecutionRequest, targets: Targets): RequestNee
   const checks = checksOf(request);
   const acting = [request, ...(recovery.cancel ? [recovery.cancel.action] : [])];
   const actions = [...acting, ...checks.map(([, { probe }]) => probe)].map(needsOfAction);
-  const sandbox = actions.some((action) => action.sandbox);
+  const sandbox = isLasting(request) || actions.some((action) => action.sandbox);
   const { workspace, network } = environment;
   const inputs = [
     ...actions.flatMap((action) => action.inputs ?? []),
     ...[workspace, ...checks.map(([, check]) => check)].flatMap(({ files }) =>
       Object.values(files).flatMap(uriOf),
     ),
-    ...(workspace.archive ? [workspace.archive] : []),
+    ...[workspace.archive, workspace.snapshot].filter((uri) => uri !== undefined),
   ];
   const scopes = [
     ...actions.flatMap((action) => action.scopes ?? []),
     ...(inputs.length > 0 ? ['artifacts:read'] : []),
+    ...(environment.start ? ['sandbox:exec'] : []),
+    ...Object.entries(environment.volumes).map(
+      ([name, { readOnly }]) => `volume:${name}:${readOnly ? 'read' : 'write'}`,
+    ),
     ...(capability ? [`capability:${capability.name}`] : []),
   ];
   const reaches = [reachOf(network, targets), cloneReachOf(workspace.git, targets)].filter(
     (reach) => reach !== undefined,
   );
-  const aims = aimsOf(request, checks, { targets, network });
+  const aims = aimsOf(request, checks, { targets, network, isLasting: isLasting(request) });
   const grant = unite([
     { targets: sandbox ? ['sandbox'] : [], scopes, risk: capability?.risk ?? 'low' },
     ...reaches.flatMap(grantsOf),
@@ -58,18 +62,19 @@ export function needsOf(request: ExecutionRequest, targets: Targets): RequestNee
     reaches,
     aims,
     inputs: [...new Set(inputs)],
-    unsupported: [
-      ...actions.flatMap((action) => action.unsupported ?? []).map((field) => `actionPayload.${field}`),
-      ...unsupportedFields(request),
-    ],
+    unsupported: environment.kind === 'code' ? [] : ['environment.kind'],
   };
 }
+
+/** Whether it acts in, or on, a lasting environment. */
+export const isLasting = ({ binding, environment }: ExecutionRequest): boolean =>
+  binding !== undefined || environment.id !== undefined;
 
 /** Whether it has a sandbox from start to end. Beside any other action, each probe gets a fresh one. */
 export function keepsSandbox(request: ExecutionRequest): boolean {
   const actions: Action[] =
     request.actionType === 'verify' ? checksOf(request).map(([, { probe }]) => probe) : [request];
-  return actions.some((action) => needsOfAction(action).sandbox);
+  return isLasting(request) || actions.some((action) => needsOfAction(action).sandbox);
 }
 
 /** Whether a check that comes after the action needs what that left in its sandbox. */
@@ -78,8 +83,14 @@ export function checksReadWorkspace(request: ExecutionRequest): boolean {
   return keepsSandbox(request) && later.some(([, { probe }]) => needsOfAction(probe).sandbox);
 }
 
-function checksOf({ preconditions, expectedEvidence, recovery }: ExecutionRequest): [string, Check][] {
+function checksOf({
+  environment,
+  preconditions,
+  expectedEvidence,
+  recovery,
+}: ExecutionRequest): [string, Check][] {
   return [
+    ...(environment.readiness ?? []).map((check, at) => [`environment.readiness[${at}]`, check]),
     ...preconditions.map((check, at) => [`preconditions[${at}]`, check]),
     ...expectedEvidence.map((check, at) => [`expectedEvidence[${at}]`, check]),
     ['recovery.lookup', recovery.lookup],
@@ -104,16 +115,4 @@ function aimsOf(request: ExecutionRequest, checks: [string, Check][], surroundin
     cancel && aimOf(cancel.action, surroundings, 'recovery.cancel.action'),
     ...checks.map(ofProbe),
   ].filter((aim) => aim !== undefined);
-}
-
-function unsupportedFields({ environment }: ExecutionRequest): string[] {
-  const { workspace } = environment;
-  const inUse = {
-    'environment.id': environment.id !== undefined,
-    'environment.kind': environment.kind !== 'code',
-    'environment.templateRef': environment.templateRef !== undefined,
-    'environment.workspace.snapshot': workspace.snapshot !== undefined,
-    'environment.workspace.readOnly': workspace.readOnly.length > 0,
-  };
-  return Object.entries(inUse).flatMap(([field, used]) => (used ? [field] : []));
 }

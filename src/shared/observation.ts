@@ -1,6 +1,7 @@
 import type { ArtifactSummary, SkippedArtifact } from './artifact.js';
 import type { Failure } from './errors.js';
 import { isObject, type JsonObject } from './json.js';
+import type { Background } from './lasting.js';
 import type { Block } from './network/events.js';
 import type { RecoveryReport } from './recovery.js';
 import { oneLine, shorten } from './text.js';
@@ -57,9 +58,15 @@ export interface Observation {
   warnings?: string[];
   /** Present when the status is `unknown`, and when a doubt was resolved. */
   recovery?: RecoveryReport;
+  /** What it has left running. This part goes on changing after the operation has ended. */
+  background?: Background;
   /** How many entries of each list were left out for size. The record has them all. */
   omitted?: Record<string, number>;
 }
+
+/** With `orBackground`, what the action has left running counts too. */
+export const mayPrintMore = ({ status, background }: Observation, orBackground: boolean): boolean =>
+  status === 'running' || (orBackground && background?.running === true);
 
 /** The answer to a request that started nothing. The request may be malformed. */
 export function rejection(request: unknown, { code, message }: Failure): Observation {

@@ -19,9 +19,19 @@ export interface Manifest {
   os: string;
   architecture: string;
   kernel: string;
-  image?: { reference: string; digest: string; runtime: string };
-  /** Versions of the host's tools that are visible inside. */
+  /** `pinned` names this very image, wherever its tag has moved. */
+  image?: { reference: string; digest: string; pinned?: string; runtime: string };
+  /** Versions of the runtimes and browsers that are visible inside. */
   tools?: Record<string, string>;
+  template?: string;
+  /** Whether the template's files are shared, and not copied. */
+  overlay?: boolean;
+  /** The SHA-256 of each lockfile at the top of the workspace. */
+  lockfiles?: Record<string, string>;
+  /** Names only. */
+  variables?: string[];
+  /** A hash of the network's rules. */
+  networkPolicy?: string;
   mounts: { path: string; writable: boolean }[];
   /** A provider gives `none`. Any way out is the proxy's. */
   network: Environment['network']['mode'];
@@ -52,12 +62,13 @@ export interface OperationRecord {
   fingerprint: string;
   request: JsonObject;
   ticket: TicketClaims;
-  /** The ways to carry out a capability, as they stood at admission. The first was taken. */
+  /** The ways to carry it out, with what its names stood for at admission. The first was taken. */
   routes?: JsonObject[];
   placement: {
     host: string;
     provider?: string;
     sandboxId?: string;
+    environmentId?: string;
     workflowId: string;
     reconciliationId?: string;
   };

@@ -1,20 +1,17 @@
 import { z } from 'zod';
 import { actionSchema, actionTypes } from './actions/index.js';
-import { checkSchema } from './check.js';
+import { checkList } from './check.js';
 import { budgetSchema, environmentSchema } from './environment.js';
-import { identifier, sandboxPath, tenantName, WORKSPACE } from './fields.js';
+import { identifier, tenantName, workspaceGlob } from './fields.js';
 import { isObject, type Json } from './json.js';
+import { type Binding, findMisuse } from './lasting.js';
 import { limits } from './limits.js';
 import { findPlaceholderOf } from './placeholders.js';
 import { recoverySchema } from './recovery.js';
 import type { Grant } from './ticket.js';
 import { validate } from './validate.js';
 
-const checks = z.array(checkSchema).max(limits.checks).default([]);
-
-const artifactGlob = sandboxPath
-  .transform((glob) => glob.replace(new RegExp(`^(!?)${WORKSPACE}(/|$)`), '$1').replace(/^$/, '.'))
-  .refine((glob) => !/^!?(\/|$)|(^!?|\/)\.\.(\/|$)/.test(glob), 'must stay inside the workspace');
+const checks = checkList.default([]);
 
 const callerFields = {
   operationId: identifier,
@@ -35,7 +32,7 @@ export const routeFields = {
   environment: environmentSchema.prefault({}),
   resourceBudget: budgetSchema.prefault({}),
   timeoutMs: z.int().min(1).max(limits.timeoutMs).default(600_000),
-  artifacts: z.array(artifactGlob).max(limits.artifactGlobs).default([]),
+  artifacts: z.array(workspaceGlob).max(limits.artifactGlobs).default([]),
   preconditions: checks,
   expectedEvidence: checks,
   recovery: recoverySchema.default({}),
@@ -50,20 +47,21 @@ const routeSchema = actionSchema(
   message: 'needs at least one check when there is no action',
 });
 
-const directSchema = routeSchema.superRefine(
-  ({ actionPayload, preconditions, expectedEvidence, recovery }, context) => {
-    // Sent as it stands, it would make the lookup miss the effect, and so bring a second one.
-    const literal = recovery.lookup && findPlaceholderOf('operationId', { actionPayload });
-    if (literal)
-      context.addIssue({
-        code: 'custom',
-        message: "an action's own {{operationId}} is not filled in; write the id itself",
-        path: literal,
-      });
-    const path = findPlaceholderOf('input', { preconditions, expectedEvidence, recovery });
-    if (path) context.addIssue({ code: 'custom', message: 'only a capability has an {{input}}', path });
-  },
-);
+const directSchema = routeSchema.superRefine((request, context) => {
+  const { actionPayload, preconditions, expectedEvidence, recovery } = request;
+  const misuse = findMisuse(request);
+  if (misuse) context.addIssue({ code: 'custom', ...misuse });
+  // Sent as it stands, it would make the lookup miss the effect, and so bring a second one.
+  const literal = recovery.lookup && findPlaceholderOf('operationId', { actionPayload });
+  if (literal)
+    context.addIssue({
+      code: 'custom',
+      message: "an action's own {{operationId}} is not filled in; write the id itself",
+      path: literal,
+    });
+  const path = findPlaceholderOf('input', { preconditions, expectedEvidence, recovery });
+  if (path) context.addIssue({ code: 'custom', message: 'only a capability has an {{input}}', path });
+});
 
 const operatorOnly = z.never('is for the operator to set, in the capability').optional();
 
@@ -87,7 +85,10 @@ export interface CapabilityUse {
 }
 
 /** An action and all that goes with it, with defaults applied. Fingerprints are taken of the request as sent. */
-export type ExecutionRequest = z.output<typeof routeSchema> & { capability?: CapabilityUse };
+export type ExecutionRequest = z.output<typeof routeSchema> & {
+  capability?: CapabilityUse;
+  binding?: Binding;
+};
 export type CapabilityCall = z.output<typeof capabilityCallSchema>;
 
 export function parseRequest(sent: unknown): ExecutionRequest | CapabilityCall {
@@ -96,10 +97,11 @@ export function parseRequest(sent: unknown): ExecutionRequest | CapabilityCall {
 }
 
 /** One of the routes that `routesOf` gave. */
-export function parseRoute({ capability, ...route }: Record<string, unknown>): ExecutionRequest {
+export function parseRoute({ capability, binding, ...route }: Record<string, unknown>): ExecutionRequest {
   const what = capability ? 'With this input, the capability' : 'The request';
   return {
     ...validate(routeSchema, route, 'invalid_request', what),
     capability: capability as CapabilityUse,
+    binding: binding as Binding,
   };
 }

@@ -1,5 +1,6 @@
 export const EXECUTION_WORKFLOW = 'execution';
 export const RECONCILIATION_WORKFLOW = 'reconciliation';
+export const ENVIRONMENT_WORKFLOW = 'environment';
 export const SWEEP_WORKFLOW = 'sweep';
 export const CANCEL_SIGNAL = 'cancel';
 export const LOOK_SIGNAL = 'look';
@@ -24,6 +25,13 @@ export interface OperationReference {
   key: string;
   host: string;
 }
+
+/** One stretch of an environment's life, from `create` or `resume` on. */
+export interface EnvironmentReference extends OperationReference {
+  sandboxId: string;
+}
+
+export const environmentTimerId = (sandboxId: string): string => `environment/${sandboxId}`;
 
 export interface SweepOrder {
   /** Also looks at every unknown operation now, and waits for what it restarts. */

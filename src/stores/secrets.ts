@@ -1,4 +1,4 @@
-import { randomBytes, randomUUID } from 'node:crypto';
+import { hkdfSync, randomBytes, randomUUID } from 'node:crypto';
 import { CompactEncrypt, compactDecrypt } from 'jose';
 import { WritError } from '../shared/errors.js';
 import type { Identity } from '../shared/record.js';
@@ -94,6 +94,11 @@ export class Secrets {
 
   async forgetMinted(operationKey: string): Promise<void> {
     await this.db.deleteFrom('mintedSecrets').where('operationKey', '=', operationKey).execute();
+  }
+
+  /** A value that only this installation can tell, and that is the same each time. */
+  derive(purpose: string): string {
+    return Buffer.from(hkdfSync('sha256', this.#loadKey(), '', purpose, 16)).toString('hex');
   }
 
   #seal(owner: string[], value: string): Promise<string> {

@@ -5,12 +5,12 @@ import { z } from 'zod';
 import { capabilitySchema, findMisfit } from '../shared/capabilities.js';
 import { parseDocument } from '../shared/document.js';
 import { imageReference } from '../shared/environment.js';
+import { port } from '../shared/fields.js';
 import { validate } from '../shared/validate.js';
 import { commandIn, duration, orEmpty, pathIn, section } from './config-fields.js';
 import { egressSections } from './egress-config.js';
 import type { Home } from './home.js';
 
-const port = z.int().min(1).max(65_535);
 const capabilityName = z
   .string()
   .regex(/^[A-Za-z][\w.-]{0,62}$/, 'must be a letter, then letters, digits, "_", "." or "-"');

@@ -5,6 +5,7 @@ import { CedarPolicy, defaultPolicyText } from '../policy/cedar-policy.js';
 import { PolicyService } from '../policy/policy-service.js';
 import { DEFAULT_TENANT } from '../shared/defaults.js';
 import type { Fault } from '../shared/faults.js';
+import { Turns } from '../shared/turns.js';
 import { Artifacts } from '../stores/artifacts/artifacts.js';
 import type { BlobStore } from '../stores/artifacts/blob-store.js';
 import { FolderStore } from '../stores/artifacts/folder-store.js';
@@ -17,7 +18,7 @@ import { egressSettingsOf } from './egress-config.js';
 import { type Home, installationOf } from './home.js';
 import { createSandboxHost } from './sandbox-host.js';
 
-export interface Parts extends Dependencies {
+export interface Parts extends Omit<Dependencies, 'wakeTimer'> {
   policy: PolicyService;
 }
 
@@ -43,6 +44,7 @@ export async function openParts(
     policy: new CedarPolicy(defaultPolicyText()),
     targets: config.targets,
     capabilities: config.capabilities,
+    ledger,
   });
   return {
     installationId: installation.id,
@@ -50,6 +52,8 @@ export async function openParts(
     patience: { retryForMs: config.recovery.retryFor, answerWithinMs: config.recovery.answerWithin },
     keepForMs: config.sweep.retention,
     fault,
+    turns: new Turns(),
+    residents: new Set(),
     spool: new Spool(home.spool),
     ledger,
     policy,

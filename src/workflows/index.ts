@@ -1,3 +1,4 @@
+export { environment } from './environment.js';
 export { execution } from './execution.js';
 export { reconciliation } from './reconciliation.js';
 export { sweep } from './sweep.js';

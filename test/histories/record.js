@@ -90,6 +90,16 @@ try {
   });
   await save('sweep', 'sweep-saved');
   await save('reconciliation-orphan', `reconciliation/${orphan.sandboxId}`);
+
+  await stack.execute({
+    operationId: 'lasting',
+    actionType: 'environment',
+    actionPayload: { op: 'create' },
+    environment: { idleSeconds: 2 },
+  });
+  const timer = `environment/${(await placementOf('lasting')).sandboxId}`;
+  await save('environment-waiting', timer, { isOpen: true });
+  await save('environment-reclaimed', timer);
 } finally {
   await connection.close();
   await stack.stop().finally(shop.stop);

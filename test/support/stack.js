@@ -1,3 +1,4 @@
+import { spawn } from 'node:child_process';
 import { randomUUID } from 'node:crypto';
 import { chmodSync, chownSync, existsSync, mkdirSync, readdirSync, rmSync, writeFileSync } from 'node:fs';
 import { dirname, join } from 'node:path';
@@ -10,6 +11,11 @@ export const NOBODY = 65_534;
 
 export const shell = (command, more = {}) => ({ actionType: 'shell', actionPayload: { command }, ...more });
 export const files = (actionPayload, more = {}) => ({ actionType: 'files', actionPayload, ...more });
+export const change = (id, op, environment, more) => ({
+  actionType: 'environment',
+  actionPayload: { op, ...more },
+  environment: { id, ...environment },
+});
 export const workspace = (given) => ({ environment: { workspace: { files: given } } });
 export const succeeds = (command, more = {}) => ({
   probe: shell(command),
@@ -56,6 +62,12 @@ export class Stack {
       ...options,
       env: { ...this.env, ...options.env },
     });
+  }
+
+  /** For a command that runs until the test ends it. */
+  spawn(args) {
+    const [program, ...rest] = [...this.#command, ...args];
+    return spawn(program, rest, { cwd: this.folder, ...this.#user, env: this.env, timeout: 120_000 });
   }
 
   async up() {

@@ -1,10 +1,10 @@
-import { existsSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
-import { join } from 'node:path';
+import { existsSync, readFileSync, rmSync, symlinkSync, writeFileSync } from 'node:fs';
+import { dirname, join } from 'node:path';
 import { json } from 'node:stream/consumers';
 import { afterAll, beforeAll, describe, expect, test } from 'vitest';
 import { parse } from 'yaml';
 import { makeCertificates, startSite } from '../support/network/sites.js';
-import { ROOT, temporaryFolder } from '../support/processes.js';
+import { mustRun, ROOT, temporaryFolder } from '../support/processes.js';
 import { describeUnless, useStack } from '../support/setups.js';
 import { newId, useServer } from '../support/targets/index.js';
 import { postgresObstacle, startPostgres } from '../support/targets/postgres.js';
@@ -164,7 +164,11 @@ describe('the refund capability', () => {
 
 describeUnless(postgresObstacle(), 'the data example', () => {
   const db = useServer(startPostgres);
-  const stack = useStack(() => ({ config: configOf('data') }));
+  // Debian's Python has matplotlib.
+  const stack = useStack(() => ({
+    config: configOf('data'),
+    env: { PATH: `${dirname(process.execPath)}:/usr/bin:/bin:${process.env.PATH}` },
+  }));
 
   test('exports a CSV whose row count is verified', async () => {
     await db.query(
@@ -175,6 +179,18 @@ describeUnless(postgresObstacle(), 'the data example', () => {
     expect([status, evidence[0].actual]).toEqual(['verified', { '$.rows[0].count': '5000' }]);
     const lines = (await stack().cli(['artifact', 'get', result.uri])).stdout.trimEnd().split('\n');
     expect([lines.length, ...lines.slice(0, 2)]).toEqual([5001, 'id,customer,total', "1,'=customer1,1.10"]);
+  });
+
+  test('goes on to a plot, in two cells that share a variable', async () => {
+    const { folder, env } = stack();
+    symlinkSync(join(ROOT, 'dist/cli/main.js'), join(folder, 'writ'));
+    const printed = await mustRun(['sh', join(ROOT, 'examples/plot/run.sh')], {
+      cwd: folder,
+      env: { ...env, PATH: `${folder}:${env.PATH}` },
+    });
+    expect(printed).toBe('Months: 2\nBest: 2025-12\n');
+    const picture = readFileSync(join(folder, 'sales.png'));
+    expect([String(picture.subarray(1, 4)), picture.readUInt32BE(16) > 300]).toEqual(['PNG', true]);
   });
 });
 

@@ -1,13 +1,16 @@
 import type { Aim } from '../../shared/actions/action.js';
+import type { Check } from '../../shared/check.js';
 import type { FileContent } from '../../shared/fields.js';
 import type { Json } from '../../shared/json.js';
 import type { Target } from '../../shared/network/targets.js';
-import type { StreamName } from '../../shared/observation.js';
+import type { CheckResult, StreamName } from '../../shared/observation.js';
 import type { Outcome } from '../../shared/outcome.js';
 import type { KnownSecrets } from '../../shared/secrets/known-secrets.js';
+import type { Resident } from '../../stores/ledger/operation.js';
 import type { Outlet } from '../egress/outlet.js';
 import type { ProcessSetup, Sandbox } from '../sandboxes/provider.js';
 import type { FileToPack } from '../sandboxes/transfer.js';
+import type { Step } from '../step.js';
 
 export interface ChannelContext {
   /** To be kept out of all that the channel reports. */
@@ -29,6 +32,8 @@ export interface ChannelContext {
   /** Call just after the irreversible step has left, and before its answer is read. */
   sent(): Promise<void>;
   content(given: FileContent): Promise<FileToPack>;
+  /** Gives the file for a path in the operation's spool. */
+  spoolFile(path: string): Promise<string>;
   /** Absent for a probe, whose output is neither shown live nor saved. */
   output?: {
     uri(path: string): string;
@@ -40,6 +45,12 @@ export interface SandboxContext extends ChannelContext {
   sandbox: Sandbox;
   /** How a process finds the network. */
   setup: ProcessSetup;
+  /** For a channel that works with the stores, too. */
+  step: Step;
+  /** Absent for a probe. */
+  check?(checks: Check[]): Promise<CheckResult[]>;
+  /** Hands a process over, with its network. Absent where nothing may outlive the action. */
+  leaveRunning?(resident: Resident): Promise<void>;
 }
 
 /** For an action that the worker sends itself. */
@@ -50,8 +61,6 @@ export interface RemoteContext<Kind extends Target = Target> extends ChannelCont
   idempotencyKey: string;
   /** Set for a resend. Nothing may leave after `notAfter`, in milliseconds since the epoch. */
   resend?: { notAfter: number };
-  /** Gives the file for a path in the operation's spool. */
-  spoolFile(path: string): Promise<string>;
 }
 
 /** What can be learnt of an armed attempt: how it ended, or that it had no effect and can have none. */

@@ -32,5 +32,8 @@ fi${describe(true)}`,
   write: `${require('-f', 'it is not a plain file')}
 mkdir -p "\${1%/*}/" && true >>"$1" || exit ${UNCHANGED}
 cat >"$1" && { [ -z "$2" ] || chmod "$2" "$1"; } || exit 1${describe(true)}`,
+  unpack: `${require('-d', 'it is not a folder')}
+mkdir -p "$1" && cd "$1" || exit ${UNCHANGED}
+tar -x -o -p -f - || exit 1${describe(true)}`,
   remove: 'rm -rf "$1"',
 };

@@ -33,7 +33,10 @@ export const filesChannel = processChannel<FilesPayload>({
     const isPatch = payload.op === 'patch';
     const mode = isPatch || given.mode === undefined ? '' : formatMode(given.mode);
     return {
-      program: { utility: filesScripts.write, args: [path, mode] },
+      program: {
+        utility: payload.op === 'unpack' ? filesScripts.unpack : filesScripts.write,
+        args: [path, mode],
+      },
       stdin: isPatch ? contentOf(await patchedText(context.sandbox, path, given)) : given,
     };
   },

@@ -2,12 +2,22 @@ import type { Action, ActionType, PayloadOf } from '../../shared/actions/index.j
 import type { Channel } from './channel.js';
 
 /** Each is loaded when it is first used, since some bring a large client with them. */
-const channels: { [Type in ActionType]: () => Promise<Channel<PayloadOf<Type>, never>> } = {
+const channels: {
+  [Type in ActionType]: (payload: PayloadOf<Type>) => Promise<Channel<PayloadOf<Type>, never>>;
+} = {
   shell: async () => (await import('./shell.js')).shellChannel,
   files: async () => (await import('./files.js')).filesChannel,
   http: async () => (await import('./http.js')).httpChannel,
   sql: async () => (await import('./sql/channel.js')).sqlChannel,
-  mcp: async () => (await import('./mcp.js')).mcpChannel,
+  mcp: async ({ target }) =>
+    target === undefined
+      ? (await import('./mcp-stdio.js')).stdioMcpChannel
+      : (await import('./mcp.js')).mcpChannel,
+  code: async () => (await import('./code/channel.js')).codeChannel,
+  process: async () => (await import('./background.js')).backgroundChannel,
+  tcp: async () => (await import('./tcp.js')).tcpChannel,
+  environment: async () => (await import('./environment.js')).environmentChannel,
+  template: async () => (await import('./template.js')).templateChannel,
   ssh: async () => (await import('./ssh/channel.js')).sshChannel,
   verify: async () => (await import('./verify.js')).verifyChannel,
 };
@@ -15,6 +25,7 @@ const channels: { [Type in ActionType]: () => Promise<Channel<PayloadOf<Type>, n
 /** The caller knows, from the action's needs, which context it takes. */
 export function channelOf<Context>({
   actionType,
+  actionPayload,
 }: Action): Promise<Channel<Action['actionPayload'], Context>> {
-  return channels[actionType]() as Promise<Channel<Action['actionPayload'], Context>>;
+  return channels[actionType](actionPayload as never) as Promise<Channel<Action['actionPayload'], Context>>;
 }

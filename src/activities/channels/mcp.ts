@@ -1,4 +1,3 @@
-import { createRequire } from 'node:module';
 import type { Socket } from 'node:net';
 import { Readable } from 'node:stream';
 import { setImmediate as nextTurn } from 'node:timers/promises';
@@ -7,48 +6,36 @@ import {
   StreamableHTTPClientTransport,
   StreamableHTTPError,
 } from '@modelcontextprotocol/sdk/client/streamableHttp.js';
-import { ErrorCode, McpError } from '@modelcontextprotocol/sdk/types.js';
+import { McpError } from '@modelcontextprotocol/sdk/types.js';
 import type { McpPayload } from '../../shared/actions/mcp.js';
 import { WritError } from '../../shared/errors.js';
-import { findFlaw, type JsonObject } from '../../shared/json.js';
+import type { JsonObject } from '../../shared/json.js';
 import { limits } from '../../shared/limits.js';
 import type { TargetOf } from '../../shared/network/targets.js';
-import type { Outcome } from '../../shared/outcome.js';
 import { formatBytes } from '../../shared/text.js';
 import type { Channel, RemoteContext } from './channel.js';
-import { keep, parseExactly } from './remote/answers.js';
+import { CLIENT_INFO, concludeCall, isRefusal, refused } from './mcp-result.js';
 import { Hiccup, Sending } from './remote/sending.js';
-import { previewOfFile } from './spooled-output.js';
 
 type Context = RemoteContext<TargetOf<'mcp'>>;
 
-/** JSON-RPC's ways of saying that the call was not understood, and so not made. */
-const REFUSALS = [
-  ErrorCode.ParseError,
-  ErrorCode.InvalidRequest,
-  ErrorCode.MethodNotFound,
-  ErrorCode.InvalidParams,
-];
 const GOODBYE_WITHIN_MS = 1000;
-
-const { version } = createRequire(import.meta.url)('../../../package.json');
 
 export const mcpChannel: Channel<McpPayload, Context> = {
   perform: (payload, context) =>
     Sending.run(context, `${payload.tool} on ${payload.target}`, async (sending) => {
       const conversation = new Conversation(sending, context);
       try {
-        return await conclude(await conversation.call(payload), sending, context);
+        return await concludeCall(
+          await conversation.call(payload),
+          sending.what,
+          context.aim.writes,
+          context,
+        );
       } catch (error) {
         const refusal = refusalIn(error, sending);
         if (!refusal) throw conversation.lost.signal.reason ?? error;
-        const message = `The server refused the call (${refusal}). Check the tool, its arguments and the target's login.`;
-        return {
-          effect: 'none',
-          summary: `${sending.what} was refused`,
-          ranToEnd: true,
-          error: { code: 'tool_error', message },
-        };
+        return refused(sending.what, refusal);
       } finally {
         await conversation.end();
       }
@@ -58,43 +45,14 @@ export const mcpChannel: Channel<McpPayload, Context> = {
 function refusalIn(error: unknown, sending: Sending): string | undefined {
   const status = error instanceof StreamableHTTPError ? (error.code ?? 0) : 0;
   if (status >= 400 && status < 500) return sending.quoted(`HTTP ${status}: ${(error as Error).message}`);
-  // The official server gives the same code for a result that it finds malformed, after the tool has run.
-  return error instanceof McpError && REFUSALS.includes(error.code) && !/result|output/i.test(error.message)
-    ? sending.quoted(error.message)
-    : undefined;
-}
-
-async function conclude(given: JsonObject, sending: Sending, context: Context): Promise<Outcome> {
-  if (findFlaw(given)?.message.startsWith('nests')) throw new Error('Its result nests too deep');
-  const { file, uri, paths } = await keep(context, 'result.json', Readable.from([JSON.stringify(given)]));
-  const { text, truncated } = await previewOfFile(file, context.previewBytes);
-  const whole = truncated ? undefined : (parseExactly(text, context) as JsonObject | undefined);
-  const result = {
-    ...(whole ?? { content: [{ type: 'text', text }], isError: given.isError }),
-    truncated,
-    uri,
-  };
-  const { writes } = context.aim;
-  const done = { ranToEnd: true, result, answers: paths };
-  if (given.isError !== true)
-    return { ...done, effect: writes ? 'applied' : 'none', summary: `${sending.what} answered` };
-  const said = sending.quoted(
-    String((given.content as JsonObject[] | undefined)?.[0]?.text ?? 'no reason given'),
-  );
-  return {
-    ...done,
-    // The protocol does not say whether a tool that failed had changed anything.
-    effect: writes ? 'unknown' : 'none',
-    summary: `${sending.what} reported an error`,
-    error: { code: 'tool_error', message: `The tool reported an error (${said}). Read result.content.` },
-  };
+  return error instanceof McpError && isRefusal(error) ? sending.quoted(error.message) : undefined;
 }
 
 /** One session with one call in it. The SDK speaks the protocol, and every request of its leaves by the outlet. */
 class Conversation {
   /** Aborts when the call's answer can no longer come. */
   readonly lost = new AbortController();
-  readonly #client = new Client({ name: 'writ', version });
+  readonly #client = new Client(CLIENT_INFO);
   readonly #transport: StreamableHTTPClientTransport;
   /** Where the handshake was answered, after any redirect. */
   #endpoint?: URL;

@@ -1,6 +1,11 @@
 import { type Failure, hasCode, messageOf, WritError } from '../../shared/errors.js';
 import type { Json } from '../../shared/json.js';
+import { limits } from '../../shared/limits.js';
 import { cancelledBeforeStart, neverStarted, type Outcome } from '../../shared/outcome.js';
+import { poll } from '../../shared/poll.js';
+import { oneLine } from '../../shared/text.js';
+import type { Resident } from '../../stores/ledger/operation.js';
+import { COMMAND } from '../sandboxes/launcher.js';
 import type { Attached, ProcessEnd, ProcessSpec, StopReason } from '../sandboxes/provider.js';
 import { sandboxLost } from '../sandboxes/supervised-provider.js';
 import type { Channel, Recovered, SandboxContext } from './channel.js';
@@ -13,16 +18,25 @@ export interface EndedProcess {
   end?: Extract<ProcessEnd, { kind: 'exited' }>;
   /** Set when it did not run to its own end. */
   failure?: Failure;
+  /** Its tree goes on, and so does its output. */
+  isLeftRunning?: boolean;
 }
 
 /** What sets one sandboxed channel apart from another. */
 export interface ProcessRecipe<Payload> {
   showsLiveOutput: boolean;
-  plan(payload: Payload, context: SandboxContext): Promise<Omit<ProcessSpec, 'timeoutMs'>>;
+  plan(payload: Payload, context: SandboxContext): Promise<ProcessSpec>;
+  /** An outcome from here ends the action, and the process is not followed. */
+  onStart?(
+    payload: Payload,
+    name: string,
+    attached: Attached,
+    context: SandboxContext,
+  ): Promise<Outcome | undefined>;
   conclude(payload: Payload, process: EndedProcess, context: SandboxContext): Promise<Outcome>;
 }
 
-const stopMessages: Record<StopReason, string> = {
+export const stopMessages: Record<StopReason, string> = {
   cancelled: 'It was cancelled, and every process is gone. Send a new operationId to run it again.',
   timeout: 'It reached its time limit, and every process is gone. Raise timeoutMs if it needs longer.',
   out_of_memory: 'It ran out of memory. Raise resourceBudget.memoryMb, or use less.',
@@ -30,7 +44,7 @@ const stopMessages: Record<StopReason, string> = {
   output_limit: 'It printed more than can be kept. Print less, or raise sandbox.maxOutputMb in writ.yaml.',
 };
 
-const lost: Failure = {
+export const lost: Failure = {
   code: 'sandbox_lost',
   message:
     'Its supervisor died, as in a reboot, so how far it got is not known. No process is left. Read its output and artifacts, then use `writ resolve`.',
@@ -43,7 +57,24 @@ export function processChannel<Payload>(recipe: ProcessRecipe<Payload>): Channel
     const name = String(note);
     const attached = (await provider.fence(id, name)) ? undefined : await provider.attach(id, name);
     if (!attached) return 'never_sent';
+    const early = await recipe.onStart?.(payload, name, attached, context);
+    if (early) return early;
+    const began = Date.parse(context.step.operation.armedAt ?? '') || Date.now();
     const end = await follow(attached, name, context, recipe.showsLiveOutput);
+    if (end.kind === 'returned') {
+      const exited = {
+        kind: 'exited',
+        exitCode: end.exitCode,
+        usage: { wallMs: Date.now() - began },
+      } as const;
+      const outcome = await recipe.conclude(
+        payload,
+        { name, attached, end: exited, isLeftRunning: true },
+        context,
+      );
+      await leaveRunning(attached, { name, takesInput: false, isTerminal: false }, context);
+      return { ...outcome, usage: exited.usage };
+    }
     await maskOutput(attached, context.known);
     if (end.kind === 'not_started') return startFailure(end.reason, context);
     if (end.kind === 'lost') return recipe.conclude(payload, { name, attached, failure: lost }, context);
@@ -58,9 +89,9 @@ export function processChannel<Payload>(recipe: ProcessRecipe<Payload>): Channel
     async perform(payload, context) {
       const { provider, id } = context.sandbox;
       const spec = {
-        ...(await recipe.plan(payload, context)),
         timeoutMs: context.timeoutMs,
-        setup: context.setup,
+        ...surroundingsFor(context),
+        ...(await recipe.plan(payload, context)),
       };
       // A store that is down should hold the step before it arms a round, not after.
       (await spec.stdin?.open())?.destroy();
@@ -84,26 +115,60 @@ export function processChannel<Payload>(recipe: ProcessRecipe<Payload>): Channel
   };
 }
 
+/** What every process of an action is started with. */
+export function surroundingsFor({ setup, step }: SandboxContext): Pick<ProcessSpec, 'setup' | 'budget'> {
+  return { setup, budget: step.request.resourceBudget };
+}
+
+/** Hands a process over to run on, once it has begun. */
+export async function leaveRunning(
+  attached: Attached,
+  resident: Omit<Resident, 'report'>,
+  context: SandboxContext,
+): Promise<void> {
+  const look = async (): Promise<string[] | false> => {
+    const commands = await attached.commands();
+    return (commands.length > 0 || attached.hasEnded()) && commands;
+  };
+  const commands = await poll(look, context.interrupted);
+  // The shell's own command line names only the file that holds the command.
+  const { actionPayload, environment } = context.step.request;
+  const typed = ('command' in actionPayload && actionPayload.command) || environment.start;
+  const processes = commands
+    .slice(0, limits.namedProcesses)
+    .map((line) => oneLine(context.known.maskText(line.endsWith(COMMAND) ? (typed ?? line) : line), 120));
+  await context.leaveRunning?.({ ...resident, report: { running: true, processes } });
+}
+
 async function follow(
   attached: Attached,
   name: string,
   context: SandboxContext,
   live: boolean,
-): Promise<ProcessEnd> {
+): Promise<ProcessEnd | { kind: 'returned'; exitCode: number }> {
   const { sandbox, cancelled, interrupted, output } = context;
   const ended = new AbortController();
   // If this kill fails, the workflow's own, which is retried, still comes.
   const kill = (): void => void sandbox.provider.kill(sandbox.id, name).catch(() => {});
   if (cancelled.aborted) kill();
   cancelled.addEventListener('abort', kill, { signal: ended.signal });
+  const returnOrEnd = async (): ReturnType<typeof follow> => {
+    if (!context.leaveRunning) return attached.ended(interrupted);
+    const look = (): { exitCode?: number } | undefined => {
+      const exitCode = cancelled.aborted ? undefined : attached.returnedWith();
+      return attached.hasEnded() ? {} : exitCode === undefined ? undefined : { exitCode };
+    };
+    const { exitCode } = await poll(look, interrupted);
+    return exitCode === undefined ? attached.ended(interrupted) : { kind: 'returned', exitCode };
+  };
   const [end] = await Promise.all([
-    attached.ended(interrupted).finally(() => ended.abort()),
+    returnOrEnd().finally(() => ended.abort()),
     live && output && publishOutput(attached, output, context.known, ended.signal),
   ]);
   return end;
 }
 
-function startFailure(reason: string, { cancelled }: SandboxContext): Outcome {
+export function startFailure(reason: string, { cancelled }: SandboxContext): Outcome {
   return neverStarted(
     cancelled.aborted
       ? cancelledBeforeStart()

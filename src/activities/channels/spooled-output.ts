@@ -69,9 +69,10 @@ export async function maskOutput(attached: Outputs, known: KnownSecrets): Promis
 /** Publishes new output until `until` aborts, and then once more. */
 export async function publishOutput(
   attached: Outputs,
-  { publish }: NonNullable<ChannelContext['output']>,
+  { publish }: Pick<NonNullable<ChannelContext['output']>, 'publish'>,
   known: KnownSecrets,
   until: AbortSignal,
+  silenceMs = SILENCE_MS,
 ): Promise<void> {
   const tails = streamNames.map((stream) => ({ stream, published: 0, size: 0, grewAt: 0 }));
   for (let pauseMs = PUBLISH_EVERY_MS, last = false; !last; ) {
@@ -87,7 +88,7 @@ export async function publishOutput(
       if (size <= offset) continue;
       const start = Math.max(0, offset - known.margin);
       const bytes = await readRange(file, start, size - start);
-      const end = last || Date.now() - tail.grewAt > SILENCE_MS ? size : size - known.undecided(bytes);
+      const end = last || Date.now() - tail.grewAt >= silenceMs ? size : size - known.undecided(bytes);
       if (end <= offset) continue;
       await publish(tail.stream, offset, known.mask(bytes).subarray(offset - start, end - start));
       tail.published = end;

@@ -1,18 +1,21 @@
 import { type Action, needsOfAction } from '../../shared/actions/index.js';
 import type { Check } from '../../shared/check.js';
 import { WritError } from '../../shared/errors.js';
+import { SANDBOX_HOME } from '../../shared/fields.js';
 import type { JsonObject } from '../../shared/json.js';
 import { keepsSandbox } from '../../shared/needs.js';
 import type { Outcome } from '../../shared/outcome.js';
 import { type Attempt, errand, perform } from '../attempt.js';
-import { fillWorkspace } from '../prepare.js';
+import { placeOf } from '../environments/saving.js';
+import { restoreSnapshot, rootsOf } from '../environments/snapshot.js';
+import { fillWorkspace, seedOf } from '../prepare.js';
 import type { Sandbox } from '../sandboxes/provider.js';
 import { copyWorkspace, layOver } from '../sandboxes/transfer.js';
 import { resolveFiles, type Step, sandboxOf, sandboxSpecOf } from '../step.js';
 
-/** The sandbox that holds a throwaway copy of another's workspace. */
-export function viewOf({ provider, id }: Sandbox): Sandbox {
-  return { provider, id: `${id}-view` };
+/** The sandbox that holds a throwaway copy of an operation's workspace. */
+export async function viewOf(step: Step): Promise<Sandbox> {
+  return { ...(await sandboxOf(step)), id: `${step.operation.key}-view` };
 }
 
 /** Reads the world once. Throws if it could not be read. */
@@ -41,12 +44,17 @@ export async function performAside(
   const hasWorkspace = keepsSandbox(step.request);
   if (!needs || (needs === 'read' && hasWorkspace)) return perform(step, attempt);
   const sandbox = await sandboxOf(step);
-  const view = viewOf(sandbox);
+  const view = await viewOf(step);
+  const { request, operation, progress } = step;
   const signal = AbortSignal.any([step.cancelled, step.interrupted]);
   await view.provider.destroy(view.id);
   try {
-    await view.provider.create(view.id, sandboxSpecOf(step.request), { signal, progress: step.progress });
-    // Only the workspace is copied, so settings that the workload left in its home steer nothing.
+    const networkOf = request.binding && sandbox.id;
+    await view.provider.create(view.id, { ...sandboxSpecOf(request), networkOf }, { signal, progress });
+    // Its home is the template's, so settings that the workload left in its own steer nothing.
+    const seed = await seedOf(step, hasWorkspace ? undefined : request.environment.workspace.snapshot);
+    const place = placeOf(step, operation.tenant, view, request.resourceBudget.diskMb);
+    if (seed) await restoreSnapshot(place, seed, hasWorkspace ? rootsOf([SANDBOX_HOME]) : undefined);
     await (hasWorkspace ? copyWorkspace(sandbox, view, signal) : fillWorkspace(step, view, signal));
     if (Object.keys(files).length > 0) await layOver(view, await resolveFiles(step, files));
     return await perform(step, { ...attempt, sandbox: view });

@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { createContext, runInContext } from 'node:vm';
 import type { Check, Expectations } from '../../shared/check.js';
-import { type Failure, hasCode, messageOf } from '../../shared/errors.js';
+import { hasCode, messageOf } from '../../shared/errors.js';
 import { type Comparison, compare } from '../../shared/expectations.js';
 import { cutCheck } from '../../shared/fit-observation.js';
 import { isObject, type JsonObject, mapStrings } from '../../shared/json.js';
@@ -33,28 +33,6 @@ export function shown({ known }: Step, check: CheckResult): CheckResult {
   return cutCheck(
     mapStrings(check, (text) => known.maskText(text)),
     KEPT_CHARACTERS,
-  );
-}
-
-/** A check that was read and failed outranks one that could not be read. */
-export function failureOf(
-  results: CheckResult[],
-  code: 'precondition_failed' | 'evidence_failed',
-): Failure | undefined {
-  const failed = results.find((check) => !check.passed && !check.unavailable);
-  if (failed) {
-    const saw = `expected ${JSON.stringify(failed.expected)}, found ${JSON.stringify(failed.actual)}`;
-    return {
-      code,
-      message: `Check "${failed.name}" failed: ${shorten(saw, 600)}. Mend the cause and send a new operation.`,
-    };
-  }
-  const unread = results.find((check) => !check.passed);
-  return (
-    unread && {
-      code: 'evidence_unavailable',
-      message: `Check "${unread.name}" could not be read. ${unread.unavailable}`,
-    }
   );
 }
 

@@ -39,12 +39,18 @@ export async function discover(
 }
 
 /** A glob also takes all that lies below a folder it names, and a file whose name it is exactly. */
-function selector(glob: string): { glob: string; root: string; matches(path: string): boolean } {
+export function selector(glob: string): {
+  glob: string;
+  root: string;
+  isAll: boolean;
+  matches(path: string): boolean;
+} {
   const pattern = posix.normalize(glob).replace(/\/$/, '').replace(/^\.$/, '**');
   const matches = picomatch([pattern, `${pattern}/**`], { dot: true, flags: 's' });
   const [first = ''] = pattern.split('/');
   return {
     glob,
+    isAll: pattern === '**',
     root: /[*?[{(\\|]/.test(first) ? '.' : first,
     matches: (path) => path === pattern || matches(path),
   };

@@ -1,14 +1,13 @@
 import { readFileSync } from 'node:fs';
 import type { Reach } from '../../shared/network/reach.js';
-import { hostOf, portOf } from '../../shared/network/rule.js';
+import { hostOf, LOOPBACK_NAMES, portOf } from '../../shared/network/rule.js';
 import { contentOf, INPUTS } from '../sandboxes/launcher.js';
 import type { ProcessSetup } from '../sandboxes/provider.js';
 import type { Mirror } from './rules.js';
 
 /** On the sandbox's own loopback. Few programs of a workload would pick it. */
-const PROXY_PORT = 3127;
+export const PROXY_PORT = 3127;
 export const PROXY_URL = `http://127.0.0.1:${PROXY_PORT}`;
-const LOOPBACK_NAMES = ['localhost', '127.0.0.1', '::1'];
 const PLACEHOLDER = 'writ-placeholder';
 
 const PROXY_VARIABLES = ['HTTP_PROXY', 'HTTPS_PROXY', 'http_proxy', 'https_proxy'];
@@ -27,8 +26,29 @@ const TRUST_VARIABLES = [
 const each = (names: string[], value: string): Record<string, string> =>
   Object.fromEntries(names.map((name) => [name, value]));
 
-/** The variables and files by which common tools find the proxy, and trust it. None is a secret. */
-export function clientSetup(reach: Reach, mirrors: Mirror[], certificates: string[]): ProcessSetup {
+/** What a process must have from its start to trust the proxy. */
+export function trustSetup(certificates: string[]): Required<ProcessSetup> {
+  return {
+    env: each(TRUST_VARIABLES, `${INPUTS}/ca.pem`),
+    files: {
+      'ca.pem': contentOf(`${certificates.join('\n')}\n`),
+      'node-preload.cjs': contentOf(readFileSync(new URL('./node-preload.cjs', import.meta.url))),
+    },
+  };
+}
+
+/** The variables and files by which common tools find the proxy, and trust it. `login` is for a lasting environment. */
+export function clientSetup(
+  reach: Reach,
+  mirrors: Mirror[],
+  certificates: string[],
+  login?: string,
+): ProcessSetup {
+  const trust = trustSetup(certificates);
+  const proxyUrl = login ? PROXY_URL.replace('//', `//writ:${login}@`) : PROXY_URL;
+  // With no port of its own, a mirror on loopback has to be asked for through the proxy.
+  const detour = login &&
+    localMirrors(reach, mirrors).length > 0 && { npm_config_noproxy: 'writ.invalid', PIP_PROXY: proxyUrl };
   // Loopback is the sandbox's own, unless a target has that very name.
   const taken = reach.targets.map(({ target }) => hostOf(new URL(target.origin)));
   const direct = LOOPBACK_NAMES.filter((name) => !taken.includes(name)).join(',');
@@ -42,18 +62,16 @@ export function clientSetup(reach: Reach, mirrors: Mirror[], certificates: strin
         reach.targets.flatMap(({ target }) => target.placeholders),
         PLACEHOLDER,
       ),
-      ...each(PROXY_VARIABLES, PROXY_URL),
+      ...each(PROXY_VARIABLES, proxyUrl),
+      ...detour,
       ...each(['NO_PROXY', 'no_proxy'], direct),
-      ...each(TRUST_VARIABLES, `${INPUTS}/ca.pem`),
+      ...trust.env,
       NODE_USE_ENV_PROXY: '1',
       NODE_OPTIONS: `--require ${INPUTS}/node-preload.cjs`,
       GIT_TERMINAL_PROMPT: '0',
       ...Object.assign({}, ...registries),
     },
-    files: {
-      'ca.pem': contentOf(`${certificates.join('\n')}\n`),
-      'node-preload.cjs': contentOf(readFileSync(new URL('./node-preload.cjs', import.meta.url))),
-    },
+    files: trust.files,
   };
 }
 
@@ -61,9 +79,15 @@ export function clientSetup(reach: Reach, mirrors: Mirror[], certificates: strin
  * The ports that lead out. No client takes a proxy to loopback, so a mirror on the host's loopback
  * gets the same port on the sandbox's.
  */
-export function doorsOf({ registries }: Reach, mirrors: Mirror[]): Map<number, URL | undefined> {
-  const local = mirrors.filter(({ name, url }) => registries[name] && LOOPBACK_NAMES.includes(hostOf(url)));
-  return new Map([[PROXY_PORT, undefined], ...local.map(({ url }) => [portOf(url), url] as const)]);
+export function portsOf(reach: Reach, mirrors: Mirror[]): Map<number, URL | undefined> {
+  return new Map([
+    [PROXY_PORT, undefined],
+    ...localMirrors(reach, mirrors).map(({ url }) => [portOf(url), url] as const),
+  ]);
+}
+
+function localMirrors({ registries }: Reach, mirrors: Mirror[]): Mirror[] {
+  return mirrors.filter(({ name, url }) => registries[name] && LOOPBACK_NAMES.includes(hostOf(url)));
 }
 
 function npmVariables(mirror: URL, scripts: boolean): Record<string, string> {

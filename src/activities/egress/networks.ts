@@ -1,9 +1,11 @@
+import type { Duplex } from 'node:stream';
 import { createSecureContext, type SecureContext } from 'node:tls';
 import type { Aim } from '../../shared/actions/action.js';
 import type { Budget } from '../../shared/environment.js';
 import type { EgressEvent } from '../../shared/network/events.js';
 import { Repositories } from '../../shared/network/intent.js';
 import type { Reach } from '../../shared/network/reach.js';
+import type { Target } from '../../shared/network/targets.js';
 import type { KnownSecrets } from '../../shared/secrets/known-secrets.js';
 import type { Ledger } from '../../stores/ledger/ledger.js';
 import type { Operation } from '../../stores/ledger/operation.js';
@@ -11,8 +13,9 @@ import type { Secrets } from '../../stores/secrets.js';
 import type { Attention, Listener, ProcessSetup, Sandbox } from '../sandboxes/provider.js';
 import { Authority } from './authority.js';
 import { Broker } from './broker.js';
-import { clientSetup, doorsOf } from './client-setup.js';
+import { clientSetup, portsOf, trustSetup } from './client-setup.js';
 import { Dialler } from './dialler.js';
+import { Doors } from './doors.js';
 import { Meter } from './meter.js';
 import { Outlet } from './outlet.js';
 import { PackageCache } from './packages/cache.js';
@@ -38,10 +41,16 @@ export interface EgressOrder {
   known: KnownSecrets;
 }
 
+export interface OutletOrder extends EgressOrder {
+  dialInside(port: number): Promise<Duplex>;
+}
+
 export interface NetworkOrder extends EgressOrder {
   sandbox: Sandbox;
   cancelled: AbortSignal;
   attention: Attention;
+  /** Set in a lasting environment, where others share the proxy's port. */
+  login?: string;
 }
 
 export interface Network {
@@ -56,6 +65,9 @@ export class Networks {
   readonly #trusted: string[];
   readonly #resolve: Resolve;
   readonly #cache: PackageCache;
+  readonly #doors = new Doors();
+  /** A process that an action has left can be sending while its probes do. */
+  readonly #tallies = new Map<string, { events: number; sessions: number }>();
   #context?: SecureContext;
 
   private constructor(
@@ -73,10 +85,10 @@ export class Networks {
   }
 
   async open(order: NetworkOrder, addresses: MirrorAddress[]): Promise<Network> {
-    const { sandbox, reach, by, operation, cancelled } = order;
+    const { sandbox, reach, by, operation, cancelled, login, attention } = order;
     const { targets, registries } = this.settings;
     const mirrors = addresses.map(mirrorAt);
-    const way = this.#wayOut(order, await openSession(order));
+    const way = this.#wayOut(order, await this.#openSession(order));
     if (cancelled.aborted) way.session.cancel();
     cancelled.addEventListener('abort', () => way.session.cancel(), { signal: way.session.closed });
     const proxy = new EgressProxy({
@@ -100,35 +112,60 @@ export class Networks {
     const close = (): Promise<void> =>
       way.session.close().finally(() => Promise.all(listeners.map((one) => one.close())));
     try {
-      for (const [port, origin] of doorsOf(reach, mirrors)) {
+      if (login)
+        listeners.push(await this.#doors.open(sandbox, login, (socket) => proxy.accept(socket), attention));
+      for (const [port, origin] of login ? [] : portsOf(reach, mirrors))
         listeners.push(
           await sandbox.provider.listen(
             sandbox.id,
             port,
             (socket) => proxy.accept(socket, origin),
-            order.attention,
+            attention,
           ),
         );
-      }
     } catch (error) {
       await close();
       throw error;
     }
-    const unopened = reach.targets.flatMap(({ target }) => (target.inspect ? [] : target.ca));
-    return {
-      setup: clientSetup(
-        reach,
-        mirrors,
-        certificatesIn([this.authority.certificate, ...this.#trusted, ...unopened]),
-      ),
-      close,
-    };
+    const certificates = this.#certificatesFor(reach.targets.map(({ target }) => target));
+    return { setup: clientSetup(reach, mirrors, certificates, login), close };
+  }
+
+  /** For a process that is told of its network later. */
+  trustSetup(): ProcessSetup {
+    return trustSetup(this.#certificatesFor(Object.values(this.settings.targets)));
   }
 
   /** Its channel stops the work on a cancel, and may need the network to. */
-  async openOutlet(order: EgressOrder, aim: Aim, addresses: MirrorAddress[]): Promise<Outlet> {
+  async openOutlet(order: OutletOrder, aim: Aim, addresses: MirrorAddress[]): Promise<Outlet> {
     const rules = new Rules(order.reach, this.settings.targets, addresses.map(mirrorAt), !aim.writes);
-    return new Outlet(this.#wayOut(order, await openSession(order)), rules, aim);
+    return new Outlet(this.#wayOut(order, await this.#openSession(order)), rules, aim, order.dialInside);
+  }
+
+  async #openSession({ ledger, operation, budget, by, known }: EgressOrder): Promise<Session> {
+    const { revocations, egressEvents } = ledger;
+    const { key, tenant, ticket } = operation;
+    const used = await egressEvents.totals(key);
+    const tally = this.#tallies.get(key) ?? { events: used.events, sessions: 0 };
+    this.#tallies.set(key, tally);
+    tally.sessions++;
+    const trace = new Trace(egressEvents, key, by, tally);
+    const session = new Session(trace, new Meter(budget, trace, used.bytes), known, () =>
+      revocations.has(tenant, ticket.jti),
+    );
+    session.closed.addEventListener('abort', () => --tally.sessions || this.#tallies.delete(key));
+    revocations.watch(tenant, ticket.jti, session.closed).then(
+      (isRevoked) => isRevoked && session.shut('Its ticket was revoked.'),
+      () => session.shut('The ledger could not say whether its ticket still holds.'),
+    );
+    return session;
+  }
+
+  #certificatesFor(targets: Target[]): string[] {
+    const unopened = targets.flatMap((target) =>
+      target.kind === 'http' && !target.inspect ? target.ca : [],
+    );
+    return certificatesIn([this.authority.certificate, ...this.#trusted, ...unopened]);
   }
 
   #wayOut({ operation, known }: EgressOrder, session: Session): WayOut {
@@ -162,19 +199,4 @@ export class Networks {
 
 function mirrorAt({ name, url }: MirrorAddress): Mirror {
   return { name, url, serves: (asked) => ecosystems[name].parse(asked, url) !== undefined };
-}
-
-async function openSession({ ledger, operation, budget, by, known }: EgressOrder): Promise<Session> {
-  const { revocations, egressEvents } = ledger;
-  const { key, tenant, ticket } = operation;
-  const used = await egressEvents.totals(key);
-  const trace = new Trace(egressEvents, key, by, used.events);
-  const session = new Session(trace, new Meter(budget, trace, used.bytes), known, () =>
-    revocations.has(tenant, ticket.jti),
-  );
-  revocations.watch(tenant, ticket.jti, session.closed).then(
-    (isRevoked) => isRevoked && session.shut('Its ticket was revoked.'),
-    () => session.shut('The ledger could not say whether its ticket still holds.'),
-  );
-  return session;
 }

@@ -10,8 +10,9 @@ type Done = (error: Error | null, socket?: net.Socket) => void;
 type Options = tls.ConnectionOptions & { host: string; port: number | string };
 
 /** Node learnt to use a proxy only in version 22.21. */
-function teach(proxy: URL): void {
-  const direct = (process.env.NO_PROXY ?? '').split(',');
+function teach(): void {
+  const isDirect = (host = ''): boolean =>
+    !process.env.HTTPS_PROXY || (process.env.NO_PROXY ?? '').split(',').includes(host);
 
   function open(options: Options, isSecure: boolean, done: Done): void {
     const host = options.host.replace(/^\[|\]$/g, '');
@@ -25,7 +26,8 @@ function teach(proxy: URL): void {
             servername: options.servername || (net.isIP(host) ? undefined : host),
           })
         : socket;
-    if (direct.includes(host) || path === proxy.host) {
+    const proxy = isDirect(host) ? undefined : new URL(process.env.HTTPS_PROXY ?? '');
+    if (!proxy || path === proxy.host) {
       const socket = net.connect(Number(options.port), host).once('error', done);
       socket.once('connect', () => done(null, secured(socket.off('error', done))));
       return;
@@ -34,6 +36,9 @@ function teach(proxy: URL): void {
       .request({
         method: 'CONNECT',
         path,
+        headers: proxy.password
+          ? { 'proxy-authorization': `Basic ${btoa(`${proxy.username}:${proxy.password}`)}` }
+          : {},
         createConnection: () => net.connect(Number(proxy.port), proxy.hostname),
       })
       .once('error', done)
@@ -48,7 +53,7 @@ function teach(proxy: URL): void {
   for (const agent of [http.globalAgent, https.globalAgent]) {
     const createConnection = agent.createConnection.bind(agent);
     agent.createConnection = (options, done) => {
-      if (options.socketPath || direct.includes(options.host ?? '')) return createConnection(options, done);
+      if (options.socketPath || isDirect(options.host ?? '')) return createConnection(options, done);
       open(options as Options, agent === https.globalAgent, done as Done);
       return undefined;
     };
@@ -98,7 +103,16 @@ function keepOwnScripts(): void {
   else process.env.npm_config_ignore_scripts ??= 'true';
 }
 
-const { HTTPS_PROXY, WRIT_INSTALL_SCRIPTS } = process.env;
-if (process.allowedNodeEnvironmentFlags.has('--use-env-proxy')) hushProxyWarning();
-else if (HTTPS_PROXY) teach(new URL(HTTPS_PROXY));
+/** npm ignores its own `noproxy`, and obeys the last variable that spells NO_PROXY in any case. No other tool reads this one. */
+function applyNoProxyOfNpm(value: string): void {
+  delete process.env.No_Proxy;
+  process.env.No_Proxy = value;
+}
+
+const { npm_config_noproxy, HTTPS_PROXY, NODE_USE_ENV_PROXY, WRIT_INSTALL_SCRIPTS } = process.env;
+// Node reads the proxy once, at its start. An interpreter has another for each cell.
+if (!NODE_USE_ENV_PROXY) teach();
+else if (process.allowedNodeEnvironmentFlags.has('--use-env-proxy')) hushProxyWarning();
+else if (HTTPS_PROXY) teach();
+if (npm_config_noproxy) applyNoProxyOfNpm(npm_config_noproxy);
 if (WRIT_INSTALL_SCRIPTS === 'off') keepOwnScripts();

@@ -1,10 +1,11 @@
 import type { IncomingMessage, OutgoingHttpHeaders } from 'node:http';
 import type { Socket } from 'node:net';
-import { pipeline, type Readable } from 'node:stream';
+import { type Duplex, pipeline, type Readable } from 'node:stream';
 import type { SecureContext } from 'node:tls';
 import type { Aim } from '../../shared/actions/action.js';
 import { WritError } from '../../shared/errors.js';
 import type { EgressEvent } from '../../shared/network/events.js';
+import { isOwnLoopback, portOf } from '../../shared/network/rule.js';
 import type { TargetOf } from '../../shared/network/targets.js';
 import type { Named } from './dialler.js';
 import type { Direction } from './meter.js';
@@ -12,7 +13,7 @@ import { dropsRanges, maskHeader, passageFor, type WayOut } from './passage.js';
 import type { Permit, Rules } from './rules.js';
 import { contentOf, type Outgoing } from './upstream.js';
 
-export interface Call extends Pick<Outgoing, 'url' | 'method' | 'beforeSend'> {
+export interface Call extends Pick<Outgoing, 'url' | 'method' | 'beforeSend' | 'via'> {
   /** By lower-case name. */
   headers: Record<string, string>;
   body?: { bytes: number; stream: Readable };
@@ -39,11 +40,19 @@ export class Outlet {
     private readonly way: WayOut,
     private readonly rules: Rules,
     private readonly aim: Aim,
+    private readonly dialInside: (port: number) => Promise<Duplex>,
   ) {}
 
   /** One request, judged by the rules. It follows no redirect. `read` gets the answer while it is open. */
   request<T>(call: Call, read: (answer: Answer) => Promise<T>): Promise<T> {
-    return this.#send(call, () => this.rules.judge(call), read);
+    if (!this.aim.isInside || !isOwnLoopback(call.url))
+      return this.#send(call, () => this.rules.judge(call), read);
+    const via = async (): Promise<Duplex> => {
+      const socket = await this.dialInside(portOf(call.url));
+      this.way.session.track(socket, 'outside');
+      return socket;
+    };
+    return this.#send({ ...call, via }, () => this.#ownPermit(), read);
   }
 
   /** One request to the action's own MCP target, where the tool, and not the method, tells a read from a write. */
@@ -89,7 +98,7 @@ export class Outlet {
 
   #send<T>(call: Call, judge: () => Permit, read: (answer: Answer) => Promise<T>): Promise<T> {
     const { session, broker, upstream } = this.way;
-    const { url, method, body, signal, beforeSend } = call;
+    const { url, method, body, signal, beforeSend, via } = call;
     return this.#recorded(method, url, async (event) => {
       const permit = judge();
       const passage = await passageFor(this.way, url, permit, event);
@@ -106,7 +115,7 @@ export class Outlet {
         url.href.length + JSON.stringify(headers).length + (body?.bytes ?? 0),
       );
       const answer = await upstream.send({
-        ...{ url, method, headers, signal, beforeSend, named: permit.target },
+        ...{ url, method, headers, signal, beforeSend, via, named: permit.target },
         // A failure of the body destroys the request, and is reported by it.
         body: body && ((sink) => void pipeline(body.stream, sink, () => {})),
       });

@@ -32,7 +32,10 @@ export async function passageFor(
   const { session } = way;
   Object.assign(event, { rule: permit.rule && session.known.maskText(permit.rule), target: permit.name });
   // A write is in the record before it is sent, so that no crash can hide it.
-  if (permit.writes) await session.trace.save();
+  if (permit.writes) {
+    event.writes = true;
+    await session.trace.save();
+  }
   await session.assertAuthorised();
   return { ...way, url, permit, event };
 }

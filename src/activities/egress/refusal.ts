@@ -5,6 +5,7 @@ import type { Duplex } from 'node:stream';
 export interface Refusal {
   status: number;
   text: string;
+  headers?: string[];
 }
 
 export const MALFORMED: Refusal = {
@@ -13,11 +14,12 @@ export const MALFORMED: Refusal = {
 };
 
 /** For a socket that the HTTP server has let go of. */
-export function refuse(socket: Duplex, { status, text }: Refusal): void {
+export function refuse(socket: Duplex, { status, text, headers = [] }: Refusal): void {
   const head = [
     `HTTP/1.1 ${status} ${STATUS_CODES[status]}`,
     'Connection: close',
     'Content-Type: text/plain',
+    ...headers,
   ];
   socket.resume().end([...head, `Content-Length: ${Buffer.byteLength(text)}`, '', text].join('\r\n'));
 }

@@ -33,14 +33,15 @@ const sharesPort = (a: URL, b: URL): boolean => hostOf(a) === hostOf(b) && portO
  */
 export class Rules {
   readonly #targets: [string, WebTarget][];
+  private readonly readOnly: boolean;
 
   constructor(
     private readonly reach: Reach,
     targets: Targets,
     private readonly mirrors: Mirror[],
-    /** For a probe, which may change nothing. */
-    private readonly readOnly = false,
+    isProbe = false,
   ) {
+    this.readOnly = isProbe || reach.readOnly === true;
     this.#targets = Object.entries(targets).filter(
       (entry): entry is [string, WebTarget] => 'origin' in entry[1],
     );
@@ -138,7 +139,8 @@ export class Rules {
   }
 
   #refusal({ rule, writes }: Permit, near: NetworkRule[]): Blocked {
-    if (writes && this.readOnly) return new Blocked('read_only', { detail: 'A probe may only read.' });
+    if (writes && this.readOnly)
+      return new Blocked('read_only', { detail: 'A probe, or a network that is readOnly, may only read.' });
     return new Blocked(writes && near.length > 0 && !near.some(mayWrite) ? 'read_only' : 'not_allowed', {
       rule,
     });

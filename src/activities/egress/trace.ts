@@ -16,11 +16,12 @@ export class Trace {
     private readonly store: EgressEvents,
     private readonly operationKey: string,
     private readonly by: EgressEvent['by'],
-    private count: number,
+    /** Shared with every other trace of the operation that is open. */
+    private readonly tally: { events: number },
   ) {}
 
   get isFull(): boolean {
-    return this.count > limits.egressRequests;
+    return this.tally.events > limits.egressRequests;
   }
 
   get openEvents(): EgressEvent[] {
@@ -30,7 +31,7 @@ export class Trace {
   /** Past the limit, only the first refusal is kept. */
   begin(request: Pick<EgressEvent, 'method' | 'host' | 'url'>): EgressEvent {
     const event = { at: now(), by: this.by, ...request, sentBytes: 0, receivedBytes: 0 };
-    if (!this.isFull) this.#open.set(event, ++this.count);
+    if (!this.isFull) this.#open.set(event, ++this.tally.events);
     this.touch(event);
     return event;
   }

@@ -1,12 +1,12 @@
 import { Agent, type IncomingMessage, type OutgoingHttpHeaders, request } from 'node:http';
 import type { Socket } from 'node:net';
-import { pipeline, type Readable, type Transform, type Writable } from 'node:stream';
+import { type Duplex, pipeline, type Readable, type Transform, type Writable } from 'node:stream';
 import { createBrotliDecompress, createGunzip, createInflate } from 'node:zlib';
 import { hasErrno } from '../../shared/errors.js';
 import { limits } from '../../shared/limits.js';
 import { isReadMethod } from '../../shared/network/reach.js';
 import { formatBytes } from '../../shared/text.js';
-import type { Dialler, Named } from './dialler.js';
+import type { Dialler, Hop, Named } from './dialler.js';
 
 /** Shorter than most servers', so that it is seldom they who close an idle connection. */
 const IDLE_MS = 4000;
@@ -23,6 +23,8 @@ export interface Outgoing {
    * So an error that comes before it proves that the request never left.
    */
   beforeSend?(socket: Socket): Promise<void>;
+  /** Gives the connection, for a place that is on no network of the host. */
+  via?(): Promise<Duplex>;
   signal?: AbortSignal;
   /** How long the other side may say nothing, before or within its answer. Default: for ever. */
   silentForMs?: number;
@@ -35,8 +37,8 @@ export class Upstream {
   constructor(private readonly dialler: Dialler) {}
 
   async send(outgoing: Outgoing): Promise<IncomingMessage> {
-    const { url, named, method, body, beforeSend, signal, silentForMs } = outgoing;
-    const hop = await this.dialler.locate(url, named);
+    const { url, named, method, body, beforeSend, via, signal, silentForMs } = outgoing;
+    const hop: Hop = via ? { addresses: [], port: 0 } : await this.dialler.locate(url, named);
     // Company proxies often allow CONNECT only to port 443.
     const isRelayed = hop.proxy && url.protocol === 'http:';
     const connect = (until?: AbortSignal): Promise<Socket> =>
@@ -46,8 +48,8 @@ export class Upstream {
       ...outgoing.headers,
       ...(isRelayed && (await this.dialler.parts.proxyHeaders())),
     };
-    const own = beforeSend && (await connect(signal));
-    if (own) await beforeSend(own);
+    const own = via ? ((await via()) as Socket) : beforeSend && (await connect(signal));
+    if (own) await beforeSend?.(own);
 
     const key = JSON.stringify([url.origin, hop.addresses.toSorted(), hop.port, named?.ca]);
     const way = own ? { createConnection: () => own } : { agent: this.#agentFor(key, connect) };

@@ -5,7 +5,8 @@ import { limits } from '../../shared/limits.js';
 import { isDoubt, neverStarted } from '../../shared/outcome.js';
 import { oneLine } from '../../shared/text.js';
 import { perform } from '../attempt.js';
-import { failureOf, runChecks } from '../checks/run-checks.js';
+import { failureOf } from '../checks/failure.js';
+import { runChecks } from '../checks/run-checks.js';
 import { afterSend, type Doubt, type Hold } from './doubt.js';
 
 /** A resend has to arrive within the window too, so none leaves in its last tenth, or its last minute. */

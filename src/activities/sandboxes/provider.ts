@@ -1,10 +1,11 @@
 import type { Duplex, Readable } from 'node:stream';
+import type { TerminalSize } from '../../shared/actions/command.js';
+import type { SignalName } from '../../shared/actions/process.js';
 import type { Budget, Isolation } from '../../shared/environment.js';
 import type { StreamName } from '../../shared/observation.js';
 import type { Manifest, Usage } from '../../shared/record.js';
 
 export const SANDBOX_UID = 1000;
-export const SANDBOX_HOME = '/home/writ';
 
 export interface Problem {
   /** A blocker makes the provider unusable; a warning makes a limit weaker. */
@@ -32,7 +33,22 @@ export interface Diagnosis {
 export interface SandboxSpec {
   budget: Budget;
   imageRef?: string;
+  /** The id of a sandbox whose loopback it shares. */
+  networkOf?: string;
+  /** First contents that many sandboxes have in common. The manifest's `overlay` says whether they were used. */
+  base?: Base;
 }
+
+export type Tools = (spec: ToolSpec) => Promise<ToolRun>;
+
+export interface Base {
+  /** Equal names mean equal contents. */
+  name: string;
+  /** Puts them into a workspace and a home. */
+  fill(tools: Tools): Promise<void>;
+}
+
+export type Mount = Manifest['mounts'][number];
 
 export interface Attention {
   signal?: AbortSignal;
@@ -49,7 +65,7 @@ export type Program =
   /** Run by the image's bash, else its sh. */
   | { command: string }
   | { argv: string[] }
-  /** A POSIX script of Writ's own, run with the provider's utilities: the image may have none. */
+  /** A POSIX script of Writ's own, run with the provider's utilities: the image may have none. Its PATH is in $writ_path. */
   | { utility: string; args: string[] };
 
 /** What Writ adds to a process's start. */
@@ -66,7 +82,24 @@ export interface ProcessSpec {
   cwd?: string;
   env?: Record<string, string>;
   stdin?: Content;
-  timeoutMs: number;
+  /** Without it, it runs until it is killed. */
+  timeoutMs?: number;
+  /** Less than the sandbox's own. */
+  budget?: Pick<Budget, 'cpu' | 'memoryMb' | 'pids'>;
+  /** What the program leaves behind runs on. */
+  lingers?: boolean;
+  /** Its stdin stays open after `stdin`, for `write`. */
+  takesInput?: boolean;
+  /** It gets a terminal, and all of its output is stdout. */
+  terminal?: TerminalSize;
+}
+
+export interface Input {
+  /** An input with an id is written once, ever. */
+  id?: string;
+  content?: Content;
+  /** Nothing follows. A terminal gets Ctrl-D instead, and stays open. */
+  eof?: boolean;
 }
 
 export type StopReason = 'cancelled' | 'timeout' | 'out_of_memory' | 'disk_full' | 'output_limit';
@@ -83,6 +116,16 @@ export interface Attached {
   outputFile(stream: StreamName): string;
   /** Aborting only stops the waiting. */
   ended(signal?: AbortSignal): Promise<ProcessEnd>;
+  hasEnded(): boolean;
+  /** The exit code of a program that has ended while what it left behind runs on. */
+  returnedWith(): number | undefined;
+  /** The command lines of the tree, less Writ's own. */
+  commands(): Promise<string[]>;
+  /** Goes to every process of the tree but Writ's own. */
+  signal(name: SignalName): Promise<void>;
+  /** False if its stdin was closed before. */
+  write(input: Input): Promise<boolean>;
+  resize(size: TerminalSize): Promise<void>;
 }
 
 export interface ToolSpec {
@@ -128,11 +171,24 @@ export interface SandboxProvider {
   tool(id: string, spec: ToolSpec): Promise<ToolRun>;
   /** Hands the worker each connection to a port of the sandbox's loopback. It ends with the worker. */
   listen(id: string, port: number, accept: Accept, attention?: Attention): Promise<Listener>;
+  /** A connection to a port of the sandbox's loopback. It fails with ECONNREFUSED if nothing listens. */
+  dial(id: string, port: number): Promise<Duplex>;
+  /** Makes each of these paths of the workspace a mount of its own, for every later process. */
+  pin(id: string, mounts: Mount[]): Manifest;
+  /** Whether this input has been written. The answer outlives the process. */
+  wasWritten(id: string, name: string, inputId: string): boolean;
+  /** Those that have been started, and not forgotten. */
+  processNames(id: string): string[];
+  /** Kills the process, and drops its output and all else but the proof that it started. */
+  forget(id: string, name: string): Promise<void>;
   list(): Promise<string[]>;
   destroy(id: string): Promise<void>;
   /** Drops the proof of starts made before the time, in sandboxes that are gone. */
   forgetStarts(beforeMs: number): Promise<void>;
 }
+
+export const connectionRefused = (port: number): Error =>
+  Object.assign(new Error(`Nothing listens on port ${port} of the sandbox`), { code: 'ECONNREFUSED' });
 
 /** One sandbox of one provider. */
 export interface Sandbox {

@@ -2,17 +2,25 @@ import { spawn } from 'node:child_process';
 import { closeSync, existsSync, mkdirSync, openSync, readdirSync } from 'node:fs';
 import { lstat, rm } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
+import type { Duplex } from 'node:stream';
+import type { TerminalSize } from '../../shared/actions/command.js';
+import type { SignalName } from '../../shared/actions/process.js';
 import { WritError } from '../../shared/errors.js';
 import { poll } from '../../shared/poll.js';
 import type { Manifest } from '../../shared/record.js';
+import { Turns } from '../../shared/turns.js';
 import { readIfExists, readState, syncToDisk, writeState } from '../../stores/private-file.js';
+import { isOwnCommand } from './launcher.js';
 import { ProcessFolder } from './process-folder.js';
+import { isFed, ProcessInput } from './process-input.js';
 import type {
   Accept,
   Attached,
   Attention,
   Diagnosis,
+  Input,
   Listener,
+  Mount,
   ProcessEnd,
   ProcessSpec,
   SandboxProvider,
@@ -33,14 +41,15 @@ export interface SupervisorCommand {
 /** The part of a provider that makes processes start once and outlive the worker. */
 export abstract class SupervisedProvider implements SandboxProvider {
   abstract readonly name: string;
-  /** Two stagings of one name would overwrite each other's files. */
-  readonly #starting = new Map<string, Promise<void>>();
+  /** Two stagings of one name would overwrite each other's files, and two writes would mix. */
+  protected readonly turns = new Turns();
 
   constructor(private readonly stateFolder: string) {}
 
   abstract diagnose(): Promise<Diagnosis>;
   abstract tool(id: string, spec: ToolSpec): Promise<ToolRun>;
   abstract listen(id: string, port: number, accept: Accept, attention?: Attention): Promise<Listener>;
+  abstract dial(id: string, port: number): Promise<Duplex>;
   protected abstract build(id: string, spec: SandboxSpec, attention: Attention): Promise<Manifest>;
   /** Removes the sandbox and its folder. It may be half built, or half removed. */
   protected abstract demolish(id: string): Promise<void>;
@@ -50,6 +59,15 @@ export abstract class SupervisedProvider implements SandboxProvider {
   protected abstract killTree(id: string, name: string): Promise<boolean>;
   /** Reads the `exit` file. */
   protected abstract readEnd(id: string, name: string): Promise<ProcessEnd>;
+  protected abstract readReturn(id: string, name: string): number | undefined;
+  /** Every command line of the tree. None before it has begun, and none after it has ended. */
+  protected abstract listTree(id: string, name: string): Promise<string[]>;
+  protected abstract signalTree(id: string, name: string, signal: SignalName): Promise<void>;
+  protected abstract resizeTerminal(id: string, name: string, size: TerminalSize): Promise<void>;
+  /** Tells the supervisor that `input.closed` is there. */
+  protected abstract announceEof(id: string, name: string): Promise<void>;
+  /** Removes what `stage` made outside the process's folder. The tree is gone. */
+  protected abstract unstage(id: string, name: string): Promise<void>;
 
   async create(id: string, spec: SandboxSpec, attention: Attention = {}): Promise<Manifest> {
     const existing = readState<Manifest>(this.#manifestFile(id));
@@ -63,11 +81,7 @@ export abstract class SupervisedProvider implements SandboxProvider {
   }
 
   start(id: string, name: string, spec: ProcessSpec): Promise<void> {
-    const key = `${id}.${name}`;
-    const starting =
-      this.#starting.get(key) ?? this.#start(id, name, spec).finally(() => this.#starting.delete(key));
-    this.#starting.set(key, starting);
-    return starting;
+    return this.turns.take(`${id}.${name}`, () => this.#start(id, name, spec));
   }
 
   async #start(id: string, name: string, spec: ProcessSpec): Promise<void> {
@@ -75,6 +89,7 @@ export abstract class SupervisedProvider implements SandboxProvider {
     if (folder.owner() !== undefined) return;
     this.manifestOf(id);
     mkdirSync(folder.path, { recursive: true, mode: 0o700 });
+    if (isFed(spec)) await new ProcessInput(folder).create(spec);
     const { argv, env } = await this.stage(id, name, spec);
     const log = openSync(folder.file('supervisor.log'), 'a', 0o600);
     const [program = '', ...args] = argv;
@@ -103,16 +118,51 @@ export abstract class SupervisedProvider implements SandboxProvider {
   async attach(id: string, name: string): Promise<Attached | undefined> {
     const folder = this.processFolder(id, name);
     if (typeof folder.owner() !== 'number') return undefined;
+    const hasEnded = (): boolean => folder.hasExit() || !folder.isSupervised();
     return {
       outputFile: (stream) => folder.file(stream),
+      hasEnded,
+      returnedWith: () => this.readReturn(id, name),
+      commands: async () => (await this.listTree(id, name)).filter((command) => !isOwnCommand(command)),
+      signal: (signal) => this.signalTree(id, name, signal),
+      resize: (size) => this.resizeTerminal(id, name, size),
+      write: (input) => this.turns.take(`${id}.${name}`, () => this.#write(id, name, input)),
       ended: async (signal) => {
-        await poll(() => folder.hasExit() || !folder.isSupervised(), signal);
+        await poll(hasEnded, signal);
         await poll(() => this.killTree(id, name), signal);
         if (!folder.hasExit()) return { kind: 'lost' };
         const end = await this.readEnd(id, name);
         return end.kind === 'exited' ? { ...end, stoppedFor: whyStopped(end, folder.stopReason()) } : end;
       },
     };
+  }
+
+  async #write(id: string, name: string, given: Input): Promise<boolean> {
+    const input = new ProcessInput(this.processFolder(id, name));
+    if (given.id && input.has(given.id)) return true;
+    if (input.isClosed) return false;
+    await input.write(given);
+    if (input.isClosed) await this.announceEof(id, name);
+    return true;
+  }
+
+  wasWritten(id: string, name: string, inputId: string): boolean {
+    return new ProcessInput(this.processFolder(id, name)).has(inputId);
+  }
+
+  pin(id: string, mounts: Mount[]): Manifest {
+    const before = this.manifestOf(id);
+    const kept = before.mounts.filter(({ path }) => !mounts.some((mount) => mount.path === path));
+    const manifest = { ...before, mounts: [...kept, ...mounts] };
+    writeState(this.#manifestFile(id), manifest);
+    writeState(this.#pinsFile(id), { mounts });
+    return manifest;
+  }
+
+  async forget(id: string, name: string): Promise<void> {
+    await this.kill(id, name);
+    await this.unstage(id, name);
+    await rm(this.processFolder(id, name).path, { recursive: true, force: true });
   }
 
   async fence(id: string, name: string): Promise<boolean> {
@@ -138,9 +188,11 @@ export abstract class SupervisedProvider implements SandboxProvider {
   }
 
   async destroy(id: string): Promise<void> {
-    if (!existsSync(this.folderOf(id))) return;
-    await Promise.all(this.processNames(id).map((name) => this.kill(id, name)));
-    await this.demolish(id);
+    await this.turns.take(id, async () => {
+      if (!existsSync(this.folderOf(id))) return;
+      await Promise.all(this.processNames(id).map((name) => this.kill(id, name)));
+      await this.demolish(id);
+    });
   }
 
   async forgetStarts(beforeMs: number): Promise<void> {
@@ -156,7 +208,7 @@ export abstract class SupervisedProvider implements SandboxProvider {
     return join(this.stateFolder, 'live', id);
   }
 
-  protected processNames(id: string): string[] {
+  processNames(id: string): string[] {
     return namesIn(join(this.folderOf(id), 'processes'));
   }
 
@@ -173,9 +225,31 @@ export abstract class SupervisedProvider implements SandboxProvider {
     throw sandboxLost(id);
   }
 
+  /** Outermost first. */
+  protected pinsOf(id: string): Mount[] {
+    return readState<{ mounts: Mount[] }>(this.#pinsFile(id))?.mounts ?? [];
+  }
+
+  #pinsFile(id: string): string {
+    return join(this.folderOf(id), 'pins.json');
+  }
+
   #manifestFile(id: string): string {
     return join(this.folderOf(id), 'manifest.json');
   }
+}
+
+/** The sandbox's limits, or a process's own where those are less. */
+export function limitsWithin(
+  { limits }: Pick<Manifest, 'limits'>,
+  budget: ProcessSpec['budget'],
+): Manifest['limits'] {
+  const least = (name: 'cpu' | 'memoryMb' | 'pids'): Manifest['limits']['cpu'] => {
+    const { value, enforcedBy } = limits[name];
+    const asked = budget?.[name] ?? value;
+    return { value: Math.min(value, enforcedBy === 'affinity' ? Math.ceil(asked) : asked), enforcedBy };
+  };
+  return { ...limits, cpu: least('cpu'), memoryMb: least('memoryMb'), pids: least('pids') };
 }
 
 /** Weighs the stop that was asked for against what the kernel saw. */

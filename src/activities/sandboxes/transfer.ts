@@ -3,7 +3,7 @@ import { buffer } from 'node:stream/consumers';
 import { pipeline } from 'node:stream/promises';
 import { pack } from 'tar-stream';
 import { parentsOf } from '../../shared/fields.js';
-import type { Content, Sandbox, ToolRun } from './provider.js';
+import { type Content, SANDBOX_UID, type Sandbox, type ToolRun } from './provider.js';
 
 // Files move as tar streams, packed and unpacked inside the boundary: the host never
 // follows a path that a workload controls, and needs no filesystem in common with it.
@@ -25,7 +25,9 @@ export function packFiles(files: Record<string, FileToPack>): Readable {
 }
 
 export async function importTar({ provider, id }: Sandbox, tar: Readable): Promise<void> {
-  await drain(await provider.tool(id, { script: 'exec tar -x -o -p -f -', stdin: tar }));
+  // BusyBox locks a read-only folder before it fills it. Where overriding that means root, the files are handed over.
+  const script = `tar -x -o -p -f - && { [ "$(id -u)" != 0 ] || chown -Rh ${SANDBOX_UID}:${SANDBOX_UID} .; }`;
+  await drain(await provider.tool(id, { script, stdin: tar, overridePermissions: true }));
 }
 
 /** A file name's bytes, one to a character: names need not be valid UTF-8. */

@@ -5,7 +5,12 @@ import { type CommonOptions, connect } from '../connect.js';
 import { write } from '../print.js';
 
 export async function logs(id: string, options: CommonOptions & { follow?: boolean }): Promise<undefined> {
-  await followOutput(await connect(options), id, { write, skip: reportSkip }, options.follow ?? false);
+  await followOutput(
+    await connect(options),
+    id,
+    { write, skip: reportSkip, background: true },
+    options.follow ?? false,
+  );
 }
 
 export function reportSkip(stream: StreamName, bytes: number): void {

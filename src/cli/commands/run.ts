@@ -4,7 +4,7 @@ import { hasErrno } from '../../shared/errors.js';
 import type { Observation } from '../../shared/observation.js';
 import { connect } from '../connect.js';
 import { exitCodes } from '../exit-codes.js';
-import { inspectFolder, packFolder } from '../pack-folder.js';
+import { inspectFolder, uploadFolder } from '../pack-folder.js';
 import { describe, printLines, write } from '../print.js';
 import { type Progress, withProgress } from '../progress.js';
 import { checkDraft } from '../request-file.js';
@@ -37,27 +37,21 @@ export async function run(words: string[], options: RunOptions): Promise<number>
     (!error || error.code === 'exit_nonzero') &&
     evidence.length + artifacts.length + blocked.length === 0 &&
     !warnings &&
+    !observation.background &&
     !skippedArtifacts;
   if (!isPlain) await printLines([`writ: ${describe(observation).join('\n')}`], 'stderr');
   return exitCodeOf(observation);
 }
 
-async function upload(
-  client: WritClient,
-  { from, all = false, stdin }: RunOptions,
-  progress: Progress,
-): Promise<Uploads> {
+async function upload(client: WritClient, options: RunOptions, progress: Progress): Promise<Uploads> {
   return {
-    stdin: stdin ? await client.upload(process.stdin) : undefined,
-    archive:
-      from === undefined
-        ? undefined
-        : await client.upload(packFolder(from, all, (message) => progress.show(message))),
+    stdin: options.stdin ? await client.upload(process.stdin) : undefined,
+    archive: await uploadFolder(client, options, progress),
   };
 }
 
 /** Leaving must not leave the command running. A second Ctrl-C leaves without waiting. */
-async function cancellable(
+export async function cancellable(
   client: WritClient,
   id: string,
   work: () => Promise<Observation>,

@@ -2,7 +2,7 @@ import { Hono } from 'hono';
 import { z } from 'zod';
 import { WritError } from '../../shared/errors.js';
 import { fingerprintOf } from '../../shared/fingerprint.js';
-import { type Observation, statuses } from '../../shared/observation.js';
+import { mayPrintMore, type Observation, statuses } from '../../shared/observation.js';
 import type { OutputPage } from '../../shared/record.js';
 import { parseRequest } from '../../shared/request.js';
 import type { Operation } from '../../stores/ledger/operation.js';
@@ -10,7 +10,7 @@ import { listingOf, observe, recordOf } from '../../stores/ledger/views.js';
 import { requireRole } from '../auth.js';
 import type { Api, ApiContext, GatewayDependencies } from '../context.js';
 import { engineUnavailable } from '../engine.js';
-import { byteOffset, jsonBody, queryOf, waitOf } from '../input.js';
+import { byteOffset, jsonBody, listLimit, queryOf, waitOf } from '../input.js';
 import { namedOperation, outcomeOf } from '../named-operation.js';
 import { httpStatusOf } from '../problems.js';
 
@@ -23,7 +23,7 @@ const listFilter = {
     .datetime({ offset: true })
     .transform((time) => new Date(time).toISOString())
     .optional(),
-  limit: z.coerce.number().int().min(1).max(1000).default(50),
+  limit: listLimit,
 };
 
 export function operationRoutes({ ledger, engine }: GatewayDependencies): Hono<Api> {
@@ -63,14 +63,21 @@ export function operationRoutes({ ledger, engine }: GatewayDependencies): Hono<A
     )
     .get('/:id/record', async (context) => context.json(await recordOf(ledger, await find(context))))
     .get('/:id/output', async (context) => {
-      const from = queryOf(context, { stdout: byteOffset, stderr: byteOffset });
+      const { background, ...from } = queryOf(context, {
+        stdout: byteOffset,
+        stderr: byteOffset,
+        background: z.stringbool().default(false),
+      });
       const before = await find(context);
       const read = async (): Promise<OutputPage> => ({
         observation: observe(await operations.get(before.key)),
         chunks: await ledger.liveOutput.read(before.key, from),
       });
-      const isNews = ({ chunks, observation: { status, phase, progress } }: OutputPage): boolean =>
-        chunks.length > 0 || status !== 'running' || phase !== before.phase || progress !== before.progress;
+      const isNews = ({ chunks, observation }: OutputPage): boolean =>
+        chunks.length > 0 ||
+        !mayPrintMore(observation, background) ||
+        (observation.status === 'running' &&
+          (observation.phase !== before.phase || observation.progress !== before.progress));
       return context.json(await ledger.changes.until(before.key, read, isNews, waitOf(context)));
     })
     .post('/:id/cancel', requireRole('runtime'), async (context) => {
@@ -86,6 +93,7 @@ export function operationRoutes({ ledger, engine }: GatewayDependencies): Hono<A
       }
       const isHeard = operation.finishedAt || (await engine.cancel(operation.workflowId));
       if (!isHeard || operation.doubtedAt) await engine.reconcile(operation);
+      await operations.watch(operation.key, ({ resident }) => !resident?.report.running, wait);
       return context.json(await outcomeOf(operations, operation.key, wait, operation.cancelRequestedAt));
     });
 }

@@ -12,8 +12,6 @@ export interface ActionNeeds {
   scopes?: string[];
   /** Artifact URIs that the payload brings in. */
   inputs?: string[];
-  /** Payload fields in use that no provider offers yet. */
-  unsupported?: string[];
 }
 
 /** Where an action that Writ sends itself goes. Only HTTP can go to a host that is no target. */
@@ -22,11 +20,14 @@ export interface Aim<Kind extends Target = Target> {
   target?: Kind;
   /** Anything that is not known to be a read is a write. */
   writes: boolean;
+  /** It goes to a lasting environment's own loopback. */
+  isInside?: boolean;
 }
 
 export interface Surroundings {
   targets: Targets;
   network: Environment['network'];
+  isLasting?: boolean;
 }
 
 /** The ways in which a `{{placeholder}}` can go into a payload as data. */
@@ -42,7 +43,7 @@ export interface ActionDefinition<Schema extends z.ZodType> {
   payload: Schema;
   needs?(payload: z.output<Schema>): ActionNeeds;
   /** Throws an Error whose message names the cause. */
-  aim?(payload: z.output<Schema>, surroundings: Surroundings): Aim;
+  aim?(payload: z.output<Schema>, surroundings: Surroundings): Aim | undefined;
   /** The fields that may hold placeholders, filled. One in any other field is refused. */
   fill(payload: z.output<Schema>, insert: Inserter): Partial<z.output<Schema>>;
 }

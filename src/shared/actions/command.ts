@@ -1,5 +1,5 @@
 import { z } from 'zod';
-import { textWithoutNul } from '../fields.js';
+import { textWithoutNul, variableName } from '../fields.js';
 import { limits } from '../limits.js';
 import type { Inserter } from './action.js';
 
@@ -10,6 +10,12 @@ export const argument = textWithoutNul.refine(
   (text) => Buffer.byteLength(text) <= limits.argumentBytes,
   'is longer than the 128 KiB that Linux allows; pass it through stdin or a file',
 );
+
+export const variables = z.record(variableName, argument).default({});
+
+const cells = z.int().min(1).max(10_000);
+export const terminalSize = z.strictObject({ rows: cells, columns: cells });
+export type TerminalSize = z.output<typeof terminalSize>;
 
 export const commandFields = {
   command: textWithoutNul.min(1).optional(),

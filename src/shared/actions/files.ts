@@ -7,9 +7,9 @@ const payload = z.discriminatedUnion(
   [
     z.strictObject({ op: z.enum(['read', 'stat', 'remove']), path: sandboxPath }),
     z.strictObject({ op: z.literal('list'), path: sandboxPath.default('.') }),
-    z.strictObject({ op: z.enum(['write', 'patch']), path: sandboxPath, content: fileContent }),
+    z.strictObject({ op: z.enum(['write', 'patch', 'unpack']), path: sandboxPath, content: fileContent }),
   ],
-  'must be one of read, write, stat, list, remove, patch',
+  'must be one of read, write, stat, list, remove, patch, unpack',
 );
 
 export type FilesPayload = z.output<typeof payload>;
@@ -17,7 +17,7 @@ export type FilesPayload = z.output<typeof payload>;
 export const files = defineAction({
   payload,
   needs: (given) => {
-    const sandbox = ['write', 'patch', 'remove'].includes(given.op) ? 'write' : 'read';
+    const sandbox = ['write', 'patch', 'unpack', 'remove'].includes(given.op) ? 'write' : 'read';
     return {
       sandbox,
       scopes: [`sandbox:${sandbox}`],

@@ -1,7 +1,7 @@
 import { z } from 'zod';
 import { fileContent, headerName, headerValue, uriOf, webAddressAsTyped } from '../fields.js';
 import { isWrite } from '../network/intent.js';
-import { METHODS, urlOf } from '../network/rule.js';
+import { isOwnLoopback, METHODS, urlOf } from '../network/rule.js';
 import { type HttpTarget, targetNamed } from '../network/targets.js';
 import { type Aim, defineAction, type Surroundings } from './action.js';
 
@@ -49,7 +49,9 @@ export const http = defineAction({
     const url = urlOf(given.url) ?? new URL(given.url);
     const [name, target] = targetAt(url.origin, given.target, surroundings) ?? [];
     const intent = { url, method: given.method, headers: lowerCased(given.headers) };
-    return { name, target, writes: isWrite(intent, target?.reads) };
+    const writes = isWrite(intent, target?.reads);
+    const isInside = !target && surroundings.isLasting && isOwnLoopback(url);
+    return isInside ? { name: 'sandbox', writes, isInside } : { name, target, writes };
   },
   fill: ({ url, headers, json, form }, insert) => ({
     url: url.replace(/(?<=^\w+:\/\/[^/?#\\]+)[/?#\\].*/s, insert.urlPart),

@@ -1,15 +1,33 @@
 import { z } from 'zod';
 import { messageOf, WritError } from '../errors.js';
 import type { ActionNeeds, Aim, Inserter, Surroundings } from './action.js';
+import { code } from './code.js';
+import { environmentAction } from './environment.js';
 import { files } from './files.js';
 import { http } from './http.js';
 import { mcp } from './mcp.js';
+import { processAction } from './process.js';
 import { shell } from './shell.js';
 import { sql } from './sql.js';
 import { ssh } from './ssh.js';
+import { tcp } from './tcp.js';
+import { template } from './template.js';
 import { verify } from './verify.js';
 
-const definitions = { shell, files, http, sql, mcp, ssh, verify };
+const definitions = {
+  shell,
+  files,
+  http,
+  sql,
+  mcp,
+  ssh,
+  code,
+  process: processAction,
+  tcp,
+  environment: environmentAction,
+  template,
+  verify,
+};
 
 export type ActionType = keyof typeof definitions;
 export type PayloadOf<Type extends ActionType> = z.output<(typeof definitions)[Type]['payload']>;

@@ -1,15 +1,15 @@
 import { z } from 'zod';
-import { fileContent, sandboxPath, uriOf, variableName } from '../fields.js';
+import { fileContent, sandboxPath, uriOf } from '../fields.js';
 import { defineAction } from './action.js';
-import { argument, commandFields, fillArguments, oneCommand } from './command.js';
+import { commandFields, fillArguments, oneCommand, terminalSize, variables } from './command.js';
 
 const payload = z
   .strictObject({
     ...commandFields,
     cwd: sandboxPath.optional(),
-    env: z.record(variableName, argument).default({}),
+    env: variables,
     stdin: fileContent.optional(),
-    tty: z.boolean().default(false),
+    tty: z.union([z.boolean(), terminalSize], 'must be true, false or { rows, columns }').default(false),
     background: z.boolean().default(false),
   })
   .check(oneCommand);
@@ -23,7 +23,6 @@ export const shell = defineAction({
     usesNetwork: true,
     scopes: ['sandbox:exec'],
     inputs: uriOf(given.stdin),
-    unsupported: (['tty', 'background'] as const).filter((field) => given[field]),
   }),
   fill: ({ command, ...given }, insert) => ({ ...insert.text(given), argv: fillArguments(given, insert) }),
 });

@@ -37,6 +37,8 @@ export interface EgressEvent {
   target?: string;
   /** The narrowest short rule that allows it. Absent when none can. */
   rule?: string;
+  /** Set once it is let through as a write. TLS that was left closed counts as one. */
+  writes?: true;
   status?: number;
   /** Where it was sent. */
   address?: string;

@@ -20,6 +20,8 @@ export interface TargetRule extends NetworkRule<NamedPlace> {
 export interface Reach {
   /** Every public host. */
   audited: boolean;
+  /** No write leaves, whatever the rules allow. */
+  readOnly?: boolean;
   hosts: NetworkRule<PublicPlace>[];
   targets: TargetRule[];
   registries: Partial<Record<RegistryName, { scripts: boolean }>>;
@@ -37,10 +39,13 @@ export function mayWrite({ place, methods }: NetworkRule): boolean {
 const nowhere = (): Reach => ({ audited: false, hosts: [], targets: [], registries: {} });
 
 /** Undefined when there is no way out at all. */
-export function reachOf({ mode, allow }: Environment['network'], targets: Targets): Reach | undefined {
+export function reachOf(
+  { mode, allow, readOnly }: Environment['network'],
+  targets: Targets,
+): Reach | undefined {
   if (mode === 'none') return undefined;
   const audited = mode === 'audited';
-  const reach: Reach = { ...nowhere(), audited };
+  const reach: Reach = { ...nowhere(), audited, readOnly };
   if (audited) for (const name of registryNames) reach.registries[name] = { scripts: false };
   for (const [index, { place, ...narrowing }] of allow.entries()) {
     const refuse = (why: string): WritError =>
@@ -87,7 +92,7 @@ export function cloneReachOf(git: Environment['workspace']['git'], targets: Targ
 
 /** For what Writ sends itself: the environment's rules, and the action's own target unless they narrow it. */
 export function aimedReachOf({ name, target }: Aim, { network, targets }: Surroundings): Reach {
-  const reach = { ...(reachOf(network, targets) ?? nowhere()), registries: {} };
+  const reach = { ...(reachOf(network, targets) ?? nowhere()), registries: {}, readOnly: network.readOnly };
   if (name && target?.kind === 'http' && !reach.targets.some(({ place }) => place.name === name))
     reach.targets.push({ place: { name }, target });
   return reach;

@@ -106,6 +106,11 @@ export const hostOf = (url: URL): string => url.hostname.replace(/^\[|\]$|\.$/g,
 
 export const portOf = (url: URL): number => Number(url.port) || (url.protocol === 'https:' ? 443 : 80);
 
+export const LOOPBACK_NAMES = ['localhost', '127.0.0.1', '::1'];
+
+export const isOwnLoopback = (url: URL): boolean =>
+  url.protocol === 'http:' && LOOPBACK_NAMES.includes(hostOf(url));
+
 export const isIn = (address: IPv4 | IPv6, range: [IPv4 | IPv6, number]): boolean =>
   address.kind() === range[0].kind() && address.match(range);
 

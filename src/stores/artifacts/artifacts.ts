@@ -95,8 +95,13 @@ export class Artifacts {
     return this.#store(file, digest, provenance);
   }
 
-  async upload(tenant: string, content: AsyncIterable<Buffer>): Promise<Artifact> {
-    const artifact = await this.storeStream(content, { tenant, origin: 'upload', path: '', mode: '0644' });
+  /** For bytes that belong to no operation. */
+  async upload(
+    tenant: string,
+    content: AsyncIterable<Buffer>,
+    what: Pick<Artifact, 'origin' | 'path'> = { origin: 'upload', path: '' },
+  ): Promise<Artifact> {
+    const artifact = await this.storeStream(content, { tenant, ...what, mode: '0644' });
     await this.index.add(tenant, null, [artifact]);
     return artifact;
   }

@@ -19,7 +19,12 @@ export async function compensationOf(operations: Operations, original: Operation
     new WritError('not_compensable', `Operation ${operationId} cannot be undone: ${why}.`);
   if (expiredAt) throw refuse('retention has removed its request. Undo it with a request of your own');
   const route = await operations.routeOf(key);
-  const { recovery, capability } = parseRoute(route);
+  const {
+    recovery,
+    capability,
+    binding,
+    environment: { id },
+  } = parseRoute(route);
   if (!recovery.compensation)
     throw refuse('it has no recovery.compensation. Undo it with a request of your own');
   const effect = finishedAt ? observation?.effect : 'unknown';
@@ -34,7 +39,11 @@ export async function compensationOf(operations: Operations, original: Operation
   const stem = operationId.length > LONGEST_STEM ? sha256(operationId) : operationId;
   try {
     const values = { operationId, result: outcome?.result, input: capability?.input };
-    const { environment, resourceBudget, timeoutMs } = route;
+    // In a lasting environment, the route has more of it than a request may say.
+    const environment = binding
+      ? { id, network: (route.environment as JsonObject).network }
+      : route.environment;
+    const { resourceBudget, timeoutMs } = route;
     const request = {
       operationId: `${stem}.undo${spent > 0 ? `-${spent + 1}` : ''}`,
       compensates: operationId,

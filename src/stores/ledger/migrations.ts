@@ -22,6 +22,11 @@ const creator =
       .addPrimaryKeyConstraint(`${name}Key`, key)
       .execute();
 
+const indexer =
+  (schema: SchemaModule) =>
+  (name: string, table: string, ...columns: string[]): Promise<void> =>
+    schema.createIndex(name).on(table).columns(columns).execute();
+
 async function createFirstTables({ schema }: Kysely<unknown>): Promise<void> {
   const create = creator(schema);
   await create('tokens', ['sha256'], required('text', 'sha256', 'tenant', 'role', 'createdAt'));
@@ -98,11 +103,47 @@ async function addRecoveryAndRetention({ schema }: Kysely<unknown>): Promise<voi
     required('text', 'tenant', 'sha256'),
     optionalText('goneAt'),
   );
-  const index = (name: string, table: string, ...columns: string[]): Promise<void> =>
-    schema.createIndex(name).on(table).columns(columns).execute();
+  const index = indexer(schema);
   await index('operationsByRelease', 'operations', 'expiredAt', 'releasedAt');
   await index('operationsByOriginal', 'operations', 'compensates');
   await index('artifactsByContent', 'artifacts', 'tenant', 'sha256');
+}
+
+async function addEnvironments({ schema }: Kysely<unknown>): Promise<void> {
+  const create = creator(schema);
+  for (const column of ['environmentKey', 'sandboxId', 'origin', 'resident', 'residentSince', 'lastRead'])
+    await schema.alterTable('operations').addColumn(column, 'text').execute();
+  await create(
+    'environments',
+    ['key'],
+    required('text', 'key', 'tenant', 'environmentId', 'runId', 'state', 'host', 'provider', 'sandboxId'),
+    required('text', 'spec', 'createdBy', 'createdAt', 'activeAt'),
+    optionalText('heldId', 'fallback', 'manifest', 'snapshot', 'ending', 'endedFor', 'problem', 'expiresAt'),
+  );
+  await create(
+    'templates',
+    ['tenant', 'name', 'version'],
+    required('text', 'tenant', 'name', 'operationKey', 'snapshot', 'env', 'manifest', 'createdAt'),
+    required('integer', 'version'),
+    optionalText('imageRef'),
+  );
+  await create(
+    'volumes',
+    ['tenant', 'name'],
+    required('text', 'tenant', 'name', 'updatedAt'),
+    optionalText('snapshot', 'holder'),
+  );
+  const index = indexer(schema);
+  await schema
+    .createIndex('environmentsByHeldId')
+    .unique()
+    .on('environments')
+    .columns(['tenant', 'heldId'])
+    .execute();
+  await index('environmentsById', 'environments', 'tenant', 'environmentId', 'createdAt');
+  await index('environmentsBySandbox', 'environments', 'sandboxId');
+  await index('operationsByEnvironment', 'operations', 'environmentKey', 'finishedAt');
+  await index('operationsByResidence', 'operations', 'residentSince');
 }
 
 /** The ledger's format is its last migration. Add to this list; never edit a released entry. */
@@ -110,6 +151,7 @@ const migrations: Record<string, Migration> = {
   '0001-first-tables': { up: createFirstTables },
   '0002-egress-and-secrets': { up: addEgressAndSecrets },
   '0003-recovery-and-retention': { up: addRecoveryAndRetention },
+  '0004-environments': { up: addEnvironments },
 };
 
 export async function migrate(db: Database): Promise<void> {

@@ -2,11 +2,14 @@ import type { Selectable } from 'kysely';
 import type { SkippedArtifact } from '../../shared/artifact.js';
 import type { Failure } from '../../shared/errors.js';
 import type { Json } from '../../shared/json.js';
+import type { Background } from '../../shared/lasting.js';
 import type { CheckResult, Observation, Phase, Status } from '../../shared/observation.js';
 import type { Outcome } from '../../shared/outcome.js';
 import type { Identity, Manifest } from '../../shared/record.js';
 import type { LookupReading, Recovery } from '../../shared/recovery.js';
 import type { TicketClaims } from '../../shared/ticket.js';
+import type { Offsets } from './live-output.js';
+import { rowCodec } from './rows.js';
 import type { Tables } from './tables.js';
 
 /** What could not be saved, and whether that fails the operation. */
@@ -30,10 +33,22 @@ export interface NewOperation {
   provider: string;
   /** The key of the operation that it undoes. */
   compensates?: string;
+  environmentKey?: string;
+  /** Set when it runs in a sandbox that another operation made. */
+  sandboxId?: string;
+}
+
+/** A process tree that has outlived the action that started it. */
+export interface Resident {
+  /** Its name on the host. */
+  name: string;
+  takesInput: boolean;
+  isTerminal: boolean;
+  report: Background;
 }
 
 export interface Operation extends NewOperation {
-  /** Writ's own id, unique across tenants. It also names the sandbox. */
+  /** Writ's own id, unique across tenants. It also names a sandbox that it makes. */
   key: string;
   status: Status;
   phase: Phase;
@@ -50,6 +65,13 @@ export interface Operation extends NewOperation {
   evidence?: CheckResult[];
   /** Provisional while it is in doubt. The final one is written once. */
   observation?: Observation;
+  /** The snapshot that its sandbox began with. */
+  origin?: string;
+  resident?: Resident;
+  /** Set until its host has done with the resident. */
+  residentSince?: string;
+  /** The part of the resident's output that was read last, and by which operation. */
+  lastRead?: { by: string; from: Offsets; to: Offsets };
   createdAt: string;
   armedAt?: string;
   cancelRequestedAt?: string;
@@ -64,9 +86,7 @@ export interface Operation extends NewOperation {
 /** From its first doubt on, its own workflow only waits, and `reconciliation` takes its steps. */
 export const isHandedOver = ({ recovery }: Pick<Operation, 'recovery'>): boolean => recovery !== undefined;
 
-type Row = Selectable<Tables['operations']>;
-
-const jsonColumns = new Set<string>([
+export const { fromRow, toColumns } = rowCodec<Selectable<Tables['operations']>, Operation>(
   'identity',
   'ticket',
   'note',
@@ -78,20 +98,6 @@ const jsonColumns = new Set<string>([
   'saving',
   'evidence',
   'observation',
-] satisfies (keyof Row)[]);
-
-export function fromRow(row: Row): Operation {
-  const entries = Object.entries(row)
-    .filter(([, value]) => value !== null)
-    .map(([column, value]) => [column, jsonColumns.has(column) ? JSON.parse(String(value)) : value]);
-  return Object.fromEntries(entries);
-}
-
-/** A field that is given as undefined clears its column. */
-export function toColumns(fields: Partial<Operation>): Partial<Row> {
-  const entries = Object.entries(fields).map(([column, value]) => {
-    if (value === undefined) return [column, null];
-    return [column, jsonColumns.has(column) ? JSON.stringify(value) : value];
-  });
-  return Object.fromEntries(entries);
-}
+  'resident',
+  'lastRead',
+);

@@ -1,4 +1,5 @@
 import { randomBytes } from 'node:crypto';
+import type { SelectQueryBuilder } from 'kysely';
 import { WritError } from '../../shared/errors.js';
 import type { JsonObject } from '../../shared/json.js';
 import type { Status } from '../../shared/observation.js';
@@ -21,7 +22,7 @@ export class Operations {
     private readonly changes: Changes,
   ) {}
 
-  /** Creates the operation unless its id is taken, and gives whichever holds the id. `routes` are a capability's. */
+  /** Creates the operation unless its id is taken, and gives whichever holds the id. `routes` are given where they differ from the request. */
   admit(
     operation: NewOperation,
     request: JsonObject,
@@ -85,7 +86,7 @@ export class Operations {
         .updateTable('operations')
         .set(cancel)
         .where('key', '=', operationKey)
-        .where('finishedAt', 'is', null)
+        .where((row) => row.or([row('finishedAt', 'is', null), row('residentSince', 'is not', null)]))
         .execute();
       return load(db, operationKey);
     });
@@ -163,6 +164,17 @@ export class Operations {
       .execute();
   }
 
+  /** Those of an environment that are under way. One that was declared unknown has saved, and does not count. */
+  async busyIn(environmentKey: string): Promise<Operation[]> {
+    return (await busyIn(this.db, environmentKey).selectAll().execute()).map(fromRow);
+  }
+
+  /** Those whose resident a host still attends to. */
+  async withResidents(environmentKey?: string): Promise<Operation[]> {
+    const rows = await this.db.selectFrom('operations').selectAll().where('residentSince', '>', '').execute();
+    return rows.map(fromRow).filter((one) => !environmentKey || one.environmentKey === environmentKey);
+  }
+
   timelineOf(key: string): Promise<OperationRecord['timeline']> {
     return this.db
       .selectFrom('phases')
@@ -171,6 +183,17 @@ export class Operations {
       .orderBy('at')
       .execute();
   }
+}
+
+export function busyIn(
+  db: Database,
+  environmentKey: string,
+): SelectQueryBuilder<Tables, 'operations', object> {
+  return db
+    .selectFrom('operations')
+    .where('environmentKey', '=', environmentKey)
+    .where('finishedAt', 'is', null)
+    .where('observation', 'is', null);
 }
 
 /** An upsert that changes nothing: it creates the row if need be, and holds its lock. */

@@ -21,6 +21,7 @@ export class Retention {
         .select(['key', 'observation'])
         .where('expiredAt', 'is', null)
         .where('releasedAt', '<', before)
+        .where('residentSince', 'is', null)
         .where(({ not, exists, selectFrom }) =>
           not(
             exists(
@@ -38,13 +39,25 @@ export class Retention {
     });
   }
 
+  /** A snapshot goes like an upload, unless something that lasts rests on it. */
   expireUploads(before: string, needed: string[]): Promise<void> {
     return this.db.transaction().execute(async (db) => {
       const old = db
         .deleteFrom('artifacts')
         .where('operationKey', 'is', null)
         .where('createdAt', '<', before)
-        .where('uri', 'not in', ['', ...needed]);
+        .where('uri', 'not in', ['', ...needed])
+        .where('uri', 'not in', db.selectFrom('templates').select('snapshot'))
+        .where('uri', 'not in', db.selectFrom('volumes').select('snapshot').where('snapshot', 'is not', null))
+        .where(
+          'uri',
+          'not in',
+          db
+            .selectFrom('environments')
+            .select('snapshot')
+            .where('snapshot', 'is not', null)
+            .where('heldId', 'is not', null),
+        );
       await discardUnused(db, await old.returning(['tenant', 'sha256']).execute());
     });
   }
@@ -93,6 +106,8 @@ async function expire(
     'saving',
     'evidence',
     'recovery',
+    'resident',
+    'lastRead',
   ];
   const cleared = Object.fromEntries(details.map((field) => [field, undefined]));
   await db
@@ -109,6 +124,13 @@ async function expire(
     await db.deleteFrom(table).where('operationKey', '=', key).execute();
   const own = db.deleteFrom('artifacts').where('operationKey', '=', key);
   await discardUnused(db, await own.returning(['tenant', 'sha256']).execute());
+}
+
+export async function discardArtifact(db: Database, uri: string): Promise<void> {
+  await discardUnused(
+    db,
+    await db.deleteFrom('artifacts').where('uri', '=', uri).returning(['tenant', 'sha256']).execute(),
+  );
 }
 
 /** Equal bytes are stored once, so they go only with the last artifact that has them. */

@@ -1,5 +1,6 @@
 import type { Kysely } from 'kysely';
 import type { Artifact } from '../../shared/artifact.js';
+import type { EndReason, EnvironmentState } from '../../shared/lasting.js';
 import type { Phase, Status, StreamName } from '../../shared/observation.js';
 import type { Role } from '../../shared/record.js';
 
@@ -39,6 +40,12 @@ export interface Tables {
     /** Empty when nothing of it runs in a sandbox. */
     provider: string;
     compensates: string | null;
+    environmentKey: string | null;
+    sandboxId: string | null;
+    origin: string | null;
+    resident: JsonText | null;
+    residentSince: Time | null;
+    lastRead: JsonText | null;
     status: Status;
     phase: Phase;
     progress: string | null;
@@ -62,6 +69,42 @@ export interface Tables {
     releasedAt: Time | null;
     expiredAt: Time | null;
   };
+  environments: {
+    key: string;
+    tenant: string;
+    environmentId: string;
+    /** `environmentId`, for as long as no other may take it. */
+    heldId: string | null;
+    runId: string;
+    state: EnvironmentState;
+    fallback: EnvironmentState | null;
+    host: string;
+    provider: string;
+    sandboxId: string;
+    spec: JsonText;
+    createdBy: string;
+    manifest: JsonText | null;
+    snapshot: string | null;
+    ending: JsonText | null;
+    endedFor: EndReason | null;
+    problem: string | null;
+    createdAt: Time;
+    activeAt: Time;
+    expiresAt: Time | null;
+  };
+  templates: {
+    tenant: string;
+    name: string;
+    version: number;
+    operationKey: string;
+    snapshot: string;
+    imageRef: string | null;
+    env: JsonText;
+    manifest: JsonText;
+    createdAt: Time;
+  };
+  /** `holder` is the one sandbox that may write it. */
+  volumes: { tenant: string; name: string; snapshot: string | null; holder: string | null; updatedAt: Time };
   /** Apart from `operations`, whose rows are rewritten at every step. */
   requests: { operationKey: string; body: JsonText; routes: JsonText | null };
   operationTargets: { operationKey: string; target: string };

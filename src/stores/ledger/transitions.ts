@@ -4,7 +4,7 @@ import type { Outcome } from '../../shared/outcome.js';
 import type { Manifest } from '../../shared/record.js';
 import type { TicketClaims } from '../../shared/ticket.js';
 import { type Guard, inRound, isSet, type Mover, unset } from './mover.js';
-import type { Operation, Saving } from './operation.js';
+import type { Operation, Resident, Saving } from './operation.js';
 import { now } from './tables.js';
 
 const noted =
@@ -42,6 +42,10 @@ export class Transitions {
 
   markPrepared(key: string, manifest: Manifest): Promise<boolean> {
     return this.mover.apply(key, { manifest }, [unset('manifest')]);
+  }
+
+  recordOrigin(key: string, origin: string): Promise<boolean> {
+    return this.mover.apply(key, { origin }, [unset('manifest')]);
   }
 
   /** Opens the round after `seen`, which fences that round's owner. Fails once a round is armed. */
@@ -98,6 +102,23 @@ export class Transitions {
       [inRound(round), isSet('savedAt'), unset('doubtedAt', 'finishedAt')],
       'settle',
     );
+  }
+
+  /** False if it has one already. */
+  addResident(key: string, resident: Resident): Promise<boolean> {
+    return this.mover.apply(key, { resident, residentSince: now() }, [unset('resident')]);
+  }
+
+  recordResidentEnd(key: string, resident: Resident): Promise<boolean> {
+    return this.mover.apply(key, { resident }, [isSet('residentSince')]);
+  }
+
+  releaseResident(key: string): Promise<boolean> {
+    return this.mover.apply(key, { residentSince: undefined }, [isSet('residentSince')]);
+  }
+
+  recordRead(key: string, lastRead: Operation['lastRead']): Promise<boolean> {
+    return this.mover.apply(key, { lastRead }, [isSet('resident')]);
   }
 
   markReleased(key: string): Promise<boolean> {

@@ -1,3 +1,4 @@
+import { fitObservation } from '../../shared/fit-observation.js';
 import type { CheckResult, Observation } from '../../shared/observation.js';
 import type { OperationListing, OperationRecord } from '../../shared/record.js';
 import { reconciliationId } from '../../shared/temporal-names.js';
@@ -6,6 +7,13 @@ import type { Operation } from './operation.js';
 
 /** The final Observation, or what can be said so far. */
 export function observe(operation: Operation): Observation {
+  const observation = observeAction(operation);
+  return operation.resident
+    ? fitObservation({ ...observation, background: operation.resident.report })
+    : observation;
+}
+
+function observeAction(operation: Operation): Observation {
   if (operation.observation) return operation.observation;
   const { operationId, runId, status, phase, progress, outcome, armedAt } = operation;
   const sofar: Observation = {
@@ -43,7 +51,16 @@ function stateIn(
 }
 
 export async function recordOf(ledger: Ledger, operation: Operation): Promise<OperationRecord> {
-  const { key, host, provider, workflowId, preconditions = [], evidence = [], baseline } = operation;
+  const {
+    key,
+    host,
+    provider,
+    workflowId,
+    environmentKey,
+    preconditions = [],
+    evidence = [],
+    baseline,
+  } = operation;
   const compensations = await ledger.operations.compensationsOf(key);
   return {
     operationId: operation.operationId,
@@ -56,7 +73,8 @@ export async function recordOf(ledger: Ledger, operation: Operation): Promise<Op
     placement: {
       host,
       workflowId,
-      ...(provider && { provider, sandboxId: key }),
+      ...(provider && { provider, sandboxId: operation.sandboxId ?? key }),
+      environmentId: environmentKey && (await ledger.environments.lookUp(environmentKey))?.environmentId,
       reconciliationId: operation.recovery && reconciliationId(key),
     },
     timeline: await ledger.operations.timelineOf(key),

@@ -8,9 +8,13 @@ import { serve } from '@hono/node-server';
 import { Client } from '@temporalio/client';
 import { DefaultLogger, NativeConnection, Runtime } from '@temporalio/worker';
 import { pino } from 'pino';
+import type { Dependencies } from '../../activities/dependencies.js';
+import { resumeResidents } from '../../activities/environments/residents.js';
+import { openTunnel } from '../../activities/environments/tunnels.js';
 import { createHostSteps } from '../../activities/index.js';
 import { createGateway } from '../../gateway/app.js';
 import { Engine } from '../../gateway/engine.js';
+import { serveConnect } from '../../gateway/tunnels.js';
 import { listingsOf } from '../../shared/capabilities.js';
 import { type Fault, noFaults } from '../../shared/faults.js';
 import { poll } from '../../shared/poll.js';
@@ -57,10 +61,12 @@ await poll(() => client.workflowService.describeNamespace({ namespace: NAMESPACE
 const engine = new Engine(client);
 const leaving = new AbortController();
 setMaxListeners(0, leaving.signal);
-const steps = createHostSteps(parts, leaving.signal);
+const deps: Dependencies = { ...parts, wakeTimer: (environment) => engine.wakeTimer(environment) };
+await resumeResidents(deps);
+const steps = createHostSteps(deps, leaving.signal);
 const workers = [
-  await createControlWorker(connection, parts, engine, steps),
-  ...(await createHostWorkers(connection, parts, steps)),
+  await createControlWorker(connection, deps, engine, steps),
+  ...(await createHostWorkers(connection, deps, steps)),
 ];
 const running = Promise.all(workers.map((worker) => worker.run()));
 await Promise.all([warmed, scheduleSweep(client, plan.config.sweep.every)]);
@@ -73,6 +79,7 @@ const gateway = createGateway({
   capabilities: listingsOf(plan.config.capabilities),
   issueTicket: (order) => policy.issue(order),
   authenticateTicket: (ticket) => tickets.authenticate(ticket),
+  openTunnel: (operation) => openTunnel(deps, operation),
   assertRoom: () => host.assertRoom(),
   health: { status: 'ok', plan: signatureOf(plan) },
   reportError: (error) => log.error(error),
@@ -84,6 +91,7 @@ const server = serve({
   port: plan.ports.gateway,
   serverOptions: { requestTimeout: 0 },
 });
+server.on('connect', (request, socket, head) => serveConnect(gateway, request, socket, head));
 await once(server, 'listening');
 log.info({ port: plan.ports.gateway }, 'Ready');
 

@@ -3,7 +3,7 @@ import { pipeline } from 'node:stream/promises';
 import { isSafeNumber, parse } from 'lossless-json';
 import { findFlaw, type Json, mapStrings } from '../../../shared/json.js';
 import { MaskingStream } from '../../../shared/secrets/masking-stream.js';
-import type { RemoteContext } from '../channel.js';
+import type { ChannelContext } from '../channel.js';
 import { sizeOf } from '../spooled-output.js';
 
 export interface Kept {
@@ -17,7 +17,7 @@ export interface Kept {
 
 /** Spools what a target sends, with secrets masked. */
 export async function keep(
-  context: RemoteContext,
+  context: ChannelContext,
   name: string,
   content: AsyncIterable<Buffer | string>,
 ): Promise<Kept> {
@@ -31,7 +31,7 @@ export async function keep(
   return keptAs(context, name, file);
 }
 
-export function keptAs({ attempt, output }: RemoteContext, name: string, file: string): Kept {
+export function keptAs({ attempt, output }: ChannelContext, name: string, file: string): Kept {
   const [path, bytes] = [`${attempt}/${name}`, sizeOf(file)];
   const uri = bytes > 0 ? output?.uri(path) : undefined;
   return { file, bytes, uri, paths: uri ? [path] : [] };
@@ -41,7 +41,7 @@ export function keptAs({ attempt, output }: RemoteContext, name: string, file: s
  * Undefined for what is not JSON, or nests too deep. A number that JavaScript would round stays text,
  * so that an id is never turned into its neighbour's.
  */
-export function parseExactly(text: string, { known }: RemoteContext): Json | undefined {
+export function parseExactly(text: string, { known }: ChannelContext): Json | undefined {
   try {
     const value = parse(text, null, (digits) => (isSafeNumber(digits) ? Number(digits) : digits)) as Json;
     // An escape may have hidden a secret from the search of the text.

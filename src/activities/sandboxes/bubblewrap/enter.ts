@@ -1,8 +1,8 @@
 import { spawn } from 'node:child_process';
 import { once } from 'node:events';
 import type { Writable } from 'node:stream';
-import { WORKSPACE } from '../../../shared/fields.js';
-import { SANDBOX_HOME, SANDBOX_UID, type ToolRun, type ToolSpec } from '../provider.js';
+import { SANDBOX_HOME, WORKSPACE } from '../../../shared/fields.js';
+import { SANDBOX_UID, type ToolRun, type ToolSpec } from '../provider.js';
 import { watchTool } from '../tool-run.js';
 import { HOLDER_BWRAP } from './holder.js';
 import type { Host } from './host.js';

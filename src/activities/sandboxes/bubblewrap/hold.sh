@@ -3,6 +3,7 @@
 # Runs in the sandbox's folder. Running it again after a reboot finds the data as it was.
 #   OWNER            the uid that the sandbox runs as, when Writ is root
 #   BLANK, IMAGE_KB  when set, the data lives in a filesystem of this size: a hard disk limit
+#   OVERLAY          when set, the mount options by which the workspace and the home lie over those in ./base
 set -eu
 
 make_folders() {
@@ -27,5 +28,11 @@ if [ -n "${BLANK-}" ]; then
 elif [ ! -d data/shm ]; then
   make_folders
 fi
+
+for part in ${OVERLAY:+workspace home}; do
+  mkdir -p "data/$part.work"
+  mount -n -t overlay -o "$OVERLAY,nosuid,nodev,lowerdir=base/$part,upperdir=data/$part,workdir=data/$part.work" \
+    overlay "data/$part"
+done
 
 exec "$@"

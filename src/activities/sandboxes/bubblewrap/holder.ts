@@ -1,12 +1,13 @@
-import { spawn } from 'node:child_process';
+import { execFile, spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { closeSync, existsSync, mkdirSync, openSync, statfsSync } from 'node:fs';
+import { rm } from 'node:fs/promises';
 import { basename, join } from 'node:path';
 import type { Writable } from 'node:stream';
 import { text } from 'node:stream/consumers';
 import { fileURLToPath } from 'node:url';
+import { promisify } from 'node:util';
 import { WritError } from '../../../shared/errors.js';
-import { WORKSPACE } from '../../../shared/fields.js';
 import { poll } from '../../../shared/poll.js';
 import { oneLine } from '../../../shared/text.js';
 import { readIfExists } from '../../../stores/private-file.js';
@@ -17,9 +18,25 @@ import { UTILITIES } from './toolchains.js';
 
 const HOLD_SCRIPT = fileURLToPath(new URL('./hold.sh', import.meta.url));
 
+/** Lets an ordinary user reach files of its own whose permissions a workload has taken away. */
+export const AS_OWNER = process.getuid?.() === 0 ? [] : ['unshare', '--user', '--map-root-user'];
+
 /** Paths in the holder's view. No workload sees them. */
 export const HOLDER_BWRAP = '/bwrap';
 export const HOLDER_INPUTS = '/inputs';
+
+export interface Holding {
+  /** With it, the data gets a filesystem of that size. */
+  diskMb?: number;
+  /** The holder whose network it joins. */
+  networkPid?: number;
+}
+
+/** The start of a command line that runs a program in a holder's network. */
+export function inNetworkOf(host: Host, holderPid: number): string[] {
+  const asUser = host.owner === undefined ? ['--user', '--preserve-credentials'] : [];
+  return ['nsenter', '--target', String(holderPid), '--net', ...asUser];
+}
 
 /** An idle process that keeps a sandbox's mounts and network alive for others to join. */
 export class Holder {
@@ -32,14 +49,24 @@ export class Holder {
     return pid && existsSync(`/proc/${pid}/root/${this.#tag}`) ? pid : undefined;
   }
 
-  /** With `diskMb`, the data gets a filesystem of that size. */
-  async start(host: Host, diskMb: number | undefined): Promise<number> {
+  /** A link to the data that the sandbox's own lies over. */
+  get baseLink(): string {
+    return join(this.folder, 'base');
+  }
+
+  async start(host: Host, { diskMb, networkPid }: Holding = {}): Promise<number> {
+    const isRoot = host.owner !== undefined;
+    const hasBase = existsSync(this.baseLink);
     mkdirSync(join(this.folder, 'data'), { recursive: true, mode: 0o700 });
     mkdirSync(join(this.folder, 'inputs'), { recursive: true, mode: 0o700 });
     const [program = '', ...args] = [
-      ...(diskMb ? ['unshare', '--mount'] : []),
-      ...['sh', HOLD_SCRIPT, host.bwrap, '--unshare-net', '--json-status-fd', '3'],
-      ...(host.owner === undefined ? ['--unshare-user', '--uid', '0', '--gid', '0'] : []),
+      ...(networkPid ? inNetworkOf(host, networkPid) : []),
+      ...(diskMb || hasBase ? ['unshare', '--mount', ...(isRoot ? [] : ['--map-root-user'])] : []),
+      ...['sh', HOLD_SCRIPT, host.bwrap, '--json-status-fd', '3'],
+      // A network can be joined only from the user namespace that owns it.
+      ...(networkPid
+        ? []
+        : ['--unshare-net', ...(isRoot ? [] : ['--unshare-user', '--uid', '0', '--gid', '0'])]),
       ...host.view.holderArgs,
       // The kernel mounts a new /proc only where a whole one is already in view.
       ...['--bind', '/proc', '/proc', '--dev', '/dev', '--dir', '/tmp', '--dir', `/${this.#tag}`],
@@ -53,6 +80,8 @@ export class Holder {
       env: {
         PATH: UTILITIES,
         OWNER: host.owner?.toString(),
+        // Only root's kind lets a folder of the base be renamed.
+        OVERLAY: hasBase ? (isRoot ? 'redirect_dir=on' : 'userxattr') : undefined,
         BLANK: diskMb ? join(host.blanksFolder, `${diskMb}-${host.owner}.img`) : undefined,
         // The filesystem's own tables and journal come on top of the budget.
         IMAGE_KB: diskMb ? String(Math.ceil(diskMb * 1024 * 1.05) + 5 * 1024) : undefined,
@@ -83,11 +112,21 @@ export class Holder {
     await poll(() => !this.pid() && !isRunning(pid, this.#tag));
   }
 
+  /** Stops it, and removes its folder. */
+  async remove(): Promise<void> {
+    await this.stop();
+    // Node cannot remove a tree that is deeper than a path may be long, or that is locked.
+    await rm(this.folder, { recursive: true, force: true }).catch(() => {
+      const [program = '', ...args] = [...AS_OWNER, 'rm', '-rf', this.folder];
+      return promisify(execFile)(program, args);
+    });
+  }
+
   /** The state of the sandbox's own filesystem. */
   disk(): { usedBytes: number; freeBytes: number; freeInodes: number } | undefined {
     const pid = this.pid();
     if (!pid) return undefined;
-    const { blocks, bfree, bavail, bsize, ffree } = statfsSync(`/proc/${pid}/root${POD_ROOT}${WORKSPACE}`);
+    const { blocks, bfree, bavail, bsize, ffree } = statfsSync(`/proc/${pid}/root${POD_ROOT}/tmp`);
     return { usedBytes: (blocks - bfree) * bsize, freeBytes: bavail * bsize, freeInodes: ffree };
   }
 

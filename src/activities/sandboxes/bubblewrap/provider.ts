@@ -1,12 +1,13 @@
-import { execFile } from 'node:child_process';
 import { randomUUID } from 'node:crypto';
-import { chownSync, createWriteStream, mkdirSync, writeFileSync } from 'node:fs';
+import { chownSync, createWriteStream, mkdirSync, rmSync, symlinkSync, writeFileSync } from 'node:fs';
 import { rm } from 'node:fs/promises';
 import { release } from 'node:os';
 import { dirname, join } from 'node:path';
+import type { Duplex } from 'node:stream';
 import { pipeline } from 'node:stream/promises';
 import { fileURLToPath } from 'node:url';
-import { promisify } from 'node:util';
+import type { TerminalSize } from '../../../shared/actions/command.js';
+import type { SignalName } from '../../../shared/actions/process.js';
 import { budgetSchema } from '../../../shared/environment.js';
 import { messageOf, WritError } from '../../../shared/errors.js';
 import { KiB, MiB } from '../../../shared/limits.js';
@@ -14,7 +15,7 @@ import { poll } from '../../../shared/poll.js';
 import type { Manifest } from '../../../shared/record.js';
 import { signalProcess } from '../../../stores/process-identity.js';
 import { Inspection } from '../inspection.js';
-import { INPUTS, LAUNCHER, launchFiles } from '../launcher.js';
+import { exitCodeIn, INPUTS, isOwnCommand, LAUNCHER, launchFiles } from '../launcher.js';
 import type {
   Accept,
   Diagnosis,
@@ -26,11 +27,12 @@ import type {
   ToolRun,
   ToolSpec,
 } from '../provider.js';
-import { SupervisedProvider, type SupervisorCommand } from '../supervised-provider.js';
+import { limitsWithin, SupervisedProvider, type SupervisorCommand } from '../supervised-provider.js';
 import { drain } from '../transfer.js';
+import { Bases } from './bases.js';
 import { childCgroup, createCgroup, joinFiles, removeCgroup } from './cgroups.js';
 import { enterPod, runTool } from './enter.js';
-import { HOLDER_INPUTS, Holder } from './holder.js';
+import { AS_OWNER, HOLDER_INPUTS, Holder, type Holding } from './holder.js';
 import {
   type BubblewrapSettings,
   explainTrialFailure,
@@ -39,16 +41,22 @@ import {
   weakerLimits,
 } from './host.js';
 import { filterOptions, type Limits, OWN_PROCESSES, pinning, planLimits, rlimits } from './limit-plan.js';
-import { listenInPod } from './listen.js';
 import { currentBootId, liveInit, readProcessEnd, readStaging, type Staging } from './process-report.js';
+import { POD_ROOT } from './root-view.js';
 import { seccompFilter } from './seccomp.js';
+import { dialInPod, listenInPod } from './sockets.js';
 import { UTILITIES } from './toolchains.js';
+import { announceEof, commandOf, membersOf, resizeTerminal } from './tree.js';
 
 const SUPERVISE_SCRIPT = fileURLToPath(new URL('./supervise.sh', import.meta.url));
 /** ext4 refuses a write while up to this much still shows as free. */
 const FULL_DISK_BYTES = 2 * MiB;
-/** Lets an ordinary user reach files of its own whose permissions a workload has taken away. */
-const AS_OWNER = process.getuid?.() === 0 ? [] : ['unshare', '--user', '--map-root-user'];
+/** `script` makes the terminal. It reaps no orphans, so a shell is PID 1. */
+const IN_TERMINAL = ['-c', `SHELL=/bin/sh script -qefc 'exec /bin/sh ${LAUNCHER}' /dev/null; exit $?`];
+
+const holdingOf = ({ diskMb }: Limits): Holding => ({
+  diskMb: diskMb.enforcedBy === 'filesystem' ? diskMb.value : undefined,
+});
 
 /** Sandboxes made of Linux namespaces, over the host's own programs. */
 export class BubblewrapProvider extends SupervisedProvider {
@@ -58,8 +66,11 @@ export class BubblewrapProvider extends SupervisedProvider {
     return 'severity' in host ? host : this.#tryOut(host);
   });
 
+  readonly #bases: Bases;
+
   constructor(private readonly settings: BubblewrapSettings) {
     super(settings.stateFolder);
+    this.#bases = new Bases(join(settings.stateFolder, 'bases'));
   }
 
   async diagnose(): Promise<Diagnosis> {
@@ -89,10 +100,28 @@ export class BubblewrapProvider extends SupervisedProvider {
     return listenInPod(host, await this.#holderPid(host, id), port, accept);
   }
 
-  protected async build(id: string, { budget }: SandboxSpec): Promise<Manifest> {
+  async dial(id: string, port: number): Promise<Duplex> {
+    const host = await this.#host.required();
+    return dialInPod(host, await this.#holderPid(host, id), port);
+  }
+
+  protected async build(id: string, { budget, base, networkOf }: SandboxSpec): Promise<Manifest> {
     const host = await this.#host.required();
     const limits = planLimits(host, budget, this.settings.maxOutputMb);
-    await this.#startHolder(host, id, limits);
+    const holder = new Holder(this.folderOf(id));
+    const holding = {
+      ...holdingOf(limits),
+      networkPid: networkOf ? await this.#holderPid(host, networkOf) : undefined,
+    };
+    if (base) symlinkSync(await this.#bases.folderOf(host, base), holder.baseLink);
+    // Not every kernel or filesystem gives overlays. The caller then copies.
+    const overlay =
+      base &&
+      (await holder.start(host, holding).then(
+        () => true,
+        () => rmSync(holder.baseLink),
+      ));
+    if (!overlay) await holder.start(host, holding);
     return {
       provider: this.name,
       providerVersion: host.version,
@@ -101,6 +130,7 @@ export class BubblewrapProvider extends SupervisedProvider {
       architecture: process.arch,
       kernel: release(),
       tools: host.toolchains.versions,
+      overlay: overlay || undefined,
       mounts: host.view.mounts,
       network: 'none',
       limits,
@@ -109,7 +139,7 @@ export class BubblewrapProvider extends SupervisedProvider {
 
   protected async stage(id: string, name: string, spec: ProcessSpec): Promise<SupervisorCommand> {
     const host = await this.#host.required();
-    const { limits } = this.manifestOf(id);
+    const limits = limitsWithin(this.manifestOf(id), spec.budget);
     const folder = this.processFolder(id, name);
     const holderPid = await this.#holderPid(host, id);
     await writeInputs(join(this.folderOf(id), 'inputs', name), spec, host.owner);
@@ -141,11 +171,16 @@ export class BubblewrapProvider extends SupervisedProvider {
           '--json-status-fd',
           '3',
         ],
-        ...[...rlimits(limits), '/bin/sh', LAUNCHER],
+        ...this.pinsOf(id).flatMap(({ path, writable }) => [
+          writable ? '--bind' : '--ro-bind',
+          POD_ROOT + path,
+          path,
+        ]),
+        ...[...rlimits(limits), '/bin/sh', ...(spec.terminal ? IN_TERMINAL : [LAUNCHER])],
       ],
       env: {
         PATH: UTILITIES,
-        TIMEOUT_S: String(spec.timeoutMs / 1000),
+        TIMEOUT_S: spec.timeoutMs ? String(spec.timeoutMs / 1000) : '',
         OUTPUT_BYTES: String(limits.outputMb.value * MiB),
         CGROUPS: cgroup ? joinFiles(cgroup).join('\n') : '',
         MEMORY_KB: watchesMemory ? String(limits.memoryMb.value * KiB) : '',
@@ -173,37 +208,54 @@ export class BubblewrapProvider extends SupervisedProvider {
     };
   }
 
+  protected readReturn(id: string, name: string): number | undefined {
+    const init = liveInit(this.processFolder(id, name));
+    return init && exitCodeIn(commandOf(init));
+  }
+
+  protected async listTree(id: string, name: string): Promise<string[]> {
+    return membersOf(this.processFolder(id, name)).map(({ command }) => command);
+  }
+
+  protected async signalTree(id: string, name: string, signal: SignalName): Promise<void> {
+    for (const { pid, command } of membersOf(this.processFolder(id, name)))
+      if (!isOwnCommand(command)) signalProcess(pid, signal);
+  }
+
+  protected resizeTerminal(id: string, name: string, size: TerminalSize): Promise<void> {
+    return resizeTerminal(this.processFolder(id, name), size);
+  }
+
+  protected announceEof(id: string, name: string): Promise<void> {
+    return announceEof(this.processFolder(id, name));
+  }
+
+  protected async unstage(id: string, name: string): Promise<void> {
+    const cgroup = readStaging(this.processFolder(id, name))?.cgroup;
+    if (cgroup) await poll(() => removeCgroup(cgroup));
+    await rm(join(this.folderOf(id), 'inputs', name), { recursive: true, force: true });
+  }
+
   protected async demolish(id: string): Promise<void> {
-    const folder = this.folderOf(id);
-    for (const name of this.processNames(id)) {
-      const cgroup = readStaging(this.processFolder(id, name))?.cgroup;
-      if (cgroup) await poll(() => removeCgroup(cgroup));
-    }
-    await new Holder(folder).stop();
-    // Node cannot remove a tree that is deeper than a path may be long, or that is locked.
-    await rm(folder, { recursive: true, force: true }).catch(() => {
-      const [program = '', ...args] = [...AS_OWNER, 'rm', '-rf', folder];
-      return promisify(execFile)(program, args);
+    for (const name of this.processNames(id)) await this.unstage(id, name);
+    await new Holder(this.folderOf(id)).remove();
+  }
+
+  /** The data outlives its holder, so a sandbox comes back after a reboot. Two holders would mount it twice. */
+  #holderPid(host: Host, id: string): Promise<number> {
+    return this.turns.take(id, async () => {
+      const { limits } = this.manifestOf(id);
+      const holder = new Holder(this.folderOf(id));
+      return holder.pid() ?? holder.start(host, holdingOf(limits));
     });
-  }
-
-  /** The data outlives its holder, so a sandbox comes back after a reboot. */
-  async #holderPid(host: Host, id: string): Promise<number> {
-    const { limits } = this.manifestOf(id);
-    return new Holder(this.folderOf(id)).pid() ?? this.#startHolder(host, id, limits);
-  }
-
-  #startHolder(host: Host, id: string, { diskMb }: Limits): Promise<number> {
-    return new Holder(this.folderOf(id)).start(
-      host,
-      diskMb.enforcedBy === 'filesystem' ? diskMb.value : undefined,
-    );
   }
 
   async #tryOut(host: Host): Promise<Host | Problem> {
     const id = `trial-${randomUUID()}`;
     try {
-      const pid = await new Holder(this.folderOf(id)).start(host, host.canMountImages ? 8 : undefined);
+      const pid = await new Holder(this.folderOf(id)).start(host, {
+        diskMb: host.canMountImages ? 8 : undefined,
+      });
       await drain(runTool(host, pid, { script: 'true' }));
       return host;
     } catch (error) {

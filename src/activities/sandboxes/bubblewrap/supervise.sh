@@ -2,7 +2,8 @@
 # Runs one sandboxed process to its end, whether or not a worker is there to watch.
 # A shell, because every running action has one. process-folder.ts describes the files.
 #   usage: supervise.sh MARKER COMMAND...      in the process's folder, as a session leader
-#   TIMEOUT_S, OUTPUT_BYTES                    always
+#   OUTPUT_BYTES                               always
+#   TIMEOUT_S                                  for the program, and not for what it leaves behind
 #   CGROUPS                                    files to join, one a line
 #   MEMORY_KB                                  watch memory, for want of a cgroup
 #   DISK_KB, DATA, AS_OWNER                    watch the disk, for want of a filesystem
@@ -85,13 +86,27 @@ spools=$!
 spool stderr &
 spools="$spools $!"
 
-(pause "$TIMEOUT_S" && stop timeout) &
+watch_time() {
+  pause "$TIMEOUT_S"
+  find_init
+  grep -qzx /.writ/linger "/proc/$init/cmdline" || stop timeout
+}
+
+stdin=/dev/null
+if [ -e input ]; then
+  stdin=stdin.pipe
+  mkfifo -m 644 stdin.pipe && mkfifo eof.pipe || exit 1
+  read -r _ <eof.pipe &
+  tail -c +1 -f -s 0.2 --pid=$! input >stdin.pipe &
+fi
+
+[ -z "${TIMEOUT_S-}" ] || watch_time &
 [ -z "${DISK_KB-}" ] || watch_disk &
 [ -z "${MEMORY_KB-}" ] || watch_memory &
 
 # In the foreground: a background job would inherit deafness to SIGINT and SIGQUIT.
 (
-  exec >stdout.pipe 2>stderr.pipe 3>status 4<seccomp </dev/null
+  exec >stdout.pipe 2>stderr.pipe 3>status 4<seccomp <"$stdin"
   IFS='
 '
   for file in ${CGROUPS-}; do echo 0 >"$file" || exit 1; done

@@ -44,6 +44,7 @@ const tools: Record<string, Tool> = {
   bun: plain,
   deno: plain,
   uv: plain,
+  chromium: plain,
 };
 
 export interface Toolchains {

@@ -1,10 +1,11 @@
 import { readFileSync } from 'node:fs';
 import type Docker from 'dockerode';
-import { WORKSPACE } from '../../../shared/fields.js';
+import { SANDBOX_HOME, WORKSPACE, WRITABLE_PATHS } from '../../../shared/fields.js';
 import { MiB } from '../../../shared/limits.js';
 import type { Manifest } from '../../../shared/record.js';
 import { INPUTS, LAUNCHER } from '../launcher.js';
-import { SANDBOX_HOME, SANDBOX_UID } from '../provider.js';
+import { isFed } from '../process-input.js';
+import { type Mount, type ProcessSpec, SANDBOX_UID } from '../provider.js';
 
 export const SANDBOX_LABEL = 'writ.sandbox';
 export const SANDBOX_USER = `${SANDBOX_UID}:${SANDBOX_UID}`;
@@ -12,10 +13,10 @@ export const SANDBOX_USER = `${SANDBOX_UID}:${SANDBOX_UID}`;
 export const UTILITIES = '/.writ-utilities';
 
 const volumes = { workspace: WORKSPACE, home: SANDBOX_HOME, tmp: '/tmp' };
-export const WRITABLE_PATHS = Object.values(volumes);
 
 export const holderName = (id: string): string => `writ-${id}`;
 export const actionName = (id: string, name: string): string => `writ-${id}.${name}`;
+export const workspaceVolume = (id: string): string => `writ-${id}-workspace`;
 export const volumeNames = (id: string): string[] =>
   [...Object.keys(volumes), 'utilities'].map((volume) => `writ-${id}-${volume}`);
 
@@ -39,6 +40,7 @@ function mount(
 }
 
 function confined(id: string, runtime: string, mounts: Docker.MountSettings[]): Docker.HostConfig {
+  const own = Object.entries(volumes).filter(([, path]) => !mounts.some(({ Target }) => Target === path));
   return {
     Runtime: runtime,
     ReadonlyRootfs: true,
@@ -47,7 +49,7 @@ function confined(id: string, runtime: string, mounts: Docker.MountSettings[]): 
     Init: false,
     // Log drivers change bytes and keep a second, unbounded copy.
     LogConfig: { Type: 'none', Config: {} },
-    Mounts: [...Object.entries(volumes).map(([volume, path]) => mount(id, volume, path)), ...mounts],
+    Mounts: [...own.map(([volume, path]) => mount(id, volume, path)), ...mounts],
   };
 }
 
@@ -66,7 +68,8 @@ export function holderContainer(
     HostConfig: {
       // The engine fills a new volume from the image, which is how actions get the utilities.
       ...confined(id, runtime, [mount(id, 'utilities', '/bin', { copy: true, readOnly: true })]),
-      CapAdd: ['CHOWN', 'DAC_OVERRIDE'],
+      // To restore a snapshot with its owners, modes and times.
+      CapAdd: ['CHOWN', 'DAC_OVERRIDE', 'FOWNER', 'FSETID'],
       NetworkMode: 'none',
     },
   };
@@ -103,13 +106,25 @@ export function relayContainer(
   };
 }
 
+export interface Placement {
+  image: Docker.ImageInspectInfo;
+  runtime: string;
+  limits: Manifest['limits'];
+  /** The id of the sandbox whose holder has its network. */
+  networkOf: string;
+  pins: Mount[];
+  /** Where the workspace is on the engine's own machine. Not every engine can mount part of a volume. */
+  workspaceSource?: string;
+}
+
 export function actionContainer(
   id: string,
   name: string,
-  image: Docker.ImageInspectInfo,
-  runtime: string,
-  { cpu, memoryMb, diskMb, pids }: Manifest['limits'],
+  spec: ProcessSpec,
+  placement: Placement,
 ): Docker.ContainerCreateOptions {
+  const { image, runtime, networkOf, pins, workspaceSource } = placement;
+  const { cpu, memoryMb, diskMb, pids } = placement.limits;
   // An image's own VOLUME lines would give it disk space that no limit covers.
   const declared = Object.keys(image.Config?.Volumes ?? {}).filter(
     (path) => !WRITABLE_PATHS.includes(path.replace(/\/+$/, '')),
@@ -120,6 +135,9 @@ export function actionContainer(
     Image: image.Id,
     Entrypoint: [`${UTILITIES}/sh`, LAUNCHER],
     User: SANDBOX_USER,
+    OpenStdin: isFed(spec),
+    StdinOnce: isFed(spec),
+    Tty: spec.terminal !== undefined,
     WorkingDir: WORKSPACE,
     Env: [`HOME=${SANDBOX_HOME}`, 'USER=writ'],
     Healthcheck: { Test: ['NONE'] },
@@ -128,9 +146,17 @@ export function actionContainer(
       ...confined(id, runtime, [
         mount(id, 'utilities', UTILITIES, { readOnly: true }),
         mount(id, undefined, INPUTS),
+        ...pins.map(
+          ({ path, writable }): Docker.MountSettings => ({
+            Type: 'bind',
+            Source: workspaceSource + path.slice(WORKSPACE.length),
+            Target: path,
+            ReadOnly: !writable,
+          }),
+        ),
       ]),
       Tmpfs: Object.fromEntries(declared.map((path) => [path, 'mode=1777'])),
-      NetworkMode: `container:${holderName(id)}`,
+      NetworkMode: `container:${holderName(networkOf)}`,
       NanoCpus: Math.round(cpu.value * 1e9),
       Memory: memoryMb.value * MiB,
       MemorySwap: memoryMb.value * MiB,

@@ -1,13 +1,17 @@
 import { rm } from 'node:fs/promises';
 import { createRequire } from 'node:module';
 import { join } from 'node:path';
+import type { Duplex } from 'node:stream';
 import type Docker from 'dockerode';
-import { WORKSPACE } from '../../../shared/fields.js';
+import type { TerminalSize } from '../../../shared/actions/command.js';
+import type { SignalName } from '../../../shared/actions/process.js';
+import { WORKSPACE, WRITABLE_PATHS } from '../../../shared/fields.js';
 import { MiB } from '../../../shared/limits.js';
 import type { Manifest } from '../../../shared/record.js';
 import { readState, writeState } from '../../../stores/private-file.js';
 import { Inspection } from '../inspection.js';
 import { INPUTS, launchFiles } from '../launcher.js';
+import { isFed } from '../process-input.js';
 import type {
   Accept,
   Attention,
@@ -19,7 +23,12 @@ import type {
   ToolRun,
   ToolSpec,
 } from '../provider.js';
-import { SupervisedProvider, type SupervisorCommand, sandboxLost } from '../supervised-provider.js';
+import {
+  limitsWithin,
+  SupervisedProvider,
+  type SupervisorCommand,
+  sandboxLost,
+} from '../supervised-provider.js';
 import { drain, packFiles } from '../transfer.js';
 import {
   actionContainer,
@@ -31,13 +40,14 @@ import {
   SANDBOX_USER,
   UTILITIES,
   volumeNames,
-  WRITABLE_PATHS,
+  workspaceVolume,
 } from './containers.js';
 import { execute, tolerate } from './engine.js';
 import { digestOf, ensureImage } from './images.js';
 import { type DockerSettings, type Engine, inspectEngine, noAnswer } from './inspect-engine.js';
 import { startRelay } from './relay.js';
 import type { SupervisorOrder } from './supervisor.js';
+import { dialThrough, membersOf } from './tree.js';
 
 const SUPERVISOR = createRequire(import.meta.url).resolve('#docker-supervisor');
 
@@ -86,9 +96,13 @@ export class DockerProvider extends SupervisedProvider {
     return startRelay(docker, relayContainer(id, port, image.Id, runtime), accept);
   }
 
+  async dial(id: string, port: number): Promise<Duplex> {
+    return dialThrough(await this.#runningHolder(id), SANDBOX_USER, port);
+  }
+
   protected async build(
     id: string,
-    { budget, imageRef }: SandboxSpec,
+    { budget, imageRef, networkOf }: SandboxSpec,
     attention: Attention,
   ): Promise<Manifest> {
     const { docker, runtime, cgroup, cpus, version, kernel } = await this.#engine.required();
@@ -96,7 +110,7 @@ export class DockerProvider extends SupervisedProvider {
     const helper = await ensureImage(docker, this.settings.helperImage, attention);
     const image = await ensureImage(docker, reference, attention);
     // A tag may move; every process of this sandbox gets the image that was recorded.
-    writeState(this.#imageFile(id), { image });
+    writeState(this.#imageFile(id), { image, networkOf });
     const holder = await docker.createContainer(holderContainer(id, helper.Id, runtime));
     await holder.start();
     await drain(await execute(holder, { Cmd: ['/bin/chown', SANDBOX_USER, ...WRITABLE_PATHS] }));
@@ -107,7 +121,7 @@ export class DockerProvider extends SupervisedProvider {
       os: image.Os,
       architecture: image.Architecture,
       kernel,
-      image: { reference, digest: digestOf(image), runtime },
+      image: { reference, digest: digestOf(image), pinned: image.RepoDigests?.[0] ?? image.Id, runtime },
       mounts: [{ path: '/', writable: false }, ...WRITABLE_PATHS.map((path) => ({ path, writable: true }))],
       network: 'none',
       limits: {
@@ -123,10 +137,18 @@ export class DockerProvider extends SupervisedProvider {
   protected async stage(id: string, name: string, spec: ProcessSpec): Promise<SupervisorCommand> {
     const { docker, address, runtime } = await this.#engine.required();
     const manifest = this.manifestOf(id);
-    const { image } = readState<{ image: Docker.ImageInspectInfo }>(this.#imageFile(id)) ?? {};
+    const { image, networkOf = id } =
+      readState<{ image: Docker.ImageInspectInfo; networkOf?: string }>(this.#imageFile(id)) ?? {};
     if (!image) throw sandboxLost(id);
-    await this.#runningHolder(id);
-    const options = actionContainer(id, name, image, manifest.image?.runtime ?? runtime, manifest.limits);
+    for (const held of new Set([id, networkOf])) await this.#runningHolder(held);
+    const pins = this.pinsOf(id);
+    const options = actionContainer(id, name, spec, {
+      ...{ image, networkOf, pins },
+      runtime: manifest.image?.runtime ?? runtime,
+      limits: limitsWithin(manifest, spec.budget),
+      workspaceSource:
+        pins.length > 0 ? (await docker.getVolume(workspaceVolume(id)).inspect()).Mountpoint : undefined,
+    });
     await docker.createContainer(options).catch(tolerate(409));
     // Owned by root, so that the workload can read them and not change them.
     const inputs = packFiles(launchFiles(spec, UTILITIES));
@@ -136,6 +158,9 @@ export class DockerProvider extends SupervisedProvider {
       container: actionName(id, name),
       holder: holderName(id),
       timeoutMs: spec.timeoutMs,
+      lingers: spec.lingers,
+      isFed: isFed(spec),
+      isTerminal: spec.terminal !== undefined,
       outputBytes: manifest.limits.outputMb.value * MiB,
       diskBytes: manifest.limits.diskMb.value * MiB,
     };
@@ -147,7 +172,7 @@ export class DockerProvider extends SupervisedProvider {
     const folder = this.processFolder(id, name);
     // The supervisor writes this only after the engine has said that the container ended.
     if (folder.hasExit()) return true;
-    const container = (await this.#engine.required()).docker.getContainer(actionName(id, name));
+    const container = await this.#container(id, name);
     if (folder.isSupervised()) {
       await container.kill().catch(tolerate(404, 409, 500));
       return false;
@@ -159,6 +184,34 @@ export class DockerProvider extends SupervisedProvider {
 
   protected async readEnd(id: string, name: string): Promise<ProcessEnd> {
     return readState<ProcessEnd>(this.processFolder(id, name).file('exit')) ?? { kind: 'lost' };
+  }
+
+  protected readReturn(id: string, name: string): number | undefined {
+    return readState<{ exitCode: number }>(this.processFolder(id, name).file('returned'))?.exitCode;
+  }
+
+  protected async listTree(id: string, name: string): Promise<string[]> {
+    return (await membersOf(await this.#container(id, name))).map(({ command }) => command);
+  }
+
+  protected async signalTree(id: string, name: string, signal: SignalName): Promise<void> {
+    const Cmd = [`${UTILITIES}/kill`, signal.replace('SIG', '-'), '-1'];
+    // A signal that ends the tree ends this with it.
+    await execute(await this.#container(id, name), { Cmd }).then(
+      (run) => drain(run).catch(() => {}),
+      tolerate(404, 409),
+    );
+  }
+
+  protected async resizeTerminal(id: string, name: string, { rows, columns }: TerminalSize): Promise<void> {
+    await (await this.#container(id, name)).resize({ h: rows, w: columns }).catch(tolerate(404, 409));
+  }
+
+  /** Its supervisor watches the folder. */
+  protected async announceEof(): Promise<void> {}
+
+  protected async unstage(id: string, name: string): Promise<void> {
+    await (await this.#container(id, name)).remove({ force: true, v: true }).catch(tolerate(404, 409));
   }
 
   protected async demolish(id: string): Promise<void> {
@@ -183,6 +236,10 @@ export class DockerProvider extends SupervisedProvider {
     if (!found) throw sandboxLost(id);
     if (!found.State.Running) await holder.start().catch(tolerate(304));
     return holder;
+  }
+
+  async #container(id: string, name: string): Promise<Docker.Container> {
+    return (await this.#engine.required()).docker.getContainer(actionName(id, name));
   }
 
   #imageFile(id: string): string {

@@ -2,21 +2,27 @@
 // keeps no exact copy of a container's output, so someone must stay attached.
 // usage: node supervisor.js MARKER ORDER      in the process's folder; see process-folder.ts
 
-import { openSync, writeSync } from 'node:fs';
+import { once } from 'node:events';
+import { createReadStream, openSync, statSync, watch as watchFolder, writeSync } from 'node:fs';
 import { dirname } from 'node:path';
+import { Writable } from 'node:stream';
 import { text } from 'node:stream/consumers';
 import { pipeline } from 'node:stream/promises';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { messageOf } from '../../../shared/errors.js';
+import { WRITABLE_PATHS } from '../../../shared/fields.js';
 import { KiB } from '../../../shared/limits.js';
 import type { Usage } from '../../../shared/record.js';
 import { syncToDisk, writeState } from '../../../stores/private-file.js';
+import { exitCodeIn } from '../launcher.js';
 import { ProcessFolder } from '../process-folder.js';
+import { ProcessInput } from '../process-input.js';
 import type { ProcessEnd, StopReason } from '../provider.js';
-import { WRITABLE_PATHS } from './containers.js';
 import { connect, demultiplex, type EngineAddress, execute, tolerate } from './engine.js';
+import { membersOf } from './tree.js';
 
 const SHORTEST_LOOK_MS = 200;
+const RESIDENT_LOOK_MS = 1000;
 /** After this many failed looks in a row the disk limit no longer holds, so the action must end. */
 const MISSES_TOLERATED = 10;
 
@@ -24,7 +30,10 @@ export interface SupervisorOrder {
   engine: EngineAddress;
   container: string;
   holder: string;
-  timeoutMs: number;
+  timeoutMs?: number;
+  lingers?: boolean;
+  isFed?: boolean;
+  isTerminal?: boolean;
   outputBytes: number;
   diskBytes: number;
 }
@@ -47,14 +56,46 @@ function spool(): NodeJS.WritableStream {
     room: order.outputBytes,
   });
   const files = { stdout: open('stdout'), stderr: open('stderr') };
-  return demultiplex((stream, bytes) => {
+  const keep = (stream: 'stdout' | 'stderr', bytes: Buffer): void => {
     const file = files[stream];
     if (file.room < 0) return;
     writeSync(file.fd, bytes.subarray(0, file.room));
     file.room -= bytes.length;
     // Not awaited: the engine ends a container only once its output has been read.
     if (file.room < 0) void stop('output_limit');
-  });
+  };
+  // A terminal's output has no frames.
+  return order.isTerminal
+    ? new Writable({ write: (bytes, _, done) => done(void keep('stdout', bytes)) })
+    : demultiplex(keep);
+}
+
+/** Passes on the file `input` as it grows. */
+async function feed(stdin: NodeJS.WritableStream): Promise<void> {
+  const [file, input, changes] = [folder.file('input'), new ProcessInput(folder), watchFolder(folder.path)];
+  for (let start = 0; ; ) {
+    const isClosed = input.isClosed;
+    const { size } = statSync(file);
+    if (size > start) {
+      for await (const chunk of createReadStream(file, { start, end: size - 1 }))
+        if (!stdin.write(chunk)) await once(stdin, 'drain');
+      start = size;
+    } else if (isClosed) return void stdin.end();
+    else await once(changes, 'change');
+  }
+}
+
+let hasReturned = false;
+
+async function lookForReturn(): Promise<void> {
+  if (!order.lingers || hasReturned) return;
+  const { State } = await container.inspect();
+  const exitCode = exitCodeIn(
+    (await membersOf(container)).find(({ pid }) => pid === State.Pid)?.command ?? '',
+  );
+  if (exitCode === undefined) return;
+  hasReturned = true;
+  writeState(folder.file('returned'), { exitCode });
 }
 
 async function isDiskFull(): Promise<boolean> {
@@ -78,7 +119,9 @@ async function sampleUsage(): Promise<void> {
 /** Spends at most a third of its time looking. */
 async function watch(): Promise<never> {
   for (let lookMs = 0, misses = 0; ; ) {
-    await sleep(Math.max(SHORTEST_LOOK_MS, 2 * lookMs));
+    // What serves for hours is looked at less often.
+    const isResident = hasReturned || order.timeoutMs === undefined;
+    await sleep(Math.max(isResident ? RESIDENT_LOOK_MS : SHORTEST_LOOK_MS, 2 * lookMs));
     const began = Date.now();
     // Usage is only for the record, so a missed sample does no harm.
     sampleUsage().catch(() => {});
@@ -86,6 +129,7 @@ async function watch(): Promise<never> {
       // A kill that the engine refused is sent again.
       const reason = folder.stopReason() ?? ((await isDiskFull()) && 'disk_full');
       if (reason) await stop(reason);
+      await lookForReturn();
       misses = 0;
     } catch (error) {
       if (++misses > MISSES_TOLERATED) throw error;
@@ -97,15 +141,22 @@ async function watch(): Promise<never> {
 async function supervise(): Promise<ProcessEnd> {
   let spooled: Promise<void>;
   try {
-    spooled = pipeline(await container.attach({ stream: true, stdout: true, stderr: true }), spool());
+    const _query = { stream: true, stdout: true, stderr: true, stdin: order.isFed };
+    // Given plain options, dockerode also sends them as a body, which would reach stdin.
+    const socket = await container.attach(
+      order.isFed ? ({ _query, _body: {}, hijack: true } as object) : _query,
+    );
+    spooled = pipeline(socket, spool());
     if (folder.stopReason()) return { kind: 'not_started', reason: 'it was cancelled' };
     await container.start();
+    // A program may end without having read it all.
+    if (order.isFed) feed(socket).catch(() => {});
   } catch (error) {
     // Only an answer from the engine proves that the start failed.
     if (!(error as { statusCode?: number }).statusCode) throw error;
     return { kind: 'not_started', reason: messageOf(error) };
   }
-  setTimeout(() => void stop('timeout'), order.timeoutMs);
+  if (order.timeoutMs) setTimeout(() => hasReturned || void stop('timeout'), order.timeoutMs);
   await Promise.race([Promise.all([container.wait(), spooled]), watch()]);
   const { State } = await container.inspect();
   if (await isDiskFull().catch(() => false)) folder.noteStop('disk_full');

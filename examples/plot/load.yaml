@@ -1,0 +1,12 @@
+# The first cell. It leaves `months` in the interpreter.
+actionType: code
+environment: { id: sales }
+actionPayload:
+  language: python
+  source: |
+    import csv
+    from decimal import Decimal
+
+    with open("sales.csv") as file:
+        months = {row["month"]: Decimal(row["total"]) for row in csv.DictReader(file)}
+    len(months)

@@ -1,0 +1,175 @@
+import { LATEST_PROTOCOL_VERSION } from '@modelcontextprotocol/sdk/types.js';
+import type { McpPayload } from '../../shared/actions/mcp.js';
+import { fingerprintOf } from '../../shared/fingerprint.js';
+import { findFlaw, isObject, type JsonObject } from '../../shared/json.js';
+import { limits } from '../../shared/limits.js';
+import { reachOf } from '../../shared/network/reach.js';
+import type { Outcome } from '../../shared/outcome.js';
+import { formatBytes, oneLine } from '../../shared/text.js';
+import type { Network } from '../egress/networks.js';
+import { NO_NETWORK, openNetwork, whileOpen } from '../network.js';
+import { contentOf } from '../sandboxes/launcher.js';
+import type { Channel, SandboxContext } from './channel.js';
+import {
+  awaitAnswer,
+  type Call,
+  type Companion,
+  companionOf,
+  inTurnAt,
+  runningCompanions,
+  type Silence,
+  startCompanion,
+  stopCompanion,
+} from './companion.js';
+import { CLIENT_INFO, concludeCall, isRefusal, refused } from './mcp-result.js';
+import { keepRanges, outputOf, START, sizesOf } from './output-ranges.js';
+import { readRange, sizeOf } from './spooled-output.js';
+
+// The SDK's client keeps its session in memory. Here the session is the server's own input and
+// output on the host, so that a new worker finds the answer to a call that another has sent.
+
+const HELLO = 'hello';
+
+type Answer = { result?: JsonObject; error?: { code: number; message: string } };
+
+/** One server for each command and network, so that none has more than it was started with. */
+function prefixOf({ command, argv, cwd, env }: McpPayload, { step }: SandboxContext): string {
+  const identity = JSON.stringify({ command, argv, cwd, env, network: step.request.environment.network });
+  return `server-${fingerprintOf(JSON.parse(identity)).slice(0, 12)}-`;
+}
+
+export const stdioMcpChannel: Channel<McpPayload, SandboxContext> = {
+  perform: (payload, context) =>
+    inTurnAt(prefixOf(payload, context), context, async () => {
+      const { attempt: id, sandbox, timeoutMs } = context;
+      const deadline = Date.now() + timeoutMs;
+      const [running] = await runningCompanions(sandbox, prefixOf(payload, context));
+      const name = running?.name ?? prefixOf(payload, context) + id;
+      return whileOpen(networkOf(name, context), async ({ setup }) => {
+        const { command, argv = [], cwd, env, tool, arguments: given } = payload;
+        await context.arm(null);
+        const program = command === undefined ? { argv } : { command };
+        const spec = { program, cwd, env, setup: { ...setup, env: { ...setup.env, ...context.setup.env } } };
+        const server = running ?? (await startCompanion(name, spec, context));
+        const silence = await greet(server, deadline, context);
+        if (silence) return unanswered(payload, server, START, silence, false, context);
+        const call: Call = { name, id, from: sizesOf(server.attached), deadline, isFresh: !running };
+        await context.arm(call);
+        await send(server, id, { id, method: 'tools/call', params: { name: tool, arguments: given } });
+        await context.sent();
+        return observe(payload, call, server, context);
+      });
+    }),
+
+  async recover(payload, note, context) {
+    const server = await companionOf(note as Call, context.sandbox);
+    if (!server) return 'never_sent';
+    return context.step.turns.take(`${context.sandbox.id} ${prefixOf(payload, context)}`, () =>
+      whileOpen(
+        networkOf(server.name, context).catch(() => NO_NETWORK),
+        () => observe(payload, note as Call, server, context),
+      ),
+    );
+  },
+
+  stop: stopCompanion,
+};
+
+/** The server keeps one login, which leads to the network of the call that it is serving. */
+async function networkOf(name: string, { step, sandbox }: SandboxContext): Promise<Network> {
+  const reach = reachOf(step.request.environment.network, step.egress.settings.targets);
+  return reach ? openNetwork(step, reach, sandbox, 'action', `${sandbox.id} ${name}`) : NO_NETWORK;
+}
+
+async function send({ attached }: Companion, id: string, message: JsonObject): Promise<void> {
+  await attached.write({ id, content: contentOf(`${JSON.stringify({ jsonrpc: '2.0', ...message })}\n`) });
+}
+
+/** Each message is written once, so greeting a server again costs nothing. */
+async function greet(
+  server: Companion,
+  deadline: number,
+  context: SandboxContext,
+): Promise<Silence | undefined> {
+  const { provider, id } = context.sandbox;
+  if (provider.wasWritten(id, server.name, 'greeted')) return undefined;
+  const params = { protocolVersion: LATEST_PROTOCOL_VERSION, capabilities: {}, clientInfo: CLIENT_INFO };
+  await send(server, HELLO, { id: HELLO, method: 'initialize', params });
+  const ending = await awaitAnswer(server, deadline, answerTo(HELLO, server, 0), context);
+  if (!('answer' in ending)) return ending;
+  await send(server, 'greeted', { method: 'notifications/initialized' });
+  return undefined;
+}
+
+/** Gives a function that reads on through the server's lines. What is not JSON is a stray log line. */
+function answerTo(id: string, { attached }: Companion, from: number): () => Promise<Answer | undefined> {
+  const file = attached.outputFile('stdout');
+  let [lineStart, searched] = [from, from];
+  return async () => {
+    for (let size = sizeOf(file); searched < size; ) {
+      const at = (await readRange(file, searched, Math.min(size - searched, limits.resultBytes))).indexOf(
+        '\n',
+      );
+      searched += at < 0 ? Math.min(size - searched, limits.resultBytes) : at + 1;
+      if (searched - lineStart > limits.messageBytes)
+        return {
+          error: { code: 0, message: `Its answer is larger than ${formatBytes(limits.messageBytes)}` },
+        };
+      if (at < 0) continue;
+      const message = parsed(String(await readRange(file, lineStart, searched - lineStart)));
+      lineStart = searched;
+      if (message?.id === id && !message.method) return message;
+    }
+    return undefined;
+  };
+}
+
+function parsed(line: string): (Answer & JsonObject) | undefined {
+  try {
+    return JSON.parse(line);
+  } catch {
+    return undefined;
+  }
+}
+
+async function observe(
+  payload: McpPayload,
+  call: Call,
+  server: Companion,
+  context: SandboxContext,
+): Promise<Outcome> {
+  const ending = await awaitAnswer(
+    server,
+    call.deadline,
+    answerTo(call.id, server, call.from.stdout),
+    context,
+  );
+  if (!context.leaveRunning) await stopCompanion(call, context.sandbox);
+  if (!('answer' in ending)) return unanswered(payload, server, call.from, ending, true, context);
+  const { result, error } = ending.answer;
+  const said = oneLine(context.known.maskText(String(error?.message ?? 'its result is malformed')), 400);
+  if (error && isRefusal({ code: error.code, message: said })) return refused(payload.tool, said);
+  const isWhole = isObject(result) && !findFlaw(result)?.message.startsWith('nests');
+  const told = isWhole ? result : { isError: true, content: [{ type: 'text', text: said }] };
+  return concludeCall(told, payload.tool, true, { ...context, previewBytes: limits.resultBytes });
+}
+
+async function unanswered(
+  { tool }: McpPayload,
+  { attached }: Companion,
+  from: Call['from'],
+  { failure, exitCode }: Silence,
+  wasSent: boolean,
+  context: SandboxContext,
+): Promise<Outcome> {
+  const { streams, answers } = await keepRanges(outputOf(attached), from, sizesOf(attached), context);
+  const message = `The server exited ${exitCode} before it answered. Read result.stderr; the next call starts it again.`;
+  return {
+    effect: !wasSent ? 'none' : exitCode === undefined ? 'unknown' : 'partial',
+    summary: `${tool} got no answer`,
+    ranToEnd: false,
+    result: streams,
+    answers,
+    error: failure ?? { code: 'tool_error', message },
+  };
+}

@@ -1,0 +1,25 @@
+import type { Failure } from '../../shared/errors.js';
+import type { CheckResult } from '../../shared/observation.js';
+import { shorten } from '../../shared/text.js';
+
+/** A check that was read and failed outranks one that could not be read. */
+export function failureOf(
+  results: CheckResult[],
+  code: 'precondition_failed' | 'evidence_failed',
+): Failure | undefined {
+  const failed = results.find((check) => !check.passed && !check.unavailable);
+  if (failed) {
+    const saw = `expected ${JSON.stringify(failed.expected)}, found ${JSON.stringify(failed.actual)}`;
+    return {
+      code,
+      message: `Check "${failed.name}" failed: ${shorten(saw, 600)}. Mend the cause and send a new operation.`,
+    };
+  }
+  const unread = results.find((check) => !check.passed);
+  return (
+    unread && {
+      code: 'evidence_unavailable',
+      message: `Check "${unread.name}" could not be read. ${unread.unavailable}`,
+    }
+  );
+}

@@ -1,0 +1,55 @@
+import { spawn } from 'node:child_process';
+import { once } from 'node:events';
+import type { Server, Socket } from 'node:net';
+import type { Readable } from 'node:stream';
+import { text } from 'node:stream/consumers';
+import { fileURLToPath } from 'node:url';
+import { type Accept, connectionRefused, type Listener } from '../provider.js';
+import { inNetworkOf } from './holder.js';
+import type { Host } from './host.js';
+import { UTILITIES } from './toolchains.js';
+
+const SOCKET_MAIN = fileURLToPath(new URL('./socket-main.cjs', import.meta.url));
+
+const asDuplex = (socket: Socket): Socket => Object.assign(socket.setNoDelay(), { allowHalfOpen: true });
+
+/** A socket stays in the network where it was made, so the worker uses it with no relay between. */
+async function socketIn<Kind>(
+  host: Host,
+  holderPid: number,
+  wanted: 'listen' | 'dial',
+  port: number,
+): Promise<Kind> {
+  const [program = '', ...args] = [
+    ...inNetworkOf(host, holderPid),
+    process.execPath,
+    SOCKET_MAIN,
+    wanted,
+    String(port),
+  ];
+  const helper = spawn(program, args, {
+    env: { PATH: UTILITIES },
+    stdio: ['ignore', 'ignore', 'pipe', 'ipc'],
+  });
+  const complaint = text(helper.stderr as Readable).catch(() => '');
+  const [, socket] = await Promise.race([once(helper, 'message'), once(helper, 'close').then(() => [])]);
+  if (socket) return socket;
+  const words = /^\w*Error: (.*)/m.exec(await complaint)?.[1] ?? (await complaint);
+  throw words.startsWith('connect ') ? connectionRefused(port) : new Error(words);
+}
+
+export async function listenInPod(
+  host: Host,
+  holderPid: number,
+  port: number,
+  accept: Accept,
+): Promise<Listener> {
+  const server = await socketIn<Server>(host, holderPid, 'listen', port);
+  // A failed accept, as when descriptors run out, loses only that connection.
+  server.on('error', () => {}).on('connection', (socket) => accept(asDuplex(socket)));
+  return { close: async () => void server.close() };
+}
+
+export async function dialInPod(host: Host, holderPid: number, port: number): Promise<Socket> {
+  return asDuplex(await socketIn<Socket>(host, holderPid, 'dial', port));
+}

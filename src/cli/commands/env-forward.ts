@@ -1,0 +1,46 @@
+import { once } from 'node:events';
+import { type AddressInfo, createServer } from 'node:net';
+import { pipeline } from 'node:stream';
+import { messageOf, WritError } from '../../shared/errors.js';
+import { type CommonOptions, connect } from '../connect.js';
+import { printLines } from '../print.js';
+import { checkDraft } from '../request-file.js';
+import { misuse } from '../sandbox-flags.js';
+import { tunnelsOf } from '../tunnel.js';
+
+const LOOPBACK = '127.0.0.1';
+
+/** Prints the local address, and serves until it is interrupted. */
+export async function forward(id: string, ports: string, options: CommonOptions): Promise<undefined> {
+  const [, local, inside] = /^(?:(\d{1,5}):)?(\d{1,5})$/.exec(ports) ?? [];
+  if (!inside || Number(local) > 65_535) throw misuse(`"${ports}" is not PORT or LOCAL:PORT`);
+  const request = {
+    actionType: 'environment',
+    actionPayload: { op: 'forward', port: Number(inside) },
+    environment: { id },
+  };
+  const { draft } = checkDraft(request, options);
+  const open = await tunnelsOf(await connect(options), draft);
+
+  const server = createServer({ allowHalfOpen: true, noDelay: true }, async (near) => {
+    near.on('error', () => {});
+    try {
+      const far = await open();
+      pipeline(near, far, () => {});
+      pipeline(far, near, () => {});
+    } catch (error) {
+      near.destroy();
+      await printLines([`writ: ${messageOf(error)}`], 'stderr');
+    }
+  });
+  const listen = (port: number): Promise<unknown> => once(server.listen(port, LOOPBACK), 'listening');
+  await listen(Number(local ?? inside)).catch((cause) => {
+    if (local === undefined) return listen(0);
+    throw new WritError(
+      'invalid_request',
+      `Local port ${local} cannot be used (${messageOf(cause)}). Name another, or 0 for a free one.`,
+    );
+  });
+  await printLines([`http://${LOOPBACK}:${(server.address() as AddressInfo).port}`]);
+  await once(server, 'close');
+}

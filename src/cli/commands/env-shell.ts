@@ -1,0 +1,76 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+import type { WritClient } from '../../client/client.js';
+import { followOutput } from '../../client/follow-output.js';
+import { hasCode } from '../../shared/errors.js';
+import type { JsonObject } from '../../shared/json.js';
+import { type CommonOptions, connect } from '../connect.js';
+import { exitCodes } from '../exit-codes.js';
+import { mustOperate, operate } from '../operate.js';
+import { write } from '../print.js';
+import { programOf } from '../run-request.js';
+import { tunnelsOf } from '../tunnel.js';
+import { reportSkip } from './logs.js';
+import { cancellable } from './run.js';
+
+const ANY_SHELL = 'command -v bash >/dev/null && exec bash; exec sh';
+const RECONNECT_MS = 500;
+
+/** Runs a shell, or a command, on this terminal. With no terminal, stdin is piped to it. */
+export async function shell(id: string, words: string[], options: CommonOptions): Promise<number> {
+  const client = await connect(options);
+  const { stdin, stdout } = process;
+  const size = (): JsonObject => ({ rows: stdout.rows || 24, columns: stdout.columns || 80 });
+  const request = client.complete({
+    actionType: 'shell',
+    actionPayload: {
+      ...programOf(words.length > 0 ? words : [ANY_SHELL]),
+      background: true,
+      tty: stdin.isTTY ? size() : false,
+    },
+    environment: { id },
+  });
+  const { operationId } = request;
+  const toProcess = (more: JsonObject): JsonObject => ({
+    actionType: 'process',
+    actionPayload: { operationId, ...more },
+  });
+
+  const { background } = await cancellable(client, operationId, async () => {
+    await mustOperate(client, request);
+    if (stdin.isTTY) stdin.setRawMode(true);
+    stdout.on('resize', () => operate(client, toProcess({ op: 'resize', ...size() })).catch(() => {}));
+    const [following, typing] = [
+      followOutput(client, operationId, {
+        write,
+        skip: stdin.isTTY ? reportSkip : undefined,
+        background: true,
+      }),
+      type(client, toProcess),
+    ];
+    return Promise.race([following, typing.then(() => following)]);
+  }).finally(() => stdin.isTTY && stdin.setRawMode(false));
+  // The tunnel and stdin would keep this process alive.
+  return process.exit(background?.exitCode ?? exitCodes.couldNotRun);
+}
+
+/** Passes stdin on until it ends, across a restart of the gateway. */
+async function type(client: WritClient, toProcess: (more: JsonObject) => JsonObject): Promise<void> {
+  try {
+    const open = await tunnelsOf(client, toProcess({ op: 'attach' }));
+    while (!process.stdin.readableEnded) {
+      const tunnel = await open().catch((error) =>
+        hasCode(error, 'gateway_unreachable') ? undefined : Promise.reject(error),
+      );
+      if (!tunnel) await sleep(RECONNECT_MS);
+      // The far end closes once it has passed everything on.
+      else
+        await new Promise((resolve) =>
+          process.stdin.pipe(tunnel.resume()).once('error', resolve).once('end', resolve),
+        );
+      if (tunnel) process.stdin.unpipe(tunnel.destroy());
+    }
+    await mustOperate(client, toProcess({ op: 'write', eof: true }));
+  } catch (error) {
+    if (!hasCode(error, 'process_closed')) throw error;
+  }
+}

@@ -1,0 +1,89 @@
+import { parseDuration } from '../../shared/duration.js';
+import type { JsonObject } from '../../shared/json.js';
+import { type CommonOptions, connect } from '../connect.js';
+import { draftOf, operate } from '../operate.js';
+import { printJson, printList } from '../print.js';
+import { checkDraft } from '../request-file.js';
+import { succeeds } from '../run-request.js';
+import { numberOf, type SandboxOptions } from '../sandbox-flags.js';
+import { conclude } from './wait.js';
+
+interface LifeOptions extends CommonOptions {
+  ttl?: string;
+  idle?: string;
+  isolation?: string;
+  image?: string;
+  name?: string;
+}
+
+interface CreateOptions extends SandboxOptions, LifeOptions {
+  run?: string;
+  persistence?: string;
+  start?: string;
+  ready?: string[];
+  readyPort?: string[];
+}
+
+const secondsOf = (text: string | undefined, flag: string): number | undefined =>
+  text === undefined ? undefined : parseDuration(text, flag) / 1000;
+
+const lifeOf = ({ ttl, idle, isolation, image }: LifeOptions): JsonObject => ({
+  ttlSeconds: secondsOf(ttl, '--ttl'),
+  idleSeconds: secondsOf(idle, '--idle'),
+  isolation,
+  imageRef: image,
+});
+
+export async function create(file: string | undefined, options: CreateOptions): Promise<number> {
+  const { name, run, persistence, start, ready = [], readyPort = [] } = options;
+  const listens = (port: string): JsonObject => ({
+    name: `port ${port} is open`,
+    probe: { actionType: 'tcp', actionPayload: { port: numberOf(port, '--ready-port') } },
+    expect: { '$.open': true },
+  });
+  const checks = [...readyPort.map(listens), ...ready.map((command) => succeeds(command))];
+  const { client, draft } = await draftOf(file, options, {
+    runId: run,
+    actionType: 'environment',
+    actionPayload: { op: 'create' },
+    environment: {
+      ...lifeOf(options),
+      id: name,
+      persistence,
+      start,
+      readiness: checks.length > 0 ? checks : undefined,
+    },
+  });
+  return conclude(await operate(client, draft), options);
+}
+
+async function change(id: string, actionPayload: JsonObject, options: LifeOptions): Promise<number> {
+  const environment = JSON.parse(JSON.stringify({ ...lifeOf(options), id }));
+  const { draft } = checkDraft({ actionType: 'environment', actionPayload, environment }, options);
+  return conclude(await operate(await connect(options, { startIfDown: true }), draft), options);
+}
+
+export const snapshot = (id: string, options: CommonOptions): Promise<number> =>
+  change(id, { op: 'snapshot' }, options);
+export const pause = (id: string, options: CommonOptions): Promise<number> =>
+  change(id, { op: 'pause' }, options);
+export const resume = (id: string, options: LifeOptions): Promise<number> =>
+  change(id, { op: 'resume' }, options);
+export const fork = (id: string, options: LifeOptions): Promise<number> =>
+  change(id, { op: 'fork', as: options.name }, options);
+export const destroy = (id: string, options: CommonOptions & { discard?: boolean }): Promise<number> =>
+  change(id, { op: 'destroy', discard: options.discard }, options);
+
+export async function get(id: string, options: CommonOptions): Promise<undefined> {
+  await printJson(await (await connect(options)).environment(id));
+}
+
+export async function ls(options: CommonOptions & { all?: boolean }): Promise<undefined> {
+  await printList(await (await connect(options)).listEnvironments({ all: options.all }), options, {
+    ENVIRONMENT: (one) => one.environmentId,
+    STATE: (one) => one.state,
+    'LAST ACTIVE': (one) => one.activeAt,
+    EXPIRES: (one) => one.expiresAt,
+    RUN: (one) => one.runId,
+  });
+}

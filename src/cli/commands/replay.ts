@@ -1,0 +1,64 @@
+import { differences, driftOf } from '../../shared/drift.js';
+import { isObject } from '../../shared/json.js';
+import type { OperationRecord } from '../../shared/record.js';
+import { type CommonOptions, connect } from '../connect.js';
+import { operate } from '../operate.js';
+import { printJson, printLines, wantsJson } from '../print.js';
+import { conclude } from './wait.js';
+
+/** All that two runs of one action should have in common. */
+function essenceOf({
+  observation: { status, error, result = {} },
+  artifacts,
+  evidence,
+}: OperationRecord): object {
+  const hashOf = (uri: unknown): string | undefined => artifacts.find((one) => one.uri === uri)?.sha256;
+  // A URI differs by its nature, and the hash of what it names does not.
+  const plain = ({ uri, fresh, ...rest }: Record<string, unknown>): object => ({
+    ...Object.fromEntries(
+      Object.entries(rest).map(([key, value]) => [
+        key,
+        isObject(value) ? plain(value) : Array.isArray(value) ? JSON.stringify(value) : value,
+      ]),
+    ),
+    sha256: rest.sha256 ?? (rest.truncated ? hashOf(uri) : undefined),
+  });
+  return {
+    status,
+    error: error?.code,
+    result: plain(result),
+    evidence: Object.fromEntries(evidence.map(({ name, passed }) => [name, passed ? 'passed' : 'failed'])),
+    artifacts: Object.fromEntries(
+      artifacts
+        .filter(({ origin, path }) => origin === 'file' || path.startsWith('plot-'))
+        .map(({ path, sha256 }) => [path, sha256]),
+    ),
+  };
+}
+
+/** Exits 0 if it came out the same, and 1 if not. */
+export async function replay(id: string, options: CommonOptions & { template?: string }): Promise<number> {
+  const client = await connect(options);
+  const observation = await operate(client, await client.replayOf(id, options.template));
+  if (observation.status === 'rejected') return conclude(observation, options);
+  const [was, now] = [await client.record(id), await client.record(observation.operationId)];
+  const found = differences(essenceOf(was), essenceOf(now));
+  // A replay's network is always made read-only.
+  const drift =
+    was.manifest && now.manifest
+      ? driftOf(was.manifest, now.manifest).filter(({ field }) => field !== 'networkPolicy')
+      : [];
+  const isSame = found.length === 0;
+  if (wantsJson(options))
+    await printJson({ ...observation, replayOf: id, same: isSame, differences: found, drift });
+  else {
+    const lines = (list: typeof found): string[] =>
+      list.map((one) => `  ${one.field}: ${JSON.stringify(one.was)} → ${JSON.stringify(one.now)}`);
+    await printLines([
+      `${isSame ? 'The same' : 'Different'}: ${id} ran again as ${observation.operationId}`,
+      ...lines(found),
+      ...(drift.length > 0 ? ['The sandbox differed:', ...lines(drift)] : []),
+    ]);
+  }
+  return isSame ? 0 : 1;
+}

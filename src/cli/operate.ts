@@ -1,0 +1,56 @@
+import type { WritClient } from '../client/client.js';
+import { WritError } from '../shared/errors.js';
+import { isObject, type JsonObject } from '../shared/json.js';
+import type { Observation } from '../shared/observation.js';
+import { untilSettled } from './commands/wait.js';
+import { connect } from './connect.js';
+import { inspectFolder, uploadFolder } from './pack-folder.js';
+import { withProgress } from './progress.js';
+import { checkDraft, readDocument } from './request-file.js';
+import { misuse, type SandboxOptions, sandboxFields, unlessEmpty, variablesOf } from './sandbox-flags.js';
+
+export async function operate(client: WritClient, draft: JsonObject): Promise<Observation> {
+  return untilSettled(client, await client.submit(draft, '1s'));
+}
+
+/** For a step of a command, whose failure is the command's. */
+export async function mustOperate(client: WritClient, draft: JsonObject): Promise<Observation> {
+  const observation = await operate(client, draft);
+  if (observation.error) throw new WritError(observation.error.code, observation.error.message);
+  return observation;
+}
+
+/** Later values win, except undefined ones. */
+function merged(earlier: unknown, later: unknown): unknown {
+  if (!isObject(earlier) || !isObject(later)) return later ?? earlier;
+  const keys = new Set([...Object.keys(earlier), ...Object.keys(later)]);
+  return Object.fromEntries([...keys].map((key) => [key, merged(earlier[key], later[key])]));
+}
+
+/** A request for a new sandbox: what a file says, then what the flags say, then `own`. */
+export async function draftOf(
+  file: string | undefined,
+  options: SandboxOptions,
+  own: JsonObject,
+): Promise<{ client: WritClient; draft: JsonObject }> {
+  const document = file === undefined ? {} : await readDocument(file);
+  if (!isObject(document)) throw misuse(`${file} is not a request`);
+  if ((document.actionType ?? own.actionType) !== own.actionType)
+    throw misuse(`${file} is a request of another kind; use \`writ submit\``);
+  const withArchive = (archive?: string): unknown =>
+    [
+      sandboxFields(options, archive),
+      { environment: { env: unlessEmpty(variablesOf(options)) } },
+      own,
+    ].reduce<unknown>(merged, document);
+  // Bad flags are found before anything starts or is copied.
+  const { tenant } = checkDraft(withArchive(), options);
+  if (options.from !== undefined) await inspectFolder(options.from);
+  const client = await connect({ tenant }, { startIfDown: true });
+  return {
+    client,
+    draft: withArchive(
+      await withProgress((progress) => uploadFolder(client, options, progress)),
+    ) as JsonObject,
+  };
+}

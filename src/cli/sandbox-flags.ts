@@ -1,0 +1,77 @@
+import { parseDuration } from '../shared/duration.js';
+import { WritError } from '../shared/errors.js';
+import type { JsonObject } from '../shared/json.js';
+import type { CommonOptions } from './connect.js';
+
+/** The flags that `run`, `env create` and `template build` have in common. */
+export interface SandboxOptions extends CommonOptions {
+  from?: string;
+  all?: boolean;
+  variable?: string[];
+  timeout?: string;
+  image?: string;
+  template?: string;
+  snapshot?: string;
+  readOnly?: string[];
+  volume?: string[];
+  memory?: string;
+  disk?: string;
+  cpu?: string;
+  allow?: string[];
+  audited?: boolean;
+  egress?: string;
+}
+
+export function misuse(why: string): WritError {
+  return new WritError('invalid_request', `${why}. Add --help for usage.`);
+}
+
+/** Undefined when it would hold nothing, so that it can go beside the id of an environment. */
+export function unlessEmpty(fields: JsonObject): JsonObject | undefined {
+  return Object.values(fields).some((value) => value !== undefined) ? fields : undefined;
+}
+
+export function sandboxFields(
+  options: SandboxOptions,
+  archive?: string,
+): Record<'environment' | 'resourceBudget', JsonObject> & { timeoutMs?: number } {
+  if (options.all && options.from === undefined) throw misuse('--all needs --from');
+  const { allow, snapshot, readOnly } = options;
+  return {
+    environment: {
+      imageRef: options.image,
+      templateRef: options.template,
+      workspace: unlessEmpty({ archive, snapshot, readOnly }),
+      volumes: options.volume && Object.fromEntries(options.volume.map(volumeOf)),
+      network: options.audited ? { mode: 'audited', allow } : allow && { mode: 'allowlist', allow },
+    },
+    resourceBudget: {
+      cpu: numberOf(options.cpu, '--cpu'),
+      memoryMb: numberOf(options.memory, '--memory'),
+      diskMb: numberOf(options.disk, '--disk'),
+      egressMb: numberOf(options.egress, '--egress'),
+    },
+    timeoutMs: options.timeout === undefined ? undefined : parseDuration(options.timeout, '--timeout'),
+  };
+}
+
+export function variablesOf({ variable = [] }: SandboxOptions): Record<string, string> {
+  const pairs = variable.map((assignment) => {
+    const at = assignment.indexOf('=');
+    if (at < 1) throw misuse(`-e: "${assignment}" is not NAME=VALUE`);
+    return [assignment.slice(0, at), assignment.slice(at + 1)];
+  });
+  return Object.fromEntries(pairs);
+}
+
+function volumeOf(text: string): [string, JsonObject] {
+  const [, name = '', path, readOnly] = /^([^:]+):(.+?)(:ro)?$/.exec(text) ?? [];
+  if (!path) throw misuse(`--volume: "${text}" is not NAME:PATH or NAME:PATH:ro`);
+  return [name, { path, readOnly: readOnly !== undefined }];
+}
+
+export function numberOf(text: string | undefined, flag: string): number | undefined {
+  if (text === undefined) return undefined;
+  if (!/^\d*\.?\d+$/.test(text)) throw misuse(`${flag}: "${text}" is not a plain number`);
+  return Number(text);
+}

@@ -1,0 +1,12 @@
+import { z } from 'zod';
+import { defineAction } from './action.js';
+
+const payload = z.strictObject({ language: z.enum(['python', 'javascript']), source: z.string() });
+
+export type CodePayload = z.output<typeof payload>;
+
+export const code = defineAction({
+  payload,
+  needs: () => ({ sandbox: 'write', usesNetwork: true, scopes: ['sandbox:exec'] }),
+  fill: () => ({}),
+});

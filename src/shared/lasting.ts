@@ -1,0 +1,104 @@
+import { isOpening } from './actions/environment.js';
+import type { Action } from './actions/index.js';
+import { type Environment, lastingFields } from './environment.js';
+import type { Flaw } from './json.js';
+import type { Manifest } from './record.js';
+
+export const lastingDefaults = { persistence: 'workspace', ttlSeconds: 86_400, idleSeconds: 3600 } as const;
+
+export const environmentStates = [
+  'provisioning',
+  'started',
+  'ready',
+  'stopping',
+  'paused',
+  'destroyed',
+  'failed',
+] as const;
+export type EnvironmentState = (typeof environmentStates)[number];
+
+/** Why an environment's sandbox went. */
+export type EndReason = 'request' | 'idle' | 'ttl' | 'lost';
+
+/** What admission found behind the names in a request. */
+export interface Binding {
+  /** The lasting environment that it acts in or on. For `create` and `fork`, the new one. */
+  environmentKey: string;
+  /** Absent for an operation that makes the sandbox. */
+  sandboxId?: string;
+  /** The environment that is forked. */
+  parentKey?: string;
+  /** The operation whose process is meant. */
+  processKey?: string;
+}
+
+/** What an operation has left running in a lasting environment. */
+export type Background = {
+  running: boolean;
+  /** The first few command lines, as they stood when the action returned. */
+  processes: string[];
+  /** Of the command itself. Null if it was lost. */
+  exitCode?: number | null;
+  stoppedFor?: string;
+} & Partial<Record<'stdout' | 'stderr', { bytes: number; uri?: string }>>;
+
+export interface EnvironmentView {
+  environmentId: string;
+  /** Stays the same across pause and resume, and is never used again. */
+  workspaceId: string;
+  runId: string;
+  state: EnvironmentState;
+  persistence: NonNullable<Environment['persistence']>;
+  idleSeconds: number;
+  ttlSeconds: number;
+  createdAt: string;
+  activeAt: string;
+  expiresAt?: string;
+  endedFor?: EndReason;
+  /** Why it could not be saved, and so is still there. */
+  problem?: string;
+  /** The latest. */
+  snapshot?: string;
+  manifest?: Manifest;
+  /** The operations that have left something running. */
+  background?: { operationId: string; processes: string[] }[];
+}
+
+export interface TemplateView {
+  templateRef: string;
+  snapshot: string;
+  imageRef?: string;
+  manifest: Manifest;
+  createdAt: string;
+}
+
+export interface VolumeView {
+  name: string;
+  /** Absent until it is first saved. */
+  snapshot?: string;
+  inUse: boolean;
+  updatedAt: string;
+}
+
+export const opensEnvironment = (action: Action): boolean =>
+  action.actionType === 'environment' && isOpening(action.actionPayload);
+
+export const createsEnvironment = (action: Action): boolean =>
+  action.actionType === 'environment' && action.actionPayload.op === 'create';
+
+/** A field that means nothing, or too little, beside this action. */
+export function findMisuse(request: Action & { environment: Environment }): Flaw | undefined {
+  const { environment } = request;
+  const at = (field: string, message: string): Flaw => ({ path: ['environment', field], message });
+  const lasting = Object.keys(lastingFields).find((field) => field in environment);
+  if (lasting && !opensEnvironment(request))
+    return at(lasting, 'is only for a lasting environment; make one with actionType: environment');
+  if (environment.id !== undefined)
+    return request.actionType === 'template'
+      ? at('id', 'cannot go with a template, which is built afresh')
+      : undefined;
+  if (request.actionType === 'environment' && !createsEnvironment(request)) return at('id', 'is required');
+  if (request.actionType === 'shell' && request.actionPayload.background)
+    return at('id', 'is required for a background action, which needs a lasting environment');
+  return undefined;
+}

@@ -1,0 +1,20 @@
+/** Runs the work of each key one piece at a time, in order of arrival. */
+export class Turns {
+  readonly #last = new Map<string, Promise<unknown>>();
+
+  /** `signal` gives up the place in the queue, and does nothing to work that has begun. */
+  async take<T>(key: string, work: () => Promise<T>, signal?: AbortSignal): Promise<T> {
+    signal?.throwIfAborted();
+    const before = this.#last.get(key) ?? Promise.resolve();
+    const turn = new Promise<void>((resolve, reject) => {
+      const leave = (): void => reject(signal?.reason);
+      signal?.addEventListener('abort', leave);
+      void before.then(() => resolve(signal?.removeEventListener('abort', leave)));
+    }).then(work);
+    const last: Promise<unknown> = Promise.allSettled([before, turn]).then(
+      () => this.#last.get(key) === last && this.#last.delete(key),
+    );
+    this.#last.set(key, last);
+    return turn;
+  }
+}

@@ -1,0 +1,27 @@
+export interface RowCodec<Row, Value> {
+  fromRow(row: Row): Value;
+  /** A field that is given as undefined clears its column. */
+  toColumns(fields: Partial<Value>): Partial<Row>;
+}
+
+/** Between a row, which has nulls and JSON text, and a value, which has neither. */
+export function rowCodec<Row extends object, Value extends object>(
+  ...jsonColumns: (keyof Row)[]
+): RowCodec<Row, Value> {
+  const isJson = (column: string): boolean => jsonColumns.includes(column as keyof Row);
+  return {
+    fromRow: (row) =>
+      Object.fromEntries(
+        Object.entries(row)
+          .filter(([, value]) => value !== null)
+          .map(([column, value]) => [column, isJson(column) ? JSON.parse(String(value)) : value]),
+      ) as Value,
+    toColumns: (fields) =>
+      Object.fromEntries(
+        Object.entries(fields).map(([column, value]) => {
+          if (value === undefined) return [column, null];
+          return [column, isJson(column) ? JSON.stringify(value) : value];
+        }),
+      ) as Partial<Row>,
+  };
+}
