@@ -47,11 +47,12 @@ export const backgroundChannel: Channel<ProcessPayload, SandboxContext> = {
 
   async recover(payload, note, context) {
     const { provider, id } = context.sandbox;
-    if (payload.op !== 'write')
-      return answerLost('The signal', 'its worker stopped before that was recorded');
-    return provider.wasWritten(id, (await ownerOf(context)).resident.name, String(note))
+    const { resident } = await ownerOf(context);
+    const written = payload.op === 'write' && provider.written(id, resident.name, String(note));
+    if (written === 'none') return 'never_sent';
+    return written === 'all'
       ? report(payload, context)
-      : 'never_sent';
+      : answerLost(`The ${payload.op}`, 'its worker stopped midway');
   },
 };
 

@@ -58,7 +58,7 @@ export async function companionOf(
   { name, id: callId }: Call,
   { provider, id }: Sandbox,
 ): Promise<Companion | undefined> {
-  if (!provider.wasWritten(id, name, callId)) return undefined;
+  if (provider.written(id, name, callId) === 'none') return undefined;
   const attached = await provider.attach(id, name);
   if (!attached) throw sandboxLost(id);
   return { name, attached };

@@ -92,7 +92,7 @@ async function greet(
   context: SandboxContext,
 ): Promise<Silence | undefined> {
   const { provider, id } = context.sandbox;
-  if (provider.wasWritten(id, server.name, 'greeted')) return undefined;
+  if (provider.written(id, server.name, 'greeted') !== 'none') return undefined;
   const params = { protocolVersion: LATEST_PROTOCOL_VERSION, capabilities: {}, clientInfo: CLIENT_INFO };
   await send(server, HELLO, { id: HELLO, method: 'initialize', params });
   const ending = await awaitAnswer(server, deadline, answerTo(HELLO, server, 0), context);

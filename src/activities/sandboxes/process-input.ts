@@ -1,10 +1,10 @@
-import { existsSync, readlinkSync, statSync, symlinkSync, writeFileSync } from 'node:fs';
+import { existsSync, readlinkSync, rmSync, statSync, symlinkSync, writeFileSync } from 'node:fs';
 import { appendFile } from 'node:fs/promises';
 import { dirname } from 'node:path';
 import { hasErrno } from '../../shared/errors.js';
 import { syncToDisk } from '../../stores/private-file.js';
 import type { ProcessFolder } from './process-folder.js';
-import type { Input, ProcessSpec } from './provider.js';
+import type { Input, ProcessSpec, Written } from './provider.js';
 
 /** Ctrl-D ends a terminal's input only at the start of a line. Elsewhere it ends the line. */
 const CTRL_D = '\x04';
@@ -26,13 +26,14 @@ export class ProcessInput {
     return existsSync(this.folder.file('input.closed'));
   }
 
-  /** Its marker holds the size that the file has once it is in. One whose file is gone may have been read. */
-  has(id: string): boolean {
+  /** Its marker holds the file's size before and after it. One whose file is gone may have been read. */
+  shareOf(id: string): Written {
     try {
-      const end = Number(readlinkSync(this.#markerOf(id)));
-      return (statSync(this.#file, { throwIfNoEntry: false })?.size ?? end) >= end;
+      const [start = 0, end = 0] = readlinkSync(this.#markerOf(id)).split('-').map(Number);
+      const size = statSync(this.#file, { throwIfNoEntry: false })?.size ?? end;
+      return size >= end ? 'all' : size > start ? 'part' : 'none';
     } catch (error) {
-      if (hasErrno(error, 'ENOENT')) return false;
+      if (hasErrno(error, 'ENOENT')) return 'none';
       throw error;
     }
   }
@@ -41,7 +42,9 @@ export class ProcessInput {
     // Opened first, so that a store that is down leaves no marker.
     const source = await content?.open();
     if (id) {
-      symlinkSync(String(statSync(this.#file).size + (content?.bytes ?? 0)), this.#markerOf(id));
+      const { size } = statSync(this.#file);
+      rmSync(this.#markerOf(id), { force: true });
+      symlinkSync(`${size}-${size + (content?.bytes ?? 0)}`, this.#markerOf(id));
       await syncToDisk(dirname(this.folder.marker));
     }
     let isMidLine = false;

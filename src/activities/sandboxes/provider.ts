@@ -94,6 +94,8 @@ export interface ProcessSpec {
   terminal?: TerminalSize;
 }
 
+export type Written = 'none' | 'part' | 'all';
+
 export interface Input {
   /** An input with an id is written once, ever. */
   id?: string;
@@ -175,8 +177,8 @@ export interface SandboxProvider {
   dial(id: string, port: number): Promise<Duplex>;
   /** Makes each of these paths of the workspace a mount of its own, for every later process. */
   pin(id: string, mounts: Mount[]): Manifest;
-  /** Whether this input has been written. The answer outlives the process. */
-  wasWritten(id: string, name: string, inputId: string): boolean;
+  /** How much of this input has been written. The answer outlives the process. */
+  written(id: string, name: string, inputId: string): Written;
   /** Those that have been started, and not forgotten. */
   processNames(id: string): string[];
   /** Kills the process, and drops its output and all else but the proof that it started. */

@@ -28,6 +28,7 @@ import type {
   StopReason,
   ToolRun,
   ToolSpec,
+  Written,
 } from './provider.js';
 
 const KILLED_EXIT_CODE = 137;
@@ -139,15 +140,15 @@ export abstract class SupervisedProvider implements SandboxProvider {
 
   async #write(id: string, name: string, given: Input): Promise<boolean> {
     const input = new ProcessInput(this.processFolder(id, name));
-    if (given.id && input.has(given.id)) return true;
+    if (given.id && input.shareOf(given.id) !== 'none') return true;
     if (input.isClosed) return false;
     await input.write(given);
     if (input.isClosed) await this.announceEof(id, name);
     return true;
   }
 
-  wasWritten(id: string, name: string, inputId: string): boolean {
-    return new ProcessInput(this.processFolder(id, name)).has(inputId);
+  written(id: string, name: string, inputId: string): Written {
+    return new ProcessInput(this.processFolder(id, name)).shareOf(inputId);
   }
 
   pin(id: string, mounts: Mount[]): Manifest {
