@@ -47,7 +47,11 @@ async function storeVolumes(step: Step): Promise<Failure | undefined> {
   try {
     return void (await saveVolumes(ledger, place, volumes, operation.key));
   } catch (error) {
-    if (hasCode(error, 'snapshot_failed')) return error.failure;
+    if (hasCode(error, 'snapshot_failed'))
+      return {
+        code: error.code,
+        message: `${error.message} It keeps its earlier content, and this action's changes to it are lost.`,
+      };
     throw error;
   }
 }

@@ -9,12 +9,12 @@ import { formatBytes } from '../shared/text.js';
 import { clone } from './clone.js';
 import { environmentFor } from './environments/admission.js';
 import { lockfilesOf, manifestFor, toolVersionsOf } from './environments/manifest.js';
-import { claimEnvironment } from './environments/opening.js';
+import { claimEnvironment, readOnlyGlobsOf } from './environments/opening.js';
 import { pinsFor } from './environments/read-only.js';
 import { placeOf } from './environments/saving.js';
-import { readSnapshot, restoreSnapshot, type Snapshot } from './environments/snapshot.js';
+import { baseOf, restoreSeeds, seedsOf } from './environments/seeds.js';
 import { bringVolumes } from './environments/volumes.js';
-import type { Sandbox, Tools } from './sandboxes/provider.js';
+import type { Sandbox } from './sandboxes/provider.js';
 import { importTar, packFiles } from './sandboxes/transfer.js';
 import { resolveFiles, type Step, sandboxOf, sandboxSpecOf } from './step.js';
 
@@ -44,39 +44,37 @@ async function provision(step: Step, signal: AbortSignal): Promise<Manifest> {
   const sandbox = await sandboxOf(step);
   const { provider, id } = sandbox;
   const place = placeOf(step, operation.tenant, sandbox, request.resourceBudget.diskMb);
-  const snapshot = request.binding ? await claimEnvironment(step, request.binding) : workspace.snapshot;
-  const seed = await seedOf(step, snapshot);
-  const base =
-    seed && !snapshot
-      ? { name: seed.artifact.sha256, fill: (tools: Tools) => restoreSnapshot({ ...place, tools }, seed) }
-      : undefined;
+  const origin = request.binding ? await claimEnvironment(step, request.binding) : workspace.snapshot;
+  const seeds = await seedsOf(step, origin);
   // Nothing has run yet, so whatever an earlier try left can go.
   await provider.destroy(id);
-  let manifest = await provider.create(id, { ...sandboxSpecOf(request), base }, { signal, progress });
+  let manifest = await provider.create(
+    id,
+    { ...sandboxSpecOf(request), base: baseOf(place, seeds) },
+    { signal, progress },
+  );
   await step.fault('prepare.after-create');
   const tools = await toolVersionsOf(sandbox, manifest);
-  if (seed && !manifest.overlay) await restoreSnapshot(place, seed);
+  if (!manifest.overlay) await restoreSeeds(place, seeds);
   await fillWorkspace(step, sandbox, signal);
-  await bringVolumes(ledger, place, volumes, id);
+  const contents = await bringVolumes(ledger, place, volumes, {
+    holder: id,
+    hasOwnCopies: origin !== undefined,
+  });
   if (workspace.readOnly.length > 0)
-    manifest = provider.pin(id, await pinsFor(place.tools, workspace.readOnly));
-  if (snapshot) await ledger.transitions.recordOrigin(operation.key, snapshot);
+    manifest = provider.pin(id, await pinsFor(place.tools, await readOnlyGlobsOf(step)));
+  if (origin) await ledger.transitions.recordOrigin(operation.key, origin);
   const isFilled = workspace.archive || workspace.git || Object.keys(workspace.files).length > 0;
   return {
     ...manifest,
     tools,
-    lockfiles: isFilled ? await lockfilesOf(place.tools) : seed?.manifest?.lockfiles,
+    sharedBytes: manifest.overlay ? seeds.template?.artifact.bytes : undefined,
+    lockfiles: isFilled
+      ? await lockfilesOf(place.tools)
+      : (seeds.snapshot ?? seeds.template)?.manifest?.lockfiles,
+    // An environment's own writes would show as drift.
+    volumes: request.binding ? undefined : contents,
   };
-}
-
-/** What a sandbox holds before the request's own files: a snapshot, else its template. */
-export async function seedOf(
-  { artifacts, ledger, operation: { tenant }, request }: Step,
-  snapshot?: string,
-): Promise<Snapshot | undefined> {
-  const { templateRef } = request.environment;
-  const uri = snapshot ?? (templateRef && (await ledger.templates.named(tenant, templateRef)).snapshot);
-  return uri ? readSnapshot({ artifacts, tenant }, uri) : undefined;
 }
 
 export async function fillWorkspace(step: Step, sandbox: Sandbox, signal: AbortSignal): Promise<void> {
@@ -109,6 +107,8 @@ export async function fillWorkspace(step: Step, sandbox: Sandbox, signal: AbortS
 }
 
 function asProvisionFailure(error: unknown): WritError {
+  if (/No space left on device|File size limit exceeded/.test(messageOf(error)))
+    return new WritError('disk_full', 'Its files are larger than the disk. Raise resourceBudget.diskMb.');
   if (error instanceof WritError && !hasCode(error, 'not_found', 'sandbox_lost', 'artifact_quarantined'))
     return error;
   return new WritError(

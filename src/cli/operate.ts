@@ -1,3 +1,4 @@
+import { existsSync } from 'node:fs';
 import type { WritClient } from '../client/client.js';
 import { WritError } from '../shared/errors.js';
 import { isObject, type JsonObject } from '../shared/json.js';
@@ -33,6 +34,8 @@ export async function draftOf(
   options: SandboxOptions,
   own: JsonObject,
 ): Promise<{ client: WritClient; draft: JsonObject }> {
+  if (file !== undefined && file !== '-' && !existsSync(file))
+    throw misuse(`There is no file ${file}. To give a name, use --name`);
   const document = file === undefined ? {} : await readDocument(file);
   if (!isObject(document)) throw misuse(`${file} is not a request`);
   if ((document.actionType ?? own.actionType) !== own.actionType)

@@ -15,6 +15,7 @@ function withLifeFlags(command: Command): Command {
 export function declareLasting(program: Command): void {
   const env = program.command('env').description('keep one workspace over many steps');
   const name = (): Option => new Option('--name <id>', 'its id (default: one that Writ makes)');
+  const disk = (): Option => new Option('--disk <mb>', 'default: as before');
   const image = (): Option => new Option('--image <name>', 'run it in this image, on Docker');
   withLifeFlags(
     withSandboxFlags(remote(env, 'create [file]', 'make an environment, from flags or from a request file')),
@@ -45,12 +46,14 @@ export function declareLasting(program: Command): void {
   withLifeFlags(remote(env, 'fork <id>', 'make another environment from its files'))
     .addOption(name())
     .addOption(image())
+    .addOption(disk())
     .action(lazily(async () => (await loadEnv()).fork));
   remote(env, 'pause <id>', 'stop its processes, save its files and free its sandbox')
     .addOption(json())
     .action(lazily(async () => (await loadEnv()).pause));
   withLifeFlags(remote(env, 'resume <id>', 'bring back one that was paused or reclaimed'))
     .addOption(image())
+    .addOption(disk())
     .action(lazily(async () => (await loadEnv()).resume));
   remote(env, 'destroy <id>', 'stop it, save what its persistence says, and end it')
     .option('--discard', 'save nothing')

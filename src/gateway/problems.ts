@@ -21,6 +21,7 @@ const statuses: Partial<Record<ErrorCode, ContentfulStatusCode>> = {
   name_taken: 409,
   environment_unavailable: 409,
   volume_in_use: 409,
+  process_closed: 409,
   target_unreachable: 502,
   request_too_large: 413,
   isolation_unavailable: 422,

@@ -21,7 +21,7 @@ export function differences(earlier: object, later: object): Difference[] {
 }
 
 export function driftOf(earlier: Manifest, later: Manifest): Difference[] {
-  const comparable = ({ mounts, overlay, ...rest }: Manifest): object => ({
+  const comparable = ({ mounts, overlay, sharedBytes, ...rest }: Manifest): object => ({
     ...rest,
     // Two providers share next to none, and the change of provider says so.
     mounts:

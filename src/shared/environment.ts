@@ -6,13 +6,13 @@ import {
   artifactUri,
   fileTree,
   parsedBy,
-  SANDBOX_HOME,
   sandboxPath,
   shortName,
   textWithoutNul,
   WORKSPACE,
   WRITABLE_PATHS,
   webAddress,
+  withHome,
   workspaceGlob,
 } from './fields.js';
 import { limits } from './limits.js';
@@ -27,7 +27,7 @@ export const imageReference = z
   .regex(/^[a-z0-9](?!.*\.\.)[\w./:@-]{0,400}$/, 'must name an image, such as node:22-bookworm');
 
 const volumePath = sandboxPath
-  .transform((path) => posix.resolve(WORKSPACE, path.replace(/^~(?=\/)/, SANDBOX_HOME)))
+  .transform((path) => posix.resolve(WORKSPACE, withHome(path)))
   .refine(
     (path) => WRITABLE_PATHS.some((root) => path.startsWith(`${root}/`)),
     `must be a folder below ${WRITABLE_PATHS.join(', ')}`,

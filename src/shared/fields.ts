@@ -71,11 +71,16 @@ export const variableName = z
 
 export const sandboxPath = textWithoutNul.min(1).max(4096);
 
+export const withHome = (path: string): string => path.replace(/^~(?=\/|$)/, SANDBOX_HOME);
+
 /** The path relative to the workspace, or undefined if it leads outside. */
 export function withinWorkspace(path: string): string | undefined {
   const relative = posix.relative(WORKSPACE, posix.resolve(WORKSPACE, path));
   return relative === '..' || relative.startsWith('../') ? undefined : relative;
 }
+
+/** The glob that matches only this path of the workspace, and what lies below it. */
+export const globFor = (path: string): string => path.replace(/[^\p{L}\p{N}/._ -]/gu, '\\$&') || '.';
 
 export const workspaceGlob = sandboxPath
   .transform((glob) => glob.replace(new RegExp(`^(!?)${WORKSPACE}(/|$)`), '$1').replace(/^$/, '.'))

@@ -87,9 +87,16 @@ export const createsEnvironment = (action: Action): boolean =>
   action.actionType === 'environment' && action.actionPayload.op === 'create';
 
 /** A field that means nothing, or too little, beside this action. */
-export function findMisuse(request: Action & { environment: Environment }): Flaw | undefined {
+export function findMisuse(
+  request: Action & { environment: Environment; expectedEvidence: unknown[] },
+): Flaw | undefined {
   const { environment } = request;
   const at = (field: string, message: string): Flaw => ({ path: ['environment', field], message });
+  if (request.actionType === 'template' && request.expectedEvidence.length > 0)
+    return {
+      path: ['expectedEvidence'],
+      message: 'would be read after the version is published; make it the last command of `setup`',
+    };
   const lasting = Object.keys(lastingFields).find((field) => field in environment);
   if (lasting && !opensEnvironment(request))
     return at(lasting, 'is only for a lasting environment; make one with actionType: environment');

@@ -26,6 +26,10 @@ export interface Manifest {
   template?: string;
   /** Whether the template's files are shared, and not copied. */
   overlay?: boolean;
+  /** The size of a template that is shared. */
+  sharedBytes?: number;
+  /** The SHA-256 of what each volume held at the start of a one-off action. */
+  volumes?: Record<string, string>;
   /** The SHA-256 of each lockfile at the top of the workspace. */
   lockfiles?: Record<string, string>;
   /** Names only. */

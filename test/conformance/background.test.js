@@ -113,18 +113,23 @@ onEveryProvider((stack) => {
     });
   });
 
-  test('a signal reaches it', async () => {
+  test('a signal reaches the program, and no shell in its way', async () => {
     const env = await create();
     const source =
-      'import signal, sys, time; signal.signal(signal.SIGINT, lambda *_: sys.exit(9)); print("set", flush=True); time.sleep(100)';
-    const { operationId: id } = await env.execute({
-      actionType: 'shell',
-      actionPayload: { argv: ['python3', '-c', source], background: true },
-    });
+      'import signal, sys, time; signal.signal(signal.SIGUSR1, lambda *_: sys.exit(9)); print("set", flush=True); time.sleep(100)';
+    const { operationId: id } = await env.execute(background(`python3 -c '${source}'`));
     await readUntil(id, /set/);
     expect(
-      (await stack().execute(toProcess(id, 'signal', { signal: 'int', waitMs: 20_000 }))).result,
+      (await stack().execute(toProcess(id, 'signal', { signal: 'usr1', waitMs: 20_000 }))).result,
     ).toMatchObject({ running: false, exitCode: 9 });
+  });
+
+  test('its stdin takes no more than the disk', async () => {
+    const env = await create({}, { resourceBudget: { diskMb: 8 } });
+    const { operationId: id } = await env.execute(background('wc -c'));
+    const write = () => stack().execute(toProcess(id, 'write', { input: 'x'.repeat(5 << 20) }));
+    expect([(await write()).status, (await write()).error.code]).toEqual(['completed', 'process_closed']);
+    expect(Number(await readUntil(id, /\n/))).toBe(5 << 20);
   });
 
   test('a terminal has a size, takes Ctrl-C, and ends its input when nobody types', async () => {
@@ -193,7 +198,10 @@ onEveryProvider((stack) => {
       node -e 'fetch("https://shop.test/node").then((answer) => console.log(answer.status))'; git ls-remote https://shop.test/git 2>/dev/null; true`);
     expect(printed).toMatch(/^lib\/tiny_lib-1.0.dist-info\nnode_modules\/tiny\n200\n/);
     const cells = [
-      code('python', 'import urllib.request as u; u.urlopen("https://shop.test/py").status'),
+      code(
+        'python',
+        'import os, urllib.request as u; kept = globals().get("kept") or ("HTTPS_PROXY" in os.environ and u.build_opener()); (kept or u.build_opener()).open("https://shop.test/py").status',
+      ),
       code('javascript', '(await fetch("https://shop.test/js")).status'),
     ];
     const ends = [];

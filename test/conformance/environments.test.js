@@ -137,6 +137,7 @@ onEveryProvider((stack) => {
       'ln vendor/lib alias',
     ];
     const tryAll = `${attempts.map((attempt) => `(${attempt}) 2>/dev/null && echo '${attempt}'`).join('\n')}\necho + >> free; echo + >> spec/deep/other; cat spec/deep/a.test vendor/lib free`;
+    await env.sh('ln -s free later.test');
     const fork = handleOn(stack(), (await env.change('fork')).result.environmentId);
     expect([await env.sh(tryAll), await fork.sh(tryAll)]).toEqual(['alf+\n', 'alf+\n']);
     expect((await env.execute(files({ op: 'write', path: 'vendor/lib', content: 'x' }))).error.code).toBe(
@@ -156,6 +157,26 @@ onEveryProvider((stack) => {
       code: 'provision_failed',
       message: expect.stringContaining('matches no file'),
     });
+  });
+
+  test('can be mended after an action has locked its workspace', async () => {
+    const env = await create();
+    await env.sh('chmod 000 /workspace');
+    await env.execute({
+      actionType: 'shell',
+      actionPayload: { command: 'chmod 755 /workspace', cwd: '/tmp' },
+    });
+    expect(await env.sh('pwd')).toBe('/workspace\n');
+  });
+
+  test('a new volume starts with the files in its place', async () => {
+    const volumes = { [newName()]: 'data' };
+    await stack().execute(
+      shell('true', { environment: { volumes, workspace: { files: { 'data/x': 'given' } } } }),
+    );
+    expect(
+      (await stack().execute(shell('cat data/x', { environment: { volumes } }))).result.stdout.text,
+    ).toBe('given');
   });
 
   test('a volume outlives its sandboxes, and has one writer at a time', async () => {

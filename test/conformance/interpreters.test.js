@@ -103,6 +103,44 @@ onEveryProvider((stack) => {
     });
   });
 
+  test('cells that wait do not overtake the one that was running when the worker died', async () => {
+    const env = await create();
+    const submit = async (source, timeoutMs) =>
+      (await stack().client.submit(env.within({ ...code('python', source), timeoutMs }))).operationId;
+    const ids = [await submit('open("began", "w")\nwhile True: pass', 8000)];
+    await untilFile(env, 'began');
+    for (const source of ['1', '2']) ids.push(await submit(source, 30_000));
+    await stack().crash('worker');
+    const ends = await Promise.all(ids.map((id) => stack().final(id)));
+    expect(ends.map(({ error, result }) => error?.code ?? result.value)).toEqual(['timeout', 1, 2]);
+  });
+
+  test('a cell may take a name that its driver uses, and finds a package that was installed since', async () => {
+    const env = await create();
+    expect(
+      (await env.execute(code('javascript', 'function process(rows) { return rows.length }; process([1])')))
+        .result.value,
+    ).toBe(1);
+    expect((await env.execute(code('python', 'import late'))).error.message).toContain('ModuleNotFoundError');
+    await env.sh(
+      'site=$(python3 -m site --user-site); mkdir -p "$site"; echo "n = {1: 1, \'1\': 2}" > "$site/late.py"',
+    );
+    expect((await env.execute(code('python', 'import late; late.n'))).result.value).toBe('{"1": 1, "1": 2}');
+  });
+
+  test('a cancel ends an MCP server that has yet to greet, also under a new worker', async () => {
+    const [env, seconds] = [await create(), uniqueSeconds()];
+    const { operationId } = await stack().client.submit(
+      env.within({ actionType: 'mcp', actionPayload: { argv: ['sleep', seconds], tool: 'any' } }),
+    );
+    await eventually('the server', () => processesWith(seconds).length);
+    await stack().crash('worker');
+    expect([(await stack().client.cancel(operationId, '60s')).status, processesWith(seconds)]).toEqual([
+      'cancelled',
+      [],
+    ]);
+  });
+
   test('a cell needs no lasting environment, keeps to its time limit, and can show a picture', async () => {
     const picture =
       'class Dot:\n  def _repr_svg_(self): return "<svg/>"\nopen("made", "w").write("x")\nDot()';

@@ -86,6 +86,19 @@ describe('a lasting environment', () => {
       expect((await env.until('destroyed')).snapshot).toBeUndefined();
     });
 
+    test("that was reclaimed gets its template's home back, and a larger disk if it asks", async () => {
+      const name = newName();
+      await stack().execute({
+        actionType: 'template',
+        actionPayload: { name, setup: 'echo tool > ~/tool; head -c 24M /dev/zero > big' },
+      });
+      const env = await create({ templateRef: name, idleSeconds: 1 }, { resourceBudget: { diskMb: 8 } });
+      await env.until('destroyed');
+      expect((await env.change('resume')).error.code).toBe('disk_full');
+      await stack().cli(['env', 'resume', env.id, '--disk', '64', '--idle', '10m']);
+      expect(await env.sh('cat ~/tool; wc -c < big')).toBe(`tool\n${24 << 20}\n`);
+    });
+
     test('that cannot be saved is not destroyed', async () => {
       const env = await create({}, { resourceBudget: { diskMb: 16 } });
       await env.sh('echo precious > f; for n in 1 2 3; do truncate -s 15M sparse$n; done');
@@ -192,6 +205,7 @@ describe('a lasting environment', () => {
         'precondition_failed',
         'paused',
       ]);
+      expect((await env.change('fork')).error.code).toBe('precondition_failed');
       isOpenForWork = true;
       stack().configure(
         configWith({ targets: { ...shop.targets, bare: shop.target('bare', { risk: { write: 'high' } }) } }),
@@ -332,10 +346,14 @@ describe('a lasting environment', () => {
     test('runs on the version that was recorded, or on another, and shows what differs', async () => {
       const name = newName();
       const version = (text) =>
-        stack().execute({ actionType: 'template', actionPayload: { name, setup: `echo ${text} > lib` } });
+        stack().execute({
+          actionType: 'template',
+          actionPayload: { name, setup: `echo ${text} > lib` },
+          environment: { env: { V: text } },
+        });
       await version('old');
       const { operationId } = await stack().execute(
-        shell('cat lib given | tee out', {
+        shell('cat lib given | tee out; printf $V', {
           environment: { templateRef: name, workspace: { files: { given: 'x' } } },
           artifacts: ['out'],
         }),
@@ -345,7 +363,7 @@ describe('a lasting environment', () => {
       const other = await replay(operationId, '--template', `${name}@2`);
       expect(other).toMatchObject({ code: 1, drift: [{ field: 'template' }] });
       expect(other.differences).toMatchObject([
-        { field: 'result.stdout.text', was: 'old\nx', now: 'new\nx' },
+        { field: 'result.stdout.text', was: 'old\nxold', now: 'new\nxnew' },
         { field: 'artifacts.out' },
       ]);
     });

@@ -40,7 +40,7 @@ export const backgroundChannel: Channel<ProcessPayload, SandboxContext> = {
     if (payload.op === 'signal') await attached.signal(payload.signal);
     if (payload.op === 'resize') await attached.resize(payload);
     if (payload.op === 'write' && !(await attached.write({ id: attempt, content, eof: payload.eof })))
-      return neverStarted(closed('Its stdin was closed'));
+      return neverStarted(closed('Its stdin was closed, or has had more than resourceBudget.diskMb'));
     await context.sent();
     return report(payload, context);
   },

@@ -1,11 +1,17 @@
 import type { Failure } from '../../shared/errors.js';
-import type { Json } from '../../shared/json.js';
-import { cancelledBeforeStart } from '../../shared/outcome.js';
+import { fingerprintOf } from '../../shared/fingerprint.js';
+import { isObject, type Json } from '../../shared/json.js';
+import { reachOf } from '../../shared/network/reach.js';
+import { cancelledBeforeStart, type Outcome } from '../../shared/outcome.js';
 import { poll } from '../../shared/poll.js';
 import type { Offsets } from '../../stores/ledger/live-output.js';
-import type { Attached, ProcessSpec, Sandbox } from '../sandboxes/provider.js';
+import type { Operation } from '../../stores/ledger/operation.js';
+import type { Network } from '../egress/networks.js';
+import { NO_NETWORK, openNetwork, whileOpen } from '../network.js';
+import type { Attached, ProcessSetup, ProcessSpec, Sandbox } from '../sandboxes/provider.js';
 import { sandboxLost } from '../sandboxes/supervised-provider.js';
-import type { SandboxContext } from './channel.js';
+import type { Recovered, SandboxContext } from './channel.js';
+import { START, sizesOf } from './output-ranges.js';
 import { lost, stopMessages } from './process-channel.js';
 
 // A companion is a process that serves one action after another: an interpreter, or an MCP server.
@@ -30,14 +36,77 @@ export async function runningCompanions({ provider, id }: Sandbox, prefix: strin
 }
 
 /** A companion takes one call at a time. A cancel gives up the place in the queue. */
-export function inTurnAt<T>(
-  prefix: string,
-  { step, sandbox, cancelled, interrupted }: SandboxContext,
-  work: () => Promise<T>,
-): Promise<T> {
+function inTurnAt<T>(prefix: string, context: SandboxContext, work: () => Promise<T>): Promise<T> {
+  const { step, sandbox, cancelled, interrupted } = context;
   const left = AbortSignal.any([cancelled, interrupted]);
-  return step.turns.take(`${sandbox.id} ${prefix}`, work, left).catch((error) => {
-    throw error === cancelled.reason ? cancelledBeforeStart() : error;
+  // A call that an earlier worker sent is in no queue of this one.
+  const isUnderWay = ({ note, outcome }: Operation): boolean =>
+    !outcome && isObject(note) && String(note.name).startsWith(prefix);
+  const isFree = async (): Promise<boolean> =>
+    !(await step.ledger.operations.busyIn(step.operation.environmentKey ?? '')).some(isUnderWay);
+  let hasBegun = false;
+  const whenFree = async (): Promise<T> => {
+    await poll(isFree, left);
+    hasBegun = true;
+    return work();
+  };
+  return step.turns.take(`${sandbox.id} ${prefix}`, whenFree, left).catch((error) => {
+    throw cancelled.aborted && !hasBegun ? cancelledBeforeStart() : error;
+  });
+}
+
+/** Calls with equal rights have equal marks. */
+export function rightsOf({ step: { request, operation } }: SandboxContext): string {
+  return fingerprintOf(
+    JSON.parse(JSON.stringify([request.environment.network, operation.identity])) as object,
+  );
+}
+
+/** Its login stays the same for equal rights, since clients remember it. It leads somewhere only during a call. */
+async function networkOfCompanion(name: string, context: SandboxContext): Promise<Network> {
+  const { step, sandbox } = context;
+  const reach = reachOf(step.request.environment.network, step.egress.settings.targets);
+  return reach
+    ? openNetwork(step, reach, sandbox, 'action', `${sandbox.id} ${name} ${rightsOf(context)}`)
+    : NO_NETWORK;
+}
+
+/** Waits for the answer to a call that an earlier worker sent. A companion that it only started is ended. */
+export async function recoverCall(
+  call: Call,
+  context: SandboxContext,
+  observe: (companion: Companion) => Promise<Outcome>,
+): Promise<Recovered> {
+  const { provider, id } = context.sandbox;
+  const { name } = call;
+  if (provider.written(id, name, call.id) === 'none') {
+    if (call.isFresh) await provider.kill(id, name);
+    return 'never_sent';
+  }
+  const attached = await provider.attach(id, name);
+  if (!attached)
+    return { effect: 'unknown', summary: 'It was lost', ranToEnd: false, error: sandboxLost(id).failure };
+  return whileOpen(
+    networkOfCompanion(name, context).catch(() => NO_NETWORK),
+    () => observe({ name, attached }),
+  );
+}
+
+/** Takes the companion's turn and opens its network for one call, which `make` arms and sends. */
+export function callCompanion(
+  prefix: string,
+  context: SandboxContext,
+  make: (call: Call, setup: ProcessSetup, running?: Companion) => Promise<Outcome>,
+): Promise<Outcome> {
+  const { attempt: id, sandbox, timeoutMs } = context;
+  return inTurnAt(prefix, context, async () => {
+    const [running] = await runningCompanions(sandbox, prefix);
+    const name = running?.name ?? prefix + id;
+    return whileOpen(networkOfCompanion(name, context), ({ setup }) => {
+      const from = running ? sizesOf(running.attached) : START;
+      const call = { name, id, from, deadline: Date.now() + timeoutMs, isFresh: !running };
+      return make(call, { ...setup, env: { ...setup.env, ...context.setup.env } }, running);
+    });
   });
 }
 
@@ -50,17 +119,6 @@ export async function startCompanion(
   await provider.start(id, name, { ...spec, budget: step.request.resourceBudget, takesInput: true });
   const attached = await provider.attach(id, name);
   if (!attached) throw cancelledBeforeStart();
-  return { name, attached };
-}
-
-/** Undefined if the call never reached it. */
-export async function companionOf(
-  { name, id: callId }: Call,
-  { provider, id }: Sandbox,
-): Promise<Companion | undefined> {
-  if (provider.written(id, name, callId) === 'none') return undefined;
-  const attached = await provider.attach(id, name);
-  if (!attached) throw sandboxLost(id);
   return { name, attached };
 }
 
@@ -86,11 +144,12 @@ export async function awaitAnswer<Answer extends object>(
     return (await look()) ?? isOver;
   }, interrupted);
   if (found !== true) return { answer: found };
-  const isLate = !attached.hasEnded() && !cancelled.aborted;
   await provider.kill(id, name);
   const end = await attached.ended();
   if (end.kind === 'lost') return { failure: lost };
   if (end.kind === 'not_started') return { exitCode: 127 };
+  // The deadline's own kill counts on the host as a cancel.
+  const isLate = end.stoppedFor === 'cancelled' && !cancelled.aborted && Date.now() >= deadline;
   const reason = isLate ? 'timeout' : end.stoppedFor;
   return { exitCode: end.exitCode, failure: reason && { code: reason, message: stopMessages[reason] } };
 }

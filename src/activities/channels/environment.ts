@@ -1,6 +1,6 @@
 import { type EnvironmentPayload, isOpening } from '../../shared/actions/environment.js';
 import { driftOf } from '../../shared/drift.js';
-import { type Failure, hasCode } from '../../shared/errors.js';
+import { type Failure, hasCode, WritError } from '../../shared/errors.js';
 import type { Json, JsonObject } from '../../shared/json.js';
 import { lastingDefaults } from '../../shared/lasting.js';
 import { neverStarted, type Outcome } from '../../shared/outcome.js';
@@ -53,7 +53,14 @@ async function carryOut(payload: EnvironmentPayload, note: Json, context: Sandbo
     });
   } catch (error) {
     if (hasCode(error, 'environment_unavailable', 'snapshot_failed', 'sandbox_lost'))
-      return neverStarted(error);
+      return neverStarted(
+        error.code === 'snapshot_failed'
+          ? new WritError(
+              error.code,
+              `${error.message} Nothing is lost: mend that and try again, or destroy it with \`discard\`.`,
+            )
+          : error,
+      );
     throw error;
   }
 }
@@ -138,7 +145,7 @@ async function stop(step: Step, seen: LastingEnvironment, ending: Ending): Promi
       throw error;
     });
     await step.wakeTimer({ key: seen.key, host: seen.host, sandboxId: seen.sandboxId });
-  } else if (ending.to === 'destroyed')
+  } else if (ending.to === 'destroyed' && seen.endedFor !== 'lost')
     await environments.finishStop(seen, ending, ending.discard ? undefined : seen.snapshot);
 
   const environment = await environments.get(seen.key);

@@ -1,28 +1,25 @@
 import { LATEST_PROTOCOL_VERSION } from '@modelcontextprotocol/sdk/types.js';
 import type { McpPayload } from '../../shared/actions/mcp.js';
-import { fingerprintOf } from '../../shared/fingerprint.js';
+import { sha256 } from '../../shared/fingerprint.js';
 import { findFlaw, isObject, type JsonObject } from '../../shared/json.js';
 import { limits } from '../../shared/limits.js';
-import { reachOf } from '../../shared/network/reach.js';
 import type { Outcome } from '../../shared/outcome.js';
 import { formatBytes, oneLine } from '../../shared/text.js';
-import type { Network } from '../egress/networks.js';
-import { NO_NETWORK, openNetwork, whileOpen } from '../network.js';
 import { contentOf } from '../sandboxes/launcher.js';
 import type { Channel, SandboxContext } from './channel.js';
 import {
   awaitAnswer,
   type Call,
   type Companion,
-  companionOf,
-  inTurnAt,
-  runningCompanions,
+  callCompanion,
+  recoverCall,
+  rightsOf,
   type Silence,
   startCompanion,
   stopCompanion,
 } from './companion.js';
 import { CLIENT_INFO, concludeCall, isRefusal, refused } from './mcp-result.js';
-import { keepRanges, outputOf, START, sizesOf } from './output-ranges.js';
+import { keepRanges, outputOf, sizesOf } from './output-ranges.js';
 import { readRange, sizeOf } from './spooled-output.js';
 
 // The SDK's client keeps its session in memory. Here the session is the server's own input and
@@ -32,54 +29,32 @@ const HELLO = 'hello';
 
 type Answer = { result?: JsonObject; error?: { code: number; message: string } };
 
-/** One server for each command and network, so that none has more than it was started with. */
-function prefixOf({ command, argv, cwd, env }: McpPayload, { step }: SandboxContext): string {
-  const identity = JSON.stringify({ command, argv, cwd, env, network: step.request.environment.network });
-  return `server-${fingerprintOf(JSON.parse(identity)).slice(0, 12)}-`;
+/** One server for each command and set of rights, so that none has more than it was started with. */
+function prefixOf({ command, argv, cwd, env }: McpPayload, context: SandboxContext): string {
+  return `server-${sha256(JSON.stringify([command, argv, cwd, env, rightsOf(context)])).slice(0, 12)}-`;
 }
 
 export const stdioMcpChannel: Channel<McpPayload, SandboxContext> = {
   perform: (payload, context) =>
-    inTurnAt(prefixOf(payload, context), context, async () => {
-      const { attempt: id, sandbox, timeoutMs } = context;
-      const deadline = Date.now() + timeoutMs;
-      const [running] = await runningCompanions(sandbox, prefixOf(payload, context));
-      const name = running?.name ?? prefixOf(payload, context) + id;
-      return whileOpen(networkOf(name, context), async ({ setup }) => {
-        const { command, argv = [], cwd, env, tool, arguments: given } = payload;
-        await context.arm(null);
-        const program = command === undefined ? { argv } : { command };
-        const spec = { program, cwd, env, setup: { ...setup, env: { ...setup.env, ...context.setup.env } } };
-        const server = running ?? (await startCompanion(name, spec, context));
-        const silence = await greet(server, deadline, context);
-        if (silence) return unanswered(payload, server, START, silence, false, context);
-        const call: Call = { name, id, from: sizesOf(server.attached), deadline, isFresh: !running };
-        await context.arm(call);
-        await send(server, id, { id, method: 'tools/call', params: { name: tool, arguments: given } });
-        await context.sent();
-        return observe(payload, call, server, context);
+    callCompanion(prefixOf(payload, context), context, async (call, setup, running) => {
+      const { command, argv = [], cwd, env, tool, arguments: given } = payload;
+      const program = command === undefined ? { argv } : { command };
+      await context.arm(call);
+      const server = running ?? (await startCompanion(call.name, { program, cwd, env, setup }, context));
+      const silence = await greet(server, call.deadline, context);
+      if (silence) return unanswered(payload, server, call.from, silence, false, context);
+      await send(server, call.id, {
+        id: call.id,
+        method: 'tools/call',
+        params: { name: tool, arguments: given },
       });
+      await context.sent();
+      return observe(payload, call, server, context);
     }),
-
-  async recover(payload, note, context) {
-    const server = await companionOf(note as Call, context.sandbox);
-    if (!server) return 'never_sent';
-    return context.step.turns.take(`${context.sandbox.id} ${prefixOf(payload, context)}`, () =>
-      whileOpen(
-        networkOf(server.name, context).catch(() => NO_NETWORK),
-        () => observe(payload, note as Call, server, context),
-      ),
-    );
-  },
-
+  recover: (payload, note, context) =>
+    recoverCall(note as Call, context, (server) => observe(payload, note as Call, server, context)),
   stop: stopCompanion,
 };
-
-/** The server keeps one login, which leads to the network of the call that it is serving. */
-async function networkOf(name: string, { step, sandbox }: SandboxContext): Promise<Network> {
-  const reach = reachOf(step.request.environment.network, step.egress.settings.targets);
-  return reach ? openNetwork(step, reach, sandbox, 'action', `${sandbox.id} ${name}`) : NO_NETWORK;
-}
 
 async function send({ attached }: Companion, id: string, message: JsonObject): Promise<void> {
   await attached.write({ id, content: contentOf(`${JSON.stringify({ jsonrpc: '2.0', ...message })}\n`) });

@@ -1,6 +1,7 @@
 import { constants } from 'node:os';
 import type { TerminalSize } from '../../shared/actions/command.js';
 import type { ShellPayload } from '../../shared/actions/shell.js';
+import { limits } from '../../shared/limits.js';
 import { streamNames } from '../../shared/observation.js';
 import type { Outcome } from '../../shared/outcome.js';
 import { formatSeconds, oneLine } from '../../shared/text.js';
@@ -25,8 +26,10 @@ export const shellChannel = processChannel<ShellPayload>({
 
   async plan(payload, context) {
     const { command, argv = [], cwd, env, stdin, tty, background } = payload;
+    // A shell that stays would take the signals that are meant for its program.
+    const isArgument = background && Buffer.byteLength(command ?? '') <= limits.argumentBytes;
     return {
-      program: command === undefined ? { argv } : { command },
+      program: command === undefined ? { argv } : { command, isArgument },
       cwd,
       env,
       stdin: stdin === undefined ? undefined : await context.content(stdin),

@@ -7,8 +7,9 @@ import { keepsSandbox } from '../../shared/needs.js';
 import type { Outcome } from '../../shared/outcome.js';
 import { type Attempt, errand, perform } from '../attempt.js';
 import { placeOf } from '../environments/saving.js';
+import { restoreSeeds, seedsOf } from '../environments/seeds.js';
 import { restoreSnapshot, rootsOf } from '../environments/snapshot.js';
-import { fillWorkspace, seedOf } from '../prepare.js';
+import { fillWorkspace } from '../prepare.js';
 import type { Sandbox } from '../sandboxes/provider.js';
 import { copyWorkspace, layOver } from '../sandboxes/transfer.js';
 import { resolveFiles, type Step, sandboxOf, sandboxSpecOf } from '../step.js';
@@ -52,9 +53,10 @@ export async function performAside(
     const networkOf = request.binding && sandbox.id;
     await view.provider.create(view.id, { ...sandboxSpecOf(request), networkOf }, { signal, progress });
     // Its home is the template's, so settings that the workload left in its own steer nothing.
-    const seed = await seedOf(step, hasWorkspace ? undefined : request.environment.workspace.snapshot);
+    const seeds = await seedsOf(step, hasWorkspace ? undefined : request.environment.workspace.snapshot);
     const place = placeOf(step, operation.tenant, view, request.resourceBudget.diskMb);
-    if (seed) await restoreSnapshot(place, seed, hasWorkspace ? rootsOf([SANDBOX_HOME]) : undefined);
+    if (!hasWorkspace) await restoreSeeds(place, seeds);
+    else if (seeds.template) await restoreSnapshot(place, seeds.template, rootsOf([SANDBOX_HOME]));
     await (hasWorkspace ? copyWorkspace(sandbox, view, signal) : fillWorkspace(step, view, signal));
     if (Object.keys(files).length > 0) await layOver(view, await resolveFiles(step, files));
     return await perform(step, { ...attempt, sandbox: view });

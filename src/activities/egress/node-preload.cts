@@ -4,6 +4,7 @@
 import http = require('node:http');
 import https = require('node:https');
 import net = require('node:net');
+import process = require('node:process');
 import tls = require('node:tls');
 
 type Done = (error: Error | null, socket?: net.Socket) => void;

@@ -1,4 +1,5 @@
 import { WritError } from '../../shared/errors.js';
+import { globFor, withinWorkspace } from '../../shared/fields.js';
 import type { JsonObject } from '../../shared/json.js';
 import { type Binding, createsEnvironment } from '../../shared/lasting.js';
 import {
@@ -47,6 +48,18 @@ export async function claimEnvironment(
     if (parent.state !== 'ready') throw notReady(parent);
     await ledger.environments.touch(parentKey);
     return snapshotOf(step, parent);
+  });
+}
+
+/** A resume or a fork protects what was protected before, whatever the globs would match now. */
+export async function readOnlyGlobsOf({ ledger, request }: Step): Promise<string[]> {
+  const { binding, environment } = request;
+  const earlier =
+    binding && (await ledger.environments.get(binding.parentKey ?? binding.environmentKey)).manifest;
+  if (!earlier) return environment.workspace.readOnly;
+  return earlier.mounts.flatMap(({ path, writable }) => {
+    const inside = writable ? undefined : withinWorkspace(path);
+    return inside === undefined ? [] : globFor(inside);
   });
 }
 

@@ -68,19 +68,19 @@ export async function takeSnapshot(place: Place, label: Label, name: string): Pr
       args: [folder, ...exclusionsOf(label), ...label.roots],
       overridePermissions: true,
     });
-    yield* withinDisk(stdout, place);
+    yield* withinDisk(stdout, place, label.manifest?.sharedBytes);
     await finished;
   }
   for (let tries = 1; ; tries++) {
     try {
-      return await artifacts.upload(tenant, content(), { origin: 'snapshot', path: `${name}.tar` });
+      return await artifacts.upload(tenant, content(), {
+        origin: 'snapshot',
+        path: `${name.replace(' ', '-')}.tar`,
+      });
     } catch (error) {
       if (hasCode(error, 'store_unavailable', 'sandbox_lost')) throw error;
       if (tries < TRIES && !hasCode(error, 'disk_full')) continue;
-      throw new WritError(
-        'snapshot_failed',
-        `It could not be saved (${messageOf(error)}). Mend that and try again, or destroy it with \`discard\`.`,
-      );
+      throw new WritError('snapshot_failed', `The ${name} could not be saved: ${messageOf(error)}`);
     }
   }
 }
@@ -92,15 +92,19 @@ function exclusionsOf({ manifest }: Label): string[] {
   return rootsOf([...new Set(tops)]).map((path) => `--exclude=${path}`);
 }
 
-/** A sparse file can claim terabytes. Twice the disk leaves room for tar's own blocks, and for a template. */
-async function* withinDisk(source: AsyncIterable<Buffer>, { diskMb }: Place): AsyncGenerator<Buffer> {
+/** A sparse file can claim terabytes. Twice the disk leaves room for tar's own blocks. */
+async function* withinDisk(
+  source: AsyncIterable<Buffer>,
+  { diskMb }: Place,
+  sharedBytes = 0,
+): AsyncGenerator<Buffer> {
   let bytes = 0;
   for await (const chunk of source) {
     bytes += chunk.length;
-    if (bytes > 2 * diskMb * MiB)
+    if (bytes > 2 * diskMb * MiB + sharedBytes)
       throw new WritError(
         'disk_full',
-        `Its files come to more than twice resourceBudget.diskMb, which is ${diskMb}`,
+        `Its files, counting sparse ones in full, come to more than twice ${diskMb} MB. Remove some, or raise resourceBudget.diskMb.`,
       );
     yield chunk;
   }

@@ -41,8 +41,10 @@ export async function openTunnel(deps: Workplace, operation: Operation): Promise
     const { resident } = await ledger.operations.get(request.binding?.processKey ?? '');
     const attached = await provider.attach(id, resident?.name ?? '');
     const type = async (bytes: Buffer): Promise<void> => {
-      if (!(await attached?.write({ content: contentOf(bytes) }))) throw new Error('Its stdin is closed');
+      if (!(await attached?.write({ content: contentOf(bytes) })))
+        throw new WritError('process_closed', 'Its stdin is closed. Start another process.');
     };
+    await type(Buffer.alloc(0));
     tunnel = new Duplex({
       read() {},
       write: (chunk, _, done) => void type(chunk).then(() => done(), done),

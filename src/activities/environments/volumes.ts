@@ -1,38 +1,64 @@
 import type { Environment } from '../../shared/environment.js';
+import { hasCode } from '../../shared/errors.js';
 import type { Ledger } from '../../stores/ledger/ledger.js';
 import { drain } from '../sandboxes/transfer.js';
-import { type Place, readSnapshot, restoreSnapshot, takeSnapshot } from './snapshot.js';
+import { type Place, readSnapshot, restoreSnapshot, type Snapshot, takeSnapshot } from './snapshot.js';
 
 type Wanted = Environment['volumes'];
 
 /** What a snapshot has in a volume's place is an older copy. */
 const CLEAR = 'rm -rf "$1"';
 
-/** Copies each volume in. `holder` takes those that it may write. */
+/**
+ * Copies each volume in, and gives the hash of each. `holder` takes those that it may write.
+ * One that was never saved starts as what the sandbox has in its place.
+ */
 export async function bringVolumes(
   { volumes }: Ledger,
   place: Place,
   wanted: Wanted,
-  holder: string,
-): Promise<void> {
+  { holder, hasOwnCopies }: { holder: string; hasOwnCopies: boolean },
+): Promise<Record<string, string> | undefined> {
+  const hashes: [string, string][] = [];
   for (const [name, { path, readOnly }] of Object.entries(wanted)) {
-    const { snapshot } = await (readOnly
-      ? volumes.named(place.tenant, name)
-      : volumes.take(place.tenant, name, holder));
-    await drain(await place.tools({ script: CLEAR, args: [path], overridePermissions: true }));
+    const read = async (): Promise<Snapshot | undefined> => {
+      const { snapshot } = await (readOnly
+        ? volumes.named(place.tenant, name)
+        : volumes.take(place.tenant, name, holder));
+      return snapshot ? readSnapshot(place, snapshot) : undefined;
+    };
+    // Its writer may replace it between the two readings. And a snapshot's copy stands in for one that was removed.
+    const content = await read()
+      .catch((error) => (hasCode(error, 'not_found') ? read() : Promise.reject(error)))
+      .catch((error) => (hasOwnCopies && hasCode(error, 'not_found') ? undefined : Promise.reject(error)));
+    if (content) await drain(await place.tools({ script: CLEAR, args: [path], overridePermissions: true }));
     await drain(await place.tools({ script: 'mkdir -p "$1"', args: [path] }));
-    if (snapshot) await restoreSnapshot({ ...place, folder: path }, await readSnapshot(place, snapshot));
+    if (content) await restoreSnapshot({ ...place, folder: path }, content);
+    hashes.push([name, content?.artifact.sha256 ?? 'empty']);
   }
+  return hashes.length > 0 ? Object.fromEntries(hashes) : undefined;
 }
 
+/** One that cannot be saved does not keep the others from it. */
 export async function saveVolumes(
   { volumes }: Ledger,
   place: Place,
   wanted: Wanted,
   holder: string,
 ): Promise<void> {
+  let failure: unknown;
   for (const name of await volumes.heldBy(holder)) {
-    const { uri } = await takeSnapshot({ ...place, folder: wanted[name]?.path }, { roots: ['.'] }, name);
-    await volumes.save(place.tenant, name, holder, uri);
+    try {
+      const { uri } = await takeSnapshot(
+        { ...place, folder: wanted[name]?.path },
+        { roots: ['.'] },
+        `volume ${name}`,
+      );
+      await volumes.save(place.tenant, name, holder, uri);
+    } catch (error) {
+      if (!hasCode(error, 'snapshot_failed')) throw error;
+      failure ??= error;
+    }
   }
+  if (failure) throw failure;
 }

@@ -65,7 +65,7 @@ export function launchFiles(spec: ProcessSpec, utilities: string): Record<string
       '(',
       `exec 2>&3 3>&- ${isFed(spec) ? '' : `<${stdin ? `${INPUTS}/stdin` : '/dev/null'}`}`,
       'umask 022',
-      `cd ${WORKSPACE} && cd ${quote(cwd.startsWith('/') ? cwd : `./${cwd}`)} || exit 126`,
+      `cd ${quote(cwd.startsWith('/') ? cwd : `${WORKSPACE}/${cwd}`)} || exit 126`,
       'unset OLDPWD',
       ...launchLines(program, env, utilities),
       ')',
@@ -95,6 +95,6 @@ function launchLines(program: Program, env: Record<string, string>, utilities: s
     'for writ_folder in $PATH; do [ -x "$writ_folder/bash" ] && set -- "$writ_folder/bash" && break; done',
     'unset IFS',
     ...exports,
-    `exec "$1" ${COMMAND}`,
+    `exec "$1" ${program.isArgument ? `-c ${quote(program.command)}` : COMMAND}`,
   ];
 }

@@ -22,6 +22,10 @@ export class ProcessInput {
     await this.write({ content: stdin, eof: !takesInput });
   }
 
+  get bytes(): number {
+    return statSync(this.#file).size;
+  }
+
   get isClosed(): boolean {
     return existsSync(this.folder.file('input.closed'));
   }
@@ -42,7 +46,7 @@ export class ProcessInput {
     // Opened first, so that a store that is down leaves no marker.
     const source = await content?.open();
     if (id) {
-      const { size } = statSync(this.#file);
+      const size = this.bytes;
       rmSync(this.#markerOf(id), { force: true });
       symlinkSync(`${size}-${size + (content?.bytes ?? 0)}`, this.#markerOf(id));
       await syncToDisk(dirname(this.folder.marker));

@@ -62,8 +62,8 @@ export interface Content {
 }
 
 export type Program =
-  /** Run by the image's bash, else its sh. */
-  | { command: string }
+  /** Run by the image's bash, else its sh. If it `isArgument`, the shell can become its last program. */
+  | { command: string; isArgument?: boolean }
   | { argv: string[] }
   /** A POSIX script of Writ's own, run with the provider's utilities: the image may have none. Its PATH is in $writ_path. */
   | { utility: string; args: string[] };
@@ -125,7 +125,7 @@ export interface Attached {
   commands(): Promise<string[]>;
   /** Goes to every process of the tree but Writ's own. */
   signal(name: SignalName): Promise<void>;
-  /** False if its stdin was closed before. */
+  /** False if its stdin was closed before, or is closed now for having had as much as the disk holds. */
   write(input: Input): Promise<boolean>;
   resize(size: TerminalSize): Promise<void>;
 }

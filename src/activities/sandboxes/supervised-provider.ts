@@ -6,6 +6,7 @@ import type { Duplex } from 'node:stream';
 import type { TerminalSize } from '../../shared/actions/command.js';
 import type { SignalName } from '../../shared/actions/process.js';
 import { WritError } from '../../shared/errors.js';
+import { MiB } from '../../shared/limits.js';
 import { poll } from '../../shared/poll.js';
 import type { Manifest } from '../../shared/record.js';
 import { Turns } from '../../shared/turns.js';
@@ -142,9 +143,10 @@ export abstract class SupervisedProvider implements SandboxProvider {
     const input = new ProcessInput(this.processFolder(id, name));
     if (given.id && input.shareOf(given.id) !== 'none') return true;
     if (input.isClosed) return false;
-    await input.write(given);
+    const fits = input.bytes + (given.content?.bytes ?? 0) <= this.manifestOf(id).limits.diskMb.value * MiB;
+    await input.write(fits ? given : { eof: true });
     if (input.isClosed) await this.announceEof(id, name);
-    return true;
+    return fits;
   }
 
   written(id: string, name: string, inputId: string): Written {

@@ -3,7 +3,7 @@ import { basename, dirname, posix, resolve } from 'node:path';
 import type { WritClient } from '../../client/client.js';
 import { formatMode } from '../../shared/artifact.js';
 import { WritError } from '../../shared/errors.js';
-import { withinWorkspace } from '../../shared/fields.js';
+import { globFor, withHome, withinWorkspace } from '../../shared/fields.js';
 import type { JsonObject } from '../../shared/json.js';
 import { type CommonOptions, connect } from '../connect.js';
 import { mustOperate } from '../operate.js';
@@ -21,7 +21,7 @@ interface Inside {
 
 function insideOf(text: string): Inside | undefined {
   const [, id, path] = /^(\w[\w.-]*):(.*)$/s.exec(text) ?? [];
-  return id ? { id, path: path || '.' } : undefined;
+  return id ? { id, path: withHome(path || '.') } : undefined;
 }
 
 const filesIn = ({ id }: Inside, actionPayload: JsonObject): JsonObject => ({
@@ -60,11 +60,9 @@ async function copyIn(client: WritClient, source: string, to: Inside): Promise<n
 async function copyOut(client: WritClient, from: Inside, target: string): Promise<number> {
   const path = withinWorkspace(from.path);
   if (path === undefined) throw misuse(`${from.path} is outside the workspace; copy it there first`);
-  // Escaped, a name matches only itself.
-  const glob = path.replace(/[^\p{L}\p{N}/._ -]/gu, '\\$&') || '.';
   const { result, operationId } = await mustOperate(client, {
     ...filesIn(from, { op: 'stat', path: from.path }),
-    artifacts: [glob],
+    artifacts: [globFor(path)],
   });
   if (!result?.exists) throw new WritError('not_found', `${from.id} has no ${from.path}. Check the path.`);
   const isIntoFolder = target.endsWith('/') || statSync(target, { throwIfNoEntry: false })?.isDirectory();

@@ -14,6 +14,7 @@ interface LifeOptions extends CommonOptions {
   isolation?: string;
   image?: string;
   name?: string;
+  disk?: string;
 }
 
 interface CreateOptions extends SandboxOptions, LifeOptions {
@@ -59,7 +60,15 @@ export async function create(file: string | undefined, options: CreateOptions): 
 
 async function change(id: string, actionPayload: JsonObject, options: LifeOptions): Promise<number> {
   const environment = JSON.parse(JSON.stringify({ ...lifeOf(options), id }));
-  const { draft } = checkDraft({ actionType: 'environment', actionPayload, environment }, options);
+  const { draft } = checkDraft(
+    {
+      actionType: 'environment',
+      actionPayload,
+      environment,
+      resourceBudget: { diskMb: numberOf(options.disk, '--disk') },
+    },
+    options,
+  );
   return conclude(await operate(await connect(options, { startIfDown: true }), draft), options);
 }
 

@@ -7,7 +7,7 @@ import type { Target, Targets } from '../network/targets.js';
 export interface ActionNeeds {
   /** Absent for an action that runs in no sandbox. One that only reads it may run in place as a probe. */
   sandbox?: 'read' | 'write';
-  /** Whether its sandbox gets the environment's network. */
+  /** Whether it gets the environment's network from start to end. A companion opens its own. */
   usesNetwork?: boolean;
   scopes?: string[];
   /** Artifact URIs that the payload brings in. */

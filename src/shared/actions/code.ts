@@ -7,6 +7,6 @@ export type CodePayload = z.output<typeof payload>;
 
 export const code = defineAction({
   payload,
-  needs: () => ({ sandbox: 'write', usesNetwork: true, scopes: ['sandbox:exec'] }),
+  needs: () => ({ sandbox: 'write', scopes: ['sandbox:exec'] }),
   fill: () => ({}),
 });

@@ -97,6 +97,7 @@ function reopening(
   );
   return {
     ...route,
+    preconditions,
     environment: { ...environment, volumes: Object.fromEntries(volumes) },
     binding: { environmentKey: newKey(), parentKey: key } satisfies Binding,
   };

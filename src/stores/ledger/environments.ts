@@ -256,7 +256,7 @@ export class Environments {
   }
 
   recordSnapshot(seen: Seen, snapshot: string): Promise<boolean> {
-    return this.#move(seen, ['ready'], { snapshot });
+    return this.#move(seen, ['ready'], { snapshot, problem: undefined });
   }
 
   beginStop(seen: Seen, ending: Ending): Promise<boolean> {
@@ -287,11 +287,14 @@ export class Environments {
   }
 
   /** The commit after which its sandbox may go. */
-  finishStop(
+  async finishStop(
     seen: LastingEnvironment,
     { to, reason }: Ending,
     snapshot: string | undefined,
   ): Promise<boolean> {
+    // Its retention counts from now, however long it was paused.
+    if (snapshot)
+      await this.db.updateTable('artifacts').set({ createdAt: now() }).where('uri', '=', snapshot).execute();
     return this.#move(seen, ['stopping', 'paused', 'destroyed'], {
       ...{ state: to, endedFor: reason, snapshot, heldId: to === 'paused' ? seen.heldId : undefined },
       ...{ ending: undefined, problem: undefined, expiresAt: undefined },

@@ -37,9 +37,15 @@ export async function replayOf(
     original,
     request.binding?.environmentKey,
   );
+  const inherited = parsed.templateRef
+    ? (await ledger.templates.named(original.tenant, parsed.templateRef)).env
+    : {};
+  const env = Object.fromEntries(
+    Object.entries(parsed.env).filter(([name, value]) => inherited[name] !== value),
+  );
   const pinnedImage = parsed.imageRef && (manifest?.image?.pinned ?? parsed.imageRef);
   const environment = {
-    ...{ env: typed.env, isolation: typed.isolation, workspace: typed.workspace },
+    ...{ env, isolation: typed.isolation, workspace: typed.workspace },
     templateRef: templateRef ?? parsed.templateRef,
     // A template brings its own.
     imageRef: templateRef && parsed.templateRef ? undefined : pinnedImage,

@@ -13,15 +13,14 @@ import {
   awaitAnswer,
   type Call,
   type Companion,
-  companionOf,
+  callCompanion,
   INTERPRETER_PREFIX,
-  inTurnAt,
-  runningCompanions,
+  recoverCall,
   type Silence,
   startCompanion,
   stopCompanion,
 } from '../companion.js';
-import { keepRanges, outputOf, START, sizesOf } from '../output-ranges.js';
+import { keepRanges, outputOf } from '../output-ranges.js';
 import { parseExactly } from '../remote/answers.js';
 import { readRange } from '../spooled-output.js';
 import { withImportsAsCalls } from './imports.js';
@@ -51,30 +50,18 @@ const prefixOf = ({ language }: CodePayload): string => `${INTERPRETER_PREFIX}${
 
 export const codeChannel: Channel<CodePayload, SandboxContext> = {
   perform: (payload, context) =>
-    inTurnAt(prefixOf(payload), context, async () => {
-      const { attempt: id, sandbox, setup, timeoutMs } = context;
-      const [running] = await runningCompanions(sandbox, prefixOf(payload));
-      const name = running?.name ?? prefixOf(payload) + id;
-      const from = running ? sizesOf(running.attached) : START;
-      const call: Call = { name, id, from, deadline: Date.now() + timeoutMs, isFresh: !running };
-      const spec = running ? undefined : await interpreterFor(payload, context);
-      await context.arm(call);
-      const companion = running ?? (await startCompanion(name, spec as ProcessSpec, context));
+    callCompanion(prefixOf(payload), context, async (call, setup, running) => {
       const source = payload.language === 'javascript' ? withImportsAsCalls(payload.source) : payload.source;
-      const cell = { ...marksOf(id), source, env: setup.env, plots: limits.plots };
-      await companion.attached.write({ id, content: contentOf(`${JSON.stringify(cell)}\n`) });
+      const cell = { ...marksOf(call.id), source, env: setup.env, plots: limits.plots };
+      await context.arm(call);
+      const companion =
+        running ?? (await startCompanion(call.name, await interpreterFor(payload, context), context));
+      await companion.attached.write({ id: call.id, content: contentOf(`${JSON.stringify(cell)}\n`) });
       await context.sent();
       return observe(payload, call, companion, context);
     }),
-
-  async recover(payload, note, context) {
-    const companion = await companionOf(note as Call, context.sandbox);
-    if (!companion) return 'never_sent';
-    return context.step.turns.take(`${context.sandbox.id} ${prefixOf(payload)}`, () =>
-      observe(payload, note as Call, companion, context),
-    );
-  },
-
+  recover: (payload, note, context) =>
+    recoverCall(note as Call, context, (companion) => observe(payload, note as Call, companion, context)),
   stop: stopCompanion,
 };
 
@@ -130,13 +117,17 @@ async function observe(
     };
   }
   const { value, error, plots } = ending.answer;
+  const parsed = parseExactly(value, context);
   await storePlots(plots, context);
   const said = error && oneLine(context.known.maskText(error), 300);
   return {
     effect: 'applied',
     summary: `${title} ${said ? `raised ${oneLine(said, 120)}` : 'ran'}${plots.length > 0 ? `, and drew ${countOf(plots.length, 'plot')}` : ''}`,
     ranToEnd: true,
-    result: { ...result, value: parseExactly(value, context) ?? null },
+    result: {
+      ...result,
+      value: parsed === undefined ? context.known.maskText(value).toWellFormed() : parsed,
+    },
     answers,
     error: said
       ? {

@@ -3,6 +3,8 @@
 import fs = require('node:fs');
 import inspector = require('node:inspector/promises');
 import modules = require('node:module');
+// A cell may well name a function of its own `process`.
+import process = require('node:process');
 import readline = require('node:readline');
 import util = require('node:util');
 
@@ -66,7 +68,9 @@ function asJson(value: unknown): string {
   } catch {
     text = typeof value === 'bigint' ? String(value) : shown();
   }
-  return text.length <= LONGEST_VALUE ? text : JSON.stringify(`${text.slice(0, LONGEST_VALUE)}...`);
+  return text.length <= LONGEST_VALUE
+    ? text
+    : JSON.stringify(`${text.slice(0, LONGEST_VALUE).replace(/[\ud800-\udbff]$/, '')}...`);
 }
 
 function mark(text: string, after = ''): Promise<unknown> {

@@ -2,11 +2,13 @@
 
 import ast
 import base64
+import importlib
 import inspect
 import io
 import json
 import linecache
 import os
+import site
 import sys
 import traceback
 import types
@@ -55,10 +57,15 @@ def run(source, name):
     return evaluate(ast.Expression(last.value), name, "eval") if last else None
 
 
+def from_numpy(value):
+    if type(value).__module__ != "numpy":
+        raise TypeError
+    return value.tolist()
+
+
 def as_json(value):
     try:
-        # NumPy's scalars and arrays.
-        text = json.dumps(value, allow_nan=False, default=lambda other: other.tolist())
+        text = json.dumps(value, allow_nan=False, default=from_numpy)
     except Exception:
         text = json.dumps(repr(value))
     return text if len(text) <= LONGEST_VALUE else json.dumps(text[:LONGEST_VALUE] + "...")
@@ -94,12 +101,20 @@ def use_network(wanted, earlier):
         sys.modules["urllib.request"].install_opener(None)
 
 
+def find_new_packages():
+    own = site.getusersitepackages()
+    if site.ENABLE_USER_SITE and own not in sys.path and os.path.isdir(own):
+        site.addsitedir(own)
+    importlib.invalidate_caches()
+
+
 def serve():
     variables, pid = {}, os.getpid()
     for count, line in enumerate(cells, 1):
         cell = json.loads(line)
         use_network(cell["env"], variables)
         variables = cell["env"]
+        find_new_packages()
         report = {"value": "null", "plots": []}
         mark(cell["begin"])
         try:
@@ -112,7 +127,9 @@ def serve():
             while trace and trace.tb_frame.f_code.co_filename == __file__:
                 trace = trace.tb_next
             traceback.print_exception(type(error), error, trace)
-            report["error"] = traceback.format_exception_only(type(error), error)[-1][:2000]
+            report["error"] = next(
+                line for line in traceback.format_exception_only(type(error), error) if not line.startswith(" ")
+            )[:2000]
         # A child that a cell has forked must not answer for it, or take the next.
         if os.getpid() != pid:
             os._exit(0)

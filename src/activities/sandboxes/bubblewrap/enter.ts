@@ -38,7 +38,7 @@ export function enterPod(host: Host, holderPid: number): string[] {
     // bubblewrap then waits for PID 1 itself, so its own exit means that the namespace is empty.
     '--as-pid-1',
     ...['--bind', POD_ROOT, '/', '--proc', '/proc', '--dev', '/dev'],
-    ...['--bind', '/shm', WRITABLE.shm, '--remount-ro', '/dev', '--chdir', WORKSPACE, '--clearenv'],
+    ...['--bind', '/shm', WRITABLE.shm, '--remount-ro', '/dev', '--chdir', '/', '--clearenv'],
     ...Object.entries(env).flatMap(([name, value]) => ['--setenv', name, value]),
   ];
 }
@@ -52,7 +52,16 @@ export function runTool(
     ...enterPod(host, holderPid),
     // Within the process's own user namespace, so it covers only the sandbox's own files.
     ...(overridePermissions ? ['--cap-add', 'CAP_DAC_OVERRIDE'] : []),
-    ...['--setenv', 'PATH', UTILITIES, '/bin/sh', '-c', `umask 022; ${script}`, 'sh', ...args],
+    ...[
+      '--setenv',
+      'PATH',
+      UTILITIES,
+      '/bin/sh',
+      '-c',
+      `umask 022; cd ${WORKSPACE} || exit; ${script}`,
+      'sh',
+      ...args,
+    ],
   ];
   const child = spawn(program, rest, {
     env: { PATH: UTILITIES },

@@ -138,7 +138,7 @@ export function actionContainer(
     OpenStdin: isFed(spec),
     StdinOnce: isFed(spec),
     Tty: spec.terminal !== undefined,
-    WorkingDir: WORKSPACE,
+    WorkingDir: '/',
     Env: [`HOME=${SANDBOX_HOME}`, 'USER=writ'],
     Healthcheck: { Test: ['NONE'] },
     Labels: { [SANDBOX_LABEL]: id },
