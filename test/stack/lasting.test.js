@@ -1,4 +1,4 @@
-import { mkdirSync, readdirSync, readFileSync, statSync, writeFileSync } from 'node:fs';
+import { mkdirSync, readdirSync, readFileSync, rmSync, statSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { Readable } from 'node:stream';
 import { setTimeout as sleep } from 'node:timers/promises';
@@ -108,6 +108,18 @@ describe('a lasting environment', () => {
       });
       expect(await env.sh('rm sparse*; cat f')).toBe('precious\n');
       expect((await env.change('destroy')).result.state).toBe('destroyed');
+    });
+
+    test('whose sandbox has vanished fails each action, and says that it was lost', async () => {
+      const env = await create();
+      const { sandboxId } = (await stack().released(env.created.operationId)).placement;
+      rmSync(join(stack().home, 'sandboxes/bubblewrap/live', sandboxId, 'manifest.json'));
+      for (const request of [shell('true'), code('python', '1'), isOpen(1).probe])
+        expect(await env.execute(request)).toMatchObject({ status: 'failed', effect: 'none' });
+      expect(await env.change('destroy')).toMatchObject({
+        error: { code: 'sandbox_lost' },
+        result: { state: 'destroyed' },
+      });
     });
 
     test('keeps nothing of an action that has ended, and outlives a restart of everything', async () => {

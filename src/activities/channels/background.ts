@@ -23,10 +23,7 @@ export const backgroundChannel: Channel<ProcessPayload, SandboxContext> = {
   async perform(payload, context) {
     const { attempt, sandbox } = context;
     const { resident } = await ownerOf(context);
-    if (payload.op === 'read') {
-      await context.arm(null);
-      return report(payload, context);
-    }
+    if (payload.op === 'read') return report(payload, context);
     const attached = await sandbox.provider.attach(sandbox.id, resident.name);
     if (!attached || attached.hasEnded()) throw closed('The process has ended');
     if (['write', 'attach'].includes(payload.op) && !resident.takesInput)

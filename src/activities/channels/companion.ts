@@ -1,8 +1,8 @@
-import type { Failure } from '../../shared/errors.js';
+import { type Failure, hasCode, messageOf, WritError } from '../../shared/errors.js';
 import { fingerprintOf } from '../../shared/fingerprint.js';
 import { isObject, type Json } from '../../shared/json.js';
 import { reachOf } from '../../shared/network/reach.js';
-import { cancelledBeforeStart, type Outcome } from '../../shared/outcome.js';
+import { cancelledBeforeStart, neverStarted, type Outcome } from '../../shared/outcome.js';
 import { poll } from '../../shared/poll.js';
 import type { Offsets } from '../../stores/ledger/live-output.js';
 import type { Operation } from '../../stores/ledger/operation.js';
@@ -12,7 +12,7 @@ import type { Attached, ProcessSetup, ProcessSpec, Sandbox } from '../sandboxes/
 import { sandboxLost } from '../sandboxes/supervised-provider.js';
 import type { Recovered, SandboxContext } from './channel.js';
 import { START, sizesOf } from './output-ranges.js';
-import { lost, stopMessages } from './process-channel.js';
+import { didNotStart, lost, stopMessages } from './process-channel.js';
 
 // A companion is a process that serves one action after another: an interpreter, or an MCP server.
 
@@ -105,7 +105,14 @@ export function callCompanion(
     return whileOpen(networkOfCompanion(name, context), ({ setup }) => {
       const from = running ? sizesOf(running.attached) : START;
       const call = { name, id, from, deadline: Date.now() + timeoutMs, isFresh: !running };
-      return make(call, { ...setup, env: { ...setup.env, ...context.setup.env } }, running);
+      return make(call, { ...setup, env: { ...setup.env, ...context.setup.env } }, running).catch(
+        async (error) => {
+          if (running || !hasCode(error, 'provision_failed', 'sandbox_lost')) throw error;
+          // Trying again would only fail again. The kill makes sure that it never starts.
+          await sandbox.provider.kill(sandbox.id, name);
+          return neverStarted(error);
+        },
+      );
     });
   });
 }
@@ -116,7 +123,11 @@ export async function startCompanion(
   { sandbox, step }: SandboxContext,
 ): Promise<Companion> {
   const { provider, id } = sandbox;
-  await provider.start(id, name, { ...spec, budget: step.request.resourceBudget, takesInput: true });
+  await provider
+    .start(id, name, { ...spec, budget: step.request.resourceBudget, takesInput: true })
+    .catch((error) => {
+      throw error instanceof WritError ? error : didNotStart(messageOf(error));
+    });
   const attached = await provider.attach(id, name);
   if (!attached) throw cancelledBeforeStart();
   return { name, attached };

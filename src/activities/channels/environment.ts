@@ -1,6 +1,6 @@
 import { type EnvironmentPayload, isOpening } from '../../shared/actions/environment.js';
 import { driftOf } from '../../shared/drift.js';
-import { type Failure, hasCode, WritError } from '../../shared/errors.js';
+import { type Failure, hasCode, messageOf, WritError } from '../../shared/errors.js';
 import type { Json, JsonObject } from '../../shared/json.js';
 import { lastingDefaults } from '../../shared/lasting.js';
 import { neverStarted, type Outcome } from '../../shared/outcome.js';
@@ -9,7 +9,7 @@ import {
   type LastingEnvironment,
   notReady,
   viewOfEnvironment,
-} from '../../stores/ledger/environments.js';
+} from '../../stores/ledger/lasting-environment.js';
 import { failureOf } from '../checks/failure.js';
 import { specOf } from '../environments/opening.js';
 import { awaitResidentEnd } from '../environments/residents.js';
@@ -20,7 +20,7 @@ import { timeIn } from '../recovery/doubt.js';
 import { sandboxLost } from '../sandboxes/supervised-provider.js';
 import type { Step } from '../step.js';
 import type { Channel, SandboxContext } from './channel.js';
-import { leaveRunning, stopMessages, surroundingsFor } from './process-channel.js';
+import { didNotStart, leaveRunning, stopMessages, surroundingsFor } from './process-channel.js';
 
 /** A readiness check that names no time of its own is polled this long. */
 const READY_WITHIN_MS = 30_000;
@@ -114,12 +114,17 @@ async function becomeReady(name: string, context: SandboxContext): Promise<Failu
   } = context;
   const { request, operation, cancelled } = step;
   const { start, readiness = [] } = request.environment;
-  if (start)
-    await provider.start(id, name, {
-      ...surroundingsFor(context),
-      program: { command: start },
-      lingers: true,
-    });
+  try {
+    if (start)
+      await provider.start(id, name, {
+        ...surroundingsFor(context),
+        program: { command: start },
+        lingers: true,
+      });
+  } catch (error) {
+    await provider.kill(id, name);
+    return didNotStart(messageOf(error)).failure;
+  }
   const attached = start && (await provider.attach(id, name));
   if (attached) await leaveRunning(attached, { name, takesInput: false, isTerminal: false }, context);
 

@@ -140,38 +140,45 @@ export async function leaveRunning(
   await context.leaveRunning?.({ ...resident, report: { running: true, processes } });
 }
 
+/** The program has ended, and what it left behind has not. */
+type Returned = { kind: 'returned'; exitCode: number };
+
+async function returnOrEnd(
+  attached: Attached,
+  { cancelled, interrupted }: SandboxContext,
+): Promise<ProcessEnd | Returned> {
+  const returned = (): Returned | undefined => {
+    const exitCode = attached.returnedWith();
+    return exitCode === undefined || cancelled.aborted ? undefined : { kind: 'returned', exitCode };
+  };
+  const seen = await poll(() => attached.hasEnded() || returned(), interrupted);
+  return seen === true ? attached.ended(interrupted) : seen;
+}
+
 async function follow(
   attached: Attached,
   name: string,
   context: SandboxContext,
   live: boolean,
-): Promise<ProcessEnd | { kind: 'returned'; exitCode: number }> {
+): Promise<ProcessEnd | Returned> {
   const { sandbox, cancelled, interrupted, output } = context;
   const ended = new AbortController();
   // If this kill fails, the workflow's own, which is retried, still comes.
   const kill = (): void => void sandbox.provider.kill(sandbox.id, name).catch(() => {});
   if (cancelled.aborted) kill();
   cancelled.addEventListener('abort', kill, { signal: ended.signal });
-  const returnOrEnd = async (): ReturnType<typeof follow> => {
-    if (!context.leaveRunning) return attached.ended(interrupted);
-    const look = (): { exitCode?: number } | undefined => {
-      const exitCode = cancelled.aborted ? undefined : attached.returnedWith();
-      return attached.hasEnded() ? {} : exitCode === undefined ? undefined : { exitCode };
-    };
-    const { exitCode } = await poll(look, interrupted);
-    return exitCode === undefined ? attached.ended(interrupted) : { kind: 'returned', exitCode };
-  };
   const [end] = await Promise.all([
-    returnOrEnd().finally(() => ended.abort()),
+    (context.leaveRunning ? returnOrEnd(attached, context) : attached.ended(interrupted)).finally(() =>
+      ended.abort(),
+    ),
     live && output && publishOutput(attached, output, context.known, ended.signal),
   ]);
   return end;
 }
 
-export function startFailure(reason: string, { cancelled }: SandboxContext): Outcome {
-  return neverStarted(
-    cancelled.aborted
-      ? cancelledBeforeStart()
-      : new WritError('provision_failed', `The process did not start: ${reason}. Run \`writ doctor\`.`),
-  );
+export const didNotStart = (reason: string): WritError =>
+  new WritError('provision_failed', `The process did not start: ${reason}. Run \`writ doctor\`.`);
+
+function startFailure(reason: string, { cancelled }: SandboxContext): Outcome {
+  return neverStarted(cancelled.aborted ? cancelledBeforeStart() : didNotStart(reason));
 }

@@ -3,8 +3,7 @@ import { hasErrno } from '../../shared/errors.js';
 import type { Channel, SandboxContext } from './channel.js';
 
 export const tcpChannel: Channel<TcpPayload, SandboxContext> = {
-  async perform({ port }, { sandbox: { provider, id }, arm }) {
-    await arm(null);
+  async perform({ port }, { sandbox: { provider, id } }) {
     const open = await provider.dial(id, port).then(
       (socket) => Boolean(socket.destroy()),
       (error) => (hasErrno(error, 'ECONNREFUSED') ? false : Promise.reject(error)),

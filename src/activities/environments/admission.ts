@@ -6,7 +6,7 @@ import {
   type LastingEnvironment,
   notReady,
   unavailable,
-} from '../../stores/ledger/environments.js';
+} from '../../stores/ledger/lasting-environment.js';
 import { versionTaken } from '../../stores/ledger/templates.js';
 import type { Workplace } from '../step.js';
 

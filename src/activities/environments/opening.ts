@@ -7,7 +7,7 @@ import {
   type LastingEnvironment,
   notReady,
   unavailable,
-} from '../../stores/ledger/environments.js';
+} from '../../stores/ledger/lasting-environment.js';
 import type { Step } from '../step.js';
 import { chosenIdOf, idTaken } from './admission.js';
 import { inTurnOf, snapshotOf } from './saving.js';

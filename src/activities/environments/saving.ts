@@ -1,6 +1,6 @@
 import { budgetSchema, environmentSchema } from '../../shared/environment.js';
 import { WRITABLE_PATHS } from '../../shared/fields.js';
-import type { LastingEnvironment } from '../../stores/ledger/environments.js';
+import type { LastingEnvironment } from '../../stores/ledger/lasting-environment.js';
 import type { Sandbox } from '../sandboxes/provider.js';
 import type { Workplace } from '../step.js';
 import { lockfilesOf } from './manifest.js';

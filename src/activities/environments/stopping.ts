@@ -1,7 +1,11 @@
 import { hasCode } from '../../shared/errors.js';
 import { WORKSPACE, WRITABLE_PATHS } from '../../shared/fields.js';
 import { poll } from '../../shared/poll.js';
-import { type Ending, type LastingEnvironment, viewOfEnvironment } from '../../stores/ledger/environments.js';
+import {
+  type Ending,
+  type LastingEnvironment,
+  viewOfEnvironment,
+} from '../../stores/ledger/lasting-environment.js';
 import type { Workplace } from '../step.js';
 import { sandboxOfEnvironment, saveVolumesOf, snapshotOf } from './saving.js';
 

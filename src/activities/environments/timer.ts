@@ -1,6 +1,6 @@
 import { hasCode } from '../../shared/errors.js';
 import type { EnvironmentReference } from '../../shared/temporal-names.js';
-import { type LastingEnvironment, viewOfEnvironment } from '../../stores/ledger/environments.js';
+import { type LastingEnvironment, viewOfEnvironment } from '../../stores/ledger/lasting-environment.js';
 import { INTERPRETER_PREFIX, runningCompanions } from '../channels/companion.js';
 import type { Workplace } from '../step.js';
 import { inTurnOf, sandboxOfEnvironment } from './saving.js';

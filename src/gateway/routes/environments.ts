@@ -2,7 +2,7 @@ import { Hono } from 'hono';
 import { z } from 'zod';
 import { WritError } from '../../shared/errors.js';
 import { type EnvironmentView, environmentStates } from '../../shared/lasting.js';
-import { LIVE, viewOfEnvironment } from '../../stores/ledger/environments.js';
+import { LIVE, viewOfEnvironment } from '../../stores/ledger/lasting-environment.js';
 import { replayOf } from '../../stores/ledger/replay.js';
 import { viewOfTemplate } from '../../stores/ledger/templates.js';
 import { requireRole } from '../auth.js';

@@ -6,7 +6,7 @@ import { type Binding, createsEnvironment, opensEnvironment } from '../../shared
 import { findWidening } from '../../shared/network/narrowing.js';
 import { type ExecutionRequest, parseRoute } from '../../shared/request.js';
 import { refusal } from '../../shared/validate.js';
-import type { LastingEnvironment } from './environments.js';
+import type { LastingEnvironment } from './lasting-environment.js';
 import type { Ledger } from './ledger.js';
 import { referenceOf } from './templates.js';
 

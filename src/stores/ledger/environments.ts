@@ -1,50 +1,10 @@
 import type { ExpressionBuilder, ExpressionWrapper, Selectable, SqlBool } from 'kysely';
 import { WritError } from '../../shared/errors.js';
-import type { JsonObject } from '../../shared/json.js';
-import {
-  type EndReason,
-  type EnvironmentState,
-  type EnvironmentView,
-  lastingDefaults,
-} from '../../shared/lasting.js';
-import type { Manifest } from '../../shared/record.js';
+import type { EnvironmentState } from '../../shared/lasting.js';
+import { type Ending, type LastingEnvironment, LIVE } from './lasting-environment.js';
 import { busyIn } from './operations.js';
 import { rowCodec } from './rows.js';
 import { type Database, now, type Tables } from './tables.js';
-
-export interface Ending {
-  to: 'paused' | 'destroyed';
-  reason: EndReason;
-  discard?: boolean;
-}
-
-export interface LastingEnvironment {
-  key: string;
-  tenant: string;
-  environmentId: string;
-  heldId?: string;
-  runId: string;
-  state: EnvironmentState;
-  /** What it goes back to if it does not become ready. */
-  fallback?: EnvironmentState;
-  host: string;
-  provider: string;
-  /** The key of the operation that opened it last. */
-  sandboxId: string;
-  /** Parts of the request that made it, as they were typed, less what filled its workspace. */
-  spec: Record<'environment' | 'resourceBudget', JsonObject> & { preconditions?: JsonObject[] };
-  manifest?: Manifest;
-  snapshot?: string;
-  /** Set while it is stopping. */
-  ending?: Ending;
-  endedFor?: EndReason;
-  problem?: string;
-  /** The key of the operation that made it. */
-  createdBy: string;
-  createdAt: string;
-  activeAt: string;
-  expiresAt?: string;
-}
 
 type Placed = Pick<LastingEnvironment, 'key' | 'host' | 'provider' | 'sandboxId'>;
 /** The environment as its mover last saw it. */
@@ -53,58 +13,11 @@ type Guard = (
   row: ExpressionBuilder<Tables, 'environments'>,
 ) => ExpressionWrapper<Tables, 'environments', SqlBool>;
 
-/** In these it has a sandbox. */
-export const LIVE: EnvironmentState[] = ['provisioning', 'started', 'ready', 'stopping'];
-
 const { fromRow, toColumns } = rowCodec<Selectable<Tables['environments']>, LastingEnvironment>(
   'spec',
   'manifest',
   'ending',
 );
-
-export const isResumable = ({ state, snapshot, endedFor }: LastingEnvironment): boolean =>
-  snapshot !== undefined && (state === 'paused' || (state === 'destroyed' && endedFor !== 'request'));
-
-export function viewOfEnvironment(environment: LastingEnvironment): EnvironmentView {
-  const {
-    environmentId,
-    key,
-    runId,
-    state,
-    spec,
-    createdAt,
-    activeAt,
-    expiresAt,
-    endedFor,
-    problem,
-    snapshot,
-    manifest,
-  } = environment;
-  const { persistence, idleSeconds, ttlSeconds } = { ...lastingDefaults, ...spec.environment };
-  return {
-    ...{ environmentId, workspaceId: `ws-${key}`, runId, state, persistence, idleSeconds, ttlSeconds },
-    ...{ createdAt, activeAt, expiresAt, endedFor, problem, snapshot, manifest },
-  };
-}
-
-export function unavailable(
-  { environmentId, state, endedFor }: LastingEnvironment,
-  advice: string,
-): WritError {
-  const why = endedFor && endedFor !== 'request' ? ` (${endedFor})` : '';
-  return new WritError(
-    'environment_unavailable',
-    `Environment ${environmentId} is ${state}${why}. ${advice}.`,
-  );
-}
-
-export function notReady(environment: LastingEnvironment): WritError {
-  if (isResumable(environment)) return unavailable(environment, 'Bring it back with `writ env resume`');
-  return unavailable(
-    environment,
-    LIVE.includes(environment.state) ? 'Wait for it, and read it with `writ env get`' : 'Create another',
-  );
-}
 
 /** Lasting environments. Each change is a compare-and-set on the state and the sandbox. */
 export class Environments {
