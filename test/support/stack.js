@@ -157,9 +157,9 @@ export class Stack {
     return this.#entries('live');
   }
 
-  /** Every process that was ever started or fenced on the host. */
+  /** Every process that was ever started or fenced on the host, but the one that asks a new image for its versions. */
   markers() {
-    return this.#entries('markers');
+    return this.#entries('markers').filter((name) => !name.includes('.versions-'));
   }
 
   /** SIGKILLs one of the stack's processes, and waits until the stack has replaced it by itself. */
