@@ -42,7 +42,7 @@ export type Remaining = Record<
 
 export const isDone = (remaining: Remaining): boolean => !Object.values(remaining).includes(true);
 
-export const NOTHING_LEFT: Remaining = {
+const NOTHING_LEFT: Remaining = {
   prepare: false,
   execute: false,
   reconcile: false,

@@ -8,6 +8,7 @@ import {
   type SweepReport,
 } from '../shared/temporal-names.js';
 import { isHandedOver, type Operation } from '../stores/ledger/operation.js';
+import { now, timeIn } from '../stores/ledger/tables.js';
 import type { Dependencies } from './dependencies.js';
 
 const DAY_MS = 86_400_000;
@@ -20,8 +21,6 @@ export interface Workflows {
   reconcile(operation: OperationReference): Promise<void>;
 }
 
-const ago = (ms: number): string => new Date(Date.now() - ms).toISOString();
-
 /** Gives a workflow to each operation that has steps left and none, and a timer to each environment. */
 export async function adoptOrphans(
   { ledger: { operations, environments }, host, wakeTimer }: Dependencies,
@@ -29,7 +28,7 @@ export async function adoptOrphans(
   { isThorough }: SweepOrder,
   signal: AbortSignal,
 ): Promise<Pick<SweepReport, 'restarted' | 'unknown'> & { hosts: string[] }> {
-  const began = new Date().toISOString();
+  const began = now();
   const woken: string[] = [];
   let restarted = 0;
   for (const { key, host, workflowId, status } of await operations.unreleased()) {
@@ -92,9 +91,9 @@ export async function applyRetention(
   signal: AbortSignal,
 ): Promise<Pick<SweepReport, 'operationsExpired' | 'blobsRemoved'>> {
   const done = { operationsExpired: 0, blobsRemoved: 0 };
-  await retention.forgetNotes(ago(7 * DAY_MS));
+  await retention.forgetNotes(timeIn(-7 * DAY_MS));
   if (keepForMs !== undefined) {
-    const before = ago(keepForMs);
+    const before = timeIn(-keepForMs);
     const needed: string[] = [];
     for (const { key } of await operations.unreleased())
       needed.push(...urisIn(await operations.routeOf(key)));

@@ -3,7 +3,7 @@ import formats from 'ajv-formats';
 import { z } from 'zod';
 import { templatedAction } from './check.js';
 import { hasCode, messageOf, WritError } from './errors.js';
-import type { Flaw, Json, JsonObject } from './json.js';
+import { asJson, type Flaw, type Json, type JsonObject } from './json.js';
 import { needsOf } from './needs.js';
 import type { Targets } from './network/targets.js';
 import { assertFillable, fillAction, findPlaceholderOf } from './placeholders.js';
@@ -110,11 +110,7 @@ export function routesOf(
     // A misspelt one in the evidence would otherwise show only after the effect.
     assertFillable(route, values);
     const checks = { preconditions: joined('preconditions'), expectedEvidence: joined('expectedEvidence') };
-    return [
-      JSON.parse(
-        JSON.stringify({ ...sent, ...route, ...filled, ...checks, capability: { name, risk, input } }),
-      ),
-    ];
+    return [asJson({ ...sent, ...route, ...filled, ...checks, capability: { name, risk, input } })];
   } catch (error) {
     throw hasCode(error, 'evidence_unavailable') ? new WritError('invalid_request', error.message) : error;
   }

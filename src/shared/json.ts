@@ -7,6 +7,9 @@ export function isObject(value: unknown): value is Record<string, unknown> {
   return typeof value === 'object' && value !== null && !Array.isArray(value);
 }
 
+/** A copy as it would be stored or sent: without the fields that are undefined. */
+export const asJson = (value: object): JsonObject => JSON.parse(JSON.stringify(value));
+
 export function jsonBytes(value: unknown): number {
   return Buffer.byteLength(JSON.stringify(value) ?? '');
 }

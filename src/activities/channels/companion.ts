@@ -1,6 +1,6 @@
 import { type Failure, hasCode, messageOf, WritError } from '../../shared/errors.js';
 import { fingerprintOf } from '../../shared/fingerprint.js';
-import { isObject, type Json } from '../../shared/json.js';
+import { asJson, isObject, type Json } from '../../shared/json.js';
 import { reachOf } from '../../shared/network/reach.js';
 import { cancelledBeforeStart, neverStarted, type Outcome } from '../../shared/outcome.js';
 import { poll } from '../../shared/poll.js';
@@ -57,9 +57,7 @@ function inTurnAt<T>(prefix: string, context: SandboxContext, work: () => Promis
 
 /** Calls with equal rights have equal marks. */
 export function rightsOf({ step: { request, operation } }: SandboxContext): string {
-  return fingerprintOf(
-    JSON.parse(JSON.stringify([request.environment.network, operation.identity])) as object,
-  );
+  return fingerprintOf(asJson([request.environment.network, operation.identity]));
 }
 
 /** Its login stays the same for equal rights, since clients remember it. It leads somewhere only during a call. */

@@ -1,7 +1,7 @@
 import { type EnvironmentPayload, isOpening } from '../../shared/actions/environment.js';
 import { driftOf } from '../../shared/drift.js';
 import { type Failure, hasCode, messageOf, WritError } from '../../shared/errors.js';
-import type { Json, JsonObject } from '../../shared/json.js';
+import { asJson, type Json, type JsonObject } from '../../shared/json.js';
 import { lastingDefaults } from '../../shared/lasting.js';
 import { neverStarted, type Outcome } from '../../shared/outcome.js';
 import {
@@ -10,13 +10,13 @@ import {
   notReady,
   viewOfEnvironment,
 } from '../../stores/ledger/lasting-environment.js';
+import { timeIn } from '../../stores/ledger/tables.js';
 import { failureOf } from '../checks/failure.js';
 import { specOf } from '../environments/opening.js';
 import { awaitResidentEnd } from '../environments/residents.js';
 import { inTurnOf, snapshotOf } from '../environments/saving.js';
 import { readSnapshot } from '../environments/snapshot.js';
 import { finishStopping } from '../environments/stopping.js';
-import { timeIn } from '../recovery/doubt.js';
 import { sandboxLost } from '../sandboxes/supervised-provider.js';
 import type { Step } from '../step.js';
 import type { Channel, SandboxContext } from './channel.js';
@@ -36,40 +36,32 @@ export const environmentChannel: Channel<EnvironmentPayload, SandboxContext> = {
 
 async function carryOut(payload: EnvironmentPayload, note: Json, context: SandboxContext): Promise<Outcome> {
   const { step } = context;
+  const { environments } = step.ledger;
   const key = step.operation.environmentKey ?? '';
-  const read = (): Promise<LastingEnvironment> => step.ledger.environments.get(key);
   try {
     return await inTurnOf(step, key, async () => {
-      if (isOpening(payload)) return open(await read(), String(note), context);
+      const environment = await environments.get(key);
+      if (isOpening(payload)) return open(environment, String(note), context);
       if (payload.op === 'destroy')
-        return stop(step, await read(), { to: 'destroyed', reason: 'request', discard: payload.discard });
-      if (payload.op === 'pause') return stop(step, await read(), { to: 'paused', reason: 'request' });
-      const environment = await read();
+        return stop(step, environment, { to: 'destroyed', reason: 'request', discard: payload.discard });
+      if (payload.op === 'pause') return stop(step, environment, { to: 'paused', reason: 'request' });
       if (environment.state !== 'ready') throw notReady(environment);
       if (payload.op === 'forward')
         return { ...done(environment, `can be reached on port ${payload.port}`), effect: 'none' };
-      await step.ledger.environments.recordSnapshot(environment, await snapshotOf(step, environment));
-      return done(await read(), 'was saved');
+      await environments.recordSnapshot(environment, await snapshotOf(step, environment));
+      return done(await environments.get(key), 'was saved');
     });
   } catch (error) {
-    if (hasCode(error, 'environment_unavailable', 'snapshot_failed', 'sandbox_lost'))
-      return neverStarted(
-        error.code === 'snapshot_failed'
-          ? new WritError(
-              error.code,
-              `${error.message} Nothing is lost: mend that and try again, or destroy it with \`discard\`.`,
-            )
-          : error,
-      );
-    throw error;
+    if (!hasCode(error, 'environment_unavailable', 'snapshot_failed', 'sandbox_lost')) throw error;
+    if (error.code !== 'snapshot_failed') return neverStarted(error);
+    const advice = 'Nothing is lost: mend that and try again, or destroy it with `discard`.';
+    return neverStarted(new WritError(error.code, `${error.message} ${advice}`));
   }
 }
 
 function done(environment: LastingEnvironment, how: string, more?: JsonObject): Outcome {
   const { environmentId, workspaceId, state, manifest, snapshot, expiresAt } = viewOfEnvironment(environment);
-  const result = JSON.parse(
-    JSON.stringify({ environmentId, workspaceId, state, manifest, snapshot, expiresAt, ...more }),
-  );
+  const result = asJson({ environmentId, workspaceId, state, manifest, snapshot, expiresAt, ...more });
   return { effect: 'applied', summary: `Environment ${environmentId} ${how}`, ranToEnd: true, result };
 }
 
@@ -97,14 +89,16 @@ async function open(
       expiresAt: timeIn(1000 * ttlSeconds),
     });
   }
-  const { key, host, sandboxId } = environment;
-  await step.wakeTimer({ key, host, sandboxId });
+  await step.wakeTimer(environment);
   const earlier = origin && (await readSnapshot({ artifacts, tenant: operation.tenant }, origin)).manifest;
   const drift = earlier && manifest ? driftOf(earlier, manifest) : undefined;
   const remark = drift?.length
     ? `, with drift in ${[...new Set(drift.map(({ field }) => field.split('.')[0]))].join(', ')}`
     : '';
-  return done(await ledger.environments.get(key), `is ready${remark}`, { snapshot: origin, drift });
+  return done(await ledger.environments.get(environment.key), `is ready${remark}`, {
+    snapshot: origin,
+    drift,
+  });
 }
 
 async function becomeReady(name: string, context: SandboxContext): Promise<Failure | undefined> {
@@ -149,7 +143,7 @@ async function stop(step: Step, seen: LastingEnvironment, ending: Ending): Promi
       if (hasCode(error, 'snapshot_failed')) await environments.recordProblem(seen, error.message, false);
       throw error;
     });
-    await step.wakeTimer({ key: seen.key, host: seen.host, sandboxId: seen.sandboxId });
+    await step.wakeTimer(seen);
   } else if (ending.to === 'destroyed' && seen.endedFor !== 'lost')
     await environments.finishStop(seen, ending, ending.discard ? undefined : seen.snapshot);
 

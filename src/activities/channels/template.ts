@@ -1,7 +1,7 @@
 import type { TemplatePayload } from '../../shared/actions/template.js';
 import { hasCode } from '../../shared/errors.js';
 import { SANDBOX_HOME, WORKSPACE } from '../../shared/fields.js';
-import type { JsonObject } from '../../shared/json.js';
+import { asJson, type JsonObject } from '../../shared/json.js';
 import type { Manifest } from '../../shared/record.js';
 import { viewOfTemplate } from '../../stores/ledger/templates.js';
 import { lockfilesOf } from '../environments/manifest.js';
@@ -59,5 +59,5 @@ async function register(
     snapshot: uri,
     imageRef: imageRef && (manifest.image?.pinned ?? imageRef),
   });
-  return JSON.parse(JSON.stringify(viewOfTemplate(template)));
+  return asJson(viewOfTemplate(template));
 }

@@ -1,23 +1,27 @@
 import { readFile } from 'node:fs/promises';
 import { text } from 'node:stream/consumers';
 import { fingerprintOf } from '../../shared/fingerprint.js';
+import { asJson } from '../../shared/json.js';
 import type { Manifest } from '../../shared/record.js';
 import type { ExecutionRequest } from '../../shared/request.js';
 import type { Sandbox, Tools } from '../sandboxes/provider.js';
 import { limitsWithin } from '../sandboxes/supervised-provider.js';
 
 const LOCKFILES = [
-  ...['package-lock.json', 'npm-shrinkwrap.json', 'pnpm-lock.yaml', 'yarn.lock', 'bun.lock', 'deno.lock'],
-  ...[
-    'uv.lock',
-    'poetry.lock',
-    'Pipfile.lock',
-    'requirements.txt',
-    'Cargo.lock',
-    'go.sum',
-    'Gemfile.lock',
-    'composer.lock',
-  ],
+  'package-lock.json',
+  'npm-shrinkwrap.json',
+  'pnpm-lock.yaml',
+  'yarn.lock',
+  'bun.lock',
+  'deno.lock',
+  'uv.lock',
+  'poetry.lock',
+  'Pipfile.lock',
+  'requirements.txt',
+  'Cargo.lock',
+  'go.sum',
+  'Gemfile.lock',
+  'composer.lock',
 ];
 
 const VERSIONS = `for tool in node python3 ruby rustc java git bun deno uv chromium; do
@@ -79,7 +83,7 @@ export function manifestFor(
     template: environment.templateRef,
     variables,
     network: environment.network.mode,
-    networkPolicy: fingerprintOf(JSON.parse(JSON.stringify(environment.network))).slice(0, 16),
+    networkPolicy: fingerprintOf(asJson(environment.network)).slice(0, 16),
     limits: limitsWithin(manifest, resourceBudget),
   };
 }

@@ -104,9 +104,9 @@ async function follow(step: Step, { name, isTerminal }: Resident, attached: Atta
 }
 
 function reportOf(end?: ProcessEnd): Background {
-  const { exitCode = null, stoppedFor = end?.kind === 'exited' ? undefined : 'sandbox_lost' } =
-    end?.kind === 'exited' ? end : {};
-  return { running: false, processes: [], exitCode, stoppedFor };
+  if (end?.kind !== 'exited')
+    return { running: false, processes: [], exitCode: null, stoppedFor: 'sandbox_lost' };
+  return { running: false, processes: [], exitCode: end.exitCode, stoppedFor: end.stoppedFor };
 }
 
 async function saveOutput(

@@ -2,10 +2,8 @@ import type { Json } from '../../shared/json.js';
 import type { Outcome } from '../../shared/outcome.js';
 import type { Recovery, Resolution } from '../../shared/recovery.js';
 import type { Operation } from '../../stores/ledger/operation.js';
-import { now } from '../../stores/ledger/tables.js';
+import { now, timeIn } from '../../stores/ledger/tables.js';
 import type { Step } from '../step.js';
-
-export const timeIn = (delayMs: number): string => new Date(Date.now() + delayMs).toISOString();
 
 /** What the ledger holds once a send has ended with no clear answer. Its connection is closed by now. */
 export function afterSend({ retryAfterMs }: Outcome): Pick<Recovery, 'closedAt' | 'notBefore'> {

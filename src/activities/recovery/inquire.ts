@@ -2,10 +2,11 @@ import { aimOf } from '../../shared/actions/index.js';
 import type { Failure } from '../../shared/errors.js';
 import type { Outcome } from '../../shared/outcome.js';
 import { formatSeconds } from '../../shared/text.js';
+import { timeIn } from '../../stores/ledger/tables.js';
 import { errand, recover } from '../attempt.js';
 import { type LookedUp, readLookup } from '../checks/lookup.js';
 import { surroundingsOf } from '../network.js';
-import { type Doubt, type Hold, timeIn } from './doubt.js';
+import type { Doubt, Hold } from './doubt.js';
 import { keyHoldsUntil, resend } from './resend.js';
 import { stopJob } from './stop-job.js';
 

@@ -1,14 +1,12 @@
 import { type CommonOptions, connect } from '../connect.js';
-import { printJson, printLines, table, wantsJson } from '../print.js';
+import { printList } from '../print.js';
 
 export async function capabilities(options: CommonOptions): Promise<undefined> {
   const listed = await (await connect(options)).listCapabilities();
-  if (wantsJson(options)) return void (await printJson(listed));
-  const rows = listed.map(({ name, risk, input, description = '' }) => [
-    name,
-    risk,
-    Object.keys(input.properties ?? {}).join(', '),
-    description,
-  ]);
-  await printLines(table([['CAPABILITY', 'RISK', 'INPUT', 'DESCRIPTION'], ...rows]));
+  await printList(listed, options, {
+    CAPABILITY: (one) => one.name,
+    RISK: (one) => one.risk,
+    INPUT: (one) => Object.keys(one.input.properties ?? {}).join(', '),
+    DESCRIPTION: (one) => one.description,
+  });
 }

@@ -1,5 +1,5 @@
 import { parseDuration } from '../../shared/duration.js';
-import type { JsonObject } from '../../shared/json.js';
+import { asJson, type JsonObject } from '../../shared/json.js';
 import { type CommonOptions, connect } from '../connect.js';
 import { draftOf, operate } from '../operate.js';
 import { printJson, printList } from '../print.js';
@@ -59,7 +59,7 @@ export async function create(file: string | undefined, options: CreateOptions): 
 }
 
 async function change(id: string, actionPayload: JsonObject, options: LifeOptions): Promise<number> {
-  const environment = JSON.parse(JSON.stringify({ ...lifeOf(options), id }));
+  const environment = asJson({ ...lifeOf(options), id });
   const { draft } = checkDraft(
     {
       actionType: 'environment',

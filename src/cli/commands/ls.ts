@@ -1,6 +1,6 @@
 import { parseDuration } from '../../shared/duration.js';
 import { type CommonOptions, connect } from '../connect.js';
-import { printJson, printLines, table, wantsJson } from '../print.js';
+import { printList } from '../print.js';
 
 interface ListOptions extends CommonOptions {
   status?: string;
@@ -13,9 +13,12 @@ export async function ls(options: ListOptions): Promise<undefined> {
   const { status, target, since, limit } = options;
   const filter = { status, target, limit, since: since && timeOf(since) };
   const operations = await (await connect(options)).list(filter);
-  if (wantsJson(options)) return void (await printJson(operations));
-  const rows = operations.map((found) => [found.operationId, found.status, found.createdAt, found.summary]);
-  await printLines(table([['OPERATION', 'STATUS', 'CREATED', 'SUMMARY'], ...rows]));
+  await printList(operations, options, {
+    OPERATION: (one) => one.operationId,
+    STATUS: (one) => one.status,
+    CREATED: (one) => one.createdAt,
+    SUMMARY: (one) => one.summary,
+  });
 }
 
 function timeOf(since: string): string {

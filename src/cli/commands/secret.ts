@@ -3,7 +3,7 @@ import { Writable } from 'node:stream';
 import { decodeText } from '../../shared/document.js';
 import { WritError } from '../../shared/errors.js';
 import { type CommonOptions, connect } from '../connect.js';
-import { printJson, printLines, table, wantsJson, write } from '../print.js';
+import { printLines, printList, write } from '../print.js';
 import { readBounded } from '../request-file.js';
 
 interface SecretOptions extends CommonOptions {
@@ -19,9 +19,11 @@ export async function set(name: string, options: SecretOptions): Promise<undefin
 
 export async function ls(options: CommonOptions): Promise<undefined> {
   const secrets = await (await connect(options)).listSecrets();
-  if (wantsJson(options)) return void (await printJson(secrets));
-  const rows = secrets.map(({ name, user, updatedAt }) => [name, user ?? '(all)', updatedAt]);
-  await printLines(table([['SECRET', 'USER', 'SET'], ...rows]));
+  await printList(secrets, options, {
+    SECRET: (one) => one.name,
+    USER: (one) => one.user ?? '(all)',
+    SET: (one) => one.updatedAt,
+  });
 }
 
 export async function rm(name: string, options: SecretOptions): Promise<undefined> {

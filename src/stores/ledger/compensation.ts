@@ -1,6 +1,6 @@
 import { hasCode, WritError } from '../../shared/errors.js';
 import { sha256 } from '../../shared/fingerprint.js';
-import type { JsonObject } from '../../shared/json.js';
+import { asJson, type JsonObject } from '../../shared/json.js';
 import { fillAction } from '../../shared/placeholders.js';
 import { parseRoute } from '../../shared/request.js';
 import type { Operation } from './operation.js';
@@ -50,7 +50,7 @@ export async function compensationOf(operations: Operations, original: Operation
       ...fillAction(recovery.compensation, values),
       ...{ runId, identity, environment, resourceBudget, timeoutMs },
     };
-    return JSON.parse(JSON.stringify(request));
+    return asJson(request);
   } catch (error) {
     if (!hasCode(error, 'evidence_unavailable')) throw error;
     throw refuse(`${error.message.replace(/\. [^.]*\.$/, '')}. Undo it with a request of your own`);

@@ -1,7 +1,7 @@
 import { needsOfAction } from '../../shared/actions/index.js';
 import type { Environment } from '../../shared/environment.js';
 import { WritError } from '../../shared/errors.js';
-import type { JsonObject } from '../../shared/json.js';
+import { asJson, type JsonObject } from '../../shared/json.js';
 import { parseRoute } from '../../shared/request.js';
 import type { Ledger } from './ledger.js';
 import type { Operation } from './operation.js';
@@ -54,19 +54,17 @@ export async function replayOf(
     ),
     network: { ...((route.environment as JsonObject | undefined)?.network as JsonObject), readOnly: true },
   };
-  return JSON.parse(
-    JSON.stringify({
-      identity,
-      actionType,
-      actionPayload,
-      environment,
-      resourceBudget,
-      timeoutMs,
-      artifacts,
-      preconditions,
-      expectedEvidence,
-    }),
-  );
+  return asJson({
+    identity,
+    actionType,
+    actionPayload,
+    environment,
+    resourceBudget,
+    timeoutMs,
+    artifacts,
+    preconditions,
+    expectedEvidence,
+  });
 }
 
 /** Nothing records a lasting environment between two actions, so its replay starts as that was created. */

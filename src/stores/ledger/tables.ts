@@ -132,4 +132,7 @@ export interface Tables {
 
 export type Database = Kysely<Tables>;
 
+/** A negative delay gives a time in the past. */
+export const timeIn = (delayMs: number): Time => new Date(Date.now() + delayMs).toISOString();
+
 export const now = (): Time => new Date().toISOString();
