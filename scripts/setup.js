@@ -88,5 +88,6 @@ if (forTests) {
   installServer('seaweedfs', 'weed');
   installServer('postgresql', 'postgres');
   installServer('openssh', 'sshd');
+  installServer('docker-compose', 'docker-compose');
 }
 say('done');

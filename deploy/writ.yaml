@@ -1,0 +1,25 @@
+# Every Writ container of docker-compose.yml reads this file.
+ledger:
+  postgres: postgres://writ:${env:LEDGER_PASSWORD}@postgres:5432/writ
+temporal:
+  address: temporal:7233
+  namespace: writ
+  encrypt: true
+  keyFile: /var/lib/writ-keys/temporal-key.json
+gateway:
+  listen: 0.0.0.0
+  port: 8080
+secrets:
+  keyFile: /var/lib/writ-keys/secret-key.json
+audit:
+  # In a volume that hosts do not mount.
+  keyFile: /var/lib/writ-audit-key/audit-key.json
+artifacts:
+  s3:
+    bucket: writ
+    endpoint: http://s3:8333
+    credentials:
+      accessKeyId: ${env:S3_ACCESS_KEY_ID}
+      secretAccessKey: ${env:S3_SECRET_ACCESS_KEY}
+sandbox:
+  provider: bubblewrap
