@@ -1,9 +1,14 @@
+import { planOf } from '../shared/approval.js';
 import { routesOf } from '../shared/capabilities.js';
+import { DEFAULT_TENANT } from '../shared/defaults.js';
 import { WritError } from '../shared/errors.js';
+import { tenantName } from '../shared/fields.js';
 import { fingerprintOf } from '../shared/fingerprint.js';
 import { isObject, type JsonObject } from '../shared/json.js';
+import { isUrgent, opensEnvironment } from '../shared/lasting.js';
 import { needsOf, type RequestNeeds } from '../shared/needs.js';
 import { type Observation, rejection } from '../shared/observation.js';
+import { peekClaim } from '../shared/peek-claim.js';
 import type { Identity } from '../shared/record.js';
 import { type CapabilityCall, type ExecutionRequest, parseRequest, parseRoute } from '../shared/request.js';
 import type { OperationReference } from '../shared/temporal-names.js';
@@ -12,8 +17,9 @@ import { compensationOf } from '../stores/ledger/compensation.js';
 import type { NewOperation, Operation } from '../stores/ledger/operation.js';
 import type { Submission, Verdict } from '../stores/ledger/submissions.js';
 import { observe } from '../stores/ledger/views.js';
-import type { Dependencies } from './dependencies.js';
-import { assertNamesFree, environmentFor } from './environments/admission.js';
+import type { ControlDependencies, Dependencies } from './dependencies.js';
+import { assertNamesFree } from './environments/admission.js';
+import { wantsOf } from './placement.js';
 import { loadRequest, type Remaining, remainingOf } from './step.js';
 import { isAsWide, isExpired } from './tickets.js';
 
@@ -23,11 +29,16 @@ export type Admission =
   | { role: 'driver' | 'follower'; operation: OperationReference; remaining: Remaining; hasNews?: boolean };
 
 /** Every request, by whichever door it came, is judged here. */
-export async function admit(deps: Dependencies, input: unknown, workflowId: string): Promise<Admission> {
+export async function admit(
+  deps: ControlDependencies,
+  input: unknown,
+  workflowId: string,
+): Promise<Admission> {
   const { submissions } = deps.ledger;
   const submissionId =
     isObject(input) && typeof input.submissionId === 'string' ? input.submissionId : undefined;
   const submission = submissionId ? await submissions.find(submissionId) : undefined;
+  if (!submission) await deps.ledger.purges.rememberWorkflow(claimedTenantOf(input), workflowId);
   const verdict = submission?.verdict ?? (await judge(deps, submission ?? { request: input }, workflowId));
   if (submissionId && submission) await submissions.judge(submissionId, verdict);
   if ('rejection' in verdict) return { role: 'answered', observation: verdict.rejection };
@@ -47,21 +58,37 @@ export async function admit(deps: Dependencies, input: unknown, workflowId: stri
 }
 
 async function judge(
-  deps: Dependencies,
+  deps: ControlDependencies,
   submission: Partial<Submission>,
   workflowId: string,
 ): Promise<Verdict> {
   try {
     return { operationKey: (await findOrCreate(deps, submission, workflowId)).key };
   } catch (error) {
-    if (error instanceof WritError) return { rejection: rejection(submission.request, error.failure) };
-    throw error;
+    // A commit whose answer was lost may have admitted it.
+    if (!(error instanceof WritError) || error.code === 'store_unavailable') throw error;
+    const rejected = rejection(submission.request, error.failure);
+    const details = {
+      error: error.code,
+      ticketId: peekClaim(ticketIn(submission.request), 'jti')?.slice(0, 200),
+    };
+    const fact = { event: 'operation.rejected', operationId: rejected.operationId, details } as const;
+    await deps.ledger.audit.append(submission.tenant ?? claimedTenantOf(submission.request), fact);
+    return { rejection: rejected };
   }
+}
+
+const ticketIn = (request: unknown): unknown => isObject(request) && request.authorizationTicket;
+
+/** Whose a request that came by Temporal says it is. That grants nothing, and only says where it is filed. */
+function claimedTenantOf(request: unknown): string {
+  const named = isObject(request) && isObject(request.identity) ? request.identity.tenant : undefined;
+  return tenantName.safeParse(named ?? peekClaim(ticketIn(request), 'tenant')).data ?? DEFAULT_TENANT;
 }
 
 /** Gives the operation that the request's id stands for, creating it if it is the first. */
 async function findOrCreate(
-  deps: Dependencies,
+  deps: ControlDependencies,
   submission: Partial<Submission>,
   workflowId: string,
 ): Promise<Operation> {
@@ -100,12 +127,12 @@ async function findOrCreate(
 }
 
 async function create(
-  deps: Dependencies,
+  deps: ControlDependencies,
   sent: JsonObject,
   request: ExecutionRequest | CapabilityCall,
   given: Pick<NewOperation, 'fingerprint' | 'ticket' | 'workflowId'>,
 ): Promise<Operation> {
-  const { ledger, tickets, host, egress, capabilities } = deps;
+  const { ledger, tickets, egress, capabilities, quotas } = deps;
   const { operationId, actionType } = request;
   const { tenant, sub: subject } = given.ticket;
   const identity = { ...request.identity, tenant, subject };
@@ -114,14 +141,22 @@ async function create(
   );
   const route = parseRoute(routes[0] ?? {});
   const { runId = operationId, binding } = route;
-  const needs = needsOf(route, egress.settings.targets);
+  const { targets } = egress.settings;
+  const needs = needsOf(route, targets);
   tickets.assertCovers(given.ticket, needs.grant);
+  tickets.assertAsApproved(given.ticket, () => planOf(routes, given.ticket, targets));
   await tickets.assertLive(given.ticket);
   const compensates = await originalOf(deps, tenant, route);
   await assertFeasible(deps, identity, needs);
   await assertNamesFree(deps, tenant, route);
-  const lasting = await environmentFor(deps, route);
-  const provider = lasting?.provider ?? (needs.sandbox ? await host.choose(route.environment) : '');
+  const wants = await wantsOf(deps, route, needs.sandbox);
+  const claimant = {
+    tenant,
+    runId,
+    wants,
+    isUrgent: isUrgent(route),
+    opensEnvironment: opensEnvironment(route),
+  };
   const operation = await ledger.operations.admit(
     {
       ...given,
@@ -130,16 +165,19 @@ async function create(
       runId,
       actionType,
       identity,
-      provider,
       compensates,
-      host: lasting?.host ?? host.settings.id,
+      wants,
+      host: '',
+      provider: '',
       environmentKey: binding?.environmentKey,
       sandboxId: binding?.sandboxId,
     },
     sent,
     needs.grant.targets,
     routes[0] === sent ? undefined : routes,
+    (db) => ledger.queue.enter(db, quotas, claimant),
   );
+  if (!operation.host) ledger.queue.announce();
   await deps.fault('admit.after-record', operationId);
   return operation;
 }
@@ -164,7 +202,7 @@ async function originalOf(
 
 /** Refuses whatever could only fail, or be done more weakly than asked, later on. */
 async function assertFeasible(
-  { artifacts, host, egress }: Dependencies,
+  { artifacts, egress }: Dependencies,
   identity: Identity,
   needs: RequestNeeds,
 ): Promise<void> {
@@ -175,6 +213,5 @@ async function assertFeasible(
     );
   }
   for (const uri of needs.inputs) await artifacts.describe(identity.tenant, uri);
-  host.assertRoom();
   await egress.assertUsable(needs, identity);
 }

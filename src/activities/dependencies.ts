@@ -1,8 +1,10 @@
 import type { Capabilities } from '../shared/capabilities.js';
 import type { Fault } from '../shared/faults.js';
+import type { Quotas } from '../shared/placement.js';
 import type { EnvironmentReference } from '../shared/temporal-names.js';
 import type { Turns } from '../shared/turns.js';
 import type { Artifacts } from '../stores/artifacts/artifacts.js';
+import type { Notary } from '../stores/audit/notary.js';
 import type { Ledger } from '../stores/ledger/ledger.js';
 import type { Secrets } from '../stores/secrets.js';
 import type { Spool } from '../stores/spool.js';
@@ -33,8 +35,18 @@ export interface Dependencies {
   fault: Fault;
   /** Starts an environment's timer, or makes the open one look now. */
   wakeTimer(environment: EnvironmentReference): Promise<void>;
+  /** Removes what this machine keeps of a tenant outside the ledger and the sandboxes. */
+  forgetTenant(tenant: string): Promise<void>;
   /** Of this worker, by environment and by process. */
   turns: Turns;
   /** The keys of the operations whose resident this worker attends to. */
   residents: Set<string>;
+}
+
+/** A worker that is only a host has no audit key, so it can neither admit nor settle. */
+export interface ControlDependencies extends Dependencies {
+  notary: Notary;
+  quotas: Quotas;
+  /** Whether this process is also the worker of `host`. */
+  isHost: boolean;
 }

@@ -4,14 +4,22 @@ import pLimit from 'p-limit';
 import { type Failure, messageOf, WritError } from '../shared/errors.js';
 import type { Observation } from '../shared/observation.js';
 import { parseRuling } from '../shared/resolution.js';
-import type { EnvironmentReference, OperationReference, SweepOrder } from '../shared/temporal-names.js';
+import {
+  type EnvironmentReference,
+  MOVED_SIGNAL,
+  type OperationReference,
+  type SweepOrder,
+} from '../shared/temporal-names.js';
 import { oneLine } from '../shared/text.js';
+import { HOST_AWAY } from '../stores/ledger/evacuation.js';
+import { Moved } from '../stores/ledger/mover.js';
 import { observe } from '../stores/ledger/views.js';
 import { type Admission, admit } from './admit.js';
-import type { Dependencies } from './dependencies.js';
+import type { ControlDependencies, Dependencies } from './dependencies.js';
 import { tendEnvironment } from './environments/timer.js';
 import { execute } from './execute.js';
 import { persist } from './persist.js';
+import { locate, type Whereabouts } from './placement.js';
 import { prepare } from './prepare.js';
 import { reconcile } from './reconcile.js';
 import { release } from './release.js';
@@ -28,6 +36,7 @@ const HEARTBEAT_EVERY_MS = 1000;
 /** These need only the ledger, so any control worker can run them. */
 export interface ControlActivities {
   admit(input: unknown, workflowId: string): Promise<Admission>;
+  locate(key: string): Promise<Whereabouts>;
   requestCancel(key: string): Promise<void>;
   reportHostAway(key: string): Promise<void>;
   resolve(key: string, ruling: unknown): Promise<Failure | undefined>;
@@ -64,12 +73,11 @@ export interface KillActivities {
 
 /** `headStart` is for a process that is also a host. */
 export function createControlActivities(
-  deps: Dependencies,
+  deps: ControlDependencies,
   workflows: Workflows,
   headStart?: HostSteps['headStart'],
 ): ControlActivities {
   const { operations, transitions, doubts } = deps.ledger;
-  // A second run could remove bytes that were stored anew after the first had done with them.
   const oneAtATime = pLimit(1);
   return {
     async admit(input, workflowId) {
@@ -79,12 +87,15 @@ export function createControlActivities(
       return admission;
     },
     settle: (key) => settle(deps, key),
+    locate: (key) => locate(deps, key),
     async requestCancel(key) {
-      const { tenant, operationId } = await operations.get(key);
-      await operations.requestCancel(tenant, operationId);
+      const { tenant, operationId, cancelRequestedAt } = await operations.get(key);
+      // A revocation cancels the operation, and must not bar its id.
+      if (!cancelRequestedAt) await operations.requestCancel(tenant, operationId);
     },
     async reportHostAway(key) {
-      await transitions.reportProgress(key, 'Waiting for its host, which does not answer');
+      if (!(await operations.get(key)).host) return;
+      await transitions.reportProgress(key, HOST_AWAY);
       await transitions.markUnknown(key);
     },
     async resolve(key, given) {
@@ -108,8 +119,12 @@ export function createControlActivities(
   };
 }
 
-/** `leaving` aborts when the worker is to stop. Nothing else interrupts a step. */
-export function createHostSteps(deps: Dependencies, leaving: AbortSignal): HostSteps {
+/** `leaving` aborts when the worker is to stop. Nothing else interrupts a step. `control` is for a process that is both. */
+export function createHostSteps(
+  deps: Dependencies,
+  leaving: AbortSignal,
+  control?: ControlDependencies,
+): HostSteps {
   // A run that Temporal has given up on goes on, so that a command keeps its network and an answer
   // is not lost. Its successor waits for it.
   const inTurn = <T>(key: string, work: () => Promise<T>): Promise<T> =>
@@ -120,11 +135,12 @@ export function createHostSteps(deps: Dependencies, leaving: AbortSignal): HostS
       try {
         const remaining = await inTurn(key, () => runStep(deps, key, leaving, work));
         // Callers who wait on the ledger are spared the round trip to the workflow's own `settle`.
-        if (isDone(remaining)) await settle(deps, key);
+        if (control && isDone(remaining)) await settle(control, key);
         return remaining;
       } catch (error) {
         const progress = `Trying again: ${oneLine(messageOf(error), 400)}`;
-        if (!leaving.aborted) await deps.ledger.transitions.reportProgress(key, progress);
+        if (!leaving.aborted && !(error instanceof Moved))
+          await deps.ledger.transitions.reportProgress(key, progress);
         throw error;
       }
     });
@@ -152,13 +168,14 @@ export function createKillActivities(deps: Dependencies): KillActivities {
   return { stop: (key) => attended(() => stop(deps, key)) };
 }
 
-/** Heartbeats while the work runs, and gives every failure a code. All are retried: each step is safe to. */
+/** Heartbeats while the work runs, and gives every failure a code. All are retried, since each step is safe to, unless it has moved. */
 async function attended<T>(work: (interrupted: AbortSignal) => Promise<T>): Promise<T> {
   const context = Context.current();
   const heart = setInterval(() => context.heartbeat(), HEARTBEAT_EVERY_MS);
   try {
     return await work(context.cancellationSignal);
   } catch (error) {
+    if (error instanceof Moved) throw ApplicationFailure.nonRetryable(error.message, MOVED_SIGNAL);
     const type = error instanceof WritError ? error.code : 'internal';
     throw ApplicationFailure.fromError(error, { type, nonRetryable: false });
   } finally {

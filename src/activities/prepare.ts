@@ -6,6 +6,7 @@ import { keepsSandbox } from '../shared/needs.js';
 import { cancelledBeforeStart, neverStarted } from '../shared/outcome.js';
 import type { Manifest } from '../shared/record.js';
 import { formatBytes } from '../shared/text.js';
+import { Moved } from '../stores/ledger/mover.js';
 import { clone } from './clone.js';
 import { environmentFor } from './environments/admission.js';
 import { lockfilesOf, manifestFor, toolVersionsOf } from './environments/manifest.js';
@@ -32,6 +33,7 @@ export async function prepare(step: Step): Promise<void> {
       : await provision(step, signal);
     if (manifest) await ledger.transitions.markPrepared(operation.key, manifestFor(manifest, request));
   } catch (error) {
+    if (error instanceof Moved) throw error;
     if (!cancelled.aborted && (interrupted.aborted || hasCode(error, 'store_unavailable'))) throw error;
     const failure = cancelled.aborted ? cancelledBeforeStart() : asProvisionFailure(error);
     await ledger.transitions.recordOutcome(operation.key, operation.round, neverStarted(failure));

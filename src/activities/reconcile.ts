@@ -34,8 +34,12 @@ export async function reconcile(given: Step): Promise<void> {
     answerBy > Date.now() ? answerBy - Date.now() : patience.answerWithinMs,
   );
   try {
-    // A host has one worker, which takes an operation's steps in turn. So a resend's sender is dead, or done.
+    // A host has one worker, which takes an operation's steps in turn. So a resend's sender here is dead, or done.
     await doubt.note({ closedAt: doubt.recovery.closedAt ?? now(), nextLookupAt: undefined });
+    const { silentSender } = doubt.recovery;
+    // A lost host leaves that state only when a new worker starts there, or a person says that it is gone.
+    if (silentSender && (await ledger.hosts.find(silentSender))?.state !== 'lost')
+      await doubt.note({ silentSender: undefined, closedAt: now() });
     const hold = await inquire(doubt).catch(holdFor);
     if (!hold) return;
     const nextAt = nextLookAt(doubt, hold);

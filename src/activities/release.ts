@@ -1,21 +1,29 @@
+import type { Operation } from '../stores/ledger/operation.js';
 import { processPrefixOf } from './attempt.js';
 import { viewOf } from './checks/probe.js';
-import { type Step, sandboxOf } from './step.js';
+import { type Step, sandboxOf, type Workplace } from './step.js';
 
 /** Removes all that the operation holds on its host, and only once the ledger says that all is saved. */
 export async function release(step: Step): Promise<void> {
-  const { operation, ledger, secrets, spool, fault } = step;
+  const { operation, spool, fault } = step;
   if (!operation.savedAt) throw new Error(`Operation ${operation.key} is not saved, so its sandbox stays`);
   await fault('release.before-destroy');
   await destroySandboxes(step);
   await spool.remove(operation.key);
   await fault('release.after-destroy');
+  await releaseInLedger(step, operation);
+}
+
+export async function releaseInLedger(
+  { ledger, secrets }: Workplace,
+  { key, resident }: Operation,
+): Promise<void> {
   // A resident has these until it has ended.
-  if (!operation.resident) {
-    await ledger.liveOutput.clear(operation.key);
-    await secrets.forgetMinted(operation.key);
+  if (!resident) {
+    await ledger.liveOutput.clear(key);
+    await secrets.forgetMinted(key);
   }
-  await ledger.transitions.markReleased(operation.key);
+  await ledger.transitions.markReleased(key);
 }
 
 /** Of a sandbox that an environment keeps, only the operation's own processes go. */

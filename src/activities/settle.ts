@@ -1,21 +1,25 @@
 import type { Artifact } from '../shared/artifact.js';
+import type { Envelope } from '../shared/dsse.js';
 import type { Failure } from '../shared/errors.js';
 import { fitObservation } from '../shared/fit-observation.js';
 import { opensEnvironment } from '../shared/lasting.js';
 import { blocksIn, type EgressEvent, warningsIn } from '../shared/network/events.js';
 import type { Observation, Status } from '../shared/observation.js';
 import { isDoubt, type Outcome } from '../shared/outcome.js';
+import { RECEIPT_TYPE, receiptOf } from '../shared/receipt.js';
 import { reportOf } from '../shared/recovery.js';
 import type { ExecutionRequest } from '../shared/request.js';
 import { countOf, oneLine } from '../shared/text.js';
 import type { Ledger } from '../stores/ledger/ledger.js';
 import type { Operation } from '../stores/ledger/operation.js';
+import { now } from '../stores/ledger/tables.js';
 import { failureOf } from './checks/failure.js';
-import type { Dependencies } from './dependencies.js';
+import type { ControlDependencies } from './dependencies.js';
 import { isDone, loadRequest, remainingOf } from './step.js';
 
 /** Draws the conclusion from what the ledger holds, and writes it once. Undefined if a step has come up since. */
-export async function settle({ ledger, fault }: Dependencies, key: string): Promise<Observation | undefined> {
+export async function settle(deps: ControlDependencies, key: string): Promise<Observation | undefined> {
+  const { ledger, fault } = deps;
   const operation = await ledger.operations.get(key);
   if (operation.finishedAt) return operation.observation;
   const request = await loadRequest({ ledger }, key);
@@ -25,9 +29,49 @@ export async function settle({ ledger, fault }: Dependencies, key: string): Prom
   const observation = await observationOf(ledger, operation, request);
   await letGo(ledger, operation, request);
   await fault('settle.before-finish', operation.operationId);
-  await ledger.transitions.finish(key, operation.round, observation);
+  const finishedAt = now();
+  await ledger.transitions.finish(
+    operation,
+    observation,
+    await signReceipt(deps, operation, observation, finishedAt),
+    finishedAt,
+  );
   const latest = await ledger.operations.get(key);
   return latest.finishedAt ? latest.observation : undefined;
+}
+
+async function signReceipt(
+  { ledger, notary, installationId }: ControlDependencies,
+  operation: Operation,
+  observation: Observation,
+  finishedAt: string,
+): Promise<Envelope> {
+  const {
+    key,
+    tenant,
+    operationId,
+    runId,
+    actionType,
+    identity,
+    ticket,
+    host,
+    manifest,
+    createdAt,
+    armedAt,
+  } = operation;
+  const { approvalId } = ticket;
+  const approved = approvalId ? await ledger.approvals.find(tenant, approvalId) : undefined;
+  const decision =
+    approved?.fingerprint === ticket.fingerprint && approved.state !== 'denied'
+      ? approved.decision
+      : undefined;
+  const facts = {
+    ...{ installation: installationId, operationId, runId, actionType, identity, ticket, host, manifest },
+    approval: approvalId && decision ? { approvalId, by: decision.by, at: decision.at } : undefined,
+    ...{ preconditions: operation.preconditions ?? [], evidence: operation.evidence ?? [] },
+    ...{ createdAt, startedAt: armedAt, finishedAt },
+  };
+  return notary.sign(RECEIPT_TYPE, receiptOf(facts, observation, await ledger.artifacts.ofOperation(key)));
 }
 
 /** Before callers hear of the end, so that their next request finds the names and volumes free. */
@@ -50,13 +94,28 @@ export async function observationOf(
   operation: Operation,
   request: ExecutionRequest,
 ): Promise<Observation> {
-  const { key, outcome } = operation;
-  if (!outcome) throw new Error(`Operation ${key} has no outcome yet`);
+  const { key } = operation;
+  if (!operation.outcome) throw new Error(`Operation ${key} has no outcome yet`);
+  const outcome = await withRevocation(ledger, operation, operation.outcome);
   const [artifacts, egress] = [
     await ledger.artifacts.ofOperation(key),
     await ledger.egressEvents.ofOperation(key),
   ];
   return fitObservation(conclude(operation, outcome, request, artifacts, egress));
+}
+
+/** A revocation works as a cancel. It says so, and one that came before the start leaves the id free. */
+async function withRevocation(
+  { revocations }: Ledger,
+  { tenant, ticket, armedAt }: Operation,
+  outcome: Outcome,
+): Promise<Outcome> {
+  if (outcome.error?.code !== 'cancelled' || !(await revocations.has(tenant, ticket.jti))) return outcome;
+  const error: Failure =
+    armedAt || outcome.effect !== 'none'
+      ? { code: 'cancelled', message: `Its ticket was revoked. ${outcome.error.message}` }
+      : { code: 'ticket_revoked', message: `Ticket ${ticket.jti} was revoked. Request a new one.` };
+  return { ...outcome, error };
 }
 
 function conclude(

@@ -7,6 +7,7 @@ import { hasOutput } from '../shared/outcome.js';
 import type { PlaceholderValues } from '../shared/placeholders.js';
 import { type ExecutionRequest, parseRoute } from '../shared/request.js';
 import type { KnownSecrets } from '../shared/secrets/known-secrets.js';
+import { Moved } from '../stores/ledger/mover.js';
 import type { Operation } from '../stores/ledger/operation.js';
 import type { Dependencies } from './dependencies.js';
 import { knownSecretsOf } from './known-secrets.js';
@@ -42,7 +43,7 @@ export type Remaining = Record<
 
 export const isDone = (remaining: Remaining): boolean => !Object.values(remaining).includes(true);
 
-const NOTHING_LEFT: Remaining = {
+export const NOTHING_LEFT: Remaining = {
   prepare: false,
   execute: false,
   reconcile: false,
@@ -120,8 +121,9 @@ export async function runStep(
   const operation = await operations.get(key);
   // A workflow that was reset comes by again, when retention may have taken the request.
   if (operation.releasedAt) return NOTHING_LEFT;
+  if (operation.host !== deps.host.settings.id) throw new Moved(key);
   const request = await loadRequest(deps, key);
-  await withStep(deps, operation, request, leaving, work);
+  await withStep({ ...deps, ledger: deps.ledger.during(operation) }, operation, request, leaving, work);
   return remainingOf(await operations.get(key), request);
 }
 

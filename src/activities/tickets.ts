@@ -1,17 +1,45 @@
-import { compactVerify, createLocalJWKSet, decodeJwt, type JSONWebKeySet } from 'jose';
+import {
+  compactVerify,
+  createLocalJWKSet,
+  createRemoteJWKSet,
+  decodeJwt,
+  type JSONWebKeySet,
+  type JWK,
+  type JWSHeaderParameters,
+} from 'jose';
 import { hasCode, messageOf, WritError } from '../shared/errors.js';
-import { type Grant, risks, TICKET_TYPE, type TicketClaims, ticketClaims } from '../shared/ticket.js';
+import {
+  type Grant,
+  LONGEST_TICKET_S,
+  risks,
+  TICKET_TYPE,
+  type TicketClaims,
+  ticketClaims,
+} from '../shared/ticket.js';
 import { validate } from '../shared/validate.js';
-import type { Revocations } from '../stores/ledger/revocations.js';
+import type { Ledger } from '../stores/ledger/ledger.js';
 
 const CLOCK_SKEW_S = 5;
 /** Two names for one algorithm. */
 const ALGORITHMS = ['EdDSA', 'Ed25519'];
 
+export interface OutsideIssuer {
+  /** The keys, or their URL. */
+  jwks: JSONWebKeySet | string;
+  /** Absent for all. */
+  tenants?: string[];
+}
+
 export interface TicketSettings {
   audience: string;
-  issuers: Record<string, JSONWebKeySet>;
+  /** Writ's own policy service. */
+  issuer: string;
+  outside: Record<string, OutsideIssuer>;
 }
+
+type KeyFinder = (
+  header: JWSHeaderParameters,
+) => Promise<JWK | Awaited<ReturnType<ReturnType<typeof createLocalJWKSet>>>>;
 
 /** What a ticket must have been issued for. A tenant or subject left open is the ticket's own. */
 export interface Purpose {
@@ -25,14 +53,20 @@ export interface Purpose {
  * They are apart because an expired ticket may still ask how its operation ended.
  */
 export class Tickets {
-  readonly #keys: Map<string, ReturnType<typeof createLocalJWKSet>>;
+  readonly #outsideKeys: Map<string, KeyFinder>;
 
   constructor(
-    private readonly settings: TicketSettings,
-    private readonly revocations: Revocations,
+    readonly settings: TicketSettings,
+    private readonly ledger: Pick<Ledger, 'revocations' | 'ticketKeys' | 'settings'>,
   ) {
-    this.#keys = new Map(
-      Object.entries(settings.issuers).map(([name, keys]) => [name, createLocalJWKSet(keys)]),
+    this.#outsideKeys = new Map(
+      Object.entries(settings.outside).map(([name, { jwks }]) => [
+        name,
+        // A key that is new at the URL is fetched when a ticket names it, and one that has gone lasts a minute.
+        typeof jwks === 'string'
+          ? createRemoteJWKSet(new URL(jwks), { cooldownDuration: 1000, cacheMaxAge: 60_000 })
+          : createLocalJWKSet(jwks),
+      ]),
     );
   }
 
@@ -47,7 +81,10 @@ export class Tickets {
     try {
       const token = ticket.trim();
       const payload = decodeJwt(token);
-      const keys = this.#keys.get(payload.iss ?? '');
+      const isOwn = payload.iss === this.settings.issuer;
+      const keys: KeyFinder | undefined = isOwn
+        ? ({ kid }) => this.#ownKey(kid, payload)
+        : this.#outsideKeys.get(payload.iss ?? '');
       if (!keys) throw invalid('its issuer (iss) is not trusted');
       const { protectedHeader } = await compactVerify(token, keys, { algorithms: ALGORITHMS });
       if (protectedHeader.typ !== TICKET_TYPE) throw invalid(`its typ is not ${TICKET_TYPE}`);
@@ -58,11 +95,22 @@ export class Tickets {
       if (Math.max(claims.iat, payload.nbf ?? 0) > nowSeconds() + CLOCK_SKEW_S) {
         throw invalid('it is dated in the future (iat, nbf); check the clocks');
       }
+      if (!isOwn) assertWithinTrust(claims, this.settings.outside[claims.iss]);
+      if (claims.iat < Number((await this.ledger.settings.get('ticketsSince')) ?? 0))
+        throw invalid('it is older than the last restore from a backup');
       return claims;
     } catch (error) {
-      if (hasCode(error, 'ticket_invalid')) throw error;
+      if (hasCode(error, 'ticket_invalid', 'store_unavailable')) throw error;
       throw invalid(messageOf(error));
     }
+  }
+
+  async #ownKey(kid: string | undefined, { iat = 0, exp = 0 }: { iat?: number; exp?: number }): Promise<JWK> {
+    const key = await this.ledger.ticketKeys.find(String(kid));
+    if (!key?.x) throw invalid(key ? 'its key was revoked' : 'its key (kid) is not known');
+    const retiredAt = Date.parse(key.retiredAt ?? '') / 1000 + CLOCK_SKEW_S;
+    if (iat > retiredAt || exp > retiredAt + LONGEST_TICKET_S) throw invalid('its key was retired');
+    return { kty: 'OKP', crv: 'Ed25519', x: key.x };
   }
 
   assertFits(claims: TicketClaims, { fingerprint, tenants, subject }: Purpose): void {
@@ -77,8 +125,15 @@ export class Tickets {
     if (shortfall) throw mismatch(shortfall);
   }
 
+  assertAsApproved({ plan }: TicketClaims, planNow: () => string): void {
+    if (plan && plan !== planNow())
+      throw mismatch(
+        'was approved when its capability, template, environment or target meant something else',
+      );
+  }
+
   async assertNotRevoked({ tenant, jti }: TicketClaims): Promise<void> {
-    if (await this.revocations.has(tenant, jti)) {
+    if (await this.ledger.revocations.has(tenant, jti)) {
       throw new WritError('ticket_revoked', `Ticket ${jti} was revoked. Request a new one.`);
     }
   }
@@ -89,6 +144,12 @@ export class Tickets {
       throw new WritError('ticket_expired', `Ticket ${claims.jti} has expired. Request a new one.`);
     }
   }
+}
+
+function assertWithinTrust({ tenant, risk, approvalId }: TicketClaims, issuer?: OutsideIssuer): void {
+  if (issuer?.tenants && !issuer.tenants.includes(tenant))
+    throw invalid(`its issuer is not trusted for tenant ${tenant}`);
+  if (risk === 'high' && !approvalId) throw invalid('it grants high risk, and names no approvalId');
 }
 
 function shortfallOf(held: Grant, needed: Grant): string | undefined {

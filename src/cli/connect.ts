@@ -1,6 +1,6 @@
 import { WritClient } from '../client/client.js';
 import { WritError } from '../shared/errors.js';
-import { stackStatus } from '../workers/embedded/status.js';
+import { stackStatus, standaloneGateway } from '../workers/embedded/status.js';
 import { locateHome } from '../workers/home.js';
 import { withProgress } from './progress.js';
 
@@ -34,6 +34,14 @@ export async function connect({ tenant }: CommonOptions, { startIfDown = false }
 
   const home = locateHome();
   let stack = stackStatus(home);
+  const gateway = stack ? undefined : standaloneGateway(home);
+  if (gateway)
+    return new WritClient({
+      url: gateway.url,
+      token: token ?? gateway.token,
+      tenant,
+      patienceMs: REMOTE_PATIENCE_MS,
+    });
   if (startIfDown && !stack?.pids.keeper) {
     const { startStack } = await import('../workers/embedded/stack.js');
     stack = await withProgress((progress) => startStack(home, (message) => progress.show(message)));

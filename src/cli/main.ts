@@ -1,7 +1,7 @@
 #!/usr/bin/env node
 import { CommanderError } from 'commander';
 import { hasCode, hasErrno, messageOf, WritError } from '../shared/errors.js';
-import { exitCodes } from './exit-codes.js';
+import { exitCodes, statusExitCodes } from './exit-codes.js';
 import { program } from './program.js';
 
 // Each write reports its own failure.
@@ -13,12 +13,15 @@ function report(error: unknown): number {
   const code = error instanceof WritError ? error.code : 'internal';
   const message = code === 'internal' && error instanceof Error ? error.stack : messageOf(error);
   process.stderr.write(`writ: ${code}: ${message}\n`);
+  if (code === 'verification_failed') return statusExitCodes.failed;
+  if (code === 'approval_required') return statusExitCodes.rejected;
   const isInput = hasCode(
     error,
     'invalid_request',
     'invalid_config',
     'request_too_large',
     'not_found',
+    'not_approvable',
     'not_resolvable',
     'not_compensable',
     'not_replayable',

@@ -3,6 +3,7 @@ import type { WritClient } from '../client/client.js';
 import { WritError } from '../shared/errors.js';
 import { isObject, type JsonObject } from '../shared/json.js';
 import type { Observation } from '../shared/observation.js';
+import { noteApproval } from './approval-notice.js';
 import { untilSettled } from './commands/wait.js';
 import { connect } from './connect.js';
 import { inspectFolder, uploadFolder } from './pack-folder.js';
@@ -11,7 +12,7 @@ import { checkDraft, readDocument } from './request-file.js';
 import { misuse, type SandboxOptions, sandboxFields, unlessEmpty, variablesOf } from './sandbox-flags.js';
 
 export async function operate(client: WritClient, draft: JsonObject): Promise<Observation> {
-  return untilSettled(client, await client.submit(draft, '1s'));
+  return untilSettled(client, await client.submit(draft, '1s', noteApproval));
 }
 
 /** For a step of a command, whose failure is the command's. */

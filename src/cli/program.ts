@@ -1,8 +1,8 @@
 import { createRequire } from 'node:module';
 import { Command, Option } from 'commander';
 import { statuses } from '../shared/observation.js';
-import { roles } from '../shared/record.js';
 import { json, lazily, remote, repeated, withSandboxFlags } from './declare.js';
+import { declareGovernance } from './program-governance.js';
 import { declareLasting } from './program-lasting.js';
 
 export const program = new Command('writ')
@@ -33,7 +33,7 @@ withSandboxFlags(
   .passThroughOptions()
   .action(lazily(async () => (await import('./commands/run.js')).run));
 remote(program, 'submit <file>', 'send a request (JSON or YAML; - for stdin) and wait for its Observation')
-  .option('--no-wait', 'answer as soon as it is admitted')
+  .option('--no-wait', 'answer as soon as it is admitted, or needs an approval')
   .addOption(json())
   .action(lazily(async () => (await import('./commands/submit.js')).submit));
 remote(program, 'verify <file>', 'run checks with no action')
@@ -105,28 +105,7 @@ program
   .addOption(json())
   .action(lazily(async () => (await import('./commands/sweep.js')).sweep));
 
-program.commandsGroup('Authority:');
-const secret = program.command('secret').description('store the secrets that targets use');
-const user = (): Option => new Option('--user <id>', 'only for requests on behalf of this user');
-remote(secret, 'set <name>', 'store the value on stdin, or ask for it')
-  .addOption(user())
-  .action(lazily(async () => (await import('./commands/secret.js')).set));
-remote(secret, 'ls', 'list secrets, without their values')
-  .addOption(json())
-  .action(lazily(async () => (await import('./commands/secret.js')).ls));
-remote(secret, 'rm <name>', 'remove a secret')
-  .addOption(user())
-  .action(lazily(async () => (await import('./commands/secret.js')).rm));
-const ticket = program.command('ticket').description('issue and revoke tickets');
-remote(ticket, 'issue <file>', 'print a ticket for a request')
-  .option('--ttl <duration>', 'how long it may start work', '15m')
-  .action(lazily(async () => (await import('./commands/ticket.js')).issue));
-remote(ticket, 'revoke <ticket>', 'revoke a ticket, given whole or by its id').action(
-  lazily(async () => (await import('./commands/ticket.js')).revoke),
-);
-remote(program.command('token').description('create API tokens'), 'create', 'print a new API token')
-  .addOption(new Option('--role <role>').choices(roles).default('runtime'))
-  .action(lazily(async () => (await import('./commands/token.js')).create));
+declareGovernance(program);
 
 program.commandsGroup('This machine:');
 program
@@ -143,6 +122,15 @@ program
   .option('--json', 'print JSON, with the token')
   .action(lazily(async () => (await import('./commands/status.js')).status));
 program
+  .command('backup <folder>')
+  .description("copy the local stack's state into a new folder, also while it runs")
+  .action(lazily(async () => (await import('./commands/backup.js')).backup));
+program
+  .command('restore <folder>')
+  .description('put a backup into this home, with the stack stopped')
+  .option('--force', "move the home's own state aside")
+  .action(lazily(async () => (await import('./commands/backup.js')).restore));
+program
   .command('doctor')
   .description('name what is missing, and the command that mends it')
   .option('--json', 'print JSON')
@@ -151,3 +139,35 @@ program
   .command('demo')
   .description('catch a false claim of success, then verify a real fix')
   .action(lazily(async () => (await import('./commands/demo.js')).demo));
+
+program.commandsGroup('Many machines:');
+program
+  .command('gateway')
+  .description('serve the HTTP API, in the foreground')
+  .action(lazily(async () => (await import('./commands/serve.js')).gateway));
+program
+  .command('worker')
+  .description('run a worker, in the foreground')
+  .addOption(new Option('--role <role>').choices(['control', 'host']).makeOptionMandatory())
+  .option('--health-port <port>', 'answer GET /healthz on this loopback port')
+  .action(lazily(async () => (await import('./commands/serve.js')).worker));
+const host = program.command('host').description('list, drain and retire the machines that run actions');
+const hosts = () => import('./commands/host.js');
+host
+  .command('ls')
+  .description('list hosts')
+  .addOption(json())
+  .action(lazily(async () => (await hosts()).ls));
+host
+  .command('drain <host>')
+  .description('give it no new work, and wait until what it runs has ended')
+  .option('--no-wait', 'answer at once')
+  .action(lazily(async () => (await hosts()).drain));
+host
+  .command('resume <host>')
+  .description('give it work again')
+  .action(lazily(async () => (await hosts()).resume));
+host
+  .command('forget <host>')
+  .description('say that its machine is stopped for good, so that its work can be settled')
+  .action(lazily(async () => (await hosts()).forget));

@@ -1,5 +1,5 @@
 import { createReadStream } from 'node:fs';
-import { parseDocument } from '../shared/document.js';
+import { decodeText, parseDocument } from '../shared/document.js';
 import { messageOf, WritError } from '../shared/errors.js';
 import { isObject, type JsonObject } from '../shared/json.js';
 import { limits } from '../shared/limits.js';
@@ -26,6 +26,15 @@ export async function readBounded(file: string, tooLarge: () => WritError): Prom
     if (bytes > limits.requestBytes) throw tooLarge();
   }
   return Buffer.concat(chunks);
+}
+
+export async function readText(file: string): Promise<string> {
+  const tooLarge = (): WritError =>
+    new WritError(
+      'request_too_large',
+      `${file} is larger than ${formatBytes(limits.requestBytes)}. Check which file it is.`,
+    );
+  return decodeText(await readBounded(file, tooLarge), 'invalid_request', file);
 }
 
 export async function readDocument(file: string): Promise<unknown> {

@@ -12,17 +12,27 @@ export async function saveArtifacts(
   nameOf = (path: string): string => path,
 ): Promise<void> {
   const files = (await client.record(operationId)).artifacts.filter(({ origin }) => origin === 'file');
-  for (const { path, uri } of files.filter(({ scan }) => scan !== 'quarantined')) {
-    const { mode, content } = await client.download(uri);
-    try {
-      const target = makeWayFor(folder, nameOf(path));
-      await pipeline(content, createWriteStream(target, { flags: 'wx', mode: Number.parseInt(mode, 8) }));
-    } catch (cause) {
-      throw new WritError(
-        'file_error',
-        `--out: ${path} was not written (${messageOf(cause)}). Fetch it with \`writ artifact get ${uri}\`.`,
-      );
-    }
+  for (const { path, uri } of files.filter(({ scan }) => scan !== 'quarantined'))
+    await saveArtifact(client, uri, folder, nameOf(path));
+}
+
+export async function saveArtifact(
+  client: WritClient,
+  uri: string,
+  folder: string,
+  path: string,
+): Promise<void> {
+  const { mode, content } = await client.download(uri);
+  try {
+    await pipeline(
+      content,
+      createWriteStream(makeWayFor(folder, path), { flags: 'wx', mode: Number.parseInt(mode, 8) }),
+    );
+  } catch (cause) {
+    throw new WritError(
+      'file_error',
+      `--out: ${path} was not written (${messageOf(cause)}). Fetch it with \`writ artifact get ${uri}\`.`,
+    );
   }
 }
 

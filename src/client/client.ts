@@ -1,8 +1,10 @@
 import { parseArtifactUri } from '../shared/artifact.js';
+import type { Envelope } from '../shared/dsse.js';
 import { hasCode, WritError } from '../shared/errors.js';
 import type { JsonObject } from '../shared/json.js';
 import type { EnvironmentView, TemplateView, VolumeView } from '../shared/lasting.js';
 import { type Observation, rejection, type StreamName } from '../shared/observation.js';
+import { peekClaim } from '../shared/peek-claim.js';
 import type {
   CapabilityListing,
   OperationListing,
@@ -13,8 +15,9 @@ import type {
 import type { Ruling } from '../shared/resolution.js';
 import type { SecretListing } from '../shared/secrets/template.js';
 import type { SweepReport } from '../shared/temporal-names.js';
-import { peekClaim } from './peek-claim.js';
-import { type Call, type Connection, send, unreachable } from './transport.js';
+import { Administration } from './administration.js';
+import { ApprovalRequired, Approvals } from './approvals.js';
+import { type Call, type Connection, send, sendForJson, unreachable } from './transport.js';
 
 const operationPath = (id: string, rest = ''): string => `/v1/operations/${encodeURIComponent(id)}${rest}`;
 const secretPath = (name: string): string => `/v1/secrets/${encodeURIComponent(name)}`;
@@ -27,7 +30,13 @@ export interface Download {
 
 /** The HTTP API, over fetch alone. */
 export class WritClient {
-  constructor(readonly connection: Connection) {}
+  readonly approvals: Approvals;
+  readonly admin: Administration;
+
+  constructor(readonly connection: Connection) {
+    this.approvals = new Approvals(connection);
+    this.admin = new Administration(connection);
+  }
 
   /**
    * Gives a request an operationId if it has none. Admission fills in the rest, so one file has
@@ -38,26 +47,47 @@ export class WritClient {
     return { ...draft, operationId: String(given ?? crypto.randomUUID()) };
   }
 
-  /** For a request that is complete. */
-  async issueTicket(request: JsonObject, ttl?: string): Promise<string> {
-    return (
-      await this.#json<{ ticket: string }>('/v1/tickets', { method: 'POST', query: { ttl }, json: request })
-    ).ticket;
+  /**
+   * For a request that is complete. Where it needs an approval, this throws `approval_required`; or, given
+   * `onApproval`, tells that and waits for the decision.
+   */
+  async issueTicket(
+    request: JsonObject,
+    ttl?: string,
+    onApproval?: (needed: ApprovalRequired) => void,
+  ): Promise<string> {
+    for (;;) {
+      const answer = await this.#json<{ ticket: string } | ApprovalRequired['pending']>('/v1/tickets', {
+        method: 'POST',
+        query: { ttl },
+        json: request,
+      });
+      if ('ticket' in answer) return answer.ticket;
+      const needed = new ApprovalRequired(answer, String(request.operationId));
+      if (!onApproval) throw needed;
+      onApproval(needed);
+      await this.approvals.awaitGrant(answer.approvalId);
+    }
   }
 
   /** Takes a ticket, or its id. */
-  revokeTicket(ticket: string): Promise<{ ticketId: string }> {
+  revokeTicket(ticket: string): Promise<{ ticketId: string; cancelled: string[] }> {
     const json = ticket.includes('.') ? { ticket } : { ticketId: ticket };
     return this.#json('/v1/tickets/revoke', { method: 'POST', json });
   }
 
   /** Completes the request, gets a ticket unless it has one, and sends it. */
-  async submit(draft: JsonObject, wait?: string): Promise<Observation> {
+  async submit(
+    draft: JsonObject,
+    wait?: string,
+    onApproval?: (needed: ApprovalRequired) => void,
+  ): Promise<Observation> {
     const request = this.complete(draft);
     try {
-      request.authorizationTicket ??= await this.issueTicket(request);
+      request.authorizationTicket ??= await this.issueTicket(request, undefined, onApproval);
     } catch (error) {
-      if (hasCode(error, 'policy_denied')) return rejection(request, error.failure);
+      if (hasCode(error, 'policy_denied', 'approval_required', 'quota_exceeded', 'tenant_busy'))
+        return rejection(request, error.failure);
       throw error;
     }
     return this.#json('/v1/operations', { method: 'POST', query: { wait }, json: request });
@@ -136,6 +166,10 @@ export class WritClient {
     return this.#json(operationPath(id, '/record'));
   }
 
+  receipt(id: string): Promise<Envelope> {
+    return this.#json(operationPath(id, '/receipt'));
+  }
+
   /** With `background`, it also waits for what the action has left running. */
   output(
     id: string,
@@ -153,8 +187,9 @@ export class WritClient {
       .operations;
   }
 
-  async createToken(role: Role): Promise<string> {
-    return (await this.#json<{ token: string }>('/v1/tokens', { method: 'POST', json: { role } })).token;
+  async createToken(role: Role, name?: string): Promise<string> {
+    return (await this.#json<{ token: string }>('/v1/tokens', { method: 'POST', json: { role, name } }))
+      .token;
   }
 
   /** With `user`, it is used for requests on behalf of that user, in place of the tenant's. */
@@ -197,6 +232,6 @@ export class WritClient {
   }
 
   #json<T>(path: string, call?: Call): Promise<T> {
-    return send(this.connection, path, call).then((response) => response.json() as Promise<T>);
+    return sendForJson(this.connection, path, call);
   }
 }

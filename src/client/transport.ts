@@ -34,6 +34,10 @@ export async function send(connection: Connection, path: string, call: Call = {}
   }
 }
 
+export async function sendForJson<T>(connection: Connection, path: string, call?: Call): Promise<T> {
+  return (await send(connection, path, call)).json() as Promise<T>;
+}
+
 async function sendOnce({ url, token, tenant }: Connection, path: string, call: Call): Promise<Response> {
   const { method = 'GET', query = {}, json, stream } = call;
   const address = new URL(url.replace(/\/+$/, '') + path);

@@ -1,10 +1,11 @@
 import type { MiddlewareHandler } from 'hono';
+import type { AuditFact } from '../shared/audit.js';
 import { WritError } from '../shared/errors.js';
 import { tenantName } from '../shared/fields.js';
-import { sha256 } from '../shared/fingerprint.js';
 import type { Role } from '../shared/record.js';
 import { validate } from '../shared/validate.js';
-import type { Tokens } from '../stores/ledger/tokens.js';
+import type { Ledger } from '../stores/ledger/ledger.js';
+import { actorOf, type Tokens } from '../stores/ledger/tokens.js';
 import type { Api, ApiContext } from './context.js';
 
 /** Every route works within one tenant: the token's, or the one that the owner names. */
@@ -21,7 +22,7 @@ export function authenticate(tokens: Tokens): MiddlewareHandler<Api> {
     const named = context.req.header('Writ-Tenant') ?? caller.tenant;
     const tenant = validate(tenantName, named, 'invalid_request', 'The tenant');
     if (caller.role !== 'owner') assertOwnTenant(caller.tenant, tenant);
-    context.set('caller', { tenant, role: caller.role, tokenId: sha256(token).slice(0, 12) });
+    context.set('caller', { ...caller, tenant });
     await next();
   };
 }
@@ -53,7 +54,25 @@ export const requireOwner: MiddlewareHandler<Api> = async (context, next) => {
   if (context.var.caller.role !== 'owner')
     throw new WritError(
       'forbidden',
-      "This needs the installation's own token, which `writ status --json` prints.",
+      "This needs the installation's own token, which `writ token owner` prints.",
     );
   await next();
 };
+
+/** For what a route does to the caller's tenant, outside any transaction that would write the entry itself. */
+export function record(
+  { audit }: Ledger,
+  context: ApiContext,
+  fact: Omit<AuditFact, 'actor'>,
+): Promise<void> {
+  const { caller } = context.var;
+  return audit.append(caller.tenant, { ...fact, actor: actorOf(caller) });
+}
+
+/** For a route that adds to a tenant, which would leave something behind a purge. */
+export function requireOpenTenant({ purges }: Ledger): MiddlewareHandler<Api> {
+  return async (context, next) => {
+    await purges.assertOpen(context.var.caller.tenant);
+    await next();
+  };
+}

@@ -1,9 +1,12 @@
 import type { Duplex } from 'node:stream';
 import type { Context } from 'hono';
-import type { CapabilityListing, Identity } from '../shared/record.js';
-import type { CapabilityCall, ExecutionRequest } from '../shared/request.js';
+import type { ApprovalListing } from '../shared/approval.js';
+import type { Quotas } from '../shared/placement.js';
+import type { CapabilityListing } from '../shared/record.js';
+import type { TicketOrder } from '../shared/request.js';
 import type { TicketClaims } from '../shared/ticket.js';
 import type { Artifacts } from '../stores/artifacts/artifacts.js';
+import type { Notary } from '../stores/audit/notary.js';
 import type { Ledger } from '../stores/ledger/ledger.js';
 import type { Operation } from '../stores/ledger/operation.js';
 import type { Caller } from '../stores/ledger/tokens.js';
@@ -16,13 +19,18 @@ export interface GatewayDependencies {
   secrets: Pick<Secrets, 'set' | 'remove' | 'list'>;
   engine: Engine;
   capabilities: CapabilityListing[];
-  issueTicket(order: {
-    sent: object;
-    request: ExecutionRequest | CapabilityCall;
-    identity: Identity;
-    ttlSeconds: number;
-  }): Promise<string>;
+  notary: Notary;
+  quotas: Quotas;
+  installationId: string;
+  /** The `iss` of Writ's own tickets, and the `aud` of all. */
+  ticketNames: { issuer: string; audience: string };
+  approvals: { expireAfterMs: number; ownerApprovesOwn: boolean };
+  issueTicket(order: TicketOrder): Promise<{ ticket: string } | { approval: ApprovalListing }>;
   authenticateTicket(ticket: unknown): Promise<TicketClaims>;
+  /** Has this gateway replace its ticket key, if that was retired. */
+  renewTicketKey(): Promise<unknown>;
+  /** Leaves nothing that was deleted readable in the ledger's files, as far as the database allows. */
+  scrubLedger(): Promise<void>;
   openTunnel(operation: Operation): Promise<Duplex>;
   /** Throws when the host is too short of disk to take more. */
   assertRoom(): void;
@@ -32,7 +40,7 @@ export interface GatewayDependencies {
 }
 
 export type Api = {
-  Variables: { caller: Caller & { tokenId: string } };
+  Variables: { caller: Caller };
   /** Set for a CONNECT. It takes the far end. */
   Bindings: { join?(far: Duplex): void };
 };

@@ -10,6 +10,7 @@ import {
   EXECUTION_WORKFLOW,
   environmentTimerId,
   LOOK_SIGNAL,
+  MOVED_SIGNAL,
   type OperationReference,
   RECONCILIATION_WORKFLOW,
   reconciliationId,
@@ -18,8 +19,10 @@ import {
   type SweepOrder,
   type SweepReport,
 } from '../shared/temporal-names.js';
+import type { Operation } from '../stores/ledger/operation.js';
 
 const ANSWER_WITHIN_MS = 10_000;
+const GRPC_NOT_FOUND = 5;
 
 /** All that Writ asks of Temporal from outside a workflow. */
 export class Engine {
@@ -38,11 +41,41 @@ export class Engine {
 
   /** False if the workflow is not open. */
   cancel(workflowId: string): Promise<boolean> {
-    return this.#ifFound(() =>
-      this.client.workflow
-        .getHandle(workflowId)
-        .signal(CANCEL_SIGNAL)
-        .then(() => true),
+    return this.#signal(workflowId, CANCEL_SIGNAL);
+  }
+
+  /** Has whichever workflow takes the operation's steps ask the ledger where it is. */
+  async tellMoved({
+    key,
+    workflowId,
+    recovery,
+  }: Pick<Operation, 'key' | 'workflowId' | 'recovery'>): Promise<void> {
+    if (!(await this.#signal(workflowId, MOVED_SIGNAL)) || recovery)
+      await this.#signal(reconciliationId(key), MOVED_SIGNAL);
+  }
+
+  /** For an environment whose host will never run the timer's step. */
+  async endTimer(sandboxId: string): Promise<void> {
+    const handle = this.client.workflow.getHandle(environmentTimerId(sandboxId));
+    await this.#ifFound(() => handle.terminate('Its host was lost').then(() => true));
+  }
+
+  /** Every run that Temporal still keeps. */
+  async *runs(): AsyncGenerator<{ workflowId: string; runId: string }> {
+    try {
+      yield* this.client.workflow.list();
+    } catch (cause) {
+      throw engineUnavailable(cause);
+    }
+  }
+
+  /** Temporal deletes it a little later. */
+  async erase({ workflowId, runId }: { workflowId: string; runId: string }): Promise<void> {
+    const order = { namespace: this.client.options.namespace, workflowExecution: { workflowId, runId } };
+    await this.#call(() =>
+      this.client.workflowService.deleteWorkflowExecution(order).catch((error) => {
+        if (error?.code !== GRPC_NOT_FOUND) throw error;
+      }),
     );
   }
 
@@ -81,6 +114,15 @@ export class Engine {
   async #wake(workflow: string, workflowId: string, reference: object): Promise<void> {
     const options = { workflowId, taskQueue: CONTROL_QUEUE, args: [reference], signal: LOOK_SIGNAL };
     await this.#call(() => this.client.workflow.signalWithStart(workflow, options));
+  }
+
+  #signal(workflowId: string, signal: string): Promise<boolean> {
+    return this.#ifFound(() =>
+      this.client.workflow
+        .getHandle(workflowId)
+        .signal(signal)
+        .then(() => true),
+    );
   }
 
   #ifFound(request: () => Promise<boolean>): Promise<boolean> {

@@ -12,6 +12,9 @@ export const byteOffset = z.coerce.number().int().min(0).default(0);
 
 export const listLimit = z.coerce.number().int().min(1).max(1000).default(50);
 
+/** With `all`, also those that have ended. */
+export const listFilter = { all: z.stringbool().default(false), limit: listLimit };
+
 /** The body's bytes. It stops at the limit, whatever length was announced. */
 export async function* boundedBody(context: ApiContext, maxBytes: number): AsyncGenerator<Buffer> {
   const assertFits = (bytes: number): void => {
@@ -30,14 +33,17 @@ export async function* boundedBody(context: ApiContext, maxBytes: number): Async
   }
 }
 
-export async function jsonBody(context: ApiContext, { isSecret = false } = {}): Promise<unknown> {
+export async function jsonBody(
+  context: ApiContext,
+  { isSecret, ifEmpty }: { isSecret?: boolean; ifEmpty?: object } = {},
+): Promise<unknown> {
   const text = decodeText(
     await buffer(boundedBody(context, limits.requestBytes)),
     'invalid_request',
     'The body',
   );
   try {
-    return JSON.parse(text);
+    return (text === '' && ifEmpty) || JSON.parse(text);
   } catch (cause) {
     // The parser's message quotes the text.
     throw new WritError(

@@ -1,68 +1,179 @@
 import { readFileSync } from 'node:fs';
 import {
+  type Context,
+  type DetailedError,
   policySetTextToParts,
   policyToJson,
   preparsePolicySet,
   statefulIsAuthorized,
 } from '@cedar-policy/cedar-wasm/nodejs';
+import { actionTypes } from '../shared/actions/index.js';
 import { WritError } from '../shared/errors.js';
 import { sha256 } from '../shared/fingerprint.js';
+import { needsOf } from '../shared/needs.js';
+import { unite } from '../shared/network/reach.js';
+import { INTERNET, registryNames, type Targets } from '../shared/network/targets.js';
 import type { Identity } from '../shared/record.js';
+import type { ExecutionRequest } from '../shared/request.js';
+import { oneLine } from '../shared/text.js';
 import type { Grant } from '../shared/ticket.js';
+import { asCedar, asDecimals } from './cedar-values.js';
+import { type Question, questionsOf } from './questions.js';
 
-export interface Question {
+const PERMIT_ALL = 'permit (principal, action, resource);';
+
+export interface PolicySource {
+  files: { name: string; text: string }[];
+  /** The operator's own name for this state of the files. */
+  version?: string;
+}
+
+export interface Asker {
   identity: Identity;
-  actionType: string;
-  grant: Grant;
+  /** The name of the API token that asks. */
+  token?: string;
   ttlSeconds: number;
 }
 
-export function defaultPolicyText(): string {
-  return readFileSync(new URL('./default.cedar', import.meta.url), 'utf8');
+export interface Decision {
+  verdict: 'allow' | 'approval' | 'deny';
+  reasons: string[];
+  grant: Grant;
 }
 
-/** A set of Cedar policies, versioned by the hash of its text. */
+const invalid = (message: string): WritError => new WritError('invalid_config', message);
+
+/** Writ's own rules and the operator's, versioned by the hash of their text. */
 export class CedarPolicy {
   readonly version: string;
-  readonly #policies: Record<string, string>;
+  /** What to tell a caller, by policy id. */
+  readonly #reasons = new Map<string, string>();
+  readonly #isOperators: boolean;
 
-  constructor(text: string) {
-    this.version = sha256(text).slice(0, 16);
+  constructor(
+    { files, version }: PolicySource,
+    private readonly targets: Targets,
+  ) {
+    this.#isOperators = files.length > 0;
+    const own = readFileSync(new URL('./default.cedar', import.meta.url), 'utf8');
+    const all = [{ name: "Writ's own policy", text: this.#isOperators ? own : own + PERMIT_ALL }, ...files];
+    const hash = sha256(JSON.stringify(all.map(({ text }) => text))).slice(0, 16);
+    this.version = version ? `${version}+${hash}` : hash;
+    const rules = all.flatMap((file) => this.#read(file));
+    if (!rules.some(({ permits }) => permits))
+      throw invalid(
+        `policy.files permit nothing, so all would be denied. To only forbid, add the line: ${PERMIT_ALL}`,
+      );
+    preparsePolicySet(this.version, {
+      staticPolicies: Object.fromEntries(rules.map(({ id, rule }) => [id, rule])),
+    });
+  }
+
+  /** A request needs an approval if it is denied as it stands, and allowed once `context.approved` is true. */
+  decide(routes: ExecutionRequest[], asker: Asker): Decision {
+    const grant = unite(routes.map((route) => needsOf(route, this.targets).grant));
+    const forApproval = new Set<string>();
+    for (const route of routes) {
+      for (const question of questionsOf(route, this.targets)) {
+        const context = this.#contextOf(question, route, grant, asker);
+        const objections = (approved: boolean): string[] =>
+          this.#objections(question, asker, { ...context, approved });
+        const asItStands = objections(false);
+        const whenApproved = asItStands.length > 0 ? objections(true) : [];
+        if (whenApproved.length > 0) return { verdict: 'deny', reasons: whenApproved, grant };
+        for (const reason of asItStands) forApproval.add(reason);
+      }
+    }
+    return { verdict: forApproval.size > 0 ? 'approval' : 'allow', reasons: [...forApproval], grant };
+  }
+
+  #contextOf(
+    { action, target, input, ...facts }: Question,
+    route: ExecutionRequest,
+    { scopes }: Grant,
+    asker: Asker,
+  ): Context {
+    const {
+      identity: { tenant, onBehalfOf },
+      token,
+      ttlSeconds,
+    } = asker;
+    // Writ's own rules read nothing else, and an input may be megabytes.
+    if (!this.#isOperators) return { risk: facts.risk, ttlSeconds };
+    const { isolation, imageRef: image, network } = route.environment;
+    const more = { tenant, onBehalfOf, token, ttlSeconds, scopes, isolation, image, network: network.mode };
+    return {
+      ...(asCedar({ ...facts, ...more, capability: route.capability?.name, input }) as Context),
+      decimal: asDecimals(input),
+    };
+  }
+
+  /** Empty if it is allowed. */
+  #objections({ action, target }: Question, { identity }: Asker, context: Context): string[] {
+    const answer = statefulIsAuthorized({
+      preparsedPolicySetId: this.version,
+      principal: { type: 'Subject', id: identity.subject },
+      action: { type: 'Action', id: action },
+      resource: { type: 'Target', id: target },
+      context,
+      entities: [],
+    });
+    const at = (reasons: string[]): string[] =>
+      reasons.map((reason) => `${oneLine(reason, 400)} (${action} at ${target})`);
+    if (answer.type === 'failure') return at(answer.errors.map((error) => error.message));
+    const { decision, diagnostics } = answer.response;
+    // Cedar skips a policy that fails to evaluate, even a forbid.
+    if (diagnostics.errors.length > 0)
+      return at(
+        diagnostics.errors.map(({ policyId, error }) => `${policyId} cannot be evaluated: ${error.message}`),
+      );
+    if (decision === 'allow') return [];
+    const reasons = diagnostics.reason.map((id) => this.#reasons.get(id) ?? `${id} forbids it`).sort();
+    return at(reasons.length > 0 ? reasons : ['no rule permits it']);
+  }
+
+  #read({ name, text }: PolicySource['files'][number]): { id: string; rule: string; permits: boolean }[] {
     const parts = policySetTextToParts(text);
-    if (parts.type === 'failure') {
-      const reasons = parts.errors.map((error) => error.message).join('; ');
-      throw new WritError('invalid_config', `The Cedar policy does not parse: ${reasons}. Correct it.`);
-    }
-    this.#policies = Object.fromEntries(parts.policies.map((policy, at) => [`policy${at}`, policy]));
-    preparsePolicySet(this.version, { staticPolicies: this.#policies });
+    if (parts.type === 'failure')
+      throw invalid(`${name} is not valid Cedar: ${describe(parts.errors, text)}. Correct it.`);
+    if (parts.policy_templates.length > 0)
+      throw invalid(`${name} holds a template, which nothing links. Write it out.`);
+    return parts.policies.map((rule) => {
+      const parsed = policyToJson(rule);
+      if (parsed.type === 'failure')
+        throw invalid(`${name} is not valid Cedar: ${describe(parsed.errors, rule)}. Correct it.`);
+      this.#assertKnownNames(name, parsed.json);
+      const { annotations, effect } = parsed.json;
+      const before = text.slice(0, text.indexOf(rule)).split('\n');
+      const id = `the rule at ${name}:${before.length}:${(before.at(-1)?.length ?? 0) + 1}`;
+      if (annotations?.reason) this.#reasons.set(id, annotations.reason);
+      return { id, rule, permits: effect === 'permit' };
+    });
   }
 
-  /** Throws `policy_denied` unless every target is allowed. */
-  authorize({ identity, actionType, grant, ttlSeconds }: Question): void {
-    for (const target of grant.targets) {
-      const answer = statefulIsAuthorized({
-        preparsedPolicySetId: this.version,
-        principal: { type: 'Subject', id: identity.subject },
-        action: { type: 'Action', id: actionType },
-        resource: { type: 'Target', id: target },
-        context: { tenant: identity.tenant, scopes: grant.scopes, risk: grant.risk, ttlSeconds },
-        entities: [],
-      });
-      if (answer.type === 'failure') throw denial(answer.errors.map((error) => error.message));
-      const { decision, diagnostics } = answer.response;
-      // Cedar skips a policy that fails to evaluate, even a forbid.
-      if (diagnostics.errors.length > 0) throw denial(diagnostics.errors.map(({ error }) => error.message));
-      if (decision === 'deny') throw denial(diagnostics.reason.map((id) => this.#reasonOf(id)));
-    }
-  }
-
-  #reasonOf(id: string): string {
-    const parsed = policyToJson(this.#policies[id] ?? '');
-    return (parsed.type === 'success' && parsed.json.annotations?.reason) || `forbidden by ${id}`;
+  /** A misspelt name would leave a forbid that never applies. */
+  #assertKnownNames(file: string, policy: object): void {
+    const known: Record<string, string[] | undefined> = {
+      Action: [...actionTypes, 'capability'],
+      Target: [...Object.keys(this.targets), 'sandbox', INTERNET, ...registryNames],
+    };
+    JSON.stringify(policy, (key, value) => {
+      const { type, id } = value ?? {};
+      if (typeof type !== 'string' || typeof id !== 'string' || key === 'annotations') return value;
+      if (type === 'Subject' || known[type]?.includes(id)) return value;
+      const choices = known[type]?.join(', ') ?? 'the types Subject, Action and Target';
+      throw invalid(`${file} names ${type}::"${id}", which does not exist. Use one of ${choices}.`);
+    });
   }
 }
 
-function denial(reasons: string[]): WritError {
-  const reason = reasons.join('; ') || 'no rule permits it';
-  return new WritError('policy_denied', `Policy denies this request: ${reason}. Change the request.`);
+function describe(errors: DetailedError[], text: string): string {
+  const lineAt = (offset: number): number =>
+    Buffer.from(text).subarray(0, offset).toString().split('\n').length;
+  return errors
+    .slice(0, 3)
+    .map(({ message, sourceLocations: [where] = [] }) =>
+      where ? `line ${lineAt(where.start)}: ${message}` : message,
+    )
+    .join('; ');
 }

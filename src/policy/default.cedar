@@ -1,10 +1,9 @@
-// Sandboxed work that reaches nothing risky needs no approval.
-permit (principal, action, resource)
-when { ["low", "medium"].contains(context.risk) };
+// These hold whatever the operator's own files say.
 
-@reason("it reaches a target whose risk is high, and that needs an approval")
+@reason("its risk is high")
 forbid (principal, action, resource)
-when { context.risk == "high" };
+when { context.risk == "high" }
+unless { context.approved };
 
 // A ticket is a bearer credential, so it should not outlive a day.
 @reason("a ticket may last at most 24 hours")

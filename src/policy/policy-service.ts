@@ -1,83 +1,150 @@
-import { generateKeyPairSync, randomUUID } from 'node:crypto';
-import { type JSONWebKeySet, type JWK, SignJWT } from 'jose';
+import { randomUUID } from 'node:crypto';
+import { type ApprovalListing, approvalDenied, planOf } from '../shared/approval.js';
+import type { AuditFact } from '../shared/audit.js';
 import { type Capabilities, routesOf } from '../shared/capabilities.js';
-import { hasCode } from '../shared/errors.js';
+import { hasCode, WritError } from '../shared/errors.js';
 import { fingerprintOf } from '../shared/fingerprint.js';
 import type { JsonObject } from '../shared/json.js';
-import { needsOf } from '../shared/needs.js';
-import { unite } from '../shared/network/reach.js';
 import type { Targets } from '../shared/network/targets.js';
-import type { Identity } from '../shared/record.js';
-import { type CapabilityCall, type ExecutionRequest, parseRoute } from '../shared/request.js';
-import { TICKET_TYPE } from '../shared/ticket.js';
+import { type Quotas, quotaOf } from '../shared/placement.js';
+import { parseRoute, type TicketOrder } from '../shared/request.js';
+import type { TicketClaims } from '../shared/ticket.js';
 import { bindRoute } from '../stores/ledger/binding.js';
 import type { Ledger } from '../stores/ledger/ledger.js';
-import { readOrCreateState } from '../stores/private-file.js';
-import type { CedarPolicy } from './cedar-policy.js';
+import { timeIn } from '../stores/ledger/tables.js';
+import type { CedarPolicy, Decision } from './cedar-policy.js';
+import type { TicketSigner } from './ticket-signer.js';
+
+/** Well past what is allowed for clocks. */
+const ALREADY_OVER_S = -60;
+/** For a tenant whose queue is set shorter than this. */
+const LEAST_PENDING = 100;
 
 export interface PolicyServiceSettings {
-  keyFile: string;
   issuer: string;
   audience: string;
+  signer: TicketSigner;
   policy: CedarPolicy;
   targets: Targets;
   capabilities: Capabilities;
+  quotas: Quotas;
+  approvalsExpireAfterMs: number;
   ledger: Ledger;
 }
 
-export interface TicketOrder {
-  sent: object;
-  request: ExecutionRequest | CapabilityCall;
-  identity: Identity;
-  ttlSeconds: number;
-}
-
-/** Decides whether a request may run, and signs for it. The only holder of the ticket key. */
+/** Decides whether a request may run, and signs for it. */
 export class PolicyService {
-  readonly #key: JWK;
+  constructor(private readonly settings: PolicyServiceSettings) {}
 
-  constructor(private readonly settings: PolicyServiceSettings) {
-    this.#key = readOrCreateState(settings.keyFile, () => ({ key: generateKey() })).key;
+  /** Policy is evaluated on every call, so an approval never outranks a rule that came after it. */
+  async issue(order: TicketOrder): Promise<{ ticket: string } | { approval: ApprovalListing }> {
+    const { policy, ledger } = this.settings;
+    const { request, identity, actor, ttlSeconds } = order;
+    const routes = await this.#routesOf(order);
+    const decision = policy.decide(routes.map(parseRoute), { identity, token: actor.name, ttlSeconds });
+    if (decision.verdict === 'allow') return this.#sign(order, decision, ttlSeconds);
+
+    const earlier = await ledger.operations.find(identity.tenant, request.operationId);
+    // A repeat only asks how it ended. An expired ticket may do that, and can start nothing.
+    if (earlier && earlier.status !== 'rejected' && !earlier.recovery?.needsTicket)
+      return this.#sign(order, decision, ALREADY_OVER_S);
+    if (decision.verdict === 'approval') return this.#underApproval(order, decision, routes);
+
+    const details = {
+      identity,
+      fingerprint: fingerprintOf(order.sent),
+      policyVersion: policy.version,
+      ...decision,
+    };
+    await ledger.audit.append(identity.tenant, {
+      event: 'ticket.denied',
+      actor,
+      operationId: request.operationId,
+      details,
+    });
+    throw new WritError(
+      'policy_denied',
+      `Policy denies this request: ${decision.reasons.join('; ')}. Change the request.`,
+    );
   }
 
-  get publicKeys(): JSONWebKeySet {
-    const { kty, crv, x, kid } = this.#key;
-    return { keys: [{ kty, crv, x, kid }] };
-  }
-
-  async issue({ sent, request, identity, ttlSeconds }: TicketOrder): Promise<string> {
-    const { policy, issuer, audience, targets, capabilities, ledger } = this.settings;
-    const routes = await Promise.all(
-      routesOf(sent as JsonObject, request, capabilities).map((route) =>
+  #routesOf({ sent, request, identity }: TicketOrder): Promise<JsonObject[]> {
+    const { capabilities, ledger } = this.settings;
+    return Promise.all(
+      routesOf(sent, request, capabilities).map((route) =>
         // Admission gives the rejection, or the outcome of a repeat.
         bindRoute(ledger, identity.tenant, route).catch((error) =>
           hasCode(error, 'not_found', 'forbidden') ? route : Promise.reject(error),
         ),
       ),
     );
-    const grant = unite(routes.map((route) => needsOf(parseRoute(route), targets).grant));
-    policy.authorize({ identity, actionType: request.actionType, grant, ttlSeconds });
-    const issuedAt = Math.floor(Date.now() / 1000);
-    return new SignJWT({
-      ...grant,
-      tenant: identity.tenant,
-      fingerprint: fingerprintOf(sent),
-      policyVersion: policy.version,
-      // Lets a client rebuild the request when the id was generated for it.
-      operationId: request.operationId,
-    })
-      .setProtectedHeader({ alg: 'EdDSA', typ: TICKET_TYPE, kid: this.#key.kid })
-      .setIssuer(issuer)
-      .setAudience(audience)
-      .setSubject(identity.subject)
-      .setJti(randomUUID())
-      .setIssuedAt(issuedAt)
-      .setExpirationTime(issuedAt + ttlSeconds)
-      .sign(this.#key);
   }
-}
 
-function generateKey(): JWK {
-  const { privateKey } = generateKeyPairSync('ed25519');
-  return { ...privateKey.export({ format: 'jwk' }), kid: randomUUID() };
+  async #underApproval(
+    order: TicketOrder,
+    decision: Decision,
+    routes: JsonObject[],
+  ): ReturnType<PolicyService['issue']> {
+    const { ledger, targets, quotas, approvalsExpireAfterMs } = this.settings;
+    const { sent, request, identity, actor, ttlSeconds } = order;
+    const { grant, reasons } = decision;
+    const plan = planOf(routes, grant, targets);
+    const approval = await ledger.approvals.findOrOpen(
+      {
+        ...{ operationId: request.operationId, actionType: request.actionType, identity, requestedBy: actor },
+        ...{
+          fingerprint: fingerprintOf(sent),
+          plan,
+          grant,
+          reasons,
+          expiresAt: timeIn(approvalsExpireAfterMs),
+        },
+        ...{ request: sent, routes: routes[0] === sent ? undefined : routes },
+      },
+      Math.max(quotaOf(quotas, identity.tenant).queued, LEAST_PENDING),
+    );
+    if (approval.state === 'denied') throw approvalDenied(approval);
+    if (approval.state !== 'approved') return { approval };
+    const leftSeconds = Math.floor((Date.parse(approval.expiresAt) - Date.now()) / 1000);
+    return this.#sign(order, decision, Math.min(ttlSeconds, leftSeconds), {
+      approvalId: approval.approvalId,
+      plan,
+    });
+  }
+
+  async #sign(
+    order: TicketOrder,
+    { grant }: Decision,
+    ttlSeconds: number,
+    approved?: { approvalId: string; plan: string },
+  ): ReturnType<PolicyService['issue']> {
+    const { signer, issuer, audience, policy, ledger } = this.settings;
+    const {
+      sent,
+      request: { operationId },
+      identity,
+      actor,
+    } = order;
+    const { tenant, subject } = identity;
+    // Just after a restore, a ticket of this same second must not count as an older one.
+    const iat = Math.max(
+      Math.floor(Date.now() / 1000),
+      Number((await ledger.settings.get('ticketsSince')) ?? 0),
+    );
+    const claims: TicketClaims = {
+      ...{ iss: issuer, sub: subject, jti: randomUUID(), iat, exp: iat + ttlSeconds, tenant },
+      ...{ fingerprint: fingerprintOf(sent), ...grant, policyVersion: policy.version, ...approved },
+    };
+    const fact: AuditFact = {
+      event: 'ticket.issued',
+      actor,
+      operationId,
+      details: { identity, ticket: claims },
+    };
+    if (!approved) await ledger.audit.append(tenant, fact);
+    else if (!(await ledger.approvals.recordTicket(approved.approvalId, claims.jti, fact)))
+      return this.issue(order);
+    // `operationId` lets a client rebuild the request when the id was generated for it.
+    return { ticket: await signer.sign({ ...claims, aud: audience, operationId }) };
+  }
 }

@@ -12,6 +12,9 @@ export const errorCodes = [
   'ticket_mismatch',
   'ticket_revoked',
   'policy_denied',
+  'approval_required',
+  'not_approvable',
+  'quota_exceeded',
   'operation_conflict',
   'not_resolvable',
   'not_compensable',
@@ -52,6 +55,9 @@ export const errorCodes = [
   'artifact_quarantined',
   'sandbox_lost',
   'host_unreachable',
+  'host_in_use',
+  'tenant_busy',
+  'verification_failed',
   'store_unavailable',
   'engine_unavailable',
   'gateway_unreachable',
@@ -65,22 +71,27 @@ export type ErrorCode = (typeof errorCodes)[number];
 export interface Failure {
   code: ErrorCode;
   message: string;
+  /** With `approval_required`. */
+  approvalId?: string;
 }
 
 /** An expected failure. Its message says what went wrong and what to do next. */
 export class WritError extends Error {
   override readonly name = 'WritError';
+  readonly #approvalId?: string;
 
   constructor(
     readonly code: ErrorCode,
     message: string,
-    options?: ErrorOptions,
+    options?: ErrorOptions & Pick<Failure, 'approvalId'>,
   ) {
     super(message, options);
+    this.#approvalId = options?.approvalId;
   }
 
   get failure(): Failure {
-    return { code: this.code, message: this.message };
+    const approvalId = this.#approvalId;
+    return { code: this.code, message: this.message, ...(approvalId && { approvalId }) };
   }
 }
 

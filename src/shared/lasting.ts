@@ -86,6 +86,18 @@ export const opensEnvironment = (action: Action): boolean =>
 export const createsEnvironment = (action: Action): boolean =>
   action.actionType === 'environment' && action.actionPayload.op === 'create';
 
+/** What frees resources must not wait behind those who use them up. */
+export function isUrgent({
+  actionType,
+  actionPayload,
+}: {
+  actionType: string;
+  actionPayload: object;
+}): boolean {
+  const op = 'op' in actionPayload ? actionPayload.op : '';
+  return ['environment pause', 'environment destroy', 'process signal'].includes(`${actionType} ${op}`);
+}
+
 /** A field that means nothing, or too little, beside this action. */
 export function findMisuse(
   request: Action & { environment: Environment; expectedEvidence: unknown[] },

@@ -83,7 +83,7 @@ export function checksReadWorkspace(request: ExecutionRequest): boolean {
   return keepsSandbox(request) && later.some(([, { probe }]) => needsOfAction(probe).sandbox);
 }
 
-function checksOf({
+export function checksOf({
   environment,
   preconditions,
   expectedEvidence,

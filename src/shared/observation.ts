@@ -69,7 +69,7 @@ export const mayPrintMore = ({ status, background }: Observation, orBackground: 
   status === 'running' || (orBackground && background?.running === true);
 
 /** The answer to a request that started nothing. The request may be malformed. */
-export function rejection(request: unknown, { code, message }: Failure): Observation {
+export function rejection(request: unknown, { message, ...failure }: Failure): Observation {
   const field = (name: string): string | undefined =>
     isObject(request) && typeof request[name] === 'string' ? shorten(request[name], 200) : undefined;
   const operationId = field('operationId') ?? '';
@@ -79,7 +79,7 @@ export function rejection(request: unknown, { code, message }: Failure): Observa
     status: 'rejected',
     effect: 'none',
     summary: `Rejected: ${oneLine(message, 300)}`,
-    error: { code, message: shorten(message, 4000) },
+    error: { ...failure, message: shorten(message, 4000) },
     evidence: [],
     artifacts: [],
     blocked: [],

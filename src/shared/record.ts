@@ -78,6 +78,8 @@ export interface OperationRecord {
   };
   timeline: { phase: Phase; at: string }[];
   createdAt: string;
+  /** When it left the queue. */
+  placedAt?: string;
   startedAt?: string;
   cancelRequestedAt?: string;
   savedAt?: string;
@@ -134,3 +136,14 @@ export interface OutputPage {
 export const roles = ['runtime', 'approver', 'admin'] as const;
 /** `owner` is the installation's own token: an admin of every tenant. */
 export type Role = (typeof roles)[number] | 'owner';
+
+/** Who called the API: a token, by the start of its hash. */
+export interface Actor {
+  tokenId: string;
+  role: Role;
+  name?: string;
+}
+
+export interface TokenListing extends Actor {
+  createdAt: string;
+}

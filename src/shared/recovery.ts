@@ -63,6 +63,10 @@ export interface Recovery extends Omit<RecoveryReport, 'sends'> {
   /** `recovery.cancel` is stopping a job that is known to have begun. */
   isJobKnown?: boolean;
   cancelSentAt?: string;
+  /** A host that was lost with a send armed. It may only be frozen, and still send. */
+  silentSender?: string;
+  /** It was in flight in a backup, so any number of sends may have followed unrecorded. */
+  isRestored?: boolean;
 }
 
 export function reportOf(recovery: Recovery): RecoveryReport {

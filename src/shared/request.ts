@@ -3,10 +3,11 @@ import { actionSchema, actionTypes } from './actions/index.js';
 import { checkList } from './check.js';
 import { budgetSchema, environmentSchema } from './environment.js';
 import { identifier, tenantName, workspaceGlob } from './fields.js';
-import { isObject, type Json } from './json.js';
+import { isObject, type Json, type JsonObject } from './json.js';
 import { type Binding, findMisuse } from './lasting.js';
 import { limits } from './limits.js';
 import { findPlaceholderOf } from './placeholders.js';
+import type { Actor, Identity } from './record.js';
 import { recoverySchema } from './recovery.js';
 import type { Grant } from './ticket.js';
 import { validate } from './validate.js';
@@ -90,6 +91,15 @@ export type ExecutionRequest = z.output<typeof routeSchema> & {
   binding?: Binding;
 };
 export type CapabilityCall = z.output<typeof capabilityCallSchema>;
+
+/** A request for a ticket. `sent` is the request as typed, less any ticket. */
+export interface TicketOrder {
+  sent: JsonObject;
+  request: ExecutionRequest | CapabilityCall;
+  identity: Identity;
+  actor: Actor;
+  ttlSeconds: number;
+}
 
 export function parseRequest(sent: unknown): ExecutionRequest | CapabilityCall {
   const isCall = isObject(sent) && sent.actionType === 'capability';

@@ -4,6 +4,7 @@ export const ENVIRONMENT_WORKFLOW = 'environment';
 export const SWEEP_WORKFLOW = 'sweep';
 export const CANCEL_SIGNAL = 'cancel';
 export const LOOK_SIGNAL = 'look';
+export const MOVED_SIGNAL = 'moved';
 export const RESOLVE_UPDATE = 'resolve';
 export const CONTROL_QUEUE = 'writ';
 
@@ -12,6 +13,16 @@ export const hostQueue = (host: string): string => `writ-host-${host}`;
 
 /** Kills have their own queue, so that they never wait for a free slot. */
 export const killQueue = (host: string): string => `writ-kill-${host}`;
+
+export const submissionWorkflowId = (
+  tenant: string,
+  operationId: string,
+  fingerprint: string,
+  submissionId: string,
+): string => [tenant, operationId, fingerprint.slice(0, 16), submissionId].join('/');
+
+export const isSubmissionOf = (tenant: string, workflowId: string): boolean =>
+  workflowId.startsWith(`${tenant}/`) && /.\/[0-9a-f]{16}\/[0-9a-f]{24}$/.test(workflowId);
 
 /** One id for each operation, so that one loop reconciles it. */
 export const reconciliationId = (key: string): string => `reconciliation/${key}`;
@@ -23,6 +34,7 @@ export interface SubmissionReference {
 
 export interface OperationReference {
   key: string;
+  /** Empty while it is in the queue. */
   host: string;
 }
 

@@ -3,6 +3,9 @@ import { identifier, tenantName } from './fields.js';
 
 export const TICKET_TYPE = 'writ-ticket+jwt';
 
+/** A ticket is a bearer credential, so it should not outlive a day. */
+export const LONGEST_TICKET_S = 86_400;
+
 /** Lowest first. */
 export const risks = ['low', 'medium', 'high'] as const;
 
@@ -19,6 +22,8 @@ export const ticketClaims = z.object({
   risk: z.enum(risks),
   policyVersion: z.string(),
   approvalId: z.string().optional(),
+  /** What the request's names stood for when it was approved. See `planOf`. */
+  plan: z.string().optional(),
 });
 
 /** What a ticket says. The signed token itself is never kept past admission. */

@@ -3,6 +3,7 @@ import { homedir } from 'node:os';
 import { resolve } from 'node:path';
 import { z } from 'zod';
 import { certificatesIn } from '../activities/egress/trust.js';
+import { decodeText } from '../shared/document.js';
 import { parseDuration } from '../shared/duration.js';
 import { parsedBy } from '../shared/fields.js';
 import type { Home } from './home.js';
@@ -25,6 +26,26 @@ export function pathIn(home: Home): z.ZodType<string, string> {
     .min(1)
     .transform((given) => locate(home, given));
 }
+
+/** A file's text. It is read now, so that `writ up` applies a change to it. */
+export function textFile(home: Home): z.ZodType<{ name: string; text: string }, string> {
+  return parsedBy((name) => ({
+    name,
+    text: decodeText(readFileSync(locate(home, name)), 'invalid_config', name),
+  }));
+}
+
+/** Text in which `${env:NAME}` stands for a variable, so that writ.yaml need hold no password. */
+export function fillVariables(text: string, encode = (value: string, _at: number): string => value): string {
+  if (/\$\{(?!env:\w+\})/.test(text)) throw new Error(`has a reference that is not of the form \${env:NAME}`);
+  return text.replace(/\$\{env:(\w+)\}/g, (_, name: string, at: number) => {
+    const value = process.env[name];
+    if (!value) throw new Error(`needs the variable ${name}, which is not set`);
+    return encode(value, at);
+  });
+}
+
+export const withVariables = parsedBy((text) => fillVariables(text));
 
 /** The file is read now, so that `writ up` applies a change to it. */
 export function certificateFile(home: Home): z.ZodType<string, string> {

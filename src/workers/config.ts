@@ -5,11 +5,12 @@ import { z } from 'zod';
 import { capabilitySchema, findMisfit } from '../shared/capabilities.js';
 import { parseDocument } from '../shared/document.js';
 import { imageReference } from '../shared/environment.js';
-import { port } from '../shared/fields.js';
 import { validate } from '../shared/validate.js';
-import { commandIn, duration, orEmpty, pathIn, section } from './config-fields.js';
+import { clusterSections } from './cluster-config.js';
+import { commandIn, duration, orEmpty, pathIn, section, withVariables } from './config-fields.js';
 import { egressSections } from './egress-config.js';
 import type { Home } from './home.js';
+import { policySections } from './policy-config.js';
 
 const capabilityName = z
   .string()
@@ -19,14 +20,14 @@ function configSchema(home: Home) {
   const path = pathIn(home);
   return section({
     ...egressSections(home),
+    ...clusterSections(home),
+    ...policySections(home),
     capabilities: orEmpty(z.record(capabilityName, capabilitySchema)),
     recovery: section({ retryFor: duration.default(10_000), answerWithin: duration.default(10_000) }),
     sweep: section({
       every: duration.default(60_000).refine((everyMs) => everyMs >= 1000, 'must be at least 1s'),
       retention: duration.optional(),
     }),
-    gateway: section({ port: port.optional() }),
-    temporal: section({ port: port.optional(), uiPort: port.optional() }),
     sandbox: section({
       provider: z.enum(['auto', 'bubblewrap', 'docker']).default('auto'),
       reserveDiskMb: z.int().min(0).default(512),
@@ -63,7 +64,9 @@ function configSchema(home: Home) {
           region: z.string().min(1).default('us-east-1'),
           prefix: z.string().default(''),
           endpoint: z.url({ protocol: /^https?$/, error: 'must be an http:// or https:// URL' }).optional(),
-          credentials: z.strictObject({ accessKeyId: z.string(), secretAccessKey: z.string() }).optional(),
+          credentials: z
+            .strictObject({ accessKeyId: withVariables, secretAccessKey: withVariables })
+            .optional(),
         })
         .optional(),
     }).refine(({ folder, s3 }) => !(folder && s3), 'takes either folder or s3'),

@@ -19,6 +19,7 @@ export async function diagnose(home: Home): Promise<Finding[]> {
   try {
     ensureHome(home);
     config = loadConfig(home);
+    if (config.policy.files.length > 0) (await import('./policy-trial.js')).loadPolicy(config);
   } catch (error) {
     return [
       {
@@ -31,7 +32,7 @@ export async function diagnose(home: Home): Promise<Finding[]> {
   const host = createSandboxHost(home, config, 'doctor');
   return [
     { name: 'home', details: [home.root], problems: diskProblems(host) },
-    temporalFinding(),
+    temporalFinding(config),
     ...(await providerFindings(host)),
     { name: 'stack', details: [stackStatus(home)?.url ?? 'not running; `writ up` starts it'], problems: [] },
   ];
@@ -46,8 +47,8 @@ function diskProblems(host: SandboxHost): Problem[] {
   }
 }
 
-function temporalFinding(): Finding {
-  const program = findTemporal();
+function temporalFinding({ temporal }: Config): Finding {
+  const program = temporal.address ? `${temporal.address}, not tried` : findTemporal();
   const missing = blocker('the Temporal server is not installed', 'writ up');
   return { name: 'temporal', details: program ? [program] : [], problems: program ? [] : [missing] };
 }

@@ -13,12 +13,15 @@ const layout = {
   installation: 'installation.json',
   ticketKey: 'ticket-key.json',
   secretKey: 'secret-key.json',
+  auditKey: 'audit-key.json',
+  historyKey: 'history-key.json',
   proxyAuthority: 'proxy-authority.json',
   packages: 'packages',
   ledger: 'ledger.db',
   temporalDatabase: 'temporal.db',
   artifacts: 'artifacts',
   staging: 'staging',
+  uploads: 'uploads',
   spool: 'spool',
   sandboxes: 'sandboxes',
   logs: 'logs',
@@ -43,7 +46,7 @@ export function ensureHome(home: Home): void {
     if (uid !== process.getuid?.()) throw new Error('it belongs to another user');
     if (mode & STICKY_BIT) throw new Error('it is a shared folder');
     chmodSync(home.root, 0o700);
-    for (const folder of [home.staging, home.sandboxes, home.logs, home.run]) {
+    for (const folder of [home.staging, home.uploads, home.sandboxes, home.logs, home.run]) {
       mkdirSync(folder, { recursive: true, mode: 0o700 });
     }
   } catch (cause) {
@@ -55,6 +58,7 @@ export function ensureHome(home: Home): void {
 }
 
 export interface Installation {
+  /** Names this home's host. The first home to open a ledger also gives it to the installation. */
   id: string;
   ownerToken: string;
 }

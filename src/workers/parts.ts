@@ -1,73 +1,97 @@
+import { readdirSync, rmSync } from 'node:fs';
+import { join } from 'node:path';
 import type { Dependencies } from '../activities/dependencies.js';
 import { Egress } from '../activities/egress/egress.js';
 import { Tickets } from '../activities/tickets.js';
-import { CedarPolicy, defaultPolicyText } from '../policy/cedar-policy.js';
-import { PolicyService } from '../policy/policy-service.js';
-import { DEFAULT_TENANT } from '../shared/defaults.js';
+import { keyIdOf } from '../shared/dsse.js';
+import { WritError } from '../shared/errors.js';
 import type { Fault } from '../shared/faults.js';
+import { sha256 } from '../shared/fingerprint.js';
 import { Turns } from '../shared/turns.js';
 import { Artifacts } from '../stores/artifacts/artifacts.js';
 import type { BlobStore } from '../stores/artifacts/blob-store.js';
 import { FolderStore } from '../stores/artifacts/folder-store.js';
-import { openLedger } from '../stores/ledger/ledger.js';
-import { openSqlite } from '../stores/ledger/sqlite.js';
+import { Notary } from '../stores/audit/notary.js';
+import { historyKeyIn } from '../stores/history-codec.js';
+import type { Database } from '../stores/ledger/tables.js';
 import { Secrets } from '../stores/secrets.js';
 import { Spool } from '../stores/spool.js';
 import type { Config } from './config.js';
 import { egressSettingsOf } from './egress-config.js';
+import { forgetTenant } from './forget-tenant.js';
 import { type Home, installationOf } from './home.js';
+import { openConfiguredLedger } from './open-ledger.js';
 import { createSandboxHost } from './sandbox-host.js';
 
+export type ServiceRole = 'gateway' | 'control' | 'host';
+
 export interface Parts extends Omit<Dependencies, 'wakeTimer'> {
-  policy: PolicyService;
+  database: Database;
+  /** It touches its key file only when it is used, which a host never does. */
+  notary: Notary;
+}
+
+export interface PartsOrder {
+  home: Home;
+  config: Config;
+  roles: ServiceRole[];
+  /** Those of this machine that no workload may reach. */
+  ownPorts: number[];
+  fault: Fault;
 }
 
 /** Opens the stores, and builds all that does not depend on Temporal. */
-export async function openParts(
-  home: Home,
-  config: Config,
-  ownPorts: number[],
-  fault: Fault,
-): Promise<Parts> {
-  const installation = installationOf(home);
-  const database = openSqlite(home.ledger);
-  const ledger = await openLedger(database);
+export async function openParts({ home, config, roles, ownPorts, fault }: PartsOrder): Promise<Parts> {
+  const { database, ledger, installationId } = await openConfiguredLedger(home, config);
   const secrets = new Secrets(database, config.secrets.keyFile);
-  await ledger.tokens.add(installation.ownerToken, { tenant: DEFAULT_TENANT, role: 'owner' });
-
-  const audience = `urn:writ:${installation.id}`;
-  const issuer = `${audience}:policy`;
-  const policy = new PolicyService({
-    keyFile: home.ticketKey,
-    issuer,
-    audience,
-    policy: new CedarPolicy(defaultPolicyText()),
-    targets: config.targets,
-    capabilities: config.capabilities,
-    ledger,
-  });
-  return {
-    installationId: installation.id,
+  const audience = `urn:writ:${installationId}`;
+  const staging = roles.includes('host') ? home.staging : home.uploads;
+  // Only a process that died leaves files here, and their steps start over.
+  if (roles.some((role) => role !== 'control'))
+    for (const name of readdirSync(staging)) rmSync(join(staging, name));
+  const parts: Parts = {
+    ...{ installationId, database, ledger, secrets, fault },
     capabilities: config.capabilities,
     patience: { retryForMs: config.recovery.retryFor, answerWithinMs: config.recovery.answerWithin },
     keepForMs: config.sweep.retention,
-    fault,
     turns: new Turns(),
     residents: new Set(),
     spool: new Spool(home.spool),
-    ledger,
-    policy,
-    tickets: new Tickets({ audience, issuers: { [issuer]: policy.publicKeys } }, ledger.revocations),
+    notary: new Notary(config.audit.keyFile),
+    tickets: new Tickets({ audience, issuer: `${audience}:policy`, outside: config.policy.issuers }, ledger),
     artifacts: new Artifacts(
       await openBlobStore(home, config),
       ledger.artifacts,
-      home.staging,
+      staging,
       config.artifacts.scanner,
     ),
-    secrets,
     egress: new Egress(egressSettingsOf(home, config, ownPorts), secrets),
-    host: createSandboxHost(home, config, installation.id),
+    host: createSandboxHost(home, config, installationOf(home).id),
+    forgetTenant: (tenant) => forgetTenant(home, tenant),
   };
+  if (config.ledger.postgres) await assertSameKeys(parts, config, roles);
+  return parts;
+}
+
+/** A process with a key of its own would write what the others cannot read, or cannot verify. */
+async function assertSameKeys(
+  { ledger, secrets, notary }: Parts,
+  config: Config,
+  roles: ServiceRole[],
+): Promise<void> {
+  const marks = {
+    secrets: secrets.derive('key check'),
+    temporal: config.temporal.encrypt && sha256(historyKeyIn(config.temporal.keyFile)),
+    audit: roles.some((role) => role !== 'host') && notary.publicKeys.map(keyIdOf)[0],
+  };
+  for (const name of ['secrets', 'temporal', 'audit'] as const) {
+    const mark = marks[name];
+    if (!mark || (await ledger.settings.agree(`${name} key`, mark)) === mark) continue;
+    throw new WritError(
+      'invalid_config',
+      `${config[name].keyFile} is not this installation's ${name}.keyFile. Replace it with a copy from the machine that started first.`,
+    );
+  }
 }
 
 async function openBlobStore(home: Home, { artifacts }: Config): Promise<BlobStore> {

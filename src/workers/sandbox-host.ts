@@ -7,7 +7,7 @@ import type { Home } from './home.js';
 /** This machine's providers, as configured. A new provider is one more entry here. */
 export function createSandboxHost(
   home: Home,
-  { sandbox, artifacts, secrets }: Config,
+  { sandbox, artifacts, secrets, audit, temporal }: Config,
   id: string,
 ): SandboxHost {
   const { maxOutputMb, reserveDiskMb, provider } = sandbox;
@@ -24,7 +24,8 @@ export function createSandboxHost(
     providers: {
       async bubblewrap() {
         const { BubblewrapProvider } = await import('../activities/sandboxes/bubblewrap/provider.js');
-        const hide = [home.root, homedir(), artifacts.folder ?? home.artifacts, dirname(secrets.keyFile)];
+        const keyFolders = new Set([secrets, audit, temporal].map(({ keyFile }) => dirname(keyFile)));
+        const hide = [home.root, homedir(), artifacts.folder ?? home.artifacts, ...keyFolders];
         return new BubblewrapProvider({ ...common('bubblewrap'), ...sandbox.bubblewrap, hide });
       },
       async docker() {

@@ -11,9 +11,11 @@ import { LOOK_SIGNAL, type OperationReference, reconciliationId } from '../share
 import { forwardCancel, withCancel } from './cancel.js';
 import { reconciliation } from './reconciliation.js';
 import { advance, awaitOutcome, conclude, local } from './steps.js';
+import { followMoves } from './whereabouts.js';
 
 /** One operation, from request to Observation. The input is a request, or the gateway's reference to one. */
 export function execution(input: unknown): Promise<Observation> {
+  followMoves();
   return withCancel(async (cancel) => {
     const admission = await local.admit(input, workflowInfo().workflowId);
     if (admission.role === 'answered') return admission.observation;

@@ -13,12 +13,14 @@ import type { Observation } from '../shared/observation.js';
 import { LOOK_SIGNAL, type OperationReference, RESOLVE_UPDATE } from '../shared/temporal-names.js';
 import { forwardCancel, withCancel } from './cancel.js';
 import { advance, awaitOutcome, conclude, local, onHost } from './steps.js';
+import { followMoves } from './whereabouts.js';
 
 /**
  * Sees an operation through from wherever the ledger says it is: one in doubt, or one whose own
  * workflow is gone. It stays open until the operation has ended.
  */
 export function reconciliation(operation: OperationReference): Promise<Observation> {
+  followMoves();
   return withCancel(async (cancel) => {
     let hasNews = false;
     let isCancelling = false;

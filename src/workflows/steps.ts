@@ -1,13 +1,17 @@
 import {
+  ActivityCancellationType,
   ActivityFailure,
   type ActivityOptions,
+  ApplicationFailure,
+  patched,
   proxyActivities,
   proxyLocalActivities,
   TimeoutFailure,
 } from '@temporalio/workflow';
 import type { ControlActivities, HostActivities, KillActivities, Remaining } from '../activities/index.js';
 import type { Observation } from '../shared/observation.js';
-import { hostQueue, killQueue, type OperationReference } from '../shared/temporal-names.js';
+import { hostQueue, killQueue, MOVED_SIGNAL, type OperationReference } from '../shared/temporal-names.js';
+import { awaitMove, suspectMove, takeSuspicion, untilMoved } from './whereabouts.js';
 
 /** For ever: the ledger makes every step safe to repeat, and giving up would strand a sandbox. */
 const retry = { initialInterval: '200ms', maximumInterval: '3s' } as const;
@@ -25,31 +29,51 @@ export const local = proxyLocalActivities<
 
 export const { awaitOutcome } = proxyActivities<Pick<ControlActivities, 'awaitOutcome'>>(attended);
 
-export function stop({ key, host }: OperationReference): Promise<void> {
-  return proxyActivities<KillActivities>({ ...attended, taskQueue: killQueue(host) }).stop(key);
+/** A host that does not answer cannot confirm a cancellation either. */
+const movable = { ...attended, cancellationType: ActivityCancellationType.TRY_CANCEL };
+
+/** Only what has not begun is moved off a host that lives, and the cancel in the ledger keeps that from beginning. */
+export async function stop({ key, host: known }: OperationReference): Promise<void> {
+  const host = known || (await local.locate(key)).host;
+  if (!host) return suspectMove();
+  await untilMoved(() =>
+    proxyActivities<KillActivities>({ ...movable, taskQueue: killQueue(host) }).stop(key),
+  );
 }
 
-/** Runs a step on the operation's own host. If that host stays away, it says so and keeps waiting. */
-export async function onHost(
-  step: keyof HostActivities,
-  { key, host }: OperationReference,
-): Promise<Remaining> {
-  for (let misses = 0; ; misses++) {
+/** Runs a step wherever the ledger has the operation. It waits in the queue, and for a host that stays away. */
+export async function onHost(step: keyof HostActivities, operation: OperationReference): Promise<Remaining> {
+  const { key } = operation;
+  for (let [misses, looks] = [0, 0]; ; ) {
+    if (takeSuspicion() || !operation.host) {
+      const { host, remaining } = await local.locate(key);
+      operation.host = host;
+      if (remaining) return remaining;
+      if (!host) await awaitMove(Math.min(15_000 * 2 ** looks++, 300_000));
+      continue;
+    }
     const activities = proxyActivities<HostActivities>({
-      ...attended,
-      taskQueue: hostQueue(host),
+      ...movable,
+      taskQueue: hostQueue(operation.host),
       // Longer waits keep the history short while a host is away for days.
       scheduleToStartTimeout: Math.min(15_000 * 2 ** misses, 3_600_000),
     });
     try {
-      return await activities[step](key);
+      const remaining = await untilMoved(() => activities[step](key));
+      if (remaining) return remaining;
     } catch (error) {
-      if (!isTimeout(error)) throw error;
+      if (!isTimeout(error) && !isMoved(error)) throw error;
       // One miss may only mean that Temporal itself was down.
-      if (misses === 1) await local.reportHostAway(key);
+      if (isTimeout(error) && misses++ === 1) await local.reportHostAway(key);
+      if (patched('locate-after-miss')) suspectMove();
     }
   }
 }
+
+const isMoved = (error: unknown): boolean =>
+  error instanceof ActivityFailure &&
+  error.cause instanceof ApplicationFailure &&
+  error.cause.type === MOVED_SIGNAL;
 
 export const isTimeout = (error: unknown): boolean =>
   error instanceof ActivityFailure && error.cause instanceof TimeoutFailure;

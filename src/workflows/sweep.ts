@@ -10,8 +10,8 @@ const { adoptOrphans, applyRetention } = proxyActivities<ControlActivities>(opti
 
 /** Mends what a crash or a terminate has left, and applies retention. A Schedule runs it. */
 export async function sweep(order: SweepOrder = {}): Promise<SweepReport> {
-  const { hosts, ...adopted } = await adoptOrphans(order);
-  const tidied = { sandboxesRemoved: 0, straySandboxes: [] as string[], hostsAway: [] as string[] };
+  const { hosts, hostsAway = [], ...adopted } = await adoptOrphans(order);
+  const tidied = { sandboxesRemoved: 0, straySandboxes: [] as string[], hostsAway };
   for (const host of hosts) {
     try {
       const onHost = { ...options, taskQueue: hostQueue(host), scheduleToStartTimeout: '15s' } as const;

@@ -2,113 +2,273 @@ import { randomUUID } from 'node:crypto';
 import { rmSync } from 'node:fs';
 import { join } from 'node:path';
 import { afterAll, beforeAll, expect, test } from 'vitest';
+import { verifyChain } from '../../dist/shared/audit.js';
 import { openLedger } from '../../dist/stores/ledger/ledger.js';
+import { copyLedger } from '../../dist/stores/ledger/move-out.js';
+import { openPostgres, PostgresBroadcast } from '../../dist/stores/ledger/postgres.js';
+import { keptTables, tablesByOperation, tablesByTenant } from '../../dist/stores/ledger/purges.js';
 import { openSqlite } from '../../dist/stores/ledger/sqlite.js';
 import { observe } from '../../dist/stores/ledger/views.js';
 import { temporaryFolder } from '../support/processes.js';
+import { describeUnless } from '../support/setups.js';
+import { postgresObstacle, startPostgres } from '../support/targets/postgres.js';
 
 const folder = temporaryFolder('ledger');
-const open = (name = 'ledger.db') => openLedger(openSqlite(join(folder, name)));
-let ledger;
-let transitions;
-beforeAll(async () => {
-  ledger = await open();
-  transitions = ledger.transitions;
-});
-afterAll(async () => {
-  await ledger.close();
-  rmSync(folder, { recursive: true });
-});
+afterAll(() => rmSync(folder, { recursive: true }));
 
-function admit(operationId = randomUUID(), into = ledger) {
-  const names = {
-    runId: 'r',
-    actionType: 'shell',
-    fingerprint: 'f',
-    workflowId: randomUUID(),
-    host: 'h',
-    provider: 'p',
-  };
-  return into.operations.admit(
-    { tenant: 'acme', operationId, identity: {}, ticket: {}, ...names },
-    { a: 1 },
-    ['sandbox'],
-  );
-}
+const sqliteNamed = (name) => openSqlite(join(folder, `${name}.db`));
+const times = (count, work) => Promise.all(Array.from({ length: count }, (_, at) => work(at)));
 
-test('of many admissions under one id, one creates the operation', async () => {
-  const all = await Promise.all(Array.from({ length: 20 }, () => admit('one')));
-  expect(new Set(all.map(({ workflowId }) => workflowId)).size).toBe(1);
-});
+describeUnless(undefined, 'SQLite', () => ledgerSuite(sqliteNamed));
 
-test('one claim wins a round, a later claim fences it, and an armed round cannot be claimed', async () => {
-  const { key } = await admit();
-  expect(
-    (await Promise.all([0, 0, 0].map((seen) => transitions.claim(key, seen)))).filter(Boolean),
-  ).toHaveLength(1);
-  expect(await transitions.claim(key, 1)).toBe(true);
-  expect(await transitions.arm(key, 1, 'stale')).toBe(false);
-  expect(await transitions.recordOutcome(key, 1, { effect: 'none' })).toBe(false);
-  expect(await transitions.arm(key, 2, 'note')).toBe(true);
-  expect(await transitions.arm(key, 2, 'again')).toBe(false);
-  expect(await transitions.claim(key, 2)).toBe(false);
-  expect(await ledger.operations.get(key)).toMatchObject({ round: 2, note: 'note' });
-});
-
-test('a cancel beats a later arm, also one that came before its request', async () => {
-  const late = await admit();
-  await ledger.operations.requestCancel('acme', late.operationId);
-  await ledger.operations.requestCancel('acme', 'early');
-  for (const { key } of [late, await admit('early')])
-    expect(await transitions.arm(key, 0, 'note')).toBe(false);
-});
-
-test('the end comes only after saving, is written once, and comes before release', async () => {
-  const { key } = await admit();
-  await transitions.recordOutcome(key, 0, { effect: 'applied' });
-  expect(await transitions.finish(key, 0, { status: 'completed' })).toBe(false);
-  await transitions.markSaved(key, 0, { skipped: [] });
-  expect(await transitions.markReleased(key)).toBe(false);
-  expect(await transitions.finish(key, 0, { status: 'completed' })).toBe(true);
-  expect(await transitions.finish(key, 0, { status: 'failed' })).toBe(false);
-  expect(await transitions.enter(key, 'execute')).toBe(false);
-  expect(observe(await ledger.operations.get(key))).toEqual({ status: 'completed' });
-});
-
-test('a host that stays away makes only an armed operation unknown, and only until it returns', async () => {
-  const { key } = await admit();
-  expect(await transitions.markUnknown(key)).toBe(false);
-  await transitions.arm(key, 0, 'note');
-  await transitions.markUnknown(key);
-  expect(observe(await ledger.operations.get(key))).toMatchObject({
-    status: 'unknown',
-    effect: 'unknown',
-    error: { code: 'host_unreachable' },
+describeUnless(postgresObstacle(), 'PostgreSQL', () => {
+  let postgres;
+  beforeAll(async () => {
+    postgres = await startPostgres();
   });
-  await transitions.enter(key, 'execute');
-  expect(observe(await ledger.operations.get(key)).status).toBe('running');
+  afterAll(() => postgres?.stop());
+  const urlOf = async (name) => {
+    if ((await postgres.asAdmin('SELECT 1 FROM pg_database WHERE datname = $1', [name])).length === 0)
+      await postgres.asAdmin(`CREATE DATABASE ${name} OWNER writ`);
+    return postgres.urlAt(postgres.address, 'writ', name);
+  };
+  ledgerSuite(async (name) => openPostgres(await urlOf(name), 10));
+
+  test('several processes may open a new ledger at once, and one hears what another announces', async () => {
+    const url = await urlOf('shared');
+    const ledgers = await times(3, () => openLedger(openPostgres(url, 2)));
+    const [speaker, hearer] = [new PostgresBroadcast(url), new PostgresBroadcast(url)];
+    const heard = [];
+    void speaker.listen(() => {});
+    void hearer.listen((message) => heard.push(message));
+    await expect.poll(() => speaker.send("it's news") ?? heard, { timeout: 10_000 }).toContain("it's news");
+    for (const one of [speaker, hearer, ...ledgers]) await one.close();
+  });
+
+  test('a server that is down gives store_unavailable, and the ledger works again when it is back', async () => {
+    const ledger = await openLedger(openPostgres(await urlOf('outage'), 2));
+    await ledger.settings.set('ticketsSince', '7');
+    await postgres.crash();
+    await expect(ledger.settings.get('ticketsSince')).rejects.toMatchObject({ code: 'store_unavailable' });
+    await postgres.start();
+    expect(await ledger.settings.get('ticketsSince')).toBe('7');
+    await ledger.close();
+  });
+
+  test('an SQLite ledger moves only into an empty one', async () => {
+    const [from, to] = [sqliteNamed('moving'), openPostgres(await urlOf('moved'), 2)];
+    const [old, moved] = [await openLedger(from), await openLedger(to)];
+    await old.settings.agree('installationId', 'one');
+    await times(120, (at) => old.audit.append('acme', { event: 'secret.set', details: { at } }));
+    expect([await copyLedger(from, to), await copyLedger(from, to)]).toEqual([true, false]);
+    expect(await moved.audit.page('acme', 0)).toEqual(await old.audit.page('acme', 0));
+    for (const one of [old, moved]) await one.close();
+  });
 });
 
-test('the live tail stays bounded', async () => {
-  for (let at = 0; at < 10; at++)
-    await ledger.liveOutput.append('key', 'stdout', at * 2 ** 20, Buffer.alloc(2 ** 20));
-  const chunks = await ledger.liveOutput.read('key', { stdout: 0, stderr: 0 });
-  expect(chunks.map(({ offset }) => offset / 2 ** 20)).toEqual([6, 7, 8, 9]);
-});
+function ledgerSuite(connect) {
+  const open = async (name = 'ledger') => openLedger(await connect(name));
+  let ledger;
+  let transitions;
+  beforeAll(async () => {
+    ledger = await open();
+    transitions = ledger.transitions;
+  });
+  afterAll(() => ledger.close());
 
-test('a ledger opens again as it was left, but not one from a newer release', async () => {
-  const first = await open('other.db');
-  const operation = await admit('kept', first);
-  await first.close();
-  const second = await open('other.db');
-  expect(await second.operations.find('acme', 'kept')).toEqual(operation);
-  await second.close();
+  const finish = async (key, observation, of = ledger) =>
+    of.transitions.finish(
+      await of.operations.get(key),
+      observation,
+      { payload: '' },
+      new Date().toISOString(),
+    );
 
-  const db = openSqlite(join(folder, 'other.db'));
-  await db
-    .insertInto('kysely_migration')
-    .values({ name: '9999-future', timestamp: new Date().toISOString() })
-    .execute();
-  await expect(openLedger(db)).rejects.toMatchObject({ code: 'state_incompatible' });
-  await db.destroy();
-});
+  function admit(operationId = randomUUID(), into = ledger) {
+    const names = {
+      runId: 'r',
+      actionType: 'shell',
+      fingerprint: 'f',
+      workflowId: randomUUID(),
+      host: 'h',
+      provider: 'p',
+    };
+    return into.operations.admit(
+      { tenant: 'acme', operationId, identity: {}, ticket: {}, ...names },
+      { a: 1 },
+      ['sandbox'],
+    );
+  }
+
+  test('of many admissions under one id, one creates the operation', async () => {
+    const all = await Promise.all(Array.from({ length: 20 }, () => admit('one')));
+    expect(new Set(all.map(({ workflowId }) => workflowId)).size).toBe(1);
+  });
+
+  test('one claim wins a round, a later claim fences it, and an armed round cannot be claimed', async () => {
+    const { key } = await admit();
+    expect(
+      (await Promise.all([0, 0, 0].map((seen) => transitions.claim(key, seen)))).filter(Boolean),
+    ).toHaveLength(1);
+    expect(await transitions.claim(key, 1)).toBe(true);
+    expect(await transitions.arm(key, 1, 'stale')).toBe(false);
+    expect(await transitions.recordOutcome(key, 1, { effect: 'none' })).toBe(false);
+    expect(await transitions.arm(key, 2, 'note')).toBe(true);
+    expect(await transitions.arm(key, 2, 'again')).toBe(false);
+    expect(await transitions.claim(key, 2)).toBe(false);
+    expect(await ledger.operations.get(key)).toMatchObject({ round: 2, note: 'note' });
+  });
+
+  test('a cancel beats a later arm, also one that came before its request', async () => {
+    const late = await admit();
+    await ledger.operations.requestCancel('acme', late.operationId);
+    await ledger.operations.requestCancel('acme', 'early');
+    for (const { key } of [late, await admit('early')])
+      expect(await transitions.arm(key, 0, 'note')).toBe(false);
+  });
+
+  test('the end comes only after saving, is written once, and comes before release', async () => {
+    const { key } = await admit();
+    await transitions.recordOutcome(key, 0, { effect: 'applied' });
+    expect(await finish(key, { status: 'completed' })).toBe(false);
+    await transitions.markSaved(key, 0, { skipped: [] });
+    expect(await transitions.markReleased(key)).toBe(false);
+    expect(await finish(key, { status: 'completed' })).toBe(true);
+    expect(await finish(key, { status: 'failed' })).toBe(false);
+    expect(await transitions.enter(key, 'execute')).toBe(false);
+    expect(observe(await ledger.operations.get(key))).toEqual({ status: 'completed' });
+  });
+
+  test('a host that stays away makes only an armed operation unknown, and only until it returns', async () => {
+    const { key } = await admit();
+    expect(await transitions.markUnknown(key)).toBe(false);
+    await transitions.arm(key, 0, 'note');
+    await transitions.markUnknown(key);
+    expect(observe(await ledger.operations.get(key))).toMatchObject({
+      status: 'unknown',
+      effect: 'unknown',
+      error: { code: 'host_unreachable' },
+    });
+    await transitions.enter(key, 'execute');
+    expect(observe(await ledger.operations.get(key)).status).toBe('running');
+  });
+
+  test('the live tail stays bounded', async () => {
+    for (let at = 0; at < 10; at++)
+      await ledger.liveOutput.append('key', 'stdout', at * 2 ** 20, Buffer.alloc(2 ** 20));
+    const chunks = await ledger.liveOutput.read('key', { stdout: 0, stderr: 0 });
+    expect(chunks.map(({ offset }) => offset / 2 ** 20)).toEqual([6, 7, 8, 9]);
+  });
+
+  test('a ledger opens again as it was left, but not one from a newer release', async () => {
+    const first = await open('other');
+    const operation = await admit('kept', first);
+    await first.close();
+    const second = await open('other');
+    expect(await second.operations.find('acme', 'kept')).toEqual(operation);
+    await second.close();
+
+    const db = await connect('other');
+    await db
+      .insertInto('kysely_migration')
+      .values({ name: '9999-future', timestamp: new Date().toISOString() })
+      .execute();
+    await expect(openLedger(db)).rejects.toMatchObject({ code: 'state_incompatible' });
+    await db.destroy();
+  });
+
+  test('a purge has a rule for every table', async () => {
+    const db = await connect('ledger');
+    const names = (await db.introspection.getTables()).map(({ name }) => name);
+    await db.destroy();
+    expect(names.sort()).toEqual([...tablesByOperation, ...tablesByTenant, ...keptTables].sort());
+  });
+
+  test('NUL and other odd text survive in data, and break no message or lookup', async () => {
+    const { key } = await admit('odd é 😀 \'"%');
+    const outcome = { effect: 'applied', result: { text: 'a\0b' } };
+    await transitions.reportProgress(key, 'a\0b');
+    await transitions.recordOutcome(key, 0, outcome);
+    expect((await ledger.operations.find('acme', 'odd é 😀 \'"%')).outcome).toEqual(outcome);
+    expect(await ledger.operations.find('acme', 'no\0such')).toBeUndefined();
+  });
+
+  test('entries that are appended at once form one chain', async () => {
+    await times(60, (at) => ledger.audit.append('busy', { event: 'secret.set', details: { at } }));
+    const report = await verifyChain(ledger.audit.linesAfter('busy', 0), { tenant: 'busy', keys: [] });
+    expect(report).toMatchObject({ entries: 60, ...(await ledger.audit.headOf('busy')) });
+  });
+
+  test('templates that are added at once get a version each', async () => {
+    const template = { tenant: 'acme', name: 't', snapshot: 's', env: {}, manifest: {} };
+    const added = await times(8, (at) => ledger.templates.add({ ...template, operationKey: `k${at}` }));
+    expect(added.map(({ version }) => version).sort()).toEqual([1, 2, 3, 4, 5, 6, 7, 8]);
+  });
+
+  const quotas = { tenant: { running: 3, queued: 5, environments: 1 }, run: {}, tenants: {} };
+  const host = (id, slots) => ({ id, name: id, slots, offers: [], isLowOnDisk: false, startedAt: 'then' });
+  const enqueue = (into, tenant) =>
+    into.operations.admit(
+      {
+        tenant,
+        operationId: randomUUID(),
+        identity: {},
+        ticket: { jti: 't' },
+        runId: 'r',
+        actionType: 'http',
+        fingerprint: 'f',
+        workflowId: 'w',
+        host: '',
+        provider: '',
+        wants: {},
+      },
+      {},
+      ['shop'],
+      undefined,
+      (db) => into.queue.enter(db, quotas, { tenant, runId: 'r', wants: {} }),
+    );
+  const placeNow = (of) => of.queue.placeNext(quotas, AbortSignal.abort());
+
+  test('admissions that race never pass a quota, and a free place goes to the tenant that has the fewest', async () => {
+    const own = await open('queue');
+    await own.hosts.register(host('h', 3));
+    const flood = await times(12, () => enqueue(own, 'flood').catch((error) => error));
+    expect(flood.map(({ seat, code }) => seat ?? code).sort()).toEqual([
+      ...Array(4).fill('quota_exceeded'),
+      ...Array(3).fill('taken'),
+      ...Array(5).fill('waiting'),
+    ]);
+    const quiet = await enqueue(own, 'quiet');
+    expect(await placeNow(own)).toEqual([]);
+
+    const { key } = flood.find(({ seat }) => seat === 'taken');
+    await own.transitions.recordOutcome(key, 0, { effect: 'none' });
+    await own.transitions.markSaved(key, 0, { skipped: [] });
+    await finish(key, { status: 'completed' }, own);
+    expect((await times(3, () => placeNow(own))).flat()).toMatchObject([{ key: quiet.key, host: 'h' }]);
+    await own.close();
+  });
+
+  test('a silent host is fenced off what it had not begun, and what it had begun is never placed as new', async () => {
+    const own = await open('loss');
+    await own.hosts.register(host('frozen', 3));
+    const [unsent, sent] = [await enqueue(own, 'acme'), await enqueue(own, 'acme')];
+    await own.transitions.arm(sent.key, 0, 'note');
+    await own.hosts.mark(await own.hosts.find('frozen'), 'lost');
+    await own.evacuation.giveUp('frozen');
+    await own.hosts.register(host('other', 3));
+    await placeNow(own);
+
+    await expect(own.during(unsent).transitions.arm(unsent.key, 1, 'late')).rejects.toThrow('no longer');
+    await expect(own.during(sent).transitions.enter(sent.key, 'persist')).rejects.toThrow('no longer');
+    expect(await own.hosts.beat(host('frozen', 3))).toBe(false);
+    expect(await own.operations.get(unsent.key)).toMatchObject({ host: 'other', round: 1 });
+    expect(await own.operations.get(sent.key)).toMatchObject({
+      host: 'other',
+      outcome: { effect: 'unknown' },
+      recovery: { silentSender: 'frozen' },
+    });
+    expect(await own.transitions.claim(sent.key, 0)).toBe(false);
+    await own.close();
+  });
+}

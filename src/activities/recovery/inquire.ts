@@ -1,6 +1,7 @@
 import { aimOf } from '../../shared/actions/index.js';
 import type { Failure } from '../../shared/errors.js';
 import type { Outcome } from '../../shared/outcome.js';
+import type { Recovery } from '../../shared/recovery.js';
 import { formatSeconds } from '../../shared/text.js';
 import { timeIn } from '../../stores/ledger/tables.js';
 import { errand, recover } from '../attempt.js';
@@ -25,7 +26,7 @@ export async function inquire(doubt: Doubt): Promise<Hold | undefined> {
   const { step, operation, recovery } = doubt;
   if (recovery.isJobKnown) return stopJob(doubt);
   const aim = aimOf(step.request, surroundingsOf(step));
-  const asked = aim && (await askTarget(doubt));
+  const asked = aim && !recovery.isRestored ? await askTarget(doubt) : undefined;
   if (asked === 'closed') return undefined;
 
   const { lookup, cancel } = step.request.recovery;
@@ -42,7 +43,8 @@ export async function inquire(doubt: Doubt): Promise<Hold | undefined> {
   }
 
   const settleMs = aim?.target && 'settleMs' in aim.target ? aim.target.settleMs : undefined;
-  const settledAt = Date.parse(recovery.closedAt ?? '') + (settleMs ?? Number.NaN);
+  const bar = barToResend(recovery);
+  const settledAt = bar ? Number.NaN : Date.parse(recovery.closedAt ?? '') + (settleMs ?? Number.NaN);
   const isRuledOut = looked?.reading.verdict === 'absent' && Date.parse(looked.reading.at) >= settledAt;
   const keyUntil = aim && keyHoldsUntil(doubt, aim);
   let hold: Hold | undefined;
@@ -52,6 +54,8 @@ export async function inquire(doubt: Doubt): Promise<Hold | undefined> {
     await doubt.close(nothingDone('Cancelled', { code: 'cancelled', message }), 'lookup');
   } else if (operation.cancelRequestedAt) {
     hold = cancel ? await stopJob(doubt, settledAt) : { why: 'It was cancelled.', isHopeful: false };
+  } else if (bar && aim) {
+    hold = asked || bar;
   } else if (isRuledOut || Date.now() < (keyUntil ?? 0)) {
     hold = await resend(doubt, isRuledOut ? Number.POSITIVE_INFINITY : Number(keyUntil));
   } else {
@@ -69,6 +73,18 @@ export async function inquire(doubt: Doubt): Promise<Hold | undefined> {
     isHopeful: true,
     ripeAt: hold.ripeAt ?? (settledAt > Date.parse(looked.reading.at) ? settledAt : undefined),
   };
+}
+
+/** Why neither a key nor a lookup can make a resend safe. */
+function barToResend({ silentSender, isRestored }: Recovery): Hold | undefined {
+  if (isRestored)
+    return {
+      why: 'It was in flight when the backup was made, so what followed is not known.',
+      isHopeful: false,
+    };
+  if (!silentSender) return undefined;
+  const why = `Host ${silentSender} may only be frozen, and still send it. If it is gone for good, use \`writ host forget\`.`;
+  return { why, isHopeful: true };
 }
 
 /** For a target that keeps its own record of the attempt. */

@@ -187,6 +187,8 @@ export interface SandboxProvider {
   destroy(id: string): Promise<void>;
   /** Drops the proof of starts made before the time, in sandboxes that are gone. */
   forgetStarts(beforeMs: number): Promise<void>;
+  /** Removes each base that it keeps, but for those named. */
+  forgetBases?(kept: string[]): Promise<void>;
 }
 
 export const connectionRefused = (port: number): Error =>

@@ -1,10 +1,11 @@
 import { existsSync, statfsSync } from 'node:fs';
 import { join } from 'node:path';
-import { type Environment, isolations } from '../../shared/environment.js';
+import type { Environment } from '../../shared/environment.js';
 import { WritError } from '../../shared/errors.js';
 import { MiB } from '../../shared/limits.js';
+import { type Offer, shortfallOf } from '../../shared/placement.js';
 import { formatBytes } from '../../shared/text.js';
-import type { Diagnosis, SandboxProvider } from './provider.js';
+import type { SandboxProvider } from './provider.js';
 
 export interface SandboxHostSettings {
   /** Survives restarts, and names the host's task queues. */
@@ -43,7 +44,7 @@ export class SandboxHost {
   async choose(environment: Pick<Environment, 'isolation' | 'imageRef'>): Promise<string> {
     const reasons: string[] = [];
     for (const name of this.settings.preference) {
-      const shortfall = shortfallOf(await (await this.provider(name)).diagnose(), environment);
+      const shortfall = shortfallOf(await this.#offerOf(name), environment);
       if (!shortfall) return name;
       reasons.push(`${name}: ${shortfall}`);
     }
@@ -53,24 +54,32 @@ export class SandboxHost {
     );
   }
 
+  offers(): Promise<Offer[]> {
+    return Promise.all(this.settings.preference.map((name) => this.#offerOf(name)));
+  }
+
+  async #offerOf(provider: string): Promise<Offer> {
+    const { isolation, features, problems } = await (await this.provider(provider)).diagnose();
+    const problem = isolation
+      ? undefined
+      : problems.map(({ message, remedy }) => `${message}. ${remedy}`).join('; ');
+    return { provider, isolation, features, problem };
+  }
+
+  get #freeBytes(): number {
+    const { bavail, bsize } = statfsSync(this.settings.stateFolder);
+    return bavail * bsize;
+  }
+
+  get isLowOnDisk(): boolean {
+    return this.#freeBytes < this.settings.reserveDiskMb * MiB;
+  }
+
   assertRoom(): void {
-    const { stateFolder, reserveDiskMb } = this.settings;
-    const { bavail, bsize } = statfsSync(stateFolder);
-    if (bavail * bsize >= reserveDiskMb * MiB) return;
+    if (!this.isLowOnDisk) return;
     throw new WritError(
       'host_disk_low',
-      `The host has ${formatBytes(bavail * bsize)} free, which is below sandbox.reserveDiskMb. Free some space and send the request again.`,
+      `The host has ${formatBytes(this.#freeBytes)} free, which is below sandbox.reserveDiskMb. Free some space and send the request again.`,
     );
   }
-}
-
-function shortfallOf(
-  { isolation, features, problems }: Diagnosis,
-  wanted: Pick<Environment, 'isolation' | 'imageRef'>,
-): string | undefined {
-  if (!isolation) return problems.map(({ message, remedy }) => `${message}. ${remedy}`).join('; ');
-  if (isolations.indexOf(isolation) < isolations.indexOf(wanted.isolation)) {
-    return `gives ${isolation} isolation, not ${wanted.isolation}`;
-  }
-  return wanted.imageRef && !features.includes('images') ? 'cannot run images' : undefined;
 }

@@ -1,3 +1,4 @@
+import { noteApproval } from '../approval-notice.js';
 import { type CommonOptions, connect } from '../connect.js';
 import { printJson } from '../print.js';
 import { conclude, untilSettled } from './wait.js';
@@ -9,5 +10,5 @@ export async function compensate(
   const client = await connect(options);
   const request = await client.compensationOf(id);
   if (options.dryRun) return void (await printJson(request));
-  return conclude(await untilSettled(client, await client.submit(request)), options);
+  return conclude(await untilSettled(client, await client.submit(request, undefined, noteApproval)), options);
 }

@@ -2,6 +2,7 @@ import type { WritClient } from '../../client/client.js';
 import { followOutput, type OutputSink } from '../../client/follow-output.js';
 import { hasErrno } from '../../shared/errors.js';
 import type { Observation } from '../../shared/observation.js';
+import { noteApproval } from '../approval-notice.js';
 import { connect } from '../connect.js';
 import { exitCodes } from '../exit-codes.js';
 import { inspectFolder, uploadFolder } from '../pack-folder.js';
@@ -22,7 +23,7 @@ export async function run(words: string[], options: RunOptions): Promise<number>
     const request = client.complete(runRequest(words, options, await upload(client, options, progress)));
     progress.clear();
     return cancellable(client, request.operationId, async () => {
-      const admitted = await client.submit(request);
+      const admitted = await client.submit(request, undefined, noteApproval);
       if (admitted.status === 'rejected') return admitted;
       return followOutput(client, request.operationId, terminal(progress));
     });

@@ -10,10 +10,12 @@ export async function status({ json }: CommonOptions): Promise<undefined> {
 }
 
 export function describeStack({ url, temporal, pids, home }: StackStatus): string[] {
-  const processes = Object.entries(pids).map(([name, pid]) => `${name} ${pid ?? 'down'}`);
+  const processes = Object.entries(pids)
+    .filter(([name]) => name !== 'temporal' || temporal.ui)
+    .map(([name, pid]) => `${name} ${pid ?? 'down'}`);
   return table([
     ['Gateway', url],
-    ['Temporal UI', temporal.ui],
+    ...(temporal.ui ? [['Temporal UI', temporal.ui]] : []),
     ['Temporal', temporal.address],
     ['Processes', processes.join(', ')],
     ['Home', home],

@@ -1,3 +1,4 @@
+import { noteApproval } from '../approval-notice.js';
 import { type CommonOptions, connect } from '../connect.js';
 import { checkDraft, readDocument } from '../request-file.js';
 import { conclude, untilSettled } from './wait.js';
@@ -13,6 +14,6 @@ export async function submit(file: string, options: SubmitOptions): Promise<numb
 export async function submitDocument(document: unknown, options: SubmitOptions): Promise<number> {
   const { draft, tenant } = checkDraft(document, options);
   const client = await connect({ tenant }, { startIfDown: true });
-  const first = await client.submit(draft);
+  const first = await client.submit(draft, undefined, options.wait === false ? undefined : noteApproval);
   return conclude(options.wait === false ? first : await untilSettled(client, first), options);
 }

@@ -1,4 +1,5 @@
 import { followOutput } from '../../client/follow-output.js';
+import { noteApproval } from '../approval-notice.js';
 import { type CommonOptions, connect } from '../connect.js';
 import { draftOf } from '../operate.js';
 import { printList, write } from '../print.js';
@@ -15,7 +16,7 @@ export async function build(
   const { client, draft } = await draftOf(file, options, { actionType: 'template', actionPayload });
   const request = client.complete(draft);
   const observation = await cancellable(client, request.operationId, async () => {
-    const first = await client.submit(request);
+    const first = await client.submit(request, undefined, noteApproval);
     return first.status === 'rejected'
       ? first
       : followOutput(client, request.operationId, { write: (_, bytes) => write('stderr', bytes) });

@@ -1,4 +1,4 @@
-import { peekClaim } from '../../client/peek-claim.js';
+import { peekClaim } from '../../shared/peek-claim.js';
 import { type CommonOptions, connect } from '../connect.js';
 import { printLines } from '../print.js';
 import { checkDraft, readDocument } from '../request-file.js';
@@ -11,5 +11,9 @@ export async function issue(file: string, options: CommonOptions & { ttl: string
 
 export async function revoke(ticket: string, options: CommonOptions): Promise<undefined> {
   const client = await connect({ tenant: options.tenant ?? peekClaim(ticket, 'tenant') });
-  await printLines([`Revoked ticket ${(await client.revokeTicket(ticket.trim())).ticketId}.`]);
+  const { ticketId, cancelled } = await client.revokeTicket(ticket.trim());
+  await printLines([
+    `Revoked ticket ${ticketId}.`,
+    ...cancelled.map((id) => `Operation ${id} is being cancelled.`),
+  ]);
 }

@@ -1,8 +1,35 @@
+import { existsSync } from 'node:fs';
+import { WritError } from '../../shared/errors.js';
 import type { Role } from '../../shared/record.js';
+import { installationOf, locateHome } from '../../workers/home.js';
 import { type CommonOptions, connect } from '../connect.js';
-import { printLines } from '../print.js';
+import { printLines, printList } from '../print.js';
 
-export async function create(options: CommonOptions & { role: Role }): Promise<undefined> {
+export async function create(options: CommonOptions & { role: Role; name?: string }): Promise<undefined> {
   const client = await connect(options, { startIfDown: true });
-  await printLines([await client.createToken(options.role)]);
+  await printLines([await client.createToken(options.role, options.name)]);
+}
+
+export async function ls(options: CommonOptions): Promise<undefined> {
+  await printList(await (await connect(options)).admin.listTokens(), options, {
+    TOKEN: (one) => one.tokenId,
+    ROLE: (one) => one.role,
+    NAME: (one) => one.name,
+    CREATED: (one) => one.createdAt,
+  });
+}
+
+export async function revoke(id: string, options: CommonOptions): Promise<undefined> {
+  await (await connect(options)).admin.revokeToken(id);
+  await printLines([`Revoked token ${id}.`], 'stderr');
+}
+
+export async function owner(): Promise<undefined> {
+  const home = locateHome();
+  if (!existsSync(home.ticketKey))
+    throw new WritError(
+      'not_found',
+      `No gateway has run in ${home.root}. Run this in a gateway's home, or after \`writ up\`.`,
+    );
+  await printLines([installationOf(home).ownerToken]);
 }

@@ -1,16 +1,13 @@
 import { Hono } from 'hono';
-import { z } from 'zod';
 import { WritError } from '../../shared/errors.js';
 import { type EnvironmentView, environmentStates } from '../../shared/lasting.js';
 import { LIVE, viewOfEnvironment } from '../../stores/ledger/lasting-environment.js';
 import { replayOf } from '../../stores/ledger/replay.js';
 import { viewOfTemplate } from '../../stores/ledger/templates.js';
-import { requireRole } from '../auth.js';
+import { record, requireRole } from '../auth.js';
 import type { Api, GatewayDependencies } from '../context.js';
-import { listLimit, queryOf } from '../input.js';
+import { listFilter, queryOf } from '../input.js';
 import { namedOperation } from '../named-operation.js';
-
-const listFilter = { all: z.stringbool().default(false), limit: listLimit };
 
 /** Reads what lasts. Whatever changes an environment or a template is an operation. */
 export function environmentRoutes({ ledger, openTunnel }: GatewayDependencies): Hono<Api> {
@@ -43,6 +40,10 @@ export function environmentRoutes({ ledger, openTunnel }: GatewayDependencies): 
     )
     .delete('/volumes/:name', requireRole('admin'), async (context) => {
       await volumes.remove(context.var.caller.tenant, context.req.param('name'));
+      await record(ledger, context, {
+        event: 'volume.removed',
+        details: { name: context.req.param('name') },
+      });
       return context.json({ removed: true });
     })
     .get('/operations/:id/replay', async (context) =>

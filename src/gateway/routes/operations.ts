@@ -1,18 +1,25 @@
 import { Hono } from 'hono';
 import { z } from 'zod';
-import { WritError } from '../../shared/errors.js';
+import { hasCode, WritError } from '../../shared/errors.js';
+import { identifier } from '../../shared/fields.js';
 import { fingerprintOf } from '../../shared/fingerprint.js';
-import { mayPrintMore, type Observation, statuses } from '../../shared/observation.js';
+import { mayPrintMore, type Observation, rejection, statuses } from '../../shared/observation.js';
 import type { OutputPage } from '../../shared/record.js';
 import { parseRequest } from '../../shared/request.js';
+import { submissionWorkflowId } from '../../shared/temporal-names.js';
+import { validate } from '../../shared/validate.js';
 import type { Operation } from '../../stores/ledger/operation.js';
+import type { Verdict } from '../../stores/ledger/submissions.js';
+import { actorOf } from '../../stores/ledger/tokens.js';
 import { listingOf, observe, recordOf } from '../../stores/ledger/views.js';
 import { requireRole } from '../auth.js';
 import type { Api, ApiContext, GatewayDependencies } from '../context.js';
 import { engineUnavailable } from '../engine.js';
 import { byteOffset, jsonBody, listLimit, queryOf, waitOf } from '../input.js';
+import type { Intake } from '../intake.js';
 import { namedOperation, outcomeOf } from '../named-operation.js';
 import { httpStatusOf } from '../problems.js';
+import { passOnCancel } from '../stopping.js';
 
 const VERDICT_WITHIN_MS = 30_000;
 
@@ -26,7 +33,7 @@ const listFilter = {
   limit: listLimit,
 };
 
-export function operationRoutes({ ledger, engine }: GatewayDependencies): Hono<Api> {
+export function operationRoutes({ ledger, engine }: GatewayDependencies, intake: Intake): Hono<Api> {
   const { operations, submissions } = ledger;
 
   const find = (context: ApiContext): Promise<Operation> => namedOperation(operations, context);
@@ -37,18 +44,30 @@ export function operationRoutes({ ledger, engine }: GatewayDependencies): Hono<A
     return context.json(observation, status === 'running' ? 202 : 200);
   };
 
+  /** Each send has its own workflow and verdict, so a bad ticket never borrows a good one's answer. */
+  const submit = async (tenant: string, operationId: string, sent: object): Promise<Verdict> => {
+    await ledger.purges.assertOpen(tenant);
+    const submissionId = await submissions.add(tenant, sent);
+    await engine.start(submissionWorkflowId(tenant, operationId, fingerprintOf(sent), submissionId), {
+      submissionId,
+    });
+    const verdict = await submissions.awaitVerdict(submissionId, { timeoutMs: VERDICT_WITHIN_MS });
+    if (!verdict) throw engineUnavailable();
+    return verdict;
+  };
+
   return new Hono<Api>()
     .post('/', requireRole('runtime'), async (context) => {
       const { tenant } = context.var.caller;
       const wait = waitOf(context);
       const sent = await jsonBody(context);
-      const { operationId } = parseRequest(sent);
-      // Each send has its own workflow and verdict, so a bad ticket never borrows a good one's answer.
-      const submissionId = await submissions.add(tenant, sent);
-      const fingerprint = fingerprintOf(sent as object).slice(0, 16);
-      await engine.start([tenant, operationId, fingerprint, submissionId].join('/'), { submissionId });
-      const verdict = await submissions.awaitVerdict(submissionId, { timeoutMs: VERDICT_WITHIN_MS });
-      if (!verdict) throw engineUnavailable();
+      const request = parseRequest(sent);
+      const verdict = await intake
+        .inTurn(tenant, request, () => submit(tenant, request.operationId, sent as object))
+        .catch((error): Verdict => {
+          if (!hasCode(error, 'quota_exceeded', 'tenant_busy')) throw error;
+          return { rejection: rejection(sent, error.failure) };
+        });
       return answer(
         context,
         'rejection' in verdict ? verdict.rejection : await outcomeOf(operations, verdict.operationKey, wait),
@@ -62,6 +81,15 @@ export function operationRoutes({ ledger, engine }: GatewayDependencies): Hono<A
       context.json(await outcomeOf(operations, (await find(context)).key, waitOf(context))),
     )
     .get('/:id/record', async (context) => context.json(await recordOf(ledger, await find(context))))
+    .get('/:id/receipt', async (context) => {
+      const { key, operationId, status, finishedAt } = await find(context);
+      const receipt = await ledger.audit.receiptOf(key);
+      if (receipt) return context.json(receipt);
+      const why = finishedAt
+        ? 'is too old to have one; use an export'
+        : `is ${status}, and gets one when it has ended; wait for that`;
+      throw new WritError('not_found', `There is no receipt: operation ${operationId} ${why}.`);
+    })
     .get('/:id/output', async (context) => {
       const { background, ...from } = queryOf(context, {
         stdout: byteOffset,
@@ -82,17 +110,18 @@ export function operationRoutes({ ledger, engine }: GatewayDependencies): Hono<A
     })
     .post('/:id/cancel', requireRole('runtime'), async (context) => {
       const { tenant } = context.var.caller;
-      const id = context.req.param('id');
+      const id = validate(identifier, context.req.param('id'), 'invalid_request', 'The operationId');
+      const actor = actorOf(context.var.caller);
       const wait = waitOf(context, '10s');
-      const operation = await operations.requestCancel(tenant, id);
+      const operation = await operations.requestCancel(tenant, id, actor);
+      await ledger.approvals.withdrawFor(tenant, id, actor);
       if (!operation) {
         throw new WritError(
           'not_found',
           `Tenant ${tenant} has no operation ${id}. Should one arrive under that id, it is cancelled before it starts.`,
         );
       }
-      const isHeard = operation.finishedAt || (await engine.cancel(operation.workflowId));
-      if (!isHeard || operation.doubtedAt) await engine.reconcile(operation);
+      await passOnCancel(engine, operation);
       await operations.watch(operation.key, ({ resident }) => !resident?.report.running, wait);
       return context.json(await outcomeOf(operations, operation.key, wait, operation.cancelRequestedAt));
     });

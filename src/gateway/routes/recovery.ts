@@ -3,6 +3,7 @@ import { parseRuling } from '../../shared/resolution.js';
 import { compensationOf } from '../../stores/ledger/compensation.js';
 import { isHandedOver } from '../../stores/ledger/operation.js';
 import { now } from '../../stores/ledger/tables.js';
+import { actorOf } from '../../stores/ledger/tokens.js';
 import { requireRole } from '../auth.js';
 import type { Api, GatewayDependencies } from '../context.js';
 import { jsonBody, waitOf } from '../input.js';
@@ -22,8 +23,8 @@ export function recoveryRoutes({ ledger: { operations, doubts }, engine }: Gatew
       const wait = waitOf(context, '30s');
       const ruling = parseRuling(await jsonBody(context));
       const operation = await namedOperation(operations, context);
-      const { role, tokenId } = context.var.caller;
-      await doubts.resolve(operation, ruling, ruling.by ?? role, tokenId);
+      const actor = actorOf(context.var.caller);
+      await doubts.resolve(operation, ruling, actor.name ?? ruling.by ?? actor.role, actor);
       await engine.reconcile(operation);
       return context.json(await outcomeOf(operations, operation.key, wait));
     })

@@ -7,7 +7,7 @@ import { secretName } from '../../shared/secrets/template.js';
 import { formatBytes } from '../../shared/text.js';
 import { validate } from '../../shared/validate.js';
 import type { SecretAddress } from '../../stores/secrets.js';
-import { requireRole } from '../auth.js';
+import { record, requireOpenTenant, requireRole } from '../auth.js';
 import type { Api, ApiContext, GatewayDependencies } from '../context.js';
 import { jsonBody, queryOf } from '../input.js';
 
@@ -33,11 +33,11 @@ function addressOf(context: ApiContext): SecretAddress {
 }
 
 /** No route gives a value back. */
-export function secretRoutes({ secrets }: GatewayDependencies): Hono<Api> {
+export function secretRoutes({ secrets, ledger }: GatewayDependencies): Hono<Api> {
   return new Hono<Api>()
     .use(requireRole('admin'))
     .get('/', async (context) => context.json({ secrets: await secrets.list(context.var.caller.tenant) }))
-    .put('/:name', async (context) => {
+    .put('/:name', requireOpenTenant(ledger), async (context) => {
       const address = addressOf(context);
       const { value } = validate(
         content,
@@ -46,14 +46,17 @@ export function secretRoutes({ secrets }: GatewayDependencies): Hono<Api> {
         'The secret',
       );
       await secrets.set(address, value);
+      await record(ledger, context, { event: 'secret.set', details: address });
       return context.json(address);
     })
     .delete('/:name', async (context) => {
       const address = addressOf(context);
-      if (await secrets.remove(address)) return context.json(address);
-      throw new WritError(
-        'not_found',
-        `There is no such secret ${address.name}. \`writ secret ls\` lists them.`,
-      );
+      if (!(await secrets.remove(address)))
+        throw new WritError(
+          'not_found',
+          `There is no such secret ${address.name}. \`writ secret ls\` lists them.`,
+        );
+      await record(ledger, context, { event: 'secret.removed', details: address });
+      return context.json(address);
     });
 }

@@ -3,27 +3,39 @@ import { z } from 'zod';
 import { DEFAULT_SUBJECT } from '../../shared/defaults.js';
 import { parseDuration } from '../../shared/duration.js';
 import { identifier } from '../../shared/fields.js';
+import type { JsonObject } from '../../shared/json.js';
 import { parseRequest } from '../../shared/request.js';
 import { validate } from '../../shared/validate.js';
-import { assertOwnTenant, requireRole } from '../auth.js';
+import { actorOf } from '../../stores/ledger/tokens.js';
+import { assertOwnTenant, requireOpenTenant, requireRole } from '../auth.js';
 import type { Api, GatewayDependencies } from '../context.js';
 import { jsonBody } from '../input.js';
+import type { Intake } from '../intake.js';
+import { revokeTicket } from '../stopping.js';
 
 const revocation = z
   .strictObject({ ticket: z.string().optional(), ticketId: identifier.optional() })
   .refine(({ ticket, ticketId }) => !ticket !== !ticketId, 'needs exactly one of ticket and ticketId');
 
-export function ticketRoutes({ ledger, issueTicket, authenticateTicket }: GatewayDependencies): Hono<Api> {
+export function ticketRoutes(deps: GatewayDependencies, intake: Intake): Hono<Api> {
+  const { ledger, issueTicket, authenticateTicket } = deps;
   return new Hono<Api>()
     .use(requireRole('runtime'))
-    .post('/', async (context) => {
+    .post('/', requireOpenTenant(ledger), async (context) => {
       const { tenant } = context.var.caller;
       const ttlSeconds = Math.ceil(parseDuration(context.req.query('ttl') ?? '15m', 'ttl') / 1000);
-      const sent = (await jsonBody(context)) as object;
-      const request = parseRequest(sent);
+      const body = await jsonBody(context);
+      const request = parseRequest(body);
+      const { authorizationTicket, ...sent } = body as JsonObject;
       assertOwnTenant(tenant, request.identity.tenant);
       const identity = { subject: DEFAULT_SUBJECT, ...request.identity, tenant };
-      return context.json({ ticket: await issueTicket({ sent, request, identity, ttlSeconds }) });
+      const actor = actorOf(context.var.caller);
+      const answer = await intake.inTurn(tenant, request, () =>
+        issueTicket({ sent, request, identity, actor, ttlSeconds }),
+      );
+      if ('ticket' in answer) return context.json(answer);
+      const { approvalId, reasons, expiresAt } = answer.approval;
+      return context.json({ approvalId, reasons, expiresAt }, 202);
     })
     .post('/revoke', async (context) => {
       const { tenant } = context.var.caller;
@@ -35,7 +47,11 @@ export function ticketRoutes({ ledger, issueTicket, authenticateTicket }: Gatewa
       );
       const claims = ticketId ? { jti: ticketId, tenant } : await authenticateTicket(ticket);
       assertOwnTenant(tenant, claims.tenant);
-      await ledger.revocations.add(tenant, claims.jti);
-      return context.json({ ticketId: claims.jti, revoked: true });
+      const cancelled = await revokeTicket(deps, context.var.caller, claims.jti);
+      return context.json({
+        ticketId: claims.jti,
+        revoked: true,
+        cancelled: cancelled.map(({ operationId }) => operationId),
+      });
     });
 }

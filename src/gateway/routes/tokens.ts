@@ -1,20 +1,32 @@
 import { Hono } from 'hono';
 import { z } from 'zod';
+import { WritError } from '../../shared/errors.js';
+import { identifier } from '../../shared/fields.js';
 import { roles } from '../../shared/record.js';
 import { validate } from '../../shared/validate.js';
-import { newToken } from '../../stores/ledger/tokens.js';
-import { requireRole } from '../auth.js';
+import { requireOpenTenant, requireRole } from '../auth.js';
 import type { Api, GatewayDependencies } from '../context.js';
 import { jsonBody } from '../input.js';
 
-const order = z.strictObject({ role: z.enum(roles) });
+const order = z.strictObject({ role: z.enum(roles), name: identifier.optional() });
 
 export function tokenRoutes({ ledger }: GatewayDependencies): Hono<Api> {
-  return new Hono<Api>().post('/', requireRole('admin'), async (context) => {
-    const { role } = validate(order, await jsonBody(context), 'invalid_request', 'The body');
-    const { tenant } = context.var.caller;
-    const token = newToken();
-    await ledger.tokens.add(token, { tenant, role });
-    return context.json({ token, tenant, role }, 201);
-  });
+  const { tokens } = ledger;
+  return new Hono<Api>()
+    .use(requireRole('admin'))
+    .post('/', requireOpenTenant(ledger), async (context) => {
+      const { role, name } = validate(order, await jsonBody(context), 'invalid_request', 'The body');
+      const { caller } = context.var;
+      return context.json({ ...(await tokens.create(caller, role, name)), tenant: caller.tenant }, 201);
+    })
+    .get('/', async (context) => context.json({ tokens: await tokens.list(context.var.caller.tenant) }))
+    .delete('/:id', async (context) => {
+      const { caller } = context.var;
+      const tokenId = context.req.param('id');
+      if (await tokens.revoke(caller, tokenId)) return context.json({ tokenId, revoked: true });
+      throw new WritError(
+        'not_found',
+        `Tenant ${caller.tenant} has no such token. \`writ token ls\` lists their ids.`,
+      );
+    });
 }

@@ -8,7 +8,7 @@ const payload = z.strictObject({ target: z.string(), ...commandFields }).check(o
 export type SshPayload = z.output<typeof payload>;
 
 /** What the remote shell is given. A plain word is left plain, so that it can match `reads`. */
-export function commandLineOf({ command, argv = [] }: SshPayload): string {
+export function commandLineOf({ command, argv = [] }: Pick<SshPayload, 'command' | 'argv'>): string {
   return command ?? argv.map((word) => (/^[\w@%+:,./-]+$/.test(word) ? word : quote(word))).join(' ');
 }
 

@@ -11,7 +11,7 @@ import { limits } from '../../shared/limits.js';
 import type { KnownSecrets } from '../../shared/secrets/known-secrets.js';
 import type { ArtifactIndex } from '../ledger/artifact-index.js';
 import { now } from '../ledger/tables.js';
-import { type BlobStore, blobKey } from './blob-store.js';
+import { type BlobStore, blobKey, blobPrefix } from './blob-store.js';
 import { classify } from './classify.js';
 import { scan } from './scan.js';
 import { runScanner, type ScannerSettings } from './scanner-command.js';
@@ -139,6 +139,10 @@ export class Artifacts {
 
   removeBytes(tenant: string, hash: string): Promise<void> {
     return this.blobs.remove(blobKey(tenant, hash)).catch(throwUnavailable);
+  }
+
+  removeAllBytes(tenant: string): Promise<void> {
+    return this.blobs.removeAll(blobPrefix(tenant)).catch(throwUnavailable);
   }
 
   async #store(file: string, digest: Digest, provenance: Provenance): Promise<Artifact> {

@@ -8,9 +8,12 @@ export interface BlobStore {
   get(key: string, offset: number): Promise<Readable | undefined>;
   /** It is no error if the key is not there. */
   remove(key: string): Promise<void>;
+  /** Every key below a prefix that ends in a slash. */
+  removeAll(prefix: string): Promise<void>;
 }
 
 /** `v1` is the version of this layout. */
-export function blobKey(tenant: string, sha256: string): string {
-  return `v1/${tenant}/${sha256.slice(0, 2)}/${sha256}`;
-}
+export const blobPrefix = (tenant: string): string => `v1/${tenant}/`;
+
+export const blobKey = (tenant: string, sha256: string): string =>
+  `${blobPrefix(tenant)}${sha256.slice(0, 2)}/${sha256}`;

@@ -35,6 +35,10 @@ export class FolderStore implements BlobStore {
     return rm(join(this.root, key), { force: true });
   }
 
+  removeAll(prefix: string): Promise<void> {
+    return rm(join(this.root, prefix), { recursive: true, force: true });
+  }
+
   async get(key: string, offset: number): Promise<Readable | undefined> {
     try {
       return (await open(join(this.root, key))).createReadStream({ start: offset });

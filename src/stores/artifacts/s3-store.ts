@@ -1,7 +1,13 @@
 import { createReadStream } from 'node:fs';
 import { stat } from 'node:fs/promises';
 import type { Readable } from 'node:stream';
-import { DeleteObjectCommand, GetObjectCommand, NoSuchKey, S3Client } from '@aws-sdk/client-s3';
+import {
+  DeleteObjectCommand,
+  GetObjectCommand,
+  NoSuchKey,
+  paginateListObjectsV2,
+  S3Client,
+} from '@aws-sdk/client-s3';
 import { Upload } from '@aws-sdk/lib-storage';
 import { MiB } from '../../shared/limits.js';
 import type { BlobStore } from './blob-store.js';
@@ -64,6 +70,14 @@ export class S3Store implements BlobStore {
 
   async remove(key: string): Promise<void> {
     await this.#client.send(new DeleteObjectCommand(this.#locate(key)));
+  }
+
+  async removeAll(prefix: string): Promise<void> {
+    const { Bucket, Key: Prefix } = this.#locate(prefix);
+    for await (const { Contents = [] } of paginateListObjectsV2({ client: this.#client }, { Bucket, Prefix }))
+      await Promise.all(
+        Contents.map(({ Key }) => this.#client.send(new DeleteObjectCommand({ Bucket, Key }))),
+      );
   }
 
   #locate(key: string): { Bucket: string; Key: string } {

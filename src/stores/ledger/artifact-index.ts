@@ -1,6 +1,7 @@
 import type { Artifact } from '../../shared/artifact.js';
 import { WritError } from '../../shared/errors.js';
 import { batchesOf } from './batches.js';
+import { underLock } from './locks.js';
 import type { Database, Tables } from './tables.js';
 
 /** What each artifact is and where it came from. Its bytes are in the blob store. */
@@ -14,7 +15,7 @@ export class ArtifactIndex {
       operationKey,
       findings: JSON.stringify(artifact.findings),
     }));
-    await this.db.transaction().execute(async (db) => {
+    await underLock(this.db, 'contents', async (db) => {
       for (const batch of batchesOf(rows)) {
         await assertNotDiscarded(db, tenant, batch);
         await db

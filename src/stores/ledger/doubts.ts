@@ -3,9 +3,11 @@ import { WritError } from '../../shared/errors.js';
 import type { Json } from '../../shared/json.js';
 import type { Observation } from '../../shared/observation.js';
 import { hasOutput, type Outcome } from '../../shared/outcome.js';
+import type { Actor } from '../../shared/record.js';
 import type { Recovery, Resolution } from '../../shared/recovery.js';
 import { outcomeOfRuling, type Ruling } from '../../shared/resolution.js';
-import { type Guard, inRound, isSet, type Mover, unset } from './mover.js';
+import { appendAudit } from '../audit/audit-log.js';
+import { type Guard, inRound, isSet, type MoveOptions, type Mover, unset } from './mover.js';
 import type { Operation } from './operation.js';
 import { now } from './tables.js';
 
@@ -27,15 +29,18 @@ const closed = {
 export class Doubts {
   constructor(private readonly mover: Mover) {}
 
-  /** In place of the round's outcome. */
+  /** In place of the round's outcome. A doubt may last for days, so it gives up its seat. */
   open({ key, round }: Seen, outcome: Outcome, recovery: Recovery): Promise<boolean> {
-    return this.mover.apply(key, { outcome, recovery, doubtedAt: now() }, [inRound(round), unset('outcome')]);
+    return this.mover.apply(key, { outcome, recovery, doubtedAt: now(), seat: undefined }, [
+      inRound(round),
+      unset('outcome'),
+    ]);
   }
 
   /** For an action that is known to have begun a job, which is now to be stopped. */
   openAgain({ key, round }: Seen, outcome: Outcome, recovery: Recovery): Promise<boolean> {
     const guards = [inRound(round), isSet('outcome'), unset('doubtedAt', 'finishedAt')];
-    return this.mover.apply(key, { outcome, recovery, doubtedAt: now() }, guards);
+    return this.mover.apply(key, { outcome, recovery, doubtedAt: now(), seat: undefined }, guards);
   }
 
   note(seen: Seen, recovery: Recovery): Promise<boolean> {
@@ -64,6 +69,7 @@ export class Doubts {
     outcome: Outcome,
     recovery: Recovery,
     how: Omit<Resolution, 'at' | 'effect'>,
+    options?: MoveOptions,
   ): Promise<boolean> {
     const fields = {
       ...closed,
@@ -72,7 +78,7 @@ export class Doubts {
       recovery: { ...recovery, resolution: { ...how, at: now(), effect: outcome.effect } },
       ...(hasOutput(outcome) && { savedAt: undefined }),
     };
-    return this.mover.apply(seen.key, fields, stillOpen(seen));
+    return this.mover.apply(seen.key, fields, stillOpen(seen), options);
   }
 
   /** Only after the target's own proof that the attempt had no effect. The action is then as good as new. */
@@ -83,8 +89,8 @@ export class Doubts {
   }
 
   /** A person's word. Saying the same again changes nothing, so that a call can be repeated. */
-  async resolve(operation: Operation, ruling: Ruling, who: string, token?: string): Promise<void> {
-    const { operationId, doubtedAt, recovery, status, host, outcome } = operation;
+  async resolve(operation: Operation, ruling: Ruling, who: string, actor?: Actor): Promise<void> {
+    const { tenant, operationId, doubtedAt, recovery, status, host, outcome } = operation;
     const refuse = (why: string): WritError =>
       new WritError('not_resolvable', `Operation ${operationId} ${why}.`);
     const { effect, reason } = ruling;
@@ -94,12 +100,22 @@ export class Doubts {
     if (!doubtedAt || !recovery) {
       throw refuse(
         status === 'unknown'
-          ? `may still be running on host ${host}. Bring the host back`
+          ? `may still be running on host ${host}. Bring the host back, or \`writ host forget\` it`
           : `is ${status}, and only an unknown one can be resolved. Read it with \`writ get\``,
       );
     }
-    const how = { by: 'person', who, token, reason } as const;
-    if (recovery.closedAt && (await this.close(operation, outcomeOfRuling(ruling, who), recovery, how)))
+    const how = { by: 'person', who, token: actor?.tokenId, reason } as const;
+    const also: MoveOptions['also'] = (db) =>
+      appendAudit(db, tenant, {
+        event: 'operation.resolved',
+        actor,
+        operationId,
+        details: { who, effect, reason },
+      });
+    if (
+      recovery.closedAt &&
+      (await this.close(operation, outcomeOfRuling(ruling, who), recovery, how, { also }))
+    )
       return;
     throw refuse(
       'is being sent again, or was resolved just now. Read it, and try again if it is still unknown',

@@ -146,18 +146,85 @@ async function addEnvironments({ schema }: Kysely<unknown>): Promise<void> {
   await index('operationsByResidence', 'operations', 'residentSince');
 }
 
+async function addGovernanceAndHosts({ schema }: Kysely<unknown>): Promise<void> {
+  const create = creator(schema);
+  for (const column of ['ticketId', 'seat', 'wants', 'placedAt'])
+    await schema.alterTable('operations').addColumn(column, 'text').execute();
+  for (const column of ['name', 'ancestors'])
+    await schema.alterTable('tokens').addColumn(column, 'text').execute();
+  await create('settings', ['name'], required('text', 'name', 'value'));
+  await create('locks', ['name'], required('text', 'name'), optionalText('holder', 'until'));
+  await create('ticketKeys', ['kid'], required('text', 'kid', 'x', 'createdAt'), optionalText('retiredAt'));
+  await create(
+    'approvals',
+    ['approvalId'],
+    required('text', 'approvalId', 'tenant', 'operationId', 'actionType', 'fingerprint', 'plan', 'state'),
+    required('text', 'identity', 'requestedBy', 'grant', 'reasons', 'ticketIds', 'createdAt', 'expiresAt'),
+    required('text', 'request'),
+    optionalText('routes', 'decision', 'announceAt'),
+  );
+  const position = required('bigint', 'sequence');
+  await create('auditHeads', ['tenant'], required('text', 'tenant', 'hash'), position);
+  await create(
+    'auditEntries',
+    ['tenant', 'sequence'],
+    required('text', 'tenant', 'hash', 'entry'),
+    position,
+    optionalText('operationId'),
+  );
+  await create('auditCheckpoints', ['tenant', 'sequence'], required('text', 'tenant', 'envelope'), position);
+  await create('receipts', ['operationKey'], required('text', 'operationKey', 'envelope'));
+  await create(
+    'hosts',
+    ['id'],
+    required('text', 'id', 'name', 'state', 'offers', 'startedAt', 'seenAt'),
+    required('integer', 'slots', 'isDraining', 'isLowOnDisk'),
+  );
+  await create(
+    'tunnels',
+    ['id'],
+    required('text', 'id', 'host', 'operationKey', 'createdAt'),
+    optionalText('answer'),
+  );
+  await create(
+    'tunnelChunks',
+    ['channel', 'sequence'],
+    required('text', 'channel', 'base64', 'createdAt'),
+    position,
+  );
+  await create('directWorkflows', ['tenant', 'workflowId'], required('text', 'tenant', 'workflowId'));
+  await create('tombstones', ['id'], required('text', 'id', 'fingerprint'));
+  await create(
+    'purges',
+    ['tenant'],
+    required('text', 'tenant', 'startedAt'),
+    required('integer', 'histories'),
+    optionalText('list'),
+  );
+  await create('hostChores', ['host', 'tenant'], required('text', 'host', 'tenant'));
+  const index = indexer(schema);
+  await index('operationsBySeat', 'operations', 'seat', 'tenant', 'runId', 'host');
+  await index('operationsByTicket', 'operations', 'ticketId');
+  await index('approvalsByOperation', 'approvals', 'tenant', 'operationId');
+  await index('approvalsByState', 'approvals', 'tenant', 'state', 'expiresAt');
+  await index('approvalsByAnnouncement', 'approvals', 'announceAt');
+  await index('auditByOperation', 'auditEntries', 'tenant', 'operationId');
+}
+
 /** The ledger's format is its last migration. Add to this list; never edit a released entry. */
 const migrations: Record<string, Migration> = {
   '0001-first-tables': { up: createFirstTables },
   '0002-egress-and-secrets': { up: addEgressAndSecrets },
   '0003-recovery-and-retention': { up: addRecoveryAndRetention },
   '0004-environments': { up: addEnvironments },
+  '0005-governance-and-hosts': { up: addGovernanceAndHosts },
 };
 
 export async function migrate(db: Database): Promise<void> {
   const migrator = new Migrator({ db, provider: { getMigrations: async () => migrations } });
   const { error } = await migrator.migrateToLatest();
   if (!error) return;
+  if (error instanceof WritError) throw error;
   throw new WritError(
     'state_incompatible',
     `The ledger cannot be brought to this release's format (${messageOf(error)}). If a newer Writ wrote it, upgrade Writ.`,

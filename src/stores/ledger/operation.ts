@@ -5,6 +5,7 @@ import type { Json } from '../../shared/json.js';
 import type { Background } from '../../shared/lasting.js';
 import type { CheckResult, Observation, Phase, Status } from '../../shared/observation.js';
 import type { Outcome } from '../../shared/outcome.js';
+import type { Wants } from '../../shared/placement.js';
 import type { Identity, Manifest } from '../../shared/record.js';
 import type { LookupReading, Recovery } from '../../shared/recovery.js';
 import type { TicketClaims } from '../../shared/ticket.js';
@@ -28,7 +29,9 @@ export interface NewOperation {
   ticket: TicketClaims;
   /** The workflow that drives it. Every other one only watches. */
   workflowId: string;
+  /** Empty while it is in the queue. */
   host: string;
+  wants?: Wants;
   /** Empty when nothing of it runs in a sandbox. */
   provider: string;
   /** The key of the operation that it undoes. */
@@ -50,6 +53,10 @@ export interface Resident {
 export interface Operation extends NewOperation {
   /** Writ's own id, unique across tenants. It also names a sandbox that it makes. */
   key: string;
+  ticketId?: string;
+  seat?: NonNullable<Tables['operations']['seat']>;
+  /** Changes with each placement, and so fences the host of the one before. */
+  placedAt?: string;
   status: Status;
   phase: Phase;
   progress?: string;
@@ -89,6 +96,7 @@ export const isHandedOver = ({ recovery }: Pick<Operation, 'recovery'>): boolean
 export const { fromRow, toColumns } = rowCodec<Selectable<Tables['operations']>, Operation>(
   'identity',
   'ticket',
+  'wants',
   'note',
   'manifest',
   'preconditions',

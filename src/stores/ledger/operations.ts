@@ -3,9 +3,12 @@ import type { SelectQueryBuilder } from 'kysely';
 import { WritError } from '../../shared/errors.js';
 import type { JsonObject } from '../../shared/json.js';
 import type { Status } from '../../shared/observation.js';
-import type { OperationRecord } from '../../shared/record.js';
+import type { Actor, OperationRecord } from '../../shared/record.js';
+import { appendAudit } from '../audit/audit-log.js';
 import type { Changes, WaitOptions } from './changes.js';
+import type { Guard } from './mover.js';
 import { fromRow, type NewOperation, type Operation, toColumns } from './operation.js';
+import { assertNotPurged } from './purges.js';
 import { type Database, now, type Tables } from './tables.js';
 
 export interface OperationFilter {
@@ -22,23 +25,31 @@ export class Operations {
     private readonly changes: Changes,
   ) {}
 
-  /** Creates the operation unless its id is taken, and gives whichever holds the id. `routes` are given where they differ from the request. */
+  /**
+   * Creates the operation unless its id is taken, and gives whichever holds the id. `routes` are given where
+   * they differ from the request. `seat` gives it a host or a place in the queue, within the transaction.
+   */
   admit(
     operation: NewOperation,
     request: JsonObject,
     targets: string[],
     routes?: JsonObject[],
+    seat?: (db: Database) => Promise<Partial<Operation>>,
   ): Promise<Operation> {
     return this.db.transaction().execute(async (db) => {
       const id = await lockId(db, operation.tenant, operation.operationId);
       const holder = id.operationKey ? await load(db, id.operationKey) : undefined;
       if (holder && holder.status !== 'rejected') return holder;
 
+      const seated = await seat?.(db);
+      await assertNotPurged(db, operation);
       const key = randomBytes(12).toString('hex');
       const createdAt = now();
       const columns = toColumns({
         ...operation,
+        ...seated,
         key,
+        ticketId: operation.ticket.jti,
         status: 'running',
         phase: 'admit',
         round: 0,
@@ -67,12 +78,18 @@ export class Operations {
         .set({ operationKey: key })
         .where((row) => row.and({ tenant: id.tenant, operationId: id.operationId }))
         .execute();
+      const { tenant, operationId, runId, actionType, identity, ticket } = operation;
+      await appendAudit(db, tenant, {
+        event: 'operation.admitted',
+        operationId,
+        details: { runId, actionType, identity, ticket },
+      });
       return load(db, key);
     });
   }
 
   /** Remembered even when no such operation exists, because its request may still be on the way. */
-  async requestCancel(tenant: string, operationId: string): Promise<Operation | undefined> {
+  async requestCancel(tenant: string, operationId: string, actor?: Actor): Promise<Operation | undefined> {
     const operation = await this.db.transaction().execute(async (db) => {
       const { operationKey, cancelRequestedAt } = await lockId(db, tenant, operationId);
       const cancel = { cancelRequestedAt: cancelRequestedAt ?? now() };
@@ -81,14 +98,11 @@ export class Operations {
         .set(cancel)
         .where((row) => row.and({ tenant, operationId }))
         .execute();
-      if (!operationKey) return undefined;
-      await db
-        .updateTable('operations')
-        .set(cancel)
-        .where('key', '=', operationKey)
-        .where((row) => row.or([row('finishedAt', 'is', null), row('residentSince', 'is not', null)]))
-        .execute();
-      return load(db, operationKey);
+      if (operationKey)
+        await cancelRows(db, cancel.cancelRequestedAt, (row) => row('key', '=', operationKey));
+      if (!cancelRequestedAt)
+        await appendAudit(db, tenant, { event: 'operation.cancel_requested', actor, operationId });
+      return operationKey ? load(db, operationKey) : undefined;
     });
     if (operation) this.changes.announce(operation.key);
     return operation;
@@ -155,10 +169,10 @@ export class Operations {
   }
 
   /** All that still have a step to take, of every tenant. */
-  unreleased(): Promise<Pick<Operation, 'key' | 'host' | 'workflowId' | 'status'>[]> {
+  unreleased(): Promise<Pick<Operation, 'key' | 'tenant' | 'host' | 'workflowId' | 'status'>[]> {
     return this.db
       .selectFrom('operations')
-      .select(['key', 'host', 'workflowId', 'status'])
+      .select(['key', 'tenant', 'host', 'workflowId', 'status'])
       .where('expiredAt', 'is', null)
       .where('releasedAt', 'is', null)
       .execute();
@@ -194,6 +208,26 @@ export function busyIn(
     .where('environmentKey', '=', environmentKey)
     .where('finishedAt', 'is', null)
     .where('observation', 'is', null);
+}
+
+/** Of those that still run, or have left something running. One in the queue no longer waits for its turn. */
+export async function cancelRows(db: Database, at: string, which: Guard): Promise<Operation[]> {
+  const rows = await db
+    .updateTable('operations')
+    .set((row) => ({
+      cancelRequestedAt: row.fn.coalesce('cancelRequestedAt', row.val(at)),
+      seat: row
+        .case()
+        .when('seat', '=', 'waiting')
+        .then('urgent' as const)
+        .else(row.ref('seat'))
+        .end(),
+    }))
+    .where(which)
+    .where((row) => row.or([row('finishedAt', 'is', null), row('residentSince', 'is not', null)]))
+    .returningAll()
+    .execute();
+  return rows.map(fromRow);
 }
 
 /** An upsert that changes nothing: it creates the row if need be, and holds its lock. */

@@ -1,4 +1,5 @@
 import type { Observation } from '../../shared/observation.js';
+import { lease, underLock } from './locks.js';
 import { toColumns } from './operation.js';
 import { type Database, now } from './tables.js';
 
@@ -13,9 +14,19 @@ export interface Blob {
 export class Retention {
   constructor(private readonly db: Database) {}
 
+  /** One remover at a time: a second could remove bytes that were stored anew after the first had done with them. */
+  holdRemoval(holder: string, forMs: number): Promise<boolean> {
+    return lease(this.db, 'removal', holder, forMs);
+  }
+
+  /** An approval's request is as private as an operation's. The audit log keeps who decided what. */
+  async expireApprovals(before: string): Promise<void> {
+    await this.db.deleteFrom('approvals').where('expiresAt', '<', before).execute();
+  }
+
   /** One batch of those released before the time, less those that made a `needed` URI. It gives how many there were. */
   expireOperations(before: string, needed: string[]): Promise<number> {
-    return this.db.transaction().execute(async (db) => {
+    return underLock(this.db, 'contents', async (db) => {
       const rows = await db
         .selectFrom('operations')
         .select(['key', 'observation'])
@@ -41,7 +52,7 @@ export class Retention {
 
   /** A snapshot goes like an upload, unless something that lasts rests on it. */
   expireUploads(before: string, needed: string[]): Promise<void> {
-    return this.db.transaction().execute(async (db) => {
+    return underLock(this.db, 'contents', async (db) => {
       const old = db
         .deleteFrom('artifacts')
         .where('operationKey', 'is', null)
@@ -65,6 +76,8 @@ export class Retention {
   /** Submissions have long had their verdict by then, and no upload is still under way. */
   async forgetNotes(before: string): Promise<void> {
     await this.db.deleteFrom('submissions').where('receivedAt', '<', before).execute();
+    for (const table of ['tunnels', 'tunnelChunks'] as const)
+      await this.db.deleteFrom(table).where('createdAt', '<', before).execute();
     await this.db.deleteFrom('discardedBlobs').where('goneAt', '<', before).execute();
   }
 
@@ -120,7 +133,7 @@ async function expire(
     .set({ body: '{}', routes: null })
     .where('operationKey', '=', key)
     .execute();
-  for (const table of ['phases', 'egressEvents'] as const)
+  for (const table of ['phases', 'egressEvents', 'receipts'] as const)
     await db.deleteFrom(table).where('operationKey', '=', key).execute();
   const own = db.deleteFrom('artifacts').where('operationKey', '=', key);
   await discardUnused(db, await own.returning(['tenant', 'sha256']).execute());

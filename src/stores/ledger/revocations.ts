@@ -1,4 +1,8 @@
+import type { Actor } from '../../shared/record.js';
+import { appendAudit } from '../audit/audit-log.js';
 import type { Changes } from './changes.js';
+import type { Operation } from './operation.js';
+import { cancelRows } from './operations.js';
 import { type Database, now } from './tables.js';
 
 const topicOf = (ticketId: string): string => `ticket ${ticketId}`;
@@ -9,13 +13,25 @@ export class Revocations {
     private readonly changes: Changes,
   ) {}
 
-  async add(tenant: string, ticketId: string): Promise<void> {
-    await this.db
-      .insertInto('revocations')
-      .values({ tenant, ticketId, revokedAt: now() })
-      .onConflict((conflict) => conflict.doNothing())
-      .execute();
-    this.changes.announce(topicOf(ticketId));
+  /** It cancels what runs under the ticket, and gives those. One in doubt is left, for a fresh ticket to resend. */
+  async add(tenant: string, ticketId: string, actor?: Actor): Promise<Operation[]> {
+    const cancelled = await this.db.transaction().execute(async (db) => {
+      const added = await db
+        .insertInto('revocations')
+        .values({ tenant, ticketId, revokedAt: now() })
+        .onConflict((conflict) => conflict.doNothing())
+        .returning('ticketId')
+        .executeTakeFirst();
+      const rows = await cancelRows(db, now(), (row) =>
+        row.and([row.and({ tenant, ticketId }), row('doubtedAt', 'is', null)]),
+      );
+      const operationId = rows[0]?.operationId;
+      if (added)
+        await appendAudit(db, tenant, { event: 'ticket.revoked', actor, operationId, details: { ticketId } });
+      return rows;
+    });
+    for (const topic of [topicOf(ticketId), ...cancelled.map(({ key }) => key)]) this.changes.announce(topic);
+    return cancelled;
   }
 
   /** True once the ticket is revoked; false if the signal aborts first. */

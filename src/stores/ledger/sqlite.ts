@@ -5,6 +5,7 @@ import {
   type SqliteDatabase,
   SqliteDialect,
   type SqliteStatement,
+  sql,
 } from 'kysely';
 import Libsql from 'libsql';
 import type { Database, Tables } from './tables.js';
@@ -22,8 +23,15 @@ class TransactionalDialect extends SqliteDialect {
 export function openSqlite(path: string): Database {
   const connection = new Libsql(path);
   connection.exec('PRAGMA busy_timeout = 10000; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL');
+  // What retention or a purge deletes must not stay readable in the file.
+  connection.exec('PRAGMA secure_delete = ON');
   const database = keepingStatements(connection as unknown as SqliteDatabase);
   return new Kysely<Tables>({ dialect: new TransactionalDialect({ database }) });
+}
+
+/** Empties the write-ahead log, which holds older states of each page, into the main file. */
+export async function checkpointSqlite(db: Database): Promise<void> {
+  await sql`PRAGMA wal_checkpoint(TRUNCATE)`.execute(db);
 }
 
 /** Kysely prepares every query anew, which costs as much as running it. */

@@ -1,7 +1,9 @@
 import type { Kysely } from 'kysely';
+import type { ApprovalState } from '../../shared/approval.js';
 import type { Artifact } from '../../shared/artifact.js';
 import type { EndReason, EnvironmentState } from '../../shared/lasting.js';
 import type { Phase, Status, StreamName } from '../../shared/observation.js';
+import type { HostState } from '../../shared/placement.js';
 import type { Role } from '../../shared/record.js';
 
 /** Times are ISO 8601 text in UTC, which sorts in order on every database. */
@@ -9,7 +11,71 @@ type Time = string;
 type JsonText = string;
 
 export interface Tables {
-  tokens: { sha256: string; tenant: string; role: Role; createdAt: Time };
+  settings: { name: string; value: string };
+  locks: { name: string; holder: string | null; until: Time | null };
+  tokens: {
+    sha256: string;
+    tenant: string;
+    role: Role;
+    name: string | null;
+    /** The ids of the tokens that it was made with, directly or not. */
+    ancestors: JsonText | null;
+    createdAt: Time;
+  };
+  /** The public halves of the keys of Writ's own policy service. */
+  ticketKeys: { kid: string; x: string; createdAt: Time; retiredAt: Time | null };
+  approvals: {
+    approvalId: string;
+    tenant: string;
+    operationId: string;
+    actionType: string;
+    fingerprint: string;
+    plan: string;
+    state: ApprovalState;
+    identity: JsonText;
+    requestedBy: JsonText;
+    grant: JsonText;
+    reasons: JsonText;
+    ticketIds: JsonText;
+    request: JsonText;
+    routes: JsonText | null;
+    decision: JsonText | null;
+    createdAt: Time;
+    expiresAt: Time;
+    /** When the webhook is next tried. */
+    announceAt: Time | null;
+  };
+  auditHeads: { tenant: string; sequence: number; hash: string };
+  auditEntries: {
+    tenant: string;
+    sequence: number;
+    hash: string;
+    entry: JsonText;
+    operationId: string | null;
+  };
+  auditCheckpoints: { tenant: string; sequence: number; envelope: JsonText };
+  receipts: { operationKey: string; envelope: JsonText };
+  hosts: {
+    id: string;
+    name: string;
+    state: HostState;
+    offers: JsonText;
+    slots: number;
+    isDraining: number;
+    isLowOnDisk: number;
+    startedAt: Time;
+    seenAt: Time;
+  };
+  tunnels: { id: string; host: string; operationKey: string; answer: JsonText | null; createdAt: Time };
+  tunnelChunks: { channel: string; sequence: number; base64: string; createdAt: Time };
+  /** Those started at Temporal itself, under ids that do not tell whose they are. */
+  directWorkflows: { tenant: string; workflowId: string };
+  /** All that a purge leaves of an operation. `id` is a hash of tenant and operationId. */
+  tombstones: { id: string; fingerprint: string };
+  /** `list` is null while the purge is under way. */
+  purges: { tenant: string; startedAt: Time; histories: number; list: JsonText | null };
+  /** A purged tenant of which the host may still hold something. */
+  hostChores: { host: string; tenant: string };
   revocations: { tenant: string; ticketId: string; revokedAt: Time };
   submissions: {
     id: string;
@@ -35,8 +101,14 @@ export interface Tables {
     fingerprint: string;
     identity: JsonText;
     ticket: JsonText;
+    ticketId: string | null;
     workflowId: string;
+    /** Empty while it is in the queue. */
     host: string;
+    /** `taken` counts against quotas and its host's slots. */
+    seat: 'waiting' | 'urgent' | 'taken' | null;
+    wants: JsonText | null;
+    placedAt: Time | null;
     /** Empty when nothing of it runs in a sandbox. */
     provider: string;
     compensates: string | null;

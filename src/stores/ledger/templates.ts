@@ -1,6 +1,7 @@
 import type { Selectable } from 'kysely';
 import { WritError } from '../../shared/errors.js';
 import type { TemplateView } from '../../shared/lasting.js';
+import { underLock } from './locks.js';
 import { rowCodec } from './rows.js';
 import { type Database, now, type Tables } from './tables.js';
 
@@ -40,7 +41,7 @@ export class Templates {
     ...given
   }: Omit<Template, 'version' | 'createdAt'> & { version?: number }): Promise<Template> {
     const { tenant, name, operationKey } = given;
-    return this.db.transaction().execute(async (db) => {
+    return underLock(this.db, 'contents', async (db) => {
       const versions = db
         .selectFrom('templates')
         .selectAll()
@@ -80,6 +81,21 @@ export class Templates {
       'not_found',
       `Tenant ${tenant} has no template ${reference}. \`writ template ls\` lists them.`,
     );
+  }
+
+  /** The hashes of every template's snapshot, less those of tenants that are being purged. */
+  async contentHashes(): Promise<string[]> {
+    const rows = await this.db
+      .selectFrom('templates')
+      .innerJoin('artifacts', 'artifacts.uri', 'templates.snapshot')
+      .select('sha256')
+      .where(
+        'templates.tenant',
+        'not in',
+        this.db.selectFrom('purges').select('tenant').where('list', 'is', null),
+      )
+      .execute();
+    return rows.map(({ sha256 }) => sha256);
   }
 
   async list(tenant: string): Promise<Template[]> {

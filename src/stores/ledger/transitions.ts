@@ -1,8 +1,11 @@
+import { type Envelope, payloadOf } from '../../shared/dsse.js';
+import { sha256 } from '../../shared/fingerprint.js';
 import type { Json } from '../../shared/json.js';
 import type { CheckResult, Observation, Phase } from '../../shared/observation.js';
 import type { Outcome } from '../../shared/outcome.js';
 import type { Manifest } from '../../shared/record.js';
 import type { TicketClaims } from '../../shared/ticket.js';
+import { appendAudit } from '../audit/audit-log.js';
 import { type Guard, inRound, isSet, type Mover, unset } from './mover.js';
 import type { Operation, Resident, Saving } from './operation.js';
 import { now } from './tables.js';
@@ -22,7 +25,7 @@ export class Transitions {
   /** A host that takes up a step is no longer away, so this also ends a passing `unknown`. */
   enter(key: string, phase: Phase): Promise<boolean> {
     const fields = { phase, status: 'running', progress: undefined } as const;
-    return this.mover.apply(key, fields, [unset('observation')], phase);
+    return this.mover.apply(key, fields, [unset('observation')], { phase });
   }
 
   reportProgress(key: string, progress: string): Promise<boolean> {
@@ -31,13 +34,16 @@ export class Transitions {
 
   /** Not final: the true outcome replaces it when the host returns. */
   markUnknown(key: string): Promise<boolean> {
-    return this.mover.apply(key, { status: 'unknown' }, [isSet('armedAt'), unset('outcome')]);
+    return this.mover.apply(key, { status: 'unknown', seat: undefined }, [
+      isSet('armedAt'),
+      unset('outcome'),
+    ]);
   }
 
   /** Once armed, the record keeps the ticket that allowed the start, unless a resend may need another. */
   renewTicket(key: string, ticket: TicketClaims): Promise<boolean> {
     const mayYetSend: Guard = (row) => row.or([unset('armedAt', 'outcome')(row), isSet('doubtedAt')(row)]);
-    return this.mover.apply(key, { ticket }, [mayYetSend]);
+    return this.mover.apply(key, { ticket, ticketId: ticket.jti }, [mayYetSend]);
   }
 
   markPrepared(key: string, manifest: Manifest): Promise<boolean> {
@@ -94,13 +100,30 @@ export class Transitions {
     return this.mover.apply(key, { evidence }, [isSet('outcome'), unset('evidence', 'finishedAt')]);
   }
 
-  finish(key: string, round: number, observation: Observation): Promise<boolean> {
-    const fields = { observation, status: observation.status, phase: 'settle', finishedAt: now() } as const;
+  /** The outcome, its receipt and its audit entry are one commit. */
+  finish(
+    { key, round, tenant, operationId }: Operation,
+    observation: Observation,
+    receipt: Envelope,
+    finishedAt: string,
+  ): Promise<boolean> {
+    const { status, effect, error } = observation;
+    const fields = { observation, status, phase: 'settle', finishedAt, seat: undefined } as const;
     return this.mover.apply(
       key,
       fields,
       [inRound(round), isSet('savedAt'), unset('doubtedAt', 'finishedAt')],
-      'settle',
+      {
+        phase: 'settle',
+        async also(db) {
+          await db
+            .insertInto('receipts')
+            .values({ operationKey: key, envelope: JSON.stringify(receipt) })
+            .execute();
+          const details = { status, effect, error: error?.code, receiptSha256: sha256(payloadOf(receipt)) };
+          await appendAudit(db, tenant, { event: 'operation.finished', operationId, details });
+        },
+      },
     );
   }
 
@@ -123,6 +146,6 @@ export class Transitions {
 
   markReleased(key: string): Promise<boolean> {
     const fields = { phase: 'release', releasedAt: now() } as const;
-    return this.mover.apply(key, fields, [isSet('finishedAt'), unset('releasedAt')], 'release');
+    return this.mover.apply(key, fields, [isSet('finishedAt'), unset('releasedAt')], { phase: 'release' });
   }
 }

@@ -29,7 +29,7 @@ function observeAction(operation: Operation): Observation {
     blocked: [],
   };
   if (status !== 'unknown') return sofar;
-  const message = `Host ${operation.host} stopped answering after the action began. Bring it back, and the true result follows.`;
+  const message = `Host ${operation.host} stopped answering after the action began. Bring it back, and the true result follows; if it is gone for good, use \`writ host forget\`.`;
   return {
     ...sofar,
     error: { code: 'host_unreachable', message },
@@ -79,6 +79,7 @@ export async function recordOf(ledger: Ledger, operation: Operation): Promise<Op
     },
     timeline: await ledger.operations.timelineOf(key),
     createdAt: operation.createdAt,
+    placedAt: operation.placedAt,
     startedAt: operation.armedAt,
     cancelRequestedAt: operation.cancelRequestedAt,
     savedAt: operation.savedAt,

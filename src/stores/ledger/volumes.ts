@@ -1,5 +1,6 @@
 import { WritError } from '../../shared/errors.js';
 import type { VolumeView } from '../../shared/lasting.js';
+import { underLock } from './locks.js';
 import { discardArtifact } from './retention.js';
 import { type Database, now, type Tables } from './tables.js';
 
@@ -49,7 +50,7 @@ export class Volumes {
 
   /** Replaces its content, if the holder still has it. */
   save(tenant: string, name: string, holder: string, snapshot: string): Promise<void> {
-    return this.db.transaction().execute(async (db) => {
+    return underLock(this.db, 'contents', async (db) => {
       const before = await load(db, tenant, name);
       if (before.holder !== holder || before.snapshot === snapshot) return;
       await db
@@ -66,7 +67,7 @@ export class Volumes {
   }
 
   remove(tenant: string, name: string): Promise<void> {
-    return this.db.transaction().execute(async (db) => {
+    return underLock(this.db, 'contents', async (db) => {
       const { holder, snapshot } = await load(db, tenant, name);
       if (holder) throw inUse(name);
       await db

@@ -15,7 +15,7 @@ const LONGEST_PAUSE_MS = 5000;
 
 const home = locateHome(process.argv[2]);
 
-function temporalCommand({ temporalProgram, ports }: Plan): string[] {
+function temporalCommand({ temporalProgram = '', ports }: Plan): string[] {
   return [
     ...[temporalProgram, 'server', 'start-dev', '--ip', LOOPBACK, '--ui-ip', LOOPBACK, '--log-level', 'warn'],
     ...[
@@ -27,6 +27,12 @@ function temporalCommand({ temporalProgram, ports }: Plan): string[] {
       home.temporalDatabase,
     ],
     ...['--sqlite-pragma', 'journal_mode=WAL', '--sqlite-pragma', 'synchronous=FULL'],
+    // What a purge deletes must go soon, and not stay readable in the file.
+    ...['--sqlite-pragma', 'secure_delete=ON'],
+    ...['transfer', 'visibility'].flatMap((queue) => [
+      '--dynamic-config-value',
+      `history.${queue}ProcessorEnsureCloseBeforeDelete=false`,
+    ]),
     // Untuned, the server adds about 100 ms to every activity.
     ...['--dynamic-config-value', 'history.transferProcessorMaxPollRPS=2000'],
     ...['--dynamic-config-value', 'system.enableActivityEagerExecution=true'],
@@ -62,7 +68,9 @@ if (tryLock(home, 'keeper')) {
   const [temporal, worker] = [new Service('temporal'), new Service('worker')];
   const workerMain = fileURLToPath(new URL('./worker-main.js', import.meta.url));
   for (let plan = readPlan(home); plan; plan = readPlan(home)) {
-    await temporal.ensure(temporalCommand(plan), signatureOf(temporalCommand(plan)));
+    if (plan.temporalProgram)
+      await temporal.ensure(temporalCommand(plan), signatureOf(temporalCommand(plan)));
+    else await stopProcess(home, 'temporal');
     await worker.ensure([process.execPath, workerMain, home.root], signatureOf(plan));
     await sleep(LOOK_EVERY_MS);
   }

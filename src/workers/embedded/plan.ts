@@ -10,8 +10,9 @@ export const NAMESPACE = 'default';
 /** What `writ up` last applied. Restarts use this, so a half-edited writ.yaml cannot break them. */
 export interface Plan {
   config: Config;
-  ports: { gateway: number; temporal: number; ui: number };
-  temporalProgram: string;
+  /** With an outside Temporal, only the gateway's. */
+  ports: { gateway: number; temporal?: number; ui?: number };
+  temporalProgram?: string;
   /** Changes with each build of Writ, so that `writ up` also applies an upgrade. */
   build: string;
 }
@@ -21,3 +22,12 @@ const planFile = (home: Home): string => join(home.run, 'plan.json');
 export const readPlan = (home: Home): Plan | undefined => readState<Plan>(planFile(home));
 export const writePlan = (home: Home, plan: Plan): void => writeState(planFile(home), plan);
 export const signatureOf = (value: unknown): string => sha256(JSON.stringify(value));
+
+export const temporalAddressOf = ({ config, ports }: Plan): string =>
+  config.temporal.address ?? `${LOOPBACK}:${ports.temporal}`;
+
+/** Where this machine's own commands find a gateway that listens there. */
+export function gatewayUrlOf(listen: string | undefined, port: number): string {
+  const host = !listen || ['0.0.0.0', '::'].includes(listen) ? LOOPBACK : listen;
+  return `http://${host.includes(':') ? `[${host}]` : host}:${port}`;
+}

@@ -7,7 +7,7 @@ import { readIfExists } from '../../stores/private-file.js';
 import { type Config, loadConfig } from '../config.js';
 import { ensureHome, type Home, installationOf } from '../home.js';
 import { tryLock } from './lock.js';
-import { LOOPBACK, type Plan, readPlan, signatureOf, writePlan } from './plan.js';
+import { gatewayUrlOf, type Plan, readPlan, signatureOf, writePlan } from './plan.js';
 import { freePort, isFree, isListening } from './ports.js';
 import {
   launch,
@@ -28,9 +28,11 @@ const KEEPER_MAIN = createRequire(import.meta.url).resolve('#keeper');
 /** Starts what is missing and applies writ.yaml. Safe to call from two processes at once. */
 export async function startStack(home: Home, progress: (message: string) => void): Promise<StackStatus> {
   const config = loadConfig(home);
+  // A mistake in them would otherwise show only as a worker that does not come up.
+  if (config.policy.files.length > 0) (await import('../policy-trial.js')).loadPolicy(config);
   ensureHome(home);
   return exclusively(home, async () => {
-    const temporalProgram = await ensureTemporal(progress);
+    const temporalProgram = config.temporal.address ? undefined : await ensureTemporal(progress);
     progress('Starting Writ');
     const build = `${KEEPER_MAIN}@${statSync(KEEPER_MAIN).mtimeMs}`;
     const plan = { config, ports: await choosePorts(home, config), temporalProgram, build };
@@ -54,7 +56,7 @@ export async function stopStack(home: Home): Promise<boolean> {
   });
 }
 
-async function exclusively<T>(home: Home, work: () => Promise<T>): Promise<T> {
+export async function exclusively<T>(home: Home, work: () => Promise<T>): Promise<T> {
   const release = await poll(() => tryLock(home, 'stack'));
   try {
     return await work();
@@ -86,8 +88,10 @@ async function choosePorts(home: Home, config: Config): Promise<Plan['ports']> {
     taken.push(port);
     return port;
   };
+  const gateway = await choose('gateway', 'worker', 'gateway.port', config.gateway.port);
+  if (config.temporal.address) return { gateway };
   return {
-    gateway: await choose('gateway', 'worker', 'gateway.port', config.gateway.port),
+    gateway,
     temporal: await choose('temporal', 'temporal', 'temporal.port', config.temporal.port),
     ui: await choose('ui', 'temporal', 'temporal.uiPort', config.temporal.uiPort),
   };
@@ -108,14 +112,19 @@ function delegatedScope(home: Home): string[] {
   return ['systemd-run', ...scope, `--unit=writ-${installationOf(home).id}-${Date.now()}`];
 }
 
+const neededBy = ({ temporalProgram }: Plan): ProcessName[] =>
+  processNames.filter((name) => name !== 'temporal' || temporalProgram);
+
 async function isReady(home: Home, plan: Plan): Promise<boolean> {
-  if (!processNames.every((name) => runningPid(home, name))) return false;
-  const health = await fetch(`http://${LOOPBACK}:${plan.ports.gateway}/healthz`, {
+  if (!neededBy(plan).every((name) => runningPid(home, name))) return false;
+  const health = await fetch(`${gatewayUrlOf(plan.config.gateway.listen, plan.ports.gateway)}/healthz`, {
     signal: AbortSignal.timeout(5000),
   })
     .then((response) => response.json() as Promise<{ plan?: string }>)
     .catch(() => undefined);
-  return health?.plan === signatureOf(plan) && (await isListening(plan.ports.temporal));
+  return (
+    health?.plan === signatureOf(plan) && (!plan.ports.temporal || (await isListening(plan.ports.temporal)))
+  );
 }
 
 async function awaitReady(home: Home, plan: Plan): Promise<StackStatus> {
@@ -129,7 +138,7 @@ async function awaitReady(home: Home, plan: Plan): Promise<StackStatus> {
     if (await isReady(home, plan)) return stackStatus(home);
     const dying = processNames.findLast(keepsDying);
     if (!dying && Date.now() < deadline) return undefined;
-    const culprit = dying ?? processNames.find((name) => !runningPid(home, name)) ?? 'worker';
+    const culprit = dying ?? neededBy(plan).find((name) => !runningPid(home, name)) ?? 'worker';
     for (const name of processNames) await stopProcess(home, name);
     const log = logFile(home, culprit);
     const lastLine = readIfExists(log)?.trim().split('\n').at(-1) ?? '';

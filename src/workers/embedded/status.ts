@@ -1,12 +1,14 @@
+import { join } from 'node:path';
 import { CONTROL_QUEUE } from '../../shared/temporal-names.js';
+import { readState, writeState } from '../../stores/private-file.js';
 import { type Home, installationOf } from '../home.js';
-import { LOOPBACK, NAMESPACE, readPlan } from './plan.js';
+import { gatewayUrlOf, LOOPBACK, NAMESPACE, readPlan, temporalAddressOf } from './plan.js';
 import { runningPid } from './processes.js';
 
 export interface StackStatus {
   url: string;
   token: string;
-  temporal: { address: string; namespace: string; taskQueue: string; ui: string };
+  temporal: { address: string; namespace: string; taskQueue: string; ui?: string };
   /** Null for a process that is not running just now. */
   pids: Record<'worker' | 'temporal' | 'keeper', number | null>;
   home: string;
@@ -16,18 +18,29 @@ export interface StackStatus {
 export function stackStatus(home: Home): StackStatus | undefined {
   const pidOf = (name: keyof StackStatus['pids']): number | null => runningPid(home, name) ?? null;
   const pids = { worker: pidOf('worker'), temporal: pidOf('temporal'), keeper: pidOf('keeper') };
-  const ports = readPlan(home)?.ports;
-  if (!ports || !Object.values(pids).some(Boolean)) return undefined;
+  const plan = readPlan(home);
+  if (!plan || !Object.values(pids).some(Boolean)) return undefined;
+  const { ports, config } = plan;
   return {
-    url: `http://${LOOPBACK}:${ports.gateway}`,
+    url: gatewayUrlOf(config.gateway.listen, ports.gateway),
     token: installationOf(home).ownerToken,
     temporal: {
-      address: `${LOOPBACK}:${ports.temporal}`,
-      namespace: NAMESPACE,
+      address: temporalAddressOf(plan),
+      namespace: config.temporal.namespace ?? NAMESPACE,
       taskQueue: CONTROL_QUEUE,
-      ui: `http://${LOOPBACK}:${ports.ui}`,
+      ui: ports.ui ? `http://${LOOPBACK}:${ports.ui}` : undefined,
     },
     pids,
     home: home.root,
   };
+}
+
+const gatewayNote = (home: Home): string => join(home.run, 'gateway.json');
+
+export const noteGateway = (home: Home, url: string): void => writeState(gatewayNote(home), { url });
+
+/** That of a home in which `writ gateway` has run, whether it does just now or not. */
+export function standaloneGateway(home: Home): Pick<StackStatus, 'url' | 'token'> | undefined {
+  const url = readState<{ url: string }>(gatewayNote(home))?.url;
+  return url ? { url, token: installationOf(home).ownerToken } : undefined;
 }

@@ -16,6 +16,8 @@ export interface PackageFile {
   cached: boolean;
 }
 
+export const cacheFolderOf = (root: string, tenant = ''): string => join(root, 'v1', tenant);
+
 /** Package files by tenant and hash. Each is hashed again before it is served, so the folder is not trusted. */
 export class PackageCache {
   readonly #drafts: string;
@@ -24,7 +26,7 @@ export class PackageCache {
 
   constructor(private readonly settings: EgressSettings['cache']) {
     this.#drafts = join(settings.folder, 'drafts');
-    this.#files = join(settings.folder, 'v1');
+    this.#files = cacheFolderOf(settings.folder);
     rmSync(this.#drafts, { recursive: true, force: true });
     mkdirSync(this.#drafts, { recursive: true, mode: 0o700 });
   }
@@ -35,7 +37,7 @@ export class PackageCache {
     { hash, file }: Release,
     download: () => AsyncIterable<Buffer>,
   ): Promise<PackageFile> {
-    const path = hash && join(this.#files, tenant, `${hash.algorithm}-${hash.hex}`);
+    const path = hash && join(cacheFolderOf(this.settings.folder, tenant), `${hash.algorithm}-${hash.hex}`);
     const kept = path && (await checked(path, hash).catch(() => undefined));
     if (kept) {
       await kept.handle.utimes(new Date(), new Date());

@@ -1,5 +1,5 @@
 import { execFile } from 'node:child_process';
-import { existsSync, renameSync } from 'node:fs';
+import { existsSync, readdirSync, renameSync } from 'node:fs';
 import { join } from 'node:path';
 import { promisify } from 'node:util';
 import { Turns } from '../../../shared/turns.js';
@@ -21,6 +21,14 @@ export class Bases {
       if (!existsSync(folder)) await unpack(host, base, folder);
       return folder;
     });
+  }
+
+  async removeAllBut(kept: string[]): Promise<void> {
+    for (const name of existsSync(this.root) ? readdirSync(this.root) : []) {
+      const folder = join(this.root, name);
+      if (!kept.includes(name.replace(/-.*/, '')))
+        await this.#turns.take(folder, () => new Holder(folder).remove());
+    }
   }
 }
 

@@ -73,6 +73,10 @@ export class BubblewrapProvider extends SupervisedProvider {
     this.#bases = new Bases(join(settings.stateFolder, 'bases'));
   }
 
+  forgetBases(kept: string[]): Promise<void> {
+    return this.#bases.removeAllBut(kept);
+  }
+
   async diagnose(): Promise<Diagnosis> {
     const host = await this.#host.result();
     if ('severity' in host) return { features: [], details: [], problems: [host] };

@@ -1,0 +1,87 @@
+import { createInterface } from 'node:readline';
+import { Readable } from 'node:stream';
+import { type AuditLine, type ChainReport, openCheckpoint, verifyChain } from '../../shared/audit.js';
+import { WritError } from '../../shared/errors.js';
+import { countOf, oneLine } from '../../shared/text.js';
+import { type CommonOptions, connect } from '../connect.js';
+import { printJson, printLines, printList, wantsJson, write } from '../print.js';
+import { bytesOf } from '../request-file.js';
+import { installationKey, type KeyOptions, parseJson, readEnvelope, trustedKeys } from '../signed-files.js';
+
+export async function ls(options: CommonOptions & { operation?: string }): Promise<undefined> {
+  const entries = [];
+  for await (const { entry } of (await connect(options)).admin.auditLines(options.operation))
+    entries.push(entry);
+  await printList(entries, options, {
+    ENTRY: (one) => String(one.sequence),
+    AT: (one) => one.at,
+    EVENT: (one) => one.event,
+    BY: ({ actor }) => actor && (actor.name ?? `${actor.role} ${actor.tokenId}`),
+    OPERATION: (one) => oneLine(one.operationId ?? '', 60),
+  });
+}
+
+export async function exportLog(options: CommonOptions): Promise<undefined> {
+  for await (const line of (await connect(options)).admin.auditLines())
+    await write('stdout', `${JSON.stringify(line)}\n`);
+}
+
+export async function checkpoint(options: CommonOptions): Promise<undefined> {
+  await printJson(await (await connect(options)).admin.checkpoint());
+}
+
+export async function key(options: CommonOptions): Promise<undefined> {
+  await write('stdout', await installationKey(options));
+}
+
+async function* linesOf(file: string): AsyncGenerator<AuditLine> {
+  let number = 0;
+  for await (const line of createInterface({
+    input: Readable.from(bytesOf(file)),
+    crlfDelay: Number.POSITIVE_INFINITY,
+  })) {
+    number++;
+    if (line.trim()) yield { ...(parseJson(line.trim(), `Line ${number} of ${file}`) as AuditLine) };
+  }
+}
+
+export async function verify(
+  file: string | undefined,
+  options: KeyOptions & { checkpoint?: string[] },
+): Promise<undefined> {
+  const admin = file === undefined ? (await connect(options, { startIfDown: true })).admin : undefined;
+  // Read first, so that entries which come meanwhile cannot look like a cut.
+  const head = await admin?.auditHead();
+  const keys = await trustedKeys(options);
+  const given = await Promise.all(
+    (options.checkpoint ?? []).map(async (name) => openCheckpoint(await readEnvelope(name), keys, name)),
+  );
+  const tenant = head?.tenant ?? options.tenant ?? given[0]?.tenant;
+  const foreign = given.find((one) => one.tenant !== tenant);
+  if (foreign)
+    throw new WritError(
+      'invalid_request',
+      `A checkpoint is of tenant ${foreign.tenant}, not ${tenant}. Check --tenant.`,
+    );
+  const stored = head?.checkpoint ? [openCheckpoint(head.checkpoint, keys, "The log's last checkpoint")] : [];
+  const through = [...given, ...stored, ...(head ? [head] : [])];
+  const report = await verifyChain(admin?.auditLines() ?? linesOf(file ?? ''), { tenant, keys, through });
+  if (!admin && report.entries === 0)
+    throw new WritError('invalid_request', `${file} holds no entry. Check which file it is.`);
+  await (wantsJson(options)
+    ? printJson({ verified: true, ...report })
+    : printLines(describe(report, given.length > 0)));
+}
+
+function describe(
+  { tenant, entries, sequence, signedThrough }: ChainReport,
+  hasCheckpoint: boolean,
+): string[] {
+  return [
+    `The audit log of ${tenant} is whole: ${countOf(entries, 'record')}, signed through entry ${signedThrough} of ${sequence}.`,
+    ...(entries < sequence ? [`It begins with a purge, which removed the first ${sequence - entries}.`] : []),
+    ...(hasCheckpoint
+      ? []
+      : ['Only a checkpoint that was kept elsewhere can show a cut tail: see --checkpoint.']),
+  ];
+}

@@ -1,0 +1,19 @@
+import { type CommonOptions, connect } from '../connect.js';
+import { printJson, printLines } from '../print.js';
+
+export async function ls(options: CommonOptions): Promise<undefined> {
+  await printJson(await (await connect(options, { startIfDown: true })).admin.keys());
+}
+
+export async function rotate(
+  options: CommonOptions & { audit?: boolean; revoke?: boolean },
+): Promise<undefined> {
+  const { audit, revoke } = options;
+  await (await connect(options)).admin.rotateKey({ key: audit ? 'audit' : 'ticket', revoke });
+  const older = revoke ? 'are refused' : 'hold until they expire';
+  await printLines([
+    audit
+      ? 'Receipts and checkpoints have a new key. Give verifiers what `writ audit key` prints, and copy audit.keyFile to every other gateway and control worker.'
+      : `Tickets have a new key. Those already issued ${older}.`,
+  ]);
+}

@@ -1,0 +1,27 @@
+import { loadConfig } from '../../workers/config.js';
+import { locateHome } from '../../workers/home.js';
+import { type TrialResult, tryPolicy } from '../../workers/policy-trial.js';
+import type { CommonOptions } from '../connect.js';
+import { printJson, printLines, wantsJson } from '../print.js';
+import { readDocument, readText } from '../request-file.js';
+
+export async function test(file: string, options: CommonOptions & { policy?: string[] }): Promise<number> {
+  const config = loadConfig(locateHome());
+  if (options.policy)
+    config.policy.files = await Promise.all(
+      options.policy.map(async (name) => ({ name, text: await readText(name) })),
+    );
+  const trial = tryPolicy(config, await readDocument(file), file, options.tenant);
+  await (wantsJson(options)
+    ? printJson(trial)
+    : printLines([...trial.results.flatMap(describe), `policy version ${trial.version}`]));
+  return trial.results.some(({ passed }) => passed === false) ? 1 : 0;
+}
+
+function describe({ name, verdict, reasons, expect, passed }: TrialResult): string[] {
+  if (passed) return [`✓ ${name}: ${verdict}`];
+  return [
+    expect ? `✗ ${name}: ${verdict}, not ${expect}` : verdict,
+    ...reasons.map((reason) => `    ${reason}`),
+  ];
+}

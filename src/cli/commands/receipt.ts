@@ -1,0 +1,100 @@
+import { createHash } from 'node:crypto';
+import { createReadStream, existsSync, mkdirSync, statSync, writeFileSync } from 'node:fs';
+import { dirname, join } from 'node:path';
+import { type Envelope, payloadOf, unseal } from '../../shared/dsse.js';
+import { WritError } from '../../shared/errors.js';
+import { RECEIPT_TYPE, type Receipt, type Subject } from '../../shared/receipt.js';
+import { PURGE_TYPE, type PurgeList } from '../../shared/tenant-data.js';
+import { countOf } from '../../shared/text.js';
+import { storeOf } from '../../workers/local-proof.js';
+import { type CommonOptions, connect } from '../connect.js';
+import { printJson, printLines, wantsJson } from '../print.js';
+import { saveArtifact } from '../save-artifacts.js';
+import { type KeyOptions, readEnvelope, trustedKeys } from '../signed-files.js';
+
+const [RECEIPT_FILE, ARTIFACTS_FOLDER] = ['receipt.json', 'artifacts'];
+
+type VerifyOptions = KeyOptions & { artifacts?: string };
+
+const artifactsOf = ({ subject }: Receipt): Required<Subject>[] =>
+  subject.filter((one): one is Required<Subject> => one.uri !== undefined);
+
+export async function get(id: string, options: CommonOptions & { out?: string }): Promise<undefined> {
+  const client = await connect(options);
+  const envelope = await client.receipt(id);
+  if (options.out === undefined) return void (await printJson(envelope));
+  const folder = join(options.out, ARTIFACTS_FOLDER);
+  mkdirSync(folder, { recursive: true });
+  for (const { name, uri } of artifactsOf(JSON.parse(payloadOf(envelope).toString())))
+    await saveArtifact(client, uri, folder, name);
+  writeFileSync(join(options.out, RECEIPT_FILE), `${JSON.stringify(envelope)}\n`);
+  await printLines([`Wrote ${join(options.out, RECEIPT_FILE)}, and its artifacts beside it.`], 'stderr');
+}
+
+export async function verify(given: string, options: VerifyOptions): Promise<undefined> {
+  const file = statSync(given, { throwIfNoEntry: false })?.isDirectory() ? join(given, RECEIPT_FILE) : given;
+  const envelope = await readEnvelope(file);
+  if (envelope.payloadType === PURGE_TYPE) return verifyPurge(envelope, file, options);
+  const receipt = unseal<Receipt>(envelope, RECEIPT_TYPE, await trustedKeys(options), file);
+  const { checked, unchecked } = await checkArtifacts(receipt, dirname(file), options);
+  if (wantsJson(options))
+    return void (await printJson({ verified: true, checked, unchecked, statement: receipt }));
+  const { operationId, identity, outcome, ticket, approval, finishedAt } = receipt.predicate;
+  await printLines([
+    `The receipt is genuine: operation ${operationId} of tenant ${identity.tenant} ended ${outcome.status} at ${finishedAt}.`,
+    `  allowed for ${identity.subject} by ticket ${ticket.jti}, under policy ${ticket.policyVersion}`,
+    ...(approval ? [`  approved by ${JSON.stringify(approval.by)} at ${approval.at}`] : []),
+    ...checked.map((name) => `  ✓ ${name}`),
+    ...unchecked.map((name) => `  not checked, since it is not here: ${name} (see --artifacts)`),
+  ]);
+}
+
+async function verifyPurge(envelope: Envelope, file: string, options: VerifyOptions): Promise<undefined> {
+  const list = unseal<PurgeList>(envelope, PURGE_TYPE, await trustedKeys(options), file);
+  const summary = `The list is genuine: tenant ${list.tenant} was purged at ${list.finishedAt}, with ${countOf(list.files.length, 'stored file')}.`;
+  await (wantsJson(options) ? printJson({ verified: true, list }) : printLines([summary]));
+}
+
+async function checkArtifacts(
+  receipt: Receipt,
+  beside: string,
+  options: VerifyOptions,
+): Promise<Record<'checked' | 'unchecked', string[]>> {
+  const artifacts = artifactsOf(receipt);
+  const isBundle = artifacts.some(({ name }) => existsSync(join(beside, ARTIFACTS_FOLDER, name)));
+  const folder = options.artifacts ?? (isBundle ? join(beside, ARTIFACTS_FOLDER) : undefined);
+  if (folder !== undefined && !existsSync(folder))
+    throw new WritError('invalid_request', `There is no folder ${folder}. Check --artifacts.`);
+  const stored = folder === undefined ? storeOf(receipt.predicate.identity.tenant) : undefined;
+  const found: Record<'checked' | 'unchecked', string[]> = { checked: [], unchecked: [] };
+  for (const {
+    name,
+    digest: { sha256 },
+  } of artifacts) {
+    // As `receipt get --out`, `run --out` and `export` lay them out.
+    const names = [name, ...(name.startsWith('file/') ? [name.slice('file/'.length)] : []), sha256];
+    const candidates =
+      folder === undefined ? [stored?.(sha256) ?? ''] : names.map((one) => join(folder, one));
+    const path = candidates.find((one) => one && statSync(one, { throwIfNoEntry: false })?.isFile());
+    // `run --out` writes only the workspace's files.
+    const isOwed = folder !== undefined && (name.startsWith('file/') || options.artifacts === undefined);
+    if (!path && isOwed)
+      throw new WritError(
+        'verification_failed',
+        `The artifact ${name} is missing from ${folder}. Check the folder.`,
+      );
+    if (path && (await hashOf(path)) !== sha256)
+      throw new WritError(
+        'verification_failed',
+        `${path} is not the artifact ${name} that the receipt names. Do not trust it.`,
+      );
+    found[path ? 'checked' : 'unchecked'].push(name);
+  }
+  return found;
+}
+
+async function hashOf(file: string): Promise<string> {
+  const hash = createHash('sha256');
+  for await (const chunk of createReadStream(file)) hash.update(chunk);
+  return hash.digest('hex');
+}

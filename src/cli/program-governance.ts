@@ -1,0 +1,142 @@
+import { type Command, Option } from 'commander';
+import { roles } from '../shared/record.js';
+import { json, lazily, remote, repeated } from './declare.js';
+
+const publicKey = (): Option => new Option('--key <file>', 'the public key, as `writ audit key` prints it');
+
+export function declareGovernance(program: Command): void {
+  program.commandsGroup('Authority:');
+  declareAuthority(program);
+  declareCredentials(program);
+  program.commandsGroup('Proof:');
+  declareProof(program);
+  program.commandsGroup("A tenant's data:");
+  remote(program, 'export [folder]', "write a tenant's ledger, artifacts and snapshots as plain files")
+    .option('--out <folder>', 'the same as [folder]')
+    .action(lazily(async () => (await import('./commands/export.js')).exportTenant));
+  remote(
+    program,
+    'purge',
+    'delete all of the tenant that --tenant names, and print a signed list of what went',
+  )
+    .option('--yes', 'do not ask')
+    .action(lazily(async () => (await import('./commands/purge.js')).purge));
+}
+
+function declareAuthority(program: Command): void {
+  const approvals = program.command('approvals').description('decide the requests that wait for a person');
+  const deciding = () => import('./commands/approvals.js');
+  remote(approvals, 'ls', 'list those that wait')
+    .option('--all', 'also those that were decided or have expired')
+    .addOption(json())
+    .action(lazily(async () => (await deciding()).ls));
+  remote(approvals, 'show <id>', 'print exactly what will run, and who asks')
+    .addOption(json())
+    .action(lazily(async () => (await deciding()).show));
+  remote(approvals, 'approve <id>', 'let that one request run')
+    .option('--reason <text>')
+    .addOption(json())
+    .action(lazily(async () => (await deciding()).approve));
+  remote(approvals, 'deny <id>', 'refuse it, or take an approval back')
+    .option('--reason <text>', 'the requester is told')
+    .addOption(json())
+    .action(lazily(async () => (await deciding()).deny));
+  remote(
+    program.command('policy').description('try the Cedar policy'),
+    'test <file>',
+    "judge a request, or a list of cases, by writ.yaml's policy; it needs no stack",
+  )
+    .option('--policy <file>', 'use this Cedar file instead (repeatable)', repeated)
+    .addOption(json())
+    .action(lazily(async () => (await import('./commands/policy.js')).test));
+  const ticket = program.command('ticket').description('issue and revoke tickets');
+  remote(ticket, 'issue <file>', 'print a ticket for a request')
+    .option('--ttl <duration>', 'how long it may start work', '15m')
+    .action(lazily(async () => (await import('./commands/ticket.js')).issue));
+  remote(
+    ticket,
+    'revoke <ticket>',
+    'revoke a ticket, given whole or by its id, and cancel its operation',
+  ).action(lazily(async () => (await import('./commands/ticket.js')).revoke));
+}
+
+function declareCredentials(program: Command): void {
+  const secret = program.command('secret').description('store the secrets that targets use');
+  const user = (): Option => new Option('--user <id>', 'only for requests on behalf of this user');
+  remote(secret, 'set <name>', 'store the value on stdin, or ask for it')
+    .addOption(user())
+    .action(lazily(async () => (await import('./commands/secret.js')).set));
+  remote(secret, 'ls', 'list secrets, without their values')
+    .addOption(json())
+    .action(lazily(async () => (await import('./commands/secret.js')).ls));
+  remote(secret, 'rm <name>', 'remove a secret')
+    .addOption(user())
+    .action(lazily(async () => (await import('./commands/secret.js')).rm));
+  const token = program.command('token').description('create and revoke API tokens');
+  const tokens = () => import('./commands/token.js');
+  remote(token, 'create', 'print a new API token')
+    .addOption(new Option('--role <role>').choices(roles).default('runtime'))
+    .option('--name <name>', 'whose it is, for approvals and the audit log')
+    .action(lazily(async () => (await tokens()).create));
+  remote(token, 'ls', 'list tokens, without their values')
+    .addOption(json())
+    .action(lazily(async () => (await tokens()).ls));
+  remote(token, 'revoke <id>', 'revoke a token').action(lazily(async () => (await tokens()).revoke));
+  token
+    .command('owner')
+    .description("print this home's own token")
+    .action(lazily(async () => (await tokens()).owner));
+  const key = program.command('key').description('read and rotate signing keys');
+  key
+    .command('ls')
+    .description("print the public keys, and a ticket's issuer and audience")
+    .action(lazily(async () => (await import('./commands/key.js')).ls));
+  key
+    .command('rotate')
+    .description('sign tickets with a new key; those already issued hold until they expire')
+    .addOption(new Option('--revoke', 'refuse those too, and cancel what runs under them').conflicts('audit'))
+    .option('--audit', 'rotate the key of receipts and checkpoints instead')
+    .action(lazily(async () => (await import('./commands/key.js')).rotate));
+}
+
+function declareProof(program: Command): void {
+  const audit = program.command('audit').description('read and verify who allowed what');
+  const auditing = () => import('./commands/audit.js');
+  remote(audit, 'ls', 'list entries, oldest first')
+    .option('--operation <id>', 'only those of this operation')
+    .addOption(json())
+    .action(lazily(async () => (await auditing()).ls));
+  remote(
+    audit,
+    'verify [file]',
+    'find an edited, dropped or reordered entry, in the live log or an exported one',
+  )
+    .option('--checkpoint <file>', 'also find a cut tail or a rewritten log (repeatable)', repeated)
+    .addOption(publicKey())
+    .addOption(json())
+    .action(lazily(async () => (await auditing()).verify));
+  remote(audit, 'checkpoint', "print a signed checkpoint of the log's end, to keep elsewhere").action(
+    lazily(async () => (await auditing()).checkpoint),
+  );
+  remote(audit, 'export', 'print the whole log as JSON Lines').action(
+    lazily(async () => (await auditing()).exportLog),
+  );
+  remote(audit, 'key', 'print the public key of receipts and checkpoints').action(
+    lazily(async () => (await auditing()).key),
+  );
+  const receipt = program.command('receipt').description("get and verify a finished operation's receipt");
+  const receipts = () => import('./commands/receipt.js');
+  remote(receipt, 'get <id>', 'print the receipt')
+    .option('--out <folder>', 'write it into this folder instead, with its artifacts')
+    .action(lazily(async () => (await receipts()).get));
+  receipt
+    .command('verify <file>')
+    .description("check a receipt and its artifacts, or a purge's list; it needs no stack")
+    .addOption(publicKey())
+    .option(
+      '--artifacts <folder>',
+      "where the artifacts are (default: beside the receipt, else this home's store)",
+    )
+    .addOption(json())
+    .action(lazily(async () => (await receipts()).verify));
+}

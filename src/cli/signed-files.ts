@@ -1,0 +1,46 @@
+import type { KeyObject } from 'node:crypto';
+import { type Envelope, envelopeSchema, publicKeysIn } from '../shared/dsse.js';
+import { messageOf, WritError } from '../shared/errors.js';
+import { validate } from '../shared/validate.js';
+import { auditKeyOf } from '../workers/local-proof.js';
+import { type CommonOptions, connect } from './connect.js';
+import { readText } from './request-file.js';
+
+export interface KeyOptions extends CommonOptions {
+  key?: string;
+}
+
+export function parseJson(text: string, what: string): unknown {
+  try {
+    return JSON.parse(text);
+  } catch (cause) {
+    throw new WritError(
+      'invalid_request',
+      `${what} is not JSON (${messageOf(cause)}). Check which file it is.`,
+    );
+  }
+}
+
+export async function readEnvelope(file: string): Promise<Envelope> {
+  return validate(
+    envelopeSchema,
+    parseJson(await readText(file), file),
+    'invalid_request',
+    `${file}, as a signed envelope,`,
+  );
+}
+
+/** That of this home, or else of the gateway. */
+export async function installationKey(options: CommonOptions): Promise<string> {
+  return (!process.env.WRIT_URL && auditKeyOf()) || (await (await connect(options)).admin.keys()).auditKeys;
+}
+
+export async function trustedKeys(options: KeyOptions): Promise<KeyObject[]> {
+  if (options.key !== undefined) return publicKeysIn(await readText(options.key), options.key);
+  if (!process.env.WRIT_URL && !auditKeyOf())
+    throw new WritError(
+      'invalid_request',
+      'This home has no audit key. Give --key, with what `writ audit key` prints.',
+    );
+  return publicKeysIn(await installationKey(options), "The installation's key");
+}

@@ -1,0 +1,86 @@
+import type { AuditLine, ChainEnd } from '../shared/audit.js';
+import type { Envelope } from '../shared/dsse.js';
+import type { HostListing } from '../shared/placement.js';
+import type { TokenListing } from '../shared/record.js';
+import type { ExportPart } from '../shared/tenant-data.js';
+import { type Call, type Connection, sendForJson } from './transport.js';
+
+export interface PublicKeys {
+  issuer: string;
+  audience: string;
+  /** A JWKS of the ticket keys. */
+  keys: { kid: string; retiredAt?: string }[];
+  /** In PEM, oldest first. */
+  auditKeys: string;
+}
+
+/** The part of the HTTP API that is for operators and auditors. */
+export class Administration {
+  constructor(private readonly connection: Connection) {}
+
+  async listTokens(): Promise<TokenListing[]> {
+    return (await this.#json<{ tokens: TokenListing[] }>('/v1/tokens')).tokens;
+  }
+
+  async revokeToken(tokenId: string): Promise<void> {
+    await this.#json(`/v1/tokens/${encodeURIComponent(tokenId)}`, { method: 'DELETE' });
+  }
+
+  keys(): Promise<PublicKeys> {
+    return this.#json('/v1/keys');
+  }
+
+  rotateKey(order: { key?: 'ticket' | 'audit'; revoke?: boolean } = {}): Promise<PublicKeys> {
+    return this.#json('/v1/keys/rotate', { method: 'POST', json: order });
+  }
+
+  auditLines(operationId?: string): AsyncGenerator<AuditLine> {
+    return this.#pages('/v1/audit', { operationId });
+  }
+
+  auditHead(): Promise<ChainEnd & { tenant: string; checkpoint?: Envelope }> {
+    return this.#json('/v1/audit/head');
+  }
+
+  checkpoint(): Promise<Envelope> {
+    return this.#json('/v1/audit/checkpoint', { method: 'POST' });
+  }
+
+  async listHosts(): Promise<HostListing[]> {
+    return (await this.#json<{ hosts: HostListing[] }>('/v1/hosts')).hosts;
+  }
+
+  changeHost(nameOrId: string, change: 'drain' | 'resume' | 'forget'): Promise<HostListing> {
+    return this.#json(`/v1/hosts/${encodeURIComponent(nameOrId)}/${change}`, { method: 'POST' });
+  }
+
+  exportPart<Item>(part: ExportPart): AsyncGenerator<Item> {
+    return this.#pages(`/v1/export/${part}`);
+  }
+
+  /** Gives the signed list of what went. The connection must name the tenant. */
+  async purge(onProgress?: (message: string) => void): Promise<Envelope> {
+    type Answer = { progress?: string; list?: Envelope };
+    await this.#json('/v1/purge', { method: 'POST' });
+    for (;;) {
+      const { progress = '', list } = await this.#json<Answer>('/v1/purge', { query: { wait: '2s' } });
+      if (list) return list;
+      onProgress?.(progress);
+    }
+  }
+
+  async *#pages<Item>(path: string, query: Call['query'] = {}): AsyncGenerator<Item> {
+    let after: string | number | undefined;
+    do {
+      const page: { items: Item[]; next?: typeof after } = await this.#json(path, {
+        query: { ...query, after },
+      });
+      yield* page.items;
+      after = page.next;
+    } while (after !== undefined);
+  }
+
+  #json<T>(path: string, call?: Call): Promise<T> {
+    return sendForJson(this.connection, path, call);
+  }
+}

@@ -1,0 +1,109 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+import { WritError } from '../shared/errors.js';
+import { isSubmissionOf } from '../shared/temporal-names.js';
+import { PURGE_TYPE, type PurgeList } from '../shared/tenant-data.js';
+import { countOf } from '../shared/text.js';
+import { LIVE } from '../stores/ledger/lasting-environment.js';
+import type { Ledger } from '../stores/ledger/ledger.js';
+import { actorOf, type Caller } from '../stores/ledger/tokens.js';
+import type { GatewayDependencies } from './context.js';
+import { passOnCancel } from './stopping.js';
+
+const LOOK_EVERY_MS = 500;
+const ALL = 1_000_000;
+
+/** The record of a doubt is all that tells anyone to look at the target, so a purge never takes one. */
+export async function assertNoDoubts({ operations }: Ledger, tenant: string): Promise<void> {
+  const unknown = await operations.list(tenant, { status: 'unknown', limit: 5 });
+  if (unknown.length === 0) return;
+  throw new WritError(
+    'tenant_busy',
+    `Tenant ${tenant} has operations that are unknown (${unknown.map(({ operationId }) => operationId).join(', ')}). Settle them with \`writ resolve\`, then purge again.`,
+  );
+}
+
+/** Removes a tenant that the ledger has closed to new work. Each step is safe to repeat, and the rows go last. */
+export async function purge(
+  deps: GatewayDependencies,
+  by: Caller,
+  progress: (message: string) => void,
+): Promise<void> {
+  const { ledger, engine, artifacts, notary, installationId } = deps;
+  const { tenant } = by;
+  await stopAll(deps, by, progress);
+
+  progress('Cleaning the hosts');
+  const hosts = (await ledger.hosts.all()).filter(({ state }) => state !== 'gone').map(({ id }) => id);
+  await ledger.purges.assignChores(tenant, hosts);
+  await engine.sweep();
+  await eraseHistories(deps, tenant, progress);
+  progress('Removing stored files');
+  await artifacts.removeAllBytes(tenant);
+
+  const hostsPending = (await ledger.purges.chores({ tenant })).map(({ host }) => host);
+  const hostsCleaned = hosts.filter((id) => !hostsPending.includes(id));
+  await ledger.purges.finish(tenant, actorOf(by), {
+    list: (facts) =>
+      notary.sign(PURGE_TYPE, {
+        installation: installationId,
+        ...facts,
+        hostsCleaned,
+        hostsPending,
+      } satisfies PurgeList),
+    checkpoint: (end) => notary.signCheckpoint(tenant, end),
+  });
+  await deps.scrubLedger();
+}
+
+async function stopAll(
+  { ledger, engine }: GatewayDependencies,
+  by: Caller,
+  progress: (message: string) => void,
+): Promise<void> {
+  const { operations, environments } = ledger;
+  const { tenant } = by;
+  for (; ; await sleep(LOOK_EVERY_MS)) {
+    await assertNoDoubts(ledger, tenant);
+    const busy = [...(await operations.unreleased()), ...(await operations.withResidents())].filter(
+      (one) => one.tenant === tenant,
+    );
+    const live = await environments.list(tenant, LIVE, ALL);
+    if (busy.length + live.length === 0) return;
+    progress(`Stopping ${countOf(busy.length, 'operation')} and ${countOf(live.length, 'environment')}`);
+    for (const { key } of busy) {
+      const { operationId, cancelRequestedAt, finishedAt } = await operations.get(key);
+      const cancelled =
+        !cancelRequestedAt &&
+        !finishedAt &&
+        (await operations.requestCancel(tenant, operationId, actorOf(by)));
+      if (cancelled) await passOnCancel(engine, cancelled);
+    }
+    for (const environment of live.filter(({ ending }) => !ending?.discard)) {
+      if (await environments.beginStop(environment, { to: 'destroyed', reason: 'request', discard: true }))
+        await engine.wakeTimer(environment);
+    }
+  }
+}
+
+/** Until Temporal lists none of them. */
+async function eraseHistories(
+  { ledger, engine }: GatewayDependencies,
+  tenant: string,
+  progress: (message: string) => void,
+): Promise<void> {
+  const known = new Set(await ledger.purges.workflowIdsOf(tenant));
+  const erased = new Set<string>();
+  for (; ; await sleep(LOOK_EVERY_MS)) {
+    const left = [];
+    for await (const { workflowId, runId } of engine.runs())
+      if (known.has(workflowId) || isSubmissionOf(tenant, workflowId)) left.push({ workflowId, runId });
+    if (left.length === 0) return;
+    progress(`Waiting for Temporal to delete ${countOf(left.length, 'workflow')}`);
+    const fresh = left.filter(({ runId }) => !erased.has(runId));
+    await ledger.purges.countHistories(tenant, erased.size + fresh.length);
+    for (const run of fresh) {
+      await engine.erase(run);
+      erased.add(run.runId);
+    }
+  }
+}

@@ -1,0 +1,52 @@
+import { Hono } from 'hono';
+import { z } from 'zod';
+import { validate } from '../../shared/validate.js';
+import { actorOf, type Caller } from '../../stores/ledger/tokens.js';
+import { requireOwner } from '../auth.js';
+import type { Api, GatewayDependencies } from '../context.js';
+import { jsonBody } from '../input.js';
+import { revokeTicket } from '../stopping.js';
+
+const rotation = z
+  .strictObject({ key: z.enum(['ticket', 'audit']).default('ticket'), revoke: z.boolean().default(false) })
+  .refine(({ key, revoke }) => key === 'ticket' || !revoke, 'revoke is only for the ticket key');
+
+export function keyRoutes(deps: GatewayDependencies): Hono<Api> {
+  const { ledger, notary, ticketNames } = deps;
+  const publicKeys = async (): Promise<object> => ({
+    ...ticketNames,
+    keys: (await ledger.ticketKeys.list()).map(({ kid, x, retiredAt }) => ({
+      ...{ kty: 'OKP', crv: 'Ed25519', kid, x },
+      retiredAt: retiredAt ?? undefined,
+    })),
+    auditKeys: notary.publicPem,
+  });
+
+  /** Whoever stole a key may have started any of these. */
+  const revokeRunning = async (by: Caller): Promise<void> => {
+    const { operations } = ledger;
+    for (const { key } of [...(await operations.unreleased()), ...(await operations.withResidents())]) {
+      const { tenant, ticket } = await operations.get(key);
+      if (ticket.iss === ticketNames.issuer) await revokeTicket(deps, by, ticket.jti, tenant);
+    }
+  };
+
+  return new Hono<Api>()
+    .get('/', async (context) => context.json(await publicKeys()))
+    .post('/rotate', requireOwner, async (context) => {
+      const details = validate(
+        rotation,
+        await jsonBody(context, { ifEmpty: {} }),
+        'invalid_request',
+        'The body',
+      );
+      const { caller } = context.var;
+      if (details.key === 'audit') notary.rotate();
+      else await ledger.ticketKeys.retireAll(details);
+      if (details.revoke) await revokeRunning(caller);
+      await deps.renewTicketKey();
+      for (const tenant of new Set([caller.tenant, ...(await ledger.audit.tenants())]))
+        await ledger.audit.append(tenant, { event: 'key.rotated', actor: actorOf(caller), details });
+      return context.json(await publicKeys());
+    });
+}

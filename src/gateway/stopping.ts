@@ -1,0 +1,21 @@
+import type { Operation } from '../stores/ledger/operation.js';
+import { actorOf, type Caller } from '../stores/ledger/tokens.js';
+import type { GatewayDependencies } from './context.js';
+import type { Engine } from './engine.js';
+
+/** Tells an operation's workflow of a cancel that is in the ledger. */
+export async function passOnCancel(engine: Engine, operation: Operation): Promise<void> {
+  const isHeard = operation.finishedAt || (await engine.cancel(operation.workflowId));
+  if (!isHeard || operation.doubtedAt) await engine.reconcile(operation);
+}
+
+export async function revokeTicket(
+  { ledger, engine }: GatewayDependencies,
+  by: Caller,
+  ticketId: string,
+  tenant = by.tenant,
+): Promise<Operation[]> {
+  const cancelled = await ledger.revocations.add(tenant, ticketId, actorOf(by));
+  for (const operation of cancelled) await passOnCancel(engine, operation);
+  return cancelled;
+}

@@ -1,0 +1,40 @@
+import { generateKeyPairSync, randomUUID } from 'node:crypto';
+import { type JWK, SignJWT } from 'jose';
+import { TICKET_TYPE } from '../shared/ticket.js';
+import type { TicketKeys } from '../stores/ledger/ticket-keys.js';
+import { readOrCreateState, writeState } from '../stores/private-file.js';
+
+function generateKey(): JWK {
+  const { privateKey } = generateKeyPairSync('ed25519');
+  return { ...privateKey.export({ format: 'jwk' }), kid: randomUUID() };
+}
+
+/** The only holder of this gateway's ticket key. Workers find its public half in the ledger. */
+export class TicketSigner {
+  #key: JWK;
+
+  constructor(
+    private readonly keyFile: string,
+    private readonly published: TicketKeys,
+  ) {
+    this.#key = readOrCreateState(keyFile, () => ({ key: generateKey() })).key;
+  }
+
+  async sign(claims: Record<string, unknown>): Promise<string> {
+    const key = await this.currentKey();
+    return new SignJWT(claims).setProtectedHeader({ alg: 'EdDSA', typ: TICKET_TYPE, kid: key.kid }).sign(key);
+  }
+
+  /** It makes and publishes a new one if the ledger says that its own was retired. */
+  async currentKey(): Promise<JWK> {
+    const key = this.#key;
+    const known = await this.published.find(key.kid ?? '');
+    if (!known) await this.published.publish(key.kid ?? '', key.x ?? '');
+    if (!known?.retiredAt) return key;
+    if (this.#key === key) {
+      this.#key = generateKey();
+      writeState(this.keyFile, { key: this.#key });
+    }
+    return this.currentKey();
+  }
+}

@@ -1,0 +1,42 @@
+import { createHmac } from 'node:crypto';
+import type { Approvals } from '../stores/ledger/approvals.js';
+
+const ANSWER_WITHIN_MS = 5000;
+const LONGEST_PAUSE_MS = 300_000;
+
+export interface Webhook {
+  url: string;
+  secret?: string;
+}
+
+/** Tells the webhook of one approval that waits. One that is not taken is tried again until it is decided. */
+export async function announceNext(
+  approvals: Approvals,
+  { url, secret }: Webhook,
+  signal: AbortSignal,
+): Promise<void> {
+  const pauseFor = (ageMs: number): number => Math.min(ANSWER_WITHIN_MS + 1000 + ageMs / 2, LONGEST_PAUSE_MS);
+  const approval = await approvals.nextToAnnounce(pauseFor, signal);
+  if (!approval) return;
+  const { approvalId, identity } = approval;
+  // A chat tool shows `text` as markup, so it holds nothing that a caller wrote.
+  const text = `Writ waits for an approval: writ approvals show ${approvalId} --tenant ${identity.tenant}`;
+  const body = JSON.stringify({ event: 'approval.requested', text, approval });
+  const headers = new Headers({ 'Content-Type': 'application/json' });
+  const time = Math.floor(Date.now() / 1000);
+  if (secret)
+    headers.set(
+      'Writ-Signature',
+      `t=${time},v1=${createHmac('sha256', secret).update(`${time}.${body}`).digest('hex')}`,
+    );
+  const response = await fetch(url, {
+    method: 'POST',
+    headers,
+    body,
+    redirect: 'error',
+    signal: AbortSignal.timeout(ANSWER_WITHIN_MS),
+  });
+  await response.body?.cancel();
+  if (!response.ok) throw new Error(`The webhook answered ${response.status} to approval ${approvalId}`);
+  await approvals.markAnnounced(approvalId);
+}

@@ -1,0 +1,118 @@
+import type { KeyObject } from 'node:crypto';
+import canonicalize from 'canonicalize';
+import { type Envelope, unseal } from './dsse.js';
+import { WritError } from './errors.js';
+import { sha256 } from './fingerprint.js';
+import { isObject } from './json.js';
+import type { Actor } from './record.js';
+
+export const CHECKPOINT_TYPE = 'application/vnd.writ.checkpoint.v1+json';
+
+export type AuditEvent =
+  | `ticket.${'issued' | 'denied' | 'revoked'}`
+  | `approval.${'requested' | 'approved' | 'denied' | 'withdrawn'}`
+  | `operation.${'admitted' | 'rejected' | 'cancel_requested' | 'resolved' | 'finished'}`
+  | `token.${'created' | 'revoked'}`
+  | `secret.${'set' | 'removed'}`
+  | `host.${'drained' | 'resumed' | 'forgotten'}`
+  | `tenant.${'exported' | 'purged' | 'restored'}`
+  | 'artifact.released'
+  | 'volume.removed'
+  | 'key.rotated';
+
+export interface AuditFact {
+  event: AuditEvent;
+  /** Absent for what Writ did by itself, and for a caller that came by Temporal. */
+  actor?: Actor;
+  operationId?: string;
+  details?: object;
+}
+
+export interface AuditEntry extends AuditFact {
+  version: 1;
+  tenant: string;
+  /** Counts from 1, within the tenant. */
+  sequence: number;
+  at: string;
+  /** The hash of the entry before. Empty for the first. */
+  previous: string;
+}
+
+/** One line of the log, as the API and an export give it. */
+export interface AuditLine {
+  /** Whatever the ledger holds, which is an entry unless it was tampered with. */
+  entry: AuditEntry;
+  hash: string;
+  checkpoint?: Envelope;
+}
+
+/** It vouches for an entry, and so for all before it. */
+export interface Checkpoint {
+  tenant: string;
+  sequence: number;
+  hash: string;
+  at: string;
+}
+
+export type ChainEnd = Pick<Checkpoint, 'sequence' | 'hash'>;
+
+export interface ChainReport extends ChainEnd {
+  tenant?: string;
+  entries: number;
+  /** The last entry that a checkpoint covers. */
+  signedThrough: number;
+}
+
+export const textOfEntry = (entry: AuditEntry): string => canonicalize(entry) ?? '';
+
+export const openCheckpoint = (envelope: Envelope, keys: KeyObject[], what = 'A checkpoint'): Checkpoint =>
+  unseal<Checkpoint>(envelope, CHECKPOINT_TYPE, keys, what);
+
+const broken = (what: string): WritError =>
+  new WritError(
+    'verification_failed',
+    `The audit log was tampered with: ${what}. Compare it with a backup or an export.`,
+  );
+
+export interface ChainExpectation {
+  tenant?: string;
+  keys: KeyObject[];
+  /** A point that is trusted already, where the lines begin. */
+  after?: ChainEnd;
+  /** Points that the log must still pass through. */
+  through?: ChainEnd[];
+}
+
+/** Walks a tenant's log in order, and throws `verification_failed` at the first flaw. */
+export async function verifyChain(
+  lines: AsyncIterable<AuditLine>,
+  { tenant, keys, after = { sequence: 0, hash: '' }, through = [] }: ChainExpectation,
+): Promise<ChainReport> {
+  const report: ChainReport = { tenant, ...after, entries: 0, signedThrough: after.sequence };
+  for await (const { entry, hash, checkpoint } of lines) {
+    let expected = report.sequence + 1;
+    if (!isObject(entry) || sha256(textOfEntry(entry)) !== hash) throw broken(`entry ${expected} was edited`);
+    report.tenant ??= entry.tenant;
+    // A purge cuts the log at its own entry. The signature tells that from a cut by anyone else.
+    const isPurge = report.entries === 0 && entry.event === 'tenant.purged' && checkpoint !== undefined;
+    if (isPurge) expected = Math.max(expected, entry.sequence);
+    if (entry.tenant !== report.tenant) throw broken(`entry ${expected} is another tenant's`);
+    if (entry.sequence !== expected)
+      throw broken(`entry ${entry.sequence} stands where ${expected} should, so one was dropped or moved`);
+    if (!isPurge && entry.previous !== report.hash)
+      throw broken(`entry ${expected} does not follow from the one before, so one of them was edited`);
+    const signed = checkpoint && openCheckpoint(checkpoint, keys, `The checkpoint at entry ${expected}`);
+    const witnesses = [
+      ...(signed ? [signed] : []),
+      ...through.filter(({ sequence }) => sequence === expected),
+    ];
+    if (witnesses.some((witness) => witness.hash !== hash))
+      throw broken(`entry ${expected} differs from its checkpoint, so the log was rewritten up to there`);
+    Object.assign(report, { sequence: expected, hash, entries: report.entries + 1 });
+    if (signed) report.signedThrough = expected;
+  }
+  const reached = Math.max(0, ...through.map(({ sequence }) => sequence));
+  if (reached > report.sequence)
+    throw broken(`it ends at entry ${report.sequence} and once reached ${reached}, so its tail was cut`);
+  return report;
+}

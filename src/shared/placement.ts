@@ -1,0 +1,84 @@
+import { type Environment, type Isolation, isolations } from './environment.js';
+
+/** What one of a host's providers can give. */
+export interface Offer {
+  provider: string;
+  /** Absent when it does not work there. */
+  isolation?: Isolation;
+  features: string[];
+  /** Why it does not. */
+  problem?: string;
+}
+
+/** `away` has missed its heartbeats. `lost` stayed away, so its work was given up. `gone` is confirmed dead. */
+export type HostState = 'up' | 'away' | 'lost' | 'gone';
+
+export interface Host {
+  id: string;
+  name: string;
+  state: HostState;
+  slots: number;
+  /** Best first. */
+  offers: Offer[];
+  isDraining: boolean;
+  isLowOnDisk: boolean;
+  startedAt: string;
+  seenAt: string;
+}
+
+export interface HostListing extends Host {
+  running: number;
+  environments: number;
+}
+
+/** What an operation asks of a host. */
+export interface Wants {
+  /** A new sandbox. */
+  sandbox?: Pick<Environment, 'isolation' | 'imageRef'>;
+  /** The provider of a sandbox that exists, or existed. */
+  provider?: string;
+  /** The host that has that sandbox. */
+  host?: string;
+  /** What the admitting worker's own host said just then, which is fresher than its offers. */
+  asked?: { host: string; provider: string };
+}
+
+export interface TenantQuota {
+  running: number;
+  queued: number;
+  environments: number;
+}
+
+export interface Quotas {
+  tenant: TenantQuota;
+  run: Partial<Omit<TenantQuota, 'environments'>>;
+  tenants: Record<string, Partial<TenantQuota>>;
+}
+
+export const quotaOf = ({ tenant: usual, tenants }: Quotas, tenant: string): TenantQuota => ({
+  ...usual,
+  ...(Object.hasOwn(tenants, tenant) && tenants[tenant]),
+});
+
+/** Undefined if the offer gives all that is asked. There is no weaker fallback. */
+export function shortfallOf(
+  { isolation, features, problem = 'does not work' }: Offer,
+  wanted: NonNullable<Wants['sandbox']>,
+): string | undefined {
+  if (!isolation) return problem;
+  if (isolations.indexOf(isolation) < isolations.indexOf(wanted.isolation))
+    return `gives ${isolation} isolation, not ${wanted.isolation}`;
+  return wanted.imageRef && !features.includes('images') ? 'cannot run images' : undefined;
+}
+
+/** The provider that the host would use: empty if none is needed, and undefined if it cannot serve. */
+export function providerOn(
+  { id, offers }: Host,
+  { sandbox, provider, host, asked }: Wants,
+): string | undefined {
+  if (host !== undefined && host !== id) return undefined;
+  if (asked?.host === id) return asked.provider;
+  if (sandbox) return offers.find((offer) => !shortfallOf(offer, sandbox))?.provider;
+  if (!provider || host === id) return provider ?? '';
+  return offers.find((offer) => offer.provider === provider && offer.isolation)?.provider;
+}

@@ -1,0 +1,154 @@
+import {
+  type AuditEntry,
+  type AuditFact,
+  type AuditLine,
+  type ChainEnd,
+  textOfEntry,
+} from '../../shared/audit.js';
+import type { Envelope } from '../../shared/dsse.js';
+import { sha256 } from '../../shared/fingerprint.js';
+import { asJson } from '../../shared/json.js';
+import { type Database, now } from '../ledger/tables.js';
+
+export const AUDIT_PAGE = 1000;
+
+/** Call it last in the transaction that it speaks of. The head's row is the lock on the tenant's chain. */
+export async function appendAudit(db: Database, tenant: string, fact: AuditFact): Promise<ChainEnd> {
+  const { sequence, hash: previous } = await db
+    .insertInto('auditHeads')
+    .values({ tenant, sequence: 1, hash: '' })
+    .onConflict((conflict) =>
+      conflict.column('tenant').doUpdateSet((head) => ({ sequence: head('auditHeads.sequence', '+', 1) })),
+    )
+    .returning(['sequence', 'hash'])
+    .executeTakeFirstOrThrow();
+  // A message that was cut may end in half a character, which has no canonical form.
+  const sound = JSON.parse(
+    JSON.stringify(asJson(fact), (_, value) => (typeof value === 'string' ? value.toWellFormed() : value)),
+  );
+  const entry = textOfEntry({ version: 1, tenant, sequence, at: now(), previous, ...sound });
+  const hash = sha256(entry);
+  await db
+    .insertInto('auditEntries')
+    .values({ tenant, sequence, hash, entry, operationId: fact.operationId ?? null })
+    .execute();
+  await db.updateTable('auditHeads').set({ hash }).where('tenant', '=', tenant).execute();
+  return { sequence, hash };
+}
+
+export async function addCheckpoint(
+  db: Database,
+  tenant: string,
+  sequence: number,
+  envelope: Envelope,
+): Promise<void> {
+  await db
+    .insertInto('auditCheckpoints')
+    .values({ tenant, sequence, envelope: JSON.stringify(envelope) })
+    .onConflict((conflict) => conflict.doNothing())
+    .execute();
+}
+
+/** What was tampered with is passed on as it is, for verification to name. */
+function parsed<T>(text: string): T {
+  try {
+    return JSON.parse(text);
+  } catch {
+    return text as T;
+  }
+}
+
+/** Each tenant's chain of entries. Only a purge takes any away. */
+export class AuditLog {
+  constructor(private readonly db: Database) {}
+
+  async append(tenant: string, fact: AuditFact): Promise<void> {
+    await this.db.transaction().execute((db) => appendAudit(db, tenant, fact));
+  }
+
+  async headOf(tenant: string): Promise<ChainEnd> {
+    const head = this.db.selectFrom('auditHeads').select(['sequence', 'hash']).where('tenant', '=', tenant);
+    return (await head.executeTakeFirst()) ?? { sequence: 0, hash: '' };
+  }
+
+  /** Oldest first. `next` is the `after` of the next page. */
+  async page(
+    tenant: string,
+    after: number,
+    operationId?: string,
+  ): Promise<{ items: AuditLine[]; next?: number }> {
+    const rows = await this.db
+      .selectFrom('auditEntries as entries')
+      .leftJoin('auditCheckpoints as signed', (join) =>
+        join.onRef('signed.tenant', '=', 'entries.tenant').onRef('signed.sequence', '=', 'entries.sequence'),
+      )
+      .select(['entries.sequence', 'entry', 'hash', 'envelope'])
+      .where('entries.tenant', '=', tenant)
+      .where('entries.sequence', '>', after)
+      .$if(operationId !== undefined, (query) => query.where('operationId', '=', operationId ?? ''))
+      .orderBy('entries.sequence')
+      .limit(AUDIT_PAGE)
+      .execute();
+    return {
+      items: rows.map(({ entry, hash, envelope }) => ({
+        entry: parsed<AuditEntry>(entry),
+        hash,
+        checkpoint: envelope ? parsed<Envelope>(envelope) : undefined,
+      })),
+      next: rows.length === AUDIT_PAGE ? rows.at(-1)?.sequence : undefined,
+    };
+  }
+
+  async *linesAfter(tenant: string, sequence: number): AsyncGenerator<AuditLine> {
+    for (let after: number | undefined = sequence; after !== undefined; ) {
+      const { items, next } = await this.page(tenant, after);
+      yield* items;
+      after = next;
+    }
+  }
+
+  async lastCheckpoint(tenant: string): Promise<Envelope | undefined> {
+    const row = await this.db
+      .selectFrom('auditCheckpoints')
+      .select('envelope')
+      .where('tenant', '=', tenant)
+      .orderBy('sequence', 'desc')
+      .limit(1)
+      .executeTakeFirst();
+    return row && parsed<Envelope>(row.envelope);
+  }
+
+  addCheckpoint(tenant: string, sequence: number, envelope: Envelope): Promise<void> {
+    return addCheckpoint(this.db, tenant, sequence, envelope);
+  }
+
+  /** With `unsigned`, only those whose last entry has no checkpoint. */
+  async tenants({ unsigned = false } = {}): Promise<string[]> {
+    const rows = await this.db
+      .selectFrom('auditHeads as heads')
+      .select('tenant')
+      .$if(unsigned, (query) =>
+        query.where(({ not, exists, selectFrom }) =>
+          not(
+            exists(
+              selectFrom('auditCheckpoints as signed')
+                .select('signed.tenant')
+                .whereRef('signed.tenant', '=', 'heads.tenant')
+                .whereRef('signed.sequence', '=', 'heads.sequence'),
+            ),
+          ),
+        ),
+      )
+      .execute();
+    return rows.map(({ tenant }) => tenant);
+  }
+
+  async receiptOf(operationKey: string): Promise<Envelope | undefined> {
+    const row = await this.db
+      .selectFrom('receipts')
+      .select('envelope')
+      .where('operationKey', '=', operationKey)
+      .executeTakeFirst();
+    return row && JSON.parse(row.envelope);
+  }
+}

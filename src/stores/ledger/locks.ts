@@ -1,0 +1,44 @@
+import { type Database, now, timeIn } from './tables.js';
+
+// To rule out a deadlock, a transaction takes these before any operation's row, and writes its audit
+// entry last.
+
+/** `queue` guards the counts behind quotas. `contents` guards which artifacts name which bytes. */
+type LockName = 'queue' | 'contents' | `approvals ${string}`;
+
+/** Held until the transaction ends. An upsert that changes nothing does this on every database. */
+export async function lock(db: Database, name: LockName): Promise<void> {
+  await db
+    .insertInto('locks')
+    .values({ name })
+    .onConflict((conflict) => conflict.column('name').doUpdateSet({ name }))
+    .execute();
+}
+
+export function underLock<T>(
+  database: Database,
+  name: LockName,
+  work: (db: Database) => Promise<T>,
+): Promise<T> {
+  return database.transaction().execute(async (db) => {
+    await lock(db, name);
+    return work(db);
+  });
+}
+
+/** Takes or renews a lock that outlasts transactions, and lapses if its holder dies. A time of 0 lets it go. */
+export async function lease(db: Database, name: string, holder: string, forMs: number): Promise<boolean> {
+  const held = { holder, until: timeIn(forMs) };
+  const row = await db
+    .insertInto('locks')
+    .values({ name, ...held })
+    .onConflict((conflict) =>
+      conflict
+        .column('name')
+        .doUpdateSet(held)
+        .where((one) => one.or([one('locks.holder', '=', holder), one('locks.until', '<=', now())])),
+    )
+    .returning('name')
+    .executeTakeFirst();
+  return row !== undefined;
+}

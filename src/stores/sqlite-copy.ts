@@ -1,0 +1,33 @@
+import { execFileSync } from 'node:child_process';
+import Libsql from 'libsql';
+
+function connect(file: string): Libsql.Database {
+  const database = new Libsql(file);
+  database.exec('PRAGMA busy_timeout = 30000');
+  return database;
+}
+
+/**
+ * A whole copy of a database in WAL mode that another process is writing. `VACUUM INTO` would do, but this
+ * SQLite refuses Temporal's schema. A reader keeps the log from being reused while the main file is copied,
+ * and writers wait only while the log is.
+ */
+export function copySqlite(from: string, to: string): void {
+  const [reader, writer] = [connect(from), connect(from)];
+  // Were this process to open and close the file itself, it would lose its locks on it.
+  const copy = (suffix: string): unknown => execFileSync('cp', ['--', from + suffix, to + suffix]);
+  try {
+    reader.exec('BEGIN; SELECT count(*) FROM sqlite_master');
+    copy('');
+    writer.exec('BEGIN IMMEDIATE');
+    copy('-wal');
+  } finally {
+    for (const database of [writer, reader]) {
+      if (database.inTransaction) database.exec('ROLLBACK');
+      database.close();
+    }
+  }
+  const copied = connect(to);
+  copied.exec('PRAGMA wal_checkpoint(TRUNCATE)');
+  copied.close();
+}

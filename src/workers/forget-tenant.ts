@@ -1,0 +1,18 @@
+import { readdirSync, readFileSync, writeFileSync } from 'node:fs';
+import { rm } from 'node:fs/promises';
+import { join } from 'node:path';
+import { cacheFolderOf } from '../activities/egress/packages/cache.js';
+import type { Home } from './home.js';
+
+/** Removes a purged tenant's packages from this machine, and the lines of its logs that name the tenant. */
+export async function forgetTenant(home: Home, tenant: string): Promise<void> {
+  await rm(cacheFolderOf(home.packages, tenant), { recursive: true, force: true });
+  const name = tenant.replaceAll('.', '\\.');
+  const mention = new RegExp(`(["=\\s]|://)${name}/|[Tt]enant ${name}(?![\\w-])`);
+  for (const file of readdirSync(home.logs).map((log) => join(home.logs, log))) {
+    const lines = readFileSync(file, 'utf8').split('\n');
+    // In place, since its writer holds it open, to append.
+    if (lines.some((line) => mention.test(line)))
+      writeFileSync(file, lines.filter((line) => !mention.test(line)).join('\n'));
+  }
+}

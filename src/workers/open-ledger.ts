@@ -1,0 +1,62 @@
+import { existsSync, renameSync } from 'node:fs';
+import { WritError } from '../shared/errors.js';
+import { type Ledger, openLedger } from '../stores/ledger/ledger.js';
+import { copyLedger } from '../stores/ledger/move-out.js';
+import { checkpointSqlite, openSqlite } from '../stores/ledger/sqlite.js';
+import type { Database } from '../stores/ledger/tables.js';
+import type { Config } from './config.js';
+import { type Home, installationOf } from './home.js';
+
+export interface OpenLedger {
+  database: Database;
+  ledger: Ledger;
+  installationId: string;
+}
+
+const movedFile = (home: Home): string => `${home.ledger}.moved`;
+
+async function claim(home: Home, database: Database, ledger: Ledger): Promise<OpenLedger> {
+  return {
+    database,
+    ledger,
+    installationId: await ledger.settings.agree('installationId', installationOf(home).id),
+  };
+}
+
+async function openOwn(home: Home): Promise<OpenLedger> {
+  const database = openSqlite(home.ledger);
+  return claim(home, database, await openLedger(database));
+}
+
+/** A new ledger would not know what has run, so a home that has one never silently starts on another. */
+export async function openConfiguredLedger(
+  home: Home,
+  { ledger: { postgres, connections } }: Config,
+): Promise<OpenLedger> {
+  if (!postgres && existsSync(movedFile(home)))
+    throw new WritError(
+      'invalid_config',
+      `This home's ledger was moved to PostgreSQL. Set ledger.postgres again, or use a new WRIT_HOME.`,
+    );
+  if (!postgres) return openOwn(home);
+  const { openPostgres, PostgresBroadcast } = await import('../stores/ledger/postgres.js');
+  const database = openPostgres(postgres, connections);
+  const ledger = await openLedger(database, new PostgresBroadcast(postgres));
+  if (existsSync(home.ledger)) await moveIn(home, database, ledger);
+  return claim(home, database, ledger);
+}
+
+async function moveIn(home: Home, database: Database, { settings }: Ledger): Promise<void> {
+  const own = await openOwn(home);
+  // The same id is there already if an earlier move broke off just before the rename.
+  const isMoved =
+    (await copyLedger(own.database, database)) ||
+    (await settings.get('installationId')) === own.installationId;
+  await checkpointSqlite(own.database);
+  await own.ledger.close();
+  if (isMoved) return renameSync(home.ledger, movedFile(home));
+  throw new WritError(
+    'state_incompatible',
+    `${home.ledger} and ledger.postgres belong to different installations. To move this one, give it an empty database; to join the other, use a new WRIT_HOME.`,
+  );
+}

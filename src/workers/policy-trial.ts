@@ -1,0 +1,70 @@
+import { z } from 'zod';
+import { CedarPolicy, type Decision } from '../policy/cedar-policy.js';
+import { routesOf } from '../shared/capabilities.js';
+import { DEFAULT_SUBJECT, DEFAULT_TENANT } from '../shared/defaults.js';
+import { WritError } from '../shared/errors.js';
+import { identifier } from '../shared/fields.js';
+import { isObject, type JsonObject } from '../shared/json.js';
+import { parseRequest, parseRoute } from '../shared/request.js';
+import { validate } from '../shared/validate.js';
+import type { Config } from './config.js';
+import { duration } from './config-fields.js';
+
+const cases = z
+  .array(
+    z.strictObject({
+      name: z.string().optional(),
+      request: z.record(z.string(), z.unknown()),
+      expect: z.enum(['allow', 'approval', 'deny']).optional(),
+      token: identifier.optional(),
+      ttl: duration.default(900_000),
+    }),
+    'must be a request, or a list of { name, request, expect }',
+  )
+  .min(1, 'lists no case')
+  .refine((all) => all.length === 1 || all.every(({ expect }) => expect), 'needs `expect` in every case');
+
+export interface TrialResult extends Pick<Decision, 'verdict' | 'reasons'> {
+  name: string;
+  expect?: Decision['verdict'];
+  /** Absent when nothing was expected. */
+  passed?: boolean;
+}
+
+export const loadPolicy = ({ policy, targets }: Config): CedarPolicy => new CedarPolicy(policy, targets);
+
+/** Asks the policy about requests, with no ledger: an environment or a template is not looked up. */
+export function tryPolicy(
+  config: Config,
+  document: unknown,
+  what: string,
+  tenant = DEFAULT_TENANT,
+): { version: string; results: TrialResult[] } {
+  const policy = loadPolicy(config);
+  const isRequest = isObject(document) && 'actionType' in document;
+  const results = validate(
+    cases,
+    isRequest ? [{ request: document }] : document,
+    'invalid_request',
+    what,
+  ).map(({ request: draft, expect, token, ttl, name }, at): TrialResult => {
+    const title = name ?? `case ${at + 1}`;
+    try {
+      const sent = { operationId: 'policy-test', ...draft } as JsonObject;
+      const request = parseRequest(sent);
+      const identity = { tenant, subject: DEFAULT_SUBJECT, ...request.identity };
+      const routes = routesOf(sent, request, config.capabilities).map(parseRoute);
+      const { verdict, reasons } = policy.decide(routes, {
+        identity,
+        token,
+        ttlSeconds: Math.ceil(ttl / 1000),
+      });
+      return { name: title, verdict, reasons, expect, passed: expect && expect === verdict };
+    } catch (error) {
+      throw error instanceof WritError
+        ? new WritError(error.code, `${what}, ${title}: ${error.message}`)
+        : error;
+    }
+  });
+  return { version: policy.version, results };
+}

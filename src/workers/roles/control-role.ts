@@ -1,0 +1,37 @@
+import type { Worker } from '@temporalio/worker';
+import type { ControlDependencies } from '../../activities/dependencies.js';
+import type { HostSteps } from '../../activities/index.js';
+import { scheduleSweep } from '../sweep-schedule.js';
+import { createControlWorker } from '../temporal-workers.js';
+import { HostWatch, WATCH_EVERY_MS } from './host-watch.js';
+import { keepDoing, type RoleContext } from './role.js';
+
+/** Runs the workflows, admits and settles, hands out places, and signs the audit log. Any number may run. */
+export async function startControl(
+  context: RoleContext,
+  deps: ControlDependencies,
+  steps?: HostSteps,
+): Promise<Worker> {
+  const { config, temporal, engine, log, leaving } = context;
+  const { ledger, notary, quotas } = deps;
+  const worker = await createControlWorker(temporal, deps, engine, steps);
+  await scheduleSweep(temporal.client, config.sweep.every);
+
+  keepDoing(context, 'Placing operations', async () => {
+    const placed = await ledger.queue.placeNext(quotas, leaving);
+    // The next place need not wait for Temporal. A workflow that misses its signal asks again by itself.
+    for (const operation of placed) engine.tellMoved(operation).catch((error) => log.warn(error));
+  });
+  const signLogs = async (): Promise<void> => {
+    for (const tenant of await ledger.audit.tenants({ unsigned: true }))
+      await notary
+        .checkpoint(ledger.audit, tenant)
+        .catch((error) => log.error({ err: error }, `Tenant ${tenant} got no checkpoint`));
+  };
+  keepDoing(context, 'Signing the audit log', signLogs, config.sweep.every);
+  if (config.ledger.postgres) {
+    const watch = new HostWatch(context);
+    keepDoing(context, 'Watching the hosts', () => watch.look(), WATCH_EVERY_MS);
+  }
+  return worker;
+}

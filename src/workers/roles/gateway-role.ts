@@ -1,0 +1,68 @@
+import { once } from 'node:events';
+import { type ServerType, serve } from '@hono/node-server';
+import { openTunnel } from '../../activities/environments/tunnels.js';
+import { createGateway } from '../../gateway/app.js';
+import { serveConnect } from '../../gateway/tunnels.js';
+import { CedarPolicy } from '../../policy/cedar-policy.js';
+import { PolicyService } from '../../policy/policy-service.js';
+import { TicketSigner } from '../../policy/ticket-signer.js';
+import { announceNext } from '../../policy/webhook.js';
+import { listingsOf } from '../../shared/capabilities.js';
+import { DEFAULT_TENANT } from '../../shared/defaults.js';
+import { messageOf, WritError } from '../../shared/errors.js';
+import { checkpointSqlite } from '../../stores/ledger/sqlite.js';
+import { installationOf } from '../home.js';
+import { keepDoing, type RoleContext } from './role.js';
+
+/** The HTTP API, and the policy service behind it. */
+export async function startGateway(context: RoleContext, port: number, health: object): Promise<ServerType> {
+  const { home, config, roles, deps, engine, log, leaving } = context;
+  const { ledger, tickets, host, database } = deps;
+  const { targets, capabilities, quotas } = config;
+  const { expireAfter, webhook, ownerApprovesOwn = !config.ledger.postgres } = config.policy.approvals;
+  const { issuer, audience } = tickets.settings;
+  await ledger.tokens.addOwner(installationOf(home).ownerToken, DEFAULT_TENANT);
+  const signer = new TicketSigner(home.ticketKey, ledger.ticketKeys);
+  await signer.currentKey();
+  const policy = new PolicyService({
+    ...{ issuer, audience, signer, targets, capabilities, quotas, ledger },
+    policy: new CedarPolicy(config.policy, targets),
+    approvalsExpireAfterMs: expireAfter,
+  });
+  if (webhook)
+    keepDoing(context, 'Announcing an approval', () => announceNext(ledger.approvals, webhook, leaving));
+
+  const gateway = createGateway({
+    ...deps,
+    ...{ engine, quotas, health },
+    capabilities: listingsOf(capabilities),
+    ticketNames: { issuer, audience },
+    approvals: { expireAfterMs: expireAfter, ownerApprovesOwn },
+    issueTicket: (order) => policy.issue(order),
+    authenticateTicket: (ticket) => tickets.authenticate(ticket),
+    renewTicketKey: () => signer.currentKey(),
+    scrubLedger: async () => (config.ledger.postgres ? undefined : checkpointSqlite(database)),
+    openTunnel: (operation) =>
+      operation.host === '' || (roles.includes('host') && operation.host === host.settings.id)
+        ? openTunnel(deps, operation)
+        : ledger.tunnels.open(operation),
+    assertRoom: () => host.assertRoom(),
+    reportError: (error) => log.error(error),
+  });
+  const { listen } = config.gateway;
+  // An upload may take longer than Node's five minutes for a request.
+  const server = serve({
+    fetch: gateway.fetch,
+    hostname: listen,
+    port,
+    serverOptions: { requestTimeout: 0 },
+  });
+  server.on('connect', (request, socket, head) => serveConnect(gateway, request, socket, head));
+  await once(server, 'listening').catch((cause) => {
+    throw new WritError(
+      'invalid_config',
+      `The gateway cannot listen on ${listen}:${port} (${messageOf(cause)}). Change gateway.listen or gateway.port.`,
+    );
+  });
+  return server;
+}

@@ -1,0 +1,78 @@
+import type { Worker } from '@temporalio/worker';
+import { resumeResidents } from '../../activities/environments/residents.js';
+import { openTunnel } from '../../activities/environments/tunnels.js';
+import type { HostSteps } from '../../activities/index.js';
+import { WritError } from '../../shared/errors.js';
+import type { Offer } from '../../shared/placement.js';
+import type { HostReport } from '../../stores/ledger/hosts.js';
+import { now } from '../../stores/ledger/tables.js';
+import { createHostWorkers } from '../temporal-workers.js';
+import { keepDoing, type RoleContext } from './role.js';
+
+const BEAT_EVERY_MS = 2000;
+const DIAGNOSE_EVERY_MS = 30_000;
+
+export interface HostRole {
+  workers: Worker[];
+  /** Rejects if the others have given this host up. */
+  dismissed: Promise<never>;
+  /** Stops new work from being placed here while the worker is down. */
+  leave(): Promise<void>;
+}
+
+/** Runs the steps that touch a sandbox or a target, and tells the ledger what this machine can give. */
+export async function startHost(context: RoleContext, steps: HostSteps): Promise<HostRole> {
+  const { config, deps, temporal, log, leaving } = context;
+  const { ledger, host } = deps;
+  const { id } = host.settings;
+  const isShared = config.ledger.postgres !== undefined;
+  // Spares the first request the look around the host. A problem is reported to that request.
+  const warmed = host.choose({ isolation: 'namespaces' }).catch((error) => log.warn(error.message));
+  // Alone, it is asked at each admission, and a provider that is never needed is never loaded.
+  let offers: Offer[] = isShared ? await host.offers() : [];
+  const startedAt = now();
+  const report = (): HostReport => ({
+    id,
+    name: config.host.name,
+    slots: config.host.slots,
+    offers,
+    isLowOnDisk: isShared && host.isLowOnDisk,
+    startedAt,
+  });
+
+  // What was given up stays so, even if that was only half done.
+  if (['lost', 'gone'].includes((await ledger.hosts.find(id))?.state ?? ''))
+    await ledger.evacuation.giveUp(id);
+  await resumeResidents(deps);
+  const workers = await createHostWorkers(temporal, deps, steps, config.host.slots);
+  await Promise.all([warmed, ledger.hosts.register(report())]);
+
+  const dismissed = new Promise<never>((_, reject) => {
+    if (!isShared) return;
+    const beat = async (): Promise<void> => {
+      if (await ledger.hosts.beat(report())) return;
+      reject(
+        new WritError(
+          'host_unreachable',
+          'This host was given up as lost, or another worker has taken its id. Start it again.',
+        ),
+      );
+    };
+    const diagnose = async (): Promise<void> => {
+      offers = await host.offers();
+    };
+    const open = async (key: string): ReturnType<typeof openTunnel> =>
+      openTunnel(deps, await ledger.operations.get(key));
+    keepDoing(context, 'A heartbeat', beat, BEAT_EVERY_MS);
+    keepDoing(context, 'Diagnosing the providers', diagnose, DIAGNOSE_EVERY_MS);
+    keepDoing(context, 'Opening a tunnel', () => ledger.tunnels.serveNext(id, open, leaving));
+  });
+  return {
+    workers,
+    dismissed,
+    async leave() {
+      const own = isShared ? await ledger.hosts.find(id) : undefined;
+      if (own?.state === 'up' && own.startedAt === startedAt) await ledger.hosts.mark(own, 'away');
+    },
+  };
+}

@@ -1,0 +1,69 @@
+import type { Host } from '../../shared/placement.js';
+import type { RoleContext } from './role.js';
+
+export const WATCH_EVERY_MS = 1000;
+const AWAY_AFTER_MS = 10_000;
+/** After a longer gap, the silence may have been this process's own, or the ledger's. */
+const LONGEST_GAP_MS = 5000;
+const TIDY_AGAIN_MS = 30_000;
+
+/** Notices hosts that have fallen silent, and takes their work away. It compares no clocks across machines. */
+export class HostWatch {
+  readonly #heard = new Map<string, { seenAt: string; since: number }>();
+  readonly #tidied = new Map<string, number>();
+  #lookedAt = 0;
+
+  constructor(private readonly context: RoleContext) {}
+
+  async look(): Promise<void> {
+    const { deps, config, roles } = this.context;
+    const all = await deps.ledger.hosts.all();
+    const now = performance.now();
+    if (now - this.#lookedAt > LONGEST_GAP_MS) this.#heard.clear();
+    for (const host of all) {
+      if (roles.includes('host') && host.id === deps.host.settings.id) continue;
+      if (this.#heard.get(host.id)?.seenAt !== host.seenAt)
+        this.#heard.set(host.id, { seenAt: host.seenAt, since: now });
+      const silentMs = now - (this.#heard.get(host.id)?.since ?? now);
+      // With no host to take over, giving one up would only lose its environments.
+      const isOverdue = silentMs > config.host.lostAfter && all.some(({ state }) => state === 'up');
+      if (['lost', 'gone'].includes(host.state)) await this.#giveUp(host);
+      else if (host.state === 'away' && isOverdue) await this.#mark(host, 'lost');
+      else if (silentMs > AWAY_AFTER_MS)
+        await (host.state === 'up' ? this.#mark(host, 'away') : this.#requeue(host));
+    }
+    this.#lookedAt = performance.now();
+  }
+
+  async #mark(host: Host, state: 'away' | 'lost'): Promise<void> {
+    const { deps, log } = this.context;
+    if (await deps.ledger.hosts.mark(host, state))
+      log.warn({ host: host.id }, `Host ${host.name} is ${state}`);
+  }
+
+  async #requeue({ id }: Host): Promise<void> {
+    const { deps, engine } = this.context;
+    for (const operation of await deps.ledger.evacuation.requeueUnsent(id)) await engine.tellMoved(operation);
+  }
+
+  async #giveUp({ id, state, seenAt }: Host): Promise<void> {
+    const {
+      deps: { ledger },
+      engine,
+    } = this.context;
+    const occasion = `${id} ${state} ${seenAt}`;
+    const tidiedAt = this.#tidied.get(occasion);
+    if (tidiedAt !== undefined && performance.now() - tidiedAt < TIDY_AGAIN_MS) return;
+    const { operations, environments } = await ledger.evacuation.giveUp(id);
+    for (const operation of operations) await engine.tellMoved(operation);
+    for (const { sandboxId } of environments) await engine.endTimer(sandboxId);
+    // Its sends are now known to be over, which may let their doubts be settled.
+    for (const { key } of state === 'gone' && tidiedAt === undefined
+      ? await ledger.operations.unreleased()
+      : []) {
+      const operation = await ledger.operations.get(key);
+      if (operation.recovery?.silentSender === id) await engine.reconcile(operation);
+    }
+    this.#tidied.set(occasion, performance.now());
+  }
+}

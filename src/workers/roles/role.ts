@@ -1,0 +1,39 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+import type { Logger } from 'pino';
+import type { Dependencies } from '../../activities/dependencies.js';
+import type { Engine } from '../../gateway/engine.js';
+import type { Parts, PartsOrder } from '../parts.js';
+import type { Temporal } from '../temporal-connection.js';
+
+const PAUSE_AFTER_FAILURE_MS = 1000;
+
+/** What each role of a process works with. */
+export interface RoleContext extends PartsOrder {
+  deps: Parts & Dependencies;
+  temporal: Temporal;
+  engine: Engine;
+  log: Logger;
+  /** Aborts when the process is to stop. */
+  leaving: AbortSignal;
+}
+
+/** Does the work again and again until the process leaves. A failure is logged, and costs one pause. */
+export function keepDoing(
+  { log, leaving }: RoleContext,
+  what: string,
+  work: () => Promise<unknown>,
+  pauseMs = 0,
+): void {
+  void (async () => {
+    while (!leaving.aborted) {
+      const waitMs = await work().then(
+        () => pauseMs,
+        (error) => {
+          if (!leaving.aborted) log.warn({ err: error }, `${what} failed`);
+          return Math.max(pauseMs, PAUSE_AFTER_FAILURE_MS);
+        },
+      );
+      await sleep(waitMs);
+    }
+  })();
+}

@@ -1,0 +1,81 @@
+import { once, setMaxListeners } from 'node:events';
+import { pino } from 'pino';
+import type { ControlDependencies } from '../activities/dependencies.js';
+import { createHostSteps } from '../activities/index.js';
+import { Engine } from '../gateway/engine.js';
+import { type Fault, noFaults } from '../shared/faults.js';
+import { openParts, type PartsOrder } from './parts.js';
+import { startControl } from './roles/control-role.js';
+import { startGateway } from './roles/gateway-role.js';
+import { startHost } from './roles/host-role.js';
+import type { RoleContext } from './roles/role.js';
+import { connectTemporal } from './temporal-connection.js';
+
+const LEAVE_WITHIN_MS = 6000;
+
+export interface ServiceOrder extends Omit<PartsOrder, 'fault'> {
+  temporalAddress: string;
+  temporalWithinMs: number;
+  /** Resolves once Temporal is worth trying. */
+  temporalListens?(): Promise<unknown>;
+  gatewayPort: number;
+  /** What /healthz says. */
+  health: object;
+  onReady?(): Promise<void>;
+}
+
+/** One Writ process in any of its roles, from start to a signal. It ends the process. */
+export async function runService(order: ServiceOrder): Promise<never> {
+  const log = pino();
+  const die = (error: unknown): never => {
+    log.fatal(error);
+    process.exit(1);
+  };
+  process.on('uncaughtException', die);
+  await serve(order, log).catch(die);
+  process.exit(0);
+}
+
+async function serve(order: ServiceOrder, log: RoleContext['log']): Promise<void> {
+  const { config, roles } = order;
+  // For tests and drills: a module whose default export is called at each fault point.
+  const { WRIT_FAULTS } = process.env;
+  const fault: Fault = WRIT_FAULTS ? (await import(WRIT_FAULTS)).default : noFaults;
+  const parts = await openParts({ ...order, fault });
+  await order.temporalListens?.();
+  const temporal = await connectTemporal(order.temporalAddress, config.temporal, order.temporalWithinMs, log);
+  const engine = new Engine(temporal.client);
+  const leaving = new AbortController();
+  setMaxListeners(0, leaving.signal);
+  const deps: RoleContext['deps'] = { ...parts, wakeTimer: (environment) => engine.wakeTimer(environment) };
+  const context: RoleContext = { ...order, fault, deps, temporal, engine, log, leaving: leaving.signal };
+
+  const isHost = roles.includes('host');
+  const control: ControlDependencies | undefined = roles.includes('control')
+    ? { ...deps, quotas: config.quotas, isHost }
+    : undefined;
+  const steps = isHost ? createHostSteps(deps, leaving.signal, control) : undefined;
+  const [host, controlWorker] = await Promise.all([
+    steps && startHost(context, steps),
+    control && startControl(context, control, steps),
+  ]);
+  const workers = [...(host?.workers ?? []), ...(controlWorker ? [controlWorker] : [])];
+  const running = workers.map((worker) => worker.run());
+  const server = roles.includes('gateway')
+    ? await startGateway(context, order.gatewayPort, order.health)
+    : undefined;
+  await order.onReady?.();
+  log.info({ roles, port: server && order.gatewayPort }, 'Ready');
+
+  await Promise.race([
+    ...running,
+    ...(host ? [host.dismissed] : []),
+    once(process, 'SIGTERM'),
+    once(process, 'SIGINT'),
+  ]);
+  setTimeout(() => process.exit(0), LEAVE_WITHIN_MS);
+  server?.close();
+  leaving.abort();
+  for (const worker of workers) worker.shutdown();
+  await Promise.all([...running, host?.leave()]).catch((error) => log.warn(error));
+}
