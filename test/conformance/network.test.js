@@ -280,18 +280,16 @@ onEveryProvider((stack) => {
     await eventually('the target to see the end', () => route.isClosed);
   });
 
-  test('revoking the ticket cuts an open connection and refuses the next, while the command goes on', async () => {
+  test('revoking the ticket cuts an open connection, refuses the next, and cancels the command', async () => {
     const route = hanging('/revoked');
     const id = await begin(
       ['shop'],
-      'curl -sN https://shop.test/revoked; curl -s https://shop.test/after; echo "exit $?"',
+      'curl -sN https://shop.test/revoked; curl -s https://shop.test/after; sleep 60',
     );
     await stack().client.revokeTicket((await stack().client.record(id)).ticket.jti);
-    expect(await stack().client.wait(id)).toMatchObject({
-      result: { stdout: { text: 'open\nexit 56\n' } },
-      blocked: [{ host: 'shop.test', reason: 'revoked', count: 2 }],
-    });
-    expect([route.isClosed, world.secure.seen.map(({ url }) => url)]).toEqual([true, ['/revoked']]);
+    expect((await stack().client.wait(id)).status).toBe('cancelled');
+    await eventually('the target to see the end', () => route.isClosed);
+    expect(world.secure.seen.map(({ url }) => url)).toEqual(['/revoked']);
   });
 
   test('after the worker is killed, the command gets its network back, and a write in flight is in the record', async () => {

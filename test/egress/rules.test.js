@@ -74,10 +74,10 @@ describe('tickets', () => {
     });
   });
 
-  test('a write of high risk gets no ticket, though a read of the same target does', async () => {
+  test('a write of high risk needs an approval, though a read of the same target does not', async () => {
     expect(await stack().execute(allowing(['bank'], 'true'))).toMatchObject({
       status: 'rejected',
-      error: { code: 'policy_denied' },
+      error: { code: 'approval_required' },
     });
     expect((await stack().execute(allowing(['bank:read'], 'true'))).status).toBe('completed');
   });

@@ -223,7 +223,7 @@ describe('a lasting environment', () => {
         configWith({ targets: { ...shop.targets, bare: shop.target('bare', { risk: { write: 'high' } }) } }),
       );
       await stack().up();
-      expect((await env.change('resume')).error.code).toBe('policy_denied');
+      expect((await env.change('resume')).error.code).toBe('approval_required');
       const narrowed = await env.change('resume', allowing('bare:read'));
       expect(narrowed.result.drift.map(({ field }) => field)).toEqual(['networkPolicy']);
       stack().configure(configWith());
@@ -326,13 +326,7 @@ describe('a lasting environment', () => {
         code: 6,
         stdout: '/workspace/copy\n',
       });
-      const onTerminal = `${process.execPath} ${join(ROOT, 'dist/cli/main.js')} env shell site`;
-      expect(
-        await mustRun(['script', '-qec', onTerminal, '/dev/null'], {
-          env: stack().env,
-          input: 'tty; exit\n',
-        }),
-      ).toContain('/dev/pts/0');
+      expect(await stack().onTerminal(['env', 'shell', 'site'], 'tty; exit\n')).toContain('/dev/pts/0');
     });
 
     test('builds templates that never change, and lists and removes volumes', async () => {

@@ -53,6 +53,13 @@ for (const { name, obstacle, start } of kinds) {
       expect((await get(await put('0123456789'), 7)).toString()).toBe('789');
     });
 
+    test("a tenant's content goes all at once, and that of a tenant with a longer name stays", async () => {
+      const [gone, kept] = [await put('a', 'v1/gone/aa/1'), await put('b', 'v1/gone-2/aa/1')];
+      await store.open().removeAll('v1/gone/');
+      await expect(get(gone)).rejects.toThrow();
+      expect(String(await get(kept))).toBe('b');
+    });
+
     test('one key can be written by many at once', async () => {
       const bytes = randomBytes(100_000);
       await Promise.all(Array.from({ length: 8 }, () => put(bytes, 'v1/acme/same')));

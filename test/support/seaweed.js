@@ -1,6 +1,6 @@
 import { mkdirSync, rmSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
-import { CreateBucketCommand, PutObjectCommand, S3Client } from '@aws-sdk/client-s3';
+import { CreateBucketCommand, ListObjectsV2Command, PutObjectCommand, S3Client } from '@aws-sdk/client-s3';
 import { freePort, isFree } from '../../dist/workers/embedded/ports.js';
 import { eventually, findServer, serverObstacle, startServer, temporaryFolder } from './processes.js';
 
@@ -69,6 +69,10 @@ export async function startSeaweed() {
   return {
     settings,
     start,
+    keys: async () =>
+      (await client.send(new ListObjectsV2Command({ Bucket: settings.bucket }))).Contents.map(
+        ({ Key }) => Key,
+      ),
     kill: () => server.stop('SIGKILL'),
     async remove() {
       await server.stop('SIGKILL');

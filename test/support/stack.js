@@ -64,6 +64,14 @@ export class Stack {
     });
   }
 
+  /** What a command shows when its output is a terminal. No word of it may need quotes. */
+  onTerminal(args, input) {
+    return mustRun(['script', '-qec', [...this.#command, ...args].join(' '), '/dev/null'], {
+      env: this.env,
+      input,
+    });
+  }
+
   /** For a command that runs until the test ends it. */
   spawn(args) {
     const [program, ...rest] = [...this.#command, ...args];

@@ -152,12 +152,12 @@ describe('the refund capability', () => {
     await upWith(() => {});
   });
 
-  test('of high risk gets no ticket, and an older ticket does not cover it', async () => {
+  test('of high risk needs an approval, and an older ticket does not cover it', async () => {
     const earlier = await stack().ticketed(call({ orderId: 'ord_1', amountCents: 5 }));
     await upWith((refund) => Object.assign(refund, { risk: 'high' }));
     expect((await stack().execute(earlier)).error.code).toBe('ticket_mismatch');
     expect([(await stack().execute(call({ orderId: 'ord_1', amountCents: 5 }))).error.code, refunds]).toEqual(
-      ['policy_denied', []],
+      ['approval_required', []],
     );
   });
 });

@@ -44,7 +44,7 @@ export async function onLoopback(server, wantedPort = 0) {
     connections: () => connections,
     async stop() {
       for (const socket of sockets) socket.destroy();
-      await once(server.close(), 'close');
+      await new Promise((closed) => server.close(closed));
     },
   };
 }

@@ -1,0 +1,186 @@
+import { createHash } from 'node:crypto';
+import { mkdirSync, readdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
+import { join } from 'node:path';
+import { beforeAll, describe, expect, test } from 'vitest';
+import { startHolds } from '../crash/support/holds.js';
+import { handleOn } from '../support/environments.js';
+import { eventually, mustRun, processesWith, run, uniqueSeconds } from '../support/processes.js';
+import { useStack } from '../support/setups.js';
+import { change, Stack, shell } from '../support/stack.js';
+import { newId, useServer } from '../support/targets/index.js';
+import { order, startShop } from '../support/targets/shop.js';
+import { useTemporal } from '../support/temporal.js';
+import { furnish, targetsAt } from '../support/tenant.js';
+
+const shop = useServer(startShop);
+const config = () => ({ targets: targetsAt(shop), recovery: { answerWithin: '1s' } });
+
+describe("a tenant's data", () => {
+  const stack = useStack(() => ({ config: config() }));
+  const temporal = useTemporal(stack);
+  const at = (...names) => join(stack().folder, ...names);
+  const linesOf = (part) =>
+    readFileSync(at('out', `${part}.jsonl`), 'utf8')
+      .trim()
+      .split('\n')
+      .map((line) => JSON.parse(line));
+  const filesWith = async (text, folder) => (await run(['grep', '-rlaF', '-D', 'skip', text, folder])).stdout;
+  let acme;
+  let other;
+  beforeAll(async () => {
+    acme = await furnish(stack(), shop, 'acme', 'quince');
+    other = await furnish(stack(), shop, 'acme-2', 'medlar');
+    await other.settle();
+    await other.destroy();
+  });
+
+  test('is exported in open formats, which verify with no stack, and with no secret and nothing of another tenant', async () => {
+    expect((await stack().cli(['export', 'out', '--tenant', 'acme'])).code).toBe(0);
+    expect(linesOf('operations').map(({ operationId }) => operationId)).toEqual(
+      expect.arrayContaining(acme.operationIds),
+    );
+    const artifacts = linesOf('artifacts');
+    for (const { sha256 } of artifacts)
+      expect(
+        createHash('sha256')
+          .update(readFileSync(at('out/artifacts', sha256)))
+          .digest('hex'),
+      ).toBe(sha256);
+    const snapshot = at('out/artifacts', artifacts.find(({ uri }) => uri === acme.snapshot).sha256);
+    expect(await mustRun(['tar', '-tf', snapshot])).toContain('workspace/note');
+    for (const part of ['approvals', 'environments', 'templates', 'volumes', 'secrets'])
+      expect(linesOf(part), part).toHaveLength(1);
+    for (const text of ['medlar', 'value-of-quince']) expect(await filesWith(text, at('out'))).toBe('');
+
+    const offline = (args) =>
+      stack().json([...args, '--key', 'out/audit-key.pem'], { env: { WRIT_HOME: at('nowhere') } });
+    expect(await offline(['audit', 'verify', 'out/audit.jsonl'])).toMatchObject({ code: 0, tenant: 'acme' });
+    writeFileSync(
+      at('one.json'),
+      JSON.stringify(linesOf('receipts').find(({ payload }) => atob(payload).includes('file/out'))),
+    );
+    expect(await offline(['receipt', 'verify', 'one.json', '--artifacts', 'out/artifacts'])).toMatchObject({
+      code: 0,
+      unchecked: [],
+    });
+    expect((await stack().cli(['export', 'out', '--tenant', 'acme'])).stderr).toContain('not empty');
+  });
+
+  test('is not purged unasked, by its own admin, or while an outcome is unknown', async () => {
+    expect((await stack().cli(['purge', '--yes'])).code).toBe(2);
+    expect((await stack().cli(['purge', '--tenant', 'acme'])).code).toBe(2);
+    await expect(stack().clientWith(acme.token, 'acme').admin.purge()).rejects.toMatchObject({
+      code: 'forbidden',
+    });
+    expect((await stack().cli(['purge', '--tenant', 'acme', '--yes'])).stderr).toContain('quince-lost');
+    expect(await acme.client.get(acme.ran.operationId)).toEqual(acme.ran);
+  });
+
+  test('is purged from every file, process and history, with a signed list, and its ids never run again', async () => {
+    await acme.settle();
+    const seconds = uniqueSeconds();
+    await acme.client.submit(shell(`sleep ${seconds}`));
+    const direct = shell('echo quince', { operationId: 'by-temporal' });
+    await temporal.execute({ ...direct, authorizationTicket: await acme.client.issueTicket(direct) });
+    await eventually('the command', () => processesWith(seconds).length);
+    expect(await filesWith('quince', stack().home)).toMatch(/ledger.db.*temporal.db|temporal.db.*ledger.db/s);
+
+    const { code, stdout } = await stack().cli(['purge', '--tenant', 'acme', '--yes']);
+    writeFileSync(at('list.json'), stdout);
+    const { list } = await stack().json(['receipt', 'verify', 'list.json']);
+    expect([code, list]).toMatchObject([
+      0,
+      { tenant: 'acme', rows: { secrets: 1, templates: 1, volumes: 1, environments: 1 }, hostsPending: [] },
+    ]);
+    expect(list.files).toContain(acme.ran.artifacts[0].sha256);
+    expect([processesWith(seconds), stack().sandboxes()]).toEqual([[], []]);
+    await expect(acme.client.list()).rejects.toMatchObject({ code: 'unauthenticated' });
+    // Temporal's server folds its write-ahead log into its file when it stops.
+    await stack().cli(['down']);
+    const traces = await filesWith('quince', stack().home);
+    await stack().up();
+    expect(traces).toBe('');
+
+    expect(await stack().json(['audit', 'verify', '--tenant', 'acme'])).toMatchObject({
+      code: 0,
+      entries: 1,
+    });
+    const again = await stack()
+      .clientWith(stack().status.token, 'acme')
+      .submit(order('bare', 'quince-paid'), '60s');
+    expect([again.error.code, shop.of('quince-paid').sends.length]).toEqual(['operation_conflict', 1]);
+    expect(await other.client.get(other.ran.operationId)).toEqual(other.ran);
+    expect(
+      (
+        await other.client.submit(
+          shell('cat seed', { environment: { templateRef: `${other.template}@1` } }),
+          '60s',
+        )
+      ).result.stdout.text,
+    ).toBe('medlar\n');
+  });
+});
+
+describe('a backup', () => {
+  const holds = useServer(startHolds);
+  const stack = useStack(() => ({ config: config(), env: holds.env }));
+
+  test('of a running stack opens on another machine, where nothing runs twice', async () => {
+    const done = await stack().execute(shell('echo kept > f', { operationId: 'done', artifacts: ['f'] }));
+    await stack().client.setSecret('password', 'a long password');
+    await stack().execute(change('dev', 'create', { workspace: { files: { note: 'paused' } } }));
+    await handleOn(stack(), 'dev').change('pause');
+    const unused = await stack().ticketed(order('bare', newId()));
+    const inFlight = order('keyed', newId());
+    holds.holdAt('execute.after-claim', inFlight.operationId);
+    await stack().client.submit(inFlight);
+    await eventually('the claim', () => holds.isHeld('execute.after-claim', inFlight.operationId));
+    const folder = join(stack().folder, 'backup');
+    expect((await stack().cli(['backup', folder])).code).toBe(0);
+    // The world goes on after the backup.
+    holds.letGo();
+    await stack().final(inFlight.operationId);
+    await stack().execute(unused);
+
+    const copy = new Stack();
+    try {
+      expect((await copy.cli(['restore', folder])).stdout).toContain(`now unknown: ${inFlight.operationId}`);
+      await copy.up();
+      expect([await copy.client.get('done'), String(await copy.bytesOf(done.artifacts[0].uri))]).toEqual([
+        done,
+        'kept\n',
+      ]);
+      expect(await copy.client.listSecrets()).toMatchObject([{ name: 'password' }]);
+      expect((await copy.execute(unused)).error.code).toBe('ticket_invalid');
+      expect((await copy.execute(inFlight)).status).toBe('unknown');
+      expect((await copy.client.reconcile(inFlight.operationId)).recovery.whyNotResent).toContain('backup');
+      for (const { operationId } of [unused, inFlight]) expect(shop.of(operationId).sends).toHaveLength(1);
+      expect(
+        (await copy.client.resolve(inFlight.operationId, { effect: 'applied', reason: 'seen' })).status,
+      ).toBe('completed');
+      const env = handleOn(copy, 'dev');
+      await env.change('resume');
+      expect(await env.sh('cat note')).toBe('paused');
+      await env.change('destroy');
+      expect((await copy.json(['audit', 'verify'])).code).toBe(0);
+    } finally {
+      await copy.stop();
+    }
+  });
+
+  test('never replaces a ledger unasked, and is refused when it broke off', async () => {
+    const [folder, broken] = ['second', 'broken'].map((name) => join(stack().folder, name));
+    await stack().cli(['backup', folder]);
+    expect((await stack().cli(['restore', folder, '--force'])).stderr).toContain('writ down');
+    await stack().cli(['down']);
+    expect((await stack().cli(['restore', folder])).stderr).toContain('--force');
+    mkdirSync(broken);
+    expect((await stack().cli(['restore', broken, '--force'])).stderr).toContain('not a whole backup');
+    expect((await stack().cli(['restore', folder, '--force'])).code).toBe(0);
+    rmSync(folder, { recursive: true });
+    const aside = readdirSync(stack().home).find((name) => name.startsWith('replaced-'));
+    expect(readdirSync(join(stack().home, aside))).toContain('ledger.db');
+    await stack().up();
+    expect((await stack().execute(shell('true'))).status).toBe('completed');
+  });
+});
