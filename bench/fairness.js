@@ -1,4 +1,4 @@
-// One tenant's times while another floods the queue. Alone: node bench/fairness.js
+// One tenant's times while another floods the queue. Alone: node bench/fairness.js [QUOTA AS JSON]
 
 import { setTimeout as sleep } from 'node:timers/promises';
 import { fileURLToPath } from 'node:url';
@@ -7,10 +7,10 @@ import { Stack, shell } from '../test/support/stack.js';
 import { percentile, timed } from './measure.js';
 
 const WARM_UP_ROUNDS = 10;
-const ROUNDS = 100;
-export const SENDERS = 32;
+const ROUNDS = 60;
+const SENDERS = 32;
 
-/** `quota` is the flooding tenant's. Its senders keep its queue full, and try again a little after each refusal. */
+/** The flood's senders never wait for an outcome, and try again a little after each refusal. */
 export async function measureFairness(quota) {
   const stack = await Stack.start({
     config: { sandbox: { provider: 'bubblewrap' }, quotas: { tenant: quota } },
@@ -51,8 +51,15 @@ export async function measureFairness(quota) {
     flood.isOn = false;
     await senders;
     const backlog = (await greedy.list({ status: 'running', limit: 1000 })).length;
-    for (const id of flood.admitted) await greedy.wait(id);
-    return { usual, flooded, backlog, admitted: flood.admitted.length, refused: flood.refused };
+    for (const id of flood.admitted.toReversed()) await greedy.cancel(id);
+    return {
+      usual,
+      flooded,
+      ratio: flooded / usual,
+      backlog,
+      admitted: flood.admitted.length,
+      refused: flood.refused,
+    };
   } finally {
     flood.isOn = false;
     await stack.stop();

@@ -6,6 +6,7 @@ import { dockerObstacle, dockerSettings, startDockerEngine } from '../test/suppo
 import { Stack } from '../test/support/stack.js';
 import { measureEgress } from './egress.js';
 import { IDLE_ENVIRONMENTS, measureIdleMb, measureTemplateStart, TEMPLATE_FILES } from './environments.js';
+import { measureFairness } from './fairness.js';
 import { measureLatency } from './latency.js';
 import { measureMemory } from './memory.js';
 
@@ -35,6 +36,9 @@ try {
   console.error('Downloading through the proxy');
   const downloads = await measureEgress({ provider: 'bubblewrap' });
   const [onRelay] = await measureEgress(dockerSettings(socketPath), 1);
+
+  console.error('Flooding the queue');
+  const flood = await measureFairness();
 
   const ratioOf = ({ p50 }) => p50 / bareDocker.p50;
   const row = (name, times, target = '') => [
@@ -67,6 +71,11 @@ try {
     `A start from a template of ${TEMPLATE_FILES} files takes ${starts.template.toFixed(0)} ms, and an empty one ${starts.empty.toFixed(0)} ms: ratio ${(starts.template / starts.empty).toFixed(2)} (at most 2: ${verdict(isShared)}). Its first use on a host took ${starts.firstUse.toFixed(0)} ms`,
   );
 
+  const isFair = flood.ratio <= 3;
+  console.log(
+    `Beside a tenant with ${flood.backlog} operations queued, another's p95 is ${flood.flooded.toFixed(0)} ms, and usually ${flood.usual.toFixed(0)} ms: ratio ${flood.ratio.toFixed(2)} (at most 3: ${verdict(isFair)})`,
+  );
+
   const keepsUp = ({ direct, proxied, riseMb }) => proxied >= direct / 2 && riseMb < 100;
   const download = ({ name, direct, proxied, riseMb }) => [
     name,
@@ -82,7 +91,7 @@ try {
   console.log(`\n${downloadLines.join('\n')}`);
   // Opened TLS and Docker's relay are known to miss (docs/performance.md), and do not fail the run.
   const unopened = downloads.filter(({ isOpened }) => !isOpened);
-  process.exitCode = isFast && isFlat && isLight && isShared && unopened.every(keepsUp) ? 0 : 1;
+  process.exitCode = isFast && isFlat && isLight && isShared && isFair && unopened.every(keepsUp) ? 0 : 1;
 } finally {
   for (const part of running) await part.stop();
 }

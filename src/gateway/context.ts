@@ -29,8 +29,8 @@ export interface GatewayDependencies {
   authenticateTicket(ticket: unknown): Promise<TicketClaims>;
   /** Has this gateway replace its ticket key, if that was retired. */
   renewTicketKey(): Promise<unknown>;
-  /** Leaves nothing that was deleted readable in the ledger's files, as far as the database allows. */
-  scrubLedger(): Promise<void>;
+  /** Leaves nothing that was deleted readable in this home's databases. */
+  scrubFiles(): Promise<void>;
   openTunnel(operation: Operation): Promise<Duplex>;
   /** Throws when the host is too short of disk to take more. */
   assertRoom(): void;

@@ -52,7 +52,7 @@ export async function purge(
       } satisfies PurgeList),
     checkpoint: (end) => notary.signCheckpoint(tenant, end),
   });
-  await deps.scrubLedger();
+  await deps.scrubFiles();
 }
 
 async function stopAll(

@@ -13,6 +13,26 @@ export interface Place {
   provider: string;
 }
 
+export interface Occupancy {
+  seated: { tenant: string; runId: string; host: string }[];
+  /** Those that were placed within `STARTING_FOR_MS.sincePlaced`. */
+  recent: { tenant: string; placedAt: string | null; armedAt: string | null; finishedAt: string | null }[];
+  /** The tenants that have work in the queue. */
+  queueing: string[];
+  /** Two of the tenants that were given a place lately, which is enough to tell whether one is alone. */
+  active: string[];
+}
+
+/** A start takes a worker's one thread, which no count of slots shares out. So many of a tenant's at once, per host: */
+const STARTS = { inBurst: 4, whenQueueing: 1 };
+export const STARTING_FOR_MS = { sincePlaced: 1000, sinceArmed: 250 };
+
+/** One that has ended counts for as long again, which covers its clean-up and leaves the others a gap. */
+function isStarting({ placedAt, armedAt, finishedAt }: Occupancy['recent'][number]): boolean {
+  const ageOf = (time: string | null): number => (time ? Date.now() - Date.parse(time) : 0);
+  return finishedAt ? ageOf(finishedAt) < ageOf(placedAt) / 2 : ageOf(armedAt) < STARTING_FOR_MS.sinceArmed;
+}
+
 const runOf = ({ tenant, runId }: Pick<Claimant, 'tenant' | 'runId'>): string => `${tenant}/${runId}`;
 
 /** Decides who runs next, and where, from one reading of who runs now. */
@@ -22,9 +42,10 @@ export class Seating {
   constructor(
     private readonly hosts: Host[],
     private readonly quotas: Quotas,
-    seated: { tenant: string; runId: string; host: string }[],
+    readonly occupancy: Occupancy,
   ) {
-    for (const one of seated) this.#count(one, one.host);
+    for (const one of occupancy.seated) this.#count(one, one.host);
+    for (const { tenant } of occupancy.recent.filter(isStarting)) this.#add(`starts ${tenant}`);
   }
 
   runningOf(tenant: string): number {
@@ -34,8 +55,22 @@ export class Seating {
   hasRoomFor(tenant: string): boolean {
     return (
       this.runningOf(tenant) < quotaOf(this.quotas, tenant).running &&
-      this.hosts.some((host) => host.state === 'up' && this.#loadOf(host) < 1)
+      this.hosts.some((host) => host.state === 'up' && this.#loadOf(host) < 1) &&
+      !this.isPaced(tenant)
     );
+  }
+
+  /** Whether its next start has to wait a moment, for the sake of other tenants. */
+  isPaced(tenant: string): boolean {
+    const { queueing, active } = this.occupancy;
+    const { running, queued } = quotaOf(this.quotas, tenant);
+    const { run } = this.quotas;
+    // Waiting for the pace must never be what gets a request refused.
+    const canWait = queued >= running && (run.queued ?? queued) >= (run.running ?? running);
+    if (!canWait || active.every((other) => other === tenant)) return false;
+    const perHost = queueing.includes(tenant) ? STARTS.whenQueueing : STARTS.inBurst;
+    const hosts = this.hosts.filter(({ state }) => state === 'up').length;
+    return hosts > 0 && (this.#running.get(`starts ${tenant}`) ?? 0) >= perHost * hosts;
   }
 
   /** Takes a place on the least loaded host that can serve. Undefined if it has to wait. */
@@ -55,7 +90,9 @@ export class Seating {
         const provider = providerOn(host, wants);
         return provider === undefined ? [] : [{ host: host.id, provider }];
       });
-    if (place && !isUrgent) this.#count(claimant, place.host);
+    if (!place || isUrgent) return place;
+    this.#count(claimant, place.host);
+    this.#add(`starts ${tenant}`);
     return place;
   }
 
@@ -85,6 +122,10 @@ export class Seating {
 
   #count(claimant: Pick<Claimant, 'tenant' | 'runId'>, host: string): void {
     for (const name of [`tenant ${claimant.tenant}`, `run ${runOf(claimant)}`, `host ${host}`])
-      this.#running.set(name, (this.#running.get(name) ?? 0) + 1);
+      this.#add(name);
+  }
+
+  #add(name: string): void {
+    this.#running.set(name, (this.#running.get(name) ?? 0) + 1);
   }
 }

@@ -27,7 +27,12 @@ export function copySqlite(from: string, to: string): void {
       database.close();
     }
   }
-  const copied = connect(to);
-  copied.exec('PRAGMA wal_checkpoint(TRUNCATE)');
-  copied.close();
+  emptyLogOf(to);
+}
+
+/** The write-ahead log holds older states of each page, also of what was deleted. */
+export function emptyLogOf(file: string): void {
+  const database = connect(file);
+  database.exec('PRAGMA wal_checkpoint(TRUNCATE)');
+  database.close();
 }

@@ -49,7 +49,7 @@ export async function onHost(step: keyof HostActivities, operation: OperationRef
       const { host, remaining } = await local.locate(key);
       operation.host = host;
       if (remaining) return remaining;
-      if (!host) await awaitMove(Math.min(15_000 * 2 ** looks++, 300_000));
+      if (!host) await awaitMove(Math.min(60_000 * 2 ** looks++, 300_000));
       continue;
     }
     const activities = proxyActivities<HostActivities>({

@@ -91,6 +91,16 @@ try {
   await save('sweep', 'sweep-saved');
   await save('reconciliation-orphan', `reconciliation/${orphan.sandboxId}`);
 
+  const [{ id: host }] = await stack.client.admin.listHosts();
+  await stack.client.admin.changeHost(host, 'drain');
+  for (const operationId of ['queued', 'withdrawn'])
+    await stack.client.submit(shell('true', { operationId }));
+  await stack.client.cancel('withdrawn');
+  await save('execution-cancelled-in-queue', (await placementOf('withdrawn')).workflowId);
+  await save('execution-queued', (await placementOf('queued')).workflowId, { isOpen: true });
+  await stack.client.admin.changeHost(host, 'resume');
+  await save('execution-placed', (await placementOf('queued')).workflowId);
+
   await stack.execute({
     operationId: 'lasting',
     actionType: 'environment',

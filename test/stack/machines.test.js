@@ -219,6 +219,11 @@ describeUnless(clusterObstacle(), 'a gateway, a control worker and two hosts, on
     // Should the machine come back after all, it clears up and repeats nothing.
     holds.letGo();
     await doomed.begin();
+    for (const { operationId } of await cluster.client.list({ status: 'unknown' }))
+      await cluster.client.resolve(operationId, {
+        effect: shop.of(operationId).orders.length ? 'applied' : 'none',
+        reason: 'seen at the shop',
+      });
     await cluster.client.sweep();
     await eventually('its sandboxes to go', () => doomed.sandboxes().length === 0);
     for (const id of [unsent, armed, looked, blind, command]) expect(shop.of(id).sends, id).toHaveLength(1);

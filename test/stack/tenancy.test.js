@@ -156,17 +156,17 @@ test.each([
   expect([status, result?.stdout?.text ?? '']).toEqual([expect.stringMatching(/rejected|failed/), '']);
 });
 
+test('after all this, acme is as it was, and its ticket still holds', async () => {
+  await stack().clientWith(rival).revokeTicket(acme.ticketId);
+  expect(await stateOfAcme()).toEqual(before);
+  expect((await acme.client.submit(acme.unused, '60s')).status).toBe('completed');
+});
+
 test("by Temporal, a ticket of another tenant gets nothing of an operation with acme's id", async () => {
   const request = shell('echo mine', { operationId: acme.ran.operationId, identity: { tenant: 'rival' } });
   const authorizationTicket = await stack().clientWith(rival).issueTicket(request);
   const stolen = await temporal.execute({ ...request, identity: { tenant: 'acme' }, authorizationTicket });
   expect([stolen.error.code, stolen.result]).toEqual(['ticket_mismatch', undefined]);
-});
-
-test('after all this, acme is as it was, and its ticket still holds', async () => {
-  await stack().clientWith(rival).revokeTicket(acme.ticketId);
-  expect(await stateOfAcme()).toEqual(before);
-  expect((await acme.client.submit(acme.unused, '60s')).status).toBe('completed');
 });
 
 test('a revoked token opens nothing', async () => {

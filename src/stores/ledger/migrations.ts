@@ -204,6 +204,7 @@ async function addGovernanceAndHosts({ schema }: Kysely<unknown>): Promise<void>
   await create('hostChores', ['host', 'tenant'], required('text', 'host', 'tenant'));
   const index = indexer(schema);
   await index('operationsBySeat', 'operations', 'seat', 'tenant', 'runId', 'host');
+  await index('operationsByPlacement', 'operations', 'placedAt', 'tenant');
   await index('operationsByTicket', 'operations', 'ticketId');
   await index('approvalsByOperation', 'approvals', 'tenant', 'operationId');
   await index('approvalsByState', 'approvals', 'tenant', 'state', 'expiresAt');

@@ -1,15 +1,19 @@
+import { setTimeout as sleep } from 'node:timers/promises';
 import { WritError } from '../../shared/errors.js';
 import { type Quotas, quotaOf, type Wants } from '../../shared/placement.js';
-import { type Claimant, type Place, Seating } from '../../shared/seating.js';
+import { type Claimant, type Place, Seating, STARTING_FOR_MS } from '../../shared/seating.js';
 import type { Changes } from './changes.js';
 import { readHosts } from './hosts.js';
 import { LIVE } from './lasting-environment.js';
 import { lock, underLock } from './locks.js';
 import { QUEUE_TOPIC } from './mover.js';
 import { fromRow, type Operation, toColumns } from './operation.js';
-import { type Database, now } from './tables.js';
+import { type Database, now, timeIn } from './tables.js';
 
 export const IN_QUEUE = 'Waiting in the queue for a free place on a host';
+
+const ACTIVE_WITHIN_MS = 60_000;
+const PACED_LOOK_MS = 50;
 
 const exceeded = (message: string): WritError => new WritError('quota_exceeded', message);
 
@@ -26,8 +30,20 @@ const placedAt = (place: Place, isUrgent: boolean): Partial<Operation> => ({
 });
 
 async function readSeating(db: Database, quotas: Quotas): Promise<Seating> {
-  const seated = db.selectFrom('operations').select(['tenant', 'runId', 'host']).where('seat', '=', 'taken');
-  return new Seating(await readHosts(db), quotas, await seated.execute());
+  const operations = db.selectFrom('operations');
+  const seated = operations.select(['tenant', 'runId', 'host']).where('seat', '=', 'taken');
+  const tenants = operations.select('tenant').distinct();
+  const names = async (query: typeof tenants): Promise<string[]> =>
+    (await query.execute()).map(({ tenant }) => tenant);
+  return new Seating(await readHosts(db), quotas, {
+    seated: await seated.execute(),
+    recent: await operations
+      .select(['tenant', 'placedAt', 'armedAt', 'finishedAt'])
+      .where('placedAt', '>', timeIn(-STARTING_FOR_MS.sincePlaced))
+      .execute(),
+    queueing: await names(tenants.where('seat', '=', 'waiting')),
+    active: await names(tenants.where('placedAt', '>', timeIn(-ACTIVE_WITHIN_MS)).limit(2)),
+  });
 }
 
 async function countWaiting(db: Database, which: { tenant: string; runId?: string }): Promise<number> {
@@ -37,16 +53,6 @@ async function countWaiting(db: Database, which: { tenant: string; runId?: strin
     .where((row) => row.and({ seat: 'waiting', ...which }))
     .executeTakeFirstOrThrow();
   return Number(count);
-}
-
-async function waitingTenants(db: Database): Promise<string[]> {
-  const rows = await db
-    .selectFrom('operations')
-    .select('tenant')
-    .distinct()
-    .where('seat', '=', 'waiting')
-    .execute();
-  return rows.map(({ tenant }) => tenant);
 }
 
 /** Operations that have no host yet. The ledger is the queue, so it is as durable, and every worker sees one order. */
@@ -72,7 +78,7 @@ export class Queue {
     const seating = await readSeating(db, quotas);
     const isAhead = (other: string): boolean =>
       seating.hasRoomFor(other) && seating.runningOf(other) <= seating.runningOf(tenant);
-    const isNext = isUrgent || !(await waitingTenants(db)).some(isAhead);
+    const isNext = isUrgent || !seating.occupancy.queueing.some(isAhead);
     const place = isNext ? seating.seat(claimant) : undefined;
     if (place) return placedAt(place, isUrgent);
     if (!isUrgent) await assertRoomToWait(db, quotas, tenant, runId);
@@ -97,7 +103,13 @@ export class Queue {
       .limit(1);
     const round = async (): Promise<Operation[]> => {
       // A look costs less than the lock, and most often finds nothing to do.
-      if (!(await anyone.executeTakeFirst()) || (await decide(this.db, quotas)).length === 0) return [];
+      for (; ; await sleep(PACED_LOOK_MS)) {
+        if (signal.aborted || !(await anyone.executeTakeFirst())) return [];
+        const seating = await readSeating(this.db, quotas);
+        if ((await decide(this.db, seating)).length > 0) break;
+        // Only time ends a pause for the pace, and nobody announces that.
+        if (!seating.occupancy.queueing.some((tenant) => seating.isPaced(tenant))) return [];
+      }
       const placed = await underLock(this.db, 'queue', (db) => placeAll(db, quotas));
       for (const { key } of placed) this.changes.announce(key);
       return placed;
@@ -132,9 +144,8 @@ async function countEnvironments(db: Database, tenant: string): Promise<number> 
   return (await live.union(opening).execute()).length;
 }
 
-async function decide(db: Database, quotas: Quotas): Promise<[Claimant & { key: string }, Place][]> {
-  const seating = await readSeating(db, quotas);
-  const withRoom = (await waitingTenants(db)).filter((tenant) => seating.hasRoomFor(tenant));
+async function decide(db: Database, seating: Seating): Promise<[Claimant & { key: string }, Place][]> {
+  const withRoom = seating.occupancy.queueing.filter((tenant) => seating.hasRoomFor(tenant));
   const rows = await db
     .selectFrom('operations')
     .select(['key', 'tenant', 'runId', 'wants', 'seat'])
@@ -157,7 +168,7 @@ async function decide(db: Database, quotas: Quotas): Promise<[Claimant & { key: 
 
 async function placeAll(db: Database, quotas: Quotas): Promise<Operation[]> {
   const placed: Operation[] = [];
-  for (const [{ key, isUrgent }, place] of await decide(db, quotas)) {
+  for (const [{ key, isUrgent }, place] of await decide(db, await readSeating(db, quotas))) {
     const row = await db
       .updateTable('operations')
       .set(toColumns(placedAt(place, isUrgent)))

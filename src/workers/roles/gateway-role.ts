@@ -11,6 +11,7 @@ import { listingsOf } from '../../shared/capabilities.js';
 import { DEFAULT_TENANT } from '../../shared/defaults.js';
 import { messageOf, WritError } from '../../shared/errors.js';
 import { checkpointSqlite } from '../../stores/ledger/sqlite.js';
+import { emptyLogOf } from '../../stores/sqlite-copy.js';
 import { installationOf } from '../home.js';
 import { keepDoing, type RoleContext } from './role.js';
 
@@ -41,7 +42,10 @@ export async function startGateway(context: RoleContext, port: number, health: o
     issueTicket: (order) => policy.issue(order),
     authenticateTicket: (ticket) => tickets.authenticate(ticket),
     renewTicketKey: () => signer.currentKey(),
-    scrubLedger: async () => (config.ledger.postgres ? undefined : checkpointSqlite(database)),
+    async scrubFiles() {
+      if (!config.ledger.postgres) await checkpointSqlite(database);
+      if (!config.temporal.address) emptyLogOf(home.temporalDatabase);
+    },
     openTunnel: (operation) =>
       operation.host === '' || (roles.includes('host') && operation.host === host.settings.id)
         ? openTunnel(deps, operation)
