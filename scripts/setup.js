@@ -32,6 +32,8 @@ async function installSystemPackages() {
   if (isRoot) wanted['mkfs.ext4'] = 'e2fsprogs';
   if (forTests) {
     Object.assign(wanted, { curl: 'curl', openssl: 'openssl', ps: 'procps', '/usr/bin/pip3': 'python3-pip' });
+    Object.assign(wanted, { chromium: 'chromium', Xvfb: 'xvfb', xdotool: 'xdotool' });
+    if (spawnSync('/usr/bin/python3', ['-c', 'import tkinter']).status !== 0) wanted.tkinter = 'python3-tk';
     if (spawnSync('/usr/bin/python3', ['-c', 'import matplotlib']).status !== 0)
       wanted.matplotlib = 'python3-matplotlib';
   }

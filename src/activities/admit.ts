@@ -1,3 +1,4 @@
+import { secretsFilledBy } from '../shared/actions/browser.js';
 import { planOf } from '../shared/approval.js';
 import { routesOf } from '../shared/capabilities.js';
 import { DEFAULT_TENANT } from '../shared/defaults.js';
@@ -7,19 +8,22 @@ import { fingerprintOf } from '../shared/fingerprint.js';
 import { isObject, type JsonObject } from '../shared/json.js';
 import { isUrgent, opensEnvironment } from '../shared/lasting.js';
 import { needsOf, type RequestNeeds } from '../shared/needs.js';
+import { unite } from '../shared/network/reach.js';
 import { type Observation, rejection } from '../shared/observation.js';
 import { peekClaim } from '../shared/peek-claim.js';
 import type { Identity } from '../shared/record.js';
 import { type CapabilityCall, type ExecutionRequest, parseRequest, parseRoute } from '../shared/request.js';
-import type { OperationReference } from '../shared/temporal-names.js';
+import type { OperationReference, WorkflowRun } from '../shared/temporal-names.js';
 import { bindRoute } from '../stores/ledger/binding.js';
 import { compensationOf } from '../stores/ledger/compensation.js';
 import type { NewOperation, Operation } from '../stores/ledger/operation.js';
 import type { Submission, Verdict } from '../stores/ledger/submissions.js';
 import { observe } from '../stores/ledger/views.js';
+import { valueAmong } from '../stores/secrets.js';
 import type { ControlDependencies, Dependencies } from './dependencies.js';
 import { assertNamesFree } from './environments/admission.js';
 import { wantsOf } from './placement.js';
+import { chooseRoute } from './routing.js';
 import { loadRequest, type Remaining, remainingOf } from './step.js';
 import { isAsWide, isExpired } from './tickets.js';
 
@@ -29,16 +33,13 @@ export type Admission =
   | { role: 'driver' | 'follower'; operation: OperationReference; remaining: Remaining; hasNews?: boolean };
 
 /** Every request, by whichever door it came, is judged here. */
-export async function admit(
-  deps: ControlDependencies,
-  input: unknown,
-  workflowId: string,
-): Promise<Admission> {
+export async function admit(deps: ControlDependencies, input: unknown, run: WorkflowRun): Promise<Admission> {
+  const { workflowId } = run;
   const { submissions } = deps.ledger;
   const submissionId =
     isObject(input) && typeof input.submissionId === 'string' ? input.submissionId : undefined;
   const submission = submissionId ? await submissions.find(submissionId) : undefined;
-  if (!submission) await deps.ledger.purges.rememberWorkflow(claimedTenantOf(input), workflowId);
+  if (!submission) await deps.ledger.purges.rememberWorkflow(claimedTenantOf(input), run);
   const verdict = submission?.verdict ?? (await judge(deps, submission ?? { request: input }, workflowId));
   if (submissionId && submission) await submissions.judge(submissionId, verdict);
   if ('rejection' in verdict) return { role: 'answered', observation: verdict.rejection };
@@ -139,17 +140,25 @@ async function create(
   const routes = await Promise.all(
     routesOf(sent, request, capabilities).map((one) => bindRoute(ledger, tenant, one)),
   );
-  const route = parseRoute(routes[0] ?? {});
-  const { runId = operationId, binding } = route;
+  const parsed = routes.map(parseRoute);
   const { targets } = egress.settings;
-  const needs = needsOf(route, targets);
-  tickets.assertCovers(given.ticket, needs.grant);
+  // The ticket covers every route, so the risk does not depend on which is taken.
+  const grant = unite(parsed.map((one) => needsOf(one, targets).grant));
+  tickets.assertCovers(given.ticket, grant);
   tickets.assertAsApproved(given.ticket, () => planOf(routes, given.ticket, targets));
   await tickets.assertLive(given.ticket);
+  const {
+    route,
+    routing,
+    found: wants,
+  } = await chooseRoute(ledger, tenant, parsed, async (one) => {
+    const needs = needsOf(one, targets);
+    await assertFeasible(deps, identity, one, needs);
+    await assertNamesFree(deps, tenant, one);
+    return wantsOf(deps, one, needs.sandbox);
+  });
+  const { runId = operationId, binding } = route;
   const compensates = await originalOf(deps, tenant, route);
-  await assertFeasible(deps, identity, needs);
-  await assertNamesFree(deps, tenant, route);
-  const wants = await wantsOf(deps, route, needs.sandbox);
   const claimant = {
     tenant,
     runId,
@@ -167,13 +176,14 @@ async function create(
       identity,
       compensates,
       wants,
+      routing,
       host: '',
       provider: '',
       environmentKey: binding?.environmentKey,
       sandboxId: binding?.sandboxId,
     },
     sent,
-    needs.grant.targets,
+    grant.targets,
     routes[0] === sent ? undefined : routes,
     (db) => ledger.queue.enter(db, quotas, claimant),
   );
@@ -202,16 +212,17 @@ async function originalOf(
 
 /** Refuses whatever could only fail, or be done more weakly than asked, later on. */
 async function assertFeasible(
-  { artifacts, egress }: Dependencies,
+  { artifacts, egress, ledger, secrets }: Dependencies,
   identity: Identity,
+  request: ExecutionRequest,
   needs: RequestNeeds,
 ): Promise<void> {
-  if (needs.unsupported.length > 0) {
-    throw new WritError(
-      'feature_unavailable',
-      `This Writ cannot honour ${[...new Set(needs.unsupported)].join(', ')}. Leave it out of the request.`,
-    );
-  }
+  const { profile } = request.environment;
+  if (profile && (request.actionType === 'browser' || opensEnvironment(request)))
+    await ledger.profiles.usable({ tenant: identity.tenant, user: identity.onBehalfOf, name: profile.name });
+  if (request.actionType === 'browser')
+    for (const name of secretsFilledBy(request.actionPayload))
+      valueAmong(await secrets.visibleTo(identity), name);
   for (const uri of needs.inputs) await artifacts.describe(identity.tenant, uri);
   await egress.assertUsable(needs, identity);
 }

@@ -3,6 +3,7 @@ import { type Action, aimOf, needsOfAction } from '../shared/actions/index.js';
 import { sha256 } from '../shared/fingerprint.js';
 import type { Json } from '../shared/json.js';
 import { limits } from '../shared/limits.js';
+import { hasDisplay } from '../shared/needs.js';
 import type { EgressEvent } from '../shared/network/events.js';
 import type { Outcome } from '../shared/outcome.js';
 import { artifactUri } from '../stores/artifacts/artifacts.js';
@@ -10,6 +11,7 @@ import type { Resident } from '../stores/ledger/operation.js';
 import type { ChannelContext, Recovered, RemoteContext, SandboxContext } from './channels/channel.js';
 import { channelOf } from './channels/index.js';
 import type { Network } from './egress/networks.js';
+import { DISPLAY } from './environments/display.js';
 import { adoptResident } from './environments/residents.js';
 import { networkFor, openOutlet, surroundingsOf, whileOpen } from './network.js';
 import type { Sandbox } from './sandboxes/provider.js';
@@ -61,7 +63,10 @@ async function withContext<T>(
     const sandbox = attempt.sandbox ?? (await sandboxOf(step));
     const network = await (attempt.network?.() ?? networkFor(step, action, sandbox, by));
     const { env, files } = network.setup;
-    const setup = { files, env: { ...env, ...request.environment.env } };
+    const setup = {
+      files,
+      env: { ...env, ...(hasDisplay(request) && { DISPLAY }), ...request.environment.env },
+    };
     let isHandedOver = false;
     const leaveRunning = async (resident: Resident): Promise<void> => {
       isHandedOver = await adoptResident(step, resident, network);
@@ -72,6 +77,7 @@ async function withContext<T>(
         ...context,
         step,
         sandbox,
+        by,
         setup,
         check: attempt.check,
         leaveRunning: mayLeave ? leaveRunning : undefined,

@@ -29,6 +29,7 @@ export interface Dependencies {
   secrets: Secrets;
   egress: Egress;
   capabilities: Capabilities;
+  browser: { program?: string; image?: string; profileTtl: number };
   patience: Patience;
   /** Absent keeps everything. */
   keepForMs?: number;

@@ -3,6 +3,7 @@ import { needsOfAction } from '../shared/actions/index.js';
 import { hasCode, WritError } from '../shared/errors.js';
 import type { Json } from '../shared/json.js';
 import { answerLost, cancelledBeforeStart, isDoubt, neverStarted, type Outcome } from '../shared/outcome.js';
+import { isFaultOfRoute, untriedOf } from '../shared/routing.js';
 import { oneLine } from '../shared/text.js';
 import { type Attempt, perform, recover } from './attempt.js';
 import { failureOf } from './checks/failure.js';
@@ -12,13 +13,20 @@ import type { Network } from './egress/networks.js';
 import { NO_NETWORK, networkAgainFor } from './network.js';
 import { prepare } from './prepare.js';
 import { openDoubt } from './recovery/doubt.js';
+import { reroute } from './routing.js';
 import type { Step } from './step.js';
 
 const FIRST_PAUSE_MS = 200;
 const LONGEST_PAUSE_MS = 2000;
+const BEFORE_NEXT_ROUTE_MS = 1000;
 
 /** Performs the action, or finds out how an earlier run of this step did. Safe to run again at any point. */
-export async function execute(step: Step): Promise<void> {
+export async function execute(first: Step): Promise<void> {
+  for (let step: Step | undefined = first; step; step = step.operation.routing && (await reroute(step)))
+    await takeRoute(step);
+}
+
+async function takeRoute(step: Step): Promise<void> {
   const { operations, transitions } = step.ledger;
   const { key } = step.operation;
   if (step.operation.outcome) return;
@@ -78,7 +86,7 @@ async function outcomeOfRound(step: Step, round: number): Promise<Outcome> {
 
 /** Only what provably had no effect is tried again. A target that names a time gets all of timeoutMs. */
 function pauseBeforeRetry(
-  { request, patience }: Step,
+  { request, patience, operation: { routing } }: Step,
   outcome: Outcome,
   triedForMs: number,
 ): number | undefined {
@@ -89,7 +97,11 @@ function pauseBeforeRetry(
     Math.min(Math.max(triedForMs / 2, FIRST_PAUSE_MS), LONGEST_PAUSE_MS),
   );
   const limitMs = Math.min(request.timeoutMs, retryAfterMs ? request.timeoutMs : patience.retryForMs);
-  return triedForMs + pauseMs < limitMs ? pauseMs : undefined;
+  const canFall =
+    routing && untriedOf(routing).some(({ kind }) => kind !== 'person') && isFaultOfRoute(outcome);
+  return triedForMs + pauseMs < Math.min(limitMs, canFall ? BEFORE_NEXT_ROUTE_MS : limitMs)
+    ? pauseMs
+    : undefined;
 }
 
 async function record(step: Step, round: number, outcome: Outcome): Promise<void> {

@@ -81,7 +81,10 @@ export function createControlActivities(
   const oneAtATime = pLimit(1);
   return {
     async admit(input, workflowId) {
-      const admission = await admit(deps, input, workflowId);
+      const admission = await admit(deps, input, {
+        workflowId,
+        runId: Context.current().info.workflowExecution?.runId ?? '',
+      });
       if (admission.role === 'driver' && admission.remaining.execute && !admission.remaining.prepare)
         headStart?.(admission.operation);
       return admission;

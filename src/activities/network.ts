@@ -4,10 +4,11 @@ import { type Action, needsOfAction } from '../shared/actions/index.js';
 import { messageOf, WritError } from '../shared/errors.js';
 import { isLasting, needsOf } from '../shared/needs.js';
 import type { EgressEvent } from '../shared/network/events.js';
-import { aimedReachOf, type Reach, reachOf } from '../shared/network/reach.js';
+import { aimedReachOf, nowhere, type Reach, reachOf } from '../shared/network/reach.js';
 import { cancelledBeforeStart } from '../shared/outcome.js';
-import type { EgressOrder, Network } from './egress/networks.js';
+import type { EgressOrder, Network, NetworkOrder } from './egress/networks.js';
 import type { Outlet } from './egress/outlet.js';
+import type { Traffic } from './egress/traffic.js';
 import type { Sandbox } from './sandboxes/provider.js';
 import { type Step, sandboxOf } from './step.js';
 
@@ -40,12 +41,32 @@ export async function openNetwork(
   /** Whose login it is, where that is not the operation's. */
   user = `${step.operation.key} ${by}`,
 ): Promise<Network> {
-  const { egress, secrets, request, cancelled, interrupted, progress } = step;
-  const attention = { signal: AbortSignal.any([cancelled, interrupted]), progress };
   // A probe's view of a lasting environment shares its loopback, and so its proxy.
-  const door = request.binding
-    ? { sandbox: await sandboxOf(step), login: secrets.derive(`proxy login ${user}`) }
+  const door = step.request.binding
+    ? { sandbox: await sandboxOf(step), login: step.secrets.derive(`proxy login ${user}`) }
     : { sandbox };
+  return openAt(step, reach, by, door);
+}
+
+/** A browser has a proxy even with no network: that leads to the environment's loopback, and says what it blocks. */
+export function openBrowserNetwork(
+  step: Step,
+  sandbox: Sandbox,
+  by: EgressEvent['by'],
+  traffic: Traffic,
+): Promise<Network> {
+  const reach = reachOf(step.request.environment.network, step.egress.settings.targets) ?? nowhere();
+  return openAt(step, { ...reach, registries: {} }, by, { sandbox, traffic });
+}
+
+async function openAt(
+  step: Step,
+  reach: Reach,
+  by: EgressEvent['by'],
+  door: Pick<NetworkOrder, 'sandbox' | 'login' | 'traffic'>,
+): Promise<Network> {
+  const { egress, cancelled, interrupted, progress } = step;
+  const attention = { signal: AbortSignal.any([cancelled, interrupted]), progress };
   return egress
     .open({ ...(await orderFor(step, reach, by)), ...door, cancelled, attention })
     .catch((cause) => {
@@ -63,10 +84,7 @@ export async function openOutlet(step: Step, aim: Aim, by: EgressEvent['by']): P
   // writ.yaml may have taken it off the target's `reads` since admission.
   if (by === 'probe' && aim.writes && aim.target?.kind !== 'postgres')
     throw new WritError('evidence_unavailable', "A probe may only read. List it under the target's `reads`.");
-  const order = await orderFor(step, aimedReachOf(aim, surroundingsOf(step)), by);
-  const dialInside = (port: number): Promise<Duplex> =>
-    sandboxOf(step).then(({ provider, id }) => provider.dial(id, port));
-  return step.egress.openOutlet({ ...order, dialInside }, aim);
+  return step.egress.openOutlet(await orderFor(step, aimedReachOf(aim, surroundingsOf(step)), by), aim);
 }
 
 export function surroundingsOf({ egress, request }: Step): Surroundings {
@@ -82,7 +100,9 @@ async function orderFor(step: Step, reach: Reach, by: EgressEvent['by']): Promis
   const operation = await ledger.operations.get(step.operation.key);
   // writ.yaml may have raised a target's risk since the ticket was issued.
   tickets.assertCovers(operation.ticket, needsOf(request, egress.settings.targets).grant);
-  return { ledger, operation, reach, budget: request.resourceBudget, by, known };
+  const dialInside = (port: number): Promise<Duplex> =>
+    sandboxOf(step).then(({ provider, id }) => provider.dial(id, port));
+  return { ledger, operation, reach, budget: request.resourceBudget, by, known, dialInside };
 }
 
 export async function whileOpen<Way extends { close(): Promise<void> }, T>(

@@ -1,4 +1,4 @@
-import { existsSync } from 'node:fs';
+import { createReadStream, existsSync } from 'node:fs';
 import { Readable } from 'node:stream';
 import type { Artifact } from '../shared/artifact.js';
 import { type Failure, hasCode } from '../shared/errors.js';
@@ -18,7 +18,7 @@ export async function persist(step: Step): Promise<void> {
   let outputs: Artifact[] = [];
   let collected: Collected = { stored: [], skipped: [], ...operation.saving };
   try {
-    outputs = await storeOutput(step);
+    outputs = [...(await storeOutput(step)), ...(await storeReports(step))];
     // The workspace is saved once. A doubt that is resolved later brings only its answer.
     if (request.artifacts.length > 0 && !operation.saving) collected = await collect(step);
     if (!request.binding && !operation.saving)
@@ -70,6 +70,29 @@ async function storeOutput(step: Step): Promise<Artifact[]> {
         mode: '0644',
       }),
     );
+  }
+  return stored;
+}
+
+export async function storeReports(
+  { operation, artifacts, spool, known }: Step,
+  prefix = '',
+): Promise<Artifact[]> {
+  const { tenant, key, outcome } = operation;
+  const stored: Artifact[] = [];
+  for (const { path, spooled } of outcome?.reports ?? []) {
+    const file = spool.fileOf(key, spooled);
+    // After a move to another host, the spool has stayed behind.
+    if (!existsSync(file) && prefix) continue;
+    if (!existsSync(file)) throw sandboxLost(key);
+    const provenance = {
+      tenant,
+      operationKey: key,
+      origin: 'report',
+      path: prefix + path,
+      mode: '0644',
+    } as const;
+    stored.push(await artifacts.storeStream(createReadStream(file), provenance, known));
   }
   return stored;
 }

@@ -2,15 +2,17 @@ import { addAbortSignal, pipeline, Readable } from 'node:stream';
 import { createGunzip } from 'node:zlib';
 import { hasCode, messageOf, WritError } from '../shared/errors.js';
 import { MiB } from '../shared/limits.js';
-import { keepsSandbox } from '../shared/needs.js';
+import { hasDisplay, keepsSandbox } from '../shared/needs.js';
 import { cancelledBeforeStart, neverStarted } from '../shared/outcome.js';
 import type { Manifest } from '../shared/record.js';
 import { formatBytes } from '../shared/text.js';
 import { Moved } from '../stores/ledger/mover.js';
 import { clone } from './clone.js';
 import { environmentFor } from './environments/admission.js';
+import { startDisplay } from './environments/display.js';
 import { lockfilesOf, manifestFor, toolVersionsOf } from './environments/manifest.js';
 import { claimEnvironment, readOnlyGlobsOf } from './environments/opening.js';
+import { mountProfile } from './environments/profile.js';
 import { pinsFor } from './environments/read-only.js';
 import { placeOf } from './environments/saving.js';
 import { baseOf, restoreSeeds, seedsOf } from './environments/seeds.js';
@@ -47,6 +49,7 @@ async function provision(step: Step, signal: AbortSignal): Promise<Manifest> {
   const { provider, id } = sandbox;
   const place = placeOf(step, operation.tenant, sandbox, request.resourceBudget.diskMb);
   const origin = request.binding ? await claimEnvironment(step, request.binding) : workspace.snapshot;
+  await mountProfile(step, id);
   const seeds = await seedsOf(step, origin);
   // Nothing has run yet, so whatever an earlier try left can go.
   await provider.destroy(id);
@@ -65,6 +68,7 @@ async function provision(step: Step, signal: AbortSignal): Promise<Manifest> {
   });
   if (workspace.readOnly.length > 0)
     manifest = provider.pin(id, await pinsFor(place.tools, await readOnlyGlobsOf(step)));
+  if (hasDisplay(request)) await startDisplay(sandbox, signal);
   if (origin) await ledger.transitions.recordOrigin(operation.key, origin);
   const isFilled = workspace.archive || workspace.git || Object.keys(workspace.files).length > 0;
   return {

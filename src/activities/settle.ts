@@ -9,12 +9,14 @@ import { isDoubt, type Outcome } from '../shared/outcome.js';
 import { RECEIPT_TYPE, receiptOf } from '../shared/receipt.js';
 import { reportOf } from '../shared/recovery.js';
 import type { ExecutionRequest } from '../shared/request.js';
+import { currentOf } from '../shared/routing.js';
 import { countOf, oneLine } from '../shared/text.js';
 import type { Ledger } from '../stores/ledger/ledger.js';
 import type { Operation } from '../stores/ledger/operation.js';
 import { now } from '../stores/ledger/tables.js';
 import { failureOf } from './checks/failure.js';
 import type { ControlDependencies } from './dependencies.js';
+import { recordTrial } from './routing.js';
 import { isDone, loadRequest, remainingOf } from './step.js';
 
 /** Draws the conclusion from what the ledger holds, and writes it once. Undefined if a step has come up since. */
@@ -28,6 +30,7 @@ export async function settle(deps: ControlDependencies, key: string): Promise<Ob
   await ledger.transitions.markSaved(key, operation.round, { skipped: [] });
   const observation = await observationOf(ledger, operation, request);
   await letGo(ledger, operation, request);
+  await recordTrial(ledger, operation, observation.status);
   await fault('settle.before-finish', operation.operationId);
   const finishedAt = now();
   await ledger.transitions.finish(
@@ -149,6 +152,7 @@ function conclude(
     effect: outcome.effect,
     summary: [outcome.summary, ...remarks].filter(Boolean).join('; '),
     error,
+    route: operation.routing && currentOf(operation.routing).name,
     result: outcome.result,
     preconditions,
     evidence,

@@ -8,7 +8,7 @@ import type { PlaceholderValues } from '../shared/placeholders.js';
 import { type ExecutionRequest, parseRoute } from '../shared/request.js';
 import type { KnownSecrets } from '../shared/secrets/known-secrets.js';
 import { Moved } from '../stores/ledger/mover.js';
-import type { Operation } from '../stores/ledger/operation.js';
+import { isDueToReroute, type Operation } from '../stores/ledger/operation.js';
 import type { Dependencies } from './dependencies.js';
 import { knownSecretsOf } from './known-secrets.js';
 import { contentOf } from './sandboxes/launcher.js';
@@ -54,6 +54,7 @@ export const NOTHING_LEFT: Remaining = {
 export function remainingOf(operation: Operation, request: ExecutionRequest): Remaining {
   const { outcome, savedAt, evidence, doubtedAt, recovery, finishedAt } = operation;
   if (finishedAt) return NOTHING_LEFT;
+  if (isDueToReroute(operation)) return { ...NOTHING_LEFT, execute: true };
   const ran = outcome !== undefined && (outcome.ranToEnd || outcome.effect !== 'none');
   const { workspace, imageRef, network, volumes } = request.environment;
   const mayHaveMade =
@@ -124,7 +125,7 @@ export async function runStep(
   if (operation.host !== deps.host.settings.id) throw new Moved(key);
   const request = await loadRequest(deps, key);
   await withStep({ ...deps, ledger: deps.ledger.during(operation) }, operation, request, leaving, work);
-  return remainingOf(await operations.get(key), request);
+  return remainingOf(await operations.get(key), operation.routing ? await loadRequest(deps, key) : request);
 }
 
 export async function withStep(

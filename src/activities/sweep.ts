@@ -14,6 +14,7 @@ import { isHandedOver, type Operation } from '../stores/ledger/operation.js';
 import type { Retention } from '../stores/ledger/retention.js';
 import { now, timeIn } from '../stores/ledger/tables.js';
 import type { Dependencies } from './dependencies.js';
+import { ANNEX } from './sandboxes/provider.js';
 
 const DAY_MS = 86_400_000;
 const REMOVAL_LEASE_MS = 300_000;
@@ -87,7 +88,10 @@ export async function tidyHost({
       const owner = await ownerOf(id);
       if (!owner) straySandboxes.push(id);
       if (!owner?.releasedAt) continue;
-      if (owner.environmentKey && (await ledger.environments.needsSandbox(owner.environmentKey, id)))
+      if (
+        owner.environmentKey &&
+        (await ledger.environments.needsSandbox(owner.environmentKey, id.replace(ANNEX, '')))
+      )
         continue;
       await provider.destroy(id);
       sandboxesRemoved++;

@@ -49,6 +49,7 @@ export function describe(observation: Observation): string[] {
   return [
     `${status}: ${summary}`,
     ...(error ? [`  ${error.code}: ${error.message}`] : []),
+    ...(observation.route ? [`  by the route ${observation.route}`] : []),
     ...describeRecovery(observation),
     ...describeBackground(observation),
     ...[...preconditions, ...evidence].flatMap(describeCheck),

@@ -72,6 +72,21 @@ function declareCredentials(program: Command): void {
   remote(secret, 'rm <name>', 'remove a secret')
     .addOption(user())
     .action(lazily(async () => (await import('./commands/secret.js')).rm));
+  const profile = program.command('profile').description("manage browsers' saved logins");
+  const profiles = () => import('./commands/profile.js');
+  remote(profile, 'ls', 'list profiles, without their content')
+    .addOption(json())
+    .action(lazily(async () => (await profiles()).ls));
+  remote(profile, 'import <name> <file>', "store a login from Playwright's storage state")
+    .addOption(user())
+    .option('--ttl <duration>', 'how long it lasts (default: browser.profileTtl)')
+    .action(lazily(async () => (await profiles()).importProfile));
+  remote(profile, 'revoke <name>', 'delete its content, and refuse every later use')
+    .addOption(user())
+    .action(lazily(async () => (await profiles()).revoke));
+  remote(profile, 'rm <name>', 'remove it, so that its name starts afresh')
+    .addOption(user())
+    .action(lazily(async () => (await profiles()).rm));
   const token = program.command('token').description('create and revoke API tokens');
   const tokens = () => import('./commands/token.js');
   remote(token, 'create', 'print a new API token')

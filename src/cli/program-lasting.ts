@@ -23,6 +23,10 @@ export function declareLasting(program: Command): void {
     .addOption(name())
     .option('--run <id>', 'the run that owns it')
     .addOption(
+      new Option('--kind <kind>', 'what it is for (default: code)').choices(['code', 'browser', 'desktop']),
+    )
+    .option('--profile <name>', 'the saved login of its browser')
+    .addOption(
       new Option('--persistence <what>', 'what is saved at its end (default: workspace)').choices([
         'ephemeral',
         'workspace',

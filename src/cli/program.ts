@@ -126,9 +126,10 @@ program
   .description("copy the local stack's state into a new folder, also while it runs")
   .action(lazily(async () => (await import('./commands/backup.js')).backup));
 program
-  .command('restore <folder>')
+  .command('restore [folder]')
   .description('put a backup into this home, with the stack stopped')
   .option('--force', "move the home's own state aside")
+  .option('--ledger-only', 'make a PostgreSQL ledger safe to use, once its own tools have restored it')
   .action(lazily(async () => (await import('./commands/backup.js')).restore));
 program
   .command('doctor')

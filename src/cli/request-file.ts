@@ -46,7 +46,10 @@ export async function readDocument(file: string): Promise<unknown> {
     );
   const document = parseDocument(await readBounded(file, tooLarge), 'invalid_request', name);
   if (document === null)
-    throw new WritError('invalid_request', `${name} is empty. Give it an actionType and an actionPayload.`);
+    throw new WritError(
+      'invalid_request',
+      `${name} is empty. Check which file it is, and that it was saved.`,
+    );
   return document;
 }
 

@@ -1,6 +1,7 @@
 import type { AuditLine, ChainEnd } from '../shared/audit.js';
 import type { Envelope } from '../shared/dsse.js';
 import type { HostListing } from '../shared/placement.js';
+import type { ProfileListing } from '../shared/profile.js';
 import type { TokenListing } from '../shared/record.js';
 import type { ExportPart } from '../shared/tenant-data.js';
 import { type Call, type Connection, sendForJson } from './transport.js';
@@ -14,6 +15,8 @@ export interface PublicKeys {
   auditKeys: string;
 }
 
+const profilePath = (name: string): string => `/v1/profiles/${encodeURIComponent(name)}`;
+
 /** The part of the HTTP API that is for operators and auditors. */
 export class Administration {
   constructor(private readonly connection: Connection) {}
@@ -24,6 +27,27 @@ export class Administration {
 
   async revokeToken(tokenId: string): Promise<void> {
     await this.#json(`/v1/tokens/${encodeURIComponent(tokenId)}`, { method: 'DELETE' });
+  }
+
+  async listProfiles(): Promise<ProfileListing[]> {
+    return (await this.#json<{ profiles: ProfileListing[] }>('/v1/profiles')).profiles;
+  }
+
+  /** `state` is Playwright's storage state. */
+  async importProfile(
+    name: string,
+    state: object,
+    query: { user?: string; ttl?: string } = {},
+  ): Promise<void> {
+    await this.#json(profilePath(name), { method: 'PUT', query, json: state });
+  }
+
+  async revokeProfile(name: string, user?: string): Promise<void> {
+    await this.#json(`${profilePath(name)}/revoke`, { method: 'POST', query: { user } });
+  }
+
+  async removeProfile(name: string, user?: string): Promise<void> {
+    await this.#json(profilePath(name), { method: 'DELETE', query: { user } });
   }
 
   keys(): Promise<PublicKeys> {

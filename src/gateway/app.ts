@@ -11,6 +11,7 @@ import { environmentRoutes } from './routes/environments.js';
 import { hostRoutes } from './routes/hosts.js';
 import { keyRoutes } from './routes/keys.js';
 import { operationRoutes } from './routes/operations.js';
+import { profileRoutes } from './routes/profiles.js';
 import { recoveryRoutes } from './routes/recovery.js';
 import { secretRoutes } from './routes/secrets.js';
 import { tenantDataRoutes } from './routes/tenant-data.js';
@@ -32,6 +33,7 @@ export function createGateway(deps: GatewayDependencies): Hono<Api> {
     .route('/v1', environmentRoutes(deps))
     .route('/v1/artifacts', artifactRoutes(deps))
     .route('/v1/secrets', secretRoutes(deps))
+    .route('/v1/profiles', profileRoutes(deps))
     .route('/v1/tokens', tokenRoutes(deps))
     .route('/v1/approvals', approvalRoutes(deps))
     .route('/v1/audit', auditRoutes(deps))

@@ -16,7 +16,7 @@ import type { Engine } from './engine.js';
 export interface GatewayDependencies {
   ledger: Ledger;
   artifacts: Artifacts;
-  secrets: Pick<Secrets, 'set' | 'remove' | 'list'>;
+  secrets: Pick<Secrets, 'set' | 'remove' | 'list' | 'sealLogin'>;
   engine: Engine;
   capabilities: CapabilityListing[];
   notary: Notary;
@@ -27,6 +27,7 @@ export interface GatewayDependencies {
   approvals: { expireAfterMs: number; ownerApprovesOwn: boolean };
   issueTicket(order: TicketOrder): Promise<{ ticket: string } | { approval: ApprovalListing }>;
   authenticateTicket(ticket: unknown): Promise<TicketClaims>;
+  profileTtlMs: number;
   /** Has this gateway replace its ticket key, if that was retired. */
   renewTicketKey(): Promise<unknown>;
   /** Leaves nothing that was deleted readable in this home's databases. */

@@ -18,6 +18,7 @@ import {
   SWEEP_WORKFLOW,
   type SweepOrder,
   type SweepReport,
+  type WorkflowRun,
 } from '../shared/temporal-names.js';
 import type { Operation } from '../stores/ledger/operation.js';
 
@@ -61,7 +62,7 @@ export class Engine {
   }
 
   /** Every run that Temporal still keeps. */
-  async *runs(): AsyncGenerator<{ workflowId: string; runId: string }> {
+  async *runs(): AsyncGenerator<WorkflowRun> {
     try {
       yield* this.client.workflow.list();
     } catch (cause) {
@@ -70,7 +71,7 @@ export class Engine {
   }
 
   /** Temporal deletes it a little later. */
-  async erase({ workflowId, runId }: { workflowId: string; runId: string }): Promise<void> {
+  async erase({ workflowId, runId }: WorkflowRun): Promise<void> {
     const order = { namespace: this.client.options.namespace, workflowExecution: { workflowId, runId } };
     await this.#call(() =>
       this.client.workflowService.deleteWorkflowExecution(order).catch((error) => {

@@ -1,5 +1,6 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { WritError } from '../shared/errors.js';
+import type { Host } from '../shared/placement.js';
 import { isSubmissionOf } from '../shared/temporal-names.js';
 import { PURGE_TYPE, type PurgeList } from '../shared/tenant-data.js';
 import { countOf } from '../shared/text.js';
@@ -50,7 +51,7 @@ export async function purge(
         hostsCleaned,
         hostsPending,
       } satisfies PurgeList),
-    checkpoint: (end) => notary.signCheckpoint(tenant, end),
+    checkpoint: (end) => notary.signCheckpoint(tenant, { ...end, purge: true }),
   });
   await deps.scrubFiles();
 }
@@ -69,7 +70,14 @@ async function stopAll(
     );
     const live = await environments.list(tenant, LIVE, ALL);
     if (busy.length + live.length === 0) return;
-    progress(`Stopping ${countOf(busy.length, 'operation')} and ${countOf(live.length, 'environment')}`);
+    const isAwaited = ({ id, state }: Host): boolean =>
+      state === 'away' && [...busy, ...live].some(({ host }) => host === id);
+    const away = (await ledger.hosts.all()).find(isAwaited);
+    progress(
+      away
+        ? `Waiting for host ${away.name}, which does not answer. If it is dead, run \`writ host forget ${away.name}\``
+        : `Stopping ${countOf(busy.length, 'operation')} and ${countOf(live.length, 'environment')}`,
+    );
     for (const { key } of busy) {
       const { operationId, cancelRequestedAt, finishedAt } = await operations.get(key);
       const cancelled =
@@ -92,11 +100,13 @@ async function eraseHistories(
   progress: (message: string) => void,
 ): Promise<void> {
   const known = new Set(await ledger.purges.workflowIdsOf(tenant));
+  const foreign = new Set(await ledger.purges.runsOfOthers(tenant));
   const erased = new Set<string>();
   for (; ; await sleep(LOOK_EVERY_MS)) {
     const left = [];
     for await (const { workflowId, runId } of engine.runs())
-      if (known.has(workflowId) || isSubmissionOf(tenant, workflowId)) left.push({ workflowId, runId });
+      if ((known.has(workflowId) && !foreign.has(runId)) || isSubmissionOf(tenant, workflowId))
+        left.push({ workflowId, runId });
     if (left.length === 0) return;
     progress(`Waiting for Temporal to delete ${countOf(left.length, 'workflow')}`);
     const fresh = left.filter(({ runId }) => !erased.has(runId));

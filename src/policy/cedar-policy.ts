@@ -22,6 +22,11 @@ import { type Question, questionsOf } from './questions.js';
 
 const PERMIT_ALL = 'permit (principal, action, resource);';
 
+const FACTS = [
+  ...['tenant', 'onBehalfOf', 'token', 'risk', 'writes', 'scopes', 'isolation', 'image', 'network', 'part'],
+  ...['capability', 'input', 'decimal', 'command', 'path', 'ttlSeconds', 'approved'],
+];
+
 export interface PolicySource {
   files: { name: string; text: string }[];
   /** The operator's own name for this state of the files. */
@@ -158,7 +163,12 @@ export class CedarPolicy {
       Target: [...Object.keys(this.targets), 'sandbox', INTERNET, ...registryNames],
     };
     JSON.stringify(policy, (key, value) => {
-      const { type, id } = value ?? {};
+      const { type, id, left, attr, entity_type: kind } = value ?? {};
+      const [fact] = left?.Var === 'context' && attr ? [attr].flat() : [];
+      if (fact && !FACTS.includes(fact))
+        throw invalid(`${file} reads context.${fact}, which does not exist. Use one of ${FACTS.join(', ')}.`);
+      if (typeof kind === 'string' && kind !== 'Subject' && !known[kind])
+        throw invalid(`${file} names the type ${kind}, which does not exist. Use Subject, Action or Target.`);
       if (typeof type !== 'string' || typeof id !== 'string' || key === 'annotations') return value;
       if (type === 'Subject' || known[type]?.includes(id)) return value;
       const choices = known[type]?.join(', ') ?? 'the types Subject, Action and Target';

@@ -2,6 +2,7 @@ import { type Action, aimOf, needsOfAction } from '../shared/actions/index.js';
 import { statementsOf } from '../shared/actions/sql.js';
 import { commandLineOf } from '../shared/actions/ssh.js';
 import { checksOf, isLasting, needsOf } from '../shared/needs.js';
+import { canonicalPath } from '../shared/network/path-pattern.js';
 import { grantOf, grantsOf, reachOf, unite } from '../shared/network/reach.js';
 import type { Targets } from '../shared/network/targets.js';
 import type { ExecutionRequest } from '../shared/request.js';
@@ -64,7 +65,8 @@ export function questionsOf(request: ExecutionRequest, targets: Targets): Questi
   // An action that reaches nothing by itself is still asked about, at the targets of its checks.
   const bare = (target: string): Grant => ({ targets: [target], scopes: [], risk: 'low' });
   const rest = grant.targets.filter(
-    (name) => request.actionType === 'verify' || !aside.some(({ target }) => target === name),
+    (name) =>
+      ['verify', 'person'].includes(request.actionType) || !aside.some(({ target }) => target === name),
   );
   const own = ask(request, 'action', [...reaches.flatMap(grantsOf), ...rest.map(bare)]);
   const asCall = ({ command, path, ...one }: Question): Question => ({
@@ -102,8 +104,14 @@ function detailsOf({ actionType, actionPayload }: Action): Pick<Question, 'comma
       return 'input' in actionPayload && typeof actionPayload.input === 'string'
         ? { command: actionPayload.input }
         : {};
+    case 'desktop':
+      return {
+        command: actionPayload.steps
+          .flatMap((step) => ('launch' in step ? step.launch : 'type' in step ? step.type : []))
+          .join('\n'),
+      };
     case 'http':
-      return { path: new URL(actionPayload.url).pathname };
+      return { path: canonicalPath(new URL(actionPayload.url).pathname).replace(/\/+/g, '/') };
     default:
       return {};
   }

@@ -1,6 +1,6 @@
 import type { KeyObject } from 'node:crypto';
 import canonicalize from 'canonicalize';
-import { type Envelope, unseal } from './dsse.js';
+import { type Envelope, envelopeSchema, unseal } from './dsse.js';
 import { WritError } from './errors.js';
 import { sha256 } from './fingerprint.js';
 import { isObject } from './json.js';
@@ -13,6 +13,7 @@ export type AuditEvent =
   | `approval.${'requested' | 'approved' | 'denied' | 'withdrawn'}`
   | `operation.${'admitted' | 'rejected' | 'cancel_requested' | 'resolved' | 'finished'}`
   | `token.${'created' | 'revoked'}`
+  | `profile.${'imported' | 'revoked' | 'removed'}`
   | `secret.${'set' | 'removed'}`
   | `host.${'drained' | 'resumed' | 'forgotten'}`
   | `tenant.${'exported' | 'purged' | 'restored'}`
@@ -52,6 +53,8 @@ export interface Checkpoint {
   sequence: number;
   hash: string;
   at: string;
+  /** Only a purge signs this. The log may begin at its entry. */
+  purge?: true;
 }
 
 export type ChainEnd = Pick<Checkpoint, 'sequence' | 'hash'>;
@@ -65,14 +68,16 @@ export interface ChainReport extends ChainEnd {
 
 export const textOfEntry = (entry: AuditEntry): string => canonicalize(entry) ?? '';
 
-export const openCheckpoint = (envelope: Envelope, keys: KeyObject[], what = 'A checkpoint'): Checkpoint =>
-  unseal<Checkpoint>(envelope, CHECKPOINT_TYPE, keys, what);
-
 const broken = (what: string): WritError =>
   new WritError(
     'verification_failed',
     `The audit log was tampered with: ${what}. Compare it with a backup or an export.`,
   );
+
+export function openCheckpoint(envelope: Envelope, keys: KeyObject[], what = 'A checkpoint'): Checkpoint {
+  if (!envelopeSchema.safeParse(envelope).success) throw broken('a checkpoint is no signed envelope');
+  return unseal<Checkpoint>(envelope, CHECKPOINT_TYPE, keys, what);
+}
 
 export interface ChainExpectation {
   tenant?: string;
@@ -94,14 +99,14 @@ export async function verifyChain(
     if (!isObject(entry) || sha256(textOfEntry(entry)) !== hash) throw broken(`entry ${expected} was edited`);
     report.tenant ??= entry.tenant;
     // A purge cuts the log at its own entry. The signature tells that from a cut by anyone else.
-    const isPurge = report.entries === 0 && entry.event === 'tenant.purged' && checkpoint !== undefined;
+    const signed = checkpoint && openCheckpoint(checkpoint, keys, `The checkpoint at entry ${expected}`);
+    const isPurge = report.entries === 0 && signed?.purge === true;
     if (isPurge) expected = Math.max(expected, entry.sequence);
     if (entry.tenant !== report.tenant) throw broken(`entry ${expected} is another tenant's`);
     if (entry.sequence !== expected)
       throw broken(`entry ${entry.sequence} stands where ${expected} should, so one was dropped or moved`);
     if (!isPurge && entry.previous !== report.hash)
       throw broken(`entry ${expected} does not follow from the one before, so one of them was edited`);
-    const signed = checkpoint && openCheckpoint(checkpoint, keys, `The checkpoint at entry ${expected}`);
     const witnesses = [
       ...(signed ? [signed] : []),
       ...through.filter(({ sequence }) => sequence === expected),

@@ -1,14 +1,24 @@
 import { Ajv2020, type ErrorObject, type ValidateFunction } from 'ajv/dist/2020.js';
 import formats from 'ajv-formats';
 import { z } from 'zod';
-import { templatedAction } from './check.js';
+import type { Action } from './actions/index.js';
+import { routeAction } from './check.js';
 import { hasCode, messageOf, WritError } from './errors.js';
+import { shortName } from './fields.js';
 import { asJson, type Flaw, type Json, type JsonObject } from './json.js';
+import { findWrongKind } from './lasting.js';
+import { limits } from './limits.js';
 import { needsOf } from './needs.js';
 import type { Targets } from './network/targets.js';
 import { assertFillable, fillAction, findPlaceholderOf } from './placeholders.js';
 import type { CapabilityListing } from './record.js';
-import { type CapabilityCall, type ExecutionRequest, routeFields } from './request.js';
+import {
+  type CapabilityCall,
+  type CapabilityUse,
+  type ExecutionRequest,
+  parseRoute,
+  routeFields,
+} from './request.js';
 import { risks } from './ticket.js';
 import { refusal, shapedAs } from './validate.js';
 
@@ -44,16 +54,67 @@ const inputSchema = z.record(z.string(), z.json()).superRefine((schema, context)
   }
 });
 
-const definition = z.strictObject({
-  description: z.string().max(2000).optional(),
-  risk: z.enum(risks).optional(),
-  input: inputSchema.optional(),
-  action: templatedAction.superRefine((action, context) => {
-    const path = findPlaceholderOf('$', action);
-    if (path) context.addIssue({ code: 'custom', message: 'has no result yet; write {{input.path}}', path });
-  }),
-  ...routeFields,
+const action = routeAction.superRefine((given, context) => {
+  const path = findPlaceholderOf('$', given);
+  if (path) context.addIssue({ code: 'custom', message: 'has no result yet; write {{input.path}}', path });
 });
+
+const { environment, resourceBudget, timeoutMs, artifacts } = routeFields;
+
+/** Risk, checks and recovery are the capability's, so no route can have weaker ones. */
+const oneRoute = z.strictObject({
+  name: shortName.optional(),
+  cost: z.number().min(0).optional(),
+  ...{ action, environment, resourceBudget, timeoutMs, artifacts },
+});
+
+const definition = z
+  .strictObject({
+    description: z.string().max(2000).optional(),
+    risk: z.enum(risks).optional(),
+    input: inputSchema.optional(),
+    action: action.optional(),
+    routes: z.array(oneRoute).min(1).max(limits.routes).optional(),
+    ...routeFields,
+  })
+  .superRefine(({ action: only, routes, expectedEvidence, environment: shared }, context) => {
+    const refuse = (message: string, ...path: PropertyKey[]): void =>
+      context.addIssue({ code: 'custom', message, path });
+    if (!only === !routes) refuse('needs exactly one of action and routes');
+    const actions = routes?.map((route) => route.action) ?? [only];
+    if (actions.some((one) => one?.actionType === 'person') && expectedEvidence.length === 0)
+      refuse("needs a check, since a person's word verifies nothing", 'expectedEvidence');
+    if (!routes) return;
+    const ofResult = routes.length > 1 && findPlaceholderOf('$', { expectedEvidence });
+    if (ofResult)
+      refuse(
+        'must hold on every route, and each has a result of its own; use {{operationId}} or {{input.path}}',
+        ...ofResult,
+      );
+    if ([shared, ...routes.map((route) => route.environment)].some(({ id }) => id !== undefined))
+      refuse('cannot run in a lasting environment; drop environment.id', 'routes');
+    const names = namesOf(routes);
+    if (new Set(names).size < names.length) refuse('has two of one name; give each its own `name`', 'routes');
+  });
+
+const namesOf = (routes: { name?: string; action: unknown }[]): string[] =>
+  routes.map(({ name, action: given }) => name ?? (given as Action).actionType);
+
+/** Each as it was typed, with what it does not say taken from the capability. */
+function waysOf({ description, risk, input, action: only, routes, ...shared }: Capabilities[string]): Way[] {
+  if (!routes) return [{ action: only, fields: shared as JsonObject }];
+  return routes.map(({ name, cost = 0, action: own, ...fields }, at) => ({
+    action: own,
+    fields: { ...shared, ...fields } as JsonObject,
+    route: routes.length > 1 ? { name: namesOf(routes)[at] ?? '', cost } : undefined,
+  }));
+}
+
+interface Way {
+  action: unknown;
+  fields: JsonObject;
+  route?: CapabilityUse['route'];
+}
 
 /** It is kept as typed, since each use parses it again as part of a request. */
 export const capabilitySchema = shapedAs(definition);
@@ -61,9 +122,13 @@ export type Capabilities = Record<string, z.output<typeof capabilitySchema>>;
 
 /** Why no call of it could be admitted, such as a target that does not exist. */
 export function findMisfit(capability: Capabilities[string], targets: Targets): string | undefined {
-  const { action, ...route } = definition.parse(capability);
   try {
-    needsOf({ ...route, ...action, operationId: '', identity: {} }, targets);
+    for (const way of waysOf(capability)) {
+      const request = parseRoute({ ...way.fields, ...(way.action as Action), operationId: 'any' });
+      const wrong = request.environment.id === undefined && findWrongKind(request);
+      if (wrong) return `${wrong.path.join('.')}: ${wrong.message}`;
+      needsOf(request, targets);
+    }
     return undefined;
   } catch (error) {
     return messageOf(error);
@@ -82,14 +147,14 @@ export function listingsOf(capabilities: Capabilities): CapabilityListing[] {
 }
 
 /**
- * The ways to carry a request out, best first, each in the form of a request. They are stored at
+ * The ways to carry a request out, in the operator's order, each in the form of a request. They are stored at
  * admission, so that a later edit of writ.yaml does not change work in flight.
  */
 export function routesOf(
   sent: JsonObject,
   request: ExecutionRequest | CapabilityCall,
   capabilities: Capabilities,
-): [JsonObject, ...JsonObject[]] {
+): JsonObject[] {
   if (request.actionType !== 'capability') return [sent];
   const { name } = request.actionPayload;
   const capability = Object.hasOwn(capabilities, name) ? capabilities[name] : undefined;
@@ -100,17 +165,19 @@ export function routesOf(
       `actionPayload.name: there is no capability "${name}" (there are: ${known}). Use one of them, or add it to writ.yaml.`,
     );
   }
-  const { description, risk = DEFAULT_RISK, input: schema, action, ...route } = capability;
+  const { risk = DEFAULT_RISK, input: schema } = capability;
   const input = checkedInput(request.actionPayload.input, schema);
+  const values = { operationId: request.operationId, input };
   const joined = (field: 'preconditions' | 'expectedEvidence'): Json =>
-    [route[field] ?? [], sent[field] ?? []].flat() as Json;
+    [capability[field] ?? [], sent[field] ?? []].flat() as Json;
+  const checks = { preconditions: joined('preconditions'), expectedEvidence: joined('expectedEvidence') };
   try {
-    const values = { operationId: request.operationId, input };
-    const filled = fillAction(templatedAction.parse(action), values);
-    // A misspelt one in the evidence would otherwise show only after the effect.
-    assertFillable(route, values);
-    const checks = { preconditions: joined('preconditions'), expectedEvidence: joined('expectedEvidence') };
-    return [asJson({ ...sent, ...route, ...filled, ...checks, capability: { name, risk, input } })];
+    return waysOf(capability).map(({ action: typed, fields, route }) => {
+      const filled = fillAction(routeAction.parse(typed), values);
+      // A misspelt one in the evidence would otherwise show only after the effect.
+      assertFillable(fields, values);
+      return asJson({ ...sent, ...fields, ...filled, ...checks, capability: { name, risk, input, route } });
+    });
   } catch (error) {
     throw hasCode(error, 'evidence_unavailable') ? new WritError('invalid_request', error.message) : error;
   }

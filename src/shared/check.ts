@@ -1,6 +1,6 @@
 import { jsonpath } from 'json-p3';
 import { z } from 'zod';
-import { actionSchema, actionTypes, needsOfAction } from './actions/index.js';
+import { type Action, actionSchema, actionTypes, needsOfAction } from './actions/index.js';
 import { messageOf } from './errors.js';
 import { fileTree } from './fields.js';
 import { limits } from './limits.js';
@@ -48,14 +48,19 @@ const expectations = z
   .refine((given) => Object.keys(given).length > 0, 'needs at least one expectation');
 
 /** An action whose payload may hold placeholders. */
-export const templatedAction = actionSchema(
-  actionTypes.filter((type) => !['verify', 'environment', 'template', 'process'].includes(type)),
-  {},
-).superRefine((action, context) => {
-  const flaw = findUnsafePlaceholder(action);
-  if (flaw)
-    context.addIssue({ code: 'custom', message: flaw.message, path: ['actionPayload', ...flaw.path] });
-});
+function templated(without: string[]): z.ZodType<Action> {
+  const types = actionTypes.filter(
+    (type) => !['verify', 'environment', 'template', 'process', ...without].includes(type),
+  );
+  return actionSchema(types, {}).superRefine((action, context) => {
+    const flaw = findUnsafePlaceholder(action);
+    if (flaw)
+      context.addIssue({ code: 'custom', message: flaw.message, path: ['actionPayload', ...flaw.path] });
+  });
+}
+
+export const templatedAction = templated(['person']);
+export const routeAction = templated([]);
 
 const checkFields = z.strictObject({
   name: z.string().min(1).max(200).optional(),
@@ -79,6 +84,8 @@ function assertHarmless({ probe, files }: Check, context: z.RefinementCtx): void
   const writes =
     probe.actionType === 'sql' ? probe.actionPayload.write : needsOfAction(probe).sandbox === 'write';
   if (writes) refuse('must not change anything', 'probe');
+  if (probe.actionType === 'browser' && !('goto' in (probe.actionPayload.steps[0] ?? {})))
+    refuse('must begin with goto: a page that is already open is no fresh reading', 'probe');
   if (Object.keys(files).length > 0) refuse('is only for a shell probe', 'files');
 }
 

@@ -52,7 +52,7 @@ export function unseal<Content>(envelope: Envelope, type: string, keys: KeyObjec
 export function publicKeysIn(text: string, what: string): KeyObject[] {
   try {
     const keys = (text.match(/-----BEGIN PUBLIC KEY-----[^-]+-----END PUBLIC KEY-----/g) ?? []).map((pem) =>
-      createPublicKey(pem),
+      createPublicKey(pem.replace(/\r\n?/g, '\n')),
     );
     if (keys.length > 0 && keys.every((key) => key.asymmetricKeyType === 'ed25519')) return keys;
     throw new Error('it holds no Ed25519 public key in PEM');

@@ -69,6 +69,15 @@ export const environmentSchema = z.strictObject({
   env: variables,
   volumes: volumes.default({}),
   kind: z.enum(['code', 'browser', 'desktop']).default('code'),
+  profile: z
+    .union(
+      [
+        shortName.transform((name) => ({ name, readOnly: false })),
+        z.strictObject({ name: shortName, readOnly: z.boolean().default(false) }),
+      ],
+      'must be a name, or { name, readOnly }',
+    )
+    .optional(),
   templateRef: z
     .string()
     .regex(/^[\w.-]{1,63}(@[1-9]\d{0,8})?$/, 'must name a template, such as node22 or node22@3')

@@ -1,5 +1,6 @@
 import { isOpening } from './actions/environment.js';
 import type { Action } from './actions/index.js';
+import { needsOfAction } from './actions/index.js';
 import { type Environment, lastingFields } from './environment.js';
 import type { Flaw } from './json.js';
 import type { Manifest } from './record.js';
@@ -104,6 +105,8 @@ export function findMisuse(
 ): Flaw | undefined {
   const { environment } = request;
   const at = (field: string, message: string): Flaw => ({ path: ['environment', field], message });
+  if (request.actionType === 'person')
+    return { path: ['actionType'], message: "can be person only in a capability's route" };
   if (request.actionType === 'template' && request.expectedEvidence.length > 0)
     return {
       path: ['expectedEvidence'],
@@ -120,4 +123,21 @@ export function findMisuse(
   if (request.actionType === 'shell' && request.actionPayload.background)
     return at('id', 'is required for a background action, which needs a lasting environment');
   return undefined;
+}
+
+/** For an environment whose kind is known: that of a lasting one is, once the request is bound to it. */
+export function findWrongKind(request: Action & { environment: Environment }): Flaw | undefined {
+  const { actionType, environment } = request;
+  const path = ['environment', 'kind'];
+  if (actionType === 'desktop' && environment.id !== undefined && environment.kind !== 'desktop')
+    return { path, message: `is ${environment.kind}, which has no screen; create one of the kind desktop` };
+  const runsCode =
+    environment.start || (needsOfAction(request).sandbox && !['browser', 'environment'].includes(actionType));
+  return environment.kind === 'browser' && runsCode
+    ? {
+        path,
+        message:
+          'is browser, which takes no command, code or file access; use an environment of the kind code',
+      }
+    : undefined;
 }

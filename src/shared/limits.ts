@@ -14,6 +14,13 @@ export const limits = {
   lifetimeSeconds: 366 * 86_400,
   namedProcesses: 8,
   plots: 50,
+  steps: 200,
+  screenshots: 20,
+  downloads: 100,
+  /** The files of one step, which pass through the page's own memory. */
+  browserUploadBytes: 48 * MiB,
+  profileBytes: 8 * MiB,
+  routes: 16,
   artifactGlobs: 256,
   artifactFiles: 10_000,
   scannedBytes: 4 * MiB,

@@ -19,8 +19,6 @@ export interface RequestNeeds {
   aims: Aim[];
   /** Artifact URIs that the request brings in. */
   inputs: string[];
-  /** Fields in use that Writ cannot honour, and so refuses. */
-  unsupported: string[];
 }
 
 /** All that a request can reach, through its action, its checks, its recovery and its environment. */
@@ -45,6 +43,7 @@ export function needsOf(request: ExecutionRequest, targets: Targets): RequestNee
     ...Object.entries(environment.volumes).map(
       ([name, { readOnly }]) => `volume:${name}:${readOnly ? 'read' : 'write'}`,
     ),
+    ...(environment.profile ? [`profile:${environment.profile.name}`] : []),
     ...(capability ? [`capability:${capability.name}`] : []),
   ];
   const reaches = [reachOf(network, targets), cloneReachOf(workspace.git, targets)].filter(
@@ -62,9 +61,11 @@ export function needsOf(request: ExecutionRequest, targets: Targets): RequestNee
     reaches,
     aims,
     inputs: [...new Set(inputs)],
-    unsupported: environment.kind === 'code' ? [] : ['environment.kind'],
   };
 }
+
+export const hasDisplay = ({ actionType, environment }: ExecutionRequest): boolean =>
+  environment.kind === 'desktop' || actionType === 'desktop';
 
 /** Whether it acts in, or on, a lasting environment. */
 export const isLasting = ({ binding, environment }: ExecutionRequest): boolean =>

@@ -48,6 +48,8 @@ export interface Observation {
   /** What a running operation is doing or waiting for. */
   progress?: string;
   error?: Failure;
+  /** Which of a capability's routes was taken last. */
+  route?: string;
   result?: JsonObject;
   preconditions?: CheckResult[];
   evidence: CheckResult[];

@@ -16,6 +16,8 @@ export interface Outcome {
   spooled?: { process: string; streams: StreamName[] };
   /** The same for a target's answer: paths in the operation's spool. */
   answers?: string[];
+  /** Files in the spool that the Observation lists as artifacts, such as screenshots. */
+  reports?: { path: string; spooled: string }[];
   /** It had no effect, and another try may go better. */
   isTransient?: boolean;
   /** The target's Retry-After. */
@@ -25,8 +27,8 @@ export interface Outcome {
 /** It may have happened, and its own word will not come. Reconciliation takes over. */
 export const isDoubt = ({ effect, ranToEnd }: Outcome): boolean => effect === 'unknown' && !ranToEnd;
 
-export const hasOutput = ({ spooled, answers }: Outcome): boolean =>
-  Boolean(spooled?.streams.length || answers?.length);
+export const hasOutput = ({ spooled, answers, reports }: Outcome): boolean =>
+  Boolean(spooled?.streams.length || answers?.length || reports?.length);
 
 export function answerLost(what: string, cause: string): Outcome {
   const message = `It was sent, and ${cause}. It may have had its effect, so do not send it under a new operationId: wait, or use \`writ reconcile\` or \`writ resolve\`.`;

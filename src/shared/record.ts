@@ -4,6 +4,7 @@ import type { JsonObject } from './json.js';
 import type { EgressEvent } from './network/events.js';
 import type { CheckResult, Observation, Phase, Status, StreamName } from './observation.js';
 import type { Recovery } from './recovery.js';
+import type { RoutingReport } from './routing.js';
 import type { TicketClaims } from './ticket.js';
 
 /** A limit as it was really applied. docs/sandboxes.md explains each mechanism. */
@@ -66,8 +67,10 @@ export interface OperationRecord {
   fingerprint: string;
   request: JsonObject;
   ticket: TicketClaims;
-  /** The ways to carry it out, with what its names stood for at admission. The first was taken. */
+  /** The ways to carry it out, with what its names stood for at admission. */
   routes?: JsonObject[];
+  /** Where there were several: which was taken, and why each other one lost. */
+  routing?: RoutingReport;
   placement: {
     host: string;
     provider?: string;

@@ -4,7 +4,7 @@ import { checkList } from './check.js';
 import { budgetSchema, environmentSchema } from './environment.js';
 import { identifier, tenantName, workspaceGlob } from './fields.js';
 import { isObject, type Json, type JsonObject } from './json.js';
-import { type Binding, findMisuse } from './lasting.js';
+import { type Binding, createsEnvironment, findMisuse, findWrongKind } from './lasting.js';
 import { limits } from './limits.js';
 import { findPlaceholderOf } from './placeholders.js';
 import type { Actor, Identity } from './record.js';
@@ -42,7 +42,7 @@ export const routeFields = {
 const routeSchema = actionSchema(
   actionTypes,
   { ...callerFields, ...routeFields, compensates: identifier.optional() },
-  [...actionTypes, 'capability'],
+  [...actionTypes.filter((type) => type !== 'person'), 'capability'],
 ).refine((request) => request.actionType !== 'verify' || request.expectedEvidence.length > 0, {
   path: ['expectedEvidence'],
   message: 'needs at least one check when there is no action',
@@ -50,7 +50,11 @@ const routeSchema = actionSchema(
 
 const directSchema = routeSchema.superRefine((request, context) => {
   const { actionPayload, preconditions, expectedEvidence, recovery } = request;
-  const misuse = findMisuse(request);
+  const misuse =
+    findMisuse(request) ??
+    (request.environment.id === undefined || createsEnvironment(request)
+      ? findWrongKind(request)
+      : undefined);
   if (misuse) context.addIssue({ code: 'custom', ...misuse });
   // Sent as it stands, it would make the lookup miss the effect, and so bring a second one.
   const literal = recovery.lookup && findPlaceholderOf('operationId', { actionPayload });
@@ -83,6 +87,8 @@ export interface CapabilityUse {
   name: string;
   risk: Grant['risk'];
   input: Json;
+  /** Where the capability has several. */
+  route?: { name: string; cost: number };
 }
 
 /** An action and all that goes with it, with defaults applied. Fingerprints are taken of the request as sent. */

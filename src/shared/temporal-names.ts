@@ -62,3 +62,8 @@ export interface SweepReport {
   operationsExpired: number;
   blobsRemoved: number;
 }
+
+export interface WorkflowRun {
+  workflowId: string;
+  runId: string;
+}

@@ -9,6 +9,7 @@ export const exportParts = [
   'templates',
   'volumes',
   'secrets',
+  'profiles',
   'artifacts',
 ] as const;
 export type ExportPart = (typeof exportParts)[number];

@@ -1,6 +1,7 @@
 import { hkdfSync, randomBytes, randomUUID } from 'node:crypto';
 import { CompactEncrypt, compactDecrypt } from 'jose';
 import { WritError } from '../shared/errors.js';
+import type { LoginState, ProfileAddress } from '../shared/profile.js';
 import type { Identity } from '../shared/record.js';
 import type { SecretListing } from '../shared/secrets/template.js';
 import { type Database, now } from './ledger/tables.js';
@@ -94,6 +95,22 @@ export class Secrets {
 
   async forgetMinted(operationKey: string): Promise<void> {
     await this.db.deleteFrom('mintedSecrets').where('operationKey', '=', operationKey).execute();
+  }
+
+  sealLogin({ tenant, user = WHOLE_TENANT, name }: ProfileAddress, state: LoginState): Promise<string> {
+    return this.#seal(['profile', tenant, user, name], JSON.stringify({ version: 1, state }));
+  }
+
+  async openLogin(
+    { tenant, user = WHOLE_TENANT, name }: ProfileAddress,
+    sealed: string,
+  ): Promise<LoginState> {
+    const opened = await this.#open(['profile', tenant, user, name], sealed);
+    if (opened) return JSON.parse(opened).state;
+    throw new WritError(
+      'profile_unavailable',
+      `The profile ${name} was sealed under another key, or for someone else. Restore secrets.keyFile, or import it again.`,
+    );
   }
 
   /** A value that only this installation can tell, and that is the same each time. */

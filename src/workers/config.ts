@@ -52,6 +52,11 @@ function configSchema(home: Home) {
         message: 'can be vm only with a runtime that starts virtual machines, such as Kata',
       }),
     }),
+    browser: section({
+      program: z.string().min(1).optional(),
+      image: imageReference.optional(),
+      profileTtl: duration.default(30 * 86_400_000),
+    }),
     artifacts: section({
       folder: path.optional(),
       scanner: z

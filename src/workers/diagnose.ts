@@ -1,5 +1,8 @@
+import which from 'which';
+import { installLine } from '../activities/sandboxes/install-hint.js';
 import { blocker, type Problem } from '../activities/sandboxes/provider.js';
 import type { SandboxHost } from '../activities/sandboxes/sandbox-host.js';
+import { CHROMIUM_NAMES } from '../shared/defaults.js';
 import { messageOf } from '../shared/errors.js';
 import { type Config, loadConfig } from './config.js';
 import { stackStatus } from './embedded/status.js';
@@ -34,6 +37,10 @@ export async function diagnose(home: Home): Promise<Finding[]> {
     { name: 'home', details: [home.root], problems: diskProblems(host) },
     temporalFinding(config),
     ...(await providerFindings(host)),
+    screenFinding('browser', {
+      chromium: config.browser.program ? [config.browser.program] : CHROMIUM_NAMES,
+    }),
+    screenFinding('desktop', { xvfb: ['Xvfb'], xdotool: ['xdotool'] }),
     { name: 'stack', details: [stackStatus(home)?.url ?? 'not running; `writ up` starts it'], problems: [] },
   ];
 }
@@ -51,6 +58,18 @@ function temporalFinding({ temporal }: Config): Finding {
   const program = temporal.address ? `${temporal.address}, not tried` : findTemporal();
   const missing = blocker('the Temporal server is not installed', 'writ up');
   return { name: 'temporal', details: program ? [program] : [], problems: program ? [] : [missing] };
+}
+
+/** Only its own kind of action needs it, and on Docker the image brings it. */
+function screenFinding(name: string, programsByPackage: Record<string, string[]>): Finding {
+  const finding: Finding = { name, details: [], problems: [] };
+  for (const [systemPackage, names] of Object.entries(programsByPackage)) {
+    const path = names.map((one) => which.sync(one, { nothrow: true })).find(Boolean);
+    const message = `${names[0]} is not installed, and ${name} actions on bubblewrap need it`;
+    if (path) finding.details.push(path);
+    else finding.problems.push({ severity: 'warning', message, remedy: installLine([systemPackage]) });
+  }
+  return finding;
 }
 
 async function providerFindings(host: SandboxHost): Promise<Finding[]> {

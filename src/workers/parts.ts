@@ -52,6 +52,7 @@ export async function openParts({ home, config, roles, ownPorts, fault }: PartsO
   const parts: Parts = {
     ...{ installationId, database, ledger, secrets, fault },
     capabilities: config.capabilities,
+    browser: config.browser,
     patience: { retryForMs: config.recovery.retryFor, answerWithinMs: config.recovery.answerWithin },
     keepForMs: config.sweep.retention,
     turns: new Turns(),

@@ -1,3 +1,4 @@
+import { existsSync, realpathSync } from 'node:fs';
 import { homedir } from 'node:os';
 import { dirname, join } from 'node:path';
 import { SandboxHost } from '../activities/sandboxes/sandbox-host.js';
@@ -7,7 +8,7 @@ import type { Home } from './home.js';
 /** This machine's providers, as configured. A new provider is one more entry here. */
 export function createSandboxHost(
   home: Home,
-  { sandbox, artifacts, secrets, audit, temporal }: Config,
+  { sandbox, browser, artifacts, secrets, audit, temporal }: Config,
   id: string,
 ): SandboxHost {
   const { maxOutputMb, reserveDiskMb, provider } = sandbox;
@@ -26,7 +27,11 @@ export function createSandboxHost(
         const { BubblewrapProvider } = await import('../activities/sandboxes/bubblewrap/provider.js');
         const keyFolders = new Set([secrets, audit, temporal].map(({ keyFile }) => dirname(keyFile)));
         const hide = [home.root, homedir(), artifacts.folder ?? home.artifacts, ...keyFolders];
-        return new BubblewrapProvider({ ...common('bubblewrap'), ...sandbox.bubblewrap, hide });
+        // Chromium needs the files beside it.
+        const installed =
+          browser.program && existsSync(browser.program) ? [dirname(realpathSync(browser.program))] : [];
+        const expose = [...sandbox.bubblewrap.expose, ...installed];
+        return new BubblewrapProvider({ ...common('bubblewrap'), ...sandbox.bubblewrap, expose, hide });
       },
       async docker() {
         const { DockerProvider } = await import('../activities/sandboxes/docker/provider.js');

@@ -187,7 +187,7 @@ describe('an approval', () => {
     });
     const onTerminal = await stack().onTerminal(['approvals', 'show', approvalId]);
     expect(onTerminal).toContain('billing, on behalf of user-9');
-    expect(onTerminal).toContain('a\\u{202e}b\\u001b[2K');
+    expect(onTerminal).toContain('a\\u202eb\\u001b[2K');
 
     await stack().cli(['approvals', 'approve', approvalId], {
       env: { WRIT_TOKEN: parties.person.connection.token },

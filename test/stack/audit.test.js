@@ -1,5 +1,5 @@
 import { createHash, verify } from 'node:crypto';
-import { readFileSync, writeFileSync } from 'node:fs';
+import { readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import canonicalize from 'canonicalize';
 import Libsql from 'libsql';
@@ -74,6 +74,7 @@ describe('the audit log', () => {
       `UPDATE auditEntries SET entry = replace(entry, 'runtime', 'admin') WHERE sequence = 3`,
       /entry 3 was edited/,
     ],
+    ['a broken checkpoint', `UPDATE auditCheckpoints SET envelope = '{}' WHERE true`, /no signed envelope/],
     ['a dropped entry', 'DELETE FROM auditEntries WHERE sequence = 3', /entry 4 stands where 3 should/],
     ['a dropped beginning', 'DELETE FROM auditEntries WHERE sequence < 3', /entry 3 stands where 1 should/],
     [
@@ -86,6 +87,20 @@ describe('the audit log', () => {
     expect(await verifyLog(tenant)).toMatchObject({ code: 0, entries: 6, signedThrough: 6 });
     tamper(tenant, statements);
     expect(await verifyLog(tenant)).toMatchObject(failure(message));
+  });
+
+  test('shows a beginning that was cut behind a forged purge, though a checkpoint came after it', async () => {
+    const tenant = await newLog();
+    const { hash: previous } = await stack().clientWith(stack().status.token, tenant).admin.auditHead();
+    const entry = canonicalize({ version: 1, tenant, sequence: 7, previous, event: 'tenant.purged' });
+    tamper(
+      tenant,
+      `INSERT INTO auditEntries (tenant, sequence, hash, entry) VALUES ('${tenant}', 7, '${sha256(entry)}', '${entry}');
+       UPDATE auditHeads SET sequence = 7, hash = '${sha256(entry)}' WHERE true`,
+    );
+    await stack().cli(['audit', 'checkpoint', '--tenant', tenant]);
+    tamper(tenant, 'DELETE FROM auditEntries WHERE sequence < 7');
+    expect(await verifyLog(tenant)).toMatchObject(failure(/entry 7 stands where 1 should/));
   });
 
   test('shows a tail that was cut with care, given a checkpoint, even once the log has grown again', async () => {
@@ -189,6 +204,8 @@ describe('a receipt', () => {
       expect(await elsewhere(['receipt', 'verify', 'proof'])).toMatchObject(
         failure(/is not the artifact file\/answer/),
       );
+      rmSync(at('proof/artifacts/file'), { recursive: true });
+      expect(await elsewhere(['receipt', 'verify', 'proof'])).toMatchObject(failure(/is missing/));
 
       expect(await stack().json(['receipt', 'verify', 'alone.json'])).toMatchObject({
         code: 0,

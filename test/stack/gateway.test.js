@@ -171,7 +171,6 @@ describe('bad input', () => {
   test.each([
     [{ environment: { isolation: 'vm' } }, 'isolation_unavailable'],
     [{ environment: { imageRef: 'writ-test/tools:1' } }, 'isolation_unavailable'],
-    [{ environment: { kind: 'browser' } }, 'feature_unavailable'],
   ])('%j is refused, not weakened', async (more, code) => {
     const { status, body } = await stack().http(
       'POST',

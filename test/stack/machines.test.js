@@ -253,4 +253,23 @@ describeUnless(clusterObstacle(), 'a gateway, a control worker and two hosts, on
     expect((await cluster.s3.keys()).filter((key) => key.includes('/acme/'))).toEqual([]);
     expect(await acme.list()).toEqual([]);
   }, 300_000);
+
+  test('a restored ledger, once fenced, sends nothing that it had in flight', async () => {
+    const id = await holdAt('execute.after-claim', order('keyed', newId()));
+    const fence = () => cluster.nodes.gateway.cli(['restore', '--ledger-only']);
+    expect((await fence()).stderr).toContain('Stop every worker');
+    const workers = [cluster.nodes.a, cluster.nodes.control];
+    for (const [name, node] of Object.entries(cluster.nodes))
+      if (name !== 'gateway') await node.end('SIGKILL');
+    holds.letGo();
+    expect(await eventually('the fence', async () => (await fence()).stdout)).toContain(`now unknown: ${id}`);
+    await Promise.all(workers.map((node) => node.begin()));
+    await eventually(
+      'a look',
+      async () => (await cluster.client.get(id)).recovery?.whyNotResent?.includes('backup'),
+      120_000,
+    );
+    expect(shop.of(id).sends).toEqual([]);
+    await cluster.client.resolve(id, { effect: 'none', reason: 'not at the shop' });
+  }, 300_000);
 });

@@ -121,6 +121,8 @@ describe('writ policy test', () => {
       forbid('true', 'principal, action, resource == Target::"shpo"'),
       /Target::"shpo", which does not exist/,
     ],
+    ['a misspelt fact', forbid('context has comand'), /context.comand, which does not exist/],
+    ['a misspelt type', forbid('true', 'principal is User, action, resource'), /the type User/],
     ['no permit', 'forbid (principal, action, resource) when { false };', /permit nothing/],
   ])('names %s', async (_, policy, message) => {
     expect(await judge(policy, shell('true'))).toMatchObject({

@@ -29,6 +29,7 @@ async function stateOfAcme() {
     ...state,
     secrets: await client.listSecrets(),
     volumes: await client.listVolumes(),
+    profiles: await client.admin.listProfiles(),
     approvals: await client.approvals.list(),
   };
 }
@@ -63,6 +64,7 @@ async function callsOf(route) {
       ['acme', 'rival'].map((tenant) => uri.replace('artifact://acme', tenant)),
     ),
     secrets: [acme.secret],
+    profiles: [acme.profile],
     tokens: [acme.tokenId],
     approvals: [acme.approvalId],
     hosts: (await stack().client.admin.listHosts()).map(({ id }) => id),
@@ -74,6 +76,7 @@ async function callsOf(route) {
     'POST /v1/operations': acme.unused,
     'POST /v1/operations/:id/resolve': { effect: 'none', reason: 'no' },
     'POST /v1/tokens': { role: 'admin' },
+    'PUT /v1/profiles/:name': { cookies: [] },
     'PUT /v1/secrets/:name': { value: 'another value' },
   }[route];
   const paths = path.includes(':') ? names.map((name) => path.replace(/:\w+(\/:\w+)?/, name)) : [path];
@@ -121,10 +124,14 @@ test.each(routes)('%s gives nothing without a token, or to another tenant that n
 });
 
 // Those that write come last, since what rival writes under acme's names is rightly in its own lists.
-const readsFirst = routes.toSorted((a, b) => Number(b.startsWith('GET')) - Number(a.startsWith('GET')));
+const readsFirst = routes.toSorted(
+  (a, b) =>
+    Number(b.startsWith('GET')) - Number(a.startsWith('GET')) ||
+    Number(a.startsWith('PUT')) - Number(b.startsWith('PUT')),
+);
 test.each(readsFirst)("%s gives another tenant's admin nothing of acme", async (route) => {
   const isOwnAffair =
-    /^GET \/v1\/(?!hosts|purge)[\w/]+$|export|checkpoint|^POST \/v1\/(artifacts|tokens)$|\/v1\/secrets\//.test(
+    /^GET \/v1\/(?!hosts|purge)[\w/]+$|export|checkpoint|^POST \/v1\/(artifacts|tokens)$|\/v1\/secrets\/|^PUT \/v1\/profiles/.test(
       route,
     );
   for (const call of await callsOf(route)) {

@@ -48,7 +48,7 @@ describe("a tenant's data", () => {
       ).toBe(sha256);
     const snapshot = at('out/artifacts', artifacts.find(({ uri }) => uri === acme.snapshot).sha256);
     expect(await mustRun(['tar', '-tf', snapshot])).toContain('workspace/note');
-    for (const part of ['approvals', 'environments', 'templates', 'volumes', 'secrets'])
+    for (const part of ['approvals', 'environments', 'templates', 'volumes', 'secrets', 'profiles'])
       expect(linesOf(part), part).toHaveLength(1);
     for (const text of ['medlar', 'value-of-quince']) expect(await filesWith(text, at('out'))).toBe('');
 
@@ -81,7 +81,15 @@ describe("a tenant's data", () => {
     const seconds = uniqueSeconds();
     await acme.client.submit(shell(`sleep ${seconds}`));
     const direct = shell('echo quince', { operationId: 'by-temporal' });
-    await temporal.execute({ ...direct, authorizationTicket: await acme.client.issueTicket(direct) });
+    const underOneId = async (client, request) => {
+      const run = await temporal.start(
+        { ...request, authorizationTicket: await client.issueTicket(request) },
+        'step-1',
+      );
+      return { status: (await run.result()).status, runId: run.firstExecutionRunId };
+    };
+    await underOneId(acme.client, direct);
+    const foreign = await underOneId(other.client, shell('true', { operationId: 'by-temporal' }));
     await eventually('the command', () => processesWith(seconds).length);
     expect(await filesWith('quince', stack().home)).toMatch(/ledger.db.*temporal.db|temporal.db.*ledger.db/s);
 
@@ -90,8 +98,15 @@ describe("a tenant's data", () => {
     const { list } = await stack().json(['receipt', 'verify', 'list.json']);
     expect([code, list]).toMatchObject([
       0,
-      { tenant: 'acme', rows: { secrets: 1, templates: 1, volumes: 1, environments: 1 }, hostsPending: [] },
+      {
+        tenant: 'acme',
+        rows: { profiles: 1, secrets: 1, templates: 1, volumes: 1, environments: 1 },
+        hostsPending: [],
+      },
     ]);
+    expect((await temporal.client().workflow.getHandle('step-1', foreign.runId).describe()).status.name).toBe(
+      'COMPLETED',
+    );
     expect(list.files).toContain(acme.ran.artifacts[0].sha256);
     expect([processesWith(seconds), stack().sandboxes()]).toEqual([[], []]);
     await expect(acme.client.list()).rejects.toMatchObject({ code: 'unauthenticated' });

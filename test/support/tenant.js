@@ -19,10 +19,16 @@ export async function furnish(stack, shop, tenant, mark) {
     expect(observation.status, JSON.stringify(observation)).toBe(status);
     return observation;
   }
-  const [environmentId, volume, secret, template] = ['env', 'volume', 'secret', 'template'].map(
-    (name) => `${mark}-${name}`,
-  );
+  const [environmentId, volume, secret, template, profile] = [
+    'env',
+    'volume',
+    'secret',
+    'template',
+    'profile',
+  ].map((name) => `${mark}-${name}`);
   await client.setSecret(secret, `value-of-${mark}`);
+  const cookies = [{ name: 'session', value: `value-of-${mark}`, domain: 'shop.test' }];
+  await client.admin.importProfile(profile, { cookies });
   const ran = await must(
     'ran',
     shell(`echo ${mark} | tee out data/f`, {
@@ -51,6 +57,7 @@ export async function furnish(stack, shop, tenant, mark) {
   const [{ tokenId }] = await client.admin.listTokens();
   return {
     ...{ client, token, tokenId, environmentId, volume, secret, template, snapshot, approvalId, unused, ran },
+    profile,
     ticketId: decodeJwt(unused.authorizationTicket).jti,
     uri: ran.artifacts[0].uri,
     operationIds: [ran, serving, tunnel, paid, lost].map(({ operationId }) => operationId),

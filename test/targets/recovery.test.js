@@ -217,17 +217,28 @@ describe('what is neither sent again nor called no effect', () => {
     expect(book.sends).toHaveLength(1);
   });
 
-  test.each([
-    ['expired', '1s', () => sleep(7200)],
-    ['revoked', '15m', (ticket) => stack().client.revokeTicket(ticket)],
-  ])('one whose ticket is %s, until it gets a fresh one', async (_, ttl, spoil) => {
-    const spoilt = async (send) => {
+  test('one whose ticket is revoked in flight, even with a fresh one', async () => {
+    const revoking = async (send) => {
       send.apply();
-      await spoil(ticketed.authorizationTicket);
+      await stack().client.revokeTicket(ticketed.authorizationTicket);
       send.response.destroy();
     };
-    const { id, book, request } = planned('keyed', [spoilt]);
-    const ticketed = await stack().ticketed(request, ttl);
+    const { id, book, request } = planned('keyed', [revoking]);
+    const ticketed = await stack().ticketed(request);
+    expect(await stack().execute(ticketed)).toMatchObject({ status: 'unknown', effect: 'unknown' });
+    await stack().execute(request);
+    expect((await stack().client.reconcile(id)).status).toBe('unknown');
+    expect(counts(book)).toEqual({ sends: 1, orders: 1 });
+  });
+
+  test('one whose ticket has expired, until it gets a fresh one', async () => {
+    const late = async (send) => {
+      send.apply();
+      await sleep(7200);
+      send.response.destroy();
+    };
+    const { id, book, request } = planned('keyed', [late]);
+    const ticketed = await stack().ticketed(request, '1s');
     expect(await stack().execute(ticketed)).toMatchObject({
       ...UNKNOWN,
       recovery: { whyNotResent: expect.stringContaining('ticket') },

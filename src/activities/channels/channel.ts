@@ -2,6 +2,7 @@ import type { Aim } from '../../shared/actions/action.js';
 import type { Check } from '../../shared/check.js';
 import type { FileContent } from '../../shared/fields.js';
 import type { Json } from '../../shared/json.js';
+import type { EgressEvent } from '../../shared/network/events.js';
 import type { Target } from '../../shared/network/targets.js';
 import type { CheckResult, StreamName } from '../../shared/observation.js';
 import type { Outcome } from '../../shared/outcome.js';
@@ -43,6 +44,7 @@ export interface ChannelContext {
 
 export interface SandboxContext extends ChannelContext {
   sandbox: Sandbox;
+  by: EgressEvent['by'];
   /** How a process finds the network. */
   setup: ProcessSetup;
   /** For a channel that works with the stores, too. */

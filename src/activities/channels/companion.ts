@@ -36,7 +36,7 @@ export async function runningCompanions({ provider, id }: Sandbox, prefix: strin
 }
 
 /** A companion takes one call at a time. A cancel gives up the place in the queue. */
-function inTurnAt<T>(prefix: string, context: SandboxContext, work: () => Promise<T>): Promise<T> {
+export function inTurnAt<T>(prefix: string, context: SandboxContext, work: () => Promise<T>): Promise<T> {
   const { step, sandbox, cancelled, interrupted } = context;
   const left = AbortSignal.any([cancelled, interrupted]);
   // A call that an earlier worker sent is in no queue of this one.

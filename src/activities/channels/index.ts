@@ -14,6 +14,9 @@ const channels: {
       ? (await import('./mcp-stdio.js')).stdioMcpChannel
       : (await import('./mcp.js')).mcpChannel,
   code: async () => (await import('./code/channel.js')).codeChannel,
+  browser: async () => (await import('./browser/channel.js')).browserChannel,
+  desktop: async () => (await import('./desktop/channel.js')).desktopChannel,
+  person: async () => (await import('./person.js')).personChannel,
   process: async () => (await import('./background.js')).backgroundChannel,
   tcp: async () => (await import('./tcp.js')).tcpChannel,
   environment: async () => (await import('./environment.js')).environmentChannel,

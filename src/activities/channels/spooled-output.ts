@@ -19,6 +19,11 @@ export function sizeOf(file: string): number {
   return statSync(file, { throwIfNoEntry: false })?.size ?? 0;
 }
 
+/** For a program of ours, which says little. */
+export async function beginningOf(file: string): Promise<string> {
+  return String(await readRange(file, 0, Math.min(sizeOf(file), 65_536)));
+}
+
 export async function readRange(file: string, position: number, length: number): Promise<Buffer> {
   if (length === 0) return Buffer.alloc(0);
   const handle = await open(file);

@@ -6,7 +6,7 @@ import type { Identity } from '../../shared/record.js';
 import { secretsNamedIn } from '../../shared/secrets/template.js';
 import { type Secrets, valueAmong } from '../../stores/secrets.js';
 import type { ProcessSetup } from '../sandboxes/provider.js';
-import type { Network, NetworkOrder, Networks, OutletOrder } from './networks.js';
+import type { EgressOrder, Network, NetworkOrder, Networks } from './networks.js';
 import type { Outlet } from './outlet.js';
 import { Mirrors } from './packages/mirrors.js';
 import type { EgressSettings } from './settings.js';
@@ -56,7 +56,7 @@ export class Egress {
     return (await this.#load()).trustSetup();
   }
 
-  async openOutlet(order: OutletOrder, aim: Aim): Promise<Outlet> {
+  async openOutlet(order: EgressOrder, aim: Aim): Promise<Outlet> {
     // Only a rule for public hosts could lead around the package rules, to a mirror.
     const mirrors = order.reach.audited || order.reach.hosts.length > 0 ? await this.#mirrors.all() : [];
     return (await this.#load()).openOutlet(order, aim, mirrors);

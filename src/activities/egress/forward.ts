@@ -37,6 +37,8 @@ export async function forward(
     headers,
     body,
     signal,
+    via: permit.isInside && (() => passage.dialInside(url)),
+    beforeSend: permit.writes && session.traffic ? async () => session.traffic?.sending(event) : undefined,
   });
   try {
     event.status = answer.statusCode;

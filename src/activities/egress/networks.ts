@@ -5,6 +5,7 @@ import type { Budget } from '../../shared/environment.js';
 import type { EgressEvent } from '../../shared/network/events.js';
 import { Repositories } from '../../shared/network/intent.js';
 import type { Reach } from '../../shared/network/reach.js';
+import { portOf } from '../../shared/network/rule.js';
 import type { Target } from '../../shared/network/targets.js';
 import type { KnownSecrets } from '../../shared/secrets/known-secrets.js';
 import type { Ledger } from '../../stores/ledger/ledger.js';
@@ -29,6 +30,7 @@ import { type Mirror, Rules } from './rules.js';
 import { Session } from './session.js';
 import type { EgressSettings } from './settings.js';
 import { Trace } from './trace.js';
+import type { Traffic } from './traffic.js';
 import { certificatesIn, hostCertificates } from './trust.js';
 import { Upstream } from './upstream.js';
 
@@ -39,10 +41,9 @@ export interface EgressOrder {
   budget: Budget;
   by: EgressEvent['by'];
   known: KnownSecrets;
-}
-
-export interface OutletOrder extends EgressOrder {
   dialInside(port: number): Promise<Duplex>;
+  /** Set for a browser. */
+  traffic?: Traffic;
 }
 
 export interface NetworkOrder extends EgressOrder {
@@ -93,7 +94,7 @@ export class Networks {
     cancelled.addEventListener('abort', () => way.session.cancel(), { signal: way.session.closed });
     const proxy = new EgressProxy({
       ...way,
-      rules: new Rules(reach, targets, mirrors, by === 'probe'),
+      rules: new Rules(reach, targets, mirrors, by === 'probe', order.traffic !== undefined),
       authority: this.authority,
       registries: Object.fromEntries(
         mirrors.map(({ name, url }) => [
@@ -137,12 +138,12 @@ export class Networks {
   }
 
   /** Its channel stops the work on a cancel, and may need the network to. */
-  async openOutlet(order: OutletOrder, aim: Aim, addresses: MirrorAddress[]): Promise<Outlet> {
+  async openOutlet(order: EgressOrder, aim: Aim, addresses: MirrorAddress[]): Promise<Outlet> {
     const rules = new Rules(order.reach, this.settings.targets, addresses.map(mirrorAt), !aim.writes);
-    return new Outlet(this.#wayOut(order, await this.#openSession(order)), rules, aim, order.dialInside);
+    return new Outlet(this.#wayOut(order, await this.#openSession(order)), rules, aim);
   }
 
-  async #openSession({ ledger, operation, budget, by, known }: EgressOrder): Promise<Session> {
+  async #openSession({ ledger, operation, budget, by, known, traffic }: EgressOrder): Promise<Session> {
     const { revocations, egressEvents } = ledger;
     const { key, tenant, ticket } = operation;
     const used = await egressEvents.totals(key);
@@ -150,8 +151,12 @@ export class Networks {
     this.#tallies.set(key, tally);
     tally.sessions++;
     const trace = new Trace(egressEvents, key, by, tally);
-    const session = new Session(trace, new Meter(budget, trace, used.bytes), known, () =>
-      revocations.has(tenant, ticket.jti),
+    const session = new Session(
+      trace,
+      new Meter(budget, trace, used.bytes),
+      known,
+      () => revocations.has(tenant, ticket.jti),
+      traffic,
     );
     session.closed.addEventListener('abort', () => --tally.sessions || this.#tallies.delete(key));
     revocations.watch(tenant, ticket.jti, session.closed).then(
@@ -168,7 +173,7 @@ export class Networks {
     return certificatesIn([this.authority.certificate, ...this.#trusted, ...unopened]);
   }
 
-  #wayOut({ operation, known }: EgressOrder, session: Session): WayOut {
+  #wayOut({ operation, known, dialInside: dial }: EgressOrder, session: Session): WayOut {
     const { proxy, ownPorts, minted } = this.settings;
     const dialler: Dialler = new Dialler({
       proxy,
@@ -193,7 +198,12 @@ export class Networks {
       upstream,
       closed: session.closed,
     });
-    return { session, dialler, upstream, broker, repositories: new Repositories() };
+    const dialInside = async (url: URL): Promise<Duplex> => {
+      const socket = await dial(portOf(url));
+      session.track(socket, 'outside');
+      return socket;
+    };
+    return { session, dialler, upstream, broker, dialInside, repositories: new Repositories() };
   }
 }
 

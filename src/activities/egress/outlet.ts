@@ -5,7 +5,7 @@ import type { SecureContext } from 'node:tls';
 import type { Aim } from '../../shared/actions/action.js';
 import { WritError } from '../../shared/errors.js';
 import type { EgressEvent } from '../../shared/network/events.js';
-import { isOwnLoopback, portOf } from '../../shared/network/rule.js';
+import { isOwnLoopback } from '../../shared/network/rule.js';
 import type { TargetOf } from '../../shared/network/targets.js';
 import type { Named } from './dialler.js';
 import type { Direction } from './meter.js';
@@ -40,18 +40,13 @@ export class Outlet {
     private readonly way: WayOut,
     private readonly rules: Rules,
     private readonly aim: Aim,
-    private readonly dialInside: (port: number) => Promise<Duplex>,
   ) {}
 
   /** One request, judged by the rules. It follows no redirect. `read` gets the answer while it is open. */
   request<T>(call: Call, read: (answer: Answer) => Promise<T>): Promise<T> {
     if (!this.aim.isInside || !isOwnLoopback(call.url))
       return this.#send(call, () => this.rules.judge(call), read);
-    const via = async (): Promise<Duplex> => {
-      const socket = await this.dialInside(portOf(call.url));
-      this.way.session.track(socket, 'outside');
-      return socket;
-    };
+    const via = (): Promise<Duplex> => this.way.dialInside(call.url);
     return this.#send({ ...call, via }, () => this.#ownPermit(), read);
   }
 

@@ -1,4 +1,5 @@
 import type { ServerResponse } from 'node:http';
+import type { Duplex } from 'node:stream';
 import type { EgressEvent } from '../../shared/network/events.js';
 import type { Repositories } from '../../shared/network/intent.js';
 import type { Broker } from './broker.js';
@@ -14,6 +15,8 @@ export interface WayOut {
   upstream: Upstream;
   broker: Broker;
   repositories: Repositories;
+  /** A connection to the port of this URL on the environment's own loopback. */
+  dialInside(url: URL): Promise<Duplex>;
 }
 
 /** One request that the rules have allowed. */

@@ -1,7 +1,7 @@
 import { type Intent, isWrite, methodsOf } from '../../shared/network/intent.js';
 import { matchesPath } from '../../shared/network/path-pattern.js';
 import { isReadMethod, mayWrite, type Reach } from '../../shared/network/reach.js';
-import { coversOrigin, hostOf, type NetworkRule, portOf } from '../../shared/network/rule.js';
+import { coversOrigin, hostOf, isOwnLoopback, type NetworkRule, portOf } from '../../shared/network/rule.js';
 import type { HttpTarget, RegistryName, TargetOf, Targets } from '../../shared/network/targets.js';
 import { assertReachable, classifyHost } from './addresses.js';
 import { Blocked } from './blocked.js';
@@ -16,6 +16,8 @@ export interface Permit {
   name?: string;
   target?: WebTarget;
   registry?: RegistryName;
+  /** It goes to the environment's own loopback. */
+  isInside?: true;
 }
 
 export interface Mirror {
@@ -40,6 +42,8 @@ export class Rules {
     targets: Targets,
     private readonly mirrors: Mirror[],
     isProbe = false,
+    /** All of a browser's TLS is opened, since each of its writes must be seen. Its localhost is the environment's. */
+    private readonly isBrowser = false,
   ) {
     this.readOnly = isProbe || reach.readOnly === true;
     this.#targets = Object.entries(targets).filter(
@@ -67,8 +71,12 @@ export class Rules {
       : (this.#targets.find(([, { kind, origin }]) => kind === 'http' && origin === url.origin) ?? []);
     if (name && target?.kind === 'http') throw this.#refusal(permitFor(name, target), granted);
 
-    this.#assertPublic(url);
     const writes = isWrite(intent);
+    if (this.isBrowser && isOwnLoopback(url)) {
+      if (writes && this.readOnly) throw this.#refusal({ writes }, []);
+      return { name: 'sandbox', writes, isInside: true };
+    }
+    this.#assertPublic(url);
     const isPlainRead = !writes && methodsOf(intent).every(isReadMethod);
     const permit = { rule: `${isPlainRead ? 'GET ' : ''}${hostRuleFor(url)}`, writes };
     const covering = this.#hostRulesFor(url);
@@ -88,7 +96,7 @@ export class Rules {
       const closed = granted.find(
         (rule) => !rule.target.inspect && rule.target.origin === secure.origin && isWhole(rule),
       );
-      if (!closed || this.readOnly) return undefined;
+      if (!closed || this.readOnly || this.isBrowser) return undefined;
       return { rule: closed.place.name, name: closed.place.name, target: closed.target, writes: true };
     }
     const [name] =
@@ -96,13 +104,14 @@ export class Rules {
       [];
     if (name) throw new Blocked('not_allowed', { rule: `${name}:read` });
 
+    if (this.isBrowser && isOwnLoopback(plain)) return undefined;
     this.#assertPublic(secure);
     const rule = hostRuleFor(secure);
     if (this.#hostRulesFor(secure).length + this.#hostRulesFor(plain).length === 0) {
       throw new Blocked('not_allowed', { rule });
     }
     const staysClosed = !this.reach.audited && !this.readOnly && this.#hostRulesFor(secure).some(isWhole);
-    return staysClosed ? { rule, writes: true } : undefined;
+    return staysClosed && !this.isBrowser ? { rule, writes: true } : undefined;
   }
 
   #assertPublic(url: URL): void {

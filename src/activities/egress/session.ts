@@ -10,6 +10,7 @@ import { Blocked } from './blocked.js';
 import type { Meter } from './meter.js';
 import type { Refusal } from './refusal.js';
 import type { Trace } from './trace.js';
+import type { Traffic } from './traffic.js';
 
 const KILLED_WITHIN_MS = 5000;
 
@@ -32,6 +33,7 @@ export class Session {
     readonly meter: Meter,
     readonly known: KnownSecrets,
     private readonly isRevoked: () => Promise<boolean>,
+    readonly traffic?: Traffic,
   ) {
     setMaxListeners(0, this.closed);
   }
@@ -59,6 +61,7 @@ export class Session {
         const detail = `An operation may make ${limits.egressRequests} requests. Split the work.`;
         throw new Blocked('request_limit', { detail });
       }
+      this.traffic?.events.push(event);
       await work(event);
       return undefined;
     } catch (thrown) {

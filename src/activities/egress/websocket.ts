@@ -1,5 +1,6 @@
 import { once } from 'node:events';
 import type { IncomingMessage } from 'node:http';
+import type { Socket } from 'node:net';
 import type { Duplex } from 'node:stream';
 import { type ClientOptions, WebSocket, WebSocketServer } from 'ws';
 import { limits } from '../../shared/limits.js';
@@ -25,7 +26,10 @@ export async function bridgeWebSocket(
   const headers = Object.entries(outgoingHeaders(request, await broker.headersFor(permit.target))).filter(
     ([name]) => !/^sec-websocket-/i.test(name),
   );
-  const connection = await dialler.open(url, await dialler.locate(url, permit.target), permit.target);
+  const connection = permit.isInside
+    ? ((await passage.dialInside(url)) as Socket)
+    : await dialler.open(url, await dialler.locate(url, permit.target), permit.target);
+  if (permit.writes) passage.session.traffic?.sending(event);
   socket.once('close', () => connection.end());
   event.address = connection.remoteAddress;
   const protocols = request.headers['sec-websocket-protocol']?.split(/\s*,\s*/);

@@ -25,6 +25,7 @@ const nothingDone = (summary: string, error: Failure): Outcome => ({
 export async function inquire(doubt: Doubt): Promise<Hold | undefined> {
   const { step, operation, recovery } = doubt;
   if (recovery.isJobKnown) return stopJob(doubt);
+  if (step.request.actionType === 'person') return { why: 'It waits for a person.', isHopeful: false };
   const aim = aimOf(step.request, surroundingsOf(step));
   const asked = aim && !recovery.isRestored ? await askTarget(doubt) : undefined;
   if (asked === 'closed') return undefined;

@@ -184,6 +184,7 @@ export interface SandboxProvider {
   /** Kills the process, and drops its output and all else but the proof that it started. */
   forget(id: string, name: string): Promise<void>;
   list(): Promise<string[]>;
+  /** With its annex. */
   destroy(id: string): Promise<void>;
   /** Drops the proof of starts made before the time, in sandboxes that are gone. */
   forgetStarts(beforeMs: number): Promise<void>;
@@ -199,3 +200,7 @@ export interface Sandbox {
   provider: SandboxProvider;
   id: string;
 }
+
+/** A second sandbox that shares nothing with the first, and lasts as long. A browser runs there. */
+export const annexOf = ({ provider, id }: Sandbox): Sandbox => ({ provider, id: id + ANNEX });
+export const ANNEX = '-annex';

@@ -31,6 +31,7 @@ import type {
   ToolSpec,
   Written,
 } from './provider.js';
+import { ANNEX } from './provider.js';
 
 const KILLED_EXIT_CODE = 137;
 
@@ -191,6 +192,7 @@ export abstract class SupervisedProvider implements SandboxProvider {
   }
 
   async destroy(id: string): Promise<void> {
+    if (!id.endsWith(ANNEX)) await this.destroy(id + ANNEX);
     await this.turns.take(id, async () => {
       if (!existsSync(this.folderOf(id))) return;
       await Promise.all(this.processNames(id).map((name) => this.kill(id, name)));

@@ -6,10 +6,12 @@ import { printJson, printLines, printList, table, wantsJson } from '../print.js'
 type DecideOptions = CommonOptions & { reason?: string };
 
 /** A requester must not be able to hide or reorder what an approver reads. */
+const HIDDEN = /[^\P{C}\n]|[^\P{Z} ]|\p{Default_Ignorable_Code_Point}/gu;
+
+/** As JSON spells them, so that it serves both forms. */
 const visible = (text: string): string =>
-  text.replace(
-    /[^\P{C}\n]|[^\P{Z} ]|\p{Default_Ignorable_Code_Point}/gu,
-    (character) => `\\u{${character.codePointAt(0)?.toString(16)}}`,
+  text.replace(HIDDEN, (character) =>
+    character.replace(/./gs, (unit) => `\\u${unit.charCodeAt(0).toString(16).padStart(4, '0')}`),
   );
 
 const whoIs = ({ name, role, tokenId }: Actor): string =>
@@ -29,7 +31,7 @@ export async function ls(options: CommonOptions & { all?: boolean }): Promise<un
 
 export async function show(id: string, options: CommonOptions): Promise<undefined> {
   const approval = await (await connect(options)).approvals.get(id);
-  await (wantsJson(options) ? printJson(approval) : printLines(describe(approval).map(visible)));
+  await printLines((wantsJson(options) ? [JSON.stringify(approval)] : describe(approval)).map(visible));
 }
 
 export async function approve(id: string, options: DecideOptions): Promise<undefined> {

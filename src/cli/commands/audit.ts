@@ -41,6 +41,8 @@ async function* linesOf(file: string): AsyncGenerator<AuditLine> {
     crlfDelay: Number.POSITIVE_INFINITY,
   })) {
     number++;
+    if (line.includes('\0'))
+      throw new WritError('invalid_request', `${file} is not UTF-8 text. Save it as UTF-8.`);
     if (line.trim()) yield { ...(parseJson(line.trim(), `Line ${number} of ${file}`) as AuditLine) };
   }
 }
@@ -79,7 +81,11 @@ function describe(
 ): string[] {
   return [
     `The audit log of ${tenant} is whole: ${countOf(entries, 'record')}, signed through entry ${signedThrough} of ${sequence}.`,
-    ...(entries < sequence ? [`It begins with a purge, which removed the first ${sequence - entries}.`] : []),
+    ...(entries < sequence
+      ? [
+          `It begins with a purge, which removed the first ${sequence - entries}. No checkpoint of those can be checked.`,
+        ]
+      : []),
     ...(hasCheckpoint
       ? []
       : ['Only a checkpoint that was kept elsewhere can show a cut tail: see --checkpoint.']),

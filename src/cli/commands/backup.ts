@@ -1,6 +1,7 @@
-import { backUp, restore as restoreHome } from '../../workers/embedded/backup.js';
+import { backUp, fenceInPlace, restore as restoreHome } from '../../workers/embedded/backup.js';
 import { locateHome } from '../../workers/home.js';
 import { printLines } from '../print.js';
+import { misuse } from '../sandbox-flags.js';
 
 export async function backup(folder: string): Promise<undefined> {
   const { hasArtifacts } = await backUp(locateHome(), folder);
@@ -10,15 +11,30 @@ export async function backup(folder: string): Promise<undefined> {
   ]);
 }
 
-export async function restore(folder: string, options: { force?: boolean }): Promise<undefined> {
-  const { createdAt, unknown, environmentsLost, replaced } = await restoreHome(locateHome(), folder, options);
+export async function restore(
+  folder: string | undefined,
+  options: { force?: boolean; ledgerOnly?: boolean },
+): Promise<undefined> {
+  if ((folder === undefined) !== Boolean(options.ledgerOnly))
+    throw misuse("Give a backup's folder, or --ledger-only");
+  if (folder === undefined) return void (await printLines(describe(await fenceInPlace(locateHome()))));
+  const { createdAt, replaced, ...report } = await restoreHome(locateHome(), folder, options);
   await printLines([
     `Restored the backup of ${createdAt}. Start it with \`writ up\`.`,
+    ...describe(report),
+    ...(replaced
+      ? [`What the home held is in ${replaced}. No purge reaches it, so delete it once you are sure.`]
+      : []),
+  ]);
+}
+
+function describe({ unknown, environmentsLost }: Awaited<ReturnType<typeof fenceInPlace>>): string[] {
+  return [
     'Earlier tickets and approvals no longer hold. What ran after the backup is not known, and would run again under a new ticket.',
+    'Tokens and profiles that were revoked after the backup, and tenants that were purged, are back. Revoke and purge them again.',
     ...(unknown.length > 0 ? [`In flight then, and now unknown: ${unknown.join(', ')}`] : []),
     ...(environmentsLost.length > 0
       ? [`Environments that have only their last snapshot, if any: ${environmentsLost.join(', ')}`]
       : []),
-    ...(replaced ? [`What the home held is in ${replaced}.`] : []),
-  ]);
+  ];
 }

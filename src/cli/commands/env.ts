@@ -19,6 +19,8 @@ interface LifeOptions extends CommonOptions {
 
 interface CreateOptions extends SandboxOptions, LifeOptions {
   run?: string;
+  kind?: string;
+  profile?: string;
   persistence?: string;
   start?: string;
   ready?: string[];
@@ -36,7 +38,7 @@ const lifeOf = ({ ttl, idle, isolation, image }: LifeOptions): JsonObject => ({
 });
 
 export async function create(file: string | undefined, options: CreateOptions): Promise<number> {
-  const { name, run, persistence, start, ready = [], readyPort = [] } = options;
+  const { name, run, kind, profile, persistence, start, ready = [], readyPort = [] } = options;
   const listens = (port: string): JsonObject => ({
     name: `port ${port} is open`,
     probe: { actionType: 'tcp', actionPayload: { port: numberOf(port, '--ready-port') } },
@@ -50,6 +52,8 @@ export async function create(file: string | undefined, options: CreateOptions): 
     environment: {
       ...lifeOf(options),
       id: name,
+      kind,
+      profile,
       persistence,
       start,
       readiness: checks.length > 0 ? checks : undefined,

@@ -1,6 +1,6 @@
 import { createHash } from 'node:crypto';
 import { createReadStream, existsSync, mkdirSync, statSync, writeFileSync } from 'node:fs';
-import { dirname, join } from 'node:path';
+import { basename, dirname, join } from 'node:path';
 import { type Envelope, payloadOf, unseal } from '../../shared/dsse.js';
 import { WritError } from '../../shared/errors.js';
 import { RECEIPT_TYPE, type Receipt, type Subject } from '../../shared/receipt.js';
@@ -36,7 +36,7 @@ export async function verify(given: string, options: VerifyOptions): Promise<und
   const envelope = await readEnvelope(file);
   if (envelope.payloadType === PURGE_TYPE) return verifyPurge(envelope, file, options);
   const receipt = unseal<Receipt>(envelope, RECEIPT_TYPE, await trustedKeys(options), file);
-  const { checked, unchecked } = await checkArtifacts(receipt, dirname(file), options);
+  const { checked, unchecked } = await checkArtifacts(receipt, file, options);
   if (wantsJson(options))
     return void (await printJson({ verified: true, checked, unchecked, statement: receipt }));
   const { operationId, identity, outcome, ticket, approval, finishedAt } = receipt.predicate;
@@ -57,11 +57,11 @@ async function verifyPurge(envelope: Envelope, file: string, options: VerifyOpti
 
 async function checkArtifacts(
   receipt: Receipt,
-  beside: string,
+  file: string,
   options: VerifyOptions,
 ): Promise<Record<'checked' | 'unchecked', string[]>> {
-  const artifacts = artifactsOf(receipt);
-  const isBundle = artifacts.some(({ name }) => existsSync(join(beside, ARTIFACTS_FOLDER, name)));
+  const [artifacts, beside] = [artifactsOf(receipt), dirname(file)];
+  const isBundle = basename(file) === RECEIPT_FILE && existsSync(join(beside, ARTIFACTS_FOLDER));
   const folder = options.artifacts ?? (isBundle ? join(beside, ARTIFACTS_FOLDER) : undefined);
   if (folder !== undefined && !existsSync(folder))
     throw new WritError('invalid_request', `There is no folder ${folder}. Check --artifacts.`);

@@ -3,7 +3,7 @@ import { fileContent, headerName, headerValue, uriOf, webAddressAsTyped } from '
 import { isWrite } from '../network/intent.js';
 import { isOwnLoopback, METHODS, urlOf } from '../network/rule.js';
 import { type HttpTarget, targetNamed } from '../network/targets.js';
-import { type Aim, defineAction, type Surroundings } from './action.js';
+import { type Aim, defineAction, type Inserter, type Surroundings } from './action.js';
 
 const formValue = z.union([z.string(), z.number(), z.boolean()]);
 
@@ -54,12 +54,16 @@ export const http = defineAction({
     return isInside ? { name: 'sandbox', writes, isInside } : { name, target, writes };
   },
   fill: ({ url, headers, json, form }, insert) => ({
-    url: url.replace(/(?<=^\w+:\/\/[^/?#\\]+)[/?#\\].*/s, insert.urlPart),
+    url: fillUrl(url, insert),
     headers: insert.text(headers),
     json: insert.values(json),
     form: insert.text(form),
   }),
 });
+
+/** Never its host. */
+export const fillUrl = (url: string, insert: Inserter): string =>
+  url.replace(/(?<=^\w+:\/\/[^/?#\\]+)[/?#\\].*/s, insert.urlPart);
 
 export function lowerCased<Value>(headers: Record<string, Value>): Record<string, Value> {
   return Object.fromEntries(Object.entries(headers).map(([name, value]) => [name.toLowerCase(), value]));

@@ -1,11 +1,14 @@
 import { z } from 'zod';
 import { messageOf, WritError } from '../errors.js';
 import type { ActionNeeds, Aim, Inserter, Surroundings } from './action.js';
+import { browser } from './browser.js';
 import { code } from './code.js';
+import { desktop } from './desktop.js';
 import { environmentAction } from './environment.js';
 import { files } from './files.js';
 import { http } from './http.js';
 import { mcp } from './mcp.js';
+import { person } from './person.js';
 import { processAction } from './process.js';
 import { shell } from './shell.js';
 import { sql } from './sql.js';
@@ -22,11 +25,14 @@ const definitions = {
   mcp,
   ssh,
   code,
+  browser,
+  desktop,
   process: processAction,
   tcp,
   environment: environmentAction,
   template,
   verify,
+  person,
 };
 
 export type ActionType = keyof typeof definitions;

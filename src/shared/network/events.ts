@@ -10,6 +10,7 @@ export type BlockReason =
   | 'budget_exceeded'
   | 'request_limit'
   | 'revoked'
+  | 'write_in_doubt'
   | 'package_denied'
   | 'package_too_new'
   | 'install_script'

@@ -2,7 +2,7 @@
 export type PathPattern = string;
 
 /** One spelling for each path, so that `/%61dmin` is `/admin`. */
-function canonical(path: string): string {
+export function canonicalPath(path: string): string {
   return path.replace(/%[0-9a-f]{2}/gi, (escaped) => {
     const character = String.fromCharCode(Number.parseInt(escaped.slice(1), 16));
     return /[\w.~-]/.test(character) ? character : escaped.toUpperCase();
@@ -12,7 +12,7 @@ function canonical(path: string): string {
 export function parsePathPattern(text: string): PathPattern {
   if (/[?#]/.test(text)) throw new Error('a path is matched without its query; drop the "?" or "#" part');
   if (mayClimb(text)) throw new Error('a path cannot hold ".."');
-  return canonical(new URL(`http://host${text}`).pathname);
+  return canonicalPath(new URL(`http://host${text}`).pathname);
 }
 
 /** Some servers decode before they resolve, and so read `..%2F` or `..;/` as a step up. */
@@ -25,7 +25,7 @@ function mayClimb(path: string): boolean {
 
 /** `pathname` is that of a parsed URL. */
 export function matchesPath(pattern: PathPattern, pathname: string): boolean {
-  return !mayClimb(pathname) && matchesWildcard(pattern, canonical(pathname));
+  return !mayClimb(pathname) && matchesWildcard(pattern, canonicalPath(pathname));
 }
 
 /** Unlike a regular expression, it never backtracks. */

@@ -36,7 +36,7 @@ export function mayWrite({ place, methods }: NetworkRule): boolean {
   return place.access !== 'read' && !methods?.every(isReadMethod);
 }
 
-const nowhere = (): Reach => ({ audited: false, hosts: [], targets: [], registries: {} });
+export const nowhere = (): Reach => ({ audited: false, hosts: [], targets: [], registries: {} });
 
 /** Undefined when there is no way out at all. */
 export function reachOf(

@@ -1,7 +1,7 @@
 import { z } from 'zod';
 import { headerName, parsedBy, variableName, webAddress } from '../fields.js';
 import { isObject } from '../json.js';
-import { secretTemplate } from '../secrets/template.js';
+import { secretName, secretTemplate } from '../secrets/template.js';
 import { risks } from '../ticket.js';
 import { chosenBy } from '../validate.js';
 import { type PathPattern, parsePathPattern } from './path-pattern.js';
@@ -65,6 +65,7 @@ function kindsOfTarget(certificateFile: z.ZodType<string, string>) {
         reads: z.array(parsedBy(parseRead)).default([]),
         ...credentialFields,
         placeholders: z.array(variableName).default([]),
+        logins: z.array(secretName).default([]),
         ranges: z.boolean().default(false),
         inspect: z.boolean().default(true),
         idempotency: z.strictObject({ header: headerName, windowMs: z.int().min(1) }).optional(),

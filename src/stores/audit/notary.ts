@@ -36,8 +36,8 @@ export class Notary {
     return seal(type, content, this.#keys().at(-1) as KeyObject);
   }
 
-  signCheckpoint(tenant: string, { sequence, hash }: ChainEnd): Envelope {
-    return this.sign(CHECKPOINT_TYPE, { tenant, sequence, hash, at: now() } satisfies Checkpoint);
+  signCheckpoint(tenant: string, { sequence, hash, purge }: ChainEnd & Pick<Checkpoint, 'purge'>): Envelope {
+    return this.sign(CHECKPOINT_TYPE, { tenant, sequence, hash, at: now(), purge } satisfies Checkpoint);
   }
 
   /** Vouches for the log's end, but only after checking all that came since the last checkpoint. */

@@ -2,7 +2,7 @@ import { appendAudit } from '../audit/audit-log.js';
 import { doubtAfter } from './evacuation.js';
 import { type LastingEnvironment, LIVE } from './lasting-environment.js';
 import type { Ledger } from './ledger.js';
-import { toColumns } from './operation.js';
+import { isDueToReroute, toColumns } from './operation.js';
 import { type Database, now } from './tables.js';
 
 export interface RestoreReport {
@@ -15,7 +15,7 @@ export interface RestoreReport {
 export async function fenceRestored(
   db: Database,
   ledger: Ledger,
-  backedUpAt: string,
+  backedUpAt: string | undefined,
   hasSandbox: (environment: LastingEnvironment) => boolean,
 ): Promise<RestoreReport> {
   const { operations, environments, evacuation } = ledger;
@@ -29,7 +29,7 @@ export async function fenceRestored(
   for (const { key } of await operations.unreleased()) {
     const operation = await operations.get(key);
     const { outcome, doubtedAt, recovery, host, round, operationId } = operation;
-    if (outcome && !doubtedAt) continue;
+    if (outcome && !doubtedAt && !isDueToReroute(operation)) continue;
     const doubt =
       recovery && doubtedAt
         ? { recovery: { ...recovery, isRestored: true } }

@@ -2,7 +2,7 @@ import { randomBytes } from 'node:crypto';
 import { budgetSchema, environmentSchema } from '../../shared/environment.js';
 import { WritError } from '../../shared/errors.js';
 import type { JsonObject } from '../../shared/json.js';
-import { type Binding, createsEnvironment, opensEnvironment } from '../../shared/lasting.js';
+import { type Binding, createsEnvironment, findWrongKind, opensEnvironment } from '../../shared/lasting.js';
 import { findWidening } from '../../shared/network/narrowing.js';
 import { type ExecutionRequest, parseRoute } from '../../shared/request.js';
 import { refusal } from '../../shared/validate.js';
@@ -66,7 +66,13 @@ function bindTo(lasting: LastingEnvironment, route: Route, request: ExecutionReq
   const fixed = Object.keys(given).find((field) => !(opens ? MAY_SET_ANEW : MAY_SET).includes(field));
   if (fixed)
     throw invalid(['environment', fixed], 'cannot go with `id`; it is set when the environment is created');
-  const wider = findWidening(request.environment.network, environmentSchema.parse(spec.environment).network);
+  const own = environmentSchema.parse(spec.environment);
+  const wrong = findWrongKind({ ...request, environment: { ...request.environment, kind: own.kind } });
+  if (wrong) throw refusal([wrong], 'invalid_request', 'The request');
+  // Its programs keep the network that they were started with.
+  if (request.actionType === 'desktop' && given.network)
+    throw invalid(['environment', 'network'], 'cannot be narrowed for a desktop action; leave it out');
+  const wider = findWidening(request.environment.network, own.network);
   if (wider)
     throw new WritError(
       'forbidden',
@@ -76,8 +82,18 @@ function bindTo(lasting: LastingEnvironment, route: Route, request: ExecutionReq
   if (opens) return reopening(lasting, bound, request);
 
   assertWithinBudget(asked, spec.resourceBudget);
-  const { env, imageRef, isolation, templateRef, network } = spec.environment;
-  const environment = { env, imageRef, isolation, templateRef, network, ...given, id: environmentId };
+  const { env, imageRef, isolation, templateRef, network, kind, profile } = spec.environment;
+  const environment = {
+    env,
+    imageRef,
+    isolation,
+    templateRef,
+    network,
+    profile,
+    ...given,
+    kind,
+    id: environmentId,
+  };
   if (request.actionType === 'environment') environment.network = given.network;
   return { ...bound, environment, binding: { environmentKey: key, sandboxId } satisfies Binding };
 }
@@ -87,18 +103,18 @@ function reopening(
   route: Route,
   { actionPayload }: ExecutionRequest,
 ): Route {
-  const environment = { ...spec.environment, ...route.environment };
+  const environment = { ...spec.environment, ...route.environment, kind: spec.environment.kind };
   const preconditions = [...(spec.preconditions ?? []), ...(route.preconditions ?? [])];
   if (!('op' in actionPayload) || actionPayload.op !== 'fork')
     return { ...route, environment, preconditions, binding: { environmentKey: key } satisfies Binding };
   // A fork gets a copy of what its parent writes to, as part of the snapshot.
-  const volumes = Object.entries(environmentSchema.parse(spec.environment).volumes).filter(
-    ([, { readOnly }]) => readOnly,
-  );
+  const own = environmentSchema.parse(spec.environment);
+  const profile = own.profile && { ...own.profile, readOnly: true };
+  const volumes = Object.entries(own.volumes).filter(([, { readOnly }]) => readOnly);
   return {
     ...route,
     preconditions,
-    environment: { ...environment, volumes: Object.fromEntries(volumes) },
+    environment: { ...environment, profile, volumes: Object.fromEntries(volumes) },
     binding: { environmentKey: newKey(), parentKey: key } satisfies Binding,
   };
 }

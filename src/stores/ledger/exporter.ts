@@ -17,7 +17,8 @@ export class Exporter {
   ) {}
 
   async page(tenant: string, part: Exclude<ExportPart, 'secrets'>, after = ''): Promise<Page<object>> {
-    const { operations, audit, approvals, environments, templates, volumes, artifacts } = this.ledger();
+    const { operations, audit, approvals, environments, templates, volumes, profiles, artifacts } =
+      this.ledger();
     const paged = async (
       table: 'operations' | 'approvals' | 'environments' | 'artifacts',
       read: (id: string) => Promise<object | undefined>,
@@ -50,6 +51,8 @@ export class Exporter {
         return {
           items: (await templates.list(tenant)).map((one) => ({ ...viewOfTemplate(one), env: one.env })),
         };
+      case 'profiles':
+        return { items: await profiles.list(tenant) };
       case 'volumes':
         return { items: await volumes.list(tenant) };
     }

@@ -12,10 +12,12 @@ import { LiveOutput } from './live-output.js';
 import { migrate } from './migrations.js';
 import { Mover, type Tenure } from './mover.js';
 import { Operations } from './operations.js';
+import { Profiles } from './profiles.js';
 import { Purges } from './purges.js';
 import { Queue } from './queue.js';
 import { Retention } from './retention.js';
 import { Revocations } from './revocations.js';
+import { RouteTrials } from './route-trials.js';
 import { Settings } from './settings.js';
 import { Submissions } from './submissions.js';
 import type { Database } from './tables.js';
@@ -34,6 +36,8 @@ export interface Ledger {
   environments: Environments;
   templates: Templates;
   volumes: Volumes;
+  profiles: Profiles;
+  routeTrials: RouteTrials;
   submissions: Submissions;
   artifacts: ArtifactIndex;
   liveOutput: LiveOutput;
@@ -69,6 +73,8 @@ export async function openLedger(db: Database, broadcast?: Broadcast): Promise<L
     environments,
     templates: new Templates(db),
     volumes,
+    profiles: new Profiles(db),
+    routeTrials: new RouteTrials(db),
     submissions: new Submissions(db, changes),
     artifacts: new ArtifactIndex(db),
     liveOutput: new LiveOutput(db, changes),

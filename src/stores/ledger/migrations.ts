@@ -192,7 +192,7 @@ async function addGovernanceAndHosts({ schema }: Kysely<unknown>): Promise<void>
     required('text', 'channel', 'base64', 'createdAt'),
     position,
   );
-  await create('directWorkflows', ['tenant', 'workflowId'], required('text', 'tenant', 'workflowId'));
+  await create('directWorkflows', ['tenant', 'runId'], required('text', 'tenant', 'workflowId', 'runId'));
   await create('tombstones', ['id'], required('text', 'id', 'fingerprint'));
   await create(
     'purges',
@@ -212,6 +212,24 @@ async function addGovernanceAndHosts({ schema }: Kysely<unknown>): Promise<void>
   await index('auditByOperation', 'auditEntries', 'tenant', 'operationId');
 }
 
+async function addProfilesAndRoutes({ schema }: Kysely<unknown>): Promise<void> {
+  const create = creator(schema);
+  await schema.alterTable('operations').addColumn('routing', 'text').execute();
+  await create(
+    'profiles',
+    ['tenant', 'userId', 'name'],
+    required('text', 'tenant', 'userId', 'name', 'generation', 'updatedAt', 'expiresAt'),
+    optionalText('sealed', 'holder', 'revokedAt'),
+  );
+  await create(
+    'routeTrials',
+    ['operationKey', 'route'],
+    required('text', 'operationKey', 'route', 'tenant', 'capability', 'at'),
+    required('integer', 'succeeded', 'durationMs'),
+  );
+  await indexer(schema)('routeTrialsByTime', 'routeTrials', 'tenant', 'capability', 'route', 'at');
+}
+
 /** The ledger's format is its last migration. Add to this list; never edit a released entry. */
 const migrations: Record<string, Migration> = {
   '0001-first-tables': { up: createFirstTables },
@@ -219,6 +237,7 @@ const migrations: Record<string, Migration> = {
   '0003-recovery-and-retention': { up: addRecoveryAndRetention },
   '0004-environments': { up: addEnvironments },
   '0005-governance-and-hosts': { up: addGovernanceAndHosts },
+  '0006-profiles-and-routes': { up: addProfilesAndRoutes },
 };
 
 export async function migrate(db: Database): Promise<void> {

@@ -8,6 +8,7 @@ import type { Outcome } from '../../shared/outcome.js';
 import type { Wants } from '../../shared/placement.js';
 import type { Identity, Manifest } from '../../shared/record.js';
 import type { LookupReading, Recovery } from '../../shared/recovery.js';
+import { isFaultOfRoute, type Routing, untriedOf } from '../../shared/routing.js';
 import type { TicketClaims } from '../../shared/ticket.js';
 import type { Offsets } from './live-output.js';
 import { rowCodec } from './rows.js';
@@ -32,6 +33,8 @@ export interface NewOperation {
   /** Empty while it is in the queue. */
   host: string;
   wants?: Wants;
+  /** For a capability with several routes. */
+  routing?: Routing;
   /** Empty when nothing of it runs in a sandbox. */
   provider: string;
   /** The key of the operation that it undoes. */
@@ -93,10 +96,17 @@ export interface Operation extends NewOperation {
 /** From its first doubt on, its own workflow only waits, and `reconciliation` takes its steps. */
 export const isHandedOver = ({ recovery }: Pick<Operation, 'recovery'>): boolean => recovery !== undefined;
 
+/** Its route has failed, provably with no effect, and another is left. */
+export function isDueToReroute({ routing, outcome, recovery, cancelRequestedAt }: Operation): boolean {
+  if (!routing || outcome?.effect !== 'none' || recovery || cancelRequestedAt) return false;
+  return isFaultOfRoute(outcome) && untriedOf(routing).length > 0;
+}
+
 export const { fromRow, toColumns } = rowCodec<Selectable<Tables['operations']>, Operation>(
   'identity',
   'ticket',
   'wants',
+  'routing',
   'note',
   'manifest',
   'preconditions',

@@ -4,6 +4,7 @@ import { WritError } from '../../shared/errors.js';
 import type { JsonObject } from '../../shared/json.js';
 import type { Status } from '../../shared/observation.js';
 import type { Actor, OperationRecord } from '../../shared/record.js';
+import { currentOf } from '../../shared/routing.js';
 import { appendAudit } from '../audit/audit-log.js';
 import type { Changes, WaitOptions } from './changes.js';
 import type { Guard } from './mover.js';
@@ -159,7 +160,8 @@ export class Operations {
   /** The request that is carried out. */
   async routeOf(key: string): Promise<JsonObject> {
     const { request, routes } = await this.requestOf(key);
-    return routes?.[0] ?? request;
+    const routing = routes?.[1] && (await this.get(key)).routing;
+    return routes?.[routing ? currentOf(routing).index : 0] ?? request;
   }
 
   /** Oldest first. A rejected one gave its id back, and does not count. */

@@ -3,7 +3,7 @@ import { type Envelope, payloadOf } from '../../shared/dsse.js';
 import { WritError } from '../../shared/errors.js';
 import { sha256 } from '../../shared/fingerprint.js';
 import type { Actor } from '../../shared/record.js';
-import { environmentTimerId, reconciliationId } from '../../shared/temporal-names.js';
+import { environmentTimerId, reconciliationId, type WorkflowRun } from '../../shared/temporal-names.js';
 import type { PurgeList } from '../../shared/tenant-data.js';
 import { addCheckpoint, appendAudit } from '../audit/audit-log.js';
 import { batchesOf } from './batches.js';
@@ -13,12 +13,12 @@ import { type Database, now, type Tables } from './tables.js';
 /** Every table has a place in one of these lists, or in `keptTables`, so that a new one cannot be forgotten. */
 export const tablesByOperation = [
   ...(['requests', 'operationTargets', 'phases', 'outputChunks', 'egressEvents'] as const),
-  ...(['mintedSecrets', 'receipts', 'tunnels'] as const),
+  ...(['mintedSecrets', 'receipts', 'tunnels', 'routeTrials'] as const),
 ];
 export const tablesByTenant = [
   ...(['operations', 'operationIds', 'submissions', 'revocations', 'approvals', 'environments'] as const),
   ...(['templates', 'volumes', 'artifacts', 'discardedBlobs', 'secrets', 'directWorkflows'] as const),
-  ...(['auditEntries', 'auditCheckpoints', 'tokens'] as const),
+  ...(['auditEntries', 'auditCheckpoints', 'tokens', 'profiles'] as const),
 ];
 export const keptTables = [
   ...(['settings', 'locks', 'ticketKeys', 'hosts', 'hostChores'] as const),
@@ -95,10 +95,10 @@ export class Purges {
     return row?.list ? JSON.parse(row.list) : undefined;
   }
 
-  async rememberWorkflow(tenant: string, workflowId: string): Promise<void> {
+  async rememberWorkflow(tenant: string, { workflowId, runId }: WorkflowRun): Promise<void> {
     await this.db
       .insertInto('directWorkflows')
-      .values({ tenant, workflowId })
+      .values({ tenant, workflowId, runId })
       .onConflict((conflict) => conflict.doNothing())
       .execute();
   }
@@ -123,6 +123,18 @@ export class Purges {
         ...(actionType === 'environment' ? [environmentTimerId(key)] : []),
       ]),
     ];
+  }
+
+  /** Runtimes choose their own workflow ids, so another tenant may have used the same. */
+  async runsOfOthers(tenant: string): Promise<string[]> {
+    const all = this.db.selectFrom('directWorkflows');
+    const own = all.select('workflowId').where('tenant', '=', tenant);
+    const rows = await all
+      .select('runId')
+      .where('tenant', '!=', tenant)
+      .where('workflowId', 'in', own)
+      .execute();
+    return rows.map(({ runId }) => runId);
   }
 
   /** A repeat of a purge that broke off finds fewer, since some have gone. */

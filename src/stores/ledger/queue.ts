@@ -81,7 +81,11 @@ export class Queue {
     const isNext = isUrgent || !seating.occupancy.queueing.some(isAhead);
     const place = isNext ? seating.seat(claimant) : undefined;
     if (place) return placedAt(place, isUrgent);
-    if (!isUrgent) await assertRoomToWait(db, quotas, tenant, runId);
+    const refusal = isUrgent ? undefined : await whyNoRoomToWait(db, quotas, tenant, runId);
+    // Those ahead may wait for something else, such as one host, which is no reason to refuse this one.
+    const spare = refusal && !seating.occupancy.queueing.includes(tenant) && seating.seat(claimant);
+    if (spare) return placedAt(spare, false);
+    if (refusal) throw refusal;
     return { seat: isUrgent ? 'urgent' : 'waiting', progress: IN_QUEUE };
   }
 
@@ -118,12 +122,17 @@ export class Queue {
   }
 }
 
-async function assertRoomToWait(db: Database, quotas: Quotas, tenant: string, runId: string): Promise<void> {
+async function whyNoRoomToWait(
+  db: Database,
+  quotas: Quotas,
+  tenant: string,
+  runId: string,
+): Promise<WritError | undefined> {
   const waiting = await countWaiting(db, { tenant });
-  if (waiting >= quotaOf(quotas, tenant).queued) throw queueFull(`Tenant ${tenant}`, waiting);
-  if (quotas.run.queued === undefined) return;
+  if (waiting >= quotaOf(quotas, tenant).queued) return queueFull(`Tenant ${tenant}`, waiting);
+  if (quotas.run.queued === undefined) return undefined;
   const waitingInRun = await countWaiting(db, { tenant, runId });
-  if (waitingInRun >= quotas.run.queued) throw queueFull(`Run ${runId}`, waitingInRun);
+  return waitingInRun >= quotas.run.queued ? queueFull(`Run ${runId}`, waitingInRun) : undefined;
 }
 
 /** With those that an admitted operation is about to open. */

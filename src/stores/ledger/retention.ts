@@ -78,6 +78,7 @@ export class Retention {
     await this.db.deleteFrom('submissions').where('receivedAt', '<', before).execute();
     for (const table of ['tunnels', 'tunnelChunks'] as const)
       await this.db.deleteFrom(table).where('createdAt', '<', before).execute();
+    await this.db.deleteFrom('routeTrials').where('at', '<', before).execute();
     await this.db.deleteFrom('discardedBlobs').where('goneAt', '<', before).execute();
   }
 
@@ -121,6 +122,7 @@ async function expire(
     'recovery',
     'resident',
     'lastRead',
+    'routing',
   ];
   const cleared = Object.fromEntries(details.map((field) => [field, undefined]));
   await db

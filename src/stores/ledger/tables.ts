@@ -69,13 +69,35 @@ export interface Tables {
   tunnels: { id: string; host: string; operationKey: string; answer: JsonText | null; createdAt: Time };
   tunnelChunks: { channel: string; sequence: number; base64: string; createdAt: Time };
   /** Those started at Temporal itself, under ids that do not tell whose they are. */
-  directWorkflows: { tenant: string; workflowId: string };
+  directWorkflows: { tenant: string; workflowId: string; runId: string };
   /** All that a purge leaves of an operation. `id` is a hash of tenant and operationId. */
   tombstones: { id: string; fingerprint: string };
   /** `list` is null while the purge is under way. */
   purges: { tenant: string; startedAt: Time; histories: number; list: JsonText | null };
   /** A purged tenant of which the host may still hold something. */
   hostChores: { host: string; tenant: string };
+  profiles: {
+    tenant: string;
+    userId: string;
+    name: string;
+    /** New with each import, so that a browser that holds an older login cannot write it back. */
+    generation: string;
+    sealed: string | null;
+    /** The sandbox that last took it to write. */
+    holder: string | null;
+    updatedAt: Time;
+    expiresAt: Time;
+    revokedAt: Time | null;
+  };
+  routeTrials: {
+    operationKey: string;
+    route: string;
+    tenant: string;
+    capability: string;
+    at: Time;
+    succeeded: number;
+    durationMs: number;
+  };
   revocations: { tenant: string; ticketId: string; revokedAt: Time };
   submissions: {
     id: string;
@@ -108,6 +130,7 @@ export interface Tables {
     /** `taken` counts against quotas and its host's slots. */
     seat: 'waiting' | 'urgent' | 'taken' | null;
     wants: JsonText | null;
+    routing: JsonText | null;
     placedAt: Time | null;
     /** Empty when nothing of it runs in a sandbox. */
     provider: string;

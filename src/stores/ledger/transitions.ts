@@ -84,6 +84,25 @@ export class Transitions {
     return this.mover.apply(key, fields, [inRound(round), unset('outcome'), ...unchanged]);
   }
 
+  /** Only after a recorded outcome with no effect. The operation is then as good as new, on its next route. */
+  reroute(key: string, round: number, to: Pick<Operation, 'routing' | 'provider'>): Promise<boolean> {
+    const spent = ['outcome', 'note', 'armedAt', 'manifest', 'origin', 'preconditions', 'baseline'];
+    const fields = {
+      ...Object.fromEntries(spent.map((field) => [field, undefined])),
+      ...to,
+      round: round + 1,
+    };
+    return this.mover.apply(key, fields, [
+      inRound(round),
+      isSet('outcome'),
+      unset('cancelRequestedAt', 'doubtedAt', 'finishedAt'),
+    ]);
+  }
+
+  noteRouting(key: string, routing: Operation['routing']): Promise<boolean> {
+    return this.mover.apply(key, { routing }, [unset('finishedAt')]);
+  }
+
   recordOutcome(key: string, round: number, outcome: Outcome): Promise<boolean> {
     return this.mover.apply(key, { outcome }, [inRound(round), unset('outcome')]);
   }

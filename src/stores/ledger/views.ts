@@ -1,6 +1,7 @@
 import { fitObservation } from '../../shared/fit-observation.js';
 import type { CheckResult, Observation } from '../../shared/observation.js';
 import type { OperationListing, OperationRecord } from '../../shared/record.js';
+import { reportOfRouting } from '../../shared/routing.js';
 import { reconciliationId } from '../../shared/temporal-names.js';
 import type { Ledger } from './ledger.js';
 import type { Operation } from './operation.js';
@@ -69,6 +70,7 @@ export async function recordOf(ledger: Ledger, operation: Operation): Promise<Op
     identity: operation.identity,
     fingerprint: operation.fingerprint,
     ...(await ledger.operations.requestOf(key)),
+    routing: operation.routing && reportOfRouting(operation.routing),
     ticket: operation.ticket,
     placement: {
       host,

@@ -6,15 +6,17 @@ import { blobKey } from '../../stores/artifacts/blob-store.js';
 import { fenceRestored, type RestoreReport } from '../../stores/ledger/after-restore.js';
 import { openLedger } from '../../stores/ledger/ledger.js';
 import { checkpointSqlite, openSqlite } from '../../stores/ledger/sqlite.js';
-import { now } from '../../stores/ledger/tables.js';
+import { now, timeIn } from '../../stores/ledger/tables.js';
 import { readState, writeState } from '../../stores/private-file.js';
 import { copySqlite } from '../../stores/sqlite-copy.js';
 import { type Config, loadConfig } from '../config.js';
 import { ensureHome, type Home, locateHome } from '../home.js';
+import { openConfiguredLedger } from '../open-ledger.js';
 import { exclusively } from './stack.js';
 import { stackStatus } from './status.js';
 
 const MANIFEST = 'backup.json';
+const ALIVE_WITHIN_MS = 10_000;
 const REPLACED = 'replaced-';
 
 interface Manifest {
@@ -127,6 +129,21 @@ export async function restore(
     renameSync(draft, home.ledger);
     return { ...manifest, ...report, replaced };
   });
+}
+
+/** For a ledger that other tools restored, such as one in PostgreSQL, before any worker has seen it. */
+export async function fenceInPlace(home: Home): Promise<RestoreReport> {
+  ensureHome(home);
+  const { database, ledger } = await openConfiguredLedger(home, loadConfig(home));
+  try {
+    const live = (await ledger.hosts.all()).find(({ seenAt }) => seenAt > timeIn(-ALIVE_WITHIN_MS));
+    if (live)
+      throw refuse(`Host ${live.name} was seen a moment ago. Stop every worker, wait 10 s, and try again.`);
+    // Each host's sweep finds out which of its sandboxes are left.
+    return await fenceRestored(database, ledger, undefined, () => true);
+  } finally {
+    await ledger.close();
+  }
 }
 
 async function fencedCopy(

@@ -37,6 +37,7 @@ export async function startGateway(context: RoleContext, port: number, health: o
     ...deps,
     ...{ engine, quotas, health },
     capabilities: listingsOf(capabilities),
+    profileTtlMs: config.browser.profileTtl,
     ticketNames: { issuer, audience },
     approvals: { expireAfterMs: expireAfter, ownerApprovesOwn },
     issueTicket: (order) => policy.issue(order),

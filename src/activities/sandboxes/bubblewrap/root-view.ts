@@ -14,7 +14,7 @@ export const WRITABLE = { workspace: WORKSPACE, home: SANDBOX_HOME, tmp: '/tmp',
 
 /** All that is shown of /etc: what programs need to run, and nothing about the host or its users. */
 const ETC_NAMES =
-  /^(alternatives|ld\.so\.cache|os-release|protocols|services|mime\.types|fonts|matplotlibrc|terminfo|crypto-policies|java-\d+-openjdk|python3[.\d]*)$/;
+  /^(alternatives|ld\.so\.cache|os-release|protocols|services|mime\.types|fonts|chromium\.d|matplotlibrc|terminfo|crypto-policies|java-\d+-openjdk|python3[.\d]*)$/;
 const ETC_PATHS = ['ssl/certs', 'ssl/openssl.cnf', 'pki/ca-trust', 'pki/tls/certs', 'ca-certificates'];
 const SETTINGS_UNDER_USR = ['/usr/etc', '/usr/local/etc', '/usr/local/var'];
 

@@ -1,0 +1,220 @@
+import type { Page } from 'playwright-core';
+import { type BrowserStep, kindOf } from '../../../shared/actions/browser.js';
+import { type Failure, messageOf, WritError } from '../../../shared/errors.js';
+import { type JsonObject, mapStrings } from '../../../shared/json.js';
+import { hostOf } from '../../../shared/network/rule.js';
+import { CUT_MARK, oneLine, shorten } from '../../../shared/text.js';
+import type { Traffic } from '../../egress/traffic.js';
+import type { SandboxContext } from '../channel.js';
+import { Reports } from '../reports.js';
+import { Mismatch } from './elements.js';
+import { Passwords } from './passwords.js';
+import { DOWNLOADS, endBrowser, type Session } from './session.js';
+import { type Hand, performers } from './steps.js';
+import { Watch } from './watch.js';
+
+const USUAL_TIMEOUT_MS = { step: 10_000, goto: 30_000, download: 30_000 };
+/** How long nothing must happen before a step counts as over. */
+const QUIET_MS = { afterStep: 100, atEnd: 250 };
+/** A page whose script never yields answers nothing, not even a timeout. */
+const HANG_AFTER_MS = 10_000;
+const STIRS_NOTHING = ['read', 'screenshot', 'wait'];
+
+/** One action's steps, and what the page then shows. */
+export class Drive {
+  readonly reports: Reports;
+  stepsDone = 0;
+  failure?: Failure;
+  readonly #watch: Watch;
+  readonly #passwords: Passwords;
+  readonly #found: Hand['found'] & { instead?: JsonObject } = { reads: [] };
+  readonly #trace: JsonObject[] = [];
+
+  constructor(
+    private readonly session: Session,
+    private readonly traffic: Traffic,
+    private readonly context: SandboxContext,
+    private readonly signal: AbortSignal,
+    /** A probe's own tab. */
+    private readonly sideTab?: Page,
+  ) {
+    this.reports = new Reports(context);
+    this.#passwords = new Passwords(context.step);
+    this.#watch = new Watch(session, traffic, (page) => sideTab ?? session.turnTo(page));
+  }
+
+  /** It stops at the first step that fails, or whose write gets no clear answer. */
+  async run(steps: BrowserStep[]): Promise<void> {
+    for (const step of steps) {
+      const [kind, began] = [kindOf(step), Date.now()];
+      this.context.step.progress(`Step ${this.stepsDone + 1} of ${steps.length}: ${kind}`);
+      await this.#take(step).catch((error) => this.#fail(kind, error));
+      const { files, ...shown } = step as JsonObject;
+      this.#trace.push({
+        at: new Date(began).toISOString(),
+        durationMs: Date.now() - began,
+        step: shown,
+        error: this.failure?.message,
+      });
+      if (this.failure || this.traffic.lost) break;
+      this.stepsDone++;
+    }
+    // Even after a failure: a write that is on its way decides the effect.
+    await this.#watch.settle(this.traffic.events.length, QUIET_MS.atEnd, this.signal).catch(() => {});
+    await this.unlessHung(this.#passwords.clear()).catch(() => {});
+  }
+
+  /** Ends the browser if the work takes far longer than it should, which makes the work fail. */
+  async unlessHung<T>(work: Promise<T>, expectedMs = 0): Promise<T> {
+    const timer = setTimeout(
+      () => endBrowser(this.session.annex).catch(() => {}),
+      expectedMs + HANG_AFTER_MS,
+    );
+    return work.finally(() => clearTimeout(timer));
+  }
+
+  async #take(step: BrowserStep): Promise<void> {
+    const { session, context, signal, traffic, reports } = this;
+    const kind = kindOf(step);
+    const timeout =
+      step.timeoutMs ??
+      (kind === 'goto' || kind === 'download' ? USUAL_TIMEOUT_MS[kind] : USUAL_TIMEOUT_MS.step);
+    const [place, watch] = [traffic.events.length, this.#watch];
+    const before = watch.landing;
+    watch.step = step;
+    const perform = async (): Promise<unknown> => {
+      const hand = {
+        page: await this.#page(),
+        number: this.stepsDone + 1,
+        timeout,
+        signal,
+        context,
+        session,
+        watch,
+        reports,
+      };
+      return performers[kind](step as never, { ...hand, passwords: this.#passwords, found: this.#found });
+    };
+    const pauseMs = 'wait' in step && typeof step.wait === 'number' ? step.wait : 0;
+    try {
+      await this.unlessHung(perform(), 2 * timeout + pauseMs);
+      if (!STIRS_NOTHING.includes(kind))
+        await watch.settle(place, kind === 'fill' ? 0 : QUIET_MS.afterStep, signal);
+    } catch (error) {
+      throw this.#whyNoPage(place, before) ?? error;
+    }
+    const error = this.#whyNoPage(place, before);
+    if (error) throw error;
+  }
+
+  /** The proxy's refusal reaches the browser as a page like any other. Only the proxy knows that it is none. */
+  #whyNoPage(place: number, before: Watch['landing']): WritError | undefined {
+    const { landing } = this.#watch;
+    if (!landing || landing === before || !URL.canParse(landing.url) || this.traffic.lost) return undefined;
+    const url = new URL(landing.url);
+    const event = this.traffic.events
+      .slice(place)
+      .findLast((one) =>
+        one.method === 'CONNECT' ? one.host === hostOf(url) : one.url === url.origin + url.pathname,
+      );
+    if (event?.blocked)
+      return new WritError('egress_blocked', `its request to ${event.host} was blocked (${event.blocked})`);
+    return event?.detail && !event.status
+      ? new WritError('target_unreachable', `${event.host} could not be reached (${event.detail})`)
+      : undefined;
+  }
+
+  #fail(kind: string, error: unknown): void {
+    if (error instanceof Mismatch) this.#found.instead = error.found;
+    const code = error instanceof WritError ? error.code : 'step_failed';
+    // Playwright's further lines quote the page.
+    const cause = (messageOf(error).split('\n')[0] ?? '').replace(/^\w+\.\w+: |\.$/g, '');
+    const how = code === 'guard_failed' ? 'was refused, and did nothing' : 'failed';
+    const message = `Step ${this.stepsDone + 1} (${kind}) ${how}: ${oneLine(this.context.known.maskText(cause), 400)}. Read result.snapshot, then send the steps that are left.`;
+    this.failure = { code, message };
+  }
+
+  async #page(): Promise<Page> {
+    return this.sideTab ?? this.session.page();
+  }
+
+  /** All of it is the page's own word, with secrets masked. What a browser that has ended cannot tell is left out. */
+  async observe(): Promise<JsonObject> {
+    const { dialogs, landing, errors } = this.#watch;
+    const { reads, screenshot, instead } = this.#found;
+    const { known, previewBytes } = this.context;
+    const {
+      text = '',
+      snapshot = '',
+      ...page
+    } = await this.unlessHung(this.#look(), 2 * USUAL_TIMEOUT_MS.step).catch((): JsonObject => ({}));
+    const whole = mapStrings(
+      { text: reads.length > 0 ? reads.join('\n') : String(text), snapshot: String(snapshot), reads },
+      (one) => known.maskText(one),
+    );
+    const cut = mapStrings(whole, (one) => shorten(one, previewBytes, CUT_MARK));
+    const long = (['text', 'snapshot'] as const).filter((name) => cut[name] !== whole[name]);
+    const downloads = await this.#keepDownloads();
+    for (const name of long) await this.reports.add(`${name}.txt`, [whole[name]]);
+    const lines = [
+      ...this.#trace,
+      ...this.traffic.events.map((request) => ({ request })),
+      ...dialogs.map((dialog) => ({ dialog })),
+      ...errors.map((error) => ({ console: error })),
+    ];
+    await this.reports.add(
+      'trace.jsonl',
+      lines.map((line) => `${JSON.stringify(mapStrings(line, (one) => known.maskText(one)))}\n`),
+    );
+    const rest = { ...page, status: landing?.status, dialogs, downloads, found: instead };
+    return {
+      untrusted: true,
+      stepsDone: this.stepsDone,
+      ...mapStrings(rest, (one) => shorten(known.maskText(one), 2000).toWellFormed()),
+      ...mapStrings({ ...cut, reads: reads.length > 1 ? cut.reads : undefined }, (one) => one.toWellFormed()),
+      screenshot,
+      truncated: long.length > 0,
+    };
+  }
+
+  async #look(): Promise<JsonObject> {
+    const [page, timeout] = [await this.#page(), USUAL_TIMEOUT_MS.step];
+    const tabs = this.session.context.pages();
+    return {
+      url: page.url(),
+      title: await page.title(),
+      text: String(await page.evaluate('document.body?.innerText ?? ""')),
+      // A probe's would take the place of the references that the caller holds.
+      snapshot: await page.ariaSnapshot({ mode: this.sideTab ? 'default' : 'ai', timeout }),
+      tabs: !this.sideTab && tabs.length > 1 ? tabs.map((one) => one.url()) : undefined,
+    };
+  }
+
+  async #keepDownloads(): Promise<JsonObject[] | undefined> {
+    const { provider, id } = this.session.annex;
+    const kept: JsonObject[] = [];
+    for (const { guid, name, state } of this.context.output ? this.#watch.downloads : []) {
+      try {
+        if (state !== 'completed' || !/^[\w-]+$/.test(guid)) throw new Error('it broke off');
+        const { stdout, finished } = await provider.tool(id, {
+          script: 'cat "$1" && rm "$1"',
+          args: [`${DOWNLOADS}/${guid}`],
+        });
+        const [saved] = await Promise.all([this.reports.add(name, stdout), finished]);
+        kept.push({ ...saved });
+      } catch (error) {
+        const cause = oneLine(messageOf(error), 200);
+        kept.push({ path: name, error: cause });
+        this.failure ??= {
+          code: 'step_failed',
+          message: `A download was not saved: ${cause}. See result.downloads, and fetch it again.`,
+        };
+      }
+    }
+    return kept.length > 0 ? kept : undefined;
+  }
+
+  stop(): void {
+    this.#watch.stop();
+  }
+}

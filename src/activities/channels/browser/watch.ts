@@ -1,0 +1,116 @@
+import type { ConsoleMessage, Dialog, Page, Request, Response } from 'playwright-core';
+import type { BrowserStep } from '../../../shared/actions/browser.js';
+import type { JsonObject } from '../../../shared/json.js';
+import { limits } from '../../../shared/limits.js';
+import { poll } from '../../../shared/poll.js';
+import { shorten } from '../../../shared/text.js';
+import type { Traffic } from '../../egress/traffic.js';
+import type { Session } from './session.js';
+
+/** A read may be a stream that never ends. */
+const READS_AWAITED_MS = 5000;
+const NOTES_KEPT = 100;
+
+export interface Download {
+  guid: string;
+  name: string;
+  state: string;
+}
+
+const isOfTab = (request: Request): boolean => {
+  try {
+    return request.isNavigationRequest() && !request.frame().parentFrame();
+  } catch {
+    // The first request of a new tab has no frame yet.
+    return true;
+  }
+};
+
+/** What the browser does during one action, beside what its steps ask. */
+export class Watch {
+  readonly dialogs: JsonObject[] = [];
+  readonly errors: string[] = [];
+  readonly downloads: Download[] = [];
+  /** Of the last page that a tab was sent to. */
+  landing?: { url: string; status?: number };
+  /** The step under way. */
+  step?: BrowserStep;
+  readonly #navigations = new Set<Request>();
+  readonly #stops: (() => void)[] = [];
+
+  constructor(
+    private readonly session: Session,
+    readonly traffic: Traffic,
+    onTab: (page: Page) => void,
+  ) {
+    const { context, devtools } = session;
+    session.onDialog = (dialog) => this.#answer(dialog);
+    this.#on(context, 'page', onTab);
+    this.#on(
+      context,
+      'console',
+      (message: ConsoleMessage) =>
+        message.type() === 'error' && this.#note(this.errors, shorten(message.text(), 500)),
+    );
+    this.#on(context, 'request', (request: Request) => {
+      if (!isOfTab(request)) return;
+      this.#navigations.add(request);
+      this.landing = { url: request.url() };
+    });
+    this.#on(context, 'response', (response: Response) => {
+      if (this.#navigations.delete(response.request()))
+        this.landing = { url: response.url(), status: response.status() };
+    });
+    this.#on(context, 'requestfailed', (request: Request) => this.#navigations.delete(request));
+    this.#on(
+      devtools,
+      'Browser.downloadWillBegin',
+      ({ guid, suggestedFilename: name }: { guid: string; suggestedFilename: string }) => {
+        if (this.downloads.length < limits.downloads)
+          this.downloads.push({ guid, name, state: 'inProgress' });
+        else devtools.send('Browser.cancelDownload', { guid }).catch(() => {});
+      },
+    );
+    this.#on(devtools, 'Browser.downloadProgress', ({ guid, state }: Download) => {
+      Object.assign(this.downloads.find((one) => one.guid === guid) ?? {}, { state });
+    });
+  }
+
+  /** Until every write has its answer, every page and download has come, and the reads since `place` have paused. */
+  async settle(place: number, quietMs: number, signal: AbortSignal): Promise<void> {
+    const began = Date.now();
+    let busyAt = began;
+    await poll(() => {
+      const isLoading =
+        this.#navigations.size > 0 || this.downloads.some(({ state }) => state === 'inProgress');
+      const isReading = Date.now() - began < READS_AWAITED_MS && this.traffic.isBusySince(place);
+      if (this.traffic.isWriting || isLoading || isReading) busyAt = Date.now();
+      return Date.now() - busyAt >= quietMs || this.session.process.attached.hasEnded();
+    }, signal);
+  }
+
+  stop(): void {
+    this.session.onDialog = undefined;
+    for (const stop of this.#stops) stop();
+  }
+
+  #answer(dialog: Dialog): Promise<void> {
+    const { step } = this;
+    const isLeaving = dialog.type() === 'beforeunload' && step !== undefined && 'goto' in step;
+    const accepted = isLeaving || (step?.dialog ?? 'dismiss') !== 'dismiss';
+    this.#note(this.dialogs, { type: dialog.type(), message: shorten(dialog.message(), 1000), accepted });
+    return accepted
+      ? dialog.accept(typeof step?.dialog === 'object' ? step.dialog.accept : undefined)
+      : dialog.dismiss();
+  }
+
+  #note<T>(list: T[], item: T): void {
+    if (list.length < NOTES_KEPT) list.push(item);
+  }
+
+  #on<Payload>(source: object, event: string, listener: (payload: Payload) => unknown): void {
+    const emitter = source as NodeJS.EventEmitter;
+    emitter.on(event, listener);
+    this.#stops.push(() => emitter.off(event, listener));
+  }
+}

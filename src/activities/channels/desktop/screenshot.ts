@@ -1,0 +1,20 @@
+import { promisify } from 'node:util';
+import { gunzip } from 'node:zlib';
+import { PNG } from 'pngjs';
+import { SCREEN } from '../../environments/display.js';
+
+const { width, height } = SCREEN;
+const PIXEL_BYTES = 4 * width * height;
+/** The header and the colour table, which come first. */
+const HEAD_AT_MOST = 65_536;
+export const DUMP_AT_MOST = PIXEL_BYTES + HEAD_AT_MOST;
+
+/** Xvfb keeps its screen as an XWD file, which ends with the pixels: blue, green, red and a spare byte. */
+export async function pngOf(gzippedDump: Buffer): Promise<Buffer> {
+  const dump = await promisify(gunzip)(gzippedDump, { maxOutputLength: DUMP_AT_MOST });
+  const pixels = dump.subarray(-PIXEL_BYTES);
+  const image = new PNG({ width, height });
+  for (let at = 0; at < PIXEL_BYTES; at += 4)
+    image.data.writeUInt32BE(((pixels.readUInt32LE(at) << 8) | 0xff) >>> 0, at);
+  return PNG.sync.write(image, { filterType: 0, deflateLevel: 3, deflateStrategy: 0 });
+}

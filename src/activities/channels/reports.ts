@@ -1,0 +1,35 @@
+import { createWriteStream } from 'node:fs';
+import { posix } from 'node:path';
+import { pipeline } from 'node:stream/promises';
+import type { Outcome } from '../../shared/outcome.js';
+import { shorten } from '../../shared/text.js';
+import { artifactUri } from '../../stores/artifacts/artifacts.js';
+import type { SandboxContext } from './channel.js';
+
+/** The files that an action makes beside its result. They wait in the spool, so a store that is down loses none. */
+export class Reports {
+  readonly kept: NonNullable<Outcome['reports']> = [];
+
+  constructor(private readonly context: SandboxContext) {}
+
+  /** `name` may be a page's choice. A probe's files are not kept. */
+  async add(
+    name: string,
+    content: Iterable<Buffer | string> | AsyncIterable<Buffer>,
+  ): Promise<{ path: string; uri: string } | undefined> {
+    const { attempt, output, known, spoolFile, step } = this.context;
+    if (!output) return undefined;
+    const plain = shorten(known.maskText(name).replace(/[/\\\p{Cc}]|^\.+$/gu, '_'), 200) || 'file';
+    const { name: stem, ext } = posix.parse(plain);
+    let path = plain;
+    for (let count = 2; this.kept.some((one) => one.path === path); count++)
+      path = `${stem} (${count})${ext}`;
+    const spooled = `${attempt}/report-${this.kept.length}`;
+    await pipeline(content, createWriteStream(await spoolFile(spooled), { mode: 0o600, flush: true }));
+    this.kept.push({ path, spooled });
+    return { path, uri: artifactUri(step.operation.tenant, step.operation.key, 'report', path) };
+  }
+}
+
+export const screenshotFile = (given: string | true, number: number): string =>
+  `${given === true ? `step-${number}` : given.replace(/\.png$/, '')}.png`;

@@ -1,0 +1,33 @@
+import { z } from 'zod';
+import { isObject } from '../json.js';
+import { limits } from '../limits.js';
+import { chosenBy } from '../validate.js';
+
+export const point = z.strictObject({ x: z.int().min(0).max(100_000), y: z.int().min(0).max(100_000) });
+export type Point = z.output<typeof point>;
+
+export const pause = z.int().min(0).max(limits.timeoutMs);
+
+export const screenshotName = z.union(
+  [z.literal(true), z.string().regex(/^\w[\w.-]{0,62}$/, 'must be letters, digits, "_", "." or "-"')],
+  'must be true, or a name for the file',
+);
+
+/** A list in which each step is known by one of its keys, as in `{ click: "#buy" }`. */
+export function stepList<Kinds extends Record<string, z.ZodType<object>>>(
+  kinds: Kinds,
+): z.ZodType<z.output<Kinds[keyof Kinds]>[]> {
+  const names = Object.keys(kinds);
+  const none = z.never(`needs exactly one of ${names.join(', ')}`);
+  const step = chosenBy((given) => {
+    const [name = '', second] = names.filter((one) => isObject(given) && one in given);
+    return ((!second && kinds[name]) || none) as z.ZodType<z.output<Kinds[keyof Kinds]>>;
+  });
+  return z
+    .array(step)
+    .max(limits.steps)
+    .refine(
+      (steps) => steps.filter((one) => isObject(one) && 'screenshot' in one).length <= limits.screenshots,
+      `takes more than ${limits.screenshots} screenshots`,
+    );
+}

@@ -1,0 +1,40 @@
+import { z } from 'zod';
+
+/** A profile is one user's, or belongs to the requests that act for nobody. */
+export interface ProfileAddress {
+  tenant: string;
+  name: string;
+  user?: string;
+}
+
+export interface ProfileListing extends Omit<ProfileAddress, 'tenant'> {
+  state: 'active' | 'expired' | 'revoked';
+  inUse: boolean;
+  updatedAt: string;
+  expiresAt: string;
+}
+
+/** Playwright's storage state. */
+export const loginState = z.strictObject({
+  cookies: z.array(
+    z.looseObject({
+      name: z.string(),
+      value: z.string(),
+      domain: z.string().min(1),
+      path: z.string().default('/'),
+      expires: z.number().default(-1),
+      httpOnly: z.boolean().default(false),
+      secure: z.boolean().default(false),
+      sameSite: z.enum(['Strict', 'Lax', 'None']).default('Lax'),
+    }),
+  ),
+  origins: z
+    .array(
+      z.looseObject({
+        origin: z.url({ protocol: /^https?$/ }),
+        localStorage: z.array(z.object({ name: z.string(), value: z.string() })),
+      }),
+    )
+    .default([]),
+});
+export type LoginState = z.output<typeof loginState>;
