@@ -37,7 +37,11 @@ export default {
       { path: '^src/shared/' },
       { path: '^(node:)?(fs|net|http|https|child_process)(/|$)' },
     ),
-    rule('client-needs-only-fetch', { path: '^src/client/' }, { pathNot: '^src/' }),
+    rule(
+      'client-needs-only-fetch',
+      { path: '^src/client/', pathNot: '^src/client/adapters/' },
+      { pathNot: '^src/' },
+    ),
     rule('no-cycles', { path: '^src/' }, { circular: true, viaOnly: { dependencyTypesNot: ['type-only'] } }),
   ],
   options: {

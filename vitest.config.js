@@ -1,14 +1,28 @@
 import { defineConfig } from 'vitest/config';
 
-export default defineConfig({
+const project = (name, test) => ({
   test: {
-    include: ['test/**/*.test.js'],
-    globalSetup: 'test/support/global-setup.js',
+    name,
     // Each file starts servers of its own, and two cores carry one such set.
     fileParallelism: false,
     testTimeout: 180_000,
     hookTimeout: 180_000,
     // Tests run what users run: the built files, untransformed.
     server: { deps: { external: [/\/dist\//] } },
+    ...test,
+  },
+});
+
+export default defineConfig({
+  test: {
+    projects: [
+      project('all', {
+        include: ['test/**/*.test.js'],
+        exclude: ['test/package/**'],
+        globalSetup: 'test/support/global-setup.js',
+      }),
+      // Apart, since an install asks npm's registry for what its cache lacks.
+      project('package', { include: ['test/package/*.test.js'] }),
+    ],
   },
 });

@@ -1,5 +1,5 @@
 import { execFileSync } from 'node:child_process';
-import { cpSync, rmSync, writeFileSync } from 'node:fs';
+import { cpSync, mkdirSync, rmSync, writeFileSync } from 'node:fs';
 import { resolve } from 'node:path';
 import { bundleWorkflowCode, DefaultLogger } from '@temporalio/worker';
 
@@ -15,3 +15,9 @@ const { code } = await bundleWorkflowCode({
   logger: new DefaultLogger('WARN'),
 });
 writeFileSync('dist/workflow-bundle.js', code);
+
+// For editors, which cannot run `writ schema`.
+const { schemas } = await import('../dist/workers/schemas.js');
+mkdirSync('dist/schemas');
+for (const [name, make] of Object.entries(schemas))
+  writeFileSync(`dist/schemas/${name}.json`, JSON.stringify(make()));

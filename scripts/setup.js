@@ -19,7 +19,7 @@ function run(program, ...args) {
 
 function installModules() {
   const stamp = 'node_modules/.writ-lock-hash';
-  const hash = createHash('sha256').update(readFileSync('package-lock.json')).digest('hex');
+  const hash = createHash('sha256').update(readFileSync('npm-shrinkwrap.json')).digest('hex');
   if (existsSync(stamp) && readFileSync(stamp, 'utf8') === hash) return;
   say('installing Node modules');
   run('npm', 'ci', '--include=dev', '--ignore-scripts', '--no-audit', '--no-fund');
@@ -64,11 +64,15 @@ async function installSystemPackages() {
 
 /** From conda-forge, since a system package would also start the server for the whole machine. */
 function installServer(name, program) {
+  if (!has(program) && !has(`/usr/sbin/${program}`)) installFromForge(name, program);
+}
+
+function installFromForge(name, program, spec = name) {
   const prefix = `${process.cwd()}/.tools/${name}`;
-  if (has(program) || has(`/usr/sbin/${program}`) || existsSync(`${prefix}/bin/${program}`)) return;
-  if (!has('micromamba')) return say(`some tests need ${name}: put \`${program}\` or \`micromamba\` on PATH`);
+  if (existsSync(`${prefix}/bin/${program}`)) return;
+  if (!has('micromamba')) return say(`some tests need ${name}: put \`micromamba\` on PATH`);
   say(`installing ${name}`);
-  run('micromamba', 'create', '-y', '-q', '-p', prefix, '--override-channels', '-c', 'conda-forge', name);
+  run('micromamba', 'create', '-y', '-q', '-p', prefix, '--override-channels', '-c', 'conda-forge', spec);
 }
 
 const [major, minor] = process.versions.node.split('.').map(Number);
@@ -91,5 +95,8 @@ if (forTests) {
   installServer('postgresql', 'postgres');
   installServer('openssh', 'sshd');
   installServer('docker-compose', 'docker-compose');
+  installServer('prometheus', 'prometheus');
+  // The current LTS, beside whichever Node runs the tests.
+  installFromForge('nodejs', 'node', 'nodejs=26');
 }
 say('done');

@@ -1,5 +1,5 @@
 import { secretsFilledBy } from '../shared/actions/browser.js';
-import { planOf } from '../shared/approval.js';
+import { planOf } from '../shared/approved-plan.js';
 import { routesOf } from '../shared/capabilities.js';
 import { DEFAULT_TENANT } from '../shared/defaults.js';
 import { WritError } from '../shared/errors.js';
@@ -13,7 +13,7 @@ import { type Observation, rejection } from '../shared/observation.js';
 import { peekClaim } from '../shared/peek-claim.js';
 import type { Identity } from '../shared/record.js';
 import { type CapabilityCall, type ExecutionRequest, parseRequest, parseRoute } from '../shared/request.js';
-import type { OperationReference, WorkflowRun } from '../shared/temporal-names.js';
+import type { Labels, OperationReference, WorkflowRun } from '../shared/temporal-names.js';
 import { bindRoute } from '../stores/ledger/binding.js';
 import { compensationOf } from '../stores/ledger/compensation.js';
 import type { NewOperation, Operation } from '../stores/ledger/operation.js';
@@ -27,10 +27,11 @@ import { chooseRoute } from './routing.js';
 import { loadRequest, type Remaining, remainingOf } from './step.js';
 import { isAsWide, isExpired } from './tickets.js';
 
-export type Admission =
+export type Admission = { labels?: Labels } & (
   | { role: 'answered'; observation: Observation }
   /** This workflow runs the operation, or waits for the one that does. `hasNews`: a resend has its ticket. */
-  | { role: 'driver' | 'follower'; operation: OperationReference; remaining: Remaining; hasNews?: boolean };
+  | { role: 'driver' | 'follower'; operation: OperationReference; remaining: Remaining; hasNews?: boolean }
+);
 
 /** Every request, by whichever door it came, is judged here. */
 export async function admit(deps: ControlDependencies, input: unknown, run: WorkflowRun): Promise<Admission> {
@@ -42,15 +43,32 @@ export async function admit(deps: ControlDependencies, input: unknown, run: Work
   if (!submission) await deps.ledger.purges.rememberWorkflow(claimedTenantOf(input), run);
   const verdict = submission?.verdict ?? (await judge(deps, submission ?? { request: input }, workflowId));
   if (submissionId && submission) await submissions.judge(submissionId, verdict);
-  if ('rejection' in verdict) return { role: 'answered', observation: verdict.rejection };
+  const labelled = (labels: Labels): Pick<Admission, 'labels'> => (deps.hasLabels() ? { labels } : {});
+  if ('rejection' in verdict) {
+    const labels = {
+      WritTenant: submission?.tenant ?? claimedTenantOf(input),
+      WritRun: verdict.rejection.runId || 'none',
+      WritStatus: 'rejected',
+    };
+    return { role: 'answered', observation: verdict.rejection, ...labelled(labels) };
+  }
 
   const operation = await deps.ledger.operations.get(verdict.operationKey);
   const isDriver = operation.workflowId === workflowId;
   const hasNews = operation.recovery?.needsTicket === true && operation.status === 'running';
   // The gateway waits on the ledger, so its repeats need no workflow to wait for them.
   const isAnswered = isDriver ? operation.releasedAt : operation.finishedAt || (submission && !hasNews);
+  // A repeat gets no labels, so that a search finds each operation once.
   if (isAnswered) return { role: 'answered', observation: observe(operation) };
+  const {
+    tenant: WritTenant,
+    runId: WritRun,
+    actionType: WritAction,
+    ticket,
+    status: WritStatus,
+  } = operation;
   return {
+    ...labelled({ WritTenant, WritRun, WritAction, WritRisk: ticket.risk, WritStatus }),
     role: isDriver ? 'driver' : 'follower',
     operation: { key: operation.key, host: operation.host },
     remaining: remainingOf(operation, await loadRequest(deps, operation.key)),
@@ -74,7 +92,9 @@ async function judge(
       ticketId: peekClaim(ticketIn(submission.request), 'jti')?.slice(0, 200),
     };
     const fact = { event: 'operation.rejected', operationId: rejected.operationId, details } as const;
-    await deps.ledger.audit.append(submission.tenant ?? claimedTenantOf(submission.request), fact);
+    const tenant = submission.tenant ?? claimedTenantOf(submission.request);
+    await deps.ledger.audit.append(tenant, fact);
+    deps.telemetry.rejected(tenant, rejected);
     return { rejection: rejected };
   }
 }
@@ -109,7 +129,12 @@ async function findOrCreate(
     await tickets.assertNotRevoked(ticket);
   } else {
     // Only now: a repeat gets its outcome whatever has become of its targets since.
-    operation = await create(deps, sent, request, { fingerprint, ticket, workflowId });
+    operation = await create(deps, sent, request, {
+      fingerprint,
+      ticket,
+      workflowId,
+      traceparent: submission.traceparent,
+    });
   }
 
   if (operation.fingerprint !== fingerprint) {
@@ -131,7 +156,7 @@ async function create(
   deps: ControlDependencies,
   sent: JsonObject,
   request: ExecutionRequest | CapabilityCall,
-  given: Pick<NewOperation, 'fingerprint' | 'ticket' | 'workflowId'>,
+  given: Pick<NewOperation, 'fingerprint' | 'ticket' | 'workflowId' | 'traceparent'>,
 ): Promise<Operation> {
   const { ledger, tickets, egress, capabilities, quotas } = deps;
   const { operationId, actionType } = request;
@@ -188,6 +213,7 @@ async function create(
     (db) => ledger.queue.enter(db, quotas, claimant),
   );
   if (!operation.host) ledger.queue.announce();
+  if (operation.workflowId === given.workflowId) deps.telemetry.admitted(operation);
   await deps.fault('admit.after-record', operationId);
   return operation;
 }

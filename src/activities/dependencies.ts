@@ -1,11 +1,13 @@
 import type { Capabilities } from '../shared/capabilities.js';
 import type { Fault } from '../shared/faults.js';
+import type { Observation } from '../shared/observation.js';
 import type { Quotas } from '../shared/placement.js';
 import type { EnvironmentReference } from '../shared/temporal-names.js';
 import type { Turns } from '../shared/turns.js';
 import type { Artifacts } from '../stores/artifacts/artifacts.js';
 import type { Notary } from '../stores/audit/notary.js';
 import type { Ledger } from '../stores/ledger/ledger.js';
+import type { Operation } from '../stores/ledger/operation.js';
 import type { Secrets } from '../stores/secrets.js';
 import type { Spool } from '../stores/spool.js';
 import type { Egress } from './egress/egress.js';
@@ -19,7 +21,16 @@ export interface Patience {
   answerWithinMs: number;
 }
 
+/** Where an operator's tools hear of operations. It never fails a step. */
+export interface Telemetry {
+  admitted(operation: Operation): void;
+  rejected(tenant: string, observation: Observation): void;
+  stepFailed(key: string, error: unknown): void;
+  released(key: string): void;
+}
+
 export interface Dependencies {
+  telemetry: Telemetry;
   installationId: string;
   ledger: Ledger;
   artifacts: Artifacts;
@@ -50,4 +61,6 @@ export interface ControlDependencies extends Dependencies {
   quotas: Quotas;
   /** Whether this process is also the worker of `host`. */
   isHost: boolean;
+  /** Whether Temporal knows Writ's search attributes. */
+  hasLabels(): boolean;
 }

@@ -142,8 +142,9 @@ export function createHostSteps(
         return remaining;
       } catch (error) {
         const progress = `Trying again: ${oneLine(messageOf(error), 400)}`;
-        if (!leaving.aborted && !(error instanceof Moved))
-          await deps.ledger.transitions.reportProgress(key, progress);
+        if (leaving.aborted || error instanceof Moved) throw error;
+        deps.telemetry.stepFailed(key, error);
+        await deps.ledger.transitions.reportProgress(key, progress);
         throw error;
       }
     });

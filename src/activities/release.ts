@@ -15,7 +15,7 @@ export async function release(step: Step): Promise<void> {
 }
 
 export async function releaseInLedger(
-  { ledger, secrets }: Workplace,
+  { ledger, secrets, telemetry }: Workplace,
   { key, resident }: Operation,
 ): Promise<void> {
   // A resident has these until it has ended.
@@ -23,7 +23,7 @@ export async function releaseInLedger(
     await ledger.liveOutput.clear(key);
     await secrets.forgetMinted(key);
   }
-  await ledger.transitions.markReleased(key);
+  if (await ledger.transitions.markReleased(key)) telemetry.released(key);
 }
 
 /** Of a sandbox that an environment keeps, only the operation's own processes go. */

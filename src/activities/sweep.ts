@@ -105,6 +105,7 @@ export async function tidyHost({
     await forgetTenant(chore.tenant);
     await ledger.purges.endChore(chore);
   }
+  await ledger.settings.set(`strays of ${host.settings.id}`, String(straySandboxes.length));
   return { sandboxesRemoved, straySandboxes };
 }
 

@@ -1,13 +1,14 @@
-import { createRequire } from 'node:module';
 import { Command, Option } from 'commander';
 import { statuses } from '../shared/observation.js';
 import { json, lazily, remote, repeated, withSandboxFlags } from './declare.js';
+import { declareFitting } from './program-fitting.js';
 import { declareGovernance } from './program-governance.js';
 import { declareLasting } from './program-lasting.js';
+import { version } from './version.js';
 
 export const program = new Command('writ')
   .description("Runs an agent's actions in a sandbox, never twice, and checks that they worked.")
-  .version(createRequire(import.meta.url)('../../package.json').version)
+  .version(version)
   .option('--tenant <name>', "the tenant to act for (default: the token's own, locally `local`)")
   .enablePositionalOptions()
   .showHelpAfterError('(add --help for usage)')
@@ -106,6 +107,7 @@ program
   .action(lazily(async () => (await import('./commands/sweep.js')).sweep));
 
 declareGovernance(program);
+declareFitting(program);
 
 program.commandsGroup('This machine:');
 program

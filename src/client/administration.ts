@@ -3,6 +3,7 @@ import type { Envelope } from '../shared/dsse.js';
 import type { HostListing } from '../shared/placement.js';
 import type { ProfileListing } from '../shared/profile.js';
 import type { TokenListing } from '../shared/record.js';
+import type { Report } from '../shared/report.js';
 import type { ExportPart } from '../shared/tenant-data.js';
 import { type Call, type Connection, sendForJson } from './transport.js';
 
@@ -48,6 +49,10 @@ export class Administration {
 
   async removeProfile(name: string, user?: string): Promise<void> {
     await this.#json(profilePath(name), { method: 'DELETE', query: { user } });
+  }
+
+  report(query: Call['query'] = {}): Promise<Report> {
+    return this.#json('/v1/report', { query });
   }
 
   keys(): Promise<PublicKeys> {

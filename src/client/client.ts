@@ -25,6 +25,9 @@ const secretPath = (name: string): string => `/v1/secrets/${encodeURIComponent(n
 export interface Download {
   /** Octal permissions. */
   mode: string;
+  mime: string;
+  /** From the offset on. */
+  bytes: number;
   content: AsyncIterable<Uint8Array>;
 }
 
@@ -206,8 +209,9 @@ export class WritClient {
   }
 
   /** Stores bytes, and gives the URI by which a request can bring them in. */
-  async upload(stream: AsyncIterable<Uint8Array>): Promise<string> {
-    return (await this.#json<{ uri: string }>('/v1/artifacts', { method: 'POST', stream })).uri;
+  async upload(content: Uint8Array | AsyncIterable<Uint8Array>): Promise<string> {
+    const body = Symbol.asyncIterator in content ? { stream: content } : { bytes: content };
+    return (await this.#json<{ uri: string }>('/v1/artifacts', { method: 'POST', ...body })).uri;
   }
 
   async download(uri: string, offset = 0): Promise<Download> {
@@ -228,7 +232,12 @@ export class WritClient {
         throw unreachable(url, error);
       }
     }
-    return { mode: headers.get('Writ-Mode') ?? '0644', content: content() };
+    return {
+      mode: headers.get('Writ-Mode') ?? '0644',
+      mime: headers.get('Content-Type') ?? '',
+      bytes: Number(headers.get('Content-Length')),
+      content: content(),
+    };
   }
 
   #json<T>(path: string, call?: Call): Promise<T> {

@@ -1,5 +1,6 @@
 import { isObject } from '../shared/json.js';
 import { mayPrintMore, type Observation, type StreamName, streamNames } from '../shared/observation.js';
+import { bytesOfBase64 } from '../shared/text.js';
 import type { WritClient } from './client.js';
 
 export interface OutputSink {
@@ -27,7 +28,7 @@ export async function followOutput(
     const { chunks, observation } = await client.output(id, seen, follow ? '20s' : '0', sink.background);
     const isOver = !mayPrintMore(observation, sink.background ?? false);
     for (const { stream, offset, base64 } of chunks) {
-      const bytes = Buffer.from(base64, 'base64');
+      const bytes = bytesOfBase64(base64);
       seen[stream] = Math.max(seen[stream], offset + bytes.length);
       if (offset > written[stream]) {
         if (!sink.skip || isOver) continue;

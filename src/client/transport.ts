@@ -1,4 +1,4 @@
-import { type ErrorCode, messageOf, WritError } from '../shared/errors.js';
+import { type ErrorCode, hasCode, messageOf, WritError } from '../shared/errors.js';
 
 const RETRY_PAUSE_MS = 200;
 
@@ -9,45 +9,64 @@ export interface Connection {
   tenant?: string;
   /** How long to keep trying while the gateway is away. Default: one minute. */
   patienceMs?: number;
+  /** A W3C trace context, under which Writ's spans go. */
+  traceparent?: string;
 }
 
 export interface Call {
   method?: 'GET' | 'POST' | 'PUT' | 'DELETE';
   query?: Record<string, string | number | undefined>;
   json?: unknown;
+  bytes?: Uint8Array;
   /** Can be read only once, so a call with it is not retried. */
   stream?: AsyncIterable<Uint8Array>;
 }
 
-/** Makes one call, and repeats it across a restart of the gateway: every route is safe to repeat. */
-export async function send(connection: Connection, path: string, call: Call = {}): Promise<Response> {
-  const deadline = Date.now() + (call.stream ? 0 : (connection.patienceMs ?? 60_000));
+/** Repeats a call across a restart of the gateway: every route is safe to repeat. */
+async function patiently<T>(
+  { patienceMs = 60_000 }: Connection,
+  { stream }: Call,
+  attempt: () => Promise<T>,
+): Promise<T> {
+  const deadline = Date.now() + (stream ? 0 : patienceMs);
   for (;;) {
     try {
-      return await sendOnce(connection, path, call);
+      return await attempt();
     } catch (error) {
-      const passing =
-        error instanceof WritError && ['gateway_unreachable', 'engine_unavailable'].includes(error.code);
-      if (!passing || Date.now() >= deadline) throw error;
+      if (!hasCode(error, 'gateway_unreachable', 'engine_unavailable') || Date.now() >= deadline) throw error;
       await new Promise((resolve) => setTimeout(resolve, RETRY_PAUSE_MS));
     }
   }
 }
 
-export async function sendForJson<T>(connection: Connection, path: string, call?: Call): Promise<T> {
-  return (await send(connection, path, call)).json() as Promise<T>;
+export function send(connection: Connection, path: string, call: Call = {}): Promise<Response> {
+  return patiently(connection, call, () => sendOnce(connection, path, call));
 }
 
-async function sendOnce({ url, token, tenant }: Connection, path: string, call: Call): Promise<Response> {
-  const { method = 'GET', query = {}, json, stream } = call;
+export function sendForJson<T>(connection: Connection, path: string, call: Call = {}): Promise<T> {
+  return patiently(connection, call, async () => {
+    const response = await sendOnce(connection, path, call);
+    return response.json().catch((error) => {
+      throw unreachable(connection.url, error);
+    }) as Promise<T>;
+  });
+}
+
+async function sendOnce(
+  { url, token, tenant, traceparent }: Connection,
+  path: string,
+  call: Call,
+): Promise<Response> {
+  const { method = 'GET', query = {}, json, bytes, stream } = call;
   const address = new URL(url.replace(/\/+$/, '') + path);
   for (const [name, value] of Object.entries(query)) {
     if (value !== undefined) address.searchParams.set(name, String(value));
   }
   const headers = new Headers({ Authorization: `Bearer ${token}` });
   if (tenant !== undefined) headers.set('Writ-Tenant', encodeURIComponent(tenant));
+  if (traceparent) headers.set('traceparent', traceparent);
   if (json !== undefined) headers.set('Content-Type', 'application/json');
-  const body = stream ? withoutEmptyChunks(stream) : JSON.stringify(json);
+  const body = stream ? withoutEmptyChunks(stream) : (bytes ?? JSON.stringify(json));
   // Were redirects allowed, fetch would keep a copy of a streamed body in memory.
   const response = await fetch(address, {
     method,

@@ -8,11 +8,13 @@ import { approvalRoutes } from './routes/approvals.js';
 import { artifactRoutes } from './routes/artifacts.js';
 import { auditRoutes } from './routes/audit.js';
 import { environmentRoutes } from './routes/environments.js';
+import { healthRoutes } from './routes/health.js';
 import { hostRoutes } from './routes/hosts.js';
 import { keyRoutes } from './routes/keys.js';
 import { operationRoutes } from './routes/operations.js';
 import { profileRoutes } from './routes/profiles.js';
 import { recoveryRoutes } from './routes/recovery.js';
+import { reportRoutes } from './routes/report.js';
 import { secretRoutes } from './routes/secrets.js';
 import { tenantDataRoutes } from './routes/tenant-data.js';
 import { ticketRoutes } from './routes/tickets.js';
@@ -22,7 +24,7 @@ import { tokenRoutes } from './routes/tokens.js';
 export function createGateway(deps: GatewayDependencies): Hono<Api> {
   const intake = new Intake(deps);
   return new Hono<Api>()
-    .get('/healthz', (context) => context.json(deps.health))
+    .route('/', healthRoutes(deps))
     .use('/v1/*', authenticate(deps.ledger.tokens))
     .get('/v1/whoami', (context) => context.json({ ...context.var.caller, ancestors: undefined }))
     .get('/v1/capabilities', (context) => context.json({ capabilities: deps.capabilities }))
@@ -38,6 +40,7 @@ export function createGateway(deps: GatewayDependencies): Hono<Api> {
     .route('/v1/approvals', approvalRoutes(deps))
     .route('/v1/audit', auditRoutes(deps))
     .route('/v1/keys', keyRoutes(deps))
+    .route('/v1/report', reportRoutes(deps))
     .route('/v1/hosts', hostRoutes(deps))
     .route('/v1', tenantDataRoutes(deps))
     .notFound(() =>

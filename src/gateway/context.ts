@@ -3,6 +3,7 @@ import type { Context } from 'hono';
 import type { ApprovalListing } from '../shared/approval.js';
 import type { Quotas } from '../shared/placement.js';
 import type { CapabilityListing } from '../shared/record.js';
+import type { Prices } from '../shared/report.js';
 import type { TicketOrder } from '../shared/request.js';
 import type { TicketClaims } from '../shared/ticket.js';
 import type { Artifacts } from '../stores/artifacts/artifacts.js';
@@ -28,6 +29,8 @@ export interface GatewayDependencies {
   issueTicket(order: TicketOrder): Promise<{ ticket: string } | { approval: ApprovalListing }>;
   authenticateTicket(ticket: unknown): Promise<TicketClaims>;
   profileTtlMs: number;
+  prices: Prices;
+  metricsToken?: string;
   /** Has this gateway replace its ticket key, if that was retired. */
   renewTicketKey(): Promise<unknown>;
   /** Leaves nothing that was deleted readable in this home's databases. */

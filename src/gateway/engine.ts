@@ -23,18 +23,20 @@ import {
 import type { Operation } from '../stores/ledger/operation.js';
 
 const ANSWER_WITHIN_MS = 10_000;
+const PROBE_WITHIN_MS = 2000;
 const GRPC_NOT_FOUND = 5;
 
 /** All that Writ asks of Temporal from outside a workflow. */
 export class Engine {
   constructor(private readonly client: Client) {}
 
-  async start(workflowId: string, submission: SubmissionReference): Promise<void> {
+  async start(workflowId: string, submission: SubmissionReference, staticSummary: string): Promise<void> {
     await this.#call(() =>
       this.client.workflow.start(EXECUTION_WORKFLOW, {
         workflowId,
         taskQueue: CONTROL_QUEUE,
         args: [submission],
+        staticSummary,
         requestEagerStart: true,
       }),
     );
@@ -78,6 +80,14 @@ export class Engine {
         if (error?.code !== GRPC_NOT_FOUND) throw error;
       }),
     );
+  }
+
+  async assertAnswers(): Promise<void> {
+    const {
+      workflowService,
+      options: { namespace },
+    } = this.client;
+    await this.#call(() => workflowService.describeNamespace({ namespace }), PROBE_WITHIN_MS);
   }
 
   isOpen(workflowId: string): Promise<boolean> {
@@ -135,9 +145,9 @@ export class Engine {
     );
   }
 
-  async #call<T>(request: () => Promise<T>): Promise<T> {
+  async #call<T>(request: () => Promise<T>, withinMs = ANSWER_WITHIN_MS): Promise<T> {
     try {
-      return await this.client.withDeadline(Date.now() + ANSWER_WITHIN_MS, request);
+      return await this.client.withDeadline(Date.now() + withinMs, request);
     } catch (cause) {
       throw engineUnavailable(cause);
     }

@@ -10,6 +10,8 @@ import type { ApiContext } from './context.js';
 
 export const byteOffset = z.coerce.number().int().min(0).default(0);
 
+export const time = z.iso.datetime({ offset: true }).transform((given) => new Date(given).toISOString());
+
 export const listLimit = z.coerce.number().int().min(1).max(1000).default(50);
 
 /** With `all`, also those that have ended. */

@@ -1,5 +1,6 @@
 import { randomUUID } from 'node:crypto';
-import { type ApprovalListing, approvalDenied, planOf } from '../shared/approval.js';
+import { type ApprovalListing, approvalDenied } from '../shared/approval.js';
+import { planOf } from '../shared/approved-plan.js';
 import type { AuditFact } from '../shared/audit.js';
 import { type Capabilities, routesOf } from '../shared/capabilities.js';
 import { hasCode, WritError } from '../shared/errors.js';

@@ -1,8 +1,5 @@
 import { WritError } from './errors.js';
-import { fingerprintOf } from './fingerprint.js';
 import type { JsonObject } from './json.js';
-import type { Binding } from './lasting.js';
-import type { Targets } from './network/targets.js';
 import type { Actor, Identity } from './record.js';
 import type { Grant } from './ticket.js';
 
@@ -30,19 +27,6 @@ export interface Approval extends ApprovalListing {
   request: JsonObject;
   /** What will run, where that differs: with its capability, template or environment filled in. */
   routes?: JsonObject[];
-}
-
-/**
- * A hash of what will really run, and where. The fingerprint alone would let a capability, a template, an
- * environment or a target come to mean something else between an approval and its use.
- */
-export function planOf(routes: JsonObject[], { targets: names }: Grant, targets: Targets): string {
-  const steady = routes.map(({ binding, authorizationTicket, ...route }) => {
-    const { environmentKey, sandboxId, parentKey, processKey } = (binding ?? {}) as Partial<Binding>;
-    // The key of an environment that is yet to be made is new each time.
-    return { ...route, bound: { environmentKey: sandboxId && environmentKey, parentKey, processKey } };
-  });
-  return fingerprintOf({ routes: steady, targets: names.map((name) => targets[name] ?? null) });
 }
 
 export function approvalDenied({ approvalId, decision }: ApprovalListing): WritError {

@@ -12,3 +12,11 @@ export function parseDuration(text: string, what: string): number {
   }
   return Math.round(durationMs);
 }
+
+/** A date, or a duration that counts back from now. */
+export function timeOf(text: string, what: string): string {
+  const time = /^\d{4}-\d\d-\d\d/.test(text) ? Date.parse(text) : Number.NaN;
+  return new Date(
+    Number.isNaN(time) ? Math.max(0, Date.now() - parseDuration(text, what)) : time,
+  ).toISOString();
+}

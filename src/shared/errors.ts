@@ -83,6 +83,8 @@ export interface Failure {
 /** An expected failure. Its message says what went wrong and what to do next. */
 export class WritError extends Error {
   override readonly name = 'WritError';
+  /** Set by the SDK. Sending the request again under this id repeats nothing. */
+  declare operationId?: string;
   readonly #approvalId?: string;
 
   constructor(

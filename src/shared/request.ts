@@ -83,6 +83,21 @@ const capabilityCallSchema = z.strictObject({
   expectedEvidence: checks,
 });
 
+/** Only for its JSON Schema. A file may leave its operationId to the CLI. */
+export const requestFileShape = (): z.ZodType =>
+  z.union([
+    actionSchema(
+      actionTypes.filter((type) => type !== 'person'),
+      {
+        ...callerFields,
+        ...routeFields,
+        operationId: identifier.optional(),
+        compensates: identifier.optional(),
+      },
+    ),
+    capabilityCallSchema.partial({ operationId: true }),
+  ]);
+
 export interface CapabilityUse {
   name: string;
   risk: Grant['risk'];

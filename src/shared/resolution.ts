@@ -6,7 +6,7 @@ import type { Outcome } from './outcome.js';
 import { formatBytes, oneLine } from './text.js';
 import { validate } from './validate.js';
 
-const rulingSchema = z
+export const rulingSchema = z
   .strictObject({
     effect: z.enum(['applied', 'partial', 'none']),
     reason: z.string().trim().min(1, 'must say how you know').max(2000),

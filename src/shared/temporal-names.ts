@@ -1,3 +1,5 @@
+import { shorten } from './text.js';
+
 export const EXECUTION_WORKFLOW = 'execution';
 export const RECONCILIATION_WORKFLOW = 'reconciliation';
 export const ENVIRONMENT_WORKFLOW = 'environment';
@@ -67,3 +69,11 @@ export interface WorkflowRun {
   workflowId: string;
   runId: string;
 }
+
+/** Keyword search attributes. */
+export const labelNames = ['WritTenant', 'WritRun', 'WritAction', 'WritRisk', 'WritStatus'] as const;
+export type Labels = Partial<Record<(typeof labelNames)[number], string>>;
+
+/** For the Temporal UI, which reads Markdown and takes 400 bytes. */
+export const summaryOf = (actionType: string, operationId: string): string =>
+  `${actionType}: ${shorten(operationId, 80).replace(/[!-/:-@[-`{-~]/g, '\\$&')}`;

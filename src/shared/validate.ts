@@ -5,6 +5,8 @@ import { shorten } from './text.js';
 
 const FLAWS_SHOWN = 8;
 
+export const anything = z.unknown();
+
 /** Parses outside input, or throws one error that names each bad field and its cause. */
 export function validate<Schema extends z.ZodType>(
   schema: Schema,
@@ -19,9 +21,15 @@ export function validate<Schema extends z.ZodType>(
   throw refusal(parsed.error.issues.flatMap(flawsOf), code, what);
 }
 
-/** Parses by the schema that fits the input's shape, so that only that one's complaints are shown. */
-export function chosenBy<Output>(choose: (given: unknown) => z.ZodType<Output>): z.ZodType<Output> {
-  return z.unknown().transform((given, context) => {
+/**
+ * Parses by the schema that fits the input's shape, so that only that one's complaints are shown.
+ * `shapes` only describe the input, for its JSON Schema: `anything` comes first, and always matches.
+ */
+export function chosenBy<Output>(
+  shapes: z.ZodType[],
+  choose: (given: unknown) => z.ZodType<Output>,
+): z.ZodType<Output> {
+  return z.union([anything, ...shapes]).transform((given, context) => {
     const parsed = choose(given).safeParse(given, { error: explain });
     for (const flaw of parsed.error?.issues.flatMap(flawsOf) ?? [])
       context.addIssue({ ...flaw, code: 'custom' });
@@ -31,7 +39,7 @@ export function chosenBy<Output>(choose: (given: unknown) => z.ZodType<Output>):
 
 /** Checks the input against the schema, and gives it back as it was. */
 export function shapedAs<Schema extends z.ZodType>(schema: Schema): z.ZodType<z.input<Schema>> {
-  return chosenBy((given) => schema.transform(() => given as z.input<Schema>));
+  return chosenBy([schema], (given) => schema.transform(() => given as z.input<Schema>));
 }
 
 function explain(issue: z.core.$ZodRawIssue): string | undefined {

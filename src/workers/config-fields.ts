@@ -10,7 +10,7 @@ import type { Home } from './home.js';
 
 /** A heading with all its lines commented out reads as null. */
 export function orEmpty<Output>(schema: z.ZodType<Output>): z.ZodType<Output> {
-  return z.preprocess((given) => given ?? {}, schema);
+  return z.preprocess((given) => given ?? {}, schema).prefault({});
 }
 
 export function section<Shape extends z.ZodRawShape>(shape: Shape): z.ZodType<z.output<z.ZodObject<Shape>>> {

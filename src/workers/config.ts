@@ -11,17 +11,19 @@ import { commandIn, duration, orEmpty, pathIn, section, withVariables } from './
 import { egressSections } from './egress-config.js';
 import type { Home } from './home.js';
 import { policySections } from './policy-config.js';
+import { telemetrySections } from './telemetry/config.js';
 
 const capabilityName = z
   .string()
   .regex(/^[A-Za-z][\w.-]{0,62}$/, 'must be a letter, then letters, digits, "_", "." or "-"');
 
-function configSchema(home: Home) {
+export function configSchema(home: Home) {
   const path = pathIn(home);
   return section({
     ...egressSections(home),
     ...clusterSections(home),
     ...policySections(home),
+    ...telemetrySections,
     capabilities: orEmpty(z.record(capabilityName, capabilitySchema)),
     recovery: section({ retryFor: duration.default(10_000), answerWithin: duration.default(10_000) }),
     sweep: section({
@@ -41,7 +43,10 @@ function configSchema(home: Home) {
           .string()
           .regex(/^(unix:\/\/\/.+|tcp:\/\/[^/]+:\d+\/?)$/, 'must be unix:///path or tcp://host:port')
           .default(defaultDockerHost),
-        certPath: path.optional().prefault(process.env.DOCKER_CERT_PATH || undefined),
+        certPath: z.preprocess(
+          (given) => given ?? (process.env.DOCKER_CERT_PATH || undefined),
+          path.optional(),
+        ),
         image: imageReference.default('node:22-bookworm'),
         helperImage: imageReference.default('busybox:1.37-musl'),
         relayImage: imageReference.default('node:22-alpine'),

@@ -8,7 +8,7 @@ import type { Home } from './home.js';
 export async function forgetTenant(home: Home, tenant: string): Promise<void> {
   await rm(cacheFolderOf(home.packages, tenant), { recursive: true, force: true });
   const name = tenant.replaceAll('.', '\\.');
-  const mention = new RegExp(`(["=\\s]|://)${name}/|[Tt]enant ${name}(?![\\w-])`);
+  const mention = new RegExp(`(["=\\s]|://)${name}/|[Tt]enant(":"| )${name}(?![\\w-])`);
   for (const file of readdirSync(home.logs).map((log) => join(home.logs, log))) {
     const lines = readFileSync(file, 'utf8').split('\n');
     // In place, since its writer holds it open, to append.

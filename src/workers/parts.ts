@@ -25,7 +25,7 @@ import { createSandboxHost } from './sandbox-host.js';
 
 export type ServiceRole = 'gateway' | 'control' | 'host';
 
-export interface Parts extends Omit<Dependencies, 'wakeTimer'> {
+export interface Parts extends Omit<Dependencies, 'wakeTimer' | 'telemetry'> {
   database: Database;
   /** It touches its key file only when it is used, which a host never does. */
   notary: Notary;

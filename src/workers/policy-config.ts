@@ -42,7 +42,7 @@ export function policySections(home: Home) {
     .transform(({ name, text }): unknown => parseDocument(Buffer.from(text), 'invalid_config', name))
     .pipe(keySet);
   const issuer = z.strictObject({
-    jwks: chosenBy<string | z.output<typeof keySet>>((given) => {
+    jwks: chosenBy<string | z.output<typeof keySet>>([z.string(), keySet], (given) => {
       if (typeof given !== 'string') return keySet;
       return /^\w+:\/\//.test(given) ? parsedBy(parseKeysAddress) : keysFile;
     }),

@@ -9,6 +9,8 @@ import { startControl } from './roles/control-role.js';
 import { startGateway } from './roles/gateway-role.js';
 import { startHost } from './roles/host-role.js';
 import type { RoleContext } from './roles/role.js';
+import { registerLabels } from './telemetry/search-attributes.js';
+import { openTelemetry } from './telemetry/telemetry.js';
 import { connectTemporal } from './temporal-connection.js';
 
 const LEAVE_WITHIN_MS = 6000;
@@ -47,12 +49,17 @@ async function serve(order: ServiceOrder, log: RoleContext['log']): Promise<void
   const engine = new Engine(temporal.client);
   const leaving = new AbortController();
   setMaxListeners(0, leaving.signal);
-  const deps: RoleContext['deps'] = { ...parts, wakeTimer: (environment) => engine.wakeTimer(environment) };
+  const telemetry = await openTelemetry(parts.ledger, config.telemetry, log);
+  const deps: RoleContext['deps'] = {
+    ...parts,
+    telemetry,
+    wakeTimer: (environment) => engine.wakeTimer(environment),
+  };
   const context: RoleContext = { ...order, fault, deps, temporal, engine, log, leaving: leaving.signal };
 
   const isHost = roles.includes('host');
   const control: ControlDependencies | undefined = roles.includes('control')
-    ? { ...deps, quotas: config.quotas, isHost }
+    ? { ...deps, quotas: config.quotas, isHost, hasLabels: await registerLabels(context) }
     : undefined;
   const steps = isHost ? createHostSteps(deps, leaving.signal, control) : undefined;
   const [host, controlWorker] = await Promise.all([
@@ -78,4 +85,5 @@ async function serve(order: ServiceOrder, log: RoleContext['log']): Promise<void
   leaving.abort();
   for (const worker of workers) worker.shutdown();
   await Promise.all([...running, host?.leave()]).catch((error) => log.warn(error));
+  await telemetry.flush();
 }

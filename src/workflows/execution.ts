@@ -9,6 +9,7 @@ import type { Remaining } from '../activities/index.js';
 import type { Observation } from '../shared/observation.js';
 import { LOOK_SIGNAL, type OperationReference, reconciliationId } from '../shared/temporal-names.js';
 import { forwardCancel, withCancel } from './cancel.js';
+import { label, labelEnd, labelsOfDoubt } from './labels.js';
 import { reconciliation } from './reconciliation.js';
 import { advance, awaitOutcome, conclude, local } from './steps.js';
 import { followMoves } from './whereabouts.js';
@@ -18,6 +19,7 @@ export function execution(input: unknown): Promise<Observation> {
   followMoves();
   return withCancel(async (cancel) => {
     const admission = await local.admit(input, workflowInfo().workflowId);
+    if (admission.labels) label(admission.labels);
     if (admission.role === 'answered') return admission.observation;
     const { operation, role, remaining, hasNews } = admission;
     let isInDoubt = remaining.reconcile;
@@ -30,7 +32,7 @@ export function execution(input: unknown): Promise<Observation> {
     isInDoubt ||= role === 'driver';
     if (role === 'driver' || hasNews) await handOver(operation);
     return awaitOutcome(operation.key);
-  });
+  }).then(labelEnd);
 }
 
 /** Undefined when the outcome is in doubt. */
@@ -44,7 +46,7 @@ async function handOver(operation: OperationReference): Promise<void> {
   const workflowId = reconciliationId(operation.key);
   const options = { workflowId, parentClosePolicy: ParentClosePolicy.ABANDON };
   // If it is open already it is woken, and if it has just ended there is nothing to do.
-  await startChild(reconciliation, { ...options, args: [operation] })
+  await startChild(reconciliation, { ...options, args: [operation], typedSearchAttributes: labelsOfDoubt() })
     .catch(() => getExternalWorkflowHandle(workflowId).signal(LOOK_SIGNAL))
     .catch(() => {});
 }

@@ -12,6 +12,7 @@ import {
 import type { Observation } from '../shared/observation.js';
 import { LOOK_SIGNAL, type OperationReference, RESOLVE_UPDATE } from '../shared/temporal-names.js';
 import { forwardCancel, withCancel } from './cancel.js';
+import { labelEnd } from './labels.js';
 import { advance, awaitOutcome, conclude, local, onHost } from './steps.js';
 import { followMoves } from './whereabouts.js';
 
@@ -50,7 +51,7 @@ export function reconciliation(operation: OperationReference): Promise<Observati
       const observation = reconcile ? undefined : await conclude(operation);
       if (observation) {
         await condition(allHandlersFinished);
-        return observation;
+        return labelEnd(observation);
       }
       if (pauseMs) await condition(() => hasNews, pauseMs);
       else if (pauseMs === null) await condition(() => hasNews);

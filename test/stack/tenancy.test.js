@@ -51,7 +51,7 @@ const routes = [
       .routes.filter(({ method }) => method !== 'ALL')
       .map(({ method, path }) => `${method} ${path}`),
   ),
-].filter((route) => route !== 'GET /healthz');
+].filter((route) => !['GET /healthz', 'GET /readyz', 'GET /openapi.json'].includes(route));
 
 /** Each way to point the route at something of acme's, with a body that acme itself could send. */
 async function callsOf(route) {

@@ -1,7 +1,7 @@
 import { spawn } from 'node:child_process';
 import { randomInt } from 'node:crypto';
 import { once } from 'node:events';
-import { mkdtempSync, openSync, readdirSync, readFileSync, realpathSync } from 'node:fs';
+import { existsSync, mkdtempSync, openSync, readdirSync, readFileSync, realpathSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { delimiter, join } from 'node:path';
 import { buffer } from 'node:stream/consumers';
@@ -83,3 +83,8 @@ export function processesWith(text) {
     })
     .map(Number);
 }
+
+/** The current LTS, which `npm run setup -- --for-tests` installs beside the Node that runs the tests. */
+export const LTS_BIN = join(ROOT, '.tools/nodejs/bin');
+export const ltsObstacle = () =>
+  existsSync(LTS_BIN) ? undefined : 'needs a second Node: put `micromamba` on PATH';

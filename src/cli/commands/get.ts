@@ -1,9 +1,12 @@
 import { type CommonOptions, connect } from '../connect.js';
-import { printJson, printObservation } from '../print.js';
+import { printJson, printLines, printObservation, wantsJson } from '../print.js';
+import { describeTimeline } from '../timeline.js';
 
 export async function get(id: string, options: CommonOptions & { record?: boolean }): Promise<undefined> {
   const client = await connect(options);
-  await (options.record
-    ? printJson(await client.record(id))
-    : printObservation(await client.get(id), options));
+  if (!options.record && wantsJson(options)) return void (await printJson(await client.get(id)));
+  const record = await client.record(id);
+  if (options.record) return void (await printJson(record));
+  await printObservation(record.observation, options);
+  await printLines(describeTimeline(record));
 }

@@ -1,4 +1,4 @@
-import { parseDuration } from '../../shared/duration.js';
+import { timeOf } from '../../shared/duration.js';
 import { type CommonOptions, connect } from '../connect.js';
 import { printList } from '../print.js';
 
@@ -11,7 +11,7 @@ interface ListOptions extends CommonOptions {
 
 export async function ls(options: ListOptions): Promise<undefined> {
   const { status, target, since, limit } = options;
-  const filter = { status, target, limit, since: since && timeOf(since) };
+  const filter = { status, target, limit, since: since && timeOf(since, '--since') };
   const operations = await (await connect(options)).list(filter);
   await printList(operations, options, {
     OPERATION: (one) => one.operationId,
@@ -19,11 +19,4 @@ export async function ls(options: ListOptions): Promise<undefined> {
     CREATED: (one) => one.createdAt,
     SUMMARY: (one) => one.summary,
   });
-}
-
-function timeOf(since: string): string {
-  const time = /^\d{4}-\d\d-\d\d/.test(since) ? Date.parse(since) : Number.NaN;
-  return new Date(
-    Number.isNaN(time) ? Math.max(0, Date.now() - parseDuration(since, '--since')) : time,
-  ).toISOString();
 }

@@ -1,15 +1,13 @@
 import { Hono } from 'hono';
-import { z } from 'zod';
 import type { Approval, ApprovalListing } from '../../shared/approval.js';
 import { WritError } from '../../shared/errors.js';
 import { validate } from '../../shared/validate.js';
 import { actorOf, type Caller } from '../../stores/ledger/tokens.js';
 import { requireRole } from '../auth.js';
+import { decision } from '../bodies.js';
 import type { Api, ApiContext, GatewayDependencies } from '../context.js';
 import { jsonBody, listFilter, queryOf, waitOf } from '../input.js';
 import { revokeTicket } from '../stopping.js';
-
-const remarks = z.strictObject({ reason: z.string().max(2000).optional() });
 
 /** Why this caller counts as the one who asked. */
 function kinshipOf(
@@ -33,7 +31,7 @@ export function approvalRoutes(deps: GatewayDependencies): Hono<Api> {
     state: 'approved' | 'denied',
   ): Promise<Approval> => {
     const { reason } = validate(
-      remarks,
+      decision,
       await jsonBody(context, { ifEmpty: {} }),
       'invalid_request',
       'The body',

@@ -1,15 +1,11 @@
 import { Hono } from 'hono';
-import { z } from 'zod';
 import { validate } from '../../shared/validate.js';
 import { actorOf, type Caller } from '../../stores/ledger/tokens.js';
 import { requireOwner } from '../auth.js';
+import { rotation } from '../bodies.js';
 import type { Api, GatewayDependencies } from '../context.js';
 import { jsonBody } from '../input.js';
 import { revokeTicket } from '../stopping.js';
-
-const rotation = z
-  .strictObject({ key: z.enum(['ticket', 'audit']).default('ticket'), revoke: z.boolean().default(false) })
-  .refine(({ key, revoke }) => key === 'ticket' || !revoke, 'revoke is only for the ticket key');
 
 export function keyRoutes(deps: GatewayDependencies): Hono<Api> {
   const { ledger, notary, ticketNames } = deps;

@@ -6,7 +6,7 @@ import { fingerprintOf } from '../../shared/fingerprint.js';
 import { mayPrintMore, type Observation, rejection, statuses } from '../../shared/observation.js';
 import type { OutputPage } from '../../shared/record.js';
 import { parseRequest } from '../../shared/request.js';
-import { submissionWorkflowId } from '../../shared/temporal-names.js';
+import { submissionWorkflowId, summaryOf } from '../../shared/temporal-names.js';
 import { validate } from '../../shared/validate.js';
 import type { Operation } from '../../stores/ledger/operation.js';
 import type { Verdict } from '../../stores/ledger/submissions.js';
@@ -15,21 +15,19 @@ import { listingOf, observe, recordOf } from '../../stores/ledger/views.js';
 import { requireRole } from '../auth.js';
 import type { Api, ApiContext, GatewayDependencies } from '../context.js';
 import { engineUnavailable } from '../engine.js';
-import { byteOffset, jsonBody, listLimit, queryOf, waitOf } from '../input.js';
+import { byteOffset, jsonBody, listLimit, queryOf, time, waitOf } from '../input.js';
 import type { Intake } from '../intake.js';
 import { namedOperation, outcomeOf } from '../named-operation.js';
 import { httpStatusOf } from '../problems.js';
 import { passOnCancel } from '../stopping.js';
 
 const VERDICT_WITHIN_MS = 30_000;
+const TRACEPARENT = /^00-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}$/;
 
 const listFilter = {
   status: z.enum(statuses).optional(),
   target: z.string().optional(),
-  since: z.iso
-    .datetime({ offset: true })
-    .transform((time) => new Date(time).toISOString())
-    .optional(),
+  since: time.optional(),
   limit: listLimit,
 };
 
@@ -45,12 +43,21 @@ export function operationRoutes({ ledger, engine }: GatewayDependencies, intake:
   };
 
   /** Each send has its own workflow and verdict, so a bad ticket never borrows a good one's answer. */
-  const submit = async (tenant: string, operationId: string, sent: object): Promise<Verdict> => {
+  const submit = async (
+    tenant: string,
+    { operationId, actionType }: { operationId: string; actionType: string },
+    sent: object,
+    traceparent?: string,
+  ): Promise<Verdict> => {
     await ledger.purges.assertOpen(tenant);
-    const submissionId = await submissions.add(tenant, sent);
-    await engine.start(submissionWorkflowId(tenant, operationId, fingerprintOf(sent), submissionId), {
-      submissionId,
-    });
+    const submissionId = await submissions.add(tenant, sent, traceparent?.match(TRACEPARENT)?.[0]);
+    await engine.start(
+      submissionWorkflowId(tenant, operationId, fingerprintOf(sent), submissionId),
+      {
+        submissionId,
+      },
+      summaryOf(actionType, operationId),
+    );
     const verdict = await submissions.awaitVerdict(submissionId, { timeoutMs: VERDICT_WITHIN_MS });
     if (!verdict) throw engineUnavailable();
     return verdict;
@@ -63,7 +70,9 @@ export function operationRoutes({ ledger, engine }: GatewayDependencies, intake:
       const sent = await jsonBody(context);
       const request = parseRequest(sent);
       const verdict = await intake
-        .inTurn(tenant, request, () => submit(tenant, request.operationId, sent as object))
+        .inTurn(tenant, request, () =>
+          submit(tenant, request, sent as object, context.req.header('traceparent')),
+        )
         .catch((error): Verdict => {
           if (!hasCode(error, 'quota_exceeded', 'tenant_busy')) throw error;
           return { rejection: rejection(sent, error.failure) };

@@ -1,28 +1,13 @@
 import { Hono } from 'hono';
-import { z } from 'zod';
 import { WritError } from '../../shared/errors.js';
 import { identifier } from '../../shared/fields.js';
-import { limits } from '../../shared/limits.js';
 import { secretName } from '../../shared/secrets/template.js';
-import { formatBytes } from '../../shared/text.js';
 import { validate } from '../../shared/validate.js';
 import type { SecretAddress } from '../../stores/secrets.js';
 import { record, requireOpenTenant, requireRole } from '../auth.js';
+import { secretContent } from '../bodies.js';
 import type { Api, ApiContext, GatewayDependencies } from '../context.js';
 import { jsonBody, queryOf } from '../input.js';
-
-const content = z.strictObject({
-  value: z
-    .string()
-    .refine(
-      (value) => Buffer.byteLength(value) >= limits.shortestSecretBytes,
-      `is shorter than ${limits.shortestSecretBytes} bytes, so it could not be told from ordinary text`,
-    )
-    .refine(
-      (value) => Buffer.byteLength(value) <= limits.secretBytes,
-      `is longer than ${formatBytes(limits.secretBytes)}`,
-    ),
-});
 
 function addressOf(context: ApiContext): SecretAddress {
   return {
@@ -40,7 +25,7 @@ export function secretRoutes({ secrets, ledger }: GatewayDependencies): Hono<Api
     .put('/:name', requireOpenTenant(ledger), async (context) => {
       const address = addressOf(context);
       const { value } = validate(
-        content,
+        secretContent,
         await jsonBody(context, { isSecret: true }),
         'invalid_request',
         'The secret',

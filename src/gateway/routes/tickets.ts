@@ -1,21 +1,16 @@
 import { Hono } from 'hono';
-import { z } from 'zod';
 import { DEFAULT_SUBJECT } from '../../shared/defaults.js';
 import { parseDuration } from '../../shared/duration.js';
-import { identifier } from '../../shared/fields.js';
 import type { JsonObject } from '../../shared/json.js';
 import { parseRequest } from '../../shared/request.js';
 import { validate } from '../../shared/validate.js';
 import { actorOf } from '../../stores/ledger/tokens.js';
 import { assertOwnTenant, requireOpenTenant, requireRole } from '../auth.js';
+import { revocation } from '../bodies.js';
 import type { Api, GatewayDependencies } from '../context.js';
 import { jsonBody } from '../input.js';
 import type { Intake } from '../intake.js';
 import { revokeTicket } from '../stopping.js';
-
-const revocation = z
-  .strictObject({ ticket: z.string().optional(), ticketId: identifier.optional() })
-  .refine(({ ticket, ticketId }) => !ticket !== !ticketId, 'needs exactly one of ticket and ticketId');
 
 export function ticketRoutes(deps: GatewayDependencies, intake: Intake): Hono<Api> {
   const { ledger, issueTicket, authenticateTicket } = deps;

@@ -1,21 +1,17 @@
 import { Hono } from 'hono';
-import { z } from 'zod';
 import { WritError } from '../../shared/errors.js';
-import { identifier } from '../../shared/fields.js';
-import { roles } from '../../shared/record.js';
 import { validate } from '../../shared/validate.js';
 import { requireOpenTenant, requireRole } from '../auth.js';
+import { tokenOrder } from '../bodies.js';
 import type { Api, GatewayDependencies } from '../context.js';
 import { jsonBody } from '../input.js';
-
-const order = z.strictObject({ role: z.enum(roles), name: identifier.optional() });
 
 export function tokenRoutes({ ledger }: GatewayDependencies): Hono<Api> {
   const { tokens } = ledger;
   return new Hono<Api>()
     .use(requireRole('admin'))
     .post('/', requireOpenTenant(ledger), async (context) => {
-      const { role, name } = validate(order, await jsonBody(context), 'invalid_request', 'The body');
+      const { role, name } = validate(tokenOrder, await jsonBody(context), 'invalid_request', 'The body');
       const { caller } = context.var;
       return context.json({ ...(await tokens.create(caller, role, name)), tenant: caller.tenant }, 201);
     })

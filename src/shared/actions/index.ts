@@ -37,6 +37,7 @@ const definitions = {
 
 export type ActionType = keyof typeof definitions;
 export type PayloadOf<Type extends ActionType> = z.output<(typeof definitions)[Type]['payload']>;
+export type DraftOf<Type extends ActionType> = z.input<(typeof definitions)[Type]['payload']>;
 export type Action = {
   [Type in ActionType]: { actionType: Type; actionPayload: PayloadOf<Type> };
 }[ActionType];

@@ -16,10 +16,10 @@ export const screenshotName = z.union(
 /** A list in which each step is known by one of its keys, as in `{ click: "#buy" }`. */
 export function stepList<Kinds extends Record<string, z.ZodType<object>>>(
   kinds: Kinds,
-): z.ZodType<z.output<Kinds[keyof Kinds]>[]> {
+): z.ZodType<z.output<Kinds[keyof Kinds]>[], z.input<Kinds[keyof Kinds]>[]> {
   const names = Object.keys(kinds);
   const none = z.never(`needs exactly one of ${names.join(', ')}`);
-  const step = chosenBy((given) => {
+  const step = chosenBy(Object.values(kinds), (given) => {
     const [name = '', second] = names.filter((one) => isObject(given) && one in given);
     return ((!second && kinds[name]) || none) as z.ZodType<z.output<Kinds[keyof Kinds]>>;
   });
@@ -29,5 +29,5 @@ export function stepList<Kinds extends Record<string, z.ZodType<object>>>(
     .refine(
       (steps) => steps.filter((one) => isObject(one) && 'screenshot' in one).length <= limits.screenshots,
       `takes more than ${limits.screenshots} screenshots`,
-    );
+    ) as z.ZodType<z.output<Kinds[keyof Kinds]>[], z.input<Kinds[keyof Kinds]>[]>;
 }

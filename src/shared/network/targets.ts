@@ -102,7 +102,10 @@ function kindsOfTarget(certificateFile: z.ZodType<string, string>) {
 export function targetSchema(certificateFile: z.ZodType<string, string>): z.ZodType<Target> {
   const kinds = Object.entries(kindsOfTarget(certificateFile));
   const none = z.never(`needs one of ${kinds.map(([key]) => key).join(', ')}`);
-  return chosenBy<Target>((given) => kinds.find(([key]) => isObject(given) && key in given)?.[1] ?? none);
+  return chosenBy<Target>(
+    kinds.map(([, kind]) => kind),
+    (given) => kinds.find(([key]) => isObject(given) && key in given)?.[1] ?? none,
+  );
 }
 
 export const targetName = z

@@ -19,6 +19,7 @@ import { Retention } from './retention.js';
 import { Revocations } from './revocations.js';
 import { RouteTrials } from './route-trials.js';
 import { Settings } from './settings.js';
+import { Statistics } from './statistics.js';
 import { Submissions } from './submissions.js';
 import type { Database } from './tables.js';
 import { Templates } from './templates.js';
@@ -54,6 +55,7 @@ export interface Ledger {
   tunnels: TunnelRelay;
   purges: Purges;
   exporter: Exporter;
+  statistics: Statistics;
   changes: Changes;
   /** The ledger as a host's step uses it: its changes to the operation throw `Moved` once that is placed anew. */
   during(tenure: Tenure): Ledger;
@@ -90,6 +92,7 @@ export async function openLedger(db: Database, broadcast?: Broadcast): Promise<L
     evacuation: new Evacuation(db, mover, environments, volumes),
     tunnels: new TunnelRelay(db, changes),
     purges: new Purges(db),
+    statistics: new Statistics(db),
     exporter: new Exporter(db, () => ledger),
     changes,
     during(tenure) {

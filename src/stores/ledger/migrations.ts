@@ -230,6 +230,12 @@ async function addProfilesAndRoutes({ schema }: Kysely<unknown>): Promise<void> 
   await indexer(schema)('routeTrialsByTime', 'routeTrials', 'tenant', 'capability', 'route', 'at');
 }
 
+async function addTelemetry({ schema }: Kysely<unknown>): Promise<void> {
+  for (const table of ['submissions', 'operations'])
+    await schema.alterTable(table).addColumn('traceparent', 'text').execute();
+  await indexer(schema)('operationsByEnd', 'operations', 'finishedAt');
+}
+
 /** The ledger's format is its last migration. Add to this list; never edit a released entry. */
 const migrations: Record<string, Migration> = {
   '0001-first-tables': { up: createFirstTables },
@@ -238,6 +244,7 @@ const migrations: Record<string, Migration> = {
   '0004-environments': { up: addEnvironments },
   '0005-governance-and-hosts': { up: addGovernanceAndHosts },
   '0006-profiles-and-routes': { up: addProfilesAndRoutes },
+  '0007-telemetry': { up: addTelemetry },
 };
 
 export async function migrate(db: Database): Promise<void> {

@@ -33,6 +33,8 @@ export interface NewOperation {
   /** Empty while it is in the queue. */
   host: string;
   wants?: Wants;
+  /** The caller's W3C trace context. */
+  traceparent?: string;
   /** For a capability with several routes. */
   routing?: Routing;
   /** Empty when nothing of it runs in a sandbox. */

@@ -9,6 +9,7 @@ export interface Submission {
   /** The tenant of the token that sent it. */
   tenant: string;
   request?: unknown;
+  traceparent?: string;
   verdict?: Verdict;
 }
 
@@ -19,11 +20,11 @@ export class Submissions {
     private readonly changes: Changes,
   ) {}
 
-  async add(tenant: string, request: unknown): Promise<string> {
+  async add(tenant: string, request: unknown, traceparent?: string): Promise<string> {
     const id = randomBytes(12).toString('hex');
     await this.db
       .insertInto('submissions')
-      .values({ id, tenant, request: JSON.stringify(request), receivedAt: now() })
+      .values({ id, tenant, request: JSON.stringify(request), traceparent, receivedAt: now() })
       .execute();
     return id;
   }
@@ -32,7 +33,11 @@ export class Submissions {
     const row = await this.db.selectFrom('submissions').selectAll().where('id', '=', id).executeTakeFirst();
     if (!row) return undefined;
     if (row.verdict) return { tenant: row.tenant, verdict: JSON.parse(row.verdict) };
-    return { tenant: row.tenant, request: JSON.parse(row.request ?? 'null') };
+    return {
+      tenant: row.tenant,
+      request: JSON.parse(row.request ?? 'null'),
+      traceparent: row.traceparent ?? undefined,
+    };
   }
 
   async judge(id: string, verdict: Verdict): Promise<void> {

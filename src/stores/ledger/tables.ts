@@ -105,6 +105,7 @@ export interface Tables {
     /** Dropped once judged: it holds the signed ticket. */
     request: JsonText | null;
     verdict: JsonText | null;
+    traceparent: string | null;
     receivedAt: Time;
   };
   /** One row per caller's id. Admission and a cancel that arrives early race on it. */
@@ -131,6 +132,7 @@ export interface Tables {
     seat: 'waiting' | 'urgent' | 'taken' | null;
     wants: JsonText | null;
     routing: JsonText | null;
+    traceparent: string | null;
     placedAt: Time | null;
     /** Empty when nothing of it runs in a sandbox. */
     provider: string;

@@ -37,6 +37,8 @@ export async function startGateway(context: RoleContext, port: number, health: o
     ...deps,
     ...{ engine, quotas, health },
     capabilities: listingsOf(capabilities),
+    prices: config.prices,
+    metricsToken: config.telemetry.metricsToken,
     profileTtlMs: config.browser.profileTtl,
     ticketNames: { issuer, audience },
     approvals: { expireAfterMs: expireAfter, ownerApprovesOwn },

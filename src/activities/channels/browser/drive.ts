@@ -105,6 +105,8 @@ export class Drive {
     }
     const error = this.#whyNoPage(place, before);
     if (error) throw error;
+    if (watch.landing !== before && !traffic.lost && (await this.#page()).url().startsWith('chrome-error:'))
+      throw new WritError('step_failed', 'the browser shows an error or a warning in place of the page');
   }
 
   /** The proxy's refusal reaches the browser as a page like any other. Only the proxy knows that it is none. */
@@ -180,12 +182,14 @@ export class Drive {
   async #look(): Promise<JsonObject> {
     const [page, timeout] = [await this.#page(), USUAL_TIMEOUT_MS.step];
     const tabs = this.session.context.pages();
+    // Playwright would wait for one.
+    const hasBody = await page.evaluate('document.body !== null');
     return {
       url: page.url(),
       title: await page.title(),
       text: String(await page.evaluate('document.body?.innerText ?? ""')),
       // A probe's would take the place of the references that the caller holds.
-      snapshot: await page.ariaSnapshot({ mode: this.sideTab ? 'default' : 'ai', timeout }),
+      snapshot: hasBody ? await page.ariaSnapshot({ mode: this.sideTab ? 'default' : 'ai', timeout }) : '',
       tabs: !this.sideTab && tabs.length > 1 ? tabs.map((one) => one.url()) : undefined,
     };
   }

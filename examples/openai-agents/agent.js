@@ -1,0 +1,15 @@
+import { run } from '@openai/agents';
+import { file, SandboxAgent } from '@openai/agents/sandbox';
+import { connect } from 'writ/local';
+import { WritSandboxClient } from 'writ/openai-agents';
+
+/** `model` is a name, or any model of the SDK. */
+export async function fixAnswer(model) {
+  const agent = new SandboxAgent({
+    name: 'Fixer',
+    model,
+    defaultManifest: { entries: { 'answer.txt': file({ content: '41\n' }) } },
+  });
+  const client = new WritSandboxClient(await connect());
+  return run(agent, 'Make answer.txt say 42.', { sandbox: { client } });
+}

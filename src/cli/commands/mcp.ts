@@ -1,0 +1,81 @@
+import { randomBytes } from 'node:crypto';
+import { once } from 'node:events';
+import { StdioServerTransport } from '@modelcontextprotocol/sdk/server/stdio.js';
+import { listen } from '../../client/adapters/mcp/http.js';
+import { type McpSettings, serveSession } from '../../client/adapters/mcp/server.js';
+import { messageOf } from '../../shared/errors.js';
+import { asJson } from '../../shared/json.js';
+import { parseRequest } from '../../shared/request.js';
+import { draftOf } from '../operate.js';
+import { printLines } from '../print.js';
+import { misuse, numberOf, type SandboxOptions, sandboxFields } from '../sandbox-flags.js';
+import { version } from '../version.js';
+
+interface McpOptions extends SandboxOptions {
+  http?: string | true;
+  env?: string;
+  subject: string;
+  user?: string;
+  profile?: string;
+  onlyCapabilities?: boolean;
+}
+
+async function settingsOf(options: McpOptions): Promise<McpSettings> {
+  const {
+    env: environmentId,
+    subject,
+    user: onBehalfOf,
+    profile,
+    from,
+    variable,
+    onlyCapabilities,
+  } = options;
+  const { environment, resourceBudget } = sandboxFields(options);
+  if (
+    environmentId &&
+    Object.keys(asJson({ ...environment, ...resourceBudget, profile, from, variable })).length > 0
+  )
+    throw misuse('--env takes an environment as it is, so drop the flags that describe a new one');
+  const identity = { subject, onBehalfOf };
+  const own = {
+    actionType: 'environment',
+    actionPayload: { op: 'create' },
+    environment: { profile },
+    identity,
+  };
+  const { client, draft } = await draftOf(undefined, options, own);
+  // A wrong token or id shows now, and not to the model.
+  await (environmentId ? client.environment(environmentId) : client.listCapabilities());
+  const { timeoutMs, ...create } = asJson(draft);
+  const usual = parseRequest({ ...draft, operationId: 'any' }) as { timeoutMs: number };
+  return {
+    client,
+    version,
+    onlyCapabilities,
+    bounds: { identity, create, environmentId, timeoutMs: usual.timeoutMs },
+  };
+}
+
+export async function mcp(options: McpOptions): Promise<undefined> {
+  const port = options.http === true ? 0 : numberOf(options.http, '--http');
+  const key = process.env.WRIT_MCP_KEY || randomBytes(24).toString('base64url');
+  if (port !== undefined && !(Number.isInteger(port) && port < 65_536))
+    throw misuse(`--http: ${port} is not a port`);
+  if (!/^[\w-]{16,}$/.test(key)) throw misuse('WRIT_MCP_KEY must be at least 16 letters, digits, "_" or "-"');
+  const settings = await settingsOf(options);
+  const stopped = Promise.race([once(process, 'SIGTERM'), once(process, 'SIGINT')]);
+  if (port === undefined) {
+    const transport = new StdioServerTransport();
+    void Promise.race([stopped, once(process.stdin, 'end')]).finally(() => transport.close());
+    return void (await serveSession(transport, settings));
+  }
+  const listener = await listen(
+    port,
+    key,
+    settings,
+    (error) => void printLines([`writ: ${messageOf(error)}`], 'stderr'),
+  );
+  await printLines([listener.url]);
+  await stopped;
+  await listener.close();
+}

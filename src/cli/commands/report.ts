@@ -1,0 +1,35 @@
+import { writeFile } from 'node:fs/promises';
+import { timeOf } from '../../shared/duration.js';
+import { messageOf, WritError } from '../../shared/errors.js';
+import { type CommonOptions, connect } from '../connect.js';
+import { printJson, printLines, write } from '../print.js';
+import { pageOf } from '../report/page.js';
+
+interface ReportOptions extends CommonOptions {
+  out?: string;
+  since: string;
+  until?: string;
+  risk?: string;
+  allTenants?: boolean;
+}
+
+export async function report(given: string | undefined, options: ReportOptions): Promise<undefined> {
+  const { since, until, risk, allTenants = false, json } = options;
+  const window = {
+    since: timeOf(since, '--since'),
+    until: until && timeOf(until, '--until'),
+    risk,
+    allTenants: String(allTenants),
+  };
+  const figures = await (await connect(options)).admin.report(window);
+  if (json) return void (await printJson(figures));
+  const [file, page] = [given ?? options.out ?? 'writ-report.html', String(await pageOf(figures))];
+  if (file === '-') return void (await write('stdout', page));
+  await writeFile(file, page).catch((cause) => {
+    throw new WritError(
+      'invalid_request',
+      `${file} cannot be written (${messageOf(cause)}). Check the path.`,
+    );
+  });
+  await printLines([file]);
+}

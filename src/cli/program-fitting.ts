@@ -1,0 +1,33 @@
+import { Argument, type Command, Option } from 'commander';
+import { lazily, remote, withSandboxFlags } from './declare.js';
+
+export function declareFitting(program: Command): void {
+  program.commandsGroup('For other tools:');
+  withSandboxFlags(
+    remote(program, 'mcp', "give an MCP client a sandbox, a browser and the operator's capabilities"),
+  )
+    .option('--http [port]', 'serve Streamable HTTP on loopback, and print its URL (default: stdio)')
+    .option('--env <id>', 'use this lasting environment (default: one for each session)')
+    .option('--subject <name>', 'who acts, for policy and the audit log', 'mcp')
+    .option('--user <id>', 'the user acted for')
+    .option('--profile <name>', "the browser's saved login")
+    .option('--only-capabilities', 'offer no shell, files or browser')
+    .action(lazily(async () => (await import('./commands/mcp.js')).mcp));
+  program
+    .command('schema')
+    .description('print the JSON Schema of a request file or of writ.yaml, or the OpenAPI document')
+    .addArgument(new Argument('<which>').choices(['request', 'config', 'openapi']))
+    .action(lazily(async () => (await import('./commands/schema.js')).schema));
+  remote(
+    program,
+    'report [file]',
+    'write one HTML page of charts on how operations went (default: writ-report.html)',
+  )
+    .option('--out <file>', 'the same as [file]')
+    .option('--since <time>', 'a duration such as 24h, or a date', '7d')
+    .option('--until <time>', 'the same (default: now)')
+    .addOption(new Option('--risk <risk>').choices(['low', 'medium', 'high']))
+    .addOption(new Option('--all-tenants', "needs the owner's token").conflicts('tenant'))
+    .option('--json', 'print the figures instead')
+    .action(lazily(async () => (await import('./commands/report.js')).report));
+}

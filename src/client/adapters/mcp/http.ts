@@ -1,0 +1,87 @@
+import { randomUUID } from 'node:crypto';
+import { once } from 'node:events';
+import { createServer, type IncomingMessage, type ServerResponse } from 'node:http';
+import type { AddressInfo } from 'node:net';
+import { StreamableHTTPServerTransport } from '@modelcontextprotocol/sdk/server/streamableHttp.js';
+import { messageOf, WritError } from '../../../shared/errors.js';
+import { sha256 } from '../../../shared/fingerprint.js';
+import { limits } from '../../../shared/limits.js';
+import { type McpSettings, serveSession } from './server.js';
+
+const SESSIONS = 256;
+const LOOPBACK = /^(http:\/\/)?(localhost|127\.0\.0\.1|\[::1\])(:\d+)?$/;
+
+export interface McpListener {
+  url: string;
+  close(): Promise<void>;
+}
+
+/** Streamable HTTP on loopback. Other users of the machine can reach that, so the path holds a key. */
+export async function listen(
+  port: number,
+  key: string,
+  settings: McpSettings,
+  report: (error: unknown) => void,
+): Promise<McpListener> {
+  /** The one that was used longest ago comes first. */
+  const sessions = new Map<string, StreamableHTTPServerTransport>();
+  const ends = new Set<Promise<void>>();
+  const path = `/mcp/${key}`;
+
+  function begin(): StreamableHTTPServerTransport {
+    const transport = new StreamableHTTPServerTransport({
+      sessionIdGenerator: randomUUID,
+      maxRequestBodySize: limits.requestBytes,
+      async onsessioninitialized(id) {
+        // Most clients leave without a word.
+        if (sessions.size >= SESSIONS) await sessions.values().next().value?.close();
+        sessions.set(id, transport);
+      },
+    });
+    transport.onclose = () => sessions.delete(transport.sessionId ?? '');
+    const end = serveSession(transport, settings)
+      .catch(report)
+      .finally(() => ends.delete(end));
+    ends.add(end);
+    return transport;
+  }
+
+  async function handle(request: IncomingMessage, response: ServerResponse): Promise<unknown> {
+    const refuse = (status: number, message: string): unknown =>
+      response
+        .writeHead(status, { 'Content-Type': 'application/json' })
+        .end(JSON.stringify({ jsonrpc: '2.0', id: null, error: { code: -32_000, message } }));
+    const { host = '', origin = host, 'mcp-session-id': id } = request.headers;
+    if (!LOOPBACK.test(host) || !LOOPBACK.test(origin))
+      return refuse(403, 'Only a client on this machine is served.');
+    if (sha256(request.url ?? '') !== sha256(path))
+      return refuse(404, 'Use the whole URL that `writ mcp` printed.');
+    const transport = id === undefined ? begin() : sessions.get(String(id));
+    if (!transport) return refuse(404, 'This session has ended. Initialize a new one.');
+    if (sessions.delete(String(id))) sessions.set(String(id), transport);
+    await transport.handleRequest(request, response);
+    return transport.sessionId ?? transport.close();
+  }
+
+  const server = createServer((request, response) =>
+    handle(request, response).catch((error) => {
+      report(error);
+      response.destroy();
+    }),
+  );
+  await once(server.listen(port, '127.0.0.1'), 'listening').catch((cause) => {
+    throw new WritError(
+      'invalid_request',
+      `Port ${port} cannot be used (${messageOf(cause)}). Choose another.`,
+    );
+  });
+  return {
+    url: `http://127.0.0.1:${(server.address() as AddressInfo).port}${path}`,
+    async close() {
+      server.close();
+      await Promise.all([...sessions.values()].map((transport) => transport.close()));
+      server.closeAllConnections();
+      await Promise.all(ends);
+    },
+  };
+}

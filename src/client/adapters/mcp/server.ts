@@ -1,0 +1,86 @@
+import { Server } from '@modelcontextprotocol/sdk/server/index.js';
+import type { Transport } from '@modelcontextprotocol/sdk/shared/transport.js';
+import {
+  CallToolRequestSchema,
+  ErrorCode,
+  ListToolsRequestSchema,
+  McpError,
+} from '@modelcontextprotocol/sdk/types.js';
+import { WritError } from '../../../shared/errors.js';
+import type { JsonObject } from '../../../shared/json.js';
+import { oneLine } from '../../../shared/text.js';
+import type { WritClient } from '../../client.js';
+import { capabilityTool, lookingTools, sandboxTools, type WritTool } from './tools.js';
+import { type Bounds, Visit } from './visit.js';
+
+const PROGRESS_EVERY_MS = 1000;
+
+const INSTRUCTIONS = `Each tool gives an Observation. Its status is verified (checks passed afterwards), completed (it ran, unchecked), failed, rejected (nothing started), cancelled or unknown.
+unknown means that it may have happened. Do not try it another way: the same call again repeats nothing, and tells how it stands.
+After approval_required, tell the user the approvalId, and make the same call again once it is approved.`;
+
+export interface McpSettings {
+  client: WritClient;
+  bounds: Bounds;
+  version: string;
+  /** Offers no sandbox. */
+  onlyCapabilities?: boolean;
+}
+
+/** Serves one session, and resolves once that has ended and is cleared away. */
+export async function serveSession(
+  transport: Transport,
+  { client, bounds, version, onlyCapabilities }: McpSettings,
+): Promise<void> {
+  const visit = new Visit(client, bounds);
+  const server = new Server(
+    { name: 'writ', version },
+    { capabilities: { tools: {}, logging: {} }, instructions: INSTRUCTIONS },
+  );
+  const tools = async (): Promise<WritTool[]> => [
+    ...(onlyCapabilities ? [] : sandboxTools),
+    ...lookingTools,
+    ...(await client.listCapabilities()).map(capabilityTool),
+  ];
+
+  server.setRequestHandler(ListToolsRequestSchema, async () => ({
+    tools: (await tools()).map(({ listing }) => listing),
+  }));
+  server.setRequestHandler(CallToolRequestSchema, async ({ params }, { signal, sendNotification }) => {
+    const [tool, second] = (await tools()).filter(({ listing }) => listing.name === params.name);
+    if (!tool || second)
+      throw new McpError(ErrorCode.InvalidParams, `No one tool is named ${params.name}. List the tools.`);
+    const progressToken = params._meta?.progressToken;
+    const news = { progress: 0, message: 'Running' };
+    const tell = (): unknown => {
+      news.progress++;
+      return (
+        progressToken !== undefined &&
+        sendNotification({ method: 'notifications/progress', params: { progressToken, ...news } }).catch(
+          () => {},
+        )
+      );
+    };
+    const onOutput = (text: string): void => {
+      news.message = oneLine(text.trimEnd().slice(-200), 200);
+    };
+    const timer = setInterval(tell, PROGRESS_EVERY_MS);
+    try {
+      return await tool.call((params.arguments ?? {}) as JsonObject, visit, {
+        signal,
+        onOutput: progressToken === undefined ? undefined : onOutput,
+      });
+    } catch (error) {
+      if (!(error instanceof WritError)) throw error;
+      return { isError: true, content: [{ type: 'text', text: JSON.stringify({ error: error.failure }) }] };
+    } finally {
+      clearInterval(timer);
+    }
+  });
+
+  await new Promise<void>((resolve, reject) => {
+    server.onclose = resolve;
+    server.connect(transport).catch(reject);
+  });
+  await visit.end();
+}

@@ -1,0 +1,118 @@
+import { urisIn } from '../../../shared/artifact.js';
+import { WritError } from '../../../shared/errors.js';
+import { fingerprintOf } from '../../../shared/fingerprint.js';
+import { asJson, type JsonObject } from '../../../shared/json.js';
+import type { Observation } from '../../../shared/observation.js';
+import type { WritClient } from '../../client.js';
+import { type ExecuteOptions, execute } from '../../execute.js';
+
+/** What the operator has fixed. No argument of a tool changes any of it. */
+export interface Bounds {
+  identity: JsonObject;
+  /** The request that creates a session's environment. */
+  create: JsonObject;
+  /** Used in its place, and left as it is at the end. */
+  environmentId?: string;
+  timeoutMs: number;
+}
+
+/** One MCP session: its environment, and what it may look at again. */
+export class Visit {
+  readonly #operations = new Set<string>();
+  readonly #artifacts = new Set<string>();
+  /** By request: the operation that waits for an approval, or may have happened. A repeat must be that very one. */
+  readonly #unsettled = new Map<string, string>();
+  readonly #over = new AbortController();
+  #created?: Promise<Observation>;
+
+  constructor(
+    readonly client: WritClient,
+    readonly bounds: Bounds,
+  ) {}
+
+  async act(request: JsonObject, options: ExecuteOptions = {}): Promise<Observation> {
+    const draft = asJson({ ...request, identity: this.bounds.identity });
+    const key = fingerprintOf(draft);
+    const operationId = this.#unsettled.get(key) ?? crypto.randomUUID();
+    const signal = AbortSignal.any([this.#over.signal, ...(options.signal ? [options.signal] : [])]);
+    this.#operations.add(operationId);
+    const observation = await execute(this.client, { ...draft, operationId }, { ...options, signal }).catch(
+      (error) => {
+        this.#unsettled.set(key, operationId);
+        throw error;
+      },
+    );
+    const isOpen = observation.status === 'unknown' || observation.error?.code === 'approval_required';
+    if (isOpen) this.#unsettled.set(key, operationId);
+    else this.#unsettled.delete(key);
+    return this.note(observation);
+  }
+
+  /** In the session's environment, which is made on first use, and resumed if it was reclaimed. */
+  async actInside(request: JsonObject, options: ExecuteOptions): Promise<Observation> {
+    let id = this.bounds.environmentId;
+    if (!id) {
+      this.#created ??= this.act(this.bounds.create);
+      const created = await this.#created.catch((error) => {
+        this.#created = undefined;
+        throw error;
+      });
+      if (created.error) this.#created = undefined;
+      if (created.error) return created;
+      id = String(created.result?.environmentId);
+    }
+    const inside = { timeoutMs: this.bounds.timeoutMs, ...request, environment: { id } };
+    const observation = await this.act(inside, options);
+    const isReclaimed =
+      !this.bounds.environmentId &&
+      observation.status === 'rejected' &&
+      observation.error?.code === 'environment_unavailable';
+    if (!isReclaimed) return observation;
+    const resumed = await this.act({
+      actionType: 'environment',
+      actionPayload: { op: 'resume' },
+      environment: { id },
+    });
+    return resumed.error ? resumed : this.act(inside, options);
+  }
+
+  /** Only the fields that Writ wrote count. A command can print any URI. */
+  note(observation: Observation): Observation {
+    const { artifacts, result = {}, background = {} } = observation;
+    const { uri, stdout, stderr } = result as { uri?: string } & Partial<
+      Record<'stdout' | 'stderr', { uri?: string }>
+    >;
+    const { stdout: later, stderr: laterErrors } = background as Partial<
+      NonNullable<Observation['background']>
+    >;
+    for (const one of [...artifacts, { uri }, stdout, stderr, later, laterErrors])
+      if (one?.uri) this.#artifacts.add(one.uri);
+    return observation;
+  }
+
+  assertOwnOperation(operationId: string): void {
+    if (!this.#operations.has(operationId))
+      throw new WritError(
+        'not_found',
+        `This session has no operation ${operationId}. Use an operationId from an earlier result.`,
+      );
+  }
+
+  assertOwnArtifacts(document: object): void {
+    const foreign = urisIn(document).find((uri) => !this.#artifacts.has(uri));
+    if (foreign)
+      throw new WritError(
+        'not_found',
+        `This session has no artifact ${foreign}. Use a URI from an earlier result.`,
+      );
+  }
+
+  /** Cancels what runs, and destroys its own environment, whose workspace is saved. */
+  async end(): Promise<void> {
+    const id = (await this.#created?.catch(() => undefined))?.result?.environmentId;
+    this.#over.abort();
+    if (!id) return;
+    const destroy = { actionType: 'environment', actionPayload: { op: 'destroy' }, environment: { id } };
+    await this.client.submit({ ...destroy, identity: this.bounds.identity }, '30s');
+  }
+}

@@ -1,0 +1,89 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+import type { ExecCommandArgs } from '@openai/agents/sandbox';
+import type { ObservationOf } from '../../../shared/results.js';
+import { CUT_MARK, formatSeconds, shorten } from '../../../shared/text.js';
+import type { Environment } from '../../environment.js';
+import { resultOf, textSink } from '../../execute.js';
+import { followOutput } from '../../follow-output.js';
+import type { Writ } from '../../writ.js';
+
+const CHARACTERS_A_TOKEN = 4;
+const KEPT_CHARACTERS = 400_000;
+const USUAL_TOKENS = 10_000;
+
+/** One command, which the model may look at several times before it ends. */
+export class Command {
+  isOver = false;
+  readonly #operationId = crypto.randomUUID();
+  readonly #stop = new AbortController();
+  readonly #isTerminal: boolean;
+  readonly #ended: Promise<Omit<ObservationOf<'shell'>, 'result'> & { exitCode?: number | null }>;
+  readonly #started: Promise<ObservationOf<'shell'>>;
+  #unread = '';
+
+  constructor(
+    writ: Writ,
+    private readonly environment: Environment,
+    private readonly number: number,
+    { cmd, shell, workdir: cwd, tty = false }: ExecCommandArgs,
+    env?: Record<string, string>,
+  ) {
+    const [operationId, { signal }] = [this.#operationId, this.#stop];
+    const onOutput = (text: string): void => {
+      this.#unread = shorten(this.#unread + text, KEPT_CHARACTERS, CUT_MARK);
+    };
+    const how = tty ? { tty, background: true } : { onOutput };
+    this.#isTerminal = tty;
+    this.#started = environment.run(shell ? [shell, '-c', cmd] : cmd, {
+      ...how,
+      operationId,
+      cwd,
+      env,
+      signal,
+    });
+    this.#ended = this.#started.then(async (observation) => {
+      if (!tty || observation.error) return { ...observation, exitCode: observation.result?.exitCode };
+      const last = await followOutput(writ.api, operationId, { ...textSink(onOutput), background: true });
+      return { ...last, exitCode: last.background?.exitCode };
+    });
+    // The next look reports it.
+    this.#ended.catch(() => {});
+  }
+
+  /** Without a terminal, only Ctrl-C means anything. */
+  async type(input: string): Promise<string | undefined> {
+    if (this.#isTerminal) {
+      await this.#started;
+      const written = await this.environment.execute('process', {
+        op: 'write',
+        operationId: this.#operationId,
+        input,
+      });
+      if (written.error?.code !== 'process_closed') resultOf(written);
+    } else if (input === '\u0003') this.#stop.abort();
+    else return 'This command takes no input. Start it again with tty=true.';
+    return undefined;
+  }
+
+  /** What the model reads: how it stands, and what it has printed since the last look. */
+  async look(waitMs: number, tokens = USUAL_TOKENS): Promise<string> {
+    const [began, waited] = [Date.now(), new AbortController()];
+    const pause = sleep(Math.min(waitMs, 2 ** 31 - 1), undefined, { signal: waited.signal });
+    const end = await Promise.race([this.#ended, pause]).finally(() => waited.abort());
+    const output = shorten(this.#unread, tokens * CHARACTERS_A_TOKEN, CUT_MARK);
+    this.#unread = '';
+    this.isOver = end !== undefined;
+    return [
+      `Wall time: ${formatSeconds(Date.now() - began)}`,
+      !end && `Process running with session ID ${this.number}`,
+      typeof end?.exitCode === 'number' && `Process exited with code ${end.exitCode}`,
+      end?.error &&
+        end.error.code !== 'exit_nonzero' &&
+        `Writ: ${end.status}, ${end.error.code}: ${end.error.message}`,
+      ...(end?.blocked ?? []).map(({ host, reason }) => `Writ blocked a request to ${host} (${reason})`),
+      `Output:\n${output}`,
+    ]
+      .filter(Boolean)
+      .join('\n');
+  }
+}

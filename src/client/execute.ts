@@ -1,0 +1,72 @@
+import { hasCode, WritError } from '../shared/errors.js';
+import type { JsonObject } from '../shared/json.js';
+import type { Observation, StreamName } from '../shared/observation.js';
+import type { ApprovalRequired } from './approvals.js';
+import { WritClient } from './client.js';
+import { followOutput, type OutputSink } from './follow-output.js';
+
+export interface ExecuteOptions {
+  /** Cancels the operation. The call then gives its true end, which is `cancelled` unless it had ended already. */
+  signal?: AbortSignal;
+  /** Gets all of the output, as it comes. */
+  onOutput?(text: string, stream: StreamName): unknown;
+  /** With this, the call waits for an approval. Without it, it is `rejected`, with `error.approvalId`. */
+  onApproval?(pending: ApprovalRequired['pending']): unknown;
+  /** A W3C trace context, under which the operation's spans go. */
+  traceparent?: string;
+}
+
+export function textSink(onOutput: NonNullable<ExecuteOptions['onOutput']>): OutputSink {
+  const decoders = { stdout: new TextDecoder(), stderr: new TextDecoder() };
+  return {
+    async write(stream, bytes) {
+      await onOutput(decoders[stream].decode(bytes, { stream: true }), stream);
+    },
+  };
+}
+
+/** One request, from ticket to Observation. Every retry is under the same operationId. */
+export async function execute(
+  { connection }: WritClient,
+  draft: JsonObject,
+  { signal, onOutput, onApproval, traceparent }: ExecuteOptions,
+): Promise<Observation> {
+  signal?.throwIfAborted();
+  const client = new WritClient({ ...connection, traceparent: traceparent ?? connection.traceparent });
+  const request = client.complete(draft);
+  const { operationId } = request;
+  let giveUp: (error: unknown) => void = () => {};
+  const cancelFailed = new Promise<never>((_, reject) => {
+    giveUp = reject;
+  });
+  // An id that is not known yet stays cancelled, should its request arrive.
+  const cancel = (): void =>
+    void client.cancel(operationId, '0').catch((error) => hasCode(error, 'not_found') || giveUp(error));
+
+  const see = async (): Promise<Observation> => {
+    // An abort that came before the question has not withdrawn it.
+    const whenAsked =
+      onApproval && (({ pending }: ApprovalRequired) => (signal?.aborted ? cancel() : onApproval(pending)));
+    const first = await client.submit(request, onOutput ? '0' : '30s', whenAsked);
+    if (onOutput && first.status !== 'rejected') return followOutput(client, operationId, textSink(onOutput));
+    return first.status === 'running' ? client.wait(operationId) : first;
+  };
+  signal?.addEventListener('abort', cancel);
+  try {
+    return await Promise.race([see(), cancelFailed]);
+  } catch (error) {
+    throw error instanceof WritError ? Object.assign(error, { operationId }) : error;
+  } finally {
+    signal?.removeEventListener('abort', cancel);
+  }
+}
+
+/** For a step whose failure is an error to its caller. */
+export function resultOf<Result>({
+  error,
+  result,
+  operationId,
+}: Pick<Observation, 'error' | 'operationId'> & { result?: Result }): Result {
+  if (!error) return result as Result;
+  throw Object.assign(new WritError(error.code, error.message, error), { operationId });
+}

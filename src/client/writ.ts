@@ -1,0 +1,68 @@
+import type { EnvironmentDraft, RequestDraft, RequestFields, RequestType } from '../shared/drafts.js';
+import { WritError } from '../shared/errors.js';
+import type { JsonObject } from '../shared/json.js';
+import type { ObservationOf } from '../shared/results.js';
+import { WritClient } from './client.js';
+import { type ActionOptions, Environment } from './environment.js';
+import { type ExecuteOptions, execute, resultOf } from './execute.js';
+import type { Connection } from './transport.js';
+
+export interface WritOptions extends Partial<Connection> {
+  /** For every request that names none. */
+  identity?: RequestFields['identity'];
+}
+
+export class Writ {
+  /** Every route of the HTTP API. */
+  readonly api: WritClient;
+  readonly #identity: RequestFields['identity'];
+
+  /** `url` and `token` default to the variables WRIT_URL and WRIT_TOKEN. */
+  constructor({ identity, ...connection }: WritOptions = {}) {
+    const variables = globalThis.process?.env ?? {};
+    const { url = variables.WRIT_URL, token = variables.WRIT_TOKEN?.trim() } = connection;
+    if (!url || !/^https?:\/\//.test(url) || !URL.canParse(url) || !token || !/^[!-~]+$/.test(token))
+      throw new WritError(
+        'invalid_config',
+        "Writ needs an http:// or https:// url and a token. Pass them, set WRIT_URL and WRIT_TOKEN, or use connect() from 'writ/local'.",
+      );
+    this.api = new WritClient({ ...connection, url, token });
+    this.#identity = identity;
+  }
+
+  /** Gives the Observation, whatever its status. It throws only where there is none, as for a malformed request. */
+  execute<Type extends RequestType>(
+    request: RequestDraft<Type>,
+    options: ExecuteOptions = {},
+  ): Promise<ObservationOf<Type>> {
+    // A ticket fits the request only as it stands.
+    const identity = request.identity ?? (request.authorizationTicket ? undefined : this.#identity);
+    return execute(this.api, { ...request, identity } as object as JsonObject, options) as Promise<
+      ObservationOf<Type>
+    >;
+  }
+
+  async createEnvironment(
+    environment: EnvironmentDraft = {},
+    options: ActionOptions = {},
+  ): Promise<Environment> {
+    const { signal, onOutput, onApproval, traceparent, ...fields } = options;
+    const created = await this.execute(
+      { ...fields, actionType: 'environment', actionPayload: { op: 'create' }, environment },
+      options,
+    );
+    return new Environment(this, resultOf(created).environmentId, { identity: fields.identity });
+  }
+
+  /** Reattaches to one that exists. `defaults` go into each of its actions. */
+  async environment(id: string, defaults?: Environment['defaults']): Promise<Environment> {
+    return new Environment(this, (await this.api.environment(id)).environmentId, defaults);
+  }
+
+  /** All of it in memory. `api.download` streams. */
+  async readArtifact(uri: string): Promise<Uint8Array> {
+    const chunks: Uint8Array[] = [];
+    for await (const chunk of (await this.api.download(uri)).content) chunks.push(chunk);
+    return new Uint8Array(await new Blob(chunks).arrayBuffer());
+  }
+}

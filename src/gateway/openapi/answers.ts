@@ -1,0 +1,128 @@
+import { z } from 'zod';
+import { type ApprovalListing, approvalStates } from '../../shared/approval.js';
+import { errorCodes } from '../../shared/errors.js';
+import { type EnvironmentView, environmentStates } from '../../shared/lasting.js';
+import { type Observation, statuses, streamNames } from '../../shared/observation.js';
+import type { CapabilityListing, OperationListing, OutputPage } from '../../shared/record.js';
+import { risks } from '../../shared/ticket.js';
+
+/** Every field of the type, and no other. A later release may add more, so the schema is open. */
+const shapeOf = <Type>(shape: Record<keyof Type, z.ZodType>): z.ZodType => z.looseObject(shape);
+
+const [text, count, object, time] = [z.string(), z.int(), z.looseObject({}), z.iso.datetime()];
+const code = z.enum(errorCodes);
+
+const check = shapeOf<Observation['evidence'][number]>({
+  ...{ name: text, passed: z.boolean(), expected: object, actual: object },
+  ...{ unavailable: text.optional(), output: text.optional() },
+});
+
+const observation = shapeOf<Observation>({
+  operationId: text,
+  runId: text,
+  status: z.enum(statuses),
+  effect: z.enum(['none', 'applied', 'partial', 'unknown']),
+  summary: text,
+  phase: text.optional(),
+  progress: text.optional(),
+  error: z.looseObject({ code, message: text, approvalId: text.optional() }).optional(),
+  route: text.optional(),
+  result: object.optional(),
+  preconditions: z.array(check).optional(),
+  evidence: z.array(check),
+  artifacts: z.array(
+    shapeOf<Observation['artifacts'][number]>({
+      path: text,
+      uri: text,
+      sha256: text,
+      bytes: count,
+      mime: text,
+      scan: z.enum(['clean', 'quarantined', 'unscanned']),
+    }),
+  ),
+  skippedArtifacts: z.array(z.looseObject({ path: text, reason: text })).optional(),
+  blocked: z.array(
+    shapeOf<Observation['blocked'][number]>({
+      host: text,
+      reason: text,
+      allow: text.optional(),
+      detail: text.optional(),
+      count,
+    }),
+  ),
+  warnings: z.array(text).optional(),
+  recovery: shapeOf<NonNullable<Observation['recovery']>>({
+    ...{ sentAt: time.optional(), sends: count.optional(), lastLookup: object.optional() },
+    ...{ nextLookupAt: time.optional(), whyNotResent: text.optional(), resolution: object.optional() },
+  }).optional(),
+  background: z.looseObject({ running: z.boolean(), processes: z.array(text) }).optional(),
+  omitted: z.record(text, count).optional(),
+});
+
+const approval = shapeOf<ApprovalListing>({
+  ...{
+    approvalId: text,
+    state: z.enum(approvalStates),
+    operationId: text,
+    actionType: text,
+    fingerprint: text,
+  },
+  ...{ identity: object, requestedBy: object, grant: object, reasons: z.array(text) },
+  ...{ createdAt: time, expiresAt: time, decision: object.optional() },
+});
+
+const environment = shapeOf<EnvironmentView>({
+  ...{
+    environmentId: text,
+    workspaceId: text,
+    runId: text,
+    state: z.enum(environmentStates),
+    persistence: text,
+  },
+  ...{
+    idleSeconds: z.number(),
+    ttlSeconds: z.number(),
+    createdAt: time,
+    activeAt: time,
+    expiresAt: time.optional(),
+  },
+  ...{ endedFor: text.optional(), problem: text.optional(), snapshot: text.optional() },
+  ...{ manifest: object.optional(), background: z.array(object).optional() },
+});
+
+const operation = shapeOf<OperationListing>({
+  operationId: text,
+  runId: text,
+  actionType: text,
+  status: z.enum(statuses),
+  summary: text,
+  createdAt: time,
+});
+
+export const answers = {
+  Observation: observation,
+  Problem: z.looseObject({ type: text, title: text, status: count, detail: text, code }),
+  Ticket: z.looseObject({ ticket: text }),
+  PendingApproval: z.looseObject({ approvalId: text, reasons: z.array(text), expiresAt: time }),
+  Operations: z.looseObject({ operations: z.array(operation) }),
+  OutputPage: shapeOf<OutputPage>({
+    chunks: z.array(z.looseObject({ stream: z.enum(streamNames), offset: count, base64: text })),
+    observation,
+  }),
+  Upload: z.looseObject({ uri: text, sha256: text, bytes: count, mime: text }),
+  Approval: approval,
+  Approvals: z.looseObject({ approvals: z.array(approval) }),
+  LastingEnvironment: environment,
+  Environments: z.looseObject({ environments: z.array(environment) }),
+  Capabilities: z.looseObject({
+    capabilities: z.array(
+      shapeOf<CapabilityListing>({
+        name: text,
+        description: text.optional(),
+        risk: z.enum(risks),
+        input: object,
+      }),
+    ),
+  }),
+  Object: object,
+};

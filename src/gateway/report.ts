@@ -1,0 +1,123 @@
+import {
+  concernKinds,
+  type Figures,
+  type Prices,
+  type Report,
+  type ReportWindow,
+  type Spread,
+} from '../shared/report.js';
+import type { Sample, Statistics } from '../stores/ledger/statistics.js';
+import { now } from '../stores/ledger/tables.js';
+
+const [MINUTE, HOUR, DAY, GB] = [60_000, 3_600_000, 86_400_000, 1e9];
+const BUCKET_WIDTHS = [MINUTE, 5 * MINUTE, 15 * MINUTE, HOUR, 6 * HOUR, DAY, 7 * DAY];
+const AT_MOST = { buckets: 60, concerns: 100, blockedHosts: 20 };
+
+function spreadOf(values: number[]): Spread | undefined {
+  if (values.length === 0) return undefined;
+  const sorted = Float64Array.from(values).sort();
+  const rank = (share: number): number => sorted[Math.ceil(share * sorted.length) - 1] ?? 0;
+  return { p50: rank(0.5), p95: rank(0.95), count: sorted.length };
+}
+
+/** Undefined when no price is set. */
+function costOf({ usage, egressBytes, artifactBytes }: Sample, prices: Prices): number | undefined {
+  const amounts = {
+    operation: 1,
+    cpuHour: (usage?.cpuMs ?? 0) / HOUR,
+    memoryGbHour: ((usage?.peakMemoryBytes ?? 0) / GB) * ((usage?.wallMs ?? 0) / HOUR),
+    egressGb: egressBytes / GB,
+    artifactGb: artifactBytes / GB,
+  };
+  const priced = (Object.keys(amounts) as (keyof typeof amounts)[]).filter(
+    (unit) => prices[unit] !== undefined,
+  );
+  return priced.length > 0
+    ? priced.reduce((sum, unit) => sum + amounts[unit] * (prices[unit] ?? 0), 0)
+    : undefined;
+}
+
+class Tally {
+  readonly #statuses: Figures['statuses'] = {};
+  readonly #times = { readyMs: [] as number[], cancelMs: [] as number[] };
+  #cost?: number;
+
+  add(sample: Sample, cost?: number): void {
+    this.#statuses[sample.status] = (this.#statuses[sample.status] ?? 0) + 1;
+    for (const name of ['readyMs', 'cancelMs'] as const)
+      if (sample[name] !== undefined) this.#times[name].push(sample[name]);
+    if (cost !== undefined) this.#cost = (this.#cost ?? 0) + cost;
+  }
+
+  get figures(): Figures {
+    const { verified = 0, running = 0, rejected = 0 } = this.#statuses;
+    const operations = Object.values(this.#statuses).reduce((sum, count) => sum + count, 0);
+    const ended = operations - running - rejected;
+    return {
+      ...{ statuses: this.#statuses, operations, cost: this.#cost },
+      verifiedRate: ended > 0 ? verified / ended : undefined,
+      readyMs: spreadOf(this.#times.readyMs),
+      cancelMs: spreadOf(this.#times.cancelMs),
+      costPerVerified: this.#cost !== undefined && verified > 0 ? this.#cost / verified : undefined,
+    };
+  }
+}
+
+class Groups extends Map<string, Tally> {
+  of(name: string): Tally {
+    return this.set(name, this.get(name) ?? new Tally()).get(name) as Tally;
+  }
+
+  get figures(): Report['tenants'] {
+    return [...this]
+      .map(([name, { figures }]) => ({ name, ...figures }))
+      .sort((a, b) => b.operations - a.operations);
+  }
+}
+
+export async function makeReport(
+  statistics: Statistics,
+  window: ReportWindow,
+  prices: Prices,
+): Promise<Report> {
+  const [since, until] = [Date.parse(window.since), Date.parse(window.until)];
+  const least = (until - since) / AT_MOST.buckets;
+  const bucketMs = BUCKET_WIDTHS.find((width) => width >= least) ?? DAY * Math.ceil(least / DAY);
+  const first = since - (since % bucketMs);
+  const buckets = Array.from({ length: Math.ceil((until - first) / bucketMs) }, () => new Tally());
+  const [total, tenants, risks, blocked] = [
+    new Tally(),
+    new Groups(),
+    new Groups(),
+    new Map<string, number>(),
+  ];
+  for await (const sample of statistics.createdIn(window)) {
+    const bucket = buckets[Math.floor((Date.parse(sample.createdAt) - first) / bucketMs)];
+    const cost = costOf(sample, prices);
+    for (const tally of [total, bucket, tenants.of(sample.tenant), risks.of(sample.risk)])
+      tally?.add(sample, cost);
+    for (const host of sample.blocked) blocked.set(host, (blocked.get(host) ?? 0) + 1);
+  }
+  const concerns = (await statistics.concerns()).filter(
+    ({ tenant, risk }) => tenant === (window.tenant ?? tenant) && risk === (window.risk ?? risk),
+  );
+  const ofKind = concernKinds.map((kind) => {
+    const all = concerns.filter((one) => one.kind === kind);
+    return [kind, { count: all.length, oldest: all.slice(0, AT_MOST.concerns) }];
+  });
+  return {
+    ...{ version: 1, window, madeAt: now(), currency: prices.currency, total: total.figures, bucketMs },
+    buckets: buckets.map(({ figures }, at) => ({
+      at: new Date(first + at * bucketMs).toISOString(),
+      ...figures,
+    })),
+    tenants: tenants.figures,
+    risks: risks.figures,
+    concerns: Object.fromEntries(ofKind),
+    straySandboxes: window.tenant ? undefined : await statistics.straySandboxes(),
+    blockedHosts: [...blocked]
+      .map(([host, requests]) => ({ host, requests }))
+      .sort((a, b) => b.requests - a.requests)
+      .slice(0, AT_MOST.blockedHosts),
+  };
+}

@@ -1,0 +1,42 @@
+import { Hono } from 'hono';
+import { every } from 'hono/combine';
+import { sha256 } from '../../shared/fingerprint.js';
+import { now } from '../../stores/ledger/tables.js';
+import { authenticate, requireOwner } from '../auth.js';
+import type { Api, GatewayDependencies } from '../context.js';
+
+const PROMETHEUS_TEXT = 'text/plain; version=0.0.4; charset=utf-8';
+
+/** For programs that watch or describe the installation, and act for no tenant. */
+export function healthRoutes({ ledger, engine, health, metricsToken }: GatewayDependencies): Hono<Api> {
+  const startedAt = now();
+  const asOwner = every(authenticate(ledger.tokens), requireOwner);
+  let scraper: Promise<() => Promise<string>> | undefined;
+  let openApi: Promise<object> | undefined;
+  return new Hono<Api>()
+    .get('/healthz', (context) => context.json(health))
+    .get('/readyz', async (context) => {
+      const [hosts, temporal] = await Promise.allSettled([ledger.hosts.all(), engine.assertAnswers()]);
+      const parts = {
+        ledger: hosts.status === 'fulfilled',
+        temporal: temporal.status === 'fulfilled',
+        host: hosts.status === 'fulfilled' && hosts.value.some(({ state }) => state === 'up'),
+      };
+      return context.json(parts, Object.values(parts).every(Boolean) ? 200 : 503);
+    })
+    .get('/openapi.json', async (context) => {
+      openApi ??= import('../openapi/document.js').then(({ openApiDocument }) => openApiDocument());
+      return context.json(await openApi);
+    })
+    .get(
+      '/metrics',
+      (context, next) =>
+        metricsToken && sha256(context.req.header('Authorization') ?? '') === sha256(`Bearer ${metricsToken}`)
+          ? next()
+          : asOwner(context, next),
+      async (context) => {
+        scraper ??= import('../metrics.js').then(({ createMetrics }) => createMetrics(ledger, startedAt));
+        return context.body(await (await scraper)(), 200, { 'Content-Type': PROMETHEUS_TEXT });
+      },
+    );
+}

@@ -1,0 +1,63 @@
+import type { z } from 'zod';
+import type { ActionType, DraftOf } from './actions/index.js';
+import type { Conditions } from './check.js';
+import type { budgetSchema, environmentSchema } from './environment.js';
+import type { fileContent } from './fields.js';
+import type { JsonObject } from './json.js';
+import type { Identity } from './record.js';
+
+// Requests as a caller writes them, before any default is applied.
+
+export type Payloads = { [Type in Exclude<ActionType, 'person'>]: DraftOf<Type> } & {
+  capability: { name: string; input?: JsonObject };
+};
+export type RequestType = keyof Payloads;
+
+type ActionDraft<Types extends RequestType> = {
+  [Type in Types]: { actionType: Type; actionPayload: Payloads[Type] };
+}[Types];
+
+/** A probe, an undo or a cancel. */
+type AsideDraft = ActionDraft<
+  Exclude<RequestType, 'capability' | 'verify' | 'environment' | 'template' | 'process'>
+>;
+
+type Expected = Record<string, string | number | boolean | null | Conditions>;
+
+export interface CheckDraft {
+  name?: string;
+  probe: AsideDraft;
+  /** By JSONPath into the probe's result. */
+  expect: Expected;
+  withinMs?: number;
+  files?: Record<string, z.input<typeof fileContent>>;
+}
+
+export type EnvironmentDraft = Omit<z.input<typeof environmentSchema>, 'readiness'> & {
+  readiness?: CheckDraft[];
+};
+
+export interface RequestFields {
+  /** The idempotency key. Default: a random one. */
+  operationId?: string;
+  runId?: string;
+  identity?: Partial<Identity>;
+  environment?: EnvironmentDraft;
+  resourceBudget?: z.input<typeof budgetSchema>;
+  timeoutMs?: number;
+  artifacts?: string[];
+  preconditions?: CheckDraft[];
+  expectedEvidence?: CheckDraft[];
+  recovery?: {
+    lookup?: CheckDraft & { absent?: Expected };
+    compensation?: AsideDraft;
+    cancel?: { action: AsideDraft; confirm: CheckDraft };
+  };
+  /** Default: one is fetched. */
+  authorizationTicket?: string;
+}
+
+export interface RequestDraft<Type extends RequestType = RequestType> extends RequestFields {
+  actionType: Type;
+  actionPayload: Payloads[Type];
+}

@@ -1,0 +1,25 @@
+import type { ErrorCode } from './errors.js';
+import type { Observation, Phase } from './observation.js';
+import type { OperationRecord } from './record.js';
+
+const phaseOf: Partial<Record<ErrorCode, Phase>> = {
+  provision_failed: 'prepare',
+  volume_in_use: 'prepare',
+  artifact_limit: 'persist',
+  evidence_failed: 'verify',
+  evidence_unavailable: 'verify',
+};
+
+/** Undefined if nothing went wrong. An answer that was lost counts, even once the doubt is over. */
+export function firstWrongPhase(
+  { error, recovery }: Observation,
+  hasStarted: boolean,
+  timeline: OperationRecord['timeline'],
+): Phase | undefined {
+  if (!error && !recovery) return undefined;
+  const taken = timeline.map(({ phase }) => phase);
+  const usual = !recovery && error && phaseOf[error.code];
+  if (usual && taken.includes(usual)) return usual;
+  if (hasStarted && taken.includes('execute')) return 'execute';
+  return taken.findLast((phase) => ['admit', 'prepare', 'execute'].includes(phase));
+}

@@ -1,0 +1,68 @@
+import type { Status } from './observation.js';
+import type { Grant } from './ticket.js';
+
+export interface Prices {
+  currency: string;
+  operation?: number;
+  cpuHour?: number;
+  memoryGbHour?: number;
+  egressGb?: number;
+  artifactGb?: number;
+}
+
+export interface ReportWindow {
+  since: string;
+  until: string;
+  /** Absent: every tenant. */
+  tenant?: string;
+  risk?: Grant['risk'];
+}
+
+export interface Spread {
+  p50: number;
+  p95: number;
+  count: number;
+}
+
+/** Of some of the window's operations. A figure that nothing gives is absent. */
+export interface Figures {
+  statuses: Partial<Record<Status, number>>;
+  operations: number;
+  /** Of those that started and are no longer running. */
+  verifiedRate?: number;
+  readyMs?: Spread;
+  cancelMs?: Spread;
+  cost?: number;
+  costPerVerified?: number;
+}
+
+/** What wants an operator's eye now, whenever it began. */
+export const concernKinds = ['unknown', 'unsaved', 'residual'] as const;
+
+export interface Concern {
+  kind: (typeof concernKinds)[number];
+  tenant: string;
+  /** An operationId, or an environment's id. */
+  id: string;
+  since: string;
+  detail: string;
+  risk?: Grant['risk'];
+}
+
+export interface Report {
+  version: 1;
+  window: ReportWindow;
+  madeAt: string;
+  currency: string;
+  total: Figures;
+  bucketMs: number;
+  buckets: (Figures & { at: string })[];
+  tenants: (Figures & { name: string })[];
+  risks: (Figures & { name: string })[];
+  /** The oldest hundred of each kind. */
+  concerns: Record<Concern['kind'], { count: number; oldest: Concern[] }>;
+  /** Only in a report of every tenant, since nobody knows whose they are. */
+  straySandboxes?: number;
+  /** The twenty with the most. */
+  blockedHosts: { host: string; requests: number }[];
+}

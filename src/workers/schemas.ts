@@ -1,0 +1,11 @@
+import { openApiDocument } from '../gateway/openapi/document.js';
+import { jsonSchemaOf } from '../shared/json-schema.js';
+import { requestFileShape } from '../shared/request.js';
+import { configSchema } from './config.js';
+import { locateHome } from './home.js';
+
+export const schemas = {
+  request: (): object => ({ title: 'A Writ request', ...jsonSchemaOf(requestFileShape(), {}) }),
+  config: (): object => ({ title: 'writ.yaml', ...jsonSchemaOf(configSchema(locateHome()), {}) }),
+  openapi: openApiDocument,
+};

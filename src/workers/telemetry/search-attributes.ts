@@ -1,0 +1,36 @@
+import { messageOf } from '../../shared/errors.js';
+import { labelNames } from '../../shared/temporal-names.js';
+import { keepDoing, type RoleContext } from '../roles/role.js';
+
+const KEYWORD = 2;
+const TRY_AGAIN_MS = 300_000;
+
+/** Gives whether Temporal knows them. Temporal Cloud lets only its own admins add any, so work goes on without. */
+export async function registerLabels(context: RoleContext): Promise<() => boolean> {
+  const {
+    temporal: { client, connection, namespace },
+    log,
+  } = context;
+  const areKnown = (): Promise<boolean> =>
+    client.workflow.count(labelNames.map((name) => `${name} = ''`).join(' AND ')).then(
+      () => true,
+      () => false,
+    );
+  let known = false;
+  const register = async (): Promise<void> => {
+    known ||= await areKnown();
+    if (known) return;
+    const searchAttributes = Object.fromEntries(labelNames.map((name) => [name, KEYWORD]));
+    await connection.operatorService
+      .addSearchAttributes({ namespace, searchAttributes })
+      .catch((error) =>
+        log.warn(
+          `To search by them, add the Keyword attributes ${labelNames.join(', ')} to Temporal (${messageOf(error)})`,
+        ),
+      );
+    known = await areKnown();
+  };
+  await register();
+  keepDoing(context, 'Adding search attributes', register, TRY_AGAIN_MS);
+  return () => known;
+}

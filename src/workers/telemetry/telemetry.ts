@@ -1,0 +1,63 @@
+import type { Logger } from 'pino';
+import type { Telemetry } from '../../activities/dependencies.js';
+import type { Ledger } from '../../stores/ledger/ledger.js';
+import type { Operation } from '../../stores/ledger/operation.js';
+import type { Config } from '../config.js';
+
+/** Names and codes only: no command, input or output. */
+export function factsOf({
+  tenant,
+  operationId,
+  runId,
+  actionType,
+  ticket,
+  status,
+  observation,
+}: Operation): Record<string, string | undefined> {
+  return {
+    tenant,
+    operationId,
+    runId,
+    actionType,
+    risk: ticket.risk,
+    status,
+    effect: observation?.effect,
+    code: observation?.error?.code,
+  };
+}
+
+export async function openTelemetry(
+  { operations }: Ledger,
+  { traces }: Config['telemetry'],
+  log: Logger,
+): Promise<Telemetry & { flush(): Promise<void> }> {
+  const tracer = traces && (await import('./traces.js')).openTracer(traces, log);
+  const about = (key: string, tell: (operation: Operation) => unknown): void =>
+    void operations
+      .get(key)
+      .then(tell)
+      .catch((error) => log.warn({ err: error }, 'An operation could not be logged'));
+  return {
+    admitted: (operation) => log.info(factsOf(operation), 'Admitted'),
+    rejected: (tenant, { operationId, error }) =>
+      log.info({ tenant, operationId, status: 'rejected', code: error?.code }, 'Rejected'),
+    stepFailed: (key, err) =>
+      about(key, (operation) =>
+        log.warn({ ...factsOf(operation), phase: operation.phase, err }, 'A step failed, and is tried again'),
+      ),
+    released: (key) =>
+      about(key, async (operation) => {
+        const facts = factsOf(operation);
+        const traceId = tracer?.record(operation, facts, await operations.timelineOf(key));
+        log.info(
+          {
+            ...facts,
+            durationMs: Date.parse(operation.finishedAt ?? '') - Date.parse(operation.createdAt),
+            traceId,
+          },
+          'Ended',
+        );
+      }),
+    flush: async () => tracer?.flush(),
+  };
+}

@@ -1,0 +1,71 @@
+import { DiagLogLevel, diag, ROOT_CONTEXT, SpanKind, SpanStatusCode, trace } from '@opentelemetry/api';
+import { OTLPTraceExporter } from '@opentelemetry/exporter-trace-otlp-http';
+import { resourceFromAttributes } from '@opentelemetry/resources';
+import { BatchSpanProcessor, TracerProvider } from '@opentelemetry/sdk-trace';
+import type { Logger } from 'pino';
+import { firstWrongPhase } from '../../shared/first-wrong-phase.js';
+import type { OperationRecord } from '../../shared/record.js';
+import type { Operation } from '../../stores/ledger/operation.js';
+
+export interface Tracer {
+  /** Gives the trace's id. */
+  record(
+    operation: Operation,
+    facts: Record<string, string | undefined>,
+    timeline: OperationRecord['timeline'],
+  ): string;
+  flush(): Promise<void>;
+}
+
+/** The spans are made from the ledger's times once an operation is over, so they are whole whichever workers took its steps. */
+export function openTracer(collector: { url: string; headers: Record<string, string> }, log: Logger): Tracer {
+  const warn = (message: string): void => log.warn(`Traces: ${message}`);
+  diag.setLogger({ error: warn, warn, info: warn, debug: warn, verbose: warn }, DiagLogLevel.WARN);
+  const provider = new TracerProvider({
+    resource: resourceFromAttributes({ 'service.name': 'writ' }),
+    spanProcessors: [
+      new BatchSpanProcessor({ exporter: new OTLPTraceExporter(collector), scheduledDelayMillis: 1000 }),
+    ],
+  });
+  const tracer = provider.getTracer('writ');
+  return {
+    record(
+      { actionType, traceparent, createdAt, finishedAt, releasedAt, observation, armedAt },
+      facts,
+      timeline,
+    ) {
+      const [, traceId, spanId, flags = ''] = traceparent?.split('-') ?? [];
+      const caller =
+        traceId && spanId
+          ? trace.setSpanContext(ROOT_CONTEXT, {
+              traceId,
+              spanId,
+              traceFlags: Number.parseInt(flags, 16),
+              isRemote: true,
+            })
+          : ROOT_CONTEXT;
+      const attributes = Object.fromEntries(
+        Object.entries(facts).map(([name, value]) => [`writ.${name}`, value]),
+      );
+      const root = tracer.startSpan(
+        `writ ${actionType}`,
+        { kind: SpanKind.SERVER, startTime: new Date(createdAt), attributes },
+        caller,
+      );
+      const failure = { code: SpanStatusCode.ERROR, message: observation?.error?.code };
+      const wrong = observation && firstWrongPhase(observation, armedAt !== undefined, timeline);
+      // The ledger has when `settle` and `release` ended, and when the others began.
+      const startOf = (at: number): Date =>
+        new Date((timeline[at]?.phase === 'release' ? finishedAt : timeline[at]?.at) ?? releasedAt ?? '');
+      timeline.forEach(({ phase }, at) => {
+        const span = tracer.startSpan(phase, { startTime: startOf(at) }, trace.setSpan(caller, root));
+        if (phase === wrong) span.setStatus(failure);
+        span.end(startOf(at + 1));
+      });
+      if (observation?.error) root.setStatus(failure);
+      root.end(new Date(releasedAt ?? ''));
+      return root.spanContext().traceId;
+    },
+    flush: () => provider.forceFlush().catch((error) => log.warn(error)),
+  };
+}
