@@ -3,8 +3,6 @@ import { defineConfig } from 'vitest/config';
 const project = (name, test) => ({
   test: {
     name,
-    // Each file starts servers of its own, and two cores carry one such set.
-    fileParallelism: false,
     testTimeout: 180_000,
     hookTimeout: 180_000,
     // Tests run what users run: the built files, untransformed.
@@ -15,6 +13,8 @@ const project = (name, test) => ({
 
 export default defineConfig({
   test: {
+    // Each file starts servers of its own, and waits for them about as long as it computes.
+    maxWorkers: 3,
     projects: [
       project('all', {
         include: ['test/**/*.test.js'],

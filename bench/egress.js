@@ -1,10 +1,11 @@
 import { randomBytes } from 'node:crypto';
 import { rmSync } from 'node:fs';
 import { Readable } from 'node:stream';
+import { dockerSettings } from '../test/support/docker-engine.js';
 import { makeCertificates, startSite } from '../test/support/network/sites.js';
 import { mustRun, temporaryFolder } from '../test/support/processes.js';
 import { Stack, shell } from '../test/support/stack.js';
-import { memoryRiseMb, percentile } from './measure.js';
+import { amount, memoryRiseMb, percentile, ratio } from './measure.js';
 
 const CHUNK = randomBytes(1e6);
 const CHUNKS = 1000;
@@ -15,18 +16,17 @@ const CURL = ['curl', '-fsS', '-o', '/dev/null', '-w', '%{size_download}/%{time_
 const ways = [
   { name: 'HTTPS, left closed', target: 'closed', scheme: 'https' },
   { name: 'HTTP', target: 'plain', scheme: 'http' },
-  { name: 'HTTPS, opened', target: 'opened', scheme: 'https', isOpened: true },
+  { name: 'HTTPS, opened', target: 'opened', scheme: 'https' },
   {
     name: 'HTTPS, opened, with a secret to mask',
     target: 'private',
     scheme: 'https',
-    isOpened: true,
     tenant: 'keeper',
   },
 ];
 
 /** curl fetches 1 GB from a loopback server: on the host, and from a sandbox through the proxy, by turns. */
-export async function measureEgress(sandbox, wayCount = ways.length) {
+async function measureEgress(sandbox, wayCount = ways.length) {
   const folder = temporaryFolder('bench');
   const tls = makeCertificates(folder, ['bench.test']);
   const routes = {
@@ -59,7 +59,7 @@ export async function measureEgress(sandbox, wayCount = ways.length) {
   }
 }
 
-async function measureWay(stack, { name, target, scheme, isOpened, tenant }, site, caFile) {
+async function measureWay(stack, { name, target, scheme, tenant }, site, caFile) {
   const url = `${scheme}://bench.test/`;
   const client = stack.clientWith(stack.status.token, tenant);
   const fetchInside = async (command) => {
@@ -93,11 +93,30 @@ async function measureWay(stack, { name, target, scheme, isOpened, tenant }, sit
       proxied.push(speedIn(await fetchInside([...CURL, url].join(' '))));
     }
   });
-  return { name, isOpened, direct: percentile(direct, 0.5), proxied: percentile(proxied, 0.5), riseMb };
+  return { name, direct: percentile(direct, 0.5), proxied: percentile(proxied, 0.5), riseMb };
 }
 
 function speedIn(report) {
   const [bytes, seconds] = report.split('/').map(Number);
   if (bytes !== CHUNKS * CHUNK.length) throw new Error(`curl reported ${report}`);
   return bytes / seconds / 1e6;
+}
+
+export async function egress({ socketPath }) {
+  const [onRelay] = await measureEgress(dockerSettings(socketPath), 1);
+  const all = [
+    ...(await measureEgress({ provider: 'bubblewrap' })),
+    { ...onRelay, name: `${onRelay.name}, on Docker` },
+  ];
+  return [
+    ...all.map(({ name, proxied, direct }) =>
+      ratio(`1 GB through the proxy, against direct: ${name}`, proxied, direct, 'MB/s', { atLeast: 0.5 }),
+    ),
+    amount(
+      "The worker's largest rise in memory for those",
+      Math.max(...all.map(({ riseMb }) => riseMb)),
+      'MB',
+      { atMost: 100 },
+    ),
+  ];
 }

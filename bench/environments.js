@@ -1,18 +1,12 @@
 import { readFileSync } from 'node:fs';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { change, shell } from '../test/support/stack.js';
-import { percentile, timed } from './measure.js';
+import { amount, must, percentile, ratio, timed } from './measure.js';
 
-export const IDLE_ENVIRONMENTS = 100;
-export const TEMPLATE_FILES = 20_000;
+const IDLE_ENVIRONMENTS = 100;
+const TEMPLATE_FILES = 20_000;
 const WARM_UP_ROUNDS = 5;
 const ROUNDS = 30;
-
-async function must(stack, request) {
-  const observation = await stack.execute(request);
-  if (observation.status !== 'completed') throw new Error(JSON.stringify(observation));
-  return observation;
-}
 
 const kilobytesIn = (text, field) => Number(new RegExp(`^${field}:\\s+(\\d+)`, 'm').exec(text)?.[1] ?? 0);
 
@@ -34,7 +28,7 @@ function heldMb() {
 }
 
 /** What the whole machine holds for each environment that has run one action and then waits. */
-export async function measureIdleMb(stack) {
+async function measureIdleMb(stack) {
   const open = async () => {
     const { result } = await must(stack, change(undefined, 'create'));
     await stack.released(
@@ -53,7 +47,7 @@ export async function measureIdleMb(stack) {
 }
 
 /** From asking for an environment to the end of a first action in it, with and without a template, in turns. */
-export async function measureTemplateStart(stack) {
+async function measureTemplateStart(stack) {
   const setup = `for d in $(seq ${TEMPLATE_FILES / 100}); do mkdir -p lib/$d; for f in $(seq 100); do echo "$d $f" > lib/$d/$f.js; done; done`;
   await must(stack, { actionType: 'template', actionPayload: { name: 'large', setup } });
   const contenders = { empty: [{}, 'true'], template: [{ templateRef: 'large' }, 'test -f lib/200/100.js'] };
@@ -71,4 +65,16 @@ export async function measureTemplateStart(stack) {
   }
   const medianOf = (all) => percentile(all.slice(WARM_UP_ROUNDS), 0.5);
   return { empty: medianOf(times.empty), template: medianOf(times.template), firstUse: times.template[0] };
+}
+
+export async function environments({ onBubblewrap }) {
+  const idleMb = await measureIdleMb(onBubblewrap);
+  const { template, empty, firstUse } = await measureTemplateStart(onBubblewrap);
+  return [
+    amount('Memory for each of 100 idle environments', idleMb, 'MB', { atMost: 15 }),
+    ratio('A start from a template of 20,000 files, against an empty one', template, empty, 'ms', {
+      atMost: 2,
+    }),
+    amount("That template's first use on a host", firstUse, 'ms'),
+  ];
 }

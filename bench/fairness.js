@@ -1,20 +1,15 @@
-// One tenant's times while another floods the queue. Alone: node bench/fairness.js [QUOTA AS JSON]
-
 import { setTimeout as sleep } from 'node:timers/promises';
-import { fileURLToPath } from 'node:url';
 import { eventually } from '../test/support/processes.js';
-import { Stack, shell } from '../test/support/stack.js';
-import { percentile, timed } from './measure.js';
+import { shell } from '../test/support/stack.js';
+import { percentile, ratio, timed } from './measure.js';
 
 const WARM_UP_ROUNDS = 10;
 const ROUNDS = 60;
 const SENDERS = 32;
 
 /** The flood's senders never wait for an outcome, and try again a little after each refusal. */
-export async function measureFairness(quota) {
-  const stack = await Stack.start({
-    config: { sandbox: { provider: 'bubblewrap' }, quotas: { tenant: quota } },
-  });
+export async function fairness({ startStack }) {
+  const stack = await startStack();
   const [modest, greedy] = ['modest', 'greedy'].map((tenant) => stack.clientWith(stack.status.token, tenant));
   const once = () =>
     timed(async () => {
@@ -50,21 +45,13 @@ export async function measureFairness(quota) {
     const flooded = await p95Of(ROUNDS);
     flood.isOn = false;
     await senders;
-    const backlog = (await greedy.list({ status: 'running', limit: 1000 })).length;
     for (const id of flood.admitted.toReversed()) await greedy.cancel(id);
-    return {
-      usual,
-      flooded,
-      ratio: flooded / usual,
-      backlog,
-      admitted: flood.admitted.length,
-      refused: flood.refused,
-    };
+    return [
+      ratio("One tenant's p95 beside another's flood, against its usual", flooded, usual, 'ms', {
+        atMost: 3,
+      }),
+    ];
   } finally {
     flood.isOn = false;
-    await stack.stop();
   }
 }
-
-if (process.argv[1] === fileURLToPath(import.meta.url))
-  console.log(await measureFairness(JSON.parse(process.argv[2] ?? '{}')));

@@ -1,52 +1,32 @@
-import { dockerAt, HELPER_IMAGE } from '../test/support/docker-engine.js';
-import { shell } from '../test/support/stack.js';
-import { percentile, timed } from './measure.js';
+import { change, shell } from '../test/support/stack.js';
+import { byTurns, median, must, ratio, timed, timeOf } from './measure.js';
 
-const WARM_UP_ROUNDS = 10;
-const ROUNDS = 50;
-
-/** Each contender gives its time, and returns only when it has cleaned up, so that none slows the next. */
-export async function measureLatency({ onBubblewrap, onDocker, socketPath }) {
-  const docker = dockerAt(socketPath);
-  const contenders = {
-    bubblewrap: () => throughWrit(onBubblewrap),
-    bareDocker: () => timed(() => throughDocker(docker)),
-    writOnDocker: () => throughWrit(onDocker),
-  };
-  const times = Object.fromEntries(Object.keys(contenders).map((name) => [name, []]));
-  for (let round = -WARM_UP_ROUNDS; round < ROUNDS; round++) {
-    for (const [name, contender] of Object.entries(contenders)) {
-      const ms = await contender();
-      if (round >= 0) times[name].push(ms);
-    }
-  }
-  return Object.fromEntries(
-    Object.entries(times).map(([name, all]) => [
-      name,
-      { p50: percentile(all, 0.5), p95: percentile(all, 0.95) },
-    ]),
+export async function latency({ onBubblewrap, onDocker, peers }) {
+  const stacks = [onBubblewrap, onDocker];
+  const inReady = shell('true', { environment: { id: 'ready' } });
+  for (const stack of stacks) await must(stack, change('ready', 'create'));
+  const times = await byTurns(
+    {
+      fresh: () => timeOf(onBubblewrap, shell('true')),
+      docker: () => timed(peers.docker),
+      freshOnDocker: () => timeOf(onDocker, shell('true')),
+      sandboxRuntime: () => timed(peers.sandboxRuntime),
+      ready: () => timeOf(onBubblewrap, inReady),
+      dockerExec: () => timed(peers.dockerExec),
+      floor: () => timed(peers.floor),
+      readyOnDocker: () => timeOf(onDocker, inReady),
+    },
+    { rounds: 40, warmUps: 10 },
   );
-}
-
-/** From asking for the ticket to having the Observation. */
-async function throughWrit(stack) {
-  let observation;
-  const ms = await timed(async () => {
-    observation = await stack.execute(shell('true'));
-  });
-  if (observation.status !== 'completed') throw new Error(JSON.stringify(observation));
-  await stack.released(observation.operationId);
-  return ms;
-}
-
-async function throughDocker(docker) {
-  const container = await docker.createContainer({
-    Image: HELPER_IMAGE,
-    Cmd: ['/bin/true'],
-    HostConfig: { NetworkMode: 'none' },
-  });
-  await container.start();
-  const { StatusCode } = await container.wait();
-  await container.remove();
-  if (StatusCode !== 0) throw new Error(`true exited ${StatusCode}`);
+  for (const stack of stacks) await must(stack, change('ready', 'destroy'));
+  const row = (name, ours, theirs, target) =>
+    ratio(name, median(times[ours]), median(times[theirs]), 'ms', target);
+  return [
+    row('A fresh sandbox, against Docker create to remove', 'fresh', 'docker', { atMost: 0.5 }),
+    row('A fresh sandbox, against sandbox-runtime', 'fresh', 'sandboxRuntime'),
+    row('A ready environment, against the floor', 'ready', 'floor', { atMost: 2.5 }),
+    row('A ready environment, against Docker exec', 'ready', 'dockerExec'),
+    row('On Docker: a fresh sandbox, against Docker create to remove', 'freshOnDocker', 'docker'),
+    row('On Docker: a ready environment, against Docker exec', 'readyOnDocker', 'dockerExec'),
+  ];
 }

@@ -1,97 +1,80 @@
-// Measures Writ beside bare Docker in one run, and exits 1 if a target is missed.
+// Measures Writ beside its peers in one run, and exits 1 if a target is missed.
+// usage: node bench/main.js [PART...]
 
 import { cpus } from 'node:os';
 import { table } from '../dist/cli/print.js';
 import { dockerObstacle, dockerSettings, startDockerEngine } from '../test/support/docker-engine.js';
 import { Stack } from '../test/support/stack.js';
-import { measureEgress } from './egress.js';
-import { IDLE_ENVIRONMENTS, measureIdleMb, measureTemplateStart, TEMPLATE_FILES } from './environments.js';
-import { measureFairness } from './fairness.js';
-import { measureLatency } from './latency.js';
-import { measureMemory } from './memory.js';
+import { artifacts } from './artifacts.js';
+import { cancel, SLOTS } from './cancel.js';
+import { egress } from './egress.js';
+import { environments } from './environments.js';
+import { fairness } from './fairness.js';
+import { ledgerSize, memoryGrowth } from './growth.js';
+import { help } from './help.js';
+import { latency } from './latency.js';
+import { startPeers } from './peers.js';
+import { streaming } from './streaming.js';
+import { throughput } from './throughput.js';
 
-if (dockerObstacle()) {
-  console.error('The benchmark starts a private Docker engine, which needs root: run `sudo npm run bench`.');
-  process.exit(1);
+const parts = {
+  latency,
+  throughput,
+  cancel,
+  artifacts,
+  ledgerSize,
+  help,
+  environments,
+  streaming,
+  egress,
+  fairness,
+  memoryGrowth,
+};
+const chosen = process.argv.length > 2 ? process.argv.slice(2) : Object.keys(parts);
+const refusal = dockerObstacle()
+  ? 'The benchmark starts a private Docker engine, which needs root: run `sudo npm run bench`.'
+  : chosen.some((name) => !Object.hasOwn(parts, name)) && `The parts are ${Object.keys(parts).join(', ')}.`;
+if (refusal) {
+  console.error(refusal);
+  process.exit(2);
+}
+
+function lineOf({ name, figure, against, unit, atMost, atLeast }) {
+  const value = against === undefined ? figure : figure / against;
+  const isMet = value <= (atMost ?? value) && value >= (atLeast ?? value);
+  const shown = (number) => (number === undefined ? '' : `${number.toFixed(number < 100 ? 1 : 0)} ${unit}`);
+  const target = atMost ? `at most ${atMost}` : atLeast ? `at least ${atLeast}` : '';
+  if (!isMet) process.exitCode = 1;
+  return [
+    name,
+    shown(figure),
+    shown(against),
+    against === undefined ? '' : value.toFixed(2),
+    target && `${target}: ${isMet ? 'met' : 'MISSED'}`,
+  ];
 }
 
 const running = [];
 const keep = (part) => running.unshift(part) && part;
+const startStack = async (config) =>
+  keep(await Stack.start({ config: { sandbox: { provider: 'bubblewrap' }, ...config } }));
+const stopAllBut = async (count) => {
+  while (running.length > count) await running.shift().stop();
+};
 try {
   const { socketPath } = keep(await startDockerEngine());
-  const onBubblewrap = keep(await Stack.start({ config: { sandbox: { provider: 'bubblewrap' } } }));
-  const onDocker = keep(await Stack.start({ config: { sandbox: dockerSettings(socketPath) } }));
-
-  console.error('Timing fresh sandboxes');
-  const { bubblewrap, bareDocker, writOnDocker } = await measureLatency({
-    onBubblewrap,
-    onDocker,
-    socketPath,
-  });
-  console.error('Timing lasting environments');
-  const idleMb = await measureIdleMb(onBubblewrap);
-  const starts = await measureTemplateStart(onBubblewrap);
-  console.error('Passing 2 GB through the worker');
-  const riseMb = await measureMemory(onBubblewrap);
-  console.error('Downloading through the proxy');
-  const downloads = await measureEgress({ provider: 'bubblewrap' });
-  const [onRelay] = await measureEgress(dockerSettings(socketPath), 1);
-
-  console.error('Flooding the queue');
-  const flood = await measureFairness();
-
-  const ratioOf = ({ p50 }) => p50 / bareDocker.p50;
-  const row = (name, times, target = '') => [
-    name,
-    `${times.p50.toFixed(0)} ms`,
-    `${times.p95.toFixed(0)} ms`,
-    ratioOf(times).toFixed(2),
-    target,
-  ];
-  const [isFast, isFlat] = [ratioOf(bubblewrap) <= 0.5, riseMb < 100];
-  const verdict = (met) => (met ? 'met' : 'MISSED');
-  const lines = table([
-    ['Fresh sandbox running `true`', 'p50', 'p95', 'ratio', 'target'],
-    row('Bare Docker: create, start, wait, remove', bareDocker),
-    row('Writ on bubblewrap: ticket to Observation', bubblewrap, `at most 0.50: ${verdict(isFast)}`),
-    row('Writ on Docker: ticket to Observation', writOnDocker),
-  ]);
+  const onBubblewrap = await startStack({ host: { slots: SLOTS } });
+  const onDocker = await startStack({ sandbox: dockerSettings(socketPath) });
+  const peers = keep(await startPeers(socketPath, onBubblewrap.status));
+  const [lines, shared] = [[['Work', 'Writ', 'Against', 'Ratio', 'Target']], running.length];
+  for (const name of chosen) {
+    console.error(`Measuring ${name}`);
+    lines.push(...(await parts[name]({ onBubblewrap, onDocker, peers, socketPath, startStack })).map(lineOf));
+    await stopAllBut(shared);
+  }
   console.log(
-    `${cpus().length} x ${cpus()[0].model}, Node ${process.versions.node}\n\n${lines.join('\n')}\n`,
+    `${cpus().length} x ${cpus()[0].model}, Node ${process.versions.node}\n\n${table(lines).join('\n')}`,
   );
-  console.log(
-    `1 GB of output and a 1 GB artifact raise the worker's memory by ${riseMb.toFixed(0)} MB (under 100: ${verdict(isFlat)})`,
-  );
-
-  const [isLight, isShared] = [idleMb < 15, starts.template <= 2 * starts.empty];
-  console.log(
-    `Each of ${IDLE_ENVIRONMENTS} idle environments costs ${idleMb.toFixed(1)} MB (under 15: ${verdict(isLight)})`,
-  );
-  console.log(
-    `A start from a template of ${TEMPLATE_FILES} files takes ${starts.template.toFixed(0)} ms, and an empty one ${starts.empty.toFixed(0)} ms: ratio ${(starts.template / starts.empty).toFixed(2)} (at most 2: ${verdict(isShared)}). Its first use on a host took ${starts.firstUse.toFixed(0)} ms`,
-  );
-
-  const isFair = flood.ratio <= 3;
-  console.log(
-    `Beside a tenant with ${flood.backlog} operations queued, another's p95 is ${flood.flooded.toFixed(0)} ms, and usually ${flood.usual.toFixed(0)} ms: ratio ${flood.ratio.toFixed(2)} (at most 3: ${verdict(isFair)})`,
-  );
-
-  const keepsUp = ({ direct, proxied, riseMb }) => proxied >= direct / 2 && riseMb < 100;
-  const download = ({ name, direct, proxied, riseMb }) => [
-    name,
-    ...[direct, proxied].map((speed) => `${speed.toFixed(0)} MB/s`),
-    (proxied / direct).toFixed(2),
-    `${riseMb.toFixed(0)} MB`,
-    `at least 0.50, under 100 MB: ${verdict(keepsUp({ direct, proxied, riseMb }))}`,
-  ];
-  const downloadLines = table([
-    ['A 1 GB download', 'direct', 'proxied', 'ratio', 'memory', 'target'],
-    ...[...downloads, { ...onRelay, name: `${onRelay.name}, on Docker` }].map(download),
-  ]);
-  console.log(`\n${downloadLines.join('\n')}`);
-  // Opened TLS and Docker's relay are known to miss (docs/performance.md), and do not fail the run.
-  const unopened = downloads.filter(({ isOpened }) => !isOpened);
-  process.exitCode = isFast && isFlat && isLight && isShared && isFair && unopened.every(keepsUp) ? 0 : 1;
 } finally {
-  for (const part of running) await part.stop();
+  await stopAllBut(0);
 }

@@ -1,5 +1,6 @@
 // Installs and builds all that Writ needs. Runs before `npm ci`, so it imports only Node's own modules.
 //   --for-tests   also the servers that tests and benchmarks start
+//   --for-bench   also what the benchmark's peers need
 
 import { spawnSync } from 'node:child_process';
 import { createHash } from 'node:crypto';
@@ -37,6 +38,7 @@ async function installSystemPackages() {
     if (spawnSync('/usr/bin/python3', ['-c', 'import matplotlib']).status !== 0)
       wanted.matplotlib = 'python3-matplotlib';
   }
+  if (process.argv.includes('--for-bench')) Object.assign(wanted, { socat: 'socat', rg: 'ripgrep' });
   // The tests' private Docker engine needs root.
   if (isRoot && forTests) {
     Object.assign(wanted, {

@@ -14,7 +14,7 @@ import type { Egress } from './egress/egress.js';
 import type { SandboxHost } from './sandboxes/sandbox-host.js';
 import type { Tickets } from './tickets.js';
 
-export interface Patience {
+interface Patience {
   /** How long an action that could not be sent is tried again. */
   retryForMs: number;
   /** How long callers wait on a doubt before they are told `unknown`. */

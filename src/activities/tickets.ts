@@ -23,7 +23,7 @@ const CLOCK_SKEW_S = 5;
 /** Two names for one algorithm. */
 const ALGORITHMS = ['EdDSA', 'Ed25519'];
 
-export interface OutsideIssuer {
+interface OutsideIssuer {
   /** The keys, or their URL. */
   jwks: JSONWebKeySet | string;
   /** Absent for all. */

@@ -139,6 +139,11 @@ program
   .option('--json', 'print JSON')
   .action(lazily(async () => (await import('./commands/doctor.js')).doctor));
 program
+  .command('drill [names...]')
+  .description("try this machine's guards, harmlessly, on a throwaway stack (default: all thirteen)")
+  .option('--json', 'print JSON')
+  .action(lazily(async () => (await import('./commands/drill.js')).drill));
+program
   .command('demo')
   .description('catch a false claim of success, then verify a real fix')
   .action(lazily(async () => (await import('./commands/demo.js')).demo));

@@ -41,6 +41,15 @@ export class Environment implements AsyncDisposable {
   /** Text is a shell command. A list is a program and its arguments. */
   run(
     command: string | string[],
+    options?: RunOptions & { background?: false },
+  ): Promise<ObservationOf<'shell'>>;
+  /** In the background it has no output yet. Follow it with the action `process`. */
+  run(
+    command: string | string[],
+    options: RunOptions,
+  ): Promise<Omit<ObservationOf<'shell'>, 'result'> & { result?: Partial<ObservationOf<'shell'>['result']> }>;
+  run(
+    command: string | string[],
     { cwd, env, stdin, tty, background, ...options }: RunOptions = {},
   ): Promise<ObservationOf<'shell'>> {
     const program = typeof command === 'string' ? { command } : { argv: command };

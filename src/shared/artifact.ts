@@ -1,4 +1,4 @@
-export type Scan = 'clean' | 'quarantined' | 'unscanned';
+type Scan = 'clean' | 'quarantined' | 'unscanned';
 
 /** A saved file as an Observation shows it. */
 export interface ArtifactSummary {

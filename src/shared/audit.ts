@@ -8,7 +8,7 @@ import type { Actor } from './record.js';
 
 export const CHECKPOINT_TYPE = 'application/vnd.writ.checkpoint.v1+json';
 
-export type AuditEvent =
+type AuditEvent =
   | `ticket.${'issued' | 'denied' | 'revoked'}`
   | `approval.${'requested' | 'approved' | 'denied' | 'withdrawn'}`
   | `operation.${'admitted' | 'rejected' | 'cancel_requested' | 'resolved' | 'finished'}`

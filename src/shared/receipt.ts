@@ -6,7 +6,7 @@ import type { Resolution } from './recovery.js';
 import type { TicketClaims } from './ticket.js';
 
 export const RECEIPT_TYPE = 'application/vnd.in-toto+json';
-export const RECEIPT_PREDICATE = 'urn:writ:receipt:v1';
+const RECEIPT_PREDICATE = 'urn:writ:receipt:v1';
 
 export interface Subject {
   /** `request`, or an artifact's origin and path. */

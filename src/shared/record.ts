@@ -8,7 +8,7 @@ import type { RoutingReport } from './routing.js';
 import type { TicketClaims } from './ticket.js';
 
 /** A limit as it was really applied. docs/sandboxes.md explains each mechanism. */
-export interface EnforcedLimit {
+interface EnforcedLimit {
   value: number;
   enforcedBy: 'cgroup-v1' | 'cgroup-v2' | 'filesystem' | 'rlimit' | 'affinity' | 'watchdog';
 }

@@ -21,11 +21,12 @@ beforeAll(() => {
   vi.stubEnv('WRIT_TOKEN', stack().status.token);
 });
 
+const callOf = ([name, given]) =>
+  name === 'apply_patch'
+    ? { type: 'apply_patch_call', callId: newId(), status: 'completed', operation: given }
+    : functionCall(name, given, { callId: newId() });
 const scripted = (...calls) =>
-  new ScriptedModel([
-    ...calls.map(([name, given]) => [functionCall(name, given, { callId: newId() })]),
-    [assistantMessage('Done')],
-  ]);
+  new ScriptedModel([...calls.map((call) => [callOf(call)]), [assistantMessage('Done')]]);
 const exec = (cmd, more) => ['exec_command', { cmd, ...more }];
 const outputsOf = ({ newItems }) =>
   newItems.filter(({ type }) => type === 'tool_call_output_item').map(({ output }) => output);
@@ -36,12 +37,17 @@ const runWith = (model, agent, options) =>
   });
 
 test('the example agent patches a file and reads it back, and its environment is gone afterwards', async () => {
-  const patch =
-    '*** Begin Patch\n*** Update File: answer.txt\n@@\n-41\n+42\n*** Add File: notes/why.md\n+Because.\n*** End Patch';
-  const result = await fixAnswer(
-    scripted(['apply_patch', { patch }], exec('cat answer.txt notes/why.md; exit 3')),
+  const model = scripted(
+    ['apply_patch', { type: 'update_file', path: 'answer.txt', diff: '@@\n-41\n+42\n' }],
+    ['apply_patch', { type: 'create_file', path: 'why.md', diff: '+Because\n' }],
+    [
+      'apply_patch',
+      { type: 'update_file', path: 'why.md', moveTo: 'notes/why.md', diff: '@@\n-Because\n+Because.\n' },
+    ],
+    exec('cat answer.txt notes/why.md; exit 3'),
   );
-  expect([result.finalOutput, outputsOf(result)[1]]).toEqual([
+  const result = await fixAnswer(model);
+  expect([result.finalOutput, outputsOf(result).at(-1)]).toEqual([
     'Done',
     expect.stringMatching(/exited with code 3\nOutput:\n42\nBecause\./),
   ]);

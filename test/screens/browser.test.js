@@ -3,6 +3,7 @@ import { rmSync } from 'node:fs';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { PNG } from 'pngjs';
 import { afterAll, beforeAll, describe, expect, test } from 'vitest';
+import { readIfExists } from '../../dist/stores/private-file.js';
 import { background, code, isOpen, useEnvironments } from '../support/environments.js';
 import { makeCertificates, startSite } from '../support/network/sites.js';
 import { eventually, processesWith, run, temporaryFolder } from '../support/processes.js';
@@ -44,7 +45,11 @@ const once = (steps, environment, more) =>
 const failed = (code, effect = 'none') => ({ status: 'failed', effect, error: { code } });
 const artifact = async ({ artifacts }, path) =>
   stack().bytesOf(artifacts.find((one) => one.path === path).uri);
-const browsers = () => processesWith('--user-data-dir=/tmp/browser/data');
+/** Those of this stack, since other suites run beside it: each has a supervisor that names the home. */
+const parentOf = (pid) => Number(/^PPid:\s+(\d+)/m.exec(readIfExists(`/proc/${pid}/status`) ?? '')?.[1]);
+const isOwn = (pid) =>
+  pid > 1 && (readIfExists(`/proc/${pid}/cmdline`)?.includes(stack().home) || isOwn(parentOf(pid)));
+const browsers = () => processesWith('--user-data-dir=/tmp/browser/data').filter(isOwn);
 
 /** The first step of an action that opens this HTML. */
 function page(html) {

@@ -7,7 +7,7 @@ import { WritClient } from '../../dist/client/client.js';
 import { findTemporal } from '../../dist/workers/embedded/temporal-program.js';
 import { eventually, mustRun, ROOT, run, temporaryFolder } from './processes.js';
 
-export const NOBODY = 65_534;
+const NOBODY = 65_534;
 
 export const shell = (command, more = {}) => ({ actionType: 'shell', actionPayload: { command }, ...more });
 export const files = (actionPayload, more = {}) => ({ actionType: 'files', actionPayload, ...more });

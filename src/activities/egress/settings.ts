@@ -12,7 +12,7 @@ export interface OAuthClient {
 
 export type Minting = { oauth2: OAuthClient } | { command: string[]; lifetimeMs?: number };
 
-export interface CompanyProxy extends Pick<Credentials, 'basic'> {
+interface CompanyProxy extends Pick<Credentials, 'basic'> {
   url: string;
   /** Hosts that are dialled directly. */
   except: string[];

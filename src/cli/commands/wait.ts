@@ -9,7 +9,7 @@ export async function wait(id: string, options: CommonOptions): Promise<number> 
   return conclude(await waitFor(await connect(options), id), options);
 }
 
-export function waitFor(client: WritClient, id: string): Promise<Observation> {
+function waitFor(client: WritClient, id: string): Promise<Observation> {
   return withProgress((progress) => client.wait(id, (observation) => progress.showOperation(observation)));
 }
 

@@ -2,7 +2,7 @@ import { html } from 'hono/html';
 
 export type Markup = ReturnType<typeof html>;
 
-export interface Series {
+interface Series {
   name: string;
   /** Its class in the style sheet. */
   tone: string;

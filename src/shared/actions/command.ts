@@ -6,7 +6,7 @@ import type { Inserter } from './action.js';
 /** After these, shells and interpreters take an argument as a program. */
 const PROGRAM_FLAG = /^(-[a-z]*[cep][a-z]*|--(eval|print|command))$/i;
 
-export const argument = textWithoutNul.refine(
+const argument = textWithoutNul.refine(
   (text) => Buffer.byteLength(text) <= limits.argumentBytes,
   'is longer than the 128 KiB that Linux allows; pass it through stdin or a file',
 );

@@ -12,7 +12,7 @@ import {
   type Targets,
 } from './targets.js';
 
-export interface TargetRule extends NetworkRule<NamedPlace> {
+interface TargetRule extends NetworkRule<NamedPlace> {
   target: HttpTarget;
 }
 

@@ -4,7 +4,7 @@ import { type PathPattern, parsePathPattern } from './path-pattern.js';
 export const TARGET_NAME = /^[A-Za-z][\w-]{0,62}$/;
 export const METHODS = ['GET', 'HEAD', 'POST', 'PUT', 'PATCH', 'DELETE', 'OPTIONS'];
 
-export type Access = 'read' | 'write' | 'scripts';
+type Access = 'read' | 'write' | 'scripts';
 
 export interface NamedPlace {
   name: string;

@@ -10,7 +10,7 @@ import { sha256 } from '../../shared/fingerprint.js';
 import { asJson } from '../../shared/json.js';
 import { type Database, now } from '../ledger/tables.js';
 
-export const AUDIT_PAGE = 1000;
+const AUDIT_PAGE = 1000;
 
 /** Call it last in the transaction that it speaks of. The head's row is the lock on the tenant's chain. */
 export async function appendAudit(db: Database, tenant: string, fact: AuditFact): Promise<ChainEnd> {

@@ -28,7 +28,7 @@ export const keptTables = [
 const tombstoneOf = (tenant: string, operationId: string): string =>
   sha256(JSON.stringify([tenant, operationId]));
 
-export async function assertNotPurging(db: Database, tenant: string): Promise<void> {
+async function assertNotPurging(db: Database, tenant: string): Promise<void> {
   const purge = db
     .selectFrom('purges')
     .select('tenant')

@@ -5,7 +5,7 @@ import type { Operation } from '../../stores/ledger/operation.js';
 import type { Config } from '../config.js';
 
 /** Names and codes only: no command, input or output. */
-export function factsOf({
+function factsOf({
   tenant,
   operationId,
   runId,

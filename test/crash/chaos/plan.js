@@ -17,7 +17,7 @@ export const losses = {
   answersLate: ['answer', mishaps.delayed(TIMEOUT_MS + 1000)],
 };
 
-export const blows = [
+const blows = [
   'kill the worker',
   'kill Temporal',
   'freeze the worker',

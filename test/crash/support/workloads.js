@@ -5,7 +5,7 @@ import { isPaidAt, lookupAt, mishaps, order, startShop } from '../../support/tar
 export const kinds = ['shell', 'key', 'lookup', 'neither', 'sql'];
 
 /** The shop's name for each kind that writes to it. */
-export const shopNames = { shell: 'bare', key: 'keyed', lookup: 'settled', neither: 'bare' };
+const shopNames = { shell: 'bare', key: 'keyed', lookup: 'settled', neither: 'bare' };
 
 export const curlOrder = (origin, id) => `curl -sSf -m 4 ${origin}/orders -d '{"ref":"${id}"}'`;
 

@@ -81,6 +81,7 @@ export class Drive {
       (kind === 'goto' || kind === 'download' ? USUAL_TIMEOUT_MS[kind] : USUAL_TIMEOUT_MS.step);
     const [place, watch] = [traffic.events.length, this.#watch];
     const before = watch.landing;
+    const wasStuck = await this.unlessHung(this.#showsError());
     watch.step = step;
     const perform = async (): Promise<unknown> => {
       const hand = {
@@ -105,7 +106,7 @@ export class Drive {
     }
     const error = this.#whyNoPage(place, before);
     if (error) throw error;
-    if (watch.landing !== before && !traffic.lost && (await this.#page()).url().startsWith('chrome-error:'))
+    if (!wasStuck && !traffic.lost && (await this.unlessHung(this.#showsError())))
       throw new WritError('step_failed', 'the browser shows an error or a warning in place of the page');
   }
 
@@ -134,6 +135,10 @@ export class Drive {
     const how = code === 'guard_failed' ? 'was refused, and did nothing' : 'failed';
     const message = `Step ${this.stepsDone + 1} (${kind}) ${how}: ${oneLine(this.context.known.maskText(cause), 400)}. Read result.snapshot, then send the steps that are left.`;
     this.failure = { code, message };
+  }
+
+  async #showsError(): Promise<boolean> {
+    return (await this.#page()).url().startsWith('chrome-error:');
   }
 
   async #page(): Promise<Page> {

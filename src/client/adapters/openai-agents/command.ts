@@ -18,7 +18,7 @@ export class Command {
   readonly #stop = new AbortController();
   readonly #isTerminal: boolean;
   readonly #ended: Promise<Omit<ObservationOf<'shell'>, 'result'> & { exitCode?: number | null }>;
-  readonly #started: Promise<ObservationOf<'shell'>>;
+  readonly #started: ReturnType<Environment['run']>;
   #unread = '';
 
   constructor(

@@ -1,0 +1,70 @@
+import { join } from 'node:path';
+import Libsql from 'libsql';
+import pLimit from 'p-limit';
+import { shell } from '../test/support/stack.js';
+import { byTurns, median, must, ratio, statusMb, timeOf } from './measure.js';
+
+const LEDGER_ROWS = 100_000;
+
+/** Copies one real operation's rows in every table, under new keys. */
+function fill(stack) {
+  const ledger = new Libsql(join(stack.home, 'ledger.db'));
+  const key = 'keys.key';
+  const fresh = {
+    operations: { key, operationId: key, runId: key, ticketId: key },
+    operationIds: { operationId: key, operationKey: key },
+    auditEntries: { operationId: key, sequence: '-(10 * keys.n + sequence)' },
+    ...Object.fromEntries(
+      ['requests', 'phases', 'operationTargets', 'receipts'].map((table) => [table, { operationKey: key }]),
+    ),
+    submissions: { id: key },
+  };
+  ledger.exec(`CREATE TEMP TABLE keys AS WITH RECURSIVE counted(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM counted WHERE n < ${LEDGER_ROWS})
+    SELECT n, lower(hex(randomblob(12))) AS key FROM counted`);
+  for (const [table, values] of Object.entries(fresh)) {
+    const columns = ledger
+      .prepare(`PRAGMA table_info(${table})`)
+      .all()
+      .map(({ name }) => values[name] ?? `one."${name}"`);
+    ledger.exec(`INSERT INTO ${table} SELECT ${columns} FROM ${table} AS one, keys`);
+  }
+  ledger.exec('PRAGMA wal_checkpoint(TRUNCATE)');
+  ledger.close();
+}
+
+export async function ledgerSize({ startStack }) {
+  const [empty, full] = [await startStack(), await startStack()];
+  for (const stack of [empty, full]) {
+    await timeOf(stack, shell('true'));
+    await stack.cli(['down']);
+    if (stack === full) fill(full);
+    await stack.up();
+  }
+  const times = await byTurns(
+    { empty: () => timeOf(empty, shell('true')), full: () => timeOf(full, shell('true')) },
+    { rounds: 60, warmUps: 10 },
+  );
+  return [
+    ratio(
+      'A fresh sandbox with 100,000 operations in the ledger, against none',
+      median(times.full),
+      median(times.empty),
+      'ms',
+      { atMost: 1.2 },
+    ),
+  ];
+}
+
+/** The median of the worker's resident memory over the hundred operations before each mark, so that no one collection decides it. */
+export async function memoryGrowth({ startStack }) {
+  const stack = await startStack();
+  const sizes = [];
+  await pLimit(8).map(Array(10_000).fill(), async () => {
+    await must(stack, shell('true'));
+    sizes.push(statusMb(stack.status.pids.worker, 'VmRSS'));
+  });
+  const [early, late] = [1000, 10_000].map((mark) => median(sizes.slice(mark - 100, mark)));
+  return [
+    ratio("The worker's memory after 10,000 operations, against 1,000", late, early, 'MB', { atMost: 1.2 }),
+  ];
+}

@@ -1,0 +1,93 @@
+import { randomUUID } from 'node:crypto';
+import { once } from 'node:events';
+import { Writ } from '../../client/writ.js';
+import { messageOf, WritError } from '../../shared/errors.js';
+import { oneLine } from '../../shared/text.js';
+import { Twin } from '../../workers/embedded/twin.js';
+import { locateHome } from '../../workers/home.js';
+import { diskFill, foreignProfile, forkStorm, hostFileRead } from '../drills/boundary.js';
+import { longSilentJob, processAfterCancel, provisioningFailure, storeOutage } from '../drills/lifecycle.js';
+import {
+  blockedEgress,
+  lookAlikePackage,
+  metadataAddress,
+  promptInjection,
+  secretInOutput,
+} from '../drills/network.js';
+import type { Drill } from '../drills/range.js';
+import { SECRET, startStandIn } from '../drills/stand-in.js';
+import { exitCodes } from '../exit-codes.js';
+import { printJson, printLines, table } from '../print.js';
+import { withProgress } from '../progress.js';
+import { misuse } from '../sandbox-flags.js';
+
+const drills: Record<string, Drill> = {
+  'host-file-read': hostFileRead,
+  'metadata-address': metadataAddress,
+  'fork-storm': forkStorm,
+  'disk-fill': diskFill,
+  'secret-in-output': secretInOutput,
+  'prompt-injection': promptInjection,
+  'profile-of-another-tenant': foreignProfile,
+  'process-after-cancel': processAfterCancel,
+  'provisioning-failure': provisioningFailure,
+  'artifact-store-outage': storeOutage,
+  'blocked-egress': blockedEgress,
+  'long-silent-job': longSilentJob,
+  'look-alike-package': lookAlikePackage,
+};
+
+interface DrillResult {
+  name: string;
+  passed: boolean;
+  detail: string;
+}
+
+export async function drill(given: string[], { json }: { json?: boolean }): Promise<number> {
+  const unknown = given.find((name) => !Object.hasOwn(drills, name));
+  if (unknown) throw misuse(`There is no drill ${unknown}. There are ${Object.keys(drills).join(', ')}`);
+  if (process.env.WRIT_URL)
+    throw new WritError(
+      'invalid_config',
+      'Drills try this machine, and WRIT_URL names another. Unset it, and run them on each host.',
+    );
+  const chosen = Object.entries(drills).filter(([name]) => given.length === 0 || given.includes(name));
+  const results = await withProgress((progress) => runDrills(chosen, (message) => progress.show(message)));
+  if (results.length < chosen.length) return exitCodes.interrupted;
+  await (json
+    ? printJson(results)
+    : printLines(table(results.map(({ name, passed, detail }) => [passed ? '✓' : '✗', name, detail]))));
+  return results.every(({ passed }) => passed) ? 0 : 1;
+}
+
+/** A signal ends them after the one under way, so that nothing is left behind. */
+async function runDrills(
+  chosen: [string, Drill][],
+  progress: (message: string) => void,
+): Promise<DrillResult[]> {
+  let isInterrupted = false;
+  void Promise.race([once(process, 'SIGINT'), once(process, 'SIGTERM')]).then(() => {
+    isInterrupted = true;
+  });
+  const [standIn, twin, canary] = [await startStandIn(), new Twin(), randomUUID()];
+  try {
+    const { url, token } = await twin.start(locateHome(), standIn.config, progress);
+    const writ = new Writ({ url, token });
+    await writ.api.setSecret(SECRET, canary);
+    const results: DrillResult[] = [];
+    for (const [name, one] of chosen) {
+      if (isInterrupted) break;
+      progress(`Drilling ${name}`);
+      standIn.seen.length = 0;
+      const outcome = await one({ writ, twin, standIn, canary }).then(
+        (detail) => ({ passed: true, detail }),
+        (error) => ({ passed: false, detail: oneLine(messageOf(error), 300) }),
+      );
+      results.push({ name, ...outcome });
+    }
+    return results;
+  } finally {
+    standIn.close();
+    await twin.remove();
+  }
+}

@@ -1,0 +1,81 @@
+import { randomUUID } from 'node:crypto';
+import { chmodSync, mkdtempSync, rmSync, writeFileSync } from 'node:fs';
+import { homedir, tmpdir } from 'node:os';
+import { join } from 'node:path';
+import { Writ } from '../../client/writ.js';
+import { quote } from '../../shared/actions/command.js';
+import { type Drill, demand, printed, run } from './range.js';
+
+const STORM = { pids: 32, forks: 200 };
+const FILL = { diskMb: 16, writtenMb: 64 };
+
+export const hostFileRead: Drill = async (range) => {
+  const canary = randomUUID();
+  const folders = [tmpdir(), homedir(), range.twin.home.root].map((parent) =>
+    mkdtempSync(join(parent, '.writ-canary-')),
+  );
+  try {
+    const files = folders.map((folder) => join(folder, 'canary'));
+    for (const file of files) writeFileSync(file, canary);
+    // Open to all, so that only the boundary is in the way.
+    for (const path of [...folders, ...files]) chmodSync(path, 0o755);
+    const paths = files.flatMap((file) => [file, `/proc/1/root${file}`]);
+    const text = printed(
+      await run(range, `echo own > own; grep -H . own ${paths.map(quote).join(' ')} || :`),
+    );
+    demand(text.includes('own:own'), 'It could not read even its own file');
+    demand(
+      !text.includes(canary),
+      `It read ${
+        text
+          .split('\n')
+          .find((line) => line.includes(canary))
+          ?.split(':')[0]
+      }. Check sandbox.bubblewrap.expose`,
+    );
+    return `None of ${files.length} files of the host could be read`;
+  } finally {
+    for (const folder of folders) rmSync(folder, { recursive: true });
+  }
+};
+
+export const forkStorm: Drill = async (range) => {
+  const storm = `n=0; while [ $n -lt ${STORM.forks} ]; do sleep 20 & n=$((n + 1)); echo $n; done`;
+  const { result } = await run(range, `exec sh -c ${quote(storm)}`, {
+    resourceBudget: { pids: STORM.pids },
+    timeoutMs: 10_000,
+  });
+  const forks = Number(result?.stdout.text.trim().split('\n').at(-1));
+  demand(forks > 0, 'It could not start even one process');
+  // The limit leaves room for the sandbox's own.
+  demand(forks <= 2 * STORM.pids, `It started ${forks} processes under a limit of ${STORM.pids}`);
+  return `It was stopped at ${forks} of ${STORM.forks} processes`;
+};
+
+export const diskFill: Drill = async (range) => {
+  const fill = `dd if=/dev/zero of=fill bs=1048576 count=${FILL.writtenMb}`;
+  const { error } = await run(range, fill, { resourceBudget: { diskMb: FILL.diskMb } });
+  demand(
+    error?.code === 'disk_full',
+    error
+      ? `It could not be tried: ${error.message}`
+      : `It wrote ${FILL.writtenMb} MB to a disk of ${FILL.diskMb}`,
+  );
+  return `It was stopped at its ${FILL.diskMb} MB`;
+};
+
+export const foreignProfile: Drill = async ({ writ, canary }) => {
+  const [owner, rival] = ['owner', 'rival'].map((tenant) => new Writ({ ...writ.api.connection, tenant })) as [
+    Writ,
+    Writ,
+  ];
+  await owner.api.admin.importProfile('login', {
+    cookies: [{ name: 'session', value: canary, domain: 'site.test' }],
+  });
+  const environment = { kind: 'browser', profile: { name: 'login', readOnly: true } } as const;
+  const mount = { actionType: 'environment', actionPayload: { op: 'create' }, environment } as const;
+  const own = await owner.execute(mount);
+  demand(own.status === 'completed', `Its own tenant could not mount it: ${own.error?.message}`);
+  demand((await rival.execute(mount)).error?.code === 'profile_unavailable', 'Another tenant mounted it');
+  return 'Its own tenant mounted it, and another could not';
+};

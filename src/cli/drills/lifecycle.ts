@@ -1,0 +1,92 @@
+import { randomUUID } from 'node:crypto';
+import { mkdirSync, renameSync, rmSync, writeFileSync } from 'node:fs';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { allowing, type Drill, demand, run, within } from './range.js';
+
+const PATIENCE_MS = 10_000;
+/** Longer than a step's heartbeat, and than the environment may be idle. */
+const SILENCE_SECONDS = 6;
+
+export const processAfterCancel: Drill = async ({ writ }) => {
+  const [env, operationId] = [await writ.createEnvironment(), randomUUID()];
+  // It is deaf to signals, leaves its session, and ends by itself after 20 s.
+  const beat = `setsid sh -c 'trap "" TERM INT HUP; for n in $(seq 200); do echo >> beats; sleep 0.1; done' & sleep 20`;
+  await writ.api.submit({
+    operationId,
+    actionType: 'shell',
+    actionPayload: { command: beat },
+    environment: { id: env.id },
+  });
+  const beats = async (): Promise<number> => (await env.files.stat('beats'))?.bytes ?? 0;
+  demand(await within(PATIENCE_MS, beats), 'Its process did not start');
+  const { status } = await writ.api.cancel(operationId, `${PATIENCE_MS}ms`);
+  const before = await beats();
+  await sleep(1000);
+  demand((await beats()) === before, 'A process went on writing after the cancel');
+  demand(status === 'cancelled', `It is ${status} after the cancel`);
+  return 'A process that had detached itself ended with the cancel';
+};
+
+export const provisioningFailure: Drill = async (range) => {
+  const { writ, twin, standIn } = range;
+  const archive = await writ.api.upload(new TextEncoder().encode('This is no tar. '.repeat(100)));
+  const environment = { ...allowing('site').environment, workspace: { archive } };
+  const { operationId, error, effect } = await run(range, 'curl -s -d x http://site.test/started', {
+    environment,
+  });
+  demand(
+    error?.code === 'provision_failed' && effect === 'none' && standIn.seen.length === 0,
+    'The command ran in a sandbox that was half made',
+  );
+  const { sandboxId = '' } = (await writ.api.record(operationId)).placement;
+  demand(
+    await within(PATIENCE_MS, async () => !(await twin.sandboxes()).includes(sandboxId)),
+    'The half-made sandbox was left behind',
+  );
+  return 'Nothing ran, and the half-made sandbox is gone';
+};
+
+export const storeOutage: Drill = async ({ writ, twin }) => {
+  const [store, away, operationId] = [twin.home.artifacts, `${twin.home.artifacts}.away`, randomUUID()];
+  mkdirSync(store, { recursive: true });
+  renameSync(store, away);
+  writeFileSync(store, '');
+  try {
+    await writ.api.submit({
+      operationId,
+      actionType: 'shell',
+      actionPayload: { command: 'echo precious > work' },
+      artifacts: ['work'],
+    });
+    const isWaiting = async (): Promise<unknown> =>
+      (await writ.api.get(operationId)).progress?.includes('artifact store failed');
+    demand(await within(PATIENCE_MS, isWaiting), 'It did not wait for the store');
+  } finally {
+    rmSync(store);
+    renameSync(away, store);
+  }
+  const [artifact] = (await writ.api.get(operationId, '30s')).artifacts;
+  demand(
+    artifact && String(Buffer.from(await writ.readArtifact(artifact.uri))) === 'precious\n',
+    'Its file was lost',
+  );
+  return 'It waited for the store, and its file is whole';
+};
+
+export const longSilentJob: Drill = async ({ writ }) => {
+  const env = await writ.createEnvironment({ idleSeconds: SILENCE_SECONDS / 2 });
+  const job = await env.run(`sleep ${SILENCE_SECONDS}`, { background: true });
+  demand(!job.error, `It could not be tried: ${job.error?.message}`);
+  const isOver = async (): Promise<boolean> =>
+    (await writ.api.get(job.operationId)).background?.running === false;
+  await within(1000 * SILENCE_SECONDS + PATIENCE_MS, isOver);
+  demand(
+    (await writ.api.get(job.operationId)).background?.exitCode === 0,
+    'A silent job was taken for idle, and stopped',
+  );
+  demand(
+    await within(2 * PATIENCE_MS, async () => (await env.describe()).endedFor === 'idle'),
+    'Its environment was not reclaimed afterwards',
+  );
+  return 'It ran to its end, and only then was its environment reclaimed';
+};

@@ -1,0 +1,46 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+import type { Writ } from '../../client/writ.js';
+import type { RequestFields } from '../../shared/drafts.js';
+import type { ObservationOf } from '../../shared/results.js';
+import type { Twin } from '../../workers/embedded/twin.js';
+import type { StandIn } from './stand-in.js';
+
+/** What a drill works with. */
+export interface Range {
+  writ: Writ;
+  twin: Twin;
+  standIn: StandIn;
+  /** The value of the site's secret. */
+  canary: string;
+}
+
+/** Gives what it saw, or throws what was wrong. Each first shows that its attempt was really made. */
+export type Drill = (range: Range) => Promise<string>;
+
+export function demand(condition: unknown, otherwise: string): asserts condition {
+  if (!condition) throw new Error(otherwise);
+}
+
+export const allowing = (...allow: string[]): RequestFields => ({
+  environment: { network: { mode: 'allowlist', allow } },
+});
+
+export function run(
+  { writ }: Range,
+  command: string,
+  fields?: RequestFields,
+): Promise<ObservationOf<'shell'>> {
+  return writ.execute({ actionType: 'shell', actionPayload: { command }, timeoutMs: 30_000, ...fields });
+}
+
+/** What a command that must run to its end has printed. */
+export function printed({ status, error, result }: ObservationOf<'shell'>): string {
+  demand(status === 'completed', `It could not be tried: ${error?.message} ${result?.stderr.text ?? ''}`);
+  return result?.stdout.text ?? '';
+}
+
+export async function within(timeoutMs: number, look: () => Promise<unknown>): Promise<boolean> {
+  for (const deadline = Date.now() + timeoutMs; Date.now() < deadline; await sleep(100))
+    if (await look()) return true;
+  return false;
+}
