@@ -16,7 +16,7 @@ export async function latency({ onBubblewrap, onDocker, peers }) {
       floor: () => timed(peers.floor),
       readyOnDocker: () => timeOf(onDocker, inReady),
     },
-    { rounds: 40, warmUps: 10 },
+    { rounds: 30, warmUps: 10 },
   );
   for (const stack of stacks) await must(stack, change('ready', 'destroy'));
   const row = (name, ours, theirs, target) =>

@@ -54,6 +54,10 @@ function lineOf({ name, figure, against, unit, atMost, atLeast }) {
   ];
 }
 
+// A peer's handler would swallow these.
+for (const signal of ['SIGINT', 'SIGTERM'])
+  process.once(signal, () => stopAllBut(0).finally(() => process.exit(130)));
+
 const running = [];
 const keep = (part) => running.unshift(part) && part;
 const startStack = async (config) =>
@@ -69,7 +73,11 @@ try {
   const [lines, shared] = [[['Work', 'Writ', 'Against', 'Ratio', 'Target']], running.length];
   for (const name of chosen) {
     console.error(`Measuring ${name}`);
-    lines.push(...(await parts[name]({ onBubblewrap, onDocker, peers, socketPath, startStack })).map(lineOf));
+    const measured = (await parts[name]({ onBubblewrap, onDocker, peers, socketPath, startStack })).map(
+      lineOf,
+    );
+    console.error(table(measured).join('\n'));
+    lines.push(...measured);
     await stopAllBut(shared);
   }
   console.log(

@@ -21,12 +21,12 @@ export async function throughput({ onBubblewrap, onDocker, peers }) {
     );
   const rates = await byTurns(
     {
-      writ: through(onBubblewrap, 96),
-      docker: rateOf(48, peers.docker),
-      sandboxRuntime: rateOf(48, peers.sandboxRuntime),
+      writ: through(onBubblewrap, 64),
+      docker: rateOf(32, peers.docker),
+      sandboxRuntime: rateOf(32, peers.sandboxRuntime),
       onDocker: through(onDocker, AT_ONCE),
     },
-    { rounds: 3, warmUps: 1 },
+    { rounds: 3 },
   );
   const row = (name, ours, theirs, target) =>
     ratio(name, median(rates[ours]), median(rates[theirs]), 'a second', target);

@@ -145,7 +145,7 @@ export async function withStep(
   leaving.addEventListener('abort', () => interrupt.abort(), { signal: done.signal });
   if (operation.cancelRequestedAt) cancel.abort();
   operations
-    .watch(key, (latest) => latest.cancelRequestedAt !== undefined, { signal: done.signal })
+    .glance(key, (latest) => latest.cancelRequestedAt !== null, { signal: done.signal })
     .then((latest) => latest.cancelRequestedAt && cancel.abort())
     // The workflow's own kill does not depend on this watch.
     .catch(() => {});

@@ -24,5 +24,7 @@ export async function outcomeOf(
 ): Promise<Observation> {
   const isSettled = ({ status, doubtedAt, recovery }: Operation): boolean =>
     status !== 'running' && (!doubtedAt || (recovery?.lookedAt ?? '') >= lookedSince);
-  return observe(await operations.watch(key, isSettled, wait));
+  const deadline = Date.now() + (wait.timeoutMs ?? Number.POSITIVE_INFINITY);
+  await operations.glance(key, ({ status }) => status !== 'running', wait);
+  return observe(await operations.watch(key, isSettled, { ...wait, timeoutMs: deadline - Date.now() }));
 }

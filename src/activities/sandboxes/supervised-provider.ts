@@ -1,5 +1,4 @@
-import { spawn } from 'node:child_process';
-import { closeSync, existsSync, mkdirSync, openSync, readdirSync } from 'node:fs';
+import { existsSync, mkdirSync, readdirSync } from 'node:fs';
 import { lstat, rm } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
 import type { Duplex } from 'node:stream';
@@ -32,6 +31,7 @@ import type {
   Written,
 } from './provider.js';
 import { ANNEX } from './provider.js';
+import { launchDetached } from './spawner.js';
 
 const KILLED_EXIT_CODE = 137;
 
@@ -94,27 +94,16 @@ export abstract class SupervisedProvider implements SandboxProvider {
     mkdirSync(folder.path, { recursive: true, mode: 0o700 });
     if (isFed(spec)) await new ProcessInput(folder).create(spec);
     const { argv, env } = await this.stage(id, name, spec);
-    const log = openSync(folder.file('supervisor.log'), 'a', 0o600);
-    const [program = '', ...args] = argv;
-    const supervisor = spawn(program, args, {
-      cwd: folder.path,
-      env,
-      detached: true,
-      stdio: ['ignore', log, log],
+    const log = { file: folder.file('supervisor.log'), flags: 'a' } as const;
+    let complaint: string | undefined;
+    void launchDetached({ argv, env, cwd: folder.path, descriptors: [log, log] }).then((said) => {
+      complaint = said;
     });
-    closeSync(log);
-    supervisor.unref();
-    let gone = false;
-    for (const event of ['error', 'exit']) {
-      supervisor.once(event, () => {
-        gone = true;
-      });
-    }
-    await poll(() => gone || folder.owner() !== undefined);
+    await poll(() => complaint !== undefined || folder.owner() !== undefined);
     if (folder.owner() !== undefined) return;
     throw new WritError(
       'provision_failed',
-      `The supervisor did not start (${readIfExists(folder.file('supervisor.log'))?.trim()}). Run \`writ doctor\`.`,
+      `The supervisor did not start (${complaint || readIfExists(log.file)?.trim()}). Run \`writ doctor\`.`,
     );
   }
 

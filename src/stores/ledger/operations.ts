@@ -12,6 +12,8 @@ import { fromRow, type NewOperation, type Operation, toColumns } from './operati
 import { assertNotPurged } from './purges.js';
 import { type Database, now, type Tables } from './tables.js';
 
+type Glance = Pick<Tables['operations'], 'status' | 'cancelRequestedAt'>;
+
 export interface OperationFilter {
   status?: Status;
   target?: string;
@@ -127,6 +129,21 @@ export class Operations {
   /** Gives the operation once `done` holds, or as it stands when the wait ends. */
   watch(key: string, done: (operation: Operation) => boolean, wait: WaitOptions): Promise<Operation> {
     return this.changes.until(key, () => this.get(key), done, wait);
+  }
+
+  /** Like `watch`, for a wait that only these columns can end. Each change of the row wakes it, so it reads no more. */
+  glance(key: string, done: (glance: Glance) => boolean, wait: WaitOptions): Promise<Glance> {
+    const query = this.db
+      .selectFrom('operations')
+      .select(['status', 'cancelRequestedAt'])
+      .where('key', '=', key)
+      .compile();
+    return this.changes.until(
+      key,
+      async () => (await this.db.executeQuery(query)).rows[0] as Glance,
+      done,
+      wait,
+    );
   }
 
   /** Newest first. */

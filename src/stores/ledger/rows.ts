@@ -10,12 +10,14 @@ export function rowCodec<Row extends object, Value extends object>(
 ): RowCodec<Row, Value> {
   const isJson = (column: string): boolean => jsonColumns.includes(column as keyof Row);
   return {
-    fromRow: (row) =>
-      Object.fromEntries(
-        Object.entries(row)
-          .filter(([, value]) => value !== null)
-          .map(([column, value]) => [column, isJson(column) ? JSON.parse(String(value)) : value]),
-      ) as Value,
+    // A plain loop, since every step reads its row many times.
+    fromRow(row) {
+      const value: Record<string, unknown> = {};
+      for (const column in row)
+        if (row[column] !== null)
+          value[column] = isJson(column) ? JSON.parse(String(row[column])) : row[column];
+      return value as Value;
+    },
     toColumns: (fields) =>
       Object.fromEntries(
         Object.entries(fields).map(([column, value]) => {

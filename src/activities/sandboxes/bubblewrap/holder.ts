@@ -1,10 +1,7 @@
-import { execFile, spawn } from 'node:child_process';
-import { once } from 'node:events';
-import { closeSync, existsSync, mkdirSync, openSync, statfsSync } from 'node:fs';
+import { execFile } from 'node:child_process';
+import { existsSync, mkdirSync, statfsSync } from 'node:fs';
 import { rm } from 'node:fs/promises';
 import { basename, join } from 'node:path';
-import type { Writable } from 'node:stream';
-import { text } from 'node:stream/consumers';
 import { fileURLToPath } from 'node:url';
 import { promisify } from 'node:util';
 import { WritError } from '../../../shared/errors.js';
@@ -12,6 +9,7 @@ import { poll } from '../../../shared/poll.js';
 import { oneLine } from '../../../shared/text.js';
 import { readIfExists } from '../../../stores/private-file.js';
 import { isRunning, signalProcess } from '../../../stores/process-identity.js';
+import { launchDetached } from '../spawner.js';
 import type { Host } from './host.js';
 import { GENERATED_ETC, POD_ROOT } from './root-view.js';
 import { UTILITIES } from './toolchains.js';
@@ -59,7 +57,7 @@ export class Holder {
     const hasBase = existsSync(this.baseLink);
     mkdirSync(join(this.folder, 'data'), { recursive: true, mode: 0o700 });
     mkdirSync(join(this.folder, 'inputs'), { recursive: true, mode: 0o700 });
-    const [program = '', ...args] = [
+    const argv = [
       ...(networkPid ? inNetworkOf(host, networkPid) : []),
       ...(diskMb || hasBase ? ['unshare', '--mount', ...(isRoot ? [] : ['--map-root-user'])] : []),
       ...['sh', HOLD_SCRIPT, host.bwrap, '--json-status-fd', '3'],
@@ -73,9 +71,9 @@ export class Holder {
       ...['--ro-bind', host.bwrap, HOLDER_BWRAP, '--ro-bind', 'inputs', HOLDER_INPUTS],
       ...['--cap-drop', 'ALL', '--chdir', '/', 'sh', '-c', 'echo && exec sleep infinity >&- 2>&-', this.#tag],
     ];
-    const status = openSync(this.#statusFile, 'w', 0o600);
-    const etc = Object.values(GENERATED_ETC);
-    const child = spawn(program, args, {
+    const etc = Object.values(GENERATED_ETC).map((text) => ({ text }));
+    const complaint = await launchDetached({
+      argv,
       cwd: this.folder,
       env: {
         PATH: UTILITIES,
@@ -86,21 +84,11 @@ export class Holder {
         // The filesystem's own tables and journal come on top of the budget.
         IMAGE_KB: diskMb ? String(Math.ceil(diskMb * 1024 * 1.05) + 5 * 1024) : undefined,
       },
-      detached: true,
-      stdio: ['ignore', 'pipe', 'pipe', status, ...etc.map(() => 'pipe' as const)],
+      descriptors: ['pipe', 'pipe', { file: this.#statusFile, flags: 'w' }, ...etc],
     });
-    closeSync(status);
-    child.unref();
-    for (const [index, pipe] of child.stdio.slice(4).entries()) {
-      (pipe as Writable).on('error', () => {}).end(etc[index]);
-    }
-    const { stdout, stderr } = child as typeof child & Record<'stdout' | 'stderr', NodeJS.ReadStream>;
-    const complaint = text(stderr).catch(() => '');
-    await Promise.race([once(stdout, 'data'), once(child, 'close')]);
-    for (const pipe of child.stdio) pipe?.destroy();
     const pid = this.pid();
     if (pid) return pid;
-    throw new WritError('provision_failed', oneLine(await complaint, 600));
+    throw new WritError('provision_failed', oneLine(complaint, 600));
   }
 
   /** Resolves once its mounts are gone. */
