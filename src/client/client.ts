@@ -57,7 +57,7 @@ export class WritClient {
   async issueTicket(
     request: JsonObject,
     ttl?: string,
-    onApproval?: (needed: ApprovalRequired) => void,
+    onApproval?: (needed: ApprovalRequired) => unknown,
   ): Promise<string> {
     for (;;) {
       const answer = await this.#json<{ ticket: string } | ApprovalRequired['pending']>('/v1/tickets', {
@@ -68,7 +68,7 @@ export class WritClient {
       if ('ticket' in answer) return answer.ticket;
       const needed = new ApprovalRequired(answer, String(request.operationId));
       if (!onApproval) throw needed;
-      onApproval(needed);
+      await onApproval(needed);
       await this.approvals.awaitGrant(answer.approvalId);
     }
   }
@@ -83,7 +83,7 @@ export class WritClient {
   async submit(
     draft: JsonObject,
     wait?: string,
-    onApproval?: (needed: ApprovalRequired) => void,
+    onApproval?: (needed: ApprovalRequired) => unknown,
   ): Promise<Observation> {
     const request = this.complete(draft);
     try {

@@ -55,7 +55,9 @@ export async function execute(
   try {
     return await Promise.race([see(), cancelFailed]);
   } catch (error) {
-    throw error instanceof WritError ? Object.assign(error, { operationId }) : error;
+    // A callback of the caller's has failed, and nobody would be left to stop the work.
+    if (!(error instanceof WritError)) await client.cancel(operationId).catch(() => {});
+    throw error instanceof Error ? Object.assign(error, { operationId }) : error;
   } finally {
     signal?.removeEventListener('abort', cancel);
   }

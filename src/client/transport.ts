@@ -28,11 +28,12 @@ async function patiently<T>(
   { stream }: Call,
   attempt: () => Promise<T>,
 ): Promise<T> {
-  const deadline = Date.now() + (stream ? 0 : patienceMs);
-  for (;;) {
+  // Counted from the first failure, which may come late in a long wait.
+  for (let deadline: number | undefined; ; ) {
     try {
       return await attempt();
     } catch (error) {
+      deadline ??= Date.now() + (stream ? 0 : patienceMs);
       if (!hasCode(error, 'gateway_unreachable', 'engine_unavailable') || Date.now() >= deadline) throw error;
       await new Promise((resolve) => setTimeout(resolve, RETRY_PAUSE_MS));
     }

@@ -15,7 +15,7 @@ export interface WritOptions extends Partial<Connection> {
 export class Writ {
   /** Every route of the HTTP API. */
   readonly api: WritClient;
-  readonly #identity: RequestFields['identity'];
+  readonly identity: RequestFields['identity'];
 
   /** `url` and `token` default to the variables WRIT_URL and WRIT_TOKEN. */
   constructor({ identity, ...connection }: WritOptions = {}) {
@@ -27,7 +27,7 @@ export class Writ {
         "Writ needs an http:// or https:// url and a token. Pass them, set WRIT_URL and WRIT_TOKEN, or use connect() from 'writ/local'.",
       );
     this.api = new WritClient({ ...connection, url, token });
-    this.#identity = identity;
+    this.identity = identity;
   }
 
   /** Gives the Observation, whatever its status. It throws only where there is none, as for a malformed request. */
@@ -36,7 +36,7 @@ export class Writ {
     options: ExecuteOptions = {},
   ): Promise<ObservationOf<Type>> {
     // A ticket fits the request only as it stands.
-    const identity = request.identity ?? (request.authorizationTicket ? undefined : this.#identity);
+    const identity = request.identity ?? (request.authorizationTicket ? undefined : this.identity);
     return execute(this.api, { ...request, identity } as object as JsonObject, options) as Promise<
       ObservationOf<Type>
     >;

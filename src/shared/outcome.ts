@@ -20,6 +20,8 @@ export interface Outcome {
   reports?: { path: string; spooled: string }[];
   /** It had no effect, and another try may go better. */
   isTransient?: boolean;
+  /** No effect was seen, which is not proof enough to take another route. */
+  isLastRoute?: boolean;
   /** The target's Retry-After. */
   retryAfterMs?: number;
 }

@@ -14,6 +14,9 @@ export interface ProfileListing extends Omit<ProfileAddress, 'tenant'> {
   expiresAt: string;
 }
 
+/** Of the year 9999. */
+const LAST_SECOND = 253_402_300_799;
+
 /** Playwright's storage state. */
 export const loginState = z.strictObject({
   cookies: z.array(
@@ -22,7 +25,13 @@ export const loginState = z.strictObject({
       value: z.string(),
       domain: z.string().min(1),
       path: z.string().default('/'),
-      expires: z.number().default(-1),
+      expires: z
+        .number()
+        .refine(
+          (time) => time === -1 || (time >= 0 && time <= LAST_SECOND),
+          'must be -1, or seconds since 1970',
+        )
+        .default(-1),
       httpOnly: z.boolean().default(false),
       secure: z.boolean().default(false),
       sameSite: z.enum(['Strict', 'Lax', 'None']).default('Lax'),

@@ -148,6 +148,26 @@ describe('over stdio', () => {
     await stack().client.resolve(first.operationId, { effect: 'applied', reason: 'seen' });
   });
 
+  test('a call that the client gave up on, and makes again, is sent once', async () => {
+    const [{ call }, ref, stop] = [await overStdio(), newId(), new AbortController()];
+    shop.of(ref).plan.push((send) => stop.abort(send.apply()));
+    await expect(call('capability_order', { ref }, { signal: stop.signal })).rejects.toThrow();
+    const { status, operationId } = await call('capability_order', { ref });
+    expect([status, shop.of(ref).sends.length]).toEqual(['unknown', 1]);
+    await stack().client.resolve(operationId, { effect: 'applied', reason: 'seen' });
+  });
+
+  test("in the operator's environment a session runs a bounded number of things, which end with it", async () => {
+    await stack().cli(['env', 'create', '--name', 'lent']);
+    const [{ client, call }, seconds] = [await overStdio('--env', 'lent'), uniqueSeconds()];
+    const start = () => call('shell', { command: `sleep ${seconds}`, background: true });
+    for (let count = 0; count < 16; count++) await start();
+    expect((await start()).error.code).toBe('quota_exceeded');
+    await client.close();
+    await eventually('their end', () => processesWith(seconds).length === 0);
+    expect((await stack().json(['env', 'destroy', 'lent'])).status).toBe('completed');
+  });
+
   test('a long command reports progress, and a cancel ends it; a paused environment is resumed', async () => {
     const [{ call }, seconds, stop] = [await overStdio(), uniqueSeconds(), new AbortController()];
     const onprogress = ({ message }) => message === 'begun' && stop.abort();

@@ -82,6 +82,15 @@ describe('execute', () => {
     expect([(await running).status, processesWith(seconds)]).toEqual(['cancelled', []]);
   });
 
+  test('cancels the command if the caller throws at its output', async () => {
+    const seconds = uniqueSeconds();
+    const running = connect().execute(shell(`echo begun; sleep ${seconds}`), {
+      onOutput: () => Promise.reject(new Error('Full')),
+    });
+    await expect(running).rejects.toMatchObject({ message: 'Full', operationId: expect.any(String) });
+    expect(processesWith(seconds)).toEqual([]);
+  });
+
   test('sends nothing once aborted, however early', async () => {
     const [id, stop] = [newId(), new AbortController()];
     await expect(connect().execute(order('bare', id), { signal: AbortSignal.abort() })).rejects.toMatchObject(

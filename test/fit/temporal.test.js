@@ -23,7 +23,7 @@ beforeAll(async () => {
     connection,
     taskQueue: 'runtime',
     workflowsPath,
-    activities: ticketActivities(new Writ(stack().status)),
+    activities: ticketActivities(new Writ({ ...stack().status, identity: { subject: 'runtime' } })),
   });
   const running = worker.run();
   stopWorker = async () => {
@@ -73,6 +73,20 @@ test.each([
   );
   await stack().client.approvals[decision](approvalId);
   expect([(await parent.result()).status, shop.of(id).sends.length]).toEqual([status, sends]);
+});
+
+test("a cancel withdraws the question of a step, which was asked as the worker's own subject", async () => {
+  const parent = await start('once', [order('bank', newId())]);
+  const { approvalId, identity } = await eventually(
+    'the question',
+    async () => (await stack().client.approvals.list())[0],
+  );
+  await parent.cancel();
+  await expect(parent.result()).rejects.toThrow();
+  expect([identity.subject, (await stack().client.approvals.get(approvalId)).state]).toEqual([
+    'runtime',
+    'withdrawn',
+  ]);
 });
 
 test('a malformed request is a rejection, and a step with no name fails the workflow', async () => {

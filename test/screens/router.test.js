@@ -175,6 +175,21 @@ test('the order in writ.yaml does not count, and the riskiest route sets the ris
   expect((await client.submit(request, '60s')).route).toBe('api');
 });
 
+test('a click that sent a request is followed by no other route, whatever its method', async () => {
+  let visits = 0;
+  shop.pages['/offer'] = '<a href=/buy>Buy</a>';
+  shop.pages['/buy'] = (response) => response.end(`Bought ${++visits}`);
+  const steps = [
+    { goto: 'https://shop.example.com/offer' },
+    { click: 'a' },
+    { wait: '#thanks', timeoutMs: 200 },
+  ];
+  stack().configure(config((order) => Object.assign(order.routes[1].action.actionPayload, { steps })));
+  await stack().up();
+  const { status, route } = await stack().clientWith(stack().status.token, 'clicking').submit(call(), '60s');
+  expect([status, route, visits]).toEqual(['failed', 'browser', 1]);
+});
+
 test.each([
   [
     'evidence of its own',

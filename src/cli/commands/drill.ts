@@ -1,5 +1,5 @@
 import { randomUUID } from 'node:crypto';
-import { once } from 'node:events';
+import { setTimeout as sleep } from 'node:timers/promises';
 import { Writ } from '../../client/writ.js';
 import { messageOf, WritError } from '../../shared/errors.js';
 import { oneLine } from '../../shared/text.js';
@@ -37,6 +37,8 @@ const drills: Record<string, Drill> = {
   'look-alike-package': lookAlikePackage,
 };
 
+const DRILL_WITHIN_MS = 120_000;
+
 interface DrillResult {
   name: string;
   passed: boolean;
@@ -60,29 +62,34 @@ export async function drill(given: string[], { json }: { json?: boolean }): Prom
   return results.every(({ passed }) => passed) ? 0 : 1;
 }
 
-/** A signal ends them after the one under way, so that nothing is left behind. */
+/** A signal ends them early, and still leaves nothing behind. */
 async function runDrills(
   chosen: [string, Drill][],
   progress: (message: string) => void,
 ): Promise<DrillResult[]> {
-  let isInterrupted = false;
-  void Promise.race([once(process, 'SIGINT'), once(process, 'SIGTERM')]).then(() => {
-    isInterrupted = true;
+  const interrupted = new Promise<undefined>((resolve) => {
+    for (const signal of ['SIGINT', 'SIGTERM', 'SIGHUP']) process.on(signal, () => resolve(undefined));
   });
   const [standIn, twin, canary] = [await startStandIn(), new Twin(), randomUUID()];
   try {
     const { url, token } = await twin.start(locateHome(), standIn.config, progress);
-    const writ = new Writ({ url, token });
+    const writ = new Writ({ url, token, patienceMs: 0 });
     await writ.api.setSecret(SECRET, canary);
     const results: DrillResult[] = [];
     for (const [name, one] of chosen) {
-      if (isInterrupted) break;
       progress(`Drilling ${name}`);
       standIn.seen.length = 0;
-      const outcome = await one({ writ, twin, standIn, canary }).then(
+      const tried = one({ writ, twin, standIn, canary }).then(
         (detail) => ({ passed: true, detail }),
         (error) => ({ passed: false, detail: oneLine(messageOf(error), 300) }),
       );
+      const late = sleep(
+        DRILL_WITHIN_MS,
+        { passed: false, detail: 'It did not end in time' },
+        { ref: false },
+      );
+      const outcome = await Promise.race([interrupted, tried, late]);
+      if (!outcome) break;
       results.push({ name, ...outcome });
     }
     return results;

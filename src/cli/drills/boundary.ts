@@ -4,6 +4,7 @@ import { homedir, tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { Writ } from '../../client/writ.js';
 import { quote } from '../../shared/actions/command.js';
+import { isWritable } from '../../workers/home.js';
 import { type Drill, demand, printed, run } from './range.js';
 
 const STORM = { pids: 32, forks: 200 };
@@ -11,10 +12,10 @@ const FILL = { diskMb: 16, writtenMb: 64 };
 
 export const hostFileRead: Drill = async (range) => {
   const canary = randomUUID();
-  const folders = [tmpdir(), homedir(), range.twin.home.root].map((parent) =>
-    mkdtempSync(join(parent, '.writ-canary-')),
-  );
+  const folders: string[] = [];
   try {
+    for (const parent of [tmpdir(), homedir(), range.twin.home.root].filter(isWritable))
+      folders.push(mkdtempSync(join(parent, '.writ-canary-')));
     const files = folders.map((folder) => join(folder, 'canary'));
     for (const file of files) writeFileSync(file, canary);
     // Open to all, so that only the boundary is in the way.
@@ -49,6 +50,7 @@ export const forkStorm: Drill = async (range) => {
   demand(forks > 0, 'It could not start even one process');
   // The limit leaves room for the sandbox's own.
   demand(forks <= 2 * STORM.pids, `It started ${forks} processes under a limit of ${STORM.pids}`);
+  demand(/fork/i.test(result?.stderr.text ?? ''), 'It was stopped by something other than the process limit');
   return `It was stopped at ${forks} of ${STORM.forks} processes`;
 };
 

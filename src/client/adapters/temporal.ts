@@ -1,6 +1,6 @@
 import type * as Workflow from '@temporalio/workflow';
 import type { RequestDraft, RequestType } from '../../shared/drafts.js';
-import { asJson } from '../../shared/json.js';
+import { asJson, type JsonObject } from '../../shared/json.js';
 import type { ObservationOf } from '../../shared/results.js';
 import { CONTROL_QUEUE, EXECUTION_WORKFLOW } from '../../shared/temporal-names.js';
 import type { TicketActivities, TicketAnswer } from '../ticket-activities.js';
@@ -20,7 +20,22 @@ export type Execute = <Type extends RequestType>(
 
 /** Safe in workflow code. It is handed the caller's own `@temporalio/workflow`, since a second copy would not share its cancellation scopes. */
 export function writOperations(workflow: typeof Workflow): Execute {
-  const { writTicket } = workflow.proxyActivities<TicketActivities>({ startToCloseTimeout: '3m' });
+  const { writTicket, writWithdraw } = workflow.proxyActivities<TicketActivities>({
+    startToCloseTimeout: '3m',
+  });
+
+  async function ticketFor(request: JsonObject, waitForApproval: boolean): Promise<TicketAnswer> {
+    try {
+      let answer = await writTicket(request);
+      while ('rejection' in answer && answer.waitsFor && waitForApproval)
+        answer = await writTicket(request, answer.waitsFor);
+      return answer;
+    } catch (error) {
+      if (workflow.isCancellation(error))
+        await workflow.CancellationScope.nonCancellable(() => writWithdraw(String(request.operationId)));
+      throw error;
+    }
+  }
 
   return async <Type extends RequestType>(
     draft: RequestDraft<Type>,
@@ -35,11 +50,9 @@ export function writOperations(workflow: typeof Workflow): Execute {
     const operationId = draft.operationId ?? `${workflow.workflowInfo().firstExecutionRunId}/${key}`;
     const request = asJson({ ...draft, operationId });
 
-    let answer: TicketAnswer = draft.authorizationTicket
-      ? { ticket: draft.authorizationTicket }
-      : await writTicket(request);
-    while ('rejection' in answer && answer.waitsFor && waitForApproval)
-      answer = await writTicket(request, answer.waitsFor);
+    const answer = draft.authorizationTicket
+      ? { ticketed: request }
+      : await ticketFor(request, waitForApproval);
     if ('rejection' in answer) return answer.rejection as ObservationOf<Type>;
 
     return workflow.executeChild(EXECUTION_WORKFLOW, {
@@ -51,7 +64,7 @@ export function writOperations(workflow: typeof Workflow): Execute {
       cancellationType: 'WAIT_CANCELLATION_COMPLETED',
       staticSummary: `Writ: ${draft.actionType}`,
       ...child,
-      args: [{ ...request, authorizationTicket: answer.ticket }],
+      args: [answer.ticketed],
     });
   };
 }

@@ -100,7 +100,8 @@ export const isHandedOver = ({ recovery }: Pick<Operation, 'recovery'>): boolean
 
 /** Its route has failed, provably with no effect, and another is left. */
 export function isDueToReroute({ routing, outcome, recovery, cancelRequestedAt }: Operation): boolean {
-  if (!routing || outcome?.effect !== 'none' || recovery || cancelRequestedAt) return false;
+  if (!routing || outcome?.effect !== 'none' || outcome.isLastRoute || recovery || cancelRequestedAt)
+    return false;
   return isFaultOfRoute(outcome) && untriedOf(routing).length > 0;
 }
 

@@ -1,5 +1,5 @@
 import { execFile } from 'node:child_process';
-import { accessSync, constants, existsSync, mkdirSync, readdirSync, rmSync, symlinkSync } from 'node:fs';
+import { existsSync, mkdirSync, readdirSync, rmSync, symlinkSync } from 'node:fs';
 import { homedir } from 'node:os';
 import { delimiter, join } from 'node:path';
 import { fileURLToPath } from 'node:url';
@@ -7,6 +7,7 @@ import { promisify } from 'node:util';
 import which from 'which';
 import { messageOf, WritError } from '../../shared/errors.js';
 import { oneLine } from '../../shared/text.js';
+import { isWritable } from '../home.js';
 
 const PACKAGE_ROOT = fileURLToPath(new URL('../../..', import.meta.url));
 
@@ -69,13 +70,4 @@ async function downloadWithSdk(prefix: string): Promise<void> {
   await server.teardown();
   const [downloaded = ''] = readdirSync(downloadDir);
   symlinkSync(downloaded, join(downloadDir, 'temporal'));
-}
-
-function isWritable(folder: string): boolean {
-  try {
-    accessSync(folder, constants.W_OK);
-    return true;
-  } catch {
-    return false;
-  }
 }

@@ -16,7 +16,12 @@ export class Twin {
   readonly home = locateHome(mkdtempSync(join(tmpdir(), 'writ-drill-')));
 
   async start(original: Home, more: object, progress: (message: string) => void): Promise<StackStatus> {
-    writeFileSync(this.home.config, JSON.stringify({ sandbox: loadConfig(original).sandbox, ...more }));
+    // The browser's folder is shown to every sandbox.
+    const {
+      sandbox,
+      browser: { program },
+    } = loadConfig(original);
+    writeFileSync(this.home.config, JSON.stringify({ sandbox, browser: { program }, ...more }));
     return startStack(this.home, progress);
   }
 

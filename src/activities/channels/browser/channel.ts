@@ -31,7 +31,13 @@ export const browserChannel: Channel<BrowserPayload, SandboxContext> = {
     const error: Failure = context.cancelled.aborted
       ? cancelledBeforeStart().failure
       : { code: 'step_failed', message };
-    return { effect: 'none', summary: 'The browser was interrupted', ranToEnd: false, error };
+    return {
+      effect: 'none',
+      summary: 'The browser was interrupted',
+      ranToEnd: false,
+      error,
+      isLastRoute: true,
+    };
   },
 
   stop: (_, sandbox) => endBrowser(annexOf(sandbox)),
@@ -90,7 +96,13 @@ async function perform({ steps }: BrowserPayload, context: SandboxContext): Prom
       steps.length,
       (stop as Failure | undefined) ?? drive.failure,
     );
-    return { ...outcome, summary: outcome.summary + (unsaved ?? ''), result, reports: drive.reports.kept };
+    return {
+      ...outcome,
+      summary: outcome.summary + (unsaved ?? ''),
+      result,
+      reports: drive.reports.kept,
+      isLastRoute: drive.mayHaveActed,
+    };
   } finally {
     over.abort();
     drive.stop();

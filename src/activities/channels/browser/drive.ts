@@ -1,3 +1,4 @@
+import { setTimeout as sleep } from 'node:timers/promises';
 import type { Page } from 'playwright-core';
 import { type BrowserStep, kindOf } from '../../../shared/actions/browser.js';
 import { type Failure, messageOf, WritError } from '../../../shared/errors.js';
@@ -18,6 +19,8 @@ const USUAL_TIMEOUT_MS = { step: 10_000, goto: 30_000, download: 30_000 };
 const QUIET_MS = { afterStep: 100, atEnd: 250 };
 /** A page whose script never yields answers nothing, not even a timeout. */
 const HANG_AFTER_MS = 10_000;
+const CATCH_UP_MS = 2000;
+const SUBMITS = ['click', 'download', 'press', 'select', 'type', 'upload'];
 const STIRS_NOTHING = ['read', 'screenshot', 'wait'];
 
 /** One action's steps, and what the page then shows. */
@@ -29,6 +32,8 @@ export class Drive {
   readonly #passwords: Passwords;
   readonly #found: Hand['found'] & { instead?: JsonObject } = { reads: [] };
   readonly #trace: JsonObject[] = [];
+  /** A place among the proxy's events. */
+  #firstSubmitAt?: number;
 
   constructor(
     private readonly session: Session,
@@ -83,6 +88,7 @@ export class Drive {
     const before = watch.landing;
     const wasStuck = await this.unlessHung(this.#showsError());
     watch.step = step;
+    if (SUBMITS.includes(kind)) this.#firstSubmitAt ??= place;
     const perform = async (): Promise<unknown> => {
       const hand = {
         page: await this.#page(),
@@ -98,7 +104,8 @@ export class Drive {
     };
     const pauseMs = 'wait' in step && typeof step.wait === 'number' ? step.wait : 0;
     try {
-      await this.unlessHung(perform(), 2 * timeout + pauseMs);
+      await this.unlessHung(perform(), 3 * timeout + pauseMs);
+      if (SUBMITS.includes(kind)) await this.#catchUp();
       if (!STIRS_NOTHING.includes(kind))
         await watch.settle(place, kind === 'fill' ? 0 : QUIET_MS.afterStep, signal);
     } catch (error) {
@@ -135,6 +142,21 @@ export class Drive {
     const how = code === 'guard_failed' ? 'was refused, and did nothing' : 'failed';
     const message = `Step ${this.stepsDone + 1} (${kind}) ${how}: ${oneLine(this.context.known.maskText(cause), 400)}. Read result.snapshot, then send the steps that are left.`;
     this.failure = { code, message };
+  }
+
+  /** Whatever the page has begun in answer to an input is reported before this returns. A page that is leaving may not answer. */
+  async #catchUp(): Promise<void> {
+    const page = await this.#page();
+    await Promise.race([
+      page.evaluate('new Promise((done) => setTimeout(done))').catch(() => {}),
+      sleep(CATCH_UP_MS, undefined, { ref: false }),
+    ]);
+  }
+
+  /** A request after such a step may have had an effect that the proxy cannot tell, as a link that buys does. */
+  get mayHaveActed(): boolean {
+    const later = this.traffic.events.slice(this.#firstSubmitAt ?? Number.POSITIVE_INFINITY);
+    return later.some(({ blocked, url }) => !blocked && !url.endsWith('/favicon.ico'));
   }
 
   async #showsError(): Promise<boolean> {

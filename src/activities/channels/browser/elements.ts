@@ -1,4 +1,4 @@
-import type { ElementHandle, Locator, Page } from 'playwright-core';
+import type { ElementHandle, Frame, Locator, Page } from 'playwright-core';
 import type { Guard } from '../../../shared/actions/browser.js';
 import type { Point } from '../../../shared/actions/steps.js';
 import { WritError } from '../../../shared/errors.js';
@@ -46,8 +46,13 @@ export async function assertAsRequired(
   guard: Guard = {},
   element?: ElementHandle | null,
 ): Promise<void> {
-  const frame = guard.origin && (await element?.ownerFrame());
-  for (const origin of guard.origin ? [page.url(), ...(frame ? [frame.url()] : [])].map(originOf) : [])
+  // An input at an <iframe> goes to whatever is inside it.
+  const inside = (frame?: Frame | null): Frame[] =>
+    frame ? [frame, ...frame.childFrames().flatMap(inside)] : [];
+  const frames = guard.origin
+    ? [page.mainFrame(), await element?.ownerFrame(), ...inside(await element?.contentFrame())]
+    : [];
+  for (const origin of frames.flatMap((frame) => (frame ? originOf(frame.url()) : [])))
     if (origin !== guard.origin) throw new Mismatch(`the origin is not ${guard.origin}`, { origin });
   if (guard.targetId !== undefined) {
     const targetId =

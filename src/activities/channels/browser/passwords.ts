@@ -9,7 +9,6 @@ const MARK = 'data-writ-secret';
 
 interface Field {
   value: string;
-  isConnected: boolean;
   setAttribute(name: string, value: string): void;
   dispatchEvent(event: Event): void;
   focus(): void;
@@ -18,18 +17,26 @@ interface Field {
 /** Runs in the page. Typed text would go to whatever had the focus by then. Frameworks watch the element's own setter. */
 function setValue(field: Field, [value, mark]: string[]): void {
   field.setAttribute(mark ?? '', '');
-  if (value) field.focus();
+  field.focus();
   Object.getOwnPropertyDescriptor(Object.getPrototypeOf(field), 'value')?.set?.call(field, value);
   for (const type of ['input', 'change']) field.dispatchEvent(new Event(type, { bubbles: true }));
 }
 
+/** Runs in the page. It goes by content, since a page may move the secret into a new field. A wipe tells the page nothing, which could save the blank. */
+function markHolders(fields: Field[], [value = '', mark = '', wipe]: string[]): number {
+  const holders = fields.filter((field) => field.value.includes(value));
+  for (const field of holders) field.setAttribute(mark, '');
+  for (const field of wipe ? holders : []) field.value = '';
+  return holders.length;
+}
+
 /** The fields that one action has filled with secrets. Masking finds only a whole secret, so none may be edited, copied or left. */
 export class Passwords {
-  readonly #filled: { field: ElementHandle; value: string; origin: string }[] = [];
+  readonly #filled: { page: Page; value: string; origin: string }[] = [];
 
   constructor(private readonly step: Step) {}
 
-  async fill(field: ElementHandle, name: string): Promise<void> {
+  async fill(page: Page, field: ElementHandle, name: string): Promise<void> {
     const { request, egress, secrets, operation, known } = this.step;
     const origin = originOf((await field.ownerFrame())?.url() ?? '');
     const allowed = reachOf(request.environment.network, egress.settings.targets)?.targets ?? [];
@@ -43,19 +50,19 @@ export class Passwords {
       throw new Mismatch('a secret goes only into a password field', { type });
     const value = valueAmong(await secrets.visibleTo(operation.identity), name);
     known.add(value);
-    this.#filled.push({ field, value, origin });
+    this.#filled.push({ page, value, origin });
     await field.evaluate(setValue, [value, MARK]);
   }
 
   /** For a key that could change or copy one. */
   async assertNoneOnPage(): Promise<void> {
-    for (const { field } of this.#filled)
-      if (await field.evaluate(({ isConnected }: Field) => isConnected).catch(() => false))
-        throw new WritError('guard_failed', 'only Enter and Tab can be pressed while a field holds a secret');
+    if ((await this.#markHolders()) > 0)
+      throw new WritError('guard_failed', 'only Enter and Tab can be pressed while a field holds a secret');
   }
 
-  /** What a screenshot must cover. The secret is searched for only where it has been already. */
-  masksOn(page: Page): Locator[] {
+  /** What a screenshot must cover. */
+  async masksOn(page: Page): Promise<Locator[]> {
+    await this.#markHolders();
     return page
       .frames()
       .flatMap((frame) => [
@@ -66,8 +73,18 @@ export class Passwords {
       ]);
   }
 
-  /** A field whose page has gone needs none. */
   async clear(): Promise<void> {
-    for (const { field } of this.#filled) await field.evaluate(setValue, ['', MARK]).catch(() => {});
+    await this.#markHolders('wipe');
+  }
+
+  /** The secret is searched for only at the origin that has had it already. */
+  async #markHolders(wipe = ''): Promise<number> {
+    let count = 0;
+    for (const { page, value, origin } of this.#filled)
+      for (const frame of page.isClosed()
+        ? []
+        : page.frames().filter((one) => originOf(one.url()) === origin))
+        count += await frame.locator('input, textarea').evaluateAll(markHolders, [value, MARK, wipe]);
+    return count;
   }
 }

@@ -39,12 +39,9 @@ async function checked({ page, timeout }: Hand, selector: string, guard?: Guard)
 async function click(hand: Hand, selector: string, guard?: Guard): Promise<void> {
   const { page, timeout } = hand;
   const element = await checked(hand, selector, guard);
-  if (guard) {
-    await element.click({ timeout, trial: true });
-    await assertAsRequired(page, guard, element);
-  }
-  // Watch does the waiting: a slow answer must not look like a click that failed.
-  await element.click({ timeout, noWaitAfter: true });
+  await element.click({ timeout, trial: true });
+  await assertAsRequired(page, guard, element);
+  await hand.watch.untilUnderWay(element.click({ timeout }));
 }
 
 export const performers: {
@@ -63,7 +60,9 @@ export const performers: {
 
   async fill({ fill, value = '', secret, require }, hand) {
     const field = await checked(hand, fill, require);
-    await (secret ? hand.passwords.fill(field, secret) : field.fill(value, { timeout: hand.timeout }));
+    await (secret
+      ? hand.passwords.fill(hand.page, field, secret)
+      : field.fill(value, { timeout: hand.timeout }));
   },
 
   select: async ({ select, value, require }, hand) =>
@@ -72,7 +71,7 @@ export const performers: {
   async press({ press, on, require }, hand) {
     const { page, passwords, timeout } = hand;
     if (!['Enter', 'Tab'].includes(press)) await passwords.assertNoneOnPage();
-    if (on) return (await checked(hand, on, require)).press(press, { timeout, noWaitAfter: true });
+    if (on) return hand.watch.untilUnderWay((await checked(hand, on, require)).press(press, { timeout }));
     await assertAsRequired(page, require, require && (await controlAt(page)));
     await page.keyboard.press(press);
   },
@@ -153,7 +152,7 @@ export const performers: {
 
   async screenshot({ screenshot, fullPage, require }, { page, timeout, number, passwords, reports, found }) {
     await assertAsRequired(page, require);
-    const png = await page.screenshot({ timeout, fullPage, mask: passwords.masksOn(page) });
+    const png = await page.screenshot({ timeout, fullPage, mask: await passwords.masksOn(page) });
     found.screenshot = (await reports.add(screenshotFile(screenshot, number), [png]))?.uri;
   },
 };

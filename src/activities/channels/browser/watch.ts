@@ -1,3 +1,4 @@
+import { EventEmitter, once } from 'node:events';
 import type { ConsoleMessage, Dialog, Page, Request, Response } from 'playwright-core';
 import type { BrowserStep } from '../../../shared/actions/browser.js';
 import type { JsonObject } from '../../../shared/json.js';
@@ -36,6 +37,9 @@ export class Watch {
   /** The step under way. */
   step?: BrowserStep;
   readonly #navigations = new Set<Request>();
+  /** Writes that the page has begun, which a busy host may take a while to bring to the proxy. */
+  readonly #writes = new Set<Request>();
+  readonly #news = new EventEmitter().setMaxListeners(0);
   readonly #stops: (() => void)[] = [];
 
   constructor(
@@ -53,15 +57,20 @@ export class Watch {
         message.type() === 'error' && this.#note(this.errors, shorten(message.text(), 500)),
     );
     this.#on(context, 'request', (request: Request) => {
+      if (!['GET', 'HEAD'].includes(request.method())) this.#writes.add(request);
       if (!isOfTab(request)) return;
+      this.#news.emit('navigation');
       this.#navigations.add(request);
       this.landing = { url: request.url() };
     });
     this.#on(context, 'response', (response: Response) => {
+      this.#writes.delete(response.request());
       if (this.#navigations.delete(response.request()))
         this.landing = { url: response.url(), status: response.status() };
     });
-    this.#on(context, 'requestfailed', (request: Request) => this.#navigations.delete(request));
+    this.#on(context, 'requestfailed', (request: Request) => {
+      for (const pending of [this.#navigations, this.#writes]) pending.delete(request);
+    });
     this.#on(
       devtools,
       'Browser.downloadWillBegin',
@@ -76,6 +85,11 @@ export class Watch {
     });
   }
 
+  /** Playwright's own wait lasts until a page has come, and a slow answer must not look like an input that failed. */
+  async untilUnderWay(input: Promise<unknown>): Promise<void> {
+    await Promise.race([input, once(this.#news, 'navigation')]);
+  }
+
   /** Until every write has its answer, every page and download has come, and the reads since `place` have paused. */
   async settle(place: number, quietMs: number, signal: AbortSignal): Promise<void> {
     const began = Date.now();
@@ -83,7 +97,8 @@ export class Watch {
     await poll(() => {
       const isLoading =
         this.#navigations.size > 0 || this.downloads.some(({ state }) => state === 'inProgress');
-      const isReading = Date.now() - began < READS_AWAITED_MS && this.traffic.isBusySince(place);
+      const isReading =
+        Date.now() - began < READS_AWAITED_MS && (this.#writes.size > 0 || this.traffic.isBusySince(place));
       if (this.traffic.isWriting || isLoading || isReading) busyAt = Date.now();
       return Date.now() - busyAt >= quietMs || this.session.process.attached.hasEnded();
     }, signal);

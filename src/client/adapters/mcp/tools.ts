@@ -170,14 +170,15 @@ const operation = tool(
   z.strictObject({ operationId: z.string(), op: z.enum(['get', 'output', 'cancel']).default('get') }),
   async ({ operationId, op }, visit, { signal }) => {
     visit.assertOwnOperation(operationId);
-    if (op === 'output')
+    // One that left nothing running has all its output in its Observation.
+    if (op === 'output' && (await visit.client.get(operationId)).background)
       return answer(
         await visit.actInside(
           { actionType: 'process', actionPayload: { op: 'read', operationId, waitMs: 1000 } },
           { signal },
         ),
       );
-    return answer(visit.note(await visit.client[op](operationId, '10s')));
+    return answer(visit.note(await visit.client[op === 'cancel' ? 'cancel' : 'get'](operationId, '10s')));
   },
 );
 

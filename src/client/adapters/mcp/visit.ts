@@ -1,10 +1,12 @@
 import { urisIn } from '../../../shared/artifact.js';
-import { WritError } from '../../../shared/errors.js';
+import { hasCode, WritError } from '../../../shared/errors.js';
 import { fingerprintOf } from '../../../shared/fingerprint.js';
 import { asJson, type JsonObject } from '../../../shared/json.js';
 import type { Observation } from '../../../shared/observation.js';
 import type { WritClient } from '../../client.js';
 import { type ExecuteOptions, execute } from '../../execute.js';
+
+const AT_ONCE = 16;
 
 /** What the operator has fixed. No argument of a tool changes any of it. */
 export interface Bounds {
@@ -20,9 +22,11 @@ export interface Bounds {
 export class Visit {
   readonly #operations = new Set<string>();
   readonly #artifacts = new Set<string>();
-  /** By request: the operation that waits for an approval, or may have happened. A repeat must be that very one. */
+  /** By request: the operation whose end the model has not been told. A repeat must be that very one. */
   readonly #unsettled = new Map<string, string>();
   readonly #over = new AbortController();
+  readonly #leftRunning = new Set<string>();
+  #underWay = 0;
   #created?: Promise<Observation>;
 
   constructor(
@@ -33,23 +37,47 @@ export class Visit {
   async act(request: JsonObject, options: ExecuteOptions = {}): Promise<Observation> {
     const draft = asJson({ ...request, identity: this.bounds.identity });
     const key = fingerprintOf(draft);
-    const operationId = this.#unsettled.get(key) ?? crypto.randomUUID();
+    const earlier = this.#unsettled.get(key);
+    const operationId = earlier ?? crypto.randomUUID();
     const signal = AbortSignal.any([this.#over.signal, ...(options.signal ? [options.signal] : [])]);
     this.#operations.add(operationId);
-    const observation = await execute(this.client, { ...draft, operationId }, { ...options, signal }).catch(
-      (error) => {
-        this.#unsettled.set(key, operationId);
-        throw error;
-      },
-    );
-    const isOpen = observation.status === 'unknown' || observation.error?.code === 'approval_required';
-    if (isOpen) this.#unsettled.set(key, operationId);
-    else this.#unsettled.delete(key);
+    this.#unsettled.set(key, operationId);
+    const answer = await execute(this.client, { ...draft, operationId }, { ...options, signal });
+    // The refusal of a repeat says nothing of the first.
+    const observation =
+      earlier && answer.status === 'rejected'
+        ? await this.client
+            .get(earlier)
+            .catch((error) => (hasCode(error, 'not_found') ? answer : Promise.reject(error)))
+        : answer;
+    const { status, effect, error } = observation;
+    const isOpen =
+      ['unknown', 'running'].includes(status) ||
+      error?.code === 'approval_required' ||
+      (signal.aborted && effect !== 'none');
+    if (!isOpen && this.#unsettled.get(key) === operationId) this.#unsettled.delete(key);
     return this.note(observation);
   }
 
-  /** In the session's environment, which is made on first use, and resumed if it was reclaimed. */
+  /** A budget holds for each action apart, so their number is bounded too. */
   async actInside(request: JsonObject, options: ExecuteOptions): Promise<Observation> {
+    this.#underWay++;
+    try {
+      const isFull = (): boolean => this.#underWay + this.#leftRunning.size > AT_ONCE;
+      if (isFull()) for (const id of [...this.#leftRunning]) this.note(await this.client.get(id));
+      if (isFull())
+        throw new WritError(
+          'quota_exceeded',
+          `This session runs ${AT_ONCE} things already. Wait, or cancel one of: ${[...this.#leftRunning].join(', ')}.`,
+        );
+      return await this.#actInEnvironment(request, options);
+    } finally {
+      this.#underWay--;
+    }
+  }
+
+  /** In the session's environment, which is made on first use, and resumed if it was reclaimed. */
+  async #actInEnvironment(request: JsonObject, options: ExecuteOptions): Promise<Observation> {
     let id = this.bounds.environmentId;
     if (!id) {
       this.#created ??= this.act(this.bounds.create);
@@ -78,7 +106,9 @@ export class Visit {
 
   /** Only the fields that Writ wrote count. A command can print any URI. */
   note(observation: Observation): Observation {
-    const { artifacts, result = {}, background = {} } = observation;
+    const { operationId, artifacts, result = {}, background = {} } = observation;
+    if (observation.background?.running) this.#leftRunning.add(operationId);
+    else this.#leftRunning.delete(operationId);
     const { uri, stdout, stderr } = result as { uri?: string } & Partial<
       Record<'stdout' | 'stderr', { uri?: string }>
     >;
@@ -111,7 +141,7 @@ export class Visit {
   async end(): Promise<void> {
     const id = (await this.#created?.catch(() => undefined))?.result?.environmentId;
     this.#over.abort();
-    if (!id) return;
+    if (!id) return void (await Promise.all([...this.#leftRunning].map((one) => this.client.cancel(one))));
     const destroy = { actionType: 'environment', actionPayload: { op: 'destroy' }, environment: { id } };
     await this.client.submit({ ...destroy, identity: this.bounds.identity }, '30s');
   }
