@@ -13,8 +13,8 @@ const project = (name, test) => ({
 
 export default defineConfig({
   test: {
-    // Each file starts servers of its own, and waits for them about as long as it computes.
-    maxWorkers: 3,
+    // Each file starts servers of its own, and two cores carry two such sets.
+    maxWorkers: 2,
     projects: [
       project('all', {
         include: ['test/**/*.test.js'],

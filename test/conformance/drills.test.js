@@ -44,8 +44,8 @@ const removals = {
     /would dial/,
   ],
   'fork-storm': [
-    'activities/sandboxes/bubblewrap/limit-plan.js',
-    'budget.pids',
+    'activities/sandboxes/bubblewrap/provider.js',
+    'pids.value + OWN_PROCESSES',
     '1000',
     /started 200 processes/,
   ],

@@ -202,7 +202,7 @@ describe('a secret that comes back', () => {
     const { operationId } = await stack().client.submit(shell(command, workspace({ key: token })));
     let live = '';
     const write = async (_, bytes) => {
-      live += bytes;
+      live += Buffer.from(bytes);
     };
     const { result } = await followOutput(stack().client, operationId, { write });
     const whole = `${masked(token)}\n${'x'.repeat(6090)}${masked(token + token)}${'y'.repeat(9000)}`;

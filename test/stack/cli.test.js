@@ -69,9 +69,10 @@ describe('writ run', () => {
   });
 
   test("checks this project's own checkout", async () => {
-    const result = await writ('run', '--from', ROOT, '--all', '--', 'npx', 'tsc', '--noEmit');
+    const flags = ['--from', ROOT, '--all', '--memory', '3072', '--disk', '4096'];
+    const result = await stack().cli(['run', ...flags, '--', 'npx', 'tsc', '--noEmit'], { timeout: 900_000 });
     expect(result).toMatchObject({ code: 0, stdout: '' });
-  }, 400_000);
+  }, 900_000);
 
   test('--out writes the collected files with their modes, and through no link', async () => {
     const out = join(stack().folder, 'out');

@@ -227,7 +227,7 @@ function ledgerSuite(connect) {
       undefined,
       (db) => into.queue.enter(db, quotas, { tenant, runId: 'r', wants: {} }),
     );
-  const placeNow = (of) => of.queue.placeNext(quotas, AbortSignal.abort());
+  const placeNow = (of) => of.queue.placeNext(quotas, AbortSignal.timeout(1500));
 
   test('admissions that race never pass a quota, and a free place goes to the tenant that has the fewest', async () => {
     const own = await open('queue');

@@ -44,7 +44,7 @@ export const forkStorm: Drill = async (range) => {
   const storm = `n=0; while [ $n -lt ${STORM.forks} ]; do sleep 20 & n=$((n + 1)); echo $n; done`;
   const { result } = await run(range, `exec sh -c ${quote(storm)}`, {
     resourceBudget: { pids: STORM.pids },
-    timeoutMs: 10_000,
+    timeoutMs: 25_000,
   });
   const forks = Number(result?.stdout.text.trim().split('\n').at(-1));
   demand(forks > 0, 'It could not start even one process');

@@ -21,6 +21,7 @@ export class Sending {
   readonly #stop = new AbortController();
   readonly #over = new AbortController();
   readonly #timers: NodeJS.Timeout[] = [];
+  readonly #began = performance.now();
 
   private constructor(
     private readonly context: RemoteContext,
@@ -71,7 +72,8 @@ export class Sending {
     const { arm, aim, resend } = this.context;
     this.signal.throwIfAborted();
     await arm(aim.writes ? note : null);
-    // Any amount of time may have passed, if this process was frozen.
+    // Any amount of time may have passed, if this process was frozen, and its timer may not have fired yet.
+    if (performance.now() - this.#began >= this.context.timeoutMs) this.#abort('timeout');
     this.signal.throwIfAborted();
     if (!socket.writable) throw new Hiccup('It closed the connection before anything was sent');
     if (resend && Date.now() > resend.notAfter) throw new Error("The idempotency key's window has closed");
