@@ -107,6 +107,8 @@ export async function connectTo(
   const socket = new WebSocket(`ws://127.0.0.1:${DEBUGGING_PORT}${found}`, {
     createConnection: () => connection,
     perMessageDeflate: false,
+    // Playwright must have acted on one message before the next comes, or it misses a new tab's first page.
+    allowSynchronousEvents: false,
     maxPayload: limits.messageBytes,
   });
   const transport: ConnectOverCDPTransport = {
