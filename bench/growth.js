@@ -11,7 +11,7 @@ function fill(stack) {
   const ledger = new Libsql(join(stack.home, 'ledger.db'));
   const key = 'keys.key';
   const fresh = {
-    operations: { key, operationId: key, runId: key, ticketId: key },
+    operations: { key, operationId: key, runId: key, ticketId: key, placedAt: `'2026-01-01T00:00:00.000Z'` },
     operationIds: { operationId: key, operationKey: key },
     auditEntries: { operationId: key, sequence: '-(10 * keys.n + sequence)' },
     ...Object.fromEntries(

@@ -32,17 +32,20 @@ const placedAt = (place: Place, isUrgent: boolean): Partial<Operation> => ({
 async function readSeating(db: Database, quotas: Quotas): Promise<Seating> {
   const operations = db.selectFrom('operations');
   const seated = operations.select(['tenant', 'runId', 'host']).where('seat', '=', 'taken');
-  const tenants = operations.select('tenant').distinct();
-  const names = async (query: typeof tenants): Promise<string[]> =>
-    (await query.execute()).map(({ tenant }) => tenant);
+  const queueing = await operations.select('tenant').distinct().where('seat', '=', 'waiting').execute();
+  // With DISTINCT, SQLite would read every operation there has ever been.
+  const lately = await operations
+    .select(({ fn }) => [fn.min('tenant').as('first'), fn.max('tenant').as('last')])
+    .where('placedAt', '>', timeIn(-ACTIVE_WITHIN_MS))
+    .executeTakeFirstOrThrow();
   return new Seating(await readHosts(db), quotas, {
     seated: await seated.execute(),
     recent: await operations
       .select(['tenant', 'placedAt', 'armedAt', 'finishedAt'])
       .where('placedAt', '>', timeIn(-STARTING_FOR_MS.sincePlaced))
       .execute(),
-    queueing: await names(tenants.where('seat', '=', 'waiting')),
-    active: await names(tenants.where('placedAt', '>', timeIn(-ACTIVE_WITHIN_MS)).limit(2)),
+    queueing: queueing.map(({ tenant }) => tenant),
+    active: lately.first ? [lately.first, lately.last] : [],
   });
 }
 
