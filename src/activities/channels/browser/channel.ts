@@ -9,6 +9,7 @@ import { annexOf } from '../../sandboxes/provider.js';
 import type { Channel, SandboxContext } from '../channel.js';
 import { inTurnAt } from '../companion.js';
 import { stopMessages } from '../process-channel.js';
+import { timeLimit } from '../time-limit.js';
 import { Drive } from './drive.js';
 import { BROWSER_PREFIX, endBrowser, Session } from './session.js';
 
@@ -48,7 +49,7 @@ async function open(context: SandboxContext): Promise<{ session: Session; profil
   const { step, sandbox, output, cancelled, interrupted } = context;
   try {
     const profile = await mountProfile(step, output && sandbox.id);
-    const signal = AbortSignal.any([cancelled, interrupted, AbortSignal.timeout(START_WITHIN_MS)]);
+    const signal = timeLimit(START_WITHIN_MS, cancelled, interrupted);
     return { profile, session: await Session.open(context, profile, signal) };
   } catch (error) {
     if (hasCode(error, 'profile_unavailable')) await endBrowser(annexOf(sandbox));
@@ -66,7 +67,7 @@ async function perform({ steps }: BrowserPayload, context: SandboxContext): Prom
   const { session, profile } = await open(context);
   const { annex, process } = session;
   const [traffic, over] = [new Traffic(), new AbortController()];
-  const signal = AbortSignal.any([cancelled, AbortSignal.timeout(timeoutMs)]);
+  const signal = timeLimit(timeoutMs, cancelled);
   // A probe's end is no reason to lose the session, and each of its steps has a limit of its own.
   const kill = (): unknown => by !== 'probe' && annex.provider.kill(annex.id, process.name).catch(() => {});
   const sideTab = by === 'probe' ? await session.sideTab() : undefined;

@@ -4,6 +4,7 @@ import { answerLost, type Outcome } from '../../../shared/outcome.js';
 import { countOf } from '../../../shared/text.js';
 import type { Channel } from '../channel.js';
 import { Hiccup, Sending } from '../remote/sending.js';
+import { timeLimit } from '../time-limit.js';
 import { type Connection, type SqlContext, withConnection } from './connection.js';
 import { fateOf, markOf, type TransactionMark } from './fate.js';
 import { type Ran, runStatements } from './statements.js';
@@ -34,7 +35,7 @@ export const sqlChannel: Channel<SqlPayload, SqlContext> = {
 
   async recover(payload, note, context) {
     const { transaction, ...ran } = note as Note;
-    const signal = AbortSignal.any([context.interrupted, AbortSignal.timeout(ASK_WITHIN_MS)]);
+    const signal = timeLimit(ASK_WITHIN_MS, context.interrupted);
     const fate = await withConnection(context, signal, (connection) => {
       signal.addEventListener('abort', () => connection.socket.destroy());
       return fateOf(transaction, connection);
