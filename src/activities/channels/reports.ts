@@ -2,6 +2,7 @@ import { createWriteStream } from 'node:fs';
 import { posix } from 'node:path';
 import { pipeline } from 'node:stream/promises';
 import type { Outcome } from '../../shared/outcome.js';
+import { MaskingStream } from '../../shared/secrets/masking-stream.js';
 import { shorten } from '../../shared/text.js';
 import { artifactUri } from '../../stores/artifacts/artifacts.js';
 import type { SandboxContext } from './channel.js';
@@ -12,7 +13,7 @@ export class Reports {
 
   constructor(private readonly context: SandboxContext) {}
 
-  /** `name` may be a page's choice. A probe's files are not kept. */
+  /** A page may have chosen both name and content, so secrets are masked in each. A probe's files are not kept. */
   async add(
     name: string,
     content: Iterable<Buffer | string> | AsyncIterable<Buffer>,
@@ -25,7 +26,12 @@ export class Reports {
     for (let count = 2; this.kept.some((one) => one.path === path); count++)
       path = `${stem} (${count})${ext}`;
     const spooled = `${attempt}/report-${this.kept.length}`;
-    await pipeline(content, createWriteStream(await spoolFile(spooled), { mode: 0o600, flush: true }));
+    const file = await spoolFile(spooled);
+    await pipeline(
+      content,
+      new MaskingStream(known, { isLive: false }),
+      createWriteStream(file, { mode: 0o600, flush: true }),
+    );
     this.kept.push({ path, spooled });
     return { path, uri: artifactUri(step.operation.tenant, step.operation.key, 'report', path) };
   }

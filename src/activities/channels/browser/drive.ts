@@ -45,7 +45,7 @@ export class Drive {
   ) {
     this.reports = new Reports(context);
     this.#passwords = new Passwords(context.step);
-    this.#watch = new Watch(session, traffic, (page) => sideTab ?? session.turnTo(page));
+    this.#watch = new Watch(session, traffic, context.known, (page) => sideTab ?? session.turnTo(page));
   }
 
   /** It stops at the first step that fails, or whose write gets no clear answer. */

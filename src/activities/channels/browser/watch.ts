@@ -4,6 +4,7 @@ import type { BrowserStep } from '../../../shared/actions/browser.js';
 import type { JsonObject } from '../../../shared/json.js';
 import { limits } from '../../../shared/limits.js';
 import { poll } from '../../../shared/poll.js';
+import type { KnownSecrets } from '../../../shared/secrets/known-secrets.js';
 import { shorten } from '../../../shared/text.js';
 import type { Traffic } from '../../egress/traffic.js';
 import type { Session } from './session.js';
@@ -44,7 +45,8 @@ export class Watch {
 
   constructor(
     private readonly session: Session,
-    readonly traffic: Traffic,
+    private readonly traffic: Traffic,
+    private readonly known: KnownSecrets,
     onTab: (page: Page) => void,
   ) {
     const { context, devtools } = session;
@@ -54,7 +56,7 @@ export class Watch {
       context,
       'console',
       (message: ConsoleMessage) =>
-        message.type() === 'error' && this.#note(this.errors, shorten(message.text(), 500)),
+        message.type() === 'error' && this.#note(this.errors, this.#quoted(message.text(), 500)),
     );
     this.#on(context, 'request', (request: Request) => {
       if (!['GET', 'HEAD'].includes(request.method())) this.#writes.add(request);
@@ -113,10 +115,19 @@ export class Watch {
     const { step } = this;
     const isLeaving = dialog.type() === 'beforeunload' && step !== undefined && 'goto' in step;
     const accepted = isLeaving || (step?.dialog ?? 'dismiss') !== 'dismiss';
-    this.#note(this.dialogs, { type: dialog.type(), message: shorten(dialog.message(), 1000), accepted });
+    this.#note(this.dialogs, {
+      type: dialog.type(),
+      message: this.#quoted(dialog.message(), 1000),
+      accepted,
+    });
     return accepted
       ? dialog.accept(typeof step?.dialog === 'object' ? step.dialog.accept : undefined)
       : dialog.dismiss();
+  }
+
+  /** Masked first, since a secret that is cut in two can no longer be found. */
+  #quoted(text: string, length: number): string {
+    return shorten(this.known.maskText(text), length);
   }
 
   #note<T>(list: T[], item: T): void {
