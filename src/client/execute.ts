@@ -43,20 +43,32 @@ export async function execute(
   const cancel = (): void =>
     void client.cancel(operationId, '0').catch((error) => hasCode(error, 'not_found') || giveUp(error));
 
+  /** Once a callback of the caller's has failed, nobody would be left to stop the work. */
+  const orCancel = async (callback: () => unknown): Promise<void> => {
+    try {
+      await callback();
+    } catch (error) {
+      await client.cancel(operationId).catch(() => {});
+      throw error;
+    }
+  };
+
   const see = async (): Promise<Observation> => {
     // An abort that came before the question has not withdrawn it.
     const whenAsked =
-      onApproval && (({ pending }: ApprovalRequired) => (signal?.aborted ? cancel() : onApproval(pending)));
+      onApproval &&
+      (({ pending }: ApprovalRequired) => (signal?.aborted ? cancel() : orCancel(() => onApproval(pending))));
     const first = await client.submit(request, onOutput ? '0' : '30s', whenAsked);
-    if (onOutput && first.status !== 'rejected') return followOutput(client, operationId, textSink(onOutput));
+    if (onOutput && first.status !== 'rejected') {
+      const sink = textSink((text, stream) => orCancel(() => onOutput(text, stream)));
+      return followOutput(client, operationId, sink);
+    }
     return first.status === 'running' ? client.wait(operationId) : first;
   };
   signal?.addEventListener('abort', cancel);
   try {
     return await Promise.race([see(), cancelFailed]);
   } catch (error) {
-    // A callback of the caller's has failed, and nobody would be left to stop the work.
-    if (!(error instanceof WritError)) await client.cancel(operationId).catch(() => {});
     throw error instanceof Error ? Object.assign(error, { operationId }) : error;
   } finally {
     signal?.removeEventListener('abort', cancel);

@@ -1,4 +1,5 @@
 import { type ErrorCode, hasCode, messageOf, WritError } from '../shared/errors.js';
+import { isObject } from '../shared/json.js';
 
 const RETRY_PAUSE_MS = 200;
 
@@ -29,7 +30,8 @@ async function patiently<T>(
   attempt: () => Promise<T>,
 ): Promise<T> {
   // Counted from the first failure, which may come late in a long wait.
-  for (let deadline: number | undefined; ; ) {
+  let deadline: number | undefined;
+  for (;;) {
     try {
       return await attempt();
     } catch (error) {
@@ -79,12 +81,17 @@ async function sendOnce(
   }).catch((error) => {
     throw error.cause instanceof WritError ? error.cause : unreachable(url, error.cause ?? error);
   });
-  const type = response.headers.get('Content-Type') ?? '';
+  if (response.ok) return response;
+  const refusal: unknown = await response
+    .clone()
+    .json()
+    .catch(() => undefined);
+  // A proxy in front of the gateway has errors of its own, which may be JSON too.
+  if (!isObject(refusal)) throw unreachable(url, `HTTP ${response.status}`);
   // A rejected operation is a 4xx whose body is an Observation, not a problem.
-  if (response.ok || type.startsWith('application/json')) return response;
-  if (!type.startsWith('application/problem+json')) throw unreachable(url, `HTTP ${response.status}`);
-  const { code, detail } = (await response.json()) as { code: ErrorCode; detail: string };
-  throw new WritError(code, detail);
+  if (refusal.status === 'rejected') return response;
+  if (!String(refusal.type).startsWith('urn:writ:error:')) throw unreachable(url, `HTTP ${response.status}`);
+  throw new WritError(refusal.code as ErrorCode, String(refusal.detail));
 }
 
 /** Node's fetch waits for ever after an empty chunk. */

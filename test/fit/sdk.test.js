@@ -150,6 +150,16 @@ describe('execute', () => {
     });
   });
 
+  test("does not take a proxy's JSON error for an answer", async () => {
+    const proxy = await onLoopback(
+      http.createServer((_, response) =>
+        response.writeHead(502, { 'Content-Type': 'application/json' }).end('{"message":"Bad gateway"}'),
+      ),
+    );
+    const asking = connect({ url: `http://${proxy.address}`, patienceMs: 0 }).api.get('any');
+    await expect(asking.finally(() => proxy.stop())).rejects.toMatchObject({ code: 'gateway_unreachable' });
+  });
+
   test('names a malformed request, and a missing address', async () => {
     await expect(connect().execute(shell(5))).rejects.toMatchObject({ code: 'invalid_request' });
     expect(() => connect({ url: 'localhost:8080' })).toThrow(/WRIT_URL/);
