@@ -437,6 +437,16 @@ describe('a password', () => {
     expect([colourAt(40, 18), colourAt(40, 54), colourAt(600, 600)]).toEqual(['ff00ff', 'ff00ff', 'ffffff']);
   });
 
+  test('is masked in a download that the page makes, and in a dialog that is cut short', async () => {
+    const save = `Object.assign(document.createElement('a'), { download: 'login.txt', href: URL.createObjectURL(new Blob(['is ' + p.value])) }).click()`;
+    const shout = `alert(Array(1000).fill(p.value).join(''))`;
+    const leaking = `<input type=password id=p><button id=save onclick="${save}">Save</button><button id=shout onclick="${shout}">Shout</button>`;
+    const observation = await once([page(leaking), fill, { click: '#shout' }, { download: '#save' }]);
+    expect(String(await artifact(observation, 'login.txt'))).toBe(`is ${'*'.repeat(PASSWORD.length)}`);
+    expect(JSON.stringify(observation.result.dialogs)).toContain('***');
+    expect(JSON.stringify(observation.result.dialogs)).not.toContain(PASSWORD.slice(0, 2));
+  });
+
   test("is filled only on its target's origin, only into a password field, and cannot be edited or left there", async () => {
     other.routes['/login'] = (_, response) => response.setHeader('Content-Type', 'text/html').end(showing);
     const env = await create(toShop({ network: network('shop', 'other') }));
