@@ -88,12 +88,15 @@ async function withContext<T>(
   }
   const aim = aimOf(action, surroundingsOf(step));
   if (!aim) return work(context);
+  // The only errand that writes is `recovery.cancel`, which must not carry the key of what it stops.
   const purpose = round === undefined ? ['cancel'] : [];
   try {
     return await whileOpen(openOutlet(step, aim, by), (outlet) =>
       work({
         ...context,
-        ...{ aim, outlet, resend },
+        aim,
+        outlet,
+        resend,
         previewBytes: Math.max(context.previewBytes, limits.resultBytes),
         idempotencyKey: sha256(
           JSON.stringify([installationId, operation.tenant, operation.operationId, ...purpose]),
@@ -112,7 +115,10 @@ export const processPrefixOf = ({ request, operation }: Step): string =>
 function contextOf(step: Step, { round, arm, sent, timeoutMs }: Attempt): ChannelContext {
   const { operation, request, cancelled, interrupted, ledger, known, spool } = step;
   const common = {
-    ...{ known, cancelled, interrupted, arm },
+    known,
+    cancelled,
+    interrupted,
+    arm,
     sent: sent ?? (async () => {}),
     timeoutMs: Math.min(request.timeoutMs, timeoutMs ?? request.timeoutMs),
     content: (given) => resolveContent(step, given),

@@ -1,8 +1,9 @@
-import { createReadStream, existsSync } from 'node:fs';
+import { existsSync } from 'node:fs';
 import { Readable } from 'node:stream';
 import type { Artifact } from '../shared/artifact.js';
 import { type Failure, hasCode } from '../shared/errors.js';
 import { type Collected, collect } from './collection/collect.js';
+import { provenanceOf } from './collection/provenance.js';
 import { SBOM_PATH, sbomOf } from './egress/packages/sbom.js';
 import { placeOf } from './environments/saving.js';
 import { saveVolumes } from './environments/volumes.js';
@@ -45,7 +46,8 @@ async function storeVolumes(step: Step): Promise<Failure | undefined> {
   if (Object.keys(volumes).length === 0 || !operation.manifest) return undefined;
   const place = placeOf(step, operation.tenant, await sandboxOf(step), request.resourceBudget.diskMb);
   try {
-    return void (await saveVolumes(ledger, place, volumes, operation.key));
+    await saveVolumes(ledger, place, volumes, operation.key);
+    return undefined;
   } catch (error) {
     if (hasCode(error, 'snapshot_failed'))
       return {
@@ -57,43 +59,41 @@ async function storeVolumes(step: Step): Promise<Failure | undefined> {
 }
 
 async function storeOutput(step: Step): Promise<Artifact[]> {
-  const { tenant, key } = step.operation;
+  const { operation, artifacts } = step;
   const stored: Artifact[] = [];
   for (const [path, file] of await outputFiles(step)) {
-    if (!file || !existsSync(file)) throw sandboxLost(key);
-    stored.push(
-      await step.artifacts.storeFile(file, {
-        tenant,
-        operationKey: key,
-        origin: 'output',
-        path,
-        mode: '0644',
-      }),
-    );
+    if (!file || !existsSync(file)) throw sandboxLost(operation.key);
+    stored.push(await artifacts.storeFile(file, provenanceOf(operation, 'output', path)));
   }
   return stored;
 }
 
-export async function storeReports(
-  { operation, artifacts, spool, known }: Step,
-  prefix = '',
-): Promise<Artifact[]> {
-  const { tenant, key, outcome } = operation;
+async function storeReports(step: Step): Promise<Artifact[]> {
+  const reports = reportFiles(step);
+  if (reports.some(({ file }) => !existsSync(file))) throw sandboxLost(step.operation.key);
+  return storeAsReports(step, reports);
+}
+
+/** Saves, in a folder of its name, the reports of a route that is being given up. */
+export function storeReportsOfRoute(step: Step, route: string): Promise<Artifact[]> {
+  // After a move to another host, the spool has stayed behind.
+  const reports = reportFiles(step).filter(({ file }) => existsSync(file));
+  return storeAsReports(
+    step,
+    reports.map(({ path, file }) => ({ path: `${route}/${path}`, file })),
+  );
+}
+
+type ReportFile = { path: string; file: string };
+
+function reportFiles({ operation: { key, outcome }, spool }: Step): ReportFile[] {
+  return (outcome?.reports ?? []).map(({ path, spooled }) => ({ path, file: spool.fileOf(key, spooled) }));
+}
+
+async function storeAsReports({ operation, artifacts }: Step, reports: ReportFile[]): Promise<Artifact[]> {
   const stored: Artifact[] = [];
-  for (const { path, spooled } of outcome?.reports ?? []) {
-    const file = spool.fileOf(key, spooled);
-    // After a move to another host, the spool has stayed behind.
-    if (!existsSync(file) && prefix) continue;
-    if (!existsSync(file)) throw sandboxLost(key);
-    const provenance = {
-      tenant,
-      operationKey: key,
-      origin: 'report',
-      path: prefix + path,
-      mode: '0644',
-    } as const;
-    stored.push(await artifacts.storeStream(createReadStream(file), provenance, known));
-  }
+  for (const { path, file } of reports)
+    stored.push(await artifacts.storeFile(file, provenanceOf(operation, 'report', path)));
   return stored;
 }
 
@@ -106,12 +106,12 @@ async function outputFiles(step: Step): Promise<[path: string, file?: string][]>
 }
 
 async function storeSbom({ operation, ledger, artifacts }: Step): Promise<Artifact[]> {
-  const { tenant, key } = operation;
-  const packages = (await ledger.egressEvents.ofOperation(key)).flatMap((event) => event.package ?? []);
+  const packages = (await ledger.egressEvents.ofOperation(operation.key)).flatMap(
+    (event) => event.package ?? [],
+  );
   if (packages.length === 0) return [];
   const content = Readable.from([
     Buffer.from(`${JSON.stringify(sbomOf(operation, packages), undefined, 2)}\n`),
   ]);
-  const provenance = { tenant, operationKey: key, path: SBOM_PATH, mode: '0644' };
-  return [await artifacts.storeStream(content, { ...provenance, origin: 'report' })];
+  return [await artifacts.storeStream(content, provenanceOf(operation, 'report', SBOM_PATH))];
 }

@@ -1,4 +1,4 @@
-import { hasCode, WritError } from '../shared/errors.js';
+import { type ErrorCode, hasCode, WritError } from '../shared/errors.js';
 import { needsOf } from '../shared/needs.js';
 import type { Status } from '../shared/observation.js';
 import { type ExecutionRequest, parseRoute } from '../shared/request.js';
@@ -6,9 +6,17 @@ import { currentOf, isFaultOfRoute, type Routing, rank, untriedOf } from '../sha
 import type { Ledger } from '../stores/ledger/ledger.js';
 import { isDueToReroute, type Operation } from '../stores/ledger/operation.js';
 import { now } from '../stores/ledger/tables.js';
-import { storeReports } from './persist.js';
+import { storeReportsOfRoute } from './persist.js';
 import { destroySandboxes } from './release.js';
 import type { Step } from './step.js';
+
+/** Refusals that concern one route alone. Any other refuses the whole request. */
+const ROUTE_UNAVAILABLE: ErrorCode[] = [
+  'secret_missing',
+  'isolation_unavailable',
+  'feature_unavailable',
+  'profile_unavailable',
+];
 
 /** At admission: the best route that `tryOut` does not refuse, with what that gives. */
 export async function chooseRoute<T>(
@@ -30,16 +38,7 @@ export async function chooseRoute<T>(
     try {
       return { route, found: await tryOut(route), routing: { capability, ranked, at, since: now() } };
     } catch (error) {
-      if (
-        !hasCode(
-          error,
-          'secret_missing',
-          'isolation_unavailable',
-          'feature_unavailable',
-          'profile_unavailable',
-        )
-      )
-        throw error;
+      if (!hasCode(error, ...ROUTE_UNAVAILABLE)) throw error;
       candidate.failure = error.failure;
       refusal ??= error;
     }
@@ -68,7 +67,7 @@ export async function reroute(given: Step): Promise<Step | undefined> {
       continue;
     }
     const spent = currentOf(routing);
-    await ledger.artifacts.add(tenant, key, await storeReports(step, `${spent.name}/`));
+    await ledger.artifacts.add(tenant, key, await storeReportsOfRoute(step, spent.name));
     await destroySandboxes(step);
     await ledger.volumes.letGo(key);
     await ledger.routeTrials.add(operation, routing, false);

@@ -59,8 +59,9 @@ export async function adoptOrphans(
   const isAtRest = ({ releasedAt, status, recovery }: Operation): boolean =>
     releasedAt !== undefined || (status === 'unknown' && (recovery?.lookedAt ?? '') >= began);
   const deadline = Date.now() + WAIT_FOR_RESTARTED_MS;
-  for (const key of isThorough ? woken : [])
-    await operations.watch(key, isAtRest, { timeoutMs: deadline - Date.now(), signal });
+  if (isThorough)
+    for (const key of woken)
+      await operations.watch(key, isAtRest, { timeoutMs: deadline - Date.now(), signal });
   const unknown = (await operations.unreleased()).filter(({ status }) => status === 'unknown').length;
   const all = await hosts.all();
   const idsOf = (...states: HostState[]): string[] =>
@@ -113,22 +114,24 @@ export async function applyRetention(
   { ledger: { retention, operations }, artifacts, keepForMs }: Dependencies,
   signal: AbortSignal,
 ): Promise<Pick<SweepReport, 'operationsExpired' | 'blobsRemoved'>> {
-  const done = { operationsExpired: 0 };
+  let operationsExpired = 0;
   await retention.forgetNotes(timeIn(-7 * DAY_MS));
   if (keepForMs !== undefined) {
     const before = timeIn(-keepForMs);
     const needed: string[] = [];
     for (const { key } of await operations.unreleased())
       needed.push(...urisIn(await operations.routeOf(key)));
-    for (let count = 1; count > 0 && !signal.aborted; done.operationsExpired += count) {
-      count = await retention.expireOperations(before, needed);
+    while (!signal.aborted) {
+      const count = await retention.expireOperations(before, needed);
+      if (count === 0) break;
+      operationsExpired += count;
       // The ledger's calls never yield, and heartbeats must go out.
       await new Promise(setImmediate);
     }
     await retention.expireUploads(before, needed);
     await retention.expireApprovals(before);
   }
-  return { ...done, blobsRemoved: await removeDiscarded(retention, artifacts, signal) };
+  return { operationsExpired, blobsRemoved: await removeDiscarded(retention, artifacts, signal) };
 }
 
 async function removeDiscarded(

@@ -1,13 +1,16 @@
 import { type Command, Option } from 'commander';
 
 // biome-ignore lint/suspicious/noExplicitAny: commander passes each command its own arguments.
-type Handler = (...args: any[]) => Promise<number | undefined>;
+type Handler = (...args: any[]) => Promise<number> | Promise<void>;
 
-/** Loads a command only when it is run, which keeps `writ --help` quick. It returns the exit code. */
+/** Loads a command only when it is run, which keeps `writ --help` quick. It may return an exit code. */
 export function lazily(load: () => Promise<Handler>): (...args: unknown[]) => Promise<void> {
   return async (...args) => {
-    const command = args.pop() as Command;
-    process.exitCode = await (await load())(...args.slice(0, -1), command.optsWithGlobals());
+    // commander passes the arguments, then the command's own options, then the command.
+    const command = args.at(-1) as Command;
+    const handler = await load();
+    const exitCode = await handler(...args.slice(0, -2), command.optsWithGlobals());
+    if (typeof exitCode === 'number') process.exitCode = exitCode;
   };
 }
 

@@ -1,16 +1,15 @@
-import { existsSync } from 'node:fs';
 import type { WritClient } from '../client/client.js';
-import { WritError } from '../shared/errors.js';
-import { isObject, type JsonObject } from '../shared/json.js';
+import { followOutput, type OutputSink } from '../client/follow-output.js';
+import { hasErrno, WritError } from '../shared/errors.js';
+import type { JsonObject } from '../shared/json.js';
 import type { Observation } from '../shared/observation.js';
 import { noteApproval } from './approval-notice.js';
-import { untilSettled } from './commands/wait.js';
-import { connect } from './connect.js';
-import { inspectFolder, uploadFolder } from './pack-folder.js';
+import type { CommonOptions } from './connect.js';
+import { statusExitCodes } from './exit-codes.js';
+import { printObservation } from './print.js';
 import { withProgress } from './progress.js';
-import { checkDraft, readDocument } from './request-file.js';
-import { misuse, type SandboxOptions, sandboxFields, unlessEmpty, variablesOf } from './sandbox-flags.js';
 
+/** Sends a request, and waits for its approval and its end. */
 export async function operate(client: WritClient, draft: JsonObject): Promise<Observation> {
   return untilSettled(client, await client.submit(draft, '1s', noteApproval));
 }
@@ -22,39 +21,46 @@ export async function mustOperate(client: WritClient, draft: JsonObject): Promis
   return observation;
 }
 
-/** Later values win, except undefined ones. */
-function merged(earlier: unknown, later: unknown): unknown {
-  if (!isObject(earlier) || !isObject(later)) return later ?? earlier;
-  const keys = new Set([...Object.keys(earlier), ...Object.keys(later)]);
-  return Object.fromEntries([...keys].map((key) => [key, merged(earlier[key], later[key])]));
+/** As `operate`, and passes its output on as it comes. */
+export function operateLive(client: WritClient, draft: JsonObject, sink: OutputSink): Promise<Observation> {
+  const request = client.complete(draft);
+  return cancellable(client, request.operationId, async () => {
+    const first = await client.submit(request, undefined, noteApproval);
+    return first.status === 'rejected' ? first : followOutput(client, request.operationId, sink);
+  });
 }
 
-/** A request for a new sandbox: what a file says, then what the flags say, then `own`. */
-export async function draftOf(
-  file: string | undefined,
-  options: SandboxOptions,
-  own: JsonObject,
-): Promise<{ client: WritClient; draft: JsonObject }> {
-  if (file !== undefined && file !== '-' && !existsSync(file))
-    throw misuse(`There is no file ${file}. To give a name, use --name`);
-  const document = file === undefined ? {} : await readDocument(file);
-  if (!isObject(document)) throw misuse(`${file} is not a request`);
-  if ((document.actionType ?? own.actionType) !== own.actionType)
-    throw misuse(`${file} is a request of another kind; use \`writ submit\``);
-  const withArchive = (archive?: string): unknown =>
-    [
-      sandboxFields(options, archive),
-      { environment: { env: unlessEmpty(variablesOf(options)) } },
-      own,
-    ].reduce<unknown>(merged, document);
-  // Bad flags are found before anything starts or is copied.
-  const { tenant } = checkDraft(withArchive(), options);
-  if (options.from !== undefined) await inspectFolder(options.from);
-  const client = await connect({ tenant }, { startIfDown: true });
-  return {
-    client,
-    draft: withArchive(
-      await withProgress((progress) => uploadFolder(client, options, progress)),
-    ) as JsonObject,
-  };
+/** Leaving must not leave the command running. A second Ctrl-C leaves without waiting. */
+export async function cancellable(
+  client: WritClient,
+  id: string,
+  work: () => Promise<Observation>,
+): Promise<Observation> {
+  // A cancel that beats its request is answered "not found", and still holds.
+  const cancel = (): Promise<unknown> => client.cancel(id, '0').catch(() => {});
+  const signals = ['SIGINT', 'SIGTERM', 'SIGHUP'];
+  for (const signal of signals) process.once(signal, cancel);
+  try {
+    return await work();
+  } catch (error) {
+    if (hasErrno(error, 'EPIPE')) await cancel();
+    throw error;
+  } finally {
+    for (const signal of signals) process.off(signal, cancel);
+  }
+}
+
+export function waitFor(client: WritClient, id: string): Promise<Observation> {
+  return withProgress((progress) => client.wait(id, (observation) => progress.showOperation(observation)));
+}
+
+/** Goes on waiting if the first answer was not the last. */
+export async function untilSettled(client: WritClient, first: Observation): Promise<Observation> {
+  return first.status === 'running' ? waitFor(client, first.operationId) : first;
+}
+
+/** Prints the Observation, and gives its exit code. */
+export async function conclude(observation: Observation, options: CommonOptions): Promise<number> {
+  await printObservation(observation, options);
+  return statusExitCodes[observation.status];
 }

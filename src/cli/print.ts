@@ -14,6 +14,12 @@ export function printLines(lines: string[], stream: StreamName = 'stdout'): Prom
   return write(stream, lines.map((line) => `${line.replace(/[^\P{Cc}\n\t]/gu, '')}\n`).join(''));
 }
 
+export function reportSkip(stream: StreamName, bytes: number): void {
+  process.stderr.write(
+    `\nwrit: skipped ${formatBytes(bytes)} of ${stream}; \`writ logs\` has it all at the end\n`,
+  );
+}
+
 export const wantsJson = ({ json }: CommonOptions): boolean => json === true || !process.stdout.isTTY;
 
 /** Compact for programs, so that an Observation stays within its size limit. */
@@ -114,8 +120,8 @@ export async function printList<Item>(
   items: Item[],
   options: CommonOptions,
   columns: Record<string, (item: Item) => string | undefined>,
-): Promise<undefined> {
-  if (wantsJson(options)) return void (await printJson(items));
+): Promise<void> {
+  if (wantsJson(options)) return printJson(items);
   const rows = items.map((item) => Object.values(columns).map((cell) => cell(item) ?? ''));
   await printLines(table([Object.keys(columns), ...rows]));
 }

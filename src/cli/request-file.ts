@@ -1,9 +1,11 @@
 import { createReadStream } from 'node:fs';
+import { buffer } from 'node:stream/consumers';
 import { decodeText, parseDocument } from '../shared/document.js';
 import { messageOf, WritError } from '../shared/errors.js';
 import { isObject, type JsonObject } from '../shared/json.js';
 import { limits } from '../shared/limits.js';
 import { parseRequest } from '../shared/request.js';
+import { upTo } from '../shared/streams.js';
 import { formatBytes } from '../shared/text.js';
 import type { CommonOptions } from './connect.js';
 
@@ -17,15 +19,8 @@ export async function* bytesOf(file: string): AsyncGenerator<Buffer> {
 }
 
 /** Stops reading at the size of the largest request. */
-export async function readBounded(file: string, tooLarge: () => WritError): Promise<Buffer> {
-  const chunks: Buffer[] = [];
-  let bytes = 0;
-  for await (const chunk of bytesOf(file)) {
-    chunks.push(chunk);
-    bytes += chunk.length;
-    if (bytes > limits.requestBytes) throw tooLarge();
-  }
-  return Buffer.concat(chunks);
+export function readBounded(file: string, tooLarge: () => WritError): Promise<Buffer> {
+  return buffer(upTo(bytesOf(file), limits.requestBytes, tooLarge));
 }
 
 export async function readText(file: string): Promise<string> {

@@ -10,6 +10,15 @@ const INLINE_CHARACTERS = 256 * 1024;
 
 type Result = NonNullable<ObservationOf<'files'>['result']>;
 
+const bytesOf = (given: string | Uint8Array): Uint8Array =>
+  typeof given === 'string' ? new TextEncoder().encode(given) : given;
+
+function inline(given: string | Uint8Array): { text: string } | { base64: string } {
+  if (typeof given === 'string') return { text: given };
+  // Without Buffer, since the SDK runs wherever fetch does.
+  return { base64: btoa(Array.from(given, (byte) => String.fromCharCode(byte)).join('')) };
+}
+
 /** An environment's files. Paths start at its workspace. */
 export class Files {
   constructor(
@@ -35,14 +44,9 @@ export class Files {
     given: string | Uint8Array,
     { mode, ...options }: ActionOptions & { mode?: string } = {},
   ): Promise<void> {
-    const bytes = typeof given === 'string' ? new TextEncoder().encode(given) : given;
     // An upload has a new URI each time, which would make a repeat under one operationId a different request.
     const isInline = given.length <= INLINE_CHARACTERS || options.operationId !== undefined;
-    const content = !isInline
-      ? { uri: await this.writ.api.upload(bytes) }
-      : typeof given === 'string'
-        ? { text: given }
-        : { base64: btoa(Array.from(given, (byte) => String.fromCharCode(byte)).join('')) };
+    const content = isInline ? inline(given) : { uri: await this.writ.api.upload(bytesOf(given)) };
     resultOf(await this.act({ op: 'write', path, content: { ...content, mode } }, options));
   }
 

@@ -4,6 +4,7 @@ import { decodeText } from '../shared/document.js';
 import { parseDuration } from '../shared/duration.js';
 import { messageOf, WritError } from '../shared/errors.js';
 import { limits } from '../shared/limits.js';
+import { upTo } from '../shared/streams.js';
 import { formatBytes } from '../shared/text.js';
 import { validate } from '../shared/validate.js';
 import type { ApiContext } from './context.js';
@@ -19,20 +20,14 @@ export const listFilter = { all: z.stringbool().default(false), limit: listLimit
 
 /** The body's bytes. It stops at the limit, whatever length was announced. */
 export async function* boundedBody(context: ApiContext, maxBytes: number): AsyncGenerator<Buffer> {
-  const assertFits = (bytes: number): void => {
-    if (bytes <= maxBytes) return;
-    throw new WritError(
+  const tooLarge = (): WritError =>
+    new WritError(
       'request_too_large',
       `The body is larger than ${formatBytes(maxBytes)}. Send less: large files go to POST /v1/artifacts, and into a request by URI.`,
     );
-  };
-  assertFits(Number(context.req.header('Content-Length') ?? 0));
-  let bytes = 0;
-  for await (const chunk of context.req.raw.body ?? []) {
-    bytes += chunk.length;
-    assertFits(bytes);
+  if (Number(context.req.header('Content-Length') ?? 0) > maxBytes) throw tooLarge();
+  for await (const chunk of upTo(context.req.raw.body ?? [], maxBytes, tooLarge))
     yield Buffer.from(chunk.buffer, chunk.byteOffset, chunk.length);
-  }
 }
 
 export async function jsonBody(
@@ -44,8 +39,9 @@ export async function jsonBody(
     'invalid_request',
     'The body',
   );
+  if (text === '' && ifEmpty) return ifEmpty;
   try {
-    return (text === '' && ifEmpty) || JSON.parse(text);
+    return JSON.parse(text);
   } catch (cause) {
     // The parser's message quotes the text.
     throw new WritError(

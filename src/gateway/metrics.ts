@@ -51,25 +51,18 @@ export function createMetrics({ statistics, hosts }: Ledger, startedAt: string):
   const hostStates = gauge('hosts', 'Hosts, by state', 'state');
 
   let since = startedAt;
+  /** Those that the next scrape will read again. */
   let counted = new Set<string>();
   async function countEnds(): Promise<void> {
-    const [next, recent] = [timeIn(-OVERLAP_MS), new Set<string>()];
-    for await (const {
-      key,
-      actionType,
-      risk,
-      status,
-      createdAt,
-      finishedAt = '',
-      readyMs,
-      cancelMs,
-      blocked: hostNames,
-    } of statistics.finishedSince(since)) {
+    const next = timeIn(-OVERLAP_MS);
+    const recent = new Set<string>();
+    for await (const sample of statistics.finishedSince(since)) {
+      const { key, actionType, risk, status, createdAt, finishedAt = '', readyMs, cancelMs } = sample;
       if (finishedAt >= next) recent.add(key);
       if (counted.has(key)) continue;
       counted.add(key);
       ended.inc({ action: actionType, risk, status });
-      blocked.inc(hostNames.length);
+      blocked.inc(sample.blocked.length);
       duration.observe((Date.parse(finishedAt) - Date.parse(createdAt)) / 1000);
       if (readyMs !== undefined) ready.observe(readyMs / 1000);
       if (cancelMs !== undefined) cancel.observe(cancelMs / 1000);

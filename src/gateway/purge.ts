@@ -80,10 +80,8 @@ async function stopAll(
     );
     for (const { key } of busy) {
       const { operationId, cancelRequestedAt, finishedAt } = await operations.get(key);
-      const cancelled =
-        !cancelRequestedAt &&
-        !finishedAt &&
-        (await operations.requestCancel(tenant, operationId, actorOf(by)));
+      if (cancelRequestedAt || finishedAt) continue;
+      const cancelled = await operations.requestCancel(tenant, operationId, actorOf(by));
       if (cancelled) await passOnCancel(engine, cancelled);
     }
     for (const environment of live.filter(({ ending }) => !ending?.discard)) {

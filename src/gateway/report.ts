@@ -9,7 +9,10 @@ import {
 import type { Sample, Statistics } from '../stores/ledger/statistics.js';
 import { now } from '../stores/ledger/tables.js';
 
-const [MINUTE, HOUR, DAY, GB] = [60_000, 3_600_000, 86_400_000, 1e9];
+const MINUTE = 60_000;
+const HOUR = 60 * MINUTE;
+const DAY = 24 * HOUR;
+const GB = 1e9;
 const BUCKET_WIDTHS = [MINUTE, 5 * MINUTE, 15 * MINUTE, HOUR, 6 * HOUR, DAY, 7 * DAY];
 const AT_MOST = { buckets: 60, concerns: 100, blockedHosts: 20 };
 
@@ -54,7 +57,9 @@ class Tally {
     const operations = Object.values(this.#statuses).reduce((sum, count) => sum + count, 0);
     const ended = operations - running - rejected;
     return {
-      ...{ statuses: this.#statuses, operations, cost: this.#cost },
+      statuses: this.#statuses,
+      operations,
+      cost: this.#cost,
       verifiedRate: ended > 0 ? verified / ended : undefined,
       readyMs: spreadOf(this.#times.readyMs),
       cancelMs: spreadOf(this.#times.cancelMs),
@@ -65,7 +70,9 @@ class Tally {
 
 class Groups extends Map<string, Tally> {
   of(name: string): Tally {
-    return this.set(name, this.get(name) ?? new Tally()).get(name) as Tally;
+    const tally = this.get(name) ?? new Tally();
+    this.set(name, tally);
+    return tally;
   }
 
   get figures(): Report['tenants'] {
@@ -85,12 +92,10 @@ export async function makeReport(
   const bucketMs = BUCKET_WIDTHS.find((width) => width >= least) ?? DAY * Math.ceil(least / DAY);
   const first = since - (since % bucketMs);
   const buckets = Array.from({ length: Math.ceil((until - first) / bucketMs) }, () => new Tally());
-  const [total, tenants, risks, blocked] = [
-    new Tally(),
-    new Groups(),
-    new Groups(),
-    new Map<string, number>(),
-  ];
+  const total = new Tally();
+  const tenants = new Groups();
+  const risks = new Groups();
+  const blocked = new Map<string, number>();
   for await (const sample of statistics.createdIn(window)) {
     const bucket = buckets[Math.floor((Date.parse(sample.createdAt) - first) / bucketMs)];
     const cost = costOf(sample, prices);
@@ -99,14 +104,20 @@ export async function makeReport(
     for (const host of sample.blocked) blocked.set(host, (blocked.get(host) ?? 0) + 1);
   }
   const concerns = (await statistics.concerns()).filter(
-    ({ tenant, risk }) => tenant === (window.tenant ?? tenant) && risk === (window.risk ?? risk),
+    ({ tenant, risk }) =>
+      (!window.tenant || tenant === window.tenant) && (!window.risk || risk === window.risk),
   );
   const ofKind = concernKinds.map((kind) => {
     const all = concerns.filter((one) => one.kind === kind);
     return [kind, { count: all.length, oldest: all.slice(0, AT_MOST.concerns) }];
   });
   return {
-    ...{ version: 1, window, madeAt: now(), currency: prices.currency, total: total.figures, bucketMs },
+    version: 1,
+    window,
+    madeAt: now(),
+    currency: prices.currency,
+    total: total.figures,
+    bucketMs,
     buckets: buckets.map(({ figures }, at) => ({
       at: new Date(first + at * bucketMs).toISOString(),
       ...figures,

@@ -22,9 +22,25 @@ import { type Question, questionsOf } from './questions.js';
 
 const PERMIT_ALL = 'permit (principal, action, resource);';
 
+/** What a rule may read of `context`. */
 const FACTS = [
-  ...['tenant', 'onBehalfOf', 'token', 'risk', 'writes', 'scopes', 'isolation', 'image', 'network', 'part'],
-  ...['capability', 'input', 'decimal', 'command', 'path', 'ttlSeconds', 'approved'],
+  'tenant',
+  'onBehalfOf',
+  'token',
+  'risk',
+  'writes',
+  'scopes',
+  'isolation',
+  'image',
+  'network',
+  'part',
+  'capability',
+  'input',
+  'decimal',
+  'command',
+  'path',
+  'ttlSeconds',
+  'approved',
 ];
 
 export interface PolicySource {
@@ -162,6 +178,7 @@ export class CedarPolicy {
       Action: [...actionTypes, 'capability'],
       Target: [...Object.keys(this.targets), 'sandbox', INTERNET, ...registryNames],
     };
+    // Only to visit every node of the policy.
     JSON.stringify(policy, (key, value) => {
       const { type, id, left, attr, entity_type: kind } = value ?? {};
       const [fact] = left?.Var === 'context' && attr ? [attr].flat() : [];

@@ -92,15 +92,17 @@ export class PolicyService {
     const plan = planOf(routes, grant, targets);
     const approval = await ledger.approvals.findOrOpen(
       {
-        ...{ operationId: request.operationId, actionType: request.actionType, identity, requestedBy: actor },
-        ...{
-          fingerprint: fingerprintOf(sent),
-          plan,
-          grant,
-          reasons,
-          expiresAt: timeIn(approvalsExpireAfterMs),
-        },
-        ...{ request: sent, routes: routes[0] === sent ? undefined : routes },
+        operationId: request.operationId,
+        actionType: request.actionType,
+        identity,
+        requestedBy: actor,
+        fingerprint: fingerprintOf(sent),
+        plan,
+        grant,
+        reasons,
+        expiresAt: timeIn(approvalsExpireAfterMs),
+        request: sent,
+        routes: routes[0] === sent ? undefined : routes,
       },
       Math.max(quotaOf(quotas, identity.tenant).queued, LEAST_PENDING),
     );
@@ -133,8 +135,16 @@ export class PolicyService {
       Number((await ledger.settings.get('ticketsSince')) ?? 0),
     );
     const claims: TicketClaims = {
-      ...{ iss: issuer, sub: subject, jti: randomUUID(), iat, exp: iat + ttlSeconds, tenant },
-      ...{ fingerprint: fingerprintOf(sent), ...grant, policyVersion: policy.version, ...approved },
+      iss: issuer,
+      sub: subject,
+      jti: randomUUID(),
+      iat,
+      exp: iat + ttlSeconds,
+      tenant,
+      fingerprint: fingerprintOf(sent),
+      ...grant,
+      policyVersion: policy.version,
+      ...approved,
     };
     const fact: AuditFact = {
       event: 'ticket.issued',

@@ -5,7 +5,7 @@ import type { Action } from './actions/index.js';
 import { routeAction } from './check.js';
 import { hasCode, messageOf, WritError } from './errors.js';
 import { shortName } from './fields.js';
-import { asJson, type Flaw, type Json, type JsonObject } from './json.js';
+import { asJson, type Flaw, type Json, type JsonObject, ownValue } from './json.js';
 import { findWrongKind } from './lasting.js';
 import { limits } from './limits.js';
 import { needsOf } from './needs.js';
@@ -59,13 +59,15 @@ const action = routeAction.superRefine((given, context) => {
   if (path) context.addIssue({ code: 'custom', message: 'has no result yet; write {{input.path}}', path });
 });
 
-const { environment, resourceBudget, timeoutMs, artifacts } = routeFields;
-
 /** Risk, checks and recovery are the capability's, so no route can have weaker ones. */
 const oneRoute = z.strictObject({
   name: shortName.optional(),
   cost: z.number().min(0).optional(),
-  ...{ action, environment, resourceBudget, timeoutMs, artifacts },
+  action,
+  environment: routeFields.environment,
+  resourceBudget: routeFields.resourceBudget,
+  timeoutMs: routeFields.timeoutMs,
+  artifacts: routeFields.artifacts,
 });
 
 const definition = z
@@ -157,7 +159,7 @@ export function routesOf(
 ): JsonObject[] {
   if (request.actionType !== 'capability') return [sent];
   const { name } = request.actionPayload;
-  const capability = Object.hasOwn(capabilities, name) ? capabilities[name] : undefined;
+  const capability = ownValue(capabilities, name);
   if (!capability) {
     const known = Object.keys(capabilities).join(', ') || 'none';
     throw new WritError(
@@ -185,7 +187,8 @@ export function routesOf(
 
 /** With the schema's defaults applied. */
 function checkedInput(given: JsonObject, schema: JsonObject = NO_INPUT): JsonObject {
-  const [input, fits] = [structuredClone(given), validatorOf(schema)];
+  const input = structuredClone(given);
+  const fits = validatorOf(schema);
   if (fits(input)) return input;
   throw refusal((fits.errors ?? []).map(flawOf), 'invalid_request', 'The request');
 }

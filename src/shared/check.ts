@@ -1,6 +1,6 @@
 import { jsonpath } from 'json-p3';
 import { z } from 'zod';
-import { type Action, actionSchema, actionTypes, needsOfAction } from './actions/index.js';
+import { type Action, type ActionType, actionSchema, actionTypes, needsOfAction } from './actions/index.js';
 import { messageOf } from './errors.js';
 import { fileTree } from './fields.js';
 import { limits } from './limits.js';
@@ -48,10 +48,7 @@ const expectations = z
   .refine((given) => Object.keys(given).length > 0, 'needs at least one expectation');
 
 /** An action whose payload may hold placeholders. */
-function templated(without: string[]): z.ZodType<Action> {
-  const types = actionTypes.filter(
-    (type) => !['verify', 'environment', 'template', 'process', ...without].includes(type),
-  );
+function templated(types: ActionType[]): z.ZodType<Action> {
   return actionSchema(types, {}).superRefine((action, context) => {
     const flaw = findUnsafePlaceholder(action);
     if (flaw)
@@ -59,8 +56,12 @@ function templated(without: string[]): z.ZodType<Action> {
   });
 }
 
-export const templatedAction = templated(['person']);
-export const routeAction = templated([]);
+const ONLY_AS_REQUEST: ActionType[] = ['verify', 'environment', 'template', 'process'];
+const routeTypes = actionTypes.filter((type) => !ONLY_AS_REQUEST.includes(type));
+
+export const routeAction = templated(routeTypes);
+/** A probe, an undo or a cancel. */
+export const templatedAction = templated(routeTypes.filter((type) => type !== 'person'));
 
 const checkFields = z.strictObject({
   name: z.string().min(1).max(200).optional(),

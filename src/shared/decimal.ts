@@ -14,7 +14,8 @@ function toDecimal(value: unknown): Decimal | undefined {
 
 /** Orders two numbers or decimal strings exactly. NaN when either is neither. */
 export function compareDecimals(left: unknown, right: unknown): number {
-  const [a, b] = [toDecimal(left), toDecimal(right)];
+  const a = toDecimal(left);
+  const b = toDecimal(right);
   if (!a || !b) return Number.NaN;
   const scale = Math.min(a.exponent, b.exponent);
   const scaled = ({ digits, exponent }: Decimal): bigint => digits * 10n ** BigInt(exponent - scale);

@@ -13,7 +13,8 @@ function leavesOf(value: unknown, path: string): [string, Json][] {
 
 /** Each value that differs between two documents, by its dotted path. */
 export function differences(earlier: object, later: object): Difference[] {
-  const [was, now] = [new Map(leavesOf(earlier, '')), new Map(leavesOf(later, ''))];
+  const was = new Map(leavesOf(earlier, ''));
+  const now = new Map(leavesOf(later, ''));
   const shown = (value: Json = null): Json => (typeof value === 'string' ? shorten(value, 300) : value);
   return [...new Set([...was.keys(), ...now.keys()])]
     .filter((field) => was.get(field) !== now.get(field))

@@ -4,7 +4,7 @@ import { budgetSchema, environmentSchema } from './environment.js';
 import { fileContent } from './fields.js';
 import type { JsonObject } from './json.js';
 import { recoverySchema } from './recovery.js';
-import { anything } from './validate.js';
+import { startsWithCatchAll } from './validate.js';
 
 /** Written once, under `$defs`, wherever they are used. */
 const parts = {
@@ -12,6 +12,7 @@ const parts = {
   Budget: budgetSchema,
   Check: checkSchema,
   Environment: environmentSchema,
+  FileContent: fileContent,
   Lookup: lookupSchema,
   Recovery: recoverySchema,
 };
@@ -19,23 +20,16 @@ const parts = {
 /** JSON Schema 2020-12 of what may be typed. It gives the shapes; rules across fields are left to Writ. */
 export function jsonSchemaOf(schema: z.ZodType, named?: Record<string, z.ZodType>): JsonObject {
   const names = z.registry<{ id: string }>();
-  for (const [id, part] of Object.entries({ ...parts, FileContent: fileContent, ...named }))
-    names.add(part, { id });
+  for (const [id, part] of Object.entries({ ...parts, ...named })) names.add(part, { id });
   return z.toJSONSchema(schema, {
     io: 'input',
     unrepresentable: 'any',
     // A tool's schema is read by models, which do better without references, and with descriptions.
     metadata: named && names,
-    override({
-      zodSchema: {
-        _zod: { def },
-      },
-      jsonSchema,
-    }) {
+    override({ zodSchema, jsonSchema }) {
       // A default may come from this machine, such as its name, or be in another unit than is typed.
       if (named) delete jsonSchema.default;
-      if (def.type !== 'union' || def.options[0] !== anything) return;
-      jsonSchema.anyOf = jsonSchema.anyOf?.slice(1);
+      if (startsWithCatchAll(zodSchema)) jsonSchema.anyOf = jsonSchema.anyOf?.slice(1);
     },
   }) as JsonObject;
 }

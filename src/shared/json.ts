@@ -7,6 +7,11 @@ export function isObject(value: unknown): value is Record<string, unknown> {
   return typeof value === 'object' && value !== null && !Array.isArray(value);
 }
 
+/** For a key that came from outside, which could be `constructor`. */
+export function ownValue<Value>(record: Record<string, Value>, key: string): Value | undefined {
+  return Object.hasOwn(record, key) ? record[key] : undefined;
+}
+
 /** A copy as it would be stored or sent: without the fields that are undefined. */
 export const asJson = (value: object): JsonObject => JSON.parse(JSON.stringify(value));
 
@@ -26,7 +31,8 @@ export function mapStrings<T>(value: T, replace: (text: string) => unknown): T {
 /** The path of the first string, or key, that passes the test. */
 export function findString(value: unknown, test: (text: string) => boolean): PropertyKey[] | undefined {
   if (typeof value === 'string') return test(value) ? [] : undefined;
-  for (const [key, item] of typeof value === 'object' && value ? Object.entries(value) : []) {
+  if (typeof value !== 'object' || value === null) return undefined;
+  for (const [key, item] of Object.entries(value)) {
     const below = test(key) ? [] : findString(item, test);
     if (below) return [Array.isArray(value) ? Number(key) : key, ...below];
   }

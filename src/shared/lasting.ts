@@ -1,6 +1,5 @@
 import { isOpening } from './actions/environment.js';
-import type { Action } from './actions/index.js';
-import { needsOfAction } from './actions/index.js';
+import { type Action, needsOfAction } from './actions/index.js';
 import { type Environment, lastingFields } from './environment.js';
 import type { Flaw } from './json.js';
 import type { Manifest } from './record.js';
@@ -88,15 +87,10 @@ export const createsEnvironment = (action: Action): boolean =>
   action.actionType === 'environment' && action.actionPayload.op === 'create';
 
 /** What frees resources must not wait behind those who use them up. */
-export function isUrgent({
-  actionType,
-  actionPayload,
-}: {
-  actionType: string;
-  actionPayload: object;
-}): boolean {
-  const op = 'op' in actionPayload ? actionPayload.op : '';
-  return ['environment pause', 'environment destroy', 'process signal'].includes(`${actionType} ${op}`);
+export function isUrgent(action: { actionType: string; actionPayload: object }): boolean {
+  const op = 'op' in action.actionPayload ? action.actionPayload.op : undefined;
+  if (action.actionType === 'environment') return op === 'pause' || op === 'destroy';
+  return action.actionType === 'process' && op === 'signal';
 }
 
 /** A field that means nothing, or too little, beside this action. */

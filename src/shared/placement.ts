@@ -1,4 +1,5 @@
 import { type Environment, type Isolation, isolations } from './environment.js';
+import { ownValue } from './json.js';
 
 /** What one of a host's providers can give. */
 export interface Offer {
@@ -57,7 +58,7 @@ export interface Quotas {
 
 export const quotaOf = ({ tenant: usual, tenants }: Quotas, tenant: string): TenantQuota => ({
   ...usual,
-  ...(Object.hasOwn(tenants, tenant) && tenants[tenant]),
+  ...ownValue(tenants, tenant),
 });
 
 /** Undefined if the offer gives all that is asked. There is no weaker fallback. */

@@ -39,22 +39,23 @@ export const routeFields = {
   recovery: recoverySchema.default({}),
 };
 
-const routeSchema = actionSchema(
-  actionTypes,
-  { ...callerFields, ...routeFields, compensates: identifier.optional() },
-  [...actionTypes.filter((type) => type !== 'person'), 'capability'],
-).refine((request) => request.actionType !== 'verify' || request.expectedEvidence.length > 0, {
-  path: ['expectedEvidence'],
-  message: 'needs at least one check when there is no action',
-});
+const requestFields = { ...callerFields, ...routeFields, compensates: identifier.optional() };
+
+/** Only a capability's route can ask a person. */
+const directTypes = actionTypes.filter((type) => type !== 'person');
+
+const routeSchema = actionSchema(actionTypes, requestFields, [...directTypes, 'capability']).refine(
+  (request) => request.actionType !== 'verify' || request.expectedEvidence.length > 0,
+  {
+    path: ['expectedEvidence'],
+    message: 'needs at least one check when there is no action',
+  },
+);
 
 const directSchema = routeSchema.superRefine((request, context) => {
   const { actionPayload, preconditions, expectedEvidence, recovery } = request;
-  const misuse =
-    findMisuse(request) ??
-    (request.environment.id === undefined || createsEnvironment(request)
-      ? findWrongKind(request)
-      : undefined);
+  const isKindKnown = request.environment.id === undefined || createsEnvironment(request);
+  const misuse = findMisuse(request) ?? (isKindKnown ? findWrongKind(request) : undefined);
   if (misuse) context.addIssue({ code: 'custom', ...misuse });
   // Sent as it stands, it would make the lookup miss the effect, and so bring a second one.
   const literal = recovery.lookup && findPlaceholderOf('operationId', { actionPayload });
@@ -86,15 +87,7 @@ const capabilityCallSchema = z.strictObject({
 /** Only for its JSON Schema. A file may leave its operationId to the CLI. */
 export const requestFileShape = (): z.ZodType =>
   z.union([
-    actionSchema(
-      actionTypes.filter((type) => type !== 'person'),
-      {
-        ...callerFields,
-        ...routeFields,
-        operationId: identifier.optional(),
-        compensates: identifier.optional(),
-      },
-    ),
+    actionSchema(directTypes, { ...requestFields, operationId: identifier.optional() }),
     capabilityCallSchema.partial({ operationId: true }),
   ]);
 

@@ -77,15 +77,17 @@ export function rank(routes: ExecutionRequest[], trials: Trial[][]): RankedRoute
   return routes
     .map((route, index): RankedRoute => {
       const { name = '', cost = 0 } = route.capability?.route ?? {};
-      const [kind, own = []] = [kindOf(route), trials[index]];
+      const kind = kindOf(route);
+      const own = trials[index] ?? [];
       const times = own
         .flatMap(({ succeeded, durationMs }) => (succeeded ? [durationMs] : []))
         .sort((a, b) => a - b);
+      const medianMs = times[Math.floor(times.length / 2)] ?? 0;
       const marks = {
         ...traitsOf[kind],
         success: rounded((times.length + ASSUMED_SUCCESSES) / (own.length + ASSUMED_SUCCESSES)),
         // In whole seconds, so that noise does not reorder quick routes.
-        latency: rounded(SLOW_MS / (SLOW_MS + 1000 * Math.floor((times[times.length >> 1] ?? 0) / 1000))),
+        latency: rounded(SLOW_MS / (SLOW_MS + 1000 * Math.floor(medianMs / 1000))),
         cost: dearest > 0 ? rounded(1 - cost / dearest) : 1,
       };
       return {
@@ -105,21 +107,17 @@ export const untriedOf = ({ ranked, at }: Routing): RankedRoute[] =>
   ranked.slice(at + 1).filter(({ failure }) => !failure);
 
 const FAULTS_OF_THE_WAY: ErrorCode[] = [
-  ...([
-    'target_unreachable',
-    'egress_blocked',
-    'secret_missing',
-    'provision_failed',
-    'sandbox_lost',
-  ] as const),
-  ...([
-    'profile_in_use',
-    'profile_unavailable',
-    'volume_in_use',
-    'step_failed',
-    'timeout',
-    'out_of_memory',
-  ] as const),
+  'target_unreachable',
+  'egress_blocked',
+  'secret_missing',
+  'provision_failed',
+  'sandbox_lost',
+  'profile_in_use',
+  'profile_unavailable',
+  'volume_in_use',
+  'step_failed',
+  'timeout',
+  'out_of_memory',
 ];
 const NO_SUCH_API: unknown[] = [404, 405, 410, 429];
 

@@ -37,19 +37,20 @@ const runOf = ({ tenant, runId }: Pick<Claimant, 'tenant' | 'runId'>): string =>
 
 /** Decides who runs next, and where, from one reading of who runs now. */
 export class Seating {
-  readonly #running = new Map<string, number>();
+  /** What runs for each tenant, run and host, and how many of a tenant's are starting. */
+  readonly #counts = new Map<string, number>();
 
   constructor(
     private readonly hosts: Host[],
     private readonly quotas: Quotas,
     readonly occupancy: Occupancy,
   ) {
-    for (const one of occupancy.seated) this.#count(one, one.host);
+    for (const one of occupancy.seated) this.#occupy(one, one.host);
     for (const { tenant } of occupancy.recent.filter(isStarting)) this.#add(`starts ${tenant}`);
   }
 
   runningOf(tenant: string): number {
-    return this.#running.get(`tenant ${tenant}`) ?? 0;
+    return this.#countOf(`tenant ${tenant}`);
   }
 
   hasRoomFor(tenant: string): boolean {
@@ -70,15 +71,14 @@ export class Seating {
     if (!canWait || active.every((other) => other === tenant)) return false;
     const perHost = queueing.includes(tenant) ? STARTS.whenQueueing : STARTS.inBurst;
     const hosts = this.hosts.filter(({ state }) => state === 'up').length;
-    return hosts > 0 && (this.#running.get(`starts ${tenant}`) ?? 0) >= perHost * hosts;
+    return hosts > 0 && this.#countOf(`starts ${tenant}`) >= perHost * hosts;
   }
 
   /** Takes a place on the least loaded host that can serve. Undefined if it has to wait. */
   seat(claimant: Claimant): Place | undefined {
     const { tenant, wants, isUrgent } = claimant;
     const isRunFull =
-      (this.#running.get(`run ${runOf(claimant)}`) ?? 0) >=
-      (this.quotas.run.running ?? Number.POSITIVE_INFINITY);
+      this.#countOf(`run ${runOf(claimant)}`) >= (this.quotas.run.running ?? Number.POSITIVE_INFINITY);
     if (!isUrgent && (isRunFull || !this.hasRoomFor(tenant))) return undefined;
     const isOpen = (host: Host): boolean =>
       isUrgent ||
@@ -91,7 +91,7 @@ export class Seating {
         return provider === undefined ? [] : [{ host: host.id, provider }];
       });
     if (!place || isUrgent) return place;
-    this.#count(claimant, place.host);
+    this.#occupy(claimant, place.host);
     this.#add(`starts ${tenant}`);
     return place;
   }
@@ -99,11 +99,11 @@ export class Seating {
   /** Each free place goes to the tenant that has the fewest, and there to whoever has waited longest and fits. */
   seatAll<Waiting extends Claimant>(oldestFirst: Waiting[]): [Waiting, Place][] {
     const lines = new Map<string, Waiting[]>();
-    for (const one of oldestFirst)
-      lines
-        .set(one.tenant, lines.get(one.tenant) ?? [])
-        .get(one.tenant)
-        ?.push(one);
+    for (const one of oldestFirst) {
+      const line = lines.get(one.tenant) ?? [];
+      line.push(one);
+      lines.set(one.tenant, line);
+    }
     for (const line of lines.values()) line.reverse();
     const seated: [Waiting, Place][] = [];
     while (lines.size > 0) {
@@ -117,15 +117,19 @@ export class Seating {
   }
 
   #loadOf({ id, slots }: Host): number {
-    return (this.#running.get(`host ${id}`) ?? 0) / slots;
+    return this.#countOf(`host ${id}`) / slots;
   }
 
-  #count(claimant: Pick<Claimant, 'tenant' | 'runId'>, host: string): void {
+  #occupy(claimant: Pick<Claimant, 'tenant' | 'runId'>, host: string): void {
     for (const name of [`tenant ${claimant.tenant}`, `run ${runOf(claimant)}`, `host ${host}`])
       this.#add(name);
   }
 
+  #countOf(name: string): number {
+    return this.#counts.get(name) ?? 0;
+  }
+
   #add(name: string): void {
-    this.#running.set(name, (this.#running.get(name) ?? 0) + 1);
+    this.#counts.set(name, this.#countOf(name) + 1);
   }
 }

@@ -9,11 +9,14 @@ export class Turns {
     const turn = new Promise<void>((resolve, reject) => {
       const leave = (): void => reject(signal?.reason);
       signal?.addEventListener('abort', leave);
-      void before.then(() => resolve(signal?.removeEventListener('abort', leave)));
+      void before.then(() => {
+        signal?.removeEventListener('abort', leave);
+        resolve();
+      });
     }).then(work);
-    const last: Promise<unknown> = Promise.allSettled([before, turn]).then(
-      () => this.#last.get(key) === last && this.#last.delete(key),
-    );
+    const last: Promise<unknown> = Promise.allSettled([before, turn]).then(() => {
+      if (this.#last.get(key) === last) this.#last.delete(key);
+    });
     this.#last.set(key, last);
     return turn;
   }

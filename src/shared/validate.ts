@@ -5,7 +5,7 @@ import { shorten } from './text.js';
 
 const FLAWS_SHOWN = 8;
 
-export const anything = z.unknown();
+const anything = z.unknown();
 
 /** Parses outside input, or throws one error that names each bad field and its cause. */
 export function validate<Schema extends z.ZodType>(
@@ -23,7 +23,8 @@ export function validate<Schema extends z.ZodType>(
 
 /**
  * Parses by the schema that fits the input's shape, so that only that one's complaints are shown.
- * `shapes` only describe the input, for its JSON Schema: `anything` comes first, and always matches.
+ * `shapes` only describe the input, for its JSON Schema. Zod describes nothing that it does not also
+ * parse by, so they stand in a union behind `anything`, which always matches first.
  */
 export function chosenBy<Output>(
   shapes: z.ZodType[],
@@ -35,6 +36,11 @@ export function chosenBy<Output>(
       context.addIssue({ ...flaw, code: 'custom' });
     return parsed.data as Output;
   });
+}
+
+/** Whether this is the union of a `chosenBy`, whose first option is no shape of the input. */
+export function startsWithCatchAll(schema: z.core.$ZodType): boolean {
+  return schema instanceof z.ZodUnion && schema.options[0] === anything;
 }
 
 /** Checks the input against the schema, and gives it back as it was. */

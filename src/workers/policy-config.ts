@@ -2,15 +2,7 @@ import { z } from 'zod';
 import { parseDocument } from '../shared/document.js';
 import { parsedBy, tenantName } from '../shared/fields.js';
 import { chosenBy } from '../shared/validate.js';
-import {
-  duration,
-  fillVariables,
-  orEmpty,
-  pathIn,
-  section,
-  textFile,
-  withVariables,
-} from './config-fields.js';
+import { duration, orEmpty, pathIn, section, textFile, withVariables } from './config-fields.js';
 import type { Home } from './home.js';
 
 function parseWebAddress(text: string): string {
@@ -51,7 +43,7 @@ export function policySections(home: Home) {
   const webhook = z.preprocess(
     (given) => (typeof given === 'string' ? { url: given } : given),
     z.strictObject({
-      url: parsedBy((text) => parseWebAddress(fillVariables(text))),
+      url: withVariables.pipe(parsedBy(parseWebAddress)),
       secret: withVariables.optional(),
     }),
   );

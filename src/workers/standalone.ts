@@ -30,7 +30,9 @@ export async function runStandalone(home: Home, role: ServiceRole, healthPort?: 
     throw refuse(`A ${role} already runs in ${home.root}. Stop it, or give this one its own WRIT_HOME.`);
   const gatewayPort = gateway.port ?? DEFAULT_PORT;
   return runService({
-    ...{ home, config, gatewayPort },
+    home,
+    config,
+    gatewayPort,
     roles: [role],
     ownPorts: [gatewayPort, Number(temporal.address.split(':').at(-1)), ...(healthPort ? [healthPort] : [])],
     temporalAddress: temporal.address,

@@ -60,8 +60,9 @@ function ownerOf({ step }: SandboxContext): Promise<Owner> {
 /** Only a read, or an op with `waitMs`, takes the new output. */
 async function report({ op, operationId, waitMs }: ProcessPayload, given: SandboxContext): Promise<Outcome> {
   const { step, sandbox, cancelled, interrupted } = given;
-  const { key, resident } = await ownerOf(given);
-  const context = { ...given, known: await knownSecretsOf(step.secrets, await ownerOf(given)) };
+  const starter = await ownerOf(given);
+  const { key, resident } = starter;
+  const context = { ...given, known: await knownSecretsOf(step.secrets, starter) };
   const attached = await sandbox.provider.attach(sandbox.id, resident.name);
   const startOf = ({ lastRead }: Owner): Offsets =>
     lastRead?.by === step.operation.key ? lastRead.from : (lastRead?.to ?? START);
@@ -70,7 +71,8 @@ async function report({ op, operationId, waitMs }: ProcessPayload, given: Sandbo
     const owner = await ownerOf(context);
     // How it ended is known a moment after it has.
     if (owner.resident.report.running && (!attached || attached.hasEnded())) return cancelled.aborted;
-    const [from, to] = [startOf(owner), await readableOf(owner, attached, context)];
+    const from = startOf(owner);
+    const to = await readableOf(owner, attached, context);
     const hasNews = op !== 'signal' && streamNames.some((stream) => to[stream] > from[stream]);
     return !owner.resident.report.running || hasNews || cancelled.aborted || Date.now() >= deadline;
   }, interrupted);

@@ -9,10 +9,9 @@ import type { Operation } from '../../stores/ledger/operation.js';
 import type { Network } from '../egress/networks.js';
 import { NO_NETWORK, openNetwork, whileOpen } from '../network.js';
 import type { Attached, ProcessSetup, ProcessSpec, Sandbox } from '../sandboxes/provider.js';
-import { sandboxLost } from '../sandboxes/supervised-provider.js';
 import type { Recovered, SandboxContext } from './channel.js';
 import { START, sizesOf } from './output-ranges.js';
-import { didNotStart, lost, stopMessages } from './process-channel.js';
+import { didNotStart, lostWithSandbox, stopFailure, supervisorLost } from './process-channel.js';
 
 // A companion is a process that serves one action after another: an interpreter, or an MCP server.
 
@@ -82,8 +81,7 @@ export async function recoverCall(
     return 'never_sent';
   }
   const attached = await provider.attach(id, name);
-  if (!attached)
-    return { effect: 'unknown', summary: 'It was lost', ranToEnd: false, error: sandboxLost(id).failure };
+  if (!attached) return lostWithSandbox(id);
   return whileOpen(
     networkOfCompanion(name, context).catch(() => NO_NETWORK),
     () => observe({ name, attached }),
@@ -155,10 +153,10 @@ export async function awaitAnswer<Answer extends object>(
   if (found !== true) return { answer: found };
   await provider.kill(id, name);
   const end = await attached.ended();
-  if (end.kind === 'lost') return { failure: lost };
+  if (end.kind === 'lost') return { failure: supervisorLost };
   if (end.kind === 'not_started') return { exitCode: 127 };
   // The deadline's own kill counts on the host as a cancel.
   const isLate = end.stoppedFor === 'cancelled' && !cancelled.aborted && Date.now() >= deadline;
   const reason = isLate ? 'timeout' : end.stoppedFor;
-  return { exitCode: end.exitCode, failure: reason && { code: reason, message: stopMessages[reason] } };
+  return { exitCode: end.exitCode, failure: reason && stopFailure(reason) };
 }

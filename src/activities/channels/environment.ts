@@ -20,7 +20,7 @@ import { finishStopping } from '../environments/stopping.js';
 import { sandboxLost } from '../sandboxes/supervised-provider.js';
 import type { Step } from '../step.js';
 import type { Channel, SandboxContext } from './channel.js';
-import { didNotStart, leaveRunning, stopMessages, surroundingsFor } from './process-channel.js';
+import { didNotStart, leaveRunning, stopFailure, surroundingsFor } from './process-channel.js';
 
 /** A readiness check that names no time of its own is polled this long. */
 const READY_WITHIN_MS = 30_000;
@@ -102,10 +102,8 @@ async function open(
 }
 
 async function becomeReady(name: string, context: SandboxContext): Promise<Failure | undefined> {
-  const {
-    step,
-    sandbox: { provider, id },
-  } = context;
+  const { step } = context;
+  const { provider, id } = context.sandbox;
   const { request, operation, cancelled } = step;
   const { start, readiness = [] } = request.environment;
   try {
@@ -131,7 +129,7 @@ async function becomeReady(name: string, context: SandboxContext): Promise<Failu
   // Its output is saved before the sandbox goes, and tells why.
   if (attached) await provider.kill(id, name);
   await awaitResidentEnd(step);
-  if (cancelled.aborted) return { code: 'cancelled', message: stopMessages.cancelled };
+  if (cancelled.aborted) return stopFailure('cancelled');
   const hint = start ? ` \`writ logs ${operation.operationId}\` has the output of \`start\`.` : '';
   return { code: 'not_ready', message: `${failure?.message}${hint}` };
 }

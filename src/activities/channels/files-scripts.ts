@@ -14,25 +14,25 @@ const reachable = (follow: boolean): string => `
   *': Permission denied') echo 'a folder on the way to it is locked' >&2; exit ${UNCHANGED};;
 esac`;
 
-const require = (test: string, complaint: string): string =>
+const absentOr = (test: string, complaint: string): string =>
   `${reachable(true)}
 [ ! -e "$1" ] || [ ${test} "$1" ] || { echo "${complaint}" >&2; exit ${UNCHANGED}; }`;
 
 /** $1 is an absolute path. Content goes to stdout, and the description to stderr. */
 export const filesScripts = {
   stat: reachable(false) + describe(false),
-  read: `${require('-f', 'it is not a plain file')}
+  read: `${absentOr('-f', 'it is not a plain file')}
 [ ! -e "$1" ] || cat "$1" || exit ${UNCHANGED}${describe(true)}`,
   // A name cannot hold a slash, so one marks where each ends.
-  list: `${require('-d', 'it is not a folder')}
+  list: `${absentOr('-d', 'it is not a folder')}
 if [ -e "$1" ]; then
   cd "$1" && find . -mindepth 1 -maxdepth 1 -exec stat -c '%f %s %n/' {} + || exit ${UNCHANGED}
 fi${describe(true)}`,
   // $2 is the mode, if one is wanted.
-  write: `${require('-f', 'it is not a plain file')}
+  write: `${absentOr('-f', 'it is not a plain file')}
 mkdir -p "\${1%/*}/" && true >>"$1" || exit ${UNCHANGED}
 cat >"$1" && { [ -z "$2" ] || chmod "$2" "$1"; } || exit 1${describe(true)}`,
-  unpack: `${require('-d', 'it is not a folder')}
+  unpack: `${absentOr('-d', 'it is not a folder')}
 mkdir -p "$1" && cd "$1" || exit ${UNCHANGED}
 tar -x -o -p -f - || exit 1${describe(true)}`,
   remove: 'rm -rf "$1"',

@@ -25,6 +25,9 @@ const REFUSALS = [
 export const isRefusal = ({ code, message }: { code: number; message: string }): boolean =>
   REFUSALS.includes(code) && !/result|output/i.test(message);
 
+export const nestsTooDeep = (result: JsonObject): boolean =>
+  findFlaw(result)?.message.startsWith('nests') ?? false;
+
 export function refused(what: string, why: string): Outcome {
   const message = `The server refused the call (${why}). Check the tool, its arguments and the server's login.`;
   return {
@@ -41,7 +44,7 @@ export async function concludeCall(
   writes: boolean,
   context: ChannelContext,
 ): Promise<Outcome> {
-  if (findFlaw(given)?.message.startsWith('nests')) throw new Error('Its result nests too deep');
+  if (nestsTooDeep(given)) throw new Error('Its result nests too deep');
   const { file, uri, paths } = await keep(context, 'result.json', Readable.from([JSON.stringify(given)]));
   const { text, truncated } = await previewOfFile(file, context.previewBytes);
   const whole = truncated ? undefined : (parseExactly(text, context) as JsonObject | undefined);

@@ -1,7 +1,7 @@
 import { LATEST_PROTOCOL_VERSION } from '@modelcontextprotocol/sdk/types.js';
 import type { McpPayload } from '../../shared/actions/mcp.js';
 import { sha256 } from '../../shared/fingerprint.js';
-import { findFlaw, isObject, type JsonObject } from '../../shared/json.js';
+import { isObject, type JsonObject } from '../../shared/json.js';
 import { limits } from '../../shared/limits.js';
 import type { Outcome } from '../../shared/outcome.js';
 import { formatBytes, oneLine } from '../../shared/text.js';
@@ -18,7 +18,7 @@ import {
   startCompanion,
   stopCompanion,
 } from './companion.js';
-import { CLIENT_INFO, concludeCall, isRefusal, refused } from './mcp-result.js';
+import { CLIENT_INFO, concludeCall, isRefusal, nestsTooDeep, refused } from './mcp-result.js';
 import { keepRanges, outputOf, sizesOf } from './output-ranges.js';
 import { readRange, sizeOf } from './spooled-output.js';
 
@@ -79,13 +79,13 @@ async function greet(
 /** Gives a function that reads on through the server's lines. What is not JSON is a stray log line. */
 function answerTo(id: string, { attached }: Companion, from: number): () => Promise<Answer | undefined> {
   const file = attached.outputFile('stdout');
-  let [lineStart, searched] = [from, from];
+  let lineStart = from;
+  let searched = from;
   return async () => {
     for (let size = sizeOf(file); searched < size; ) {
-      const at = (await readRange(file, searched, Math.min(size - searched, limits.resultBytes))).indexOf(
-        '\n',
-      );
-      searched += at < 0 ? Math.min(size - searched, limits.resultBytes) : at + 1;
+      const length = Math.min(size - searched, limits.resultBytes);
+      const at = (await readRange(file, searched, length)).indexOf('\n');
+      searched += at < 0 ? length : at + 1;
       if (searched - lineStart > limits.messageBytes)
         return {
           error: { code: 0, message: `Its answer is larger than ${formatBytes(limits.messageBytes)}` },
@@ -124,7 +124,7 @@ async function observe(
   const { result, error } = ending.answer;
   const said = oneLine(context.known.maskText(String(error?.message ?? 'its result is malformed')), 400);
   if (error && isRefusal({ code: error.code, message: said })) return refused(payload.tool, said);
-  const isWhole = isObject(result) && !findFlaw(result)?.message.startsWith('nests');
+  const isWhole = isObject(result) && !nestsTooDeep(result);
   const told = isWhole ? result : { isError: true, content: [{ type: 'text', text: said }] };
   return concludeCall(told, payload.tool, true, { ...context, previewBytes: limits.resultBytes });
 }

@@ -104,7 +104,9 @@ class Conversation {
     const isCall = message.method === 'tools/call';
     const isGoodbye = this.#isOver || message.method === 'notifications/cancelled';
     const call = {
-      ...{ url, method, headers },
+      url,
+      method,
+      headers,
       body: bytes && { bytes: bytes.length, stream: Readable.from([bytes]) },
       beforeSend: isCall ? (socket: Socket) => this.#begin(socket) : undefined,
       signal: isGoodbye ? AbortSignal.timeout(GOODBYE_WITHIN_MS) : sending.signal,

@@ -41,7 +41,8 @@ export async function keepRanges(
       await pipeline(
         slice(await open(stream, start), 0, to[stream] + margin - start),
         new MaskingStream(context.known, { isLive: false }),
-        (masked: AsyncIterable<Buffer>) => slice(masked, from[stream] - start, to[stream] - start, true),
+        (masked: AsyncIterable<Buffer>) =>
+          slice(masked, from[stream] - start, to[stream] - start, { readsToEnd: true }),
         createWriteStream(file, { mode: 0o600, flush: true }),
       );
     }
@@ -56,13 +57,13 @@ async function* slice(
   source: AsyncIterable<Buffer>,
   start: number,
   end: number,
-  drains = false,
+  { readsToEnd = false } = {},
 ): AsyncGenerator<Buffer> {
   let at = 0;
   for await (const chunk of source) {
     const part = chunk.subarray(Math.max(0, start - at), Math.max(0, end - at));
     if (part.length > 0) yield part;
     at += chunk.length;
-    if (at >= end && !drains) return;
+    if (at >= end && !readsToEnd) return;
   }
 }

@@ -1,5 +1,5 @@
 import { isUtf8 } from 'node:buffer';
-import { buffer } from 'node:stream/consumers';
+import { buffer, text } from 'node:stream/consumers';
 import { applyPatch, parsePatch, type StructuredPatch } from 'diff';
 import { messageOf, WritError } from '../../shared/errors.js';
 import { limits } from '../../shared/limits.js';
@@ -13,7 +13,7 @@ export async function patchedText(sandbox: Sandbox, path: string, diff: Content)
   const tooLarge = `the file and the diff must each be at most ${formatBytes(limits.patchedFileBytes)}`;
   if (diff.bytes > limits.patchedFileBytes) throw refuse(tooLarge);
 
-  const diffText = (await buffer(await diff.open())).toString();
+  const diffText = await text(await diff.open());
   let patches: StructuredPatch[];
   try {
     patches = parsePatch(diffText).filter((patch) => patch.hunks.length > 0);

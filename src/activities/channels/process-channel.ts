@@ -36,7 +36,7 @@ export interface ProcessRecipe<Payload> {
   conclude(payload: Payload, process: EndedProcess, context: SandboxContext): Promise<Outcome>;
 }
 
-export const stopMessages: Record<StopReason, string> = {
+const stopMessages: Record<StopReason, string> = {
   cancelled: 'It was cancelled, and every process is gone. Send a new operationId to run it again.',
   timeout: 'It reached its time limit, and every process is gone. Raise timeoutMs if it needs longer.',
   out_of_memory: 'It ran out of memory. Raise resourceBudget.memoryMb, or use less.',
@@ -44,11 +44,22 @@ export const stopMessages: Record<StopReason, string> = {
   output_limit: 'It printed more than can be kept. Print less, or raise sandbox.maxOutputMb in writ.yaml.',
 };
 
-export const lost: Failure = {
+export const stopFailure = (reason: StopReason): Failure => ({ code: reason, message: stopMessages[reason] });
+
+export const supervisorLost: Failure = {
   code: 'sandbox_lost',
   message:
     'Its supervisor died, as in a reboot, so how far it got is not known. No process is left. Read its output and artifacts, then use `writ resolve`.',
 };
+
+export function lostWithSandbox(sandboxId: string): Outcome {
+  return {
+    effect: 'unknown',
+    summary: 'It was lost',
+    ranToEnd: false,
+    error: sandboxLost(sandboxId).failure,
+  };
+}
 
 /** A channel whose action is one supervised process. Its note is that process's name. */
 export function processChannel<Payload>(recipe: ProcessRecipe<Payload>): Channel<Payload, SandboxContext> {
@@ -77,8 +88,9 @@ export function processChannel<Payload>(recipe: ProcessRecipe<Payload>): Channel
     }
     await maskOutput(attached, context.known);
     if (end.kind === 'not_started') return startFailure(end.reason, context);
-    if (end.kind === 'lost') return recipe.conclude(payload, { name, attached, failure: lost }, context);
-    const failure = end.stoppedFor && { code: end.stoppedFor, message: stopMessages[end.stoppedFor] };
+    if (end.kind === 'lost')
+      return recipe.conclude(payload, { name, attached, failure: supervisorLost }, context);
+    const failure = end.stoppedFor && stopFailure(end.stoppedFor);
     return {
       ...(await recipe.conclude(payload, { name, attached, end, failure }, context)),
       usage: end.usage,
@@ -109,7 +121,7 @@ export function processChannel<Payload>(recipe: ProcessRecipe<Payload>): Channel
       const { provider, id } = context.sandbox;
       if ((await provider.list()).includes(id)) return observe(payload, note, context);
       // The host's proof of whether it started may have gone with it.
-      return { effect: 'unknown', summary: 'It was lost', ranToEnd: false, error: sandboxLost(id).failure };
+      return lostWithSandbox(id);
     },
     stop: (note, sandbox) => sandbox.provider.kill(sandbox.id, String(note)),
   };

@@ -1,13 +1,11 @@
 import type { TcpPayload } from '../../shared/actions/tcp.js';
 import { hasErrno } from '../../shared/errors.js';
+import type { Sandbox } from '../sandboxes/provider.js';
 import type { Channel, SandboxContext } from './channel.js';
 
 export const tcpChannel: Channel<TcpPayload, SandboxContext> = {
-  async perform({ port }, { sandbox: { provider, id } }) {
-    const open = await provider.dial(id, port).then(
-      (socket) => Boolean(socket.destroy()),
-      (error) => (hasErrno(error, 'ECONNREFUSED') ? false : Promise.reject(error)),
-    );
+  async perform({ port }, { sandbox }) {
+    const open = await isOpen(sandbox, port);
     return {
       effect: 'none',
       summary: `Port ${port} is ${open ? 'open' : 'closed'}`,
@@ -16,3 +14,13 @@ export const tcpChannel: Channel<TcpPayload, SandboxContext> = {
     };
   },
 };
+
+async function isOpen({ provider, id }: Sandbox, port: number): Promise<boolean> {
+  try {
+    (await provider.dial(id, port)).destroy();
+    return true;
+  } catch (error) {
+    if (hasErrno(error, 'ECONNREFUSED')) return false;
+    throw error;
+  }
+}

@@ -54,7 +54,11 @@ async function register(
     'template',
   );
   const template = await ledger.templates.add({
-    ...{ tenant, name, version, env, manifest },
+    tenant,
+    name,
+    version,
+    env,
+    manifest,
     operationKey: key,
     snapshot: uri,
     imageRef: imageRef && (manifest.image?.pinned ?? imageRef),

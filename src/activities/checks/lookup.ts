@@ -9,7 +9,7 @@ import { retryAfterMsOf } from '../channels/remote/answers.js';
 import { placeholderValuesOf, type Step } from '../step.js';
 import { isHollowPass, isHttpError } from './error-answers.js';
 import { readProbe } from './probe.js';
-import { compareWithinTime, shown } from './run-checks.js';
+import { compareWithinTime, maskedAndCut } from './run-checks.js';
 
 /** Whatever timeoutMs says, so that a lookup that hangs does not hold up the next. */
 const READ_WITHIN_MS = 30_000;
@@ -23,7 +23,8 @@ export interface LookedUp {
 
 /** Reads `recovery.lookup` once. */
 export async function readLookup(step: Step, lookup: Lookup): Promise<LookedUp> {
-  const [at, values] = [now(), placeholderValuesOf(step)];
+  const at = now();
+  const values = placeholderValuesOf(step);
   try {
     const found = await readProbe(step, fillAction(lookup.probe, values), lookup.files, READ_WITHIN_MS);
     const present = compareWithinTime(fillExpectations(lookup.expect, values), found);
@@ -34,7 +35,7 @@ export async function readLookup(step: Step, lookup: Lookup): Promise<LookedUp> 
       present.passed && counts(lookup.expect),
       absent?.passed === true && counts(lookup.absent),
     );
-    const { actual } = shown(step, {
+    const { actual } = maskedAndCut(step, {
       name: '',
       passed: false,
       expected: {},

@@ -23,13 +23,13 @@ export async function runChecks(step: Step, checks: Check[], result?: JsonObject
     step.progress(`Checking: ${name}`);
     const reading = await pollCheck(step, check, result);
     if (step.cancelled.aborted && !reading.passed) break;
-    results.push(shown(step, { name, ...reading }));
+    results.push(maskedAndCut(step, { name, ...reading }));
   }
   return results;
 }
 
 /** Fit for the ledger: short, and with no secret. */
-export function shown({ known }: Step, check: CheckResult): CheckResult {
+export function maskedAndCut({ known }: Step, check: CheckResult): CheckResult {
   return cutCheck(
     mapStrings(check, (text) => known.maskText(text)),
     KEPT_CHARACTERS,

@@ -10,6 +10,7 @@ import type { Saving } from '../../stores/ledger/operation.js';
 import { type Step, sandboxOf } from '../step.js';
 import { discover } from './discover.js';
 import { type ExportedFile, exportedFiles } from './exported-files.js';
+import { provenanceOf } from './provenance.js';
 
 const BUNDLE = 'artifacts.tar';
 
@@ -55,11 +56,8 @@ async function storeEach(step: Step, files: AsyncIterable<ExportedFile>, count: 
       await buffer(content);
       stored.set(path, { ...original, path, uri: artifactUri(tenant, key, 'file', path) });
     } else {
-      const provenance = { tenant, operationKey: key, path, mode: formatMode(header.mode ?? 0o644) };
-      stored.set(
-        path,
-        await step.artifacts.storeStream(content, { ...provenance, origin: 'file' }, step.known),
-      );
+      const provenance = provenanceOf(step.operation, 'file', path, formatMode(header.mode ?? 0o644));
+      stored.set(path, await step.artifacts.storeStream(content, provenance, step.known));
     }
   }
   return [...stored.values()];
@@ -78,6 +76,5 @@ function storeBundle(
     bundle.finalize();
   };
   fill().catch((error) => bundle.destroy(error));
-  const provenance = { tenant: operation.tenant, operationKey: operation.key, path: BUNDLE, mode: '0644' };
-  return artifacts.storeStream(Readable.from(bundle), { ...provenance, origin: 'file' }, known);
+  return artifacts.storeStream(Readable.from(bundle), provenanceOf(operation, 'file', BUNDLE), known);
 }

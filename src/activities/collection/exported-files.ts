@@ -32,7 +32,8 @@ export async function* exportedFiles(
     try {
       for await (const entry of entries) {
         const { type, size = 0, mode, mtime, linkname } = entry.header;
-        const [name, firstName] = [rawOf(entry.header.name), rawOf(linkname ?? '')];
+        const name = rawOf(entry.header.name);
+        const firstName = rawOf(linkname ?? '');
         pending.delete(name);
         const reason = type === 'link' ? reasons.get(firstName) : reasonToSkip(type);
         if (reason) {

@@ -50,7 +50,8 @@ export function classifyHost(host: string): AddressKind {
   return /^[^.]*$|\.(localhost|local|internal|home\.arpa)$/.test(host) ? 'private' : 'public';
 }
 
-export function assertReachable(kind: AddressKind, isNamed: boolean, isOwnPort = false): void {
+/** `isNamed` is for a place that the operator has put in writ.yaml. */
+export function assertReachable(kind: AddressKind, { isNamed = false, isOwnPort = false } = {}): void {
   if (kind === 'metadata' || (kind === 'local' && isOwnPort)) {
     const what = kind === 'metadata' ? 'Link-local and metadata addresses' : "Writ's own ports";
     throw new Blocked('forbidden_address', { detail: `${what} are never reachable.` });

@@ -1,5 +1,6 @@
 import { messageOf } from '../../shared/errors.js';
 import { HEADER_VALUE } from '../../shared/fields.js';
+import { ownValue } from '../../shared/json.js';
 import { limits } from '../../shared/limits.js';
 import type { Credentials } from '../../shared/network/targets.js';
 import type { KnownSecrets } from '../../shared/secrets/known-secrets.js';
@@ -51,7 +52,7 @@ export class Broker {
 
   async fill(template: string): Promise<string> {
     return fillSecrets(template, (name) => {
-      const minting = Object.hasOwn(this.parts.minted, name) ? this.parts.minted[name] : undefined;
+      const minting = ownValue(this.parts.minted, name);
       return minting ? this.#mintedValue(name, minting) : this.#storedValue(name);
     });
   }

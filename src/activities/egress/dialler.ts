@@ -42,12 +42,12 @@ export class Dialler {
 
   async locate(url: URL, named?: Named): Promise<Hop> {
     const place = named?.connectTo ? new URL(`${url.protocol}//${named.connectTo}`) : url;
-    const { addresses, port, isPublic } = await this.#check(place, named !== undefined);
+    const { addresses, port, isPublic } = await this.#check(place, { isNamed: named !== undefined });
     const { proxy } = this.parts;
     const isDirect = !proxy || !isPublic || proxy.except.some((hosts) => coversHost(hosts, hostOf(place)));
     if (isDirect || named?.connectTo) return found(place, { addresses, port });
     const proxyUrl = new URL(proxy.url);
-    return found(proxyUrl, { ...(await this.#check(proxyUrl, true)), proxy: proxyUrl });
+    return found(proxyUrl, { ...(await this.#check(proxyUrl, { isNamed: true })), proxy: proxyUrl });
   }
 
   /** The hop itself. */
@@ -67,11 +67,9 @@ export class Dialler {
     const path = `${url.hostname}:${portOf(url)}`;
     const headers = { host: path, ...(await this.parts.proxyHeaders()) };
     const asking = request({ method: 'CONNECT', path, headers, createConnection: () => socket }).end();
-    const [{ statusCode }] = (await once(
-      asking.on('error', () => {}),
-      'connect',
-      { signal },
-    )) as [IncomingMessage];
+    // An error may still come once the wait has been given up.
+    asking.on('error', () => {});
+    const [{ statusCode }] = (await once(asking, 'connect', { signal })) as [IncomingMessage];
     if (statusCode === 200) return socket;
     socket.destroy();
     throw new Error(`The company proxy answered ${statusCode}. Check egress.proxy in writ.yaml`);
@@ -87,10 +85,11 @@ export class Dialler {
     return ca ? createSecureContext({ ca }) : this.parts.trusted();
   }
 
-  async #check(url: URL, isNamed: boolean): Promise<Hop & { isPublic: boolean }> {
-    const [host, port] = [hostOf(url), portOf(url)];
+  async #check(url: URL, { isNamed }: { isNamed: boolean }): Promise<Hop & { isPublic: boolean }> {
+    const host = hostOf(url);
+    const port = portOf(url);
     const isOwnPort = this.parts.ownPorts.includes(port);
-    assertReachable(classifyHost(host), isNamed, isOwnPort);
+    assertReachable(classifyHost(host), { isNamed, isOwnPort });
     const kept = this.#resolved.get(host);
     const entry =
       kept && Date.now() - kept.at < ADDRESSES_KEPT_MS
@@ -100,7 +99,7 @@ export class Dialler {
     const addresses = await entry.addresses;
     if (addresses.length === 0) this.#resolved.delete(host);
     const kinds = addresses.map((address) => classifyAddress(address));
-    for (const kind of kinds) assertReachable(kind, isNamed, isOwnPort);
+    for (const kind of kinds) assertReachable(kind, { isNamed, isOwnPort });
     return { addresses, port, isPublic: kinds.every((kind) => kind === 'public') };
   }
 

@@ -113,17 +113,14 @@ export class Networks {
     const close = (): Promise<void> =>
       way.session.close().finally(() => Promise.all(listeners.map((one) => one.close())));
     try {
-      if (login)
+      if (login) {
         listeners.push(await this.#doors.open(sandbox, login, (socket) => proxy.accept(socket), attention));
-      for (const [port, origin] of login ? [] : portsOf(reach, mirrors))
-        listeners.push(
-          await sandbox.provider.listen(
-            sandbox.id,
-            port,
-            (socket) => proxy.accept(socket, origin),
-            attention,
-          ),
-        );
+      } else {
+        for (const [port, origin] of portsOf(reach, mirrors)) {
+          const accept = (socket: Duplex): void => proxy.accept(socket, origin);
+          listeners.push(await sandbox.provider.listen(sandbox.id, port, accept, attention));
+        }
+      }
     } catch (error) {
       await close();
       throw error;
@@ -158,7 +155,10 @@ export class Networks {
       () => revocations.has(tenant, ticket.jti),
       traffic,
     );
-    session.closed.addEventListener('abort', () => --tally.sessions || this.#tallies.delete(key));
+    session.closed.addEventListener('abort', () => {
+      tally.sessions--;
+      if (tally.sessions === 0) this.#tallies.delete(key);
+    });
     revocations.watch(tenant, ticket.jti, session.closed).then(
       (isRevoked) => isRevoked && session.shut('Its ticket was revoked.'),
       () => session.shut('The ledger could not say whether its ticket still holds.'),

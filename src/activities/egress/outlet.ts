@@ -110,7 +110,13 @@ export class Outlet {
         url.href.length + JSON.stringify(headers).length + (body?.bytes ?? 0),
       );
       const answer = await upstream.send({
-        ...{ url, method, headers, signal, beforeSend, via, named: permit.target },
+        url,
+        named: permit.target,
+        method,
+        headers,
+        signal,
+        beforeSend,
+        via,
         // A failure of the body destroys the request, and is reported by it.
         body: body && ((sink) => void pipeline(body.stream, sink, () => {})),
       });

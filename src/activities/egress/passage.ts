@@ -52,7 +52,9 @@ export function dropsRanges({ target }: Permit, credentials: object): boolean {
 export function whenLeft(response: ServerResponse): AbortSignal {
   const left = new AbortController();
   if (response.destroyed) left.abort();
-  response.once('close', () => response.writableFinished || left.abort());
+  response.once('close', () => {
+    if (!response.writableFinished) left.abort();
+  });
   return left.signal;
 }
 

@@ -53,7 +53,8 @@ export class EgressProxy {
 
   async #onConnect(authority: string, socket: Duplex, head: Buffer): Promise<void> {
     const { session, rules, dialler } = this.parts;
-    const [secure, plain] = [urlOf(`https://${authority}`), urlOf(`http://${authority}`)];
+    const secure = urlOf(`https://${authority}`);
+    const plain = urlOf(`http://${authority}`);
     const isWellFormed = /^[^/?#@\\]+:\d+$/.test(authority);
     if (!secure || !plain || !isWellFormed) return refuse(socket, MALFORMED);
     const asked = connectionTo(plain.port ? secure : plain);
@@ -69,7 +70,9 @@ export class EgressProxy {
     }
     socket.write('HTTP/1.1 200 Connection established\r\n\r\n');
     if (head.length > 0) socket.unshift(head);
-    socket.once('end', () => socket.readableDidRead || socket.end());
+    socket.once('end', () => {
+      if (!socket.readableDidRead) socket.end();
+    });
     const hello = await readTlsClientHello(socket).catch(() => undefined);
 
     if (!hello) return this.#requests.serve(socket, plain);

@@ -34,7 +34,7 @@ const sharesPort = (a: URL, b: URL): boolean => hostOf(a) === hostOf(b) && portO
  * reached only by its name, so no host rule gets around its risk or its package rules.
  */
 export class Rules {
-  readonly #targets: [string, WebTarget][];
+  readonly #targets: { name: string; target: WebTarget; url: URL }[];
   private readonly readOnly: boolean;
 
   constructor(
@@ -46,8 +46,8 @@ export class Rules {
     private readonly isBrowser = false,
   ) {
     this.readOnly = isProbe || reach.readOnly === true;
-    this.#targets = Object.entries(targets).filter(
-      (entry): entry is [string, WebTarget] => 'origin' in entry[1],
+    this.#targets = Object.entries(targets).flatMap(([name, target]) =>
+      'origin' in target ? { name, target, url: new URL(target.origin) } : [],
     );
   }
 
@@ -66,9 +66,10 @@ export class Rules {
       const permit = permitFor(rule.place.name, rule.target);
       if (this.#fits(rule, intent, permit.writes)) return permit;
     }
-    const [name, target] = granted[0]
-      ? [granted[0].place.name, granted[0].target]
-      : (this.#targets.find(([, { kind, origin }]) => kind === 'http' && origin === url.origin) ?? []);
+    const { name, target } = granted[0]
+      ? { name: granted[0].place.name, target: granted[0].target }
+      : (this.#targets.find(({ target: { kind, origin } }) => kind === 'http' && origin === url.origin) ??
+        {});
     if (name && target?.kind === 'http') throw this.#refusal(permitFor(name, target), granted);
 
     const writes = isWrite(intent);
@@ -99,10 +100,10 @@ export class Rules {
       if (!closed || this.readOnly || this.isBrowser) return undefined;
       return { rule: closed.place.name, name: closed.place.name, target: closed.target, writes: true };
     }
-    const [name] =
-      this.#targets.find(([, { kind, origin }]) => kind === 'http' && sharesPort(new URL(origin), secure)) ??
-      [];
-    if (name) throw new Blocked('not_allowed', { rule: `${name}:read` });
+    const ungranted = this.#targets.find(
+      ({ target, url }) => target.kind === 'http' && sharesPort(url, secure),
+    );
+    if (ungranted) throw new Blocked('not_allowed', { rule: `${ungranted.name}:read` });
 
     if (this.isBrowser && isOwnLoopback(plain)) return undefined;
     this.#assertPublic(secure);
@@ -124,8 +125,8 @@ export class Rules {
       const detail = `${mirror.name} only fetches packages. For more, make the registry a target.`;
       throw new Blocked('not_allowed', { detail });
     }
-    assertReachable(classifyHost(host), false);
-    const [name, target] = this.#targets.find(([, { origin }]) => hostOf(new URL(origin)) === host) ?? [];
+    assertReachable(classifyHost(host));
+    const { name, target } = this.#targets.find((one) => hostOf(one.url) === host) ?? {};
     if (target) {
       const how = target.kind === 'mcp' ? 'by an mcp action' : `as ${target.origin}`;
       throw new Blocked('not_allowed', {

@@ -1,15 +1,19 @@
 import { Agent, type IncomingMessage, type OutgoingHttpHeaders, request } from 'node:http';
 import type { Socket } from 'node:net';
 import { type Duplex, pipeline, type Readable, type Transform, type Writable } from 'node:stream';
+import { buffer } from 'node:stream/consumers';
 import { createBrotliDecompress, createGunzip, createInflate } from 'node:zlib';
 import { hasErrno } from '../../shared/errors.js';
+import { ownValue } from '../../shared/json.js';
 import { limits } from '../../shared/limits.js';
 import { isReadMethod } from '../../shared/network/reach.js';
+import { upTo } from '../../shared/streams.js';
 import { formatBytes } from '../../shared/text.js';
 import type { Dialler, Hop, Named } from './dialler.js';
 
 /** Shorter than most servers', so that it is seldom they who close an idle connection. */
 const IDLE_MS = 4000;
+const ENCODINGS_AT_MOST = 3;
 
 export interface Outgoing {
   url: URL;
@@ -104,7 +108,7 @@ export function decodersFor({ headers }: IncomingMessage): Transform[] {
     .filter((name) => !['', 'identity', 'chunked'].includes(name))
     .reverse()
     .map((name, index) => {
-      const create = Object.hasOwn(decoders, name) && index < 3 ? decoders[name] : undefined;
+      const create = index < ENCODINGS_AT_MOST ? ownValue(decoders, name) : undefined;
       if (!create) throw new Error(`Its answer is encoded as ${name}, which cannot be searched for secrets`);
       return create();
     });
@@ -120,12 +124,6 @@ export function contentOf(answer: IncomingMessage): Readable {
 }
 
 export async function readWhole(answer: IncomingMessage, maxBytes: number): Promise<Buffer> {
-  const chunks: Buffer[] = [];
-  let bytes = 0;
-  for await (const chunk of contentOf(answer)) {
-    bytes += chunk.length;
-    if (bytes > maxBytes) throw new Error(`Its answer is larger than ${formatBytes(maxBytes)}`);
-    chunks.push(chunk);
-  }
-  return Buffer.concat(chunks);
+  const tooLarge = (): Error => new Error(`Its answer is larger than ${formatBytes(maxBytes)}`);
+  return buffer(upTo(contentOf(answer), maxBytes, tooLarge));
 }

@@ -1,3 +1,4 @@
+import { jsonBytes } from '../../shared/json.js';
 import { limits } from '../../shared/limits.js';
 import type { LoginState } from '../../shared/profile.js';
 import { formatBytes } from '../../shared/text.js';
@@ -8,6 +9,7 @@ import type { Step } from '../step.js';
 export interface MountedProfile {
   /** Differs for another user's, and for one that has been replaced. */
   generation: string;
+  /** As it stood when it was mounted. */
   read(): Promise<LoginState | undefined>;
   /** Absent for a reader. */
   save?(state: LoginState): Promise<void>;
@@ -27,13 +29,18 @@ export async function mountProfile(
     : ledger.profiles.usable(address));
   if (!row) throw noSuchProfile(address, 'profile_unavailable');
   const save = async (state: LoginState): Promise<void> => {
-    if (Buffer.byteLength(JSON.stringify(state)) > limits.profileBytes)
+    if (jsonBytes(state) > limits.profileBytes)
       throw new Error(`it holds more than ${formatBytes(limits.profileBytes)}`);
     await ledger.profiles.save(row, await secrets.sealLogin(address, state));
   };
+  let opened: LoginState | undefined;
+  const read = async (): Promise<LoginState | undefined> => {
+    if (row.sealed) opened ??= await secrets.openLogin(address, row.sealed);
+    return opened;
+  };
   return {
     generation: row.generation,
-    read: async () => (row.sealed ? secrets.openLogin(address, row.sealed) : undefined),
+    read,
     save: writes ? save : undefined,
   };
 }

@@ -1,4 +1,4 @@
-import { buffer } from 'node:stream/consumers';
+import { text } from 'node:stream/consumers';
 import { WritError } from '../../shared/errors.js';
 import { parentsOf, WORKSPACE } from '../../shared/fields.js';
 import { limits } from '../../shared/limits.js';
@@ -44,7 +44,7 @@ export async function pinsFor(tools: Tools, globs: string[]): Promise<Mount[]> {
 async function listBelow(tools: Tools, roots: string[]): Promise<Record<'names' | 'links', string[]>> {
   const args = roots.includes('.') ? ['.'] : roots.map((root) => `./${root}`);
   const { stdout, finished } = await tools({ script: LIST, args, overridePermissions: true });
-  const lines = (await buffer(stdout)).toString().split('\0');
+  const lines = (await text(stdout)).split('\0');
   await finished;
   const paths = (part: string[]): string[] =>
     part.filter((line) => line.startsWith('./')).map((line) => line.slice(2));

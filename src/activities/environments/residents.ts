@@ -4,6 +4,7 @@ import type { Background } from '../../shared/lasting.js';
 import { streamNames } from '../../shared/observation.js';
 import type { Operation, Resident } from '../../stores/ledger/operation.js';
 import { maskOutput, publishOutput, sizeOf } from '../channels/spooled-output.js';
+import { provenanceOf } from '../collection/provenance.js';
 import type { Network } from '../egress/networks.js';
 import { networkAgainFor, whileOpen } from '../network.js';
 import type { Attached, ProcessEnd } from '../sandboxes/provider.js';
@@ -51,13 +52,15 @@ async function attend(deps: Workplace, key: string, handedOver?: Network): Promi
   const { operations, transitions } = deps.ledger;
   for (let network = handedOver; ; network = undefined) {
     try {
-      const [operation, request] = [await operations.get(key), await loadRequest(deps, key)];
+      const operation = await operations.get(key);
+      const request = await loadRequest(deps, key);
       // It ends with the worker's process, and the next worker starts it again.
       const never = new AbortController().signal;
       await withStep({ ...deps, fault: async () => {} }, operation, request, never, (step) =>
         seeOut(step, network),
       );
-      return void deps.residents.delete(key);
+      deps.residents.delete(key);
+      return;
     } catch (error) {
       await network?.close().catch(() => {});
       await transitions.reportProgress(key, `Trying again: ${messageOf(error)}`).catch(() => {});
@@ -118,13 +121,7 @@ async function saveOutput(
   const saved: Partial<Background> = {};
   for (const stream of streamNames) {
     const file = attached.outputFile(stream);
-    const provenance = {
-      tenant,
-      operationKey: key,
-      origin: 'output',
-      path: `background/${stream}`,
-      mode: '0644',
-    } as const;
+    const provenance = provenanceOf(operation, 'output', `background/${stream}`);
     const artifact = sizeOf(file) > 0 ? await artifacts.storeFile(file, provenance) : undefined;
     if (artifact) await ledger.artifacts.add(tenant, key, [artifact]);
     saved[stream] = { bytes: artifact?.bytes ?? 0, uri: artifact?.uri };

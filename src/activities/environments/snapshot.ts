@@ -160,8 +160,11 @@ export async function restoreSnapshot(
     ({ type, name, mtime }, body, next) => {
       const seconds = Math.floor(Number(mtime) / 1000);
       const isWanted = roots.some((root) => name.startsWith(root));
-      if (isWanted && (type === 'directory' || type === 'symlink'))
-        (times.get(seconds) ?? times.set(seconds, []).get(seconds))?.push(name);
+      if (isWanted && (type === 'directory' || type === 'symlink')) {
+        const names = times.get(seconds) ?? [];
+        names.push(name);
+        times.set(seconds, names);
+      }
       body.once('end', next).resume();
     },
   );

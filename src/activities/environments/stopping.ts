@@ -24,13 +24,15 @@ export async function finishStopping(
   await stopWork(deps, environment);
   const paths =
     ending.to === 'paused' ? WRITABLE_PATHS : savedAtTheEnd[viewOfEnvironment(environment).persistence];
-  let [end, snapshot]: [Ending, string?] = [ending];
+  let end = ending;
+  let snapshot: string | undefined;
   try {
     if (!ending.discard) await saveVolumesOf(deps, environment);
     if (!ending.discard && paths.length > 0) snapshot = await snapshotOf(deps, environment, paths);
   } catch (error) {
     if (!hasCode(error, 'sandbox_lost')) throw error;
-    [end, snapshot] = [{ to: 'destroyed', reason: 'lost' }, environment.snapshot];
+    end = { to: 'destroyed', reason: 'lost' };
+    snapshot = environment.snapshot;
   }
   await volumes.letGo(environment.sandboxId);
   await environments.finishStop(environment, end, snapshot);

@@ -40,8 +40,10 @@ async function beginStopIfDue(deps: Workplace, environment: LastingEnvironment):
   const { environments } = deps.ledger;
   const idleMs = 1000 * viewOfEnvironment(environment).idleSeconds;
   const leftMs = Date.parse(environment.expiresAt ?? '') - Date.now();
-  if (leftMs <= 0)
-    return void (await environments.beginStop(environment, { to: 'destroyed', reason: 'ttl' }));
+  if (leftMs <= 0) {
+    await environments.beginStop(environment, { to: 'destroyed', reason: 'ttl' });
+    return undefined;
+  }
   const idleInMs = Date.parse(environment.activeAt) + idleMs - Date.now();
   if (idleInMs > 0) return Math.min(idleInMs, leftMs);
   if (!(await hasProcesses(deps, environment)) && (await environments.beginIdleStop(environment)))
@@ -53,10 +55,8 @@ async function beginStopIfDue(deps: Workplace, environment: LastingEnvironment):
 /** An interpreter that only waits for its next cell is no activity, and what a cell has started is. */
 async function hasProcesses(deps: Workplace, environment: LastingEnvironment): Promise<boolean> {
   if ((await deps.ledger.operations.withResidents(environment.key)).length > 0) return true;
-  for (const { attached } of await runningCompanions(
-    await sandboxOfEnvironment(deps, environment),
-    INTERPRETER_PREFIX,
-  ))
+  const sandbox = await sandboxOfEnvironment(deps, environment);
+  for (const { attached } of await runningCompanions(sandbox, INTERPRETER_PREFIX))
     if ((await attached.commands()).length > 1) return true;
   return false;
 }

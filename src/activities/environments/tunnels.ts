@@ -48,7 +48,10 @@ export async function openTunnel(deps: Workplace, operation: Operation): Promise
     tunnel = new Duplex({
       read() {},
       write: (chunk, _, done) => void type(chunk).then(() => done(), done),
-      final: (done) => done(void tunnel.push(null)),
+      final(done) {
+        tunnel.push(null);
+        done();
+      },
     });
   }
   const closed = new AbortController();

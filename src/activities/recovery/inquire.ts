@@ -30,21 +30,20 @@ export async function inquire(doubt: Doubt): Promise<Hold | undefined> {
   const asked = aim && !recovery.isRestored ? await askTarget(doubt) : undefined;
   if (asked === 'closed') return undefined;
 
-  const { lookup, cancel } = step.request.recovery;
+  const { lookup } = step.request.recovery;
   const canLook = lookup !== undefined && operation.baseline?.verdict !== 'present';
   const looked = canLook ? await readLookup(step, lookup) : undefined;
   if (looked) await doubt.note({ lastLookup: looked.reading });
   await step.fault('reconcile.after-lookup');
   if (looked?.reading.verdict === 'present') {
     const summary = `${step.request.actionType}: its answer was lost, and the lookup found its effect`;
-    return void (await doubt.close(
-      { effect: 'applied', summary, ranToEnd: true, result: looked.found },
-      'lookup',
-    ));
+    await doubt.close({ effect: 'applied', summary, ranToEnd: true, result: looked.found }, 'lookup');
+    return undefined;
   }
 
   const settleMs = aim?.target && 'settleMs' in aim.target ? aim.target.settleMs : undefined;
   const bar = barToResend(recovery);
+  // NaN, which no time ever reaches, while the write may land at any time.
   const settledAt = bar ? Number.NaN : Date.parse(recovery.closedAt ?? '') + (settleMs ?? Number.NaN);
   const isRuledOut = looked?.reading.verdict === 'absent' && Date.parse(looked.reading.at) >= settledAt;
   const keyUntil = aim && keyHoldsUntil(doubt, aim);
@@ -54,7 +53,7 @@ export async function inquire(doubt: Doubt): Promise<Hold | undefined> {
       'It was cancelled, and the lookup shows that it had no effect. Send a new operationId to run it.';
     await doubt.close(nothingDone('Cancelled', { code: 'cancelled', message }), 'lookup');
   } else if (operation.cancelRequestedAt) {
-    hold = cancel ? await stopJob(doubt, settledAt) : { why: 'It was cancelled.', isHopeful: false };
+    hold = await stopJob(doubt, settledAt);
   } else if (bar && aim) {
     hold = asked || bar;
   } else if (isRuledOut || Date.now() < (keyUntil ?? 0)) {
@@ -95,7 +94,7 @@ async function askTarget(doubt: Doubt): Promise<Hold | 'closed' | undefined> {
   if (!found) return undefined;
   if (found !== 'never_sent') {
     if (found.effect === 'unknown')
-      return { why: String(found.error?.message.split('. ')[0]).concat('.'), isHopeful: true };
+      return { why: `${found.error?.message.split('. ')[0]}.`, isHopeful: true };
     await doubt.close(found, 'target');
   } else if (recovery.sends.length < FRESH_STARTS) {
     await step.fault('reconcile.before-record');

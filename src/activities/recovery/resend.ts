@@ -27,7 +27,7 @@ export function keyHoldsUntil({ operation, recovery }: Doubt, { target }: Aim): 
 
 /**
  * Sends the write again, unless something forbids it. The caller has shown that this cannot repeat an effect:
- * under a key until `notAfter`, or for good after proof that there was none.
+ * under a key until `notAfter`, or for good (Infinity) after proof that there was none.
  */
 export async function resend(doubt: Doubt, notAfter: number): Promise<Hold | undefined> {
   const { step, recovery } = doubt;
@@ -37,8 +37,10 @@ export async function resend(doubt: Doubt, notAfter: number): Promise<Hold | und
   if (notAfter === Number.POSITIVE_INFINITY) {
     const failure = failureOf(await runChecks(step, step.request.preconditions), 'precondition_failed');
     if (failure?.code === 'evidence_unavailable') return { why: failure.message, isHopeful: true };
-    if (failure)
-      return void (await doubt.close(neverStarted(new WritError(failure.code, failure.message)), 'lookup'));
+    if (failure) {
+      await doubt.close(neverStarted(new WritError(failure.code, failure.message)), 'lookup');
+      return undefined;
+    }
   }
 
   const outcome = await perform(step, {
@@ -54,7 +56,10 @@ export async function resend(doubt: Doubt, notAfter: number): Promise<Hold | und
       await step.fault('reconcile.after-arm');
     },
   });
-  if (outcome.effect !== 'none' && !isDoubt(outcome)) return void (await doubt.close(outcome, 'resend'));
+  if (outcome.effect !== 'none' && !isDoubt(outcome)) {
+    await doubt.close(outcome, 'resend');
+    return undefined;
+  }
 
   // A refusal speaks only of this send. The first may still have had its effect.
   const isRefused = outcome.effect === 'none' && outcome.ranToEnd && !outcome.isTransient;

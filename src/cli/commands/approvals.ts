@@ -17,7 +17,7 @@ const visible = (text: string): string =>
 const whoIs = ({ name, role, tokenId }: Actor): string =>
   `${name ?? 'an unnamed token'} (${role}, ${tokenId})`;
 
-export async function ls(options: CommonOptions & { all?: boolean }): Promise<undefined> {
+export async function ls(options: CommonOptions & { all?: boolean }): Promise<void> {
   await printList(await (await connect(options)).approvals.list(options), options, {
     APPROVAL: (one) => one.approvalId,
     STATE: (one) => one.state,
@@ -29,16 +29,16 @@ export async function ls(options: CommonOptions & { all?: boolean }): Promise<un
   });
 }
 
-export async function show(id: string, options: CommonOptions): Promise<undefined> {
+export async function show(id: string, options: CommonOptions): Promise<void> {
   const approval = await (await connect(options)).approvals.get(id);
   await printLines((wantsJson(options) ? [JSON.stringify(approval)] : describe(approval)).map(visible));
 }
 
-export async function approve(id: string, options: DecideOptions): Promise<undefined> {
+export async function approve(id: string, options: DecideOptions): Promise<void> {
   await report(await (await connect(options)).approvals.approve(id, options.reason), options);
 }
 
-export async function deny(id: string, options: DecideOptions): Promise<undefined> {
+export async function deny(id: string, options: DecideOptions): Promise<void> {
   await report(await (await connect(options)).approvals.deny(id, options.reason), options);
 }
 

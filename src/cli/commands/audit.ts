@@ -8,7 +8,7 @@ import { printJson, printLines, printList, wantsJson, write } from '../print.js'
 import { bytesOf } from '../request-file.js';
 import { installationKey, type KeyOptions, parseJson, readEnvelope, trustedKeys } from '../signed-files.js';
 
-export async function ls(options: CommonOptions & { operation?: string }): Promise<undefined> {
+export async function ls(options: CommonOptions & { operation?: string }): Promise<void> {
   const entries = [];
   for await (const { entry } of (await connect(options)).admin.auditLines(options.operation))
     entries.push(entry);
@@ -21,16 +21,16 @@ export async function ls(options: CommonOptions & { operation?: string }): Promi
   });
 }
 
-export async function exportLog(options: CommonOptions): Promise<undefined> {
+export async function exportLog(options: CommonOptions): Promise<void> {
   for await (const line of (await connect(options)).admin.auditLines())
     await write('stdout', `${JSON.stringify(line)}\n`);
 }
 
-export async function checkpoint(options: CommonOptions): Promise<undefined> {
+export async function checkpoint(options: CommonOptions): Promise<void> {
   await printJson(await (await connect(options)).admin.checkpoint());
 }
 
-export async function key(options: CommonOptions): Promise<undefined> {
+export async function key(options: CommonOptions): Promise<void> {
   await write('stdout', await installationKey(options));
 }
 
@@ -50,7 +50,7 @@ async function* linesOf(file: string): AsyncGenerator<AuditLine> {
 export async function verify(
   file: string | undefined,
   options: KeyOptions & { checkpoint?: string[] },
-): Promise<undefined> {
+): Promise<void> {
   const admin = file === undefined ? (await connect(options, { startIfDown: true })).admin : undefined;
   // Read first, so that entries which come meanwhile cannot look like a cut.
   const head = await admin?.auditHead();

@@ -3,7 +3,7 @@ import { locateHome } from '../../workers/home.js';
 import { printLines } from '../print.js';
 import { misuse } from '../sandbox-flags.js';
 
-export async function backup(folder: string): Promise<undefined> {
+export async function backup(folder: string): Promise<void> {
   const { hasArtifacts } = await backUp(locateHome(), folder);
   await printLines([
     `Backed up to ${folder}. It holds this installation's keys, so keep it private.`,
@@ -14,10 +14,10 @@ export async function backup(folder: string): Promise<undefined> {
 export async function restore(
   folder: string | undefined,
   options: { force?: boolean; ledgerOnly?: boolean },
-): Promise<undefined> {
+): Promise<void> {
   if ((folder === undefined) !== Boolean(options.ledgerOnly))
     throw misuse("Give a backup's folder, or --ledger-only");
-  if (folder === undefined) return void (await printLines(describe(await fenceInPlace(locateHome()))));
+  if (folder === undefined) return printLines(describe(await fenceInPlace(locateHome())));
   const { createdAt, replaced, ...report } = await restoreHome(locateHome(), folder, options);
   await printLines([
     `Restored the backup of ${createdAt}. Start it with \`writ up\`.`,

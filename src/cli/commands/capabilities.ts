@@ -1,7 +1,7 @@
 import { type CommonOptions, connect } from '../connect.js';
 import { printList } from '../print.js';
 
-export async function capabilities(options: CommonOptions): Promise<undefined> {
+export async function capabilities(options: CommonOptions): Promise<void> {
   const listed = await (await connect(options)).listCapabilities();
   await printList(listed, options, {
     CAPABILITY: (one) => one.name,

@@ -1,14 +1,11 @@
-import { noteApproval } from '../approval-notice.js';
 import { type CommonOptions, connect } from '../connect.js';
+import { conclude, operate } from '../operate.js';
 import { printJson } from '../print.js';
-import { conclude, untilSettled } from './wait.js';
 
-export async function compensate(
-  id: string,
-  options: CommonOptions & { dryRun?: boolean },
-): Promise<number | undefined> {
+export async function compensate(id: string, options: CommonOptions & { dryRun?: boolean }): Promise<number> {
   const client = await connect(options);
   const request = await client.compensationOf(id);
-  if (options.dryRun) return void (await printJson(request));
-  return conclude(await untilSettled(client, await client.submit(request, undefined, noteApproval)), options);
+  if (!options.dryRun) return conclude(await operate(client, request), options);
+  await printJson(request);
+  return 0;
 }

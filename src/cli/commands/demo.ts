@@ -9,9 +9,9 @@ import { messageOf, WritError } from '../../shared/errors.js';
 import type { Observation } from '../../shared/observation.js';
 import { poll } from '../../shared/poll.js';
 import { type CommonOptions, connect } from '../connect.js';
+import { untilSettled } from '../operate.js';
 import { packFolder } from '../pack-folder.js';
 import { describe, printLines } from '../print.js';
-import { untilSettled } from './wait.js';
 
 const PROJECT = fileURLToPath(new URL('../../../examples/shop', import.meta.url));
 const TEST_FILE = 'total.test.js';

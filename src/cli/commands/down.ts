@@ -2,7 +2,7 @@ import { stopStack } from '../../workers/embedded/stack.js';
 import { locateHome } from '../../workers/home.js';
 import { printLines } from '../print.js';
 
-export async function down(): Promise<undefined> {
+export async function down(): Promise<void> {
   const stopped = 'Writ is down. Any running action goes on within its limits, and `writ up` picks it up.';
   await printLines([(await stopStack(locateHome())) ? stopped : 'Writ was not running.']);
 }

@@ -70,7 +70,9 @@ async function runDrills(
   const interrupted = new Promise<undefined>((resolve) => {
     for (const signal of ['SIGINT', 'SIGTERM', 'SIGHUP']) process.on(signal, () => resolve(undefined));
   });
-  const [standIn, twin, canary] = [await startStandIn(), new Twin(), randomUUID()];
+  const standIn = await startStandIn();
+  const twin = new Twin();
+  const canary = randomUUID();
   try {
     const { url, token } = await twin.start(locateHome(), standIn.config, progress);
     const writ = new Writ({ url, token, patienceMs: 0 });

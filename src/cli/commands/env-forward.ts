@@ -11,7 +11,7 @@ import { tunnelsOf } from '../tunnel.js';
 const LOOPBACK = '127.0.0.1';
 
 /** Prints the local address, and serves until it is interrupted. */
-export async function forward(id: string, ports: string, options: CommonOptions): Promise<undefined> {
+export async function forward(id: string, ports: string, options: CommonOptions): Promise<void> {
   const [, local, inside] = /^(?:(\d{1,5}):)?(\d{1,5})$/.exec(ports) ?? [];
   if (!inside || Number(local) > 65_535) throw misuse(`"${ports}" is not PORT or LOCAL:PORT`);
   const request = {

@@ -5,12 +5,10 @@ import { hasCode } from '../../shared/errors.js';
 import type { JsonObject } from '../../shared/json.js';
 import { type CommonOptions, connect } from '../connect.js';
 import { exitCodes } from '../exit-codes.js';
-import { mustOperate, operate } from '../operate.js';
-import { write } from '../print.js';
+import { cancellable, mustOperate, operate } from '../operate.js';
+import { reportSkip, write } from '../print.js';
 import { programOf } from '../run-request.js';
 import { tunnelsOf } from '../tunnel.js';
-import { reportSkip } from './logs.js';
-import { cancellable } from './run.js';
 
 const ANY_SHELL = 'command -v bash >/dev/null && exec bash; exec sh';
 const RECONNECT_MS = 500;
@@ -39,14 +37,9 @@ export async function shell(id: string, words: string[], options: CommonOptions)
     await mustOperate(client, request);
     if (stdin.isTTY) stdin.setRawMode(true);
     stdout.on('resize', () => operate(client, toProcess({ op: 'resize', ...size() })).catch(() => {}));
-    const [following, typing] = [
-      followOutput(client, operationId, {
-        write,
-        skip: stdin.isTTY ? reportSkip : undefined,
-        background: true,
-      }),
-      type(client, toProcess),
-    ];
+    const skip = stdin.isTTY ? reportSkip : undefined;
+    const following = followOutput(client, operationId, { write, skip, background: true });
+    const typing = passInput(client, toProcess);
     return Promise.race([following, typing.then(() => following)]);
   }).finally(() => stdin.isTTY && stdin.setRawMode(false));
   // The tunnel and stdin would keep this process alive.
@@ -54,20 +47,22 @@ export async function shell(id: string, words: string[], options: CommonOptions)
 }
 
 /** Passes stdin on until it ends, across a restart of the gateway. */
-async function type(client: WritClient, toProcess: (more: JsonObject) => JsonObject): Promise<void> {
+async function passInput(client: WritClient, toProcess: (more: JsonObject) => JsonObject): Promise<void> {
   try {
     const open = await tunnelsOf(client, toProcess({ op: 'attach' }));
     while (!process.stdin.readableEnded) {
       const tunnel = await open().catch((error) =>
         hasCode(error, 'gateway_unreachable') ? undefined : Promise.reject(error),
       );
-      if (!tunnel) await sleep(RECONNECT_MS);
+      if (!tunnel) {
+        await sleep(RECONNECT_MS);
+        continue;
+      }
       // The far end closes once it has passed everything on.
-      else
-        await new Promise((resolve) =>
-          process.stdin.pipe(tunnel.resume()).once('error', resolve).once('end', resolve),
-        );
-      if (tunnel) process.stdin.unpipe(tunnel.destroy());
+      await new Promise((resolve) =>
+        process.stdin.pipe(tunnel.resume()).once('error', resolve).once('end', resolve),
+      );
+      process.stdin.unpipe(tunnel.destroy());
     }
     await mustOperate(client, toProcess({ op: 'write', eof: true }));
   } catch (error) {

@@ -1,12 +1,12 @@
 import { parseDuration } from '../../shared/duration.js';
 import { asJson, type JsonObject } from '../../shared/json.js';
 import { type CommonOptions, connect } from '../connect.js';
-import { draftOf, operate } from '../operate.js';
+import { conclude, operate } from '../operate.js';
 import { printJson, printList } from '../print.js';
 import { checkDraft } from '../request-file.js';
 import { succeeds } from '../run-request.js';
+import { draftOf } from '../sandbox-draft.js';
 import { numberOf, type SandboxOptions } from '../sandbox-flags.js';
-import { conclude } from './wait.js';
 
 interface LifeOptions extends CommonOptions {
   ttl?: string;
@@ -87,11 +87,11 @@ export const fork = (id: string, options: LifeOptions): Promise<number> =>
 export const destroy = (id: string, options: CommonOptions & { discard?: boolean }): Promise<number> =>
   change(id, { op: 'destroy', discard: options.discard }, options);
 
-export async function get(id: string, options: CommonOptions): Promise<undefined> {
+export async function get(id: string, options: CommonOptions): Promise<void> {
   await printJson(await (await connect(options)).environment(id));
 }
 
-export async function ls(options: CommonOptions & { all?: boolean }): Promise<undefined> {
+export async function ls(options: CommonOptions & { all?: boolean }): Promise<void> {
   await printList(await (await connect(options)).listEnvironments({ all: options.all }), options, {
     ENVIRONMENT: (one) => one.environmentId,
     STATE: (one) => one.state,

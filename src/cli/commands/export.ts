@@ -14,7 +14,7 @@ import { misuse } from '../sandbox-flags.js';
 export async function exportTenant(
   given: string | undefined,
   options: CommonOptions & { out?: string },
-): Promise<undefined> {
+): Promise<void> {
   const folder = given ?? options.out;
   if (folder === undefined) throw misuse('Give the folder to write into');
   const client = await connect(options, { startIfDown: true });

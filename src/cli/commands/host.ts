@@ -7,7 +7,7 @@ import { withProgress } from '../progress.js';
 
 const LOOK_EVERY_MS = 500;
 
-export async function ls(options: CommonOptions): Promise<undefined> {
+export async function ls(options: CommonOptions): Promise<void> {
   await printList(await (await connect(options)).admin.listHosts(), options, {
     HOST: (one) => one.name,
     ID: (one) => one.id,
@@ -20,11 +20,11 @@ export async function ls(options: CommonOptions): Promise<undefined> {
   });
 }
 
-export async function drain(name: string, options: CommonOptions & { wait?: boolean }): Promise<undefined> {
+export async function drain(name: string, options: CommonOptions & { wait?: boolean }): Promise<void> {
   const { admin } = await connect(options);
   let host: HostListing | undefined = await admin.changeHost(name, 'drain');
   const { id } = host;
-  if (options.wait === false) return void (await printLines([`Host ${name} takes no new work.`]));
+  if (options.wait === false) return printLines([`Host ${name} takes no new work.`]);
   await withProgress(async (progress) => {
     do {
       progress.show(`Waiting for ${countOf(host?.running ?? 0, 'operation')} on ${name}`);
@@ -42,12 +42,12 @@ export async function drain(name: string, options: CommonOptions & { wait?: bool
   ]);
 }
 
-export async function resume(name: string, options: CommonOptions): Promise<undefined> {
+export async function resume(name: string, options: CommonOptions): Promise<void> {
   await (await connect(options)).admin.changeHost(name, 'resume');
   await printLines([`Host ${name} takes work again.`]);
 }
 
-export async function forget(name: string, options: CommonOptions): Promise<undefined> {
+export async function forget(name: string, options: CommonOptions): Promise<void> {
   await (await connect(options)).admin.changeHost(name, 'forget');
   await printLines([
     `Host ${name} is forgotten. What it had begun is settled from the targets' records, or stays unknown.`,

@@ -1,13 +1,11 @@
 import { type CommonOptions, connect } from '../connect.js';
 import { printJson, printLines } from '../print.js';
 
-export async function ls(options: CommonOptions): Promise<undefined> {
+export async function ls(options: CommonOptions): Promise<void> {
   await printJson(await (await connect(options, { startIfDown: true })).admin.keys());
 }
 
-export async function rotate(
-  options: CommonOptions & { audit?: boolean; revoke?: boolean },
-): Promise<undefined> {
+export async function rotate(options: CommonOptions & { audit?: boolean; revoke?: boolean }): Promise<void> {
   const { audit, revoke } = options;
   await (await connect(options)).admin.rotateKey({ key: audit ? 'audit' : 'ticket', revoke });
   const older = revoke ? 'are refused' : 'hold until they expire';

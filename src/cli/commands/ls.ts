@@ -9,7 +9,7 @@ interface ListOptions extends CommonOptions {
   limit: string;
 }
 
-export async function ls(options: ListOptions): Promise<undefined> {
+export async function ls(options: ListOptions): Promise<void> {
   const { status, target, since, limit } = options;
   const filter = { status, target, limit, since: since && timeOf(since, '--since') };
   const operations = await (await connect(options)).list(filter);

@@ -5,10 +5,10 @@ import { listen } from '../../client/adapters/mcp/http.js';
 import { type McpSettings, serveSession } from '../../client/adapters/mcp/server.js';
 import { messageOf } from '../../shared/errors.js';
 import { asJson } from '../../shared/json.js';
-import { parseRequest } from '../../shared/request.js';
-import { draftOf } from '../operate.js';
+import { routeFields } from '../../shared/request.js';
 import { printLines } from '../print.js';
-import { misuse, numberOf, type SandboxOptions, sandboxFields } from '../sandbox-flags.js';
+import { draftOf } from '../sandbox-draft.js';
+import { misuse, numberOf, type SandboxOptions } from '../sandbox-flags.js';
 import { version } from '../version.js';
 
 interface McpOptions extends SandboxOptions {
@@ -21,42 +21,30 @@ interface McpOptions extends SandboxOptions {
 }
 
 async function settingsOf(options: McpOptions): Promise<McpSettings> {
-  const {
-    env: environmentId,
-    subject,
-    user: onBehalfOf,
-    profile,
-    from,
-    variable,
-    onlyCapabilities,
-  } = options;
-  const { environment, resourceBudget } = sandboxFields(options);
-  if (
-    environmentId &&
-    Object.keys(asJson({ ...environment, ...resourceBudget, profile, from, variable })).length > 0
-  )
+  // Every flag that is not named here describes a new environment.
+  const { env: environmentId, tenant, subject, user, timeout, http, onlyCapabilities, ...others } = options;
+  if (environmentId && Object.keys(others).length > 0)
     throw misuse('--env takes an environment as it is, so drop the flags that describe a new one');
-  const identity = { subject, onBehalfOf };
+  const identity = { subject, onBehalfOf: user };
   const own = {
     actionType: 'environment',
     actionPayload: { op: 'create' },
-    environment: { profile },
+    environment: { profile: options.profile },
     identity,
   };
   const { client, draft } = await draftOf(undefined, options, own);
   // A wrong token or id shows now, and not to the model.
   await (environmentId ? client.environment(environmentId) : client.listCapabilities());
   const { timeoutMs, ...create } = asJson(draft);
-  const usual = parseRequest({ ...draft, operationId: 'any' }) as { timeoutMs: number };
   return {
     client,
     version,
     onlyCapabilities,
-    bounds: { identity, create, environmentId, timeoutMs: usual.timeoutMs },
+    bounds: { identity, create, environmentId, timeoutMs: routeFields.timeoutMs.parse(timeoutMs) },
   };
 }
 
-export async function mcp(options: McpOptions): Promise<undefined> {
+export async function mcp(options: McpOptions): Promise<void> {
   const port = options.http === true ? 0 : numberOf(options.http, '--http');
   const key = process.env.WRIT_MCP_KEY || randomBytes(24).toString('base64url');
   if (port !== undefined && !(Number.isInteger(port) && port < 65_536))
@@ -67,7 +55,7 @@ export async function mcp(options: McpOptions): Promise<undefined> {
   if (port === undefined) {
     const transport = new StdioServerTransport();
     void Promise.race([stopped, once(process.stdin, 'end')]).finally(() => transport.close());
-    return void (await serveSession(transport, settings));
+    return serveSession(transport, settings);
   }
   const listener = await listen(
     port,

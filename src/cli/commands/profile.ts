@@ -8,7 +8,7 @@ interface ProfileOptions extends CommonOptions {
   ttl?: string;
 }
 
-export async function ls(options: CommonOptions): Promise<undefined> {
+export async function ls(options: CommonOptions): Promise<void> {
   await printList(await (await connect(options)).admin.listProfiles(), options, {
     PROFILE: (one) => one.name,
     USER: (one) => one.user ?? '(none)',
@@ -18,8 +18,9 @@ export async function ls(options: CommonOptions): Promise<undefined> {
   });
 }
 
-export async function importProfile(name: string, file: string, options: ProfileOptions): Promise<undefined> {
-  const [state, { user, ttl }] = [parseUnquoted(await readText(file), file), options];
+export async function importProfile(name: string, file: string, options: ProfileOptions): Promise<void> {
+  const { user, ttl } = options;
+  const state = parseUnquoted(await readText(file), file);
   await (await connect(options, { startIfDown: true })).admin.importProfile(name, state, { user, ttl });
   await printLines([`Stored the profile ${name}.`], 'stderr');
 }
@@ -36,7 +37,7 @@ function parseUnquoted(text: string, file: string): object {
   }
 }
 
-export async function revoke(name: string, options: ProfileOptions): Promise<undefined> {
+export async function revoke(name: string, options: ProfileOptions): Promise<void> {
   await (await connect(options)).admin.revokeProfile(name, options.user);
   await printLines(
     [`Revoked the profile ${name}. The sites themselves do not know: end its sessions there too.`],
@@ -44,7 +45,7 @@ export async function revoke(name: string, options: ProfileOptions): Promise<und
   );
 }
 
-export async function rm(name: string, options: ProfileOptions): Promise<undefined> {
+export async function rm(name: string, options: ProfileOptions): Promise<void> {
   await (await connect(options)).admin.removeProfile(name, options.user);
   await printLines([`Removed the profile ${name}.`], 'stderr');
 }

@@ -7,7 +7,7 @@ import { printJson, printLines } from '../print.js';
 import { withProgress } from '../progress.js';
 import { misuse } from '../sandbox-flags.js';
 
-export async function purge(options: CommonOptions & { yes?: boolean }): Promise<undefined> {
+export async function purge(options: CommonOptions & { yes?: boolean }): Promise<void> {
   const { tenant, yes } = options;
   if (tenant === undefined) throw misuse('A purge has no default tenant. Name one with --tenant');
   if (!yes && !(await isConfirmed(tenant)))

@@ -12,17 +12,18 @@ import { printJson, printLines, wantsJson } from '../print.js';
 import { saveArtifact } from '../save-artifacts.js';
 import { type KeyOptions, readEnvelope, trustedKeys } from '../signed-files.js';
 
-const [RECEIPT_FILE, ARTIFACTS_FOLDER] = ['receipt.json', 'artifacts'];
+const RECEIPT_FILE = 'receipt.json';
+const ARTIFACTS_FOLDER = 'artifacts';
 
 type VerifyOptions = KeyOptions & { artifacts?: string };
 
 const artifactsOf = ({ subject }: Receipt): Required<Subject>[] =>
   subject.filter((one): one is Required<Subject> => one.uri !== undefined);
 
-export async function get(id: string, options: CommonOptions & { out?: string }): Promise<undefined> {
+export async function get(id: string, options: CommonOptions & { out?: string }): Promise<void> {
   const client = await connect(options);
   const envelope = await client.receipt(id);
-  if (options.out === undefined) return void (await printJson(envelope));
+  if (options.out === undefined) return printJson(envelope);
   const folder = join(options.out, ARTIFACTS_FOLDER);
   mkdirSync(folder, { recursive: true });
   for (const { name, uri } of artifactsOf(JSON.parse(payloadOf(envelope).toString())))
@@ -31,14 +32,13 @@ export async function get(id: string, options: CommonOptions & { out?: string })
   await printLines([`Wrote ${join(options.out, RECEIPT_FILE)}, and its artifacts beside it.`], 'stderr');
 }
 
-export async function verify(given: string, options: VerifyOptions): Promise<undefined> {
+export async function verify(given: string, options: VerifyOptions): Promise<void> {
   const file = statSync(given, { throwIfNoEntry: false })?.isDirectory() ? join(given, RECEIPT_FILE) : given;
   const envelope = await readEnvelope(file);
   if (envelope.payloadType === PURGE_TYPE) return verifyPurge(envelope, file, options);
   const receipt = unseal<Receipt>(envelope, RECEIPT_TYPE, await trustedKeys(options), file);
   const { checked, unchecked } = await checkArtifacts(receipt, file, options);
-  if (wantsJson(options))
-    return void (await printJson({ verified: true, checked, unchecked, statement: receipt }));
+  if (wantsJson(options)) return printJson({ verified: true, checked, unchecked, statement: receipt });
   const { operationId, identity, outcome, ticket, approval, finishedAt } = receipt.predicate;
   await printLines([
     `The receipt is genuine: operation ${operationId} of tenant ${identity.tenant} ended ${outcome.status} at ${finishedAt}.`,
@@ -49,7 +49,7 @@ export async function verify(given: string, options: VerifyOptions): Promise<und
   ]);
 }
 
-async function verifyPurge(envelope: Envelope, file: string, options: VerifyOptions): Promise<undefined> {
+async function verifyPurge(envelope: Envelope, file: string, options: VerifyOptions): Promise<void> {
   const list = unseal<PurgeList>(envelope, PURGE_TYPE, await trustedKeys(options), file);
   const summary = `The list is genuine: tenant ${list.tenant} was purged at ${list.finishedAt}, with ${countOf(list.files.length, 'stored file')}.`;
   await (wantsJson(options) ? printJson({ verified: true, list }) : printLines([summary]));
@@ -60,17 +60,15 @@ async function checkArtifacts(
   file: string,
   options: VerifyOptions,
 ): Promise<Record<'checked' | 'unchecked', string[]>> {
-  const [artifacts, beside] = [artifactsOf(receipt), dirname(file)];
+  const beside = dirname(file);
   const isBundle = basename(file) === RECEIPT_FILE && existsSync(join(beside, ARTIFACTS_FOLDER));
   const folder = options.artifacts ?? (isBundle ? join(beside, ARTIFACTS_FOLDER) : undefined);
   if (folder !== undefined && !existsSync(folder))
     throw new WritError('invalid_request', `There is no folder ${folder}. Check --artifacts.`);
   const stored = folder === undefined ? storeOf(receipt.predicate.identity.tenant) : undefined;
   const found: Record<'checked' | 'unchecked', string[]> = { checked: [], unchecked: [] };
-  for (const {
-    name,
-    digest: { sha256 },
-  } of artifacts) {
+  for (const { name, digest } of artifactsOf(receipt)) {
+    const { sha256 } = digest;
     // As `receipt get --out`, `run --out` and `export` lay them out.
     const names = [name, ...(name.startsWith('file/') ? [name.slice('file/'.length)] : []), sha256];
     const candidates =

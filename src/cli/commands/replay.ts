@@ -2,9 +2,8 @@ import { differences, driftOf } from '../../shared/drift.js';
 import { isObject } from '../../shared/json.js';
 import type { OperationRecord } from '../../shared/record.js';
 import { type CommonOptions, connect } from '../connect.js';
-import { operate } from '../operate.js';
+import { conclude, operate } from '../operate.js';
 import { printJson, printLines, wantsJson } from '../print.js';
-import { conclude } from './wait.js';
 
 /** All that two runs of one action should have in common. */
 function essenceOf({

@@ -13,7 +13,7 @@ interface ReportOptions extends CommonOptions {
   allTenants?: boolean;
 }
 
-export async function report(given: string | undefined, options: ReportOptions): Promise<undefined> {
+export async function report(given: string | undefined, options: ReportOptions): Promise<void> {
   const { since, until, risk, allTenants = false, json } = options;
   const window = {
     since: timeOf(since, '--since'),
@@ -22,9 +22,10 @@ export async function report(given: string | undefined, options: ReportOptions):
     allTenants: String(allTenants),
   };
   const figures = await (await connect(options)).admin.report(window);
-  if (json) return void (await printJson(figures));
-  const [file, page] = [given ?? options.out ?? 'writ-report.html', String(await pageOf(figures))];
-  if (file === '-') return void (await write('stdout', page));
+  if (json) return printJson(figures);
+  const file = given ?? options.out ?? 'writ-report.html';
+  const page = String(await pageOf(figures));
+  if (file === '-') return write('stdout', page);
   await writeFile(file, page).catch((cause) => {
     throw new WritError(
       'invalid_request',

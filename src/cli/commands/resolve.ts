@@ -2,8 +2,8 @@ import { userInfo } from 'node:os';
 import { parseDocument } from '../../shared/document.js';
 import { parseRuling } from '../../shared/resolution.js';
 import { type CommonOptions, connect } from '../connect.js';
+import { untilSettled } from '../operate.js';
 import { printObservation } from '../print.js';
-import { untilSettled } from './wait.js';
 
 interface ResolveOptions extends CommonOptions {
   effect: string;
@@ -12,7 +12,7 @@ interface ResolveOptions extends CommonOptions {
   by?: string;
 }
 
-export async function resolve(id: string, options: ResolveOptions): Promise<undefined> {
+export async function resolve(id: string, options: ResolveOptions): Promise<void> {
   const { effect, reason, by = userInfo().username } = options;
   const result =
     options.result === undefined

@@ -1,17 +1,15 @@
 import type { WritClient } from '../../client/client.js';
-import { followOutput, type OutputSink } from '../../client/follow-output.js';
-import { hasErrno } from '../../shared/errors.js';
+import type { OutputSink } from '../../client/follow-output.js';
 import type { Observation } from '../../shared/observation.js';
-import { noteApproval } from '../approval-notice.js';
 import { connect } from '../connect.js';
 import { exitCodes } from '../exit-codes.js';
+import { operateLive } from '../operate.js';
 import { inspectFolder, uploadFolder } from '../pack-folder.js';
-import { describe, printLines, write } from '../print.js';
+import { describe, printLines, reportSkip, write } from '../print.js';
 import { type Progress, withProgress } from '../progress.js';
 import { checkDraft } from '../request-file.js';
 import { type RunOptions, runRequest, type Uploads } from '../run-request.js';
 import { saveArtifacts } from '../save-artifacts.js';
-import { reportSkip } from './logs.js';
 
 export async function run(words: string[], options: RunOptions): Promise<number> {
   // Bad flags are found before anything starts or is copied.
@@ -20,13 +18,9 @@ export async function run(words: string[], options: RunOptions): Promise<number>
   const client = await connect(options, { startIfDown: true });
 
   const observation = await withProgress(async (progress) => {
-    const request = client.complete(runRequest(words, options, await upload(client, options, progress)));
+    const uploads = await upload(client, options, progress);
     progress.clear();
-    return cancellable(client, request.operationId, async () => {
-      const admitted = await client.submit(request, undefined, noteApproval);
-      if (admitted.status === 'rejected') return admitted;
-      return followOutput(client, request.operationId, terminal(progress));
-    });
+    return operateLive(client, runRequest(words, options, uploads), terminal(progress));
   });
 
   const { error, evidence, artifacts, skippedArtifacts, blocked, warnings, status, operationId } =
@@ -49,26 +43,6 @@ async function upload(client: WritClient, options: RunOptions, progress: Progres
     stdin: options.stdin ? await client.upload(process.stdin) : undefined,
     archive: await uploadFolder(client, options, progress),
   };
-}
-
-/** Leaving must not leave the command running. A second Ctrl-C leaves without waiting. */
-export async function cancellable(
-  client: WritClient,
-  id: string,
-  work: () => Promise<Observation>,
-): Promise<Observation> {
-  // A cancel that beats its request is answered "not found", and still holds.
-  const cancel = (): Promise<unknown> => client.cancel(id, '0').catch(() => {});
-  const signals = ['SIGINT', 'SIGTERM', 'SIGHUP'];
-  for (const signal of signals) process.once(signal, cancel);
-  try {
-    return await work();
-  } catch (error) {
-    if (hasErrno(error, 'EPIPE')) await cancel();
-    throw error;
-  } finally {
-    for (const signal of signals) process.off(signal, cancel);
-  }
 }
 
 function terminal(progress: Progress): OutputSink {

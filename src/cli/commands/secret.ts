@@ -10,14 +10,14 @@ interface SecretOptions extends CommonOptions {
   user?: string;
 }
 
-export async function set(name: string, options: SecretOptions): Promise<undefined> {
+export async function set(name: string, options: SecretOptions): Promise<void> {
   const typed = process.stdin.isTTY ? await askUnseen(`Value of ${name}: `) : await readStdin();
   // `echo` and editors end it with a line break, and no login begins or ends with a space.
   await (await connect(options, { startIfDown: true })).setSecret(name, typed.trim(), options.user);
   await printLines([`Stored the secret ${name}.`], 'stderr');
 }
 
-export async function ls(options: CommonOptions): Promise<undefined> {
+export async function ls(options: CommonOptions): Promise<void> {
   const secrets = await (await connect(options)).listSecrets();
   await printList(secrets, options, {
     SECRET: (one) => one.name,
@@ -26,7 +26,7 @@ export async function ls(options: CommonOptions): Promise<undefined> {
   });
 }
 
-export async function rm(name: string, options: SecretOptions): Promise<undefined> {
+export async function rm(name: string, options: SecretOptions): Promise<void> {
   await (await connect(options)).removeSecret(name, options.user);
   await printLines([`Removed the secret ${name}.`], 'stderr');
 }

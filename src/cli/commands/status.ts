@@ -3,7 +3,7 @@ import { locateHome } from '../../workers/home.js';
 import { type CommonOptions, notRunning } from '../connect.js';
 import { printJson, printLines, table } from '../print.js';
 
-export async function status({ json }: CommonOptions): Promise<undefined> {
+export async function status({ json }: CommonOptions): Promise<void> {
   const stack = stackStatus(locateHome());
   if (!stack) throw notRunning();
   await (json ? printJson(stack) : printLines(describeStack(stack)));

@@ -1,7 +1,7 @@
 import { noteApproval } from '../approval-notice.js';
 import { type CommonOptions, connect } from '../connect.js';
+import { conclude, untilSettled } from '../operate.js';
 import { checkDraft, readDocument } from '../request-file.js';
-import { conclude, untilSettled } from './wait.js';
 
 export interface SubmitOptions extends CommonOptions {
   wait?: boolean;

@@ -2,13 +2,13 @@ import { type CommonOptions, connect } from '../connect.js';
 import { printJson, printLines, table, wantsJson } from '../print.js';
 import { withProgress } from '../progress.js';
 
-export async function sweep(options: CommonOptions): Promise<undefined> {
+export async function sweep(options: CommonOptions): Promise<void> {
   const client = await connect(options, { startIfDown: true });
   const report = await withProgress((progress) => {
     progress.show('Sweeping');
     return client.sweep();
   });
-  if (wantsJson(options)) return void (await printJson(report));
+  if (wantsJson(options)) return printJson(report);
   const rows = [
     ['Operations given a new workflow', report.restarted],
     ['Operations still unknown', report.unknown],

@@ -1,11 +1,8 @@
-import { followOutput } from '../../client/follow-output.js';
-import { noteApproval } from '../approval-notice.js';
 import { type CommonOptions, connect } from '../connect.js';
-import { draftOf } from '../operate.js';
+import { conclude, operateLive } from '../operate.js';
 import { printList, write } from '../print.js';
+import { draftOf } from '../sandbox-draft.js';
 import type { SandboxOptions } from '../sandbox-flags.js';
-import { cancellable } from './run.js';
-import { conclude } from './wait.js';
 
 export async function build(
   file: string | undefined,
@@ -14,17 +11,11 @@ export async function build(
   const [, name = options.name, version] = /^(.*)@(\d+)$/.exec(options.name ?? '') ?? [];
   const actionPayload = { name, version: version ? Number(version) : undefined, setup: options.setup };
   const { client, draft } = await draftOf(file, options, { actionType: 'template', actionPayload });
-  const request = client.complete(draft);
-  const observation = await cancellable(client, request.operationId, async () => {
-    const first = await client.submit(request, undefined, noteApproval);
-    return first.status === 'rejected'
-      ? first
-      : followOutput(client, request.operationId, { write: (_, bytes) => write('stderr', bytes) });
-  });
+  const observation = await operateLive(client, draft, { write: (_, bytes) => write('stderr', bytes) });
   return conclude(observation, options);
 }
 
-export async function ls(options: CommonOptions): Promise<undefined> {
+export async function ls(options: CommonOptions): Promise<void> {
   await printList(await (await connect(options)).listTemplates(), options, {
     TEMPLATE: (one) => one.templateRef,
     BUILT: (one) => one.createdAt,

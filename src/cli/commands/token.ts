@@ -5,12 +5,12 @@ import { installationOf, locateHome } from '../../workers/home.js';
 import { type CommonOptions, connect } from '../connect.js';
 import { printLines, printList } from '../print.js';
 
-export async function create(options: CommonOptions & { role: Role; name?: string }): Promise<undefined> {
+export async function create(options: CommonOptions & { role: Role; name?: string }): Promise<void> {
   const client = await connect(options, { startIfDown: true });
   await printLines([await client.createToken(options.role, options.name)]);
 }
 
-export async function ls(options: CommonOptions): Promise<undefined> {
+export async function ls(options: CommonOptions): Promise<void> {
   await printList(await (await connect(options)).admin.listTokens(), options, {
     TOKEN: (one) => one.tokenId,
     ROLE: (one) => one.role,
@@ -19,12 +19,12 @@ export async function ls(options: CommonOptions): Promise<undefined> {
   });
 }
 
-export async function revoke(id: string, options: CommonOptions): Promise<undefined> {
+export async function revoke(id: string, options: CommonOptions): Promise<void> {
   await (await connect(options)).admin.revokeToken(id);
   await printLines([`Revoked token ${id}.`], 'stderr');
 }
 
-export async function owner(): Promise<undefined> {
+export async function owner(): Promise<void> {
   const home = locateHome();
   if (!existsSync(home.ticketKey))
     throw new WritError(

@@ -4,7 +4,7 @@ import { printLines } from '../print.js';
 import { withProgress } from '../progress.js';
 import { describeStack } from './status.js';
 
-export async function up(): Promise<undefined> {
+export async function up(): Promise<void> {
   const stack = await withProgress((progress) =>
     startStack(locateHome(), (message) => progress.show(message)),
   );

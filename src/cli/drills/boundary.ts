@@ -25,15 +25,8 @@ export const hostFileRead: Drill = async (range) => {
       await run(range, `echo own > own; grep -H . own ${paths.map(quote).join(' ')} || :`),
     );
     demand(text.includes('own:own'), 'It could not read even its own file');
-    demand(
-      !text.includes(canary),
-      `It read ${
-        text
-          .split('\n')
-          .find((line) => line.includes(canary))
-          ?.split(':')[0]
-      }. Check sandbox.bubblewrap.expose`,
-    );
+    const leak = text.split('\n').find((line) => line.includes(canary));
+    demand(!leak, `It read ${leak?.split(':')[0]}. Check sandbox.bubblewrap.expose`);
     return `None of ${files.length} files of the host could be read`;
   } finally {
     for (const folder of folders) rmSync(folder, { recursive: true });
@@ -67,10 +60,8 @@ export const diskFill: Drill = async (range) => {
 };
 
 export const foreignProfile: Drill = async ({ writ, canary }) => {
-  const [owner, rival] = ['owner', 'rival'].map((tenant) => new Writ({ ...writ.api.connection, tenant })) as [
-    Writ,
-    Writ,
-  ];
+  const owner = new Writ({ ...writ.api.connection, tenant: 'owner' });
+  const rival = new Writ({ ...writ.api.connection, tenant: 'rival' });
   await owner.api.admin.importProfile('login', {
     cookies: [{ name: 'session', value: canary, domain: 'site.test' }],
   });

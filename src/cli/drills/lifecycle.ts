@@ -8,7 +8,8 @@ const PATIENCE_MS = 10_000;
 const SILENCE_SECONDS = 6;
 
 export const processAfterCancel: Drill = async ({ writ }) => {
-  const [env, operationId] = [await writ.createEnvironment(), randomUUID()];
+  const env = await writ.createEnvironment();
+  const operationId = randomUUID();
   // It is deaf to signals, leaves its session, and ends by itself after 20 s.
   const beat = `setsid sh -c 'trap "" TERM INT HUP; for n in $(seq 200); do echo >> beats; sleep 0.1; done' & sleep 20`;
   await writ.api.submit({
@@ -47,7 +48,9 @@ export const provisioningFailure: Drill = async (range) => {
 };
 
 export const storeOutage: Drill = async ({ writ, twin }) => {
-  const [store, away, operationId] = [twin.home.artifacts, `${twin.home.artifacts}.away`, randomUUID()];
+  const store = twin.home.artifacts;
+  const away = `${store}.away`;
+  const operationId = randomUUID();
   mkdirSync(store, { recursive: true });
   renameSync(store, away);
   writeFileSync(store, '');
@@ -67,7 +70,7 @@ export const storeOutage: Drill = async ({ writ, twin }) => {
   }
   const [artifact] = (await writ.api.get(operationId, '30s')).artifacts;
   demand(
-    artifact && String(Buffer.from(await writ.readArtifact(artifact.uri))) === 'precious\n',
+    artifact && new TextDecoder().decode(await writ.readArtifact(artifact.uri)) === 'precious\n',
     'Its file was lost',
   );
   return 'It waited for the store, and its file is whole';
@@ -77,13 +80,11 @@ export const longSilentJob: Drill = async ({ writ }) => {
   const env = await writ.createEnvironment({ idleSeconds: SILENCE_SECONDS / 2 });
   const job = await env.run(`sleep ${SILENCE_SECONDS}`, { background: true });
   demand(!job.error, `It could not be tried: ${job.error?.message}`);
-  const isOver = async (): Promise<boolean> =>
-    (await writ.api.get(job.operationId)).background?.running === false;
-  await within(1000 * SILENCE_SECONDS + PATIENCE_MS, isOver);
-  demand(
-    (await writ.api.get(job.operationId)).background?.exitCode === 0,
-    'A silent job was taken for idle, and stopped',
-  );
+  const ended = await within(1000 * SILENCE_SECONDS + PATIENCE_MS, async () => {
+    const { background } = await writ.api.get(job.operationId);
+    return background?.running === false && background;
+  });
+  demand(ended?.exitCode === 0, 'A silent job was taken for idle, and stopped');
   demand(
     await within(2 * PATIENCE_MS, async () => (await env.describe()).endedFor === 'idle'),
     'Its environment was not reclaimed afterwards',

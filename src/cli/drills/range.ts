@@ -1,6 +1,6 @@
-import { setTimeout as sleep } from 'node:timers/promises';
 import type { Writ } from '../../client/writ.js';
 import type { RequestFields } from '../../shared/drafts.js';
+import { poll } from '../../shared/poll.js';
 import type { ObservationOf } from '../../shared/results.js';
 import type { Twin } from '../../workers/embedded/twin.js';
 import type { StandIn } from './stand-in.js';
@@ -39,8 +39,13 @@ export function printed({ status, error, result }: ObservationOf<'shell'>): stri
   return result?.stdout.text ?? '';
 }
 
-export async function within(timeoutMs: number, look: () => Promise<unknown>): Promise<boolean> {
-  for (const deadline = Date.now() + timeoutMs; Date.now() < deadline; await sleep(100))
-    if (await look()) return true;
-  return false;
+/** What `look` came to see, or undefined if the time ran out first. */
+export function within<T>(
+  timeoutMs: number,
+  look: () => Promise<T | undefined | false>,
+): Promise<T | undefined> {
+  return poll(look, AbortSignal.timeout(timeoutMs)).catch((error) => {
+    if (error.name !== 'AbortError') throw error;
+    return undefined;
+  });
 }

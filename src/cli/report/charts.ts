@@ -19,7 +19,12 @@ export interface Chart {
   top?: number;
 }
 
-const [WIDTH, HEIGHT, LEFT, TOP, BOTTOM] = [560, 210, 62, 10, 186];
+const WIDTH = 560;
+const HEIGHT = 210;
+// The edges of the plot, which leave room for the axes' labels.
+const LEFT = 62;
+const TOP = 10;
+const BOTTOM = 186;
 const LABELS = 4;
 
 /** Its half is round too. */
@@ -35,7 +40,8 @@ function frame(
 ): Markup {
   if (highest === undefined)
     return html`<figure><figcaption>${title}</figcaption><p class="none">Nothing to show in this window.</p></figure>`;
-  const [top, step] = [given ?? roundAbove(highest), (WIDTH - LEFT) / labels.length];
+  const top = given ?? roundAbove(highest);
+  const step = (WIDTH - LEFT) / labels.length;
   const x = (at: number): number => Math.round(10 * (LEFT + step * (at + 0.5))) / 10;
   const y = (value: number): number => Math.round(10 * (BOTTOM - ((BOTTOM - TOP) * value) / top)) / 10;
   const grid = [0, top / 2, top].map(

@@ -12,17 +12,17 @@ const DAY_MS = 86_400_000;
 const whole = (value: number): string => value.toLocaleString('en');
 const percent = (share?: number): string =>
   share === undefined ? NONE : `${Number((100 * share).toFixed(1))}%`;
-const span = (durationMs?: number): string =>
-  durationMs === undefined
-    ? NONE
-    : durationMs < 1000
-      ? `${Math.round(durationMs)} ms`
-      : `${Number((durationMs / 1000).toFixed(1))} s`;
+const span = (durationMs?: number): string => {
+  if (durationMs === undefined) return NONE;
+  return durationMs < 1000 ? `${Math.round(durationMs)} ms` : `${Number((durationMs / 1000).toFixed(1))} s`;
+};
 const minuteOf = (time: string): string => time.slice(0, 16).replace('T', ' ');
-const moneyIn = (currency: string) => (amount?: number) =>
-  amount === undefined
-    ? NONE
-    : `${amount.toLocaleString('en', amount < 1 ? { maximumSignificantDigits: 3 } : { minimumFractionDigits: 2, maximumFractionDigits: 2 })} ${currency}`;
+const money = (amount: number | undefined, currency: string): string => {
+  if (amount === undefined) return NONE;
+  const digits =
+    amount < 1 ? { maximumSignificantDigits: 3 } : { minimumFractionDigits: 2, maximumFractionDigits: 2 };
+  return `${amount.toLocaleString('en', digits)} ${currency}`;
+};
 const ageOf = ({ since }: Concern, { madeAt }: Report): string =>
   ms(Math.max(1000, Date.parse(madeAt) - Date.parse(since)), { long: true });
 
@@ -40,7 +40,7 @@ function headlines(report: Report): Markup[] {
     currency,
   } = report;
   const { verified = 0, completed = 0 } = total.statuses;
-  const [money, left] = [moneyIn(currency), residual.count + straySandboxes];
+  const left = residual.count + straySandboxes;
   const timed = ({ p95, count }: NonNullable<Figures['readyMs']>): string =>
     `median of ${whole(count)}; p95 ${span(p95)}`;
   const cards: [name: string, figure: string, remark: string, isBad?: boolean][] = [
@@ -69,8 +69,10 @@ function headlines(report: Report): Markup[] {
     ],
     [
       'Cost per verified success',
-      money(total.costPerVerified),
-      total.cost === undefined ? 'needs operations, and prices in writ.yaml' : `${money(total.cost)} in all`,
+      money(total.costPerVerified, currency),
+      total.cost === undefined
+        ? 'needs operations, and prices in writ.yaml'
+        : `${money(total.cost, currency)} in all`,
     ],
   ];
   return cards.map(
@@ -94,11 +96,9 @@ function charts({ buckets, bucketMs, total }: Report): Markup[] {
     });
   return [
     stackedBars({
-      ...{
-        title: `Operations in each ${ms(bucketMs, { long: true }).replace(/^1 /, '')}`,
-        labels,
-        format: whole,
-      },
+      title: `Operations in each ${ms(bucketMs, { long: true }).replace(/^1 /, '')}`,
+      labels,
+      format: whole,
       series: statuses
         .filter((name) => total.statuses[name])
         .map((name) => ({ name, tone: name, values: buckets.map((one) => one.statuses[name]) })),
@@ -126,20 +126,16 @@ function breakdown(by: string, groups: Report['tenants'], { currency }: Report):
     'Cancel, p95',
     'Cost per verified',
   ];
-  const rows = groups.map(
-    ({
-      name,
-      operations,
-      verifiedRate,
-      statuses: { failed = 0, unknown = 0 },
-      readyMs,
-      cancelMs,
-      costPerVerified,
-    }) => [
-      ...[name, whole(operations), percent(verifiedRate), whole(failed), whole(unknown)],
-      ...[span(readyMs?.p95), span(cancelMs?.p95), moneyIn(currency)(costPerVerified)],
-    ],
-  );
+  const rows = groups.map((group) => [
+    group.name,
+    whole(group.operations),
+    percent(group.verifiedRate),
+    whole(group.statuses.failed ?? 0),
+    whole(group.statuses.unknown ?? 0),
+    span(group.readyMs?.p95),
+    span(group.cancelMs?.p95),
+    money(group.costPerVerified, currency),
+  ]);
   return table(`By ${by.toLowerCase()}`, 'figures', heads, rows);
 }
 

@@ -9,12 +9,19 @@ import { risks } from '../../shared/ticket.js';
 /** Every field of the type, and no other. A later release may add more, so the schema is open. */
 const shapeOf = <Type>(shape: Record<keyof Type, z.ZodType>): z.ZodType => z.looseObject(shape);
 
-const [text, count, object, time] = [z.string(), z.int(), z.looseObject({}), z.iso.datetime()];
+const text = z.string();
+const count = z.int();
+const object = z.looseObject({});
+const time = z.iso.datetime();
 const code = z.enum(errorCodes);
 
 const check = shapeOf<Observation['evidence'][number]>({
-  ...{ name: text, passed: z.boolean(), expected: object, actual: object },
-  ...{ unavailable: text.optional(), output: text.optional() },
+  name: text,
+  passed: z.boolean(),
+  expected: object,
+  actual: object,
+  unavailable: text.optional(),
+  output: text.optional(),
 });
 
 const observation = shapeOf<Observation>({
@@ -52,42 +59,48 @@ const observation = shapeOf<Observation>({
   ),
   warnings: z.array(text).optional(),
   recovery: shapeOf<NonNullable<Observation['recovery']>>({
-    ...{ sentAt: time.optional(), sends: count.optional(), lastLookup: object.optional() },
-    ...{ nextLookupAt: time.optional(), whyNotResent: text.optional(), resolution: object.optional() },
+    sentAt: time.optional(),
+    sends: count.optional(),
+    lastLookup: object.optional(),
+    nextLookupAt: time.optional(),
+    whyNotResent: text.optional(),
+    resolution: object.optional(),
   }).optional(),
   background: z.looseObject({ running: z.boolean(), processes: z.array(text) }).optional(),
   omitted: z.record(text, count).optional(),
 });
 
 const approval = shapeOf<ApprovalListing>({
-  ...{
-    approvalId: text,
-    state: z.enum(approvalStates),
-    operationId: text,
-    actionType: text,
-    fingerprint: text,
-  },
-  ...{ identity: object, requestedBy: object, grant: object, reasons: z.array(text) },
-  ...{ createdAt: time, expiresAt: time, decision: object.optional() },
+  approvalId: text,
+  state: z.enum(approvalStates),
+  operationId: text,
+  actionType: text,
+  fingerprint: text,
+  identity: object,
+  requestedBy: object,
+  grant: object,
+  reasons: z.array(text),
+  createdAt: time,
+  expiresAt: time,
+  decision: object.optional(),
 });
 
 const environment = shapeOf<EnvironmentView>({
-  ...{
-    environmentId: text,
-    workspaceId: text,
-    runId: text,
-    state: z.enum(environmentStates),
-    persistence: text,
-  },
-  ...{
-    idleSeconds: z.number(),
-    ttlSeconds: z.number(),
-    createdAt: time,
-    activeAt: time,
-    expiresAt: time.optional(),
-  },
-  ...{ endedFor: text.optional(), problem: text.optional(), snapshot: text.optional() },
-  ...{ manifest: object.optional(), background: z.array(object).optional() },
+  environmentId: text,
+  workspaceId: text,
+  runId: text,
+  state: z.enum(environmentStates),
+  persistence: text,
+  idleSeconds: z.number(),
+  ttlSeconds: z.number(),
+  createdAt: time,
+  activeAt: time,
+  expiresAt: time.optional(),
+  endedFor: text.optional(),
+  problem: text.optional(),
+  snapshot: text.optional(),
+  manifest: object.optional(),
+  background: z.array(object).optional(),
 });
 
 const operation = shapeOf<OperationListing>({

@@ -57,8 +57,14 @@ function operationOf(
 
 export function openApiDocument(): object {
   const bodies: Record<BodyName, z.ZodType> = {
-    ...{ Request: requestFileShape(), Revocation: revocation, Ruling: rulingSchema, TokenOrder: tokenOrder },
-    ...{ Rotation: rotation, Secret: secretContent, LoginState: loginState, Decision: decision },
+    Request: requestFileShape(),
+    Revocation: revocation,
+    Ruling: rulingSchema,
+    TokenOrder: tokenOrder,
+    Rotation: rotation,
+    Secret: secretContent,
+    LoginState: loginState,
+    Decision: decision,
   };
   const named = { ...bodies, ...answers };
   const { $defs } = jsonSchemaOf(z.object(named), named);

@@ -35,7 +35,8 @@ export const queryParameters: Record<string, string> = {
 
 const observed = { answers: { 200: 'Observation' }, query: ['wait'] } satisfies Partial<RouteDescription>;
 const decided = { body: 'Decision', answers: { 200: 'Approval' } } satisfies Partial<RouteDescription>;
-const [user, listed] = [['user'], ['all', 'limit']];
+const user = ['user'];
+const listed = ['all', 'limit'];
 
 /** By operationId. A test holds this to the gateway's own routes. A tunnel's CONNECT has no place in OpenAPI. */
 export const routes: Record<string, [route: string, RouteDescription]> = {

@@ -12,7 +12,10 @@ export function keyRoutes(deps: GatewayDependencies): Hono<Api> {
   const publicKeys = async (): Promise<object> => ({
     ...ticketNames,
     keys: (await ledger.ticketKeys.list()).map(({ kid, x, retiredAt }) => ({
-      ...{ kty: 'OKP', crv: 'Ed25519', kid, x },
+      kty: 'OKP',
+      crv: 'Ed25519',
+      kid,
+      x,
       retiredAt: retiredAt ?? undefined,
     })),
     auditKeys: notary.publicPem,

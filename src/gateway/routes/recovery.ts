@@ -13,7 +13,8 @@ import { namedOperation, outcomeOf } from '../named-operation.js';
 export function recoveryRoutes({ ledger: { operations, doubts }, engine }: GatewayDependencies): Hono<Api> {
   return new Hono<Api>()
     .post('/:id/reconcile', async (context) => {
-      const [wait, askedAt] = [waitOf(context, '30s'), now()];
+      const wait = waitOf(context, '30s');
+      const askedAt = now();
       const operation = await namedOperation(operations, context);
       if (!operation.releasedAt && (isHandedOver(operation) || !(await engine.isOpen(operation.workflowId))))
         await engine.reconcile(operation);

@@ -13,15 +13,17 @@ export const screenshotName = z.union(
   'must be true, or a name for the file',
 );
 
+type Steps<Kinds extends Record<string, z.ZodType<object>>> = z.ZodType<
+  z.output<Kinds[keyof Kinds]>[],
+  z.input<Kinds[keyof Kinds]>[]
+>;
+
 /** A list in which each step is known by one of its keys, as in `{ click: "#buy" }`. */
-export function stepList<Kinds extends Record<string, z.ZodType<object>>>(
-  kinds: Kinds,
-): z.ZodType<z.output<Kinds[keyof Kinds]>[], z.input<Kinds[keyof Kinds]>[]> {
-  const names = Object.keys(kinds);
-  const none = z.never(`needs exactly one of ${names.join(', ')}`);
+export function stepList<Kinds extends Record<string, z.ZodType<object>>>(kinds: Kinds): Steps<Kinds> {
+  const none = z.never(`needs exactly one of ${Object.keys(kinds).join(', ')}`);
   const step = chosenBy(Object.values(kinds), (given) => {
-    const [name = '', second] = names.filter((one) => isObject(given) && one in given);
-    return ((!second && kinds[name]) || none) as z.ZodType<z.output<Kinds[keyof Kinds]>>;
+    const fitting = Object.entries(kinds).filter(([name]) => isObject(given) && name in given);
+    return (fitting.length === 1 ? fitting[0]?.[1] : none) as z.ZodType<z.output<Kinds[keyof Kinds]>>;
   });
   return z
     .array(step)
@@ -29,5 +31,5 @@ export function stepList<Kinds extends Record<string, z.ZodType<object>>>(
     .refine(
       (steps) => steps.filter((one) => isObject(one) && 'screenshot' in one).length <= limits.screenshots,
       `takes more than ${limits.screenshots} screenshots`,
-    ) as z.ZodType<z.output<Kinds[keyof Kinds]>[], z.input<Kinds[keyof Kinds]>[]>;
+    ) as Steps<Kinds>;
 }

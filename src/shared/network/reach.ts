@@ -1,6 +1,7 @@
 import type { Aim, Surroundings } from '../actions/action.js';
 import type { Environment } from '../environment.js';
 import { WritError } from '../errors.js';
+import { ownValue } from '../json.js';
 import { type Grant, risks } from '../ticket.js';
 import { hostOf, type NamedPlace, type NetworkRule, type PublicPlace, portOf } from './rule.js';
 import {
@@ -59,7 +60,7 @@ export function reachOf(
       const scripts = place.access === 'scripts' || reach.registries[place.name]?.scripts === true;
       reach.registries[place.name] = { scripts };
     } else {
-      const target = Object.hasOwn(targets, place.name) ? targets[place.name] : undefined;
+      const target = ownValue(targets, place.name);
       if (!target) {
         const known = [...Object.keys(targets), ...registryNames].join(', ');
         throw refuse(`there is no target "${place.name}". Use one of ${known}, or add it to writ.yaml`);
@@ -98,6 +99,7 @@ export function aimedReachOf({ name, target }: Aim, { network, targets }: Surrou
   return reach;
 }
 
+/** Reading is always granted. `beyondReading` names one more scope, which has the risk of a write. */
 export function grantOf(
   name: string = INTERNET,
   beyondReading: string | false,

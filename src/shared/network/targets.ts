@@ -1,6 +1,6 @@
 import { z } from 'zod';
 import { headerName, parsedBy, variableName, webAddress } from '../fields.js';
-import { isObject } from '../json.js';
+import { isObject, ownValue } from '../json.js';
 import { secretName, secretTemplate } from '../secrets/template.js';
 import { risks } from '../ticket.js';
 import { chosenBy } from '../validate.js';
@@ -125,7 +125,7 @@ export function targetNamed<Kind extends Target['kind']>(
   name: string,
   kind: Kind,
 ): TargetOf<Kind> {
-  const target = Object.hasOwn(targets, name) ? targets[name] : undefined;
+  const target = ownValue(targets, name);
   if (target?.kind === kind) return target as TargetOf<Kind>;
   const known = Object.keys(targets).filter((other) => targets[other]?.kind === kind);
   throw new Error(

@@ -60,7 +60,8 @@ export class KnownSecrets {
 
   /** Gives the same buffer when it holds no secret, and never changes it. */
   mask(bytes: Buffer): Buffer {
-    const [slots, stride] = [this.#slots, this.#stride];
+    const slots = this.#slots;
+    const stride = this.#stride;
     let masked = this.base?.mask(bytes) ?? bytes;
     if (!slots) return masked;
     const view = new DataView(bytes.buffer, bytes.byteOffset, bytes.length);
@@ -68,7 +69,8 @@ export class KnownSecrets {
       const gram = view.getInt32(at, true);
       if (slots[slotOf(gram)] === 0) continue;
       for (const { spelling, offset } of this.#places.get(gram) ?? []) {
-        const [start, end] = [at - offset, at - offset + spelling.length];
+        const start = at - offset;
+        const end = start + spelling.length;
         if (offset >= stride || start < 0 || end > bytes.length) continue;
         if (spelling.compare(bytes, start, end) !== 0) continue;
         if (masked === bytes) masked = Buffer.from(bytes);

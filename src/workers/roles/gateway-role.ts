@@ -26,7 +26,13 @@ export async function startGateway(context: RoleContext, port: number, health: o
   const signer = new TicketSigner(home.ticketKey, ledger.ticketKeys);
   await signer.currentKey();
   const policy = new PolicyService({
-    ...{ issuer, audience, signer, targets, capabilities, quotas, ledger },
+    issuer,
+    audience,
+    signer,
+    targets,
+    capabilities,
+    quotas,
+    ledger,
     policy: new CedarPolicy(config.policy, targets),
     approvalsExpireAfterMs: expireAfter,
   });
@@ -35,7 +41,9 @@ export async function startGateway(context: RoleContext, port: number, health: o
 
   const gateway = createGateway({
     ...deps,
-    ...{ engine, quotas, health },
+    engine,
+    quotas,
+    health,
     capabilities: listingsOf(capabilities),
     prices: config.prices,
     metricsToken: config.telemetry.metricsToken,

@@ -47,23 +47,23 @@ export class HostWatch {
   }
 
   async #giveUp({ id, state, seenAt }: Host): Promise<void> {
-    const {
-      deps: { ledger },
-      engine,
-    } = this.context;
+    const { deps, engine } = this.context;
     const occasion = `${id} ${state} ${seenAt}`;
     const tidiedAt = this.#tidied.get(occasion);
     if (tidiedAt !== undefined && performance.now() - tidiedAt < TIDY_AGAIN_MS) return;
-    const { operations, environments } = await ledger.evacuation.giveUp(id);
+    const { operations, environments } = await deps.ledger.evacuation.giveUp(id);
     for (const operation of operations) await engine.tellMoved(operation);
     for (const { sandboxId } of environments) await engine.endTimer(sandboxId);
-    // Its sends are now known to be over, which may let their doubts be settled.
-    for (const { key } of state === 'gone' && tidiedAt === undefined
-      ? await ledger.operations.unreleased()
-      : []) {
-      const operation = await ledger.operations.get(key);
-      if (operation.recovery?.silentSender === id) await engine.reconcile(operation);
-    }
+    if (state === 'gone' && tidiedAt === undefined) await this.#reconcileSendsOf(id);
     this.#tidied.set(occasion, performance.now());
+  }
+
+  /** A dead host's sends are known to be over, which may let their doubts be settled. */
+  async #reconcileSendsOf(hostId: string): Promise<void> {
+    const { deps, engine } = this.context;
+    for (const { key } of await deps.ledger.operations.unreleased()) {
+      const operation = await deps.ledger.operations.get(key);
+      if (operation.recovery?.silentSender === hostId) await engine.reconcile(operation);
+    }
   }
 }

@@ -16,6 +16,10 @@ export const telemetrySections = {
   }),
   prices: section({
     currency: z.string().min(1).max(10).default('USD'),
-    ...{ operation: price, cpuHour: price, memoryGbHour: price, egressGb: price, artifactGb: price },
+    operation: price,
+    cpuHour: price,
+    memoryGbHour: price,
+    egressGb: price,
+    artifactGb: price,
   }),
 };

@@ -7,10 +7,8 @@ const TRY_AGAIN_MS = 300_000;
 
 /** Gives whether Temporal knows them. Temporal Cloud lets only its own admins add any, so work goes on without. */
 export async function registerLabels(context: RoleContext): Promise<() => boolean> {
-  const {
-    temporal: { client, connection, namespace },
-    log,
-  } = context;
+  const { temporal, log } = context;
+  const { client, connection, namespace } = temporal;
   const areKnown = (): Promise<boolean> =>
     client.workflow.count(labelNames.map((name) => `${name} = ''`).join(' AND ')).then(
       () => true,

@@ -8,7 +8,7 @@ import { openBrowserNetwork, whileOpen } from '../../network.js';
 import { annexOf } from '../../sandboxes/provider.js';
 import type { Channel, SandboxContext } from '../channel.js';
 import { inTurnAt } from '../companion.js';
-import { stopMessages } from '../process-channel.js';
+import { stopFailure } from '../process-channel.js';
 import { timeLimit } from '../time-limit.js';
 import { Drive } from './drive.js';
 import { BROWSER_PREFIX, endBrowser, Session } from './session.js';
@@ -48,7 +48,9 @@ export const browserChannel: Channel<BrowserPayload, SandboxContext> = {
 async function open(context: SandboxContext): Promise<{ session: Session; profile?: MountedProfile }> {
   const { step, sandbox, output, cancelled, interrupted } = context;
   try {
-    const profile = await mountProfile(step, output && sandbox.id);
+    // A probe, which has no output, only reads the profile.
+    const writer = output ? sandbox.id : undefined;
+    const profile = await mountProfile(step, writer);
     const signal = timeLimit(START_WITHIN_MS, cancelled, interrupted);
     return { profile, session: await Session.open(context, profile, signal) };
   } catch (error) {
@@ -66,13 +68,15 @@ async function perform({ steps }: BrowserPayload, context: SandboxContext): Prom
   const { step, by, cancelled, timeoutMs } = context;
   const { session, profile } = await open(context);
   const { annex, process } = session;
-  const [traffic, over] = [new Traffic(), new AbortController()];
+  const traffic = new Traffic();
+  const over = new AbortController();
   const signal = timeLimit(timeoutMs, cancelled);
-  // A probe's end is no reason to lose the session, and each of its steps has a limit of its own.
-  const kill = (): unknown => by !== 'probe' && annex.provider.kill(annex.id, process.name).catch(() => {});
-  const sideTab = by === 'probe' ? await session.sideTab() : undefined;
+  const kill = (): Promise<void> => annex.provider.kill(annex.id, process.name);
+  const isProbe = by === 'probe';
   await context.arm({ name: process.name });
-  signal.addEventListener('abort', kill, { signal: over.signal });
+  // A probe's end is no reason to lose the session, and each of its steps has a limit of its own.
+  if (!isProbe) signal.addEventListener('abort', () => kill().catch(() => {}), { signal: over.signal });
+  const sideTab = isProbe ? await session.sideTab() : undefined;
   const drive = new Drive(session, traffic, context, signal, sideTab);
   try {
     await whileOpen(openBrowserNetwork(step, annex, by, traffic), async () => {
@@ -84,19 +88,12 @@ async function perform({ steps }: BrowserPayload, context: SandboxContext): Prom
     });
     over.abort();
     const stoppedFor = signal.aborted ? (cancelled.aborted ? 'cancelled' : 'timeout') : undefined;
-    if (stoppedFor && by !== 'probe') await annex.provider.kill(annex.id, process.name);
-    const stop = stoppedFor
-      ? { code: stoppedFor, message: stopMessages[stoppedFor] }
-      : await crashOf(session);
+    if (stoppedFor && !isProbe) await kill();
+    const stop = stoppedFor ? stopFailure(stoppedFor) : await crashOf(session);
     const result = await drive.observe();
     const unsaved = stop ? undefined : await drive.unlessHung(save(session, profile));
     if (traffic.lost) await drive.unlessHung(session.closeTabs()).catch(() => endBrowser(annex));
-    const outcome = conclude(
-      traffic,
-      drive.stepsDone,
-      steps.length,
-      (stop as Failure | undefined) ?? drive.failure,
-    );
+    const outcome = conclude(traffic, drive.stepsDone, steps.length, stop ?? drive.failure);
     return {
       ...outcome,
       summary: outcome.summary + (unsaved ?? ''),
@@ -116,7 +113,7 @@ async function crashOf({ process: { attached } }: Session): Promise<Failure | un
   if (!attached.hasEnded()) return undefined;
   const end = await attached.ended().catch(() => undefined);
   const reason = end?.kind === 'exited' && end.stoppedFor;
-  if (reason && reason !== 'cancelled') return { code: reason, message: stopMessages[reason] };
+  if (reason && reason !== 'cancelled') return stopFailure(reason);
   return {
     code: 'step_failed',
     message:
@@ -135,8 +132,10 @@ function conclude({ lost, hasWritten }: Traffic, done: number, all: number, erro
 
 /** Gives a remark if it failed: the action has had its effect all the same. */
 async function save(session: Session, profile?: MountedProfile): Promise<string | undefined> {
+  if (!profile?.save) return undefined;
   try {
-    return void (await profile?.save?.(await session.loginState(await profile.read())));
+    await profile.save(await session.loginState(await profile.read()));
+    return undefined;
   } catch (error) {
     return `; its profile was not saved (${oneLine(messageOf(error), 120)})`;
   }

@@ -16,6 +16,24 @@ const DEBUGGING_PORT = 9222;
 /** A name that nothing resolves, for the services that have no switch. The browser itself refuses the port. */
 const NOWHERE = 'http://localhost:1/';
 
+const DISABLED_FEATURES = [
+  'AimEnabled',
+  'AutofillServerCommunication',
+  'HttpsFirstBalancedModeAutoEnable',
+  'HttpsUpgrades',
+  'MediaRouter',
+  'NetworkTimeServiceQuerying',
+  'OptimizationHints',
+  'PasswordLeakDetection',
+  'PreconnectToSearch',
+  'Prerender2',
+  'SpareRendererForSitePerProcess',
+  'Translate',
+  'WebUIOmniboxPopup',
+  'WebUIOmniboxAimPopup',
+  'InitialWebUI',
+];
+
 const FLAGS = [
   '--headless',
   // Its own sandbox needs user namespaces, which ours denies.
@@ -55,29 +73,7 @@ const FLAGS = [
     (flag) => `--${flag}=${NOWHERE}`,
   ),
   `--component-updater=url-source=${NOWHERE}`,
-  `--disable-features=${[
-    ...[
-      'AimEnabled',
-      'AutofillServerCommunication',
-      'HttpsFirstBalancedModeAutoEnable',
-      'HttpsUpgrades',
-      'MediaRouter',
-    ],
-    ...[
-      'NetworkTimeServiceQuerying',
-      'OptimizationHints',
-      'PasswordLeakDetection',
-      'PreconnectToSearch',
-      'Prerender2',
-    ],
-    ...[
-      'SpareRendererForSitePerProcess',
-      'Translate',
-      'WebUIOmniboxPopup',
-      'WebUIOmniboxAimPopup',
-      'InitialWebUI',
-    ],
-  ].join(',')}`,
+  `--disable-features=${DISABLED_FEATURES.join(',')}`,
 ];
 
 /** Each start has an empty folder, so nothing of an earlier user's session is left to it. */

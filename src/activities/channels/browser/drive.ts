@@ -51,7 +51,8 @@ export class Drive {
   /** It stops at the first step that fails, or whose write gets no clear answer. */
   async run(steps: BrowserStep[]): Promise<void> {
     for (const step of steps) {
-      const [kind, began] = [kindOf(step), Date.now()];
+      const kind = kindOf(step);
+      const began = Date.now();
       this.context.step.progress(`Step ${this.stepsDone + 1} of ${steps.length}: ${kind}`);
       await this.#take(step).catch((error) => this.#fail(kind, error));
       const { files, ...shown } = step as JsonObject;
@@ -84,13 +85,14 @@ export class Drive {
     const timeout =
       step.timeoutMs ??
       (kind === 'goto' || kind === 'download' ? USUAL_TIMEOUT_MS[kind] : USUAL_TIMEOUT_MS.step);
-    const [place, watch] = [traffic.events.length, this.#watch];
+    const place = traffic.events.length;
+    const watch = this.#watch;
     const before = watch.landing;
     const wasStuck = await this.unlessHung(this.#showsError());
     watch.step = step;
     if (SUBMITS.includes(kind)) this.#firstSubmitAt ??= place;
     const perform = async (): Promise<unknown> => {
-      const hand = {
+      const hand: Hand = {
         page: await this.#page(),
         number: this.stepsDone + 1,
         timeout,
@@ -99,8 +101,10 @@ export class Drive {
         session,
         watch,
         reports,
+        passwords: this.#passwords,
+        found: this.#found,
       };
-      return performers[kind](step as never, { ...hand, passwords: this.#passwords, found: this.#found });
+      return performers[kind](step as never, hand);
     };
     const pauseMs = 'wait' in step && typeof step.wait === 'number' ? step.wait : 0;
     try {
@@ -207,15 +211,16 @@ export class Drive {
   }
 
   async #look(): Promise<JsonObject> {
-    const [page, timeout] = [await this.#page(), USUAL_TIMEOUT_MS.step];
+    const page = await this.#page();
+    const timeout = USUAL_TIMEOUT_MS.step;
     const tabs = this.session.context.pages();
-    // Playwright would wait for one.
+    // Playwright would wait for a body to appear.
     const hasBody = await page.evaluate('document.body !== null');
     return {
       url: page.url(),
       title: await page.title(),
       text: String(await page.evaluate('document.body?.innerText ?? ""')),
-      // A probe's would take the place of the references that the caller holds.
+      // A probe's `ai` snapshot would take the place of the references that the caller holds.
       snapshot: hasBody ? await page.ariaSnapshot({ mode: this.sideTab ? 'default' : 'ai', timeout }) : '',
       tabs: !this.sideTab && tabs.length > 1 ? tabs.map((one) => one.url()) : undefined,
     };

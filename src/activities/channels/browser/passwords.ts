@@ -15,18 +15,21 @@ interface Field {
 }
 
 /** Runs in the page. Typed text would go to whatever had the focus by then. Frameworks watch the element's own setter. */
-function setValue(field: Field, [value, mark]: string[]): void {
-  field.setAttribute(mark ?? '', '');
+function setValue(field: Field, { value, mark }: { value: string; mark: string }): void {
+  field.setAttribute(mark, '');
   field.focus();
   Object.getOwnPropertyDescriptor(Object.getPrototypeOf(field), 'value')?.set?.call(field, value);
   for (const type of ['input', 'change']) field.dispatchEvent(new Event(type, { bubbles: true }));
 }
 
 /** Runs in the page. It goes by content, since a page may move the secret into a new field. A wipe tells the page nothing, which could save the blank. */
-function markHolders(fields: Field[], [value = '', mark = '', wipe]: string[]): number {
+function markHolders(
+  fields: Field[],
+  { value, mark, wipe }: { value: string; mark: string; wipe: boolean },
+): number {
   const holders = fields.filter((field) => field.value.includes(value));
   for (const field of holders) field.setAttribute(mark, '');
-  for (const field of wipe ? holders : []) field.value = '';
+  if (wipe) for (const field of holders) field.value = '';
   return holders.length;
 }
 
@@ -51,7 +54,7 @@ export class Passwords {
     const value = valueAmong(await secrets.visibleTo(operation.identity), name);
     known.add(value);
     this.#filled.push({ page, value, origin });
-    await field.evaluate(setValue, [value, MARK]);
+    await field.evaluate(setValue, { value, mark: MARK });
   }
 
   /** For a key that could change or copy one. */
@@ -74,17 +77,17 @@ export class Passwords {
   }
 
   async clear(): Promise<void> {
-    await this.#markHolders('wipe');
+    await this.#markHolders({ wipe: true });
   }
 
   /** The secret is searched for only at the origin that has had it already. */
-  async #markHolders(wipe = ''): Promise<number> {
+  async #markHolders({ wipe = false } = {}): Promise<number> {
     let count = 0;
-    for (const { page, value, origin } of this.#filled)
-      for (const frame of page.isClosed()
-        ? []
-        : page.frames().filter((one) => originOf(one.url()) === origin))
-        count += await frame.locator('input, textarea').evaluateAll(markHolders, [value, MARK, wipe]);
+    for (const { page, value, origin } of this.#filled) {
+      if (page.isClosed()) continue;
+      for (const frame of page.frames().filter((one) => originOf(one.url()) === origin))
+        count += await frame.locator('input, textarea').evaluateAll(markHolders, { value, mark: MARK, wipe });
+    }
     return count;
   }
 }

@@ -49,7 +49,8 @@ export class Session {
     const { step, sandbox, attempt } = context;
     const annex = annexOf(sandbox);
     const { provider, id } = annex;
-    const owner = `${BROWSER_PREFIX}${sha256(JSON.stringify([step.operation.identity.onBehalfOf, profile?.generation])).slice(0, 12)}-`;
+    const ownerHash = sha256(JSON.stringify([step.operation.identity.onBehalfOf, profile?.generation]));
+    const owner = `${BROWSER_PREFIX}${ownerHash.slice(0, 12)}-`;
     const [running] = await runningCompanions(annex, owner);
     const kept = sessions.get(id);
     if (running && kept?.process.name === running.name) return kept;

@@ -106,7 +106,8 @@ export const performers: {
         ({ localName, type, value }) =>
           /^(input|textarea|select)$/.test(localName) && type !== 'password' && value,
       );
-    const [values, texts] = [await locator.evaluateAll(valuesOf), await locator.allInnerTexts()];
+    const values = await locator.evaluateAll(valuesOf);
+    const texts = await locator.allInnerTexts();
     found.reads.push(texts.map((text, at) => values[at] || text).join('\n'));
   },
 
@@ -143,7 +144,8 @@ export const performers: {
 
   async download({ download, require }, hand) {
     const { downloads } = hand.watch;
-    const [before, deadline] = [downloads.length, Date.now() + hand.timeout];
+    const before = downloads.length;
+    const deadline = Date.now() + hand.timeout;
     await click(hand, download, require);
     await poll(() => downloads.length > before || Date.now() > deadline, hand.signal);
     if (downloads.length === before)

@@ -83,7 +83,8 @@ export class Watch {
       },
     );
     this.#on(devtools, 'Browser.downloadProgress', ({ guid, state }: Download) => {
-      Object.assign(this.downloads.find((one) => one.guid === guid) ?? {}, { state });
+      const download = this.downloads.find((one) => one.guid === guid);
+      if (download) download.state = state;
     });
   }
 

@@ -6,6 +6,7 @@ import type { Failure } from '../../../shared/errors.js';
 import { limits } from '../../../shared/limits.js';
 import type { Outcome } from '../../../shared/outcome.js';
 import { countOf, oneLine } from '../../../shared/text.js';
+import { provenanceOf } from '../../collection/provenance.js';
 import { contentOf, INPUTS } from '../../sandboxes/launcher.js';
 import type { ProcessSpec } from '../../sandboxes/provider.js';
 import type { Channel, SandboxContext } from '../channel.js';
@@ -95,11 +96,12 @@ async function observe(
   // With no environment to serve, nothing of it may change the workspace while that is saved.
   if (!context.leaveRunning) await stopCompanion(call, context.sandbox);
 
-  const [out, err] = [stdout.between(call.from.stdout), stderr.between(call.from.stderr)];
+  const out = stdout.between(call.from.stdout);
+  const err = stderr.between(call.from.stderr);
   const { streams, answers } = await keepRanges(
     outputOf(attached),
-    { stdout: out[0], stderr: err[0] },
-    { stdout: out[1], stderr: err[1] },
+    { stdout: out.start, stderr: err.start },
+    { stdout: out.end, stderr: err.end },
     context,
   );
   const result = { value: null, ...streams, fresh: call.isFresh };
@@ -164,17 +166,9 @@ async function storePlots(
   plots: Report['plots'],
   { step: { operation, artifacts, ledger } }: SandboxContext,
 ): Promise<void> {
-  const { tenant, key } = operation;
   for (const [at, { type, base64 }] of plots.entries()) {
-    const provenance = {
-      tenant,
-      operationKey: key,
-      origin: 'report',
-      path: `plot-${at + 1}.${type}`,
-      mode: '0644',
-    } as const;
-    await ledger.artifacts.add(tenant, key, [
-      await artifacts.storeStream(Readable.from([Buffer.from(base64, 'base64')]), provenance),
-    ]);
+    const provenance = provenanceOf(operation, 'report', `plot-${at + 1}.${type}`);
+    const plot = await artifacts.storeStream(Readable.from([Buffer.from(base64, 'base64')]), provenance);
+    await ledger.artifacts.add(operation.tenant, operation.key, [plot]);
   }
 }

@@ -49,6 +49,7 @@ async function unwrap({
 
 async function run(expression: string): Promise<unknown> {
   const { result, exceptionDetails } = await session.post('Runtime.evaluate', {
+    // Spread, since Node's types lack this option.
     ...{ replMode: true },
     expression,
     awaitPromise: true,

@@ -25,8 +25,8 @@ export class MarkFinder {
   }
 
   /** The range between the first two marks. It ends with the file while the second is missing. */
-  between(fallbackStart: number): [number, number] {
+  between(fallbackStart: number): { start: number; end: number } {
     const [begin, end = sizeOf(this.file)] = this.found;
-    return [begin === undefined ? fallbackStart : begin + (this.marks[0]?.length ?? 0), end];
+    return { start: begin === undefined ? fallbackStart : begin + (this.marks[0]?.length ?? 0), end };
   }
 }

@@ -32,7 +32,8 @@ export async function keep(
 }
 
 export function keptAs({ attempt, output }: ChannelContext, name: string, file: string): Kept {
-  const [path, bytes] = [`${attempt}/${name}`, sizeOf(file)];
+  const path = `${attempt}/${name}`;
+  const bytes = sizeOf(file);
   const uri = bytes > 0 ? output?.uri(path) : undefined;
   return { file, bytes, uri, paths: uri ? [path] : [] };
 }

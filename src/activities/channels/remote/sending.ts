@@ -101,14 +101,10 @@ export class Sending {
     const limit = formatSeconds(this.context.timeoutMs);
     const cause = this.quoted(messageOf(error));
     if (this.#mayHaveEffect) {
-      const stopped = {
-        timeout: `no answer came within ${limit}`,
-        cancelled: 'was cancelled before its answer came',
-      };
-      return answerLost(
-        this.what,
-        stopped[this.stoppedFor as 'timeout'] ?? `no whole answer came (${cause})`,
-      );
+      if (this.stoppedFor === 'timeout') return answerLost(this.what, `no answer came within ${limit}`);
+      if (this.stoppedFor === 'cancelled')
+        return answerLost(this.what, 'was cancelled before its answer came');
+      return answerLost(this.what, `no whole answer came (${cause})`);
     }
     if (this.stoppedFor === 'interrupted' || hasCode(error, 'store_unavailable')) throw error;
     const failed = (code: WritError['code'], message: string): Outcome => ({

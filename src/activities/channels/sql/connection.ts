@@ -82,7 +82,8 @@ function parseAddress(
     const url = new URL(text);
     const setting = (name: string, inUrl = ''): string =>
       url.searchParams.get(name) ?? decodeURIComponent(inUrl);
-    const [user, password] = [setting('user', url.username), setting('password', url.password)];
+    const user = setting('user', url.username);
+    const password = setting('password', url.password);
     known.add(password);
     if (!/^postgres(ql)?:$/.test(url.protocol) || !user) throw new Error();
     const mode = setting('sslmode');

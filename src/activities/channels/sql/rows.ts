@@ -24,20 +24,19 @@ const SMALL_NUMBERS = [INT2, INT4, OID, FLOAT4, FLOAT8];
 const NUMBERS = [...SMALL_NUMBERS, INT8, NUMERIC];
 const TEXT_ARRAY = 1009;
 
-/** By the id of each built-in array type. Dates, times, UUIDs and the like are text. */
+/** Arrays of dates, times, UUIDs and the like, whose elements stay text. */
+const ARRAYS_OF_TEXT = [TEXT_ARRAY, 1003, 1014, 1015, 1016, 1115, 1182, 1185, 1231, 2951];
+
+/** The type of the elements, by the id of each built-in array type. */
 const ELEMENTS = new Map<number, number>([
-  ...([
-    [1000, BOOL],
-    [1005, INT2],
-    [1007, INT4],
-    [1021, FLOAT4],
-    [1022, FLOAT8],
-    [199, JSON_TYPE],
-    [3807, JSONB],
-  ] as const),
-  ...[TEXT_ARRAY, 1003, 1014, 1015, 1016, 1115, 1182, 1185, 1231, 2951].map(
-    (array) => [array, TEXT] as const,
-  ),
+  [1000, BOOL],
+  [1005, INT2],
+  [1007, INT4],
+  [1021, FLOAT4],
+  [1022, FLOAT8],
+  [199, JSON_TYPE],
+  [3807, JSONB],
+  ...ARRAYS_OF_TEXT.map((array): [number, number] => [array, TEXT]),
 ]);
 
 const splitArray = pg.types.getTypeParser(TEXT_ARRAY as never) as (text: string) => Json;
@@ -78,8 +77,10 @@ export class Rows {
 
   #jsonLine(cells: Cell[]): string {
     const members = this.columns.map((name, at) => {
-      const [cell, type] = [cells[at], this.#types[at]];
+      const cell = cells[at];
+      const type = this.#types[at];
       // A document goes in as it is, digits and all. Its line breaks can only be white space.
+      // One with a masked secret may no longer be JSON.
       const isDocument = cell && (type === JSON_TYPE || type === JSONB) && !cell.includes('******');
       return `${JSON.stringify(name)}:${isDocument ? cell.replace(/[\r\n]/g, ' ') : JSON.stringify(this.#valueOf(cell, type))}`;
     });

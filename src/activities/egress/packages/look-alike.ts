@@ -32,7 +32,8 @@ export function isOneSlipApart(a: string, b: string): boolean {
   if (a === b || Math.abs(a.length - b.length) > 1) return false;
   let at = 0;
   while (a[at] === b[at]) at++;
-  const [restOfA, restOfB] = [a.slice(at + 1), b.slice(at + 1)];
+  const restOfA = a.slice(at + 1);
+  const restOfB = b.slice(at + 1);
   const isSwap = a[at] === b[at + 1] && b[at] === a[at + 1] && a.slice(at + 2) === b.slice(at + 2);
   return restOfA === restOfB || restOfA === b.slice(at) || restOfB === a.slice(at) || isSwap;
 }

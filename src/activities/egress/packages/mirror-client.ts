@@ -28,10 +28,8 @@ export async function getFromMirror(
       silentForMs: SILENT_FOR_MS,
       headers: { 'user-agent': 'writ', ...headers, ...(isMirror && (await broker.headersFor(settings))) },
     });
-    const {
-      statusCode = 0,
-      headers: { location },
-    } = answer;
+    const { statusCode = 0 } = answer;
+    const { location } = answer.headers;
     if (statusCode === 200) return { answer, url };
     answer.destroy();
     if (statusCode === 404) return undefined;

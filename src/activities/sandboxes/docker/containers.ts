@@ -20,6 +20,7 @@ export const workspaceVolume = (id: string): string => `writ-${id}-workspace`;
 export const volumeNames = (id: string): string[] =>
   [...Object.keys(volumes), 'utilities'].map((volume) => `writ-${id}-${volume}`);
 
+/** Without a `volume`, it is a new one that goes with its container. */
 function mount(
   id: string,
   volume: string | undefined,

@@ -96,7 +96,10 @@ export async function execute(
     (stream, bytes) =>
       new Promise((resolve) => {
         const output = outputs[stream].once('close', resolve);
-        output.write(bytes, () => resolve(void output.off('close', resolve)));
+        output.write(bytes, () => {
+          output.off('close', resolve);
+          resolve();
+        });
       }),
   );
   // A reader that gives up must not leave the tool waiting to write.

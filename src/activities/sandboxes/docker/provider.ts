@@ -143,7 +143,9 @@ export class DockerProvider extends SupervisedProvider {
     for (const held of new Set([id, networkOf])) await this.#runningHolder(held);
     const pins = this.pinsOf(id);
     const options = actionContainer(id, name, spec, {
-      ...{ image, networkOf, pins },
+      image,
+      networkOf,
+      pins,
       runtime: manifest.image?.runtime ?? runtime,
       limits: limitsWithin(manifest, spec.budget),
       workspaceSource:

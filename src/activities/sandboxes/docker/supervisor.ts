@@ -64,15 +64,21 @@ function spool(): NodeJS.WritableStream {
     // Not awaited: the engine ends a container only once its output has been read.
     if (file.room < 0) void stop('output_limit');
   };
+  if (!order.isTerminal) return demultiplex(keep);
   // A terminal's output has no frames.
-  return order.isTerminal
-    ? new Writable({ write: (bytes, _, done) => done(void keep('stdout', bytes)) })
-    : demultiplex(keep);
+  return new Writable({
+    write(bytes, _, done) {
+      keep('stdout', bytes);
+      done();
+    },
+  });
 }
 
 /** Passes on the file `input` as it grows. */
 async function feed(stdin: NodeJS.WritableStream): Promise<void> {
-  const [file, input, changes] = [folder.file('input'), new ProcessInput(folder), watchFolder(folder.path)];
+  const file = folder.file('input');
+  const input = new ProcessInput(folder);
+  const changes = watchFolder(folder.path);
   for (let start = 0; ; ) {
     const isClosed = input.isClosed;
     const { size } = statSync(file);
@@ -156,7 +162,10 @@ async function supervise(): Promise<ProcessEnd> {
     if (!(error as { statusCode?: number }).statusCode) throw error;
     return { kind: 'not_started', reason: messageOf(error) };
   }
-  if (order.timeoutMs) setTimeout(() => hasReturned || void stop('timeout'), order.timeoutMs);
+  if (order.timeoutMs)
+    setTimeout(() => {
+      if (!hasReturned) void stop('timeout');
+    }, order.timeoutMs);
   await Promise.race([Promise.all([container.wait(), spooled]), watch()]);
   const { State } = await container.inspect();
   if (await isDiskFull().catch(() => false)) folder.noteStop('disk_full');

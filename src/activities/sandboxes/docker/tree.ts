@@ -6,10 +6,10 @@ import { execute, tolerate } from './engine.js';
 
 /** The processes of a container, by their pids on the engine's machine. None unless it runs. */
 export async function membersOf(container: Docker.Container): Promise<{ pid: number; command: string }[]> {
-  const listing: { Titles: string[]; Processes: string[][] } | undefined = await container
+  const listing: { Titles: string[]; Processes: string[][] | null } | undefined = await container
     .top()
     .catch(tolerate(404, 409, 500));
-  const { Titles = [], Processes = [] } = listing ?? {};
+  const { Titles = [], Processes } = listing ?? {};
   return (Processes ?? [])
     .map((row) => ({ pid: Number(row[Titles.indexOf('PID')]), command: row.at(-1) ?? '' }))
     .filter(({ command }) => !command.endsWith('<defunct>'));
@@ -35,10 +35,15 @@ export async function dialThrough(holder: Docker.Container, user: string, port: 
     read: () => void stdout.resume(),
     write: (chunk, _, done) => void writable.write(chunk, () => done()),
     final: (done) => void writable.end(() => done()),
-    destroy: (error, done) => done(stdout.destroy() && error),
+    destroy(error, done) {
+      stdout.destroy();
+      done(error);
+    },
   });
   stdout
-    .on('data', (chunk) => connection.push(chunk) || stdout.pause())
+    .on('data', (chunk) => {
+      if (!connection.push(chunk)) stdout.pause();
+    })
     .once('end', () => connection.push(null));
   return connection;
 }

@@ -46,11 +46,12 @@ export async function listen(
     return transport;
   }
 
-  async function handle(request: IncomingMessage, response: ServerResponse): Promise<unknown> {
-    const refuse = (status: number, message: string): unknown =>
+  async function handle(request: IncomingMessage, response: ServerResponse): Promise<void> {
+    const refuse = (status: number, message: string): void => {
       response
         .writeHead(status, { 'Content-Type': 'application/json' })
         .end(JSON.stringify({ jsonrpc: '2.0', id: null, error: { code: -32_000, message } }));
+    };
     const { host = '', origin = host, 'mcp-session-id': id } = request.headers;
     if (!LOOPBACK.test(host) || !LOOPBACK.test(origin))
       return refuse(403, 'Only a client on this machine is served.');
@@ -58,9 +59,11 @@ export async function listen(
       return refuse(404, 'Use the whole URL that `writ mcp` printed.');
     const transport = id === undefined ? begin() : sessions.get(String(id));
     if (!transport) return refuse(404, 'This session has ended. Initialize a new one.');
+    // Setting it anew moves it to the end.
     if (sessions.delete(String(id))) sessions.set(String(id), transport);
     await transport.handleRequest(request, response);
-    return transport.sessionId ?? transport.close();
+    // The request did not initialize a session.
+    if (transport.sessionId === undefined) await transport.close();
   }
 
   const server = createServer((request, response) =>

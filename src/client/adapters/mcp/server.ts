@@ -51,20 +51,16 @@ export async function serveSession(
     if (!tool || second)
       throw new McpError(ErrorCode.InvalidParams, `No one tool is named ${params.name}. List the tools.`);
     const progressToken = params._meta?.progressToken;
-    const news = { progress: 0, message: 'Running' };
-    const tell = (): unknown => {
-      news.progress++;
-      return (
-        progressToken !== undefined &&
-        sendNotification({ method: 'notifications/progress', params: { progressToken, ...news } }).catch(
-          () => {},
-        )
-      );
-    };
+    let progress = 0;
+    let message = 'Running';
     const onOutput = (text: string): void => {
-      news.message = oneLine(text.trimEnd().slice(-200), 200);
+      message = oneLine(text.trimEnd().slice(-200), 200);
     };
-    const timer = setInterval(tell, PROGRESS_EVERY_MS);
+    const timer = setInterval(() => {
+      if (progressToken === undefined) return;
+      const news = { progressToken, progress: ++progress, message };
+      sendNotification({ method: 'notifications/progress', params: news }).catch(() => {});
+    }, PROGRESS_EVERY_MS);
     try {
       return await tool.call((params.arguments ?? {}) as JsonObject, visit, {
         signal,

@@ -178,7 +178,9 @@ const operation = tool(
           { signal },
         ),
       );
-    return answer(visit.note(await visit.client[op === 'cancel' ? 'cancel' : 'get'](operationId, '10s')));
+    const { client } = visit;
+    const observation = op === 'cancel' ? client.cancel(operationId, '10s') : client.get(operationId, '10s');
+    return answer(visit.note(await observation));
   },
 );
 

@@ -1,8 +1,8 @@
 import { urisIn } from '../../../shared/artifact.js';
 import { hasCode, WritError } from '../../../shared/errors.js';
 import { fingerprintOf } from '../../../shared/fingerprint.js';
-import { asJson, type JsonObject } from '../../../shared/json.js';
-import type { Observation } from '../../../shared/observation.js';
+import { asJson, isObject, type JsonObject } from '../../../shared/json.js';
+import { type Observation, streamNames } from '../../../shared/observation.js';
 import type { WritClient } from '../../client.js';
 import { type ExecuteOptions, execute } from '../../execute.js';
 
@@ -85,8 +85,10 @@ export class Visit {
         this.#created = undefined;
         throw error;
       });
-      if (created.error) this.#created = undefined;
-      if (created.error) return created;
+      if (created.error) {
+        this.#created = undefined;
+        return created;
+      }
       id = String(created.result?.environmentId);
     }
     const inside = { timeoutMs: this.bounds.timeoutMs, ...request, environment: { id } };
@@ -106,17 +108,12 @@ export class Visit {
 
   /** Only the fields that Writ wrote count. A command can print any URI. */
   note(observation: Observation): Observation {
-    const { operationId, artifacts, result = {}, background = {} } = observation;
-    if (observation.background?.running) this.#leftRunning.add(operationId);
+    const { operationId, artifacts, result = {}, background } = observation;
+    if (background?.running) this.#leftRunning.add(operationId);
     else this.#leftRunning.delete(operationId);
-    const { uri, stdout, stderr } = result as { uri?: string } & Partial<
-      Record<'stdout' | 'stderr', { uri?: string }>
-    >;
-    const { stdout: later, stderr: laterErrors } = background as Partial<
-      NonNullable<Observation['background']>
-    >;
-    for (const one of [...artifacts, { uri }, stdout, stderr, later, laterErrors])
-      if (one?.uri) this.#artifacts.add(one.uri);
+    const streams = streamNames.flatMap((name) => [result[name], background?.[name]]);
+    const holders: unknown[] = [...artifacts, result, ...streams];
+    for (const one of holders) if (isObject(one) && typeof one.uri === 'string') this.#artifacts.add(one.uri);
     return observation;
   }
 

@@ -10,6 +10,8 @@ import type { Writ } from '../../writ.js';
 const CHARACTERS_A_TOKEN = 4;
 const KEPT_CHARACTERS = 400_000;
 const USUAL_TOKENS = 10_000;
+/** Node fires a longer timer at once. */
+const LONGEST_TIMER_MS = 2 ** 31 - 1;
 
 /** One command, which the model may look at several times before it ends. */
 export class Command {
@@ -24,11 +26,11 @@ export class Command {
   constructor(
     writ: Writ,
     private readonly environment: Environment,
-    private readonly number: number,
+    private readonly sessionId: number,
     { cmd, shell, workdir: cwd, tty = false }: ExecCommandArgs,
     env?: Record<string, string>,
   ) {
-    const [operationId, { signal }] = [this.#operationId, this.#stop];
+    const operationId = this.#operationId;
     const onOutput = (text: string): void => {
       this.#unread = shorten(this.#unread + text, KEPT_CHARACTERS, CUT_MARK);
     };
@@ -39,7 +41,7 @@ export class Command {
       operationId,
       cwd,
       env,
-      signal,
+      signal: this.#stop.signal,
     });
     this.#ended = this.#started.then(async (observation) => {
       if (!tty || observation.error) return { ...observation, exitCode: observation.result?.exitCode };
@@ -50,7 +52,7 @@ export class Command {
     this.#ended.catch(() => {});
   }
 
-  /** Without a terminal, only Ctrl-C means anything. */
+  /** Without a terminal, only Ctrl-C means anything. Gives what to tell the model, if the input is refused. */
   async type(input: string): Promise<string | undefined> {
     if (this.#isTerminal) {
       await this.#started;
@@ -67,15 +69,16 @@ export class Command {
 
   /** What the model reads: how it stands, and what it has printed since the last look. */
   async look(waitMs: number, tokens = USUAL_TOKENS): Promise<string> {
-    const [began, waited] = [Date.now(), new AbortController()];
-    const pause = sleep(Math.min(waitMs, 2 ** 31 - 1), undefined, { signal: waited.signal });
+    const began = Date.now();
+    const waited = new AbortController();
+    const pause = sleep(Math.min(waitMs, LONGEST_TIMER_MS), undefined, { signal: waited.signal });
     const end = await Promise.race([this.#ended, pause]).finally(() => waited.abort());
     const output = shorten(this.#unread, tokens * CHARACTERS_A_TOKEN, CUT_MARK);
     this.#unread = '';
     this.isOver = end !== undefined;
     return [
       `Wall time: ${formatSeconds(Date.now() - began)}`,
-      !end && `Process running with session ID ${this.number}`,
+      !end && `Process running with session ID ${this.sessionId}`,
       typeof end?.exitCode === 'number' && `Process exited with code ${end.exitCode}`,
       end?.error &&
         end.error.code !== 'exit_nonzero' &&

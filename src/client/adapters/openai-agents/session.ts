@@ -22,6 +22,7 @@ import { Command } from './command.js';
 import { assertSupported, materialize, ROOT, unsupported } from './entries.js';
 
 const IMAGE_BYTES = 10 * 2 ** 20;
+const MOVE = 'mkdir -p -- "$(dirname -- "$2")" && { [ "$1" -ef "$2" ] || mv -- "$1" "$2"; }';
 
 export interface WritSessionState extends SandboxSessionState {
   environmentId: string;
@@ -64,7 +65,9 @@ export class WritSandboxSession implements SandboxSession<WritSessionState> {
   }: WriteStdinArgs): Promise<string> {
     const command = this.#commands.get(sessionId);
     if (!command) return `No command runs with session ID ${sessionId}.`;
-    const text = (chars && (await command.type(chars))) || (await command.look(yieldTimeMs, maxOutputTokens));
+    const refusal = chars && (await command.type(chars));
+    if (refusal) return refusal;
+    const text = await command.look(yieldTimeMs, maxOutputTokens);
     if (command.isOver) this.#commands.delete(sessionId);
     return text;
   }
@@ -80,17 +83,7 @@ export class WritSandboxSession implements SandboxSession<WritSessionState> {
       },
       updateFile: async ({ path, diff, moveTo }) => {
         await files.write(path, applyDiff(await files.read(path), diff));
-        if (moveTo)
-          resultOf(
-            await this.environment.run([
-              'sh',
-              '-c',
-              'mkdir -p -- "$(dirname -- "$2")" && { [ "$1" -ef "$2" ] || mv -- "$1" "$2"; }',
-              'sh',
-              path,
-              moveTo,
-            ]),
-          );
+        if (moveTo) resultOf(await this.environment.run(['sh', '-c', MOVE, 'sh', path, moveTo]));
       },
       deleteFile: async ({ path }) => void resultOf(await this.environment.run(['rm', '--', path])),
     };
