@@ -23,8 +23,9 @@ import { valueAmong } from '../stores/secrets.js';
 import type { ControlDependencies, Dependencies } from './dependencies.js';
 import { assertNamesFree } from './environments/admission.js';
 import { wantsOf } from './placement.js';
+import { type Remaining, remainingOf } from './remaining.js';
 import { chooseRoute } from './routing.js';
-import { loadRequest, type Remaining, remainingOf } from './step.js';
+import { loadRequest } from './step.js';
 import { isAsWide, isExpired } from './tickets.js';
 
 export type Admission = { labels?: Labels } & (
@@ -60,15 +61,15 @@ export async function admit(deps: ControlDependencies, input: unknown, run: Work
   const isAnswered = isDriver ? operation.releasedAt : operation.finishedAt || (submission && !hasNews);
   // A repeat gets no labels, so that a search finds each operation once.
   if (isAnswered) return { role: 'answered', observation: observe(operation) };
-  const {
-    tenant: WritTenant,
-    runId: WritRun,
-    actionType: WritAction,
-    ticket,
-    status: WritStatus,
-  } = operation;
+  const { tenant, runId, actionType, ticket, status } = operation;
   return {
-    ...labelled({ WritTenant, WritRun, WritAction, WritRisk: ticket.risk, WritStatus }),
+    ...labelled({
+      WritTenant: tenant,
+      WritRun: runId,
+      WritAction: actionType,
+      WritRisk: ticket.risk,
+      WritStatus: status,
+    }),
     role: isDriver ? 'driver' : 'follower',
     operation: { key: operation.key, host: operation.host },
     remaining: remainingOf(operation, await loadRequest(deps, operation.key)),

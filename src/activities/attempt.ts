@@ -10,12 +10,13 @@ import { artifactUri } from '../stores/artifacts/artifacts.js';
 import type { Resident } from '../stores/ledger/operation.js';
 import type { ChannelContext, Recovered, RemoteContext, SandboxContext } from './channels/channel.js';
 import { channelOf } from './channels/index.js';
+import { resolveContent } from './contents.js';
 import type { Network } from './egress/networks.js';
 import { DISPLAY } from './environments/display.js';
 import { adoptResident } from './environments/residents.js';
 import { networkFor, openOutlet, surroundingsOf, whileOpen } from './network.js';
 import type { Sandbox } from './sandboxes/provider.js';
-import { resolveContent, type Step, sandboxOf } from './step.js';
+import { type Step, sandboxOf } from './step.js';
 
 /** One try of an action, whether it is the operation's own or an errand. */
 export interface Attempt

@@ -23,13 +23,14 @@ import { locate, type Whereabouts } from './placement.js';
 import { prepare } from './prepare.js';
 import { reconcile } from './reconcile.js';
 import { release } from './release.js';
+import { isDone, type Remaining } from './remaining.js';
 import { settle } from './settle.js';
-import { isDone, type Remaining, runStep, type Step } from './step.js';
+import { runStep, type Step } from './step.js';
 import { stop } from './stop.js';
 import { adoptOrphans, applyRetention, tidyHost, type Workflows } from './sweep.js';
 import { verify } from './verify.js';
 
-export type { Remaining } from './step.js';
+export type { Remaining } from './remaining.js';
 
 const HEARTBEAT_EVERY_MS = 1000;
 

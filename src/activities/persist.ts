@@ -7,8 +7,9 @@ import { provenanceOf } from './collection/provenance.js';
 import { SBOM_PATH, sbomOf } from './egress/packages/sbom.js';
 import { placeOf } from './environments/saving.js';
 import { saveVolumes } from './environments/volumes.js';
+import { remainingOf } from './remaining.js';
 import { sandboxLost } from './sandboxes/supervised-provider.js';
-import { remainingOf, type Step, sandboxOf } from './step.js';
+import { type Step, sandboxOf } from './step.js';
 
 /** Saves output and artifacts. It throws, and so is retried, until they are in the store or provably gone. */
 export async function persist(step: Step): Promise<void> {

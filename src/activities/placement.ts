@@ -6,7 +6,8 @@ import { LIVE } from '../stores/ledger/lasting-environment.js';
 import type { ControlDependencies, Dependencies } from './dependencies.js';
 import { environmentFor } from './environments/admission.js';
 import { releaseInLedger } from './release.js';
-import { isDone, loadRequest, NOTHING_LEFT, type Remaining, remainingOf } from './step.js';
+import { isDone, NOTHING_LEFT, type Remaining, remainingOf } from './remaining.js';
+import { loadRequest } from './step.js';
 
 /** What a host must have for the request. It refuses one that no known host could ever serve. */
 export async function wantsOf(

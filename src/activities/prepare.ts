@@ -8,6 +8,7 @@ import type { Manifest } from '../shared/record.js';
 import { formatBytes } from '../shared/text.js';
 import { Moved } from '../stores/ledger/mover.js';
 import { clone } from './clone.js';
+import { resolveFiles } from './contents.js';
 import { environmentFor } from './environments/admission.js';
 import { startDisplay } from './environments/display.js';
 import { lockfilesOf, manifestFor, toolVersionsOf } from './environments/manifest.js';
@@ -19,7 +20,7 @@ import { baseOf, restoreSeeds, seedsOf } from './environments/seeds.js';
 import { bringVolumes } from './environments/volumes.js';
 import type { Sandbox } from './sandboxes/provider.js';
 import { importTar, packFiles } from './sandboxes/transfer.js';
-import { resolveFiles, type Step, sandboxOf, sandboxSpecOf } from './step.js';
+import { type Step, sandboxOf, sandboxSpecOf } from './step.js';
 
 /** Gives the operation its sandbox: a lasting environment's, or a new one with its workspace filled. */
 export async function prepare(step: Step): Promise<void> {

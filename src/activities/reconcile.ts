@@ -2,12 +2,13 @@ import { WritError } from '../shared/errors.js';
 import { checksReadWorkspace } from '../shared/needs.js';
 import { oneLine } from '../shared/text.js';
 import { now } from '../stores/ledger/tables.js';
+import { observationOf } from './conclusion.js';
 import { Doubt, type Hold, Overtaken } from './recovery/doubt.js';
 import { inquire } from './recovery/inquire.js';
 import { doubtJob } from './recovery/stop-job.js';
 import { destroySandboxes } from './release.js';
-import { observationOf } from './settle.js';
-import { remainingOf, type Step } from './step.js';
+import { remainingOf } from './remaining.js';
+import type { Step } from './step.js';
 
 const SHORTEST_PAUSE_MS = 250;
 const LONGEST_PAUSE_MS = 600_000;

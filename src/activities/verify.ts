@@ -1,6 +1,7 @@
 import { runChecks } from './checks/run-checks.js';
 import { awaitResidentEnd } from './environments/residents.js';
-import { remainingOf, type Step } from './step.js';
+import { remainingOf } from './remaining.js';
+import type { Step } from './step.js';
 
 /** Re-reads the world. The action's own result only fills placeholders. */
 export async function verify(step: Step): Promise<void> {

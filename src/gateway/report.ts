@@ -87,7 +87,8 @@ export async function makeReport(
   window: ReportWindow,
   prices: Prices,
 ): Promise<Report> {
-  const [since, until] = [Date.parse(window.since), Date.parse(window.until)];
+  const since = Date.parse(window.since);
+  const until = Date.parse(window.until);
   const least = (until - since) / AT_MOST.buckets;
   const bucketMs = BUCKET_WIDTHS.find((width) => width >= least) ?? DAY * Math.ceil(least / DAY);
   const first = since - (since % bucketMs);

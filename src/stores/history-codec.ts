@@ -3,7 +3,8 @@ import type { Payload, PayloadCodec } from '@temporalio/common';
 import { readOrCreateState } from './private-file.js';
 
 const ENCODING = 'binary/writ-aes256gcm-v1';
-const [NONCE_BYTES, TAG_BYTES] = [12, 16];
+const NONCE_BYTES = 12;
+const TAG_BYTES = 16;
 
 export function historyKeyIn(keyFile: string): Buffer {
   const { key } = readOrCreateState(keyFile, () => ({ key: randomBytes(32).toString('base64url') }));

@@ -13,7 +13,8 @@ function connect(file: string): Libsql.Database {
  * and writers wait only while the log is.
  */
 export function copySqlite(from: string, to: string): void {
-  const [reader, writer] = [connect(from), connect(from)];
+  const reader = connect(from);
+  const writer = connect(from);
   // Were this process to open and close the file itself, it would lose its locks on it.
   const copy = (suffix: string): unknown => execFileSync('cp', ['--', from + suffix, to + suffix]);
   try {

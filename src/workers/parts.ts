@@ -50,7 +50,11 @@ export async function openParts({ home, config, roles, ownPorts, fault }: PartsO
   if (roles.some((role) => role !== 'control'))
     for (const name of readdirSync(staging)) rmSync(join(staging, name));
   const parts: Parts = {
-    ...{ installationId, database, ledger, secrets, fault },
+    installationId,
+    database,
+    ledger,
+    secrets,
+    fault,
     capabilities: config.capabilities,
     browser: config.browser,
     patience: { retryForMs: config.recovery.retryFor, answerWithinMs: config.recovery.answerWithin },

@@ -44,7 +44,9 @@ export async function stop({ key, host: known }: OperationReference): Promise<vo
 /** Runs a step wherever the ledger has the operation. It waits in the queue, and for a host that stays away. */
 export async function onHost(step: keyof HostActivities, operation: OperationReference): Promise<Remaining> {
   const { key } = operation;
-  for (let [misses, looks] = [0, 0]; ; ) {
+  let misses = 0;
+  let looks = 0;
+  for (;;) {
     if (takeSuspicion() || !operation.host) {
       const { host, remaining } = await local.locate(key);
       operation.host = host;

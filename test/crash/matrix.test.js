@@ -109,7 +109,11 @@ describeUnless(postgresObstacle(), 'the crash matrix', () => {
         const effects = await world.effectsOf(kind, id);
         const isInFlight = name === 'the worker is killed' && /^execute.after-(arm|send|answer)/.test(point);
         expect({ kind, loss, status: observation.status, ...untruthsIn(observation, effects) }).toEqual({
-          ...{ kind, loss, duplicates: 0, falseVerified: 0, wrongEffect: 0 },
+          kind,
+          loss,
+          duplicates: 0,
+          falseVerified: 0,
+          wrongEffect: 0,
           status: kind === 'neither' && (loss || isInFlight) ? 'unknown' : 'verified',
         });
       }

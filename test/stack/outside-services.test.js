@@ -53,7 +53,9 @@ describe('an outside Temporal', () => {
   const guard = useServer(() => startGuard(temporal.port, tls, API_KEY));
   const configWith = (apiKey) => ({
     temporal: {
-      ...{ address: guard.address, namespace: 'company', apiKey },
+      address: guard.address,
+      namespace: 'company',
+      apiKey,
       tls: {
         ca: tls.caFile,
         cert: join(folder, 'site-leaf.pem'),

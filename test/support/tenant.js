@@ -56,7 +56,17 @@ export async function furnish(stack, shop, tenant, mark) {
   unused.authorizationTicket = await client.issueTicket(unused);
   const [{ tokenId }] = await client.admin.listTokens();
   return {
-    ...{ client, token, tokenId, environmentId, volume, secret, template, snapshot, approvalId, unused, ran },
+    client,
+    token,
+    tokenId,
+    environmentId,
+    volume,
+    secret,
+    template,
+    snapshot,
+    approvalId,
+    unused,
+    ran,
     profile,
     ticketId: decodeJwt(unused.authorizationTicket).jti,
     uri: ran.artifacts[0].uri,

@@ -186,7 +186,9 @@ describe('an answer', () => {
     const id = newId();
     shop.of(id).plan.push(mishaps.answers(status));
     expect(await stack().execute(order('bare', id, { expectedEvidence: [isPaidAt('bare')] }))).toMatchObject({
-      ...{ status: 'failed', effect: 'none', evidence: [] },
+      status: 'failed',
+      effect: 'none',
+      evidence: [],
       error: { code: 'http_error' },
       result: { status, body: { refused: status } },
     });

@@ -83,7 +83,9 @@ describe.each(['streaming', 'plain', 'moved'])('a tool of a %s server', (target)
 
   test('that reports an error is failed, and not said to have had no effect', async () => {
     expect(await stack().execute(create('fail'))).toMatchObject({
-      ...{ status: 'failed', effect: 'unknown', result: { isError: true } },
+      status: 'failed',
+      effect: 'unknown',
+      result: { isError: true },
       error: { code: 'tool_error', message: expect.stringContaining('mail server') },
     });
   });

@@ -269,8 +269,12 @@ describe('a person', () => {
     const observation = await resolve(id, 'applied', '--by', 'on-call', ...result);
     expect(observation).toMatchObject({ code: 0, status: 'verified', effect: 'applied' });
     expect((await stack().released(id)).recovery.resolution).toEqual({
-      ...{ by: 'person', who: 'on-call', reason: 'saw it in the ledger', effect: 'applied' },
-      ...{ at: expect.any(String), token: expect.stringMatching(/^[0-9a-f]{12}$/) },
+      by: 'person',
+      who: 'on-call',
+      reason: 'saw it in the ledger',
+      effect: 'applied',
+      at: expect.any(String),
+      token: expect.stringMatching(/^[0-9a-f]{12}$/),
     });
     expect(await resolve(id, 'applied', ...result)).toEqual(observation);
     expect(await resolve(id, 'none')).toMatchObject({

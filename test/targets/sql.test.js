@@ -83,7 +83,8 @@ describeUnless(postgresObstacle(), 'the sql channel', () => {
       ["ARRAY['a,b', 'NULL', '']", ['a,b', 'NULL', '']],
     ])('%s comes back as %j', async (expression, value) => {
       expect(await run(`SELECT ${expression} AS v`)).toMatchObject({
-        ...{ status: 'completed', effect: 'none' },
+        status: 'completed',
+        effect: 'none',
         result: { columns: ['v'], rows: [{ v: value }], rowCount: 1, truncated: false },
       });
     });
@@ -160,7 +161,9 @@ describeUnless(postgresObstacle(), 'the sql channel', () => {
         result: { rows: [{ ref: kept }], statements: [{ command: 'INSERT', rowCount: 1 }, { rowCount: 1 }] },
       });
       expect(await run([insert(lost), 'SELECT 1 / 0'], { write: true })).toMatchObject({
-        ...{ status: 'failed', effect: 'none', result: { sqlState: '22012' } },
+        status: 'failed',
+        effect: 'none',
+        result: { sqlState: '22012' },
         error: { code: 'sql_error', message: expect.stringContaining('division by zero') },
       });
       expect([await db.paymentsOf(kept), await db.paymentsOf(lost)]).toEqual([2, 0]);

@@ -49,7 +49,9 @@ describeUnless(sshdObstacle(), 'the ssh channel', () => {
 
   test('keeps the streams apart and exact, with nobody typing', async () => {
     expect(await run("sort; printf 'a\\nb\\r\\n'; printf right >&2; exit 3")).toMatchObject({
-      ...{ status: 'failed', effect: 'applied', error: { code: 'exit_nonzero' } },
+      status: 'failed',
+      effect: 'applied',
+      error: { code: 'exit_nonzero' },
       result: { exitCode: 3, stdout: { text: 'a\nb\r\n' }, stderr: { text: 'right' } },
     });
     expect((await run('kill -TERM $$')).result).toMatchObject({ exitCode: 143, signal: 'SIGTERM' });

@@ -6,13 +6,14 @@ import type { JsonObject } from '../../shared/json.js';
 import { keepsSandbox } from '../../shared/needs.js';
 import type { Outcome } from '../../shared/outcome.js';
 import { type Attempt, errand, perform } from '../attempt.js';
+import { resolveFiles } from '../contents.js';
 import { placeOf } from '../environments/saving.js';
 import { restoreSeeds, seedsOf } from '../environments/seeds.js';
 import { restoreSnapshot, rootsOf } from '../environments/snapshot.js';
 import { fillWorkspace } from '../prepare.js';
 import type { Sandbox } from '../sandboxes/provider.js';
 import { copyWorkspace, layOver } from '../sandboxes/transfer.js';
-import { resolveFiles, type Step, sandboxOf, sandboxSpecOf } from '../step.js';
+import { type Step, sandboxOf, sandboxSpecOf } from '../step.js';
 
 /** The sandbox that holds a throwaway copy of an operation's workspace. */
 export async function viewOf(step: Step): Promise<Sandbox> {

@@ -32,7 +32,8 @@ const filesIn = ({ id }: Inside, actionPayload: JsonObject): JsonObject => ({
 
 /** A folder's content goes into the folder that is named. A file goes into a folder that exists, and else gets that name. */
 export async function cp(source: string, target: string, options: CommonOptions): Promise<number> {
-  const [from, to] = [insideOf(source), insideOf(target)];
+  const from = insideOf(source);
+  const to = insideOf(target);
   if (to && !from) return copyIn(await connect(options), source, to);
   if (from && !to) return copyOut(await connect(options), from, target);
   throw misuse('Exactly one side must be ENVIRONMENT:PATH; write a local name that has a colon as ./NAME');

@@ -40,7 +40,8 @@ export async function replay(id: string, options: CommonOptions & { template?: s
   const client = await connect(options);
   const observation = await operate(client, await client.replayOf(id, options.template));
   if (observation.status === 'rejected') return conclude(observation, options);
-  const [was, now] = [await client.record(id), await client.record(observation.operationId)];
+  const was = await client.record(id);
+  const now = await client.record(observation.operationId);
   const found = differences(essenceOf(was), essenceOf(now));
   // A replay's network is always made read-only.
   const drift =

@@ -69,7 +69,8 @@ export function stackedBars(chart: Chart): Markup {
   return frame(chart, highest || undefined, (x, y, step) =>
     series.flatMap(({ name, tone, values }, layer) =>
       values.flatMap((value, at) => {
-        const [foot, head] = [y(heightAt(at, layer)), y(heightAt(at, layer + 1))];
+        const foot = y(heightAt(at, layer));
+        const head = y(heightAt(at, layer + 1));
         return value
           ? [
               html`<rect class="${tone}" x="${x(at) - 0.4 * step}" width="${0.8 * step}" y="${head}" height="${foot - head}"><title>${labels[at]}: ${format(value)} ${name}</title></rect>`,

@@ -16,7 +16,10 @@ export function spellingsOf(value: string): Buffer[] {
   const texts = new Set([
     value,
     ...[hex, hex.toUpperCase()].flatMap((digits) => [digits, digits.replace(/../g, '%$&')]),
-    ...[json, asciiJson(json, /[^ -~]/g), asciiJson(json, /[<>&]/g), json.replaceAll('/', '\\/')],
+    json,
+    asciiJson(json, /[^ -~]/g),
+    asciiJson(json, /[<>&]/g),
+    json.replaceAll('/', '\\/'),
     ...["'", '&#39;', '&#x27;'].map((apostrophe) => html.replaceAll("'", apostrophe)),
     ...base64.flatMap((core) => [core, core.replaceAll('+', '-').replaceAll('/', '_')]),
     ...base64.flatMap((core) => [core.replaceAll('/', '\\/'), encodeURIComponent(core)]),

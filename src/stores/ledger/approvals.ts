@@ -17,17 +17,19 @@ export type NewApproval = Omit<Approval, 'approvalId' | 'state' | 'createdAt' | 
 
 const ANNOUNCE_TOPIC = 'approvals';
 const LISTED = [
-  ...([
-    'approvalId',
-    'state',
-    'operationId',
-    'actionType',
-    'identity',
-    'requestedBy',
-    'fingerprint',
-  ] as const),
-  ...(['grant', 'reasons', 'createdAt', 'expiresAt', 'decision'] as const),
-];
+  'approvalId',
+  'state',
+  'operationId',
+  'actionType',
+  'identity',
+  'requestedBy',
+  'fingerprint',
+  'grant',
+  'reasons',
+  'createdAt',
+  'expiresAt',
+  'decision',
+] as const;
 const JSON_COLUMNS = [
   'identity',
   'requestedBy',

@@ -19,12 +19,7 @@ export async function compensationOf(operations: Operations, original: Operation
     new WritError('not_compensable', `Operation ${operationId} cannot be undone: ${why}.`);
   if (expiredAt) throw refuse('retention has removed its request. Undo it with a request of your own');
   const route = await operations.routeOf(key);
-  const {
-    recovery,
-    capability,
-    binding,
-    environment: { id },
-  } = parseRoute(route);
+  const { recovery, capability, binding, environment: parsed } = parseRoute(route);
   if (!recovery.compensation)
     throw refuse('it has no recovery.compensation. Undo it with a request of your own');
   const effect = finishedAt ? observation?.effect : 'unknown';
@@ -41,14 +36,18 @@ export async function compensationOf(operations: Operations, original: Operation
     const values = { operationId, result: outcome?.result, input: capability?.input };
     // In a lasting environment, the route has more of it than a request may say.
     const environment = binding
-      ? { id, network: (route.environment as JsonObject).network }
+      ? { id: parsed.id, network: (route.environment as JsonObject).network }
       : route.environment;
     const { resourceBudget, timeoutMs } = route;
     const request = {
       operationId: `${stem}.undo${spent > 0 ? `-${spent + 1}` : ''}`,
       compensates: operationId,
       ...fillAction(recovery.compensation, values),
-      ...{ runId, identity, environment, resourceBudget, timeoutMs },
+      runId,
+      identity,
+      environment,
+      resourceBudget,
+      timeoutMs,
     };
     return asJson(request);
   } catch (error) {

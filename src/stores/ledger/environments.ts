@@ -209,8 +209,13 @@ export class Environments {
     if (snapshot)
       await this.db.updateTable('artifacts').set({ createdAt: now() }).where('uri', '=', snapshot).execute();
     return this.#move(seen, ['stopping', 'paused', 'destroyed'], {
-      ...{ state: to, endedFor: reason, snapshot, heldId: to === 'paused' ? seen.heldId : undefined },
-      ...{ ending: undefined, problem: undefined, expiresAt: undefined },
+      state: to,
+      endedFor: reason,
+      snapshot,
+      heldId: to === 'paused' ? seen.heldId : undefined,
+      ending: undefined,
+      problem: undefined,
+      expiresAt: undefined,
     });
   }
 

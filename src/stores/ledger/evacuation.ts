@@ -120,15 +120,8 @@ export class Evacuation {
   }
 
   #requeue(operation: Operation): Promise<boolean> {
-    const {
-      key,
-      round,
-      seat,
-      provider,
-      host,
-      sandboxId,
-      wants = { provider, host: sandboxId && host },
-    } = operation;
+    const { key, round, seat, provider, host, sandboxId } = operation;
+    const wants = operation.wants ?? { provider, host: sandboxId && host };
     const afresh = {
       round: round + 1,
       armedAt: undefined,

@@ -30,7 +30,10 @@ export class Exporter {
       const query = this.db.selectFrom(table).select(`${column} as id`).where('tenant', '=', tenant);
       const rows = await query.where(column, '>', after).orderBy(column).limit(size).execute();
       const items: object[] = [];
-      for (const { id } of rows) items.push(...[await read(id)].filter((item) => item !== undefined));
+      for (const { id } of rows) {
+        const item = await read(id);
+        if (item) items.push(item);
+      }
       return { items, next: rows.length === size ? rows.at(-1)?.id : undefined };
     };
     switch (part) {

@@ -49,12 +49,17 @@ export const isResumable = ({ state, snapshot, endedFor }: LastingEnvironment): 
   snapshot !== undefined && (state === 'paused' || (state === 'destroyed' && endedFor !== 'request'));
 
 export function viewOfEnvironment(environment: LastingEnvironment): EnvironmentView {
-  const {
+  const { environmentId, key, runId, state, spec, createdAt, activeAt, expiresAt } = environment;
+  const { endedFor, problem, snapshot, manifest } = environment;
+  const { persistence, idleSeconds, ttlSeconds } = { ...lastingDefaults, ...spec.environment };
+  return {
     environmentId,
-    key,
+    workspaceId: `ws-${key}`,
     runId,
     state,
-    spec,
+    persistence,
+    idleSeconds,
+    ttlSeconds,
     createdAt,
     activeAt,
     expiresAt,
@@ -62,11 +67,6 @@ export function viewOfEnvironment(environment: LastingEnvironment): EnvironmentV
     problem,
     snapshot,
     manifest,
-  } = environment;
-  const { persistence, idleSeconds, ttlSeconds } = { ...lastingDefaults, ...spec.environment };
-  return {
-    ...{ environmentId, workspaceId: `ws-${key}`, runId, state, persistence, idleSeconds, ttlSeconds },
-    ...{ createdAt, activeAt, expiresAt, endedFor, problem, snapshot, manifest },
   };
 }
 

@@ -66,7 +66,8 @@ export async function openLedger(db: Database, broadcast?: Broadcast): Promise<L
   await migrate(db);
   const changes = new Changes(broadcast);
   const mover = new Mover(db, changes);
-  const [environments, volumes] = [new Environments(db), new Volumes(db)];
+  const environments = new Environments(db);
+  const volumes = new Volumes(db);
   const ledger: Ledger = {
     operations: new Operations(db, changes),
     transitions: new Transitions(mover),

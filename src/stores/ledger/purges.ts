@@ -12,18 +12,45 @@ import { type Database, now, type Tables } from './tables.js';
 
 /** Every table has a place in one of these lists, or in `keptTables`, so that a new one cannot be forgotten. */
 export const tablesByOperation = [
-  ...(['requests', 'operationTargets', 'phases', 'outputChunks', 'egressEvents'] as const),
-  ...(['mintedSecrets', 'receipts', 'tunnels', 'routeTrials'] as const),
-];
+  'requests',
+  'operationTargets',
+  'phases',
+  'outputChunks',
+  'egressEvents',
+  'mintedSecrets',
+  'receipts',
+  'tunnels',
+  'routeTrials',
+] as const;
 export const tablesByTenant = [
-  ...(['operations', 'operationIds', 'submissions', 'revocations', 'approvals', 'environments'] as const),
-  ...(['templates', 'volumes', 'artifacts', 'discardedBlobs', 'secrets', 'directWorkflows'] as const),
-  ...(['auditEntries', 'auditCheckpoints', 'tokens', 'profiles'] as const),
-];
+  'operations',
+  'operationIds',
+  'submissions',
+  'revocations',
+  'approvals',
+  'environments',
+  'templates',
+  'volumes',
+  'artifacts',
+  'discardedBlobs',
+  'secrets',
+  'directWorkflows',
+  'auditEntries',
+  'auditCheckpoints',
+  'tokens',
+  'profiles',
+] as const;
 export const keptTables = [
-  ...(['settings', 'locks', 'ticketKeys', 'hosts', 'hostChores'] as const),
-  ...(['tunnelChunks', 'auditHeads', 'tombstones', 'purges'] as const),
-];
+  'settings',
+  'locks',
+  'ticketKeys',
+  'hosts',
+  'hostChores',
+  'tunnelChunks',
+  'auditHeads',
+  'tombstones',
+  'purges',
+] as const;
 
 const tombstoneOf = (tenant: string, operationId: string): string =>
   sha256(JSON.stringify([tenant, operationId]));

@@ -46,7 +46,10 @@ export async function replayOf(
   const pinnedImage = parsed.imageRef && (manifest?.image?.pinned ?? parsed.imageRef);
   const environment = {
     profile: parsed.profile && { ...parsed.profile, readOnly: true },
-    ...{ env, kind: typed.kind, isolation: typed.isolation, workspace: typed.workspace },
+    env,
+    kind: typed.kind,
+    isolation: typed.isolation,
+    workspace: typed.workspace,
     templateRef: templateRef ?? parsed.templateRef,
     // A template brings its own.
     imageRef: templateRef && parsed.templateRef ? undefined : pinnedImage,

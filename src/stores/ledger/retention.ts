@@ -108,7 +108,14 @@ async function expire(
 ): Promise<void> {
   const summary = 'Its details were removed by retention';
   const observation: Observation = {
-    ...{ operationId, runId, status, effect, summary, evidence: [], artifacts: [], blocked: [] },
+    operationId,
+    runId,
+    status,
+    effect,
+    summary,
+    evidence: [],
+    artifacts: [],
+    blocked: [],
     error: error && { code: error.code, message: `${summary}. Send a new operationId to run it again.` },
   };
   const details = [

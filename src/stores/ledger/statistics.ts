@@ -34,30 +34,44 @@ const between = (from?: string, to?: string): number | undefined =>
   from && to ? Math.max(0, Date.parse(to) - Date.parse(from)) : undefined;
 
 function sampleOf(operation: Operation): Sample {
-  const {
+  const { key, tenant, actionType, ticket, status, provider, sandboxId, outcome } = operation;
+  const { createdAt, armedAt, finishedAt, cancelRequestedAt } = operation;
+  const opened = outcome?.result?.state === 'ready' ? finishedAt : undefined;
+  return {
     key,
     tenant,
     actionType,
-    ticket,
+    risk: ticket.risk,
     status,
     createdAt,
-    armedAt,
     finishedAt,
-    cancelRequestedAt,
-    provider,
-    sandboxId,
-    outcome,
-  } = operation;
-  const opened = outcome?.result?.state === 'ready' ? finishedAt : undefined;
-  return {
-    ...{ key, tenant, actionType, risk: ticket.risk, status, createdAt, finishedAt, usage: outcome?.usage },
+    usage: outcome?.usage,
     readyMs:
       provider && !sandboxId
         ? between(createdAt, actionType === 'environment' ? opened : armedAt)
         : undefined,
     cancelMs: status === 'cancelled' && armedAt ? between(cancelRequestedAt, finishedAt) : undefined,
-    ...{ egressBytes: 0, artifactBytes: 0, blocked: [] },
+    egressBytes: 0,
+    artifactBytes: 0,
+    blocked: [],
   };
+}
+
+/** Of an operation that is not released. */
+function concernsOf(operation: Operation, savingSince?: string): Concern[] {
+  const { tenant, operationId: id, status, ticket, recovery, progress, observation } = operation;
+  const found: Concern[] = [];
+  const add = (kind: Concern['kind'], since: string, detail: string): void => {
+    found.push({ kind, tenant, id, risk: ticket.risk, since, detail });
+  };
+  if (status === 'unknown') {
+    const since = recovery?.sentAt ?? operation.armedAt ?? operation.createdAt;
+    add('unknown', since, recovery?.whyNotResent ?? observation?.summary ?? progress ?? '');
+  }
+  if (savingSince) add('unsaved', savingSince, progress ?? 'Its files are being saved');
+  if (operation.finishedAt)
+    add('residual', operation.finishedAt, 'It has ended, and its host has not cleaned up');
+  return found;
 }
 
 /** Reads the ledger for the report and the metrics, a page at a time. */
@@ -137,46 +151,18 @@ export class Statistics {
       .selectAll()
       .where('expiredAt', 'is', null)
       .where('releasedAt', 'is', null);
-    const saving = new Map(
-      (
-        await open
-          .innerJoin('phases', 'phases.operationKey', 'operations.key')
-          .clearSelect()
-          .select(['key', 'at'])
-          .where('phases.phase', '=', 'persist')
-          .where('savedAt', 'is', null)
-          .execute()
-      ).map(({ key, at }) => [key, at]),
-    );
-    const found: Concern[] = [];
-    for (const row of await open
+    const saving = await open
+      .innerJoin('phases', 'phases.operationKey', 'operations.key')
+      .clearSelect()
+      .select(['key', 'at'])
+      .where('phases.phase', '=', 'persist')
+      .where('savedAt', 'is', null)
+      .execute();
+    const savingSince = new Map(saving.map(({ key, at }) => [key, at]));
+    const rows = await open
       .where((one) => one('status', '!=', 'running').or('phase', '=', 'persist'))
-      .execute()) {
-      const {
-        key,
-        tenant,
-        operationId: id,
-        status,
-        ticket,
-        recovery,
-        armedAt,
-        createdAt,
-        finishedAt,
-        progress,
-        observation,
-      } = fromRow(row);
-      const add = (kind: Concern['kind'], since: string, detail: string): unknown =>
-        found.push({ kind, tenant, id, risk: ticket.risk, since, detail });
-      const savingSince = saving.get(key);
-      if (status === 'unknown')
-        add(
-          'unknown',
-          recovery?.sentAt ?? armedAt ?? createdAt,
-          recovery?.whyNotResent ?? observation?.summary ?? progress ?? '',
-        );
-      if (savingSince) add('unsaved', savingSince, progress ?? 'Its files are being saved');
-      if (finishedAt) add('residual', finishedAt, 'It has ended, and its host has not cleaned up');
-    }
+      .execute();
+    const found = rows.flatMap((row) => concernsOf(fromRow(row), savingSince.get(row.key)));
     const stuck = this.db
       .selectFrom('environments')
       .select(['tenant', 'environmentId as id', 'activeAt as since', 'problem'])
@@ -200,11 +186,9 @@ export class Statistics {
   }
 
   async load(): Promise<Record<'running' | 'queued' | 'environments' | 'approvals', number>> {
-    const [operations, environments, approvals] = [
-      this.db.selectFrom('operations'),
-      this.db.selectFrom('environments'),
-      this.db.selectFrom('approvals'),
-    ];
+    const operations = this.db.selectFrom('operations');
+    const environments = this.db.selectFrom('environments');
+    const approvals = this.db.selectFrom('approvals');
     const count = this.db.fn.countAll().as('count');
     const of = async (row: Promise<{ count: unknown }>): Promise<number> => Number((await row).count);
     return {

@@ -9,7 +9,8 @@ const ANSWER_WITHIN_MS = 15_000;
 /** How many chunks a writer may be ahead of its reader. */
 const WINDOW = 16;
 /** No data is empty, and none has this form in base64. */
-const [END, CUT] = ['', '!'];
+const END = '';
+const CUT = '!';
 
 type Side = 'gateway' | 'host';
 
@@ -58,13 +59,19 @@ export class TunnelRelay {
     const inside = await opening.catch((error) =>
       error instanceof WritError ? error : new WritError('internal', messageOf(error)),
     );
-    if (inside instanceof WritError)
-      return void (await this.#answer(id, JSON.stringify({ failure: inside.failure })));
+    if (inside instanceof WritError) {
+      await this.#answer(id, JSON.stringify({ failure: inside.failure }));
+      return;
+    }
     if (!(await this.#answer(id, '{}').catch(() => false))) return void inside.destroy();
     const relayed = this.#endOf(id, 'host');
     inside.pipe(relayed).pipe(inside);
-    inside.once('close', () => inside.readableEnded || relayed.destroy());
-    relayed.once('close', () => (relayed.readableEnded && relayed.writableFinished) || inside.destroy());
+    inside.once('close', () => {
+      if (!inside.readableEnded) relayed.destroy();
+    });
+    relayed.once('close', () => {
+      if (!relayed.readableEnded || !relayed.writableFinished) inside.destroy();
+    });
   }
 
   /** False once the gateway has given up. */
@@ -80,7 +87,8 @@ export class TunnelRelay {
 
   #endOf(id: string, side: Side): Duplex {
     const { db, changes } = this;
-    const [outward, inward] = [`${id} from ${side}`, `${id} from ${side === 'host' ? 'gateway' : 'host'}`];
+    const outward = `${id} from ${side}`;
+    const inward = `${id} from ${side === 'host' ? 'gateway' : 'host'}`;
     const closed = new AbortController();
     const wait = { signal: closed.signal };
     const chunksOf = (channel: string) =>

@@ -52,16 +52,8 @@ function stateIn(
 }
 
 export async function recordOf(ledger: Ledger, operation: Operation): Promise<OperationRecord> {
-  const {
-    key,
-    host,
-    provider,
-    workflowId,
-    environmentKey,
-    preconditions = [],
-    evidence = [],
-    baseline,
-  } = operation;
+  const { key, host, provider, workflowId, environmentKey } = operation;
+  const { preconditions = [], evidence = [], baseline } = operation;
   const compensations = await ledger.operations.compensationsOf(key);
   return {
     operationId: operation.operationId,

@@ -29,7 +29,9 @@ const refuse = (message: string): WritError => new WritError('invalid_request', 
 
 /** Where writ.yaml keeps each of these. A backup has them under their usual names. */
 const movableOf = ({ secrets, audit, temporal, artifacts }: Config, home: Home): Partial<Home> => ({
-  ...{ secretKey: secrets.keyFile, auditKey: audit.keyFile, historyKey: temporal.keyFile },
+  secretKey: secrets.keyFile,
+  auditKey: audit.keyFile,
+  historyKey: temporal.keyFile,
   artifacts: artifacts.s3 ? undefined : (artifacts.folder ?? home.artifacts),
 });
 

@@ -15,28 +15,30 @@ const LONGEST_PAUSE_MS = 5000;
 
 const home = locateHome(process.argv[2]);
 
+const SQLITE_PRAGMAS = [
+  'journal_mode=WAL',
+  'synchronous=FULL',
+  // What a purge deletes must not stay readable in the file.
+  'secure_delete=ON',
+];
+
+const DYNAMIC_CONFIG = [
+  // What a purge deletes must go soon.
+  'history.transferProcessorEnsureCloseBeforeDelete=false',
+  'history.visibilityProcessorEnsureCloseBeforeDelete=false',
+  // Untuned, the server adds about 100 ms to every activity.
+  'history.transferProcessorMaxPollRPS=2000',
+  'system.enableActivityEagerExecution=true',
+];
+
 function temporalCommand({ temporalProgram = '', ports }: Plan): string[] {
   return [
-    ...[temporalProgram, 'server', 'start-dev', '--ip', LOOPBACK, '--ui-ip', LOOPBACK, '--log-level', 'warn'],
-    ...[
-      '--port',
-      String(ports.temporal),
-      '--ui-port',
-      String(ports.ui),
-      '--db-filename',
-      home.temporalDatabase,
-    ],
-    ...['--sqlite-pragma', 'journal_mode=WAL', '--sqlite-pragma', 'synchronous=FULL'],
-    // What a purge deletes must go soon, and not stay readable in the file.
-    ...['--sqlite-pragma', 'secure_delete=ON'],
-    ...['transfer', 'visibility'].flatMap((queue) => [
-      '--dynamic-config-value',
-      `history.${queue}ProcessorEnsureCloseBeforeDelete=false`,
-    ]),
-    // Untuned, the server adds about 100 ms to every activity.
-    ...['--dynamic-config-value', 'history.transferProcessorMaxPollRPS=2000'],
-    ...['--dynamic-config-value', 'system.enableActivityEagerExecution=true'],
-  ];
+    [temporalProgram, 'server', 'start-dev', '--ip', LOOPBACK, '--ui-ip', LOOPBACK, '--log-level', 'warn'],
+    ['--port', String(ports.temporal), '--ui-port', String(ports.ui)],
+    ['--db-filename', home.temporalDatabase],
+    SQLITE_PRAGMAS.flatMap((pragma) => ['--sqlite-pragma', pragma]),
+    DYNAMIC_CONFIG.flatMap((setting) => ['--dynamic-config-value', setting]),
+  ].flat();
 }
 
 class Service {
@@ -65,7 +67,8 @@ if (tryLock(home, 'keeper')) {
   // Inherited by all that the stack writes.
   process.umask(0o077);
   writeNote(home, 'keeper', { pid: process.pid });
-  const [temporal, worker] = [new Service('temporal'), new Service('worker')];
+  const temporal = new Service('temporal');
+  const worker = new Service('worker');
   const workerMain = fileURLToPath(new URL('./worker-main.js', import.meta.url));
   for (let plan = readPlan(home); plan; plan = readPlan(home)) {
     if (plan.temporalProgram)

@@ -19,7 +19,9 @@ if (!plan || !tryLock(home, 'worker'))
 const { config, ports } = plan;
 const temporalAddress = temporalAddressOf(plan);
 await runService({
-  ...{ home, config, temporalAddress },
+  home,
+  config,
+  temporalAddress,
   roles: ['gateway', 'control', 'host'],
   ownPorts: [...Object.values(ports), Number(temporalAddress.split(':').at(-1))],
   temporalWithinMs: ports.temporal ? Number.POSITIVE_INFINITY : OUTSIDE_TEMPORAL_WITHIN_MS,

@@ -76,7 +76,13 @@ export async function startPostgres({ tls, settings = {} } = {}) {
   await asAdmin('CREATE DATABASE shop OWNER writ');
   await query('CREATE TABLE payments (id serial PRIMARY KEY, ref text NOT NULL)');
   return {
-    ...{ port, address, urlAt, query, asAdmin, start, dataFolder: at('data') },
+    port,
+    address,
+    urlAt,
+    query,
+    asAdmin,
+    start,
+    dataFolder: at('data'),
     url: urlAt(address),
     paymentsOf: async (ref) => (await query('SELECT 1 FROM payments WHERE ref = $1', [ref])).length,
     /** As in a power cut: what is not in its log is lost. */

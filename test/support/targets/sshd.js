@@ -40,7 +40,9 @@ export async function startSshd({ forcedCommand = 'true' } = {}) {
       PidFile: 'none',
     },
     SetEnv: `PATH=${at('home')}:/usr/bin:/bin`,
-    ...{ StrictModes: 'no', PasswordAuthentication: 'no', KbdInteractiveAuthentication: 'no' },
+    StrictModes: 'no',
+    PasswordAuthentication: 'no',
+    KbdInteractiveAuthentication: 'no',
   };
   writeFileSync(
     at('config'),

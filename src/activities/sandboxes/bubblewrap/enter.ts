@@ -4,7 +4,7 @@ import type { Writable } from 'node:stream';
 import { SANDBOX_HOME, WORKSPACE } from '../../../shared/fields.js';
 import { SANDBOX_UID, type ToolRun, type ToolSpec } from '../provider.js';
 import { watchTool } from '../tool-run.js';
-import { HOLDER_BWRAP } from './holder.js';
+import { HOLDER_BWRAP, inNetworkOf } from './holder.js';
 import type { Host } from './host.js';
 import { HOSTNAME, POD_ROOT, WRITABLE } from './root-view.js';
 import { seccompFilter } from './seccomp.js';
@@ -18,29 +18,21 @@ export function enterPod(host: Host, holderPid: number): string[] {
   const owner = String(host.owner);
   const env = { PATH: host.toolchains.path.join(':'), HOME: SANDBOX_HOME, USER: 'writ', LANG: 'C.UTF-8' };
   return [
-    ...['nsenter', '--target', String(holderPid), '--mount', '--net'],
+    [...inNetworkOf(host, holderPid), '--mount'],
     // Left as root, the sandbox's user would own every root-owned file that it can see.
-    ...(host.owner === undefined
-      ? ['--user', '--preserve-credentials']
-      : ['--setuid', owner, '--setgid', owner]),
-    ...[
-      HOLDER_BWRAP,
-      '--unshare-user',
-      '--unshare-pid',
-      '--unshare-ipc',
-      '--unshare-uts',
-      '--unshare-cgroup-try',
-    ],
+    host.owner === undefined ? [] : ['--setuid', owner, '--setgid', owner],
+    [HOLDER_BWRAP, '--unshare-user', '--unshare-pid', '--unshare-ipc'],
+    ['--unshare-uts', '--unshare-cgroup-try'],
     // The seccomp filter refuses new user namespaces too, which covers older versions.
-    ...(host.canDisableUserns ? ['--disable-userns'] : []),
-    ...['--uid', String(SANDBOX_UID), '--gid', String(SANDBOX_UID), '--hostname', HOSTNAME],
-    ...['--cap-drop', 'ALL', '--seccomp', String(SECCOMP_FD), '--new-session', '--die-with-parent'],
+    host.canDisableUserns ? ['--disable-userns'] : [],
+    ['--uid', String(SANDBOX_UID), '--gid', String(SANDBOX_UID), '--hostname', HOSTNAME],
+    ['--cap-drop', 'ALL', '--seccomp', String(SECCOMP_FD), '--new-session', '--die-with-parent'],
     // bubblewrap then waits for PID 1 itself, so its own exit means that the namespace is empty.
-    '--as-pid-1',
-    ...['--bind', POD_ROOT, '/', '--proc', '/proc', '--dev', '/dev'],
-    ...['--bind', '/shm', WRITABLE.shm, '--remount-ro', '/dev', '--chdir', '/', '--clearenv'],
-    ...Object.entries(env).flatMap(([name, value]) => ['--setenv', name, value]),
-  ];
+    ['--as-pid-1'],
+    ['--bind', POD_ROOT, '/', '--proc', '/proc', '--dev', '/dev'],
+    ['--bind', '/shm', WRITABLE.shm, '--remount-ro', '/dev', '--chdir', '/', '--clearenv'],
+    Object.entries(env).flatMap(([name, value]) => ['--setenv', name, value]),
+  ].flat();
 }
 
 export function runTool(
@@ -49,20 +41,12 @@ export function runTool(
   { script, args = [], stdin, overridePermissions }: ToolSpec,
 ): ToolRun {
   const [program = '', ...rest] = [
-    ...enterPod(host, holderPid),
+    enterPod(host, holderPid),
     // Within the process's own user namespace, so it covers only the sandbox's own files.
-    ...(overridePermissions ? ['--cap-add', 'CAP_DAC_OVERRIDE'] : []),
-    ...[
-      '--setenv',
-      'PATH',
-      UTILITIES,
-      '/bin/sh',
-      '-c',
-      `umask 022; cd ${WORKSPACE} || exit; ${script}`,
-      'sh',
-      ...args,
-    ],
-  ];
+    overridePermissions ? ['--cap-add', 'CAP_DAC_OVERRIDE'] : [],
+    ['--setenv', 'PATH', UTILITIES],
+    ['/bin/sh', '-c', `umask 022; cd ${WORKSPACE} || exit; ${script}`, 'sh', ...args],
+  ].flat();
   const child = spawn(program, rest, {
     env: { PATH: UTILITIES },
     stdio: ['pipe', 'pipe', 'pipe', 'ignore', 'pipe'],

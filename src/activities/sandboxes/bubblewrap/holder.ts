@@ -57,20 +57,19 @@ export class Holder {
     const hasBase = existsSync(this.baseLink);
     mkdirSync(join(this.folder, 'data'), { recursive: true, mode: 0o700 });
     mkdirSync(join(this.folder, 'inputs'), { recursive: true, mode: 0o700 });
+    // A network can be joined only from the user namespace that owns it.
+    const ownNetwork = ['--unshare-net', ...(isRoot ? [] : ['--unshare-user', '--uid', '0', '--gid', '0'])];
     const argv = [
-      ...(networkPid ? inNetworkOf(host, networkPid) : []),
-      ...(diskMb || hasBase ? ['unshare', '--mount', ...(isRoot ? [] : ['--map-root-user'])] : []),
-      ...['sh', HOLD_SCRIPT, host.bwrap, '--json-status-fd', '3'],
-      // A network can be joined only from the user namespace that owns it.
-      ...(networkPid
-        ? []
-        : ['--unshare-net', ...(isRoot ? [] : ['--unshare-user', '--uid', '0', '--gid', '0'])]),
-      ...host.view.holderArgs,
+      networkPid ? inNetworkOf(host, networkPid) : [],
+      diskMb || hasBase ? ['unshare', '--mount', ...(isRoot ? [] : ['--map-root-user'])] : [],
+      ['sh', HOLD_SCRIPT, host.bwrap, '--json-status-fd', '3'],
+      networkPid ? [] : ownNetwork,
+      host.view.holderArgs,
       // The kernel mounts a new /proc only where a whole one is already in view.
-      ...['--bind', '/proc', '/proc', '--dev', '/dev', '--dir', '/tmp', '--dir', `/${this.#tag}`],
-      ...['--ro-bind', host.bwrap, HOLDER_BWRAP, '--ro-bind', 'inputs', HOLDER_INPUTS],
-      ...['--cap-drop', 'ALL', '--chdir', '/', 'sh', '-c', 'echo && exec sleep infinity >&- 2>&-', this.#tag],
-    ];
+      ['--bind', '/proc', '/proc', '--dev', '/dev', '--dir', '/tmp', '--dir', `/${this.#tag}`],
+      ['--ro-bind', host.bwrap, HOLDER_BWRAP, '--ro-bind', 'inputs', HOLDER_INPUTS],
+      ['--cap-drop', 'ALL', '--chdir', '/', 'sh', '-c', 'echo && exec sleep infinity >&- 2>&-', this.#tag],
+    ].flat();
     const etc = Object.values(GENERATED_ETC).map((text) => ({ text }));
     const complaint = await launchDetached({
       argv,

@@ -166,22 +166,18 @@ export class BubblewrapProvider extends SupervisedProvider {
 
     return {
       argv: [
-        ...['/bin/sh', SUPERVISE_SCRIPT, folder.marker, ...pinning(limits, host.cores)],
-        ...[
-          ...enterPod(host, holderPid),
-          '--ro-bind',
-          `${HOLDER_INPUTS}/${name}`,
-          INPUTS,
-          '--json-status-fd',
-          '3',
-        ],
-        ...this.pinsOf(id).flatMap(({ path, writable }) => [
+        ['/bin/sh', SUPERVISE_SCRIPT, folder.marker],
+        pinning(limits, host.cores),
+        enterPod(host, holderPid),
+        ['--ro-bind', `${HOLDER_INPUTS}/${name}`, INPUTS, '--json-status-fd', '3'],
+        this.pinsOf(id).flatMap(({ path, writable }) => [
           writable ? '--bind' : '--ro-bind',
           POD_ROOT + path,
           path,
         ]),
-        ...[...rlimits(limits), '/bin/sh', ...(spec.terminal ? IN_TERMINAL : [LAUNCHER])],
-      ],
+        rlimits(limits),
+        ['/bin/sh', ...(spec.terminal ? IN_TERMINAL : [LAUNCHER])],
+      ].flat(),
       env: {
         PATH: UTILITIES,
         TIMEOUT_S: spec.timeoutMs ? String(spec.timeoutMs / 1000) : '',

@@ -3,7 +3,8 @@
 
 import net = require('node:net');
 
-const [wanted, port] = [process.argv[2], Number(process.argv[3])];
+const wanted = process.argv[2];
+const port = Number(process.argv[3]);
 const handOver = (socket: net.Server | net.Socket): void =>
   void process.send?.('open', socket, undefined, () => process.exit(0));
 
