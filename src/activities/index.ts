@@ -1,3 +1,4 @@
+import { setImmediate } from 'node:timers/promises';
 import { Context } from '@temporalio/activity';
 import { ApplicationFailure } from '@temporalio/common';
 import pLimit from 'p-limit';
@@ -33,6 +34,8 @@ import { verify } from './verify.js';
 export type { Remaining } from './remaining.js';
 
 const HEARTBEAT_EVERY_MS = 1000;
+
+type Work = (step: Step) => Promise<void>;
 
 /** These need only the ledger, so any control worker can run them. */
 export interface ControlActivities {
@@ -134,13 +137,29 @@ export function createHostSteps(
   const inTurn = <T>(key: string, work: () => Promise<T>): Promise<T> =>
     deps.turns.take(`operation ${key}`, work);
 
-  const activity = (work: (step: Step) => Promise<void>) => (key: string) =>
+  const run = (key: string, work: Work): Promise<Remaining> =>
+    inTurn(key, () => runStep(deps, key, leaving, work));
+
+  /** The last step with work goes on to the end: a round trip through Temporal costs more than both that follow. */
+  async function finish(key: string): Promise<Observation | undefined> {
+    const observation = control && (await settle(control, key));
+    if (!observation) return undefined;
+    // Callers who wait on the ledger get their answer first.
+    await setImmediate();
+    // A failure is left to the workflow's own `release`, which retries it under that name.
+    return run(key, release).then(
+      () => observation,
+      () => undefined,
+    );
+  }
+
+  const activity = (work: Work) => (key: string) =>
     attended(async () => {
       try {
-        const remaining = await inTurn(key, () => runStep(deps, key, leaving, work));
-        // Callers who wait on the ledger are spared the round trip to the workflow's own `settle`.
-        if (control && isDone(remaining)) await settle(control, key);
-        return remaining;
+        const remaining = await run(key, work);
+        return isDone(remaining) && work !== release
+          ? { ...remaining, observation: await finish(key) }
+          : remaining;
       } catch (error) {
         const progress = `Trying again: ${oneLine(messageOf(error), 400)}`;
         if (leaving.aborted || error instanceof Moved) throw error;
@@ -164,7 +183,7 @@ export function createHostSteps(
     headStart({ key, host }) {
       if (host !== deps.host.settings.id) return;
       // `execute` prepares too, and so meets any failure again.
-      inTurn(key, () => runStep(deps, key, leaving, prepare)).catch(() => {});
+      run(key, prepare).catch(() => {});
     },
   };
 }

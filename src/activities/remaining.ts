@@ -1,5 +1,5 @@
 import { keepsSandbox } from '../shared/needs.js';
-import type { Phase } from '../shared/observation.js';
+import type { Observation, Phase } from '../shared/observation.js';
 import { hasOutput } from '../shared/outcome.js';
 import type { ExecutionRequest } from '../shared/request.js';
 import { isDueToReroute, type Operation } from '../stores/ledger/operation.js';
@@ -11,6 +11,8 @@ export type Remaining = Record<
 > & {
   /** How long to wait before the next look at a doubt. Null: until something happens. */
   pauseMs?: number | null;
+  /** Set when the step has gone on to settle and release the operation. */
+  observation?: Observation;
 };
 
 export const isDone = (remaining: Remaining): boolean => !Object.values(remaining).includes(true);

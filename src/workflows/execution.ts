@@ -37,8 +37,7 @@ export function execution(input: unknown): Promise<Observation> {
 
 /** Undefined when the outcome is in doubt. */
 async function drive(operation: OperationReference, atFirst: Remaining): Promise<Observation | undefined> {
-  const remaining = await advance(operation, atFirst);
-  return remaining.reconcile ? undefined : conclude(operation);
+  return conclude(operation, await advance(operation, atFirst));
 }
 
 /** Reconciliation outlives this workflow, so that no caller has to wait for it. */

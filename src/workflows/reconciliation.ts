@@ -47,12 +47,13 @@ export function reconciliation(operation: OperationReference): Promise<Observati
 
     for (;;) {
       hasNews = false;
-      const { reconcile, pauseMs } = await advance(operation, await onHost('reconcile', operation));
-      const observation = reconcile ? undefined : await conclude(operation);
+      const remaining = await advance(operation, await onHost('reconcile', operation));
+      const observation = await conclude(operation, remaining);
       if (observation) {
         await condition(allHandlersFinished);
         return labelEnd(observation);
       }
+      const { pauseMs } = remaining;
       if (pauseMs) await condition(() => hasNews, pauseMs);
       else if (pauseMs === null) await condition(() => hasNews);
       if (workflowInfo().continueAsNewSuggested && allHandlersFinished() && !isCancelling)

@@ -89,8 +89,13 @@ export async function advance(operation: OperationReference, atFirst: Remaining)
   return remaining;
 }
 
-/** Undefined if a cancel or a resolution has just brought up more to do. */
-export async function conclude(operation: OperationReference): Promise<Observation | undefined> {
+/** Undefined while it is in doubt, and if a cancel or a resolution has just brought up more to do. */
+export async function conclude(
+  operation: OperationReference,
+  remaining: Remaining,
+): Promise<Observation | undefined> {
+  if (remaining.reconcile) return undefined;
+  if (remaining.observation) return remaining.observation;
   const observation = await local.settle(operation.key);
   if (observation) await onHost('release', operation);
   return observation;

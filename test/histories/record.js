@@ -51,6 +51,8 @@ try {
     }),
   );
   await save('execution-verified', (await placementOf('whole')).workflowId);
+  await stack.execute(shell('true', { operationId: 'brief' }));
+  await save('execution-in-one-step', (await placementOf('brief')).workflowId);
   await client.workflow.start('execution', { workflowId: 'rejected', taskQueue: 'writ', args: [{}] });
   await save('execution-rejected', 'rejected');
 

@@ -438,7 +438,7 @@ describe('a password', () => {
   });
 
   test('is masked in a download that the page makes, and in a dialog that is cut short', async () => {
-    const save = `Object.assign(document.createElement('a'), { download: 'login.txt', href: URL.createObjectURL(new Blob(['is ' + p.value])) }).click()`;
+    const save = `Object.assign(document.createElement('a'), { download: 'login.txt', href: window.URL.createObjectURL(new Blob(['is ' + p.value])) }).click()`;
     const shout = `alert(Array(1000).fill(p.value).join(''))`;
     const leaking = `<input type=password id=p><button id=save onclick="${save}">Save</button><button id=shout onclick="${shout}">Shout</button>`;
     const observation = await once([page(leaking), fill, { click: '#shout' }, { download: '#save' }]);

@@ -7,7 +7,7 @@ import { useStack } from '../support/setups.js';
 import { shell, succeeds, workspace } from '../support/stack.js';
 import { textOfHistory, useTemporal } from '../support/temporal.js';
 
-const stack = useStack();
+const stack = useStack(() => ({ env: { WRIT_FAULTS: join(ROOT, 'test/support/fail-first-release.js') } }));
 const temporal = useTemporal(stack);
 const unique = 'cat /proc/sys/kernel/random/uuid';
 
@@ -87,9 +87,15 @@ test('a reset runs the steps again, but not the command', async () => {
   expect(stack().markers()).toEqual(markers);
 });
 
+test('a release that fails within the last step becomes a step of its own', async () => {
+  const { status } = await stack().execute(shell('true', { operationId: 'stubborn' }));
+  expect([status, activitiesIn(await historyOf('stubborn'))]).toEqual(['completed', ['execute', 'release']]);
+  expect(stack().sandboxes()).not.toContain((await stack().released('stubborn')).placement.sandboxId);
+});
+
 test('the history shows each step that had work, holds neither request nor ticket, and replays', async () => {
   const idle = await stack().execute(shell('true'));
-  expect(activitiesIn(await historyOf(idle.operationId))).toEqual(['execute', 'release']);
+  expect(activitiesIn(await historyOf(idle.operationId))).toEqual(['execute']);
 
   const busy = await stack().execute(
     shell('cp a b', {
@@ -99,7 +105,7 @@ test('the history shows each step that had work, holds neither request nor ticke
     }),
   );
   const history = await historyOf(busy.operationId);
-  expect(activitiesIn(history)).toEqual(['prepare', 'execute', 'persist', 'verify', 'release']);
+  expect(activitiesIn(history)).toEqual(['prepare', 'execute', 'persist', 'verify']);
   expect(textOfHistory(history)).toContain(busy.operationId);
   expect(textOfHistory(history)).not.toMatch(/private words|eyJ/);
 
