@@ -73,7 +73,8 @@ async function measureWay(stack, { name, target, scheme, tenant }, site, caFile)
   };
   // Loads the proxy's code, which is no part of a download's memory.
   await fetchInside('true');
-  const [direct, proxied] = [[], []];
+  const direct = [];
+  const proxied = [];
   const riseMb = await memoryRiseMb(stack.status.pids.worker, async () => {
     for (let round = 0; round < ROUNDS; round++) {
       direct.push(

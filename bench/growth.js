@@ -33,7 +33,8 @@ function fill(stack) {
 }
 
 export async function ledgerSize({ startStack }) {
-  const [empty, full] = [await startStack(), await startStack()];
+  const empty = await startStack();
+  const full = await startStack();
   for (const stack of [empty, full]) {
     await timeOf(stack, shell('true'));
     await stack.cli(['down']);

@@ -70,7 +70,8 @@ try {
   const onBubblewrap = await startStack({ host: { slots: SLOTS } });
   const onDocker = await startStack({ sandbox: dockerSettings(socketPath) });
   const peers = keep(await startPeers(socketPath, onBubblewrap.status));
-  const [lines, shared] = [[['Work', 'Writ', 'Against', 'Ratio', 'Target']], running.length];
+  const lines = [['Work', 'Writ', 'Against', 'Ratio', 'Target']];
+  const shared = running.length;
   for (const name of chosen) {
     console.error(`Measuring ${name}`);
     const measured = (await parts[name]({ onBubblewrap, onDocker, peers, socketPath, startStack })).map(

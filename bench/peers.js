@@ -24,7 +24,8 @@ export async function startPeers(socketPath, { temporal: { address } }) {
     workflowsPath,
     activities: { async nothing() {} },
   });
-  const [client, running] = [new Client({ connection }), worker.run()];
+  const client = new Client({ connection });
+  const running = worker.run();
 
   await SandboxManager.initialize({
     network: { allowedDomains: [], deniedDomains: [] },

@@ -26,7 +26,7 @@ export async function throughput({ onBubblewrap, onDocker, peers }) {
       sandboxRuntime: rateOf(32, peers.sandboxRuntime),
       onDocker: through(onDocker, AT_ONCE),
     },
-    { rounds: 3 },
+    { rounds: 5, warmUps: 1 },
   );
   const row = (name, ours, theirs, target) =>
     ratio(name, median(rates[ours]), median(rates[theirs]), 'a second', target);

@@ -41,7 +41,9 @@ export function runningPid(home: Home, name: ProcessName): number | undefined {
 /** Starts a process that outlives its parent, and gives its pid. */
 export function launch(home: Home, name: ProcessName, [program = '', ...args]: string[]): number | undefined {
   const log = openSync(logFile(home, name), 'a', 0o600);
-  const env = { ...process.env, TEMPORAL_VERSION_CHECK_DISABLED: '1' };
+  // Temporal's server then takes a tenth less CPU, and 60 MB more.
+  const collector = name === 'temporal' && { GOGC: '200' };
+  const env = { ...collector, ...process.env, TEMPORAL_VERSION_CHECK_DISABLED: '1' };
   const child = spawn(program, args, { cwd: '/', env, detached: true, stdio: ['ignore', log, log] });
   closeSync(log);
   // A failed start shows as a missing pid.
