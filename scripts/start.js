@@ -11,8 +11,9 @@ for (const command of ['up', 'demo', 'status']) {
   console.log();
 }
 
-console.log(`To call writ from now on, run \`npm link\` here, or:
+console.log(`To call writ from now on:
 
   alias writ=${quote(/^[\w/.-]+$/.test(writ) ? writ : quote(writ))}
 
+Or run \`npm link\` here, which may need sudo.
 Then try \`writ run -- uname -a\`. \`writ down\` stops the stack.`);

@@ -5,6 +5,9 @@ import { oneLine } from '../shared/text.js';
 const SPINNER_AFTER_MS = 300;
 const LINE_AFTER_MS = 3000;
 
+/** A terminal may have no size, as under `script` or `docker exec -t`. Ora would then clear lines for ever. */
+const canSpin = (): boolean => process.stderr.isTTY && process.stderr.columns > 0;
+
 /** Says on stderr what is taking long: a spinner on a terminal, else a line now and then. */
 export class Progress {
   #message?: string;
@@ -15,8 +18,7 @@ export class Progress {
   show(message: string): void {
     this.#message = oneLine(message, 400);
     if (this.#spinner) this.#spinner.text = this.#message;
-    else
-      this.#timer ??= setTimeout(() => this.#draw(), process.stderr.isTTY ? SPINNER_AFTER_MS : LINE_AFTER_MS);
+    else this.#timer ??= setTimeout(() => this.#draw(), canSpin() ? SPINNER_AFTER_MS : LINE_AFTER_MS);
   }
 
   showOperation({ progress, phase }: Observation): void {
@@ -31,7 +33,7 @@ export class Progress {
 
   async #draw(): Promise<void> {
     this.#timer = undefined;
-    if (process.stderr.isTTY) {
+    if (canSpin()) {
       const { default: ora } = await import('ora');
       if (this.#message) this.#spinner ??= ora({ text: this.#message, discardStdin: false }).start();
     } else if (this.#message !== this.#printed) {

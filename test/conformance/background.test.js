@@ -44,6 +44,12 @@ onEveryProvider((stack) => {
     return text;
   }
 
+  test('a command that runs on is named once, and not again for its shell', async () => {
+    const command = `sleep ${uniqueSeconds()}`;
+    const started = await (await create()).execute(background(command));
+    expect(started.background.processes).toEqual([command]);
+  });
+
   test('a server left with & is named, answers the next action and the host, and a cancel stops it', async () => {
     const env = await create();
     const started = await env.execute(

@@ -23,6 +23,11 @@ function folderWith(name, contents) {
   return folder;
 }
 
+test('a terminal that has no size is told of progress in plain lines', async () => {
+  const operationId = await stack().begin('echo go; sleep 10');
+  expect(await stack().onTerminal(['wait', operationId])).toContain('writ: Running: execute');
+});
+
 describe('writ run', () => {
   test('passes on both streams and the exit code, and adds nothing', async () => {
     expect(

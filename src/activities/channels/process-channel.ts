@@ -147,6 +147,8 @@ export async function leaveRunning(
   const { actionPayload, environment } = context.step.request;
   const typed = ('command' in actionPayload && actionPayload.command) || environment.start;
   const processes = commands
+    // A shell that only waits for its one program would be listed as a second copy of it.
+    .filter((line) => !(line.endsWith(COMMAND) && typed && commands.includes(typed)))
     .slice(0, limits.namedProcesses)
     .map((line) => oneLine(context.known.maskText(line.endsWith(COMMAND) ? (typed ?? line) : line), 120));
   await context.leaveRunning?.({ ...resident, report: { running: true, processes } });

@@ -79,8 +79,10 @@ function describe(
   { tenant, entries, sequence, signedThrough }: ChainReport,
   hasCheckpoint: boolean,
 ): string[] {
+  const signed =
+    signedThrough > 0 ? `signed through entry ${signedThrough} of ${sequence}` : 'with no checkpoint yet';
   return [
-    `The audit log of ${tenant} is whole: ${countOf(entries, 'record')}, signed through entry ${signedThrough} of ${sequence}.`,
+    `The audit log of ${tenant} is whole: ${countOf(entries, 'record')}, ${signed}.`,
     ...(entries < sequence
       ? [
           `It begins with a purge, which removed the first ${sequence - entries}. No checkpoint of those can be checked.`,
