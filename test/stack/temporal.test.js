@@ -7,7 +7,9 @@ import { useStack } from '../support/setups.js';
 import { shell, succeeds, workspace } from '../support/stack.js';
 import { textOfHistory, useTemporal } from '../support/temporal.js';
 
-const stack = useStack(() => ({ env: { WRIT_FAULTS: join(ROOT, 'test/support/fail-first-release.js') } }));
+const stack = useStack(() => ({
+  env: { WRIT_FAULTS: new URL('../support/fail-first-release.js', import.meta.url).href },
+}));
 const temporal = useTemporal(stack);
 const unique = 'cat /proc/sys/kernel/random/uuid';
 
