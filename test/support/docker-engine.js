@@ -16,7 +16,7 @@ export function dockerObstacle() {
   const missing = ['dockerd', 'docker-registry', 'busybox'].some(
     (name) => !which.sync(name, { nothrow: true }),
   );
-  return !isRoot || missing ? 'needs root and Docker: run `sudo npm test`' : undefined;
+  return !isRoot || missing ? 'needs root and Docker: run the tests with sudo' : undefined;
 }
 
 /** An engine with a network and a /run of its own, so that it reaches no registry or daemon but the test's. */

@@ -34,14 +34,15 @@ const setups = [
     asNobody: true,
     obstacle: isRoot
       ? undefined
-      : 'the plain bubblewrap suite already runs as you; `sudo npm test` runs both',
+      : 'the plain bubblewrap suite already runs as you; `sudo npm run test:long` runs this one',
   },
   { name: 'docker', sandbox: () => dockerSettings(inject('dockerSocket')), obstacle: dockerObstacle() },
 ];
 
-/** The same suite on every provider. */
+/** The same suite on every provider. vitest.config.js shares them out between its projects. */
 export function onEveryProvider(define, options = () => ({})) {
-  for (const { name, sandbox, asNobody, obstacle } of setups) {
+  for (const name of inject('setups')) {
+    const { sandbox, asNobody, obstacle } = setups.find((one) => one.name === name);
     describeUnless(obstacle, name, () => {
       define(useStack(() => {
         const { config, env } = options();
