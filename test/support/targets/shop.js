@@ -84,7 +84,9 @@ export async function startShop() {
     reply(response, order ? 200 : 404, order);
   }
 
-  const server = http.createServer(async (request, response) => {
+  // A sender that is held at a fault point keeps its connection open, and must not get Node's 408 for that.
+  const patient = { headersTimeout: 0, requestTimeout: 0 };
+  const server = http.createServer(patient, async (request, response) => {
     const body = await buffer(request).catch(() => undefined);
     const [path] = request.url.split('?');
     if (!body) return;
