@@ -5,7 +5,7 @@ import { cancelledBeforeStart, neverStarted, type Outcome } from '../../shared/o
 import { poll } from '../../shared/poll.js';
 import { oneLine } from '../../shared/text.js';
 import type { Resident } from '../../stores/ledger/operation.js';
-import { COMMAND } from '../sandboxes/launcher.js';
+import { asTyped } from '../sandboxes/launcher.js';
 import type { Attached, ProcessEnd, ProcessSpec, StopReason } from '../sandboxes/provider.js';
 import { sandboxLost } from '../sandboxes/supervised-provider.js';
 import type { Channel, Recovered, SandboxContext } from './channel.js';
@@ -143,14 +143,11 @@ export async function leaveRunning(
     return (commands.length > 0 || attached.hasEnded()) && commands;
   };
   const commands = await poll(look, context.interrupted);
-  // The shell's own command line names only the file that holds the command.
   const { actionPayload, environment } = context.step.request;
   const typed = ('command' in actionPayload && actionPayload.command) || environment.start;
-  const processes = commands
-    // A shell that only waits for its one program would be listed as a second copy of it.
-    .filter((line) => !(line.endsWith(COMMAND) && typed && commands.includes(typed)))
+  const processes = asTyped(commands, typed)
     .slice(0, limits.namedProcesses)
-    .map((line) => oneLine(context.known.maskText(line.endsWith(COMMAND) ? (typed ?? line) : line), 120));
+    .map((line) => oneLine(context.known.maskText(line), 120));
   await context.leaveRunning?.({ ...resident, report: { running: true, processes } });
 }
 

@@ -7,7 +7,7 @@ import type { Content, ProcessSpec, Program } from './provider.js';
 /** Where a process finds the files that start it, read-only. */
 export const INPUTS = '/.writ';
 export const LAUNCHER = `${INPUTS}/launch`;
-export const COMMAND = `${INPUTS}/command`;
+const COMMAND = `${INPUTS}/command`;
 
 /** What PID 1 becomes when its program has left something behind. It has the exit code as its argument. */
 const LINGERER = `${INPUTS}/linger`;
@@ -17,6 +17,16 @@ const OTHERS_RUN = 'kill -0 -1';
 
 export const isOwnCommand = (command: string): boolean =>
   command === LINGER_PAUSE || command.includes(LAUNCHER) || command.includes(LINGERER);
+
+/** Names the shell of a command by that command, whether or not it has become its program yet. */
+export function asTyped(commands: string[], typed: string | undefined): string[] {
+  if (!typed) return commands;
+  const isItsShell = (line: string): boolean => line.endsWith(COMMAND) || line.endsWith(`sh -c ${typed}`);
+  // A shell that only waits for its one program would be listed as a second copy of it.
+  return commands.includes(typed)
+    ? commands.filter((line) => !isItsShell(line))
+    : commands.map((line) => (isItsShell(line) ? typed : line));
+}
 
 /** Read from the command line of PID 1, which the kernel reports and no other process of the tree can set. */
 export function exitCodeIn(initCommand: string): number | undefined {
