@@ -66,6 +66,12 @@ const removals = {
   'look-alike-package': ['activities/egress/packages/registry.js', 'if (likely)', 'if (false)', /no warning/],
 };
 
+function patch(path, snippet, instead) {
+  const built = readFileSync(path, 'utf8');
+  expect(built).toMatch(snippet);
+  writeFileSync(path, built.replaceAll(snippet, instead));
+}
+
 describe('with its guard taken out of a copy of the build', () => {
   test.each(Object.entries(removals))('%s fails', async (name, [file, guard, instead, detail]) => {
     const copy = temporaryFolder('unguarded');
@@ -73,8 +79,14 @@ describe('with its guard taken out of a copy of the build', () => {
     for (const part of ['dist', 'package.json'])
       cpSync(join(ROOT, part), join(copy, part), { recursive: true });
     symlinkSync(join(ROOT, 'node_modules'), join(copy, 'node_modules'));
-    const [path, TMPDIR] = [join(copy, 'dist', file), join(copy, 'scratch')];
-    writeFileSync(path, readFileSync(path, 'utf8').replaceAll(guard, instead));
+    patch(join(copy, 'dist', file), guard, instead);
+    // A sweep that could cover for the guard would now do so every time, and not once in a while.
+    patch(
+      join(copy, 'dist/workers/config.js'),
+      'every: duration.default(60_000)',
+      'every: duration.default(1000)',
+    );
+    const TMPDIR = join(copy, 'scratch');
     mkdirSync(TMPDIR);
     writeFileSync(join(copy, 'writ.yaml'), 'sandbox: { provider: bubblewrap }');
     const env = {
