@@ -38,8 +38,6 @@ describeUnless(postgresObstacle(), 'the crash matrix', () => {
   const stack = useStack(() => ({
     env: holds.env,
     config: {
-      // Only `writ sweep` picks up an orphan here, so that nothing else passes for a workflow's own recovery.
-      sweep: { every: '365d' },
       targets: {
         ...world.targets,
         brief: world.shop.target('brief', { idempotency: { header: 'Idempotency-Key', windowMs: 4000 } }),

@@ -10,7 +10,7 @@ import { shell, succeeds } from '../support/stack.js';
 import { newId } from '../support/targets/index.js';
 
 const sha256 = (bytes) => createHash('sha256').update(bytes).digest('hex');
-const stack = useStack(() => ({ config: { sweep: { every: '365d' } } }));
+const stack = useStack();
 const at = (...names) => join(stack().folder, ...names);
 const save = async (name, args) => writeFileSync(at(name), (await stack().cli(args)).stdout);
 /** As an auditor: no home, no stack. */

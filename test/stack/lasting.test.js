@@ -27,7 +27,7 @@ import { httpAction, order, startShop } from '../support/targets/shop.js';
 import { useTemporal } from '../support/temporal.js';
 
 const shop = useServer(startShop);
-const configWith = (more) => ({ targets: shop.targets, sweep: { every: '365d' }, ...more });
+const configWith = (more) => ({ targets: shop.targets, ...more });
 const allowing = (...allow) => ({ network: { mode: 'allowlist', allow } });
 
 describe('a lasting environment', () => {

@@ -15,11 +15,14 @@ export function describeUnless(obstacle, name, define) {
   test.skip(`${name} (${obstacle})`, () => {});
 }
 
+/** Only a test that asks for the sweep gets it, so that it never passes for a workflow's own clean-up or recovery. */
+const baseConfig = { sweep: { every: '365d' } };
+
 /** Starts a stack for the enclosing suite, and gives a way to reach it. */
 export function useStack(options = () => ({})) {
   let stack;
   beforeAll(async () => {
-    stack = await Stack.start(options());
+    stack = await Stack.start({ ...options(), baseConfig });
   });
   afterAll(() => stack?.stop());
   return () => stack;

@@ -29,6 +29,7 @@ export class Stack {
   home = join(this.folder, 'home');
   #command = [process.execPath, join(ROOT, 'dist/cli/main.js')];
   #user = {};
+  #baseConfig;
 
   constructor(env = {}) {
     const { WRIT_URL, WRIT_TOKEN, DOCKER_CERT_PATH, ...inherited } = process.env;
@@ -43,16 +44,18 @@ export class Stack {
     mkdirSync(this.home);
   }
 
-  static async start({ config, env, asNobody } = {}) {
+  static async start({ config = {}, baseConfig, env, asNobody } = {}) {
     const stack = new Stack(env);
-    if (config) stack.configure(config);
+    stack.#baseConfig = baseConfig;
+    stack.configure(config);
     if (asNobody) await stack.#handToNobody();
     await stack.up();
     return stack;
   }
 
   configure(config) {
-    writeFileSync(join(this.home, 'writ.yaml'), typeof config === 'string' ? config : JSON.stringify(config));
+    const text = typeof config === 'string' ? config : JSON.stringify({ ...this.#baseConfig, ...config });
+    writeFileSync(join(this.home, 'writ.yaml'), text);
   }
 
   cli(args, options = {}) {
