@@ -77,7 +77,9 @@ export class CedarPolicy {
   ) {
     this.#isOperators = files.length > 0;
     const own = readFileSync(new URL('./default.cedar', import.meta.url), 'utf8');
-    const all = [{ name: "Writ's own policy", text: this.#isOperators ? own : own + PERMIT_ALL }, ...files];
+    const base = { name: "Writ's own policy", text: this.#isOperators ? own : own + PERMIT_ALL };
+    // Line ends must not change the version, and Cedar refuses a carriage return in a string.
+    const all = [base, ...files].map(({ name, text }) => ({ name, text: text.replace(/\r\n?/g, '\n') }));
     const hash = sha256(JSON.stringify(all.map(({ text }) => text))).slice(0, 16);
     this.version = version ? `${version}+${hash}` : hash;
     const rules = all.flatMap((file) => this.#read(file));

@@ -114,6 +114,18 @@ describe('writ policy test', () => {
     expect(results.map(({ verdict }) => verdict)).toEqual(['deny', 'allow']);
   });
 
+  test('gives one version to a policy however it was saved, and another once a rule changes', async () => {
+    const clean = forbid('context.command like "*cd /\nrm *"');
+    const [first, windows, changed] = [
+      await judge(clean, shell('cd /\nrm x')),
+      await judge(`\uFEFF${clean.replaceAll('\n', '\r\n')}`, shell('cd /\nrm x')),
+      await judge(clean.replace('rm', 'mv'), shell('cd /\nrm x')),
+    ];
+    expect(first).toMatchObject({ version: expect.any(String), results: [{ verdict: 'deny' }] });
+    expect(windows).toEqual(first);
+    expect(changed.version).not.toBe(first.version);
+  });
+
   test.each([
     ['bad syntax', `${PERMIT}\nforbid (principal action);`, /a.cedar is not valid Cedar: line 3/],
     [
