@@ -6,6 +6,7 @@ import { certificatesIn } from '../activities/egress/trust.js';
 import { decodeText } from '../shared/document.js';
 import { parseDuration } from '../shared/duration.js';
 import { parsedBy } from '../shared/fields.js';
+import { limits } from '../shared/limits.js';
 import type { Home } from './home.js';
 
 /** A heading with all its lines commented out reads as null. */
@@ -60,6 +61,9 @@ export const duration = z.preprocess(
   (given) => (typeof given === 'number' ? String(given) : given),
   parsedBy((text) => parseDuration(text, 'the value')),
 );
+
+/** One that a timer waits out. Past 24 days, Node's timers fire at once. */
+export const timeLimit = duration.refine((limitMs) => limitMs <= limits.timeoutMs, 'must be at most 7d');
 
 /** A program and its arguments. No shell reads them. */
 export function commandIn(home: Home): z.ZodType<string[]> {

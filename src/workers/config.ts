@@ -7,7 +7,7 @@ import { parseDocument } from '../shared/document.js';
 import { imageReference } from '../shared/environment.js';
 import { validate } from '../shared/validate.js';
 import { clusterSections } from './cluster-config.js';
-import { commandIn, duration, orEmpty, pathIn, section, withVariables } from './config-fields.js';
+import { commandIn, duration, orEmpty, pathIn, section, timeLimit, withVariables } from './config-fields.js';
 import { egressSections } from './egress-config.js';
 import type { Home } from './home.js';
 import { policySections } from './policy-config.js';
@@ -25,7 +25,7 @@ export function configSchema(home: Home) {
     ...policySections(home),
     ...telemetrySections,
     capabilities: orEmpty(z.record(capabilityName, capabilitySchema)),
-    recovery: section({ retryFor: duration.default(10_000), answerWithin: duration.default(10_000) }),
+    recovery: section({ retryFor: duration.default(10_000), answerWithin: timeLimit.default(10_000) }),
     sweep: section({
       every: duration.default(60_000).refine((everyMs) => everyMs >= 1000, 'must be at least 1s'),
       retention: duration.optional(),
@@ -65,7 +65,7 @@ export function configSchema(home: Home) {
     artifacts: section({
       folder: path.optional(),
       scanner: z
-        .strictObject({ command: commandIn(home), timeout: duration.default(300_000) })
+        .strictObject({ command: commandIn(home), timeout: timeLimit.default(300_000) })
         .transform(({ command, timeout }) => ({ command, timeoutMs: timeout }))
         .optional(),
       s3: z

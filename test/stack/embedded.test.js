@@ -113,6 +113,17 @@ test('up applies writ.yaml however it was saved, and a broken edit leaves the st
   expect(await stack.client.list()).toEqual([]);
 });
 
+test.each([
+  ['recovery.answerWithin', { recovery: { answerWithin: '30d' } }],
+  ['artifacts.scanner.timeout', { artifacts: { scanner: { command: ['true'], timeout: '30d' } } }],
+])('%s is refused if it is longer than a timer can wait', async (key, config) => {
+  stack.configure(config);
+  expect(await stack.cli(['up'])).toMatchObject({
+    code: 2,
+    stderr: expect.stringContaining(`${key}: must be at most 7d`),
+  });
+});
+
 test('a port that is taken is named, and nothing starts', async () => {
   const server = createServer().listen(0, '127.0.0.1');
   await once(server, 'listening');

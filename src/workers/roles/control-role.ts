@@ -6,6 +6,9 @@ import { createControlWorker } from '../temporal-workers.js';
 import { HostWatch, WATCH_EVERY_MS } from './host-watch.js';
 import { keepDoing, type RoleContext } from './role.js';
 
+/** However seldom the sweep runs. Node's timers could not wait past 24 days anyway. */
+const LONGEST_UNSIGNED_MS = 3_600_000;
+
 /** Runs the workflows, admits and settles, hands out places, and signs the audit log. Any number may run. */
 export async function startControl(
   context: RoleContext,
@@ -28,7 +31,7 @@ export async function startControl(
         .checkpoint(ledger.audit, tenant)
         .catch((error) => log.error({ err: error }, `Tenant ${tenant} got no checkpoint`));
   };
-  keepDoing(context, 'Signing the audit log', signLogs, config.sweep.every);
+  keepDoing(context, 'Signing the audit log', signLogs, Math.min(config.sweep.every, LONGEST_UNSIGNED_MS));
   if (config.ledger.postgres) {
     const watch = new HostWatch(context);
     keepDoing(context, 'Watching the hosts', () => watch.look(), WATCH_EVERY_MS);
