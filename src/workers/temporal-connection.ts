@@ -49,6 +49,8 @@ export async function connectTemporal(
 ): Promise<Temporal> {
   Runtime.install({
     shutdownSignals: [],
+    // Otherwise the SDK's native core prints plain text among the JSON lines.
+    telemetryOptions: { logging: { forward: {} } },
     logger: new DefaultLogger('WARN', ({ level, message, meta: { error, taskToken, ...meta } = {} }) =>
       log[level === 'ERROR' ? 'error' : 'warn']({ ...meta, err: error }, message),
     ),

@@ -1,4 +1,4 @@
-import { mkdirSync, readdirSync, rmSync } from 'node:fs';
+import { mkdirSync, readdirSync, readFileSync, rmSync } from 'node:fs';
 import { join } from 'node:path';
 import { Readable } from 'node:stream';
 import { setTimeout as sleep } from 'node:timers/promises';
@@ -102,6 +102,11 @@ describe('writ sweep', () => {
     expect((await temporal.client().schedule.getHandle('sweep').describe()).policies.catchupWindow).toBe(
       60_000,
     );
+  });
+
+  test("leaves only JSON in the log, with Temporal's own warnings and an interval longer than a timer", () => {
+    const lines = readFileSync(join(stack().home, 'logs/worker.log'), 'utf8').trim().split('\n');
+    expect(lines.filter((line) => !line.startsWith('{')).slice(0, 3)).toEqual([]);
   });
 });
 
