@@ -151,7 +151,7 @@ describeUnless(clusterObstacle(), 'a gateway, a control worker and two hosts, on
   });
 
   test('a host is killed for good under load: work goes on, none runs twice, and each ends truthfully', async () => {
-    const doomed = await cluster.add('doomed', 'host', { asMachine: true, config: { host: { slots: 12 } } });
+    const doomed = await cluster.add('doomed', 'host', { asMachine: true, config: { host: { slots: 13 } } });
     await only('doomed');
     const env = await create();
     await env.sh('echo saved > note');
@@ -160,6 +160,7 @@ describeUnless(clusterObstacle(), 'a gateway, a control worker and two hosts, on
     const recovery = (name) => ({ recovery: { lookup: lookupAt(name) }, expectedEvidence: [isPaidAt(name)] });
     const unsent = await holdAt('execute.after-claim', order('bare', newId()));
     const armed = await holdAt('execute.after-arm', order('settled', newId(), recovery('settled')));
+    const unsaved = await holdAt('execute.after-record', order('bare', newId()));
     const [keyed, looked, blind, command] = [newId(), newId(), newId(), newId()];
     for (const id of [keyed, looked, blind]) shop.of(id).plan.push(mishaps.hang);
     for (const request of [
@@ -193,6 +194,12 @@ describeUnless(clusterObstacle(), 'a gateway, a control worker and two hosts, on
 
     expect((await cluster.final(unsent)).status).toBe('completed');
     expect((await cluster.final(looked)).status).toBe('verified');
+    expect(await cluster.final(unsaved)).toMatchObject({
+      status: 'failed',
+      effect: 'applied',
+      error: { code: 'sandbox_lost' },
+      result: { status: 201 },
+    });
     for (const id of [blind, command, armed, keyed])
       expect(await cluster.client.reconcile(id, '30s')).toMatchObject({
         status: 'unknown',
@@ -204,13 +211,17 @@ describeUnless(clusterObstacle(), 'a gateway, a control worker and two hosts, on
     expect((await cluster.final(armed)).status).toBe('verified');
     expect((await cluster.final(keyed)).status).toBe('completed');
 
-    for (const id of [unsent, armed, keyed, looked, blind, command])
+    for (const id of [unsent, armed, unsaved, keyed, looked, blind, command])
       expect(shop.of(id).orders, id).toHaveLength(1);
+    const truthfulEnds = [
+      { status: 'completed', effect: 'applied', orders: 1 },
+      { status: 'failed', effect: 'applied', code: 'sandbox_lost', orders: 1 },
+      ...[0, 1].map((orders) => ({ status: 'unknown', effect: 'unknown', code: expect.any(String), orders })),
+    ];
     for (const id of load) {
-      const { status } = await cluster.client.wait(id);
-      expect({ completed: [1], unknown: [0, 1] }[status], `${id} is ${status}`).toContain(
-        shop.of(id).orders.length,
-      );
+      const { status, effect, error } = await cluster.client.wait(id);
+      const end = { status, effect, code: error?.code, orders: shop.of(id).orders.length };
+      expect(truthfulEnds).toContainEqual(end);
     }
     expect(await env.view()).toMatchObject({ state: 'destroyed', endedFor: 'lost' });
     await env.change('resume');
@@ -226,7 +237,8 @@ describeUnless(clusterObstacle(), 'a gateway, a control worker and two hosts, on
       });
     await cluster.client.sweep();
     await eventually('its sandboxes to go', () => doomed.sandboxes().length === 0);
-    for (const id of [unsent, armed, looked, blind, command]) expect(shop.of(id).sends, id).toHaveLength(1);
+    for (const id of [unsent, armed, unsaved, looked, blind, command])
+      expect(shop.of(id).sends, id).toHaveLength(1);
     expect(await cluster.json(['audit', 'verify'])).toMatchObject({ code: 0 });
   }, 300_000);
 
