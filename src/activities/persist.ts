@@ -1,14 +1,13 @@
 import { existsSync } from 'node:fs';
 import { Readable } from 'node:stream';
 import type { Artifact } from '../shared/artifact.js';
-import { type Failure, hasCode } from '../shared/errors.js';
+import { type Failure, hasCode, WritError } from '../shared/errors.js';
 import { type Collected, collect } from './collection/collect.js';
 import { provenanceOf } from './collection/provenance.js';
 import { SBOM_PATH, sbomOf } from './egress/packages/sbom.js';
 import { placeOf } from './environments/saving.js';
 import { saveVolumes } from './environments/volumes.js';
 import { remainingOf } from './remaining.js';
-import { sandboxLost } from './sandboxes/supervised-provider.js';
 import { type Step, sandboxOf } from './step.js';
 
 /** Saves output and artifacts. It throws, and so is retried, until they are in the store or provably gone. */
@@ -59,11 +58,18 @@ async function storeVolumes(step: Step): Promise<Failure | undefined> {
   }
 }
 
+function outputLost(): WritError {
+  return new WritError(
+    'sandbox_lost',
+    'The action had ended, but its output was gone from its host before it could be saved. Read its effect and result before you send the work again.',
+  );
+}
+
 async function storeOutput(step: Step): Promise<Artifact[]> {
   const { operation, artifacts } = step;
   const stored: Artifact[] = [];
   for (const [path, file] of await outputFiles(step)) {
-    if (!file || !existsSync(file)) throw sandboxLost(operation.key);
+    if (!file || !existsSync(file)) throw outputLost();
     stored.push(await artifacts.storeFile(file, provenanceOf(operation, 'output', path)));
   }
   return stored;
@@ -71,7 +77,7 @@ async function storeOutput(step: Step): Promise<Artifact[]> {
 
 async function storeReports(step: Step): Promise<Artifact[]> {
   const reports = reportFiles(step);
-  if (reports.some(({ file }) => !existsSync(file))) throw sandboxLost(step.operation.key);
+  if (reports.some(({ file }) => !existsSync(file))) throw outputLost();
   return storeAsReports(step, reports);
 }
 

@@ -34,6 +34,8 @@ export async function runService(order: ServiceOrder): Promise<never> {
     process.exit(1);
   };
   process.on('uncaughtException', die);
+  // Node's own listener prints plain text among the JSON lines.
+  process.removeAllListeners('warning').on('warning', (warning) => log.warn(warning));
   await serve(order, log).catch(die);
   process.exit(0);
 }

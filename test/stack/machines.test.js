@@ -197,7 +197,7 @@ describeUnless(clusterObstacle(), 'a gateway, a control worker and two hosts, on
     expect(await cluster.final(unsaved)).toMatchObject({
       status: 'failed',
       effect: 'applied',
-      error: { code: 'sandbox_lost' },
+      error: { code: 'sandbox_lost', message: expect.stringContaining('its output was gone') },
       result: { status: 201 },
     });
     for (const id of [blind, command, armed, keyed])
@@ -241,6 +241,11 @@ describeUnless(clusterObstacle(), 'a gateway, a control worker and two hosts, on
       expect(shop.of(id).sends, id).toHaveLength(1);
     expect(await cluster.json(['audit', 'verify'])).toMatchObject({ code: 0 });
   }, 300_000);
+
+  test("every line that a role logs is JSON, even the S3 client's warning about Node 20", () => {
+    const lines = Object.values(cluster.nodes).flatMap((node) => node.log().trim().split('\n'));
+    expect(lines.filter((line) => !line.startsWith('{')).slice(0, 3)).toEqual([]);
+  });
 
   test('a host that answers cannot be forgotten', async () => {
     await expect(cluster.client.admin.changeHost('a', 'forget')).rejects.toMatchObject({
