@@ -6,11 +6,13 @@ targets:
     headers: { Authorization: "Bearer ${secret:payments-token}" }
     idempotency: { header: Idempotency-Key, windowMs: 86400000 }
     settleMs: 30000
+    onlyCapabilities: true # so that nobody passes the limit below with `http` or `curl`
 
 capabilities:
   refund:
     description: Refunds part or all of a paid order, up to 500.00.
     risk: medium
+    key: "{{input.orderId}}" # one refund for each order, whoever asks and however often
     input:
       required: [orderId, amountCents]
       properties:
@@ -30,20 +32,26 @@ capabilities:
         url: "https://payments.example.com/orders/{{input.orderId}}/refunds"
         json:
           { amountCents: "{{input.amountCents}}", reason: "{{input.reason}}", reference: "{{operationId}}" }
+    # This provider cannot fetch one refund. It only lists those of an order, so each check picks its own.
     expectedEvidence:
       - name: the refund is booked
-        probe:
+        probe: &list
           actionType: http
-          actionPayload: { url: "https://payments.example.com/refunds/{{$.body.id}}" }
+          actionPayload: { url: "https://payments.example.com/refunds?order={{input.orderId}}" }
+        find: &own { in: "$.body.data[*]", where: { $.reference: "{{operationId}}" } }
         expect: { $.body.state: succeeded, $.body.amountCents: "{{input.amountCents}}" }
         withinMs: 10000
     recovery:
       lookup:
-        probe:
-          actionType: http
-          actionPayload: { url: "https://payments.example.com/refunds/by-reference/{{operationId}}" }
-        expect: { $.status: 200 }
-        absent: { $.status: 404 }
+        probe: *list
+        find: *own
+        absent: { $.body.has_more: false }
       compensation:
         actionType: http
         actionPayload: { method: DELETE, url: "https://payments.example.com/refunds/{{$.body.id}}" }
+        expectedEvidence:
+          - name: the refund is reversed
+            probe: *list
+            find: *own
+            expect: { $.body.state: reversed }
+            withinMs: 10000

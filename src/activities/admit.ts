@@ -12,13 +12,21 @@ import { unite } from '../shared/network/reach.js';
 import { type Observation, rejection } from '../shared/observation.js';
 import { peekClaim } from '../shared/peek-claim.js';
 import type { Identity } from '../shared/record.js';
-import { type CapabilityCall, type ExecutionRequest, parseRequest, parseRoute } from '../shared/request.js';
+import { effectIdentityOf } from '../shared/repeats.js';
+import {
+  type CapabilityCall,
+  type ExecutionRequest,
+  essentialsOf,
+  parseRequest,
+  parseRoute,
+} from '../shared/request.js';
 import type { Labels, OperationReference, WorkflowRun } from '../shared/temporal-names.js';
 import { bindRoute } from '../stores/ledger/binding.js';
 import { compensationOf } from '../stores/ledger/compensation.js';
+import { findDirectWrite } from '../stores/ledger/only-capabilities.js';
 import type { NewOperation, Operation } from '../stores/ledger/operation.js';
 import type { Submission, Verdict } from '../stores/ledger/submissions.js';
-import { observe } from '../stores/ledger/views.js';
+import { asAnswerTo, observe } from '../stores/ledger/views.js';
 import { valueAmong } from '../stores/secrets.js';
 import type { ControlDependencies, Dependencies } from './dependencies.js';
 import { assertNamesFree } from './environments/admission.js';
@@ -31,7 +39,13 @@ import { isAsWide, isExpired } from './tickets.js';
 export type Admission = { labels?: Labels } & (
   | { role: 'answered'; observation: Observation }
   /** This workflow runs the operation, or waits for the one that does. `hasNews`: a resend has its ticket. */
-  | { role: 'driver' | 'follower'; operation: OperationReference; remaining: Remaining; hasNews?: boolean }
+  | {
+      role: 'driver' | 'follower';
+      operation: OperationReference;
+      remaining: Remaining;
+      hasNews?: boolean;
+      isDuplicate?: boolean;
+    }
 );
 
 /** Every request, by whichever door it came, is judged here. */
@@ -60,7 +74,8 @@ export async function admit(deps: ControlDependencies, input: unknown, run: Work
   // The gateway waits on the ledger, so its repeats need no workflow to wait for them.
   const isAnswered = isDriver ? operation.releasedAt : operation.finishedAt || (submission && !hasNews);
   // A repeat gets no labels, so that a search finds each operation once.
-  if (isAnswered) return { role: 'answered', observation: observe(operation) };
+  const sentAs = isObject(input) && !submission ? String(input.operationId) : operation.operationId;
+  if (isAnswered) return { role: 'answered', observation: asAnswerTo(sentAs, observe(operation)) };
   const { tenant, runId, actionType, ticket, status } = operation;
   return {
     ...labelled({
@@ -74,6 +89,7 @@ export async function admit(deps: ControlDependencies, input: unknown, run: Work
     operation: { key: operation.key, host: operation.host },
     remaining: remainingOf(operation, await loadRequest(deps, operation.key)),
     hasNews,
+    isDuplicate: sentAs !== operation.operationId,
   };
 }
 
@@ -108,7 +124,7 @@ function claimedTenantOf(request: unknown): string {
   return tenantName.safeParse(named ?? peekClaim(ticketIn(request), 'tenant')).data ?? DEFAULT_TENANT;
 }
 
-/** Gives the operation that the request's id stands for, creating it if it is the first. */
+/** Gives the operation that the request's id or its effect stands for, creating it if it is the first. */
 async function findOrCreate(
   deps: ControlDependencies,
   submission: Partial<Submission>,
@@ -116,14 +132,21 @@ async function findOrCreate(
 ): Promise<Operation> {
   const { ledger, tickets } = deps;
   const request = parseRequest(submission.request);
-  const { authorizationTicket, ...sent } = submission.request as JsonObject;
-  const { operationId, identity } = request;
+  const whole = submission.request as JsonObject;
+  const sent = essentialsOf(whole);
+  const { operationId, identity, authorizationTicket, operationIdGenerated } = request;
   const fingerprint = fingerprintOf(sent);
 
   const ticket = await tickets.authenticate(authorizationTicket);
   const { tenant } = ticket;
   const tenants = [identity.tenant, submission.tenant];
-  tickets.assertFits(ticket, { fingerprint, tenants, subject: identity.subject });
+  // An outside issuer may have fingerprinted `operationIdGenerated` too.
+  const isOfWhole = operationIdGenerated !== undefined && ticket.fingerprint !== fingerprint;
+  tickets.assertFits(ticket, {
+    fingerprint: isOfWhole ? fingerprintOf(whole) : fingerprint,
+    tenants,
+    subject: identity.subject,
+  });
 
   let operation = await ledger.operations.find(tenant, operationId);
   if (operation && operation.status !== 'rejected') {
@@ -135,10 +158,13 @@ async function findOrCreate(
       ticket,
       workflowId,
       traceparent: submission.traceparent,
+      isIdGenerated: operationIdGenerated ? 1 : undefined,
     });
   }
 
-  if (operation.fingerprint !== fingerprint) {
+  const isDuplicate = operation.operationId !== operationId;
+  const first = isDuplicate ? await ledger.operations.named(tenant, operationId) : operation;
+  if (first?.fingerprint !== fingerprint) {
     throw new WritError(
       'operation_conflict',
       `operationId ${operationId} already stands for a different request, which is untouched. Use a new operationId.`,
@@ -146,7 +172,8 @@ async function findOrCreate(
   }
   const isFresh =
     ticket.jti !== operation.ticket.jti && ticket.iat >= operation.ticket.iat && !isExpired(ticket);
-  if (isFresh && isAsWide(ticket, operation.ticket)) {
+  // A duplicate's ticket is for another request, and cannot stand behind this one's resend.
+  if (isFresh && !isDuplicate && isAsWide(ticket, operation.ticket)) {
     await ledger.transitions.renewTicket(operation.key, ticket);
     if (operation.recovery?.needsTicket) await ledger.doubts.expectNews(operation);
   }
@@ -157,9 +184,9 @@ async function create(
   deps: ControlDependencies,
   sent: JsonObject,
   request: ExecutionRequest | CapabilityCall,
-  given: Pick<NewOperation, 'fingerprint' | 'ticket' | 'workflowId' | 'traceparent'>,
+  given: Pick<NewOperation, 'fingerprint' | 'ticket' | 'workflowId' | 'traceparent' | 'isIdGenerated'>,
 ): Promise<Operation> {
-  const { ledger, tickets, egress, capabilities, quotas } = deps;
+  const { ledger, tickets, egress, capabilities, quotas, repeatWindowMs } = deps;
   const { operationId, actionType } = request;
   const { tenant, sub: subject } = given.ticket;
   const identity = { ...request.identity, tenant, subject };
@@ -171,6 +198,16 @@ async function create(
   // The ticket covers every route, so the risk does not depend on which is taken.
   const grant = unite(parsed.map((one) => needsOf(one, targets).grant));
   tickets.assertCovers(given.ticket, grant);
+  const effect = effectIdentityOf(request, parsed, identity, { capabilities, targets, repeatWindowMs });
+  if (effect) {
+    // Like any repeat, a duplicate only asks how it ended. It needs no live ticket, no host and no secret.
+    await tickets.assertNotRevoked(given.ticket);
+    const first = await ledger.operations.admitDuplicate({ ...given, tenant, operationId, identity }, effect);
+    if (first) return first;
+  }
+  const denial = await findDirectWrite(ledger.operations, tenant, sent, parsed, targets);
+  if (denial)
+    throw new WritError('policy_denied', `Policy denies this request: ${denial}. Change the request.`);
   tickets.assertAsApproved(given.ticket, () => planOf(routes, given.ticket, targets));
   await tickets.assertLive(given.ticket);
   const {
@@ -212,6 +249,7 @@ async function create(
     grant.targets,
     routes[0] === sent ? undefined : routes,
     (db) => ledger.queue.enter(db, quotas, claimant),
+    effect,
   );
   if (!operation.host) ledger.queue.announce();
   if (operation.workflowId === given.workflowId) deps.telemetry.admitted(operation);

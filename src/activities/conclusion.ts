@@ -1,4 +1,5 @@
 import type { Artifact } from '../shared/artifact.js';
+import { basisOf } from '../shared/effect-basis.js';
 import type { Failure } from '../shared/errors.js';
 import { fitObservation } from '../shared/fit-observation.js';
 import { blocksIn, type EgressEvent, warningsIn } from '../shared/network/events.js';
@@ -50,6 +51,7 @@ function conclude(
   const { operationId, runId, preconditions, evidence = [], saving, recovery } = operation;
   const error = errorOf(operation, outcome, request);
   const status = statusOf(outcome, error, evidence.length);
+  const isAllRead = evidence.length === request.expectedEvidence.length;
   const skipped = saving?.skipped ?? [];
   const blocked = blocksIn(egress);
   const warnings = warningsIn(egress);
@@ -70,6 +72,7 @@ function conclude(
     runId,
     status,
     effect: outcome.effect,
+    effectBasis: basisOf(outcome, isAllRead ? evidence : [], recovery?.resolution),
     summary: [outcome.summary, ...remarks].filter(Boolean).join('; '),
     error,
     route: operation.routing && currentOf(operation.routing).name,
@@ -107,6 +110,6 @@ function statusOf(outcome: Outcome, error: Failure | undefined, checksPassed: nu
   if (isDoubt(outcome)) return 'unknown';
   if (!error) return checksPassed > 0 ? 'verified' : 'completed';
   if (error.code === 'cancelled') return 'cancelled';
-  // The ticket lapsed between admission and start: nothing began, so the id is free again.
-  return error.code.startsWith('ticket_') ? 'rejected' : 'failed';
+  // Refused between admission and start: nothing began, so the id is free again.
+  return error.code.startsWith('ticket_') || error.code === 'write_in_doubt' ? 'rejected' : 'failed';
 }

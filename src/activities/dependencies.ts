@@ -2,7 +2,7 @@ import type { Capabilities } from '../shared/capabilities.js';
 import type { Fault } from '../shared/faults.js';
 import type { Observation } from '../shared/observation.js';
 import type { Quotas } from '../shared/placement.js';
-import type { EnvironmentReference } from '../shared/temporal-names.js';
+import type { EnvironmentReference, OperationReference } from '../shared/temporal-names.js';
 import type { Turns } from '../shared/turns.js';
 import type { Artifacts } from '../stores/artifacts/artifacts.js';
 import type { Notary } from '../stores/audit/notary.js';
@@ -40,6 +40,8 @@ export interface Dependencies {
   secrets: Secrets;
   egress: Egress;
   capabilities: Capabilities;
+  /** For a capability that sets no `repeatWindow`. */
+  repeatWindowMs: number;
   browser: { program?: string; image?: string; profileTtl: number };
   patience: Patience;
   /** Absent keeps everything. */
@@ -47,6 +49,8 @@ export interface Dependencies {
   fault: Fault;
   /** Starts an environment's timer, or makes the open one look now. */
   wakeTimer(environment: EnvironmentReference): Promise<void>;
+  /** Starts an operation's reconciliation, or makes the open one look now. */
+  wakeReconciliation(operation: OperationReference): Promise<void>;
   /** Removes what this machine keeps of a tenant outside the ledger and the sandboxes. */
   forgetTenant(tenant: string): Promise<void>;
   /** Of this worker, by environment and by process. */

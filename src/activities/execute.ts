@@ -5,6 +5,8 @@ import type { Json } from '../shared/json.js';
 import { answerLost, cancelledBeforeStart, isDoubt, neverStarted, type Outcome } from '../shared/outcome.js';
 import { isFaultOfRoute, untriedOf } from '../shared/routing.js';
 import { oneLine } from '../shared/text.js';
+import type { NewWrite } from '../stores/ledger/writes.js';
+import { actionWriteOf, assertNoSameInDoubt } from './action-write.js';
 import { type Attempt, perform, recover } from './attempt.js';
 import { failureOf } from './checks/failure.js';
 import { readLookup } from './checks/lookup.js';
@@ -13,6 +15,8 @@ import type { Network } from './egress/networks.js';
 import { NO_NETWORK, networkAgainFor } from './network.js';
 import { prepare } from './prepare.js';
 import { openDoubt } from './recovery/doubt.js';
+import { giveUpUnanswered, withLostWrites } from './recovery/lost-writes.js';
+import { checkRefusal } from './recovery/refusal.js';
 import { reroute } from './routing.js';
 import type { Step } from './step.js';
 
@@ -47,6 +51,7 @@ async function takeOver(step: Step, round: number, note: Json): Promise<void> {
   // One that was left running has its network from the task that attends to it.
   const network = async (): Promise<Network> =>
     step.residents.has(operation.key) ? NO_NETWORK : networkAgainFor(step);
+  await giveUpUnanswered(step);
   if (needsOfAction(request).sandbox && note !== null)
     found = await recover(step, { ...attemptOf(step, round), network }, note);
   if (found === 'never_sent') await ledger.transitions.disarm(operation.key, round, note);
@@ -62,8 +67,9 @@ async function takeOver(step: Step, round: number, note: Json): Promise<void> {
 async function tryRound(step: Step, round: number, triedForMs: number): Promise<void> {
   const { operation, ledger, fault, cancelled, interrupted } = step;
   await fault('execute.after-claim');
-  const outcome = await outcomeOfRound(step, round);
+  const answered = await outcomeOfRound(step, round);
   await fault('execute.after-answer');
+  const outcome = await checkRefusal(step, answered);
   const pauseMs = pauseBeforeRetry(step, outcome, triedForMs);
   if (pauseMs === undefined) return record(step, round, outcome);
   await ledger.transitions.disarm(operation.key, round);
@@ -75,7 +81,9 @@ async function tryRound(step: Step, round: number, triedForMs: number): Promise<
 async function outcomeOfRound(step: Step, round: number): Promise<Outcome> {
   try {
     await readBefore(step, round);
-    return await perform(step, attemptOf(step, round));
+    const write = await actionWriteOf(step);
+    if (write) await assertNoSameInDoubt(step, write);
+    return await perform(step, attemptOf(step, round, write));
   } catch (error) {
     // Once armed, only `takeOver` may say what happened.
     const { armedAt } = await step.ledger.operations.get(step.operation.key);
@@ -104,7 +112,8 @@ function pauseBeforeRetry(
     : undefined;
 }
 
-async function record(step: Step, round: number, outcome: Outcome): Promise<void> {
+async function record(step: Step, round: number, own: Outcome): Promise<void> {
+  const outcome = await withLostWrites(step, own);
   if (isDoubt(outcome)) await openDoubt(step, round, outcome);
   else await step.ledger.transitions.recordOutcome(step.operation.key, round, outcome);
   await step.fault('execute.after-record');
@@ -133,7 +142,7 @@ async function assertMayStart({ ledger, tickets, operation }: Step): Promise<voi
   await (armedAt ? tickets.assertNotRevoked(ticket) : tickets.assertLive(ticket));
 }
 
-function attemptOf(step: Step, round: number): Attempt {
+function attemptOf(step: Step, round: number, write?: NewWrite): Attempt {
   const { request, operation, ledger, fault } = step;
   return {
     action: request,
@@ -145,7 +154,8 @@ function attemptOf(step: Step, round: number): Attempt {
       // A command that started now would find its network gone.
       step.interrupted.throwIfAborted();
       await assertMayStart(step);
-      if (await ledger.transitions.arm(operation.key, round, note))
+      const sending = write && note !== null ? { by: operation, write } : undefined;
+      if (await ledger.transitions.arm(operation.key, round, note, sending))
         return note === null ? undefined : fault('execute.after-arm');
       await assertMayStart(step);
       throw new Error(`Round ${round} was fenced by a later claim`);

@@ -6,9 +6,11 @@ import { isLasting, needsOf } from '../shared/needs.js';
 import type { EgressEvent } from '../shared/network/events.js';
 import { aimedReachOf, nowhere, type Reach, reachOf } from '../shared/network/reach.js';
 import { cancelledBeforeStart } from '../shared/outcome.js';
+import { isOperatorsOwn } from '../stores/ledger/only-capabilities.js';
 import type { EgressOrder, Network, NetworkOrder } from './egress/networks.js';
 import type { Outlet } from './egress/outlet.js';
 import type { Traffic } from './egress/traffic.js';
+import { WriteGuard } from './egress/write-guard.js';
 import type { Sandbox } from './sandboxes/provider.js';
 import { type Step, sandboxOf } from './step.js';
 
@@ -22,7 +24,9 @@ export async function networkFor(
   by: EgressEvent['by'],
 ): Promise<Network> {
   const reach = reachOf(step.request.environment.network, step.egress.settings.targets);
-  return reach && needsOfAction(action).usesNetwork ? openNetwork(step, reach, sandbox, by) : NO_NETWORK;
+  return reach && needsOfAction(action).usesNetwork
+    ? openNetwork(step, reach, sandbox, by, { isOwnAction: action === step.request })
+    : NO_NETWORK;
 }
 
 /** For a process that is running already: its result is still wanted if its network cannot be had. */
@@ -38,14 +42,14 @@ export async function openNetwork(
   reach: Reach,
   sandbox: Sandbox,
   by: EgressEvent['by'],
-  /** Whose login it is, where that is not the operation's. */
-  user = `${step.operation.key} ${by}`,
+  /** `user`: whose login it is, where that is not the operation's. */
+  { user = `${step.operation.key} ${by}`, isOwnAction = true }: { user?: string; isOwnAction?: boolean } = {},
 ): Promise<Network> {
   // A probe's view of a lasting environment shares its loopback, and so its proxy.
   const door = step.request.binding
     ? { sandbox: await sandboxOf(step), login: step.secrets.derive(`proxy login ${user}`) }
     : { sandbox };
-  return openAt(step, reach, by, door);
+  return openAt(step, reach, by, { ...door, writes: isOwnAction ? guardOf(step) : undefined });
 }
 
 /** A browser has a proxy even with no network: that leads to the environment's loopback, and says what it blocks. */
@@ -56,14 +60,17 @@ export function openBrowserNetwork(
   traffic: Traffic,
 ): Promise<Network> {
   const reach = reachOf(step.request.environment.network, step.egress.settings.targets) ?? nowhere();
-  return openAt(step, { ...reach, registries: {} }, by, { sandbox, traffic });
+  return openAt(step, { ...reach, registries: {} }, by, { sandbox, traffic, writes: guardOf(step) });
 }
+
+const guardOf = ({ ledger, operation, wakeReconciliation }: Step): WriteGuard =>
+  new WriteGuard(ledger, operation, wakeReconciliation);
 
 async function openAt(
   step: Step,
   reach: Reach,
   by: EgressEvent['by'],
-  door: Pick<NetworkOrder, 'sandbox' | 'login' | 'traffic'>,
+  door: Pick<NetworkOrder, 'sandbox' | 'login' | 'traffic' | 'writes'>,
 ): Promise<Network> {
   const { egress, cancelled, interrupted, progress } = step;
   const attention = { signal: AbortSignal.any([cancelled, interrupted]), progress };
@@ -102,7 +109,24 @@ async function orderFor(step: Step, reach: Reach, by: EgressEvent['by']): Promis
   tickets.assertCovers(operation.ticket, needsOf(request, egress.settings.targets).grant);
   const dialInside = (port: number): Promise<Duplex> =>
     sandboxOf(step).then(({ provider, id }) => provider.dial(id, port));
-  return { ledger, operation, reach, budget: request.resourceBudget, by, known, dialInside };
+  const isCapability =
+    reach.targets.some(({ target }) => target.onlyCapabilities) &&
+    (await isOperatorsOwn(
+      ledger.operations,
+      operation.tenant,
+      (
+        await ledger.operations.requestOf(operation.key)
+      ).request,
+    ));
+  return {
+    ledger,
+    operation,
+    reach: { ...reach, isCapability },
+    budget: request.resourceBudget,
+    by,
+    known,
+    dialInside,
+  };
 }
 
 export async function whileOpen<Way extends { close(): Promise<void> }, T>(

@@ -6,6 +6,7 @@ import type { ExecutionRequest } from '../shared/request.js';
 import type { Ledger } from '../stores/ledger/ledger.js';
 import type { Operation } from '../stores/ledger/operation.js';
 import { now } from '../stores/ledger/tables.js';
+import { observe } from '../stores/ledger/views.js';
 import { observationOf } from './conclusion.js';
 import type { ControlDependencies } from './dependencies.js';
 import { isDone, remainingOf } from './remaining.js';
@@ -16,7 +17,7 @@ import { loadRequest } from './step.js';
 export async function settle(deps: ControlDependencies, key: string): Promise<Observation | undefined> {
   const { ledger, fault } = deps;
   const operation = await ledger.operations.get(key);
-  if (operation.finishedAt) return operation.observation;
+  if (operation.finishedAt) return observe(operation);
   const request = await loadRequest({ ledger }, key);
   if (!isDone(remainingOf(operation, request))) return undefined;
   // Says, when persist was skipped, that there was nothing to save.
@@ -33,7 +34,7 @@ export async function settle(deps: ControlDependencies, key: string): Promise<Ob
     finishedAt,
   );
   const latest = await ledger.operations.get(key);
-  return latest.finishedAt ? latest.observation : undefined;
+  return latest.finishedAt ? observe(latest) : undefined;
 }
 
 async function signReceipt(

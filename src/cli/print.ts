@@ -29,13 +29,17 @@ export function printJson(value: unknown): Promise<void> {
 
 export function printObservation(observation: Observation, options: CommonOptions): Promise<void> {
   if (wantsJson(options)) return printJson(observation);
-  const { operationId, effect, result = {} } = observation;
+  const { operationId, effect, effectBasis, result = {} } = observation;
   const { stdout, stderr, exitCode, signal, manifest, ...rest } = result;
   const shown = [
     ...streamNames.flatMap((name) => quoted(name, isObject(result[name]) ? result[name].text : '')),
     ...quoted('result', Object.keys(rest).length > 0 ? JSON.stringify(rest, undefined, 2) : ''),
   ];
-  return printLines([...describe(observation), ...shown, `  operation ${operationId}, effect ${effect}`]);
+  return printLines([
+    ...describe(observation),
+    ...shown,
+    `  operation ${operationId}, effect ${effect}${effect === 'unknown' ? '' : ` (${effectBasis})`}`,
+  ]);
 }
 
 /** The verdict, the checks and the artifacts. */
@@ -56,6 +60,13 @@ export function describe(observation: Observation): string[] {
     `${status}: ${summary}`,
     ...(error ? [`  ${error.code}: ${error.message}`] : []),
     ...(observation.route ? [`  by the route ${observation.route}`] : []),
+    ...(observation.duplicate
+      ? [`  a duplicate: this is the earlier operation ${observation.operationId}`]
+      : []),
+    ...(observation.undoneBy ? [`  undone by ${observation.undoneBy}`] : []),
+    ...(observation.writesInDoubt ?? []).map(
+      ({ method, url, cause }) => `  in doubt: ${method} ${url} (${cause})`,
+    ),
     ...describeRecovery(observation),
     ...describeBackground(observation),
     ...[...preconditions, ...evidence].flatMap(describeCheck),

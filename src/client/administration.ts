@@ -60,7 +60,11 @@ export class Administration {
   }
 
   rotateKey(order: { key?: 'ticket' | 'audit'; revoke?: boolean } = {}): Promise<PublicKeys> {
-    return this.#json('/v1/keys/rotate', { method: 'POST', json: order });
+    return this.#json('/v1/keys/rotate', {
+      method: 'POST',
+      json: order,
+      idempotencyKey: crypto.randomUUID(),
+    });
   }
 
   auditLines(operationId?: string): AsyncGenerator<AuditLine> {

@@ -21,9 +21,9 @@ export class ApprovalRequired extends WritError {
 export class Approvals {
   constructor(private readonly connection: Connection) {}
 
-  /** With `all`, also those that no longer wait. */
-  async list({ all = false, limit = 1000 } = {}): Promise<ApprovalListing[]> {
-    const query = { all: String(all), limit };
+  /** With `all`, also those that no longer wait. With `unused`, the pending and approved ones whose request has not run. */
+  async list({ all = false, unused = false, limit = 1000 } = {}): Promise<ApprovalListing[]> {
+    const query = { all: String(all), unused: String(unused), limit };
     return (await sendForJson<{ approvals: ApprovalListing[] }>(this.connection, '/v1/approvals', { query }))
       .approvals;
   }

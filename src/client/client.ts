@@ -42,12 +42,14 @@ export class WritClient {
   }
 
   /**
-   * Gives a request an operationId if it has none. Admission fills in the rest, so one file has
+   * Gives a request an operationId if it has none, and says so. Admission fills in the rest, so one file has
    * one fingerprint however it is sent.
    */
   complete(draft: JsonObject): JsonObject & { operationId: string } {
-    const given = draft.operationId ?? peekClaim(draft.authorizationTicket, 'operationId');
-    return { ...draft, operationId: String(given ?? crypto.randomUUID()) };
+    if (draft.operationId !== undefined && draft.operationId !== null)
+      return { ...draft, operationId: String(draft.operationId) };
+    const operationId = peekClaim(draft.authorizationTicket, 'operationId') ?? crypto.randomUUID();
+    return { ...draft, operationId, operationIdGenerated: true };
   }
 
   /**
@@ -191,8 +193,8 @@ export class WritClient {
   }
 
   async createToken(role: Role, name?: string): Promise<string> {
-    return (await this.#json<{ token: string }>('/v1/tokens', { method: 'POST', json: { role, name } }))
-      .token;
+    const call: Call = { method: 'POST', json: { role, name }, idempotencyKey: crypto.randomUUID() };
+    return (await this.#json<{ token: string }>('/v1/tokens', call)).token;
   }
 
   /** With `user`, it is used for requests on behalf of that user, in place of the tenant's. */

@@ -18,6 +18,8 @@ export interface Call {
   method?: 'GET' | 'POST' | 'PUT' | 'DELETE';
   query?: Record<string, string | number | undefined>;
   json?: unknown;
+  /** Sent as Idempotency-Key, for a call that would otherwise do more when it is retried. */
+  idempotencyKey?: string;
   bytes?: Uint8Array;
   /** Can be read only once, so a call with it is not retried. */
   stream?: AsyncIterable<Uint8Array>;
@@ -60,7 +62,7 @@ async function sendOnce(
   path: string,
   call: Call,
 ): Promise<Response> {
-  const { method = 'GET', query = {}, json, bytes, stream } = call;
+  const { method = 'GET', query = {}, json, bytes, stream, idempotencyKey } = call;
   const address = new URL(url.replace(/\/+$/, '') + path);
   for (const [name, value] of Object.entries(query)) {
     if (value !== undefined) address.searchParams.set(name, String(value));
@@ -68,6 +70,7 @@ async function sendOnce(
   const headers = new Headers({ Authorization: `Bearer ${token}` });
   if (tenant !== undefined) headers.set('Writ-Tenant', encodeURIComponent(tenant));
   if (traceparent) headers.set('traceparent', traceparent);
+  if (idempotencyKey) headers.set('Idempotency-Key', idempotencyKey);
   if (json !== undefined) headers.set('Content-Type', 'application/json');
   const body = stream ? withoutEmptyChunks(stream) : (bytes ?? JSON.stringify(json));
   // Were redirects allowed, fetch would keep a copy of a streamed body in memory.

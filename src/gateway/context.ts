@@ -17,7 +17,7 @@ import type { Engine } from './engine.js';
 export interface GatewayDependencies {
   ledger: Ledger;
   artifacts: Artifacts;
-  secrets: Pick<Secrets, 'set' | 'remove' | 'list' | 'sealLogin'>;
+  secrets: Pick<Secrets, 'set' | 'remove' | 'list' | 'sealLogin' | 'derive'>;
   engine: Engine;
   capabilities: CapabilityListing[];
   notary: Notary;

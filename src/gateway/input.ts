@@ -3,6 +3,7 @@ import { z } from 'zod';
 import { decodeText } from '../shared/document.js';
 import { parseDuration } from '../shared/duration.js';
 import { messageOf, WritError } from '../shared/errors.js';
+import { fingerprintOf } from '../shared/fingerprint.js';
 import { limits } from '../shared/limits.js';
 import { upTo } from '../shared/streams.js';
 import { formatBytes } from '../shared/text.js';
@@ -62,4 +63,11 @@ export function queryOf<Shape extends z.ZodRawShape>(
 export function waitOf(context: ApiContext, byDefault = '0'): { timeoutMs: number; signal: AbortSignal } {
   const timeoutMs = Math.min(parseDuration(context.req.query('wait') ?? byDefault, 'wait'), limits.waitMs);
   return { timeoutMs, signal: context.req.raw.signal };
+}
+
+/** Names one call across its retries. Undefined without an Idempotency-Key header. */
+export function callIdOf(context: ApiContext, body: object): string | undefined {
+  const key = context.req.header('Idempotency-Key');
+  const { tenant, tokenId } = context.var.caller;
+  return key ? fingerprintOf({ key, tenant, tokenId, path: context.req.path, body }) : undefined;
 }

@@ -3,13 +3,19 @@ import type { Observation } from '../shared/observation.js';
 import type { WaitOptions } from '../stores/ledger/changes.js';
 import type { Operation } from '../stores/ledger/operation.js';
 import type { Operations } from '../stores/ledger/operations.js';
-import { observe } from '../stores/ledger/views.js';
+import { asAnswerTo, observe } from '../stores/ledger/views.js';
 import type { ApiContext } from './context.js';
+
+const idOf = (context: ApiContext): string => context.req.param('id') ?? '';
+
+/** Marks the Observation where the route's `:id` is that of a duplicate. */
+export const asAsked = (context: ApiContext, observation: Observation): Observation =>
+  asAnswerTo(idOf(context), observation);
 
 /** The operation that a route's `:id` names, within the caller's tenant. */
 export async function namedOperation(operations: Operations, context: ApiContext): Promise<Operation> {
   const { tenant } = context.var.caller;
-  const id = context.req.param('id') ?? '';
+  const id = idOf(context);
   const operation = await operations.find(tenant, id);
   if (operation) return operation;
   throw new WritError('not_found', `Tenant ${tenant} has no operation ${id}. Check the id and the tenant.`);

@@ -15,6 +15,7 @@ const statuses: Partial<Record<ErrorCode, ContentfulStatusCode>> = {
   artifact_quarantined: 403,
   not_found: 404,
   operation_conflict: 409,
+  write_in_doubt: 409,
   not_approvable: 409,
   host_in_use: 409,
   tenant_busy: 409,

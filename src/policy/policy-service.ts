@@ -8,10 +8,12 @@ import { fingerprintOf } from '../shared/fingerprint.js';
 import type { JsonObject } from '../shared/json.js';
 import type { Targets } from '../shared/network/targets.js';
 import { type Quotas, quotaOf } from '../shared/placement.js';
-import { parseRoute, type TicketOrder } from '../shared/request.js';
+import { effectIdentityOf } from '../shared/repeats.js';
+import { type ExecutionRequest, parseRoute, type TicketOrder } from '../shared/request.js';
 import type { TicketClaims } from '../shared/ticket.js';
 import { bindRoute } from '../stores/ledger/binding.js';
 import type { Ledger } from '../stores/ledger/ledger.js';
+import { findDirectWrite } from '../stores/ledger/only-capabilities.js';
 import { timeIn } from '../stores/ledger/tables.js';
 import type { CedarPolicy, Decision } from './cedar-policy.js';
 import type { TicketSigner } from './ticket-signer.js';
@@ -28,6 +30,7 @@ export interface PolicyServiceSettings {
   policy: CedarPolicy;
   targets: Targets;
   capabilities: Capabilities;
+  repeatWindowMs: number;
   quotas: Quotas;
   approvalsExpireAfterMs: number;
   ledger: Ledger;
@@ -39,21 +42,27 @@ export class PolicyService {
 
   /** Policy is evaluated on every call, so an approval never outranks a rule that came after it. */
   async issue(order: TicketOrder): Promise<{ ticket: string } | { approval: ApprovalListing }> {
-    const { policy, ledger } = this.settings;
-    const { request, identity, actor, ttlSeconds } = order;
+    const { policy, ledger, targets } = this.settings;
+    const { sent, request, identity, actor, ttlSeconds } = order;
     const routes = await this.#routesOf(order);
-    const decision = policy.decide(routes.map(parseRoute), { identity, token: actor.name, ttlSeconds });
+    const parsed = routes.map(parseRoute);
+    const byRules = policy.decide(parsed, { identity, token: actor.name, ttlSeconds });
+    const denial = await findDirectWrite(ledger.operations, identity.tenant, sent, parsed, targets);
+    const decision: Decision = denial ? { ...byRules, verdict: 'deny', reasons: [denial] } : byRules;
     if (decision.verdict === 'allow') return this.#sign(order, decision, ttlSeconds);
 
     const earlier = await ledger.operations.find(identity.tenant, request.operationId);
     // A repeat only asks how it ended. An expired ticket may do that, and can start nothing.
-    if (earlier && earlier.status !== 'rejected' && !earlier.recovery?.needsTicket)
-      return this.#sign(order, decision, ALREADY_OVER_S);
+    const isRepeat =
+      earlier && earlier.status !== 'rejected'
+        ? !earlier.recovery?.needsTicket || earlier.operationId !== request.operationId
+        : await this.#repeatsEffect(order, parsed, decision);
+    if (isRepeat) return this.#sign(order, decision, ALREADY_OVER_S);
     if (decision.verdict === 'approval') return this.#underApproval(order, decision, routes);
 
     const details = {
       identity,
-      fingerprint: fingerprintOf(order.sent),
+      fingerprint: fingerprintOf(sent),
       policyVersion: policy.version,
       ...decision,
     };
@@ -67,6 +76,24 @@ export class PolicyService {
       'policy_denied',
       `Policy denies this request: ${decision.reasons.join('; ')}. Change the request.`,
     );
+  }
+
+  /** Whether admission will answer from an earlier operation, so that nobody needs to approve this one. */
+  async #repeatsEffect(
+    { request, identity }: TicketOrder,
+    routes: ExecutionRequest[],
+    { verdict }: Decision,
+  ): Promise<boolean> {
+    const effect = effectIdentityOf(request, routes, identity, this.settings);
+    if (!effect) return false;
+    try {
+      const first = await this.settings.ledger.operations.firstOf(effect);
+      // A caller whom policy denies learns only of its own earlier call.
+      return first !== undefined && (verdict === 'approval' || first.callId === effect.callId);
+    } catch (error) {
+      if (!hasCode(error, 'operation_conflict', 'write_in_doubt')) throw error;
+      return verdict === 'approval';
+    }
   }
 
   #routesOf({ sent, request, identity }: TicketOrder): Promise<JsonObject[]> {

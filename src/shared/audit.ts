@@ -11,7 +11,7 @@ export const CHECKPOINT_TYPE = 'application/vnd.writ.checkpoint.v1+json';
 type AuditEvent =
   | `ticket.${'issued' | 'denied' | 'revoked'}`
   | `approval.${'requested' | 'approved' | 'denied' | 'withdrawn'}`
-  | `operation.${'admitted' | 'rejected' | 'cancel_requested' | 'resolved' | 'finished'}`
+  | `operation.${'admitted' | 'duplicate' | 'rejected' | 'cancel_requested' | 'resolved' | 'finished'}`
   | `token.${'created' | 'revoked'}`
   | `profile.${'imported' | 'revoked' | 'removed'}`
   | `secret.${'set' | 'removed'}`

@@ -4,14 +4,17 @@ import { z } from 'zod';
 import type { Action } from './actions/index.js';
 import { routeAction } from './check.js';
 import { hasCode, messageOf, WritError } from './errors.js';
-import { shortName } from './fields.js';
+import { duration, shortName } from './fields.js';
+import { findUnsureInput } from './input-paths.js';
 import { asJson, type Flaw, type Json, type JsonObject, ownValue } from './json.js';
 import { findWrongKind } from './lasting.js';
 import { limits } from './limits.js';
 import { needsOf } from './needs.js';
 import type { Targets } from './network/targets.js';
-import { assertFillable, fillAction, findPlaceholderOf } from './placeholders.js';
+import { findPlaceholderOf } from './placeholder-syntax.js';
+import { assertFillable, fillAction } from './placeholders.js';
 import type { CapabilityListing } from './record.js';
+import { type RepeatSettings, repeatRulesOf } from './repeats.js';
 import {
   type CapabilityCall,
   type CapabilityUse,
@@ -59,6 +62,18 @@ const action = routeAction.superRefine((given, context) => {
   if (path) context.addIssue({ code: 'custom', message: 'has no result yet; write {{input.path}}', path });
 });
 
+const businessKey = z
+  .string()
+  .max(1000)
+  .refine(
+    (key) => findPlaceholderOf('input', key),
+    'names no input, so all calls would be one; write {{input.path}}',
+  )
+  .refine(
+    (key) => !findPlaceholderOf('operationId', key) && !findPlaceholderOf('$', key),
+    'must be the same for every try of a call; use only {{input.path}}',
+  );
+
 /** Risk, checks and recovery are the capability's, so no route can have weaker ones. */
 const oneRoute = z.strictObject({
   name: shortName.optional(),
@@ -75,17 +90,31 @@ const definition = z
     description: z.string().max(2000).optional(),
     risk: z.enum(risks).optional(),
     input: inputSchema.optional(),
+    key: businessKey.optional(),
+    repeatWindow: duration.optional(),
     action: action.optional(),
     routes: z.array(oneRoute).min(1).max(limits.routes).optional(),
     ...routeFields,
   })
-  .superRefine(({ action: only, routes, expectedEvidence, environment: shared }, context) => {
+  .superRefine(({ description, input = NO_INPUT, ...templates }, context) => {
+    const { action: only, routes, expectedEvidence, recovery, environment: shared } = templates;
     const refuse = (message: string, ...path: PropertyKey[]): void =>
       context.addIssue({ code: 'custom', message, path });
     if (!only === !routes) refuse('needs exactly one of action and routes');
     const actions = routes?.map((route) => route.action) ?? [only];
     if (actions.some((one) => one?.actionType === 'person') && expectedEvidence.length === 0)
       refuse("needs a check, since a person's word verifies nothing", 'expectedEvidence');
+    const unsure = findUnsureInput(templates, input);
+    if (unsure) refuse(unsure.message, ...unsure.path);
+    const byId = findPlaceholderOf('operationId', { recovery: { lookup: recovery.lookup } });
+    const silent = actions.findIndex(
+      (one) => one && one.actionType !== 'person' && !findPlaceholderOf('operationId', one),
+    );
+    if (byId && silent >= 0)
+      refuse(
+        `looks for {{operationId}}, which ${routes ? `routes[${silent}].action` : 'the action'} never sends, so it could never match; send it there, or look for something that is sent`,
+        ...byId,
+      );
     if (!routes) return;
     const ofResult = routes.length > 1 && findPlaceholderOf('$', { expectedEvidence });
     if (ofResult)
@@ -103,7 +132,8 @@ const namesOf = (routes: { name?: string; action: unknown }[]): string[] =>
   routes.map(({ name, action: given }) => name ?? (given as Action).actionType);
 
 /** Each as it was typed, with what it does not say taken from the capability. */
-function waysOf({ description, risk, input, action: only, routes, ...shared }: Capabilities[string]): Way[] {
+function waysOf(capability: Capabilities[string]): Way[] {
+  const { description, risk, input, key, repeatWindow, action: only, routes, ...shared } = capability;
   if (!routes) return [{ action: only, fields: shared as JsonObject }];
   return routes.map(({ name, cost = 0, action: own, ...fields }, at) => ({
     action: own,
@@ -122,11 +152,15 @@ interface Way {
 export const capabilitySchema = shapedAs(definition);
 export type Capabilities = Record<string, z.output<typeof capabilitySchema>>;
 
+const unfilledRoutesOf = (capability: Capabilities[string]): ExecutionRequest[] =>
+  waysOf(capability).map((way) =>
+    parseRoute({ ...way.fields, ...(way.action as Action), operationId: 'any' }),
+  );
+
 /** Why no call of it could be admitted, such as a target that does not exist. */
 export function findMisfit(capability: Capabilities[string], targets: Targets): string | undefined {
   try {
-    for (const way of waysOf(capability)) {
-      const request = parseRoute({ ...way.fields, ...(way.action as Action), operationId: 'any' });
+    for (const request of unfilledRoutesOf(capability)) {
       const wrong = request.environment.id === undefined && findWrongKind(request);
       if (wrong) return `${wrong.path.join('.')}: ${wrong.message}`;
       needsOf(request, targets);
@@ -137,15 +171,19 @@ export function findMisfit(capability: Capabilities[string], targets: Targets): 
   }
 }
 
-export function listingsOf(capabilities: Capabilities): CapabilityListing[] {
-  return Object.entries(capabilities).map(
-    ([name, { description, risk = DEFAULT_RISK, input = NO_INPUT }]) => ({
+export function listingsOf(settings: RepeatSettings): CapabilityListing[] {
+  return Object.entries(settings.capabilities).map(([name, capability]) => {
+    const { description, risk = DEFAULT_RISK, input = NO_INPUT } = capability;
+    const rules = repeatRulesOf(capability, unfilledRoutesOf(capability), settings);
+    return {
       name,
       description,
       risk,
       input: completed(input as JsonObject),
-    }),
-  );
+      key: rules?.key,
+      repeatWindowMs: rules?.windowMs,
+    };
+  });
 }
 
 /**
@@ -172,13 +210,14 @@ export function routesOf(
   const values = { operationId: request.operationId, input };
   const joined = (field: 'preconditions' | 'expectedEvidence'): Json =>
     [capability[field] ?? [], sent[field] ?? []].flat() as Json;
+  const { deduplicate, repeatOf, ...call } = sent;
   const checks = { preconditions: joined('preconditions'), expectedEvidence: joined('expectedEvidence') };
   try {
     return waysOf(capability).map(({ action: typed, fields, route }) => {
       const filled = fillAction(routeAction.parse(typed), values);
       // A misspelt one in the evidence would otherwise show only after the effect.
       assertFillable(fields, values);
-      return asJson({ ...sent, ...fields, ...filled, ...checks, capability: { name, risk, input, route } });
+      return asJson({ ...call, ...fields, ...filled, ...checks, capability: { name, risk, input, route } });
     });
   } catch (error) {
     throw hasCode(error, 'evidence_unavailable') ? new WritError('invalid_request', error.message) : error;

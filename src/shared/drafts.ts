@@ -1,7 +1,7 @@
 import type { z } from 'zod';
 import type { ActionType, DraftOf } from './actions/index.js';
-import type { Conditions } from './check.js';
 import type { budgetSchema, environmentSchema } from './environment.js';
+import type { Conditions } from './expectation-schema.js';
 import type { fileContent } from './fields.js';
 import type { JsonObject } from './json.js';
 import type { Identity } from './record.js';
@@ -27,6 +27,8 @@ type Expected = Record<string, string | number | boolean | null | Conditions>;
 export interface CheckDraft {
   name?: string;
   probe: AsideDraft;
+  /** Picks one item of a list, which then stands in for the result's `body`. */
+  find?: { in: string; where: Expected };
   /** By JSONPath into the probe's result. */
   expect: Expected;
   withinMs?: number;
@@ -40,6 +42,12 @@ export type EnvironmentDraft = Omit<z.input<typeof environmentSchema>, 'readines
 export interface RequestFields {
   /** The idempotency key. Default: a random one. */
   operationId?: string;
+  /** Says that the id was made up for this one try, so a write like one in doubt is refused. Set for a default id. */
+  operationIdGenerated?: boolean;
+  /** For a capability: answer with the same earlier call, if that is unfinished or within its `repeatWindow`. */
+  deduplicate?: boolean;
+  /** For a capability: repeat this operation on purpose, once. */
+  repeatOf?: string;
   runId?: string;
   identity?: Partial<Identity>;
   environment?: EnvironmentDraft;
@@ -49,8 +57,8 @@ export interface RequestFields {
   preconditions?: CheckDraft[];
   expectedEvidence?: CheckDraft[];
   recovery?: {
-    lookup?: CheckDraft & { absent?: Expected };
-    compensation?: AsideDraft;
+    lookup?: Omit<CheckDraft, 'expect'> & { expect?: Expected; absent?: Expected };
+    compensation?: AsideDraft & { expectedEvidence?: CheckDraft[] };
     cancel?: { action: AsideDraft; confirm: CheckDraft };
   };
   /** Default: one is fetched. */

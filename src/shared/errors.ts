@@ -16,6 +16,7 @@ export const errorCodes = [
   'not_approvable',
   'quota_exceeded',
   'operation_conflict',
+  'write_in_doubt',
   'not_resolvable',
   'not_compensable',
   'not_replayable',

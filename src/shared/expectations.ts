@@ -1,8 +1,9 @@
 import { isDeepStrictEqual } from 'node:util';
 import { type JSONPathNode, type JSONValue, jsonpath } from 'json-p3';
-import type { Conditions, Expectations } from './check.js';
+import type { Check } from './check.js';
 import { compareDecimals } from './decimal.js';
 import { WritError } from './errors.js';
+import type { Conditions, Expectations } from './expectation-schema.js';
 import { isObject, type Json, type JsonObject } from './json.js';
 
 export interface Comparison {
@@ -34,6 +35,18 @@ export function compare(expectations: Expectations, result: Json): Comparison {
     passed &&= holds;
   }
   return { passed, actual };
+}
+
+/** The items of a list that meet a check's `find`. It throws if only a part of the list was read. */
+export function findItems({ in: list, where }: NonNullable<Check['find']>, result: Json): Json[] {
+  if (isObject(result) && result.truncated === true)
+    throw new WritError(
+      'evidence_unavailable',
+      `${list} is too long to be searched whole. Make the probe list less.`,
+    );
+  const items = jsonpath.query(list, result as JSONValue).values() as Json[];
+  // A path to the list itself means its items. Otherwise it would match nothing, and seem to prove absence.
+  return items.flat().filter((item) => compare(where, item).passed);
 }
 
 function satisfies(value: Json, { equals, contains, matches, exists, gte, lte }: Conditions): boolean {

@@ -1,6 +1,7 @@
 import { posix } from 'node:path';
 import { z } from 'zod';
 import { parseArtifactUri } from './artifact.js';
+import { parseDuration } from './duration.js';
 import { messageOf } from './errors.js';
 import { limits } from './limits.js';
 
@@ -152,3 +153,8 @@ export function fileTree(
     return Object.fromEntries(tree);
   });
 }
+
+export const duration = z.preprocess(
+  (given) => (typeof given === 'number' ? String(given) : given),
+  parsedBy((text) => parseDuration(text, 'the value')),
+);

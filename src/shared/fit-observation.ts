@@ -4,8 +4,8 @@ import { type CheckResult, type Observation, streamNames } from './observation.j
 import type { RecoveryReport } from './recovery.js';
 import { CUT_MARK, shorten } from './text.js';
 
-/** Leaves room for the line end that a CLI adds. */
-const MAX_BYTES = limits.observationBytes - 2;
+/** Leaves room for `duplicate`, and for the line end that a CLI adds. */
+const MAX_BYTES = limits.observationBytes - 20;
 const SHORTEST_TEXT = 200;
 const MOST_FIELDS = 16;
 
@@ -41,6 +41,7 @@ function cut(whole: Observation, textLength: number, listLength: number): Observ
     artifacts: first('artifacts', whole.artifacts),
     skippedArtifacts: whole.skippedArtifacts && first('skippedArtifacts', whole.skippedArtifacts),
     blocked: first('blocked', whole.blocked),
+    writesInDoubt: whole.writesInDoubt?.slice(0, Math.max(listLength, 1)),
     warnings: whole.warnings && first('warnings', whole.warnings),
   };
   return Object.keys(omitted).length > 0 ? { ...fitted, omitted } : fitted;

@@ -40,6 +40,9 @@ export const limits = {
   egressRequests: 50_000,
   egressConnections: 512,
   redirects: 10,
+  /** A larger body is not compared, and counts as the same as any other body sent to its URL. */
+  comparedBodyBytes: MiB,
+  listedWrites: 10,
   sends: 30,
   sqlStatements: 1_000,
   sqlParameters: 65_535,

@@ -111,6 +111,8 @@ function aimsOf(request: ExecutionRequest, checks: [string, Check][], surroundin
       `${path}.probe: must not change anything, and this counts as a write. If it only reads, list it under the target's \`reads\` in writ.yaml.`,
     );
   };
+  for (const [at, check] of (compensation?.expectedEvidence ?? []).entries())
+    ofProbe([`recovery.compensation.expectedEvidence[${at}]`, check]);
   return [
     aimOf(request, surroundings),
     cancel && aimOf(cancel.action, surroundings, 'recovery.cancel.action'),

@@ -18,6 +18,22 @@ export const statuses = [
 export type Status = (typeof statuses)[number];
 
 export type Effect = 'none' | 'applied' | 'partial' | 'unknown';
+/** How the effect is known: Writ saw it, only the target or an exit code says so, or a person does. */
+export const effectBases = ['observed', 'reported', 'stated'] as const;
+export type EffectBasis = (typeof effectBases)[number];
+
+/** A request that left a sandbox, and got no clear answer. */
+export interface LostWrite {
+  method: string;
+  /** Without its query. */
+  url: string;
+  /** The target's name, or else the origin. */
+  target: string;
+  sentAt: string;
+  /** What came in place of a clear answer. */
+  cause: string;
+}
+
 export type Phase =
   'admit' | 'prepare' | 'execute' | 'reconcile' | 'persist' | 'verify' | 'settle' | 'release';
 
@@ -43,7 +59,12 @@ export interface Observation {
   runId: string;
   status: Status;
   effect: Effect;
+  effectBasis: EffectBasis;
   summary: string;
+  /** The request started nothing, and this is the Observation of the earlier operation that it repeats. */
+  duplicate?: true;
+  /** The operationId of the compensation that undid it. */
+  undoneBy?: string;
   phase?: Phase;
   /** What a running operation is doing or waiting for. */
   progress?: string;
@@ -56,6 +77,7 @@ export interface Observation {
   artifacts: ArtifactSummary[];
   skippedArtifacts?: SkippedArtifact[];
   blocked: Block[];
+  writesInDoubt?: LostWrite[];
   /** What the proxy let through with a doubt, held back, or could not reach. */
   warnings?: string[];
   /** Present when the status is `unknown`, and when a doubt was resolved. */
@@ -80,6 +102,7 @@ export function rejection(request: unknown, { message, ...failure }: Failure): O
     runId: field('runId') ?? operationId,
     status: 'rejected',
     effect: 'none',
+    effectBasis: 'observed',
     summary: `Rejected: ${oneLine(message, 300)}`,
     error: { ...failure, message: shorten(message, 4000) },
     evidence: [],

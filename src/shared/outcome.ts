@@ -1,11 +1,13 @@
 import { type Failure, WritError } from './errors.js';
 import type { JsonObject } from './json.js';
-import type { Effect, StreamName } from './observation.js';
+import type { Effect, EffectBasis, LostWrite, StreamName } from './observation.js';
 import type { Usage } from './record.js';
 
 /** How an action ended, by its own account. It never verifies anything. */
 export interface Outcome {
   effect: Effect;
+  /** Default: `observed` for an effect of none, and else `reported`. */
+  basis?: EffectBasis;
   summary: string;
   /** False when the action was stopped or never began. Evidence is then not read. */
   ranToEnd: boolean;
@@ -24,6 +26,10 @@ export interface Outcome {
   isLastRoute?: boolean;
   /** The target's Retry-After. */
   retryAfterMs?: number;
+  /** Set for a doubt whose answer came, and was no success: the error, should the lookup show no effect. */
+  refusal?: Failure;
+  /** Set for a doubt about a write through the proxy: how the action ends, should a retry settle that write. */
+  ending?: Pick<Outcome, 'effect' | 'summary' | 'ranToEnd' | 'error'>;
 }
 
 /** It may have happened, and its own word will not come. Reconciliation takes over. */
@@ -38,6 +44,24 @@ export function answerLost(what: string, cause: string): Outcome {
     effect: 'unknown',
     summary: `${what}: no clear answer`,
     ranToEnd: false,
+    error: { code: 'answer_lost', message },
+  };
+}
+
+/** For a write that the target answered with a failure, which does not say whether anything changed. */
+export function answeredInDoubt(outcome: Outcome, refusal: Failure): Outcome {
+  const message = `${refusal.message} It may have had its effect, so do not send it again: wait, or use \`writ reconcile\` or \`writ resolve\`.`;
+  return { ...outcome, effect: 'unknown', ranToEnd: false, error: { ...refusal, message }, refusal };
+}
+
+/** What is said of an action while one of its writes through the proxy is in doubt. */
+export function doubtOfWrite(
+  summary: string,
+  { method, url, cause }: LostWrite,
+): Pick<Outcome, 'summary' | 'error'> {
+  const message = `Its ${method} ${url} was sent, and ${cause}. That may have had its effect, so do not send it again: check the target, then use \`writ resolve\`.`;
+  return {
+    summary: `${summary}; its ${method} ${url} got no clear answer`,
     error: { code: 'answer_lost', message },
   };
 }

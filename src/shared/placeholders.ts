@@ -1,11 +1,12 @@
 import { type JSONValue, jsonpath } from 'json-p3';
 import type { Inserter } from './actions/action.js';
 import { type Action, insertInto, needsOfAction } from './actions/index.js';
-import type { Expectations } from './check.js';
+import type { Check } from './check.js';
 import { WritError } from './errors.js';
+import type { Expectations } from './expectation-schema.js';
 import { type Flaw, findString, isObject, type Json, mapStrings } from './json.js';
+import { hasPlaceholder, PLACEHOLDER, placeholdersIn } from './placeholder-syntax.js';
 
-const PLACEHOLDER = /\{\{ ?(operationId|(?:\$|input)[.[][^{}]*?) ?\}\}/g;
 const ONLY_PLACEHOLDER = new RegExp(`^${PLACEHOLDER.source}$`);
 /** Sent as it stands, a misspelt one would make a lookup find nothing. Commands have braces of their own. */
 const LOOK_ALIKE = /\{\{\s*[A-Za-z$][\w.$]*\s*\}\}/;
@@ -18,24 +19,9 @@ export interface PlaceholderValues {
   input?: Json;
 }
 
-export const hasPlaceholder = (text: string): boolean => text.search(PLACEHOLDER) >= 0;
-
-/** Where a template names the action's result (`$`), a capability's `input`, or the id. */
-export function findPlaceholderOf(
-  source: '$' | 'input' | 'operationId',
-  template: unknown,
-): Flaw['path'] | undefined {
-  return findString(template, (text) =>
-    Array.from(text.matchAll(PLACEHOLDER)).some(([, name]) => name?.startsWith(source)),
-  );
-}
-
 /** Throws unless the input has all that the template names of it. */
 export function assertFillable(template: unknown, values: PlaceholderValues): void {
-  mapStrings(template, (text) => {
-    for (const [, name = ''] of text.matchAll(PLACEHOLDER))
-      if (name.startsWith('input')) lookUp(name, values);
-  });
+  for (const name of placeholdersIn(template)) if (name.startsWith('input')) lookUp(name, values);
 }
 
 /** A result is somebody else's text, so it may never choose a host or become part of a program. */
@@ -83,6 +69,19 @@ export function fillExpectations(expectations: Expectations, values: Placeholder
   ) as Expectations;
 }
 
+/** A check with its placeholders filled. The result is `literal`, so inserted text is never read as a placeholder. */
+export function fillCheck(check: Check, values: PlaceholderValues): Check {
+  if (check.literal) return check;
+  const { probe, find, expect } = check;
+  return {
+    ...check,
+    literal: true,
+    probe: fillAction(probe, values),
+    find: find && { ...find, where: fillExpectations(find.where, values) },
+    expect: fillExpectations(expect, values),
+  };
+}
+
 const textOf = (value: Json): string => (typeof value === 'string' ? value : JSON.stringify(value));
 
 /** No encoding keeps an empty segment, or one of dots, from naming another resource. */
@@ -91,7 +90,7 @@ function encodeUrlPart(value: Json, name: string): string {
   throw unfillable(`{{${name}}} is ${textOf(value).slice(0, 40) || 'empty'}, which cannot be part of a URL`);
 }
 
-function fillText<T>(
+export function fillText<T>(
   template: T,
   values: PlaceholderValues,
   encode: (value: Json, name: string) => string = textOf,

@@ -27,6 +27,7 @@ export interface ReceiptPredicate {
   host: string;
   manifest?: Manifest;
   outcome: Pick<Observation, 'status' | 'effect' | 'summary' | 'error'> & {
+    effectBasis?: Observation['effectBasis'];
     resultSha256?: string;
     resolution?: Resolution;
   };
@@ -47,7 +48,7 @@ export interface Receipt {
 
 export function receiptOf(
   facts: Omit<ReceiptPredicate, 'outcome'>,
-  { status, effect, summary, error, result, recovery }: Observation,
+  { status, effect, effectBasis, summary, error, result, recovery }: Observation,
   artifacts: Artifact[],
 ): Receipt {
   const resultSha256 = result && fingerprintOf({ result });
@@ -64,7 +65,15 @@ export function receiptOf(
     predicateType: RECEIPT_PREDICATE,
     predicate: {
       ...facts,
-      outcome: { status, effect, summary, error, resultSha256, resolution: recovery?.resolution },
+      outcome: {
+        status,
+        effect,
+        effectBasis,
+        summary,
+        error,
+        resultSha256,
+        resolution: recovery?.resolution,
+      },
     },
   };
 }

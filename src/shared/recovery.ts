@@ -1,8 +1,8 @@
 import { z } from 'zod';
-import { checkSchema, lookupSchema, templatedAction } from './check.js';
+import { checkSchema, compensationSchema, lookupSchema, templatedAction } from './check.js';
 import type { JsonObject } from './json.js';
 import type { Effect } from './observation.js';
-import { findPlaceholderOf } from './placeholders.js';
+import { findPlaceholderOf } from './placeholder-syntax.js';
 
 export const recoverySchema = z.strictObject({
   lookup: lookupSchema
@@ -12,7 +12,7 @@ export const recoverySchema = z.strictObject({
       if (path) context.addIssue({ code: 'custom', message, path });
     })
     .optional(),
-  compensation: templatedAction.optional(),
+  compensation: compensationSchema.optional(),
   cancel: z.strictObject({ action: templatedAction, confirm: checkSchema }).optional(),
 });
 
@@ -22,6 +22,8 @@ export interface LookupReading {
   verdict: 'present' | 'absent' | 'inconclusive';
   actual: JsonObject;
   unavailable?: string;
+  /** Set when `find` matched several items, which proves nothing. `actual` shows them. */
+  matches?: number;
 }
 
 /** How a doubt ended. */
@@ -44,6 +46,8 @@ export interface RecoveryReport {
   lastLookup?: LookupReading;
   nextLookupAt?: string;
   whyNotResent?: string;
+  /** Only a fresh ticket is lacking for a resend. */
+  needsTicket?: boolean;
   resolution?: Resolution;
 }
 
@@ -56,8 +60,6 @@ export interface Recovery extends Omit<RecoveryReport, 'sends'> {
   notBefore?: string;
   /** What the target said to a resend that it refused. There is then no other. */
   refusal?: string;
-  /** Only a fresh ticket is lacking for a resend. */
-  needsTicket?: boolean;
   /** When the last finished look began. */
   lookedAt?: string;
   /** `recovery.cancel` is stopping a job that is known to have begun. */
@@ -70,7 +72,7 @@ export interface Recovery extends Omit<RecoveryReport, 'sends'> {
 }
 
 export function reportOf(recovery: Recovery): RecoveryReport {
-  const { sentAt, sends, lastLookup, nextLookupAt, whyNotResent, resolution } = recovery;
+  const { sentAt, sends, lastLookup, nextLookupAt, whyNotResent, needsTicket, resolution } = recovery;
   const known = { sentAt, sends: sends.length, lastLookup };
-  return resolution ? { ...known, resolution } : { ...known, nextLookupAt, whyNotResent };
+  return resolution ? { ...known, resolution } : { ...known, nextLookupAt, whyNotResent, needsTicket };
 }

@@ -1,12 +1,12 @@
 import { z } from 'zod';
-import { actionSchema, actionTypes } from './actions/index.js';
-import { checkList } from './check.js';
+import { type Action, actionSchema, actionTypes, needsOfAction } from './actions/index.js';
+import { type Check, checkList } from './check.js';
 import { budgetSchema, environmentSchema } from './environment.js';
 import { identifier, tenantName, workspaceGlob } from './fields.js';
-import { isObject, type Json, type JsonObject } from './json.js';
+import { findString, isObject, type Json, type JsonObject } from './json.js';
 import { type Binding, createsEnvironment, findMisuse, findWrongKind } from './lasting.js';
 import { limits } from './limits.js';
-import { findPlaceholderOf } from './placeholders.js';
+import { findPlaceholderOf } from './placeholder-syntax.js';
 import type { Actor, Identity } from './record.js';
 import { recoverySchema } from './recovery.js';
 import type { Grant } from './ticket.js';
@@ -16,6 +16,7 @@ const checks = checkList.default([]);
 
 const callerFields = {
   operationId: identifier,
+  operationIdGenerated: z.boolean().optional(),
   runId: identifier.optional(),
   identity: z
     .strictObject({
@@ -52,6 +53,20 @@ const routeSchema = actionSchema(actionTypes, requestFields, [...directTypes, 'c
   },
 );
 
+/** False only where it is certain. A command, or a body from an artifact, could send anything. */
+function maySend(action: Action, text: string): boolean {
+  const { sandbox, inputs = [] } = needsOfAction(action);
+  if (sandbox || inputs.length > 0) return true;
+  const { actionPayload } = action;
+  const body = 'body' in actionPayload ? actionPayload.body : undefined;
+  const decoded =
+    isObject(body) && 'base64' in body ? Buffer.from(String(body.base64), 'base64').toString() : undefined;
+  const spellings = [text, encodeURIComponent(text)];
+  // As JSON too, since an id of digits may be sent as a number.
+  const sent = [actionPayload, JSON.stringify(actionPayload), decoded];
+  return findString(sent, (part) => spellings.some((one) => part.includes(one))) !== undefined;
+}
+
 const directSchema = routeSchema.superRefine((request, context) => {
   const { actionPayload, preconditions, expectedEvidence, recovery } = request;
   const isKindKnown = request.environment.id === undefined || createsEnvironment(request);
@@ -65,7 +80,21 @@ const directSchema = routeSchema.superRefine((request, context) => {
       message: "an action's own {{operationId}} is not filled in; write the id itself",
       path: literal,
     });
-  const path = findPlaceholderOf('input', { preconditions, expectedEvidence, recovery });
+  const byId = !literal && findPlaceholderOf('operationId', { recovery: { lookup: recovery.lookup } });
+  if (byId && !maySend(request, request.operationId))
+    context.addIssue({
+      code: 'custom',
+      message:
+        'looks for the operationId, which the action never sends, so it could never match; choose an operationId, and write it into the action',
+      path: byId,
+    });
+  const templated = (list: Check[]): (Check | undefined)[] =>
+    list.map((check) => (check.literal ? undefined : check));
+  const path = findPlaceholderOf('input', {
+    preconditions: templated(preconditions),
+    expectedEvidence: templated(expectedEvidence),
+    recovery,
+  });
   if (path) context.addIssue({ code: 'custom', message: 'only a capability has an {{input}}', path });
 });
 
@@ -78,6 +107,8 @@ const capabilityCallSchema = z.strictObject({
     name: z.string().max(200),
     input: z.record(z.string(), z.json()).default({}),
   }),
+  deduplicate: z.boolean().optional(),
+  repeatOf: identifier.optional(),
   ...Object.fromEntries(Object.keys(routeFields).map((field) => [field, operatorOnly])),
   // More checks can only make it stricter.
   preconditions: checks,
@@ -106,7 +137,7 @@ export type ExecutionRequest = z.output<typeof routeSchema> & {
 };
 export type CapabilityCall = z.output<typeof capabilityCallSchema>;
 
-/** A request for a ticket. `sent` is the request as typed, less any ticket. */
+/** A request for a ticket. `sent` is what `essentialsOf` gave. */
 export interface TicketOrder {
   sent: JsonObject;
   request: ExecutionRequest | CapabilityCall;
@@ -118,6 +149,14 @@ export interface TicketOrder {
 export function parseRequest(sent: unknown): ExecutionRequest | CapabilityCall {
   const isCall = isObject(sent) && sent.actionType === 'capability';
   return validate(isCall ? capabilityCallSchema : directSchema, sent, 'invalid_request', 'The request');
+}
+
+/**
+ * The part of a request that is stored and fingerprinted. `operationIdGenerated` is left out, so that a
+ * request is the same one when it is sent again under the id that was made up for it.
+ */
+export function essentialsOf({ authorizationTicket, operationIdGenerated, ...sent }: JsonObject): JsonObject {
+  return sent;
 }
 
 /** One of the routes that `routesOf` gave. */

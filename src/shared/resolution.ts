@@ -24,7 +24,7 @@ export const rulingSchema = z
     message: 'cannot go with an effect of none',
   });
 
-/** What a person says of an unknown operation. */
+/** What a person says of an effect that is unknown, or only reported. */
 export type Ruling = z.output<typeof rulingSchema>;
 
 export const parseRuling = (given: unknown): Ruling =>
@@ -33,8 +33,15 @@ export const parseRuling = (given: unknown): Ruling =>
 /** `applied` goes on to the evidence, like an action's own word. */
 export function outcomeOfRuling({ effect, reason, result }: Ruling, who: string): Outcome {
   const summary = `Resolved as ${effect} by ${oneLine(who, 80)}`;
-  if (effect === 'applied') return { effect, summary, ranToEnd: true, result };
+  if (effect === 'applied') return { effect, basis: 'stated', summary, ranToEnd: true, result };
   const next = effect === 'none' ? 'Send it again under a new operationId' : 'Finish or undo it';
   const message = `A person found its effect to be ${effect} (${oneLine(reason, 300)}). ${next}.`;
-  return { effect, summary, ranToEnd: false, result, error: { code: 'resolved_by_hand', message } };
+  return {
+    effect,
+    basis: 'stated',
+    summary,
+    ranToEnd: false,
+    result,
+    error: { code: 'resolved_by_hand', message },
+  };
 }

@@ -114,8 +114,8 @@ export class Secrets {
   }
 
   /** A value that only this installation can tell, and that is the same each time. */
-  derive(purpose: string): string {
-    return Buffer.from(hkdfSync('sha256', this.#loadKey(), '', purpose, 16)).toString('hex');
+  derive(purpose: string, bytes = 16): string {
+    return Buffer.from(hkdfSync('sha256', this.#loadKey(), '', purpose, bytes)).toString('hex');
   }
 
   #seal(owner: string[], value: string): Promise<string> {

@@ -1,9 +1,8 @@
 import { hostname } from 'node:os';
 import { z } from 'zod';
-import { parsedBy, port, shortName, tenantName } from '../shared/fields.js';
+import { duration, parsedBy, port, shortName, tenantName } from '../shared/fields.js';
 import {
   certificateFile,
-  duration,
   fillVariables,
   orEmpty,
   pathIn,

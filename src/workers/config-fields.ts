@@ -4,8 +4,7 @@ import { resolve } from 'node:path';
 import { z } from 'zod';
 import { certificatesIn } from '../activities/egress/trust.js';
 import { decodeText } from '../shared/document.js';
-import { parseDuration } from '../shared/duration.js';
-import { parsedBy } from '../shared/fields.js';
+import { duration, parsedBy } from '../shared/fields.js';
 import { limits } from '../shared/limits.js';
 import type { Home } from './home.js';
 
@@ -56,11 +55,6 @@ export function certificateFile(home: Home): z.ZodType<string, string> {
     return certificates.join('\n');
   });
 }
-
-export const duration = z.preprocess(
-  (given) => (typeof given === 'number' ? String(given) : given),
-  parsedBy((text) => parseDuration(text, 'the value')),
-);
 
 /** One that a timer waits out. Past 24 days, Node's timers fire at once. */
 export const timeLimit = duration.refine((limitMs) => limitMs <= limits.timeoutMs, 'must be at most 7d');

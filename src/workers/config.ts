@@ -5,9 +5,10 @@ import { z } from 'zod';
 import { capabilitySchema, findMisfit } from '../shared/capabilities.js';
 import { parseDocument } from '../shared/document.js';
 import { imageReference } from '../shared/environment.js';
+import { duration } from '../shared/fields.js';
 import { validate } from '../shared/validate.js';
 import { clusterSections } from './cluster-config.js';
-import { commandIn, duration, orEmpty, pathIn, section, timeLimit, withVariables } from './config-fields.js';
+import { commandIn, orEmpty, pathIn, section, timeLimit, withVariables } from './config-fields.js';
 import { egressSections } from './egress-config.js';
 import type { Home } from './home.js';
 import { policySections } from './policy-config.js';
@@ -25,7 +26,11 @@ export function configSchema(home: Home) {
     ...policySections(home),
     ...telemetrySections,
     capabilities: orEmpty(z.record(capabilityName, capabilitySchema)),
-    recovery: section({ retryFor: duration.default(10_000), answerWithin: timeLimit.default(10_000) }),
+    recovery: section({
+      retryFor: duration.default(10_000),
+      answerWithin: timeLimit.default(10_000),
+      repeatWindow: duration.default(3_600_000),
+    }),
     sweep: section({
       every: duration.default(60_000).refine((everyMs) => everyMs >= 1000, 'must be at least 1s'),
       retention: duration.optional(),

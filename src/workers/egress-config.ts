@@ -1,12 +1,12 @@
 import { isIP } from 'node:net';
 import { z } from 'zod';
 import type { EgressSettings, PackagePattern } from '../activities/egress/settings.js';
-import { parsedBy, webAddress } from '../shared/fields.js';
+import { duration, parsedBy, webAddress } from '../shared/fields.js';
 import { parseRule } from '../shared/network/rule.js';
 import { credentialFields, origin, targetName, targetSchema } from '../shared/network/targets.js';
 import { secretName, secretTemplate } from '../shared/secrets/template.js';
 import type { Config } from './config.js';
-import { certificateFile, commandIn, duration, orEmpty, pathIn, section } from './config-fields.js';
+import { certificateFile, commandIn, orEmpty, pathIn, section } from './config-fields.js';
 import type { Home } from './home.js';
 
 function parsePackagePattern(text: string): PackagePattern {

@@ -25,7 +25,7 @@ import { createSandboxHost } from './sandbox-host.js';
 
 export type ServiceRole = 'gateway' | 'control' | 'host';
 
-export interface Parts extends Omit<Dependencies, 'wakeTimer' | 'telemetry'> {
+export interface Parts extends Omit<Dependencies, 'wakeTimer' | 'wakeReconciliation' | 'telemetry'> {
   database: Database;
   /** It touches its key file only when it is used, which a host never does. */
   notary: Notary;
@@ -56,6 +56,7 @@ export async function openParts({ home, config, roles, ownPorts, fault }: PartsO
     secrets,
     fault,
     capabilities: config.capabilities,
+    repeatWindowMs: config.recovery.repeatWindow,
     browser: config.browser,
     patience: { retryForMs: config.recovery.retryFor, answerWithinMs: config.recovery.answerWithin },
     keepForMs: config.sweep.retention,

@@ -1,8 +1,8 @@
 import { z } from 'zod';
 import { parseDocument } from '../shared/document.js';
-import { parsedBy, tenantName } from '../shared/fields.js';
+import { duration, parsedBy, tenantName } from '../shared/fields.js';
 import { chosenBy } from '../shared/validate.js';
-import { duration, orEmpty, pathIn, section, textFile, withVariables } from './config-fields.js';
+import { orEmpty, pathIn, section, textFile, withVariables } from './config-fields.js';
 import type { Home } from './home.js';
 
 function parseWebAddress(text: string): string {

@@ -3,12 +3,11 @@ import { CedarPolicy, type Decision } from '../policy/cedar-policy.js';
 import { routesOf } from '../shared/capabilities.js';
 import { DEFAULT_SUBJECT, DEFAULT_TENANT } from '../shared/defaults.js';
 import { WritError } from '../shared/errors.js';
-import { identifier } from '../shared/fields.js';
+import { duration, identifier } from '../shared/fields.js';
 import { isObject, type JsonObject } from '../shared/json.js';
 import { parseRequest, parseRoute } from '../shared/request.js';
 import { validate } from '../shared/validate.js';
 import type { Config } from './config.js';
-import { duration } from './config-fields.js';
 
 const cases = z
   .array(

@@ -56,6 +56,7 @@ async function serve(order: ServiceOrder, log: RoleContext['log']): Promise<void
     ...parts,
     telemetry,
     wakeTimer: (environment) => engine.wakeTimer(environment),
+    wakeReconciliation: (operation) => engine.reconcile(operation),
   };
   const context: RoleContext = { ...order, fault, deps, temporal, engine, log, leaving: leaving.signal };
 

@@ -31,7 +31,8 @@ export function execution(input: unknown): Promise<Observation> {
     if (observation) return observation;
     isInDoubt ||= role === 'driver';
     if (role === 'driver' || hasNews) await handOver(operation);
-    return awaitOutcome(operation.key);
+    const outcome = await awaitOutcome(operation.key);
+    return admission.isDuplicate ? { ...outcome, duplicate: true as const } : outcome;
   }).then(labelEnd);
 }
 

@@ -64,7 +64,7 @@ async function networkOfCompanion(name: string, context: SandboxContext): Promis
   const { step, sandbox } = context;
   const reach = reachOf(step.request.environment.network, step.egress.settings.targets);
   return reach
-    ? openNetwork(step, reach, sandbox, 'action', `${sandbox.id} ${name} ${rightsOf(context)}`)
+    ? openNetwork(step, reach, sandbox, 'action', { user: `${sandbox.id} ${name} ${rightsOf(context)}` })
     : NO_NETWORK;
 }
 

@@ -62,7 +62,13 @@ async function carryOut(payload: EnvironmentPayload, note: Json, context: Sandbo
 function done(environment: LastingEnvironment, how: string, more?: JsonObject): Outcome {
   const { environmentId, workspaceId, state, manifest, snapshot, expiresAt } = viewOfEnvironment(environment);
   const result = asJson({ environmentId, workspaceId, state, manifest, snapshot, expiresAt, ...more });
-  return { effect: 'applied', summary: `Environment ${environmentId} ${how}`, ranToEnd: true, result };
+  return {
+    effect: 'applied',
+    basis: 'observed',
+    summary: `Environment ${environmentId} ${how}`,
+    ranToEnd: true,
+    result,
+  };
 }
 
 async function open(

@@ -8,13 +8,14 @@ import { limits } from '../../shared/limits.js';
 import { isReadMethod } from '../../shared/network/reach.js';
 import { urlOf } from '../../shared/network/rule.js';
 import type { HttpTarget } from '../../shared/network/targets.js';
+import { isUnclearStatus } from '../../shared/network/write-answers.js';
 import type { Outcome } from '../../shared/outcome.js';
 import { Blocked } from '../egress/blocked.js';
 import type { Answer } from '../egress/outlet.js';
-import { contentOf } from '../sandboxes/launcher.js';
 import type { Content } from '../sandboxes/provider.js';
 import type { Channel, RemoteContext } from './channel.js';
-import { keep, parseExactly, retryAfterMsOf } from './remote/answers.js';
+import { bodyOf } from './http-body.js';
+import { keep, parseBody, retryAfterMsOf } from './remote/answers.js';
 import { Sending } from './remote/sending.js';
 import { previewOfFile } from './spooled-output.js';
 
@@ -47,7 +48,7 @@ export const httpChannel: Channel<HttpPayload, Context> = {
 
 async function firstHop(payload: HttpPayload, url: URL, context: Context): Promise<Hop> {
   const { aim, idempotencyKey } = context;
-  const [type, body] = await bodyOf(payload, context);
+  const [type, body] = await bodyOf(payload, context.content);
   const key = aim.writes && aim.target?.idempotency?.header.toLowerCase();
   const headers: Record<string, string> = {
     'user-agent': 'writ',
@@ -63,24 +64,6 @@ async function firstHop(payload: HttpPayload, url: URL, context: Context): Promi
       `What was put into the ${bad} header is not one line of text. Send it in the body.`,
     );
   return { url, method: payload.method, headers, body };
-}
-
-async function bodyOf(
-  { method, body, json, form }: HttpPayload,
-  context: Context,
-): Promise<[string?, Content?]> {
-  if (json !== undefined) return ['application/json', contentOf(JSON.stringify(json))];
-  if (form) {
-    const pairs = Object.entries(form).flatMap(([name, given]) =>
-      [given].flat().map((value): [string, string] => [name, String(value)]),
-    );
-    return ['application/x-www-form-urlencoded', contentOf(new URLSearchParams(pairs).toString())];
-  }
-  if (body === undefined) return [undefined, /^(POST|PUT|PATCH)$/.test(method) ? contentOf('') : undefined];
-  return [
-    typeof body === 'string' ? 'text/plain; charset=utf-8' : 'application/octet-stream',
-    await context.content(body),
-  ];
 }
 
 async function send(hop: Hop, redirects: number, sending: Sending, context: Context): Promise<Hop | Outcome> {
@@ -129,20 +112,20 @@ async function conclude(
 ): Promise<Outcome> {
   const { status, headers } = answer;
   const redirectedTo = movedTo && sending.quoted(movedTo.origin + movedTo.pathname);
+  const judged = verdictOf(answer, movedTo !== undefined, sending, context);
+  const isRefusedWrite = judged.effect === 'none' && context.aim.writes;
   const verdict = {
-    ...verdictOf(answer, movedTo !== undefined, sending, context),
-    summary: `${sending.what}${redirectedTo ? ` was redirected to ${redirectedTo}, which` : ''} answered ${status}`,
+    ...judged,
+    summary: `${sending.what}${redirectedTo ? ` was redirected to ${redirectedTo}, which` : ''} answered ${status}${isRefusedWrite ? ': the target refused' : ''}`,
   };
   try {
     const { file, bytes, uri, paths } = await keep(context, 'body', answer.body);
     const { text, truncated } = await previewOfFile(file, context.previewBytes);
-    const isJson = !truncated && /^[^;]*[/+]json\s*(;|$)/i.test(headers['content-type'] ?? '');
-    const parsed = isJson ? parseExactly(text.replace(/^\ufeff/, ''), context) : undefined;
     const result: JsonObject = {
       status,
       redirectedTo,
       headers,
-      body: parsed === undefined ? text : parsed,
+      body: truncated ? text : parseBody(text, headers['content-type'], context),
       bytes,
       truncated,
       uri,
@@ -166,7 +149,7 @@ function verdictOf(
   { status, headers }: Answer,
   wasRedirected: boolean,
   sending: Sending,
-  { aim }: Context,
+  { aim, resend }: Context,
 ): Outcome {
   const { writes, target } = aim;
   const isDone = (status >= 200 && status < 300) || (status === 304 && !writes);
@@ -175,14 +158,24 @@ function verdictOf(
   const retryAfterMs = retryAfterMsOf(headers['retry-after']);
   const error = {
     code: 'http_error',
-    message: `Nothing was changed: ${said}. Read result.body for the cause.`,
+    message: `${writes ? 'The target refused' : 'Nothing was changed'}: ${said}. Read result.body for the cause.`,
   } as const;
   const isInProgress = writes && status === 409 && target?.idempotency !== undefined;
   // Whatever redirected a write may also have taken it.
-  const isRefusal = status >= 400 && status < 500 && !isInProgress && !(writes && wasRedirected);
+  const isRefusal =
+    status >= 400 && status < 500 && !(writes && (wasRedirected || isUnclearStatus(status, target)));
   if (isRefusal) {
-    const isTransient = status === 429 && retryAfterMs !== undefined;
-    return { effect: 'none', summary: '', ranToEnd: true, error, isTransient, retryAfterMs };
+    // A resend has no caller who could try later, so it backs off by itself.
+    const isTransient = status === 429 && (retryAfterMs !== undefined || resend !== undefined);
+    return {
+      effect: 'none',
+      basis: writes ? 'reported' : 'observed',
+      summary: '',
+      ranToEnd: true,
+      error,
+      isTransient,
+      retryAfterMs,
+    };
   }
   const cause = isInProgress ? `${said}, which under an idempotency key means still in progress` : said;
   return {

@@ -28,11 +28,12 @@ export const isRefusal = ({ code, message }: { code: number; message: string }):
 export const nestsTooDeep = (result: JsonObject): boolean =>
   findFlaw(result)?.message.startsWith('nests') ?? false;
 
-export function refused(what: string, why: string): Outcome {
+export function refused(what: string, why: string, wasWriteSent: boolean): Outcome {
   const message = `The server refused the call (${why}). Check the tool, its arguments and the server's login.`;
   return {
     effect: 'none',
-    summary: `${what} was refused`,
+    basis: wasWriteSent ? 'reported' : 'observed',
+    summary: `${what}: the target refused`,
     ranToEnd: true,
     error: { code: 'tool_error', message },
   };
@@ -59,8 +60,7 @@ export async function concludeCall(
   const said = String((given.content as JsonObject[] | undefined)?.[0]?.text ?? 'no reason given');
   return {
     ...done,
-    // The protocol does not say whether a tool that failed had changed anything.
-    effect: writes ? 'unknown' : 'none',
+    effect: writes ? 'partial' : 'none',
     summary: `${what} reported an error`,
     error: {
       code: 'tool_error',

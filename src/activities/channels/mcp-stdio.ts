@@ -123,7 +123,7 @@ async function observe(
   if (!('answer' in ending)) return unanswered(payload, server, call.from, ending, true, context);
   const { result, error } = ending.answer;
   const said = oneLine(context.known.maskText(String(error?.message ?? 'its result is malformed')), 400);
-  if (error && isRefusal({ code: error.code, message: said })) return refused(payload.tool, said);
+  if (error && isRefusal({ code: error.code, message: said })) return refused(payload.tool, said, true);
   const isWhole = isObject(result) && !nestsTooDeep(result);
   const told = isWhole ? result : { isError: true, content: [{ type: 'text', text: said }] };
   return concludeCall(told, payload.tool, true, { ...context, previewBytes: limits.resultBytes });

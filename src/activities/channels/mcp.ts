@@ -12,6 +12,8 @@ import { WritError } from '../../shared/errors.js';
 import type { JsonObject } from '../../shared/json.js';
 import { limits } from '../../shared/limits.js';
 import type { TargetOf } from '../../shared/network/targets.js';
+import { isUnclearStatus } from '../../shared/network/write-answers.js';
+import { answeredInDoubt } from '../../shared/outcome.js';
 import { formatBytes } from '../../shared/text.js';
 import type { Channel, RemoteContext } from './channel.js';
 import { CLIENT_INFO, concludeCall, isRefusal, refused } from './mcp-result.js';
@@ -26,25 +28,27 @@ export const mcpChannel: Channel<McpPayload, Context> = {
     Sending.run(context, `${payload.tool} on ${payload.target}`, async (sending) => {
       const conversation = new Conversation(sending, context);
       try {
-        return await concludeCall(
-          await conversation.call(payload),
-          sending.what,
-          context.aim.writes,
-          context,
-        );
+        const { writes } = context.aim;
+        const outcome = await concludeCall(await conversation.call(payload), sending.what, writes, context);
+        // The protocol does not say whether a tool that failed had changed anything.
+        return writes && outcome.error ? answeredInDoubt(outcome, outcome.error) : outcome;
       } catch (error) {
         const refusal = refusalIn(error, sending);
         if (!refusal) throw conversation.lost.signal.reason ?? error;
-        return refused(sending.what, refusal);
+        const isTransient = context.resend !== undefined && statusOf(error) === 429;
+        return { ...refused(sending.what, refusal, sending.isSent && context.aim.writes), isTransient };
       } finally {
         await conversation.end();
       }
     }),
 };
 
+const statusOf = (error: unknown): number => (error instanceof StreamableHTTPError ? (error.code ?? 0) : 0);
+
 function refusalIn(error: unknown, sending: Sending): string | undefined {
-  const status = error instanceof StreamableHTTPError ? (error.code ?? 0) : 0;
-  if (status >= 400 && status < 500) return sending.quoted(`HTTP ${status}: ${(error as Error).message}`);
+  const status = statusOf(error);
+  if (status >= 400 && !isUnclearStatus(status))
+    return sending.quoted(`HTTP ${status}: ${(error as Error).message}`);
   return error instanceof McpError && isRefusal(error) ? sending.quoted(error.message) : undefined;
 }
 

@@ -1,4 +1,4 @@
-import type { Expectations } from '../../shared/check.js';
+import type { Expectations } from '../../shared/expectation-schema.js';
 import { isObject, type JsonObject } from '../../shared/json.js';
 
 const NOT_THERE: unknown[] = [404, 410];

@@ -1,5 +1,7 @@
-import type { Expectations, Lookup } from '../../shared/check.js';
+import type { Lookup } from '../../shared/check.js';
 import { hasCode, messageOf } from '../../shared/errors.js';
+import type { Expectations } from '../../shared/expectation-schema.js';
+import type { Comparison } from '../../shared/expectations.js';
 import { isObject, type JsonObject } from '../../shared/json.js';
 import { fillAction, fillExpectations } from '../../shared/placeholders.js';
 import type { LookupReading } from '../../shared/recovery.js';
@@ -7,19 +9,27 @@ import { shorten } from '../../shared/text.js';
 import { now } from '../../stores/ledger/tables.js';
 import { retryAfterMsOf } from '../channels/remote/answers.js';
 import { placeholderValuesOf, type Step } from '../step.js';
+import { compareWithinTime, findWithinTime } from './compare.js';
 import { isHollowPass, isHttpError } from './error-answers.js';
 import { readProbe } from './probe.js';
-import { compareWithinTime, maskedAndCut } from './run-checks.js';
+import { maskedAndCut } from './run-checks.js';
 
 /** Whatever timeoutMs says, so that a lookup that hangs does not hold up the next. */
 const READ_WITHIN_MS = 30_000;
 
+/** What a `find` with no `expect` asks of its item. */
+const ANY_BODY = { '$.body': { exists: true } };
+
 export interface LookedUp {
   reading: LookupReading;
-  /** The probe's result. */
+  /** The probe's result. With `find`, the item is its `body`. */
   found?: JsonObject;
   retryAfterMs?: number;
 }
+
+/** A lookup that found something even before the write proves nothing after it. */
+export const canProve = (baseline?: LookupReading): boolean =>
+  baseline?.verdict !== 'present' && !baseline?.matches;
 
 /** Reads `recovery.lookup` once. */
 export async function readLookup(step: Step, lookup: Lookup): Promise<LookedUp> {
@@ -27,22 +37,25 @@ export async function readLookup(step: Step, lookup: Lookup): Promise<LookedUp> 
   const values = placeholderValuesOf(step);
   try {
     const found = await readProbe(step, fillAction(lookup.probe, values), lookup.files, READ_WITHIN_MS);
-    const present = compareWithinTime(fillExpectations(lookup.expect, values), found);
-    const absent = lookup.absent && compareWithinTime(fillExpectations(lookup.absent, values), found);
-    const counts = (expectations: Expectations = {}): boolean =>
-      !isHttpError(found) && !isHollowPass(expectations, found);
-    const verdict = verdictOf(
-      present.passed && counts(lookup.expect),
-      absent?.passed === true && counts(lookup.absent),
-    );
+    const holds = (expectations: Expectations, result: JsonObject): Comparison => {
+      const { passed, actual } = compareWithinTime(fillExpectations(expectations, values), result);
+      return { passed: passed && !isHttpError(found) && !isHollowPass(expectations, found), actual };
+    };
+    const find = lookup.find && { ...lookup.find, where: fillExpectations(lookup.find.where, values) };
+    const items = find && findWithinTime(find, found);
+    const standIn = items ? { ...found, body: items[0] } : found;
+    const present = !items || items.length === 1 ? holds(lookup.expect ?? ANY_BODY, standIn) : undefined;
+    const absent = lookup.absent && !items?.length ? holds(lookup.absent, found) : undefined;
+    const verdict = verdictOf(present?.passed === true, absent?.passed === true);
+    const matches = items && items.length > 1 ? items.length : undefined;
     const { actual } = maskedAndCut(step, {
       name: '',
       passed: false,
       expected: {},
-      actual: { ...absent?.actual, ...present.actual },
+      actual: { ...absent?.actual, ...present?.actual, ...(find && matches && { [find.in]: items }) },
     });
     const retryAfterMs = isObject(found.headers) ? retryAfterMsOf(found.headers['retry-after']) : undefined;
-    return { reading: { at, verdict, actual }, found, retryAfterMs };
+    return { reading: { at, verdict, actual, matches }, found: standIn, retryAfterMs };
   } catch (error) {
     if (hasCode(error, 'store_unavailable')) throw error;
     step.interrupted.throwIfAborted();

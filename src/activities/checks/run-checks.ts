@@ -1,18 +1,16 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import { createContext, runInContext } from 'node:vm';
-import type { Check, Expectations } from '../../shared/check.js';
+import type { Check } from '../../shared/check.js';
 import { hasCode, messageOf } from '../../shared/errors.js';
-import { type Comparison, compare } from '../../shared/expectations.js';
 import { cutCheck } from '../../shared/fit-observation.js';
 import { isObject, type JsonObject, mapStrings } from '../../shared/json.js';
 import { type CheckResult, streamNames } from '../../shared/observation.js';
-import { fillAction, fillExpectations } from '../../shared/placeholders.js';
+import { fillCheck } from '../../shared/placeholders.js';
 import { shorten } from '../../shared/text.js';
 import { placeholderValuesOf, type Step } from '../step.js';
+import { compareWithinTime, findWithinTime } from './compare.js';
 import { isHollowPass } from './error-answers.js';
 import { readProbe } from './probe.js';
 
-const COMPARE_WITHIN_MS = 2000;
 const KEPT_CHARACTERS = 2000;
 
 /** Reads each check in turn. A cancel ends the list early. */
@@ -53,9 +51,13 @@ async function readCheck(step: Step, check: Check, result?: JsonObject): Promise
   let expected = check.expect;
   try {
     step.cancelled.throwIfAborted();
-    expected = fillExpectations(check.expect, values);
-    const found = await readProbe(step, fillAction(check.probe, values), check.files);
-    const { passed, actual } = compareWithinTime(expected, found);
+    const { probe, find, expect } = fillCheck(check, values);
+    expected = expect;
+    const found = await readProbe(step, probe, check.files);
+    const items = find && findWithinTime(find, found);
+    if (items && items.length !== 1)
+      return { passed: false, expected: { ...find.where, ...expected }, actual: { [find.in]: items } };
+    const { passed, actual } = compareWithinTime(expected, items ? { ...found, body: items[0] } : found);
     if (passed && isHollowPass(expected, found))
       throw new Error(
         'The probe answered with an error, which shows nothing to be missing. If that is right, also expect its status or exitCode.',
@@ -65,18 +67,6 @@ async function readCheck(step: Step, check: Check, result?: JsonObject): Promise
     // The step is tried again when the store is back, and the sandbox waits for it.
     if (hasCode(error, 'store_unavailable')) throw error;
     return { passed: false, expected, actual: {}, unavailable: shorten(messageOf(error), 600) };
-  }
-}
-
-const timed = createContext({});
-
-/** A regular expression may backtrack for ever on a workload's text, and would stall the worker. */
-export function compareWithinTime(expected: Expectations, found: JsonObject): Comparison {
-  timed.compute = (): Comparison => compare(expected, found);
-  try {
-    return runInContext('compute()', timed, { timeout: COMPARE_WITHIN_MS });
-  } finally {
-    timed.compute = undefined;
   }
 }
 

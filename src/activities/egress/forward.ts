@@ -5,6 +5,7 @@ import { MaskingStream } from '../../shared/secrets/masking-stream.js';
 import { bodyOf } from './bulk-reads.js';
 import { endToEndHeaders, headBytes, outgoingHeaders } from './headers.js';
 import { dropsRanges, maskHeader, type Passage, whenLeft } from './passage.js';
+import { ProxiedWrite } from './proxied-write.js';
 import { decodersFor } from './upstream.js';
 
 /** Sends one request on, with its target's credentials, and streams the answer back. */
@@ -13,12 +14,36 @@ export async function forward(
   request: IncomingMessage,
   response: ServerResponse,
 ): Promise<void> {
-  const { session, upstream, broker, url, permit, event, repositories } = passage;
+  const { session, permit } = passage;
   const signal = whenLeft(response);
+  // The environment's own server is not the outside world, and leaves no doubt.
+  if (!permit.writes || permit.isInside || !session.writes)
+    return exchange(passage, request, response, signal);
+  const left = AbortSignal.any([signal, session.closed]);
+  const write = await ProxiedWrite.open(passage, session.writes, request, left);
+  let isRelayed = false;
+  try {
+    await exchange(passage, request, response, signal, write);
+    isRelayed = true;
+  } finally {
+    // Only now: a worker that dies between the answer and its relay has lost that answer.
+    await write.finish({ isRelayed, hasStatus: response.headersSent });
+  }
+}
+
+async function exchange(
+  passage: Passage,
+  request: IncomingMessage,
+  response: ServerResponse,
+  signal: AbortSignal,
+  write?: ProxiedWrite,
+): Promise<void> {
+  const { session, upstream, broker, url, permit, event, repositories } = passage;
   const { 'content-length': length, 'transfer-encoding': chunked } = request.headers;
   const credentials = await broker.headersFor(permit.target);
   const headers = outgoingHeaders(request, {
     ...(dropsRanges(permit, credentials) && { range: undefined, 'if-range': undefined }),
+    ...write?.headers,
     ...credentials,
     ...(chunked ? { 'transfer-encoding': 'chunked' } : length && { 'content-length': length }),
     ...(!session.known.isEmpty && { 'accept-encoding': 'identity' }),
@@ -26,32 +51,42 @@ export async function forward(
   if (Number(length) > session.meter.remainingBytes) throw session.meter.exceeded();
   const hasBody = chunked || Number(length) > 0;
   // Not a pipeline: the workload's socket must outlive a failed upload, to hear why.
-  const body = hasBody
-    ? (sink: Writable) => request.pipe(session.meter.before(sink, event, 'sentBytes').on('error', () => {}))
-    : undefined;
+  const body = (sink: Writable): void => {
+    const metered = session.meter.before(sink, event, 'sentBytes').on('error', () => {});
+    if (write?.start.length) metered.write(write.start);
+    request.pipe(metered);
+  };
+  const noteInside =
+    permit.writes && permit.isInside ? async () => session.traffic?.sending(event) : undefined;
   const method = request.method ?? 'GET';
   const answer = await upstream.send({
     url,
     named: permit.target,
     method,
     headers,
-    body,
+    body: hasBody ? body : undefined,
     signal,
     via: permit.isInside && (() => passage.dialInside(url)),
-    beforeSend: permit.writes && session.traffic ? async () => session.traffic?.sending(event) : undefined,
+    beforeSend: write ? (socket) => write.begin(socket) : noteInside,
   });
   try {
     event.status = answer.statusCode;
     event.address = answer.socket.remoteAddress;
     repositories.learnFrom(url, answer.headers);
-    await relay(passage, answer, response);
+    await write?.hear(answer);
+    await relay(passage, answer, response, write?.stages() ?? []);
   } finally {
     // A connection whose answer was not read to its end cannot be used again.
     if (!answer.readableEnded) answer.destroy();
   }
 }
 
-async function relay(passage: Passage, answer: IncomingMessage, response: ServerResponse): Promise<void> {
+async function relay(
+  passage: Passage,
+  answer: IncomingMessage,
+  response: ServerResponse,
+  more: Transform[],
+): Promise<void> {
   const { session, permit, event } = passage;
   const { statusCode = 502, statusMessage = '', headers } = answer;
   const length = headers['content-length'];
@@ -79,6 +114,7 @@ async function relay(passage: Passage, answer: IncomingMessage, response: Server
   await pipeline([
     hasBody ? bodyOf(answer) : answer,
     ...stages,
+    ...more,
     session.meter.before(response, event, 'receivedBytes'),
   ]);
 }

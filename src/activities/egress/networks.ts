@@ -33,6 +33,7 @@ import { Trace } from './trace.js';
 import type { Traffic } from './traffic.js';
 import { certificatesIn, hostCertificates } from './trust.js';
 import { Upstream } from './upstream.js';
+import type { WriteGuard } from './write-guard.js';
 
 export interface EgressOrder {
   ledger: Ledger;
@@ -52,6 +53,8 @@ export interface NetworkOrder extends EgressOrder {
   attention: Attention;
   /** Set in a lasting environment, where others share the proxy's port. */
   login?: string;
+  /** Absent for `recovery.cancel`, which must reach a target that the action's write is lost at. */
+  writes?: WriteGuard;
 }
 
 export interface Network {
@@ -89,7 +92,7 @@ export class Networks {
     const { sandbox, reach, by, operation, cancelled, login, attention } = order;
     const { targets, registries } = this.settings;
     const mirrors = addresses.map(mirrorAt);
-    const way = this.#wayOut(order, await this.#openSession(order));
+    const way = this.#wayOut(order, await this.#openSession(order, order.writes));
     if (cancelled.aborted) way.session.cancel();
     cancelled.addEventListener('abort', () => way.session.cancel(), { signal: way.session.closed });
     const proxy = new EgressProxy({
@@ -140,7 +143,10 @@ export class Networks {
     return new Outlet(this.#wayOut(order, await this.#openSession(order)), rules, aim);
   }
 
-  async #openSession({ ledger, operation, budget, by, known, traffic }: EgressOrder): Promise<Session> {
+  async #openSession(
+    { ledger, operation, budget, by, known, traffic }: EgressOrder,
+    writes?: WriteGuard,
+  ): Promise<Session> {
     const { revocations, egressEvents } = ledger;
     const { key, tenant, ticket } = operation;
     const used = await egressEvents.totals(key);
@@ -154,6 +160,7 @@ export class Networks {
       known,
       () => revocations.has(tenant, ticket.jti),
       traffic,
+      writes,
     );
     session.closed.addEventListener('abort', () => {
       tally.sessions--;

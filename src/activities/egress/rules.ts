@@ -64,7 +64,10 @@ export class Rules {
     const granted = this.reach.targets.filter(({ target }) => target.origin === url.origin);
     for (const rule of granted) {
       const permit = permitFor(rule.place.name, rule.target);
-      if (this.#fits(rule, intent, permit.writes)) return permit;
+      if (!this.#fits(rule, intent, permit.writes)) continue;
+      if (!permit.writes || this.#mayWriteTo(rule.target)) return permit;
+      const detail = `${rule.place.name} takes writes only through a capability. Call one of those.`;
+      throw new Blocked('only_capabilities', { detail });
     }
     const { name, target } = granted[0]
       ? { name: granted[0].place.name, target: granted[0].target }
@@ -97,7 +100,7 @@ export class Rules {
       const closed = granted.find(
         (rule) => !rule.target.inspect && rule.target.origin === secure.origin && isWhole(rule),
       );
-      if (!closed || this.readOnly || this.isBrowser) return undefined;
+      if (!closed || this.readOnly || this.isBrowser || !this.#mayWriteTo(closed.target)) return undefined;
       return { rule: closed.place.name, name: closed.place.name, target: closed.target, writes: true };
     }
     const ungranted = this.#targets.find(
@@ -113,6 +116,10 @@ export class Rules {
     }
     const staysClosed = !this.reach.audited && !this.readOnly && this.#hostRulesFor(secure).some(isWhole);
     return staysClosed && !this.isBrowser ? { rule, writes: true } : undefined;
+  }
+
+  #mayWriteTo({ onlyCapabilities }: HttpTarget): boolean {
+    return !onlyCapabilities || this.reach.isCapability === true;
   }
 
   #assertPublic(url: URL): void {

@@ -11,6 +11,7 @@ import type { Meter } from './meter.js';
 import type { Refusal } from './refusal.js';
 import type { Trace } from './trace.js';
 import type { Traffic } from './traffic.js';
+import type { WriteGuard } from './write-guard.js';
 
 const KILLED_WITHIN_MS = 5000;
 
@@ -34,6 +35,8 @@ export class Session {
     readonly known: KnownSecrets,
     private readonly isRevoked: () => Promise<boolean>,
     readonly traffic?: Traffic,
+    /** Set for a sandbox's proxy. Writ's own sends are recorded with their operation. */
+    readonly writes?: WriteGuard,
   ) {
     setMaxListeners(0, this.closed);
   }
@@ -113,8 +116,12 @@ export class Session {
   async close(): Promise<void> {
     this.#closed.abort();
     this.#cut();
-    for (const event of this.trace.openEvents) this.trace.end(event);
-    await this.trace.save();
+    try {
+      await this.writes?.close();
+    } finally {
+      for (const event of this.trace.openEvents) this.trace.end(event);
+      await this.trace.save();
+    }
   }
 
   #cut(): void {

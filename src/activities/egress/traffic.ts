@@ -9,21 +9,35 @@ export class Traffic {
   /** Those that have left. One that found no connection is not among them. */
   readonly #writes: EgressEvent[] = [];
 
-  /** Just before a write leaves. After a lost answer none may, since a page's script could be trying again. */
-  sending(event: EgressEvent): void {
-    if (this.lost) throw new Blocked('write_in_doubt', { detail: 'An earlier write got no clear answer.' });
+  /** Writes that may have happened, with the idempotency key that each carried. */
+  readonly #lost = new Map<EgressEvent, string | undefined>();
+
+  /** Just before a write leaves. After a lost answer only a retry under its key may, since a page's script could be trying again. */
+  sending(event: EgressEvent, isRetry = false): void {
+    if (this.lost && !isRetry)
+      throw new Blocked('write_in_doubt', { detail: 'An earlier write got no clear answer.' });
     this.#writes.push(event);
   }
 
-  /** A write that may have happened. The environment's own server is not the outside world, and leaves no doubt. */
+  lose(event: EgressEvent, key?: string): void {
+    this.#lost.set(event, key);
+  }
+
+  /** The target has answered a retry under this key. */
+  settle(key: string): void {
+    for (const [event, carried] of this.#lost) if (carried === key) this.#lost.delete(event);
+  }
+
   get lost(): EgressEvent | undefined {
-    return this.#writes.find(
-      (event) => event.target !== 'sandbox' && (event.status ?? (isOpen(event) ? 0 : 500)) >= 500,
-    );
+    return this.#lost.keys().next().value;
+  }
+
+  get hasSent(): boolean {
+    return this.#writes.length > 0;
   }
 
   get hasWritten(): boolean {
-    return this.#writes.some(({ status = 0 }) => status < 400 || status >= 500);
+    return this.#writes.some(({ status = 0, answerLost }) => answerLost || status < 400 || status >= 500);
   }
 
   get isWriting(): boolean {

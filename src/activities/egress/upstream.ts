@@ -53,7 +53,11 @@ export class Upstream {
       ...(isRelayed && (await this.dialler.parts.proxyHeaders())),
     };
     const own = via ? ((await via()) as Socket) : beforeSend && (await connect(signal));
-    if (own) await beforeSend?.(own);
+    if (own)
+      await beforeSend?.(own).catch((error) => {
+        own.destroy();
+        throw error;
+      });
 
     const key = JSON.stringify([url.origin, hop.addresses.toSorted(), hop.port, named?.ca]);
     const way = own ? { createConnection: () => own } : { agent: this.#agentFor(key, connect) };

@@ -26,6 +26,8 @@ export async function bridgeWebSocket(
   const headers = Object.entries(outgoingHeaders(request, await broker.headersFor(permit.target))).filter(
     ([name]) => !/^sec-websocket-/i.test(name),
   );
+  if (permit.writes && !permit.isInside)
+    await passage.session.writes?.assertNoneLost(permit.name ?? url.origin);
   const connection = permit.isInside
     ? ((await passage.dialInside(url)) as Socket)
     : await dialler.open(url, await dialler.locate(url, permit.target), permit.target);

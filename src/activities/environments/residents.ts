@@ -75,6 +75,7 @@ async function seeOut(step: Step, network?: Network): Promise<void> {
   if (!resident) return;
   const { provider, id } = await sandboxOf(step);
   if (resident.report.running) {
+    if (!network) await ledger.writes.markUnansweredLost(key);
     const attached = await provider.attach(id, resident.name);
     const opening = network ? Promise.resolve(network) : networkAgainFor(step);
     const end = await whileOpen(opening, async () => attached && follow(step, resident, attached));

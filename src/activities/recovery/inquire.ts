@@ -5,14 +5,16 @@ import type { Recovery } from '../../shared/recovery.js';
 import { formatSeconds } from '../../shared/text.js';
 import { timeIn } from '../../stores/ledger/tables.js';
 import { errand, recover } from '../attempt.js';
-import { type LookedUp, readLookup } from '../checks/lookup.js';
+import { canProve, type LookedUp, readLookup } from '../checks/lookup.js';
 import { surroundingsOf } from '../network.js';
 import type { Doubt, Hold } from './doubt.js';
+import { settleMsOf } from './refusal.js';
 import { keyHoldsUntil, resend } from './resend.js';
 import { stopJob } from './stop-job.js';
 
 /** A COMMIT that never gets through is not tried for ever. */
 const FRESH_STARTS = 5;
+const ACCEPTED = 202;
 
 const nothingDone = (summary: string, error: Failure): Outcome => ({
   effect: 'none',
@@ -26,29 +28,40 @@ export async function inquire(doubt: Doubt): Promise<Hold | undefined> {
   const { step, operation, recovery } = doubt;
   if (recovery.isJobKnown) return stopJob(doubt);
   if (step.request.actionType === 'person') return { why: 'It waits for a person.', isHopeful: false };
+  const { ending, refusal, result, usage } = operation.outcome as Outcome;
+  if (ending && !operation.lostWrites) {
+    await doubt.close({ ...ending, result, usage }, 'resend');
+    return undefined;
+  }
   const aim = aimOf(step.request, surroundingsOf(step));
   const asked = aim && !recovery.isRestored ? await askTarget(doubt) : undefined;
   if (asked === 'closed') return undefined;
 
   const { lookup } = step.request.recovery;
-  const canLook = lookup !== undefined && operation.baseline?.verdict !== 'present';
+  const canLook = lookup !== undefined && canProve(operation.baseline);
   const looked = canLook ? await readLookup(step, lookup) : undefined;
   if (looked) await doubt.note({ lastLookup: looked.reading });
   await step.fault('reconcile.after-lookup');
   if (looked?.reading.verdict === 'present') {
-    const summary = `${step.request.actionType}: its answer was lost, and the lookup found its effect`;
-    await doubt.close({ effect: 'applied', summary, ranToEnd: true, result: looked.found }, 'lookup');
+    const summary = `${step.request.actionType}: its answer was ${refusal ? 'no success' : 'lost'}, and the lookup found its effect`;
+    // A command keeps its own output.
+    const found = ending ? { ...result, ...looked.found } : looked.found;
+    await doubt.close({ effect: 'applied', summary, ranToEnd: true, result: found, usage }, 'lookup');
     return undefined;
   }
 
-  const settleMs = aim?.target && 'settleMs' in aim.target ? aim.target.settleMs : undefined;
+  // A target that has answered is done with the request, unless it only accepted it for later.
+  const settleMs = settleMsOf(step) ?? (refusal && result?.status !== ACCEPTED ? 0 : undefined);
   const bar = barToResend(recovery);
   // NaN, which no time ever reaches, while the write may land at any time.
   const settledAt = bar ? Number.NaN : Date.parse(recovery.closedAt ?? '') + (settleMs ?? Number.NaN);
   const isRuledOut = looked?.reading.verdict === 'absent' && Date.parse(looked.reading.at) >= settledAt;
   const keyUntil = aim && keyHoldsUntil(doubt, aim);
   let hold: Hold | undefined;
-  if (operation.cancelRequestedAt && isRuledOut) {
+  if (refusal && isRuledOut) {
+    const summary = `${operation.outcome?.summary}, and the lookup shows no effect`;
+    await doubt.close({ effect: 'none', summary, ranToEnd: true, result, error: refusal }, 'lookup');
+  } else if (operation.cancelRequestedAt && isRuledOut) {
     const message =
       'It was cancelled, and the lookup shows that it had no effect. Send a new operationId to run it.';
     await doubt.close(nothingDone('Cancelled', { code: 'cancelled', message }), 'lookup');
@@ -56,7 +69,7 @@ export async function inquire(doubt: Doubt): Promise<Hold | undefined> {
     hold = await stopJob(doubt, settledAt);
   } else if (bar && aim) {
     hold = asked || bar;
-  } else if (isRuledOut || Date.now() < (keyUntil ?? 0)) {
+  } else if (!refusal && (isRuledOut || Date.now() < (keyUntil ?? 0))) {
     hold = await resend(doubt, isRuledOut ? Number.POSITIVE_INFINITY : Number(keyUntil));
   } else {
     hold = asked || {
@@ -106,12 +119,21 @@ async function askTarget(doubt: Doubt): Promise<Hold | 'closed' | undefined> {
   return 'closed';
 }
 
-function whyNot({ step, recovery }: Doubt, looked?: LookedUp, settleMs?: number, keyUntil?: number): string {
-  const key =
+function whyNot(
+  { step, recovery, operation }: Doubt,
+  looked?: LookedUp,
+  settleMs?: number,
+  keyUntil?: number,
+): string {
+  const unkeyed =
     keyUntil === undefined ? 'It carried no idempotency key' : "Its idempotency key's window has closed";
+  const key = operation.outcome?.refusal ? 'The target has answered it' : unkeyed;
   const { lookup } = step.request.recovery;
   if (!lookup) return `${key}, and the request has no recovery.lookup.`;
   if (!looked) return `${key}, and the lookup passed even before the write, so it proves nothing.`;
+  const { matches } = looked.reading;
+  if (matches)
+    return `${key}, and the lookup found ${matches} items, which proves nothing. lastLookup shows them.`;
   if (!lookup.absent)
     return `${key}, and the lookup has no \`absent\`, which alone could prove that it had no effect.`;
   if (looked.reading.verdict !== 'absent')

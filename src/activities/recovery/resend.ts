@@ -2,6 +2,7 @@ import type { Aim } from '../../shared/actions/action.js';
 import { WritError } from '../../shared/errors.js';
 import { isObject } from '../../shared/json.js';
 import { limits } from '../../shared/limits.js';
+import { resendDeadline } from '../../shared/network/write-answers.js';
 import { isDoubt, neverStarted } from '../../shared/outcome.js';
 import { oneLine } from '../../shared/text.js';
 import { perform } from '../attempt.js';
@@ -9,20 +10,13 @@ import { failureOf } from '../checks/failure.js';
 import { runChecks } from '../checks/run-checks.js';
 import { afterSend, type Doubt, type Hold } from './doubt.js';
 
-/** A resend has to arrive within the window too, so none leaves in its last tenth, or its last minute. */
-const WINDOW_MARGIN = { share: 0.1, atMostMs: 60_000 };
-
 /** Until when a resend is covered by the key that the first send carried. Undefined if it carried none. */
 export function keyHoldsUntil({ operation, recovery }: Doubt, { target }: Aim): number | undefined {
   const used = isObject(operation.note) ? operation.note.idempotency : undefined;
   const declared = target?.kind === 'http' ? target.idempotency : undefined;
   if (!isObject(used) || !declared || used.header !== declared.header) return undefined;
   const windowMs = Math.min(Number(used.windowMs), declared.windowMs);
-  return (
-    Date.parse(recovery.sentAt ?? '') +
-    windowMs -
-    Math.min(windowMs * WINDOW_MARGIN.share, WINDOW_MARGIN.atMostMs)
-  );
+  return resendDeadline(Date.parse(recovery.sentAt ?? ''), windowMs);
 }
 
 /**
@@ -62,7 +56,8 @@ export async function resend(doubt: Doubt, notAfter: number): Promise<Hold | und
   }
 
   // A refusal speaks only of this send. The first may still have had its effect.
-  const isRefused = outcome.effect === 'none' && outcome.ranToEnd && !outcome.isTransient;
+  const isRefused =
+    outcome.refusal !== undefined || (outcome.effect === 'none' && outcome.ranToEnd && !outcome.isTransient);
   const wasArmed = doubt.recovery.sends.length > recovery.sends.length;
   if (wasArmed) await doubt.note({ ...afterSend(outcome), refusal: isRefused ? outcome.summary : undefined });
   const why = `The last resend did not settle it: ${oneLine(outcome.error?.message.split('. ')[0] ?? '', 300)}.`;

@@ -55,7 +55,8 @@ export async function mcp(options: McpOptions): Promise<void> {
   if (port === undefined) {
     const transport = new StdioServerTransport();
     void Promise.race([stopped, once(process.stdin, 'end')]).finally(() => transport.close());
-    return serveSession(transport, settings);
+    await serveSession(transport, settings);
+    leave();
   }
   const listener = await listen(
     port,
@@ -66,4 +67,10 @@ export async function mcp(options: McpOptions): Promise<void> {
   await printLines([listener.url]);
   await stopped;
   await listener.close();
+  leave();
+}
+
+/** A capability's call runs on in Writ, and waiting for its answer would only keep this process alive. */
+function leave(): never {
+  process.exit();
 }

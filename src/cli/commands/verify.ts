@@ -16,7 +16,16 @@ function requestIn(document: unknown): object {
   if (!isObject(document) || 'probe' in document) return { expectedEvidence: [document] };
   if (document.actionType === undefined || document.actionType === 'verify') return document;
   // These belong to the action, whose id must stay free for it.
-  const { operationId, authorizationTicket, preconditions, artifacts, recovery, compensates, ...rest } =
-    document;
+  const {
+    operationId,
+    deduplicate,
+    repeatOf,
+    authorizationTicket,
+    preconditions,
+    artifacts,
+    recovery,
+    compensates,
+    ...rest
+  } = document;
   return rest;
 }

@@ -2,7 +2,13 @@ import { z } from 'zod';
 import { type ApprovalListing, approvalStates } from '../../shared/approval.js';
 import { errorCodes } from '../../shared/errors.js';
 import { type EnvironmentView, environmentStates } from '../../shared/lasting.js';
-import { type Observation, statuses, streamNames } from '../../shared/observation.js';
+import {
+  effectBases,
+  type LostWrite,
+  type Observation,
+  statuses,
+  streamNames,
+} from '../../shared/observation.js';
 import type { CapabilityListing, OperationListing, OutputPage } from '../../shared/record.js';
 import { risks } from '../../shared/ticket.js';
 
@@ -29,7 +35,10 @@ const observation = shapeOf<Observation>({
   runId: text,
   status: z.enum(statuses),
   effect: z.enum(['none', 'applied', 'partial', 'unknown']),
+  effectBasis: z.enum(effectBases),
   summary: text,
+  duplicate: z.literal(true).optional(),
+  undoneBy: text.optional(),
   phase: text.optional(),
   progress: text.optional(),
   error: z.looseObject({ code, message: text, approvalId: text.optional() }).optional(),
@@ -57,6 +66,9 @@ const observation = shapeOf<Observation>({
       count,
     }),
   ),
+  writesInDoubt: z
+    .array(shapeOf<LostWrite>({ method: text, url: text, target: text, sentAt: time, cause: text }))
+    .optional(),
   warnings: z.array(text).optional(),
   recovery: shapeOf<NonNullable<Observation['recovery']>>({
     sentAt: time.optional(),
@@ -64,6 +76,7 @@ const observation = shapeOf<Observation>({
     lastLookup: object.optional(),
     nextLookupAt: time.optional(),
     whyNotResent: text.optional(),
+    needsTicket: z.boolean().optional(),
     resolution: object.optional(),
   }).optional(),
   background: z.looseObject({ running: z.boolean(), processes: z.array(text) }).optional(),
@@ -134,6 +147,8 @@ export const answers = {
         description: text.optional(),
         risk: z.enum(risks),
         input: object,
+        key: text.optional(),
+        repeatWindowMs: count.optional(),
       }),
     ),
   }),

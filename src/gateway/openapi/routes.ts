@@ -22,6 +22,7 @@ export const queryParameters: Record<string, string> = {
   risk: 'low, medium or high',
   limit: '1 to 1000. Default: 50',
   all: 'true also takes those that have ended',
+  unused: 'true takes those that are pending or approved, and whose operation has not been admitted',
   allTenants: "true takes every tenant, and needs the owner's token",
   stdout: 'The byte offset to go on from',
   stderr: 'The byte offset to go on from',
@@ -137,7 +138,7 @@ export const routes: Record<string, [route: string, RouteDescription]> = {
   revokeToken: ['DELETE /v1/tokens/{id}', { summary: 'Revoke a token' }],
   listApprovals: [
     'GET /v1/approvals',
-    { summary: 'List approvals', query: listed, answers: { 200: 'Approvals' } },
+    { summary: 'List approvals', query: [...listed, 'unused'], answers: { 200: 'Approvals' } },
   ],
   getApproval: [
     'GET /v1/approvals/{id}',

@@ -1,4 +1,5 @@
 import { Hono } from 'hono';
+import { z } from 'zod';
 import type { Approval, ApprovalListing } from '../../shared/approval.js';
 import { WritError } from '../../shared/errors.js';
 import { validate } from '../../shared/validate.js';
@@ -55,7 +56,10 @@ export function approvalRoutes(deps: GatewayDependencies): Hono<Api> {
   return new Hono<Api>()
     .get('/', async (context) =>
       context.json({
-        approvals: await approvals.list(context.var.caller.tenant, queryOf(context, listFilter)),
+        approvals: await approvals.list(
+          context.var.caller.tenant,
+          queryOf(context, { ...listFilter, unused: z.stringbool().default(false) }),
+        ),
       }),
     )
     .get('/:id', async (context) => {

@@ -11,13 +11,13 @@ import { validate } from '../../shared/validate.js';
 import type { Operation } from '../../stores/ledger/operation.js';
 import type { Verdict } from '../../stores/ledger/submissions.js';
 import { actorOf } from '../../stores/ledger/tokens.js';
-import { listingOf, observe, recordOf } from '../../stores/ledger/views.js';
+import { asAnswerTo, listingOf, observe, recordOf } from '../../stores/ledger/views.js';
 import { requireRole } from '../auth.js';
 import type { Api, ApiContext, GatewayDependencies } from '../context.js';
 import { engineUnavailable } from '../engine.js';
 import { byteOffset, jsonBody, listLimit, queryOf, time, waitOf } from '../input.js';
 import type { Intake } from '../intake.js';
-import { namedOperation, outcomeOf } from '../named-operation.js';
+import { asAsked, namedOperation, outcomeOf } from '../named-operation.js';
 import { httpStatusOf } from '../problems.js';
 import { passOnCancel } from '../stopping.js';
 
@@ -77,17 +77,16 @@ export function operationRoutes({ ledger, engine }: GatewayDependencies, intake:
           if (!hasCode(error, 'quota_exceeded', 'tenant_busy')) throw error;
           return { rejection: rejection(sent, error.failure) };
         });
-      return answer(
-        context,
-        'rejection' in verdict ? verdict.rejection : await outcomeOf(operations, verdict.operationKey, wait),
-      );
+      if ('rejection' in verdict) return answer(context, verdict.rejection);
+      const observation = await outcomeOf(operations, verdict.operationKey, wait);
+      return answer(context, asAnswerTo(request.operationId, observation));
     })
     .get('/', async (context) => {
       const found = await operations.list(context.var.caller.tenant, queryOf(context, listFilter));
       return context.json({ operations: found.map(listingOf) });
     })
     .get('/:id', async (context) =>
-      context.json(await outcomeOf(operations, (await find(context)).key, waitOf(context))),
+      context.json(asAsked(context, await outcomeOf(operations, (await find(context)).key, waitOf(context)))),
     )
     .get('/:id/record', async (context) => context.json(await recordOf(ledger, await find(context))))
     .get('/:id/receipt', async (context) => {
@@ -107,7 +106,7 @@ export function operationRoutes({ ledger, engine }: GatewayDependencies, intake:
       });
       const before = await find(context);
       const read = async (): Promise<OutputPage> => ({
-        observation: observe(await operations.get(before.key)),
+        observation: asAsked(context, observe(await operations.get(before.key))),
         chunks: await ledger.liveOutput.read(before.key, from),
       });
       const isNews = ({ chunks, observation }: OutputPage): boolean =>
@@ -132,6 +131,8 @@ export function operationRoutes({ ledger, engine }: GatewayDependencies, intake:
       }
       await passOnCancel(engine, operation);
       await operations.watch(operation.key, ({ resident }) => !resident?.report.running, wait);
-      return context.json(await outcomeOf(operations, operation.key, wait, operation.cancelRequestedAt));
+      return context.json(
+        asAsked(context, await outcomeOf(operations, operation.key, wait, operation.cancelRequestedAt)),
+      );
     });
 }

@@ -26,7 +26,7 @@ export function recoveryRoutes({ ledger: { operations, doubts }, engine }: Gatew
       const operation = await namedOperation(operations, context);
       const actor = actorOf(context.var.caller);
       await doubts.resolve(operation, ruling, actor.name ?? ruling.by ?? actor.role, actor);
-      await engine.reconcile(operation);
+      if (!operation.finishedAt) await engine.reconcile(operation);
       return context.json(await outcomeOf(operations, operation.key, wait));
     })
     .get('/:id/compensation', async (context) =>

@@ -1,19 +1,26 @@
 import { Hono } from 'hono';
 import { WritError } from '../../shared/errors.js';
 import { validate } from '../../shared/validate.js';
+import { newToken, TOKEN_BYTES } from '../../stores/ledger/tokens.js';
 import { requireOpenTenant, requireRole } from '../auth.js';
 import { tokenOrder } from '../bodies.js';
 import type { Api, GatewayDependencies } from '../context.js';
-import { jsonBody } from '../input.js';
+import { callIdOf, jsonBody } from '../input.js';
 
-export function tokenRoutes({ ledger }: GatewayDependencies): Hono<Api> {
+export function tokenRoutes({ ledger, secrets }: GatewayDependencies): Hono<Api> {
   const { tokens } = ledger;
   return new Hono<Api>()
     .use(requireRole('admin'))
     .post('/', requireOpenTenant(ledger), async (context) => {
       const { role, name } = validate(tokenOrder, await jsonBody(context), 'invalid_request', 'The body');
       const { caller } = context.var;
-      return context.json({ ...(await tokens.create(caller, role, name)), tenant: caller.tenant }, 201);
+      const callId = callIdOf(context, { role, name });
+      // Only a token's hash is kept, so a retry gets the same one by deriving it again.
+      const token = callId && newToken(Buffer.from(secrets.derive(`token ${callId}`, TOKEN_BYTES), 'hex'));
+      return context.json(
+        { ...(await tokens.create(caller, role, name, token)), tenant: caller.tenant },
+        201,
+      );
     })
     .get('/', async (context) => context.json({ tokens: await tokens.list(context.var.caller.tenant) }))
     .delete('/:id', async (context) => {

@@ -11,6 +11,7 @@ export type BlockReason =
   | 'request_limit'
   | 'revoked'
   | 'write_in_doubt'
+  | 'only_capabilities'
   | 'package_denied'
   | 'package_too_new'
   | 'install_script'
@@ -41,6 +42,8 @@ export interface EgressEvent {
   /** Set once it is let through as a write. TLS that was left closed counts as one. */
   writes?: true;
   status?: number;
+  /** Set for a write from a sandbox that got no clear answer. */
+  answerLost?: true;
   /** Where it was sent. */
   address?: string;
   sentBytes: number;

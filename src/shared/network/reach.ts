@@ -23,6 +23,8 @@ export interface Reach {
   audited: boolean;
   /** No write leaves, whatever the rules allow. */
   readOnly?: boolean;
+  /** It may write to a target that has `onlyCapabilities`. */
+  isCapability?: boolean;
   hosts: NetworkRule<PublicPlace>[];
   targets: TargetRule[];
   registries: Partial<Record<RegistryName, { scripts: boolean }>>;

@@ -1,6 +1,8 @@
 import { z } from 'zod';
+import { expectations } from '../expectation-schema.js';
 import { headerName, parsedBy, variableName, webAddress } from '../fields.js';
-import { isObject, ownValue } from '../json.js';
+import { findString, isObject, ownValue } from '../json.js';
+import { hasPlaceholder } from '../placeholder-syntax.js';
 import { secretName, secretTemplate } from '../secrets/template.js';
 import { risks } from '../ticket.js';
 import { chosenBy } from '../validate.js';
@@ -49,8 +51,16 @@ const common = {
   risk: z
     .strictObject({ read: z.enum(risks).default('low'), write: z.enum(risks).default('medium') })
     .prefault({}),
+  // No default: a target's settings are part of what an approval is bound to.
+  onlyCapabilities: z.boolean().optional(),
 };
 const settleMs = z.int().min(0).optional();
+const success = expectations
+  .refine(
+    (given) => !findString(given, hasPlaceholder),
+    'holds for every write, so it takes no {{placeholder}}',
+  )
+  .optional();
 const exactReads = z.array(z.string().trim().min(1)).default([]);
 
 /** Each kind is known by the key that holds its address. `certificateFile` turns a path into its certificates. */
@@ -70,6 +80,7 @@ function kindsOfTarget(certificateFile: z.ZodType<string, string>) {
         inspect: z.boolean().default(true),
         idempotency: z.strictObject({ header: headerName, windowMs: z.int().min(1) }).optional(),
         settleMs,
+        success,
       })
       .refine(({ inspect, headers, basic }) => inspect || (!basic && Object.keys(headers).length === 0), {
         path: ['inspect'],
@@ -81,7 +92,15 @@ function kindsOfTarget(certificateFile: z.ZodType<string, string>) {
       .strictObject({ postgres: secretTemplate.min(1), ...common, ca })
       .transform((target) => ({ ...target, kind: 'postgres' as const })),
     mcp: z
-      .strictObject({ mcp: webAddress, ...common, ca, reads: exactReads, ...credentialFields, settleMs })
+      .strictObject({
+        mcp: webAddress,
+        ...common,
+        ca,
+        reads: exactReads,
+        ...credentialFields,
+        settleMs,
+        success,
+      })
       .check(oneLogin)
       .transform((target) => ({ ...target, kind: 'mcp' as const, origin: new URL(target.mcp).origin })),
     ssh: z

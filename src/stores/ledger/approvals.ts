@@ -121,12 +121,33 @@ export class Approvals {
   }
 
   /** Newest first. */
-  async list(tenant: string, { all, limit }: { all: boolean; limit: number }): Promise<ApprovalListing[]> {
+  async list(
+    tenant: string,
+    { all, unused, limit }: { all: boolean; unused?: boolean; limit: number },
+  ): Promise<ApprovalListing[]> {
     const rows = await this.db
       .selectFrom('approvals')
       .select(LISTED)
       .where('tenant', '=', tenant)
-      .$if(!all, (query) => query.where('state', '=', 'pending').where('expiresAt', '>', now()))
+      .$if(!all, (query) =>
+        query
+          .where('state', 'in', unused ? ['pending', 'approved'] : ['pending'])
+          .where('expiresAt', '>', now()),
+      )
+      .$if(unused === true, (query) =>
+        query.where(({ not, exists, selectFrom }) =>
+          not(
+            exists(
+              selectFrom('operationIds')
+                .innerJoin('operations', 'operations.key', 'operationIds.operationKey')
+                .select('operations.key')
+                .where('operationIds.tenant', '=', tenant)
+                .whereRef('operationIds.operationId', '=', 'approvals.operationId')
+                .where('operations.status', '!=', 'rejected'),
+            ),
+          ),
+        ),
+      )
       .orderBy('createdAt', 'desc')
       .limit(limit)
       .execute();

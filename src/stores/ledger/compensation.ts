@@ -1,10 +1,12 @@
 import { hasCode, WritError } from '../../shared/errors.js';
 import { sha256 } from '../../shared/fingerprint.js';
 import { asJson, type JsonObject } from '../../shared/json.js';
-import { fillAction } from '../../shared/placeholders.js';
+import type { Observation } from '../../shared/observation.js';
+import { fillAction, fillCheck } from '../../shared/placeholders.js';
 import { parseRoute } from '../../shared/request.js';
 import type { Operation } from './operation.js';
 import type { Operations } from './operations.js';
+import type { Database } from './tables.js';
 
 /** Leaves room for a suffix within the length of an id. */
 const LONGEST_STEM = 180;
@@ -14,7 +16,8 @@ const LONGEST_STEM = 180;
  * attempt that ended with no effect makes way for another.
  */
 export async function compensationOf(operations: Operations, original: Operation): Promise<JsonObject> {
-  const { key, operationId, runId, identity, finishedAt, expiredAt, observation, outcome } = original;
+  const { key, operationId, runId, identity, finishedAt, expiredAt, observation, outcome, lostWrites } =
+    original;
   const refuse = (why: string): WritError =>
     new WritError('not_compensable', `Operation ${operationId} cannot be undone: ${why}.`);
   if (expiredAt) throw refuse('retention has removed its request. Undo it with a request of your own');
@@ -22,7 +25,7 @@ export async function compensationOf(operations: Operations, original: Operation
   const { recovery, capability, binding, environment: parsed } = parseRoute(route);
   if (!recovery.compensation)
     throw refuse('it has no recovery.compensation. Undo it with a request of your own');
-  const effect = finishedAt ? observation?.effect : 'unknown';
+  const effect = finishedAt && !lostWrites ? observation?.effect : 'unknown';
   if (effect === 'none') throw refuse('it had no effect. Leave it as it is');
   if (effect === 'unknown')
     throw refuse('its effect is not confirmed. Wait for it, or use `writ resolve` first');
@@ -43,6 +46,7 @@ export async function compensationOf(operations: Operations, original: Operation
       operationId: `${stem}.undo${spent > 0 ? `-${spent + 1}` : ''}`,
       compensates: operationId,
       ...fillAction(recovery.compensation, values),
+      expectedEvidence: recovery.compensation.expectedEvidence?.map((check) => fillCheck(check, values)),
       runId,
       identity,
       environment,
@@ -54,4 +58,16 @@ export async function compensationOf(operations: Operations, original: Operation
     if (!hasCode(error, 'evidence_unavailable')) throw error;
     throw refuse(`${error.message.replace(/\. [^.]*\.$/, '')}. Undo it with a request of your own`);
   }
+}
+
+/** Notes on the original whether this undo succeeded. One whose evidence failed has undone nothing. */
+export async function markUndone(
+  db: Database,
+  { compensates, operationId }: Operation,
+  { effect, error }: Observation,
+): Promise<void> {
+  if (!compensates) return;
+  const original = db.updateTable('operations').where('key', '=', compensates);
+  if (effect === 'applied' && !error) await original.set({ undoneBy: operationId }).execute();
+  else await original.set({ undoneBy: null }).where('undoneBy', '=', operationId).execute();
 }

@@ -7,9 +7,12 @@ import type { Actor } from '../../shared/record.js';
 import type { Recovery, Resolution } from '../../shared/recovery.js';
 import { outcomeOfRuling, type Ruling } from '../../shared/resolution.js';
 import { appendAudit } from '../audit/audit-log.js';
+import { correct } from './corrections.js';
 import { type Guard, inRound, isSet, type MoveOptions, type Mover, unset } from './mover.js';
 import type { Operation } from './operation.js';
 import { now } from './tables.js';
+import { observe } from './views.js';
+import { settleWrites } from './writes.js';
 
 /** The operation as its mover last saw it. */
 type Seen = Pick<Operation, 'key' | 'round'>;
@@ -74,11 +77,17 @@ export class Doubts {
     const fields = {
       ...closed,
       outcome,
+      lostWrites: undefined,
       round: seen.round + 1,
       recovery: { ...recovery, resolution: { ...how, at: now(), effect: outcome.effect } },
       ...(hasOutput(outcome) && { savedAt: undefined }),
     };
-    return this.mover.apply(seen.key, fields, stillOpen(seen), options);
+    return this.mover.apply(seen.key, fields, stillOpen(seen), {
+      async also(db) {
+        await settleWrites(db, seen.key, outcome.effect, { andOpen: true });
+        await options?.also?.(db);
+      },
+    });
   }
 
   /** Only after the target's own proof that the attempt had no effect. The action is then as good as new. */
@@ -90,33 +99,43 @@ export class Doubts {
 
   /** A person's word. Saying the same again changes nothing, so that a call can be repeated. */
   async resolve(operation: Operation, ruling: Ruling, who: string, actor?: Actor): Promise<void> {
-    const { tenant, operationId, doubtedAt, recovery, status, host, outcome } = operation;
+    const { tenant, operationId, doubtedAt, finishedAt, recovery, status, host, outcome, lostWrites } =
+      operation;
     const refuse = (why: string): WritError =>
       new WritError('not_resolvable', `Operation ${operationId} ${why}.`);
     const { effect, reason } = ruling;
     const earlier = recovery?.resolution;
-    const isRepeat = earlier?.by === 'person' && earlier.effect === effect && earlier.reason === reason;
-    if (isRepeat && isDeepStrictEqual(outcome?.result, ruling.result)) return;
-    if (!doubtedAt || !recovery) {
-      throw refuse(
-        status === 'unknown'
-          ? `may still be running on host ${host}. Bring the host back, or \`writ host forget\` it`
-          : `is ${status}, and only an unknown one can be resolved. Read it with \`writ get\``,
-      );
-    }
+    const isRepeat =
+      !lostWrites && earlier?.by === 'person' && earlier.effect === effect && earlier.reason === reason;
+    if (isRepeat && (!ruling.result || isDeepStrictEqual(outcome?.result, ruling.result))) return;
     const how = { by: 'person', who, token: actor?.tokenId, reason } as const;
+    const { effect: was, effectBasis } = observe(operation);
     const also: MoveOptions['also'] = (db) =>
       appendAudit(db, tenant, {
         event: 'operation.resolved',
         actor,
         operationId,
-        details: { who, effect, reason },
+        details: { who, effect, reason, was },
       });
-    if (
-      recovery.closedAt &&
-      (await this.close(operation, outcomeOfRuling(ruling, who), recovery, how, { also }))
-    )
-      return;
+    const ruled = outcomeOfRuling(ruling, who);
+    // The action's own result is kept where it has one, such as a command's output.
+    const stated = { ...ruled, result: ruled.result ?? outcome?.result };
+    if (finishedAt) {
+      if (effectBasis !== 'reported')
+        throw refuse(
+          `is ${status}, and its effect is ${effectBasis}. Only an unknown or a reported effect can be resolved. Read it with \`writ get\``,
+        );
+      if (await correct(this.mover, operation, stated, how, also)) return;
+      throw refuse('changed just now. Read it, and try again');
+    }
+    if (!doubtedAt || !recovery) {
+      throw refuse(
+        status === 'unknown'
+          ? `may still be running on host ${host}. Bring the host back, or \`writ host forget\` it`
+          : 'is still running. Wait for its end, or cancel it',
+      );
+    }
+    if (recovery.closedAt && (await this.close(operation, stated, recovery, how, { also }))) return;
     throw refuse(
       'is being sent again, or was resolved just now. Read it, and try again if it is still unknown',
     );

@@ -8,6 +8,7 @@ import { fromRow, type Operation } from './operation.js';
 import { IN_QUEUE } from './queue.js';
 import { type Database, now } from './tables.js';
 import type { Volumes } from './volumes.js';
+import type { Writes } from './writes.js';
 
 export const HOST_AWAY = 'Waiting for its host, which does not answer';
 
@@ -50,6 +51,7 @@ export class Evacuation {
     private readonly mover: Mover,
     private readonly environments: Environments,
     private readonly volumes: Volumes,
+    private readonly writes: Writes,
   ) {}
 
   /** What it has not begun goes back to the queue, and is given. The rest waits for it, and holds no seat. */
@@ -114,6 +116,7 @@ export class Evacuation {
   async loseResident({ key, resident }: Operation): Promise<void> {
     const report = { running: false, processes: [], exitCode: null, stoppedFor: 'sandbox_lost' };
     const ended = resident?.report.running ? { resident: { ...resident, report } } : {};
+    await this.writes.markUnansweredLost(key);
     await this.mover.apply(key, { ...ended, residentSince: undefined }, []);
     for (const table of ['outputChunks', 'mintedSecrets'] as const)
       await this.db.deleteFrom(table).where('operationKey', '=', key).execute();

@@ -1,4 +1,5 @@
 import { AuditLog } from '../audit/audit-log.js';
+import { ApiCalls } from './api-calls.js';
 import { Approvals } from './approvals.js';
 import { ArtifactIndex } from './artifact-index.js';
 import { type Broadcast, Changes } from './changes.js';
@@ -28,11 +29,14 @@ import { Tokens } from './tokens.js';
 import { Transitions } from './transitions.js';
 import { TunnelRelay } from './tunnel-relay.js';
 import { Volumes } from './volumes.js';
+import { Writes } from './writes.js';
 
 export interface Ledger {
   operations: Operations;
   transitions: Transitions;
   doubts: Doubts;
+  writes: Writes;
+  apiCalls: ApiCalls;
   retention: Retention;
   environments: Environments;
   templates: Templates;
@@ -68,10 +72,13 @@ export async function openLedger(db: Database, broadcast?: Broadcast): Promise<L
   const mover = new Mover(db, changes);
   const environments = new Environments(db);
   const volumes = new Volumes(db);
+  const writes = new Writes(db, changes);
   const ledger: Ledger = {
     operations: new Operations(db, changes),
     transitions: new Transitions(mover),
     doubts: new Doubts(mover),
+    writes,
+    apiCalls: new ApiCalls(db),
     retention: new Retention(db),
     environments,
     templates: new Templates(db),
@@ -90,7 +97,7 @@ export async function openLedger(db: Database, broadcast?: Broadcast): Promise<L
     settings: new Settings(db),
     hosts: new Hosts(db, changes),
     queue: new Queue(db, changes),
-    evacuation: new Evacuation(db, mover, environments, volumes),
+    evacuation: new Evacuation(db, mover, environments, volumes, writes),
     tunnels: new TunnelRelay(db, changes),
     purges: new Purges(db),
     statistics: new Statistics(db),

@@ -1,4 +1,11 @@
-import { type CreateTableBuilder, type Kysely, type Migration, Migrator, type SchemaModule } from 'kysely';
+import {
+  type CreateTableBuilder,
+  type Kysely,
+  type Migration,
+  Migrator,
+  type SchemaModule,
+  sql,
+} from 'kysely';
 import { messageOf, WritError } from '../../shared/errors.js';
 import type { Database } from './tables.js';
 
@@ -236,6 +243,68 @@ async function addTelemetry({ schema }: Kysely<unknown>): Promise<void> {
   await indexer(schema)('operationsByEnd', 'operations', 'finishedAt');
 }
 
+async function addEffects(untyped: Kysely<unknown>): Promise<void> {
+  const { schema } = untyped;
+  const create = creator(schema);
+  for (const column of ['undoneBy', 'callId', 'lostWrites'])
+    await schema.alterTable('operations').addColumn(column, 'text').execute();
+  await schema.alterTable('operations').addColumn('isIdGenerated', 'integer').execute();
+  await schema.alterTable('operationIds').addColumn('fingerprint', 'text').execute();
+  await create(
+    'effectIds',
+    ['tenant', 'id'],
+    required('text', 'tenant', 'id'),
+    optionalText('operationKey', 'inputId'),
+  );
+  await create(
+    'writes',
+    ['operationKey', 'id'],
+    required(
+      'text',
+      'operationKey',
+      'id',
+      'tenant',
+      'subject',
+      'target',
+      'endpoint',
+      'state',
+      'method',
+      'url',
+      'sentAt',
+    ),
+    optionalText('userId', 'body', 'cause', 'idempotency'),
+  );
+  await create('apiCalls', ['tenant', 'id'], required('text', 'tenant', 'id', 'at'));
+  const index = indexer(schema);
+  await index('writesByEndpoint', 'writes', 'tenant', 'endpoint', 'state');
+  await index('writesByState', 'writes', 'operationKey', 'state');
+  await index('writesByCaller', 'writes', 'tenant', 'subject', 'target', 'sentAt');
+  // Partial, since most operations have neither.
+  const indexWhereSet = (name: string, column: string, ...columns: string[]): Promise<void> =>
+    schema
+      .createIndex(name)
+      .on('operations')
+      .columns(columns)
+      .where(sql.ref(column), 'is not', null)
+      .execute();
+  await indexWhereSet('operationsByCall', 'callId', 'tenant', 'callId');
+  await indexWhereSet('operationsWithLostWrites', 'lostWrites', 'tenant');
+
+  const db = untyped as unknown as Database;
+  const undos = db
+    .selectFrom('operations')
+    .select(['operationId', 'compensates', 'observation'])
+    .where('compensates', 'is not', null)
+    .where('status', 'in', ['verified', 'completed']);
+  for (const { operationId, compensates, observation } of await undos.execute())
+    if (JSON.parse(String(observation)).effect === 'applied')
+      await db
+        .updateTable('operations')
+        .set({ undoneBy: operationId })
+        .where('key', '=', compensates)
+        .execute();
+}
+
 /** The ledger's format is its last migration. Add to this list; never edit a released entry. */
 const migrations: Record<string, Migration> = {
   '0001-first-tables': { up: createFirstTables },
@@ -245,6 +314,7 @@ const migrations: Record<string, Migration> = {
   '0005-governance-and-hosts': { up: addGovernanceAndHosts },
   '0006-profiles-and-routes': { up: addProfilesAndRoutes },
   '0007-telemetry': { up: addTelemetry },
+  '0008-effects': { up: addEffects },
 };
 
 export async function migrate(db: Database): Promise<void> {

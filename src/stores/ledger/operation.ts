@@ -3,7 +3,7 @@ import type { SkippedArtifact } from '../../shared/artifact.js';
 import type { Failure } from '../../shared/errors.js';
 import type { Json } from '../../shared/json.js';
 import type { Background } from '../../shared/lasting.js';
-import type { CheckResult, Observation, Phase, Status } from '../../shared/observation.js';
+import type { CheckResult, LostWrite, Observation, Phase, Status } from '../../shared/observation.js';
 import type { Outcome } from '../../shared/outcome.js';
 import type { Wants } from '../../shared/placement.js';
 import type { Identity, Manifest } from '../../shared/record.js';
@@ -41,6 +41,8 @@ export interface NewOperation {
   provider: string;
   /** The key of the operation that it undoes. */
   compensates?: string;
+  /** Set where the client made up the operationId. */
+  isIdGenerated?: 1;
   environmentKey?: string;
   /** Set when it runs in a sandbox that another operation made. */
   sandboxId?: string;
@@ -59,6 +61,12 @@ export interface Operation extends NewOperation {
   /** Writ's own id, unique across tenants. It also names a sandbox that it makes. */
   key: string;
   ticketId?: string;
+  /** For a capability that writes: a hash of who called it, and with what. */
+  callId?: string;
+  /** The operationId of the compensation that undid it. */
+  undoneBy?: string;
+  /** The first few of its writes through the proxy that are in doubt. A background process may add one after the end. */
+  lostWrites?: LostWrite[];
   seat?: NonNullable<Tables['operations']['seat']>;
   /** Changes with each placement, and so fences the host of the one before. */
   placedAt?: string;
@@ -75,8 +83,8 @@ export interface Operation extends NewOperation {
   recovery?: Recovery;
   saving?: Saving;
   evidence?: CheckResult[];
-  /** Provisional while it is in doubt. The final one is written once. */
-  observation?: Observation;
+  /** Provisional while it is in doubt. Only a person's correction changes the final one. */
+  observation?: Omit<Observation, 'effectBasis'> & Partial<Observation>;
   /** The snapshot that its sandbox began with. */
   origin?: string;
   resident?: Resident;
@@ -97,6 +105,12 @@ export interface Operation extends NewOperation {
 
 /** From its first doubt on, its own workflow only waits, and `reconciliation` takes its steps. */
 export const isHandedOver = ({ recovery }: Pick<Operation, 'recovery'>): boolean => recovery !== undefined;
+
+/** Whether an effect of it stands, or may yet. One that is free of effects gives up its business key. */
+export function mayHaveEffect({ status, undoneBy, finishedAt, lostWrites, observation }: Operation): boolean {
+  if (status === 'rejected' || undoneBy) return false;
+  return !finishedAt || lostWrites !== undefined || observation?.effect !== 'none';
+}
 
 /** Its route has failed, provably with no effect, and another is left. */
 export function isDueToReroute({ routing, outcome, recovery, cancelRequestedAt }: Operation): boolean {
@@ -121,4 +135,5 @@ export const { fromRow, toColumns } = rowCodec<Selectable<Tables['operations']>,
   'observation',
   'resident',
   'lastRead',
+  'lostWrites',
 );

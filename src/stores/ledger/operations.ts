@@ -4,9 +4,11 @@ import { WritError } from '../../shared/errors.js';
 import type { JsonObject } from '../../shared/json.js';
 import type { Status } from '../../shared/observation.js';
 import type { Actor, OperationRecord } from '../../shared/record.js';
+import type { EffectIdentity } from '../../shared/repeats.js';
 import { currentOf } from '../../shared/routing.js';
 import { appendAudit } from '../audit/audit-log.js';
 import type { Changes, WaitOptions } from './changes.js';
+import { claimEffect, findFirst, lockEffect } from './effect-ids.js';
 import type { Guard } from './mover.js';
 import { fromRow, type NewOperation, type Operation, toColumns } from './operation.js';
 import { assertNotPurged } from './purges.js';
@@ -14,11 +16,19 @@ import { type Database, now, type Tables } from './tables.js';
 
 type Glance = Pick<Tables['operations'], 'status' | 'cancelRequestedAt'>;
 
+type Call = Pick<NewOperation, 'tenant' | 'operationId' | 'fingerprint' | 'identity' | 'ticket'>;
+
 export interface OperationFilter {
   status?: Status;
   target?: string;
   since?: string;
   limit: number;
+}
+
+/** The operation that a caller's id stands for, and the fingerprint of the request that came under that id. */
+export interface Named {
+  operation: Operation;
+  fingerprint: string;
 }
 
 /** Binds callers' ids to operations, and reads them. `Transitions` moves them along. */
@@ -29,8 +39,9 @@ export class Operations {
   ) {}
 
   /**
-   * Creates the operation unless its id is taken, and gives whichever holds the id. `routes` are given where
-   * they differ from the request. `seat` gives it a host or a place in the queue, within the transaction.
+   * Creates the operation unless its id or its `effect` is taken, and gives whichever the id then stands for.
+   * `routes` are given where they differ from the request. `seat` gives it a host or a place in the queue,
+   * within the transaction.
    */
   admit(
     operation: NewOperation,
@@ -38,14 +49,15 @@ export class Operations {
     targets: string[],
     routes?: JsonObject[],
     seat?: (db: Database) => Promise<Partial<Operation>>,
+    effect?: EffectIdentity,
   ): Promise<Operation> {
     return this.db.transaction().execute(async (db) => {
       const id = await lockId(db, operation.tenant, operation.operationId);
-      const holder = id.operationKey ? await load(db, id.operationKey) : undefined;
-      if (holder && holder.status !== 'rejected') return holder;
+      const earlier = await earlierOf(db, id, operation, effect);
+      if (earlier) return earlier;
 
       const seated = await seat?.(db);
-      await assertNotPurged(db, operation);
+      await assertNotPurged(db, operation, effect?.keyId);
       const key = randomBytes(12).toString('hex');
       const createdAt = now();
       const columns = toColumns({
@@ -53,6 +65,7 @@ export class Operations {
         ...seated,
         key,
         ticketId: operation.ticket.jti,
+        callId: effect?.callId,
         status: 'running',
         phase: 'admit',
         round: 0,
@@ -78,9 +91,10 @@ export class Operations {
         .execute();
       await db
         .updateTable('operationIds')
-        .set({ operationKey: key })
+        .set({ operationKey: key, fingerprint: null })
         .where((row) => row.and({ tenant: id.tenant, operationId: id.operationId }))
         .execute();
+      if (effect) await claimEffect(db, effect, key);
       const { tenant, operationId, runId, actionType, identity, ticket } = operation;
       await appendAudit(db, tenant, {
         event: 'operation.admitted',
@@ -89,6 +103,20 @@ export class Operations {
       });
       return load(db, key);
     });
+  }
+
+  /** The operation that a call would repeat. It throws the refusal of a call that is neither new nor a repeat. */
+  firstOf(effect: EffectIdentity): Promise<Operation | undefined> {
+    return findFirst(this.db, effect);
+  }
+
+  /** Like `admit`, but it never creates an operation. */
+  async admitDuplicate(call: Call, effect: EffectIdentity): Promise<Operation | undefined> {
+    // A read first, so that a new call is spared a commit.
+    if (!(await findFirst(this.db, effect))) return undefined;
+    return this.db
+      .transaction()
+      .execute(async (db) => earlierOf(db, await lockId(db, call.tenant, call.operationId), call, effect));
   }
 
   /** Remembered even when no such operation exists, because its request may still be on the way. */
@@ -115,15 +143,23 @@ export class Operations {
     return load(this.db, key);
   }
 
+  /** The id of a duplicate gives the operation that it repeated. */
   async find(tenant: string, operationId: string): Promise<Operation | undefined> {
-    const row = await this.db
+    return (await this.named(tenant, operationId))?.operation;
+  }
+
+  async named(tenant: string, operationId: string): Promise<Named | undefined> {
+    const found = await this.db
       .selectFrom('operationIds')
       .innerJoin('operations', 'operations.key', 'operationIds.operationKey')
       .selectAll('operations')
+      .select('operationIds.fingerprint as ofDuplicate')
       .where('operationIds.tenant', '=', tenant)
       .where('operationIds.operationId', '=', operationId)
       .executeTakeFirst();
-    return row && fromRow(row);
+    if (!found) return undefined;
+    const { ofDuplicate, ...row } = found;
+    return { operation: fromRow(row), fingerprint: ofDuplicate ?? row.fingerprint };
   }
 
   /** Gives the operation once `done` holds, or as it stands when the wait ends. */
@@ -149,7 +185,7 @@ export class Operations {
   /** Newest first. */
   async list(tenant: string, { status, target, since, limit }: OperationFilter): Promise<Operation[]> {
     let query = this.db.selectFrom('operations').selectAll().where('tenant', '=', tenant);
-    if (status) query = query.where('status', '=', status);
+    if (status) query = query.where(hasStatus(status));
     if (since) query = query.where('createdAt', '>=', since);
     if (target) {
       query = query.where(({ exists, selectFrom }) =>
@@ -216,6 +252,44 @@ export class Operations {
       .orderBy('at')
       .execute();
   }
+}
+
+/** As its Observation says it: a finished operation is unknown while a write of its background process is in doubt. */
+const hasStatus =
+  (status: Status): Guard =>
+  (row) => {
+    const isUnknownAgain = row.and([row('lostWrites', 'is not', null), row('finishedAt', 'is not', null)]);
+    return status === 'unknown'
+      ? row.or([row('status', '=', status), isUnknownAgain])
+      : row.and([row('status', '=', status), row.not(isUnknownAgain)]);
+  };
+
+/** The operation that holds a locked id, or else the one whose effect the call repeats. The id then stands for that. */
+async function earlierOf(
+  db: Database,
+  id: Tables['operationIds'],
+  call: Call,
+  effect?: EffectIdentity,
+): Promise<Operation | undefined> {
+  const holder = id.operationKey ? await load(db, id.operationKey) : undefined;
+  if (holder && holder.status !== 'rejected') return holder;
+  if (!effect) return undefined;
+  await lockEffect(db, effect);
+  const first = await findFirst(db, effect);
+  if (!first) return undefined;
+  const { tenant, operationId, fingerprint, identity, ticket } = call;
+  await assertNotPurged(db, call);
+  await db
+    .updateTable('operationIds')
+    .set({ operationKey: first.key, fingerprint })
+    .where((row) => row.and({ tenant, operationId }))
+    .execute();
+  await appendAudit(db, tenant, {
+    event: 'operation.duplicate',
+    operationId: first.operationId,
+    details: { sentAs: operationId, identity, ticketId: ticket.jti },
+  });
+  return first;
 }
 
 export function busyIn(

@@ -8,6 +8,7 @@ import type { PurgeList } from '../../shared/tenant-data.js';
 import { addCheckpoint, appendAudit } from '../audit/audit-log.js';
 import { batchesOf } from './batches.js';
 import { underLock } from './locks.js';
+import { fromRow, mayHaveEffect } from './operation.js';
 import { type Database, now, type Tables } from './tables.js';
 
 /** Every table has a place in one of these lists, or in `keptTables`, so that a new one cannot be forgotten. */
@@ -21,10 +22,13 @@ export const tablesByOperation = [
   'receipts',
   'tunnels',
   'routeTrials',
+  'writes',
 ] as const;
 export const tablesByTenant = [
   'operations',
   'operationIds',
+  'effectIds',
+  'apiCalls',
   'submissions',
   'revocations',
   'approvals',
@@ -71,13 +75,21 @@ async function assertNotPurging(db: Database, tenant: string): Promise<void> {
 export async function assertNotPurged(
   db: Database,
   { tenant, operationId }: { tenant: string; operationId: string },
+  keyId?: string,
 ): Promise<void> {
   await assertNotPurging(db, tenant);
-  const tombstone = db
-    .selectFrom('tombstones')
-    .select('id')
-    .where('id', '=', tombstoneOf(tenant, operationId));
-  if (await tombstone.executeTakeFirst())
+  const hasTombstone = async (id: string): Promise<boolean> =>
+    (await db
+      .selectFrom('tombstones')
+      .select('id')
+      .where('id', '=', tombstoneOf(tenant, id))
+      .executeTakeFirst()) !== undefined;
+  if (keyId && (await hasTombstone(keyId)))
+    throw new WritError(
+      'operation_conflict',
+      "This call's key stands for an operation that was purged, and never runs again. Check the target.",
+    );
+  if (await hasTombstone(operationId))
     throw new WritError(
       'operation_conflict',
       `operationId ${operationId} stands for an operation that was purged, and never runs again. Use a new operationId.`,
@@ -198,7 +210,7 @@ export class Purges {
       .execute();
   }
 
-  /** Deletes the tenant's rows, and leaves a tombstone for each operation and one signed audit entry. */
+  /** Deletes the tenant's rows, and leaves a tombstone for each id and business key, and one signed audit entry. */
   finish(tenant: string, actor: Actor, signer: PurgeSigner): Promise<Envelope> {
     return underLock(this.db, 'contents', async (db) => {
       const purge = await db
@@ -244,7 +256,27 @@ export class Purges {
 
 async function bury(db: Database, tenant: string): Promise<void> {
   const ran = db.selectFrom('operations').select(['operationId', 'fingerprint']).where('tenant', '=', tenant);
-  for (const batch of batchesOf(await ran.where('status', '!=', 'rejected').execute())) {
+  const duplicates = db
+    .selectFrom('operationIds')
+    .select(['operationId', 'fingerprint'])
+    .where('tenant', '=', tenant)
+    .where('fingerprint', 'is not', null)
+    .$narrowType<{ fingerprint: string }>();
+  const keyed = db
+    .selectFrom('effectIds')
+    .innerJoin('operations', 'operations.key', 'effectIds.operationKey')
+    .selectAll('operations')
+    .select('id')
+    .where('effectIds.tenant', '=', tenant)
+    .where('inputId', 'is not', null);
+  const taken = [
+    ...(await ran.where('status', '!=', 'rejected').execute()),
+    ...(await duplicates.execute()),
+    ...(await keyed.execute()).flatMap(({ id, ...row }) =>
+      mayHaveEffect(fromRow(row)) ? { operationId: id, fingerprint: row.fingerprint } : [],
+    ),
+  ];
+  for (const batch of batchesOf(taken)) {
     await db
       .insertInto('tombstones')
       .values(

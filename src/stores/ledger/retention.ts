@@ -1,6 +1,7 @@
+import { basisOfStored } from '../../shared/effect-basis.js';
 import type { Observation } from '../../shared/observation.js';
 import { lease, underLock } from './locks.js';
-import { toColumns } from './operation.js';
+import { type Operation, toColumns } from './operation.js';
 import { type Database, now } from './tables.js';
 
 const BATCH = 200;
@@ -33,6 +34,7 @@ export class Retention {
         .where('expiredAt', 'is', null)
         .where('releasedAt', '<', before)
         .where('residentSince', 'is', null)
+        .where('lostWrites', 'is', null)
         .where(({ not, exists, selectFrom }) =>
           not(
             exists(
@@ -78,7 +80,8 @@ export class Retention {
     await this.db.deleteFrom('submissions').where('receivedAt', '<', before).execute();
     for (const table of ['tunnels', 'tunnelChunks'] as const)
       await this.db.deleteFrom(table).where('createdAt', '<', before).execute();
-    await this.db.deleteFrom('routeTrials').where('at', '<', before).execute();
+    for (const table of ['routeTrials', 'apiCalls'] as const)
+      await this.db.deleteFrom(table).where('at', '<', before).execute();
     await this.db.deleteFrom('discardedBlobs').where('goneAt', '<', before).execute();
   }
 
@@ -104,14 +107,16 @@ export class Retention {
 async function expire(
   db: Database,
   key: string,
-  { operationId, runId, status, effect, error }: Observation,
+  stored: NonNullable<Operation['observation']>,
 ): Promise<void> {
+  const { operationId, runId, status, effect, effectBasis = basisOfStored(stored), error } = stored;
   const summary = 'Its details were removed by retention';
   const observation: Observation = {
     operationId,
     runId,
     status,
     effect,
+    effectBasis,
     summary,
     evidence: [],
     artifacts: [],
@@ -142,7 +147,7 @@ async function expire(
     .set({ body: '{}', routes: null })
     .where('operationKey', '=', key)
     .execute();
-  for (const table of ['phases', 'egressEvents', 'receipts'] as const)
+  for (const table of ['phases', 'egressEvents', 'receipts', 'writes'] as const)
     await db.deleteFrom(table).where('operationKey', '=', key).execute();
   const own = db.deleteFrom('artifacts').where('operationKey', '=', key);
   await discardUnused(db, await own.returning(['tenant', 'sha256']).execute());

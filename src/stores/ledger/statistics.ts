@@ -7,6 +7,7 @@ import type { Grant } from '../../shared/ticket.js';
 import { LIVE } from './lasting-environment.js';
 import { fromRow, type Operation } from './operation.js';
 import { type Database, now, type Tables } from './tables.js';
+import { observe } from './views.js';
 
 const PAGE = 500;
 
@@ -163,6 +164,20 @@ export class Statistics {
       .where((one) => one('status', '!=', 'running').or('phase', '=', 'persist'))
       .execute();
     const found = rows.flatMap((row) => concernsOf(fromRow(row), savingSince.get(row.key)));
+    const losing = this.db.selectFrom('operations').selectAll().where('lostWrites', 'is not', null);
+    for (const row of await losing.where('finishedAt', 'is not', null).execute()) {
+      const operation = fromRow(row);
+      const { tenant, operationId: id, ticket, lostWrites, createdAt } = operation;
+      const since = lostWrites?.[0]?.sentAt ?? createdAt;
+      found.push({
+        kind: 'unknown',
+        tenant,
+        id,
+        risk: ticket.risk,
+        since,
+        detail: observe(operation).summary,
+      });
+    }
     const stuck = this.db
       .selectFrom('environments')
       .select(['tenant', 'environmentId as id', 'activeAt as since', 'problem'])

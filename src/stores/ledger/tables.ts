@@ -114,7 +114,32 @@ export interface Tables {
     operationId: string;
     operationKey: string | null;
     cancelRequestedAt: Time | null;
+    /** Set for the id of a duplicate, whose request is not that of the operation it stands for. */
+    fingerprint: string | null;
   };
+  /** One row per business key and per content of a call, with the last operation that took it. Admissions race on it. */
+  effectIds: { tenant: string; id: string; operationKey: string | null; inputId: string | null };
+  /** Each write that left for the outside world. `id` is `action` for the one that Writ itself sends. */
+  writes: {
+    operationKey: string;
+    id: string;
+    tenant: string;
+    subject: string;
+    userId: string | null;
+    target: string;
+    /** A hash of target, method and URL. */
+    endpoint: string;
+    /** A hash. Null for a body that was too large, or too slow, to compare. */
+    body: string | null;
+    state: 'sent' | 'lost' | 'answered' | 'refused';
+    method: string;
+    url: string;
+    cause: string | null;
+    idempotency: JsonText | null;
+    sentAt: Time;
+  };
+  /** Calls of the HTTP API that came with an Idempotency-Key, and are done. `id` is a hash. */
+  apiCalls: { tenant: string; id: string; at: Time };
   operations: {
     key: string;
     tenant: string;
@@ -137,6 +162,10 @@ export interface Tables {
     /** Empty when nothing of it runs in a sandbox. */
     provider: string;
     compensates: string | null;
+    undoneBy: string | null;
+    callId: string | null;
+    isIdGenerated: number | null;
+    lostWrites: JsonText | null;
     environmentKey: string | null;
     sandboxId: string | null;
     origin: string | null;

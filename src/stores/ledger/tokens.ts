@@ -2,6 +2,7 @@ import { randomBytes } from 'node:crypto';
 import { sha256 } from '../../shared/fingerprint.js';
 import type { Actor, Role, TokenListing } from '../../shared/record.js';
 import { appendAudit } from '../audit/audit-log.js';
+import { markCallDone } from './api-calls.js';
 import { type Database, now, type Tables } from './tables.js';
 
 export interface Caller extends Actor {
@@ -10,8 +11,10 @@ export interface Caller extends Actor {
   ancestors: string[];
 }
 
-export function newToken(): string {
-  return `writ_${randomBytes(32).toString('base64url')}`;
+export const TOKEN_BYTES = 32;
+
+export function newToken(secret: Buffer = randomBytes(TOKEN_BYTES)): string {
+  return `writ_${secret.toString('base64url')}`;
 }
 
 export const actorOf = ({ tokenId, role, name }: Actor): Actor => ({ tokenId, role, name });
@@ -34,13 +37,13 @@ export class Tokens {
       .execute();
   }
 
-  /** For the tenant that the maker acts for. */
-  create(maker: Caller, role: Role, name?: string): Promise<Actor & { token: string }> {
+  /** For the tenant that the maker acts for. The same `token` again is a retry, and creates nothing. */
+  create(maker: Caller, role: Role, name?: string, token = newToken()): Promise<Actor & { token: string }> {
     const { tenant } = maker;
-    const token = newToken();
     const ancestors = JSON.stringify(maker.role === 'owner' ? [] : [...maker.ancestors, maker.tokenId]);
     const row = { sha256: sha256(token), tenant, role, name: name ?? null, ancestors, createdAt: now() };
     return this.db.transaction().execute(async (db) => {
+      if (!(await markCallDone(db, tenant, row.sha256))) return { token, ...fromRow(row) };
       await db.insertInto('tokens').values(row).execute();
       await appendAudit(db, tenant, { event: 'token.created', actor: actorOf(maker), details: fromRow(row) });
       return { token, ...fromRow(row) };

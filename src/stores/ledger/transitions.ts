@@ -6,9 +6,11 @@ import type { Outcome } from '../../shared/outcome.js';
 import type { Manifest } from '../../shared/record.js';
 import type { TicketClaims } from '../../shared/ticket.js';
 import { appendAudit } from '../audit/audit-log.js';
+import { markUndone } from './compensation.js';
 import { type Guard, inRound, isSet, type Mover, unset } from './mover.js';
 import type { Operation, Resident, Saving } from './operation.js';
 import { now } from './tables.js';
+import { addWrite, type NewWrite, settleWrites } from './writes.js';
 
 const noted =
   (note: Json): Guard =>
@@ -71,10 +73,17 @@ export class Transitions {
    * The last commit before the irreversible step. It loses to a cancel and to a later claim.
    * A null note says that nothing irreversible is under way, and can be replaced once.
    */
-  arm(key: string, round: number, note: Json): Promise<boolean> {
+  arm(
+    key: string,
+    round: number,
+    note: Json,
+    sending?: { by: Operation; write: NewWrite },
+  ): Promise<boolean> {
     const open = unset('outcome', 'cancelRequestedAt');
     const isHarmless: Guard = (row) => row.or([unset('armedAt')(row), noted(null)(row)]);
-    return this.mover.apply(key, { note, armedAt: now() }, [inRound(round), open, isHarmless]);
+    return this.mover.apply(key, { note, armedAt: now() }, [inRound(round), open, isHarmless], {
+      also: sending && ((db) => addWrite(db, sending.by, sending.write)),
+    });
   }
 
   /** Only after proof that the armed round had no effect, and can have none. `seen` is the note that it rests on. */
@@ -121,12 +130,13 @@ export class Transitions {
 
   /** The outcome, its receipt and its audit entry are one commit. */
   finish(
-    { key, round, tenant, operationId }: Operation,
+    operation: Operation,
     observation: Observation,
     receipt: Envelope,
     finishedAt: string,
   ): Promise<boolean> {
-    const { status, effect, error } = observation;
+    const { key, round, tenant, operationId } = operation;
+    const { status, effect, effectBasis, error } = observation;
     const fields = { observation, status, phase: 'settle', finishedAt, seat: undefined } as const;
     return this.mover.apply(
       key,
@@ -139,7 +149,15 @@ export class Transitions {
             .insertInto('receipts')
             .values({ operationKey: key, envelope: JSON.stringify(receipt) })
             .execute();
-          const details = { status, effect, error: error?.code, receiptSha256: sha256(payloadOf(receipt)) };
+          await settleWrites(db, key, effect, { andOpen: false });
+          await markUndone(db, operation, observation);
+          const details = {
+            status,
+            effect,
+            effectBasis,
+            error: error?.code,
+            receiptSha256: sha256(payloadOf(receipt)),
+          };
           await appendAudit(db, tenant, { event: 'operation.finished', operationId, details });
         },
       },

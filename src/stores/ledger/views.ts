@@ -1,27 +1,49 @@
+import { basisOf, basisOfStored } from '../../shared/effect-basis.js';
 import { fitObservation } from '../../shared/fit-observation.js';
 import type { CheckResult, Observation } from '../../shared/observation.js';
+import { doubtOfWrite } from '../../shared/outcome.js';
 import type { OperationListing, OperationRecord } from '../../shared/record.js';
 import { reportOfRouting } from '../../shared/routing.js';
 import { reconciliationId } from '../../shared/temporal-names.js';
 import type { Ledger } from './ledger.js';
 import type { Operation } from './operation.js';
 
-/** The final Observation, or what can be said so far. */
+/** The final Observation, or what can be said so far, with what has happened since the action ended. */
 export function observe(operation: Operation): Observation {
+  const { resident, undoneBy, lostWrites, finishedAt } = operation;
   const observation = observeAction(operation);
-  return operation.resident
-    ? fitObservation({ ...observation, background: operation.resident.report })
-    : observation;
+  if (!resident && !undoneBy && !lostWrites) return observation;
+  const lostSince = finishedAt && lostWrites?.[0];
+  return fitObservation({
+    ...observation,
+    ...(lostSince && {
+      status: 'unknown',
+      effect: 'unknown',
+      effectBasis: 'reported',
+      ...doubtOfWrite(observation.summary, lostSince),
+    }),
+    undoneBy,
+    writesInDoubt: lostWrites,
+    background: resident?.report,
+  });
+}
+
+/** For a caller who sent, or asks about, `operationId`. */
+export function asAnswerTo(operationId: string, observation: Observation): Observation {
+  return observation.operationId === operationId ? observation : { ...observation, duplicate: true };
 }
 
 function observeAction(operation: Operation): Observation {
-  if (operation.observation) return operation.observation;
+  const { observation: stored } = operation;
+  if (stored) return { ...stored, effectBasis: stored.effectBasis ?? basisOfStored(stored) };
   const { operationId, runId, status, phase, progress, outcome, armedAt } = operation;
+  const effect = outcome?.effect ?? (armedAt ? 'unknown' : 'none');
   const sofar: Observation = {
     operationId,
     runId,
     status,
-    effect: outcome?.effect ?? (armedAt ? 'unknown' : 'none'),
+    effect,
+    effectBasis: basisOf({ ...outcome, effect }, [], operation.recovery?.resolution),
     summary: progress ?? `Running: ${phase}`,
     phase,
     progress,
@@ -39,8 +61,9 @@ function observeAction(operation: Operation): Observation {
 }
 
 export function listingOf(operation: Operation): OperationListing {
-  const { operationId, runId, actionType, status, createdAt } = operation;
-  return { operationId, runId, actionType, status, summary: observe(operation).summary, createdAt };
+  const { operationId, runId, actionType, createdAt } = operation;
+  const { status, summary } = observe(operation);
+  return { operationId, runId, actionType, status, summary, createdAt };
 }
 
 function stateIn(
@@ -54,11 +77,12 @@ function stateIn(
 export async function recordOf(ledger: Ledger, operation: Operation): Promise<OperationRecord> {
   const { key, host, provider, workflowId, environmentKey } = operation;
   const { preconditions = [], evidence = [], baseline } = operation;
+  const observation = observe(operation);
   const compensations = await ledger.operations.compensationsOf(key);
   return {
     operationId: operation.operationId,
     runId: operation.runId,
-    status: operation.status,
+    status: observation.status,
     identity: operation.identity,
     fingerprint: operation.fingerprint,
     ...(await ledger.operations.requestOf(key)),
@@ -93,6 +117,6 @@ export async function recordOf(ledger: Ledger, operation: Operation): Promise<Op
     artifacts: await ledger.artifacts.ofOperation(key),
     skippedArtifacts: operation.saving?.skipped ?? [],
     egress: await ledger.egressEvents.ofOperation(key),
-    observation: observe(operation),
+    observation,
   };
 }

@@ -18,7 +18,7 @@ import { keepDoing, type RoleContext } from './role.js';
 /** The HTTP API, and the policy service behind it. */
 export async function startGateway(context: RoleContext, port: number, health: object): Promise<ServerType> {
   const { home, config, roles, deps, engine, log, leaving } = context;
-  const { ledger, tickets, host, database } = deps;
+  const { ledger, tickets, host, database, repeatWindowMs } = deps;
   const { targets, capabilities, quotas } = config;
   const { expireAfter, webhook, ownerApprovesOwn = !config.ledger.postgres } = config.policy.approvals;
   const { issuer, audience } = tickets.settings;
@@ -31,6 +31,7 @@ export async function startGateway(context: RoleContext, port: number, health: o
     signer,
     targets,
     capabilities,
+    repeatWindowMs,
     quotas,
     ledger,
     policy: new CedarPolicy(config.policy, targets),
@@ -44,7 +45,7 @@ export async function startGateway(context: RoleContext, port: number, health: o
     engine,
     quotas,
     health,
-    capabilities: listingsOf(capabilities),
+    capabilities: listingsOf({ capabilities, targets, repeatWindowMs }),
     prices: config.prices,
     metricsToken: config.telemetry.metricsToken,
     profileTtlMs: config.browser.profileTtl,

@@ -6,6 +6,7 @@ import type { Logger } from 'pino';
 import { firstWrongPhase } from '../../shared/first-wrong-phase.js';
 import type { OperationRecord } from '../../shared/record.js';
 import type { Operation } from '../../stores/ledger/operation.js';
+import { observe } from '../../stores/ledger/views.js';
 
 export interface Tracer {
   /** Gives the trace's id. */
@@ -29,11 +30,8 @@ export function openTracer(collector: { url: string; headers: Record<string, str
   });
   const tracer = provider.getTracer('writ');
   return {
-    record(
-      { actionType, traceparent, createdAt, finishedAt, releasedAt, observation, armedAt },
-      facts,
-      timeline,
-    ) {
+    record(operation, facts, timeline) {
+      const { actionType, traceparent, createdAt, finishedAt, releasedAt, observation, armedAt } = operation;
       const [, traceId, spanId, flags = ''] = traceparent?.split('-') ?? [];
       const caller =
         traceId && spanId
@@ -53,7 +51,7 @@ export function openTracer(collector: { url: string; headers: Record<string, str
         caller,
       );
       const failure = { code: SpanStatusCode.ERROR, message: observation?.error?.code };
-      const wrong = observation && firstWrongPhase(observation, armedAt !== undefined, timeline);
+      const wrong = observation && firstWrongPhase(observe(operation), armedAt !== undefined, timeline);
       // The ledger has when `settle` and `release` ended, and when the others began.
       const startOf = (at: number): Date =>
         new Date((timeline[at]?.phase === 'release' ? finishedAt : timeline[at]?.at) ?? releasedAt ?? '');

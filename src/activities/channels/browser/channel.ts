@@ -121,13 +121,21 @@ async function crashOf({ process: { attached } }: Session): Promise<Failure | un
   };
 }
 
-function conclude({ lost, hasWritten }: Traffic, done: number, all: number, error?: Failure): Outcome {
-  if (lost) {
-    const cause = lost.status ? `the answer was ${lost.status}` : 'no answer came';
-    return answerLost(`The browser's ${lost.method} to ${lost.host}`, cause);
-  }
+function conclude(
+  { lost, hasWritten, hasSent }: Traffic,
+  done: number,
+  all: number,
+  failure?: Failure,
+): Outcome {
+  const message =
+    'It stopped at a write whose answer was lost, and a retry has settled that. Send the steps that are left.';
+  const error = failure ?? (done < all ? { code: 'step_failed' as const, message } : undefined);
   const summary = `The browser took ${error ? `${done} of ` : ''}${countOf(all, 'step')}`;
-  return { effect: !hasWritten ? 'none' : error ? 'partial' : 'applied', summary, ranToEnd: !error, error };
+  const effect = !hasWritten ? 'none' : error ? 'partial' : 'applied';
+  const ending = { effect, summary, ranToEnd: !error, error } as const;
+  if (!lost) return { ...ending, basis: hasSent ? 'reported' : 'observed' };
+  const cause = lost.status ? `the answer was ${lost.status}` : 'no answer came';
+  return { ...answerLost(`The browser's ${lost.method} to ${lost.host}`, cause), ending };
 }
 
 /** Gives a remark if it failed: the action has had its effect all the same. */

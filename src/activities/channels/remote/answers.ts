@@ -42,7 +42,7 @@ export function keptAs({ attempt, output }: ChannelContext, name: string, file: 
  * Undefined for what is not JSON, or nests too deep. A number that JavaScript would round stays text,
  * so that an id is never turned into its neighbour's.
  */
-export function parseExactly(text: string, { known }: ChannelContext): Json | undefined {
+export function parseExactly(text: string, { known }: Pick<ChannelContext, 'known'>): Json | undefined {
   try {
     const value = parse(text, null, (digits) => (isSafeNumber(digits) ? Number(digits) : digits)) as Json;
     // An escape may have hidden a secret from the search of the text.
@@ -50,6 +50,17 @@ export function parseExactly(text: string, { known }: ChannelContext): Json | un
   } catch {
     return undefined;
   }
+}
+
+/** An HTTP answer's whole body: parsed if it is JSON, and else text. */
+export function parseBody(
+  text: string,
+  type: string | undefined,
+  context: Pick<ChannelContext, 'known'>,
+): Json {
+  const isJson = type !== undefined && /^[^;]*[/+]json\s*(;|$)/i.test(type);
+  const parsed = isJson ? parseExactly(text.replace(/^\ufeff/, ''), context) : undefined;
+  return parsed === undefined ? text : parsed;
 }
 
 /** Seconds, or a date. */

@@ -1,8 +1,9 @@
 import type { Socket } from 'node:net';
 import { hasCode, hasErrno, messageOf, WritError } from '../../../shared/errors.js';
 import type { Json } from '../../../shared/json.js';
-import { answerLost, type Outcome } from '../../../shared/outcome.js';
+import { answeredInDoubt, answerLost, type Outcome } from '../../../shared/outcome.js';
 import { formatSeconds, oneLine } from '../../../shared/text.js';
+import { isSuccess } from '../../checks/compare.js';
 import type { RemoteContext } from '../channel.js';
 
 /** Hanging up stops no target, and only loses its answer. So a cancelled write listens this much longer. */
@@ -49,7 +50,7 @@ export class Sending {
   ): Promise<Outcome> {
     const sending = new Sending(context, oneLine(context.known.maskText(what), 100), listenMs);
     try {
-      return await work(sending);
+      return sending.#unlessUnsuccessful(await work(sending));
     } catch (error) {
       return sending.#outcomeOf(error);
     } finally {
@@ -89,6 +90,20 @@ export class Sending {
   /** A text from the other side, fit to be quoted. */
   quoted(text: string, length = 400): string {
     return oneLine(this.context.known.maskText(text), length);
+  }
+
+  /** Some targets report a failure inside a 2xx, and their `success` tells which. */
+  #unlessUnsuccessful(outcome: Outcome): Outcome {
+    const { target } = this.context.aim;
+    const success = target && 'success' in target ? target.success : undefined;
+    if (!success || outcome.effect !== 'applied' || isSuccess(success, outcome.result ?? {})) return outcome;
+    return answeredInDoubt(
+      { ...outcome, summary: `${outcome.summary}, which is no success` },
+      {
+        code: target?.kind === 'mcp' ? 'tool_error' : 'http_error',
+        message: "The answer does not meet the target's `success`. Read the result for the cause.",
+      },
+    );
   }
 
   #abort(reason: Sending['stoppedFor']): void {

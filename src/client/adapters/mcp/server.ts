@@ -10,13 +10,17 @@ import { WritError } from '../../../shared/errors.js';
 import type { JsonObject } from '../../../shared/json.js';
 import { oneLine } from '../../../shared/text.js';
 import type { WritClient } from '../../client.js';
-import { capabilityTool, lookingTools, sandboxTools, type WritTool } from './tools.js';
+import { capabilityTool } from './capability-tool.js';
+import { lookingTools, sandboxTools, type WritTool } from './tools.js';
 import { type Bounds, Visit } from './visit.js';
 
 const PROGRESS_EVERY_MS = 1000;
 
 const INSTRUCTIONS = `Each tool gives an Observation. Its status is verified (checks passed afterwards), completed (it ran, unchecked), failed, rejected (nothing started), cancelled or unknown.
-unknown means that it may have happened. Do not try it another way: the same call again repeats nothing, and tells how it stands.
+effectBasis says how its effect is known: observed by Writ, only reported by the target or an exit code, or stated by a person.
+unknown means that it may have happened. Do not try it another way: look again with the operation tool, and tell the user if it stays unknown.
+A capability that writes is safe to call again with the same arguments, also after a reconnect: its description says for how long, and the answer has duplicate: true.
+shell, files and browser run anew on each call. Writ only refuses a write that it can see is the same as one in doubt, with write_in_doubt.
 After approval_required, tell the user the approvalId, and make the same call again once it is approved.`;
 
 export interface McpSettings {
@@ -37,6 +41,7 @@ export async function serveSession(
     { name: 'writ', version },
     { capabilities: { tools: {}, logging: {} }, instructions: INSTRUCTIONS },
   );
+  let isClosed = false;
   const tools = async (): Promise<WritTool[]> => [
     ...(onlyCapabilities ? [] : sandboxTools),
     ...lookingTools,
@@ -50,6 +55,11 @@ export async function serveSession(
     const [tool, second] = (await tools()).filter(({ listing }) => listing.name === params.name);
     if (!tool || second)
       throw new McpError(ErrorCode.InvalidParams, `No one tool is named ${params.name}. List the tools.`);
+    const cancelled = new AbortController();
+    // The SDK also aborts a call just before it reports a closed connection, which is no cancel.
+    const onAbort = (): void => queueMicrotask(() => isClosed || cancelled.abort());
+    if (signal.aborted) cancelled.abort();
+    else signal.addEventListener('abort', onAbort);
     const progressToken = params._meta?.progressToken;
     let progress = 0;
     let message = 'Running';
@@ -63,7 +73,7 @@ export async function serveSession(
     }, PROGRESS_EVERY_MS);
     try {
       return await tool.call((params.arguments ?? {}) as JsonObject, visit, {
-        signal,
+        signal: cancelled.signal,
         onOutput: progressToken === undefined ? undefined : onOutput,
       });
     } catch (error) {
@@ -75,7 +85,10 @@ export async function serveSession(
   });
 
   await new Promise<void>((resolve, reject) => {
-    server.onclose = resolve;
+    server.onclose = () => {
+      isClosed = true;
+      resolve();
+    };
     server.connect(transport).catch(reject);
   });
   await visit.end();

@@ -1,5 +1,5 @@
 import { urisIn } from '../../../shared/artifact.js';
-import { hasCode, WritError } from '../../../shared/errors.js';
+import { WritError } from '../../../shared/errors.js';
 import { fingerprintOf } from '../../../shared/fingerprint.js';
 import { asJson, isObject, type JsonObject } from '../../../shared/json.js';
 import { type Observation, streamNames } from '../../../shared/observation.js';
@@ -22,8 +22,7 @@ export interface Bounds {
 export class Visit {
   readonly #operations = new Set<string>();
   readonly #artifacts = new Set<string>();
-  /** By request: the operation whose end the model has not been told. A repeat must be that very one. */
-  readonly #unsettled = new Map<string, string>();
+  readonly #acting = new Set<Promise<unknown>>();
   readonly #over = new AbortController();
   readonly #leftRunning = new Set<string>();
   #underWay = 0;
@@ -34,29 +33,51 @@ export class Visit {
     readonly bounds: Bounds,
   ) {}
 
-  async act(request: JsonObject, options: ExecuteOptions = {}): Promise<Observation> {
-    const draft = asJson({ ...request, identity: this.bounds.identity });
-    const key = fingerprintOf(draft);
-    const earlier = this.#unsettled.get(key);
-    const operationId = earlier ?? crypto.randomUUID();
+  /** An action that ends with the session. */
+  #act(request: JsonObject, options: ExecuteOptions = {}): Promise<Observation> {
     const signal = AbortSignal.any([this.#over.signal, ...(options.signal ? [options.signal] : [])]);
+    const acting = this.#send(request, { ...options, signal });
+    const ended: Promise<unknown> = acting.catch(() => {}).finally(() => this.#acting.delete(ended));
+    this.#acting.add(ended);
+    return acting;
+  }
+
+  /** It runs on when the session ends, so that the same call after a reconnect finds it. The ledger merges the two. */
+  async callCapability(call: JsonObject, options: ExecuteOptions): Promise<Observation> {
+    const request = { ...call, deduplicate: true };
+    const answer = await this.#send(request, options);
+    if (!answer.duplicate || options.signal?.aborted) return answer;
+    // The first call was being cancelled as this one came, and has left the way free.
+    if (answer.status === 'cancelled' && answer.effect === 'none') return this.#send(request, options);
+    if (!answer.recovery?.needsTicket) return answer;
+    // Only a ticket for the first request itself lets Writ send that again.
+    const renewed = await this.#send({ ...request, operationId: answer.operationId }, options);
+    return renewed.status === 'rejected' ? answer : { ...renewed, duplicate: true };
+  }
+
+  async #send(request: JsonObject, options: ExecuteOptions): Promise<Observation> {
+    const draft = asJson({ ...request, identity: this.bounds.identity });
+    const operationId = String(
+      draft.operationId ?? (await this.#idAwaitingApproval(draft)) ?? crypto.randomUUID(),
+    );
     this.#operations.add(operationId);
-    this.#unsettled.set(key, operationId);
-    const answer = await execute(this.client, { ...draft, operationId }, { ...options, signal });
-    // The refusal of a repeat says nothing of the first.
-    const observation =
-      earlier && answer.status === 'rejected'
-        ? await this.client
-            .get(earlier)
-            .catch((error) => (hasCode(error, 'not_found') ? answer : Promise.reject(error)))
-        : answer;
-    const { status, effect, error } = observation;
-    const isOpen =
-      ['unknown', 'running'].includes(status) ||
-      error?.code === 'approval_required' ||
-      (signal.aborted && effect !== 'none');
-    if (!isOpen && this.#unsettled.get(key) === operationId) this.#unsettled.delete(key);
+    const observation = await execute(
+      this.client,
+      { ...draft, operationId, operationIdGenerated: true },
+      options,
+    );
+    this.#operations.add(observation.operationId);
     return this.note(observation);
+  }
+
+  /** An approval is bound to an operationId, so the same call must come under that id, in any session. */
+  async #idAwaitingApproval(draft: JsonObject): Promise<string | undefined> {
+    const approvals = await this.client.approvals.list({ unused: true });
+    const own = approvals.filter(
+      ({ operationId, fingerprint, actionType }) =>
+        actionType === draft.actionType && fingerprint === fingerprintOf({ ...draft, operationId }),
+    );
+    return (own.find(({ state }) => state === 'approved') ?? own[0])?.operationId;
   }
 
   /** A budget holds for each action apart, so their number is bounded too. */
@@ -80,7 +101,7 @@ export class Visit {
   async #actInEnvironment(request: JsonObject, options: ExecuteOptions): Promise<Observation> {
     let id = this.bounds.environmentId;
     if (!id) {
-      this.#created ??= this.act(this.bounds.create);
+      this.#created ??= this.#act(this.bounds.create);
       const created = await this.#created.catch((error) => {
         this.#created = undefined;
         throw error;
@@ -92,18 +113,18 @@ export class Visit {
       id = String(created.result?.environmentId);
     }
     const inside = { timeoutMs: this.bounds.timeoutMs, ...request, environment: { id } };
-    const observation = await this.act(inside, options);
+    const observation = await this.#act(inside, options);
     const isReclaimed =
       !this.bounds.environmentId &&
       observation.status === 'rejected' &&
       observation.error?.code === 'environment_unavailable';
     if (!isReclaimed) return observation;
-    const resumed = await this.act({
+    const resumed = await this.#act({
       actionType: 'environment',
       actionPayload: { op: 'resume' },
       environment: { id },
     });
-    return resumed.error ? resumed : this.act(inside, options);
+    return resumed.error ? resumed : this.#act(inside, options);
   }
 
   /** Only the fields that Writ wrote count. A command can print any URI. */
@@ -134,12 +155,14 @@ export class Visit {
       );
   }
 
-  /** Cancels what runs, and destroys its own environment, whose workspace is saved. */
+  /** Cancels what runs in the sandbox, and destroys its own environment, whose workspace is saved. */
   async end(): Promise<void> {
     const id = (await this.#created?.catch(() => undefined))?.result?.environmentId;
     this.#over.abort();
-    if (!id) return void (await Promise.all([...this.#leftRunning].map((one) => this.client.cancel(one))));
+    const cancelLeft = (): Promise<unknown> =>
+      Promise.all([...this.#leftRunning].map((one) => this.client.cancel(one)));
     const destroy = { actionType: 'environment', actionPayload: { op: 'destroy' }, environment: { id } };
-    await this.client.submit({ ...destroy, identity: this.bounds.identity }, '30s');
+    await (id ? this.client.submit({ ...destroy, identity: this.bounds.identity }, '30s') : cancelLeft());
+    await Promise.all(this.#acting);
   }
 }

@@ -39,6 +39,7 @@ export class Command {
     this.#started = environment.run(shell ? [shell, '-c', cmd] : cmd, {
       ...how,
       operationId,
+      operationIdGenerated: true,
       cwd,
       env,
       signal: this.#stop.signal,
@@ -83,7 +84,9 @@ export class Command {
       end?.error &&
         end.error.code !== 'exit_nonzero' &&
         `Writ: ${end.status}, ${end.error.code}: ${end.error.message}`,
-      ...(end?.blocked ?? []).map(({ host, reason }) => `Writ blocked a request to ${host} (${reason})`),
+      ...(end?.blocked ?? []).map(({ host, reason, detail }) =>
+        [`Writ blocked a request to ${host} (${reason})`, detail].filter(Boolean).join(': '),
+      ),
       `Output:\n${output}`,
     ]
       .filter(Boolean)

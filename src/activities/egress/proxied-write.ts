@@ -1,0 +1,177 @@
+import type { IncomingMessage, OutgoingHttpHeaders } from 'node:http';
+import type { Socket } from 'node:net';
+import { Transform } from 'node:stream';
+import { limits } from '../../shared/limits.js';
+import type { HttpTarget } from '../../shared/network/targets.js';
+import { isUnclearStatus, resendDeadline } from '../../shared/network/write-answers.js';
+import { parseBody } from '../channels/remote/answers.js';
+import { isSuccess } from '../checks/compare.js';
+import type { Passage } from './passage.js';
+import type { AllowedWrite, WriteEnd, WriteGuard } from './write-guard.js';
+import { writeIdentityOf } from './write-identity.js';
+
+/** A body of no declared length may be a stream that waits for the answer. */
+const CHUNKED_BODY_WITHIN_MS = 2000;
+
+/** One write from a sandbox to the outside world. It follows the request and its answer, to tell whether that was lost. */
+export class ProxiedWrite {
+  #isSent = false;
+  #isLost = false;
+  #answer?: IncomingMessage;
+  #isBrokenOff = false;
+  /** The answer's body, kept only for a target with `success`. */
+  readonly #kept: Buffer[] = [];
+  #answerBytes = 0;
+
+  private constructor(
+    private readonly passage: Passage,
+    private readonly guard: WriteGuard,
+    private readonly allowed: AllowedWrite,
+    private readonly left: AbortSignal,
+    /** What has been read of the request's body. The rest is still in the request. */
+    readonly start: Buffer,
+  ) {}
+
+  /** Throws `Blocked` for a write that must not leave. `left` aborts when the workload stops listening. */
+  static async open(
+    passage: Passage,
+    guard: WriteGuard,
+    request: IncomingMessage,
+    left: AbortSignal,
+  ): Promise<ProxiedWrite> {
+    const { url, permit, event } = passage;
+    const start = await readAhead(request, left);
+    const identity = writeIdentityOf({
+      name: permit.name,
+      method: event.method,
+      url,
+      type: request.headers['content-type'],
+      body: request.readableEnded && start.length <= limits.comparedBodyBytes ? start : undefined,
+    });
+    const declared = targetOf(passage)?.idempotency;
+    const ownKey = declared && request.headers[declared.header.toLowerCase()]?.toString();
+    const allowed = await guard.allow(identity, event, declared, ownKey, left);
+    // It may have waited for the same write, and its ticket may have been revoked meanwhile.
+    await passage.session.assertAuthorised();
+    return new ProxiedWrite(passage, guard, allowed, left, start);
+  }
+
+  /** These replace the workload's own. */
+  get headers(): OutgoingHttpHeaders {
+    const { idempotency } = this.allowed;
+    return {
+      ...(idempotency && { [idempotency.header.toLowerCase()]: idempotency.value }),
+      ...(targetOf(this.passage)?.success && { 'accept-encoding': 'identity' }),
+    };
+  }
+
+  /** Call when the connection is ready, and send at once after it. */
+  async begin(socket: Socket): Promise<void> {
+    const { session, event } = this.passage;
+    const { retries, idempotency } = this.allowed;
+    session.traffic?.sending(event, retries.length > 0);
+    await this.guard.begin(this.allowed);
+    this.left.throwIfAborted();
+    if (!socket.writable) throw new Error('It closed the connection before anything was sent');
+    if (
+      retries.length > 0 &&
+      idempotency &&
+      Date.now() > resendDeadline(idempotency.since, idempotency.windowMs)
+    )
+      throw new Error("The idempotency key's window has closed");
+    this.#isSent = true;
+  }
+
+  /** Call before the workload hears the answer, so that an unclear one is in the ledger before any retry. */
+  async hear(answer: IncomingMessage): Promise<void> {
+    this.#answer = answer;
+    answer.once('error', () => {
+      this.#isBrokenOff = !this.left.aborted;
+    });
+    const status = Number(answer.statusCode);
+    if (isUnclearStatus(status, targetOf(this.passage)))
+      await this.#end({ lost: `the answer was ${status}` });
+  }
+
+  /** The stage that keeps the answer's body, if its target's `success` needs that. */
+  stages(): Transform[] {
+    if (!targetOf(this.passage)?.success) return [];
+    const keep = new Transform({
+      transform: (chunk: Buffer, _, done) => {
+        this.#answerBytes += chunk.length;
+        if (this.#answerBytes <= limits.resultBytes) this.#kept.push(Buffer.from(chunk));
+        done(null, chunk);
+      },
+    });
+    return [keep];
+  }
+
+  /** Call last. `isRelayed`: the workload was sent the whole answer. `hasStatus`: it was sent the status, at least. */
+  async finish(delivery: { isRelayed: boolean; hasStatus: boolean }): Promise<void> {
+    if (!this.#isLost) await this.#end(this.#endOf(delivery));
+  }
+
+  /** Lost means lost to the workload, since it is the one that would retry. */
+  #endOf({ isRelayed, hasStatus }: { isRelayed: boolean; hasStatus: boolean }): WriteEnd {
+    const answer = this.#answer;
+    if (!this.#isSent) return 'refused';
+    if (!answer) return { lost: 'no answer came' };
+    const { statusCode: status = 0, headers, complete } = answer;
+    if (status >= 400) return 'refused';
+    // A client may leave a stream or a download once it has read enough. One that leaves a short answer has timed out.
+    const isShort = Number(headers['content-length']) <= limits.resultBytes;
+    const hasLeftByChoice = hasStatus && this.left.aborted && !this.#isBrokenOff && (complete || !isShort);
+    if (!isRelayed && !hasLeftByChoice) return { lost: 'no whole answer came' };
+    const success = targetOf(this.passage)?.success;
+    if (!success || status >= 300) return 'answered';
+    const truncated = !complete || this.#answerBytes > limits.resultBytes;
+    const body = parseBody(
+      Buffer.concat(this.#kept).toString(),
+      headers['content-type'],
+      this.passage.session,
+    );
+    return isSuccess(success, { status, headers, body, truncated })
+      ? 'answered'
+      : { lost: `the answer was ${status}, which does not meet the target's \`success\`` };
+  }
+
+  #end(end: WriteEnd): Promise<void> {
+    const { session, event } = this.passage;
+    const key = this.allowed.idempotency?.value;
+    if (typeof end === 'object') {
+      this.#isLost = true;
+      event.answerLost = true;
+      session.traffic?.lose(event, key);
+    } else if (end === 'answered' && key) session.traffic?.settle(key);
+    return this.guard.end(this.allowed, end);
+  }
+}
+
+const targetOf = ({ permit: { target } }: Passage): HttpTarget | undefined =>
+  target?.kind === 'http' ? target : undefined;
+
+/** Reads a request's body, as far as it can be compared. The request is left paused. */
+function readAhead(request: IncomingMessage, left: AbortSignal): Promise<Buffer> {
+  const { 'content-length': length, 'transfer-encoding': chunked } = request.headers;
+  if (Number(length) > limits.comparedBodyBytes) return Promise.resolve(Buffer.alloc(0));
+  left.throwIfAborted();
+  return new Promise((resolve, reject) => {
+    const chunks: Buffer[] = [];
+    let bytes = 0;
+    const take = (chunk: Buffer): void => {
+      chunks.push(chunk);
+      bytes += chunk.length;
+      if (bytes > limits.comparedBodyBytes) stop();
+    };
+    const stop = (): void => {
+      clearTimeout(timer);
+      request.off('data', take).off('end', stop).pause();
+      left.removeEventListener('abort', stop);
+      if (left.aborted) reject(left.reason);
+      else resolve(Buffer.concat(chunks));
+    };
+    const timer = chunked ? setTimeout(stop, CHUNKED_BODY_WITHIN_MS) : undefined;
+    request.on('data', take).once('end', stop);
+    left.addEventListener('abort', stop);
+  });
+}

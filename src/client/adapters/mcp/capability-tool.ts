@@ -1,0 +1,65 @@
+import ms from 'ms';
+import { isObject } from '../../../shared/json.js';
+import type { Observation } from '../../../shared/observation.js';
+import type { CapabilityListing } from '../../../shared/record.js';
+import { answer, type WritTool } from './tools.js';
+
+const REPEAT_OF = {
+  type: 'string',
+  description:
+    'Only to have the same effect a second time on purpose: the operationId of the earlier call. Leave it out of a retry.',
+};
+
+/** What the same call again does, as the model needs to know it. */
+function describeRepeats({ key, repeatWindowMs }: CapabilityListing): string {
+  if (key)
+    return `It has at most one effect for each ${key}: the same call again gives the first result, with duplicate: true, and other arguments for that key are refused.`;
+  if (repeatWindowMs === undefined) return 'It changes nothing outside its sandbox, and each call runs anew.';
+  const window = repeatWindowMs > 0 ? `, or within ${ms(repeatWindowMs, { long: true })} of its effect,` : '';
+  return `The same call again, while the first is unfinished or unknown${window} repeats nothing: it gives the first result, with duplicate: true. Later it is a new call.`;
+}
+
+function withAdvice(observation: Observation, { key }: CapabilityListing): Observation {
+  const { duplicate, operationId, status, warnings = [] } = observation;
+  if (!duplicate) return observation;
+  const when = status === 'unknown' ? 'wait until it is no longer unknown, then ' : '';
+  const how = key
+    ? `There is one effect for each ${key}, and repeatOf does not override that.`
+    : `To have the effect a second time on purpose, ${when}call again with repeatOf: "${operationId}".`;
+  const advice = `This call started nothing: it repeats operation ${operationId}, whose result this is. ${how}`;
+  return { ...observation, warnings: [advice, ...warnings] };
+}
+
+export function capabilityTool(capability: CapabilityListing): WritTool {
+  const {
+    name,
+    description = `The operator's capability ${name}.`,
+    risk,
+    input,
+    repeatWindowMs,
+  } = capability;
+  const properties = isObject(input.properties) ? input.properties : {};
+  // An input field of that name stays the capability's own.
+  const takesRepeatOf = repeatWindowMs !== undefined && !('repeatOf' in properties);
+  return {
+    listing: {
+      name: `capability_${name.replaceAll('.', '-')}`,
+      title: name,
+      description: `${description} Its risk is ${risk}. ${describeRepeats(capability)}`,
+      inputSchema: {
+        ...input,
+        ...(takesRepeatOf && { properties: { ...properties, repeatOf: REPEAT_OF } }),
+        type: 'object',
+      },
+    },
+    async call(given, visit, { signal }) {
+      const { repeatOf, ...own } = given;
+      // Some models fill every optional argument, with null or nothing.
+      const call = takesRepeatOf
+        ? { actionPayload: { name, input: own }, repeatOf: repeatOf || undefined }
+        : { actionPayload: { name, input: given } };
+      const observation = await visit.callCapability({ actionType: 'capability', ...call }, { signal });
+      return answer(withAdvice(observation, capability));
+    },
+  };
+}

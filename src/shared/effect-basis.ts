@@ -1,0 +1,35 @@
+import type { CheckResult, EffectBasis, Observation } from './observation.js';
+import type { Outcome } from './outcome.js';
+import type { Resolution } from './recovery.js';
+
+const basisByResolver: Record<Resolution['by'], EffectBasis | undefined> = {
+  person: 'stated',
+  lookup: 'observed',
+  target: 'observed',
+  cancel: 'observed',
+  resend: undefined,
+};
+
+/** `evidence` is all of the request's checks, or none where some were not read. */
+export function basisOf(
+  { effect, basis }: Pick<Outcome, 'effect' | 'basis'>,
+  evidence: CheckResult[],
+  resolution?: Resolution,
+): EffectBasis {
+  const resolved = resolution?.effect === effect ? basisByResolver[resolution.by] : undefined;
+  if (resolved) return resolved;
+  if (effect === 'none') return basis ?? 'observed';
+  const isVerified = effect === 'applied' && evidence.length > 0 && evidence.every(({ passed }) => passed);
+  return isVerified ? 'observed' : (basis ?? 'reported');
+}
+
+/** For an Observation from ledger format 0007, which has no basis. Whether a refused request wrote is not in it. */
+export function basisOfStored({
+  effect,
+  error,
+  evidence,
+  recovery,
+}: Omit<Observation, 'effectBasis'>): EffectBasis {
+  const wasRefused = error?.code === 'http_error' || error?.code === 'tool_error';
+  return basisOf({ effect, basis: wasRefused ? 'reported' : undefined }, evidence, recovery?.resolution);
+}
