@@ -89,7 +89,11 @@ program.commandsGroup('Recovery:');
 remote(program, 'reconcile <id>', 'look now at an operation that is unknown')
   .addOption(json())
   .action(lazily(async () => (await import('./commands/reconcile.js')).reconcile));
-remote(program, 'resolve <id>', 'say by hand what became of an operation that is unknown')
+remote(
+  program,
+  'resolve <id>',
+  'say by hand what became of an operation whose effect is unknown, or only reported',
+)
   .addOption(new Option('--effect <effect>').choices(['applied', 'partial', 'none']).makeOptionMandatory())
   .requiredOption('--reason <text>', 'how you know')
   .option('--result <json>', 'stands in for the lost result')

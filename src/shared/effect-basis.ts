@@ -16,7 +16,7 @@ export function basisOf(
   evidence: CheckResult[],
   resolution?: Resolution,
 ): EffectBasis {
-  const resolved = resolution?.effect === effect ? basisByResolver[resolution.by] : undefined;
+  const resolved = resolution && resolution.effect === effect ? basisByResolver[resolution.by] : undefined;
   if (resolved) return resolved;
   if (effect === 'none') return basis ?? 'observed';
   const isVerified = effect === 'applied' && evidence.length > 0 && evidence.every(({ passed }) => passed);

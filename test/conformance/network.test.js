@@ -292,14 +292,19 @@ onEveryProvider((stack) => {
     expect(world.secure.seen.map(({ url }) => url)).toEqual(['/revoked']);
   });
 
-  test('after the worker is killed, the command gets its network back, and a write in flight is in the record', async () => {
+  test('after the worker is killed, the command gets its network back, and a write whose answer was cut is in doubt', async () => {
     hanging('/in-flight');
     const command =
       'curl -sN -d x https://shop.test/in-flight; for n in $(seq 300); do curl -sf https://shop.test/again && break; sleep 0.2; done';
     const id = await begin(['shop'], command);
     await stack().crash('worker');
     const observation = await stack().client.wait(id);
-    expect(observation).toMatchObject({ status: 'completed', result: { stdout: { text: 'open\nok\n' } } });
+    expect(observation).toMatchObject({
+      status: 'unknown',
+      writesInDoubt: [{ url: 'https://shop.test/in-flight' }],
+      result: { stdout: { text: 'open\nok\n' } },
+    });
+    await stack().client.resolve(id, { effect: 'applied', reason: 'seen' });
     expect((await eventsOf(observation)).map(({ method, url }) => `${method} ${url}`)).toEqual([
       'POST https://shop.test/in-flight',
       'GET https://shop.test/again',

@@ -1,9 +1,8 @@
 import { once } from 'node:events';
 import { join } from 'node:path';
-import { Client } from '@modelcontextprotocol/sdk/client/index.js';
-import { StdioClientTransport } from '@modelcontextprotocol/sdk/client/stdio.js';
 import { StreamableHTTPClientTransport } from '@modelcontextprotocol/sdk/client/streamableHttp.js';
-import { afterAll, beforeAll, describe, expect, onTestFinished, test } from 'vitest';
+import { afterAll, beforeAll, describe, expect, test } from 'vitest';
+import { mcpSession, sessionOver } from '../support/mcp.js';
 import {
   eventually,
   LTS_BIN,
@@ -36,24 +35,7 @@ const stack = useStack(() => ({
   },
 }));
 
-async function sessionOver(transport) {
-  const client = new Client({ name: 'test', version: '1' });
-  await client.connect(transport);
-  const call = async (name, given, options) => {
-    const { content, isError } = await client.callTool({ name, arguments: given }, undefined, options);
-    return { isError, content, ...(content[0].text && JSON.parse(content[0].text)) };
-  };
-  return { client, call };
-}
-
-async function overStdio(...flags) {
-  const args = [join(ROOT, 'dist/cli/main.js'), 'mcp', ...flags];
-  const session = await sessionOver(
-    new StdioClientTransport({ command: process.execPath, args, env: stack().env }),
-  );
-  onTestFinished(() => session.client.close());
-  return session;
-}
+const overStdio = (...flags) => mcpSession(stack(), ...flags);
 
 describe('over stdio', () => {
   test('shell, files and browser share one workspace, which is saved and gone when the client leaves', async () => {

@@ -9,7 +9,7 @@ import { useEnvironments } from '../support/environments.js';
 import { processesWith, uniqueSeconds } from '../support/processes.js';
 import { useStack } from '../support/setups.js';
 import { newId, useServer } from '../support/targets/index.js';
-import { startShop } from '../support/targets/shop.js';
+import { mishaps, startShop } from '../support/targets/shop.js';
 
 // The SDK would send its traces to OpenAI.
 setTracingDisabled(true);
@@ -79,6 +79,23 @@ test("a manifest is laid out, and the model is told what Writ's network has bloc
     expect.stringContaining('blocked a request to bare.test (read_only)'),
   ]);
   expect(shop.of(ref).sends).toEqual([]);
+});
+
+test('a write whose answer is lost is not sent again, and the model is told why', async () => {
+  const ref = newId();
+  shop.of(ref).plan.push(mishaps.dropAnswer);
+  const post = exec(`curl -sf -d '{"ref":"${ref}"}' http://bare.test/orders`);
+  const environment = { network: { mode: 'allowlist', allow: ['bare'] } };
+  const outputs = outputsOf(await runWith(scripted(post, post), {}, { environment }));
+  const [{ operationId }] = await stack().client.list({ status: 'unknown' });
+  expect([outputs, shop.of(ref).sends.length]).toEqual([
+    [
+      expect.stringContaining('Writ: unknown, answer_lost'),
+      expect.stringMatching(`write_in_doubt.*${operationId}`),
+    ],
+    1,
+  ]);
+  await stack().client.resolve(operationId, { effect: 'applied', reason: 'seen' });
 });
 
 test('a command that outlasts its wait is typed to on a terminal, or interrupted', async () => {

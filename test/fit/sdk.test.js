@@ -150,6 +150,36 @@ describe('execute', () => {
     });
   });
 
+  test('creates one token, and rotates a key once, when the answer to each is lost', async () => {
+    let calls = 0;
+    const flaky = await onLoopback(
+      http.createServer(async (request, response) => {
+        const { host, connection, ...headers } = request.headers;
+        const answer = await fetch(stack().status.url + request.url, {
+          method: 'POST',
+          headers,
+          body: await buffer(request),
+        });
+        const body = await answer.text();
+        if (++calls % 2) return response.destroy();
+        response.writeHead(answer.status, { 'Content-Type': 'application/json' }).end(body);
+      }),
+    );
+    const [{ api }, { admin }] = [connect({ url: `http://${flaky.address}` }), stack().client];
+    const counts = async () => {
+      const { keys, auditKeys } = await admin.keys();
+      return [(await admin.listTokens()).length, keys.length, auditKeys.match(/BEGIN/g).length];
+    };
+    const before = await counts();
+    const token = await api.createToken('runtime', 'once');
+    await api.admin.rotateKey();
+    await api.admin.rotateKey({ key: 'audit' });
+    await flaky.stop();
+    expect([calls, await counts()]).toEqual([6, before.map((count) => count + 1)]);
+    expect((await stack().http('GET', '/v1/whoami', undefined, { token })).body.role).toBe('runtime');
+    expect(await stack().client.createToken('runtime', 'once')).not.toBe(token);
+  });
+
   test("does not take a proxy's JSON error for an answer", async () => {
     const proxy = await onLoopback(
       http.createServer((_, response) =>

@@ -25,10 +25,16 @@ afterAll(() => rmSync(folder, { recursive: true }));
 const tls = makeCertificates(folder, ['shop.test']);
 const shop = useServer(() => startWebShop(tls));
 const other = useServer(startSite);
+const till = useServer(startSite);
 const stack = useStack(() => ({
   config: {
     targets: {
       shop: { origin: SHOP, connectTo: shop.address, ca: tls.caFile, logins: ['shop-password'] },
+      keyed: {
+        origin: 'http://keyed.test',
+        connectTo: till.address,
+        idempotency: { header: 'Idempotency-Key', windowMs: 600_000 },
+      },
       untrusted: { origin: 'https://untrusted.test', connectTo: shop.address },
       other: { origin: 'http://other.test', connectTo: other.address },
     },
@@ -269,8 +275,30 @@ describe('a click', () => {
     const env = await create(toShop());
     const { status, operationId } = await env.execute(browse([eager, { click: 'button' }]));
     await env.execute(browse([{ wait: 500 }]));
-    expect([status, shop.postsTo('/eager').length]).toEqual(['unknown', 1]);
+    const again = await env.execute(browse([page(posting('/eager', 'Pay')), { click: 'button' }]));
+    expect([status, again.blocked[0].reason, shop.postsTo('/eager').length]).toEqual([
+      'unknown',
+      'write_in_doubt',
+      1,
+    ]);
     await stack().client.resolve(operationId, { effect: 'applied', reason: 'seen' });
+  });
+
+  test("is sent again under its first key by the page's script, where the target has idempotency", async () => {
+    const keys = [];
+    till.routes['/pay'] = ({ headers }, response) =>
+      keys.push(headers['idempotency-key']) === 1 ? response.destroy() : response.end();
+    till.routes['/till'] = (_, response) =>
+      response.setHeader('Content-Type', 'text/html').end(`<button onclick="send()">Pay</button>
+        <script>const send = () => fetch('/pay', { method: 'POST' }).then((a) => a.ok || send())</script>`);
+    const observation = await once([{ goto: 'http://keyed.test/till' }, { click: 'button' }], {
+      network: network('keyed'),
+    });
+    expect([observation.status, observation.effect, keys]).toEqual([
+      'completed',
+      'applied',
+      [expect.any(String), keys[0]],
+    ]);
   });
 
   test('is not repeated after its worker is killed, and the session goes on', async () => {

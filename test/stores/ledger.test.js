@@ -1,9 +1,10 @@
 import { randomUUID } from 'node:crypto';
-import { rmSync } from 'node:fs';
+import { readFileSync, rmSync } from 'node:fs';
 import { join } from 'node:path';
 import { afterAll, beforeAll, expect, test } from 'vitest';
 import { verifyChain } from '../../dist/shared/audit.js';
 import { openLedger } from '../../dist/stores/ledger/ledger.js';
+import { migrate } from '../../dist/stores/ledger/migrations.js';
 import { copyLedger } from '../../dist/stores/ledger/move-out.js';
 import { openPostgres, PostgresBroadcast } from '../../dist/stores/ledger/postgres.js';
 import { keptTables, tablesByOperation, tablesByTenant } from '../../dist/stores/ledger/purges.js';
@@ -84,7 +85,7 @@ function ledgerSuite(connect) {
       new Date().toISOString(),
     );
 
-  function admit(operationId = randomUUID(), into = ledger) {
+  function admit(operationId = randomUUID(), into = ledger, effect = undefined) {
     const names = {
       runId: 'r',
       actionType: 'shell',
@@ -97,12 +98,72 @@ function ledgerSuite(connect) {
       { tenant: 'acme', operationId, identity: {}, ticket: {}, ...names },
       { a: 1 },
       ['sandbox'],
+      undefined,
+      undefined,
+      effect,
     );
   }
 
   test('of many admissions under one id, one creates the operation', async () => {
     const all = await Promise.all(Array.from({ length: 20 }, () => admit('one')));
     expect(new Set(all.map(({ workflowId }) => workflowId)).size).toBe(1);
+  });
+
+  test.each([
+    ['key', { keyId: 'key' }],
+    ['content', { windowMs: 0 }],
+  ])(
+    'of many admissions with one %s, one creates the operation, and every id stands for it',
+    async (callId, more) => {
+      const effect = { identity: { tenant: 'acme' }, inputId: 'input', callId, ...more };
+      const all = await times(20, (at) => admit(`${callId}-${at}`, ledger, effect));
+      const found = await times(20, (at) => ledger.operations.find('acme', `${callId}-${at}`));
+      expect(new Set([...all, ...found].map(({ key }) => key)).size).toBe(1);
+    },
+  );
+
+  test("an operation's list of lost writes misses none that are lost at once", async () => {
+    const operation = { ...(await admit()), identity: { subject: 'agent' } };
+    const write = { target: 'shop', endpoint: 'endpoint', method: 'POST', url: 'url' };
+    await times(8, async (at) => {
+      await ledger.writes.add(operation, { ...write, id: `${at}`, body: `${at}` });
+      await ledger.writes.markLost(operation.key, `${at}`, 'no answer came');
+    });
+    expect((await ledger.operations.get(operation.key)).lostWrites).toHaveLength(8);
+    const like = (body) => ledger.writes.openLike('acme', { ...write, body });
+    expect([(await like('3')).length, await like('other'), (await like(undefined)).length]).toEqual([
+      1,
+      [],
+      8,
+    ]);
+  });
+
+  test('rows that format 0007 wrote open whole, get a basis and undoneBy, and can be resolved', async () => {
+    const rows = JSON.parse(readFileSync(new URL('ledger-0007.json', import.meta.url), 'utf8'));
+    const db = await connect('released');
+    await migrate(db, '0007-telemetry');
+    for (const [table, values] of Object.entries(rows)) await db.insertInto(table).values(values).execute();
+    const upgraded = await openLedger(db);
+    const named = (id) => upgraded.operations.find('local', id);
+    const added = {
+      undone: { effectBasis: 'reported', undoneBy: 'undone.undo' },
+      'undone.undo': { effectBasis: 'reported' },
+      verified: { effectBasis: 'observed' },
+      refused: { effectBasis: 'reported' },
+      resolved: { effectBasis: 'stated' },
+      lost: { effectBasis: 'reported' },
+    };
+    expect(rows.operations).toHaveLength(6);
+    for (const { operationId, observation } of rows.operations)
+      expect(observe(await named(operationId))).toEqual({
+        ...JSON.parse(observation),
+        ...added[operationId],
+      });
+    for (const id of ['refused', 'lost']) {
+      await upgraded.doubts.resolve(await named(id), { effect: 'applied', reason: 'seen' }, 'admin');
+      expect(observe(await named(id))).toMatchObject({ effect: 'applied', effectBasis: 'stated' });
+    }
+    await upgraded.close();
   });
 
   test('one claim wins a round, a later claim fences it, and an armed round cannot be claimed', async () => {
@@ -136,7 +197,7 @@ function ledgerSuite(connect) {
     expect(await finish(key, { status: 'completed' })).toBe(true);
     expect(await finish(key, { status: 'failed' })).toBe(false);
     expect(await transitions.enter(key, 'execute')).toBe(false);
-    expect(observe(await ledger.operations.get(key))).toEqual({ status: 'completed' });
+    expect(observe(await ledger.operations.get(key)).status).toBe('completed');
   });
 
   test('a host that stays away makes only an armed operation unknown, and only until it returns', async () => {

@@ -1,8 +1,9 @@
 import { existsSync, readFileSync, rmSync, symlinkSync, writeFileSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 import { json } from 'node:stream/consumers';
-import { afterAll, beforeAll, describe, expect, test } from 'vitest';
+import { afterAll, afterEach, beforeAll, describe, expect, test } from 'vitest';
 import { parse } from 'yaml';
+import { mcpSession } from '../support/mcp.js';
 import { makeCertificates, startSite } from '../support/network/sites.js';
 import { mustRun, ROOT, temporaryFolder } from '../support/processes.js';
 import { describeUnless, useStack } from '../support/setups.js';
@@ -25,21 +26,36 @@ function configOf(example, detours = {}) {
 
 describe('the refund capability', () => {
   const refunds = [];
-  let losesAnswer = false;
+  /** While it is set, the answer to a refund is lost. */
+  let onLostAnswer;
+  afterEach(() => {
+    onLostAnswer = undefined;
+  });
   async function serve(request, response) {
     const reply = (body) =>
       response
         .writeHead(body ? 200 : 404, { 'Content-Type': 'application/json' })
         .end(JSON.stringify(body ?? {}));
-    const [, kind, id, more] = request.url.split('/').map(decodeURIComponent);
+    const { pathname, searchParams } = new URL(request.url, 'https://payments.example.com');
+    const [, kind, id] = pathname.split('/').map(decodeURIComponent);
     if (request.headers.authorization !== 'Bearer live-token') return response.writeHead(401).end();
     if (request.method === 'POST') {
       refunds.push({ id: `re_${refunds.length}`, orderId: id, state: 'succeeded', ...(await json(request)) });
-      return losesAnswer ? response.destroy() : reply(refunds.at(-1));
+      if (!onLostAnswer) return reply(refunds.at(-1));
+      await onLostAnswer();
+      return response.destroy();
     }
     if (kind === 'orders') return reply({ refundableCents: 2000 });
-    const refund = refunds.find((one) => (more ? one.reference === more : one.id === id));
-    reply(request.method === 'DELETE' ? Object.assign(refund, { state: 'reversed' }) : refund);
+    if (request.method === 'DELETE')
+      return reply(
+        Object.assign(
+          refunds.find((one) => one.id === id),
+          { state: 'reversed' },
+        ),
+      );
+    // It has no way to fetch one refund.
+    const data = refunds.filter(({ orderId }) => orderId === searchParams.get('order'));
+    reply(id ? undefined : { data, has_more: false });
   }
   const provider = useServer(() => startSite({ tls, routes: { '*': serve } }));
   const config = () => configOf('refund', { payments: { connectTo: provider.address, ca: tls.caFile } });
@@ -53,12 +69,11 @@ describe('the refund capability', () => {
   });
 
   test('refunds once although its answer is lost, and can be undone', async () => {
-    losesAnswer = true;
+    onLostAnswer = () => {};
     const submit = () => stack().json(['submit', fileOf('refund', 'request')]);
     expect([await submit(), await submit()]).toMatchObject(
       Array(2).fill({ code: 0, status: 'verified', effect: 'applied' }),
     );
-    losesAnswer = false;
     expect((await stack().json(['compensate', 'refund-ord_1042'])).code).toBe(0);
     expect(refunds.splice(0)).toEqual([
       {
@@ -79,9 +94,28 @@ describe('the refund capability', () => {
     expect(state.before[0].values).toEqual({ '$.body.refundableCents': 2000 });
   });
 
+  test('called over MCP, refunds once through a lost answer and a reconnect, and has a verified undo', async () => {
+    const input = { orderId: 'ord_7', amountCents: 700 };
+    refunds.push({ id: 're_old', orderId: 'ord_7', state: 'succeeded', reference: 'by hand' });
+    const before = await mcpSession(stack(), '--only-capabilities');
+    onLostAnswer = () => before.client.close();
+    await expect(before.call('capability_refund', input)).rejects.toThrow(/closed/i);
+    const after = await mcpSession(stack(), '--only-capabilities');
+    const { operationId, ...observation } = await after.call('capability_refund', input);
+    expect(observation).toMatchObject({
+      status: 'verified',
+      effectBasis: 'observed',
+      duplicate: true,
+      recovery: { resolution: { by: 'lookup' } },
+    });
+    expect((await stack().json(['compensate', operationId])).status).toBe('verified');
+    expect((await after.call('operation', { operationId })).undoneBy).toBe(`${operationId}.undo`);
+    expect(refunds.splice(0).map(({ state }) => state)).toEqual(['succeeded', 'reversed']);
+  });
+
   test('takes its input as data, also where that looks like a placeholder', async () => {
     const reason = '{{operationId}} "{{$.body.id}}';
-    expect((await stack().execute(call({ orderId: 'ord_1', amountCents: 5, reason }))).status).toBe(
+    expect((await stack().execute(call({ orderId: 'ord_2', amountCents: 5, reason }))).status).toBe(
       'verified',
     );
     expect(refunds.splice(0)).toMatchObject([{ reason, amountCents: 5 }]);
@@ -139,20 +173,29 @@ describe('the refund capability', () => {
       (_, { targets }) => Object.assign(targets, { odd: { url: 'x' } }),
       /targets.odd: needs one of origin, postgres, mcp, ssh/,
     ],
+    [
+      (refund) => Object.assign(refund.expectedEvidence[0].expect, { '$.body.id': '{{input.ordr}}' }),
+      /refund.expectedEvidence\[0\].expect.*: {{input.ordr}} names no field of the input/,
+    ],
+    [
+      (refund) => Object.assign(refund.input.properties, { reason: { type: 'string' } }),
+      /refund.action.actionPayload.json.reason: {{input.reason}} names the optional field/,
+    ],
+    [(refund) => Object.assign(refund, { key: 'orderId' }), /refund.key: names no input/],
+    [
+      (refund) => Object.assign(refund, { key: '{{input.order}}' }),
+      /refund.key: {{input.order}} names no field/,
+    ],
+    [
+      (refund) => Object.assign(refund.action.actionPayload.json, { reference: undefined }),
+      /refund.recovery.lookup.find.where.*: looks for {{operationId}}, which the action never sends/,
+    ],
   ])('is checked by `writ up` (%#)', async (change, message) => {
     expect(await upWith(change)).toMatchObject({ code: 2, stderr: expect.stringMatching(message) });
   });
 
-  test('with a misspelt input in its evidence is refused before its effect', async () => {
-    await upWith((refund) =>
-      Object.assign(refund.expectedEvidence[0].expect, { '$.body.id': '{{input.ordr}}' }),
-    );
-    await expect(stack().execute(call({ orderId: 'ord_1', amountCents: 5 }))).rejects.toThrow(/input.ordr/);
-    expect(refunds).toEqual([]);
-    await upWith(() => {});
-  });
-
   test('of high risk needs an approval, and an older ticket does not cover it', async () => {
+    await upWith(() => {});
     const earlier = await stack().ticketed(call({ orderId: 'ord_1', amountCents: 5 }));
     await upWith((refund) => Object.assign(refund, { risk: 'high' }));
     expect((await stack().execute(earlier)).error.code).toBe('ticket_mismatch');

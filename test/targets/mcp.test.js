@@ -81,13 +81,31 @@ describe.each(['streaming', 'plain', 'moved'])('a tool of a %s server', (target)
     ]);
   });
 
-  test('that reports an error is failed, and not said to have had no effect', async () => {
-    expect(await stack().execute(create('fail'))).toMatchObject({
-      status: 'failed',
+  test('that reports an error is unknown, listed and resolvable, or settled by its lookup', async () => {
+    const { operationId, ...observation } = await stack().execute(create('fail'));
+    expect(observation).toMatchObject({
+      status: 'unknown',
       effect: 'unknown',
       result: { isError: true },
       error: { code: 'tool_error', message: expect.stringContaining('mail server') },
     });
+    expect(await stack().client.list({ status: 'unknown' })).toContainEqual(
+      expect.objectContaining({ operationId }),
+    );
+    expect((await stack().client.resolve(operationId, { effect: 'applied', reason: 'seen' })).status).toBe(
+      'completed',
+    );
+
+    const recovery = { lookup: { ...isFiled, absent: { '$.structuredContent.count': 0 } } };
+    const [written, malformed] = [create('fail', { recovery }), create('no such mishap', { recovery })];
+    for (const [request, effect, count] of [
+      [written, 'applied', 1],
+      [malformed, 'none', 0],
+    ]) {
+      await stack().execute(request);
+      expect(await stack().final(request.operationId)).toMatchObject({ effect, effectBasis: 'observed' });
+      expect(filed(request.operationId)).toBe(count);
+    }
   });
 
   test('that is cancelled is told so, and stays unknown', async () => {

@@ -1,3 +1,4 @@
+import { parse as parseQuery } from 'node:querystring';
 import { isSafeNumber, parse } from 'lossless-json';
 import { fingerprintOf, sha256 } from '../../shared/fingerprint.js';
 import type { WriteIdentity } from '../../stores/ledger/writes.js';
@@ -18,22 +19,25 @@ export function writeIdentityOf({ name, method, url, type, body }: HttpWrite): W
   const target = name ?? url.origin;
   return {
     target,
-    endpoint: fingerprintOf({ target, method, path: url.pathname, query: sorted(url.search) }),
+    endpoint: fingerprintOf({ target, method, path: url.pathname, query: hashOfForm(url.search.slice(1)) }),
     body: body && hashOfBody(body, type),
   };
 }
 
-function sorted(query: string): string {
-  const pairs = new URLSearchParams(query);
-  pairs.sort();
-  return pairs.toString();
+/** Reads each byte as one character, so that two values that are not UTF-8 stay apart. */
+function hashOfForm(query: string): string {
+  const decodeBytes = (part: string): string =>
+    part.replace(/%([0-9a-f]{2})/gi, (_, hex: string) => String.fromCharCode(Number.parseInt(hex, 16)));
+  return fingerprintOf({
+    form: parseQuery(query, '&', '=', { decodeURIComponent: decodeBytes, maxKeys: 0 }),
+  });
 }
 
 function hashOfBody(body: Buffer, type = 'application/octet-stream'): string {
   // JSON is tried whatever the type says, since `curl -d` calls every body a form.
   const json = hashOfJson(body);
   if (json) return json;
-  if (/^application\/x-www-form-urlencoded/i.test(type)) return sha256(sorted(body.toString()));
+  if (/^application\/x-www-form-urlencoded/i.test(type)) return hashOfForm(body.toString('latin1'));
   // A client draws a new boundary for each try.
   const boundary = /^multipart\/.*;\s*boundary="?([^";]+)/i.exec(type)?.[1];
   return sha256(boundary ? Buffer.from(body.toString('latin1').replaceAll(boundary, ''), 'latin1') : body);

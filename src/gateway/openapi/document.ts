@@ -21,10 +21,17 @@ function contentOf(name: Content): object {
   };
 }
 
+const idempotencyKey = {
+  name: 'Idempotency-Key',
+  in: 'header',
+  description: 'A random text. The same call under it again, within a week, does nothing more',
+  schema: text,
+};
+
 function operationOf(
   operationId: string,
   path: string,
-  { summary, body, query = [], answers = { 200: 'Object' } }: RouteDescription,
+  { summary, body, query = [], takesIdempotencyKey, answers = { 200: 'Object' } }: RouteDescription,
 ): object {
   const isTenants = path.startsWith('/v1/');
   const refusals = { ...contentOf('Problem'), ...(operationId === 'submit' && contentOf('Observation')) };
@@ -40,6 +47,7 @@ function operationOf(
         schema: text,
       })),
       ...query.map((name) => ({ name, in: 'query', description: queryParameters[name], schema: text })),
+      ...(takesIdempotencyKey ? [idempotencyKey] : []),
       ...(isTenants ? [{ $ref: '#/components/parameters/Tenant' }] : []),
     ],
     requestBody: body && { required: true, content: contentOf(body) },

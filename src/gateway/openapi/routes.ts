@@ -10,6 +10,7 @@ export interface RouteDescription {
   answers?: Record<number, Content>;
   body?: Content;
   query?: string[];
+  takesIdempotencyKey?: boolean;
 }
 
 export const queryParameters: Record<string, string> = {
@@ -90,7 +91,11 @@ export const routes: Record<string, [route: string, RouteDescription]> = {
   ],
   resolve: [
     'POST /v1/operations/{id}/resolve',
-    { summary: 'Settle an unknown outcome by hand', body: 'Ruling', ...observed },
+    {
+      summary: 'Settle an unknown outcome, or correct a reported effect, by hand',
+      body: 'Ruling',
+      ...observed,
+    },
   ],
   getCompensation: [
     'GET /v1/operations/{id}/compensation',
@@ -132,7 +137,12 @@ export const routes: Record<string, [route: string, RouteDescription]> = {
   removeProfile: ['DELETE /v1/profiles/{name}', { summary: 'Remove a profile', query: user }],
   createToken: [
     'POST /v1/tokens',
-    { summary: 'Create an API token', body: 'TokenOrder', answers: { 201: 'Object' } },
+    {
+      summary: 'Create an API token',
+      body: 'TokenOrder',
+      takesIdempotencyKey: true,
+      answers: { 201: 'Object' },
+    },
   ],
   listTokens: ['GET /v1/tokens', { summary: 'List tokens, without their values' }],
   revokeToken: ['DELETE /v1/tokens/{id}', { summary: 'Revoke a token' }],
@@ -150,7 +160,10 @@ export const routes: Record<string, [route: string, RouteDescription]> = {
   getAuditHead: ['GET /v1/audit/head', { summary: "Read the audit log's end" }],
   checkpoint: ['POST /v1/audit/checkpoint', { summary: "Sign the audit log's end" }],
   getKeys: ['GET /v1/keys', { summary: 'Read the public keys' }],
-  rotateKey: ['POST /v1/keys/rotate', { summary: 'Rotate a signing key', body: 'Rotation' }],
+  rotateKey: [
+    'POST /v1/keys/rotate',
+    { summary: 'Rotate a signing key', body: 'Rotation', takesIdempotencyKey: true },
+  ],
   listHosts: ['GET /v1/hosts', { summary: 'List hosts' }],
   drainHost: ['POST /v1/hosts/{id}/drain', { summary: 'Give a host no new work' }],
   resumeHost: ['POST /v1/hosts/{id}/resume', { summary: 'Give a host work again' }],

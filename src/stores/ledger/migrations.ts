@@ -317,9 +317,10 @@ const migrations: Record<string, Migration> = {
   '0008-effects': { up: addEffects },
 };
 
-export async function migrate(db: Database): Promise<void> {
+/** `format` names the last migration to apply. Default: the newest. */
+export async function migrate(db: Database, format?: string): Promise<void> {
   const migrator = new Migrator({ db, provider: { getMigrations: async () => migrations } });
-  const { error } = await migrator.migrateToLatest();
+  const { error } = await (format ? migrator.migrateTo(format) : migrator.migrateToLatest());
   if (!error) return;
   if (error instanceof WritError) throw error;
   throw new WritError(

@@ -25,6 +25,14 @@ export const mishaps = {
     (status, headers) =>
     ({ response }) =>
       reply(response, status, { refused: status }, headers),
+  answersAfter:
+    (status, body, headers) =>
+    ({ apply, response }) =>
+      apply() && reply(response, status, body, headers),
+  answersWith:
+    (status, body) =>
+    ({ response }) =>
+      reply(response, status, body),
   delayed:
     (delayMs) =>
     async ({ apply, response }) => {
@@ -43,7 +51,7 @@ export const mishaps = {
 
 /**
  * An HTTP target that counts effects. POST /orders makes an order for the body's `ref`, and honours an
- * Idempotency-Key as payment providers do. `routes` adds paths.
+ * Idempotency-Key as payment providers do. GET /orders?ref= lists them. `routes` adds paths.
  */
 export async function startShop() {
   const [books, keys, routes] = [new Map(), new Map(), {}];
@@ -84,6 +92,11 @@ export async function startShop() {
     reply(response, order ? 200 : 404, order);
   }
 
+  function list({ url }, response) {
+    const { orders, hasMore = false } = of(new URLSearchParams(url.split('?')[1]).get('ref'));
+    reply(response, 200, { data: orders, has_more: hasMore });
+  }
+
   // A sender that is held at a fault point keeps its connection open, and must not get Node's 408 for that.
   const patient = { headersTimeout: 0, requestTimeout: 0 };
   const server = http.createServer(patient, async (request, response) => {
@@ -91,6 +104,7 @@ export async function startShop() {
     const [path] = request.url.split('?');
     if (!body) return;
     if (routes[path]) return routes[path](request, response, body);
+    if (request.method === 'GET' && path === '/orders') return list(request, response);
     if (request.method === 'POST') return place(request, response, JSON.parse(body));
     read(request, response, path.split('/'));
   });
