@@ -111,11 +111,13 @@ function aimsOf(request: ExecutionRequest, checks: [string, Check][], surroundin
       `${path}.probe: must not change anything, and this counts as a write. If it only reads, list it under the target's \`reads\` in writ.yaml.`,
     );
   };
-  for (const [at, check] of (compensation?.expectedEvidence ?? []).entries())
-    ofProbe([`recovery.compensation.expectedEvidence[${at}]`, check]);
-  return [
+  const aims = [
     aimOf(request, surroundings),
     cancel && aimOf(cancel.action, surroundings, 'recovery.cancel.action'),
     ...checks.map(ofProbe),
   ].filter((aim) => aim !== undefined);
+  // The undo's ticket covers these, so they are only checked here.
+  for (const [at, check] of (compensation?.expectedEvidence ?? []).entries())
+    ofProbe([`recovery.compensation.expectedEvidence[${at}]`, check]);
+  return aims;
 }

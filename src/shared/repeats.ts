@@ -6,7 +6,7 @@ import { needsOf } from './needs.js';
 import { INTERNET, type Targets } from './network/targets.js';
 import { fillText } from './placeholders.js';
 import type { Identity } from './record.js';
-import type { CapabilityCall, ExecutionRequest } from './request.js';
+import type { CapabilityCall, CapabilityUse, ExecutionRequest } from './request.js';
 
 export interface RepeatSettings {
   capabilities: Capabilities;
@@ -52,6 +52,10 @@ export function repeatRulesOf(
   return key && writesInside ? { key } : undefined;
 }
 
+/** The ledger stores this hash, so a change to it needs a migration. */
+export const callIdOf = ({ subject, onBehalfOf: user }: Identity, { name, input }: CapabilityUse): string =>
+  fingerprintOf({ subject, user, name, input });
+
 /** Undefined for a request that only its operationId identifies. `routes` are the request's own. */
 export function effectIdentityOf(
   request: ExecutionRequest | CapabilityCall,
@@ -71,7 +75,7 @@ export function effectIdentityOf(
     capability: name,
     keyId: rules.key && fingerprintOf({ name, key: fillText(rules.key, { operationId, input }) }),
     inputId: fingerprintOf({ input }),
-    callId: fingerprintOf({ subject: identity.subject, user: identity.onBehalfOf, name, input }),
+    callId: callIdOf(identity, use),
     windowMs: deduplicate || repeatOf ? rules.windowMs : undefined,
     repeatOf,
     isIdGenerated: operationIdGenerated,

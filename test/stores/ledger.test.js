@@ -3,6 +3,7 @@ import { readFileSync, rmSync } from 'node:fs';
 import { join } from 'node:path';
 import { afterAll, beforeAll, expect, test } from 'vitest';
 import { verifyChain } from '../../dist/shared/audit.js';
+import { callIdOf } from '../../dist/shared/repeats.js';
 import { openLedger } from '../../dist/stores/ledger/ledger.js';
 import { migrate } from '../../dist/stores/ledger/migrations.js';
 import { copyLedger } from '../../dist/stores/ledger/move-out.js';
@@ -152,13 +153,17 @@ function ledgerSuite(connect) {
       refused: { effectBasis: 'reported' },
       resolved: { effectBasis: 'stated' },
       lost: { effectBasis: 'reported' },
+      called: { effectBasis: 'reported' },
     };
-    expect(rows.operations).toHaveLength(6);
+    expect(rows.operations).toHaveLength(7);
     for (const { operationId, observation } of rows.operations)
       expect(observe(await named(operationId))).toEqual({
         ...JSON.parse(observation),
         ...added[operationId],
       });
+    const identity = { tenant: 'local', subject: 'mcp' };
+    const callId = callIdOf(identity, { name: 'order', input: { ref: 'called' } });
+    expect((await upgraded.operations.firstOf({ identity, callId, windowMs: 0 })).operationId).toBe('called');
     for (const id of ['refused', 'lost']) {
       await upgraded.doubts.resolve(await named(id), { effect: 'applied', reason: 'seen' }, 'admin');
       expect(observe(await named(id))).toMatchObject({ effect: 'applied', effectBasis: 'stated' });

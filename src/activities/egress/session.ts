@@ -83,7 +83,10 @@ export class Session {
       }
       const cause = oneLine(shown(messageOf(error instanceof AggregateError ? error.errors[0] : error)), 500);
       if (!request.isAbandoned(error) && !this.closed.aborted) event.detail = cause;
-      return { status: 502, text: `Writ could not complete this request. ${cause}\n` };
+      const what = event.answerLost
+        ? 'Writ sent this write and got no answer, so it may have had its effect.'
+        : 'Writ could not complete this request.';
+      return { status: 502, text: `${what} ${cause}\n` };
     } finally {
       this.trace.end(event);
     }

@@ -43,7 +43,7 @@ export async function claimEffect(db: Database, effect: EffectIdentity, operatio
 export async function findFirst(db: Database, effect: EffectIdentity): Promise<Operation | undefined> {
   const { keyId, inputId, capability, windowMs, isIdGenerated } = effect;
   const keyed = await holderOf(db, effect, keyId);
-  if (keyed?.inputId === inputId) return keyed.operation;
+  if (keyed && keyed.inputId === inputId) return keyed.operation;
   if (keyed)
     throw new WritError(
       'operation_conflict',

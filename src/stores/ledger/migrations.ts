@@ -7,6 +7,7 @@ import {
   sql,
 } from 'kysely';
 import { messageOf, WritError } from '../../shared/errors.js';
+import { callIdOf } from '../../shared/repeats.js';
 import type { Database } from './tables.js';
 
 type Table = CreateTableBuilder<string, string>;
@@ -290,7 +291,31 @@ async function addEffects(untyped: Kysely<unknown>): Promise<void> {
   await indexWhereSet('operationsByCall', 'callId', 'tenant', 'callId');
   await indexWhereSet('operationsWithLostWrites', 'lostWrites', 'tenant');
 
-  const db = untyped as unknown as Database;
+  await markEarlierUndos(untyped as unknown as Database);
+  await identifyOpenCalls(untyped as unknown as Database);
+}
+
+/** An agent that reconnects after the upgrade must find its unfinished call. */
+async function identifyOpenCalls(db: Database): Promise<void> {
+  const open = db
+    .selectFrom('operations')
+    .innerJoin('requests', 'requests.operationKey', 'operations.key')
+    .select(['key', 'tenant', 'identity', 'routes'])
+    .where('actionType', '=', 'capability')
+    .where('finishedAt', 'is', null)
+    .orderBy('createdAt');
+  for (const { key: operationKey, tenant, identity, routes } of await open.execute()) {
+    const id = callIdOf(JSON.parse(identity), JSON.parse(String(routes))[0].capability);
+    await db.updateTable('operations').set({ callId: id }).where('key', '=', operationKey).execute();
+    await db
+      .insertInto('effectIds')
+      .values({ tenant, id, operationKey })
+      .onConflict((conflict) => conflict.columns(['tenant', 'id']).doUpdateSet({ operationKey }))
+      .execute();
+  }
+}
+
+async function markEarlierUndos(db: Database): Promise<void> {
   const undos = db
     .selectFrom('operations')
     .select(['operationId', 'compensates', 'observation'])
