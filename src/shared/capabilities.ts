@@ -11,7 +11,7 @@ import { findWrongKind } from './lasting.js';
 import { limits } from './limits.js';
 import { needsOf } from './needs.js';
 import type { Targets } from './network/targets.js';
-import { findPlaceholderOf } from './placeholder-syntax.js';
+import { findPlaceholderOf, PLACEHOLDER } from './placeholder-syntax.js';
 import { assertFillable, fillAction } from './placeholders.js';
 import type { CapabilityListing } from './record.js';
 import { type RepeatSettings, repeatRulesOf } from './repeats.js';
@@ -63,7 +63,7 @@ const action = routeAction.superRefine((given, context) => {
 });
 
 const businessKey = z
-  .string()
+  .string('must be text in quotes, such as "{{input.orderId}}"')
   .max(1000)
   .refine(
     (key) => findPlaceholderOf('input', key),
@@ -72,6 +72,10 @@ const businessKey = z
   .refine(
     (key) => !findPlaceholderOf('operationId', key) && !findPlaceholderOf('$', key),
     'must be the same for every try of a call; use only {{input.path}}',
+  )
+  .refine(
+    (key) => !key.replace(PLACEHOLDER, '').includes('{{'),
+    'holds a misspelt placeholder; write {{input.path}}',
   );
 
 /** Risk, checks and recovery are the capability's, so no route can have weaker ones. */
