@@ -1,20 +1,24 @@
-// Runs the same writes through Writ and through a plain Temporal activity, under the same seeded faults.
+// Runs the same writes with Writ and without, from three kinds of caller, under the same seeded faults.
 // usage: npm run chaos -- [--operations 1000] [--seed 1]
 
 import { setTimeout as sleep } from 'node:timers/promises';
 import { parseArgs } from 'node:util';
 import { Client, Connection } from '@temporalio/client';
 import pLimit from 'p-limit';
-import { table } from '../../../dist/cli/print.js';
 import { eventually } from '../../support/processes.js';
 import { Stack } from '../../support/stack.js';
 import { freeze, reset, terminate } from '../support/disturbances.js';
-import { kinds, startWorkloads, untruthsIn } from '../support/workloads.js';
-import { plainContender, writContender } from './contenders.js';
-import { losses, planOf, TIMEOUT_MS } from './plan.js';
+import { startWorkloads } from '../support/workloads.js';
+import { capabilities } from './capabilities.js';
+import { plainCurl, writCurl } from './curl-callers.js';
+import { plainMcp, writMcp } from './mcp-callers.js';
+import { planOf, TIMEOUT_MS } from './plan.js';
+import { tableOf } from './report.js';
+import { failuresOf, scoreOf, sum } from './score.js';
+import { plainActivity, writSdk } from './sdk-callers.js';
+import { Tally } from './tally.js';
 
 const AT_ONCE = 16;
-const RECOVERABLE = ['key', 'lookup', 'sql'];
 const LEAST_SHARE_RESOLVED = 0.99;
 
 const { values } = parseArgs({
@@ -26,86 +30,94 @@ if (!/^[1-9]\d{1,4}$/.test(values.operations) || !/^\d{1,9}$/.test(values.seed))
 }
 const plan = planOf(Number(values.seed), Number(values.operations));
 
-async function run(contender, prefix, { stack, world, client }) {
+/** Each of a side's callers starts an operation, waits for its first answer, and gives its last words. */
+async function run(side, { stack, tally, client }) {
+  const { name, prefix, callers, worker } = side;
+  // A plain MCP server and plain curl have no workflow to strike.
+  const atWorkflow = (disturb) => async (operation) => {
+    const workflowId = await callers[operation.caller].workflowOf?.(operation);
+    if (workflowId) await disturb(client, workflowId);
+  };
   const strikes = {
-    'kill the worker': () => contender.killWorker(),
+    'kill the worker': () => worker.killWorker(),
     'kill Temporal': () => stack.crash('temporal'),
-    'freeze the worker': async () => freeze(await contender.workerPid(), TIMEOUT_MS + 1000),
-    'terminate a workflow': async (id) => terminate(client, await contender.workflowOf(id)),
-    'reset a workflow': async (id) => reset(client, await contender.workflowOf(id)),
+    'freeze the worker': async () => freeze(await worker.workerPid(), TIMEOUT_MS + 1000),
+    'terminate a workflow': atWorkflow(terminate),
+    'reset a workflow': atWorkflow(reset),
   };
   const isWhole = () => client.workflowService.describeNamespace({ namespace: 'default' }).catch(() => false);
   const oneBlowAtATime = pLimit(1);
-  await pLimit(AT_ONCE).map(plan, async ({ kind, lost, blow }, at) => {
-    const id = `${prefix}-${at}-${kind}`;
-    if (at % 100 === 0) console.error(`chaos: ${contender.name}, ${at} of ${plan.length}`);
-    for (const loss of lost) world.lose(kind, id, ...losses[loss]);
-    await contender.start(kind, id);
+  const operations = plan.map((one, at) => ({
+    ...one,
+    id: `${prefix}-${at}-${one.caller}-${one.kind.name}`,
+  }));
+  await pLimit(AT_ONCE).map(operations, async (operation, at) => {
+    const { caller, blow } = operation;
+    if (at % 100 === 0) console.error(`chaos: ${name}, ${at} of ${plan.length}`);
+    tally.beginWrite(operation, 0);
+    await callers[caller].start(operation);
     if (blow) {
       await sleep(blow.afterMs);
-      await oneBlowAtATime(() => strikes[blow.name](id).then(() => eventually('Temporal', isWhole)));
+      await oneBlowAtATime(() => strikes[blow.name](operation).then(() => eventually('Temporal', isWhole)));
     }
-    await contender.answer(id);
+    await callers[caller].answer(operation);
   });
-  const words = await pLimit(AT_ONCE).map(plan, ({ kind }, at) =>
-    contender.lastWord(kind, `${prefix}-${at}-${kind}`),
-  );
+  const words = await pLimit(AT_ONCE).map(operations, (one) => callers[one.caller].lastWords(one));
   // A send that lands late must have landed before the count.
   await sleep(TIMEOUT_MS);
-  return pLimit(4).map(words, async (word, at) => {
-    const { kind } = plan[at];
-    const isUnknown = ['unknown', 'running'].includes(word.status);
-    const untruths = untruthsIn(word, await world.effectsOf(kind, `${prefix}-${at}-${kind}`));
-    return { kind, operations: 1, resolved: Number(!isUnknown), unknown: Number(isUnknown), ...untruths };
+  const scores = await pLimit(4).map(operations, async (operation, at) => {
+    const effects = await tally.effectsOf(operation);
+    return { operation, words: words[at], effects, ...scoreOf(words[at], effects) };
   });
+  return { ...side, scores };
 }
 
-const sum = (results, field) => results.reduce((total, result) => total + result[field], 0);
-const FIELDS = {
-  operations: 'OPERATIONS',
-  duplicates: 'DUPLICATES',
-  resolved: 'RESOLVED WITHOUT A PERSON',
-  unknown: 'LEFT UNKNOWN',
-  wrongEffect: 'WRONG EFFECT',
-};
-const row = (name, results) => [name, ...Object.keys(FIELDS).map((field) => String(sum(results, field)))];
-
 const world = await startWorkloads();
-const stack = await Stack.start({ config: { targets: world.targets } });
+// A terminated workflow waits for the next sweep, and so does the whole run.
+const sweep = { every: '15s' };
+const stack = await Stack.start({ config: { targets: world.targets, capabilities, sweep } });
 const connection = await Connection.connect({ address: stack.status.temporal.address });
-const parts = { stack, world, client: new Client({ connection }) };
-let plain;
+const parts = { stack, world, tally: new Tally(world), client: new Client({ connection }) };
+const withWrit = { sdk: writSdk(parts), mcp: writMcp(parts), curl: writCurl(parts) };
+const without = { mcp: plainMcp(parts), curl: plainCurl(parts) };
 try {
-  const writ = await run(writContender(parts), 'writ', parts);
+  const worker = {
+    workerPid: async () => (await stack.refresh()).pids.worker,
+    killWorker: () => stack.crash('worker'),
+  };
+  const writ = await run({ name: 'Writ', prefix: 'writ', callers: withWrit, worker }, parts);
   await stack.client.sweep();
   const sandboxesLeft = stack.sandboxes().length;
-  plain = await plainContender(parts);
-  const both = { Writ: writ, [plain.name]: await run(plain, 'plain', parts) };
+  without.sdk = await plainActivity(parts);
+  const plain = await run(
+    { name: 'Without Writ', prefix: 'plain', callers: without, worker: without.sdk },
+    parts,
+  );
 
-  const byKind = Object.entries(both).flatMap(([name, results]) =>
-    kinds.map((kind) =>
-      row(
-        `${name}: ${kind}`,
-        results.filter((result) => result.kind === kind),
-      ),
-    ),
-  );
-  const totals = Object.entries(both).map(([name, results]) => row(name, results));
-  console.log(table([['', ...Object.values(FIELDS)], ...totals, [], ...byKind]).join('\n'));
-
-  const recoverable = writ.filter(({ kind }) => RECOVERABLE.includes(kind));
-  const share = sum(recoverable, 'resolved') / recoverable.length;
-  const untrue = sum(writ, 'duplicates') + sum(writ, 'falseVerified') + sum(writ, 'wrongEffect');
+  const recoverable = writ.scores.filter(({ operation }) => operation.kind.isRecoverable);
+  const resolved = sum(recoverable, 'resolved');
+  const lost = plan.flatMap(({ writes }) => writes.flatMap((write) => write.lost));
+  console.log(tableOf([writ, plain]));
   console.log(
-    `\nSeed ${values.seed}: ${plan.flatMap(({ lost }) => lost).length} lost sends planned, ${plan.filter(({ blow }) => blow).length} blows.`,
+    `\nSeed ${values.seed}: ${lost.length} lost sends planned, ${plan.filter(({ blow }) => blow).length} blows.`,
   );
+  for (const { name, killed } of [withWrit.mcp, without.mcp])
+    console.log(
+      `${name}: sessions killed at call ${killed.call}, effect ${killed.effect}, answer ${killed.answer}.`,
+    );
   console.log(
-    `With a key, a lookup plus settleMs, or SQL, Writ resolved ${(100 * share).toFixed(1)}% without a person.`,
+    `With a key, a lookup plus settleMs, or SQL, Writ resolved ${resolved} of ${recoverable.length} SDK and MCP operations without a person.`,
   );
-  console.log(`False verified: ${sum(writ, 'falseVerified')}. Sandboxes left: ${sandboxesLeft}.`);
-  process.exitCode = untrue + sandboxesLeft > 0 || share < LEAST_SHARE_RESOLVED ? 1 : 0;
+  console.log(`Sandboxes left: ${sandboxesLeft}.`);
+  for (const score of writ.scores) {
+    const { operation, words, effects } = score;
+    const failures = failuresOf([score]).join(', ');
+    if (failures) console.error(`chaos: ${failures}: ${JSON.stringify({ operation, effects, words })}`);
+  }
+  const isResolved = resolved / recoverable.length >= LEAST_SHARE_RESOLVED;
+  process.exitCode = failuresOf(writ.scores).length + sandboxesLeft > 0 || !isResolved ? 1 : 0;
 } finally {
-  await plain?.stop();
+  for (const caller of [withWrit.mcp, without.mcp, without.sdk]) await caller?.stop();
   await connection.close();
   await stack.stop().finally(world.stop);
 }

@@ -53,12 +53,12 @@ export async function startWorkloads() {
 }
 
 /** What is untrue in an Observation, given how many effects the target counted. */
-export function untruthsIn({ status, effect, error }, effects) {
-  // A command's `applied` says that it ran. One that failed claims nothing about the target.
-  const claimsEffect = effect === 'applied' && error?.code !== 'exit_nonzero';
+export function untruthsIn({ status, effect, effectBasis, error }, effects) {
+  // A command's reported `applied` says that it ran. One that failed claims nothing about the target.
+  const onlyRan = error?.code === 'exit_nonzero' && effectBasis !== 'observed';
   return {
     duplicates: Math.max(0, effects - 1),
     falseVerified: Number(status === 'verified' && effects === 0),
-    wrongEffect: Number(effects === 0 ? claimsEffect : effect === 'none'),
+    wrongEffect: Number(effects === 0 ? effect === 'applied' && !onlyRan : effect === 'none'),
   };
 }
