@@ -2,6 +2,7 @@ import { type Failure, WritError } from './errors.js';
 import type { JsonObject } from './json.js';
 import type { Effect, EffectBasis, LostWrite, StreamName } from './observation.js';
 import type { Usage } from './record.js';
+import { countOf } from './text.js';
 
 /** How an action ended, by its own account. It never verifies anything. */
 export interface Outcome {
@@ -58,8 +59,13 @@ export function answeredInDoubt(outcome: Outcome, refusal: Failure): Outcome {
 export function doubtOfWrite(
   summary: string,
   { method, url, cause }: LostWrite,
+  answered = 0,
 ): Pick<Outcome, 'summary' | 'error'> {
-  const message = `Its ${method} ${url} was sent, and ${cause}. That may have had its effect, so do not send it again: check the target, then use \`writ resolve\`.`;
+  const others =
+    answered > 0
+      ? ` It also made ${countOf(answered, 'write')} that the target answered, so its effect may be partial even without this one.`
+      : '';
+  const message = `Its ${method} ${url} was sent, and ${cause}. That may have had its effect, so do not send it again: check the target, then use \`writ resolve\`.${others}`;
   return {
     summary: `${summary}; its ${method} ${url} got no clear answer`,
     error: { code: 'answer_lost', message },

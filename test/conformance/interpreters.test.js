@@ -170,6 +170,13 @@ onEveryProvider((stack) => {
     await stack().crash('worker');
     expect([said(await stack().final(operationId)), await env.sh('cat calls')]).toEqual(['3', 'xxx']);
 
+    const erred = await stack().execute(call('count', { afterMs: 'soon' }));
+    expect(erred).toMatchObject({
+      status: 'unknown',
+      error: { code: 'tool_error' },
+      result: { isError: true },
+    });
+    await stack().client.resolve(erred.operationId, { effect: 'none', reason: 'it was not called' });
     expect(await stack().execute(call('crash'))).toMatchObject({
       effect: 'partial',
       error: { code: 'tool_error' },

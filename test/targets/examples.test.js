@@ -150,7 +150,8 @@ describe('the refund capability', () => {
   });
 
   async function upWith(change) {
-    const changed = config();
+    // A copy by way of JSON, so that a change does not reach every use of a YAML anchor.
+    const changed = JSON.parse(JSON.stringify(config()));
     change(changed.capabilities.refund, changed);
     stack().configure(changed);
     return stack().cli(['up']);

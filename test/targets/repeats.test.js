@@ -116,6 +116,24 @@ describe('a business key', () => {
     ]);
   });
 
+  test('is held again when a person corrects a refusal, even after a later call was refused too', async () => {
+    const ref = newId();
+    shop.of(ref).plan.push(mishaps.answersAfter(422), mishaps.answers(422));
+    const { operationId } = await stack().execute(call('once', { ref }));
+    await stack().execute(call('once', { ref }));
+    await settle(operationId);
+    expect(await stack().execute(call('once', { ref }))).toMatchObject({ operationId, duplicate: true });
+    expect(effects(ref)).toBe(1);
+  });
+
+  test('outlasts the purge of its tenant', async () => {
+    const [ref, client] = [newId(), stack().clientWith(stack().status.token, 'leaving')];
+    await client.submit(call('once', { ref }), '60s');
+    expect((await stack().cli(['purge', '--tenant', 'leaving', '--yes'])).code).toBe(0);
+    const again = await client.submit(call('once', { ref }), '60s');
+    expect([again.error.code, effects(ref)]).toEqual(['operation_conflict', 1]);
+  });
+
   test('holds for a workflow that is started at Temporal, while the first runs and after it', async () => {
     const ref = newId();
     shop.of(ref).plan.push(mishaps.delayed(1500));
@@ -205,6 +223,9 @@ describe('over MCP', () => {
       expect.stringContaining(`repeatOf: "${operationId}"`),
       1,
     ]);
+    shop.of(ref).plan.push(mishaps.answers(429));
+    await tool('capability_order', { ref, repeatOf: operationId });
+    expect(await tool('capability_order', { ref })).toMatchObject({ operationId, duplicate: true });
     const second = await tool('capability_order', { ref, repeatOf: operationId });
     for (const retry of [{ ref, repeatOf: operationId }, { ref }])
       expect(await tool('capability_order', retry)).toMatchObject({

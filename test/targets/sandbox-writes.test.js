@@ -91,6 +91,8 @@ describe('a command whose write is lost', () => {
     ['half an answer', 'bare', mishaps.halfAnswer],
     ['silence', 'bare', mishaps.hang],
     ['an answer that stalls', 'bare', stalls],
+    ['a chunked answer that stalls', 'bare', ({ apply, response }) => apply() && response.write('{')],
+    ["a redirect that fails the target's success", 'picky', mishaps.answers(302, { Location: '/login' })],
     ["a 200 that fails the target's success", 'picky', mishaps.answersAfter(200, { state: 'error' })],
   ])('by %s cannot send it again at once', async (_, target, mishap) => {
     const ref = losing(mishap);
@@ -142,6 +144,25 @@ describe('a command whose write is lost', () => {
     });
   });
 
+  test('is not called whole by its lookup, if another write was blocked or lost', async () => {
+    const [held, twice, other] = [
+      losing(mishaps.dropAnswer),
+      losing(mishaps.dropAnswer),
+      losing(mishaps.dropRequest),
+    ];
+    const recovery = { lookup: lookupAt('bare') };
+    await run(`${curl('bare', held)}; ${curl('bare', newId())}`, { operationId: held, recovery });
+    expect(await stack().final(held)).toMatchObject({ status: 'failed', effect: 'partial' });
+    const script = [curl('bare', newId()), curl('bare', twice), curl('picky', other)].join(';');
+    expect(await run(script, { operationId: twice, recovery })).toMatchObject({
+      status: 'unknown',
+      error: { message: expect.stringContaining('also made 1 write') },
+      writesInDoubt: [{ target: 'bare' }, { target: 'picky' }],
+      recovery: { whyNotResent: expect.stringContaining('several writes') },
+    });
+    await settle(twice, 'partial');
+  });
+
   test('with its worker cannot send it again through the next worker', async () => {
     const ref = losing(mishaps.hang);
     const loop = `echo begun; until ${curl('bare', ref)} | grep -e write_in_doubt -e paid; do sleep 0.2; done`;
@@ -176,7 +197,28 @@ test('answered writes are never merged, refused ones may be retried, and large b
   ]);
 });
 
+test('a command may leave an event stream when it has read enough', async () => {
+  shop.routes['/stream'] = (_, response) =>
+    response.writeHead(200, { 'Content-Type': 'text/event-stream' }).write('data: 1\n\n');
+  const { status, result } = await run('curl -sN -m 1 -d x http://bare.test/stream; true');
+  expect([status, result.stdout.text]).toEqual(['completed', 'data: 1\n\n']);
+});
+
 describe('at a target with idempotency', () => {
+  test('a redirect of a retry settles nothing, and a 409 to a first send is a plain refusal', async () => {
+    const [ref, taken] = [
+      losing(mishaps.dropRequest, mishaps.answers(302, { Location: '/login' })),
+      losing(mishaps.answers(409)),
+    ];
+    const { status, operationId } = await run(`${curl('keyed', ref)}; ${curl('keyed', ref)}`);
+    expect([status, sends(ref), (await run(curl('keyed', taken))).status]).toEqual([
+      'unknown',
+      2,
+      'completed',
+    ]);
+    await settle(operationId, 'none');
+  });
+
   test.each([
     ['none', () => ''],
     ['a new one each time', () => '-H "Idempotency-Key: try-$try-$RANDOM"'],

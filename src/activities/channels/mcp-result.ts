@@ -1,8 +1,9 @@
 import { createRequire } from 'node:module';
 import { Readable } from 'node:stream';
 import { ErrorCode } from '@modelcontextprotocol/sdk/types.js';
+import type { Failure } from '../../shared/errors.js';
 import { findFlaw, type JsonObject } from '../../shared/json.js';
-import type { Outcome } from '../../shared/outcome.js';
+import { answeredInDoubt, type Outcome } from '../../shared/outcome.js';
 import { oneLine } from '../../shared/text.js';
 import type { ChannelContext } from './channel.js';
 import { keep, parseExactly } from './remote/answers.js';
@@ -58,13 +59,11 @@ export async function concludeCall(
   if (given.isError !== true)
     return { ...done, effect: writes ? 'applied' : 'none', summary: `${what} answered` };
   const said = String((given.content as JsonObject[] | undefined)?.[0]?.text ?? 'no reason given');
-  return {
-    ...done,
-    effect: writes ? 'partial' : 'none',
-    summary: `${what} reported an error`,
-    error: {
-      code: 'tool_error',
-      message: `The tool reported an error (${oneLine(context.known.maskText(said), 400)}). Read result.content.`,
-    },
+  const error: Failure = {
+    code: 'tool_error',
+    message: `The tool reported an error (${oneLine(context.known.maskText(said), 400)}). Read result.content.`,
   };
+  const failed: Outcome = { ...done, effect: 'none', summary: `${what} reported an error`, error };
+  // The protocol does not say whether a tool that failed had changed anything.
+  return writes ? answeredInDoubt(failed, error) : failed;
 }

@@ -13,7 +13,6 @@ import type { JsonObject } from '../../shared/json.js';
 import { limits } from '../../shared/limits.js';
 import type { TargetOf } from '../../shared/network/targets.js';
 import { isUnclearStatus } from '../../shared/network/write-answers.js';
-import { answeredInDoubt } from '../../shared/outcome.js';
 import { formatBytes } from '../../shared/text.js';
 import type { Channel, RemoteContext } from './channel.js';
 import { CLIENT_INFO, concludeCall, isRefusal, refused } from './mcp-result.js';
@@ -28,10 +27,12 @@ export const mcpChannel: Channel<McpPayload, Context> = {
     Sending.run(context, `${payload.tool} on ${payload.target}`, async (sending) => {
       const conversation = new Conversation(sending, context);
       try {
-        const { writes } = context.aim;
-        const outcome = await concludeCall(await conversation.call(payload), sending.what, writes, context);
-        // The protocol does not say whether a tool that failed had changed anything.
-        return writes && outcome.error ? answeredInDoubt(outcome, outcome.error) : outcome;
+        return await concludeCall(
+          await conversation.call(payload),
+          sending.what,
+          context.aim.writes,
+          context,
+        );
       } catch (error) {
         const refusal = refusalIn(error, sending);
         if (!refusal) throw conversation.lost.signal.reason ?? error;

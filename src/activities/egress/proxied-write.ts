@@ -12,6 +12,8 @@ import { writeIdentityOf } from './write-identity.js';
 
 /** A body of no declared length may be a stream that waits for the answer. */
 const CHUNKED_BODY_WITHIN_MS = 2000;
+const STREAM_TYPE = /event-?stream|ndjson|jsonl|json-seq/i;
+const SEE_OTHER = 303;
 
 /** One write from a sandbox to the outside world. It follows the request and its answer, to tell whether that was lost. */
 export class ProxiedWrite {
@@ -89,8 +91,9 @@ export class ProxiedWrite {
       this.#isBrokenOff = !this.left.aborted;
     });
     const status = Number(answer.statusCode);
-    if (isUnclearStatus(status, targetOf(this.passage)))
-      await this.#end({ lost: `the answer was ${status}` });
+    // Nothing can be in progress under a key that Writ has just made up, so a 409 is then a plain refusal.
+    const keyed = this.allowed.isKeyNew ? undefined : targetOf(this.passage);
+    if (isUnclearStatus(status, keyed)) await this.#end({ lost: `the answer was ${status}` });
   }
 
   /** The stage that keeps the answer's body, if its target's `success` needs that. */
@@ -118,12 +121,15 @@ export class ProxiedWrite {
     if (!answer) return { lost: 'no answer came' };
     const { statusCode: status = 0, headers, complete } = answer;
     if (status >= 400) return 'refused';
-    // A client may leave a stream or a download once it has read enough. One that leaves a short answer has timed out.
-    const isShort = Number(headers['content-length']) <= limits.resultBytes;
-    const hasLeftByChoice = hasStatus && this.left.aborted && !this.#isBrokenOff && (complete || !isShort);
+    // A client may leave a stream or a download once it has read enough. One that leaves any other answer has timed out.
+    const bytes = Math.max(Number(headers['content-length'] ?? 0), this.passage.event.receivedBytes);
+    const isLong = bytes > limits.resultBytes || STREAM_TYPE.test(String(headers['content-type']));
+    const hasLeftByChoice = hasStatus && this.left.aborted && !this.#isBrokenOff && (complete || isLong);
     if (!isRelayed && !hasLeftByChoice) return { lost: 'no whole answer came' };
+    // Any other redirect may lead to a login page, and says nothing of the first send.
+    if (this.allowed.retries.length > 0 && status >= 300 && status !== SEE_OTHER) return 'refused';
     const success = targetOf(this.passage)?.success;
-    if (!success || status >= 300) return 'answered';
+    if (!success) return 'answered';
     const truncated = !complete || this.#answerBytes > limits.resultBytes;
     const body = parseBody(
       Buffer.concat(this.#kept).toString(),

@@ -18,6 +18,8 @@ import { sameWriteInDoubt } from './write-identity.js';
 export interface AllowedWrite extends NewWrite {
   /** The lost writes that it sends again, under their key. */
   retries: OpenWrite[];
+  /** Writ has made up its idempotency key just now. */
+  isKeyNew?: boolean;
 }
 
 /** How a write ended. `lost` says what came in place of a clear answer. */
@@ -54,9 +56,12 @@ export class WriteGuard {
       const retries = doubts.filter(({ idempotency }) => idempotency?.value === first.value);
       return { ...write, idempotency: first, retries };
     }
-    await this.assertNoneLost(identity.target);
+    await this.assertNoneLost(identity.target).catch(async (error) => {
+      if (error instanceof Blocked) await this.ledger.writes.noteHeldBack(this.operation, write);
+      throw error;
+    });
     const idempotency = declared && { ...declared, value: ownKey || randomUUID(), since: Date.now() };
-    return { ...write, idempotency, retries: [] };
+    return { ...write, idempotency, retries: [], isKeyNew: !ownKey };
   }
 
   /** A script that goes on after a lost write acts on a state that nobody knows. */
@@ -75,7 +80,7 @@ export class WriteGuard {
       () => void this.#allEnded.delete(ended),
     );
     this.#allEnded.add(ended);
-    const { retries, ...write } = allowed;
+    const { retries, isKeyNew, ...write } = allowed;
     await this.ledger.writes.add(this.operation, write);
   }
 

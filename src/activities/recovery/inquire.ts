@@ -8,6 +8,7 @@ import { errand, recover } from '../attempt.js';
 import { canProve, type LookedUp, readLookup } from '../checks/lookup.js';
 import { surroundingsOf } from '../network.js';
 import type { Doubt, Hold } from './doubt.js';
+import { afterLookup } from './lost-writes.js';
 import { settleMsOf } from './refusal.js';
 import { keyHoldsUntil, resend } from './resend.js';
 import { stopJob } from './stop-job.js';
@@ -28,7 +29,8 @@ export async function inquire(doubt: Doubt): Promise<Hold | undefined> {
   const { step, operation, recovery } = doubt;
   if (recovery.isJobKnown) return stopJob(doubt);
   if (step.request.actionType === 'person') return { why: 'It waits for a person.', isHopeful: false };
-  const { ending, refusal, result, usage } = operation.outcome as Outcome;
+  const outcome = operation.outcome as Outcome;
+  const { ending, refusal, result, usage } = outcome;
   if (ending && !operation.lostWrites) {
     await doubt.close({ ...ending, result, usage }, 'resend');
     return undefined;
@@ -44,9 +46,11 @@ export async function inquire(doubt: Doubt): Promise<Hold | undefined> {
   await step.fault('reconcile.after-lookup');
   if (looked?.reading.verdict === 'present') {
     const summary = `${step.request.actionType}: its answer was ${refusal ? 'no success' : 'lost'}, and the lookup found its effect`;
-    // A command keeps its own output.
-    const found = ending ? { ...result, ...looked.found } : looked.found;
-    await doubt.close({ effect: 'applied', summary, ranToEnd: true, result: found, usage }, 'lookup');
+    const applied: Outcome = { effect: 'applied', summary, ranToEnd: true, result: looked.found };
+    const end = await afterLookup(step, outcome, applied);
+    if (!end)
+      return { why: 'It lost several writes, and the lookup cannot speak for them all.', isHopeful: false };
+    await doubt.close(end, 'lookup');
     return undefined;
   }
 
@@ -59,7 +63,7 @@ export async function inquire(doubt: Doubt): Promise<Hold | undefined> {
   const keyUntil = aim && keyHoldsUntil(doubt, aim);
   let hold: Hold | undefined;
   if (refusal && isRuledOut) {
-    const summary = `${operation.outcome?.summary}, and the lookup shows no effect`;
+    const summary = `${outcome.summary}, and the lookup shows no effect`;
     await doubt.close({ effect: 'none', summary, ranToEnd: true, result, error: refusal }, 'lookup');
   } else if (operation.cancelRequestedAt && isRuledOut) {
     const message =

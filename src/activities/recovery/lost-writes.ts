@@ -20,11 +20,40 @@ export async function withLostWrites(step: Step, outcome: Outcome): Promise<Outc
   const [lost] = (await step.ledger.operations.get(step.operation.key)).lostWrites ?? [];
   if (!lost) return outcome;
   const { effect, summary, ranToEnd, error } = outcome;
+  const { answered } = await step.ledger.writes.tallyOf(step.operation.key);
   return {
     ...outcome,
-    ...doubtOfWrite(summary, lost),
+    ...doubtOfWrite(summary, lost, answered),
     effect: 'unknown',
     ranToEnd: false,
     ending: { effect, summary, ranToEnd, error },
+  };
+}
+
+/**
+ * How a command ends once the lookup has found its lost write, given that `applied` would be the end of any other action.
+ * Undefined if it lost several writes, since one lookup cannot speak for them all.
+ */
+export async function afterLookup(
+  { ledger, operation, request }: Step,
+  { ending, result, usage }: Outcome,
+  applied: Outcome,
+): Promise<Outcome | undefined> {
+  if (!ending) return applied;
+  const { lost, wasAnyHeldBack } = await ledger.writes.tallyOf(operation.key);
+  if (lost > 1) return undefined;
+  const own = { result: { ...result, ...applied.result }, usage };
+  // A browser always stops at a lost write, and its lookup says whether the steps had done their work.
+  if (request.actionType === 'browser') return { ...applied, ...own };
+  if (!ending.ranToEnd) return { ...ending, ...own };
+  if (!wasAnyHeldBack) return { ...applied, ...own };
+  const message =
+    'The lookup found its lost write, but its later writes to that target were not sent. Send those.';
+  return {
+    ...applied,
+    ...own,
+    effect: 'partial',
+    ranToEnd: false,
+    error: { code: 'egress_blocked', message },
   };
 }

@@ -1,5 +1,4 @@
 import { Hono } from 'hono';
-import pLimit from 'p-limit';
 import type { z } from 'zod';
 import { validate } from '../../shared/validate.js';
 import { actorOf, type Caller } from '../../stores/ledger/tokens.js';
@@ -40,7 +39,6 @@ export function keyRoutes(deps: GatewayDependencies): Hono<Api> {
     for (const tenant of new Set([caller.tenant, ...(await ledger.audit.tenants())]))
       await ledger.audit.append(tenant, { event: 'key.rotated', actor: actorOf(caller), details });
   };
-  const oneAtATime = pLimit(1);
 
   return new Hono<Api>()
     .get('/', async (context) => context.json(await publicKeys()))
@@ -53,13 +51,8 @@ export function keyRoutes(deps: GatewayDependencies): Hono<Api> {
       );
       const { caller } = context.var;
       const callId = callIdOf(context, details);
-      // A retry may come while the first try is still at work.
-      await oneAtATime(async () => {
-        if (callId && (await ledger.apiCalls.isDone(caller.tenant, callId))) return;
-        await rotate(caller, details);
-        // Marked last: a crash may then rotate twice, but never reports a rotation that did not happen.
-        if (callId) await ledger.apiCalls.markDone(caller.tenant, callId);
-      });
+      const work = (): Promise<void> => rotate(caller, details);
+      await (callId ? ledger.apiCalls.once(caller.tenant, callId, work) : work());
       return context.json(await publicKeys());
     });
 }

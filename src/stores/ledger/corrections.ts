@@ -43,6 +43,7 @@ export function correct(
   const fields = {
     observation,
     status: observation.status,
+    effect,
     outcome: { ...stated, usage: outcome?.usage },
     recovery,
     lostWrites: undefined,

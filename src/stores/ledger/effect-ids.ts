@@ -1,28 +1,39 @@
+import type { SelectQueryBuilder } from 'kysely';
 import { WritError } from '../../shared/errors.js';
-import { fingerprintOf } from '../../shared/fingerprint.js';
 import type { EffectIdentity } from '../../shared/repeats.js';
-import { fromRow, mayHaveEffect, type Operation } from './operation.js';
-import type { Database } from './tables.js';
+import type { Guard } from './mover.js';
+import { fromRow, type Operation } from './operation.js';
+import type { Database, Tables } from './tables.js';
 import { writeAfter } from './writes.js';
 
 // Decides whether a capability's call is new, or repeats an earlier operation.
 
-const repeatIdOf = ({ callId, repeatOf }: EffectIdentity): string | undefined =>
-  repeatOf && fingerprintOf({ callId, repeatOf });
+type Query = SelectQueryBuilder<Tables, 'operations', Tables['operations']>;
 
-/** In a fixed order, so that two admissions cannot deadlock. */
-const idsOf = (effect: EffectIdentity): string[] =>
-  [effect.keyId, effect.callId, repeatIdOf(effect)].filter((id) => id !== undefined);
+/** An effect of the operation stands, or may yet. Any other operation has freed its key and its window. */
+export const mayHaveEffect: Guard = (row) =>
+  row.and([
+    row('status', '!=', 'rejected'),
+    row('undoneBy', 'is', null),
+    row.or([row('effect', 'is', null), row('effect', '!=', 'none'), row('lostWrites', 'is not', null)]),
+  ]);
 
-const isUnknown = ({ status, doubtedAt, lostWrites }: Operation): boolean =>
-  status === 'unknown' || doubtedAt !== undefined || lostWrites !== undefined;
+const isUnknown: Guard = (row) =>
+  row.or([
+    row('status', '=', 'unknown'),
+    row('doubtedAt', 'is not', null),
+    row('lostWrites', 'is not', null),
+  ]);
 
-const isOpen = (operation: Operation): boolean => !operation.finishedAt || isUnknown(operation);
+const isOpen = ({ finishedAt, lostWrites }: Operation): boolean => !finishedAt || lostWrites !== undefined;
 
 /** Holds the effect's rows until the transaction ends. Of two calls that arrive at once, the second then sees the first. */
-export async function lockEffect(db: Database, effect: EffectIdentity): Promise<void> {
-  const { tenant } = effect.identity;
-  for (const id of idsOf(effect))
+export async function lockEffect(
+  db: Database,
+  { identity: { tenant }, keyId, callId }: EffectIdentity,
+): Promise<void> {
+  // Always in this order, so that two admissions cannot deadlock.
+  for (const id of keyId ? [keyId, callId] : [callId])
     await db
       .insertInto('effectIds')
       .values({ tenant, id })
@@ -30,62 +41,50 @@ export async function lockEffect(db: Database, effect: EffectIdentity): Promise<
       .execute();
 }
 
-export async function claimEffect(db: Database, effect: EffectIdentity, operationKey: string): Promise<void> {
-  for (const id of idsOf(effect))
-    await db
-      .updateTable('effectIds')
-      .set({ operationKey, inputId: id === effect.keyId ? effect.inputId : null })
-      .where((row) => row.and({ tenant: effect.identity.tenant, id }))
-      .execute();
-}
-
 /** The operation that the call repeats. Undefined for a new call. It throws for one that is neither. */
 export async function findFirst(db: Database, effect: EffectIdentity): Promise<Operation | undefined> {
-  const { keyId, inputId, capability, windowMs, isIdGenerated } = effect;
-  const keyed = await holderOf(db, effect, keyId);
-  if (keyed && keyed.inputId === inputId) return keyed.operation;
+  const { identity, keyId, inputId, callId, capability, windowMs, isIdGenerated } = effect;
+  const own = db.selectFrom('operations').selectAll().where('tenant', '=', identity.tenant);
+  const keyed = keyId && (await newest(own.where('keyId', '=', keyId).where(mayHaveEffect)));
+  if (keyed && keyed.inputId === inputId) return keyed;
   if (keyed)
     throw new WritError(
       'operation_conflict',
-      `${capability} has one effect for each key, and operation ${keyed.operation.operationId} holds this key with another input. Nothing was started. Read that operation; only undoing it frees the key.`,
+      `${capability} has one effect for each key, and operation ${keyed.operationId} holds this key with another input. Nothing was started. Read that operation; only undoing it frees the key.`,
     );
-  const first = windowMs === undefined ? undefined : await findSameCall(db, effect, windowMs);
-  if (!first && isIdGenerated) await assertNoDoubt(db, effect);
-  return first;
+  const calls = own.where('callId', '=', callId);
+  const first = windowMs === undefined ? undefined : await findSameCall(calls, effect, windowMs);
+  if (first) return assertStillLast(db, first);
+  // A capability often sends its operationId, so comparing the writes themselves would miss this.
+  if (isIdGenerated) await assertNoDoubt(calls);
+  return undefined;
 }
 
 async function findSameCall(
-  db: Database,
-  effect: EffectIdentity,
+  calls: Query,
+  { repeatOf }: EffectIdentity,
   windowMs: number,
 ): Promise<Operation | undefined> {
-  const latest = (await holderOf(db, effect, effect.callId))?.operation;
-  if (effect.repeatOf === undefined) {
+  const standing = calls.where(mayHaveEffect);
+  if (repeatOf === undefined) {
+    const latest = await newest(standing);
     const isRecent =
       latest && (isOpen(latest) || Date.now() < Date.parse(String(latest.finishedAt)) + windowMs);
-    return isRecent ? assertStillLast(db, latest) : undefined;
+    return isRecent ? latest : undefined;
   }
-  const repeat = await holderOf(db, effect, repeatIdOf(effect));
-  if (repeat) return assertStillLast(db, repeat.operation);
-  const named = await db
-    .selectFrom('operations')
-    .selectAll()
-    .where((row) =>
-      row.and({ tenant: effect.identity.tenant, callId: effect.callId, operationId: effect.repeatOf }),
-    )
-    .where('status', '!=', 'rejected')
-    .executeTakeFirst();
-  if (!named)
+  const repeat = await newest(standing.where('repeatOf', '=', repeatOf));
+  if (repeat) return repeat;
+  if (!(await newest(calls.where('operationId', '=', repeatOf).where('status', '!=', 'rejected'))))
     throw new WritError(
       'operation_conflict',
-      `repeatOf: ${effect.repeatOf} is no earlier operation of this same call. Nothing was started. Leave repeatOf out.`,
+      `repeatOf: ${repeatOf} is no earlier operation of this same call. Nothing was started. Leave repeatOf out.`,
     );
-  const open = [fromRow(named), latest].find((one) => one && isOpen(one));
-  if (open && isUnknown(open)) throw callInDoubt(open.operationId);
-  if (open)
+  await assertNoDoubt(calls);
+  const running = await newest(calls.where('finishedAt', 'is', null));
+  if (running)
     throw new WritError(
       'operation_conflict',
-      `repeatOf: operation ${open.operationId} has not ended, so it cannot be repeated yet. Nothing was started. Wait for its end.`,
+      `repeatOf: operation ${running.operationId} has not ended, so it cannot be repeated yet. Nothing was started. Wait for its end.`,
     );
   return undefined;
 }
@@ -101,45 +100,16 @@ async function assertStillLast(db: Database, first: Operation): Promise<Operatio
   );
 }
 
-/** A capability often sends its operationId, so comparing the writes themselves would miss this. */
-async function assertNoDoubt(db: Database, { identity: { tenant }, callId }: EffectIdentity): Promise<void> {
-  const inDoubt = await db
-    .selectFrom('operations')
-    .select('operationId')
-    .where((row) => row.and({ tenant, callId }))
-    .where((row) =>
-      row.or([
-        row('status', '=', 'unknown'),
-        row('doubtedAt', 'is not', null),
-        row('lostWrites', 'is not', null),
-      ]),
-    )
-    .executeTakeFirst();
-  if (inDoubt) throw callInDoubt(inDoubt.operationId);
+async function assertNoDoubt(calls: Query): Promise<void> {
+  const { operationId } = (await newest(calls.where(isUnknown))) ?? {};
+  if (operationId)
+    throw new WritError(
+      'write_in_doubt',
+      `This same call is in doubt as operation ${operationId}, and may have had its effect. Nothing was started. Wait for that operation, or have a person check the target and run \`writ resolve ${operationId}\`.`,
+    );
 }
 
-const callInDoubt = (operationId: string): WritError =>
-  new WritError(
-    'write_in_doubt',
-    `This same call is in doubt as operation ${operationId}, and may have had its effect. Nothing was started. Wait for that operation, or have a person check the target and run \`writ resolve ${operationId}\`.`,
-  );
-
-async function holderOf(
-  db: Database,
-  { identity: { tenant } }: EffectIdentity,
-  id: string | undefined,
-): Promise<{ operation: Operation; inputId: string | null } | undefined> {
-  if (id === undefined) return undefined;
-  const found = await db
-    .selectFrom('effectIds')
-    .innerJoin('operations', 'operations.key', 'effectIds.operationKey')
-    .selectAll('operations')
-    .select('inputId')
-    .where('effectIds.tenant', '=', tenant)
-    .where('id', '=', id)
-    .executeTakeFirst();
-  if (!found) return undefined;
-  const { inputId, ...row } = found;
-  const operation = fromRow(row);
-  return mayHaveEffect(operation) ? { operation, inputId } : undefined;
+async function newest(query: Query): Promise<Operation | undefined> {
+  const row = await query.orderBy('createdAt', 'desc').limit(1).executeTakeFirst();
+  return row && fromRow(row);
 }

@@ -247,16 +247,11 @@ async function addTelemetry({ schema }: Kysely<unknown>): Promise<void> {
 async function addEffects(untyped: Kysely<unknown>): Promise<void> {
   const { schema } = untyped;
   const create = creator(schema);
-  for (const column of ['undoneBy', 'callId', 'lostWrites'])
+  for (const column of ['effect', 'undoneBy', 'callId', 'keyId', 'inputId', 'repeatOf', 'lostWrites'])
     await schema.alterTable('operations').addColumn(column, 'text').execute();
   await schema.alterTable('operations').addColumn('isIdGenerated', 'integer').execute();
   await schema.alterTable('operationIds').addColumn('fingerprint', 'text').execute();
-  await create(
-    'effectIds',
-    ['tenant', 'id'],
-    required('text', 'tenant', 'id'),
-    optionalText('operationKey', 'inputId'),
-  );
+  await create('effectIds', ['tenant', 'id'], required('text', 'tenant', 'id'));
   await create(
     'writes',
     ['operationKey', 'id'],
@@ -288,7 +283,8 @@ async function addEffects(untyped: Kysely<unknown>): Promise<void> {
       .columns(columns)
       .where(sql.ref(column), 'is not', null)
       .execute();
-  await indexWhereSet('operationsByCall', 'callId', 'tenant', 'callId');
+  await indexWhereSet('operationsByCall', 'callId', 'tenant', 'callId', 'createdAt');
+  await indexWhereSet('operationsByKey', 'keyId', 'tenant', 'keyId', 'createdAt');
   await indexWhereSet('operationsWithLostWrites', 'lostWrites', 'tenant');
 
   await markEarlierUndos(untyped as unknown as Database);
@@ -300,18 +296,12 @@ async function identifyOpenCalls(db: Database): Promise<void> {
   const open = db
     .selectFrom('operations')
     .innerJoin('requests', 'requests.operationKey', 'operations.key')
-    .select(['key', 'tenant', 'identity', 'routes'])
+    .select(['key', 'identity', 'routes'])
     .where('actionType', '=', 'capability')
-    .where('finishedAt', 'is', null)
-    .orderBy('createdAt');
-  for (const { key: operationKey, tenant, identity, routes } of await open.execute()) {
-    const id = callIdOf(JSON.parse(identity), JSON.parse(String(routes))[0].capability);
-    await db.updateTable('operations').set({ callId: id }).where('key', '=', operationKey).execute();
-    await db
-      .insertInto('effectIds')
-      .values({ tenant, id, operationKey })
-      .onConflict((conflict) => conflict.columns(['tenant', 'id']).doUpdateSet({ operationKey }))
-      .execute();
+    .where('finishedAt', 'is', null);
+  for (const { key, identity, routes } of await open.execute()) {
+    const callId = callIdOf(JSON.parse(identity), JSON.parse(String(routes))[0].capability);
+    await db.updateTable('operations').set({ callId }).where('key', '=', key).execute();
   }
 }
 

@@ -3,7 +3,7 @@ import type { SkippedArtifact } from '../../shared/artifact.js';
 import type { Failure } from '../../shared/errors.js';
 import type { Json } from '../../shared/json.js';
 import type { Background } from '../../shared/lasting.js';
-import type { CheckResult, LostWrite, Observation, Phase, Status } from '../../shared/observation.js';
+import type { CheckResult, Effect, LostWrite, Observation, Phase, Status } from '../../shared/observation.js';
 import type { Outcome } from '../../shared/outcome.js';
 import type { Wants } from '../../shared/placement.js';
 import type { Identity, Manifest } from '../../shared/record.js';
@@ -61,8 +61,13 @@ export interface Operation extends NewOperation {
   /** Writ's own id, unique across tenants. It also names a sandbox that it makes. */
   key: string;
   ticketId?: string;
-  /** For a capability that writes: a hash of who called it, and with what. */
+  /** These four are its `EffectIdentity`, for a capability that writes. */
   callId?: string;
+  keyId?: string;
+  inputId?: string;
+  repeatOf?: string;
+  /** That of its final Observation, for queries. Absent in rows that finished before format 0008. */
+  effect?: Effect;
   /** The operationId of the compensation that undid it. */
   undoneBy?: string;
   /** The first few of its writes through the proxy that are in doubt. A background process may add one after the end. */
@@ -105,12 +110,6 @@ export interface Operation extends NewOperation {
 
 /** From its first doubt on, its own workflow only waits, and `reconciliation` takes its steps. */
 export const isHandedOver = ({ recovery }: Pick<Operation, 'recovery'>): boolean => recovery !== undefined;
-
-/** Whether an effect of it stands, or may yet. One that is free of effects gives up its business key. */
-export function mayHaveEffect({ status, undoneBy, finishedAt, lostWrites, observation }: Operation): boolean {
-  if (status === 'rejected' || undoneBy) return false;
-  return !finishedAt || lostWrites !== undefined || observation?.effect !== 'none';
-}
 
 /** Its route has failed, provably with no effect, and another is left. */
 export function isDueToReroute({ routing, outcome, recovery, cancelRequestedAt }: Operation): boolean {

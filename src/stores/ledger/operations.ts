@@ -8,7 +8,7 @@ import type { EffectIdentity } from '../../shared/repeats.js';
 import { currentOf } from '../../shared/routing.js';
 import { appendAudit } from '../audit/audit-log.js';
 import type { Changes, WaitOptions } from './changes.js';
-import { claimEffect, findFirst, lockEffect } from './effect-ids.js';
+import { findFirst, lockEffect } from './effect-ids.js';
 import type { Guard } from './mover.js';
 import { fromRow, type NewOperation, type Operation, toColumns } from './operation.js';
 import { assertNotPurged } from './purges.js';
@@ -66,6 +66,9 @@ export class Operations {
         key,
         ticketId: operation.ticket.jti,
         callId: effect?.callId,
+        keyId: effect?.keyId,
+        inputId: effect?.inputId,
+        repeatOf: effect?.repeatOf,
         status: 'running',
         phase: 'admit',
         round: 0,
@@ -94,7 +97,6 @@ export class Operations {
         .set({ operationKey: key, fingerprint: null })
         .where((row) => row.and({ tenant: id.tenant, operationId: id.operationId }))
         .execute();
-      if (effect) await claimEffect(db, effect, key);
       const { tenant, operationId, runId, actionType, identity, ticket } = operation;
       await appendAudit(db, tenant, {
         event: 'operation.admitted',

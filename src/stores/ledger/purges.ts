@@ -7,8 +7,8 @@ import { environmentTimerId, reconciliationId, type WorkflowRun } from '../../sh
 import type { PurgeList } from '../../shared/tenant-data.js';
 import { addCheckpoint, appendAudit } from '../audit/audit-log.js';
 import { batchesOf } from './batches.js';
+import { mayHaveEffect } from './effect-ids.js';
 import { underLock } from './locks.js';
-import { fromRow, mayHaveEffect } from './operation.js';
 import { type Database, now, type Tables } from './tables.js';
 
 /** Every table has a place in one of these lists, or in `keptTables`, so that a new one cannot be forgotten. */
@@ -263,18 +263,16 @@ async function bury(db: Database, tenant: string): Promise<void> {
     .where('fingerprint', 'is not', null)
     .$narrowType<{ fingerprint: string }>();
   const keyed = db
-    .selectFrom('effectIds')
-    .innerJoin('operations', 'operations.key', 'effectIds.operationKey')
-    .selectAll('operations')
-    .select('id')
-    .where('effectIds.tenant', '=', tenant)
-    .where('inputId', 'is not', null);
+    .selectFrom('operations')
+    .select(['keyId as operationId', 'fingerprint'])
+    .where('tenant', '=', tenant)
+    .where('keyId', 'is not', null)
+    .where(mayHaveEffect)
+    .$narrowType<{ operationId: string }>();
   const taken = [
     ...(await ran.where('status', '!=', 'rejected').execute()),
     ...(await duplicates.execute()),
-    ...(await keyed.execute()).flatMap(({ id, ...row }) =>
-      mayHaveEffect(fromRow(row)) ? { operationId: id, fingerprint: row.fingerprint } : [],
-    ),
+    ...(await keyed.execute()),
   ];
   for (const batch of batchesOf(taken)) {
     await db

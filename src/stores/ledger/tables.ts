@@ -2,7 +2,7 @@ import type { Kysely } from 'kysely';
 import type { ApprovalState } from '../../shared/approval.js';
 import type { Artifact } from '../../shared/artifact.js';
 import type { EndReason, EnvironmentState } from '../../shared/lasting.js';
-import type { Phase, Status, StreamName } from '../../shared/observation.js';
+import type { Effect, Phase, Status, StreamName } from '../../shared/observation.js';
 import type { HostState } from '../../shared/placement.js';
 import type { Role } from '../../shared/record.js';
 
@@ -117,8 +117,8 @@ export interface Tables {
     /** Set for the id of a duplicate, whose request is not that of the operation it stands for. */
     fingerprint: string | null;
   };
-  /** One row per business key and per content of a call, with the last operation that took it. Admissions race on it. */
-  effectIds: { tenant: string; id: string; operationKey: string | null; inputId: string | null };
+  /** One row per business key, and per content of a call. Admissions race on it. */
+  effectIds: { tenant: string; id: string };
   /** Each write that left for the outside world. `id` is `action` for the one that Writ itself sends. */
   writes: {
     operationKey: string;
@@ -164,6 +164,10 @@ export interface Tables {
     compensates: string | null;
     undoneBy: string | null;
     callId: string | null;
+    keyId: string | null;
+    inputId: string | null;
+    repeatOf: string | null;
+    effect: Effect | null;
     isIdGenerated: number | null;
     lostWrites: JsonText | null;
     environmentKey: string | null;

@@ -137,7 +137,7 @@ export class Transitions {
   ): Promise<boolean> {
     const { key, round, tenant, operationId } = operation;
     const { status, effect, effectBasis, error } = observation;
-    const fields = { observation, status, phase: 'settle', finishedAt, seat: undefined } as const;
+    const fields = { observation, status, effect, phase: 'settle', finishedAt, seat: undefined } as const;
     return this.mover.apply(
       key,
       fields,

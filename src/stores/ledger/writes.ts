@@ -9,6 +9,9 @@ import { type Database, now, type Tables } from './tables.js';
 /** The id of the write that Writ itself sends for an operation. It is in doubt exactly while the operation is. */
 export const ACTION_WRITE = 'action';
 
+/** The id of the last write that the proxy held back because another was lost. */
+const HELD_BACK = 'held back';
+
 /** Two writes are the same when their endpoints and bodies are. */
 export interface WriteIdentity {
   /** The target's name, or else the origin. */
@@ -37,6 +40,14 @@ export interface Write extends NewWrite {
 /** A write with no clear answer so far. It is either in doubt, or still on its way. */
 export type OpenWrite = Write & { operationId: string; isInDoubt: boolean };
 
+/** What became of an operation's writes through the proxy. */
+export interface WriteTally {
+  /** Retries of one write count once. */
+  lost: number;
+  answered: number;
+  wasAnyHeldBack: boolean;
+}
+
 type Owner = Pick<Operation, 'key' | 'tenant' | 'identity'>;
 
 const { fromRow, toColumns } = rowCodec<Tables['writes'], Write>('idempotency');
@@ -51,6 +62,24 @@ export class Writes {
   /** Call just before a write leaves through the proxy. */
   add(owner: Owner, write: NewWrite): Promise<void> {
     return addWrite(this.db, owner, write);
+  }
+
+  noteHeldBack(owner: Owner, write: NewWrite): Promise<void> {
+    return addWrite(this.db, owner, { ...write, id: HELD_BACK }, 'refused');
+  }
+
+  async tallyOf(operationKey: string): Promise<WriteTally> {
+    const rows = await this.db
+      .selectFrom('writes')
+      .select(['id', 'state', 'endpoint', 'body'])
+      .where('operationKey', '=', operationKey)
+      .execute();
+    const lost = rows.filter(({ state }) => state === 'lost');
+    return {
+      lost: new Set(lost.map(({ id, endpoint, body }) => endpoint + (body ?? id))).size,
+      answered: rows.filter(({ state }) => state === 'answered').length,
+      wasAnyHeldBack: rows.some(({ id }) => id === HELD_BACK),
+    };
   }
 
   /** The tenant's open writes that are the same as this one, oldest first. */
@@ -154,6 +183,7 @@ export async function addWrite(
   db: Database,
   { key, tenant, identity }: Owner,
   write: NewWrite,
+  state: Write['state'] = 'sent',
 ): Promise<void> {
   const row = {
     ...toColumns({
@@ -161,7 +191,7 @@ export async function addWrite(
       ...write,
       operationKey: key,
       userId: identity.onBehalfOf,
-      state: 'sent',
+      state,
     }),
     tenant,
     subject: identity.subject,

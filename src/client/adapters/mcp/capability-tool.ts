@@ -19,14 +19,17 @@ function describeRepeats({ key, repeatWindowMs }: CapabilityListing): string {
   return `The same call again, while the first is unfinished or unknown${window} repeats nothing: it gives the first result, with duplicate: true. Later it is a new call.`;
 }
 
-function withAdvice(observation: Observation, { key }: CapabilityListing): Observation {
-  const { duplicate, operationId, status, warnings = [] } = observation;
-  if (!duplicate) return observation;
+function howToRepeat({ operationId, status, effect }: Observation, { key }: CapabilityListing): string {
+  if (effect === 'none') return 'That had no effect, so the same call again is a new one.';
+  if (key) return `There is one effect for each ${key}, and repeatOf does not override that.`;
   const when = status === 'unknown' ? 'wait until it is no longer unknown, then ' : '';
-  const how = key
-    ? `There is one effect for each ${key}, and repeatOf does not override that.`
-    : `To have the effect a second time on purpose, ${when}call again with repeatOf: "${operationId}".`;
-  const advice = `This call started nothing: it repeats operation ${operationId}, whose result this is. ${how}`;
+  return `To have the effect a second time on purpose, ${when}call again with repeatOf: "${operationId}".`;
+}
+
+function withAdvice(observation: Observation, capability: CapabilityListing): Observation {
+  const { duplicate, operationId, warnings = [] } = observation;
+  if (!duplicate) return observation;
+  const advice = `This call started nothing: it repeats operation ${operationId}, whose result this is. ${howToRepeat(observation, capability)}`;
   return { ...observation, warnings: [advice, ...warnings] };
 }
 

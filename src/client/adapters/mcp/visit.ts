@@ -46,10 +46,7 @@ export class Visit {
   async callCapability(call: JsonObject, options: ExecuteOptions): Promise<Observation> {
     const request = { ...call, deduplicate: true };
     const answer = await this.#send(request, options);
-    if (!answer.duplicate || options.signal?.aborted) return answer;
-    // The first call was being cancelled as this one came, and has left the way free.
-    if (answer.status === 'cancelled' && answer.effect === 'none') return this.#send(request, options);
-    if (!answer.recovery?.needsTicket) return answer;
+    if (!answer.duplicate || !answer.recovery?.needsTicket || options.signal?.aborted) return answer;
     // Only a ticket for the first request itself lets Writ send that again.
     const renewed = await this.#send({ ...request, operationId: answer.operationId }, options);
     return renewed.status === 'rejected' ? answer : { ...renewed, duplicate: true };
