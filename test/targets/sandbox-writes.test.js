@@ -197,6 +197,16 @@ test('answered writes are never merged, refused ones may be retried, and large b
   ]);
 });
 
+test('a client that reads only the status of an answer has not lost it', async () => {
+  const ref = newId();
+  const withLateBody = ({ apply, response }) =>
+    apply() && response.write('{') && setTimeout(() => response.end('}'), 50);
+  shop.of(ref).plan.push(withLateBody, withLateBody);
+  const source = `import urllib.request\nfor _ in range(10): urllib.request.urlopen('http://bare.test/orders', b'{"ref":"${ref}"}').close()`;
+  const { status } = await stack().execute({ ...code('python', source), environment: { network } });
+  expect([status, sends(ref)]).toEqual(['completed', 10]);
+});
+
 test('a command may leave an event stream when it has read enough', async () => {
   shop.routes['/stream'] = (_, response) =>
     response.writeHead(200, { 'Content-Type': 'text/event-stream' }).write('data: 1\n\n');

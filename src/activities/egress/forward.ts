@@ -27,7 +27,7 @@ export async function forward(
     isRelayed = true;
   } finally {
     // Only now: a worker that dies between the answer and its relay has lost that answer.
-    await write.finish({ isRelayed, hasStatus: response.headersSent });
+    await write.finish(isRelayed);
   }
 }
 
@@ -74,7 +74,7 @@ async function exchange(
     event.address = answer.socket.remoteAddress;
     repositories.learnFrom(url, answer.headers);
     await write?.hear(answer);
-    await relay(passage, answer, response, write?.stages() ?? []);
+    await relay(passage, answer, response, write);
   } finally {
     // A connection whose answer was not read to its end cannot be used again.
     if (!answer.readableEnded) answer.destroy();
@@ -85,7 +85,7 @@ async function relay(
   passage: Passage,
   answer: IncomingMessage,
   response: ServerResponse,
-  more: Transform[],
+  write?: ProxiedWrite,
 ): Promise<void> {
   const { session, permit, event } = passage;
   const { statusCode = 502, statusMessage = '', headers } = answer;
@@ -114,7 +114,7 @@ async function relay(
   await pipeline([
     hasBody ? bodyOf(answer) : answer,
     ...stages,
-    ...more,
-    session.meter.before(response, event, 'receivedBytes'),
+    ...(write?.stages() ?? []),
+    session.meter.before(response, event, 'receivedBytes', (bytes) => write?.noteRelayed(bytes)),
   ]);
 }

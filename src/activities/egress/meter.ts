@@ -44,25 +44,37 @@ export class Meter {
    * Stands in front of `sink`, and ends or fails with it. It writes all that one turn of the event
    * loop has read in one go, since a system call for each TLS record would cost more than the cipher.
    */
-  before(sink: Writable, event: EgressEvent, direction: Direction): Writable {
+  before(
+    sink: Writable,
+    event: EgressEvent,
+    direction: Direction,
+    onWritten?: (bytes: number) => void,
+  ): Writable {
     const write = async (chunks: Buffer[]): Promise<void> => {
-      await this.pass(
-        event,
-        direction,
-        chunks.reduce((bytes, { length }) => bytes + length, 0),
-      );
+      const bytes = chunks.reduce((total, { length }) => total + length, 0);
+      await this.pass(event, direction, bytes);
       sink.cork();
       const written = chunks.map((chunk) => new Promise((resolve) => sink.write(chunk, resolve)));
       sink.uncork();
       const failure = await written.at(-1);
-      if (!failure) for (const chunk of chunks) recycle(chunk);
+      if (!failure) {
+        onWritten?.(bytes);
+        for (const chunk of chunks) recycle(chunk);
+      }
       await nextTurn();
     };
     const front = new Writable({
       // Under a bandwidth limit, a large batch would come as a long silence and a burst.
       highWaterMark: this.budget.egressMbPerSecond ? undefined : BATCH_BYTES,
       writev: (batch, done) => void write(batch.map(({ chunk }) => chunk)).then(() => done(), done),
-      final: (done) => void sink.end(() => done()),
+      final(done) {
+        // An HTTP message whose socket has failed closes, and never calls back.
+        const cut = (): void => done(new Error('The connection closed before the last bytes left'));
+        sink.once('close', cut).end(() => {
+          sink.off('close', cut);
+          done();
+        });
+      },
       destroy(error, done) {
         if (error) sink.destroy(error);
         done(error);

@@ -29,6 +29,7 @@ import { createResolver, type Resolve } from './resolver.js';
 import { type Mirror, Rules } from './rules.js';
 import { Session } from './session.js';
 import type { EgressSettings } from './settings.js';
+import { Stalls } from './stalls.js';
 import { Trace } from './trace.js';
 import type { Traffic } from './traffic.js';
 import { certificatesIn, hostCertificates } from './trust.js';
@@ -70,6 +71,7 @@ export class Networks {
   readonly #resolve: Resolve;
   readonly #cache: PackageCache;
   readonly #doors = new Doors();
+  readonly #stalls = new Stalls();
   /** A process that an action has left can be sending while its probes do. */
   readonly #tallies = new Map<string, { events: number; sessions: number }>();
   #context?: SecureContext;
@@ -210,7 +212,15 @@ export class Networks {
       session.track(socket, 'outside');
       return socket;
     };
-    return { session, dialler, upstream, broker, dialInside, repositories: new Repositories() };
+    return {
+      session,
+      dialler,
+      upstream,
+      broker,
+      dialInside,
+      repositories: new Repositories(),
+      stalls: this.#stalls,
+    };
   }
 }
 

@@ -6,6 +6,7 @@ import type { Broker } from './broker.js';
 import type { Dialler } from './dialler.js';
 import type { Permit } from './rules.js';
 import type { Session } from './session.js';
+import type { Stalls } from './stalls.js';
 import type { Upstream } from './upstream.js';
 
 /** All that one session's requests leave through. */
@@ -15,6 +16,7 @@ export interface WayOut {
   upstream: Upstream;
   broker: Broker;
   repositories: Repositories;
+  stalls: Stalls;
   /** A connection to the port of this URL on the environment's own loopback. */
   dialInside(url: URL): Promise<Duplex>;
 }

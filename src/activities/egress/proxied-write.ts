@@ -12,6 +12,8 @@ import { writeIdentityOf } from './write-identity.js';
 
 /** A body of no declared length may be a stream that waits for the answer. */
 const CHUNKED_BODY_WITHIN_MS = 2000;
+/** A client that hangs up this soon after the status has no use for the body. */
+const LEAVES_AT_ONCE_MS = 250;
 const STREAM_TYPE = /event-?stream|ndjson|jsonl|json-seq/i;
 const SEE_OTHER = 303;
 
@@ -24,11 +26,15 @@ export class ProxiedWrite {
   /** The answer's body, kept only for a target with `success`. */
   readonly #kept: Buffer[] = [];
   #answerBytes = 0;
+  #relayedBytes = 0;
+  /** Set once the workload is sent the answer's status. */
+  #relayBeganAt?: number;
 
   private constructor(
     private readonly passage: Passage,
     private readonly guard: WriteGuard,
     private readonly allowed: AllowedWrite,
+    private readonly client: Socket,
     private readonly left: AbortSignal,
     /** What has been read of the request's body. The rest is still in the request. */
     readonly start: Buffer,
@@ -53,9 +59,7 @@ export class ProxiedWrite {
     const declared = targetOf(passage)?.idempotency;
     const ownKey = declared && request.headers[declared.header.toLowerCase()]?.toString();
     const allowed = await guard.allow(identity, event, declared, ownKey, left);
-    // It may have waited for the same write, and its ticket may have been revoked meanwhile.
-    await passage.session.assertAuthorised();
-    return new ProxiedWrite(passage, guard, allowed, left, start);
+    return new ProxiedWrite(passage, guard, allowed, request.socket, left, start);
   }
 
   /** These replace the workload's own. */
@@ -71,6 +75,8 @@ export class ProxiedWrite {
   async begin(socket: Socket): Promise<void> {
     const { session, event } = this.passage;
     const { retries, idempotency } = this.allowed;
+    // It may have waited for the same write, and its ticket may have been revoked meanwhile.
+    await session.assertAuthorised();
     session.traffic?.sending(event, retries.length > 0);
     await this.guard.begin(this.allowed);
     this.left.throwIfAborted();
@@ -94,6 +100,9 @@ export class ProxiedWrite {
     // Nothing can be in progress under a key that Writ has just made up, so a 409 is then a plain refusal.
     const keyed = this.allowed.isKeyNew ? undefined : targetOf(this.passage);
     if (isUnclearStatus(status, keyed)) await this.#end({ lost: `the answer was ${status}` });
+    await this.passage.stalls.catchUp();
+    this.left.throwIfAborted();
+    this.#relayBeganAt = performance.now();
   }
 
   /** The stage that keeps the answer's body, if its target's `success` needs that. */
@@ -109,23 +118,43 @@ export class ProxiedWrite {
     return [keep];
   }
 
-  /** Call last. `isRelayed`: the workload was sent the whole answer. `hasStatus`: it was sent the status, at least. */
-  async finish(delivery: { isRelayed: boolean; hasStatus: boolean }): Promise<void> {
-    if (!this.#isLost) await this.#end(this.#endOf(delivery));
+  /** Call for each part of the answer's body that was written to the workload. */
+  noteRelayed(bytes: number): void {
+    this.#relayedBytes += bytes;
+  }
+
+  /** Call last. `isRelayed`: the whole answer was written to the workload. */
+  async finish(isRelayed: boolean): Promise<void> {
+    if (!this.#isLost) await this.#end(this.#endOf(await this.#hasArrived(isRelayed)));
+  }
+
+  /** Whether the workload got all that it wanted of the answer. One that timed out instead may send the write again. */
+  async #hasArrived(isRelayed: boolean): Promise<boolean> {
+    const { stalls, event } = this.passage;
+    const began = this.#relayBeganAt;
+    if (began === undefined || !this.#answer) return false;
+    const { 'content-length': length, 'content-type': type } = this.#answer.headers;
+    const hasLeft = this.left.aborted && !this.#isBrokenOff;
+    // A client may leave a stream or a download once it has read enough.
+    const isLong = Math.max(Number(length ?? 0), event.receivedBytes) > limits.resultBytes;
+    if (isLong || STREAM_TYPE.test(String(type))) return isRelayed || hasLeft;
+    if (stalls.hasStalledSince(began)) {
+      // Writing to a client that hung up during the stall looks like a success.
+      await stalls.catchUp();
+      return isRelayed && !this.client.destroyed && !this.client.readableEnded;
+    }
+    const wantedOnlyStatus = performance.now() - began < LEAVES_AT_ONCE_MS;
+    return isRelayed || (hasLeft && (wantedOnlyStatus || this.#relayedBytes >= Number(length)));
   }
 
   /** Lost means lost to the workload, since it is the one that would retry. */
-  #endOf({ isRelayed, hasStatus }: { isRelayed: boolean; hasStatus: boolean }): WriteEnd {
+  #endOf(hasArrived: boolean): WriteEnd {
     const answer = this.#answer;
     if (!this.#isSent) return 'refused';
     if (!answer) return { lost: 'no answer came' };
     const { statusCode: status = 0, headers, complete } = answer;
     if (status >= 400) return 'refused';
-    // A client may leave a stream or a download once it has read enough. One that leaves any other answer has timed out.
-    const bytes = Math.max(Number(headers['content-length'] ?? 0), this.passage.event.receivedBytes);
-    const isLong = bytes > limits.resultBytes || STREAM_TYPE.test(String(headers['content-type']));
-    const hasLeftByChoice = hasStatus && this.left.aborted && !this.#isBrokenOff && (complete || isLong);
-    if (!isRelayed && !hasLeftByChoice) return { lost: 'no whole answer came' };
+    if (!hasArrived) return { lost: 'no whole answer reached its sender' };
     // Any other redirect may lead to a login page, and says nothing of the first send.
     if (this.allowed.retries.length > 0 && status >= 300 && status !== SEE_OTHER) return 'refused';
     const success = targetOf(this.passage)?.success;

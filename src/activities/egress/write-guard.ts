@@ -31,6 +31,8 @@ export class WriteGuard {
   readonly #allEnded = new Set<Promise<void>>();
   /** Ends that the ledger does not have yet. No other write leaves before it does. */
   readonly #unsaved = new Map<AllowedWrite, WriteEnd>();
+  /** Writes that are being judged, or are allowed and not in the ledger yet, by id. */
+  readonly #starting = new Map<string, WriteIdentity>();
   #saving: Promise<void> = Promise.resolve();
 
   constructor(
@@ -39,7 +41,7 @@ export class WriteGuard {
     private readonly wakeReconciliation: (operation: OperationReference) => Promise<void>,
   ) {}
 
-  /** Throws `Blocked` for a write that must not leave. `ownKey` is the idempotency key that the process sent. */
+  /** Throws `Blocked` for a write that must not leave. Call `end` for any other. `ownKey` is the process's own idempotency key. */
   async allow(
     identity: WriteIdentity,
     { method, url }: EgressEvent,
@@ -48,15 +50,37 @@ export class WriteGuard {
     signal: AbortSignal,
   ): Promise<AllowedWrite> {
     const write = { ...identity, id: randomUUID(), method, url };
-    const doubts = await poll(() => this.#doubtsLike(identity), signal);
-    const barring = doubts.find((doubt) => !this.#mayRetry(doubt, identity, declared));
+    // A request and its retry arrive together after a stall, and the ledger shows neither to the other.
+    await poll(() => this.#takeTurn(write), signal);
+    return this.#judge(write, declared, ownKey, signal).catch((error) => {
+      this.#starting.delete(write.id);
+      throw error;
+    });
+  }
+
+  #takeTurn(write: NewWrite): boolean {
+    const isSame = ({ endpoint, body }: WriteIdentity): boolean =>
+      endpoint === write.endpoint && body !== undefined && body === write.body;
+    if ([...this.#starting.values()].some(isSame)) return false;
+    this.#starting.set(write.id, write);
+    return true;
+  }
+
+  async #judge(
+    write: NewWrite,
+    declared: HttpTarget['idempotency'],
+    ownKey: string | undefined,
+    signal: AbortSignal,
+  ): Promise<AllowedWrite> {
+    const doubts = await poll(() => this.#doubtsLike(write), signal);
+    const barring = doubts.find((doubt) => !this.#mayRetry(doubt, write, declared));
     if (barring) throw new Blocked('write_in_doubt', { detail: sameWriteInDoubt(barring.operationId) });
     const first = doubts[0]?.idempotency;
     if (first) {
       const retries = doubts.filter(({ idempotency }) => idempotency?.value === first.value);
       return { ...write, idempotency: first, retries };
     }
-    await this.assertNoneLost(identity.target).catch(async (error) => {
+    await this.assertNoneLost(write.target).catch(async (error) => {
       if (error instanceof Blocked) await this.ledger.writes.noteHeldBack(this.operation, write);
       throw error;
     });
@@ -74,7 +98,7 @@ export class WriteGuard {
     throw new Blocked('write_in_doubt', { detail });
   }
 
-  /** Call just before the write leaves, and call `end` afterwards even if this throws. */
+  /** Call just before the write leaves. */
   async begin(allowed: AllowedWrite): Promise<void> {
     const ended: Promise<void> = new Promise<void>((resolve) => this.#underWay.set(allowed, resolve)).then(
       () => void this.#allEnded.delete(ended),
@@ -82,9 +106,11 @@ export class WriteGuard {
     this.#allEnded.add(ended);
     const { retries, isKeyNew, ...write } = allowed;
     await this.ledger.writes.add(this.operation, write);
+    this.#starting.delete(write.id);
   }
 
   async end(write: AllowedWrite, end: WriteEnd): Promise<void> {
+    this.#starting.delete(write.id);
     const resolve = this.#underWay.get(write);
     if (!resolve) return;
     this.#underWay.delete(write);
