@@ -45,8 +45,11 @@ export async function actionWriteOf(step: Step): Promise<NewWrite | undefined> {
 }
 
 /** A caller who chose the operationId has said that this is another write. A made-up id says nothing. */
-export async function assertNoSameInDoubt({ ledger, operation }: Step, write: NewWrite): Promise<void> {
-  if (!operation.isIdGenerated) return;
+export async function assertNoSameInDoubt(
+  { ledger, operation, request }: Step,
+  write: NewWrite,
+): Promise<void> {
+  if (!request.operationIdGenerated) return;
   const open = await ledger.writes.openLike(operation.tenant, write);
   const same = open.find(({ isInDoubt, operationKey }) => isInDoubt && operationKey !== operation.key);
   if (same) throw new WritError('write_in_doubt', sameWriteInDoubt(same.operationId));

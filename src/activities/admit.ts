@@ -4,7 +4,7 @@ import { routesOf } from '../shared/capabilities.js';
 import { DEFAULT_TENANT } from '../shared/defaults.js';
 import { WritError } from '../shared/errors.js';
 import { tenantName } from '../shared/fields.js';
-import { fingerprintOf } from '../shared/fingerprint.js';
+import { fingerprintOf, hasFingerprint } from '../shared/fingerprint.js';
 import { isObject, type JsonObject } from '../shared/json.js';
 import { isUrgent, opensEnvironment } from '../shared/lasting.js';
 import { needsOf, type RequestNeeds } from '../shared/needs.js';
@@ -13,13 +13,7 @@ import { type Observation, rejection } from '../shared/observation.js';
 import { peekClaim } from '../shared/peek-claim.js';
 import type { Identity } from '../shared/record.js';
 import { effectIdentityOf } from '../shared/repeats.js';
-import {
-  type CapabilityCall,
-  type ExecutionRequest,
-  essentialsOf,
-  parseRequest,
-  parseRoute,
-} from '../shared/request.js';
+import { type CapabilityCall, type ExecutionRequest, parseRequest, parseRoute } from '../shared/request.js';
 import type { Labels, OperationReference, WorkflowRun } from '../shared/temporal-names.js';
 import { bindRoute } from '../stores/ledger/binding.js';
 import { compensationOf } from '../stores/ledger/compensation.js';
@@ -132,18 +126,16 @@ async function findOrCreate(
 ): Promise<Operation> {
   const { ledger, tickets } = deps;
   const request = parseRequest(submission.request);
-  const whole = submission.request as JsonObject;
-  const sent = essentialsOf(whole);
-  const { operationId, identity, authorizationTicket, operationIdGenerated } = request;
+  const { authorizationTicket, ...sent } = submission.request as JsonObject;
+  const { operationId, identity } = request;
   const fingerprint = fingerprintOf(sent);
 
   const ticket = await tickets.authenticate(authorizationTicket);
   const { tenant } = ticket;
   const tenants = [identity.tenant, submission.tenant];
-  // An outside issuer may have fingerprinted `operationIdGenerated` too.
-  const isOfWhole = operationIdGenerated !== undefined && ticket.fingerprint !== fingerprint;
+  const isOwn = (other: string): boolean => other === fingerprint || hasFingerprint(sent, other);
   tickets.assertFits(ticket, {
-    fingerprint: isOfWhole ? fingerprintOf(whole) : fingerprint,
+    fingerprint: isOwn(ticket.fingerprint) ? ticket.fingerprint : fingerprint,
     tenants,
     subject: identity.subject,
   });
@@ -158,13 +150,12 @@ async function findOrCreate(
       ticket,
       workflowId,
       traceparent: submission.traceparent,
-      isIdGenerated: operationIdGenerated ? 1 : undefined,
     });
   }
 
   const isDuplicate = operation.operationId !== operationId;
   const first = isDuplicate ? await ledger.operations.named(tenant, operationId) : operation;
-  if (first?.fingerprint !== fingerprint) {
+  if (!first || !isOwn(first.fingerprint)) {
     throw new WritError(
       'operation_conflict',
       `operationId ${operationId} already stands for a different request, which is untouched. Use a new operationId.`,
@@ -184,7 +175,7 @@ async function create(
   deps: ControlDependencies,
   sent: JsonObject,
   request: ExecutionRequest | CapabilityCall,
-  given: Pick<NewOperation, 'fingerprint' | 'ticket' | 'workflowId' | 'traceparent' | 'isIdGenerated'>,
+  given: Pick<NewOperation, 'fingerprint' | 'ticket' | 'workflowId' | 'traceparent'>,
 ): Promise<Operation> {
   const { ledger, tickets, egress, capabilities, quotas, repeatWindowMs } = deps;
   const { operationId, actionType } = request;

@@ -1,4 +1,5 @@
 import type { Envelope } from '../shared/dsse.js';
+import { hasFingerprint } from '../shared/fingerprint.js';
 import { opensEnvironment } from '../shared/lasting.js';
 import type { Observation } from '../shared/observation.js';
 import { RECEIPT_TYPE, receiptOf } from '../shared/receipt.js';
@@ -46,10 +47,9 @@ async function signReceipt(
   const { key, tenant, operationId, runId, actionType, identity, ticket, host, manifest } = operation;
   const { approvalId } = ticket;
   const approved = approvalId ? await ledger.approvals.find(tenant, approvalId) : undefined;
-  const decision =
-    approved?.fingerprint === ticket.fingerprint && approved.state !== 'denied'
-      ? approved.decision
-      : undefined;
+  const isOfThis =
+    approved && hasFingerprint((await ledger.operations.requestOf(key)).request, approved.fingerprint);
+  const decision = isOfThis && approved.state !== 'denied' ? approved.decision : undefined;
   const facts = {
     installation: installationId,
     operationId,

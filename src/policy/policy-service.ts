@@ -4,7 +4,7 @@ import { planOf } from '../shared/approved-plan.js';
 import type { AuditFact } from '../shared/audit.js';
 import { type Capabilities, routesOf } from '../shared/capabilities.js';
 import { hasCode, WritError } from '../shared/errors.js';
-import { fingerprintOf } from '../shared/fingerprint.js';
+import { fingerprintOf, plainFingerprintOf } from '../shared/fingerprint.js';
 import type { JsonObject } from '../shared/json.js';
 import type { Targets } from '../shared/network/targets.js';
 import { type Quotas, quotaOf } from '../shared/placement.js';
@@ -123,7 +123,7 @@ export class PolicyService {
         actionType: request.actionType,
         identity,
         requestedBy: actor,
-        fingerprint: fingerprintOf(sent),
+        fingerprint: plainFingerprintOf(sent),
         plan,
         grant,
         reasons,

@@ -9,7 +9,7 @@ import type { Grant } from './ticket.js';
  * environment or a target come to mean something else between an approval and its use.
  */
 export function planOf(routes: JsonObject[], { targets: names }: Grant, targets: Targets): string {
-  const steady = routes.map(({ binding, authorizationTicket, ...route }) => {
+  const steady = routes.map(({ binding, authorizationTicket, operationIdGenerated, ...route }) => {
     const { environmentKey, sandboxId, parentKey, processKey } = (binding ?? {}) as Partial<Binding>;
     // The key of an environment that is yet to be made is new each time.
     return { ...route, bound: { environmentKey: sandboxId && environmentKey, parentKey, processKey } };

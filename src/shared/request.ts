@@ -137,7 +137,7 @@ export type ExecutionRequest = z.output<typeof routeSchema> & {
 };
 export type CapabilityCall = z.output<typeof capabilityCallSchema>;
 
-/** A request for a ticket. `sent` is what `essentialsOf` gave. */
+/** A request for a ticket. `sent` is the request as typed, less any ticket. */
 export interface TicketOrder {
   sent: JsonObject;
   request: ExecutionRequest | CapabilityCall;
@@ -149,14 +149,6 @@ export interface TicketOrder {
 export function parseRequest(sent: unknown): ExecutionRequest | CapabilityCall {
   const isCall = isObject(sent) && sent.actionType === 'capability';
   return validate(isCall ? capabilityCallSchema : directSchema, sent, 'invalid_request', 'The request');
-}
-
-/**
- * The part of a request that is stored and fingerprinted. `operationIdGenerated` is left out, so that a
- * request is the same one when it is sent again under the id that was made up for it.
- */
-export function essentialsOf({ authorizationTicket, operationIdGenerated, ...sent }: JsonObject): JsonObject {
-  return sent;
 }
 
 /** One of the routes that `routesOf` gave. */

@@ -314,6 +314,19 @@ describe('over MCP', () => {
 });
 
 describe('through the SDK with no id', () => {
+  test('an approval and a ticket both hold when the request comes again under the id that was made up', async () => {
+    const [writ, ref] = [new Writ(stack().status), newId()];
+    const { operationId, error } = await writ.execute(call('pay', { ref }));
+    await stack().client.approvals.approve(error.approvalId);
+    expect((await writ.execute(call('pay', { ref }, { operationId }))).status).toBe('completed');
+    const { operationIdGenerated, ...ticketed } = await stack().ticketed(call('order', { ref }));
+    expect([operationIdGenerated, (await writ.execute(ticketed)).status, effects(ref)]).toEqual([
+      true,
+      'completed',
+      2,
+    ]);
+  });
+
   const post = (json) => httpAction('http://bare.test/orders', { method: 'POST', json });
 
   test('two calls are two operations, and either may be sent again under the id that it was given', async () => {

@@ -2,7 +2,7 @@ import { Hono } from 'hono';
 import { DEFAULT_SUBJECT } from '../../shared/defaults.js';
 import { parseDuration } from '../../shared/duration.js';
 import type { JsonObject } from '../../shared/json.js';
-import { essentialsOf, parseRequest } from '../../shared/request.js';
+import { parseRequest } from '../../shared/request.js';
 import { validate } from '../../shared/validate.js';
 import { actorOf } from '../../stores/ledger/tokens.js';
 import { assertOwnTenant, requireOpenTenant, requireRole } from '../auth.js';
@@ -21,7 +21,7 @@ export function ticketRoutes(deps: GatewayDependencies, intake: Intake): Hono<Ap
       const ttlSeconds = Math.ceil(parseDuration(context.req.query('ttl') ?? '15m', 'ttl') / 1000);
       const body = await jsonBody(context);
       const request = parseRequest(body);
-      const sent = essentialsOf(body as JsonObject);
+      const { authorizationTicket, ...sent } = body as JsonObject;
       assertOwnTenant(tenant, request.identity.tenant);
       const identity = { subject: DEFAULT_SUBJECT, ...request.identity, tenant };
       const actor = actorOf(context.var.caller);

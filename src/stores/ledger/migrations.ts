@@ -249,7 +249,6 @@ async function addEffects(untyped: Kysely<unknown>): Promise<void> {
   const create = creator(schema);
   for (const column of ['effect', 'undoneBy', 'callId', 'keyId', 'inputId', 'repeatOf', 'lostWrites'])
     await schema.alterTable('operations').addColumn(column, 'text').execute();
-  await schema.alterTable('operations').addColumn('isIdGenerated', 'integer').execute();
   await schema.alterTable('operationIds').addColumn('fingerprint', 'text').execute();
   await create('effectIds', ['tenant', 'id'], required('text', 'tenant', 'id'));
   await create(

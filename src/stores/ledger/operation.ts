@@ -41,8 +41,6 @@ export interface NewOperation {
   provider: string;
   /** The key of the operation that it undoes. */
   compensates?: string;
-  /** Set where the client made up the operationId. */
-  isIdGenerated?: 1;
   environmentKey?: string;
   /** Set when it runs in a sandbox that another operation made. */
   sandboxId?: string;

@@ -168,7 +168,6 @@ export interface Tables {
     inputId: string | null;
     repeatOf: string | null;
     effect: Effect | null;
-    isIdGenerated: number | null;
     lostWrites: JsonText | null;
     environmentKey: string | null;
     sandboxId: string | null;
