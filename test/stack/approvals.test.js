@@ -27,7 +27,7 @@ const bank = (more) => shop.target('bank', { risk, ...more });
 const pay = (url = 'http://bank.test/orders') => ({
   description: 'Pays.',
   risk: 'low',
-  input: { properties: { ref: { type: 'string' } } },
+  input: { required: ['ref'], properties: { ref: { type: 'string' } } },
   action: httpAction(url, { method: 'POST', json: { ref: '{{input.ref}}' } }),
 });
 const callPay = (ref) => ({ actionType: 'capability', actionPayload: { name: 'pay', input: { ref } } });
