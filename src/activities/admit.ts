@@ -133,9 +133,9 @@ async function findOrCreate(
   const ticket = await tickets.authenticate(authorizationTicket);
   const { tenant } = ticket;
   const tenants = [identity.tenant, submission.tenant];
-  const isOwn = (other: string): boolean => other === fingerprint || hasFingerprint(sent, other);
+  const isSameRequest = (other: string): boolean => other === fingerprint || hasFingerprint(sent, other);
   tickets.assertFits(ticket, {
-    fingerprint: isOwn(ticket.fingerprint) ? ticket.fingerprint : fingerprint,
+    fingerprint: isSameRequest(ticket.fingerprint) ? ticket.fingerprint : fingerprint,
     tenants,
     subject: identity.subject,
   });
@@ -155,7 +155,7 @@ async function findOrCreate(
 
   const isDuplicate = operation.operationId !== operationId;
   const first = isDuplicate ? await ledger.operations.named(tenant, operationId) : operation;
-  if (!first || !isOwn(first.fingerprint)) {
+  if (!first || !isSameRequest(first.fingerprint)) {
     throw new WritError(
       'operation_conflict',
       `operationId ${operationId} already stands for a different request, which is untouched. Use a new operationId.`,

@@ -15,7 +15,7 @@ import type { Network } from './egress/networks.js';
 import { NO_NETWORK, networkAgainFor } from './network.js';
 import { prepare } from './prepare.js';
 import { openDoubt } from './recovery/doubt.js';
-import { giveUpUnanswered, withLostWrites } from './recovery/lost-writes.js';
+import { markUnansweredWritesLost, withLostWrites } from './recovery/lost-writes.js';
 import { checkRefusal } from './recovery/refusal.js';
 import { reroute } from './routing.js';
 import type { Step } from './step.js';
@@ -51,7 +51,7 @@ async function takeOver(step: Step, round: number, note: Json): Promise<void> {
   // One that was left running has its network from the task that attends to it.
   const network = async (): Promise<Network> =>
     step.residents.has(operation.key) ? NO_NETWORK : networkAgainFor(step);
-  await giveUpUnanswered(step);
+  await markUnansweredWritesLost(step);
   if (needsOfAction(request).sandbox && note !== null)
     found = await recover(step, { ...attemptOf(step, round), network }, note);
   if (found === 'never_sent') await ledger.transitions.disarm(operation.key, round, note);

@@ -6,7 +6,7 @@ import { isLasting, needsOf } from '../shared/needs.js';
 import type { EgressEvent } from '../shared/network/events.js';
 import { aimedReachOf, nowhere, type Reach, reachOf } from '../shared/network/reach.js';
 import { cancelledBeforeStart } from '../shared/outcome.js';
-import { isOperatorsOwn } from '../stores/ledger/only-capabilities.js';
+import { isCapabilityOrItsUndo } from '../stores/ledger/only-capabilities.js';
 import type { EgressOrder, Network, NetworkOrder } from './egress/networks.js';
 import type { Outlet } from './egress/outlet.js';
 import type { Traffic } from './egress/traffic.js';
@@ -111,7 +111,7 @@ async function orderFor(step: Step, reach: Reach, by: EgressEvent['by']): Promis
     sandboxOf(step).then(({ provider, id }) => provider.dial(id, port));
   const isCapability =
     reach.targets.some(({ target }) => target.onlyCapabilities) &&
-    (await isOperatorsOwn(
+    (await isCapabilityOrItsUndo(
       ledger.operations,
       operation.tenant,
       (

@@ -5,7 +5,7 @@ import { now } from '../stores/ledger/tables.js';
 import { observationOf } from './conclusion.js';
 import { Doubt, type Hold, Overtaken } from './recovery/doubt.js';
 import { inquire } from './recovery/inquire.js';
-import { giveUpUnanswered } from './recovery/lost-writes.js';
+import { markUnansweredWritesLost } from './recovery/lost-writes.js';
 import { doubtJob } from './recovery/stop-job.js';
 import { destroySandboxes } from './release.js';
 import { remainingOf } from './remaining.js';
@@ -23,7 +23,7 @@ export async function reconcile(given: Step): Promise<void> {
   const lookedAt = now();
   if (!doubtedAt) await doubtJob(given, given.operation, outcome);
   await ledger.transitions.enter(key, 'reconcile');
-  await giveUpUnanswered(given);
+  await markUnansweredWritesLost(given);
   const operation = await ledger.operations.get(key);
   if (!operation.doubtedAt) return;
 

@@ -47,9 +47,9 @@ async function signReceipt(
   const { key, tenant, operationId, runId, actionType, identity, ticket, host, manifest } = operation;
   const { approvalId } = ticket;
   const approved = approvalId ? await ledger.approvals.find(tenant, approvalId) : undefined;
-  const isOfThis =
+  const isForThisRequest =
     approved && hasFingerprint((await ledger.operations.requestOf(key)).request, approved.fingerprint);
-  const decision = isOfThis && approved.state !== 'denied' ? approved.decision : undefined;
+  const decision = isForThisRequest && approved.state !== 'denied' ? approved.decision : undefined;
   const facts = {
     installation: installationId,
     operationId,

@@ -66,7 +66,7 @@ export function waitOf(context: ApiContext, byDefault = '0'): { timeoutMs: numbe
 }
 
 /** Names one call across its retries. Undefined without an Idempotency-Key header. */
-export function callIdOf(context: ApiContext, body: object): string | undefined {
+export function idempotencyIdOf(context: ApiContext, body: object): string | undefined {
   const key = context.req.header('Idempotency-Key');
   const { tenant, tokenId } = context.var.caller;
   return key ? fingerprintOf({ key, tenant, tokenId, path: context.req.path, body }) : undefined;

@@ -8,8 +8,8 @@ import type { ApiContext } from './context.js';
 
 const idOf = (context: ApiContext): string => context.req.param('id') ?? '';
 
-/** Marks the Observation where the route's `:id` is that of a duplicate. */
-export const asAsked = (context: ApiContext, observation: Observation): Observation =>
+/** Adds `duplicate: true` when the route's `:id` is a duplicate's, and not the operation's own. */
+export const markIfDuplicate = (context: ApiContext, observation: Observation): Observation =>
   asAnswerTo(idOf(context), observation);
 
 /** The operation that a route's `:id` names, within the caller's tenant. */

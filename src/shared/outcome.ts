@@ -27,9 +27,9 @@ export interface Outcome {
   isLastRoute?: boolean;
   /** The target's Retry-After. */
   retryAfterMs?: number;
-  /** Set for a doubt whose answer came, and was no success: the error, should the lookup show no effect. */
+  /** Set when the target answered a write with a failure. The operation ends with this error if the lookup shows no effect. */
   refusal?: Failure;
-  /** Set for a doubt about a write through the proxy: how the action ends, should a retry settle that write. */
+  /** Set while a write through the proxy is lost: the action's own outcome, which is restored if a retry settles that write. */
   ending?: Pick<Outcome, 'effect' | 'summary' | 'ranToEnd' | 'error'>;
 }
 

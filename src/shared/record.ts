@@ -122,7 +122,7 @@ export interface CapabilityListing {
   risk: TicketClaims['risk'];
   /** A JSON Schema. */
   input: JsonObject;
-  /** The template whose every value has at most one effect. */
+  /** The business key's template, such as `{{input.orderId}}`. Each value has at most one effect. */
   key?: string;
   /** How long the same call counts as a repeat. Absent where calls are never merged, as for a read. */
   repeatWindowMs?: number;

@@ -33,15 +33,8 @@ export const parseRuling = (given: unknown): Ruling =>
 /** `applied` goes on to the evidence, like an action's own word. */
 export function outcomeOfRuling({ effect, reason, result }: Ruling, who: string): Outcome {
   const summary = `Resolved as ${effect} by ${oneLine(who, 80)}`;
-  if (effect === 'applied') return { effect, basis: 'stated', summary, ranToEnd: true, result };
+  if (effect === 'applied') return { effect, summary, ranToEnd: true, result };
   const next = effect === 'none' ? 'Send it again under a new operationId' : 'Finish or undo it';
   const message = `A person found its effect to be ${effect} (${oneLine(reason, 300)}). ${next}.`;
-  return {
-    effect,
-    basis: 'stated',
-    summary,
-    ranToEnd: false,
-    result,
-    error: { code: 'resolved_by_hand', message },
-  };
+  return { effect, summary, ranToEnd: false, result, error: { code: 'resolved_by_hand', message } };
 }

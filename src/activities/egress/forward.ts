@@ -26,7 +26,7 @@ export async function forward(
     await exchange(passage, request, response, signal, write);
     isRelayed = true;
   } finally {
-    // Only now: a worker that dies between the answer and its relay has lost that answer.
+    // The write's end is recorded after the relay: if the worker dies before that, the workload never got the answer.
     await write.finish(isRelayed);
   }
 }
@@ -73,7 +73,7 @@ async function exchange(
     event.status = answer.statusCode;
     event.address = answer.socket.remoteAddress;
     repositories.learnFrom(url, answer.headers);
-    await write?.hear(answer);
+    await write?.onAnswer(answer);
     await relay(passage, answer, response, write);
   } finally {
     // A connection whose answer was not read to its end cannot be used again.

@@ -54,7 +54,7 @@ export interface NetworkOrder extends EgressOrder {
   attention: Attention;
   /** Set in a lasting environment, where others share the proxy's port. */
   login?: string;
-  /** Absent for `recovery.cancel`, which must reach a target that the action's write is lost at. */
+  /** Absent for `recovery.cancel`, whose write must not be blocked by the action's own lost write. */
   writes?: WriteGuard;
 }
 

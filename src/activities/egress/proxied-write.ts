@@ -90,8 +90,8 @@ export class ProxiedWrite {
     this.#isSent = true;
   }
 
-  /** Call before the workload hears the answer, so that an unclear one is in the ledger before any retry. */
-  async hear(answer: IncomingMessage): Promise<void> {
+  /** Call before the answer is relayed, so that an unclear answer is in the ledger before any retry. */
+  async onAnswer(answer: IncomingMessage): Promise<void> {
     this.#answer = answer;
     answer.once('error', () => {
       this.#isBrokenOff = !this.left.aborted;

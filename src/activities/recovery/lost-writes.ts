@@ -5,7 +5,7 @@ import type { Step } from '../step.js';
 const hasNetwork = ({ request }: Step): boolean => request.environment.network.mode !== 'none';
 
 /** Call when the action's proxy is closed, or went with an earlier worker. A background process keeps its own. */
-export async function giveUpUnanswered(step: Step): Promise<void> {
+export async function markUnansweredWritesLost(step: Step): Promise<void> {
   const { ledger, operation, residents } = step;
   if (hasNetwork(step) && !residents.has(operation.key))
     await ledger.writes.markUnansweredLost(operation.key);
@@ -14,7 +14,7 @@ export async function giveUpUnanswered(step: Step): Promise<void> {
 /** A command that ends with a write in doubt is in doubt too, whatever its exit code. */
 export async function withLostWrites(step: Step, outcome: Outcome): Promise<Outcome> {
   if (!hasNetwork(step)) return outcome;
-  await giveUpUnanswered(step);
+  await markUnansweredWritesLost(step);
   // A new environment must open all the same. Its Observation shows the doubt, as for any background process.
   if (isDoubt(outcome) || opensEnvironment(step.request)) return outcome;
   const [lost] = (await step.ledger.operations.get(step.operation.key)).lostWrites ?? [];
@@ -31,8 +31,8 @@ export async function withLostWrites(step: Step, outcome: Outcome): Promise<Outc
 }
 
 /**
- * How a command ends once the lookup has found its lost write, given that `applied` would be the end of any other action.
- * Undefined if it lost several writes, since one lookup cannot speak for them all.
+ * The outcome once the lookup has passed. That is `applied`, unless the doubt is about a sandbox's lost write.
+ * Undefined if the sandbox lost several writes, since one lookup cannot speak for them all.
  */
 export async function afterLookup(
   { ledger, operation, request }: Step,

@@ -56,7 +56,7 @@ export async function mcp(options: McpOptions): Promise<void> {
     const transport = new StdioServerTransport();
     void Promise.race([stopped, once(process.stdin, 'end')]).finally(() => transport.close());
     await serveSession(transport, settings);
-    leave();
+    exitNow();
   }
   const listener = await listen(
     port,
@@ -67,10 +67,10 @@ export async function mcp(options: McpOptions): Promise<void> {
   await printLines([listener.url]);
   await stopped;
   await listener.close();
-  leave();
+  exitNow();
 }
 
 /** A capability's call runs on in Writ, and waiting for its answer would only keep this process alive. */
-function leave(): never {
+function exitNow(): never {
   process.exit();
 }

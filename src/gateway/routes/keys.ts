@@ -5,7 +5,7 @@ import { actorOf, type Caller } from '../../stores/ledger/tokens.js';
 import { requireOwner } from '../auth.js';
 import { rotation } from '../bodies.js';
 import type { Api, GatewayDependencies } from '../context.js';
-import { callIdOf, jsonBody } from '../input.js';
+import { idempotencyIdOf, jsonBody } from '../input.js';
 import { revokeTicket } from '../stopping.js';
 
 export function keyRoutes(deps: GatewayDependencies): Hono<Api> {
@@ -50,9 +50,9 @@ export function keyRoutes(deps: GatewayDependencies): Hono<Api> {
         'The body',
       );
       const { caller } = context.var;
-      const callId = callIdOf(context, details);
+      const idempotencyId = idempotencyIdOf(context, details);
       const work = (): Promise<void> => rotate(caller, details);
-      await (callId ? ledger.apiCalls.once(caller.tenant, callId, work) : work());
+      await (idempotencyId ? ledger.apiCalls.once(caller.tenant, idempotencyId, work) : work());
       return context.json(await publicKeys());
     });
 }

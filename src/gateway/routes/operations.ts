@@ -17,7 +17,7 @@ import type { Api, ApiContext, GatewayDependencies } from '../context.js';
 import { engineUnavailable } from '../engine.js';
 import { byteOffset, jsonBody, listLimit, queryOf, time, waitOf } from '../input.js';
 import type { Intake } from '../intake.js';
-import { asAsked, namedOperation, outcomeOf } from '../named-operation.js';
+import { markIfDuplicate, namedOperation, outcomeOf } from '../named-operation.js';
 import { httpStatusOf } from '../problems.js';
 import { passOnCancel } from '../stopping.js';
 
@@ -86,7 +86,9 @@ export function operationRoutes({ ledger, engine }: GatewayDependencies, intake:
       return context.json({ operations: found.map(listingOf) });
     })
     .get('/:id', async (context) =>
-      context.json(asAsked(context, await outcomeOf(operations, (await find(context)).key, waitOf(context)))),
+      context.json(
+        markIfDuplicate(context, await outcomeOf(operations, (await find(context)).key, waitOf(context))),
+      ),
     )
     .get('/:id/record', async (context) => context.json(await recordOf(ledger, await find(context))))
     .get('/:id/receipt', async (context) => {
@@ -106,7 +108,7 @@ export function operationRoutes({ ledger, engine }: GatewayDependencies, intake:
       });
       const before = await find(context);
       const read = async (): Promise<OutputPage> => ({
-        observation: asAsked(context, observe(await operations.get(before.key))),
+        observation: markIfDuplicate(context, observe(await operations.get(before.key))),
         chunks: await ledger.liveOutput.read(before.key, from),
       });
       const isNews = ({ chunks, observation }: OutputPage): boolean =>
@@ -132,7 +134,10 @@ export function operationRoutes({ ledger, engine }: GatewayDependencies, intake:
       await passOnCancel(engine, operation);
       await operations.watch(operation.key, ({ resident }) => !resident?.report.running, wait);
       return context.json(
-        asAsked(context, await outcomeOf(operations, operation.key, wait, operation.cancelRequestedAt)),
+        markIfDuplicate(
+          context,
+          await outcomeOf(operations, operation.key, wait, operation.cancelRequestedAt),
+        ),
       );
     });
 }

@@ -5,7 +5,7 @@ import { newToken, TOKEN_BYTES } from '../../stores/ledger/tokens.js';
 import { requireOpenTenant, requireRole } from '../auth.js';
 import { tokenOrder } from '../bodies.js';
 import type { Api, GatewayDependencies } from '../context.js';
-import { callIdOf, jsonBody } from '../input.js';
+import { idempotencyIdOf, jsonBody } from '../input.js';
 
 export function tokenRoutes({ ledger, secrets }: GatewayDependencies): Hono<Api> {
   const { tokens } = ledger;
@@ -14,9 +14,10 @@ export function tokenRoutes({ ledger, secrets }: GatewayDependencies): Hono<Api>
     .post('/', requireOpenTenant(ledger), async (context) => {
       const { role, name } = validate(tokenOrder, await jsonBody(context), 'invalid_request', 'The body');
       const { caller } = context.var;
-      const callId = callIdOf(context, { role, name });
+      const idempotencyId = idempotencyIdOf(context, { role, name });
       // Only a token's hash is kept, so a retry gets the same one by deriving it again.
-      const token = callId && newToken(Buffer.from(secrets.derive(`token ${callId}`, TOKEN_BYTES), 'hex'));
+      const token =
+        idempotencyId && newToken(Buffer.from(secrets.derive(`token ${idempotencyId}`, TOKEN_BYTES), 'hex'));
       return context.json(
         { ...(await tokens.create(caller, role, name, token)), tenant: caller.tenant },
         201,

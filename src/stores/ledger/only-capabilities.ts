@@ -8,8 +8,8 @@ import type { ExecutionRequest } from '../../shared/request.js';
 import { compensationOf } from './compensation.js';
 import type { Operations } from './operations.js';
 
-/** Whether the operator wrote all that the request writes: it calls a capability, or is a capability's own undo. */
-export async function isOperatorsOwn(
+/** Whether the request calls a capability, or is a capability's undo exactly as the operator defined it. */
+export async function isCapabilityOrItsUndo(
   operations: Operations,
   tenant: string,
   sent: JsonObject,
@@ -45,6 +45,6 @@ export async function findDirectWrite(
     );
   });
   const guarded = aims.find((aim) => aim?.writes && aim.target?.onlyCapabilities);
-  if (!guarded || (await isOperatorsOwn(operations, tenant, sent))) return undefined;
+  if (!guarded || (await isCapabilityOrItsUndo(operations, tenant, sent))) return undefined;
   return `${guarded.name} takes writes only through a capability, and \`writ capabilities\` lists those`;
 }

@@ -28,7 +28,7 @@ export function observe(operation: Operation): Observation {
   });
 }
 
-/** For a caller who sent, or asks about, `operationId`. */
+/** Adds `duplicate: true` when the caller's `operationId` is not the Observation's own. */
 export function asAnswerTo(operationId: string, observation: Observation): Observation {
   return observation.operationId === operationId ? observation : { ...observation, duplicate: true };
 }

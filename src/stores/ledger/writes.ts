@@ -106,22 +106,12 @@ export class Writes {
     return row && fromRow(row);
   }
 
-  async markAnswered(operationKey: string, id: string, state: 'answered' | 'refused'): Promise<void> {
-    await this.db
-      .updateTable('writes')
-      .set({ state })
-      .where((row) => row.and({ operationKey, id }))
-      .execute();
+  markAnswered(operationKey: string, id: string, state: 'answered' | 'refused'): Promise<void> {
+    return updateWrite(this.db, operationKey, id, { state });
   }
 
   markLost(operationKey: string, id: string, cause: string): Promise<void> {
-    return this.#change(operationKey, (db) =>
-      db
-        .updateTable('writes')
-        .set({ state: 'lost', cause })
-        .where((row) => row.and({ operationKey, id }))
-        .execute(),
-    );
+    return this.#updateAndRelist(operationKey, id, { state: 'lost', cause });
   }
 
   /** For an operation whose proxy is gone: no answer to what it sent can still come. */
@@ -137,23 +127,17 @@ export class Writes {
 
   /** Ends the doubt about a write, after the target has answered a retry under its idempotency key. */
   markRetried({ operationKey, id }: Write): Promise<void> {
-    return this.#change(operationKey, (db) =>
-      db
-        .updateTable('writes')
-        .set({ state: 'answered' })
-        .where((row) => row.and({ operationKey, id }))
-        .execute(),
-    );
+    return this.#updateAndRelist(operationKey, id, { state: 'answered' });
   }
 
-  /** Commits a change together with the operation's own list of its lost writes. */
-  async #change(key: string, change: (db: Database) => Promise<unknown>): Promise<void> {
+  /** Updates a write, and rebuilds the operation's `lostWrites` in the same commit. */
+  async #updateAndRelist(key: string, id: string, fields: Partial<Tables['writes']>): Promise<void> {
     await this.db.transaction().execute(async (db) => {
       const setList = (lostWrites: string | null): Promise<unknown> =>
         db.updateTable('operations').set({ lostWrites }).where('key', '=', key).execute();
-      // This takes the row's lock, so that two changes cannot each miss the other.
+      // Clearing the list locks the operation's row, so that two changes cannot each miss the other.
       await setList(null);
-      await change(db);
+      await updateWrite(db, key, id, fields);
       const rows = await lostOf(db, key).limit(limits.listedWrites).execute();
       const lost = rows.map(
         ({ method, url, target, sentAt, cause }): LostWrite => ({
@@ -168,6 +152,19 @@ export class Writes {
     });
     this.changes.announce(key);
   }
+}
+
+async function updateWrite(
+  db: Database,
+  operationKey: string,
+  id: string,
+  fields: Partial<Tables['writes']>,
+): Promise<void> {
+  await db
+    .updateTable('writes')
+    .set(fields)
+    .where((row) => row.and({ operationKey, id }))
+    .execute();
 }
 
 function lostOf(db: Database, operationKey: string): SelectQueryBuilder<Tables, 'writes', Tables['writes']> {

@@ -10,7 +10,7 @@ const REPEAT_OF = {
     'Only to have the same effect a second time on purpose: the operationId of the earlier call. Leave it out of a retry.',
 };
 
-/** What the same call again does, as the model needs to know it. */
+/** The part of a tool's description that tells the model what a repeated call does. */
 function describeRepeats({ key, repeatWindowMs }: CapabilityListing): string {
   if (key)
     return `It has at most one effect for each ${key}: the same call again gives the first result, with duplicate: true, and other arguments for that key are refused.`;

@@ -22,6 +22,7 @@ export interface Bounds {
 export class Visit {
   readonly #operations = new Set<string>();
   readonly #artifacts = new Set<string>();
+  /** Sandbox actions in flight. The session's end waits until each has been cancelled. */
   readonly #acting = new Set<Promise<unknown>>();
   readonly #over = new AbortController();
   readonly #leftRunning = new Set<string>();
@@ -42,7 +43,7 @@ export class Visit {
     return acting;
   }
 
-  /** It runs on when the session ends, so that the same call after a reconnect finds it. The ledger merges the two. */
+  /** A capability's call runs on when the session ends, so that the same call after a reconnect finds it. The ledger merges the two. */
   async callCapability(call: JsonObject, options: ExecuteOptions): Promise<Observation> {
     const request = { ...call, deduplicate: true };
     const answer = await this.#send(request, options);
