@@ -2,7 +2,7 @@ FROM node:22.23.2-bookworm-slim AS base
 WORKDIR /opt/writ
 
 FROM base AS build
-COPY package.json npm-shrinkwrap.json .npmrc ./
+COPY package.json package-lock.json .npmrc ./
 RUN npm ci --include=dev --ignore-scripts --no-audit --no-fund
 COPY tsconfig.json ./
 COPY scripts/build.js scripts/

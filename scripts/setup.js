@@ -20,7 +20,7 @@ function run(program, ...args) {
 
 function installModules() {
   const stamp = 'node_modules/.writ-lock-hash';
-  const hash = createHash('sha256').update(readFileSync('npm-shrinkwrap.json')).digest('hex');
+  const hash = createHash('sha256').update(readFileSync('package-lock.json')).digest('hex');
   if (existsSync(stamp) && readFileSync(stamp, 'utf8') === hash) return;
   say('installing Node modules');
   run('npm', 'ci', '--include=dev', '--ignore-scripts', '--no-audit', '--no-fund');

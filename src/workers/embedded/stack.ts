@@ -1,11 +1,10 @@
-import { spawnSync } from 'node:child_process';
 import { existsSync, statSync } from 'node:fs';
 import { createRequire } from 'node:module';
 import { WritError } from '../../shared/errors.js';
 import { poll } from '../../shared/poll.js';
 import { readIfExists } from '../../stores/private-file.js';
 import { type Config, loadConfig } from '../config.js';
-import { ensureHome, type Home, installationOf } from '../home.js';
+import { ensureHome, type Home } from '../home.js';
 import { tryLock } from './lock.js';
 import { gatewayUrlOf, type Plan, readPlan, signatureOf, writePlan } from './plan.js';
 import { freePort, isFree, isListening } from './ports.js';
@@ -19,6 +18,7 @@ import {
   stopProcess,
 } from './processes.js';
 import { type StackStatus, stackStatus } from './status.js';
+import { delegatedScope } from './systemd.js';
 import { ensureTemporal } from './temporal-program.js';
 
 const READY_WITHIN_MS = 90_000;
@@ -95,21 +95,6 @@ async function choosePorts(home: Home, config: Config): Promise<Plan['ports']> {
     temporal: await choose('temporal', 'temporal', 'temporal.port', config.temporal.port),
     ui: await choose('ui', 'temporal', 'temporal.uiPort', config.temporal.uiPort),
   };
-}
-
-/** On cgroup v2, systemd owns the tree, and hands out a branch only when asked. */
-function delegatedScope(home: Home): string[] {
-  if (!existsSync('/sys/fs/cgroup/cgroup.controllers')) return [];
-  const scope = [
-    ...(process.getuid?.() === 0 ? [] : ['--user']),
-    '--scope',
-    '--quiet',
-    '--collect',
-    '-p',
-    'Delegate=yes',
-  ];
-  if (spawnSync('systemd-run', [...scope, 'true'], { timeout: 10_000 }).status !== 0) return [];
-  return ['systemd-run', ...scope, `--unit=writ-${installationOf(home).id}-${Date.now()}`];
 }
 
 const neededBy = ({ temporalProgram }: Plan): ProcessName[] =>
