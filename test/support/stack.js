@@ -6,6 +6,7 @@ import { buffer } from 'node:stream/consumers';
 import { WritClient } from '../../dist/client/client.js';
 import { findTemporal } from '../../dist/workers/embedded/temporal-program.js';
 import { eventually, mustRun, ROOT, run, temporaryFolder } from './processes.js';
+import { SmallDisk } from './small-disk.js';
 
 const NOBODY = 65_534;
 
@@ -44,8 +45,10 @@ export class Stack {
     mkdirSync(this.home);
   }
 
-  static async start({ config = {}, baseConfig, env, asNobody } = {}) {
+  /** With `diskMb`, the home is a filesystem of that size, which the test fills through `stack.disk`. */
+  static async start({ config = {}, baseConfig, env, asNobody, diskMb } = {}) {
     const stack = new Stack(env);
+    if (diskMb) stack.disk = SmallDisk.mount(stack.home, diskMb);
     stack.#baseConfig = baseConfig;
     stack.configure(config);
     if (asNobody) await stack.#handToNobody();
@@ -182,10 +185,12 @@ export class Stack {
 
   /** Fails if a sandbox is left behind. */
   async stop() {
+    this.disk?.free();
     try {
       await eventually('every sandbox to be released', () => this.sandboxes().length === 0, 30_000);
     } finally {
       await this.cli(['down']);
+      this.disk?.unmount();
       rmSync(this.folder, { recursive: true, force: true });
     }
   }
