@@ -4,7 +4,7 @@
 
 import { spawnSync } from 'node:child_process';
 import { createHash } from 'node:crypto';
-import { existsSync, readFileSync, writeFileSync } from 'node:fs';
+import { existsSync, mkdirSync, readdirSync, readFileSync, renameSync, rmSync, writeFileSync } from 'node:fs';
 
 const forTests = process.argv.includes('--for-tests');
 const isRoot = process.getuid?.() === 0;
@@ -77,6 +77,29 @@ function installFromForge(name, program, spec = name) {
   run('micromamba', 'create', '-y', '-q', '-p', prefix, '--override-channels', '-c', 'conda-forge', spec);
 }
 
+/** conda-forge has no PgBouncer. Its system package is only unpacked, since installing it would start the server. */
+function unpackPgBouncer() {
+  const prefix = `${process.cwd()}/.tools/pgbouncer`;
+  if (has('pgbouncer') || has('/usr/sbin/pgbouncer') || existsSync(prefix)) return;
+  if (!has('apt-get')) return say('some tests need PgBouncer: put `pgbouncer` on PATH');
+  say('unpacking pgbouncer');
+  if (isRoot) run('apt-get', 'update', '-qq');
+  const plan = spawnSync('apt-get', ['install', '--simulate', '--no-install-recommends', 'pgbouncer']);
+  const missingLibraries = String(plan.stdout).match(/(?<=^Inst )lib\S+/gm) ?? [];
+  const draft = `${prefix}.partial`;
+  rmSync(draft, { recursive: true, force: true });
+  mkdirSync(draft, { recursive: true });
+  run('env', '-C', draft, 'apt-get', 'download', '-qq', 'pgbouncer', ...missingLibraries);
+  for (const file of readdirSync(draft)) run('dpkg-deb', '--extract', `${draft}/${file}`, draft);
+  mkdirSync(`${draft}/bin`, { recursive: true });
+  const launcher = `#!/bin/sh
+root=$(dirname "$0")/..
+LD_LIBRARY_PATH=$(echo "$root"/usr/lib/*-linux-gnu*) exec "$root/usr/sbin/pgbouncer" "$@"
+`;
+  writeFileSync(`${draft}/bin/pgbouncer`, launcher, { mode: 0o755 });
+  renameSync(draft, prefix);
+}
+
 const [major, minor] = process.versions.node.split('.').map(Number);
 if (major < 20 || (major === 20 && minor < 19)) {
   say(`Writ needs Node 20.19 or newer, and this is ${process.versions.node}.`);
@@ -95,6 +118,7 @@ await ensureTemporal(say).catch((error) => {
 if (forTests) {
   installServer('seaweedfs', 'weed');
   installServer('postgresql', 'postgres');
+  unpackPgBouncer();
   installServer('openssh', 'sshd');
   installServer('docker-compose', 'docker-compose');
   installServer('prometheus', 'prometheus');
