@@ -49,7 +49,12 @@ export function readOrCreateState<T extends object>(path: string, create: () => 
 
 function writeDraft(path: string, state: object): string {
   const draft = `${path}.${randomUUID()}`;
-  writeFileSync(draft, JSON.stringify({ version: VERSION, ...state }), { mode: 0o600, flush: true });
+  try {
+    writeFileSync(draft, JSON.stringify({ version: VERSION, ...state }), { mode: 0o600, flush: true });
+  } catch (error) {
+    rmSync(draft, { force: true });
+    throw error;
+  }
   return draft;
 }
 

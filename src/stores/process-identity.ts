@@ -1,10 +1,43 @@
+import { spawnSync } from 'node:child_process';
 import { hasErrno } from '../shared/errors.js';
 import { readIfExists } from './private-file.js';
 
+/** Supervisors ask ten times a second, and `ps` costs a process each time. No pid is reused this soon. */
+const TRUST_PID_FOR_MS = 1000;
+
+let recentlySeen = new Map<string, number>();
+
 /** Whether a recorded pid still means the same process, known by a part of its command line. */
 export function isRunning(pid: number, commandLinePart: string): boolean {
-  if (process.platform !== 'linux') return signalProcess(pid, 0);
-  return readIfExists(`/proc/${pid}/cmdline`)?.includes(commandLinePart) ?? false;
+  if (process.platform === 'linux')
+    return readIfExists(`/proc/${pid}/cmdline`)?.includes(commandLinePart) ?? false;
+  const now = performance.now();
+  recentlySeen = new Map([...recentlySeen].filter(([, at]) => now - at < TRUST_PID_FOR_MS));
+  const key = `${pid} ${commandLinePart}`;
+  // `ps` parts the arguments with spaces, where /proc ends each with a NUL.
+  const isSame = recentlySeen.has(key)
+    ? signalProcess(pid, 0)
+    : `${ps(pid, 'command')} `.includes(commandLinePart.replaceAll('\0', ' '));
+  if (isSame) recentlySeen.set(key, now);
+  return isSame;
+}
+
+/** A text that changes as the process uses CPU. */
+export function cpuTimeOf(pid: number): string {
+  if (process.platform !== 'linux') return ps(pid, 'time');
+  const afterName = readIfExists(`/proc/${pid}/stat`)?.split(') ').at(-1) ?? '';
+  // User and system time, of the process and of its children.
+  return afterName.split(' ').slice(11, 15).join(' ');
+}
+
+function ps(pid: number, column: 'command' | 'time'): string {
+  const { stdout, error } = spawnSync('/bin/ps', ['-ww', '-o', `${column}=`, '-p', String(pid)], {
+    encoding: 'utf8',
+    // In the C locale, `ps` would escape the letters of a path that are not ASCII.
+    env: { LC_ALL: 'en_US.UTF-8' },
+  });
+  if (error) throw error;
+  return stdout.trim();
 }
 
 /** False if the process was already gone. */

@@ -1,9 +1,9 @@
 import { once, setMaxListeners } from 'node:events';
-import { pino } from 'pino';
 import type { ControlDependencies } from '../activities/dependencies.js';
 import { createHostSteps } from '../activities/index.js';
 import { Engine } from '../gateway/engine.js';
 import { type Fault, noFaults } from '../shared/faults.js';
+import { openLog } from './log.js';
 import { openParts, type PartsOrder } from './parts.js';
 import { startControl } from './roles/control-role.js';
 import { startGateway } from './roles/gateway-role.js';
@@ -28,15 +28,11 @@ export interface ServiceOrder extends Omit<PartsOrder, 'fault'> {
 
 /** One Writ process in any of its roles, from start to a signal. It ends the process. */
 export async function runService(order: ServiceOrder): Promise<never> {
-  const log = pino();
-  const die = (error: unknown): never => {
+  const log = openLog();
+  await serve(order, log).catch((error) => {
     log.fatal(error);
     process.exit(1);
-  };
-  process.on('uncaughtException', die);
-  // Node's own listener prints plain text among the JSON lines.
-  process.removeAllListeners('warning').on('warning', (warning) => log.warn(warning));
-  await serve(order, log).catch(die);
+  });
   process.exit(0);
 }
 

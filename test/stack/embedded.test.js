@@ -1,10 +1,11 @@
 import { once } from 'node:events';
-import { existsSync, readdirSync, readFileSync, readlinkSync, rmSync } from 'node:fs';
+import { rmSync } from 'node:fs';
 import { createServer } from 'node:net';
 import { join } from 'node:path';
 import { afterEach, beforeEach, expect, test } from 'vitest';
 import { BubblewrapProvider } from '../../dist/activities/sandboxes/bubblewrap/provider.js';
 import { freePort } from '../../dist/workers/embedded/ports.js';
+import { listenersOf } from '../support/listeners.js';
 import { eventually, mustRun, processesWith, uniqueSeconds } from '../support/processes.js';
 import { Stack, shell } from '../support/stack.js';
 
@@ -13,23 +14,6 @@ beforeEach(() => {
   stack = new Stack();
 });
 afterEach(() => stack.stop());
-
-/** The local addresses, in the kernel's hex, on which a process listens. */
-function listeningAddresses(pid) {
-  const sockets = readdirSync(`/proc/${pid}/fd`).flatMap((fd) => {
-    try {
-      return /^socket:\[(\d+)]/.exec(readlinkSync(`/proc/${pid}/fd/${fd}`))?.[1] ?? [];
-    } catch {
-      return [];
-    }
-  });
-  return ['tcp', 'tcp6']
-    .map((table) => `/proc/net/${table}`)
-    .flatMap((table) => (existsSync(table) ? readFileSync(table, 'utf8').split('\n') : []))
-    .map((line) => line.trim().split(/\s+/))
-    .filter((fields) => fields[3] === '0A' && sockets.includes(fields[9]))
-    .map((fields) => fields[1].split(':')[0]);
-}
 
 test('two ups at once give one stack, on loopback and with owner-only files, and down ends it', async () => {
   const ups = await Promise.all([
@@ -41,7 +25,13 @@ test('two ups at once give one stack, on loopback and with owner-only files, and
   const { pids, temporal } = await stack.refresh();
   await eventually('the release', () => stack.sandboxes().length === 0);
   expect(processesWith(stack.home).sort()).toEqual(Object.values(pids).sort());
-  expect(new Set(Object.values(pids).flatMap(listeningAddresses))).toEqual(new Set(['0100007F']));
+  expect(
+    new Set(
+      Object.values(pids)
+        .flatMap(listenersOf)
+        .map(({ address }) => address),
+    ),
+  ).toEqual(new Set(['0100007F']));
   expect((await fetch(temporal.ui)).status).toBe(200);
   expect(await mustRun(['find', stack.home, '!', '-type', 'l', '-perm', '/077'])).toBe('');
 

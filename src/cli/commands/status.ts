@@ -1,4 +1,4 @@
-import { type StackStatus, stackStatus } from '../../workers/embedded/status.js';
+import { exposureWarning, type StackStatus, stackStatus } from '../../workers/embedded/status.js';
 import { locateHome } from '../../workers/home.js';
 import { type CommonOptions, notRunning } from '../connect.js';
 import { printJson, printLines, table } from '../print.js';
@@ -11,7 +11,7 @@ export async function status({ json }: CommonOptions): Promise<void> {
 
 export function describeStack({ url, temporal, pids, home }: StackStatus): string[] {
   const processes = Object.entries(pids)
-    .filter(([name]) => name !== 'temporal' || temporal.ui)
+    .filter(([name, pid]) => pid || temporal.ui || ['worker', 'keeper'].includes(name))
     .map(([name, pid]) => `${name} ${pid ?? 'down'}`);
   return table([
     ['Gateway', url],
@@ -19,5 +19,6 @@ export function describeStack({ url, temporal, pids, home }: StackStatus): strin
     ['Temporal', temporal.address],
     ['Processes', processes.join(', ')],
     ['Home', home],
+    ...(temporal.exposure ? [['Warning', exposureWarning(temporal.exposure)]] : []),
   ]);
 }

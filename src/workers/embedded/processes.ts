@@ -9,15 +9,15 @@ import type { Home } from '../home.js';
 const STOP_GRACE_MS = 8000;
 
 /** In the order in which they are stopped. */
-export const processNames = ['keeper', 'worker', 'temporal'] as const;
+export const processNames = ['keeper', 'worker', 'relay', 'temporal'] as const;
 export type ProcessName = (typeof processNames)[number];
 
 export interface ProcessNote {
   pid: number;
   /** Of what it was started with. */
   signature?: string;
-  /** How many times in a row it has died soon after starting. */
-  failures?: number;
+  /** How many times its supervisor has started it. */
+  starts?: number;
 }
 
 const noteFile = (home: Home, name: ProcessName): string => join(home.run, `${name}.json`);

@@ -1,5 +1,5 @@
 import { execFile } from 'node:child_process';
-import { existsSync, mkdirSync, readdirSync, rmSync, symlinkSync } from 'node:fs';
+import { existsSync, rmSync } from 'node:fs';
 import { homedir } from 'node:os';
 import { delimiter, join } from 'node:path';
 import { fileURLToPath } from 'node:url';
@@ -10,6 +10,7 @@ import { oneLine } from '../../shared/text.js';
 import { isWritable } from '../home.js';
 
 const PACKAGE_ROOT = fileURLToPath(new URL('../../..', import.meta.url));
+const DOWNLOAD_MAIN = fileURLToPath(new URL('./download-temporal-main.js', import.meta.url));
 
 /** Beside Writ, where every user of this copy finds it; else in the user's cache. */
 const prefixes = {
@@ -45,7 +46,8 @@ export async function ensureTemporal(progress: (message: string) => void): Promi
       ];
       await promisify(execFile)(micromamba, args);
     } else {
-      await downloadWithSdk(prefix);
+      // In a process of its own, since the SDK prints to stdout, which may carry a result or MCP's messages.
+      await promisify(execFile)(process.execPath, [DOWNLOAD_MAIN, join(prefix, 'bin')]);
     }
     const program = join(prefix, 'bin', 'temporal');
     if (!existsSync(program)) throw new Error(`${program} is missing`);
@@ -57,17 +59,4 @@ export async function ensureTemporal(progress: (message: string) => void): Promi
       { cause },
     );
   }
-}
-
-/** The SDK downloads only as part of starting a server. */
-async function downloadWithSdk(prefix: string): Promise<void> {
-  const downloadDir = join(prefix, 'bin');
-  mkdirSync(downloadDir, { recursive: true });
-  const { TestWorkflowEnvironment } = await import('@temporalio/testing');
-  const server = await TestWorkflowEnvironment.createLocal({
-    server: { executable: { type: 'cached-download', downloadDir } },
-  });
-  await server.teardown();
-  const [downloaded = ''] = readdirSync(downloadDir);
-  symlinkSync(downloaded, join(downloadDir, 'temporal'));
 }

@@ -6,7 +6,7 @@ import { locateHome } from '../home.js';
 import { runService } from '../service.js';
 import { tryLock } from './lock.js';
 import { readPlan, signatureOf, temporalAddressOf } from './plan.js';
-import { isListening } from './ports.js';
+import { temporalListens } from './temporal-server.js';
 
 /** `writ up` gives up after three such starts, and names the cause. */
 const OUTSIDE_TEMPORAL_WITHIN_MS = 3000;
@@ -25,7 +25,7 @@ await runService({
   roles: ['gateway', 'control', 'host'],
   ownPorts: [...Object.values(ports), Number(temporalAddress.split(':').at(-1))],
   temporalWithinMs: ports.temporal ? Number.POSITIVE_INFINITY : OUTSIDE_TEMPORAL_WITHIN_MS,
-  temporalListens: () => poll(() => !ports.temporal || isListening(ports.temporal)),
+  temporalListens: () => poll(() => temporalListens(home, plan)),
   gatewayPort: ports.gateway,
   health: { status: 'ok', plan: signatureOf(plan) },
 });

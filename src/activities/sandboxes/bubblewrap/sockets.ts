@@ -14,19 +14,8 @@ const SOCKET_MAIN = fileURLToPath(new URL('./socket-main.cjs', import.meta.url))
 const asDuplex = (socket: Socket): Socket => Object.assign(socket.setNoDelay(), { allowHalfOpen: true });
 
 /** A socket stays in the network where it was made, so the worker uses it with no relay between. */
-async function socketIn<Kind>(
-  host: Host,
-  holderPid: number,
-  wanted: 'listen' | 'dial',
-  port: number,
-): Promise<Kind> {
-  const [program = '', ...args] = [
-    ...inNetworkOf(host, holderPid),
-    process.execPath,
-    SOCKET_MAIN,
-    wanted,
-    String(port),
-  ];
+async function socketIn<Kind>(enter: string[], wanted: 'listen' | 'dial', port: number): Promise<Kind> {
+  const [program = '', ...args] = [...enter, process.execPath, SOCKET_MAIN, wanted, String(port)];
   const helper = spawn(program, args, {
     env: { PATH: UTILITIES },
     stdio: ['ignore', 'ignore', 'pipe', 'ipc'],
@@ -44,12 +33,17 @@ export async function listenInPod(
   port: number,
   accept: Accept,
 ): Promise<Listener> {
-  const server = await socketIn<Server>(host, holderPid, 'listen', port);
+  const server = await socketIn<Server>(inNetworkOf(host, holderPid), 'listen', port);
   // A failed accept, as when descriptors run out, loses only that connection.
   server.on('error', () => {}).on('connection', (socket) => accept(asDuplex(socket)));
   return { close: async () => void server.close() };
 }
 
-export async function dialInPod(host: Host, holderPid: number, port: number): Promise<Socket> {
-  return asDuplex(await socketIn<Socket>(host, holderPid, 'dial', port));
+/** `enter` is the start of a command line that runs a program in the network namespace. */
+export async function dialInNamespace(enter: string[], port: number): Promise<Socket> {
+  return asDuplex(await socketIn<Socket>(enter, 'dial', port));
+}
+
+export function dialInPod(host: Host, holderPid: number, port: number): Promise<Socket> {
+  return dialInNamespace(inNetworkOf(host, holderPid), port);
 }
