@@ -16,6 +16,9 @@ const CORE = [
   'test/{unit,histories,stores,conformance,targets,egress}/*.test.js',
   'test/stack/{gateway,tenancy,tickets,temporal}.test.js',
 ];
+/** What `npm run test:long` runs on the other providers. `npm run test:providers` runs all of conformance on them. */
+const SHORT_CONFORMANCE = 'test/conformance/{boundary,files,lifecycle}.test.js';
+const otherProviders = { setups: ['bubblewrap as an ordinary user', 'docker'] };
 const globalSetup = 'test/support/global-setup.js';
 
 export default defineConfig({
@@ -29,11 +32,12 @@ export default defineConfig({
         exclude: [...CORE, 'test/package/**'],
         globalSetup,
       }),
-      project('other providers', {
+      project('other providers', { include: [SHORT_CONFORMANCE], provide: otherProviders, globalSetup }),
+      project('other providers, the rest', {
         include: ['test/conformance/*.test.js'],
-        // It drives both providers by itself.
-        exclude: ['test/conformance/provider.test.js'],
-        provide: { setups: ['bubblewrap as an ordinary user', 'docker'] },
+        // provider.test.js drives both providers by itself.
+        exclude: [SHORT_CONFORMANCE, 'test/conformance/provider.test.js'],
+        provide: otherProviders,
         globalSetup,
       }),
       // Apart, since an install asks npm's registry for what its cache lacks.
