@@ -6,6 +6,8 @@ import { limits } from '../shared/limits.js';
 import { hasDisplay } from '../shared/needs.js';
 import type { EgressEvent } from '../shared/network/events.js';
 import type { Outcome } from '../shared/outcome.js';
+import { flagMasked } from '../shared/secrets/flags.js';
+import { TrackedSecrets } from '../shared/secrets/known-secrets.js';
 import { artifactUri } from '../stores/artifacts/artifacts.js';
 import type { Resident } from '../stores/ledger/operation.js';
 import type { ChannelContext, Recovered, RemoteContext, SandboxContext } from './channels/channel.js';
@@ -34,16 +36,21 @@ export interface Attempt
 
 export function perform(step: Step, attempt: Attempt): Promise<Outcome> {
   const { action } = attempt;
-  return withContext(step, attempt, async (context) =>
-    (await channelOf(action)).perform(action.actionPayload, context),
-  );
+  return withContext(step, attempt, async (context) => {
+    const outcome = await (await channelOf(action)).perform(action.actionPayload, context);
+    return flagMasked(outcome, context.known.hasMasked);
+  });
 }
 
 /** Undefined when the channel has no way to ask. */
 export async function recover(step: Step, attempt: Attempt, note: Json): Promise<Recovered | undefined> {
   const { action } = attempt;
   const { recover: ask } = await channelOf(action);
-  return ask && withContext(step, attempt, (context) => ask(action.actionPayload, note, context));
+  if (!ask) return undefined;
+  return withContext(step, attempt, async (context) => {
+    const found = await ask(action.actionPayload, note, context);
+    return found === 'never_sent' ? found : flagMasked(found, context.known.hasMasked);
+  });
 }
 
 /** For what is safe to repeat, such as a probe or a clone. */
@@ -92,7 +99,7 @@ async function withContext<T>(
   // The only errand that writes is `recovery.cancel`, which must not carry the key of what it stops.
   const purpose = round === undefined ? ['cancel'] : [];
   try {
-    return await whileOpen(openOutlet(step, aim, by), (outlet) =>
+    return await whileOpen(openOutlet({ ...step, known: context.known }, aim, by), (outlet) =>
       work({
         ...context,
         aim,
@@ -116,7 +123,7 @@ export const processPrefixOf = ({ request, operation }: Step): string =>
 function contextOf(step: Step, { round, arm, sent, timeoutMs }: Attempt): ChannelContext {
   const { operation, request, cancelled, interrupted, ledger, known, spool } = step;
   const common = {
-    known,
+    known: new TrackedSecrets(known),
     cancelled,
     interrupted,
     arm,

@@ -3,11 +3,12 @@ import { basisOf } from '../shared/effect-basis.js';
 import type { Failure } from '../shared/errors.js';
 import { fitObservation } from '../shared/fit-observation.js';
 import { blocksIn, type EgressEvent, warningsIn } from '../shared/network/events.js';
-import type { Observation, Status } from '../shared/observation.js';
+import { type Observation, type Status, streamNames } from '../shared/observation.js';
 import { isDoubt, type Outcome } from '../shared/outcome.js';
 import { reportOf } from '../shared/recovery.js';
 import type { ExecutionRequest } from '../shared/request.js';
 import { currentOf } from '../shared/routing.js';
+import { isMasked, SHORTEST_MASK } from '../shared/secrets/flags.js';
 import { countOf, oneLine } from '../shared/text.js';
 import type { Ledger } from '../stores/ledger/ledger.js';
 import type { Operation } from '../stores/ledger/operation.js';
@@ -54,7 +55,7 @@ function conclude(
   const isAllRead = evidence.length === request.expectedEvidence.length;
   const skipped = saving?.skipped ?? [];
   const blocked = blocksIn(egress);
-  const warnings = warningsIn(egress);
+  const warnings = [...maskingWarnings(operation, outcome, artifacts), ...warningsIn(egress)];
   const blockedHosts = [...new Set(blocked.map(({ host }) => host))];
   const remarks = [
     outcome.error &&
@@ -87,6 +88,25 @@ function conclude(
     warnings: warnings.length > 0 ? warnings : undefined,
     recovery: recovery && (status === 'unknown' || recovery.resolution) ? reportOf(recovery) : undefined,
   };
+}
+
+/** The `masked` flags in words, for a reader who sees only the output and the verdict. */
+function maskingWarnings(
+  { preconditions = [], evidence = [] }: Operation,
+  { result = {} }: Outcome,
+  artifacts: Artifact[],
+): string[] {
+  const streams = streamNames.filter((name) => isMasked(result[name]));
+  const places = [
+    ...(streams.length === 0 && isMasked(result) ? ['the result'] : streams),
+    ...[...preconditions, ...evidence]
+      .filter(({ masked }) => masked)
+      .map(({ name }) => `the check "${name}"`),
+    ...artifacts
+      .filter(({ path }) => path.includes(SHORTEST_MASK))
+      .map(({ path }) => `the file name ${path}`),
+  ];
+  return places.map((place) => `A secret in ${place} was masked: it was replaced with *.`);
 }
 
 function errorOf(

@@ -30,7 +30,7 @@ export function printJson(value: unknown): Promise<void> {
 export function printObservation(observation: Observation, options: CommonOptions): Promise<void> {
   if (wantsJson(options)) return printJson(observation);
   const { operationId, effect, effectBasis, result = {} } = observation;
-  const { stdout, stderr, exitCode, signal, manifest, ...rest } = result;
+  const { stdout, stderr, exitCode, signal, manifest, masked, ...rest } = result;
   const shown = [
     ...streamNames.flatMap((name) => quoted(name, isObject(result[name]) ? result[name].text : '')),
     ...quoted('result', Object.keys(rest).length > 0 ? JSON.stringify(rest, undefined, 2) : ''),
@@ -103,8 +103,13 @@ function describeRecovery({ recovery }: Observation): string[] {
 
 function describeBackground({ background, operationId }: Observation): string[] {
   if (!background) return [];
-  if (!background.running)
-    return [`  what it left running has ended (${background.stoppedFor ?? `exit ${background.exitCode}`})`];
+  if (!background.running) {
+    const masked = streamNames.filter((name) => background[name]?.masked);
+    return [
+      `  what it left running has ended (${background.stoppedFor ?? `exit ${background.exitCode}`})`,
+      ...masked.map((name) => `  a secret in its ${name} was masked`),
+    ];
+  }
   return [
     ...background.processes.map((line) => `  running: ${line}`),
     `  \`writ cancel ${operationId}\` stops it`,

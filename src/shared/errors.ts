@@ -59,6 +59,7 @@ export const errorCodes = [
   'evidence_unavailable',
   'artifact_limit',
   'artifact_quarantined',
+  'content_withheld',
   'sandbox_lost',
   'host_unreachable',
   'host_in_use',

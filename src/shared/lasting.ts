@@ -40,7 +40,7 @@ export type Background = {
   /** Of the command itself. Null if it was lost. */
   exitCode?: number | null;
   stoppedFor?: string;
-} & Partial<Record<'stdout' | 'stderr', { bytes: number; uri?: string }>>;
+} & Partial<Record<'stdout' | 'stderr', { bytes: number; uri?: string; masked?: true }>>;
 
 export interface EnvironmentView {
   environmentId: string;

@@ -40,8 +40,15 @@ export type Phase =
 export const streamNames = ['stdout', 'stderr'] as const;
 export type StreamName = (typeof streamNames)[number];
 
-/** A preview of an output. `uri` gives the exact bytes, and is absent when there are none. */
-export type StreamResult = { text: string; bytes: number; truncated: boolean; uri?: string };
+/** A preview of an output. `uri` gives all its bytes, and is absent when there are none. */
+export type StreamResult = {
+  text: string;
+  bytes: number;
+  truncated: boolean;
+  uri?: string;
+  /** A secret in the output was replaced with `*`, here and at `uri`. */
+  masked?: true;
+};
 
 export interface CheckResult {
   name: string;
@@ -52,6 +59,8 @@ export interface CheckResult {
   unavailable?: string;
   /** The end of a failed shell probe's output. */
   output?: string;
+  /** A secret was replaced with `*` in what the probe read, or in what is shown here. */
+  masked?: true;
 }
 
 export interface Observation {

@@ -9,6 +9,9 @@ type Command = Streams & { exitCode: number | null; signal: string | null };
 /** `uri` gives the whole of what was cut. */
 type Cut = { truncated: boolean; uri?: string };
 
+/** What a secret did to a result: it was replaced with `*`, or the content that holds it was left out. */
+type Secrecy = { masked?: true; withheld?: true };
+
 export type FileFacts = { type: string; bytes: number; mode: string };
 
 /** The fields of `result` that each action has. The docs of each list the rarer ones. */
@@ -38,5 +41,5 @@ interface Results {
 
 /** `result` is absent when nothing ran. */
 export type ObservationOf<Type extends RequestType> = Omit<Observation, 'result'> & {
-  result?: Type extends keyof Results ? Results[Type] & Record<string, unknown> : JsonObject;
+  result?: Type extends keyof Results ? Results[Type] & Secrecy & Record<string, unknown> : JsonObject;
 };

@@ -4,10 +4,11 @@ import { WritError } from '../../shared/errors.js';
 import { streamNames } from '../../shared/observation.js';
 import { answerLost, neverStarted, type Outcome } from '../../shared/outcome.js';
 import { poll } from '../../shared/poll.js';
+import { TrackedSecrets } from '../../shared/secrets/known-secrets.js';
 import { SILENCE_MS } from '../../shared/secrets/masking-stream.js';
 import type { Offsets } from '../../stores/ledger/live-output.js';
 import type { Operation, Resident } from '../../stores/ledger/operation.js';
-import { knownSecretsOf } from '../known-secrets.js';
+import { secretsToMask } from '../known-secrets.js';
 import type { Attached } from '../sandboxes/provider.js';
 import type { Channel, SandboxContext } from './channel.js';
 import { keepRanges, type OpenOutput, outputOf, START, sizesOf } from './output-ranges.js';
@@ -62,7 +63,7 @@ async function report({ op, operationId, waitMs }: ProcessPayload, given: Sandbo
   const { step, sandbox, cancelled, interrupted } = given;
   const starter = await ownerOf(given);
   const { key, resident } = starter;
-  const context = { ...given, known: await knownSecretsOf(step.secrets, starter) };
+  const context = { ...given, known: new TrackedSecrets(await secretsToMask(step, starter, step.request)) };
   const attached = await sandbox.provider.attach(sandbox.id, resident.name);
   const startOf = ({ lastRead }: Owner): Offsets =>
     lastRead?.by === step.operation.key ? lastRead.from : (lastRead?.to ?? START);
@@ -96,8 +97,10 @@ async function report({ op, operationId, waitMs }: ProcessPayload, given: Sandbo
 }
 
 function savedOutputOf({ tenant, resident }: Owner, { step: { artifacts } }: SandboxContext): OpenOutput {
-  return async (stream, start) =>
-    artifacts.open(tenant, await artifacts.describe(tenant, resident.report[stream]?.uri ?? ''), start);
+  return async (stream, start) => {
+    const { uri = '', masked } = resident.report[stream] ?? {};
+    return { content: await artifacts.open(tenant, await artifacts.describe(tenant, uri), start), masked };
+  };
 }
 
 /** Of a stream that is still growing, the start of a secret or of a character waits for its rest. */
@@ -111,13 +114,15 @@ async function readableOf(
   const sizes = sizesOf(attached);
   for (const stream of streamNames.filter((one) => sizes[one] > 0)) {
     const file = attached.outputFile(stream);
-    if (Date.now() - statSync(file).mtimeMs > SILENCE_MS) continue;
+    const isSilent = Date.now() - statSync(file).mtimeMs > SILENCE_MS;
     const length = Math.min(sizes[stream], Math.max(known.margin, 3));
     const tail = await readRange(file, sizes[stream] - length, length);
     const halfCharacter =
       /([\xc2-\xf4]|[\xe0-\xf4][\x80-\xbf]|[\xf0-\xf4][\x80-\xbf]{2})$/.exec(tail.toString('latin1'))?.[0] ??
       '';
-    sizes[stream] -= Math.max(known.undecided(tail), halfCharacter.length);
+    sizes[stream] -= isSilent
+      ? known.unfinishedToken(tail)
+      : Math.max(known.undecided(tail), halfCharacter.length);
   }
   return sizes;
 }

@@ -6,7 +6,7 @@ import type { EgressEvent } from '../../shared/network/events.js';
 import type { Target } from '../../shared/network/targets.js';
 import type { CheckResult, StreamName } from '../../shared/observation.js';
 import type { Outcome } from '../../shared/outcome.js';
-import type { KnownSecrets } from '../../shared/secrets/known-secrets.js';
+import type { TrackedSecrets } from '../../shared/secrets/known-secrets.js';
 import type { Resident } from '../../stores/ledger/operation.js';
 import type { Outlet } from '../egress/outlet.js';
 import type { ProcessSetup, Sandbox } from '../sandboxes/provider.js';
@@ -14,8 +14,8 @@ import type { FileToPack } from '../sandboxes/transfer.js';
 import type { Step } from '../step.js';
 
 export interface ChannelContext {
-  /** To be kept out of all that the channel reports. */
-  known: KnownSecrets;
+  /** To be kept out of all that the channel reports. A result is flagged if any of them was masked. */
+  known: TrackedSecrets;
   /** A name for this attempt that no other attempt has. */
   attempt: string;
   timeoutMs: number;

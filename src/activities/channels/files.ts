@@ -7,6 +7,7 @@ import { WORKSPACE } from '../../shared/fields.js';
 import type { JsonObject } from '../../shared/json.js';
 import { limits, MiB } from '../../shared/limits.js';
 import type { Outcome } from '../../shared/outcome.js';
+import { contentWithheld } from '../../shared/secrets/flags.js';
 import { oneLine } from '../../shared/text.js';
 import { contentOf } from '../sandboxes/launcher.js';
 import type { Attached } from '../sandboxes/provider.js';
@@ -65,6 +66,16 @@ export const filesChannel = processChannel<FilesPayload>({
     if (payload.op === 'list') return { ...outcome, result: { ...result, ...(await readListing(attached)) } };
     if (payload.op !== 'read') return outcome;
     const content = await previewOf(attached, 'stdout', context);
+    // A probe only compares the text. A caller may write it back.
+    if (content.masked && context.output) {
+      const advice = 'Print it with a command to see it masked, or remove the secret from it';
+      return {
+        ...done,
+        summary: `${context.known.maskText(what)}: withheld`,
+        result: { ...result, withheld: true },
+        error: contentWithheld('The file', advice),
+      };
+    }
     const spooled = { process: name, streams: content.bytes > 0 ? ['stdout' as const] : [] };
     return { ...outcome, result: { ...result, ...content }, spooled };
   },

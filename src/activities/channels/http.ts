@@ -5,19 +5,21 @@ import { WritError } from '../../shared/errors.js';
 import { HEADER_VALUE } from '../../shared/fields.js';
 import type { JsonObject } from '../../shared/json.js';
 import { limits } from '../../shared/limits.js';
+import { isDownload, SNIFFED_BYTES } from '../../shared/network/media-type.js';
 import { isReadMethod } from '../../shared/network/reach.js';
 import { urlOf } from '../../shared/network/rule.js';
 import type { HttpTarget } from '../../shared/network/targets.js';
 import { isUnclearStatus } from '../../shared/network/write-answers.js';
 import type { Outcome } from '../../shared/outcome.js';
+import { contentWithheld } from '../../shared/secrets/flags.js';
 import { Blocked } from '../egress/blocked.js';
 import type { Answer } from '../egress/outlet.js';
 import type { Content } from '../sandboxes/provider.js';
 import type { Channel, RemoteContext } from './channel.js';
 import { bodyOf } from './http-body.js';
-import { keep, parseBody, retryAfterMsOf } from './remote/answers.js';
+import { keep, keepDecoded, parseBody, retryAfterMsOf } from './remote/answers.js';
 import { Sending } from './remote/sending.js';
-import { previewOfFile } from './spooled-output.js';
+import { previewOfFile, readRange } from './spooled-output.js';
 
 type Context = RemoteContext<HttpTarget>;
 
@@ -119,8 +121,31 @@ async function conclude(
     summary: `${sending.what}${redirectedTo ? ` was redirected to ${redirectedTo}, which` : ''} answered ${status}${isRefusedWrite ? ': the target refused' : ''}`,
   };
   try {
-    const { file, bytes, uri, paths } = await keep(context, 'body', answer.body);
-    const { text, truncated } = await previewOfFile(file, context.previewBytes);
+    const raw = await keep(context, 'body', answer.body);
+    const decoded = await keepDecoded(context, raw, headers['content-type']);
+    // A probe's body is only compared, and never saved.
+    if ((raw.isMasked || decoded?.isMasked) && context.output) {
+      const head = await readRange(raw.file, 0, Math.min(raw.bytes, SNIFFED_BYTES));
+      if (isDownload(headers, head)) {
+        const result = {
+          status,
+          redirectedTo,
+          headers,
+          body: '',
+          bytes: raw.bytes,
+          truncated: true,
+          withheld: true,
+        };
+        const error = contentWithheld(
+          "The answer's body is a download that",
+          'Remove the secret at the source',
+        );
+        return { ...verdict, result, error: verdict.error ?? error };
+      }
+    }
+    // The bytes as they came still hold a secret that only decoding has brought out.
+    const { bytes, uri, paths } = decoded?.isMasked ? decoded : raw;
+    const { text, truncated } = await previewOfFile((decoded ?? raw).file, context.previewBytes);
     const result: JsonObject = {
       status,
       redirectedTo,

@@ -1,6 +1,7 @@
 import { type Failure, hasCode, messageOf, WritError } from '../../shared/errors.js';
 import type { Json } from '../../shared/json.js';
 import { limits } from '../../shared/limits.js';
+import { streamNames } from '../../shared/observation.js';
 import { cancelledBeforeStart, neverStarted, type Outcome } from '../../shared/outcome.js';
 import { poll } from '../../shared/poll.js';
 import { oneLine } from '../../shared/text.js';
@@ -9,7 +10,7 @@ import { asTyped } from '../sandboxes/launcher.js';
 import type { Attached, ProcessEnd, ProcessSpec, StopReason } from '../sandboxes/provider.js';
 import { sandboxLost } from '../sandboxes/supervised-provider.js';
 import type { Channel, Recovered, SandboxContext } from './channel.js';
-import { maskOutput, publishOutput } from './spooled-output.js';
+import { maskedFlagOf, maskOutput, publishOutput } from './spooled-output.js';
 
 export interface EndedProcess {
   name: string;
@@ -87,6 +88,10 @@ export function processChannel<Payload>(recipe: ProcessRecipe<Payload>): Channel
       return { ...outcome, usage: exited.usage };
     }
     await maskOutput(attached, context.known);
+    // An earlier worker may have done the masking.
+    context.known.hasMasked ||= streamNames.some(
+      (stream) => maskedFlagOf(attached.outputFile(stream)).masked,
+    );
     if (end.kind === 'not_started') return startFailure(end.reason, context);
     if (end.kind === 'lost')
       return recipe.conclude(payload, { name, attached, failure: supervisorLost }, context);

@@ -2,10 +2,14 @@ import { createWriteStream } from 'node:fs';
 import { posix } from 'node:path';
 import { pipeline } from 'node:stream/promises';
 import type { Outcome } from '../../shared/outcome.js';
+import { TrackedSecrets } from '../../shared/secrets/known-secrets.js';
 import { MaskingStream } from '../../shared/secrets/masking-stream.js';
 import { shorten } from '../../shared/text.js';
 import { artifactUri } from '../../stores/artifacts/artifacts.js';
 import type { SandboxContext } from './channel.js';
+
+type Content = Iterable<Buffer | string> | AsyncIterable<Buffer>;
+type Report = { path: string; uri?: string; withheld?: true };
 
 /** The files that an action makes beside its result. They wait in the spool, so a store that is down loses none. */
 export class Reports {
@@ -14,10 +18,16 @@ export class Reports {
   constructor(private readonly context: SandboxContext) {}
 
   /** A page may have chosen both name and content, so secrets are masked in each. A probe's files are not kept. */
-  async add(
-    name: string,
-    content: Iterable<Buffer | string> | AsyncIterable<Buffer>,
-  ): Promise<{ path: string; uri: string } | undefined> {
+  add(name: string, content: Content): Promise<Report | undefined> {
+    return this.#add(name, content, false);
+  }
+
+  /** For a file that masking would corrupt. If it holds a secret, it is not kept. */
+  addExact(name: string, content: Content): Promise<Report | undefined> {
+    return this.#add(name, content, true);
+  }
+
+  async #add(name: string, content: Content, isExact: boolean): Promise<Report | undefined> {
     const { attempt, output, known, spoolFile, step } = this.context;
     if (!output) return undefined;
     const plain = shorten(known.maskText(name).replace(/[/\\\p{Cc}]|^\.+$/gu, '_'), 200) || 'file';
@@ -27,11 +37,13 @@ export class Reports {
       path = `${stem} (${count})${ext}`;
     const spooled = `${attempt}/report-${this.kept.length}`;
     const file = await spoolFile(spooled);
+    const tracked = isExact ? new TrackedSecrets(known) : known;
     await pipeline(
       content,
-      new MaskingStream(known, { isLive: false }),
+      new MaskingStream(tracked, { isLive: false }),
       createWriteStream(file, { mode: 0o600, flush: true }),
     );
+    if (isExact && tracked.hasMasked) return { path, withheld: true };
     this.kept.push({ path, spooled });
     return { path, uri: artifactUri(step.operation.tenant, step.operation.key, 'report', path) };
   }

@@ -1,10 +1,11 @@
-import { createReadStream, createWriteStream, statSync } from 'node:fs';
-import { open } from 'node:fs/promises';
+import { createReadStream, createWriteStream, existsSync, statSync } from 'node:fs';
+import { open, writeFile } from 'node:fs/promises';
+import { Writable } from 'node:stream';
 import { pipeline } from 'node:stream/promises';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { MiB } from '../../shared/limits.js';
 import { type StreamName, type StreamResult, streamNames } from '../../shared/observation.js';
-import type { KnownSecrets } from '../../shared/secrets/known-secrets.js';
+import { type KnownSecrets, TrackedSecrets } from '../../shared/secrets/known-secrets.js';
 import { MaskingStream, SILENCE_MS } from '../../shared/secrets/masking-stream.js';
 import { CUT_MARK } from '../../shared/text.js';
 import type { Attached } from '../sandboxes/provider.js';
@@ -37,15 +38,27 @@ export async function readRange(file: string, position: number, length: number):
 
 type Outputs = Pick<Attached, 'outputFile'>;
 
+/** A file that is masked in place no longer shows that it held a secret, so a marker beside it says so. */
+const markerOf = (file: string): string => `${file}.masked`;
+
+export function maskedFlagOf(file: string): Pick<StreamResult, 'masked'> {
+  return existsSync(markerOf(file)) ? { masked: true } : {};
+}
+
 /** The whole file if it is short, else its head and tail, cut between characters. */
 export async function previewOfFile(file: string, previewBytes: number): Promise<StreamResult> {
   const bytes = sizeOf(file);
   if (bytes <= previewBytes)
-    return { text: (await readRange(file, 0, bytes)).toString(), bytes, truncated: false };
+    return {
+      text: (await readRange(file, 0, bytes)).toString(),
+      bytes,
+      truncated: false,
+      ...maskedFlagOf(file),
+    };
   const half = Math.floor(previewBytes / 2);
   const head = (await readRange(file, 0, half)).toString().replace(/\ufffd$/, '');
   const tail = (await readRange(file, bytes - half, half)).toString().replace(/^\ufffd{1,3}/, '');
-  return { text: head + CUT_MARK + tail, bytes, truncated: true };
+  return { text: head + CUT_MARK + tail, bytes, truncated: true, ...maskedFlagOf(file) };
 }
 
 export async function previewOf(
@@ -61,6 +74,8 @@ export async function previewOf(
 export async function maskOutput(attached: Outputs, known: KnownSecrets): Promise<void> {
   if (known.isEmpty) return;
   for (const file of streamNames.map(attached.outputFile).filter((path) => sizeOf(path) > 0)) {
+    if (!(await holdsSecret(file, known))) continue;
+    await writeFile(markerOf(file), '', { mode: 0o600, flush: true });
     const masking = new MaskingStream(known, { isLive: false });
     // The writer stays behind the reader.
     await pipeline(
@@ -71,7 +86,17 @@ export async function maskOutput(attached: Outputs, known: KnownSecrets): Promis
   }
 }
 
-/** Publishes new output until `until` aborts, and then once more. */
+async function holdsSecret(file: string, known: KnownSecrets): Promise<boolean> {
+  const tracked = new TrackedSecrets(known);
+  await pipeline(
+    createReadStream(file, { highWaterMark: MiB }),
+    new MaskingStream(tracked, { isLive: false }),
+    new Writable({ write: (_chunk, _encoding, done) => done() }),
+  );
+  return tracked.hasMasked;
+}
+
+/** Publishes new output until `until` aborts, and then once more. With a `silenceMs` of 0, no byte waits. */
 export async function publishOutput(
   attached: Outputs,
   { publish }: Pick<NonNullable<ChannelContext['output']>, 'publish'>,
@@ -93,7 +118,9 @@ export async function publishOutput(
       if (size <= offset) continue;
       const start = Math.max(0, offset - known.margin);
       const bytes = await readRange(file, start, size - start);
-      const end = last || Date.now() - tail.grewAt >= silenceMs ? size : size - known.undecided(bytes);
+      const isSilent = Date.now() - tail.grewAt >= silenceMs;
+      const held = isSilent ? known.unfinishedToken(bytes) : known.undecided(bytes);
+      const end = last || silenceMs === 0 ? size : size - held;
       if (end <= offset) continue;
       await publish(tail.stream, offset, known.mask(bytes).subarray(offset - start, end - start));
       tail.published = end;

@@ -1,7 +1,7 @@
 import type { IncomingMessage, ServerResponse } from 'node:http';
 import type { Transform, Writable } from 'node:stream';
 import { pipeline } from 'node:stream/promises';
-import { MaskingStream } from '../../shared/secrets/masking-stream.js';
+import { maskingStages } from './answer-masking.js';
 import { bodyOf } from './bulk-reads.js';
 import { endToEndHeaders, headBytes, outgoingHeaders } from './headers.js';
 import { dropsRanges, maskHeader, type Passage, whenLeft } from './passage.js';
@@ -94,15 +94,7 @@ async function relay(
   const masks = hasBody && !session.known.isEmpty;
   // A public host was sent no secret, and its compressed file should arrive as the file that it is.
   const decoders = masks && permit.target ? decodersFor(answer) : [];
-  const stages: Transform[] = masks
-    ? [
-        ...decoders,
-        new MaskingStream(session.known, {
-          isLive: length === undefined,
-          onFound: () => Object.assign(event, { redacted: true }),
-        }),
-      ]
-    : [];
+  const stages: Transform[] = masks ? [...decoders, ...maskingStages(passage, headers)] : [];
   await session.meter.pass(event, 'receivedBytes', headBytes(answer));
   if (hasBody && Number(length) > session.meter.remainingBytes) throw session.meter.exceeded();
 

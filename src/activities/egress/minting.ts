@@ -2,6 +2,7 @@ import { execFile } from 'node:child_process';
 import { promisify } from 'node:util';
 import { z } from 'zod';
 import { limits, MiB } from '../../shared/limits.js';
+import { decodeBody } from '../../shared/network/media-type.js';
 import type { OAuthClient } from './settings.js';
 import { readWhole, type Upstream } from './upstream.js';
 
@@ -44,7 +45,7 @@ export async function mintByOAuth(upstream: Upstream, client: OAuthClient): Prom
     body: (sink) => sink.end(form),
     signal: AbortSignal.timeout(MINT_WITHIN_MS),
   });
-  const text = (await readWhole(answer, MiB)).toString();
+  const text = decodeBody(await readWhole(answer, MiB), answer.headers['content-type']);
   if (answer.statusCode !== 200) throw new Error(`its token endpoint answered ${answer.statusCode}`);
   try {
     const { access_token: value, expires_in: seconds } = tokenAnswer.parse(JSON.parse(text));

@@ -4,6 +4,7 @@ import type { Socket } from 'node:net';
 import type { Duplex } from 'node:stream';
 import { type ClientOptions, WebSocket, WebSocketServer } from 'ws';
 import { limits } from '../../shared/limits.js';
+import { downloadWithheld } from './answer-masking.js';
 import { outgoingHeaders } from './headers.js';
 import type { Direction } from './meter.js';
 import { maskHeader, type Passage } from './passage.js';
@@ -77,26 +78,29 @@ function carry(
   direction: Direction,
   cut: (error: unknown) => void,
 ): void {
-  const masked = (bytes: Buffer): Buffer => {
+  const masked = (bytes: Buffer, isBinary: boolean): Buffer => {
     const result = direction === 'receivedBytes' ? session.known.mask(bytes) : bytes;
+    if (result !== bytes && isBinary) throw downloadWithheld();
     if (result !== bytes) event.redacted = true;
     return result;
   };
   let queue = Promise.resolve();
   let waiting = 0;
-  const pass = (bytes: Buffer, send: (bytes: Buffer, done: () => void) => void): void => {
+  const pass = (bytes: Buffer, send: (bytes: Buffer, done: () => void) => void, isBinary = false): void => {
     waiting++;
     from.pause();
     queue = queue
       .then(async () => {
         await session.meter.pass(event, direction, FRAME_BYTES + bytes.length);
-        await new Promise<void>((done) => send(masked(bytes), () => done()));
+        await new Promise<void>((done) => send(masked(bytes, isBinary), () => done()));
         if (--waiting === 0) from.resume();
       })
       .catch(cut);
   };
   from
-    .on('message', (data, binary) => pass(data as Buffer, (bytes, done) => to.send(bytes, { binary }, done)))
+    .on('message', (data, binary) =>
+      pass(data as Buffer, (bytes, done) => to.send(bytes, { binary }, done), binary),
+    )
     .on('ping', (data) => pass(data, (bytes, done) => to.ping(bytes, undefined, done)))
     .on('pong', (data) => pass(data, (bytes, done) => to.pong(bytes, undefined, done)))
     .on('error', cut)

@@ -28,6 +28,7 @@ const check = shapeOf<Observation['evidence'][number]>({
   actual: object,
   unavailable: text.optional(),
   output: text.optional(),
+  masked: z.literal(true).optional(),
 });
 
 const observation = shapeOf<Observation>({

@@ -12,6 +12,7 @@ export type BlockReason =
   | 'revoked'
   | 'write_in_doubt'
   | 'only_capabilities'
+  | 'content_withheld'
   | 'package_denied'
   | 'package_too_new'
   | 'install_script'
@@ -83,7 +84,10 @@ export function warningsIn(events: EgressEvent[]): string[] {
   const failures = events.flatMap(({ host, blocked, detail }) =>
     detail && !blocked ? [`${host}: ${detail}`] : [],
   );
-  return [...new Set([...failures, ...events.flatMap(({ warnings = [] }) => warnings)])];
+  const masked = events.flatMap(({ url, redacted }) =>
+    redacted ? [`The answer from ${url} was masked: a secret in it was replaced with *.`] : [],
+  );
+  return [...new Set([...failures, ...masked, ...events.flatMap(({ warnings = [] }) => warnings)])];
 }
 
 /** The shortest allowlist for a trace, with what was blocked apart: a workload may have meant harm by it. */

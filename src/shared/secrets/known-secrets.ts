@@ -1,9 +1,11 @@
 import { limits } from '../limits.js';
-import { spellingsOf } from './spellings.js';
+import { spellingsOf, utf16SpellingsOf } from './spellings.js';
 
 const GRAM_BYTES = 4;
 const LONGEST_STRIDE = 32;
-const MASK = '*';
+const MASK = Buffer.from('*');
+/** A stream that pauses inside a token shows at most one byte less than this. */
+const SHORTEST_TOKEN_BYTES = 8;
 const NEWLINE = 0x0a;
 
 const slotOf = (gram: number): number => Math.imul(gram, 0x9e3779b1) >>> 14;
@@ -17,19 +19,22 @@ const SLOTS = 2 ** 18;
  */
 export class KnownSecrets {
   readonly #values = new Set<string>();
-  readonly #places = new Map<number, { spelling: Buffer; offset: number }[]>();
+  readonly #places = new Map<number, { spelling: Buffer; mask: Buffer; offset: number }[]>();
   #slots?: Uint8Array;
   #stride = LONGEST_STRIDE;
-  /** How far a secret can reach to either side of a cut. */
-  margin: number;
+  #margin = 0;
 
   /** `base` is shared with others, and is not added to. */
   constructor(
     values: string[] = [],
     private readonly base?: KnownSecrets,
   ) {
-    this.margin = base?.margin ?? 0;
     for (const value of values) this.add(value);
+  }
+
+  /** How far a secret can reach to either side of a cut. */
+  get margin(): number {
+    return Math.max(this.#margin, this.base?.margin ?? 0);
   }
 
   get isEmpty(): boolean {
@@ -44,15 +49,19 @@ export class KnownSecrets {
     if (this.has(value) || Buffer.byteLength(value) < limits.shortestSecretBytes) return;
     this.#values.add(value);
     this.#slots ??= new Uint8Array(SLOTS);
-    for (const spelling of spellingsOf(value).filter(({ length }) => length >= GRAM_BYTES)) {
+    const spellings = [
+      ...spellingsOf(value).map((spelling) => ({ spelling, mask: MASK })),
+      ...utf16SpellingsOf(value),
+    ];
+    for (const { spelling, mask } of spellings.filter((one) => one.spelling.length >= GRAM_BYTES)) {
       const grams = Math.min(spelling.length - GRAM_BYTES + 1, LONGEST_STRIDE);
       this.#stride = Math.min(this.#stride, grams);
-      this.margin = Math.max(this.margin, spelling.length - 1);
+      this.#margin = Math.max(this.#margin, spelling.length - 1);
       for (let offset = 0; offset < grams; offset++) {
         const gram = spelling.readInt32LE(offset);
         this.#slots[slotOf(gram)] = 1;
         const places = this.#places.get(gram) ?? [];
-        places.push({ spelling, offset });
+        places.push({ spelling, mask, offset });
         this.#places.set(gram, places);
       }
     }
@@ -68,13 +77,13 @@ export class KnownSecrets {
     for (let at = 0; at + GRAM_BYTES <= bytes.length; at += stride) {
       const gram = view.getInt32(at, true);
       if (slots[slotOf(gram)] === 0) continue;
-      for (const { spelling, offset } of this.#places.get(gram) ?? []) {
+      for (const { spelling, mask, offset } of this.#places.get(gram) ?? []) {
         const start = at - offset;
         const end = start + spelling.length;
         if (offset >= stride || start < 0 || end > bytes.length) continue;
         if (spelling.compare(bytes, start, end) !== 0) continue;
         if (masked === bytes) masked = Buffer.from(bytes);
-        masked.fill(MASK, start, end);
+        masked.fill(mask, start, end);
       }
     }
     return masked;
@@ -93,5 +102,39 @@ export class KnownSecrets {
   undecided(bytes: Buffer): number {
     const tail = bytes.subarray(Math.max(0, bytes.length - this.margin));
     return tail.length - 1 - tail.lastIndexOf(NEWLINE);
+  }
+
+  /**
+   * How many bytes at the end must wait even when their source is silent: a run of characters that is
+   * neither a plain word nor closed by punctuation. As for `undecided`, the values play no part.
+   */
+  unfinishedToken(bytes: Buffer): number {
+    const tail = bytes.subarray(Math.max(0, bytes.length - this.margin));
+    const run = tail.toString('latin1', tail.findLastIndex((byte) => byte <= 0x20 || byte >= 0x7f) + 1);
+    const isFinished = /^[A-Z]?[a-z]+\.?$|^[^A-Za-z0-9]+$|([\])}>"':;,?!%]|\.\.)$/.test(run);
+    return run.length < SHORTEST_TOKEN_BYTES || isFinished ? 0 : run.length;
+  }
+}
+
+/** The same secrets, for one reader that must say afterwards whether it masked any. */
+export class TrackedSecrets extends KnownSecrets {
+  hasMasked = false;
+  readonly #shared: KnownSecrets;
+
+  /** What this one masks does not count for `known`, even if that is tracked too. */
+  constructor(known: KnownSecrets) {
+    const shared = known instanceof TrackedSecrets ? known.#shared : known;
+    super([], shared);
+    this.#shared = shared;
+  }
+
+  override add(value: string): void {
+    this.#shared.add(value);
+  }
+
+  override mask(bytes: Buffer): Buffer {
+    const masked = this.#shared.mask(bytes);
+    this.hasMasked ||= masked !== bytes;
+    return masked;
   }
 }

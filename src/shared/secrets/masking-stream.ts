@@ -1,8 +1,15 @@
 import { Transform, type TransformCallback } from 'node:stream';
 import type { KnownSecrets } from './known-secrets.js';
 
-/** An unfinished line is let through after this much silence, so that no stream stalls for good. */
+/** An unfinished line is let through after this much silence, but for a token that may be incomplete. */
 export const SILENCE_MS = 2000;
+
+interface MaskingOptions {
+  /** A stream that is not live holds back all that could matter, for as long as it takes. */
+  isLive: boolean;
+  /** Called before any masked byte is passed on. An error that it throws fails the stream. */
+  onFound?(): void;
+}
 
 /** Masks secrets in a stream, also those that are split across chunks. */
 export class MaskingStream extends Transform {
@@ -13,8 +20,7 @@ export class MaskingStream extends Transform {
 
   constructor(
     private readonly known: KnownSecrets,
-    /** A stream that is not `isLive` holds back all that could matter, for as long as it takes. */
-    private readonly options: { isLive: boolean; onFound?(): void },
+    private readonly options: MaskingOptions,
   ) {
     super();
   }
@@ -24,7 +30,7 @@ export class MaskingStream extends Transform {
     const waiting = this.#held + chunk.length;
     const { isLive } = this.options;
     this.#pass(window, waiting, Math.min(waiting, isLive ? this.known.undecided(window) : this.known.margin));
-    if (isLive)
+    if (isLive && !this.destroyed)
       this.#timer =
         this.#timer?.refresh() ?? setTimeout(() => setImmediate(() => this.#onSilence()), SILENCE_MS);
     done();
@@ -44,12 +50,16 @@ export class MaskingStream extends Transform {
   #onSilence(): void {
     if (this.destroyed || this.#held === 0) return;
     if (this.writableLength > 0 || this.readableLength > 0) this.#timer?.refresh();
-    else this.#pass(this.#recent, this.#held, 0);
+    else this.#pass(this.#recent, this.#held, Math.min(this.#held, this.known.unfinishedToken(this.#recent)));
   }
 
   #pass(window: Buffer, waiting: number, hold: number): void {
     const masked = this.known.mask(window);
-    if (masked !== window) this.options.onFound?.();
+    try {
+      if (masked !== window) this.options.onFound?.();
+    } catch (error) {
+      return void this.destroy(error as Error);
+    }
     this.#recent = window.subarray(Math.max(0, window.length - hold - this.known.margin));
     this.#held = hold;
     if (waiting > hold) this.push(masked.subarray(window.length - waiting, window.length - hold));

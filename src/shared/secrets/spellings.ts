@@ -4,6 +4,8 @@ const URL_SAFE_SETS = ['~', '~/', "~!*'()", '*', '', "~!*'();/?:@&=+$,#"];
 const LINE_LENGTH = 76;
 const LONGEST_WRAPPED = 4096;
 
+const OPENSSH_HEADER = /^b3BlbnNzaC1rZXktdjEAAAAABG5vbmUAAAAEbm9uZQ.{0,28}$/;
+
 const HTML_ESCAPES: Record<string, string> = { '&': '&amp;', '<': '&lt;', '>': '&gt;', '"': '&quot;' };
 
 /** The ways in which a server may write a value that it echoes. docs/secrets.md lists them. */
@@ -26,11 +28,25 @@ export function spellingsOf(value: string): Buffer[] {
     ...base64.flatMap(wrapped),
     ...urlEncodings(bytes),
     // A key is often shown line by line, indented, or with other line ends.
-    ...value.split(/\r?\n/).filter((line) => /^[\w+/=-]{32,}$/.test(line)),
+    ...value.split(/\r?\n/).filter(isKeyMaterial),
   ]);
   // HTTP headers carry one byte for each character.
   const inHeader = /^[\0-\x7f]*$|[^\0-\xff]/.test(value) ? [] : [Buffer.from(value, 'latin1')];
   return [...Array.from(texts, (text) => Buffer.from(text)), ...inHeader];
+}
+
+/** The value in UTF-16 of either byte order, with a mask that is still `*` there. */
+export function utf16SpellingsOf(value: string): { spelling: Buffer; mask: Buffer }[] {
+  const littleEndian = (text: string): Buffer => Buffer.from(text, 'utf16le');
+  return [littleEndian, (text: string) => littleEndian(text).swap16()].map((encode) => ({
+    spelling: encode(value),
+    mask: encode('*'),
+  }));
+}
+
+/** Not a ruler, padding, or the line that opens every OpenSSH key: other files have those too. */
+function isKeyMaterial(line: string): boolean {
+  return /^[\w+/=-]{32,}$/.test(line) && new Set(line).size > 3 && !OPENSSH_HEADER.test(line);
 }
 
 /** Within a longer text, the value starts at one of three offsets, and shares its edge characters. */

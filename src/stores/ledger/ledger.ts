@@ -16,6 +16,7 @@ import { Operations } from './operations.js';
 import { Profiles } from './profiles.js';
 import { Purges } from './purges.js';
 import { Queue } from './queue.js';
+import { ReachedTargets } from './reached-targets.js';
 import { Retention } from './retention.js';
 import { Revocations } from './revocations.js';
 import { RouteTrials } from './route-trials.js';
@@ -33,6 +34,7 @@ import { Writes } from './writes.js';
 
 export interface Ledger {
   operations: Operations;
+  reachedTargets: ReachedTargets;
   transitions: Transitions;
   doubts: Doubts;
   writes: Writes;
@@ -75,6 +77,7 @@ export async function openLedger(db: Database, broadcast?: Broadcast): Promise<L
   const writes = new Writes(db, changes);
   const ledger: Ledger = {
     operations: new Operations(db, changes),
+    reachedTargets: new ReachedTargets(db),
     transitions: new Transitions(mover),
     doubts: new Doubts(mover),
     writes,

@@ -4,6 +4,7 @@ import { type BrowserStep, kindOf } from '../../../shared/actions/browser.js';
 import { type Failure, messageOf, WritError } from '../../../shared/errors.js';
 import { type JsonObject, mapStrings } from '../../../shared/json.js';
 import { hostOf } from '../../../shared/network/rule.js';
+import { contentWithheld } from '../../../shared/secrets/flags.js';
 import { CUT_MARK, oneLine, shorten } from '../../../shared/text.js';
 import type { Traffic } from '../../egress/traffic.js';
 import type { SandboxContext } from '../channel.js';
@@ -199,6 +200,8 @@ export class Drive {
       'trace.jsonl',
       lines.map((line) => `${JSON.stringify(mapStrings(line, (one) => known.maskText(one)))}\n`),
     );
+    // The page shows what the proxy gave it.
+    known.hasMasked ||= this.traffic.events.some(({ redacted }) => redacted);
     const rest = { ...page, status: landing?.status, dialogs, downloads, found: instead };
     return {
       untrusted: true,
@@ -229,15 +232,27 @@ export class Drive {
   async #keepDownloads(): Promise<JsonObject[] | undefined> {
     const { provider, id } = this.session.annex;
     const kept: JsonObject[] = [];
-    for (const { guid, name, state } of this.context.output ? this.#watch.downloads : []) {
+    const withhold = (path: string): void => {
+      kept.push({ path, withheld: true });
+      this.failure ??= contentWithheld(
+        'A download',
+        'See result.downloads, and remove the secret at the source',
+      );
+    };
+    for (const { guid, name, url, state } of this.context.output ? this.#watch.downloads : []) {
+      if (this.#proxyFoundSecretAt(url)) {
+        withhold(name);
+        continue;
+      }
       try {
         if (state !== 'completed' || !/^[\w-]+$/.test(guid)) throw new Error('it broke off');
         const { stdout, finished } = await provider.tool(id, {
           script: 'cat "$1" && rm "$1"',
           args: [`${DOWNLOADS}/${guid}`],
         });
-        const [saved] = await Promise.all([this.reports.add(name, stdout), finished]);
-        kept.push({ ...saved });
+        const [saved] = await Promise.all([this.reports.addExact(name, stdout), finished]);
+        if (saved?.withheld) withhold(saved.path);
+        else kept.push({ ...saved });
       } catch (error) {
         const cause = oneLine(messageOf(error), 200);
         kept.push({ path: name, error: cause });
@@ -248,6 +263,16 @@ export class Drive {
       }
     }
     return kept.length > 0 ? kept : undefined;
+  }
+
+  /** The proxy cannot know that the browser will save a text answer as a file, and masks it. */
+  #proxyFoundSecretAt(address: string): boolean {
+    if (!URL.canParse(address)) return false;
+    const { origin, pathname } = new URL(address);
+    const shown = shorten(this.context.step.known.maskText(origin + pathname), 500);
+    return this.traffic.events.some(
+      ({ url, redacted, blocked }) => url === shown && (redacted || blocked === 'content_withheld'),
+    );
   }
 
   stop(): void {

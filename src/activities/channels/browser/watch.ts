@@ -16,6 +16,7 @@ const NOTES_KEPT = 100;
 export interface Download {
   guid: string;
   name: string;
+  url: string;
   state: string;
 }
 
@@ -76,9 +77,9 @@ export class Watch {
     this.#on(
       devtools,
       'Browser.downloadWillBegin',
-      ({ guid, suggestedFilename: name }: { guid: string; suggestedFilename: string }) => {
+      ({ guid, suggestedFilename: name, url }: { guid: string; url: string; suggestedFilename: string }) => {
         if (this.downloads.length < limits.downloads)
-          this.downloads.push({ guid, name, state: 'inProgress' });
+          this.downloads.push({ guid, name, url, state: 'inProgress' });
         else devtools.send('Browser.cancelDownload', { guid }).catch(() => {});
       },
     );

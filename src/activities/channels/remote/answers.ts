@@ -1,10 +1,12 @@
-import { createWriteStream } from 'node:fs';
+import { createReadStream, createWriteStream } from 'node:fs';
 import { pipeline } from 'node:stream/promises';
 import { isSafeNumber, parse } from 'lossless-json';
 import { findFlaw, type Json, mapStrings } from '../../../shared/json.js';
+import { decoderFor } from '../../../shared/network/media-type.js';
+import type { KnownSecrets } from '../../../shared/secrets/known-secrets.js';
 import { MaskingStream } from '../../../shared/secrets/masking-stream.js';
 import type { ChannelContext } from '../channel.js';
-import { sizeOf } from '../spooled-output.js';
+import { readRange, sizeOf } from '../spooled-output.js';
 
 export interface Kept {
   file: string;
@@ -15,20 +17,41 @@ export interface Kept {
   paths: string[];
 }
 
+type Masking = { known: KnownSecrets };
+
 /** Spools what a target sends, with secrets masked. */
 export async function keep(
   context: ChannelContext,
   name: string,
   content: AsyncIterable<Buffer | string>,
-): Promise<Kept> {
+): Promise<Kept & { isMasked: boolean }> {
   const file = await context.spoolFile(`${context.attempt}/${name}`);
-  const masking = new MaskingStream(context.known, { isLive: false });
+  let isMasked = false;
+  const onFound = (): void => {
+    isMasked = true;
+  };
+  const masking = new MaskingStream(context.known, { isLive: false, onFound });
   await pipeline(
     content,
     masking,
     createWriteStream(file, { mode: 0o600, flush: context.output !== undefined }),
   );
-  return keptAs(context, name, file);
+  return { ...keptAs(context, name, file), isMasked };
+}
+
+/** Spools a copy of an HTTP body in UTF-8, and masks that too. Undefined if the body is UTF-8 already. */
+export async function keepDecoded(
+  context: ChannelContext,
+  { file, bytes }: Kept,
+  contentType: string | undefined,
+): Promise<(Kept & { isMasked: boolean }) | undefined> {
+  const decoder = decoderFor(contentType, await readRange(file, 0, Math.min(bytes, 3)));
+  if (decoder.encoding === 'utf-8') return undefined;
+  async function* decoded(): AsyncGenerator<string> {
+    for await (const chunk of createReadStream(file)) yield decoder.decode(chunk, { stream: true });
+    yield decoder.decode();
+  }
+  return keep(context, 'body.txt', decoded());
 }
 
 export function keptAs({ attempt, output }: ChannelContext, name: string, file: string): Kept {
@@ -42,7 +65,7 @@ export function keptAs({ attempt, output }: ChannelContext, name: string, file: 
  * Undefined for what is not JSON, or nests too deep. A number that JavaScript would round stays text,
  * so that an id is never turned into its neighbour's.
  */
-export function parseExactly(text: string, { known }: Pick<ChannelContext, 'known'>): Json | undefined {
+export function parseExactly(text: string, { known }: Masking): Json | undefined {
   try {
     const value = parse(text, null, (digits) => (isSafeNumber(digits) ? Number(digits) : digits)) as Json;
     // An escape may have hidden a secret from the search of the text.
@@ -53,11 +76,7 @@ export function parseExactly(text: string, { known }: Pick<ChannelContext, 'know
 }
 
 /** An HTTP answer's whole body: parsed if it is JSON, and else text. */
-export function parseBody(
-  text: string,
-  type: string | undefined,
-  context: Pick<ChannelContext, 'known'>,
-): Json {
+export function parseBody(text: string, type: string | undefined, context: Masking): Json {
   const isJson = type !== undefined && /^[^;]*[/+]json\s*(;|$)/i.test(type);
   const parsed = isJson ? parseExactly(text.replace(/^\ufeff/, ''), context) : undefined;
   return parsed === undefined ? text : parsed;

@@ -3,6 +3,7 @@ import { Readable } from 'node:stream';
 import { pipeline } from 'node:stream/promises';
 import pLimit from 'p-limit';
 import { limits } from '../../../shared/limits.js';
+import { decodeBody } from '../../../shared/network/media-type.js';
 import { countOf, shorten } from '../../../shared/text.js';
 import { type Passage, whenLeft } from '../passage.js';
 import type { RegistrySettings } from '../settings.js';
@@ -94,8 +95,11 @@ export class Registry {
       this.#warn(passage, `${countOf(count, 'version')} of ${wanted.name} withheld. ${newest.message}`);
     }
     const page = index.render(kept, wanted, this.parts.mirror);
-    const bytes = page && passage.session.known.mask(Buffer.from(page.text));
-    return bytes && { type: page.type, bytes: bytes.length, content: Readable.from([bytes]) };
+    if (!page) return undefined;
+    const rendered = Buffer.from(page.text);
+    const bytes = passage.session.known.mask(rendered);
+    if (bytes !== rendered) passage.event.redacted = true;
+    return { type: page.type, bytes: bytes.length, content: Readable.from([bytes]) };
   }
 
   async #file(passage: Fetch, name: string, file: string): Promise<Reply | undefined> {
@@ -146,10 +150,11 @@ export class Registry {
     };
     const found = await getFromMirror(passage, parts, ecosystem.indexUrl(name, parts.mirror), headers);
     if (!found) return undefined;
-    const text = (await readWhole(found.answer, limits.packageIndexBytes)).toString();
+    const type = found.answer.headers['content-type'] ?? '';
+    const text = decodeBody(await readWhole(found.answer, limits.packageIndexBytes), type);
     let index: Index;
     try {
-      index = ecosystem.read(name, { type: found.answer.headers['content-type'] ?? '', text }, found.url);
+      index = ecosystem.read(name, { type, text }, found.url);
     } catch {
       throw new Error(`The mirror's index of ${name} is malformed. Check packages.${ecosystem.name}.mirror`);
     }
