@@ -13,6 +13,7 @@ import { countOf, oneLine } from '../shared/text.js';
 import type { Ledger } from '../stores/ledger/ledger.js';
 import type { Operation } from '../stores/ledger/operation.js';
 import { failureOf } from './checks/failure.js';
+import { resultWithoutUnsaved } from './unsaved-output.js';
 
 /** For an operation that has an outcome, final or not. */
 export async function observationOf(
@@ -77,7 +78,7 @@ function conclude(
     summary: [outcome.summary, ...remarks].filter(Boolean).join('; '),
     error,
     route: operation.routing && currentOf(operation.routing).name,
-    result: outcome.result,
+    result: resultWithoutUnsaved(operation, outcome, artifacts),
     preconditions,
     evidence,
     artifacts: artifacts

@@ -104,7 +104,8 @@ export interface Input {
   eof?: boolean;
 }
 
-export type StopReason = 'cancelled' | 'timeout' | 'out_of_memory' | 'disk_full' | 'output_limit';
+export type StopReason =
+  'cancelled' | 'timeout' | 'out_of_memory' | 'disk_full' | 'output_limit' | 'host_disk_full';
 
 /** Each of these means that no process of the tree is left. */
 export type ProcessEnd =
@@ -137,6 +138,8 @@ export interface ToolSpec {
   stdin?: Readable;
   /** Reads files whatever their permissions, so that a workload cannot hide them. */
   overridePermissions?: boolean;
+  /** Runs even in a sandbox that has lost writes, where a tool otherwise fails with `sandbox_lost`. */
+  acceptsDamage?: boolean;
 }
 
 export interface ToolRun {
@@ -188,6 +191,10 @@ export interface SandboxProvider {
   destroy(id: string): Promise<void>;
   /** Drops the proof of starts made before the time, in sandboxes that are gone. */
   forgetStarts(beforeMs: number): Promise<void>;
+  /** Hands the sandbox's pending writes to the host. Only for a provider that keeps a filesystem between the two. */
+  flush?(id: string): Promise<void>;
+  /** Whether the host has failed to store a write that the sandbox was told had succeeded. */
+  hasLostWrites?(id: string): boolean;
   /** Removes each base that it keeps, but for those named. */
   forgetBases?(kept: string[]): Promise<void>;
 }
