@@ -442,6 +442,19 @@ describe('a password', () => {
 
   const swapping = `<input type=password id=p><button onclick="p.replaceWith(Object.assign(document.createElement('input'), { value: p.value }))">Show</button>`;
 
+  test('leads to no request of the browser itself, such as a leak check or an autofill query', async () => {
+    const form = `<form method=post action=/signed-in><input name=email autocomplete=username value=ada@shop.test>
+      <input name=address autocomplete=street-address><input name=card autocomplete=cc-number>
+      <textarea spellcheck=true>mispeled</textarea><input type=password name=password><button>Sign in</button></form>`;
+    shop.pages['/signed-in'] = '<p lang=de>Willkommen zurück</p>';
+    const typed = [page(form), { fill: '[type=password]', value: 'typed-by-hand-1' }, { click: 'button' }];
+    // Only the shop is allowed, so the proxy would list any other request, and dial nothing for it.
+    const { operationId, status } = await once([...logIn(SHOP), ...typed, { wait: 3000 }]);
+    const { egress } = await stack().client.record(operationId);
+    expect([status, egress.filter(({ method }) => method === 'POST').length]).toEqual(['completed', 2]);
+    expect(egress.map(({ url }) => url).filter((url) => !url.startsWith(`${SHOP}/`))).toEqual([]);
+  });
+
   test('is cleared without the page saving the blank', async () => {
     const saving = page(
       `<input type=password onchange="fetch('/autosave', { method: 'POST', body: this.value })">`,
@@ -465,14 +478,32 @@ describe('a password', () => {
     expect([colourAt(40, 18), colourAt(40, 54), colourAt(600, 600)]).toEqual(['ff00ff', 'ff00ff', 'ffffff']);
   });
 
-  test('is masked in a download that the page makes, and in a dialog that is cut short', async () => {
+  test('withholds a download that the page makes, and is masked in a dialog that is cut short', async () => {
     const save = `Object.assign(document.createElement('a'), { download: 'login.txt', href: window.URL.createObjectURL(new Blob(['is ' + p.value])) }).click()`;
     const shout = `alert(Array(1000).fill(p.value).join(''))`;
     const leaking = `<input type=password id=p><button id=save onclick="${save}">Save</button><button id=shout onclick="${shout}">Shout</button>`;
     const observation = await once([page(leaking), fill, { click: '#shout' }, { download: '#save' }]);
-    expect(String(await artifact(observation, 'login.txt'))).toBe(`is ${'*'.repeat(PASSWORD.length)}`);
+    expect(observation).toMatchObject({
+      ...failed('content_withheld'),
+      result: { masked: true, downloads: [{ path: 'login.txt', withheld: true }] },
+    });
+    expect(observation.artifacts.map(({ path }) => path)).not.toContain('login.txt');
     expect(JSON.stringify(observation.result.dialogs)).toContain('***');
     expect(JSON.stringify(observation.result.dialogs)).not.toContain(PASSWORD.slice(0, 2));
+  });
+
+  test.each(['text/csv', 'application/zip'])('withholds a download that is served as %s', async (type) => {
+    other.routes['/export'] = (_, response) => response.setHeader('Content-Type', type).end(`a,${PASSWORD}`);
+    other.routes['/exports'] = (_, response) =>
+      response.setHeader('Content-Type', 'text/html').end('<a href=/export download=users.dat>Save</a>');
+    const observation = await once([{ goto: 'http://other.test/exports' }, { download: 'a' }], {
+      network: network('shop', 'other'),
+    });
+    expect(observation).toMatchObject({
+      ...failed('content_withheld'),
+      result: { downloads: [{ path: 'users.dat', withheld: true }] },
+    });
+    expect(observation.artifacts.map(({ path }) => path)).toEqual(['trace.jsonl']);
   });
 
   test("is filled only on its target's origin, only into a password field, and cannot be edited or left there", async () => {
