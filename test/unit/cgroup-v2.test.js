@@ -1,13 +1,17 @@
 // A host has one cgroup version, so version 2 is checked here against files laid out as the kernel's are.
-import { mkdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
+import { mkdirSync, readdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { afterAll, expect, test } from 'vitest';
 import {
   childCgroup,
   createCgroup,
+  findCgroupParent,
   joinFiles,
   readCgroup,
 } from '../../dist/activities/sandboxes/bubblewrap/cgroups.js';
+import { weakerLimits } from '../../dist/activities/sandboxes/bubblewrap/host.js';
+import { cgroupFor, planLimits } from '../../dist/activities/sandboxes/bubblewrap/limit-plan.js';
+import { budgetSchema } from '../../dist/shared/environment.js';
 import { temporaryFolder } from '../support/processes.js';
 
 const root = temporaryFolder('cgroup');
@@ -34,4 +38,43 @@ test('only a kill counts as out of memory, and a kernel may lack the peak', () =
   writeFileSync(file('memory.events'), 'max 9\noom 1\noom_kill 2\n');
   writeFileSync(file('memory.peak'), '4096\n');
   expect(readCgroup(group)).toEqual({ outOfMemory: true, cpuMs: 2500, peakMemoryBytes: 4096 });
+});
+
+test("the supervisor's copy of the counters serves once the group is gone", () => {
+  const gone = childCgroup(group, 'removed');
+  expect(readCgroup(gone, 'oom 1\noom_kill 1\nusage_usec 7000\nnr_periods 3\n8192\n')).toEqual({
+    outOfMemory: true,
+    cpuMs: 7,
+    peakMemoryBytes: 8192,
+  });
+});
+
+const budget = budgetSchema.parse({});
+const hostWith = (cgroups) => ({ cgroups, cores: [0], canMountImages: true });
+
+test.each([
+  ['cpu', { cpu: 'affinity', memoryMb: 'cgroup-v2', pids: 'cgroup-v2' }, ['memory.max', 'pids.max']],
+  ['memory', { cpu: 'cgroup-v2', memoryMb: 'watchdog', pids: 'cgroup-v2' }, ['cpu.max', 'pids.max']],
+  ['pids', { cpu: 'cgroup-v2', memoryMb: 'cgroup-v2', pids: 'rlimit' }, ['cpu.max', 'memory.max']],
+])('a host without the %s controller keeps the other two', (missing, means, files) => {
+  const whole = { version: 2, cpu: root, memory: root, pids: root, cpuacct: root };
+  const host = hostWith({ ...whole, [missing]: undefined });
+  const limits = planLimits(host, budget, 1);
+  for (const [name, enforcedBy] of Object.entries(means)) expect(limits[name].enforcedBy).toBe(enforcedBy);
+  createCgroup(cgroupFor(host, limits, missing), budget);
+  expect(readdirSync(join(root, missing)).sort()).toEqual(files);
+  expect(weakerLimits(host)[0].message).toContain(`no ${missing} controller`);
+
+  // A sandbox that was promised the controller does not run without it.
+  expect(() => cgroupFor(host, planLimits(hostWith(whole), budget, 1), 'later')).toThrow(`(${missing})`);
+});
+
+test('a group that was not made for Writ is left as it is', () => {
+  const [proc, session] = ['proc', 'session-1.scope'].map((name) => join(root, name));
+  for (const folder of [proc, session]) mkdirSync(folder);
+  writeFileSync(join(proc, 'mountinfo'), `1 0 0:1 / ${root} rw - cgroup2 cgroup2 rw\n`);
+  writeFileSync(join(proc, 'cgroup'), '0::/session-1.scope\n');
+  writeFileSync(join(session, 'cgroup.type'), 'domain\n');
+  expect(findCgroupParent(proc)).toBeUndefined();
+  expect(readdirSync(session)).toEqual(['cgroup.type']);
 });

@@ -7,9 +7,18 @@ const installers = [
   ['pacman', '-S', '--noconfirm'],
 ];
 
-/** The command that installs system packages on this machine, if its package manager is known. */
+/** Where a package's name differs from Debian's. dnf finds `script` by its path, as its package depends on the release. */
+const otherNames: Record<string, Record<string, string>> = {
+  dnf: { bsdutils: '/usr/bin/script', xvfb: 'xorg-x11-server-Xvfb' },
+  zypper: { bsdutils: 'util-linux', xvfb: 'xorg-x11-server-Xvfb' },
+  pacman: { bsdutils: 'util-linux', xvfb: 'xorg-server-xvfb' },
+};
+
+/** The command that installs these Debian packages, or their like, if this machine's package manager is known. */
 export function installCommand(packages: string[]): string[] | undefined {
-  return installers.find(([name = '']) => which.sync(name, { nothrow: true }))?.concat(packages);
+  const [manager, ...options] = installers.find(([name = '']) => which.sync(name, { nothrow: true })) ?? [];
+  if (!manager) return undefined;
+  return [manager, ...options, ...new Set(packages.map((name) => otherNames[manager]?.[name] ?? name))];
 }
 
 /** The same, for a person to run. */

@@ -1,4 +1,15 @@
-import { existsSync, readlinkSync, rmSync, statSync, symlinkSync, writeFileSync } from 'node:fs';
+import {
+  closeSync,
+  constants,
+  existsSync,
+  openSync,
+  readlinkSync,
+  rmSync,
+  statSync,
+  symlinkSync,
+  writeFileSync,
+  writeSync,
+} from 'node:fs';
 import { appendFile } from 'node:fs/promises';
 import { dirname } from 'node:path';
 import { hasErrno } from '../../shared/errors.js';
@@ -56,10 +67,23 @@ export class ProcessInput {
       await appendFile(this.#file, chunk);
       isMidLine = chunk.at(-1) !== 0x0a && chunk.length > 0;
     }
-    if (!eof) return;
-    if (existsSync(this.folder.file('terminal')))
+    if (eof && existsSync(this.folder.file('terminal')))
       await appendFile(this.#file, CTRL_D.repeat(isMidLine ? 2 : 1));
-    else writeFileSync(this.folder.file('input.closed'), '');
+    else if (eof) writeFileSync(this.folder.file('input.closed'), '');
+    this.#wakeSupervisor();
+  }
+
+  /** Only supervise.sh has this pipe. If nobody listens there, the supervisor has yet to read the file, or has ended. */
+  #wakeSupervisor(): void {
+    let pipe: number | undefined;
+    try {
+      pipe = openSync(this.folder.file('more.pipe'), constants.O_WRONLY | constants.O_NONBLOCK);
+      writeSync(pipe, '\n');
+    } catch (error) {
+      if (!hasErrno(error, 'ENOENT', 'ENXIO', 'EAGAIN', 'EPIPE')) throw error;
+    } finally {
+      if (pipe !== undefined) closeSync(pipe);
+    }
   }
 
   get #file(): string {

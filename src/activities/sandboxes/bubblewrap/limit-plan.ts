@@ -1,7 +1,9 @@
 import { randomInt } from 'node:crypto';
 import type { Budget } from '../../../shared/environment.js';
+import { WritError } from '../../../shared/errors.js';
 import { GiB, MiB } from '../../../shared/limits.js';
 import type { Manifest } from '../../../shared/record.js';
+import { type Cgroup, CONTROLLERS, type Controller, childCgroup } from './cgroups.js';
 import type { Host } from './host.js';
 import type { FilterOptions } from './seccomp.js';
 
@@ -12,16 +14,34 @@ export const OWN_PROCESSES = 2;
 
 /** The strongest mechanism that this host has for each limit. */
 export function planLimits(host: Host, budget: Budget, maxOutputMb: number): Limits {
-  const cgroup = host.cgroups && (`cgroup-v${host.cgroups.version}` as const);
+  const cgroupOf = (controller: Controller): 'cgroup-v1' | 'cgroup-v2' | undefined =>
+    host.cgroups?.[controller] ? `cgroup-v${host.cgroups.version}` : undefined;
+  const cpu = cgroupOf('cpu');
   return {
-    cpu: cgroup
-      ? { value: budget.cpu, enforcedBy: cgroup }
+    cpu: cpu
+      ? { value: budget.cpu, enforcedBy: cpu }
       : { value: Math.min(Math.ceil(budget.cpu), host.cores.length), enforcedBy: 'affinity' },
-    memoryMb: { value: budget.memoryMb, enforcedBy: cgroup ?? 'watchdog' },
-    pids: { value: budget.pids, enforcedBy: cgroup ?? 'rlimit' },
+    memoryMb: { value: budget.memoryMb, enforcedBy: cgroupOf('memory') ?? 'watchdog' },
+    pids: { value: budget.pids, enforcedBy: cgroupOf('pids') ?? 'rlimit' },
     diskMb: { value: budget.diskMb, enforcedBy: host.canMountImages ? 'filesystem' : 'watchdog' },
     outputMb: { value: maxOutputMb, enforcedBy: 'rlimit' },
   };
+}
+
+/** The group for one process. It has the controllers that the sandbox's manifest promises, and no others. */
+export function cgroupFor({ cgroups }: Host, limits: Limits, name: string): Cgroup | undefined {
+  const limitOf = { cpu: limits.cpu, memory: limits.memoryMb, pids: limits.pids };
+  const promised = CONTROLLERS.filter((controller) => limitOf[controller].enforcedBy.startsWith('cgroup'));
+  const lost = promised.filter((controller) => !cgroups?.[controller]);
+  if (lost.length > 0) {
+    throw new WritError(
+      'provision_failed',
+      `This host has lost the use of cgroups (${lost.join(', ')}). Run \`writ doctor\`.`,
+    );
+  }
+  if (!cgroups || promised.length === 0) return undefined;
+  const folders = Object.fromEntries(promised.map((controller) => [controller, cgroups[controller]]));
+  return childCgroup({ version: cgroups.version, cpuacct: cgroups.cpuacct, ...folders }, name);
 }
 
 export function filterOptions({ cpu, diskMb }: Limits): FilterOptions {

@@ -3,6 +3,7 @@
 # A shell, because every running action has one. process-folder.ts describes the files.
 #   usage: supervise.sh MARKER COMMAND...      in the process's folder, as a session leader
 #   OUTPUT_BYTES                               always
+#   SYNC_OPTION                                what this host's sync needs to flush one folder
 #   TIMEOUT_S                                  for the program, and not for what it leaves behind
 #   CGROUPS                                    files to join, one a line
 #   MEMORY_KB                                  watch memory, for want of a cgroup
@@ -13,7 +14,7 @@ marker=$1
 shift
 
 ln -sn "$$" "$marker" 2>/dev/null || exit 0
-sync "${marker%/*}" &
+sync ${SYNC_OPTION-} "${marker%/*}" &
 synced=$!
 # Real pipes, so that the workload can open /dev/stdout. It may be another user.
 mkfifo -m 622 stdout.pipe stderr.pipe || exit 1
@@ -39,7 +40,9 @@ stop() {
 spool() {
   ulimit -c 0
   ulimit -f $((OUTPUT_BYTES / 512))
-  cat <"$1.pipe" >"$1" || stop output_limit
+  cat <"$1.pipe" >"$1" && return
+  if [ "$(wc -c <"$1")" -ge "$OUTPUT_BYTES" ]; then stop output_limit; else stop host_disk_full; fi
+  return 1
 }
 
 disk_used_kb() { $AS_OWNER du -skx "$DATA" 2>/dev/null | cut -f 1; }
@@ -92,12 +95,22 @@ watch_time() {
   grep -qzx /.writ/linger "/proc/$init/cmdline" || stop timeout
 }
 
+# Passes on the file `input` as it grows. `tail -f --pid` will not do: uutils' drops the last bytes.
+# The worker writes to more.pipe after each write. The timer covers a worker that died in between.
+feed() {
+  exec 5<>more.pipe
+  { read -r _ <eof.pipe && echo end >&5; } &
+  while pause 2; do echo >&5; done &
+  exec <input >stdin.pipe
+  while cat && read -r word <&5 && [ "$word" != end ]; do :; done
+  cat
+}
+
 stdin=/dev/null
 if [ -e input ]; then
   stdin=stdin.pipe
-  mkfifo -m 644 stdin.pipe && mkfifo eof.pipe || exit 1
-  read -r _ <eof.pipe &
-  tail -c +1 -f -s 0.2 --pid=$! input >stdin.pipe &
+  mkfifo -m 644 stdin.pipe && mkfifo eof.pipe more.pipe || exit 1
+  feed &
 fi
 
 [ -z "${TIMEOUT_S-}" ] || watch_time &
@@ -113,7 +126,7 @@ fi
   exec "$@"
 )
 code=$?
-wait $spools
+for pid in $spools; do wait "$pid" || output_lost=1; done
 
 # Ends the timer and the watchdogs.
 trap '' TERM
@@ -123,5 +136,19 @@ if [ -n "${DISK_KB-}" ]; then
   used=$(disk_used_kb)
   [ "$used" -lt "$DISK_KB" ] || note_stop disk_full
 fi
-times >times
-echo "$code ${used-}" >exit
+# systemd may remove an empty version 2 group before a worker has read it.
+case ${CGROUPS-} in */cgroup.procs)
+  group=${CGROUPS%/*}
+  cat "$group/memory.events" "$group/cpu.stat" "$group/memory.peak" >counters 2>/dev/null
+  ;;
+esac
+
+record_end() {
+  # On a full disk, the spool could not note why it stopped the program.
+  [ -z "${output_lost-}" ] || [ -s stop ] || echo host_disk_full >stop || return
+  times >times
+  echo "$code ${used-}" >exit
+}
+
+# Wait for room on a full disk, since nobody else knows the exit code.
+until record_end 2>/dev/null; do [ -d "$PWD" ] && sleep 1 || exit; done
