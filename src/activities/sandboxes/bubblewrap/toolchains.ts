@@ -13,6 +13,9 @@ export const SYSTEM_FOLDERS = ['/usr', '/bin', '/sbin', '/lib', '/lib32', '/lib6
 /** The parts of an installation that hold code. `etc` is left out: it may hold registry tokens. */
 const INSTALLED_PARTS = ['bin', 'lib', 'lib64', 'libexec', 'include', 'share', 'pyvenv.cfg'];
 
+/** Google Chrome's packages install here, and put only a link on PATH. */
+const CHROME_FOLDER = '/opt/google/chrome';
+
 interface Tool {
   /** Arguments that make it print its version. */
   version: string[];
@@ -63,7 +66,7 @@ export async function findToolchains(env: NodeJS.ProcessEnv = process.env): Prom
   const found = await Promise.all(Object.entries(tools).map(([name, tool]) => inspect(name, tool, env)));
   const present = found.filter((tool) => tool !== undefined);
   return {
-    mounts: [...new Set(present.flatMap((tool) => tool.mounts))],
+    mounts: [...new Set(present.flatMap((tool) => tool.mounts)), ...[CHROME_FOLDER].filter(existsSync)],
     path: [
       ...new Set([
         ...present.map((tool) => tool.folder).filter((folder) => !SYSTEM_PATH.includes(folder)),
@@ -88,6 +91,8 @@ async function inspect(
     const lines = tool.locate ? await ask(onPath, tool.locate) : [realpathSync(onPath)];
     const located = tool.executables?.(lines) ?? lines;
     const [executable = onPath] = located;
+    // A snap's command is a link to snap itself, which cannot run in a sandbox.
+    if (basename(executable) === 'snap') return undefined;
     const [version = ''] = await ask(executable, tool.version);
     const places = new Set(located.filter(existsSync).flatMap((path) => [path, realpathSync(path)]));
     return {
