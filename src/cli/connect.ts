@@ -2,7 +2,6 @@ import { WritClient } from '../client/client.js';
 import { WritError } from '../shared/errors.js';
 import { stackStatus, standaloneGateway } from '../workers/embedded/status.js';
 import { locateHome } from '../workers/home.js';
-import { withProgress } from './progress.js';
 
 const REMOTE_PATIENCE_MS = 15_000;
 
@@ -43,8 +42,8 @@ export async function connect({ tenant }: CommonOptions, { startIfDown = false }
       patienceMs: REMOTE_PATIENCE_MS,
     });
   if (startIfDown && !stack?.pids.keeper) {
-    const { startStack } = await import('../workers/embedded/stack.js');
-    stack = await withProgress((progress) => startStack(home, (message) => progress.show(message)));
+    const { startWithNotices } = await import('./start-stack.js');
+    stack = await startWithNotices(home);
   }
   if (!stack) throw notRunning();
   return new WritClient({ url: stack.url, token: token ?? stack.token, tenant });

@@ -1,4 +1,5 @@
-import { diagnose, type Finding } from '../../workers/diagnose.js';
+import type { Finding } from '../../workers/diagnose.js';
+import { diagnoseAsStack } from '../../workers/diagnose-as-stack.js';
 import { locateHome } from '../../workers/home.js';
 import type { CommonOptions } from '../connect.js';
 import { printJson, printLines } from '../print.js';
@@ -6,7 +7,7 @@ import { printJson, printLines } from '../print.js';
 const isBlocked = ({ problems }: Finding): boolean => problems.some(({ severity }) => severity === 'blocker');
 
 export async function doctor({ json }: CommonOptions): Promise<number> {
-  const findings = await diagnose(locateHome());
+  const findings = await diagnoseAsStack(locateHome());
   await (json ? printJson(findings) : printLines(findings.flatMap(describeFinding)));
   return findings.some(isBlocked) ? 1 : 0;
 }

@@ -1,12 +1,9 @@
-import { startStack } from '../../workers/embedded/stack.js';
 import { locateHome } from '../../workers/home.js';
 import { printLines } from '../print.js';
-import { withProgress } from '../progress.js';
+import { startWithNotices } from '../start-stack.js';
 import { describeStack } from './status.js';
 
 export async function up(): Promise<void> {
-  const stack = await withProgress((progress) =>
-    startStack(locateHome(), (message) => progress.show(message)),
-  );
+  const stack = await startWithNotices(locateHome());
   await printLines(['Writ is up.', ...describeStack(stack)]);
 }

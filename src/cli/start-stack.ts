@@ -1,0 +1,14 @@
+import { startStack } from '../workers/embedded/stack.js';
+import type { StackStatus } from '../workers/embedded/status.js';
+import { logoutNotices } from '../workers/embedded/systemd.js';
+import type { Home } from '../workers/home.js';
+import { printLines } from './print.js';
+import { withProgress } from './progress.js';
+
+/** Starts the stack, and says on stderr what takes long and what a logout will do to the stack. */
+export async function startWithNotices(home: Home): Promise<StackStatus> {
+  const stack = await withProgress((progress) => startStack(home, (message) => progress.show(message)));
+  const notices = logoutNotices(home);
+  if (notices.length > 0) await printLines(notices, 'stderr');
+  return stack;
+}
