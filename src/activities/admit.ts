@@ -13,8 +13,9 @@ import { type Observation, rejection } from '../shared/observation.js';
 import { peekClaim } from '../shared/peek-claim.js';
 import type { Identity } from '../shared/record.js';
 import { effectIdentityOf } from '../shared/repeats.js';
-import { type CapabilityCall, type ExecutionRequest, parseRequest, parseRoute } from '../shared/request.js';
+import { type CapabilityCall, type ExecutionRequest, parseRoute } from '../shared/request.js';
 import type { Labels, OperationReference, WorkflowRun } from '../shared/temporal-names.js';
+import { parseRequestWithinTime, parseRouteWithinTime } from '../shared/threads/parse.js';
 import { bindRoute } from '../stores/ledger/binding.js';
 import { compensationOf } from '../stores/ledger/compensation.js';
 import { findDirectWrite } from '../stores/ledger/only-capabilities.js';
@@ -125,7 +126,8 @@ async function findOrCreate(
   workflowId: string,
 ): Promise<Operation> {
   const { ledger, tickets } = deps;
-  const request = parseRequest(submission.request);
+  const owner = submission.tenant ?? claimedTenantOf(submission.request);
+  const request = await parseRequestWithinTime({ owner }, submission.request);
   const { authorizationTicket, ...sent } = submission.request as JsonObject;
   const { operationId, identity } = request;
   const fingerprint = fingerprintOf(sent);
@@ -182,9 +184,9 @@ async function create(
   const { tenant, sub: subject } = given.ticket;
   const identity = { ...request.identity, tenant, subject };
   const routes = await Promise.all(
-    routesOf(sent, request, capabilities).map((one) => bindRoute(ledger, tenant, one)),
+    (await routesOf(tenant, sent, request, capabilities)).map((one) => bindRoute(ledger, tenant, one)),
   );
-  const parsed = routes.map(parseRoute);
+  const parsed = await Promise.all(routes.map(parseRouteWithinTime));
   const { targets } = egress.settings;
   // The ticket covers every route, so the risk does not depend on which is taken.
   const grant = unite(parsed.map((one) => needsOf(one, targets).grant));

@@ -14,6 +14,7 @@ const statuses: Partial<Record<ErrorCode, ContentfulStatusCode>> = {
   ticket_revoked: 403,
   artifact_quarantined: 403,
   not_found: 404,
+  timeout: 408,
   operation_conflict: 409,
   write_in_doubt: 409,
   not_approvable: 409,
@@ -48,6 +49,8 @@ export function problem({ code, message }: Failure): Response {
   const status = httpStatusOf(code);
   const headers: Record<string, string> = { 'Content-Type': 'application/problem+json' };
   if (status === 401) headers['WWW-Authenticate'] = 'Bearer';
+  // The rest of a body that stalled may never come.
+  if (status === 408) headers.Connection = 'close';
   const body = { type: `urn:writ:error:${code}`, title: STATUS_CODES[status], status, detail: message, code };
   return new Response(JSON.stringify(body), { status, headers });
 }

@@ -9,7 +9,8 @@ import type { JsonObject } from '../shared/json.js';
 import type { Targets } from '../shared/network/targets.js';
 import { type Quotas, quotaOf } from '../shared/placement.js';
 import { effectIdentityOf } from '../shared/repeats.js';
-import { type ExecutionRequest, parseRoute, type TicketOrder } from '../shared/request.js';
+import type { ExecutionRequest, TicketOrder } from '../shared/request.js';
+import { parseRouteWithinTime } from '../shared/threads/parse.js';
 import type { TicketClaims } from '../shared/ticket.js';
 import { bindRoute } from '../stores/ledger/binding.js';
 import type { Ledger } from '../stores/ledger/ledger.js';
@@ -45,7 +46,7 @@ export class PolicyService {
     const { policy, ledger, targets } = this.settings;
     const { sent, request, identity, actor, ttlSeconds } = order;
     const routes = await this.#routesOf(order);
-    const parsed = routes.map(parseRoute);
+    const parsed = await Promise.all(routes.map(parseRouteWithinTime));
     const byRules = policy.decide(parsed, { identity, token: actor.name, ttlSeconds });
     const denial = await findDirectWrite(ledger.operations, identity.tenant, sent, parsed, targets);
     const decision: Decision = denial ? { ...byRules, verdict: 'deny', reasons: [denial] } : byRules;
@@ -96,10 +97,10 @@ export class PolicyService {
     }
   }
 
-  #routesOf({ sent, request, identity }: TicketOrder): Promise<JsonObject[]> {
+  async #routesOf({ sent, request, identity }: TicketOrder): Promise<JsonObject[]> {
     const { capabilities, ledger } = this.settings;
     return Promise.all(
-      routesOf(sent, request, capabilities).map((route) =>
+      (await routesOf(identity.tenant, sent, request, capabilities)).map((route) =>
         // Admission gives the rejection, or the outcome of a repeat.
         bindRoute(ledger, identity.tenant, route).catch((error) =>
           hasCode(error, 'not_found', 'forbidden') ? route : Promise.reject(error),

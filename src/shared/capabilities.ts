@@ -22,6 +22,7 @@ import {
   parseRoute,
   routeFields,
 } from './request.js';
+import { offload } from './threads/offload.js';
 import { risks } from './ticket.js';
 import { refusal, shapedAs } from './validate.js';
 
@@ -194,11 +195,12 @@ export function listingsOf(settings: RepeatSettings): CapabilityListing[] {
  * The ways to carry a request out, in the operator's order, each in the form of a request. They are stored at
  * admission, so that a later edit of writ.yaml does not change work in flight.
  */
-export function routesOf(
+export async function routesOf(
+  tenant: string,
   sent: JsonObject,
   request: ExecutionRequest | CapabilityCall,
   capabilities: Capabilities,
-): JsonObject[] {
+): Promise<JsonObject[]> {
   if (request.actionType !== 'capability') return [sent];
   const { name } = request.actionPayload;
   const capability = ownValue(capabilities, name);
@@ -209,8 +211,10 @@ export function routesOf(
       `actionPayload.name: there is no capability "${name}" (there are: ${known}). Use one of them, or add it to writ.yaml.`,
     );
   }
-  const { risk = DEFAULT_RISK, input: schema } = capability;
-  const input = checkedInput(request.actionPayload.input, schema);
+  const { risk = DEFAULT_RISK, input: schema = NO_INPUT } = capability;
+  // Compiled here, so that only the check counts against the time on the main thread.
+  validatorOf(schema);
+  const input = await checkInputWithinTime({ owner: tenant }, request.actionPayload.input, schema);
   const values = { operationId: request.operationId, input };
   const joined = (field: 'preconditions' | 'expectedEvidence'): Json =>
     [capability[field] ?? [], sent[field] ?? []].flat() as Json;
@@ -229,12 +233,22 @@ export function routesOf(
 }
 
 /** With the schema's defaults applied. */
-function checkedInput(given: JsonObject, schema: JsonObject = NO_INPUT): JsonObject {
+function checkedInput(given: JsonObject, schema: JsonObject): JsonObject {
   const input = structuredClone(given);
   const fits = validatorOf(schema);
   if (fits(input)) return input;
   throw refusal((fits.errors ?? []).map(flawOf), 'invalid_request', 'The request');
 }
+
+// A schema's `pattern` or `format` may backtrack on a caller's text, and `uniqueItems` is quadratic.
+const checkInputWithinTime = offload(checkedInput, {
+  moduleUrl: import.meta.url,
+  overLimit: {
+    code: 'invalid_request',
+    subject: "Checking actionPayload.input against the capability's schema",
+    advice: "Send less, or have the operator simplify the schema's patterns.",
+  },
+});
 
 function flawOf({ instancePath, params, message = 'does not fit' }: ErrorObject): Flaw {
   const path = ['actionPayload', 'input', ...instancePath.split('/').slice(1)];

@@ -4,7 +4,11 @@ import type { Check } from './check.js';
 import { compareDecimals } from './decimal.js';
 import { WritError } from './errors.js';
 import type { Conditions, Expectations } from './expectation-schema.js';
-import { isObject, type Json, type JsonObject } from './json.js';
+import { isObject, type Json, type JsonObject, jsonBytes } from './json.js';
+import { CUT_MARK } from './text.js';
+
+/** More than a check's result shows of what one path selects. */
+const SHOWN_BYTES = 8192;
 
 export interface Comparison {
   passed: boolean;
@@ -18,9 +22,9 @@ export function compare(expectations: Expectations, result: Json): Comparison {
   let passed = true;
   for (const [path, expectation] of Object.entries(expectations)) {
     const conditions: Conditions = isObject(expectation) ? expectation : { equals: expectation };
-    const { nodes } = jsonpath.query(path, result as JSONValue);
+    const nodes = nodesAt(path, result);
     const values = nodes.map((node) => node.value as Json);
-    actual[path] = values.length > 1 ? values : (values[0] ?? null);
+    actual[path] = values.length > 1 ? abridge(values) : (values[0] ?? null);
     const holds =
       values.length === 0
         ? isDeepStrictEqual(conditions, { exists: false })
@@ -44,9 +48,29 @@ export function findItems({ in: list, where }: NonNullable<Check['find']>, resul
       'evidence_unavailable',
       `${list} is too long to be searched whole. Make the probe list less.`,
     );
-  const items = jsonpath.query(list, result as JSONValue).values() as Json[];
+  const items = nodesAt(list, result).map((node) => node.value as Json);
   // A path to the list itself means its items. Otherwise it would match nothing, and seem to prove absence.
   return items.flat().filter((item) => compare(where, item).passed);
+}
+
+/** Lazily, because json-p3's eager query overflows the stack on a long list. */
+const nodesAt = (path: string, result: Json): JSONPathNode[] =>
+  Array.from(jsonpath.lazyQuery(path, result as JSONValue));
+
+/**
+ * The values at both ends of a list, where the whole is more than a check's result shows. No value
+ * is cut here, since half of a secret could not be masked.
+ */
+export function abridge(values: Json[]): Json[] {
+  const countShown = (at: (count: number) => number): number => {
+    let count = 0;
+    for (let bytes = 0; bytes < SHOWN_BYTES && count < values.length; count++)
+      bytes += jsonBytes(values.at(at(count))) + 1;
+    return count;
+  };
+  const head = countShown((count) => count);
+  const tail = countShown((count) => -1 - count);
+  return head + tail < values.length ? [...values.slice(0, head), CUT_MARK, ...values.slice(-tail)] : values;
 }
 
 function satisfies(value: Json, { equals, contains, matches, exists, gte, lte }: Conditions): boolean {

@@ -3,6 +3,7 @@ import { z } from 'zod';
 import { parseArtifactUri } from './artifact.js';
 import { parseDuration } from './duration.js';
 import { messageOf } from './errors.js';
+import { isObject } from './json.js';
 import { limits } from './limits.js';
 
 export const WORKSPACE = '/workspace';
@@ -40,14 +41,19 @@ export function parsedBy<Value>(parse: (text: string) => Value): z.ZodType<Value
     });
 }
 
+const OVERLONG_HOST = /^[^:]*:[/\\\s]*[^/\\\s?#][^/\\?#]{1024}/;
+
 /** Not made normal, which would encode the braces of a placeholder. */
 export const webAddressAsTyped = z
-  .url({ protocol: /^https?$/, error: 'must be an http:// or https:// URL', abort: true })
+  .string('must be an http:// or https:// URL')
+  // Before the URL is parsed, which is quadratic in a host name outside ASCII.
+  .refine((text) => text.length <= limits.headerBytes, { error: 'is longer than 64 KiB', abort: true })
+  .refine((text) => !OVERLONG_HOST.test(text), { error: 'has too long a host name', abort: true })
+  .check(z.url({ protocol: /^https?$/, error: 'must be an http:// or https:// URL', abort: true }))
   .refine(
     (text) => !/^\w+:\/\/[^/]*@/.test(text),
     'must not hold a login; give that to a target, as a secret',
-  )
-  .refine((text) => text.length <= limits.headerBytes, 'is longer than 64 KiB');
+  );
 
 export const webAddress = webAddressAsTyped.transform((text) => new URL(text).href);
 
@@ -128,17 +134,22 @@ export function parentsOf(path: string): string[] {
   return Array.from(path.matchAll(/\//g), ({ index }) => path.slice(0, index));
 }
 
+type TypedFiles = Record<string, z.input<typeof fileContent>>;
+
 /** Files by workspace path. Parsing makes each path relative and normal. */
-export function fileTree(
-  maxFiles: number,
-): z.ZodType<Record<string, FileContent>, Record<string, z.input<typeof fileContent>>> {
-  return z.record(sandboxPath, fileContent).transform((files, context) => {
+export function fileTree(maxFiles: number): z.ZodType<Record<string, FileContent>, TypedFiles> {
+  const count = (given: TypedFiles, context: z.RefinementCtx): TypedFiles => {
+    if (isObject(given) && Object.keys(given).length > maxFiles)
+      context.addIssue({ code: 'custom', message: `lists more than ${maxFiles} files; use an archive` });
+    return given;
+  };
+  // Counted first, so that too many files are refused without each being read.
+  const listed = z.preprocess(count, z.record(sandboxPath, fileContent));
+  return listed.transform((files, context) => {
     const tree = new Map<string, FileContent>();
     const refuse = (message: string, ...path: string[]): void =>
       context.addIssue({ code: 'custom', message, path });
-    const entries = Object.entries(files);
-    if (entries.length > maxFiles) refuse(`lists more than ${maxFiles} files; use an archive`);
-    for (const [given, content] of entries.slice(0, maxFiles)) {
+    for (const [given, content] of Object.entries(files)) {
       const path = withinWorkspace(given);
       if (!path) refuse('must name a file inside the workspace', given);
       else if (path.split('/').length > limits.nestingDepth)

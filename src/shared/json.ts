@@ -28,13 +28,37 @@ export function mapStrings<T>(value: T, replace: (text: string) => unknown): T {
   return Object.fromEntries(entries) as T;
 }
 
+type Indexed = Record<string | number, unknown>;
+
+/** A list's indexes stay numbers, since making a string of each is most of the cost of a walk. */
+const keysOf = (value: object): Iterable<string | number> =>
+  Array.isArray(value) ? value.keys() : Object.keys(value);
+
+/** Whether the value, with all that it holds at any depth, passes either size. It stops counting there. */
+export function isLargerThan(
+  value: unknown,
+  { values, characters = Number.POSITIVE_INFINITY }: { values: number; characters?: number },
+): boolean {
+  const found = [value];
+  let length = 0;
+  for (const one of found) {
+    if (typeof one === 'string') length += one.length;
+    if (typeof one !== 'object' || one === null) continue;
+    for (const key of keysOf(one)) {
+      if (typeof key === 'string') length += key.length;
+      if (found.push((one as Indexed)[key]) > values) return true;
+    }
+  }
+  return length > characters;
+}
+
 /** The path of the first string, or key, that passes the test. */
 export function findString(value: unknown, test: (text: string) => boolean): PropertyKey[] | undefined {
   if (typeof value === 'string') return test(value) ? [] : undefined;
   if (typeof value !== 'object' || value === null) return undefined;
-  for (const [key, item] of Object.entries(value)) {
-    const below = test(key) ? [] : findString(item, test);
-    if (below) return [Array.isArray(value) ? Number(key) : key, ...below];
+  for (const key of keysOf(value)) {
+    const below = typeof key === 'string' && test(key) ? [] : findString((value as Indexed)[key], test);
+    if (below) return [key, ...below];
   }
   return undefined;
 }
@@ -59,13 +83,15 @@ export function findFlaw(value: unknown, path: PropertyKey[] = []): Flaw | undef
   if (path.length >= limits.nestingDepth) {
     return { path: path.slice(0, 4), message: `nests deeper than ${limits.nestingDepth} levels` };
   }
-  for (const [key, item] of Object.entries(value)) {
-    const itemPath = [...path, Array.isArray(value) ? Number(key) : key];
-    if (key === '__proto__' || !key.isWellFormed()) {
-      return { path: itemPath, message: 'is not allowed as a key' };
+  for (const key of keysOf(value)) {
+    if (typeof key === 'string' && (key === '__proto__' || !key.isWellFormed())) {
+      return { path: [...path, key], message: 'is not allowed as a key' };
     }
-    const flaw = findFlaw(item, itemPath);
+    // One array serves the whole walk, and a flaw keeps it as it then stands.
+    path.push(key);
+    const flaw = findFlaw((value as Indexed)[key], path);
     if (flaw) return flaw;
+    path.pop();
   }
   return undefined;
 }

@@ -5,7 +5,18 @@ export const GiB = 1024 * MiB;
 /** Every fixed limit. docs/requests.md lists them for users. */
 export const limits = {
   requestBytes: 16 * MiB,
+  /** Each text, number, list and object of a request counts as one. */
+  requestValues: 250_000,
   nestingDepth: 64,
+  /** How long the gateway waits for the next bytes of a body. */
+  bodyIdleMs: 30_000,
+  /** A comparison, a patch or the like that needs longer starts over on a worker thread. */
+  mainThreadMs: 10,
+  threadMs: 5000,
+  threadMemoryMb: 512,
+  threads: 4,
+  /** On a thread, for all the globs of one list against all the files. */
+  globMs: 30_000,
   uploadBytes: 16 * GiB,
   workspaceFiles: 10_000,
   checks: 100,

@@ -111,8 +111,8 @@ function fillValues<T>(template: T, values: PlaceholderValues): T {
 function lookUp(name: string, { operationId, result = {}, input = {} }: PlaceholderValues): Json {
   if (name === 'operationId') return operationId;
   const [source, what] = name.startsWith('$') ? [result, "the action's result"] : [input, 'the input'];
-  const found = jsonpath.query(name.replace(/^input/, '$$'), source as JSONValue).values();
-  if (found.length === 1) return found[0] as Json;
+  const found = Array.from(jsonpath.lazyQuery(name.replace(/^input/, '$$'), source as JSONValue));
+  if (found.length === 1) return found[0]?.value as Json;
   throw unfillable(`{{${name}}} matches ${found.length} values of ${what}`);
 }
 

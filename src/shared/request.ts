@@ -3,14 +3,14 @@ import { type Action, actionSchema, actionTypes, needsOfAction } from './actions
 import { type Check, checkList } from './check.js';
 import { budgetSchema, environmentSchema } from './environment.js';
 import { identifier, tenantName, workspaceGlob } from './fields.js';
-import { findString, isObject, type Json, type JsonObject } from './json.js';
+import { findString, isLargerThan, isObject, type Json, type JsonObject } from './json.js';
 import { type Binding, createsEnvironment, findMisuse, findWrongKind } from './lasting.js';
 import { limits } from './limits.js';
 import { findPlaceholderOf } from './placeholder-syntax.js';
 import type { Actor, Identity } from './record.js';
 import { recoverySchema } from './recovery.js';
 import type { Grant } from './ticket.js';
-import { validate } from './validate.js';
+import { tooManyValues, validate } from './validate.js';
 
 const checks = checkList.default([]);
 
@@ -147,6 +147,7 @@ export interface TicketOrder {
 }
 
 export function parseRequest(sent: unknown): ExecutionRequest | CapabilityCall {
+  if (isLargerThan(sent, { values: limits.requestValues })) throw tooManyValues('The request');
   const isCall = isObject(sent) && sent.actionType === 'capability';
   return validate(isCall ? capabilityCallSchema : directSchema, sent, 'invalid_request', 'The request');
 }

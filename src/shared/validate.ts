@@ -1,6 +1,7 @@
 import { z } from 'zod';
 import { type ErrorCode, WritError } from './errors.js';
 import { type Flaw, findFlaw } from './json.js';
+import { limits } from './limits.js';
 import { shorten } from './text.js';
 
 const FLAWS_SHOWN = 8;
@@ -72,6 +73,13 @@ function flawsOf(issue: z.core.$ZodIssue): Flaw[] {
     if (near.length === 1) return near.flat().flatMap(flawsOf).map(below);
   }
   return [issue];
+}
+
+export function tooManyValues(what: string): WritError {
+  return new WritError(
+    'invalid_request',
+    `${what} holds more than ${limits.requestValues} values. Upload large data as an artifact, and name it by URI. If workspace.files lists more than ${limits.workspaceFiles} files, use an archive.`,
+  );
 }
 
 export function refusal(flaws: Flaw[], code: ErrorCode, what: string): WritError {

@@ -33,37 +33,34 @@ export interface TrialResult extends Pick<Decision, 'verdict' | 'reasons'> {
 export const loadPolicy = ({ policy, targets }: Config): CedarPolicy => new CedarPolicy(policy, targets);
 
 /** Asks the policy about requests, with no ledger: an environment or a template is not looked up. */
-export function tryPolicy(
+export async function tryPolicy(
   config: Config,
   document: unknown,
   what: string,
   tenant = DEFAULT_TENANT,
-): { version: string; results: TrialResult[] } {
+): Promise<{ version: string; results: TrialResult[] }> {
   const policy = loadPolicy(config);
   const isRequest = isObject(document) && 'actionType' in document;
-  const results = validate(
-    cases,
-    isRequest ? [{ request: document }] : document,
-    'invalid_request',
-    what,
-  ).map(({ request: draft, expect, token, ttl, name }, at): TrialResult => {
-    const title = name ?? `case ${at + 1}`;
-    try {
-      const sent = { operationId: 'policy-test', ...draft } as JsonObject;
-      const request = parseRequest(sent);
-      const identity = { tenant, subject: DEFAULT_SUBJECT, ...request.identity };
-      const routes = routesOf(sent, request, config.capabilities).map(parseRoute);
-      const { verdict, reasons } = policy.decide(routes, {
-        identity,
-        token,
-        ttlSeconds: Math.ceil(ttl / 1000),
-      });
-      return { name: title, verdict, reasons, expect, passed: expect && expect === verdict };
-    } catch (error) {
-      throw error instanceof WritError
-        ? new WritError(error.code, `${what}, ${title}: ${error.message}`)
-        : error;
-    }
-  });
-  return { version: policy.version, results };
+  const trials = validate(cases, isRequest ? [{ request: document }] : document, 'invalid_request', what).map(
+    async ({ request: draft, expect, token, ttl, name }, at): Promise<TrialResult> => {
+      const title = name ?? `case ${at + 1}`;
+      try {
+        const sent = { operationId: 'policy-test', ...draft } as JsonObject;
+        const request = parseRequest(sent);
+        const identity = { tenant, subject: DEFAULT_SUBJECT, ...request.identity };
+        const routes = (await routesOf(tenant, sent, request, config.capabilities)).map(parseRoute);
+        const { verdict, reasons } = policy.decide(routes, {
+          identity,
+          token,
+          ttlSeconds: Math.ceil(ttl / 1000),
+        });
+        return { name: title, verdict, reasons, expect, passed: expect && expect === verdict };
+      } catch (error) {
+        throw error instanceof WritError
+          ? new WritError(error.code, `${what}, ${title}: ${error.message}`)
+          : error;
+      }
+    },
+  );
+  return { version: policy.version, results: await Promise.all(trials) };
 }

@@ -2,28 +2,53 @@ import { isUtf8 } from 'node:buffer';
 import { buffer, text } from 'node:stream/consumers';
 import { applyPatch, parsePatch, type StructuredPatch } from 'diff';
 import { messageOf, WritError } from '../../shared/errors.js';
-import { limits } from '../../shared/limits.js';
+import { KiB, limits } from '../../shared/limits.js';
 import { formatBytes } from '../../shared/text.js';
+import { offload, type Requester } from '../../shared/threads/offload.js';
 import type { Content, Sandbox } from '../sandboxes/provider.js';
 
-/** The file's text with a unified diff applied. It changes nothing itself. */
-export async function patchedText(sandbox: Sandbox, path: string, diff: Content): Promise<string> {
-  const refuse = (why: string): WritError =>
-    new WritError('patch_rejected', `${path} was not changed: ${why}.`);
-  const tooLarge = `the file and the diff must each be at most ${formatBytes(limits.patchedFileBytes)}`;
-  if (diff.bytes > limits.patchedFileBytes) throw refuse(tooLarge);
+/** Splitting more than this into lines would itself hold the main thread up. */
+const MAIN_THREAD_CHARACTERS = 256 * KiB;
 
-  const diffText = await text(await diff.open());
+const refusal = (path: string, why: string): WritError =>
+  new WritError('patch_rejected', `${path} was not changed: ${why}.`);
+
+function applyDiff(path: string, current: string, diff: string): string {
   let patches: StructuredPatch[];
   try {
-    patches = parsePatch(diffText).filter((patch) => patch.hunks.length > 0);
+    patches = parsePatch(diff).filter((patch) => patch.hunks.length > 0);
   } catch (error) {
-    throw refuse(`the diff is malformed (${messageOf(error)}). Send a unified diff`);
+    throw refusal(path, `the diff is malformed (${messageOf(error)}). Send a unified diff`);
   }
   const [patch] = patches;
-  if (!patch || patches.length > 1) {
-    throw refuse('the content must be a unified diff of one file. For several, run `git apply`');
-  }
+  if (!patch || patches.length > 1)
+    throw refusal(path, 'the content must be a unified diff of one file. For several, run `git apply`');
+  const patched = applyPatch(current, patch);
+  if (patched === false)
+    throw refusal(path, 'the diff does not match it. Read the file and make the diff again');
+  return patched;
+}
+
+// A hunk that does not fit is tried at every line, which is quadratic where the lines repeat.
+const applyWithinTime = offload(applyDiff, {
+  moduleUrl: import.meta.url,
+  isLarge: ([, current, diff]) => current.length + diff.length > MAIN_THREAD_CHARACTERS,
+  overLimit: {
+    code: 'patch_rejected',
+    subject: 'The file was not changed: finding where the diff fits',
+    advice: 'Read the file and make the diff again, or write the file whole.',
+  },
+});
+
+/** The file's text with a unified diff applied. It changes nothing itself. */
+export async function patchedText(
+  sandbox: Sandbox,
+  path: string,
+  diff: Content,
+  requester: Requester = { owner: sandbox.id },
+): Promise<string> {
+  const tooLarge = `the file and the diff must each be at most ${formatBytes(limits.patchedFileBytes)}`;
+  if (diff.bytes > limits.patchedFileBytes) throw refusal(path, tooLarge);
 
   const script = `[ ! -f "$1" ] || head -c ${limits.patchedFileBytes + 1} "$1"`;
   const { stdout, finished } = await sandbox.provider.tool(sandbox.id, {
@@ -33,9 +58,7 @@ export async function patchedText(sandbox: Sandbox, path: string, diff: Content)
   });
   const current = await buffer(stdout);
   await finished;
-  if (current.length > limits.patchedFileBytes) throw refuse(tooLarge);
-  if (!isUtf8(current)) throw refuse('it is not UTF-8 text. Write it whole');
-  const patched = applyPatch(current.toString(), patch);
-  if (patched === false) throw refuse('the diff does not match it. Read the file and make the diff again');
-  return patched;
+  if (current.length > limits.patchedFileBytes) throw refusal(path, tooLarge);
+  if (!isUtf8(current)) throw refusal(path, 'it is not UTF-8 text. Write it whole');
+  return applyWithinTime(requester, path, current.toString(), await text(await diff.open()));
 }

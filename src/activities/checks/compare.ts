@@ -1,34 +1,37 @@
-import { createContext, runInContext } from 'node:vm';
 import type { Check } from '../../shared/check.js';
 import type { Expectations } from '../../shared/expectation-schema.js';
-import { type Comparison, compare, findItems } from '../../shared/expectations.js';
+import { abridge, compare, findItems } from '../../shared/expectations.js';
 import type { Json, JsonObject } from '../../shared/json.js';
+import { offload } from '../../shared/threads/offload.js';
 
-const COMPARE_WITHIN_MS = 2000;
+// A regular expression may backtrack for ever on a workload's text, and a JSONPath may multiply its matches.
+const options = {
+  moduleUrl: import.meta.url,
+  overLimit: {
+    code: 'evidence_unavailable',
+    subject: 'The comparison',
+    advice: 'Simplify its regular expression or JSONPath, or make the probe give less.',
+  },
+} as const;
 
-const timed = createContext({});
-
-/** A regular expression may backtrack for ever on a workload's text, and would stall the worker. */
-function withinTime<T>(compute: () => T): T {
-  timed.compute = compute;
-  try {
-    return runInContext('compute()', timed, { timeout: COMPARE_WITHIN_MS });
-  } finally {
-    timed.compute = undefined;
-  }
+/** `items` is abridged, unless there is only one. */
+function findAndCount(find: NonNullable<Check['find']>, found: JsonObject): { count: number; items: Json[] } {
+  const items = findItems(find, found);
+  return { count: items.length, items: abridge(items) };
 }
 
-export const compareWithinTime = (expected: Expectations, found: JsonObject): Comparison =>
-  withinTime(() => compare(expected, found));
+export const compareWithinTime = offload(compare, options);
 
-export const findWithinTime = (find: NonNullable<Check['find']>, found: JsonObject): Json[] =>
-  withinTime(() => findItems(find, found));
+export const findWithinTime = offload(findAndCount, options);
 
 /** Whether a write's answer meets its target's `success`. One that cannot be compared does not. */
-export function isSuccess(success: Expectations, answer: JsonObject): boolean {
-  try {
-    return compareWithinTime(success, answer).passed;
-  } catch {
-    return false;
-  }
+export function isSuccess(
+  target: string | undefined,
+  success: Expectations,
+  answer: JsonObject,
+): Promise<boolean> {
+  return compareWithinTime({ owner: `target ${target}` }, success, answer).then(
+    ({ passed }) => passed,
+    () => false,
+  );
 }

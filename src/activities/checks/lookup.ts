@@ -3,9 +3,9 @@ import { hasCode, messageOf } from '../../shared/errors.js';
 import type { Expectations } from '../../shared/expectation-schema.js';
 import type { Comparison } from '../../shared/expectations.js';
 import { isObject, type JsonObject } from '../../shared/json.js';
-import { fillAction, fillExpectations } from '../../shared/placeholders.js';
 import type { LookupReading } from '../../shared/recovery.js';
 import { shorten } from '../../shared/text.js';
+import { fillActionWithinTime, fillExpectationsWithinTime } from '../../shared/threads/fill.js';
 import { now } from '../../stores/ledger/tables.js';
 import { retryAfterMsOf } from '../channels/remote/answers.js';
 import { placeholderValuesOf, type Step } from '../step.js';
@@ -35,24 +35,29 @@ export const canProve = (baseline?: LookupReading): boolean =>
 export async function readLookup(step: Step, lookup: Lookup): Promise<LookedUp> {
   const at = now();
   const values = placeholderValuesOf(step);
+  const requester = { owner: step.operation.tenant, signal: step.interrupted };
+  const fill = (expectations: Expectations): Promise<Expectations> =>
+    fillExpectationsWithinTime(requester, expectations, values);
   try {
-    const found = await readProbe(step, fillAction(lookup.probe, values), lookup.files, READ_WITHIN_MS);
-    const holds = (expectations: Expectations, result: JsonObject): Comparison => {
-      const { passed, actual } = compareWithinTime(fillExpectations(expectations, values), result);
+    const probe = await fillActionWithinTime(requester, lookup.probe, values);
+    const found = await readProbe(step, probe, lookup.files, READ_WITHIN_MS);
+    const holds = async (expectations: Expectations, result: JsonObject): Promise<Comparison> => {
+      const { passed, actual } = await compareWithinTime(requester, await fill(expectations), result);
       return { passed: passed && !isHttpError(found) && !isHollowPass(expectations, found), actual };
     };
-    const find = lookup.find && { ...lookup.find, where: fillExpectations(lookup.find.where, values) };
-    const items = find && findWithinTime(find, found);
-    const standIn = items ? { ...found, body: items[0] } : found;
-    const present = !items || items.length === 1 ? holds(lookup.expect ?? ANY_BODY, standIn) : undefined;
-    const absent = lookup.absent && !items?.length ? holds(lookup.absent, found) : undefined;
+    const find = lookup.find && { ...lookup.find, where: await fill(lookup.find.where) };
+    const listed = find && (await findWithinTime(requester, find, found));
+    const standIn = listed ? { ...found, body: listed.items[0] } : found;
+    const present =
+      !listed || listed.count === 1 ? await holds(lookup.expect ?? ANY_BODY, standIn) : undefined;
+    const absent = lookup.absent && !listed?.count ? await holds(lookup.absent, found) : undefined;
     const verdict = verdictOf(present?.passed === true, absent?.passed === true);
-    const matches = items && items.length > 1 ? items.length : undefined;
+    const matches = listed && listed.count > 1 ? listed.count : undefined;
     const { actual } = maskedAndCut(step, {
       name: '',
       passed: false,
       expected: {},
-      actual: { ...absent?.actual, ...present?.actual, ...(find && matches && { [find.in]: items }) },
+      actual: { ...absent?.actual, ...present?.actual, ...(find && matches && { [find.in]: listed?.items }) },
     });
     const retryAfterMs = isObject(found.headers) ? retryAfterMsOf(found.headers['retry-after']) : undefined;
     return { reading: { at, verdict, actual, matches }, found: standIn, retryAfterMs };

@@ -4,8 +4,8 @@ import { hasCode, messageOf } from '../../shared/errors.js';
 import { cutCheck } from '../../shared/fit-observation.js';
 import { isObject, type JsonObject, mapStrings } from '../../shared/json.js';
 import { type CheckResult, streamNames } from '../../shared/observation.js';
-import { fillCheck } from '../../shared/placeholders.js';
 import { shorten } from '../../shared/text.js';
+import { fillCheckWithinTime } from '../../shared/threads/fill.js';
 import { placeholderValuesOf, type Step } from '../step.js';
 import { compareWithinTime, findWithinTime } from './compare.js';
 import { isHollowPass } from './error-answers.js';
@@ -48,16 +48,21 @@ async function pollCheck(step: Step, check: Check, result?: JsonObject): Promise
 
 async function readCheck(step: Step, check: Check, result?: JsonObject): Promise<Omit<CheckResult, 'name'>> {
   const values = placeholderValuesOf(step, result);
+  const requester = {
+    owner: step.operation.tenant,
+    signal: AbortSignal.any([step.cancelled, step.interrupted]),
+  };
   let expected = check.expect;
   try {
     step.cancelled.throwIfAborted();
-    const { probe, find, expect } = fillCheck(check, values);
+    const { probe, find, expect } = await fillCheckWithinTime(requester, check, values);
     expected = expect;
     const found = await readProbe(step, probe, check.files);
-    const items = find && findWithinTime(find, found);
-    if (items && items.length !== 1)
-      return { passed: false, expected: { ...find.where, ...expected }, actual: { [find.in]: items } };
-    const { passed, actual } = compareWithinTime(expected, items ? { ...found, body: items[0] } : found);
+    const listed = find && (await findWithinTime(requester, find, found));
+    if (listed && listed.count !== 1)
+      return { passed: false, expected: { ...find.where, ...expected }, actual: { [find.in]: listed.items } };
+    const compared = listed ? { ...found, body: listed.items[0] } : found;
+    const { passed, actual } = await compareWithinTime(requester, expected, compared);
     if (passed && isHollowPass(expected, found))
       throw new Error(
         'The probe answered with an error, which shows nothing to be missing. If that is right, also expect its status or exitCode.',

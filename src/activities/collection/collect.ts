@@ -26,17 +26,20 @@ export async function collect(step: Step): Promise<Collected> {
     return { stored: [], skipped: wanted.map((path) => ({ path, reason: 'not_found' })) };
   }
   const sandbox = await sandboxOf(step);
-  const { names, skipped } = await discover(sandbox, request.artifacts);
+  const requester = { owner: step.operation.tenant, signal: step.interrupted };
+  const { names, skipped, overLimit } = await discover(requester, sandbox, request.artifacts);
   // Twice the disk, because a watchdog lets a workload overshoot.
   const files = exportedFiles(sandbox, names, 2 * request.resourceBudget.diskMb * MiB, skipped);
   // A workload chooses the names too.
   const named = <Entry extends { path: string }>(entries: Entry[]): Entry[] =>
     entries.map((entry) => ({ ...entry, path: step.known.maskText(entry.path) }));
-  if (names.length <= limits.artifactFiles) {
+  if (!overLimit && names.length <= limits.artifactFiles) {
     return { stored: named(await storeEach(step, files, names.length)), skipped: named(skipped) };
   }
 
-  const message = `The artifact globs match ${names.length} files, and the limit is ${limits.artifactFiles}. They are saved together as ${BUNDLE}. Narrow the globs, or pack the files in the command.`;
+  const message = overLimit
+    ? `${overLimit} All the files that they might match are saved together as ${BUNDLE}.`
+    : `The artifact globs match ${names.length} files, and the limit is ${limits.artifactFiles}. They are saved together as ${BUNDLE}. Narrow the globs, or pack the files in the command.`;
   return {
     stored: [await storeBundle(step, files)],
     skipped: named(skipped),

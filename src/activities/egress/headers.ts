@@ -5,7 +5,10 @@ const HOP_BY_HOP =
 
 /** The headers that are meant for the far end. The caller frames the body, so none can be smuggled in it. */
 export function endToEndHeaders({ rawHeaders, headers }: IncomingMessage): [string, string][] {
-  const listed = (headers.connection ?? '').toLowerCase().split(/\s*,\s*/);
+  const listed = (headers.connection ?? '')
+    .toLowerCase()
+    .split(',')
+    .map((name) => name.trim());
   return pairsOf(rawHeaders).filter(
     ([name]) => !HOP_BY_HOP.test(name.toLowerCase()) && !listed.includes(name.toLowerCase()),
   );

@@ -125,7 +125,7 @@ export class ProxiedWrite {
 
   /** Call last. `isRelayed`: the whole answer was written to the workload. */
   async finish(isRelayed: boolean): Promise<void> {
-    if (!this.#isLost) await this.#end(this.#endOf(await this.#hasArrived(isRelayed)));
+    if (!this.#isLost) await this.#end(await this.#endOf(await this.#hasArrived(isRelayed)));
   }
 
   /** Whether the workload got all that it wanted of the answer. One that timed out instead may send the write again. */
@@ -148,7 +148,7 @@ export class ProxiedWrite {
   }
 
   /** Lost means lost to the workload, since it is the one that would retry. */
-  #endOf(hasArrived: boolean): WriteEnd {
+  async #endOf(hasArrived: boolean): Promise<WriteEnd> {
     const answer = this.#answer;
     if (!this.#isSent) return 'refused';
     if (!answer) return { lost: 'no answer came' };
@@ -165,7 +165,7 @@ export class ProxiedWrite {
       headers['content-type'],
       this.passage.session,
     );
-    return isSuccess(success, { status, headers, body, truncated })
+    return (await isSuccess(this.passage.permit.name, success, { status, headers, body, truncated }))
       ? 'answered'
       : { lost: `the answer was ${status}, which does not meet the target's \`success\`` };
   }

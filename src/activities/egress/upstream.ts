@@ -108,7 +108,8 @@ const decoders: Record<string, () => Transform> = {
 export function decodersFor({ headers }: IncomingMessage): Transform[] {
   return `${headers['content-encoding'] ?? ''},${headers['transfer-encoding'] ?? ''}`
     .toLowerCase()
-    .split(/\s*,\s*/)
+    .split(',')
+    .map((name) => name.trim())
     .filter((name) => !['', 'identity', 'chunked'].includes(name))
     .reverse()
     .map((name, index) => {

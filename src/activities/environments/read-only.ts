@@ -2,7 +2,8 @@ import { text } from 'node:stream/consumers';
 import { WritError } from '../../shared/errors.js';
 import { parentsOf, WORKSPACE } from '../../shared/fields.js';
 import { limits } from '../../shared/limits.js';
-import { selector } from '../collection/discover.js';
+import { offload, type Requester } from '../../shared/threads/offload.js';
+import { matcherOf, matchesEverything, rootsOf } from '../collection/globs.js';
 import type { Mount, Tools } from '../sandboxes/provider.js';
 
 /** Links come after an empty name. */
@@ -16,10 +17,28 @@ function refuse(why: string): WritError {
 }
 
 /** The mounts that make what the globs match read-only. Each folder above one is a mount too, so that it cannot be renamed. */
-export async function pinsFor(tools: Tools, globs: string[]): Promise<Mount[]> {
-  const selectors = globs.map(selector);
-  if (selectors.some(({ isAll }) => isAll)) return [{ path: WORKSPACE, writable: false }];
-  const { names, links } = await listBelow(tools, [...new Set(selectors.map(({ root }) => root))]);
+export async function pinsFor(
+  tools: Tools,
+  globs: string[],
+  requester: Requester = { owner: 'workspace.readOnly' },
+): Promise<Mount[]> {
+  if (globs.some(matchesEverything)) return [{ path: WORKSPACE, writable: false }];
+  const { names, links } = await listBelow(tools, rootsOf(globs));
+  return pinsWithinTime(requester, globs, names, links);
+}
+
+const pinsWithinTime = offload(pinsAmong, {
+  moduleUrl: import.meta.url,
+  timeoutMs: limits.globMs,
+  overLimit: {
+    code: 'provision_failed',
+    subject: 'Matching workspace.readOnly',
+    advice: 'Use fewer globs, and none with !(...).',
+  },
+});
+
+function pinsAmong(globs: string[], names: string[], links: string[]): Mount[] {
+  const selectors = globs.map((glob) => ({ glob, matches: matcherOf(glob) }));
   const idle = selectors.find(({ matches }) => !names.some(matches));
   if (idle) throw refuse(`has ${idle.glob}, which matches no file or folder. Correct it, or drop it`);
 

@@ -1,5 +1,5 @@
 import type { Outcome } from '../../shared/outcome.js';
-import { fillAction } from '../../shared/placeholders.js';
+import { fillActionWithinTime } from '../../shared/threads/fill.js';
 import type { Operation } from '../../stores/ledger/operation.js';
 import { now } from '../../stores/ledger/tables.js';
 import { showAbsence } from '../checks/error-answers.js';
@@ -36,7 +36,8 @@ export async function stopJob(doubt: Doubt, settledAt = 0): Promise<Hold | undef
     return { why: 'It was cancelled, and its write may still land.', isHopeful: true, ripeAt: settledAt };
   const result = doubt.recovery.isJobKnown ? operation.outcome?.result : undefined;
   if (!doubt.recovery.cancelSentAt) {
-    const action = fillAction(cancel.action, placeholderValuesOf(step, result));
+    const requester = { owner: operation.tenant, signal: step.interrupted };
+    const action = await fillActionWithinTime(requester, cancel.action, placeholderValuesOf(step, result));
     const arm = async (): Promise<void> => {
       await step.tickets.assertNotRevoked(operation.ticket);
       await doubt.note({ cancelSentAt: now() });

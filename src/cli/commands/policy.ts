@@ -11,7 +11,7 @@ export async function test(file: string, options: CommonOptions & { policy?: str
     config.policy.files = await Promise.all(
       options.policy.map(async (name) => ({ name, text: await readText(name) })),
     );
-  const trial = tryPolicy(config, await readDocument(file), file, options.tenant);
+  const trial = await tryPolicy(config, await readDocument(file), file, options.tenant);
   await (wantsJson(options)
     ? printJson(trial)
     : printLines([...trial.results.flatMap(describe), `policy version ${trial.version}`]));

@@ -2,7 +2,7 @@ import { Hono } from 'hono';
 import { DEFAULT_SUBJECT } from '../../shared/defaults.js';
 import { parseDuration } from '../../shared/duration.js';
 import type { JsonObject } from '../../shared/json.js';
-import { parseRequest } from '../../shared/request.js';
+import { parseRequestWithinTime } from '../../shared/threads/parse.js';
 import { validate } from '../../shared/validate.js';
 import { actorOf } from '../../stores/ledger/tokens.js';
 import { assertOwnTenant, requireOpenTenant, requireRole } from '../auth.js';
@@ -20,7 +20,7 @@ export function ticketRoutes(deps: GatewayDependencies, intake: Intake): Hono<Ap
       const { tenant } = context.var.caller;
       const ttlSeconds = Math.ceil(parseDuration(context.req.query('ttl') ?? '15m', 'ttl') / 1000);
       const body = await jsonBody(context);
-      const request = parseRequest(body);
+      const request = await parseRequestWithinTime({ owner: tenant }, body);
       const { authorizationTicket, ...sent } = body as JsonObject;
       assertOwnTenant(tenant, request.identity.tenant);
       const identity = { subject: DEFAULT_SUBJECT, ...request.identity, tenant };

@@ -4,7 +4,7 @@ import { limits } from '../limits.js';
 import type { Inserter } from './action.js';
 
 /** After these, shells and interpreters take an argument as a program. */
-const PROGRAM_FLAG = /^(-[a-z]*[cep][a-z]*|--(eval|print|command))$/i;
+const PROGRAM_FLAG = /^(-(?=[a-z]*[cep])[a-z]+|--(eval|print|command))$/i;
 
 const argument = textWithoutNul.refine(
   (text) => Buffer.byteLength(text) <= limits.argumentBytes,

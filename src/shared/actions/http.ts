@@ -63,7 +63,7 @@ export const http = defineAction({
 
 /** Never its host. */
 export const fillUrl = (url: string, insert: Inserter): string =>
-  url.replace(/(?<=^\w+:\/\/[^/?#\\]+)[/?#\\].*/s, insert.urlPart);
+  url.replace(/^(\w+:\/\/[^/?#\\]+)([/?#\\].*)/s, (_, origin, rest) => origin + insert.urlPart(rest));
 
 export function lowerCased<Value>(headers: Record<string, Value>): Record<string, Value> {
   return Object.fromEntries(Object.entries(headers).map(([name, value]) => [name.toLowerCase(), value]));

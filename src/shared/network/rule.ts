@@ -31,8 +31,9 @@ export interface NetworkRule<Place = NamedPlace | PublicPlace> {
 /** Throws an Error whose message names the cause. */
 export function parseRule(text: string): NetworkRule {
   const words = text
-    .replace(/\s*,\s*/g, ',')
-    .trim()
+    .split(',')
+    .map((part) => part.trim())
+    .join(',')
     .split(/\s+/);
   const location = words.pop() ?? '';
   if (words.length > 1 || /^[^/]*,/.test(location)) throw new Error('give each rule an entry of its own');

@@ -4,7 +4,8 @@ import { WritError } from '../../shared/errors.js';
 import type { JsonObject } from '../../shared/json.js';
 import { type Binding, createsEnvironment, findWrongKind, opensEnvironment } from '../../shared/lasting.js';
 import { findWidening } from '../../shared/network/narrowing.js';
-import { type ExecutionRequest, parseRoute } from '../../shared/request.js';
+import type { ExecutionRequest } from '../../shared/request.js';
+import { parseRouteWithinTime } from '../../shared/threads/parse.js';
 import { refusal } from '../../shared/validate.js';
 import type { LastingEnvironment } from './lasting-environment.js';
 import type { Ledger } from './ledger.js';
@@ -26,7 +27,7 @@ const invalid = (path: string[], message: string): WritError =>
  * both judge the result. It looks at no state, so that a repeat can get a ticket at any time.
  */
 export async function bindRoute(ledger: Ledger, tenant: string, route: JsonObject): Promise<JsonObject> {
-  const request = parseRoute(route);
+  const request = await parseRouteWithinTime(route);
   const { id, templateRef } = request.environment;
   if (request.actionType === 'process') return bindToProcess(ledger, tenant, route, request);
   if (id !== undefined && !createsEnvironment(request))

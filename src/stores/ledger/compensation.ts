@@ -1,9 +1,10 @@
+import type { Check } from '../../shared/check.js';
 import { hasCode, WritError } from '../../shared/errors.js';
 import { sha256 } from '../../shared/fingerprint.js';
 import { asJson, type JsonObject } from '../../shared/json.js';
 import type { Observation } from '../../shared/observation.js';
-import { fillAction, fillCheck } from '../../shared/placeholders.js';
 import { parseRoute } from '../../shared/request.js';
+import { fillActionWithinTime, fillCheckWithinTime } from '../../shared/threads/fill.js';
 import type { Operation } from './operation.js';
 import type { Operations } from './operations.js';
 import type { Database } from './tables.js';
@@ -42,11 +43,16 @@ export async function compensationOf(operations: Operations, original: Operation
       ? { id: parsed.id, network: (route.environment as JsonObject).network }
       : route.environment;
     const { resourceBudget, timeoutMs } = route;
+    const requester = { owner: original.tenant };
+    const checks = recovery.compensation.expectedEvidence;
+    const expectedEvidence: Check[] = [];
+    for (const check of checks ?? [])
+      expectedEvidence.push(await fillCheckWithinTime(requester, check, values));
     const request = {
       operationId: `${stem}.undo${spent > 0 ? `-${spent + 1}` : ''}`,
       compensates: operationId,
-      ...fillAction(recovery.compensation, values),
-      expectedEvidence: recovery.compensation.expectedEvidence?.map((check) => fillCheck(check, values)),
+      ...(await fillActionWithinTime(requester, recovery.compensation, values)),
+      expectedEvidence: checks && expectedEvidence,
       runId,
       identity,
       environment,

@@ -50,7 +50,7 @@ export class Sending {
   ): Promise<Outcome> {
     const sending = new Sending(context, oneLine(context.known.maskText(what), 100), listenMs);
     try {
-      return sending.#unlessUnsuccessful(await work(sending));
+      return await sending.#unlessUnsuccessful(await work(sending));
     } catch (error) {
       return sending.#outcomeOf(error);
     } finally {
@@ -93,10 +93,11 @@ export class Sending {
   }
 
   /** Some targets report a failure inside a 2xx, and their `success` tells which. */
-  #unlessUnsuccessful(outcome: Outcome): Outcome {
-    const { target } = this.context.aim;
+  async #unlessUnsuccessful(outcome: Outcome): Promise<Outcome> {
+    const { name, target } = this.context.aim;
     const success = target && 'success' in target ? target.success : undefined;
-    if (!success || outcome.effect !== 'applied' || isSuccess(success, outcome.result ?? {})) return outcome;
+    if (!success || outcome.effect !== 'applied') return outcome;
+    if (await isSuccess(name, success, outcome.result ?? {})) return outcome;
     return answeredInDoubt(
       { ...outcome, summary: `${outcome.summary}, which is no success` },
       {

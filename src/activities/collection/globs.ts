@@ -1,0 +1,45 @@
+import { posix } from 'node:path';
+import picomatch from 'picomatch';
+import { RE2JS, RE2JSSyntaxException } from 're2js';
+
+/** picomatch's lookaheads against empty, `.` and `..` segments, none of which a listed path has. */
+const SEGMENT_GUARDS = [
+  String.raw`(?!(?:^|\/)\.{1,2}(?:\/|$))`,
+  String.raw`(?!\.{1,2}(?:\/|$))`,
+  String.raw`(?!\.{0,1}(?:\/|$))`,
+  '(?=.)',
+];
+
+const patternOf = (glob: string): string => posix.normalize(glob).replace(/\/$/, '').replace(/^\.$/, '**');
+
+export const matchesEverything = (glob: string): boolean => patternOf(glob) === '**';
+
+/** The top-level names below which the globs can match: `.` alone if that could be any. */
+export function rootsOf(globs: string[]): string[] {
+  const firsts = globs.map((glob) => patternOf(glob).split('/')[0] ?? '');
+  return firsts.some((first) => first === '.' || /[*?[{(\\|]/.test(first)) ? ['.'] : [...new Set(firsts)];
+}
+
+/** A glob also takes all that lies below a folder it names, and a file whose name it is exactly. */
+export function matcherOf(glob: string): (path: string) => boolean {
+  const pattern = patternOf(glob);
+  const expressions = [pattern, `${pattern}/**`].map((one) =>
+    inLinearTime(picomatch.makeRe(one, { dot: true, flags: 's' })),
+  );
+  return (path) => path === pattern || expressions.some((expression) => expression.test(path));
+}
+
+/** RE2 never backtracks. It has no lookahead, so a glob with `!(...)` keeps JavaScript's expression. */
+function inLinearTime(expression: RegExp): { test(path: string): boolean } {
+  const source = SEGMENT_GUARDS.reduce((text, guard) => text.replaceAll(guard, ''), expression.source);
+  // JavaScript reads each of these escapes as the plain character. RE2 refuses it, or gives it a meaning.
+  const unescaped = source.replace(/\\(.)/gsu, (pair, next: string) =>
+    next > '\x7f' || 'aACEpPQz'.includes(next) ? next : pair,
+  );
+  try {
+    return RE2JS.compile(unescaped, RE2JS.DOTALL);
+  } catch (error) {
+    if (error instanceof RE2JSSyntaxException) return expression;
+    throw error;
+  }
+}

@@ -1,0 +1,57 @@
+import { type ErrorCode, WritError } from '../errors.js';
+import { limits } from '../limits.js';
+import { ThreadPool } from './pool.js';
+import { runWithin, tasks } from './tasks.js';
+
+const pool = new ThreadPool();
+
+/** Whose work a task is. */
+export interface Requester {
+  /** A tenant, or the target whose answer is compared. Each owner gets one thread at a time. */
+  owner: string;
+  /** Gives the task up. */
+  signal?: AbortSignal;
+}
+
+interface OffloadOptions<Args> {
+  /** The `import.meta.url` of the module that calls `offload`, which must do so at its top level. */
+  moduleUrl: string;
+  /** How long the task may run on a thread. Default: `limits.threadMs`. */
+  timeoutMs?: number;
+  /** The error past that time, or past a thread's memory. It is told as "SUBJECT takes more than ... ADVICE". */
+  overLimit: { code: ErrorCode; subject: string; advice: string };
+  /** Whether to go to a thread at once. V8 cannot stop a built-in, such as `split`, halfway through a large input. */
+  isLarge?(args: Args): boolean;
+  /** If false, input that is not large runs to its end on the main thread. Default: true. */
+  isStoppable?: boolean;
+}
+
+/**
+ * Wraps a function whose running time a request, a workload or a target controls. A call gets a few
+ * milliseconds on the main thread, which is enough for ordinary input, and otherwise starts over on a
+ * worker thread. So the function must be pure, and take and return plain data.
+ */
+export function offload<Args extends unknown[], Result>(
+  work: (...args: Args) => Result,
+  { moduleUrl, timeoutMs = limits.threadMs, overLimit, isLarge, isStoppable = true }: OffloadOptions<Args>,
+): (requester: Requester, ...args: Args) => Promise<Result> {
+  const id = `${moduleUrl}#${work.name}`;
+  tasks.set(id, work as (...args: unknown[]) => unknown);
+  return async ({ owner, signal }, ...args) => {
+    if (!isLarge?.(args)) {
+      if (!isStoppable) return work(...args);
+      const finished = runWithin(limits.mainThreadMs, () => work(...args));
+      if (finished) return finished.result;
+    }
+
+    const reply = await pool.run(owner, { id, moduleUrl, args, timeoutMs }, signal);
+    if (reply.state === 'finished') return reply.result as Result;
+    if (reply.state === 'failed')
+      throw reply.code ? new WritError(reply.code, reply.message) : new Error(reply.message);
+    const { code, subject, advice } = overLimit;
+    throw new WritError(
+      code,
+      `${subject} takes more than ${timeoutMs / 1000} s or ${limits.threadMemoryMb} MB. ${advice}`,
+    );
+  };
+}

@@ -1,0 +1,67 @@
+import { once } from 'node:events';
+import { Worker } from 'node:worker_threads';
+import pLimit from 'p-limit';
+import { type ErrorCode, hasErrno } from '../errors.js';
+import { limits } from '../limits.js';
+import { Turns } from '../turns.js';
+import type { TaskCall } from './tasks.js';
+
+const IDLE_MS = 30_000;
+/** json-p3 passes a list's items as arguments, which takes eight bytes of stack for each. */
+const STACK_MB = 64;
+
+export type Reply =
+  | { state: 'finished'; result: unknown }
+  | { state: 'failed'; code?: ErrorCode; message: string }
+  | { state: 'over-limit' };
+
+/** Worker threads that start on demand and end when idle. An owner uses one at a time, so it cannot fill the pool. */
+export class ThreadPool {
+  readonly #owners = new Turns();
+  readonly #slots = pLimit(limits.threads);
+  readonly #idle = new Map<Worker, NodeJS.Timeout>();
+
+  run(owner: string, call: TaskCall, signal?: AbortSignal): Promise<Reply> {
+    return this.#owners.take(owner, () => this.#slots(() => this.#send(call, signal)), signal);
+  }
+
+  async #send(call: TaskCall, signal?: AbortSignal): Promise<Reply> {
+    signal?.throwIfAborted();
+    const thread = this.#acquire();
+    try {
+      thread.postMessage(call);
+      const [reply] = await once(thread, 'message', { signal });
+      // A task that was stopped halfway may have left its modules in any state.
+      if (reply.state === 'over-limit') void thread.terminate();
+      else this.#release(thread);
+      return reply;
+    } catch (error) {
+      void thread.terminate();
+      if (hasErrno(error, 'ERR_WORKER_OUT_OF_MEMORY')) return { state: 'over-limit' };
+      throw error;
+    }
+  }
+
+  #acquire(): Worker {
+    const [thread] = this.#idle.keys();
+    if (!thread) {
+      const resourceLimits = { maxOldGenerationSizeMb: limits.threadMemoryMb, stackSizeMb: STACK_MB };
+      const started = new Worker(new URL('./thread-main.js', import.meta.url), { resourceLimits });
+      // A thread that was given up on may still fail, and then nobody waits for it.
+      return started.on('error', () => {});
+    }
+    clearTimeout(this.#idle.get(thread));
+    this.#idle.delete(thread);
+    thread.ref();
+    return thread;
+  }
+
+  #release(thread: Worker): void {
+    const end = (): void => {
+      this.#idle.delete(thread);
+      void thread.terminate();
+    };
+    thread.unref();
+    this.#idle.set(thread, setTimeout(end, IDLE_MS).unref());
+  }
+}
