@@ -37,6 +37,7 @@ const statuses: Partial<Record<ErrorCode, ContentfulStatusCode>> = {
   secret_missing: 422,
   host_disk_low: 429,
   store_unavailable: 503,
+  stop_unconfirmed: 504,
   engine_unavailable: 503,
 };
 

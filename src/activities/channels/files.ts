@@ -38,7 +38,7 @@ export const filesChannel = processChannel<FilesPayload>({
         utility: payload.op === 'unpack' ? filesScripts.unpack : filesScripts.write,
         args: [path, mode],
       },
-      stdin: isPatch ? contentOf(await patchedText(context.sandbox, path, given)) : given,
+      stdin: isPatch ? contentOf(await patchedText(context, path, given)) : given,
     };
   },
 

@@ -4,8 +4,9 @@ import { applyPatch, parsePatch, type StructuredPatch } from 'diff';
 import { messageOf, WritError } from '../../shared/errors.js';
 import { KiB, limits } from '../../shared/limits.js';
 import { formatBytes } from '../../shared/text.js';
-import { offload, type Requester } from '../../shared/threads/offload.js';
-import type { Content, Sandbox } from '../sandboxes/provider.js';
+import { offload } from '../../shared/threads/offload.js';
+import type { Content } from '../sandboxes/provider.js';
+import type { SandboxContext } from './channel.js';
 
 /** Splitting more than this into lines would itself hold the main thread up. */
 const MAIN_THREAD_CHARACTERS = 256 * KiB;
@@ -42,10 +43,9 @@ const applyWithinTime = offload(applyDiff, {
 
 /** The file's text with a unified diff applied. It changes nothing itself. */
 export async function patchedText(
-  sandbox: Sandbox,
+  { sandbox, step }: SandboxContext,
   path: string,
   diff: Content,
-  requester: Requester = { owner: sandbox.id },
 ): Promise<string> {
   const tooLarge = `the file and the diff must each be at most ${formatBytes(limits.patchedFileBytes)}`;
   if (diff.bytes > limits.patchedFileBytes) throw refusal(path, tooLarge);
@@ -60,5 +60,6 @@ export async function patchedText(
   await finished;
   if (current.length > limits.patchedFileBytes) throw refusal(path, tooLarge);
   if (!isUtf8(current)) throw refusal(path, 'it is not UTF-8 text. Write it whole');
+  const requester = { owner: step.operation.tenant, signal: step.interrupted };
   return applyWithinTime(requester, path, current.toString(), await text(await diff.open()));
 }

@@ -4,6 +4,8 @@ import { hasCode, messageOf } from '../../shared/errors.js';
 import { cutCheck } from '../../shared/fit-observation.js';
 import { isObject, type JsonObject, mapStrings } from '../../shared/json.js';
 import { type CheckResult, streamNames } from '../../shared/observation.js';
+import { isMasked } from '../../shared/secrets/flags.js';
+import { TrackedSecrets } from '../../shared/secrets/known-secrets.js';
 import { shorten } from '../../shared/text.js';
 import { fillCheckWithinTime } from '../../shared/threads/fill.js';
 import { placeholderValuesOf, type Step } from '../step.js';
@@ -28,10 +30,9 @@ export async function runChecks(step: Step, checks: Check[], result?: JsonObject
 
 /** Fit for the ledger: short, and with no secret. */
 export function maskedAndCut({ known }: Step, check: CheckResult): CheckResult {
-  return cutCheck(
-    mapStrings(check, (text) => known.maskText(text)),
-    KEPT_CHARACTERS,
-  );
+  const tracked = new TrackedSecrets(known);
+  const shown = mapStrings(check, (text) => tracked.maskText(text));
+  return cutCheck(tracked.hasMasked ? { ...shown, masked: true } : shown, KEPT_CHARACTERS);
 }
 
 async function pollCheck(step: Step, check: Check, result?: JsonObject): Promise<Omit<CheckResult, 'name'>> {
@@ -58,16 +59,22 @@ async function readCheck(step: Step, check: Check, result?: JsonObject): Promise
     const { probe, find, expect } = await fillCheckWithinTime(requester, check, values);
     expected = expect;
     const found = await readProbe(step, probe, check.files);
+    const masked = isMasked(found) || undefined;
     const listed = find && (await findWithinTime(requester, find, found));
     if (listed && listed.count !== 1)
-      return { passed: false, expected: { ...find.where, ...expected }, actual: { [find.in]: listed.items } };
+      return {
+        passed: false,
+        expected: { ...find.where, ...expected },
+        actual: { [find.in]: listed.items },
+        masked,
+      };
     const compared = listed ? { ...found, body: listed.items[0] } : found;
     const { passed, actual } = await compareWithinTime(requester, expected, compared);
     if (passed && isHollowPass(expected, found))
       throw new Error(
         'The probe answered with an error, which shows nothing to be missing. If that is right, also expect its status or exitCode.',
       );
-    return { passed, expected, actual, output: passed ? undefined : outputOf(found) };
+    return { passed, expected, actual, output: passed ? undefined : outputOf(found), masked };
   } catch (error) {
     // The step is tried again when the store is back, and the sandbox waits for it.
     if (hasCode(error, 'store_unavailable')) throw error;

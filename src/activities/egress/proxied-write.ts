@@ -2,6 +2,7 @@ import type { IncomingMessage, OutgoingHttpHeaders } from 'node:http';
 import type { Socket } from 'node:net';
 import { Transform } from 'node:stream';
 import { limits } from '../../shared/limits.js';
+import { decodeBody } from '../../shared/network/media-type.js';
 import type { HttpTarget } from '../../shared/network/targets.js';
 import { isUnclearStatus, resendDeadline } from '../../shared/network/write-answers.js';
 import { parseBody } from '../channels/remote/answers.js';
@@ -161,7 +162,7 @@ export class ProxiedWrite {
     if (!success) return 'answered';
     const truncated = !complete || this.#answerBytes > limits.resultBytes;
     const body = parseBody(
-      Buffer.concat(this.#kept).toString(),
+      decodeBody(Buffer.concat(this.#kept), headers['content-type']),
       headers['content-type'],
       this.passage.session,
     );

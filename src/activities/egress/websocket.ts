@@ -35,7 +35,7 @@ export async function bridgeWebSocket(
   if (permit.writes) passage.session.traffic?.sending(event);
   socket.once('close', () => connection.end());
   event.address = connection.remoteAddress;
-  const protocols = request.headers['sec-websocket-protocol']?.split(/\s*,\s*/);
+  const protocols = request.headers['sec-websocket-protocol']?.split(',').map((name) => name.trim());
   const outside = new WebSocket(url, protocols, {
     ...OPTIONS,
     headers: Object.fromEntries(headers),
