@@ -56,30 +56,31 @@ async function transact(
   sending: Sending,
   context: SqlContext,
 ): Promise<Outcome> {
-  const { client, ask, socket } = connection;
+  const { client, ask, finish, socket } = connection;
   let stopping: Promise<unknown> | undefined;
+  let hasBegun = false;
   const stop = (): void => {
-    setTimeout(() => socket.destroy(), sending.isSent ? 0 : STOP_WITHIN_MS).unref();
-    // A COMMIT is left to end as it will, and is then asked about.
-    if (!sending.isSent) stopping = connection.cancel().catch(() => socket.destroy());
+    // A BEGIN may be waiting in a pooler's queue. A COMMIT is left to end as it will, and is then asked about.
+    const mayBeRunning = hasBegun && !sending.isSent;
+    setTimeout(() => socket.destroy(), mayBeRunning ? STOP_WITHIN_MS : 0).unref();
+    if (mayBeRunning) stopping = connection.cancel().catch(() => socket.destroy());
   };
   sending.signal.addEventListener('abort', stop);
   try {
     await context.arm(null);
     await client.query(`BEGIN READ ${payload.write ? 'WRITE' : 'ONLY'}; ${settingsFor(context.timeoutMs)}`);
+    hasBegun = true;
     const ran = await runStatements(payload, connection, sending.signal, context);
-    const { id } = await ask(
-      `SELECT pg_catalog.pg_current_xact_id${payload.write ? '' : '_if_assigned'}() AS id`,
-    );
     if (!payload.write) {
+      const { id } = await ask('SELECT pg_catalog.pg_current_xact_id_if_assigned() AS id');
       // A statement can find a way to switch read-only off, but nothing commits what it then does.
       const outcome = id ? await escapeOf(payload, connection) : done(payload, ran);
-      await client.query('ROLLBACK');
+      await finish('ROLLBACK');
       return outcome;
     }
-    const note: Note = { ...ran, transaction: await markOf(String(id), context, sending.signal) };
+    const note: Note = { ...ran, transaction: await markOf(connection, context, sending.signal) };
     await sending.begin(socket, note);
-    const committing = client.query('COMMIT');
+    const committing = finish('COMMIT');
     await Promise.all([committing, context.sent()]);
     return done(payload, ran);
   } finally {

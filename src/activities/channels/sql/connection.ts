@@ -23,9 +23,22 @@ export interface Connection {
   socket: Socket;
   /** The first row of one of Writ's own queries. */
   ask(text: string, ...values: string[]): Promise<Record<string, string | null>>;
+  /** Ends the transaction, which is the connection's last. */
+  finish(command: 'COMMIT' | 'ROLLBACK'): Promise<void>;
+  /** The process id given at login. A pooler makes one up. */
+  loginPid: number;
   /** Asks the server, over another connection, to stop the statement that is running. */
   cancel(): Promise<void>;
 }
+
+/** Fields of pg's client that its types leave out. */
+interface ClientInternals {
+  connectionParameters: object;
+  processID: number;
+  secretKey: number;
+}
+
+const internalsOf = (client: pg.Client): ClientInternals => client as unknown as ClientInternals;
 
 /** Logs in through the outlet. A lost connection fails whatever is waiting on it. */
 export async function withConnection<T>(
@@ -45,10 +58,13 @@ export async function withConnection<T>(
       host: hostOf(place),
       application_name: 'writ',
       types: asText,
+      pipeline: true,
       ssl: isSecure && { secureContext: context.outlet.trustFor(target), rejectUnauthorized: true },
       // pg dials for itself, and this socket is already connected to an address that was checked.
       stream: () => Object.assign(socket, { connect: () => process.nextTick(() => socket.emit('connect')) }),
     });
+    // pg fills empty `options` from PGOPTIONS, and PgBouncer refuses a login that has any.
+    Object.assign(internalsOf(client).connectionParameters, { options: login.options });
     client.on('error', () => {});
     const hangUp = (): void => void socket.destroy();
     signal.addEventListener('abort', hangUp);
@@ -60,6 +76,8 @@ export async function withConnection<T>(
         client,
         socket,
         ask: async (text, ...values) => (await client.query(text, values)).rows[0] ?? {},
+        finish: (command) => finish(client, command),
+        loginPid: internalsOf(client).processID,
         cancel: () =>
           dial(AbortSignal.timeout(CANCEL_WITHIN_MS), (other) => sendCancel(client, other.socket)),
       });
@@ -71,6 +89,20 @@ export async function withConnection<T>(
         : error;
     }
   });
+}
+
+/**
+ * A pooler would hand the server session to its next client, with whatever the statements left there: settings,
+ * a role, temporary tables, advisory locks. PgBouncer closes a session whose client leaves inside a transaction,
+ * so an empty one is begun in the same packet.
+ */
+async function finish(client: pg.Client, command: string): Promise<void> {
+  const { stream } = client.connection;
+  stream.cork();
+  const answers = Promise.allSettled([client.query(command), client.query('BEGIN')]);
+  stream.uncork();
+  const [ended] = await answers;
+  if (ended.status === 'rejected') throw ended.reason;
 }
 
 /** Everything is said outright, since pg would fill a gap from the worker's own PG* variables. */
@@ -93,7 +125,7 @@ function parseAddress(
         user,
         password: () => password,
         database: setting('dbname', url.pathname.slice(1)) || user,
-        options: setting('options') || ' ',
+        options: setting('options'),
       },
       wantsTls: ['', 'allow', 'prefer'].includes(mode) ? undefined : mode !== 'disable',
     };
@@ -128,7 +160,7 @@ function meter(client: pg.Client, { count }: Line): void {
 }
 
 async function sendCancel(client: pg.Client, socket: Socket): Promise<void> {
-  const { processID, secretKey } = client as unknown as Record<'processID' | 'secretKey', number>;
+  const { processID, secretKey } = internalsOf(client);
   const request = Buffer.alloc(16);
   for (const [at, value] of [request.length, CANCEL_REQUEST_CODE, processID, secretKey].entries())
     request.writeInt32BE(value, 4 * at);

@@ -16,7 +16,8 @@ export async function valuesOf({ query, params = [] }: Statement, client: pg.Cli
 function parameterTypesOf(text: string, client: pg.Client): Promise<number[]> {
   let types: number[] = [];
   return new Promise((resolve, reject) => {
-    client.query({
+    // A pipelined connection takes only instances of pg.Query.
+    const describe = Object.assign(new pg.Query(text), {
       submit(connection: pg.Connection) {
         connection.once('parameterDescription', ({ dataTypeIDs }) => {
           types = dataTypeIDs;
@@ -28,6 +29,7 @@ function parameterTypesOf(text: string, client: pg.Client): Promise<number[]> {
       handleRowDescription() {},
       handleError: reject,
       handleReadyForQuery: () => resolve(types),
-    } as pg.Submittable);
+    });
+    client.query(describe);
   });
 }
