@@ -1,7 +1,6 @@
 import { existsSync, readFileSync } from 'node:fs';
-import { homedir } from 'node:os';
-import { join } from 'node:path';
 import { z } from 'zod';
+import { locateEngine } from '../activities/sandboxes/docker/locate-engine.js';
 import { capabilitySchema, findMisfit } from '../shared/capabilities.js';
 import { parseDocument } from '../shared/document.js';
 import { imageReference } from '../shared/environment.js';
@@ -47,20 +46,20 @@ export function configSchema(home: Home) {
         host: z
           .string()
           .regex(/^(unix:\/\/\/.+|tcp:\/\/[^/]+:\d+\/?)$/, 'must be unix:///path or tcp://host:port')
-          .default(defaultDockerHost),
-        certPath: z.preprocess(
-          (given) => given ?? (process.env.DOCKER_CERT_PATH || undefined),
-          path.optional(),
-        ),
+          .optional(),
+        certPath: path.optional(),
         image: imageReference.default('node:22-bookworm'),
         helperImage: imageReference.default('busybox:1.37-musl'),
         relayImage: imageReference.default('node:22-alpine'),
         runtime: z.string().optional(),
         isolation: z.enum(['container', 'vm']).default('container'),
-      }).refine(({ isolation, runtime }) => isolation !== 'vm' || (runtime && !/^c?runc?$/.test(runtime)), {
-        path: ['isolation'],
-        message: 'can be vm only with a runtime that starts virtual machines, such as Kata',
-      }),
+      })
+        .refine(({ isolation, runtime }) => isolation !== 'vm' || (runtime && !/^c?runc?$/.test(runtime)), {
+          path: ['isolation'],
+          message: 'can be vm only with a runtime that starts virtual machines, such as Kata',
+        })
+        // Looked up as the file is read, so a worker that restarts stays with the engine that has its sandboxes.
+        .transform(({ host, certPath, ...others }) => ({ ...others, ...locateEngine({ host, certPath }) })),
     }),
     browser: section({
       program: z.string().min(1).optional(),
@@ -103,9 +102,4 @@ export function loadConfig(home: Home): Config {
     ? parseDocument(readFileSync(home.config), 'invalid_config', home.config)
     : {};
   return validate(configSchema(home), given, 'invalid_config', home.config);
-}
-
-function defaultDockerHost(): string {
-  const desktop = join(homedir(), '.docker', 'run', 'docker.sock');
-  return process.env.DOCKER_HOST || `unix://${existsSync(desktop) ? desktop : '/var/run/docker.sock'}`;
 }

@@ -1,6 +1,6 @@
-import { readFileSync } from 'node:fs';
+import { existsSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
-import { PassThrough, type Readable, Writable } from 'node:stream';
+import { type Duplex, PassThrough, type Readable, Writable } from 'node:stream';
 import { pipeline } from 'node:stream/promises';
 import Docker from 'dockerode';
 import { poll } from '../../../shared/poll.js';
@@ -14,7 +14,7 @@ const FRAME_HEADER_BYTES = 8;
 export interface EngineAddress {
   /** unix:///path or tcp://host:port */
   host: string;
-  /** A folder with ca.pem, cert.pem and key.pem. */
+  /** Turns TLS on. A folder with any of ca.pem, cert.pem and key.pem. */
   certPath?: string;
   apiVersion?: string;
 }
@@ -23,14 +23,17 @@ export interface EngineAddress {
 export function connect({ host, certPath, apiVersion }: EngineAddress, timeoutMs?: number): Docker {
   const url = new URL(host);
   const isSocket = url.protocol === 'unix:';
-  const [ca, cert, key] = ['ca', 'cert', 'key'].map((name) =>
-    certPath && !isSocket ? readFileSync(join(certPath, `${name}.pem`)) : undefined,
-  );
+  const tlsFolder = isSocket ? undefined : certPath;
+  const [ca, cert, key] = ['ca', 'cert', 'key'].map((name) => {
+    const file = tlsFolder && join(tlsFolder, `${name}.pem`);
+    return file && existsSync(file) ? readFileSync(file) : undefined;
+  });
+  if (tlsFolder && !ca && !cert) throw new Error(`${tlsFolder} has neither ca.pem nor cert.pem`);
   return new Docker({
     socketPath: isSocket ? host.slice('unix://'.length) : undefined,
     host: isSocket ? undefined : url.hostname,
     port: isSocket ? undefined : url.port,
-    protocol: ca ? 'https' : 'http',
+    protocol: tlsFolder ? 'https' : 'http',
     ca,
     cert,
     key,
@@ -77,6 +80,26 @@ export function demultiplex(
     }
   };
   return new Writable({ write: (chunk, _, done) => void consume(chunk).then(() => done(), done) });
+}
+
+/**
+ * Attaches with an empty request body. dockerode's own `attach` sends its options as a body, or an empty chunked
+ * one. An engine that takes over the connection without reading the body passes those bytes to the container's stdin.
+ */
+export function attach({ modem, id }: Docker.Container, { stdin }: { stdin: boolean }): Promise<Duplex> {
+  const request = {
+    method: 'POST',
+    path: `/containers/${id}/attach?`,
+    options: { stream: true, stdin, stdout: true, stderr: true },
+    headers: { 'Content-Type': 'text/plain' },
+    file: Buffer.alloc(0),
+    hijack: true,
+    isStream: true,
+    statusCodes: { 404: 'no such container', 500: 'server error' },
+  };
+  return new Promise((resolve, reject) =>
+    modem.dial(request, (error: Error | null, socket: Duplex) => (error ? reject(error) : resolve(socket))),
+  );
 }
 
 export async function execute(

@@ -3,10 +3,11 @@ import type { Isolation } from '../../../shared/environment.js';
 import { messageOf } from '../../../shared/errors.js';
 import { blocker, type Problem } from '../provider.js';
 import { chooseApiVersion, connect, type EngineAddress } from './engine.js';
+import type { EngineLocation } from './locate-engine.js';
 
 const ANSWER_WITHIN_MS = 10_000;
 
-export interface DockerSettings extends EngineAddress {
+export type DockerSettings = EngineLocation & {
   stateFolder: string;
   image: string;
   /** Must have a static BusyBox in /bin. */
@@ -17,7 +18,7 @@ export interface DockerSettings extends EngineAddress {
   /** What the operator says that the runtime gives. */
   isolation: Isolation;
   maxOutputMb: number;
-}
+};
 
 /** An engine that can keep Writ's promises. */
 export interface Engine {
@@ -31,13 +32,19 @@ export interface Engine {
 }
 
 export async function inspectEngine(settings: DockerSettings): Promise<Engine | Problem> {
+  if ('whyNoEngine' in settings) {
+    return blocker(
+      settings.whyNoEngine,
+      'Choose another Docker endpoint, or name one under sandbox.docker.host in writ.yaml; `ssh -L` can forward a remote socket',
+    );
+  }
   const address: EngineAddress = { host: settings.host, certPath: settings.certPath };
   let info: Awaited<ReturnType<Docker['info']>>;
   try {
     address.apiVersion = chooseApiVersion(await connect(address, ANSWER_WITHIN_MS).version());
     info = await connect(address, ANSWER_WITHIN_MS).info();
   } catch (error) {
-    return noAnswer(settings, error);
+    return noAnswer(address, error);
   }
   const runtime: string = settings.runtime ?? info.DefaultRuntime;
   if (!Object.hasOwn(info.Runtimes ?? {}, runtime)) {

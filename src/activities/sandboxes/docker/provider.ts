@@ -65,7 +65,7 @@ export class DockerProvider extends SupervisedProvider {
     if ('severity' in engine) return { features: [], details: [], problems: [engine] };
     const silence = await engine.docker.ping().then(
       () => undefined,
-      (error) => noAnswer(this.settings, error),
+      (error) => noAnswer(engine.address, error),
     );
     if (silence) return { features: [], details: [], problems: [silence] };
     return {

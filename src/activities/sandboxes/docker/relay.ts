@@ -6,7 +6,7 @@ import type Docker from 'dockerode';
 import { MiB } from '../../../shared/limits.js';
 import { oneLine } from '../../../shared/text.js';
 import type { Accept, Listener } from '../provider.js';
-import { demultiplex, tolerate } from './engine.js';
+import { attach, demultiplex, tolerate } from './engine.js';
 
 /** Brings a pod's connections out through the engine's API, which is all that the worker shares with it. */
 export async function startRelay(
@@ -19,13 +19,7 @@ export async function startRelay(
   // A worker that died may have left one.
   await remove();
   await docker.createContainer(options);
-  const socket = (await container.attach({
-    stream: true,
-    hijack: true,
-    stdin: true,
-    stdout: true,
-    stderr: true,
-  })) as Duplex;
+  const socket = await attach(container, { stdin: true });
 
   let complaint = '';
   const incoming = new PassThrough();
