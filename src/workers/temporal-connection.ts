@@ -17,6 +17,8 @@ export interface Temporal {
   client: Client;
   namespace: string;
   dataConverter: DataConverter;
+  /** Not the server that `writ up` starts. */
+  isOutside: boolean;
 }
 
 function tlsOf({ tls }: Config['temporal']): NativeConnectionOptions['tls'] {
@@ -69,7 +71,7 @@ export async function connectTemporal(
       });
       const client = new Client({ connection, namespace, dataConverter });
       await client.workflowService.describeNamespace({ namespace });
-      return { connection, client, namespace, dataConverter };
+      return { connection, client, namespace, dataConverter, isOutside: settings.address !== undefined };
     } catch (cause) {
       if (Date.now() < deadline) continue;
       throw new WritError(

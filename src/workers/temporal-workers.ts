@@ -1,3 +1,4 @@
+import { readFileSync } from 'node:fs';
 import { createRequire } from 'node:module';
 import { Worker, type WorkerOptions } from '@temporalio/worker';
 import type { ControlDependencies, Dependencies } from '../activities/dependencies.js';
@@ -10,25 +11,47 @@ import type { Temporal } from './temporal-connection.js';
 const SPARE_SLOTS = 512;
 const CONTROL_SLOTS = 1024;
 
-const common = {
-  // Stopping interrupts the steps at once. Their workloads go on, and the next worker attaches.
-  shutdownGraceTime: 0,
-  shutdownForceTime: '5s',
-  // By default a heartbeat is held back until shortly before it is due.
-  maxHeartbeatThrottleInterval: '1s',
-} satisfies Partial<WorkerOptions>;
+/**
+ * Temporal Cloud bills each heartbeat, so an outside server gets few. No cancel travels by heartbeat, and
+ * retry-steps.ts spares a dead worker's steps the long timeout.
+ */
+const OUTSIDE_HEARTBEAT = { everyMs: 30_000, timeoutMs: 60_000 };
+
+function commonOptions({
+  connection,
+  namespace,
+  dataConverter,
+  isOutside,
+}: Temporal): Partial<WorkerOptions> {
+  return {
+    connection,
+    namespace,
+    dataConverter,
+    // Stopping interrupts the steps at once. Their workloads go on, and the next worker attaches.
+    shutdownGraceTime: 0,
+    shutdownForceTime: '5s',
+    // By default a heartbeat is held back until shortly before it is due.
+    maxHeartbeatThrottleInterval: isOutside ? OUTSIDE_HEARTBEAT.everyMs : '1s',
+  };
+}
+
+/** Workflow code cannot read the configuration, so its one setting is filled in as a bundler's `define` would. */
+function workflowBundle({ isOutside }: Temporal): WorkerOptions['workflowBundle'] {
+  const code = readFileSync(createRequire(import.meta.url).resolve('#workflow-bundle'), 'utf8');
+  if (!isOutside) return { code };
+  return { code: code.replaceAll('WRIT_HEARTBEAT_TIMEOUT_MS', String(OUTSIDE_HEARTBEAT.timeoutMs)) };
+}
 
 export function createControlWorker(
-  { client, ...temporal }: Temporal,
+  temporal: Temporal,
   deps: ControlDependencies,
   workflows: Workflows,
   steps?: HostSteps,
 ): Promise<Worker> {
   return Worker.create({
-    ...common,
-    ...temporal,
+    ...commonOptions(temporal),
     taskQueue: CONTROL_QUEUE,
-    workflowBundle: { codePath: createRequire(import.meta.url).resolve('#workflow-bundle') },
+    workflowBundle: workflowBundle(temporal),
     activities: createControlActivities(deps, workflows, steps?.headStart),
     // Each caller that waits on a doubt holds one.
     maxConcurrentActivityTaskExecutions: CONTROL_SLOTS,
@@ -39,13 +62,13 @@ export function createControlWorker(
 }
 
 export function createHostWorkers(
-  { client, ...temporal }: Temporal,
+  temporal: Temporal,
   deps: Dependencies,
   steps: HostSteps,
   slots: number,
 ): Promise<Worker[]> {
   const { id } = deps.host.settings;
-  const options = { ...common, ...temporal, maxConcurrentActivityTaskExecutions: slots + SPARE_SLOTS };
+  const options = { ...commonOptions(temporal), maxConcurrentActivityTaskExecutions: slots + SPARE_SLOTS };
   return Promise.all([
     Worker.create({ ...options, taskQueue: hostQueue(id), activities: steps.activities }),
     Worker.create({ ...options, taskQueue: killQueue(id), activities: createKillActivities(deps) }),

@@ -16,8 +16,15 @@ import { awaitMove, suspectMove, takeSuspicion, untilMoved } from './whereabouts
 /** For ever: the ledger makes every step safe to repeat, and giving up would strand a sandbox. */
 const retry = { initialInterval: '200ms', maximumInterval: '3s' } as const;
 
+/** The worker fills this in as it loads the bundle. Replay does not compare an activity's timeouts. */
+declare const WRIT_HEARTBEAT_TIMEOUT_MS: number | undefined;
+
 /** An action's own time limit is kept on its host. Heartbeats only tell that its worker died. */
-export const attended: ActivityOptions = { startToCloseTimeout: '365d', heartbeatTimeout: '4s', retry };
+export const attended: ActivityOptions = {
+  startToCloseTimeout: '365d',
+  heartbeatTimeout: typeof WRIT_HEARTBEAT_TIMEOUT_MS === 'number' ? WRIT_HEARTBEAT_TIMEOUT_MS : '4s',
+  retry,
+};
 
 /** A regular activity costs about 20 ms. No effect ever runs in a local one. */
 export const local = proxyLocalActivities<

@@ -6,7 +6,7 @@ import { afterAll, describe, expect, test } from 'vitest';
 import { startTemporal } from '../support/cluster.js';
 import { handleOn } from '../support/environments.js';
 import { makeCertificates, onLoopback } from '../support/network/sites.js';
-import { eventually, temporaryFolder } from '../support/processes.js';
+import { eventually, processesWith, temporaryFolder, uniqueSeconds } from '../support/processes.js';
 import { describeUnless, useStack } from '../support/setups.js';
 import { change, shell } from '../support/stack.js';
 import { useServer } from '../support/targets/index.js';
@@ -16,7 +16,7 @@ import { textOfHistory, useTemporal } from '../support/temporal.js';
 /** Stands for a managed Temporal: TLS with a client certificate, and an API key on every call. */
 async function startGuard(temporalPort, tls, apiKey) {
   const onward = http2.connect(`http://127.0.0.1:${temporalPort}`).on('error', () => {});
-  const calls = { passed: 0, refused: 0 };
+  const calls = { passed: 0, refused: 0, heartbeats: 0 };
   const server = http2.createSecureServer({
     ...tls,
     ca: readFileSync(tls.caFile),
@@ -30,6 +30,7 @@ async function startGuard(temporalPort, tls, apiKey) {
       return near.respond({ 'content-type': 'application/grpc', 'grpc-status': '16' }, { endStream: true });
     }
     calls.passed++;
+    if (headers[':path'].endsWith('/RecordActivityTaskHeartbeat')) calls.heartbeats++;
     const far = near.pipe(onward.request({ ...headers, ':scheme': 'http' }).on('error', () => {}));
     near.on('close', () => far.close(http2.constants.NGHTTP2_CANCEL));
     far.on('response', (answer) => {
@@ -68,6 +69,7 @@ describe('an outside Temporal', () => {
     config: configWith(`\${env:${'TEMPORAL_KEY'}}`),
     env: { TEMPORAL_KEY: API_KEY },
   }));
+  const direct = useTemporal(() => ({ status: { temporal: temporal.settings } }));
 
   test('is reached over TLS with an API key, and no server of our own is started', async () => {
     expect((await stack().execute(shell('echo far'))).result.stdout.text).toBe('far\n');
@@ -77,6 +79,45 @@ describe('an outside Temporal', () => {
       existsSync(join(stack().home, 'temporal.db')),
     ]).toEqual([true, 0, false]);
   });
+
+  const stepOf = async (operationId) => {
+    const { workflowId } = (await stack().client.record(operationId)).placement;
+    return (await direct.client().workflow.getHandle(workflowId).describe()).raw.pendingActivities[0];
+  };
+
+  test('gets few heartbeats, and a cancel waits for none', async () => {
+    const [before, seconds] = [guard.calls.heartbeats, uniqueSeconds()];
+    const id = await stack().begin(`sleep 6; echo go; sleep ${seconds}`);
+    expect((await stack().client.cancel(id, '30s')).status).toBe('cancelled');
+    expect(processesWith(seconds)).toEqual([]);
+    // The first of each step is sent at once: those of the command, and of the kill if that took a second.
+    expect(guard.calls.heartbeats - before).toBeLessThanOrEqual(3);
+  });
+
+  test("hands a killed worker's step to the next worker, without waiting for its heartbeat to time out", async () => {
+    const id = await stack().begin(`echo go; sleep ${uniqueSeconds()}`);
+    await stack().crash('worker');
+    const { lastFailure } = await eventually('the retry', async () => {
+      const step = await stepOf(id);
+      return step.attempt > 1 && step;
+    });
+    expect(lastFailure.applicationFailureInfo?.type).toBe('host_unreachable');
+    expect(await stack().client.cancel(id, '30s')).toMatchObject({
+      status: 'cancelled',
+      result: { stdout: { text: 'go\n' } },
+    });
+  });
+
+  test.each(['é', '🌍'])(
+    'that takes ids of 255 bytes runs the longest operationIds of %s',
+    async (character) => {
+      for (const last of ['a', 'b']) {
+        const operationId = character.repeat(199) + last;
+        const { result } = await stack().client.submit(shell(`echo ${last}`, { operationId }), '60s');
+        expect(result.stdout.text).toBe(`${last}\n`);
+      }
+    },
+  );
 
   test('that refuses the key is named, and the key is not', async () => {
     stack().configure(configWith('the-wrong-key'));

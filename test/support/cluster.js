@@ -22,6 +22,8 @@ export async function startTemporal() {
         '--dynamic-config-value',
         'history.transferProcessorMaxPollRPS=2000',
       ],
+      // As in Temporal's sample configuration for SQL databases.
+      ...['--dynamic-config-value', 'limit.maxIDLength=255'],
     ],
     join(folder, 'log'),
   );

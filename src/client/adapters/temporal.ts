@@ -3,6 +3,7 @@ import type { RequestDraft, RequestType } from '../../shared/drafts.js';
 import { asJson, type JsonObject } from '../../shared/json.js';
 import type { ObservationOf } from '../../shared/results.js';
 import { CONTROL_QUEUE, EXECUTION_WORKFLOW } from '../../shared/temporal-names.js';
+import { fitWorkflowId } from '../../shared/workflow-id.js';
 import type { TicketActivities, TicketAnswer } from '../ticket-activities.js';
 
 export interface OperationOptions {
@@ -55,9 +56,12 @@ export function writOperations(workflow: typeof Workflow): Execute {
       : await ticketFor(request, waitForApproval);
     if ('rejection' in answer) return answer.rejection as ObservationOf<Type>;
 
+    // The ledger is the fence, so each try has a workflow of its own.
+    const suffix = `/${workflow.uuid4()}`;
+    const [wholeId, fittedId] = [operationId + suffix, fitWorkflowId(operationId, suffix)];
     return workflow.executeChild(EXECUTION_WORKFLOW, {
-      // The ledger is the fence, so each try has a workflow of its own.
-      workflowId: `${operationId}/${workflow.uuid4()}`,
+      // A history that has a child under the whole id must replay with that id.
+      workflowId: fittedId !== wholeId && workflow.patched('writ-fit-workflow-id') ? fittedId : wholeId,
       taskQueue: CONTROL_QUEUE,
       // By default a child is terminated with its parent, which would stop nothing.
       parentClosePolicy: 'REQUEST_CANCEL',

@@ -1,6 +1,7 @@
 import type { Worker } from '@temporalio/worker';
 import type { ControlDependencies } from '../../activities/dependencies.js';
 import type { HostSteps } from '../../activities/index.js';
+import { RETRY_AWAY_EVERY_MS, retryStepsOfAwayHosts } from '../retry-steps.js';
 import { scheduleSweep } from '../sweep-schedule.js';
 import { createControlWorker } from '../temporal-workers.js';
 import { HostWatch, WATCH_EVERY_MS } from './host-watch.js';
@@ -35,6 +36,13 @@ export async function startControl(
   if (config.ledger.postgres) {
     const watch = new HostWatch(context);
     keepDoing(context, 'Watching the hosts', () => watch.look(), WATCH_EVERY_MS);
+    if (temporal.isOutside)
+      keepDoing(
+        context,
+        "Retrying an away host's steps",
+        () => retryStepsOfAwayHosts(context),
+        RETRY_AWAY_EVERY_MS,
+      );
   }
   return worker;
 }

@@ -6,6 +6,7 @@ import { WritError } from '../../shared/errors.js';
 import type { Offer } from '../../shared/placement.js';
 import type { HostReport } from '../../stores/ledger/hosts.js';
 import { now } from '../../stores/ledger/tables.js';
+import { retryStepsOfLastWorker } from '../retry-steps.js';
 import { createHostWorkers } from '../temporal-workers.js';
 import { keepDoing, type RoleContext } from './role.js';
 
@@ -44,6 +45,7 @@ export async function startHost(context: RoleContext, steps: HostSteps): Promise
   if (['lost', 'gone'].includes((await ledger.hosts.find(id))?.state ?? ''))
     await ledger.evacuation.giveUp(id);
   await resumeResidents(deps);
+  if (temporal.isOutside) await retryStepsOfLastWorker(context);
   const workers = await createHostWorkers(temporal, deps, steps, config.host.slots);
   await Promise.all([warmed, ledger.hosts.register(report())]);
 

@@ -1,0 +1,57 @@
+import { ActivityNotFoundError, type Client, WorkflowNotFoundError } from '@temporalio/client';
+import { ApplicationFailure } from '@temporalio/common';
+import pLimit from 'p-limit';
+import { reconciliationId } from '../shared/temporal-names.js';
+import type { Operation } from '../stores/ledger/operation.js';
+import type { RoleContext } from './roles/role.js';
+
+export const RETRY_AWAY_EVERY_MS = 5000;
+const WORKFLOWS_AT_ONCE = 16;
+/** Of Temporal's `PendingActivityState`. */
+const STARTED = 2;
+
+/**
+ * Has Temporal retry the steps that a dead or silent worker had taken, without waiting for their heartbeats to time
+ * out. This is as safe as that timeout: a step that still runs goes on, and its successor waits for it.
+ */
+async function retryStartedSteps(
+  client: Client,
+  operations: Pick<Operation, 'key' | 'workflowId'>[],
+): Promise<void> {
+  const workflowIds = operations.flatMap(({ key, workflowId }) => [workflowId, reconciliationId(key)]);
+  await pLimit(WORKFLOWS_AT_ONCE).map(workflowIds, async (workflowId) => {
+    try {
+      const { runId, raw } = await client.workflow.getHandle(workflowId).describe();
+      for (const { activityId, state } of raw.pendingActivities ?? []) {
+        if (!activityId || state !== STARTED) continue;
+        const failure = ApplicationFailure.retryable(
+          'The worker that took this step is gone',
+          'host_unreachable',
+        );
+        await client.activity.fail({ workflowId, runId, activityId }, failure);
+      }
+    } catch (error) {
+      if (!(error instanceof WorkflowNotFoundError || error instanceof ActivityNotFoundError)) throw error;
+    }
+  });
+}
+
+/** Call before this host's worker polls. If it fails, the heartbeat timeout does the same a minute later. */
+export async function retryStepsOfLastWorker({ deps, temporal, log }: RoleContext): Promise<void> {
+  const own = (await deps.ledger.operations.unreleased()).filter(
+    ({ host }) => host === deps.host.settings.id,
+  );
+  await retryStartedSteps(temporal.client, own).catch((error) =>
+    log.warn({ err: error }, "Retrying the last worker's steps failed"),
+  );
+}
+
+/** Needs repeating, since the polls of a frozen worker stay open and take the retried step again. */
+export async function retryStepsOfAwayHosts({ deps, temporal }: RoleContext): Promise<void> {
+  const away = (await deps.ledger.hosts.all()).flatMap(({ id, state }) => (state === 'away' ? id : []));
+  if (away.length === 0) return;
+  const waiting = (await deps.ledger.operations.unreleased()).filter(
+    ({ host, status }) => status === 'running' && away.includes(host),
+  );
+  await retryStartedSteps(temporal.client, waiting);
+}
