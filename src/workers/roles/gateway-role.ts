@@ -10,6 +10,7 @@ import { announceNext } from '../../policy/webhook.js';
 import { listingsOf } from '../../shared/capabilities.js';
 import { DEFAULT_TENANT } from '../../shared/defaults.js';
 import { messageOf, WritError } from '../../shared/errors.js';
+import { limits } from '../../shared/limits.js';
 import { checkpointSqlite } from '../../stores/ledger/sqlite.js';
 import { emptyLogOf } from '../../stores/sqlite-copy.js';
 import { installationOf } from '../home.js';
@@ -66,12 +67,12 @@ export async function startGateway(context: RoleContext, port: number, health: o
     reportError: (error) => log.error(error),
   });
   const { listen } = config.gateway;
-  // An upload may take longer than Node's five minutes for a request.
+  // An upload may take longer than Node's five minutes for a request. Lifting that limit also lifts the one on headers.
   const server = serve({
     fetch: gateway.fetch,
     hostname: listen,
     port,
-    serverOptions: { requestTimeout: 0 },
+    serverOptions: { requestTimeout: 0, headersTimeout: limits.bodyIdleMs },
   });
   server.on('connect', (request, socket, head) => serveConnect(gateway, request, socket, head));
   await once(server, 'listening').catch((cause) => {
