@@ -6,12 +6,22 @@ import { shorten } from './text.js';
 /** Reads a YAML or JSON file's bytes into plain data. */
 export function parseDocument(bytes: Uint8Array, code: ErrorCode, what: string): unknown {
   // YAML counts a lone CR as a line break, and this parser does not.
-  const text = decodeText(bytes, code, what).replace(/\r\n?/g, '\n');
+  const text = withoutJsonComments(decodeText(bytes, code, what).replace(/\r\n?/g, '\n'));
   try {
     const document = parseYaml(text, { merge: true, resolveKnownTags: false, logLevel: 'error' });
-    if (document.errors[0]) throw document.errors[0];
+    if (document.errors[0]) throw slashComment(text) ?? document.errors[0];
     visit(document, {
-      Scalar(_, { value, source = '' }) {
+      Scalar(key, { value, source = '', type, range }, path) {
+        // YAML reads such a comment as text, and joins it to the key or the document that follows.
+        const startsEntry = key === 'key' || path.length === 1;
+        if (
+          type === 'PLAIN' &&
+          range &&
+          (startsEntry || /\n\s*\/[/*]/.test(text.slice(range[0], range[1])))
+        ) {
+          const comment = slashComment(text, range[0], range[1]);
+          if (comment) throw comment;
+        }
         if (typeof value === 'number' && /^-?\d+\.\d+$/.test(source) && !isSafeNumber(source))
           throw new Error(`${source} has more digits than a number keeps; put it in quotes`);
       },
@@ -21,6 +31,32 @@ export function parseDocument(bytes: Uint8Array, code: ErrorCode, what: string):
     const reason = shorten(messageOf(cause).trimEnd(), 600);
     throw new WritError(code, `${what} is not valid YAML or JSON: ${reason}`, { cause });
   }
+}
+
+const STRING = /"[^"\\\n]*(?:\\.[^"\\\n]*)*"/.source;
+const STRING_OR_COMMENT = new RegExp(`${STRING}|(//.*|/\\*[^]*?\\*/)`, 'g');
+
+/** Blanks the comments of JSON as editors write it. Any other text stays as it is: in YAML, `//` is data. */
+function withoutJsonComments(text: string): string {
+  if (!/^\s*[[{/]/.test(text)) return text;
+  const blanked = text.replace(STRING_OR_COMMENT, (match, comment) =>
+    comment ? match.replace(/./g, ' ') : match,
+  );
+  try {
+    // A comma before a closing bracket is as common as a comment, and YAML takes it.
+    JSON.parse(blanked.replace(/,(?=\s*[\]}])/g, ''));
+    return blanked;
+  } catch {
+    return text;
+  }
+}
+
+/** The error for the first line in this part of the text that begins as a comment does in JavaScript. */
+function slashComment(text: string, start = 0, end = text.length): Error | undefined {
+  const found = /^[ \t]*\/(\/(?![\w.-]+\/)|\*(?!\S*\w))/m.exec(text.slice(start, end));
+  if (!found) return undefined;
+  const line = text.slice(0, start + found.index).split('\n').length;
+  return new Error(`line ${line} has a comment that begins with a slash; begin it with # or remove it`);
 }
 
 export function decodeText(bytes: Uint8Array, code: ErrorCode, what: string): string {
