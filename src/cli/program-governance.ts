@@ -143,6 +143,7 @@ function declareProof(program: Command): void {
   const receipts = () => import('./commands/receipt.js');
   remote(receipt, 'get <id>', 'print the receipt')
     .option('--out <folder>', 'write it into this folder instead, with its artifacts')
+    .option('--force', 'with --out, overwrite files that you have changed')
     .action(lazily(async () => (await receipts()).get));
   receipt
     .command('verify <file>')

@@ -28,6 +28,7 @@ withSandboxFlags(
   .option('-t, --tty', 'give it a terminal')
   .option('--collect <glob>', 'save matching files as artifacts (repeatable)', repeated)
   .option('--out <dir>', 'write the artifacts into this folder')
+  .option('--force', 'with --out, overwrite files that you have changed')
   .option('--verify <command>', 'must exit 0 afterwards, on a copy of the workspace (repeatable)', repeated)
   .option('-i, --stdin', 'read stdin to its end and give it to the command')
   .option('--id <operationId>', 'running the same id again repeats nothing')

@@ -5,6 +5,7 @@ import { misuse, type SandboxOptions, sandboxFields, variablesOf } from './sandb
 export interface RunOptions extends SandboxOptions {
   collect?: string[];
   out?: string;
+  force?: boolean;
   verify?: string[];
   stdin?: boolean;
   id?: string;
@@ -31,6 +32,7 @@ export const succeeds = (command: string, env?: JsonObject): JsonObject => ({
 /** The request that `writ run` stands for. */
 export function runRequest(words: string[], options: RunOptions, uploads: Uploads = {}): JsonObject {
   if (options.out !== undefined && !options.collect) throw misuse('--out needs --collect');
+  if (options.force && options.out === undefined) throw misuse('--force needs --out');
   if (options.env !== undefined && options.from !== undefined)
     throw misuse('--from cannot go with --env; use `writ env cp`');
   const { background, tty } = options;

@@ -2,7 +2,8 @@ import { existsSync } from 'node:fs';
 import type { WritClient } from '../client/client.js';
 import { isObject, type JsonObject } from '../shared/json.js';
 import { connect } from './connect.js';
-import { inspectFolder, uploadFolder } from './pack-folder.js';
+import type { Baseline } from './copy/baseline.js';
+import { inspectFolder, uploadFolder } from './copy/upload-folder.js';
 import { withProgress } from './progress.js';
 import { checkDraft, readDocument } from './request-file.js';
 import { misuse, type SandboxOptions, sandboxFields, unlessEmpty, variablesOf } from './sandbox-flags.js';
@@ -19,7 +20,7 @@ export async function draftOf(
   file: string | undefined,
   options: SandboxOptions,
   own: JsonObject,
-): Promise<{ client: WritClient; draft: JsonObject }> {
+): Promise<{ client: WritClient; draft: JsonObject; sent: Baseline }> {
   if (file !== undefined && file !== '-' && !existsSync(file))
     throw misuse(`There is no file ${file}. To give a name, use --name`);
   const document = file === undefined ? {} : await readDocument(file);
@@ -36,6 +37,6 @@ export async function draftOf(
   const { tenant } = checkDraft(withArchive(), options);
   if (options.from !== undefined) await inspectFolder(options.from);
   const client = await connect({ tenant }, { startIfDown: true });
-  const archive = await withProgress((progress) => uploadFolder(client, options, progress));
-  return { client, draft: withArchive(archive) as JsonObject };
+  const { archive, sent } = await withProgress((progress) => uploadFolder(client, options, progress));
+  return { client, draft: withArchive(archive) as JsonObject, sent };
 }

@@ -25,6 +25,22 @@ export interface SkippedArtifact {
   reason: 'not_found' | 'symlink' | 'not_a_file' | 'unreadable' | 'too_large' | 'sandbox_lost';
 }
 
+/** The findings that are not guesses: a secret that Writ keeps, and the verdicts of the operator's scanner. */
+const CERTAIN_FINDINGS = ['known_secret', 'scanner_finding', 'scanner_failed'];
+
+/** Whether a file is quarantined only because some of its text looks like a credential. */
+export function isOnlySuspected({ findings }: Pick<Artifact, 'findings'>): boolean {
+  return findings.length > 0 && !findings.some((finding) => CERTAIN_FINDINGS.includes(finding));
+}
+
+/** The warning about a quarantined file. */
+export function describeQuarantine(artifact: Pick<Artifact, 'path' | 'findings'>): string {
+  const findings = artifact.findings.join(', ');
+  return isOnlySuspected(artifact)
+    ? `${artifact.path} may hold a credential (${findings}), so only the owner or an admin gets it. Check it before you share it.`
+    : `${artifact.path} did not pass its scan (${findings}). An admin can fetch it with \`writ artifact get\`.`;
+}
+
 export function formatArtifactUri(tenant: string, id: string): string {
   return `artifact://${tenant}/${id}`;
 }

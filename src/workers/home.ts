@@ -24,6 +24,7 @@ const layout = {
   uploads: 'uploads',
   spool: 'spool',
   sandboxes: 'sandboxes',
+  copies: 'copies',
   logs: 'logs',
   run: 'run',
 };

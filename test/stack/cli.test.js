@@ -99,7 +99,7 @@ describe('writ run', () => {
       '--',
       'mkdir door; touch door/x',
     );
-    expect([code, existsSync(join(elsewhere, 'x'))]).toEqual([125, false]);
+    expect([code, existsSync(join(elsewhere, 'x'))]).toEqual([1, false]);
     expect(stderr).toContain('symbolic link');
   });
 

@@ -4,13 +4,13 @@ import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { text } from 'node:stream/consumers';
 import { fileURLToPath } from 'node:url';
+import { packFolder } from '../../client/adapters/local-folder/pack-folder.js';
 import type { WritClient } from '../../client/client.js';
 import { messageOf, WritError } from '../../shared/errors.js';
 import type { Observation } from '../../shared/observation.js';
 import { poll } from '../../shared/poll.js';
 import { type CommonOptions, connect } from '../connect.js';
 import { untilSettled } from '../operate.js';
-import { packFolder } from '../pack-folder.js';
 import { describe, printLines } from '../print.js';
 
 const PROJECT = fileURLToPath(new URL('../../../examples/shop', import.meta.url));
@@ -78,7 +78,7 @@ async function uploadRepository(client: WritClient): Promise<string> {
   try {
     cpSync(PROJECT, folder, { recursive: true });
     commitAll(folder);
-    return await client.upload(packFolder(folder, false, () => {}));
+    return await client.upload(packFolder(folder));
   } finally {
     rmSync(folder, { recursive: true, force: true });
   }

@@ -1,18 +1,27 @@
-import { existsSync, statSync } from 'node:fs';
+import { createHash } from 'node:crypto';
+import { existsSync, realpathSync, statSync } from 'node:fs';
 import { basename, dirname, posix, resolve } from 'node:path';
+import { hashing } from '../../client/adapters/local-folder/hashing.js';
 import type { WritClient } from '../../client/client.js';
 import { formatMode } from '../../shared/artifact.js';
 import { WritError } from '../../shared/errors.js';
 import { globFor, withHome, withinWorkspace } from '../../shared/fields.js';
 import type { JsonObject } from '../../shared/json.js';
 import { type CommonOptions, connect } from '../connect.js';
+import { Baseline, versionOf, workspaceIdOf } from '../copy/baseline.js';
+import { hasGitName } from '../copy/destination.js';
+import { FolderWriter } from '../copy/folder-writer.js';
+import { reportSkipped, saveArtifacts } from '../copy/save-artifacts.js';
+import { uploadFolder } from '../copy/upload-folder.js';
 import { mustOperate } from '../operate.js';
-import { uploadFolder } from '../pack-folder.js';
-import { printLines } from '../print.js';
 import { withProgress } from '../progress.js';
 import { bytesOf } from '../request-file.js';
 import { misuse } from '../sandbox-flags.js';
-import { saveArtifacts } from '../save-artifacts.js';
+
+interface CopyOptions extends CommonOptions {
+  all?: boolean;
+  force?: boolean;
+}
 
 interface Inside {
   id: string;
@@ -31,57 +40,90 @@ const filesIn = ({ id }: Inside, actionPayload: JsonObject): JsonObject => ({
 });
 
 /** A folder's content goes into the folder that is named. A file goes into a folder that exists, and else gets that name. */
-export async function cp(source: string, target: string, options: CommonOptions): Promise<number> {
+export async function cp(source: string, target: string, options: CopyOptions): Promise<number> {
   const from = insideOf(source);
   const to = insideOf(target);
-  if (to && !from) return copyIn(await connect(options), source, to);
-  if (from && !to) return copyOut(await connect(options), from, target);
+  if (to && !from) return copyIn(await connect(options), source, to, options);
+  if (from && !to) return copyOut(await connect(options), from, target, options);
   throw misuse('Exactly one side must be ENVIRONMENT:PATH; write a local name that has a colon as ./NAME');
 }
 
-async function copyIn(client: WritClient, source: string, to: Inside): Promise<number> {
+async function copyIn(client: WritClient, source: string, to: Inside, options: CopyOptions): Promise<number> {
+  if (options.force) throw misuse('--force is for copying out');
   if (!existsSync(source))
     throw new WritError('invalid_request', `${source} does not exist. Check the path.`);
-  const stats = statSync(source);
-  if (stats.isDirectory()) {
-    const uri = await withProgress((progress) => uploadFolder(client, { from: source, all: true }, progress));
-    await mustOperate(client, filesIn(to, { op: 'unpack', path: to.path, content: { uri } }));
-    return 0;
-  }
-  const { result } = await mustOperate(client, filesIn(to, { op: 'stat', path: to.path }));
-  const isFolder = to.path.endsWith('/') || result?.type === 'directory';
-  const content = { uri: await client.upload(bytesOf(source)), mode: formatMode(stats.mode) };
-  await mustOperate(
-    client,
-    filesIn(to, { op: 'write', path: isFolder ? posix.join(to.path, basename(source)) : to.path, content }),
-  );
+  const sent = statSync(source).isDirectory()
+    ? await sendFolder(client, source, to, options)
+    : await sendFile(client, source, to);
+  await sent.save(await workspaceIdOf(client, to.id));
   return 0;
 }
 
-async function copyOut(client: WritClient, from: Inside, target: string): Promise<number> {
+async function sendFolder(
+  client: WritClient,
+  from: string,
+  to: Inside,
+  { all }: CopyOptions,
+): Promise<Baseline> {
+  const into = withinWorkspace(to.path) ?? to.path;
+  const { archive, sent } = await withProgress((progress) =>
+    uploadFolder(client, { from, all, into }, progress),
+  );
+  await mustOperate(client, filesIn(to, { op: 'unpack', path: to.path, content: { uri: archive } }));
+  return sent;
+}
+
+/** The user named the file, so it goes in as it is, even if it is ignored. */
+async function sendFile(client: WritClient, source: string, to: Inside): Promise<Baseline> {
+  const { result } = await mustOperate(client, filesIn(to, { op: 'stat', path: to.path }));
+  const isFolder = to.path.endsWith('/') || result?.type === 'directory';
+  const path = isFolder ? posix.join(to.path, basename(source)) : to.path;
+  const stats = statSync(source);
+  const mode = formatMode(stats.mode);
+  const hash = createHash('sha256');
+  const uri = await client.upload(hashing(bytesOf(source), hash));
+  await mustOperate(client, filesIn(to, { op: 'write', path, content: { uri, mode } }));
+
+  const sent = new Baseline();
+  const version = versionOf({ sha256: hash.digest('hex'), mode });
+  // A pipe, such as /dev/stdin, is no file to copy back over.
+  if (stats.isFile())
+    sent.set(withinWorkspace(path) ?? path, realpathSync(source), {
+      sandbox: version,
+      host: version,
+      wentIn: true,
+    });
+  return sent;
+}
+
+async function copyOut(
+  client: WritClient,
+  from: Inside,
+  target: string,
+  { all, force }: CopyOptions,
+): Promise<number> {
+  if (all) throw misuse('--all is for copying in');
   const path = withinWorkspace(from.path);
   if (path === undefined) throw misuse(`${from.path} is outside the workspace; copy it there first`);
+  const workspaceId = await workspaceIdOf(client, from.id);
   const { result, operationId } = await mustOperate(client, {
     ...filesIn(from, { op: 'stat', path: from.path }),
-    artifacts: [globFor(path)],
+    // Git's files would not be written, and there can be more of them than an operation may save.
+    artifacts: hasGitName(path) ? [globFor(path)] : [globFor(path), '!**/.git'],
   });
   if (!result?.exists) throw new WritError('not_found', `${from.id} has no ${from.path}. Check the path.`);
-  const isIntoFolder = target.endsWith('/') || statSync(target, { throwIfNoEntry: false })?.isDirectory();
-  if (result.type === 'directory')
-    await saveArtifacts(client, operationId, target, (name) => posix.relative(path, name));
-  else if (isIntoFolder) await saveArtifacts(client, operationId, target, (name) => posix.basename(name));
-  else await saveArtifacts(client, operationId, dirname(resolve(target)), () => basename(target));
 
-  const { artifacts, skippedArtifacts } = await client.record(operationId);
-  const left = [
-    ...skippedArtifacts.filter(({ reason }) => reason !== 'not_found'),
-    ...artifacts
-      .filter(({ scan }) => scan === 'quarantined')
-      .map((one) => ({ path: one.path, reason: one.scan })),
-  ];
-  await printLines(
-    left.map((one) => `writ: not copied: ${one.path} (${one.reason})`),
-    'stderr',
-  );
-  return left.length > 0 ? 1 : 0;
+  const isOneFile = result.type !== 'directory';
+  const isRenamed =
+    isOneFile && !target.endsWith('/') && !statSync(target, { throwIfNoEntry: false })?.isDirectory();
+  const nameOf = (file: string): string =>
+    isOneFile ? basename(isRenamed ? target : file) : posix.relative(path, file);
+  const baseline = Baseline.load(workspaceId);
+  const folder = isRenamed ? dirname(resolve(target)) : target;
+  const writer = new FolderWriter(folder, { force, baseline, mayBeStale: true });
+  const record = await client.record(operationId);
+  const isSaved = await saveArtifacts(client, record, writer, { nameOf, isOneFile });
+  await baseline.saveChanges(workspaceId);
+  const isWhole = await reportSkipped(record.skippedArtifacts, writer.root, nameOf);
+  return isSaved && isWhole ? 0 : 1;
 }

@@ -1,6 +1,9 @@
+import type { WritClient } from '../../client/client.js';
 import { parseDuration } from '../../shared/duration.js';
 import { asJson, type JsonObject } from '../../shared/json.js';
+import type { Observation } from '../../shared/observation.js';
 import { type CommonOptions, connect } from '../connect.js';
+import { Baseline, recordCreation, workspaceIdOf } from '../copy/baseline.js';
 import { conclude, operate } from '../operate.js';
 import { printJson, printList } from '../print.js';
 import { checkDraft } from '../request-file.js';
@@ -45,7 +48,7 @@ export async function create(file: string | undefined, options: CreateOptions): 
     expect: { '$.open': true },
   });
   const checks = [...readyPort.map(listens), ...ready.map((command) => succeeds(command))];
-  const { client, draft } = await draftOf(file, options, {
+  const { client, draft, sent } = await draftOf(file, options, {
     runId: run,
     actionType: 'environment',
     actionPayload: { op: 'create' },
@@ -59,7 +62,9 @@ export async function create(file: string | undefined, options: CreateOptions): 
       readiness: checks.length > 0 ? checks : undefined,
     },
   });
-  return conclude(await operate(client, draft), options);
+  const observation = await operate(client, draft);
+  await recordCreation(client, observation, sent);
+  return conclude(observation, options);
 }
 
 async function change(id: string, actionPayload: JsonObject, options: LifeOptions): Promise<number> {
@@ -73,7 +78,19 @@ async function change(id: string, actionPayload: JsonObject, options: LifeOption
     },
     options,
   );
-  return conclude(await operate(await connect(options, { startIfDown: true }), draft), options);
+  const client = await connect(options, { startIfDown: true });
+  const observation = await operate(client, draft);
+  if (!observation.error) await passBaselineOn(client, id, observation);
+  return conclude(observation, options);
+}
+
+/** A snapshot or a fork holds the environment's files, and so has as much in common with the host. */
+async function passBaselineOn(client: WritClient, id: string, { result = {} }: Observation): Promise<void> {
+  const { snapshot: uri, workspaceId } = result;
+  const sourceId = await workspaceIdOf(client, id);
+  const baseline = Baseline.load(sourceId);
+  if (typeof uri === 'string') await baseline.save(uri);
+  if (typeof workspaceId === 'string' && workspaceId !== sourceId) await baseline.save(workspaceId);
 }
 
 export const snapshot = (id: string, options: CommonOptions): Promise<number> =>

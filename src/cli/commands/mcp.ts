@@ -6,6 +6,7 @@ import { type McpSettings, serveSession } from '../../client/adapters/mcp/server
 import { messageOf } from '../../shared/errors.js';
 import { asJson } from '../../shared/json.js';
 import { routeFields } from '../../shared/request.js';
+import { recordCreation } from '../copy/baseline.js';
 import { printLines } from '../print.js';
 import { draftOf } from '../sandbox-draft.js';
 import { misuse, numberOf, type SandboxOptions } from '../sandbox-flags.js';
@@ -32,7 +33,7 @@ async function settingsOf(options: McpOptions): Promise<McpSettings> {
     environment: { profile: options.profile },
     identity,
   };
-  const { client, draft } = await draftOf(undefined, options, own);
+  const { client, draft, sent } = await draftOf(undefined, options, own);
   // A wrong token or id shows now, and not to the model.
   await (environmentId ? client.environment(environmentId) : client.listCapabilities());
   const { timeoutMs, ...create } = asJson(draft);
@@ -40,7 +41,13 @@ async function settingsOf(options: McpOptions): Promise<McpSettings> {
     client,
     version,
     onlyCapabilities,
-    bounds: { identity, create, environmentId, timeoutMs: routeFields.timeoutMs.parse(timeoutMs) },
+    bounds: {
+      identity,
+      create,
+      environmentId,
+      timeoutMs: routeFields.timeoutMs.parse(timeoutMs),
+      onCreated: (created) => recordCreation(client, created, sent),
+    },
   };
 }
 

@@ -1,15 +1,16 @@
-import { createHash } from 'node:crypto';
-import { createReadStream, existsSync, mkdirSync, statSync, writeFileSync } from 'node:fs';
+import { existsSync, mkdirSync, statSync } from 'node:fs';
 import { basename, dirname, join } from 'node:path';
 import { type Envelope, payloadOf, unseal } from '../../shared/dsse.js';
 import { WritError } from '../../shared/errors.js';
+import { sha256 as sha256Of } from '../../shared/fingerprint.js';
 import { RECEIPT_TYPE, type Receipt, type Subject } from '../../shared/receipt.js';
 import { PURGE_TYPE, type PurgeList } from '../../shared/tenant-data.js';
 import { countOf } from '../../shared/text.js';
 import { storeOf } from '../../workers/local-proof.js';
 import { type CommonOptions, connect } from '../connect.js';
+import { hasGitName, hashOf } from '../copy/destination.js';
+import { FolderWriter, type IncomingFile } from '../copy/folder-writer.js';
 import { printJson, printLines, wantsJson } from '../print.js';
-import { saveArtifact } from '../save-artifacts.js';
 import { type KeyOptions, readEnvelope, trustedKeys } from '../signed-files.js';
 
 const RECEIPT_FILE = 'receipt.json';
@@ -20,16 +21,46 @@ type VerifyOptions = KeyOptions & { artifacts?: string };
 const artifactsOf = ({ subject }: Receipt): Required<Subject>[] =>
   subject.filter((one): one is Required<Subject> => one.uri !== undefined);
 
-export async function get(id: string, options: CommonOptions & { out?: string }): Promise<void> {
+export async function get(
+  id: string,
+  options: CommonOptions & { out?: string; force?: boolean },
+): Promise<void> {
   const client = await connect(options);
   const envelope = await client.receipt(id);
   if (options.out === undefined) return printJson(envelope);
-  const folder = join(options.out, ARTIFACTS_FOLDER);
-  mkdirSync(folder, { recursive: true });
-  for (const { name, uri } of artifactsOf(JSON.parse(payloadOf(envelope).toString())))
-    await saveArtifact(client, uri, folder, name);
-  writeFileSync(join(options.out, RECEIPT_FILE), `${JSON.stringify(envelope)}\n`);
+  const { artifacts } = await client.record(id);
+  const modes = new Map(artifacts.map(({ uri, mode }) => [uri, mode]));
+  const files = artifactsOf(JSON.parse(payloadOf(envelope).toString())).map(
+    ({ name, uri, digest: { sha256 } }): IncomingFile => ({
+      path: name,
+      // `receipt verify` also finds an artifact by its hash.
+      name: `${ARTIFACTS_FOLDER}/${hasGitName(name) ? sha256 : name}`,
+      sha256,
+      mode: modes.get(uri) ?? '0644',
+      open: async () => (await client.download(uri)).content,
+    }),
+  );
+  const text = `${JSON.stringify(envelope)}\n`;
+  const open = async (): Promise<Buffer[]> => [Buffer.from(text)];
+  files.push({ path: RECEIPT_FILE, name: RECEIPT_FILE, sha256: sha256Of(text), mode: '0644', open });
+  await writeAll(new FolderWriter(options.out, { force: options.force }), files);
   await printLines([`Wrote ${join(options.out, RECEIPT_FILE)}, and its artifacts beside it.`], 'stderr');
+}
+
+async function writeAll(writer: FolderWriter, files: IncomingFile[]): Promise<void> {
+  mkdirSync(join(writer.root, ARTIFACTS_FOLDER), { recursive: true });
+  try {
+    for (const file of files) {
+      const result = await writer.write(file);
+      if (result.state === 'written' || result.state === 'same') continue;
+      const why = 'why' in result ? result.why : "it lies in git's own directory";
+      const advice =
+        result.state === 'conflict' ? 'Name another folder, or add --force' : 'Mend that, and try again';
+      throw new WritError('file_error', `${file.name} was not written (${why}). ${advice}.`);
+    }
+  } finally {
+    await writer.finish();
+  }
 }
 
 export async function verify(given: string, options: VerifyOptions): Promise<void> {
@@ -89,10 +120,4 @@ async function checkArtifacts(
     found[path ? 'checked' : 'unchecked'].push(name);
   }
   return found;
-}
-
-async function hashOf(file: string): Promise<string> {
-  const hash = createHash('sha256');
-  for await (const chunk of createReadStream(file)) hash.update(chunk);
-  return hash.digest('hex');
 }

@@ -2,31 +2,33 @@ import type { WritClient } from '../../client/client.js';
 import type { OutputSink } from '../../client/follow-output.js';
 import type { Observation } from '../../shared/observation.js';
 import { connect } from '../connect.js';
+import { Baseline, startingBaseline, workspaceIdOf } from '../copy/baseline.js';
+import { FolderWriter, writableRoot } from '../copy/folder-writer.js';
+import { checkArtifacts, saveArtifacts } from '../copy/save-artifacts.js';
+import { inspectFolder, uploadFolder } from '../copy/upload-folder.js';
 import { exitCodes } from '../exit-codes.js';
 import { operateLive } from '../operate.js';
-import { inspectFolder, uploadFolder } from '../pack-folder.js';
 import { describe, printLines, reportSkip, write } from '../print.js';
 import { type Progress, withProgress } from '../progress.js';
 import { checkDraft } from '../request-file.js';
-import { type RunOptions, runRequest, type Uploads } from '../run-request.js';
-import { saveArtifacts } from '../save-artifacts.js';
+import { type RunOptions, runRequest } from '../run-request.js';
 
 export async function run(words: string[], options: RunOptions): Promise<number> {
   // Bad flags are found before anything starts or is copied.
   checkDraft(runRequest(words, options), options);
   if (options.from !== undefined) await inspectFolder(options.from);
+  if (options.out !== undefined) writableRoot(options.out);
   const client = await connect(options, { startIfDown: true });
 
-  const observation = await withProgress(async (progress) => {
-    const uploads = await upload(client, options, progress);
+  const { observation, sent } = await withProgress(async (progress) => {
+    const stdin = options.stdin ? await client.upload(process.stdin) : undefined;
+    const { archive, sent } = await uploadFolder(client, options, progress);
     progress.clear();
-    return operateLive(client, runRequest(words, options, uploads), terminal(progress));
+    const request = runRequest(words, options, { stdin, archive });
+    return { observation: await operateLive(client, request, terminal(progress)), sent };
   });
 
-  const { error, evidence, artifacts, skippedArtifacts, blocked, warnings, status, operationId } =
-    observation;
-  if (options.out !== undefined && status !== 'rejected')
-    await saveArtifacts(client, operationId, options.out);
+  const { error, evidence, artifacts, skippedArtifacts, blocked, warnings, status } = observation;
   // A plain exit, with any code, speaks for itself.
   const isPlain =
     (!error || error.code === 'exit_nonzero') &&
@@ -35,14 +37,31 @@ export async function run(words: string[], options: RunOptions): Promise<number>
     !observation.background &&
     !skippedArtifacts;
   if (!isPlain) await printLines([`writ: ${describe(observation).join('\n')}`], 'stderr');
-  return exitCodeOf(observation);
+  const isDelivered =
+    !options.collect || status === 'rejected' || (await deliver(client, observation, options, sent));
+  return exitCodeOf(observation) || (isDelivered ? 0 : 1);
 }
 
-async function upload(client: WritClient, options: RunOptions, progress: Progress): Promise<Uploads> {
-  return {
-    stdin: options.stdin ? await client.upload(process.stdin) : undefined,
-    archive: await uploadFolder(client, options, progress),
-  };
+/** Writes the collected files if `--out` says where. False if the user does not get one of them. */
+async function deliver(
+  client: WritClient,
+  { operationId, warnings }: Observation,
+  { out, env, template, snapshot, force }: RunOptions,
+  sent: Baseline,
+): Promise<boolean> {
+  const record = await client.record(operationId);
+  const isAllStored = !record.skippedArtifacts.some(({ reason }) => reason === 'too_large');
+  if (out === undefined) return (await checkArtifacts(client, record, { warnings })) && isAllStored;
+
+  const workspaceId = env && (await workspaceIdOf(client, env));
+  const baseline = workspaceId
+    ? Baseline.load(workspaceId)
+    : await startingBaseline(client, operationId, sent);
+  const mayBeStale = (env ?? template ?? snapshot) !== undefined;
+  const writer = new FolderWriter(out, { force, baseline, mayBeStale });
+  const isSaved = await saveArtifacts(client, record, writer, { warnings });
+  if (workspaceId) await baseline.saveChanges(workspaceId);
+  return isSaved && isAllStored;
 }
 
 function terminal(progress: Progress): OutputSink {

@@ -1,4 +1,5 @@
 import { type CommonOptions, connect } from '../connect.js';
+import { startingBaseline } from '../copy/baseline.js';
 import { conclude, operateLive } from '../operate.js';
 import { printList, write } from '../print.js';
 import { draftOf } from '../sandbox-draft.js';
@@ -10,8 +11,11 @@ export async function build(
 ): Promise<number> {
   const [, name = options.name, version] = /^(.*)@(\d+)$/.exec(options.name ?? '') ?? [];
   const actionPayload = { name, version: version ? Number(version) : undefined, setup: options.setup };
-  const { client, draft } = await draftOf(file, options, { actionType: 'template', actionPayload });
+  const { client, draft, sent } = await draftOf(file, options, { actionType: 'template', actionPayload });
   const observation = await operateLive(client, draft, { write: (_, bytes) => write('stderr', bytes) });
+  const { snapshot } = observation.result ?? {};
+  if (typeof snapshot === 'string')
+    await (await startingBaseline(client, observation.operationId, sent)).save(snapshot);
   return conclude(observation, options);
 }
 

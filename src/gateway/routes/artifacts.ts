@@ -19,7 +19,7 @@ export function artifactRoutes({ artifacts, assertRoom, ledger }: GatewayDepende
       const { offset } = queryOf(context, { offset: byteOffset });
       const uri = formatArtifactUri(context.req.param('tenant'), context.req.param('id'));
       const artifact = await artifacts.describe(tenant, uri, { allowQuarantined: isAdmin(context) });
-      if (artifact.scan === 'quarantined')
+      if (artifact.scan === 'quarantined' && offset < artifact.bytes)
         await record(ledger, context, { event: 'artifact.released', details: { uri } });
       const content = await artifacts.open(tenant, artifact, offset);
       return context.body(ReadableStream.from(content), 200, {

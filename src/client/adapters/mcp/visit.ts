@@ -16,12 +16,16 @@ export interface Bounds {
   /** Used in its place, and left as it is at the end. */
   environmentId?: string;
   timeoutMs: number;
+  /** Called with the Observation of `create`, before anything runs in the environment. */
+  onCreated?(observation: Observation): Promise<void>;
 }
 
 /** One MCP session: its environment, and what it may look at again. */
 export class Visit {
   readonly #operations = new Set<string>();
   readonly #artifacts = new Set<string>();
+  /** The gateway would hand these to the session's token if that is an admin's, as it is on a local stack. */
+  readonly #quarantined = new Set<string>();
   /** Sandbox actions in flight. The session's end waits until each has been cancelled. */
   readonly #acting = new Set<Promise<unknown>>();
   readonly #over = new AbortController();
@@ -99,7 +103,11 @@ export class Visit {
   async #actInEnvironment(request: JsonObject, options: ExecuteOptions): Promise<Observation> {
     let id = this.bounds.environmentId;
     if (!id) {
-      this.#created ??= this.#act(this.bounds.create);
+      this.#created ??= this.#act(this.bounds.create).then(async (observation) => {
+        // The session must keep hold of its environment, whatever becomes of the callback.
+        await this.bounds.onCreated?.(observation).catch(() => {});
+        return observation;
+      });
       const created = await this.#created.catch((error) => {
         this.#created = undefined;
         throw error;
@@ -133,6 +141,7 @@ export class Visit {
     const streams = streamNames.flatMap((name) => [result[name], background?.[name]]);
     const holders: unknown[] = [...artifacts, result, ...streams];
     for (const one of holders) if (isObject(one) && typeof one.uri === 'string') this.#artifacts.add(one.uri);
+    for (const { uri, scan } of artifacts) if (scan === 'quarantined') this.#quarantined.add(uri);
     return observation;
   }
 
@@ -145,6 +154,12 @@ export class Visit {
   }
 
   assertOwnArtifacts(document: object): void {
+    const withheld = urisIn(document).find((uri) => this.#quarantined.has(uri));
+    if (withheld)
+      throw new WritError(
+        'artifact_quarantined',
+        `${withheld} did not pass its scan. Ask an admin to fetch it.`,
+      );
     const foreign = urisIn(document).find((uri) => !this.#artifacts.has(uri));
     if (foreign)
       throw new WritError(

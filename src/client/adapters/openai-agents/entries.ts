@@ -1,10 +1,12 @@
-import { lstat, readdir, readFile, realpath } from 'node:fs/promises';
-import { join, posix, relative } from 'node:path';
+import { lstat, readFile, realpath } from 'node:fs/promises';
+import { relative } from 'node:path';
 import { type Entry, type Manifest, permissionsForSandboxEntry } from '@openai/agents/sandbox';
 import { formatMode } from '../../../shared/artifact.js';
 import { WritError } from '../../../shared/errors.js';
 import type { Environment } from '../../environment.js';
 import { resultOf } from '../../execute.js';
+import type { Writ } from '../../writ.js';
+import { packFolder } from '../local-folder/pack-folder.js';
 
 export const ROOT = '/workspace';
 
@@ -22,7 +24,12 @@ const CLONE = `set -e; clone=$(mktemp -d); git -C "$clone" init -q; git -C "$clo
 git -C "$clone" checkout -q FETCH_HEAD; mkdir -p "$4"; cp -a "$clone/$3/." "$4"; rm -rf "$clone"`;
 
 /** Puts one entry of a manifest into the environment, without its children. */
-export async function materialize(environment: Environment, path: string, entry: Entry): Promise<void> {
+export async function materialize(
+  writ: Writ,
+  environment: Environment,
+  path: string,
+  entry: Entry,
+): Promise<void> {
   const mode =
     entry.permissions === undefined
       ? undefined
@@ -36,7 +43,7 @@ export async function materialize(environment: Environment, path: string, entry:
     case 'local_dir':
       if (relative(await realpath('.'), await realpath(entry.src)).split(/[/\\]/)[0] === '..')
         throw unsupported(`a local source outside the working directory (${entry.src})`);
-      return copyIn(environment, entry.src, path);
+      return copyIn(writ, environment, entry.src, path);
     case 'git_repo': {
       const { repo, host = 'github.com', ref = 'HEAD', subpath = '.' } = entry;
       const url = repo.includes('://') ? repo : `https://${host}/${repo}.git`;
@@ -47,14 +54,13 @@ export async function materialize(environment: Environment, path: string, entry:
   }
 }
 
-async function copyIn(environment: Environment, source: string, path: string): Promise<void> {
+async function copyIn(writ: Writ, environment: Environment, source: string, path: string): Promise<void> {
   const stats = await lstat(source);
   if (stats.isFile())
     return environment.files.write(path, await readFile(source), {
       mode: stats.mode & 0o100 ? '0755' : '0644',
     });
-  if (!stats.isDirectory()) throw unsupported(`links and devices in a local source (${source})`);
-  const names = await readdir(source);
-  if (names.length === 0) return materialize(environment, path, { type: 'dir' });
-  for (const name of names) await copyIn(environment, join(source, name), posix.join(path, name));
+  if (!stats.isDirectory()) throw unsupported(`a link or a device as a local source (${source})`);
+  const uri = await writ.api.upload(packFolder(source));
+  resultOf(await environment.execute('files', { op: 'unpack', path, content: { uri } }));
 }

@@ -137,7 +137,7 @@ export class WritSandboxSession implements SandboxSession<WritSessionState> {
     assertSupported(manifest);
     this.state.environment = { ...this.state.environment, ...(await manifest.resolveEnvironment()) };
     for (const { absolutePath, entry } of manifest.iterEntries())
-      await materialize(this.environment, absolutePath, entry);
+      await materialize(this.writ, this.environment, absolutePath, entry);
   }
 
   async close(): Promise<void> {

@@ -1,0 +1,87 @@
+import { createHash } from 'node:crypto';
+import { createReadStream, existsSync, lstatSync, realpathSync } from 'node:fs';
+import { basename, dirname, join, resolve } from 'node:path';
+import { isGitDirectory, isWorkingTree } from '../../client/adapters/local-folder/git.js';
+import { formatMode } from '../../shared/artifact.js';
+
+/** Characters that HFS+ passes over when it compares names. */
+const IGNORED_BY_HFS = /[\u200c-\u200f\u202a-\u202e\u206a-\u206f\ufeff]/g;
+/** In any case, and as NTFS also spells it: by its short name, with dots or spaces after it, or with a stream. */
+const GIT_NAME = /(^|[/\\])(\.git|git~1)[. ]*($|[/\\:])/i;
+
+/** Whether some file system would take a part of this path for `.git`. */
+export const hasGitName = (path: string): boolean => GIT_NAME.test(path.replace(IGNORED_BY_HFS, ''));
+
+/** Follows the links in a path that the user gave, whose end need not exist yet. */
+export function realPathOf(given: string): string {
+  const path = resolve(given);
+  return existsSync(path) ? realpathSync(path) : join(realPathOf(dirname(path)), basename(path));
+}
+
+/** Whether a real path is a git directory or lies in one. A working tree kept inside one does not count. */
+export function isInGitDirectory(folder: string): boolean {
+  const isFolder = existsSync(folder) && lstatSync(folder).isDirectory();
+  if (hasGitName(basename(folder)) || (isFolder && isGitDirectory(folder))) return true;
+  if (isFolder && isWorkingTree(folder)) return false;
+  return dirname(folder) !== folder && isInGitDirectory(dirname(folder));
+}
+
+/** What is at a path below a folder, or in the way to it. */
+export type Found =
+  | { type: 'nothing' | 'link' | 'git' }
+  | { type: 'file'; sha256: string; mode: string }
+  | { type: 'obstacle'; why: string };
+
+/** Looks at `name` below the real path `root`, and follows no link on the way. */
+export async function inspect(root: string, name: string): Promise<Found> {
+  const parts = name.split('/');
+  if (parts.some((part) => ['', '.', '..'].includes(part)))
+    return { type: 'obstacle', why: 'it lies outside the folder' };
+  if (hasGitName(name)) return { type: 'git' };
+  const completed = parts.findIndex((part, depth) =>
+    completesGitDirectory(join(root, ...parts.slice(0, depth)), part),
+  );
+  if (completed >= 0)
+    return {
+      type: 'obstacle',
+      why: `it would make a git directory of ${join(root, ...parts.slice(0, completed))}`,
+    };
+  let folder = root;
+  for (const part of parts.slice(0, -1)) {
+    folder = join(folder, part);
+    const stats = lstatSync(folder, { throwIfNoEntry: false });
+    if (!stats) return { type: 'nothing' };
+    if (stats.isSymbolicLink()) return { type: 'obstacle', why: `${folder} is a symbolic link` };
+    if (!stats.isDirectory()) return { type: 'obstacle', why: `${folder} is not a folder` };
+    if (isGitDirectory(folder)) return { type: 'git' };
+  }
+  const path = join(root, name);
+  const stats = lstatSync(path, { throwIfNoEntry: false });
+  if (!stats) return { type: 'nothing' };
+  if (stats.isSymbolicLink()) return { type: 'link' };
+  if (!stats.isFile()) return { type: 'obstacle', why: `${path} is not a plain file` };
+  return { type: 'file', sha256: await hashOf(path), mode: formatMode(stats.mode) };
+}
+
+/** Git takes a folder with either set of names for a bare repository, and runs what its `config` says. */
+const GIT_DIRECTORY_MARKS = [
+  ['HEAD', 'objects', 'refs'],
+  ['HEAD', 'commondir'],
+];
+
+function completesGitDirectory(folder: string, name: string): boolean {
+  return GIT_DIRECTORY_MARKS.some((marks) => {
+    const others = marks.filter((mark) => mark.toLowerCase() !== name.toLowerCase());
+    return (
+      others.length < marks.length &&
+      !existsSync(join(folder, name)) &&
+      others.every((mark) => existsSync(join(folder, mark)))
+    );
+  });
+}
+
+export async function hashOf(file: string): Promise<string> {
+  const hash = createHash('sha256');
+  for await (const chunk of createReadStream(file)) hash.update(chunk);
+  return hash.digest('hex');
+}

@@ -1,0 +1,173 @@
+import { createHash, randomUUID } from 'node:crypto';
+import {
+  createWriteStream,
+  existsSync,
+  lstatSync,
+  mkdirSync,
+  readdirSync,
+  renameSync,
+  rmSync,
+} from 'node:fs';
+import { basename, dirname, join } from 'node:path';
+import { pipeline } from 'node:stream/promises';
+import { isDeepStrictEqual } from 'node:util';
+import { trackedIn } from '../../client/adapters/local-folder/git.js';
+import { hashing } from '../../client/adapters/local-folder/hashing.js';
+import { formatMode } from '../../shared/artifact.js';
+import { messageOf, WritError } from '../../shared/errors.js';
+import { Baseline, type LastCopy, versionOf } from './baseline.js';
+import { type Found, inspect, isInGitDirectory, realPathOf } from './destination.js';
+import { extendRecords, readRecord } from './records.js';
+
+export interface IncomingFile {
+  /** Relative to the workspace. */
+  path: string;
+  /** Relative to the folder that is written. */
+  name: string;
+  sha256: string;
+  mode: string;
+  open(): Promise<AsyncIterable<Uint8Array> | Iterable<Uint8Array>>;
+}
+
+export interface WriterOptions {
+  /** Whether to overwrite what the user has changed. The default is false. */
+  force?: boolean;
+  /** What the workspace and the host last had in common. The writer keeps it up to date. */
+  baseline?: Baseline;
+  /** Whether the workspace may hold old copies of the user's files that the baseline does not list. */
+  mayBeStale?: boolean;
+}
+
+export type WriteResult =
+  /** `same`: the host has it already. `kept`: only the user has changed it. `git`: it is git's own. */
+  | { state: 'written' | 'same' | 'kept' | 'git' }
+  /** Only a conflict gives way to `force`. */
+  | { state: 'conflict' | 'failed'; why: string };
+
+/**
+ * The one way that a sandbox's files reach a folder of the user's. A workload chose their names and content,
+ * so nothing is written into a git directory, through a link, or over the user's own work.
+ */
+export class FolderWriter {
+  readonly root: string;
+  readonly #baseline: Baseline;
+  /** In a folder that was emptied, a missing file is one to fetch again, and not a deletion to respect. */
+  readonly #wasEmpty: boolean;
+  /** For each folder, the version of each file that Writ last wrote there, from whichever sandbox. */
+  readonly #writtenBefore = new Map<string, Record<string, string>>();
+  readonly #writtenNow = new Map<string, Record<string, string>>();
+  readonly #tracked = new Map<string, Set<string>>();
+
+  constructor(
+    folder: string,
+    private readonly options: WriterOptions = {},
+  ) {
+    this.root = writableRoot(folder);
+    this.#baseline = options.baseline ?? new Baseline();
+    this.#wasEmpty = !existsSync(this.root) || readdirSync(this.root).length === 0;
+  }
+
+  async write(file: IncomingFile): Promise<WriteResult> {
+    const target = join(this.root, file.name);
+    try {
+      const found = await inspect(this.root, file.name);
+      const last = this.#baseline.get(file.path, target);
+      const result = this.#decide(file, found, last);
+      if (result.state !== 'written' && result.state !== 'same') return result;
+      const mode =
+        found.type === 'file' && result.state === 'same' ? found.mode : await this.#replace(file, found);
+      const host = versionOf({ sha256: file.sha256, mode });
+      this.#baseline.set(file.path, target, {
+        sandbox: versionOf(file),
+        host,
+        wentIn: last?.wentIn ?? false,
+      });
+      // A file that came from the user, or that merely matches the sandbox's, stays the user's.
+      if (result.state === 'written' && !last?.wentIn) this.#noteWritten(target, host);
+      return result;
+    } catch (cause) {
+      return { state: 'failed', why: messageOf(cause) };
+    }
+  }
+
+  /** Records what was written, so that a later copy may replace it. */
+  finish(): Promise<void> {
+    return extendRecords(this.#writtenNow);
+  }
+
+  #decide(file: IncomingFile, found: Found, last?: LastCopy): WriteResult {
+    if (found.type === 'git') return { state: 'git' };
+    if (found.type === 'file' && found.sha256 === file.sha256 && isExecutable(found) === isExecutable(file))
+      return { state: 'same' };
+    const isFree =
+      found.type === 'nothing'
+        ? !last?.wentIn || this.#wasEmpty
+        : !last?.wentIn && this.#isWritsOwn(file.name, found);
+    if (isFree) return { state: 'written' };
+    const wasRewritten = last !== undefined && last.host === undefined;
+    if (last?.sandbox === versionOf(file) && (wasRewritten || !this.options.force)) return { state: 'kept' };
+    if (found.type === 'obstacle') return { state: 'failed', why: found.why };
+    if (this.options.force) return { state: 'written' };
+    if (found.type === 'nothing') return { state: 'conflict', why: 'you have deleted it' };
+    if (found.type !== 'file') return { state: 'conflict', why: 'a symbolic link is in its place' };
+    if (last?.host === versionOf(found)) return { state: 'written' };
+    return { state: 'conflict', why: last?.host ? 'it has changed on both sides' : 'yours differs' };
+  }
+
+  /** Whether an earlier copy wrote the file, and the user has not made it theirs since. */
+  #isWritsOwn(name: string, found: Found): boolean {
+    const target = join(this.root, name);
+    const folder = dirname(target);
+    const written = cached(this.#writtenBefore, recordKeyOf(target), readRecord<string>);
+    if (found.type !== 'file' || written[basename(target)] !== versionOf(found)) return false;
+    return !(this.options.mayBeStale && cached(this.#tracked, folder, trackedIn).has(basename(target)));
+  }
+
+  #noteWritten(target: string, version: string): void {
+    cached(this.#writtenNow, recordKeyOf(target), () => Object.create(null))[basename(target)] = version;
+  }
+
+  /** Swaps the file in whole, so that a download that breaks off leaves the old one. Gives the mode it got. */
+  async #replace(file: IncomingFile, found: Found): Promise<string> {
+    const target = join(this.root, file.name);
+    const content = await file.open();
+    mkdirSync(dirname(target), { recursive: true });
+    const draft = join(dirname(target), `.writ-${randomUUID()}`);
+    try {
+      const hash = createHash('sha256');
+      const mode = Number.parseInt(file.mode, 8) & 0o777;
+      await pipeline(hashing(content, hash), createWriteStream(draft, { flags: 'wx', mode }));
+      if (hash.digest('hex') !== file.sha256)
+        throw new Error('the bytes that arrived are not those that were saved');
+      if (!isDeepStrictEqual(await inspect(this.root, file.name), found))
+        throw new Error('yours changed during the copy');
+      renameSync(draft, target);
+      return formatMode(lstatSync(target).mode);
+    } finally {
+      rmSync(draft, { force: true });
+    }
+  }
+}
+
+/** The real path of a folder that the user named for files to come out into. */
+export function writableRoot(folder: string): string {
+  const root = realPathOf(folder);
+  if (isInGitDirectory(root))
+    throw new WritError(
+      'invalid_request',
+      `Writ never writes into a git directory, as ${folder} is. Name another folder.`,
+    );
+  if (existsSync(root) && !lstatSync(root).isDirectory())
+    throw new WritError('invalid_request', `${folder} is not a folder. Name another.`);
+  return root;
+}
+
+function cached<Value>(cache: Map<string, Value>, key: string, make: (key: string) => Value): Value {
+  const value = cache.get(key) ?? make(key);
+  cache.set(key, value);
+  return value;
+}
+
+const recordKeyOf = (target: string): string => `written ${dirname(target)}`;
+
+const isExecutable = ({ mode }: { mode: string }): boolean => (Number.parseInt(mode, 8) & 0o100) !== 0;

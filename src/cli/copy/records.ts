@@ -1,0 +1,51 @@
+import { randomUUID } from 'node:crypto';
+import { mkdirSync, readdirSync, readFileSync, renameSync, rmSync, statSync, writeFileSync } from 'node:fs';
+import { join } from 'node:path';
+import { hasErrno, messageOf } from '../../shared/errors.js';
+import { sha256 } from '../../shared/fingerprint.js';
+import { locateHome } from '../../workers/home.js';
+import { printLines } from '../print.js';
+
+// The records of what was copied, kept in the home of the machine that runs the command. They only ever
+// permit an overwrite, so one that is lost or damaged costs a `--force` and never a file.
+
+const VERSION = 1;
+const KEPT_MS = 90 * 24 * 60 * 60 * 1000;
+
+const fileOf = (key: string): string => join(locateHome().copies, `${sha256(key)}.json`);
+
+export function readRecord<Value>(key: string): Record<string, Value> {
+  try {
+    const { version, files } = JSON.parse(readFileSync(fileOf(key), 'utf8'));
+    return version === VERSION ? files : {};
+  } catch (error) {
+    if (error instanceof SyntaxError || hasErrno(error, 'ENOENT', 'ENOTDIR', 'EACCES')) return {};
+    throw error;
+  }
+}
+
+/** Adds entries to each of these records, and removes the records that have not changed for 90 days. */
+export async function extendRecords(additions: Map<string, Record<string, unknown>>): Promise<void> {
+  if (additions.size === 0) return;
+  const folder = locateHome().copies;
+  try {
+    mkdirSync(folder, { recursive: true, mode: 0o700 });
+    for (const [key, files] of additions) {
+      const draft = join(folder, randomUUID());
+      const text = JSON.stringify({ version: VERSION, files: { ...readRecord(key), ...files } });
+      writeFileSync(draft, text, { mode: 0o600 });
+      renameSync(draft, fileOf(key));
+    }
+    for (const path of readdirSync(folder).map((name) => join(folder, name))) {
+      const stats = statSync(path, { throwIfNoEntry: false });
+      if (stats && stats.mtimeMs < Date.now() - KEPT_MS) rmSync(path, { force: true });
+    }
+  } catch (cause) {
+    await printLines(
+      [
+        `writ: what was copied could not be recorded (${messageOf(cause)}), so copying over these files will need --force. Point WRIT_HOME at a folder that you can write.`,
+      ],
+      'stderr',
+    );
+  }
+}

@@ -1,0 +1,68 @@
+import { existsSync, lstatSync, statSync } from 'node:fs';
+import { basename, join, posix } from 'node:path';
+import { type PackedFile, packFolder } from '../../client/adapters/local-folder/pack-folder.js';
+import type { WritClient } from '../../client/client.js';
+import { WritError } from '../../shared/errors.js';
+import { formatBytes } from '../../shared/text.js';
+import { printLines } from '../print.js';
+import type { Progress } from '../progress.js';
+import { Baseline, versionOf } from './baseline.js';
+import { hasGitName } from './destination.js';
+
+export interface Uploaded {
+  /** The URI of the archive, if a folder was named. */
+  archive?: string;
+  /** What the archive holds of the user's files. */
+  sent: Baseline;
+}
+
+/** `into` is where the archive will be unpacked, relative to the workspace. */
+export async function uploadFolder(
+  client: WritClient,
+  { from, all, into = '' }: { from?: string; all?: boolean; into?: string },
+  progress: Progress,
+): Promise<Uploaded> {
+  const sent = new Baseline();
+  if (from === undefined) return { sent };
+  const rewritten: string[] = [];
+  const onFile = (file: PackedFile): void => {
+    if (hasGitName(file.name)) return;
+    // A rewritten file must never replace the user's, which still has its credentials.
+    const host = file.isRewritten ? undefined : versionOf(file);
+    sent.set(posix.join(into, file.name), file.path, { sandbox: versionOf(file), host, wentIn: true });
+    if (file.isRewritten && basename(file.name).startsWith('.')) rewritten.push(file.name);
+  };
+  async function* withProgressShown(folder: string): AsyncGenerator<Buffer> {
+    let bytes = 0;
+    for await (const chunk of packFolder(folder, { all, onFile })) {
+      bytes += chunk.length;
+      progress.show(`Copying ${folder}: ${formatBytes(bytes)}`);
+      yield chunk;
+    }
+  }
+  const archive = await client.upload(withProgressShown(from));
+  progress.clear();
+  await printLines(
+    rewritten.map(
+      (name) =>
+        `writ: ${name} goes in without the logins in its URLs. What is committed stays in the history.`,
+    ),
+    'stderr',
+  );
+  return { archive, sent };
+}
+
+/** Refuses what is no folder, and warns of a repository that will not come along. */
+export async function inspectFolder(folder: string): Promise<void> {
+  if (!existsSync(folder) || !statSync(folder).isDirectory()) {
+    throw new WritError('invalid_request', `--from: ${folder} is not a folder. Check the path.`);
+  }
+  if (lstatSync(join(folder, '.git'), { throwIfNoEntry: false })?.isFile()) {
+    await printLines(
+      [
+        `writ: ${folder} is a git worktree or submodule. Its history lies elsewhere, so git will not work on the copy.`,
+      ],
+      'stderr',
+    );
+  }
+}

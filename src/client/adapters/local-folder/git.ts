@@ -1,0 +1,62 @@
+import { spawnSync } from 'node:child_process';
+import { statSync } from 'node:fs';
+import { join } from 'node:path';
+import { GiB } from '../../../shared/limits.js';
+
+/** The folder may be another user's, so its settings must not get to run a program. */
+const SAFETY = ['-c', 'safe.directory=*', '-c', 'core.fsmonitor=false', '--no-optional-locks'];
+/** Set while a git hook runs. They would point git at another repository. */
+const REDIRECTS = /^GIT_(DIR|COMMON_DIR|WORK_TREE|INDEX_FILE|OBJECT_DIRECTORY)$/;
+
+/** Runs git on the host and gives its output. Exit code 1, which is git's "no", gives undefined. */
+export function askGit(folder: string, ...args: string[]): string | undefined {
+  const { status, stdout, stderr, error } = spawnSync('git', [...SAFETY, ...args], {
+    cwd: folder,
+    env: Object.fromEntries(Object.entries(process.env).filter(([name]) => !REDIRECTS.test(name))),
+    encoding: 'utf8',
+    maxBuffer: GiB,
+  });
+  if (error) throw new Error(`git is needed to copy ${folder} safely (${error.message}); install it`);
+  if (status === 0) return stdout;
+  if (status === 1) return undefined;
+  throw new Error(`git cannot read ${folder} (${stderr.trim()})`);
+}
+
+/** Like `askGit`, for a command that must succeed. */
+export function git(folder: string, ...args: string[]): string {
+  const output = askGit(folder, ...args);
+  if (output === undefined) throw new Error(`git ${args.join(' ')} failed in ${folder}`);
+  return output;
+}
+
+/** The items of a `-z` listing. */
+export const itemsOf = (output: string): string[] => output.split('\0').filter(Boolean);
+
+const statOf = (...parts: string[]): ReturnType<typeof statSync> =>
+  statSync(join(...parts), { throwIfNoEntry: false });
+
+/** By its content, as git tells: a bare repository, or one that a `.git` file points to, has any name. */
+export function isGitDirectory(folder: string): boolean {
+  return Boolean(
+    statOf(folder, 'HEAD')?.isFile() &&
+      statOf(folder, 'objects')?.isDirectory() &&
+      statOf(folder, 'refs')?.isDirectory(),
+  );
+}
+
+/** Whether the folder is the top of a repository's working tree. */
+export function isWorkingTree(folder: string): boolean {
+  const stats = statOf(folder, '.git');
+  return stats !== undefined && (stats.isFile() || isGitDirectory(join(folder, '.git')));
+}
+
+/** The files below a folder that a repository around it tracks, relative to the folder. */
+export function trackedIn(folder: string): Set<string> {
+  return new Set(isInWorkingTree(folder) ? itemsOf(git(folder, 'ls-files', '-z')) : []);
+}
+
+/** Takes a real path. */
+export function isInWorkingTree(folder: string): boolean {
+  const parent = join(folder, '..');
+  return isWorkingTree(folder) || (parent !== folder && isInWorkingTree(parent));
+}

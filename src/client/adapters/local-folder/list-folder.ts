@@ -1,0 +1,126 @@
+import { existsSync, lstatSync, mkdtempSync, rmSync, type Stats } from 'node:fs';
+import { tmpdir } from 'node:os';
+import { basename, dirname, join } from 'node:path';
+import { hasErrno } from '../../../shared/errors.js';
+import { childrenOf, type Entry, withCleanUrls } from './entries.js';
+import { askGit, git, isGitDirectory, isInWorkingTree, isWorkingTree, itemsOf, trackedIn } from './git.js';
+import { gitDirectoryEntries } from './git-directory.js';
+
+/** Git's settings that live among the working files. */
+const SETTINGS_WITH_URLS = ['.gitmodules', '.lfsconfig'];
+const CREDENTIAL_STORE = '.git-credentials';
+const SUBMODULE_MODE = '160000';
+
+/**
+ * What goes into a sandbox of a folder, given by its real path: no ignored file unless `all` is set,
+ * and never a credential of git's.
+ */
+export function listFolder(root: string, all: boolean): Entry[] {
+  const walker = new Walker(all);
+  const found = new Map<string, Entry>();
+  for (const entry of walker.root(root)) if (!found.has(entry.path)) found.set(entry.path, entry);
+  const isSecret = (path: string): boolean =>
+    (walker.secretFiles.has(path) || basename(path) === CREDENTIAL_STORE) &&
+    !trackedIn(dirname(path)).has(basename(path));
+  return [...found.values()]
+    .filter(({ path, content }) => content !== undefined || !isSecret(path))
+    .map((entry) =>
+      SETTINGS_WITH_URLS.includes(basename(entry.path)) && lstatSync(entry.path).isFile()
+        ? withCleanUrls(entry.path)
+        : entry,
+    );
+}
+
+class Walker {
+  /** The files that a repository's settings name as holding credentials. */
+  readonly secretFiles = new Set<string>();
+
+  constructor(private readonly all: boolean) {}
+
+  /** The user named this folder, so it is copied even if it is ignored as a whole. */
+  *root(folder: string): Generator<Entry> {
+    if (this.all || isWorkingTree(folder) || holdsGitData(folder)) return yield* this.#folder(folder);
+    if (isInWorkingTree(folder) && askGit(folder, 'check-ignore', '--quiet', '.') === undefined)
+      return yield* this.#seenByGit(folder);
+    const entries = [...this.#folder(folder)];
+    yield* entries.length > 0 ? entries : this.#children(folder);
+  }
+
+  *#folder(folder: string): Generator<Entry> {
+    if (holdsGitData(folder)) yield* gitDirectoryEntries(folder, this.secretFiles);
+    else if (this.all) yield* this.#children(folder);
+    else if (isWorkingTree(folder)) yield* this.#seenByGit(folder);
+    else if (existsSync(join(folder, '.gitignore')))
+      yield* this.#untracked(folder, listWithoutRepository(folder));
+    else yield* this.#children(folder);
+  }
+
+  *#children(folder: string): Generator<Entry> {
+    for (const { path, dirent } of childrenOf(folder)) {
+      yield { path };
+      if (dirent.isDirectory()) yield* this.#folder(path);
+    }
+  }
+
+  /** Tracked files, untracked ones that are not ignored, and `.git`. */
+  *#seenByGit(folder: string): Generator<Entry> {
+    const realFolders = new Set([folder]);
+    // Git still lists a tracked file whose folder has become a link.
+    const isReal = (path: string): boolean =>
+      realFolders.has(path) ||
+      (isReal(dirname(path)) && lstatIfThere(path)?.isDirectory() === true && !!realFolders.add(path));
+
+    for (const item of itemsOf(git(folder, 'ls-files', '-z', '--stage'))) {
+      const path = join(folder, item.slice(item.indexOf('\t') + 1));
+      const stats = isReal(dirname(path)) ? lstatIfThere(path) : undefined;
+      if (stats) yield { path };
+      if (stats?.isDirectory() && item.startsWith(SUBMODULE_MODE)) yield* this.#folder(path);
+    }
+    const untracked = itemsOf(git(folder, 'ls-files', '-z', '--others', '--exclude-standard'));
+    yield* this.#untracked(folder, [...untracked, '.git']);
+  }
+
+  /** Git lists a nested working tree as one folder, but a bare repository file by file. */
+  *#untracked(folder: string, names: string[]): Generator<Entry> {
+    const gitDirectories = new Map<string, string | undefined>([[folder, undefined]]);
+    const gitDirectoryAround = (path: string): string | undefined => {
+      if (!gitDirectories.has(path))
+        gitDirectories.set(
+          path,
+          gitDirectoryAround(dirname(path)) ?? (isGitDirectory(path) ? path : undefined),
+        );
+      return gitDirectories.get(path);
+    };
+    const paths = names.map((name) => join(folder, name.replace(/\/$/, '')));
+    for (const path of new Set(paths.map((one) => gitDirectoryAround(dirname(one)) ?? one))) {
+      const stats = lstatIfThere(path);
+      if (stats) yield { path };
+      if (stats?.isDirectory()) yield* this.#folder(path);
+    }
+  }
+}
+
+const holdsGitData = (folder: string): boolean => basename(folder) === '.git' || isGitDirectory(folder);
+
+/** Has git apply the `.gitignore` files of a folder that is in no repository, by lending it an empty one. */
+function listWithoutRepository(folder: string): string[] {
+  const empty = mkdtempSync(join(tmpdir(), 'writ-ignore-'));
+  try {
+    git(empty, 'init', '--quiet', '--bare', '--template=');
+    const borrowed = ['--git-dir', empty, '--work-tree', folder];
+    return itemsOf(git(folder, ...borrowed, 'ls-files', '-z', '--others', '--exclude-standard'));
+  } finally {
+    rmSync(empty, { recursive: true, force: true });
+  }
+}
+
+/** Git still lists a tracked file that was deleted. */
+function lstatIfThere(path: string): Stats | undefined {
+  try {
+    return lstatSync(path);
+  } catch (error) {
+    // A name that is not UTF-8 is not found either, and must not go missing unannounced.
+    if (hasErrno(error, 'ENOENT', 'ENOTDIR') && !path.includes('\ufffd')) return undefined;
+    throw error;
+  }
+}

@@ -1,0 +1,85 @@
+import { createHash } from 'node:crypto';
+import { createReadStream, lstatSync, readFileSync, readlinkSync, realpathSync } from 'node:fs';
+import { dirname, relative } from 'node:path';
+import { pipeline } from 'node:stream/promises';
+import { type Pack, pack } from 'tar-stream';
+import { formatMode } from '../../../shared/artifact.js';
+import { messageOf, WritError } from '../../../shared/errors.js';
+import { MiB } from '../../../shared/limits.js';
+import type { Entry } from './entries.js';
+import { hashing } from './hashing.js';
+import { listFolder } from './list-folder.js';
+
+export interface PackedFile {
+  /** Absolute, on the host. */
+  path: string;
+  /** Its name in the archive. */
+  name: string;
+  sha256: string;
+  mode: string;
+  /** Whether credentials were taken out, so that the archive's bytes are not the host's. */
+  isRewritten: boolean;
+}
+
+export interface PackOptions {
+  /** Whether ignored files go in too. The default is false. */
+  all?: boolean;
+  /** Called for each plain file, once it is in the archive. */
+  onFile?: (file: PackedFile) => void;
+}
+
+/** A tar of what `listFolder` lets in. It only reads, and stores links as links. */
+export async function* packFolder(folder: string, options: PackOptions = {}): AsyncGenerator<Buffer> {
+  const archive = pack();
+  const fill = async (): Promise<void> => {
+    const root = realpathSync(folder);
+    for (const entry of listFolder(root, options.all ?? false)) {
+      const file = await addEntry(archive, relative(root, entry.path), entry);
+      if (file) options.onFile?.(file);
+    }
+    archive.finalize();
+  };
+  fill().catch((cause) =>
+    archive.destroy(
+      new WritError(
+        'invalid_request',
+        `${folder} cannot be copied: ${messageOf(cause)}. Mend that, or move the part that fails away.`,
+      ),
+    ),
+  );
+  yield* archive as AsyncIterable<Buffer>;
+}
+
+async function addEntry(
+  archive: Pack,
+  name: string,
+  { path, content }: Entry,
+): Promise<PackedFile | undefined> {
+  // A file that Writ has made up has no counterpart on the host.
+  const stats = lstatSync(path, { throwIfNoEntry: content === undefined });
+  const mode = content && !stats?.isFile() ? 0o644 : (stats?.mode ?? 0) & 0o777;
+  const header = { name, mode, mtime: (stats ?? lstatSync(dirname(path))).mtime };
+  const add = (more: object, bytes: Buffer = Buffer.alloc(0)): Promise<undefined> =>
+    new Promise((done, fail) =>
+      archive.entry({ ...header, ...more }, bytes, (error) => (error ? fail(error) : done(undefined))),
+    );
+  if (!content && stats?.isDirectory()) return add({ type: 'directory' });
+  if (!content && stats?.isSymbolicLink()) return add({ type: 'symlink', linkname: readlinkSync(path) });
+  if (!content && !stats?.isFile()) return undefined;
+
+  const hash = createHash('sha256');
+  if (!content && stats && stats.size >= MiB) {
+    await pipeline(hashing(createReadStream(path), hash), archive.entry({ ...header, size: stats.size }));
+  } else {
+    const bytes = content ?? readFileSync(path);
+    hash.update(bytes);
+    await add({}, bytes);
+  }
+  return {
+    path,
+    name,
+    sha256: hash.digest('hex'),
+    mode: formatMode(mode),
+    isRewritten: content !== undefined,
+  };
+}
