@@ -1,4 +1,4 @@
-import type { Artifact } from '../shared/artifact.js';
+import { type Artifact, describeQuarantine } from '../shared/artifact.js';
 import { basisOf } from '../shared/effect-basis.js';
 import type { Failure } from '../shared/errors.js';
 import { fitObservation } from '../shared/fit-observation.js';
@@ -56,7 +56,12 @@ function conclude(
   const isAllRead = evidence.length === request.expectedEvidence.length;
   const skipped = saving?.skipped ?? [];
   const blocked = blocksIn(egress);
-  const warnings = [...maskingWarnings(operation, outcome, artifacts), ...warningsIn(egress)];
+  const quarantined = artifacts.filter(({ scan }) => scan === 'quarantined');
+  const warnings = [
+    ...maskingWarnings(operation, outcome, artifacts),
+    ...warningsIn(egress),
+    ...quarantined.map(describeQuarantine),
+  ];
   const blockedHosts = [...new Set(blocked.map(({ host }) => host))];
   const remarks = [
     outcome.error &&
