@@ -31,6 +31,8 @@ async function installSystemPackages() {
   if (process.platform !== 'linux') return;
   const wanted = { bwrap: 'bubblewrap', git: 'git', nsenter: 'util-linux' };
   if (isRoot) wanted['mkfs.ext4'] = 'e2fsprogs';
+  // Only terminals need it, so an ordinary user's start does not wait for it.
+  if (isRoot || forTests) wanted.script = 'bsdutils';
   if (forTests) {
     Object.assign(wanted, { curl: 'curl', openssl: 'openssl', ps: 'procps', '/usr/bin/pip3': 'python3-pip' });
     Object.assign(wanted, { chromium: 'chromium', Xvfb: 'xvfb', xdotool: 'xdotool' });

@@ -8,7 +8,7 @@ import { userInfo } from 'node:os';
 import { join } from 'node:path';
 import type { Problem } from '../../activities/sandboxes/provider.js';
 import { readIfExists, readState, writeState } from '../../stores/private-file.js';
-import { type Home, installationOf } from '../home.js';
+import { type Home, installationOf, isWritable } from '../home.js';
 import { runningPid } from './processes.js';
 
 const ANSWER_WITHIN_MS = 60_000;
@@ -28,6 +28,10 @@ const uid = String(process.getuid?.());
 const isRoot = uid === '0';
 const hasSystemd = (): boolean => existsSync('/run/systemd/system');
 const noteFile = (home: Home): string => join(home.run, 'systemd.json');
+
+/** Undefined unless the stack runs. `writ doctor` also asks about a home that cannot be used. */
+const runningNote = (home: Home): StartNote | undefined =>
+  isWritable(home.run) && runningPid(home, 'keeper') ? readState(noteFile(home)) : undefined;
 
 /** A program's output, if it succeeds. */
 function ask(...[program = '', ...args]: string[]): string | undefined {
@@ -64,8 +68,7 @@ export function delegatedScope(home: Home): string[] {
 
 /** Goes before a command that must see the cgroups that the stack has, or would get if started now. */
 export function trialScope(home: Home): string[] {
-  const runsWithout = runningPid(home, 'keeper') && readState<StartNote>(noteFile(home))?.hasScope === false;
-  return runsWithout ? [] : scopePrefix(`writ-trial-${randomUUID()}.scope`);
+  return runningNote(home)?.hasScope === false ? [] : scopePrefix(`writ-trial-${randomUUID()}.scope`);
 }
 
 const lingers = (): boolean => ask('loginctl', 'show-user', uid, '--property=Linger', '--value') === 'yes';
@@ -120,7 +123,7 @@ export function logoutProblems(home: Home): Problem[] {
 }
 
 function survivalOfRunning(home: Home): Survival | undefined {
-  const note = runningPid(home, 'keeper') ? readState<StartNote>(noteFile(home)) : undefined;
+  const note = runningNote(home);
   if (!note?.hasScope || isRoot) return note?.survival;
   // Lingering may have been turned on or off since the start.
   if (lingers()) return 'detached';
