@@ -1,0 +1,21 @@
+// Takes the place of `writ worker --role host`, which needs servers that the guest lacks.
+// Like it, this starts a process once through the bubblewrap provider, and finds it again after a restart.
+import { renameSync, writeFileSync } from 'node:fs';
+import { BubblewrapProvider } from '../../dist/activities/sandboxes/bubblewrap/provider.js';
+import { budgetSchema } from '../../dist/shared/environment.js';
+
+const stateFolder = process.env.WRIT_HOME;
+const provider = new BubblewrapProvider({
+  stateFolder,
+  maxOutputMb: 1,
+  hostUid: 65_533,
+  expose: [],
+  hide: [],
+});
+const { limits } = await provider.create('unit', { budget: budgetSchema.parse({ memoryMb: 64 }) });
+await provider.start('unit', 'first', { program: { command: 'exec sleep 77777' } });
+await provider.start('unit', `by-${process.pid}`, { program: { command: 'true' } });
+const { exitCode } = await (await provider.attach('unit', `by-${process.pid}`)).ended();
+writeFileSync(`${stateFolder}/draft`, JSON.stringify({ limits, exitCode }));
+renameSync(`${stateFolder}/draft`, `${stateFolder}/ready-${process.pid}`);
+setInterval(() => {}, 60_000);
