@@ -1,5 +1,7 @@
 import { randomUUID } from 'node:crypto';
 import { EventEmitter } from 'node:events';
+import { logFailure } from '../../shared/background-failure.js';
+import { LedgerUnavailable } from './outage.js';
 
 /** How soon a change is noticed that nobody announced here. */
 const POLL_MS = 500;
@@ -7,6 +9,8 @@ const POLL_MS = 500;
 export interface WaitOptions {
   timeoutMs?: number;
   signal?: AbortSignal;
+  /** How long the ledger may fail without a break before the wait does. Default: as long as the wait lasts. */
+  maxOutageMs?: number;
 }
 
 /** Carries announcements between the processes that share a ledger. */
@@ -33,14 +37,19 @@ export class Changes {
     this.broadcast?.send(this.#mark + topic);
   }
 
-  /** Reads until `done` holds, time runs out or the signal aborts, and gives the last reading. */
+  /**
+   * Reads until `done` holds, time runs out or the signal aborts, and gives the last reading. The wait goes on
+   * through an outage of the ledger, and throws only if it ends during one.
+   */
   async until<T>(
     topic: string,
     read: () => Promise<T>,
     done: (value: T) => boolean,
-    { timeoutMs = Number.POSITIVE_INFINITY, signal }: WaitOptions,
+    { timeoutMs = Number.POSITIVE_INFINITY, signal, maxOutageMs = Number.POSITIVE_INFINITY }: WaitOptions,
   ): Promise<T> {
     const deadline = Date.now() + timeoutMs;
+    const isOver = (): boolean => signal?.aborted || Date.now() >= deadline;
+    let answeredAt = Date.now();
     for (;;) {
       let wake = (): void => {};
       const woken = new Promise<void>((resolve) => {
@@ -52,7 +61,13 @@ export class Changes {
       const timer = setTimeout(wake, Math.max(0, Math.min(POLL_MS, deadline - Date.now())));
       try {
         const value = await read();
-        if (done(value) || signal?.aborted || Date.now() >= deadline) return value;
+        if (done(value) || isOver()) return value;
+        answeredAt = Date.now();
+        await woken;
+      } catch (error) {
+        if (!(error instanceof LedgerUnavailable) || isOver() || Date.now() - answeredAt >= maxOutageMs)
+          throw error;
+        logFailure('Watching the ledger')(error);
         await woken;
       } finally {
         clearTimeout(timer);

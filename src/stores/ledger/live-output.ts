@@ -2,6 +2,7 @@ import { limits } from '../../shared/limits.js';
 import type { StreamName } from '../../shared/observation.js';
 import type { OutputChunk } from '../../shared/record.js';
 import type { Changes } from './changes.js';
+import { retryThroughOutage } from './outage.js';
 import type { Database } from './tables.js';
 
 export type Offsets = Record<StreamName, number>;
@@ -13,10 +14,11 @@ export class LiveOutput {
     private readonly changes: Changes,
   ) {}
 
+  /** It waits out an outage: a failure would end the step that follows the process, and so cut its network. */
   async append(operationKey: string, stream: StreamName, offset: number, bytes: Buffer): Promise<void> {
     const endOffset = offset + bytes.length;
     const content = { endOffset, base64: bytes.toString('base64') };
-    await this.db.transaction().execute(async (db) => {
+    const write = async (db: Database): Promise<void> => {
       await db
         .deleteFrom('outputChunks')
         .where((row) => row.and({ operationKey, stream }))
@@ -30,7 +32,8 @@ export class LiveOutput {
           conflict.columns(['operationKey', 'stream', 'startOffset']).doUpdateSet(content),
         )
         .execute();
-    });
+    };
+    await retryThroughOutage('Publishing live output', () => this.db.transaction().execute(write));
     this.changes.announce(operationKey);
   }
 

@@ -1,14 +1,29 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import { Kysely, PostgresDialect, type PostgresPool, type PostgresPoolClient } from 'kysely';
+import {
+  Kysely,
+  PostgresAdapter,
+  PostgresDialect,
+  type PostgresPool,
+  type PostgresPoolClient,
+  sql,
+} from 'kysely';
 import pg from 'pg';
-import { messageOf, WritError } from '../../shared/errors.js';
+import { logFailure } from '../../shared/background-failure.js';
 import type { Broadcast } from './changes.js';
+import { LedgerUnavailable } from './outage.js';
 import type { Database, Tables } from './tables.js';
 
 const CHANNEL = 'writ_changes';
 const RECONNECT_MS = 1000;
 /** SQLSTATE classes that speak of the query, and not of the server. */
 const OWN_FAULT = /^(22|23|42)/;
+/** Kysely's own, so that a process of an older release waits for the same lock. */
+const MIGRATION_LOCK_ID = '3853314791062309107';
+/** A machine that dies in a transaction would otherwise hold its locks until TCP gives up. */
+const BEGIN = "BEGIN; SET LOCAL idle_in_transaction_session_timeout = '10s'";
+/** An announcement need not wait for the disk. The setting ends with the statement's own transaction. */
+const NOTIFY =
+  "SELECT set_config('synchronous_commit', 'off', true), pg_notify($1, topic) FROM unnest($2::text[]) AS topic";
 
 const clientSettings = (connectionString: string): pg.ClientConfig => ({
   connectionString,
@@ -16,40 +31,57 @@ const clientSettings = (connectionString: string): pg.ClientConfig => ({
   connectionTimeoutMillis: 10_000,
   keepAlive: true,
   keepAliveInitialDelayMillis: 5000,
-  // A machine that dies in a transaction would otherwise hold its locks until TCP gives up.
-  idle_in_transaction_session_timeout: 10_000,
 });
 
 function unavailable(cause: unknown): never {
-  throw new WritError(
-    'store_unavailable',
-    `The ledger's database failed (${messageOf(cause)}). Check that it is up and that ledger.postgres describes it.`,
-    { cause },
-  );
+  throw new LedgerUnavailable(cause, 'Check that it is up and that ledger.postgres describes it.');
 }
 
+/** Kysely's own migration lock belongs to a session, and a pooler would never release it. */
+class PoolerSafeAdapter extends PostgresAdapter {
+  /** The migrator's transaction continues this one, and its end releases the lock. */
+  override async acquireMigrationLock(db: Kysely<unknown>): Promise<void> {
+    await sql.raw(`BEGIN; SELECT pg_advisory_xact_lock(${MIGRATION_LOCK_ID})`).execute(db);
+  }
+
+  override async releaseMigrationLock(): Promise<void> {}
+}
+
+class PoolerSafeDialect extends PostgresDialect {
+  override createAdapter(): PostgresAdapter {
+    return new PoolerSafeAdapter();
+  }
+}
+
+/** No setting or lock outlasts a transaction, since a pooler hands the session on to its other clients. */
 export function openPostgres(url: string, connections: number): Database {
   const types = new pg.TypeOverrides();
   types.setTypeParser(pg.types.builtins.INT8, Number);
   const pool = new pg.Pool({ ...clientSettings(url), types, max: connections });
-  // A broken connection fails its next query, and the pool drops it.
-  pool.on('error', () => {}).on('connect', (client) => client.on('error', () => {}));
+  // The pool drops a broken connection. One that is in use fails its next query.
+  pool
+    .on('error', logFailure('An idle connection to the ledger'))
+    .on('connect', (client) => client.on('error', () => {}));
   const wrapped: PostgresPool = {
     connect: async () => wrap(await pool.connect().catch(unavailable)),
     end: () => pool.end(),
   };
-  return new Kysely<Tables>({ dialect: new PostgresDialect({ pool: wrapped }) });
+  return new Kysely<Tables>({ dialect: new PoolerSafeDialect({ pool: wrapped }) });
 }
 
 function wrap(client: pg.PoolClient): PostgresPoolClient {
   // PostgreSQL refuses NUL in text. Data is stored as JSON, which escapes it; a message may lose it.
   const storable = (value: unknown): unknown =>
     typeof value === 'string' ? value.replaceAll('\0', '\ufffd') : value;
+  // A connection that the server has failed is not used again: after a failover it may lead to a standby.
+  let hasFailed = false;
   const query = (text: string, values: unknown[]): Promise<pg.QueryResult> =>
-    client
-      .query(text, values.map(storable))
-      .catch((error) => (OWN_FAULT.test(error.code ?? '') ? Promise.reject(error) : unavailable(error)));
-  return { query, release: () => client.release() } as unknown as PostgresPoolClient;
+    client.query(text === 'begin' ? BEGIN : text, values.map(storable)).catch((error) => {
+      if (OWN_FAULT.test(error.code ?? '')) throw error;
+      hasFailed = true;
+      return unavailable(error);
+    });
+  return { query, release: () => client.release(hasFailed) } as unknown as PostgresPoolClient;
 }
 
 /** Tells other processes of changes at once. What it misses, they find by their next poll. */
@@ -68,10 +100,12 @@ export class PostgresBroadcast implements Broadcast {
         await client.connect();
         const ended = new Promise((resolve) => client.once('end', resolve));
         client.on('notification', ({ payload = '' }) => hear(payload));
-        await client.query(`SET synchronous_commit = off; LISTEN ${CHANNEL}`);
+        await client.query(`LISTEN ${CHANNEL}`);
         this.#client = client;
         if (!this.#isClosed) await ended;
-      } catch {}
+      } catch (error) {
+        if (!this.#isClosed) logFailure("Listening for the ledger's changes")(error);
+      }
       this.#client = undefined;
       await client.end().catch(() => {});
       await sleep(RECONNECT_MS, undefined, { ref: false });
@@ -93,9 +127,7 @@ export class PostgresBroadcast implements Broadcast {
     while (this.#unsent.size > 0) {
       const topics = [...this.#unsent];
       this.#unsent.clear();
-      await this.#client
-        ?.query('SELECT pg_notify($1, topic) FROM unnest($2::text[]) AS topic', [CHANNEL, topics])
-        .catch(() => {});
+      await this.#client?.query(NOTIFY, [CHANNEL, topics]).catch(logFailure('Announcing a change'));
     }
     this.#isSending = false;
   }

@@ -5,6 +5,9 @@ import type { Operation } from './operation.js';
 import { cancelRows } from './operations.js';
 import { type Database, now } from './tables.js';
 
+/** A host that is cut off from the ledger for longer may have missed a revocation. */
+const MAX_OUTAGE_MS = 15_000;
+
 const topicOf = (ticketId: string): string => `ticket ${ticketId}`;
 
 export class Revocations {
@@ -34,9 +37,22 @@ export class Revocations {
     return cancelled;
   }
 
-  /** True once the ticket is revoked; false if the signal aborts first. */
+  /** True once the ticket is revoked; false if the signal aborts first. It throws after a long outage of the ledger. */
   watch(tenant: string, ticketId: string, signal: AbortSignal): Promise<boolean> {
-    return this.changes.until(topicOf(ticketId), () => this.has(tenant, ticketId), Boolean, { signal });
+    return this.changes.until(topicOf(ticketId), () => this.has(tenant, ticketId), Boolean, {
+      signal,
+      maxOutageMs: MAX_OUTAGE_MS,
+    });
+  }
+
+  /** Like `has`, but it waits out a short outage, so that a workload's request survives a restart of the ledger. */
+  hasAfterOutage(tenant: string, ticketId: string): Promise<boolean> {
+    return this.changes.until(
+      topicOf(ticketId),
+      () => this.has(tenant, ticketId),
+      () => true,
+      { maxOutageMs: MAX_OUTAGE_MS },
+    );
   }
 
   async has(tenant: string, ticketId: string): Promise<boolean> {

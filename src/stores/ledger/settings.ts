@@ -1,7 +1,10 @@
 import type { Database } from './tables.js';
 
-/** `ticketsSince` is in seconds since the epoch. A `… key` tells whether two processes hold the same one. */
-type SettingName = 'installationId' | 'ticketsSince' | `${string} key` | `strays of ${string}`;
+/**
+ * `ticketsSince` is in seconds since the epoch. A `… key` tells whether two processes hold the same one.
+ * `probedAt` is what a readiness check writes.
+ */
+type SettingName = 'installationId' | 'ticketsSince' | 'probedAt' | `${string} key` | `strays of ${string}`;
 
 /** What all the processes of one installation must agree on. */
 export class Settings {

@@ -1,5 +1,6 @@
 import { randomUUID } from 'node:crypto';
 import { Duplex } from 'node:stream';
+import { logFailure } from '../../shared/background-failure.js';
 import { type Failure, messageOf, WritError } from '../../shared/errors.js';
 import type { Changes } from './changes.js';
 import type { Operation } from './operation.js';
@@ -52,7 +53,7 @@ export class TunnelRelay {
       unanswered.where('createdAt', '>', timeIn(-4 * ANSWER_WITHIN_MS)).executeTakeFirst();
     const asked = await this.changes.until(`tunnels ${host}`, read, Boolean, { signal });
     if (!asked || !(await this.#answer(asked.id, ''))) return;
-    void this.#serve(asked.id, open(asked.operationKey)).catch(() => {});
+    this.#serve(asked.id, open(asked.operationKey)).catch(logFailure('Opening a tunnel'));
   }
 
   async #serve(id: string, opening: Promise<Duplex>): Promise<void> {
@@ -63,7 +64,7 @@ export class TunnelRelay {
       await this.#answer(id, JSON.stringify({ failure: inside.failure }));
       return;
     }
-    if (!(await this.#answer(id, '{}').catch(() => false))) return void inside.destroy();
+    if (!(await this.#answer(id, '{}').catch(logFailure('Opening a tunnel')))) return void inside.destroy();
     const relayed = this.#endOf(id, 'host');
     inside.pipe(relayed).pipe(inside);
     inside.once('close', () => {
@@ -133,6 +134,6 @@ export class TunnelRelay {
         void Promise.allSettled([unread, isOrderly || send(CUT)]).then(() => done(error));
       },
     });
-    return end.on('error', () => {});
+    return end.on('error', logFailure('A tunnel'));
   }
 }

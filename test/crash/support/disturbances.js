@@ -1,6 +1,7 @@
 import { randomUUID } from 'node:crypto';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { WorkflowNotFoundError } from '@temporalio/client';
+import Libsql from 'libsql';
 import { eventually } from '../../support/processes.js';
 
 const unlessGone = (error) => {
@@ -35,4 +36,14 @@ export async function freeze(pid, forMs, meanwhile) {
   } finally {
     process.kill(pid, 'SIGCONT');
   }
+}
+
+/** Takes a database's write lock, as an open `sqlite3` shell might. It gives the function that lets go. */
+export function lockSqlite(file) {
+  const database = new Libsql(file);
+  database.exec('PRAGMA busy_timeout = 30000; BEGIN EXCLUSIVE');
+  return () => {
+    database.exec('ROLLBACK');
+    database.close();
+  };
 }
