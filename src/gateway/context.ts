@@ -38,6 +38,8 @@ export interface GatewayDependencies {
   openTunnel(operation: Operation): Promise<Duplex>;
   /** Throws when the host is too short of disk to take more. */
   assertRoom(): void;
+  /** Throws unless the artifact store takes a file. */
+  probeArtifactStore(): Promise<void>;
   /** What /healthz says of this process. */
   health: object;
   reportError(error: unknown): void;

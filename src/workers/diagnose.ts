@@ -2,21 +2,25 @@ import which from 'which';
 import { installLine } from '../activities/sandboxes/install-hint.js';
 import { blocker, type Problem } from '../activities/sandboxes/provider.js';
 import type { SandboxHost } from '../activities/sandboxes/sandbox-host.js';
-import { CHROMIUM_NAMES } from '../shared/defaults.js';
 import { messageOf } from '../shared/errors.js';
 import { type Config, loadConfig } from './config.js';
-import { stackStatus } from './embedded/status.js';
+import { diagnoseBrowser } from './diagnose-browser.js';
+import {
+  artifactsFinding,
+  ledgerFinding,
+  outsideTemporalFinding,
+  stackFinding,
+} from './diagnose-services.js';
+import { networkNamespaceObstacle } from './embedded/network-namespace.js';
+import { exposureWarning } from './embedded/status.js';
 import { findTemporal } from './embedded/temporal-program.js';
+import type { Finding } from './finding.js';
 import { ensureHome, type Home } from './home.js';
 import { createSandboxHost } from './sandbox-host.js';
 
-export interface Finding {
-  name: string;
-  details: string[];
-  problems: Problem[];
-}
+export type { Finding };
 
-/** Looks at all that Writ needs on this machine. It changes nothing but to create the home. */
+/** Looks at all that Writ needs on this machine. It leaves nothing behind but the home and the artifact folder. */
 export async function diagnose(home: Home): Promise<Finding[]> {
   let config: Config;
   try {
@@ -33,15 +37,20 @@ export async function diagnose(home: Home): Promise<Finding[]> {
     ];
   }
   const host = createSandboxHost(home, config, 'doctor');
+  const { address } = config.temporal;
+  const [stack, ...services] = await Promise.all([
+    stackFinding(home),
+    ledgerFinding(home, config),
+    artifactsFinding(home, config),
+    address ? outsideTemporalFinding(address, config) : localTemporalFinding(),
+  ]);
   return [
     { name: 'home', details: [home.root], problems: diskProblems(host) },
-    temporalFinding(config),
+    ...services,
     ...(await providerFindings(host)),
-    screenFinding('browser', {
-      chromium: config.browser.program ? [config.browser.program] : CHROMIUM_NAMES,
-    }),
+    { name: 'browser', ...(await diagnoseBrowser(config.browser.program)) },
     screenFinding('desktop', { xvfb: ['Xvfb'], xdotool: ['xdotool'] }),
-    { name: 'stack', details: [stackStatus(home)?.url ?? 'not running; `writ up` starts it'], problems: [] },
+    stack,
   ];
 }
 
@@ -54,10 +63,16 @@ function diskProblems(host: SandboxHost): Problem[] {
   }
 }
 
-function temporalFinding({ temporal }: Config): Finding {
-  const program = temporal.address ? `${temporal.address}, not tried` : findTemporal();
-  const missing = blocker('the Temporal server is not installed', 'writ up');
-  return { name: 'temporal', details: program ? [program] : [], problems: program ? [] : [missing] };
+async function localTemporalFinding(): Promise<Finding> {
+  const program = findTemporal();
+  const problems = program ? [] : [blocker('the Temporal server is not installed', 'writ up')];
+  const obstacle = await networkNamespaceObstacle();
+  if (obstacle) {
+    const remedy =
+      'On a shared machine, use Linux with bubblewrap, or an outside Temporal with TLS (temporal.address)';
+    problems.push({ severity: 'warning', message: exposureWarning(obstacle), remedy });
+  }
+  return { name: 'temporal', details: program ? [program] : [], problems };
 }
 
 /** Only its own kind of action needs it, and on Docker the image brings it. */

@@ -11,6 +11,7 @@ import { Turns } from '../shared/turns.js';
 import { Artifacts } from '../stores/artifacts/artifacts.js';
 import type { BlobStore } from '../stores/artifacts/blob-store.js';
 import { FolderStore } from '../stores/artifacts/folder-store.js';
+import { blobStoreProbe } from '../stores/artifacts/probe.js';
 import { Notary } from '../stores/audit/notary.js';
 import { historyKeyIn } from '../stores/history-codec.js';
 import type { Database } from '../stores/ledger/tables.js';
@@ -29,6 +30,7 @@ export interface Parts extends Omit<Dependencies, 'wakeTimer' | 'wakeReconciliat
   database: Database;
   /** It touches its key file only when it is used, which a host never does. */
   notary: Notary;
+  probeArtifactStore(): Promise<void>;
 }
 
 export interface PartsOrder {
@@ -49,6 +51,7 @@ export async function openParts({ home, config, roles, ownPorts, fault }: PartsO
   // Only a process that died leaves files here, and their steps start over.
   if (roles.some((role) => role !== 'control'))
     for (const name of readdirSync(staging)) rmSync(join(staging, name));
+  const blobs = await openBlobStore(home, config);
   const parts: Parts = {
     installationId,
     database,
@@ -65,12 +68,8 @@ export async function openParts({ home, config, roles, ownPorts, fault }: PartsO
     spool: new Spool(home.spool),
     notary: new Notary(config.audit.keyFile),
     tickets: new Tickets({ audience, issuer: `${audience}:policy`, outside: config.policy.issuers }, ledger),
-    artifacts: new Artifacts(
-      await openBlobStore(home, config),
-      ledger.artifacts,
-      staging,
-      config.artifacts.scanner,
-    ),
+    artifacts: new Artifacts(blobs, ledger.artifacts, staging, config.artifacts.scanner),
+    probeArtifactStore: blobStoreProbe(blobs, staging),
     egress: new Egress(egressSettingsOf(home, config, ownPorts), secrets),
     host: createSandboxHost(home, config, installationOf(home).id),
     forgetTenant: (tenant) => forgetTenant(home, tenant),
@@ -100,7 +99,7 @@ async function assertSameKeys(
   }
 }
 
-async function openBlobStore(home: Home, { artifacts }: Config): Promise<BlobStore> {
+export async function openBlobStore(home: Home, { artifacts }: Config): Promise<BlobStore> {
   if (!artifacts.s3) return new FolderStore(artifacts.folder ?? home.artifacts);
   const { S3Store } = await import('../stores/artifacts/s3-store.js');
   return new S3Store(artifacts.s3);

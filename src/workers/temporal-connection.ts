@@ -21,7 +21,7 @@ export interface Temporal {
   isOutside: boolean;
 }
 
-function tlsOf({ tls }: Config['temporal']): NativeConnectionOptions['tls'] {
+export function tlsOf({ tls }: Config['temporal']): NativeConnectionOptions['tls'] {
   if (typeof tls !== 'object') return tls;
   const { ca, cert, key, serverName } = tls;
   return {

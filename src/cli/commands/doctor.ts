@@ -4,11 +4,15 @@ import { locateHome } from '../../workers/home.js';
 import type { CommonOptions } from '../connect.js';
 import { printJson, printLines } from '../print.js';
 
+const EXIT_WITHIN_MS = 1000;
+
 const isBlocked = ({ problems }: Finding): boolean => problems.some(({ severity }) => severity === 'blocker');
 
 export async function doctor({ json }: CommonOptions): Promise<number> {
   const findings = await diagnoseAsStack(locateHome());
   await (json ? printJson(findings) : printLines(findings.flatMap(describeFinding)));
+  // A request to a service that hangs would keep the process alive.
+  setTimeout(() => process.exit(), EXIT_WITHIN_MS).unref();
   return findings.some(isBlocked) ? 1 : 0;
 }
 

@@ -4,11 +4,14 @@ import { sha256 } from '../../shared/fingerprint.js';
 import { now } from '../../stores/ledger/tables.js';
 import { authenticate, requireOwner } from '../auth.js';
 import type { Api, GatewayDependencies } from '../context.js';
+import { readinessCheck } from '../readiness.js';
 
 const PROMETHEUS_TEXT = 'text/plain; version=0.0.4; charset=utf-8';
 
 /** For programs that watch or describe the installation, and act for no tenant. */
-export function healthRoutes({ ledger, engine, health, metricsToken }: GatewayDependencies): Hono<Api> {
+export function healthRoutes(deps: GatewayDependencies): Hono<Api> {
+  const { ledger, health, metricsToken } = deps;
+  const checkReadiness = readinessCheck(deps);
   const startedAt = now();
   const asOwner = every(authenticate(ledger.tokens), requireOwner);
   let scraper: Promise<() => Promise<string>> | undefined;
@@ -16,12 +19,7 @@ export function healthRoutes({ ledger, engine, health, metricsToken }: GatewayDe
   return new Hono<Api>()
     .get('/healthz', (context) => context.json(health))
     .get('/readyz', async (context) => {
-      const [hosts, temporal] = await Promise.allSettled([ledger.hosts.all(), engine.assertAnswers()]);
-      const parts = {
-        ledger: hosts.status === 'fulfilled',
-        temporal: temporal.status === 'fulfilled',
-        host: hosts.status === 'fulfilled' && hosts.value.some(({ state }) => state === 'up'),
-      };
+      const parts = await checkReadiness();
       return context.json(parts, Object.values(parts).every(Boolean) ? 200 : 503);
     })
     .get('/openapi.json', async (context) => {

@@ -1,0 +1,7 @@
+/** Rejects if `work` has not settled in time. The work itself goes on. */
+export function withDeadline<T>(work: Promise<T>, withinMs: number): Promise<T> {
+  return new Promise((resolve, reject) => {
+    const timer = setTimeout(() => reject(new Error(`No answer came within ${withinMs / 1000} s`)), withinMs);
+    work.then(resolve, reject).finally(() => clearTimeout(timer));
+  });
+}

@@ -1,0 +1,20 @@
+import { randomUUID } from 'node:crypto';
+import { rm, writeFile } from 'node:fs/promises';
+import { join } from 'node:path';
+import type { BlobStore } from './blob-store.js';
+
+/** Gives a check that stores a small file and removes it again. `stagingFolder` is where the file is made. */
+export function blobStoreProbe(blobs: BlobStore, stagingFolder: string): () => Promise<void> {
+  // One key for all tries, so that a store that refuses removals gathers no more than one file.
+  const key = `probe-${randomUUID()}`;
+  return async () => {
+    const file = join(stagingFolder, randomUUID());
+    try {
+      await writeFile(file, 'Writ checks that it can store files here.\n', { mode: 0o600 });
+      await blobs.put(key, file);
+      await blobs.remove(key);
+    } finally {
+      await rm(file, { force: true });
+    }
+  };
+}
