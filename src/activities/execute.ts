@@ -5,6 +5,7 @@ import type { Json } from '../shared/json.js';
 import { answerLost, cancelledBeforeStart, isDoubt, neverStarted, type Outcome } from '../shared/outcome.js';
 import { isFaultOfRoute, untriedOf } from '../shared/routing.js';
 import { oneLine } from '../shared/text.js';
+import { retryThroughOutage } from '../stores/ledger/outage.js';
 import type { NewWrite } from '../stores/ledger/writes.js';
 import { actionWriteOf, assertNoSameInDoubt } from './action-write.js';
 import { type Attempt, perform, recover } from './attempt.js';
@@ -69,10 +70,11 @@ async function tryRound(step: Step, round: number, triedForMs: number): Promise<
   await fault('execute.after-claim');
   const answered = await outcomeOfRound(step, round);
   await fault('execute.after-answer');
-  const outcome = await checkRefusal(step, answered);
+  // Only this process has the answer, so from here on the step waits for the ledger and does not start over.
+  const outcome = await retryThroughOutage('Checking a refusal', () => checkRefusal(step, answered));
   const pauseMs = pauseBeforeRetry(step, outcome, triedForMs);
   if (pauseMs === undefined) return record(step, round, outcome);
-  await ledger.transitions.disarm(operation.key, round);
+  await retryThroughOutage('Recording an outcome', () => ledger.transitions.disarm(operation.key, round));
   step.progress(`Trying again: ${oneLine(outcome.error?.message.split('. ')[0] ?? '', 200)}`);
   await sleep(pauseMs, undefined, { signal: AbortSignal.any([cancelled, interrupted]) }).catch(() => {});
   interrupted.throwIfAborted();
@@ -113,9 +115,11 @@ function pauseBeforeRetry(
 }
 
 async function record(step: Step, round: number, own: Outcome): Promise<void> {
-  const outcome = await withLostWrites(step, own);
-  if (isDoubt(outcome)) await openDoubt(step, round, outcome);
-  else await step.ledger.transitions.recordOutcome(step.operation.key, round, outcome);
+  await retryThroughOutage('Recording an outcome', async () => {
+    const outcome = await withLostWrites(step, own);
+    if (isDoubt(outcome)) await openDoubt(step, round, outcome);
+    else await step.ledger.transitions.recordOutcome(step.operation.key, round, outcome);
+  });
   await step.fault('execute.after-record');
 }
 

@@ -2,6 +2,7 @@ import { setImmediate } from 'node:timers/promises';
 import { Context } from '@temporalio/activity';
 import { ApplicationFailure } from '@temporalio/common';
 import pLimit from 'p-limit';
+import { logFailure } from '../shared/background-failure.js';
 import { type Failure, messageOf, WritError } from '../shared/errors.js';
 import type { Observation } from '../shared/observation.js';
 import { parseRuling } from '../shared/resolution.js';
@@ -111,7 +112,7 @@ export function createControlActivities(
         await doubts.resolve(await operations.get(key), ruling, ruling.by ?? 'a Temporal client');
         return undefined;
       } catch (error) {
-        if (error instanceof WritError) return error.failure;
+        if (error instanceof WritError && error.code !== 'store_unavailable') return error.failure;
         throw error;
       }
     },
@@ -149,7 +150,7 @@ export function createHostSteps(
     // A failure is left to the workflow's own `release`, which retries it under that name.
     return run(key, release).then(
       () => observation,
-      () => undefined,
+      (error) => void deps.telemetry.stepFailed(key, error),
     );
   }
 
@@ -164,7 +165,7 @@ export function createHostSteps(
         const progress = `Trying again: ${oneLine(messageOf(error), 400)}`;
         if (leaving.aborted || error instanceof Moved) throw error;
         deps.telemetry.stepFailed(key, error);
-        await deps.ledger.transitions.reportProgress(key, progress);
+        await deps.ledger.transitions.reportProgress(key, progress).catch(logFailure('Reporting progress'));
         throw error;
       }
     });
@@ -183,7 +184,7 @@ export function createHostSteps(
     headStart({ key, host }) {
       if (host !== deps.host.settings.id) return;
       // `execute` prepares too, and so meets any failure again.
-      run(key, prepare).catch(() => {});
+      run(key, prepare).catch(logFailure('Preparing a sandbox early'));
     },
   };
 }

@@ -1,7 +1,8 @@
 import type { Duplex } from 'node:stream';
 import type { Aim, Surroundings } from '../shared/actions/action.js';
 import { type Action, needsOfAction } from '../shared/actions/index.js';
-import { messageOf, WritError } from '../shared/errors.js';
+import { logFailure } from '../shared/background-failure.js';
+import { hasCode, messageOf, WritError } from '../shared/errors.js';
 import { isLasting, needsOf } from '../shared/needs.js';
 import type { EgressEvent } from '../shared/network/events.js';
 import { aimedReachOf, nowhere, type Reach, reachOf } from '../shared/network/reach.js';
@@ -31,10 +32,16 @@ export async function networkFor(
 
 /** For a process that is running already: its result is still wanted if its network cannot be had. */
 export async function networkAgainFor(step: Step): Promise<Network> {
-  return networkFor(step, step.request, await sandboxOf(step), 'action').catch((error) => {
-    step.progress(`It has lost its network: ${messageOf(error)}`);
-    return NO_NETWORK;
-  });
+  const sandbox = await sandboxOf(step);
+  return networkFor(step, step.request, sandbox, 'action').catch((error) => withoutNetwork(step, error));
+}
+
+/** Goes on with no network, unless the cause is an outage, after which the step is tried again. */
+export function withoutNetwork(step: Step, cause: unknown): Network {
+  if (hasCode(cause, 'store_unavailable')) throw cause;
+  logFailure(`Reopening the network of operation ${step.operation.key}`)(cause);
+  step.progress(`It has lost its network: ${messageOf(cause)}`);
+  return NO_NETWORK;
 }
 
 export async function openNetwork(
@@ -45,7 +52,7 @@ export async function openNetwork(
   /** `user`: whose login it is, where that is not the operation's. */
   { user = `${step.operation.key} ${by}`, isOwnAction = true }: { user?: string; isOwnAction?: boolean } = {},
 ): Promise<Network> {
-  // A probe's view of a lasting environment shares its loopback, and so its proxy.
+  // The processes of a lasting environment share its loopback, and so its proxy's port.
   const door = step.request.binding
     ? { sandbox: await sandboxOf(step), login: step.secrets.derive(`proxy login ${user}`) }
     : { sandbox };

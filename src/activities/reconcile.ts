@@ -1,3 +1,4 @@
+import { logFailure } from '../shared/background-failure.js';
 import { WritError } from '../shared/errors.js';
 import { checksReadWorkspace } from '../shared/needs.js';
 import { oneLine } from '../shared/text.js';
@@ -33,7 +34,7 @@ export async function reconcile(given: Step): Promise<void> {
   const answerBy = Date.parse(operation.doubtedAt) + patience.answerWithinMs;
   // A look that hangs must not keep callers waiting.
   const overdue = setTimeout(
-    () => declareUnknown(doubt).catch(() => {}),
+    () => declareUnknown(doubt).catch(logFailure(`Declaring operation ${key} unknown`)),
     answerBy > Date.now() ? answerBy - Date.now() : patience.answerWithinMs,
   );
   try {

@@ -1,12 +1,14 @@
+import { logFailure } from '../shared/background-failure.js';
 import type { FaultPoint } from '../shared/faults.js';
 import type { JsonObject } from '../shared/json.js';
 import type { PlaceholderValues } from '../shared/placeholders.js';
-import { type ExecutionRequest, parseRoute } from '../shared/request.js';
+import type { ExecutionRequest } from '../shared/request.js';
 import type { KnownSecrets } from '../shared/secrets/known-secrets.js';
+import { parseRouteWithinTime } from '../shared/threads/parse.js';
 import { Moved } from '../stores/ledger/mover.js';
 import type { Operation } from '../stores/ledger/operation.js';
 import type { Dependencies } from './dependencies.js';
-import { knownSecretsOf } from './known-secrets.js';
+import { secretsToMask } from './known-secrets.js';
 import { NOTHING_LEFT, type Remaining, remainingOf } from './remaining.js';
 import type { Sandbox, SandboxSpec } from './sandboxes/provider.js';
 
@@ -34,7 +36,7 @@ export async function loadRequest(
   { ledger }: Pick<Dependencies, 'ledger'>,
   key: string,
 ): Promise<ExecutionRequest> {
-  return parseRoute(await ledger.operations.routeOf(key));
+  return parseRouteWithinTime(await ledger.operations.routeOf(key));
 }
 
 export async function sandboxOf({ host, operation }: Pick<Step, 'host' | 'operation'>): Promise<Sandbox> {
@@ -74,7 +76,7 @@ export async function withStep(
 ): Promise<void> {
   const { operations, transitions } = deps.ledger;
   const { key } = operation;
-  const known = await knownSecretsOf(deps.secrets, operation);
+  const known = await secretsToMask(deps, operation, request);
 
   const cancel = new AbortController();
   const interrupt = new AbortController();
@@ -86,14 +88,13 @@ export async function withStep(
   operations
     .glance(key, (latest) => latest.cancelRequestedAt !== null, { signal: done.signal })
     .then((latest) => latest.cancelRequestedAt && cancel.abort())
-    // The workflow's own kill does not depend on this watch.
-    .catch(() => {});
+    .catch(logFailure(`Watching for a cancel of operation ${key}`));
 
   let reportedAt = 0;
   const progress = (message: string): void => {
     if (Date.now() - reportedAt < PROGRESS_EVERY_MS) return;
     reportedAt = Date.now();
-    transitions.reportProgress(key, message).catch(() => {});
+    transitions.reportProgress(key, message).catch(logFailure('Reporting progress'));
   };
 
   try {

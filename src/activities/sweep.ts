@@ -1,6 +1,7 @@
 import { randomUUID } from 'node:crypto';
 import { urisIn } from '../shared/artifact.js';
-import { hasCode } from '../shared/errors.js';
+import { logFailure } from '../shared/background-failure.js';
+import { hasCode, messageOf } from '../shared/errors.js';
 import type { HostState } from '../shared/placement.js';
 import {
   environmentTimerId,
@@ -9,13 +10,17 @@ import {
   type SweepOrder,
   type SweepReport,
 } from '../shared/temporal-names.js';
+import { oneLine } from '../shared/text.js';
 import type { Artifacts } from '../stores/artifacts/artifacts.js';
 import { isHandedOver, type Operation } from '../stores/ledger/operation.js';
+import { LedgerUnavailable } from '../stores/ledger/outage.js';
 import type { Retention } from '../stores/ledger/retention.js';
 import { now, timeIn } from '../stores/ledger/tables.js';
 import type { Dependencies } from './dependencies.js';
-import { ANNEX } from './sandboxes/provider.js';
+import { ANNEX, type SandboxProvider } from './sandboxes/provider.js';
 
+/** A report is a Temporal payload, whose size is limited. The log has every failure. */
+const FAILURES_LISTED = 20;
 const DAY_MS = 86_400_000;
 const REMOVAL_LEASE_MS = 300_000;
 const WAIT_FOR_RESTARTED_MS = 30_000;
@@ -27,34 +32,62 @@ export interface Workflows {
   reconcile(operation: OperationReference): Promise<void>;
 }
 
+/** Runs the parts of a sweep so that one that fails, perhaps every time, holds up no other. */
+class Parts {
+  readonly failures: string[] = [];
+
+  constructor(private readonly signal?: AbortSignal) {}
+
+  /** `task` completes the sentence "… failed". */
+  async run(task: string, work: () => Promise<unknown>): Promise<void> {
+    this.signal?.throwIfAborted();
+    try {
+      await work();
+    } catch (error) {
+      // Every other part would fail too, so Temporal tries the whole step again.
+      if (error instanceof LedgerUnavailable || this.signal?.aborted) throw error;
+      logFailure(task)(error);
+      const failure = `${task} failed: ${oneLine(messageOf(error), 400)}`;
+      if (this.failures.length < FAILURES_LISTED && !this.failures.includes(failure))
+        this.failures.push(failure);
+    }
+  }
+}
+
+/** The result of a step. An older worker, or a history that it wrote, has no `failures`. */
+type StepReport<Field extends keyof SweepReport> = Pick<SweepReport, Field> & { failures?: string[] };
+
 /** Gives a workflow to each operation that has steps left and none, and a timer to each environment. */
 export async function adoptOrphans(
   { ledger: { operations, environments, hosts }, wakeTimer }: Dependencies,
   workflows: Workflows,
   { isThorough }: SweepOrder,
   signal: AbortSignal,
-): Promise<Pick<SweepReport, 'restarted' | 'unknown' | 'hostsAway'> & { hosts: string[] }> {
+): Promise<StepReport<'restarted' | 'unknown' | 'hostsAway'> & { hosts: string[] }> {
   const began = now();
+  const parts = new Parts(signal);
   const woken: string[] = [];
   let restarted = 0;
   for (const { key, host, workflowId, status } of await operations.unreleased()) {
-    signal.throwIfAborted();
-    const operation = await operations.get(key);
-    // It has no step to take until it is placed.
-    if (operation.seat === 'waiting' && !isThorough) continue;
-    const isAttended =
-      (!isHandedOver(operation) && (await workflows.isOpen(workflowId))) ||
-      (await workflows.isOpen(reconciliationId(key)));
-    // It may have ended, as it should, while the others were asked about.
-    const isOrphan = !isAttended && !(await operations.get(key)).releasedAt;
-    if (isOrphan) restarted++;
-    if (!isOrphan && !(isThorough && status === 'unknown')) continue;
-    await workflows.reconcile({ key, host });
-    woken.push(key);
+    await parts.run(`Sweeping operation ${key}`, async () => {
+      const operation = await operations.get(key);
+      // It has no step to take until it is placed.
+      if (operation.seat === 'waiting' && !isThorough) return;
+      const isAttended =
+        (!isHandedOver(operation) && (await workflows.isOpen(workflowId))) ||
+        (await workflows.isOpen(reconciliationId(key)));
+      // It may have ended, as it should, while the others were asked about.
+      const isOrphan = !isAttended && !(await operations.get(key)).releasedAt;
+      if (!isOrphan && !(isThorough && status === 'unknown')) return;
+      await workflows.reconcile({ key, host });
+      if (isOrphan) restarted++;
+      woken.push(key);
+    });
   }
   for (const { key, host, sandboxId } of await environments.withTimers()) {
-    signal.throwIfAborted();
-    if (!(await workflows.isOpen(environmentTimerId(sandboxId)))) await wakeTimer({ key, host, sandboxId });
+    await parts.run(`Restoring the timer of sandbox ${sandboxId}`, async () => {
+      if (!(await workflows.isOpen(environmentTimerId(sandboxId)))) await wakeTimer({ key, host, sandboxId });
+    });
   }
   const isAtRest = ({ releasedAt, status, recovery }: Operation): boolean =>
     releasedAt !== undefined || (status === 'unknown' && (recovery?.lookedAt ?? '') >= began);
@@ -66,7 +99,13 @@ export async function adoptOrphans(
   const all = await hosts.all();
   const idsOf = (...states: HostState[]): string[] =>
     all.filter(({ state }) => states.includes(state)).map(({ id }) => id);
-  return { restarted, unknown, hosts: idsOf('up'), hostsAway: idsOf('away', 'lost') };
+  return {
+    restarted,
+    unknown,
+    hosts: idsOf('up'),
+    hostsAway: idsOf('away', 'lost'),
+    failures: parts.failures,
+  };
 }
 
 /** Removes from this host what a released operation has left. One that is not released saves first, in its own steps. */
@@ -76,44 +115,54 @@ export async function tidyHost({
   spool,
   keepForMs,
   forgetTenant,
-}: Dependencies): Promise<Pick<SweepReport, 'sandboxesRemoved' | 'straySandboxes'>> {
+}: Dependencies): Promise<StepReport<'sandboxesRemoved' | 'straySandboxes'>> {
   const ownerOf = (id: string): Promise<Operation | undefined> =>
     ledger.operations.get(id.replace(/-.*/, '')).catch((error) => {
       if (!hasCode(error, 'not_found')) throw error;
       return undefined;
     });
+  const parts = new Parts();
+  const onHost = `on host ${host.settings.id}`;
   const straySandboxes: string[] = [];
   let sandboxesRemoved = 0;
+  const removeIfLeftOver = async (provider: SandboxProvider, id: string): Promise<void> => {
+    const owner = await ownerOf(id);
+    if (!owner) straySandboxes.push(id);
+    if (!owner?.releasedAt) return;
+    if (
+      owner.environmentKey &&
+      (await ledger.environments.needsSandbox(owner.environmentKey, id.replace(ANNEX, '')))
+    )
+      return;
+    await provider.destroy(id);
+    sandboxesRemoved++;
+  };
   for (const provider of await host.providersInUse()) {
-    for (const id of await provider.list()) {
-      const owner = await ownerOf(id);
-      if (!owner) straySandboxes.push(id);
-      if (!owner?.releasedAt) continue;
-      if (
-        owner.environmentKey &&
-        (await ledger.environments.needsSandbox(owner.environmentKey, id.replace(ANNEX, '')))
-      )
-        continue;
-      await provider.destroy(id);
-      sandboxesRemoved++;
-    }
-    if (keepForMs !== undefined) await provider.forgetStarts(Date.now() - keepForMs);
+    await parts.run(`Tidying ${provider.name} ${onHost}`, async () => {
+      for (const id of await provider.list())
+        await parts.run(`Removing sandbox ${id} ${onHost}`, () => removeIfLeftOver(provider, id));
+      if (keepForMs !== undefined) await provider.forgetStarts(Date.now() - keepForMs);
+    });
   }
-  for (const key of spool.operationKeys()) if ((await ownerOf(key))?.releasedAt) await spool.remove(key);
+  await parts.run(`Tidying the spool ${onHost}`, async () => {
+    for (const key of spool.operationKeys()) if ((await ownerOf(key))?.releasedAt) await spool.remove(key);
+  });
   for (const chore of await ledger.purges.chores({ host: host.settings.id })) {
-    const kept = await ledger.templates.contentHashes();
-    for (const provider of await host.providersInUse()) await provider.forgetBases?.(kept);
-    await forgetTenant(chore.tenant);
-    await ledger.purges.endChore(chore);
+    await parts.run(`Purging tenant ${chore.tenant} ${onHost}`, async () => {
+      const kept = await ledger.templates.contentHashes();
+      for (const provider of await host.providersInUse()) await provider.forgetBases?.(kept);
+      await forgetTenant(chore.tenant);
+      await ledger.purges.endChore(chore);
+    });
   }
   await ledger.settings.set(`strays of ${host.settings.id}`, String(straySandboxes.length));
-  return { sandboxesRemoved, straySandboxes };
+  return { sandboxesRemoved, straySandboxes, failures: parts.failures };
 }
 
 export async function applyRetention(
   { ledger: { retention, operations }, artifacts, keepForMs }: Dependencies,
   signal: AbortSignal,
-): Promise<Pick<SweepReport, 'operationsExpired' | 'blobsRemoved'>> {
+): Promise<StepReport<'operationsExpired' | 'blobsRemoved'>> {
   let operationsExpired = 0;
   await retention.forgetNotes(timeIn(-7 * DAY_MS));
   if (keepForMs !== undefined) {
@@ -131,14 +180,12 @@ export async function applyRetention(
     await retention.expireUploads(before, needed);
     await retention.expireApprovals(before);
   }
-  return { operationsExpired, blobsRemoved: await removeDiscarded(retention, artifacts, signal) };
+  const parts = new Parts(signal);
+  const blobsRemoved = await removeDiscarded(retention, artifacts, parts);
+  return { operationsExpired, blobsRemoved, failures: parts.failures };
 }
 
-async function removeDiscarded(
-  retention: Retention,
-  artifacts: Artifacts,
-  signal: AbortSignal,
-): Promise<number> {
+async function removeDiscarded(retention: Retention, artifacts: Artifacts, parts: Parts): Promise<number> {
   const holder = randomUUID();
   let removed = 0;
   try {
@@ -147,13 +194,17 @@ async function removeDiscarded(
       (await retention.holdRemoval(holder, REMOVAL_LEASE_MS))
     ) {
       const until = Date.now() + REMOVAL_LEASE_MS / 2;
+      const before = removed;
       for (const blob of await retention.discardedBlobs()) {
-        signal.throwIfAborted();
         if (Date.now() > until) break;
-        await artifacts.removeBytes(blob.tenant, blob.sha256);
-        await retention.markGone(blob);
-        removed++;
+        await parts.run(`Removing the stored file ${blob.sha256}`, async () => {
+          await artifacts.removeBytes(blob.tenant, blob.sha256);
+          await retention.markGone(blob);
+          removed++;
+        });
       }
+      // Only files that cannot be removed are left, for the next sweep.
+      if (removed === before) break;
     }
   } finally {
     await retention.holdRemoval(holder, 0);

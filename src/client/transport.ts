@@ -8,7 +8,7 @@ export interface Connection {
   token: string;
   /** Defaults to the token's own. Only the owner's token may name another. */
   tenant?: string;
-  /** How long to keep trying while the gateway is away. Default: one minute. */
+  /** How long to keep trying while the gateway, Temporal or the ledger is away. Default: one minute. */
   patienceMs?: number;
   /** A W3C trace context, under which Writ's spans go. */
   traceparent?: string;
@@ -25,9 +25,15 @@ export interface Call {
   stream?: AsyncIterable<Uint8Array>;
 }
 
-/** Repeats a call across a restart of the gateway: every route is safe to repeat. */
+/** An artifact store that fails is reported at once: unlike a restart of the ledger, that seldom passes by itself. */
+const isTransient = (error: unknown, path: string): boolean =>
+  hasCode(error, 'gateway_unreachable', 'engine_unavailable') ||
+  (hasCode(error, 'store_unavailable') && !/^\/v1\/(artifacts|purge)/.test(path));
+
+/** Repeats a call across a restart of the gateway, Temporal or the ledger: every route is safe to repeat. */
 async function patiently<T>(
   { patienceMs = 60_000 }: Connection,
+  path: string,
   { stream }: Call,
   attempt: () => Promise<T>,
 ): Promise<T> {
@@ -38,18 +44,18 @@ async function patiently<T>(
       return await attempt();
     } catch (error) {
       deadline ??= Date.now() + (stream ? 0 : patienceMs);
-      if (!hasCode(error, 'gateway_unreachable', 'engine_unavailable') || Date.now() >= deadline) throw error;
+      if (!isTransient(error, path) || Date.now() >= deadline) throw error;
       await new Promise((resolve) => setTimeout(resolve, RETRY_PAUSE_MS));
     }
   }
 }
 
 export function send(connection: Connection, path: string, call: Call = {}): Promise<Response> {
-  return patiently(connection, call, () => sendOnce(connection, path, call));
+  return patiently(connection, path, call, () => sendOnce(connection, path, call));
 }
 
 export function sendForJson<T>(connection: Connection, path: string, call: Call = {}): Promise<T> {
-  return patiently(connection, call, async () => {
+  return patiently(connection, path, call, async () => {
     const response = await sendOnce(connection, path, call);
     return response.json().catch((error) => {
       throw unreachable(connection.url, error);

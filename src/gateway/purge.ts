@@ -6,6 +6,7 @@ import { PURGE_TYPE, type PurgeList } from '../shared/tenant-data.js';
 import { countOf } from '../shared/text.js';
 import { LIVE } from '../stores/ledger/lasting-environment.js';
 import type { Ledger } from '../stores/ledger/ledger.js';
+import { retryThroughOutage } from '../stores/ledger/outage.js';
 import { actorOf, type Caller } from '../stores/ledger/tokens.js';
 import type { GatewayDependencies } from './context.js';
 import { passOnCancel } from './stopping.js';
@@ -31,13 +32,15 @@ export async function purge(
 ): Promise<void> {
   const { ledger, engine, artifacts, notary, installationId } = deps;
   const { tenant } = by;
-  await stopAll(deps, by, progress);
+  await retryThroughOutage(`Stopping the work of tenant ${tenant}`, () => stopAll(deps, by, progress));
 
   progress('Cleaning the hosts');
   const hosts = (await ledger.hosts.all()).filter(({ state }) => state !== 'gone').map(({ id }) => id);
   await ledger.purges.assignChores(tenant, hosts);
   await engine.sweep();
-  await eraseHistories(deps, tenant, progress);
+  await retryThroughOutage(`Erasing the histories of tenant ${tenant}`, () =>
+    eraseHistories(deps, tenant, progress),
+  );
   progress('Removing stored files');
   await artifacts.removeAllBytes(tenant);
 

@@ -1,4 +1,5 @@
 import { shorten } from './text.js';
+import { fitWorkflowId } from './workflow-id.js';
 
 export const EXECUTION_WORKFLOW = 'execution';
 export const RECONCILIATION_WORKFLOW = 'reconciliation';
@@ -21,7 +22,7 @@ export const submissionWorkflowId = (
   operationId: string,
   fingerprint: string,
   submissionId: string,
-): string => [tenant, operationId, fingerprint.slice(0, 16), submissionId].join('/');
+): string => fitWorkflowId(`${tenant}/${operationId}`, `/${fingerprint.slice(0, 16)}/${submissionId}`);
 
 export const isSubmissionOf = (tenant: string, workflowId: string): boolean =>
   workflowId.startsWith(`${tenant}/`) && /.\/[0-9a-f]{16}\/[0-9a-f]{24}$/.test(workflowId);
@@ -63,6 +64,8 @@ export interface SweepReport {
   hostsAway: string[];
   operationsExpired: number;
   blobsRemoved: number;
+  /** What failed, and why. The rest was done, and the next sweep tries these again. */
+  failures: string[];
 }
 
 export interface WorkflowRun {

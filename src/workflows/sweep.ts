@@ -1,4 +1,4 @@
-import { proxyActivities } from '@temporalio/workflow';
+import { ActivityFailure, isCancellation, log, proxyActivities } from '@temporalio/workflow';
 import type { ControlActivities, TidyActivities } from '../activities/index.js';
 import { hostQueue, type SweepOrder, type SweepReport } from '../shared/temporal-names.js';
 import { attended, isTimeout } from './steps.js';
@@ -8,20 +8,29 @@ const options = { ...attended, retry: { ...attended.retry, maximumAttempts: 5 } 
 
 const { adoptOrphans, applyRetention } = proxyActivities<ControlActivities>(options);
 
+/** A host whose provider hangs still heartbeats, and no later sweep starts until this one has ended. */
+const onHost = { ...options, scheduleToStartTimeout: '15s', scheduleToCloseTimeout: '5m' } as const;
+
 /** Mends what a crash or a terminate has left, and applies retention. A Schedule runs it. */
 export async function sweep(order: SweepOrder = {}): Promise<SweepReport> {
-  const { hosts, hostsAway = [], ...adopted } = await adoptOrphans(order);
+  const { hosts, hostsAway = [], failures = [], ...adopted } = await adoptOrphans(order);
   const tidied = { sandboxesRemoved: 0, straySandboxes: [] as string[], hostsAway };
   for (const host of hosts) {
     try {
-      const onHost = { ...options, taskQueue: hostQueue(host), scheduleToStartTimeout: '15s' } as const;
-      const { sandboxesRemoved, straySandboxes } = await proxyActivities<TidyActivities>(onHost).tidyHost();
-      tidied.sandboxesRemoved += sandboxesRemoved;
-      tidied.straySandboxes.push(...straySandboxes);
+      const report = await proxyActivities<TidyActivities>({
+        ...onHost,
+        taskQueue: hostQueue(host),
+      }).tidyHost();
+      tidied.sandboxesRemoved += report.sandboxesRemoved;
+      tidied.straySandboxes.push(...report.straySandboxes);
+      failures.push(...(report.failures ?? []));
     } catch (error) {
-      if (!isTimeout(error)) throw error;
-      tidied.hostsAway.push(host);
+      if (!(error instanceof ActivityFailure) || isCancellation(error)) throw error;
+      if (isTimeout(error)) tidied.hostsAway.push(host);
+      else failures.push(`Tidying host ${host} failed: ${error.cause?.message}`);
+      log.warn(`The sweep goes on without host ${host}`, { error: error.cause });
     }
   }
-  return { ...adopted, ...tidied, ...(await applyRetention()) };
+  const retained = await applyRetention();
+  return { ...adopted, ...tidied, ...retained, failures: [...failures, ...(retained.failures ?? [])] };
 }

@@ -7,7 +7,7 @@ import { poll } from '../../shared/poll.js';
 import type { Offsets } from '../../stores/ledger/live-output.js';
 import type { Operation } from '../../stores/ledger/operation.js';
 import type { Network } from '../egress/networks.js';
-import { NO_NETWORK, openNetwork, whileOpen } from '../network.js';
+import { NO_NETWORK, openNetwork, whileOpen, withoutNetwork } from '../network.js';
 import type { Attached, ProcessSetup, ProcessSpec, Sandbox } from '../sandboxes/provider.js';
 import type { Recovered, SandboxContext } from './channel.js';
 import { START, sizesOf } from './output-ranges.js';
@@ -83,7 +83,7 @@ export async function recoverCall(
   const attached = await provider.attach(id, name);
   if (!attached) return lostWithSandbox(id);
   return whileOpen(
-    networkOfCompanion(name, context).catch(() => NO_NETWORK),
+    networkOfCompanion(name, context).catch((error) => withoutNetwork(context.step, error)),
     () => observe({ name, attached }),
   );
 }

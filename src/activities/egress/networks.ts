@@ -160,7 +160,7 @@ export class Networks {
       trace,
       new Meter(budget, trace, used.bytes),
       known,
-      () => revocations.has(tenant, ticket.jti),
+      () => revocations.hasAfterOutage(tenant, ticket.jti),
       traffic,
       writes,
     );
@@ -168,10 +168,7 @@ export class Networks {
       tally.sessions--;
       if (tally.sessions === 0) this.#tallies.delete(key);
     });
-    revocations.watch(tenant, ticket.jti, session.closed).then(
-      (isRevoked) => isRevoked && session.shut('Its ticket was revoked.'),
-      () => session.shut('The ledger could not say whether its ticket still holds.'),
-    );
+    void session.shutOnRevocation(() => revocations.watch(tenant, ticket.jti, session.closed));
     return session;
   }
 

@@ -1,11 +1,14 @@
 import { once, setMaxListeners } from 'node:events';
 import type { Duplex } from 'node:stream';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { logFailure } from '../../shared/background-failure.js';
 import { messageOf } from '../../shared/errors.js';
 import { limits } from '../../shared/limits.js';
 import type { EgressEvent } from '../../shared/network/events.js';
 import { hostOf } from '../../shared/network/rule.js';
 import type { KnownSecrets } from '../../shared/secrets/known-secrets.js';
 import { oneLine, shorten } from '../../shared/text.js';
+import { retryThroughOutage } from '../../stores/ledger/outage.js';
 import { Blocked } from './blocked.js';
 import type { Meter } from './meter.js';
 import type { Refusal } from './refusal.js';
@@ -14,6 +17,7 @@ import type { Traffic } from './traffic.js';
 import type { WriteGuard } from './write-guard.js';
 
 const KILLED_WITHIN_MS = 5000;
+const WATCH_AGAIN_MS = 1000;
 
 export interface Asked {
   method: string;
@@ -100,6 +104,23 @@ export class Session {
     this.closed.throwIfAborted();
   }
 
+  /**
+   * Runs until the session ends. When the ledger cannot say whether the ticket still holds, open connections are
+   * cut, and new requests pass again once it can.
+   */
+  async shutOnRevocation(watch: () => Promise<boolean>): Promise<void> {
+    while (!this.closed.aborted) {
+      try {
+        if (await watch()) this.shut('Its ticket was revoked.');
+        return;
+      } catch (error) {
+        logFailure('Watching for a revocation')(error);
+        this.#cut();
+        await sleep(WATCH_AGAIN_MS);
+      }
+    }
+  }
+
   /** Ends its authority: what is open is cut, and what follows is refused. */
   shut(detail: string): void {
     if (this.#shut) return;
@@ -113,17 +134,18 @@ export class Session {
   cancel(): void {
     this.#isCancelled = true;
     // The step closes it too, and reports then if its events cannot be saved.
-    setTimeout(() => this.close().catch(() => {}), KILLED_WITHIN_MS).unref();
+    setTimeout(() => this.close().catch(logFailure('Closing a network')), KILLED_WITHIN_MS).unref();
   }
 
+  /** It waits out an outage of the ledger, since nothing else knows how the last requests ended. */
   async close(): Promise<void> {
     this.#closed.abort();
     this.#cut();
     try {
-      await this.writes?.close();
+      await retryThroughOutage('Recording the end of a write', async () => this.writes?.close());
     } finally {
       for (const event of this.trace.openEvents) this.trace.end(event);
-      await this.trace.save();
+      await retryThroughOutage('Saving network events', () => this.trace.save());
     }
   }
 

@@ -1,6 +1,8 @@
+import { logFailure } from '../../shared/background-failure.js';
 import { limits } from '../../shared/limits.js';
 import type { EgressEvent } from '../../shared/network/events.js';
 import type { EgressEvents } from '../../stores/ledger/egress-events.js';
+import { LedgerUnavailable } from '../../stores/ledger/outage.js';
 import { now } from '../../stores/ledger/tables.js';
 
 const SAVE_EVERY_MS = 1000;
@@ -40,8 +42,11 @@ export class Trace {
     const position = this.#open.get(event);
     if (position === undefined) return;
     this.#unsaved.set(position, event);
-    // A batch that fails stays unsaved, and the last save reports it.
-    this.#timer ??= setTimeout(() => this.save().catch(() => {}), SAVE_EVERY_MS);
+    this.#saveSoon();
+  }
+
+  #saveSoon(): void {
+    this.#timer ??= setTimeout(() => this.save().catch(logFailure('Saving network events')), SAVE_EVERY_MS);
   }
 
   end(event: EgressEvent): void {
@@ -59,6 +64,7 @@ export class Trace {
       this.#unsaved = new Map();
       await this.store.save(this.operationKey, batch).catch((error) => {
         this.#unsaved = new Map([...batch, ...this.#unsaved]);
+        if (error instanceof LedgerUnavailable) this.#saveSoon();
         throw error;
       });
     };

@@ -1,4 +1,5 @@
 import { randomUUID } from 'node:crypto';
+import { logFailure } from '../../shared/background-failure.js';
 import type { EgressEvent } from '../../shared/network/events.js';
 import type { HttpTarget } from '../../shared/network/targets.js';
 import { resendDeadline } from '../../shared/network/write-answers.js';
@@ -6,6 +7,7 @@ import { poll } from '../../shared/poll.js';
 import type { OperationReference } from '../../shared/temporal-names.js';
 import type { Ledger } from '../../stores/ledger/ledger.js';
 import type { Operation } from '../../stores/ledger/operation.js';
+import { retryThroughOutage } from '../../stores/ledger/outage.js';
 import {
   ACTION_WRITE,
   type NewWrite,
@@ -116,8 +118,11 @@ export class WriteGuard {
     this.#underWay.delete(write);
     this.#unsaved.set(write, end);
     resolve();
-    // The next write, or the close, tries again and reports a failure.
-    await this.#save().catch(() => {});
+    // The answer is not held up by an outage. The same write from another process waits until its end is saved.
+    await this.#save().catch(() => {
+      const task = 'Recording the end of a write';
+      retryThroughOutage(task, () => this.#save()).catch(logFailure(task));
+    });
   }
 
   /** Call once every connection is cut. Resolves when the ledger has the end of each write. */
@@ -176,7 +181,10 @@ export class WriteGuard {
       await writes.markRetried(retried);
       const owner = await operations.get(retried.operationKey);
       // If Temporal is away, `writ reconcile` or `writ sweep` takes the same look.
-      if (owner.doubtedAt && !owner.lostWrites) this.wakeReconciliation(owner).catch(() => {});
+      if (owner.doubtedAt && !owner.lostWrites)
+        this.wakeReconciliation(owner).catch(
+          logFailure(`Waking the reconciliation of operation ${owner.key}`),
+        );
     }
   }
 }

@@ -1,9 +1,11 @@
 import { setTimeout as sleep } from 'node:timers/promises';
+import { logFailure } from '../../shared/background-failure.js';
 import { messageOf } from '../../shared/errors.js';
 import type { Background } from '../../shared/lasting.js';
 import { streamNames } from '../../shared/observation.js';
 import type { Operation, Resident } from '../../stores/ledger/operation.js';
-import { maskOutput, publishOutput, sizeOf } from '../channels/spooled-output.js';
+import { retryThroughOutage } from '../../stores/ledger/outage.js';
+import { maskedFlagOf, maskOutput, publishOutput, sizeOf } from '../channels/spooled-output.js';
 import { provenanceOf } from '../collection/provenance.js';
 import type { Network } from '../egress/networks.js';
 import { networkAgainFor, whileOpen } from '../network.js';
@@ -22,13 +24,17 @@ export async function adoptResident(step: Step, resident: Resident, network: Net
   const { key } = step.operation;
   if (step.residents.has(key)) return false;
   step.residents.add(key);
-  const isNew = await step.ledger.transitions.addResident(key, resident).catch((error) => {
+  try {
+    // It may be listed already, by a commit whose answer was lost. No task attends to it yet either way.
+    await retryThroughOutage('Recording a background process', () =>
+      step.ledger.transitions.addResident(key, resident),
+    );
+  } catch (error) {
     step.residents.delete(key);
     throw error;
-  });
-  if (isNew) void attend(step, key, network);
-  else step.residents.delete(key);
-  return isNew;
+  }
+  void attend(step, key, network);
+  return true;
 }
 
 /** Takes up this host's residents that no task attends to. */
@@ -52,8 +58,9 @@ async function attend(deps: Workplace, key: string, handedOver?: Network): Promi
   const { operations, transitions } = deps.ledger;
   for (let network = handedOver; ; network = undefined) {
     try {
-      const operation = await operations.get(key);
-      const request = await loadRequest(deps, key);
+      const [operation, request] = await retryThroughOutage('Reading a background process', () =>
+        Promise.all([operations.get(key), loadRequest(deps, key)]),
+      );
       // It ends with the worker's process, and the next worker starts it again.
       const never = new AbortController().signal;
       await withStep({ ...deps, fault: async () => {} }, operation, request, never, (step) =>
@@ -62,8 +69,11 @@ async function attend(deps: Workplace, key: string, handedOver?: Network): Promi
       deps.residents.delete(key);
       return;
     } catch (error) {
-      await network?.close().catch(() => {});
-      await transitions.reportProgress(key, `Trying again: ${messageOf(error)}`).catch(() => {});
+      logFailure(`Following the background process of operation ${key}`)(error);
+      await network?.close().catch(logFailure('Closing a network'));
+      await transitions
+        .reportProgress(key, `Trying again: ${messageOf(error)}`)
+        .catch(logFailure('Reporting progress'));
       await sleep(TRY_AGAIN_MS);
     }
   }
@@ -82,7 +92,7 @@ async function seeOut(step: Step, network?: Network): Promise<void> {
     const report = { ...reportOf(end), ...(attached && (await saveOutput(step, attached))) };
     await ledger.environments.touch(environmentKey);
     await ledger.transitions.recordResidentEnd(key, { ...resident, report });
-  }
+  } else await network?.close();
   await ledger.operations.watch(key, ({ releasedAt }: Operation) => releasedAt !== undefined, {});
   await provider.forget(id, resident.name);
   await ledger.liveOutput.clear(key);
@@ -125,7 +135,7 @@ async function saveOutput(
     const provenance = provenanceOf(operation, 'output', `background/${stream}`);
     const artifact = sizeOf(file) > 0 ? await artifacts.storeFile(file, provenance) : undefined;
     if (artifact) await ledger.artifacts.add(tenant, key, [artifact]);
-    saved[stream] = { bytes: artifact?.bytes ?? 0, uri: artifact?.uri };
+    saved[stream] = { bytes: artifact?.bytes ?? 0, uri: artifact?.uri, ...maskedFlagOf(file) };
   }
   return saved;
 }

@@ -2,6 +2,7 @@ import type { Json } from '../../shared/json.js';
 import type { Outcome } from '../../shared/outcome.js';
 import type { Recovery, Resolution } from '../../shared/recovery.js';
 import type { Operation } from '../../stores/ledger/operation.js';
+import { retryThroughOutage } from '../../stores/ledger/outage.js';
 import { now, timeIn } from '../../stores/ledger/tables.js';
 import type { Step } from '../step.js';
 
@@ -49,7 +50,9 @@ export class Doubt {
 
   async close(outcome: Outcome, by: Resolution['by']): Promise<void> {
     await this.step.fault('reconcile.before-record');
-    await this.step.ledger.doubts.close(this.seen, outcome, this.recovery, { by });
+    await retryThroughOutage('Recording an outcome', () =>
+      this.step.ledger.doubts.close(this.seen, outcome, this.recovery, { by }),
+    );
   }
 
   async #commit(changes: Partial<Recovery>, write: (recovery: Recovery) => Promise<boolean>): Promise<void> {

@@ -76,7 +76,7 @@ async function obstacleTo({ step, recovery, seen }: Doubt): Promise<Hold | undef
   try {
     await step.tickets.assertLive((await step.ledger.operations.get(seen.key)).ticket);
   } catch (error) {
-    if (!(error instanceof WritError)) throw error;
+    if (!(error instanceof WritError) || error.code === 'store_unavailable') throw error;
     const why = `Its ticket is no longer good (${error.code}). Submit the same request with a fresh one.`;
     return { why, isHopeful: false, needsTicket: true };
   }

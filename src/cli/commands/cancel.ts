@@ -1,8 +1,23 @@
+import { hasCode } from '../../shared/errors.js';
+import type { Observation } from '../../shared/observation.js';
 import { type CommonOptions, connect } from '../connect.js';
+import { statusExitCodes } from '../exit-codes.js';
 import { untilSettled } from '../operate.js';
 import { printObservation } from '../print.js';
 
-export async function cancel(id: string, options: CommonOptions): Promise<void> {
+/** Saving a large output can take longer than the gateway's usual wait. */
+const SECOND_WAIT = '20s';
+
+/** Exits 0 only once every process is confirmed gone. */
+export async function cancel(id: string, options: CommonOptions): Promise<number> {
   const client = await connect(options);
-  await printObservation(await untilSettled(client, await client.cancel(id)), options);
+  const first = await client.cancel(id).catch((error): Promise<Observation> => {
+    if (!hasCode(error, 'stop_unconfirmed')) throw error;
+    return client.cancel(id, SECOND_WAIT);
+  });
+  const settled = await untilSettled(client, first);
+  // An action that was still running may have left a background process since.
+  const last = settled.background?.running ? await client.cancel(id, SECOND_WAIT) : settled;
+  await printObservation(last, options);
+  return last.status === 'unknown' ? statusExitCodes.unknown : 0;
 }

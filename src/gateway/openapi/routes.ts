@@ -84,7 +84,14 @@ export const routes: Record<string, [route: string, RouteDescription]> = {
       answers: { 200: 'OutputPage' },
     },
   ],
-  cancel: ['POST /v1/operations/{id}/cancel', { summary: 'Stop it', ...observed }],
+  cancel: [
+    'POST /v1/operations/{id}/cancel',
+    {
+      summary: 'Stop it. 202 while it is still stopping',
+      ...observed,
+      answers: { 200: 'Observation', 202: 'Observation' },
+    },
+  ],
   reconcile: [
     'POST /v1/operations/{id}/reconcile',
     { summary: 'Look at an unknown outcome now', ...observed },
@@ -197,7 +204,10 @@ export const routes: Record<string, [route: string, RouteDescription]> = {
   isAlive: ['GET /healthz', { summary: 'Whether this process answers' }],
   isReady: [
     'GET /readyz',
-    { summary: 'Whether the ledger, Temporal and a host do', answers: { 200: 'Object', 503: 'Object' } },
+    {
+      summary: 'Whether the ledger, the artifact store, Temporal and a host work',
+      answers: { 200: 'Object', 503: 'Object' },
+    },
   ],
   getOpenApi: ['GET /openapi.json', { summary: 'This document' }],
 };

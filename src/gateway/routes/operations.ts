@@ -5,8 +5,8 @@ import { identifier } from '../../shared/fields.js';
 import { fingerprintOf } from '../../shared/fingerprint.js';
 import { mayPrintMore, type Observation, rejection, statuses } from '../../shared/observation.js';
 import type { OutputPage } from '../../shared/record.js';
-import { parseRequest } from '../../shared/request.js';
 import { submissionWorkflowId, summaryOf } from '../../shared/temporal-names.js';
+import { parseRequestWithinTime } from '../../shared/threads/parse.js';
 import { validate } from '../../shared/validate.js';
 import type { Operation } from '../../stores/ledger/operation.js';
 import type { Verdict } from '../../stores/ledger/submissions.js';
@@ -68,7 +68,7 @@ export function operationRoutes({ ledger, engine }: GatewayDependencies, intake:
       const { tenant } = context.var.caller;
       const wait = waitOf(context);
       const sent = await jsonBody(context);
-      const request = parseRequest(sent);
+      const request = await parseRequestWithinTime({ owner: tenant }, sent);
       const verdict = await intake
         .inTurn(tenant, request, () =>
           submit(tenant, request, sent as object, context.req.header('traceparent')),
@@ -132,12 +132,23 @@ export function operationRoutes({ ledger, engine }: GatewayDependencies, intake:
         );
       }
       await passOnCancel(engine, operation);
-      await operations.watch(operation.key, ({ resident }) => !resident?.report.running, wait);
-      return context.json(
-        markIfDuplicate(
-          context,
-          await outcomeOf(operations, operation.key, wait, operation.cancelRequestedAt),
-        ),
-      );
+      const deadline = Date.now() + wait.timeoutMs;
+      await outcomeOf(operations, operation.key, wait, operation.cancelRequestedAt);
+      // Read second, because an action that ends just now may leave a background process.
+      const latest = await operations.watch(operation.key, (one) => !hasBackgroundProcess(one), {
+        ...wait,
+        timeoutMs: deadline - Date.now(),
+      });
+      const isStopping = latest.status === 'running' || hasBackgroundProcess(latest);
+      // The status of a finished action would read as a success. A caller who does not wait expects no confirmation.
+      if (isStopping && latest.status !== 'running' && wait.timeoutMs > 0) {
+        throw new WritError(
+          'stop_unconfirmed',
+          `The background process of ${id} may still be running: its host has not confirmed its end. The cancel holds. Cancel again to wait longer, and see \`writ host ls\`.`,
+        );
+      }
+      return context.json(markIfDuplicate(context, observe(latest)), isStopping ? 202 : 200);
     });
 }
+
+const hasBackgroundProcess = ({ resident }: Operation): boolean => resident?.report.running === true;

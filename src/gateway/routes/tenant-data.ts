@@ -1,6 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { Hono } from 'hono';
 import { z } from 'zod';
+import { logFailure } from '../../shared/background-failure.js';
 import { WritError } from '../../shared/errors.js';
 import { exportParts } from '../../shared/tenant-data.js';
 import { validate } from '../../shared/validate.js';
@@ -47,7 +48,10 @@ export function tenantDataRoutes(deps: GatewayDependencies): Hono<Api> {
         purges.set(tenant, running);
         running.ended = purge(deps, caller, (progress) => Object.assign(running, { progress })).then(
           () => void purges.delete(tenant),
-          (error) => void Object.assign(running, { error }),
+          (error) => {
+            logFailure(`The purge of tenant ${tenant}`)(error);
+            running.error = error;
+          },
         );
       }
       return context.json({ progress: purges.get(tenant)?.progress }, 202);

@@ -1,4 +1,6 @@
+import { logFailure } from '../../shared/background-failure.js';
 import type { Host } from '../../shared/placement.js';
+import { LedgerUnavailable } from '../../stores/ledger/outage.js';
 import type { RoleContext } from './role.js';
 
 export const WATCH_EVERY_MS = 1000;
@@ -27,12 +29,20 @@ export class HostWatch {
       const silentMs = now - (this.#heard.get(host.id)?.since ?? now);
       // With no host to take over, giving one up would only lose its environments.
       const isOverdue = silentMs > config.host.lostAfter && all.some(({ state }) => state === 'up');
-      if (['lost', 'gone'].includes(host.state)) await this.#giveUp(host);
-      else if (host.state === 'away' && isOverdue) await this.#mark(host, 'lost');
-      else if (silentMs > AWAY_AFTER_MS)
-        await (host.state === 'up' ? this.#mark(host, 'away') : this.#requeue(host));
+      await this.#act(host, silentMs, isOverdue).catch((error) => {
+        // The hosts cannot be heard during an outage, so that look must not count.
+        if (error instanceof LedgerUnavailable) throw error;
+        logFailure(`Taking over from host ${host.name}`)(error);
+      });
     }
     this.#lookedAt = performance.now();
+  }
+
+  async #act(host: Host, silentMs: number, isOverdue: boolean): Promise<void> {
+    if (['lost', 'gone'].includes(host.state)) await this.#giveUp(host);
+    else if (host.state === 'away' && isOverdue) await this.#mark(host, 'lost');
+    else if (silentMs > AWAY_AFTER_MS)
+      await (host.state === 'up' ? this.#mark(host, 'away') : this.#requeue(host));
   }
 
   async #mark(host: Host, state: 'away' | 'lost'): Promise<void> {
