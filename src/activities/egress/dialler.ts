@@ -37,6 +37,8 @@ export interface DiallerParts extends Pick<EgressSettings, 'proxy' | 'ownPorts'>
 /** Opens every connection that leaves Writ for an operation. It dials only addresses that it has checked. */
 export class Dialler {
   readonly #resolved = new Map<string, { addresses: Promise<string[]>; at: number }>();
+  /** By a target's `ca`. Making a context costs more than the handshake that uses it. */
+  readonly #contexts = new Map<string, SecureContext>();
 
   constructor(readonly parts: DiallerParts) {}
 
@@ -82,7 +84,10 @@ export class Dialler {
   }
 
   trustFor(ca?: string): SecureContext {
-    return ca ? createSecureContext({ ca }) : this.parts.trusted();
+    if (!ca) return this.parts.trusted();
+    const context = this.#contexts.get(ca) ?? createSecureContext({ ca });
+    this.#contexts.set(ca, context);
+    return context;
   }
 
   async #check(url: URL, { isNamed }: { isNamed: boolean }): Promise<Hop & { isPublic: boolean }> {

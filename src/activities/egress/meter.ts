@@ -1,5 +1,6 @@
 import { finished, Writable } from 'node:stream';
 import { setImmediate as nextTurn, setTimeout as sleep } from 'node:timers/promises';
+import pLimit from 'p-limit';
 import type { Budget } from '../../shared/environment.js';
 import { KiB, MiB } from '../../shared/limits.js';
 import type { EgressEvent } from '../../shared/network/events.js';
@@ -16,6 +17,8 @@ export type Direction = 'sentBytes' | 'receivedBytes';
 /** Holds all of an operation's connections, in both directions, to one budget and one bandwidth. */
 export class Meter {
   #freeAt = 0;
+  /** One connection goes on in each turn of the event loop, so hundreds of downloads make a turn no longer than one does. */
+  readonly #resuming = pLimit(1);
 
   constructor(
     private readonly budget: Budget,
@@ -61,7 +64,7 @@ export class Meter {
         onWritten?.(bytes);
         for (const chunk of chunks) recycle(chunk);
       }
-      await nextTurn();
+      await this.#resuming(nextTurn);
     };
     const front = new Writable({
       // Under a bandwidth limit, a large batch would come as a long silence and a burst.

@@ -7,6 +7,7 @@ import { hostOf, urlOf } from '../../shared/network/rule.js';
 import type { Authority } from './authority.js';
 import { Blocked } from './blocked.js';
 import { PROXY_URL } from './client-setup.js';
+import { Pacer } from './pacer.js';
 import { passageFor } from './passage.js';
 import { MALFORMED, refuse } from './refusal.js';
 import { type RequestParts, Requests } from './requests.js';
@@ -21,11 +22,12 @@ export interface ProxyParts extends RequestParts {
 /** The HTTP proxy that one process sees. It listens nowhere: its provider hands it connections. */
 export class EgressProxy {
   readonly #requests: Requests;
+  readonly #pacer = new Pacer();
   #connections = 0;
   #hasOverflowed = false;
 
   constructor(private readonly parts: ProxyParts) {
-    this.#requests = new Requests(parts, (authority, socket, head) =>
+    this.#requests = new Requests(parts, this.#pacer, (authority, socket, head) =>
       this.#onConnect(authority, socket, head),
     );
   }
@@ -77,6 +79,8 @@ export class EgressProxy {
 
     if (!hello) return this.#requests.serve(socket, plain);
     if (!permit) return this.#openTls(socket, secure);
+    await this.#pacer.wait(socket);
+    if (socket.destroyed) return;
     await session.record(asked, async (event) =>
       tunnel(await passageFor(this.parts, secure, permit, event), socket, hello),
     );
@@ -85,6 +89,8 @@ export class EgressProxy {
 
   async #openTls(socket: Duplex, secure: URL): Promise<void> {
     const { session } = this.parts;
+    await this.#pacer.wait(socket);
+    if (socket.destroyed) return;
     const secureContext = await this.parts.authority.contextFor(hostOf(secure));
     const inside = new TLSSocket(socket, { isServer: true, secureContext, ALPNProtocols: ['http/1.1'] });
     session.track(inside, 'workload');

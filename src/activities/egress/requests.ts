@@ -5,6 +5,7 @@ import { urlOf } from '../../shared/network/rule.js';
 import type { RegistryName } from '../../shared/network/targets.js';
 import { forward } from './forward.js';
 import { headBytes, pairsOf } from './headers.js';
+import type { Pacer } from './pacer.js';
 import type { Registry } from './packages/registry.js';
 import { type Passage, passageFor, type WayOut } from './passage.js';
 import { MALFORMED, type Refusal, refuse } from './refusal.js';
@@ -39,6 +40,7 @@ export class Requests {
 
   constructor(
     private readonly parts: RequestParts,
+    private readonly pacer: Pacer,
     onConnect: (authority: string, socket: Duplex, head: Buffer) => Promise<void>,
   ) {
     this.#server.on('connect', ({ url = '' }, socket, head) =>
@@ -62,6 +64,7 @@ export class Requests {
     if (queue.length >= PIPELINED_AT_MOST) return void socket.destroy();
     queue.length++;
     queue.last = queue.last
+      .then(() => this.pacer.wait(socket))
       .then(() => (socket.destroyed ? undefined : work()))
       .catch(() => void socket.destroy())
       .finally(() => queue.length--);

@@ -1,0 +1,42 @@
+import { performance } from 'node:perf_hooks';
+import type { Duplex } from 'node:stream';
+import { setTimeout as sleep } from 'node:timers/promises';
+
+/** Requests and handshakes that pass at once, and how fast that allowance comes back. */
+const BURST = 32;
+const REFILL_PER_SECOND = 20;
+/** A worker that is never idle still serves a process this often. */
+const LONGEST_WAIT_MS = 10;
+
+/**
+ * Spaces out one process's requests and TLS handshakes. Each costs the worker's main thread about a
+ * millisecond, so hundreds at once would hold up every other operation. Past a burst they go one at
+ * a time, each once the thread has been idle for as long as it was busy since the last.
+ */
+export class Pacer {
+  #allowance = BURST;
+  #refilledAt = performance.now();
+  #lastPassed = performance.eventLoopUtilization();
+  #queue = Promise.resolve();
+
+  /** Resolves when the socket's next piece of work may begin. A socket that has closed costs no wait. */
+  wait(socket: Duplex): Promise<void> {
+    this.#queue = this.#queue.then(() => (socket.destroyed ? undefined : this.#pass()));
+    return this.#queue;
+  }
+
+  async #pass(): Promise<void> {
+    const now = performance.now();
+    const refill = ((now - this.#refilledAt) * REFILL_PER_SECOND) / 1000;
+    this.#allowance = Math.min(BURST, this.#allowance + refill);
+    this.#refilledAt = now;
+    if (this.#allowance >= 1) this.#allowance--;
+    else while (!this.#hasRested()) await sleep(1);
+    this.#lastPassed = performance.eventLoopUtilization();
+  }
+
+  #hasRested(): boolean {
+    const { idle, active } = performance.eventLoopUtilization(this.#lastPassed);
+    return idle > active || idle + active > LONGEST_WAIT_MS;
+  }
+}
