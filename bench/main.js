@@ -14,6 +14,7 @@ import { ledgerSize, memoryGrowth } from './growth.js';
 import { help } from './help.js';
 import { latency } from './latency.js';
 import { startPeers } from './peers.js';
+import { stalls } from './stalls.js';
 import { streaming } from './streaming.js';
 import { throughput } from './throughput.js';
 
@@ -28,6 +29,7 @@ const parts = {
   streaming,
   egress,
   fairness,
+  stalls,
   memoryGrowth,
 };
 const chosen = process.argv.length > 2 ? process.argv.slice(2) : Object.keys(parts);
