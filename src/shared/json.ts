@@ -24,8 +24,9 @@ export function mapStrings<T>(value: T, replace: (text: string) => unknown): T {
   if (typeof value === 'string') return replace(value) as T;
   if (Array.isArray(value)) return value.map((item) => mapStrings(item, replace)) as T;
   if (!isObject(value)) return value;
-  const entries = Object.entries(value).map(([key, item]) => [key, mapStrings(item, replace)]);
-  return Object.fromEntries(entries) as T;
+  const copy: Record<string, unknown> = { ...value };
+  for (const key of Object.keys(copy)) copy[key] = mapStrings(copy[key], replace);
+  return copy as T;
 }
 
 type Indexed = Record<string | number, unknown>;

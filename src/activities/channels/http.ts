@@ -17,7 +17,8 @@ import type { Answer } from '../egress/outlet.js';
 import type { Content } from '../sandboxes/provider.js';
 import type { Channel, RemoteContext } from './channel.js';
 import { bodyOf } from './http-body.js';
-import { keep, keepDecoded, parseBody, retryAfterMsOf } from './remote/answers.js';
+import { keep, keepDecoded, retryAfterMsOf } from './remote/answers.js';
+import { parseLargeBody } from './remote/large-body.js';
 import { Sending } from './remote/sending.js';
 import { previewOfFile, readRange } from './spooled-output.js';
 
@@ -150,7 +151,7 @@ async function conclude(
       status,
       redirectedTo,
       headers,
-      body: truncated ? text : parseBody(text, headers['content-type'], context),
+      body: truncated ? text : await parseLargeBody(text, headers['content-type'], context),
       bytes,
       truncated,
       uri,

@@ -24,7 +24,7 @@ import {
 import { keepRanges, outputOf } from '../output-ranges.js';
 import { parseExactly } from '../remote/answers.js';
 import { readRange } from '../spooled-output.js';
-import { withImportsAsCalls } from './imports.js';
+import { withImportsAsCallsWithinTime } from './imports.js';
 import { MarkFinder } from './marks.js';
 
 // A driver reads one cell from each line of its stdin. It prints BEGIN on both streams, runs the
@@ -52,7 +52,11 @@ const prefixOf = ({ language }: CodePayload): string => `${INTERPRETER_PREFIX}${
 export const codeChannel: Channel<CodePayload, SandboxContext> = {
   perform: (payload, context) =>
     callCompanion(prefixOf(payload), context, async (call, setup, running) => {
-      const source = payload.language === 'javascript' ? withImportsAsCalls(payload.source) : payload.source;
+      const requester = { owner: context.step.operation.tenant, signal: context.interrupted };
+      const source =
+        payload.language === 'javascript'
+          ? await withImportsAsCallsWithinTime(requester, payload.source)
+          : payload.source;
       const cell = { ...marksOf(call.id), source, env: setup.env, plots: limits.plots };
       await context.arm(call);
       const companion =

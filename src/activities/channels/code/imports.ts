@@ -1,10 +1,11 @@
 import { type ImportDeclaration, type Node, parse, type Token } from 'acorn';
+import { offload } from '../../../shared/threads/offload.js';
 
 /** The driver defines it. */
 const LOAD = '__writImport';
 
 /** Node cannot import from the scope in which cells run, so each import becomes a call. Lines keep their numbers. */
-export function withImportsAsCalls(source: string): string {
+function withImportsAsCalls(source: string): string {
   if (!source.includes('import')) return source;
   const tokens: Token[] = [];
   let statements: Node[];
@@ -29,6 +30,15 @@ export function withImportsAsCalls(source: string): string {
     source.slice(edits.at(-1)?.end ?? 0)
   );
 }
+
+export const withImportsAsCallsWithinTime = offload(withImportsAsCalls, {
+  moduleUrl: import.meta.url,
+  overLimit: {
+    code: 'code_error',
+    subject: 'Parsing the cell',
+    advice: 'Put its data in a file, and read that from the cell.',
+  },
+});
 
 function asStatement(
   { source, specifiers, attributes }: ImportDeclaration,
