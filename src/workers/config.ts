@@ -75,7 +75,7 @@ export function configSchema(home: Home) {
       s3: z
         .strictObject({
           bucket: z.string().min(1),
-          region: z.string().min(1).default('us-east-1'),
+          region: z.string().min(1).optional(),
           prefix: z.string().default(''),
           endpoint: z.url({ protocol: /^https?$/, error: 'must be an http:// or https:// URL' }).optional(),
           credentials: z

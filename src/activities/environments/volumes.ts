@@ -22,15 +22,17 @@ export async function bringVolumes(
   const hashes: [string, string][] = [];
   for (const [name, { path, readOnly }] of Object.entries(wanted)) {
     const read = async (): Promise<Snapshot | undefined> => {
-      const { snapshot } = await (readOnly
+      // A snapshot's copy stands in for a volume that was removed, but never for one whose bytes the store lacks.
+      const volume = await (readOnly
         ? volumes.named(place.tenant, name)
-        : volumes.take(place.tenant, name, holder));
-      return snapshot ? readSnapshot(place, snapshot) : undefined;
+        : volumes.take(place.tenant, name, holder)
+      ).catch((error) => (hasOwnCopies && hasCode(error, 'not_found') ? undefined : Promise.reject(error)));
+      return volume?.snapshot ? readSnapshot(place, volume.snapshot) : undefined;
     };
-    // Its writer may replace it between the two readings. And a snapshot's copy stands in for one that was removed.
-    const content = await read()
-      .catch((error) => (hasCode(error, 'not_found') ? read() : Promise.reject(error)))
-      .catch((error) => (hasOwnCopies && hasCode(error, 'not_found') ? undefined : Promise.reject(error)));
+    // The volume's writer may replace its content between the two readings.
+    const content = await read().catch((error) =>
+      hasCode(error, 'not_found') ? read() : Promise.reject(error),
+    );
     if (content) await drain(await place.tools({ script: CLEAR, args: [path], overridePermissions: true }));
     await drain(await place.tools({ script: 'mkdir -p "$1"', args: [path] }));
     if (content) await restoreSnapshot({ ...place, folder: path }, content);

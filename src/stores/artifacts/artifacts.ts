@@ -2,7 +2,7 @@ import { createHash, randomUUID } from 'node:crypto';
 import { createReadStream, createWriteStream } from 'node:fs';
 import { rm } from 'node:fs/promises';
 import { join } from 'node:path';
-import { PassThrough, Readable } from 'node:stream';
+import { Readable } from 'node:stream';
 import { pipeline } from 'node:stream/promises';
 import { type Artifact, formatArtifactUri } from '../../shared/artifact.js';
 import { messageOf, WritError } from '../../shared/errors.js';
@@ -12,6 +12,7 @@ import type { KnownSecrets } from '../../shared/secrets/known-secrets.js';
 import type { ArtifactIndex } from '../ledger/artifact-index.js';
 import { now } from '../ledger/tables.js';
 import { type BlobStore, blobKey, blobPrefix } from './blob-store.js';
+import { checkedAgainst } from './checked-read.js';
 import { classify } from './classify.js';
 import { scan } from './scan.js';
 import { runScanner, type ScannerSettings } from './scanner-command.js';
@@ -133,7 +134,7 @@ export class Artifacts {
       );
     }
     // A store that fails midway is as unavailable as one that does not answer.
-    const content = new PassThrough().once('close', () => stored.destroy());
+    const content = checkedAgainst(artifact, offset).once('close', () => stored.destroy());
     return stored.on('error', (cause) => content.destroy(unavailable(cause))).pipe(content);
   }
 

@@ -1,5 +1,5 @@
 import { randomUUID } from 'node:crypto';
-import { existsSync } from 'node:fs';
+import { statSync } from 'node:fs';
 import { copyFile, link, mkdir, open, rename, rm } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
 import type { Readable } from 'node:stream';
@@ -14,7 +14,8 @@ export class FolderStore implements BlobStore {
     const path = join(this.root, key);
     const folder = dirname(path);
     const firstCreated = await mkdir(folder, { recursive: true, mode: 0o700 });
-    if (!existsSync(path)) {
+    // A copy of another size, such as one that broke off when the store was moved, is replaced.
+    if (statSync(path, { throwIfNoEntry: false })?.size !== statSync(file).size) {
       const draft = `${path}.${randomUUID()}`;
       try {
         // A link costs nothing, but only works within one filesystem.

@@ -5,23 +5,33 @@ import {
   DeleteObjectCommand,
   GetObjectCommand,
   NoSuchKey,
+  PutObjectCommand,
   paginateListObjectsV2,
   S3Client,
+  S3ServiceException,
 } from '@aws-sdk/client-s3';
 import { Upload } from '@aws-sdk/lib-storage';
+import { loadConfig, NODE_REGION_CONFIG_FILE_OPTIONS, NODE_REGION_CONFIG_OPTIONS } from '@smithy/core/config';
 import { MiB } from '../../shared/limits.js';
 import type { BlobStore } from './blob-store.js';
 
 const MAX_PARTS = 10_000;
+const DEFAULT_REGION = 'us-east-1';
+/** No tenant's name begins with a dot. */
+const ACCESS_CHECK_KEY = 'v1/.access-check';
 
 export interface S3Settings {
   bucket: string;
-  region: string;
+  /** Default: `AWS_REGION`, then the AWS profile's region, then us-east-1. */
+  region?: string;
   prefix: string;
   endpoint?: string;
   /** Without these, the AWS SDK's own chain applies. */
   credentials?: { accessKeyId: string; secretAccessKey: string };
 }
+
+const isAccessDenied = (error: unknown): boolean =>
+  error instanceof S3ServiceException && error.name === 'AccessDenied';
 
 export class S3Store implements BlobStore {
   readonly #client: S3Client;
@@ -29,7 +39,15 @@ export class S3Store implements BlobStore {
   constructor(private readonly settings: S3Settings) {
     const { region, endpoint, credentials } = settings;
     this.#client = new S3Client({
-      region,
+      // The SDK's own last resort is to ask the instance metadata service.
+      region:
+        region ??
+        loadConfig(
+          { ...NODE_REGION_CONFIG_OPTIONS, default: DEFAULT_REGION },
+          NODE_REGION_CONFIG_FILE_OPTIONS,
+        ),
+      // `AWS_REGION` may be where Writ runs, and not where the bucket is.
+      followRegionRedirects: region === undefined,
       endpoint,
       credentials,
       // Compatible stores lack bucket host names and the newer checksums.
@@ -64,7 +82,21 @@ export class S3Store implements BlobStore {
       return Body as Readable;
     } catch (error) {
       if (error instanceof NoSuchKey) return undefined;
+      // Without s3:ListBucket, S3 answers 403 for a key that does not exist.
+      if (isAccessDenied(error) && (await this.#canRead())) return undefined;
       throw error;
+    }
+  }
+
+  /** Whether an object that is known to exist can be read. */
+  async #canRead(): Promise<boolean> {
+    const object = this.#locate(ACCESS_CHECK_KEY);
+    try {
+      await this.#client.send(new PutObjectCommand({ ...object, Body: 'ok' }));
+      await (await this.#client.send(new GetObjectCommand(object))).Body?.transformToString();
+      return true;
+    } catch {
+      return false;
     }
   }
 
@@ -74,10 +106,18 @@ export class S3Store implements BlobStore {
 
   async removeAll(prefix: string): Promise<void> {
     const { Bucket, Key: Prefix } = this.#locate(prefix);
-    for await (const { Contents = [] } of paginateListObjectsV2({ client: this.#client }, { Bucket, Prefix }))
-      await Promise.all(
-        Contents.map(({ Key }) => this.#client.send(new DeleteObjectCommand({ Bucket, Key }))),
-      );
+    try {
+      for await (const { Contents = [] } of paginateListObjectsV2(
+        { client: this.#client },
+        { Bucket, Prefix },
+      ))
+        await Promise.all(
+          Contents.map(({ Key }) => this.#client.send(new DeleteObjectCommand({ Bucket, Key }))),
+        );
+    } catch (cause) {
+      if (!isAccessDenied(cause)) throw cause;
+      throw new Error(`a purge needs s3:ListBucket and s3:DeleteObject on ${Bucket}`, { cause });
+    }
   }
 
   #locate(key: string): { Bucket: string; Key: string } {

@@ -1,17 +1,16 @@
 import { cpSync, existsSync, mkdirSync, readdirSync, renameSync, rmSync } from 'node:fs';
 import { basename, join, relative, resolve } from 'node:path';
-import Libsql from 'libsql';
-import { messageOf, WritError } from '../../shared/errors.js';
-import { blobKey } from '../../stores/artifacts/blob-store.js';
+import { WritError } from '../../shared/errors.js';
+import { countOf, oneLine } from '../../shared/text.js';
 import { fenceRestored, type RestoreReport } from '../../stores/ledger/after-restore.js';
 import { openLedger } from '../../stores/ledger/ledger.js';
 import { checkpointSqlite, openSqlite } from '../../stores/ledger/sqlite.js';
 import { now, timeIn } from '../../stores/ledger/tables.js';
 import { readState, writeState } from '../../stores/private-file.js';
-import { copySqlite } from '../../stores/sqlite-copy.js';
 import { type Config, loadConfig } from '../config.js';
 import { ensureHome, type Home, locateHome } from '../home.js';
 import { openConfiguredLedger } from '../open-ledger.js';
+import { copyState } from './copy-state.js';
 import { exclusively } from './stack.js';
 import { stackStatus } from './status.js';
 
@@ -61,36 +60,19 @@ export async function backUp(home: Home, folder: string): Promise<Manifest> {
   for (const name of readdirSync(copy.root)) rmSync(join(copy.root, name), { recursive: true });
   const manifest = { createdAt: now(), hasArtifacts: !config.artifacts.s3 };
   const movable = Object.entries(movableOf(config, home)) as [keyof Home, string | undefined][];
-  // In this order, no history is ahead of the ledger, and the ledger names no file that is not there yet.
-  if (existsSync(home.temporalDatabase)) copySqlite(home.temporalDatabase, copy.temporalDatabase);
-  copySqlite(home.ledger, copy.ledger);
+  const store = manifest.hasArtifacts ? (config.artifacts.folder ?? home.artifacts) : undefined;
+  const missing = copyState(home, copy, store);
   for (const name of smallFilesOf(home))
     if (join(home.root, name) !== config.artifacts.folder)
       cpSync(join(home.root, name), join(copy.root, name), { recursive: true, dereference: true });
   for (const [name, path] of movable)
     if (name !== 'artifacts' && path && existsSync(path)) cpSync(path, copy[name], { dereference: true });
-  if (manifest.hasArtifacts) copyArtifacts(config.artifacts.folder ?? home.artifacts, copy);
   writeState(join(copy.root, MANIFEST), manifest);
-  return manifest;
-}
-
-function copyArtifacts(store: string, copy: Home): void {
-  const ledger = new Libsql(copy.ledger);
-  const blobs = ledger.prepare('SELECT DISTINCT tenant, sha256 FROM artifacts').all() as {
-    tenant: string;
-    sha256: string;
-  }[];
-  ledger.close();
-  for (const key of blobs.map(({ tenant, sha256 }) => blobKey(tenant, sha256))) {
-    try {
-      cpSync(join(store, key), join(copy.artifacts, key));
-    } catch (cause) {
-      throw new WritError(
-        'store_unavailable',
-        `A stored file was not copied (${messageOf(cause)}). Retention may have just removed it: try again, into a new folder.`,
-      );
-    }
-  }
+  if (missing.length === 0) return manifest;
+  throw new WritError(
+    'not_found',
+    `The backup in ${folder} can be restored, but lacks ${countOf(missing.length, 'artifact')} that the artifact store has lost: ${oneLine(missing.join(', '), 600)}. Back up again once a purge under way has ended, or once the content of an earlier store is copied across.`,
+  );
 }
 
 /** What the home held is moved aside, never deleted. Its sandboxes stay. */

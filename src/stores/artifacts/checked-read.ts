@@ -1,0 +1,33 @@
+import { createHash } from 'node:crypto';
+import { Transform } from 'node:stream';
+import type { Artifact } from '../../shared/artifact.js';
+import { WritError } from '../../shared/errors.js';
+
+/**
+ * Passes on a stored copy, and fails unless it has the artifact's size and, when read from the start, its hash.
+ * The last chunk is held back until then, so that a reader who counts bytes never takes a bad copy for whole.
+ */
+export function checkedAgainst({ uri, bytes, sha256 }: Artifact, offset: number): Transform {
+  const hash = createHash('sha256');
+  let position = offset;
+  let held: Buffer | undefined;
+  const corrupt = (): WritError =>
+    new WritError(
+      'artifact_corrupt',
+      `The artifact store's copy of ${uri} is not what was saved. Copy it back from a backup, or from the old store if the store was changed.`,
+    );
+  return new Transform({
+    transform(chunk: Buffer, _, done) {
+      hash.update(chunk);
+      position += chunk.length;
+      if (position > bytes) return done(corrupt());
+      const previous = held;
+      held = chunk;
+      done(null, previous);
+    },
+    flush(done) {
+      const isIntact = position === bytes && (offset > 0 || hash.digest('hex') === sha256);
+      return isIntact ? done(null, held) : done(corrupt());
+    },
+  });
+}
