@@ -1,4 +1,5 @@
 import { hasCode, WritError } from '../shared/errors.js';
+import { isUrgent } from '../shared/lasting.js';
 import { cancelledBeforeStart, neverStarted } from '../shared/outcome.js';
 import { type Host, providerOn, shortfallOf, type Wants } from '../shared/placement.js';
 import type { ExecutionRequest } from '../shared/request.js';
@@ -26,10 +27,12 @@ export async function wantsOf(
     sandbox: needsSandbox && !lasting ? { isolation, imageRef } : undefined,
   };
   const own = isHost ? host.settings.id : undefined;
+  // Pausing, destroying and signalling are how space is freed.
+  const needsRoom = !isUrgent(request);
   let refusal: WritError | undefined;
   try {
     if (own && (wants.host ?? own) === own) {
-      host.assertRoom();
+      if (needsRoom) host.assertRoom();
       const provider = wants.sandbox ? await host.choose(wants.sandbox) : (wants.provider ?? '');
       return { ...wants, asked: { host: own, provider } };
     }
@@ -41,6 +44,7 @@ export async function wantsOf(
     ({ id, state }) => id !== own && ['up', 'away'].includes(state),
   );
   const able = others.filter((other) => providerOn(other, wants) !== undefined);
+  if (!needsRoom && able.length > 0) return wants;
   // With no host at all, the first may be just starting.
   if (able.some(({ isLowOnDisk }) => !isLowOnDisk) || (others.length === 0 && !refusal)) return wants;
   throw refusal ?? (able.length > 0 ? allLowOnDisk() : noneAble(others, wants));

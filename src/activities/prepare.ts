@@ -18,6 +18,7 @@ import { pinsFor } from './environments/read-only.js';
 import { placeOf } from './environments/saving.js';
 import { baseOf, restoreSeeds, seedsOf } from './environments/seeds.js';
 import { bringVolumes } from './environments/volumes.js';
+import { writesLost } from './sandboxes/host-disk.js';
 import type { Sandbox } from './sandboxes/provider.js';
 import { importTar, packFiles } from './sandboxes/transfer.js';
 import { type Step, sandboxOf, sandboxSpecOf } from './step.js';
@@ -38,7 +39,7 @@ export async function prepare(step: Step): Promise<void> {
   } catch (error) {
     if (error instanceof Moved) throw error;
     if (!cancelled.aborted && (interrupted.aborted || hasCode(error, 'store_unavailable'))) throw error;
-    const failure = cancelled.aborted ? cancelledBeforeStart() : asProvisionFailure(error);
+    const failure = cancelled.aborted ? cancelledBeforeStart() : await asProvisionFailure(step, error);
     await ledger.transitions.recordOutcome(operation.key, operation.round, neverStarted(failure));
   }
 }
@@ -68,9 +69,15 @@ async function provision(step: Step, signal: AbortSignal): Promise<Manifest> {
     hasOwnCopies: origin !== undefined,
   });
   if (workspace.readOnly.length > 0)
-    manifest = provider.pin(id, await pinsFor(place.tools, await readOnlyGlobsOf(step)));
+    manifest = provider.pin(
+      id,
+      await pinsFor(place.tools, await readOnlyGlobsOf(step), { owner: operation.tenant }),
+    );
   if (hasDisplay(request)) await startDisplay(sandbox, signal);
   if (origin) await ledger.transitions.recordOrigin(operation.key, origin);
+  // An environment is ready only once its files are really on the host.
+  if (request.binding) await provider.flush?.(id);
+  if (provider.hasLostWrites?.(id)) throw writesLost(id);
   const isFilled = workspace.archive || workspace.git || Object.keys(workspace.files).length > 0;
   return {
     ...manifest,
@@ -113,8 +120,15 @@ export async function fillWorkspace(step: Step, sandbox: Sandbox, signal: AbortS
   if (Object.keys(files).length > 0) await unpack(packFiles(await resolveFiles(step, files)));
 }
 
-function asProvisionFailure(error: unknown): WritError {
-  if (/No space left on device|File size limit exceeded/.test(messageOf(error)))
+async function asProvisionFailure(step: Step, error: unknown): Promise<WritError> {
+  const { provider, id } = await sandboxOf(step);
+  const isNoSpace = /no space left on device/i.test(messageOf(error));
+  if (provider.hasLostWrites?.(id) || (isNoSpace && step.host.isLowOnDisk))
+    return new WritError(
+      'host_disk_full',
+      "The host's disk filled while the sandbox was being set up. Free some space, then send a new operationId.",
+    );
+  if (isNoSpace || /File size limit exceeded/.test(messageOf(error)))
     return new WritError('disk_full', 'Its files are larger than the disk. Raise resourceBudget.diskMb.');
   if (error instanceof WritError && !hasCode(error, 'not_found', 'sandbox_lost', 'artifact_quarantined'))
     return error;

@@ -12,11 +12,13 @@ import {
 } from '../../stores/ledger/lasting-environment.js';
 import { timeIn } from '../../stores/ledger/tables.js';
 import { failureOf } from '../checks/failure.js';
+import { stopDamaged } from '../environments/damage.js';
 import { specOf } from '../environments/opening.js';
 import { awaitResidentEnd } from '../environments/residents.js';
 import { inTurnOf, snapshotOf } from '../environments/saving.js';
 import { readSnapshot } from '../environments/snapshot.js';
 import { finishStopping } from '../environments/stopping.js';
+import { writesLost } from '../sandboxes/host-disk.js';
 import { sandboxLost } from '../sandboxes/supervised-provider.js';
 import type { Step } from '../step.js';
 import type { Channel, SandboxContext } from './channel.js';
@@ -52,10 +54,16 @@ async function carryOut(payload: EnvironmentPayload, note: Json, context: Sandbo
       return done(await environments.get(key), 'was saved');
     });
   } catch (error) {
-    if (!hasCode(error, 'environment_unavailable', 'snapshot_failed', 'sandbox_lost')) throw error;
-    if (error.code !== 'snapshot_failed') return neverStarted(error);
+    if (!hasCode(error, 'environment_unavailable', 'snapshot_failed', 'host_disk_full', 'sandbox_lost'))
+      throw error;
+    const { provider, id } = context.sandbox;
+    if (provider.hasLostWrites?.(id)) {
+      await stopDamaged(step, key, id);
+      return neverStarted(writesLost(id));
+    }
+    if (['environment_unavailable', 'sandbox_lost'].includes(error.code)) return neverStarted(error);
     const advice = 'Nothing is lost: mend that and try again, or destroy it with `discard`.';
-    return neverStarted(new WritError(error.code, `${error.message} ${advice}`));
+    return neverStarted(new WritError('snapshot_failed', `${error.message} ${advice}`));
   }
 }
 
@@ -144,7 +152,8 @@ async function stop(step: Step, seen: LastingEnvironment, ending: Ending): Promi
   const { environments } = step.ledger;
   if (await environments.beginStop(seen, ending)) {
     await finishStopping(step, seen, ending).catch(async (error) => {
-      if (hasCode(error, 'snapshot_failed')) await environments.recordProblem(seen, error.message, false);
+      if (hasCode(error, 'snapshot_failed', 'host_disk_full'))
+        await environments.recordProblem(seen, error.message, false);
       throw error;
     });
     await step.wakeTimer(seen);
@@ -152,8 +161,10 @@ async function stop(step: Step, seen: LastingEnvironment, ending: Ending): Promi
     await environments.finishStop(seen, ending, ending.discard ? undefined : seen.snapshot);
 
   const environment = await environments.get(seen.key);
-  if (environment.endedFor === 'lost')
-    return { ...done(environment, 'was lost'), error: sandboxLost(seen.sandboxId).failure };
+  if (environment.endedFor === 'lost') {
+    const { code, message } = sandboxLost(seen.sandboxId);
+    return { ...done(environment, 'was lost'), error: { code, message: environment.problem ?? message } };
+  }
   if (environment.state !== ending.to && environment.state !== 'failed') throw notReady(environment);
   return done(environment, `is ${environment.state}`);
 }

@@ -1,5 +1,10 @@
-import type { Action, ActionType, PayloadOf } from '../../shared/actions/index.js';
-import type { Channel } from './channel.js';
+import { type Action, type ActionType, needsOfAction, type PayloadOf } from '../../shared/actions/index.js';
+import { hasCode } from '../../shared/errors.js';
+import { failIfDamaged } from '../environments/damage.js';
+import type { Channel, SandboxContext } from './channel.js';
+import { lostWithSandbox } from './process-channel.js';
+
+type Payload = Action['actionPayload'];
 
 /** Each is loaded when it is first used, since some bring a large client with them. */
 const channels: {
@@ -26,9 +31,32 @@ const channels: {
 };
 
 /** The caller knows, from the action's needs, which context it takes. */
-export function channelOf<Context>({
-  actionType,
-  actionPayload,
-}: Action): Promise<Channel<Action['actionPayload'], Context>> {
-  return channels[actionType](actionPayload as never) as Promise<Channel<Action['actionPayload'], Context>>;
+export async function channelOf<Context>(action: Action): Promise<Channel<Payload, Context>> {
+  const { actionType, actionPayload } = action;
+  const channel = (await channels[actionType](actionPayload as never)) as Channel<Payload, SandboxContext>;
+  // The environment channel deals with damage itself, since it may be ending the sandbox.
+  const isChecked = needsOfAction(action).sandbox && actionType !== 'environment';
+  return (isChecked ? checkingDisk(channel) : channel) as Channel<Payload, Context>;
+}
+
+/** An action is no success if the host could not store what it wrote in its sandbox. */
+function checkingDisk(channel: Channel<Payload, SandboxContext>): Channel<Payload, SandboxContext> {
+  const { perform, recover } = channel;
+  return {
+    ...channel,
+    perform: async (payload, context) =>
+      failIfDamaged(context.step, context.sandbox, await perform(payload, context)),
+    recover:
+      recover &&
+      (async (payload, note, context) => {
+        const { provider, id } = context.sandbox;
+        const found = await recover(payload, note, context).catch((error) =>
+          // No later try would find the sandbox whole.
+          hasCode(error, 'sandbox_lost') && provider.hasLostWrites?.(id)
+            ? lostWithSandbox(id)
+            : Promise.reject(error),
+        );
+        return found === 'never_sent' ? found : failIfDamaged(context.step, context.sandbox, found);
+      }),
+  };
 }

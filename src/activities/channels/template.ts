@@ -32,7 +32,8 @@ export const templateChannel = processChannel<TemplatePayload>({
         result: { ...template, ...outcome.result },
       };
     } catch (error) {
-      if (hasCode(error, 'snapshot_failed', 'name_taken')) return { ...outcome, error: error.failure };
+      if (hasCode(error, 'snapshot_failed', 'name_taken', 'sandbox_lost'))
+        return { ...outcome, error: error.failure };
       throw error;
     }
   },

@@ -8,12 +8,12 @@ import { type Place, rootsOf, takeSnapshot } from './snapshot.js';
 import { saveVolumes } from './volumes.js';
 
 export function placeOf(
-  { artifacts }: Workplace,
+  { artifacts, host }: Workplace,
   tenant: string,
   { provider, id }: Sandbox,
   diskMb: number,
 ): Place {
-  return { artifacts, tenant, diskMb, tools: (spec) => provider.tool(id, spec) };
+  return { artifacts, host, tenant, diskMb, tools: (spec) => provider.tool(id, spec) };
 }
 
 export async function sandboxOfEnvironment(
@@ -23,7 +23,7 @@ export async function sandboxOfEnvironment(
   return { provider: await host.provider(provider), id: sandboxId };
 }
 
-async function placeOfEnvironment(deps: Workplace, environment: LastingEnvironment): Promise<Place> {
+export async function placeOfEnvironment(deps: Workplace, environment: LastingEnvironment): Promise<Place> {
   const { diskMb } = budgetSchema.parse(environment.spec.resourceBudget);
   return placeOf(deps, environment.tenant, await sandboxOfEnvironment(deps, environment), diskMb);
 }

@@ -5,13 +5,14 @@ import { extract } from 'tar-stream';
 import { z } from 'zod';
 import { quote } from '../../shared/actions/command.js';
 import type { Artifact } from '../../shared/artifact.js';
-import { hasCode, messageOf, WritError } from '../../shared/errors.js';
+import { hasCode, hasErrno, messageOf, WritError } from '../../shared/errors.js';
 import { SANDBOX_HOME } from '../../shared/fields.js';
 import { MiB } from '../../shared/limits.js';
 import type { Manifest } from '../../shared/record.js';
 import type { Artifacts } from '../../stores/artifacts/artifacts.js';
 import { contentOf } from '../sandboxes/launcher.js';
 import type { Tools } from '../sandboxes/provider.js';
+import type { SandboxHost } from '../sandboxes/sandbox-host.js';
 import { drain, packFiles, RAW, type RawName } from '../sandboxes/transfer.js';
 
 // A snapshot is a plain tar. Its first entry is LABEL, and the folders that the label lists follow.
@@ -23,6 +24,8 @@ const LONGEST_LABEL_BYTES = MiB;
 const NAMES_PER_TOUCH = 200;
 /** A running process may remove a file under tar. */
 const TRIES = 3;
+/** A large snapshot leaves this much of the host's disk to the ledger and to other sandboxes. */
+const LEFT_FREE_BYTES = 16 * MiB;
 
 /** GNU tar exits 1 for a file that changed as it was read. A folder that is gone has nothing to save. */
 const PACK = `[ -d "$1" ] || exit 0; cd "$1" && shift || exit
@@ -45,6 +48,7 @@ export interface Label {
 
 export interface Place {
   artifacts: Artifacts;
+  host: Pick<SandboxHost, 'freeBytes'>;
   tenant: string;
   tools: Tools;
   /** Default: the root. */
@@ -54,7 +58,7 @@ export interface Place {
 
 export const rootsOf = (paths: string[]): string[] => paths.map((path) => path.slice(1));
 
-/** `name` tells apart two snapshots of equal content. */
+/** `name` tells apart two snapshots of equal content. It throws `host_disk_full` if a later try may find room. */
 export async function takeSnapshot(place: Place, label: Label, name: string): Promise<Artifact> {
   const { artifacts, tenant, tools, folder = '/' } = place;
   async function* content(): AsyncGenerator<Buffer> {
@@ -68,7 +72,12 @@ export async function takeSnapshot(place: Place, label: Label, name: string): Pr
       args: [folder, ...exclusionsOf(label), ...label.roots],
       overridePermissions: true,
     });
-    yield* withinDisk(stdout, place, label.manifest?.sharedBytes);
+    let bytes = 0;
+    for await (const chunk of withinDisk(stdout, place, label.manifest?.sharedBytes)) {
+      bytes += chunk.length;
+      if (bytes > LEFT_FREE_BYTES && place.host.freeBytes < LEFT_FREE_BYTES) throw noRoomFor(name);
+      yield chunk;
+    }
     await finished;
   }
   for (let tries = 1; ; tries++) {
@@ -78,12 +87,16 @@ export async function takeSnapshot(place: Place, label: Label, name: string): Pr
         path: `${name.replace(' ', '-')}.tar`,
       });
     } catch (error) {
-      if (hasCode(error, 'store_unavailable', 'sandbox_lost')) throw error;
+      if (hasErrno(error, 'ENOSPC', 'EDQUOT')) throw noRoomFor(name);
+      if (hasCode(error, 'store_unavailable', 'sandbox_lost', 'host_disk_full')) throw error;
       if (tries < TRIES && !hasCode(error, 'disk_full')) continue;
       throw new WritError('snapshot_failed', `The ${name} could not be saved: ${messageOf(error)}`);
     }
   }
 }
+
+const noRoomFor = (name: string): WritError =>
+  new WritError('host_disk_full', `The host's disk has no room for the ${name}. Free some space.`);
 
 /** A tool of the host that is shown below /tmp or the home is not the sandbox's own. */
 function exclusionsOf({ manifest }: Label): string[] {
@@ -171,7 +184,12 @@ export async function restoreSnapshot(
   const parsed = once(headers, 'finish');
   parsed.catch(() => {});
   async function* noted(): AsyncGenerator<Buffer> {
-    for await (const chunk of withinDisk(await artifacts.open(tenant, artifact, offset), place)) {
+    let labelLeft = offset;
+    // Read from its first byte, because only then can the store's copy be checked against its hash.
+    for await (const read of withinDisk(await artifacts.open(tenant, artifact), place)) {
+      const chunk = read.subarray(labelLeft);
+      labelLeft = Math.max(0, labelLeft - read.length);
+      if (chunk.length === 0) continue;
       if (!headers.write(chunk)) await once(headers, 'drain');
       yield chunk;
     }

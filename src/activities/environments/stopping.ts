@@ -7,6 +7,7 @@ import {
   viewOfEnvironment,
 } from '../../stores/ledger/lasting-environment.js';
 import type { Workplace } from '../step.js';
+import { salvageIfDamaged } from './damage.js';
 import { sandboxOfEnvironment, saveVolumesOf, snapshotOf } from './saving.js';
 
 const savedAtTheEnd = { ephemeral: [], workspace: [WORKSPACE], snapshot: WRITABLE_PATHS };
@@ -27,6 +28,7 @@ export async function finishStopping(
   let end = ending;
   let snapshot: string | undefined;
   try {
+    if (!ending.discard) await salvageIfDamaged(deps, environment);
     if (!ending.discard) await saveVolumesOf(deps, environment);
     if (!ending.discard && paths.length > 0) snapshot = await snapshotOf(deps, environment, paths);
   } catch (error) {

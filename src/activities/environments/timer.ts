@@ -7,6 +7,7 @@ import { inTurnOf, sandboxOfEnvironment } from './saving.js';
 import { finishStopping } from './stopping.js';
 
 const LOOK_AGAIN_MS = 1000;
+const LOOK_FOR_ROOM_MS = 10_000;
 const SAVE_AGAIN_MS = 600_000;
 
 /** Reclaims an environment whose time has come. Else it gives how long that can be at the soonest. */
@@ -26,9 +27,9 @@ export function tendEnvironment(
     try {
       if (environment.ending) await finishStopping(deps, environment, environment.ending);
     } catch (error) {
-      if (!hasCode(error, 'snapshot_failed')) throw error;
+      if (!hasCode(error, 'snapshot_failed', 'host_disk_full')) throw error;
       await environments.recordProblem(environment, error.message, true);
-      return SAVE_AGAIN_MS;
+      return error.code === 'host_disk_full' ? LOOK_FOR_ROOM_MS : SAVE_AGAIN_MS;
     }
     if (await environments.needsSandbox(key, sandboxId)) return LOOK_AGAIN_MS;
     await (await sandboxOfEnvironment(deps, environment)).provider.destroy(sandboxId);

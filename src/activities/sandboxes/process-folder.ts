@@ -42,12 +42,19 @@ export class ProcessFolder {
     return firstToCreate(() => symlinkSync(owner === 'tombstone' ? TOMBSTONE : String(owner), this.marker));
   }
 
+  /** A full disk loses the note, and must not hold up the kill that follows. */
   noteStop(reason: StopReason): void {
-    firstToCreate(() => writeFileSync(this.file('stop'), reason, { flag: 'wx', mode: 0o600 }));
+    try {
+      writeFileSync(this.file('stop'), reason, { flag: 'wx', mode: 0o600 });
+    } catch (error) {
+      if (!hasErrno(error, 'EEXIST', 'ENOSPC', 'EDQUOT')) throw error;
+    }
   }
 
+  /** The file is empty if there was no room for the reason. */
   stopReason(): StopReason | undefined {
-    return (readIfExists(this.file('stop'))?.trim() || undefined) as StopReason | undefined;
+    const reason = readIfExists(this.file('stop'))?.trim();
+    return reason === '' ? 'host_disk_full' : (reason as StopReason | undefined);
   }
 
   exists(): boolean {

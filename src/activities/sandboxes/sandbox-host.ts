@@ -1,10 +1,11 @@
-import { existsSync, statfsSync } from 'node:fs';
+import { existsSync } from 'node:fs';
 import { join } from 'node:path';
 import type { Environment } from '../../shared/environment.js';
 import { WritError } from '../../shared/errors.js';
 import { MiB } from '../../shared/limits.js';
 import { type Offer, shortfallOf } from '../../shared/placement.js';
 import { formatBytes } from '../../shared/text.js';
+import { freeBytesAt } from './host-disk.js';
 import type { SandboxProvider } from './provider.js';
 
 export interface SandboxHostSettings {
@@ -66,20 +67,19 @@ export class SandboxHost {
     return { provider, isolation, features, problem };
   }
 
-  get #freeBytes(): number {
-    const { bavail, bsize } = statfsSync(this.settings.stateFolder);
-    return bavail * bsize;
+  get freeBytes(): number {
+    return freeBytesAt(this.settings.stateFolder);
   }
 
   get isLowOnDisk(): boolean {
-    return this.#freeBytes < this.settings.reserveDiskMb * MiB;
+    return this.freeBytes < this.settings.reserveDiskMb * MiB;
   }
 
   assertRoom(): void {
     if (!this.isLowOnDisk) return;
     throw new WritError(
       'host_disk_low',
-      `The host has ${formatBytes(this.#freeBytes)} free, which is below sandbox.reserveDiskMb. Free some space and send the request again.`,
+      `The host has ${formatBytes(this.freeBytes)} free, which is below sandbox.reserveDiskMb. Free some space and send the request again.`,
     );
   }
 }

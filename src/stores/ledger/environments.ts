@@ -145,6 +145,7 @@ export class Environments {
       activeAt: now(),
       fallback: undefined,
       endedFor: undefined,
+      problem: undefined,
     });
   }
 
@@ -214,7 +215,8 @@ export class Environments {
       snapshot,
       heldId: to === 'paused' ? seen.heldId : undefined,
       ending: undefined,
-      problem: undefined,
+      // The problem of a lost environment says where its remains are.
+      ...(reason !== 'lost' && { problem: undefined }),
       expiresAt: undefined,
     });
   }

@@ -1,4 +1,5 @@
 import type { Worker } from '@temporalio/worker';
+import { watchForDamage } from '../../activities/environments/damage.js';
 import { resumeResidents } from '../../activities/environments/residents.js';
 import { openTunnel } from '../../activities/environments/tunnels.js';
 import type { HostSteps } from '../../activities/index.js';
@@ -48,6 +49,7 @@ export async function startHost(context: RoleContext, steps: HostSteps): Promise
   if (temporal.isOutside) await retryStepsOfLastWorker(context);
   const workers = await createHostWorkers(temporal, deps, steps, config.host.slots);
   await Promise.all([warmed, ledger.hosts.register(report())]);
+  keepDoing(context, 'Looking for damaged environments', watchForDamage(deps), BEAT_EVERY_MS);
 
   const dismissed = new Promise<never>((_, reject) => {
     if (!isShared) return;

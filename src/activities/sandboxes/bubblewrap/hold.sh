@@ -24,7 +24,8 @@ if [ -n "${BLANK-}" ]; then
   [ -e "$BLANK" ] || make_blank
   [ -e disk.img ] || cp --sparse=always "$BLANK" disk.img
   # This mount namespace is private, so the mount ends with the sandbox's last process.
-  mount -n -t ext4 -o loop,nosuid,nodev,noinit_itable disk.img data
+  # With noatime, reading writes nothing, and so is safe while the host's disk is full.
+  mount -n -t ext4 -o loop,nosuid,nodev,noatime,noinit_itable disk.img data
 elif [ ! -d data/shm ]; then
   make_folders
 fi

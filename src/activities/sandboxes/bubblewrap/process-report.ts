@@ -48,17 +48,20 @@ export function readProcessEnd(folder: ProcessFolder): ProcessEnd {
     return { kind: 'not_started', reason: oneLine(readIfExists(folder.file('stderr')) ?? '', 600) };
   }
   const cgroup = readStaging(folder)?.cgroup;
-  const { outOfMemory, ...used } = cgroup
-    ? readCgroup(cgroup)
-    : { outOfMemory: false, cpuMs: childrenCpuMs(folder) };
+  const readings = cgroup && readCgroup(cgroup, readIfExists(folder.file('counters')));
   const wallMs = Math.round(
     statSync(folder.file('exit')).mtimeMs - statSync(folder.file('staging.json')).mtimeMs,
   );
   return {
     kind: 'exited',
     exitCode,
-    stoppedFor: outOfMemory ? 'out_of_memory' : undefined,
-    usage: { wallMs, ...used, diskBytes: diskKb === undefined ? undefined : diskKb * KiB },
+    stoppedFor: readings?.outOfMemory ? 'out_of_memory' : undefined,
+    usage: {
+      wallMs,
+      cpuMs: readings?.cpuMs ?? childrenCpuMs(folder),
+      peakMemoryBytes: readings?.peakMemoryBytes,
+      diskBytes: diskKb === undefined ? undefined : diskKb * KiB,
+    },
   };
 }
 

@@ -1,5 +1,13 @@
 import { randomUUID } from 'node:crypto';
-import { chownSync, createWriteStream, mkdirSync, rmSync, symlinkSync, writeFileSync } from 'node:fs';
+import {
+  chownSync,
+  createWriteStream,
+  existsSync,
+  mkdirSync,
+  rmSync,
+  symlinkSync,
+  writeFileSync,
+} from 'node:fs';
 import { rm } from 'node:fs/promises';
 import { release } from 'node:os';
 import { dirname, join } from 'node:path';
@@ -9,28 +17,31 @@ import { fileURLToPath } from 'node:url';
 import type { TerminalSize } from '../../../shared/actions/command.js';
 import type { SignalName } from '../../../shared/actions/process.js';
 import { budgetSchema } from '../../../shared/environment.js';
-import { messageOf, WritError } from '../../../shared/errors.js';
+import { messageOf } from '../../../shared/errors.js';
 import { KiB, MiB } from '../../../shared/limits.js';
 import { poll } from '../../../shared/poll.js';
 import type { Manifest } from '../../../shared/record.js';
 import { signalProcess } from '../../../stores/process-identity.js';
+import { writesLost } from '../host-disk.js';
 import { Inspection } from '../inspection.js';
 import { exitCodeIn, INPUTS, isOwnCommand, LAUNCHER, launchFiles } from '../launcher.js';
-import type {
-  Accept,
-  Diagnosis,
-  Listener,
-  Problem,
-  ProcessEnd,
-  ProcessSpec,
-  SandboxSpec,
-  ToolRun,
-  ToolSpec,
+import {
+  type Accept,
+  blocker,
+  type Diagnosis,
+  type Listener,
+  type Problem,
+  type ProcessEnd,
+  type ProcessSpec,
+  type SandboxSpec,
+  type ToolRun,
+  type ToolSpec,
 } from '../provider.js';
 import { limitsWithin, SupervisedProvider, type SupervisorCommand } from '../supervised-provider.js';
 import { drain } from '../transfer.js';
 import { Bases } from './bases.js';
-import { childCgroup, createCgroup, joinFiles, removeCgroup } from './cgroups.js';
+import { createCgroup, joinFiles, removeCgroup } from './cgroups.js';
+import { DiskImage } from './disk-image.js';
 import { enterPod, runTool } from './enter.js';
 import { AS_OWNER, HOLDER_INPUTS, Holder, type Holding } from './holder.js';
 import {
@@ -40,8 +51,17 @@ import {
   inspectHost,
   weakerLimits,
 } from './host.js';
-import { filterOptions, type Limits, OWN_PROCESSES, pinning, planLimits, rlimits } from './limit-plan.js';
+import {
+  cgroupFor,
+  filterOptions,
+  type Limits,
+  OWN_PROCESSES,
+  pinning,
+  planLimits,
+  rlimits,
+} from './limit-plan.js';
 import { currentBootId, liveInit, readProcessEnd, readStaging, type Staging } from './process-report.js';
+import { assertTerminals } from './programs.js';
 import { POD_ROOT } from './root-view.js';
 import { seccompFilter } from './seccomp.js';
 import { dialInPod, listenInPod } from './sockets.js';
@@ -67,6 +87,8 @@ export class BubblewrapProvider extends SupervisedProvider {
   });
 
   readonly #bases: Bases;
+  /** By sandbox: its image's usage when it was last flushed. */
+  readonly #flushed = new Map<string, string | undefined>();
 
   constructor(private readonly settings: BubblewrapSettings) {
     super(settings.stateFolder);
@@ -96,7 +118,39 @@ export class BubblewrapProvider extends SupervisedProvider {
 
   async tool(id: string, spec: ToolSpec): Promise<ToolRun> {
     const host = await this.#host.required();
-    return runTool(host, await this.#holderPid(host, id), spec);
+    if (spec.acceptsDamage) return runTool(host, await this.#holderPid(host, id), spec);
+    this.#assertIntact(id);
+    const run = runTool(host, await this.#holderPid(host, id), spec);
+    // A file whose write was lost reads as zeros, with no error.
+    const finished = run.finished.finally(() => this.#assertIntact(id));
+    // The caller reads stdout first, and may fail before it gets to this.
+    finished.catch(() => {});
+    return { stdout: run.stdout, finished };
+  }
+
+  /** Skipped when files take the same space as at the last flush, so that an action that only reads pays nothing. */
+  flush(id: string): Promise<void> {
+    return this.turns.take(`flush ${id}`, async () => {
+      const image = this.#imageOf(id);
+      const usage = image?.usage();
+      if (usage === this.#flushed.get(id)) return;
+      await image?.flush();
+      this.#flushed.set(id, usage);
+    });
+  }
+
+  hasLostWrites(id: string): boolean {
+    return this.#imageOf(id)?.hasLostWrites() ?? false;
+  }
+
+  #assertIntact(id: string): void {
+    if (this.hasLostWrites(id)) throw writesLost(id);
+  }
+
+  /** Without an image, files lie directly on the host, and a full disk fails the write itself. */
+  #imageOf(id: string): DiskImage | undefined {
+    const folder = this.folderOf(id);
+    return existsSync(join(folder, 'disk.img')) ? new DiskImage(folder) : undefined;
   }
 
   async listen(id: string, port: number, accept: Accept): Promise<Listener> {
@@ -143,19 +197,16 @@ export class BubblewrapProvider extends SupervisedProvider {
 
   protected async stage(id: string, name: string, spec: ProcessSpec): Promise<SupervisorCommand> {
     const host = await this.#host.required();
+    if (spec.terminal) assertTerminals();
     const limits = limitsWithin(this.manifestOf(id), spec.budget);
     const folder = this.processFolder(id, name);
+    this.#assertIntact(id);
     const holderPid = await this.#holderPid(host, id);
     await writeInputs(join(this.folderOf(id), 'inputs', name), spec, host.owner);
 
     const watchesMemory = limits.memoryMb.enforcedBy === 'watchdog';
     const watchesDisk = limits.diskMb.enforcedBy === 'watchdog';
-    if (!watchesMemory && !host.cgroups) {
-      throw new WritError('provision_failed', 'This host has lost the use of cgroups. Run `writ doctor`.');
-    }
-    const cgroup = watchesMemory
-      ? undefined
-      : host.cgroups && childCgroup(host.cgroups, `writ-${id}-${name}`);
+    const cgroup = cgroupFor(host, limits, `writ-${id}-${name}`);
     const staging: Staging = { bootId: currentBootId(), cgroup };
     writeFileSync(folder.file('staging.json'), JSON.stringify(staging), { mode: 0o600 });
     writeFileSync(folder.file('seccomp'), seccompFilter(filterOptions(limits)), { mode: 0o600 });
@@ -181,6 +232,7 @@ export class BubblewrapProvider extends SupervisedProvider {
       env: {
         PATH: UTILITIES,
         TIMEOUT_S: spec.timeoutMs ? String(spec.timeoutMs / 1000) : '',
+        SYNC_OPTION: host.syncOption,
         OUTPUT_BYTES: String(limits.outputMb.value * MiB),
         CGROUPS: cgroup ? joinFiles(cgroup).join('\n') : '',
         MEMORY_KB: watchesMemory ? String(limits.memoryMb.value * KiB) : '',
@@ -239,6 +291,7 @@ export class BubblewrapProvider extends SupervisedProvider {
   protected async demolish(id: string): Promise<void> {
     for (const name of this.processNames(id)) await this.unstage(id, name);
     await new Holder(this.folderOf(id)).remove();
+    this.#flushed.delete(id);
   }
 
   /** The data outlives its holder, so a sandbox comes back after a reboot. Two holders would mount it twice. */
@@ -257,8 +310,13 @@ export class BubblewrapProvider extends SupervisedProvider {
         diskMb: host.canMountImages ? 8 : undefined,
       });
       await drain(runTool(host, pid, { script: 'true' }));
+      // Throws on a kernel that does not count lost writes, where an image would not be safe.
+      this.#assertIntact(id);
       return host;
     } catch (error) {
+      // A full disk says nothing about the host's abilities, and must not weaken its limits for good.
+      if (/ENOSPC|No space left/.test(messageOf(error)))
+        return blocker("the host's disk is full", 'Free some space');
       if (host.canMountImages) return this.#tryOut({ ...host, canMountImages: false });
       return explainTrialFailure(messageOf(error));
     } finally {

@@ -3,13 +3,13 @@
 // usage: node supervisor.js MARKER ORDER      in the process's folder; see process-folder.ts
 
 import { once } from 'node:events';
-import { createReadStream, openSync, statSync, watch as watchFolder, writeSync } from 'node:fs';
+import { createReadStream, openSync, statSync, watch as watchFolder, writeFileSync } from 'node:fs';
 import { dirname } from 'node:path';
 import { Writable } from 'node:stream';
 import { text } from 'node:stream/consumers';
 import { pipeline } from 'node:stream/promises';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { messageOf } from '../../../shared/errors.js';
+import { hasErrno, messageOf } from '../../../shared/errors.js';
 import { WRITABLE_PATHS } from '../../../shared/fields.js';
 import { KiB } from '../../../shared/limits.js';
 import type { Usage } from '../../../shared/record.js';
@@ -18,10 +18,11 @@ import { exitCodeIn } from '../launcher.js';
 import { ProcessFolder } from '../process-folder.js';
 import { ProcessInput } from '../process-input.js';
 import type { ProcessEnd, StopReason } from '../provider.js';
-import { connect, demultiplex, type EngineAddress, execute, tolerate } from './engine.js';
+import { attach, connect, demultiplex, type EngineAddress, execute, tolerate } from './engine.js';
 import { membersOf } from './tree.js';
 
 const SHORTEST_LOOK_MS = 200;
+const WRITE_AGAIN_MS = 1000;
 const RESIDENT_LOOK_MS = 1000;
 /** After this many failed looks in a row the disk limit no longer holds, so the action must end. */
 const MISSES_TOLERATED = 10;
@@ -50,6 +51,20 @@ async function stop(reason: StopReason): Promise<void> {
   await container.kill().catch(tolerate(404, 409, 500));
 }
 
+/** Waits for room, since nobody else knows what the supervisor has to record. */
+async function record(name: string, state: object): Promise<void> {
+  for (;;) {
+    try {
+      return writeState(folder.file(name), state);
+    } catch (error) {
+      if (!hasErrno(error, 'ENOSPC', 'EDQUOT')) throw error;
+      await sleep(WRITE_AGAIN_MS);
+    }
+  }
+}
+
+let hasLostOutput = false;
+
 function spool(): NodeJS.WritableStream {
   const open = (name: string): { fd: number; room: number } => ({
     fd: openSync(folder.file(name), 'w', 0o600),
@@ -58,8 +73,15 @@ function spool(): NodeJS.WritableStream {
   const files = { stdout: open('stdout'), stderr: open('stderr') };
   const keep = (stream: 'stdout' | 'stderr', bytes: Buffer): void => {
     const file = files[stream];
-    if (file.room < 0) return;
-    writeSync(file.fd, bytes.subarray(0, file.room));
+    if (file.room < 0 || hasLostOutput) return;
+    try {
+      // Unlike writeSync, this goes on after a partial write.
+      writeFileSync(file.fd, bytes.subarray(0, file.room));
+    } catch (error) {
+      if (!hasErrno(error, 'ENOSPC', 'EDQUOT')) throw error;
+      hasLostOutput = true;
+      void stop('host_disk_full');
+    }
     file.room -= bytes.length;
     // Not awaited: the engine ends a container only once its output has been read.
     if (file.room < 0) void stop('output_limit');
@@ -101,7 +123,7 @@ async function lookForReturn(): Promise<void> {
   );
   if (exitCode === undefined) return;
   hasReturned = true;
-  writeState(folder.file('returned'), { exitCode });
+  await record('returned', { exitCode });
 }
 
 async function isDiskFull(): Promise<boolean> {
@@ -147,11 +169,7 @@ async function watch(): Promise<never> {
 async function supervise(): Promise<ProcessEnd> {
   let spooled: Promise<void>;
   try {
-    const _query = { stream: true, stdout: true, stderr: true, stdin: order.isFed };
-    // Given plain options, dockerode also sends them as a body, which would reach stdin.
-    const socket = await container.attach(
-      order.isFed ? ({ _query, _body: {}, hijack: true } as object) : _query,
-    );
+    const socket = await attach(container, { stdin: order.isFed === true });
     spooled = pipeline(socket, spool());
     if (folder.stopReason()) return { kind: 'not_started', reason: 'it was cancelled' };
     await container.start();
@@ -172,7 +190,7 @@ async function supervise(): Promise<ProcessEnd> {
   return {
     kind: 'exited',
     exitCode: State.ExitCode,
-    stoppedFor: State.OOMKilled ? 'out_of_memory' : undefined,
+    stoppedFor: hasLostOutput ? 'host_disk_full' : State.OOMKilled ? 'out_of_memory' : undefined,
     usage: { wallMs: Math.max(0, Date.parse(State.FinishedAt) - Date.parse(State.StartedAt)), ...usage },
   };
 }
@@ -180,7 +198,7 @@ async function supervise(): Promise<ProcessEnd> {
 if (folder.mark(process.pid)) {
   await syncToDisk(dirname(marker));
   try {
-    writeState(folder.file('exit'), await supervise());
+    await record('exit', await supervise());
   } catch (error) {
     // Without its supervisor the action has no time or disk limit, so it must not go on.
     await container.kill().catch(tolerate(404, 409));
