@@ -1,11 +1,58 @@
-import { expect, test } from 'vitest';
+import { describe, expect, test } from 'vitest';
+import { background, isOpen, useEnvironments } from '../support/environments.js';
 import { eventually, processesWith, uniqueSeconds } from '../support/processes.js';
 import { onEveryProvider } from '../support/setups.js';
 import { files, shell, succeeds, workspace } from '../support/stack.js';
 
+/** Notes all that reaches it in the file `seen`: HTTP on a port and on an abstract Unix socket, and raw TCP on the next port. */
+const SERVER = `const port = Number(process.argv[2]);
+const note = (line) => require('fs').appendFileSync('seen', line + '\\n');
+const answer = ({ method, url, headers }, response) => response.end(headers.host, () => note(method + ' ' + url));
+require('http').createServer(answer).listen('\\0server' + port);
+require('net').createServer((socket) => socket.on('data', (bytes) => note('raw ' + bytes))).listen(port + 1);
+require('http').createServer(answer).listen(port);`;
+
 const reads = (path, expected) => ({ probe: files({ op: 'read', path }), expect: expected });
 
 onEveryProvider((stack) => {
+  describe("a shell probe beside an environment's own server", () => {
+    const create = useEnvironments(stack);
+    const serving = () =>
+      create({
+        workspace: { files: { 's.js': SERVER } },
+        start: 'node s.js 8000',
+        readiness: [isOpen(8000)],
+      });
+
+    test('reads it, and cannot write to it by HTTP, raw TCP or a Unix socket', async () => {
+      const env = await serving();
+      const command = `curl -s 127.0.0.1:8000/read; echo
+        for how in -XPOST -XDELETE -HX-HTTP-Method-Override:PUT -HUpgrade:websocket; do
+          curl -s -o /dev/null -w '%{http_code} ' $how localhost:8000/write
+        done
+        exec 3<>/dev/tcp/127.0.0.1/8001; echo 'SET a 1' >&3; head -c 12 <&3
+        node -e "require('net').connect('\\\\0server8000').on('error', ({ code }) => console.log('', code)).end('POST / HTTP/1.0\\\\r\\\\n\\\\r\\\\n')"`;
+      const printed = '127.0.0.1:8000\n403 403 403 403 HTTP/1.1 403 ECONNREFUSED\n';
+      const { evidence, blocked } = await env.execute(
+        shell('curl -s -XPOST localhost:8000/action', {
+          expectedEvidence: [{ probe: shell(command), expect: { '$.stdout.text': printed } }],
+        }),
+      );
+      expect(evidence).toMatchObject([{ passed: true, actual: { '$.stdout.text': printed } }]);
+      expect(await env.sh('cat seen')).toBe('POST /action\nGET /read\n');
+      expect(blocked).toMatchObject([{ host: 'localhost', reason: 'read_only', count: 5 }]);
+    });
+
+    test('finds a server that starts while it runs, and may write to one of its own', async () => {
+      const env = await serving();
+      const command = `node s.js 7000 & until curl -sf -XPOST localhost:7000; do sleep 0.1; done
+        curl -s localhost:8000/probing; until curl -sf localhost:9000; do sleep 0.1; done`;
+      await env.execute(background('until grep -qs probing seen; do sleep 0.1; done; node s.js 9000'));
+      const { status } = await env.execute(shell('true', { expectedEvidence: [succeeds(command)] }));
+      expect([status, await env.sh('cat seen')]).toEqual(['verified', 'GET /probing\nGET /\n']);
+    });
+  });
+
   test('the demo catches a claim, verifies a fix, and opens the patch afterwards', async () => {
     const { code, stdout } = await stack().cli(['demo']);
     expect(stdout).toMatch(

@@ -14,6 +14,7 @@ import { fillWorkspace } from '../prepare.js';
 import type { Sandbox } from '../sandboxes/provider.js';
 import { copyWorkspace, layOver } from '../sandboxes/transfer.js';
 import { type Step, sandboxOf, sandboxSpecOf } from '../step.js';
+import { openProbeNetwork } from './probe-network.js';
 
 /** The sandbox that holds a throwaway copy of an operation's workspace. */
 export async function viewOf(step: Step): Promise<Sandbox> {
@@ -51,7 +52,9 @@ export async function performAside(
   const signal = AbortSignal.any([step.cancelled, step.interrupted]);
   await view.provider.destroy(view.id);
   try {
-    const networkOf = request.binding && sandbox.id;
+    // `recovery.cancel` may write to the environment's servers, and so shares its loopback. A probe may not.
+    const isRelayed = request.binding !== undefined && attempt.by === 'probe';
+    const networkOf = request.binding && !isRelayed ? sandbox.id : undefined;
     await view.provider.create(view.id, { ...sandboxSpecOf(request), networkOf }, { signal, progress });
     // Its home is the template's, so settings that the workload left in its own steer nothing.
     const seeds = await seedsOf(step, hasWorkspace ? undefined : request.environment.workspace.snapshot);
@@ -60,7 +63,8 @@ export async function performAside(
     else if (seeds.template) await restoreSnapshot(place, seeds.template, rootsOf([SANDBOX_HOME]));
     await (hasWorkspace ? copyWorkspace(sandbox, view, signal) : fillWorkspace(step, view, signal));
     if (Object.keys(files).length > 0) await layOver(view, await resolveFiles(step, files));
-    return await perform(step, { ...attempt, sandbox: view });
+    const network = isRelayed ? () => openProbeNetwork(step, attempt.action, view) : attempt.network;
+    return await perform(step, { ...attempt, sandbox: view, network });
   } finally {
     await view.provider.destroy(view.id);
   }

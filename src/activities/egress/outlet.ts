@@ -7,6 +7,7 @@ import { WritError } from '../../shared/errors.js';
 import type { EgressEvent } from '../../shared/network/events.js';
 import { isOwnLoopback } from '../../shared/network/rule.js';
 import type { TargetOf } from '../../shared/network/targets.js';
+import type { Blocked } from './blocked.js';
 import type { Named } from './dialler.js';
 import type { Direction } from './meter.js';
 import { dropsRanges, maskHeader, passageFor, type WayOut } from './passage.js';
@@ -71,6 +72,12 @@ export class Outlet {
         socket.destroy();
       }
     });
+  }
+
+  /** Lists a request that was refused elsewhere among the operation's events, and gives the words for its sender. */
+  async recordBlocked(method: string, url: URL, blocked: Blocked): Promise<string> {
+    const asked = { method, url, isAbandoned: () => false };
+    return (await this.way.session.record(asked, () => Promise.reject(blocked)))?.text ?? '';
   }
 
   /** A setting, with its secrets filled in. */
