@@ -442,17 +442,27 @@ describe('a password', () => {
 
   const swapping = `<input type=password id=p><button onclick="p.replaceWith(Object.assign(document.createElement('input'), { value: p.value }))">Show</button>`;
 
+  // Plain HTTP, since Chromium's password manager stays out of a page whose certificate it does not trust.
   test('leads to no request of the browser itself, such as a leak check or an autofill query', async () => {
-    const form = `<form method=post action=/signed-in><input name=email autocomplete=username value=ada@shop.test>
-      <input name=address autocomplete=street-address><input name=card autocomplete=cc-number>
-      <textarea spellcheck=true>mispeled</textarea><input type=password name=password><button>Sign in</button></form>`;
-    shop.pages['/signed-in'] = '<p lang=de>Willkommen zurück</p>';
-    const typed = [page(form), { fill: '[type=password]', value: 'typed-by-hand-1' }, { click: 'button' }];
-    // Only the shop is allowed, so the proxy would list any other request, and dial nothing for it.
-    const { operationId, status } = await once([...logIn(SHOP), ...typed, { wait: 3000 }]);
+    const html = (text) => (_, response) => response.setHeader('Content-Type', 'text/html').end(text);
+    other.routes['/sign-in'] =
+      html(`<form method=post action=/signed-in><input name=email autocomplete=username>
+      <input type=password name=password><button>Sign in</button></form>`);
+    other.routes['/signed-in'] = html(`<p lang=de>Willkommen zurück</p><form><textarea>mispeled</textarea>
+      <input autocomplete=name><input autocomplete=street-address><input autocomplete=cc-number></form>`);
+    const steps = [
+      { goto: 'http://other.test/sign-in' },
+      { fill: '[name=email]', value: 'ada@other.test' },
+      { fill: '[type=password]', value: 'typed-by-hand-1' },
+      { click: 'button' },
+      { fill: 'textarea', value: 'mispeled agian' },
+      { wait: 3000 },
+    ];
+    // Only this site is allowed, so the proxy would list any other request, and dial nothing for it.
+    const { operationId, status } = await once(steps, { network: network('other') });
     const { egress } = await stack().client.record(operationId);
-    expect([status, egress.filter(({ method }) => method === 'POST').length]).toEqual(['completed', 2]);
-    expect(egress.map(({ url }) => url).filter((url) => !url.startsWith(`${SHOP}/`))).toEqual([]);
+    expect([status, egress.filter(({ method }) => method === 'POST').length]).toEqual(['completed', 1]);
+    expect([...new Set(egress.map(({ host }) => host))]).toEqual(['other.test']);
   });
 
   test('is cleared without the page saving the blank', async () => {
@@ -545,6 +555,11 @@ describe('an environment', () => {
       status: 200,
       text: 'Built here',
     });
+    await env.sh(`echo "<script>fetch('/', { method: 'POST' })</script>Posted" > post.html`);
+    const probe = browse([{ goto: 'http://localhost:8000/post.html' }]);
+    expect(
+      await env.execute(shell('true', { expectedEvidence: [{ probe, expect: { '$.text': 'Posted' } }] })),
+    ).toMatchObject({ status: 'verified', blocked: [{ host: 'localhost', reason: 'read_only' }] });
     expect(await env.sh('ls /tmp/browser 2>&1; curl -s localhost:9222/json; echo $?')).toMatch(
       /No such file.*\n7\n/,
     );

@@ -76,11 +76,26 @@ const FLAGS = [
   `--disable-features=${DISABLED_FEATURES.join(',')}`,
 ];
 
+/** Services that call home, and that only the profile can turn off. */
+const PREFERENCES = {
+  alternate_error_pages: { enabled: false },
+  autofill: { credit_card_enabled: false, profile_enabled: false },
+  browser: { enable_spellchecking: false },
+  credentials_enable_service: false,
+  profile: { password_manager_leak_detection: false },
+  safebrowsing: { enabled: false },
+  search: { suggest_enabled: false },
+  translate: { enabled: false },
+};
+
 /** Each start has an empty folder, so nothing of an earlier user's session is left to it. */
 export function programFor(configured?: string): Program {
   const script = `for program in "$1" ${configured ? '' : CHROMIUM_NAMES.join(' ')}; do command -v "$program" >/dev/null && break; done
-shift; rm -rf /tmp/browser && exec "$program" --user-data-dir=/tmp/browser/data "$@"`;
-  return { argv: ['sh', '-c', script, 'sh', configured ?? '', ...FLAGS, 'about:blank'] };
+rm -rf /tmp/browser && mkdir -p /tmp/browser/data/Default && printf %s "$2" >/tmp/browser/data/Default/Preferences || exit
+shift 2; exec "$program" --user-data-dir=/tmp/browser/data "$@"`;
+  return {
+    argv: ['sh', '-c', script, 'sh', configured ?? '', JSON.stringify(PREFERENCES), ...FLAGS, 'about:blank'],
+  };
 }
 
 /** Waits for the browser to listen, and drives it through the provider: it is on no network of the host. */
