@@ -1,5 +1,6 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { ExecCommandArgs } from '@openai/agents/sandbox';
+import { streamNames } from '../../../shared/observation.js';
 import type { ObservationOf } from '../../../shared/results.js';
 import { CUT_MARK, formatSeconds, shorten } from '../../../shared/text.js';
 import type { Environment } from '../../environment.js';
@@ -87,6 +88,9 @@ export class Command {
       ...(end?.blocked ?? []).map(({ host, reason, detail }) =>
         [`Writ blocked a request to ${host} (${reason})`, detail].filter(Boolean).join(': '),
       ),
+      ...(end?.warnings ?? []).map((warning) => `Writ: ${warning}`),
+      streamNames.some((name) => end?.background?.[name]?.masked) &&
+        'Writ: A secret in the output was masked: it was replaced with *.',
       `Output:\n${output}`,
     ]
       .filter(Boolean)
