@@ -68,12 +68,3 @@ async function reachableSecrets(
   );
   return [...named, ...secretsNamedIn(named.map((name) => ownValue(minted, name))), ...logins];
 }
-
-/** Every secret of the operation's tenant and user, and those minted for it so far. */
-export async function knownSecretsOf(
-  secrets: Dependencies['secrets'],
-  { identity, key }: Operation,
-): Promise<KnownSecrets> {
-  const values = (await secrets.visibleTo(identity)).flatMap(({ value }) => value ?? []);
-  return new KnownSecrets([...values, ...(await secrets.mintedFor(key))]);
-}
