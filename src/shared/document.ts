@@ -9,7 +9,7 @@ export function parseDocument(bytes: Uint8Array, code: ErrorCode, what: string):
   const text = withoutJsonComments(decodeText(bytes, code, what).replace(/\r\n?/g, '\n'));
   try {
     const document = parseYaml(text, { merge: true, resolveKnownTags: false, logLevel: 'error' });
-    if (document.errors[0]) throw slashComment(text) ?? document.errors[0];
+    if (document.errors[0]) throw pastingMistake(text) ?? slashComment(text) ?? document.errors[0];
     visit(document, {
       Scalar(key, { value, source = '', type, range }, path) {
         // YAML reads such a comment as text, and joins it to the key or the document that follows.
@@ -49,6 +49,14 @@ function withoutJsonComments(text: string): string {
   } catch {
     return text;
   }
+}
+
+/** The error for what comes along with text that is copied from a web page or a chat. */
+function pastingMistake(text: string): Error | undefined {
+  if (text.trimStart().startsWith('```'))
+    return new Error('it begins with a Markdown fence; remove the ``` lines');
+  const line = text.split('\n').findIndex((one) => /(^ *-?|:)\u00a0/.test(one)) + 1;
+  return line > 0 ? new Error(`line ${line} has a no-break space; type a plain one`) : undefined;
 }
 
 /** The error for the first line in this part of the text that begins as a comment does in JavaScript. */

@@ -149,6 +149,29 @@ describe('coming out', () => {
     expect([(await writ('env', 'cp', `${fork}:.`, '.')).code, read('a', 'b')]).toEqual([0, ['mine', '1']]);
   });
 
+  test('a snapshot that is older than the last copy does not revert that copy', async () => {
+    const { writ, read } = project({ a: '0' });
+    const { result } = JSON.parse((await writ('env', 'create', '--from', '.')).stdout);
+    const id = result.environmentId;
+    const { snapshot } = JSON.parse((await writ('env', 'snapshot', id)).stdout).result;
+    const out = ['--collect', 'a', '--out', '.', '--'];
+    await writ('run', '--env', id, ...out, 'printf 1 > a');
+    const { sandboxId } = (
+      await stack().client.record((await stack().execute(shell('true', { environment: { id } }))).operationId)
+    ).placement;
+    rmSync(join(stack().home, 'sandboxes/bubblewrap/live', sandboxId, 'manifest.json'));
+    await writ('env', 'destroy', id);
+    await environment(writ, 'resume', id);
+    for (const source of [
+      ['--snapshot', snapshot],
+      ['--env', id],
+    ])
+      expect([(await writ('run', ...source, ...out, 'true')).stderr, read('a')]).toEqual([
+        expect.stringContaining('kept as you have it: a'),
+        ['1'],
+      ]);
+  });
+
   test("an MCP session's edits come back", async () => {
     const { folder, writ, read } = project({ a: '0' });
     const { call } = await mcpSession(stack(), '--from', folder);

@@ -35,3 +35,10 @@ test.each([
 ])('slashes that are data stay: %j', (text, data) => {
   expect(parse(text)).toEqual(data);
 });
+
+test.each([
+  ['```json\n{"a": 1}\n```', 'Markdown fence'],
+  ['a: 1\nb:\u00a02\nc: 3', 'line 2 has a no-break space'],
+])('what was pasted along with %j is named as the cause', (text, cause) => {
+  expect(() => parse(text)).toThrow(cause);
+});

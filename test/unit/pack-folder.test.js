@@ -29,6 +29,7 @@ const CREDENTIALS = `
   git config remote.origin.pushurl https://TOKEN@git.test/app.git
   git config remote.origin.proxy ada:TOKEN@proxy.test:3128
   git config remote.query.url 'https://git.test/app.git?private_token=TOKEN'
+  git config remote.bare.url ada:TOKEN@git.test:app.git
   git config remote.command.url 'ext::tunnel --key TOKEN'
   git config branch.other.remote https://TOKEN@git.test/app.git
   git config url.https://x:TOKEN@git.test/.insteadOf short:

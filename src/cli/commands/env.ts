@@ -1,9 +1,8 @@
-import type { WritClient } from '../../client/client.js';
 import { parseDuration } from '../../shared/duration.js';
+import { hasCode } from '../../shared/errors.js';
 import { asJson, type JsonObject } from '../../shared/json.js';
-import type { Observation } from '../../shared/observation.js';
 import { type CommonOptions, connect } from '../connect.js';
-import { Baseline, recordCreation, workspaceIdOf } from '../copy/baseline.js';
+import { recordChange, recordCreation } from '../copy/baseline.js';
 import { conclude, operate } from '../operate.js';
 import { printJson, printList } from '../print.js';
 import { checkDraft } from '../request-file.js';
@@ -79,18 +78,13 @@ async function change(id: string, actionPayload: JsonObject, options: LifeOption
     options,
   );
   const client = await connect(options, { startIfDown: true });
+  // An unknown id is left for the operation to report.
+  const before = await client.environment(id).catch((error) => {
+    if (!hasCode(error, 'not_found')) throw error;
+  });
   const observation = await operate(client, draft);
-  if (!observation.error) await passBaselineOn(client, id, observation);
+  if (before) await recordChange(before, observation);
   return conclude(observation, options);
-}
-
-/** A snapshot or a fork holds the environment's files, and so has as much in common with the host. */
-async function passBaselineOn(client: WritClient, id: string, { result = {} }: Observation): Promise<void> {
-  const { snapshot: uri, workspaceId } = result;
-  const sourceId = await workspaceIdOf(client, id);
-  const baseline = Baseline.load(sourceId);
-  if (typeof uri === 'string') await baseline.save(uri);
-  if (typeof workspaceId === 'string' && workspaceId !== sourceId) await baseline.save(workspaceId);
 }
 
 export const snapshot = (id: string, options: CommonOptions): Promise<number> =>

@@ -1,6 +1,7 @@
 import type { WritClient } from '../../client/client.js';
+import type { EnvironmentView } from '../../shared/lasting.js';
 import type { Observation } from '../../shared/observation.js';
-import { extendRecords, readRecord } from './records.js';
+import { extendRecords, readRecord, removeRecord } from './records.js';
 
 /** A file's content and permissions, as one text to compare. */
 export const versionOf = ({ sha256, mode }: { sha256: string; mode: string }): string => `${sha256} ${mode}`;
@@ -86,4 +87,17 @@ export async function recordCreation(
   if (typeof result?.workspaceId !== 'string') return;
   const baseline = await startingBaseline(client, operationId, sent);
   await baseline.save(result.workspaceId);
+}
+
+/** Passes an environment's baseline on to the snapshot or the fork that an operation made of it. */
+export async function recordChange(before: EnvironmentView, { result = {} }: Observation): Promise<void> {
+  const { snapshot, workspaceId } = result;
+  // A lost environment goes on from its last snapshot, which lacks whatever was copied after that.
+  if (before.endedFor === 'lost') {
+    removeRecord(`baseline ${before.workspaceId}`);
+    if (before.snapshot) await Baseline.load(before.snapshot).save(before.workspaceId);
+  }
+  const baseline = Baseline.load(before.workspaceId);
+  if (typeof snapshot === 'string' && snapshot !== before.snapshot) await baseline.save(snapshot);
+  if (typeof workspaceId === 'string' && workspaceId !== before.workspaceId) await baseline.save(workspaceId);
 }

@@ -67,6 +67,8 @@ function isAllowed({ section, subsection, name, value }: Setting): boolean {
   // An ext:: address is a command line.
   if (!Object.hasOwn(ALLOWED, group) || [subsection, value].some((text) => text?.startsWith('ext::')))
     return false;
+  // Git has no password in an address without a scheme, but people try one.
+  if (name.endsWith('url') && /^[^/:@]+:[^/@]+@/.test(value)) return false;
   return ALLOWED[group]?.split(/\s+/).includes(name) === true;
 }
 
