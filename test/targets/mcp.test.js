@@ -12,7 +12,7 @@ const at = (path, login = secretNamed('token')) => ({
   mcp: `http://tracker.test/${path}`,
   connectTo: tracker.address,
   headers: { Authorization: `Bearer ${login}` },
-  reads: ['get_issue', 'export', 'whoami'],
+  reads: ['get_issue', 'export', 'last_id', 'whoami'],
 });
 const stack = useStack(() => ({
   config: {
@@ -113,6 +113,11 @@ describe.each(['streaming', 'plain', 'moved'])('a tool of a %s server', (target)
     await eventually('the call', () => filed(operationId));
     expect((await stack().client.cancel(operationId, '30s')).status).toBe('unknown');
     expect(tracker.cancelled).toContain(operationId);
+  });
+
+  test('keeps every digit of an integer past 2^53', async () => {
+    const { result } = await stack().execute(mcpAction(target, 'last_id', {}));
+    expect(result.structuredContent).toEqual({ id: '9007199254740993' });
   });
 
   test('has a large result saved whole', async () => {

@@ -18,6 +18,7 @@ import {
   startCompanion,
   stopCompanion,
 } from './companion.js';
+import { quoteLargeIntegers } from './mcp-integers.js';
 import { CLIENT_INFO, concludeCall, isRefusal, nestsTooDeep, refused } from './mcp-result.js';
 import { keepRanges, outputOf, sizesOf } from './output-ranges.js';
 import { readRange, sizeOf } from './spooled-output.js';
@@ -101,7 +102,7 @@ function answerTo(id: string, { attached }: Companion, from: number): () => Prom
 
 function parsed(line: string): (Answer & JsonObject) | undefined {
   try {
-    return JSON.parse(line);
+    return JSON.parse(quoteLargeIntegers(line));
   } catch {
     return undefined;
   }

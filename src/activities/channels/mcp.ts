@@ -15,6 +15,7 @@ import type { TargetOf } from '../../shared/network/targets.js';
 import { isUnclearStatus } from '../../shared/network/write-answers.js';
 import { formatBytes } from '../../shared/text.js';
 import type { Channel, RemoteContext } from './channel.js';
+import { withExactIntegers } from './mcp-integers.js';
 import { CLIENT_INFO, concludeCall, isRefusal, refused } from './mcp-result.js';
 import { Hiccup, Sending } from './remote/sending.js';
 
@@ -128,7 +129,8 @@ class Conversation {
           );
           if (!hasBody) return;
           // The SDK drops a body that it does not need, and gives no reason.
-          await Readable.toWeb(Readable.from(bounded(answer.body)))
+          const exact = withExactIntegers(bounded(answer.body), answer.headers['content-type']);
+          await Readable.toWeb(Readable.from(exact))
             .pipeTo(writable)
             .catch((error) => error && Promise.reject(error));
         })

@@ -11,6 +11,18 @@ const said = (value) => ({
   structuredContent: value,
 });
 
+/** JavaScript cannot hold 2^53 + 1, so the tracker says 2^53, and its last digit is changed on the way out. */
+function sendOddInteger(response) {
+  for (const method of ['write', 'end']) {
+    const send = response[method].bind(response);
+    response[method] = (chunk, ...more) => {
+      const text = chunk?.length ? Buffer.from(chunk).toString('latin1') : '';
+      const changed = text.replaceAll('9007199254740992', '9007199254740993');
+      return send(changed === text ? chunk : Buffer.from(changed, 'latin1'), ...more);
+    };
+  }
+}
+
 /** An issue tracker on the official SDK's server. It streams its answers at /mcp, and gives plain JSON at /json. */
 export async function startTracker(token) {
   const [issues, cancelled, sessions] = [[], [], new Map()];
@@ -36,6 +48,7 @@ export async function startTracker(token) {
       { size: z.number() },
       ({ size }) => ({ content: [{ type: 'text', text: `${'x'.repeat(size)}END` }] }),
     ],
+    last_id: [{}, () => said({ id: 2 ** 53 })],
     whoami: [{}, (_, { requestInfo }) => said({ login: requestInfo.headers.authorization })],
   };
 
@@ -43,6 +56,7 @@ export async function startTracker(token) {
     if (request.headers.authorization !== `Bearer ${token}`) return response.writeHead(401).end('Log in');
     if (request.url === '/moved') return response.writeHead(307, { Location: '/mcp' }).end();
     latest = response;
+    sendOddInteger(response);
     let transport = sessions.get(request.headers['mcp-session-id']);
     if (!transport) {
       transport = new StreamableHTTPServerTransport({
