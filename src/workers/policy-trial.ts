@@ -7,6 +7,7 @@ import { duration, identifier } from '../shared/fields.js';
 import { isObject, type JsonObject } from '../shared/json.js';
 import { parseRequest, parseRoute } from '../shared/request.js';
 import { validate } from '../shared/validate.js';
+import { findGuardedWrite } from '../stores/ledger/only-capabilities.js';
 import type { Config } from './config.js';
 
 const cases = z
@@ -32,7 +33,7 @@ export interface TrialResult extends Pick<Decision, 'verdict' | 'reasons'> {
 
 export const loadPolicy = ({ policy, targets }: Config): CedarPolicy => new CedarPolicy(policy, targets);
 
-/** Asks the policy about requests, with no ledger: an environment or a template is not looked up. */
+/** Asks the policy about requests, with no ledger: an environment, a template or what a request `compensates` is not looked up. */
 export async function tryPolicy(
   config: Config,
   document: unknown,
@@ -49,11 +50,10 @@ export async function tryPolicy(
         const request = parseRequest(sent);
         const identity = { tenant, subject: DEFAULT_SUBJECT, ...request.identity };
         const routes = (await routesOf(tenant, sent, request, config.capabilities)).map(parseRoute);
-        const { verdict, reasons } = policy.decide(routes, {
-          identity,
-          token,
-          ttlSeconds: Math.ceil(ttl / 1000),
-        });
+        const denial = sent.actionType !== 'capability' && findGuardedWrite(routes, config.targets);
+        const { verdict, reasons }: Pick<Decision, 'verdict' | 'reasons'> = denial
+          ? { verdict: 'deny', reasons: [denial] }
+          : policy.decide(routes, { identity, token, ttlSeconds: Math.ceil(ttl / 1000) });
         return { name: title, verdict, reasons, expect, passed: expect && expect === verdict };
       } catch (error) {
         throw error instanceof WritError

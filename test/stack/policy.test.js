@@ -48,6 +48,26 @@ describe('writ policy test', () => {
     expect((await idle.json(['policy', 'test', example('cases.yaml')])).code).toBe(1);
   });
 
+  test("applies a target's onlyCapabilities", async () => {
+    const write = refund({});
+    idle.configure({
+      targets: { shop: { origin: 'https://shop.test', onlyCapabilities: true } },
+      capabilities: { refund: { description: 'Refunds.', action: write } },
+    });
+    const cases = [
+      { request: write, expect: 'deny' },
+      { request: httpAction('https://shop.test/refunds'), expect: 'allow' },
+      { request: { actionType: 'capability', actionPayload: { name: 'refund' } }, expect: 'allow' },
+    ];
+    const { code, stderr, results } = await idle.json(['policy', 'test', '-'], {
+      input: JSON.stringify(cases),
+    });
+    expect([code, results?.[0].reasons], stderr).toEqual([
+      0,
+      [expect.stringContaining('only through a capability')],
+    ]);
+  });
+
   const by = (identity) => shell('true', { identity });
   test.each([
     [

@@ -35,6 +35,12 @@ export async function findDirectWrite(
   routes: ExecutionRequest[],
   targets: Targets,
 ): Promise<string | undefined> {
+  const denial = findGuardedWrite(routes, targets);
+  return denial && !(await isCapabilityOrItsUndo(operations, tenant, sent)) ? denial : undefined;
+}
+
+/** Why `onlyCapabilities` denies these routes to any request but a capability or its undo. */
+export function findGuardedWrite(routes: ExecutionRequest[], targets: Targets): string | undefined {
   const aims = routes.flatMap((route) => {
     const {
       environment: { network },
@@ -45,6 +51,6 @@ export async function findDirectWrite(
     );
   });
   const guarded = aims.find((aim) => aim?.writes && aim.target?.onlyCapabilities);
-  if (!guarded || (await isCapabilityOrItsUndo(operations, tenant, sent))) return undefined;
+  if (!guarded) return undefined;
   return `${guarded.name} takes writes only through a capability, and \`writ capabilities\` lists those`;
 }
