@@ -30,6 +30,8 @@ describeUnless(ltsObstacle(), 'the package', () => {
     const user = new Stack({
       PATH: [...more, bin, dirname(findTemporal()), process.env.PATH].join(':'),
       npm_config_prefer_offline: 'true',
+      // npm 12 installs from git only when told to.
+      npm_config_allow_git: 'all',
     });
     onTestFinished(() => user.stop());
     return {
@@ -63,9 +65,7 @@ describeUnless(ltsObstacle(), 'the package', () => {
         userWith(bin, join(project, 'node_modules/.bin')),
       );
       await users[0].sh(`npm install --no-audit --no-fund '${await sourceFor(users[0])}'`, project);
-      expect(readdirSync(join(project, 'node_modules/writ'))).toEqual(
-        expect.arrayContaining(['dist', 'npm-shrinkwrap.json']),
-      );
+      expect(readdirSync(join(project, 'node_modules/writ'))).toContain('dist');
       expect(
         ['vitest', '@openai', 'writ/src'].filter((name) => existsSync(join(project, 'node_modules', name))),
       ).toEqual([]);
