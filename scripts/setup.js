@@ -102,6 +102,37 @@ LD_LIBRARY_PATH=$(echo "$root"/usr/lib/*-linux-gnu*) exec "$root/usr/sbin/pgboun
   renameSync(draft, prefix);
 }
 
+/** The clients that tests run in a sandbox, beside the host's own npm. */
+function installPackageManagers() {
+  const prefix = '.tools/package-managers';
+  const clients = {
+    'npm-12': 'npm@12.2.3',
+    'pnpm-9': 'pnpm@9.15.9',
+    'pnpm-11': 'pnpm@11.29.1',
+    'yarn-1': 'yarn@1.22.22',
+    'yarn-3': '@yarnpkg/cli-dist@3.8.7',
+    'yarn-4': '@yarnpkg/cli-dist@4.19.0',
+  };
+  if (Object.keys(clients).every((name) => existsSync(`${prefix}/node_modules/${name}`))) return;
+  say('installing Yarn, pnpm and npm 12');
+  const flags = [
+    '--no-save',
+    '--ignore-scripts',
+    '--no-bin-links',
+    '--no-audit',
+    '--no-fund',
+    '--loglevel=error',
+  ];
+  run(
+    'npm',
+    'install',
+    '--prefix',
+    prefix,
+    ...flags,
+    ...Object.entries(clients).map(([name, spec]) => `${name}@npm:${spec}`),
+  );
+}
+
 const [major, minor] = process.versions.node.split('.').map(Number);
 if (major < 20 || (major === 20 && minor < 19)) {
   say(`Writ needs Node 20.19 or newer, and this is ${process.versions.node}.`);
@@ -126,5 +157,6 @@ if (forTests) {
   installServer('prometheus', 'prometheus');
   // The current LTS, beside whichever Node runs the tests.
   installFromForge('nodejs', 'node', 'nodejs=26');
+  installPackageManagers();
 }
 say('done');

@@ -10,7 +10,15 @@ export const PROXY_PORT = 3127;
 export const PROXY_URL = `http://127.0.0.1:${PROXY_PORT}`;
 const PLACEHOLDER = 'writ-placeholder';
 
-const PROXY_VARIABLES = ['HTTP_PROXY', 'HTTPS_PROXY', 'http_proxy', 'https_proxy'];
+/** Yarn 2 and later read only their own. */
+const PROXY_VARIABLES = [
+  'HTTP_PROXY',
+  'HTTPS_PROXY',
+  'http_proxy',
+  'https_proxy',
+  'YARN_HTTP_PROXY',
+  'YARN_HTTPS_PROXY',
+];
 const TRUST_VARIABLES = [
   'SSL_CERT_FILE',
   'CURL_CA_BUNDLE',
@@ -48,7 +56,10 @@ export function clientSetup(
   const proxyUrl = login ? PROXY_URL.replace('//', `//writ:${login}@`) : PROXY_URL;
   // With no port of its own, a mirror on loopback has to be asked for through the proxy.
   const detour = login &&
-    localMirrors(reach, mirrors).length > 0 && { npm_config_noproxy: 'writ.invalid', PIP_PROXY: proxyUrl };
+    localMirrors(reach, mirrors).length > 0 && {
+      ...npmSetting('noproxy', 'writ.invalid'),
+      PIP_PROXY: proxyUrl,
+    };
   // Loopback is the sandbox's own, unless a target has that very name.
   const taken = reach.targets.map(({ target }) => hostOf(new URL(target.origin)));
   const direct = LOOPBACK_NAMES.filter((name) => !taken.includes(name)).join(',');
@@ -90,15 +101,23 @@ function localMirrors({ registries }: Reach, mirrors: Mirror[]): Mirror[] {
   return mirrors.filter(({ name, url }) => registries[name] && LOOPBACK_NAMES.includes(hostOf(url)));
 }
 
+/** pnpm 11 no longer reads npm's variables. */
+const npmSetting = (name: string, value: string): Record<string, string> =>
+  each([`npm_config_${name}`, `pnpm_config_${name}`], value);
+
+/** Yarn 2 and later stop at a YARN_ variable that they do not know, so each of these must exist in every version. */
 function npmVariables(mirror: URL, scripts: boolean): Record<string, string> {
   return {
-    ...each(['npm_config_registry', 'YARN_NPM_REGISTRY_SERVER'], mirror.href),
+    ...npmSetting('registry', mirror.href),
+    YARN_NPM_REGISTRY_SERVER: mirror.href,
+    ...(mirror.protocol === 'http:' && { YARN_UNSAFE_HTTP_WHITELIST: mirror.hostname }),
     COREPACK_NPM_REGISTRY: mirror.href.replace(/\/$/, ''),
     // These would be blocked, and fill the Observation with noise.
-    ...each(['npm_config_audit', 'npm_config_update_notifier'], 'false'),
+    ...each(['npm_config_audit', 'YARN_ENABLE_TELEMETRY'], 'false'),
+    ...npmSetting('update_notifier', 'false'),
     ...(!scripts && {
       WRIT_INSTALL_SCRIPTS: 'off',
-      npm_config_ignore_scripts: 'true',
+      ...npmSetting('ignore_scripts', 'true'),
       YARN_ENABLE_SCRIPTS: 'false',
     }),
   };

@@ -34,7 +34,7 @@ export class Egress {
       if ((await this.#mirrors.addressOf(name)) ?? (await this.#mirrors.askAgain(name))) continue;
       throw new WritError(
         'feature_unavailable',
-        `This host's own client names no ${name} registry. Set packages.${name}.mirror in writ.yaml.`,
+        `This host has no ${name === 'npm' ? 'npm' : 'pip'} that names a registry. Set packages.${name}.mirror in writ.yaml to the address of one, and run \`writ up\`.`,
       );
     }
     const named = secretsNamedIn([

@@ -104,6 +104,16 @@ function keepOwnScripts(): void {
   else process.env.npm_config_ignore_scripts ??= 'true';
 }
 
+/**
+ * Yarn 1 obeys only YARN_IGNORE_SCRIPTS, at which Yarn 3 stops with an error, and one command may start either.
+ * Yarn 1 alone also reads the variables that `process.env` inherits.
+ */
+function stopScriptsOfYarn1(): void {
+  if (!/\/(yarn|corepack)[^/]*$/.test(process.argv[1] ?? '')) return;
+  delete process.env.YARN_IGNORE_SCRIPTS;
+  Object.setPrototypeOf(process.env, { YARN_IGNORE_SCRIPTS: 'true' });
+}
+
 /** npm ignores its own `noproxy`, and obeys the last variable that spells NO_PROXY in any case. No other tool reads this one. */
 function applyNoProxyOfNpm(value: string): void {
   delete process.env.No_Proxy;
@@ -116,4 +126,7 @@ if (!NODE_USE_ENV_PROXY) teach();
 else if (process.allowedNodeEnvironmentFlags.has('--use-env-proxy')) hushProxyWarning();
 else if (HTTPS_PROXY) teach();
 if (npm_config_noproxy) applyNoProxyOfNpm(npm_config_noproxy);
-if (WRIT_INSTALL_SCRIPTS === 'off') keepOwnScripts();
+if (WRIT_INSTALL_SCRIPTS === 'off') {
+  keepOwnScripts();
+  stopScriptsOfYarn1();
+}

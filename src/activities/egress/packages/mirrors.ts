@@ -1,4 +1,7 @@
 import { execFile } from 'node:child_process';
+import { readFile } from 'node:fs/promises';
+import { homedir } from 'node:os';
+import { join } from 'node:path';
 import { promisify } from 'node:util';
 import { type RegistryName, registryNames } from '../../../shared/network/targets.js';
 import type { EgressSettings } from '../settings.js';
@@ -42,7 +45,10 @@ export class Mirrors {
   }
 
   async #find(name: RegistryName): Promise<URL | undefined> {
-    const address = this.registries[name].mirror ?? (await askClient(name));
+    const address =
+      this.registries[name].mirror ??
+      (await askClient(name)) ??
+      (name === 'pypi' ? await readPythonIndex() : undefined);
     if (!address || !URL.canParse(address)) return undefined;
     // The host's own login is not its tenants' to use.
     const { origin, pathname } = new URL(address);
@@ -58,4 +64,18 @@ async function askClient(name: RegistryName): Promise<string | undefined> {
     () => ({ stdout: '' }),
   );
   return questions[name].answer.exec(stdout)?.[1];
+}
+
+/** For a host without pip: the variables of pip and uv, then pip's files, the most specific first. */
+async function readPythonIndex(): Promise<string | undefined> {
+  const { PIP_INDEX_URL, UV_DEFAULT_INDEX, UV_INDEX_URL, PIP_CONFIG_FILE, XDG_CONFIG_HOME } = process.env;
+  const files = [
+    ...(PIP_CONFIG_FILE ? [PIP_CONFIG_FILE] : []),
+    join(XDG_CONFIG_HOME || join(homedir(), '.config'), 'pip/pip.conf'),
+    join(homedir(), '.pip/pip.conf'),
+    '/etc/pip.conf',
+  ];
+  const texts = await Promise.all(files.map((file) => readFile(file, 'utf8').catch(() => '')));
+  const inFiles = /^index[-_]url\s*[=:]\s*(\S+)/m.exec(texts.join('\n'))?.[1];
+  return PIP_INDEX_URL || UV_DEFAULT_INDEX || UV_INDEX_URL || inFiles;
 }

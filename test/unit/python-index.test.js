@@ -1,0 +1,31 @@
+import { mkdirSync, rmSync, writeFileSync } from 'node:fs';
+import { join } from 'node:path';
+import { expect, onTestFinished, test, vi } from 'vitest';
+import { Mirrors } from '../../dist/activities/egress/packages/mirrors.js';
+import { temporaryFolder } from '../support/processes.js';
+
+test("a host without pip takes the Python index from pip's variable or file, less its login", async () => {
+  const home = temporaryFolder('no-pip');
+  onTestFinished(() => {
+    vi.unstubAllEnvs();
+    rmSync(home, { recursive: true });
+  });
+  for (const name of ['PATH', 'HOME']) vi.stubEnv(name, home);
+  for (const name of [
+    'PIP_INDEX_URL',
+    'PIP_CONFIG_FILE',
+    'UV_DEFAULT_INDEX',
+    'UV_INDEX_URL',
+    'XDG_CONFIG_HOME',
+  ])
+    vi.stubEnv(name, undefined);
+  const index = async () => String(await new Mirrors({ pypi: {} }).addressOf('pypi'));
+
+  mkdirSync(join(home, '.config/pip'), { recursive: true });
+  const settings =
+    '[global]\nextra-index-url = https://extra.test\nindex-url = https://me:pw@file.test/simple\n';
+  writeFileSync(join(home, '.config/pip/pip.conf'), settings);
+  expect(await index()).toBe('https://file.test/simple/');
+  vi.stubEnv('PIP_INDEX_URL', 'https://variable.test/simple');
+  expect(await index()).toBe('https://variable.test/simple/');
+});
