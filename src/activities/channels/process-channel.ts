@@ -1,3 +1,4 @@
+import { logFailure } from '../../shared/background-failure.js';
 import { type Failure, hasCode, messageOf, WritError } from '../../shared/errors.js';
 import type { Json } from '../../shared/json.js';
 import { limits } from '../../shared/limits.js';
@@ -182,7 +183,10 @@ async function follow(
   const { sandbox, cancelled, interrupted, output } = context;
   const ended = new AbortController();
   // If this kill fails, the workflow's own, which is retried, still comes.
-  const kill = (): void => void sandbox.provider.kill(sandbox.id, name).catch(() => {});
+  const kill = (): void =>
+    void sandbox.provider
+      .kill(sandbox.id, name)
+      .catch(logFailure(`Killing a process of sandbox ${sandbox.id}`));
   if (cancelled.aborted) kill();
   cancelled.addEventListener('abort', kill, { signal: ended.signal });
   const [end] = await Promise.all([

@@ -3,6 +3,7 @@ import { createWriteStream, mkdirSync, rmSync } from 'node:fs';
 import { type FileHandle, mkdir, open, readdir, rename, rm, stat } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
 import { pipeline } from 'node:stream/promises';
+import { logFailure } from '../../../shared/background-failure.js';
 import { MiB } from '../../../shared/limits.js';
 import { Blocked } from '../blocked.js';
 import type { EgressSettings } from '../settings.js';
@@ -53,7 +54,7 @@ export class PackageCache {
           detail: `${file} does not have the hash that its index gives.`,
         });
       // A cache that cannot keep the file costs only a later download.
-      if (path) await this.#keep(draft, path, fetched.bytes).catch(() => {});
+      if (path) await this.#keep(draft, path, fetched.bytes).catch(logFailure('Caching a package'));
       return { ...fetched, cached: false };
     } finally {
       await rm(draft, { force: true });

@@ -3,6 +3,7 @@ import { createServer } from 'node:http2';
 import { Duplex, PassThrough } from 'node:stream';
 import { pipeline } from 'node:stream/promises';
 import type Docker from 'dockerode';
+import { logFailure } from '../../../shared/background-failure.js';
 import { MiB } from '../../../shared/limits.js';
 import { oneLine } from '../../../shared/text.js';
 import type { Accept, Listener } from '../provider.js';
@@ -44,7 +45,7 @@ export async function startRelay(
   const close = async (): Promise<void> => {
     socket.destroy();
     // With its input closed it ends by itself, and it goes with the sandbox at the latest.
-    await remove().catch(() => {});
+    await remove().catch(logFailure('Removing a network relay'));
   };
 
   try {
