@@ -1,8 +1,10 @@
 import { Hono } from 'hono';
 import { WritError } from '../shared/errors.js';
+import type { Ballast } from '../stores/ballast.js';
 import { authenticate, requireOwner } from './auth.js';
 import type { Api, GatewayDependencies } from './context.js';
 import { Intake } from './intake.js';
+import { makeRoomToFree } from './make-room.js';
 import { problem } from './problems.js';
 import { approvalRoutes } from './routes/approvals.js';
 import { artifactRoutes } from './routes/artifacts.js';
@@ -21,11 +23,12 @@ import { ticketRoutes } from './routes/tickets.js';
 import { tokenRoutes } from './routes/tokens.js';
 
 /** The HTTP API. It authenticates callers, starts workflows and reads the stores; it admits nothing. */
-export function createGateway(deps: GatewayDependencies): Hono<Api> {
+export function createGateway(deps: GatewayDependencies & { ballast: Ballast }): Hono<Api> {
   const intake = new Intake(deps);
   return new Hono<Api>()
     .route('/', healthRoutes(deps))
     .use('/v1/*', authenticate(deps.ledger.tokens))
+    .use('/v1/*', makeRoomToFree(deps.ballast))
     .get('/v1/whoami', (context) => context.json({ ...context.var.caller, ancestors: undefined }))
     .get('/v1/capabilities', (context) => context.json({ capabilities: deps.capabilities }))
     .post('/v1/sweep', requireOwner, async (context) => context.json(await deps.engine.sweep()))

@@ -1,3 +1,4 @@
+import { existsSync } from 'node:fs';
 import { join } from 'node:path';
 import { afterEach, describe, expect, inject, test } from 'vitest';
 import { Holder } from '../../dist/activities/sandboxes/bubblewrap/holder.js';
@@ -74,6 +75,16 @@ describeUnless(smallDiskObstacle, "the host's disk", () => {
         { environmentId: paused.id, state: 'paused' },
       ]);
       expect((await paused.change('destroy')).status).toBe('completed');
+    });
+
+    test('with no byte free, an environment can still be discarded', async () => {
+      const env = await create();
+      await env.sh(random(100, 'big'));
+      await eventually('the ballast', () => existsSync(join(stack().home, 'sandboxes/ballast')));
+      stack().disk.fill();
+      expect(await stack().cli(['env', 'destroy', env.id, '--discard'])).toMatchObject({ code: 0 });
+      await eventually('its space', () => stack().disk.freeMb > 90);
+      expect((await stack().execute(shell('true'))).status).toBe('completed');
     });
 
     test("a finished command's files survive, and a pause that has no room loses nothing", async () => {

@@ -1,4 +1,5 @@
 import { once } from 'node:events';
+import { join } from 'node:path';
 import { type ServerType, serve } from '@hono/node-server';
 import { openTunnel } from '../../activities/environments/tunnels.js';
 import { createGateway } from '../../gateway/app.js';
@@ -10,11 +11,14 @@ import { announceNext } from '../../policy/webhook.js';
 import { listingsOf } from '../../shared/capabilities.js';
 import { DEFAULT_TENANT } from '../../shared/defaults.js';
 import { messageOf, WritError } from '../../shared/errors.js';
-import { limits } from '../../shared/limits.js';
+import { limits, MiB } from '../../shared/limits.js';
+import { Ballast } from '../../stores/ballast.js';
 import { checkpointSqlite } from '../../stores/ledger/sqlite.js';
 import { emptyLogOf } from '../../stores/sqlite-copy.js';
 import { installationOf } from '../home.js';
 import { keepDoing, type RoleContext } from './role.js';
+
+const REPLENISH_EVERY_MS = 5000;
 
 /** The HTTP API, and the policy service behind it. */
 export async function startGateway(context: RoleContext, port: number, health: object): Promise<ServerType> {
@@ -40,11 +44,14 @@ export async function startGateway(context: RoleContext, port: number, health: o
   });
   if (webhook)
     keepDoing(context, 'Announcing an approval', () => announceNext(ledger.approvals, webhook, leaving));
+  const ballast = new Ballast(join(home.sandboxes, 'ballast'), config.sandbox.reserveDiskMb * MiB);
+  keepDoing(context, 'Replenishing the ballast', () => ballast.replenish(), REPLENISH_EVERY_MS);
 
   const gateway = createGateway({
     ...deps,
     engine,
     quotas,
+    ballast,
     health,
     capabilities: listingsOf({ capabilities, targets, repeatWindowMs }),
     prices: config.prices,

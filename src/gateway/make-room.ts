@@ -1,0 +1,30 @@
+import type { HonoRequest, MiddlewareHandler } from 'hono';
+import { isObject } from '../shared/json.js';
+import { isUrgent } from '../shared/lasting.js';
+import { KiB } from '../shared/limits.js';
+import type { Ballast } from '../stores/ballast.js';
+
+const FREEING_PATH = /\/(cancel|revoke|purge|sweep)$/;
+const ACTION_PATH = /^\/v1\/(tickets|operations)$/;
+const LONGEST_FREEING_BODY_BYTES = 64 * KiB;
+
+/** On a full disk, gives the ballast's space to a request that frees more. Other requests would only use it up. */
+export function makeRoomToFree(ballast: Ballast): MiddlewareHandler {
+  return async ({ req }, next) => {
+    if (req.method !== 'GET' && ballast.isDiskFull && (await freesSpace(req))) await ballast.release();
+    await next();
+  };
+}
+
+async function freesSpace(request: HonoRequest): Promise<boolean> {
+  if (request.method === 'DELETE' || FREEING_PATH.test(request.path)) return true;
+  const isShort = Number(request.header('Content-Length')) <= LONGEST_FREEING_BODY_BYTES;
+  if (!ACTION_PATH.test(request.path) || !isShort) return false;
+  // The route reads the body again, and reports what is wrong with it.
+  const sent: unknown = await request.raw
+    .clone()
+    .json()
+    .catch(() => undefined);
+  if (!isObject(sent) || !isObject(sent.actionPayload)) return false;
+  return isUrgent({ actionType: String(sent.actionType), actionPayload: sent.actionPayload });
+}

@@ -1,0 +1,38 @@
+import { randomBytes } from 'node:crypto';
+import { statfsSync, statSync } from 'node:fs';
+import { rm, writeFile } from 'node:fs/promises';
+import { dirname } from 'node:path';
+import { promisify } from 'node:util';
+import { MiB } from '../shared/limits.js';
+
+const BALLAST_BYTES = 16 * MiB;
+
+/** A file that holds space back, since even a request that frees space must first be written to the ledger. */
+export class Ballast {
+  constructor(
+    private readonly file: string,
+    /** The ballast is not put back while that would leave less than this free. */
+    private readonly reserveBytes: number,
+  ) {}
+
+  get isDiskFull(): boolean {
+    return this.#freeBytes < BALLAST_BYTES;
+  }
+
+  release(): Promise<void> {
+    return rm(this.file, { force: true });
+  }
+
+  /** Writes the file if it is not there and there is ample room. */
+  async replenish(): Promise<void> {
+    if (statSync(this.file, { throwIfNoEntry: false })?.size === BALLAST_BYTES) return;
+    if (this.#freeBytes < this.reserveBytes + 2 * BALLAST_BYTES) return;
+    // Zeros would take no space on a filesystem that compresses.
+    await writeFile(this.file, await promisify(randomBytes)(BALLAST_BYTES), { mode: 0o600 });
+  }
+
+  get #freeBytes(): number {
+    const { bavail, bsize } = statfsSync(dirname(this.file));
+    return bavail * bsize;
+  }
+}
