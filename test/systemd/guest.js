@@ -16,6 +16,8 @@ export async function bootGuest({ kernel, initrd, images }, scratch) {
     [
       ['qemu-system-x86_64', '-accel', 'tcg', '-nic', 'none', '-smp', '1', '-m', '4G', '-cpu', 'Nehalem'],
       ['-nodefaults', '-display', 'none', '-serial', 'stdio', '-no-reboot', '-device', 'virtio-rng-pci'],
+      // The guest's clock counts instructions, one a nanosecond. By the real clock, Temporal misses its own deadlines.
+      ['-icount', 'shift=0', '-rtc', 'clock=vm'],
       ['-kernel', kernel, '-initrd', initrd],
       ['-append', 'root=/dev/vda rw console=ttyS0 panic=-1 no_timer_check mitigations=off nosoftlockup'],
       // With snapshot=on the guest's writes are thrown away, so the images can be used again.
