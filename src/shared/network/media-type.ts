@@ -9,7 +9,7 @@ const TEXT =
 const SCRIPT = /^text\/(javascript|ecmascript|x-)/;
 
 /** The headers of an HTTP answer that say what its body is. */
-export interface BodyHeaders {
+interface BodyHeaders {
   'content-type'?: string;
   'content-disposition'?: string;
 }
