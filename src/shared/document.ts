@@ -1,7 +1,8 @@
 import { isSafeNumber } from 'lossless-json';
-import { parseDocument as parseYaml, visit } from 'yaml';
+import { visit } from 'yaml';
 import { type ErrorCode, messageOf, WritError } from './errors.js';
 import { shorten } from './text.js';
+import { parseYaml } from './yaml.js';
 
 /** Reads a YAML or JSON file's bytes into plain data. */
 export function parseDocument(bytes: Uint8Array, code: ErrorCode, what: string): unknown {
@@ -22,7 +23,7 @@ export function parseDocument(bytes: Uint8Array, code: ErrorCode, what: string):
           const comment = slashComment(text, range[0], range[1]);
           if (comment) throw comment;
         }
-        if (typeof value === 'number' && /^-?\d+\.\d+$/.test(source) && !isSafeNumber(source))
+        if (typeof value === 'number' && isRounded(value, source))
           throw new Error(`${source} has more digits than a number keeps; put it in quotes`);
       },
     });
@@ -33,7 +34,8 @@ export function parseDocument(bytes: Uint8Array, code: ErrorCode, what: string):
   }
 }
 
-const STRING = /"[^"\\\n]*(?:\\.[^"\\\n]*)*"/.source;
+/** Lazy, since a greedy loop over millions of escapes would overflow the stack. */
+const STRING = /"[^\n]*?(?<!\\)(?:\\\\)*"/.source;
 const STRING_OR_COMMENT = new RegExp(`${STRING}|(//.*|/\\*[^]*?\\*/)`, 'g');
 
 /** Blanks the comments of JSON as editors write it. Any other text stays as it is: in YAML, `//` is data. */
@@ -65,6 +67,12 @@ function slashComment(text: string, start = 0, end = text.length): Error | undef
   if (!found) return undefined;
   const line = text.slice(0, start + found.index).split('\n').length;
   return new Error(`line ${line} has a comment that begins with a slash; begin it with # or remove it`);
+}
+
+function isRounded(value: number, source: string): boolean {
+  if (/^0[xo]/.test(source)) return !Number.isSafeInteger(value);
+  // YAML also allows a plus sign, and has .inf and .nan.
+  return /\d/.test(source) && !isSafeNumber(source.replace(/^\+/, ''));
 }
 
 export function decodeText(bytes: Uint8Array, code: ErrorCode, what: string): string {

@@ -42,3 +42,8 @@ test.each([
 ])('what was pasted along with %j is named as the cause', (text, cause) => {
   expect(() => parse(text)).toThrow(cause);
 });
+
+test('escaped quotes and backslashes do not turn a string into a comment', () => {
+  const data = { a: '\\', b: '" // c', d: '\\" /* e */', f: '' };
+  expect(parse(`// note\n${JSON.stringify(data)}`)).toEqual(data);
+});
