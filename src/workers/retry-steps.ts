@@ -5,7 +5,7 @@ import { reconciliationId } from '../shared/temporal-names.js';
 import type { Operation } from '../stores/ledger/operation.js';
 import type { RoleContext } from './roles/role.js';
 
-export const RETRY_AWAY_EVERY_MS = 5000;
+export const RETRY_AWAY_EVERY_MS = 2000;
 const WORKFLOWS_AT_ONCE = 16;
 /** Of Temporal's `PendingActivityState`. */
 const STARTED = 2;

@@ -51,6 +51,14 @@ test('a workflow that is retried has its effect once, and another workflow has i
   expect(shop.of(ref).sends).toHaveLength(2);
 });
 
+test("a step's workflow id fits in 255 bytes, however long its operationId", async () => {
+  const operationId = 'é'.repeat(200);
+  const parent = await start('once', [shell('true', { operationId })]);
+  expect(await parent.result()).toMatchObject({ operationId, status: 'completed' });
+  const { workflowId } = (await stack().client.record(operationId)).placement;
+  expect(Buffer.byteLength(workflowId)).toBeLessThanOrEqual(255);
+});
+
 test.each(['cancel', 'terminate'])("the parent's %s stops the command", async (how) => {
   const seconds = uniqueSeconds();
   const parent = await start('once', [shell(`sleep ${seconds}`)]);

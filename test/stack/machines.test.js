@@ -11,6 +11,7 @@ import { describeUnless } from '../support/setups.js';
 import { shell, succeeds, workspace } from '../support/stack.js';
 import { newId, useServer } from '../support/targets/index.js';
 import { isPaidAt, lookupAt, mishaps, order, startShop } from '../support/targets/shop.js';
+import { useTemporal } from '../support/temporal.js';
 
 const shop = useServer(startShop);
 const holds = useServer(startHolds);
@@ -25,6 +26,7 @@ describeUnless(clusterObstacle(), 'a gateway, a control worker and two hosts, on
     cluster = await Cluster.start({ config, env: holds.env, hosts: ['a', 'b'] });
   });
   afterAll(() => cluster?.stop());
+  const temporal = useTemporal(() => cluster);
   const create = useEnvironments(() => cluster);
   afterEach(async () => {
     holds.letGo();
@@ -131,6 +133,23 @@ describeUnless(clusterObstacle(), 'a gateway, a control worker and two hosts, on
     await cluster.postgres.start();
     expect([(await cluster.final(id)).status, shop.of(id).sends.length]).toEqual(['completed', 1]);
     expect((await cluster.execute(shell('true'))).status).toBe('completed');
+  });
+
+  test("a host that is away has its started step retried, without waiting for the step's heartbeat to time out", async () => {
+    await only('a');
+    const id = await cluster.begin('echo go; sleep 300');
+    const { workflowId } = (await cluster.client.record(id)).placement;
+    const { workflowService } = temporal.client();
+    const execution = { namespace: cluster.temporal.settings.namespace, execution: { workflowId } };
+    process.kill(cluster.nodes.a.pid, 'SIGSTOP');
+    const failure = await eventually(
+      'the retry',
+      async () =>
+        (await workflowService.describeWorkflowExecution(execution)).pendingActivities[0]?.lastFailure,
+    ).finally(() => process.kill(cluster.nodes.a.pid, 'SIGCONT'));
+    expect(failure.applicationFailureInfo?.type).toBe('host_unreachable');
+    await reaches('a', 'up');
+    expect((await cluster.client.cancel(id, '60s')).status).toBe('cancelled');
   });
 
   test('a host that was only frozen does not run what another has taken over', async () => {
