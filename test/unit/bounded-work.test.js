@@ -6,6 +6,7 @@ import { compareWithinTime, findWithinTime } from '../../dist/activities/checks/
 import { matcherOf } from '../../dist/activities/collection/globs.js';
 import { ValueCounter } from '../../dist/gateway/value-counter.js';
 import { globFor } from '../../dist/shared/fields.js';
+import { parseYaml } from '../../dist/shared/yaml.js';
 import { BACKTRACKS, DASHED_NAME, NEAR_MISS } from '../support/stalling-inputs.js';
 
 const requester = { owner: 'acme' };
@@ -75,4 +76,11 @@ test("while one owner's comparison backtracks, others finish, and it can be give
   });
   stop.abort();
   expect(await ended).toBe('AbortError');
+});
+
+test('YAML with a repeated key, or with too many values, is refused', () => {
+  expect(() => parseYaml('a: 1\nb: { c: 1, c: 2 }')).toThrow('Map keys must be unique at line 2, column 12');
+  expect(parseYaml('a: { c: 1 }\nb: { c: 2 }').toJS()).toEqual({ a: { c: 1 }, b: { c: 2 } });
+  for (const text of ['a: 1\n'.repeat(250_001), `[${'1,'.repeat(250_001)}1]`])
+    expect(() => parseYaml(text)).toThrow('more than 250000 values');
 });
