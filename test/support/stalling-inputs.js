@@ -42,12 +42,15 @@ export const wildcardOver = (origin, expectation = { gte: 0 }) =>
 
 export const longList = () => JSON.stringify(Array.from({ length: 200_000 }, (_, at) => at));
 
-/** Opens `count` connections through the proxy at once, reads `url` on each, and prints how many answers were 200. */
+/**
+ * Opens `count` connections through the proxy at once, reads `url` on each, and prints how many answers were 200.
+ * `-k` spares curl reading its trust store for each, which would slow it down more than the proxy does.
+ */
 export const manyConnections = (url, count) =>
   [0, 1]
     .map(
       () =>
-        `curl -s -Z --parallel-immediate --parallel-max ${count / 2} -o '/tmp/answer' -w '%{http_code}\\n' '${url}?[1-${count / 2}]' 2>/dev/null >> codes &`,
+        `curl -sk -Z --parallel-immediate --parallel-max ${count / 2} -o '/tmp/answer' -w '%{http_code}\\n' '${url}?[1-${count / 2}]' 2>/dev/null >> codes &`,
     )
     .concat('wait; grep -c 200 codes')
     .join('\n');

@@ -6,7 +6,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 const BURST = 32;
 const REFILL_PER_SECOND = 20;
 /** A worker that is never idle still serves a process this often. */
-const LONGEST_WAIT_MS = 10;
+const LONGEST_WAIT_MS = 20;
 
 /**
  * Spaces out one process's requests and TLS handshakes. Each costs the worker's main thread about a

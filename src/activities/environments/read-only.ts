@@ -20,7 +20,7 @@ function refuse(why: string): WritError {
 export async function pinsFor(
   tools: Tools,
   globs: string[],
-  requester: Requester = { owner: 'workspace.readOnly' },
+  requester: Requester,
 ): Promise<Mount[]> {
   if (globs.some(matchesEverything)) return [{ path: WORKSPACE, writable: false }];
   const { names, links } = await listBelow(tools, rootsOf(globs));
