@@ -4,18 +4,23 @@ import { beforeAll, describe, expect, test } from 'vitest';
 import { faultPoints } from '../../dist/shared/faults.js';
 import { reconciliationId } from '../../dist/shared/temporal-names.js';
 import { openSqlite } from '../../dist/stores/ledger/sqlite.js';
+import { emptyLogOf } from '../../dist/stores/sqlite-copy.js';
 import { eventually } from '../support/processes.js';
 import { describeUnless, useStack } from '../support/setups.js';
+import { smallDiskObstacle } from '../support/small-disk.js';
 import { newId, useServer } from '../support/targets/index.js';
-import { postgresObstacle } from '../support/targets/postgres.js';
+import { postgresObstacle, startPostgres } from '../support/targets/postgres.js';
 import { mishaps, order } from '../support/targets/shop.js';
 import { useTemporal } from '../support/temporal.js';
-import { freeze, reset, terminate } from './support/disturbances.js';
+import { freeze, lockSqlite, reset, terminate } from './support/disturbances.js';
 import { startHolds } from './support/holds.js';
+import { readinessOf, workerLogOf } from './support/observe.js';
 import { kinds, startWorkloads, untruthsIn } from './support/workloads.js';
 
 /** Past the 4 s of an activity's heartbeat, and the 10 s of a workflow task. */
 const FROZEN_MS = 12_000;
+/** Long enough for each step to fail, and to be tried again. */
+const DISK_FULL_MS = 6000;
 
 /** Which operations come by a point. Those of `reconcile` need a send that loses its request or its answer. */
 function cellsAt(point) {
@@ -32,9 +37,89 @@ function cellsAt(point) {
   return special[point] ?? kinds.map((kind) => ({ kind }));
 }
 
+/** Where an outage may fail a command that has not started yet. */
+const refusalPoints = {
+  'another process locks the ledger': ['execute.after-arm'],
+  'the ledger restarts': ['execute.after-arm'],
+  'the disk fills': [
+    'admit.after-record',
+    'prepare.after-create',
+    'execute.after-claim',
+    'execute.after-arm',
+  ],
+};
+
 describeUnless(postgresObstacle(), 'the crash matrix', () => {
   const world = useServer(startWorkloads);
   const holds = useServer(startHolds);
+  /** Lets the held operations run into an outage, and resolves once the worker has logged that they met it. */
+  async function goOnDuringOutage(stack) {
+    const before = workerLogOf(stack).length;
+    holds.letGo();
+    await eventually('an outcome that cannot be recorded', () =>
+      workerLogOf(stack).includes('Recording an outcome failed', before),
+    );
+  }
+
+  /** Strikes operations of every kind at every fault point, once with each disturbance. */
+  function describeMatrix(stack, disturbances) {
+    describe.each(Object.keys(disturbances))('when %s', (name) => {
+      const mayRefuseAt = refusalPoints[name] ?? [];
+      const cells = faultPoints.flatMap((point) =>
+        cellsAt(point).map((cell) => ({ ...cell, point, id: newId() })),
+      );
+
+      // Every operation is held at its own point, so one blow strikes them all.
+      beforeAll(async () => {
+        const submitted = [];
+        for (const { kind, loss, point, id } of cells) {
+          holds.holdAt(point, id);
+          if (loss) world.lose(kind, id, loss);
+          // One that is held in admission has no answer yet, and its sender tries again like any caller.
+          submitted.push(stack().client.submit(world.requestOf(kind, id)));
+          if (point !== 'admit.after-record') await submitted.at(-1);
+        }
+        for (const { kind, point, id } of cells)
+          await eventually(`${kind} at ${point}`, () => holds.isHeld(point, id));
+        await disturbances[name](cells);
+        holds.letGo();
+        await Promise.all(submitted);
+        for (const cell of cells) {
+          const first = await stack().client.wait(cell.id);
+          const isLeft = cell.kind === 'neither' && first.status === 'unknown';
+          cell.observation = isLeft
+            ? await stack().client.reconcile(cell.id)
+            : (await stack().released(cell.id)).observation;
+        }
+      }, 400_000);
+
+      test.each(faultPoints)('at %s, nothing happens twice and nothing untrue is said', async (point) => {
+        for (const { kind, loss, id, observation } of cells.filter((cell) => cell.point === point)) {
+          const effects = await world.effectsOf(kind, id);
+          const isInFlight =
+            name === 'the worker is killed' && /^execute.after-(arm|send|answer)/.test(point);
+          // A command that is yet to start may fail, with no effect: a full disk takes no sandbox, and the
+          // proxy sends no write that the ledger cannot record.
+          const isRefused = kind === 'shell' && mayRefuseAt.includes(point) && effects === 0;
+          const status = kind === 'neither' && (loss || isInFlight) ? 'unknown' : 'verified';
+          expect(
+            { kind, loss, status: observation.status, ...untruthsIn(observation, effects) },
+            JSON.stringify(observation.error),
+          ).toEqual({
+            kind,
+            loss,
+            duplicates: 0,
+            falseVerified: 0,
+            wrongEffect: 0,
+            status: isRefused ? 'failed' : status,
+          });
+        }
+      });
+
+      test('no sandbox is left', () => expect(stack().sandboxes()).toEqual([]));
+    });
+  }
+
   const stack = useStack(() => ({
     env: holds.env,
     config: {
@@ -71,53 +156,59 @@ describeUnless(postgresObstacle(), 'the crash matrix', () => {
       holds.letGo();
       expect((await stack().client.sweep()).restarted).toBeGreaterThan(cells.length / 2);
     },
+    async 'another process locks the ledger'() {
+      const unlock = lockSqlite(join(stack().home, 'ledger.db'));
+      await goOnDuringOutage(stack()).finally(unlock);
+    },
   };
 
-  describe.each(Object.keys(disturbances))('when %s', (name) => {
-    const cells = faultPoints.flatMap((point) =>
-      cellsAt(point).map((cell) => ({ ...cell, point, id: newId() })),
-    );
+  describeMatrix(stack, disturbances);
 
-    // Every operation is held at its own point, so one blow strikes them all.
-    beforeAll(async () => {
-      const submitted = [];
-      for (const { kind, loss, point, id } of cells) {
-        holds.holdAt(point, id);
-        if (loss) world.lose(kind, id, loss);
-        // One that is held in admission has no answer yet, and its sender tries again like any caller.
-        submitted.push(stack().client.submit(world.requestOf(kind, id)));
-        if (point !== 'admit.after-record') await submitted.at(-1);
-      }
-      for (const { kind, point, id } of cells)
-        await eventually(`${kind} at ${point}`, () => holds.isHeld(point, id));
-      await disturbances[name](cells);
-      holds.letGo();
-      await Promise.all(submitted);
-      for (const cell of cells) {
-        const first = await stack().client.wait(cell.id);
-        const isLeft = cell.kind === 'neither' && first.status === 'unknown';
-        cell.observation = isLeft
-          ? await stack().client.reconcile(cell.id)
-          : (await stack().released(cell.id)).observation;
-      }
-    }, 400_000);
-
-    test.each(faultPoints)('at %s, nothing happens twice and nothing untrue is said', async (point) => {
-      for (const { kind, loss, id, observation } of cells.filter((cell) => cell.point === point)) {
-        const effects = await world.effectsOf(kind, id);
-        const isInFlight = name === 'the worker is killed' && /^execute.after-(arm|send|answer)/.test(point);
-        expect({ kind, loss, status: observation.status, ...untruthsIn(observation, effects) }).toEqual({
-          kind,
-          loss,
-          duplicates: 0,
-          falseVerified: 0,
-          wrongEffect: 0,
-          status: kind === 'neither' && (loss || isInFlight) ? 'unknown' : 'verified',
-        });
-      }
+  describe('with a PostgreSQL ledger', () => {
+    const ledger = useServer(startPostgres);
+    const stack = useStack(() => ({
+      env: holds.env,
+      config: { targets: world.targets, ledger: { postgres: ledger.url } },
+    }));
+    describeMatrix(stack, {
+      async 'the ledger restarts'() {
+        await ledger.crash();
+        await goOnDuringOutage(stack()).finally(ledger.start);
+      },
     });
+  });
 
-    test('no sandbox is left', () => expect(stack().sandboxes()).toEqual([]));
+  describeUnless(smallDiskObstacle, 'on a small disk', () => {
+    const stack = useStack(() => ({
+      env: holds.env,
+      diskMb: 512,
+      config: { targets: world.targets, sandbox: { reserveDiskMb: 16 } },
+    }));
+    describeMatrix(stack, {
+      async 'the disk fills'() {
+        const { worker } = (await stack().refresh()).pids;
+        // A write-ahead log that has room left would go on taking commits.
+        emptyLogOf(join(stack().home, 'ledger.db'));
+        stack().disk.fill();
+        // Each sandbox that is released gives space back.
+        const refill = setInterval(() => stack().disk.fill(), 20);
+        try {
+          holds.letGo();
+          // The gateway may have closed an idle connection while this process was busy filling the disk.
+          const isLedgerFailing = () =>
+            readinessOf(stack()).then(
+              ({ ledger }) => !ledger,
+              () => false,
+            );
+          await eventually('the ledger to fail', isLedgerFailing);
+          await sleep(DISK_FULL_MS);
+        } finally {
+          clearInterval(refill);
+          stack().disk.free();
+        }
+        expect((await stack().refresh()).pids.worker).toBe(worker);
+      },
+    });
   });
 
   test('a workflow that is reset after its end repeats nothing', async () => {

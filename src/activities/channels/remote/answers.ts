@@ -1,5 +1,5 @@
-import { createReadStream, createWriteStream } from 'node:fs';
-import { pipeline } from 'node:stream/promises';
+import { createReadStream } from 'node:fs';
+import { pipeline } from 'node:stream';
 import { isSafeNumber, parse } from 'lossless-json';
 import { findFlaw, type Json, mapStrings } from '../../../shared/json.js';
 import { decoderFor } from '../../../shared/network/media-type.js';
@@ -7,6 +7,7 @@ import type { KnownSecrets } from '../../../shared/secrets/known-secrets.js';
 import { MaskingStream } from '../../../shared/secrets/masking-stream.js';
 import type { ChannelContext } from '../channel.js';
 import { readRange, sizeOf } from '../spooled-output.js';
+import { spoolAnswer } from './spool-answer.js';
 
 export interface Kept {
   file: string;
@@ -25,17 +26,14 @@ export async function keep(
   name: string,
   content: AsyncIterable<Buffer | string>,
 ): Promise<Kept & { isMasked: boolean }> {
-  const file = await context.spoolFile(`${context.attempt}/${name}`);
   let isMasked = false;
   const onFound = (): void => {
     isMasked = true;
   };
   const masking = new MaskingStream(context.known, { isLive: false, onFound });
-  await pipeline(
-    content,
-    masking,
-    createWriteStream(file, { mode: 0o600, flush: context.output !== undefined }),
-  );
+  // A failure of either stream reaches the reader through the last one.
+  const masked = pipeline(content, masking, () => {});
+  const file = await spoolAnswer(context, name, masked).finally(() => masked.destroy());
   return { ...keptAs(context, name, file), isMasked };
 }
 
