@@ -17,11 +17,7 @@ function refuse(why: string): WritError {
 }
 
 /** The mounts that make what the globs match read-only. Each folder above one is a mount too, so that it cannot be renamed. */
-export async function pinsFor(
-  tools: Tools,
-  globs: string[],
-  requester: Requester,
-): Promise<Mount[]> {
+export async function pinsFor(tools: Tools, globs: string[], requester: Requester): Promise<Mount[]> {
   if (globs.some(matchesEverything)) return [{ path: WORKSPACE, writable: false }];
   const { names, links } = await listBelow(tools, rootsOf(globs));
   return pinsWithinTime(requester, globs, names, links);
