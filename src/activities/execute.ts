@@ -153,7 +153,8 @@ function attemptOf(step: Step, round: number, write?: NewWrite): Attempt {
     by: 'action',
     round,
     sent: () => fault('execute.after-send'),
-    check: (checks) => runChecks(step, checks),
+    // Readiness is asked in the server's own protocol, as by pg_isready, and its request may write anyway.
+    check: (checks) => runChecks(step, checks, { sharesLoopback: true }),
     async arm(note) {
       // A command that started now would find its network gone.
       step.interrupted.throwIfAborted();

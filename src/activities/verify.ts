@@ -8,7 +8,7 @@ export async function verify(step: Step): Promise<void> {
   const { operation, request, ledger } = step;
   if (!remainingOf(operation, request).verify) return;
   await ledger.transitions.enter(operation.key, 'verify');
-  const evidence = await runChecks(step, request.expectedEvidence, operation.outcome?.result);
+  const evidence = await runChecks(step, request.expectedEvidence, { result: operation.outcome?.result });
   // It is about to be called cancelled.
   if (step.cancelled.aborted) await awaitResidentEnd(step);
   await step.fault('verify.after-read');

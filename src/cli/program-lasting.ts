@@ -65,7 +65,10 @@ export function declareLasting(program: Command): void {
     .action(lazily(async () => (await loadEnv()).destroy));
   remote(env, 'cp <source> <target>', 'copy a file or a folder in or out; one side is ID:PATH')
     .option('--all', 'going in, copy ignored files too')
-    .option('--force', 'coming out, overwrite files that you have changed')
+    .option(
+      '--force',
+      "coming out, overwrite files that you have changed; going in, replace the sandbox's .git",
+    )
     .action(lazily(async () => (await import('./commands/env-cp.js')).cp));
   remote(env, 'shell <id> [command...]', 'open a shell in it, or run a command on this terminal').action(
     lazily(async () => (await import('./commands/env-shell.js')).shell),

@@ -55,6 +55,8 @@ export interface EnvironmentView {
   activeAt: string;
   expiresAt?: string;
   endedFor?: EndReason;
+  /** When it was last lost, which took its files back to a snapshot. It stays after a resume. */
+  lostAt?: string;
   /** Why it could not be saved, and so is still there. */
   problem?: string;
   /** The latest. */

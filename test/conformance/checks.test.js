@@ -43,6 +43,12 @@ onEveryProvider((stack) => {
       expect(blocked).toMatchObject([{ host: 'localhost', reason: 'read_only', count: 5 }]);
     });
 
+    test('may speak any protocol as a readiness check', async () => {
+      const start = `node -e "require('net').createServer((socket) => socket.end('PONG')).listen(6379)"`;
+      const readiness = [succeeds('exec 3<>/dev/tcp/127.0.0.1/6379; echo PING >&3; grep -q PONG <&3')];
+      expect(await (await create({ start, readiness })).sh('echo ready')).toBe('ready\n');
+    });
+
     test('finds a server that starts while it runs, and may write to one of its own', async () => {
       const env = await serving();
       const command = `node s.js 7000 & until curl -sf -XPOST localhost:7000; do sleep 0.1; done

@@ -65,7 +65,24 @@ describe('going in', () => {
     expect(await inside(id, 'grep -rl TOKEN . | sort')).toBe('./all/.env\n./named\n');
   });
 
-  test('so does a local folder of the OpenAI Agents SDK', async () => {
+  test('a file that git keeps encrypted goes in encrypted, and so is never committed in clear', async () => {
+    const { folder, writ } = project({ '.gitattributes': '*.key filter=git-crypt' });
+    sh(
+      folder,
+      `for way in clean smudge; do git config filter.git-crypt.$way 'tr a-z n-za-m'; done
+       printf secret | tee a.key new.key; git add a.key; git commit -qm key`,
+    );
+    const { stdout } = await writ('run', '--from', '.', '--', 'git status -s; cat *.key');
+    expect(stdout).toBe('frperg');
+  });
+
+  test('ignored files stay out of a folder of which only some are ignored', async () => {
+    const { folder, writ } = project({ '.gitignore': 'config/*\n!config/app.yml' });
+    writeFiles(folder, { 'config/app.yml': '', 'config/prod.env': '' });
+    expect((await writ('run', '--from', 'config', '--', 'ls')).stdout).toBe('app.yml\n');
+  });
+
+  test('a local folder of the OpenAI Agents SDK brings no credential either', async () => {
     const { folder } = withCredentials();
     const before = process.cwd();
     process.chdir(folder);
@@ -149,28 +166,69 @@ describe('coming out', () => {
     expect([(await writ('env', 'cp', `${fork}:.`, '.')).code, read('a', 'b')]).toEqual([0, ['mine', '1']]);
   });
 
-  test('a snapshot that is older than the last copy does not revert that copy', async () => {
-    const { writ, read } = project({ a: '0' });
-    const { result } = JSON.parse((await writ('env', 'create', '--from', '.')).stdout);
-    const id = result.environmentId;
-    const { snapshot } = JSON.parse((await writ('env', 'snapshot', id)).stdout).result;
-    const out = ['--collect', 'a', '--out', '.', '--'];
-    await writ('run', '--env', id, ...out, 'printf 1 > a');
-    const { sandboxId } = (
-      await stack().client.record((await stack().execute(shell('true', { environment: { id } }))).operationId)
-    ).placement;
-    rmSync(join(stack().home, 'sandboxes/bubblewrap/live', sandboxId, 'manifest.json'));
-    await writ('env', 'destroy', id);
-    await environment(writ, 'resume', id);
-    for (const source of [
-      ['--snapshot', snapshot],
-      ['--env', id],
-    ])
-      expect([(await writ('run', ...source, ...out, 'true')).stderr, read('a')]).toEqual([
-        expect.stringContaining('kept as you have it: a'),
-        ['1'],
-      ]);
+  test('an older version replaces no newer one', async () => {
+    const { folder, writ, read } = project({ f: '0', stashed: '0' });
+    writeFiles(folder, { stashed: 'uncommitted' });
+    const id = await environment(writ, 'create', '--from', '.');
+    const format = () =>
+      writ('run', '--id', 'format', '--env', id, '--collect', 'f', '--out', '.', '--', 'printf 1 > f');
+    await format();
+    writeFiles(folder, { f: 'mine' });
+    await writ('env', 'cp', 'f', `${id}:f`);
+    expect([(await format()).code, read('f')]).toEqual([1, ['mine']]);
+
+    await inside(id, 'git checkout -q stashed; printf old > result');
+    const { stderr } = await writ('env', 'cp', `${id}:.`, '.');
+    expect(stderr).toMatch(/not written: stashed .*uncommitted/);
+    await writ('run', '--collect', 'result', '--out', '.', '--', 'printf new > result');
+    await writ('env', 'cp', `${id}:.`, '.');
+    expect(read('stashed', 'result')).toEqual(['uncommitted', 'new']);
   });
+
+  test("copying a repository in again keeps the sandbox's commits", async () => {
+    const { folder, writ } = project({ a: '0' });
+    const id = await environment(writ, 'create', '--from', '.');
+    await inside(id, 'git -c user.name=a -c user.email=a@a.test commit -q --allow-empty -m theirs');
+    writeFiles(folder, { a: '1' });
+    expect((await writ('env', 'cp', '.', `${id}:.`)).stderr).toContain('keeps its own .git');
+    expect(await inside(id, 'git log -1 --format=%s; cat a')).toBe('theirs\n1');
+    await writ('env', 'cp', '--force', '.', `${id}:.`);
+    expect(await inside(id, 'git log -1 --format=%s')).toBe('first\n');
+  });
+
+  test.each([
+    ['the command', 'kept as you have it: a'],
+    ['the API', 'not written: a'],
+  ])(
+    'a snapshot that is older than the last copy does not revert that copy, resumed by %s',
+    async (by, message) => {
+      const { writ, read } = project({ a: '0' });
+      const { result } = JSON.parse((await writ('env', 'create', '--from', '.')).stdout);
+      const id = result.environmentId;
+      const { snapshot } = JSON.parse((await writ('env', 'snapshot', id)).stdout).result;
+      const out = ['--collect', 'a', '--out', '.', '--'];
+      await writ('run', '--env', id, ...out, 'printf 1 > a');
+      const { sandboxId } = (
+        await stack().client.record(
+          (
+            await stack().execute(shell('true', { environment: { id } }))
+          ).operationId,
+        )
+      ).placement;
+      rmSync(join(stack().home, 'sandboxes/bubblewrap/live', sandboxId, 'manifest.json'));
+      await writ('env', 'destroy', id);
+      onTestFinished(() => stack().execute(change(id, 'destroy', {}, { discard: true })));
+      await (by === 'the API' ? stack().execute(change(id, 'resume')) : writ('env', 'resume', id));
+      for (const [source, said] of [
+        [['--snapshot', snapshot], 'kept as you have it: a'],
+        [['--env', id], message],
+      ])
+        expect([(await writ('run', ...source, ...out, 'true')).stderr, read('a')]).toEqual([
+          expect.stringContaining(said),
+          ['1'],
+        ]);
+    },
+  );
 
   test("an MCP session's edits come back", async () => {
     const { folder, writ, read } = project({ a: '0' });

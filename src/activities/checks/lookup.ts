@@ -40,7 +40,7 @@ export async function readLookup(step: Step, lookup: Lookup): Promise<LookedUp> 
     fillExpectationsWithinTime(requester, expectations, values);
   try {
     const probe = await fillActionWithinTime(requester, lookup.probe, values);
-    const found = await readProbe(step, probe, lookup.files, READ_WITHIN_MS);
+    const found = await readProbe(step, probe, { files: lookup.files, timeoutMs: READ_WITHIN_MS });
     const holds = async (expectations: Expectations, result: JsonObject): Promise<Comparison> => {
       const { passed, actual } = await compareWithinTime(requester, await fill(expectations), result);
       return { passed: passed && !isHttpError(found) && !isHollowPass(expectations, found), actual };

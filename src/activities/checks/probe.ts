@@ -21,17 +21,24 @@ export async function viewOf(step: Step): Promise<Sandbox> {
   return { ...(await sandboxOf(step)), id: `${step.operation.key}-view` };
 }
 
+interface ProbeOptions {
+  /** Laid over the copy of the workspace. */
+  files?: Check['files'];
+  timeoutMs?: number;
+  /** Whether a command may speak any protocol to the environment's servers, and so also write to them. */
+  sharesLoopback?: boolean;
+}
+
 /** Reads the world once. Throws if it could not be read. */
 export async function readProbe(
   step: Step,
   probe: Action,
-  files: Check['files'],
-  timeoutMs?: number,
+  { timeoutMs, ...options }: ProbeOptions,
 ): Promise<JsonObject> {
   const { ranToEnd, result, error } = await performAside(
     step,
     { ...errand(step, probe, 'probe'), timeoutMs },
-    files,
+    options,
   );
   if (ranToEnd && result) return result;
   throw new WritError('evidence_unavailable', `${error?.code}: ${error?.message}`);
@@ -41,7 +48,7 @@ export async function readProbe(
 export async function performAside(
   step: Step,
   attempt: Attempt,
-  files: Check['files'] = {},
+  { files = {}, sharesLoopback = false }: ProbeOptions = {},
 ): Promise<Outcome> {
   const needs = needsOfAction(attempt.action).sandbox;
   const hasWorkspace = keepsSandbox(step.request);
@@ -52,8 +59,7 @@ export async function performAside(
   const signal = AbortSignal.any([step.cancelled, step.interrupted]);
   await view.provider.destroy(view.id);
   try {
-    // `recovery.cancel` may write to the environment's servers, and so shares its loopback. A probe may not.
-    const isRelayed = request.binding !== undefined && attempt.by === 'probe';
+    const isRelayed = request.binding !== undefined && !sharesLoopback;
     const networkOf = request.binding && !isRelayed ? sandbox.id : undefined;
     await view.provider.create(view.id, { ...sandboxSpecOf(request), networkOf }, { signal, progress });
     // Its home is the template's, so settings that the workload left in its own steer nothing.

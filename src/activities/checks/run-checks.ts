@@ -15,13 +15,23 @@ import { readProbe } from './probe.js';
 
 const KEPT_CHARACTERS = 2000;
 
+interface CheckOptions {
+  /** The action's result, for placeholders. */
+  result?: JsonObject;
+  sharesLoopback?: boolean;
+}
+
 /** Reads each check in turn. A cancel ends the list early. */
-export async function runChecks(step: Step, checks: Check[], result?: JsonObject): Promise<CheckResult[]> {
+export async function runChecks(
+  step: Step,
+  checks: Check[],
+  options: CheckOptions = {},
+): Promise<CheckResult[]> {
   const results: CheckResult[] = [];
   for (const [index, check] of checks.entries()) {
     const name = check.name ?? `check ${index + 1}`;
     step.progress(`Checking: ${name}`);
-    const reading = await pollCheck(step, check, result);
+    const reading = await pollCheck(step, check, options);
     if (step.cancelled.aborted && !reading.passed) break;
     results.push(maskedAndCut(step, { name, ...reading }));
   }
@@ -35,10 +45,14 @@ export function maskedAndCut({ known }: Step, check: CheckResult): CheckResult {
   return cutCheck(tracked.hasMasked ? { ...shown, masked: true } : shown, KEPT_CHARACTERS);
 }
 
-async function pollCheck(step: Step, check: Check, result?: JsonObject): Promise<Omit<CheckResult, 'name'>> {
+async function pollCheck(
+  step: Step,
+  check: Check,
+  options: CheckOptions,
+): Promise<Omit<CheckResult, 'name'>> {
   const deadline = Date.now() + check.withinMs;
   for (let pauseMs = 100; ; pauseMs = Math.min(2 * pauseMs, 2000)) {
-    const reading = await readCheck(step, check, result);
+    const reading = await readCheck(step, check, options);
     // An interrupted probe says nothing about the world.
     step.interrupted.throwIfAborted();
     const leftMs = deadline - Date.now();
@@ -47,7 +61,11 @@ async function pollCheck(step: Step, check: Check, result?: JsonObject): Promise
   }
 }
 
-async function readCheck(step: Step, check: Check, result?: JsonObject): Promise<Omit<CheckResult, 'name'>> {
+async function readCheck(
+  step: Step,
+  check: Check,
+  { result, sharesLoopback }: CheckOptions,
+): Promise<Omit<CheckResult, 'name'>> {
   const values = placeholderValuesOf(step, result);
   const requester = {
     owner: step.operation.tenant,
@@ -58,7 +76,7 @@ async function readCheck(step: Step, check: Check, result?: JsonObject): Promise
     step.cancelled.throwIfAborted();
     const { probe, find, expect } = await fillCheckWithinTime(requester, check, values);
     expected = expect;
-    const found = await readProbe(step, probe, check.files);
+    const found = await readProbe(step, probe, { files: check.files, sharesLoopback });
     const masked = isMasked(found) || undefined;
     const listed = find && (await findWithinTime(requester, find, found));
     if (listed && listed.count !== 1)

@@ -42,10 +42,10 @@ export async function stopJob(doubt: Doubt, settledAt = 0): Promise<Hold | undef
       await step.tickets.assertNotRevoked(operation.ticket);
       await doubt.note({ cancelSentAt: now() });
     };
-    const { effect } = await performAside(step, { action, by: 'action', arm });
+    const { effect } = await performAside(step, { action, by: 'action', arm }, { sharesLoopback: true });
     if (effect === 'none') await doubt.note({ cancelSentAt: undefined });
   }
-  const [confirmation] = await runChecks(step, [cancel.confirm], result);
+  const [confirmation] = await runChecks(step, [cancel.confirm], { result });
   // A job that is not there may be one that has yet to begin.
   if (!confirmation?.passed || (Number.isNaN(settledAt) && showAbsence(cancel.confirm.expect))) {
     const saw = confirmation?.unavailable ?? `it found ${JSON.stringify(confirmation?.actual)}`;

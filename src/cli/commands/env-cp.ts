@@ -1,19 +1,20 @@
 import { createHash } from 'node:crypto';
 import { existsSync, realpathSync, statSync } from 'node:fs';
-import { basename, dirname, posix, resolve } from 'node:path';
+import { basename, dirname, join, posix, resolve } from 'node:path';
 import { hashing } from '../../client/adapters/local-folder/hashing.js';
 import type { WritClient } from '../../client/client.js';
 import { formatMode } from '../../shared/artifact.js';
-import { WritError } from '../../shared/errors.js';
+import { hasCode, WritError } from '../../shared/errors.js';
 import { globFor, withHome, withinWorkspace } from '../../shared/fields.js';
 import type { JsonObject } from '../../shared/json.js';
 import { type CommonOptions, connect } from '../connect.js';
-import { Baseline, versionOf, workspaceIdOf } from '../copy/baseline.js';
+import { Baseline, baselineIdOf, versionOf } from '../copy/baseline.js';
 import { hasGitName } from '../copy/destination.js';
 import { FolderWriter } from '../copy/folder-writer.js';
 import { reportSkipped, saveArtifacts } from '../copy/save-artifacts.js';
 import { uploadFolder } from '../copy/upload-folder.js';
 import { mustOperate } from '../operate.js';
+import { printLines } from '../print.js';
 import { withProgress } from '../progress.js';
 import { bytesOf } from '../request-file.js';
 import { misuse } from '../sandbox-flags.js';
@@ -49,13 +50,12 @@ export async function cp(source: string, target: string, options: CopyOptions): 
 }
 
 async function copyIn(client: WritClient, source: string, to: Inside, options: CopyOptions): Promise<number> {
-  if (options.force) throw misuse('--force is for copying out');
   if (!existsSync(source))
     throw new WritError('invalid_request', `${source} does not exist. Check the path.`);
   const sent = statSync(source).isDirectory()
     ? await sendFolder(client, source, to, options)
     : await sendFile(client, source, to);
-  await sent.save(await workspaceIdOf(client, to.id));
+  await sent.save(baselineIdOf(await client.environment(to.id)));
   return 0;
 }
 
@@ -63,14 +63,35 @@ async function sendFolder(
   client: WritClient,
   from: string,
   to: Inside,
-  { all }: CopyOptions,
+  { all, force }: CopyOptions,
 ): Promise<Baseline> {
   const into = withinWorkspace(to.path) ?? to.path;
+  // Commits cannot come out, so the sandbox may hold the only copy of its own.
+  const keepsGit = !force && existsSync(join(from, '.git')) && (await hasRepository(client, to));
   const { archive, sent } = await withProgress((progress) =>
-    uploadFolder(client, { from, all, into }, progress),
+    uploadFolder(client, { from, all, into, omit: keepsGit ? hasGitName : undefined }, progress),
   );
-  await mustOperate(client, filesIn(to, { op: 'unpack', path: to.path, content: { uri: archive } }));
-  return sent;
+  const at = await put(client, to, { op: 'unpack', path: to.path, content: { uri: archive } });
+  if (keepsGit)
+    await printLines(
+      [`writ: ${to.id} keeps its own .git, and with it its commits. --force replaces it with yours.`],
+      'stderr',
+    );
+  return sent.at(at);
+}
+
+async function hasRepository(client: WritClient, to: Inside): Promise<boolean> {
+  const { result } = await mustOperate(
+    client,
+    filesIn(to, { op: 'stat', path: posix.join(to.path, '.git') }),
+  );
+  return result?.exists === true;
+}
+
+/** Writes into the environment, and gives the time at which that ended. */
+async function put(client: WritClient, to: Inside, actionPayload: JsonObject): Promise<string | undefined> {
+  const { operationId } = await mustOperate(client, filesIn(to, actionPayload));
+  return (await client.record(operationId)).finishedAt;
 }
 
 /** The user named the file, so it goes in as it is, even if it is ignored. */
@@ -82,7 +103,7 @@ async function sendFile(client: WritClient, source: string, to: Inside): Promise
   const mode = formatMode(stats.mode);
   const hash = createHash('sha256');
   const uri = await client.upload(hashing(bytesOf(source), hash));
-  await mustOperate(client, filesIn(to, { op: 'write', path, content: { uri, mode } }));
+  const at = await put(client, to, { op: 'write', path, content: { uri, mode } });
 
   const sent = new Baseline();
   const version = versionOf({ sha256: hash.digest('hex'), mode });
@@ -92,6 +113,7 @@ async function sendFile(client: WritClient, source: string, to: Inside): Promise
       sandbox: version,
       host: version,
       wentIn: true,
+      at,
     });
   return sent;
 }
@@ -105,11 +127,16 @@ async function copyOut(
   if (all) throw misuse('--all is for copying in');
   const path = withinWorkspace(from.path);
   if (path === undefined) throw misuse(`${from.path} is outside the workspace; copy it there first`);
-  const workspaceId = await workspaceIdOf(client, from.id);
   const { result, operationId } = await mustOperate(client, {
     ...filesIn(from, { op: 'stat', path: from.path }),
     // Git's files would not be written, and there can be more of them than an operation may save.
     artifacts: hasGitName(path) ? [globFor(path)] : [globFor(path), '!**/.git'],
+  }).catch((error) => {
+    if (!hasCode(error, 'artifact_limit')) throw error;
+    throw new WritError(
+      'artifact_limit',
+      `${from.path} has more than one copy can take, so nothing was written. Name a folder in it, such as ${from.id}:src, or leave some out with \`writ run --env ${from.id} --collect '**' --collect '!node_modules' --out . -- true\`.`,
+    );
   });
   if (!result?.exists) throw new WritError('not_found', `${from.id} has no ${from.path}. Check the path.`);
 
@@ -118,12 +145,13 @@ async function copyOut(
     isOneFile && !target.endsWith('/') && !statSync(target, { throwIfNoEntry: false })?.isDirectory();
   const nameOf = (file: string): string =>
     isOneFile ? basename(isRenamed ? target : file) : posix.relative(path, file);
-  const baseline = Baseline.load(workspaceId);
+  const baselineId = baselineIdOf(await client.environment(from.id));
+  const baseline = Baseline.load(baselineId);
   const folder = isRenamed ? dirname(resolve(target)) : target;
-  const writer = new FolderWriter(folder, { force, baseline, mayBeStale: true });
   const record = await client.record(operationId);
+  const writer = new FolderWriter(folder, { force, baseline, mayBeStale: true, savedAt: record.finishedAt });
   const isSaved = await saveArtifacts(client, record, writer, { nameOf, isOneFile });
-  await baseline.saveChanges(workspaceId);
+  await baseline.saveChanges(baselineId);
   const isWhole = await reportSkipped(record.skippedArtifacts, writer.root, nameOf);
   return isSaved && isWhole ? 0 : 1;
 }

@@ -2,7 +2,7 @@ import type { WritClient } from '../../client/client.js';
 import type { OutputSink } from '../../client/follow-output.js';
 import type { Observation } from '../../shared/observation.js';
 import { connect } from '../connect.js';
-import { Baseline, startingBaseline, workspaceIdOf } from '../copy/baseline.js';
+import { Baseline, baselineIdOf, startingBaseline } from '../copy/baseline.js';
 import { FolderWriter, writableRoot } from '../copy/folder-writer.js';
 import { checkArtifacts, saveArtifacts } from '../copy/save-artifacts.js';
 import { inspectFolder, uploadFolder } from '../copy/upload-folder.js';
@@ -53,14 +53,12 @@ async function deliver(
   const isAllStored = !record.skippedArtifacts.some(({ reason }) => reason === 'too_large');
   if (out === undefined) return (await checkArtifacts(client, record, { warnings })) && isAllStored;
 
-  const workspaceId = env && (await workspaceIdOf(client, env));
-  const baseline = workspaceId
-    ? Baseline.load(workspaceId)
-    : await startingBaseline(client, operationId, sent);
+  const baselineId = env && baselineIdOf(await client.environment(env));
+  const baseline = baselineId ? Baseline.load(baselineId) : await startingBaseline(client, operationId, sent);
   const mayBeStale = (env ?? template ?? snapshot) !== undefined;
-  const writer = new FolderWriter(out, { force, baseline, mayBeStale });
+  const writer = new FolderWriter(out, { force, baseline, mayBeStale, savedAt: record.finishedAt });
   const isSaved = await saveArtifacts(client, record, writer, { warnings });
-  if (workspaceId) await baseline.saveChanges(workspaceId);
+  if (baselineId) await baseline.saveChanges(baselineId);
   return isSaved && isAllStored;
 }
 

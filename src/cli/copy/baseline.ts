@@ -1,7 +1,7 @@
 import type { WritClient } from '../../client/client.js';
 import type { EnvironmentView } from '../../shared/lasting.js';
 import type { Observation } from '../../shared/observation.js';
-import { extendRecords, readRecord, removeRecord } from './records.js';
+import { extendRecords, readRecord } from './records.js';
 
 /** A file's content and permissions, as one text to compare. */
 export const versionOf = ({ sha256, mode }: { sha256: string; mode: string }): string => `${sha256} ${mode}`;
@@ -13,6 +13,10 @@ export interface LastCopy {
   host?: string;
   /** Whether the file came from the user, and was not made in the sandbox. */
   wentIn: boolean;
+  /** Whether a copy has since replaced the file that went in. */
+  cameOut?: boolean;
+  /** When the operation that copied it ended, by the gateway's clock. */
+  at?: string;
 }
 
 const keyOf = (sandboxPath: string, hostPath: string): string => `${sandboxPath}\0${hostPath}`;
@@ -45,6 +49,13 @@ export class Baseline {
     return new Baseline({ ...this.files, ...later.files });
   }
 
+  /** This baseline, as of an operation's end. */
+  at(at: string | undefined): Baseline {
+    return new Baseline(
+      Object.fromEntries(Object.entries(this.files).map(([key, copy]) => [key, { ...copy, at }])),
+    );
+  }
+
   save(id: string): Promise<void> {
     return store(id, this.files);
   }
@@ -59,9 +70,9 @@ async function store(id: string, files: Record<string, LastCopy>): Promise<void>
   if (Object.keys(files).length > 0) await extendRecords(new Map([[`baseline ${id}`, files]]));
 }
 
-export async function workspaceIdOf(client: WritClient, environmentId: string): Promise<string> {
-  return (await client.environment(environmentId)).workspaceId;
-}
+/** A lost environment goes on from a snapshot, which lacks what was copied later, so its baseline gets a new id. */
+export const baselineIdOf = ({ workspaceId, lostAt }: EnvironmentView): string =>
+  lostAt ? `${workspaceId} ${lostAt}` : workspaceId;
 
 /** The baseline of a sandbox that an operation made: its template's, then its snapshot's, then what was sent. */
 export async function startingBaseline(
@@ -92,12 +103,9 @@ export async function recordCreation(
 /** Passes an environment's baseline on to the snapshot or the fork that an operation made of it. */
 export async function recordChange(before: EnvironmentView, { result = {} }: Observation): Promise<void> {
   const { snapshot, workspaceId } = result;
-  // A lost environment goes on from its last snapshot, which lacks whatever was copied after that.
-  if (before.endedFor === 'lost') {
-    removeRecord(`baseline ${before.workspaceId}`);
-    if (before.snapshot) await Baseline.load(before.snapshot).save(before.workspaceId);
-  }
-  const baseline = Baseline.load(before.workspaceId);
+  const id = baselineIdOf(before);
+  if (before.endedFor === 'lost' && before.snapshot) await Baseline.load(before.snapshot).save(id);
+  const baseline = Baseline.load(id);
   if (typeof snapshot === 'string' && snapshot !== before.snapshot) await baseline.save(snapshot);
   if (typeof workspaceId === 'string' && workspaceId !== before.workspaceId) await baseline.save(workspaceId);
 }

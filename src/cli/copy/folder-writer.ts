@@ -11,7 +11,7 @@ import {
 import { basename, dirname, join } from 'node:path';
 import { pipeline } from 'node:stream/promises';
 import { isDeepStrictEqual } from 'node:util';
-import { trackedIn } from '../../client/adapters/local-folder/git.js';
+import { committedBytes, trackedIn } from '../../client/adapters/local-folder/git.js';
 import { hashing } from '../../client/adapters/local-folder/hashing.js';
 import { formatMode } from '../../shared/artifact.js';
 import { messageOf, WritError } from '../../shared/errors.js';
@@ -36,6 +36,8 @@ export interface WriterOptions {
   baseline?: Baseline;
   /** Whether the workspace may hold old copies of the user's files that the baseline does not list. */
   mayBeStale?: boolean;
+  /** When the operation that saved the files ended. */
+  savedAt?: string;
 }
 
 export type WriteResult =
@@ -81,6 +83,8 @@ export class FolderWriter {
         sandbox: versionOf(file),
         host,
         wentIn: last?.wentIn ?? false,
+        cameOut: last?.cameOut || result.state === 'written',
+        at: [last?.at, this.options.savedAt].filter(Boolean).sort().at(-1),
       });
       // A file that came from the user, or that merely matches the sandbox's, stays the user's.
       if (result.state === 'written' && !last?.wentIn) this.#noteWritten(target, host);
@@ -99,19 +103,29 @@ export class FolderWriter {
     if (found.type === 'git') return { state: 'git' };
     if (found.type === 'file' && found.sha256 === file.sha256 && isExecutable(found) === isExecutable(file))
       return { state: 'same' };
-    const isFree =
-      found.type === 'nothing'
-        ? !last?.wentIn || this.#wasEmpty
-        : !last?.wentIn && this.#isWritsOwn(file.name, found);
-    if (isFree) return { state: 'written' };
+    const { force, savedAt } = this.options;
+    if (found.type === 'nothing' && (!last?.wentIn || this.#wasEmpty)) return { state: 'written' };
     const wasRewritten = last !== undefined && last.host === undefined;
-    if (last?.sandbox === versionOf(file) && (wasRewritten || !this.options.force)) return { state: 'kept' };
+    if (last?.sandbox === versionOf(file) && (wasRewritten || !force)) return { state: 'kept' };
     if (found.type === 'obstacle') return { state: 'failed', why: found.why };
-    if (this.options.force) return { state: 'written' };
+    if (force) return { state: 'written' };
     if (found.type === 'nothing') return { state: 'conflict', why: 'you have deleted it' };
     if (found.type !== 'file') return { state: 'conflict', why: 'a symbolic link is in its place' };
-    if (last?.host === versionOf(found)) return { state: 'written' };
-    return { state: 'conflict', why: last?.host ? 'it has changed on both sides' : 'yours differs' };
+    if (savedAt && last?.at && savedAt < last.at)
+      return { state: 'conflict', why: 'a later operation has copied a newer version' };
+    if (!last?.wentIn && this.#isWritsOwn(file.name, found)) return { state: 'written' };
+    if (last?.host !== versionOf(found))
+      return { state: 'conflict', why: last?.host ? 'it has changed on both sides' : 'yours differs' };
+    const discardsEdit = !last.cameOut && found.sha256 !== file.sha256 && this.#isAsCommitted(file);
+    return discardsEdit
+      ? { state: 'conflict', why: 'it would discard your uncommitted edit' }
+      : { state: 'written' };
+  }
+
+  /** As after `git stash` or `git checkout` in the sandbox. */
+  #isAsCommitted({ name, sha256 }: IncomingFile): boolean {
+    const committed = committedBytes(join(this.root, name), 'HEAD');
+    return committed !== undefined && createHash('sha256').update(committed).digest('hex') === sha256;
   }
 
   /** Whether an earlier copy wrote the file, and the user has not made it theirs since. */

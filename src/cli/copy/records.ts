@@ -24,10 +24,6 @@ export function readRecord<Value>(key: string): Record<string, Value> {
   }
 }
 
-export function removeRecord(key: string): void {
-  rmSync(fileOf(key), { force: true });
-}
-
 /** Adds entries to each of these records, and removes the records that have not changed for 90 days. */
 export async function extendRecords(additions: Map<string, Record<string, unknown>>): Promise<void> {
   if (additions.size === 0) return;

@@ -1,6 +1,10 @@
 import { existsSync, lstatSync, statSync } from 'node:fs';
 import { basename, join, posix } from 'node:path';
-import { type PackedFile, packFolder } from '../../client/adapters/local-folder/pack-folder.js';
+import {
+  type PackedFile,
+  type PackOptions,
+  packFolder,
+} from '../../client/adapters/local-folder/pack-folder.js';
 import type { WritClient } from '../../client/client.js';
 import { WritError } from '../../shared/errors.js';
 import { formatBytes } from '../../shared/text.js';
@@ -19,7 +23,7 @@ export interface Uploaded {
 /** `into` is where the archive will be unpacked, relative to the workspace. */
 export async function uploadFolder(
   client: WritClient,
-  { from, all, into = '' }: { from?: string; all?: boolean; into?: string },
+  { from, all, into = '', omit }: { from?: string; into?: string } & Pick<PackOptions, 'all' | 'omit'>,
   progress: Progress,
 ): Promise<Uploaded> {
   const sent = new Baseline();
@@ -30,11 +34,11 @@ export async function uploadFolder(
     // A rewritten file must never replace the user's, which still has its credentials.
     const host = file.isRewritten ? undefined : versionOf(file);
     sent.set(posix.join(into, file.name), file.path, { sandbox: versionOf(file), host, wentIn: true });
-    if (file.isRewritten && basename(file.name).startsWith('.')) rewritten.push(file.name);
+    if (file.isRewritten && /^\.(gitmodules|lfsconfig)$/.test(basename(file.name))) rewritten.push(file.name);
   };
   async function* withProgressShown(folder: string): AsyncGenerator<Buffer> {
     let bytes = 0;
-    for await (const chunk of packFolder(folder, { all, onFile })) {
+    for await (const chunk of packFolder(folder, { all, omit, onFile })) {
       bytes += chunk.length;
       progress.show(`Copying ${folder}: ${formatBytes(bytes)}`);
       yield chunk;

@@ -111,6 +111,7 @@ const environment = shapeOf<EnvironmentView>({
   activeAt: time,
   expiresAt: time.optional(),
   endedFor: text.optional(),
+  lostAt: text.optional(),
   problem: text.optional(),
   snapshot: text.optional(),
   manifest: object.optional(),

@@ -216,7 +216,7 @@ export class Environments {
       heldId: to === 'paused' ? seen.heldId : undefined,
       ending: undefined,
       // The problem of a lost environment says where its remains are.
-      ...(reason !== 'lost' && { problem: undefined }),
+      ...(reason === 'lost' ? { lostAt: now() } : { problem: undefined }),
       expiresAt: undefined,
     });
   }

@@ -34,6 +34,7 @@ export interface LastingEnvironment {
   /** Set while it is stopping. */
   ending?: Ending;
   endedFor?: EndReason;
+  lostAt?: string;
   problem?: string;
   /** The key of the operation that made it. */
   createdBy: string;
@@ -50,7 +51,7 @@ export const isResumable = ({ state, snapshot, endedFor }: LastingEnvironment): 
 
 export function viewOfEnvironment(environment: LastingEnvironment): EnvironmentView {
   const { environmentId, key, runId, state, spec, createdAt, activeAt, expiresAt } = environment;
-  const { endedFor, problem, snapshot, manifest } = environment;
+  const { endedFor, lostAt, problem, snapshot, manifest } = environment;
   const { persistence, idleSeconds, ttlSeconds } = { ...lastingDefaults, ...spec.environment };
   return {
     environmentId,
@@ -64,6 +65,7 @@ export function viewOfEnvironment(environment: LastingEnvironment): EnvironmentV
     activeAt,
     expiresAt,
     endedFor,
+    lostAt,
     problem,
     snapshot,
     manifest,

@@ -319,6 +319,10 @@ async function markEarlierUndos(db: Database): Promise<void> {
         .execute();
 }
 
+async function addLossTime(db: Database): Promise<void> {
+  await db.schema.alterTable('environments').addColumn('lostAt', 'text').execute();
+}
+
 /** The ledger's format is its last migration. Add to this list; never edit a released entry. */
 const migrations: Record<string, Migration> = {
   '0001-first-tables': { up: createFirstTables },
@@ -329,6 +333,7 @@ const migrations: Record<string, Migration> = {
   '0006-profiles-and-routes': { up: addProfilesAndRoutes },
   '0007-telemetry': { up: addTelemetry },
   '0008-effects': { up: addEffects },
+  '0009-loss-time': { up: addLossTime },
 };
 
 /** `format` names the last migration to apply. Default: the newest. */

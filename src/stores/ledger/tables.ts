@@ -216,6 +216,7 @@ export interface Tables {
     snapshot: string | null;
     ending: JsonText | null;
     endedFor: EndReason | null;
+    lostAt: Time | null;
     problem: string | null;
     createdAt: Time;
     activeAt: Time;

@@ -1,6 +1,6 @@
 import { spawnSync } from 'node:child_process';
 import { statSync } from 'node:fs';
-import { join } from 'node:path';
+import { basename, dirname, join } from 'node:path';
 import { GiB } from '../../../shared/limits.js';
 
 /** The folder may be another user's, so its settings must not get to run a program. */
@@ -10,16 +10,19 @@ const REDIRECTS = /^GIT_(DIR|COMMON_DIR|WORK_TREE|INDEX_FILE|OBJECT_DIRECTORY)$/
 
 /** Runs git on the host and gives its output. Exit code 1, which is git's "no", gives undefined. */
 export function askGit(folder: string, ...args: string[]): string | undefined {
+  return runGit(folder, args)?.toString();
+}
+
+function runGit(folder: string, args: string[]): Buffer | undefined {
   const { status, stdout, stderr, error } = spawnSync('git', [...SAFETY, ...args], {
     cwd: folder,
     env: Object.fromEntries(Object.entries(process.env).filter(([name]) => !REDIRECTS.test(name))),
-    encoding: 'utf8',
     maxBuffer: GiB,
   });
   if (error) throw new Error(`git is needed to copy ${folder} safely (${error.message}); install it`);
   if (status === 0) return stdout;
   if (status === 1) return undefined;
-  throw new Error(`git cannot read ${folder} (${stderr.trim()})`);
+  throw new Error(`git cannot read ${folder} (${String(stderr).trim()})`);
 }
 
 /** Like `askGit`, for a command that must succeed. */
@@ -59,4 +62,31 @@ export function trackedIn(folder: string): Set<string> {
 export function isInWorkingTree(folder: string): boolean {
   const parent = join(folder, '..');
   return isWorkingTree(folder) || (parent !== folder && isInWorkingTree(parent));
+}
+
+/** A file's content in a commit, or in the index if none is named. Undefined if git has none. Takes a real path. */
+export function committedBytes(path: string, commit = ''): Buffer | undefined {
+  const folder = dirname(path);
+  if (!isInWorkingTree(folder)) return undefined;
+  const id = askGit(folder, 'rev-parse', '--verify', '--quiet', `${commit}:./${basename(path)}`)?.trim();
+  return id && git(folder, 'cat-file', '-t', id).trim() === 'blob'
+    ? runGit(folder, ['cat-file', 'blob', id])
+    : undefined;
+}
+
+/** The files below a folder that git-crypt, transcrypt or the like keeps decrypted, relative to the folder. */
+export function decryptedIn(folder: string): Set<string> {
+  const keys = askGit(
+    folder,
+    'config',
+    '--name-only',
+    '--get-regexp',
+    '^filter\\.[a-zA-Z0-9_-]*crypt[a-zA-Z0-9_-]*\\.clean$',
+  );
+  const filtered = keys
+    ?.trim()
+    .split('\n')
+    .map((key) => `:(attr:filter=${key.split('.')[1]})`);
+  if (!filtered) return new Set();
+  return new Set(itemsOf(git(folder, 'ls-files', '-z', '--cached', '--others', '--', ...filtered)));
 }

@@ -3,7 +3,17 @@ import { tmpdir } from 'node:os';
 import { basename, dirname, join } from 'node:path';
 import { hasErrno } from '../../../shared/errors.js';
 import { childrenOf, type Entry, withCleanUrls } from './entries.js';
-import { askGit, git, isGitDirectory, isInWorkingTree, isWorkingTree, itemsOf, trackedIn } from './git.js';
+import {
+  askGit,
+  committedBytes,
+  decryptedIn,
+  git,
+  isGitDirectory,
+  isInWorkingTree,
+  isWorkingTree,
+  itemsOf,
+  trackedIn,
+} from './git.js';
 import { gitDirectoryEntries } from './git-directory.js';
 
 /** Git's settings that live among the working files. */
@@ -40,8 +50,7 @@ class Walker {
   /** The user named this folder, so it is copied even if it is ignored as a whole. */
   *root(folder: string): Generator<Entry> {
     if (this.all || isWorkingTree(folder) || holdsGitData(folder)) return yield* this.#folder(folder);
-    if (isInWorkingTree(folder) && askGit(folder, 'check-ignore', '--quiet', '.') === undefined)
-      return yield* this.#seenByGit(folder);
+    if (isInWorkingTree(folder) && !isIgnored(folder)) return yield* this.#seenByGit(folder);
     const entries = [...this.#folder(folder)];
     yield* entries.length > 0 ? entries : this.#children(folder);
   }
@@ -70,14 +79,19 @@ class Walker {
       realFolders.has(path) ||
       (isReal(dirname(path)) && lstatIfThere(path)?.isDirectory() === true && !!realFolders.add(path));
 
+    // The key stays behind, so these go in as a clone without it has them. Git would else commit them in clear.
+    const decrypted = decryptedIn(folder);
     for (const item of itemsOf(git(folder, 'ls-files', '-z', '--stage'))) {
-      const path = join(folder, item.slice(item.indexOf('\t') + 1));
+      const name = item.slice(item.indexOf('\t') + 1);
+      const path = join(folder, name);
       const stats = isReal(dirname(path)) ? lstatIfThere(path) : undefined;
-      if (stats) yield { path };
+      if (stats?.isFile() && decrypted.has(name))
+        yield { path, content: committedBytes(path) ?? Buffer.alloc(0) };
+      else if (stats) yield { path };
       if (stats?.isDirectory() && item.startsWith(SUBMODULE_MODE)) yield* this.#folder(path);
     }
     const untracked = itemsOf(git(folder, 'ls-files', '-z', '--others', '--exclude-standard'));
-    yield* this.#untracked(folder, [...untracked, '.git']);
+    yield* this.#untracked(folder, [...untracked.filter((name) => !decrypted.has(name)), '.git']);
   }
 
   /** Git lists a nested working tree as one folder, but a bare repository file by file. */
@@ -99,6 +113,10 @@ class Walker {
     }
   }
 }
+
+/** Asked from outside, since from inside a rule such as `config/*` would match the folder itself. */
+const isIgnored = (folder: string): boolean =>
+  askGit(dirname(folder), 'check-ignore', '--quiet', '--', `./${basename(folder)}`) !== undefined;
 
 const holdsGitData = (folder: string): boolean => basename(folder) === '.git' || isGitDirectory(folder);
 

@@ -24,6 +24,8 @@ export interface PackedFile {
 export interface PackOptions {
   /** Whether ignored files go in too. The default is false. */
   all?: boolean;
+  /** Whether to leave out a file or folder, by its name in the archive. */
+  omit?: (name: string) => boolean;
   /** Called for each plain file, once it is in the archive. */
   onFile?: (file: PackedFile) => void;
 }
@@ -34,7 +36,9 @@ export async function* packFolder(folder: string, options: PackOptions = {}): As
   const fill = async (): Promise<void> => {
     const root = realpathSync(folder);
     for (const entry of listFolder(root, options.all ?? false)) {
-      const file = await addEntry(archive, relative(root, entry.path), entry);
+      const name = relative(root, entry.path);
+      if (options.omit?.(name)) continue;
+      const file = await addEntry(archive, name, entry);
       if (file) options.onFile?.(file);
     }
     archive.finalize();
