@@ -27,6 +27,10 @@ export function readState<T extends object>(path: string): T | undefined {
   );
 }
 
+export function serializeState(state: object): string {
+  return JSON.stringify({ version: VERSION, ...state });
+}
+
 /** Replaces the file in one step, so that a reader never sees half of it. */
 export function writeState(path: string, state: object): void {
   renameSync(writeDraft(path, state), path);
@@ -50,7 +54,7 @@ export function readOrCreateState<T extends object>(path: string, create: () => 
 function writeDraft(path: string, state: object): string {
   const draft = `${path}.${randomUUID()}`;
   try {
-    writeFileSync(draft, JSON.stringify({ version: VERSION, ...state }), { mode: 0o600, flush: true });
+    writeFileSync(draft, serializeState(state), { mode: 0o600, flush: true });
   } catch (error) {
     rmSync(draft, { force: true });
     throw error;

@@ -1,13 +1,14 @@
-import { existsSync } from 'node:fs';
+import { chownSync, existsSync, readdirSync, statSync } from 'node:fs';
 import { join } from 'node:path';
+import { setTimeout as sleep } from 'node:timers/promises';
 import { afterEach, describe, expect, inject, test } from 'vitest';
 import { Holder } from '../../dist/activities/sandboxes/bubblewrap/holder.js';
 import { POD_ROOT } from '../../dist/activities/sandboxes/bubblewrap/root-view.js';
 import { dockerObstacle, dockerSettings } from '../support/docker-engine.js';
-import { background, useEnvironments } from '../support/environments.js';
+import { background, toProcess, useEnvironments } from '../support/environments.js';
 import { eventually, mustRun, processesWith, uniqueSeconds } from '../support/processes.js';
 import { describeUnless, useStack } from '../support/setups.js';
-import { smallDiskObstacle } from '../support/small-disk.js';
+import { SmallDisk, smallDiskObstacle } from '../support/small-disk.js';
 import { shell } from '../support/stack.js';
 
 const RESERVE_MB = 64;
@@ -50,11 +51,39 @@ function testLostOutput(stack) {
   });
 }
 
+function testStopping({ stack, create }, provider = 'bubblewrap') {
+  test('with no byte free and no ballast, a cancel and a discard still end what runs', async () => {
+    await (await create()).change('destroy', {}, { discard: true });
+    const live = join(stack().home, 'sandboxes', provider, 'live');
+    await eventually('earlier sandboxes to go', () => readdirSync(live).length === 0);
+    const { uid, gid } = statSync(live);
+    // The sandboxes get a disk apart from the ledger's, as on a machine that is only a host.
+    const disk = SmallDisk.mount(live, 100);
+    try {
+      chownSync(live, uid, gid);
+      const env = await create();
+      const seconds = uniqueSeconds();
+      await env.execute(background(`sleep ${seconds}`));
+      const { operationId } = await beginHeld(stack(), 'true', env.within({}));
+      disk.fill();
+      await stack().client.cancel(operationId);
+      expect((await stack().final(operationId)).error.code).toBe('cancelled');
+      disk.fill();
+      expect((await env.change('destroy', {}, { discard: true })).status).toBe('completed');
+      expect(processesWith(`sleep\0${seconds}`)).toEqual([]);
+    } finally {
+      disk.free();
+      disk.unmount();
+    }
+  });
+}
+
 describeUnless(smallDiskObstacle, "the host's disk", () => {
   describe('under sandboxes that have a filesystem of their own', () => {
     const { stack, create } = useSmallStack();
     const random = (megabytes, file) => `head -c ${megabytes}M /dev/urandom > ${file}`;
     testLostOutput(stack);
+    testStopping({ stack, create });
 
     test('below the reserve, new work is refused and what frees space runs', async () => {
       const [paused, saved, discarded] = [await create(), await create(), await create()];
@@ -102,6 +131,45 @@ describeUnless(smallDiskObstacle, "the host's disk", () => {
       expect((await env.change('pause')).status).toBe('completed');
       await env.change('resume');
       expect(await env.sh('sha256sum f')).toBe(hash);
+    });
+
+    test('writes that arrived before something else filled the disk are not taken for lost', async () => {
+      const env = await create();
+      const seconds = uniqueSeconds();
+      const command = `${random(2, 'f')}; sync -f .; echo begun; sleep ${seconds}; true`;
+      const operationId = await stack().begin(`exec 2>/dev/null; ${command}`, env.within({}));
+      const sleeper = await eventually('its sleep', () => processesWith(`sleep\0${seconds}`)[0]);
+      // The worker looks for room twice a second.
+      await sleep(2000);
+      stack().disk.fill(1);
+      process.kill(sleeper);
+      await eventually('the command to end', () => processesWith(seconds).length === 0);
+      await sleep(1000);
+      stack().disk.free();
+      expect((await stack().final(operationId)).status).toBe('completed');
+      expect(await env.sh('wc -c < f')).toBe('2097152\n');
+    });
+
+    test("an image is usable where the kernel does not show ext4's counters", async () => {
+      await create();
+      const live = join(stack().home, 'sandboxes/bubblewrap/live');
+      const folder = join(
+        live,
+        readdirSync(live).find((name) => new Holder(join(live, name)).pid()),
+      );
+      const module = new URL('../../dist/activities/sandboxes/bubblewrap/disk-image.js', import.meta.url);
+      const script = `const image = new (await import('${module}')).DiskImage('${folder}');
+        console.log(image.usage() !== undefined, image.countsLostWrites(), image.hasLostWrites())`;
+      const hidden = [
+        'unshare',
+        '--mount',
+        'sh',
+        '-c',
+        'mount -t tmpfs none /sys/fs/ext4 && exec "$@"',
+        'sh',
+      ];
+      const printed = await mustRun([...hidden, process.execPath, '--input-type=module', '-e', script]);
+      expect(printed.trim()).toBe('true false false');
     });
 
     test('a command whose writes find no room fails, and its environment goes back to its last snapshot', async () => {
@@ -183,6 +251,26 @@ describeUnless(smallDiskObstacle, "the host's disk", () => {
     const { stack, create } = useSmallStack(() => ({ asNobody: true }));
     testLostOutput(stack);
 
+    test('a process that is filling the disk is stopped, and an idle one in another sandbox is not', async () => {
+      const [writing, idle] = [await create(), await create()];
+      const seconds = uniqueSeconds();
+      await idle.execute(background(`sleep ${seconds}`));
+      stack().disk.fill(150);
+      const loop = 'while :; do head -c 20M /dev/zero >> app.log; sleep 0.1; done 2>/dev/null';
+      const mark = uniqueSeconds();
+      const { operationId } = await writing.execute(background(`sleep ${mark}; ${loop}`));
+      process.kill(await eventually('its sleep', () => processesWith(`sleep\0${mark}`)[0]));
+      await eventually('the disk to run low', () => stack().disk.freeMb < 32);
+      await eventually('the writer to be stopped', () => processesWith(mark).length === 0);
+      // Longer than the watchdog waits between two measurements.
+      await sleep(3000);
+      expect(processesWith(`sleep\0${seconds}`)).not.toEqual([]);
+      stack().disk.free();
+      expect(JSON.stringify(await writing.execute(toProcess(operationId, 'wait')))).toContain(
+        'host_disk_full',
+      );
+    });
+
     test('a write that finds no room fails at once, and the environment stays usable', async () => {
       const env = await create();
       const after = uniqueSeconds();
@@ -199,7 +287,9 @@ describeUnless(smallDiskObstacle, "the host's disk", () => {
   });
 
   describeUnless(dockerObstacle(), 'under Docker', () => {
-    testLostOutput(useSmallStack(() => ({ sandbox: dockerSettings(inject('dockerSocket')) })).stack);
+    const small = useSmallStack(() => ({ sandbox: dockerSettings(inject('dockerSocket')) }));
+    testLostOutput(small.stack);
+    testStopping(small, 'docker');
   });
 });
 

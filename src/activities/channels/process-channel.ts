@@ -44,7 +44,7 @@ const stopMessages: Record<StopReason, string> = {
   out_of_memory: 'It ran out of memory. Raise resourceBudget.memoryMb, or use less.',
   disk_full: 'It filled its disk. Raise resourceBudget.diskMb, or write less.',
   host_disk_full:
-    "The host's disk filled, so its output could not be kept and it was stopped. Free some space, and check what it had done before you run it again.",
+    "The host's disk had no room for its output or its sandbox's files, so it was stopped. Free some space, and check what it had done before you run it again.",
   output_limit: 'It printed more than can be kept. Print less, or raise sandbox.maxOutputMb in writ.yaml.',
 };
 

@@ -1,4 +1,4 @@
-import { existsSync, readlinkSync, statSync, symlinkSync, writeFileSync } from 'node:fs';
+import { existsSync, readlinkSync, statSync, symlinkSync } from 'node:fs';
 import { join } from 'node:path';
 import { hasErrno } from '../../shared/errors.js';
 import type { StreamName } from '../../shared/observation.js';
@@ -10,7 +10,8 @@ const TOMBSTONE = 'killed';
 
 /**
  * What a supervisor and the worker know of one process, kept on the host. In the folder:
- * `stdout` and `stderr` grow, `stop` holds the first reason to stop, and `exit` comes last.
+ * `stdout` and `stderr` grow, the symlink `stop` holds the first reason to stop, and `exit` comes last.
+ * Stopping needs no free block: a short symlink takes none, and `exit.draft` keeps one for `exit`.
  *
  * The marker is a symlink, because one is created with its content in a single step. A supervisor
  * writes its pid there before it starts anything; a kill that comes first writes a tombstone.
@@ -42,19 +43,24 @@ export class ProcessFolder {
     return firstToCreate(() => symlinkSync(owner === 'tombstone' ? TOMBSTONE : String(owner), this.marker));
   }
 
-  /** A full disk loses the note, and must not hold up the kill that follows. */
+  /** A full disk may lose the note, and must not hold up the kill that follows. */
   noteStop(reason: StopReason): void {
     try {
-      writeFileSync(this.file('stop'), reason, { flag: 'wx', mode: 0o600 });
+      symlinkSync(reason, this.file('stop'));
     } catch (error) {
       if (!hasErrno(error, 'EEXIST', 'ENOSPC', 'EDQUOT')) throw error;
     }
   }
 
-  /** The file is empty if there was no room for the reason. */
   stopReason(): StopReason | undefined {
-    const reason = readIfExists(this.file('stop'))?.trim();
-    return reason === '' ? 'host_disk_full' : (reason as StopReason | undefined);
+    try {
+      return readlinkSync(this.file('stop')) as StopReason;
+    } catch (error) {
+      if (hasErrno(error, 'ENOENT')) return undefined;
+      if (!hasErrno(error, 'EINVAL')) throw error;
+      // A supervisor from before an upgrade writes a file, which is empty if there was no room.
+      return (readIfExists(this.file('stop'))?.trim() || 'host_disk_full') as StopReason;
+    }
   }
 
   exists(): boolean {

@@ -4,7 +4,7 @@ import { KiB } from '../../../shared/limits.js';
 import { oneLine } from '../../../shared/text.js';
 import { readIfExists } from '../../../stores/private-file.js';
 import type { ProcessFolder } from '../process-folder.js';
-import type { ProcessEnd } from '../provider.js';
+import type { ProcessEnd, StopReason } from '../provider.js';
 import { type Cgroup, readCgroup } from './cgroups.js';
 import { reportedPid } from './holder.js';
 
@@ -42,7 +42,8 @@ export function liveInit(folder: ProcessFolder): number | undefined {
 
 /** Reads how a process ended from what bubblewrap, the supervisor and the kernel recorded. */
 export function readProcessEnd(folder: ProcessFolder): ProcessEnd {
-  const [exitCode = 0, diskKb] = readFileSync(folder.file('exit'), 'utf8').trim().split(' ').map(Number);
+  const [code, diskKb, reason] = readFileSync(folder.file('exit'), 'utf8').trim().split(' ');
+  const exitCode = Number(code);
   // bubblewrap's own failures exit 1 too, but report no exit code.
   if (exitCode === 1 && !readIfExists(folder.file('status'))?.includes('exit-code')) {
     return { kind: 'not_started', reason: oneLine(readIfExists(folder.file('stderr')) ?? '', 600) };
@@ -55,19 +56,20 @@ export function readProcessEnd(folder: ProcessFolder): ProcessEnd {
   return {
     kind: 'exited',
     exitCode,
-    stoppedFor: readings?.outOfMemory ? 'out_of_memory' : undefined,
+    stoppedFor: readings?.outOfMemory ? 'out_of_memory' : (reason as StopReason | undefined),
     usage: {
       wallMs,
       cpuMs: readings?.cpuMs ?? childrenCpuMs(folder),
       peakMemoryBytes: readings?.peakMemoryBytes,
-      diskBytes: diskKb === undefined ? undefined : diskKb * KiB,
+      diskBytes: diskKb ? Number(diskKb) * KiB : undefined,
     },
   };
 }
 
-/** The second line of the shell's `times`: user and system time of its children. */
-function childrenCpuMs(folder: ProcessFolder): number {
-  const line = readIfExists(folder.file('times'))?.split('\n')[1] ?? '';
+/** The second line of the shell's `times`: user and system time of its children. A full disk loses it. */
+function childrenCpuMs(folder: ProcessFolder): number | undefined {
+  const line = readIfExists(folder.file('times'))?.split('\n')[1];
+  if (!line) return undefined;
   const parts = [...line.matchAll(/(\d+)m([\d.]+)s/g)];
   return Math.round(
     parts.reduce((sum, [, minutes, seconds]) => sum + Number(minutes) * 60 + Number(seconds), 0) * 1000,

@@ -22,7 +22,7 @@ import { KiB, MiB } from '../../../shared/limits.js';
 import { poll } from '../../../shared/poll.js';
 import type { Manifest } from '../../../shared/record.js';
 import { signalProcess } from '../../../stores/process-identity.js';
-import { writesLost } from '../host-disk.js';
+import { HOST_FLOOR_BYTES, writesLost } from '../host-disk.js';
 import { Inspection } from '../inspection.js';
 import { exitCodeIn, INPUTS, isOwnCommand, LAUNCHER, launchFiles } from '../launcher.js';
 import {
@@ -41,7 +41,7 @@ import { limitsWithin, SupervisedProvider, type SupervisorCommand } from '../sup
 import { drain } from '../transfer.js';
 import { Bases } from './bases.js';
 import { createCgroup, joinFiles, removeCgroup } from './cgroups.js';
-import { DiskImage } from './disk-image.js';
+import { DiskImage, RoomWatch } from './disk-image.js';
 import { enterPod, runTool } from './enter.js';
 import { AS_OWNER, HOLDER_INPUTS, Holder, type Holding } from './holder.js';
 import {
@@ -87,8 +87,9 @@ export class BubblewrapProvider extends SupervisedProvider {
   });
 
   readonly #bases: Bases;
-  /** By sandbox: its image's usage when it was last flushed. */
-  readonly #flushed = new Map<string, string | undefined>();
+  /** By sandbox: its image's figures when it was last flushed. */
+  readonly #flushed = new Map<string, { usage?: string; writtenBytes?: number }>();
+  #room?: RoomWatch;
 
   constructor(private readonly settings: BubblewrapSettings) {
     super(settings.stateFolder);
@@ -132,10 +133,12 @@ export class BubblewrapProvider extends SupervisedProvider {
   flush(id: string): Promise<void> {
     return this.turns.take(`flush ${id}`, async () => {
       const image = this.#imageOf(id);
-      const usage = image?.usage();
-      if (usage === this.#flushed.get(id)) return;
-      await image?.flush();
-      this.#flushed.set(id, usage);
+      if (!image) return;
+      this.#room ??= new RoomWatch(this.settings.stateFolder);
+      const [usage, last] = [image.usage(), this.#flushed.get(id)];
+      if (usage === last?.usage) return;
+      await image.flush(this.#room, last?.writtenBytes);
+      this.#flushed.set(id, { usage, writtenBytes: image.writtenBytes() });
     });
   }
 
@@ -237,6 +240,7 @@ export class BubblewrapProvider extends SupervisedProvider {
         CGROUPS: cgroup ? joinFiles(cgroup).join('\n') : '',
         MEMORY_KB: watchesMemory ? String(limits.memoryMb.value * KiB) : '',
         DISK_KB: watchesDisk ? String(limits.diskMb.value * KiB) : '',
+        FLOOR_KB: String(HOST_FLOOR_BYTES / KiB),
         DATA: join(this.folderOf(id), 'data'),
         AS_OWNER: AS_OWNER.join(' '),
       },
@@ -310,7 +314,8 @@ export class BubblewrapProvider extends SupervisedProvider {
         diskMb: host.canMountImages ? 8 : undefined,
       });
       await drain(runTool(host, pid, { script: 'true' }));
-      // Throws on a kernel that does not count lost writes, where an image would not be safe.
+      if (this.#imageOf(id)?.countsLostWrites() === false)
+        throw new Error('This kernel does not count lost writes, so an image would not be safe');
       this.#assertIntact(id);
       return host;
     } catch (error) {

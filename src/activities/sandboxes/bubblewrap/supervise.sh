@@ -8,6 +8,7 @@
 #   CGROUPS                                    files to join, one a line
 #   MEMORY_KB                                  watch memory, for want of a cgroup
 #   DISK_KB, DATA, AS_OWNER                    watch the disk, for want of a filesystem
+#   FLOOR_KB                                   with DISK_KB: the host's free space below which the sandbox may not grow
 set -u
 umask 077
 marker=$1
@@ -18,6 +19,8 @@ sync ${SYNC_OPTION-} "${marker%/*}" &
 synced=$!
 # Real pipes, so that the workload can open /dev/stdout. It may be another user.
 mkfifo -m 622 stdout.pipe stderr.pipe || exit 1
+# Takes the block for the exit record now, so that a process can end on a full disk.
+echo >exit.draft
 wait "$synced" || exit 1
 
 # The timer and the watchdogs must not go on after a supervisor that was killed.
@@ -29,7 +32,7 @@ find_init() {
   init=${init%,}
 }
 
-note_stop() { (set -C && echo "$1" >stop) 2>/dev/null; }
+note_stop() { ln -sn "$1" stop 2>/dev/null; }
 
 stop() {
   note_stop "$1"
@@ -53,15 +56,29 @@ unlinked_kb() {
     awk '!seen[$1]++ { kb += $2 } END { printf "%.0f\n", kb }'
 }
 
-# Walking a large tree is slow, so it waits until the free space says that the limit may be near.
+# Stops a sandbox that grows while the host is below the floor. What it gained between the last measurement
+# and the host's fall below the floor counts only if it is much: something else may have filled the disk.
+guard_host() {
+  if [ "$free" -ge "$FLOOR_KB" ]; then
+    allowed=$((used + FLOOR_KB / 2))
+  elif [ "$used" -ge "${allowed:=$((used + 1024))}" ]; then
+    stop host_disk_full
+  elif [ "$allowed" -gt $((used + 1024)) ]; then
+    allowed=$((used + 1024))
+  fi
+}
+
+# Walking a large tree is slow, so it waits until the free space says that the limit or the floor may be near.
 watch_disk() {
   find_init
   used=0 free_before=0 ticks=0
   while pause 0.1; do
-    free=$(($(stat -f -c '%f * %S / 1024' "$DATA")))
-    if [ $((ticks % 20)) = 0 ] || [ $((used + free_before - free)) -ge "$DISK_KB" ]; then
+    free=$(($(stat -f -c '%a * %S / 1024' "$DATA")))
+    taken=$((free_before - free))
+    if [ $((ticks % 20 == 0 || used + taken >= DISK_KB || (free < 8 * FLOOR_KB && taken >= 1024))) = 1 ]; then
       used=$(($(disk_used_kb) + $(unlinked_kb))) free_before=$free
       [ "$used" -lt "$DISK_KB" ] || stop disk_full
+      guard_host
     fi
     ticks=$((ticks + 1))
   done
@@ -143,12 +160,11 @@ case ${CGROUPS-} in */cgroup.procs)
   ;;
 esac
 
-record_end() {
-  # On a full disk, the spool could not note why it stopped the program.
-  [ -z "${output_lost-}" ] || [ -s stop ] || echo host_disk_full >stop || return
-  times >times
-  echo "$code ${used-}" >exit
-}
+times >times
+# Some filesystems, when full, take no symlink either, so the spool may not have noted why it stopped the program.
+[ -z "${output_lost-}" ] || [ -L stop ] || reason=host_disk_full
 
-# Wait for room on a full disk, since nobody else knows the exit code.
-until record_end 2>/dev/null; do [ -d "$PWD" ] && sleep 1 || exit; done
+# A copy-on-write filesystem needs room even to overwrite. Wait for it, since nobody else knows the exit code.
+until { echo "$code ${used-} ${reason-}" 1<>exit.draft && mv exit.draft exit; } 2>/dev/null; do
+  [ -d "$PWD" ] && sleep 1 || exit
+done

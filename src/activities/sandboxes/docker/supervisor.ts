@@ -3,17 +3,28 @@
 // usage: node supervisor.js MARKER ORDER      in the process's folder; see process-folder.ts
 
 import { once } from 'node:events';
-import { createReadStream, openSync, statSync, watch as watchFolder, writeFileSync } from 'node:fs';
+import {
+  closeSync,
+  constants,
+  createReadStream,
+  fsyncSync,
+  openSync,
+  renameSync,
+  statSync,
+  watch as watchFolder,
+  writeFileSync,
+} from 'node:fs';
 import { dirname } from 'node:path';
 import { Writable } from 'node:stream';
 import { text } from 'node:stream/consumers';
 import { pipeline } from 'node:stream/promises';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { hasErrno, messageOf } from '../../../shared/errors.js';
-import { WRITABLE_PATHS } from '../../../shared/fields.js';
-import { KiB } from '../../../shared/limits.js';
+import { WORKSPACE, WRITABLE_PATHS } from '../../../shared/fields.js';
+import { KiB, MiB } from '../../../shared/limits.js';
 import type { Usage } from '../../../shared/record.js';
-import { syncToDisk, writeState } from '../../../stores/private-file.js';
+import { serializeState, syncToDisk } from '../../../stores/private-file.js';
+import { HOST_FLOOR_BYTES } from '../host-disk.js';
 import { exitCodeIn } from '../launcher.js';
 import { ProcessFolder } from '../process-folder.js';
 import { ProcessInput } from '../process-input.js';
@@ -51,11 +62,30 @@ async function stop(reason: StopReason): Promise<void> {
   await container.kill().catch(tolerate(404, 409, 500));
 }
 
-/** Waits for room, since nobody else knows what the supervisor has to record. */
+/** Takes the block for a record ahead of time, so that the record can be written on a full disk. */
+function reserve(name: string): void {
+  try {
+    writeFileSync(folder.file(`${name}.draft`), '\n', { mode: 0o600 });
+  } catch (error) {
+    if (!hasErrno(error, 'ENOSPC', 'EDQUOT')) throw error;
+  }
+}
+
+/** Waits for room if the reserved block does not do, since nobody else knows what the supervisor has to record. */
 async function record(name: string, state: object): Promise<void> {
+  const draft = folder.file(`${name}.draft`);
+  // Truncating would give the block up.
+  const flag = constants.O_WRONLY | constants.O_CREAT;
   for (;;) {
     try {
-      return writeState(folder.file(name), state);
+      const fd = openSync(draft, flag, 0o600);
+      try {
+        writeFileSync(fd, serializeState(state));
+        fsyncSync(fd);
+      } finally {
+        closeSync(fd);
+      }
+      return renameSync(draft, folder.file(name));
     } catch (error) {
       if (!hasErrno(error, 'ENOSPC', 'EDQUOT')) throw error;
       await sleep(WRITE_AGAIN_MS);
@@ -137,6 +167,22 @@ async function isDiskFull(): Promise<boolean> {
   return usage.diskBytes >= order.diskBytes;
 }
 
+let allowedBytes = Number.POSITIVE_INFINITY;
+
+/** Whether the sandbox has just grown by a megabyte on a disk that is nearly full. Call it after `isDiskFull`. */
+async function isFillingHost(): Promise<boolean> {
+  const { diskBytes = 0 } = usage;
+  const hasGrown = diskBytes >= allowedBytes;
+  if (hasGrown || diskBytes + MiB < allowedBytes) allowedBytes = diskBytes + MiB;
+  if (!hasGrown) return false;
+  // The volumes are on the engine's disk, which need not be this process's.
+  const { stdout } = await execute(docker.getContainer(order.holder), {
+    Cmd: ['/bin/stat', '-f', '-c', '%a %S', WORKSPACE],
+  });
+  const [blocks, blockBytes] = (await text(stdout)).split(' ');
+  return Number(blocks) * Number(blockBytes) < HOST_FLOOR_BYTES;
+}
+
 async function sampleUsage(): Promise<void> {
   const { cpu_stats: cpu, memory_stats: memory } = await container.stats({ stream: false, 'one-shot': true });
   if (!memory?.usage) return;
@@ -157,6 +203,7 @@ async function watch(): Promise<never> {
       // A kill that the engine refused is sent again.
       const reason = folder.stopReason() ?? ((await isDiskFull()) && 'disk_full');
       if (reason) await stop(reason);
+      else if (await isFillingHost()) await stop('host_disk_full');
       await lookForReturn();
       misses = 0;
     } catch (error) {
@@ -196,6 +243,8 @@ async function supervise(): Promise<ProcessEnd> {
 }
 
 if (folder.mark(process.pid)) {
+  reserve('exit');
+  if (order.lingers) reserve('returned');
   await syncToDisk(dirname(marker));
   try {
     await record('exit', await supervise());
