@@ -1,5 +1,8 @@
+import { once } from 'node:events';
 import { rmSync } from 'node:fs';
+import { connect, createServer } from 'node:net';
 import { join } from 'node:path';
+import { sql } from 'kysely';
 import { afterAll, expect, onTestFinished, test } from 'vitest';
 import { openLedger } from '../../dist/stores/ledger/ledger.js';
 import { openPostgres, PostgresBroadcast } from '../../dist/stores/ledger/postgres.js';
@@ -84,6 +87,44 @@ describeUnless(pgBouncerObstacle(), 'a PostgreSQL ledger', () => {
       "current_setting('synchronous_commit') AS sync, current_setting('idle_in_transaction_session_timeout') AS idle";
     expect(await pooler.query(`SELECT ${settings}`, url)).toEqual([{ sync: 'on', idle: '0' }]);
     for (const one of [hearer, ledger, ...ledgers]) await one.close();
+  });
+
+  test('replaces connections that have gone silent, and lets a slow query finish', async () => {
+    const sockets = [];
+    const proxy = createServer((near) => {
+      const far = connect(db.port, '127.0.0.1');
+      for (const socket of [near, far]) sockets.push(socket.on('error', () => {}));
+      near.pipe(far).pipe(near);
+    });
+    await once(proxy.listen(0, '127.0.0.1'), 'listening');
+    const pooler = await startPgBouncer(db);
+    const url = db.urlAt(`127.0.0.1:${proxy.address().port}`);
+    const ledger = await openLedger(openPostgres(url, 1));
+    const [hearer, teller] = [new PostgresBroadcast(url), new PostgresBroadcast(db.url)];
+    const pooled = openPostgres(pooler.url, 1);
+    onTestFinished(async () => {
+      await Promise.all([ledger.close(), hearer.close(), teller.close(), pooled.destroy()]);
+      for (const socket of sockets) socket.destroy();
+      proxy.close();
+      await pooler.stop();
+    });
+    const heard = [];
+    void hearer.listen((message) => heard.push(message));
+    void teller.listen(() => {});
+    const hear = (topic) => eventually(topic, () => teller.send(topic) ?? heard.includes(topic));
+    await hear('before');
+    await ledger.revocations.add('acme', 'revoked');
+
+    for (const socket of sockets) socket.unpipe().resume();
+    await Promise.all([
+      expect(ledger.settings.get('ticketsSince')).rejects.toMatchObject({
+        code: 'store_unavailable',
+        message: expect.stringContaining('went silent'),
+      }),
+      sql`SELECT pg_sleep(8)`.execute(pooled),
+      hear('after'),
+    ]);
+    expect(await ledger.revocations.has('acme', 'revoked')).toBe(true);
   });
 
   test('drops a connection that can only read, as after a failover', async () => {

@@ -11,14 +11,17 @@ import pg from 'pg';
 import { logFailure } from '../../shared/background-failure.js';
 import type { Broadcast } from './changes.js';
 import { LedgerUnavailable } from './outage.js';
+import { QueryDeadlines, socketOf } from './postgres-deadline.js';
 import type { Database, Tables } from './tables.js';
 
 const CHANNEL = 'writ_changes';
 const RECONNECT_MS = 1000;
+/** How often the listening connection is tried, and how long it has to answer. */
+const PING_MS = 3000;
 /** SQLSTATE classes that speak of the query, and not of the server. */
 const OWN_FAULT = /^(22|23|42)/;
-/** Kysely's own, so that a process of an older release waits for the same lock. */
-const MIGRATION_LOCK_ID = '3853314791062309107';
+/** The lock's id is Kysely's own, so that a process of an older release waits for the same lock. */
+const BEGIN_MIGRATION = 'BEGIN; SELECT pg_advisory_xact_lock(3853314791062309107)';
 /** A machine that dies in a transaction would otherwise hold its locks until TCP gives up. */
 const BEGIN = "BEGIN; SET LOCAL idle_in_transaction_session_timeout = '10s'";
 /** An announcement need not wait for the disk. The setting ends with the statement's own transaction. */
@@ -41,7 +44,7 @@ function unavailable(cause: unknown): never {
 class PoolerSafeAdapter extends PostgresAdapter {
   /** The migrator's transaction continues this one, and its end releases the lock. */
   override async acquireMigrationLock(db: Kysely<unknown>): Promise<void> {
-    await sql.raw(`BEGIN; SELECT pg_advisory_xact_lock(${MIGRATION_LOCK_ID})`).execute(db);
+    await sql.raw(BEGIN_MIGRATION).execute(db);
   }
 
   override async releaseMigrationLock(): Promise<void> {}
@@ -62,21 +65,27 @@ export function openPostgres(url: string, connections: number): Database {
   pool
     .on('error', logFailure('An idle connection to the ledger'))
     .on('connect', (client) => client.on('error', () => {}));
+  const deadlines = new QueryDeadlines(clientSettings(url));
   const wrapped: PostgresPool = {
-    connect: async () => wrap(await pool.connect().catch(unavailable)),
+    connect: async () => wrap(await pool.connect().catch(unavailable), deadlines),
     end: () => pool.end(),
   };
   return new Kysely<Tables>({ dialect: new PoolerSafeDialect({ pool: wrapped }) });
 }
 
-function wrap(client: pg.PoolClient): PostgresPoolClient {
+function wrap(client: pg.PoolClient, deadlines: QueryDeadlines): PostgresPoolClient {
   // PostgreSQL refuses NUL in text. Data is stored as JSON, which escapes it; a message may lose it.
   const storable = (value: unknown): unknown =>
     typeof value === 'string' ? value.replaceAll('\0', '\ufffd') : value;
   // A connection that the server has failed is not used again: after a failover it may lead to a standby.
   let hasFailed = false;
+  let isMigrating = false;
+  const send = (text: string, values: unknown[]): Promise<pg.QueryResult> => {
+    isMigrating ||= text === BEGIN_MIGRATION;
+    return isMigrating ? client.query(text, values) : deadlines.query(client, text, values);
+  };
   const query = (text: string, values: unknown[]): Promise<pg.QueryResult> =>
-    client.query(text === 'begin' ? BEGIN : text, values.map(storable)).catch((error) => {
+    send(text === 'begin' ? BEGIN : text, values.map(storable)).catch((error) => {
       if (OWN_FAULT.test(error.code ?? '')) throw error;
       hasFailed = true;
       return unavailable(error);
@@ -95,13 +104,17 @@ export class PostgresBroadcast implements Broadcast {
 
   async listen(hear: (topic: string) => void): Promise<void> {
     while (!this.#isClosed) {
-      const client = new pg.Client(clientSettings(this.url)).on('error', () => {});
+      const client = new pg.Client({ ...clientSettings(this.url), query_timeout: PING_MS }).on(
+        'error',
+        () => {},
+      );
       try {
         await client.connect();
         const ended = new Promise((resolve) => client.once('end', resolve));
         client.on('notification', ({ payload = '' }) => hear(payload));
         await client.query(`LISTEN ${CHANNEL}`);
         this.#client = client;
+        void this.#ping(client);
         if (!this.#isClosed) await ended;
       } catch (error) {
         if (!this.#isClosed) logFailure("Listening for the ledger's changes")(error);
@@ -120,6 +133,20 @@ export class PostgresBroadcast implements Broadcast {
   async close(): Promise<void> {
     this.#isClosed = true;
     await this.#client?.end();
+  }
+
+  /** A connection that only listens would never learn that it has gone silent. */
+  async #ping(client: pg.Client): Promise<void> {
+    try {
+      for (;;) {
+        await sleep(PING_MS, undefined, { ref: false });
+        if (this.#client !== client) return;
+        await client.query('SELECT 1');
+      }
+    } catch (error) {
+      if (!this.#isClosed) logFailure("Listening for the ledger's changes")(error);
+      socketOf(client).destroy();
+    }
   }
 
   async #flush(): Promise<void> {
