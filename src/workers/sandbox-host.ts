@@ -34,8 +34,8 @@ export function createSandboxHost(
         return new BubblewrapProvider({ ...common('bubblewrap'), ...sandbox.bubblewrap, expose, hide });
       },
       async docker() {
-        const { DockerProvider } = await import('../activities/sandboxes/docker/provider.js');
-        return new DockerProvider({ ...common('docker'), ...sandbox.docker });
+        const { PinnedDockerProvider } = await import('../activities/sandboxes/docker/pinned-provider.js');
+        return new PinnedDockerProvider({ ...common('docker'), ...sandbox.docker });
       },
     },
   });

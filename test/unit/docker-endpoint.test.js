@@ -8,8 +8,10 @@ import { text } from 'node:stream/consumers';
 import { afterEach, beforeEach, describe, expect, onTestFinished, test, vi } from 'vitest';
 import { attach, connect } from '../../dist/activities/sandboxes/docker/engine.js';
 import { inspectEngine } from '../../dist/activities/sandboxes/docker/inspect-engine.js';
+import { withPinnedEngine } from '../../dist/activities/sandboxes/docker/pinned-provider.js';
 import { configSchema } from '../../dist/workers/config.js';
 import { locateHome } from '../../dist/workers/home.js';
+import { createSandboxHost } from '../../dist/workers/sandbox-host.js';
 import { makeCertificates, onLoopback } from '../support/network/sites.js';
 import { temporaryFolder } from '../support/processes.js';
 
@@ -53,6 +55,32 @@ describe("Docker's endpoint", () => {
     setVariables({ DOCKER_HOST: socket('variable') });
     expect(settings().host).toBe(socket('variable'));
     expect(settings({ host: socket('configured') }).host).toBe(socket('configured'));
+  });
+
+  test('stays with the engine that has live sandboxes, unless another is named', async () => {
+    const home = locateHome();
+    const stateFolder = join(home.sandboxes, 'docker');
+    const open = () => createSandboxHost(home, configSchema(home).parse({}), 'host').provider('docker');
+    const complaint = async () => (await (await open()).diagnose()).problems[0].message;
+    useContext('first', { Host: socket('first') });
+    // No engine answers, so the sandbox is left half built.
+    await expect((await open()).create('box', {})).rejects.toThrow(socket('first'));
+    for (const Host of [socket('second'), 'ssh://engine.test']) {
+      useContext('second', { Host });
+      expect(await complaint()).toContain(socket('first'));
+    }
+    setVariables({ DOCKER_HOST: socket('variable') });
+    expect(await complaint()).toContain(socket('variable'));
+    setVariables({ DOCKER_HOST: undefined });
+    useContext('third', { Host: socket('third') });
+    rmSync(join(stateFolder, 'live/box'), { recursive: true });
+    expect(await complaint()).toContain(socket('third'));
+  });
+
+  test('is the usual socket for the sandboxes of a release that recorded no engine', () => {
+    useContext('current', { Host: socket('current') });
+    mkdirSync(join(folder, 'live/box'), { recursive: true });
+    expect(withPinnedEngine({ ...settings(), stateFolder: folder }).host).toBe('unix:///var/run/docker.sock');
   });
 
   test('is looked up in DOCKER_CONFIG', () => {

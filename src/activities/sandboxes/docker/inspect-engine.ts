@@ -32,7 +32,7 @@ export interface Engine {
 }
 
 export async function inspectEngine(settings: DockerSettings): Promise<Engine | Problem> {
-  if ('whyNoEngine' in settings) {
+  if (!('host' in settings)) {
     return blocker(
       settings.whyNoEngine,
       'Choose another Docker endpoint, or name one under sandbox.docker.host in writ.yaml; `ssh -L` can forward a remote socket',

@@ -12,14 +12,18 @@ const contextMetadata = z.object({
 });
 
 /** An endpoint that Writ cannot use is no error yet, since sandboxes may come from another provider. */
-export type EngineLocation = EngineAddress | { whyNoEngine: string };
+export type EngineLocation = (EngineAddress | { whyNoEngine: string }) & {
+  /** Neither writ.yaml nor DOCKER_HOST names the engine, so `docker context use` changes it. */
+  followsContext?: boolean;
+};
 
 /** The engine that writ.yaml names, or else the one that the `docker` command would use. */
 export function locateEngine(configured: Partial<EngineAddress>): EngineLocation {
+  const followsContext = !configured.host && !process.env.DOCKER_HOST;
   try {
-    return findAddress(configured, process.env);
+    return { ...findAddress(configured, process.env), followsContext };
   } catch (error) {
-    return { whyNoEngine: messageOf(error) };
+    return { whyNoEngine: messageOf(error), followsContext };
   }
 }
 
@@ -33,6 +37,10 @@ function findAddress(configured: Partial<EngineAddress>, env: NodeJS.ProcessEnv)
   }
   const context = env.DOCKER_CONTEXT || readJson(join(folder, 'config.json'), cliConfig)?.currentContext;
   if (context && context !== 'default') return addressOfContext(context, folder, configured.certPath);
+  return defaultAddress();
+}
+
+export function defaultAddress(): EngineAddress {
   const desktop = join(homedir(), '.docker', 'run', 'docker.sock');
   return { host: `unix://${existsSync(desktop) ? desktop : '/var/run/docker.sock'}` };
 }
