@@ -135,11 +135,27 @@ export function createHostSteps(
 ): HostSteps {
   // A run that Temporal has given up on goes on, so that a command keeps its network and an answer
   // is not lost. Its successor waits for it.
-  const inTurn = <T>(key: string, work: () => Promise<T>): Promise<T> =>
-    deps.turns.take(`operation ${key}`, work);
+  const inTurn = <T>(key: string, work: () => Promise<T>, superseded?: AbortSignal): Promise<T> =>
+    deps.turns.take(`operation ${key}`, work, superseded);
 
-  const run = (key: string, work: Work): Promise<Remaining> =>
-    inTurn(key, () => runStep(deps, key, leaving, work));
+  const run = (key: string, work: Work, superseded?: AbortSignal): Promise<Remaining> =>
+    inTurn(key, () => runStep(deps, key, leaving, work), superseded);
+
+  const latestAttempts = new Map<string, AbortController>();
+
+  /** An attempt that still waits for its turn gives way to the next, or retries would take every activity slot. */
+  async function asLatestAttempt<T>(work: (superseded: AbortSignal) => Promise<T>): Promise<T> {
+    const { workflowExecution, activityId } = Context.current().info;
+    const id = `${workflowExecution?.runId} ${activityId}`;
+    const attempt = new AbortController();
+    latestAttempts.get(id)?.abort(new Error('A later attempt has taken over this step'));
+    latestAttempts.set(id, attempt);
+    try {
+      return await attended(() => work(attempt.signal));
+    } finally {
+      if (latestAttempts.get(id) === attempt) latestAttempts.delete(id);
+    }
+  }
 
   /** The last step with work goes on to the end: a round trip through Temporal costs more than both that follow. */
   async function finish(key: string): Promise<Observation | undefined> {
@@ -155,15 +171,15 @@ export function createHostSteps(
   }
 
   const activity = (work: Work) => (key: string) =>
-    attended(async () => {
+    asLatestAttempt(async (superseded) => {
       try {
-        const remaining = await run(key, work);
+        const remaining = await run(key, work, superseded);
         return isDone(remaining) && work !== release
           ? { ...remaining, observation: await finish(key) }
           : remaining;
       } catch (error) {
         const progress = `Trying again: ${oneLine(messageOf(error), 400)}`;
-        if (leaving.aborted || error instanceof Moved) throw error;
+        if (leaving.aborted || error instanceof Moved || error === superseded.reason) throw error;
         deps.telemetry.stepFailed(key, error);
         await deps.ledger.transitions.reportProgress(key, progress).catch(logFailure('Reporting progress'));
         throw error;
