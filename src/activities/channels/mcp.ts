@@ -8,7 +8,8 @@ import {
 } from '@modelcontextprotocol/sdk/client/streamableHttp.js';
 import { McpError } from '@modelcontextprotocol/sdk/types.js';
 import type { McpPayload } from '../../shared/actions/mcp.js';
-import { WritError } from '../../shared/errors.js';
+import { logFailure } from '../../shared/background-failure.js';
+import { messageOf, WritError } from '../../shared/errors.js';
 import type { JsonObject } from '../../shared/json.js';
 import { limits } from '../../shared/limits.js';
 import type { TargetOf } from '../../shared/network/targets.js';
@@ -95,7 +96,10 @@ class Conversation {
   async end(): Promise<void> {
     this.#isOver = true;
     // A courtesy, which also gives a notice of cancellation time to leave.
-    await this.#transport.terminateSession().catch(() => {});
+    await this.#transport.terminateSession().catch((error) => {
+      // 404 says that the session has ended already.
+      if (statusOf(error) !== 404) logFailure('Ending an MCP session')(this.sending.quoted(messageOf(error)));
+    });
     await this.#client.close();
   }
 

@@ -1,4 +1,5 @@
 import { type BrowserPayload, onlyLooks } from '../../../shared/actions/browser.js';
+import { logFailure } from '../../../shared/background-failure.js';
 import { type Failure, hasCode, messageOf, WritError } from '../../../shared/errors.js';
 import { answerLost, cancelledBeforeStart, type Outcome } from '../../../shared/outcome.js';
 import { countOf, oneLine } from '../../../shared/text.js';
@@ -75,7 +76,10 @@ async function perform({ steps }: BrowserPayload, context: SandboxContext): Prom
   const isProbe = by === 'probe';
   await context.arm({ name: process.name });
   // A probe's end is no reason to lose the session, and each of its steps has a limit of its own.
-  if (!isProbe) signal.addEventListener('abort', () => kill().catch(() => {}), { signal: over.signal });
+  if (!isProbe)
+    signal.addEventListener('abort', () => kill().catch(logFailure('Killing a browser')), {
+      signal: over.signal,
+    });
   const sideTab = isProbe ? await session.sideTab() : undefined;
   const drive = new Drive(session, traffic, context, signal, sideTab);
   try {
@@ -92,7 +96,11 @@ async function perform({ steps }: BrowserPayload, context: SandboxContext): Prom
     const stop = stoppedFor ? stopFailure(stoppedFor) : await crashOf(session);
     const result = await drive.observe();
     const unsaved = stop ? undefined : await drive.unlessHung(save(session, profile));
-    if (traffic.lost) await drive.unlessHung(session.closeTabs()).catch(() => endBrowser(annex));
+    if (traffic.lost)
+      await drive.unlessHung(session.closeTabs()).catch((error) => {
+        drive.logCleanUp("Closing a browser's tabs")(error);
+        return endBrowser(annex);
+      });
     const outcome = conclude(traffic, drive.stepsDone, steps.length, stop ?? drive.failure);
     return {
       ...outcome,
@@ -104,14 +112,14 @@ async function perform({ steps }: BrowserPayload, context: SandboxContext): Prom
   } finally {
     over.abort();
     drive.stop();
-    await sideTab?.close().catch(() => {});
+    await sideTab?.close().catch(drive.logCleanUp("Closing a probe's tab"));
   }
 }
 
 /** Why the browser has ended by itself, if it has. */
 async function crashOf({ process: { attached } }: Session): Promise<Failure | undefined> {
   if (!attached.hasEnded()) return undefined;
-  const end = await attached.ended().catch(() => undefined);
+  const end = await attached.ended().catch(logFailure('Reading why a browser ended'));
   const reason = end?.kind === 'exited' && end.stoppedFor;
   if (reason && reason !== 'cancelled') return stopFailure(reason);
   return {

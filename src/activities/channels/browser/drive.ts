@@ -1,6 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Page } from 'playwright-core';
 import { type BrowserStep, kindOf } from '../../../shared/actions/browser.js';
+import { logFailure } from '../../../shared/background-failure.js';
 import { type Failure, messageOf, WritError } from '../../../shared/errors.js';
 import { type JsonObject, mapStrings } from '../../../shared/json.js';
 import { hostOf } from '../../../shared/network/rule.js';
@@ -68,13 +69,22 @@ export class Drive {
     }
     // Even after a failure: a write that is on its way decides the effect.
     await this.#watch.settle(this.traffic.events.length, QUIET_MS.atEnd, this.signal).catch(() => {});
-    await this.unlessHung(this.#passwords.clear()).catch(() => {});
+    await this.unlessHung(this.#passwords.clear()).catch(this.logCleanUp('Clearing passwords from a page'));
+  }
+
+  /** A `catch` handler for a clean-up inside the browser. A browser that is gone has nothing left to clean. */
+  logCleanUp(task: string): (error: unknown) => void {
+    return (error) => {
+      if (this.session.process.attached.hasEnded()) return;
+      // Playwright's further lines quote the page.
+      logFailure(task)(this.context.known.maskText(messageOf(error)).split('\n')[0]);
+    };
   }
 
   /** Ends the browser if the work takes far longer than it should, which makes the work fail. */
   async unlessHung<T>(work: Promise<T>, expectedMs = 0): Promise<T> {
     const timer = setTimeout(
-      () => endBrowser(this.session.annex).catch(() => {}),
+      () => endBrowser(this.session.annex).catch(logFailure('Ending a hung browser')),
       expectedMs + HANG_AFTER_MS,
     );
     return work.finally(() => clearTimeout(timer));

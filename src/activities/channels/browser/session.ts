@@ -1,4 +1,5 @@
 import type { Browser, BrowserContext, CDPSession, Dialog, Page } from 'playwright-core';
+import { logFailure } from '../../../shared/background-failure.js';
 import { sha256 } from '../../../shared/fingerprint.js';
 import type { LoginState } from '../../../shared/profile.js';
 import type { MountedProfile } from '../../environments/profile.js';
@@ -55,7 +56,9 @@ export class Session {
     const kept = sessions.get(id);
     if (running && kept?.process.name === running.name) return kept;
     // One that no longer answers is replaced, since its profile has the login.
-    const again = running && (await Session.#connect(annex, running, signal).catch(() => undefined));
+    const again =
+      running &&
+      (await Session.#connect(annex, running, signal).catch(logFailure('Reconnecting to a browser')));
     if (again) return again;
 
     await endBrowser(annex);

@@ -1,6 +1,7 @@
 import { EventEmitter, once } from 'node:events';
 import type { ConsoleMessage, Dialog, Page, Request, Response } from 'playwright-core';
 import type { BrowserStep } from '../../../shared/actions/browser.js';
+import { logFailure } from '../../../shared/background-failure.js';
 import type { JsonObject } from '../../../shared/json.js';
 import { limits } from '../../../shared/limits.js';
 import { poll } from '../../../shared/poll.js';
@@ -80,7 +81,7 @@ export class Watch {
       ({ guid, suggestedFilename: name, url }: { guid: string; url: string; suggestedFilename: string }) => {
         if (this.downloads.length < limits.downloads)
           this.downloads.push({ guid, name, url, state: 'inProgress' });
-        else devtools.send('Browser.cancelDownload', { guid }).catch(() => {});
+        else devtools.send('Browser.cancelDownload', { guid }).catch(logFailure('Cancelling a download'));
       },
     );
     this.#on(devtools, 'Browser.downloadProgress', ({ guid, state }: Download) => {

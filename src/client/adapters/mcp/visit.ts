@@ -1,4 +1,5 @@
 import { urisIn } from '../../../shared/artifact.js';
+import { logFailure } from '../../../shared/background-failure.js';
 import { WritError } from '../../../shared/errors.js';
 import { fingerprintOf } from '../../../shared/fingerprint.js';
 import { asJson, isObject, type JsonObject } from '../../../shared/json.js';
@@ -105,7 +106,9 @@ export class Visit {
     if (!id) {
       this.#created ??= this.#act(this.bounds.create).then(async (observation) => {
         // The session must keep hold of its environment, whatever becomes of the callback.
-        await this.bounds.onCreated?.(observation).catch(() => {});
+        await this.bounds
+          .onCreated?.(observation)
+          .catch(logFailure("Recording an MCP session's environment"));
         return observation;
       });
       const created = await this.#created.catch((error) => {
