@@ -53,7 +53,7 @@ async function installSystemPackages() {
   const missing = Object.entries(wanted).flatMap(([program, name]) => (has(program) ? [] : [name]));
   if (missing.length === 0) return;
 
-  const { installCommand, installLine } = await import('../dist/activities/sandboxes/install-hint.js');
+  const { installCommand, installLine } = await import('../dist/sandboxes/install-hint.js');
   const command = installCommand(missing);
   if (!isRoot || !command) {
     say(`${missing.join(', ')} missing. Run this, then try again:\n\n  ${installLine(missing)}\n`);
@@ -143,7 +143,7 @@ installModules();
 say('building');
 run(process.execPath, 'scripts/build.js');
 await installSystemPackages();
-const { ensureTemporal } = await import('../dist/workers/embedded/temporal-program.js');
+const { ensureTemporal } = await import('../dist/local/temporal-program.js');
 await ensureTemporal(say).catch((error) => {
   say(error.message);
   process.exit(1);

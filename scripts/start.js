@@ -1,6 +1,6 @@
 import { spawnSync } from 'node:child_process';
 import { resolve } from 'node:path';
-import { quote } from '../dist/shared/actions/command.js';
+import { quote } from '../dist/channels/command-fields.js';
 
 const writ = resolve('dist/cli/main.js');
 

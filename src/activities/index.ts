@@ -13,26 +13,26 @@ import {
   type SweepOrder,
 } from '../shared/temporal-names.js';
 import { oneLine } from '../shared/text.js';
-import { HOST_AWAY } from '../stores/ledger/evacuation.js';
-import { Moved } from '../stores/ledger/mover.js';
-import { observe } from '../stores/ledger/views.js';
+import { HOST_AWAY } from '../scheduling/host-failover.js';
+import { Moved } from '../stores/ledger/operations/row-updater.js';
+import { observe } from '../stores/ledger/operations/views.js';
 import { type Admission, admit } from './admit.js';
-import type { ControlDependencies, Dependencies } from './dependencies.js';
-import { tendEnvironment } from './environments/timer.js';
+import type { ControlDependencies, Dependencies } from '../operation/dependencies.js';
+import { tendEnvironment } from '../environments/timer.js';
 import { execute } from './execute.js';
 import { persist } from './persist.js';
-import { locate, type Whereabouts } from './placement.js';
+import { locate, type Whereabouts } from '../scheduling/placement.js';
 import { prepare } from './prepare.js';
 import { reconcile } from './reconcile.js';
 import { release } from './release.js';
-import { isDone, type Remaining } from './remaining.js';
+import { isDone, type Remaining } from '../operation/remaining.js';
 import { settle } from './settle.js';
-import { runStep, type Step } from './step.js';
+import { runStep, type Step } from '../operation/step.js';
 import { stop } from './stop.js';
 import { adoptOrphans, applyRetention, tidyHost, type Workflows } from './sweep.js';
 import { verify } from './verify.js';
 
-export type { Remaining } from './remaining.js';
+export type { Remaining } from '../operation/remaining.js';
 
 const HEARTBEAT_EVERY_MS = 1000;
 

@@ -12,12 +12,12 @@ import {
 } from '../shared/temporal-names.js';
 import { oneLine } from '../shared/text.js';
 import type { Artifacts } from '../stores/artifacts/artifacts.js';
-import { isHandedOver, type Operation } from '../stores/ledger/operation.js';
-import { LedgerUnavailable } from '../stores/ledger/outage.js';
-import type { Retention } from '../stores/ledger/retention.js';
-import { now, timeIn } from '../stores/ledger/tables.js';
-import type { Dependencies } from './dependencies.js';
-import { ANNEX, type SandboxProvider } from './sandboxes/provider.js';
+import { isHandedOver, type Operation } from '../stores/ledger/operations/operation.js';
+import { LedgerUnavailable } from '../stores/ledger/database/outage.js';
+import type { Retention } from '../stores/ledger/tenants/retention.js';
+import { now, timeIn } from '../stores/ledger/database/tables.js';
+import type { Dependencies } from '../operation/dependencies.js';
+import { ANNEX, type SandboxProvider } from '../sandboxes/provider.js';
 
 /** A report is a Temporal payload, whose size is limited. The log has every failure. */
 const FAILURES_LISTED = 20;

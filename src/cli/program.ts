@@ -1,9 +1,9 @@
 import { Command, Option } from 'commander';
 import { statuses } from '../shared/observation.js';
 import { json, lazily, remote, repeated, withSandboxFlags } from './declare.js';
-import { declareFitting } from './program-fitting.js';
+import { declareFitting } from './program-integrations.js';
 import { declareGovernance } from './program-governance.js';
-import { declareLasting } from './program-lasting.js';
+import { declareLasting } from './program-environments.js';
 import { version } from './version.js';
 
 export const program = new Command('writ')

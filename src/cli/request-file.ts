@@ -4,7 +4,7 @@ import { decodeText, parseDocument } from '../shared/document.js';
 import { messageOf, WritError } from '../shared/errors.js';
 import { isObject, type JsonObject } from '../shared/json.js';
 import { limits } from '../shared/limits.js';
-import { parseRequest } from '../shared/request.js';
+import { parseRequest } from '../request/request.js';
 import { upTo } from '../shared/streams.js';
 import { formatBytes } from '../shared/text.js';
 import type { CommonOptions } from './connect.js';

@@ -2,7 +2,7 @@ import type { KeyObject } from 'node:crypto';
 import { type Envelope, envelopeSchema, publicKeysIn } from '../shared/dsse.js';
 import { messageOf, WritError } from '../shared/errors.js';
 import { validate } from '../shared/validate.js';
-import { auditKeyOf } from '../workers/local-proof.js';
+import { auditKeyOf } from '../local/local-proof.js';
 import { type CommonOptions, connect } from './connect.js';
 import { readText } from './request-file.js';
 

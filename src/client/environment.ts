@@ -1,6 +1,6 @@
-import type { EnvironmentDraft, Payloads, RequestFields, RequestType } from '../shared/drafts.js';
-import type { EnvironmentView } from '../shared/lasting.js';
-import type { ObservationOf } from '../shared/results.js';
+import type { EnvironmentDraft, Payloads, RequestFields, RequestType } from '../request/drafts.js';
+import type { EnvironmentView } from '../request/persistent-environment.js';
+import type { ObservationOf } from './results.js';
 import { type ExecuteOptions, resultOf } from './execute.js';
 import { Files } from './files.js';
 import type { Writ } from './writ.js';

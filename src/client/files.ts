@@ -1,6 +1,6 @@
-import type { Payloads } from '../shared/drafts.js';
+import type { Payloads } from '../request/drafts.js';
 import { WritError } from '../shared/errors.js';
-import type { FileFacts, ObservationOf } from '../shared/results.js';
+import type { FileFacts, ObservationOf } from './results.js';
 import type { ActionOptions } from './environment.js';
 import { resultOf } from './execute.js';
 import type { Writ } from './writ.js';

@@ -4,13 +4,13 @@ import type { ApprovalListing } from '../shared/approval.js';
 import type { Quotas } from '../shared/placement.js';
 import type { CapabilityListing } from '../shared/record.js';
 import type { Prices } from '../shared/report.js';
-import type { TicketOrder } from '../shared/request.js';
+import type { TicketOrder } from '../request/request.js';
 import type { TicketClaims } from '../shared/ticket.js';
 import type { Artifacts } from '../stores/artifacts/artifacts.js';
-import type { Notary } from '../stores/audit/notary.js';
+import type { Notary } from '../stores/audit/signer.js';
 import type { Ledger } from '../stores/ledger/ledger.js';
-import type { Operation } from '../stores/ledger/operation.js';
-import type { Caller } from '../stores/ledger/tokens.js';
+import type { Operation } from '../stores/ledger/operations/operation.js';
+import type { Caller } from '../stores/ledger/access/tokens.js';
 import type { Secrets } from '../stores/secrets.js';
 import type { Engine } from './engine.js';
 

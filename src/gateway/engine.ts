@@ -20,7 +20,7 @@ import {
   type SweepReport,
   type WorkflowRun,
 } from '../shared/temporal-names.js';
-import type { Operation } from '../stores/ledger/operation.js';
+import type { Operation } from '../stores/ledger/operations/operation.js';
 
 const ANSWER_WITHIN_MS = 10_000;
 const PROBE_WITHIN_MS = 2000;

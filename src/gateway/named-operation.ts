@@ -1,9 +1,9 @@
 import { WritError } from '../shared/errors.js';
 import type { Observation } from '../shared/observation.js';
-import type { WaitOptions } from '../stores/ledger/changes.js';
-import type { Operation } from '../stores/ledger/operation.js';
-import type { Operations } from '../stores/ledger/operations.js';
-import { asAnswerTo, observe } from '../stores/ledger/views.js';
+import type { WaitOptions } from '../stores/ledger/database/changes.js';
+import type { Operation } from '../stores/ledger/operations/operation.js';
+import type { Operations } from '../stores/ledger/operations/operations.js';
+import { asAnswerTo, observe } from '../stores/ledger/operations/views.js';
 import type { ApiContext } from './context.js';
 
 const idOf = (context: ApiContext): string => context.req.param('id') ?? '';

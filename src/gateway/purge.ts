@@ -4,10 +4,10 @@ import type { Host } from '../shared/placement.js';
 import { isSubmissionOf } from '../shared/temporal-names.js';
 import { PURGE_TYPE, type PurgeList } from '../shared/tenant-data.js';
 import { countOf } from '../shared/text.js';
-import { LIVE } from '../stores/ledger/lasting-environment.js';
+import { LIVE } from '../stores/ledger/environments/persistent-environment.js';
 import type { Ledger } from '../stores/ledger/ledger.js';
-import { retryThroughOutage } from '../stores/ledger/outage.js';
-import { actorOf, type Caller } from '../stores/ledger/tokens.js';
+import { retryThroughOutage } from '../stores/ledger/database/outage.js';
+import { actorOf, type Caller } from '../stores/ledger/access/tokens.js';
 import type { GatewayDependencies } from './context.js';
 import { passOnCancel } from './stopping.js';
 

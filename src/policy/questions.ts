@@ -1,11 +1,11 @@
-import { type Action, aimOf, needsOfAction } from '../shared/actions/index.js';
-import { statementsOf } from '../shared/actions/sql.js';
-import { commandLineOf } from '../shared/actions/ssh.js';
-import { checksOf, isLasting, needsOf } from '../shared/needs.js';
+import { type Action, aimOf, needsOfAction } from '../channels/actions.js';
+import { statementsOf } from '../channels/sql/action.js';
+import { commandLineOf } from '../channels/ssh/action.js';
+import { checksOf, isLasting, needsOf } from '../request/needs.js';
 import { canonicalPath } from '../shared/network/path-pattern.js';
-import { grantOf, grantsOf, reachOf, unite } from '../shared/network/reach.js';
+import { grantOf, grantsOf, reachOf, unite } from '../request/network-access.js';
 import type { Targets } from '../shared/network/targets.js';
-import type { ExecutionRequest } from '../shared/request.js';
+import type { ExecutionRequest } from '../request/request.js';
 import type { Grant } from '../shared/ticket.js';
 
 /** One thing that a request would do, at one target. */

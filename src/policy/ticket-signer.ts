@@ -1,7 +1,7 @@
 import { generateKeyPairSync, randomUUID } from 'node:crypto';
 import { type JWK, SignJWT } from 'jose';
 import { TICKET_TYPE } from '../shared/ticket.js';
-import type { TicketKeys } from '../stores/ledger/ticket-keys.js';
+import type { TicketKeys } from '../stores/ledger/access/ticket-keys.js';
 import { readOrCreateState, writeState } from '../stores/private-file.js';
 
 function generateKey(): JWK {

@@ -1,5 +1,5 @@
 import { createHmac } from 'node:crypto';
-import type { Approvals } from '../stores/ledger/approvals.js';
+import type { Approvals } from '../stores/ledger/access/approvals.js';
 
 const ANSWER_WITHIN_MS = 5000;
 const LONGEST_PAUSE_MS = 300_000;

@@ -1,4 +1,4 @@
-import { type Environment, type Isolation, isolations } from './environment.js';
+import { type Environment, type Isolation, isolations } from '../request/environment.js';
 import { ownValue } from './json.js';
 
 /** What one of a host's providers can give. */

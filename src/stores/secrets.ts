@@ -4,7 +4,7 @@ import { WritError } from '../shared/errors.js';
 import type { LoginState, ProfileAddress } from '../shared/profile.js';
 import type { Identity } from '../shared/record.js';
 import type { SecretListing } from '../shared/secrets/template.js';
-import { type Database, now } from './ledger/tables.js';
+import { type Database, now } from './ledger/database/tables.js';
 import { readOrCreateState } from './private-file.js';
 
 /** The format of a sealed value: a JWE whose protected header says whose it is. */

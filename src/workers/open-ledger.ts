@@ -1,11 +1,11 @@
 import { existsSync, renameSync } from 'node:fs';
 import { WritError } from '../shared/errors.js';
 import { type Ledger, openLedger } from '../stores/ledger/ledger.js';
-import { copyLedger } from '../stores/ledger/move-out.js';
-import { checkpointSqlite, openSqlite } from '../stores/ledger/sqlite.js';
-import type { Database } from '../stores/ledger/tables.js';
-import type { Config } from './config.js';
-import { type Home, installationOf } from './home.js';
+import { copyLedger } from '../stores/ledger/database/copy-ledger.js';
+import { checkpointSqlite, openSqlite } from '../stores/ledger/database/sqlite.js';
+import type { Database } from '../stores/ledger/database/tables.js';
+import type { Config } from '../config/config.js';
+import { type Home, installationOf } from '../config/home.js';
 
 export interface OpenLedger {
   database: Database;
@@ -39,7 +39,7 @@ export async function openConfiguredLedger(
       `This home's ledger was moved to PostgreSQL. Set ledger.postgres again, or use a new WRIT_HOME.`,
     );
   if (!postgres) return openOwn(home);
-  const { openPostgres, PostgresBroadcast } = await import('../stores/ledger/postgres.js');
+  const { openPostgres, PostgresBroadcast } = await import('../stores/ledger/database/postgres.js');
   const database = openPostgres(postgres, connections);
   const ledger = await openLedger(database, new PostgresBroadcast(postgres));
   if (existsSync(home.ledger)) await moveIn(home, database, ledger);

@@ -2,7 +2,7 @@ import { ActivityNotFoundError, type Client, WorkflowNotFoundError } from '@temp
 import { ApplicationFailure } from '@temporalio/common';
 import pLimit from 'p-limit';
 import { reconciliationId } from '../shared/temporal-names.js';
-import type { Operation } from '../stores/ledger/operation.js';
+import type { Operation } from '../stores/ledger/operations/operation.js';
 import type { RoleContext } from './roles/role.js';
 
 export const RETRY_AWAY_EVERY_MS = 2000;

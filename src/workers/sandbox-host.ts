@@ -1,9 +1,9 @@
 import { existsSync, realpathSync } from 'node:fs';
 import { homedir } from 'node:os';
 import { dirname, join } from 'node:path';
-import { SandboxHost } from '../activities/sandboxes/sandbox-host.js';
-import type { Config } from './config.js';
-import type { Home } from './home.js';
+import { SandboxHost } from '../sandboxes/sandbox-host.js';
+import type { Config } from '../config/config.js';
+import type { Home } from '../config/home.js';
 
 /** This machine's providers, as configured. A new provider is one more entry here. */
 export function createSandboxHost(
@@ -24,7 +24,7 @@ export function createSandboxHost(
     preference: provider === 'auto' ? automatic : [provider],
     providers: {
       async bubblewrap() {
-        const { BubblewrapProvider } = await import('../activities/sandboxes/bubblewrap/provider.js');
+        const { BubblewrapProvider } = await import('../sandboxes/bubblewrap/provider.js');
         const keyFolders = new Set([secrets, audit, temporal].map(({ keyFile }) => dirname(keyFile)));
         const hide = [home.root, homedir(), artifacts.folder ?? home.artifacts, ...keyFolders];
         // Chromium needs the files beside it.
@@ -34,7 +34,7 @@ export function createSandboxHost(
         return new BubblewrapProvider({ ...common('bubblewrap'), ...sandbox.bubblewrap, expose, hide });
       },
       async docker() {
-        const { PinnedDockerProvider } = await import('../activities/sandboxes/docker/pinned-provider.js');
+        const { PinnedDockerProvider } = await import('../sandboxes/docker/pinned-provider.js');
         return new PinnedDockerProvider({ ...common('docker'), ...sandbox.docker });
       },
     },

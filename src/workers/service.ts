@@ -1,5 +1,5 @@
 import { once, setMaxListeners } from 'node:events';
-import type { ControlDependencies } from '../activities/dependencies.js';
+import type { ControlDependencies } from '../operation/dependencies.js';
 import { createHostSteps } from '../activities/index.js';
 import { Engine } from '../gateway/engine.js';
 import { type Fault, noFaults } from '../shared/faults.js';

@@ -7,8 +7,8 @@ import { DefaultLogger, NativeConnection, type NativeConnectionOptions, Runtime 
 import type { Logger } from 'pino';
 import { messageOf, WritError } from '../shared/errors.js';
 import { HistoryCodec, historyKeyIn } from '../stores/history-codec.js';
-import type { Config } from './config.js';
-import { NAMESPACE } from './embedded/plan.js';
+import type { Config } from '../config/config.js';
+import { NAMESPACE } from '../local/plan.js';
 
 const TRY_AGAIN_MS = 100;
 

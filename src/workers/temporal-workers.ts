@@ -1,7 +1,7 @@
 import { readFileSync } from 'node:fs';
 import { createRequire } from 'node:module';
 import { Worker, type WorkerOptions } from '@temporalio/worker';
-import type { ControlDependencies, Dependencies } from '../activities/dependencies.js';
+import type { ControlDependencies, Dependencies } from '../operation/dependencies.js';
 import { createControlActivities, createKillActivities, type HostSteps } from '../activities/index.js';
 import type { Workflows } from '../activities/sweep.js';
 import { CONTROL_QUEUE, hostQueue, killQueue } from '../shared/temporal-names.js';

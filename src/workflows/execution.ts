@@ -12,7 +12,7 @@ import { forwardCancel, withCancel } from './cancel.js';
 import { label, labelEnd, labelsOfDoubt } from './labels.js';
 import { reconciliation } from './reconciliation.js';
 import { advance, awaitOutcome, conclude, local } from './steps.js';
-import { followMoves } from './whereabouts.js';
+import { followMoves } from './placement.js';
 
 /** One operation, from request to Observation. The input is a request, or the gateway's reference to one. */
 export function execution(input: unknown): Promise<Observation> {

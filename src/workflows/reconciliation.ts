@@ -14,7 +14,7 @@ import { LOOK_SIGNAL, type OperationReference, RESOLVE_UPDATE } from '../shared/
 import { forwardCancel, withCancel } from './cancel.js';
 import { labelEnd } from './labels.js';
 import { advance, awaitOutcome, conclude, local, onHost } from './steps.js';
-import { followMoves } from './whereabouts.js';
+import { followMoves } from './placement.js';
 
 /**
  * Sees an operation through from wherever the ledger says it is: one in doubt, or one whose own

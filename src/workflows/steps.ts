@@ -11,7 +11,7 @@ import {
 import type { ControlActivities, HostActivities, KillActivities, Remaining } from '../activities/index.js';
 import type { Observation } from '../shared/observation.js';
 import { hostQueue, killQueue, MOVED_SIGNAL, type OperationReference } from '../shared/temporal-names.js';
-import { awaitMove, suspectMove, takeSuspicion, untilMoved } from './whereabouts.js';
+import { awaitMove, suspectMove, takeSuspicion, untilMoved } from './placement.js';
 
 /** For ever: the ledger makes every step safe to repeat, and giving up would strand a sandbox. */
 const retry = { initialInterval: '200ms', maximumInterval: '3s' } as const;

@@ -3,7 +3,7 @@ import { mkdirSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { gzipSync } from 'node:zlib';
 import { expect, test } from 'vitest';
-import { packFiles } from '../../dist/activities/sandboxes/transfer.js';
+import { packFiles } from '../../dist/sandboxes/transfer.js';
 import { isRoot, mustRun, run } from '../support/processes.js';
 import { onEveryProvider } from '../support/setups.js';
 import { files, shell, workspace } from '../support/stack.js';

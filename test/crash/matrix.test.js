@@ -3,7 +3,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { beforeAll, describe, expect, test } from 'vitest';
 import { faultPoints } from '../../dist/shared/faults.js';
 import { reconciliationId } from '../../dist/shared/temporal-names.js';
-import { openSqlite } from '../../dist/stores/ledger/sqlite.js';
+import { openSqlite } from '../../dist/stores/ledger/database/sqlite.js';
 import { emptyLogOf } from '../../dist/stores/sqlite-copy.js';
 import { eventually } from '../support/processes.js';
 import { describeUnless, useStack } from '../support/setups.js';

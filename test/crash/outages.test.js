@@ -6,8 +6,8 @@ import { DefaultLogger, NativeConnection, Runtime, Worker } from '@temporalio/wo
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from 'vitest';
 import { hostQueue } from '../../dist/shared/temporal-names.js';
 import { openLedger } from '../../dist/stores/ledger/ledger.js';
-import { openSqlite } from '../../dist/stores/ledger/sqlite.js';
-import { freePort } from '../../dist/workers/embedded/ports.js';
+import { openSqlite } from '../../dist/stores/ledger/database/sqlite.js';
+import { freePort } from '../../dist/local/ports.js';
 import { Cluster, clusterObstacle } from '../support/cluster.js';
 import { background, useEnvironments } from '../support/environments.js';
 import { eventually, processesWith, temporaryFolder, uniqueSeconds } from '../support/processes.js';

@@ -6,7 +6,7 @@ import { chromium } from 'playwright-core';
 import { beforeAll, describe, expect, onTestFinished, test } from 'vitest';
 import which from 'which';
 import { Writ } from '../../dist/client/index.js';
-import { freePort } from '../../dist/workers/embedded/ports.js';
+import { freePort } from '../../dist/local/ports.js';
 import { startHolds } from '../crash/support/holds.js';
 import { onLoopback } from '../support/network/sites.js';
 import { allowing } from '../support/network/world.js';

@@ -1,7 +1,7 @@
 import { cpSync, existsSync, mkdirSync, readdirSync, rmSync, writeFileSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 import { afterAll, beforeAll, expect, onTestFinished, test } from 'vitest';
-import { findTemporal } from '../../dist/workers/embedded/temporal-program.js';
+import { findTemporal } from '../../dist/local/temporal-program.js';
 import { LTS_BIN, ltsObstacle, mustRun, ROOT, temporaryFolder } from '../support/processes.js';
 import { describeUnless } from '../support/setups.js';
 import { Stack } from '../support/stack.js';

@@ -4,7 +4,7 @@ import { join } from 'node:path';
 import { json } from 'node:stream/consumers';
 import { afterAll, afterEach, beforeAll, expect, test } from 'vitest';
 import { parse } from 'yaml';
-import { freePort } from '../../dist/workers/embedded/ports.js';
+import { freePort } from '../../dist/local/ports.js';
 import { startHolds } from '../crash/support/holds.js';
 import { makeCertificates, onLoopback } from '../support/network/sites.js';
 import { eventually, ROOT, temporaryFolder } from '../support/processes.js';

@@ -2,8 +2,8 @@ import { cpSync, existsSync, readFileSync, rmSync, statSync } from 'node:fs';
 import { join } from 'node:path';
 import { afterAll, afterEach, beforeAll, expect, test, vi } from 'vitest';
 import { parse } from 'yaml';
-import { loadConfig } from '../../dist/workers/config.js';
-import { locateHome } from '../../dist/workers/home.js';
+import { loadConfig } from '../../dist/config/config.js';
+import { locateHome } from '../../dist/config/home.js';
 import { findServer, mustRun, ROOT, run, serverObstacle, temporaryFolder } from '../support/processes.js';
 import { describeUnless } from '../support/setups.js';
 

@@ -1,6 +1,6 @@
 import { randomBytes } from 'node:crypto';
 import { expect, inject, test } from 'vitest';
-import { ensureImage } from '../../dist/activities/sandboxes/docker/images.js';
+import { ensureImage } from '../../dist/sandboxes/docker/images.js';
 import {
   BARE_IMAGE,
   dockerAt,

@@ -2,8 +2,8 @@ import { chownSync, existsSync, readdirSync, statSync } from 'node:fs';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { afterEach, describe, expect, inject, test } from 'vitest';
-import { Holder } from '../../dist/activities/sandboxes/bubblewrap/holder.js';
-import { POD_ROOT } from '../../dist/activities/sandboxes/bubblewrap/root-view.js';
+import { Holder } from '../../dist/sandboxes/bubblewrap/holder.js';
+import { POD_ROOT } from '../../dist/sandboxes/bubblewrap/root-view.js';
 import { dockerObstacle, dockerSettings } from '../support/docker-engine.js';
 import { background, toProcess, useEnvironments } from '../support/environments.js';
 import { eventually, mustRun, processesWith, uniqueSeconds } from '../support/processes.js';
@@ -157,7 +157,7 @@ describeUnless(smallDiskObstacle, "the host's disk", () => {
         live,
         readdirSync(live).find((name) => new Holder(join(live, name)).pid()),
       );
-      const module = new URL('../../dist/activities/sandboxes/bubblewrap/disk-image.js', import.meta.url);
+      const module = new URL('../../dist/sandboxes/bubblewrap/disk-image.js', import.meta.url);
       const script = `const image = new (await import('${module}')).DiskImage('${folder}');
         console.log(image.usage() !== undefined, image.countsLostWrites(), image.hasLostWrites())`;
       const hidden = [

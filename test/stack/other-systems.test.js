@@ -3,8 +3,8 @@ import { mkdirSync, readFileSync, realpathSync, rmSync, symlinkSync, writeFileSy
 import { join } from 'node:path';
 import { afterAll, expect, test } from 'vitest';
 import which from 'which';
-import { UTILITIES } from '../../dist/activities/sandboxes/bubblewrap/toolchains.js';
-import { diagnoseBrowser } from '../../dist/workers/diagnose-browser.js';
+import { UTILITIES } from '../../dist/sandboxes/bubblewrap/toolchains.js';
+import { diagnoseBrowser } from '../../dist/local/doctor/diagnose-browser.js';
 import { isRoot, mustRun, ROOT, temporaryFolder } from '../support/processes.js';
 import { describeUnless } from '../support/setups.js';
 
@@ -25,9 +25,9 @@ async function withPrograms(replacements, body, env) {
   );
   const script = `
     import { readFileSync } from 'node:fs';
-    import { BubblewrapProvider } from '${ROOT}dist/activities/sandboxes/bubblewrap/provider.js';
-    import { contentOf } from '${ROOT}dist/activities/sandboxes/launcher.js';
-    import { budgetSchema } from '${ROOT}dist/shared/environment.js';
+    import { BubblewrapProvider } from '${ROOT}dist/sandboxes/bubblewrap/provider.js';
+    import { contentOf } from '${ROOT}dist/sandboxes/launcher.js';
+    import { budgetSchema } from '${ROOT}dist/request/environment.js';
     const provider = new BubblewrapProvider({ stateFolder: '${folder}/state', maxOutputMb: 16, hostUid: 65533, expose: [], hide: [] });
     const id = crypto.randomUUID();
     const create = () => provider.create(id, { budget: budgetSchema.parse({}) });

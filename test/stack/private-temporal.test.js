@@ -5,7 +5,7 @@ import { join } from 'node:path';
 import { chromium } from 'playwright-core';
 import { afterAll, beforeAll, describe, expect, test } from 'vitest';
 import which from 'which';
-import { BROWSER_BLOCKED_PORTS } from '../../dist/workers/embedded/temporal-server.js';
+import { BROWSER_BLOCKED_PORTS } from '../../dist/local/temporal-server.js';
 import { listenersOf } from '../support/listeners.js';
 import { isRoot, run } from '../support/processes.js';
 import { describeUnless, useStack } from '../support/setups.js';

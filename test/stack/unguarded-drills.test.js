@@ -1,7 +1,7 @@
 import { cpSync, mkdirSync, readFileSync, rmSync, symlinkSync, writeFileSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 import { describe, expect, onTestFinished, test } from 'vitest';
-import { findTemporal } from '../../dist/workers/embedded/temporal-program.js';
+import { findTemporal } from '../../dist/local/temporal-program.js';
 import { ROOT, run, temporaryFolder } from '../support/processes.js';
 
 /** For each drill: a file of the build, the guard in it, what takes its place in a copy, and what the drill then says. */
@@ -82,7 +82,7 @@ describe('with its guard taken out of a copy of the build', () => {
     patch(join(copy, 'dist', file), guard, instead);
     // A sweep that could cover for the guard would now do so every time, and not once in a while.
     patch(
-      join(copy, 'dist/workers/config.js'),
+      join(copy, 'dist/config/config.js'),
       'every: duration.default(60_000)',
       'every: duration.default(1000)',
     );

@@ -1,7 +1,7 @@
 import { rmSync } from 'node:fs';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { afterAll, expect, test } from 'vitest';
-import { PackageCache } from '../../dist/activities/egress/packages/cache.js';
+import { PackageCache } from '../../dist/egress/packages/cache.js';
 import { digest } from '../support/network/registries.js';
 import { temporaryFolder } from '../support/processes.js';
 

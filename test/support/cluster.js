@@ -1,7 +1,7 @@
 import { readFileSync, rmSync } from 'node:fs';
 import { join } from 'node:path';
-import { freePort, isListening } from '../../dist/workers/embedded/ports.js';
-import { findTemporal } from '../../dist/workers/embedded/temporal-program.js';
+import { freePort, isListening } from '../../dist/local/ports.js';
+import { findTemporal } from '../../dist/local/temporal-program.js';
 import { eventually, isRoot, ROOT, startServer, temporaryFolder } from './processes.js';
 import { seaweedObstacle, startSeaweed } from './seaweed.js';
 import { Stack } from './stack.js';

@@ -1,7 +1,7 @@
 import { mkdirSync, rmSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { CreateBucketCommand, ListObjectsV2Command, PutObjectCommand, S3Client } from '@aws-sdk/client-s3';
-import { freePort, isFree } from '../../dist/workers/embedded/ports.js';
+import { freePort, isFree } from '../../dist/local/ports.js';
 import { eventually, findServer, serverObstacle, startServer, temporaryFolder } from './processes.js';
 
 export const seaweedObstacle = () => serverObstacle('seaweedfs', 'weed');

@@ -4,7 +4,7 @@ import { chmodSync, chownSync, existsSync, mkdirSync, readdirSync, rmSync, write
 import { dirname, join } from 'node:path';
 import { buffer } from 'node:stream/consumers';
 import { WritClient } from '../../dist/client/client.js';
-import { findTemporal } from '../../dist/workers/embedded/temporal-program.js';
+import { findTemporal } from '../../dist/local/temporal-program.js';
 import { eventually, mustRun, ROOT, run, temporaryFolder } from './processes.js';
 import { SmallDisk } from './small-disk.js';
 

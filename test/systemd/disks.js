@@ -2,7 +2,7 @@
 import { createHash } from 'node:crypto';
 import { cpSync, existsSync, mkdirSync, readFileSync, realpathSync, renameSync, rmSync } from 'node:fs';
 import { join } from 'node:path';
-import { findTemporal } from '../../dist/workers/embedded/temporal-program.js';
+import { findTemporal } from '../../dist/local/temporal-program.js';
 import { mustRun, ROOT } from '../support/processes.js';
 
 const CACHE = join(ROOT, '.tools/systemd-guest');

@@ -2,7 +2,7 @@ import { once } from 'node:events';
 import { createServer } from 'node:net';
 import { join } from 'node:path';
 import { createInterface } from 'node:readline';
-import { quote } from '../../dist/shared/actions/command.js';
+import { quote } from '../../dist/channels/command-fields.js';
 import { startServer } from '../support/processes.js';
 
 const END = 'end-of-command';

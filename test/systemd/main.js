@@ -3,7 +3,7 @@
 import { mkdirSync, rmSync } from 'node:fs';
 import { join } from 'node:path';
 import which from 'which';
-import { installLine } from '../../dist/activities/sandboxes/install-hint.js';
+import { installLine } from '../../dist/sandboxes/install-hint.js';
 import { isRoot, temporaryFolder } from '../support/processes.js';
 import { buildDisks } from './disks.js';
 import { bootGuest } from './guest.js';

@@ -1,7 +1,7 @@
 import assert from 'node:assert/strict';
 import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
-import { quote } from '../../dist/shared/actions/command.js';
+import { quote } from '../../dist/channels/command-fields.js';
 import { MiB } from '../../dist/shared/limits.js';
 import { ROOT } from '../support/processes.js';
 

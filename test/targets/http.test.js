@@ -3,7 +3,7 @@ import { rmSync } from 'node:fs';
 import { Readable } from 'node:stream';
 import { gzipSync } from 'node:zlib';
 import { afterAll, beforeAll, describe, expect, test } from 'vitest';
-import { freePort } from '../../dist/workers/embedded/ports.js';
+import { freePort } from '../../dist/local/ports.js';
 import { startNameServer } from '../support/network/name-server.js';
 import { makeCertificates, startSite } from '../support/network/sites.js';
 import { newSecret, secretNamed } from '../support/network/world.js';

@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest';
-import { capabilitySchema } from '../../dist/shared/capabilities.js';
+import { capabilitySchema } from '../../dist/request/capabilities.js';
 import { validate } from '../../dist/shared/validate.js';
 
 const text = { type: 'string' };

@@ -8,10 +8,10 @@ import {
   findCgroupParent,
   joinFiles,
   readCgroup,
-} from '../../dist/activities/sandboxes/bubblewrap/cgroups.js';
-import { weakerLimits } from '../../dist/activities/sandboxes/bubblewrap/host.js';
-import { cgroupFor, planLimits } from '../../dist/activities/sandboxes/bubblewrap/limit-plan.js';
-import { budgetSchema } from '../../dist/shared/environment.js';
+} from '../../dist/sandboxes/bubblewrap/cgroups.js';
+import { weakerLimits } from '../../dist/sandboxes/bubblewrap/host.js';
+import { cgroupFor, planLimits } from '../../dist/sandboxes/bubblewrap/limit-plan.js';
+import { budgetSchema } from '../../dist/request/environment.js';
 import { temporaryFolder } from '../support/processes.js';
 
 const root = temporaryFolder('cgroup');

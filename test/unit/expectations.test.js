@@ -1,6 +1,6 @@
 import { expect, test } from 'vitest';
-import { compare } from '../../dist/shared/expectations.js';
-import { fillAction, fillExpectations } from '../../dist/shared/placeholders.js';
+import { compare } from '../../dist/operation/checks/expectations.js';
+import { fillAction, fillExpectations } from '../../dist/request/placeholders.js';
 
 const result = {
   n: 1,

@@ -1,7 +1,7 @@
 import { Readable } from 'node:stream';
 import { text } from 'node:stream/consumers';
 import { expect, test } from 'vitest';
-import { withExactIntegers } from '../../dist/activities/channels/mcp-integers.js';
+import { withExactIntegers } from '../../dist/channels/mcp/integers.js';
 
 test('an MCP event stream keeps large integers and all else, wherever its chunks are cut', async () => {
   const events = (id) =>

@@ -3,7 +3,7 @@ import { once } from 'node:events';
 import { connect, createServer } from 'node:net';
 import { expect, onTestFinished, test } from 'vitest';
 import { isRunning } from '../../dist/stores/process-identity.js';
-import { peerUid } from '../../dist/workers/embedded/tcp-table.js';
+import { peerUid } from '../../dist/local/tcp-table.js';
 
 test.each(['linux', 'darwin'])(
   'on %s, a pid that another program has now is not taken for ours',

@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest';
-import { asTyped } from '../../dist/activities/sandboxes/launcher.js';
+import { asTyped } from '../../dist/sandboxes/launcher.js';
 
 test.each([
   ['a shell that has not become its program yet', ['/usr/bin/bash -c sleep 9']],

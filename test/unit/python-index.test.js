@@ -1,7 +1,7 @@
 import { mkdirSync, rmSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, onTestFinished, test, vi } from 'vitest';
-import { Mirrors } from '../../dist/activities/egress/packages/mirrors.js';
+import { Mirrors } from '../../dist/egress/packages/mirrors.js';
 import { temporaryFolder } from '../support/processes.js';
 
 test("a host without pip takes the Python index from pip's variable or file, less its login", async () => {

@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest';
-import { Seating } from '../../dist/shared/seating.js';
+import { Seating } from '../../dist/scheduling/scheduler.js';
 
 const host = (id) => ({ id, state: 'up', slots: 100, offers: [] });
 const ago = (ms) => new Date(Date.now() - ms).toISOString();

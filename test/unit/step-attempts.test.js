@@ -1,7 +1,7 @@
 import { MockActivityEnvironment } from '@temporalio/testing';
 import { expect, test } from 'vitest';
 import { createHostSteps } from '../../dist/activities/index.js';
-import { Turns } from '../../dist/shared/turns.js';
+import { Turns } from '../../dist/shared/keyed-mutex.js';
 
 test('of the retries that wait behind a running step, only the latest holds an activity slot', async () => {
   let answer;

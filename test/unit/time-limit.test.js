@@ -4,7 +4,7 @@ import { mustRun, ROOT } from '../support/processes.js';
 
 test('a time limit still fires after a garbage collection', async () => {
   const script = `
-    import { timeLimit } from ${JSON.stringify(join(ROOT, 'dist/activities/channels/time-limit.js'))};
+    import { timeLimit } from ${JSON.stringify(join(ROOT, 'dist/channels/common/time-limit.js'))};
     const limit = timeLimit(200, new AbortController().signal);
     setImmediate(gc);
     setTimeout(() => console.log(limit.aborted), 400);`;

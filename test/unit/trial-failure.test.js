@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest';
-import { explainTrialFailure } from '../../dist/activities/sandboxes/bubblewrap/host.js';
+import { explainTrialFailure } from '../../dist/sandboxes/bubblewrap/host.js';
 
 const APPARMOR = 'kernel.apparmor_restrict_unprivileged_userns';
 const ubuntu = (name) => (name === APPARMOR ? '1' : undefined);

@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest';
-import { writeIdentityOf } from '../../dist/activities/egress/write-identity.js';
+import { writeIdentityOf } from '../../dist/egress/write-identity.js';
 
 const FORM = 'application/x-www-form-urlencoded';
 const identityOf = ({ url = 'http://shop.test/orders', body = '', ...more }) =>

@@ -1,5 +1,5 @@
-import { stopStack } from '../../workers/embedded/stack.js';
-import { locateHome } from '../../workers/home.js';
+import { stopStack } from '../../local/stack.js';
+import { locateHome } from '../../config/home.js';
 import { printLines } from '../print.js';
 
 export async function down(): Promise<void> {

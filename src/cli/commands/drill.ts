@@ -3,8 +3,8 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { Writ } from '../../client/writ.js';
 import { messageOf, WritError } from '../../shared/errors.js';
 import { oneLine } from '../../shared/text.js';
-import { Twin } from '../../workers/embedded/twin.js';
-import { locateHome } from '../../workers/home.js';
+import { Twin } from '../../local/test-stack.js';
+import { locateHome } from '../../config/home.js';
 import { diskFill, foreignProfile, forkStorm, hostFileRead } from '../drills/boundary.js';
 import { longSilentJob, processAfterCancel, provisioningFailure, storeOutage } from '../drills/lifecycle.js';
 import {

@@ -5,7 +5,7 @@ import { listen } from '../../client/adapters/mcp/http.js';
 import { type McpSettings, serveSession } from '../../client/adapters/mcp/server.js';
 import { messageOf } from '../../shared/errors.js';
 import { asJson } from '../../shared/json.js';
-import { routeFields } from '../../shared/request.js';
+import { routeFields } from '../../request/request.js';
 import { recordCreation } from '../copy/baseline.js';
 import { printLines } from '../print.js';
 import { draftOf } from '../sandbox-draft.js';

@@ -1,5 +1,5 @@
-import { loadConfig } from '../../workers/config.js';
-import { locateHome } from '../../workers/home.js';
+import { loadConfig } from '../../config/config.js';
+import { locateHome } from '../../config/home.js';
 import { type TrialResult, tryPolicy } from '../../workers/policy-trial.js';
 import type { CommonOptions } from '../connect.js';
 import { printJson, printLines, wantsJson } from '../print.js';

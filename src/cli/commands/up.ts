@@ -1,4 +1,4 @@
-import { locateHome } from '../../workers/home.js';
+import { locateHome } from '../../config/home.js';
 import { printLines } from '../print.js';
 import { startWithNotices } from '../start-stack.js';
 import { describeStack } from './status.js';

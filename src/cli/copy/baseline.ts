@@ -1,5 +1,5 @@
 import type { WritClient } from '../../client/client.js';
-import type { EnvironmentView } from '../../shared/lasting.js';
+import type { EnvironmentView } from '../../request/persistent-environment.js';
 import type { Observation } from '../../shared/observation.js';
 import { extendRecords, readRecord } from './records.js';
 

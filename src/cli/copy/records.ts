@@ -3,7 +3,7 @@ import { mkdirSync, readdirSync, readFileSync, renameSync, rmSync, statSync, wri
 import { join } from 'node:path';
 import { hasErrno, messageOf } from '../../shared/errors.js';
 import { sha256 } from '../../shared/fingerprint.js';
-import { locateHome } from '../../workers/home.js';
+import { locateHome } from '../../config/home.js';
 import { printLines } from '../print.js';
 
 // The records of what was copied, kept in the home of the machine that runs the command. They only ever

@@ -3,8 +3,8 @@ import { chmodSync, mkdtempSync, rmSync, writeFileSync } from 'node:fs';
 import { homedir, tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { Writ } from '../../client/writ.js';
-import { quote } from '../../shared/actions/command.js';
-import { isWritable } from '../../workers/home.js';
+import { quote } from '../../channels/command-fields.js';
+import { isWritable } from '../../config/home.js';
 import { type Drill, demand, printed, run } from './range.js';
 
 const STORM = { pids: 32, forks: 200 };

@@ -1,4 +1,4 @@
-import { refusalOf } from '../../workers/embedded/twin.js';
+import { refusalOf } from '../../local/test-stack.js';
 import { allowing, type Drill, demand, printed, run } from './range.js';
 
 const METADATA = '169.254.169.254';

@@ -1,8 +1,8 @@
 import type { Writ } from '../../client/writ.js';
-import type { RequestFields } from '../../shared/drafts.js';
+import type { RequestFields } from '../../request/drafts.js';
 import { poll } from '../../shared/poll.js';
-import type { ObservationOf } from '../../shared/results.js';
-import type { Twin } from '../../workers/embedded/twin.js';
+import type { ObservationOf } from '../../client/results.js';
+import type { Twin } from '../../local/test-stack.js';
 import type { StandIn } from './stand-in.js';
 
 /** What a drill works with. */

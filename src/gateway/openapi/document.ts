@@ -2,7 +2,7 @@ import { STATUS_CODES } from 'node:http';
 import { z } from 'zod';
 import { jsonSchemaOf } from '../../shared/json-schema.js';
 import { loginState } from '../../shared/profile.js';
-import { requestFileShape } from '../../shared/request.js';
+import { requestFileShape } from '../../request/request.js';
 import { rulingSchema } from '../../shared/resolution.js';
 import { decision, revocation, rotation, secretContent, tokenOrder } from '../bodies.js';
 import { answers } from './answers.js';

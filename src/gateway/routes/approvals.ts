@@ -3,7 +3,7 @@ import { z } from 'zod';
 import type { Approval, ApprovalListing } from '../../shared/approval.js';
 import { WritError } from '../../shared/errors.js';
 import { validate } from '../../shared/validate.js';
-import { actorOf, type Caller } from '../../stores/ledger/tokens.js';
+import { actorOf, type Caller } from '../../stores/ledger/access/tokens.js';
 import { requireRole } from '../auth.js';
 import { decision } from '../bodies.js';
 import type { Api, ApiContext, GatewayDependencies } from '../context.js';

@@ -1,9 +1,9 @@
 import { Hono } from 'hono';
 import { WritError } from '../../shared/errors.js';
-import { type EnvironmentView, environmentStates } from '../../shared/lasting.js';
-import { LIVE, viewOfEnvironment } from '../../stores/ledger/lasting-environment.js';
-import { replayOf } from '../../stores/ledger/replay.js';
-import { viewOfTemplate } from '../../stores/ledger/templates.js';
+import { type EnvironmentView, environmentStates } from '../../request/persistent-environment.js';
+import { LIVE, viewOfEnvironment } from '../../stores/ledger/environments/persistent-environment.js';
+import { replayOf } from '../../stores/ledger/operations/replay.js';
+import { viewOfTemplate } from '../../stores/ledger/environments/templates.js';
 import { record, requireRole } from '../auth.js';
 import type { Api, GatewayDependencies } from '../context.js';
 import { listFilter, queryOf } from '../input.js';

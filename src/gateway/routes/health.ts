@@ -1,7 +1,7 @@
 import { Hono } from 'hono';
 import { every } from 'hono/combine';
 import { sha256 } from '../../shared/fingerprint.js';
-import { now } from '../../stores/ledger/tables.js';
+import { now } from '../../stores/ledger/database/tables.js';
 import { authenticate, requireOwner } from '../auth.js';
 import type { Api, GatewayDependencies } from '../context.js';
 import { readinessCheck } from '../readiness.js';

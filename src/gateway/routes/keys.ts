@@ -1,7 +1,7 @@
 import { Hono } from 'hono';
 import type { z } from 'zod';
 import { validate } from '../../shared/validate.js';
-import { actorOf, type Caller } from '../../stores/ledger/tokens.js';
+import { actorOf, type Caller } from '../../stores/ledger/access/tokens.js';
 import { requireOwner } from '../auth.js';
 import { rotation } from '../bodies.js';
 import type { Api, GatewayDependencies } from '../context.js';

@@ -8,7 +8,7 @@ import { limits } from '../../shared/limits.js';
 import { loginState, type ProfileAddress } from '../../shared/profile.js';
 import { formatBytes } from '../../shared/text.js';
 import { validate } from '../../shared/validate.js';
-import { timeIn } from '../../stores/ledger/tables.js';
+import { timeIn } from '../../stores/ledger/database/tables.js';
 import { record, requireOpenTenant, requireRole } from '../auth.js';
 import type { Api, ApiContext, GatewayDependencies } from '../context.js';
 import { jsonBody, queryOf } from '../input.js';

@@ -2,7 +2,7 @@ import { Hono } from 'hono';
 import { z } from 'zod';
 import { WritError } from '../../shared/errors.js';
 import { risks } from '../../shared/ticket.js';
-import { timeIn } from '../../stores/ledger/tables.js';
+import { timeIn } from '../../stores/ledger/database/tables.js';
 import { requireOwner } from '../auth.js';
 import type { Api, GatewayDependencies } from '../context.js';
 import { queryOf, time } from '../input.js';

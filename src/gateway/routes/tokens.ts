@@ -1,7 +1,7 @@
 import { Hono } from 'hono';
 import { WritError } from '../../shared/errors.js';
 import { validate } from '../../shared/validate.js';
-import { newToken, TOKEN_BYTES } from '../../stores/ledger/tokens.js';
+import { newToken, TOKEN_BYTES } from '../../stores/ledger/access/tokens.js';
 import { requireOpenTenant, requireRole } from '../auth.js';
 import { tokenOrder } from '../bodies.js';
 import type { Api, GatewayDependencies } from '../context.js';

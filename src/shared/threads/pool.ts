@@ -3,7 +3,7 @@ import { Worker } from 'node:worker_threads';
 import pLimit from 'p-limit';
 import { type ErrorCode, hasErrno } from '../errors.js';
 import { limits } from '../limits.js';
-import { Turns } from '../turns.js';
+import { Turns } from '../keyed-mutex.js';
 import type { TaskCall } from './tasks.js';
 
 const IDLE_MS = 30_000;

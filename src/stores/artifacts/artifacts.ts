@@ -10,7 +10,7 @@ import { sha256 } from '../../shared/fingerprint.js';
 import { limits } from '../../shared/limits.js';
 import type { KnownSecrets } from '../../shared/secrets/known-secrets.js';
 import type { ArtifactIndex } from '../ledger/artifact-index.js';
-import { now } from '../ledger/tables.js';
+import { now } from '../ledger/database/tables.js';
 import { type BlobStore, blobKey, blobPrefix } from './blob-store.js';
 import { checkedAgainst } from './checked-read.js';
 import { classify } from './classify.js';

@@ -8,7 +8,7 @@ import {
 import type { Envelope } from '../../shared/dsse.js';
 import { sha256 } from '../../shared/fingerprint.js';
 import { asJson } from '../../shared/json.js';
-import { type Database, now } from '../ledger/tables.js';
+import { type Database, now } from '../ledger/database/tables.js';
 
 const AUDIT_PAGE = 1000;
 

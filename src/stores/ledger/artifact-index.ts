@@ -1,8 +1,8 @@
 import type { Artifact } from '../../shared/artifact.js';
 import { WritError } from '../../shared/errors.js';
-import { batchesOf } from './batches.js';
-import { underLock } from './locks.js';
-import type { Database, Tables } from './tables.js';
+import { batchesOf } from './database/batches.js';
+import { underLock } from './database/locks.js';
+import type { Database, Tables } from './database/tables.js';
 
 /** What each artifact is and where it came from. Its bytes are in the blob store. */
 export class ArtifactIndex {

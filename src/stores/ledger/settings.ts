@@ -1,4 +1,4 @@
-import type { Database } from './tables.js';
+import type { Database } from './database/tables.js';
 
 /**
  * `ticketsSince` is in seconds since the epoch. A `… key` tells whether two processes hold the same one.

@@ -1,5 +1,5 @@
 import type { Worker } from '@temporalio/worker';
-import type { ControlDependencies } from '../../activities/dependencies.js';
+import type { ControlDependencies } from '../../operation/dependencies.js';
 import type { HostSteps } from '../../activities/index.js';
 import { RETRY_AWAY_EVERY_MS, retryStepsOfAwayHosts } from '../retry-steps.js';
 import { scheduleSweep } from '../sweep-schedule.js';

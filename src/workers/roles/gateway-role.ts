@@ -1,21 +1,21 @@
 import { once } from 'node:events';
 import { join } from 'node:path';
 import { type ServerType, serve } from '@hono/node-server';
-import { openTunnel } from '../../activities/environments/tunnels.js';
+import { openTunnel } from '../../environments/tunnels.js';
 import { createGateway } from '../../gateway/app.js';
 import { serveConnect } from '../../gateway/tunnels.js';
 import { CedarPolicy } from '../../policy/cedar-policy.js';
 import { PolicyService } from '../../policy/policy-service.js';
 import { TicketSigner } from '../../policy/ticket-signer.js';
 import { announceNext } from '../../policy/webhook.js';
-import { listingsOf } from '../../shared/capabilities.js';
+import { listingsOf } from '../../request/capabilities.js';
 import { DEFAULT_TENANT } from '../../shared/defaults.js';
 import { messageOf, WritError } from '../../shared/errors.js';
 import { limits, MiB } from '../../shared/limits.js';
 import { Ballast } from '../../stores/ballast.js';
-import { checkpointSqlite } from '../../stores/ledger/sqlite.js';
+import { checkpointSqlite } from '../../stores/ledger/database/sqlite.js';
 import { emptyLogOf } from '../../stores/sqlite-copy.js';
-import { installationOf } from '../home.js';
+import { installationOf } from '../../config/home.js';
 import { keepDoing, type RoleContext } from './role.js';
 
 const REPLENISH_EVERY_MS = 5000;

@@ -1,12 +1,12 @@
 import type { Worker } from '@temporalio/worker';
-import { watchForDamage } from '../../activities/environments/damage.js';
-import { resumeResidents } from '../../activities/environments/residents.js';
-import { openTunnel } from '../../activities/environments/tunnels.js';
+import { watchForDamage } from '../../environments/damage.js';
+import { resumeResidents } from '../../environments/background-processes.js';
+import { openTunnel } from '../../environments/tunnels.js';
 import type { HostSteps } from '../../activities/index.js';
 import { WritError } from '../../shared/errors.js';
 import type { Offer } from '../../shared/placement.js';
 import type { HostReport } from '../../stores/ledger/hosts.js';
-import { now } from '../../stores/ledger/tables.js';
+import { now } from '../../stores/ledger/database/tables.js';
 import { retryStepsOfLastWorker } from '../retry-steps.js';
 import { createHostWorkers } from '../temporal-workers.js';
 import { keepDoing, type RoleContext } from './role.js';

@@ -1,6 +1,6 @@
 import { logFailure } from '../../shared/background-failure.js';
 import type { Host } from '../../shared/placement.js';
-import { LedgerUnavailable } from '../../stores/ledger/outage.js';
+import { LedgerUnavailable } from '../../stores/ledger/database/outage.js';
 import type { RoleContext } from './role.js';
 
 export const WATCH_EVERY_MS = 1000;

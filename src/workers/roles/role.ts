@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Logger } from 'pino';
-import type { Dependencies } from '../../activities/dependencies.js';
+import type { Dependencies } from '../../operation/dependencies.js';
 import type { Engine } from '../../gateway/engine.js';
 import type { Parts, PartsOrder } from '../parts.js';
 import type { Temporal } from '../temporal-connection.js';

@@ -5,8 +5,8 @@ import { BatchSpanProcessor, TracerProvider } from '@opentelemetry/sdk-trace';
 import type { Logger } from 'pino';
 import { firstWrongPhase } from '../../shared/first-wrong-phase.js';
 import type { OperationRecord } from '../../shared/record.js';
-import type { Operation } from '../../stores/ledger/operation.js';
-import { observe } from '../../stores/ledger/views.js';
+import type { Operation } from '../../stores/ledger/operations/operation.js';
+import { observe } from '../../stores/ledger/operations/views.js';
 
 export interface Tracer {
   /** Gives the trace's id. */

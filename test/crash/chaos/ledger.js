@@ -1,7 +1,7 @@
 // What the run reads back from Writ.
 
 import { join } from 'node:path';
-import { openSqlite } from '../../../dist/stores/ledger/sqlite.js';
+import { openSqlite } from '../../../dist/stores/ledger/database/sqlite.js';
 import { eventually } from '../../support/processes.js';
 
 /** Waits past the Schedule's next sweep, and past `unknown` where the target can tell what happened. */

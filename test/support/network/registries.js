@@ -2,7 +2,7 @@ import { execFileSync } from 'node:child_process';
 import { createHash } from 'node:crypto';
 import { mkdirSync, mkdtempSync, readFileSync, writeFileSync } from 'node:fs';
 import { dirname, join } from 'node:path';
-import { freePort } from '../../../dist/workers/embedded/ports.js';
+import { freePort } from '../../../dist/local/ports.js';
 import { eventually, ROOT, startServer } from '../processes.js';
 import { startSite } from './sites.js';
 

@@ -1,7 +1,7 @@
 import { rmSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import pg from 'pg';
-import { freePort } from '../../../dist/workers/embedded/ports.js';
+import { freePort } from '../../../dist/local/ports.js';
 import { eventually, findServer, isRoot, startServer, temporaryFolder } from '../processes.js';
 import { PASSWORD, postgresObstacle } from './postgres.js';
 

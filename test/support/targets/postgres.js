@@ -2,7 +2,7 @@ import { rmSync, writeFileSync } from 'node:fs';
 import { connect, createServer } from 'node:net';
 import { dirname, join } from 'node:path';
 import pg from 'pg';
-import { freePort } from '../../../dist/workers/embedded/ports.js';
+import { freePort } from '../../../dist/local/ports.js';
 import { onLoopback } from '../network/sites.js';
 import {
   eventually,

@@ -1,7 +1,7 @@
 import { mkdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 import which from 'which';
-import { freePort, isListening } from '../../../dist/workers/embedded/ports.js';
+import { freePort, isListening } from '../../../dist/local/ports.js';
 import {
   eventually,
   findServer,

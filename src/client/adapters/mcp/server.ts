@@ -12,7 +12,7 @@ import { oneLine } from '../../../shared/text.js';
 import type { WritClient } from '../../client.js';
 import { capabilityTool } from './capability-tool.js';
 import { lookingTools, sandboxTools, type WritTool } from './tools.js';
-import { type Bounds, Visit } from './visit.js';
+import { type Bounds, Visit } from './session.js';
 
 const PROGRESS_EVERY_MS = 1000;
 

@@ -1,13 +1,13 @@
 import type { CallToolResult, Tool } from '@modelcontextprotocol/sdk/types.js';
 import { z } from 'zod';
-import { browser } from '../../../shared/actions/browser.js';
+import { browser } from '../../../channels/browser/action.js';
 import { artifactUri } from '../../../shared/fields.js';
 import { asJson, type JsonObject } from '../../../shared/json.js';
 import { jsonSchemaOf } from '../../../shared/json-schema.js';
 import type { Observation } from '../../../shared/observation.js';
 import { validate } from '../../../shared/validate.js';
 import type { ExecuteOptions } from '../../execute.js';
-import type { Visit } from './visit.js';
+import type { Visit } from './session.js';
 
 const PAGE_BYTES = 32 * 1024;
 const IMAGE_BYTES = 4 * 2 ** 20;

@@ -7,7 +7,7 @@ import {
   type SandboxClient,
   type SandboxClientCreateArgs,
 } from '@openai/agents/sandbox';
-import type { EnvironmentDraft, RequestFields } from '../../../shared/drafts.js';
+import type { EnvironmentDraft, RequestFields } from '../../../request/drafts.js';
 import type { Environment } from '../../environment.js';
 import type { Writ } from '../../writ.js';
 import { assertSupported, unsupported } from './entries.js';

@@ -1,0 +1,170 @@
+import { type BrowserPayload, onlyLooks } from './action.js';
+import { logFailure } from '../../shared/background-failure.js';
+import { type Failure, hasCode, messageOf, WritError } from '../../shared/errors.js';
+import { answerLost, cancelledBeforeStart, type Outcome } from '../../shared/outcome.js';
+import { countOf, oneLine } from '../../shared/text.js';
+import { Traffic } from '../../egress/traffic.js';
+import { type MountedProfile, mountProfile } from '../../environments/profile.js';
+import { openBrowserNetwork, whileOpen } from '../../operation/network.js';
+import { annexOf } from '../../sandboxes/provider.js';
+import type { Channel, SandboxContext } from '../channel.js';
+import { inTurnAt } from '../common/session-process.js';
+import { stopFailure } from '../common/process-channel.js';
+import { timeLimit } from '../common/time-limit.js';
+import { Drive } from './drive.js';
+import { BROWSER_PREFIX, endBrowser, Session } from './session.js';
+
+const START_WITHIN_MS = 120_000;
+
+export const browserChannel: Channel<BrowserPayload, SandboxContext> = {
+  perform: (payload, context) => inTurnAt(BROWSER_PREFIX, context, () => perform(payload, context)),
+
+  /** The proxy records each write before it leaves, so the record tells whether there was one. */
+  async recover(payload, _, context) {
+    const { ledger, operation } = context.step;
+    const { armedAt = '' } = await ledger.operations.get(operation.key);
+    await salvage(context);
+    const events = await ledger.egressEvents.ofOperation(operation.key);
+    if (events.some(({ writes, by, at }) => writes && by === 'action' && at >= armedAt))
+      return answerLost('The browser', 'its worker stopped before the answer was recorded');
+    if (onlyLooks(payload)) return 'never_sent';
+    const message =
+      'Its worker stopped midway, before any write was sent. Send the steps again under a new operationId.';
+    const error: Failure = context.cancelled.aborted
+      ? cancelledBeforeStart().failure
+      : { code: 'step_failed', message };
+    return {
+      effect: 'none',
+      summary: 'The browser was interrupted',
+      ranToEnd: false,
+      error,
+      isLastRoute: true,
+    };
+  },
+
+  stop: (_, sandbox) => endBrowser(annexOf(sandbox)),
+};
+
+/** The profile is checked anew for each action. One that may no longer be used takes its browser with it. */
+async function open(context: SandboxContext): Promise<{ session: Session; profile?: MountedProfile }> {
+  const { step, sandbox, output, cancelled, interrupted } = context;
+  try {
+    // A probe, which has no output, only reads the profile.
+    const writer = output ? sandbox.id : undefined;
+    const profile = await mountProfile(step, writer);
+    const signal = timeLimit(START_WITHIN_MS, cancelled, interrupted);
+    return { profile, session: await Session.open(context, profile, signal) };
+  } catch (error) {
+    if (hasCode(error, 'profile_unavailable')) await endBrowser(annexOf(sandbox));
+    if (error instanceof WritError || interrupted.aborted) throw error;
+    if (cancelled.aborted) throw cancelledBeforeStart();
+    throw new WritError(
+      'provision_failed',
+      `The browser did not start: ${oneLine(messageOf(error), 300)}. Check resourceBudget, or run \`writ doctor\`.`,
+    );
+  }
+}
+
+async function perform({ steps }: BrowserPayload, context: SandboxContext): Promise<Outcome> {
+  const { step, by, cancelled, timeoutMs } = context;
+  const { session, profile } = await open(context);
+  const { annex, process } = session;
+  const traffic = new Traffic();
+  const over = new AbortController();
+  const signal = timeLimit(timeoutMs, cancelled);
+  const kill = (): Promise<void> => annex.provider.kill(annex.id, process.name);
+  const isProbe = by === 'probe';
+  await context.arm({ name: process.name });
+  // A probe's end is no reason to lose the session, and each of its steps has a limit of its own.
+  if (!isProbe)
+    signal.addEventListener('abort', () => kill().catch(logFailure('Killing a browser')), {
+      signal: over.signal,
+    });
+  const sideTab = isProbe ? await session.sideTab() : undefined;
+  const drive = new Drive(session, traffic, context, signal, sideTab);
+  try {
+    await whileOpen(openBrowserNetwork(step, annex, by, traffic), async () => {
+      await drive.run(steps);
+      await context.sent();
+    }).catch((error) => {
+      if (!(error instanceof WritError) || traffic.events.length > 0) throw error;
+      drive.failure = error.failure;
+    });
+    over.abort();
+    const stoppedFor = signal.aborted ? (cancelled.aborted ? 'cancelled' : 'timeout') : undefined;
+    if (stoppedFor && !isProbe) await kill();
+    const stop = stoppedFor ? stopFailure(stoppedFor) : await crashOf(session);
+    const result = await drive.observe();
+    const unsaved = stop ? undefined : await drive.unlessHung(save(session, profile));
+    if (traffic.lost)
+      await drive.unlessHung(session.closeTabs()).catch((error) => {
+        drive.logCleanUp("Closing a browser's tabs")(error);
+        return endBrowser(annex);
+      });
+    const outcome = conclude(traffic, drive.stepsDone, steps.length, stop ?? drive.failure);
+    return {
+      ...outcome,
+      summary: outcome.summary + (unsaved ?? ''),
+      result,
+      reports: drive.reports.kept,
+      isLastRoute: drive.mayHaveActed,
+    };
+  } finally {
+    over.abort();
+    drive.stop();
+    await sideTab?.close().catch(drive.logCleanUp("Closing a probe's tab"));
+  }
+}
+
+/** Why the browser has ended by itself, if it has. */
+async function crashOf({ process: { attached } }: Session): Promise<Failure | undefined> {
+  if (!attached.hasEnded()) return undefined;
+  const end = await attached.ended().catch(logFailure('Reading why a browser ended'));
+  const reason = end?.kind === 'exited' && end.stoppedFor;
+  if (reason && reason !== 'cancelled') return stopFailure(reason);
+  return {
+    code: 'step_failed',
+    message:
+      'The browser crashed, or its page hung, and its tabs are gone. The next action starts a new one.',
+  };
+}
+
+function conclude(
+  { lost, hasWritten, hasSent }: Traffic,
+  done: number,
+  all: number,
+  failure?: Failure,
+): Outcome {
+  const message =
+    'It stopped at a write whose answer was lost, and a retry has settled that. Send the steps that are left.';
+  const error = failure ?? (done < all ? { code: 'step_failed' as const, message } : undefined);
+  const summary = `The browser took ${error ? `${done} of ` : ''}${countOf(all, 'step')}`;
+  const effect = !hasWritten ? 'none' : error ? 'partial' : 'applied';
+  const ending = { effect, summary, ranToEnd: !error, error } as const;
+  if (!lost) return { ...ending, basis: hasSent ? 'reported' : 'observed' };
+  const cause = lost.status ? `the answer was ${lost.status}` : 'no answer came';
+  return { ...answerLost(`The browser's ${lost.method} to ${lost.host}`, cause), ending };
+}
+
+/** Gives a remark if it failed: the action has had its effect all the same. */
+async function save(session: Session, profile?: MountedProfile): Promise<string | undefined> {
+  if (!profile?.save) return undefined;
+  try {
+    await profile.save(await session.loginState(await profile.read()));
+    return undefined;
+  } catch (error) {
+    return `; its profile was not saved (${oneLine(messageOf(error), 120)})`;
+  }
+}
+
+/** Keeps the login of a browser that an earlier worker drove, and leaves it no page that could still act. */
+async function salvage(context: SandboxContext): Promise<void> {
+  try {
+    const { session, profile } = await open(context);
+    await save(session, profile);
+    await session.closeTabs();
+  } catch {
+    context.interrupted.throwIfAborted();
+    await endBrowser(annexOf(context.sandbox));
+  }
+}

@@ -1,0 +1,140 @@
+import { once } from 'node:events';
+import type { Socket } from 'node:net';
+import { type Browser, type ConnectOverCDPTransport, chromium } from 'playwright-core';
+import { WebSocket } from 'ws';
+import { CHROMIUM_NAMES } from '../../shared/defaults.js';
+import { WritError } from '../../shared/errors.js';
+import { limits } from '../../shared/limits.js';
+import { poll } from '../../shared/poll.js';
+import { oneLine } from '../../shared/text.js';
+import { PROXY_URL } from '../../egress/client-setup.js';
+import type { Attached, Program, Sandbox } from '../../sandboxes/provider.js';
+import { beginningOf } from '../common/spooled-output.js';
+
+export const VIEWPORT = { width: 1280, height: 800 };
+const DEBUGGING_PORT = 9222;
+/** A name that nothing resolves, for the services that have no switch. The browser itself refuses the port. */
+const NOWHERE = 'http://localhost:1/';
+
+const DISABLED_FEATURES = [
+  'AimEnabled',
+  'AutofillServerCommunication',
+  'HttpsFirstBalancedModeAutoEnable',
+  'HttpsUpgrades',
+  'MediaRouter',
+  'NetworkTimeServiceQuerying',
+  'OptimizationHints',
+  'PasswordLeakDetection',
+  'PreconnectToSearch',
+  'Prerender2',
+  'SpareRendererForSitePerProcess',
+  'Translate',
+  'WebUIOmniboxPopup',
+  'WebUIOmniboxAimPopup',
+  'InitialWebUI',
+];
+
+const FLAGS = [
+  '--headless',
+  // Its own sandbox needs user namespaces, which ours denies.
+  '--no-sandbox',
+  '--no-zygote',
+  `--remote-debugging-port=${DEBUGGING_PORT}`,
+  `--proxy-server=${PROXY_URL}`,
+  // Loopback too, so that no page can reach the debugging port.
+  '--proxy-bypass-list=<-loopback>',
+  '--force-webrtc-ip-handling-policy=disable_non_proxied_udp',
+  // Its only peer is Writ's proxy, which opens all TLS and verifies the real one.
+  '--ignore-certificate-errors',
+  '--disable-auto-reload',
+  '--disable-back-forward-cache',
+  '--disable-gpu',
+  '--disable-software-rasterizer',
+  '--disable-dev-shm-usage',
+  '--disable-crash-reporter',
+  '--disable-breakpad',
+  '--disable-background-timer-throttling',
+  '--disable-renderer-backgrounding',
+  '--password-store=basic',
+  '--log-level=3',
+  // Whatever the browser asked for by itself would be blocked and listed, or worse, allowed.
+  '--no-first-run',
+  '--no-pings',
+  '--disable-background-networking',
+  '--disable-component-update',
+  '--disable-component-extensions-with-background-pages',
+  '--disable-default-apps',
+  '--disable-extensions',
+  '--disable-sync',
+  '--disable-client-side-phishing-detection',
+  '--disable-domain-reliability',
+  '--disable-field-trial-config',
+  ...['gaia-url', 'gcm-checkin-url', 'gcm-registration-url', 'gcm-mcs-endpoint'].map(
+    (flag) => `--${flag}=${NOWHERE}`,
+  ),
+  `--component-updater=url-source=${NOWHERE}`,
+  `--disable-features=${DISABLED_FEATURES.join(',')}`,
+];
+
+/** Services that call home, and that only the profile can turn off. */
+const PREFERENCES = {
+  alternate_error_pages: { enabled: false },
+  autofill: { credit_card_enabled: false, profile_enabled: false },
+  browser: { enable_spellchecking: false },
+  credentials_enable_service: false,
+  profile: { password_manager_leak_detection: false },
+  safebrowsing: { enabled: false },
+  search: { suggest_enabled: false },
+  translate: { enabled: false },
+};
+
+/** Each start has an empty folder, so nothing of an earlier user's session is left to it. */
+export function programFor(configured?: string): Program {
+  const script = `for program in "$1" ${configured ? '' : CHROMIUM_NAMES.join(' ')}; do command -v "$program" >/dev/null && break; done
+rm -rf /tmp/browser && mkdir -p /tmp/browser/data/Default && printf %s "$2" >/tmp/browser/data/Default/Preferences || exit
+shift 2; exec "$program" --user-data-dir=/tmp/browser/data "$@"`;
+  return {
+    argv: ['sh', '-c', script, 'sh', configured ?? '', JSON.stringify(PREFERENCES), ...FLAGS, 'about:blank'],
+  };
+}
+
+/** Waits for the browser to listen, and drives it through the provider: it is on no network of the host. */
+export async function connectTo(
+  { provider, id }: Sandbox,
+  attached: Attached,
+  signal: AbortSignal,
+): Promise<Browser> {
+  const said = (): Promise<string> => beginningOf(attached.outputFile('stderr'));
+  const found = await poll(
+    async () => /listening on ws:\/\/[^/]+(\/\S+)\n/.exec(await said())?.[1] ?? attached.hasEnded(),
+    signal,
+  );
+  if (found === true)
+    throw new WritError(
+      'provision_failed',
+      `Chromium did not start (${oneLine(await said(), 300)}). Install it on the host, or set browser.program or browser.image in writ.yaml.`,
+    );
+  const connection = (await provider.dial(id, DEBUGGING_PORT)) as Socket;
+  const socket = new WebSocket(`ws://127.0.0.1:${DEBUGGING_PORT}${found}`, {
+    createConnection: () => connection,
+    perMessageDeflate: false,
+    // Playwright must have acted on one message before the next comes, or it misses a new tab's first page.
+    allowSynchronousEvents: false,
+    maxPayload: limits.messageBytes,
+  });
+  const transport: ConnectOverCDPTransport = {
+    send: (message) => socket.send(JSON.stringify(message)),
+    close: () => socket.terminate(),
+  };
+  socket.on('error', () => {}).on('close', () => transport.onclose?.());
+  socket.on('message', (data) => {
+    try {
+      transport.onmessage?.(JSON.parse(String(data)));
+    } catch {
+      // What a broken browser says must not end the worker.
+      socket.terminate();
+    }
+  });
+  await once(socket, 'open', { signal });
+  return chromium.connectOverCDP(transport);
+}

@@ -1,0 +1,291 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+import type { Page } from 'playwright-core';
+import { type BrowserStep, kindOf } from './action.js';
+import { logFailure } from '../../shared/background-failure.js';
+import { type Failure, messageOf, WritError } from '../../shared/errors.js';
+import { type JsonObject, mapStrings } from '../../shared/json.js';
+import { hostOf } from '../../shared/network/rule.js';
+import { contentWithheld } from '../../shared/secrets/flags.js';
+import { CUT_MARK, oneLine, shorten } from '../../shared/text.js';
+import type { Traffic } from '../../egress/traffic.js';
+import type { SandboxContext } from '../channel.js';
+import { Reports } from '../common/reports.js';
+import { Mismatch } from './elements.js';
+import { Passwords } from './passwords.js';
+import { DOWNLOADS, endBrowser, type Session } from './session.js';
+import { type Hand, performers } from './steps.js';
+import { Watch } from './watch.js';
+
+const USUAL_TIMEOUT_MS = { step: 10_000, goto: 30_000, download: 30_000 };
+/** How long nothing must happen before a step counts as over. */
+const QUIET_MS = { afterStep: 100, atEnd: 250 };
+/** A page whose script never yields answers nothing, not even a timeout. */
+const HANG_AFTER_MS = 10_000;
+const CATCH_UP_MS = 2000;
+const SUBMITS = ['click', 'download', 'press', 'select', 'type', 'upload'];
+const STIRS_NOTHING = ['read', 'screenshot', 'wait'];
+
+/** One action's steps, and what the page then shows. */
+export class Drive {
+  readonly reports: Reports;
+  stepsDone = 0;
+  failure?: Failure;
+  readonly #watch: Watch;
+  readonly #passwords: Passwords;
+  readonly #found: Hand['found'] & { instead?: JsonObject } = { reads: [] };
+  readonly #trace: JsonObject[] = [];
+  /** A place among the proxy's events. */
+  #firstSubmitAt?: number;
+
+  constructor(
+    private readonly session: Session,
+    private readonly traffic: Traffic,
+    private readonly context: SandboxContext,
+    private readonly signal: AbortSignal,
+    /** A probe's own tab. */
+    private readonly sideTab?: Page,
+  ) {
+    this.reports = new Reports(context);
+    this.#passwords = new Passwords(context.step);
+    this.#watch = new Watch(session, traffic, context.known, (page) => sideTab ?? session.turnTo(page));
+  }
+
+  /** It stops at the first step that fails, or whose write gets no clear answer. */
+  async run(steps: BrowserStep[]): Promise<void> {
+    for (const step of steps) {
+      const kind = kindOf(step);
+      const began = Date.now();
+      this.context.step.progress(`Step ${this.stepsDone + 1} of ${steps.length}: ${kind}`);
+      await this.#take(step).catch((error) => this.#fail(kind, error));
+      const { files, ...shown } = step as JsonObject;
+      this.#trace.push({
+        at: new Date(began).toISOString(),
+        durationMs: Date.now() - began,
+        step: shown,
+        error: this.failure?.message,
+      });
+      if (this.failure || this.traffic.lost) break;
+      this.stepsDone++;
+    }
+    // Even after a failure: a write that is on its way decides the effect.
+    await this.#watch.settle(this.traffic.events.length, QUIET_MS.atEnd, this.signal).catch(() => {});
+    await this.unlessHung(this.#passwords.clear()).catch(this.logCleanUp('Clearing passwords from a page'));
+  }
+
+  /** A `catch` handler for a clean-up inside the browser. A browser that is gone has nothing left to clean. */
+  logCleanUp(task: string): (error: unknown) => void {
+    return (error) => {
+      if (this.session.process.attached.hasEnded()) return;
+      // Playwright's further lines quote the page.
+      logFailure(task)(this.context.known.maskText(messageOf(error)).split('\n')[0]);
+    };
+  }
+
+  /** Ends the browser if the work takes far longer than it should, which makes the work fail. */
+  async unlessHung<T>(work: Promise<T>, expectedMs = 0): Promise<T> {
+    const timer = setTimeout(
+      () => endBrowser(this.session.annex).catch(logFailure('Ending a hung browser')),
+      expectedMs + HANG_AFTER_MS,
+    );
+    return work.finally(() => clearTimeout(timer));
+  }
+
+  async #take(step: BrowserStep): Promise<void> {
+    const { session, context, signal, traffic, reports } = this;
+    const kind = kindOf(step);
+    const timeout =
+      step.timeoutMs ??
+      (kind === 'goto' || kind === 'download' ? USUAL_TIMEOUT_MS[kind] : USUAL_TIMEOUT_MS.step);
+    const place = traffic.events.length;
+    const watch = this.#watch;
+    const before = watch.landing;
+    const wasStuck = await this.unlessHung(this.#showsError());
+    watch.step = step;
+    if (SUBMITS.includes(kind)) this.#firstSubmitAt ??= place;
+    const perform = async (): Promise<unknown> => {
+      const hand: Hand = {
+        page: await this.#page(),
+        number: this.stepsDone + 1,
+        timeout,
+        signal,
+        context,
+        session,
+        watch,
+        reports,
+        passwords: this.#passwords,
+        found: this.#found,
+      };
+      return performers[kind](step as never, hand);
+    };
+    const pauseMs = 'wait' in step && typeof step.wait === 'number' ? step.wait : 0;
+    try {
+      await this.unlessHung(perform(), 3 * timeout + pauseMs);
+      if (SUBMITS.includes(kind)) await this.#catchUp();
+      if (!STIRS_NOTHING.includes(kind))
+        await watch.settle(place, kind === 'fill' ? 0 : QUIET_MS.afterStep, signal);
+    } catch (error) {
+      throw this.#whyNoPage(place, before) ?? error;
+    }
+    const error = this.#whyNoPage(place, before);
+    if (error) throw error;
+    if (!wasStuck && !traffic.lost && (await this.unlessHung(this.#showsError())))
+      throw new WritError('step_failed', 'the browser shows an error or a warning in place of the page');
+  }
+
+  /** The proxy's refusal reaches the browser as a page like any other. Only the proxy knows that it is none. */
+  #whyNoPage(place: number, before: Watch['landing']): WritError | undefined {
+    const { landing } = this.#watch;
+    if (!landing || landing === before || !URL.canParse(landing.url) || this.traffic.lost) return undefined;
+    const url = new URL(landing.url);
+    const event = this.traffic.events
+      .slice(place)
+      .findLast((one) =>
+        one.method === 'CONNECT' ? one.host === hostOf(url) : one.url === url.origin + url.pathname,
+      );
+    if (event?.blocked)
+      return new WritError('egress_blocked', `its request to ${event.host} was blocked (${event.blocked})`);
+    return event?.detail && !event.status
+      ? new WritError('target_unreachable', `${event.host} could not be reached (${event.detail})`)
+      : undefined;
+  }
+
+  #fail(kind: string, error: unknown): void {
+    if (error instanceof Mismatch) this.#found.instead = error.found;
+    const code = error instanceof WritError ? error.code : 'step_failed';
+    // Playwright's further lines quote the page.
+    const cause = (messageOf(error).split('\n')[0] ?? '').replace(/^\w+\.\w+: |\.$/g, '');
+    const how = code === 'guard_failed' ? 'was refused, and did nothing' : 'failed';
+    const message = `Step ${this.stepsDone + 1} (${kind}) ${how}: ${oneLine(this.context.known.maskText(cause), 400)}. Read result.snapshot, then send the steps that are left.`;
+    this.failure = { code, message };
+  }
+
+  /** Whatever the page has begun in answer to an input is reported before this returns. A page that is leaving may not answer. */
+  async #catchUp(): Promise<void> {
+    const page = await this.#page();
+    await Promise.race([
+      page.evaluate('new Promise((done) => setTimeout(done))').catch(() => {}),
+      sleep(CATCH_UP_MS, undefined, { ref: false }),
+    ]);
+  }
+
+  /** A request after such a step may have had an effect that the proxy cannot tell, as a link that buys does. */
+  get mayHaveActed(): boolean {
+    const later = this.traffic.events.slice(this.#firstSubmitAt ?? Number.POSITIVE_INFINITY);
+    return later.some(({ blocked, url }) => !blocked && !url.endsWith('/favicon.ico'));
+  }
+
+  async #showsError(): Promise<boolean> {
+    return (await this.#page()).url().startsWith('chrome-error:');
+  }
+
+  async #page(): Promise<Page> {
+    return this.sideTab ?? this.session.page();
+  }
+
+  /** All of it is the page's own word, with secrets masked. What a browser that has ended cannot tell is left out. */
+  async observe(): Promise<JsonObject> {
+    const { dialogs, landing, errors } = this.#watch;
+    const { reads, screenshot, instead } = this.#found;
+    const { known, previewBytes } = this.context;
+    const {
+      text = '',
+      snapshot = '',
+      ...page
+    } = await this.unlessHung(this.#look(), 2 * USUAL_TIMEOUT_MS.step).catch((): JsonObject => ({}));
+    const whole = mapStrings(
+      { text: reads.length > 0 ? reads.join('\n') : String(text), snapshot: String(snapshot), reads },
+      (one) => known.maskText(one),
+    );
+    const cut = mapStrings(whole, (one) => shorten(one, previewBytes, CUT_MARK));
+    const long = (['text', 'snapshot'] as const).filter((name) => cut[name] !== whole[name]);
+    const downloads = await this.#keepDownloads();
+    for (const name of long) await this.reports.add(`${name}.txt`, [whole[name]]);
+    const lines = [
+      ...this.#trace,
+      ...this.traffic.events.map((request) => ({ request })),
+      ...dialogs.map((dialog) => ({ dialog })),
+      ...errors.map((error) => ({ console: error })),
+    ];
+    await this.reports.add(
+      'trace.jsonl',
+      lines.map((line) => `${JSON.stringify(mapStrings(line, (one) => known.maskText(one)))}\n`),
+    );
+    // The page shows what the proxy gave it.
+    known.hasMasked ||= this.traffic.events.some(({ redacted }) => redacted);
+    const rest = { ...page, status: landing?.status, dialogs, downloads, found: instead };
+    return {
+      untrusted: true,
+      stepsDone: this.stepsDone,
+      ...mapStrings(rest, (one) => shorten(known.maskText(one), 2000).toWellFormed()),
+      ...mapStrings({ ...cut, reads: reads.length > 1 ? cut.reads : undefined }, (one) => one.toWellFormed()),
+      screenshot,
+      truncated: long.length > 0,
+    };
+  }
+
+  async #look(): Promise<JsonObject> {
+    const page = await this.#page();
+    const timeout = USUAL_TIMEOUT_MS.step;
+    const tabs = this.session.context.pages();
+    // Playwright would wait for a body to appear.
+    const hasBody = await page.evaluate('document.body !== null');
+    return {
+      url: page.url(),
+      title: await page.title(),
+      text: String(await page.evaluate('document.body?.innerText ?? ""')),
+      // A probe's `ai` snapshot would take the place of the references that the caller holds.
+      snapshot: hasBody ? await page.ariaSnapshot({ mode: this.sideTab ? 'default' : 'ai', timeout }) : '',
+      tabs: !this.sideTab && tabs.length > 1 ? tabs.map((one) => one.url()) : undefined,
+    };
+  }
+
+  async #keepDownloads(): Promise<JsonObject[] | undefined> {
+    const { provider, id } = this.session.annex;
+    const kept: JsonObject[] = [];
+    const withhold = (path: string): void => {
+      kept.push({ path, withheld: true });
+      this.failure ??= contentWithheld(
+        'A download',
+        'See result.downloads, and remove the secret at the source',
+      );
+    };
+    for (const { guid, name, url, state } of this.context.output ? this.#watch.downloads : []) {
+      if (this.#proxyFoundSecretAt(url)) {
+        withhold(name);
+        continue;
+      }
+      try {
+        if (state !== 'completed' || !/^[\w-]+$/.test(guid)) throw new Error('it broke off');
+        const { stdout, finished } = await provider.tool(id, {
+          script: 'cat "$1" && rm "$1"',
+          args: [`${DOWNLOADS}/${guid}`],
+        });
+        const [saved] = await Promise.all([this.reports.addExact(name, stdout), finished]);
+        if (saved?.withheld) withhold(saved.path);
+        else kept.push({ ...saved });
+      } catch (error) {
+        const cause = oneLine(messageOf(error), 200);
+        kept.push({ path: name, error: cause });
+        this.failure ??= {
+          code: 'step_failed',
+          message: `A download was not saved: ${cause}. See result.downloads, and fetch it again.`,
+        };
+      }
+    }
+    return kept.length > 0 ? kept : undefined;
+  }
+
+  /** The proxy cannot know that the browser will save a text answer as a file, and masks it. */
+  #proxyFoundSecretAt(address: string): boolean {
+    if (!URL.canParse(address)) return false;
+    const { origin, pathname } = new URL(address);
+    const shown = shorten(this.context.step.known.maskText(origin + pathname), 500);
+    return this.traffic.events.some(
+      ({ url, redacted, blocked }) => url === shown && (redacted || blocked === 'content_withheld'),
+    );
+  }
+
+  stop(): void {
+    this.#watch.stop();
+  }
+}

@@ -1,0 +1,77 @@
+import type { ElementHandle, Frame, Locator, Page } from 'playwright-core';
+import type { Guard } from './action.js';
+import type { Point } from '../step-fields.js';
+import { WritError } from '../../shared/errors.js';
+import type { JsonObject } from '../../shared/json.js';
+import { oneLine } from '../../shared/text.js';
+
+/** What a step that names a point or the focus is taken to mean. */
+const CONTROLS = 'a, button, input, select, textarea, label, [role], [data-target-id]';
+
+/** The page is not as the step requires. `found` is the page's own text, and so stays out of the message. */
+export class Mismatch extends WritError {
+  constructor(
+    why: string,
+    readonly found: JsonObject,
+  ) {
+    super('guard_failed', why);
+  }
+}
+
+export const originOf = (url: string): string => (URL.canParse(url) ? new URL(url).origin : 'null');
+
+/** `e12` and `ref=e12` are references from the last snapshot. */
+export const locate = (page: Page, selector: string): Locator =>
+  page.locator(selector.replace(/^(?:ref=)?((?:f\d+)?e\d+)$/, 'aria-ref=$1'));
+
+/** A handle, and not a locator, so that what is acted on is the very element that was checked. */
+export async function theOne(page: Page, selector: string, timeout: number): Promise<ElementHandle> {
+  const locator = locate(page, selector);
+  await locator.first().waitFor({ state: 'attached', timeout });
+  const matches = await locator.count();
+  if (matches > 1) throw new Mismatch(`the selector matches ${matches} elements`, { matches });
+  return locator.elementHandle({ timeout });
+}
+
+/** At a point, or else the one that has the focus. */
+export async function controlAt(page: Page, at?: Point): Promise<ElementHandle | null> {
+  const element = at ? `document.elementFromPoint(${at.x}, ${at.y})` : 'document.activeElement';
+  return (
+    await page.evaluateHandle(`${element}?.closest(${JSON.stringify(CONTROLS)}) ?? ${element}`)
+  ).asElement();
+}
+
+export async function assertAsRequired(
+  page: Page,
+  guard: Guard = {},
+  element?: ElementHandle | null,
+): Promise<void> {
+  // An input at an <iframe> goes to whatever is inside it.
+  const inside = (frame?: Frame | null): Frame[] =>
+    frame ? [frame, ...frame.childFrames().flatMap(inside)] : [];
+  const frames = guard.origin
+    ? [page.mainFrame(), await element?.ownerFrame(), ...inside(await element?.contentFrame())]
+    : [];
+  for (const origin of frames.flatMap((frame) => (frame ? originOf(frame.url()) : [])))
+    if (origin !== guard.origin) throw new Mismatch(`the origin is not ${guard.origin}`, { origin });
+  if (guard.targetId !== undefined) {
+    const targetId =
+      (await element?.getAttribute('data-target-id')) ?? (await element?.getAttribute('id')) ?? null;
+    if (targetId !== guard.targetId)
+      throw new Mismatch(`the element's target id is not "${guard.targetId}"`, { targetId });
+  }
+  if (guard.text !== undefined) {
+    const text = oneLine((element && (await labelOf(element))) ?? '', 2000);
+    if (text !== oneLine(guard.text, 2000))
+      throw new Mismatch(`the element's text is not "${guard.text}"`, { text });
+  }
+}
+
+async function labelOf(element: ElementHandle): Promise<string | null> {
+  const isButton = /^(submit|button|reset)$/i.test((await element.getAttribute('type')) ?? '');
+  return (
+    (await element.innerText()) ||
+    (isButton && (await element.getAttribute('value'))) ||
+    element.getAttribute('aria-label')
+  );
+}

@@ -1,0 +1,145 @@
+import { EventEmitter, once } from 'node:events';
+import type { ConsoleMessage, Dialog, Page, Request, Response } from 'playwright-core';
+import type { BrowserStep } from './action.js';
+import { logFailure } from '../../shared/background-failure.js';
+import type { JsonObject } from '../../shared/json.js';
+import { limits } from '../../shared/limits.js';
+import { poll } from '../../shared/poll.js';
+import type { KnownSecrets } from '../../shared/secrets/known-secrets.js';
+import { shorten } from '../../shared/text.js';
+import type { Traffic } from '../../egress/traffic.js';
+import type { Session } from './session.js';
+
+/** A read may be a stream that never ends. */
+const READS_AWAITED_MS = 5000;
+const NOTES_KEPT = 100;
+
+export interface Download {
+  guid: string;
+  name: string;
+  url: string;
+  state: string;
+}
+
+const isOfTab = (request: Request): boolean => {
+  try {
+    return request.isNavigationRequest() && !request.frame().parentFrame();
+  } catch {
+    // The first request of a new tab has no frame yet.
+    return true;
+  }
+};
+
+/** What the browser does during one action, beside what its steps ask. */
+export class Watch {
+  readonly dialogs: JsonObject[] = [];
+  readonly errors: string[] = [];
+  readonly downloads: Download[] = [];
+  /** Of the last page that a tab was sent to. */
+  landing?: { url: string; status?: number };
+  /** The step under way. */
+  step?: BrowserStep;
+  readonly #navigations = new Set<Request>();
+  /** Writes that the page has begun, which a busy host may take a while to bring to the proxy. */
+  readonly #writes = new Set<Request>();
+  readonly #news = new EventEmitter().setMaxListeners(0);
+  readonly #stops: (() => void)[] = [];
+
+  constructor(
+    private readonly session: Session,
+    private readonly traffic: Traffic,
+    private readonly known: KnownSecrets,
+    onTab: (page: Page) => void,
+  ) {
+    const { context, devtools } = session;
+    session.onDialog = (dialog) => this.#answer(dialog);
+    this.#on(context, 'page', onTab);
+    this.#on(
+      context,
+      'console',
+      (message: ConsoleMessage) =>
+        message.type() === 'error' && this.#note(this.errors, this.#quoted(message.text(), 500)),
+    );
+    this.#on(context, 'request', (request: Request) => {
+      if (!['GET', 'HEAD'].includes(request.method())) this.#writes.add(request);
+      if (!isOfTab(request)) return;
+      this.#news.emit('navigation');
+      this.#navigations.add(request);
+      this.landing = { url: request.url() };
+    });
+    this.#on(context, 'response', (response: Response) => {
+      this.#writes.delete(response.request());
+      if (this.#navigations.delete(response.request()))
+        this.landing = { url: response.url(), status: response.status() };
+    });
+    this.#on(context, 'requestfailed', (request: Request) => {
+      for (const pending of [this.#navigations, this.#writes]) pending.delete(request);
+    });
+    this.#on(
+      devtools,
+      'Browser.downloadWillBegin',
+      ({ guid, suggestedFilename: name, url }: { guid: string; url: string; suggestedFilename: string }) => {
+        if (this.downloads.length < limits.downloads)
+          this.downloads.push({ guid, name, url, state: 'inProgress' });
+        else devtools.send('Browser.cancelDownload', { guid }).catch(logFailure('Cancelling a download'));
+      },
+    );
+    this.#on(devtools, 'Browser.downloadProgress', ({ guid, state }: Download) => {
+      const download = this.downloads.find((one) => one.guid === guid);
+      if (download) download.state = state;
+    });
+  }
+
+  /** Playwright's own wait lasts until a page has come, and a slow answer must not look like an input that failed. */
+  async untilUnderWay(input: Promise<unknown>): Promise<void> {
+    await Promise.race([input, once(this.#news, 'navigation')]);
+  }
+
+  /** Until every write has its answer, every page and download has come, and the reads since `place` have paused. */
+  async settle(place: number, quietMs: number, signal: AbortSignal): Promise<void> {
+    const began = Date.now();
+    let busyAt = began;
+    await poll(() => {
+      const isLoading =
+        this.#navigations.size > 0 || this.downloads.some(({ state }) => state === 'inProgress');
+      const isReading =
+        Date.now() - began < READS_AWAITED_MS && (this.#writes.size > 0 || this.traffic.isBusySince(place));
+      if (this.traffic.isWriting || isLoading || isReading) busyAt = Date.now();
+      return Date.now() - busyAt >= quietMs || this.session.process.attached.hasEnded();
+    }, signal);
+  }
+
+  stop(): void {
+    this.session.onDialog = undefined;
+    for (const stop of this.#stops) stop();
+  }
+
+  #answer(dialog: Dialog): Promise<void> {
+    const { step } = this;
+    const isLeaving = dialog.type() === 'beforeunload' && step !== undefined && 'goto' in step;
+    const accepted = isLeaving || (step?.dialog ?? 'dismiss') !== 'dismiss';
+    this.#note(this.dialogs, {
+      type: dialog.type(),
+      message: this.#quoted(dialog.message(), 1000),
+      accepted,
+    });
+    return accepted
+      ? dialog.accept(typeof step?.dialog === 'object' ? step.dialog.accept : undefined)
+      : dialog.dismiss();
+  }
+
+  /** Masked first, since a secret that is cut in two can no longer be found. */
+  #quoted(text: string, length: number): string {
+    return shorten(this.known.maskText(text), length);
+  }
+
+  #note<T>(list: T[], item: T): void {
+    if (list.length < NOTES_KEPT) list.push(item);
+  }
+
+  #on<Payload>(source: object, event: string, listener: (payload: Payload) => unknown): void {
+    const emitter = source as NodeJS.EventEmitter;
+    emitter.on(event, listener);
+    this.#stops.push(() => emitter.off(event, listener));
+  }
+}

@@ -1,0 +1,178 @@
+import { readFileSync } from 'node:fs';
+import { Readable } from 'node:stream';
+import { z } from 'zod';
+import type { CodePayload } from './action.js';
+import type { Failure } from '../../shared/errors.js';
+import { limits } from '../../shared/limits.js';
+import type { Outcome } from '../../shared/outcome.js';
+import { countOf, oneLine } from '../../shared/text.js';
+import { provenanceOf } from '../../operation/artifacts/provenance.js';
+import { contentOf, INPUTS } from '../../sandboxes/launcher.js';
+import type { ProcessSpec } from '../../sandboxes/provider.js';
+import type { Channel, SandboxContext } from '../channel.js';
+import {
+  awaitAnswer,
+  type Call,
+  type Companion,
+  callCompanion,
+  INTERPRETER_PREFIX,
+  recoverCall,
+  type Silence,
+  startCompanion,
+  stopCompanion,
+} from '../common/session-process.js';
+import { keepRanges, outputOf } from '../common/output-ranges.js';
+import { parseExactly } from '../common/remote/answers.js';
+import { readRange } from '../common/spooled-output.js';
+import { withImportsAsCallsWithinTime } from './imports.js';
+import { MarkFinder } from './marks.js';
+
+// A driver reads one cell from each line of its stdin. It prints BEGIN on both streams, runs the
+// cell, and prints END on both; on stdout, one line of JSON follows.
+
+const drivers = {
+  python: { file: 'driver.py', argv: ['python3', '-u'] },
+  javascript: { file: 'driver.cjs', argv: ['node'] },
+};
+
+const reportSchema = z.object({
+  /** JSON text, so that its digits reach the worker as they are. */
+  value: z.string(),
+  error: z.string().nullish(),
+  plots: z.array(z.object({ type: z.enum(['png', 'svg', 'jpg']), base64: z.string() })).max(limits.plots),
+});
+type Report = z.output<typeof reportSchema>;
+
+const marksOf = (id: string): Record<'begin' | 'end', string> => ({
+  begin: `\0writ-begin-${id}\0`,
+  end: `\0writ-end-${id}\0`,
+});
+const prefixOf = ({ language }: CodePayload): string => `${INTERPRETER_PREFIX}${language}-`;
+
+export const codeChannel: Channel<CodePayload, SandboxContext> = {
+  perform: (payload, context) =>
+    callCompanion(prefixOf(payload), context, async (call, setup, running) => {
+      const requester = { owner: context.step.operation.tenant, signal: context.interrupted };
+      const source =
+        payload.language === 'javascript'
+          ? await withImportsAsCallsWithinTime(requester, payload.source)
+          : payload.source;
+      const cell = { ...marksOf(call.id), source, env: setup.env, plots: limits.plots };
+      await context.arm(call);
+      const companion =
+        running ?? (await startCompanion(call.name, await interpreterFor(payload, context), context));
+      await companion.attached.write({ id: call.id, content: contentOf(`${JSON.stringify(cell)}\n`) });
+      await context.sent();
+      return observe(payload, call, companion, context);
+    }),
+  recover: (payload, note, context) =>
+    recoverCall(note as Call, context, (companion) => observe(payload, note as Call, companion, context)),
+  stop: stopCompanion,
+};
+
+/** It starts with no network. Each cell brings the variables that lead to its own. */
+async function interpreterFor({ language }: CodePayload, { step }: SandboxContext): Promise<ProcessSpec> {
+  const { file, argv } = drivers[language];
+  const trust = await step.egress.trustSetup();
+  const files = { ...trust.files, [file]: contentOf(readFileSync(new URL(file, import.meta.url))) };
+  return {
+    program: { argv: [...argv, `${INPUTS}/${file}`] },
+    setup: { files, env: { ...trust.env, ...step.request.environment.env } },
+  };
+}
+
+async function observe(
+  { language }: CodePayload,
+  call: Call,
+  companion: Companion,
+  context: SandboxContext,
+): Promise<Outcome> {
+  const { attached } = companion;
+  const { begin, end } = marksOf(call.id);
+  const stdout = new MarkFinder(attached.outputFile('stdout'), call.from.stdout, [begin, end, '\n']);
+  const stderr = new MarkFinder(attached.outputFile('stderr'), call.from.stderr, [begin, end]);
+  const look = async (): Promise<Report | undefined> => {
+    const isWhole = [await stdout.look(), await stderr.look()].every(Boolean);
+    const [, at = 0, until = 0] = stdout.found;
+    return isWhole ? readReport(attached.outputFile('stdout'), at + end.length, until) : undefined;
+  };
+  const ending = await awaitAnswer(companion, call.deadline, look, context);
+  // With no environment to serve, nothing of it may change the workspace while that is saved.
+  if (!context.leaveRunning) await stopCompanion(call, context.sandbox);
+
+  const out = stdout.between(call.from.stdout);
+  const err = stderr.between(call.from.stderr);
+  const { streams, answers } = await keepRanges(
+    outputOf(attached),
+    { stdout: out.start, stderr: err.start },
+    { stdout: out.end, stderr: err.end },
+    context,
+  );
+  const result = { value: null, ...streams, fresh: call.isFresh };
+  const title = `The ${language} cell`;
+  if (!('answer' in ending)) {
+    const hasBegun = stdout.found.length > 0;
+    const effect = ending.exitCode === undefined ? 'unknown' : hasBegun ? 'partial' : 'none';
+    return {
+      effect,
+      summary: `${title} did not end`,
+      ranToEnd: false,
+      result,
+      answers,
+      error: failureIn(ending, language, hasBegun),
+    };
+  }
+  const { value, error, plots } = ending.answer;
+  const parsed = parseExactly(value, context);
+  await storePlots(plots, context);
+  const said = error && oneLine(context.known.maskText(error), 300);
+  return {
+    effect: 'applied',
+    summary: `${title} ${said ? `raised ${oneLine(said, 120)}` : 'ran'}${plots.length > 0 ? `, and drew ${countOf(plots.length, 'plot')}` : ''}`,
+    ranToEnd: true,
+    result: {
+      ...result,
+      value: parsed === undefined ? context.known.maskText(value).toWellFormed() : parsed,
+    },
+    answers,
+    error: said
+      ? {
+          code: 'code_error',
+          message: `${said.replace(/\.$/, '')}. Its trace is in result.stderr, and the variables are kept.`,
+        }
+      : undefined,
+  };
+}
+
+/** The cell shares the driver's process, and can print anything in its place. */
+async function readReport(file: string, from: number, to: number): Promise<Report> {
+  try {
+    if (to - from > limits.messageBytes) throw new Error();
+    return reportSchema.parse(JSON.parse(String(await readRange(file, from, to - from))));
+  } catch {
+    return { value: 'null', plots: [], error: 'Its value and plots were too large, or garbled' };
+  }
+}
+
+function failureIn(
+  { failure, exitCode }: Silence,
+  language: CodePayload['language'],
+  hasBegun: boolean,
+): Failure {
+  if (failure) return { ...failure, message: `${failure.message} The interpreter's variables are gone.` };
+  const message = hasBegun
+    ? `The interpreter exited ${exitCode}, and its variables are gone. Read result.stderr; the next cell gets a new one.`
+    : `The interpreter exited ${exitCode} before the cell began. Read result.stderr, and check that the sandbox has ${drivers[language].argv[0]}.`;
+  return { code: 'code_error', message };
+}
+
+async function storePlots(
+  plots: Report['plots'],
+  { step: { operation, artifacts, ledger } }: SandboxContext,
+): Promise<void> {
+  for (const [at, { type, base64 }] of plots.entries()) {
+    const provenance = provenanceOf(operation, 'report', `plot-${at + 1}.${type}`);
+    const plot = await artifacts.storeStream(Readable.from([Buffer.from(base64, 'base64')]), provenance);
+    await ledger.artifacts.add(operation.tenant, operation.key, [plot]);
+  }
+}

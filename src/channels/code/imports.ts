@@ -1,0 +1,53 @@
+import { type ImportDeclaration, type Node, parse, type Token } from 'acorn';
+import { offload } from '../../shared/threads/offload.js';
+
+/** The driver defines it. */
+const LOAD = '__writImport';
+
+/** Node cannot import from the scope in which cells run, so each import becomes a call. Lines keep their numbers. */
+function withImportsAsCalls(source: string): string {
+  if (!source.includes('import')) return source;
+  const tokens: Token[] = [];
+  let statements: Node[];
+  try {
+    const lenient = { allowAwaitOutsideFunction: true, allowImportExportEverywhere: true };
+    statements = parse(source, { ecmaVersion: 'latest', ...lenient, onToken: tokens }).body;
+  } catch {
+    // The interpreter reports a syntax error in its own words.
+    return source;
+  }
+  const textOf = (part?: Pick<Node, 'start' | 'end'>): string => source.slice(part?.start, part?.end ?? 0);
+  const isCall = (token: Token, at: number): boolean =>
+    token.type.keyword === 'import' && textOf(tokens[at + 1]) === '(' && textOf(tokens[at - 1]) !== '.';
+  const edits = [
+    ...tokens.filter(isCall).map(({ start, end }) => ({ start, end, text: LOAD })),
+    ...statements
+      .filter((node): node is ImportDeclaration => node.type === 'ImportDeclaration')
+      .map((node) => ({ ...node, text: asStatement(node, textOf) + textOf(node).replace(/[^\n]/g, '') })),
+  ].sort((a, b) => a.start - b.start);
+  return (
+    edits.map(({ start, text }, at) => source.slice(edits[at - 1]?.end ?? 0, start) + text).join('') +
+    source.slice(edits.at(-1)?.end ?? 0)
+  );
+}
+
+export const withImportsAsCallsWithinTime = offload(withImportsAsCalls, {
+  moduleUrl: import.meta.url,
+  overLimit: {
+    code: 'code_error',
+    subject: 'Parsing the cell',
+    advice: 'Put its data in a file, and read that from the cell.',
+  },
+});
+
+function asStatement(
+  { source, specifiers, attributes }: ImportDeclaration,
+  textOf: (node: Node) => string,
+): string {
+  const loaded = `await ${LOAD}(${textOf(source)}, { with: { ${attributes.map(textOf).join(', ')} } })`;
+  const bindings = specifiers.map((one) => {
+    if (one.type === 'ImportNamespaceSpecifier') return `const ${one.local.name} = ${loaded};`;
+    return `const { ${one.type === 'ImportSpecifier' ? textOf(one.imported) : 'default'}: ${one.local.name} } = ${loaded};`;
+  });
+  return bindings.join(' ') || `void (${loaded});`;
+}

@@ -1,0 +1,41 @@
+import { z } from 'zod';
+import { textWithoutNul, variableName } from '../shared/fields.js';
+import { limits } from '../shared/limits.js';
+import type { Inserter } from './define-action.js';
+
+/** After these, shells and interpreters take an argument as a program. */
+const PROGRAM_FLAG = /^(-(?=[a-z]*[cep])[a-z]+|--(eval|print|command))$/i;
+
+const argument = textWithoutNul.refine(
+  (text) => Buffer.byteLength(text) <= limits.argumentBytes,
+  'is longer than the 128 KiB that Linux allows; pass it through stdin or a file',
+);
+
+export const variables = z.record(variableName, argument).default({});
+
+const cells = z.int().min(1).max(10_000);
+export const terminalSize = z.strictObject({ rows: cells, columns: cells });
+export type TerminalSize = z.output<typeof terminalSize>;
+
+export const commandFields = {
+  command: textWithoutNul.min(1).optional(),
+  argv: z.array(argument).min(1).optional(),
+};
+type Command = z.output<z.ZodObject<typeof commandFields>>;
+
+export const oneCommand = z.refine<Command>(
+  ({ command, argv }) => (command === undefined) !== (argv === undefined),
+  'needs exactly one of command and argv',
+);
+
+/** Fills the arguments that are data, and leaves those that are program text. */
+export function fillArguments({ argv }: Command, insert: Inserter): string[] | undefined {
+  return argv?.map((word, at) =>
+    at === 0 || PROGRAM_FLAG.test(argv[at - 1] ?? '') ? word : insert.text(word),
+  );
+}
+
+/** One word of a POSIX shell, whatever it holds. */
+export function quote(text: string): string {
+  return `'${text.replaceAll("'", `'\\''`)}'`;
+}

@@ -1,0 +1,86 @@
+import { createReadStream, createWriteStream } from 'node:fs';
+import type { Readable } from 'node:stream';
+import { pipeline } from 'node:stream/promises';
+import { type StreamName, type StreamResult, streamNames } from '../../shared/observation.js';
+import { TrackedSecrets } from '../../shared/secrets/known-secrets.js';
+import { MaskingStream } from '../../shared/secrets/masking-stream.js';
+import type { Offsets } from '../../stores/ledger/operations/live-output.js';
+import type { Attached } from '../../sandboxes/provider.js';
+import type { ChannelContext } from '../channel.js';
+import { keptAs } from './remote/answers.js';
+import { maskedFlagOf, previewOfFile, sizeOf } from './spooled-output.js';
+
+/** `masked` is set for output that was masked before, as it is once its process has ended. */
+export type OpenOutput = (stream: StreamName, start: number) => Promise<{ content: Readable; masked?: true }>;
+
+export const START: Offsets = { stdout: 0, stderr: 0 };
+
+export const sizesOf = ({ outputFile }: Attached): Offsets => ({
+  stdout: sizeOf(outputFile('stdout')),
+  stderr: sizeOf(outputFile('stderr')),
+});
+
+export const outputOf =
+  ({ outputFile }: Attached): OpenOutput =>
+  async (stream, start) => ({
+    content: createReadStream(outputFile(stream), { start }),
+    ...maskedFlagOf(outputFile(stream)),
+  });
+
+/** Copies part of the output of a process that goes on, with secrets masked, to be quoted and saved. */
+export async function keepRanges(
+  open: OpenOutput,
+  from: Offsets,
+  to: Offsets,
+  context: ChannelContext,
+): Promise<{ streams: Record<StreamName, StreamResult>; answers: string[] }> {
+  const answers: string[] = [];
+  const streams = {} as Record<StreamName, StreamResult>;
+  for (const stream of streamNames) {
+    const file = await context.spoolFile(`${context.attempt}/${stream}`);
+    // A secret may lie across either end.
+    const known = new TrackedSecrets(context.known);
+    const { margin } = known;
+    let isMasked = false;
+    const start = Math.max(0, from[stream] - margin);
+    if (to[stream] > from[stream]) {
+      const source = await open(stream, start);
+      await pipeline(
+        slice(source.content, 0, to[stream] + margin - start),
+        new MaskingStream(known, { isLive: false }),
+        async function* (masked: AsyncIterable<Buffer>) {
+          const range = slice(masked, from[stream] - start, to[stream] - start, { readsToEnd: true });
+          for await (const part of range) {
+            // A secret that lies wholly outside the range does not count.
+            isMasked ||= (known.hasMasked || source.masked === true) && part.includes('*');
+            yield part;
+          }
+        },
+        createWriteStream(file, { mode: 0o600, flush: true }),
+      );
+    }
+    const { uri, paths } = keptAs(context, stream, file);
+    streams[stream] = {
+      ...(await previewOfFile(file, context.previewBytes)),
+      uri,
+      masked: isMasked || undefined,
+    };
+    answers.push(...paths);
+  }
+  return { streams, answers };
+}
+
+async function* slice(
+  source: AsyncIterable<Buffer>,
+  start: number,
+  end: number,
+  { readsToEnd = false } = {},
+): AsyncGenerator<Buffer> {
+  let at = 0;
+  for await (const chunk of source) {
+    const part = chunk.subarray(Math.max(0, start - at), Math.max(0, end - at));
+    if (part.length > 0) yield part;
+    at += chunk.length;
+    if (at >= end && !readsToEnd) return;
+  }
+}

@@ -1,0 +1,206 @@
+import { logFailure } from '../../shared/background-failure.js';
+import { type Failure, hasCode, messageOf, WritError } from '../../shared/errors.js';
+import type { Json } from '../../shared/json.js';
+import { limits } from '../../shared/limits.js';
+import { streamNames } from '../../shared/observation.js';
+import { cancelledBeforeStart, neverStarted, type Outcome } from '../../shared/outcome.js';
+import { poll } from '../../shared/poll.js';
+import { oneLine } from '../../shared/text.js';
+import type { Resident } from '../../stores/ledger/operations/operation.js';
+import { asTyped } from '../../sandboxes/launcher.js';
+import type { Attached, ProcessEnd, ProcessSpec, StopReason } from '../../sandboxes/provider.js';
+import { sandboxLost } from '../../sandboxes/supervised-provider.js';
+import type { Channel, Recovered, SandboxContext } from '../channel.js';
+import { maskedFlagOf, maskOutput, publishOutput } from './spooled-output.js';
+
+export interface EndedProcess {
+  name: string;
+  attached: Attached;
+  /** Absent when the process was lost. */
+  end?: Extract<ProcessEnd, { kind: 'exited' }>;
+  /** Set when it did not run to its own end. */
+  failure?: Failure;
+  /** Its tree goes on, and so does its output. */
+  isLeftRunning?: boolean;
+}
+
+/** What sets one sandboxed channel apart from another. */
+export interface ProcessRecipe<Payload> {
+  showsLiveOutput: boolean;
+  plan(payload: Payload, context: SandboxContext): Promise<ProcessSpec>;
+  /** An outcome from here ends the action, and the process is not followed. */
+  onStart?(
+    payload: Payload,
+    name: string,
+    attached: Attached,
+    context: SandboxContext,
+  ): Promise<Outcome | undefined>;
+  conclude(payload: Payload, process: EndedProcess, context: SandboxContext): Promise<Outcome>;
+}
+
+const stopMessages: Record<StopReason, string> = {
+  cancelled: 'It was cancelled, and every process is gone. Send a new operationId to run it again.',
+  timeout: 'It reached its time limit, and every process is gone. Raise timeoutMs if it needs longer.',
+  out_of_memory: 'It ran out of memory. Raise resourceBudget.memoryMb, or use less.',
+  disk_full: 'It filled its disk. Raise resourceBudget.diskMb, or write less.',
+  host_disk_full:
+    "The host's disk had no room for its output or its sandbox's files, so it was stopped. Free some space, and check what it had done before you run it again.",
+  output_limit: 'It printed more than can be kept. Print less, or raise sandbox.maxOutputMb in writ.yaml.',
+};
+
+export const stopFailure = (reason: StopReason): Failure => ({ code: reason, message: stopMessages[reason] });
+
+export const supervisorLost: Failure = {
+  code: 'sandbox_lost',
+  message:
+    'Its supervisor died, as in a reboot, so how far it got is not known. No process is left. Read its output and artifacts, then use `writ resolve`.',
+};
+
+export function lostWithSandbox(sandboxId: string): Outcome {
+  return {
+    effect: 'unknown',
+    summary: 'It was lost',
+    ranToEnd: false,
+    error: sandboxLost(sandboxId).failure,
+  };
+}
+
+/** A channel whose action is one supervised process. Its note is that process's name. */
+export function processChannel<Payload>(recipe: ProcessRecipe<Payload>): Channel<Payload, SandboxContext> {
+  async function observe(payload: Payload, note: Json, context: SandboxContext): Promise<Recovered> {
+    const { provider, id } = context.sandbox;
+    const name = String(note);
+    const attached = (await provider.fence(id, name)) ? undefined : await provider.attach(id, name);
+    if (!attached) return 'never_sent';
+    const early = await recipe.onStart?.(payload, name, attached, context);
+    if (early) return early;
+    const began = Date.parse(context.step.operation.armedAt ?? '') || Date.now();
+    const end = await follow(attached, name, context, recipe.showsLiveOutput);
+    if (end.kind === 'returned') {
+      const exited = {
+        kind: 'exited',
+        exitCode: end.exitCode,
+        usage: { wallMs: Date.now() - began },
+      } as const;
+      const outcome = await recipe.conclude(
+        payload,
+        { name, attached, end: exited, isLeftRunning: true },
+        context,
+      );
+      await leaveRunning(attached, { name, takesInput: false, isTerminal: false }, context);
+      return { ...outcome, usage: exited.usage };
+    }
+    await maskOutput(attached, context.known);
+    // An earlier worker may have done the masking.
+    context.known.hasMasked ||= streamNames.some(
+      (stream) => maskedFlagOf(attached.outputFile(stream)).masked,
+    );
+    if (end.kind === 'not_started') return startFailure(end.reason, context);
+    if (end.kind === 'lost')
+      return recipe.conclude(payload, { name, attached, failure: supervisorLost }, context);
+    const failure = end.stoppedFor && stopFailure(end.stoppedFor);
+    return {
+      ...(await recipe.conclude(payload, { name, attached, end, failure }, context)),
+      usage: end.usage,
+    };
+  }
+
+  return {
+    async perform(payload, context) {
+      const { provider, id } = context.sandbox;
+      const spec = {
+        timeoutMs: context.timeoutMs,
+        ...surroundingsFor(context),
+        ...(await recipe.plan(payload, context)),
+      };
+      // A store that is down should hold the step before it arms a round, not after.
+      (await spec.stdin?.open())?.destroy();
+      await context.arm(context.attempt);
+      const startError: unknown = await provider.start(id, context.attempt, spec).catch((error) => error);
+      if (hasCode(startError, 'store_unavailable')) throw startError;
+      await context.sent();
+      // Even a start that failed may have begun, so only the host can tell.
+      const outcome = await observe(payload, context.attempt, context);
+      return outcome === 'never_sent'
+        ? startFailure(messageOf(startError ?? 'it was stopped first'), context)
+        : outcome;
+    },
+    async recover(payload, note, context) {
+      const { provider, id } = context.sandbox;
+      if ((await provider.list()).includes(id)) return observe(payload, note, context);
+      // The host's proof of whether it started may have gone with it.
+      return lostWithSandbox(id);
+    },
+    stop: (note, sandbox) => sandbox.provider.kill(sandbox.id, String(note)),
+  };
+}
+
+/** What every process of an action is started with. */
+export function surroundingsFor({ setup, step }: SandboxContext): Pick<ProcessSpec, 'setup' | 'budget'> {
+  return { setup, budget: step.request.resourceBudget };
+}
+
+/** Hands a process over to run on, once it has begun. */
+export async function leaveRunning(
+  attached: Attached,
+  resident: Omit<Resident, 'report'>,
+  context: SandboxContext,
+): Promise<void> {
+  const look = async (): Promise<string[] | false> => {
+    const commands = await attached.commands();
+    return (commands.length > 0 || attached.hasEnded()) && commands;
+  };
+  const commands = await poll(look, context.interrupted);
+  const { actionPayload, environment } = context.step.request;
+  const typed = ('command' in actionPayload && actionPayload.command) || environment.start;
+  const processes = asTyped(commands, typed)
+    .slice(0, limits.namedProcesses)
+    .map((line) => oneLine(context.known.maskText(line), 120));
+  await context.leaveRunning?.({ ...resident, report: { running: true, processes } });
+}
+
+/** The program has ended, and what it left behind has not. */
+type Returned = { kind: 'returned'; exitCode: number };
+
+async function returnOrEnd(
+  attached: Attached,
+  { cancelled, interrupted }: SandboxContext,
+): Promise<ProcessEnd | Returned> {
+  const returned = (): Returned | undefined => {
+    const exitCode = attached.returnedWith();
+    return exitCode === undefined || cancelled.aborted ? undefined : { kind: 'returned', exitCode };
+  };
+  const seen = await poll(() => attached.hasEnded() || returned(), interrupted);
+  return seen === true ? attached.ended(interrupted) : seen;
+}
+
+async function follow(
+  attached: Attached,
+  name: string,
+  context: SandboxContext,
+  live: boolean,
+): Promise<ProcessEnd | Returned> {
+  const { sandbox, cancelled, interrupted, output } = context;
+  const ended = new AbortController();
+  // If this kill fails, the workflow's own, which is retried, still comes.
+  const kill = (): void =>
+    void sandbox.provider
+      .kill(sandbox.id, name)
+      .catch(logFailure(`Killing a process of sandbox ${sandbox.id}`));
+  if (cancelled.aborted) kill();
+  cancelled.addEventListener('abort', kill, { signal: ended.signal });
+  const [end] = await Promise.all([
+    (context.leaveRunning ? returnOrEnd(attached, context) : attached.ended(interrupted)).finally(() =>
+      ended.abort(),
+    ),
+    live && output && publishOutput(attached, output, context.known, ended.signal),
+  ]);
+  return end;
+}
+
+export const didNotStart = (reason: string): WritError =>
+  new WritError('provision_failed', `The process did not start: ${reason}. Run \`writ doctor\`.`);
+
+function startFailure(reason: string, { cancelled }: SandboxContext): Outcome {
+  return neverStarted(cancelled.aborted ? cancelledBeforeStart() : didNotStart(reason));
+}

@@ -1,0 +1,148 @@
+import type { Socket } from 'node:net';
+import { hasCode, hasErrno, messageOf, WritError } from '../../../shared/errors.js';
+import type { Json } from '../../../shared/json.js';
+import { answeredInDoubt, answerLost, type Outcome } from '../../../shared/outcome.js';
+import { formatSeconds, oneLine } from '../../../shared/text.js';
+import { isSuccess } from '../../../operation/checks/compare.js';
+import type { RemoteContext } from '../../channel.js';
+
+/** Hanging up stops no target, and only loses its answer. So a cancelled write listens this much longer. */
+const LISTEN_AFTER_CANCEL_MS = 2000;
+
+const PASSING_ERRORS = ['ECONNREFUSED', 'ECONNRESET', 'EPIPE', 'ETIMEDOUT', 'EHOSTUNREACH', 'ENETUNREACH'];
+
+/** A failure that may be over at the next try. */
+export class Hiccup extends Error {}
+
+/** One attempt at a target. It knows whether the irreversible step has left, and so what a failure means. */
+export class Sending {
+  /** From here on, no failure proves that there was no effect. */
+  isSent = false;
+  stoppedFor?: 'timeout' | 'cancelled' | 'interrupted';
+  readonly #stop = new AbortController();
+  readonly #over = new AbortController();
+  readonly #timers: NodeJS.Timeout[] = [];
+  readonly #began = performance.now();
+
+  private constructor(
+    private readonly context: RemoteContext,
+    /** The start of each summary. */
+    readonly what: string,
+    listenMs: number,
+  ) {
+    const { timeoutMs, cancelled, interrupted } = context;
+    const stopIn = (delayMs: number, reason: Sending['stoppedFor']): void =>
+      void this.#timers.push(setTimeout(() => this.#abort(reason), delayMs));
+    const on = (signal: AbortSignal, react: () => void): void =>
+      signal.aborted ? react() : signal.addEventListener('abort', react, { signal: this.#over.signal });
+    stopIn(timeoutMs, 'timeout');
+    on(cancelled, () => (this.#mayHaveEffect ? stopIn(listenMs, 'cancelled') : this.#abort('cancelled')));
+    // A write that has left is heard out, for as long as the worker lasts.
+    on(interrupted, () => this.#mayHaveEffect || this.#abort('interrupted'));
+  }
+
+  /** Runs an attempt, and turns whatever it throws into the outcome that can truthfully be told. */
+  static async run(
+    context: RemoteContext,
+    what: string,
+    work: (sending: Sending) => Promise<Outcome>,
+    listenMs = LISTEN_AFTER_CANCEL_MS,
+  ): Promise<Outcome> {
+    const sending = new Sending(context, oneLine(context.known.maskText(what), 100), listenMs);
+    try {
+      return await sending.#unlessUnsuccessful(await work(sending));
+    } catch (error) {
+      return sending.#outcomeOf(error);
+    } finally {
+      sending.#over.abort();
+      for (const timer of sending.#timers) clearTimeout(timer);
+    }
+  }
+
+  /** The work must stop. */
+  get signal(): AbortSignal {
+    return this.#stop.signal;
+  }
+
+  get #mayHaveEffect(): boolean {
+    return this.isSent && this.context.aim.writes;
+  }
+
+  /** Call when the connection is ready, and send at once after it. */
+  async begin(socket: Socket, note: Json = {}): Promise<void> {
+    const { arm, aim, resend } = this.context;
+    this.signal.throwIfAborted();
+    await arm(aim.writes ? note : null);
+    // Any amount of time may have passed, if this process was frozen, and its timer may not have fired yet.
+    if (performance.now() - this.#began >= this.context.timeoutMs) this.#abort('timeout');
+    this.signal.throwIfAborted();
+    if (!socket.writable) throw new Hiccup('It closed the connection before anything was sent');
+    if (resend && Date.now() > resend.notAfter) throw new Error("The idempotency key's window has closed");
+    this.isSent = true;
+  }
+
+  /** For a write that was sent. A read simply failed. */
+  unclear(cause: string, failure: Outcome['error']): Outcome {
+    if (this.#mayHaveEffect) return answerLost(this.what, cause);
+    return { effect: 'none', summary: `${this.what} failed`, ranToEnd: true, error: failure };
+  }
+
+  /** A text from the other side, fit to be quoted. */
+  quoted(text: string, length = 400): string {
+    return oneLine(this.context.known.maskText(text), length);
+  }
+
+  /** Some targets report a failure inside a 2xx, and their `success` tells which. */
+  async #unlessUnsuccessful(outcome: Outcome): Promise<Outcome> {
+    const { name, target } = this.context.aim;
+    const success = target && 'success' in target ? target.success : undefined;
+    if (!success || outcome.effect !== 'applied') return outcome;
+    if (await isSuccess(name, success, outcome.result ?? {})) return outcome;
+    return answeredInDoubt(
+      { ...outcome, summary: `${outcome.summary}, which is no success` },
+      {
+        code: target?.kind === 'mcp' ? 'tool_error' : 'http_error',
+        message: "The answer does not meet the target's `success`. Read the result for the cause.",
+      },
+    );
+  }
+
+  #abort(reason: Sending['stoppedFor']): void {
+    this.stoppedFor ??= reason;
+    this.#stop.abort();
+  }
+
+  #outcomeOf(thrown: unknown): Outcome {
+    const error = thrown instanceof AggregateError ? thrown.errors[0] : thrown;
+    const limit = formatSeconds(this.context.timeoutMs);
+    const cause = this.quoted(messageOf(error));
+    if (this.#mayHaveEffect) {
+      if (this.stoppedFor === 'timeout') return answerLost(this.what, `no answer came within ${limit}`);
+      if (this.stoppedFor === 'cancelled')
+        return answerLost(this.what, 'was cancelled before its answer came');
+      return answerLost(this.what, `no whole answer came (${cause})`);
+    }
+    if (this.stoppedFor === 'interrupted' || hasCode(error, 'store_unavailable')) throw error;
+    const failed = (code: WritError['code'], message: string): Outcome => ({
+      effect: 'none',
+      summary: `${this.what} had no effect`,
+      ranToEnd: false,
+      error: { code, message },
+    });
+    if (this.stoppedFor === 'cancelled')
+      return failed('cancelled', 'It was cancelled, and changed nothing. Send a new operationId to run it.');
+    if (this.stoppedFor === 'timeout')
+      return failed(
+        'timeout',
+        `It did not end within ${limit}, and changed nothing. Raise timeoutMs if it needs longer.`,
+      );
+    if (error instanceof WritError) return failed(error.code, this.quoted(error.message, 2000));
+    return {
+      ...failed(
+        'target_unreachable',
+        `${cause}. Nothing was changed. Check the target and its entry in writ.yaml, then send a new operationId.`,
+      ),
+      isTransient: error instanceof Hiccup || hasErrno(error, ...PASSING_ERRORS),
+    };
+  }
+}

@@ -1,0 +1,52 @@
+import { open } from 'node:fs/promises';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { logFailure } from '../../../shared/background-failure.js';
+import { hasErrno } from '../../../shared/errors.js';
+import { MiB } from '../../../shared/limits.js';
+import type { ChannelContext } from '../../channel.js';
+
+const TRY_AGAIN_MS = 250;
+/** A larger answer may itself be what fills the disk, so it fails and gives the space back. */
+const WAITS_UP_TO_BYTES = MiB;
+
+/**
+ * Writes a target's answer to the spool, and gives the file. The answer may be the only proof of an effect, so on
+ * a full disk it waits in memory, for as long as the action's time limit.
+ */
+export async function spoolAnswer(
+  context: ChannelContext,
+  name: string,
+  content: AsyncIterable<Buffer>,
+): Promise<string> {
+  const { cancelled, interrupted, timeoutMs } = context;
+  const deadline = Date.now() + timeoutMs;
+  let written = 0;
+  async function whenThereIsRoom<T>(work: () => Promise<T>): Promise<T> {
+    for (; ; await sleep(TRY_AGAIN_MS)) {
+      try {
+        return await work();
+      } catch (error) {
+        const isOver = cancelled.aborted || interrupted.aborted || Date.now() >= deadline;
+        if (!hasErrno(error, 'ENOSPC', 'EDQUOT') || isOver || written > WAITS_UP_TO_BYTES) throw error;
+        logFailure("Saving a target's answer")(error);
+      }
+    }
+  }
+
+  const file = await whenThereIsRoom(() => context.spoolFile(`${context.attempt}/${name}`));
+  const handle = await whenThereIsRoom(() => open(file, 'w', 0o600));
+  try {
+    for await (const chunk of content) {
+      for (let offset = 0; offset < chunk.length; ) {
+        const { bytesWritten } = await whenThereIsRoom(() => handle.write(chunk, offset));
+        offset += bytesWritten;
+        written += bytesWritten;
+      }
+    }
+    // A probe's answer is not kept.
+    if (context.output) await handle.sync();
+  } finally {
+    await handle.close();
+  }
+  return file;
+}

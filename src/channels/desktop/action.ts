@@ -1,0 +1,41 @@
+import { z } from 'zod';
+import { textWithoutNul } from '../../shared/fields.js';
+import { defineAction } from '../define-action.js';
+import { pause, point, screenshotName, stepList } from '../step-fields.js';
+
+const title = textWithoutNul.min(1).max(1000);
+const guarded = { window: title.optional() };
+
+const kinds = {
+  launch: z.strictObject({ launch: textWithoutNul.min(1) }),
+  focus: z.strictObject({ focus: title }),
+  click: z.strictObject({
+    click: point,
+    button: z.enum(['left', 'middle', 'right']).default('left'),
+    count: z.int().min(1).max(3).default(1),
+    ...guarded,
+  }),
+  type: z.strictObject({ type: textWithoutNul.max(10_000), ...guarded }),
+  key: z.strictObject({
+    key: z.string().regex(/^\w+(\+\w+)*$/, 'must name a key, such as Return or ctrl+s'),
+    ...guarded,
+  }),
+  scroll: z.strictObject({ scroll: z.int().min(-1000).max(1000), ...guarded }),
+  drag: z.strictObject({ drag: z.strictObject({ from: point, to: point }), ...guarded }),
+  wait: z.strictObject({ wait: pause }),
+  screenshot: z.strictObject({ screenshot: screenshotName }),
+};
+
+const payload = z.strictObject({ steps: stepList(kinds), ...guarded });
+
+export type DesktopPayload = z.output<typeof payload>;
+export type DesktopStep = DesktopPayload['steps'][number];
+
+export const desktop = defineAction({
+  payload,
+  // Whoever has the keyboard can run what the programs on the screen can.
+  needs: () => ({ sandbox: 'write', usesNetwork: true, scopes: ['sandbox:exec'] }),
+  fill: ({ steps }, insert) => ({
+    steps: steps.map((step) => ('type' in step ? { ...step, type: insert.text(step.type) } : step)),
+  }),
+});

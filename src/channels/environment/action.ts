@@ -1,0 +1,29 @@
+import { z } from 'zod';
+import { port, shortName } from '../../shared/fields.js';
+import { defineAction } from '../define-action.js';
+
+const payload = z.discriminatedUnion(
+  'op',
+  [
+    z.strictObject({ op: z.enum(['create', 'snapshot', 'pause', 'resume']) }),
+    z.strictObject({ op: z.literal('fork'), as: shortName.optional() }),
+    z.strictObject({ op: z.literal('destroy'), discard: z.boolean().default(false) }),
+    z.strictObject({ op: z.literal('forward'), port }),
+  ],
+  'must be one of create, snapshot, fork, pause, resume, destroy, forward',
+);
+
+export type EnvironmentPayload = z.output<typeof payload>;
+
+/** These make the sandbox that an environment then keeps. */
+export const isOpening = ({ op }: EnvironmentPayload): boolean => ['create', 'resume', 'fork'].includes(op);
+
+export const environmentAction = defineAction({
+  payload,
+  needs: (given) => ({
+    sandbox: 'write',
+    usesNetwork: isOpening(given),
+    scopes: [`environment:${given.op}`],
+  }),
+  fill: () => ({}),
+});

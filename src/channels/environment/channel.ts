@@ -1,0 +1,170 @@
+import { type EnvironmentPayload, isOpening } from './action.js';
+import { driftOf } from '../../shared/drift.js';
+import { type Failure, hasCode, messageOf, WritError } from '../../shared/errors.js';
+import { asJson, type Json, type JsonObject } from '../../shared/json.js';
+import { lastingDefaults } from '../../request/persistent-environment.js';
+import { neverStarted, type Outcome } from '../../shared/outcome.js';
+import {
+  type Ending,
+  type LastingEnvironment,
+  notReady,
+  viewOfEnvironment,
+} from '../../stores/ledger/environments/persistent-environment.js';
+import { timeIn } from '../../stores/ledger/database/tables.js';
+import { failureOf } from '../../operation/checks/failure.js';
+import { stopDamaged } from '../../environments/damage.js';
+import { specOf } from '../../environments/opening.js';
+import { awaitResidentEnd } from '../../environments/background-processes.js';
+import { inTurnOf, snapshotOf } from '../../environments/saving.js';
+import { readSnapshot } from '../../environments/snapshot.js';
+import { finishStopping } from '../../environments/stopping.js';
+import { writesLost } from '../../sandboxes/host-disk.js';
+import { sandboxLost } from '../../sandboxes/supervised-provider.js';
+import type { Step } from '../../operation/step.js';
+import type { Channel, SandboxContext } from '../channel.js';
+import { didNotStart, leaveRunning, stopFailure, surroundingsFor } from '../common/process-channel.js';
+
+/** A readiness check that names no time of its own is polled this long. */
+const READY_WITHIN_MS = 30_000;
+
+/** Every change is a compare-and-set, and `start` starts once. So to recover is to carry on. */
+export const environmentChannel: Channel<EnvironmentPayload, SandboxContext> = {
+  async perform(payload, context) {
+    await context.arm(context.attempt);
+    return carryOut(payload, context.attempt, context);
+  },
+  recover: carryOut,
+};
+
+async function carryOut(payload: EnvironmentPayload, note: Json, context: SandboxContext): Promise<Outcome> {
+  const { step } = context;
+  const { environments } = step.ledger;
+  const key = step.operation.environmentKey ?? '';
+  try {
+    return await inTurnOf(step, key, async () => {
+      const environment = await environments.get(key);
+      if (isOpening(payload)) return open(environment, String(note), context);
+      if (payload.op === 'destroy')
+        return stop(step, environment, { to: 'destroyed', reason: 'request', discard: payload.discard });
+      if (payload.op === 'pause') return stop(step, environment, { to: 'paused', reason: 'request' });
+      if (environment.state !== 'ready') throw notReady(environment);
+      if (payload.op === 'forward')
+        return { ...done(environment, `can be reached on port ${payload.port}`), effect: 'none' };
+      await environments.recordSnapshot(environment, await snapshotOf(step, environment));
+      return done(await environments.get(key), 'was saved');
+    });
+  } catch (error) {
+    if (!hasCode(error, 'environment_unavailable', 'snapshot_failed', 'host_disk_full', 'sandbox_lost'))
+      throw error;
+    const { provider, id } = context.sandbox;
+    if (provider.hasLostWrites?.(id)) {
+      await stopDamaged(step, key, id);
+      return neverStarted(writesLost(id));
+    }
+    if (['environment_unavailable', 'sandbox_lost'].includes(error.code)) return neverStarted(error);
+    const advice = 'Nothing is lost: mend that and try again, or destroy it with `discard`.';
+    return neverStarted(new WritError('snapshot_failed', `${error.message} ${advice}`));
+  }
+}
+
+function done(environment: LastingEnvironment, how: string, more?: JsonObject): Outcome {
+  const { environmentId, workspaceId, state, manifest, snapshot, expiresAt } = viewOfEnvironment(environment);
+  const result = asJson({ environmentId, workspaceId, state, manifest, snapshot, expiresAt, ...more });
+  return {
+    effect: 'applied',
+    basis: 'observed',
+    summary: `Environment ${environmentId} ${how}`,
+    ranToEnd: true,
+    result,
+  };
+}
+
+async function open(
+  environment: LastingEnvironment,
+  processName: string,
+  context: SandboxContext,
+): Promise<Outcome> {
+  const { step } = context;
+  const { ledger, request, operation, artifacts } = step;
+  const { ttlSeconds = lastingDefaults.ttlSeconds, start } = request.environment;
+  const { manifest, origin } = await ledger.operations.get(operation.key);
+  if ((await ledger.environments.markStarted(environment)) || environment.state === 'started') {
+    const failure = await becomeReady(processName, context);
+    if (failure)
+      return {
+        effect: start ? 'partial' : 'none',
+        summary: `Environment ${environment.environmentId} did not become ready`,
+        ranToEnd: false,
+        error: failure,
+      };
+    await ledger.environments.markReady(environment, {
+      spec: await specOf(step),
+      manifest,
+      expiresAt: timeIn(1000 * ttlSeconds),
+    });
+  }
+  await step.wakeTimer(environment);
+  const earlier = origin && (await readSnapshot({ artifacts, tenant: operation.tenant }, origin)).manifest;
+  const drift = earlier && manifest ? driftOf(earlier, manifest) : undefined;
+  const remark = drift?.length
+    ? `, with drift in ${[...new Set(drift.map(({ field }) => field.split('.')[0]))].join(', ')}`
+    : '';
+  return done(await ledger.environments.get(environment.key), `is ready${remark}`, {
+    snapshot: origin,
+    drift,
+  });
+}
+
+async function becomeReady(name: string, context: SandboxContext): Promise<Failure | undefined> {
+  const { step } = context;
+  const { provider, id } = context.sandbox;
+  const { request, operation, cancelled } = step;
+  const { start, readiness = [] } = request.environment;
+  try {
+    if (start)
+      await provider.start(id, name, {
+        ...surroundingsFor(context),
+        program: { command: start },
+        lingers: true,
+      });
+  } catch (error) {
+    await provider.kill(id, name);
+    return didNotStart(messageOf(error)).failure;
+  }
+  const attached = start && (await provider.attach(id, name));
+  if (attached) await leaveRunning(attached, { name, takesInput: false, isTerminal: false }, context);
+
+  const withinMs = Math.min(READY_WITHIN_MS, request.timeoutMs);
+  const results = await context.check?.(
+    readiness.map((check) => ({ ...check, withinMs: check.withinMs || withinMs })),
+  );
+  const failure = failureOf(results ?? [], 'evidence_failed');
+  if (!failure && !cancelled.aborted) return undefined;
+  // Its output is saved before the sandbox goes, and tells why.
+  if (attached) await provider.kill(id, name);
+  await awaitResidentEnd(step);
+  if (cancelled.aborted) return stopFailure('cancelled');
+  const hint = start ? ` \`writ logs ${operation.operationId}\` has the output of \`start\`.` : '';
+  return { code: 'not_ready', message: `${failure?.message}${hint}` };
+}
+
+async function stop(step: Step, seen: LastingEnvironment, ending: Ending): Promise<Outcome> {
+  const { environments } = step.ledger;
+  if (await environments.beginStop(seen, ending)) {
+    await finishStopping(step, seen, ending).catch(async (error) => {
+      if (hasCode(error, 'snapshot_failed', 'host_disk_full'))
+        await environments.recordProblem(seen, error.message, false);
+      throw error;
+    });
+    await step.wakeTimer(seen);
+  } else if (ending.to === 'destroyed' && seen.endedFor !== 'lost')
+    await environments.finishStop(seen, ending, ending.discard ? undefined : seen.snapshot);
+
+  const environment = await environments.get(seen.key);
+  if (environment.endedFor === 'lost') {
+    const { code, message } = sandboxLost(seen.sandboxId);
+    return { ...done(environment, 'was lost'), error: { code, message: environment.problem ?? message } };
+  }
+  if (environment.state !== ending.to && environment.state !== 'failed') throw notReady(environment);
+  return done(environment, `is ${environment.state}`);
+}

@@ -1,0 +1,99 @@
+import { constants } from 'node:fs';
+import { posix } from 'node:path';
+import type { FilesPayload } from './action.js';
+import { needsOfAction } from '../actions.js';
+import { formatMode } from '../../shared/artifact.js';
+import { WORKSPACE } from '../../shared/fields.js';
+import type { JsonObject } from '../../shared/json.js';
+import { limits, MiB } from '../../shared/limits.js';
+import type { Outcome } from '../../shared/outcome.js';
+import { contentWithheld } from '../../shared/secrets/flags.js';
+import { oneLine } from '../../shared/text.js';
+import { contentOf } from '../../sandboxes/launcher.js';
+import type { Attached } from '../../sandboxes/provider.js';
+import { filesScripts, UNCHANGED } from './scripts.js';
+import { patchedText } from './patch.js';
+import { processChannel } from '../common/process-channel.js';
+import { previewOf, readRange, sizeOf } from '../common/spooled-output.js';
+
+const LISTING_BYTES = 16 * MiB;
+const types: Record<number, string> = {
+  [constants.S_IFREG]: 'file',
+  [constants.S_IFDIR]: 'directory',
+  [constants.S_IFLNK]: 'symlink',
+};
+
+/** Each op is a script inside the sandbox, so a path can only ever lead to what a command could see. */
+export const filesChannel = processChannel<FilesPayload>({
+  showsLiveOutput: false,
+
+  async plan(payload, context) {
+    const path = posix.resolve(WORKSPACE, payload.path);
+    if (!('content' in payload)) return { program: { utility: filesScripts[payload.op], args: [path] } };
+    const given = await context.content(payload.content);
+    const isPatch = payload.op === 'patch';
+    const mode = isPatch || given.mode === undefined ? '' : formatMode(given.mode);
+    return {
+      program: {
+        utility: payload.op === 'unpack' ? filesScripts.unpack : filesScripts.write,
+        args: [path, mode],
+      },
+      stdin: isPatch ? contentOf(await patchedText(context, path, given)) : given,
+    };
+  },
+
+  async conclude(payload, { name, attached, end, failure }, context): Promise<Outcome> {
+    const writes = needsOfAction({ actionType: 'files', actionPayload: payload }).sandbox === 'write';
+    const what = `${payload.op} ${oneLine(payload.path, 120)}`;
+    const report = (await previewOf(attached, 'stderr', context)).text;
+    if (failure || end?.exitCode !== 0) {
+      const unchanged = !writes || end?.exitCode === UNCHANGED;
+      const cause = oneLine(report, 600).replace(/^\/\.writ\/launch: (line )?\d+: /, '');
+      return {
+        effect: unchanged ? 'none' : end ? 'partial' : 'unknown',
+        summary: 'Not done',
+        ranToEnd: false,
+        error: failure ?? { code: 'file_error', message: `Could not ${what}: ${cause}. Check the path.` },
+      };
+    }
+
+    const [, mode, bytes, sha256] = /^([0-9a-f]+) (\d+)\n([0-9a-f]{64})?/.exec(report) ?? [];
+    const done = { effect: writes ? 'applied' : 'none', ranToEnd: true } as const;
+    if (!mode)
+      return { ...done, summary: `${what}: ${writes ? 'done' : 'not there'}`, result: { exists: false } };
+    const result = { exists: true, ...describeEntry(mode, bytes), sha256 };
+    const outcome = { ...done, summary: `${what}: done`, result };
+    if (payload.op === 'list') return { ...outcome, result: { ...result, ...(await readListing(attached)) } };
+    if (payload.op !== 'read') return outcome;
+    const content = await previewOf(attached, 'stdout', context);
+    // A probe only compares the text. A caller may write it back.
+    if (content.masked && context.output) {
+      const advice = 'Print it with a command to see it masked, or remove the secret from it';
+      return {
+        ...done,
+        summary: `${context.known.maskText(what)}: withheld`,
+        result: { ...result, withheld: true },
+        error: contentWithheld('The file', advice),
+      };
+    }
+    const spooled = { process: name, streams: content.bytes > 0 ? ['stdout' as const] : [] };
+    return { ...outcome, result: { ...result, ...content }, spooled };
+  },
+});
+
+function describeEntry(hexMode = '0', bytes = '0'): JsonObject {
+  const mode = Number.parseInt(hexMode, 16);
+  return { type: types[mode & constants.S_IFMT] ?? 'other', bytes: Number(bytes), mode: formatMode(mode) };
+}
+
+async function readListing(attached: Attached): Promise<JsonObject> {
+  const file = attached.outputFile('stdout');
+  const text = (await readRange(file, 0, Math.min(sizeOf(file), LISTING_BYTES))).toString();
+  const entries = [...text.matchAll(/([0-9a-f]+) (\d+) \.\/([^/]*)\/\n/g)]
+    .map(([, mode, bytes, name = '']) => ({ name, ...describeEntry(mode, bytes) }))
+    .sort((a, b) => (a.name < b.name ? -1 : 1));
+  return {
+    entries: entries.slice(0, limits.listedEntries),
+    truncated: entries.length > limits.listedEntries,
+  };
+}

@@ -1,0 +1,212 @@
+import { STATUS_CODES } from 'node:http';
+import type { Socket } from 'node:net';
+import { type HttpPayload, lowerCased } from './action.js';
+import { WritError } from '../../shared/errors.js';
+import { HEADER_VALUE } from '../../shared/fields.js';
+import type { JsonObject } from '../../shared/json.js';
+import { limits } from '../../shared/limits.js';
+import { isDownload, SNIFFED_BYTES } from '../../shared/network/media-type.js';
+import { isReadMethod } from '../../request/network-access.js';
+import { urlOf } from '../../shared/network/rule.js';
+import type { HttpTarget } from '../../shared/network/targets.js';
+import { isUnclearStatus } from '../../shared/network/write-answers.js';
+import type { Outcome } from '../../shared/outcome.js';
+import { contentWithheld } from '../../shared/secrets/flags.js';
+import { Blocked } from '../../egress/blocked.js';
+import type { Answer } from '../../egress/egress-client.js';
+import type { Content } from '../../sandboxes/provider.js';
+import type { Channel, RemoteContext } from '../channel.js';
+import { bodyOf } from './body.js';
+import { keep, keepDecoded, retryAfterMsOf } from '../common/remote/answers.js';
+import { parseLargeBody } from '../common/remote/large-body.js';
+import { Sending } from '../common/remote/sending.js';
+import { previewOfFile, readRange } from '../common/spooled-output.js';
+
+type Context = RemoteContext<HttpTarget>;
+
+const REDIRECTS = [301, 302, 303, 307, 308];
+/** Any other header may be a credential, and stays at its origin. */
+const CROSSES_ORIGINS = /^(accept|accept-language|content-type|user-agent|range)$/;
+
+interface Hop {
+  url: URL;
+  method: string;
+  headers: Record<string, string>;
+  body?: Content;
+}
+
+export const httpChannel: Channel<HttpPayload, Context> = {
+  perform(payload, context) {
+    const url = urlOf(payload.url) ?? new URL(payload.url);
+    return Sending.run(context, `${payload.method} ${url.host}${url.pathname}`, async (sending) => {
+      let hop = await firstHop(payload, url, context);
+      for (let redirects = 0; ; redirects++) {
+        const next = await send(hop, redirects, sending, context);
+        if ('effect' in next) return next;
+        hop = next;
+      }
+    });
+  },
+};
+
+async function firstHop(payload: HttpPayload, url: URL, context: Context): Promise<Hop> {
+  const { aim, idempotencyKey } = context;
+  const [type, body] = await bodyOf(payload, context.content);
+  const key = aim.writes && aim.target?.idempotency?.header.toLowerCase();
+  const headers: Record<string, string> = {
+    'user-agent': 'writ',
+    accept: '*/*',
+    ...(type && { 'content-type': type }),
+    ...lowerCased(payload.headers),
+    ...(key && { [key]: idempotencyKey }),
+  };
+  const [bad] = Object.entries(headers).find(([, value]) => !HEADER_VALUE.test(value)) ?? [];
+  if (bad)
+    throw new WritError(
+      'invalid_request',
+      `What was put into the ${bad} header is not one line of text. Send it in the body.`,
+    );
+  return { url, method: payload.method, headers, body };
+}
+
+async function send(hop: Hop, redirects: number, sending: Sending, context: Context): Promise<Hop | Outcome> {
+  const body = hop.body && { bytes: hop.body.bytes, stream: await hop.body.open() };
+  const beforeSend = async (socket: Socket): Promise<void> => {
+    if (redirects === 0) await sending.begin(socket, { idempotency: context.aim.target?.idempotency });
+  };
+  return context.outlet.request({ ...hop, body, beforeSend, signal: sending.signal }, async (answer) => {
+    if (redirects === 0) await context.sent();
+    return (
+      (redirects < limits.redirects && nextHop(hop, answer, context)) ||
+      conclude(answer, redirects > 0 ? hop.url : undefined, sending, context)
+    );
+  });
+}
+
+/** Undefined for an answer that is not followed. */
+function nextHop(
+  hop: Hop,
+  { status, headers: { location } }: Answer,
+  { aim, resend }: Context,
+): Hop | undefined {
+  const isRedirect =
+    REDIRECTS.includes(status) && location !== undefined && URL.canParse(location, hop.url.href);
+  const url = isRedirect ? urlOf(new URL(location, hop.url).href) : undefined;
+  if (!url) return undefined;
+  const isSameOrigin = url.origin === hop.url.origin;
+  const headers = Object.fromEntries(
+    Object.entries(hop.headers).filter(([name]) => isSameOrigin || CROSSES_ORIGINS.test(name)),
+  );
+  if (isReadMethod(hop.method)) return { ...hop, url, headers };
+  if (status === 302 || status === 303) {
+    const { 'content-type': _, ...bodiless } = headers;
+    return { url, method: 'GET', headers: bodiless };
+  }
+  // A 301 does not say whether the write was taken. And another origin knows neither the key nor settleMs.
+  const isUnsafe = aim.writes && (status === 301 || (resend && !isSameOrigin));
+  return isUnsafe ? undefined : { ...hop, url, headers };
+}
+
+async function conclude(
+  answer: Answer,
+  movedTo: URL | undefined,
+  sending: Sending,
+  context: Context,
+): Promise<Outcome> {
+  const { status, headers } = answer;
+  const redirectedTo = movedTo && sending.quoted(movedTo.origin + movedTo.pathname);
+  const judged = verdictOf(answer, movedTo !== undefined, sending, context);
+  const isRefusedWrite = judged.effect === 'none' && context.aim.writes;
+  const verdict = {
+    ...judged,
+    summary: `${sending.what}${redirectedTo ? ` was redirected to ${redirectedTo}, which` : ''} answered ${status}${isRefusedWrite ? ': the target refused' : ''}`,
+  };
+  try {
+    const raw = await keep(context, 'body', answer.body);
+    const decoded = await keepDecoded(context, raw, headers['content-type']);
+    // A probe's body is only compared, and never saved.
+    if ((raw.isMasked || decoded?.isMasked) && context.output) {
+      const head = await readRange(raw.file, 0, Math.min(raw.bytes, SNIFFED_BYTES));
+      if (isDownload(headers, head)) {
+        const result = {
+          status,
+          redirectedTo,
+          headers,
+          body: '',
+          bytes: raw.bytes,
+          truncated: true,
+          withheld: true,
+        };
+        const error = contentWithheld(
+          "The answer's body is a download that",
+          'Remove the secret at the source',
+        );
+        return { ...verdict, result, error: verdict.error ?? error };
+      }
+    }
+    // The bytes as they came still hold a secret that only decoding has brought out.
+    const { bytes, uri, paths } = decoded?.isMasked ? decoded : raw;
+    const { text, truncated } = await previewOfFile((decoded ?? raw).file, context.previewBytes);
+    const result: JsonObject = {
+      status,
+      redirectedTo,
+      headers,
+      body: truncated ? text : await parseLargeBody(text, headers['content-type'], context),
+      bytes,
+      truncated,
+      uri,
+    };
+    return { ...verdict, result, answers: paths };
+  } catch (error) {
+    const result = { status, headers, body: '', truncated: true };
+    // A refusal holds without its body. A success that broke off is only half an answer.
+    if (verdict.error && context.aim.writes) return { ...verdict, result };
+    if (!context.aim.writes || !isOverBudget(error)) throw error;
+    const message =
+      'It was applied, but its answer passes resourceBudget.egressMb. Read it with a request of its own.';
+    return { ...verdict, result, error: { code: 'egress_blocked', message } };
+  }
+}
+
+const isOverBudget = (error: unknown): boolean =>
+  error instanceof Blocked && error.reason === 'budget_exceeded';
+
+function verdictOf(
+  { status, headers }: Answer,
+  wasRedirected: boolean,
+  sending: Sending,
+  { aim, resend }: Context,
+): Outcome {
+  const { writes, target } = aim;
+  const isDone = (status >= 200 && status < 300) || (status === 304 && !writes);
+  if (isDone) return { effect: writes ? 'applied' : 'none', summary: '', ranToEnd: true };
+  const said = `the answer was ${status} ${STATUS_CODES[status] ?? ''}`.trim();
+  const retryAfterMs = retryAfterMsOf(headers['retry-after']);
+  const error = {
+    code: 'http_error',
+    message: `${writes ? 'The target refused' : 'Nothing was changed'}: ${said}. Read result.body for the cause.`,
+  } as const;
+  const isInProgress = writes && status === 409 && target?.idempotency !== undefined;
+  // Whatever redirected a write may also have taken it.
+  const isRefusal =
+    status >= 400 && status < 500 && !(writes && (wasRedirected || isUnclearStatus(status, target)));
+  if (isRefusal) {
+    // A resend has no caller who could try later, so it backs off by itself.
+    const isTransient = status === 429 && (retryAfterMs !== undefined || resend !== undefined);
+    return {
+      effect: 'none',
+      basis: writes ? 'reported' : 'observed',
+      summary: '',
+      ranToEnd: true,
+      error,
+      isTransient,
+      retryAfterMs,
+    };
+  }
+  const cause = isInProgress ? `${said}, which under an idempotency key means still in progress` : said;
+  return {
+    ...sending.unclear(cause, error),
+    isTransient: !writes && [502, 503, 504].includes(status),
+    retryAfterMs,
+  };
+}

@@ -1,0 +1,38 @@
+import { z } from 'zod';
+import { sandboxPath } from '../../shared/fields.js';
+import { targetNamed } from '../../shared/network/targets.js';
+import { defineAction } from '../define-action.js';
+import { commandFields, variables } from '../command-fields.js';
+
+const payload = z
+  .strictObject({
+    target: z.string().optional(),
+    /** A server that speaks over stdio, and runs in the sandbox. */
+    ...commandFields,
+    cwd: sandboxPath.optional(),
+    env: variables,
+    tool: z.string().min(1).max(200),
+    arguments: z.record(z.string(), z.json()).default({}),
+  })
+  .refine(
+    ({ target, command, argv }) =>
+      [target, command, argv].filter((given) => given !== undefined).length === 1,
+    'needs exactly one of target, command and argv',
+  )
+  .refine(
+    ({ target, cwd, env }) => target === undefined || (!cwd && Object.keys(env).length === 0),
+    'takes cwd and env only with command or argv',
+  );
+
+export type McpPayload = z.output<typeof payload>;
+
+export const mcp = defineAction({
+  payload,
+  needs: ({ target }) => (target === undefined ? { sandbox: 'write', scopes: ['sandbox:exec'] } : {}),
+  aim({ target: name, tool }, { targets }) {
+    if (name === undefined) return undefined;
+    const target = targetNamed(targets, name, 'mcp');
+    return { name, target, writes: !target.reads.includes(tool) };
+  },
+  fill: (given, insert) => ({ arguments: insert.values(given.arguments) }),
+});

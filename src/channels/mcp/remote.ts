@@ -1,0 +1,172 @@
+import type { Socket } from 'node:net';
+import { Readable } from 'node:stream';
+import { setImmediate as nextTurn } from 'node:timers/promises';
+import { Client } from '@modelcontextprotocol/sdk/client/index.js';
+import {
+  StreamableHTTPClientTransport,
+  StreamableHTTPError,
+} from '@modelcontextprotocol/sdk/client/streamableHttp.js';
+import { McpError } from '@modelcontextprotocol/sdk/types.js';
+import type { McpPayload } from './action.js';
+import { logFailure } from '../../shared/background-failure.js';
+import { messageOf, WritError } from '../../shared/errors.js';
+import type { JsonObject } from '../../shared/json.js';
+import { limits } from '../../shared/limits.js';
+import type { TargetOf } from '../../shared/network/targets.js';
+import { isUnclearStatus } from '../../shared/network/write-answers.js';
+import { formatBytes } from '../../shared/text.js';
+import type { Channel, RemoteContext } from '../channel.js';
+import { withExactIntegers } from './integers.js';
+import { CLIENT_INFO, concludeCall, isRefusal, refused } from './result.js';
+import { Hiccup, Sending } from '../common/remote/sending.js';
+
+type Context = RemoteContext<TargetOf<'mcp'>>;
+
+const GOODBYE_WITHIN_MS = 1000;
+
+export const mcpChannel: Channel<McpPayload, Context> = {
+  perform: (payload, context) =>
+    Sending.run(context, `${payload.tool} on ${payload.target}`, async (sending) => {
+      const conversation = new Conversation(sending, context);
+      try {
+        return await concludeCall(
+          await conversation.call(payload),
+          sending.what,
+          context.aim.writes,
+          context,
+        );
+      } catch (error) {
+        const refusal = refusalIn(error, sending);
+        if (!refusal) throw conversation.lost.signal.reason ?? error;
+        const isTransient = context.resend !== undefined && statusOf(error) === 429;
+        return { ...refused(sending.what, refusal, sending.isSent && context.aim.writes), isTransient };
+      } finally {
+        await conversation.end();
+      }
+    }),
+};
+
+const statusOf = (error: unknown): number => (error instanceof StreamableHTTPError ? (error.code ?? 0) : 0);
+
+function refusalIn(error: unknown, sending: Sending): string | undefined {
+  const status = statusOf(error);
+  if (status >= 400 && !isUnclearStatus(status))
+    return sending.quoted(`HTTP ${status}: ${(error as Error).message}`);
+  return error instanceof McpError && isRefusal(error) ? sending.quoted(error.message) : undefined;
+}
+
+/** One session with one call in it. The SDK speaks the protocol, and every request of its leaves by the outlet. */
+class Conversation {
+  /** Aborts when the call's answer can no longer come. */
+  readonly lost = new AbortController();
+  readonly #client = new Client(CLIENT_INFO);
+  readonly #transport: StreamableHTTPClientTransport;
+  /** Where the handshake was answered, after any redirect. */
+  #endpoint?: URL;
+  #isResumable = false;
+  #isOver = false;
+
+  constructor(
+    private readonly sending: Sending,
+    private readonly context: Context,
+  ) {
+    this.#transport = new StreamableHTTPClientTransport(new URL(this.#target.mcp), {
+      fetch: (url, init) => this.#fetch(this.#endpoint ?? new URL(url), init),
+    });
+    this.#client.onerror = (error) =>
+      /^Maximum reconnection/.test(error.message) && this.lost.abort(new Hiccup(error.message));
+  }
+
+  get #target(): TargetOf<'mcp'> {
+    return this.context.aim.target as TargetOf<'mcp'>;
+  }
+
+  async call({ tool, arguments: given }: McpPayload): Promise<JsonObject> {
+    const options = {
+      signal: AbortSignal.any([this.sending.signal, this.lost.signal]),
+      timeout: limits.timeoutMs,
+      onresumptiontoken: () => {
+        this.#isResumable = true;
+      },
+    };
+    await this.#client.connect(this.#transport, { ...options, onresumptiontoken: undefined });
+    return (await this.#client.callTool({ name: tool, arguments: given }, undefined, options)) as JsonObject;
+  }
+
+  async end(): Promise<void> {
+    this.#isOver = true;
+    // A courtesy, which also gives a notice of cancellation time to leave.
+    await this.#transport.terminateSession().catch((error) => {
+      // 404 says that the session has ended already.
+      if (statusOf(error) !== 404) logFailure('Ending an MCP session')(this.sending.quoted(messageOf(error)));
+    });
+    await this.#client.close();
+  }
+
+  #fetch(url: URL, { method = 'GET', headers: given, body }: RequestInit = {}): Promise<Response> {
+    const { sending, context } = this;
+    const headers = Object.fromEntries(new Headers(given));
+    // Only a stream that resumes the call's own is wanted, and 405 is how to decline the other.
+    if (method === 'GET' && !headers['last-event-id'])
+      return Promise.resolve(new Response(null, { status: 405 }));
+    const bytes = typeof body === 'string' ? Buffer.from(body) : undefined;
+    const message = typeof body === 'string' ? JSON.parse(body) : {};
+    const isCall = message.method === 'tools/call';
+    const isGoodbye = this.#isOver || message.method === 'notifications/cancelled';
+    const call = {
+      url,
+      method,
+      headers,
+      body: bytes && { bytes: bytes.length, stream: Readable.from([bytes]) },
+      beforeSend: isCall ? (socket: Socket) => this.#begin(socket) : undefined,
+      signal: isGoodbye ? AbortSignal.timeout(GOODBYE_WITHIN_MS) : sending.signal,
+    };
+    return new Promise((resolve, reject) => {
+      context.outlet
+        .requestOwn(this.#target, call, async (answer) => {
+          if (isCall) await context.sent();
+          if (answer.status < 300) this.#endpoint = url;
+          const { readable, writable } = new TransformStream();
+          const hasBody = ![204, 205, 304].includes(answer.status);
+          resolve(
+            new Response(hasBody ? readable : null, { status: answer.status, headers: answer.headers }),
+          );
+          if (!hasBody) return;
+          // The SDK drops a body that it does not need, and gives no reason.
+          const exact = withExactIntegers(bounded(answer.body), answer.headers['content-type']);
+          await Readable.toWeb(Readable.from(exact))
+            .pipeTo(writable)
+            .catch((error) => error && Promise.reject(error));
+        })
+        .then(() => new Hiccup('The server ended its answer with no result'))
+        .catch((error) => {
+          reject(error);
+          return error;
+        })
+        .then(async (reason) => {
+          // The SDK would wait for ever. By the next turn it has read all that came.
+          await nextTurn();
+          if (isCall && !this.#isResumable) this.lost.abort(reason);
+        });
+    });
+  }
+
+  async #begin(socket: Socket): Promise<void> {
+    // The SDK follows a redirect by sending the same message again.
+    if (this.sending.isSent) throw new Error('The server redirected the call');
+    await this.sending.begin(socket);
+  }
+}
+
+async function* bounded(body: AsyncIterable<Buffer>): AsyncGenerator<Buffer> {
+  let bytes = 0;
+  for await (const chunk of body) {
+    bytes += chunk.length;
+    if (bytes > limits.messageBytes)
+      throw new WritError(
+        'output_limit',
+        `Its answer is larger than ${formatBytes(limits.messageBytes)}. Ask for less.`,
+      );
+    yield chunk;
+  }
+}

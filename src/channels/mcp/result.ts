@@ -1,0 +1,69 @@
+import { createRequire } from 'node:module';
+import { Readable } from 'node:stream';
+import { ErrorCode } from '@modelcontextprotocol/sdk/types.js';
+import type { Failure } from '../../shared/errors.js';
+import { findFlaw, type JsonObject } from '../../shared/json.js';
+import { answeredInDoubt, type Outcome } from '../../shared/outcome.js';
+import { oneLine } from '../../shared/text.js';
+import type { ChannelContext } from '../channel.js';
+import { keep, parseExactly } from '../common/remote/answers.js';
+import { previewOfFile } from '../common/spooled-output.js';
+
+export const CLIENT_INFO = {
+  name: 'writ',
+  version: createRequire(import.meta.url)('../../../package.json').version,
+};
+
+/** JSON-RPC's ways of saying that the call was not understood, and so not made. */
+const REFUSALS = [
+  ErrorCode.ParseError,
+  ErrorCode.InvalidRequest,
+  ErrorCode.MethodNotFound,
+  ErrorCode.InvalidParams,
+];
+
+/** The official server gives such a code also for a result that it finds malformed, after the tool has run. */
+export const isRefusal = ({ code, message }: { code: number; message: string }): boolean =>
+  REFUSALS.includes(code) && !/result|output/i.test(message);
+
+export const nestsTooDeep = (result: JsonObject): boolean =>
+  findFlaw(result)?.message.startsWith('nests') ?? false;
+
+export function refused(what: string, why: string, wasWriteSent: boolean): Outcome {
+  const message = `The server refused the call (${why}). Check the tool, its arguments and the server's login.`;
+  return {
+    effect: 'none',
+    basis: wasWriteSent ? 'reported' : 'observed',
+    summary: `${what}: the target refused`,
+    ranToEnd: true,
+    error: { code: 'tool_error', message },
+  };
+}
+
+export async function concludeCall(
+  given: JsonObject,
+  what: string,
+  writes: boolean,
+  context: ChannelContext,
+): Promise<Outcome> {
+  if (nestsTooDeep(given)) throw new Error('Its result nests too deep');
+  const { file, uri, paths } = await keep(context, 'result.json', Readable.from([JSON.stringify(given)]));
+  const { text, truncated } = await previewOfFile(file, context.previewBytes);
+  const whole = truncated ? undefined : (parseExactly(text, context) as JsonObject | undefined);
+  const result = {
+    ...(whole ?? { content: [{ type: 'text', text }], isError: given.isError }),
+    truncated,
+    uri,
+  };
+  const done = { ranToEnd: true, result, answers: paths };
+  if (given.isError !== true)
+    return { ...done, effect: writes ? 'applied' : 'none', summary: `${what} answered` };
+  const said = String((given.content as JsonObject[] | undefined)?.[0]?.text ?? 'no reason given');
+  const error: Failure = {
+    code: 'tool_error',
+    message: `The tool reported an error (${oneLine(context.known.maskText(said), 400)}). Read result.content.`,
+  };
+  const failed: Outcome = { ...done, effect: 'none', summary: `${what} reported an error`, error };
+  // The protocol does not say whether a tool that failed had changed anything.
+  return writes ? answeredInDoubt(failed, error) : failed;
+}

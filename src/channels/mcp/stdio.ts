@@ -1,0 +1,151 @@
+import { LATEST_PROTOCOL_VERSION } from '@modelcontextprotocol/sdk/types.js';
+import type { McpPayload } from './action.js';
+import { sha256 } from '../../shared/fingerprint.js';
+import { isObject, type JsonObject } from '../../shared/json.js';
+import { limits } from '../../shared/limits.js';
+import type { Outcome } from '../../shared/outcome.js';
+import { formatBytes, oneLine } from '../../shared/text.js';
+import { contentOf } from '../../sandboxes/launcher.js';
+import type { Channel, SandboxContext } from '../channel.js';
+import {
+  awaitAnswer,
+  type Call,
+  type Companion,
+  callCompanion,
+  recoverCall,
+  rightsOf,
+  type Silence,
+  startCompanion,
+  stopCompanion,
+} from '../common/session-process.js';
+import { quoteLargeIntegers } from './integers.js';
+import { CLIENT_INFO, concludeCall, isRefusal, nestsTooDeep, refused } from './result.js';
+import { keepRanges, outputOf, sizesOf } from '../common/output-ranges.js';
+import { readRange, sizeOf } from '../common/spooled-output.js';
+
+// The SDK's client keeps its session in memory. Here the session is the server's own input and
+// output on the host, so that a new worker finds the answer to a call that another has sent.
+
+const HELLO = 'hello';
+
+type Answer = { result?: JsonObject; error?: { code: number; message: string } };
+
+/** One server for each command and set of rights, so that none has more than it was started with. */
+function prefixOf({ command, argv, cwd, env }: McpPayload, context: SandboxContext): string {
+  return `server-${sha256(JSON.stringify([command, argv, cwd, env, rightsOf(context)])).slice(0, 12)}-`;
+}
+
+export const stdioMcpChannel: Channel<McpPayload, SandboxContext> = {
+  perform: (payload, context) =>
+    callCompanion(prefixOf(payload, context), context, async (call, setup, running) => {
+      const { command, argv = [], cwd, env, tool, arguments: given } = payload;
+      const program = command === undefined ? { argv } : { command };
+      await context.arm(call);
+      const server = running ?? (await startCompanion(call.name, { program, cwd, env, setup }, context));
+      const silence = await greet(server, call.deadline, context);
+      if (silence) return unanswered(payload, server, call.from, silence, false, context);
+      await send(server, call.id, {
+        id: call.id,
+        method: 'tools/call',
+        params: { name: tool, arguments: given },
+      });
+      await context.sent();
+      return observe(payload, call, server, context);
+    }),
+  recover: (payload, note, context) =>
+    recoverCall(note as Call, context, (server) => observe(payload, note as Call, server, context)),
+  stop: stopCompanion,
+};
+
+async function send({ attached }: Companion, id: string, message: JsonObject): Promise<void> {
+  await attached.write({ id, content: contentOf(`${JSON.stringify({ jsonrpc: '2.0', ...message })}\n`) });
+}
+
+/** Each message is written once, so greeting a server again costs nothing. */
+async function greet(
+  server: Companion,
+  deadline: number,
+  context: SandboxContext,
+): Promise<Silence | undefined> {
+  const { provider, id } = context.sandbox;
+  if (provider.written(id, server.name, 'greeted') !== 'none') return undefined;
+  const params = { protocolVersion: LATEST_PROTOCOL_VERSION, capabilities: {}, clientInfo: CLIENT_INFO };
+  await send(server, HELLO, { id: HELLO, method: 'initialize', params });
+  const ending = await awaitAnswer(server, deadline, answerTo(HELLO, server, 0), context);
+  if (!('answer' in ending)) return ending;
+  await send(server, 'greeted', { method: 'notifications/initialized' });
+  return undefined;
+}
+
+/** Gives a function that reads on through the server's lines. What is not JSON is a stray log line. */
+function answerTo(id: string, { attached }: Companion, from: number): () => Promise<Answer | undefined> {
+  const file = attached.outputFile('stdout');
+  let lineStart = from;
+  let searched = from;
+  return async () => {
+    for (let size = sizeOf(file); searched < size; ) {
+      const length = Math.min(size - searched, limits.resultBytes);
+      const at = (await readRange(file, searched, length)).indexOf('\n');
+      searched += at < 0 ? length : at + 1;
+      if (searched - lineStart > limits.messageBytes)
+        return {
+          error: { code: 0, message: `Its answer is larger than ${formatBytes(limits.messageBytes)}` },
+        };
+      if (at < 0) continue;
+      const message = parsed(String(await readRange(file, lineStart, searched - lineStart)));
+      lineStart = searched;
+      if (message?.id === id && !message.method) return message;
+    }
+    return undefined;
+  };
+}
+
+function parsed(line: string): (Answer & JsonObject) | undefined {
+  try {
+    return JSON.parse(quoteLargeIntegers(line));
+  } catch {
+    return undefined;
+  }
+}
+
+async function observe(
+  payload: McpPayload,
+  call: Call,
+  server: Companion,
+  context: SandboxContext,
+): Promise<Outcome> {
+  const ending = await awaitAnswer(
+    server,
+    call.deadline,
+    answerTo(call.id, server, call.from.stdout),
+    context,
+  );
+  if (!context.leaveRunning) await stopCompanion(call, context.sandbox);
+  if (!('answer' in ending)) return unanswered(payload, server, call.from, ending, true, context);
+  const { result, error } = ending.answer;
+  const said = oneLine(context.known.maskText(String(error?.message ?? 'its result is malformed')), 400);
+  if (error && isRefusal({ code: error.code, message: said })) return refused(payload.tool, said, true);
+  const isWhole = isObject(result) && !nestsTooDeep(result);
+  const told = isWhole ? result : { isError: true, content: [{ type: 'text', text: said }] };
+  return concludeCall(told, payload.tool, true, { ...context, previewBytes: limits.resultBytes });
+}
+
+async function unanswered(
+  { tool }: McpPayload,
+  { attached }: Companion,
+  from: Call['from'],
+  { failure, exitCode }: Silence,
+  wasSent: boolean,
+  context: SandboxContext,
+): Promise<Outcome> {
+  const { streams, answers } = await keepRanges(outputOf(attached), from, sizesOf(attached), context);
+  const message = `The server exited ${exitCode} before it answered. Read result.stderr; the next call starts it again.`;
+  return {
+    effect: !wasSent ? 'none' : exitCode === undefined ? 'unknown' : 'partial',
+    summary: `${tool} got no answer`,
+    ranToEnd: false,
+    result: streams,
+    answers,
+    error: failure ?? { code: 'tool_error', message },
+  };
+}

@@ -1,0 +1,19 @@
+import type { PersonPayload } from './action.js';
+import { oneLine } from '../../shared/text.js';
+import type { Channel, ChannelContext } from '../channel.js';
+
+/** A person may act at any time from now on, so until they say, it is a doubt like any other. */
+export const personChannel: Channel<PersonPayload, ChannelContext> = {
+  async perform({ instructions }, { arm }) {
+    await arm(null);
+    const message =
+      'It waits for a person. Do what result.instructions say, then run `writ resolve ID --effect applied`.';
+    return {
+      effect: 'unknown',
+      summary: `A person is asked: ${oneLine(instructions, 200)}`,
+      ranToEnd: false,
+      result: { instructions },
+      error: { code: 'awaiting_person', message },
+    };
+  },
+};

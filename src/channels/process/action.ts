@@ -1,0 +1,50 @@
+import { z } from 'zod';
+import { fileContent, identifier, uriOf } from '../../shared/fields.js';
+import { limits } from '../../shared/limits.js';
+import { defineAction } from '../define-action.js';
+import { terminalSize } from '../command-fields.js';
+
+const signals = ['HUP', 'INT', 'QUIT', 'KILL', 'USR1', 'USR2', 'TERM', 'CONT', 'STOP', 'WINCH'] as const;
+export type SignalName = `SIG${(typeof signals)[number]}`;
+
+const signal = z
+  .string()
+  .toUpperCase()
+  .transform((name) => name.replace(/^SIG/, ''))
+  .pipe(z.enum(signals, `must be one of ${signals.map((name) => `SIG${name}`).join(', ')}`))
+  .transform((name): SignalName => `SIG${name}`);
+
+const common = { operationId: identifier, waitMs: z.int().min(0).max(limits.timeoutMs).optional() };
+
+const payload = z.discriminatedUnion(
+  'op',
+  [
+    z.strictObject({ ...common, op: z.enum(['read', 'attach']) }),
+    z
+      .strictObject({
+        ...common,
+        op: z.literal('write'),
+        input: fileContent.optional(),
+        eof: z.boolean().default(false),
+      })
+      .refine(({ input, eof }) => input !== undefined || eof, 'needs input, or eof: true'),
+    z.strictObject({ ...common, op: z.literal('signal'), signal: signal.prefault('SIGTERM') }),
+    z.strictObject({ ...common, op: z.literal('resize'), ...terminalSize.shape }),
+  ],
+  'must be one of read, write, signal, resize, attach',
+);
+
+export type ProcessPayload = z.output<typeof payload>;
+
+export const processAction = defineAction({
+  payload,
+  needs: (given) =>
+    given.op === 'read'
+      ? { sandbox: 'read', scopes: ['sandbox:read'] }
+      : {
+          sandbox: 'write',
+          scopes: ['sandbox:exec'],
+          inputs: given.op === 'write' ? uriOf(given.input) : [],
+        },
+  fill: () => ({}),
+});

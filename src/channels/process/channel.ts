@@ -1,0 +1,128 @@
+import { statSync } from 'node:fs';
+import type { ProcessPayload } from './action.js';
+import { WritError } from '../../shared/errors.js';
+import { streamNames } from '../../shared/observation.js';
+import { answerLost, neverStarted, type Outcome } from '../../shared/outcome.js';
+import { poll } from '../../shared/poll.js';
+import { TrackedSecrets } from '../../shared/secrets/known-secrets.js';
+import { SILENCE_MS } from '../../shared/secrets/masking-stream.js';
+import type { Offsets } from '../../stores/ledger/operations/live-output.js';
+import type { Operation, Resident } from '../../stores/ledger/operations/operation.js';
+import { secretsToMask } from '../../operation/known-secrets.js';
+import type { Attached } from '../../sandboxes/provider.js';
+import type { Channel, SandboxContext } from '../channel.js';
+import { keepRanges, type OpenOutput, outputOf, START, sizesOf } from '../common/output-ranges.js';
+import { readRange } from '../common/spooled-output.js';
+
+type Owner = Operation & { resident: Resident };
+
+const closed = (why: string): WritError =>
+  new WritError('process_closed', `${why}. Read it with op: read, or start another.`);
+
+/** Reads, writes to and signals what another operation has left running. */
+export const backgroundChannel: Channel<ProcessPayload, SandboxContext> = {
+  async perform(payload, context) {
+    const { attempt, sandbox } = context;
+    const { resident } = await ownerOf(context);
+    if (payload.op === 'read') return report(payload, context);
+    const attached = await sandbox.provider.attach(sandbox.id, resident.name);
+    if (!attached || attached.hasEnded()) throw closed('The process has ended');
+    if (['write', 'attach'].includes(payload.op) && !resident.takesInput)
+      throw closed('Only a background action with no `stdin` of its own takes input');
+    if (payload.op === 'resize' && !resident.isTerminal) throw closed('The process has no terminal');
+    const content =
+      payload.op === 'write' && payload.input !== undefined
+        ? await context.content(payload.input)
+        : undefined;
+    await context.arm(['write', 'signal'].includes(payload.op) ? attempt : null);
+    if (payload.op === 'signal') await attached.signal(payload.signal);
+    if (payload.op === 'resize') await attached.resize(payload);
+    if (payload.op === 'write' && !(await attached.write({ id: attempt, content, eof: payload.eof })))
+      return neverStarted(closed('Its stdin was closed, or has had more than resourceBudget.diskMb'));
+    await context.sent();
+    return report(payload, context);
+  },
+
+  async recover(payload, note, context) {
+    const { provider, id } = context.sandbox;
+    const { resident } = await ownerOf(context);
+    const written = payload.op === 'write' && provider.written(id, resident.name, String(note));
+    if (written === 'none') return 'never_sent';
+    return written === 'all'
+      ? report(payload, context)
+      : answerLost(`The ${payload.op}`, 'its worker stopped midway');
+  },
+};
+
+function ownerOf({ step }: SandboxContext): Promise<Owner> {
+  return step.ledger.operations.get(step.request.binding?.processKey ?? '') as Promise<Owner>;
+}
+
+/** Only a read, or an op with `waitMs`, takes the new output. */
+async function report({ op, operationId, waitMs }: ProcessPayload, given: SandboxContext): Promise<Outcome> {
+  const { step, sandbox, cancelled, interrupted } = given;
+  const starter = await ownerOf(given);
+  const { key, resident } = starter;
+  const context = { ...given, known: new TrackedSecrets(await secretsToMask(step, starter, step.request)) };
+  const attached = await sandbox.provider.attach(sandbox.id, resident.name);
+  const startOf = ({ lastRead }: Owner): Offsets =>
+    lastRead?.by === step.operation.key ? lastRead.from : (lastRead?.to ?? START);
+  const deadline = Date.now() + Math.min(waitMs ?? 0, context.timeoutMs);
+  await poll(async () => {
+    const owner = await ownerOf(context);
+    // How it ended is known a moment after it has.
+    if (owner.resident.report.running && (!attached || attached.hasEnded())) return cancelled.aborted;
+    const from = startOf(owner);
+    const to = await readableOf(owner, attached, context);
+    const hasNews = op !== 'signal' && streamNames.some((stream) => to[stream] > from[stream]);
+    return !owner.resident.report.running || hasNews || cancelled.aborted || Date.now() >= deadline;
+  }, interrupted);
+
+  return step.turns.take(`reading ${key}`, async () => {
+    const owner = await ownerOf(context);
+    const { running, exitCode = null, stoppedFor } = owner.resident.report;
+    const from = startOf(owner);
+    const to = op === 'read' || waitMs !== undefined ? await readableOf(owner, attached, context) : from;
+    const open = running && attached ? outputOf(attached) : savedOutputOf(owner, context);
+    const { streams, answers } = await keepRanges(open, from, to, context);
+    if (to !== from) await step.ledger.transitions.recordRead(key, { by: step.operation.key, from, to });
+    return {
+      effect: op === 'write' || op === 'signal' ? 'applied' : 'none',
+      summary: `${operationId} ${running ? 'is running' : `has ended (${stoppedFor ?? `exit ${exitCode}`})`}`,
+      ranToEnd: true,
+      result: { running, exitCode, stoppedFor, ...streams },
+      answers,
+    };
+  });
+}
+
+function savedOutputOf({ tenant, resident }: Owner, { step: { artifacts } }: SandboxContext): OpenOutput {
+  return async (stream, start) => {
+    const { uri = '', masked } = resident.report[stream] ?? {};
+    return { content: await artifacts.open(tenant, await artifacts.describe(tenant, uri), start), masked };
+  };
+}
+
+/** Of a stream that is still growing, the start of a secret or of a character waits for its rest. */
+async function readableOf(
+  { resident: { report } }: Owner,
+  attached: Attached | undefined,
+  { known }: SandboxContext,
+): Promise<Offsets> {
+  if (!report.running || !attached)
+    return { stdout: report.stdout?.bytes ?? 0, stderr: report.stderr?.bytes ?? 0 };
+  const sizes = sizesOf(attached);
+  for (const stream of streamNames.filter((one) => sizes[one] > 0)) {
+    const file = attached.outputFile(stream);
+    const isSilent = Date.now() - statSync(file).mtimeMs > SILENCE_MS;
+    const length = Math.min(sizes[stream], Math.max(known.margin, 3));
+    const tail = await readRange(file, sizes[stream] - length, length);
+    const halfCharacter =
+      /([\xc2-\xf4]|[\xe0-\xf4][\x80-\xbf]|[\xf0-\xf4][\x80-\xbf]{2})$/.exec(tail.toString('latin1'))?.[0] ??
+      '';
+    sizes[stream] -= isSilent
+      ? known.unfinishedToken(tail)
+      : Math.max(known.undecided(tail), halfCharacter.length);
+  }
+  return sizes;
+}

@@ -1,0 +1,28 @@
+import { z } from 'zod';
+import { fileContent, sandboxPath, uriOf } from '../../shared/fields.js';
+import { defineAction } from '../define-action.js';
+import { commandFields, fillArguments, oneCommand, terminalSize, variables } from '../command-fields.js';
+
+const payload = z
+  .strictObject({
+    ...commandFields,
+    cwd: sandboxPath.optional(),
+    env: variables,
+    stdin: fileContent.optional(),
+    tty: z.union([z.boolean(), terminalSize], 'must be true, false or { rows, columns }').default(false),
+    background: z.boolean().default(false),
+  })
+  .check(oneCommand);
+
+export type ShellPayload = z.output<typeof payload>;
+
+export const shell = defineAction({
+  payload,
+  needs: (given) => ({
+    sandbox: 'write',
+    usesNetwork: true,
+    scopes: ['sandbox:exec'],
+    inputs: uriOf(given.stdin),
+  }),
+  fill: ({ command, ...given }, insert) => ({ ...insert.text(given), argv: fillArguments(given, insert) }),
+});

@@ -1,0 +1,103 @@
+import { constants } from 'node:os';
+import type { TerminalSize } from '../command-fields.js';
+import type { ShellPayload } from './action.js';
+import { limits } from '../../shared/limits.js';
+import { streamNames } from '../../shared/observation.js';
+import type { Outcome } from '../../shared/outcome.js';
+import { formatSeconds, oneLine } from '../../shared/text.js';
+import type { SandboxContext } from '../channel.js';
+import { exitFailure } from '../common/exit-failure.js';
+import { keepRanges, outputOf, START, sizesOf } from '../common/output-ranges.js';
+import { type EndedProcess, leaveRunning, processChannel } from '../common/process-channel.js';
+import { previewOf } from '../common/spooled-output.js';
+
+const KILLED = 128 + constants.signals.SIGKILL;
+const USUAL_TERMINAL: TerminalSize = { rows: 24, columns: 80 };
+
+const titleOf = ({ command, argv = [] }: ShellPayload, { known }: SandboxContext): string =>
+  oneLine(known.maskText(command ?? argv.join(' ')), 80);
+
+/** A background action's stdin stays open, unless it was given whole. */
+const takesInput = ({ background, stdin, tty }: ShellPayload): boolean =>
+  background && (stdin === undefined || tty !== false);
+
+export const shellChannel = processChannel<ShellPayload>({
+  showsLiveOutput: true,
+
+  async plan(payload, context) {
+    const { command, argv = [], cwd, env, stdin, tty, background } = payload;
+    // A shell that stays would take the signals that are meant for its program.
+    const isArgument = background && Buffer.byteLength(command ?? '') <= limits.argumentBytes;
+    return {
+      program: command === undefined ? { argv } : { command, isArgument },
+      cwd,
+      env,
+      stdin: stdin === undefined ? undefined : await context.content(stdin),
+      terminal: tty === true ? USUAL_TERMINAL : tty || undefined,
+      takesInput: takesInput(payload),
+      // What a terminal has started ends with it.
+      lingers: context.leaveRunning !== undefined && !tty,
+      ...(background && context.leaveRunning && { timeoutMs: undefined }),
+    };
+  },
+
+  async onStart(payload, name, attached, context) {
+    if (!payload.background || !context.leaveRunning) return undefined;
+    await leaveRunning(
+      attached,
+      { name, takesInput: takesInput(payload), isTerminal: payload.tty !== false },
+      context,
+    );
+    return {
+      effect: 'applied',
+      summary: `${titleOf(payload, context)} was started`,
+      ranToEnd: true,
+      result: { running: true },
+    };
+  },
+
+  conclude: (payload, process, context) => concludeCommand(titleOf(payload, context), process, context),
+});
+
+export async function concludeCommand(
+  title: string,
+  process: EndedProcess,
+  context: SandboxContext,
+): Promise<Outcome> {
+  const { end, failure } = process;
+  const { streams, ...saved } = await outputsOf(process, context);
+  return {
+    ...saved,
+    effect: !end ? 'unknown' : failure ? 'partial' : 'applied',
+    summary: `${title} ${describeEnd(process)}`,
+    ranToEnd: !failure,
+    result: {
+      exitCode: end?.exitCode ?? null,
+      // Any other 128 + n may as well be the command's own `exit`.
+      signal: failure && end?.exitCode === KILLED ? 'SIGKILL' : null,
+      ...streams,
+    },
+    error: failure ?? exitFailure(end?.exitCode),
+  };
+}
+
+async function outputsOf(
+  { name, attached, isLeftRunning }: EndedProcess,
+  context: SandboxContext,
+): Promise<Pick<Outcome, 'spooled' | 'answers'> & { streams: Outcome['result'] }> {
+  if (isLeftRunning) return keepRanges(outputOf(attached), START, sizesOf(attached), context);
+  const streams = {
+    stdout: await previewOf(attached, 'stdout', context),
+    stderr: await previewOf(attached, 'stderr', context),
+  };
+  return {
+    streams,
+    spooled: { process: name, streams: streamNames.filter((stream) => streams[stream].bytes > 0) },
+  };
+}
+
+function describeEnd({ end, isLeftRunning }: EndedProcess): string {
+  if (!end) return 'was lost';
+  const how = end.stoppedFor ? `was stopped (${end.stoppedFor})` : `exited ${end.exitCode}`;
+  return `${how} after ${formatSeconds(end.usage.wallMs)}${isLeftRunning ? ', and left processes running' : ''}`;
+}

@@ -1,0 +1,67 @@
+import { z } from 'zod';
+import { textWithoutNul } from '../../shared/fields.js';
+import type { Json } from '../../shared/json.js';
+import { limits } from '../../shared/limits.js';
+import { targetNamed } from '../../shared/network/targets.js';
+import { findStatementFlaw } from './statement-text.js';
+import { defineAction } from '../define-action.js';
+
+const text = textWithoutNul.superRefine((query, context) => {
+  const message = findStatementFlaw(query);
+  if (message) context.addIssue({ code: 'custom', message });
+});
+const params = z.array(z.json()).max(limits.sqlParameters);
+const statement = z.union([text, z.strictObject({ query: text, params: params.optional() })]);
+
+const payload = z
+  .strictObject({
+    target: z.string(),
+    query: z.union(
+      [text, z.array(statement).min(1).max(limits.sqlStatements)],
+      'must be a statement, or a list of them, each text or { query, params }',
+    ),
+    params: params.optional(),
+    write: z.boolean().default(false),
+    format: z.enum(['jsonl', 'csv']).default('jsonl'),
+  })
+  .refine(
+    ({ query, params }) =>
+      typeof query === 'string' ||
+      !params?.length ||
+      (params.length === query.length &&
+        params.every(Array.isArray) &&
+        query.every((one) => typeof one === 'string')),
+    {
+      path: ['params'],
+      message: 'must hold one list for each statement; or write each as { query, params }',
+    },
+  );
+
+export type SqlPayload = z.output<typeof payload>;
+
+export interface Statement {
+  query: string;
+  params?: Json[];
+}
+
+export function statementsOf({ query, params }: SqlPayload): Statement[] {
+  if (typeof query === 'string') return [{ query, params }];
+  return query.map((one, at) =>
+    typeof one === 'string' ? { query: one, params: params?.[at] as Json[] } : one,
+  );
+}
+
+export const sql = defineAction({
+  payload,
+  aim: ({ target, write }, { targets }) => ({
+    name: target,
+    target: targetNamed(targets, target, 'postgres'),
+    writes: write,
+  }),
+  fill: ({ query, params }, insert) => ({
+    params: insert.values(params),
+    query: Array.isArray(query)
+      ? query.map((one) => (typeof one === 'string' ? one : { ...one, params: insert.values(one.params) }))
+      : query,
+  }),
+});

@@ -1,0 +1,169 @@
+import { once } from 'node:events';
+import type { Socket } from 'node:net';
+import pg from 'pg';
+import { messageOf, WritError } from '../../shared/errors.js';
+import { limits } from '../../shared/limits.js';
+import { hostOf } from '../../shared/network/rule.js';
+import type { TargetOf } from '../../shared/network/targets.js';
+import { formatBytes } from '../../shared/text.js';
+import type { Line } from '../../egress/egress-client.js';
+import type { RemoteContext } from '../channel.js';
+import { Hiccup } from '../common/remote/sending.js';
+
+export type SqlContext = RemoteContext<TargetOf<'postgres'>>;
+
+const CANCEL_REQUEST_CODE = 80_877_102;
+const CANCEL_WITHIN_MS = 5000;
+
+/** Every value comes as the server's own text. */
+const asText = { getTypeParser: () => (text: string) => text } as pg.CustomTypesConfig;
+
+export interface Connection {
+  client: pg.Client;
+  socket: Socket;
+  /** The first row of one of Writ's own queries. */
+  ask(text: string, ...values: string[]): Promise<Record<string, string | null>>;
+  /** Ends the transaction, which is the connection's last. */
+  finish(command: 'COMMIT' | 'ROLLBACK'): Promise<void>;
+  /** The process id given at login. A pooler makes one up. */
+  loginPid: number;
+  /** Asks the server, over another connection, to stop the statement that is running. */
+  cancel(): Promise<void>;
+}
+
+/** Fields of pg's client that its types leave out. */
+interface ClientInternals {
+  connectionParameters: object;
+  processID: number;
+  secretKey: number;
+}
+
+const internalsOf = (client: pg.Client): ClientInternals => client as unknown as ClientInternals;
+
+/** Logs in through the outlet. A lost connection fails whatever is waiting on it. */
+export async function withConnection<T>(
+  context: SqlContext,
+  signal: AbortSignal,
+  work: (connection: Connection) => Promise<T>,
+): Promise<T> {
+  const target = context.aim.target as TargetOf<'postgres'>;
+  const { place, login, wantsTls } = parseAddress(await context.outlet.reveal(target.postgres), context);
+  const dial = <Result>(until: AbortSignal, use: (line: Line) => Promise<Result>): Promise<Result> =>
+    context.outlet.connect(place, target, until, use);
+  return dial(signal, async (line) => {
+    const { socket } = line;
+    const isSecure = wantsTls ?? !/^(127\.|::1$)/.test(socket.remoteAddress ?? '');
+    const client = new pg.Client({
+      ...login,
+      host: hostOf(place),
+      application_name: 'writ',
+      types: asText,
+      pipeline: true,
+      ssl: isSecure && { secureContext: context.outlet.trustFor(target), rejectUnauthorized: true },
+      // pg dials for itself, and this socket is already connected to an address that was checked.
+      stream: () => Object.assign(socket, { connect: () => process.nextTick(() => socket.emit('connect')) }),
+    });
+    // pg fills empty `options` from PGOPTIONS, and PgBouncer refuses a login that has any.
+    Object.assign(internalsOf(client).connectionParameters, { options: login.options });
+    client.on('error', () => {});
+    const hangUp = (): void => void socket.destroy();
+    signal.addEventListener('abort', hangUp);
+    try {
+      signal.throwIfAborted();
+      await client.connect().finally(() => signal.removeEventListener('abort', hangUp));
+      meter(client, line);
+      const result = await work({
+        client,
+        socket,
+        ask: async (text, ...values) => (await client.query(text, values)).rows[0] ?? {},
+        finish: (command) => finish(client, command),
+        loginPid: internalsOf(client).processID,
+        cancel: () =>
+          dial(AbortSignal.timeout(CANCEL_WITHIN_MS), (other) => sendCancel(client, other.socket)),
+      });
+      void client.end();
+      return result;
+    } catch (error) {
+      throw /^Connection terminated|not queryable/.test(messageOf(error))
+        ? new Hiccup(messageOf(error))
+        : error;
+    }
+  });
+}
+
+/**
+ * A pooler would hand the server session to its next client, with whatever the statements left there: settings,
+ * a role, temporary tables, advisory locks. PgBouncer closes a session whose client leaves inside a transaction,
+ * so an empty one is begun in the same packet.
+ */
+async function finish(client: pg.Client, command: string): Promise<void> {
+  const { stream } = client.connection;
+  stream.cork();
+  const answers = Promise.allSettled([client.query(command), client.query('BEGIN')]);
+  stream.uncork();
+  const [ended] = await answers;
+  if (ended.status === 'rejected') throw ended.reason;
+}
+
+/** Everything is said outright, since pg would fill a gap from the worker's own PG* variables. */
+function parseAddress(
+  text: string,
+  { known, aim }: SqlContext,
+): { place: URL; login: pg.ClientConfig; wantsTls?: boolean } {
+  try {
+    const url = new URL(text);
+    const setting = (name: string, inUrl = ''): string =>
+      url.searchParams.get(name) ?? decodeURIComponent(inUrl);
+    const user = setting('user', url.username);
+    const password = setting('password', url.password);
+    known.add(password);
+    if (!/^postgres(ql)?:$/.test(url.protocol) || !user) throw new Error();
+    const mode = setting('sslmode');
+    return {
+      place: new URL(`https://${url.hostname}:${url.port || 5432}`),
+      login: {
+        user,
+        password: () => password,
+        database: setting('dbname', url.pathname.slice(1)) || user,
+        options: setting('options'),
+      },
+      wantsTls: ['', 'allow', 'prefer'].includes(mode) ? undefined : mode !== 'disable',
+    };
+  } catch {
+    // The parser's own message would quote the password.
+    throw new WritError(
+      'invalid_config',
+      `The address of ${aim.name} is not of the form postgres://user:password@host:port/database. Set it again, with any "/", "?", "#" or "%" in the password percent-encoded.`,
+    );
+  }
+}
+
+/** pg holds a row in memory whole, so one that is too large must be stopped as it comes. */
+function meter(client: pg.Client, { count }: Line): void {
+  const { connection } = client;
+  let sinceRow = 0;
+  connection.on('dataRow', () => {
+    sinceRow = 0;
+  });
+  connection.stream.on('data', ({ length }: Buffer) => {
+    sinceRow += length;
+    const cut = (error: Error): void => void connection.stream.destroy(error);
+    count('receivedBytes', length).catch(cut);
+    if (sinceRow > limits.messageBytes)
+      cut(
+        new WritError(
+          'output_limit',
+          `A row is larger than ${formatBytes(limits.messageBytes)}. Select less of it.`,
+        ),
+      );
+  });
+}
+
+async function sendCancel(client: pg.Client, socket: Socket): Promise<void> {
+  const { processID, secretKey } = internalsOf(client);
+  const request = Buffer.alloc(16);
+  for (const [at, value] of [request.length, CANCEL_REQUEST_CODE, processID, secretKey].entries())
+    request.writeInt32BE(value, 4 * at);
+  socket.resume().write(request);
+  await once(socket, 'close', { signal: AbortSignal.timeout(CANCEL_WITHIN_MS) });
+}

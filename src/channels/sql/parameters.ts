@@ -1,0 +1,35 @@
+import pg from 'pg';
+import type { Statement } from './action.js';
+import type { Json } from '../../shared/json.js';
+
+const JSON_TYPES: number[] = [pg.types.builtins.JSON, pg.types.builtins.JSONB];
+
+/** pg writes every list as an array literal, which a json parameter would misread: `[]` as `{}`. */
+export async function valuesOf({ query, params = [] }: Statement, client: pg.Client): Promise<Json[]> {
+  if (!params.some(Array.isArray)) return params;
+  const types = await parameterTypesOf(query, client);
+  return params.map((value, at) =>
+    Array.isArray(value) && JSON_TYPES.includes(types[at] ?? 0) ? JSON.stringify(value) : value,
+  );
+}
+
+function parameterTypesOf(text: string, client: pg.Client): Promise<number[]> {
+  let types: number[] = [];
+  return new Promise((resolve, reject) => {
+    // A pipelined connection takes only instances of pg.Query.
+    const describe = Object.assign(new pg.Query(text), {
+      submit(connection: pg.Connection) {
+        connection.once('parameterDescription', ({ dataTypeIDs }) => {
+          types = dataTypeIDs;
+        });
+        connection.parse({ name: '', text, types: [] }, true);
+        connection.describe({ type: 'S', name: '' }, true);
+        connection.sync();
+      },
+      handleRowDescription() {},
+      handleError: reject,
+      handleReadyForQuery: () => resolve(types),
+    });
+    client.query(describe);
+  });
+}

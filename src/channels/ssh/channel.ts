@@ -1,0 +1,190 @@
+import { createWriteStream } from 'node:fs';
+import { constants } from 'node:os';
+import { pipeline } from 'node:stream/promises';
+import { setTimeout as sleep } from 'node:timers/promises';
+import type { ClientChannel } from 'ssh2';
+import { commandLineOf, type SshPayload } from './action.js';
+import type { Failure } from '../../shared/errors.js';
+import type { TargetOf } from '../../shared/network/targets.js';
+import { type StreamName, streamNames } from '../../shared/observation.js';
+import { answerLost, type Outcome } from '../../shared/outcome.js';
+import { formatSeconds } from '../../shared/text.js';
+import type { Line } from '../../egress/egress-client.js';
+import type { Channel } from '../channel.js';
+import { exitFailure } from '../common/exit-failure.js';
+import { keptAs } from '../common/remote/answers.js';
+import { Hiccup, Sending } from '../common/remote/sending.js';
+import { maskOutput, previewOfFile, publishOutput } from '../common/spooled-output.js';
+import { kill, type RemoteCommand } from './kill.js';
+import { type Login, logIn, type SshContext } from './login.js';
+
+/** After its command has exited, a child that holds the output open is not waited for. */
+const SILENCE_AFTER_EXIT_MS = 1000;
+/** Less than this at a time is a child's chatter, and not output that is still on its way. */
+const BULK_BYTES = 1024;
+
+type Exit = { exitCode: number; signal?: string };
+type Stop = 'cancelled' | 'timeout' | 'output_limit';
+/** With neither, the connection was lost. */
+type End = { exit?: Exit; stop?: { reason: Stop; isConfirmed: boolean } };
+
+const stopAdvice: Record<Stop, string> = {
+  cancelled: 'Send a new operationId to run it again',
+  timeout: 'Raise timeoutMs if it needs longer',
+  output_limit: 'Print less, or raise resourceBudget.egressMb',
+};
+
+export const sshChannel: Channel<SshPayload, SshContext> = {
+  perform(payload, context) {
+    const target = context.aim.target as TargetOf<'ssh'>;
+    const command = commandLineOf(payload);
+    const attempt = (sending: Sending): Promise<Outcome> =>
+      context.outlet.connect(
+        new URL(`https://${target.ssh.authority}`),
+        target,
+        sending.signal,
+        async (line) => {
+          const login = await logIn(line.socket, target, context, sending.signal);
+          const files = { stdout: '', stderr: '' };
+          for (const stream of streamNames)
+            files[stream] = await context.spoolFile(`${context.attempt}/${stream}`);
+          await line.count('sentBytes', Buffer.byteLength(command));
+          await sending.begin(line.socket);
+          const began = Date.now();
+          const end = await run(command, { login, line, files, sending, context });
+          return conclude(end, Date.now() - began, files, sending, context);
+        },
+      );
+    // A cancel can really stop this one, so it does not wait for an answer.
+    return Sending.run(context, `${command} on ${payload.target}`, attempt, 0);
+  },
+};
+
+interface Run {
+  login: Login;
+  line: Line;
+  files: Record<StreamName, string>;
+  sending: Sending;
+  context: SshContext;
+}
+
+async function run(command: string, { login, line, files, sending, context }: Run): Promise<End> {
+  const stopped = new Promise<void>((resolve) => sending.signal.addEventListener('abort', () => resolve()));
+  const started = await Promise.race([
+    start(login, command),
+    stopped.then(() => sleep(SILENCE_AFTER_EXIT_MS)),
+  ]);
+  if (!started) throw new Error('The host did not say whether it started the command');
+  const { channel, exited, closed } = started;
+  await context.sent();
+
+  let overflow = (): void => {};
+  const overflowed = new Promise<Stop>((resolve) => {
+    overflow = () => resolve('output_limit');
+  });
+  let heardAt = Date.now();
+  async function* counted(source: AsyncIterable<Buffer>): AsyncGenerator<Buffer> {
+    for await (const chunk of source) {
+      const before = heardAt;
+      heardAt = Number.POSITIVE_INFINITY;
+      if (await line.count('receivedBytes', chunk.length).then(() => true, overflow)) yield chunk;
+      heardAt = chunk.length >= BULK_BYTES || !Number.isFinite(before) ? Date.now() : before;
+    }
+  }
+  const spooling = Promise.all(
+    streamNames.map((stream) =>
+      pipeline(
+        counted(stream === 'stdout' ? channel : channel.stderr),
+        createWriteStream(files[stream], { mode: 0o600 }),
+      ),
+    ),
+  );
+  const over = new AbortController();
+  const outputs = { outputFile: (stream: StreamName) => files[stream] };
+  const publishing = context.output && publishOutput(outputs, context.output, context.known, over.signal);
+  const ending = async (): Promise<End> => {
+    const reason = stopped.then(() => (sending.stoppedFor === 'timeout' ? 'timeout' : 'cancelled'));
+    const first = await Promise.race([exited, closed.then(() => undefined), reason, overflowed]);
+    if (typeof first === 'string') {
+      const { forcedCommand } = context.aim.target as TargetOf<'ssh'>;
+      return { stop: { reason: first, isConfirmed: await kill(login, started, forcedCommand) } };
+    }
+    const exitedAt = Date.now();
+    const isQuiet = (): boolean =>
+      Date.now() - Math.max(heardAt, exitedAt) > SILENCE_AFTER_EXIT_MS || sending.signal.aborted;
+    while (!isQuiet() && (await Promise.race([closed, sleep(50, 'open')])) === 'open');
+    return { exit: first };
+  };
+  const [end] = await Promise.all([
+    ending().finally(() => line.socket.destroy()),
+    spooling.finally(() => over.abort()),
+    publishing,
+  ]);
+  await maskOutput(outputs, context.known);
+  return end;
+}
+
+function start({ client }: Login, command: string): Promise<RemoteCommand & { exited: Promise<Exit> }> {
+  return new Promise((resolve, reject) =>
+    client.exec(command, (error, channel: ClientChannel) => {
+      if (error) return reject(error);
+      const exited = new Promise<Exit>((ended) =>
+        channel.once('exit', (code: number | null, signal?: keyof typeof constants.signals) =>
+          ended({ exitCode: code ?? 128 + (signal ? (constants.signals[signal] ?? 0) : 0), signal }),
+        ),
+      );
+      const closed = new Promise((ended) => channel.once('close', () => ended(undefined)));
+      // Nobody types. Ending the stream would close the whole channel.
+      channel.eof();
+      resolve({ channel, exited, closed });
+    }),
+  );
+}
+
+async function conclude(
+  { exit, stop }: End,
+  wallMs: number,
+  files: Run['files'],
+  sending: Sending,
+  context: SshContext,
+): Promise<Outcome> {
+  const { writes } = context.aim;
+  if (sending.stoppedFor === 'interrupted' || (!exit && !stop && !writes))
+    throw new Hiccup('The connection was lost');
+  const kept = streamNames.map((stream) => keptAs(context, stream, files[stream]));
+  const [stdout, stderr] = await Promise.all(
+    kept.map(async ({ file, uri }) => ({ ...(await previewOfFile(file, context.previewBytes)), uri })),
+  );
+  const signal = stop?.isConfirmed ? 'SIGKILL' : (exit?.signal ?? null);
+  const told = {
+    result: { exitCode: exit?.exitCode ?? null, signal, stdout, stderr },
+    answers: kept.flatMap(({ paths }) => paths),
+    usage: { wallMs },
+  };
+  const ended = (how: string): string => `${sending.what} ${how} after ${formatSeconds(wallMs)}`;
+  if (exit) {
+    const effect = writes ? 'applied' : 'none';
+    return {
+      ...told,
+      effect,
+      summary: ended(`exited ${exit.exitCode}`),
+      ranToEnd: true,
+      error: exitFailure(exit.exitCode),
+    };
+  }
+  if (!stop) return { ...told, ...answerLost(sending.what, 'the connection was lost before it ended') };
+  const error: Failure = stop.isConfirmed
+    ? { code: stop.reason, message: `It was stopped, and every process is gone. ${stopAdvice[stop.reason]}.` }
+    : {
+        code: 'stop_unconfirmed',
+        message: `It was to be stopped (${stop.reason}), but the host did not confirm that its processes are gone. Look there, then use \`writ resolve\`.`,
+      };
+  const effect = stop.isConfirmed ? (writes ? 'partial' : 'none') : 'unknown';
+  return {
+    ...told,
+    effect,
+    summary: ended(stop.isConfirmed ? `was stopped (${stop.reason})` : 'was left'),
+    ranToEnd: false,
+    error,
+  };
+}

@@ -1,0 +1,71 @@
+import { text } from 'node:stream/consumers';
+import { setTimeout as sleep } from 'node:timers/promises';
+import type { ClientChannel } from 'ssh2';
+import { quote } from '../command-fields.js';
+import type { Login } from './login.js';
+
+const SIGNAL_WITHIN_MS = 1500;
+const SWEEP_WITHIN_MS = 5000;
+const ALL_GONE = 'writ-all-gone';
+
+/**
+ * Kills what one connection started, and says so only when a pass over /proc finds nothing. Such a process
+ * has the connection's SSH_CONNECTION, or shares a session with one that has, or is a child of the same sshd.
+ */
+const SWEEP = `[ -r /proc/$$/environ ] && [ -n "$SSH_CONNECTION" ] || exit 1
+read_stat() { read -r stat <"/proc/$1/stat" || return; set -- \${stat##*) }; state=$1 parent=$2 session=$4; }
+exec 2>/dev/null
+read_stat $$; own=$session; read_stat $own; server=$parent; sessions=' '
+grep -qE '^(sshd|dropbear)' /proc/$server/comm || exit 1
+for pass in 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20; do
+  marked=" $(grep -lszxF "SSH_CONNECTION=$SSH_CONNECTION" /proc/[0-9]*/environ | tr '\\n' ' ')"
+  case $marked in *" /proc/$$/environ "*) ;; *) exit 1;; esac
+  left=
+  for folder in /proc/[0-9]*; do
+    pid=\${folder#/proc/}
+    read_stat $pid && [ $session != $own ] && [ $state != Z ] || continue
+    case "$marked" in *" $folder/environ "*) ;; *)
+      case "$sessions" in *" $session "*) ;; *) [ $parent = $server ] || continue;; esac;; esac
+    sessions="$sessions$session " left=1
+    kill -KILL $pid
+  done
+  [ -n "$left" ] || { echo ${ALL_GONE}; exit; }
+  sleep 0.1
+done`;
+
+export interface RemoteCommand {
+  channel: ClientChannel;
+  /** Resolves with the signal that ended it, if one did. */
+  exited: Promise<{ signal?: string }>;
+  /** Nothing holds its output open any more. */
+  closed: Promise<unknown>;
+}
+
+/** True only when every process of the command is confirmed gone. */
+export async function kill(
+  { client, isOpenSsh }: Login,
+  command: RemoteCommand,
+  forcedCommand?: boolean,
+): Promise<boolean> {
+  const within = <T>(limitMs: number, work: Promise<T>): Promise<T | undefined> =>
+    Promise.race([work, sleep(limitMs, undefined, { ref: false })]).catch(() => undefined);
+  const signalled = async (): Promise<boolean> => {
+    // ssh2's own `signal` does nothing once stdin has been closed.
+    const { _protocol } = client as unknown as { _protocol: { signal(id: unknown, name: string): void } };
+    _protocol.signal((command.channel.outgoing as { id: number }).id, 'KILL');
+    return (await command.exited).signal === 'SIGKILL';
+  };
+  const tookSignal = await within(SIGNAL_WITHIN_MS, signalled());
+  // Under a forced command, a second session would run the action again. OpenSSH signals no such session.
+  const isSafe = forcedCommand === undefined ? tookSignal && isOpenSsh : !forcedCommand;
+  if (!isSafe) return false;
+  const sweep = async (): Promise<boolean> => {
+    const channel = await new Promise<ClientChannel>((resolve, reject) =>
+      client.exec('exec sh -s', (error, opened) => (error ? reject(error) : resolve(opened))),
+    );
+    channel.stderr.resume();
+    const said = await text(channel.end(`sh -c ${quote(SWEEP)}\n`));
+    return said.includes(ALL_GONE) && command.closed.then(() => true);
+  };
+  return (await within(SWEEP_WITHIN_MS, sweep())) === true;
+}

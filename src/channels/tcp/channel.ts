@@ -1,0 +1,26 @@
+import type { TcpPayload } from './action.js';
+import { hasErrno } from '../../shared/errors.js';
+import type { Sandbox } from '../../sandboxes/provider.js';
+import type { Channel, SandboxContext } from '../channel.js';
+
+export const tcpChannel: Channel<TcpPayload, SandboxContext> = {
+  async perform({ port }, { sandbox }) {
+    const open = await isOpen(sandbox, port);
+    return {
+      effect: 'none',
+      summary: `Port ${port} is ${open ? 'open' : 'closed'}`,
+      ranToEnd: true,
+      result: { open },
+    };
+  },
+};
+
+async function isOpen({ provider, id }: Sandbox, port: number): Promise<boolean> {
+  try {
+    (await provider.dial(id, port)).destroy();
+    return true;
+  } catch (error) {
+    if (hasErrno(error, 'ECONNREFUSED')) return false;
+    throw error;
+  }
+}

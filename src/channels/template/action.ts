@@ -1,0 +1,21 @@
+import { z } from 'zod';
+import { shortName, textWithoutNul } from '../../shared/fields.js';
+import { defineAction } from '../define-action.js';
+
+const step = textWithoutNul.min(1);
+
+const payload = z.strictObject({
+  name: shortName,
+  version: z.int().min(1).max(999_999_999).optional(),
+  setup: z
+    .union([step.transform((one) => [one]), z.array(step)], 'must be a command, or a list of them')
+    .default([]),
+});
+
+export type TemplatePayload = z.output<typeof payload>;
+
+export const template = defineAction({
+  payload,
+  needs: () => ({ sandbox: 'write', usesNetwork: true, scopes: ['sandbox:exec', 'template:build'] }),
+  fill: () => ({}),
+});

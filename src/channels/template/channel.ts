@@ -1,0 +1,68 @@
+import type { TemplatePayload } from './action.js';
+import { hasCode } from '../../shared/errors.js';
+import { SANDBOX_HOME, WORKSPACE } from '../../shared/fields.js';
+import { asJson, type JsonObject } from '../../shared/json.js';
+import type { Manifest } from '../../shared/record.js';
+import { viewOfTemplate } from '../../stores/ledger/environments/templates.js';
+import { lockfilesOf } from '../../environments/manifest.js';
+import { placeOf } from '../../environments/saving.js';
+import { rootsOf, takeSnapshot } from '../../environments/snapshot.js';
+import type { SandboxContext } from '../channel.js';
+import { processChannel } from '../common/process-channel.js';
+import { concludeCommand } from '../shell/channel.js';
+
+/** Runs the set-up commands once, and keeps the workspace and the home that they leave. */
+export const templateChannel = processChannel<TemplatePayload>({
+  showsLiveOutput: true,
+
+  plan: async ({ setup }) => ({
+    program: {
+      command: [...setup.map((step) => `(set -e; ${step}\n); s=$?; [ $s = 0 ] || exit $s`), ''].join('\n'),
+    },
+  }),
+
+  async conclude(payload, process, context) {
+    const outcome = await concludeCommand(`The set-up of ${payload.name}`, process, context);
+    if (outcome.error) return outcome;
+    try {
+      const template = await register(payload, context);
+      return {
+        ...outcome,
+        summary: `Built ${template.templateRef}`,
+        result: { ...template, ...outcome.result },
+      };
+    } catch (error) {
+      if (hasCode(error, 'snapshot_failed', 'name_taken', 'sandbox_lost'))
+        return { ...outcome, error: error.failure };
+      throw error;
+    }
+  },
+});
+
+async function register(
+  { name, version }: TemplatePayload,
+  { step, sandbox }: SandboxContext,
+): Promise<JsonObject> {
+  const { operation, request, ledger } = step;
+  const { tenant, key } = operation;
+  const { env, imageRef } = request.environment;
+  const place = placeOf(step, tenant, sandbox, request.resourceBudget.diskMb);
+  const built = (await ledger.operations.get(key)).manifest as Manifest;
+  const manifest = { ...built, lockfiles: await lockfilesOf(place.tools) };
+  const { uri } = await takeSnapshot(
+    place,
+    { roots: rootsOf([WORKSPACE, SANDBOX_HOME]), manifest },
+    'template',
+  );
+  const template = await ledger.templates.add({
+    tenant,
+    name,
+    version,
+    env,
+    manifest,
+    operationKey: key,
+    snapshot: uri,
+    imageRef: imageRef && (manifest.image?.pinned ?? imageRef),
+  });
+  return asJson(viewOfTemplate(template));
+}

@@ -1,0 +1,85 @@
+import { hostname } from 'node:os';
+import { z } from 'zod';
+import { duration, parsedBy, port, shortName, tenantName } from '../shared/fields.js';
+import {
+  certificateFile,
+  fillVariables,
+  orEmpty,
+  pathIn,
+  section,
+  textFile,
+  withVariables,
+} from './fields.js';
+import type { Home } from './home.js';
+
+const postgresUrl = parsedBy((text) => {
+  // A password may hold any character.
+  const url = fillVariables(text, (value, at) =>
+    at < text.lastIndexOf('@') ? encodeURIComponent(value) : value,
+  );
+  if (/^postgres(ql)?:\/\//.test(url)) return url;
+  throw new Error('must be a postgres:// URL');
+});
+
+const count = z.int().min(1).max(1_000_000);
+const depth = z.int().min(0).max(100_000);
+
+/** The sections of writ.yaml that say what runs where, and how much of it. */
+export function clusterSections(home: Home) {
+  const pem = textFile(home).transform(({ text }) => text);
+  const tls = z
+    .strictObject({
+      ca: certificateFile(home).optional(),
+      cert: pem.optional(),
+      key: pem.optional(),
+      serverName: z.string().optional(),
+    })
+    .refine(({ cert, key }) => !cert === !key, 'takes cert and key together');
+  return {
+    ledger: section({ postgres: postgresUrl.optional(), connections: z.int().min(2).max(1000).default(10) }),
+    temporal: section({
+      port: port.optional(),
+      uiPort: port.optional(),
+      address: z
+        .string()
+        .regex(/^[\w.:[\]-]+:\d{1,5}$/, 'must be host:port')
+        .optional(),
+      namespace: z.string().min(1).optional(),
+      tls: z.union([z.boolean(), tls], 'must be true, false or { ca, cert, key, serverName }').optional(),
+      apiKey: withVariables.optional(),
+      encrypt: z.boolean().default(false),
+      keyFile: pathIn(home).default(home.historyKey),
+    })
+      .refine(
+        ({ address, port, uiPort }) => !(address && (port || uiPort)),
+        'takes either address, or the ports of the embedded server',
+      )
+      .refine(
+        ({ address, namespace, tls, apiKey }) => address || !(namespace || tls || apiKey),
+        'needs address for namespace, tls or apiKey to apply',
+      ),
+    gateway: section({
+      listen: z.union([z.ipv4(), z.ipv6()], 'must be an IP address').default('127.0.0.1'),
+      port: port.optional(),
+    }),
+    host: section({
+      name: shortName.default(hostname()),
+      slots: z.int().min(1).max(10_000).default(128),
+      lostAfter: duration.default(900_000).refine((afterMs) => afterMs >= 15_000, 'must be at least 15s'),
+    }),
+    quotas: section({
+      tenant: section({
+        running: count.default(64),
+        queued: depth.default(1000),
+        environments: depth.default(256),
+      }),
+      run: section({ running: count.optional(), queued: depth.optional() }),
+      tenants: orEmpty(
+        z.record(
+          tenantName,
+          section({ running: count.optional(), queued: depth.optional(), environments: depth.optional() }),
+        ),
+      ),
+    }),
+  };
+}

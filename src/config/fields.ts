@@ -1,0 +1,71 @@
+import { readFileSync } from 'node:fs';
+import { homedir } from 'node:os';
+import { resolve } from 'node:path';
+import { z } from 'zod';
+import { certificatesIn } from '../egress/trust.js';
+import { decodeText } from '../shared/document.js';
+import { duration, parsedBy } from '../shared/fields.js';
+import { limits } from '../shared/limits.js';
+import type { Home } from './home.js';
+
+/** A heading with all its lines commented out reads as null. */
+export function orEmpty<Output>(schema: z.ZodType<Output>): z.ZodType<Output> {
+  return z.preprocess((given) => given ?? {}, schema).prefault({});
+}
+
+export function section<Shape extends z.ZodRawShape>(shape: Shape): z.ZodType<z.output<z.ZodObject<Shape>>> {
+  return orEmpty(z.strictObject(shape));
+}
+
+const locate = (home: Home, given: string): string =>
+  resolve(home.root, given.replace(/^~(?=\/|$)/, homedir()));
+
+export function pathIn(home: Home): z.ZodType<string, string> {
+  return z
+    .string()
+    .min(1)
+    .transform((given) => locate(home, given));
+}
+
+/** A file's text. It is read now, so that `writ up` applies a change to it. */
+export function textFile(home: Home): z.ZodType<{ name: string; text: string }, string> {
+  return parsedBy((name) => ({
+    name,
+    text: decodeText(readFileSync(locate(home, name)), 'invalid_config', name),
+  }));
+}
+
+/** Text in which `${env:NAME}` stands for a variable, so that writ.yaml need hold no password. */
+export function fillVariables(text: string, encode = (value: string, _at: number): string => value): string {
+  if (/\$\{(?!env:\w+\})/.test(text)) throw new Error(`has a reference that is not of the form \${env:NAME}`);
+  return text.replace(/\$\{env:(\w+)\}/g, (_, name: string, at: number) => {
+    const value = process.env[name];
+    if (!value) throw new Error(`needs the variable ${name}, which is not set`);
+    return encode(value, at);
+  });
+}
+
+export const withVariables = parsedBy((text) => fillVariables(text));
+
+/** The file is read now, so that `writ up` applies a change to it. */
+export function certificateFile(home: Home): z.ZodType<string, string> {
+  return parsedBy((given) => {
+    const certificates = certificatesIn([readFileSync(locate(home, given), 'utf8')]);
+    if (certificates.length === 0) throw new Error('holds no PEM certificate');
+    return certificates.join('\n');
+  });
+}
+
+/** One that a timer waits out. Past 24 days, Node's timers fire at once. */
+export const timeLimit = duration.refine((limitMs) => limitMs <= limits.timeoutMs, 'must be at most 7d');
+
+/** A program and its arguments. No shell reads them. */
+export function commandIn(home: Home): z.ZodType<string[]> {
+  return z
+    .array(z.string().min(1), 'must be a list: the program, then its arguments')
+    .min(1)
+    .transform(([program = '', ...args]) => [
+      program.includes('/') ? locate(home, program) : program,
+      ...args,
+    ]);
+}

@@ -1,0 +1,33 @@
+import type { IncomingHttpHeaders } from 'node:http';
+import { Transform } from 'node:stream';
+import { isDownload, SNIFFED_BYTES } from '../shared/network/media-type.js';
+import { MaskingStream } from '../shared/secrets/masking-stream.js';
+import { Blocked } from './blocked.js';
+import type { Passage } from './allowed-request.js';
+
+export const downloadWithheld = (): Blocked =>
+  new Blocked('content_withheld', {
+    detail:
+      'The download holds a secret, so it was withheld: cut off before the secret, and not altered. Discard what arrived, and remove the secret at the source.',
+  });
+
+/** The stages that keep secrets out of an answer's body: a message is masked, and a download is cut off. */
+export function maskingStages({ session, event }: Passage, headers: IncomingHttpHeaders): Transform[] {
+  let head = Buffer.alloc(0);
+  let isMasked = false;
+  const sniff = new Transform({
+    transform(chunk: Buffer, _, done) {
+      if (head.length >= SNIFFED_BYTES) return done(null, chunk);
+      head = Buffer.concat([head, chunk.subarray(0, SNIFFED_BYTES - head.length)]);
+      // A body that began like text can turn out to be binary after a secret in it was masked.
+      done(isMasked && isDownload(headers, head) ? downloadWithheld() : null, chunk);
+    },
+  });
+  const onFound = (): void => {
+    if (!isMasked && isDownload(headers, head)) throw downloadWithheld();
+    isMasked = true;
+    event.redacted = true;
+  };
+  const isLive = headers['content-length'] === undefined;
+  return [sniff, new MaskingStream(session.known, { isLive, onFound })];
+}

@@ -1,0 +1,116 @@
+import { messageOf } from '../shared/errors.js';
+import { HEADER_VALUE } from '../shared/fields.js';
+import { ownValue } from '../shared/json.js';
+import { limits } from '../shared/limits.js';
+import type { Credentials } from '../shared/network/targets.js';
+import type { KnownSecrets } from '../shared/secrets/known-secrets.js';
+import { fillSecrets } from '../shared/secrets/template.js';
+import type { Operation } from '../stores/ledger/operations/operation.js';
+import { type Secrets, type VisibleSecret, valueAmong } from '../stores/secrets.js';
+import { basicLogin, type Minted, mintByCommand, mintByOAuth } from './minting.js';
+import type { Minting } from './settings.js';
+import type { Upstream } from './upstream.js';
+
+/** A minted value is replaced when this much of its life has passed. */
+const USABLE_SHARE = 0.8;
+/** So that a workload cannot make Writ hammer a token endpoint that refuses. */
+const FAILURE_KEPT_MS = 2000;
+
+export interface BrokerParts {
+  operation: Operation;
+  secrets: Secrets;
+  known: KnownSecrets;
+  minted: Record<string, Minting>;
+  upstream: Upstream;
+  closed: AbortSignal;
+}
+
+/** Turns the secrets that writ.yaml names into headers for one process. Each becomes known before it is sent. */
+export class Broker {
+  readonly #minted = new Map<string, { value: Promise<string>; usableUntil: number }>();
+  #stored?: VisibleSecret[];
+
+  constructor(private readonly parts: BrokerParts) {}
+
+  async headersFor({ headers = {}, basic }: Partial<Credentials> = {}): Promise<Record<string, string>> {
+    const filled: Record<string, string> = {};
+    for (const [name, template] of Object.entries(headers)) {
+      const value = await this.fill(template);
+      if (!HEADER_VALUE.test(value)) {
+        throw new Error(
+          `The ${name} header cannot hold its value, which has a line break or the like. Set the secret again`,
+        );
+      }
+      filled[name.toLowerCase()] = value;
+    }
+    if (basic)
+      filled.authorization = basicLogin(await this.fill(basic.user), await this.fill(basic.password));
+    // Also covers a login that was typed into writ.yaml.
+    if (filled.authorization) this.parts.known.add(filled.authorization.replace(/^\S+ /, ''));
+    return filled;
+  }
+
+  async fill(template: string): Promise<string> {
+    return fillSecrets(template, (name) => {
+      const minting = ownValue(this.parts.minted, name);
+      return minting ? this.#mintedValue(name, minting) : this.#storedValue(name);
+    });
+  }
+
+  async #storedValue(name: string): Promise<string> {
+    const { secrets, operation, known } = this.parts;
+    this.#stored ??= await secrets.visibleTo(operation.identity);
+    const value = valueAmong(this.#stored, name);
+    known.add(value);
+    return value;
+  }
+
+  #mintedValue(name: string, minting: Minting): Promise<string> {
+    const kept = this.#minted.get(name);
+    if (kept && Date.now() < kept.usableUntil) return kept.value;
+    const entry = {
+      usableUntil: Number.POSITIVE_INFINITY,
+      value: this.#mint(name, minting).then(
+        ({ value, lifetimeMs = Number.POSITIVE_INFINITY }): string => {
+          entry.usableUntil = Date.now() + USABLE_SHARE * lifetimeMs;
+          return value;
+        },
+        (error) => {
+          entry.usableUntil = Date.now() + FAILURE_KEPT_MS;
+          throw new Error(`The secret ${name} could not be minted: ${messageOf(error)}`);
+        },
+      ),
+    };
+    this.#minted.set(name, entry);
+    return entry.value;
+  }
+
+  async #mint(name: string, minting: Minting): Promise<Minted> {
+    const { operation, secrets, known, upstream, closed } = this.parts;
+    let minted: Minted;
+    if ('oauth2' in minting) {
+      const stored = (template: string): Promise<string> =>
+        fillSecrets(template, (one) => this.#storedValue(one));
+      const { clientId, clientSecret } = minting.oauth2;
+      const login = { clientId: await stored(clientId), clientSecret: await stored(clientSecret) };
+      minted = await mintByOAuth(upstream, { ...minting.oauth2, ...login });
+    } else {
+      const variables = {
+        WRIT_SECRET: name,
+        WRIT_TENANT: operation.tenant,
+        WRIT_SUBJECT: operation.identity.subject,
+        WRIT_USER: operation.identity.onBehalfOf ?? '',
+        WRIT_OPERATION_ID: operation.operationId,
+        WRIT_SCOPES: operation.ticket.scopes.join(' '),
+      };
+      minted = { ...minting, value: await mintByCommand(minting.command, variables, closed) };
+    }
+    if (Buffer.byteLength(minted.value) < limits.shortestSecretBytes) {
+      throw new Error(`it is shorter than ${limits.shortestSecretBytes} bytes`);
+    }
+    closed.throwIfAborted();
+    await secrets.rememberMinted(operation.key, minted.value);
+    known.add(minted.value);
+    return minted;
+  }
+}

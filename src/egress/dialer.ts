@@ -1,0 +1,142 @@
+import { once } from 'node:events';
+import { type IncomingMessage, request } from 'node:http';
+import { isIP, type LookupFunction, type Socket } from 'node:net';
+import type { Duplex } from 'node:stream';
+import { createSecureContext, type SecureContext, connect as secure } from 'node:tls';
+import { coversHost, hostOf, isAddress, portOf } from '../shared/network/rule.js';
+import { assertReachable, classifyAddress, classifyHost } from './addresses.js';
+import { connectForBulk } from './bulk-reads.js';
+import type { Resolve } from './resolver.js';
+import type { EgressSettings } from './settings.js';
+
+const CONNECT_WITHIN_MS = 30_000;
+const ADDRESSES_KEPT_MS = 30_000;
+
+/** What the operator says of a place. Only such a place may be private. */
+export interface Named {
+  connectTo?: string;
+  ca?: string;
+}
+
+/** The next hop, with addresses that have been checked. */
+export interface Hop {
+  addresses: string[];
+  port: number;
+  /** Set when it is the company proxy. */
+  proxy?: URL;
+}
+
+export interface DiallerParts extends Pick<EgressSettings, 'proxy' | 'ownPorts'> {
+  resolve: Resolve;
+  trusted(): SecureContext;
+  proxyHeaders(): Promise<Record<string, string>>;
+  /** Gets every socket, so that all can be cut. */
+  track(socket: Duplex): void;
+}
+
+/** Opens every connection that leaves Writ for an operation. It dials only addresses that it has checked. */
+export class Dialler {
+  readonly #resolved = new Map<string, { addresses: Promise<string[]>; at: number }>();
+  /** By a target's `ca`. Making a context costs more than the handshake that uses it. */
+  readonly #contexts = new Map<string, SecureContext>();
+
+  constructor(readonly parts: DiallerParts) {}
+
+  async locate(url: URL, named?: Named): Promise<Hop> {
+    const place = named?.connectTo ? new URL(`${url.protocol}//${named.connectTo}`) : url;
+    const { addresses, port, isPublic } = await this.#check(place, { isNamed: named !== undefined });
+    const { proxy } = this.parts;
+    const isDirect = !proxy || !isPublic || proxy.except.some((hosts) => coversHost(hosts, hostOf(place)));
+    if (isDirect || named?.connectTo) return found(place, { addresses, port });
+    const proxyUrl = new URL(proxy.url);
+    return found(proxyUrl, { ...(await this.#check(proxyUrl, { isNamed: true })), proxy: proxyUrl });
+  }
+
+  /** The hop itself. */
+  async dial({ addresses, port, proxy }: Hop, signal?: AbortSignal): Promise<Socket> {
+    const all = addresses.map((address) => ({ address, family: isIP(address) }));
+    // A name would be looked up again, and could then give another answer.
+    const lookup: LookupFunction = (_name, _options, done) => done(null, all);
+    const options = { host: 'checked.invalid', port, lookup, autoSelectFamily: true, noDelay: true };
+    const socket = await this.#ready(connectForBulk(options), 'connect', signal);
+    return proxy?.protocol === 'https:' ? this.#secure(socket, proxy, undefined, signal) : socket;
+  }
+
+  /** A stream of bytes to the URL's host, through the company proxy if that is the hop. */
+  async reach(url: URL, hop: Hop, signal?: AbortSignal): Promise<Socket> {
+    const socket = await this.dial(hop, signal);
+    if (!hop.proxy) return socket;
+    const path = `${url.hostname}:${portOf(url)}`;
+    const headers = { host: path, ...(await this.parts.proxyHeaders()) };
+    const asking = request({ method: 'CONNECT', path, headers, createConnection: () => socket }).end();
+    // An error may still come once the wait has been given up.
+    asking.on('error', () => {});
+    const [{ statusCode }] = (await once(asking, 'connect', { signal })) as [IncomingMessage];
+    if (statusCode === 200) return socket;
+    socket.destroy();
+    throw new Error(`The company proxy answered ${statusCode}. Check egress.proxy in writ.yaml`);
+  }
+
+  /** Like `reach`, with verified TLS for https. */
+  async open(url: URL, hop: Hop, named?: Named, signal?: AbortSignal): Promise<Socket> {
+    const socket = await this.reach(url, hop, signal);
+    return url.protocol === 'https:' ? this.#secure(socket, url, named?.ca, signal) : socket;
+  }
+
+  trustFor(ca?: string): SecureContext {
+    if (!ca) return this.parts.trusted();
+    const context = this.#contexts.get(ca) ?? createSecureContext({ ca });
+    this.#contexts.set(ca, context);
+    return context;
+  }
+
+  async #check(url: URL, { isNamed }: { isNamed: boolean }): Promise<Hop & { isPublic: boolean }> {
+    const host = hostOf(url);
+    const port = portOf(url);
+    const isOwnPort = this.parts.ownPorts.includes(port);
+    assertReachable(classifyHost(host), { isNamed, isOwnPort });
+    const kept = this.#resolved.get(host);
+    const entry =
+      kept && Date.now() - kept.at < ADDRESSES_KEPT_MS
+        ? kept
+        : { addresses: this.parts.resolve(host), at: Date.now() };
+    this.#resolved.set(host, entry);
+    const addresses = await entry.addresses;
+    if (addresses.length === 0) this.#resolved.delete(host);
+    const kinds = addresses.map((address) => classifyAddress(address));
+    for (const kind of kinds) assertReachable(kind, { isNamed, isOwnPort });
+    return { addresses, port, isPublic: kinds.every((kind) => kind === 'public') };
+  }
+
+  #secure(socket: Socket, url: URL, ca?: string, signal?: AbortSignal): Promise<Socket> {
+    const host = hostOf(url);
+    const options = {
+      socket,
+      host,
+      servername: isAddress(host) ? undefined : host,
+      secureContext: this.trustFor(ca),
+      // Said outright, so that NODE_TLS_REJECT_UNAUTHORIZED cannot unsay it.
+      rejectUnauthorized: true,
+    };
+    return this.#ready(secure(options), 'secureConnect', signal);
+  }
+
+  async #ready(socket: Socket, event: string, signal?: AbortSignal): Promise<Socket> {
+    const timer = setTimeout(
+      () =>
+        socket.destroy(
+          Object.assign(new Error('It did not accept a connection in time'), { code: 'ETIMEDOUT' }),
+        ),
+      CONNECT_WITHIN_MS,
+    );
+    const ready = once(socket, event, { signal }).finally(() => clearTimeout(timer));
+    this.parts.track(socket);
+    await ready;
+    return socket;
+  }
+}
+
+function found(url: URL, hop: Hop): Hop {
+  if (hop.addresses.length > 0) return hop;
+  throw new Error(`No address was found for ${hostOf(url)}`);
+}

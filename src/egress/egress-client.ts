@@ -1,0 +1,165 @@
+import type { IncomingMessage, OutgoingHttpHeaders } from 'node:http';
+import type { Socket } from 'node:net';
+import { type Duplex, pipeline, type Readable } from 'node:stream';
+import type { SecureContext } from 'node:tls';
+import type { Aim } from '../channels/define-action.js';
+import { WritError } from '../shared/errors.js';
+import type { EgressEvent } from '../shared/network/events.js';
+import { isOwnLoopback } from '../shared/network/rule.js';
+import type { TargetOf } from '../shared/network/targets.js';
+import type { Blocked } from './blocked.js';
+import type { Named } from './dialer.js';
+import type { Direction } from './meter.js';
+import { dropsRanges, maskHeader, passageFor, type WayOut } from './allowed-request.js';
+import type { Permit, Rules } from './rules.js';
+import { contentOf, type Outgoing } from './upstream.js';
+
+export interface Call extends Pick<Outgoing, 'url' | 'method' | 'beforeSend' | 'via'> {
+  /** By lower-case name. */
+  headers: Record<string, string>;
+  body?: { bytes: number; stream: Readable };
+  signal: AbortSignal;
+}
+
+/** A target's answer, with secrets masked in its headers. Its body is not masked yet. */
+export interface Answer {
+  status: number;
+  headers: Record<string, string>;
+  body: AsyncIterable<Buffer>;
+}
+
+/** A connection that is not HTTP. */
+export interface Line {
+  socket: Socket;
+  /** Throws when the bytes pass the operation's budget. */
+  count(direction: Direction, bytes: number): Promise<void>;
+}
+
+/** The way out for what Writ sends itself: the same rules, dialler, meter and record as a sandbox's. */
+export class Outlet {
+  constructor(
+    private readonly way: WayOut,
+    private readonly rules: Rules,
+    private readonly aim: Aim,
+  ) {}
+
+  /** One request, judged by the rules. It follows no redirect. `read` gets the answer while it is open. */
+  request<T>(call: Call, read: (answer: Answer) => Promise<T>): Promise<T> {
+    if (!this.aim.isInside || !isOwnLoopback(call.url))
+      return this.#send(call, () => this.rules.judge(call), read);
+    const via = (): Promise<Duplex> => this.way.dialInside(call.url);
+    return this.#send({ ...call, via }, () => this.#ownPermit(), read);
+  }
+
+  /** One request to the action's own MCP target, where the tool, and not the method, tells a read from a write. */
+  requestOwn<T>(target: TargetOf<'mcp'>, call: Call, read: (answer: Answer) => Promise<T>): Promise<T> {
+    return this.#send(call, () => ({ ...this.#ownPermit(), target }), read);
+  }
+
+  /** A connection to the action's own target, which is cut when `work` ends. */
+  connect<T>(url: URL, named: Named, signal: AbortSignal, work: (line: Line) => Promise<T>): Promise<T> {
+    const { session, dialler } = this.way;
+    return this.#recorded('CONNECT', url, async (event) => {
+      await passageFor(this.way, url, this.#ownPermit(), event);
+      const socket = await dialler.reach(url, await dialler.locate(url, named), signal);
+      event.address = socket.remoteAddress;
+      try {
+        return await work({
+          socket,
+          count: (direction, bytes) => session.meter.pass(event, direction, bytes),
+        });
+      } finally {
+        socket.destroy();
+      }
+    });
+  }
+
+  /** Lists a request that was refused elsewhere among the operation's events, and gives the words for its sender. */
+  async recordBlocked(method: string, url: URL, blocked: Blocked): Promise<string> {
+    const asked = { method, url, isAbandoned: () => false };
+    return (await this.way.session.record(asked, () => Promise.reject(blocked)))?.text ?? '';
+  }
+
+  /** A setting, with its secrets filled in. */
+  reveal(template: string): Promise<string> {
+    return this.way.broker.fill(template);
+  }
+
+  trustFor(named: Named): SecureContext {
+    return this.way.dialler.trustFor(named.ca);
+  }
+
+  /** Resolves once every connection is cut and every event is saved. */
+  close(): Promise<void> {
+    return this.way.session.close();
+  }
+
+  #ownPermit(): Permit {
+    return { name: this.aim.name, writes: this.aim.writes };
+  }
+
+  #send<T>(call: Call, judge: () => Permit, read: (answer: Answer) => Promise<T>): Promise<T> {
+    const { session, broker, upstream } = this.way;
+    const { url, method, body, signal, beforeSend, via } = call;
+    return this.#recorded(method, url, async (event) => {
+      const permit = judge();
+      const passage = await passageFor(this.way, url, permit, event);
+      const credentials = await broker.headersFor(permit.target);
+      const { range, ...whole } = call.headers;
+      const headers: OutgoingHttpHeaders = {
+        ...(dropsRanges(permit, credentials) ? whole : call.headers),
+        ...credentials,
+        ...(body && { 'content-length': body.bytes }),
+      };
+      await session.meter.pass(
+        event,
+        'sentBytes',
+        url.href.length + JSON.stringify(headers).length + (body?.bytes ?? 0),
+      );
+      const answer = await upstream.send({
+        url,
+        named: permit.target,
+        method,
+        headers,
+        signal,
+        beforeSend,
+        via,
+        // A failure of the body destroys the request, and is reported by it.
+        body: body && ((sink) => void pipeline(body.stream, sink, () => {})),
+      });
+      try {
+        Object.assign(event, { status: answer.statusCode, address: answer.socket.remoteAddress });
+        const masked = Object.entries(answer.headers).map(([name, value = '']) =>
+          [name, [value].flat().join(', ')].map((text) => maskHeader(passage, text)),
+        );
+        const status = answer.statusCode ?? 0;
+        return await read({
+          status,
+          headers: Object.fromEntries(masked),
+          body: this.#metered(answer, event),
+        });
+      } finally {
+        if (!answer.readableEnded) answer.destroy();
+      }
+    }).finally(() => body?.stream.destroy());
+  }
+
+  async *#metered(answer: IncomingMessage, event: EgressEvent): AsyncGenerator<Buffer> {
+    const isEmpty = event.method === 'HEAD' || answer.statusCode === 204 || answer.statusCode === 304;
+    for await (const chunk of isEmpty ? answer : contentOf(answer)) {
+      await this.way.session.meter.pass(event, 'receivedBytes', chunk.length);
+      yield chunk;
+    }
+  }
+
+  async #recorded<T>(method: string, url: URL, work: (event: EgressEvent) => Promise<T>): Promise<T> {
+    const { session } = this.way;
+    let working: Promise<T> | undefined;
+    const refusal = await session.record({ method, url, isAbandoned: () => false }, async (event) => {
+      working = work(event);
+      await working;
+    });
+    if (working && refusal?.status !== 403) return working;
+    throw new WritError('egress_blocked', String(refusal?.text).trim());
+  }
+}

@@ -1,0 +1,74 @@
+import type { Aim } from '../channels/define-action.js';
+import { WritError } from '../shared/errors.js';
+import type { RequestNeeds } from '../request/needs.js';
+import type { RegistryName } from '../shared/network/targets.js';
+import type { Identity } from '../shared/record.js';
+import { secretsNamedIn } from '../shared/secrets/template.js';
+import { type Secrets, valueAmong } from '../stores/secrets.js';
+import type { ProcessSetup } from '../sandboxes/provider.js';
+import type { EgressOrder, Network, NetworkOrder, Networks } from './networks.js';
+import type { Outlet } from './egress-client.js';
+import { Mirrors } from './packages/mirrors.js';
+import type { EgressSettings } from './settings.js';
+
+/** The one way out of this host, for sandboxes and channels. Its code is loaded when it is first needed. */
+export class Egress {
+  readonly #mirrors: Mirrors;
+  #networks?: Promise<Networks>;
+
+  constructor(
+    readonly settings: EgressSettings,
+    private readonly secrets: Secrets,
+  ) {
+    this.#mirrors = new Mirrors(settings.registries);
+  }
+
+  /** Refuses a request whose way out could only fail for want of a secret or a mirror. */
+  async assertUsable({ reaches, aims }: RequestNeeds, identity: Identity): Promise<void> {
+    if (reaches.length + aims.length === 0) return;
+    const { registries, minted, proxy } = this.settings;
+    const wanted = reaches.flatMap((reach) =>
+      reach.audited ? [] : (Object.keys(reach.registries) as RegistryName[]),
+    );
+    for (const name of wanted) {
+      if ((await this.#mirrors.addressOf(name)) ?? (await this.#mirrors.askAgain(name))) continue;
+      throw new WritError(
+        'feature_unavailable',
+        `This host has no ${name === 'npm' ? 'npm' : 'pip'} that names a registry. Set packages.${name}.mirror in writ.yaml to the address of one, and run \`writ up\`.`,
+      );
+    }
+    const named = secretsNamedIn([
+      [...reaches.flatMap((reach) => reach.targets), ...aims].map(({ target }) => target),
+      wanted.map((name) => registries[name]),
+      proxy,
+    ]).flatMap((name) => (Object.hasOwn(minted, name) ? secretsNamedIn(minted[name]) : name));
+    if (named.length === 0) return;
+    const visible = await this.secrets.visibleTo(identity);
+    for (const name of named) valueAmong(visible, name);
+  }
+
+  async open(order: NetworkOrder): Promise<Network> {
+    const [networks, mirrors] = await Promise.all([this.#load(), this.#mirrors.all()]);
+    return networks.open(order, mirrors);
+  }
+
+  async trustSetup(): Promise<ProcessSetup> {
+    return (await this.#load()).trustSetup();
+  }
+
+  async openOutlet(order: EgressOrder, aim: Aim): Promise<Outlet> {
+    // Only a rule for public hosts could lead around the package rules, to a mirror.
+    const mirrors = order.reach.audited || order.reach.hosts.length > 0 ? await this.#mirrors.all() : [];
+    return (await this.#load()).openOutlet(order, aim, mirrors);
+  }
+
+  #load(): Promise<Networks> {
+    this.#networks ??= import('./networks.js')
+      .then(({ Networks }) => Networks.create(this.settings, this.secrets))
+      .catch((error) => {
+        this.#networks = undefined;
+        throw error;
+      });
+    return this.#networks;
+  }
+}

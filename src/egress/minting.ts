@@ -1,0 +1,81 @@
+import { execFile } from 'node:child_process';
+import { promisify } from 'node:util';
+import { z } from 'zod';
+import { limits, MiB } from '../shared/limits.js';
+import { decodeBody } from '../shared/network/media-type.js';
+import type { OAuthClient } from './settings.js';
+import { readWhole, type Upstream } from './upstream.js';
+
+const MINT_WITHIN_MS = 30_000;
+
+export interface Minted {
+  value: string;
+  lifetimeMs?: number;
+}
+
+const tokenAnswer = z.object({
+  access_token: z.string(),
+  expires_in: z.coerce.number().positive().optional().catch(undefined),
+});
+
+/** RFC 6749, section 4.4. `client` has its own secrets filled in. */
+export async function mintByOAuth(upstream: Upstream, client: OAuthClient): Promise<Minted> {
+  const { tokenUrl, clientId, clientSecret, scope, audience, authentication } = client;
+  const inBody = authentication === 'body';
+  const form = Buffer.from(
+    new URLSearchParams({
+      grant_type: 'client_credentials',
+      ...(scope && { scope }),
+      ...(audience && { audience }),
+      ...(inBody && { client_id: clientId, client_secret: clientSecret }),
+    }).toString(),
+  );
+  const answer = await upstream.send({
+    url: new URL(tokenUrl),
+    named: {},
+    method: 'POST',
+    headers: {
+      accept: 'application/json',
+      'content-type': 'application/x-www-form-urlencoded',
+      'content-length': form.length,
+      ...(!inBody && {
+        authorization: basicLogin(encodeURIComponent(clientId), encodeURIComponent(clientSecret)),
+      }),
+    },
+    body: (sink) => sink.end(form),
+    signal: AbortSignal.timeout(MINT_WITHIN_MS),
+  });
+  const text = decodeBody(await readWhole(answer, MiB), answer.headers['content-type']);
+  if (answer.statusCode !== 200) throw new Error(`its token endpoint answered ${answer.statusCode}`);
+  try {
+    const { access_token: value, expires_in: seconds } = tokenAnswer.parse(JSON.parse(text));
+    return { value, lifetimeMs: seconds && seconds * 1000 };
+  } catch {
+    // The parser's own message would quote the answer.
+    throw new Error('its token endpoint gave no access_token');
+  }
+}
+
+/** The value is what the command prints. Its other words may hold a secret, so none are passed on. */
+export async function mintByCommand(
+  [program = '', ...args]: string[],
+  variables: Record<string, string>,
+  signal: AbortSignal,
+): Promise<string> {
+  const running = promisify(execFile)(program, args, {
+    env: { ...process.env, ...variables },
+    timeout: MINT_WITHIN_MS,
+    killSignal: 'SIGKILL',
+    maxBuffer: limits.secretBytes,
+    signal,
+  });
+  running.child.stdin?.end();
+  const { stdout } = await running.catch(({ code, killed }) => {
+    throw new Error(killed ? 'its command did not finish' : `its command failed (${code})`);
+  });
+  return stdout.trim();
+}
+
+export function basicLogin(user: string, password: string): string {
+  return `Basic ${Buffer.from(`${user}:${password}`).toString('base64')}`;
+}

@@ -1,0 +1,226 @@
+import type { Duplex } from 'node:stream';
+import { createSecureContext, type SecureContext } from 'node:tls';
+import type { Aim } from '../channels/define-action.js';
+import type { Budget } from '../request/environment.js';
+import type { EgressEvent } from '../shared/network/events.js';
+import { Repositories } from '../shared/network/intent.js';
+import type { Reach } from '../request/network-access.js';
+import { portOf } from '../shared/network/rule.js';
+import type { Target } from '../shared/network/targets.js';
+import type { KnownSecrets } from '../shared/secrets/known-secrets.js';
+import type { Ledger } from '../stores/ledger/ledger.js';
+import type { Operation } from '../stores/ledger/operations/operation.js';
+import type { Secrets } from '../stores/secrets.js';
+import type { Attention, Listener, ProcessSetup, Sandbox } from '../sandboxes/provider.js';
+import { Authority } from './authority.js';
+import { Broker } from './broker.js';
+import { clientSetup, portsOf, trustSetup } from './client-setup.js';
+import { Dialler } from './dialer.js';
+import { Doors } from './listeners.js';
+import { Meter } from './meter.js';
+import { Outlet } from './egress-client.js';
+import { PackageCache } from './packages/cache.js';
+import { ecosystems } from './packages/ecosystems.js';
+import type { MirrorAddress } from './packages/mirrors.js';
+import { Registry } from './packages/registry.js';
+import type { WayOut } from './allowed-request.js';
+import { EgressProxy } from './proxy.js';
+import { createResolver, type Resolve } from './resolver.js';
+import { type Mirror, Rules } from './rules.js';
+import { Session } from './session.js';
+import type { EgressSettings } from './settings.js';
+import { Stalls } from './stalls.js';
+import { Trace } from './trace.js';
+import type { Traffic } from './traffic.js';
+import { certificatesIn, hostCertificates } from './trust.js';
+import { Upstream } from './upstream.js';
+import type { WriteGuard } from './write-guard.js';
+
+export interface EgressOrder {
+  ledger: Ledger;
+  operation: Operation;
+  reach: Reach;
+  budget: Budget;
+  by: EgressEvent['by'];
+  known: KnownSecrets;
+  dialInside(port: number): Promise<Duplex>;
+  /** Set for a browser. */
+  traffic?: Traffic;
+}
+
+export interface NetworkOrder extends EgressOrder {
+  sandbox: Sandbox;
+  cancelled: AbortSignal;
+  attention: Attention;
+  /** Set in a lasting environment, where others share the proxy's port. */
+  login?: string;
+  /** Absent for `recovery.cancel`, whose write must not be blocked by the action's own lost write. */
+  writes?: WriteGuard;
+}
+
+export interface Network {
+  /** What the process must be started with. */
+  setup: ProcessSetup;
+  /** Resolves once every connection is cut and every event is saved. */
+  close(): Promise<void>;
+}
+
+/** Opens ways out: a proxy in a sandbox for the length of one process, or an outlet for one attempt of Writ's own. */
+export class Networks {
+  readonly #trusted: string[];
+  readonly #resolve: Resolve;
+  readonly #cache: PackageCache;
+  readonly #doors = new Doors();
+  readonly #stalls = new Stalls();
+  /** A process that an action has left can be sending while its probes do. */
+  readonly #tallies = new Map<string, { events: number; sessions: number }>();
+  #context?: SecureContext;
+
+  private constructor(
+    private readonly settings: EgressSettings,
+    private readonly secrets: Secrets,
+    private readonly authority: Authority,
+  ) {
+    this.#trusted = certificatesIn([...hostCertificates(), settings.ca]);
+    this.#resolve = createResolver(settings.dns);
+    this.#cache = new PackageCache(settings.cache);
+  }
+
+  static async create(settings: EgressSettings, secrets: Secrets): Promise<Networks> {
+    return new Networks(settings, secrets, await Authority.open(settings.authorityFile));
+  }
+
+  async open(order: NetworkOrder, addresses: MirrorAddress[]): Promise<Network> {
+    const { sandbox, reach, by, operation, cancelled, login, attention } = order;
+    const { targets, registries } = this.settings;
+    const mirrors = addresses.map(mirrorAt);
+    const way = this.#wayOut(order, await this.#openSession(order, order.writes));
+    if (cancelled.aborted) way.session.cancel();
+    cancelled.addEventListener('abort', () => way.session.cancel(), { signal: way.session.closed });
+    const proxy = new EgressProxy({
+      ...way,
+      rules: new Rules(reach, targets, mirrors, by === 'probe', order.traffic !== undefined),
+      authority: this.authority,
+      registries: Object.fromEntries(
+        mirrors.map(({ name, url }) => [
+          name,
+          new Registry(ecosystems[name], {
+            ...registries[name],
+            mirror: url,
+            scripts: reach.registries[name]?.scripts === true,
+            cache: this.#cache,
+            tenant: operation.tenant,
+          }),
+        ]),
+      ),
+    });
+    const listeners: Listener[] = [];
+    const close = (): Promise<void> =>
+      way.session.close().finally(() => Promise.all(listeners.map((one) => one.close())));
+    try {
+      if (login) {
+        listeners.push(await this.#doors.open(sandbox, login, (socket) => proxy.accept(socket), attention));
+      } else {
+        for (const [port, origin] of portsOf(reach, mirrors)) {
+          const accept = (socket: Duplex): void => proxy.accept(socket, origin);
+          listeners.push(await sandbox.provider.listen(sandbox.id, port, accept, attention));
+        }
+      }
+    } catch (error) {
+      await close();
+      throw error;
+    }
+    const certificates = this.#certificatesFor(reach.targets.map(({ target }) => target));
+    return { setup: clientSetup(reach, mirrors, certificates, login), close };
+  }
+
+  /** For a process that is told of its network later. */
+  trustSetup(): ProcessSetup {
+    return trustSetup(this.#certificatesFor(Object.values(this.settings.targets)));
+  }
+
+  /** Its channel stops the work on a cancel, and may need the network to. */
+  async openOutlet(order: EgressOrder, aim: Aim, addresses: MirrorAddress[]): Promise<Outlet> {
+    const rules = new Rules(order.reach, this.settings.targets, addresses.map(mirrorAt), !aim.writes);
+    return new Outlet(this.#wayOut(order, await this.#openSession(order)), rules, aim);
+  }
+
+  async #openSession(
+    { ledger, operation, budget, by, known, traffic }: EgressOrder,
+    writes?: WriteGuard,
+  ): Promise<Session> {
+    const { revocations, egressEvents } = ledger;
+    const { key, tenant, ticket } = operation;
+    const used = await egressEvents.totals(key);
+    const tally = this.#tallies.get(key) ?? { events: used.events, sessions: 0 };
+    this.#tallies.set(key, tally);
+    tally.sessions++;
+    const trace = new Trace(egressEvents, key, by, tally);
+    const session = new Session(
+      trace,
+      new Meter(budget, trace, used.bytes),
+      known,
+      () => revocations.hasAfterOutage(tenant, ticket.jti),
+      traffic,
+      writes,
+    );
+    session.closed.addEventListener('abort', () => {
+      tally.sessions--;
+      if (tally.sessions === 0) this.#tallies.delete(key);
+    });
+    void session.shutOnRevocation(() => revocations.watch(tenant, ticket.jti, session.closed));
+    return session;
+  }
+
+  #certificatesFor(targets: Target[]): string[] {
+    const unopened = targets.flatMap((target) =>
+      target.kind === 'http' && !target.inspect ? target.ca : [],
+    );
+    return certificatesIn([this.authority.certificate, ...this.#trusted, ...unopened]);
+  }
+
+  #wayOut({ operation, known, dialInside: dial }: EgressOrder, session: Session): WayOut {
+    const { proxy, ownPorts, minted } = this.settings;
+    const dialler: Dialler = new Dialler({
+      proxy,
+      ownPorts,
+      resolve: this.#resolve,
+      trusted: () => {
+        this.#context ??= createSecureContext({ ca: this.#trusted });
+        return this.#context;
+      },
+      proxyHeaders: async (): Promise<Record<string, string>> => {
+        const { authorization } = await broker.headersFor(proxy);
+        return authorization ? { 'proxy-authorization': authorization } : {};
+      },
+      track: (socket) => session.track(socket, 'outside'),
+    });
+    const upstream = new Upstream(dialler);
+    const broker: Broker = new Broker({
+      operation,
+      secrets: this.secrets,
+      known,
+      minted,
+      upstream,
+      closed: session.closed,
+    });
+    const dialInside = async (url: URL): Promise<Duplex> => {
+      const socket = await dial(portOf(url));
+      session.track(socket, 'outside');
+      return socket;
+    };
+    return {
+      session,
+      dialler,
+      upstream,
+      broker,
+      dialInside,
+      repositories: new Repositories(),
+      stalls: this.#stalls,
+    };
+  }
+}
+
+function mirrorAt({ name, url }: MirrorAddress): Mirror {
+  return { name, url, serves: (asked) => ecosystems[name].parse(asked, url) !== undefined };
+}

@@ -1,0 +1,71 @@
+import { unescape as decode } from 'node:querystring';
+import type { RegistryName } from '../../shared/network/targets.js';
+
+export interface Hash {
+  algorithm: string;
+  hex: string;
+}
+
+/** One file that a registry offers. */
+export interface Release {
+  version: string;
+  file: string;
+  url: string;
+  hash?: Hash;
+  publishedAt?: number;
+  /** Installing it runs its author's code. */
+  runsScripts: boolean;
+}
+
+/** A client asks for a package's index, for one version's entry in it, or for a file. */
+export interface Wanted {
+  name: string;
+  version?: string;
+  file?: string;
+}
+
+export interface Page {
+  type: string;
+  text: string;
+}
+
+export interface Index {
+  releases: Release[];
+  /** As the client gets it: only these releases, each at the mirror's address. Undefined if none is the one wanted. */
+  render(kept: Release[], wanted: Wanted, mirror: URL): Page | undefined;
+}
+
+/** What sets one kind of registry apart from another. */
+export interface Ecosystem {
+  name: RegistryName;
+  /** Whether a release that runs scripts is of no use without them, and so is withheld. */
+  needsItsScripts: boolean;
+  /** Undefined for whatever is not a fetch of a package. */
+  parse(url: URL, mirror: URL): Wanted | undefined;
+  /** One spelling for the names that mean the same package. */
+  normalise(name: string): string;
+  indexUrl(name: string, mirror: URL): URL;
+  accept(needsAll: boolean): string;
+  read(name: string, page: Page, url: URL): Index;
+  /** Most used first. */
+  popular(): Promise<{ imitated: string[]; known: string[] }>;
+}
+
+/** The decoded path below the mirror's own. */
+export function pathBelow(url: URL, mirror: URL): string | undefined {
+  if (url.origin !== mirror.origin || !url.pathname.startsWith(mirror.pathname)) return undefined;
+  return decode(url.pathname.slice(mirror.pathname.length));
+}
+
+export const lastSegment = (url: string): string => decode(new URL(url).pathname.split('/').at(-1) ?? '');
+
+/** Strongest first. A weaker one does not prove that the bytes are the same. */
+export function strongest(digests: Record<string, string | undefined>): Hash | undefined {
+  const algorithm = ['sha512', 'sha384', 'sha256', 'sha1'].find((name) =>
+    /^[0-9a-f]{40,128}$/i.test(digests[name] ?? ''),
+  );
+  return algorithm ? { algorithm, hex: digests[algorithm]?.toLowerCase() ?? '' } : undefined;
+}
+
+export const timeOf = (text: string | null | undefined): number | undefined =>
+  Date.parse(text ?? '') || undefined;

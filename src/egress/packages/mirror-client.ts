@@ -1,0 +1,43 @@
+import type { IncomingMessage } from 'node:http';
+import type { Credentials } from '../../shared/network/targets.js';
+import type { Passage } from '../allowed-request.js';
+
+const MAX_REDIRECTS = 5;
+const SILENT_FOR_MS = 60_000;
+
+/** A workload's request for a package. `left` aborts when it stops waiting. */
+export type Fetch = Passage & { left: AbortSignal };
+
+/**
+ * A GET of Writ's own, for the index or a file of a package. Undefined for a 404. An index may point
+ * anywhere, so only the mirror itself gets its credentials, or may be private.
+ */
+export async function getFromMirror(
+  { upstream, broker, left }: Fetch,
+  settings: Credentials & { mirror: URL },
+  start: URL,
+  headers: Record<string, string>,
+): Promise<{ answer: IncomingMessage; url: URL } | undefined> {
+  for (let url = start, hops = 0; hops <= MAX_REDIRECTS && /^https?:$/.test(url.protocol); hops++) {
+    const isMirror = url.origin === settings.mirror.origin;
+    const answer = await upstream.send({
+      url,
+      named: isMirror ? {} : undefined,
+      method: 'GET',
+      signal: left,
+      silentForMs: SILENT_FOR_MS,
+      headers: { 'user-agent': 'writ', ...headers, ...(isMirror && (await broker.headersFor(settings))) },
+    });
+    const { statusCode = 0 } = answer;
+    const { location } = answer.headers;
+    if (statusCode === 200) return { answer, url };
+    answer.destroy();
+    if (statusCode === 404) return undefined;
+    if (!location || Math.floor(statusCode / 100) !== 3) {
+      const hint = [401, 403].includes(statusCode) ? '. Give it a login under packages in writ.yaml' : '';
+      throw new Error(`The mirror answered ${statusCode}${hint}`);
+    }
+    url = new URL(location, url);
+  }
+  throw new Error('The mirror redirects too often, or to something that is not HTTP');
+}

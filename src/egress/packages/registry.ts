@@ -1,0 +1,176 @@
+import type { IncomingMessage, ServerResponse } from 'node:http';
+import { Readable } from 'node:stream';
+import { pipeline } from 'node:stream/promises';
+import pLimit from 'p-limit';
+import { limits } from '../../shared/limits.js';
+import { decodeBody } from '../../shared/network/media-type.js';
+import { countOf, shorten } from '../../shared/text.js';
+import { type Passage, whenLeft } from '../allowed-request.js';
+import type { RegistrySettings } from '../settings.js';
+import { readWhole } from '../upstream.js';
+import type { PackageCache } from './cache.js';
+import type { Ecosystem, Index, Release, Wanted } from './ecosystem.js';
+import { lookAlikeOf } from './look-alike.js';
+import { type Fetch, getFromMirror } from './mirror-client.js';
+import { objectionTo } from './package-rules.js';
+
+/** Each index is held whole while it is read. */
+const INDEXES_AT_ONCE = 8;
+const RELEASES_KEPT = 100_000;
+
+export interface RegistryParts extends Omit<RegistrySettings, 'mirror'> {
+  mirror: URL;
+  scripts: boolean;
+  cache: PackageCache;
+  tenant: string;
+}
+
+interface Reply {
+  type: string;
+  bytes: number;
+  content: Readable;
+  /** Whether it met the budget on its way from the mirror. */
+  isCharged?: boolean;
+}
+
+/** Stands in for a mirror to one process. Of the client's request, only the package's name goes out. */
+export class Registry {
+  readonly #inTurn = pLimit(INDEXES_AT_ONCE);
+  readonly #releases = new Map<string, Release[]>();
+  #releaseCount = 0;
+
+  constructor(
+    private readonly ecosystem: Ecosystem,
+    private readonly parts: RegistryParts,
+  ) {}
+
+  async serve(passage: Passage, request: IncomingMessage, response: ServerResponse): Promise<void> {
+    const { session, event, url } = passage;
+    const wanted = this.ecosystem.parse(url, this.parts.mirror);
+    const fetch = { ...passage, left: whenLeft(response) };
+    const reply = wanted && (await this.#reply(fetch, wanted, request.headers.accept ?? ''));
+    event.status = reply ? 200 : 404;
+    if (!reply)
+      return void response
+        .writeHead(404, { 'Content-Type': 'application/json' })
+        .end('{"error":"Not found"}');
+    response.writeHead(200, { 'Content-Type': reply.type, 'Content-Length': reply.bytes });
+    await pipeline(
+      reply.content,
+      reply.isCharged ? response : session.meter.before(response, event, 'receivedBytes'),
+    );
+  }
+
+  async #reply(passage: Fetch, wanted: Wanted, accept: string): Promise<Reply | undefined> {
+    const { name, file } = wanted;
+    const objection = objectionTo(this.ecosystem, this.parts, name);
+    if (objection) throw objection;
+    // A name that the operator has spelt out is no slip.
+    const isListed = this.parts.allow?.some((pattern) => this.ecosystem.normalise(pattern.name) === name);
+    const likely = isListed ? undefined : await lookAlikeOf(this.ecosystem, name);
+    if (likely)
+      this.#warn(
+        passage,
+        `${name} looks like the better-known ${likely}. Check that it is the one you mean.`,
+      );
+    if (file) return this.#file(passage, name, file);
+    return this.#inTurn(() => this.#page(passage, wanted, !accept.includes('install-v1')));
+  }
+
+  async #page(passage: Fetch, wanted: Wanted, needsAll: boolean): Promise<Reply | undefined> {
+    const index = await this.#index(passage, wanted.name, needsAll);
+    if (!index) return undefined;
+    const judged = index.releases.map((release) => ({
+      release,
+      objection: objectionTo(this.ecosystem, this.parts, wanted.name, release),
+    }));
+    const kept = judged.flatMap(({ release, objection }) => (objection ? [] : release));
+    // Source that comes beside a wheel is not missed.
+    const versions = new Set(kept.map(({ version }) => version));
+    const withheld = judged.filter(({ release }) => !versions.has(release.version));
+    const newest = withheld.at(-1)?.objection;
+    if (newest && kept.length === 0) throw newest;
+    if (newest && (newest.reason !== 'install_script' || withheld.at(-1) === judged.at(-1))) {
+      const count = new Set(withheld.map(({ release }) => release.version)).size;
+      this.#warn(passage, `${countOf(count, 'version')} of ${wanted.name} withheld. ${newest.message}`);
+    }
+    const page = index.render(kept, wanted, this.parts.mirror);
+    if (!page) return undefined;
+    const rendered = Buffer.from(page.text);
+    const bytes = passage.session.known.mask(rendered);
+    if (bytes !== rendered) passage.event.redacted = true;
+    return { type: page.type, bytes: bytes.length, content: Readable.from([bytes]) };
+  }
+
+  async #file(passage: Fetch, name: string, file: string): Promise<Reply | undefined> {
+    const { ecosystem, parts } = this;
+    const { session, event } = passage;
+    // A lock file skips the index, but the rules need it all the same.
+    const releases =
+      this.#releases.get(name) ?? (await this.#inTurn(() => this.#index(passage, name, false)))?.releases;
+    const release = releases?.find((one) => one.file === file);
+    if (!release) return undefined;
+    const objection = objectionTo(ecosystem, parts, name, release);
+    if (objection) throw objection;
+
+    const { handle, bytes, hashes, cached } = await parts.cache.get(
+      parts.tenant,
+      release,
+      async function* () {
+        const { answer } = (await getFromMirror(passage, parts, new URL(release.url), {})) ?? {};
+        if (!answer) throw new Error(`The mirror lists ${file}, but does not have it`);
+        for await (const chunk of answer) {
+          await session.meter.pass(event, 'receivedBytes', chunk.length);
+          yield chunk;
+        }
+      },
+    );
+    const { version, runsScripts } = release;
+    event.package = { registry: ecosystem.name, name, version, file, hashes, cached };
+    if (runsScripts && parts.scripts) event.rule = `${ecosystem.name}:scripts`;
+    if (runsScripts && !parts.scripts) {
+      this.#warn(
+        passage,
+        `${name}@${version} has install scripts, which are off by default. To run them, allow "${ecosystem.name}:scripts".`,
+      );
+    }
+    return {
+      type: 'application/octet-stream',
+      bytes,
+      content: handle.createReadStream({ start: 0 }),
+      isCharged: !cached,
+    };
+  }
+
+  async #index(passage: Fetch, name: string, needsAll: boolean): Promise<Index | undefined> {
+    const { ecosystem, parts } = this;
+    const headers = {
+      accept: ecosystem.accept(needsAll || parts.minimumAgeMs > 0),
+      'accept-encoding': 'gzip',
+    };
+    const found = await getFromMirror(passage, parts, ecosystem.indexUrl(name, parts.mirror), headers);
+    if (!found) return undefined;
+    const type = found.answer.headers['content-type'] ?? '';
+    const text = decodeBody(await readWhole(found.answer, limits.packageIndexBytes), type);
+    let index: Index;
+    try {
+      index = ecosystem.read(name, { type, text }, found.url);
+    } catch {
+      throw new Error(`The mirror's index of ${name} is malformed. Check packages.${ecosystem.name}.mirror`);
+    }
+    this.#releaseCount += index.releases.length;
+    if (this.#releaseCount > RELEASES_KEPT) {
+      this.#releases.clear();
+      this.#releaseCount = index.releases.length;
+    }
+    this.#releases.set(name, index.releases);
+    return index;
+  }
+
+  #warn({ event, session }: Passage, text: string): void {
+    event.warnings = [
+      ...(event.warnings ?? []),
+      shorten(session.known.maskText(`${this.ecosystem.name}: ${text}`), 500),
+    ];
+  }
+}

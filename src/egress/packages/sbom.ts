@@ -1,0 +1,45 @@
+import { PackageURL } from 'packageurl-js';
+import type { JsonObject } from '../../shared/json.js';
+import type { FetchedPackage } from '../../shared/network/events.js';
+import type { Operation } from '../../stores/ledger/operations/operation.js';
+
+export const SBOM_PATH = 'sbom.cdx.json';
+
+/** CycloneDX 1.6. It lists what the proxy served, which the workload cannot edit. */
+export function sbomOf({ operationId, createdAt }: Operation, packages: FetchedPackage[]): JsonObject {
+  const components = new Map(packages.map(componentOf).map((component) => [component['bom-ref'], component]));
+  return {
+    bomFormat: 'CycloneDX',
+    specVersion: '1.6',
+    version: 1,
+    metadata: {
+      timestamp: createdAt,
+      tools: { components: [{ type: 'application', name: 'writ' }] },
+      properties: [{ name: 'writ:operationId', value: operationId }],
+    },
+    components: [...components.keys()].sort().map((reference) => components.get(reference) ?? {}),
+  };
+}
+
+function componentOf({
+  registry,
+  name,
+  version,
+  file,
+  hashes,
+}: FetchedPackage): JsonObject & { 'bom-ref': string } {
+  const [bareName = name, scope] = name.split('/').reverse();
+  const purl = new PackageURL(registry, scope, bareName, version, undefined, undefined).toString();
+  return {
+    type: 'library',
+    // One version may have several files.
+    'bom-ref': `${name}/${file}`,
+    name,
+    version,
+    purl,
+    hashes: Object.entries(hashes).map(([algorithm, content]) => ({
+      alg: algorithm.replace('sha', 'SHA-'),
+      content,
+    })),
+  };
+}

@@ -1,0 +1,213 @@
+import type { IncomingMessage, OutgoingHttpHeaders } from 'node:http';
+import type { Socket } from 'node:net';
+import { Transform } from 'node:stream';
+import { limits } from '../shared/limits.js';
+import { decodeBody } from '../shared/network/media-type.js';
+import type { HttpTarget } from '../shared/network/targets.js';
+import { isUnclearStatus, resendDeadline } from '../shared/network/write-answers.js';
+import { parseBody } from '../channels/common/remote/answers.js';
+import { isSuccess } from '../operation/checks/compare.js';
+import type { Passage } from './allowed-request.js';
+import type { AllowedWrite, WriteEnd, WriteGuard } from './write-guard.js';
+import { writeIdentityOf } from './write-identity.js';
+
+/** A body of no declared length may be a stream that waits for the answer. */
+const CHUNKED_BODY_WITHIN_MS = 2000;
+/** A client that hangs up this soon after the status has no use for the body. */
+const LEAVES_AT_ONCE_MS = 250;
+const STREAM_TYPE = /event-?stream|ndjson|jsonl|json-seq/i;
+const SEE_OTHER = 303;
+
+/** One write from a sandbox to the outside world. It follows the request and its answer, to tell whether that was lost. */
+export class ProxiedWrite {
+  #isSent = false;
+  #isLost = false;
+  #answer?: IncomingMessage;
+  #isBrokenOff = false;
+  /** The answer's body, kept only for a target with `success`. */
+  readonly #kept: Buffer[] = [];
+  #answerBytes = 0;
+  #relayedBytes = 0;
+  /** Set once the workload is sent the answer's status. */
+  #relayBeganAt?: number;
+
+  private constructor(
+    private readonly passage: Passage,
+    private readonly guard: WriteGuard,
+    private readonly allowed: AllowedWrite,
+    private readonly client: Socket,
+    private readonly left: AbortSignal,
+    /** What has been read of the request's body. The rest is still in the request. */
+    readonly start: Buffer,
+  ) {}
+
+  /** Throws `Blocked` for a write that must not leave. `left` aborts when the workload stops listening. */
+  static async open(
+    passage: Passage,
+    guard: WriteGuard,
+    request: IncomingMessage,
+    left: AbortSignal,
+  ): Promise<ProxiedWrite> {
+    const { url, permit, event } = passage;
+    const start = await readAhead(request, left);
+    const identity = writeIdentityOf({
+      name: permit.name,
+      method: event.method,
+      url,
+      type: request.headers['content-type'],
+      body: request.readableEnded && start.length <= limits.comparedBodyBytes ? start : undefined,
+    });
+    const declared = targetOf(passage)?.idempotency;
+    const ownKey = declared && request.headers[declared.header.toLowerCase()]?.toString();
+    const allowed = await guard.allow(identity, event, declared, ownKey, left);
+    return new ProxiedWrite(passage, guard, allowed, request.socket, left, start);
+  }
+
+  /** These replace the workload's own. */
+  get headers(): OutgoingHttpHeaders {
+    const { idempotency } = this.allowed;
+    return {
+      ...(idempotency && { [idempotency.header.toLowerCase()]: idempotency.value }),
+      ...(targetOf(this.passage)?.success && { 'accept-encoding': 'identity' }),
+    };
+  }
+
+  /** Call when the connection is ready, and send at once after it. */
+  async begin(socket: Socket): Promise<void> {
+    const { session, event } = this.passage;
+    const { retries, idempotency } = this.allowed;
+    // It may have waited for the same write, and its ticket may have been revoked meanwhile.
+    await session.assertAuthorised();
+    session.traffic?.sending(event, retries.length > 0);
+    await this.guard.begin(this.allowed);
+    this.left.throwIfAborted();
+    if (!socket.writable) throw new Error('It closed the connection before anything was sent');
+    if (
+      retries.length > 0 &&
+      idempotency &&
+      Date.now() > resendDeadline(idempotency.since, idempotency.windowMs)
+    )
+      throw new Error("The idempotency key's window has closed");
+    this.#isSent = true;
+  }
+
+  /** Call before the answer is relayed, so that an unclear answer is in the ledger before any retry. */
+  async onAnswer(answer: IncomingMessage): Promise<void> {
+    this.#answer = answer;
+    answer.once('error', () => {
+      this.#isBrokenOff = !this.left.aborted;
+    });
+    const status = Number(answer.statusCode);
+    // Nothing can be in progress under a key that Writ has just made up, so a 409 is then a plain refusal.
+    const keyed = this.allowed.isKeyNew ? undefined : targetOf(this.passage);
+    if (isUnclearStatus(status, keyed)) await this.#end({ lost: `the answer was ${status}` });
+    await this.passage.stalls.catchUp();
+    this.left.throwIfAborted();
+    this.#relayBeganAt = performance.now();
+  }
+
+  /** The stage that keeps the answer's body, if its target's `success` needs that. */
+  stages(): Transform[] {
+    if (!targetOf(this.passage)?.success) return [];
+    const keep = new Transform({
+      transform: (chunk: Buffer, _, done) => {
+        this.#answerBytes += chunk.length;
+        if (this.#answerBytes <= limits.resultBytes) this.#kept.push(Buffer.from(chunk));
+        done(null, chunk);
+      },
+    });
+    return [keep];
+  }
+
+  /** Call for each part of the answer's body that was written to the workload. */
+  noteRelayed(bytes: number): void {
+    this.#relayedBytes += bytes;
+  }
+
+  /** Call last. `isRelayed`: the whole answer was written to the workload. */
+  async finish(isRelayed: boolean): Promise<void> {
+    if (!this.#isLost) await this.#end(await this.#endOf(await this.#hasArrived(isRelayed)));
+  }
+
+  /** Whether the workload got all that it wanted of the answer. One that timed out instead may send the write again. */
+  async #hasArrived(isRelayed: boolean): Promise<boolean> {
+    const { stalls, event } = this.passage;
+    const began = this.#relayBeganAt;
+    if (began === undefined || !this.#answer) return false;
+    const { 'content-length': length, 'content-type': type } = this.#answer.headers;
+    const hasLeft = this.left.aborted && !this.#isBrokenOff;
+    // A client may leave a stream or a download once it has read enough.
+    const isLong = Math.max(Number(length ?? 0), event.receivedBytes) > limits.resultBytes;
+    if (isLong || STREAM_TYPE.test(String(type))) return isRelayed || hasLeft;
+    if (stalls.hasStalledSince(began)) {
+      // Writing to a client that hung up during the stall looks like a success.
+      await stalls.catchUp();
+      return isRelayed && !this.client.destroyed && !this.client.readableEnded;
+    }
+    const wantedOnlyStatus = performance.now() - began < LEAVES_AT_ONCE_MS;
+    return isRelayed || (hasLeft && (wantedOnlyStatus || this.#relayedBytes >= Number(length)));
+  }
+
+  /** Lost means lost to the workload, since it is the one that would retry. */
+  async #endOf(hasArrived: boolean): Promise<WriteEnd> {
+    const answer = this.#answer;
+    if (!this.#isSent) return 'refused';
+    if (!answer) return { lost: 'no answer came' };
+    const { statusCode: status = 0, headers, complete } = answer;
+    if (status >= 400) return 'refused';
+    if (!hasArrived) return { lost: 'no whole answer reached its sender' };
+    // Any other redirect may lead to a login page, and says nothing of the first send.
+    if (this.allowed.retries.length > 0 && status >= 300 && status !== SEE_OTHER) return 'refused';
+    const success = targetOf(this.passage)?.success;
+    if (!success) return 'answered';
+    const truncated = !complete || this.#answerBytes > limits.resultBytes;
+    const body = parseBody(
+      decodeBody(Buffer.concat(this.#kept), headers['content-type']),
+      headers['content-type'],
+      this.passage.session,
+    );
+    return (await isSuccess(this.passage.permit.name, success, { status, headers, body, truncated }))
+      ? 'answered'
+      : { lost: `the answer was ${status}, which does not meet the target's \`success\`` };
+  }
+
+  #end(end: WriteEnd): Promise<void> {
+    const { session, event } = this.passage;
+    const key = this.allowed.idempotency?.value;
+    if (typeof end === 'object') {
+      this.#isLost = true;
+      event.answerLost = true;
+      session.traffic?.lose(event, key);
+    } else if (end === 'answered' && key) session.traffic?.settle(key);
+    return this.guard.end(this.allowed, end);
+  }
+}
+
+const targetOf = ({ permit: { target } }: Passage): HttpTarget | undefined =>
+  target?.kind === 'http' ? target : undefined;
+
+/** Reads a request's body, as far as it can be compared. The request is left paused. */
+function readAhead(request: IncomingMessage, left: AbortSignal): Promise<Buffer> {
+  const { 'content-length': length, 'transfer-encoding': chunked } = request.headers;
+  if (Number(length) > limits.comparedBodyBytes) return Promise.resolve(Buffer.alloc(0));
+  left.throwIfAborted();
+  return new Promise((resolve, reject) => {
+    const chunks: Buffer[] = [];
+    let bytes = 0;
+    const take = (chunk: Buffer): void => {
+      chunks.push(chunk);
+      bytes += chunk.length;
+      if (bytes > limits.comparedBodyBytes) stop();
+    };
+    const stop = (): void => {
+      clearTimeout(timer);
+      request.off('data', take).off('end', stop).pause();
+      left.removeEventListener('abort', stop);
+      if (left.aborted) reject(left.reason);
+      else resolve(Buffer.concat(chunks));
+    };
+    const timer = chunked ? setTimeout(stop, CHUNKED_BODY_WITHIN_MS) : undefined;
+    request.on('data', take).once('end', stop);
+    left.addEventListener('abort', stop);
+  });
+}

@@ -1,0 +1,110 @@
+import { once } from 'node:events';
+import type { Duplex } from 'node:stream';
+import { TLSSocket } from 'node:tls';
+import { readTlsClientHello } from 'read-tls-client-hello';
+import { limits } from '../shared/limits.js';
+import { hostOf, urlOf } from '../shared/network/rule.js';
+import type { Authority } from './authority.js';
+import { Blocked } from './blocked.js';
+import { PROXY_URL } from './client-setup.js';
+import { Pacer } from './pacer.js';
+import { passageFor } from './allowed-request.js';
+import { MALFORMED, refuse } from './refusal.js';
+import { type RequestParts, Requests } from './requests.js';
+import type { Permit } from './rules.js';
+import type { Asked } from './session.js';
+import { tunnel } from './tunnel.js';
+
+export interface ProxyParts extends RequestParts {
+  authority: Authority;
+}
+
+/** The HTTP proxy that one process sees. It listens nowhere: its provider hands it connections. */
+export class EgressProxy {
+  readonly #requests: Requests;
+  readonly #pacer = new Pacer();
+  #connections = 0;
+  #hasOverflowed = false;
+
+  constructor(private readonly parts: ProxyParts) {
+    this.#requests = new Requests(parts, this.#pacer, (authority, socket, head) =>
+      this.#onConnect(authority, socket, head),
+    );
+  }
+
+  /** `origin` is given for a connection that a client believes to be made to that origin itself. */
+  accept(socket: Duplex, origin?: URL): void {
+    this.#connections++;
+    socket.once('close', () => this.#connections--);
+    this.parts.session.track(socket, 'workload');
+    if (this.#connections > limits.egressConnections) this.#turnAway(socket);
+    else if (origin?.protocol === 'https:') this.#openTls(socket, origin).catch(() => socket.destroy());
+    else this.#requests.serve(socket, origin);
+  }
+
+  /** Only the first is recorded, so that a flood does not use up the operation's requests. */
+  #turnAway(socket: Duplex): void {
+    socket.destroy();
+    if (this.#hasOverflowed) return;
+    this.#hasOverflowed = true;
+    const detail = `A process may hold ${limits.egressConnections} connections. Open fewer at once.`;
+    void this.parts.session.record(connectionTo(new URL(PROXY_URL)), () =>
+      Promise.reject(new Blocked('request_limit', { detail })),
+    );
+  }
+
+  async #onConnect(authority: string, socket: Duplex, head: Buffer): Promise<void> {
+    const { session, rules, dialler } = this.parts;
+    const secure = urlOf(`https://${authority}`);
+    const plain = urlOf(`http://${authority}`);
+    const isWellFormed = /^[^/?#@\\]+:\d+$/.test(authority);
+    if (!secure || !plain || !isWellFormed) return refuse(socket, MALFORMED);
+    const asked = connectionTo(plain.port ? secure : plain);
+
+    let permit: Permit | undefined;
+    try {
+      await session.assertAuthorised();
+      permit = rules.judgeConnection(secure, plain);
+      // Once a tunnel is open, there is no way left to say why it fails.
+      if (permit) await dialler.locate(secure, permit.target);
+    } catch (error) {
+      return refuse(socket, (await session.record(asked, () => Promise.reject(error))) ?? MALFORMED);
+    }
+    socket.write('HTTP/1.1 200 Connection established\r\n\r\n');
+    if (head.length > 0) socket.unshift(head);
+    socket.once('end', () => {
+      if (!socket.readableDidRead) socket.end();
+    });
+    const hello = await readTlsClientHello(socket).catch(() => undefined);
+
+    if (!hello) return this.#requests.serve(socket, plain);
+    if (!permit) return this.#openTls(socket, secure);
+    await this.#pacer.wait(socket);
+    if (socket.destroyed) return;
+    await session.record(asked, async (event) =>
+      tunnel(await passageFor(this.parts, secure, permit, event), socket, hello),
+    );
+    socket.destroy();
+  }
+
+  async #openTls(socket: Duplex, secure: URL): Promise<void> {
+    const { session } = this.parts;
+    await this.#pacer.wait(socket);
+    if (socket.destroyed) return;
+    const secureContext = await this.parts.authority.contextFor(hostOf(secure));
+    const inside = new TLSSocket(socket, { isServer: true, secureContext, ALPNProtocols: ['http/1.1'] });
+    session.track(inside, 'workload');
+    const failure = await once(inside, 'secure').then(
+      () => undefined,
+      (error: Error) => error,
+    );
+    if (!failure) return this.#requests.serve(inside, secure);
+    socket.destroy();
+    const advice =
+      "A client gave up on the proxy's certificate. Make it trust the file that SSL_CERT_FILE names";
+    if (/alert/i.test(failure.message))
+      await session.record(connectionTo(secure), () => Promise.reject(new Error(advice)));
+  }
+}
+
+const connectionTo = (url: URL): Asked => ({ method: 'CONNECT', url, isAbandoned: () => false });

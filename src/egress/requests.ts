@@ -1,0 +1,125 @@
+import { createServer, type IncomingMessage, type ServerResponse, STATUS_CODES } from 'node:http';
+import type { Duplex } from 'node:stream';
+import { limits } from '../shared/limits.js';
+import { urlOf } from '../shared/network/rule.js';
+import type { RegistryName } from '../shared/network/targets.js';
+import { forward } from './forward.js';
+import { headBytes, pairsOf } from './headers.js';
+import type { Pacer } from './pacer.js';
+import type { Registry } from './packages/registry.js';
+import { type Passage, passageFor, type WayOut } from './allowed-request.js';
+import { MALFORMED, type Refusal, refuse } from './refusal.js';
+import type { Rules } from './rules.js';
+import { bridgeWebSocket } from './websocket.js';
+
+/** Requests that one connection may send ahead of their answers. */
+const PIPELINED_AT_MOST = 32;
+
+export interface RequestParts extends WayOut {
+  rules: Rules;
+  registries: Partial<Record<RegistryName, Registry>>;
+}
+
+/** Reads plain HTTP from a workload's connections, and judges and answers each request. */
+export class Requests {
+  /** For a connection that is bound to one origin, as after CONNECT. */
+  readonly #origins = new WeakMap<Duplex, string>();
+  readonly #queues = new WeakMap<Duplex, { length: number; last: Promise<void> }>();
+  readonly #server = createServer({
+    requestTimeout: 0,
+    keepAliveTimeout: 0,
+    requireHostHeader: false,
+    maxHeaderSize: limits.headerBytes,
+  })
+    .on('request', (request, response) =>
+      this.#inTurn(request.socket, () => this.#onRequest(request, response)),
+    )
+    .on('upgrade', (request, socket, head) =>
+      this.#inTurn(socket, () => this.#onUpgrade(request, socket, head)),
+    );
+
+  constructor(
+    private readonly parts: RequestParts,
+    private readonly pacer: Pacer,
+    onConnect: (authority: string, socket: Duplex, head: Buffer) => Promise<void>,
+  ) {
+    this.#server.on('connect', ({ url = '' }, socket, head) =>
+      this.#origins.has(socket)
+        ? refuse(socket, MALFORMED)
+        : this.#inTurn(socket, () => onConnect(url, socket, head)),
+    );
+  }
+
+  serve(socket: Duplex, origin?: URL): void {
+    if (socket.readableEnded) return void socket.destroy();
+    if (origin) this.#origins.set(socket, origin.origin);
+    this.#server.emit('connection', socket);
+    socket.resume();
+  }
+
+  /** One request at a time, so that the limit on connections also bounds the work. */
+  #inTurn(socket: Duplex, work: () => Promise<void>): void {
+    const queue = this.#queues.get(socket) ?? { length: 0, last: Promise.resolve() };
+    this.#queues.set(socket, queue);
+    if (queue.length >= PIPELINED_AT_MOST) return void socket.destroy();
+    queue.length++;
+    queue.last = queue.last
+      .then(() => this.pacer.wait(socket))
+      .then(() => (socket.destroyed ? undefined : work()))
+      .catch(() => void socket.destroy())
+      .finally(() => queue.length--);
+  }
+
+  async #onRequest(request: IncomingMessage, response: ServerResponse): Promise<void> {
+    const refusal = await this.#judged(request, (passage) => {
+      const registry = passage.permit.registry && this.parts.registries[passage.permit.registry];
+      return registry ? registry.serve(passage, request, response) : forward(passage, request, response);
+    });
+    if (!refusal) return;
+    if (response.headersSent) return void response.destroy();
+    // A client that is still sending would not read the answer.
+    request.unpipe().resume();
+    response
+      .writeHead(refusal.status, STATUS_CODES[refusal.status], { 'Content-Type': 'text/plain' })
+      .end(refusal.text);
+  }
+
+  async #onUpgrade(request: IncomingMessage, socket: Duplex, head: Buffer): Promise<void> {
+    if (request.headers.upgrade?.toLowerCase() === 'websocket' && request.method === 'GET') {
+      const refusal = await this.#judged(request, (passage) =>
+        bridgeWebSocket(passage, request, socket, head),
+      );
+      if (refusal) refuse(socket, refusal);
+      return;
+    }
+    // Any other upgrade is an offer that a server may ignore, so the request is read again without it.
+    const lines = pairsOf(request.rawHeaders).flatMap(([name, value]) =>
+      /^upgrade$/i.test(name) ? [] : `${name}: ${value}`,
+    );
+    const start = `${request.method} ${request.url} HTTP/${request.httpVersion}`;
+    socket.unshift(Buffer.concat([Buffer.from([start, ...lines, '', ''].join('\r\n'), 'latin1'), head]));
+    this.#server.emit('connection', socket);
+  }
+
+  /** The URL that is judged is the one that is sent, whatever the Host header says. */
+  async #judged(
+    request: IncomingMessage,
+    work: (passage: Passage) => Promise<void>,
+  ): Promise<Refusal | undefined> {
+    const { session, rules, repositories } = this.parts;
+    const { method = '', url: given = '', headers, socket } = request;
+    const url = urlOf(
+      given.startsWith('/') ? (this.#origins.get(socket) ?? '') + given : given.replace(/^ws/i, 'http'),
+    );
+    if (!url) return MALFORMED;
+    // A failure of the other side reaches this socket too, as the very same error.
+    const isAbandoned = (error: unknown): boolean =>
+      socket.readableEnded || (socket.destroyed && socket.errored !== error);
+    return session.record({ method, url, isAbandoned }, async (event) => {
+      const permit = rules.judge({ url, method, headers, repositories });
+      const passage = await passageFor(this.parts, url, permit, event);
+      await session.meter.pass(event, 'sentBytes', headBytes(request));
+      await work(passage);
+    });
+  }
+}

@@ -1,0 +1,74 @@
+import { logFailure } from '../shared/background-failure.js';
+import { limits } from '../shared/limits.js';
+import type { EgressEvent } from '../shared/network/events.js';
+import type { EgressEvents } from '../stores/ledger/operations/egress-events.js';
+import { LedgerUnavailable } from '../stores/ledger/database/outage.js';
+import { now } from '../stores/ledger/database/tables.js';
+
+const SAVE_EVERY_MS = 1000;
+
+/** One process's events. They reach the ledger in batches, since each commit waits for the disk. */
+export class Trace {
+  readonly #open = new Map<EgressEvent, number>();
+  #unsaved = new Map<number, EgressEvent>();
+  #saving: Promise<void> = Promise.resolve();
+  #timer?: NodeJS.Timeout;
+
+  constructor(
+    private readonly store: EgressEvents,
+    private readonly operationKey: string,
+    private readonly by: EgressEvent['by'],
+    /** Shared with every other trace of the operation that is open. */
+    private readonly tally: { events: number },
+  ) {}
+
+  get isFull(): boolean {
+    return this.tally.events > limits.egressRequests;
+  }
+
+  get openEvents(): EgressEvent[] {
+    return [...this.#open.keys()];
+  }
+
+  /** Past the limit, only the first refusal is kept. */
+  begin(request: Pick<EgressEvent, 'method' | 'host' | 'url'>): EgressEvent {
+    const event = { at: now(), by: this.by, ...request, sentBytes: 0, receivedBytes: 0 };
+    if (!this.isFull) this.#open.set(event, ++this.tally.events);
+    this.touch(event);
+    return event;
+  }
+
+  touch(event: EgressEvent): void {
+    const position = this.#open.get(event);
+    if (position === undefined) return;
+    this.#unsaved.set(position, event);
+    this.#saveSoon();
+  }
+
+  #saveSoon(): void {
+    this.#timer ??= setTimeout(() => this.save().catch(logFailure('Saving network events')), SAVE_EVERY_MS);
+  }
+
+  end(event: EgressEvent): void {
+    event.durationMs ??= Date.now() - Date.parse(event.at);
+    this.touch(event);
+    this.#open.delete(event);
+  }
+
+  save(): Promise<void> {
+    const write = async (): Promise<void> => {
+      clearTimeout(this.#timer);
+      this.#timer = undefined;
+      const batch = this.#unsaved;
+      if (batch.size === 0) return;
+      this.#unsaved = new Map();
+      await this.store.save(this.operationKey, batch).catch((error) => {
+        this.#unsaved = new Map([...batch, ...this.#unsaved]);
+        if (error instanceof LedgerUnavailable) this.#saveSoon();
+        throw error;
+      });
+    };
+    this.#saving = this.#saving.then(write, write);
+    return this.#saving;
+  }
+}

@@ -1,0 +1,134 @@
+import { Agent, type IncomingMessage, type OutgoingHttpHeaders, request } from 'node:http';
+import type { Socket } from 'node:net';
+import { type Duplex, pipeline, type Readable, type Transform, type Writable } from 'node:stream';
+import { buffer } from 'node:stream/consumers';
+import { createBrotliDecompress, createGunzip, createInflate } from 'node:zlib';
+import { hasErrno } from '../shared/errors.js';
+import { ownValue } from '../shared/json.js';
+import { limits } from '../shared/limits.js';
+import { isReadMethod } from '../request/network-access.js';
+import { upTo } from '../shared/streams.js';
+import { formatBytes } from '../shared/text.js';
+import type { Dialler, Hop, Named } from './dialer.js';
+
+/** Shorter than most servers', so that it is seldom they who close an idle connection. */
+const IDLE_MS = 4000;
+const ENCODINGS_AT_MOST = 3;
+
+export interface Outgoing {
+  url: URL;
+  named?: Named;
+  method: string;
+  headers: OutgoingHttpHeaders;
+  /** Called once, to write the body and end it. */
+  body?(sink: Writable): void;
+  /**
+   * With this it gets a connection of its own, and this runs when that is ready and nothing is sent yet.
+   * So an error that comes before it proves that the request never left.
+   */
+  beforeSend?(socket: Socket): Promise<void>;
+  /** Gives the connection, for a place that is on no network of the host. */
+  via?(): Promise<Duplex>;
+  signal?: AbortSignal;
+  /** How long the other side may say nothing, before or within its answer. Default: for ever. */
+  silentForMs?: number;
+}
+
+/** Sends HTTP requests over the dialler's connections, and keeps those for reuse. It follows no redirect. */
+export class Upstream {
+  readonly #agents = new Map<string, Agent>();
+
+  constructor(private readonly dialler: Dialler) {}
+
+  async send(outgoing: Outgoing): Promise<IncomingMessage> {
+    const { url, named, method, body, beforeSend, via, signal, silentForMs } = outgoing;
+    const hop: Hop = via ? { addresses: [], port: 0 } : await this.dialler.locate(url, named);
+    // Company proxies often allow CONNECT only to port 443.
+    const isRelayed = hop.proxy && url.protocol === 'http:';
+    const connect = (until?: AbortSignal): Promise<Socket> =>
+      isRelayed ? this.dialler.dial(hop, until) : this.dialler.open(url, hop, named, until);
+    const headers = {
+      host: url.host,
+      ...outgoing.headers,
+      ...(isRelayed && (await this.dialler.parts.proxyHeaders())),
+    };
+    const own = via ? ((await via()) as Socket) : beforeSend && (await connect(signal));
+    if (own)
+      await beforeSend?.(own).catch((error) => {
+        own.destroy();
+        throw error;
+      });
+
+    const key = JSON.stringify([url.origin, hop.addresses.toSorted(), hop.port, named?.ca]);
+    const way = own ? { createConnection: () => own } : { agent: this.#agentFor(key, connect) };
+    const path = (isRelayed ? url.origin : '') + url.pathname + url.search;
+    const sending = request({ ...way, method, path, headers, signal, maxHeaderSize: limits.headerBytes });
+    if (silentForMs) sending.setTimeout(silentForMs, () => sending.destroy(new Error('It fell silent')));
+    if (body) {
+      sending.flushHeaders();
+      body(sending);
+    } else sending.end();
+    return new Promise((resolve, reject) => {
+      let isAnswered = false;
+      sending.once('response', (answer) => {
+        isAnswered = true;
+        resolve(answer);
+      });
+      sending.once('close', () => reject(new Error('It closed the connection without an answer')));
+      sending.on('error', (error) => {
+        const wasStale = sending.reusedSocket && !isAnswered && hasErrno(error, 'ECONNRESET');
+        if (wasStale && !body && isReadMethod(method)) resolve(this.send(outgoing));
+        else reject(error);
+      });
+    });
+  }
+
+  #agentFor(key: string, connect: () => Promise<Socket>): Agent {
+    const agent = this.#agents.get(key) ?? new Agent({ keepAlive: true, timeout: IDLE_MS });
+    this.#agents.set(key, agent);
+    agent.createConnection = (_, done) => {
+      connect().then(
+        (socket) => done?.(null, socket),
+        (error) => done?.(error, undefined as never),
+      );
+      return undefined;
+    };
+    return agent;
+  }
+}
+
+const decoders: Record<string, () => Transform> = {
+  gzip: createGunzip,
+  'x-gzip': createGunzip,
+  deflate: createInflate,
+  br: createBrotliDecompress,
+};
+
+/** The streams that undo an answer's compression, in order. It throws for one that cannot be undone. */
+export function decodersFor({ headers }: IncomingMessage): Transform[] {
+  return `${headers['content-encoding'] ?? ''},${headers['transfer-encoding'] ?? ''}`
+    .toLowerCase()
+    .split(',')
+    .map((name) => name.trim())
+    .filter((name) => !['', 'identity', 'chunked'].includes(name))
+    .reverse()
+    .map((name, index) => {
+      const create = index < ENCODINGS_AT_MOST ? ownValue(decoders, name) : undefined;
+      if (!create) throw new Error(`Its answer is encoded as ${name}, which cannot be searched for secrets`);
+      return create();
+    });
+}
+
+/** An answer's body, decompressed. */
+export function contentOf(answer: IncomingMessage): Readable {
+  // An error in a pipeline reaches the reader through its last stream.
+  return decodersFor(answer).reduce<Readable>(
+    (source, decoder) => pipeline(source, decoder, () => {}),
+    answer,
+  );
+}
+
+export async function readWhole(answer: IncomingMessage, maxBytes: number): Promise<Buffer> {
+  const tooLarge = (): Error => new Error(`Its answer is larger than ${formatBytes(maxBytes)}`);
+  return buffer(upTo(contentOf(answer), maxBytes, tooLarge));
+}

@@ -1,0 +1,115 @@
+import { once } from 'node:events';
+import type { IncomingMessage } from 'node:http';
+import type { Socket } from 'node:net';
+import type { Duplex } from 'node:stream';
+import { type ClientOptions, WebSocket, WebSocketServer } from 'ws';
+import { limits } from '../shared/limits.js';
+import { downloadWithheld } from './answer-masking.js';
+import { outgoingHeaders } from './headers.js';
+import type { Direction } from './meter.js';
+import { maskHeader, type Passage } from './allowed-request.js';
+import { refuse } from './refusal.js';
+
+const FRAME_BYTES = 6;
+/** Close codes that report a state, and cannot be sent. */
+const NO_CODE = 1005;
+const BROKEN = 1006;
+const OPTIONS = { perMessageDeflate: false, autoPong: false, maxPayload: limits.webSocketMessageBytes };
+
+/** Joins the workload's WebSocket to one of the proxy's own, so that each message is masked whole. */
+export async function bridgeWebSocket(
+  passage: Passage,
+  request: IncomingMessage,
+  socket: Duplex,
+  head: Buffer,
+): Promise<void> {
+  const { dialler, broker, url, permit, event } = passage;
+  const headers = Object.entries(outgoingHeaders(request, await broker.headersFor(permit.target))).filter(
+    ([name]) => !/^sec-websocket-/i.test(name),
+  );
+  if (permit.writes && !permit.isInside)
+    await passage.session.writes?.assertNoneLost(permit.name ?? url.origin);
+  const connection = permit.isInside
+    ? ((await passage.dialInside(url)) as Socket)
+    : await dialler.open(url, await dialler.locate(url, permit.target), permit.target);
+  if (permit.writes) passage.session.traffic?.sending(event);
+  socket.once('close', () => connection.end());
+  event.address = connection.remoteAddress;
+  const protocols = request.headers['sec-websocket-protocol']?.split(',').map((name) => name.trim());
+  const outside = new WebSocket(url, protocols, {
+    ...OPTIONS,
+    headers: Object.fromEntries(headers),
+    createConnection: () => connection,
+  } as ClientOptions);
+
+  const server = new WebSocketServer({
+    ...OPTIONS,
+    noServer: true,
+    clientTracking: false,
+    handleProtocols: () => maskHeader(passage, outside.protocol) || false,
+  });
+  await new Promise<void>((resolve, reject) => {
+    outside.once('unexpected-response', (_, { statusCode = 502 }) => {
+      event.status = statusCode;
+      refuse(socket, { status: statusCode, text: '' });
+      resolve();
+      outside.terminate();
+    });
+    outside.on('error', reject).once('open', () =>
+      // In the same turn, before the first message can arrive.
+      server.handleUpgrade(request, socket, head, (inside) => {
+        event.status = 101;
+        const cut = (error: unknown): void => {
+          reject(error);
+          for (const end of [inside, outside]) end.terminate();
+        };
+        carry(passage, inside, outside, 'sentBytes', cut);
+        carry(passage, outside, inside, 'receivedBytes', cut);
+      }),
+    );
+    once(socket, 'close').then(() => resolve(), reject);
+  });
+}
+
+function carry(
+  { session, event }: Passage,
+  from: WebSocket,
+  to: WebSocket,
+  direction: Direction,
+  cut: (error: unknown) => void,
+): void {
+  const masked = (bytes: Buffer, isBinary: boolean): Buffer => {
+    const result = direction === 'receivedBytes' ? session.known.mask(bytes) : bytes;
+    if (result !== bytes && isBinary) throw downloadWithheld();
+    if (result !== bytes) event.redacted = true;
+    return result;
+  };
+  let queue = Promise.resolve();
+  let waiting = 0;
+  const pass = (bytes: Buffer, send: (bytes: Buffer, done: () => void) => void, isBinary = false): void => {
+    waiting++;
+    from.pause();
+    queue = queue
+      .then(async () => {
+        await session.meter.pass(event, direction, FRAME_BYTES + bytes.length);
+        await new Promise<void>((done) => send(masked(bytes, isBinary), () => done()));
+        if (--waiting === 0) from.resume();
+      })
+      .catch(cut);
+  };
+  from
+    .on('message', (data, binary) =>
+      pass(data as Buffer, (bytes, done) => to.send(bytes, { binary }, done), binary),
+    )
+    .on('ping', (data) => pass(data, (bytes, done) => to.ping(bytes, undefined, done)))
+    .on('pong', (data) => pass(data, (bytes, done) => to.pong(bytes, undefined, done)))
+    .on('error', cut)
+    .on('close', (code, reason) =>
+      pass(reason, (bytes, done) => {
+        if (code === BROKEN) to.terminate();
+        else if (code === NO_CODE) to.close();
+        else to.close(code, bytes);
+        done();
+      }),
+    );
+}

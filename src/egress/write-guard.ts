@@ -1,0 +1,190 @@
+import { randomUUID } from 'node:crypto';
+import { logFailure } from '../shared/background-failure.js';
+import type { EgressEvent } from '../shared/network/events.js';
+import type { HttpTarget } from '../shared/network/targets.js';
+import { resendDeadline } from '../shared/network/write-answers.js';
+import { poll } from '../shared/poll.js';
+import type { OperationReference } from '../shared/temporal-names.js';
+import type { Ledger } from '../stores/ledger/ledger.js';
+import type { Operation } from '../stores/ledger/operations/operation.js';
+import { retryThroughOutage } from '../stores/ledger/database/outage.js';
+import {
+  ACTION_WRITE,
+  type NewWrite,
+  type OpenWrite,
+  type WriteIdentity,
+} from '../stores/ledger/operations/writes.js';
+import { Blocked } from './blocked.js';
+import { sameWriteInDoubt } from './write-identity.js';
+
+export interface AllowedWrite extends NewWrite {
+  /** The lost writes that it sends again, under their key. */
+  retries: OpenWrite[];
+  /** Writ has made up its idempotency key just now. */
+  isKeyNew?: boolean;
+}
+
+/** How a write ended. `lost` says what came in place of a clear answer. */
+export type WriteEnd = 'answered' | 'refused' | { lost: string };
+
+/** Keeps one process's writes through the proxy from repeating one that is in doubt, and records each in the ledger. */
+export class WriteGuard {
+  readonly #underWay = new Map<AllowedWrite, () => void>();
+  readonly #allEnded = new Set<Promise<void>>();
+  /** Ends that the ledger does not have yet. No other write leaves before it does. */
+  readonly #unsaved = new Map<AllowedWrite, WriteEnd>();
+  /** Writes that are being judged, or are allowed and not in the ledger yet, by id. */
+  readonly #starting = new Map<string, WriteIdentity>();
+  #saving: Promise<void> = Promise.resolve();
+
+  constructor(
+    private readonly ledger: Ledger,
+    private readonly operation: Operation,
+    private readonly wakeReconciliation: (operation: OperationReference) => Promise<void>,
+  ) {}
+
+  /** Throws `Blocked` for a write that must not leave. Call `end` for any other. `ownKey` is the process's own idempotency key. */
+  async allow(
+    identity: WriteIdentity,
+    { method, url }: EgressEvent,
+    declared: HttpTarget['idempotency'],
+    ownKey: string | undefined,
+    signal: AbortSignal,
+  ): Promise<AllowedWrite> {
+    const write = { ...identity, id: randomUUID(), method, url };
+    // A request and its retry arrive together after a stall, and the ledger shows neither to the other.
+    await poll(() => this.#takeTurn(write), signal);
+    return this.#judge(write, declared, ownKey, signal).catch((error) => {
+      this.#starting.delete(write.id);
+      throw error;
+    });
+  }
+
+  #takeTurn(write: NewWrite): boolean {
+    const isSame = ({ endpoint, body }: WriteIdentity): boolean =>
+      endpoint === write.endpoint && body !== undefined && body === write.body;
+    if ([...this.#starting.values()].some(isSame)) return false;
+    this.#starting.set(write.id, write);
+    return true;
+  }
+
+  async #judge(
+    write: NewWrite,
+    declared: HttpTarget['idempotency'],
+    ownKey: string | undefined,
+    signal: AbortSignal,
+  ): Promise<AllowedWrite> {
+    const doubts = await poll(() => this.#doubtsLike(write), signal);
+    const barring = doubts.find((doubt) => !this.#mayRetry(doubt, write, declared));
+    if (barring) throw new Blocked('write_in_doubt', { detail: sameWriteInDoubt(barring.operationId) });
+    const first = doubts[0]?.idempotency;
+    if (first) {
+      const retries = doubts.filter(({ idempotency }) => idempotency?.value === first.value);
+      return { ...write, idempotency: first, retries };
+    }
+    await this.assertNoneLost(write.target).catch(async (error) => {
+      if (error instanceof Blocked) await this.ledger.writes.noteHeldBack(this.operation, write);
+      throw error;
+    });
+    const idempotency = declared && { ...declared, value: ownKey || randomUUID(), since: Date.now() };
+    return { ...write, idempotency, retries: [], isKeyNew: !ownKey };
+  }
+
+  /** A script that goes on after a lost write acts on a state that nobody knows. */
+  async assertNoneLost(target: string): Promise<void> {
+    const { key, operationId } = this.operation;
+    await this.#save();
+    const lost = await this.ledger.writes.lostAt(key, target);
+    if (!lost) return;
+    const detail = `Operation ${operationId} has a write to ${target} in doubt, so this one was not sent. Do not retry: read the target, and have a person run \`writ resolve ${operationId}\`. The write in doubt is ${lost.method} ${lost.url}`;
+    throw new Blocked('write_in_doubt', { detail });
+  }
+
+  /** Call just before the write leaves. */
+  async begin(allowed: AllowedWrite): Promise<void> {
+    const ended: Promise<void> = new Promise<void>((resolve) => this.#underWay.set(allowed, resolve)).then(
+      () => void this.#allEnded.delete(ended),
+    );
+    this.#allEnded.add(ended);
+    const { retries, isKeyNew, ...write } = allowed;
+    await this.ledger.writes.add(this.operation, write);
+    this.#starting.delete(write.id);
+  }
+
+  async end(write: AllowedWrite, end: WriteEnd): Promise<void> {
+    this.#starting.delete(write.id);
+    const resolve = this.#underWay.get(write);
+    if (!resolve) return;
+    this.#underWay.delete(write);
+    this.#unsaved.set(write, end);
+    resolve();
+    // The answer is not held up by an outage. The same write from another process waits until its end is saved.
+    await this.#save().catch(() => {
+      const task = 'Recording the end of a write';
+      retryThroughOutage(task, () => this.#save()).catch(logFailure(task));
+    });
+  }
+
+  /** Call once every connection is cut. Resolves when the ledger has the end of each write. */
+  async close(): Promise<void> {
+    await Promise.all(this.#allEnded);
+    await this.#save();
+  }
+
+  /**
+   * False while the very same write is on its way through a proxy. Its sender may have given up
+   * already, and only its end tells whether this one would repeat a lost write.
+   */
+  async #doubtsLike(identity: WriteIdentity): Promise<OpenWrite[] | false> {
+    await this.#save();
+    const open = await this.ledger.writes.openLike(this.operation.tenant, identity);
+    const isOnItsWay = ({ id, body, isInDoubt }: OpenWrite): boolean =>
+      !isInDoubt && id !== ACTION_WRITE && body !== undefined && body === identity.body;
+    return !open.some(isOnItsWay) && open.filter(({ isInDoubt }) => isInDoubt);
+  }
+
+  /** Another user's login could give the same key another meaning at the target. */
+  #mayRetry(
+    { idempotency, body, userId }: OpenWrite,
+    retry: WriteIdentity,
+    declared: HttpTarget['idempotency'],
+  ): boolean {
+    if (!idempotency || idempotency.header !== declared?.header) return false;
+    const deadline = resendDeadline(idempotency.since, Math.min(idempotency.windowMs, declared.windowMs));
+    return (
+      body !== undefined &&
+      body === retry.body &&
+      userId === this.operation.identity.onBehalfOf &&
+      Date.now() < deadline
+    );
+  }
+
+  #save(): Promise<void> {
+    const saveAll = async (): Promise<void> => {
+      for (const [write, end] of this.#unsaved) {
+        await this.#saveEnd(write, end);
+        this.#unsaved.delete(write);
+      }
+    };
+    this.#saving = this.#saving.then(saveAll, saveAll);
+    return this.#saving;
+  }
+
+  async #saveEnd({ id, retries }: AllowedWrite, end: WriteEnd): Promise<void> {
+    const { writes, operations } = this.ledger;
+    const { key } = this.operation;
+    if (typeof end === 'object') return writes.markLost(key, id, end.lost);
+    await writes.markAnswered(key, id, end);
+    // A refusal speaks only of this send. The first may still have had its effect.
+    if (end === 'refused') return;
+    for (const retried of retries) {
+      await writes.markRetried(retried);
+      const owner = await operations.get(retried.operationKey);
+      // If Temporal is away, `writ reconcile` or `writ sweep` takes the same look.
+      if (owner.doubtedAt && !owner.lostWrites)
+        this.wakeReconciliation(owner).catch(
+          logFailure(`Waking the reconciliation of operation ${owner.key}`),
+        );
+    }
+  }
+}

@@ -1,0 +1,59 @@
+import { parse as parseQuery } from 'node:querystring';
+import { isSafeNumber, parse } from 'lossless-json';
+import { fingerprintOf, sha256 } from '../shared/fingerprint.js';
+import type { WriteIdentity } from '../stores/ledger/operations/writes.js';
+
+interface HttpWrite {
+  /** The target's name, if it is one. */
+  name?: string;
+  method: string;
+  url: URL;
+  /** The Content-Type. */
+  type?: string;
+  /** Absent if it was not read whole. */
+  body?: Buffer;
+}
+
+/** The same for an http action and for a command that send the same write, however each spells it. */
+export function writeIdentityOf({ name, method, url, type, body }: HttpWrite): WriteIdentity {
+  const target = name ?? url.origin;
+  return {
+    target,
+    endpoint: fingerprintOf({ target, method, path: url.pathname, query: hashOfForm(url.search.slice(1)) }),
+    body: body && hashOfBody(body, type),
+  };
+}
+
+/** Reads each byte as one character, so that two values that are not UTF-8 stay apart. */
+function hashOfForm(query: string): string {
+  const decodeBytes = (part: string): string =>
+    part.replace(/%([0-9a-f]{2})/gi, (_, hex: string) => String.fromCharCode(Number.parseInt(hex, 16)));
+  return fingerprintOf({
+    form: parseQuery(query, '&', '=', { decodeURIComponent: decodeBytes, maxKeys: 0 }),
+  });
+}
+
+function hashOfBody(body: Buffer, type = 'application/octet-stream'): string {
+  // JSON is tried whatever the type says, since `curl -d` calls every body a form.
+  const json = hashOfJson(body);
+  if (json) return json;
+  if (/^application\/x-www-form-urlencoded/i.test(type)) return hashOfForm(body.toString('latin1'));
+  // A client draws a new boundary for each try.
+  const boundary = /^multipart\/.*;\s*boundary="?([^";]+)/i.exec(type)?.[1];
+  return sha256(boundary ? Buffer.from(body.toString('latin1').replaceAll(boundary, ''), 'latin1') : body);
+}
+
+function hashOfJson(body: Buffer): string | undefined {
+  try {
+    // Rounding would make two long ids one.
+    const exactly = (digits: string): unknown => (isSafeNumber(digits) ? Number(digits) : { digits });
+    return fingerprintOf({
+      json: parse(new TextDecoder('utf-8', { fatal: true }).decode(body), null, exactly),
+    });
+  } catch {
+    return undefined;
+  }
+}
+
+export const sameWriteInDoubt = (operationId: string): string =>
+  `The same write is in doubt in operation ${operationId}, and may have had its effect. This one was not sent. Do not retry it or send it another way: read the target, and have a person run \`writ resolve ${operationId}\`.`;

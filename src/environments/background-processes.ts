@@ -1,0 +1,141 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+import { logFailure } from '../shared/background-failure.js';
+import { messageOf } from '../shared/errors.js';
+import type { Background } from '../request/persistent-environment.js';
+import { streamNames } from '../shared/observation.js';
+import type { Operation, Resident } from '../stores/ledger/operations/operation.js';
+import { retryThroughOutage } from '../stores/ledger/database/outage.js';
+import { maskedFlagOf, maskOutput, publishOutput, sizeOf } from '../channels/common/spooled-output.js';
+import { provenanceOf } from '../operation/artifacts/provenance.js';
+import type { Network } from '../egress/networks.js';
+import { networkAgainFor, whileOpen } from '../operation/network.js';
+import type { Attached, ProcessEnd } from '../sandboxes/provider.js';
+import { loadRequest, type Step, sandboxOf, type Workplace, withStep } from '../operation/step.js';
+
+// What an action leaves running keeps that action's network, and has its output shown and saved, for
+// as long as it runs. The ledger lists these, so that a new worker takes them up.
+
+const TRY_AGAIN_MS = 2000;
+/** What is typed must show at once. */
+const TERMINAL_SILENCE_MS = 0;
+
+/** True if it has taken the network over. */
+export async function adoptResident(step: Step, resident: Resident, network: Network): Promise<boolean> {
+  const { key } = step.operation;
+  if (step.residents.has(key)) return false;
+  step.residents.add(key);
+  try {
+    // It may be listed already, by a commit whose answer was lost. No task attends to it yet either way.
+    await retryThroughOutage('Recording a background process', () =>
+      step.ledger.transitions.addResident(key, resident),
+    );
+  } catch (error) {
+    step.residents.delete(key);
+    throw error;
+  }
+  void attend(step, key, network);
+  return true;
+}
+
+/** Takes up this host's residents that no task attends to. */
+export async function resumeResidents(deps: Workplace): Promise<void> {
+  for (const { key, host } of await deps.ledger.operations.withResidents()) {
+    if (host !== deps.host.settings.id || deps.residents.has(key)) continue;
+    deps.residents.add(key);
+    void attend(deps, key);
+  }
+}
+
+/** Resolves once it is confirmed gone. For an operation that has been cancelled. */
+export async function awaitResidentEnd({ ledger, operation, interrupted }: Step): Promise<void> {
+  await ledger.operations.watch(operation.key, ({ resident }) => !resident?.report.running, {
+    signal: interrupted,
+  });
+  interrupted.throwIfAborted();
+}
+
+async function attend(deps: Workplace, key: string, handedOver?: Network): Promise<void> {
+  const { operations, transitions } = deps.ledger;
+  for (let network = handedOver; ; network = undefined) {
+    try {
+      const [operation, request] = await retryThroughOutage('Reading a background process', () =>
+        Promise.all([operations.get(key), loadRequest(deps, key)]),
+      );
+      // It ends with the worker's process, and the next worker starts it again.
+      const never = new AbortController().signal;
+      await withStep({ ...deps, fault: async () => {} }, operation, request, never, (step) =>
+        seeOut(step, network),
+      );
+      deps.residents.delete(key);
+      return;
+    } catch (error) {
+      logFailure(`Following the background process of operation ${key}`)(error);
+      await network?.close().catch(logFailure('Closing a network'));
+      await transitions
+        .reportProgress(key, `Trying again: ${messageOf(error)}`)
+        .catch(logFailure('Reporting progress'));
+      await sleep(TRY_AGAIN_MS);
+    }
+  }
+}
+
+async function seeOut(step: Step, network?: Network): Promise<void> {
+  const { operation, ledger, secrets } = step;
+  const { key, resident, environmentKey = '' } = operation;
+  if (!resident) return;
+  const { provider, id } = await sandboxOf(step);
+  if (resident.report.running) {
+    if (!network) await ledger.writes.markUnansweredLost(key);
+    const attached = await provider.attach(id, resident.name);
+    const opening = network ? Promise.resolve(network) : networkAgainFor(step);
+    const end = await whileOpen(opening, async () => attached && follow(step, resident, attached));
+    const report = { ...reportOf(end), ...(attached && (await saveOutput(step, attached))) };
+    await ledger.environments.touch(environmentKey);
+    await ledger.transitions.recordResidentEnd(key, { ...resident, report });
+  } else await network?.close();
+  await ledger.operations.watch(key, ({ releasedAt }: Operation) => releasedAt !== undefined, {});
+  await provider.forget(id, resident.name);
+  await ledger.liveOutput.clear(key);
+  await secrets.forgetMinted(key);
+  await ledger.transitions.releaseResident(key);
+}
+
+async function follow(step: Step, { name, isTerminal }: Resident, attached: Attached): Promise<ProcessEnd> {
+  const { operation, ledger, known, cancelled } = step;
+  const { provider, id } = await sandboxOf(step);
+  const over = new AbortController();
+  const killing = new Promise<void>((resolve) => {
+    for (const signal of [cancelled, over.signal])
+      signal.aborted ? resolve() : signal.addEventListener('abort', () => resolve());
+  }).then(() => (over.signal.aborted ? undefined : provider.kill(id, name)));
+  const publish = ledger.liveOutput.append.bind(ledger.liveOutput, operation.key);
+  const [end] = await Promise.all([
+    attached.ended(over.signal).finally(() => over.abort()),
+    publishOutput(attached, { publish }, known, over.signal, isTerminal ? TERMINAL_SILENCE_MS : undefined),
+    killing,
+  ]).finally(() => over.abort());
+  return end;
+}
+
+function reportOf(end?: ProcessEnd): Background {
+  if (end?.kind !== 'exited')
+    return { running: false, processes: [], exitCode: null, stoppedFor: 'sandbox_lost' };
+  return { running: false, processes: [], exitCode: end.exitCode, stoppedFor: end.stoppedFor };
+}
+
+async function saveOutput(
+  { operation, artifacts, ledger, known }: Step,
+  attached: Attached,
+): Promise<Partial<Background>> {
+  const { tenant, key } = operation;
+  await maskOutput(attached, known);
+  const saved: Partial<Background> = {};
+  for (const stream of streamNames) {
+    const file = attached.outputFile(stream);
+    const provenance = provenanceOf(operation, 'output', `background/${stream}`);
+    const artifact = sizeOf(file) > 0 ? await artifacts.storeFile(file, provenance) : undefined;
+    if (artifact) await ledger.artifacts.add(tenant, key, [artifact]);
+    saved[stream] = { bytes: artifact?.bytes ?? 0, uri: artifact?.uri, ...maskedFlagOf(file) };
+  }
+  return saved;
+}

@@ -1,0 +1,84 @@
+import { setImmediate } from 'node:timers/promises';
+import { hasCode } from '../shared/errors.js';
+import { WRITABLE_PATHS } from '../shared/fields.js';
+import { isDoubt, type Outcome } from '../shared/outcome.js';
+import type { LastingEnvironment } from '../stores/ledger/environments/persistent-environment.js';
+import { writesLost } from '../sandboxes/host-disk.js';
+import type { Sandbox, Tools } from '../sandboxes/provider.js';
+import type { Step, Workplace } from '../operation/step.js';
+import { placeOfEnvironment, sandboxOfEnvironment } from './saving.js';
+import { rootsOf, takeSnapshot } from './snapshot.js';
+
+// A sandbox is damaged when the host's disk has filled under it and writes were lost. Which files
+// suffered cannot be known, so nothing runs in it again and none of it becomes a snapshot or a volume.
+
+const DAMAGED = "The host's disk filled, and some of the environment's files were lost or damaged.";
+const LOOK_WHILE_ROOMY_EVERY_MS = 60_000;
+
+/** Fails an action whose sandbox has lost writes. In a lasting environment, it first hands them to the host. */
+export async function failIfDamaged(step: Step, sandbox: Sandbox, outcome: Outcome): Promise<Outcome> {
+  const { provider, id } = sandbox;
+  const { environmentKey, sandboxId } = step.operation;
+  if (id === sandboxId) await provider.flush?.(id);
+  if (!provider.hasLostWrites?.(id)) return outcome;
+  if (environmentKey) await stopDamaged(step, environmentKey, id);
+  if (isDoubt(outcome)) return outcome;
+  return {
+    ...outcome,
+    effect: outcome.effect === 'applied' ? 'partial' : outcome.effect,
+    summary: `${outcome.summary}; the host's disk filled`,
+    ranToEnd: false,
+    error: { code: 'host_disk_full', message: writesLost(id).message },
+  };
+}
+
+/** Begins the end of the environment that has this damaged sandbox. Its timer does the rest. */
+export async function stopDamaged(deps: Workplace, environmentKey: string, sandboxId: string): Promise<void> {
+  const { environments } = deps.ledger;
+  const environment = await environments.lookUp(environmentKey);
+  if (environment?.sandboxId !== sandboxId || environment.state !== 'ready') return;
+  await environments.beginStop(environment, { to: 'destroyed', reason: 'lost' });
+  await environments.recordProblem(environment, DAMAGED, true);
+  await deps.wakeTimer(environment);
+}
+
+/** Gives a task to repeat, which finds the environments that were damaged while no action ran in them. */
+export function watchForDamage(deps: Workplace): () => Promise<void> {
+  const { host, ledger } = deps;
+  let nextLookAt = 0;
+  return async () => {
+    const { isLowOnDisk } = host;
+    if (isLowOnDisk) nextLookAt = 0;
+    if (Date.now() < nextLookAt) return;
+    for (const placed of await ledger.environments.withTimers()) {
+      if (placed.host !== host.settings.id) continue;
+      const provider = await host.provider(placed.provider);
+      if (provider.hasLostWrites?.(placed.sandboxId)) await stopDamaged(deps, placed.key, placed.sandboxId);
+      await setImmediate();
+    }
+    if (!isLowOnDisk) nextLookAt = Date.now() + LOOK_WHILE_ROOMY_EVERY_MS;
+  };
+}
+
+/**
+ * For an environment that is stopping. If its sandbox is damaged, this saves what can still be read,
+ * names that only in the environment's `problem`, and throws `sandbox_lost`.
+ */
+export async function salvageIfDamaged(deps: Workplace, environment: LastingEnvironment): Promise<void> {
+  const { provider, id } = await sandboxOfEnvironment(deps, environment);
+  if (!provider.hasLostWrites?.(id)) return;
+  const tools: Tools = (spec) =>
+    provider.tool(id, {
+      ...spec,
+      script: `export TAR_OPTIONS=--ignore-failed-read; ${spec.script}`,
+      acceptsDamage: true,
+    });
+  const place = { ...(await placeOfEnvironment(deps, environment)), tools };
+  const label = { roots: rootsOf(WRITABLE_PATHS), manifest: environment.manifest };
+  const remains = await takeSnapshot(place, label, 'damaged files').then(
+    ({ uri }) => `What could still be read is in ${uri}: check each file before you use it.`,
+    (error) => (hasCode(error, 'snapshot_failed') ? error.message : Promise.reject(error)),
+  );
+  await deps.ledger.environments.recordProblem(environment, `${DAMAGED} ${remains}`, true);
+  throw writesLost(id);
+}

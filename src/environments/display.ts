@@ -1,0 +1,29 @@
+import { WritError } from '../shared/errors.js';
+import { poll } from '../shared/poll.js';
+import { oneLine } from '../shared/text.js';
+import { beginningOf, sizeOf } from '../channels/common/spooled-output.js';
+import type { Sandbox } from '../sandboxes/provider.js';
+
+export const DISPLAY = ':0';
+export const SCREEN = { width: 1280, height: 800 };
+export const SCREEN_FOLDER = '/tmp/.writ-screen';
+
+// It listens only on the sandbox's abstract socket, so it leaves none in a snapshot. Its clients have no memory in common with it.
+const SERVER = `command -v xdotool >/dev/null || { echo 'xdotool is missing' >&2; exit 127; }
+rm -rf ${SCREEN_FOLDER} /tmp/.X0-lock && mkdir ${SCREEN_FOLDER} &&
+exec Xvfb ${DISPLAY} -screen 0 ${SCREEN.width}x${SCREEN.height}x24 -fbdir ${SCREEN_FOLDER} -displayfd 1 -noreset -nolisten tcp -nolisten unix -extension MIT-SHM -extension GLX`;
+
+/** Starts the sandbox's X server, which lasts as long as the sandbox. */
+export async function startDisplay({ provider, id }: Sandbox, signal: AbortSignal): Promise<void> {
+  // A name starts once, and a sandbox may be made again.
+  const name = `display-${Date.now()}`;
+  await provider.start(id, name, { program: { command: SERVER } });
+  const attached = await provider.attach(id, name);
+  await poll(() => !attached || attached.hasEnded() || sizeOf(attached.outputFile('stdout')) > 0, signal);
+  if (attached && !attached.hasEnded()) return;
+  const said = attached && oneLine(await beginningOf(attached.outputFile('stderr')), 300);
+  throw new WritError(
+    'provision_failed',
+    `The screen did not start (${said}). Install Xvfb and xdotool on the host, or use an image that has them.`,
+  );
+}

@@ -1,0 +1,89 @@
+import { readFile } from 'node:fs/promises';
+import { text } from 'node:stream/consumers';
+import { fingerprintOf } from '../shared/fingerprint.js';
+import { asJson } from '../shared/json.js';
+import type { Manifest } from '../shared/record.js';
+import type { ExecutionRequest } from '../request/request.js';
+import type { Sandbox, Tools } from '../sandboxes/provider.js';
+import { limitsWithin } from '../sandboxes/supervised-provider.js';
+
+const LOCKFILES = [
+  'package-lock.json',
+  'npm-shrinkwrap.json',
+  'pnpm-lock.yaml',
+  'yarn.lock',
+  'bun.lock',
+  'deno.lock',
+  'uv.lock',
+  'poetry.lock',
+  'Pipfile.lock',
+  'requirements.txt',
+  'Cargo.lock',
+  'go.sum',
+  'Gemfile.lock',
+  'composer.lock',
+];
+
+const VERSIONS = `for tool in node python3 ruby rustc java git bun deno uv chromium; do
+  command -v $tool >/dev/null && echo "$tool $($tool --version 2>&1)"
+done; command -v go >/dev/null && go version`;
+const VERSIONS_WITHIN_MS = 20_000;
+
+/** By digest. Asking an image takes a container. */
+const toolsOfImages = new Map<string, Manifest['tools']>();
+
+/** For a sandbox that has run nothing yet. */
+export async function toolVersionsOf(
+  { provider, id }: Sandbox,
+  { tools, image }: Manifest,
+): Promise<Manifest['tools']> {
+  if (!image) return tools;
+  if (toolsOfImages.has(image.digest)) return toolsOfImages.get(image.digest);
+  // A name starts once, and a sandbox may be made again.
+  const name = `versions-${Date.now()}`;
+  const program = { utility: `PATH=$writ_path\n${VERSIONS}`, args: [] };
+  await provider.start(id, name, { program, timeoutMs: VERSIONS_WITHIN_MS });
+  const attached = await provider.attach(id, name);
+  const end = await attached?.ended();
+  if (!attached || end?.kind !== 'exited' || end.stoppedFor) return undefined;
+  const printed = (await readFile(attached.outputFile('stdout'), 'utf8')).slice(0, 10_000);
+  const found = printed.matchAll(
+    /^(node|python3|ruby|rustc|java|git|bun|deno|uv|chromium|go) \D*(\d+(?:\.\d+)+)/gm,
+  );
+  toolsOfImages.set(
+    image.digest,
+    Object.fromEntries(Array.from(found, ([, tool, version]) => [tool, version])),
+  );
+  await provider.forget(id, name);
+  return toolsOfImages.get(image.digest);
+}
+
+export async function lockfilesOf(tools: Tools): Promise<Manifest['lockfiles']> {
+  const script = 'for name do [ ! -f "$name" ] || timeout 10 sha256sum "$name"; done; exit 0';
+  const { stdout, finished } = await tools({ script, args: LOCKFILES, overridePermissions: true });
+  const found = Array.from((await text(stdout)).matchAll(/^([0-9a-f]{64}) +(\S+)$/gm), ([, hash, name]) => [
+    name,
+    hash,
+  ]);
+  await finished;
+  return found.length > 0 ? Object.fromEntries(found) : undefined;
+}
+
+/** A sandbox's manifest, with what one request adds to it or takes from it. */
+export function manifestFor(
+  manifest: Manifest,
+  { environment, resourceBudget, actionPayload }: ExecutionRequest,
+): Manifest {
+  const variables = Object.keys({
+    ...environment.env,
+    ...('env' in actionPayload && actionPayload.env),
+  }).sort();
+  return {
+    ...manifest,
+    template: environment.templateRef,
+    variables,
+    network: environment.network.mode,
+    networkPolicy: fingerprintOf(asJson(environment.network)).slice(0, 16),
+    limits: limitsWithin(manifest, resourceBudget),
+  };
+}

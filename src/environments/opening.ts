@@ -1,0 +1,79 @@
+import { WritError } from '../shared/errors.js';
+import { globFor, withinWorkspace } from '../shared/fields.js';
+import type { JsonObject } from '../shared/json.js';
+import { type Binding, createsEnvironment } from '../request/persistent-environment.js';
+import {
+  isResumable,
+  type LastingEnvironment,
+  notReady,
+  unavailable,
+} from '../stores/ledger/environments/persistent-environment.js';
+import type { Step } from '../operation/step.js';
+import { chosenIdOf, idTaken } from './admission.js';
+import { inTurnOf, snapshotOf } from './saving.js';
+
+/** What an environment keeps of the request that opened it. */
+export async function specOf({ ledger, operation, request }: Step): Promise<LastingEnvironment['spec']> {
+  const route: Partial<LastingEnvironment['spec']> = await ledger.operations.routeOf(operation.key);
+  const { id, workspace, ...environment } = route.environment ?? {};
+  const { readOnly } = (workspace ?? {}) as JsonObject;
+  const { resourceBudget = {} } = route;
+  // Those of a resume are its own, and those of the creation stay.
+  const earlier = await ledger.environments.lookUp(
+    request.binding?.parentKey ?? operation.environmentKey ?? '',
+  );
+  return {
+    environment: { ...environment, workspace: { readOnly } },
+    resourceBudget,
+    preconditions: (earlier?.spec ?? route).preconditions,
+  };
+}
+
+/** Makes the operation's sandbox-to-be the environment's. It gives the snapshot that the sandbox starts from. */
+export async function claimEnvironment(
+  step: Step,
+  { environmentKey: key, parentKey }: Binding,
+): Promise<string | undefined> {
+  const { operation, request, ledger } = step;
+  const { tenant, runId, host, provider } = operation;
+  const placed = { key, host, provider, sandboxId: operation.key };
+  if (!parentKey && !createsEnvironment(request)) return reclaim(step, placed);
+  const environmentId = chosenIdOf(request) ?? `env-${key.slice(0, 12)}`;
+  if (!(await ledger.environments.add({ ...placed, tenant, environmentId, runId, spec: await specOf(step) })))
+    throw idTaken(environmentId);
+  if (!parentKey) return request.environment.workspace.snapshot;
+  return inTurnOf(step, parentKey, async () => {
+    const parent = await ledger.environments.get(parentKey);
+    if (isResumable(parent)) return parent.snapshot;
+    if (parent.state !== 'ready') throw notReady(parent);
+    await ledger.environments.touch(parentKey);
+    return snapshotOf(step, parent);
+  });
+}
+
+/** A resume or a fork protects what was protected before, whatever the globs would match now. */
+export async function readOnlyGlobsOf({ ledger, request }: Step): Promise<string[]> {
+  const { binding, environment } = request;
+  const earlier =
+    binding && (await ledger.environments.get(binding.parentKey ?? binding.environmentKey)).manifest;
+  if (!earlier) return environment.workspace.readOnly;
+  return earlier.mounts.flatMap(({ path, writable }) => {
+    const inside = writable ? undefined : withinWorkspace(path);
+    return inside === undefined ? [] : globFor(inside);
+  });
+}
+
+async function reclaim(
+  { ledger: { environments } }: Step,
+  placed: Pick<LastingEnvironment, 'key' | 'host' | 'provider' | 'sandboxId'>,
+): Promise<string | undefined> {
+  const environment = await environments.get(placed.key);
+  if (environment.sandboxId === placed.sandboxId) return environment.snapshot;
+  if (!isResumable(environment))
+    throw unavailable(environment, 'It was resumed or destroyed just now; read it with `writ env get`');
+  if (await environments.reopen(environment, placed)) return environment.snapshot;
+  throw new WritError(
+    'name_taken',
+    `Another environment has the id ${environment.environmentId} now. Create one from the snapshot ${environment.snapshot}.`,
+  );
+}

@@ -1,0 +1,46 @@
+import { jsonBytes } from '../shared/json.js';
+import { limits } from '../shared/limits.js';
+import type { LoginState } from '../shared/profile.js';
+import { formatBytes } from '../shared/text.js';
+import { noSuchProfile } from '../stores/ledger/environments/profiles.js';
+import { timeIn } from '../stores/ledger/database/tables.js';
+import type { Step } from '../operation/step.js';
+
+export interface MountedProfile {
+  /** Differs for another user's, and for one that has been replaced. */
+  generation: string;
+  /** As it stood when it was mounted. */
+  read(): Promise<LoginState | undefined>;
+  /** Absent for a reader. */
+  save?(state: LoginState): Promise<void>;
+}
+
+/** The profile that the request names, of the user that it acts for. Without `writer`, a sandbox's id, it is only read. */
+export async function mountProfile(
+  { request, operation, ledger, secrets, browser }: Step,
+  writer?: string,
+): Promise<MountedProfile | undefined> {
+  const { profile } = request.environment;
+  if (!profile) return undefined;
+  const address = { tenant: operation.tenant, user: operation.identity.onBehalfOf, name: profile.name };
+  const writes = writer !== undefined && !profile.readOnly;
+  const row = await (writes
+    ? ledger.profiles.take(address, writer, timeIn(browser.profileTtl))
+    : ledger.profiles.usable(address));
+  if (!row) throw noSuchProfile(address, 'profile_unavailable');
+  const save = async (state: LoginState): Promise<void> => {
+    if (jsonBytes(state) > limits.profileBytes)
+      throw new Error(`it holds more than ${formatBytes(limits.profileBytes)}`);
+    await ledger.profiles.save(row, await secrets.sealLogin(address, state));
+  };
+  let opened: LoginState | undefined;
+  const read = async (): Promise<LoginState | undefined> => {
+    if (row.sealed) opened ??= await secrets.openLogin(address, row.sealed);
+    return opened;
+  };
+  return {
+    generation: row.generation,
+    read,
+    save: writes ? save : undefined,
+  };
+}

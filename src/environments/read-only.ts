@@ -1,0 +1,67 @@
+import { text } from 'node:stream/consumers';
+import { WritError } from '../shared/errors.js';
+import { parentsOf, WORKSPACE } from '../shared/fields.js';
+import { limits } from '../shared/limits.js';
+import { offload, type Requester } from '../shared/threads/offload.js';
+import { matcherOf, matchesEverything, rootsOf } from '../operation/artifacts/globs.js';
+import type { Mount, Tools } from '../sandboxes/provider.js';
+
+/** Links come after an empty name. */
+const LIST = `for kind in '! -type l' '-type l'; do
+  for root do [ ! -e "$root" ] || find "$root" $kind -print0 || exit; done
+  printf '\\0'
+done`;
+
+function refuse(why: string): WritError {
+  return new WritError('provision_failed', `workspace.readOnly ${why}.`);
+}
+
+/** The mounts that make what the globs match read-only. Each folder above one is a mount too, so that it cannot be renamed. */
+export async function pinsFor(tools: Tools, globs: string[], requester: Requester): Promise<Mount[]> {
+  if (globs.some(matchesEverything)) return [{ path: WORKSPACE, writable: false }];
+  const { names, links } = await listBelow(tools, rootsOf(globs));
+  return pinsWithinTime(requester, globs, names, links);
+}
+
+const pinsWithinTime = offload(pinsAmong, {
+  moduleUrl: import.meta.url,
+  timeoutMs: limits.globMs,
+  overLimit: {
+    code: 'provision_failed',
+    subject: 'Matching workspace.readOnly',
+    advice: 'Use fewer globs, and none with !(...).',
+  },
+});
+
+function pinsAmong(globs: string[], names: string[], links: string[]): Mount[] {
+  const selectors = globs.map((glob) => ({ glob, matches: matcherOf(glob) }));
+  const idle = selectors.find(({ matches }) => !names.some(matches));
+  if (idle) throw refuse(`has ${idle.glob}, which matches no file or folder. Correct it, or drop it`);
+
+  const isMatched = (path: string): boolean => selectors.some(({ matches }) => matches(path));
+  const isOutermost = (path: string): boolean => isMatched(path) && !parentsOf(path).some(isMatched);
+  const link = links.find(isOutermost);
+  if (link) throw refuse(`matches the link ${link}, which could be replaced. Name its folder`);
+  const locked = names.filter(isOutermost);
+  const odd = locked.find((path) => path.includes('\ufffd'));
+  if (odd) throw refuse(`matches ${odd}, whose name is not UTF-8. Name its folder`);
+  const pins = [
+    ...[...new Set(locked.flatMap(parentsOf))].map((path) => ({ path, writable: true })),
+    ...locked.map((path) => ({ path, writable: false })),
+  ];
+  if (pins.length > limits.readOnlyPaths)
+    throw refuse(
+      `takes ${pins.length} mounts, and the limit is ${limits.readOnlyPaths}. Name folders, not their files`,
+    );
+  return pins.map(({ path, writable }) => ({ path: `${WORKSPACE}/${path}`, writable }));
+}
+
+async function listBelow(tools: Tools, roots: string[]): Promise<Record<'names' | 'links', string[]>> {
+  const args = roots.includes('.') ? ['.'] : roots.map((root) => `./${root}`);
+  const { stdout, finished } = await tools({ script: LIST, args, overridePermissions: true });
+  const lines = (await text(stdout)).split('\0');
+  await finished;
+  const paths = (part: string[]): string[] =>
+    part.filter((line) => line.startsWith('../activities/environments')).map((line) => line.slice(2));
+  return { names: paths(lines.slice(0, lines.indexOf(''))), links: paths(lines.slice(lines.indexOf(''))) };
+}

@@ -1,0 +1,63 @@
+import { hasCode } from '../shared/errors.js';
+import type { EnvironmentReference } from '../shared/temporal-names.js';
+import { type LastingEnvironment, viewOfEnvironment } from '../stores/ledger/environments/persistent-environment.js';
+import { INTERPRETER_PREFIX, runningCompanions } from '../channels/common/session-process.js';
+import type { Workplace } from '../operation/step.js';
+import { inTurnOf, sandboxOfEnvironment } from './saving.js';
+import { finishStopping } from './stopping.js';
+
+const LOOK_AGAIN_MS = 1000;
+const LOOK_FOR_ROOM_MS = 10_000;
+const SAVE_AGAIN_MS = 600_000;
+
+/** Reclaims an environment whose time has come. Else it gives how long that can be at the soonest. */
+export function tendEnvironment(
+  deps: Workplace,
+  { key, sandboxId }: EnvironmentReference,
+): Promise<number | undefined> {
+  const { environments } = deps.ledger;
+  return inTurnOf(deps, key, async () => {
+    let environment = await environments.get(key);
+    if (environment.sandboxId !== sandboxId) return undefined;
+    if (environment.state === 'ready') {
+      const waitMs = await beginStopIfDue(deps, environment);
+      if (waitMs !== undefined) return waitMs;
+      environment = await environments.get(key);
+    }
+    try {
+      if (environment.ending) await finishStopping(deps, environment, environment.ending);
+    } catch (error) {
+      if (!hasCode(error, 'snapshot_failed', 'host_disk_full')) throw error;
+      await environments.recordProblem(environment, error.message, true);
+      return error.code === 'host_disk_full' ? LOOK_FOR_ROOM_MS : SAVE_AGAIN_MS;
+    }
+    if (await environments.needsSandbox(key, sandboxId)) return LOOK_AGAIN_MS;
+    await (await sandboxOfEnvironment(deps, environment)).provider.destroy(sandboxId);
+    return undefined;
+  });
+}
+
+async function beginStopIfDue(deps: Workplace, environment: LastingEnvironment): Promise<number | undefined> {
+  const { environments } = deps.ledger;
+  const idleMs = 1000 * viewOfEnvironment(environment).idleSeconds;
+  const leftMs = Date.parse(environment.expiresAt ?? '') - Date.now();
+  if (leftMs <= 0) {
+    await environments.beginStop(environment, { to: 'destroyed', reason: 'ttl' });
+    return undefined;
+  }
+  const idleInMs = Date.parse(environment.activeAt) + idleMs - Date.now();
+  if (idleInMs > 0) return Math.min(idleInMs, leftMs);
+  if (!(await hasProcesses(deps, environment)) && (await environments.beginIdleStop(environment)))
+    return undefined;
+  await environments.touch(environment.key);
+  return Math.min(idleMs, leftMs);
+}
+
+/** An interpreter that only waits for its next cell is no activity, and what a cell has started is. */
+async function hasProcesses(deps: Workplace, environment: LastingEnvironment): Promise<boolean> {
+  if ((await deps.ledger.operations.withResidents(environment.key)).length > 0) return true;
+  const sandbox = await sandboxOfEnvironment(deps, environment);
+  for (const { attached } of await runningCompanions(sandbox, INTERPRETER_PREFIX))
+    if ((await attached.commands()).length > 1) return true;
+  return false;
+}

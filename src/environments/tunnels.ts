@@ -1,0 +1,62 @@
+import { Duplex } from 'node:stream';
+import { WritError } from '../shared/errors.js';
+import type { Operation } from '../stores/ledger/operations/operation.js';
+import { contentOf } from '../sandboxes/launcher.js';
+import { loadRequest, sandboxOf, type Workplace } from '../operation/step.js';
+import { environmentFor } from './admission.js';
+
+/**
+ * The stream that a completed `forward` or `attach` stands for: a connection to the port, or a way to
+ * type into the process. Each opening needs the operation's ticket to be live, and a revocation cuts it.
+ */
+export async function openTunnel(deps: Workplace, operation: Operation): Promise<Duplex> {
+  const { ledger, tickets } = deps;
+  const { tenant, ticket, operationId } = operation;
+  const request =
+    operation.status === 'completed' && !operation.expiredAt
+      ? await loadRequest(deps, operation.key)
+      : undefined;
+  const payload =
+    request?.actionType === 'environment' || request?.actionType === 'process'
+      ? request.actionPayload
+      : undefined;
+  if (!request || (payload?.op !== 'forward' && payload?.op !== 'attach'))
+    throw new WritError(
+      'invalid_request',
+      `Operation ${operationId} is no completed forward or attach. Send one first.`,
+    );
+  await tickets.assertLive(ticket);
+  await environmentFor(deps, request);
+  await ledger.environments.touch(operation.environmentKey ?? '');
+
+  const { provider, id } = await sandboxOf({ ...deps, operation });
+  let tunnel: Duplex;
+  if (payload.op === 'forward') {
+    tunnel = await provider.dial(id, payload.port).catch((cause) => {
+      throw cause instanceof WritError
+        ? cause
+        : new WritError('target_unreachable', `${cause.message}. Start the server first.`);
+    });
+  } else {
+    const { resident } = await ledger.operations.get(request.binding?.processKey ?? '');
+    const attached = await provider.attach(id, resident?.name ?? '');
+    const type = async (bytes: Buffer): Promise<void> => {
+      if (!(await attached?.write({ content: contentOf(bytes) })))
+        throw new WritError('process_closed', 'Its stdin is closed. Start another process.');
+    };
+    await type(Buffer.alloc(0));
+    tunnel = new Duplex({
+      read() {},
+      write: (chunk, _, done) => void type(chunk).then(() => done(), done),
+      final(done) {
+        tunnel.push(null);
+        done();
+      },
+    });
+  }
+  const closed = new AbortController();
+  tunnel.on('error', () => {}).once('close', () => closed.abort());
+  const cut = (): void => void tunnel.destroy();
+  ledger.revocations.watch(tenant, ticket.jti, closed.signal).then(cut, cut);
+  return tunnel;
+}

@@ -1,0 +1,160 @@
+import { cpSync, existsSync, mkdirSync, readdirSync, renameSync, rmSync } from 'node:fs';
+import { basename, join, relative, resolve } from 'node:path';
+import { WritError } from '../shared/errors.js';
+import { countOf, oneLine } from '../shared/text.js';
+import { fenceRestored, type RestoreReport } from '../stores/ledger/database/after-restore.js';
+import { openLedger } from '../stores/ledger/ledger.js';
+import { checkpointSqlite, openSqlite } from '../stores/ledger/database/sqlite.js';
+import { now, timeIn } from '../stores/ledger/database/tables.js';
+import { readState, writeState } from '../stores/private-file.js';
+import { type Config, loadConfig } from '../config/config.js';
+import { ensureHome, type Home, locateHome } from '../config/home.js';
+import { openConfiguredLedger } from '../workers/open-ledger.js';
+import { copyState } from './copy-state.js';
+import { exclusively } from './stack.js';
+import { stackStatus } from './status.js';
+
+const MANIFEST = 'backup.json';
+const ALIVE_WITHIN_MS = 10_000;
+const REPLACED = 'replaced-';
+
+interface Manifest {
+  createdAt: string;
+  /** False when the artifacts are in S3. */
+  hasArtifacts: boolean;
+}
+
+const refuse = (message: string): WritError => new WritError('invalid_request', message);
+
+/** Where writ.yaml keeps each of these. A backup has them under their usual names. */
+const movableOf = ({ secrets, audit, temporal, artifacts }: Config, home: Home): Partial<Home> => ({
+  secretKey: secrets.keyFile,
+  auditKey: audit.keyFile,
+  historyKey: temporal.keyFile,
+  artifacts: artifacts.s3 ? undefined : (artifacts.folder ?? home.artifacts),
+});
+
+/** The keys, writ.yaml, and whatever else the operator keeps beside it, such as policies. */
+function smallFilesOf(home: Home): string[] {
+  const { run, staging, uploads, spool, sandboxes, packages, logs, artifacts } = home;
+  const isState = (path: string): boolean =>
+    [run, staging, uploads, spool, sandboxes, packages, logs, artifacts].includes(path) ||
+    [home.ledger, home.temporalDatabase, join(home.root, REPLACED)].some((start) => path.startsWith(start));
+  return readdirSync(home.root).filter((name) => name !== MANIFEST && !isState(join(home.root, name)));
+}
+
+/** Safe while the stack runs. The manifest is written last, so a backup that broke off is never restored. */
+export async function backUp(home: Home, folder: string): Promise<Manifest> {
+  const config = loadConfig(home);
+  if (config.ledger.postgres)
+    throw refuse(
+      'This covers the embedded stack, and the ledger is in PostgreSQL. Use pg_dump: see docs/tenants.md.',
+    );
+  if (!existsSync(home.ledger)) throw refuse(`${home.root} holds no ledger. Check WRIT_HOME.`);
+  const copy = locateHome(folder);
+  if (!relative(home.root, copy.root).startsWith('..'))
+    throw refuse(`${folder} lies in the home. Give a folder outside it.`);
+  if (existsSync(copy.root) && readdirSync(copy.root).length > 0)
+    throw refuse(`${folder} is not empty. Give a new folder.`);
+  ensureHome(copy);
+  for (const name of readdirSync(copy.root)) rmSync(join(copy.root, name), { recursive: true });
+  const manifest = { createdAt: now(), hasArtifacts: !config.artifacts.s3 };
+  const movable = Object.entries(movableOf(config, home)) as [keyof Home, string | undefined][];
+  const store = manifest.hasArtifacts ? (config.artifacts.folder ?? home.artifacts) : undefined;
+  const missing = copyState(home, copy, store);
+  for (const name of smallFilesOf(home))
+    if (join(home.root, name) !== config.artifacts.folder)
+      cpSync(join(home.root, name), join(copy.root, name), { recursive: true, dereference: true });
+  for (const [name, path] of movable)
+    if (name !== 'artifacts' && path && existsSync(path)) cpSync(path, copy[name], { dereference: true });
+  writeState(join(copy.root, MANIFEST), manifest);
+  if (missing.length === 0) return manifest;
+  throw new WritError(
+    'not_found',
+    `The backup in ${folder} can be restored, but lacks ${countOf(missing.length, 'artifact')} that the artifact store has lost: ${oneLine(missing.join(', '), 600)}. Back up again once a purge under way has ended, or once the content of an earlier store is copied across.`,
+  );
+}
+
+/** What the home held is moved aside, never deleted. Its sandboxes stay. */
+export async function restore(
+  home: Home,
+  folder: string,
+  { force = false },
+): Promise<RestoreReport & Manifest & { replaced?: string }> {
+  const copy = locateHome(folder);
+  const manifest = readState<Manifest>(join(copy.root, MANIFEST));
+  if (!manifest || copy.root === home.root)
+    throw refuse(`${folder} is not a whole backup. Give the folder that \`writ backup\` wrote.`);
+  ensureHome(home);
+  return exclusively(home, async () => {
+    if (stackStatus(home)) throw refuse('The stack is running. Stop it with `writ down` first.');
+    if (existsSync(home.ledger) && !force)
+      throw refuse(
+        `${home.root} has a ledger, which may know of work that the backup does not. Add --force to move it aside.`,
+      );
+    const config = loadConfig(copy);
+    const draft = join(home.staging, basename(home.ledger));
+    const report = await fencedCopy(copy.ledger, draft, manifest, home);
+    const replaced = moveAside(home, smallFilesOf(copy));
+    for (const name of smallFilesOf(copy))
+      cpSync(join(copy.root, name), join(home.root, name), { recursive: true });
+    for (const [name, path] of Object.entries(movableOf(config, copy)) as [
+      keyof Home,
+      string | undefined,
+    ][]) {
+      const isInside = path && !relative(copy.root, path).startsWith('..');
+      if (path && existsSync(copy[name]))
+        cpSync(copy[name], isInside ? resolve(home.root, relative(copy.root, path)) : path, {
+          recursive: true,
+          force: false,
+        });
+    }
+    if (existsSync(copy.temporalDatabase)) cpSync(copy.temporalDatabase, home.temporalDatabase);
+    renameSync(draft, home.ledger);
+    return { ...manifest, ...report, replaced };
+  });
+}
+
+/** For a ledger that other tools restored, such as one in PostgreSQL, before any worker has seen it. */
+export async function fenceInPlace(home: Home): Promise<RestoreReport> {
+  ensureHome(home);
+  const { database, ledger } = await openConfiguredLedger(home, loadConfig(home));
+  try {
+    const live = (await ledger.hosts.all()).find(({ seenAt }) => seenAt > timeIn(-ALIVE_WITHIN_MS));
+    if (live)
+      throw refuse(`Host ${live.name} was seen a moment ago. Stop every worker, wait 10 s, and try again.`);
+    // Each host's sweep finds out which of its sandboxes are left.
+    return await fenceRestored(database, ledger, undefined, () => true);
+  } finally {
+    await ledger.close();
+  }
+}
+
+async function fencedCopy(
+  from: string,
+  draft: string,
+  { createdAt }: Manifest,
+  home: Home,
+): Promise<RestoreReport> {
+  for (const suffix of ['', '-wal', '-shm']) rmSync(draft + suffix, { force: true });
+  cpSync(from, draft);
+  const database = openSqlite(draft);
+  const ledger = await openLedger(database);
+  const report = await fenceRestored(database, ledger, createdAt, ({ provider, sandboxId }) =>
+    existsSync(join(home.sandboxes, provider, 'live', sandboxId)),
+  );
+  await checkpointSqlite(database);
+  await ledger.close();
+  return report;
+}
+
+function moveAside(home: Home, incoming: string[]): string | undefined {
+  const isDatabase = (name: string): boolean =>
+    [home.ledger, home.temporalDatabase].some((file) => name.startsWith(basename(file)));
+  const names = readdirSync(home.root).filter((name) => isDatabase(name) || incoming.includes(name));
+  if (names.length === 0) return undefined;
+  const aside = join(home.root, REPLACED + now().replace(/\W/g, ''));
+  mkdirSync(aside);
+  for (const name of names) renameSync(join(home.root, name), join(aside, name));
+  return aside;
+}

@@ -1,0 +1,44 @@
+import { WritError } from '../shared/errors.js';
+import type { Config } from '../config/config.js';
+import type { Home } from '../config/home.js';
+import { type Plan, readPlan } from './plan.js';
+import { freePort, isFree } from './ports.js';
+import { type ProcessName, runningPid } from './processes.js';
+import { BROWSER_BLOCKED_PORTS, freeBlockedPort } from './temporal-server.js';
+
+/** Ports that are not set stay the same from start to start, while they are free. */
+export async function choosePorts(
+  home: Home,
+  config: Config,
+  isTemporalExposed: boolean,
+): Promise<Plan['ports']> {
+  const before = readPlan(home)?.ports;
+  const taken: number[] = [];
+  const choose = async (
+    name: keyof Plan['ports'],
+    users: ProcessName[],
+    field: string,
+    set?: number,
+  ): Promise<number> => {
+    const wanted = set ?? before?.[name];
+    const isOurs = wanted === before?.[name] && users.some((user) => runningPid(home, user));
+    const usable = wanted && !taken.includes(wanted) && (isOurs || (await isFree(wanted)));
+    if (set && !usable) {
+      throw new WritError(
+        'invalid_config',
+        `${field}: port ${set} is in use or not allowed. Choose another in ${home.config}.`,
+      );
+    }
+    const port = usable ? wanted : await freePort(taken);
+    taken.push(port);
+    return port;
+  };
+  const gateway = await choose('gateway', ['worker'], 'gateway.port', config.gateway.port);
+  if (config.temporal.address) return { gateway };
+  const temporal = await choose('temporal', ['relay', 'temporal'], 'temporal.port', config.temporal.port);
+  const ui = await choose('ui', ['relay', 'temporal'], 'temporal.uiPort', config.temporal.uiPort);
+  if (!isTemporalExposed) return { gateway, temporal, ui, uiServer: ui };
+  const keepsPort = runningPid(home, 'temporal') && BROWSER_BLOCKED_PORTS.includes(before?.uiServer ?? 0);
+  const uiServer = keepsPort ? before?.uiServer : await freeBlockedPort();
+  return uiServer ? { gateway, temporal, ui, uiServer } : { gateway, temporal };
+}

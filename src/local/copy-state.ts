@@ -1,0 +1,72 @@
+import { copyFileSync, existsSync, mkdirSync, rmSync } from 'node:fs';
+import { dirname, join } from 'node:path';
+import Libsql from 'libsql';
+import { hasErrno, WritError } from '../shared/errors.js';
+import { blobKey } from '../stores/artifacts/blob-store.js';
+import { copySqlite } from '../stores/sqlite-copy.js';
+import type { Home } from '../config/home.js';
+
+const MAX_ROUNDS = 20;
+
+/**
+ * Copies a running stack's databases, and from `store` the bytes of every artifact that the copied ledger names.
+ * Gives the URIs whose bytes the store has lost.
+ *
+ * Retention may remove bytes after the ledger was copied. The next round then copies a later ledger,
+ * and only the bytes that are new in it, so each round is shorter than the one before.
+ */
+export function copyState(home: Home, copy: Home, store: string | undefined): string[] {
+  const copied = new Set<string>();
+  let missedBefore = new Set<string>();
+  for (let round = 1; round <= MAX_ROUNDS; round++) {
+    copyDatabases(home, copy);
+    if (!store) return [];
+    const named = artifactsIn(copy.ledger);
+    for (const { key } of named)
+      if (!copied.has(key) && copyIfExists(join(store, key), join(copy.artifacts, key))) copied.add(key);
+    const missed = named.filter(({ key }) => !copied.has(key)).map(({ uri }) => uri);
+    // Retention removes a row before its bytes. So a row that is still there a round later has lost them otherwise.
+    if (missed.every((uri) => missedBefore.has(uri))) {
+      for (const { key } of named) copied.delete(key);
+      for (const unnamed of copied) rmSync(join(copy.artifacts, unnamed));
+      return missed;
+    }
+    missedBefore = new Set(missed);
+  }
+  throw new WritError(
+    'store_unavailable',
+    'Artifacts were removed faster than they could be copied. Back up again, into a new folder, once the purge or the sweep has ended.',
+  );
+}
+
+/** In this order, no history is ahead of the ledger. */
+function copyDatabases(home: Home, copy: Home): void {
+  for (const name of ['temporalDatabase', 'ledger'] as const) {
+    for (const suffix of ['', '-wal', '-shm']) rmSync(copy[name] + suffix, { force: true });
+    if (existsSync(home[name])) copySqlite(home[name], copy[name]);
+  }
+}
+
+function artifactsIn(ledgerFile: string): { uri: string; key: string }[] {
+  const ledger = new Libsql(ledgerFile);
+  try {
+    const rows = ledger.prepare('SELECT uri, tenant, sha256 FROM artifacts').all() as Record<
+      'uri' | 'tenant' | 'sha256',
+      string
+    >[];
+    return rows.map(({ uri, tenant, sha256 }) => ({ uri, key: blobKey(tenant, sha256) }));
+  } finally {
+    ledger.close();
+  }
+}
+
+function copyIfExists(from: string, to: string): boolean {
+  mkdirSync(dirname(to), { recursive: true, mode: 0o700 });
+  try {
+    copyFileSync(from, to);
+    return true;
+  } catch (error) {
+    if (hasErrno(error, 'ENOENT')) return false;
+    throw error;
+  }
+}

@@ -1,0 +1,20 @@
+import { execFile } from 'node:child_process';
+import { fileURLToPath } from 'node:url';
+import { promisify } from 'node:util';
+import { diagnose, type Finding } from './diagnose.js';
+import { logoutProblems, trialScope } from '../systemd.js';
+import type { Home } from '../../config/home.js';
+
+const DIAGNOSE_MAIN = fileURLToPath(new URL('./diagnose-main.js', import.meta.url));
+
+/** Diagnoses from where the stack runs. Under systemd that is a scope with cgroups, which a login shell lacks. */
+export async function diagnoseAsStack(home: Home): Promise<Finding[]> {
+  const [program, ...args] = trialScope(home);
+  const findings: Finding[] = program
+    ? JSON.parse(
+        (await promisify(execFile)(program, [...args, process.execPath, DIAGNOSE_MAIN, home.root])).stdout,
+      )
+    : await diagnose(home);
+  const problems = logoutProblems(home);
+  return problems.length > 0 ? [...findings, { name: 'logout', details: [], problems }] : findings;
+}

@@ -1,0 +1,49 @@
+import { execFile } from 'node:child_process';
+import { readFileSync, realpathSync, statSync } from 'node:fs';
+import { basename } from 'node:path';
+import { promisify } from 'node:util';
+import which from 'which';
+import { installLine } from '../../sandboxes/install-hint.js';
+import type { Diagnosis } from '../../sandboxes/provider.js';
+import { CHROMIUM_NAMES } from '../../shared/defaults.js';
+import { messageOf } from '../../shared/errors.js';
+import { KiB } from '../../shared/limits.js';
+import { oneLine } from '../../shared/text.js';
+import { readIfExists } from '../../stores/private-file.js';
+
+const LARGEST_WRAPPER_BYTES = 64 * KiB;
+const VERSION_WITHIN_MS = 60_000;
+const NO_SNAP =
+  "Install Google Chrome's .deb package, or unpack a Chromium and set browser.program in writ.yaml";
+
+/** A snap starts through snapd, which no sandbox can reach. Ubuntu's `chromium-browser` is a script that starts one. */
+function isSnap(path: string): boolean {
+  const real = realpathSync(path);
+  if (basename(real) === 'snap' || path.startsWith('/snap/')) return true;
+  return statSync(real).size < LARGEST_WRAPPER_BYTES && readFileSync(real, 'latin1').includes('/snap/bin/');
+}
+
+/** On Ubuntu, the package would install the snap. */
+const installChromium = (): string =>
+  /^ID=ubuntu$/m.test(readIfExists('/etc/os-release') ?? '') ? NO_SNAP : installLine(['chromium']);
+
+/** Tries the Chromium that browser actions on bubblewrap would start. On Docker the image brings its own. */
+export async function diagnoseBrowser(configured?: string): Promise<Pick<Diagnosis, 'details' | 'problems'>> {
+  const warn = (message: string, remedy: string): Pick<Diagnosis, 'details' | 'problems'> => ({
+    details: [],
+    problems: [{ severity: 'warning', message, remedy }],
+  });
+  const names = configured ? [configured] : CHROMIUM_NAMES;
+  const found = names.flatMap((name) => which.sync(name, { nothrow: true }) ?? []);
+  const [first] = found;
+  if (!first)
+    return warn(`${names[0]} is not installed, and browser actions on bubblewrap need it`, installChromium());
+  const path = found.find((one) => !isSnap(one));
+  if (!path) return warn(`${first} is a snap, which cannot run in a sandbox`, NO_SNAP);
+  try {
+    await promisify(execFile)(path, ['--version'], { timeout: VERSION_WITHIN_MS });
+    return { details: [path], problems: [] };
+  } catch (error) {
+    return warn(`${path} does not run: ${oneLine(messageOf(error), 300)}`, installChromium());
+  }
+}

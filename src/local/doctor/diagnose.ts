@@ -1,0 +1,104 @@
+import which from 'which';
+import { installLine } from '../../sandboxes/install-hint.js';
+import { blocker, type Problem } from '../../sandboxes/provider.js';
+import type { SandboxHost } from '../../sandboxes/sandbox-host.js';
+import { messageOf } from '../../shared/errors.js';
+import { type Config, loadConfig } from '../../config/config.js';
+import { diagnoseBrowser } from './diagnose-browser.js';
+import {
+  artifactsFinding,
+  ledgerFinding,
+  outsideTemporalFinding,
+  stackFinding,
+} from './diagnose-services.js';
+import { networkNamespaceObstacle } from '../network-namespace.js';
+import { exposureWarning } from '../status.js';
+import { findTemporal } from '../temporal-program.js';
+import type { Finding } from './finding.js';
+import { ensureHome, type Home } from '../../config/home.js';
+import { createSandboxHost } from '../../workers/sandbox-host.js';
+
+export type { Finding };
+
+/** Looks at all that Writ needs on this machine. It leaves nothing behind but the home and the artifact folder. */
+export async function diagnose(home: Home): Promise<Finding[]> {
+  let config: Config;
+  try {
+    ensureHome(home);
+    config = loadConfig(home);
+    if (config.policy.files.length > 0) (await import('../../workers/policy-trial.js')).loadPolicy(config);
+  } catch (error) {
+    return [
+      {
+        name: 'configuration',
+        details: [],
+        problems: [blocker(messageOf(error), 'Correct it, then run `writ up`')],
+      },
+    ];
+  }
+  const host = createSandboxHost(home, config, 'doctor');
+  const { address } = config.temporal;
+  const [stack, ...services] = await Promise.all([
+    stackFinding(home),
+    ledgerFinding(home, config),
+    artifactsFinding(home, config),
+    address ? outsideTemporalFinding(address, config) : localTemporalFinding(),
+  ]);
+  return [
+    { name: 'home', details: [home.root], problems: diskProblems(host) },
+    ...services,
+    ...(await providerFindings(host)),
+    { name: 'browser', ...(await diagnoseBrowser(config.browser.program)) },
+    screenFinding('desktop', { xvfb: ['Xvfb'], xdotool: ['xdotool'] }),
+    stack,
+  ];
+}
+
+function diskProblems(host: SandboxHost): Problem[] {
+  try {
+    host.assertRoom();
+    return [];
+  } catch (error) {
+    return [blocker(messageOf(error), 'Free disk space, or lower sandbox.reserveDiskMb in writ.yaml')];
+  }
+}
+
+async function localTemporalFinding(): Promise<Finding> {
+  const program = findTemporal();
+  const problems = program ? [] : [blocker('the Temporal server is not installed', 'writ up')];
+  const obstacle = await networkNamespaceObstacle();
+  if (obstacle) {
+    const remedy =
+      'On a shared machine, use Linux with bubblewrap, or an outside Temporal with TLS (temporal.address)';
+    problems.push({ severity: 'warning', message: exposureWarning(obstacle), remedy });
+  }
+  return { name: 'temporal', details: program ? [program] : [], problems };
+}
+
+/** Only its own kind of action needs it, and on Docker the image brings it. */
+function screenFinding(name: string, programsByPackage: Record<string, string[]>): Finding {
+  const finding: Finding = { name, details: [], problems: [] };
+  for (const [systemPackage, names] of Object.entries(programsByPackage)) {
+    const path = names.map((one) => which.sync(one, { nothrow: true })).find(Boolean);
+    const message = `${names[0]} is not installed, and ${name} actions on bubblewrap need it`;
+    if (path) finding.details.push(path);
+    else finding.problems.push({ severity: 'warning', message, remedy: installLine([systemPackage]) });
+  }
+  return finding;
+}
+
+async function providerFindings(host: SandboxHost): Promise<Finding[]> {
+  const diagnoses = await Promise.all(
+    host.settings.preference.map(async (name) => ({
+      name,
+      ...(await (await host.provider(name)).diagnose()),
+    })),
+  );
+  // One provider is enough.
+  const oneWorks = diagnoses.some(({ isolation }) => isolation);
+  return diagnoses.map(({ name, details, problems }) => ({
+    name,
+    details,
+    problems: problems.map((problem) => (oneWorks ? { ...problem, severity: 'warning' } : problem)),
+  }));
+}

@@ -1,0 +1,8 @@
+import type { Problem } from '../../sandboxes/provider.js';
+
+/** What `writ doctor` says of one part. */
+export interface Finding {
+  name: string;
+  details: string[];
+  problems: Problem[];
+}

@@ -1,0 +1,94 @@
+// The process supervisor: keeps the embedded stack's processes running as the plan says, and rotates their logs.
+// usage: node keeper-main.js HOME
+
+import { setTimeout as sleep } from 'node:timers/promises';
+import { fileURLToPath } from 'node:url';
+import { poll } from '../shared/poll.js';
+import { locateHome } from '../config/home.js';
+import { openLog } from '../workers/log.js';
+import { Liveness } from './liveness.js';
+import { tryLock } from './lock.js';
+import { rotateLog } from './log-files.js';
+import { sharesNetwork, withNetworkNamespace } from './network-namespace.js';
+import { neededBy, type Plan, readPlan, signatureOf } from './plan.js';
+import { launch, logFile, processNames, stopProcess, writeNote } from './processes.js';
+import { SupervisedProcess } from './supervised-process.js';
+import { temporalCommand } from './temporal-server.js';
+
+const LOOK_EVERY_MS = 100;
+const CHORES_EVERY_MS = 2000;
+
+const log = openLog();
+const home = locateHome(process.argv[2]);
+const temporal = new SupervisedProcess(home, 'temporal', log);
+const relay = new SupervisedProcess(home, 'relay', log);
+const worker = new SupervisedProcess(home, 'worker', log);
+
+async function startNode(name: 'relay' | 'worker'): Promise<number | undefined> {
+  const main = fileURLToPath(new URL(`./${name}-main.js`, import.meta.url));
+  return launch(home, name, [process.execPath, main, home.root]);
+}
+
+async function startTemporal(plan: Plan): Promise<number | undefined> {
+  const command = temporalCommand(home, plan);
+  if (plan.temporalExposure) return launch(home, 'temporal', command);
+  return withNetworkNamespace(async (enter) => {
+    const pid = launch(home, 'temporal', [...enter, ...command]);
+    // The namespace would go with its maker if the server were not in it yet.
+    if (pid) await poll(async () => !(await sharesNetwork(pid)));
+    return pid;
+  });
+}
+
+async function follow(plan: Plan): Promise<void> {
+  const needed = neededBy(plan);
+  const { ports, temporalExposure, build } = plan;
+  if (!needed.includes('relay')) await stopProcess(home, 'relay');
+  if (!needed.includes('temporal')) await stopProcess(home, 'temporal');
+  else
+    await temporal.ensure(signatureOf([temporalCommand(home, plan), !temporalExposure]), () =>
+      startTemporal(plan),
+    );
+  if (needed.includes('relay'))
+    await relay.ensure(
+      signatureOf([ports.temporal, ports.ui, ports.uiServer, !temporalExposure, build]),
+      () => startNode('relay'),
+    );
+  await worker.ensure(signatureOf(plan), () => startNode('worker'));
+}
+
+/** Does the work again and again until the home is deleted. A failure, as on a full disk, costs one pause. */
+async function repeat(what: string, pauseMs: number, work: (plan: Plan) => Promise<void>): Promise<void> {
+  for (let plan = readPlan(home); plan; plan = readPlan(home)) {
+    await work(plan).catch((error) => {
+      log.warn({ err: error }, `${what} failed`);
+      return sleep(CHORES_EVERY_MS);
+    });
+    await sleep(pauseMs);
+  }
+}
+
+const liveness = new Liveness();
+
+async function killWorkerIfHung(plan: Plan): Promise<void> {
+  const { pid } = worker;
+  const reason = pid && (await liveness.probe(pid, plan));
+  if (!reason || worker.pid !== pid) return;
+  log.error({ process: 'worker', hung: pid }, `Restarting the worker, since ${reason}`);
+  worker.kill();
+}
+
+async function rotateLogs(): Promise<void> {
+  await Promise.all(processNames.map((name) => rotateLog(logFile(home, name))));
+}
+
+if (tryLock(home, 'keeper')) {
+  // Inherited by all that the stack writes.
+  process.umask(0o077);
+  writeNote(home, 'keeper', { pid: process.pid });
+  void repeat('Probing the worker', CHORES_EVERY_MS, killWorkerIfHung);
+  void repeat('Rotating the logs', CHORES_EVERY_MS, rotateLogs);
+  await repeat('Starting a process', LOOK_EVERY_MS, follow);
+  // The home was deleted, so nobody could stop them later.
+  for (const supervised of [worker, relay, temporal]) supervised.kill();
+}

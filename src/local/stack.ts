@@ -1,0 +1,81 @@
+import { existsSync, statSync } from 'node:fs';
+import { createRequire } from 'node:module';
+import { messageOf, WritError } from '../shared/errors.js';
+import { poll } from '../shared/poll.js';
+import { loadConfig } from '../config/config.js';
+import { ensureHome, type Home } from '../config/home.js';
+import { choosePorts } from './choose-ports.js';
+import { tryLock } from './lock.js';
+import { networkNamespaceObstacle } from './network-namespace.js';
+import { type Plan, readPlan, writePlan } from './plan.js';
+import { launch, processNames, runningPid, stopProcess } from './processes.js';
+import { awaitReady, firstNotReady, type StartLimits } from './readiness.js';
+import { type StackStatus, stackStatus } from './status.js';
+import { delegatedScope } from './systemd.js';
+import { ensureTemporal } from './temporal-program.js';
+
+const KEEPER_MAIN = createRequire(import.meta.url).resolve('#keeper');
+
+/** Starts what is missing and applies writ.yaml. Safe to call from two processes at once. */
+export async function startStack(
+  home: Home,
+  progress: (message: string) => void,
+  limits?: StartLimits,
+): Promise<StackStatus> {
+  const config = loadConfig(home);
+  // A mistake in them would otherwise show only as a worker that does not come up.
+  if (config.policy.files.length > 0) (await import('../workers/policy-trial.js')).loadPolicy(config);
+  ensureHome(home);
+  return exclusively(home, async () => {
+    const temporalProgram = config.temporal.address ? undefined : await ensureTemporal(progress);
+    progress('Starting Writ');
+    const build = `${KEEPER_MAIN}@${statSync(KEEPER_MAIN).mtimeMs}`;
+    const temporalExposure = temporalProgram && (await networkNamespaceObstacle());
+    const ports = await choosePorts(home, config, Boolean(temporalExposure));
+    const plan: Plan = { config, ports, temporalProgram, temporalExposure, build };
+    assertWritable(home, plan);
+    // A new keeper starts with no failures on its count, and takes over whatever runs.
+    if (await firstNotReady(home, plan)) await stopProcess(home, 'keeper');
+    writePlan(home, plan);
+    if (!runningPid(home, 'keeper')) {
+      launch(home, 'keeper', [...delegatedScope(home), process.execPath, KEEPER_MAIN, home.root]);
+    }
+    await awaitReady(home, plan, progress, limits).catch(async (error) => {
+      for (const name of processNames) await stopProcess(home, name);
+      throw error;
+    });
+    return stackStatus(home) as StackStatus;
+  });
+}
+
+/** A running supervisor is left alone on a full disk: it brings the stack back when there is room. */
+function assertWritable(home: Home, plan: Plan): void {
+  const current = readPlan(home) ?? plan;
+  try {
+    writePlan(home, current);
+  } catch (cause) {
+    throw new WritError(
+      'stack_failed',
+      `${home.root} cannot be written (${messageOf(cause)}). Free some disk space, and run \`writ up\` again.`,
+    );
+  }
+}
+
+/** Running actions go on within their limits, and are picked up by the next start. */
+export async function stopStack(home: Home): Promise<boolean> {
+  if (!existsSync(home.run)) return false;
+  return exclusively(home, async () => {
+    let wasRunning = false;
+    for (const name of processNames) wasRunning = (await stopProcess(home, name)) || wasRunning;
+    return wasRunning;
+  });
+}
+
+export async function exclusively<T>(home: Home, work: () => Promise<T>): Promise<T> {
+  const release = await poll(() => tryLock(home, 'stack'));
+  try {
+    return await work();
+  } finally {
+    release();
+  }
+}

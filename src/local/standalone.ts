@@ -1,0 +1,57 @@
+import { once } from 'node:events';
+import { createServer } from 'node:http';
+import { messageOf, WritError } from '../shared/errors.js';
+import { loadConfig } from '../config/config.js';
+import { tryLock } from './lock.js';
+import { gatewayUrlOf, LOOPBACK } from './plan.js';
+import { runningPid } from './processes.js';
+import { noteGateway } from './status.js';
+import { ensureHome, type Home } from '../config/home.js';
+import type { ServiceRole } from '../workers/parts.js';
+import { runService } from '../workers/service.js';
+
+const DEFAULT_PORT = 8080;
+const TEMPORAL_WITHIN_MS = 60_000;
+
+const refuse = (message: string): WritError => new WritError('invalid_config', message);
+
+/** One role in the foreground, for a supervisor such as systemd or a container engine. */
+export async function runStandalone(home: Home, role: ServiceRole, healthPort?: number): Promise<never> {
+  const config = loadConfig(home);
+  const { ledger, temporal, artifacts, gateway } = config;
+  if (!ledger.postgres || !temporal.address || !(artifacts.s3 || artifacts.folder))
+    throw refuse(
+      `A ${role} shares its state with others. Set ledger.postgres, temporal.address and artifacts.s3 in ${home.config}, or use \`writ up\`.`,
+    );
+  ensureHome(home);
+  process.umask(0o077);
+  // The embedded stack's worker is this home's host too, and takes the same lock.
+  if (runningPid(home, 'worker') || !tryLock(home, role === 'host' ? 'worker' : role))
+    throw refuse(`A ${role} already runs in ${home.root}. Stop it, or give this one its own WRIT_HOME.`);
+  const gatewayPort = gateway.port ?? DEFAULT_PORT;
+  return runService({
+    home,
+    config,
+    gatewayPort,
+    roles: [role],
+    ownPorts: [gatewayPort, Number(temporal.address.split(':').at(-1)), ...(healthPort ? [healthPort] : [])],
+    temporalAddress: temporal.address,
+    temporalWithinMs: TEMPORAL_WITHIN_MS,
+    health: { status: 'ok' },
+    async onReady() {
+      if (role === 'gateway') noteGateway(home, gatewayUrlOf(gateway.listen, gatewayPort));
+      if (healthPort) await serveHealth(healthPort);
+    },
+  });
+}
+
+async function serveHealth(port: number): Promise<void> {
+  const server = createServer(({ url }, response) =>
+    url === '/healthz'
+      ? response.setHeader('Content-Type', 'application/json').end('{"status":"ok"}')
+      : response.writeHead(404).end(),
+  );
+  await once(server.listen(port, LOOPBACK), 'listening').catch((cause) => {
+    throw refuse(`--health-port ${port} cannot be used (${messageOf(cause)}). Choose another.`);
+  });
+}

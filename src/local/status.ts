@@ -1,0 +1,62 @@
+import { join } from 'node:path';
+import { CONTROL_QUEUE } from '../shared/temporal-names.js';
+import { readState, writeState } from '../stores/private-file.js';
+import { type Home, installationOf } from '../config/home.js';
+import { gatewayUrlOf, LOOPBACK, NAMESPACE, readPlan, temporalAddressOf } from './plan.js';
+import { type ProcessName, runningPid } from './processes.js';
+
+export interface StackStatus {
+  url: string;
+  token: string;
+  temporal: {
+    address: string;
+    namespace: string;
+    taskQueue: string;
+    ui?: string;
+    /** Set where other users of the machine can reach the embedded server. It says why. */
+    exposure?: string;
+  };
+  /** Null for a process that is not running just now. */
+  pids: Record<ProcessName, number | null>;
+  home: string;
+}
+
+/** Undefined when no part of the stack runs. */
+export function stackStatus(home: Home): StackStatus | undefined {
+  const pidOf = (name: ProcessName): number | null => runningPid(home, name) ?? null;
+  const pids = {
+    worker: pidOf('worker'),
+    temporal: pidOf('temporal'),
+    relay: pidOf('relay'),
+    keeper: pidOf('keeper'),
+  };
+  const plan = readPlan(home);
+  if (!plan || !Object.values(pids).some(Boolean)) return undefined;
+  const { ports, config } = plan;
+  return {
+    url: gatewayUrlOf(config.gateway.listen, ports.gateway),
+    token: installationOf(home).ownerToken,
+    temporal: {
+      address: temporalAddressOf(plan),
+      namespace: config.temporal.namespace ?? NAMESPACE,
+      taskQueue: CONTROL_QUEUE,
+      ui: ports.ui ? `http://${LOOPBACK}:${ports.ui}` : undefined,
+      exposure: plan.temporalExposure,
+    },
+    pids,
+    home: home.root,
+  };
+}
+
+const gatewayNote = (home: Home): string => join(home.run, 'gateway.json');
+
+export const noteGateway = (home: Home, url: string): void => writeState(gatewayNote(home), { url });
+
+/** That of a home in which `writ gateway` has run, whether it does just now or not. */
+export function standaloneGateway(home: Home): Pick<StackStatus, 'url' | 'token'> | undefined {
+  const url = readState<{ url: string }>(gatewayNote(home))?.url;
+  return url ? { url, token: installationOf(home).ownerToken } : undefined;
+}
+
+export const exposureWarning = (reason: string): string =>
+  `other users of this machine can read, cancel and resolve work through Temporal's ports, since ${reason}`;

@@ -1,0 +1,56 @@
+// Linux lists the TCP sockets of a network namespace, with their owners, in /proc/PID/net.
+
+import type { Socket } from 'node:net';
+import { readIfExists } from '../stores/private-file.js';
+
+const ESTABLISHED = '01';
+const LISTENING = '0A';
+
+/** The kernel writes the table in pieces, so a row can be missed while others come and go. */
+const READS = 3;
+
+interface Row {
+  local: string;
+  remote: string;
+  state: string;
+  uid: number;
+}
+
+function rowsOf(pid: number | 'self'): Row[] {
+  return ['tcp', 'tcp6']
+    .flatMap((table) => readIfExists(`/proc/${pid}/net/${table}`)?.trim().split('\n').slice(1) ?? [])
+    .map((line) => {
+      // An IPv6 socket that talks to an IPv4 address shows that address behind a fixed prefix.
+      const [, local = '', remote = '', state = '', , , , uid] = line
+        .trim()
+        .replaceAll('0000000000000000FFFF0000', '')
+        .split(/\s+/);
+      return { local, remote, state, uid: Number(uid) };
+    });
+}
+
+/** An IPv4 address and port as the table spells them on a little-endian machine. */
+function endpoint(address = '', port = 0): string {
+  const bytes = Buffer.from(address.split('.').map(Number)).reverse();
+  return `${bytes.toString('hex')}:${port.toString(16).padStart(4, '0')}`.toUpperCase();
+}
+
+/** Whether anything listens on the port in the network namespace of a process. */
+export function listensIn(pid: number, address: string, port: number): boolean {
+  const wanted = endpoint(address, port);
+  return rowsOf(pid).some(({ local, state }) => state === LISTENING && local === wanted);
+}
+
+/**
+ * The user at the other end of a loopback connection. Undefined once that end has closed, since the
+ * table then shows the socket as root's.
+ */
+export function peerUid(socket: Socket): number | undefined {
+  const peer = endpoint(socket.remoteAddress, socket.remotePort);
+  const own = endpoint(socket.localAddress, socket.localPort);
+  for (let read = 0; read < READS; read++) {
+    const row = rowsOf('self').find(({ local, remote }) => local === peer && remote === own);
+    if (row) return row.state === ESTABLISHED ? row.uid : undefined;
+  }
+  return undefined;
+}

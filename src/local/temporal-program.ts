@@ -1,0 +1,62 @@
+import { execFile } from 'node:child_process';
+import { existsSync, rmSync } from 'node:fs';
+import { homedir } from 'node:os';
+import { delimiter, join } from 'node:path';
+import { fileURLToPath } from 'node:url';
+import { promisify } from 'node:util';
+import which from 'which';
+import { messageOf, WritError } from '../shared/errors.js';
+import { oneLine } from '../shared/text.js';
+import { isWritable } from '../config/home.js';
+
+const PACKAGE_ROOT = fileURLToPath(new URL('../..', import.meta.url));
+const DOWNLOAD_MAIN = fileURLToPath(new URL('./download-temporal-main.js', import.meta.url));
+
+/** Beside Writ, where every user of this copy finds it; else in the user's cache. */
+const prefixes = {
+  shared: join(PACKAGE_ROOT, '.tools', 'temporal'),
+  own: join(process.env.XDG_CACHE_HOME || join(homedir(), '.cache'), 'writ', 'temporal'),
+};
+
+export function findTemporal(): string | undefined {
+  const path = [process.env.PATH, ...Object.values(prefixes).map((prefix) => join(prefix, 'bin'))];
+  return which.sync('temporal', { path: path.join(delimiter), nothrow: true }) ?? undefined;
+}
+
+/** From PATH, else from conda-forge where micromamba is present, else by the Temporal SDK's own download. */
+export async function ensureTemporal(progress: (message: string) => void): Promise<string> {
+  const found = findTemporal();
+  if (found) return found;
+  progress('Getting the Temporal server (once)');
+  const prefix = isWritable(PACKAGE_ROOT) ? prefixes.shared : prefixes.own;
+  try {
+    rmSync(prefix, { recursive: true, force: true });
+    const micromamba = await which('micromamba', { nothrow: true });
+    if (micromamba) {
+      const args = [
+        'create',
+        '-y',
+        '-q',
+        '-p',
+        prefix,
+        '--override-channels',
+        '-c',
+        'conda-forge',
+        'temporalio-cli',
+      ];
+      await promisify(execFile)(micromamba, args);
+    } else {
+      // In a process of its own, since the SDK prints to stdout, which may carry a result or MCP's messages.
+      await promisify(execFile)(process.execPath, [DOWNLOAD_MAIN, join(prefix, 'bin')]);
+    }
+    const program = join(prefix, 'bin', 'temporal');
+    if (!existsSync(program)) throw new Error(`${program} is missing`);
+    return program;
+  } catch (cause) {
+    throw new WritError(
+      'stack_failed',
+      `Temporal could not be fetched (${oneLine(messageOf(cause), 400)}). Put the \`temporal\` CLI on PATH and try again.`,
+      { cause },
+    );
+  }
+}

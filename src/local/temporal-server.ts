@@ -1,0 +1,60 @@
+import type { Home } from '../config/home.js';
+import { LOOPBACK, type Plan } from './plan.js';
+import { isFree, isListening } from './ports.js';
+import { runningPid } from './processes.js';
+import { listensIn } from './tcp-table.js';
+
+const SQLITE_PRAGMAS = [
+  'journal_mode=WAL',
+  'synchronous=FULL',
+  // What a purge deletes must not stay readable in the file.
+  'secure_delete=ON',
+];
+
+const DYNAMIC_CONFIG = [
+  // What a purge deletes must go soon.
+  'history.transferProcessorEnsureCloseBeforeDelete=false',
+  'history.visibilityProcessorEnsureCloseBeforeDelete=false',
+  // Untuned, the server adds about 100 ms to every activity.
+  'history.transferProcessorMaxPollRPS=2000',
+  'system.enableActivityEagerExecution=true',
+  // The HTTP API cannot be turned off. No browser can send this Host, so no web page can call it.
+  'frontend.httpAllowedHosts=["no host"]',
+];
+
+/** Ports that browsers refuse to connect to: "bad ports" in the Fetch standard. */
+export const BROWSER_BLOCKED_PORTS = [
+  10080, 6566, 6665, 6666, 6667, 6668, 6669, 6697, 4045, 3659, 1719, 1720,
+];
+
+/**
+ * A port for the UI's own server where that has no network namespace. Web pages cannot reach it there,
+ * and the owner goes through the relay.
+ */
+export async function freeBlockedPort(): Promise<number | undefined> {
+  for (const port of BROWSER_BLOCKED_PORTS) if (await isFree(port)) return port;
+  return undefined;
+}
+
+export function temporalCommand(home: Home, { temporalProgram = '', ports }: Plan): string[] {
+  return [
+    [temporalProgram, 'server', 'start-dev', '--ip', LOOPBACK, '--ui-ip', LOOPBACK, '--log-level', 'warn'],
+    ['--port', String(ports.temporal)],
+    ports.uiServer ? ['--ui-port', String(ports.uiServer)] : ['--headless'],
+    ['--db-filename', home.temporalDatabase],
+    SQLITE_PRAGMAS.flatMap((pragma) => ['--sqlite-pragma', pragma]),
+    DYNAMIC_CONFIG.flatMap((setting) => ['--dynamic-config-value', setting]),
+  ].flat();
+}
+
+/** The pid of the stack's Temporal, once that listens on the port inside its network namespace. */
+export function listeningPid(home: Home, port: number): number | undefined {
+  const pid = runningPid(home, 'temporal');
+  return pid && listensIn(pid, LOOPBACK, port) ? pid : undefined;
+}
+
+/** Whether the server behind the relay listens. True for an outside Temporal, which the worker tries itself. */
+export async function temporalListens(home: Home, { ports, temporalExposure }: Plan): Promise<boolean> {
+  if (!ports.temporal) return true;
+  return temporalExposure ? isListening(ports.temporal) : Boolean(listeningPid(home, ports.temporal));
+}

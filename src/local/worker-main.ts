@@ -1,0 +1,31 @@
+// The embedded stack's one Writ process: gateway, control worker and host worker.
+// usage: node worker-main.js HOME
+
+import { poll } from '../shared/poll.js';
+import { locateHome } from '../config/home.js';
+import { runService } from '../workers/service.js';
+import { tryLock } from './lock.js';
+import { readPlan, signatureOf, temporalAddressOf } from './plan.js';
+import { temporalListens } from './temporal-server.js';
+
+/** `writ up` gives up after three such starts, and names the cause. */
+const OUTSIDE_TEMPORAL_WITHIN_MS = 3000;
+
+const home = locateHome(process.argv[2]);
+const plan = readPlan(home);
+if (!plan || !tryLock(home, 'worker'))
+  throw new Error('No plan to follow, or another worker runs. Use `writ up`.');
+
+const { config, ports } = plan;
+const temporalAddress = temporalAddressOf(plan);
+await runService({
+  home,
+  config,
+  temporalAddress,
+  roles: ['gateway', 'control', 'host'],
+  ownPorts: [...Object.values(ports), Number(temporalAddress.split(':').at(-1))],
+  temporalWithinMs: ports.temporal ? Number.POSITIVE_INFINITY : OUTSIDE_TEMPORAL_WITHIN_MS,
+  temporalListens: () => poll(() => temporalListens(home, plan)),
+  gatewayPort: ports.gateway,
+  health: { status: 'ok', plan: signatureOf(plan) },
+});

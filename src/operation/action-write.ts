@@ -1,0 +1,56 @@
+import { Readable } from 'node:stream';
+import { buffer } from 'node:stream/consumers';
+import { lowerCased } from '../channels/http/action.js';
+import { aimOf } from '../channels/actions.js';
+import { WritError } from '../shared/errors.js';
+import { fingerprintOf } from '../shared/fingerprint.js';
+import { limits } from '../shared/limits.js';
+import { urlOf } from '../shared/network/rule.js';
+import { shorten } from '../shared/text.js';
+import { ACTION_WRITE, type NewWrite } from '../stores/ledger/operations/writes.js';
+import { bodyOf } from '../channels/http/body.js';
+import { resolveContent } from './contents.js';
+import { sameWriteInDoubt, writeIdentityOf } from '../egress/write-identity.js';
+import { surroundingsOf } from './network.js';
+import type { Step } from './step.js';
+
+/** The write that Writ itself sends for an operation. Undefined for a read, and for an action in a sandbox. */
+export async function actionWriteOf(step: Step): Promise<NewWrite | undefined> {
+  const { request, known } = step;
+  const aim = aimOf(request, surroundingsOf(step));
+  if (!aim?.writes || aim.isInside) return undefined;
+  if (request.actionType !== 'http') {
+    const { actionType: method, actionPayload } = request;
+    const target = String(aim.name);
+    const endpoint = fingerprintOf({ target, method });
+    return { id: ACTION_WRITE, target, endpoint, body: fingerprintOf(actionPayload), method, url: target };
+  }
+  const { method, url: typed, headers } = request.actionPayload;
+  const url = urlOf(typed) ?? new URL(typed);
+  const [type, content] = await bodyOf(request.actionPayload, (given) => resolveContent(step, given));
+  const isComparable = !content || content.bytes <= limits.comparedBodyBytes;
+  const body = isComparable ? await buffer((await content?.open()) ?? Readable.from([])) : undefined;
+  return {
+    id: ACTION_WRITE,
+    ...writeIdentityOf({
+      name: aim.name,
+      method,
+      url,
+      type: lowerCased(headers)['content-type'] ?? type,
+      body,
+    }),
+    method,
+    url: shorten(known.maskText(url.origin + url.pathname), 500),
+  };
+}
+
+/** A caller who chose the operationId has said that this is another write. A made-up id says nothing. */
+export async function assertNoSameInDoubt(
+  { ledger, operation, request }: Step,
+  write: NewWrite,
+): Promise<void> {
+  if (!request.operationIdGenerated) return;
+  const open = await ledger.writes.openLike(operation.tenant, write);
+  const same = open.find(({ isInDoubt, operationKey }) => isInDoubt && operationKey !== operation.key);
+  if (same) throw new WritError('write_in_doubt', sameWriteInDoubt(same.operationId));
+}

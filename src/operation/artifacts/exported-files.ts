@@ -1,0 +1,75 @@
+import { extract, type Header } from 'tar-stream';
+import type { SkippedArtifact } from '../../shared/artifact.js';
+import type { Sandbox } from '../../sandboxes/provider.js';
+import { exportEntries, RAW, type RawName } from '../../sandboxes/transfer.js';
+import { displayName } from './discover.js';
+
+export interface ExportedFile {
+  /** `type` is "link" for a second name of a file given earlier; `linkname` is then its path. */
+  header: Pick<Header, 'name' | 'type' | 'size' | 'mode' | 'mtime' | 'linkname'>;
+  /** Must be read to its end before the next file is asked for. */
+  content: AsyncIterable<Buffer>;
+}
+
+const rawOf = (name: string): RawName => name.replace(/^\.\//, '');
+
+/** Streams the plain files among `names`, and adds the others to `skipped`. */
+export async function* exportedFiles(
+  sandbox: Sandbox,
+  names: RawName[],
+  maxBytes: number,
+  skipped: SkippedArtifact[],
+): AsyncGenerator<ExportedFile> {
+  const pending = new Set(names);
+  let room = maxBytes;
+  const reasons = new Map<RawName, SkippedArtifact['reason']>();
+
+  /** True if it broke off at a file that is too large. */
+  async function* exportPending(): AsyncGenerator<ExportedFile, boolean> {
+    const { stdout, finished } = await exportEntries(sandbox, [...pending]);
+    const entries = extract({ filenameEncoding: RAW } as object);
+    stdout.on('error', (error) => entries.destroy(error)).pipe(entries);
+    try {
+      for await (const entry of entries) {
+        const { type, size = 0, mode, mtime, linkname } = entry.header;
+        const name = rawOf(entry.header.name);
+        const firstName = rawOf(linkname ?? '');
+        pending.delete(name);
+        const reason = type === 'link' ? reasons.get(firstName) : reasonToSkip(type);
+        if (reason) {
+          reasons.set(name, reason);
+          entry.resume();
+        } else if (size > room) {
+          reasons.set(name, 'too_large');
+          return true;
+        } else {
+          room -= size;
+          const header = {
+            name: displayName(name),
+            linkname: displayName(firstName),
+            type,
+            size,
+            mode,
+            mtime,
+          };
+          yield { header, content: entry as AsyncIterable<Buffer> };
+        }
+      }
+      await finished;
+      return false;
+    } finally {
+      stdout.destroy();
+    }
+  }
+
+  // A sparse file can claim terabytes. Starting over costs less than reading past it.
+  for (let brokeOff = true; brokeOff && pending.size > 0; ) brokeOff = yield* exportPending();
+  // tar passes over sockets, and over paths that are too long to open.
+  for (const name of pending) reasons.set(name, 'unreadable');
+  for (const [name, reason] of reasons) skipped.push({ path: displayName(name), reason });
+}
+
+function reasonToSkip(type: Header['type']): SkippedArtifact['reason'] | undefined {
+  if (type === 'file') return undefined;
+  return type === 'symlink' ? 'symlink' : 'not_a_file';
+}

@@ -1,0 +1,37 @@
+import type { Check } from '../../request/check.js';
+import type { Expectations } from '../../shared/expectation-schema.js';
+import { abridge, compare, findItems } from './expectations.js';
+import type { Json, JsonObject } from '../../shared/json.js';
+import { offload } from '../../shared/threads/offload.js';
+
+// A regular expression may backtrack for ever on a workload's text, and a JSONPath may multiply its matches.
+const options = {
+  moduleUrl: import.meta.url,
+  overLimit: {
+    code: 'evidence_unavailable',
+    subject: 'The comparison',
+    advice: 'Simplify its regular expression or JSONPath, or make the probe give less.',
+  },
+} as const;
+
+/** `items` is abridged, unless there is only one. */
+function findAndCount(find: NonNullable<Check['find']>, found: JsonObject): { count: number; items: Json[] } {
+  const items = findItems(find, found);
+  return { count: items.length, items: abridge(items) };
+}
+
+export const compareWithinTime = offload(compare, options);
+
+export const findWithinTime = offload(findAndCount, options);
+
+/** Whether a write's answer meets its target's `success`. One that cannot be compared does not. */
+export function isSuccess(
+  target: string | undefined,
+  success: Expectations,
+  answer: JsonObject,
+): Promise<boolean> {
+  return compareWithinTime({ owner: `target ${target}` }, success, answer).then(
+    ({ passed }) => passed,
+    () => false,
+  );
+}

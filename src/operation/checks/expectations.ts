@@ -1,0 +1,117 @@
+import { isDeepStrictEqual } from 'node:util';
+import { type JSONPathNode, type JSONValue, jsonpath } from 'json-p3';
+import type { Check } from '../../request/check.js';
+import { compareDecimals } from './decimal.js';
+import { WritError } from '../../shared/errors.js';
+import type { Conditions, Expectations } from '../../shared/expectation-schema.js';
+import { isObject, type Json, type JsonObject, jsonBytes } from '../../shared/json.js';
+import { CUT_MARK } from '../../shared/text.js';
+
+/** More than a check's result shows of what one path selects. */
+const SHOWN_BYTES = 8192;
+
+export interface Comparison {
+  passed: boolean;
+  /** What each path selected: one value, a list for several, null for none. */
+  actual: JsonObject;
+}
+
+/** Holds a probe's result against a check's `expect`. Every value that a path selects must fit. */
+export function compare(expectations: Expectations, result: Json): Comparison {
+  const actual: JsonObject = {};
+  let passed = true;
+  for (const [path, expectation] of Object.entries(expectations)) {
+    const conditions: Conditions = isObject(expectation) ? expectation : { equals: expectation };
+    const nodes = nodesAt(path, result);
+    const values = nodes.map((node) => node.value as Json);
+    actual[path] = values.length > 1 ? abridge(values) : (values[0] ?? null);
+    const holds =
+      values.length === 0
+        ? isDeepStrictEqual(conditions, { exists: false })
+        : values.every((value) => satisfies(value, conditions));
+    const seesPart = nodes.some(isCutText) || mayReachCutField(path, result);
+    if (seesPart && !(holds && provableFromPart(conditions, values.length))) {
+      throw new WritError(
+        'evidence_unavailable',
+        `${path} is too long to be compared whole. Make the probe print less, or compare a hash.`,
+      );
+    }
+    passed &&= holds;
+  }
+  return { passed, actual };
+}
+
+/** The items of a list that meet a check's `find`. It throws if only a part of the list was read. */
+export function findItems({ in: list, where }: NonNullable<Check['find']>, result: Json): Json[] {
+  if (isObject(result) && result.truncated === true)
+    throw new WritError(
+      'evidence_unavailable',
+      `${list} is too long to be searched whole. Make the probe list less.`,
+    );
+  const items = nodesAt(list, result).map((node) => node.value as Json);
+  // A path to the list itself means its items. Otherwise it would match nothing, and seem to prove absence.
+  return items.flat().filter((item) => compare(where, item).passed);
+}
+
+/** Lazily, because json-p3's eager query overflows the stack on a long list. */
+const nodesAt = (path: string, result: Json): JSONPathNode[] =>
+  Array.from(jsonpath.lazyQuery(path, result as JSONValue));
+
+/**
+ * The values at both ends of a list, where the whole is more than a check's result shows. No value
+ * is cut here, since half of a secret could not be masked.
+ */
+export function abridge(values: Json[]): Json[] {
+  const countShown = (at: (count: number) => number): number => {
+    let count = 0;
+    for (let bytes = 0; bytes < SHOWN_BYTES && count < values.length; count++)
+      bytes += jsonBytes(values.at(at(count))) + 1;
+    return count;
+  };
+  const head = countShown((count) => count);
+  const tail = countShown((count) => -1 - count);
+  return head + tail < values.length ? [...values.slice(0, head), CUT_MARK, ...values.slice(-tail)] : values;
+}
+
+function satisfies(value: Json, { equals, contains, matches, exists, gte, lte }: Conditions): boolean {
+  return (
+    exists !== false &&
+    (equals === undefined || isEqual(value, equals)) &&
+    (contains === undefined || includes(value, contains)) &&
+    (matches === undefined || (typeof value === 'string' && new RegExp(matches).test(value))) &&
+    (gte === undefined || compareDecimals(value, gte) >= 0) &&
+    (lte === undefined || compareDecimals(value, lte) <= 0)
+  );
+}
+
+function isEqual(value: Json, wanted: Json): boolean {
+  const numeric = typeof value === 'number' || typeof wanted === 'number';
+  return numeric ? compareDecimals(value, wanted) === 0 : isDeepStrictEqual(value, wanted);
+}
+
+function includes(value: Json, part: Json): boolean {
+  if (Array.isArray(value)) return value.some((item) => isEqual(item, part));
+  return typeof value === 'string' && typeof part !== 'object' && value.includes(String(part));
+}
+
+/** Results mark a cut `text` with `truncated` beside it. */
+function isCutText({ location, root }: JSONPathNode): boolean {
+  const holder = location
+    .slice(0, -1)
+    .reduce<unknown>((value, step) => (value as Record<string, unknown>)[step], root);
+  return location.at(-1) === 'text' && isObject(holder) && holder.truncated === true;
+}
+
+/** Of a result that is `truncated`, these fields may hold only a part. */
+const CUT_FIELDS = ['entries', 'rows', 'body', 'content', 'structuredContent'];
+
+function mayReachCutField(path: string, result: Json): boolean {
+  if (!isObject(result) || result.truncated !== true) return false;
+  const cut = CUT_FIELDS.filter((name) => name in result);
+  return cut.some((name) => path.includes(name) || !jsonpath.compile(path).singularQuery());
+}
+
+/** What is there stays there, however much was cut. */
+function provableFromPart({ exists, contains, ...others }: Conditions, selected: number): boolean {
+  return selected > 0 && Object.keys(others).length === 0 && (contains === undefined || selected === 1);
+}

@@ -1,0 +1,77 @@
+import type { Lookup } from '../../request/check.js';
+import { hasCode, messageOf } from '../../shared/errors.js';
+import type { Expectations } from '../../shared/expectation-schema.js';
+import type { Comparison } from './expectations.js';
+import { isObject, type JsonObject } from '../../shared/json.js';
+import type { LookupReading } from '../../request/recovery.js';
+import { shorten } from '../../shared/text.js';
+import { fillActionWithinTime, fillExpectationsWithinTime } from '../../request/fill-within-time.js';
+import { now } from '../../stores/ledger/database/tables.js';
+import { retryAfterMsOf } from '../../channels/common/remote/answers.js';
+import { placeholderValuesOf, type Step } from '../step.js';
+import { compareWithinTime, findWithinTime } from './compare.js';
+import { isHollowPass, isHttpError } from './error-answers.js';
+import { readProbe } from './probe.js';
+import { maskedAndCut } from './run-checks.js';
+
+/** Whatever timeoutMs says, so that a lookup that hangs does not hold up the next. */
+const READ_WITHIN_MS = 30_000;
+
+/** What a `find` with no `expect` asks of its item. */
+const ANY_BODY = { '$.body': { exists: true } };
+
+export interface LookedUp {
+  reading: LookupReading;
+  /** The probe's result. With `find`, the item is its `body`. */
+  found?: JsonObject;
+  retryAfterMs?: number;
+}
+
+/** A lookup that found something even before the write proves nothing after it. */
+export const canProve = (baseline?: LookupReading): boolean =>
+  baseline?.verdict !== 'present' && !baseline?.matches;
+
+/** Reads `recovery.lookup` once. */
+export async function readLookup(step: Step, lookup: Lookup): Promise<LookedUp> {
+  const at = now();
+  const values = placeholderValuesOf(step);
+  const requester = { owner: step.operation.tenant, signal: step.interrupted };
+  const fill = (expectations: Expectations): Promise<Expectations> =>
+    fillExpectationsWithinTime(requester, expectations, values);
+  try {
+    const probe = await fillActionWithinTime(requester, lookup.probe, values);
+    const found = await readProbe(step, probe, { files: lookup.files, timeoutMs: READ_WITHIN_MS });
+    const holds = async (expectations: Expectations, result: JsonObject): Promise<Comparison> => {
+      const { passed, actual } = await compareWithinTime(requester, await fill(expectations), result);
+      return { passed: passed && !isHttpError(found) && !isHollowPass(expectations, found), actual };
+    };
+    const find = lookup.find && { ...lookup.find, where: await fill(lookup.find.where) };
+    const listed = find && (await findWithinTime(requester, find, found));
+    const standIn = listed ? { ...found, body: listed.items[0] } : found;
+    const present =
+      !listed || listed.count === 1 ? await holds(lookup.expect ?? ANY_BODY, standIn) : undefined;
+    const absent = lookup.absent && !listed?.count ? await holds(lookup.absent, found) : undefined;
+    const verdict = verdictOf(present?.passed === true, absent?.passed === true);
+    const matches = listed && listed.count > 1 ? listed.count : undefined;
+    const { actual } = maskedAndCut(step, {
+      name: '',
+      passed: false,
+      expected: {},
+      actual: { ...absent?.actual, ...present?.actual, ...(find && matches && { [find.in]: listed?.items }) },
+    });
+    const retryAfterMs = isObject(found.headers) ? retryAfterMsOf(found.headers['retry-after']) : undefined;
+    return { reading: { at, verdict, actual, matches }, found: standIn, retryAfterMs };
+  } catch (error) {
+    if (hasCode(error, 'store_unavailable')) throw error;
+    step.interrupted.throwIfAborted();
+    return {
+      reading: { at, verdict: 'inconclusive', actual: {}, unavailable: shorten(messageOf(error), 600) },
+    };
+  }
+}
+
+/** A lookup that matches both says nothing. */
+function verdictOf(isPresent: boolean, isAbsent: boolean): LookupReading['verdict'] {
+  if (isPresent === isAbsent) return 'inconclusive';
+  return isPresent ? 'present' : 'absent';
+}

@@ -1,0 +1,81 @@
+import type { Duplex } from 'node:stream';
+import { text } from 'node:stream/consumers';
+import { setTimeout as sleep } from 'node:timers/promises';
+import type { Action } from '../../channels/actions.js';
+import { PROXY_PORT } from '../../egress/client-setup.js';
+import type { Network } from '../../egress/networks.js';
+import { networkFor, openOutlet } from '../network.js';
+import type { Listener, Sandbox } from '../../sandboxes/provider.js';
+import { type Step, sandboxOf } from '../step.js';
+import { LoopbackRelay } from './loopback-relay.js';
+
+const LOOK_EVERY_MS = 500;
+const PORTS_AT_MOST = 32;
+/** A line of /proc/net/tcp in the state LISTEN. */
+const LISTENING = /^\s*\d+: [0-9A-F]+:([0-9A-F]{4}) [0-9A-F]+:0000 0A /gm;
+
+/**
+ * The network of a shell probe beside a lasting environment. The probe has a loopback of its own, and on it a
+ * read-only relay for each port where the environment listens, now or while the probe runs.
+ */
+export async function openProbeNetwork(step: Step, probe: Action, view: Sandbox): Promise<Network> {
+  const environment = await sandboxOf(step);
+  const outlet = await openOutlet(step, { name: 'sandbox', writes: false, isInside: true }, 'probe');
+  const relay = new LoopbackRelay(environment, outlet);
+  /** A port that could not be had has no listener. */
+  const listeners = new Map<number, Listener | undefined>();
+  const signal = AbortSignal.any([step.cancelled, step.interrupted]);
+  const over = new AbortController();
+  let outside: Network | undefined;
+  let following: Promise<void> | undefined;
+
+  const mirrorPorts = async (): Promise<void> => {
+    const ports = (await listeningPorts(environment)).slice(0, PORTS_AT_MOST);
+    for (const [port, listener] of listeners) {
+      if (ports.includes(port)) continue;
+      listeners.delete(port);
+      await listener?.close();
+    }
+    for (const port of ports.filter((one) => !listeners.has(one))) {
+      listeners.set(port, undefined);
+      const accept = (socket: Duplex): void => relay.accept(socket, port);
+      listeners.set(port, await view.provider.listen(view.id, port, accept, { signal }));
+    }
+  };
+  const follow = async (): Promise<void> => {
+    while (await sleep(LOOK_EVERY_MS, true, { signal: over.signal }).catch(() => false))
+      // By now a server of the probe's own may have the port, and keeps it.
+      await mirrorPorts().catch(() => {});
+  };
+  const close = async (): Promise<void> => {
+    over.abort();
+    await following;
+    relay.close();
+    await Promise.all([...listeners.values(), outlet, outside].map((part) => part?.close()));
+  };
+
+  try {
+    // With no binding it gets a proxy of its own, as a one-off sandbox does, in place of the environment's.
+    outside = await networkFor(
+      { ...step, request: { ...step.request, binding: undefined } },
+      probe,
+      view,
+      'probe',
+    );
+    await mirrorPorts();
+  } catch (error) {
+    await close();
+    throw error;
+  }
+  following = follow();
+  return { setup: outside.setup, close };
+}
+
+/** Lowest first, since those that the kernel hands out by chance are high. */
+async function listeningPorts({ provider, id }: Sandbox): Promise<number[]> {
+  const script = 'cat /proc/net/tcp*';
+  const { stdout, finished } = await provider.tool(id, { script });
+  const [table] = await Promise.all([text(stdout), finished]);
+  const ports = Array.from(table.matchAll(LISTENING), ([, hex]) => Number(`0x${hex}`));
+  return [...new Set(ports)].filter((port) => port !== PROXY_PORT).sort((a, b) => a - b);
+}

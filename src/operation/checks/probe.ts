@@ -1,0 +1,77 @@
+import { type Action, needsOfAction } from '../../channels/actions.js';
+import type { Check } from '../../request/check.js';
+import { WritError } from '../../shared/errors.js';
+import { SANDBOX_HOME } from '../../shared/fields.js';
+import type { JsonObject } from '../../shared/json.js';
+import { keepsSandbox } from '../../request/needs.js';
+import type { Outcome } from '../../shared/outcome.js';
+import { type Attempt, errand, perform } from '../attempt.js';
+import { resolveFiles } from '../contents.js';
+import { placeOf } from '../../environments/saving.js';
+import { restoreSeeds, seedsOf } from '../../environments/seeds.js';
+import { restoreSnapshot, rootsOf } from '../../environments/snapshot.js';
+import { fillWorkspace } from '../../activities/prepare.js';
+import type { Sandbox } from '../../sandboxes/provider.js';
+import { copyWorkspace, layOver } from '../../sandboxes/transfer.js';
+import { type Step, sandboxOf, sandboxSpecOf } from '../step.js';
+import { openProbeNetwork } from './probe-network.js';
+
+/** The sandbox that holds a throwaway copy of an operation's workspace. */
+export async function viewOf(step: Step): Promise<Sandbox> {
+  return { ...(await sandboxOf(step)), id: `${step.operation.key}-view` };
+}
+
+interface ProbeOptions {
+  /** Laid over the copy of the workspace. */
+  files?: Check['files'];
+  timeoutMs?: number;
+  /** Whether a command may speak any protocol to the environment's servers, and so also write to them. */
+  sharesLoopback?: boolean;
+}
+
+/** Reads the world once. Throws if it could not be read. */
+export async function readProbe(
+  step: Step,
+  probe: Action,
+  { timeoutMs, ...options }: ProbeOptions,
+): Promise<JsonObject> {
+  const { ranToEnd, result, error } = await performAside(
+    step,
+    { ...errand(step, probe, 'probe'), timeoutMs },
+    options,
+  );
+  if (ranToEnd && result) return result;
+  throw new WritError('evidence_unavailable', `${error?.code}: ${error?.message}`);
+}
+
+/** Performs an errand where it cannot change the operation's workspace. */
+export async function performAside(
+  step: Step,
+  attempt: Attempt,
+  { files = {}, sharesLoopback = false }: ProbeOptions = {},
+): Promise<Outcome> {
+  const needs = needsOfAction(attempt.action).sandbox;
+  const hasWorkspace = keepsSandbox(step.request);
+  if (!needs || (needs === 'read' && hasWorkspace)) return perform(step, attempt);
+  const sandbox = await sandboxOf(step);
+  const view = await viewOf(step);
+  const { request, operation, progress } = step;
+  const signal = AbortSignal.any([step.cancelled, step.interrupted]);
+  await view.provider.destroy(view.id);
+  try {
+    const isRelayed = request.binding !== undefined && !sharesLoopback;
+    const networkOf = request.binding && !isRelayed ? sandbox.id : undefined;
+    await view.provider.create(view.id, { ...sandboxSpecOf(request), networkOf }, { signal, progress });
+    // Its home is the template's, so settings that the workload left in its own steer nothing.
+    const seeds = await seedsOf(step, hasWorkspace ? undefined : request.environment.workspace.snapshot);
+    const place = placeOf(step, operation.tenant, view, request.resourceBudget.diskMb);
+    if (!hasWorkspace) await restoreSeeds(place, seeds);
+    else if (seeds.template) await restoreSnapshot(place, seeds.template, rootsOf([SANDBOX_HOME]));
+    await (hasWorkspace ? copyWorkspace(sandbox, view, signal) : fillWorkspace(step, view, signal));
+    if (Object.keys(files).length > 0) await layOver(view, await resolveFiles(step, files));
+    const network = isRelayed ? () => openProbeNetwork(step, attempt.action, view) : attempt.network;
+    return await perform(step, { ...attempt, sandbox: view, network });
+  } finally {
+    await view.provider.destroy(view.id);
+  }
+}

@@ -1,0 +1,106 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+import type { Check } from '../../request/check.js';
+import { hasCode, messageOf } from '../../shared/errors.js';
+import { cutCheck } from '../../shared/fit-observation.js';
+import { isObject, type JsonObject, mapStrings } from '../../shared/json.js';
+import { type CheckResult, streamNames } from '../../shared/observation.js';
+import { isMasked } from '../../shared/secrets/flags.js';
+import { TrackedSecrets } from '../../shared/secrets/known-secrets.js';
+import { shorten } from '../../shared/text.js';
+import { fillCheckWithinTime } from '../../request/fill-within-time.js';
+import { placeholderValuesOf, type Step } from '../step.js';
+import { compareWithinTime, findWithinTime } from './compare.js';
+import { isHollowPass } from './error-answers.js';
+import { readProbe } from './probe.js';
+
+const KEPT_CHARACTERS = 2000;
+
+interface CheckOptions {
+  /** The action's result, for placeholders. */
+  result?: JsonObject;
+  sharesLoopback?: boolean;
+}
+
+/** Reads each check in turn. A cancel ends the list early. */
+export async function runChecks(
+  step: Step,
+  checks: Check[],
+  options: CheckOptions = {},
+): Promise<CheckResult[]> {
+  const results: CheckResult[] = [];
+  for (const [index, check] of checks.entries()) {
+    const name = check.name ?? `check ${index + 1}`;
+    step.progress(`Checking: ${name}`);
+    const reading = await pollCheck(step, check, options);
+    if (step.cancelled.aborted && !reading.passed) break;
+    results.push(maskedAndCut(step, { name, ...reading }));
+  }
+  return results;
+}
+
+/** Fit for the ledger: short, and with no secret. */
+export function maskedAndCut({ known }: Step, check: CheckResult): CheckResult {
+  const tracked = new TrackedSecrets(known);
+  const shown = mapStrings(check, (text) => tracked.maskText(text));
+  return cutCheck(tracked.hasMasked ? { ...shown, masked: true } : shown, KEPT_CHARACTERS);
+}
+
+async function pollCheck(
+  step: Step,
+  check: Check,
+  options: CheckOptions,
+): Promise<Omit<CheckResult, 'name'>> {
+  const deadline = Date.now() + check.withinMs;
+  for (let pauseMs = 100; ; pauseMs = Math.min(2 * pauseMs, 2000)) {
+    const reading = await readCheck(step, check, options);
+    // An interrupted probe says nothing about the world.
+    step.interrupted.throwIfAborted();
+    const leftMs = deadline - Date.now();
+    if (reading.passed || leftMs <= 0 || step.cancelled.aborted) return reading;
+    await sleep(Math.min(pauseMs, leftMs), undefined, { signal: step.cancelled }).catch(() => {});
+  }
+}
+
+async function readCheck(
+  step: Step,
+  check: Check,
+  { result, sharesLoopback }: CheckOptions,
+): Promise<Omit<CheckResult, 'name'>> {
+  const values = placeholderValuesOf(step, result);
+  const requester = {
+    owner: step.operation.tenant,
+    signal: AbortSignal.any([step.cancelled, step.interrupted]),
+  };
+  let expected = check.expect;
+  try {
+    step.cancelled.throwIfAborted();
+    const { probe, find, expect } = await fillCheckWithinTime(requester, check, values);
+    expected = expect;
+    const found = await readProbe(step, probe, { files: check.files, sharesLoopback });
+    const masked = isMasked(found) || undefined;
+    const listed = find && (await findWithinTime(requester, find, found));
+    if (listed && listed.count !== 1)
+      return {
+        passed: false,
+        expected: { ...find.where, ...expected },
+        actual: { [find.in]: listed.items },
+        masked,
+      };
+    const compared = listed ? { ...found, body: listed.items[0] } : found;
+    const { passed, actual } = await compareWithinTime(requester, expected, compared);
+    if (passed && isHollowPass(expected, found))
+      throw new Error(
+        'The probe answered with an error, which shows nothing to be missing. If that is right, also expect its status or exitCode.',
+      );
+    return { passed, expected, actual, output: passed ? undefined : outputOf(found), masked };
+  } catch (error) {
+    // The step is tried again when the store is back, and the sandbox waits for it.
+    if (hasCode(error, 'store_unavailable')) throw error;
+    return { passed: false, expected, actual: {}, unavailable: shorten(messageOf(error), 600) };
+  }
+}
+
+function outputOf(found: JsonObject): string | undefined {
+  const texts = streamNames.map((name) => found[name]).map((stream) => (isObject(stream) ? stream.text : ''));
+  return texts.join('') || undefined;
+}

@@ -1,0 +1,42 @@
+import { WritError } from '../shared/errors.js';
+import { isObject } from '../shared/json.js';
+import { cloneReachOf } from '../request/network-access.js';
+import { oneLine } from '../shared/text.js';
+import { errand, perform } from './attempt.js';
+import { openNetwork } from './network.js';
+import type { Sandbox } from '../sandboxes/provider.js';
+import type { Step } from './step.js';
+
+/** A branch or a tag is in the clone. A commit on neither, or a ref such as pull/7/head, has to be fetched. */
+const CLONE = `git clone --quiet -- "$URL" . || exit
+[ -z "$REF" ] || git -c advice.detachedHead=false checkout --quiet "$REF" -- 2>/dev/null ||
+  { git fetch --quiet origin "$REF" && git checkout --quiet --detach FETCH_HEAD; }`;
+
+/** Clones `workspace.git` inside the sandbox, through a proxy that lets it read that one origin. */
+export async function clone(step: Step, sandbox: Sandbox): Promise<void> {
+  const { request, operation, egress, tickets } = step;
+  const { git } = request.environment.workspace;
+  const reach = cloneReachOf(git, egress.settings.targets);
+  if (!git || !reach) return;
+  step.progress(`Cloning ${git.url}`);
+  // A probe's copy is made after the action, which the ticket's expiry no longer concerns.
+  if (!operation.armedAt) await tickets.assertLive(operation.ticket);
+  const payload = {
+    command: CLONE,
+    env: { URL: git.url, REF: git.ref ?? '' },
+    tty: false,
+    background: false,
+  };
+  const { error, result } = await perform(step, {
+    ...errand(step, { actionType: 'shell', actionPayload: payload }, 'workspace'),
+    sandbox,
+    network: () => openNetwork(step, reach, sandbox, 'workspace'),
+  });
+  if (!error) return;
+  const words =
+    error.code === 'exit_nonzero' && isObject(result?.stderr) ? result.stderr.text : error.message;
+  throw new WritError(
+    'provision_failed',
+    `${git.url} could not be cloned (${oneLine(String(words), 600)}). Check the url and the ref; a private repository needs a target with its origin.`,
+  );
+}

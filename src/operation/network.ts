@@ -1,0 +1,149 @@
+import type { Duplex } from 'node:stream';
+import type { Aim, Surroundings } from '../channels/define-action.js';
+import { type Action, needsOfAction } from '../channels/actions.js';
+import { logFailure } from '../shared/background-failure.js';
+import { hasCode, messageOf, WritError } from '../shared/errors.js';
+import { isLasting, needsOf } from '../request/needs.js';
+import type { EgressEvent } from '../shared/network/events.js';
+import { aimedReachOf, nowhere, type Reach, reachOf } from '../request/network-access.js';
+import { cancelledBeforeStart } from '../shared/outcome.js';
+import { isCapabilityOrItsUndo } from '../stores/ledger/access/only-capabilities.js';
+import type { EgressOrder, Network, NetworkOrder } from '../egress/networks.js';
+import type { Outlet } from '../egress/egress-client.js';
+import type { Traffic } from '../egress/traffic.js';
+import { WriteGuard } from '../egress/write-guard.js';
+import type { Sandbox } from '../sandboxes/provider.js';
+import { type Step, sandboxOf } from './step.js';
+
+export const NO_NETWORK: Network = { setup: {}, close: async () => {} };
+
+/** Opens the environment's network for one action or probe, if it has one and they use it. */
+export async function networkFor(
+  step: Step,
+  action: Action,
+  sandbox: Sandbox,
+  by: EgressEvent['by'],
+): Promise<Network> {
+  const reach = reachOf(step.request.environment.network, step.egress.settings.targets);
+  return reach && needsOfAction(action).usesNetwork
+    ? openNetwork(step, reach, sandbox, by, { isOwnAction: action === step.request })
+    : NO_NETWORK;
+}
+
+/** For a process that is running already: its result is still wanted if its network cannot be had. */
+export async function networkAgainFor(step: Step): Promise<Network> {
+  const sandbox = await sandboxOf(step);
+  return networkFor(step, step.request, sandbox, 'action').catch((error) => withoutNetwork(step, error));
+}
+
+/** Goes on with no network, unless the cause is an outage, after which the step is tried again. */
+export function withoutNetwork(step: Step, cause: unknown): Network {
+  if (hasCode(cause, 'store_unavailable')) throw cause;
+  logFailure(`Reopening the network of operation ${step.operation.key}`)(cause);
+  step.progress(`It has lost its network: ${messageOf(cause)}`);
+  return NO_NETWORK;
+}
+
+export async function openNetwork(
+  step: Step,
+  reach: Reach,
+  sandbox: Sandbox,
+  by: EgressEvent['by'],
+  /** `user`: whose login it is, where that is not the operation's. */
+  { user = `${step.operation.key} ${by}`, isOwnAction = true }: { user?: string; isOwnAction?: boolean } = {},
+): Promise<Network> {
+  // The processes of a lasting environment share its loopback, and so its proxy's port.
+  const door = step.request.binding
+    ? { sandbox: await sandboxOf(step), login: step.secrets.derive(`proxy login ${user}`) }
+    : { sandbox };
+  return openAt(step, reach, by, { ...door, writes: isOwnAction ? guardOf(step) : undefined });
+}
+
+/** A browser has a proxy even with no network: that leads to the environment's loopback, and says what it blocks. */
+export function openBrowserNetwork(
+  step: Step,
+  sandbox: Sandbox,
+  by: EgressEvent['by'],
+  traffic: Traffic,
+): Promise<Network> {
+  const reach = reachOf(step.request.environment.network, step.egress.settings.targets) ?? nowhere();
+  return openAt(step, { ...reach, registries: {} }, by, { sandbox, traffic, writes: guardOf(step) });
+}
+
+const guardOf = ({ ledger, operation, wakeReconciliation }: Step): WriteGuard =>
+  new WriteGuard(ledger, operation, wakeReconciliation);
+
+async function openAt(
+  step: Step,
+  reach: Reach,
+  by: EgressEvent['by'],
+  door: Pick<NetworkOrder, 'sandbox' | 'login' | 'traffic' | 'writes'>,
+): Promise<Network> {
+  const { egress, cancelled, interrupted, progress } = step;
+  const attention = { signal: AbortSignal.any([cancelled, interrupted]), progress };
+  return egress
+    .open({ ...(await orderFor(step, reach, by)), ...door, cancelled, attention })
+    .catch((cause) => {
+      if (interrupted.aborted || cause instanceof WritError) throw cause;
+      if (cancelled.aborted) throw cancelledBeforeStart();
+      throw new WritError(
+        'provision_failed',
+        `The sandbox's network could not be set up: ${messageOf(cause)}. Run \`writ doctor\`.`,
+        { cause },
+      );
+    });
+}
+
+export async function openOutlet(step: Step, aim: Aim, by: EgressEvent['by']): Promise<Outlet> {
+  // writ.yaml may have taken it off the target's `reads` since admission.
+  if (by === 'probe' && aim.writes && aim.target?.kind !== 'postgres')
+    throw new WritError('evidence_unavailable', "A probe may only read. List it under the target's `reads`.");
+  return step.egress.openOutlet(await orderFor(step, aimedReachOf(aim, surroundingsOf(step)), by), aim);
+}
+
+export function surroundingsOf({ egress, request }: Step): Surroundings {
+  return {
+    targets: egress.settings.targets,
+    network: request.environment.network,
+    isLasting: isLasting(request),
+  };
+}
+
+async function orderFor(step: Step, reach: Reach, by: EgressEvent['by']): Promise<EgressOrder> {
+  const { ledger, egress, tickets, request, known } = step;
+  const operation = await ledger.operations.get(step.operation.key);
+  // writ.yaml may have raised a target's risk since the ticket was issued.
+  tickets.assertCovers(operation.ticket, needsOf(request, egress.settings.targets).grant);
+  const dialInside = (port: number): Promise<Duplex> =>
+    sandboxOf(step).then(({ provider, id }) => provider.dial(id, port));
+  const isCapability =
+    reach.targets.some(({ target }) => target.onlyCapabilities) &&
+    (await isCapabilityOrItsUndo(
+      ledger.operations,
+      operation.tenant,
+      (
+        await ledger.operations.requestOf(operation.key)
+      ).request,
+    ));
+  return {
+    ledger,
+    operation,
+    reach: { ...reach, isCapability },
+    budget: request.resourceBudget,
+    by,
+    known,
+    dialInside,
+  };
+}
+
+export async function whileOpen<Way extends { close(): Promise<void> }, T>(
+  opening: Promise<Way>,
+  work: (way: Way) => Promise<T>,
+): Promise<T> {
+  const way = await opening;
+  try {
+    return await work(way);
+  } finally {
+    await way.close();
+  }
+}

@@ -1,0 +1,73 @@
+import type { Json } from '../../shared/json.js';
+import type { Outcome } from '../../shared/outcome.js';
+import type { Recovery, Resolution } from '../../request/recovery.js';
+import type { Operation } from '../../stores/ledger/operations/operation.js';
+import { retryThroughOutage } from '../../stores/ledger/database/outage.js';
+import { now, timeIn } from '../../stores/ledger/database/tables.js';
+import type { Step } from '../step.js';
+
+/** What the ledger holds once a send has ended with no clear answer. Its connection is closed by now. */
+export function afterSend({ retryAfterMs }: Outcome): Pick<Recovery, 'closedAt' | 'notBefore'> {
+  return { closedAt: now(), notBefore: retryAfterMs ? timeIn(retryAfterMs) : undefined };
+}
+
+export async function openDoubt(
+  { ledger, operation: { key } }: Step,
+  round: number,
+  outcome: Outcome,
+): Promise<void> {
+  const { armedAt = now(), ticket, recovery } = await ledger.operations.get(key);
+  const sends = [...(recovery?.sends ?? []), { at: armedAt, ticketId: ticket.jti }];
+  await ledger.doubts.open({ key, round }, outcome, { sentAt: sends[0]?.at, sends, ...afterSend(outcome) });
+}
+
+/** Someone else moved the operation on, such as a person who resolved it. */
+export class Overtaken extends Error {}
+
+/** An open doubt, as one look at it goes on. Each change is committed before the look goes further. */
+export class Doubt {
+  recovery: Recovery;
+  readonly seen: Pick<Operation, 'key' | 'round'>;
+
+  constructor(
+    readonly step: Step,
+    /** As it stood when the look began. */
+    readonly operation: Operation,
+  ) {
+    this.recovery = operation.recovery ?? { sends: [] };
+    this.seen = { key: operation.key, round: operation.round };
+  }
+
+  note(changes: Partial<Recovery>): Promise<void> {
+    return this.#commit(changes, (recovery) => this.step.ledger.doubts.note(this.seen, recovery));
+  }
+
+  async armResend(ticketId: string, note: Json): Promise<void> {
+    const changes = { closedAt: undefined, sends: [...this.recovery.sends, { at: now(), ticketId }] };
+    await this.#commit(changes, (recovery) => this.step.ledger.doubts.armResend(this.seen, recovery, note));
+    this.seen.round++;
+  }
+
+  async close(outcome: Outcome, by: Resolution['by']): Promise<void> {
+    await this.step.fault('reconcile.before-record');
+    await retryThroughOutage('Recording an outcome', () =>
+      this.step.ledger.doubts.close(this.seen, outcome, this.recovery, { by }),
+    );
+  }
+
+  async #commit(changes: Partial<Recovery>, write: (recovery: Recovery) => Promise<boolean>): Promise<void> {
+    const recovery = { ...this.recovery, ...changes };
+    if (!(await write(recovery))) throw new Overtaken();
+    this.recovery = recovery;
+  }
+}
+
+/** Why a look left the doubt open. */
+export interface Hold {
+  why: string;
+  /** Whether looking again could bring news. */
+  isHopeful: boolean;
+  /** A time at which more can be done than now, in milliseconds since the epoch. */
+  ripeAt?: number;
+  needsTicket?: boolean;
+}

@@ -1,0 +1,148 @@
+import { aimOf } from '../../channels/actions.js';
+import type { Failure } from '../../shared/errors.js';
+import type { Outcome } from '../../shared/outcome.js';
+import type { Recovery } from '../../request/recovery.js';
+import { formatSeconds } from '../../shared/text.js';
+import { timeIn } from '../../stores/ledger/database/tables.js';
+import { errand, recover } from '../attempt.js';
+import { canProve, type LookedUp, readLookup } from '../checks/lookup.js';
+import { surroundingsOf } from '../network.js';
+import type { Doubt, Hold } from './doubt.js';
+import { afterLookup } from './lost-writes.js';
+import { settleMsOf } from './refusal.js';
+import { keyHoldsUntil, resend } from './resend.js';
+import { stopJob } from './stop-job.js';
+
+/** A COMMIT that never gets through is not tried for ever. */
+const FRESH_STARTS = 5;
+const ACCEPTED = 202;
+
+const nothingDone = (summary: string, error: Failure): Outcome => ({
+  effect: 'none',
+  summary,
+  ranToEnd: false,
+  error,
+});
+
+/** One look at a doubt. It closes the doubt if the target shows how it ended, and else says why it stays. */
+export async function inquire(doubt: Doubt): Promise<Hold | undefined> {
+  const { step, operation, recovery } = doubt;
+  if (recovery.isJobKnown) return stopJob(doubt);
+  if (step.request.actionType === 'person') return { why: 'It waits for a person.', isHopeful: false };
+  const outcome = operation.outcome as Outcome;
+  const { ending, refusal, result, usage } = outcome;
+  if (ending && !operation.lostWrites) {
+    await doubt.close({ ...ending, result, usage }, 'resend');
+    return undefined;
+  }
+  const aim = aimOf(step.request, surroundingsOf(step));
+  const asked = aim && !recovery.isRestored ? await askTarget(doubt) : undefined;
+  if (asked === 'closed') return undefined;
+
+  const { lookup } = step.request.recovery;
+  const canLook = lookup !== undefined && canProve(operation.baseline);
+  const looked = canLook ? await readLookup(step, lookup) : undefined;
+  if (looked) await doubt.note({ lastLookup: looked.reading });
+  await step.fault('reconcile.after-lookup');
+  if (looked?.reading.verdict === 'present') {
+    const summary = `${step.request.actionType}: its answer was ${refusal ? 'no success' : 'lost'}, and the lookup found its effect`;
+    const applied: Outcome = { effect: 'applied', summary, ranToEnd: true, result: looked.found };
+    const end = await afterLookup(step, outcome, applied);
+    if (!end)
+      return { why: 'It lost several writes, and the lookup cannot speak for them all.', isHopeful: false };
+    await doubt.close(end, 'lookup');
+    return undefined;
+  }
+
+  // A target that has answered is done with the request, unless it only accepted it for later.
+  const settleMs = settleMsOf(step) ?? (refusal && result?.status !== ACCEPTED ? 0 : undefined);
+  const bar = barToResend(recovery);
+  // NaN, which no time ever reaches, while the write may land at any time.
+  const settledAt = bar ? Number.NaN : Date.parse(recovery.closedAt ?? '') + (settleMs ?? Number.NaN);
+  const isRuledOut = looked?.reading.verdict === 'absent' && Date.parse(looked.reading.at) >= settledAt;
+  const keyUntil = aim && keyHoldsUntil(doubt, aim);
+  let hold: Hold | undefined;
+  if (refusal && isRuledOut) {
+    const summary = `${outcome.summary}, and the lookup shows no effect`;
+    await doubt.close({ effect: 'none', summary, ranToEnd: true, result, error: refusal }, 'lookup');
+  } else if (operation.cancelRequestedAt && isRuledOut) {
+    const message =
+      'It was cancelled, and the lookup shows that it had no effect. Send a new operationId to run it.';
+    await doubt.close(nothingDone('Cancelled', { code: 'cancelled', message }), 'lookup');
+  } else if (operation.cancelRequestedAt) {
+    hold = await stopJob(doubt, settledAt);
+  } else if (bar && aim) {
+    hold = asked || bar;
+  } else if (!refusal && (isRuledOut || Date.now() < (keyUntil ?? 0))) {
+    hold = await resend(doubt, isRuledOut ? Number.POSITIVE_INFINITY : Number(keyUntil));
+  } else {
+    hold = asked || {
+      why: aim
+        ? whyNot(doubt, looked, settleMs, keyUntil)
+        : 'A sandboxed action that has started is never run again.',
+      isHopeful: false,
+    };
+  }
+  if (!hold || !looked) return hold;
+  if (looked.retryAfterMs) await doubt.note({ nextLookupAt: timeIn(looked.retryAfterMs) });
+  return {
+    ...hold,
+    isHopeful: true,
+    ripeAt: hold.ripeAt ?? (settledAt > Date.parse(looked.reading.at) ? settledAt : undefined),
+  };
+}
+
+/** Why neither a key nor a lookup can make a resend safe. */
+function barToResend({ silentSender, isRestored }: Recovery): Hold | undefined {
+  if (isRestored)
+    return {
+      why: 'It was in flight when the backup was made, so what followed is not known.',
+      isHopeful: false,
+    };
+  if (!silentSender) return undefined;
+  const why = `Host ${silentSender} may only be frozen, and still send it. If it is gone for good, use \`writ host forget\`.`;
+  return { why, isHopeful: true };
+}
+
+/** For a target that keeps its own record of the attempt. */
+async function askTarget(doubt: Doubt): Promise<Hold | 'closed' | undefined> {
+  const { step, operation, recovery } = doubt;
+  const found = await recover(step, errand(step, step.request, 'probe'), operation.note ?? null);
+  if (!found) return undefined;
+  if (found !== 'never_sent') {
+    if (found.effect === 'unknown')
+      return { why: `${found.error?.message.split('. ')[0]}.`, isHopeful: true };
+    await doubt.close(found, 'target');
+  } else if (recovery.sends.length < FRESH_STARTS) {
+    await step.fault('reconcile.before-record');
+    await step.ledger.doubts.startOver(doubt.seen, recovery);
+  } else {
+    const message = `It was tried ${FRESH_STARTS} times, and each was lost and rolled back. Check the target, then send a new operationId.`;
+    await doubt.close(nothingDone('Rolled back', { code: 'target_unreachable', message }), 'target');
+  }
+  return 'closed';
+}
+
+function whyNot(
+  { step, recovery, operation }: Doubt,
+  looked?: LookedUp,
+  settleMs?: number,
+  keyUntil?: number,
+): string {
+  const unkeyed =
+    keyUntil === undefined ? 'It carried no idempotency key' : "Its idempotency key's window has closed";
+  const key = operation.outcome?.refusal ? 'The target has answered it' : unkeyed;
+  const { lookup } = step.request.recovery;
+  if (!lookup) return `${key}, and the request has no recovery.lookup.`;
+  if (!looked) return `${key}, and the lookup passed even before the write, so it proves nothing.`;
+  const { matches } = looked.reading;
+  if (matches)
+    return `${key}, and the lookup found ${matches} items, which proves nothing. lastLookup shows them.`;
+  if (!lookup.absent)
+    return `${key}, and the lookup has no \`absent\`, which alone could prove that it had no effect.`;
+  if (looked.reading.verdict !== 'absent')
+    return `${key}, and the lookup matches neither \`expect\` nor \`absent\`.`;
+  return settleMs === undefined
+    ? `${key}, and the target declares no settleMs, so it may still land.`
+    : `${key}, and it may still land until ${formatSeconds(settleMs)} after ${recovery.closedAt}.`;
+}

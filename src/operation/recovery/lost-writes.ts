@@ -1,0 +1,59 @@
+import { opensEnvironment } from '../../request/persistent-environment.js';
+import { doubtOfWrite, isDoubt, type Outcome } from '../../shared/outcome.js';
+import type { Step } from '../step.js';
+
+const hasNetwork = ({ request }: Step): boolean => request.environment.network.mode !== 'none';
+
+/** Call when the action's proxy is closed, or went with an earlier worker. A background process keeps its own. */
+export async function markUnansweredWritesLost(step: Step): Promise<void> {
+  const { ledger, operation, residents } = step;
+  if (hasNetwork(step) && !residents.has(operation.key))
+    await ledger.writes.markUnansweredLost(operation.key);
+}
+
+/** A command that ends with a write in doubt is in doubt too, whatever its exit code. */
+export async function withLostWrites(step: Step, outcome: Outcome): Promise<Outcome> {
+  if (!hasNetwork(step)) return outcome;
+  await markUnansweredWritesLost(step);
+  // A new environment must open all the same. Its Observation shows the doubt, as for any background process.
+  if (isDoubt(outcome) || opensEnvironment(step.request)) return outcome;
+  const [lost] = (await step.ledger.operations.get(step.operation.key)).lostWrites ?? [];
+  if (!lost) return outcome;
+  const { effect, summary, ranToEnd, error } = outcome;
+  const { answered } = await step.ledger.writes.tallyOf(step.operation.key);
+  return {
+    ...outcome,
+    ...doubtOfWrite(summary, lost, answered),
+    effect: 'unknown',
+    ranToEnd: false,
+    ending: { effect, summary, ranToEnd, error },
+  };
+}
+
+/**
+ * The outcome once the lookup has passed. That is `applied`, unless the doubt is about a sandbox's lost write.
+ * Undefined if the sandbox lost several writes, since one lookup cannot speak for them all.
+ */
+export async function afterLookup(
+  { ledger, operation, request }: Step,
+  { ending, result, usage }: Outcome,
+  applied: Outcome,
+): Promise<Outcome | undefined> {
+  if (!ending) return applied;
+  const { lost, wasAnyHeldBack } = await ledger.writes.tallyOf(operation.key);
+  if (lost > 1) return undefined;
+  const own = { result: { ...result, ...applied.result }, usage };
+  // A browser always stops at a lost write, and its lookup says whether the steps had done their work.
+  if (request.actionType === 'browser') return { ...applied, ...own };
+  if (!ending.ranToEnd) return { ...ending, ...own };
+  if (!wasAnyHeldBack) return { ...applied, ...own };
+  const message =
+    'The lookup found its lost write, but its later writes to that target were not sent. Send those.';
+  return {
+    ...applied,
+    ...own,
+    effect: 'partial',
+    ranToEnd: false,
+    error: { code: 'egress_blocked', message },
+  };
+}

@@ -1,0 +1,44 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+import { aimOf } from '../../channels/actions.js';
+import type { Outcome } from '../../shared/outcome.js';
+import { canProve, readLookup } from '../checks/lookup.js';
+import { surroundingsOf } from '../network.js';
+import type { Step } from '../step.js';
+
+/** The target's own promise: the latest that it applies a request after its connection closed. */
+export function settleMsOf(step: Step): number | undefined {
+  const target = aimOf(step.request, surroundingsOf(step))?.target;
+  return target && 'settleMs' in target ? target.settleMs : undefined;
+}
+
+/** A target may write and then refuse, so the lookup has the last word on a refused write. */
+export async function checkRefusal(given: Step, outcome: Outcome): Promise<Outcome> {
+  const { request, ledger, operation, patience, interrupted } = given;
+  const { lookup } = request.recovery;
+  if (!lookup || outcome.effect !== 'none' || outcome.basis !== 'reported') return outcome;
+  if (!canProve((await ledger.operations.get(operation.key)).baseline)) return outcome;
+  // A cancel ends the action, and not the search for what became of it.
+  const step = { ...given, cancelled: new AbortController().signal };
+  let { reading, found } = await readLookup(step, lookup);
+  const settleMs = settleMsOf(step) ?? 0;
+  // Refusals are common, so no caller is kept waiting through a long settleMs. The effect then stays `reported`.
+  const canSettle = settleMs === 0 || (settleMs <= patience.answerWithinMs && !outcome.isTransient);
+  if (reading.verdict !== 'present' && settleMs > 0 && canSettle) {
+    await sleep(settleMs, undefined, { signal: interrupted });
+    ({ reading, found } = await readLookup(step, lookup));
+  }
+  const { summary, answers, reports } = outcome;
+  if (reading.verdict === 'present') {
+    const applied = { effect: 'applied', basis: 'observed', ranToEnd: true } as const;
+    return {
+      ...applied,
+      summary: `${summary}, but the lookup found its effect`,
+      result: found,
+      answers,
+      reports,
+    };
+  }
+  return reading.verdict === 'absent' && canSettle
+    ? { ...outcome, basis: 'observed', summary: `${summary}, and the lookup shows no effect` }
+    : outcome;
+}

@@ -1,0 +1,87 @@
+import type { Aim } from '../../channels/define-action.js';
+import { WritError } from '../../shared/errors.js';
+import { isObject } from '../../shared/json.js';
+import { limits } from '../../shared/limits.js';
+import { resendDeadline } from '../../shared/network/write-answers.js';
+import { isDoubt, neverStarted } from '../../shared/outcome.js';
+import { oneLine } from '../../shared/text.js';
+import { perform } from '../attempt.js';
+import { failureOf } from '../checks/failure.js';
+import { runChecks } from '../checks/run-checks.js';
+import { afterSend, type Doubt, type Hold } from './doubt.js';
+
+/** Until when a resend is covered by the key that the first send carried. Undefined if it carried none. */
+export function keyHoldsUntil({ operation, recovery }: Doubt, { target }: Aim): number | undefined {
+  const used = isObject(operation.note) ? operation.note.idempotency : undefined;
+  const declared = target?.kind === 'http' ? target.idempotency : undefined;
+  if (!isObject(used) || !declared || used.header !== declared.header) return undefined;
+  const windowMs = Math.min(Number(used.windowMs), declared.windowMs);
+  return resendDeadline(Date.parse(recovery.sentAt ?? ''), windowMs);
+}
+
+/**
+ * Sends the write again, unless something forbids it. The caller has shown that this cannot repeat an effect:
+ * under a key until `notAfter`, or for good (Infinity) after proof that there was none.
+ */
+export async function resend(doubt: Doubt, notAfter: number): Promise<Hold | undefined> {
+  const { step, recovery } = doubt;
+  const obstacle = await obstacleTo(doubt);
+  if (obstacle) return obstacle;
+  // Under a key they are not read again: the first send may be the very thing that has changed them.
+  if (notAfter === Number.POSITIVE_INFINITY) {
+    const failure = failureOf(await runChecks(step, step.request.preconditions), 'precondition_failed');
+    if (failure?.code === 'evidence_unavailable') return { why: failure.message, isHopeful: true };
+    if (failure) {
+      await doubt.close(neverStarted(new WritError(failure.code, failure.message)), 'lookup');
+      return undefined;
+    }
+  }
+
+  const outcome = await perform(step, {
+    action: step.request,
+    by: 'action',
+    round: doubt.seen.round + 1,
+    resend: { notAfter },
+    sent: () => step.fault('reconcile.after-send'),
+    async arm() {
+      const { ticket, note = null } = await step.ledger.operations.get(doubt.seen.key);
+      await step.tickets.assertLive(ticket);
+      await doubt.armResend(ticket.jti, note);
+      await step.fault('reconcile.after-arm');
+    },
+  });
+  if (outcome.effect !== 'none' && !isDoubt(outcome)) {
+    await doubt.close(outcome, 'resend');
+    return undefined;
+  }
+
+  // A refusal speaks only of this send. The first may still have had its effect.
+  const isRefused =
+    outcome.refusal !== undefined || (outcome.effect === 'none' && outcome.ranToEnd && !outcome.isTransient);
+  const wasArmed = doubt.recovery.sends.length > recovery.sends.length;
+  if (wasArmed) await doubt.note({ ...afterSend(outcome), refusal: isRefused ? outcome.summary : undefined });
+  const why = `The last resend did not settle it: ${oneLine(outcome.error?.message.split('. ')[0] ?? '', 300)}.`;
+  return (await obstacleTo(doubt)) ?? { why, isHopeful: true };
+}
+
+async function obstacleTo({ step, recovery, seen }: Doubt): Promise<Hold | undefined> {
+  const { refusal, sends, notBefore } = recovery;
+  if (refusal)
+    return {
+      why: `A resend was refused (${refusal}), which says nothing of the first send.`,
+      isHopeful: false,
+    };
+  if (sends.length >= limits.sends)
+    return { why: `It has been sent ${sends.length} times.`, isHopeful: false };
+  try {
+    await step.tickets.assertLive((await step.ledger.operations.get(seen.key)).ticket);
+  } catch (error) {
+    if (!(error instanceof WritError) || error.code === 'store_unavailable') throw error;
+    const why = `Its ticket is no longer good (${error.code}). Submit the same request with a fresh one.`;
+    return { why, isHopeful: false, needsTicket: true };
+  }
+  const ripeAt = Date.parse(notBefore ?? '');
+  return ripeAt > Date.now()
+    ? { why: `The target's Retry-After asks for a pause until ${notBefore}.`, isHopeful: true, ripeAt }
+    : undefined;
+}

@@ -1,0 +1,65 @@
+import type { Outcome } from '../../shared/outcome.js';
+import { fillActionWithinTime } from '../../request/fill-within-time.js';
+import type { Operation } from '../../stores/ledger/operations/operation.js';
+import { now } from '../../stores/ledger/database/tables.js';
+import { showAbsence } from '../checks/error-answers.js';
+import { performAside } from '../checks/probe.js';
+import { runChecks } from '../checks/run-checks.js';
+import { placeholderValuesOf, type Step } from '../step.js';
+import type { Doubt, Hold } from './doubt.js';
+
+/** An action that was cancelled after it began a job is in doubt until that job is confirmed stopped. */
+export async function doubtJob({ ledger }: Step, operation: Operation, outcome: Outcome): Promise<void> {
+  const { armedAt = now(), ticket } = operation;
+  const message =
+    'It was cancelled, and recovery.cancel has not yet confirmed that its job has stopped. Wait, or look at the target and use `writ resolve`.';
+  const { resolution, ...earlier } = operation.recovery ?? {
+    sentAt: armedAt,
+    sends: [{ at: armedAt, ticketId: ticket.jti }],
+  };
+  await ledger.doubts.openAgain(
+    operation,
+    { ...outcome, effect: 'unknown', ranToEnd: false, error: { code: 'stop_unconfirmed', message } },
+    { ...earlier, closedAt: now(), isJobKnown: true },
+  );
+}
+
+/**
+ * Sends `recovery.cancel.action`, with effect at most once, and reads its `confirm`. A write that may
+ * still land until `settledAt` is left until then. NaN says that it may land at any time.
+ */
+export async function stopJob(doubt: Doubt, settledAt = 0): Promise<Hold | undefined> {
+  const { step, operation } = doubt;
+  const { cancel } = step.request.recovery;
+  if (!cancel) return { why: 'It was cancelled.', isHopeful: false };
+  if (Date.now() < settledAt)
+    return { why: 'It was cancelled, and its write may still land.', isHopeful: true, ripeAt: settledAt };
+  const result = doubt.recovery.isJobKnown ? operation.outcome?.result : undefined;
+  if (!doubt.recovery.cancelSentAt) {
+    const requester = { owner: operation.tenant, signal: step.interrupted };
+    const action = await fillActionWithinTime(requester, cancel.action, placeholderValuesOf(step, result));
+    const arm = async (): Promise<void> => {
+      await step.tickets.assertNotRevoked(operation.ticket);
+      await doubt.note({ cancelSentAt: now() });
+    };
+    const { effect } = await performAside(step, { action, by: 'action', arm }, { sharesLoopback: true });
+    if (effect === 'none') await doubt.note({ cancelSentAt: undefined });
+  }
+  const [confirmation] = await runChecks(step, [cancel.confirm], { result });
+  // A job that is not there may be one that has yet to begin.
+  if (!confirmation?.passed || (Number.isNaN(settledAt) && showAbsence(cancel.confirm.expect))) {
+    const saw = confirmation?.unavailable ?? `it found ${JSON.stringify(confirmation?.actual)}`;
+    return {
+      why: `It was cancelled, and recovery.cancel.confirm does not yet show it stopped: ${saw}`,
+      isHopeful: true,
+    };
+  }
+  const message =
+    'It was cancelled, and its job is confirmed stopped. Send a new operationId to run it again.';
+  const stopped = { effect: 'partial', summary: 'Its job was stopped', ranToEnd: false } as const;
+  await doubt.close(
+    { ...stopped, result: operation.outcome?.result, error: { code: 'cancelled', message } },
+    'cancel',
+  );
+  return undefined;
+}

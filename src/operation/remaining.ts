@@ -1,0 +1,65 @@
+import { keepsSandbox } from '../request/needs.js';
+import type { Observation, Phase } from '../shared/observation.js';
+import { hasOutput } from '../shared/outcome.js';
+import type { ExecutionRequest } from '../request/request.js';
+import { isDueToReroute, type Operation } from '../stores/ledger/operations/operation.js';
+
+/** Which steps have work left. The workflow skips the others. */
+export type Remaining = Record<
+  Extract<Phase, 'prepare' | 'execute' | 'reconcile' | 'persist' | 'verify'>,
+  boolean
+> & {
+  /** How long to wait before the next look at a doubt. Null: until something happens. */
+  pauseMs?: number | null;
+  /** Set when the step has gone on to settle and release the operation. */
+  observation?: Observation;
+};
+
+export const isDone = (remaining: Remaining): boolean => !Object.values(remaining).includes(true);
+
+export const NOTHING_LEFT: Remaining = {
+  prepare: false,
+  execute: false,
+  reconcile: false,
+  persist: false,
+  verify: false,
+};
+
+export function remainingOf(operation: Operation, request: ExecutionRequest): Remaining {
+  const { outcome, savedAt, evidence, doubtedAt, recovery, finishedAt } = operation;
+  if (finishedAt) return NOTHING_LEFT;
+  if (isDueToReroute(operation)) return { ...NOTHING_LEFT, execute: true };
+  const ran = outcome !== undefined && (outcome.ranToEnd || outcome.effect !== 'none');
+  const { workspace, imageRef, network, volumes } = request.environment;
+  const mayHaveMade =
+    request.artifacts.length > 0 ||
+    Object.keys(volumes).length > 0 ||
+    (network.mode !== 'none' && keepsSandbox(request));
+  const leftSomething = outcome !== undefined && (hasOutput(outcome) || (ran && mayHaveMade));
+  const bringsSomething =
+    !operation.sandboxId &&
+    (Boolean(imageRef ?? workspace.archive ?? workspace.git ?? workspace.snapshot) ||
+      Object.keys(workspace.files).length > 0);
+  const wasRefused = outcome?.error !== undefined && outcome.effect === 'none';
+  const pauseMs = recovery?.nextLookupAt ? Math.max(1, Date.parse(recovery.nextLookupAt) - Date.now()) : null;
+  return {
+    // An empty sandbox takes about as long as an activity's round trip, so `execute` makes its own.
+    prepare: bringsSomething && keepsSandbox(request) && !operation.manifest && !outcome,
+    execute: !outcome,
+    reconcile: doubtedAt !== undefined || hasJobToStop(operation, request),
+    persist: leftSomething && !savedAt,
+    verify: outcome?.ranToEnd === true && !wasRefused && request.expectedEvidence.length > 0 && !evidence,
+    pauseMs: doubtedAt && recovery?.lookedAt ? pauseMs : undefined,
+  };
+}
+
+/** Whether a cancel still has to reach the target, by `recovery.cancel`. Evidence that passed shows a job that is over. */
+function hasJobToStop(
+  { cancelRequestedAt, outcome, evidence, recovery }: Operation,
+  request: ExecutionRequest,
+): boolean {
+  if (!cancelRequestedAt || !request.recovery.cancel || !outcome || outcome.effect === 'none') return false;
+  const passed = evidence?.filter((check) => check.passed).length;
+  const isOver = Boolean(passed) && passed === request.expectedEvidence.length;
+  return !isOver && !['cancel', 'person'].includes(recovery?.resolution?.by ?? '');
+}

@@ -1,0 +1,97 @@
+import { type ErrorCode, hasCode, WritError } from '../shared/errors.js';
+import { needsOf } from '../request/needs.js';
+import type { Status } from '../shared/observation.js';
+import { type ExecutionRequest, parseRoute } from '../request/request.js';
+import { currentOf, isFaultOfRoute, type Routing, rank, untriedOf } from '../request/routing.js';
+import type { Ledger } from '../stores/ledger/ledger.js';
+import { isDueToReroute, type Operation } from '../stores/ledger/operations/operation.js';
+import { now } from '../stores/ledger/database/tables.js';
+import { storeReportsOfRoute } from '../activities/persist.js';
+import { destroySandboxes } from '../activities/release.js';
+import type { Step } from './step.js';
+
+/** Refusals that concern one route alone. Any other refuses the whole request. */
+const ROUTE_UNAVAILABLE: ErrorCode[] = [
+  'secret_missing',
+  'isolation_unavailable',
+  'feature_unavailable',
+  'profile_unavailable',
+];
+
+/** At admission: the best route that `tryOut` does not refuse, with what that gives. */
+export async function chooseRoute<T>(
+  { routeTrials }: Ledger,
+  tenant: string,
+  routes: ExecutionRequest[],
+  tryOut: (route: ExecutionRequest) => Promise<T>,
+): Promise<{ route: ExecutionRequest; found: T; routing?: Routing }> {
+  const [first] = routes as [ExecutionRequest];
+  if (!first.capability?.route) return { route: first, found: await tryOut(first) };
+  const capability = first.capability.name;
+  const trials = routes.map((one) =>
+    routeTrials.latest({ tenant, capability, route: one.capability?.route?.name ?? '' }),
+  );
+  const ranked = rank(routes, await Promise.all(trials));
+  let refusal: WritError | undefined;
+  for (const [at, candidate] of ranked.entries()) {
+    const route = routes[candidate.index] as ExecutionRequest;
+    try {
+      return { route, found: await tryOut(route), routing: { capability, ranked, at, since: now() } };
+    } catch (error) {
+      if (!hasCode(error, ...ROUTE_UNAVAILABLE)) throw error;
+      candidate.failure = error.failure;
+      refusal ??= error;
+    }
+  }
+  throw refusal;
+}
+
+/** Gives the step for the next route, if the last one's recorded outcome proves that it had no effect. */
+export async function reroute(given: Step): Promise<Step | undefined> {
+  const { ledger, host, egress } = given;
+  const { operations, transitions } = ledger;
+  const operation = await operations.get(given.operation.key);
+  const { key, tenant, round, routing, outcome } = operation;
+  if (!routing || !isDueToReroute(operation)) return undefined;
+  const step = { ...given, operation };
+  const { routes = [] } = await operations.requestOf(key);
+  for (const next of untriedOf(routing)) {
+    const request = parseRoute(routes[next.index] ?? {});
+    let provider = '';
+    try {
+      if (needsOf(request, egress.settings.targets).sandbox)
+        provider = await host.choose(request.environment);
+    } catch (error) {
+      if (!(error instanceof WritError)) throw error;
+      next.failure = error.failure;
+      continue;
+    }
+    const spent = currentOf(routing);
+    await ledger.artifacts.add(tenant, key, await storeReportsOfRoute(step, spent.name));
+    await destroySandboxes(step);
+    await ledger.volumes.letGo(key);
+    await ledger.routeTrials.add(operation, routing, false);
+    spent.failure = outcome?.error;
+    const moved = await transitions.reroute(key, round, {
+      provider,
+      routing: { ...routing, at: routing.ranked.indexOf(next), since: now() },
+    });
+    return moved ? { ...given, request, operation: await operations.get(key) } : undefined;
+  }
+  await transitions.noteRouting(key, routing);
+  return undefined;
+}
+
+/** A refusal or a cancel says nothing about the route, and must not let a caller talk it down. */
+export async function recordTrial(
+  { routeTrials }: Ledger,
+  operation: Operation,
+  status: Status,
+): Promise<void> {
+  const { routing, outcome, recovery } = operation;
+  if (!routing || !outcome || status === 'cancelled') return;
+  const hasFailed =
+    isFaultOfRoute(outcome) || (recovery !== undefined && currentOf(routing).kind !== 'person');
+  if (hasFailed || ['verified', 'completed'].includes(status))
+    await routeTrials.add(operation, routing, !hasFailed);
+}

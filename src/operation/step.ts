@@ -1,0 +1,114 @@
+import { logFailure } from '../shared/background-failure.js';
+import type { FaultPoint } from '../shared/faults.js';
+import type { JsonObject } from '../shared/json.js';
+import type { PlaceholderValues } from '../request/placeholders.js';
+import type { ExecutionRequest } from '../request/request.js';
+import type { KnownSecrets } from '../shared/secrets/known-secrets.js';
+import { parseRouteWithinTime } from '../request/parse-within-time.js';
+import { Moved } from '../stores/ledger/operations/row-updater.js';
+import type { Operation } from '../stores/ledger/operations/operation.js';
+import type { Dependencies } from './dependencies.js';
+import { secretsToMask } from './known-secrets.js';
+import { NOTHING_LEFT, type Remaining, remainingOf } from './remaining.js';
+import type { Sandbox, SandboxSpec } from '../sandboxes/provider.js';
+
+const PROGRESS_EVERY_MS = 500;
+
+/** All that one run of a step on the host works with. */
+export interface Step extends Omit<Dependencies, 'fault'> {
+  /** As it stood when the step began. */
+  operation: Operation;
+  request: ExecutionRequest;
+  /** The secrets that must not show in anything that the operation leaves. */
+  known: KnownSecrets;
+  /** The operation is cancelled. */
+  cancelled: AbortSignal;
+  /** This worker is leaving, and the next will take over. */
+  interrupted: AbortSignal;
+  progress(message: string): void;
+  fault(point: FaultPoint): Promise<void>;
+}
+
+/** What a step and the tasks beside it all work with. */
+export type Workplace = Omit<Dependencies, 'fault'>;
+
+export async function loadRequest(
+  { ledger }: Pick<Dependencies, 'ledger'>,
+  key: string,
+): Promise<ExecutionRequest> {
+  return parseRouteWithinTime(await ledger.operations.routeOf(key));
+}
+
+export async function sandboxOf({ host, operation }: Pick<Step, 'host' | 'operation'>): Promise<Sandbox> {
+  return { provider: await host.provider(operation.provider), id: operation.sandboxId ?? operation.key };
+}
+
+export function placeholderValuesOf({ operation, request }: Step, result?: JsonObject): PlaceholderValues {
+  return { operationId: operation.operationId, input: request.capability?.input, result };
+}
+
+export function sandboxSpecOf(request: ExecutionRequest): SandboxSpec {
+  return { budget: request.resourceBudget, imageRef: request.environment.imageRef };
+}
+
+export async function runStep(
+  deps: Dependencies,
+  key: string,
+  leaving: AbortSignal,
+  work: (step: Step) => Promise<void>,
+): Promise<Remaining> {
+  const { operations } = deps.ledger;
+  const operation = await operations.get(key);
+  // A workflow that was reset comes by again, when retention may have taken the request.
+  if (operation.releasedAt) return NOTHING_LEFT;
+  if (operation.host !== deps.host.settings.id) throw new Moved(key);
+  const request = await loadRequest(deps, key);
+  await withStep({ ...deps, ledger: deps.ledger.during(operation) }, operation, request, leaving, work);
+  return remainingOf(await operations.get(key), operation.routing ? await loadRequest(deps, key) : request);
+}
+
+export async function withStep(
+  deps: Dependencies,
+  operation: Operation,
+  request: ExecutionRequest,
+  leaving: AbortSignal,
+  work: (step: Step) => Promise<void>,
+): Promise<void> {
+  const { operations, transitions } = deps.ledger;
+  const { key } = operation;
+  const known = await secretsToMask(deps, operation, request);
+
+  const cancel = new AbortController();
+  const interrupt = new AbortController();
+  const done = new AbortController();
+  // A signal of its own, since Node keeps whatever was ever derived from one that lasts.
+  leaving.throwIfAborted();
+  leaving.addEventListener('abort', () => interrupt.abort(), { signal: done.signal });
+  if (operation.cancelRequestedAt) cancel.abort();
+  operations
+    .glance(key, (latest) => latest.cancelRequestedAt !== null, { signal: done.signal })
+    .then((latest) => latest.cancelRequestedAt && cancel.abort())
+    .catch(logFailure(`Watching for a cancel of operation ${key}`));
+
+  let reportedAt = 0;
+  const progress = (message: string): void => {
+    if (Date.now() - reportedAt < PROGRESS_EVERY_MS) return;
+    reportedAt = Date.now();
+    transitions.reportProgress(key, message).catch(logFailure('Reporting progress'));
+  };
+
+  try {
+    await work({
+      ...deps,
+      operation,
+      request,
+      known,
+      cancelled: cancel.signal,
+      interrupted: interrupt.signal,
+      progress,
+      fault: (point) => deps.fault(point, operation.operationId),
+    });
+  } finally {
+    done.abort();
+  }
+}

@@ -1,0 +1,262 @@
+import { Ajv2020, type ErrorObject, type ValidateFunction } from 'ajv/dist/2020.js';
+import formats from 'ajv-formats';
+import { z } from 'zod';
+import type { Action } from '../channels/actions.js';
+import { routeAction } from './check.js';
+import { hasCode, messageOf, WritError } from '../shared/errors.js';
+import { duration, shortName } from '../shared/fields.js';
+import { findUnsureInput } from './input-paths.js';
+import { asJson, type Flaw, type Json, type JsonObject, ownValue } from '../shared/json.js';
+import { findWrongKind } from './persistent-environment.js';
+import { limits } from '../shared/limits.js';
+import { needsOf } from './needs.js';
+import type { Targets } from '../shared/network/targets.js';
+import { findPlaceholderOf, PLACEHOLDER } from '../shared/placeholder-syntax.js';
+import { assertFillable, fillAction } from './placeholders.js';
+import type { CapabilityListing } from '../shared/record.js';
+import { type RepeatSettings, repeatRulesOf } from './repeats.js';
+import {
+  type CapabilityCall,
+  type CapabilityUse,
+  type ExecutionRequest,
+  parseRoute,
+  routeFields,
+} from './request.js';
+import { offload } from '../shared/threads/offload.js';
+import { risks } from '../shared/ticket.js';
+import { refusal, shapedAs } from '../shared/validate.js';
+
+const validators = new WeakMap<object, ValidateFunction>();
+
+const DEFAULT_RISK = 'medium';
+const NO_INPUT = {};
+
+const completed = (schema: JsonObject): JsonObject => ({
+  type: 'object',
+  additionalProperties: false,
+  ...schema,
+  $schema: undefined,
+});
+
+/** Strict, so that a misspelt keyword cannot leave a limit unenforced. */
+function validatorOf(schema: JsonObject): ValidateFunction {
+  let validator = validators.get(schema);
+  if (!validator) {
+    const options = { useDefaults: true, strictTypes: true, allowUnionTypes: true, logger: false } as const;
+    const ajv = formats.default(new Ajv2020({ ...options, multipleOfPrecision: 9 }));
+    validator = ajv.compile(completed(schema));
+    validators.set(schema, validator);
+  }
+  return validator;
+}
+
+const inputSchema = z.record(z.string(), z.json()).superRefine((schema, context) => {
+  try {
+    validatorOf(schema);
+  } catch (error) {
+    context.addIssue({ code: 'custom', message: `is not a JSON Schema: ${messageOf(error)}` });
+  }
+});
+
+const action = routeAction.superRefine((given, context) => {
+  const path = findPlaceholderOf('$', given);
+  if (path) context.addIssue({ code: 'custom', message: 'has no result yet; write {{input.path}}', path });
+});
+
+const businessKey = z
+  .string('must be text in quotes, such as "{{input.orderId}}"')
+  .max(1000)
+  .refine(
+    (key) => findPlaceholderOf('input', key),
+    'names no input, so all calls would be one; write {{input.path}}',
+  )
+  .refine(
+    (key) => !findPlaceholderOf('operationId', key) && !findPlaceholderOf('$', key),
+    'must be the same for every try of a call; use only {{input.path}}',
+  )
+  .refine(
+    (key) => !key.replace(PLACEHOLDER, '').includes('{{'),
+    'holds a misspelt placeholder; write {{input.path}}',
+  );
+
+/** Risk, checks and recovery are the capability's, so no route can have weaker ones. */
+const oneRoute = z.strictObject({
+  name: shortName.optional(),
+  cost: z.number().min(0).optional(),
+  action,
+  environment: routeFields.environment,
+  resourceBudget: routeFields.resourceBudget,
+  timeoutMs: routeFields.timeoutMs,
+  artifacts: routeFields.artifacts,
+});
+
+const definition = z
+  .strictObject({
+    description: z.string().max(2000).optional(),
+    risk: z.enum(risks).optional(),
+    input: inputSchema.optional(),
+    key: businessKey.optional(),
+    repeatWindow: duration.optional(),
+    action: action.optional(),
+    routes: z.array(oneRoute).min(1).max(limits.routes).optional(),
+    ...routeFields,
+  })
+  .superRefine(({ description, input = NO_INPUT, ...templates }, context) => {
+    const { action: only, routes, expectedEvidence, recovery, environment: shared } = templates;
+    const refuse = (message: string, ...path: PropertyKey[]): void =>
+      context.addIssue({ code: 'custom', message, path });
+    if (!only === !routes) refuse('needs exactly one of action and routes');
+    const actions = routes?.map((route) => route.action) ?? [only];
+    if (actions.some((one) => one?.actionType === 'person') && expectedEvidence.length === 0)
+      refuse("needs a check, since a person's word verifies nothing", 'expectedEvidence');
+    const unsure = findUnsureInput(templates, input);
+    if (unsure) refuse(unsure.message, ...unsure.path);
+    const byId = findPlaceholderOf('operationId', { recovery: { lookup: recovery.lookup } });
+    const silent = actions.findIndex(
+      (one) => one && one.actionType !== 'person' && !findPlaceholderOf('operationId', one),
+    );
+    if (byId && silent >= 0)
+      refuse(
+        `looks for {{operationId}}, which ${routes ? `routes[${silent}].action` : 'the action'} never sends, so it could never match; send it there, or look for something that is sent`,
+        ...byId,
+      );
+    if (!routes) return;
+    const ofResult = routes.length > 1 && findPlaceholderOf('$', { expectedEvidence });
+    if (ofResult)
+      refuse(
+        'must hold on every route, and each has a result of its own; use {{operationId}} or {{input.path}}',
+        ...ofResult,
+      );
+    if ([shared, ...routes.map((route) => route.environment)].some(({ id }) => id !== undefined))
+      refuse('cannot run in a lasting environment; drop environment.id', 'routes');
+    const names = namesOf(routes);
+    if (new Set(names).size < names.length) refuse('has two of one name; give each its own `name`', 'routes');
+  });
+
+const namesOf = (routes: { name?: string; action: unknown }[]): string[] =>
+  routes.map(({ name, action: given }) => name ?? (given as Action).actionType);
+
+/** Each as it was typed, with what it does not say taken from the capability. */
+function waysOf(capability: Capabilities[string]): Way[] {
+  const { description, risk, input, key, repeatWindow, action: only, routes, ...shared } = capability;
+  if (!routes) return [{ action: only, fields: shared as JsonObject }];
+  return routes.map(({ name, cost = 0, action: own, ...fields }, at) => ({
+    action: own,
+    fields: { ...shared, ...fields } as JsonObject,
+    route: routes.length > 1 ? { name: namesOf(routes)[at] ?? '', cost } : undefined,
+  }));
+}
+
+interface Way {
+  action: unknown;
+  fields: JsonObject;
+  route?: CapabilityUse['route'];
+}
+
+/** It is kept as typed, since each use parses it again as part of a request. */
+export const capabilitySchema = shapedAs(definition);
+export type Capabilities = Record<string, z.output<typeof capabilitySchema>>;
+
+const unfilledRoutesOf = (capability: Capabilities[string]): ExecutionRequest[] =>
+  waysOf(capability).map((way) =>
+    parseRoute({ ...way.fields, ...(way.action as Action), operationId: 'any' }),
+  );
+
+/** Why no call of it could be admitted, such as a target that does not exist. */
+export function findMisfit(capability: Capabilities[string], targets: Targets): string | undefined {
+  try {
+    for (const request of unfilledRoutesOf(capability)) {
+      const wrong = request.environment.id === undefined && findWrongKind(request);
+      if (wrong) return `${wrong.path.join('.')}: ${wrong.message}`;
+      needsOf(request, targets);
+    }
+    return undefined;
+  } catch (error) {
+    return messageOf(error);
+  }
+}
+
+export function listingsOf(settings: RepeatSettings): CapabilityListing[] {
+  return Object.entries(settings.capabilities).map(([name, capability]) => {
+    const { description, risk = DEFAULT_RISK, input = NO_INPUT } = capability;
+    const rules = repeatRulesOf(capability, unfilledRoutesOf(capability), settings);
+    return {
+      name,
+      description,
+      risk,
+      input: completed(input as JsonObject),
+      key: rules?.key,
+      repeatWindowMs: rules?.windowMs,
+    };
+  });
+}
+
+/**
+ * The ways to carry a request out, in the operator's order, each in the form of a request. They are stored at
+ * admission, so that a later edit of writ.yaml does not change work in flight.
+ */
+export async function routesOf(
+  tenant: string,
+  sent: JsonObject,
+  request: ExecutionRequest | CapabilityCall,
+  capabilities: Capabilities,
+): Promise<JsonObject[]> {
+  if (request.actionType !== 'capability') return [sent];
+  const { name } = request.actionPayload;
+  const capability = ownValue(capabilities, name);
+  if (!capability) {
+    const known = Object.keys(capabilities).join(', ') || 'none';
+    throw new WritError(
+      'invalid_request',
+      `actionPayload.name: there is no capability "${name}" (there are: ${known}). Use one of them, or add it to writ.yaml.`,
+    );
+  }
+  const { risk = DEFAULT_RISK, input: schema = NO_INPUT } = capability;
+  // Compiled here, so that only the check counts against the time on the main thread.
+  validatorOf(schema);
+  const input = await checkInputWithinTime({ owner: tenant }, request.actionPayload.input, schema);
+  const values = { operationId: request.operationId, input };
+  const joined = (field: 'preconditions' | 'expectedEvidence'): Json =>
+    [capability[field] ?? [], sent[field] ?? []].flat() as Json;
+  const { deduplicate, repeatOf, ...call } = sent;
+  const checks = { preconditions: joined('preconditions'), expectedEvidence: joined('expectedEvidence') };
+  try {
+    return waysOf(capability).map(({ action: typed, fields, route }) => {
+      const filled = fillAction(routeAction.parse(typed), values);
+      // A misspelt one in the evidence would otherwise show only after the effect.
+      assertFillable(fields, values);
+      return asJson({ ...call, ...fields, ...filled, ...checks, capability: { name, risk, input, route } });
+    });
+  } catch (error) {
+    throw hasCode(error, 'evidence_unavailable') ? new WritError('invalid_request', error.message) : error;
+  }
+}
+
+/** With the schema's defaults applied. */
+function checkedInput(given: JsonObject, schema: JsonObject): JsonObject {
+  const input = structuredClone(given);
+  const fits = validatorOf(schema);
+  if (fits(input)) return input;
+  throw refusal((fits.errors ?? []).map(flawOf), 'invalid_request', 'The request');
+}
+
+// A schema's `pattern` or `format` may backtrack on a caller's text, and `uniqueItems` is quadratic.
+const checkInputWithinTime = offload(checkedInput, {
+  moduleUrl: import.meta.url,
+  overLimit: {
+    code: 'invalid_request',
+    subject: "Checking actionPayload.input against the capability's schema",
+    advice: "Send less, or have the operator simplify the schema's patterns.",
+  },
+});
+
+function flawOf({ instancePath, params, message = 'does not fit' }: ErrorObject): Flaw {
+  const path = ['actionPayload', 'input', ...instancePath.split('/').slice(1)];
+  if (params.missingProperty) return { path: [...path, params.missingProperty], message: 'is required' };
+  if (params.additionalProperty)
+    return { path: [...path, params.additionalProperty], message: 'is an unknown key' };
+  return {
+    path,
+    message: params.allowedValues ? `must be one of ${params.allowedValues.join(', ')}` : message,
+  };
+}

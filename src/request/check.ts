@@ -1,0 +1,72 @@
+import { z } from 'zod';
+import { type Action, type ActionType, actionSchema, actionTypes, needsOfAction } from '../channels/actions.js';
+import { expectations, jsonPath } from '../shared/expectation-schema.js';
+import { fileTree } from '../shared/fields.js';
+import { limits } from '../shared/limits.js';
+import { findUnsafePlaceholder } from './placeholders.js';
+
+/** An action whose payload may hold placeholders. */
+function templated<Shape extends z.ZodRawShape>(
+  types: ActionType[],
+  shape: Shape,
+): z.ZodType<Action & z.output<z.ZodObject<Shape>>> {
+  return actionSchema(types, shape).superRefine((action, context) => {
+    const flaw = findUnsafePlaceholder(action);
+    if (flaw)
+      context.addIssue({ code: 'custom', message: flaw.message, path: ['actionPayload', ...flaw.path] });
+  });
+}
+
+const ONLY_AS_REQUEST: ActionType[] = ['verify', 'environment', 'template', 'process'];
+const routeTypes = actionTypes.filter((type) => !ONLY_AS_REQUEST.includes(type));
+
+const asideTypes = routeTypes.filter((type) => type !== 'person');
+
+export const routeAction: z.ZodType<Action> = templated(routeTypes, {});
+/** A probe or a cancel. */
+export const templatedAction: z.ZodType<Action> = templated(asideTypes, {});
+
+const checkFields = z.strictObject({
+  name: z.string().min(1).max(200).optional(),
+  probe: templatedAction,
+  /** Picks one item of a list, which then stands in for the result's `body`. */
+  find: z.strictObject({ in: jsonPath, where: expectations }).optional(),
+  expect: expectations,
+  withinMs: z.int().min(0).max(limits.timeoutMs).default(0),
+  files: fileTree(limits.workspaceFiles).default({}),
+  /** Its text is taken as it stands, and holds no placeholders. */
+  literal: z.boolean().optional(),
+});
+
+export type Check = z.output<typeof checkFields>;
+
+/** Whether a probe of a target only reads is for that target's settings to say, at admission. */
+function assertHarmless({ probe, files }: Pick<Check, 'probe' | 'files'>, context: z.RefinementCtx): void {
+  const refuse = (message: string, field: string): void =>
+    context.addIssue({ code: 'custom', message, path: [field] });
+  // A shell probe is harmless because it gets a throwaway view of the workspace.
+  if (probe.actionType === 'shell') {
+    if (probe.actionPayload.background) refuse('must run to its end; drop `background`', 'probe');
+    return;
+  }
+  const writes =
+    probe.actionType === 'sql' ? probe.actionPayload.write : needsOfAction(probe).sandbox === 'write';
+  if (writes) refuse('must not change anything', 'probe');
+  if (probe.actionType === 'browser' && !('goto' in (probe.actionPayload.steps[0] ?? {})))
+    refuse('must begin with goto: a page that is already open is no fresh reading', 'probe');
+  if (Object.keys(files).length > 0) refuse('is only for a shell probe', 'files');
+}
+
+export const checkSchema = checkFields.superRefine(assertHarmless);
+export const checkList = z.array(checkSchema).max(limits.checks);
+export const lookupSchema = checkFields
+  .omit({ literal: true })
+  .extend({ expect: expectations.optional(), absent: expectations.optional() })
+  .refine(({ expect, find }) => expect || find, {
+    path: ['expect'],
+    message: 'is required, unless there is a `find`',
+  })
+  .superRefine(assertHarmless);
+export const compensationSchema = templated(asideTypes, { expectedEvidence: checkList.optional() });
+
+export type Lookup = z.output<typeof lookupSchema>;

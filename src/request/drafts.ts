@@ -1,0 +1,71 @@
+import type { z } from 'zod';
+import type { ActionType, DraftOf } from '../channels/actions.js';
+import type { budgetSchema, environmentSchema } from './environment.js';
+import type { Conditions } from '../shared/expectation-schema.js';
+import type { fileContent } from '../shared/fields.js';
+import type { JsonObject } from '../shared/json.js';
+import type { Identity } from '../shared/record.js';
+
+// Requests as a caller writes them, before any default is applied.
+
+export type Payloads = { [Type in Exclude<ActionType, 'person'>]: DraftOf<Type> } & {
+  capability: { name: string; input?: JsonObject };
+};
+export type RequestType = keyof Payloads;
+
+type ActionDraft<Types extends RequestType> = {
+  [Type in Types]: { actionType: Type; actionPayload: Payloads[Type] };
+}[Types];
+
+/** A probe, an undo or a cancel. */
+type AsideDraft = ActionDraft<
+  Exclude<RequestType, 'capability' | 'verify' | 'environment' | 'template' | 'process'>
+>;
+
+type Expected = Record<string, string | number | boolean | null | Conditions>;
+
+export interface CheckDraft {
+  name?: string;
+  probe: AsideDraft;
+  /** Picks one item of a list, which then stands in for the result's `body`. */
+  find?: { in: string; where: Expected };
+  /** By JSONPath into the probe's result. */
+  expect: Expected;
+  withinMs?: number;
+  files?: Record<string, z.input<typeof fileContent>>;
+}
+
+export type EnvironmentDraft = Omit<z.input<typeof environmentSchema>, 'readiness'> & {
+  readiness?: CheckDraft[];
+};
+
+export interface RequestFields {
+  /** The idempotency key. Default: a random one. */
+  operationId?: string;
+  /** Says that the id was made up for this one try, so a write like one in doubt is refused. Set for a default id. */
+  operationIdGenerated?: boolean;
+  /** For a capability: answer with the same earlier call, if that is unfinished or within its `repeatWindow`. */
+  deduplicate?: boolean;
+  /** For a capability: repeat this operation on purpose, once. */
+  repeatOf?: string;
+  runId?: string;
+  identity?: Partial<Identity>;
+  environment?: EnvironmentDraft;
+  resourceBudget?: z.input<typeof budgetSchema>;
+  timeoutMs?: number;
+  artifacts?: string[];
+  preconditions?: CheckDraft[];
+  expectedEvidence?: CheckDraft[];
+  recovery?: {
+    lookup?: Omit<CheckDraft, 'expect'> & { expect?: Expected; absent?: Expected };
+    compensation?: AsideDraft & { expectedEvidence?: CheckDraft[] };
+    cancel?: { action: AsideDraft; confirm: CheckDraft };
+  };
+  /** Default: one is fetched. */
+  authorizationTicket?: string;
+}
+
+export interface RequestDraft<Type extends RequestType = RequestType> extends RequestFields {
+  actionType: Type;
+  actionPayload: Payloads[Type];
+}

@@ -1,0 +1,130 @@
+import { posix } from 'node:path';
+import { z } from 'zod';
+import { variables } from '../channels/command-fields.js';
+import { checkList } from './check.js';
+import {
+  artifactUri,
+  fileTree,
+  parsedBy,
+  sandboxPath,
+  shortName,
+  textWithoutNul,
+  WORKSPACE,
+  WRITABLE_PATHS,
+  webAddress,
+  withHome,
+  workspaceGlob,
+} from '../shared/fields.js';
+import { limits } from '../shared/limits.js';
+import { parseRule } from '../shared/network/rule.js';
+
+/** Weakest first. */
+export const isolations = ['namespaces', 'container', 'vm'] as const;
+export type Isolation = (typeof isolations)[number];
+
+export const imageReference = z
+  .string()
+  .regex(/^[a-z0-9](?!.*\.\.)[\w./:@-]{0,400}$/, 'must name an image, such as node:22-bookworm');
+
+const volumePath = sandboxPath
+  .transform((path) => posix.resolve(WORKSPACE, withHome(path)))
+  .refine(
+    (path) => WRITABLE_PATHS.some((root) => path.startsWith(`${root}/`)),
+    `must be a folder below ${WRITABLE_PATHS.join(', ')}`,
+  );
+
+const volumes = z
+  .record(
+    shortName,
+    z.union(
+      [
+        volumePath.transform((path) => ({ path, readOnly: false })),
+        z.strictObject({ path: volumePath, readOnly: z.boolean().default(false) }),
+      ],
+      'must be a path, or { path, readOnly }',
+    ),
+  )
+  .refine((given) => Object.keys(given).length <= limits.volumes, `lists more than ${limits.volumes}`)
+  .refine((given) => {
+    const paths = Object.values(given)
+      .map(({ path }) => `${path}/`)
+      .sort();
+    return paths.every((path, at) => !paths[at + 1]?.startsWith(path));
+  }, 'must not lie inside each other');
+
+const seconds = z.number().min(1).max(limits.lifetimeSeconds).optional();
+
+/** Only a lasting environment has these. */
+export const lastingFields = {
+  persistence: z.enum(['ephemeral', 'workspace', 'snapshot']).optional(),
+  ttlSeconds: seconds,
+  idleSeconds: seconds,
+  start: textWithoutNul.min(1).optional(),
+  readiness: checkList.optional(),
+};
+
+export const environmentSchema = z.strictObject({
+  ...lastingFields,
+  id: shortName.optional(),
+  env: variables,
+  volumes: volumes.default({}),
+  kind: z.enum(['code', 'browser', 'desktop']).default('code'),
+  profile: z
+    .union(
+      [
+        shortName.transform((name) => ({ name, readOnly: false })),
+        z.strictObject({ name: shortName, readOnly: z.boolean().default(false) }),
+      ],
+      'must be a name, or { name, readOnly }',
+    )
+    .optional(),
+  templateRef: z
+    .string()
+    .regex(/^[\w.-]{1,63}(@[1-9]\d{0,8})?$/, 'must name a template, such as node22 or node22@3')
+    .optional(),
+  imageRef: imageReference.optional(),
+  isolation: z.enum(isolations).default('namespaces'),
+  workspace: z
+    .strictObject({
+      files: fileTree(limits.workspaceFiles).default({}),
+      archive: artifactUri.optional(),
+      git: z
+        .strictObject({
+          url: webAddress,
+          ref: z
+            .string()
+            .regex(/^\w[^\s\p{Cc}:*?[\\^~]{0,254}$/u, 'must name a branch, a tag or a commit')
+            .optional(),
+        })
+        .optional(),
+      snapshot: artifactUri.optional(),
+      readOnly: z
+        .array(workspaceGlob.refine((glob) => !glob.startsWith('!'), 'takes no exception; name less'))
+        .max(limits.artifactGlobs)
+        .default([]),
+    })
+    .refine(({ git, snapshot }) => !(git && snapshot), 'takes either git or snapshot')
+    .prefault({}),
+  network: z
+    .strictObject({
+      mode: z.enum(['none', 'allowlist', 'audited']).default('none'),
+      allow: z.array(parsedBy(parseRule)).max(limits.networkRules).default([]),
+      readOnly: z.boolean().default(false),
+    })
+    .refine(({ mode, allow }) => mode !== 'none' || allow.length === 0, {
+      path: ['mode'],
+      message: 'must be allowlist or audited for `allow` to apply',
+    })
+    .prefault({}),
+});
+export type Environment = z.output<typeof environmentSchema>;
+
+export const budgetSchema = z.strictObject({
+  cpu: z.number().min(0.01).max(1024).default(1),
+  memoryMb: z.int().min(8).max(4_194_304).default(1024),
+  diskMb: z.int().min(8).max(4_194_304).default(2048),
+  pids: z.int().min(1).max(1_000_000).default(256),
+  egressMb: z.int().min(0).default(1024),
+  egressMbPerSecond: z.number().min(0.01).optional(),
+});
+export type Budget = z.output<typeof budgetSchema>;

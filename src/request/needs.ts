@@ -1,0 +1,123 @@
+import type { Aim, Surroundings } from '../channels/define-action.js';
+import { type Action, aimOf, needsOfAction } from '../channels/actions.js';
+import type { Check } from './check.js';
+import { WritError } from '../shared/errors.js';
+import { uriOf } from '../shared/fields.js';
+import { cloneReachOf, grantOf, grantsOf, type Reach, reachOf, unite } from './network-access.js';
+import type { Targets } from '../shared/network/targets.js';
+import type { ExecutionRequest } from './request.js';
+import type { Grant } from '../shared/ticket.js';
+
+export interface RequestNeeds {
+  /** The least that a ticket must grant. */
+  grant: Grant;
+  /** Whether the action, or any probe, runs in a sandbox. */
+  sandbox: boolean;
+  /** The ways out of its sandboxes. */
+  reaches: Reach[];
+  /** Where Writ itself sends. */
+  aims: Aim[];
+  /** Artifact URIs that the request brings in. */
+  inputs: string[];
+}
+
+/** All that a request can reach, through its action, its checks, its recovery and its environment. */
+export function needsOf(request: ExecutionRequest, targets: Targets): RequestNeeds {
+  const { environment, recovery, capability } = request;
+  const checks = checksOf(request);
+  const acting = [request, ...(recovery.cancel ? [recovery.cancel.action] : [])];
+  const actions = [...acting, ...checks.map(([, { probe }]) => probe)].map(needsOfAction);
+  const sandbox = isLasting(request) || actions.some((action) => action.sandbox);
+  const { workspace, network } = environment;
+  const inputs = [
+    ...actions.flatMap((action) => action.inputs ?? []),
+    ...[workspace, ...checks.map(([, check]) => check)].flatMap(({ files }) =>
+      Object.values(files).flatMap(uriOf),
+    ),
+    ...[workspace.archive, workspace.snapshot].filter((uri) => uri !== undefined),
+  ];
+  const scopes = [
+    ...actions.flatMap((action) => action.scopes ?? []),
+    ...(inputs.length > 0 ? ['artifacts:read'] : []),
+    ...(environment.start ? ['sandbox:exec'] : []),
+    ...Object.entries(environment.volumes).map(
+      ([name, { readOnly }]) => `volume:${name}:${readOnly ? 'read' : 'write'}`,
+    ),
+    ...(environment.profile ? [`profile:${environment.profile.name}`] : []),
+    ...(capability ? [`capability:${capability.name}`] : []),
+  ];
+  const reaches = [reachOf(network, targets), cloneReachOf(workspace.git, targets)].filter(
+    (reach) => reach !== undefined,
+  );
+  const aims = aimsOf(request, checks, { targets, network, isLasting: isLasting(request) });
+  const grant = unite([
+    { targets: sandbox ? ['sandbox'] : [], scopes, risk: capability?.risk ?? 'low' },
+    ...reaches.flatMap(grantsOf),
+    ...aims.flatMap(({ name, target, writes }) => grantOf(name, writes && 'write', target?.risk)),
+  ]);
+  return {
+    grant,
+    sandbox,
+    reaches,
+    aims,
+    inputs: [...new Set(inputs)],
+  };
+}
+
+export const hasDisplay = ({ actionType, environment }: ExecutionRequest): boolean =>
+  environment.kind === 'desktop' || actionType === 'desktop';
+
+/** Whether it acts in, or on, a lasting environment. */
+export const isLasting = ({ binding, environment }: ExecutionRequest): boolean =>
+  binding !== undefined || environment.id !== undefined;
+
+/** Whether it has a sandbox from start to end. Beside any other action, each probe gets a fresh one. */
+export function keepsSandbox(request: ExecutionRequest): boolean {
+  const actions: Action[] =
+    request.actionType === 'verify' ? checksOf(request).map(([, { probe }]) => probe) : [request];
+  return isLasting(request) || actions.some((action) => needsOfAction(action).sandbox);
+}
+
+/** Whether a check that comes after the action needs what that left in its sandbox. */
+export function checksReadWorkspace(request: ExecutionRequest): boolean {
+  const later = checksOf({ ...request, preconditions: [] });
+  return keepsSandbox(request) && later.some(([, { probe }]) => needsOfAction(probe).sandbox);
+}
+
+export function checksOf({
+  environment,
+  preconditions,
+  expectedEvidence,
+  recovery,
+}: ExecutionRequest): [string, Check][] {
+  return [
+    ...(environment.readiness ?? []).map((check, at) => [`environment.readiness[${at}]`, check]),
+    ...preconditions.map((check, at) => [`preconditions[${at}]`, check]),
+    ...expectedEvidence.map((check, at) => [`expectedEvidence[${at}]`, check]),
+    ['recovery.lookup', recovery.lookup],
+    ['recovery.cancel.confirm', recovery.cancel?.confirm],
+  ].filter((entry): entry is [string, Check] => entry[1] !== undefined);
+}
+
+function aimsOf(request: ExecutionRequest, checks: [string, Check][], surroundings: Surroundings): Aim[] {
+  const { compensation, cancel } = request.recovery;
+  // It gets a ticket of its own when the time comes, but a mistake in it should show now.
+  if (compensation) aimOf(compensation, surroundings, 'recovery.compensation');
+  const ofProbe = ([path, { probe }]: [string, Check]): Aim | undefined => {
+    const aim = aimOf(probe, surroundings, `${path}.probe`);
+    if (!aim?.writes) return aim;
+    throw new WritError(
+      'invalid_request',
+      `${path}.probe: must not change anything, and this counts as a write. If it only reads, list it under the target's \`reads\` in writ.yaml.`,
+    );
+  };
+  const aims = [
+    aimOf(request, surroundings),
+    cancel && aimOf(cancel.action, surroundings, 'recovery.cancel.action'),
+    ...checks.map(ofProbe),
+  ].filter((aim) => aim !== undefined);
+  // The undo's ticket covers these, so they are only checked here.
+  for (const [at, check] of (compensation?.expectedEvidence ?? []).entries())
+    ofProbe([`recovery.compensation.expectedEvidence[${at}]`, check]);
+  return aims;
+}

@@ -1,0 +1,133 @@
+import type { Aim, Surroundings } from '../channels/define-action.js';
+import type { Environment } from './environment.js';
+import { WritError } from '../shared/errors.js';
+import { ownValue } from '../shared/json.js';
+import { type Grant, risks } from '../shared/ticket.js';
+import { hostOf, type NamedPlace, type NetworkRule, type PublicPlace, portOf } from '../shared/network/rule.js';
+import {
+  type HttpTarget,
+  INTERNET,
+  type RegistryName,
+  registryNames,
+  type Target,
+  type Targets,
+} from '../shared/network/targets.js';
+
+interface TargetRule extends NetworkRule<NamedPlace> {
+  target: HttpTarget;
+}
+
+/** All that a process may reach. The ticket's grant and the proxy's rules both come from this. */
+export interface Reach {
+  /** Every public host. */
+  audited: boolean;
+  /** No write leaves, whatever the rules allow. */
+  readOnly?: boolean;
+  /** It may write to a target that has `onlyCapabilities`. */
+  isCapability?: boolean;
+  hosts: NetworkRule<PublicPlace>[];
+  targets: TargetRule[];
+  registries: Partial<Record<RegistryName, { scripts: boolean }>>;
+}
+
+export const isReadMethod = (method: string): boolean => method === 'GET' || method === 'HEAD';
+
+export const isRegistry = (name: string): name is RegistryName =>
+  registryNames.includes(name as RegistryName);
+
+export function mayWrite({ place, methods }: NetworkRule): boolean {
+  return place.access !== 'read' && !methods?.every(isReadMethod);
+}
+
+export const nowhere = (): Reach => ({ audited: false, hosts: [], targets: [], registries: {} });
+
+/** Undefined when there is no way out at all. */
+export function reachOf(
+  { mode, allow, readOnly }: Environment['network'],
+  targets: Targets,
+): Reach | undefined {
+  if (mode === 'none') return undefined;
+  const audited = mode === 'audited';
+  const reach: Reach = { ...nowhere(), audited, readOnly };
+  if (audited) for (const name of registryNames) reach.registries[name] = { scripts: false };
+  for (const [index, { place, ...narrowing }] of allow.entries()) {
+    const refuse = (why: string): WritError =>
+      new WritError('invalid_request', `environment.network.allow[${index}]: ${why}.`);
+    if ('hosts' in place) {
+      reach.hosts.push({ ...narrowing, place });
+    } else if (isRegistry(place.name)) {
+      if (narrowing.methods || narrowing.path || place.access === 'write') {
+        throw refuse(`a registry is allowed whole. Write ${place.name} or ${place.name}:scripts`);
+      }
+      const scripts = place.access === 'scripts' || reach.registries[place.name]?.scripts === true;
+      reach.registries[place.name] = { scripts };
+    } else {
+      const target = ownValue(targets, place.name);
+      if (!target) {
+        const known = [...Object.keys(targets), ...registryNames].join(', ');
+        throw refuse(`there is no target "${place.name}". Use one of ${known}, or add it to writ.yaml`);
+      }
+      if (target.kind !== 'http')
+        throw refuse(`${place.name} is reached only by its own kind of action. Drop it`);
+      if (place.access === 'scripts') throw refuse('only npm and pypi take ":scripts". Drop it');
+      reach.targets.push({ ...narrowing, place, target });
+    }
+  }
+  return reach;
+}
+
+/** A clone only reads, as the target that has its origin if there is one. */
+export function cloneReachOf(git: Environment['workspace']['git'], targets: Targets): Reach | undefined {
+  if (!git) return undefined;
+  const url = new URL(git.url);
+  for (const [name, target] of Object.entries(targets)) {
+    if (target.kind === 'http' && target.origin === url.origin)
+      return { ...nowhere(), targets: [{ place: { name, access: 'read' }, target }] };
+  }
+  const place: PublicPlace = {
+    hosts: hostOf(url),
+    protocol: url.protocol,
+    port: portOf(url),
+    access: 'read',
+  };
+  return { ...nowhere(), hosts: [{ place }] };
+}
+
+/** For what Writ sends itself: the environment's rules, and the action's own target unless they narrow it. */
+export function aimedReachOf({ name, target }: Aim, { network, targets }: Surroundings): Reach {
+  const reach = { ...(reachOf(network, targets) ?? nowhere()), registries: {}, readOnly: network.readOnly };
+  if (name && target?.kind === 'http' && !reach.targets.some(({ place }) => place.name === name))
+    reach.targets.push({ place: { name }, target });
+  return reach;
+}
+
+/** Reading is always granted. `beyondReading` names one more scope, which has the risk of a write. */
+export function grantOf(
+  name: string = INTERNET,
+  beyondReading: string | false,
+  risk: Target['risk'] = { read: 'low', write: 'medium' },
+): Grant[] {
+  return [
+    { targets: [name], scopes: [`${name}:read`], risk: risk.read },
+    ...(beyondReading ? [{ targets: [name], scopes: [`${name}:${beyondReading}`], risk: risk.write }] : []),
+  ];
+}
+
+export function grantsOf({ audited, hosts, targets, registries }: Reach): Grant[] {
+  return [
+    ...(audited ? grantOf(INTERNET, 'write') : []),
+    ...hosts.flatMap((rule) => grantOf(INTERNET, mayWrite(rule) && 'write')),
+    ...targets.flatMap((rule) => grantOf(rule.place.name, mayWrite(rule) && 'write', rule.target.risk)),
+    ...Object.entries(registries).flatMap(([name, { scripts }]) => grantOf(name, scripts && 'scripts')),
+  ];
+}
+
+export function unite(grants: Grant[]): Grant {
+  const all = (field: 'targets' | 'scopes'): string[] =>
+    [...new Set(grants.flatMap((grant) => grant[field]))].sort();
+  return {
+    targets: all('targets'),
+    scopes: all('scopes'),
+    risk: risks.findLast((risk) => grants.some((grant) => grant.risk === risk)) ?? 'low',
+  };
+}

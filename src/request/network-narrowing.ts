@@ -1,0 +1,42 @@
+import type { Environment } from './environment.js';
+import { matchesWildcard } from '../shared/network/path-pattern.js';
+import { isRegistry } from './network-access.js';
+import { coversHost, type NetworkRule } from '../shared/network/rule.js';
+
+type Network = Environment['network'];
+
+/** Where a network allows something that `outer` does not. It errs towards finding one. */
+export function findWidening(inner: Network, outer: Network): string | undefined {
+  if (inner.mode === 'audited' && outer.mode !== 'audited') return 'mode';
+  if (outer.readOnly && !inner.readOnly && inner.mode !== 'none') return 'readOnly';
+  const isCovered = (rule: NetworkRule): boolean =>
+    (outer.mode === 'audited' && isOpenToAll(rule)) || outer.allow.some((wide) => covers(wide, rule));
+  const at = inner.allow.findIndex((rule) => !isCovered(rule));
+  return at < 0 ? undefined : `allow[${at}]`;
+}
+
+const isOpenToAll = ({ place }: NetworkRule): boolean =>
+  'hosts' in place || (isRegistry(place.name) && place.access !== 'scripts');
+
+function covers(wide: NetworkRule, narrow: NetworkRule): boolean {
+  return (
+    coversPlace(wide.place, narrow.place) &&
+    (!wide.methods || Boolean(narrow.methods?.every((method) => wide.methods?.includes(method)))) &&
+    // A `*` of the narrow path can only be matched by one of the wide.
+    (!wide.path || (narrow.path !== undefined && matchesWildcard(wide.path, narrow.path)))
+  );
+}
+
+function coversPlace(wide: NetworkRule['place'], narrow: NetworkRule['place']): boolean {
+  if ('name' in wide) {
+    if (!('name' in narrow) || narrow.name !== wide.name) return false;
+    if (narrow.access === 'scripts') return wide.access === 'scripts';
+    return wide.access !== 'read' || narrow.access === 'read' || isRegistry(wide.name);
+  }
+  return (
+    'hosts' in narrow &&
+    (wide.hosts === narrow.hosts || (!narrow.hosts.includes('/') && coversHost(wide.hosts, narrow.hosts))) &&
+    wide.port === narrow.port &&
+    (!wide.protocol || wide.protocol === narrow.protocol)
+  );
+}

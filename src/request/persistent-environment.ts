@@ -1,0 +1,139 @@
+import { isOpening } from '../channels/environment/action.js';
+import { type Action, needsOfAction } from '../channels/actions.js';
+import { type Environment, lastingFields } from './environment.js';
+import type { Flaw } from '../shared/json.js';
+import type { Manifest } from '../shared/record.js';
+
+export const lastingDefaults = { persistence: 'workspace', ttlSeconds: 86_400, idleSeconds: 3600 } as const;
+
+export const environmentStates = [
+  'provisioning',
+  'started',
+  'ready',
+  'stopping',
+  'paused',
+  'destroyed',
+  'failed',
+] as const;
+export type EnvironmentState = (typeof environmentStates)[number];
+
+/** Why an environment's sandbox went. */
+export type EndReason = 'request' | 'idle' | 'ttl' | 'lost';
+
+/** What admission found behind the names in a request. */
+export interface Binding {
+  /** The lasting environment that it acts in or on. For `create` and `fork`, the new one. */
+  environmentKey: string;
+  /** Absent for an operation that makes the sandbox. */
+  sandboxId?: string;
+  /** The environment that is forked. */
+  parentKey?: string;
+  /** The operation whose process is meant. */
+  processKey?: string;
+}
+
+/** What an operation has left running in a lasting environment. */
+export type Background = {
+  running: boolean;
+  /** The first few command lines, as they stood when the action returned. */
+  processes: string[];
+  /** Of the command itself. Null if it was lost. */
+  exitCode?: number | null;
+  stoppedFor?: string;
+} & Partial<Record<'stdout' | 'stderr', { bytes: number; uri?: string; masked?: true }>>;
+
+export interface EnvironmentView {
+  environmentId: string;
+  /** Stays the same across pause and resume, and is never used again. */
+  workspaceId: string;
+  runId: string;
+  state: EnvironmentState;
+  persistence: NonNullable<Environment['persistence']>;
+  idleSeconds: number;
+  ttlSeconds: number;
+  createdAt: string;
+  activeAt: string;
+  expiresAt?: string;
+  endedFor?: EndReason;
+  /** When it was last lost, which took its files back to a snapshot. It stays after a resume. */
+  lostAt?: string;
+  /** Why it could not be saved, and so is still there. */
+  problem?: string;
+  /** The latest. */
+  snapshot?: string;
+  manifest?: Manifest;
+  /** The operations that have left something running. */
+  background?: { operationId: string; processes: string[] }[];
+}
+
+export interface TemplateView {
+  templateRef: string;
+  snapshot: string;
+  imageRef?: string;
+  manifest: Manifest;
+  createdAt: string;
+}
+
+export interface VolumeView {
+  name: string;
+  /** Absent until it is first saved. */
+  snapshot?: string;
+  inUse: boolean;
+  updatedAt: string;
+}
+
+export const opensEnvironment = (action: Action): boolean =>
+  action.actionType === 'environment' && isOpening(action.actionPayload);
+
+export const createsEnvironment = (action: Action): boolean =>
+  action.actionType === 'environment' && action.actionPayload.op === 'create';
+
+/** What frees resources must not wait behind those who use them up. */
+export function isUrgent(action: { actionType: string; actionPayload: object }): boolean {
+  const op = 'op' in action.actionPayload ? action.actionPayload.op : undefined;
+  if (action.actionType === 'environment') return op === 'pause' || op === 'destroy';
+  return action.actionType === 'process' && op === 'signal';
+}
+
+/** A field that means nothing, or too little, beside this action. */
+export function findMisuse(
+  request: Action & { environment: Environment; expectedEvidence: unknown[] },
+): Flaw | undefined {
+  const { environment } = request;
+  const at = (field: string, message: string): Flaw => ({ path: ['environment', field], message });
+  if (request.actionType === 'person')
+    return { path: ['actionType'], message: "can be person only in a capability's route" };
+  if (request.actionType === 'template' && request.expectedEvidence.length > 0)
+    return {
+      path: ['expectedEvidence'],
+      message: 'would be read after the version is published; make it the last command of `setup`',
+    };
+  const lasting = Object.keys(lastingFields).find((field) => field in environment);
+  if (lasting && !opensEnvironment(request))
+    return at(lasting, 'is only for a lasting environment; make one with actionType: environment');
+  if (environment.id !== undefined)
+    return request.actionType === 'template'
+      ? at('id', 'cannot go with a template, which is built afresh')
+      : undefined;
+  if (request.actionType === 'environment' && !createsEnvironment(request)) return at('id', 'is required');
+  if (request.actionType === 'shell' && request.actionPayload.background)
+    return at('id', 'is required for a background action, which needs a lasting environment');
+  return undefined;
+}
+
+/** For an environment whose kind is known: that of a lasting one is, once the request is bound to it. */
+export function findWrongKind(request: Action & { environment: Environment }): Flaw | undefined {
+  const { actionType, environment } = request;
+  const path = ['environment', 'kind'];
+  if (actionType === 'desktop' && environment.id !== undefined && environment.kind !== 'desktop')
+    return { path, message: `is ${environment.kind}, which has no screen; create one of the kind desktop` };
+  const runsCode =
+    environment.start || (needsOfAction(request).sandbox && !['browser', 'environment'].includes(actionType));
+  return environment.kind === 'browser' && runsCode
+    ? {
+        path,
+        message:
+          'is browser, which takes no command, code or file access; use an environment of the kind code',
+      }
+    : undefined;
+}

@@ -1,0 +1,120 @@
+import { type JSONValue, jsonpath } from 'json-p3';
+import type { Inserter } from '../channels/define-action.js';
+import { type Action, insertInto, needsOfAction } from '../channels/actions.js';
+import type { Check } from './check.js';
+import { WritError } from '../shared/errors.js';
+import type { Expectations } from '../shared/expectation-schema.js';
+import { type Flaw, findString, isObject, type Json, mapStrings } from '../shared/json.js';
+import { hasPlaceholder, PLACEHOLDER, placeholdersIn } from '../shared/placeholder-syntax.js';
+
+const ONLY_PLACEHOLDER = new RegExp(`^${PLACEHOLDER.source}$`);
+/** Sent as it stands, a misspelt one would make a lookup find nothing. Commands have braces of their own. */
+const LOOK_ALIKE = /\{\{\s*[A-Za-z$][\w.$]*\s*\}\}/;
+
+export interface PlaceholderValues {
+  operationId: string;
+  /** Absent for what is read before there is one. */
+  result?: Json;
+  /** A capability's. */
+  input?: Json;
+}
+
+/** Throws unless the input has all that the template names of it. */
+export function assertFillable(template: unknown, values: PlaceholderValues): void {
+  for (const name of placeholdersIn(template)) if (name.startsWith('input')) lookUp(name, values);
+}
+
+/** A result is somebody else's text, so it may never choose a host or become part of a program. */
+export function findUnsafePlaceholder(action: Action): Flaw | undefined {
+  const erase = <T>(template: T): T => mapStrings(template, (text) => text.replace(PLACEHOLDER, ''));
+  const { actionPayload: left } = insertInto(action, { text: erase, values: erase, urlPart: erase });
+  const misplaced = findString(left, hasPlaceholder);
+  if (misplaced) {
+    const message =
+      'a {{placeholder}} cannot be program text, a host, a name or a raw body; put it in env (and use "$NAME"), an argument that follows no flag with c, e or p in it, params, json, form or a URL\'s path';
+    return { path: misplaced, message };
+  }
+  const misspelt = !needsOfAction(action).sandbox && findString(left, (text) => LOOK_ALIKE.test(text));
+  const message = 'holds no placeholder that Writ knows; write {{operationId}}, {{$.path}} or {{input.path}}';
+  return misspelt ? { path: misspelt, message } : undefined;
+}
+
+/** Inserted values are not searched again. */
+export function fillAction(action: Action, values: PlaceholderValues): Action {
+  const insert: Inserter = {
+    text: (template) => fillText(template, values),
+    values: (template) => fillValues(template, values),
+    urlPart: (template) => fillText(template, values, encodeUrlPart),
+  };
+  return insertInto(action, insert);
+}
+
+/** An inserted value is only ever compared with: it becomes neither a condition nor a pattern. */
+export function fillExpectations(expectations: Expectations, values: PlaceholderValues): Expectations {
+  const fill = (expectation: Expectations[string]): unknown => {
+    if (isObject(expectation)) {
+      const { matches, ...others } = expectation;
+      return {
+        ...fillValues(others, values),
+        ...(matches !== undefined && {
+          matches: fillText(matches, values, (value) => textOf(value).replace(/[^\w\s]/g, '\\$&')),
+        }),
+      };
+    }
+    const value = fillValues(expectation, values);
+    return isObject(value) ? { equals: value } : value;
+  };
+  return Object.fromEntries(
+    Object.entries(expectations).map(([path, given]) => [path, fill(given)]),
+  ) as Expectations;
+}
+
+/** A check with its placeholders filled. The result is `literal`, so inserted text is never read as a placeholder. */
+export function fillCheck(check: Check, values: PlaceholderValues): Check {
+  if (check.literal) return check;
+  const { probe, find, expect } = check;
+  return {
+    ...check,
+    literal: true,
+    probe: fillAction(probe, values),
+    find: find && { ...find, where: fillExpectations(find.where, values) },
+    expect: fillExpectations(expect, values),
+  };
+}
+
+const textOf = (value: Json): string => (typeof value === 'string' ? value : JSON.stringify(value));
+
+/** No encoding keeps an empty segment, or one of dots, from naming another resource. */
+function encodeUrlPart(value: Json, name: string): string {
+  if (typeof value !== 'object' && !/^\.*$/.test(String(value))) return encodeURIComponent(value);
+  throw unfillable(`{{${name}}} is ${textOf(value).slice(0, 40) || 'empty'}, which cannot be part of a URL`);
+}
+
+export function fillText<T>(
+  template: T,
+  values: PlaceholderValues,
+  encode: (value: Json, name: string) => string = textOf,
+): T {
+  return mapStrings(template, (text) =>
+    text.replace(PLACEHOLDER, (_, name: string) => encode(lookUp(name, values), name)),
+  );
+}
+
+/** Like `fillText`, but a string that is only a placeholder takes the type of its value. */
+function fillValues<T>(template: T, values: PlaceholderValues): T {
+  return mapStrings(template, (text) => {
+    const name = ONLY_PLACEHOLDER.exec(text)?.[1];
+    return name ? lookUp(name, values) : fillText(text, values);
+  });
+}
+
+function lookUp(name: string, { operationId, result = {}, input = {} }: PlaceholderValues): Json {
+  if (name === 'operationId') return operationId;
+  const [source, what] = name.startsWith('$') ? [result, "the action's result"] : [input, 'the input'];
+  const found = Array.from(jsonpath.lazyQuery(name.replace(/^input/, '$$'), source as JSONValue));
+  if (found.length === 1) return found[0]?.value as Json;
+  throw unfillable(`{{${name}}} matches ${found.length} values of ${what}`);
+}
+
+const unfillable = (why: string): WritError =>
+  new WritError('evidence_unavailable', `${why}. Make it match one value that fits.`);

@@ -1,0 +1,83 @@
+import { needsOfAction } from '../channels/actions.js';
+import type { Capabilities } from './capabilities.js';
+import { duration } from '../shared/fields.js';
+import { fingerprintOf } from '../shared/fingerprint.js';
+import { needsOf } from './needs.js';
+import { INTERNET, type Targets } from '../shared/network/targets.js';
+import { fillText } from './placeholders.js';
+import type { Identity } from '../shared/record.js';
+import type { CapabilityCall, CapabilityUse, ExecutionRequest } from './request.js';
+
+export interface RepeatSettings {
+  capabilities: Capabilities;
+  targets: Targets;
+  /** For a capability that sets no `repeatWindow`. */
+  repeatWindowMs: number;
+}
+
+interface RepeatRules {
+  key?: string;
+  /** Absent for a capability that changes nothing outside its sandbox. */
+  windowMs?: number;
+}
+
+/** What tells a capability's call from a repeat of an earlier one. Each id is a hash. */
+export interface EffectIdentity {
+  identity: Identity;
+  capability: string;
+  /** Of the capability and its business key. */
+  keyId?: string;
+  /** Of the input, after defaults. */
+  inputId: string;
+  /** Of the subject, the user, the capability and the input. */
+  callId: string;
+  /** Set when the caller wants the same call merged with an earlier one. */
+  windowMs?: number;
+  repeatOf?: string;
+  isIdGenerated: boolean;
+}
+
+/** Undefined for a capability whose calls are never merged: a read, or a local command with no `key`. */
+export function repeatRulesOf(
+  { key, repeatWindow }: Capabilities[string],
+  routes: ExecutionRequest[],
+  { targets, repeatWindowMs }: RepeatSettings,
+): RepeatRules | undefined {
+  const scopes = new Set(routes.flatMap((route) => needsOf(route, targets).grant.scopes));
+  const writesOutside =
+    routes.some(({ actionType }) => actionType === 'person') ||
+    [...Object.keys(targets), INTERNET].some((name) => scopes.has(`${name}:write`));
+  if (writesOutside) return { key, windowMs: duration.optional().parse(repeatWindow) ?? repeatWindowMs };
+  const writesInside = routes.some((route) => needsOfAction(route).sandbox === 'write');
+  return key && writesInside ? { key } : undefined;
+}
+
+/** The ledger stores this hash, so a change to it needs a migration. */
+export const callIdOf = ({ subject, onBehalfOf: user }: Identity, { name, input }: CapabilityUse): string =>
+  fingerprintOf({ subject, user, name, input });
+
+/** Undefined for a request that only its operationId identifies. `routes` are the request's own. */
+export function effectIdentityOf(
+  request: ExecutionRequest | CapabilityCall,
+  routes: ExecutionRequest[],
+  identity: Identity,
+  settings: RepeatSettings,
+): EffectIdentity | undefined {
+  const use = routes[0]?.capability;
+  const capability = use && settings.capabilities[use.name];
+  if (request.actionType !== 'capability' || !use || !capability) return undefined;
+  const rules = repeatRulesOf(capability, routes, settings);
+  if (!rules) return undefined;
+  const { name, input } = use;
+  const { operationId, operationIdGenerated = false, deduplicate, repeatOf } = request;
+  return {
+    identity,
+    capability: name,
+    keyId: rules.key && fingerprintOf({ name, key: fillText(rules.key, { operationId, input }) }),
+    inputId: fingerprintOf({ input }),
+    callId: callIdOf(identity, use),
+    windowMs: deduplicate || repeatOf ? rules.windowMs : undefined,
+    repeatOf,
+    isIdGenerated: operationIdGenerated,
+  };
+}

@@ -1,0 +1,147 @@
+import type { Action } from '../channels/actions.js';
+import type { ErrorCode, Failure } from '../shared/errors.js';
+import type { Outcome } from '../shared/outcome.js';
+import type { ExecutionRequest } from './request.js';
+
+/** How far each kind of channel can be trusted, from 0 to 1. */
+const traitsOf = {
+  structured: { determinism: 1, auditability: 1, security: 1 },
+  shell: { determinism: 0.8, auditability: 0.8, security: 0.8 },
+  dom: { determinism: 0.6, auditability: 0.7, security: 0.5 },
+  visual: { determinism: 0.3, auditability: 0.4, security: 0.5 },
+  desktop: { determinism: 0.2, auditability: 0.3, security: 0.3 },
+  person: { determinism: 0, auditability: 0, security: 0 },
+};
+type RouteKind = keyof typeof traitsOf;
+
+/** A route climbs past a safer kind only when that keeps failing. Speed and cost order those of one kind. */
+const WEIGHTS = {
+  determinism: 0.2,
+  auditability: 0.15,
+  security: 0.15,
+  success: 0.46,
+  latency: 0.02,
+  cost: 0.02,
+};
+type Marks = Record<keyof typeof WEIGHTS, number>;
+/** Each route starts with this many successes to its name, so that one failure moves little. */
+const ASSUMED_SUCCESSES = 5;
+const SLOW_MS = 10_000;
+
+/** One earlier use of a route. */
+export interface Trial {
+  succeeded: boolean;
+  durationMs: number;
+}
+
+export interface RankedRoute {
+  name: string;
+  /** Its place in the capability's own list. */
+  index: number;
+  kind: RouteKind;
+  score: number;
+  marks: Marks;
+  /** It could not be used, or was tried and provably had no effect. */
+  failure?: Failure;
+}
+
+export interface Routing {
+  capability: string;
+  /** Best first. */
+  ranked: RankedRoute[];
+  /** The place of the one that is being taken. */
+  at: number;
+  since: string;
+}
+
+export interface RoutingReport {
+  chosen: string;
+  routes: (Omit<RankedRoute, 'index' | 'failure'> & { whyNot?: string })[];
+}
+
+function kindOf({ actionType, actionPayload }: Action): RouteKind {
+  if (actionType === 'desktop' || actionType === 'person') return actionType;
+  if (actionType === 'browser')
+    return actionPayload.steps.some((step) => 'click' in step && typeof step.click !== 'string')
+      ? 'visual'
+      : 'dom';
+  return ['http', 'sql', 'mcp'].includes(actionType) ? 'structured' : 'shell';
+}
+
+const rounded = (value: number): number => Math.round(1000 * value) / 1000;
+const factors = Object.keys(WEIGHTS) as (keyof Marks)[];
+
+/** A person always comes last, since nothing can follow one. Equals keep the operator's order. */
+export function rank(routes: ExecutionRequest[], trials: Trial[][]): RankedRoute[] {
+  const dearest = Math.max(...routes.map(({ capability }) => capability?.route?.cost ?? 0));
+  return routes
+    .map((route, index): RankedRoute => {
+      const { name = '', cost = 0 } = route.capability?.route ?? {};
+      const kind = kindOf(route);
+      const own = trials[index] ?? [];
+      const times = own
+        .flatMap(({ succeeded, durationMs }) => (succeeded ? [durationMs] : []))
+        .sort((a, b) => a - b);
+      const medianMs = times[Math.floor(times.length / 2)] ?? 0;
+      const marks = {
+        ...traitsOf[kind],
+        success: rounded((times.length + ASSUMED_SUCCESSES) / (own.length + ASSUMED_SUCCESSES)),
+        // In whole seconds, so that noise does not reorder quick routes.
+        latency: rounded(SLOW_MS / (SLOW_MS + 1000 * Math.floor(medianMs / 1000))),
+        cost: dearest > 0 ? rounded(1 - cost / dearest) : 1,
+      };
+      return {
+        name,
+        index,
+        kind,
+        marks,
+        score: rounded(factors.reduce((sum, one) => sum + WEIGHTS[one] * marks[one], 0)),
+      };
+    })
+    .sort((a, b) => Number(a.kind === 'person') - Number(b.kind === 'person') || b.score - a.score);
+}
+
+export const currentOf = ({ ranked, at }: Routing): RankedRoute => ranked[at] as RankedRoute;
+
+export const untriedOf = ({ ranked, at }: Routing): RankedRoute[] =>
+  ranked.slice(at + 1).filter(({ failure }) => !failure);
+
+const FAULTS_OF_THE_WAY: ErrorCode[] = [
+  'target_unreachable',
+  'egress_blocked',
+  'secret_missing',
+  'provision_failed',
+  'sandbox_lost',
+  'profile_in_use',
+  'profile_unavailable',
+  'volume_in_use',
+  'step_failed',
+  'timeout',
+  'out_of_memory',
+];
+const NO_SUCH_API: unknown[] = [404, 405, 410, 429];
+
+/** The way failed, and not the request. Another channel must not be a way around a refusal or a guard. */
+export function isFaultOfRoute({ error, result }: Outcome): boolean {
+  if (error?.code === 'http_error') return NO_SUCH_API.includes(result?.status);
+  return error !== undefined && FAULTS_OF_THE_WAY.includes(error.code);
+}
+
+export function reportOfRouting(routing: Routing): RoutingReport {
+  const chosen = currentOf(routing);
+  const whyNot = ({ kind, marks, failure }: RankedRoute): string => {
+    if (failure) return `It had no effect (${failure.code}): ${failure.message}`;
+    if (kind === 'person') return 'A person is asked last.';
+    const worse = factors.filter((one) => marks[one] < chosen.marks[one]);
+    return worse.length > 0
+      ? `It ranks below ${chosen.name} in ${worse.join(', ')}.`
+      : `It ranks equal to ${chosen.name}, and is listed later.`;
+  };
+  return {
+    chosen: chosen.name,
+    routes: routing.ranked.map((route) => {
+      const { index, failure, ...shown } = route;
+      return route === chosen ? shown : { ...shown, whyNot: whyNot(route) };
+    }),
+  };
+}

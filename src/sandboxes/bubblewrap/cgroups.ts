@@ -1,0 +1,191 @@
+import { randomUUID } from 'node:crypto';
+import { existsSync, mkdirSync, readFileSync, rmdirSync, writeFileSync } from 'node:fs';
+import { basename, dirname, join } from 'node:path';
+import { hasErrno } from '../../shared/errors.js';
+import { MiB } from '../../shared/limits.js';
+import { readIfExists } from '../../stores/private-file.js';
+
+const CPU_PERIOD_US = 100_000;
+/** In version 2 a group with children may hold no processes, so Writ's own move here. */
+const STACK_GROUP = 'stack';
+const MOVE_ATTEMPTS = 10;
+const TRIAL_LIMITS = { cpu: 1, memoryMb: 64, pids: 8 };
+
+export interface CgroupLimits {
+  cpu: number;
+  memoryMb: number;
+  pids: number;
+}
+
+export const CONTROLLERS = ['cpu', 'memory', 'pids'] as const;
+export type Controller = (typeof CONTROLLERS)[number];
+
+/**
+ * One process's groups: a folder for each controller that the host gives. It is stored beside the
+ * process, for a later worker to read and remove.
+ */
+export interface Cgroup extends Partial<Record<Controller | 'cpuacct', string>> {
+  version: 1 | 2;
+}
+
+export interface CgroupReadings {
+  outOfMemory: boolean;
+  cpuMs?: number;
+  peakMemoryBytes?: number;
+}
+
+/** Finds groups of this process below which it may make more. Undefined if there are none. */
+export function findCgroupParent(proc = '/proc/self'): Cgroup | undefined {
+  const mounts = readFileSync(join(proc, 'mountinfo'), 'utf8')
+    .split('\n')
+    .map((line) => line.split(' '));
+  const memberships = readFileSync(join(proc, 'cgroup'), 'utf8')
+    .split('\n')
+    .map((line) => line.split(':'));
+  const locate = (controller: string): string | undefined => {
+    const own = memberships
+      .find(([, names]) => names?.split(',').includes(controller))
+      ?.slice(2)
+      .join(':');
+    const [, , , root, mountPoint] =
+      mounts.find((fields) =>
+        controller === ''
+          ? fields.at(-3) === 'cgroup2'
+          : fields.at(-3) === 'cgroup' && fields.at(-1)?.split(',').includes(controller),
+      ) ?? [];
+    return root && mountPoint && own?.startsWith(root) ? join(mountPoint, own.slice(root.length)) : undefined;
+  };
+  const unified = locate('');
+  return usableOf(1, locate) ?? (unified ? unlessRefused(() => enableControllers(unified)) : undefined);
+}
+
+/** Keeps each controller under which a group can really be made, so that one missing costs no other. */
+function usableOf(version: 1 | 2, locate: (controller: string) => string | undefined): Cgroup | undefined {
+  const parent: Cgroup = { version };
+  for (const controller of [...CONTROLLERS, 'cpuacct'] as const) {
+    const folder = locate(controller);
+    if (!folder) continue;
+    const trial = childCgroup({ version, [controller]: folder }, `writ-trial-${randomUUID()}`);
+    parent[controller] = unlessRefused(() => {
+      createCgroup(trial, TRIAL_LIMITS);
+      return folder;
+    });
+    unlessRefused(() => removeCgroup(trial));
+  }
+  return CONTROLLERS.some((controller) => parent[controller]) ? parent : undefined;
+}
+
+function unlessRefused<T>(work: () => T): T | undefined {
+  try {
+    return work();
+  } catch (error) {
+    if (hasErrno(error, 'EACCES', 'EPERM', 'EROFS', 'ENOENT', 'EBUSY', 'ENOTSUP', 'EINVAL')) return undefined;
+    throw error;
+  }
+}
+
+function enableControllers(own: string): Cgroup | undefined {
+  const parent = basename(own) === STACK_GROUP ? dirname(own) : own;
+  // Only a scope or service made for Writ is Writ's to rearrange. The root, which has no type, needs no rearranging.
+  if (parent === own && existsSync(join(own, 'cgroup.type'))) {
+    if (!basename(own).startsWith('writ')) return undefined;
+    moveProcessesBelow(own);
+  }
+  // The kernel refuses a whole write if any controller in it is not offered.
+  for (const controller of CONTROLLERS)
+    unlessRefused(() => writeFileSync(join(parent, 'cgroup.subtree_control'), `+${controller}`));
+  const enabled = readFileSync(join(parent, 'cgroup.subtree_control'), 'utf8').split(/\s/);
+  // Every group counts its CPU time, whichever controllers it has.
+  return usableOf(2, (name) => (name === 'cpuacct' || enabled.includes(name) ? parent : undefined));
+}
+
+/** Repeats, because a process may fork between the listing and its own move. */
+function moveProcessesBelow(group: string): void {
+  mkdirSync(join(group, STACK_GROUP), { recursive: true });
+  for (let attempt = 0; attempt < MOVE_ATTEMPTS; attempt++) {
+    const pids = readFileSync(join(group, 'cgroup.procs'), 'utf8').split('\n').filter(Boolean);
+    if (pids.length === 0) return;
+    for (const pid of pids) {
+      try {
+        writeFileSync(join(group, STACK_GROUP, 'cgroup.procs'), pid);
+      } catch (error) {
+        if (!hasErrno(error, 'ESRCH')) throw error;
+      }
+    }
+  }
+}
+
+export function childCgroup({ version, memory, pids, cpu, cpuacct }: Cgroup, name: string): Cgroup {
+  const below = (parent?: string): string | undefined => parent && join(parent, name);
+  return { version, memory: below(memory), pids: below(pids), cpu: below(cpu), cpuacct: below(cpuacct) };
+}
+
+export function createCgroup(group: Cgroup, { cpu, memoryMb, pids }: CgroupLimits): void {
+  for (const folder of foldersOf(group)) mkdirSync(folder, { recursive: true });
+  const set = (folder: string | undefined, file: string, value: string | number): void => {
+    if (folder) writeFileSync(join(folder, file), String(value));
+  };
+  // Kernels without swap accounting lack the swap files.
+  const setIfOffered = (folder: string | undefined, file: string, value: number): void => {
+    if (folder && existsSync(join(folder, file))) set(folder, file, value);
+  };
+  const quota = Math.round(cpu * CPU_PERIOD_US);
+  set(group.pids, 'pids.max', pids);
+  if (group.version === 2) {
+    set(group.cpu, 'cpu.max', `${quota} ${CPU_PERIOD_US}`);
+    set(group.memory, 'memory.max', memoryMb * MiB);
+    setIfOffered(group.memory, 'memory.swap.max', 0);
+  } else {
+    set(group.cpu, 'cpu.cfs_period_us', CPU_PERIOD_US);
+    set(group.cpu, 'cpu.cfs_quota_us', quota);
+    set(group.memory, 'memory.limit_in_bytes', memoryMb * MiB);
+    set(group.memory, 'memory.swappiness', 0);
+    setIfOffered(group.memory, 'memory.memsw.limit_in_bytes', memoryMb * MiB);
+  }
+}
+
+/** A process joins by writing 0 to each. `tasks` spares version 1 a system-wide lock. */
+export function joinFiles(group: Cgroup): string[] {
+  return foldersOf(group).map((folder) => join(folder, group.version === 1 ? 'tasks' : 'cgroup.procs'));
+}
+
+/**
+ * `saved` is the supervisor's copy of a version 2 group's counters. systemd removes an empty group
+ * when its unit stops, which may be before a worker has read it.
+ */
+export function readCgroup(group: Cgroup, saved?: string): CgroupReadings {
+  const read = (folder: string | undefined, file: string, key = '', per = 1): number | undefined => {
+    const text = saved || (folder && readIfExists(join(folder, file))) || '';
+    const value = new RegExp(`^${key} ?(\\d+)$`, 'm').exec(text)?.[1];
+    return value === undefined ? undefined : Math.round(Number(value) / per);
+  };
+  if (group.version === 2) {
+    return {
+      outOfMemory: Boolean(read(group.memory, 'memory.events', 'oom_kill')),
+      cpuMs: read(group.cpuacct, 'cpu.stat', 'usage_usec', 1e3),
+      peakMemoryBytes: read(group.memory, 'memory.peak'),
+    };
+  }
+  return {
+    outOfMemory: Boolean(read(group.memory, 'memory.oom_control', 'oom_kill')),
+    cpuMs: read(group.cpuacct, 'cpuacct.usage', '', 1e6),
+    peakMemoryBytes: read(group.memory, 'memory.max_usage_in_bytes'),
+  };
+}
+
+/** False while a process is still leaving it. */
+export function removeCgroup(group: Cgroup): boolean {
+  return foldersOf(group).every((folder) => {
+    try {
+      rmdirSync(folder);
+    } catch (error) {
+      if (hasErrno(error, 'EBUSY')) return false;
+      if (!hasErrno(error, 'ENOENT')) throw error;
+    }
+    return true;
+  });
+}
+
+function foldersOf({ memory, pids, cpu, cpuacct }: Cgroup): string[] {
+  return [...new Set([memory, pids, cpu, cpuacct])].filter((folder) => folder !== undefined);
+}

@@ -1,0 +1,59 @@
+import { spawn } from 'node:child_process';
+import { once } from 'node:events';
+import type { Writable } from 'node:stream';
+import { SANDBOX_HOME, WORKSPACE } from '../../shared/fields.js';
+import { SANDBOX_UID, type ToolRun, type ToolSpec } from '../provider.js';
+import { watchTool } from '../tool-run.js';
+import { HOLDER_BWRAP, inNetworkOf } from './holder.js';
+import type { Host } from './host.js';
+import { HOSTNAME, POD_ROOT, WRITABLE } from './root-view.js';
+import { seccompFilter } from './seccomp.js';
+import { UTILITIES } from './toolchains.js';
+
+/** The descriptor from which bubblewrap reads the seccomp filter. */
+const SECCOMP_FD = 4;
+
+/** The start of a command line that runs a process inside a pod. Options and a command may follow. */
+export function enterPod(host: Host, holderPid: number): string[] {
+  const owner = String(host.owner);
+  const env = { PATH: host.toolchains.path.join(':'), HOME: SANDBOX_HOME, USER: 'writ', LANG: 'C.UTF-8' };
+  return [
+    [...inNetworkOf(host, holderPid), '--mount'],
+    // Left as root, the sandbox's user would own every root-owned file that it can see.
+    host.owner === undefined ? [] : ['--setuid', owner, '--setgid', owner],
+    [HOLDER_BWRAP, '--unshare-user', '--unshare-pid', '--unshare-ipc'],
+    ['--unshare-uts', '--unshare-cgroup-try'],
+    // The seccomp filter refuses new user namespaces too, which covers older versions.
+    host.canDisableUserns ? ['--disable-userns'] : [],
+    ['--uid', String(SANDBOX_UID), '--gid', String(SANDBOX_UID), '--hostname', HOSTNAME],
+    ['--cap-drop', 'ALL', '--seccomp', String(SECCOMP_FD), '--new-session', '--die-with-parent'],
+    // bubblewrap then waits for PID 1 itself, so its own exit means that the namespace is empty.
+    ['--as-pid-1'],
+    ['--bind', POD_ROOT, '/', '--proc', '/proc', '--dev', '/dev'],
+    ['--bind', '/shm', WRITABLE.shm, '--remount-ro', '/dev', '--chdir', '/', '--clearenv'],
+    Object.entries(env).flatMap(([name, value]) => ['--setenv', name, value]),
+  ].flat();
+}
+
+export function runTool(
+  host: Host,
+  holderPid: number,
+  { script, args = [], stdin, overridePermissions }: ToolSpec,
+): ToolRun {
+  const [program = '', ...rest] = [
+    enterPod(host, holderPid),
+    // Within the process's own user namespace, so it covers only the sandbox's own files.
+    overridePermissions ? ['--cap-add', 'CAP_DAC_OVERRIDE'] : [],
+    ['--setenv', 'PATH', UTILITIES],
+    ['/bin/sh', '-c', `umask 022; cd ${WORKSPACE} || exit; ${script}`, 'sh', ...args],
+  ].flat();
+  const child = spawn(program, rest, {
+    env: { PATH: UTILITIES },
+    stdio: ['pipe', 'pipe', 'pipe', 'ignore', 'pipe'],
+  });
+  const filter = seccompFilter({ refuseFallocate: true, refuseAffinity: false });
+  (child.stdio[SECCOMP_FD] as Writable).on('error', () => {}).end(filter);
+  const [sink, stdout, stderr] = child.stdio as unknown as [Writable, NodeJS.ReadStream, NodeJS.ReadStream];
+  const exitCode = once(child, 'close').then(([code]) => code);
+  return { stdout, finished: watchTool(exitCode, stderr, { source: stdin, sink }) };
+}

@@ -1,0 +1,165 @@
+import { execFile } from 'node:child_process';
+import { existsSync, readFileSync } from 'node:fs';
+import { join } from 'node:path';
+import { promisify } from 'node:util';
+import which from 'which';
+import { readIfExists } from '../../stores/private-file.js';
+import { installLine } from '../install-hint.js';
+import { blocker, type Problem } from '../provider.js';
+import { type Cgroup, CONTROLLERS, findCgroupParent } from './cgroups.js';
+import { missingPrograms, onSystemPath, syncOption, terminalProblem } from './programs.js';
+import { planRootView, type RootView } from './root-view.js';
+import { hasSeccompFilter } from './seccomp.js';
+import { findToolchains, type Toolchains } from './toolchains.js';
+
+const OLDEST_VERSION = '0.5';
+const DISABLE_USERNS_SINCE = '0.8';
+
+export interface BubblewrapSettings {
+  stateFolder: string;
+  /** The unprivileged id that sandboxes run as when Writ is root. */
+  hostUid: number;
+  expose: string[];
+  hide: string[];
+  maxOutputMb: number;
+}
+
+/** What this machine lets a sandbox be. */
+export interface Host {
+  bwrap: string;
+  version: string;
+  canDisableUserns: boolean;
+  /** Set when Writ is root, and so must drop to this id. */
+  owner?: number;
+  cgroups?: Cgroup;
+  /** Whether a sandbox can get a filesystem of its own. */
+  canMountImages: boolean;
+  /** Keeps an empty filesystem of each size that has been used. */
+  blanksFolder: string;
+  /** The cores that this process may use. */
+  cores: number[];
+  /** Makes `sync` flush only the folder that it is given. */
+  syncOption: string;
+  os: string;
+  toolchains: Toolchains;
+  view: RootView;
+}
+
+const atLeast = (version: string, wanted: string): boolean =>
+  version.localeCompare(wanted, 'en', { numeric: true }) >= 0;
+
+export async function inspectHost(settings: BubblewrapSettings): Promise<Host | Problem> {
+  if (process.platform !== 'linux' || !hasSeccompFilter(process.arch)) {
+    return blocker('bubblewrap sandboxes need Linux on x86-64 or arm64', 'Install and start Docker');
+  }
+  const bwrap = await which('bwrap', { nothrow: true });
+  if (!bwrap) return blocker('bubblewrap is not installed', installLine(['bubblewrap']));
+  const missing = missingPrograms();
+  if (missing) return missing;
+  const version = /[\d.]+/.exec((await promisify(execFile)(bwrap, ['--version'])).stdout)?.[0] ?? '0';
+  if (!atLeast(version, OLDEST_VERSION)) {
+    return blocker(`bubblewrap ${version} is older than ${OLDEST_VERSION}`, installLine(['bubblewrap']));
+  }
+
+  const isRoot = process.getuid?.() === 0;
+  const toolchains = await findToolchains();
+  return {
+    bwrap,
+    version,
+    canDisableUserns: atLeast(version, DISABLE_USERNS_SINCE),
+    owner: isRoot ? settings.hostUid : undefined,
+    cgroups: findCgroupParent(),
+    canMountImages: isRoot && existsSync('/dev/loop-control') && onSystemPath('mkfs.ext4'),
+    blanksFolder: join(settings.stateFolder, 'blanks'),
+    cores: allowedCores(),
+    syncOption: await syncOption(),
+    os: /^PRETTY_NAME="?([^"\n]*)/m.exec(readIfExists('/etc/os-release') ?? '')?.[1] ?? 'Linux',
+    toolchains,
+    view: planRootView({ exposed: [...toolchains.mounts, ...settings.expose], hidden: settings.hide }),
+  };
+}
+
+function allowedCores(): number[] {
+  const list = /^Cpus_allowed_list:\s*(\S+)/m.exec(readFileSync('/proc/self/status', 'utf8'))?.[1] ?? '0';
+  return list.split(',').flatMap((range) => {
+    const [first = 0, last = first] = range.split('-').map(Number);
+    return Array.from({ length: last - first + 1 }, (_, step) => first + step);
+  });
+}
+
+/** `sysctl -w` alone is forgotten at the next boot. */
+function lastingSetting(name: string, value: number): string {
+  const file = `/etc/sysctl.d/60-writ-${name.replace(/.*\./, '')}.conf`;
+  return `echo ${name}=${value} | sudo tee ${file} && sudo sysctl -p ${file}`;
+}
+
+const kernelSetting = (name: string): string | undefined =>
+  readIfExists(`/proc/sys/${name.replaceAll('.', '/')}`)?.trim();
+
+/** Why a trial sandbox did not start, as far as its words and the kernel's settings tell. */
+export function explainTrialFailure(words: string, setting = kernelSetting): Problem {
+  const message = `a trial sandbox did not start: ${words}`;
+  const program = /([\w./-]+): (?:command )?not found|(?:execvp|failed to execute) (\S+): No such/.exec(
+    words,
+  );
+  if (program) return blocker(message, `Install the package that has \`${program[1] ?? program[2]}\``);
+  if (!/namespace|unshare|[ug]id.map|not permitted|bwrap: .*permission denied/i.test(words))
+    return blocker(message, 'Mend what it names, or use Docker (sandbox.provider: docker)');
+  if (setting('kernel.apparmor_restrict_unprivileged_userns') === '1') {
+    return blocker(
+      `AppArmor keeps bubblewrap from using user namespaces, as on Ubuntu 24.04 (${words})`,
+      lastingSetting('kernel.apparmor_restrict_unprivileged_userns', 0),
+    );
+  }
+  if (setting('kernel.unprivileged_userns_clone') === '0')
+    return blocker(
+      'unprivileged user namespaces are off',
+      lastingSetting('kernel.unprivileged_userns_clone', 1),
+    );
+  if (setting('user.max_user_namespaces') === '0')
+    return blocker('user namespaces are off', lastingSetting('user.max_user_namespaces', 15_000));
+  return blocker(
+    message,
+    'Inside a container, allow it to create user namespaces; or use Docker (sandbox.provider: docker)',
+  );
+}
+
+const WITHOUT_CONTROLLER = {
+  cpu: 'CPU is held by pinning',
+  memory: 'memory is held by a watchdog',
+  pids: 'processes are held by rlimit',
+};
+
+function cgroupProblem(cgroups: Cgroup | undefined): Problem | undefined {
+  const missing = CONTROLLERS.filter((controller) => !cgroups?.[controller]);
+  if (missing.length === 0) return undefined;
+  const instead = missing.map((controller) => WITHOUT_CONTROLLER[controller]).join(', ');
+  if (!cgroups) {
+    return {
+      severity: 'warning',
+      message: `no cgroup can be made here: ${instead}`,
+      remedy:
+        'On cgroup v2 with systemd, run `writ up` in a login session of your own, not through su or sudo -u; on v1, run Writ as root',
+    };
+  }
+  const isUserManager = cgroups.version === 2 && process.getuid?.() !== 0;
+  return {
+    severity: 'warning',
+    message: `cgroups here have no ${missing.join(' or ')} controller: ${instead}`,
+    remedy: isUserManager
+      ? `Add \`Delegate=cpu memory pids\` under [Service] with \`sudo systemctl edit user@.service\`, then reboot`
+      : 'Enable it in the kernel: /proc/cgroups lists what is enabled',
+  };
+}
+
+export function weakerLimits({ cgroups, canMountImages }: Host): Problem[] {
+  const problems = [cgroupProblem(cgroups), terminalProblem()].filter((problem) => problem !== undefined);
+  if (!canMountImages) {
+    problems.push({
+      severity: 'warning',
+      message: 'disk use is held by a watchdog, which a fast writer overshoots before it is stopped',
+      remedy: 'For a hard limit, run Writ as root on a host with loop devices and e2fsprogs',
+    });
+  }
+  return problems;
+}

@@ -1,0 +1,343 @@
+import { randomUUID } from 'node:crypto';
+import {
+  chownSync,
+  createWriteStream,
+  existsSync,
+  mkdirSync,
+  rmSync,
+  symlinkSync,
+  writeFileSync,
+} from 'node:fs';
+import { rm } from 'node:fs/promises';
+import { release } from 'node:os';
+import { dirname, join } from 'node:path';
+import type { Duplex } from 'node:stream';
+import { pipeline } from 'node:stream/promises';
+import { fileURLToPath } from 'node:url';
+import type { TerminalSize } from '../../channels/command-fields.js';
+import type { SignalName } from '../../channels/process/action.js';
+import { budgetSchema } from '../../request/environment.js';
+import { messageOf } from '../../shared/errors.js';
+import { KiB, MiB } from '../../shared/limits.js';
+import { poll } from '../../shared/poll.js';
+import type { Manifest } from '../../shared/record.js';
+import { signalProcess } from '../../stores/process-identity.js';
+import { HOST_FLOOR_BYTES, writesLost } from '../host-disk.js';
+import { Inspection } from '../inspection.js';
+import { exitCodeIn, INPUTS, isOwnCommand, LAUNCHER, launchFiles } from '../launcher.js';
+import {
+  type Accept,
+  blocker,
+  type Diagnosis,
+  type Listener,
+  type Problem,
+  type ProcessEnd,
+  type ProcessSpec,
+  type SandboxSpec,
+  type ToolRun,
+  type ToolSpec,
+} from '../provider.js';
+import { limitsWithin, SupervisedProvider, type SupervisorCommand } from '../supervised-provider.js';
+import { drain } from '../transfer.js';
+import { Bases } from './bases.js';
+import { createCgroup, joinFiles, removeCgroup } from './cgroups.js';
+import { DiskImage, RoomWatch } from './disk-image.js';
+import { enterPod, runTool } from './enter.js';
+import { AS_OWNER, HOLDER_INPUTS, Holder, type Holding } from './holder.js';
+import {
+  type BubblewrapSettings,
+  explainTrialFailure,
+  type Host,
+  inspectHost,
+  weakerLimits,
+} from './host.js';
+import {
+  cgroupFor,
+  filterOptions,
+  type Limits,
+  OWN_PROCESSES,
+  pinning,
+  planLimits,
+  rlimits,
+} from './limit-plan.js';
+import { currentBootId, liveInit, readProcessEnd, readStaging, type Staging } from './process-report.js';
+import { assertTerminals } from './programs.js';
+import { POD_ROOT } from './root-view.js';
+import { seccompFilter } from './seccomp.js';
+import { dialInPod, listenInPod } from './sockets.js';
+import { UTILITIES } from './toolchains.js';
+import { announceEof, commandOf, membersOf, resizeTerminal } from './tree.js';
+
+const SUPERVISE_SCRIPT = fileURLToPath(new URL('./supervise.sh', import.meta.url));
+/** ext4 refuses a write while up to this much still shows as free. */
+const FULL_DISK_BYTES = 2 * MiB;
+/** `script` makes the terminal. It reaps no orphans, so a shell is PID 1. */
+const IN_TERMINAL = ['-c', `SHELL=/bin/sh script -qefc 'exec /bin/sh ${LAUNCHER}' /dev/null; exit $?`];
+
+const holdingOf = ({ diskMb }: Limits): Holding => ({
+  diskMb: diskMb.enforcedBy === 'filesystem' ? diskMb.value : undefined,
+});
+
+/** Sandboxes made of Linux namespaces, over the host's own programs. */
+export class BubblewrapProvider extends SupervisedProvider {
+  readonly name = 'bubblewrap';
+  readonly #host = new Inspection<Host>(async () => {
+    const host = await inspectHost(this.settings);
+    return 'severity' in host ? host : this.#tryOut(host);
+  });
+
+  readonly #bases: Bases;
+  /** By sandbox: its image's figures when it was last flushed. */
+  readonly #flushed = new Map<string, { usage?: string; writtenBytes?: number }>();
+  #room?: RoomWatch;
+
+  constructor(private readonly settings: BubblewrapSettings) {
+    super(settings.stateFolder);
+    this.#bases = new Bases(join(settings.stateFolder, 'bases'));
+  }
+
+  forgetBases(kept: string[]): Promise<void> {
+    return this.#bases.removeAllBut(kept);
+  }
+
+  async diagnose(): Promise<Diagnosis> {
+    const host = await this.#host.result();
+    if ('severity' in host) return { features: [], details: [], problems: [host] };
+    const limits = Object.entries(planLimits(host, budgetSchema.parse({}), this.settings.maxOutputMb));
+    const tools = Object.entries(host.toolchains.versions).map((tool) => tool.join(' '));
+    return {
+      isolation: 'namespaces',
+      features: [],
+      details: [
+        `version ${host.version}`,
+        `limits: ${limits.map(([name, { enforcedBy }]) => `${name} by ${enforcedBy}`).join(', ')}`,
+        `tools inside: ${tools.join(', ')}`,
+      ],
+      problems: weakerLimits(host),
+    };
+  }
+
+  async tool(id: string, spec: ToolSpec): Promise<ToolRun> {
+    const host = await this.#host.required();
+    if (spec.acceptsDamage) return runTool(host, await this.#holderPid(host, id), spec);
+    this.#assertIntact(id);
+    const run = runTool(host, await this.#holderPid(host, id), spec);
+    // A file whose write was lost reads as zeros, with no error.
+    const finished = run.finished.finally(() => this.#assertIntact(id));
+    // The caller reads stdout first, and may fail before it gets to this.
+    finished.catch(() => {});
+    return { stdout: run.stdout, finished };
+  }
+
+  /** Skipped when files take the same space as at the last flush, so that an action that only reads pays nothing. */
+  flush(id: string): Promise<void> {
+    return this.turns.take(`flush ${id}`, async () => {
+      const image = this.#imageOf(id);
+      if (!image) return;
+      this.#room ??= new RoomWatch(this.settings.stateFolder);
+      const [usage, last] = [image.usage(), this.#flushed.get(id)];
+      if (usage === last?.usage) return;
+      await image.flush(this.#room, last?.writtenBytes);
+      this.#flushed.set(id, { usage, writtenBytes: image.writtenBytes() });
+    });
+  }
+
+  hasLostWrites(id: string): boolean {
+    return this.#imageOf(id)?.hasLostWrites() ?? false;
+  }
+
+  #assertIntact(id: string): void {
+    if (this.hasLostWrites(id)) throw writesLost(id);
+  }
+
+  /** Without an image, files lie directly on the host, and a full disk fails the write itself. */
+  #imageOf(id: string): DiskImage | undefined {
+    const folder = this.folderOf(id);
+    return existsSync(join(folder, 'disk.img')) ? new DiskImage(folder) : undefined;
+  }
+
+  async listen(id: string, port: number, accept: Accept): Promise<Listener> {
+    const host = await this.#host.required();
+    return listenInPod(host, await this.#holderPid(host, id), port, accept);
+  }
+
+  async dial(id: string, port: number): Promise<Duplex> {
+    const host = await this.#host.required();
+    return dialInPod(host, await this.#holderPid(host, id), port);
+  }
+
+  protected async build(id: string, { budget, base, networkOf }: SandboxSpec): Promise<Manifest> {
+    const host = await this.#host.required();
+    const limits = planLimits(host, budget, this.settings.maxOutputMb);
+    const holder = new Holder(this.folderOf(id));
+    const holding = {
+      ...holdingOf(limits),
+      networkPid: networkOf ? await this.#holderPid(host, networkOf) : undefined,
+    };
+    if (base) symlinkSync(await this.#bases.folderOf(host, base), holder.baseLink);
+    // Not every kernel or filesystem gives overlays. The caller then copies.
+    const overlay =
+      base &&
+      (await holder.start(host, holding).then(
+        () => true,
+        () => rmSync(holder.baseLink),
+      ));
+    if (!overlay) await holder.start(host, holding);
+    return {
+      provider: this.name,
+      providerVersion: host.version,
+      isolation: 'namespaces',
+      os: host.os,
+      architecture: process.arch,
+      kernel: release(),
+      tools: host.toolchains.versions,
+      overlay: overlay || undefined,
+      mounts: host.view.mounts,
+      network: 'none',
+      limits,
+    };
+  }
+
+  protected async stage(id: string, name: string, spec: ProcessSpec): Promise<SupervisorCommand> {
+    const host = await this.#host.required();
+    if (spec.terminal) assertTerminals();
+    const limits = limitsWithin(this.manifestOf(id), spec.budget);
+    const folder = this.processFolder(id, name);
+    this.#assertIntact(id);
+    const holderPid = await this.#holderPid(host, id);
+    await writeInputs(join(this.folderOf(id), 'inputs', name), spec, host.owner);
+
+    const watchesMemory = limits.memoryMb.enforcedBy === 'watchdog';
+    const watchesDisk = limits.diskMb.enforcedBy === 'watchdog';
+    const cgroup = cgroupFor(host, limits, `writ-${id}-${name}`);
+    const staging: Staging = { bootId: currentBootId(), cgroup };
+    writeFileSync(folder.file('staging.json'), JSON.stringify(staging), { mode: 0o600 });
+    writeFileSync(folder.file('seccomp'), seccompFilter(filterOptions(limits)), { mode: 0o600 });
+    if (cgroup) {
+      const { cpu, memoryMb, pids } = limits;
+      createCgroup(cgroup, { cpu: cpu.value, memoryMb: memoryMb.value, pids: pids.value + OWN_PROCESSES });
+    }
+
+    return {
+      argv: [
+        ['/bin/sh', SUPERVISE_SCRIPT, folder.marker],
+        pinning(limits, host.cores),
+        enterPod(host, holderPid),
+        ['--ro-bind', `${HOLDER_INPUTS}/${name}`, INPUTS, '--json-status-fd', '3'],
+        this.pinsOf(id).flatMap(({ path, writable }) => [
+          writable ? '--bind' : '--ro-bind',
+          POD_ROOT + path,
+          path,
+        ]),
+        rlimits(limits),
+        ['/bin/sh', ...(spec.terminal ? IN_TERMINAL : [LAUNCHER])],
+      ].flat(),
+      env: {
+        PATH: UTILITIES,
+        TIMEOUT_S: spec.timeoutMs ? String(spec.timeoutMs / 1000) : '',
+        SYNC_OPTION: host.syncOption,
+        OUTPUT_BYTES: String(limits.outputMb.value * MiB),
+        CGROUPS: cgroup ? joinFiles(cgroup).join('\n') : '',
+        MEMORY_KB: watchesMemory ? String(limits.memoryMb.value * KiB) : '',
+        DISK_KB: watchesDisk ? String(limits.diskMb.value * KiB) : '',
+        FLOOR_KB: String(HOST_FLOOR_BYTES / KiB),
+        DATA: join(this.folderOf(id), 'data'),
+        AS_OWNER: AS_OWNER.join(' '),
+      },
+    };
+  }
+
+  protected async killTree(id: string, name: string): Promise<boolean> {
+    const init = liveInit(this.processFolder(id, name));
+    return !(init && signalProcess(init, 'SIGKILL'));
+  }
+
+  protected async readEnd(id: string, name: string): Promise<ProcessEnd> {
+    const end = readProcessEnd(this.processFolder(id, name));
+    if (end.kind !== 'exited' || end.usage.diskBytes !== undefined) return end;
+    const disk = new Holder(this.folderOf(id)).disk();
+    const full = disk && (disk.freeBytes < FULL_DISK_BYTES || disk.freeInodes === 0);
+    return {
+      ...end,
+      stoppedFor: end.stoppedFor ?? (full ? 'disk_full' : undefined),
+      usage: { ...end.usage, diskBytes: disk?.usedBytes },
+    };
+  }
+
+  protected readReturn(id: string, name: string): number | undefined {
+    const init = liveInit(this.processFolder(id, name));
+    return init && exitCodeIn(commandOf(init));
+  }
+
+  protected async listTree(id: string, name: string): Promise<string[]> {
+    return membersOf(this.processFolder(id, name)).map(({ command }) => command);
+  }
+
+  protected async signalTree(id: string, name: string, signal: SignalName): Promise<void> {
+    for (const { pid, command } of membersOf(this.processFolder(id, name)))
+      if (!isOwnCommand(command)) signalProcess(pid, signal);
+  }
+
+  protected resizeTerminal(id: string, name: string, size: TerminalSize): Promise<void> {
+    return resizeTerminal(this.processFolder(id, name), size);
+  }
+
+  protected announceEof(id: string, name: string): Promise<void> {
+    return announceEof(this.processFolder(id, name));
+  }
+
+  protected async unstage(id: string, name: string): Promise<void> {
+    const cgroup = readStaging(this.processFolder(id, name))?.cgroup;
+    if (cgroup) await poll(() => removeCgroup(cgroup));
+    await rm(join(this.folderOf(id), 'inputs', name), { recursive: true, force: true });
+  }
+
+  protected async demolish(id: string): Promise<void> {
+    for (const name of this.processNames(id)) await this.unstage(id, name);
+    await new Holder(this.folderOf(id)).remove();
+    this.#flushed.delete(id);
+  }
+
+  /** The data outlives its holder, so a sandbox comes back after a reboot. Two holders would mount it twice. */
+  #holderPid(host: Host, id: string): Promise<number> {
+    return this.turns.take(id, async () => {
+      const { limits } = this.manifestOf(id);
+      const holder = new Holder(this.folderOf(id));
+      return holder.pid() ?? holder.start(host, holdingOf(limits));
+    });
+  }
+
+  async #tryOut(host: Host): Promise<Host | Problem> {
+    const id = `trial-${randomUUID()}`;
+    try {
+      const pid = await new Holder(this.folderOf(id)).start(host, {
+        diskMb: host.canMountImages ? 8 : undefined,
+      });
+      await drain(runTool(host, pid, { script: 'true' }));
+      if (this.#imageOf(id)?.countsLostWrites() === false)
+        throw new Error('This kernel does not count lost writes, so an image would not be safe');
+      this.#assertIntact(id);
+      return host;
+    } catch (error) {
+      // A full disk says nothing about the host's abilities, and must not weaken its limits for good.
+      if (/ENOSPC|No space left/.test(messageOf(error)))
+        return blocker("the host's disk is full", 'Free some space');
+      if (host.canMountImages) return this.#tryOut({ ...host, canMountImages: false });
+      return explainTrialFailure(messageOf(error));
+    } finally {
+      await this.demolish(id);
+    }
+  }
+}
+
+async function writeInputs(folder: string, spec: ProcessSpec, owner: number | undefined): Promise<void> {
+  const handOver = (path: string): void => {
+    if (owner !== undefined) chownSync(path, owner, owner);
+  };
+  mkdirSync(folder, { recursive: true, mode: 0o700 });
+  for (const path of [dirname(folder), folder]) handOver(path);
+  for (const [name, content] of Object.entries(launchFiles(spec, UTILITIES))) {
+    await pipeline(await content.open(), createWriteStream(join(folder, name), { mode: 0o600 }));
+    handOver(join(folder, name));
+  }
+}

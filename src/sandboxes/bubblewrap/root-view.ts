@@ -1,0 +1,110 @@
+import { existsSync, lstatSync, readdirSync, readlinkSync, realpathSync } from 'node:fs';
+import { parentsOf, SANDBOX_HOME, WORKSPACE } from '../../shared/fields.js';
+import type { Manifest } from '../../shared/record.js';
+import { INPUTS } from '../launcher.js';
+import { SANDBOX_UID } from '../provider.js';
+import { isWithin, SYSTEM_FOLDERS } from './toolchains.js';
+
+/** Where the holder assembles the root that each process then gets as its own. */
+export const POD_ROOT = '/pod';
+export const HOSTNAME = 'writ';
+
+/** The folders of a sandbox's data, and where each appears. */
+export const WRITABLE = { workspace: WORKSPACE, home: SANDBOX_HOME, tmp: '/tmp', shm: '/dev/shm' };
+
+/** All that is shown of /etc: what programs need to run, and nothing about the host or its users. */
+const ETC_NAMES =
+  /^(alternatives|ld\.so\.cache|os-release|protocols|services|mime\.types|fonts|chromium\.d|matplotlibrc|terminfo|crypto-policies|java-\d+-openjdk|python3[.\d]*)$/;
+const ETC_PATHS = ['ssl/certs', 'ssl/openssl.cnf', 'pki/ca-trust', 'pki/tls/certs', 'ca-certificates'];
+const SETTINGS_UNDER_USR = ['/usr/etc', '/usr/local/etc', '/usr/local/var'];
+
+/** The holder reads these from consecutive descriptors. */
+const FIRST_ETC_FD = 4;
+export const GENERATED_ETC = {
+  passwd: `writ:x:${SANDBOX_UID}:${SANDBOX_UID}::${SANDBOX_HOME}:/bin/sh\nnobody:x:65534:65534::/:/bin/false\n`,
+  group: `writ:x:${SANDBOX_UID}:\nnogroup:x:65534:\n`,
+  hosts: `127.0.0.1 localhost ${HOSTNAME}\n::1 localhost\n`,
+  'nsswitch.conf': 'passwd: files\ngroup: files\nhosts: files\n',
+};
+
+export interface RootViewSettings {
+  /** Shown read-only, beside the system folders. */
+  exposed: string[];
+  /** Never shown, even if they lie inside something that is. */
+  hidden: string[];
+}
+
+export interface RootView {
+  /** bubblewrap arguments, to run in a sandbox's folder. */
+  holderArgs: string[];
+  mounts: Manifest['mounts'];
+}
+
+/** Starts from an empty root and adds to it, so that whatever is not named here is not there. */
+export function planRootView({ exposed, hidden }: RootViewSettings): RootView {
+  const args: string[] = [];
+  const made = new Set<string>();
+  const inPod = (path: string): string => POD_ROOT + path;
+  // bubblewrap would make missing parents private to the holder's user.
+  const makeParents = (path: string): void => {
+    for (const parent of parentsOf(path).filter((folder) => folder && !made.has(folder))) {
+      made.add(parent);
+      args.push('--perms', '0755', '--dir', inPod(parent));
+    }
+  };
+  const mount = (flag: string, source: string, path: string): void => {
+    makeParents(path);
+    args.push(flag, source, inPod(path));
+  };
+
+  args.push('--perms', '0755', '--tmpfs', POD_ROOT);
+  const system = SYSTEM_FOLDERS.filter(existsSync);
+  for (const path of system) {
+    if (lstatSync(path).isSymbolicLink()) mount('--symlink', readlinkSync(path), path);
+    else mount('--ro-bind', path, path);
+    // The holder, and bubblewrap when it starts a process, run from these too.
+    args.push('--symlink', inPod(path), path);
+  }
+  args.push('--symlink', inPod('/etc'), '/etc');
+
+  const etc = [...readdirSync('/etc').filter((name) => ETC_NAMES.test(name)), ...ETC_PATHS]
+    .map((name) => `/etc/${name}`)
+    .filter(existsSync);
+  for (const path of etc) mount('--ro-bind', path, path);
+  Object.keys(GENERATED_ETC).forEach((name, index) => {
+    args.push('--perms', '0444', '--file', String(FIRST_ETC_FD + index), inPod(`/etc/${name}`));
+  });
+
+  for (const [name, path] of Object.entries(WRITABLE)) {
+    // Each process gets a /dev of its own, and binds this into it.
+    if (name === 'shm') args.push('--bind', `data/${name}`, '/shm');
+    else mount('--bind', `data/${name}`, path);
+  }
+  const ownFolders = new Set([...made, ...Object.values(WRITABLE)]);
+  const shown = exposed.filter(
+    (path) => ![...system, ...exposed].some((other) => other !== path && isWithin(path, other)),
+  );
+  for (const path of shown) mount('--ro-bind-try', path, path);
+  // The way to a tool in someone's home can be walked, but not listed.
+  for (const folder of made) {
+    if (!ownFolders.has(folder) && !isWithin(folder, '/tmp')) args.push('--chmod', '0111', inPod(folder));
+  }
+
+  for (const path of [...SETTINGS_UNDER_USR, ...hidden]
+    .filter(existsSync)
+    .map((path) => realpathSync(path))) {
+    if ([...system, ...shown].some((folder) => isWithin(path, folder))) {
+      args.push('--tmpfs', inPod(path), '--remount-ro', inPod(path));
+    }
+  }
+  for (const path of ['/proc', '/dev', INPUTS]) args.push('--perms', '0755', '--dir', inPod(path));
+  args.push('--remount-ro', POD_ROOT);
+
+  return {
+    holderArgs: args,
+    mounts: [
+      ...[...system, ...etc, ...shown].map((path) => ({ path, writable: false })),
+      ...Object.values(WRITABLE).map((path) => ({ path, writable: true })),
+    ],
+  };
+}

@@ -1,0 +1,56 @@
+import { execFile } from 'node:child_process';
+import { closeSync, constants, openSync, readdirSync, readlinkSync, writeSync } from 'node:fs';
+import { promisify } from 'node:util';
+import type { TerminalSize } from '../../channels/command-fields.js';
+import { hasErrno } from '../../shared/errors.js';
+import { poll } from '../../shared/poll.js';
+import { readIfExists } from '../../stores/private-file.js';
+import type { ProcessFolder } from '../process-folder.js';
+import { liveInit } from './process-report.js';
+import { UTILITIES } from './toolchains.js';
+
+export const commandOf = (pid: number): string =>
+  (readIfExists(`/proc/${pid}/cmdline`) ?? '').replace(/\0+$/, '').replaceAll('\0', ' ');
+
+function namespaceOf(pid: number | string): string | undefined {
+  try {
+    return readlinkSync(`/proc/${pid}/ns/pid`);
+  } catch (error) {
+    if (hasErrno(error, 'ENOENT', 'ESRCH', 'EACCES', 'EPERM')) return undefined;
+    throw error;
+  }
+}
+
+/** The processes of a tree, by their pids on the host. */
+export function membersOf(folder: ProcessFolder): { pid: number; command: string }[] {
+  const init = liveInit(folder);
+  const namespace = init && namespaceOf(init);
+  if (!namespace) return [];
+  return readdirSync('/proc')
+    .filter((name) => /^\d+$/.test(name) && namespaceOf(name) === namespace)
+    .map((name) => ({ pid: Number(name), command: commandOf(Number(name)) }))
+    .filter(({ command }) => command !== '');
+}
+
+/** The tree has a /dev of its own that it cannot change, and its terminal is the first there. */
+export async function resizeTerminal(folder: ProcessFolder, { rows, columns }: TerminalSize): Promise<void> {
+  const init = liveInit(folder);
+  if (!init) return;
+  const args = ['-F', `/proc/${init}/root/dev/pts/0`, 'rows', String(rows), 'cols', String(columns)];
+  await promisify(execFile)('stty', args, { env: { PATH: UTILITIES } });
+}
+
+/** The supervisor waits on a pipe for this. It may not have got that far yet. */
+export async function announceEof(folder: ProcessFolder): Promise<void> {
+  await poll(() => {
+    try {
+      const pipe = openSync(folder.file('eof.pipe'), constants.O_WRONLY | constants.O_NONBLOCK);
+      writeSync(pipe, '\n');
+      closeSync(pipe);
+      return true;
+    } catch (error) {
+      if (!hasErrno(error, 'ENOENT', 'ENXIO')) throw error;
+      return !folder.isSupervised();
+    }
+  });
+}

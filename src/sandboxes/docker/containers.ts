@@ -1,0 +1,169 @@
+import { readFileSync } from 'node:fs';
+import type Docker from 'dockerode';
+import { SANDBOX_HOME, WORKSPACE, WRITABLE_PATHS } from '../../shared/fields.js';
+import { MiB } from '../../shared/limits.js';
+import type { Manifest } from '../../shared/record.js';
+import { INPUTS, LAUNCHER } from '../launcher.js';
+import { isFed } from '../process-input.js';
+import { type Mount, type ProcessSpec, SANDBOX_UID } from '../provider.js';
+
+export const SANDBOX_LABEL = 'writ.sandbox';
+export const SANDBOX_USER = `${SANDBOX_UID}:${SANDBOX_UID}`;
+/** The helper image's static BusyBox, as an action's container sees it. */
+export const UTILITIES = '/.writ-utilities';
+
+const volumes = { workspace: WORKSPACE, home: SANDBOX_HOME, tmp: '/tmp' };
+
+export const holderName = (id: string): string => `writ-${id}`;
+export const actionName = (id: string, name: string): string => `writ-${id}.${name}`;
+export const workspaceVolume = (id: string): string => `writ-${id}-workspace`;
+export const volumeNames = (id: string): string[] =>
+  [...Object.keys(volumes), 'utilities'].map((volume) => `writ-${id}-${volume}`);
+
+/** Without a `volume`, it is a new one that goes with its container. */
+function mount(
+  id: string,
+  volume: string | undefined,
+  Target: string,
+  options: { copy?: boolean; readOnly?: boolean } = {},
+): Docker.MountSettings {
+  return {
+    Type: 'volume',
+    Source: volume ? `writ-${id}-${volume}` : '',
+    Target,
+    ReadOnly: options.readOnly ?? false,
+    VolumeOptions: {
+      NoCopy: !options.copy,
+      Labels: { [SANDBOX_LABEL]: id },
+      DriverConfig: { Name: 'local', Options: {} },
+    },
+  };
+}
+
+function confined(id: string, runtime: string, mounts: Docker.MountSettings[]): Docker.HostConfig {
+  const own = Object.entries(volumes).filter(([, path]) => !mounts.some(({ Target }) => Target === path));
+  return {
+    Runtime: runtime,
+    ReadonlyRootfs: true,
+    CapDrop: ['ALL'],
+    SecurityOpt: ['no-new-privileges'],
+    Init: false,
+    // Log drivers change bytes and keep a second, unbounded copy.
+    LogConfig: { Type: 'none', Config: {} },
+    Mounts: [...own.map(([volume, path]) => mount(id, volume, path)), ...mounts],
+  };
+}
+
+/** Keeps the pod's network and volumes, and runs Writ's tools. No workload runs in it. */
+export function holderContainer(
+  id: string,
+  helperImage: string,
+  runtime: string,
+): Docker.ContainerCreateOptions {
+  return {
+    name: holderName(id),
+    Image: helperImage,
+    Entrypoint: ['/bin/sleep', '2147483647'],
+    Hostname: 'writ',
+    Labels: { [SANDBOX_LABEL]: id },
+    HostConfig: {
+      // The engine fills a new volume from the image, which is how actions get the utilities.
+      ...confined(id, runtime, [mount(id, 'utilities', '/bin', { copy: true, readOnly: true })]),
+      // To restore a snapshot with its owners, modes and times.
+      CapAdd: ['CHOWN', 'DAC_OVERRIDE', 'FOWNER', 'FSETID'],
+      NetworkMode: 'none',
+    },
+  };
+}
+
+/** Shares only the pod's network. */
+export function relayContainer(
+  id: string,
+  port: number,
+  image: string,
+  runtime: string,
+): Docker.ContainerCreateOptions {
+  return {
+    name: actionName(id, `relay-${port}`),
+    Image: image,
+    Entrypoint: [
+      'node',
+      '-e',
+      readFileSync(new URL('./relay-main.cjs', import.meta.url), 'utf8'),
+      String(port),
+    ],
+    User: SANDBOX_USER,
+    OpenStdin: true,
+    StdinOnce: true,
+    Healthcheck: { Test: ['NONE'] },
+    Labels: { [SANDBOX_LABEL]: id },
+    HostConfig: {
+      ...confined(id, runtime, []),
+      Mounts: [],
+      NetworkMode: `container:${holderName(id)}`,
+      Memory: 512 * MiB,
+      MemorySwap: 512 * MiB,
+    },
+  };
+}
+
+export interface Placement {
+  image: Docker.ImageInspectInfo;
+  runtime: string;
+  limits: Manifest['limits'];
+  /** The id of the sandbox whose holder has its network. */
+  networkOf: string;
+  pins: Mount[];
+  /** Where the workspace is on the engine's own machine. Not every engine can mount part of a volume. */
+  workspaceSource?: string;
+}
+
+export function actionContainer(
+  id: string,
+  name: string,
+  spec: ProcessSpec,
+  placement: Placement,
+): Docker.ContainerCreateOptions {
+  const { image, runtime, networkOf, pins, workspaceSource } = placement;
+  const { cpu, memoryMb, diskMb, pids } = placement.limits;
+  // An image's own VOLUME lines would give it disk space that no limit covers.
+  const declared = Object.keys(image.Config?.Volumes ?? {}).filter(
+    (path) => !WRITABLE_PATHS.includes(path.replace(/\/+$/, '')),
+  );
+  const rlimit = (Name: string, value: number): Docker.Ulimit => ({ Name, Soft: value, Hard: value });
+  return {
+    name: actionName(id, name),
+    Image: image.Id,
+    Entrypoint: [`${UTILITIES}/sh`, LAUNCHER],
+    User: SANDBOX_USER,
+    OpenStdin: isFed(spec),
+    StdinOnce: isFed(spec),
+    Tty: spec.terminal !== undefined,
+    WorkingDir: '/',
+    Env: [`HOME=${SANDBOX_HOME}`, 'USER=writ'],
+    Healthcheck: { Test: ['NONE'] },
+    Labels: { [SANDBOX_LABEL]: id },
+    HostConfig: {
+      ...confined(id, runtime, [
+        mount(id, 'utilities', UTILITIES, { readOnly: true }),
+        mount(id, undefined, INPUTS),
+        ...pins.map(
+          ({ path, writable }): Docker.MountSettings => ({
+            Type: 'bind',
+            Source: workspaceSource + path.slice(WORKSPACE.length),
+            Target: path,
+            ReadOnly: !writable,
+          }),
+        ),
+      ]),
+      Tmpfs: Object.fromEntries(declared.map((path) => [path, 'mode=1777'])),
+      NetworkMode: `container:${holderName(networkOf)}`,
+      NanoCpus: Math.round(cpu.value * 1e9),
+      Memory: memoryMb.value * MiB,
+      MemorySwap: memoryMb.value * MiB,
+      // The launcher is not part of the budget.
+      PidsLimit: pids.value + 1,
+      Ulimits: [rlimit('core', 0), rlimit('fsize', diskMb.value * MiB)],
+    },
+  };
+}

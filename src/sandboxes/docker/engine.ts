@@ -1,0 +1,141 @@
+import { existsSync, readFileSync } from 'node:fs';
+import { join } from 'node:path';
+import { type Duplex, PassThrough, type Readable, Writable } from 'node:stream';
+import { pipeline } from 'node:stream/promises';
+import Docker from 'dockerode';
+import { poll } from '../../shared/poll.js';
+import type { ToolRun } from '../provider.js';
+import { watchTool } from '../tool-run.js';
+
+/** The API that Writ is written against, as far as the engine's own range allows. */
+const PREFERRED_API = '1.44';
+const FRAME_HEADER_BYTES = 8;
+
+export interface EngineAddress {
+  /** unix:///path or tcp://host:port */
+  host: string;
+  /** Turns TLS on. A folder with any of ca.pem, cert.pem and key.pem. */
+  certPath?: string;
+  apiVersion?: string;
+}
+
+/** Every field is given, because dockerode fills the gaps from the environment. */
+export function connect({ host, certPath, apiVersion }: EngineAddress, timeoutMs?: number): Docker {
+  const url = new URL(host);
+  const isSocket = url.protocol === 'unix:';
+  const tlsFolder = isSocket ? undefined : certPath;
+  const [ca, cert, key] = ['ca', 'cert', 'key'].map((name) => {
+    const file = tlsFolder && join(tlsFolder, `${name}.pem`);
+    return file && existsSync(file) ? readFileSync(file) : undefined;
+  });
+  if (tlsFolder && !ca && !cert) throw new Error(`${tlsFolder} has neither ca.pem nor cert.pem`);
+  return new Docker({
+    socketPath: isSocket ? host.slice('unix://'.length) : undefined,
+    host: isSocket ? undefined : url.hostname,
+    port: isSocket ? undefined : url.port,
+    protocol: tlsFolder ? 'https' : 'http',
+    ca,
+    cert,
+    key,
+    timeout: timeoutMs,
+    version: apiVersion && `v${apiVersion}`,
+  });
+}
+
+/** dockerode does not negotiate. */
+export function chooseApiVersion({ ApiVersion, MinAPIVersion }: Docker.DockerVersion): string {
+  const versions = [MinAPIVersion, PREFERRED_API, ApiVersion];
+  return versions.sort((a, b) => a.localeCompare(b, 'en', { numeric: true }))[1] ?? ApiVersion;
+}
+
+/** Turns these HTTP statuses into undefined. */
+export function tolerate(...statuses: number[]): (error: { statusCode?: number }) => undefined {
+  return (error) => {
+    if (!statuses.includes(error.statusCode ?? 0)) throw error;
+    return undefined;
+  };
+}
+
+/** Splits Docker's framed output. dockerode's own version ignores backpressure. */
+export function demultiplex(
+  write: (stream: 'stdout' | 'stderr', bytes: Buffer) => Promise<void> | void,
+): Writable {
+  let header: Buffer = Buffer.alloc(0);
+  let stream: 'stdout' | 'stderr' = 'stdout';
+  let remaining = 0;
+  const consume = async (chunk: Buffer): Promise<void> => {
+    for (let rest = chunk; rest.length > 0; ) {
+      const part = rest.subarray(0, remaining || FRAME_HEADER_BYTES - header.length);
+      rest = rest.subarray(part.length);
+      if (remaining > 0) {
+        remaining -= part.length;
+        await write(stream, part);
+        continue;
+      }
+      header = Buffer.concat([header, part]);
+      if (header.length < FRAME_HEADER_BYTES) return;
+      stream = header[0] === 1 ? 'stdout' : 'stderr';
+      remaining = header.readUInt32BE(4);
+      header = Buffer.alloc(0);
+    }
+  };
+  return new Writable({ write: (chunk, _, done) => void consume(chunk).then(() => done(), done) });
+}
+
+/**
+ * Attaches with an empty request body. dockerode's own `attach` sends its options as a body, or an empty chunked
+ * one. An engine that takes over the connection without reading the body passes those bytes to the container's stdin.
+ */
+export function attach({ modem, id }: Docker.Container, { stdin }: { stdin: boolean }): Promise<Duplex> {
+  const request = {
+    method: 'POST',
+    path: `/containers/${id}/attach?`,
+    options: { stream: true, stdin, stdout: true, stderr: true },
+    headers: { 'Content-Type': 'text/plain' },
+    file: Buffer.alloc(0),
+    hijack: true,
+    isStream: true,
+    statusCodes: { 404: 'no such container', 500: 'server error' },
+  };
+  return new Promise((resolve, reject) =>
+    modem.dial(request, (error: Error | null, socket: Duplex) => (error ? reject(error) : resolve(socket))),
+  );
+}
+
+export async function execute(
+  container: Docker.Container,
+  options: Docker.ExecCreateOptions,
+  stdin?: Readable,
+): Promise<ToolRun> {
+  const exec = await container.exec({
+    ...options,
+    AttachStdin: true,
+    AttachStdout: true,
+    AttachStderr: true,
+  });
+  const socket = await exec.start({ hijack: true, stdin: true });
+  const outputs = { stdout: new PassThrough(), stderr: new PassThrough() };
+  const frames = demultiplex(
+    (stream, bytes) =>
+      new Promise((resolve) => {
+        const output = outputs[stream].once('close', resolve);
+        output.write(bytes, () => {
+          output.off('close', resolve);
+          resolve();
+        });
+      }),
+  );
+  // A reader that gives up must not leave the tool waiting to write.
+  outputs.stdout.once('close', () => socket.destroy());
+  const exitCode = pipeline(socket, frames)
+    .finally(() => {
+      outputs.stdout.end();
+      outputs.stderr.end();
+    })
+    .then(() => poll(() => exec.inspect().then((state) => !state.Running && state)))
+    .then((state) => state.ExitCode);
+  return {
+    stdout: outputs.stdout,
+    finished: watchTool(exitCode, outputs.stderr, { source: stdin, sink: socket }),
+  };
+}

@@ -1,0 +1,42 @@
+import { existsSync, mkdirSync, readdirSync } from 'node:fs';
+import { join } from 'node:path';
+import type { Manifest } from '../../shared/record.js';
+import { readState, writeState } from '../../stores/private-file.js';
+import type { Attention, SandboxSpec } from '../provider.js';
+import type { EngineAddress } from './engine.js';
+import type { DockerSettings } from './inspect-engine.js';
+import { defaultAddress } from './locate-engine.js';
+import { DockerProvider } from './provider.js';
+
+const recordIn = (stateFolder: string): string => join(stateFolder, 'engine.json');
+
+/** A Docker provider that a change of Docker's context does not take away from its live sandboxes. */
+export class PinnedDockerProvider extends DockerProvider {
+  readonly #settings: DockerSettings;
+  #isRecorded = false;
+
+  constructor(given: DockerSettings) {
+    const settings = withPinnedEngine(given);
+    super(settings);
+    this.#settings = settings;
+  }
+
+  /** The engine is recorded no sooner than this, because `writ doctor` opens a provider too, perhaps in another context. */
+  override async create(id: string, spec: SandboxSpec, attention?: Attention): Promise<Manifest> {
+    if (!this.#isRecorded && 'host' in this.#settings) {
+      const { stateFolder, host, certPath } = this.#settings;
+      mkdirSync(stateFolder, { recursive: true, mode: 0o700 });
+      writeState(recordIn(stateFolder), { host, certPath });
+      this.#isRecorded = true;
+    }
+    return super.create(id, spec, attention);
+  }
+}
+
+export function withPinnedEngine(settings: DockerSettings): DockerSettings {
+  const live = join(settings.stateFolder, 'live');
+  if (!settings.followsContext || !existsSync(live) || readdirSync(live).length === 0) return settings;
+  // A release that kept no record did not follow contexts.
+  const { host, certPath } = readState<EngineAddress>(recordIn(settings.stateFolder)) ?? defaultAddress();
+  return { ...settings, host, certPath };
+}

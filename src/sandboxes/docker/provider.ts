@@ -1,0 +1,250 @@
+import { rm } from 'node:fs/promises';
+import { createRequire } from 'node:module';
+import { join } from 'node:path';
+import type { Duplex } from 'node:stream';
+import type Docker from 'dockerode';
+import type { TerminalSize } from '../../channels/command-fields.js';
+import type { SignalName } from '../../channels/process/action.js';
+import { WORKSPACE, WRITABLE_PATHS } from '../../shared/fields.js';
+import { MiB } from '../../shared/limits.js';
+import type { Manifest } from '../../shared/record.js';
+import { readState, writeState } from '../../stores/private-file.js';
+import { Inspection } from '../inspection.js';
+import { INPUTS, launchFiles } from '../launcher.js';
+import { isFed } from '../process-input.js';
+import type {
+  Accept,
+  Attention,
+  Diagnosis,
+  Listener,
+  ProcessEnd,
+  ProcessSpec,
+  SandboxSpec,
+  ToolRun,
+  ToolSpec,
+} from '../provider.js';
+import {
+  limitsWithin,
+  SupervisedProvider,
+  type SupervisorCommand,
+  sandboxLost,
+} from '../supervised-provider.js';
+import { drain, packFiles } from '../transfer.js';
+import {
+  actionContainer,
+  actionName,
+  holderContainer,
+  holderName,
+  relayContainer,
+  SANDBOX_LABEL,
+  SANDBOX_USER,
+  UTILITIES,
+  volumeNames,
+  workspaceVolume,
+} from './containers.js';
+import { execute, tolerate } from './engine.js';
+import { digestOf, ensureImage } from './images.js';
+import { type DockerSettings, type Engine, inspectEngine, noAnswer } from './inspect-engine.js';
+import { startRelay } from './relay.js';
+import type { SupervisorOrder } from './supervisor.js';
+import { dialThrough, membersOf } from './tree.js';
+
+const SUPERVISOR = createRequire(import.meta.url).resolve('#docker-supervisor');
+
+/** Sandboxes made of containers: one that holds the pod, and one for each process. */
+export class DockerProvider extends SupervisedProvider {
+  readonly name = 'docker';
+  readonly #engine = new Inspection<Engine>(() => inspectEngine(this.settings));
+
+  constructor(private readonly settings: DockerSettings) {
+    super(settings.stateFolder);
+  }
+
+  async diagnose(): Promise<Diagnosis> {
+    const engine = await this.#engine.result();
+    if ('severity' in engine) return { features: [], details: [], problems: [engine] };
+    const silence = await engine.docker.ping().then(
+      () => undefined,
+      (error) => noAnswer(engine.address, error),
+    );
+    if (silence) return { features: [], details: [], problems: [silence] };
+    return {
+      isolation: this.settings.isolation,
+      features: ['images'],
+      details: [
+        `version ${engine.version} at ${engine.address.host}`,
+        `runtime ${engine.runtime}, ${engine.cgroup}`,
+      ],
+      problems: [],
+    };
+  }
+
+  async tool(id: string, { script, args = [], stdin, overridePermissions }: ToolSpec): Promise<ToolRun> {
+    this.manifestOf(id);
+    const options = {
+      Cmd: ['/bin/sh', '-c', `umask 022; ${script}`, 'sh', ...args],
+      User: overridePermissions ? '0:0' : SANDBOX_USER,
+      WorkingDir: WORKSPACE,
+    };
+    return execute(await this.#runningHolder(id), options, stdin);
+  }
+
+  async listen(id: string, port: number, accept: Accept, attention: Attention = {}): Promise<Listener> {
+    const { docker, runtime } = await this.#engine.required();
+    const image = await ensureImage(docker, this.settings.relayImage, attention);
+    await this.#runningHolder(id);
+    return startRelay(docker, relayContainer(id, port, image.Id, runtime), accept);
+  }
+
+  async dial(id: string, port: number): Promise<Duplex> {
+    return dialThrough(await this.#runningHolder(id), SANDBOX_USER, port);
+  }
+
+  protected async build(
+    id: string,
+    { budget, imageRef, networkOf }: SandboxSpec,
+    attention: Attention,
+  ): Promise<Manifest> {
+    const { docker, runtime, cgroup, cpus, version, kernel } = await this.#engine.required();
+    const reference = imageRef ?? this.settings.image;
+    const helper = await ensureImage(docker, this.settings.helperImage, attention);
+    const image = await ensureImage(docker, reference, attention);
+    // A tag may move; every process of this sandbox gets the image that was recorded.
+    writeState(this.#imageFile(id), { image, networkOf });
+    const holder = await docker.createContainer(holderContainer(id, helper.Id, runtime));
+    await holder.start();
+    await drain(await execute(holder, { Cmd: ['/bin/chown', SANDBOX_USER, ...WRITABLE_PATHS] }));
+    return {
+      provider: this.name,
+      providerVersion: version,
+      isolation: this.settings.isolation,
+      os: image.Os,
+      architecture: image.Architecture,
+      kernel,
+      image: { reference, digest: digestOf(image), pinned: image.RepoDigests?.[0] ?? image.Id, runtime },
+      mounts: [{ path: '/', writable: false }, ...WRITABLE_PATHS.map((path) => ({ path, writable: true }))],
+      network: 'none',
+      limits: {
+        cpu: { value: Math.min(budget.cpu, cpus), enforcedBy: cgroup },
+        memoryMb: { value: budget.memoryMb, enforcedBy: cgroup },
+        pids: { value: budget.pids, enforcedBy: cgroup },
+        diskMb: { value: budget.diskMb, enforcedBy: 'watchdog' },
+        outputMb: { value: this.settings.maxOutputMb, enforcedBy: 'watchdog' },
+      },
+    };
+  }
+
+  protected async stage(id: string, name: string, spec: ProcessSpec): Promise<SupervisorCommand> {
+    const { docker, address, runtime } = await this.#engine.required();
+    const manifest = this.manifestOf(id);
+    const { image, networkOf = id } =
+      readState<{ image: Docker.ImageInspectInfo; networkOf?: string }>(this.#imageFile(id)) ?? {};
+    if (!image) throw sandboxLost(id);
+    for (const held of new Set([id, networkOf])) await this.#runningHolder(held);
+    const pins = this.pinsOf(id);
+    const options = actionContainer(id, name, spec, {
+      image,
+      networkOf,
+      pins,
+      runtime: manifest.image?.runtime ?? runtime,
+      limits: limitsWithin(manifest, spec.budget),
+      workspaceSource:
+        pins.length > 0 ? (await docker.getVolume(workspaceVolume(id)).inspect()).Mountpoint : undefined,
+    });
+    await docker.createContainer(options).catch(tolerate(409));
+    // Owned by root, so that the workload can read them and not change them.
+    const inputs = packFiles(launchFiles(spec, UTILITIES));
+    await docker.getContainer(actionName(id, name)).putArchive(inputs, { path: INPUTS });
+    const order: SupervisorOrder = {
+      engine: address,
+      container: actionName(id, name),
+      holder: holderName(id),
+      timeoutMs: spec.timeoutMs,
+      lingers: spec.lingers,
+      isFed: isFed(spec),
+      isTerminal: spec.terminal !== undefined,
+      outputBytes: manifest.limits.outputMb.value * MiB,
+      diskBytes: manifest.limits.diskMb.value * MiB,
+    };
+    const { marker } = this.processFolder(id, name);
+    return { argv: [process.execPath, SUPERVISOR, marker, JSON.stringify(order)], env: {} };
+  }
+
+  protected async killTree(id: string, name: string): Promise<boolean> {
+    const folder = this.processFolder(id, name);
+    // The supervisor writes this only after the engine has said that the container ended.
+    if (folder.hasExit()) return true;
+    const container = await this.#container(id, name);
+    if (folder.isSupervised()) {
+      await container.kill().catch(tolerate(404, 409, 500));
+      return false;
+    }
+    // A start that the dead supervisor had sent may still land, unless the container is gone.
+    await container.remove({ force: true, v: true }).catch(tolerate(404, 409));
+    return !(await container.inspect().catch(tolerate(404)));
+  }
+
+  protected async readEnd(id: string, name: string): Promise<ProcessEnd> {
+    return readState<ProcessEnd>(this.processFolder(id, name).file('exit')) ?? { kind: 'lost' };
+  }
+
+  protected readReturn(id: string, name: string): number | undefined {
+    return readState<{ exitCode: number }>(this.processFolder(id, name).file('returned'))?.exitCode;
+  }
+
+  protected async listTree(id: string, name: string): Promise<string[]> {
+    return (await membersOf(await this.#container(id, name))).map(({ command }) => command);
+  }
+
+  protected async signalTree(id: string, name: string, signal: SignalName): Promise<void> {
+    const Cmd = [`${UTILITIES}/kill`, signal.replace('SIG', '-'), '-1'];
+    // A signal that ends the tree ends this with it.
+    await execute(await this.#container(id, name), { Cmd }).then(
+      (run) => drain(run).catch(() => {}),
+      tolerate(404, 409),
+    );
+  }
+
+  protected async resizeTerminal(id: string, name: string, { rows, columns }: TerminalSize): Promise<void> {
+    await (await this.#container(id, name)).resize({ h: rows, w: columns }).catch(tolerate(404, 409));
+  }
+
+  /** Its supervisor watches the folder. */
+  protected async announceEof(): Promise<void> {}
+
+  protected async unstage(id: string, name: string): Promise<void> {
+    await (await this.#container(id, name)).remove({ force: true, v: true }).catch(tolerate(404, 409));
+  }
+
+  protected async demolish(id: string): Promise<void> {
+    const { docker } = await this.#engine.required();
+    const containers = await docker.listContainers({
+      all: true,
+      filters: { label: [`${SANDBOX_LABEL}=${id}`] },
+    });
+    await Promise.all(
+      containers.map(({ Id }) =>
+        docker.getContainer(Id).remove({ force: true, v: true }).catch(tolerate(404)),
+      ),
+    );
+    await Promise.all(volumeNames(id).map((name) => docker.getVolume(name).remove().catch(tolerate(404))));
+    await rm(this.folderOf(id), { recursive: true, force: true });
+  }
+
+  /** The volumes outlive a stopped holder, so a sandbox comes back after the engine restarts. */
+  async #runningHolder(id: string): Promise<Docker.Container> {
+    const holder = (await this.#engine.required()).docker.getContainer(holderName(id));
+    const found = await holder.inspect().catch(tolerate(404));
+    if (!found) throw sandboxLost(id);
+    if (!found.State.Running) await holder.start().catch(tolerate(304));
+    return holder;
+  }
+
+  async #container(id: string, name: string): Promise<Docker.Container> {
+    return (await this.#engine.required()).docker.getContainer(actionName(id, name));
+  }
+
+  #imageFile(id: string): string {
+    return join(this.folderOf(id), 'image.json');
+  }
+}

@@ -1,0 +1,257 @@
+// Runs one action's container to its end, whether or not a worker is there to watch. The engine
+// keeps no exact copy of a container's output, so someone must stay attached.
+// usage: node supervisor.js MARKER ORDER      in the process's folder; see process-folder.ts
+
+import { once } from 'node:events';
+import {
+  closeSync,
+  constants,
+  createReadStream,
+  fsyncSync,
+  openSync,
+  renameSync,
+  statSync,
+  watch as watchFolder,
+  writeFileSync,
+} from 'node:fs';
+import { dirname } from 'node:path';
+import { Writable } from 'node:stream';
+import { text } from 'node:stream/consumers';
+import { pipeline } from 'node:stream/promises';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { hasErrno, messageOf } from '../../shared/errors.js';
+import { WORKSPACE, WRITABLE_PATHS } from '../../shared/fields.js';
+import { KiB, MiB } from '../../shared/limits.js';
+import type { Usage } from '../../shared/record.js';
+import { serializeState, syncToDisk } from '../../stores/private-file.js';
+import { HOST_FLOOR_BYTES } from '../host-disk.js';
+import { exitCodeIn } from '../launcher.js';
+import { ProcessFolder } from '../process-folder.js';
+import { ProcessInput } from '../process-input.js';
+import type { ProcessEnd, StopReason } from '../provider.js';
+import { attach, connect, demultiplex, type EngineAddress, execute, tolerate } from './engine.js';
+import { membersOf } from './tree.js';
+
+const SHORTEST_LOOK_MS = 200;
+const WRITE_AGAIN_MS = 1000;
+const RESIDENT_LOOK_MS = 1000;
+/** After this many failed looks in a row the disk limit no longer holds, so the action must end. */
+const MISSES_TOLERATED = 10;
+
+export interface SupervisorOrder {
+  engine: EngineAddress;
+  container: string;
+  holder: string;
+  timeoutMs?: number;
+  lingers?: boolean;
+  isFed?: boolean;
+  isTerminal?: boolean;
+  outputBytes: number;
+  diskBytes: number;
+}
+
+const [marker = '', orderText = ''] = process.argv.slice(2);
+const order: SupervisorOrder = JSON.parse(orderText);
+const folder = new ProcessFolder(process.cwd(), marker);
+const docker = connect(order.engine);
+const container = docker.getContainer(order.container);
+const usage: Omit<Usage, 'wallMs'> = { sampled: true };
+
+async function stop(reason: StopReason): Promise<void> {
+  folder.noteStop(reason);
+  await container.kill().catch(tolerate(404, 409, 500));
+}
+
+/** Takes the block for a record ahead of time, so that the record can be written on a full disk. */
+function reserve(name: string): void {
+  try {
+    writeFileSync(folder.file(`${name}.draft`), '\n', { mode: 0o600 });
+  } catch (error) {
+    if (!hasErrno(error, 'ENOSPC', 'EDQUOT')) throw error;
+  }
+}
+
+/** Waits for room if the reserved block does not do, since nobody else knows what the supervisor has to record. */
+async function record(name: string, state: object): Promise<void> {
+  const draft = folder.file(`${name}.draft`);
+  // Truncating would give the block up.
+  const flag = constants.O_WRONLY | constants.O_CREAT;
+  for (;;) {
+    try {
+      const fd = openSync(draft, flag, 0o600);
+      try {
+        writeFileSync(fd, serializeState(state));
+        fsyncSync(fd);
+      } finally {
+        closeSync(fd);
+      }
+      return renameSync(draft, folder.file(name));
+    } catch (error) {
+      if (!hasErrno(error, 'ENOSPC', 'EDQUOT')) throw error;
+      await sleep(WRITE_AGAIN_MS);
+    }
+  }
+}
+
+let hasLostOutput = false;
+
+function spool(): NodeJS.WritableStream {
+  const open = (name: string): { fd: number; room: number } => ({
+    fd: openSync(folder.file(name), 'w', 0o600),
+    room: order.outputBytes,
+  });
+  const files = { stdout: open('stdout'), stderr: open('stderr') };
+  const keep = (stream: 'stdout' | 'stderr', bytes: Buffer): void => {
+    const file = files[stream];
+    if (file.room < 0 || hasLostOutput) return;
+    try {
+      // Unlike writeSync, this goes on after a partial write.
+      writeFileSync(file.fd, bytes.subarray(0, file.room));
+    } catch (error) {
+      if (!hasErrno(error, 'ENOSPC', 'EDQUOT')) throw error;
+      hasLostOutput = true;
+      void stop('host_disk_full');
+    }
+    file.room -= bytes.length;
+    // Not awaited: the engine ends a container only once its output has been read.
+    if (file.room < 0) void stop('output_limit');
+  };
+  if (!order.isTerminal) return demultiplex(keep);
+  // A terminal's output has no frames.
+  return new Writable({
+    write(bytes, _, done) {
+      keep('stdout', bytes);
+      done();
+    },
+  });
+}
+
+/** Passes on the file `input` as it grows. */
+async function feed(stdin: NodeJS.WritableStream): Promise<void> {
+  const file = folder.file('input');
+  const input = new ProcessInput(folder);
+  const changes = watchFolder(folder.path);
+  for (let start = 0; ; ) {
+    const isClosed = input.isClosed;
+    const { size } = statSync(file);
+    if (size > start) {
+      for await (const chunk of createReadStream(file, { start, end: size - 1 }))
+        if (!stdin.write(chunk)) await once(stdin, 'drain');
+      start = size;
+    } else if (isClosed) return void stdin.end();
+    else await once(changes, 'change');
+  }
+}
+
+let hasReturned = false;
+
+async function lookForReturn(): Promise<void> {
+  if (!order.lingers || hasReturned) return;
+  const { State } = await container.inspect();
+  const exitCode = exitCodeIn(
+    (await membersOf(container)).find(({ pid }) => pid === State.Pid)?.command ?? '',
+  );
+  if (exitCode === undefined) return;
+  hasReturned = true;
+  await record('returned', { exitCode });
+}
+
+async function isDiskFull(): Promise<boolean> {
+  const { stdout } = await execute(docker.getContainer(order.holder), {
+    Cmd: ['/bin/du', '-skc', ...WRITABLE_PATHS],
+  });
+  // du complains of files that vanish under it, and still prints a total.
+  const total = /(\d+)\s+total\s*$/.exec(await text(stdout))?.[1];
+  if (total === undefined) throw new Error('The disk watchdog could not measure the workspace');
+  usage.diskBytes = Number(total) * KiB;
+  return usage.diskBytes >= order.diskBytes;
+}
+
+let allowedBytes = Number.POSITIVE_INFINITY;
+
+/** Whether the sandbox has just grown by a megabyte on a disk that is nearly full. Call it after `isDiskFull`. */
+async function isFillingHost(): Promise<boolean> {
+  const { diskBytes = 0 } = usage;
+  const hasGrown = diskBytes >= allowedBytes;
+  if (hasGrown || diskBytes + MiB < allowedBytes) allowedBytes = diskBytes + MiB;
+  if (!hasGrown) return false;
+  // The volumes are on the engine's disk, which need not be this process's.
+  const { stdout } = await execute(docker.getContainer(order.holder), {
+    Cmd: ['/bin/stat', '-f', '-c', '%a %S', WORKSPACE],
+  });
+  const [blocks, blockBytes] = (await text(stdout)).split(' ');
+  return Number(blocks) * Number(blockBytes) < HOST_FLOOR_BYTES;
+}
+
+async function sampleUsage(): Promise<void> {
+  const { cpu_stats: cpu, memory_stats: memory } = await container.stats({ stream: false, 'one-shot': true });
+  if (!memory?.usage) return;
+  usage.cpuMs = Math.round(cpu.cpu_usage.total_usage / 1e6);
+  usage.peakMemoryBytes = Math.max(usage.peakMemoryBytes ?? 0, memory.max_usage ?? memory.usage);
+}
+
+/** Spends at most a third of its time looking. */
+async function watch(): Promise<never> {
+  for (let lookMs = 0, misses = 0; ; ) {
+    // What serves for hours is looked at less often.
+    const isResident = hasReturned || order.timeoutMs === undefined;
+    await sleep(Math.max(isResident ? RESIDENT_LOOK_MS : SHORTEST_LOOK_MS, 2 * lookMs));
+    const began = Date.now();
+    // Usage is only for the record, so a missed sample does no harm.
+    sampleUsage().catch(() => {});
+    try {
+      // A kill that the engine refused is sent again.
+      const reason = folder.stopReason() ?? ((await isDiskFull()) && 'disk_full');
+      if (reason) await stop(reason);
+      else if (await isFillingHost()) await stop('host_disk_full');
+      await lookForReturn();
+      misses = 0;
+    } catch (error) {
+      if (++misses > MISSES_TOLERATED) throw error;
+    }
+    lookMs = Date.now() - began;
+  }
+}
+
+async function supervise(): Promise<ProcessEnd> {
+  let spooled: Promise<void>;
+  try {
+    const socket = await attach(container, { stdin: order.isFed === true });
+    spooled = pipeline(socket, spool());
+    if (folder.stopReason()) return { kind: 'not_started', reason: 'it was cancelled' };
+    await container.start();
+    // A program may end without having read it all.
+    if (order.isFed) feed(socket).catch(() => {});
+  } catch (error) {
+    // Only an answer from the engine proves that the start failed.
+    if (!(error as { statusCode?: number }).statusCode) throw error;
+    return { kind: 'not_started', reason: messageOf(error) };
+  }
+  if (order.timeoutMs)
+    setTimeout(() => {
+      if (!hasReturned) void stop('timeout');
+    }, order.timeoutMs);
+  await Promise.race([Promise.all([container.wait(), spooled]), watch()]);
+  const { State } = await container.inspect();
+  if (await isDiskFull().catch(() => false)) folder.noteStop('disk_full');
+  return {
+    kind: 'exited',
+    exitCode: State.ExitCode,
+    stoppedFor: hasLostOutput ? 'host_disk_full' : State.OOMKilled ? 'out_of_memory' : undefined,
+    usage: { wallMs: Math.max(0, Date.parse(State.FinishedAt) - Date.parse(State.StartedAt)), ...usage },
+  };
+}
+
+if (folder.mark(process.pid)) {
+  reserve('exit');
+  if (order.lingers) reserve('returned');
+  await syncToDisk(dirname(marker));
+  try {
+    await record('exit', await supervise());
+  } catch (error) {
+    // Without its supervisor the action has no time or disk limit, so it must not go on.
+    await container.kill().catch(tolerate(404, 409));
+    throw error;
+  }
+}
+process.exit(0);

@@ -1,0 +1,26 @@
+import { WritError } from '../shared/errors.js';
+import type { Problem } from './provider.js';
+
+/** What a provider found out about its host. Only success is kept, so mending needs no restart. */
+export class Inspection<Findings extends object> {
+  #pending?: Promise<Findings | Problem>;
+
+  constructor(private readonly inspect: () => Promise<Findings | Problem>) {}
+
+  async result(): Promise<Findings | Problem> {
+    this.#pending ??= this.inspect();
+    let result: Findings | Problem | undefined;
+    try {
+      result = await this.#pending;
+      return result;
+    } finally {
+      if (!result || 'severity' in result) this.#pending = undefined;
+    }
+  }
+
+  async required(): Promise<Findings> {
+    const result = await this.result();
+    if (!('severity' in result)) return result;
+    throw new WritError('isolation_unavailable', `${result.message}. To mend it: ${result.remedy}`);
+  }
+}

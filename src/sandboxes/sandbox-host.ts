@@ -1,0 +1,85 @@
+import { existsSync } from 'node:fs';
+import { join } from 'node:path';
+import type { Environment } from '../request/environment.js';
+import { WritError } from '../shared/errors.js';
+import { MiB } from '../shared/limits.js';
+import { type Offer, shortfallOf } from '../shared/placement.js';
+import { formatBytes } from '../shared/text.js';
+import { freeBytesAt } from './host-disk.js';
+import type { SandboxProvider } from './provider.js';
+
+export interface SandboxHostSettings {
+  /** Survives restarts, and names the host's task queues. */
+  id: string;
+  /** Each is loaded when it is first needed. */
+  providers: Record<string, () => Promise<SandboxProvider>>;
+  /** The providers that may take new work, best first. */
+  preference: string[];
+  /** Has a folder for each provider. */
+  stateFolder: string;
+  reserveDiskMb: number;
+}
+
+/** One machine's sandbox providers. */
+export class SandboxHost {
+  readonly #loaded = new Map<string, Promise<SandboxProvider>>();
+
+  constructor(readonly settings: SandboxHostSettings) {}
+
+  provider(name: string): Promise<SandboxProvider> {
+    const provider = this.#loaded.get(name) ?? this.settings.providers[name]?.();
+    if (!provider)
+      throw new WritError('state_incompatible', `This Writ has no provider "${name}". Upgrade Writ.`);
+    this.#loaded.set(name, provider);
+    return provider;
+  }
+
+  /** Those that have ever made a sandbox here. The others are left unloaded. */
+  providersInUse(): Promise<SandboxProvider[]> {
+    const { providers, stateFolder } = this.settings;
+    const used = Object.keys(providers).filter((name) => existsSync(join(stateFolder, name, 'live')));
+    return Promise.all(used.map((name) => this.provider(name)));
+  }
+
+  /** Names the first provider that gives all that is asked. There is no weaker fallback. */
+  async choose(environment: Pick<Environment, 'isolation' | 'imageRef'>): Promise<string> {
+    const reasons: string[] = [];
+    for (const name of this.settings.preference) {
+      const shortfall = shortfallOf(await this.#offerOf(name), environment);
+      if (!shortfall) return name;
+      reasons.push(`${name}: ${shortfall}`);
+    }
+    throw new WritError(
+      'isolation_unavailable',
+      `No provider here can give this environment. Ask for less, or run \`writ doctor\`.\n  ${reasons.join('\n  ')}`,
+    );
+  }
+
+  offers(): Promise<Offer[]> {
+    return Promise.all(this.settings.preference.map((name) => this.#offerOf(name)));
+  }
+
+  async #offerOf(provider: string): Promise<Offer> {
+    const { isolation, features, problems } = await (await this.provider(provider)).diagnose();
+    const problem = isolation
+      ? undefined
+      : problems.map(({ message, remedy }) => `${message}. ${remedy}`).join('; ');
+    return { provider, isolation, features, problem };
+  }
+
+  get freeBytes(): number {
+    return freeBytesAt(this.settings.stateFolder);
+  }
+
+  get isLowOnDisk(): boolean {
+    return this.freeBytes < this.settings.reserveDiskMb * MiB;
+  }
+
+  assertRoom(): void {
+    if (!this.isLowOnDisk) return;
+    throw new WritError(
+      'host_disk_low',
+      `The host has ${formatBytes(this.freeBytes)} free, which is below sandbox.reserveDiskMb. Free some space and send the request again.`,
+    );
+  }
+}

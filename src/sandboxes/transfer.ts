@@ -1,0 +1,100 @@
+import { addAbortSignal, Readable } from 'node:stream';
+import { buffer } from 'node:stream/consumers';
+import { pipeline } from 'node:stream/promises';
+import { pack } from 'tar-stream';
+import { parentsOf } from '../shared/fields.js';
+import { type Content, SANDBOX_UID, type Sandbox, type ToolRun } from './provider.js';
+
+// Files move as tar streams, packed and unpacked inside the boundary: the host never
+// follows a path that a workload controls, and needs no filesystem in common with it.
+
+export interface FileToPack extends Content {
+  mode?: number;
+}
+
+export function packFiles(files: Record<string, FileToPack>): Readable {
+  const archive = pack();
+  const fill = async (): Promise<void> => {
+    for (const [name, { bytes, open, mode = 0o644 }] of Object.entries(files)) {
+      await pipeline(await open(), archive.entry({ name, size: bytes, mode }));
+    }
+    archive.finalize();
+  };
+  fill().catch((error) => archive.destroy(error));
+  return Readable.from(archive, { objectMode: false });
+}
+
+export async function importTar({ provider, id }: Sandbox, tar: Readable): Promise<void> {
+  // BusyBox locks a read-only folder before it fills it. Where overriding that means root, the files are handed over.
+  const script = `tar -x -o -p -f - && { [ "$(id -u)" != 0 ] || chown -Rh ${SANDBOX_UID}:${SANDBOX_UID} .; }`;
+  await drain(await provider.tool(id, { script, stdin: tar, overridePermissions: true }));
+}
+
+/** A file name's bytes, one to a character: names need not be valid UTF-8. */
+export type RawName = string;
+export const RAW = 'latin1';
+
+/** Exactly these entries, none followed or descended into. One that tar cannot read is left out. */
+export function exportEntries({ provider, id }: Sandbox, names: RawName[]): Promise<ToolRun> {
+  // GNU tar would read a backslash in a name as an escape. 123 is xargs's word for "tar complained".
+  const script = 'TAR_OPTIONS=--no-unquote xargs -0 tar -c -f - --no-recursion || [ $? = 123 ]';
+  return provider.tool(id, { script, stdin: nameList(names, RAW), overridePermissions: true });
+}
+
+export interface Listing {
+  /** Everything but folders, relative to the workspace. */
+  names: RawName[];
+  /** Roots that could not be walked to the end. */
+  incomplete: RawName[];
+}
+
+/** Lists what lies at or below these top-level names. Links are not followed. */
+export async function listFiles({ provider, id }: Sandbox, roots: string[]): Promise<Listing> {
+  const script = `for root do
+    if [ -e "$root" ] || [ -L "$root" ]; then
+      find "$root" ! -type d -print0 || { [ $? = 1 ] && printf '!%s\\0' "$root"; } || exit
+    fi
+  done`;
+  const args = roots.map((root) => (root === '.' ? root : `./${root}`));
+  const { stdout, finished } = await provider.tool(id, { script, args, overridePermissions: true });
+  const lines = (await buffer(stdout)).toString(RAW).split('\0');
+  await finished;
+  const after = (prefix: string): RawName[] =>
+    lines.filter((line) => line.startsWith(prefix)).map((line) => line.slice(prefix.length));
+  return { names: after('../activities/sandboxes'), incomplete: after('!') };
+}
+
+function nameList(names: string[], encoding: BufferEncoding): Readable {
+  return Readable.from([Buffer.from(names.map((name) => `./${name}\0`).join(''), encoding)]);
+}
+
+export async function copyWorkspace(from: Sandbox, to: Sandbox, signal: AbortSignal): Promise<void> {
+  const source = await from.provider.tool(from.id, {
+    script: 'exec tar -c -f - .',
+    overridePermissions: true,
+  });
+  await importTar(to, addAbortSignal(signal, source.stdout));
+  await source.finished;
+}
+
+/** Writes files over whatever is in their way, so that no link left there can divert them. */
+export async function layOver(sandbox: Sandbox, files: Record<string, FileToPack>): Promise<void> {
+  const paths = Object.keys(files);
+  const parents = [...new Set(paths.flatMap(parentsOf))];
+  const forEach = async (names: string[], step: string): Promise<void> => {
+    if (names.length === 0) return;
+    const stdin = nameList(names, 'utf8');
+    const script = 'exec xargs -0 sh -ec "for path do $1; done" sh';
+    await drain(
+      await sandbox.provider.tool(sandbox.id, { script, args: [step], stdin, overridePermissions: true }),
+    );
+  };
+  await forEach(parents, 'if [ -L "$path" ] || [ ! -d "$path" ]; then rm -f "$path"; fi');
+  await forEach(paths, 'rm -rf "$path"');
+  await importTar(sandbox, packFiles(files));
+}
+
+export async function drain({ stdout, finished }: ToolRun): Promise<void> {
+  stdout.resume();
+  await finished;
+}

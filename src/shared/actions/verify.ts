@@ -1,5 +1,0 @@
-import { z } from 'zod';
-import { defineAction } from './action.js';
-
-/** No action at all: the operation consists of its checks. */
-export const verify = defineAction({ payload: z.strictObject({}).default({}), fill: () => ({}) });

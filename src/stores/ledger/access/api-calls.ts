@@ -1,0 +1,38 @@
+import { randomUUID } from 'node:crypto';
+import { poll } from '../../../shared/poll.js';
+import { lease } from '../database/locks.js';
+import { type Database, now } from '../database/tables.js';
+
+/** How long a gateway that died in the middle of a call holds up the next. */
+const LEASE_MS = 30_000;
+
+/** Remembers which calls with an Idempotency-Key are done, so that a client's retry does nothing more. */
+export class ApiCalls {
+  constructor(private readonly db: Database) {}
+
+  /** Does the work unless it is done. A retry that comes meanwhile, to any gateway, waits for the first try. */
+  async once(tenant: string, id: string, work: () => Promise<void>): Promise<void> {
+    const holder = randomUUID();
+    await poll(() => lease(this.db, 'api calls', holder, LEASE_MS));
+    try {
+      const done = this.db.selectFrom('apiCalls').select('id');
+      if (await done.where((row) => row.and({ tenant, id })).executeTakeFirst()) return;
+      await work();
+      // Marked last: a crash may then do the work twice, but never reports work that was not done.
+      await markCallDone(this.db, tenant, id);
+    } finally {
+      await lease(this.db, 'api calls', holder, 0);
+    }
+  }
+}
+
+/** False if it was done already. */
+export async function markCallDone(db: Database, tenant: string, id: string): Promise<boolean> {
+  const added = await db
+    .insertInto('apiCalls')
+    .values({ tenant, id, at: now() })
+    .onConflict((conflict) => conflict.doNothing())
+    .returning('id')
+    .executeTakeFirst();
+  return added !== undefined;
+}

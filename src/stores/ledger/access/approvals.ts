@@ -1,0 +1,243 @@
+import { randomBytes } from 'node:crypto';
+import type { Selectable } from 'kysely';
+import type { Approval, ApprovalListing, ApprovalState } from '../../../shared/approval.js';
+import type { AuditFact } from '../../../shared/audit.js';
+import { WritError } from '../../../shared/errors.js';
+import type { Actor } from '../../../shared/record.js';
+import { appendAudit } from '../../audit/audit-log.js';
+import type { Changes, WaitOptions } from '../database/changes.js';
+import { underLock } from '../database/locks.js';
+import { rowCodec } from '../database/rows.js';
+import { type Database, now, type Tables, timeIn } from '../database/tables.js';
+
+type Row = Selectable<Tables['approvals']>;
+export type NewApproval = Omit<Approval, 'approvalId' | 'state' | 'createdAt' | 'decision'> & {
+  plan: string;
+};
+
+const ANNOUNCE_TOPIC = 'approvals';
+const LISTED = [
+  'approvalId',
+  'state',
+  'operationId',
+  'actionType',
+  'identity',
+  'requestedBy',
+  'fingerprint',
+  'grant',
+  'reasons',
+  'createdAt',
+  'expiresAt',
+  'decision',
+] as const;
+const JSON_COLUMNS = [
+  'identity',
+  'requestedBy',
+  'grant',
+  'reasons',
+  'decision',
+  'request',
+  'routes',
+] as const;
+const codec = rowCodec<Partial<Row>, Approval>(...JSON_COLUMNS);
+
+function fromRow(row: Partial<Row>): Approval {
+  const approval = codec.fromRow(row);
+  const hasLapsed = ['pending', 'approved'].includes(approval.state) && approval.expiresAt <= now();
+  return hasLapsed ? { ...approval, state: 'expired' } : approval;
+}
+
+/** Requests that wait for a person, and what the person said. Each change and its audit entry are one commit. */
+export class Approvals {
+  constructor(
+    private readonly db: Database,
+    private readonly changes: Changes,
+  ) {}
+
+  /** Gives the denial of this request if there is one, else its live approval, else a new one. */
+  async findOrOpen(wanted: NewApproval, mostPending: number): Promise<ApprovalListing> {
+    const { identity, operationId, fingerprint, plan, requestedBy, grant, reasons } = wanted;
+    const { tenant } = identity;
+    const approval = await underLock(this.db, `approvals ${tenant}`, async (db) => {
+      const own = db.selectFrom('approvals').where('tenant', '=', tenant);
+      const earlier = await own
+        .select([...LISTED, 'plan'])
+        .where((row) => row.and({ operationId, fingerprint }))
+        .execute();
+      const isLive = (row: Partial<Row>): boolean => ['pending', 'approved'].includes(fromRow(row).state);
+      const found =
+        earlier.find(({ state }) => state === 'denied') ??
+        earlier.find((row) => row.plan === plan && isLive(row));
+      if (found) return fromRow(found);
+
+      const pending = await own
+        .select('approvalId')
+        .where('state', '=', 'pending')
+        .where('expiresAt', '>', now())
+        .execute();
+      if (pending.length >= mostPending)
+        throw new WritError(
+          'quota_exceeded',
+          `Tenant ${tenant} has ${pending.length} requests waiting for approval. Have some decided, then send this again.`,
+        );
+      const approvalId = `ap-${randomBytes(8).toString('hex')}`;
+      const fresh = { ...wanted, approvalId, state: 'pending', createdAt: now() } as const;
+      await db
+        .insertInto('approvals')
+        .values({ ...(codec.toColumns(fresh) as Row), tenant, ticketIds: '[]', announceAt: now() })
+        .execute();
+      const details = { approvalId, identity, fingerprint, plan, grant, reasons };
+      await appendAudit(db, tenant, {
+        event: 'approval.requested',
+        actor: requestedBy,
+        operationId,
+        details,
+      });
+      return fresh;
+    });
+    this.changes.announce(ANNOUNCE_TOPIC);
+    return approval;
+  }
+
+  async find(tenant: string, approvalId: string): Promise<ApprovalListing | undefined> {
+    const query = this.db.selectFrom('approvals').select(LISTED);
+    const row = await query.where((one) => one.and({ tenant, approvalId })).executeTakeFirst();
+    return row && fromRow(row);
+  }
+
+  async named(tenant: string, approvalId: string): Promise<Approval> {
+    const query = this.db.selectFrom('approvals').select([...LISTED, 'request', 'routes']);
+    const row = await query.where((one) => one.and({ tenant, approvalId })).executeTakeFirst();
+    if (row) return fromRow(row);
+    throw new WritError(
+      'not_found',
+      `Tenant ${tenant} has no approval ${approvalId}. \`writ approvals ls\` lists them.`,
+    );
+  }
+
+  async awaitDecision(tenant: string, approvalId: string, wait: WaitOptions): Promise<void> {
+    const read = (): Promise<ApprovalListing | undefined> => this.find(tenant, approvalId);
+    await this.changes.until(approvalId, read, (approval) => approval?.state !== 'pending', wait);
+  }
+
+  /** Newest first. */
+  async list(
+    tenant: string,
+    { all, unused, limit }: { all: boolean; unused?: boolean; limit: number },
+  ): Promise<ApprovalListing[]> {
+    const rows = await this.db
+      .selectFrom('approvals')
+      .select(LISTED)
+      .where('tenant', '=', tenant)
+      .$if(!all, (query) =>
+        query
+          .where('state', 'in', unused ? ['pending', 'approved'] : ['pending'])
+          .where('expiresAt', '>', now()),
+      )
+      .$if(unused === true, (query) =>
+        query.where(({ not, exists, selectFrom }) =>
+          not(
+            exists(
+              selectFrom('operationIds')
+                .innerJoin('operations', 'operations.key', 'operationIds.operationKey')
+                .select('operations.key')
+                .where('operationIds.tenant', '=', tenant)
+                .whereRef('operationIds.operationId', '=', 'approvals.operationId')
+                .where('operations.status', '!=', 'rejected'),
+            ),
+          ),
+        ),
+      )
+      .orderBy('createdAt', 'desc')
+      .limit(limit)
+      .execute();
+    return rows.map(fromRow);
+  }
+
+  /** It changes nothing unless the approval is in one of the states `from`. */
+  async decide(
+    { approvalId, identity: { tenant }, operationId, fingerprint, expiresAt }: ApprovalListing,
+    from: ApprovalState[],
+    state: 'approved' | 'denied' | 'withdrawn',
+    { by, reason, holdsForMs }: { by: Actor; reason?: string; holdsForMs?: number },
+  ): Promise<void> {
+    const fields = {
+      state,
+      decision: { by, at: now(), reason },
+      expiresAt: holdsForMs ? timeIn(holdsForMs) : expiresAt,
+    };
+    await this.db.transaction().execute(async (db) => {
+      const changed = await db
+        .updateTable('approvals')
+        .set({ ...codec.toColumns(fields), announceAt: null })
+        .where('approvalId', '=', approvalId)
+        .where('state', 'in', from)
+        // What runs under an approval can still be stopped by a denial after that has expired.
+        .where((one) => one.or([one('expiresAt', '>', now()), one('state', '=', 'approved')]))
+        .returning('approvalId')
+        .executeTakeFirst();
+      const details = { approvalId, fingerprint, reason };
+      if (changed)
+        await appendAudit(db, tenant, { event: `approval.${state}`, actor: by, operationId, details });
+    });
+    this.changes.announce(approvalId);
+  }
+
+  async ticketIdsOf(approvalId: string): Promise<string[]> {
+    const query = this.db.selectFrom('approvals').select('ticketIds').where('approvalId', '=', approvalId);
+    return JSON.parse((await query.executeTakeFirstOrThrow()).ticketIds);
+  }
+
+  async withdrawFor(tenant: string, operationId: string, by: Actor): Promise<void> {
+    const query = this.db.selectFrom('approvals').select(LISTED);
+    for (const row of await query
+      .where((one) => one.and({ tenant, operationId, state: 'pending' }))
+      .execute())
+      await this.decide(fromRow(row), ['pending'], 'withdrawn', { by });
+  }
+
+  /** False if it was denied just now. A later denial finds the ticket, and revokes it. */
+  recordTicket(approvalId: string, ticketId: string, fact: AuditFact): Promise<boolean> {
+    return this.db.transaction().execute(async (db) => {
+      const own = db.updateTable('approvals').where((row) => row.and({ approvalId, state: 'approved' }));
+      const row = await own.set({ approvalId }).returning(['tenant', 'ticketIds']).executeTakeFirst();
+      if (!row) return false;
+      await own.set({ ticketIds: JSON.stringify([...JSON.parse(row.ticketIds), ticketId]) }).execute();
+      await appendAudit(db, row.tenant, fact);
+      return true;
+    });
+  }
+
+  /** Waits for one that the webhook has yet to hear of, and puts off its next try, so that no other gateway takes it. */
+  async nextToAnnounce(
+    pauseFor: (ageMs: number) => number,
+    signal: AbortSignal,
+  ): Promise<ApprovalListing | undefined> {
+    const due = this.db
+      .selectFrom('approvals')
+      .select([...LISTED, 'announceAt'])
+      .orderBy('announceAt')
+      .limit(1);
+    const read = (): Promise<Partial<Row> | undefined> =>
+      due.where('announceAt', '<=', now()).executeTakeFirst();
+    const { announceAt, ...row } =
+      (await this.changes.until(ANNOUNCE_TOPIC, read, Boolean, { signal })) ?? {};
+    if (!announceAt) return undefined;
+    const approval = fromRow(row);
+    const isWanted = approval.state === 'pending';
+    const { numUpdatedRows } = await this.db
+      .updateTable('approvals')
+      .set({ announceAt: isWanted ? timeIn(pauseFor(Date.now() - Date.parse(approval.createdAt))) : null })
+      .where((one) => one.and({ approvalId: approval.approvalId, announceAt }))
+      .executeTakeFirst();
+    return isWanted && numUpdatedRows > 0 ? approval : undefined;
+  }
+
+  async markAnnounced(approvalId: string): Promise<void> {
+    await this.db
+      .updateTable('approvals')
+      .set({ announceAt: null })
+      .where('approvalId', '=', approvalId)
+      .execute();
+  }
+}

@@ -1,0 +1,56 @@
+import { aimOf } from '../../../channels/actions.js';
+import { hasCode } from '../../../shared/errors.js';
+import { fingerprintOf } from '../../../shared/fingerprint.js';
+import type { JsonObject } from '../../../shared/json.js';
+import { isLasting } from '../../../request/needs.js';
+import type { Targets } from '../../../shared/network/targets.js';
+import type { ExecutionRequest } from '../../../request/request.js';
+import { compensationOf } from '../operations/compensation.js';
+import type { Operations } from '../operations/operations.js';
+
+/** Whether the request calls a capability, or is a capability's undo exactly as the operator defined it. */
+export async function isCapabilityOrItsUndo(
+  operations: Operations,
+  tenant: string,
+  sent: JsonObject,
+): Promise<boolean> {
+  if (sent.actionType === 'capability') return true;
+  const original =
+    typeof sent.compensates === 'string' ? await operations.find(tenant, sent.compensates) : undefined;
+  if (original?.actionType !== 'capability') return false;
+  // An environment or a `recovery.cancel` of the caller's could make the undo write something else.
+  const writing = ({ actionType, actionPayload, environment, recovery }: JsonObject): string =>
+    fingerprintOf({ actionType, actionPayload, environment, recovery });
+  return compensationOf(operations, original).then(
+    (undo) => writing(undo) === writing(sent),
+    (error) => (hasCode(error, 'not_compensable') ? false : Promise.reject(error)),
+  );
+}
+
+/** Why `onlyCapabilities` denies a write that Writ would send for this request. The proxy judges a sandbox's. */
+export async function findDirectWrite(
+  operations: Operations,
+  tenant: string,
+  sent: JsonObject,
+  routes: ExecutionRequest[],
+  targets: Targets,
+): Promise<string | undefined> {
+  const denial = findGuardedWrite(routes, targets);
+  return denial && !(await isCapabilityOrItsUndo(operations, tenant, sent)) ? denial : undefined;
+}
+
+/** Why `onlyCapabilities` denies these routes to any request but a capability or its undo. */
+export function findGuardedWrite(routes: ExecutionRequest[], targets: Targets): string | undefined {
+  const aims = routes.flatMap((route) => {
+    const {
+      environment: { network },
+      recovery: { cancel, compensation },
+    } = route;
+    return [route, cancel?.action, compensation].map(
+      (action) => action && aimOf(action, { targets, network, isLasting: isLasting(route) }),
+    );
+  });
+  const guarded = aims.find((aim) => aim?.writes && aim.target?.onlyCapabilities);
+  if (!guarded) return undefined;
+  return `${guarded.name} takes writes only through a capability, and \`writ capabilities\` lists those`;
+}

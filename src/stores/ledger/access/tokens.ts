@@ -1,0 +1,93 @@
+import { randomBytes } from 'node:crypto';
+import { sha256 } from '../../../shared/fingerprint.js';
+import type { Actor, Role, TokenListing } from '../../../shared/record.js';
+import { appendAudit } from '../../audit/audit-log.js';
+import { markCallDone } from './api-calls.js';
+import { type Database, now, type Tables } from '../database/tables.js';
+
+export interface Caller extends Actor {
+  tenant: string;
+  /** The ids of the tokens that this one was made with. The owner's is left out, since all stem from it. */
+  ancestors: string[];
+}
+
+export const TOKEN_BYTES = 32;
+
+export function newToken(secret: Buffer = randomBytes(TOKEN_BYTES)): string {
+  return `writ_${secret.toString('base64url')}`;
+}
+
+export const actorOf = ({ tokenId, role, name }: Actor): Actor => ({ tokenId, role, name });
+
+const fromRow = (row: Pick<Tables['tokens'], 'sha256' | 'role' | 'name'>): Actor => ({
+  tokenId: row.sha256.slice(0, 12),
+  role: row.role,
+  name: row.name ?? undefined,
+});
+
+/** Bearer tokens of the HTTP API. Only their hashes are kept. */
+export class Tokens {
+  constructor(private readonly db: Database) {}
+
+  async addOwner(token: string, tenant: string): Promise<void> {
+    await this.db
+      .insertInto('tokens')
+      .values({ sha256: sha256(token), tenant, role: 'owner', createdAt: now() })
+      .onConflict((conflict) => conflict.doNothing())
+      .execute();
+  }
+
+  /** For the tenant that the maker acts for. The same `token` again is a retry, and creates nothing. */
+  create(maker: Caller, role: Role, name?: string, token = newToken()): Promise<Actor & { token: string }> {
+    const { tenant } = maker;
+    const ancestors = JSON.stringify(maker.role === 'owner' ? [] : [...maker.ancestors, maker.tokenId]);
+    const row = { sha256: sha256(token), tenant, role, name: name ?? null, ancestors, createdAt: now() };
+    return this.db.transaction().execute(async (db) => {
+      if (!(await markCallDone(db, tenant, row.sha256))) return { token, ...fromRow(row) };
+      await db.insertInto('tokens').values(row).execute();
+      await appendAudit(db, tenant, { event: 'token.created', actor: actorOf(maker), details: fromRow(row) });
+      return { token, ...fromRow(row) };
+    });
+  }
+
+  async find(token: string): Promise<Caller | undefined> {
+    const row = await this.db
+      .selectFrom('tokens')
+      .selectAll()
+      .where('sha256', '=', sha256(token))
+      .executeTakeFirst();
+    return row && { ...fromRow(row), tenant: row.tenant, ancestors: JSON.parse(row.ancestors ?? '[]') };
+  }
+
+  async list(tenant: string): Promise<TokenListing[]> {
+    const query = this.db
+      .selectFrom('tokens')
+      .selectAll()
+      .where('tenant', '=', tenant)
+      .where('role', '!=', 'owner');
+    return (await query.orderBy('createdAt').execute()).map((row) => ({
+      ...fromRow(row),
+      createdAt: row.createdAt,
+    }));
+  }
+
+  /** False if the caller's tenant has none of that id. */
+  revoke(by: Caller, tokenId: string): Promise<boolean> {
+    return this.db.transaction().execute(async (db) => {
+      const row = await db
+        .deleteFrom('tokens')
+        .where('tenant', '=', by.tenant)
+        .where('role', '!=', 'owner')
+        .where((one) => one(one.fn('substr', ['sha256', one.lit(1), one.lit(12)]), '=', tokenId))
+        .returningAll()
+        .executeTakeFirst();
+      if (row)
+        await appendAudit(db, by.tenant, {
+          event: 'token.revoked',
+          actor: actorOf(by),
+          details: fromRow(row),
+        });
+      return row !== undefined;
+    });
+  }
+}

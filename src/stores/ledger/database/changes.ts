@@ -1,0 +1,79 @@
+import { randomUUID } from 'node:crypto';
+import { EventEmitter } from 'node:events';
+import { logFailure } from '../../../shared/background-failure.js';
+import { LedgerUnavailable } from './outage.js';
+
+/** How soon a change is noticed that nobody announced here. */
+const POLL_MS = 500;
+
+export interface WaitOptions {
+  timeoutMs?: number;
+  signal?: AbortSignal;
+  /** How long the ledger may fail without a break before the wait does. Default: as long as the wait lasts. */
+  maxOutageMs?: number;
+}
+
+/** Carries announcements between the processes that share a ledger. */
+export interface Broadcast {
+  /** Goes on until it is closed. */
+  listen(hear: (message: string) => void): Promise<void>;
+  send(message: string): void;
+  close(): Promise<void>;
+}
+
+/** Lets readers wait for a row, and writers wake them. */
+export class Changes {
+  readonly #emitter = new EventEmitter().setMaxListeners(0);
+  readonly #mark = randomUUID();
+
+  constructor(private readonly broadcast?: Broadcast) {
+    void broadcast?.listen((message) => {
+      if (!message.startsWith(this.#mark)) this.#emitter.emit(`topic ${message.slice(this.#mark.length)}`);
+    });
+  }
+
+  announce(topic: string): void {
+    this.#emitter.emit(`topic ${topic}`);
+    this.broadcast?.send(this.#mark + topic);
+  }
+
+  /**
+   * Reads until `done` holds, time runs out or the signal aborts, and gives the last reading. The wait goes on
+   * through an outage of the ledger, and throws only if it ends during one.
+   */
+  async until<T>(
+    topic: string,
+    read: () => Promise<T>,
+    done: (value: T) => boolean,
+    { timeoutMs = Number.POSITIVE_INFINITY, signal, maxOutageMs = Number.POSITIVE_INFINITY }: WaitOptions,
+  ): Promise<T> {
+    const deadline = Date.now() + timeoutMs;
+    const isOver = (): boolean => signal?.aborted || Date.now() >= deadline;
+    let answeredAt = Date.now();
+    for (;;) {
+      let wake = (): void => {};
+      const woken = new Promise<void>((resolve) => {
+        wake = resolve;
+      });
+      // Listen before reading, so that a change in between is not missed.
+      this.#emitter.on(`topic ${topic}`, wake);
+      signal?.addEventListener('abort', wake);
+      const timer = setTimeout(wake, Math.max(0, Math.min(POLL_MS, deadline - Date.now())));
+      try {
+        const value = await read();
+        if (done(value) || isOver()) return value;
+        answeredAt = Date.now();
+        await woken;
+      } catch (error) {
+        if (!(error instanceof LedgerUnavailable) || isOver() || Date.now() - answeredAt >= maxOutageMs)
+          throw error;
+        logFailure('Watching the ledger')(error);
+        await woken;
+      } finally {
+        clearTimeout(timer);
+        this.#emitter.off(`topic ${topic}`, wake);
+        signal?.removeEventListener('abort', wake);
+      }
+    }
+  }
+}

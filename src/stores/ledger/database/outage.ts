@@ -1,0 +1,27 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+import { logFailure } from '../../../shared/background-failure.js';
+import { messageOf, WritError } from '../../../shared/errors.js';
+
+const TRY_AGAIN_MS = 500;
+
+/** The ledger's database is down, locked or full. The same call may succeed later. */
+export class LedgerUnavailable extends WritError {
+  constructor(cause: unknown, remedy: string) {
+    super('store_unavailable', `The ledger's database failed (${messageOf(cause)}). ${remedy}`, { cause });
+  }
+}
+
+/**
+ * Repeats `work` until the ledger takes it, for facts that only this process knows. The work must be safe
+ * to repeat, because a commit may have succeeded though its answer was lost.
+ */
+export async function retryThroughOutage<T>(task: string, work: () => Promise<T>): Promise<T> {
+  for (; ; await sleep(TRY_AGAIN_MS)) {
+    try {
+      return await work();
+    } catch (error) {
+      if (!(error instanceof LedgerUnavailable)) throw error;
+      logFailure(task)(error);
+    }
+  }
+}

@@ -1,0 +1,161 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+import {
+  Kysely,
+  PostgresAdapter,
+  PostgresDialect,
+  type PostgresPool,
+  type PostgresPoolClient,
+  sql,
+} from 'kysely';
+import pg from 'pg';
+import { logFailure } from '../../../shared/background-failure.js';
+import type { Broadcast } from './changes.js';
+import { LedgerUnavailable } from './outage.js';
+import { QueryDeadlines, socketOf } from './postgres-deadline.js';
+import type { Database, Tables } from './tables.js';
+
+const CHANNEL = 'writ_changes';
+const RECONNECT_MS = 1000;
+/** How often the listening connection is tried, and how long it has to answer. */
+const PING_MS = 3000;
+/** SQLSTATE classes that speak of the query, and not of the server. */
+const OWN_FAULT = /^(22|23|42)/;
+/** The lock's id is Kysely's own, so that a process of an older release waits for the same lock. */
+const BEGIN_MIGRATION = 'BEGIN; SELECT pg_advisory_xact_lock(3853314791062309107)';
+/** A machine that dies in a transaction would otherwise hold its locks until TCP gives up. */
+const BEGIN = "BEGIN; SET LOCAL idle_in_transaction_session_timeout = '10s'";
+/** An announcement need not wait for the disk. The setting ends with the statement's own transaction. */
+const NOTIFY =
+  "SELECT set_config('synchronous_commit', 'off', true), pg_notify($1, topic) FROM unnest($2::text[]) AS topic";
+
+const clientSettings = (connectionString: string): pg.ClientConfig => ({
+  connectionString,
+  application_name: 'writ',
+  connectionTimeoutMillis: 10_000,
+  keepAlive: true,
+  keepAliveInitialDelayMillis: 5000,
+});
+
+function unavailable(cause: unknown): never {
+  throw new LedgerUnavailable(cause, 'Check that it is up and that ledger.postgres describes it.');
+}
+
+/** Kysely's own migration lock belongs to a session, and a pooler would never release it. */
+class PoolerSafeAdapter extends PostgresAdapter {
+  /** The migrator's transaction continues this one, and its end releases the lock. */
+  override async acquireMigrationLock(db: Kysely<unknown>): Promise<void> {
+    await sql.raw(BEGIN_MIGRATION).execute(db);
+  }
+
+  override async releaseMigrationLock(): Promise<void> {}
+}
+
+class PoolerSafeDialect extends PostgresDialect {
+  override createAdapter(): PostgresAdapter {
+    return new PoolerSafeAdapter();
+  }
+}
+
+/** No setting or lock outlasts a transaction, since a pooler hands the session on to its other clients. */
+export function openPostgres(url: string, connections: number): Database {
+  const types = new pg.TypeOverrides();
+  types.setTypeParser(pg.types.builtins.INT8, Number);
+  const pool = new pg.Pool({ ...clientSettings(url), types, max: connections });
+  // The pool drops a broken connection. One that is in use fails its next query.
+  pool
+    .on('error', logFailure('An idle connection to the ledger'))
+    .on('connect', (client) => client.on('error', () => {}));
+  const deadlines = new QueryDeadlines(clientSettings(url));
+  const wrapped: PostgresPool = {
+    connect: async () => wrap(await pool.connect().catch(unavailable), deadlines),
+    end: () => pool.end(),
+  };
+  return new Kysely<Tables>({ dialect: new PoolerSafeDialect({ pool: wrapped }) });
+}
+
+function wrap(client: pg.PoolClient, deadlines: QueryDeadlines): PostgresPoolClient {
+  // PostgreSQL refuses NUL in text. Data is stored as JSON, which escapes it; a message may lose it.
+  const storable = (value: unknown): unknown =>
+    typeof value === 'string' ? value.replaceAll('\0', '\ufffd') : value;
+  // A connection that the server has failed is not used again: after a failover it may lead to a standby.
+  let hasFailed = false;
+  let isMigrating = false;
+  const send = (text: string, values: unknown[]): Promise<pg.QueryResult> => {
+    isMigrating ||= text === BEGIN_MIGRATION;
+    return isMigrating ? client.query(text, values) : deadlines.query(client, text, values);
+  };
+  const query = (text: string, values: unknown[]): Promise<pg.QueryResult> =>
+    send(text === 'begin' ? BEGIN : text, values.map(storable)).catch((error) => {
+      if (OWN_FAULT.test(error.code ?? '')) throw error;
+      hasFailed = true;
+      return unavailable(error);
+    });
+  return { query, release: () => client.release(hasFailed) } as unknown as PostgresPoolClient;
+}
+
+/** Tells other processes of changes at once. What it misses, they find by their next poll. */
+export class PostgresBroadcast implements Broadcast {
+  readonly #unsent = new Set<string>();
+  #client?: pg.Client;
+  #isSending = false;
+  #isClosed = false;
+
+  constructor(private readonly url: string) {}
+
+  async listen(hear: (topic: string) => void): Promise<void> {
+    while (!this.#isClosed) {
+      const client = new pg.Client({ ...clientSettings(this.url), query_timeout: PING_MS }).on(
+        'error',
+        () => {},
+      );
+      try {
+        await client.connect();
+        const ended = new Promise((resolve) => client.once('end', resolve));
+        client.on('notification', ({ payload = '' }) => hear(payload));
+        await client.query(`LISTEN ${CHANNEL}`);
+        this.#client = client;
+        void this.#ping(client);
+        if (!this.#isClosed) await ended;
+      } catch (error) {
+        if (!this.#isClosed) logFailure("Listening for the ledger's changes")(error);
+      }
+      this.#client = undefined;
+      await client.end().catch(() => {});
+      await sleep(RECONNECT_MS, undefined, { ref: false });
+    }
+  }
+
+  send(topic: string): void {
+    this.#unsent.add(topic);
+    if (!this.#isSending) void this.#flush();
+  }
+
+  async close(): Promise<void> {
+    this.#isClosed = true;
+    await this.#client?.end();
+  }
+
+  /** A connection that only listens would never learn that it has gone silent. */
+  async #ping(client: pg.Client): Promise<void> {
+    try {
+      for (;;) {
+        await sleep(PING_MS, undefined, { ref: false });
+        if (this.#client !== client) return;
+        await client.query('SELECT 1');
+      }
+    } catch (error) {
+      if (!this.#isClosed) logFailure("Listening for the ledger's changes")(error);
+      socketOf(client).destroy();
+    }
+  }
+
+  async #flush(): Promise<void> {
+    this.#isSending = true;
+    while (this.#unsent.size > 0) {
+      const topics = [...this.#unsent];
+      this.#unsent.clear();
+      await this.#client?.query(NOTIFY, [CHANNEL, topics]).catch(logFailure('Announcing a change'));
+    }
+    this.#isSending = false;
+  }
+}

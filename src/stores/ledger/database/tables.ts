@@ -1,0 +1,268 @@
+import type { Kysely } from 'kysely';
+import type { ApprovalState } from '../../../shared/approval.js';
+import type { Artifact } from '../../../shared/artifact.js';
+import type { EndReason, EnvironmentState } from '../../../request/persistent-environment.js';
+import type { Effect, Phase, Status, StreamName } from '../../../shared/observation.js';
+import type { HostState } from '../../../shared/placement.js';
+import type { Role } from '../../../shared/record.js';
+
+/** Times are ISO 8601 text in UTC, which sorts in order on every database. */
+type Time = string;
+type JsonText = string;
+
+export interface Tables {
+  settings: { name: string; value: string };
+  locks: { name: string; holder: string | null; until: Time | null };
+  tokens: {
+    sha256: string;
+    tenant: string;
+    role: Role;
+    name: string | null;
+    /** The ids of the tokens that it was made with, directly or not. */
+    ancestors: JsonText | null;
+    createdAt: Time;
+  };
+  /** The public halves of the keys of Writ's own policy service. */
+  ticketKeys: { kid: string; x: string; createdAt: Time; retiredAt: Time | null };
+  approvals: {
+    approvalId: string;
+    tenant: string;
+    operationId: string;
+    actionType: string;
+    fingerprint: string;
+    plan: string;
+    state: ApprovalState;
+    identity: JsonText;
+    requestedBy: JsonText;
+    grant: JsonText;
+    reasons: JsonText;
+    ticketIds: JsonText;
+    request: JsonText;
+    routes: JsonText | null;
+    decision: JsonText | null;
+    createdAt: Time;
+    expiresAt: Time;
+    /** When the webhook is next tried. */
+    announceAt: Time | null;
+  };
+  auditHeads: { tenant: string; sequence: number; hash: string };
+  auditEntries: {
+    tenant: string;
+    sequence: number;
+    hash: string;
+    entry: JsonText;
+    operationId: string | null;
+  };
+  auditCheckpoints: { tenant: string; sequence: number; envelope: JsonText };
+  receipts: { operationKey: string; envelope: JsonText };
+  hosts: {
+    id: string;
+    name: string;
+    state: HostState;
+    offers: JsonText;
+    slots: number;
+    isDraining: number;
+    isLowOnDisk: number;
+    startedAt: Time;
+    seenAt: Time;
+  };
+  tunnels: { id: string; host: string; operationKey: string; answer: JsonText | null; createdAt: Time };
+  tunnelChunks: { channel: string; sequence: number; base64: string; createdAt: Time };
+  /** Those started at Temporal itself, under ids that do not tell whose they are. */
+  directWorkflows: { tenant: string; workflowId: string; runId: string };
+  /** All that a purge leaves of an operation. `id` is a hash of tenant and operationId. */
+  tombstones: { id: string; fingerprint: string };
+  /** `list` is null while the purge is under way. */
+  purges: { tenant: string; startedAt: Time; histories: number; list: JsonText | null };
+  /** A purged tenant of which the host may still hold something. */
+  hostChores: { host: string; tenant: string };
+  profiles: {
+    tenant: string;
+    userId: string;
+    name: string;
+    /** New with each import, so that a browser that holds an older login cannot write it back. */
+    generation: string;
+    sealed: string | null;
+    /** The sandbox that last took it to write. */
+    holder: string | null;
+    updatedAt: Time;
+    expiresAt: Time;
+    revokedAt: Time | null;
+  };
+  routeTrials: {
+    operationKey: string;
+    route: string;
+    tenant: string;
+    capability: string;
+    at: Time;
+    succeeded: number;
+    durationMs: number;
+  };
+  revocations: { tenant: string; ticketId: string; revokedAt: Time };
+  submissions: {
+    id: string;
+    tenant: string;
+    /** Dropped once judged: it holds the signed ticket. */
+    request: JsonText | null;
+    verdict: JsonText | null;
+    traceparent: string | null;
+    receivedAt: Time;
+  };
+  /** One row per caller's id. Admission and a cancel that arrives early race on it. */
+  operationIds: {
+    tenant: string;
+    operationId: string;
+    operationKey: string | null;
+    cancelRequestedAt: Time | null;
+    /** Set for the id of a duplicate, whose request is not that of the operation it stands for. */
+    fingerprint: string | null;
+  };
+  /** One row per business key, and per content of a call. Admissions race on it. */
+  effectIds: { tenant: string; id: string };
+  /** Each write that left for the outside world. `id` is `action` for the one that Writ itself sends. */
+  writes: {
+    operationKey: string;
+    id: string;
+    tenant: string;
+    subject: string;
+    userId: string | null;
+    target: string;
+    /** A hash of target, method and URL. */
+    endpoint: string;
+    /** A hash. Null for a body that was too large, or too slow, to compare. */
+    body: string | null;
+    state: 'sent' | 'lost' | 'answered' | 'refused';
+    method: string;
+    url: string;
+    cause: string | null;
+    idempotency: JsonText | null;
+    sentAt: Time;
+  };
+  /** Calls of the HTTP API that came with an Idempotency-Key, and are done. `id` is a hash. */
+  apiCalls: { tenant: string; id: string; at: Time };
+  operations: {
+    key: string;
+    tenant: string;
+    operationId: string;
+    runId: string;
+    actionType: string;
+    fingerprint: string;
+    identity: JsonText;
+    ticket: JsonText;
+    ticketId: string | null;
+    workflowId: string;
+    /** Empty while it is in the queue. */
+    host: string;
+    /** `taken` counts against quotas and its host's slots. */
+    seat: 'waiting' | 'urgent' | 'taken' | null;
+    wants: JsonText | null;
+    routing: JsonText | null;
+    traceparent: string | null;
+    placedAt: Time | null;
+    /** Empty when nothing of it runs in a sandbox. */
+    provider: string;
+    compensates: string | null;
+    undoneBy: string | null;
+    callId: string | null;
+    keyId: string | null;
+    inputId: string | null;
+    repeatOf: string | null;
+    effect: Effect | null;
+    lostWrites: JsonText | null;
+    environmentKey: string | null;
+    sandboxId: string | null;
+    origin: string | null;
+    resident: JsonText | null;
+    residentSince: Time | null;
+    lastRead: JsonText | null;
+    status: Status;
+    phase: Phase;
+    progress: string | null;
+    round: number;
+    /** Set while the round is armed: what recovery needs to find the attempt. */
+    note: JsonText | null;
+    manifest: JsonText | null;
+    preconditions: JsonText | null;
+    baseline: JsonText | null;
+    outcome: JsonText | null;
+    recovery: JsonText | null;
+    saving: JsonText | null;
+    evidence: JsonText | null;
+    observation: JsonText | null;
+    createdAt: Time;
+    armedAt: Time | null;
+    cancelRequestedAt: Time | null;
+    doubtedAt: Time | null;
+    savedAt: Time | null;
+    finishedAt: Time | null;
+    releasedAt: Time | null;
+    expiredAt: Time | null;
+  };
+  environments: {
+    key: string;
+    tenant: string;
+    environmentId: string;
+    /** `environmentId`, for as long as no other may take it. */
+    heldId: string | null;
+    runId: string;
+    state: EnvironmentState;
+    fallback: EnvironmentState | null;
+    host: string;
+    provider: string;
+    sandboxId: string;
+    spec: JsonText;
+    createdBy: string;
+    manifest: JsonText | null;
+    snapshot: string | null;
+    ending: JsonText | null;
+    endedFor: EndReason | null;
+    lostAt: Time | null;
+    problem: string | null;
+    createdAt: Time;
+    activeAt: Time;
+    expiresAt: Time | null;
+  };
+  templates: {
+    tenant: string;
+    name: string;
+    version: number;
+    operationKey: string;
+    snapshot: string;
+    imageRef: string | null;
+    env: JsonText;
+    manifest: JsonText;
+    createdAt: Time;
+  };
+  /** `holder` is the one sandbox that may write it. */
+  volumes: { tenant: string; name: string; snapshot: string | null; holder: string | null; updatedAt: Time };
+  /** Apart from `operations`, whose rows are rewritten at every step. */
+  requests: { operationKey: string; body: JsonText; routes: JsonText | null };
+  operationTargets: { operationKey: string; target: string };
+  phases: { operationKey: string; phase: Phase; at: Time };
+  outputChunks: {
+    operationKey: string;
+    stream: StreamName;
+    startOffset: number;
+    endOffset: number;
+    base64: string;
+  };
+  artifacts: Omit<Artifact, 'findings'> & {
+    tenant: string;
+    operationKey: string | null;
+    findings: JsonText;
+  };
+  /** Bytes that retention is removing from the artifact store, or has just removed. */
+  discardedBlobs: { tenant: string; sha256: string; goneAt: Time | null };
+  /** `position` counts from 1. */
+  egressEvents: { operationKey: string; position: number; bytes: number; event: JsonText };
+  /** `userId` is empty for a secret of the whole tenant. */
+  secrets: { tenant: string; userId: string; name: string; sealed: string; updatedAt: Time };
+  mintedSecrets: { operationKey: string; id: string; sealed: string };
+}
+
+export type Database = Kysely<Tables>;
+
+/** A negative delay gives a time in the past. */
+export const timeIn = (delayMs: number): Time => new Date(Date.now() + delayMs).toISOString();
+
+export const now = (): Time => new Date().toISOString();

@@ -1,0 +1,243 @@
+import type { ExpressionBuilder, ExpressionWrapper, Selectable, SqlBool } from 'kysely';
+import { WritError } from '../../../shared/errors.js';
+import type { EnvironmentState } from '../../../request/persistent-environment.js';
+import { type Ending, type LastingEnvironment, LIVE } from './persistent-environment.js';
+import { busyIn } from '../operations/operations.js';
+import { rowCodec } from '../database/rows.js';
+import { type Database, now, type Tables } from '../database/tables.js';
+
+type Placed = Pick<LastingEnvironment, 'key' | 'host' | 'provider' | 'sandboxId'>;
+/** The environment as its mover last saw it. */
+type Seen = Pick<LastingEnvironment, 'key' | 'sandboxId'>;
+type Guard = (
+  row: ExpressionBuilder<Tables, 'environments'>,
+) => ExpressionWrapper<Tables, 'environments', SqlBool>;
+
+const { fromRow, toColumns } = rowCodec<Selectable<Tables['environments']>, LastingEnvironment>(
+  'spec',
+  'manifest',
+  'ending',
+);
+
+/** Lasting environments. Each change is a compare-and-set on the state and the sandbox. */
+export class Environments {
+  constructor(private readonly db: Database) {}
+
+  /** False if another holds its id. Adding the same one again changes nothing. */
+  async add(
+    given: Placed & Pick<LastingEnvironment, 'tenant' | 'environmentId' | 'runId' | 'spec'>,
+  ): Promise<boolean> {
+    const fresh = {
+      heldId: given.environmentId,
+      state: 'provisioning',
+      fallback: 'failed',
+      createdAt: now(),
+      activeAt: now(),
+    } as const;
+    await this.db
+      .insertInto('environments')
+      .values(toColumns({ ...given, ...fresh, createdBy: given.sandboxId }) as Tables['environments'])
+      .onConflict((conflict) => conflict.doNothing())
+      .execute();
+    return (await this.lookUp(given.key)) !== undefined;
+  }
+
+  async lookUp(key: string): Promise<LastingEnvironment | undefined> {
+    const row = await this.db
+      .selectFrom('environments')
+      .selectAll()
+      .where('key', '=', key)
+      .executeTakeFirst();
+    return row && fromRow(row);
+  }
+
+  async get(key: string): Promise<LastingEnvironment> {
+    const found = await this.lookUp(key);
+    if (found) return found;
+    throw new WritError(
+      'not_found',
+      `The ledger has no environment ${key}. Restore the ledger that made it.`,
+    );
+  }
+
+  /** The one that holds the id, else the last that did. */
+  async find(tenant: string, environmentId: string): Promise<LastingEnvironment | undefined> {
+    const row = await this.db
+      .selectFrom('environments')
+      .selectAll()
+      .where((one) => one.and({ tenant, environmentId }))
+      .orderBy((one) => one('heldId', 'is', null))
+      .orderBy((one) => one('state', '=', 'failed'))
+      .orderBy('createdAt', 'desc')
+      .executeTakeFirst();
+    return row && fromRow(row);
+  }
+
+  async named(tenant: string, environmentId: string): Promise<LastingEnvironment> {
+    const found = await this.find(tenant, environmentId);
+    if (found) return found;
+    throw new WritError(
+      'not_found',
+      `Tenant ${tenant} has no environment ${environmentId}. \`writ env ls\` lists them.`,
+    );
+  }
+
+  /** Newest first. */
+  async list(tenant: string, states: EnvironmentState[], limit: number): Promise<LastingEnvironment[]> {
+    const query = this.db
+      .selectFrom('environments')
+      .selectAll()
+      .where('tenant', '=', tenant)
+      .where('state', 'in', states);
+    return (await query.orderBy('createdAt', 'desc').limit(limit).execute()).map(fromRow);
+  }
+
+  /** Of every tenant. */
+  withTimers(): Promise<Placed[]> {
+    return this.db
+      .selectFrom('environments')
+      .select(['key', 'host', 'provider', 'sandboxId'])
+      .where('state', 'in', ['ready', 'stopping'])
+      .execute();
+  }
+
+  /** Whether the environment, or an operation in it, still needs this sandbox. */
+  async needsSandbox(key: string, sandboxId: string): Promise<boolean> {
+    const environment = await this.lookUp(key);
+    if (environment?.sandboxId === sandboxId && LIVE.includes(environment.state)) return true;
+    const users = busyIn(this.db, key).where((row) =>
+      row.or([row('sandboxId', '=', sandboxId), row('key', '=', sandboxId)]),
+    );
+    return (await users.select('key').executeTakeFirst()) !== undefined;
+  }
+
+  reopen(seen: LastingEnvironment, { key, ...placed }: Placed): Promise<boolean> {
+    const { state, tenant, environmentId } = seen;
+    const isIdFree: Guard = ({ not, exists, selectFrom }) =>
+      not(
+        exists(
+          selectFrom('environments as other')
+            .select('other.key')
+            .where('other.tenant', '=', tenant)
+            .where('other.heldId', '=', environmentId)
+            .where('other.key', '!=', key),
+        ),
+      );
+    return this.#move(
+      seen,
+      [state],
+      { ...placed, state: 'provisioning', fallback: state, heldId: environmentId },
+      isIdFree,
+    );
+  }
+
+  markStarted(seen: Seen): Promise<boolean> {
+    return this.#move(seen, ['provisioning'], { state: 'started' });
+  }
+
+  markReady(
+    seen: Seen,
+    fields: Pick<LastingEnvironment, 'spec' | 'manifest' | 'expiresAt'>,
+  ): Promise<boolean> {
+    return this.#move(seen, ['started'], {
+      ...fields,
+      state: 'ready',
+      activeAt: now(),
+      fallback: undefined,
+      endedFor: undefined,
+      problem: undefined,
+    });
+  }
+
+  /** Undoes an opening that did not get as far as `ready`. */
+  async abandon(seen: Seen): Promise<void> {
+    const { fallback: state, heldId } = (await this.lookUp(seen.key)) ?? {};
+    if (state)
+      await this.#move(seen, ['provisioning', 'started'], {
+        state,
+        fallback: undefined,
+        heldId: state === 'paused' ? heldId : undefined,
+      });
+  }
+
+  async touch(key: string): Promise<void> {
+    await this.db
+      .updateTable('environments')
+      .set({ activeAt: now() })
+      .where('key', '=', key)
+      .where('state', '=', 'ready')
+      .execute();
+  }
+
+  recordSnapshot(seen: Seen, snapshot: string): Promise<boolean> {
+    return this.#move(seen, ['ready'], { snapshot, problem: undefined });
+  }
+
+  beginStop(seen: Seen, ending: Ending): Promise<boolean> {
+    return this.#move(seen, ['ready', 'stopping'], { state: 'stopping', ending });
+  }
+
+  /** It loses to any operation that has been admitted, and to any activity since `seen`. */
+  beginIdleStop(seen: LastingEnvironment): Promise<boolean> {
+    const isUntouched: Guard = (row) =>
+      row.and([
+        row('activeAt', '=', seen.activeAt),
+        row.not(row.exists(busyIn(this.db, seen.key).select('key'))),
+      ]);
+    return this.#move(
+      seen,
+      ['ready'],
+      { state: 'stopping', ending: { to: 'destroyed', reason: 'idle' } },
+      isUntouched,
+    );
+  }
+
+  /** It could not be saved. One that was to stop by request can be used again, to mend that. */
+  recordProblem(seen: Seen, problem: string, staysStopped: boolean): Promise<boolean> {
+    return this.#move(seen, ['stopping'], {
+      problem,
+      ...(!staysStopped && { state: 'ready', ending: undefined }),
+    });
+  }
+
+  /** The commit after which its sandbox may go. */
+  async finishStop(
+    seen: LastingEnvironment,
+    { to, reason }: Ending,
+    snapshot: string | undefined,
+  ): Promise<boolean> {
+    // Its retention counts from now, however long it was paused.
+    if (snapshot)
+      await this.db.updateTable('artifacts').set({ createdAt: now() }).where('uri', '=', snapshot).execute();
+    return this.#move(seen, ['stopping', 'paused', 'destroyed'], {
+      state: to,
+      endedFor: reason,
+      snapshot,
+      heldId: to === 'paused' ? seen.heldId : undefined,
+      ending: undefined,
+      // The problem of a lost environment says where its remains are.
+      ...(reason === 'lost' ? { lostAt: now() } : { problem: undefined }),
+      expiresAt: undefined,
+    });
+  }
+
+  async #move(
+    { key, sandboxId }: Seen,
+    from: EnvironmentState[],
+    fields: Partial<LastingEnvironment>,
+    ...guards: Guard[]
+  ): Promise<boolean> {
+    const { numUpdatedRows } = await this.db
+      .updateTable('environments')
+      .set(toColumns(fields))
+      .where((row) =>
+        row.and([
+          row.and({ key, sandboxId }),
+          row('state', 'in', from),
+          ...guards.map((guard) => guard(row)),
+        ]),
+      )
+      .executeTakeFirst();
+    return numUpdatedRows > 0;
+  }
+}

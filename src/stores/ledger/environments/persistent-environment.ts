@@ -1,0 +1,92 @@
+import { WritError } from '../../../shared/errors.js';
+import type { JsonObject } from '../../../shared/json.js';
+import {
+  type EndReason,
+  type EnvironmentState,
+  type EnvironmentView,
+  lastingDefaults,
+} from '../../../request/persistent-environment.js';
+import type { Manifest } from '../../../shared/record.js';
+
+export interface Ending {
+  to: 'paused' | 'destroyed';
+  reason: EndReason;
+  discard?: boolean;
+}
+
+export interface LastingEnvironment {
+  key: string;
+  tenant: string;
+  environmentId: string;
+  heldId?: string;
+  runId: string;
+  state: EnvironmentState;
+  /** What it goes back to if it does not become ready. */
+  fallback?: EnvironmentState;
+  host: string;
+  provider: string;
+  /** The key of the operation that opened it last. */
+  sandboxId: string;
+  /** Parts of the request that made it, as they were typed, less what filled its workspace. */
+  spec: Record<'environment' | 'resourceBudget', JsonObject> & { preconditions?: JsonObject[] };
+  manifest?: Manifest;
+  snapshot?: string;
+  /** Set while it is stopping. */
+  ending?: Ending;
+  endedFor?: EndReason;
+  lostAt?: string;
+  problem?: string;
+  /** The key of the operation that made it. */
+  createdBy: string;
+  createdAt: string;
+  activeAt: string;
+  expiresAt?: string;
+}
+
+/** In these it has a sandbox. */
+export const LIVE: EnvironmentState[] = ['provisioning', 'started', 'ready', 'stopping'];
+
+export const isResumable = ({ state, snapshot, endedFor }: LastingEnvironment): boolean =>
+  snapshot !== undefined && (state === 'paused' || (state === 'destroyed' && endedFor !== 'request'));
+
+export function viewOfEnvironment(environment: LastingEnvironment): EnvironmentView {
+  const { environmentId, key, runId, state, spec, createdAt, activeAt, expiresAt } = environment;
+  const { endedFor, lostAt, problem, snapshot, manifest } = environment;
+  const { persistence, idleSeconds, ttlSeconds } = { ...lastingDefaults, ...spec.environment };
+  return {
+    environmentId,
+    workspaceId: `ws-${key}`,
+    runId,
+    state,
+    persistence,
+    idleSeconds,
+    ttlSeconds,
+    createdAt,
+    activeAt,
+    expiresAt,
+    endedFor,
+    lostAt,
+    problem,
+    snapshot,
+    manifest,
+  };
+}
+
+export function unavailable(
+  { environmentId, state, endedFor }: LastingEnvironment,
+  advice: string,
+): WritError {
+  const why = endedFor && endedFor !== 'request' ? ` (${endedFor})` : '';
+  return new WritError(
+    'environment_unavailable',
+    `Environment ${environmentId} is ${state}${why}. ${advice}.`,
+  );
+}
+
+export function notReady(environment: LastingEnvironment): WritError {
+  if (isResumable(environment)) return unavailable(environment, 'Bring it back with `writ env resume`');
+  return unavailable(
+    environment,
+    LIVE.includes(environment.state) ? 'Wait for it, and read it with `writ env get`' : 'Create another',
+  );
+}

@@ -1,0 +1,161 @@
+import { randomBytes } from 'node:crypto';
+import { budgetSchema, environmentSchema } from '../../../request/environment.js';
+import { WritError } from '../../../shared/errors.js';
+import type { JsonObject } from '../../../shared/json.js';
+import { type Binding, createsEnvironment, findWrongKind, opensEnvironment } from '../../../request/persistent-environment.js';
+import { findWidening } from '../../../request/network-narrowing.js';
+import type { ExecutionRequest } from '../../../request/request.js';
+import { parseRouteWithinTime } from '../../../request/parse-within-time.js';
+import { refusal } from '../../../shared/validate.js';
+import type { LastingEnvironment } from '../environments/persistent-environment.js';
+import type { Ledger } from '../ledger.js';
+import { referenceOf } from '../environments/templates.js';
+
+/** What a request may say of an environment that exists: any action, and one that gives it a new sandbox. */
+const MAY_SET = ['id', 'network', 'kind'];
+const MAY_SET_ANEW = [...MAY_SET, 'isolation', 'imageRef', 'persistence', 'ttlSeconds', 'idleSeconds'];
+
+/** A route as it was typed. */
+type Route = JsonObject & Partial<LastingEnvironment['spec']>;
+
+const newKey = (): string => randomBytes(12).toString('hex');
+const invalid = (path: string[], message: string): WritError =>
+  refusal([{ path, message }], 'invalid_request', 'The request');
+
+/**
+ * Puts into a route what its environment, template or process stands for now. Policy and admission
+ * both judge the result. It looks at no state, so that a repeat can get a ticket at any time.
+ */
+export async function bindRoute(ledger: Ledger, tenant: string, route: JsonObject): Promise<JsonObject> {
+  const request = await parseRouteWithinTime(route);
+  const { id, templateRef } = request.environment;
+  if (request.actionType === 'process') return bindToProcess(ledger, tenant, route, request);
+  if (id !== undefined && !createsEnvironment(request))
+    return bindTo(await ledger.environments.named(tenant, id), route, request);
+  const pinned = templateRef ? await withTemplate(ledger, tenant, route, templateRef) : route;
+  return createsEnvironment(request)
+    ? { ...pinned, binding: { environmentKey: newKey() } satisfies Binding }
+    : pinned;
+}
+
+async function withTemplate(
+  { templates }: Ledger,
+  tenant: string,
+  route: Route,
+  reference: string,
+): Promise<Route> {
+  const template = await templates.named(tenant, reference);
+  const { environment = {} } = route;
+  if (environment.imageRef && template.imageRef && environment.imageRef !== template.imageRef)
+    throw invalid(['environment', 'imageRef'], `cannot go with ${reference}, which has an image of its own`);
+  const env = { ...template.env, ...(environment.env as JsonObject) };
+  return {
+    ...route,
+    environment: { imageRef: template.imageRef, ...environment, templateRef: referenceOf(template), env },
+  };
+}
+
+function bindTo(lasting: LastingEnvironment, route: Route, request: ExecutionRequest): Route {
+  const { key, sandboxId, environmentId, runId, spec } = lasting;
+  if (request.runId !== undefined && request.runId !== runId)
+    throw new WritError(
+      'forbidden',
+      `Environment ${environmentId} belongs to another run. Leave out runId, or create one for this run.`,
+    );
+  const { environment: given = {}, resourceBudget: asked = {} } = route;
+  const opens = opensEnvironment(request);
+  const fixed = Object.keys(given).find((field) => !(opens ? MAY_SET_ANEW : MAY_SET).includes(field));
+  if (fixed)
+    throw invalid(['environment', fixed], 'cannot go with `id`; it is set when the environment is created');
+  const own = environmentSchema.parse(spec.environment);
+  const wrong = findWrongKind({ ...request, environment: { ...request.environment, kind: own.kind } });
+  if (wrong) throw refusal([wrong], 'invalid_request', 'The request');
+  // Its programs keep the network that they were started with.
+  if (request.actionType === 'desktop' && given.network)
+    throw invalid(['environment', 'network'], 'cannot be narrowed for a desktop action; leave it out');
+  const wider = findWidening(request.environment.network, own.network);
+  if (wider)
+    throw new WritError(
+      'forbidden',
+      `environment.network.${wider} goes beyond what ${environmentId} was created with. An action can only narrow that.`,
+    );
+  const bound = { ...route, runId, resourceBudget: { ...spec.resourceBudget, ...asked } };
+  if (opens) return reopening(lasting, bound, request);
+
+  assertWithinBudget(asked, spec.resourceBudget);
+  const { env, imageRef, isolation, templateRef, network, kind, profile } = spec.environment;
+  const environment = {
+    env,
+    imageRef,
+    isolation,
+    templateRef,
+    network,
+    profile,
+    ...given,
+    kind,
+    id: environmentId,
+  };
+  if (request.actionType === 'environment') environment.network = given.network;
+  return { ...bound, environment, binding: { environmentKey: key, sandboxId } satisfies Binding };
+}
+
+function reopening(
+  { key, spec }: LastingEnvironment,
+  route: Route,
+  { actionPayload }: ExecutionRequest,
+): Route {
+  const environment = { ...spec.environment, ...route.environment, kind: spec.environment.kind };
+  const preconditions = [...(spec.preconditions ?? []), ...(route.preconditions ?? [])];
+  if (!('op' in actionPayload) || actionPayload.op !== 'fork')
+    return { ...route, environment, preconditions, binding: { environmentKey: key } satisfies Binding };
+  // A fork gets a copy of what its parent writes to, as part of the snapshot.
+  const own = environmentSchema.parse(spec.environment);
+  const profile = own.profile && { ...own.profile, readOnly: true };
+  const volumes = Object.entries(own.volumes).filter(([, { readOnly }]) => readOnly);
+  return {
+    ...route,
+    preconditions,
+    environment: { ...environment, profile, volumes: Object.fromEntries(volumes) },
+    binding: { environmentKey: newKey(), parentKey: key } satisfies Binding,
+  };
+}
+
+function assertWithinBudget(asked: JsonObject, own: JsonObject): void {
+  const limits: JsonObject = budgetSchema.parse(own);
+  for (const [field, value] of Object.entries(asked)) {
+    const limit = Number(limits[field] ?? Number.POSITIVE_INFINITY);
+    if (field === 'diskMb' && value !== limit)
+      throw invalid(['resourceBudget', field], `is the environment's, ${limit}; leave it out`);
+    if (Number(value) > limit)
+      throw invalid(['resourceBudget', field], `cannot pass the environment's, ${limit}`);
+  }
+}
+
+async function bindToProcess(
+  { operations, environments }: Ledger,
+  tenant: string,
+  route: Route,
+  request: ExecutionRequest & { actionType: 'process' },
+): Promise<Route> {
+  const { operationId, op } = request.actionPayload;
+  const owner = await operations.find(tenant, operationId);
+  if (!owner?.resident || !owner.environmentKey) {
+    throw new WritError(
+      'not_found',
+      `Tenant ${tenant} has no operation ${operationId} that left a process running. Name a background action, once it has started.`,
+    );
+  }
+  const lasting = await environments.get(owner.environmentKey);
+  if ((request.environment.id ?? lasting.environmentId) !== lasting.environmentId)
+    throw invalid(['environment', 'id'], `is not where ${operationId} ran; leave it out`);
+  const bound = bindTo(lasting, route, request);
+  // Whoever types into a process uses its network, and so needs a ticket for that.
+  const { environment: own }: Route = await operations.routeOf(owner.key);
+  const network = ['write', 'attach'].includes(op) ? own?.network : undefined;
+  const binding = {
+    environmentKey: lasting.key,
+    sandboxId: owner.sandboxId ?? owner.key,
+    processKey: owner.key,
+  } satisfies Binding;
+  return { ...bound, environment: { ...bound.environment, network }, binding };
+}

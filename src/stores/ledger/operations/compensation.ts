@@ -1,0 +1,79 @@
+import type { Check } from '../../../request/check.js';
+import { hasCode, WritError } from '../../../shared/errors.js';
+import { sha256 } from '../../../shared/fingerprint.js';
+import { asJson, type JsonObject } from '../../../shared/json.js';
+import type { Observation } from '../../../shared/observation.js';
+import { parseRoute } from '../../../request/request.js';
+import { fillActionWithinTime, fillCheckWithinTime } from '../../../request/fill-within-time.js';
+import type { Operation } from './operation.js';
+import type { Operations } from './operations.js';
+import type { Database } from '../database/tables.js';
+
+/** Leaves room for a suffix within the length of an id. */
+const LONGEST_STEM = 180;
+
+/**
+ * The request that undoes an operation. Its id is derived, which is what makes it run once: only an
+ * attempt that ended with no effect makes way for another.
+ */
+export async function compensationOf(operations: Operations, original: Operation): Promise<JsonObject> {
+  const { key, operationId, runId, identity, finishedAt, expiredAt, observation, outcome, lostWrites } =
+    original;
+  const refuse = (why: string): WritError =>
+    new WritError('not_compensable', `Operation ${operationId} cannot be undone: ${why}.`);
+  if (expiredAt) throw refuse('retention has removed its request. Undo it with a request of your own');
+  const route = await operations.routeOf(key);
+  const { recovery, capability, binding, environment: parsed } = parseRoute(route);
+  if (!recovery.compensation)
+    throw refuse('it has no recovery.compensation. Undo it with a request of your own');
+  const effect = finishedAt && !lostWrites ? observation?.effect : 'unknown';
+  if (effect === 'none') throw refuse('it had no effect. Leave it as it is');
+  if (effect === 'unknown')
+    throw refuse('its effect is not confirmed. Wait for it, or use `writ resolve` first');
+
+  const attempts = await operations.compensationsOf(key);
+  const spent = attempts.filter(
+    (attempt) => attempt.finishedAt && attempt.observation?.effect === 'none',
+  ).length;
+  const stem = operationId.length > LONGEST_STEM ? sha256(operationId) : operationId;
+  try {
+    const values = { operationId, result: outcome?.result, input: capability?.input };
+    // In a lasting environment, the route has more of it than a request may say.
+    const environment = binding
+      ? { id: parsed.id, network: (route.environment as JsonObject).network }
+      : route.environment;
+    const { resourceBudget, timeoutMs } = route;
+    const requester = { owner: original.tenant };
+    const checks = recovery.compensation.expectedEvidence;
+    const expectedEvidence: Check[] = [];
+    for (const check of checks ?? [])
+      expectedEvidence.push(await fillCheckWithinTime(requester, check, values));
+    const request = {
+      operationId: `${stem}.undo${spent > 0 ? `-${spent + 1}` : ''}`,
+      compensates: operationId,
+      ...(await fillActionWithinTime(requester, recovery.compensation, values)),
+      expectedEvidence: checks && expectedEvidence,
+      runId,
+      identity,
+      environment,
+      resourceBudget,
+      timeoutMs,
+    };
+    return asJson(request);
+  } catch (error) {
+    if (!hasCode(error, 'evidence_unavailable')) throw error;
+    throw refuse(`${error.message.replace(/\. [^.]*\.$/, '')}. Undo it with a request of your own`);
+  }
+}
+
+/** Notes on the original whether this undo succeeded. One whose evidence failed has undone nothing. */
+export async function markUndone(
+  db: Database,
+  { compensates, operationId }: Operation,
+  { effect, error }: Observation,
+): Promise<void> {
+  if (!compensates) return;
+  const original = db.updateTable('operations').where('key', '=', compensates);
+  if (effect === 'applied' && !error) await original.set({ undoneBy: operationId }).execute();
+  else await original.set({ undoneBy: null }).where('undoneBy', '=', operationId).execute();
+}

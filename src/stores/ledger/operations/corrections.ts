@@ -1,0 +1,59 @@
+import { fitObservation } from '../../../shared/fit-observation.js';
+import type { Observation } from '../../../shared/observation.js';
+import type { Outcome } from '../../../shared/outcome.js';
+import { type Resolution, reportOf } from '../../../request/recovery.js';
+import { markUndone } from './compensation.js';
+import { type Guard, inRound, isSet, type Mover } from './row-updater.js';
+import type { Operation } from './operation.js';
+import { type Database, now } from '../database/tables.js';
+import { settleWrites } from './writes.js';
+
+/**
+ * Replaces the effect of a finished operation with a person's word. No evidence is read, since its sandbox is
+ * gone, and its receipt stays as it was signed. False if the operation has changed since it was read.
+ */
+export function correct(
+  mover: Mover,
+  operation: Operation,
+  stated: Outcome,
+  how: Omit<Resolution, 'at' | 'effect'>,
+  audit: (db: Database) => Promise<unknown>,
+): Promise<boolean> {
+  const { key, round, outcome, lostWrites, armedAt, ticket } = operation;
+  const before = operation.observation as Observation;
+  const { effect, summary, error, result } = stated;
+  const recovery = {
+    ...(operation.recovery ?? {
+      sentAt: armedAt,
+      sends: armedAt ? [{ at: armedAt, ticketId: ticket.jti }] : [],
+    }),
+    resolution: { ...how, at: now(), effect },
+  };
+  const observation = fitObservation({
+    ...before,
+    // Confirming the effect does not excuse a failed check or exit code.
+    ...(effect !== before.effect && { status: error ? 'failed' : 'completed', summary, error }),
+    effect,
+    effectBasis: 'stated',
+    result,
+    recovery: reportOf(recovery),
+  });
+  const hasSameLostWrites: Guard = (row) =>
+    lostWrites ? row('lostWrites', '=', JSON.stringify(lostWrites)) : row('lostWrites', 'is', null);
+  const fields = {
+    observation,
+    status: observation.status,
+    effect,
+    outcome: { ...stated, usage: outcome?.usage },
+    recovery,
+    lostWrites: undefined,
+    round: round + 1,
+  };
+  return mover.apply(key, fields, [inRound(round), isSet('finishedAt'), hasSameLostWrites], {
+    async also(db) {
+      await settleWrites(db, key, effect, { andOpen: true });
+      await markUndone(db, operation, observation);
+      await audit(db);
+    },
+  });
+}

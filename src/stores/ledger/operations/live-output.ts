@@ -1,0 +1,59 @@
+import { limits } from '../../../shared/limits.js';
+import type { StreamName } from '../../../shared/observation.js';
+import type { OutputChunk } from '../../../shared/record.js';
+import type { Changes } from '../database/changes.js';
+import { retryThroughOutage } from '../database/outage.js';
+import type { Database } from '../database/tables.js';
+
+export type Offsets = Record<StreamName, number>;
+
+/** The newest output of running actions. The whole of it is an artifact once they end. */
+export class LiveOutput {
+  constructor(
+    private readonly db: Database,
+    private readonly changes: Changes,
+  ) {}
+
+  /** It waits out an outage: a failure would end the step that follows the process, and so cut its network. */
+  async append(operationKey: string, stream: StreamName, offset: number, bytes: Buffer): Promise<void> {
+    const endOffset = offset + bytes.length;
+    const content = { endOffset, base64: bytes.toString('base64') };
+    const write = async (db: Database): Promise<void> => {
+      await db
+        .deleteFrom('outputChunks')
+        .where((row) => row.and({ operationKey, stream }))
+        .where('startOffset', '<', endOffset - limits.liveTailBytes)
+        .execute();
+      await db
+        .insertInto('outputChunks')
+        .values({ operationKey, stream, startOffset: offset, ...content })
+        // A restarted worker publishes from the start again.
+        .onConflict((conflict) =>
+          conflict.columns(['operationKey', 'stream', 'startOffset']).doUpdateSet(content),
+        )
+        .execute();
+    };
+    await retryThroughOutage('Publishing live output', () => this.db.transaction().execute(write));
+    this.changes.announce(operationKey);
+  }
+
+  /** Chunks that end past the offsets. They may overlap, and may leave a gap. */
+  read(operationKey: string, from: Offsets): Promise<OutputChunk[]> {
+    return this.db
+      .selectFrom('outputChunks')
+      .select(['stream', 'startOffset as offset', 'base64'])
+      .where('operationKey', '=', operationKey)
+      .where((row) =>
+        row.or([
+          row('stream', '=', 'stdout').and('endOffset', '>', from.stdout),
+          row('stream', '=', 'stderr').and('endOffset', '>', from.stderr),
+        ]),
+      )
+      .orderBy('startOffset')
+      .execute();
+  }
+
+  async clear(operationKey: string): Promise<void> {
+    await this.db.deleteFrom('outputChunks').where('operationKey', '=', operationKey).execute();
+  }
+}

@@ -1,0 +1,345 @@
+import { randomBytes } from 'node:crypto';
+import type { SelectQueryBuilder } from 'kysely';
+import { WritError } from '../../../shared/errors.js';
+import type { JsonObject } from '../../../shared/json.js';
+import type { Status } from '../../../shared/observation.js';
+import type { Actor, OperationRecord } from '../../../shared/record.js';
+import type { EffectIdentity } from '../../../request/repeats.js';
+import { currentOf } from '../../../request/routing.js';
+import { appendAudit } from '../../audit/audit-log.js';
+import type { Changes, WaitOptions } from '../database/changes.js';
+import { findFirst, lockEffect } from './effect-ids.js';
+import type { Guard } from './row-updater.js';
+import { fromRow, type NewOperation, type Operation, toColumns } from './operation.js';
+import { assertNotPurged } from '../tenants/purges.js';
+import { type Database, now, type Tables } from '../database/tables.js';
+
+type Glance = Pick<Tables['operations'], 'status' | 'cancelRequestedAt'>;
+
+type Call = Pick<NewOperation, 'tenant' | 'operationId' | 'fingerprint' | 'identity' | 'ticket'>;
+
+export interface OperationFilter {
+  status?: Status;
+  target?: string;
+  since?: string;
+  limit: number;
+}
+
+/** The operation that a caller's id stands for, and the fingerprint of the request that came under that id. */
+export interface Named {
+  operation: Operation;
+  fingerprint: string;
+}
+
+/** Binds callers' ids to operations, and reads them. `Transitions` moves them along. */
+export class Operations {
+  constructor(
+    private readonly db: Database,
+    private readonly changes: Changes,
+  ) {}
+
+  /**
+   * Creates the operation unless its id or its `effect` is taken, and gives whichever the id then stands for.
+   * `routes` are given where they differ from the request. `seat` gives it a host or a place in the queue,
+   * within the transaction.
+   */
+  admit(
+    operation: NewOperation,
+    request: JsonObject,
+    targets: string[],
+    routes?: JsonObject[],
+    seat?: (db: Database) => Promise<Partial<Operation>>,
+    effect?: EffectIdentity,
+  ): Promise<Operation> {
+    return this.db.transaction().execute(async (db) => {
+      const id = await lockId(db, operation.tenant, operation.operationId);
+      const earlier = await earlierOf(db, id, operation, effect);
+      if (earlier) return earlier;
+
+      const seated = await seat?.(db);
+      await assertNotPurged(db, operation, effect?.keyId);
+      const key = randomBytes(12).toString('hex');
+      const createdAt = now();
+      const columns = toColumns({
+        ...operation,
+        ...seated,
+        key,
+        ticketId: operation.ticket.jti,
+        callId: effect?.callId,
+        keyId: effect?.keyId,
+        inputId: effect?.inputId,
+        repeatOf: effect?.repeatOf,
+        status: 'running',
+        phase: 'admit',
+        round: 0,
+        createdAt,
+        cancelRequestedAt: id.cancelRequestedAt ?? undefined,
+      });
+      await db
+        .insertInto('operations')
+        .values(columns as Tables['operations'])
+        .execute();
+      await db
+        .insertInto('requests')
+        .values({
+          operationKey: key,
+          body: JSON.stringify(request),
+          routes: routes ? JSON.stringify(routes) : null,
+        })
+        .execute();
+      await db.insertInto('phases').values({ operationKey: key, phase: 'admit', at: createdAt }).execute();
+      await db
+        .insertInto('operationTargets')
+        .values(targets.map((target) => ({ operationKey: key, target })))
+        .execute();
+      await db
+        .updateTable('operationIds')
+        .set({ operationKey: key, fingerprint: null })
+        .where((row) => row.and({ tenant: id.tenant, operationId: id.operationId }))
+        .execute();
+      const { tenant, operationId, runId, actionType, identity, ticket } = operation;
+      await appendAudit(db, tenant, {
+        event: 'operation.admitted',
+        operationId,
+        details: { runId, actionType, identity, ticket },
+      });
+      return load(db, key);
+    });
+  }
+
+  /** The operation that a call would repeat. It throws the refusal of a call that is neither new nor a repeat. */
+  firstOf(effect: EffectIdentity): Promise<Operation | undefined> {
+    return findFirst(this.db, effect);
+  }
+
+  /** Like `admit`, but it never creates an operation. */
+  async admitDuplicate(call: Call, effect: EffectIdentity): Promise<Operation | undefined> {
+    // A read first, so that a new call is spared a commit.
+    if (!(await findFirst(this.db, effect))) return undefined;
+    return this.db
+      .transaction()
+      .execute(async (db) => earlierOf(db, await lockId(db, call.tenant, call.operationId), call, effect));
+  }
+
+  /** Remembered even when no such operation exists, because its request may still be on the way. */
+  async requestCancel(tenant: string, operationId: string, actor?: Actor): Promise<Operation | undefined> {
+    const operation = await this.db.transaction().execute(async (db) => {
+      const { operationKey, cancelRequestedAt } = await lockId(db, tenant, operationId);
+      const cancel = { cancelRequestedAt: cancelRequestedAt ?? now() };
+      await db
+        .updateTable('operationIds')
+        .set(cancel)
+        .where((row) => row.and({ tenant, operationId }))
+        .execute();
+      if (operationKey)
+        await cancelRows(db, cancel.cancelRequestedAt, (row) => row('key', '=', operationKey));
+      if (!cancelRequestedAt)
+        await appendAudit(db, tenant, { event: 'operation.cancel_requested', actor, operationId });
+      return operationKey ? load(db, operationKey) : undefined;
+    });
+    if (operation) this.changes.announce(operation.key);
+    return operation;
+  }
+
+  get(key: string): Promise<Operation> {
+    return load(this.db, key);
+  }
+
+  /** The id of a duplicate gives the operation that it repeated. */
+  async find(tenant: string, operationId: string): Promise<Operation | undefined> {
+    return (await this.named(tenant, operationId))?.operation;
+  }
+
+  async named(tenant: string, operationId: string): Promise<Named | undefined> {
+    const found = await this.db
+      .selectFrom('operationIds')
+      .innerJoin('operations', 'operations.key', 'operationIds.operationKey')
+      .selectAll('operations')
+      .select('operationIds.fingerprint as ofDuplicate')
+      .where('operationIds.tenant', '=', tenant)
+      .where('operationIds.operationId', '=', operationId)
+      .executeTakeFirst();
+    if (!found) return undefined;
+    const { ofDuplicate, ...row } = found;
+    return { operation: fromRow(row), fingerprint: ofDuplicate ?? row.fingerprint };
+  }
+
+  /** Gives the operation once `done` holds, or as it stands when the wait ends. */
+  watch(key: string, done: (operation: Operation) => boolean, wait: WaitOptions): Promise<Operation> {
+    return this.changes.until(key, () => this.get(key), done, wait);
+  }
+
+  /** Like `watch`, for a wait that only these columns can end. Each change of the row wakes it, so it reads no more. */
+  glance(key: string, done: (glance: Glance) => boolean, wait: WaitOptions): Promise<Glance> {
+    const query = this.db
+      .selectFrom('operations')
+      .select(['status', 'cancelRequestedAt'])
+      .where('key', '=', key)
+      .compile();
+    return this.changes.until(
+      key,
+      async () => (await this.db.executeQuery(query)).rows[0] as Glance,
+      done,
+      wait,
+    );
+  }
+
+  /** Newest first. */
+  async list(tenant: string, { status, target, since, limit }: OperationFilter): Promise<Operation[]> {
+    let query = this.db.selectFrom('operations').selectAll().where('tenant', '=', tenant);
+    if (status) query = query.where(hasStatus(status));
+    if (since) query = query.where('createdAt', '>=', since);
+    if (target) {
+      query = query.where(({ exists, selectFrom }) =>
+        exists(
+          selectFrom('operationTargets')
+            .select('target')
+            .whereRef('operationKey', '=', 'operations.key')
+            .where('target', '=', target),
+        ),
+      );
+    }
+    return (await query.orderBy('createdAt', 'desc').limit(limit).execute()).map(fromRow);
+  }
+
+  /** The request as it was sent, less its ticket. */
+  async requestOf(key: string): Promise<{ request: JsonObject; routes?: JsonObject[] }> {
+    const { body, routes } = await this.db
+      .selectFrom('requests')
+      .select(['body', 'routes'])
+      .where('operationKey', '=', key)
+      .executeTakeFirstOrThrow();
+    return { request: JSON.parse(body), routes: routes ? JSON.parse(routes) : undefined };
+  }
+
+  /** The request that is carried out. */
+  async routeOf(key: string): Promise<JsonObject> {
+    const { request, routes } = await this.requestOf(key);
+    const routing = routes?.[1] && (await this.get(key)).routing;
+    return routes?.[routing ? currentOf(routing).index : 0] ?? request;
+  }
+
+  /** Oldest first. A rejected one gave its id back, and does not count. */
+  async compensationsOf(key: string): Promise<Operation[]> {
+    const query = this.db.selectFrom('operations').selectAll().where('compensates', '=', key);
+    return (await query.where('status', '!=', 'rejected').orderBy('createdAt').execute()).map(fromRow);
+  }
+
+  /** All that still have a step to take, of every tenant. */
+  unreleased(): Promise<Pick<Operation, 'key' | 'tenant' | 'host' | 'workflowId' | 'status'>[]> {
+    return this.db
+      .selectFrom('operations')
+      .select(['key', 'tenant', 'host', 'workflowId', 'status'])
+      .where('expiredAt', 'is', null)
+      .where('releasedAt', 'is', null)
+      .execute();
+  }
+
+  /** Those of an environment that are under way. One that was declared unknown has saved, and does not count. */
+  async busyIn(environmentKey: string): Promise<Operation[]> {
+    return (await busyIn(this.db, environmentKey).selectAll().execute()).map(fromRow);
+  }
+
+  /** Those whose resident a host still attends to. */
+  async withResidents(environmentKey?: string): Promise<Operation[]> {
+    const rows = await this.db.selectFrom('operations').selectAll().where('residentSince', '>', '').execute();
+    return rows.map(fromRow).filter((one) => !environmentKey || one.environmentKey === environmentKey);
+  }
+
+  timelineOf(key: string): Promise<OperationRecord['timeline']> {
+    return this.db
+      .selectFrom('phases')
+      .select(['phase', 'at'])
+      .where('operationKey', '=', key)
+      .orderBy('at')
+      .execute();
+  }
+}
+
+/** As its Observation says it: a finished operation is unknown while a write of its background process is in doubt. */
+const hasStatus =
+  (status: Status): Guard =>
+  (row) => {
+    const isUnknownAgain = row.and([row('lostWrites', 'is not', null), row('finishedAt', 'is not', null)]);
+    return status === 'unknown'
+      ? row.or([row('status', '=', status), isUnknownAgain])
+      : row.and([row('status', '=', status), row.not(isUnknownAgain)]);
+  };
+
+/** The operation that holds a locked id, or else the one whose effect the call repeats. The id then stands for that. */
+async function earlierOf(
+  db: Database,
+  id: Tables['operationIds'],
+  call: Call,
+  effect?: EffectIdentity,
+): Promise<Operation | undefined> {
+  const holder = id.operationKey ? await load(db, id.operationKey) : undefined;
+  if (holder && holder.status !== 'rejected') return holder;
+  if (!effect) return undefined;
+  await lockEffect(db, effect);
+  const first = await findFirst(db, effect);
+  if (!first) return undefined;
+  const { tenant, operationId, fingerprint, identity, ticket } = call;
+  await assertNotPurged(db, call);
+  await db
+    .updateTable('operationIds')
+    .set({ operationKey: first.key, fingerprint })
+    .where((row) => row.and({ tenant, operationId }))
+    .execute();
+  await appendAudit(db, tenant, {
+    event: 'operation.duplicate',
+    operationId: first.operationId,
+    details: { sentAs: operationId, identity, ticketId: ticket.jti },
+  });
+  return first;
+}
+
+export function busyIn(
+  db: Database,
+  environmentKey: string,
+): SelectQueryBuilder<Tables, 'operations', object> {
+  return db
+    .selectFrom('operations')
+    .where('environmentKey', '=', environmentKey)
+    .where('finishedAt', 'is', null)
+    .where('observation', 'is', null);
+}
+
+/** Of those that still run, or have left something running. One in the queue no longer waits for its turn. */
+export async function cancelRows(db: Database, at: string, which: Guard): Promise<Operation[]> {
+  const rows = await db
+    .updateTable('operations')
+    .set((row) => ({
+      cancelRequestedAt: row.fn.coalesce('cancelRequestedAt', row.val(at)),
+      seat: row
+        .case()
+        .when('seat', '=', 'waiting')
+        .then('urgent' as const)
+        .else(row.ref('seat'))
+        .end(),
+    }))
+    .where(which)
+    .where((row) => row.or([row('finishedAt', 'is', null), row('residentSince', 'is not', null)]))
+    .returningAll()
+    .execute();
+  return rows.map(fromRow);
+}
+
+/** An upsert that changes nothing: it creates the row if need be, and holds its lock. */
+function lockId(db: Database, tenant: string, operationId: string): Promise<Tables['operationIds']> {
+  return db
+    .insertInto('operationIds')
+    .values({ tenant, operationId })
+    .onConflict((conflict) => conflict.columns(['tenant', 'operationId']).doUpdateSet({ tenant }))
+    .returningAll()
+    .executeTakeFirstOrThrow();
+}
+
+async function load(db: Database, key: string): Promise<Operation> {
+  const row = await db.selectFrom('operations').selectAll().where('key', '=', key).executeTakeFirst();
+  if (row) return fromRow(row);
+  throw new WritError(
+    'not_found',
+    `The ledger has no operation ${key}. Restore the ledger that admitted it.`,
+  );
+}

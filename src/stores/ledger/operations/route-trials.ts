@@ -1,0 +1,40 @@
+import { currentOf, type Routing, type Trial } from '../../../request/routing.js';
+import type { Operation } from './operation.js';
+import { type Database, now, timeIn } from '../database/tables.js';
+
+/** Failures age out, so a route that was passed over gets another chance. */
+const COUNTED_FOR_MS = 900_000;
+const COUNTED_AT_MOST = 20;
+const LONGEST_MS = 86_400_000;
+
+/** How each route has fared for a tenant. One tenant's failures move no other's work. */
+export class RouteTrials {
+  constructor(private readonly db: Database) {}
+
+  async add({ key, tenant }: Operation, routing: Routing, succeeded: boolean): Promise<void> {
+    const durationMs = Math.min(Date.now() - Date.parse(routing.since), LONGEST_MS);
+    const names = {
+      operationKey: key,
+      tenant,
+      capability: routing.capability,
+      route: currentOf(routing).name,
+    };
+    await this.db
+      .insertInto('routeTrials')
+      .values({ ...names, at: now(), succeeded: Number(succeeded), durationMs })
+      .onConflict((conflict) => conflict.doNothing())
+      .execute();
+  }
+
+  async latest(which: { tenant: string; capability: string; route: string }): Promise<Trial[]> {
+    const rows = await this.db
+      .selectFrom('routeTrials')
+      .select(['succeeded', 'durationMs'])
+      .where((row) => row.and(which))
+      .where('at', '>', timeIn(-COUNTED_FOR_MS))
+      .orderBy('at', 'desc')
+      .limit(COUNTED_AT_MOST)
+      .execute();
+    return rows.map(({ succeeded, durationMs }) => ({ succeeded: succeeded > 0, durationMs }));
+  }
+}

@@ -1,0 +1,238 @@
+import type { SelectQueryBuilder } from 'kysely';
+import { limits } from '../../../shared/limits.js';
+import type { Effect, LostWrite } from '../../../shared/observation.js';
+import type { Changes } from '../database/changes.js';
+import type { Operation } from './operation.js';
+import { rowCodec } from '../database/rows.js';
+import { type Database, now, type Tables } from '../database/tables.js';
+
+/** The id of the write that Writ itself sends for an operation. It is in doubt exactly while the operation is. */
+export const ACTION_WRITE = 'action';
+
+/** The id of the last write that the proxy held back because another was lost. */
+const HELD_BACK = 'held back';
+
+/** Two writes are the same when their endpoints and bodies are. */
+export interface WriteIdentity {
+  /** The target's name, or else the origin. */
+  target: string;
+  /** A hash of target, method and URL. */
+  endpoint: string;
+  /** A hash. Absent for a body that could not be compared, which may be the same as any other. */
+  body?: string;
+}
+
+export interface NewWrite extends WriteIdentity {
+  id: string;
+  method: string;
+  /** Fit to be shown: masked, and without its query. */
+  url: string;
+  /** The key that it carries, and when a write first carried that. */
+  idempotency?: { header: string; value: string; windowMs: number; since: number };
+}
+
+export interface Write extends NewWrite {
+  operationKey: string;
+  userId?: string;
+  state: Tables['writes']['state'];
+}
+
+/** A write with no clear answer so far. It is either in doubt, or still on its way. */
+export type OpenWrite = Write & { operationId: string; isInDoubt: boolean };
+
+/** What became of an operation's writes through the proxy. */
+export interface WriteTally {
+  /** Retries of one write count once. */
+  lost: number;
+  answered: number;
+  wasAnyHeldBack: boolean;
+}
+
+type Owner = Pick<Operation, 'key' | 'tenant' | 'identity'>;
+
+const { fromRow, toColumns } = rowCodec<Tables['writes'], Write>('idempotency');
+
+/** The writes that operations have sent to the outside world, and which of them are in doubt. */
+export class Writes {
+  constructor(
+    private readonly db: Database,
+    private readonly changes: Changes,
+  ) {}
+
+  /** Call just before a write leaves through the proxy. */
+  add(owner: Owner, write: NewWrite): Promise<void> {
+    return addWrite(this.db, owner, write);
+  }
+
+  noteHeldBack(owner: Owner, write: NewWrite): Promise<void> {
+    return addWrite(this.db, owner, { ...write, id: HELD_BACK }, 'refused');
+  }
+
+  async tallyOf(operationKey: string): Promise<WriteTally> {
+    const rows = await this.db
+      .selectFrom('writes')
+      .select(['id', 'state', 'endpoint', 'body'])
+      .where('operationKey', '=', operationKey)
+      .execute();
+    const lost = rows.filter(({ state }) => state === 'lost');
+    return {
+      lost: new Set(lost.map(({ id, endpoint, body }) => endpoint + (body ?? id))).size,
+      answered: rows.filter(({ state }) => state === 'answered').length,
+      wasAnyHeldBack: rows.some(({ id }) => id === HELD_BACK),
+    };
+  }
+
+  /** The tenant's open writes that are the same as this one, oldest first. */
+  async openLike(tenant: string, { endpoint, body }: WriteIdentity): Promise<OpenWrite[]> {
+    let query = this.db
+      .selectFrom('writes')
+      .innerJoin('operations', 'operations.key', 'writes.operationKey')
+      .selectAll('writes')
+      .select(['operations.operationId', 'operations.status', 'operations.doubtedAt'])
+      .where('writes.tenant', '=', tenant)
+      .where('endpoint', '=', endpoint)
+      .where('state', 'in', ['sent', 'lost']);
+    if (body) query = query.where((row) => row.or([row('body', '=', body), row('body', 'is', null)]));
+    const rows = await query.orderBy('sentAt').execute();
+    return rows.map(({ operationId, status, doubtedAt, ...row }) => ({
+      ...fromRow(row),
+      operationId,
+      isInDoubt: row.state === 'lost' || status === 'unknown' || doubtedAt !== null,
+    }));
+  }
+
+  async lostAt(operationKey: string, target: string): Promise<Write | undefined> {
+    const row = await lostOf(this.db, operationKey).where('target', '=', target).executeTakeFirst();
+    return row && fromRow(row);
+  }
+
+  markAnswered(operationKey: string, id: string, state: 'answered' | 'refused'): Promise<void> {
+    return updateWrite(this.db, operationKey, id, { state });
+  }
+
+  markLost(operationKey: string, id: string, cause: string): Promise<void> {
+    return this.#updateAndRelist(operationKey, id, { state: 'lost', cause });
+  }
+
+  /** For an operation whose proxy is gone: no answer to what it sent can still come. */
+  async markUnansweredLost(operationKey: string): Promise<void> {
+    const unanswered = this.db
+      .selectFrom('writes')
+      .select('id')
+      .where((row) => row.and({ operationKey, state: 'sent' }))
+      .where('id', '!=', ACTION_WRITE);
+    for (const { id } of await unanswered.execute())
+      await this.markLost(operationKey, id, 'its worker stopped before the answer was recorded');
+  }
+
+  /** Ends the doubt about a write, after the target has answered a retry under its idempotency key. */
+  markRetried({ operationKey, id }: Write): Promise<void> {
+    return this.#updateAndRelist(operationKey, id, { state: 'answered' });
+  }
+
+  /** Updates a write, and rebuilds the operation's `lostWrites` in the same commit. */
+  async #updateAndRelist(key: string, id: string, fields: Partial<Tables['writes']>): Promise<void> {
+    await this.db.transaction().execute(async (db) => {
+      const setList = (lostWrites: string | null): Promise<unknown> =>
+        db.updateTable('operations').set({ lostWrites }).where('key', '=', key).execute();
+      // Clearing the list locks the operation's row, so that two changes cannot each miss the other.
+      await setList(null);
+      await updateWrite(db, key, id, fields);
+      const rows = await lostOf(db, key).limit(limits.listedWrites).execute();
+      const lost = rows.map(
+        ({ method, url, target, sentAt, cause }): LostWrite => ({
+          method,
+          url,
+          target,
+          sentAt,
+          cause: String(cause),
+        }),
+      );
+      if (lost.length > 0) await setList(JSON.stringify(lost));
+    });
+    this.changes.announce(key);
+  }
+}
+
+async function updateWrite(
+  db: Database,
+  operationKey: string,
+  id: string,
+  fields: Partial<Tables['writes']>,
+): Promise<void> {
+  await db
+    .updateTable('writes')
+    .set(fields)
+    .where((row) => row.and({ operationKey, id }))
+    .execute();
+}
+
+function lostOf(db: Database, operationKey: string): SelectQueryBuilder<Tables, 'writes', Tables['writes']> {
+  return db
+    .selectFrom('writes')
+    .selectAll()
+    .where((row) => row.and({ operationKey, state: 'lost' }))
+    .orderBy('sentAt');
+}
+
+/** A later try of the operation's own action replaces the earlier one. */
+export async function addWrite(
+  db: Database,
+  { key, tenant, identity }: Owner,
+  write: NewWrite,
+  state: Write['state'] = 'sent',
+): Promise<void> {
+  const row = {
+    ...toColumns({
+      body: undefined,
+      ...write,
+      operationKey: key,
+      userId: identity.onBehalfOf,
+      state,
+    }),
+    tenant,
+    subject: identity.subject,
+    sentAt: now(),
+  } as Tables['writes'];
+  await db
+    .insertInto('writes')
+    .values(row)
+    .onConflict((conflict) => conflict.columns(['operationKey', 'id']).doUpdateSet(row))
+    .execute();
+}
+
+/** Gives the operation's own write its effect. With `andOpen`, that goes for its open writes through the proxy too. */
+export async function settleWrites(
+  db: Database,
+  operationKey: string,
+  effect: Effect,
+  { andOpen }: { andOpen: boolean },
+): Promise<void> {
+  await db
+    .updateTable('writes')
+    .set({ state: effect === 'none' ? 'refused' : 'answered' })
+    .where('operationKey', '=', operationKey)
+    .where((row) =>
+      row.or([row('id', '=', ACTION_WRITE), ...(andOpen ? [row('state', 'in', ['sent', 'lost'])] : [])]),
+    )
+    .execute();
+}
+
+/** A write by the same subject and user, to a target that the operation wrote to, and after it. */
+export function writeAfter(
+  db: Database,
+  { key, tenant, identity, recovery, finishedAt = now() }: Operation,
+): Promise<{ target: string } | undefined> {
+  const { subject, onBehalfOf } = identity;
+  return db
+    .selectFrom('writes')
+    .select('target')
+    .where((row) => row.and({ tenant, subject }))
+    .where('target', 'in', db.selectFrom('writes').select('target').where('operationKey', '=', key))
+    .where('sentAt', '>=', recovery?.sentAt ?? finishedAt)
+    .where('userId', onBehalfOf === undefined ? 'is' : '=', onBehalfOf ?? null)
+    .where('operationKey', '!=', key)
+    .where('state', '!=', 'refused')
+    .limit(1)
+    .executeTakeFirst();
+}

@@ -1,0 +1,63 @@
+import type { ExportPart, Page } from '../../../shared/tenant-data.js';
+import { viewOfEnvironment } from '../environments/persistent-environment.js';
+import type { Ledger } from '../ledger.js';
+import type { Database } from '../database/tables.js';
+import { viewOfTemplate } from '../environments/templates.js';
+import { recordOf } from '../operations/views.js';
+
+/** A record or an approval holds a request of up to 16 MiB, and a page must fit in one string. */
+const LARGE_PER_PAGE = 16;
+const SMALL_PER_PAGE = 1000;
+
+/** Reads all that the ledger has of a tenant, a page at a time, in the forms that the API gives elsewhere. */
+export class Exporter {
+  constructor(
+    private readonly db: Database,
+    private readonly ledger: () => Ledger,
+  ) {}
+
+  async page(tenant: string, part: Exclude<ExportPart, 'secrets'>, after = ''): Promise<Page<object>> {
+    const { operations, audit, approvals, environments, templates, volumes, profiles, artifacts } =
+      this.ledger();
+    const paged = async (
+      table: 'operations' | 'approvals' | 'environments' | 'artifacts',
+      read: (id: string) => Promise<object | undefined>,
+    ): Promise<Page<object>> => {
+      const column = (
+        { operations: 'key', environments: 'key', approvals: 'approvalId', artifacts: 'uri' } as const
+      )[table];
+      const size = ['operations', 'approvals'].includes(table) ? LARGE_PER_PAGE : SMALL_PER_PAGE;
+      const query = this.db.selectFrom(table).select(`${column} as id`).where('tenant', '=', tenant);
+      const rows = await query.where(column, '>', after).orderBy(column).limit(size).execute();
+      const items: object[] = [];
+      for (const { id } of rows) {
+        const item = await read(id);
+        if (item) items.push(item);
+      }
+      return { items, next: rows.length === size ? rows.at(-1)?.id : undefined };
+    };
+    switch (part) {
+      case 'operations':
+        return paged('operations', async (key) => recordOf(this.ledger(), await operations.get(key)));
+      case 'receipts':
+        return paged('operations', (key) => audit.receiptOf(key));
+      case 'approvals':
+        return paged('approvals', (id) => approvals.named(tenant, id));
+      case 'environments':
+        return paged('environments', async (key) => {
+          const environment = await environments.get(key);
+          return { ...viewOfEnvironment(environment), spec: environment.spec };
+        });
+      case 'artifacts':
+        return paged('artifacts', (uri) => artifacts.find(tenant, uri));
+      case 'templates':
+        return {
+          items: (await templates.list(tenant)).map((one) => ({ ...viewOfTemplate(one), env: one.env })),
+        };
+      case 'profiles':
+        return { items: await profiles.list(tenant) };
+      case 'volumes':
+        return { items: await volumes.list(tenant) };
+    }
+  }
+}

@@ -1,0 +1,177 @@
+import { basisOfStored } from '../../../shared/effect-basis.js';
+import type { Observation } from '../../../shared/observation.js';
+import { lease, underLock } from '../database/locks.js';
+import { type Operation, toColumns } from '../operations/operation.js';
+import { type Database, now } from '../database/tables.js';
+
+const BATCH = 200;
+
+export interface Blob {
+  tenant: string;
+  sha256: string;
+}
+
+/** Takes from the ledger what is old. An operation keeps its id, its fingerprint and how it ended. */
+export class Retention {
+  constructor(private readonly db: Database) {}
+
+  /** One remover at a time: a second could remove bytes that were stored anew after the first had done with them. */
+  holdRemoval(holder: string, forMs: number): Promise<boolean> {
+    return lease(this.db, 'removal', holder, forMs);
+  }
+
+  /** An approval's request is as private as an operation's. The audit log keeps who decided what. */
+  async expireApprovals(before: string): Promise<void> {
+    await this.db.deleteFrom('approvals').where('expiresAt', '<', before).execute();
+  }
+
+  /** One batch of those released before the time, less those that made a `needed` URI. It gives how many there were. */
+  expireOperations(before: string, needed: string[]): Promise<number> {
+    return underLock(this.db, 'contents', async (db) => {
+      const rows = await db
+        .selectFrom('operations')
+        .select(['key', 'observation'])
+        .where('expiredAt', 'is', null)
+        .where('releasedAt', '<', before)
+        .where('residentSince', 'is', null)
+        .where('lostWrites', 'is', null)
+        .where(({ not, exists, selectFrom }) =>
+          not(
+            exists(
+              selectFrom('artifacts')
+                .select('uri')
+                .whereRef('operationKey', '=', 'operations.key')
+                .where('uri', 'in', ['', ...needed]),
+            ),
+          ),
+        )
+        .limit(BATCH)
+        .execute();
+      for (const { key, observation } of rows) await expire(db, key, JSON.parse(observation ?? '{}'));
+      return rows.length;
+    });
+  }
+
+  /** A snapshot goes like an upload, unless something that lasts rests on it. */
+  expireUploads(before: string, needed: string[]): Promise<void> {
+    return underLock(this.db, 'contents', async (db) => {
+      const old = db
+        .deleteFrom('artifacts')
+        .where('operationKey', 'is', null)
+        .where('createdAt', '<', before)
+        .where('uri', 'not in', ['', ...needed])
+        .where('uri', 'not in', db.selectFrom('templates').select('snapshot'))
+        .where('uri', 'not in', db.selectFrom('volumes').select('snapshot').where('snapshot', 'is not', null))
+        .where(
+          'uri',
+          'not in',
+          db
+            .selectFrom('environments')
+            .select('snapshot')
+            .where('snapshot', 'is not', null)
+            .where('heldId', 'is not', null),
+        );
+      await discardUnused(db, await old.returning(['tenant', 'sha256']).execute());
+    });
+  }
+
+  /** Submissions have long had their verdict by then, and no upload is still under way. */
+  async forgetNotes(before: string): Promise<void> {
+    await this.db.deleteFrom('submissions').where('receivedAt', '<', before).execute();
+    for (const table of ['tunnels', 'tunnelChunks'] as const)
+      await this.db.deleteFrom(table).where('createdAt', '<', before).execute();
+    for (const table of ['routeTrials', 'apiCalls'] as const)
+      await this.db.deleteFrom(table).where('at', '<', before).execute();
+    await this.db.deleteFrom('discardedBlobs').where('goneAt', '<', before).execute();
+  }
+
+  /** One batch of the bytes that nothing names, and that the store still holds. */
+  discardedBlobs(): Promise<Blob[]> {
+    return this.db
+      .selectFrom('discardedBlobs')
+      .select(['tenant', 'sha256'])
+      .where('goneAt', 'is', null)
+      .limit(BATCH)
+      .execute();
+  }
+
+  async markGone({ tenant, sha256 }: Blob): Promise<void> {
+    await this.db
+      .updateTable('discardedBlobs')
+      .set({ goneAt: now() })
+      .where((row) => row.and({ tenant, sha256 }))
+      .execute();
+  }
+}
+
+async function expire(
+  db: Database,
+  key: string,
+  stored: NonNullable<Operation['observation']>,
+): Promise<void> {
+  const { operationId, runId, status, effect, effectBasis = basisOfStored(stored), error } = stored;
+  const summary = 'Its details were removed by retention';
+  const observation: Observation = {
+    operationId,
+    runId,
+    status,
+    effect,
+    effectBasis,
+    summary,
+    evidence: [],
+    artifacts: [],
+    blocked: [],
+    error: error && { code: error.code, message: `${summary}. Send a new operationId to run it again.` },
+  };
+  const details = [
+    'note',
+    'manifest',
+    'preconditions',
+    'baseline',
+    'outcome',
+    'saving',
+    'evidence',
+    'recovery',
+    'resident',
+    'lastRead',
+    'routing',
+  ];
+  const cleared = Object.fromEntries(details.map((field) => [field, undefined]));
+  await db
+    .updateTable('operations')
+    .set(toColumns({ ...cleared, progress: undefined, observation, expiredAt: now() }))
+    .where('key', '=', key)
+    .execute();
+  await db
+    .updateTable('requests')
+    .set({ body: '{}', routes: null })
+    .where('operationKey', '=', key)
+    .execute();
+  for (const table of ['phases', 'egressEvents', 'receipts', 'writes'] as const)
+    await db.deleteFrom(table).where('operationKey', '=', key).execute();
+  const own = db.deleteFrom('artifacts').where('operationKey', '=', key);
+  await discardUnused(db, await own.returning(['tenant', 'sha256']).execute());
+}
+
+export async function discardArtifact(db: Database, uri: string): Promise<void> {
+  await discardUnused(
+    db,
+    await db.deleteFrom('artifacts').where('uri', '=', uri).returning(['tenant', 'sha256']).execute(),
+  );
+}
+
+/** Equal bytes are stored once, so they go only with the last artifact that has them. */
+async function discardUnused(db: Database, blobs: Blob[]): Promise<void> {
+  for (const { tenant, sha256 } of blobs) {
+    const user = db
+      .selectFrom('artifacts')
+      .select('uri')
+      .where((row) => row.and({ tenant, sha256 }));
+    if (await user.limit(1).executeTakeFirst()) continue;
+    await db
+      .insertInto('discardedBlobs')
+      .values({ tenant, sha256, goneAt: null })
+      .onConflict((conflict) => conflict.columns(['tenant', 'sha256']).doUpdateSet({ goneAt: null }))
+      .execute();
+  }
+}

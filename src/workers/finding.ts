@@ -1,8 +1,0 @@
-import type { Problem } from '../activities/sandboxes/provider.js';
-
-/** What `writ doctor` says of one part. */
-export interface Finding {
-  name: string;
-  details: string[];
-  problems: Problem[];
-}
