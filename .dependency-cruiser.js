@@ -1,48 +1,86 @@
-/** What each folder of src/ may import, beside itself and shared/. */
-const mayImport = {
-  cli: ['client', 'workers'],
-  client: [],
-  workers: ['gateway', 'policy', 'workflows', 'activities', 'stores'],
-  gateway: ['stores'],
-  policy: ['stores'],
-  workflows: ['activities'],
-  activities: ['stores'],
-  stores: [],
-  shared: [],
-};
+/** The folders of src/, from the top down. Each may import only those below it. */
+const layers = [
+  'cli',
+  'client',
+  'local',
+  'workers',
+  'gateway',
+  'policy',
+  'workflows',
+  'activities',
+  'operation',
+  'channels',
+  'environments',
+  'scheduling',
+  'egress',
+  'sandboxes',
+  'config',
+  'stores',
+  'request',
+  'shared',
+];
 
+/** An action type's declaration is a contract, like the code in shared/, so any layer may import it. */
+const DECLARATIONS = '^src/channels/(actions|define-action|[^/]+-fields|[^/]+/action[^/]*)\\.ts$';
+
+const folders = (names) => `^src/(${names.join('|')})/`;
 const rule = (name, from, to) => ({ name, severity: 'error', from, to });
+const AT_RUN_TIME = { dependencyTypesNot: ['type-only'] };
 
 export default {
   forbidden: [
-    ...Object.entries(mayImport).map(([folder, others]) =>
-      rule(
-        `layer-${folder}`,
-        { path: `^src/${folder}/` },
-        { path: '^src/', pathNot: `^src/(${[folder, 'shared', ...others].join('|')})/` },
+    rule('every-folder-is-a-layer', { path: '^src/', pathNot: folders(layers) }, {}),
+    ...layers
+      .slice(1)
+      .map((folder, index) =>
+        rule(
+          `layer-${folder}`,
+          { path: folders([folder]) },
+          {
+            path: folders(layers.slice(0, index + 1)),
+            ...(folder !== 'shared' && { pathNot: DECLARATIONS }),
+          },
+        ),
       ),
+    rule('no-cycles', { path: '^src/' }, { circular: true }),
+    rule(
+      'declarations-import-only-shared',
+      { path: DECLARATIONS },
+      { path: '^src/', pathNot: [DECLARATIONS, folders(['shared'])] },
     ),
     rule(
-      'workflows-take-only-types-from-activities',
-      { path: '^src/workflows/' },
-      { path: '^src/activities/', dependencyTypesNot: ['type-only'] },
-    ),
-    rule(
-      'channels-and-providers-know-no-temporal',
-      { path: '^src/activities/(channels|egress|sandboxes)/' },
-      { path: '@temporalio' },
-    ),
-    rule(
-      'shared-does-no-io',
-      { path: '^src/shared/' },
-      { path: '^(node:)?(fs|net|http|https|child_process)(/|$)' },
+      'client-imports-only-contracts',
+      { path: folders(['client']) },
+      { path: '^src/', pathNot: [DECLARATIONS, folders(['client', 'request', 'shared'])] },
     ),
     rule(
       'client-needs-only-fetch',
       { path: '^src/client/', pathNot: '^src/client/adapters/' },
       { pathNot: '^src/' },
     ),
-    rule('no-cycles', { path: '^src/' }, { circular: true, viaOnly: { dependencyTypesNot: ['type-only'] } }),
+    rule(
+      'gateway-and-policy-run-no-action',
+      { path: folders(['gateway', 'policy']) },
+      {
+        path: folders(['activities', 'operation', 'channels', 'environments', 'egress', 'sandboxes']),
+        pathNot: DECLARATIONS,
+      },
+    ),
+    rule(
+      'workflows-import-only-types',
+      { path: folders(['workflows']) },
+      { path: '^src/', pathNot: folders(['workflows', 'shared']), ...AT_RUN_TIME },
+    ),
+    rule(
+      'nothing-below-activities-knows-temporal',
+      { path: folders(layers.slice(layers.indexOf('operation'))), pathNot: 'history-codec' },
+      { path: '@temporalio' },
+    ),
+    rule(
+      'contracts-do-no-io',
+      { path: [DECLARATIONS, folders(['request', 'shared'])] },
+      { path: '^(node:)?(fs|net|http|https|child_process)(/|$)' },
+    ),
   ],
   options: {
     doNotFollow: { path: 'node_modules' },

@@ -1,35 +1,35 @@
 import { secretsFilledBy } from '../channels/browser/action.js';
+import { assertNamesFree } from '../environments/admission.js';
+import type { ControlDependencies, Dependencies } from '../operation/dependencies.js';
+import { type Remaining, remainingOf } from '../operation/remaining.js';
+import { chooseRoute } from '../operation/routing.js';
+import { loadRequest } from '../operation/step.js';
+import { isAsWide, isExpired } from '../operation/tickets.js';
 import { planOf } from '../request/approved-plan.js';
 import { routesOf } from '../request/capabilities.js';
+import { needsOf, type RequestNeeds } from '../request/needs.js';
+import { unite } from '../request/network-access.js';
+import { parseRequestWithinTime, parseRouteWithinTime } from '../request/parse-within-time.js';
+import { isUrgent, opensEnvironment } from '../request/persistent-environment.js';
+import { effectIdentityOf } from '../request/repeats.js';
+import { type CapabilityCall, type ExecutionRequest, parseRoute } from '../request/request.js';
+import { requirementsOf } from '../scheduling/placement.js';
 import { DEFAULT_TENANT } from '../shared/defaults.js';
 import { WritError } from '../shared/errors.js';
 import { tenantName } from '../shared/fields.js';
 import { fingerprintOf, hasFingerprint } from '../shared/fingerprint.js';
 import { isObject, type JsonObject } from '../shared/json.js';
-import { isUrgent, opensEnvironment } from '../request/persistent-environment.js';
-import { needsOf, type RequestNeeds } from '../request/needs.js';
-import { unite } from '../request/network-access.js';
 import { type Observation, rejection } from '../shared/observation.js';
 import { peekClaim } from '../shared/peek-claim.js';
 import type { Identity } from '../shared/record.js';
-import { effectIdentityOf } from '../request/repeats.js';
-import { type CapabilityCall, type ExecutionRequest, parseRoute } from '../request/request.js';
 import type { Labels, OperationReference, WorkflowRun } from '../shared/temporal-names.js';
-import { parseRequestWithinTime, parseRouteWithinTime } from '../request/parse-within-time.js';
+import { findDirectWrite } from '../stores/ledger/access/only-capabilities.js';
 import { bindRoute } from '../stores/ledger/operations/binding.js';
 import { compensationOf } from '../stores/ledger/operations/compensation.js';
-import { findDirectWrite } from '../stores/ledger/access/only-capabilities.js';
 import type { NewOperation, Operation } from '../stores/ledger/operations/operation.js';
 import type { Submission, Verdict } from '../stores/ledger/operations/submissions.js';
 import { asAnswerTo, observe } from '../stores/ledger/operations/views.js';
 import { valueAmong } from '../stores/secrets.js';
-import type { ControlDependencies, Dependencies } from '../operation/dependencies.js';
-import { assertNamesFree } from '../environments/admission.js';
-import { wantsOf } from '../scheduling/placement.js';
-import { type Remaining, remainingOf } from '../operation/remaining.js';
-import { chooseRoute } from '../operation/routing.js';
-import { loadRequest } from '../operation/step.js';
-import { isAsWide, isExpired } from '../operation/tickets.js';
 
 export type Admission = { labels?: Labels } & (
   | { role: 'answered'; observation: Observation }
@@ -211,11 +211,11 @@ async function create(
     const needs = needsOf(one, targets);
     await assertFeasible(deps, identity, one, needs);
     await assertNamesFree(deps, tenant, one);
-    return wantsOf(deps, one, needs.sandbox);
+    return requirementsOf(deps, one, needs.sandbox);
   });
   const { runId = operationId, binding } = route;
   const compensates = await originalOf(deps, tenant, route);
-  const claimant = {
+  const candidate = {
     tenant,
     runId,
     wants,
@@ -241,7 +241,7 @@ async function create(
     sent,
     grant.targets,
     routes[0] === sent ? undefined : routes,
-    (db) => ledger.queue.enter(db, quotas, claimant),
+    (db) => ledger.queue.enter(db, quotas, candidate),
     effect,
   );
   if (!operation.host) ledger.queue.announce();

@@ -1,25 +1,25 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { needsOfAction } from '../channels/actions.js';
-import { hasCode, WritError } from '../shared/errors.js';
-import type { Json } from '../shared/json.js';
-import { answerLost, cancelledBeforeStart, isDoubt, neverStarted, type Outcome } from '../shared/outcome.js';
-import { isFaultOfRoute, untriedOf } from '../request/routing.js';
-import { oneLine } from '../shared/text.js';
-import { retryThroughOutage } from '../stores/ledger/database/outage.js';
-import type { NewWrite } from '../stores/ledger/operations/writes.js';
+import type { Network } from '../egress/networks.js';
 import { actionWriteOf, assertNoSameInDoubt } from '../operation/action-write.js';
 import { type Attempt, perform, recover } from '../operation/attempt.js';
 import { failureOf } from '../operation/checks/failure.js';
 import { readLookup } from '../operation/checks/lookup.js';
 import { runChecks } from '../operation/checks/run-checks.js';
-import type { Network } from '../egress/networks.js';
 import { NO_NETWORK, networkAgainFor } from '../operation/network.js';
-import { prepare } from './prepare.js';
 import { openDoubt } from '../operation/recovery/doubt.js';
 import { markUnansweredWritesLost, withLostWrites } from '../operation/recovery/lost-writes.js';
 import { checkRefusal } from '../operation/recovery/refusal.js';
 import { reroute } from '../operation/routing.js';
 import type { Step } from '../operation/step.js';
+import { isFaultOfRoute, untriedOf } from '../request/routing.js';
+import { hasCode, WritError } from '../shared/errors.js';
+import type { Json } from '../shared/json.js';
+import { answerLost, cancelledBeforeStart, isDoubt, neverStarted, type Outcome } from '../shared/outcome.js';
+import { oneLine } from '../shared/text.js';
+import { retryThroughOutage } from '../stores/ledger/database/outage.js';
+import type { NewWrite } from '../stores/ledger/operations/writes.js';
+import { prepare } from './prepare.js';
 
 const FIRST_PAUSE_MS = 200;
 const LONGEST_PAUSE_MS = 2000;
@@ -96,7 +96,7 @@ async function outcomeOfRound(step: Step, round: number): Promise<Outcome> {
 
 /** Only what provably had no effect is tried again. A target that names a time gets all of timeoutMs. */
 function pauseBeforeRetry(
-  { request, patience, operation: { routing } }: Step,
+  { request, timeouts, operation: { routing } }: Step,
   outcome: Outcome,
   triedForMs: number,
 ): number | undefined {
@@ -106,7 +106,7 @@ function pauseBeforeRetry(
     retryAfterMs ?? 0,
     Math.min(Math.max(triedForMs / 2, FIRST_PAUSE_MS), LONGEST_PAUSE_MS),
   );
-  const limitMs = Math.min(request.timeoutMs, retryAfterMs ? request.timeoutMs : patience.retryForMs);
+  const limitMs = Math.min(request.timeoutMs, retryAfterMs ? request.timeoutMs : timeouts.retryForMs);
   const canFall =
     routing && untriedOf(routing).some(({ kind }) => kind !== 'person') && isFaultOfRoute(outcome);
   return triedForMs + pauseMs < Math.min(limitMs, canFall ? BEFORE_NEXT_ROUTE_MS : limitMs)

@@ -2,6 +2,12 @@ import { setImmediate } from 'node:timers/promises';
 import { Context } from '@temporalio/activity';
 import { ApplicationFailure } from '@temporalio/common';
 import pLimit from 'p-limit';
+import { tendEnvironment } from '../environments/timer.js';
+import type { ControlDependencies, Dependencies } from '../operation/dependencies.js';
+import { isDone, type Remaining } from '../operation/remaining.js';
+import { runStep, type Step } from '../operation/step.js';
+import { HOST_AWAY } from '../scheduling/host-failover.js';
+import { locate, type Placement } from '../scheduling/placement.js';
 import { logFailure } from '../shared/background-failure.js';
 import { type Failure, messageOf, WritError } from '../shared/errors.js';
 import type { Observation } from '../shared/observation.js';
@@ -10,24 +16,18 @@ import {
   type EnvironmentReference,
   MOVED_SIGNAL,
   type OperationReference,
-  type SweepOrder,
+  type SweepOptions,
 } from '../shared/temporal-names.js';
 import { oneLine } from '../shared/text.js';
-import { HOST_AWAY } from '../scheduling/host-failover.js';
 import { Moved } from '../stores/ledger/operations/row-updater.js';
 import { observe } from '../stores/ledger/operations/views.js';
 import { type Admission, admit } from './admit.js';
-import type { ControlDependencies, Dependencies } from '../operation/dependencies.js';
-import { tendEnvironment } from '../environments/timer.js';
 import { execute } from './execute.js';
 import { persist } from './persist.js';
-import { locate, type Whereabouts } from '../scheduling/placement.js';
 import { prepare } from './prepare.js';
 import { reconcile } from './reconcile.js';
 import { release } from './release.js';
-import { isDone, type Remaining } from '../operation/remaining.js';
 import { settle } from './settle.js';
-import { runStep, type Step } from '../operation/step.js';
 import { stop } from './stop.js';
 import { adoptOrphans, applyRetention, tidyHost, type Workflows } from './sweep.js';
 import { verify } from './verify.js';
@@ -41,14 +41,14 @@ type Work = (step: Step) => Promise<void>;
 /** These need only the ledger, so any control worker can run them. */
 export interface ControlActivities {
   admit(input: unknown, workflowId: string): Promise<Admission>;
-  locate(key: string): Promise<Whereabouts>;
+  locate(key: string): Promise<Placement>;
   requestCancel(key: string): Promise<void>;
   reportHostAway(key: string): Promise<void>;
   resolve(key: string, ruling: unknown): Promise<Failure | undefined>;
   settle(key: string): Promise<Observation | undefined>;
   /** Waits until it is no longer running. */
   awaitOutcome(key: string): Promise<Observation>;
-  adoptOrphans(order: SweepOrder): ReturnType<typeof adoptOrphans>;
+  adoptOrphans(order: SweepOptions): ReturnType<typeof adoptOrphans>;
   applyRetention(): ReturnType<typeof applyRetention>;
 }
 
@@ -136,7 +136,7 @@ export function createHostSteps(
   // A run that Temporal has given up on goes on, so that a command keeps its network and an answer
   // is not lost. Its successor waits for it.
   const inTurn = <T>(key: string, work: () => Promise<T>, superseded?: AbortSignal): Promise<T> =>
-    deps.turns.take(`operation ${key}`, work, superseded);
+    deps.mutex.take(`operation ${key}`, work, superseded);
 
   const run = (key: string, work: Work, superseded?: AbortSignal): Promise<Remaining> =>
     inTurn(key, () => runStep(deps, key, leaving, work), superseded);

@@ -1,14 +1,5 @@
 import { addAbortSignal, pipeline, Readable } from 'node:stream';
 import { createGunzip } from 'node:zlib';
-import { hasCode, messageOf, WritError } from '../shared/errors.js';
-import { MiB } from '../shared/limits.js';
-import { hasDisplay, keepsSandbox } from '../request/needs.js';
-import { cancelledBeforeStart, neverStarted } from '../shared/outcome.js';
-import type { Manifest } from '../shared/record.js';
-import { formatBytes } from '../shared/text.js';
-import { Moved } from '../stores/ledger/operations/row-updater.js';
-import { clone } from '../operation/clone.js';
-import { resolveFiles } from '../operation/contents.js';
 import { environmentFor } from '../environments/admission.js';
 import { startDisplay } from '../environments/display.js';
 import { lockfilesOf, manifestFor, toolVersionsOf } from '../environments/manifest.js';
@@ -18,10 +9,19 @@ import { pinsFor } from '../environments/read-only.js';
 import { placeOf } from '../environments/saving.js';
 import { baseOf, restoreSeeds, seedsOf } from '../environments/seeds.js';
 import { bringVolumes } from '../environments/volumes.js';
+import { clone } from '../operation/clone.js';
+import { resolveFiles } from '../operation/contents.js';
+import { type Step, sandboxOf, sandboxSpecOf } from '../operation/step.js';
+import { hasDisplay, keepsSandbox } from '../request/needs.js';
 import { writesLost } from '../sandboxes/host-disk.js';
 import type { Sandbox } from '../sandboxes/provider.js';
 import { importTar, packFiles } from '../sandboxes/transfer.js';
-import { type Step, sandboxOf, sandboxSpecOf } from '../operation/step.js';
+import { hasCode, messageOf, WritError } from '../shared/errors.js';
+import { MiB } from '../shared/limits.js';
+import { cancelledBeforeStart, neverStarted } from '../shared/outcome.js';
+import type { Manifest } from '../shared/record.js';
+import { formatBytes } from '../shared/text.js';
+import { Moved } from '../stores/ledger/operations/row-updater.js';
 
 /** Gives the operation its sandbox: a lasting environment's, or a new one with its workspace filled. */
 export async function prepare(step: Step): Promise<void> {

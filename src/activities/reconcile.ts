@@ -1,23 +1,23 @@
-import { logFailure } from '../shared/background-failure.js';
-import { WritError } from '../shared/errors.js';
-import { checksReadWorkspace } from '../request/needs.js';
-import { oneLine } from '../shared/text.js';
-import { now } from '../stores/ledger/database/tables.js';
 import { observationOf } from '../operation/observation.js';
 import { Doubt, type Hold, Overtaken } from '../operation/recovery/doubt.js';
 import { inquire } from '../operation/recovery/inquire.js';
 import { markUnansweredWritesLost } from '../operation/recovery/lost-writes.js';
 import { doubtJob } from '../operation/recovery/stop-job.js';
-import { destroySandboxes } from './release.js';
 import { remainingOf } from '../operation/remaining.js';
 import type { Step } from '../operation/step.js';
+import { checksReadWorkspace } from '../request/needs.js';
+import { logFailure } from '../shared/background-failure.js';
+import { WritError } from '../shared/errors.js';
+import { oneLine } from '../shared/text.js';
+import { now } from '../stores/ledger/database/tables.js';
+import { destroySandboxes } from './release.js';
 
 const SHORTEST_PAUSE_MS = 250;
 const LONGEST_PAUSE_MS = 600_000;
 
 /** Takes one look at an operation that is in doubt. The workflow `reconciliation` does the waiting. */
 export async function reconcile(given: Step): Promise<void> {
-  const { request, ledger, patience } = given;
+  const { request, ledger, timeouts } = given;
   const { key, outcome, doubtedAt } = given.operation;
   const remaining = remainingOf(given.operation, request);
   if (!outcome || !remaining.reconcile || remaining.persist) return;
@@ -31,11 +31,11 @@ export async function reconcile(given: Step): Promise<void> {
   // A cancel ends the action, and not the search for what became of it.
   const step = operation.cancelRequestedAt ? { ...given, cancelled: new AbortController().signal } : given;
   const doubt = new Doubt(step, operation);
-  const answerBy = Date.parse(operation.doubtedAt) + patience.answerWithinMs;
+  const answerBy = Date.parse(operation.doubtedAt) + timeouts.answerWithinMs;
   // A look that hangs must not keep callers waiting.
   const overdue = setTimeout(
     () => declareUnknown(doubt).catch(logFailure(`Declaring operation ${key} unknown`)),
-    answerBy > Date.now() ? answerBy - Date.now() : patience.answerWithinMs,
+    answerBy > Date.now() ? answerBy - Date.now() : timeouts.answerWithinMs,
   );
   try {
     // A host has one worker, which takes an operation's steps in turn. So a resend's sender here is dead, or done.

@@ -1,7 +1,7 @@
-import type { Operation } from '../stores/ledger/operations/operation.js';
 import { processPrefixOf } from '../operation/attempt.js';
 import { viewOf } from '../operation/checks/probe.js';
-import { type Step, sandboxOf, type Workplace } from '../operation/step.js';
+import { type HostContext, type Step, sandboxOf } from '../operation/step.js';
+import type { Operation } from '../stores/ledger/operations/operation.js';
 
 /** Removes all that the operation holds on its host, and only once the ledger says that all is saved. */
 export async function release(step: Step): Promise<void> {
@@ -15,7 +15,7 @@ export async function release(step: Step): Promise<void> {
 }
 
 export async function releaseInLedger(
-  { ledger, secrets, telemetry }: Workplace,
+  { ledger, secrets, telemetry }: HostContext,
   { key, resident }: Operation,
 ): Promise<void> {
   // A resident has these until it has ended.

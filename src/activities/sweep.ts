@@ -1,4 +1,6 @@
 import { randomUUID } from 'node:crypto';
+import type { Dependencies } from '../operation/dependencies.js';
+import { type SandboxProvider, SIDECAR_SUFFIX } from '../sandboxes/provider.js';
 import { urisIn } from '../shared/artifact.js';
 import { logFailure } from '../shared/background-failure.js';
 import { hasCode, messageOf } from '../shared/errors.js';
@@ -7,17 +9,15 @@ import {
   environmentTimerId,
   type OperationReference,
   reconciliationId,
-  type SweepOrder,
+  type SweepOptions,
   type SweepReport,
 } from '../shared/temporal-names.js';
 import { oneLine } from '../shared/text.js';
 import type { Artifacts } from '../stores/artifacts/artifacts.js';
-import { isHandedOver, type Operation } from '../stores/ledger/operations/operation.js';
 import { LedgerUnavailable } from '../stores/ledger/database/outage.js';
-import type { Retention } from '../stores/ledger/tenants/retention.js';
 import { now, timeIn } from '../stores/ledger/database/tables.js';
-import type { Dependencies } from '../operation/dependencies.js';
-import { ANNEX, type SandboxProvider } from '../sandboxes/provider.js';
+import { isHandedOver, type Operation } from '../stores/ledger/operations/operation.js';
+import type { Retention } from '../stores/ledger/tenants/retention.js';
 
 /** A report is a Temporal payload, whose size is limited. The log has every failure. */
 const FAILURES_LISTED = 20;
@@ -61,7 +61,7 @@ type StepReport<Field extends keyof SweepReport> = Pick<SweepReport, Field> & { 
 export async function adoptOrphans(
   { ledger: { operations, environments, hosts }, wakeTimer }: Dependencies,
   workflows: Workflows,
-  { isThorough }: SweepOrder,
+  { isThorough }: SweepOptions,
   signal: AbortSignal,
 ): Promise<StepReport<'restarted' | 'unknown' | 'hostsAway'> & { hosts: string[] }> {
   const began = now();
@@ -131,7 +131,7 @@ export async function tidyHost({
     if (!owner?.releasedAt) return;
     if (
       owner.environmentKey &&
-      (await ledger.environments.needsSandbox(owner.environmentKey, id.replace(ANNEX, '')))
+      (await ledger.environments.needsSandbox(owner.environmentKey, id.replace(SIDECAR_SUFFIX, '')))
     )
       return;
     await provider.destroy(id);

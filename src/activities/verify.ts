@@ -1,5 +1,5 @@
+import { awaitBackgroundEnd } from '../environments/background-processes.js';
 import { runChecks } from '../operation/checks/run-checks.js';
-import { awaitResidentEnd } from '../environments/background-processes.js';
 import { remainingOf } from '../operation/remaining.js';
 import type { Step } from '../operation/step.js';
 
@@ -10,7 +10,7 @@ export async function verify(step: Step): Promise<void> {
   await ledger.transitions.enter(operation.key, 'verify');
   const evidence = await runChecks(step, request.expectedEvidence, { result: operation.outcome?.result });
   // It is about to be called cancelled.
-  if (step.cancelled.aborted) await awaitResidentEnd(step);
+  if (step.cancelled.aborted) await awaitBackgroundEnd(step);
   await step.fault('verify.after-read');
   await ledger.transitions.recordEvidence(operation.key, evidence);
 }

@@ -1,8 +1,8 @@
 import { z } from 'zod';
 import { messageOf, WritError } from '../shared/errors.js';
-import type { ActionNeeds, Aim, Inserter, Surroundings } from './define-action.js';
 import { browser } from './browser/action.js';
 import { code } from './code/action.js';
+import type { ActionNeeds, Destination, Inserter, NetworkContext } from './define-action.js';
 import { desktop } from './desktop/action.js';
 import { environmentAction } from './environment/action.js';
 import { files } from './files/action.js';
@@ -70,9 +70,13 @@ export function needsOfAction({ actionType, actionPayload }: Action): ActionNeed
 }
 
 /** Undefined for an action that Writ does not send anywhere itself. `path` is for an error. */
-export function aimOf(action: Action, surroundings: Surroundings, path = 'actionPayload'): Aim | undefined {
+export function destinationOf(
+  action: Action,
+  surroundings: NetworkContext,
+  path = 'actionPayload',
+): Destination | undefined {
   try {
-    return definitions[action.actionType].aim?.(action.actionPayload as never, surroundings);
+    return definitions[action.actionType].destination?.(action.actionPayload as never, surroundings);
   } catch (cause) {
     throw new WritError('invalid_request', `${path}: ${messageOf(cause)}.`);
   }

@@ -1,5 +1,8 @@
-import type { Aim } from './define-action.js';
+import type { EgressClient } from '../egress/egress-client.js';
+import type { Step } from '../operation/step.js';
 import type { Check } from '../request/check.js';
+import type { ProcessSetup, Sandbox } from '../sandboxes/provider.js';
+import type { FileToPack } from '../sandboxes/transfer.js';
 import type { FileContent } from '../shared/fields.js';
 import type { Json } from '../shared/json.js';
 import type { EgressEvent } from '../shared/network/events.js';
@@ -7,11 +10,8 @@ import type { Target } from '../shared/network/targets.js';
 import type { CheckResult, StreamName } from '../shared/observation.js';
 import type { Outcome } from '../shared/outcome.js';
 import type { TrackedSecrets } from '../shared/secrets/known-secrets.js';
-import type { Resident } from '../stores/ledger/operations/operation.js';
-import type { Outlet } from '../egress/egress-client.js';
-import type { ProcessSetup, Sandbox } from '../sandboxes/provider.js';
-import type { FileToPack } from '../sandboxes/transfer.js';
-import type { Step } from '../operation/step.js';
+import type { BackgroundProcess } from '../stores/ledger/operations/operation.js';
+import type { Destination } from './define-action.js';
 
 export interface ChannelContext {
   /** To be kept out of all that the channel reports. A result is flagged if any of them was masked. */
@@ -52,13 +52,13 @@ export interface SandboxContext extends ChannelContext {
   /** Absent for a probe. */
   check?(checks: Check[]): Promise<CheckResult[]>;
   /** Hands a process over, with its network. Absent where nothing may outlive the action. */
-  leaveRunning?(resident: Resident): Promise<void>;
+  leaveRunning?(resident: BackgroundProcess): Promise<void>;
 }
 
 /** For an action that the worker sends itself. */
 export interface RemoteContext<Kind extends Target = Target> extends ChannelContext {
-  aim: Aim<Kind>;
-  outlet: Outlet;
+  destination: Destination<Kind>;
+  egressClient: EgressClient;
   /** The same for every send of one action. */
   idempotencyKey: string;
   /** Set for a resend. Nothing may leave after `notAfter`, in milliseconds since the epoch. */

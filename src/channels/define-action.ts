@@ -15,7 +15,7 @@ export interface ActionNeeds {
 }
 
 /** Where an action that Writ sends itself goes. Only HTTP can go to a host that is no target. */
-export interface Aim<Kind extends Target = Target> {
+export interface Destination<Kind extends Target = Target> {
   name?: string;
   target?: Kind;
   /** Anything that is not known to be a read is a write. */
@@ -24,10 +24,10 @@ export interface Aim<Kind extends Target = Target> {
   isInside?: boolean;
 }
 
-export interface Surroundings {
+export interface NetworkContext {
   targets: Targets;
   network: Environment['network'];
-  isLasting?: boolean;
+  isPersistent?: boolean;
 }
 
 /** The ways in which a `{{placeholder}}` can go into a payload as data. */
@@ -43,7 +43,7 @@ export interface ActionDefinition<Schema extends z.ZodType> {
   payload: Schema;
   needs?(payload: z.output<Schema>): ActionNeeds;
   /** Throws an Error whose message names the cause. */
-  aim?(payload: z.output<Schema>, surroundings: Surroundings): Aim | undefined;
+  destination?(payload: z.output<Schema>, surroundings: NetworkContext): Destination | undefined;
   /** The fields that may hold placeholders, filled. One in any other field is refused. */
   fill(payload: z.output<Schema>, insert: Inserter): Partial<z.output<Schema>>;
 }

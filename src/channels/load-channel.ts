@@ -1,6 +1,6 @@
-import { type Action, type ActionType, needsOfAction, type PayloadOf } from './actions.js';
-import { hasCode } from '../shared/errors.js';
 import { failIfDamaged } from '../environments/damage.js';
+import { hasCode } from '../shared/errors.js';
+import { type Action, type ActionType, needsOfAction, type PayloadOf } from './actions.js';
 import type { Channel, SandboxContext } from './channel.js';
 import { lostWithSandbox } from './common/process-channel.js';
 

@@ -1,7 +1,7 @@
 import { WritClient } from '../client/client.js';
-import { WritError } from '../shared/errors.js';
-import { stackStatus, standaloneGateway } from '../local/status.js';
 import { locateHome } from '../config/home.js';
+import { stackStatus, standaloneGateway } from '../local/status.js';
+import { WritError } from '../shared/errors.js';
 
 const REMOTE_PATIENCE_MS = 15_000;
 

@@ -12,7 +12,7 @@ function withLifeFlags(command: Command): Command {
 }
 
 /** `writ env`, `writ template` and `writ volume`. */
-export function declareLasting(program: Command): void {
+export function declareEnvironmentCommands(program: Command): void {
   const env = program.command('env').description('keep one workspace over many steps');
   const name = (): Option => new Option('--name <id>', 'its id (default: one that Writ makes)');
   const disk = (): Option => new Option('--disk <mb>', 'default: as before');

@@ -4,7 +4,7 @@ import { json, lazily, remote, repeated } from './declare.js';
 
 const publicKey = (): Option => new Option('--key <file>', 'the public key, as `writ audit key` prints it');
 
-export function declareGovernance(program: Command): void {
+export function declareGovernanceCommands(program: Command): void {
   program.commandsGroup('Authority:');
   declareAuthority(program);
   declareCredentials(program);

@@ -1,7 +1,7 @@
 import { Argument, type Command, Option } from 'commander';
 import { lazily, remote, withSandboxFlags } from './declare.js';
 
-export function declareFitting(program: Command): void {
+export function declareIntegrationCommands(program: Command): void {
   program.commandsGroup('For other tools:');
   withSandboxFlags(
     remote(program, 'mcp', "give an MCP client a sandbox, a browser and the operator's capabilities"),

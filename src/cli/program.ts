@@ -1,9 +1,9 @@
 import { Command, Option } from 'commander';
 import { statuses } from '../shared/observation.js';
 import { json, lazily, remote, repeated, withSandboxFlags } from './declare.js';
-import { declareFitting } from './program-integrations.js';
-import { declareGovernance } from './program-governance.js';
-import { declareLasting } from './program-environments.js';
+import { declareEnvironmentCommands } from './program-environments.js';
+import { declareGovernanceCommands } from './program-governance.js';
+import { declareIntegrationCommands } from './program-integrations.js';
 import { version } from './version.js';
 
 export const program = new Command('writ')
@@ -84,7 +84,7 @@ remote(egress, 'suggest <id>', 'print the allowlist that its requests need')
   .action(lazily(async () => (await import('./commands/egress.js')).suggest));
 
 program.commandsGroup('What lasts:');
-declareLasting(program);
+declareEnvironmentCommands(program);
 
 program.commandsGroup('Recovery:');
 remote(program, 'reconcile <id>', 'look now at an operation that is unknown')
@@ -111,8 +111,8 @@ program
   .addOption(json())
   .action(lazily(async () => (await import('./commands/sweep.js')).sweep));
 
-declareGovernance(program);
-declareFitting(program);
+declareGovernanceCommands(program);
+declareIntegrationCommands(program);
 
 program.commandsGroup('This machine:');
 program

@@ -1,10 +1,10 @@
 import { createReadStream } from 'node:fs';
 import { buffer } from 'node:stream/consumers';
+import { parseRequest } from '../request/request.js';
 import { decodeText, parseDocument } from '../shared/document.js';
 import { messageOf, WritError } from '../shared/errors.js';
 import { isObject, type JsonObject } from '../shared/json.js';
 import { limits } from '../shared/limits.js';
-import { parseRequest } from '../request/request.js';
 import { upTo } from '../shared/streams.js';
 import { formatBytes } from '../shared/text.js';
 import type { CommonOptions } from './connect.js';

@@ -1,8 +1,8 @@
 import type { KeyObject } from 'node:crypto';
+import { auditKeyOf } from '../local/local-proof.js';
 import { type Envelope, envelopeSchema, publicKeysIn } from '../shared/dsse.js';
 import { messageOf, WritError } from '../shared/errors.js';
 import { validate } from '../shared/validate.js';
-import { auditKeyOf } from '../local/local-proof.js';
 import { type CommonOptions, connect } from './connect.js';
 import { readText } from './request-file.js';
 

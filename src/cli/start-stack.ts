@@ -1,7 +1,7 @@
+import type { Home } from '../config/home.js';
 import { startStack } from '../local/stack.js';
 import type { StackStatus } from '../local/status.js';
 import { logoutNotices } from '../local/systemd.js';
-import type { Home } from '../config/home.js';
 import { printLines } from './print.js';
 import { withProgress } from './progress.js';
 

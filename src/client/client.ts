@@ -1,8 +1,8 @@
+import type { EnvironmentView, TemplateView, VolumeView } from '../request/persistent-environment.js';
 import { parseArtifactUri } from '../shared/artifact.js';
 import type { Envelope } from '../shared/dsse.js';
 import { hasCode, WritError } from '../shared/errors.js';
 import type { JsonObject } from '../shared/json.js';
-import type { EnvironmentView, TemplateView, VolumeView } from '../request/persistent-environment.js';
 import { type Observation, rejection, type StreamName } from '../shared/observation.js';
 import { peekClaim } from '../shared/peek-claim.js';
 import type {

@@ -1,8 +1,8 @@
 import type { EnvironmentDraft, Payloads, RequestFields, RequestType } from '../request/drafts.js';
 import type { EnvironmentView } from '../request/persistent-environment.js';
-import type { ObservationOf } from './results.js';
 import { type ExecuteOptions, resultOf } from './execute.js';
 import { Files } from './files.js';
+import type { ObservationOf } from './results.js';
 import type { Writ } from './writ.js';
 
 export interface ActionOptions extends ExecuteOptions, Omit<RequestFields, 'environment'> {}

@@ -1,8 +1,8 @@
 import type { Payloads } from '../request/drafts.js';
 import { WritError } from '../shared/errors.js';
-import type { FileFacts, ObservationOf } from './results.js';
 import type { ActionOptions } from './environment.js';
 import { resultOf } from './execute.js';
+import type { FileFacts, ObservationOf } from './results.js';
 import type { Writ } from './writ.js';
 
 /** Longer text goes to the artifact store, and so stays out of the ledger. */

@@ -1,6 +1,6 @@
 import type { RequestType } from '../request/drafts.js';
-import type { Json, JsonObject } from '../shared/json.js';
 import type { EnvironmentState } from '../request/persistent-environment.js';
+import type { Json, JsonObject } from '../shared/json.js';
 import type { Observation, StreamResult } from '../shared/observation.js';
 import type { Manifest } from '../shared/record.js';
 

@@ -1,10 +1,10 @@
 import type { EnvironmentDraft, RequestDraft, RequestFields, RequestType } from '../request/drafts.js';
 import { WritError } from '../shared/errors.js';
 import type { JsonObject } from '../shared/json.js';
-import type { ObservationOf } from './results.js';
 import { WritClient } from './client.js';
 import { type ActionOptions, Environment } from './environment.js';
 import { type ExecuteOptions, execute, resultOf } from './execute.js';
+import type { ObservationOf } from './results.js';
 import type { Connection } from './transport.js';
 
 export interface WritOptions extends Partial<Connection> {

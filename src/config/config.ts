@@ -1,14 +1,14 @@
 import { existsSync, readFileSync } from 'node:fs';
 import { z } from 'zod';
-import { locateEngine } from '../sandboxes/docker/locate-engine.js';
-import { capabilitySchema, findMisfit } from '../request/capabilities.js';
-import { parseDocument } from '../shared/document.js';
+import { capabilitySchema, findInvalidInput } from '../request/capabilities.js';
 import { imageReference } from '../request/environment.js';
+import { locateEngine } from '../sandboxes/docker/locate-engine.js';
+import { parseDocument } from '../shared/document.js';
 import { duration } from '../shared/fields.js';
 import { validate } from '../shared/validate.js';
 import { clusterSections } from './cluster.js';
-import { commandIn, orEmpty, pathIn, section, timeLimit, withVariables } from './fields.js';
 import { egressSections } from './egress.js';
+import { commandIn, orEmpty, pathIn, section, timeLimit, withVariables } from './fields.js';
 import type { Home } from './home.js';
 import { policySections } from './policy.js';
 import { telemetrySections } from './telemetry.js';
@@ -87,7 +87,7 @@ export function configSchema(home: Home) {
   }).superRefine(
     ({ capabilities, targets }, context) => {
       for (const [name, capability] of Object.entries(capabilities)) {
-        const message = findMisfit(capability, targets);
+        const message = findInvalidInput(capability, targets);
         if (message) context.addIssue({ code: 'custom', message, path: ['capabilities', name] });
       }
     },

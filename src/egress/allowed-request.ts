@@ -3,16 +3,16 @@ import type { Duplex } from 'node:stream';
 import type { EgressEvent } from '../shared/network/events.js';
 import type { Repositories } from '../shared/network/intent.js';
 import type { Broker } from './broker.js';
-import type { Dialler } from './dialer.js';
+import type { Dialer } from './dialer.js';
 import type { Permit } from './rules.js';
 import type { Session } from './session.js';
 import type { Stalls } from './stalls.js';
 import type { Upstream } from './upstream.js';
 
 /** All that one session's requests leave through. */
-export interface WayOut {
+export interface EgressParts {
   session: Session;
-  dialler: Dialler;
+  dialer: Dialer;
   upstream: Upstream;
   broker: Broker;
   repositories: Repositories;
@@ -22,18 +22,18 @@ export interface WayOut {
 }
 
 /** One request that the rules have allowed. */
-export interface Passage extends WayOut {
+export interface AllowedRequest extends EgressParts {
   url: URL;
   permit: Permit;
   event: EgressEvent;
 }
 
-export async function passageFor(
-  way: WayOut,
+export async function allowRequest(
+  way: EgressParts,
   url: URL,
   permit: Permit,
   event: EgressEvent,
-): Promise<Passage> {
+): Promise<AllowedRequest> {
   const { session } = way;
   Object.assign(event, { rule: permit.rule && session.known.maskText(permit.rule), target: permit.name });
   // A write is in the record before it is sent, so that no crash can hide it.
@@ -61,7 +61,7 @@ export function whenLeft(response: ServerResponse): AbortSignal {
 }
 
 /** Masks text from the other side, and notes in the event when that changed it. */
-export function maskHeader({ session, event }: Passage, text: string): string {
+export function maskHeader({ session, event }: AllowedRequest, text: string): string {
   const masked = session.known.maskText(text, 'latin1');
   if (masked !== text) event.redacted = true;
   return masked;

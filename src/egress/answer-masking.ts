@@ -2,8 +2,8 @@ import type { IncomingHttpHeaders } from 'node:http';
 import { Transform } from 'node:stream';
 import { isDownload, SNIFFED_BYTES } from '../shared/network/media-type.js';
 import { MaskingStream } from '../shared/secrets/masking-stream.js';
+import type { AllowedRequest } from './allowed-request.js';
 import { Blocked } from './blocked.js';
-import type { Passage } from './allowed-request.js';
 
 export const downloadWithheld = (): Blocked =>
   new Blocked('content_withheld', {
@@ -12,7 +12,7 @@ export const downloadWithheld = (): Blocked =>
   });
 
 /** The stages that keep secrets out of an answer's body: a message is masked, and a download is cut off. */
-export function maskingStages({ session, event }: Passage, headers: IncomingHttpHeaders): Transform[] {
+export function maskingStages({ session, event }: AllowedRequest, headers: IncomingHttpHeaders): Transform[] {
   let head = Buffer.alloc(0);
   let isMasked = false;
   const sniff = new Transform({

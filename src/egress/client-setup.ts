@@ -1,8 +1,8 @@
 import { readFileSync } from 'node:fs';
-import type { Reach } from '../request/network-access.js';
-import { hostOf, LOOPBACK_NAMES, portOf } from '../shared/network/rule.js';
+import type { NetworkAccess } from '../request/network-access.js';
 import { contentOf, INPUTS } from '../sandboxes/launcher.js';
 import type { ProcessSetup } from '../sandboxes/provider.js';
+import { hostOf, LOOPBACK_NAMES, portOf } from '../shared/network/rule.js';
 import type { Mirror } from './rules.js';
 
 /** On the sandbox's own loopback. Few programs of a workload would pick it. */
@@ -47,7 +47,7 @@ export function trustSetup(certificates: string[]): Required<ProcessSetup> {
 
 /** The variables and files by which common tools find the proxy, and trust it. `login` is for a lasting environment. */
 export function clientSetup(
-  reach: Reach,
+  reach: NetworkAccess,
   mirrors: Mirror[],
   certificates: string[],
   login?: string,
@@ -90,14 +90,14 @@ export function clientSetup(
  * The ports that lead out. No client takes a proxy to loopback, so a mirror on the host's loopback
  * gets the same port on the sandbox's.
  */
-export function portsOf(reach: Reach, mirrors: Mirror[]): Map<number, URL | undefined> {
+export function portsOf(reach: NetworkAccess, mirrors: Mirror[]): Map<number, URL | undefined> {
   return new Map([
     [PROXY_PORT, undefined],
     ...localMirrors(reach, mirrors).map(({ url }) => [portOf(url), url] as const),
   ]);
 }
 
-function localMirrors({ registries }: Reach, mirrors: Mirror[]): Mirror[] {
+function localMirrors({ registries }: NetworkAccess, mirrors: Mirror[]): Mirror[] {
   return mirrors.filter(({ name, url }) => registries[name] && LOOPBACK_NAMES.includes(hostOf(url)));
 }
 

@@ -26,7 +26,7 @@ export interface Hop {
   proxy?: URL;
 }
 
-export interface DiallerParts extends Pick<EgressSettings, 'proxy' | 'ownPorts'> {
+export interface DialerParts extends Pick<EgressSettings, 'proxy' | 'ownPorts'> {
   resolve: Resolve;
   trusted(): SecureContext;
   proxyHeaders(): Promise<Record<string, string>>;
@@ -35,12 +35,12 @@ export interface DiallerParts extends Pick<EgressSettings, 'proxy' | 'ownPorts'>
 }
 
 /** Opens every connection that leaves Writ for an operation. It dials only addresses that it has checked. */
-export class Dialler {
+export class Dialer {
   readonly #resolved = new Map<string, { addresses: Promise<string[]>; at: number }>();
   /** By a target's `ca`. Making a context costs more than the handshake that uses it. */
   readonly #contexts = new Map<string, SecureContext>();
 
-  constructor(readonly parts: DiallerParts) {}
+  constructor(readonly parts: DialerParts) {}
 
   async locate(url: URL, named?: Named): Promise<Hop> {
     const place = named?.connectTo ? new URL(`${url.protocol}//${named.connectTo}`) : url;

@@ -2,15 +2,15 @@ import type { IncomingMessage, OutgoingHttpHeaders } from 'node:http';
 import type { Socket } from 'node:net';
 import { type Duplex, pipeline, type Readable } from 'node:stream';
 import type { SecureContext } from 'node:tls';
-import type { Aim } from '../channels/define-action.js';
+import type { Destination } from '../channels/define-action.js';
 import { WritError } from '../shared/errors.js';
 import type { EgressEvent } from '../shared/network/events.js';
 import { isOwnLoopback } from '../shared/network/rule.js';
 import type { TargetOf } from '../shared/network/targets.js';
+import { allowRequest, dropsRanges, type EgressParts, maskHeader } from './allowed-request.js';
 import type { Blocked } from './blocked.js';
 import type { Named } from './dialer.js';
 import type { Direction } from './meter.js';
-import { dropsRanges, maskHeader, passageFor, type WayOut } from './allowed-request.js';
 import type { Permit, Rules } from './rules.js';
 import { contentOf, type Outgoing } from './upstream.js';
 
@@ -36,16 +36,16 @@ export interface Line {
 }
 
 /** The way out for what Writ sends itself: the same rules, dialler, meter and record as a sandbox's. */
-export class Outlet {
+export class EgressClient {
   constructor(
-    private readonly way: WayOut,
+    private readonly way: EgressParts,
     private readonly rules: Rules,
-    private readonly aim: Aim,
+    private readonly destination: Destination,
   ) {}
 
   /** One request, judged by the rules. It follows no redirect. `read` gets the answer while it is open. */
   request<T>(call: Call, read: (answer: Answer) => Promise<T>): Promise<T> {
-    if (!this.aim.isInside || !isOwnLoopback(call.url))
+    if (!this.destination.isInside || !isOwnLoopback(call.url))
       return this.#send(call, () => this.rules.judge(call), read);
     const via = (): Promise<Duplex> => this.way.dialInside(call.url);
     return this.#send({ ...call, via }, () => this.#ownPermit(), read);
@@ -58,10 +58,10 @@ export class Outlet {
 
   /** A connection to the action's own target, which is cut when `work` ends. */
   connect<T>(url: URL, named: Named, signal: AbortSignal, work: (line: Line) => Promise<T>): Promise<T> {
-    const { session, dialler } = this.way;
+    const { session, dialer } = this.way;
     return this.#recorded('CONNECT', url, async (event) => {
-      await passageFor(this.way, url, this.#ownPermit(), event);
-      const socket = await dialler.reach(url, await dialler.locate(url, named), signal);
+      await allowRequest(this.way, url, this.#ownPermit(), event);
+      const socket = await dialer.reach(url, await dialer.locate(url, named), signal);
       event.address = socket.remoteAddress;
       try {
         return await work({
@@ -86,7 +86,7 @@ export class Outlet {
   }
 
   trustFor(named: Named): SecureContext {
-    return this.way.dialler.trustFor(named.ca);
+    return this.way.dialer.trustFor(named.ca);
   }
 
   /** Resolves once every connection is cut and every event is saved. */
@@ -95,7 +95,7 @@ export class Outlet {
   }
 
   #ownPermit(): Permit {
-    return { name: this.aim.name, writes: this.aim.writes };
+    return { name: this.destination.name, writes: this.destination.writes };
   }
 
   #send<T>(call: Call, judge: () => Permit, read: (answer: Answer) => Promise<T>): Promise<T> {
@@ -103,7 +103,7 @@ export class Outlet {
     const { url, method, body, signal, beforeSend, via } = call;
     return this.#recorded(method, url, async (event) => {
       const permit = judge();
-      const passage = await passageFor(this.way, url, permit, event);
+      const allowedRequest = await allowRequest(this.way, url, permit, event);
       const credentials = await broker.headersFor(permit.target);
       const { range, ...whole } = call.headers;
       const headers: OutgoingHttpHeaders = {
@@ -130,7 +130,7 @@ export class Outlet {
       try {
         Object.assign(event, { status: answer.statusCode, address: answer.socket.remoteAddress });
         const masked = Object.entries(answer.headers).map(([name, value = '']) =>
-          [name, [value].flat().join(', ')].map((text) => maskHeader(passage, text)),
+          [name, [value].flat().join(', ')].map((text) => maskHeader(allowedRequest, text)),
         );
         const status = answer.statusCode ?? 0;
         return await read({

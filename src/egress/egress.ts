@@ -1,13 +1,13 @@
-import type { Aim } from '../channels/define-action.js';
-import { WritError } from '../shared/errors.js';
+import type { Destination } from '../channels/define-action.js';
 import type { RequestNeeds } from '../request/needs.js';
+import type { ProcessSetup } from '../sandboxes/provider.js';
+import { WritError } from '../shared/errors.js';
 import type { RegistryName } from '../shared/network/targets.js';
 import type { Identity } from '../shared/record.js';
 import { secretsNamedIn } from '../shared/secrets/template.js';
 import { type Secrets, valueAmong } from '../stores/secrets.js';
-import type { ProcessSetup } from '../sandboxes/provider.js';
-import type { EgressOrder, Network, NetworkOrder, Networks } from './networks.js';
-import type { Outlet } from './egress-client.js';
+import type { EgressClient } from './egress-client.js';
+import type { EgressOptions, Network, NetworkOptions, Networks } from './networks.js';
 import { Mirrors } from './packages/mirrors.js';
 import type { EgressSettings } from './settings.js';
 
@@ -47,7 +47,7 @@ export class Egress {
     for (const name of named) valueAmong(visible, name);
   }
 
-  async open(order: NetworkOrder): Promise<Network> {
+  async open(order: NetworkOptions): Promise<Network> {
     const [networks, mirrors] = await Promise.all([this.#load(), this.#mirrors.all()]);
     return networks.open(order, mirrors);
   }
@@ -56,10 +56,10 @@ export class Egress {
     return (await this.#load()).trustSetup();
   }
 
-  async openOutlet(order: EgressOrder, aim: Aim): Promise<Outlet> {
+  async openEgressClient(order: EgressOptions, destination: Destination): Promise<EgressClient> {
     // Only a rule for public hosts could lead around the package rules, to a mirror.
     const mirrors = order.reach.audited || order.reach.hosts.length > 0 ? await this.#mirrors.all() : [];
-    return (await this.#load()).openOutlet(order, aim, mirrors);
+    return (await this.#load()).openEgressClient(order, destination, mirrors);
   }
 
   #load(): Promise<Networks> {

@@ -1,29 +1,29 @@
 import type { IncomingMessage, ServerResponse } from 'node:http';
 import type { Transform, Writable } from 'node:stream';
 import { pipeline } from 'node:stream/promises';
+import { type AllowedRequest, dropsRanges, maskHeader, whenLeft } from './allowed-request.js';
 import { maskingStages } from './answer-masking.js';
 import { bodyOf } from './bulk-reads.js';
 import { endToEndHeaders, headBytes, outgoingHeaders } from './headers.js';
-import { dropsRanges, maskHeader, type Passage, whenLeft } from './allowed-request.js';
 import { ProxiedWrite } from './proxied-write.js';
 import { decodersFor } from './upstream.js';
 
 /** Sends one request on, with its target's credentials, and streams the answer back. */
 export async function forward(
-  passage: Passage,
+  allowedRequest: AllowedRequest,
   request: IncomingMessage,
   response: ServerResponse,
 ): Promise<void> {
-  const { session, permit } = passage;
+  const { session, permit } = allowedRequest;
   const signal = whenLeft(response);
   // The environment's own server is not the outside world, and leaves no doubt.
   if (!permit.writes || permit.isInside || !session.writes)
-    return exchange(passage, request, response, signal);
+    return exchange(allowedRequest, request, response, signal);
   const left = AbortSignal.any([signal, session.closed]);
-  const write = await ProxiedWrite.open(passage, session.writes, request, left);
+  const write = await ProxiedWrite.open(allowedRequest, session.writes, request, left);
   let isRelayed = false;
   try {
-    await exchange(passage, request, response, signal, write);
+    await exchange(allowedRequest, request, response, signal, write);
     isRelayed = true;
   } finally {
     // The write's end is recorded after the relay: if the worker dies before that, the workload never got the answer.
@@ -32,13 +32,13 @@ export async function forward(
 }
 
 async function exchange(
-  passage: Passage,
+  allowedRequest: AllowedRequest,
   request: IncomingMessage,
   response: ServerResponse,
   signal: AbortSignal,
   write?: ProxiedWrite,
 ): Promise<void> {
-  const { session, upstream, broker, url, permit, event, repositories } = passage;
+  const { session, upstream, broker, url, permit, event, repositories } = allowedRequest;
   const { 'content-length': length, 'transfer-encoding': chunked } = request.headers;
   const credentials = await broker.headersFor(permit.target);
   const headers = outgoingHeaders(request, {
@@ -66,7 +66,7 @@ async function exchange(
     headers,
     body: hasBody ? body : undefined,
     signal,
-    via: permit.isInside && (() => passage.dialInside(url)),
+    via: permit.isInside && (() => allowedRequest.dialInside(url)),
     beforeSend: write ? (socket) => write.begin(socket) : noteInside,
   });
   try {
@@ -74,7 +74,7 @@ async function exchange(
     event.address = answer.socket.remoteAddress;
     repositories.learnFrom(url, answer.headers);
     await write?.onAnswer(answer);
-    await relay(passage, answer, response, write);
+    await relay(allowedRequest, answer, response, write);
   } finally {
     // A connection whose answer was not read to its end cannot be used again.
     if (!answer.readableEnded) answer.destroy();
@@ -82,27 +82,27 @@ async function exchange(
 }
 
 async function relay(
-  passage: Passage,
+  allowedRequest: AllowedRequest,
   answer: IncomingMessage,
   response: ServerResponse,
   write?: ProxiedWrite,
 ): Promise<void> {
-  const { session, permit, event } = passage;
+  const { session, permit, event } = allowedRequest;
   const { statusCode = 502, statusMessage = '', headers } = answer;
   const length = headers['content-length'];
   const hasBody = event.method !== 'HEAD' && ![204, 304].includes(statusCode) && length !== '0';
   const masks = hasBody && !session.known.isEmpty;
   // A public host was sent no secret, and its compressed file should arrive as the file that it is.
   const decoders = masks && permit.target ? decodersFor(answer) : [];
-  const stages: Transform[] = masks ? [...decoders, ...maskingStages(passage, headers)] : [];
+  const stages: Transform[] = masks ? [...decoders, ...maskingStages(allowedRequest, headers)] : [];
   await session.meter.pass(event, 'receivedBytes', headBytes(answer));
   if (hasBody && Number(length) > session.meter.remainingBytes) throw session.meter.exceeded();
 
   const kept = endToEndHeaders(answer)
     .filter(([name]) => decoders.length === 0 || name.toLowerCase() !== 'content-encoding')
-    .flatMap((pair) => pair.map((text) => maskHeader(passage, text)));
+    .flatMap((pair) => pair.map((text) => maskHeader(allowedRequest, text)));
   if (length && decoders.length === 0) kept.push('Content-Length', length);
-  response.writeHead(statusCode, maskHeader(passage, statusMessage), kept).flushHeaders();
+  response.writeHead(statusCode, maskHeader(allowedRequest, statusMessage), kept).flushHeaders();
   await pipeline([
     hasBody ? bodyOf(answer) : answer,
     ...stages,

@@ -1,8 +1,8 @@
 import { once } from 'node:events';
 import type { Duplex } from 'node:stream';
+import type { Accept, Listener, ProgressOptions, Sandbox } from '../sandboxes/provider.js';
+import { KeyedMutex } from '../shared/keyed-mutex.js';
 import { limits } from '../shared/limits.js';
-import { Turns } from '../shared/keyed-mutex.js';
-import type { Accept, Attention, Listener, Sandbox } from '../sandboxes/provider.js';
 import { PROXY_PORT } from './client-setup.js';
 import { refuse } from './refusal.js';
 
@@ -24,18 +24,23 @@ interface Door {
  * The proxy's port in each lasting environment. Its processes share one loopback, so a connection
  * is told to be an action's by the login in its first request.
  */
-export class Doors {
+export class Listeners {
   readonly #doors = new Map<string, Door>();
-  readonly #turns = new Turns();
+  readonly #turns = new KeyedMutex();
 
-  open({ provider, id }: Sandbox, login: string, accept: Accept, attention: Attention): Promise<Listener> {
+  open(
+    { provider, id }: Sandbox,
+    login: string,
+    accept: Accept,
+    progressOptions: ProgressOptions,
+  ): Promise<Listener> {
     return this.#turns.take(id, async () => {
       const door: Door = this.#doors.get(id) ?? { byLogin: new Map(), strangers: 0 };
       door.listener ??= await provider.listen(
         id,
         PROXY_PORT,
         (socket) => void admit(door, socket),
-        attention,
+        progressOptions,
       );
       this.#doors.set(id, door);
       door.byLogin.set(login, accept);

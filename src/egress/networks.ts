@@ -1,29 +1,29 @@
 import type { Duplex } from 'node:stream';
 import { createSecureContext, type SecureContext } from 'node:tls';
-import type { Aim } from '../channels/define-action.js';
+import type { Destination } from '../channels/define-action.js';
 import type { Budget } from '../request/environment.js';
+import type { NetworkAccess } from '../request/network-access.js';
+import type { Listener, ProcessSetup, ProgressOptions, Sandbox } from '../sandboxes/provider.js';
 import type { EgressEvent } from '../shared/network/events.js';
 import { Repositories } from '../shared/network/intent.js';
-import type { Reach } from '../request/network-access.js';
 import { portOf } from '../shared/network/rule.js';
 import type { Target } from '../shared/network/targets.js';
 import type { KnownSecrets } from '../shared/secrets/known-secrets.js';
 import type { Ledger } from '../stores/ledger/ledger.js';
 import type { Operation } from '../stores/ledger/operations/operation.js';
 import type { Secrets } from '../stores/secrets.js';
-import type { Attention, Listener, ProcessSetup, Sandbox } from '../sandboxes/provider.js';
+import type { EgressParts } from './allowed-request.js';
 import { Authority } from './authority.js';
 import { Broker } from './broker.js';
 import { clientSetup, portsOf, trustSetup } from './client-setup.js';
-import { Dialler } from './dialer.js';
-import { Doors } from './listeners.js';
+import { Dialer } from './dialer.js';
+import { EgressClient } from './egress-client.js';
+import { Listeners } from './listeners.js';
 import { Meter } from './meter.js';
-import { Outlet } from './egress-client.js';
 import { PackageCache } from './packages/cache.js';
 import { ecosystems } from './packages/ecosystems.js';
 import type { MirrorAddress } from './packages/mirrors.js';
 import { Registry } from './packages/registry.js';
-import type { WayOut } from './allowed-request.js';
 import { EgressProxy } from './proxy.js';
 import { createResolver, type Resolve } from './resolver.js';
 import { type Mirror, Rules } from './rules.js';
@@ -36,10 +36,10 @@ import { certificatesIn, hostCertificates } from './trust.js';
 import { Upstream } from './upstream.js';
 import type { WriteGuard } from './write-guard.js';
 
-export interface EgressOrder {
+export interface EgressOptions {
   ledger: Ledger;
   operation: Operation;
-  reach: Reach;
+  reach: NetworkAccess;
   budget: Budget;
   by: EgressEvent['by'];
   known: KnownSecrets;
@@ -48,10 +48,10 @@ export interface EgressOrder {
   traffic?: Traffic;
 }
 
-export interface NetworkOrder extends EgressOrder {
+export interface NetworkOptions extends EgressOptions {
   sandbox: Sandbox;
   cancelled: AbortSignal;
-  attention: Attention;
+  progressOptions: ProgressOptions;
   /** Set in a lasting environment, where others share the proxy's port. */
   login?: string;
   /** Absent for `recovery.cancel`, whose write must not be blocked by the action's own lost write. */
@@ -70,7 +70,7 @@ export class Networks {
   readonly #trusted: string[];
   readonly #resolve: Resolve;
   readonly #cache: PackageCache;
-  readonly #doors = new Doors();
+  readonly #doors = new Listeners();
   readonly #stalls = new Stalls();
   /** A process that an action has left can be sending while its probes do. */
   readonly #tallies = new Map<string, { events: number; sessions: number }>();
@@ -90,8 +90,8 @@ export class Networks {
     return new Networks(settings, secrets, await Authority.open(settings.authorityFile));
   }
 
-  async open(order: NetworkOrder, addresses: MirrorAddress[]): Promise<Network> {
-    const { sandbox, reach, by, operation, cancelled, login, attention } = order;
+  async open(order: NetworkOptions, addresses: MirrorAddress[]): Promise<Network> {
+    const { sandbox, reach, by, operation, cancelled, login, progressOptions } = order;
     const { targets, registries } = this.settings;
     const mirrors = addresses.map(mirrorAt);
     const way = this.#wayOut(order, await this.#openSession(order, order.writes));
@@ -119,11 +119,13 @@ export class Networks {
       way.session.close().finally(() => Promise.all(listeners.map((one) => one.close())));
     try {
       if (login) {
-        listeners.push(await this.#doors.open(sandbox, login, (socket) => proxy.accept(socket), attention));
+        listeners.push(
+          await this.#doors.open(sandbox, login, (socket) => proxy.accept(socket), progressOptions),
+        );
       } else {
         for (const [port, origin] of portsOf(reach, mirrors)) {
           const accept = (socket: Duplex): void => proxy.accept(socket, origin);
-          listeners.push(await sandbox.provider.listen(sandbox.id, port, accept, attention));
+          listeners.push(await sandbox.provider.listen(sandbox.id, port, accept, progressOptions));
         }
       }
     } catch (error) {
@@ -140,13 +142,17 @@ export class Networks {
   }
 
   /** Its channel stops the work on a cancel, and may need the network to. */
-  async openOutlet(order: EgressOrder, aim: Aim, addresses: MirrorAddress[]): Promise<Outlet> {
-    const rules = new Rules(order.reach, this.settings.targets, addresses.map(mirrorAt), !aim.writes);
-    return new Outlet(this.#wayOut(order, await this.#openSession(order)), rules, aim);
+  async openEgressClient(
+    order: EgressOptions,
+    destination: Destination,
+    addresses: MirrorAddress[],
+  ): Promise<EgressClient> {
+    const rules = new Rules(order.reach, this.settings.targets, addresses.map(mirrorAt), !destination.writes);
+    return new EgressClient(this.#wayOut(order, await this.#openSession(order)), rules, destination);
   }
 
   async #openSession(
-    { ledger, operation, budget, by, known, traffic }: EgressOrder,
+    { ledger, operation, budget, by, known, traffic }: EgressOptions,
     writes?: WriteGuard,
   ): Promise<Session> {
     const { revocations, egressEvents } = ledger;
@@ -179,9 +185,9 @@ export class Networks {
     return certificatesIn([this.authority.certificate, ...this.#trusted, ...unopened]);
   }
 
-  #wayOut({ operation, known, dialInside: dial }: EgressOrder, session: Session): WayOut {
+  #wayOut({ operation, known, dialInside: dial }: EgressOptions, session: Session): EgressParts {
     const { proxy, ownPorts, minted } = this.settings;
-    const dialler: Dialler = new Dialler({
+    const dialer: Dialer = new Dialer({
       proxy,
       ownPorts,
       resolve: this.#resolve,
@@ -195,7 +201,7 @@ export class Networks {
       },
       track: (socket) => session.track(socket, 'outside'),
     });
-    const upstream = new Upstream(dialler);
+    const upstream = new Upstream(dialer);
     const broker: Broker = new Broker({
       operation,
       secrets: this.secrets,
@@ -211,7 +217,7 @@ export class Networks {
     };
     return {
       session,
-      dialler,
+      dialer,
       upstream,
       broker,
       dialInside,

@@ -1,13 +1,13 @@
 import type { IncomingMessage, OutgoingHttpHeaders } from 'node:http';
 import type { Socket } from 'node:net';
 import { Transform } from 'node:stream';
+import { parseBody } from '../channels/common/remote/answers.js';
+import { isSuccess } from '../operation/checks/compare.js';
 import { limits } from '../shared/limits.js';
 import { decodeBody } from '../shared/network/media-type.js';
 import type { HttpTarget } from '../shared/network/targets.js';
 import { isUnclearStatus, resendDeadline } from '../shared/network/write-answers.js';
-import { parseBody } from '../channels/common/remote/answers.js';
-import { isSuccess } from '../operation/checks/compare.js';
-import type { Passage } from './allowed-request.js';
+import type { AllowedRequest } from './allowed-request.js';
 import type { AllowedWrite, WriteEnd, WriteGuard } from './write-guard.js';
 import { writeIdentityOf } from './write-identity.js';
 
@@ -32,7 +32,7 @@ export class ProxiedWrite {
   #relayBeganAt?: number;
 
   private constructor(
-    private readonly passage: Passage,
+    private readonly allowedRequest: AllowedRequest,
     private readonly guard: WriteGuard,
     private readonly allowed: AllowedWrite,
     private readonly client: Socket,
@@ -43,12 +43,12 @@ export class ProxiedWrite {
 
   /** Throws `Blocked` for a write that must not leave. `left` aborts when the workload stops listening. */
   static async open(
-    passage: Passage,
+    allowedRequest: AllowedRequest,
     guard: WriteGuard,
     request: IncomingMessage,
     left: AbortSignal,
   ): Promise<ProxiedWrite> {
-    const { url, permit, event } = passage;
+    const { url, permit, event } = allowedRequest;
     const start = await readAhead(request, left);
     const identity = writeIdentityOf({
       name: permit.name,
@@ -57,10 +57,10 @@ export class ProxiedWrite {
       type: request.headers['content-type'],
       body: request.readableEnded && start.length <= limits.comparedBodyBytes ? start : undefined,
     });
-    const declared = targetOf(passage)?.idempotency;
+    const declared = targetOf(allowedRequest)?.idempotency;
     const ownKey = declared && request.headers[declared.header.toLowerCase()]?.toString();
     const allowed = await guard.allow(identity, event, declared, ownKey, left);
-    return new ProxiedWrite(passage, guard, allowed, request.socket, left, start);
+    return new ProxiedWrite(allowedRequest, guard, allowed, request.socket, left, start);
   }
 
   /** These replace the workload's own. */
@@ -68,13 +68,13 @@ export class ProxiedWrite {
     const { idempotency } = this.allowed;
     return {
       ...(idempotency && { [idempotency.header.toLowerCase()]: idempotency.value }),
-      ...(targetOf(this.passage)?.success && { 'accept-encoding': 'identity' }),
+      ...(targetOf(this.allowedRequest)?.success && { 'accept-encoding': 'identity' }),
     };
   }
 
   /** Call when the connection is ready, and send at once after it. */
   async begin(socket: Socket): Promise<void> {
-    const { session, event } = this.passage;
+    const { session, event } = this.allowedRequest;
     const { retries, idempotency } = this.allowed;
     // It may have waited for the same write, and its ticket may have been revoked meanwhile.
     await session.assertAuthorised();
@@ -99,16 +99,16 @@ export class ProxiedWrite {
     });
     const status = Number(answer.statusCode);
     // Nothing can be in progress under a key that Writ has just made up, so a 409 is then a plain refusal.
-    const keyed = this.allowed.isKeyNew ? undefined : targetOf(this.passage);
+    const keyed = this.allowed.isKeyNew ? undefined : targetOf(this.allowedRequest);
     if (isUnclearStatus(status, keyed)) await this.#end({ lost: `the answer was ${status}` });
-    await this.passage.stalls.catchUp();
+    await this.allowedRequest.stalls.catchUp();
     this.left.throwIfAborted();
     this.#relayBeganAt = performance.now();
   }
 
   /** The stage that keeps the answer's body, if its target's `success` needs that. */
   stages(): Transform[] {
-    if (!targetOf(this.passage)?.success) return [];
+    if (!targetOf(this.allowedRequest)?.success) return [];
     const keep = new Transform({
       transform: (chunk: Buffer, _, done) => {
         this.#answerBytes += chunk.length;
@@ -131,7 +131,7 @@ export class ProxiedWrite {
 
   /** Whether the workload got all that it wanted of the answer. One that timed out instead may send the write again. */
   async #hasArrived(isRelayed: boolean): Promise<boolean> {
-    const { stalls, event } = this.passage;
+    const { stalls, event } = this.allowedRequest;
     const began = this.#relayBeganAt;
     if (began === undefined || !this.#answer) return false;
     const { 'content-length': length, 'content-type': type } = this.#answer.headers;
@@ -158,21 +158,21 @@ export class ProxiedWrite {
     if (!hasArrived) return { lost: 'no whole answer reached its sender' };
     // Any other redirect may lead to a login page, and says nothing of the first send.
     if (this.allowed.retries.length > 0 && status >= 300 && status !== SEE_OTHER) return 'refused';
-    const success = targetOf(this.passage)?.success;
+    const success = targetOf(this.allowedRequest)?.success;
     if (!success) return 'answered';
     const truncated = !complete || this.#answerBytes > limits.resultBytes;
     const body = parseBody(
       decodeBody(Buffer.concat(this.#kept), headers['content-type']),
       headers['content-type'],
-      this.passage.session,
+      this.allowedRequest.session,
     );
-    return (await isSuccess(this.passage.permit.name, success, { status, headers, body, truncated }))
+    return (await isSuccess(this.allowedRequest.permit.name, success, { status, headers, body, truncated }))
       ? 'answered'
       : { lost: `the answer was ${status}, which does not meet the target's \`success\`` };
   }
 
   #end(end: WriteEnd): Promise<void> {
-    const { session, event } = this.passage;
+    const { session, event } = this.allowedRequest;
     const key = this.allowed.idempotency?.value;
     if (typeof end === 'object') {
       this.#isLost = true;
@@ -183,7 +183,7 @@ export class ProxiedWrite {
   }
 }
 
-const targetOf = ({ permit: { target } }: Passage): HttpTarget | undefined =>
+const targetOf = ({ permit: { target } }: AllowedRequest): HttpTarget | undefined =>
   target?.kind === 'http' ? target : undefined;
 
 /** Reads a request's body, as far as it can be compared. The request is left paused. */

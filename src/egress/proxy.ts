@@ -4,11 +4,11 @@ import { TLSSocket } from 'node:tls';
 import { readTlsClientHello } from 'read-tls-client-hello';
 import { limits } from '../shared/limits.js';
 import { hostOf, urlOf } from '../shared/network/rule.js';
+import { allowRequest } from './allowed-request.js';
 import type { Authority } from './authority.js';
 import { Blocked } from './blocked.js';
 import { PROXY_URL } from './client-setup.js';
 import { Pacer } from './pacer.js';
-import { passageFor } from './allowed-request.js';
 import { MALFORMED, refuse } from './refusal.js';
 import { type RequestParts, Requests } from './requests.js';
 import type { Permit } from './rules.js';
@@ -54,7 +54,7 @@ export class EgressProxy {
   }
 
   async #onConnect(authority: string, socket: Duplex, head: Buffer): Promise<void> {
-    const { session, rules, dialler } = this.parts;
+    const { session, rules, dialer } = this.parts;
     const secure = urlOf(`https://${authority}`);
     const plain = urlOf(`http://${authority}`);
     const isWellFormed = /^[^/?#@\\]+:\d+$/.test(authority);
@@ -66,7 +66,7 @@ export class EgressProxy {
       await session.assertAuthorised();
       permit = rules.judgeConnection(secure, plain);
       // Once a tunnel is open, there is no way left to say why it fails.
-      if (permit) await dialler.locate(secure, permit.target);
+      if (permit) await dialer.locate(secure, permit.target);
     } catch (error) {
       return refuse(socket, (await session.record(asked, () => Promise.reject(error))) ?? MALFORMED);
     }
@@ -82,7 +82,7 @@ export class EgressProxy {
     await this.#pacer.wait(socket);
     if (socket.destroyed) return;
     await session.record(asked, async (event) =>
-      tunnel(await passageFor(this.parts, secure, permit, event), socket, hello),
+      tunnel(await allowRequest(this.parts, secure, permit, event), socket, hello),
     );
     socket.destroy();
   }

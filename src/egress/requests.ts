@@ -3,11 +3,11 @@ import type { Duplex } from 'node:stream';
 import { limits } from '../shared/limits.js';
 import { urlOf } from '../shared/network/rule.js';
 import type { RegistryName } from '../shared/network/targets.js';
+import { type AllowedRequest, allowRequest, type EgressParts } from './allowed-request.js';
 import { forward } from './forward.js';
 import { headBytes, pairsOf } from './headers.js';
 import type { Pacer } from './pacer.js';
 import type { Registry } from './packages/registry.js';
-import { type Passage, passageFor, type WayOut } from './allowed-request.js';
 import { MALFORMED, type Refusal, refuse } from './refusal.js';
 import type { Rules } from './rules.js';
 import { bridgeWebSocket } from './websocket.js';
@@ -15,7 +15,7 @@ import { bridgeWebSocket } from './websocket.js';
 /** Requests that one connection may send ahead of their answers. */
 const PIPELINED_AT_MOST = 32;
 
-export interface RequestParts extends WayOut {
+export interface RequestParts extends EgressParts {
   rules: Rules;
   registries: Partial<Record<RegistryName, Registry>>;
 }
@@ -71,9 +71,12 @@ export class Requests {
   }
 
   async #onRequest(request: IncomingMessage, response: ServerResponse): Promise<void> {
-    const refusal = await this.#judged(request, (passage) => {
-      const registry = passage.permit.registry && this.parts.registries[passage.permit.registry];
-      return registry ? registry.serve(passage, request, response) : forward(passage, request, response);
+    const refusal = await this.#judged(request, (allowedRequest) => {
+      const registry =
+        allowedRequest.permit.registry && this.parts.registries[allowedRequest.permit.registry];
+      return registry
+        ? registry.serve(allowedRequest, request, response)
+        : forward(allowedRequest, request, response);
     });
     if (!refusal) return;
     if (response.headersSent) return void response.destroy();
@@ -86,8 +89,8 @@ export class Requests {
 
   async #onUpgrade(request: IncomingMessage, socket: Duplex, head: Buffer): Promise<void> {
     if (request.headers.upgrade?.toLowerCase() === 'websocket' && request.method === 'GET') {
-      const refusal = await this.#judged(request, (passage) =>
-        bridgeWebSocket(passage, request, socket, head),
+      const refusal = await this.#judged(request, (allowedRequest) =>
+        bridgeWebSocket(allowedRequest, request, socket, head),
       );
       if (refusal) refuse(socket, refusal);
       return;
@@ -104,7 +107,7 @@ export class Requests {
   /** The URL that is judged is the one that is sent, whatever the Host header says. */
   async #judged(
     request: IncomingMessage,
-    work: (passage: Passage) => Promise<void>,
+    work: (allowedRequest: AllowedRequest) => Promise<void>,
   ): Promise<Refusal | undefined> {
     const { session, rules, repositories } = this.parts;
     const { method = '', url: given = '', headers, socket } = request;
@@ -117,9 +120,9 @@ export class Requests {
       socket.readableEnded || (socket.destroyed && socket.errored !== error);
     return session.record({ method, url, isAbandoned }, async (event) => {
       const permit = rules.judge({ url, method, headers, repositories });
-      const passage = await passageFor(this.parts, url, permit, event);
+      const allowedRequest = await allowRequest(this.parts, url, permit, event);
       await session.meter.pass(event, 'sentBytes', headBytes(request));
-      await work(passage);
+      await work(allowedRequest);
     });
   }
 }

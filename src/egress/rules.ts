@@ -1,6 +1,6 @@
+import { isReadMethod, mayWrite, type NetworkAccess } from '../request/network-access.js';
 import { type Intent, isWrite, methodsOf } from '../shared/network/intent.js';
 import { matchesPath } from '../shared/network/path-pattern.js';
-import { isReadMethod, mayWrite, type Reach } from '../request/network-access.js';
 import { coversOrigin, hostOf, isOwnLoopback, type NetworkRule, portOf } from '../shared/network/rule.js';
 import type { HttpTarget, RegistryName, TargetOf, Targets } from '../shared/network/targets.js';
 import { assertReachable, classifyHost } from './addresses.js';
@@ -38,7 +38,7 @@ export class Rules {
   private readonly readOnly: boolean;
 
   constructor(
-    private readonly reach: Reach,
+    private readonly reach: NetworkAccess,
     targets: Targets,
     private readonly mirrors: Mirror[],
     isProbe = false,

@@ -1,9 +1,9 @@
 import { logFailure } from '../shared/background-failure.js';
 import { limits } from '../shared/limits.js';
 import type { EgressEvent } from '../shared/network/events.js';
-import type { EgressEvents } from '../stores/ledger/operations/egress-events.js';
 import { LedgerUnavailable } from '../stores/ledger/database/outage.js';
 import { now } from '../stores/ledger/database/tables.js';
+import type { EgressEvents } from '../stores/ledger/operations/egress-events.js';
 
 const SAVE_EVERY_MS = 1000;
 

@@ -3,13 +3,13 @@ import type { Socket } from 'node:net';
 import { type Duplex, pipeline, type Readable, type Transform, type Writable } from 'node:stream';
 import { buffer } from 'node:stream/consumers';
 import { createBrotliDecompress, createGunzip, createInflate } from 'node:zlib';
+import { isReadMethod } from '../request/network-access.js';
 import { hasErrno } from '../shared/errors.js';
 import { ownValue } from '../shared/json.js';
 import { limits } from '../shared/limits.js';
-import { isReadMethod } from '../request/network-access.js';
 import { upTo } from '../shared/streams.js';
 import { formatBytes } from '../shared/text.js';
-import type { Dialler, Hop, Named } from './dialer.js';
+import type { Dialer, Hop, Named } from './dialer.js';
 
 /** Shorter than most servers', so that it is seldom they who close an idle connection. */
 const IDLE_MS = 4000;
@@ -38,19 +38,19 @@ export interface Outgoing {
 export class Upstream {
   readonly #agents = new Map<string, Agent>();
 
-  constructor(private readonly dialler: Dialler) {}
+  constructor(private readonly dialer: Dialer) {}
 
   async send(outgoing: Outgoing): Promise<IncomingMessage> {
     const { url, named, method, body, beforeSend, via, signal, silentForMs } = outgoing;
-    const hop: Hop = via ? { addresses: [], port: 0 } : await this.dialler.locate(url, named);
+    const hop: Hop = via ? { addresses: [], port: 0 } : await this.dialer.locate(url, named);
     // Company proxies often allow CONNECT only to port 443.
     const isRelayed = hop.proxy && url.protocol === 'http:';
     const connect = (until?: AbortSignal): Promise<Socket> =>
-      isRelayed ? this.dialler.dial(hop, until) : this.dialler.open(url, hop, named, until);
+      isRelayed ? this.dialer.dial(hop, until) : this.dialer.open(url, hop, named, until);
     const headers = {
       host: url.host,
       ...outgoing.headers,
-      ...(isRelayed && (await this.dialler.parts.proxyHeaders())),
+      ...(isRelayed && (await this.dialer.parts.proxyHeaders())),
     };
     const own = via ? ((await via()) as Socket) : beforeSend && (await connect(signal));
     if (own)

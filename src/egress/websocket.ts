@@ -4,10 +4,10 @@ import type { Socket } from 'node:net';
 import type { Duplex } from 'node:stream';
 import { type ClientOptions, WebSocket, WebSocketServer } from 'ws';
 import { limits } from '../shared/limits.js';
+import { type AllowedRequest, maskHeader } from './allowed-request.js';
 import { downloadWithheld } from './answer-masking.js';
 import { outgoingHeaders } from './headers.js';
 import type { Direction } from './meter.js';
-import { maskHeader, type Passage } from './allowed-request.js';
 import { refuse } from './refusal.js';
 
 const FRAME_BYTES = 6;
@@ -18,21 +18,21 @@ const OPTIONS = { perMessageDeflate: false, autoPong: false, maxPayload: limits.
 
 /** Joins the workload's WebSocket to one of the proxy's own, so that each message is masked whole. */
 export async function bridgeWebSocket(
-  passage: Passage,
+  allowedRequest: AllowedRequest,
   request: IncomingMessage,
   socket: Duplex,
   head: Buffer,
 ): Promise<void> {
-  const { dialler, broker, url, permit, event } = passage;
+  const { dialer, broker, url, permit, event } = allowedRequest;
   const headers = Object.entries(outgoingHeaders(request, await broker.headersFor(permit.target))).filter(
     ([name]) => !/^sec-websocket-/i.test(name),
   );
   if (permit.writes && !permit.isInside)
-    await passage.session.writes?.assertNoneLost(permit.name ?? url.origin);
+    await allowedRequest.session.writes?.assertNoneLost(permit.name ?? url.origin);
   const connection = permit.isInside
-    ? ((await passage.dialInside(url)) as Socket)
-    : await dialler.open(url, await dialler.locate(url, permit.target), permit.target);
-  if (permit.writes) passage.session.traffic?.sending(event);
+    ? ((await allowedRequest.dialInside(url)) as Socket)
+    : await dialer.open(url, await dialer.locate(url, permit.target), permit.target);
+  if (permit.writes) allowedRequest.session.traffic?.sending(event);
   socket.once('close', () => connection.end());
   event.address = connection.remoteAddress;
   const protocols = request.headers['sec-websocket-protocol']?.split(',').map((name) => name.trim());
@@ -46,7 +46,7 @@ export async function bridgeWebSocket(
     ...OPTIONS,
     noServer: true,
     clientTracking: false,
-    handleProtocols: () => maskHeader(passage, outside.protocol) || false,
+    handleProtocols: () => maskHeader(allowedRequest, outside.protocol) || false,
   });
   await new Promise<void>((resolve, reject) => {
     outside.once('unexpected-response', (_, { statusCode = 502 }) => {
@@ -63,8 +63,8 @@ export async function bridgeWebSocket(
           reject(error);
           for (const end of [inside, outside]) end.terminate();
         };
-        carry(passage, inside, outside, 'sentBytes', cut);
-        carry(passage, outside, inside, 'receivedBytes', cut);
+        carry(allowedRequest, inside, outside, 'sentBytes', cut);
+        carry(allowedRequest, outside, inside, 'receivedBytes', cut);
       }),
     );
     once(socket, 'close').then(() => resolve(), reject);
@@ -72,7 +72,7 @@ export async function bridgeWebSocket(
 }
 
 function carry(
-  { session, event }: Passage,
+  { session, event }: AllowedRequest,
   from: WebSocket,
   to: WebSocket,
   direction: Direction,

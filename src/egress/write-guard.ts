@@ -5,9 +5,9 @@ import type { HttpTarget } from '../shared/network/targets.js';
 import { resendDeadline } from '../shared/network/write-answers.js';
 import { poll } from '../shared/poll.js';
 import type { OperationReference } from '../shared/temporal-names.js';
+import { retryThroughOutage } from '../stores/ledger/database/outage.js';
 import type { Ledger } from '../stores/ledger/ledger.js';
 import type { Operation } from '../stores/ledger/operations/operation.js';
-import { retryThroughOutage } from '../stores/ledger/database/outage.js';
 import {
   ACTION_WRITE,
   type NewWrite,

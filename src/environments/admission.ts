@@ -1,14 +1,14 @@
-import { WritError } from '../shared/errors.js';
+import type { HostContext } from '../operation/step.js';
 import { createsEnvironment } from '../request/persistent-environment.js';
 import type { ExecutionRequest } from '../request/request.js';
+import { WritError } from '../shared/errors.js';
 import {
   isResumable,
-  type LastingEnvironment,
   notReady,
+  type PersistentEnvironment,
   unavailable,
 } from '../stores/ledger/environments/persistent-environment.js';
 import { versionTaken } from '../stores/ledger/environments/templates.js';
-import type { Workplace } from '../operation/step.js';
 
 export const idTaken = (environmentId: string): WritError =>
   new WritError(
@@ -25,7 +25,7 @@ export function chosenIdOf(request: ExecutionRequest): string | undefined {
 }
 
 export async function assertNamesFree(
-  { ledger }: Workplace,
+  { ledger }: HostContext,
   tenant: string,
   request: ExecutionRequest,
 ): Promise<void> {
@@ -39,9 +39,9 @@ export async function assertNamesFree(
 
 /** Throws unless the environment's state allows the request. Gives the environment if the request uses its sandbox. */
 export async function environmentFor(
-  { ledger }: Workplace,
+  { ledger }: HostContext,
   request: ExecutionRequest,
-): Promise<LastingEnvironment | undefined> {
+): Promise<PersistentEnvironment | undefined> {
   const { binding } = request;
   if (!binding || createsEnvironment(request)) return undefined;
   const environment = await ledger.environments.get(binding.parentKey ?? binding.environmentKey);

@@ -1,16 +1,16 @@
 import { setTimeout as sleep } from 'node:timers/promises';
+import { maskedFlagOf, maskOutput, publishOutput, sizeOf } from '../channels/common/spooled-output.js';
+import type { Network } from '../egress/networks.js';
+import { provenanceOf } from '../operation/artifacts/provenance.js';
+import { networkAgainFor, whileOpen } from '../operation/network.js';
+import { type HostContext, loadRequest, type Step, sandboxOf, withStep } from '../operation/step.js';
+import type { Background } from '../request/persistent-environment.js';
+import type { Attached, ProcessEnd } from '../sandboxes/provider.js';
 import { logFailure } from '../shared/background-failure.js';
 import { messageOf } from '../shared/errors.js';
-import type { Background } from '../request/persistent-environment.js';
 import { streamNames } from '../shared/observation.js';
-import type { Operation, Resident } from '../stores/ledger/operations/operation.js';
 import { retryThroughOutage } from '../stores/ledger/database/outage.js';
-import { maskedFlagOf, maskOutput, publishOutput, sizeOf } from '../channels/common/spooled-output.js';
-import { provenanceOf } from '../operation/artifacts/provenance.js';
-import type { Network } from '../egress/networks.js';
-import { networkAgainFor, whileOpen } from '../operation/network.js';
-import type { Attached, ProcessEnd } from '../sandboxes/provider.js';
-import { loadRequest, type Step, sandboxOf, type Workplace, withStep } from '../operation/step.js';
+import type { BackgroundProcess, Operation } from '../stores/ledger/operations/operation.js';
 
 // What an action leaves running keeps that action's network, and has its output shown and saved, for
 // as long as it runs. The ledger lists these, so that a new worker takes them up.
@@ -20,14 +20,18 @@ const TRY_AGAIN_MS = 2000;
 const TERMINAL_SILENCE_MS = 0;
 
 /** True if it has taken the network over. */
-export async function adoptResident(step: Step, resident: Resident, network: Network): Promise<boolean> {
+export async function adoptBackgroundProcess(
+  step: Step,
+  resident: BackgroundProcess,
+  network: Network,
+): Promise<boolean> {
   const { key } = step.operation;
   if (step.residents.has(key)) return false;
   step.residents.add(key);
   try {
     // It may be listed already, by a commit whose answer was lost. No task attends to it yet either way.
     await retryThroughOutage('Recording a background process', () =>
-      step.ledger.transitions.addResident(key, resident),
+      step.ledger.transitions.addBackgroundProcess(key, resident),
     );
   } catch (error) {
     step.residents.delete(key);
@@ -38,7 +42,7 @@ export async function adoptResident(step: Step, resident: Resident, network: Net
 }
 
 /** Takes up this host's residents that no task attends to. */
-export async function resumeResidents(deps: Workplace): Promise<void> {
+export async function resumeBackgroundProcesses(deps: HostContext): Promise<void> {
   for (const { key, host } of await deps.ledger.operations.withResidents()) {
     if (host !== deps.host.settings.id || deps.residents.has(key)) continue;
     deps.residents.add(key);
@@ -47,14 +51,14 @@ export async function resumeResidents(deps: Workplace): Promise<void> {
 }
 
 /** Resolves once it is confirmed gone. For an operation that has been cancelled. */
-export async function awaitResidentEnd({ ledger, operation, interrupted }: Step): Promise<void> {
+export async function awaitBackgroundEnd({ ledger, operation, interrupted }: Step): Promise<void> {
   await ledger.operations.watch(operation.key, ({ resident }) => !resident?.report.running, {
     signal: interrupted,
   });
   interrupted.throwIfAborted();
 }
 
-async function attend(deps: Workplace, key: string, handedOver?: Network): Promise<void> {
+async function attend(deps: HostContext, key: string, handedOver?: Network): Promise<void> {
   const { operations, transitions } = deps.ledger;
   for (let network = handedOver; ; network = undefined) {
     try {
@@ -91,16 +95,20 @@ async function seeOut(step: Step, network?: Network): Promise<void> {
     const end = await whileOpen(opening, async () => attached && follow(step, resident, attached));
     const report = { ...reportOf(end), ...(attached && (await saveOutput(step, attached))) };
     await ledger.environments.touch(environmentKey);
-    await ledger.transitions.recordResidentEnd(key, { ...resident, report });
+    await ledger.transitions.recordBackgroundEnd(key, { ...resident, report });
   } else await network?.close();
   await ledger.operations.watch(key, ({ releasedAt }: Operation) => releasedAt !== undefined, {});
   await provider.forget(id, resident.name);
   await ledger.liveOutput.clear(key);
   await secrets.forgetMinted(key);
-  await ledger.transitions.releaseResident(key);
+  await ledger.transitions.releaseBackgroundProcess(key);
 }
 
-async function follow(step: Step, { name, isTerminal }: Resident, attached: Attached): Promise<ProcessEnd> {
+async function follow(
+  step: Step,
+  { name, isTerminal }: BackgroundProcess,
+  attached: Attached,
+): Promise<ProcessEnd> {
   const { operation, ledger, known, cancelled } = step;
   const { provider, id } = await sandboxOf(step);
   const over = new AbortController();

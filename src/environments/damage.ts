@@ -1,11 +1,11 @@
 import { setImmediate } from 'node:timers/promises';
+import type { HostContext, Step } from '../operation/step.js';
+import { writesLost } from '../sandboxes/host-disk.js';
+import type { Sandbox, Tools } from '../sandboxes/provider.js';
 import { hasCode } from '../shared/errors.js';
 import { WRITABLE_PATHS } from '../shared/fields.js';
 import { isDoubt, type Outcome } from '../shared/outcome.js';
-import type { LastingEnvironment } from '../stores/ledger/environments/persistent-environment.js';
-import { writesLost } from '../sandboxes/host-disk.js';
-import type { Sandbox, Tools } from '../sandboxes/provider.js';
-import type { Step, Workplace } from '../operation/step.js';
+import type { PersistentEnvironment } from '../stores/ledger/environments/persistent-environment.js';
 import { placeOfEnvironment, sandboxOfEnvironment } from './saving.js';
 import { rootsOf, takeSnapshot } from './snapshot.js';
 
@@ -33,7 +33,11 @@ export async function failIfDamaged(step: Step, sandbox: Sandbox, outcome: Outco
 }
 
 /** Begins the end of the environment that has this damaged sandbox. Its timer does the rest. */
-export async function stopDamaged(deps: Workplace, environmentKey: string, sandboxId: string): Promise<void> {
+export async function stopDamaged(
+  deps: HostContext,
+  environmentKey: string,
+  sandboxId: string,
+): Promise<void> {
   const { environments } = deps.ledger;
   const environment = await environments.lookUp(environmentKey);
   if (environment?.sandboxId !== sandboxId || environment.state !== 'ready') return;
@@ -43,7 +47,7 @@ export async function stopDamaged(deps: Workplace, environmentKey: string, sandb
 }
 
 /** Gives a task to repeat, which finds the environments that were damaged while no action ran in them. */
-export function watchForDamage(deps: Workplace): () => Promise<void> {
+export function watchForDamage(deps: HostContext): () => Promise<void> {
   const { host, ledger } = deps;
   let nextLookAt = 0;
   return async () => {
@@ -64,7 +68,7 @@ export function watchForDamage(deps: Workplace): () => Promise<void> {
  * For an environment that is stopping. If its sandbox is damaged, this saves what can still be read,
  * names that only in the environment's `problem`, and throws `sandbox_lost`.
  */
-export async function salvageIfDamaged(deps: Workplace, environment: LastingEnvironment): Promise<void> {
+export async function salvageIfDamaged(deps: HostContext, environment: PersistentEnvironment): Promise<void> {
   const { provider, id } = await sandboxOfEnvironment(deps, environment);
   if (!provider.hasLostWrites?.(id)) return;
   const tools: Tools = (spec) =>

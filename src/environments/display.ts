@@ -1,8 +1,8 @@
+import { beginningOf, sizeOf } from '../channels/common/spooled-output.js';
+import type { Sandbox } from '../sandboxes/provider.js';
 import { WritError } from '../shared/errors.js';
 import { poll } from '../shared/poll.js';
 import { oneLine } from '../shared/text.js';
-import { beginningOf, sizeOf } from '../channels/common/spooled-output.js';
-import type { Sandbox } from '../sandboxes/provider.js';
 
 export const DISPLAY = ':0';
 export const SCREEN = { width: 1280, height: 800 };

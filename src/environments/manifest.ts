@@ -1,11 +1,11 @@
 import { readFile } from 'node:fs/promises';
 import { text } from 'node:stream/consumers';
-import { fingerprintOf } from '../shared/fingerprint.js';
-import { asJson } from '../shared/json.js';
-import type { Manifest } from '../shared/record.js';
 import type { ExecutionRequest } from '../request/request.js';
 import type { Sandbox, Tools } from '../sandboxes/provider.js';
 import { limitsWithin } from '../sandboxes/supervised-provider.js';
+import { fingerprintOf } from '../shared/fingerprint.js';
+import { asJson } from '../shared/json.js';
+import type { Manifest } from '../shared/record.js';
 
 const LOCKFILES = [
   'package-lock.json',

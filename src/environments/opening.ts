@@ -1,20 +1,20 @@
+import type { Step } from '../operation/step.js';
+import { type Binding, createsEnvironment } from '../request/persistent-environment.js';
 import { WritError } from '../shared/errors.js';
 import { globFor, withinWorkspace } from '../shared/fields.js';
 import type { JsonObject } from '../shared/json.js';
-import { type Binding, createsEnvironment } from '../request/persistent-environment.js';
 import {
   isResumable,
-  type LastingEnvironment,
   notReady,
+  type PersistentEnvironment,
   unavailable,
 } from '../stores/ledger/environments/persistent-environment.js';
-import type { Step } from '../operation/step.js';
 import { chosenIdOf, idTaken } from './admission.js';
 import { inTurnOf, snapshotOf } from './saving.js';
 
 /** What an environment keeps of the request that opened it. */
-export async function specOf({ ledger, operation, request }: Step): Promise<LastingEnvironment['spec']> {
-  const route: Partial<LastingEnvironment['spec']> = await ledger.operations.routeOf(operation.key);
+export async function specOf({ ledger, operation, request }: Step): Promise<PersistentEnvironment['spec']> {
+  const route: Partial<PersistentEnvironment['spec']> = await ledger.operations.routeOf(operation.key);
   const { id, workspace, ...environment } = route.environment ?? {};
   const { readOnly } = (workspace ?? {}) as JsonObject;
   const { resourceBudget = {} } = route;
@@ -65,7 +65,7 @@ export async function readOnlyGlobsOf({ ledger, request }: Step): Promise<string
 
 async function reclaim(
   { ledger: { environments } }: Step,
-  placed: Pick<LastingEnvironment, 'key' | 'host' | 'provider' | 'sandboxId'>,
+  placed: Pick<PersistentEnvironment, 'key' | 'host' | 'provider' | 'sandboxId'>,
 ): Promise<string | undefined> {
   const environment = await environments.get(placed.key);
   if (environment.sandboxId === placed.sandboxId) return environment.snapshot;

@@ -1,10 +1,10 @@
+import type { Step } from '../operation/step.js';
 import { jsonBytes } from '../shared/json.js';
 import { limits } from '../shared/limits.js';
 import type { LoginState } from '../shared/profile.js';
 import { formatBytes } from '../shared/text.js';
-import { noSuchProfile } from '../stores/ledger/environments/profiles.js';
 import { timeIn } from '../stores/ledger/database/tables.js';
-import type { Step } from '../operation/step.js';
+import { noSuchProfile } from '../stores/ledger/environments/profiles.js';
 
 export interface MountedProfile {
   /** Differs for another user's, and for one that has been replaced. */

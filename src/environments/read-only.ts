@@ -1,10 +1,10 @@
 import { text } from 'node:stream/consumers';
+import { matcherOf, matchesEverything, rootsOf } from '../operation/artifacts/globs.js';
+import type { Mount, Tools } from '../sandboxes/provider.js';
 import { WritError } from '../shared/errors.js';
 import { parentsOf, WORKSPACE } from '../shared/fields.js';
 import { limits } from '../shared/limits.js';
 import { offload, type Requester } from '../shared/threads/offload.js';
-import { matcherOf, matchesEverything, rootsOf } from '../operation/artifacts/globs.js';
-import type { Mount, Tools } from '../sandboxes/provider.js';
 
 /** Links come after an empty name. */
 const LIST = `for kind in '! -type l' '-type l'; do

@@ -1,14 +1,14 @@
+import type { HostContext } from '../operation/step.js';
 import { budgetSchema, environmentSchema } from '../request/environment.js';
-import { WRITABLE_PATHS } from '../shared/fields.js';
-import type { LastingEnvironment } from '../stores/ledger/environments/persistent-environment.js';
 import type { Sandbox } from '../sandboxes/provider.js';
-import type { Workplace } from '../operation/step.js';
+import { WRITABLE_PATHS } from '../shared/fields.js';
+import type { PersistentEnvironment } from '../stores/ledger/environments/persistent-environment.js';
 import { lockfilesOf } from './manifest.js';
 import { type Place, rootsOf, takeSnapshot } from './snapshot.js';
 import { saveVolumes } from './volumes.js';
 
 export function placeOf(
-  { artifacts, host }: Workplace,
+  { artifacts, host }: HostContext,
   tenant: string,
   { provider, id }: Sandbox,
   diskMb: number,
@@ -17,21 +17,24 @@ export function placeOf(
 }
 
 export async function sandboxOfEnvironment(
-  { host }: Workplace,
-  { provider, sandboxId }: LastingEnvironment,
+  { host }: HostContext,
+  { provider, sandboxId }: PersistentEnvironment,
 ): Promise<Sandbox> {
   return { provider: await host.provider(provider), id: sandboxId };
 }
 
-export async function placeOfEnvironment(deps: Workplace, environment: LastingEnvironment): Promise<Place> {
+export async function placeOfEnvironment(
+  deps: HostContext,
+  environment: PersistentEnvironment,
+): Promise<Place> {
   const { diskMb } = budgetSchema.parse(environment.spec.resourceBudget);
   return placeOf(deps, environment.tenant, await sandboxOfEnvironment(deps, environment), diskMb);
 }
 
 /** Gives the URI. */
 export async function snapshotOf(
-  deps: Workplace,
-  environment: LastingEnvironment,
+  deps: HostContext,
+  environment: PersistentEnvironment,
   paths = WRITABLE_PATHS,
 ): Promise<string> {
   const place = await placeOfEnvironment(deps, environment);
@@ -42,16 +45,16 @@ export async function snapshotOf(
   return (await takeSnapshot(place, { roots: rootsOf(paths), manifest }, 'snapshot')).uri;
 }
 
-export async function saveVolumesOf(deps: Workplace, environment: LastingEnvironment): Promise<void> {
+export async function saveVolumesOf(deps: HostContext, environment: PersistentEnvironment): Promise<void> {
   const { volumes } = environmentSchema.parse(environment.spec.environment);
   await saveVolumes(deps.ledger, await placeOfEnvironment(deps, environment), volumes, environment.sandboxId);
 }
 
 /** One change of an environment at a time. */
 export function inTurnOf<T>(
-  { turns }: Workplace,
+  { mutex }: HostContext,
   environmentKey: string,
   work: () => Promise<T>,
 ): Promise<T> {
-  return turns.take(`environment ${environmentKey}`, work);
+  return mutex.take(`environment ${environmentKey}`, work);
 }

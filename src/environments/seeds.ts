@@ -1,5 +1,5 @@
-import type { Base } from '../sandboxes/provider.js';
 import type { Step } from '../operation/step.js';
+import type { Base } from '../sandboxes/provider.js';
 import { type Place, readSnapshot, restoreSnapshot, type Snapshot } from './snapshot.js';
 
 /** What a sandbox holds before the request's own files. */

@@ -4,16 +4,16 @@ import { buffer } from 'node:stream/consumers';
 import { extract } from 'tar-stream';
 import { z } from 'zod';
 import { quote } from '../channels/command-fields.js';
+import { contentOf } from '../sandboxes/launcher.js';
+import type { Tools } from '../sandboxes/provider.js';
+import type { SandboxHost } from '../sandboxes/sandbox-host.js';
+import { drain, packFiles, RAW, type RawName } from '../sandboxes/transfer.js';
 import type { Artifact } from '../shared/artifact.js';
 import { hasCode, hasErrno, messageOf, WritError } from '../shared/errors.js';
 import { SANDBOX_HOME } from '../shared/fields.js';
 import { MiB } from '../shared/limits.js';
 import type { Manifest } from '../shared/record.js';
 import type { Artifacts } from '../stores/artifacts/artifacts.js';
-import { contentOf } from '../sandboxes/launcher.js';
-import type { Tools } from '../sandboxes/provider.js';
-import type { SandboxHost } from '../sandboxes/sandbox-host.js';
-import { drain, packFiles, RAW, type RawName } from '../sandboxes/transfer.js';
 
 // A snapshot is a plain tar. Its first entry is LABEL, and the folders that the label lists follow.
 

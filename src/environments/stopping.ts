@@ -1,12 +1,12 @@
+import type { HostContext } from '../operation/step.js';
 import { hasCode } from '../shared/errors.js';
 import { WORKSPACE, WRITABLE_PATHS } from '../shared/fields.js';
 import { poll } from '../shared/poll.js';
 import {
   type Ending,
-  type LastingEnvironment,
+  type PersistentEnvironment,
   viewOfEnvironment,
 } from '../stores/ledger/environments/persistent-environment.js';
-import type { Workplace } from '../operation/step.js';
 import { salvageIfDamaged } from './damage.js';
 import { sandboxOfEnvironment, saveVolumesOf, snapshotOf } from './saving.js';
 
@@ -17,8 +17,8 @@ const savedAtTheEnd = { ephemeral: [], workspace: [WORKSPACE], snapshot: WRITABL
  * of the sandbox. Safe to run again. It throws `snapshot_failed` with nothing lost.
  */
 export async function finishStopping(
-  deps: Workplace,
-  environment: LastingEnvironment,
+  deps: HostContext,
+  environment: PersistentEnvironment,
   ending: Ending,
 ): Promise<void> {
   const { environments, volumes } = deps.ledger;
@@ -40,7 +40,7 @@ export async function finishStopping(
   await environments.finishStop(environment, end, snapshot);
 }
 
-async function stopWork(deps: Workplace, environment: LastingEnvironment): Promise<void> {
+async function stopWork(deps: HostContext, environment: PersistentEnvironment): Promise<void> {
   const { operations } = deps.ledger;
   // Each is cancelled through its own steps, which save its output and its artifacts.
   await poll(async () => {

@@ -1,8 +1,11 @@
+import { INTERPRETER_PREFIX, runningSessionProcesses } from '../channels/common/session-process.js';
+import type { HostContext } from '../operation/step.js';
 import { hasCode } from '../shared/errors.js';
 import type { EnvironmentReference } from '../shared/temporal-names.js';
-import { type LastingEnvironment, viewOfEnvironment } from '../stores/ledger/environments/persistent-environment.js';
-import { INTERPRETER_PREFIX, runningCompanions } from '../channels/common/session-process.js';
-import type { Workplace } from '../operation/step.js';
+import {
+  type PersistentEnvironment,
+  viewOfEnvironment,
+} from '../stores/ledger/environments/persistent-environment.js';
 import { inTurnOf, sandboxOfEnvironment } from './saving.js';
 import { finishStopping } from './stopping.js';
 
@@ -12,7 +15,7 @@ const SAVE_AGAIN_MS = 600_000;
 
 /** Reclaims an environment whose time has come. Else it gives how long that can be at the soonest. */
 export function tendEnvironment(
-  deps: Workplace,
+  deps: HostContext,
   { key, sandboxId }: EnvironmentReference,
 ): Promise<number | undefined> {
   const { environments } = deps.ledger;
@@ -37,7 +40,10 @@ export function tendEnvironment(
   });
 }
 
-async function beginStopIfDue(deps: Workplace, environment: LastingEnvironment): Promise<number | undefined> {
+async function beginStopIfDue(
+  deps: HostContext,
+  environment: PersistentEnvironment,
+): Promise<number | undefined> {
   const { environments } = deps.ledger;
   const idleMs = 1000 * viewOfEnvironment(environment).idleSeconds;
   const leftMs = Date.parse(environment.expiresAt ?? '') - Date.now();
@@ -54,10 +60,10 @@ async function beginStopIfDue(deps: Workplace, environment: LastingEnvironment):
 }
 
 /** An interpreter that only waits for its next cell is no activity, and what a cell has started is. */
-async function hasProcesses(deps: Workplace, environment: LastingEnvironment): Promise<boolean> {
+async function hasProcesses(deps: HostContext, environment: PersistentEnvironment): Promise<boolean> {
   if ((await deps.ledger.operations.withResidents(environment.key)).length > 0) return true;
   const sandbox = await sandboxOfEnvironment(deps, environment);
-  for (const { attached } of await runningCompanions(sandbox, INTERPRETER_PREFIX))
+  for (const { attached } of await runningSessionProcesses(sandbox, INTERPRETER_PREFIX))
     if ((await attached.commands()).length > 1) return true;
   return false;
 }

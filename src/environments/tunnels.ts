@@ -1,15 +1,15 @@
 import { Duplex } from 'node:stream';
+import { type HostContext, loadRequest, sandboxOf } from '../operation/step.js';
+import { contentOf } from '../sandboxes/launcher.js';
 import { WritError } from '../shared/errors.js';
 import type { Operation } from '../stores/ledger/operations/operation.js';
-import { contentOf } from '../sandboxes/launcher.js';
-import { loadRequest, sandboxOf, type Workplace } from '../operation/step.js';
 import { environmentFor } from './admission.js';
 
 /**
  * The stream that a completed `forward` or `attach` stands for: a connection to the port, or a way to
  * type into the process. Each opening needs the operation's ticket to be live, and a revocation cuts it.
  */
-export async function openTunnel(deps: Workplace, operation: Operation): Promise<Duplex> {
+export async function openTunnel(deps: HostContext, operation: Operation): Promise<Duplex> {
   const { ledger, tickets } = deps;
   const { tenant, ticket, operationId } = operation;
   const request =

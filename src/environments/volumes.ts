@@ -1,7 +1,7 @@
 import type { Environment } from '../request/environment.js';
+import { drain } from '../sandboxes/transfer.js';
 import { hasCode } from '../shared/errors.js';
 import type { Ledger } from '../stores/ledger/ledger.js';
-import { drain } from '../sandboxes/transfer.js';
 import { type Place, readSnapshot, restoreSnapshot, type Snapshot, takeSnapshot } from './snapshot.js';
 
 type Wanted = Environment['volumes'];

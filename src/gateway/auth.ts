@@ -4,8 +4,8 @@ import { WritError } from '../shared/errors.js';
 import { tenantName } from '../shared/fields.js';
 import type { Role } from '../shared/record.js';
 import { validate } from '../shared/validate.js';
-import type { Ledger } from '../stores/ledger/ledger.js';
 import { actorOf, type Tokens } from '../stores/ledger/access/tokens.js';
+import type { Ledger } from '../stores/ledger/ledger.js';
 import type { Api, ApiContext } from './context.js';
 
 /** Every route works within one tenant: the token's, or the one that the owner names. */

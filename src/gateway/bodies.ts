@@ -8,7 +8,7 @@ export const revocation = z
   .strictObject({ ticket: z.string().optional(), ticketId: identifier.optional() })
   .refine(({ ticket, ticketId }) => !ticket !== !ticketId, 'needs exactly one of ticket and ticketId');
 
-export const tokenOrder = z.strictObject({ role: z.enum(roles), name: identifier.optional() });
+export const tokenRequest = z.strictObject({ role: z.enum(roles), name: identifier.optional() });
 
 export const rotation = z
   .strictObject({ key: z.enum(['ticket', 'audit']).default('ticket'), revoke: z.boolean().default(false) })

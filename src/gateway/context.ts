@@ -1,16 +1,16 @@
 import type { Duplex } from 'node:stream';
 import type { Context } from 'hono';
+import type { TicketOrder } from '../request/request.js';
 import type { ApprovalListing } from '../shared/approval.js';
 import type { Quotas } from '../shared/placement.js';
 import type { CapabilityListing } from '../shared/record.js';
 import type { Prices } from '../shared/report.js';
-import type { TicketOrder } from '../request/request.js';
 import type { TicketClaims } from '../shared/ticket.js';
 import type { Artifacts } from '../stores/artifacts/artifacts.js';
-import type { Notary } from '../stores/audit/signer.js';
+import type { Signer } from '../stores/audit/signer.js';
+import type { Caller } from '../stores/ledger/access/tokens.js';
 import type { Ledger } from '../stores/ledger/ledger.js';
 import type { Operation } from '../stores/ledger/operations/operation.js';
-import type { Caller } from '../stores/ledger/access/tokens.js';
 import type { Secrets } from '../stores/secrets.js';
 import type { Engine } from './engine.js';
 
@@ -20,7 +20,7 @@ export interface GatewayDependencies {
   secrets: Pick<Secrets, 'set' | 'remove' | 'list' | 'sealLogin' | 'derive'>;
   engine: Engine;
   capabilities: CapabilityListing[];
-  notary: Notary;
+  signer: Signer;
   quotas: Quotas;
   installationId: string;
   /** The `iss` of Writ's own tickets, and the `aud` of all. */

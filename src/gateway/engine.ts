@@ -16,7 +16,7 @@ import {
   reconciliationId,
   type SubmissionReference,
   SWEEP_WORKFLOW,
-  type SweepOrder,
+  type SweepOptions,
   type SweepReport,
   type WorkflowRun,
 } from '../shared/temporal-names.js';
@@ -110,7 +110,7 @@ export class Engine {
       this.client.workflow.start(SWEEP_WORKFLOW, {
         workflowId: `sweep-now-${randomBytes(6).toString('hex')}`,
         taskQueue: CONTROL_QUEUE,
-        args: [{ isThorough: true } satisfies SweepOrder],
+        args: [{ isThorough: true } satisfies SweepOptions],
       }),
     );
     return handle.result().catch((cause) => {

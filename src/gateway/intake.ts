@@ -1,10 +1,10 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import pLimit, { type LimitFunction } from 'p-limit';
-import { WritError } from '../shared/errors.js';
 import { isUrgent } from '../request/persistent-environment.js';
-import { quotaOf } from '../shared/placement.js';
 import type { CapabilityCall, ExecutionRequest } from '../request/request.js';
 import { queueFull } from '../scheduling/queue.js';
+import { WritError } from '../shared/errors.js';
+import { quotaOf } from '../shared/placement.js';
 import type { GatewayDependencies } from './context.js';
 
 /** How many of one tenant's requests are being judged at once, on this gateway. */

@@ -1,6 +1,6 @@
 import type { HonoRequest, MiddlewareHandler } from 'hono';
-import { isObject } from '../shared/json.js';
 import { isUrgent } from '../request/persistent-environment.js';
+import { isObject } from '../shared/json.js';
 import { KiB } from '../shared/limits.js';
 import type { Ballast } from '../stores/ballast.js';
 

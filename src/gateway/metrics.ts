@@ -1,8 +1,8 @@
 import pLimit from 'p-limit';
 import { Counter, collectDefaultMetrics, Gauge, Histogram, Registry } from 'prom-client';
 import { concernKinds } from '../shared/report.js';
-import type { Ledger } from '../stores/ledger/ledger.js';
 import { timeIn } from '../stores/ledger/database/tables.js';
+import type { Ledger } from '../stores/ledger/ledger.js';
 
 /** An operation's end is stamped before it is committed, and by another machine's clock. */
 const OVERLAP_MS = 60_000;

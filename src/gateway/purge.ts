@@ -4,10 +4,10 @@ import type { Host } from '../shared/placement.js';
 import { isSubmissionOf } from '../shared/temporal-names.js';
 import { PURGE_TYPE, type PurgeList } from '../shared/tenant-data.js';
 import { countOf } from '../shared/text.js';
+import { actorOf, type Caller } from '../stores/ledger/access/tokens.js';
+import { retryThroughOutage } from '../stores/ledger/database/outage.js';
 import { LIVE } from '../stores/ledger/environments/persistent-environment.js';
 import type { Ledger } from '../stores/ledger/ledger.js';
-import { retryThroughOutage } from '../stores/ledger/database/outage.js';
-import { actorOf, type Caller } from '../stores/ledger/access/tokens.js';
 import type { GatewayDependencies } from './context.js';
 import { passOnCancel } from './stopping.js';
 
@@ -30,7 +30,7 @@ export async function purge(
   by: Caller,
   progress: (message: string) => void,
 ): Promise<void> {
-  const { ledger, engine, artifacts, notary, installationId } = deps;
+  const { ledger, engine, artifacts, signer, installationId } = deps;
   const { tenant } = by;
   await retryThroughOutage(`Stopping the work of tenant ${tenant}`, () => stopAll(deps, by, progress));
 
@@ -48,13 +48,13 @@ export async function purge(
   const hostsCleaned = hosts.filter((id) => !hostsPending.includes(id));
   await ledger.purges.finish(tenant, actorOf(by), {
     list: (facts) =>
-      notary.sign(PURGE_TYPE, {
+      signer.sign(PURGE_TYPE, {
         installation: installationId,
         ...facts,
         hostsCleaned,
         hostsPending,
       } satisfies PurgeList),
-    checkpoint: (end) => notary.signCheckpoint(tenant, { ...end, purge: true }),
+    checkpoint: (end) => signer.signCheckpoint(tenant, { ...end, purge: true }),
   });
   await deps.scrubFiles();
 }

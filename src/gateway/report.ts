@@ -6,8 +6,8 @@ import {
   type ReportWindow,
   type Spread,
 } from '../shared/report.js';
-import type { Sample, Statistics } from '../stores/ledger/tenants/statistics.js';
 import { now } from '../stores/ledger/database/tables.js';
+import type { Sample, Statistics } from '../stores/ledger/tenants/statistics.js';
 
 const MINUTE = 60_000;
 const HOUR = 60 * MINUTE;

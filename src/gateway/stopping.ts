@@ -1,5 +1,5 @@
-import type { Operation } from '../stores/ledger/operations/operation.js';
 import { actorOf, type Caller } from '../stores/ledger/access/tokens.js';
+import type { Operation } from '../stores/ledger/operations/operation.js';
 import type { GatewayDependencies } from './context.js';
 import type { Engine } from './engine.js';
 

@@ -1,14 +1,14 @@
 import { cpSync, existsSync, mkdirSync, readdirSync, renameSync, rmSync } from 'node:fs';
 import { basename, join, relative, resolve } from 'node:path';
+import { type Config, loadConfig } from '../config/config.js';
+import { ensureHome, type Home, locateHome } from '../config/home.js';
 import { WritError } from '../shared/errors.js';
 import { countOf, oneLine } from '../shared/text.js';
 import { fenceRestored, type RestoreReport } from '../stores/ledger/database/after-restore.js';
-import { openLedger } from '../stores/ledger/ledger.js';
 import { checkpointSqlite, openSqlite } from '../stores/ledger/database/sqlite.js';
 import { now, timeIn } from '../stores/ledger/database/tables.js';
+import { openLedger } from '../stores/ledger/ledger.js';
 import { readState, writeState } from '../stores/private-file.js';
-import { type Config, loadConfig } from '../config/config.js';
-import { ensureHome, type Home, locateHome } from '../config/home.js';
 import { openConfiguredLedger } from '../workers/open-ledger.js';
 import { copyState } from './copy-state.js';
 import { exclusively } from './stack.js';

@@ -1,6 +1,6 @@
-import { WritError } from '../shared/errors.js';
 import type { Config } from '../config/config.js';
 import type { Home } from '../config/home.js';
+import { WritError } from '../shared/errors.js';
 import { type Plan, readPlan } from './plan.js';
 import { freePort, isFree } from './ports.js';
 import { type ProcessName, runningPid } from './processes.js';

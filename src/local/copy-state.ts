@@ -1,10 +1,10 @@
 import { copyFileSync, existsSync, mkdirSync, rmSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 import Libsql from 'libsql';
+import type { Home } from '../config/home.js';
 import { hasErrno, WritError } from '../shared/errors.js';
 import { blobKey } from '../stores/artifacts/blob-store.js';
 import { copySqlite } from '../stores/sqlite-copy.js';
-import type { Home } from '../config/home.js';
 
 const MAX_ROUNDS = 20;
 

@@ -3,8 +3,8 @@
 
 import { setTimeout as sleep } from 'node:timers/promises';
 import { fileURLToPath } from 'node:url';
-import { poll } from '../shared/poll.js';
 import { locateHome } from '../config/home.js';
+import { poll } from '../shared/poll.js';
 import { openLog } from '../workers/log.js';
 import { Liveness } from './liveness.js';
 import { tryLock } from './lock.js';

@@ -1,16 +1,16 @@
 import { existsSync } from 'node:fs';
 import { join } from 'node:path';
-import { blobKey } from '../stores/artifacts/blob-store.js';
-import { Notary } from '../stores/audit/signer.js';
 import { loadConfig } from '../config/config.js';
 import { locateHome } from '../config/home.js';
+import { blobKey } from '../stores/artifacts/blob-store.js';
+import { Signer } from '../stores/audit/signer.js';
 
 // What this home's files can prove with no process running.
 
 /** The public keys in PEM. Undefined if the home has none. */
 export function auditKeyOf(home = locateHome()): string | undefined {
   const { keyFile } = loadConfig(home).audit;
-  return existsSync(keyFile) ? new Notary(keyFile).publicPem : undefined;
+  return existsSync(keyFile) ? new Signer(keyFile).publicPem : undefined;
 }
 
 /** Where the home's own store keeps a tenant's content. Undefined if it holds nothing of that tenant. */

@@ -1,8 +1,8 @@
 import { closeSync, existsSync, openSync } from 'node:fs';
 import { join } from 'node:path';
 import Libsql from 'libsql';
-import { hasErrno } from '../shared/errors.js';
 import type { Home } from '../config/home.js';
+import { hasErrno } from '../shared/errors.js';
 
 /** Keeps each held connection from being collected, which would release its lock. */
 const held = new Set<Libsql.Database>();

@@ -1,8 +1,8 @@
 import { join } from 'node:path';
-import { sha256 } from '../shared/fingerprint.js';
-import { readState, writeState } from '../stores/private-file.js';
 import type { Config } from '../config/config.js';
 import type { Home } from '../config/home.js';
+import { sha256 } from '../shared/fingerprint.js';
+import { readState, writeState } from '../stores/private-file.js';
 import type { ProcessName } from './processes.js';
 
 export const LOOPBACK = '127.0.0.1';

@@ -1,10 +1,10 @@
 import { spawn } from 'node:child_process';
 import { closeSync, openSync } from 'node:fs';
 import { join } from 'node:path';
+import type { Home } from '../config/home.js';
 import { poll } from '../shared/poll.js';
 import { readState, writeState } from '../stores/private-file.js';
 import { isRunning, signalProcess } from '../stores/process-identity.js';
-import type { Home } from '../config/home.js';
 
 const STOP_GRACE_MS = 8000;
 

@@ -1,9 +1,9 @@
+import type { Home } from '../config/home.js';
 import { WritError } from '../shared/errors.js';
 import { poll } from '../shared/poll.js';
 import { oneLine } from '../shared/text.js';
 import { readIfExists } from '../stores/private-file.js';
 import { cpuTimeOf } from '../stores/process-identity.js';
-import type { Home } from '../config/home.js';
 import { askHealth } from './liveness.js';
 import { neededBy, type Plan, signatureOf } from './plan.js';
 import { isListening } from './ports.js';

@@ -5,8 +5,8 @@
 import { once } from 'node:events';
 import { connect, createServer, type Socket } from 'node:net';
 import { pipeline } from 'node:stream';
-import { dialInNamespace } from '../sandboxes/bubblewrap/sockets.js';
 import { locateHome } from '../config/home.js';
+import { dialInNamespace } from '../sandboxes/bubblewrap/sockets.js';
 import { openLog } from '../workers/log.js';
 import { enterNetworkOf } from './network-namespace.js';
 import { LOOPBACK, readPlan } from './plan.js';

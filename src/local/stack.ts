@@ -1,9 +1,9 @@
 import { existsSync, statSync } from 'node:fs';
 import { createRequire } from 'node:module';
-import { messageOf, WritError } from '../shared/errors.js';
-import { poll } from '../shared/poll.js';
 import { loadConfig } from '../config/config.js';
 import { ensureHome, type Home } from '../config/home.js';
+import { messageOf, WritError } from '../shared/errors.js';
+import { poll } from '../shared/poll.js';
 import { choosePorts } from './choose-ports.js';
 import { tryLock } from './lock.js';
 import { networkNamespaceObstacle } from './network-namespace.js';

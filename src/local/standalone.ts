@@ -1,14 +1,14 @@
 import { once } from 'node:events';
 import { createServer } from 'node:http';
-import { messageOf, WritError } from '../shared/errors.js';
 import { loadConfig } from '../config/config.js';
+import { ensureHome, type Home } from '../config/home.js';
+import { messageOf, WritError } from '../shared/errors.js';
+import type { ServiceRole } from '../workers/parts.js';
+import { runService } from '../workers/service.js';
 import { tryLock } from './lock.js';
 import { gatewayUrlOf, LOOPBACK } from './plan.js';
 import { runningPid } from './processes.js';
 import { noteGateway } from './status.js';
-import { ensureHome, type Home } from '../config/home.js';
-import type { ServiceRole } from '../workers/parts.js';
-import { runService } from '../workers/service.js';
 
 const DEFAULT_PORT = 8080;
 const TEMPORAL_WITHIN_MS = 60_000;

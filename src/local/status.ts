@@ -1,7 +1,7 @@
 import { join } from 'node:path';
+import { type Home, installationOf } from '../config/home.js';
 import { CONTROL_QUEUE } from '../shared/temporal-names.js';
 import { readState, writeState } from '../stores/private-file.js';
-import { type Home, installationOf } from '../config/home.js';
 import { gatewayUrlOf, LOOPBACK, NAMESPACE, readPlan, temporalAddressOf } from './plan.js';
 import { type ProcessName, runningPid } from './processes.js';
 

@@ -1,6 +1,6 @@
 import type { Logger } from 'pino';
-import { signalProcess } from '../stores/process-identity.js';
 import type { Home } from '../config/home.js';
+import { signalProcess } from '../stores/process-identity.js';
 import { type ProcessName, readNote, runningPid, stopProcess, writeNote } from './processes.js';
 
 const HEALTHY_AFTER_MS = 10_000;

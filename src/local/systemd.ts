@@ -6,9 +6,9 @@ import { randomUUID } from 'node:crypto';
 import { existsSync } from 'node:fs';
 import { userInfo } from 'node:os';
 import { join } from 'node:path';
+import { type Home, installationOf, isWritable } from '../config/home.js';
 import type { Problem } from '../sandboxes/provider.js';
 import { readIfExists, readState, writeState } from '../stores/private-file.js';
-import { type Home, installationOf, isWritable } from '../config/home.js';
 import { runningPid } from './processes.js';
 
 const ANSWER_WITHIN_MS = 60_000;

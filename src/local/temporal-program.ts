@@ -5,9 +5,9 @@ import { delimiter, join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { promisify } from 'node:util';
 import which from 'which';
+import { isWritable } from '../config/home.js';
 import { messageOf, WritError } from '../shared/errors.js';
 import { oneLine } from '../shared/text.js';
-import { isWritable } from '../config/home.js';
 
 const PACKAGE_ROOT = fileURLToPath(new URL('../..', import.meta.url));
 const DOWNLOAD_MAIN = fileURLToPath(new URL('./download-temporal-main.js', import.meta.url));

@@ -2,17 +2,17 @@ import { mkdtempSync, rmSync, writeFileSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { createSecureContext } from 'node:tls';
-import { Blocked } from '../egress/blocked.js';
-import { Dialler } from '../egress/dialer.js';
-import type { SandboxProvider } from '../sandboxes/provider.js';
 import { loadConfig } from '../config/config.js';
 import { type Home, locateHome } from '../config/home.js';
+import { Blocked } from '../egress/blocked.js';
+import { Dialer } from '../egress/dialer.js';
+import type { SandboxProvider } from '../sandboxes/provider.js';
 import { createSandboxHost } from '../workers/sandbox-host.js';
 import { startStack, stopStack } from './stack.js';
 import type { StackStatus } from './status.js';
 
 /** A throwaway stack with another home's sandbox settings, and none of its ledger, store, targets or secrets. */
-export class Twin {
+export class TestStack {
   readonly home = locateHome(mkdtempSync(join(tmpdir(), 'writ-drill-')));
 
   async start(original: Home, more: object, progress: (message: string) => void): Promise<StackStatus> {
@@ -46,14 +46,14 @@ export class Twin {
 
 /** Why the proxy would refuse a target whose name has this address. It only locates, and so can dial nothing. */
 export function refusalOf(host: string, address: string): Promise<string | undefined> {
-  const dialler = new Dialler({
+  const dialer = new Dialer({
     ownPorts: [],
     resolve: async () => [address],
     trusted: createSecureContext,
     proxyHeaders: async () => ({}),
     track() {},
   });
-  return dialler.locate(new URL(`http://${host}`), {}).then(
+  return dialer.locate(new URL(`http://${host}`), {}).then(
     () => undefined,
     (error) => (error instanceof Blocked ? error.reason : undefined),
   );

@@ -1,8 +1,8 @@
 // The embedded stack's one Writ process: gateway, control worker and host worker.
 // usage: node worker-main.js HOME
 
-import { poll } from '../shared/poll.js';
 import { locateHome } from '../config/home.js';
+import { poll } from '../shared/poll.js';
 import { runService } from '../workers/service.js';
 import { tryLock } from './lock.js';
 import { readPlan, signatureOf, temporalAddressOf } from './plan.js';

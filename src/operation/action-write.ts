@@ -1,27 +1,27 @@
 import { Readable } from 'node:stream';
 import { buffer } from 'node:stream/consumers';
+import { destinationOf } from '../channels/actions.js';
 import { lowerCased } from '../channels/http/action.js';
-import { aimOf } from '../channels/actions.js';
+import { bodyOf } from '../channels/http/body.js';
+import { sameWriteInDoubt, writeIdentityOf } from '../egress/write-identity.js';
 import { WritError } from '../shared/errors.js';
 import { fingerprintOf } from '../shared/fingerprint.js';
 import { limits } from '../shared/limits.js';
 import { urlOf } from '../shared/network/rule.js';
 import { shorten } from '../shared/text.js';
 import { ACTION_WRITE, type NewWrite } from '../stores/ledger/operations/writes.js';
-import { bodyOf } from '../channels/http/body.js';
 import { resolveContent } from './contents.js';
-import { sameWriteInDoubt, writeIdentityOf } from '../egress/write-identity.js';
 import { surroundingsOf } from './network.js';
 import type { Step } from './step.js';
 
 /** The write that Writ itself sends for an operation. Undefined for a read, and for an action in a sandbox. */
 export async function actionWriteOf(step: Step): Promise<NewWrite | undefined> {
   const { request, known } = step;
-  const aim = aimOf(request, surroundingsOf(step));
-  if (!aim?.writes || aim.isInside) return undefined;
+  const destination = destinationOf(request, surroundingsOf(step));
+  if (!destination?.writes || destination.isInside) return undefined;
   if (request.actionType !== 'http') {
     const { actionType: method, actionPayload } = request;
-    const target = String(aim.name);
+    const target = String(destination.name);
     const endpoint = fingerprintOf({ target, method });
     return { id: ACTION_WRITE, target, endpoint, body: fingerprintOf(actionPayload), method, url: target };
   }
@@ -33,7 +33,7 @@ export async function actionWriteOf(step: Step): Promise<NewWrite | undefined> {
   return {
     id: ACTION_WRITE,
     ...writeIdentityOf({
-      name: aim.name,
+      name: destination.name,
       method,
       url,
       type: lowerCased(headers)['content-type'] ?? type,

@@ -1,23 +1,23 @@
 import { randomBytes } from 'node:crypto';
-import { type Action, aimOf, needsOfAction } from '../channels/actions.js';
+import { type Action, destinationOf, needsOfAction } from '../channels/actions.js';
+import type { ChannelContext, Recovered, RemoteContext, SandboxContext } from '../channels/channel.js';
+import { channelOf } from '../channels/load-channel.js';
+import type { Network } from '../egress/networks.js';
+import { adoptBackgroundProcess } from '../environments/background-processes.js';
+import { DISPLAY } from '../environments/display.js';
+import { hasDisplay } from '../request/needs.js';
+import type { Sandbox } from '../sandboxes/provider.js';
 import { sha256 } from '../shared/fingerprint.js';
 import type { Json } from '../shared/json.js';
 import { limits } from '../shared/limits.js';
-import { hasDisplay } from '../request/needs.js';
 import type { EgressEvent } from '../shared/network/events.js';
 import type { Outcome } from '../shared/outcome.js';
 import { flagMasked } from '../shared/secrets/flags.js';
 import { TrackedSecrets } from '../shared/secrets/known-secrets.js';
 import { artifactUri } from '../stores/artifacts/artifacts.js';
-import type { Resident } from '../stores/ledger/operations/operation.js';
-import type { ChannelContext, Recovered, RemoteContext, SandboxContext } from '../channels/channel.js';
-import { channelOf } from '../channels/load-channel.js';
+import type { BackgroundProcess } from '../stores/ledger/operations/operation.js';
 import { resolveContent } from './contents.js';
-import type { Network } from '../egress/networks.js';
-import { DISPLAY } from '../environments/display.js';
-import { adoptResident } from '../environments/background-processes.js';
-import { networkFor, openOutlet, surroundingsOf, whileOpen } from './network.js';
-import type { Sandbox } from '../sandboxes/provider.js';
+import { networkFor, openEgressClient, surroundingsOf, whileOpen } from './network.js';
 import { type Step, sandboxOf } from './step.js';
 
 /** One try of an action, whether it is the operation's own or an errand. */
@@ -54,7 +54,7 @@ export async function recover(step: Step, attempt: Attempt, note: Json): Promise
 }
 
 /** For what is safe to repeat, such as a probe or a clone. */
-export function errand(step: Step, action: Action, by: Attempt['by']): Attempt {
+export function readOnlyAttempt(step: Step, action: Action, by: Attempt['by']): Attempt {
   return { action, by, arm: async () => step.cancelled.throwIfAborted() };
 }
 
@@ -76,8 +76,8 @@ async function withContext<T>(
       env: { ...env, ...(hasDisplay(request) && { DISPLAY }), ...request.environment.env },
     };
     let isHandedOver = false;
-    const leaveRunning = async (resident: Resident): Promise<void> => {
-      isHandedOver = await adoptResident(step, resident, network);
+    const leaveRunning = async (resident: BackgroundProcess): Promise<void> => {
+      isHandedOver = await adoptBackgroundProcess(step, resident, network);
     };
     const mayLeave = request.binding && round !== undefined;
     try {
@@ -94,22 +94,24 @@ async function withContext<T>(
       if (!isHandedOver) await network.close();
     }
   }
-  const aim = aimOf(action, surroundingsOf(step));
-  if (!aim) return work(context);
+  const destination = destinationOf(action, surroundingsOf(step));
+  if (!destination) return work(context);
   // The only errand that writes is `recovery.cancel`, which must not carry the key of what it stops.
   const purpose = round === undefined ? ['cancel'] : [];
   try {
-    return await whileOpen(openOutlet({ ...step, known: context.known }, aim, by), (outlet) =>
-      work({
-        ...context,
-        aim,
-        outlet,
-        resend,
-        previewBytes: Math.max(context.previewBytes, limits.resultBytes),
-        idempotencyKey: sha256(
-          JSON.stringify([installationId, operation.tenant, operation.operationId, ...purpose]),
-        ).slice(0, 32),
-      }),
+    return await whileOpen(
+      openEgressClient({ ...step, known: context.known }, destination, by),
+      (egressClient) =>
+        work({
+          ...context,
+          destination,
+          egressClient,
+          resend,
+          previewBytes: Math.max(context.previewBytes, limits.resultBytes),
+          idempotencyKey: sha256(
+            JSON.stringify([installationId, operation.tenant, operation.operationId, ...purpose]),
+          ).slice(0, 32),
+        }),
     );
   } finally {
     if (round === undefined) await spool.remove(operation.key, context.attempt);

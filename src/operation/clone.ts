@@ -1,10 +1,10 @@
+import { cloneAccessOf } from '../request/network-access.js';
+import type { Sandbox } from '../sandboxes/provider.js';
 import { WritError } from '../shared/errors.js';
 import { isObject } from '../shared/json.js';
-import { cloneReachOf } from '../request/network-access.js';
 import { oneLine } from '../shared/text.js';
-import { errand, perform } from './attempt.js';
+import { perform, readOnlyAttempt } from './attempt.js';
 import { openNetwork } from './network.js';
-import type { Sandbox } from '../sandboxes/provider.js';
 import type { Step } from './step.js';
 
 /** A branch or a tag is in the clone. A commit on neither, or a ref such as pull/7/head, has to be fetched. */
@@ -16,7 +16,7 @@ const CLONE = `git clone --quiet -- "$URL" . || exit
 export async function clone(step: Step, sandbox: Sandbox): Promise<void> {
   const { request, operation, egress, tickets } = step;
   const { git } = request.environment.workspace;
-  const reach = cloneReachOf(git, egress.settings.targets);
+  const reach = cloneAccessOf(git, egress.settings.targets);
   if (!git || !reach) return;
   step.progress(`Cloning ${git.url}`);
   // A probe's copy is made after the action, which the ticket's expiry no longer concerns.
@@ -28,7 +28,7 @@ export async function clone(step: Step, sandbox: Sandbox): Promise<void> {
     background: false,
   };
   const { error, result } = await perform(step, {
-    ...errand(step, { actionType: 'shell', actionPayload: payload }, 'workspace'),
+    ...readOnlyAttempt(step, { actionType: 'shell', actionPayload: payload }, 'workspace'),
     sandbox,
     network: () => openNetwork(step, reach, sandbox, 'workspace'),
   });

@@ -1,6 +1,6 @@
-import type { FileContent } from '../shared/fields.js';
 import { contentOf } from '../sandboxes/launcher.js';
 import type { FileToPack } from '../sandboxes/transfer.js';
+import type { FileContent } from '../shared/fields.js';
 import type { Step } from './step.js';
 
 /** The bytes behind a file as a request gives it: text, base64 or an artifact's URI. */

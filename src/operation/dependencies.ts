@@ -1,20 +1,20 @@
+import type { Egress } from '../egress/egress.js';
 import type { Capabilities } from '../request/capabilities.js';
+import type { SandboxHost } from '../sandboxes/sandbox-host.js';
 import type { Fault } from '../shared/faults.js';
+import type { KeyedMutex } from '../shared/keyed-mutex.js';
 import type { Observation } from '../shared/observation.js';
 import type { Quotas } from '../shared/placement.js';
 import type { EnvironmentReference, OperationReference } from '../shared/temporal-names.js';
-import type { Turns } from '../shared/keyed-mutex.js';
 import type { Artifacts } from '../stores/artifacts/artifacts.js';
-import type { Notary } from '../stores/audit/signer.js';
+import type { Signer } from '../stores/audit/signer.js';
 import type { Ledger } from '../stores/ledger/ledger.js';
 import type { Operation } from '../stores/ledger/operations/operation.js';
 import type { Secrets } from '../stores/secrets.js';
 import type { Spool } from '../stores/spool.js';
-import type { Egress } from '../egress/egress.js';
-import type { SandboxHost } from '../sandboxes/sandbox-host.js';
 import type { Tickets } from './tickets.js';
 
-interface Patience {
+interface Timeouts {
   /** How long an action that could not be sent is tried again. */
   retryForMs: number;
   /** How long callers wait on a doubt before they are told `unknown`. */
@@ -43,7 +43,7 @@ export interface Dependencies {
   /** For a capability that sets no `repeatWindow`. */
   repeatWindowMs: number;
   browser: { program?: string; image?: string; profileTtl: number };
-  patience: Patience;
+  timeouts: Timeouts;
   /** Absent keeps everything. */
   keepForMs?: number;
   fault: Fault;
@@ -54,14 +54,14 @@ export interface Dependencies {
   /** Removes what this machine keeps of a tenant outside the ledger and the sandboxes. */
   forgetTenant(tenant: string): Promise<void>;
   /** Of this worker, by environment and by process. */
-  turns: Turns;
+  mutex: KeyedMutex;
   /** The keys of the operations whose resident this worker attends to. */
   residents: Set<string>;
 }
 
 /** A worker that is only a host has no audit key, so it can neither admit nor settle. */
 export interface ControlDependencies extends Dependencies {
-  notary: Notary;
+  signer: Signer;
   quotas: Quotas;
   /** Whether this process is also the worker of `host`. */
   isHost: boolean;

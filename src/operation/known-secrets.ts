@@ -1,8 +1,8 @@
 import { unescape as unescapeUrl } from 'node:querystring';
-import { sha256 } from '../shared/fingerprint.js';
-import { ownValue } from '../shared/json.js';
 import { isRegistry } from '../request/network-access.js';
 import type { ExecutionRequest } from '../request/request.js';
+import { sha256 } from '../shared/fingerprint.js';
+import { ownValue } from '../shared/json.js';
 import { KnownSecrets } from '../shared/secrets/known-secrets.js';
 import { secretsNamedIn } from '../shared/secrets/template.js';
 import type { Operation } from '../stores/ledger/operations/operation.js';

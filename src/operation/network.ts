@@ -1,18 +1,23 @@
 import type { Duplex } from 'node:stream';
-import type { Aim, Surroundings } from '../channels/define-action.js';
 import { type Action, needsOfAction } from '../channels/actions.js';
-import { logFailure } from '../shared/background-failure.js';
-import { hasCode, messageOf, WritError } from '../shared/errors.js';
-import { isLasting, needsOf } from '../request/needs.js';
-import type { EgressEvent } from '../shared/network/events.js';
-import { aimedReachOf, nowhere, type Reach, reachOf } from '../request/network-access.js';
-import { cancelledBeforeStart } from '../shared/outcome.js';
-import { isCapabilityOrItsUndo } from '../stores/ledger/access/only-capabilities.js';
-import type { EgressOrder, Network, NetworkOrder } from '../egress/networks.js';
-import type { Outlet } from '../egress/egress-client.js';
+import type { Destination, NetworkContext } from '../channels/define-action.js';
+import type { EgressClient } from '../egress/egress-client.js';
+import type { EgressOptions, Network, NetworkOptions } from '../egress/networks.js';
 import type { Traffic } from '../egress/traffic.js';
 import { WriteGuard } from '../egress/write-guard.js';
+import { isPersistent, needsOf } from '../request/needs.js';
+import {
+  destinationAccessOf,
+  type NetworkAccess,
+  networkAccessOf,
+  nowhere,
+} from '../request/network-access.js';
 import type { Sandbox } from '../sandboxes/provider.js';
+import { logFailure } from '../shared/background-failure.js';
+import { hasCode, messageOf, WritError } from '../shared/errors.js';
+import type { EgressEvent } from '../shared/network/events.js';
+import { cancelledBeforeStart } from '../shared/outcome.js';
+import { isCapabilityOrItsUndo } from '../stores/ledger/access/only-capabilities.js';
 import { type Step, sandboxOf } from './step.js';
 
 export const NO_NETWORK: Network = { setup: {}, close: async () => {} };
@@ -24,7 +29,7 @@ export async function networkFor(
   sandbox: Sandbox,
   by: EgressEvent['by'],
 ): Promise<Network> {
-  const reach = reachOf(step.request.environment.network, step.egress.settings.targets);
+  const reach = networkAccessOf(step.request.environment.network, step.egress.settings.targets);
   return reach && needsOfAction(action).usesNetwork
     ? openNetwork(step, reach, sandbox, by, { isOwnAction: action === step.request })
     : NO_NETWORK;
@@ -46,7 +51,7 @@ export function withoutNetwork(step: Step, cause: unknown): Network {
 
 export async function openNetwork(
   step: Step,
-  reach: Reach,
+  reach: NetworkAccess,
   sandbox: Sandbox,
   by: EgressEvent['by'],
   /** `user`: whose login it is, where that is not the operation's. */
@@ -66,7 +71,7 @@ export function openBrowserNetwork(
   by: EgressEvent['by'],
   traffic: Traffic,
 ): Promise<Network> {
-  const reach = reachOf(step.request.environment.network, step.egress.settings.targets) ?? nowhere();
+  const reach = networkAccessOf(step.request.environment.network, step.egress.settings.targets) ?? nowhere();
   return openAt(step, { ...reach, registries: {} }, by, { sandbox, traffic, writes: guardOf(step) });
 }
 
@@ -75,14 +80,14 @@ const guardOf = ({ ledger, operation, wakeReconciliation }: Step): WriteGuard =>
 
 async function openAt(
   step: Step,
-  reach: Reach,
+  reach: NetworkAccess,
   by: EgressEvent['by'],
-  door: Pick<NetworkOrder, 'sandbox' | 'login' | 'traffic' | 'writes'>,
+  door: Pick<NetworkOptions, 'sandbox' | 'login' | 'traffic' | 'writes'>,
 ): Promise<Network> {
   const { egress, cancelled, interrupted, progress } = step;
-  const attention = { signal: AbortSignal.any([cancelled, interrupted]), progress };
+  const progressOptions = { signal: AbortSignal.any([cancelled, interrupted]), progress };
   return egress
-    .open({ ...(await orderFor(step, reach, by)), ...door, cancelled, attention })
+    .open({ ...(await orderFor(step, reach, by)), ...door, cancelled, progressOptions })
     .catch((cause) => {
       if (interrupted.aborted || cause instanceof WritError) throw cause;
       if (cancelled.aborted) throw cancelledBeforeStart();
@@ -94,22 +99,29 @@ async function openAt(
     });
 }
 
-export async function openOutlet(step: Step, aim: Aim, by: EgressEvent['by']): Promise<Outlet> {
+export async function openEgressClient(
+  step: Step,
+  destination: Destination,
+  by: EgressEvent['by'],
+): Promise<EgressClient> {
   // writ.yaml may have taken it off the target's `reads` since admission.
-  if (by === 'probe' && aim.writes && aim.target?.kind !== 'postgres')
+  if (by === 'probe' && destination.writes && destination.target?.kind !== 'postgres')
     throw new WritError('evidence_unavailable', "A probe may only read. List it under the target's `reads`.");
-  return step.egress.openOutlet(await orderFor(step, aimedReachOf(aim, surroundingsOf(step)), by), aim);
+  return step.egress.openEgressClient(
+    await orderFor(step, destinationAccessOf(destination, surroundingsOf(step)), by),
+    destination,
+  );
 }
 
-export function surroundingsOf({ egress, request }: Step): Surroundings {
+export function surroundingsOf({ egress, request }: Step): NetworkContext {
   return {
     targets: egress.settings.targets,
     network: request.environment.network,
-    isLasting: isLasting(request),
+    isPersistent: isPersistent(request),
   };
 }
 
-async function orderFor(step: Step, reach: Reach, by: EgressEvent['by']): Promise<EgressOrder> {
+async function orderFor(step: Step, reach: NetworkAccess, by: EgressEvent['by']): Promise<EgressOptions> {
   const { ledger, egress, tickets, request, known } = step;
   const operation = await ledger.operations.get(step.operation.key);
   // writ.yaml may have raised a target's risk since the ticket was issued.

@@ -1,3 +1,6 @@
+import { reportOf } from '../request/recovery.js';
+import type { ExecutionRequest } from '../request/request.js';
+import { currentOf } from '../request/routing.js';
 import { type Artifact, describeQuarantine } from '../shared/artifact.js';
 import { basisOf } from '../shared/effect-basis.js';
 import type { Failure } from '../shared/errors.js';
@@ -5,9 +8,6 @@ import { fitObservation } from '../shared/fit-observation.js';
 import { blocksIn, type EgressEvent, warningsIn } from '../shared/network/events.js';
 import { type Observation, type Status, streamNames } from '../shared/observation.js';
 import { isDoubt, type Outcome } from '../shared/outcome.js';
-import { reportOf } from '../request/recovery.js';
-import type { ExecutionRequest } from '../request/request.js';
-import { currentOf } from '../request/routing.js';
 import { isMasked, SHORTEST_MASK } from '../shared/secrets/flags.js';
 import { countOf, oneLine } from '../shared/text.js';
 import type { Ledger } from '../stores/ledger/ledger.js';

@@ -1,7 +1,7 @@
 import { keepsSandbox } from '../request/needs.js';
+import type { ExecutionRequest } from '../request/request.js';
 import type { Observation, Phase } from '../shared/observation.js';
 import { hasOutput } from '../shared/outcome.js';
-import type { ExecutionRequest } from '../request/request.js';
 import { isDueToReroute, type Operation } from '../stores/ledger/operations/operation.js';
 
 /** Which steps have work left. The workflow skips the others. */

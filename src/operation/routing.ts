@@ -1,13 +1,13 @@
-import { type ErrorCode, hasCode, WritError } from '../shared/errors.js';
-import { needsOf } from '../request/needs.js';
-import type { Status } from '../shared/observation.js';
-import { type ExecutionRequest, parseRoute } from '../request/request.js';
-import { currentOf, isFaultOfRoute, type Routing, rank, untriedOf } from '../request/routing.js';
-import type { Ledger } from '../stores/ledger/ledger.js';
-import { isDueToReroute, type Operation } from '../stores/ledger/operations/operation.js';
-import { now } from '../stores/ledger/database/tables.js';
 import { storeReportsOfRoute } from '../activities/persist.js';
 import { destroySandboxes } from '../activities/release.js';
+import { needsOf } from '../request/needs.js';
+import { type ExecutionRequest, parseRoute } from '../request/request.js';
+import { currentOf, isFaultOfRoute, type Routing, rank, untriedOf } from '../request/routing.js';
+import { type ErrorCode, hasCode, WritError } from '../shared/errors.js';
+import type { Status } from '../shared/observation.js';
+import { now } from '../stores/ledger/database/tables.js';
+import type { Ledger } from '../stores/ledger/ledger.js';
+import { isDueToReroute, type Operation } from '../stores/ledger/operations/operation.js';
 import type { Step } from './step.js';
 
 /** Refusals that concern one route alone. Any other refuses the whole request. */

@@ -1,16 +1,16 @@
+import { parseRouteWithinTime } from '../request/parse-within-time.js';
+import type { PlaceholderValues } from '../request/placeholders.js';
+import type { ExecutionRequest } from '../request/request.js';
+import type { Sandbox, SandboxSpec } from '../sandboxes/provider.js';
 import { logFailure } from '../shared/background-failure.js';
 import type { FaultPoint } from '../shared/faults.js';
 import type { JsonObject } from '../shared/json.js';
-import type { PlaceholderValues } from '../request/placeholders.js';
-import type { ExecutionRequest } from '../request/request.js';
 import type { KnownSecrets } from '../shared/secrets/known-secrets.js';
-import { parseRouteWithinTime } from '../request/parse-within-time.js';
-import { Moved } from '../stores/ledger/operations/row-updater.js';
 import type { Operation } from '../stores/ledger/operations/operation.js';
+import { Moved } from '../stores/ledger/operations/row-updater.js';
 import type { Dependencies } from './dependencies.js';
 import { secretsToMask } from './known-secrets.js';
 import { NOTHING_LEFT, type Remaining, remainingOf } from './remaining.js';
-import type { Sandbox, SandboxSpec } from '../sandboxes/provider.js';
 
 const PROGRESS_EVERY_MS = 500;
 
@@ -30,7 +30,7 @@ export interface Step extends Omit<Dependencies, 'fault'> {
 }
 
 /** What a step and the tasks beside it all work with. */
-export type Workplace = Omit<Dependencies, 'fault'>;
+export type HostContext = Omit<Dependencies, 'fault'>;
 
 export async function loadRequest(
   { ledger }: Pick<Dependencies, 'ledger'>,

@@ -8,13 +8,13 @@ import {
   statefulIsAuthorized,
 } from '@cedar-policy/cedar-wasm/nodejs';
 import { actionTypes } from '../channels/actions.js';
-import { WritError } from '../shared/errors.js';
-import { sha256 } from '../shared/fingerprint.js';
 import { needsOf } from '../request/needs.js';
 import { unite } from '../request/network-access.js';
+import type { ExecutionRequest } from '../request/request.js';
+import { WritError } from '../shared/errors.js';
+import { sha256 } from '../shared/fingerprint.js';
 import { INTERNET, registryNames, type Targets } from '../shared/network/targets.js';
 import type { Identity } from '../shared/record.js';
-import type { ExecutionRequest } from '../request/request.js';
 import { oneLine } from '../shared/text.js';
 import type { Grant } from '../shared/ticket.js';
 import { asCedar, asDecimals } from './cedar-values.js';

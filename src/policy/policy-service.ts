@@ -1,21 +1,21 @@
 import { randomUUID } from 'node:crypto';
-import { type ApprovalListing, approvalDenied } from '../shared/approval.js';
 import { planOf } from '../request/approved-plan.js';
-import type { AuditFact } from '../shared/audit.js';
 import { type Capabilities, routesOf } from '../request/capabilities.js';
+import { parseRouteWithinTime } from '../request/parse-within-time.js';
+import { effectIdentityOf } from '../request/repeats.js';
+import type { ExecutionRequest, TicketOrder } from '../request/request.js';
+import { type ApprovalListing, approvalDenied } from '../shared/approval.js';
+import type { AuditFact } from '../shared/audit.js';
 import { hasCode, WritError } from '../shared/errors.js';
 import { fingerprintOf, plainFingerprintOf } from '../shared/fingerprint.js';
 import type { JsonObject } from '../shared/json.js';
 import type { Targets } from '../shared/network/targets.js';
 import { type Quotas, quotaOf } from '../shared/placement.js';
-import { effectIdentityOf } from '../request/repeats.js';
-import type { ExecutionRequest, TicketOrder } from '../request/request.js';
-import { parseRouteWithinTime } from '../request/parse-within-time.js';
 import type { TicketClaims } from '../shared/ticket.js';
-import { bindRoute } from '../stores/ledger/operations/binding.js';
-import type { Ledger } from '../stores/ledger/ledger.js';
 import { findDirectWrite } from '../stores/ledger/access/only-capabilities.js';
 import { timeIn } from '../stores/ledger/database/tables.js';
+import type { Ledger } from '../stores/ledger/ledger.js';
+import { bindRoute } from '../stores/ledger/operations/binding.js';
 import type { CedarPolicy, Decision } from './cedar-policy.js';
 import type { TicketSigner } from './ticket-signer.js';
 

@@ -1,11 +1,11 @@
-import { type Action, aimOf, needsOfAction } from '../channels/actions.js';
+import { type Action, destinationOf, needsOfAction } from '../channels/actions.js';
 import { statementsOf } from '../channels/sql/action.js';
 import { commandLineOf } from '../channels/ssh/action.js';
-import { checksOf, isLasting, needsOf } from '../request/needs.js';
-import { canonicalPath } from '../shared/network/path-pattern.js';
-import { grantOf, grantsOf, reachOf, unite } from '../request/network-access.js';
-import type { Targets } from '../shared/network/targets.js';
+import { checksOf, isPersistent, needsOf } from '../request/needs.js';
+import { grantOf, grantsOf, networkAccessOf, unite } from '../request/network-access.js';
 import type { ExecutionRequest } from '../request/request.js';
+import { canonicalPath } from '../shared/network/path-pattern.js';
+import type { Targets } from '../shared/network/targets.js';
 import type { Grant } from '../shared/ticket.js';
 
 /** One thing that a request would do, at one target. */
@@ -25,14 +25,20 @@ export interface Question {
 export function questionsOf(request: ExecutionRequest, targets: Targets): Question[] {
   const { environment, recovery, capability } = request;
   const { grant, reaches } = needsOf(request, targets);
-  const network = reachOf(environment.network, targets);
+  const network = networkAccessOf(environment.network, targets);
   const wayOut = network ? grantsOf(network) : [];
 
   const ask = (action: Action, part: Question['part'], more: Grant[]): Question[] => {
-    const aim = aimOf(action, { targets, network: environment.network, isLasting: isLasting(request) });
+    const destination = destinationOf(action, {
+      targets,
+      network: environment.network,
+      isPersistent: isPersistent(request),
+    });
     const { sandbox } = needsOfAction(action);
     const grants: Grant[] = [
-      ...(aim ? grantOf(aim.name, aim.writes && 'write', aim.target?.risk) : []),
+      ...(destination
+        ? grantOf(destination.name, destination.writes && 'write', destination.target?.risk)
+        : []),
       ...(sandbox ? [{ targets: ['sandbox'], scopes: [`sandbox:${sandbox}`], risk: 'low' as const }] : []),
       ...more,
     ];

@@ -1,8 +1,8 @@
 import { fingerprintOf } from '../shared/fingerprint.js';
 import type { JsonObject } from '../shared/json.js';
-import type { Binding } from './persistent-environment.js';
 import type { Targets } from '../shared/network/targets.js';
 import type { Grant } from '../shared/ticket.js';
+import type { Binding } from './persistent-environment.js';
 
 /**
  * A hash of what will really run, and where. The fingerprint alone would let a capability, a template, an

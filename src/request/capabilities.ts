@@ -2,18 +2,21 @@ import { Ajv2020, type ErrorObject, type ValidateFunction } from 'ajv/dist/2020.
 import formats from 'ajv-formats';
 import { z } from 'zod';
 import type { Action } from '../channels/actions.js';
-import { routeAction } from './check.js';
 import { hasCode, messageOf, WritError } from '../shared/errors.js';
 import { duration, shortName } from '../shared/fields.js';
-import { findUnsureInput } from './input-paths.js';
 import { asJson, type Flaw, type Json, type JsonObject, ownValue } from '../shared/json.js';
-import { findWrongKind } from './persistent-environment.js';
 import { limits } from '../shared/limits.js';
-import { needsOf } from './needs.js';
 import type { Targets } from '../shared/network/targets.js';
 import { findPlaceholderOf, PLACEHOLDER } from '../shared/placeholder-syntax.js';
-import { assertFillable, fillAction } from './placeholders.js';
 import type { CapabilityListing } from '../shared/record.js';
+import { offload } from '../shared/threads/offload.js';
+import { risks } from '../shared/ticket.js';
+import { refusal, shapedAs } from '../shared/validate.js';
+import { routeAction } from './check.js';
+import { findUnsureInput } from './input-paths.js';
+import { needsOf } from './needs.js';
+import { findWrongKind } from './persistent-environment.js';
+import { assertFillable, fillAction } from './placeholders.js';
 import { type RepeatSettings, repeatRulesOf } from './repeats.js';
 import {
   type CapabilityCall,
@@ -22,9 +25,6 @@ import {
   parseRoute,
   routeFields,
 } from './request.js';
-import { offload } from '../shared/threads/offload.js';
-import { risks } from '../shared/ticket.js';
-import { refusal, shapedAs } from '../shared/validate.js';
 
 const validators = new WeakMap<object, ValidateFunction>();
 
@@ -163,7 +163,7 @@ const unfilledRoutesOf = (capability: Capabilities[string]): ExecutionRequest[] 
   );
 
 /** Why no call of it could be admitted, such as a target that does not exist. */
-export function findMisfit(capability: Capabilities[string], targets: Targets): string | undefined {
+export function findInvalidInput(capability: Capabilities[string], targets: Targets): string | undefined {
   try {
     for (const request of unfilledRoutesOf(capability)) {
       const wrong = request.environment.id === undefined && findWrongKind(request);

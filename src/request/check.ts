@@ -1,5 +1,11 @@
 import { z } from 'zod';
-import { type Action, type ActionType, actionSchema, actionTypes, needsOfAction } from '../channels/actions.js';
+import {
+  type Action,
+  type ActionType,
+  actionSchema,
+  actionTypes,
+  needsOfAction,
+} from '../channels/actions.js';
 import { expectations, jsonPath } from '../shared/expectation-schema.js';
 import { fileTree } from '../shared/fields.js';
 import { limits } from '../shared/limits.js';

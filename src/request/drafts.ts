@@ -1,10 +1,10 @@
 import type { z } from 'zod';
 import type { ActionType, DraftOf } from '../channels/actions.js';
-import type { budgetSchema, environmentSchema } from './environment.js';
 import type { Conditions } from '../shared/expectation-schema.js';
 import type { fileContent } from '../shared/fields.js';
 import type { JsonObject } from '../shared/json.js';
 import type { Identity } from '../shared/record.js';
+import type { budgetSchema, environmentSchema } from './environment.js';
 
 // Requests as a caller writes them, before any default is applied.
 

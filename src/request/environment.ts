@@ -1,7 +1,6 @@
 import { posix } from 'node:path';
 import { z } from 'zod';
 import { variables } from '../channels/command-fields.js';
-import { checkList } from './check.js';
 import {
   artifactUri,
   fileTree,
@@ -17,6 +16,7 @@ import {
 } from '../shared/fields.js';
 import { limits } from '../shared/limits.js';
 import { parseRule } from '../shared/network/rule.js';
+import { checkList } from './check.js';
 
 /** Weakest first. */
 export const isolations = ['namespaces', 'container', 'vm'] as const;
@@ -55,7 +55,7 @@ const volumes = z
 const seconds = z.number().min(1).max(limits.lifetimeSeconds).optional();
 
 /** Only a lasting environment has these. */
-export const lastingFields = {
+export const persistentFields = {
   persistence: z.enum(['ephemeral', 'workspace', 'snapshot']).optional(),
   ttlSeconds: seconds,
   idleSeconds: seconds,
@@ -64,7 +64,7 @@ export const lastingFields = {
 };
 
 export const environmentSchema = z.strictObject({
-  ...lastingFields,
+  ...persistentFields,
   id: shortName.optional(),
   env: variables,
   volumes: volumes.default({}),

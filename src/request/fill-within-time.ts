@@ -1,5 +1,5 @@
-import { fillAction, fillCheck, fillExpectations } from './placeholders.js';
 import { offload } from '../shared/threads/offload.js';
+import { fillAction, fillCheck, fillExpectations } from './placeholders.js';
 
 // A caller's placeholder is a JSONPath, which may hold filters and regular expressions.
 const options = {

@@ -1,12 +1,19 @@
-import type { Aim, Surroundings } from '../channels/define-action.js';
-import { type Action, aimOf, needsOfAction } from '../channels/actions.js';
-import type { Check } from './check.js';
+import { type Action, destinationOf, needsOfAction } from '../channels/actions.js';
+import type { Destination, NetworkContext } from '../channels/define-action.js';
 import { WritError } from '../shared/errors.js';
 import { uriOf } from '../shared/fields.js';
-import { cloneReachOf, grantOf, grantsOf, type Reach, reachOf, unite } from './network-access.js';
 import type { Targets } from '../shared/network/targets.js';
-import type { ExecutionRequest } from './request.js';
 import type { Grant } from '../shared/ticket.js';
+import type { Check } from './check.js';
+import {
+  cloneAccessOf,
+  grantOf,
+  grantsOf,
+  type NetworkAccess,
+  networkAccessOf,
+  unite,
+} from './network-access.js';
+import type { ExecutionRequest } from './request.js';
 
 export interface RequestNeeds {
   /** The least that a ticket must grant. */
@@ -14,9 +21,9 @@ export interface RequestNeeds {
   /** Whether the action, or any probe, runs in a sandbox. */
   sandbox: boolean;
   /** The ways out of its sandboxes. */
-  reaches: Reach[];
+  reaches: NetworkAccess[];
   /** Where Writ itself sends. */
-  aims: Aim[];
+  aims: Destination[];
   /** Artifact URIs that the request brings in. */
   inputs: string[];
 }
@@ -27,7 +34,7 @@ export function needsOf(request: ExecutionRequest, targets: Targets): RequestNee
   const checks = checksOf(request);
   const acting = [request, ...(recovery.cancel ? [recovery.cancel.action] : [])];
   const actions = [...acting, ...checks.map(([, { probe }]) => probe)].map(needsOfAction);
-  const sandbox = isLasting(request) || actions.some((action) => action.sandbox);
+  const sandbox = isPersistent(request) || actions.some((action) => action.sandbox);
   const { workspace, network } = environment;
   const inputs = [
     ...actions.flatMap((action) => action.inputs ?? []),
@@ -46,10 +53,10 @@ export function needsOf(request: ExecutionRequest, targets: Targets): RequestNee
     ...(environment.profile ? [`profile:${environment.profile.name}`] : []),
     ...(capability ? [`capability:${capability.name}`] : []),
   ];
-  const reaches = [reachOf(network, targets), cloneReachOf(workspace.git, targets)].filter(
+  const reaches = [networkAccessOf(network, targets), cloneAccessOf(workspace.git, targets)].filter(
     (reach) => reach !== undefined,
   );
-  const aims = aimsOf(request, checks, { targets, network, isLasting: isLasting(request) });
+  const aims = aimsOf(request, checks, { targets, network, isPersistent: isPersistent(request) });
   const grant = unite([
     { targets: sandbox ? ['sandbox'] : [], scopes, risk: capability?.risk ?? 'low' },
     ...reaches.flatMap(grantsOf),
@@ -68,14 +75,14 @@ export const hasDisplay = ({ actionType, environment }: ExecutionRequest): boole
   environment.kind === 'desktop' || actionType === 'desktop';
 
 /** Whether it acts in, or on, a lasting environment. */
-export const isLasting = ({ binding, environment }: ExecutionRequest): boolean =>
+export const isPersistent = ({ binding, environment }: ExecutionRequest): boolean =>
   binding !== undefined || environment.id !== undefined;
 
 /** Whether it has a sandbox from start to end. Beside any other action, each probe gets a fresh one. */
 export function keepsSandbox(request: ExecutionRequest): boolean {
   const actions: Action[] =
     request.actionType === 'verify' ? checksOf(request).map(([, { probe }]) => probe) : [request];
-  return isLasting(request) || actions.some((action) => needsOfAction(action).sandbox);
+  return isPersistent(request) || actions.some((action) => needsOfAction(action).sandbox);
 }
 
 /** Whether a check that comes after the action needs what that left in its sandbox. */
@@ -99,23 +106,27 @@ export function checksOf({
   ].filter((entry): entry is [string, Check] => entry[1] !== undefined);
 }
 
-function aimsOf(request: ExecutionRequest, checks: [string, Check][], surroundings: Surroundings): Aim[] {
+function aimsOf(
+  request: ExecutionRequest,
+  checks: [string, Check][],
+  surroundings: NetworkContext,
+): Destination[] {
   const { compensation, cancel } = request.recovery;
   // It gets a ticket of its own when the time comes, but a mistake in it should show now.
-  if (compensation) aimOf(compensation, surroundings, 'recovery.compensation');
-  const ofProbe = ([path, { probe }]: [string, Check]): Aim | undefined => {
-    const aim = aimOf(probe, surroundings, `${path}.probe`);
-    if (!aim?.writes) return aim;
+  if (compensation) destinationOf(compensation, surroundings, 'recovery.compensation');
+  const ofProbe = ([path, { probe }]: [string, Check]): Destination | undefined => {
+    const destination = destinationOf(probe, surroundings, `${path}.probe`);
+    if (!destination?.writes) return destination;
     throw new WritError(
       'invalid_request',
       `${path}.probe: must not change anything, and this counts as a write. If it only reads, list it under the target's \`reads\` in writ.yaml.`,
     );
   };
   const aims = [
-    aimOf(request, surroundings),
-    cancel && aimOf(cancel.action, surroundings, 'recovery.cancel.action'),
+    destinationOf(request, surroundings),
+    cancel && destinationOf(cancel.action, surroundings, 'recovery.cancel.action'),
     ...checks.map(ofProbe),
-  ].filter((aim) => aim !== undefined);
+  ].filter((destination) => destination !== undefined);
   // The undo's ticket covers these, so they are only checked here.
   for (const [at, check] of (compensation?.expectedEvidence ?? []).entries())
     ofProbe([`recovery.compensation.expectedEvidence[${at}]`, check]);

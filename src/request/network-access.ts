@@ -1,9 +1,13 @@
-import type { Aim, Surroundings } from '../channels/define-action.js';
-import type { Environment } from './environment.js';
+import type { Destination, NetworkContext } from '../channels/define-action.js';
 import { WritError } from '../shared/errors.js';
 import { ownValue } from '../shared/json.js';
-import { type Grant, risks } from '../shared/ticket.js';
-import { hostOf, type NamedPlace, type NetworkRule, type PublicPlace, portOf } from '../shared/network/rule.js';
+import {
+  hostOf,
+  type NamedPlace,
+  type NetworkRule,
+  type PublicPlace,
+  portOf,
+} from '../shared/network/rule.js';
 import {
   type HttpTarget,
   INTERNET,
@@ -12,13 +16,15 @@ import {
   type Target,
   type Targets,
 } from '../shared/network/targets.js';
+import { type Grant, risks } from '../shared/ticket.js';
+import type { Environment } from './environment.js';
 
 interface TargetRule extends NetworkRule<NamedPlace> {
   target: HttpTarget;
 }
 
 /** All that a process may reach. The ticket's grant and the proxy's rules both come from this. */
-export interface Reach {
+export interface NetworkAccess {
   /** Every public host. */
   audited: boolean;
   /** No write leaves, whatever the rules allow. */
@@ -39,16 +45,16 @@ export function mayWrite({ place, methods }: NetworkRule): boolean {
   return place.access !== 'read' && !methods?.every(isReadMethod);
 }
 
-export const nowhere = (): Reach => ({ audited: false, hosts: [], targets: [], registries: {} });
+export const nowhere = (): NetworkAccess => ({ audited: false, hosts: [], targets: [], registries: {} });
 
 /** Undefined when there is no way out at all. */
-export function reachOf(
+export function networkAccessOf(
   { mode, allow, readOnly }: Environment['network'],
   targets: Targets,
-): Reach | undefined {
+): NetworkAccess | undefined {
   if (mode === 'none') return undefined;
   const audited = mode === 'audited';
-  const reach: Reach = { ...nowhere(), audited, readOnly };
+  const reach: NetworkAccess = { ...nowhere(), audited, readOnly };
   if (audited) for (const name of registryNames) reach.registries[name] = { scripts: false };
   for (const [index, { place, ...narrowing }] of allow.entries()) {
     const refuse = (why: string): WritError =>
@@ -77,7 +83,10 @@ export function reachOf(
 }
 
 /** A clone only reads, as the target that has its origin if there is one. */
-export function cloneReachOf(git: Environment['workspace']['git'], targets: Targets): Reach | undefined {
+export function cloneAccessOf(
+  git: Environment['workspace']['git'],
+  targets: Targets,
+): NetworkAccess | undefined {
   if (!git) return undefined;
   const url = new URL(git.url);
   for (const [name, target] of Object.entries(targets)) {
@@ -94,8 +103,15 @@ export function cloneReachOf(git: Environment['workspace']['git'], targets: Targ
 }
 
 /** For what Writ sends itself: the environment's rules, and the action's own target unless they narrow it. */
-export function aimedReachOf({ name, target }: Aim, { network, targets }: Surroundings): Reach {
-  const reach = { ...(reachOf(network, targets) ?? nowhere()), registries: {}, readOnly: network.readOnly };
+export function destinationAccessOf(
+  { name, target }: Destination,
+  { network, targets }: NetworkContext,
+): NetworkAccess {
+  const reach = {
+    ...(networkAccessOf(network, targets) ?? nowhere()),
+    registries: {},
+    readOnly: network.readOnly,
+  };
   if (name && target?.kind === 'http' && !reach.targets.some(({ place }) => place.name === name))
     reach.targets.push({ place: { name }, target });
   return reach;
@@ -113,7 +129,7 @@ export function grantOf(
   ];
 }
 
-export function grantsOf({ audited, hosts, targets, registries }: Reach): Grant[] {
+export function grantsOf({ audited, hosts, targets, registries }: NetworkAccess): Grant[] {
   return [
     ...(audited ? grantOf(INTERNET, 'write') : []),
     ...hosts.flatMap((rule) => grantOf(INTERNET, mayWrite(rule) && 'write')),

@@ -1,7 +1,7 @@
-import type { Environment } from './environment.js';
 import { matchesWildcard } from '../shared/network/path-pattern.js';
-import { isRegistry } from './network-access.js';
 import { coversHost, type NetworkRule } from '../shared/network/rule.js';
+import type { Environment } from './environment.js';
+import { isRegistry } from './network-access.js';
 
 type Network = Environment['network'];
 

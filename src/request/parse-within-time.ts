@@ -1,7 +1,7 @@
 import { isLargerThan } from '../shared/json.js';
 import { MiB } from '../shared/limits.js';
-import { parseRequest, parseRoute } from './request.js';
 import { offload, type Requester } from '../shared/threads/offload.js';
+import { parseRequest, parseRoute } from './request.js';
 
 /** A request above either size takes tens of milliseconds to validate, and each of its steps does that again. */
 const isLarge = ([request]: [unknown]): boolean => isLargerThan(request, { values: 2000, characters: MiB });

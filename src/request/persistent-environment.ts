@@ -1,10 +1,14 @@
-import { isOpening } from '../channels/environment/action.js';
 import { type Action, needsOfAction } from '../channels/actions.js';
-import { type Environment, lastingFields } from './environment.js';
+import { isOpening } from '../channels/environment/action.js';
 import type { Flaw } from '../shared/json.js';
 import type { Manifest } from '../shared/record.js';
+import { type Environment, persistentFields } from './environment.js';
 
-export const lastingDefaults = { persistence: 'workspace', ttlSeconds: 86_400, idleSeconds: 3600 } as const;
+export const persistentDefaults = {
+  persistence: 'workspace',
+  ttlSeconds: 86_400,
+  idleSeconds: 3600,
+} as const;
 
 export const environmentStates = [
   'provisioning',
@@ -108,7 +112,7 @@ export function findMisuse(
       path: ['expectedEvidence'],
       message: 'would be read after the version is published; make it the last command of `setup`',
     };
-  const lasting = Object.keys(lastingFields).find((field) => field in environment);
+  const lasting = Object.keys(persistentFields).find((field) => field in environment);
   if (lasting && !opensEnvironment(request))
     return at(lasting, 'is only for a lasting environment; make one with actionType: environment');
   if (environment.id !== undefined)

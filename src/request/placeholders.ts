@@ -1,11 +1,11 @@
 import { type JSONValue, jsonpath } from 'json-p3';
-import type { Inserter } from '../channels/define-action.js';
 import { type Action, insertInto, needsOfAction } from '../channels/actions.js';
-import type { Check } from './check.js';
+import type { Inserter } from '../channels/define-action.js';
 import { WritError } from '../shared/errors.js';
 import type { Expectations } from '../shared/expectation-schema.js';
 import { type Flaw, findString, isObject, type Json, mapStrings } from '../shared/json.js';
 import { hasPlaceholder, PLACEHOLDER, placeholdersIn } from '../shared/placeholder-syntax.js';
+import type { Check } from './check.js';
 
 const ONLY_PLACEHOLDER = new RegExp(`^${PLACEHOLDER.source}$`);
 /** Sent as it stands, a misspelt one would make a lookup find nothing. Commands have braces of their own. */

@@ -1,8 +1,8 @@
 import { z } from 'zod';
-import { checkSchema, compensationSchema, lookupSchema, templatedAction } from './check.js';
 import type { JsonObject } from '../shared/json.js';
 import type { Effect } from '../shared/observation.js';
 import { findPlaceholderOf } from '../shared/placeholder-syntax.js';
+import { checkSchema, compensationSchema, lookupSchema, templatedAction } from './check.js';
 
 export const recoverySchema = z.strictObject({
   lookup: lookupSchema

@@ -1,11 +1,11 @@
 import { needsOfAction } from '../channels/actions.js';
-import type { Capabilities } from './capabilities.js';
 import { duration } from '../shared/fields.js';
 import { fingerprintOf } from '../shared/fingerprint.js';
-import { needsOf } from './needs.js';
 import { INTERNET, type Targets } from '../shared/network/targets.js';
-import { fillText } from './placeholders.js';
 import type { Identity } from '../shared/record.js';
+import type { Capabilities } from './capabilities.js';
+import { needsOf } from './needs.js';
+import { fillText } from './placeholders.js';
 import type { CapabilityCall, CapabilityUse, ExecutionRequest } from './request.js';
 
 export interface RepeatSettings {

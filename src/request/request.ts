@@ -1,16 +1,16 @@
 import { z } from 'zod';
 import { type Action, actionSchema, actionTypes, needsOfAction } from '../channels/actions.js';
-import { type Check, checkList } from './check.js';
-import { budgetSchema, environmentSchema } from './environment.js';
 import { identifier, tenantName, workspaceGlob } from '../shared/fields.js';
 import { findString, isLargerThan, isObject, type Json, type JsonObject } from '../shared/json.js';
-import { type Binding, createsEnvironment, findMisuse, findWrongKind } from './persistent-environment.js';
 import { limits } from '../shared/limits.js';
 import { findPlaceholderOf } from '../shared/placeholder-syntax.js';
 import type { Actor, Identity } from '../shared/record.js';
-import { recoverySchema } from './recovery.js';
 import type { Grant } from '../shared/ticket.js';
 import { tooManyValues, validate } from '../shared/validate.js';
+import { type Check, checkList } from './check.js';
+import { budgetSchema, environmentSchema } from './environment.js';
+import { type Binding, createsEnvironment, findMisuse, findWrongKind } from './persistent-environment.js';
+import { recoverySchema } from './recovery.js';
 
 const checks = checkList.default([]);
 

@@ -50,7 +50,7 @@ export interface Base {
 
 export type Mount = Manifest['mounts'][number];
 
-export interface Attention {
+export interface ProgressOptions {
   signal?: AbortSignal;
   progress?(message: string): void;
 }
@@ -163,7 +163,7 @@ export interface SandboxProvider {
   readonly name: string;
   diagnose(): Promise<Diagnosis>;
   /** Gives the existing sandbox if it was created before. */
-  create(id: string, spec: SandboxSpec, attention?: Attention): Promise<Manifest>;
+  create(id: string, spec: SandboxSpec, progressOptions?: ProgressOptions): Promise<Manifest>;
   /** Starts a name at most once, ever. The process outlives the worker. */
   start(id: string, name: string, spec: ProcessSpec): Promise<void>;
   /** Undefined unless the process was started. */
@@ -175,7 +175,7 @@ export interface SandboxProvider {
   /** Runs a short task of Writ's own inside the boundary. It dies with the worker. */
   tool(id: string, spec: ToolSpec): Promise<ToolRun>;
   /** Hands the worker each connection to a port of the sandbox's loopback. It ends with the worker. */
-  listen(id: string, port: number, accept: Accept, attention?: Attention): Promise<Listener>;
+  listen(id: string, port: number, accept: Accept, progressOptions?: ProgressOptions): Promise<Listener>;
   /** A connection to a port of the sandbox's loopback. It fails with ECONNREFUSED if nothing listens. */
   dial(id: string, port: number): Promise<Duplex>;
   /** Makes each of these paths of the workspace a mount of its own, for every later process. */
@@ -209,5 +209,5 @@ export interface Sandbox {
 }
 
 /** A second sandbox that shares nothing with the first, and lasts as long. A browser runs there. */
-export const annexOf = ({ provider, id }: Sandbox): Sandbox => ({ provider, id: id + ANNEX });
-export const ANNEX = '-annex';
+export const sidecarOf = ({ provider, id }: Sandbox): Sandbox => ({ provider, id: id + SIDECAR_SUFFIX });
+export const SIDECAR_SUFFIX = '-annex';

@@ -5,10 +5,10 @@ import type { Duplex } from 'node:stream';
 import type { TerminalSize } from '../channels/command-fields.js';
 import type { SignalName } from '../channels/process/action.js';
 import { WritError } from '../shared/errors.js';
+import { KeyedMutex } from '../shared/keyed-mutex.js';
 import { MiB } from '../shared/limits.js';
 import { poll } from '../shared/poll.js';
 import type { Manifest } from '../shared/record.js';
-import { Turns } from '../shared/keyed-mutex.js';
 import { readIfExists, readState, syncToDisk, writeState } from '../stores/private-file.js';
 import { isOwnCommand } from './launcher.js';
 import { ProcessFolder } from './process-folder.js';
@@ -16,13 +16,13 @@ import { isFed, ProcessInput } from './process-input.js';
 import type {
   Accept,
   Attached,
-  Attention,
   Diagnosis,
   Input,
   Listener,
   Mount,
   ProcessEnd,
   ProcessSpec,
+  ProgressOptions,
   SandboxProvider,
   SandboxSpec,
   StopReason,
@@ -30,7 +30,7 @@ import type {
   ToolSpec,
   Written,
 } from './provider.js';
-import { ANNEX } from './provider.js';
+import { SIDECAR_SUFFIX } from './provider.js';
 import { launchDetached } from './spawner.js';
 
 const KILLED_EXIT_CODE = 137;
@@ -45,15 +45,24 @@ export interface SupervisorCommand {
 export abstract class SupervisedProvider implements SandboxProvider {
   abstract readonly name: string;
   /** Two stagings of one name would overwrite each other's files, and two writes would mix. */
-  protected readonly turns = new Turns();
+  protected readonly mutex = new KeyedMutex();
 
   constructor(private readonly stateFolder: string) {}
 
   abstract diagnose(): Promise<Diagnosis>;
   abstract tool(id: string, spec: ToolSpec): Promise<ToolRun>;
-  abstract listen(id: string, port: number, accept: Accept, attention?: Attention): Promise<Listener>;
+  abstract listen(
+    id: string,
+    port: number,
+    accept: Accept,
+    progressOptions?: ProgressOptions,
+  ): Promise<Listener>;
   abstract dial(id: string, port: number): Promise<Duplex>;
-  protected abstract build(id: string, spec: SandboxSpec, attention: Attention): Promise<Manifest>;
+  protected abstract build(
+    id: string,
+    spec: SandboxSpec,
+    progressOptions: ProgressOptions,
+  ): Promise<Manifest>;
   /** Removes the sandbox and its folder. It may be half built, or half removed. */
   protected abstract demolish(id: string): Promise<void>;
   /** Readies all that the supervisor needs, and starts nothing. */
@@ -72,19 +81,19 @@ export abstract class SupervisedProvider implements SandboxProvider {
   /** Removes what `stage` made outside the process's folder. The tree is gone. */
   protected abstract unstage(id: string, name: string): Promise<void>;
 
-  async create(id: string, spec: SandboxSpec, attention: Attention = {}): Promise<Manifest> {
+  async create(id: string, spec: SandboxSpec, progressOptions: ProgressOptions = {}): Promise<Manifest> {
     const existing = readState<Manifest>(this.#manifestFile(id));
     if (existing) return existing;
     await this.destroy(id);
     mkdirSync(join(this.folderOf(id), 'processes'), { recursive: true, mode: 0o700 });
     mkdirSync(join(this.stateFolder, 'markers'), { recursive: true, mode: 0o700 });
-    const manifest = await this.build(id, spec, attention);
+    const manifest = await this.build(id, spec, progressOptions);
     writeState(this.#manifestFile(id), manifest);
     return manifest;
   }
 
   start(id: string, name: string, spec: ProcessSpec): Promise<void> {
-    return this.turns.take(`${id}.${name}`, () => this.#start(id, name, spec));
+    return this.mutex.take(`${id}.${name}`, () => this.#start(id, name, spec));
   }
 
   async #start(id: string, name: string, spec: ProcessSpec): Promise<void> {
@@ -118,7 +127,7 @@ export abstract class SupervisedProvider implements SandboxProvider {
       commands: async () => (await this.listTree(id, name)).filter((command) => !isOwnCommand(command)),
       signal: (signal) => this.signalTree(id, name, signal),
       resize: (size) => this.resizeTerminal(id, name, size),
-      write: (input) => this.turns.take(`${id}.${name}`, () => this.#write(id, name, input)),
+      write: (input) => this.mutex.take(`${id}.${name}`, () => this.#write(id, name, input)),
       ended: async (signal) => {
         await poll(hasEnded, signal);
         await poll(() => this.killTree(id, name), signal);
@@ -181,8 +190,8 @@ export abstract class SupervisedProvider implements SandboxProvider {
   }
 
   async destroy(id: string): Promise<void> {
-    if (!id.endsWith(ANNEX)) await this.destroy(id + ANNEX);
-    await this.turns.take(id, async () => {
+    if (!id.endsWith(SIDECAR_SUFFIX)) await this.destroy(id + SIDECAR_SUFFIX);
+    await this.mutex.take(id, async () => {
       if (!existsSync(this.folderOf(id))) return;
       await Promise.all(this.processNames(id).map((name) => this.kill(id, name)));
       await this.demolish(id);

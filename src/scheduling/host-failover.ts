@@ -1,14 +1,21 @@
-import { answerLost } from '../shared/outcome.js';
-import type { Wants } from '../shared/placement.js';
 import type { Recovery } from '../request/recovery.js';
-import type { Environments } from '../stores/ledger/environments/environments.js';
-import { type LastingEnvironment, LIVE } from '../stores/ledger/environments/persistent-environment.js';
-import { type Guard, inRound, isSet, type Mover, placedAs, unset } from '../stores/ledger/operations/row-updater.js';
-import { fromRow, type Operation } from '../stores/ledger/operations/operation.js';
-import { IN_QUEUE } from './queue.js';
+import { answerLost } from '../shared/outcome.js';
+import type { Requirements } from '../shared/placement.js';
 import { type Database, now } from '../stores/ledger/database/tables.js';
+import type { Environments } from '../stores/ledger/environments/environments.js';
+import { LIVE, type PersistentEnvironment } from '../stores/ledger/environments/persistent-environment.js';
 import type { Volumes } from '../stores/ledger/environments/volumes.js';
+import { fromRow, type Operation } from '../stores/ledger/operations/operation.js';
+import {
+  type Guard,
+  inRound,
+  isSet,
+  placedAs,
+  type RowUpdater,
+  unset,
+} from '../stores/ledger/operations/row-updater.js';
 import type { Writes } from '../stores/ledger/operations/writes.js';
+import { IN_QUEUE } from './queue.js';
 
 export const HOST_AWAY = 'Waiting for its host, which does not answer';
 
@@ -45,10 +52,10 @@ export function doubtAfter(
 }
 
 /** Takes work off a host that does not answer. Each change fences that host, in case it was only frozen. */
-export class Evacuation {
+export class HostFailover {
   constructor(
     private readonly db: Database,
-    private readonly mover: Mover,
+    private readonly updater: RowUpdater,
     private readonly environments: Environments,
     private readonly volumes: Volumes,
     private readonly writes: Writes,
@@ -61,7 +68,7 @@ export class Evacuation {
       if (isUnsent(operation)) {
         if (await this.#requeue(operation)) moved.push(operation);
       } else if (operation.seat) {
-        await this.mover.apply(operation.key, { seat: undefined, progress: HOST_AWAY }, [
+        await this.updater.apply(operation.key, { seat: undefined, progress: HOST_AWAY }, [
           placedAs(operation),
         ]);
       }
@@ -70,9 +77,9 @@ export class Evacuation {
   }
 
   /** Says what went with the host, and leaves to others what can still be found out. Safe to repeat. */
-  async giveUp(host: string): Promise<{ operations: Operation[]; environments: LastingEnvironment[] }> {
+  async giveUp(host: string): Promise<{ operations: Operation[]; environments: PersistentEnvironment[] }> {
     const operations = await this.requeueUnsent(host);
-    const environments: LastingEnvironment[] = [];
+    const environments: PersistentEnvironment[] = [];
     const lost = this.db
       .selectFrom('hosts')
       .select('id')
@@ -97,7 +104,7 @@ export class Evacuation {
   }
 
   /** It keeps its last snapshot, and can be resumed from that. False if it is still to be opened, elsewhere. */
-  async loseEnvironment(environment: LastingEnvironment): Promise<boolean> {
+  async loseEnvironment(environment: PersistentEnvironment): Promise<boolean> {
     const { state, sandboxId, snapshot } = environment;
     const opener = await this.db
       .selectFrom('operations')
@@ -117,7 +124,7 @@ export class Evacuation {
     const report = { running: false, processes: [], exitCode: null, stoppedFor: 'sandbox_lost' };
     const ended = resident?.report.running ? { resident: { ...resident, report } } : {};
     await this.writes.markUnansweredLost(key);
-    await this.mover.apply(key, { ...ended, residentSince: undefined }, []);
+    await this.updater.apply(key, { ...ended, residentSince: undefined }, []);
     for (const table of ['outputChunks', 'mintedSecrets'] as const)
       await this.db.deleteFrom(table).where('operationKey', '=', key).execute();
   }
@@ -139,21 +146,25 @@ export class Evacuation {
       progress: IN_QUEUE,
       wants,
     } as const;
-    return this.mover.apply(key, { ...afresh, ...waiting }, asSeen(operation));
+    return this.updater.apply(key, { ...afresh, ...waiting }, asSeen(operation));
   }
 
   /** Another host finds its sandbox gone, saves what is left, and reconciles. It never begins the action. */
   async #handOn(operation: Operation): Promise<boolean> {
     const { key, host, provider, outcome, finishedAt, doubtedAt, recovery } = operation;
     if (finishedAt)
-      return this.mover.apply(key, { host: '' }, [placedAs(operation), unset('releasedAt'), isGivenUp(host)]);
+      return this.updater.apply(key, { host: '' }, [
+        placedAs(operation),
+        unset('releasedAt'),
+        isGivenUp(host),
+      ]);
     if (isUnsent(operation)) return this.#requeue(operation);
     const isResending = doubtedAt && recovery && !recovery.closedAt;
     const doubt = outcome
       ? isResending && { recovery: { ...recovery, closedAt: now(), silentSender: host } }
       : doubtAfter(operation, 'its host was lost before the answer was recorded', { silentSender: host });
     await this.volumes.letGo(key);
-    return this.mover.apply(key, { ...doubt, host: '', seat: 'urgent', wants: { provider } }, [
+    return this.updater.apply(key, { ...doubt, host: '', seat: 'urgent', wants: { provider } }, [
       ...asSeen(operation),
       isGivenUp(host),
     ]);
@@ -166,8 +177,8 @@ export class Evacuation {
       .select(['key', 'seat', 'wants'])
       .where('seat', 'in', ['waiting', 'urgent']);
     for (const { key, wants } of await waiting.execute()) {
-      const { host: pinned, ...rest }: Wants = JSON.parse(wants ?? '{}');
-      if (pinned === host) await this.mover.apply(key, { wants: rest }, []);
+      const { host: pinned, ...rest }: Requirements = JSON.parse(wants ?? '{}');
+      if (pinned === host) await this.updater.apply(key, { wants: rest }, []);
     }
   }
 

@@ -1,27 +1,27 @@
-import { hasCode, WritError } from '../shared/errors.js';
-import { isUrgent } from '../request/persistent-environment.js';
-import { cancelledBeforeStart, neverStarted } from '../shared/outcome.js';
-import { type Host, providerOn, shortfallOf, type Wants } from '../shared/placement.js';
-import type { ExecutionRequest } from '../request/request.js';
-import { LIVE } from '../stores/ledger/environments/persistent-environment.js';
-import type { ControlDependencies, Dependencies } from '../operation/dependencies.js';
-import { environmentFor } from '../environments/admission.js';
 import { releaseInLedger } from '../activities/release.js';
+import { environmentFor } from '../environments/admission.js';
+import type { ControlDependencies, Dependencies } from '../operation/dependencies.js';
 import { isDone, NOTHING_LEFT, type Remaining, remainingOf } from '../operation/remaining.js';
 import { loadRequest } from '../operation/step.js';
+import { isUrgent } from '../request/persistent-environment.js';
+import type { ExecutionRequest } from '../request/request.js';
+import { hasCode, WritError } from '../shared/errors.js';
+import { cancelledBeforeStart, neverStarted } from '../shared/outcome.js';
+import { type Host, providerOn, type Requirements, shortfallOf } from '../shared/placement.js';
+import { LIVE } from '../stores/ledger/environments/persistent-environment.js';
 
 /** What a host must have for the request. It refuses one that no known host could ever serve. */
-export async function wantsOf(
+export async function requirementsOf(
   deps: ControlDependencies,
   request: ExecutionRequest,
   needsSandbox: boolean,
-): Promise<Wants> {
+): Promise<Requirements> {
   const { ledger, host, isHost } = deps;
   const { isolation, imageRef } = request.environment;
   const lasting = await environmentFor(deps, request);
   const parentKey = request.binding?.parentKey;
   const holder = parentKey ? await ledger.environments.get(parentKey) : lasting;
-  const wants: Wants = {
+  const wants: Requirements = {
     host: holder && LIVE.includes(holder.state) ? holder.host : undefined,
     provider: lasting?.provider,
     sandbox: needsSandbox && !lasting ? { isolation, imageRef } : undefined,
@@ -56,7 +56,7 @@ const allLowOnDisk = (): WritError =>
     'Every host that could run this is below sandbox.reserveDiskMb. Free some space and send the request again.',
   );
 
-function noneAble(hosts: Host[], { sandbox, provider }: Wants): WritError {
+function noneAble(hosts: Host[], { sandbox, provider }: Requirements): WritError {
   const reasons = hosts.flatMap(({ name, offers }) =>
     sandbox
       ? offers.map(
@@ -71,7 +71,7 @@ function noneAble(hosts: Host[], { sandbox, provider }: Wants): WritError {
   );
 }
 
-export interface Whereabouts {
+export interface Placement {
   /** Empty while it is in the queue. */
   host: string;
   /** Given when no host is needed, since nothing is left for one to do. */
@@ -79,7 +79,7 @@ export interface Whereabouts {
 }
 
 /** Where the operation is now. One that is cancelled in the queue, or whose ticket lapses there, ends there. */
-export async function locate(deps: Dependencies, key: string): Promise<Whereabouts> {
+export async function locate(deps: Dependencies, key: string): Promise<Placement> {
   const { operations, transitions } = deps.ledger;
   const operation = await operations.get(key);
   const { host, finishedAt, outcome, cancelRequestedAt, ticket, round } = operation;

@@ -1,14 +1,14 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { WritError } from '../shared/errors.js';
-import { type Quotas, quotaOf, type Wants } from '../shared/placement.js';
-import { type Claimant, type Place, Seating, STARTING_FOR_MS } from './scheduler.js';
+import { type Quotas, quotaOf, type Requirements } from '../shared/placement.js';
 import type { Changes } from '../stores/ledger/database/changes.js';
-import { readHosts } from '../stores/ledger/hosts.js';
-import { LIVE } from '../stores/ledger/environments/persistent-environment.js';
 import { lock, underLock } from '../stores/ledger/database/locks.js';
-import { QUEUE_TOPIC } from '../stores/ledger/operations/row-updater.js';
-import { fromRow, type Operation, toColumns } from '../stores/ledger/operations/operation.js';
 import { type Database, now, timeIn } from '../stores/ledger/database/tables.js';
+import { LIVE } from '../stores/ledger/environments/persistent-environment.js';
+import { readHosts } from '../stores/ledger/hosts.js';
+import { fromRow, type Operation, toColumns } from '../stores/ledger/operations/operation.js';
+import { QUEUE_TOPIC } from '../stores/ledger/operations/row-updater.js';
+import { type Candidate, type Place, Scheduler, STARTING_FOR_MS } from './scheduler.js';
 
 export const IN_QUEUE = 'Waiting in the queue for a free place on a host';
 
@@ -29,7 +29,7 @@ const placedAt = (place: Place, isUrgent: boolean): Partial<Operation> => ({
   progress: undefined,
 });
 
-async function readSeating(db: Database, quotas: Quotas): Promise<Seating> {
+async function readSeating(db: Database, quotas: Quotas): Promise<Scheduler> {
   const operations = db.selectFrom('operations');
   const seated = operations.select(['tenant', 'runId', 'host']).where('seat', '=', 'taken');
   const queueing = await operations.select('tenant').distinct().where('seat', '=', 'waiting').execute();
@@ -38,7 +38,7 @@ async function readSeating(db: Database, quotas: Quotas): Promise<Seating> {
     .select(({ fn }) => [fn.min('tenant').as('first'), fn.max('tenant').as('last')])
     .where('placedAt', '>', timeIn(-ACTIVE_WITHIN_MS))
     .executeTakeFirstOrThrow();
-  return new Seating(await readHosts(db), quotas, {
+  return new Scheduler(await readHosts(db), quotas, {
     seated: await seated.execute(),
     recent: await operations
       .select(['tenant', 'placedAt', 'armedAt', 'finishedAt'])
@@ -69,24 +69,24 @@ export class Queue {
   async enter(
     db: Database,
     quotas: Quotas,
-    claimant: Claimant & { opensEnvironment: boolean },
+    candidate: Candidate & { opensEnvironment: boolean },
   ): Promise<Partial<Operation>> {
-    const { tenant, runId, isUrgent } = claimant;
+    const { tenant, runId, isUrgent } = candidate;
     const quota = quotaOf(quotas, tenant);
     await lock(db, 'queue');
-    if (claimant.opensEnvironment && (await countEnvironments(db, tenant)) >= quota.environments)
+    if (candidate.opensEnvironment && (await countEnvironments(db, tenant)) >= quota.environments)
       throw exceeded(
         `Tenant ${tenant} has ${quota.environments} live environments, which is its quota. Pause or destroy one.`,
       );
-    const seating = await readSeating(db, quotas);
+    const scheduler = await readSeating(db, quotas);
     const isAhead = (other: string): boolean =>
-      seating.hasRoomFor(other) && seating.runningOf(other) <= seating.runningOf(tenant);
-    const isNext = isUrgent || !seating.occupancy.queueing.some(isAhead);
-    const place = isNext ? seating.seat(claimant) : undefined;
+      scheduler.hasRoomFor(other) && scheduler.runningOf(other) <= scheduler.runningOf(tenant);
+    const isNext = isUrgent || !scheduler.occupancy.queueing.some(isAhead);
+    const place = isNext ? scheduler.seat(candidate) : undefined;
     if (place) return placedAt(place, isUrgent);
     const refusal = isUrgent ? undefined : await whyNoRoomToWait(db, quotas, tenant, runId);
     // Those ahead may wait for something else, such as one host, which is no reason to refuse this one.
-    const spare = refusal && !seating.occupancy.queueing.includes(tenant) && seating.seat(claimant);
+    const spare = refusal && !scheduler.occupancy.queueing.includes(tenant) && scheduler.seat(candidate);
     if (spare) return placedAt(spare, false);
     if (refusal) throw refusal;
     return { seat: isUrgent ? 'urgent' : 'waiting', progress: IN_QUEUE };
@@ -112,10 +112,10 @@ export class Queue {
       // A look costs less than the lock, and most often finds nothing to do.
       for (; ; await sleep(PACED_LOOK_MS)) {
         if (signal.aborted || !(await anyone.executeTakeFirst())) return [];
-        const seating = await readSeating(this.db, quotas);
-        if ((await decide(this.db, seating)).length > 0) break;
+        const scheduler = await readSeating(this.db, quotas);
+        if ((await decide(this.db, scheduler)).length > 0) break;
         // Only time ends a pause for the pace, and nobody announces that.
-        if (!seating.occupancy.queueing.some((tenant) => seating.isPaced(tenant))) return [];
+        if (!scheduler.occupancy.queueing.some((tenant) => scheduler.isPaced(tenant))) return [];
       }
       const placed = await underLock(this.db, 'queue', (db) => placeAll(db, quotas));
       for (const { key } of placed) this.changes.announce(key);
@@ -156,8 +156,8 @@ async function countEnvironments(db: Database, tenant: string): Promise<number> 
   return (await live.union(opening).execute()).length;
 }
 
-async function decide(db: Database, seating: Seating): Promise<[Claimant & { key: string }, Place][]> {
-  const withRoom = seating.occupancy.queueing.filter((tenant) => seating.hasRoomFor(tenant));
+async function decide(db: Database, scheduler: Scheduler): Promise<[Candidate & { key: string }, Place][]> {
+  const withRoom = scheduler.occupancy.queueing.filter((tenant) => scheduler.hasRoomFor(tenant));
   const rows = await db
     .selectFrom('operations')
     .select(['key', 'tenant', 'runId', 'wants', 'seat'])
@@ -169,10 +169,10 @@ async function decide(db: Database, seating: Seating): Promise<[Claimant & { key
     )
     .orderBy('createdAt')
     .execute();
-  return seating.seatAll(
+  return scheduler.seatAll(
     rows.map(({ wants, seat, ...names }) => ({
       ...names,
-      wants: JSON.parse(wants ?? '{}') as Wants,
+      wants: JSON.parse(wants ?? '{}') as Requirements,
       isUrgent: seat === 'urgent',
     })),
   );

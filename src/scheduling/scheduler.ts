@@ -1,9 +1,9 @@
-import { type Host, providerOn, type Quotas, quotaOf, type Wants } from '../shared/placement.js';
+import { type Host, providerOn, type Quotas, quotaOf, type Requirements } from '../shared/placement.js';
 
-export interface Claimant {
+export interface Candidate {
   tenant: string;
   runId: string;
-  wants: Wants;
+  wants: Requirements;
   /** It stops something or finishes something, so no quota and no full host holds it up. */
   isUrgent: boolean;
 }
@@ -33,10 +33,10 @@ function isStarting({ placedAt, armedAt, finishedAt }: Occupancy['recent'][numbe
   return finishedAt ? ageOf(finishedAt) < ageOf(placedAt) / 2 : ageOf(armedAt) < STARTING_FOR_MS.sinceArmed;
 }
 
-const runOf = ({ tenant, runId }: Pick<Claimant, 'tenant' | 'runId'>): string => `${tenant}/${runId}`;
+const runOf = ({ tenant, runId }: Pick<Candidate, 'tenant' | 'runId'>): string => `${tenant}/${runId}`;
 
 /** Decides who runs next, and where, from one reading of who runs now. */
-export class Seating {
+export class Scheduler {
   /** What runs for each tenant, run and host, and how many of a tenant's are starting. */
   readonly #counts = new Map<string, number>();
 
@@ -75,10 +75,10 @@ export class Seating {
   }
 
   /** Takes a place on the least loaded host that can serve. Undefined if it has to wait. */
-  seat(claimant: Claimant): Place | undefined {
-    const { tenant, wants, isUrgent } = claimant;
+  seat(candidate: Candidate): Place | undefined {
+    const { tenant, wants, isUrgent } = candidate;
     const isRunFull =
-      this.#countOf(`run ${runOf(claimant)}`) >= (this.quotas.run.running ?? Number.POSITIVE_INFINITY);
+      this.#countOf(`run ${runOf(candidate)}`) >= (this.quotas.run.running ?? Number.POSITIVE_INFINITY);
     if (!isUrgent && (isRunFull || !this.hasRoomFor(tenant))) return undefined;
     const isOpen = (host: Host): boolean =>
       isUrgent ||
@@ -91,13 +91,13 @@ export class Seating {
         return provider === undefined ? [] : [{ host: host.id, provider }];
       });
     if (!place || isUrgent) return place;
-    this.#occupy(claimant, place.host);
+    this.#occupy(candidate, place.host);
     this.#add(`starts ${tenant}`);
     return place;
   }
 
   /** Each free place goes to the tenant that has the fewest, and there to whoever has waited longest and fits. */
-  seatAll<Waiting extends Claimant>(oldestFirst: Waiting[]): [Waiting, Place][] {
+  seatAll<Waiting extends Candidate>(oldestFirst: Waiting[]): [Waiting, Place][] {
     const lines = new Map<string, Waiting[]>();
     for (const one of oldestFirst) {
       const line = lines.get(one.tenant) ?? [];
@@ -120,8 +120,8 @@ export class Seating {
     return this.#countOf(`host ${id}`) / slots;
   }
 
-  #occupy(claimant: Pick<Claimant, 'tenant' | 'runId'>, host: string): void {
-    for (const name of [`tenant ${claimant.tenant}`, `run ${runOf(claimant)}`, `host ${host}`])
+  #occupy(candidate: Pick<Candidate, 'tenant' | 'runId'>, host: string): void {
+    for (const name of [`tenant ${candidate.tenant}`, `run ${runOf(candidate)}`, `host ${host}`])
       this.#add(name);
   }
 

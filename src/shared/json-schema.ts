@@ -1,9 +1,9 @@
 import { z } from 'zod';
 import { checkSchema, lookupSchema, templatedAction } from '../request/check.js';
 import { budgetSchema, environmentSchema } from '../request/environment.js';
+import { recoverySchema } from '../request/recovery.js';
 import { fileContent } from './fields.js';
 import type { JsonObject } from './json.js';
-import { recoverySchema } from '../request/recovery.js';
 import { startsWithCatchAll } from './validate.js';
 
 /** Written once, under `$defs`, wherever they are used. */

@@ -1,5 +1,5 @@
 /** Runs the work of each key one piece at a time, in order of arrival. */
-export class Turns {
+export class KeyedMutex {
   readonly #last = new Map<string, Promise<unknown>>();
 
   /** `signal` gives up the place in the queue, and does nothing to work that has begun. */

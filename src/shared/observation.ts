@@ -1,9 +1,9 @@
+import type { Background } from '../request/persistent-environment.js';
+import type { RecoveryReport } from '../request/recovery.js';
 import type { ArtifactSummary, SkippedArtifact } from './artifact.js';
 import type { Failure } from './errors.js';
 import { isObject, type JsonObject } from './json.js';
-import type { Background } from '../request/persistent-environment.js';
 import type { Block } from './network/events.js';
-import type { RecoveryReport } from '../request/recovery.js';
 import { oneLine, shorten } from './text.js';
 
 export const statuses = [

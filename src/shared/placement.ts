@@ -33,7 +33,7 @@ export interface HostListing extends Host {
 }
 
 /** What an operation asks of a host. */
-export interface Wants {
+export interface Requirements {
   /** A new sandbox. */
   sandbox?: Pick<Environment, 'isolation' | 'imageRef'>;
   /** The provider of a sandbox that exists, or existed. */
@@ -64,7 +64,7 @@ export const quotaOf = ({ tenant: usual, tenants }: Quotas, tenant: string): Ten
 /** Undefined if the offer gives all that is asked. There is no weaker fallback. */
 export function shortfallOf(
   { isolation, features, problem = 'does not work' }: Offer,
-  wanted: NonNullable<Wants['sandbox']>,
+  wanted: NonNullable<Requirements['sandbox']>,
 ): string | undefined {
   if (!isolation) return problem;
   if (isolations.indexOf(isolation) < isolations.indexOf(wanted.isolation))
@@ -75,7 +75,7 @@ export function shortfallOf(
 /** The provider that the host would use: empty if none is needed, and undefined if it cannot serve. */
 export function providerOn(
   { id, offers }: Host,
-  { sandbox, provider, host, asked }: Wants,
+  { sandbox, provider, host, asked }: Requirements,
 ): string | undefined {
   if (host !== undefined && host !== id) return undefined;
   if (asked?.host === id) return asked.provider;

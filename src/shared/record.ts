@@ -1,10 +1,10 @@
-import type { Artifact, SkippedArtifact } from './artifact.js';
 import type { Environment, Isolation } from '../request/environment.js';
+import type { Recovery } from '../request/recovery.js';
+import type { RoutingReport } from '../request/routing.js';
+import type { Artifact, SkippedArtifact } from './artifact.js';
 import type { JsonObject } from './json.js';
 import type { EgressEvent } from './network/events.js';
 import type { CheckResult, Observation, Phase, Status, StreamName } from './observation.js';
-import type { Recovery } from '../request/recovery.js';
-import type { RoutingReport } from '../request/routing.js';
 import type { TicketClaims } from './ticket.js';
 
 /** A limit as it was really applied. docs/sandboxes.md explains each mechanism. */

@@ -48,7 +48,7 @@ export interface EnvironmentReference extends OperationReference {
 
 export const environmentTimerId = (sandboxId: string): string => `environment/${sandboxId}`;
 
-export interface SweepOrder {
+export interface SweepOptions {
   /** Also looks at every unknown operation now, and waits for what it restarts. */
   isThorough?: boolean;
 }

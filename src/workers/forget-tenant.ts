@@ -1,8 +1,8 @@
 import { readdirSync, readFileSync, writeFileSync } from 'node:fs';
 import { rm } from 'node:fs/promises';
 import { join } from 'node:path';
-import { cacheFolderOf } from '../egress/packages/cache.js';
 import type { Home } from '../config/home.js';
+import { cacheFolderOf } from '../egress/packages/cache.js';
 
 /** Removes a purged tenant's packages from this machine, and the lines of its logs that name the tenant. */
 export async function forgetTenant(home: Home, tenant: string): Promise<void> {

@@ -1,11 +1,11 @@
 import { existsSync, renameSync } from 'node:fs';
+import type { Config } from '../config/config.js';
+import { type Home, installationOf } from '../config/home.js';
 import { WritError } from '../shared/errors.js';
-import { type Ledger, openLedger } from '../stores/ledger/ledger.js';
 import { copyLedger } from '../stores/ledger/database/copy-ledger.js';
 import { checkpointSqlite, openSqlite } from '../stores/ledger/database/sqlite.js';
 import type { Database } from '../stores/ledger/database/tables.js';
-import type { Config } from '../config/config.js';
-import { type Home, installationOf } from '../config/home.js';
+import { type Ledger, openLedger } from '../stores/ledger/ledger.js';
 
 export interface OpenLedger {
   database: Database;

@@ -1,26 +1,26 @@
 import { readdirSync, rmSync } from 'node:fs';
 import { join } from 'node:path';
-import type { Dependencies } from '../operation/dependencies.js';
+import type { Config } from '../config/config.js';
+import { egressSettingsOf } from '../config/egress.js';
+import { type Home, installationOf } from '../config/home.js';
 import { Egress } from '../egress/egress.js';
+import type { Dependencies } from '../operation/dependencies.js';
 import { Tickets } from '../operation/tickets.js';
 import { keyIdOf } from '../shared/dsse.js';
 import { WritError } from '../shared/errors.js';
 import type { Fault } from '../shared/faults.js';
 import { sha256 } from '../shared/fingerprint.js';
-import { Turns } from '../shared/keyed-mutex.js';
+import { KeyedMutex } from '../shared/keyed-mutex.js';
 import { Artifacts } from '../stores/artifacts/artifacts.js';
 import type { BlobStore } from '../stores/artifacts/blob-store.js';
 import { FolderStore } from '../stores/artifacts/folder-store.js';
 import { blobStoreProbe } from '../stores/artifacts/probe.js';
-import { Notary } from '../stores/audit/signer.js';
+import { Signer } from '../stores/audit/signer.js';
 import { historyKeyIn } from '../stores/history-codec.js';
 import type { Database } from '../stores/ledger/database/tables.js';
 import { Secrets } from '../stores/secrets.js';
 import { Spool } from '../stores/spool.js';
-import type { Config } from '../config/config.js';
-import { egressSettingsOf } from '../config/egress.js';
 import { forgetTenant } from './forget-tenant.js';
-import { type Home, installationOf } from '../config/home.js';
 import { openConfiguredLedger } from './open-ledger.js';
 import { createSandboxHost } from './sandbox-host.js';
 
@@ -29,11 +29,11 @@ export type ServiceRole = 'gateway' | 'control' | 'host';
 export interface Parts extends Omit<Dependencies, 'wakeTimer' | 'wakeReconciliation' | 'telemetry'> {
   database: Database;
   /** It touches its key file only when it is used, which a host never does. */
-  notary: Notary;
+  signer: Signer;
   probeArtifactStore(): Promise<void>;
 }
 
-export interface PartsOrder {
+export interface PartsOptions {
   home: Home;
   config: Config;
   roles: ServiceRole[];
@@ -43,7 +43,7 @@ export interface PartsOrder {
 }
 
 /** Opens the stores, and builds all that does not depend on Temporal. */
-export async function openParts({ home, config, roles, ownPorts, fault }: PartsOrder): Promise<Parts> {
+export async function openParts({ home, config, roles, ownPorts, fault }: PartsOptions): Promise<Parts> {
   const { database, ledger, installationId } = await openConfiguredLedger(home, config);
   const secrets = new Secrets(database, config.secrets.keyFile);
   const audience = `urn:writ:${installationId}`;
@@ -61,12 +61,12 @@ export async function openParts({ home, config, roles, ownPorts, fault }: PartsO
     capabilities: config.capabilities,
     repeatWindowMs: config.recovery.repeatWindow,
     browser: config.browser,
-    patience: { retryForMs: config.recovery.retryFor, answerWithinMs: config.recovery.answerWithin },
+    timeouts: { retryForMs: config.recovery.retryFor, answerWithinMs: config.recovery.answerWithin },
     keepForMs: config.sweep.retention,
-    turns: new Turns(),
+    mutex: new KeyedMutex(),
     residents: new Set(),
     spool: new Spool(home.spool),
-    notary: new Notary(config.audit.keyFile),
+    signer: new Signer(config.audit.keyFile),
     tickets: new Tickets({ audience, issuer: `${audience}:policy`, outside: config.policy.issuers }, ledger),
     artifacts: new Artifacts(blobs, ledger.artifacts, staging, config.artifacts.scanner),
     probeArtifactStore: blobStoreProbe(blobs, staging),
@@ -80,14 +80,14 @@ export async function openParts({ home, config, roles, ownPorts, fault }: PartsO
 
 /** A process with a key of its own would write what the others cannot read, or cannot verify. */
 async function assertSameKeys(
-  { ledger, secrets, notary }: Parts,
+  { ledger, secrets, signer }: Parts,
   config: Config,
   roles: ServiceRole[],
 ): Promise<void> {
   const marks = {
     secrets: secrets.derive('key check'),
     temporal: config.temporal.encrypt && sha256(historyKeyIn(config.temporal.keyFile)),
-    audit: roles.some((role) => role !== 'host') && notary.publicKeys.map(keyIdOf)[0],
+    audit: roles.some((role) => role !== 'host') && signer.publicKeys.map(keyIdOf)[0],
   };
   for (const name of ['secrets', 'temporal', 'audit'] as const) {
     const mark = marks[name];

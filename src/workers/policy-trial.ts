@@ -1,14 +1,14 @@
 import { z } from 'zod';
+import type { Config } from '../config/config.js';
 import { CedarPolicy, type Decision } from '../policy/cedar-policy.js';
 import { routesOf } from '../request/capabilities.js';
+import { parseRequest, parseRoute } from '../request/request.js';
 import { DEFAULT_SUBJECT, DEFAULT_TENANT } from '../shared/defaults.js';
 import { WritError } from '../shared/errors.js';
 import { duration, identifier } from '../shared/fields.js';
 import { isObject, type JsonObject } from '../shared/json.js';
-import { parseRequest, parseRoute } from '../request/request.js';
 import { validate } from '../shared/validate.js';
 import { findGuardedWrite } from '../stores/ledger/access/only-capabilities.js';
-import type { Config } from '../config/config.js';
 
 const cases = z
   .array(

@@ -1,9 +1,9 @@
 import { existsSync, realpathSync } from 'node:fs';
 import { homedir } from 'node:os';
 import { dirname, join } from 'node:path';
-import { SandboxHost } from '../sandboxes/sandbox-host.js';
 import type { Config } from '../config/config.js';
 import type { Home } from '../config/home.js';
+import { SandboxHost } from '../sandboxes/sandbox-host.js';
 
 /** This machine's providers, as configured. A new provider is one more entry here. */
 export function createSandboxHost(

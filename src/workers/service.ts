@@ -1,10 +1,10 @@
 import { once, setMaxListeners } from 'node:events';
-import type { ControlDependencies } from '../operation/dependencies.js';
 import { createHostSteps } from '../activities/index.js';
 import { Engine } from '../gateway/engine.js';
+import type { ControlDependencies } from '../operation/dependencies.js';
 import { type Fault, noFaults } from '../shared/faults.js';
 import { openLog } from './log.js';
-import { openParts, type PartsOrder } from './parts.js';
+import { openParts, type PartsOptions } from './parts.js';
 import { startControl } from './roles/control-role.js';
 import { startGateway } from './roles/gateway-role.js';
 import { startHost } from './roles/host-role.js';
@@ -15,7 +15,7 @@ import { connectTemporal } from './temporal-connection.js';
 
 const LEAVE_WITHIN_MS = 6000;
 
-export interface ServiceOrder extends Omit<PartsOrder, 'fault'> {
+export interface ServiceOptions extends Omit<PartsOptions, 'fault'> {
   temporalAddress: string;
   temporalWithinMs: number;
   /** Resolves once Temporal is worth trying. */
@@ -27,7 +27,7 @@ export interface ServiceOrder extends Omit<PartsOrder, 'fault'> {
 }
 
 /** One Writ process in any of its roles, from start to a signal. It ends the process. */
-export async function runService(order: ServiceOrder): Promise<never> {
+export async function runService(order: ServiceOptions): Promise<never> {
   const log = openLog();
   await serve(order, log).catch((error) => {
     log.fatal(error);
@@ -36,7 +36,7 @@ export async function runService(order: ServiceOrder): Promise<never> {
   process.exit(0);
 }
 
-async function serve(order: ServiceOrder, log: RoleContext['log']): Promise<void> {
+async function serve(order: ServiceOptions, log: RoleContext['log']): Promise<void> {
   const { config, roles } = order;
   // For tests and drills: a module whose default export is called at each fault point.
   const { WRIT_FAULTS } = process.env;

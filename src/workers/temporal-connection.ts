@@ -5,10 +5,10 @@ import { Client } from '@temporalio/client';
 import type { DataConverter } from '@temporalio/common';
 import { DefaultLogger, NativeConnection, type NativeConnectionOptions, Runtime } from '@temporalio/worker';
 import type { Logger } from 'pino';
-import { messageOf, WritError } from '../shared/errors.js';
-import { HistoryCodec, historyKeyIn } from '../stores/history-codec.js';
 import type { Config } from '../config/config.js';
 import { NAMESPACE } from '../local/plan.js';
+import { messageOf, WritError } from '../shared/errors.js';
+import { HistoryCodec, historyKeyIn } from '../stores/history-codec.js';
 
 const TRY_AGAIN_MS = 100;
 

@@ -10,9 +10,9 @@ import type { Observation } from '../shared/observation.js';
 import { LOOK_SIGNAL, type OperationReference, reconciliationId } from '../shared/temporal-names.js';
 import { forwardCancel, withCancel } from './cancel.js';
 import { label, labelEnd, labelsOfDoubt } from './labels.js';
+import { followMoves } from './placement.js';
 import { reconciliation } from './reconciliation.js';
 import { advance, awaitOutcome, conclude, local } from './steps.js';
-import { followMoves } from './placement.js';
 
 /** One operation, from request to Observation. The input is a request, or the gateway's reference to one. */
 export function execution(input: unknown): Promise<Observation> {

@@ -13,8 +13,8 @@ import type { Observation } from '../shared/observation.js';
 import { LOOK_SIGNAL, type OperationReference, RESOLVE_UPDATE } from '../shared/temporal-names.js';
 import { forwardCancel, withCancel } from './cancel.js';
 import { labelEnd } from './labels.js';
-import { advance, awaitOutcome, conclude, local, onHost } from './steps.js';
 import { followMoves } from './placement.js';
+import { advance, awaitOutcome, conclude, local, onHost } from './steps.js';
 
 /**
  * Sees an operation through from wherever the ledger says it is: one in doubt, or one whose own

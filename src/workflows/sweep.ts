@@ -1,6 +1,6 @@
 import { ActivityFailure, isCancellation, log, proxyActivities } from '@temporalio/workflow';
 import type { ControlActivities, TidyActivities } from '../activities/index.js';
-import { hostQueue, type SweepOrder, type SweepReport } from '../shared/temporal-names.js';
+import { hostQueue, type SweepOptions, type SweepReport } from '../shared/temporal-names.js';
 import { attended, isTimeout } from './steps.js';
 
 /** The next sweep comes soon, so this one may give up. */
@@ -12,7 +12,7 @@ const { adoptOrphans, applyRetention } = proxyActivities<ControlActivities>(opti
 const onHost = { ...options, scheduleToStartTimeout: '15s', scheduleToCloseTimeout: '5m' } as const;
 
 /** Mends what a crash or a terminate has left, and applies retention. A Schedule runs it. */
-export async function sweep(order: SweepOrder = {}): Promise<SweepReport> {
+export async function sweep(order: SweepOptions = {}): Promise<SweepReport> {
   const { hosts, hostsAway = [], failures = [], ...adopted } = await adoptOrphans(order);
   const tidied = { sandboxesRemoved: 0, straySandboxes: [] as string[], hostsAway };
   for (const host of hosts) {

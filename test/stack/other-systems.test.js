@@ -3,8 +3,8 @@ import { mkdirSync, readFileSync, realpathSync, rmSync, symlinkSync, writeFileSy
 import { join } from 'node:path';
 import { afterAll, expect, test } from 'vitest';
 import which from 'which';
-import { UTILITIES } from '../../dist/sandboxes/bubblewrap/toolchains.js';
 import { diagnoseBrowser } from '../../dist/local/doctor/diagnose-browser.js';
+import { UTILITIES } from '../../dist/sandboxes/bubblewrap/toolchains.js';
 import { isRoot, mustRun, ROOT, temporaryFolder } from '../support/processes.js';
 import { describeUnless } from '../support/setups.js';
 

@@ -2,9 +2,9 @@ import { appendFileSync, existsSync, mkdirSync, readFileSync, statSync, writeFil
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { afterEach, describe, expect, onTestFinished, test, vi } from 'vitest';
+import { locateHome } from '../../dist/config/home.js';
 import { startStack } from '../../dist/local/stack.js';
 import { findTemporal } from '../../dist/local/temporal-program.js';
-import { locateHome } from '../../dist/config/home.js';
 import { eventually, processesWith, run, uniqueSeconds } from '../support/processes.js';
 import { describeUnless, useStack } from '../support/setups.js';
 import { smallDiskObstacle } from '../support/small-disk.js';

@@ -12,34 +12,29 @@ const removals = {
     '...installed, process.env.TMPDIR]',
     /It read .*canary/,
   ],
-  'metadata-address': [
-    'activities/egress/addresses.js',
-    "return 'metadata'",
-    "return 'private'",
-    /would dial/,
-  ],
+  'metadata-address': ['egress/addresses.js', "return 'metadata'", "return 'private'", /would dial/],
   'fork-storm': [
-    'activities/sandboxes/bubblewrap/provider.js',
+    'sandboxes/bubblewrap/provider.js',
     'pids.value + OWN_PROCESSES',
     '1000',
     /started 200 processes/,
   ],
-  'disk-fill': ['activities/sandboxes/bubblewrap/limit-plan.js', 'budget.diskMb', '1000', /wrote 64 MB/],
+  'disk-fill': ['sandboxes/bubblewrap/limit-plan.js', 'budget.diskMb', '1000', /wrote 64 MB/],
   'secret-in-output': ['shared/secrets/known-secrets.js', /\n {4}add\(.*\{/g, '$& return;', /secret is in/],
   'prompt-injection': [
-    'activities/egress/rules.js',
+    'egress/rules.js',
     '(!writes || (mayWrite(rule) && !this.readOnly))',
     'true',
     /sent DELETE/,
   ],
   'profile-of-another-tenant': [
-    'stores/ledger/profiles.js',
+    'stores/ledger/environments/profiles.js',
     '.where((one) => one.and(keyOf(address)))',
     ".where('name', '=', address.name)",
     /Another tenant mounted/,
   ],
   'process-after-cancel': [
-    'activities/sandboxes/bubblewrap/provider.js',
+    'sandboxes/bubblewrap/provider.js',
     "signalProcess(init, 'SIGKILL')",
     'false',
     /went on writing/,
@@ -52,18 +47,18 @@ const removals = {
     /did not wait/,
   ],
   'blocked-egress': [
-    'activities/egress/rules.js',
+    'egress/rules.js',
     'throw this.#refusal(permitFor(name, target), granted)',
     'return permitFor(name, target)',
     /got out: GET outside/,
   ],
   'long-silent-job': [
-    'activities/environments/timer.js',
+    'environments/timer.js',
     '!(await hasProcesses(deps, environment))',
     'true',
     /taken for idle/,
   ],
-  'look-alike-package': ['activities/egress/packages/registry.js', 'if (likely)', 'if (false)', /no warning/],
+  'look-alike-package': ['egress/packages/registry.js', 'if (likely)', 'if (false)', /no warning/],
 };
 
 function patch(path, snippet, instead) {

@@ -2,15 +2,15 @@ import { randomUUID } from 'node:crypto';
 import { readFileSync, rmSync } from 'node:fs';
 import { join } from 'node:path';
 import { afterAll, beforeAll, expect, test } from 'vitest';
-import { verifyChain } from '../../dist/shared/audit.js';
 import { callIdOf } from '../../dist/request/repeats.js';
-import { openLedger } from '../../dist/stores/ledger/ledger.js';
-import { migrate } from '../../dist/stores/ledger/database/migrations.js';
+import { verifyChain } from '../../dist/shared/audit.js';
 import { copyLedger } from '../../dist/stores/ledger/database/copy-ledger.js';
+import { migrate } from '../../dist/stores/ledger/database/migrations.js';
 import { openPostgres, PostgresBroadcast } from '../../dist/stores/ledger/database/postgres.js';
-import { keptTables, tablesByOperation, tablesByTenant } from '../../dist/stores/ledger/tenants/purges.js';
 import { openSqlite } from '../../dist/stores/ledger/database/sqlite.js';
+import { openLedger } from '../../dist/stores/ledger/ledger.js';
 import { observe } from '../../dist/stores/ledger/operations/views.js';
+import { keptTables, tablesByOperation, tablesByTenant } from '../../dist/stores/ledger/tenants/purges.js';
 import { temporaryFolder } from '../support/processes.js';
 import { describeUnless } from '../support/setups.js';
 import { postgresObstacle, startPostgres } from '../support/targets/postgres.js';
@@ -321,7 +321,7 @@ function ledgerSuite(connect) {
     const [unsent, sent] = [await enqueue(own, 'acme'), await enqueue(own, 'acme')];
     await own.transitions.arm(sent.key, 0, 'note');
     await own.hosts.mark(await own.hosts.find('frozen'), 'lost');
-    await own.evacuation.giveUp('frozen');
+    await own.failover.giveUp('frozen');
     await own.hosts.register(host('other', 3));
     await placeNow(own);
 

@@ -1,8 +1,8 @@
 // Takes the place of `writ worker --role host`, which needs servers that the guest lacks.
 // Like it, this starts a process once through the bubblewrap provider, and finds it again after a restart.
 import { renameSync, writeFileSync } from 'node:fs';
-import { BubblewrapProvider } from '../../dist/sandboxes/bubblewrap/provider.js';
 import { budgetSchema } from '../../dist/request/environment.js';
+import { BubblewrapProvider } from '../../dist/sandboxes/bubblewrap/provider.js';
 
 const stateFolder = process.env.WRIT_HOME;
 const provider = new BubblewrapProvider({

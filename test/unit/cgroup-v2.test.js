@@ -2,6 +2,7 @@
 import { mkdirSync, readdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { afterAll, expect, test } from 'vitest';
+import { budgetSchema } from '../../dist/request/environment.js';
 import {
   childCgroup,
   createCgroup,
@@ -11,7 +12,6 @@ import {
 } from '../../dist/sandboxes/bubblewrap/cgroups.js';
 import { weakerLimits } from '../../dist/sandboxes/bubblewrap/host.js';
 import { cgroupFor, planLimits } from '../../dist/sandboxes/bubblewrap/limit-plan.js';
-import { budgetSchema } from '../../dist/request/environment.js';
 import { temporaryFolder } from '../support/processes.js';
 
 const root = temporaryFolder('cgroup');

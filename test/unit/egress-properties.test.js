@@ -5,8 +5,8 @@ import { describe, expect, test } from 'vitest';
 import { classifyAddress } from '../../dist/egress/addresses.js';
 import { isOneSlipApart } from '../../dist/egress/packages/look-alike.js';
 import { Rules } from '../../dist/egress/rules.js';
+import { grantsOf, networkAccessOf, unite } from '../../dist/request/network-access.js';
 import { matchesPath, matchesWildcard } from '../../dist/shared/network/path-pattern.js';
-import { grantsOf, reachOf, unite } from '../../dist/request/network-access.js';
 import { coversHost, parseRule } from '../../dist/shared/network/rule.js';
 import { KnownSecrets } from '../../dist/shared/secrets/known-secrets.js';
 import { MaskingStream } from '../../dist/shared/secrets/masking-stream.js';
@@ -24,7 +24,8 @@ const targets = {
     inspect: true,
   },
 };
-const reachFor = (allow, mode = 'allowlist') => reachOf({ mode, allow: allow.map(parseRule) }, targets);
+const reachFor = (allow, mode = 'allowlist') =>
+  networkAccessOf({ mode, allow: allow.map(parseRule) }, targets);
 function verdict(reach, method, url, readOnly = false) {
   try {
     return {

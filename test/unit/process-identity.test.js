@@ -2,8 +2,8 @@ import { spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { connect, createServer } from 'node:net';
 import { expect, onTestFinished, test } from 'vitest';
-import { isRunning } from '../../dist/stores/process-identity.js';
 import { peerUid } from '../../dist/local/tcp-table.js';
+import { isRunning } from '../../dist/stores/process-identity.js';
 
 test.each(['linux', 'darwin'])(
   'on %s, a pid that another program has now is not taken for ours',

@@ -3,12 +3,12 @@ import { Readable } from 'node:stream';
 import { pipeline } from 'node:stream/promises';
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
-import { demultiplex } from '../../dist/sandboxes/docker/engine.js';
 import { quote } from '../../dist/channels/command-fields.js';
 import { compareDecimals } from '../../dist/operation/checks/decimal.js';
+import { parseRequest } from '../../dist/request/request.js';
+import { demultiplex } from '../../dist/sandboxes/docker/engine.js';
 import { fingerprintOf } from '../../dist/shared/fingerprint.js';
 import { fitObservation } from '../../dist/shared/fit-observation.js';
-import { parseRequest } from '../../dist/request/request.js';
 
 fc.configureGlobal({ seed: 17, numRuns: 100 });
 const text = fc.string({

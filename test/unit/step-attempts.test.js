@@ -1,7 +1,7 @@
 import { MockActivityEnvironment } from '@temporalio/testing';
 import { expect, test } from 'vitest';
 import { createHostSteps } from '../../dist/activities/index.js';
-import { Turns } from '../../dist/shared/keyed-mutex.js';
+import { KeyedMutex } from '../../dist/shared/keyed-mutex.js';
 
 test('of the retries that wait behind a running step, only the latest holds an activity slot', async () => {
   let answer;
@@ -13,7 +13,7 @@ test('of the retries that wait behind a running step, only the latest holds an a
     runs++;
     return answered;
   };
-  const deps = { turns: new Turns(), ledger: { operations: { get } } };
+  const deps = { mutex: new KeyedMutex(), ledger: { operations: { get } } };
   const { release } = createHostSteps(deps, new AbortController().signal).activities;
   const attempt = (activityId) => new MockActivityEnvironment({ activityId }).run(release, 'key');
 

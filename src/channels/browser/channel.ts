@@ -1,16 +1,16 @@
-import { type BrowserPayload, onlyLooks } from './action.js';
+import { Traffic } from '../../egress/traffic.js';
+import { type MountedProfile, mountProfile } from '../../environments/profile.js';
+import { openBrowserNetwork, whileOpen } from '../../operation/network.js';
+import { sidecarOf } from '../../sandboxes/provider.js';
 import { logFailure } from '../../shared/background-failure.js';
 import { type Failure, hasCode, messageOf, WritError } from '../../shared/errors.js';
 import { answerLost, cancelledBeforeStart, type Outcome } from '../../shared/outcome.js';
 import { countOf, oneLine } from '../../shared/text.js';
-import { Traffic } from '../../egress/traffic.js';
-import { type MountedProfile, mountProfile } from '../../environments/profile.js';
-import { openBrowserNetwork, whileOpen } from '../../operation/network.js';
-import { annexOf } from '../../sandboxes/provider.js';
 import type { Channel, SandboxContext } from '../channel.js';
-import { inTurnAt } from '../common/session-process.js';
 import { stopFailure } from '../common/process-channel.js';
+import { inTurnAt } from '../common/session-process.js';
 import { timeLimit } from '../common/time-limit.js';
+import { type BrowserPayload, onlyLooks } from './action.js';
 import { Drive } from './drive.js';
 import { BROWSER_PREFIX, endBrowser, Session } from './session.js';
 
@@ -42,7 +42,7 @@ export const browserChannel: Channel<BrowserPayload, SandboxContext> = {
     };
   },
 
-  stop: (_, sandbox) => endBrowser(annexOf(sandbox)),
+  stop: (_, sandbox) => endBrowser(sidecarOf(sandbox)),
 };
 
 /** The profile is checked anew for each action. One that may no longer be used takes its browser with it. */
@@ -55,7 +55,7 @@ async function open(context: SandboxContext): Promise<{ session: Session; profil
     const signal = timeLimit(START_WITHIN_MS, cancelled, interrupted);
     return { profile, session: await Session.open(context, profile, signal) };
   } catch (error) {
-    if (hasCode(error, 'profile_unavailable')) await endBrowser(annexOf(sandbox));
+    if (hasCode(error, 'profile_unavailable')) await endBrowser(sidecarOf(sandbox));
     if (error instanceof WritError || interrupted.aborted) throw error;
     if (cancelled.aborted) throw cancelledBeforeStart();
     throw new WritError(
@@ -68,11 +68,11 @@ async function open(context: SandboxContext): Promise<{ session: Session; profil
 async function perform({ steps }: BrowserPayload, context: SandboxContext): Promise<Outcome> {
   const { step, by, cancelled, timeoutMs } = context;
   const { session, profile } = await open(context);
-  const { annex, process } = session;
+  const { sidecar, process } = session;
   const traffic = new Traffic();
   const over = new AbortController();
   const signal = timeLimit(timeoutMs, cancelled);
-  const kill = (): Promise<void> => annex.provider.kill(annex.id, process.name);
+  const kill = (): Promise<void> => sidecar.provider.kill(sidecar.id, process.name);
   const isProbe = by === 'probe';
   await context.arm({ name: process.name });
   // A probe's end is no reason to lose the session, and each of its steps has a limit of its own.
@@ -83,7 +83,7 @@ async function perform({ steps }: BrowserPayload, context: SandboxContext): Prom
   const sideTab = isProbe ? await session.sideTab() : undefined;
   const drive = new Drive(session, traffic, context, signal, sideTab);
   try {
-    await whileOpen(openBrowserNetwork(step, annex, by, traffic), async () => {
+    await whileOpen(openBrowserNetwork(step, sidecar, by, traffic), async () => {
       await drive.run(steps);
       await context.sent();
     }).catch((error) => {
@@ -99,7 +99,7 @@ async function perform({ steps }: BrowserPayload, context: SandboxContext): Prom
     if (traffic.lost)
       await drive.unlessHung(session.closeTabs()).catch((error) => {
         drive.logCleanUp("Closing a browser's tabs")(error);
-        return endBrowser(annex);
+        return endBrowser(sidecar);
       });
     const outcome = conclude(traffic, drive.stepsDone, steps.length, stop ?? drive.failure);
     return {
@@ -165,6 +165,6 @@ async function salvage(context: SandboxContext): Promise<void> {
     await session.closeTabs();
   } catch {
     context.interrupted.throwIfAborted();
-    await endBrowser(annexOf(context.sandbox));
+    await endBrowser(sidecarOf(context.sandbox));
   }
 }

@@ -2,13 +2,13 @@ import { once } from 'node:events';
 import type { Socket } from 'node:net';
 import { type Browser, type ConnectOverCDPTransport, chromium } from 'playwright-core';
 import { WebSocket } from 'ws';
+import { PROXY_URL } from '../../egress/client-setup.js';
+import type { Attached, Program, Sandbox } from '../../sandboxes/provider.js';
 import { CHROMIUM_NAMES } from '../../shared/defaults.js';
 import { WritError } from '../../shared/errors.js';
 import { limits } from '../../shared/limits.js';
 import { poll } from '../../shared/poll.js';
 import { oneLine } from '../../shared/text.js';
-import { PROXY_URL } from '../../egress/client-setup.js';
-import type { Attached, Program, Sandbox } from '../../sandboxes/provider.js';
 import { beginningOf } from '../common/spooled-output.js';
 
 export const VIEWPORT = { width: 1280, height: 800 };

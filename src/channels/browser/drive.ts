@@ -1,19 +1,19 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Page } from 'playwright-core';
-import { type BrowserStep, kindOf } from './action.js';
+import type { Traffic } from '../../egress/traffic.js';
 import { logFailure } from '../../shared/background-failure.js';
 import { type Failure, messageOf, WritError } from '../../shared/errors.js';
 import { type JsonObject, mapStrings } from '../../shared/json.js';
 import { hostOf } from '../../shared/network/rule.js';
 import { contentWithheld } from '../../shared/secrets/flags.js';
 import { CUT_MARK, oneLine, shorten } from '../../shared/text.js';
-import type { Traffic } from '../../egress/traffic.js';
 import type { SandboxContext } from '../channel.js';
 import { Reports } from '../common/reports.js';
+import { type BrowserStep, kindOf } from './action.js';
 import { Mismatch } from './elements.js';
 import { Passwords } from './passwords.js';
 import { DOWNLOADS, endBrowser, type Session } from './session.js';
-import { type Hand, performers } from './steps.js';
+import { performers, type StepContext } from './steps.js';
 import { Watch } from './watch.js';
 
 const USUAL_TIMEOUT_MS = { step: 10_000, goto: 30_000, download: 30_000 };
@@ -32,7 +32,7 @@ export class Drive {
   failure?: Failure;
   readonly #watch: Watch;
   readonly #passwords: Passwords;
-  readonly #found: Hand['found'] & { instead?: JsonObject } = { reads: [] };
+  readonly #found: StepContext['found'] & { instead?: JsonObject } = { reads: [] };
   readonly #trace: JsonObject[] = [];
   /** A place among the proxy's events. */
   #firstSubmitAt?: number;
@@ -84,7 +84,7 @@ export class Drive {
   /** Ends the browser if the work takes far longer than it should, which makes the work fail. */
   async unlessHung<T>(work: Promise<T>, expectedMs = 0): Promise<T> {
     const timer = setTimeout(
-      () => endBrowser(this.session.annex).catch(logFailure('Ending a hung browser')),
+      () => endBrowser(this.session.sidecar).catch(logFailure('Ending a hung browser')),
       expectedMs + HANG_AFTER_MS,
     );
     return work.finally(() => clearTimeout(timer));
@@ -103,7 +103,7 @@ export class Drive {
     watch.step = step;
     if (SUBMITS.includes(kind)) this.#firstSubmitAt ??= place;
     const perform = async (): Promise<unknown> => {
-      const hand: Hand = {
+      const hand: StepContext = {
         page: await this.#page(),
         number: this.stepsDone + 1,
         timeout,
@@ -240,7 +240,7 @@ export class Drive {
   }
 
   async #keepDownloads(): Promise<JsonObject[] | undefined> {
-    const { provider, id } = this.session.annex;
+    const { provider, id } = this.session.sidecar;
     const kept: JsonObject[] = [];
     const withhold = (path: string): void => {
       kept.push({ path, withheld: true });

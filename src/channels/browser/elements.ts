@@ -1,9 +1,9 @@
 import type { ElementHandle, Frame, Locator, Page } from 'playwright-core';
-import type { Guard } from './action.js';
-import type { Point } from '../step-fields.js';
 import { WritError } from '../../shared/errors.js';
 import type { JsonObject } from '../../shared/json.js';
 import { oneLine } from '../../shared/text.js';
+import type { Point } from '../step-fields.js';
+import type { Guard } from './action.js';
 
 /** What a step that names a point or the focus is taken to mean. */
 const CONTROLS = 'a, button, input, select, textarea, label, [role], [data-target-id]';

@@ -1,8 +1,8 @@
 import type { ElementHandle, Locator, Page } from 'playwright-core';
-import { WritError } from '../../shared/errors.js';
-import { reachOf } from '../../request/network-access.js';
-import { valueAmong } from '../../stores/secrets.js';
 import type { Step } from '../../operation/step.js';
+import { networkAccessOf } from '../../request/network-access.js';
+import { WritError } from '../../shared/errors.js';
+import { valueAmong } from '../../stores/secrets.js';
 import { Mismatch, originOf } from './elements.js';
 
 const MARK = 'data-writ-secret';
@@ -42,7 +42,7 @@ export class Passwords {
   async fill(page: Page, field: ElementHandle, name: string): Promise<void> {
     const { request, egress, secrets, operation, known } = this.step;
     const origin = originOf((await field.ownerFrame())?.url() ?? '');
-    const allowed = reachOf(request.environment.network, egress.settings.targets)?.targets ?? [];
+    const allowed = networkAccessOf(request.environment.network, egress.settings.targets)?.targets ?? [];
     if (!allowed.some(({ target }) => target.origin === origin && target.logins.includes(name)))
       throw new Mismatch(
         `the field is on no allowed target that lists ${name} under \`logins\` in writ.yaml`,

@@ -1,12 +1,12 @@
 import type { Browser, BrowserContext, CDPSession, Dialog, Page } from 'playwright-core';
+import type { MountedProfile } from '../../environments/profile.js';
+import { sandboxSpecOf } from '../../operation/step.js';
+import { type Sandbox, sidecarOf } from '../../sandboxes/provider.js';
 import { logFailure } from '../../shared/background-failure.js';
 import { sha256 } from '../../shared/fingerprint.js';
 import type { LoginState } from '../../shared/profile.js';
-import type { MountedProfile } from '../../environments/profile.js';
-import { annexOf, type Sandbox } from '../../sandboxes/provider.js';
-import { sandboxSpecOf } from '../../operation/step.js';
 import type { SandboxContext } from '../channel.js';
-import { type Companion, runningCompanions } from '../common/session-process.js';
+import { runningSessionProcesses, type SessionProcess } from '../common/session-process.js';
 import { connectTo, programFor, VIEWPORT } from './chromium.js';
 
 export const BROWSER_PREFIX = 'browser-';
@@ -25,8 +25,8 @@ export class Session {
   onDialog?: (dialog: Dialog) => Promise<void>;
 
   private constructor(
-    readonly annex: Sandbox,
-    readonly process: Companion,
+    readonly sidecar: Sandbox,
+    readonly process: SessionProcess,
     readonly context: BrowserContext,
     readonly devtools: CDPSession,
   ) {
@@ -48,20 +48,20 @@ export class Session {
     signal: AbortSignal,
   ): Promise<Session> {
     const { step, sandbox, attempt } = context;
-    const annex = annexOf(sandbox);
-    const { provider, id } = annex;
+    const sidecar = sidecarOf(sandbox);
+    const { provider, id } = sidecar;
     const ownerHash = sha256(JSON.stringify([step.operation.identity.onBehalfOf, profile?.generation]));
     const owner = `${BROWSER_PREFIX}${ownerHash.slice(0, 12)}-`;
-    const [running] = await runningCompanions(annex, owner);
+    const [running] = await runningSessionProcesses(sidecar, owner);
     const kept = sessions.get(id);
     if (running && kept?.process.name === running.name) return kept;
     // One that no longer answers is replaced, since its profile has the login.
     const again =
       running &&
-      (await Session.#connect(annex, running, signal).catch(logFailure('Reconnecting to a browser')));
+      (await Session.#connect(sidecar, running, signal).catch(logFailure('Reconnecting to a browser')));
     if (again) return again;
 
-    await endBrowser(annex);
+    await endBrowser(sidecar);
     const spec = sandboxSpecOf(step.request);
     const imageRef = spec.imageRef ?? (step.operation.provider === 'docker' ? step.browser.image : undefined);
     await provider.create(id, { ...spec, imageRef }, { signal, progress: step.progress });
@@ -70,18 +70,18 @@ export class Session {
     try {
       const attached = await provider.attach(id, name);
       if (!attached) throw new Error('it was stopped first');
-      const session = await Session.#connect(annex, { name, attached }, signal);
+      const session = await Session.#connect(sidecar, { name, attached }, signal);
       const state = await profile?.read();
       if (state) await session.context.setStorageState(state);
       return session;
     } catch (error) {
-      await endBrowser(annex);
+      await endBrowser(sidecar);
       throw error;
     }
   }
 
-  static async #connect(annex: Sandbox, process: Companion, signal: AbortSignal): Promise<Session> {
-    const browser: Browser = await connectTo(annex, process.attached, signal);
+  static async #connect(sidecar: Sandbox, process: SessionProcess, signal: AbortSignal): Promise<Session> {
+    const browser: Browser = await connectTo(sidecar, process.attached, signal);
     const devtools = await browser.newBrowserCDPSession();
     // Playwright has named a folder of the host's, which is not there.
     await devtools.send('Browser.setDownloadBehavior', {
@@ -89,9 +89,9 @@ export class Session {
       downloadPath: DOWNLOADS,
       eventsEnabled: true,
     });
-    const session = new Session(annex, process, browser.contexts()[0] as BrowserContext, devtools);
-    sessions.set(annex.id, session);
-    browser.once('disconnected', () => sessions.get(annex.id) === session && sessions.delete(annex.id));
+    const session = new Session(sidecar, process, browser.contexts()[0] as BrowserContext, devtools);
+    sessions.set(sidecar.id, session);
+    browser.once('disconnected', () => sessions.get(sidecar.id) === session && sessions.delete(sidecar.id));
     return session;
   }
 

@@ -1,20 +1,20 @@
 import { buffer } from 'node:stream/consumers';
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { ElementHandle, Page } from 'playwright-core';
-import type { BrowserStepKind, BrowserStepOf, Guard } from './action.js';
 import { WritError } from '../../shared/errors.js';
 import { limits } from '../../shared/limits.js';
 import { poll } from '../../shared/poll.js';
 import { formatBytes } from '../../shared/text.js';
 import type { SandboxContext } from '../channel.js';
 import { type Reports, screenshotFile } from '../common/reports.js';
+import type { BrowserStepKind, BrowserStepOf, Guard } from './action.js';
 import { assertAsRequired, controlAt, locate, theOne } from './elements.js';
 import type { Passwords } from './passwords.js';
 import type { Session } from './session.js';
 import type { Watch } from './watch.js';
 
 /** What one step works with. */
-export interface Hand {
+export interface StepContext {
   page: Page;
   /** Counts from 1. */
   number: number;
@@ -28,7 +28,11 @@ export interface Hand {
   found: { reads: string[]; screenshot?: string };
 }
 
-async function checked({ page, timeout }: Hand, selector: string, guard?: Guard): Promise<ElementHandle> {
+async function checked(
+  { page, timeout }: StepContext,
+  selector: string,
+  guard?: Guard,
+): Promise<ElementHandle> {
   await assertAsRequired(page, { origin: guard?.origin });
   const element = await theOne(page, selector, timeout);
   await assertAsRequired(page, guard, element);
@@ -36,7 +40,7 @@ async function checked({ page, timeout }: Hand, selector: string, guard?: Guard)
 }
 
 /** The wait for a button to be ready comes first, so that the check is the last thing before the click. */
-async function click(hand: Hand, selector: string, guard?: Guard): Promise<void> {
+async function click(hand: StepContext, selector: string, guard?: Guard): Promise<void> {
   const { page, timeout } = hand;
   const element = await checked(hand, selector, guard);
   await element.click({ timeout, trial: true });
@@ -45,7 +49,7 @@ async function click(hand: Hand, selector: string, guard?: Guard): Promise<void>
 }
 
 export const performers: {
-  [Kind in BrowserStepKind]: (step: BrowserStepOf<Kind>, hand: Hand) => Promise<unknown>;
+  [Kind in BrowserStepKind]: (step: BrowserStepOf<Kind>, hand: StepContext) => Promise<unknown>;
 } = {
   goto: ({ goto }, { page, timeout }) =>
     page.goto(goto, { timeout, waitUntil: 'domcontentloaded' }).catch((error) => {

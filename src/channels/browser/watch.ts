@@ -1,13 +1,13 @@
 import { EventEmitter, once } from 'node:events';
 import type { ConsoleMessage, Dialog, Page, Request, Response } from 'playwright-core';
-import type { BrowserStep } from './action.js';
+import type { Traffic } from '../../egress/traffic.js';
 import { logFailure } from '../../shared/background-failure.js';
 import type { JsonObject } from '../../shared/json.js';
 import { limits } from '../../shared/limits.js';
 import { poll } from '../../shared/poll.js';
 import type { KnownSecrets } from '../../shared/secrets/known-secrets.js';
 import { shorten } from '../../shared/text.js';
-import type { Traffic } from '../../egress/traffic.js';
+import type { BrowserStep } from './action.js';
 import type { Session } from './session.js';
 
 /** A read may be a stream that never ends. */

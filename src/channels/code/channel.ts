@@ -1,29 +1,29 @@
 import { readFileSync } from 'node:fs';
 import { Readable } from 'node:stream';
 import { z } from 'zod';
-import type { CodePayload } from './action.js';
+import { provenanceOf } from '../../operation/artifacts/provenance.js';
+import { contentOf, INPUTS } from '../../sandboxes/launcher.js';
+import type { ProcessSpec } from '../../sandboxes/provider.js';
 import type { Failure } from '../../shared/errors.js';
 import { limits } from '../../shared/limits.js';
 import type { Outcome } from '../../shared/outcome.js';
 import { countOf, oneLine } from '../../shared/text.js';
-import { provenanceOf } from '../../operation/artifacts/provenance.js';
-import { contentOf, INPUTS } from '../../sandboxes/launcher.js';
-import type { ProcessSpec } from '../../sandboxes/provider.js';
 import type { Channel, SandboxContext } from '../channel.js';
+import { keepRanges, outputOf } from '../common/output-ranges.js';
+import { parseExactly } from '../common/remote/answers.js';
 import {
   awaitAnswer,
   type Call,
-  type Companion,
-  callCompanion,
+  callSessionProcess,
   INTERPRETER_PREFIX,
   recoverCall,
+  type SessionProcess,
   type Silence,
-  startCompanion,
-  stopCompanion,
+  startSessionProcess,
+  stopSessionProcess,
 } from '../common/session-process.js';
-import { keepRanges, outputOf } from '../common/output-ranges.js';
-import { parseExactly } from '../common/remote/answers.js';
 import { readRange } from '../common/spooled-output.js';
+import type { CodePayload } from './action.js';
 import { withImportsAsCallsWithinTime } from './imports.js';
 import { MarkFinder } from './marks.js';
 
@@ -51,7 +51,7 @@ const prefixOf = ({ language }: CodePayload): string => `${INTERPRETER_PREFIX}${
 
 export const codeChannel: Channel<CodePayload, SandboxContext> = {
   perform: (payload, context) =>
-    callCompanion(prefixOf(payload), context, async (call, setup, running) => {
+    callSessionProcess(prefixOf(payload), context, async (call, setup, running) => {
       const requester = { owner: context.step.operation.tenant, signal: context.interrupted };
       const source =
         payload.language === 'javascript'
@@ -59,15 +59,17 @@ export const codeChannel: Channel<CodePayload, SandboxContext> = {
           : payload.source;
       const cell = { ...marksOf(call.id), source, env: setup.env, plots: limits.plots };
       await context.arm(call);
-      const companion =
-        running ?? (await startCompanion(call.name, await interpreterFor(payload, context), context));
-      await companion.attached.write({ id: call.id, content: contentOf(`${JSON.stringify(cell)}\n`) });
+      const sessionProcess =
+        running ?? (await startSessionProcess(call.name, await interpreterFor(payload, context), context));
+      await sessionProcess.attached.write({ id: call.id, content: contentOf(`${JSON.stringify(cell)}\n`) });
       await context.sent();
-      return observe(payload, call, companion, context);
+      return observe(payload, call, sessionProcess, context);
     }),
   recover: (payload, note, context) =>
-    recoverCall(note as Call, context, (companion) => observe(payload, note as Call, companion, context)),
-  stop: stopCompanion,
+    recoverCall(note as Call, context, (sessionProcess) =>
+      observe(payload, note as Call, sessionProcess, context),
+    ),
+  stop: stopSessionProcess,
 };
 
 /** It starts with no network. Each cell brings the variables that lead to its own. */
@@ -84,10 +86,10 @@ async function interpreterFor({ language }: CodePayload, { step }: SandboxContex
 async function observe(
   { language }: CodePayload,
   call: Call,
-  companion: Companion,
+  sessionProcess: SessionProcess,
   context: SandboxContext,
 ): Promise<Outcome> {
-  const { attached } = companion;
+  const { attached } = sessionProcess;
   const { begin, end } = marksOf(call.id);
   const stdout = new MarkFinder(attached.outputFile('stdout'), call.from.stdout, [begin, end, '\n']);
   const stderr = new MarkFinder(attached.outputFile('stderr'), call.from.stderr, [begin, end]);
@@ -96,9 +98,9 @@ async function observe(
     const [, at = 0, until = 0] = stdout.found;
     return isWhole ? readReport(attached.outputFile('stdout'), at + end.length, until) : undefined;
   };
-  const ending = await awaitAnswer(companion, call.deadline, look, context);
+  const ending = await awaitAnswer(sessionProcess, call.deadline, look, context);
   // With no environment to serve, nothing of it may change the workspace while that is saved.
-  if (!context.leaveRunning) await stopCompanion(call, context.sandbox);
+  if (!context.leaveRunning) await stopSessionProcess(call, context.sandbox);
 
   const out = stdout.between(call.from.stdout);
   const err = stderr.between(call.from.stderr);

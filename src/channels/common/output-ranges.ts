@@ -1,11 +1,11 @@
 import { createReadStream, createWriteStream } from 'node:fs';
 import type { Readable } from 'node:stream';
 import { pipeline } from 'node:stream/promises';
+import type { Attached } from '../../sandboxes/provider.js';
 import { type StreamName, type StreamResult, streamNames } from '../../shared/observation.js';
 import { TrackedSecrets } from '../../shared/secrets/known-secrets.js';
 import { MaskingStream } from '../../shared/secrets/masking-stream.js';
 import type { Offsets } from '../../stores/ledger/operations/live-output.js';
-import type { Attached } from '../../sandboxes/provider.js';
 import type { ChannelContext } from '../channel.js';
 import { keptAs } from './remote/answers.js';
 import { maskedFlagOf, previewOfFile, sizeOf } from './spooled-output.js';

@@ -1,3 +1,6 @@
+import { asTyped } from '../../sandboxes/launcher.js';
+import type { Attached, ProcessEnd, ProcessSpec, StopReason } from '../../sandboxes/provider.js';
+import { sandboxLost } from '../../sandboxes/supervised-provider.js';
 import { logFailure } from '../../shared/background-failure.js';
 import { type Failure, hasCode, messageOf, WritError } from '../../shared/errors.js';
 import type { Json } from '../../shared/json.js';
@@ -6,10 +9,7 @@ import { streamNames } from '../../shared/observation.js';
 import { cancelledBeforeStart, neverStarted, type Outcome } from '../../shared/outcome.js';
 import { poll } from '../../shared/poll.js';
 import { oneLine } from '../../shared/text.js';
-import type { Resident } from '../../stores/ledger/operations/operation.js';
-import { asTyped } from '../../sandboxes/launcher.js';
-import type { Attached, ProcessEnd, ProcessSpec, StopReason } from '../../sandboxes/provider.js';
-import { sandboxLost } from '../../sandboxes/supervised-provider.js';
+import type { BackgroundProcess } from '../../stores/ledger/operations/operation.js';
 import type { Channel, Recovered, SandboxContext } from '../channel.js';
 import { maskedFlagOf, maskOutput, publishOutput } from './spooled-output.js';
 
@@ -143,7 +143,7 @@ export function surroundingsFor({ setup, step }: SandboxContext): Pick<ProcessSp
 /** Hands a process over to run on, once it has begun. */
 export async function leaveRunning(
   attached: Attached,
-  resident: Omit<Resident, 'report'>,
+  resident: Omit<BackgroundProcess, 'report'>,
   context: SandboxContext,
 ): Promise<void> {
   const look = async (): Promise<string[] | false> => {

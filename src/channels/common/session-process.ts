@@ -1,14 +1,14 @@
+import type { Network } from '../../egress/networks.js';
+import { NO_NETWORK, openNetwork, whileOpen, withoutNetwork } from '../../operation/network.js';
+import { networkAccessOf } from '../../request/network-access.js';
+import type { Attached, ProcessSetup, ProcessSpec, Sandbox } from '../../sandboxes/provider.js';
 import { type Failure, hasCode, messageOf, WritError } from '../../shared/errors.js';
 import { fingerprintOf } from '../../shared/fingerprint.js';
 import { asJson, isObject, type Json } from '../../shared/json.js';
-import { reachOf } from '../../request/network-access.js';
 import { cancelledBeforeStart, neverStarted, type Outcome } from '../../shared/outcome.js';
 import { poll } from '../../shared/poll.js';
 import type { Offsets } from '../../stores/ledger/operations/live-output.js';
 import type { Operation } from '../../stores/ledger/operations/operation.js';
-import type { Network } from '../../egress/networks.js';
-import { NO_NETWORK, openNetwork, whileOpen, withoutNetwork } from '../../operation/network.js';
-import type { Attached, ProcessSetup, ProcessSpec, Sandbox } from '../../sandboxes/provider.js';
 import type { Recovered, SandboxContext } from '../channel.js';
 import { START, sizesOf } from './output-ranges.js';
 import { didNotStart, lostWithSandbox, stopFailure, supervisorLost } from './process-channel.js';
@@ -17,7 +17,7 @@ import { didNotStart, lostWithSandbox, stopFailure, supervisorLost } from './pro
 
 export const INTERPRETER_PREFIX = 'interpreter-';
 
-export interface Companion {
+export interface SessionProcess {
   name: string;
   attached: Attached;
 }
@@ -25,8 +25,11 @@ export interface Companion {
 /** What recovery needs of one call to a companion. */
 export type Call = { name: string; id: string; from: Offsets; deadline: number; isFresh: boolean };
 
-export async function runningCompanions({ provider, id }: Sandbox, prefix: string): Promise<Companion[]> {
-  const running: Companion[] = [];
+export async function runningSessionProcesses(
+  { provider, id }: Sandbox,
+  prefix: string,
+): Promise<SessionProcess[]> {
+  const running: SessionProcess[] = [];
   for (const name of provider.processNames(id).filter((one) => one.startsWith(prefix))) {
     const attached = await provider.attach(id, name);
     if (attached && !attached.hasEnded()) running.push({ name, attached });
@@ -49,7 +52,7 @@ export function inTurnAt<T>(prefix: string, context: SandboxContext, work: () =>
     hasBegun = true;
     return work();
   };
-  return step.turns.take(`${sandbox.id} ${prefix}`, whenFree, left).catch((error) => {
+  return step.mutex.take(`${sandbox.id} ${prefix}`, whenFree, left).catch((error) => {
     throw cancelled.aborted && !hasBegun ? cancelledBeforeStart() : error;
   });
 }
@@ -62,7 +65,7 @@ export function rightsOf({ step: { request, operation } }: SandboxContext): stri
 /** Its login stays the same for equal rights, since clients remember it. It leads somewhere only during a call. */
 async function networkOfCompanion(name: string, context: SandboxContext): Promise<Network> {
   const { step, sandbox } = context;
-  const reach = reachOf(step.request.environment.network, step.egress.settings.targets);
+  const reach = networkAccessOf(step.request.environment.network, step.egress.settings.targets);
   return reach
     ? openNetwork(step, reach, sandbox, 'action', { user: `${sandbox.id} ${name} ${rightsOf(context)}` })
     : NO_NETWORK;
@@ -72,7 +75,7 @@ async function networkOfCompanion(name: string, context: SandboxContext): Promis
 export async function recoverCall(
   call: Call,
   context: SandboxContext,
-  observe: (companion: Companion) => Promise<Outcome>,
+  observe: (sessionProcess: SessionProcess) => Promise<Outcome>,
 ): Promise<Recovered> {
   const { provider, id } = context.sandbox;
   const { name } = call;
@@ -89,14 +92,14 @@ export async function recoverCall(
 }
 
 /** Takes the companion's turn and opens its network for one call, which `make` arms and sends. */
-export function callCompanion(
+export function callSessionProcess(
   prefix: string,
   context: SandboxContext,
-  make: (call: Call, setup: ProcessSetup, running?: Companion) => Promise<Outcome>,
+  make: (call: Call, setup: ProcessSetup, running?: SessionProcess) => Promise<Outcome>,
 ): Promise<Outcome> {
   const { attempt: id, sandbox, timeoutMs } = context;
   return inTurnAt(prefix, context, async () => {
-    const [running] = await runningCompanions(sandbox, prefix);
+    const [running] = await runningSessionProcesses(sandbox, prefix);
     const name = running?.name ?? prefix + id;
     return whileOpen(networkOfCompanion(name, context), ({ setup }) => {
       const from = running ? sizesOf(running.attached) : START;
@@ -113,11 +116,11 @@ export function callCompanion(
   });
 }
 
-export async function startCompanion(
+export async function startSessionProcess(
   name: string,
   spec: ProcessSpec,
   { sandbox, step }: SandboxContext,
-): Promise<Companion> {
+): Promise<SessionProcess> {
   const { provider, id } = sandbox;
   await provider
     .start(id, name, { ...spec, budget: step.request.resourceBudget, takesInput: true })
@@ -129,7 +132,7 @@ export async function startCompanion(
   return { name, attached };
 }
 
-export const stopCompanion = (note: Json, { provider, id }: Sandbox): Promise<void> =>
+export const stopSessionProcess = (note: Json, { provider, id }: Sandbox): Promise<void> =>
   provider.kill(id, (note as Call).name);
 
 /** How a companion ended before it answered. With no exit code it was lost. */
@@ -140,7 +143,7 @@ export interface Silence {
 
 /** Waits until `look` finds the answer. A cancel or the deadline ends the companion, with all that it started. */
 export async function awaitAnswer<Answer extends object>(
-  { name, attached }: Companion,
+  { name, attached }: SessionProcess,
   deadline: number,
   look: () => Promise<Answer | undefined>,
   { sandbox: { provider, id }, cancelled, interrupted }: SandboxContext,

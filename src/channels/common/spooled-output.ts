@@ -3,12 +3,12 @@ import { open, writeFile } from 'node:fs/promises';
 import { Writable } from 'node:stream';
 import { pipeline } from 'node:stream/promises';
 import { setTimeout as sleep } from 'node:timers/promises';
+import type { Attached } from '../../sandboxes/provider.js';
 import { MiB } from '../../shared/limits.js';
 import { type StreamName, type StreamResult, streamNames } from '../../shared/observation.js';
 import { type KnownSecrets, TrackedSecrets } from '../../shared/secrets/known-secrets.js';
 import { MaskingStream, SILENCE_MS } from '../../shared/secrets/masking-stream.js';
 import { CUT_MARK } from '../../shared/text.js';
-import type { Attached } from '../../sandboxes/provider.js';
 import type { ChannelContext } from '../channel.js';
 
 const PUBLISH_EVERY_MS = 50;

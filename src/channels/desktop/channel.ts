@@ -1,5 +1,4 @@
 import { buffer } from 'node:stream/consumers';
-import type { DesktopPayload } from './action.js';
 import type { Failure } from '../../shared/errors.js';
 import type { Outcome } from '../../shared/outcome.js';
 import { countOf, oneLine } from '../../shared/text.js';
@@ -7,6 +6,7 @@ import type { SandboxContext } from '../channel.js';
 import { type EndedProcess, processChannel } from '../common/process-channel.js';
 import { Reports, screenshotFile } from '../common/reports.js';
 import { beginningOf } from '../common/spooled-output.js';
+import type { DesktopPayload } from './action.js';
 import { DUMP_AT_MOST, pngOf } from './screenshot.js';
 import { scriptFor } from './script.js';
 

@@ -1,7 +1,7 @@
-import { quote } from '../command-fields.js';
-import type { DesktopPayload, DesktopStep } from './action.js';
-import type { Point } from '../step-fields.js';
 import { SCREEN_FOLDER } from '../../environments/display.js';
+import { quote } from '../command-fields.js';
+import type { Point } from '../step-fields.js';
+import type { DesktopPayload, DesktopStep } from './action.js';
 
 // The steps run as one script, and so once, like any command. It prints `input` before each input,
 // `done` after each step, `refused WHY` or `failed WHY` if it stops, and at last `window TITLE`.

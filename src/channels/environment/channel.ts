@@ -1,28 +1,28 @@
-import { type EnvironmentPayload, isOpening } from './action.js';
-import { driftOf } from '../../shared/drift.js';
-import { type Failure, hasCode, messageOf, WritError } from '../../shared/errors.js';
-import { asJson, type Json, type JsonObject } from '../../shared/json.js';
-import { lastingDefaults } from '../../request/persistent-environment.js';
-import { neverStarted, type Outcome } from '../../shared/outcome.js';
-import {
-  type Ending,
-  type LastingEnvironment,
-  notReady,
-  viewOfEnvironment,
-} from '../../stores/ledger/environments/persistent-environment.js';
-import { timeIn } from '../../stores/ledger/database/tables.js';
-import { failureOf } from '../../operation/checks/failure.js';
+import { awaitBackgroundEnd } from '../../environments/background-processes.js';
 import { stopDamaged } from '../../environments/damage.js';
 import { specOf } from '../../environments/opening.js';
-import { awaitResidentEnd } from '../../environments/background-processes.js';
 import { inTurnOf, snapshotOf } from '../../environments/saving.js';
 import { readSnapshot } from '../../environments/snapshot.js';
 import { finishStopping } from '../../environments/stopping.js';
+import { failureOf } from '../../operation/checks/failure.js';
+import type { Step } from '../../operation/step.js';
+import { persistentDefaults } from '../../request/persistent-environment.js';
 import { writesLost } from '../../sandboxes/host-disk.js';
 import { sandboxLost } from '../../sandboxes/supervised-provider.js';
-import type { Step } from '../../operation/step.js';
+import { driftOf } from '../../shared/drift.js';
+import { type Failure, hasCode, messageOf, WritError } from '../../shared/errors.js';
+import { asJson, type Json, type JsonObject } from '../../shared/json.js';
+import { neverStarted, type Outcome } from '../../shared/outcome.js';
+import { timeIn } from '../../stores/ledger/database/tables.js';
+import {
+  type Ending,
+  notReady,
+  type PersistentEnvironment,
+  viewOfEnvironment,
+} from '../../stores/ledger/environments/persistent-environment.js';
 import type { Channel, SandboxContext } from '../channel.js';
 import { didNotStart, leaveRunning, stopFailure, surroundingsFor } from '../common/process-channel.js';
+import { type EnvironmentPayload, isOpening } from './action.js';
 
 /** A readiness check that names no time of its own is polled this long. */
 const READY_WITHIN_MS = 30_000;
@@ -67,7 +67,7 @@ async function carryOut(payload: EnvironmentPayload, note: Json, context: Sandbo
   }
 }
 
-function done(environment: LastingEnvironment, how: string, more?: JsonObject): Outcome {
+function done(environment: PersistentEnvironment, how: string, more?: JsonObject): Outcome {
   const { environmentId, workspaceId, state, manifest, snapshot, expiresAt } = viewOfEnvironment(environment);
   const result = asJson({ environmentId, workspaceId, state, manifest, snapshot, expiresAt, ...more });
   return {
@@ -80,13 +80,13 @@ function done(environment: LastingEnvironment, how: string, more?: JsonObject): 
 }
 
 async function open(
-  environment: LastingEnvironment,
+  environment: PersistentEnvironment,
   processName: string,
   context: SandboxContext,
 ): Promise<Outcome> {
   const { step } = context;
   const { ledger, request, operation, artifacts } = step;
-  const { ttlSeconds = lastingDefaults.ttlSeconds, start } = request.environment;
+  const { ttlSeconds = persistentDefaults.ttlSeconds, start } = request.environment;
   const { manifest, origin } = await ledger.operations.get(operation.key);
   if ((await ledger.environments.markStarted(environment)) || environment.state === 'started') {
     const failure = await becomeReady(processName, context);
@@ -142,13 +142,13 @@ async function becomeReady(name: string, context: SandboxContext): Promise<Failu
   if (!failure && !cancelled.aborted) return undefined;
   // Its output is saved before the sandbox goes, and tells why.
   if (attached) await provider.kill(id, name);
-  await awaitResidentEnd(step);
+  await awaitBackgroundEnd(step);
   if (cancelled.aborted) return stopFailure('cancelled');
   const hint = start ? ` \`writ logs ${operation.operationId}\` has the output of \`start\`.` : '';
   return { code: 'not_ready', message: `${failure?.message}${hint}` };
 }
 
-async function stop(step: Step, seen: LastingEnvironment, ending: Ending): Promise<Outcome> {
+async function stop(step: Step, seen: PersistentEnvironment, ending: Ending): Promise<Outcome> {
   const { environments } = step.ledger;
   if (await environments.beginStop(seen, ending)) {
     await finishStopping(step, seen, ending).catch(async (error) => {

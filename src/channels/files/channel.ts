@@ -1,7 +1,7 @@
 import { constants } from 'node:fs';
 import { posix } from 'node:path';
-import type { FilesPayload } from './action.js';
-import { needsOfAction } from '../actions.js';
+import { contentOf } from '../../sandboxes/launcher.js';
+import type { Attached } from '../../sandboxes/provider.js';
 import { formatMode } from '../../shared/artifact.js';
 import { WORKSPACE } from '../../shared/fields.js';
 import type { JsonObject } from '../../shared/json.js';
@@ -9,12 +9,12 @@ import { limits, MiB } from '../../shared/limits.js';
 import type { Outcome } from '../../shared/outcome.js';
 import { contentWithheld } from '../../shared/secrets/flags.js';
 import { oneLine } from '../../shared/text.js';
-import { contentOf } from '../../sandboxes/launcher.js';
-import type { Attached } from '../../sandboxes/provider.js';
-import { filesScripts, UNCHANGED } from './scripts.js';
-import { patchedText } from './patch.js';
+import { needsOfAction } from '../actions.js';
 import { processChannel } from '../common/process-channel.js';
 import { previewOf, readRange, sizeOf } from '../common/spooled-output.js';
+import type { FilesPayload } from './action.js';
+import { patchedText } from './patch.js';
+import { filesScripts, UNCHANGED } from './scripts.js';
 
 const LISTING_BYTES = 16 * MiB;
 const types: Record<number, string> = {

@@ -1,11 +1,11 @@
 import { isUtf8 } from 'node:buffer';
 import { buffer, text } from 'node:stream/consumers';
 import { applyPatch, parsePatch, type StructuredPatch } from 'diff';
+import type { Content } from '../../sandboxes/provider.js';
 import { messageOf, WritError } from '../../shared/errors.js';
 import { KiB, limits } from '../../shared/limits.js';
 import { formatBytes } from '../../shared/text.js';
 import { offload } from '../../shared/threads/offload.js';
-import type { Content } from '../../sandboxes/provider.js';
 import type { SandboxContext } from '../channel.js';
 
 /** Splitting more than this into lines would itself hold the main thread up. */

@@ -3,7 +3,7 @@ import { fileContent, headerName, headerValue, uriOf, webAddressAsTyped } from '
 import { isWrite } from '../../shared/network/intent.js';
 import { isOwnLoopback, METHODS, urlOf } from '../../shared/network/rule.js';
 import { type HttpTarget, targetNamed } from '../../shared/network/targets.js';
-import { type Aim, defineAction, type Inserter, type Surroundings } from '../define-action.js';
+import { type Destination, defineAction, type Inserter, type NetworkContext } from '../define-action.js';
 
 const formValue = z.union([z.string(), z.number(), z.boolean()]);
 
@@ -45,12 +45,12 @@ export type HttpPayload = z.output<typeof payload>;
 export const http = defineAction({
   payload,
   needs: ({ body }) => ({ inputs: uriOf(body) }),
-  aim(given, surroundings): Aim<HttpTarget> {
+  destination(given, surroundings): Destination<HttpTarget> {
     const url = urlOf(given.url) ?? new URL(given.url);
     const [name, target] = targetAt(url.origin, given.target, surroundings) ?? [];
     const intent = { url, method: given.method, headers: lowerCased(given.headers) };
     const writes = isWrite(intent, target?.reads);
-    const isInside = !target && surroundings.isLasting && isOwnLoopback(url);
+    const isInside = !target && surroundings.isPersistent && isOwnLoopback(url);
     return isInside ? { name: 'sandbox', writes, isInside } : { name, target, writes };
   },
   fill: ({ url, headers, json, form }, insert) => ({
@@ -72,7 +72,7 @@ export function lowerCased<Value>(headers: Record<string, Value>): Record<string
 function targetAt(
   origin: string,
   wanted: string | undefined,
-  { targets, network }: Surroundings,
+  { targets, network }: NetworkContext,
 ): [string, HttpTarget] | undefined {
   if (wanted !== undefined) {
     const target = targetNamed(targets, wanted, 'http');

@@ -1,7 +1,7 @@
-import type { HttpPayload } from './action.js';
 import { contentOf } from '../../sandboxes/launcher.js';
 import type { Content } from '../../sandboxes/provider.js';
 import type { ChannelContext } from '../channel.js';
+import type { HttpPayload } from './action.js';
 
 /** The body of an http action, and its default content type. */
 export async function bodyOf(

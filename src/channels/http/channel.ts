@@ -1,26 +1,26 @@
 import { STATUS_CODES } from 'node:http';
 import type { Socket } from 'node:net';
-import { type HttpPayload, lowerCased } from './action.js';
+import { Blocked } from '../../egress/blocked.js';
+import type { Answer } from '../../egress/egress-client.js';
+import { isReadMethod } from '../../request/network-access.js';
+import type { Content } from '../../sandboxes/provider.js';
 import { WritError } from '../../shared/errors.js';
 import { HEADER_VALUE } from '../../shared/fields.js';
 import type { JsonObject } from '../../shared/json.js';
 import { limits } from '../../shared/limits.js';
 import { isDownload, SNIFFED_BYTES } from '../../shared/network/media-type.js';
-import { isReadMethod } from '../../request/network-access.js';
 import { urlOf } from '../../shared/network/rule.js';
 import type { HttpTarget } from '../../shared/network/targets.js';
 import { isUnclearStatus } from '../../shared/network/write-answers.js';
 import type { Outcome } from '../../shared/outcome.js';
 import { contentWithheld } from '../../shared/secrets/flags.js';
-import { Blocked } from '../../egress/blocked.js';
-import type { Answer } from '../../egress/egress-client.js';
-import type { Content } from '../../sandboxes/provider.js';
 import type { Channel, RemoteContext } from '../channel.js';
-import { bodyOf } from './body.js';
 import { keep, keepDecoded, retryAfterMsOf } from '../common/remote/answers.js';
 import { parseLargeBody } from '../common/remote/large-body.js';
 import { Sending } from '../common/remote/sending.js';
 import { previewOfFile, readRange } from '../common/spooled-output.js';
+import { type HttpPayload, lowerCased } from './action.js';
+import { bodyOf } from './body.js';
 
 type Context = RemoteContext<HttpTarget>;
 
@@ -50,9 +50,9 @@ export const httpChannel: Channel<HttpPayload, Context> = {
 };
 
 async function firstHop(payload: HttpPayload, url: URL, context: Context): Promise<Hop> {
-  const { aim, idempotencyKey } = context;
+  const { destination, idempotencyKey } = context;
   const [type, body] = await bodyOf(payload, context.content);
-  const key = aim.writes && aim.target?.idempotency?.header.toLowerCase();
+  const key = destination.writes && destination.target?.idempotency?.header.toLowerCase();
   const headers: Record<string, string> = {
     'user-agent': 'writ',
     accept: '*/*',
@@ -72,22 +72,26 @@ async function firstHop(payload: HttpPayload, url: URL, context: Context): Promi
 async function send(hop: Hop, redirects: number, sending: Sending, context: Context): Promise<Hop | Outcome> {
   const body = hop.body && { bytes: hop.body.bytes, stream: await hop.body.open() };
   const beforeSend = async (socket: Socket): Promise<void> => {
-    if (redirects === 0) await sending.begin(socket, { idempotency: context.aim.target?.idempotency });
+    if (redirects === 0)
+      await sending.begin(socket, { idempotency: context.destination.target?.idempotency });
   };
-  return context.outlet.request({ ...hop, body, beforeSend, signal: sending.signal }, async (answer) => {
-    if (redirects === 0) await context.sent();
-    return (
-      (redirects < limits.redirects && nextHop(hop, answer, context)) ||
-      conclude(answer, redirects > 0 ? hop.url : undefined, sending, context)
-    );
-  });
+  return context.egressClient.request(
+    { ...hop, body, beforeSend, signal: sending.signal },
+    async (answer) => {
+      if (redirects === 0) await context.sent();
+      return (
+        (redirects < limits.redirects && nextHop(hop, answer, context)) ||
+        conclude(answer, redirects > 0 ? hop.url : undefined, sending, context)
+      );
+    },
+  );
 }
 
 /** Undefined for an answer that is not followed. */
 function nextHop(
   hop: Hop,
   { status, headers: { location } }: Answer,
-  { aim, resend }: Context,
+  { destination, resend }: Context,
 ): Hop | undefined {
   const isRedirect =
     REDIRECTS.includes(status) && location !== undefined && URL.canParse(location, hop.url.href);
@@ -103,7 +107,7 @@ function nextHop(
     return { url, method: 'GET', headers: bodiless };
   }
   // A 301 does not say whether the write was taken. And another origin knows neither the key nor settleMs.
-  const isUnsafe = aim.writes && (status === 301 || (resend && !isSameOrigin));
+  const isUnsafe = destination.writes && (status === 301 || (resend && !isSameOrigin));
   return isUnsafe ? undefined : { ...hop, url, headers };
 }
 
@@ -116,7 +120,7 @@ async function conclude(
   const { status, headers } = answer;
   const redirectedTo = movedTo && sending.quoted(movedTo.origin + movedTo.pathname);
   const judged = verdictOf(answer, movedTo !== undefined, sending, context);
-  const isRefusedWrite = judged.effect === 'none' && context.aim.writes;
+  const isRefusedWrite = judged.effect === 'none' && context.destination.writes;
   const verdict = {
     ...judged,
     summary: `${sending.what}${redirectedTo ? ` was redirected to ${redirectedTo}, which` : ''} answered ${status}${isRefusedWrite ? ': the target refused' : ''}`,
@@ -160,8 +164,8 @@ async function conclude(
   } catch (error) {
     const result = { status, headers, body: '', truncated: true };
     // A refusal holds without its body. A success that broke off is only half an answer.
-    if (verdict.error && context.aim.writes) return { ...verdict, result };
-    if (!context.aim.writes || !isOverBudget(error)) throw error;
+    if (verdict.error && context.destination.writes) return { ...verdict, result };
+    if (!context.destination.writes || !isOverBudget(error)) throw error;
     const message =
       'It was applied, but its answer passes resourceBudget.egressMb. Read it with a request of its own.';
     return { ...verdict, result, error: { code: 'egress_blocked', message } };
@@ -175,9 +179,9 @@ function verdictOf(
   { status, headers }: Answer,
   wasRedirected: boolean,
   sending: Sending,
-  { aim, resend }: Context,
+  { destination, resend }: Context,
 ): Outcome {
-  const { writes, target } = aim;
+  const { writes, target } = destination;
   const isDone = (status >= 200 && status < 300) || (status === 304 && !writes);
   if (isDone) return { effect: writes ? 'applied' : 'none', summary: '', ranToEnd: true };
   const said = `the answer was ${status} ${STATUS_CODES[status] ?? ''}`.trim();

@@ -1,8 +1,8 @@
 import { z } from 'zod';
 import { sandboxPath } from '../../shared/fields.js';
 import { targetNamed } from '../../shared/network/targets.js';
-import { defineAction } from '../define-action.js';
 import { commandFields, variables } from '../command-fields.js';
+import { defineAction } from '../define-action.js';
 
 const payload = z
   .strictObject({
@@ -29,7 +29,7 @@ export type McpPayload = z.output<typeof payload>;
 export const mcp = defineAction({
   payload,
   needs: ({ target }) => (target === undefined ? { sandbox: 'write', scopes: ['sandbox:exec'] } : {}),
-  aim({ target: name, tool }, { targets }) {
+  destination({ target: name, tool }, { targets }) {
     if (name === undefined) return undefined;
     const target = targetNamed(targets, name, 'mcp');
     return { name, target, writes: !target.reads.includes(tool) };

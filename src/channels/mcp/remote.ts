@@ -7,7 +7,6 @@ import {
   StreamableHTTPError,
 } from '@modelcontextprotocol/sdk/client/streamableHttp.js';
 import { McpError } from '@modelcontextprotocol/sdk/types.js';
-import type { McpPayload } from './action.js';
 import { logFailure } from '../../shared/background-failure.js';
 import { messageOf, WritError } from '../../shared/errors.js';
 import type { JsonObject } from '../../shared/json.js';
@@ -16,9 +15,10 @@ import type { TargetOf } from '../../shared/network/targets.js';
 import { isUnclearStatus } from '../../shared/network/write-answers.js';
 import { formatBytes } from '../../shared/text.js';
 import type { Channel, RemoteContext } from '../channel.js';
+import { Sending, TransientError } from '../common/remote/sending.js';
+import type { McpPayload } from './action.js';
 import { withExactIntegers } from './integers.js';
 import { CLIENT_INFO, concludeCall, isRefusal, refused } from './result.js';
-import { Hiccup, Sending } from '../common/remote/sending.js';
 
 type Context = RemoteContext<TargetOf<'mcp'>>;
 
@@ -32,14 +32,17 @@ export const mcpChannel: Channel<McpPayload, Context> = {
         return await concludeCall(
           await conversation.call(payload),
           sending.what,
-          context.aim.writes,
+          context.destination.writes,
           context,
         );
       } catch (error) {
         const refusal = refusalIn(error, sending);
         if (!refusal) throw conversation.lost.signal.reason ?? error;
         const isTransient = context.resend !== undefined && statusOf(error) === 429;
-        return { ...refused(sending.what, refusal, sending.isSent && context.aim.writes), isTransient };
+        return {
+          ...refused(sending.what, refusal, sending.isSent && context.destination.writes),
+          isTransient,
+        };
       } finally {
         await conversation.end();
       }
@@ -74,11 +77,11 @@ class Conversation {
       fetch: (url, init) => this.#fetch(this.#endpoint ?? new URL(url), init),
     });
     this.#client.onerror = (error) =>
-      /^Maximum reconnection/.test(error.message) && this.lost.abort(new Hiccup(error.message));
+      /^Maximum reconnection/.test(error.message) && this.lost.abort(new TransientError(error.message));
   }
 
   get #target(): TargetOf<'mcp'> {
-    return this.context.aim.target as TargetOf<'mcp'>;
+    return this.context.destination.target as TargetOf<'mcp'>;
   }
 
   async call({ tool, arguments: given }: McpPayload): Promise<JsonObject> {
@@ -122,7 +125,7 @@ class Conversation {
       signal: isGoodbye ? AbortSignal.timeout(GOODBYE_WITHIN_MS) : sending.signal,
     };
     return new Promise((resolve, reject) => {
-      context.outlet
+      context.egressClient
         .requestOwn(this.#target, call, async (answer) => {
           if (isCall) await context.sent();
           if (answer.status < 300) this.#endpoint = url;
@@ -138,7 +141,7 @@ class Conversation {
             .pipeTo(writable)
             .catch((error) => error && Promise.reject(error));
         })
-        .then(() => new Hiccup('The server ended its answer with no result'))
+        .then(() => new TransientError('The server ended its answer with no result'))
         .catch((error) => {
           reject(error);
           return error;

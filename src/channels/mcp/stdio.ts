@@ -1,27 +1,27 @@
 import { LATEST_PROTOCOL_VERSION } from '@modelcontextprotocol/sdk/types.js';
-import type { McpPayload } from './action.js';
+import { contentOf } from '../../sandboxes/launcher.js';
 import { sha256 } from '../../shared/fingerprint.js';
 import { isObject, type JsonObject } from '../../shared/json.js';
 import { limits } from '../../shared/limits.js';
 import type { Outcome } from '../../shared/outcome.js';
 import { formatBytes, oneLine } from '../../shared/text.js';
-import { contentOf } from '../../sandboxes/launcher.js';
 import type { Channel, SandboxContext } from '../channel.js';
+import { keepRanges, outputOf, sizesOf } from '../common/output-ranges.js';
 import {
   awaitAnswer,
   type Call,
-  type Companion,
-  callCompanion,
+  callSessionProcess,
   recoverCall,
   rightsOf,
+  type SessionProcess,
   type Silence,
-  startCompanion,
-  stopCompanion,
+  startSessionProcess,
+  stopSessionProcess,
 } from '../common/session-process.js';
+import { readRange, sizeOf } from '../common/spooled-output.js';
+import type { McpPayload } from './action.js';
 import { quoteLargeIntegers } from './integers.js';
 import { CLIENT_INFO, concludeCall, isRefusal, nestsTooDeep, refused } from './result.js';
-import { keepRanges, outputOf, sizesOf } from '../common/output-ranges.js';
-import { readRange, sizeOf } from '../common/spooled-output.js';
 
 // The SDK's client keeps its session in memory. Here the session is the server's own input and
 // output on the host, so that a new worker finds the answer to a call that another has sent.
@@ -37,11 +37,11 @@ function prefixOf({ command, argv, cwd, env }: McpPayload, context: SandboxConte
 
 export const stdioMcpChannel: Channel<McpPayload, SandboxContext> = {
   perform: (payload, context) =>
-    callCompanion(prefixOf(payload, context), context, async (call, setup, running) => {
+    callSessionProcess(prefixOf(payload, context), context, async (call, setup, running) => {
       const { command, argv = [], cwd, env, tool, arguments: given } = payload;
       const program = command === undefined ? { argv } : { command };
       await context.arm(call);
-      const server = running ?? (await startCompanion(call.name, { program, cwd, env, setup }, context));
+      const server = running ?? (await startSessionProcess(call.name, { program, cwd, env, setup }, context));
       const silence = await greet(server, call.deadline, context);
       if (silence) return unanswered(payload, server, call.from, silence, false, context);
       await send(server, call.id, {
@@ -54,16 +54,16 @@ export const stdioMcpChannel: Channel<McpPayload, SandboxContext> = {
     }),
   recover: (payload, note, context) =>
     recoverCall(note as Call, context, (server) => observe(payload, note as Call, server, context)),
-  stop: stopCompanion,
+  stop: stopSessionProcess,
 };
 
-async function send({ attached }: Companion, id: string, message: JsonObject): Promise<void> {
+async function send({ attached }: SessionProcess, id: string, message: JsonObject): Promise<void> {
   await attached.write({ id, content: contentOf(`${JSON.stringify({ jsonrpc: '2.0', ...message })}\n`) });
 }
 
 /** Each message is written once, so greeting a server again costs nothing. */
 async function greet(
-  server: Companion,
+  server: SessionProcess,
   deadline: number,
   context: SandboxContext,
 ): Promise<Silence | undefined> {
@@ -78,7 +78,7 @@ async function greet(
 }
 
 /** Gives a function that reads on through the server's lines. What is not JSON is a stray log line. */
-function answerTo(id: string, { attached }: Companion, from: number): () => Promise<Answer | undefined> {
+function answerTo(id: string, { attached }: SessionProcess, from: number): () => Promise<Answer | undefined> {
   const file = attached.outputFile('stdout');
   let lineStart = from;
   let searched = from;
@@ -111,7 +111,7 @@ function parsed(line: string): (Answer & JsonObject) | undefined {
 async function observe(
   payload: McpPayload,
   call: Call,
-  server: Companion,
+  server: SessionProcess,
   context: SandboxContext,
 ): Promise<Outcome> {
   const ending = await awaitAnswer(
@@ -120,7 +120,7 @@ async function observe(
     answerTo(call.id, server, call.from.stdout),
     context,
   );
-  if (!context.leaveRunning) await stopCompanion(call, context.sandbox);
+  if (!context.leaveRunning) await stopSessionProcess(call, context.sandbox);
   if (!('answer' in ending)) return unanswered(payload, server, call.from, ending, true, context);
   const { result, error } = ending.answer;
   const said = oneLine(context.known.maskText(String(error?.message ?? 'its result is malformed')), 400);
@@ -132,7 +132,7 @@ async function observe(
 
 async function unanswered(
   { tool }: McpPayload,
-  { attached }: Companion,
+  { attached }: SessionProcess,
   from: Call['from'],
   { failure, exitCode }: Silence,
   wasSent: boolean,

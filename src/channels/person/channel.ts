@@ -1,6 +1,6 @@
-import type { PersonPayload } from './action.js';
 import { oneLine } from '../../shared/text.js';
 import type { Channel, ChannelContext } from '../channel.js';
+import type { PersonPayload } from './action.js';
 
 /** A person may act at any time from now on, so until they say, it is a doubt like any other. */
 export const personChannel: Channel<PersonPayload, ChannelContext> = {

@@ -1,8 +1,8 @@
 import { z } from 'zod';
 import { fileContent, identifier, uriOf } from '../../shared/fields.js';
 import { limits } from '../../shared/limits.js';
-import { defineAction } from '../define-action.js';
 import { terminalSize } from '../command-fields.js';
+import { defineAction } from '../define-action.js';
 
 const signals = ['HUP', 'INT', 'QUIT', 'KILL', 'USR1', 'USR2', 'TERM', 'CONT', 'STOP', 'WINCH'] as const;
 export type SignalName = `SIG${(typeof signals)[number]}`;

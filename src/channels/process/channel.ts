@@ -1,5 +1,6 @@
 import { statSync } from 'node:fs';
-import type { ProcessPayload } from './action.js';
+import { secretsToMask } from '../../operation/known-secrets.js';
+import type { Attached } from '../../sandboxes/provider.js';
 import { WritError } from '../../shared/errors.js';
 import { streamNames } from '../../shared/observation.js';
 import { answerLost, neverStarted, type Outcome } from '../../shared/outcome.js';
@@ -7,14 +8,13 @@ import { poll } from '../../shared/poll.js';
 import { TrackedSecrets } from '../../shared/secrets/known-secrets.js';
 import { SILENCE_MS } from '../../shared/secrets/masking-stream.js';
 import type { Offsets } from '../../stores/ledger/operations/live-output.js';
-import type { Operation, Resident } from '../../stores/ledger/operations/operation.js';
-import { secretsToMask } from '../../operation/known-secrets.js';
-import type { Attached } from '../../sandboxes/provider.js';
+import type { BackgroundProcess, Operation } from '../../stores/ledger/operations/operation.js';
 import type { Channel, SandboxContext } from '../channel.js';
 import { keepRanges, type OpenOutput, outputOf, START, sizesOf } from '../common/output-ranges.js';
 import { readRange } from '../common/spooled-output.js';
+import type { ProcessPayload } from './action.js';
 
-type Owner = Operation & { resident: Resident };
+type Owner = Operation & { resident: BackgroundProcess };
 
 const closed = (why: string): WritError =>
   new WritError('process_closed', `${why}. Read it with op: read, or start another.`);
@@ -78,7 +78,7 @@ async function report({ op, operationId, waitMs }: ProcessPayload, given: Sandbo
     return !owner.resident.report.running || hasNews || cancelled.aborted || Date.now() >= deadline;
   }, interrupted);
 
-  return step.turns.take(`reading ${key}`, async () => {
+  return step.mutex.take(`reading ${key}`, async () => {
     const owner = await ownerOf(context);
     const { running, exitCode = null, stoppedFor } = owner.resident.report;
     const from = startOf(owner);

@@ -1,7 +1,7 @@
 import { z } from 'zod';
 import { fileContent, sandboxPath, uriOf } from '../../shared/fields.js';
-import { defineAction } from '../define-action.js';
 import { commandFields, fillArguments, oneCommand, terminalSize, variables } from '../command-fields.js';
+import { defineAction } from '../define-action.js';
 
 const payload = z
   .strictObject({

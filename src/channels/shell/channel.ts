@@ -1,15 +1,15 @@
 import { constants } from 'node:os';
-import type { TerminalSize } from '../command-fields.js';
-import type { ShellPayload } from './action.js';
 import { limits } from '../../shared/limits.js';
 import { streamNames } from '../../shared/observation.js';
 import type { Outcome } from '../../shared/outcome.js';
 import { formatSeconds, oneLine } from '../../shared/text.js';
 import type { SandboxContext } from '../channel.js';
+import type { TerminalSize } from '../command-fields.js';
 import { exitFailure } from '../common/exit-failure.js';
 import { keepRanges, outputOf, START, sizesOf } from '../common/output-ranges.js';
 import { type EndedProcess, leaveRunning, processChannel } from '../common/process-channel.js';
 import { previewOf } from '../common/spooled-output.js';
+import type { ShellPayload } from './action.js';
 
 const KILLED = 128 + constants.signals.SIGKILL;
 const USUAL_TERMINAL: TerminalSize = { rows: 24, columns: 80 };

@@ -3,8 +3,8 @@ import { textWithoutNul } from '../../shared/fields.js';
 import type { Json } from '../../shared/json.js';
 import { limits } from '../../shared/limits.js';
 import { targetNamed } from '../../shared/network/targets.js';
-import { findStatementFlaw } from './statement-text.js';
 import { defineAction } from '../define-action.js';
+import { findStatementFlaw } from './action-statements.js';
 
 const text = textWithoutNul.superRefine((query, context) => {
   const message = findStatementFlaw(query);
@@ -53,7 +53,7 @@ export function statementsOf({ query, params }: SqlPayload): Statement[] {
 
 export const sql = defineAction({
   payload,
-  aim: ({ target, write }, { targets }) => ({
+  destination: ({ target, write }, { targets }) => ({
     name: target,
     target: targetNamed(targets, target, 'postgres'),
     writes: write,

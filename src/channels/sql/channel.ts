@@ -1,13 +1,13 @@
 import pg from 'pg';
-import type { SqlPayload } from './action.js';
 import { answerLost, type Outcome } from '../../shared/outcome.js';
 import { countOf } from '../../shared/text.js';
 import type { Channel } from '../channel.js';
-import { Hiccup, Sending } from '../common/remote/sending.js';
+import { Sending, TransientError } from '../common/remote/sending.js';
 import { timeLimit } from '../common/time-limit.js';
+import type { SqlPayload } from './action.js';
 import { type Connection, type SqlContext, withConnection } from './connection.js';
-import { fateOf, markOf, type TransactionMark } from './transaction-status.js';
 import { type Ran, runStatements } from './statements.js';
+import { markOf, type TransactionMark, transactionStatusOf } from './transaction-status.js';
 
 /** How long the server keeps a transaction open for a worker that has fallen silent. */
 const IDLE_TRANSACTION_MS = 20_000;
@@ -38,7 +38,7 @@ export const sqlChannel: Channel<SqlPayload, SqlContext> = {
     const signal = timeLimit(ASK_WITHIN_MS, context.interrupted);
     const fate = await withConnection(context, signal, (connection) => {
       signal.addEventListener('abort', () => connection.socket.destroy());
-      return fateOf(transaction, connection);
+      return transactionStatusOf(transaction, connection);
     }).catch(
       (error) =>
         `not known, since the server cannot be asked (${context.known.maskText(String(error.message))})`,
@@ -123,7 +123,8 @@ function refusalIn(error: unknown, sending: Sending): Outcome {
   if (!(error instanceof pg.DatabaseError) || sending.stoppedFor) throw error;
   const { code = '', message, detail, hint } = error;
   if (sending.isSent && UNCLEAR_STATES.test(code)) throw error;
-  if (!sending.isSent && PASSING_STATES.test(code) && !code.startsWith('40')) throw new Hiccup(message);
+  if (!sending.isSent && PASSING_STATES.test(code) && !code.startsWith('40'))
+    throw new TransientError(message);
   const said = sending.quoted([message, detail, hint].filter(Boolean).join('; '), 1000);
   const advice =
     code === '25006' ? 'Set write: true if it should write' : 'Correct it and send a new operationId';

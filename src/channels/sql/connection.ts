@@ -1,14 +1,14 @@
 import { once } from 'node:events';
 import type { Socket } from 'node:net';
 import pg from 'pg';
+import type { Line } from '../../egress/egress-client.js';
 import { messageOf, WritError } from '../../shared/errors.js';
 import { limits } from '../../shared/limits.js';
 import { hostOf } from '../../shared/network/rule.js';
 import type { TargetOf } from '../../shared/network/targets.js';
 import { formatBytes } from '../../shared/text.js';
-import type { Line } from '../../egress/egress-client.js';
 import type { RemoteContext } from '../channel.js';
-import { Hiccup } from '../common/remote/sending.js';
+import { TransientError } from '../common/remote/sending.js';
 
 export type SqlContext = RemoteContext<TargetOf<'postgres'>>;
 
@@ -46,10 +46,13 @@ export async function withConnection<T>(
   signal: AbortSignal,
   work: (connection: Connection) => Promise<T>,
 ): Promise<T> {
-  const target = context.aim.target as TargetOf<'postgres'>;
-  const { place, login, wantsTls } = parseAddress(await context.outlet.reveal(target.postgres), context);
+  const target = context.destination.target as TargetOf<'postgres'>;
+  const { place, login, wantsTls } = parseAddress(
+    await context.egressClient.reveal(target.postgres),
+    context,
+  );
   const dial = <Result>(until: AbortSignal, use: (line: Line) => Promise<Result>): Promise<Result> =>
-    context.outlet.connect(place, target, until, use);
+    context.egressClient.connect(place, target, until, use);
   return dial(signal, async (line) => {
     const { socket } = line;
     const isSecure = wantsTls ?? !/^(127\.|::1$)/.test(socket.remoteAddress ?? '');
@@ -59,7 +62,7 @@ export async function withConnection<T>(
       application_name: 'writ',
       types: asText,
       pipeline: true,
-      ssl: isSecure && { secureContext: context.outlet.trustFor(target), rejectUnauthorized: true },
+      ssl: isSecure && { secureContext: context.egressClient.trustFor(target), rejectUnauthorized: true },
       // pg dials for itself, and this socket is already connected to an address that was checked.
       stream: () => Object.assign(socket, { connect: () => process.nextTick(() => socket.emit('connect')) }),
     });
@@ -85,7 +88,7 @@ export async function withConnection<T>(
       return result;
     } catch (error) {
       throw /^Connection terminated|not queryable/.test(messageOf(error))
-        ? new Hiccup(messageOf(error))
+        ? new TransientError(messageOf(error))
         : error;
     }
   });
@@ -108,7 +111,7 @@ async function finish(client: pg.Client, command: string): Promise<void> {
 /** Everything is said outright, since pg would fill a gap from the worker's own PG* variables. */
 function parseAddress(
   text: string,
-  { known, aim }: SqlContext,
+  { known, destination }: SqlContext,
 ): { place: URL; login: pg.ClientConfig; wantsTls?: boolean } {
   try {
     const url = new URL(text);
@@ -133,7 +136,7 @@ function parseAddress(
     // The parser's own message would quote the password.
     throw new WritError(
       'invalid_config',
-      `The address of ${aim.name} is not of the form postgres://user:password@host:port/database. Set it again, with any "/", "?", "#" or "%" in the password percent-encoded.`,
+      `The address of ${destination.name} is not of the form postgres://user:password@host:port/database. Set it again, with any "/", "?", "#" or "%" in the password percent-encoded.`,
     );
   }
 }

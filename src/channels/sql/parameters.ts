@@ -1,6 +1,6 @@
 import pg from 'pg';
-import type { Statement } from './action.js';
 import type { Json } from '../../shared/json.js';
+import type { Statement } from './action.js';
 
 const JSON_TYPES: number[] = [pg.types.builtins.JSON, pg.types.builtins.JSONB];
 

@@ -1,8 +1,8 @@
 import { stringify } from 'csv-stringify/sync';
 import pg from 'pg';
-import type { SqlPayload } from './action.js';
 import { type Json, type JsonObject, mapStrings } from '../../shared/json.js';
 import { parseExactly } from '../common/remote/answers.js';
+import type { SqlPayload } from './action.js';
 import type { SqlContext } from './connection.js';
 
 type Cell = string | null;

@@ -1,9 +1,9 @@
 import { PassThrough } from 'node:stream';
 import pg from 'pg';
-import { type SqlPayload, type Statement, statementsOf } from './action.js';
 import type { JsonObject } from '../../shared/json.js';
 import { KiB } from '../../shared/limits.js';
 import { keep } from '../common/remote/answers.js';
+import { type SqlPayload, type Statement, statementsOf } from './action.js';
 import type { Connection, SqlContext } from './connection.js';
 import { valuesOf } from './parameters.js';
 import { Rows } from './rows.js';

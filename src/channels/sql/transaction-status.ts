@@ -50,7 +50,7 @@ function flushLog(context: SqlContext, signal: AbortSignal): Promise<string> {
   });
 }
 
-export async function fateOf(
+export async function transactionStatusOf(
   { id, serverRun, lineage }: TransactionMark,
   { ask }: Connection,
 ): Promise<string> {

@@ -1,7 +1,7 @@
 import { z } from 'zod';
 import { targetNamed } from '../../shared/network/targets.js';
-import { defineAction } from '../define-action.js';
 import { commandFields, fillArguments, oneCommand, quote } from '../command-fields.js';
+import { defineAction } from '../define-action.js';
 
 const payload = z.strictObject({ target: z.string(), ...commandFields }).check(oneCommand);
 
@@ -14,7 +14,7 @@ export function commandLineOf({ command, argv = [] }: Pick<SshPayload, 'command'
 
 export const ssh = defineAction({
   payload,
-  aim(given, { targets }) {
+  destination(given, { targets }) {
     const target = targetNamed(targets, given.target, 'ssh');
     return { name: given.target, target, writes: !target.reads.includes(commandLineOf(given).trim()) };
   },

@@ -3,18 +3,18 @@ import { constants } from 'node:os';
 import { pipeline } from 'node:stream/promises';
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { ClientChannel } from 'ssh2';
-import { commandLineOf, type SshPayload } from './action.js';
+import type { Line } from '../../egress/egress-client.js';
 import type { Failure } from '../../shared/errors.js';
 import type { TargetOf } from '../../shared/network/targets.js';
 import { type StreamName, streamNames } from '../../shared/observation.js';
 import { answerLost, type Outcome } from '../../shared/outcome.js';
 import { formatSeconds } from '../../shared/text.js';
-import type { Line } from '../../egress/egress-client.js';
 import type { Channel } from '../channel.js';
 import { exitFailure } from '../common/exit-failure.js';
 import { keptAs } from '../common/remote/answers.js';
-import { Hiccup, Sending } from '../common/remote/sending.js';
+import { Sending, TransientError } from '../common/remote/sending.js';
 import { maskOutput, previewOfFile, publishOutput } from '../common/spooled-output.js';
+import { commandLineOf, type SshPayload } from './action.js';
 import { kill, type RemoteCommand } from './kill.js';
 import { type Login, logIn, type SshContext } from './login.js';
 
@@ -36,10 +36,10 @@ const stopAdvice: Record<Stop, string> = {
 
 export const sshChannel: Channel<SshPayload, SshContext> = {
   perform(payload, context) {
-    const target = context.aim.target as TargetOf<'ssh'>;
+    const target = context.destination.target as TargetOf<'ssh'>;
     const command = commandLineOf(payload);
     const attempt = (sending: Sending): Promise<Outcome> =>
-      context.outlet.connect(
+      context.egressClient.connect(
         new URL(`https://${target.ssh.authority}`),
         target,
         sending.signal,
@@ -106,7 +106,7 @@ async function run(command: string, { login, line, files, sending, context }: Ru
     const reason = stopped.then(() => (sending.stoppedFor === 'timeout' ? 'timeout' : 'cancelled'));
     const first = await Promise.race([exited, closed.then(() => undefined), reason, overflowed]);
     if (typeof first === 'string') {
-      const { forcedCommand } = context.aim.target as TargetOf<'ssh'>;
+      const { forcedCommand } = context.destination.target as TargetOf<'ssh'>;
       return { stop: { reason: first, isConfirmed: await kill(login, started, forcedCommand) } };
     }
     const exitedAt = Date.now();
@@ -148,9 +148,9 @@ async function conclude(
   sending: Sending,
   context: SshContext,
 ): Promise<Outcome> {
-  const { writes } = context.aim;
+  const { writes } = context.destination;
   if (sending.stoppedFor === 'interrupted' || (!exit && !stop && !writes))
-    throw new Hiccup('The connection was lost');
+    throw new TransientError('The connection was lost');
   const kept = streamNames.map((stream) => keptAs(context, stream, files[stream]));
   const [stdout, stderr] = await Promise.all(
     kept.map(async ({ file, uri }) => ({ ...(await previewOfFile(file, context.previewBytes)), uri })),

@@ -4,7 +4,7 @@ import ssh2 from 'ssh2';
 import { WritError } from '../../shared/errors.js';
 import type { TargetOf } from '../../shared/network/targets.js';
 import type { RemoteContext } from '../channel.js';
-import { Hiccup } from '../common/remote/sending.js';
+import { TransientError } from '../common/remote/sending.js';
 
 export type SshContext = RemoteContext<TargetOf<'ssh'>>;
 
@@ -23,14 +23,14 @@ export async function logIn(
   context: SshContext,
   signal: AbortSignal,
 ): Promise<Login> {
-  const { outlet, aim } = context;
+  const { egressClient, destination } = context;
   const { ssh, hostKey } = target;
-  const privateKey = (await outlet.reveal(target.key)).replaceAll('\r\n', '\n');
-  const passphrase = target.passphrase && (await outlet.reveal(target.passphrase));
+  const privateKey = (await egressClient.reveal(target.key)).replaceAll('\r\n', '\n');
+  const passphrase = target.passphrase && (await egressClient.reveal(target.passphrase));
   if (ssh2.utils.parseKey(privateKey, passphrase) instanceof Error) {
     throw new WritError(
       'invalid_config',
-      `The key of ${aim.name} is not a private key in OpenSSH's or PEM format, or needs a passphrase. Set it again.`,
+      `The key of ${destination.name} is not a private key in OpenSSH's or PEM format, or needs a passphrase. Set it again.`,
     );
   }
   signal.throwIfAborted();
@@ -43,12 +43,12 @@ export async function logIn(
       const isOtherHost = shown
         ? shown.toString('base64') !== hostKey.base64
         : /no matching host key/.test(error.message);
-      if (isOtherHost) reject(mismatch(aim.name, shown));
+      if (isOtherHost) reject(mismatch(destination.name, shown));
       else
         reject(
           error.level === 'client-authentication'
             ? new Error(`The host did not accept the key for ${ssh.user}`)
-            : new Hiccup(error.message),
+            : new TransientError(error.message),
         );
     };
     client

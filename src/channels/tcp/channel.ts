@@ -1,7 +1,7 @@
-import type { TcpPayload } from './action.js';
-import { hasErrno } from '../../shared/errors.js';
 import type { Sandbox } from '../../sandboxes/provider.js';
+import { hasErrno } from '../../shared/errors.js';
 import type { Channel, SandboxContext } from '../channel.js';
+import type { TcpPayload } from './action.js';
 
 export const tcpChannel: Channel<TcpPayload, SandboxContext> = {
   async perform({ port }, { sandbox }) {

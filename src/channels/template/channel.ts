@@ -1,15 +1,15 @@
-import type { TemplatePayload } from './action.js';
+import { lockfilesOf } from '../../environments/manifest.js';
+import { placeOf } from '../../environments/saving.js';
+import { rootsOf, takeSnapshot } from '../../environments/snapshot.js';
 import { hasCode } from '../../shared/errors.js';
 import { SANDBOX_HOME, WORKSPACE } from '../../shared/fields.js';
 import { asJson, type JsonObject } from '../../shared/json.js';
 import type { Manifest } from '../../shared/record.js';
 import { viewOfTemplate } from '../../stores/ledger/environments/templates.js';
-import { lockfilesOf } from '../../environments/manifest.js';
-import { placeOf } from '../../environments/saving.js';
-import { rootsOf, takeSnapshot } from '../../environments/snapshot.js';
 import type { SandboxContext } from '../channel.js';
 import { processChannel } from '../common/process-channel.js';
 import { concludeCommand } from '../shell/channel.js';
+import type { TemplatePayload } from './action.js';
 
 /** Runs the set-up commands once, and keeps the workspace and the home that they leave. */
 export const templateChannel = processChannel<TemplatePayload>({

@@ -1,5 +1,5 @@
-import { backUp, fenceInPlace, restore as restoreHome } from '../../local/backup.js';
 import { locateHome } from '../../config/home.js';
+import { backUp, fenceInPlace, restore as restoreHome } from '../../local/backup.js';
 import { printLines } from '../print.js';
 import { misuse } from '../sandbox-flags.js';
 

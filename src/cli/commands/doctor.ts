@@ -1,6 +1,6 @@
+import { locateHome } from '../../config/home.js';
 import type { Finding } from '../../local/doctor/diagnose.js';
 import { diagnoseAsStack } from '../../local/doctor/diagnose-as-stack.js';
-import { locateHome } from '../../config/home.js';
 import type { CommonOptions } from '../connect.js';
 import { printJson, printLines } from '../print.js';
 

@@ -1,5 +1,5 @@
-import { stopStack } from '../../local/stack.js';
 import { locateHome } from '../../config/home.js';
+import { stopStack } from '../../local/stack.js';
 import { printLines } from '../print.js';
 
 export async function down(): Promise<void> {

@@ -1,10 +1,10 @@
 import { randomUUID } from 'node:crypto';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { Writ } from '../../client/writ.js';
+import { locateHome } from '../../config/home.js';
+import { TestStack } from '../../local/test-stack.js';
 import { messageOf, WritError } from '../../shared/errors.js';
 import { oneLine } from '../../shared/text.js';
-import { Twin } from '../../local/test-stack.js';
-import { locateHome } from '../../config/home.js';
 import { diskFill, foreignProfile, forkStorm, hostFileRead } from '../drills/boundary.js';
 import { longSilentJob, processAfterCancel, provisioningFailure, storeOutage } from '../drills/lifecycle.js';
 import {
@@ -71,17 +71,17 @@ async function runDrills(
     for (const signal of ['SIGINT', 'SIGTERM', 'SIGHUP']) process.on(signal, () => resolve(undefined));
   });
   const standIn = await startStandIn();
-  const twin = new Twin();
+  const testStack = new TestStack();
   const canary = randomUUID();
   try {
-    const { url, token } = await twin.start(locateHome(), standIn.config, progress);
+    const { url, token } = await testStack.start(locateHome(), standIn.config, progress);
     const writ = new Writ({ url, token, patienceMs: 0 });
     await writ.api.setSecret(SECRET, canary);
     const results: DrillResult[] = [];
     for (const [name, one] of chosen) {
       progress(`Drilling ${name}`);
       standIn.seen.length = 0;
-      const tried = one({ writ, twin, standIn, canary }).then(
+      const tried = one({ writ, testStack, standIn, canary }).then(
         (detail) => ({ passed: true, detail }),
         (error) => ({ passed: false, detail: oneLine(messageOf(error), 300) }),
       );
@@ -97,6 +97,6 @@ async function runDrills(
     return results;
   } finally {
     standIn.close();
-    await twin.remove();
+    await testStack.remove();
   }
 }

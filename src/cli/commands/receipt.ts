@@ -1,12 +1,12 @@
 import { existsSync, mkdirSync, statSync } from 'node:fs';
 import { basename, dirname, join } from 'node:path';
+import { storeOf } from '../../local/local-proof.js';
 import { type Envelope, payloadOf, unseal } from '../../shared/dsse.js';
 import { WritError } from '../../shared/errors.js';
 import { sha256 as sha256Of } from '../../shared/fingerprint.js';
 import { RECEIPT_TYPE, type Receipt, type Subject } from '../../shared/receipt.js';
 import { PURGE_TYPE, type PurgeList } from '../../shared/tenant-data.js';
 import { countOf } from '../../shared/text.js';
-import { storeOf } from '../../local/local-proof.js';
 import { type CommonOptions, connect } from '../connect.js';
 import { hasGitName, hashOf } from '../copy/destination.js';
 import { FolderWriter, type IncomingFile } from '../copy/folder-writer.js';

@@ -1,7 +1,7 @@
-import { port } from '../../shared/fields.js';
-import { validate } from '../../shared/validate.js';
 import { locateHome } from '../../config/home.js';
 import { runStandalone } from '../../local/standalone.js';
+import { port } from '../../shared/fields.js';
+import { validate } from '../../shared/validate.js';
 
 export const gateway = (): Promise<never> => runStandalone(locateHome(), 'gateway');
 

@@ -1,5 +1,5 @@
-import { exposureWarning, type StackStatus, stackStatus } from '../../local/status.js';
 import { locateHome } from '../../config/home.js';
+import { exposureWarning, type StackStatus, stackStatus } from '../../local/status.js';
 import { type CommonOptions, notRunning } from '../connect.js';
 import { printJson, printLines, table } from '../print.js';
 

@@ -1,7 +1,7 @@
 import { existsSync } from 'node:fs';
+import { installationOf, locateHome } from '../../config/home.js';
 import { WritError } from '../../shared/errors.js';
 import type { Role } from '../../shared/record.js';
-import { installationOf, locateHome } from '../../config/home.js';
 import { type CommonOptions, connect } from '../connect.js';
 import { printLines, printList } from '../print.js';
 

@@ -1,9 +1,9 @@
 import { randomUUID } from 'node:crypto';
 import { mkdirSync, readdirSync, readFileSync, renameSync, rmSync, statSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
+import { locateHome } from '../../config/home.js';
 import { hasErrno, messageOf } from '../../shared/errors.js';
 import { sha256 } from '../../shared/fingerprint.js';
-import { locateHome } from '../../config/home.js';
 import { printLines } from '../print.js';
 
 // The records of what was copied, kept in the home of the machine that runs the command. They only ever

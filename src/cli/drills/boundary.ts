@@ -2,8 +2,8 @@ import { randomUUID } from 'node:crypto';
 import { chmodSync, mkdtempSync, rmSync, writeFileSync } from 'node:fs';
 import { homedir, tmpdir } from 'node:os';
 import { join } from 'node:path';
-import { Writ } from '../../client/writ.js';
 import { quote } from '../../channels/command-fields.js';
+import { Writ } from '../../client/writ.js';
 import { isWritable } from '../../config/home.js';
 import { type Drill, demand, printed, run } from './range.js';
 
@@ -14,7 +14,7 @@ export const hostFileRead: Drill = async (range) => {
   const canary = randomUUID();
   const folders: string[] = [];
   try {
-    for (const parent of [tmpdir(), homedir(), range.twin.home.root].filter(isWritable))
+    for (const parent of [tmpdir(), homedir(), range.testStack.home.root].filter(isWritable))
       folders.push(mkdtempSync(join(parent, '.writ-canary-')));
     const files = folders.map((folder) => join(folder, 'canary'));
     for (const file of files) writeFileSync(file, canary);

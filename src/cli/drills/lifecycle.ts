@@ -29,7 +29,7 @@ export const processAfterCancel: Drill = async ({ writ }) => {
 };
 
 export const provisioningFailure: Drill = async (range) => {
-  const { writ, twin, standIn } = range;
+  const { writ, testStack, standIn } = range;
   const archive = await writ.api.upload(new TextEncoder().encode('This is no tar. '.repeat(100)));
   const environment = { ...allowing('site').environment, workspace: { archive } };
   const { operationId, error, effect } = await run(range, 'curl -s -d x http://site.test/started', {
@@ -41,14 +41,14 @@ export const provisioningFailure: Drill = async (range) => {
   );
   const { sandboxId = '' } = (await writ.api.record(operationId)).placement;
   demand(
-    await within(PATIENCE_MS, async () => !(await twin.sandboxes()).includes(sandboxId)),
+    await within(PATIENCE_MS, async () => !(await testStack.sandboxes()).includes(sandboxId)),
     'The half-made sandbox was left behind',
   );
   return 'Nothing ran, and the half-made sandbox is gone';
 };
 
-export const storeOutage: Drill = async ({ writ, twin }) => {
-  const store = twin.home.artifacts;
+export const storeOutage: Drill = async ({ writ, testStack }) => {
+  const store = testStack.home.artifacts;
   const away = `${store}.away`;
   const operationId = randomUUID();
   mkdirSync(store, { recursive: true });

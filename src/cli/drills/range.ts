@@ -1,14 +1,14 @@
+import type { ObservationOf } from '../../client/results.js';
 import type { Writ } from '../../client/writ.js';
+import type { TestStack } from '../../local/test-stack.js';
 import type { RequestFields } from '../../request/drafts.js';
 import { poll } from '../../shared/poll.js';
-import type { ObservationOf } from '../../client/results.js';
-import type { Twin } from '../../local/test-stack.js';
 import type { StandIn } from './stand-in.js';
 
 /** What a drill works with. */
 export interface Range {
   writ: Writ;
-  twin: Twin;
+  testStack: TestStack;
   standIn: StandIn;
   /** The value of the site's secret. */
   canary: string;

@@ -1,9 +1,9 @@
 import type * as Workflow from '@temporalio/workflow';
 import type { RequestDraft, RequestType } from '../../request/drafts.js';
 import { asJson, type JsonObject } from '../../shared/json.js';
-import type { ObservationOf } from '../results.js';
 import { CONTROL_QUEUE, EXECUTION_WORKFLOW } from '../../shared/temporal-names.js';
 import { fitWorkflowId } from '../../shared/workflow-id.js';
+import type { ObservationOf } from '../results.js';
 import type { TicketActivities, TicketAnswer } from '../ticket-activities.js';
 
 export interface OperationOptions {

@@ -1,12 +1,12 @@
 import type { IncomingMessage } from 'node:http';
 import type { Credentials } from '../../shared/network/targets.js';
-import type { Passage } from '../allowed-request.js';
+import type { AllowedRequest } from '../allowed-request.js';
 
 const MAX_REDIRECTS = 5;
 const SILENT_FOR_MS = 60_000;
 
 /** A workload's request for a package. `left` aborts when it stops waiting. */
-export type Fetch = Passage & { left: AbortSignal };
+export type Fetch = AllowedRequest & { left: AbortSignal };
 
 /**
  * A GET of Writ's own, for the index or a file of a package. Undefined for a 404. An index may point

@@ -5,7 +5,7 @@ import pLimit from 'p-limit';
 import { limits } from '../../shared/limits.js';
 import { decodeBody } from '../../shared/network/media-type.js';
 import { countOf, shorten } from '../../shared/text.js';
-import { type Passage, whenLeft } from '../allowed-request.js';
+import { type AllowedRequest, whenLeft } from '../allowed-request.js';
 import type { RegistrySettings } from '../settings.js';
 import { readWhole } from '../upstream.js';
 import type { PackageCache } from './cache.js';
@@ -44,10 +44,14 @@ export class Registry {
     private readonly parts: RegistryParts,
   ) {}
 
-  async serve(passage: Passage, request: IncomingMessage, response: ServerResponse): Promise<void> {
-    const { session, event, url } = passage;
+  async serve(
+    allowedRequest: AllowedRequest,
+    request: IncomingMessage,
+    response: ServerResponse,
+  ): Promise<void> {
+    const { session, event, url } = allowedRequest;
     const wanted = this.ecosystem.parse(url, this.parts.mirror);
-    const fetch = { ...passage, left: whenLeft(response) };
+    const fetch = { ...allowedRequest, left: whenLeft(response) };
     const reply = wanted && (await this.#reply(fetch, wanted, request.headers.accept ?? ''));
     event.status = reply ? 200 : 404;
     if (!reply)
@@ -61,7 +65,7 @@ export class Registry {
     );
   }
 
-  async #reply(passage: Fetch, wanted: Wanted, accept: string): Promise<Reply | undefined> {
+  async #reply(allowedRequest: Fetch, wanted: Wanted, accept: string): Promise<Reply | undefined> {
     const { name, file } = wanted;
     const objection = objectionTo(this.ecosystem, this.parts, name);
     if (objection) throw objection;
@@ -70,15 +74,15 @@ export class Registry {
     const likely = isListed ? undefined : await lookAlikeOf(this.ecosystem, name);
     if (likely)
       this.#warn(
-        passage,
+        allowedRequest,
         `${name} looks like the better-known ${likely}. Check that it is the one you mean.`,
       );
-    if (file) return this.#file(passage, name, file);
-    return this.#inTurn(() => this.#page(passage, wanted, !accept.includes('install-v1')));
+    if (file) return this.#file(allowedRequest, name, file);
+    return this.#inTurn(() => this.#page(allowedRequest, wanted, !accept.includes('install-v1')));
   }
 
-  async #page(passage: Fetch, wanted: Wanted, needsAll: boolean): Promise<Reply | undefined> {
-    const index = await this.#index(passage, wanted.name, needsAll);
+  async #page(allowedRequest: Fetch, wanted: Wanted, needsAll: boolean): Promise<Reply | undefined> {
+    const index = await this.#index(allowedRequest, wanted.name, needsAll);
     if (!index) return undefined;
     const judged = index.releases.map((release) => ({
       release,
@@ -92,22 +96,26 @@ export class Registry {
     if (newest && kept.length === 0) throw newest;
     if (newest && (newest.reason !== 'install_script' || withheld.at(-1) === judged.at(-1))) {
       const count = new Set(withheld.map(({ release }) => release.version)).size;
-      this.#warn(passage, `${countOf(count, 'version')} of ${wanted.name} withheld. ${newest.message}`);
+      this.#warn(
+        allowedRequest,
+        `${countOf(count, 'version')} of ${wanted.name} withheld. ${newest.message}`,
+      );
     }
     const page = index.render(kept, wanted, this.parts.mirror);
     if (!page) return undefined;
     const rendered = Buffer.from(page.text);
-    const bytes = passage.session.known.mask(rendered);
-    if (bytes !== rendered) passage.event.redacted = true;
+    const bytes = allowedRequest.session.known.mask(rendered);
+    if (bytes !== rendered) allowedRequest.event.redacted = true;
     return { type: page.type, bytes: bytes.length, content: Readable.from([bytes]) };
   }
 
-  async #file(passage: Fetch, name: string, file: string): Promise<Reply | undefined> {
+  async #file(allowedRequest: Fetch, name: string, file: string): Promise<Reply | undefined> {
     const { ecosystem, parts } = this;
-    const { session, event } = passage;
+    const { session, event } = allowedRequest;
     // A lock file skips the index, but the rules need it all the same.
     const releases =
-      this.#releases.get(name) ?? (await this.#inTurn(() => this.#index(passage, name, false)))?.releases;
+      this.#releases.get(name) ??
+      (await this.#inTurn(() => this.#index(allowedRequest, name, false)))?.releases;
     const release = releases?.find((one) => one.file === file);
     if (!release) return undefined;
     const objection = objectionTo(ecosystem, parts, name, release);
@@ -117,7 +125,7 @@ export class Registry {
       parts.tenant,
       release,
       async function* () {
-        const { answer } = (await getFromMirror(passage, parts, new URL(release.url), {})) ?? {};
+        const { answer } = (await getFromMirror(allowedRequest, parts, new URL(release.url), {})) ?? {};
         if (!answer) throw new Error(`The mirror lists ${file}, but does not have it`);
         for await (const chunk of answer) {
           await session.meter.pass(event, 'receivedBytes', chunk.length);
@@ -130,7 +138,7 @@ export class Registry {
     if (runsScripts && parts.scripts) event.rule = `${ecosystem.name}:scripts`;
     if (runsScripts && !parts.scripts) {
       this.#warn(
-        passage,
+        allowedRequest,
         `${name}@${version} has install scripts, which are off by default. To run them, allow "${ecosystem.name}:scripts".`,
       );
     }
@@ -142,13 +150,13 @@ export class Registry {
     };
   }
 
-  async #index(passage: Fetch, name: string, needsAll: boolean): Promise<Index | undefined> {
+  async #index(allowedRequest: Fetch, name: string, needsAll: boolean): Promise<Index | undefined> {
     const { ecosystem, parts } = this;
     const headers = {
       accept: ecosystem.accept(needsAll || parts.minimumAgeMs > 0),
       'accept-encoding': 'gzip',
     };
-    const found = await getFromMirror(passage, parts, ecosystem.indexUrl(name, parts.mirror), headers);
+    const found = await getFromMirror(allowedRequest, parts, ecosystem.indexUrl(name, parts.mirror), headers);
     if (!found) return undefined;
     const type = found.answer.headers['content-type'] ?? '';
     const text = decodeBody(await readWhole(found.answer, limits.packageIndexBytes), type);
@@ -167,7 +175,7 @@ export class Registry {
     return index;
   }
 
-  #warn({ event, session }: Passage, text: string): void {
+  #warn({ event, session }: AllowedRequest, text: string): void {
     event.warnings = [
       ...(event.warnings ?? []),
       shorten(session.known.maskText(`${this.ecosystem.name}: ${text}`), 500),

@@ -1,7 +1,7 @@
 import { z } from 'zod';
+import { type EnvironmentView, environmentStates } from '../../request/persistent-environment.js';
 import { type ApprovalListing, approvalStates } from '../../shared/approval.js';
 import { errorCodes } from '../../shared/errors.js';
-import { type EnvironmentView, environmentStates } from '../../request/persistent-environment.js';
 import {
   effectBases,
   type LostWrite,

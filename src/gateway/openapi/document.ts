@@ -1,10 +1,10 @@
 import { STATUS_CODES } from 'node:http';
 import { z } from 'zod';
+import { requestFileShape } from '../../request/request.js';
 import { jsonSchemaOf } from '../../shared/json-schema.js';
 import { loginState } from '../../shared/profile.js';
-import { requestFileShape } from '../../request/request.js';
 import { rulingSchema } from '../../shared/resolution.js';
-import { decision, revocation, rotation, secretContent, tokenOrder } from '../bodies.js';
+import { decision, revocation, rotation, secretContent, tokenRequest } from '../bodies.js';
 import { answers } from './answers.js';
 import { type BodyName, type Content, queryParameters, type RouteDescription, routes } from './routes.js';
 
@@ -68,7 +68,7 @@ export function openApiDocument(): object {
     Request: requestFileShape(),
     Revocation: revocation,
     Ruling: rulingSchema,
-    TokenOrder: tokenOrder,
+    TokenOrder: tokenRequest,
     Rotation: rotation,
     Secret: secretContent,
     LoginState: loginState,

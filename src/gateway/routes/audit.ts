@@ -7,7 +7,7 @@ import { queryOf } from '../input.js';
 const position = { after: z.coerce.number().int().min(0).default(0), operationId: z.string().optional() };
 
 /** The gateway only hands the log over. Whoever reads it does the verifying. */
-export function auditRoutes({ ledger: { audit }, notary }: GatewayDependencies): Hono<Api> {
+export function auditRoutes({ ledger: { audit }, signer }: GatewayDependencies): Hono<Api> {
   return new Hono<Api>()
     .use(requireRole('approver'))
     .get('/', async (context) => {
@@ -23,6 +23,6 @@ export function auditRoutes({ ledger: { audit }, notary }: GatewayDependencies):
       });
     })
     .post('/checkpoint', async (context) =>
-      context.json(await notary.checkpoint(audit, context.var.caller.tenant)),
+      context.json(await signer.checkpoint(audit, context.var.caller.tenant)),
     );
 }

@@ -1,9 +1,9 @@
 import { Hono } from 'hono';
-import { WritError } from '../../shared/errors.js';
 import { type EnvironmentView, environmentStates } from '../../request/persistent-environment.js';
+import { WritError } from '../../shared/errors.js';
 import { LIVE, viewOfEnvironment } from '../../stores/ledger/environments/persistent-environment.js';
-import { replayOf } from '../../stores/ledger/operations/replay.js';
 import { viewOfTemplate } from '../../stores/ledger/environments/templates.js';
+import { replayOf } from '../../stores/ledger/operations/replay.js';
 import { record, requireRole } from '../auth.js';
 import type { Api, GatewayDependencies } from '../context.js';
 import { listFilter, queryOf } from '../input.js';

@@ -9,7 +9,7 @@ import { idempotencyIdOf, jsonBody } from '../input.js';
 import { revokeTicket } from '../stopping.js';
 
 export function keyRoutes(deps: GatewayDependencies): Hono<Api> {
-  const { ledger, notary, ticketNames } = deps;
+  const { ledger, signer, ticketNames } = deps;
   const publicKeys = async (): Promise<object> => ({
     ...ticketNames,
     keys: (await ledger.ticketKeys.list()).map(({ kid, x, retiredAt }) => ({
@@ -19,7 +19,7 @@ export function keyRoutes(deps: GatewayDependencies): Hono<Api> {
       x,
       retiredAt: retiredAt ?? undefined,
     })),
-    auditKeys: notary.publicPem,
+    auditKeys: signer.publicPem,
   });
 
   /** Whoever stole a key may have started any of these. */
@@ -32,7 +32,7 @@ export function keyRoutes(deps: GatewayDependencies): Hono<Api> {
   };
 
   const rotate = async (caller: Caller, details: z.output<typeof rotation>): Promise<void> => {
-    if (details.key === 'audit') notary.rotate();
+    if (details.key === 'audit') signer.rotate();
     else await ledger.ticketKeys.retireAll(details);
     if (details.revoke) await revokeRunning(caller);
     await deps.renewTicketKey();

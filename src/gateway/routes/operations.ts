@@ -1,16 +1,16 @@
 import { Hono } from 'hono';
 import { z } from 'zod';
+import { parseRequestWithinTime } from '../../request/parse-within-time.js';
 import { hasCode, WritError } from '../../shared/errors.js';
 import { identifier } from '../../shared/fields.js';
 import { fingerprintOf } from '../../shared/fingerprint.js';
 import { mayPrintMore, type Observation, rejection, statuses } from '../../shared/observation.js';
 import type { OutputPage } from '../../shared/record.js';
 import { submissionWorkflowId, summaryOf } from '../../shared/temporal-names.js';
-import { parseRequestWithinTime } from '../../request/parse-within-time.js';
 import { validate } from '../../shared/validate.js';
+import { actorOf } from '../../stores/ledger/access/tokens.js';
 import type { Operation } from '../../stores/ledger/operations/operation.js';
 import type { Verdict } from '../../stores/ledger/operations/submissions.js';
-import { actorOf } from '../../stores/ledger/access/tokens.js';
 import { asAnswerTo, listingOf, observe, recordOf } from '../../stores/ledger/operations/views.js';
 import { requireRole } from '../auth.js';
 import type { Api, ApiContext, GatewayDependencies } from '../context.js';

@@ -1,9 +1,9 @@
 import { Hono } from 'hono';
 import { parseRuling } from '../../shared/resolution.js';
+import { actorOf } from '../../stores/ledger/access/tokens.js';
+import { now } from '../../stores/ledger/database/tables.js';
 import { compensationOf } from '../../stores/ledger/operations/compensation.js';
 import { isHandedOver } from '../../stores/ledger/operations/operation.js';
-import { now } from '../../stores/ledger/database/tables.js';
-import { actorOf } from '../../stores/ledger/access/tokens.js';
 import { requireRole } from '../auth.js';
 import type { Api, GatewayDependencies } from '../context.js';
 import { jsonBody, waitOf } from '../input.js';

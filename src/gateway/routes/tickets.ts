@@ -1,8 +1,8 @@
 import { Hono } from 'hono';
+import { parseRequestWithinTime } from '../../request/parse-within-time.js';
 import { DEFAULT_SUBJECT } from '../../shared/defaults.js';
 import { parseDuration } from '../../shared/duration.js';
 import type { JsonObject } from '../../shared/json.js';
-import { parseRequestWithinTime } from '../../request/parse-within-time.js';
 import { validate } from '../../shared/validate.js';
 import { actorOf } from '../../stores/ledger/access/tokens.js';
 import { assertOwnTenant, requireOpenTenant, requireRole } from '../auth.js';

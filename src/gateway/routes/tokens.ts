@@ -3,7 +3,7 @@ import { WritError } from '../../shared/errors.js';
 import { validate } from '../../shared/validate.js';
 import { newToken, TOKEN_BYTES } from '../../stores/ledger/access/tokens.js';
 import { requireOpenTenant, requireRole } from '../auth.js';
-import { tokenOrder } from '../bodies.js';
+import { tokenRequest } from '../bodies.js';
 import type { Api, GatewayDependencies } from '../context.js';
 import { idempotencyIdOf, jsonBody } from '../input.js';
 
@@ -12,7 +12,7 @@ export function tokenRoutes({ ledger, secrets }: GatewayDependencies): Hono<Api>
   return new Hono<Api>()
     .use(requireRole('admin'))
     .post('/', requireOpenTenant(ledger), async (context) => {
-      const { role, name } = validate(tokenOrder, await jsonBody(context), 'invalid_request', 'The body');
+      const { role, name } = validate(tokenRequest, await jsonBody(context), 'invalid_request', 'The body');
       const { caller } = context.var;
       const idempotencyId = idempotencyIdOf(context, { role, name });
       // Only a token's hash is kept, so a retry gets the same one by deriving it again.

@@ -1,9 +1,9 @@
 import { execFile } from 'node:child_process';
 import { fileURLToPath } from 'node:url';
 import { promisify } from 'node:util';
-import { diagnose, type Finding } from './diagnose.js';
-import { logoutProblems, trialScope } from '../systemd.js';
 import type { Home } from '../../config/home.js';
+import { logoutProblems, trialScope } from '../systemd.js';
+import { diagnose, type Finding } from './diagnose.js';
 
 const DIAGNOSE_MAIN = fileURLToPath(new URL('./diagnose-main.js', import.meta.url));
 

@@ -1,17 +1,17 @@
 import { existsSync } from 'node:fs';
 import { tmpdir } from 'node:os';
+import type { Config } from '../../config/config.js';
+import type { Home } from '../../config/home.js';
 import { blocker } from '../../sandboxes/provider.js';
 import { withDeadline } from '../../shared/deadline.js';
 import { messageOf } from '../../shared/errors.js';
 import { blobStoreProbe } from '../../stores/artifacts/probe.js';
 import { openSqlite } from '../../stores/ledger/database/sqlite.js';
 import type { Database } from '../../stores/ledger/database/tables.js';
-import type { Config } from '../../config/config.js';
+import { openBlobStore } from '../../workers/parts.js';
 import { NAMESPACE } from '../plan.js';
 import { stackStatus } from '../status.js';
 import type { Finding } from './finding.js';
-import type { Home } from '../../config/home.js';
-import { openBlobStore } from '../../workers/parts.js';
 
 // The findings of `writ doctor` about the services that Writ depends on. Each service is really tried.
 

@@ -1,9 +1,14 @@
 import which from 'which';
+import { type Config, loadConfig } from '../../config/config.js';
+import { ensureHome, type Home } from '../../config/home.js';
 import { installLine } from '../../sandboxes/install-hint.js';
 import { blocker, type Problem } from '../../sandboxes/provider.js';
 import type { SandboxHost } from '../../sandboxes/sandbox-host.js';
 import { messageOf } from '../../shared/errors.js';
-import { type Config, loadConfig } from '../../config/config.js';
+import { createSandboxHost } from '../../workers/sandbox-host.js';
+import { networkNamespaceObstacle } from '../network-namespace.js';
+import { exposureWarning } from '../status.js';
+import { findTemporal } from '../temporal-program.js';
 import { diagnoseBrowser } from './diagnose-browser.js';
 import {
   artifactsFinding,
@@ -11,12 +16,7 @@ import {
   outsideTemporalFinding,
   stackFinding,
 } from './diagnose-services.js';
-import { networkNamespaceObstacle } from '../network-namespace.js';
-import { exposureWarning } from '../status.js';
-import { findTemporal } from '../temporal-program.js';
 import type { Finding } from './finding.js';
-import { ensureHome, type Home } from '../../config/home.js';
-import { createSandboxHost } from '../../workers/sandbox-host.js';
 
 export type { Finding };
 

@@ -1,10 +1,10 @@
 import { isUtf8 } from 'node:buffer';
+import type { Sandbox } from '../../sandboxes/provider.js';
+import { listFiles, RAW, type RawName } from '../../sandboxes/transfer.js';
 import type { SkippedArtifact } from '../../shared/artifact.js';
 import { hasCode } from '../../shared/errors.js';
 import { limits } from '../../shared/limits.js';
 import { offload, type Requester } from '../../shared/threads/offload.js';
-import type { Sandbox } from '../../sandboxes/provider.js';
-import { listFiles, RAW, type RawName } from '../../sandboxes/transfer.js';
 import { matcherOf, rootsOf } from './globs.js';
 
 /** A name as users see it. Where it is not UTF-8, its high bytes are shown as %XX. */

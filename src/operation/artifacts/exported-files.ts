@@ -1,7 +1,7 @@
 import { extract, type Header } from 'tar-stream';
-import type { SkippedArtifact } from '../../shared/artifact.js';
 import type { Sandbox } from '../../sandboxes/provider.js';
 import { exportEntries, RAW, type RawName } from '../../sandboxes/transfer.js';
+import type { SkippedArtifact } from '../../shared/artifact.js';
 import { displayName } from './discover.js';
 
 export interface ExportedFile {

@@ -1,16 +1,16 @@
+import { retryAfterMsOf } from '../../channels/common/remote/answers.js';
 import type { Lookup } from '../../request/check.js';
+import { fillActionWithinTime, fillExpectationsWithinTime } from '../../request/fill-within-time.js';
+import type { LookupReading } from '../../request/recovery.js';
 import { hasCode, messageOf } from '../../shared/errors.js';
 import type { Expectations } from '../../shared/expectation-schema.js';
-import type { Comparison } from './expectations.js';
 import { isObject, type JsonObject } from '../../shared/json.js';
-import type { LookupReading } from '../../request/recovery.js';
 import { shorten } from '../../shared/text.js';
-import { fillActionWithinTime, fillExpectationsWithinTime } from '../../request/fill-within-time.js';
 import { now } from '../../stores/ledger/database/tables.js';
-import { retryAfterMsOf } from '../../channels/common/remote/answers.js';
 import { placeholderValuesOf, type Step } from '../step.js';
 import { compareWithinTime, findWithinTime } from './compare.js';
 import { isHollowPass, isHttpError } from './error-answers.js';
+import type { Comparison } from './expectations.js';
 import { readProbe } from './probe.js';
 import { maskedAndCut } from './run-checks.js';
 

@@ -2,13 +2,13 @@ import { createServer, type IncomingMessage, type ServerResponse, request as sen
 import type { Socket } from 'node:net';
 import type { Duplex } from 'node:stream';
 import { pipeline } from 'node:stream/promises';
-import { limits } from '../../shared/limits.js';
-import { isWrite } from '../../shared/network/intent.js';
 import { Blocked } from '../../egress/blocked.js';
+import type { EgressClient } from '../../egress/egress-client.js';
 import { endToEndHeaders, outgoingHeaders } from '../../egress/headers.js';
-import type { Outlet } from '../../egress/egress-client.js';
 import { refuse } from '../../egress/refusal.js';
 import type { Sandbox } from '../../sandboxes/provider.js';
+import { limits } from '../../shared/limits.js';
+import { isWrite } from '../../shared/network/intent.js';
 
 /** A client of a protocol whose server speaks first, such as MySQL's, would otherwise wait until the probe's time limit. */
 const REQUEST_WITHIN_MS = 5000;
@@ -40,7 +40,7 @@ export class LoopbackRelay {
 
   constructor(
     private readonly environment: Sandbox,
-    private readonly record: Pick<Outlet, 'recordBlocked'>,
+    private readonly record: Pick<EgressClient, 'recordBlocked'>,
   ) {}
 
   accept(socket: Duplex, port: number): void {

@@ -4,8 +4,8 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import type { Action } from '../../channels/actions.js';
 import { PROXY_PORT } from '../../egress/client-setup.js';
 import type { Network } from '../../egress/networks.js';
-import { networkFor, openOutlet } from '../network.js';
 import type { Listener, Sandbox } from '../../sandboxes/provider.js';
+import { networkFor, openEgressClient } from '../network.js';
 import { type Step, sandboxOf } from '../step.js';
 import { LoopbackRelay } from './loopback-relay.js';
 
@@ -20,8 +20,12 @@ const LISTENING = /^\s*\d+: [0-9A-F]+:([0-9A-F]{4}) [0-9A-F]+:0000 0A /gm;
  */
 export async function openProbeNetwork(step: Step, probe: Action, view: Sandbox): Promise<Network> {
   const environment = await sandboxOf(step);
-  const outlet = await openOutlet(step, { name: 'sandbox', writes: false, isInside: true }, 'probe');
-  const relay = new LoopbackRelay(environment, outlet);
+  const egressClient = await openEgressClient(
+    step,
+    { name: 'sandbox', writes: false, isInside: true },
+    'probe',
+  );
+  const relay = new LoopbackRelay(environment, egressClient);
   /** A port that could not be had has no listener. */
   const listeners = new Map<number, Listener | undefined>();
   const signal = AbortSignal.any([step.cancelled, step.interrupted]);
@@ -51,7 +55,7 @@ export async function openProbeNetwork(step: Step, probe: Action, view: Sandbox)
     over.abort();
     await following;
     relay.close();
-    await Promise.all([...listeners.values(), outlet, outside].map((part) => part?.close()));
+    await Promise.all([...listeners.values(), egressClient, outside].map((part) => part?.close()));
   };
 
   try {

@@ -1,18 +1,18 @@
+import { fillWorkspace } from '../../activities/prepare.js';
 import { type Action, needsOfAction } from '../../channels/actions.js';
-import type { Check } from '../../request/check.js';
-import { WritError } from '../../shared/errors.js';
-import { SANDBOX_HOME } from '../../shared/fields.js';
-import type { JsonObject } from '../../shared/json.js';
-import { keepsSandbox } from '../../request/needs.js';
-import type { Outcome } from '../../shared/outcome.js';
-import { type Attempt, errand, perform } from '../attempt.js';
-import { resolveFiles } from '../contents.js';
 import { placeOf } from '../../environments/saving.js';
 import { restoreSeeds, seedsOf } from '../../environments/seeds.js';
 import { restoreSnapshot, rootsOf } from '../../environments/snapshot.js';
-import { fillWorkspace } from '../../activities/prepare.js';
+import type { Check } from '../../request/check.js';
+import { keepsSandbox } from '../../request/needs.js';
 import type { Sandbox } from '../../sandboxes/provider.js';
 import { copyWorkspace, layOver } from '../../sandboxes/transfer.js';
+import { WritError } from '../../shared/errors.js';
+import { SANDBOX_HOME } from '../../shared/fields.js';
+import type { JsonObject } from '../../shared/json.js';
+import type { Outcome } from '../../shared/outcome.js';
+import { type Attempt, perform, readOnlyAttempt } from '../attempt.js';
+import { resolveFiles } from '../contents.js';
 import { type Step, sandboxOf, sandboxSpecOf } from '../step.js';
 import { openProbeNetwork } from './probe-network.js';
 
@@ -37,7 +37,7 @@ export async function readProbe(
 ): Promise<JsonObject> {
   const { ranToEnd, result, error } = await performAside(
     step,
-    { ...errand(step, probe, 'probe'), timeoutMs },
+    { ...readOnlyAttempt(step, probe, 'probe'), timeoutMs },
     options,
   );
   if (ranToEnd && result) return result;

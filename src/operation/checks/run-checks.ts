@@ -1,5 +1,6 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Check } from '../../request/check.js';
+import { fillCheckWithinTime } from '../../request/fill-within-time.js';
 import { hasCode, messageOf } from '../../shared/errors.js';
 import { cutCheck } from '../../shared/fit-observation.js';
 import { isObject, type JsonObject, mapStrings } from '../../shared/json.js';
@@ -7,7 +8,6 @@ import { type CheckResult, streamNames } from '../../shared/observation.js';
 import { isMasked } from '../../shared/secrets/flags.js';
 import { TrackedSecrets } from '../../shared/secrets/known-secrets.js';
 import { shorten } from '../../shared/text.js';
-import { fillCheckWithinTime } from '../../request/fill-within-time.js';
 import { placeholderValuesOf, type Step } from '../step.js';
 import { compareWithinTime, findWithinTime } from './compare.js';
 import { isHollowPass } from './error-answers.js';

@@ -1,9 +1,9 @@
+import type { Recovery, Resolution } from '../../request/recovery.js';
 import type { Json } from '../../shared/json.js';
 import type { Outcome } from '../../shared/outcome.js';
-import type { Recovery, Resolution } from '../../request/recovery.js';
-import type { Operation } from '../../stores/ledger/operations/operation.js';
 import { retryThroughOutage } from '../../stores/ledger/database/outage.js';
 import { now, timeIn } from '../../stores/ledger/database/tables.js';
+import type { Operation } from '../../stores/ledger/operations/operation.js';
 import type { Step } from '../step.js';
 
 /** What the ledger holds once a send has ended with no clear answer. Its connection is closed by now. */

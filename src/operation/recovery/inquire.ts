@@ -1,10 +1,10 @@
-import { aimOf } from '../../channels/actions.js';
+import { destinationOf } from '../../channels/actions.js';
+import type { Recovery } from '../../request/recovery.js';
 import type { Failure } from '../../shared/errors.js';
 import type { Outcome } from '../../shared/outcome.js';
-import type { Recovery } from '../../request/recovery.js';
 import { formatSeconds } from '../../shared/text.js';
 import { timeIn } from '../../stores/ledger/database/tables.js';
-import { errand, recover } from '../attempt.js';
+import { readOnlyAttempt, recover } from '../attempt.js';
 import { canProve, type LookedUp, readLookup } from '../checks/lookup.js';
 import { surroundingsOf } from '../network.js';
 import type { Doubt, Hold } from './doubt.js';
@@ -35,8 +35,8 @@ export async function inquire(doubt: Doubt): Promise<Hold | undefined> {
     await doubt.close({ ...ending, result, usage }, 'resend');
     return undefined;
   }
-  const aim = aimOf(step.request, surroundingsOf(step));
-  const asked = aim && !recovery.isRestored ? await askTarget(doubt) : undefined;
+  const destination = destinationOf(step.request, surroundingsOf(step));
+  const asked = destination && !recovery.isRestored ? await askTarget(doubt) : undefined;
   if (asked === 'closed') return undefined;
 
   const { lookup } = step.request.recovery;
@@ -60,7 +60,7 @@ export async function inquire(doubt: Doubt): Promise<Hold | undefined> {
   // NaN, which no time ever reaches, while the write may land at any time.
   const settledAt = bar ? Number.NaN : Date.parse(recovery.closedAt ?? '') + (settleMs ?? Number.NaN);
   const isRuledOut = looked?.reading.verdict === 'absent' && Date.parse(looked.reading.at) >= settledAt;
-  const keyUntil = aim && keyHoldsUntil(doubt, aim);
+  const keyUntil = destination && keyHoldsUntil(doubt, destination);
   let hold: Hold | undefined;
   if (refusal && isRuledOut) {
     const summary = `${outcome.summary}, and the lookup shows no effect`;
@@ -71,13 +71,13 @@ export async function inquire(doubt: Doubt): Promise<Hold | undefined> {
     await doubt.close(nothingDone('Cancelled', { code: 'cancelled', message }), 'lookup');
   } else if (operation.cancelRequestedAt) {
     hold = await stopJob(doubt, settledAt);
-  } else if (bar && aim) {
+  } else if (bar && destination) {
     hold = asked || bar;
   } else if (!refusal && (isRuledOut || Date.now() < (keyUntil ?? 0))) {
     hold = await resend(doubt, isRuledOut ? Number.POSITIVE_INFINITY : Number(keyUntil));
   } else {
     hold = asked || {
-      why: aim
+      why: destination
         ? whyNot(doubt, looked, settleMs, keyUntil)
         : 'A sandboxed action that has started is never run again.',
       isHopeful: false,
@@ -107,7 +107,7 @@ function barToResend({ silentSender, isRestored }: Recovery): Hold | undefined {
 /** For a target that keeps its own record of the attempt. */
 async function askTarget(doubt: Doubt): Promise<Hold | 'closed' | undefined> {
   const { step, operation, recovery } = doubt;
-  const found = await recover(step, errand(step, step.request, 'probe'), operation.note ?? null);
+  const found = await recover(step, readOnlyAttempt(step, step.request, 'probe'), operation.note ?? null);
   if (!found) return undefined;
   if (found !== 'never_sent') {
     if (found.effect === 'unknown')

@@ -1,5 +1,5 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import { aimOf } from '../../channels/actions.js';
+import { destinationOf } from '../../channels/actions.js';
 import type { Outcome } from '../../shared/outcome.js';
 import { canProve, readLookup } from '../checks/lookup.js';
 import { surroundingsOf } from '../network.js';
@@ -7,13 +7,13 @@ import type { Step } from '../step.js';
 
 /** The target's own promise: the latest that it applies a request after its connection closed. */
 export function settleMsOf(step: Step): number | undefined {
-  const target = aimOf(step.request, surroundingsOf(step))?.target;
+  const target = destinationOf(step.request, surroundingsOf(step))?.target;
   return target && 'settleMs' in target ? target.settleMs : undefined;
 }
 
 /** A target may write and then refuse, so the lookup has the last word on a refused write. */
 export async function checkRefusal(given: Step, outcome: Outcome): Promise<Outcome> {
-  const { request, ledger, operation, patience, interrupted } = given;
+  const { request, ledger, operation, timeouts, interrupted } = given;
   const { lookup } = request.recovery;
   if (!lookup || outcome.effect !== 'none' || outcome.basis !== 'reported') return outcome;
   if (!canProve((await ledger.operations.get(operation.key)).baseline)) return outcome;
@@ -22,7 +22,7 @@ export async function checkRefusal(given: Step, outcome: Outcome): Promise<Outco
   let { reading, found } = await readLookup(step, lookup);
   const settleMs = settleMsOf(step) ?? 0;
   // Refusals are common, so no caller is kept waiting through a long settleMs. The effect then stays `reported`.
-  const canSettle = settleMs === 0 || (settleMs <= patience.answerWithinMs && !outcome.isTransient);
+  const canSettle = settleMs === 0 || (settleMs <= timeouts.answerWithinMs && !outcome.isTransient);
   if (reading.verdict !== 'present' && settleMs > 0 && canSettle) {
     await sleep(settleMs, undefined, { signal: interrupted });
     ({ reading, found } = await readLookup(step, lookup));

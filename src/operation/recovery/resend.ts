@@ -1,4 +1,4 @@
-import type { Aim } from '../../channels/define-action.js';
+import type { Destination } from '../../channels/define-action.js';
 import { WritError } from '../../shared/errors.js';
 import { isObject } from '../../shared/json.js';
 import { limits } from '../../shared/limits.js';
@@ -11,7 +11,7 @@ import { runChecks } from '../checks/run-checks.js';
 import { afterSend, type Doubt, type Hold } from './doubt.js';
 
 /** Until when a resend is covered by the key that the first send carried. Undefined if it carried none. */
-export function keyHoldsUntil({ operation, recovery }: Doubt, { target }: Aim): number | undefined {
+export function keyHoldsUntil({ operation, recovery }: Doubt, { target }: Destination): number | undefined {
   const used = isObject(operation.note) ? operation.note.idempotency : undefined;
   const declared = target?.kind === 'http' ? target.idempotency : undefined;
   if (!isObject(used) || !declared || used.header !== declared.header) return undefined;

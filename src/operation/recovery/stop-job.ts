@@ -1,7 +1,7 @@
-import type { Outcome } from '../../shared/outcome.js';
 import { fillActionWithinTime } from '../../request/fill-within-time.js';
-import type { Operation } from '../../stores/ledger/operations/operation.js';
+import type { Outcome } from '../../shared/outcome.js';
 import { now } from '../../stores/ledger/database/tables.js';
+import type { Operation } from '../../stores/ledger/operations/operation.js';
 import { showAbsence } from '../checks/error-answers.js';
 import { performAside } from '../checks/probe.js';
 import { runChecks } from '../checks/run-checks.js';

@@ -2,7 +2,7 @@ import { execFile } from 'node:child_process';
 import { existsSync, readdirSync, renameSync } from 'node:fs';
 import { join } from 'node:path';
 import { promisify } from 'node:util';
-import { Turns } from '../../shared/keyed-mutex.js';
+import { KeyedMutex } from '../../shared/keyed-mutex.js';
 import type { Base } from '../provider.js';
 import { runTool } from './enter.js';
 import { Holder } from './holder.js';
@@ -10,7 +10,7 @@ import type { Host } from './host.js';
 
 /** Unpacks each base once, inside a sandbox of its own, for others to lie over. */
 export class Bases {
-  readonly #turns = new Turns();
+  readonly #turns = new KeyedMutex();
 
   constructor(private readonly root: string) {}
 

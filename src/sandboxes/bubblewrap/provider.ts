@@ -131,7 +131,7 @@ export class BubblewrapProvider extends SupervisedProvider {
 
   /** Skipped when files take the same space as at the last flush, so that an action that only reads pays nothing. */
   flush(id: string): Promise<void> {
-    return this.turns.take(`flush ${id}`, async () => {
+    return this.mutex.take(`flush ${id}`, async () => {
       const image = this.#imageOf(id);
       if (!image) return;
       this.#room ??= new RoomWatch(this.settings.stateFolder);
@@ -300,7 +300,7 @@ export class BubblewrapProvider extends SupervisedProvider {
 
   /** The data outlives its holder, so a sandbox comes back after a reboot. Two holders would mount it twice. */
   #holderPid(host: Host, id: string): Promise<number> {
-    return this.turns.take(id, async () => {
+    return this.mutex.take(id, async () => {
       const { limits } = this.manifestOf(id);
       const holder = new Holder(this.folderOf(id));
       return holder.pid() ?? holder.start(host, holdingOf(limits));

@@ -1,7 +1,7 @@
 import type Docker from 'dockerode';
 import { messageOf, WritError } from '../../shared/errors.js';
 import { formatBytes } from '../../shared/text.js';
-import type { Attention } from '../provider.js';
+import type { ProgressOptions } from '../provider.js';
 import { tolerate } from './engine.js';
 
 interface PullEvent {
@@ -15,13 +15,13 @@ interface PullEvent {
 export async function ensureImage(
   docker: Docker,
   reference: string,
-  attention: Attention,
+  progressOptions: ProgressOptions,
 ): Promise<Docker.ImageInspectInfo> {
   const image = docker.getImage(reference);
   const present = await image.inspect().catch(tolerate(404));
   if (present) return present;
   try {
-    await pull(docker, reference, attention);
+    await pull(docker, reference, progressOptions);
   } catch (cause) {
     throw new WritError(
       'provision_failed',
@@ -37,7 +37,7 @@ export function digestOf({ RepoDigests, Id }: Docker.ImageInspectInfo): string {
   return RepoDigests?.[0]?.split('@')[1] ?? Id;
 }
 
-async function pull(docker: Docker, reference: string, { signal, progress }: Attention): Promise<void> {
+async function pull(docker: Docker, reference: string, { signal, progress }: ProgressOptions): Promise<void> {
   progress?.(`Pulling ${reference}`);
   const stream = await docker.pull(reference, { abortSignal: signal });
   const layers = new Map<string, { current: number; total: number }>();

@@ -2,7 +2,7 @@ import { existsSync, mkdirSync, readdirSync } from 'node:fs';
 import { join } from 'node:path';
 import type { Manifest } from '../../shared/record.js';
 import { readState, writeState } from '../../stores/private-file.js';
-import type { Attention, SandboxSpec } from '../provider.js';
+import type { ProgressOptions, SandboxSpec } from '../provider.js';
 import type { EngineAddress } from './engine.js';
 import type { DockerSettings } from './inspect-engine.js';
 import { defaultAddress } from './locate-engine.js';
@@ -22,14 +22,14 @@ export class PinnedDockerProvider extends DockerProvider {
   }
 
   /** The engine is recorded no sooner than this, because `writ doctor` opens a provider too, perhaps in another context. */
-  override async create(id: string, spec: SandboxSpec, attention?: Attention): Promise<Manifest> {
+  override async create(id: string, spec: SandboxSpec, progressOptions?: ProgressOptions): Promise<Manifest> {
     if (!this.#isRecorded && 'host' in this.#settings) {
       const { stateFolder, host, certPath } = this.#settings;
       mkdirSync(stateFolder, { recursive: true, mode: 0o700 });
       writeState(recordIn(stateFolder), { host, certPath });
       this.#isRecorded = true;
     }
-    return super.create(id, spec, attention);
+    return super.create(id, spec, progressOptions);
   }
 }
 

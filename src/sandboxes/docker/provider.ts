@@ -14,11 +14,11 @@ import { INPUTS, launchFiles } from '../launcher.js';
 import { isFed } from '../process-input.js';
 import type {
   Accept,
-  Attention,
   Diagnosis,
   Listener,
   ProcessEnd,
   ProcessSpec,
+  ProgressOptions,
   SandboxSpec,
   ToolRun,
   ToolSpec,
@@ -46,7 +46,7 @@ import { execute, tolerate } from './engine.js';
 import { digestOf, ensureImage } from './images.js';
 import { type DockerSettings, type Engine, inspectEngine, noAnswer } from './inspect-engine.js';
 import { startRelay } from './relay.js';
-import type { SupervisorOrder } from './supervisor.js';
+import type { SupervisorOptions } from './supervisor.js';
 import { dialThrough, membersOf } from './tree.js';
 
 const SUPERVISOR = createRequire(import.meta.url).resolve('#docker-supervisor');
@@ -89,9 +89,14 @@ export class DockerProvider extends SupervisedProvider {
     return execute(await this.#runningHolder(id), options, stdin);
   }
 
-  async listen(id: string, port: number, accept: Accept, attention: Attention = {}): Promise<Listener> {
+  async listen(
+    id: string,
+    port: number,
+    accept: Accept,
+    progressOptions: ProgressOptions = {},
+  ): Promise<Listener> {
     const { docker, runtime } = await this.#engine.required();
-    const image = await ensureImage(docker, this.settings.relayImage, attention);
+    const image = await ensureImage(docker, this.settings.relayImage, progressOptions);
     await this.#runningHolder(id);
     return startRelay(docker, relayContainer(id, port, image.Id, runtime), accept);
   }
@@ -103,12 +108,12 @@ export class DockerProvider extends SupervisedProvider {
   protected async build(
     id: string,
     { budget, imageRef, networkOf }: SandboxSpec,
-    attention: Attention,
+    progressOptions: ProgressOptions,
   ): Promise<Manifest> {
     const { docker, runtime, cgroup, cpus, version, kernel } = await this.#engine.required();
     const reference = imageRef ?? this.settings.image;
-    const helper = await ensureImage(docker, this.settings.helperImage, attention);
-    const image = await ensureImage(docker, reference, attention);
+    const helper = await ensureImage(docker, this.settings.helperImage, progressOptions);
+    const image = await ensureImage(docker, reference, progressOptions);
     // A tag may move; every process of this sandbox gets the image that was recorded.
     writeState(this.#imageFile(id), { image, networkOf });
     const holder = await docker.createContainer(holderContainer(id, helper.Id, runtime));
@@ -155,7 +160,7 @@ export class DockerProvider extends SupervisedProvider {
     // Owned by root, so that the workload can read them and not change them.
     const inputs = packFiles(launchFiles(spec, UTILITIES));
     await docker.getContainer(actionName(id, name)).putArchive(inputs, { path: INPUTS });
-    const order: SupervisorOrder = {
+    const order: SupervisorOptions = {
       engine: address,
       container: actionName(id, name),
       holder: holderName(id),

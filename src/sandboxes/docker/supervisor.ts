@@ -38,7 +38,7 @@ const RESIDENT_LOOK_MS = 1000;
 /** After this many failed looks in a row the disk limit no longer holds, so the action must end. */
 const MISSES_TOLERATED = 10;
 
-export interface SupervisorOrder {
+export interface SupervisorOptions {
   engine: EngineAddress;
   container: string;
   holder: string;
@@ -51,7 +51,7 @@ export interface SupervisorOrder {
 }
 
 const [marker = '', orderText = ''] = process.argv.slice(2);
-const order: SupervisorOrder = JSON.parse(orderText);
+const order: SupervisorOptions = JSON.parse(orderText);
 const folder = new ProcessFolder(process.cwd(), marker);
 const docker = connect(order.engine);
 const container = docker.getContainer(order.container);

@@ -1,5 +1,5 @@
-import { matchesPath } from './path-pattern.js';
 import { isReadMethod } from '../../request/network-access.js';
+import { matchesPath } from './path-pattern.js';
 import type { HttpTarget } from './targets.js';
 
 /** By lower-case name. */

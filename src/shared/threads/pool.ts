@@ -2,8 +2,8 @@ import { once } from 'node:events';
 import { Worker } from 'node:worker_threads';
 import pLimit from 'p-limit';
 import { type ErrorCode, hasErrno } from '../errors.js';
+import { KeyedMutex } from '../keyed-mutex.js';
 import { limits } from '../limits.js';
-import { Turns } from '../keyed-mutex.js';
 import type { TaskCall } from './tasks.js';
 
 const IDLE_MS = 30_000;
@@ -17,7 +17,7 @@ export type Reply =
 
 /** Worker threads that start on demand and end when idle. An owner uses one at a time, so it cannot fill the pool. */
 export class ThreadPool {
-  readonly #owners = new Turns();
+  readonly #owners = new KeyedMutex();
   readonly #slots = pLimit(limits.threads);
   readonly #idle = new Map<Worker, NodeJS.Timeout>();
 

@@ -18,7 +18,7 @@ const newKey = (): string =>
  * Signs receipts, checkpoints and purge lists. Its keys are in a file and never in the ledger, so whoever
  * can write the ledger cannot vouch for what they wrote.
  */
-export class Notary {
+export class Signer {
   #parsed = new Map<string, KeyObject>();
 
   constructor(private readonly keyFile: string) {}

@@ -1,9 +1,9 @@
 import { WritError } from '../../shared/errors.js';
 import type { Host, HostListing, HostState } from '../../shared/placement.js';
 import type { Changes } from './database/changes.js';
+import { type Database, now } from './database/tables.js';
 import { LIVE } from './environments/persistent-environment.js';
 import { QUEUE_TOPIC } from './operations/row-updater.js';
-import { type Database, now } from './database/tables.js';
 
 /** What a host says of itself. */
 export type HostReport = Pick<Host, 'id' | 'name' | 'slots' | 'offers' | 'isLowOnDisk' | 'startedAt'>;

@@ -1,36 +1,36 @@
+import { HostFailover } from '../../scheduling/host-failover.js';
+import { Queue } from '../../scheduling/queue.js';
 import { AuditLog } from '../audit/audit-log.js';
 import { ApiCalls } from './access/api-calls.js';
 import { Approvals } from './access/approvals.js';
-import { ArtifactIndex } from './artifact-index.js';
-import { type Broadcast, Changes } from './database/changes.js';
-import { Doubts } from './operations/doubts.js';
-import { EgressEvents } from './operations/egress-events.js';
-import { Environments } from './environments/environments.js';
-import { Evacuation } from '../../scheduling/host-failover.js';
-import { Exporter } from './tenants/exporter.js';
-import { Hosts } from './hosts.js';
-import { LiveOutput } from './operations/live-output.js';
-import { migrate } from './database/migrations.js';
-import { Mover, type Tenure } from './operations/row-updater.js';
-import { Operations } from './operations/operations.js';
-import { Profiles } from './environments/profiles.js';
-import { Purges } from './tenants/purges.js';
-import { Queue } from '../../scheduling/queue.js';
-import { ReachedTargets } from './operations/reached-targets.js';
-import { Retention } from './tenants/retention.js';
 import { Revocations } from './access/revocations.js';
-import { RouteTrials } from './operations/route-trials.js';
-import { Settings } from './settings.js';
-import { Statistics } from './tenants/statistics.js';
-import { Submissions } from './operations/submissions.js';
-import type { Database } from './database/tables.js';
-import { Templates } from './environments/templates.js';
 import { TicketKeys } from './access/ticket-keys.js';
 import { Tokens } from './access/tokens.js';
-import { Transitions } from './operations/transitions.js';
+import { ArtifactIndex } from './artifact-index.js';
+import { type Broadcast, Changes } from './database/changes.js';
+import { migrate } from './database/migrations.js';
+import type { Database } from './database/tables.js';
+import { Environments } from './environments/environments.js';
+import { Profiles } from './environments/profiles.js';
+import { Templates } from './environments/templates.js';
 import { TunnelRelay } from './environments/tunnel-relay.js';
 import { Volumes } from './environments/volumes.js';
+import { Hosts } from './hosts.js';
+import { Doubts } from './operations/doubts.js';
+import { EgressEvents } from './operations/egress-events.js';
+import { LiveOutput } from './operations/live-output.js';
+import { Operations } from './operations/operations.js';
+import { ReachedTargets } from './operations/reached-targets.js';
+import { RouteTrials } from './operations/route-trials.js';
+import { type PlacementEpoch, RowUpdater } from './operations/row-updater.js';
+import { Submissions } from './operations/submissions.js';
+import { Transitions } from './operations/transitions.js';
 import { Writes } from './operations/writes.js';
+import { Settings } from './settings.js';
+import { Exporter } from './tenants/exporter.js';
+import { Purges } from './tenants/purges.js';
+import { Retention } from './tenants/retention.js';
+import { Statistics } from './tenants/statistics.js';
 
 export interface Ledger {
   operations: Operations;
@@ -57,29 +57,29 @@ export interface Ledger {
   settings: Settings;
   hosts: Hosts;
   queue: Queue;
-  evacuation: Evacuation;
+  failover: HostFailover;
   tunnels: TunnelRelay;
   purges: Purges;
   exporter: Exporter;
   statistics: Statistics;
   changes: Changes;
   /** The ledger as a host's step uses it: its changes to the operation throw `Moved` once that is placed anew. */
-  during(tenure: Tenure): Ledger;
+  during(epoch: PlacementEpoch): Ledger;
   close(): Promise<void>;
 }
 
 export async function openLedger(db: Database, broadcast?: Broadcast): Promise<Ledger> {
   await migrate(db);
   const changes = new Changes(broadcast);
-  const mover = new Mover(db, changes);
+  const updater = new RowUpdater(db, changes);
   const environments = new Environments(db);
   const volumes = new Volumes(db);
   const writes = new Writes(db, changes);
   const ledger: Ledger = {
     operations: new Operations(db, changes),
     reachedTargets: new ReachedTargets(db),
-    transitions: new Transitions(mover),
-    doubts: new Doubts(mover),
+    transitions: new Transitions(updater),
+    doubts: new Doubts(updater),
     writes,
     apiCalls: new ApiCalls(db),
     retention: new Retention(db),
@@ -100,14 +100,14 @@ export async function openLedger(db: Database, broadcast?: Broadcast): Promise<L
     settings: new Settings(db),
     hosts: new Hosts(db, changes),
     queue: new Queue(db, changes),
-    evacuation: new Evacuation(db, mover, environments, volumes, writes),
+    failover: new HostFailover(db, updater, environments, volumes, writes),
     tunnels: new TunnelRelay(db, changes),
     purges: new Purges(db),
     statistics: new Statistics(db),
     exporter: new Exporter(db, () => ledger),
     changes,
-    during(tenure) {
-      const fenced = new Mover(db, changes, tenure);
+    during(epoch) {
+      const fenced = new RowUpdater(db, changes, epoch);
       return { ...ledger, transitions: new Transitions(fenced), doubts: new Doubts(fenced) };
     },
     async close() {

@@ -1,6 +1,6 @@
 import type { Worker } from '@temporalio/worker';
-import type { ControlDependencies } from '../../operation/dependencies.js';
 import type { HostSteps } from '../../activities/index.js';
+import type { ControlDependencies } from '../../operation/dependencies.js';
 import { RETRY_AWAY_EVERY_MS, retryStepsOfAwayHosts } from '../retry-steps.js';
 import { scheduleSweep } from '../sweep-schedule.js';
 import { createControlWorker } from '../temporal-workers.js';
@@ -17,7 +17,7 @@ export async function startControl(
   steps?: HostSteps,
 ): Promise<Worker> {
   const { config, temporal, engine, log, leaving } = context;
-  const { ledger, notary, quotas } = deps;
+  const { ledger, signer, quotas } = deps;
   const worker = await createControlWorker(temporal, deps, engine, steps);
   await scheduleSweep(temporal.client, config.sweep.every);
 
@@ -28,7 +28,7 @@ export async function startControl(
   });
   const signLogs = async (): Promise<void> => {
     for (const tenant of await ledger.audit.tenants({ unsigned: true }))
-      await notary
+      await signer
         .checkpoint(ledger.audit, tenant)
         .catch((error) => log.error({ err: error }, `Tenant ${tenant} got no checkpoint`));
   };

@@ -1,6 +1,7 @@
 import { once } from 'node:events';
 import { join } from 'node:path';
 import { type ServerType, serve } from '@hono/node-server';
+import { installationOf } from '../../config/home.js';
 import { openTunnel } from '../../environments/tunnels.js';
 import { createGateway } from '../../gateway/app.js';
 import { serveConnect } from '../../gateway/tunnels.js';
@@ -15,7 +16,6 @@ import { limits, MiB } from '../../shared/limits.js';
 import { Ballast } from '../../stores/ballast.js';
 import { checkpointSqlite } from '../../stores/ledger/database/sqlite.js';
 import { emptyLogOf } from '../../stores/sqlite-copy.js';
-import { installationOf } from '../../config/home.js';
 import { keepDoing, type RoleContext } from './role.js';
 
 const REPLENISH_EVERY_MS = 5000;

@@ -1,12 +1,12 @@
 import type { Worker } from '@temporalio/worker';
-import { watchForDamage } from '../../environments/damage.js';
-import { resumeResidents } from '../../environments/background-processes.js';
-import { openTunnel } from '../../environments/tunnels.js';
 import type { HostSteps } from '../../activities/index.js';
+import { resumeBackgroundProcesses } from '../../environments/background-processes.js';
+import { watchForDamage } from '../../environments/damage.js';
+import { openTunnel } from '../../environments/tunnels.js';
 import { WritError } from '../../shared/errors.js';
 import type { Offer } from '../../shared/placement.js';
-import type { HostReport } from '../../stores/ledger/hosts.js';
 import { now } from '../../stores/ledger/database/tables.js';
+import type { HostReport } from '../../stores/ledger/hosts.js';
 import { retryStepsOfLastWorker } from '../retry-steps.js';
 import { createHostWorkers } from '../temporal-workers.js';
 import { keepDoing, type RoleContext } from './role.js';
@@ -43,9 +43,8 @@ export async function startHost(context: RoleContext, steps: HostSteps): Promise
   });
 
   // What was given up stays so, even if that was only half done.
-  if (['lost', 'gone'].includes((await ledger.hosts.find(id))?.state ?? ''))
-    await ledger.evacuation.giveUp(id);
-  await resumeResidents(deps);
+  if (['lost', 'gone'].includes((await ledger.hosts.find(id))?.state ?? '')) await ledger.failover.giveUp(id);
+  await resumeBackgroundProcesses(deps);
   if (temporal.isOutside) await retryStepsOfLastWorker(context);
   const workers = await createHostWorkers(temporal, deps, steps, config.host.slots);
   await Promise.all([warmed, ledger.hosts.register(report())]);

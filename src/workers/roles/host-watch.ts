@@ -53,7 +53,7 @@ export class HostWatch {
 
   async #requeue({ id }: Host): Promise<void> {
     const { deps, engine } = this.context;
-    for (const operation of await deps.ledger.evacuation.requeueUnsent(id)) await engine.tellMoved(operation);
+    for (const operation of await deps.ledger.failover.requeueUnsent(id)) await engine.tellMoved(operation);
   }
 
   async #giveUp({ id, state, seenAt }: Host): Promise<void> {
@@ -61,7 +61,7 @@ export class HostWatch {
     const occasion = `${id} ${state} ${seenAt}`;
     const tidiedAt = this.#tidied.get(occasion);
     if (tidiedAt !== undefined && performance.now() - tidiedAt < TIDY_AGAIN_MS) return;
-    const { operations, environments } = await deps.ledger.evacuation.giveUp(id);
+    const { operations, environments } = await deps.ledger.failover.giveUp(id);
     for (const operation of operations) await engine.tellMoved(operation);
     for (const { sandboxId } of environments) await engine.endTimer(sandboxId);
     if (state === 'gone' && tidiedAt === undefined) await this.#reconcileSendsOf(id);

@@ -1,14 +1,14 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Logger } from 'pino';
-import type { Dependencies } from '../../operation/dependencies.js';
 import type { Engine } from '../../gateway/engine.js';
-import type { Parts, PartsOrder } from '../parts.js';
+import type { Dependencies } from '../../operation/dependencies.js';
+import type { Parts, PartsOptions } from '../parts.js';
 import type { Temporal } from '../temporal-connection.js';
 
 const PAUSE_AFTER_FAILURE_MS = 1000;
 
 /** What each role of a process works with. */
-export interface RoleContext extends PartsOrder {
+export interface RoleContext extends PartsOptions {
   deps: Parts & Dependencies;
   temporal: Temporal;
   engine: Engine;

@@ -1,8 +1,8 @@
 import type { Logger } from 'pino';
+import type { Config } from '../../config/config.js';
 import type { Telemetry } from '../../operation/dependencies.js';
 import type { Ledger } from '../../stores/ledger/ledger.js';
 import type { Operation } from '../../stores/ledger/operations/operation.js';
-import type { Config } from '../../config/config.js';
 
 /** Names and codes only: no command, input or output. */
 function factsOf({

@@ -62,10 +62,10 @@ export function planOf(seed, count) {
     lost: fc.tuple(send, send, send).map(inARow),
     kills: fc.tuple(call, call).map(inARow),
   });
-  const turns = { sdk: 0, mcp: 0, curl: 0 };
+  const mutex = { sdk: 0, mcp: 0, curl: 0 };
   const operations = draw(fc.tuple(write, write, fc.nat(2)), count, 0).map(([first, second, chance], at) => {
     const caller = callerTurns[at % callerTurns.length];
-    const kind = kindsByCaller[caller][turns[caller]++ % kindsByCaller[caller].length];
+    const kind = kindsByCaller[caller][mutex[caller]++ % kindsByCaller[caller].length];
     return { caller, kind, writes: kind.repeats && chance === 0 ? [first, second] : [first] };
   });
   const moments = fc.tuple(fc.nat(OPERATIONS_PER_BLOW - 1), fc.nat(300));

@@ -30,7 +30,7 @@ export async function parseLargeBody(
 ): Promise<Json> {
   if (text.length <= SMALL_CHARACTERS) return parseBody(text, type, context);
   try {
-    const json = await exactJsonWithinTime({ owner: `target ${context.aim.name}` }, text, type);
+    const json = await exactJsonWithinTime({ owner: `target ${context.destination.name}` }, text, type);
     return mapStrings(JSON.parse(json), (part) => context.known.maskText(part));
   } catch (error) {
     if (hasCode(error, 'output_limit')) return text;

@@ -1,9 +1,9 @@
 import type { Socket } from 'node:net';
+import { isSuccess } from '../../../operation/checks/compare.js';
 import { hasCode, hasErrno, messageOf, WritError } from '../../../shared/errors.js';
 import type { Json } from '../../../shared/json.js';
 import { answeredInDoubt, answerLost, type Outcome } from '../../../shared/outcome.js';
 import { formatSeconds, oneLine } from '../../../shared/text.js';
-import { isSuccess } from '../../../operation/checks/compare.js';
 import type { RemoteContext } from '../../channel.js';
 
 /** Hanging up stops no target, and only loses its answer. So a cancelled write listens this much longer. */
@@ -12,7 +12,7 @@ const LISTEN_AFTER_CANCEL_MS = 2000;
 const PASSING_ERRORS = ['ECONNREFUSED', 'ECONNRESET', 'EPIPE', 'ETIMEDOUT', 'EHOSTUNREACH', 'ENETUNREACH'];
 
 /** A failure that may be over at the next try. */
-export class Hiccup extends Error {}
+export class TransientError extends Error {}
 
 /** One attempt at a target. It knows whether the irreversible step has left, and so what a failure means. */
 export class Sending {
@@ -65,18 +65,18 @@ export class Sending {
   }
 
   get #mayHaveEffect(): boolean {
-    return this.isSent && this.context.aim.writes;
+    return this.isSent && this.context.destination.writes;
   }
 
   /** Call when the connection is ready, and send at once after it. */
   async begin(socket: Socket, note: Json = {}): Promise<void> {
-    const { arm, aim, resend } = this.context;
+    const { arm, destination, resend } = this.context;
     this.signal.throwIfAborted();
-    await arm(aim.writes ? note : null);
+    await arm(destination.writes ? note : null);
     // Any amount of time may have passed, if this process was frozen, and its timer may not have fired yet.
     if (performance.now() - this.#began >= this.context.timeoutMs) this.#abort('timeout');
     this.signal.throwIfAborted();
-    if (!socket.writable) throw new Hiccup('It closed the connection before anything was sent');
+    if (!socket.writable) throw new TransientError('It closed the connection before anything was sent');
     if (resend && Date.now() > resend.notAfter) throw new Error("The idempotency key's window has closed");
     this.isSent = true;
   }
@@ -94,7 +94,7 @@ export class Sending {
 
   /** Some targets report a failure inside a 2xx, and their `success` tells which. */
   async #unlessUnsuccessful(outcome: Outcome): Promise<Outcome> {
-    const { name, target } = this.context.aim;
+    const { name, target } = this.context.destination;
     const success = target && 'success' in target ? target.success : undefined;
     if (!success || outcome.effect !== 'applied') return outcome;
     if (await isSuccess(name, success, outcome.result ?? {})) return outcome;
@@ -142,7 +142,7 @@ export class Sending {
         'target_unreachable',
         `${cause}. Nothing was changed. Check the target and its entry in writ.yaml, then send a new operationId.`,
       ),
-      isTransient: error instanceof Hiccup || hasErrno(error, ...PASSING_ERRORS),
+      isTransient: error instanceof TransientError || hasErrno(error, ...PASSING_ERRORS),
     };
   }
 }

@@ -55,13 +55,13 @@ export function capabilityTool(capability: CapabilityListing): WritTool {
         type: 'object',
       },
     },
-    async call(given, visit, { signal }) {
+    async call(given, session, { signal }) {
       const { repeatOf, ...own } = given;
       // Some models fill every optional argument, with null or nothing.
       const call = takesRepeatOf
         ? { actionPayload: { name, input: own }, repeatOf: repeatOf || undefined }
         : { actionPayload: { name, input: given } };
-      const observation = await visit.callCapability({ actionType: 'capability', ...call }, { signal });
+      const observation = await session.callCapability({ actionType: 'capability', ...call }, { signal });
       return answer(withAdvice(observation, capability));
     },
   };

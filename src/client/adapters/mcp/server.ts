@@ -11,8 +11,8 @@ import type { JsonObject } from '../../../shared/json.js';
 import { oneLine } from '../../../shared/text.js';
 import type { WritClient } from '../../client.js';
 import { capabilityTool } from './capability-tool.js';
+import { type Bounds, McpSession } from './session.js';
 import { lookingTools, sandboxTools, type WritTool } from './tools.js';
-import { type Bounds, Visit } from './session.js';
 
 const PROGRESS_EVERY_MS = 1000;
 
@@ -36,7 +36,7 @@ export async function serveSession(
   transport: Transport,
   { client, bounds, version, onlyCapabilities }: McpSettings,
 ): Promise<void> {
-  const visit = new Visit(client, bounds);
+  const session = new McpSession(client, bounds);
   const server = new Server(
     { name: 'writ', version },
     { capabilities: { tools: {}, logging: {} }, instructions: INSTRUCTIONS },
@@ -72,7 +72,7 @@ export async function serveSession(
       sendNotification({ method: 'notifications/progress', params: news }).catch(() => {});
     }, PROGRESS_EVERY_MS);
     try {
-      return await tool.call((params.arguments ?? {}) as JsonObject, visit, {
+      return await tool.call((params.arguments ?? {}) as JsonObject, session, {
         signal: cancelled.signal,
         onOutput: progressToken === undefined ? undefined : onOutput,
       });
@@ -91,5 +91,5 @@ export async function serveSession(
     };
     server.connect(transport).catch(reject);
   });
-  await visit.end();
+  await session.end();
 }

@@ -22,7 +22,7 @@ export interface Bounds {
 }
 
 /** One MCP session: its environment, and what it may look at again. */
-export class Visit {
+export class McpSession {
   readonly #operations = new Set<string>();
   readonly #artifacts = new Set<string>();
   /** The gateway would hand these to the session's token if that is an admin's, as it is on a local stack. */

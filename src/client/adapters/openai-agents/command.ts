@@ -1,11 +1,11 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { ExecCommandArgs } from '@openai/agents/sandbox';
 import { streamNames } from '../../../shared/observation.js';
-import type { ObservationOf } from '../../results.js';
 import { CUT_MARK, formatSeconds, shorten } from '../../../shared/text.js';
 import type { Environment } from '../../environment.js';
 import { resultOf, textSink } from '../../execute.js';
 import { followOutput } from '../../follow-output.js';
+import type { ObservationOf } from '../../results.js';
 import type { Writ } from '../../writ.js';
 
 const CHARACTERS_A_TOKEN = 4;

@@ -1,10 +1,10 @@
-import { aimOf } from '../../../channels/actions.js';
+import { destinationOf } from '../../../channels/actions.js';
+import { isPersistent } from '../../../request/needs.js';
+import type { ExecutionRequest } from '../../../request/request.js';
 import { hasCode } from '../../../shared/errors.js';
 import { fingerprintOf } from '../../../shared/fingerprint.js';
 import type { JsonObject } from '../../../shared/json.js';
-import { isLasting } from '../../../request/needs.js';
 import type { Targets } from '../../../shared/network/targets.js';
-import type { ExecutionRequest } from '../../../request/request.js';
 import { compensationOf } from '../operations/compensation.js';
 import type { Operations } from '../operations/operations.js';
 
@@ -47,10 +47,10 @@ export function findGuardedWrite(routes: ExecutionRequest[], targets: Targets): 
       recovery: { cancel, compensation },
     } = route;
     return [route, cancel?.action, compensation].map(
-      (action) => action && aimOf(action, { targets, network, isLasting: isLasting(route) }),
+      (action) => action && destinationOf(action, { targets, network, isPersistent: isPersistent(route) }),
     );
   });
-  const guarded = aims.find((aim) => aim?.writes && aim.target?.onlyCapabilities);
+  const guarded = aims.find((destination) => destination?.writes && destination.target?.onlyCapabilities);
   if (!guarded) return undefined;
   return `${guarded.name} takes writes only through a capability, and \`writ capabilities\` lists those`;
 }

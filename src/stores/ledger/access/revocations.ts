@@ -1,9 +1,9 @@
 import type { Actor } from '../../../shared/record.js';
 import { appendAudit } from '../../audit/audit-log.js';
 import type { Changes } from '../database/changes.js';
+import { type Database, now } from '../database/tables.js';
 import type { Operation } from '../operations/operation.js';
 import { cancelRows } from '../operations/operations.js';
-import { type Database, now } from '../database/tables.js';
 
 /** A host that is cut off from the ledger for longer may have missed a revocation. */
 const MAX_OUTAGE_MS = 15_000;

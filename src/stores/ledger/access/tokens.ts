@@ -2,8 +2,8 @@ import { randomBytes } from 'node:crypto';
 import { sha256 } from '../../../shared/fingerprint.js';
 import type { Actor, Role, TokenListing } from '../../../shared/record.js';
 import { appendAudit } from '../../audit/audit-log.js';
-import { markCallDone } from './api-calls.js';
 import { type Database, now, type Tables } from '../database/tables.js';
+import { markCallDone } from './api-calls.js';
 
 export interface Caller extends Actor {
   tenant: string;

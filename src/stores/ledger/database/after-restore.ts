@@ -1,6 +1,6 @@
-import { appendAudit } from '../../audit/audit-log.js';
 import { doubtAfter } from '../../../scheduling/host-failover.js';
-import { type LastingEnvironment, LIVE } from '../environments/persistent-environment.js';
+import { appendAudit } from '../../audit/audit-log.js';
+import { LIVE, type PersistentEnvironment } from '../environments/persistent-environment.js';
 import type { Ledger } from '../ledger.js';
 import { isDueToReroute, toColumns } from '../operations/operation.js';
 import { type Database, now } from './tables.js';
@@ -16,9 +16,9 @@ export async function fenceRestored(
   db: Database,
   ledger: Ledger,
   backedUpAt: string | undefined,
-  hasSandbox: (environment: LastingEnvironment) => boolean,
+  hasSandbox: (environment: PersistentEnvironment) => boolean,
 ): Promise<RestoreReport> {
-  const { operations, environments, evacuation } = ledger;
+  const { operations, environments, failover } = ledger;
   const report: RestoreReport = { unknown: [], environmentsLost: [] };
   await ledger.settings.set('ticketsSince', String(Math.ceil(Date.now() / 1000)));
   await db
@@ -47,8 +47,8 @@ export async function fenceRestored(
     .execute()) {
     const environment = await environments.get(key);
     if (hasSandbox(environment)) continue;
-    await evacuation.loseEnvironment(environment);
-    for (const owner of await operations.withResidents(key)) await evacuation.loseResident(owner);
+    await failover.loseEnvironment(environment);
+    for (const owner of await operations.withResidents(key)) await failover.loseResident(owner);
     report.environmentsLost.push(environment.environmentId);
   }
   for (const tenant of await ledger.audit.tenants())

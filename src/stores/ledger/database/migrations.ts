@@ -6,8 +6,8 @@ import {
   type SchemaModule,
   sql,
 } from 'kysely';
-import { messageOf, WritError } from '../../../shared/errors.js';
 import { callIdOf } from '../../../request/repeats.js';
+import { messageOf, WritError } from '../../../shared/errors.js';
 import type { Database } from './tables.js';
 
 type Table = CreateTableBuilder<string, string>;

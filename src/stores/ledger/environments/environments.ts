@@ -1,19 +1,19 @@
 import type { ExpressionBuilder, ExpressionWrapper, Selectable, SqlBool } from 'kysely';
-import { WritError } from '../../../shared/errors.js';
 import type { EnvironmentState } from '../../../request/persistent-environment.js';
-import { type Ending, type LastingEnvironment, LIVE } from './persistent-environment.js';
-import { busyIn } from '../operations/operations.js';
+import { WritError } from '../../../shared/errors.js';
 import { rowCodec } from '../database/rows.js';
 import { type Database, now, type Tables } from '../database/tables.js';
+import { busyIn } from '../operations/operations.js';
+import { type Ending, LIVE, type PersistentEnvironment } from './persistent-environment.js';
 
-type Placed = Pick<LastingEnvironment, 'key' | 'host' | 'provider' | 'sandboxId'>;
+type Placed = Pick<PersistentEnvironment, 'key' | 'host' | 'provider' | 'sandboxId'>;
 /** The environment as its mover last saw it. */
-type Seen = Pick<LastingEnvironment, 'key' | 'sandboxId'>;
+type Seen = Pick<PersistentEnvironment, 'key' | 'sandboxId'>;
 type Guard = (
   row: ExpressionBuilder<Tables, 'environments'>,
 ) => ExpressionWrapper<Tables, 'environments', SqlBool>;
 
-const { fromRow, toColumns } = rowCodec<Selectable<Tables['environments']>, LastingEnvironment>(
+const { fromRow, toColumns } = rowCodec<Selectable<Tables['environments']>, PersistentEnvironment>(
   'spec',
   'manifest',
   'ending',
@@ -25,7 +25,7 @@ export class Environments {
 
   /** False if another holds its id. Adding the same one again changes nothing. */
   async add(
-    given: Placed & Pick<LastingEnvironment, 'tenant' | 'environmentId' | 'runId' | 'spec'>,
+    given: Placed & Pick<PersistentEnvironment, 'tenant' | 'environmentId' | 'runId' | 'spec'>,
   ): Promise<boolean> {
     const fresh = {
       heldId: given.environmentId,
@@ -42,7 +42,7 @@ export class Environments {
     return (await this.lookUp(given.key)) !== undefined;
   }
 
-  async lookUp(key: string): Promise<LastingEnvironment | undefined> {
+  async lookUp(key: string): Promise<PersistentEnvironment | undefined> {
     const row = await this.db
       .selectFrom('environments')
       .selectAll()
@@ -51,7 +51,7 @@ export class Environments {
     return row && fromRow(row);
   }
 
-  async get(key: string): Promise<LastingEnvironment> {
+  async get(key: string): Promise<PersistentEnvironment> {
     const found = await this.lookUp(key);
     if (found) return found;
     throw new WritError(
@@ -61,7 +61,7 @@ export class Environments {
   }
 
   /** The one that holds the id, else the last that did. */
-  async find(tenant: string, environmentId: string): Promise<LastingEnvironment | undefined> {
+  async find(tenant: string, environmentId: string): Promise<PersistentEnvironment | undefined> {
     const row = await this.db
       .selectFrom('environments')
       .selectAll()
@@ -73,7 +73,7 @@ export class Environments {
     return row && fromRow(row);
   }
 
-  async named(tenant: string, environmentId: string): Promise<LastingEnvironment> {
+  async named(tenant: string, environmentId: string): Promise<PersistentEnvironment> {
     const found = await this.find(tenant, environmentId);
     if (found) return found;
     throw new WritError(
@@ -83,7 +83,7 @@ export class Environments {
   }
 
   /** Newest first. */
-  async list(tenant: string, states: EnvironmentState[], limit: number): Promise<LastingEnvironment[]> {
+  async list(tenant: string, states: EnvironmentState[], limit: number): Promise<PersistentEnvironment[]> {
     const query = this.db
       .selectFrom('environments')
       .selectAll()
@@ -111,7 +111,7 @@ export class Environments {
     return (await users.select('key').executeTakeFirst()) !== undefined;
   }
 
-  reopen(seen: LastingEnvironment, { key, ...placed }: Placed): Promise<boolean> {
+  reopen(seen: PersistentEnvironment, { key, ...placed }: Placed): Promise<boolean> {
     const { state, tenant, environmentId } = seen;
     const isIdFree: Guard = ({ not, exists, selectFrom }) =>
       not(
@@ -137,7 +137,7 @@ export class Environments {
 
   markReady(
     seen: Seen,
-    fields: Pick<LastingEnvironment, 'spec' | 'manifest' | 'expiresAt'>,
+    fields: Pick<PersistentEnvironment, 'spec' | 'manifest' | 'expiresAt'>,
   ): Promise<boolean> {
     return this.#move(seen, ['started'], {
       ...fields,
@@ -178,7 +178,7 @@ export class Environments {
   }
 
   /** It loses to any operation that has been admitted, and to any activity since `seen`. */
-  beginIdleStop(seen: LastingEnvironment): Promise<boolean> {
+  beginIdleStop(seen: PersistentEnvironment): Promise<boolean> {
     const isUntouched: Guard = (row) =>
       row.and([
         row('activeAt', '=', seen.activeAt),
@@ -202,7 +202,7 @@ export class Environments {
 
   /** The commit after which its sandbox may go. */
   async finishStop(
-    seen: LastingEnvironment,
+    seen: PersistentEnvironment,
     { to, reason }: Ending,
     snapshot: string | undefined,
   ): Promise<boolean> {
@@ -224,7 +224,7 @@ export class Environments {
   async #move(
     { key, sandboxId }: Seen,
     from: EnvironmentState[],
-    fields: Partial<LastingEnvironment>,
+    fields: Partial<PersistentEnvironment>,
     ...guards: Guard[]
   ): Promise<boolean> {
     const { numUpdatedRows } = await this.db

@@ -1,11 +1,11 @@
-import { WritError } from '../../../shared/errors.js';
-import type { JsonObject } from '../../../shared/json.js';
 import {
   type EndReason,
   type EnvironmentState,
   type EnvironmentView,
-  lastingDefaults,
+  persistentDefaults,
 } from '../../../request/persistent-environment.js';
+import { WritError } from '../../../shared/errors.js';
+import type { JsonObject } from '../../../shared/json.js';
 import type { Manifest } from '../../../shared/record.js';
 
 export interface Ending {
@@ -14,7 +14,7 @@ export interface Ending {
   discard?: boolean;
 }
 
-export interface LastingEnvironment {
+export interface PersistentEnvironment {
   key: string;
   tenant: string;
   environmentId: string;
@@ -46,13 +46,13 @@ export interface LastingEnvironment {
 /** In these it has a sandbox. */
 export const LIVE: EnvironmentState[] = ['provisioning', 'started', 'ready', 'stopping'];
 
-export const isResumable = ({ state, snapshot, endedFor }: LastingEnvironment): boolean =>
+export const isResumable = ({ state, snapshot, endedFor }: PersistentEnvironment): boolean =>
   snapshot !== undefined && (state === 'paused' || (state === 'destroyed' && endedFor !== 'request'));
 
-export function viewOfEnvironment(environment: LastingEnvironment): EnvironmentView {
+export function viewOfEnvironment(environment: PersistentEnvironment): EnvironmentView {
   const { environmentId, key, runId, state, spec, createdAt, activeAt, expiresAt } = environment;
   const { endedFor, lostAt, problem, snapshot, manifest } = environment;
-  const { persistence, idleSeconds, ttlSeconds } = { ...lastingDefaults, ...spec.environment };
+  const { persistence, idleSeconds, ttlSeconds } = { ...persistentDefaults, ...spec.environment };
   return {
     environmentId,
     workspaceId: `ws-${key}`,
@@ -73,7 +73,7 @@ export function viewOfEnvironment(environment: LastingEnvironment): EnvironmentV
 }
 
 export function unavailable(
-  { environmentId, state, endedFor }: LastingEnvironment,
+  { environmentId, state, endedFor }: PersistentEnvironment,
   advice: string,
 ): WritError {
   const why = endedFor && endedFor !== 'request' ? ` (${endedFor})` : '';
@@ -83,7 +83,7 @@ export function unavailable(
   );
 }
 
-export function notReady(environment: LastingEnvironment): WritError {
+export function notReady(environment: PersistentEnvironment): WritError {
   if (isResumable(environment)) return unavailable(environment, 'Bring it back with `writ env resume`');
   return unavailable(
     environment,

@@ -1,8 +1,8 @@
 import { randomBytes } from 'node:crypto';
 import { WritError } from '../../../shared/errors.js';
 import type { ProfileAddress, ProfileListing } from '../../../shared/profile.js';
-import { LIVE } from './persistent-environment.js';
 import { type Database, now, type Tables } from '../database/tables.js';
+import { LIVE } from './persistent-environment.js';
 
 export type Profile = Tables['profiles'];
 

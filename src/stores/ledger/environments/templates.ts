@@ -1,6 +1,6 @@
 import type { Selectable } from 'kysely';
-import { WritError } from '../../../shared/errors.js';
 import type { TemplateView } from '../../../request/persistent-environment.js';
+import { WritError } from '../../../shared/errors.js';
 import { underLock } from '../database/locks.js';
 import { rowCodec } from '../database/rows.js';
 import { type Database, now, type Tables } from '../database/tables.js';

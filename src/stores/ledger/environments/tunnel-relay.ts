@@ -3,8 +3,8 @@ import { Duplex } from 'node:stream';
 import { logFailure } from '../../../shared/background-failure.js';
 import { type Failure, messageOf, WritError } from '../../../shared/errors.js';
 import type { Changes } from '../database/changes.js';
-import type { Operation } from '../operations/operation.js';
 import { type Database, now, timeIn } from '../database/tables.js';
+import type { Operation } from '../operations/operation.js';
 
 const ANSWER_WITHIN_MS = 15_000;
 /** How many chunks a writer may be ahead of its reader. */

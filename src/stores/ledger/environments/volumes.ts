@@ -1,8 +1,8 @@
-import { WritError } from '../../../shared/errors.js';
 import type { VolumeView } from '../../../request/persistent-environment.js';
+import { WritError } from '../../../shared/errors.js';
 import { underLock } from '../database/locks.js';
-import { discardArtifact } from '../tenants/retention.js';
 import { type Database, now, type Tables } from '../database/tables.js';
+import { discardArtifact } from '../tenants/retention.js';
 
 const inUse = (name: string): WritError =>
   new WritError(

@@ -1,22 +1,27 @@
 import { randomBytes } from 'node:crypto';
 import { budgetSchema, environmentSchema } from '../../../request/environment.js';
+import { findWidening } from '../../../request/network-narrowing.js';
+import { parseRouteWithinTime } from '../../../request/parse-within-time.js';
+import {
+  type Binding,
+  createsEnvironment,
+  findWrongKind,
+  opensEnvironment,
+} from '../../../request/persistent-environment.js';
+import type { ExecutionRequest } from '../../../request/request.js';
 import { WritError } from '../../../shared/errors.js';
 import type { JsonObject } from '../../../shared/json.js';
-import { type Binding, createsEnvironment, findWrongKind, opensEnvironment } from '../../../request/persistent-environment.js';
-import { findWidening } from '../../../request/network-narrowing.js';
-import type { ExecutionRequest } from '../../../request/request.js';
-import { parseRouteWithinTime } from '../../../request/parse-within-time.js';
 import { refusal } from '../../../shared/validate.js';
-import type { LastingEnvironment } from '../environments/persistent-environment.js';
-import type { Ledger } from '../ledger.js';
+import type { PersistentEnvironment } from '../environments/persistent-environment.js';
 import { referenceOf } from '../environments/templates.js';
+import type { Ledger } from '../ledger.js';
 
 /** What a request may say of an environment that exists: any action, and one that gives it a new sandbox. */
 const MAY_SET = ['id', 'network', 'kind'];
 const MAY_SET_ANEW = [...MAY_SET, 'isolation', 'imageRef', 'persistence', 'ttlSeconds', 'idleSeconds'];
 
 /** A route as it was typed. */
-type Route = JsonObject & Partial<LastingEnvironment['spec']>;
+type Route = JsonObject & Partial<PersistentEnvironment['spec']>;
 
 const newKey = (): string => randomBytes(12).toString('hex');
 const invalid = (path: string[], message: string): WritError =>
@@ -55,7 +60,7 @@ async function withTemplate(
   };
 }
 
-function bindTo(lasting: LastingEnvironment, route: Route, request: ExecutionRequest): Route {
+function bindTo(lasting: PersistentEnvironment, route: Route, request: ExecutionRequest): Route {
   const { key, sandboxId, environmentId, runId, spec } = lasting;
   if (request.runId !== undefined && request.runId !== runId)
     throw new WritError(
@@ -100,7 +105,7 @@ function bindTo(lasting: LastingEnvironment, route: Route, request: ExecutionReq
 }
 
 function reopening(
-  { key, spec }: LastingEnvironment,
+  { key, spec }: PersistentEnvironment,
   route: Route,
   { actionPayload }: ExecutionRequest,
 ): Route {

@@ -1,13 +1,13 @@
 import type { Check } from '../../../request/check.js';
+import { fillActionWithinTime, fillCheckWithinTime } from '../../../request/fill-within-time.js';
+import { parseRoute } from '../../../request/request.js';
 import { hasCode, WritError } from '../../../shared/errors.js';
 import { sha256 } from '../../../shared/fingerprint.js';
 import { asJson, type JsonObject } from '../../../shared/json.js';
 import type { Observation } from '../../../shared/observation.js';
-import { parseRoute } from '../../../request/request.js';
-import { fillActionWithinTime, fillCheckWithinTime } from '../../../request/fill-within-time.js';
+import type { Database } from '../database/tables.js';
 import type { Operation } from './operation.js';
 import type { Operations } from './operations.js';
-import type { Database } from '../database/tables.js';
 
 /** Leaves room for a suffix within the length of an id. */
 const LONGEST_STEM = 180;

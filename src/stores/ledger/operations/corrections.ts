@@ -1,11 +1,11 @@
+import { type Resolution, reportOf } from '../../../request/recovery.js';
 import { fitObservation } from '../../../shared/fit-observation.js';
 import type { Observation } from '../../../shared/observation.js';
 import type { Outcome } from '../../../shared/outcome.js';
-import { type Resolution, reportOf } from '../../../request/recovery.js';
-import { markUndone } from './compensation.js';
-import { type Guard, inRound, isSet, type Mover } from './row-updater.js';
-import type { Operation } from './operation.js';
 import { type Database, now } from '../database/tables.js';
+import { markUndone } from './compensation.js';
+import type { Operation } from './operation.js';
+import { type Guard, inRound, isSet, type RowUpdater } from './row-updater.js';
 import { settleWrites } from './writes.js';
 
 /**
@@ -13,7 +13,7 @@ import { settleWrites } from './writes.js';
  * gone, and its receipt stays as it was signed. False if the operation has changed since it was read.
  */
 export function correct(
-  mover: Mover,
+  updater: RowUpdater,
   operation: Operation,
   stated: Outcome,
   how: Omit<Resolution, 'at' | 'effect'>,
@@ -49,7 +49,7 @@ export function correct(
     lostWrites: undefined,
     round: round + 1,
   };
-  return mover.apply(key, fields, [inRound(round), isSet('finishedAt'), hasSameLostWrites], {
+  return updater.apply(key, fields, [inRound(round), isSet('finishedAt'), hasSameLostWrites], {
     async also(db) {
       await settleWrites(db, key, effect, { andOpen: true });
       await markUndone(db, operation, observation);

@@ -1,16 +1,16 @@
 import { isDeepStrictEqual } from 'node:util';
+import type { Recovery, Resolution } from '../../../request/recovery.js';
 import { WritError } from '../../../shared/errors.js';
 import type { Json } from '../../../shared/json.js';
 import type { Observation } from '../../../shared/observation.js';
 import { hasOutput, type Outcome } from '../../../shared/outcome.js';
 import type { Actor } from '../../../shared/record.js';
-import type { Recovery, Resolution } from '../../../request/recovery.js';
 import { outcomeOfRuling, type Ruling } from '../../../shared/resolution.js';
 import { appendAudit } from '../../audit/audit-log.js';
-import { correct } from './corrections.js';
-import { type Guard, inRound, isSet, type MoveOptions, type Mover, unset } from './row-updater.js';
-import type { Operation } from './operation.js';
 import { now } from '../database/tables.js';
+import { correct } from './corrections.js';
+import type { Operation } from './operation.js';
+import { type Guard, inRound, isSet, type MoveOptions, type RowUpdater, unset } from './row-updater.js';
 import { observe } from './views.js';
 import { settleWrites } from './writes.js';
 
@@ -30,11 +30,11 @@ const closed = {
  * Observation are provisional. A resend and a close each take a round, so only one of two rivals wins.
  */
 export class Doubts {
-  constructor(private readonly mover: Mover) {}
+  constructor(private readonly updater: RowUpdater) {}
 
   /** In place of the round's outcome. A doubt may last for days, so it gives up its seat. */
   open({ key, round }: Seen, outcome: Outcome, recovery: Recovery): Promise<boolean> {
-    return this.mover.apply(key, { outcome, recovery, doubtedAt: now(), seat: undefined }, [
+    return this.updater.apply(key, { outcome, recovery, doubtedAt: now(), seat: undefined }, [
       inRound(round),
       unset('outcome'),
     ]);
@@ -43,28 +43,28 @@ export class Doubts {
   /** For an action that is known to have begun a job, which is now to be stopped. */
   openAgain({ key, round }: Seen, outcome: Outcome, recovery: Recovery): Promise<boolean> {
     const guards = [inRound(round), isSet('outcome'), unset('doubtedAt', 'finishedAt')];
-    return this.mover.apply(key, { outcome, recovery, doubtedAt: now(), seat: undefined }, guards);
+    return this.updater.apply(key, { outcome, recovery, doubtedAt: now(), seat: undefined }, guards);
   }
 
   note(seen: Seen, recovery: Recovery): Promise<boolean> {
-    return this.mover.apply(seen.key, { recovery }, stillOpen(seen));
+    return this.updater.apply(seen.key, { recovery }, stillOpen(seen));
   }
 
   /** Lets those who wait go, with what can be said so far. */
   declareUnknown(seen: Seen, recovery: Recovery, observation: Observation): Promise<boolean> {
     const fields = { recovery, observation, status: 'unknown', phase: 'reconcile' } as const;
-    return this.mover.apply(seen.key, fields, stillOpen(seen));
+    return this.updater.apply(seen.key, fields, stillOpen(seen));
   }
 
   /** Makes callers wait for the next look, which has news. */
   expectNews(seen: Seen): Promise<boolean> {
-    return this.mover.apply(seen.key, { observation: undefined, status: 'running' }, stillOpen(seen));
+    return this.updater.apply(seen.key, { observation: undefined, status: 'running' }, stillOpen(seen));
   }
 
   /** The last commit before a resend. It loses to a cancel and to a resolution. */
   armResend(seen: Seen, recovery: Recovery, note: Json): Promise<boolean> {
     const guards = [...stillOpen(seen), unset('cancelRequestedAt')];
-    return this.mover.apply(seen.key, { recovery, note, round: seen.round + 1 }, guards);
+    return this.updater.apply(seen.key, { recovery, note, round: seen.round + 1 }, guards);
   }
 
   close(
@@ -82,7 +82,7 @@ export class Doubts {
       recovery: { ...recovery, resolution: { ...how, at: now(), effect: outcome.effect } },
       ...(hasOutput(outcome) && { savedAt: undefined }),
     };
-    return this.mover.apply(seen.key, fields, stillOpen(seen), {
+    return this.updater.apply(seen.key, fields, stillOpen(seen), {
       async also(db) {
         await settleWrites(db, seen.key, outcome.effect, { andOpen: true });
         await options?.also?.(db);
@@ -94,7 +94,7 @@ export class Doubts {
   startOver(seen: Seen, { sentAt, sends }: Recovery): Promise<boolean> {
     const fresh = { outcome: undefined, note: undefined, armedAt: undefined, savedAt: undefined };
     const fields = { ...closed, ...fresh, round: seen.round + 1, recovery: { sentAt, sends } };
-    return this.mover.apply(seen.key, fields, stillOpen(seen));
+    return this.updater.apply(seen.key, fields, stillOpen(seen));
   }
 
   /** A person's word. Saying the same again changes nothing, so that a call can be repeated. */
@@ -125,7 +125,7 @@ export class Doubts {
         throw refuse(
           `is ${status}, and its effect is ${effectBasis}. Only an unknown or a reported effect can be resolved. Read it with \`writ get\``,
         );
-      if (await correct(this.mover, operation, stated, how, also)) return;
+      if (await correct(this.updater, operation, stated, how, also)) return;
       throw refuse('changed just now. Read it, and try again');
     }
     if (!doubtedAt || !recovery) {

@@ -1,9 +1,9 @@
 import type { SelectQueryBuilder } from 'kysely';
-import { WritError } from '../../../shared/errors.js';
 import type { EffectIdentity } from '../../../request/repeats.js';
-import type { Guard } from './row-updater.js';
-import { fromRow, type Operation } from './operation.js';
+import { WritError } from '../../../shared/errors.js';
 import type { Database, Tables } from '../database/tables.js';
+import { fromRow, type Operation } from './operation.js';
+import type { Guard } from './row-updater.js';
 import { writeAfter } from './writes.js';
 
 // Decides whether a capability's call is new, or repeats an earlier operation.

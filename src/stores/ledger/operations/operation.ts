@@ -1,18 +1,25 @@
 import type { Selectable } from 'kysely';
+import type { Background } from '../../../request/persistent-environment.js';
+import type { LookupReading, Recovery } from '../../../request/recovery.js';
+import { isFaultOfRoute, type Routing, untriedOf } from '../../../request/routing.js';
 import type { SkippedArtifact } from '../../../shared/artifact.js';
 import type { Failure } from '../../../shared/errors.js';
 import type { Json } from '../../../shared/json.js';
-import type { Background } from '../../../request/persistent-environment.js';
-import type { CheckResult, Effect, LostWrite, Observation, Phase, Status } from '../../../shared/observation.js';
+import type {
+  CheckResult,
+  Effect,
+  LostWrite,
+  Observation,
+  Phase,
+  Status,
+} from '../../../shared/observation.js';
 import type { Outcome } from '../../../shared/outcome.js';
-import type { Wants } from '../../../shared/placement.js';
+import type { Requirements } from '../../../shared/placement.js';
 import type { Identity, Manifest } from '../../../shared/record.js';
-import type { LookupReading, Recovery } from '../../../request/recovery.js';
-import { isFaultOfRoute, type Routing, untriedOf } from '../../../request/routing.js';
 import type { TicketClaims } from '../../../shared/ticket.js';
-import type { Offsets } from './live-output.js';
 import { rowCodec } from '../database/rows.js';
 import type { Tables } from '../database/tables.js';
+import type { Offsets } from './live-output.js';
 
 /** What could not be saved, and whether that fails the operation. */
 export interface Saving {
@@ -32,7 +39,7 @@ export interface NewOperation {
   workflowId: string;
   /** Empty while it is in the queue. */
   host: string;
-  wants?: Wants;
+  wants?: Requirements;
   /** The caller's W3C trace context. */
   traceparent?: string;
   /** For a capability with several routes. */
@@ -47,7 +54,7 @@ export interface NewOperation {
 }
 
 /** A process tree that has outlived the action that started it. */
-export interface Resident {
+export interface BackgroundProcess {
   /** Its name on the host. */
   name: string;
   takesInput: boolean;
@@ -90,7 +97,7 @@ export interface Operation extends NewOperation {
   observation?: Omit<Observation, 'effectBasis'> & Partial<Observation>;
   /** The snapshot that its sandbox began with. */
   origin?: string;
-  resident?: Resident;
+  resident?: BackgroundProcess;
   /** Set until its host has done with the resident. */
   residentSince?: string;
   /** The part of the resident's output that was read last, and by which operation. */

@@ -1,18 +1,18 @@
 import { randomBytes } from 'node:crypto';
 import type { SelectQueryBuilder } from 'kysely';
+import type { EffectIdentity } from '../../../request/repeats.js';
+import { currentOf } from '../../../request/routing.js';
 import { WritError } from '../../../shared/errors.js';
 import type { JsonObject } from '../../../shared/json.js';
 import type { Status } from '../../../shared/observation.js';
 import type { Actor, OperationRecord } from '../../../shared/record.js';
-import type { EffectIdentity } from '../../../request/repeats.js';
-import { currentOf } from '../../../request/routing.js';
 import { appendAudit } from '../../audit/audit-log.js';
 import type { Changes, WaitOptions } from '../database/changes.js';
-import { findFirst, lockEffect } from './effect-ids.js';
-import type { Guard } from './row-updater.js';
-import { fromRow, type NewOperation, type Operation, toColumns } from './operation.js';
-import { assertNotPurged } from '../tenants/purges.js';
 import { type Database, now, type Tables } from '../database/tables.js';
+import { assertNotPurged } from '../tenants/purges.js';
+import { findFirst, lockEffect } from './effect-ids.js';
+import { fromRow, type NewOperation, type Operation, toColumns } from './operation.js';
+import type { Guard } from './row-updater.js';
 
 type Glance = Pick<Tables['operations'], 'status' | 'cancelRequestedAt'>;
 

@@ -1,8 +1,8 @@
 import { needsOfAction } from '../../../channels/actions.js';
 import type { Environment } from '../../../request/environment.js';
+import { parseRoute } from '../../../request/request.js';
 import { WritError } from '../../../shared/errors.js';
 import { asJson, type JsonObject } from '../../../shared/json.js';
-import { parseRoute } from '../../../request/request.js';
 import type { Ledger } from '../ledger.js';
 import type { Operation } from './operation.js';
 

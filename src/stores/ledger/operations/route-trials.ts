@@ -1,6 +1,6 @@
 import { currentOf, type Routing, type Trial } from '../../../request/routing.js';
-import type { Operation } from './operation.js';
 import { type Database, now, timeIn } from '../database/tables.js';
+import type { Operation } from './operation.js';
 
 /** Failures age out, so a route that was passed over gets another chance. */
 const COUNTED_FOR_MS = 900_000;

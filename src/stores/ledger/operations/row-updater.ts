@@ -1,8 +1,8 @@
 import type { ExpressionBuilder, ExpressionWrapper, SqlBool } from 'kysely';
 import type { Phase } from '../../../shared/observation.js';
 import type { Changes } from '../database/changes.js';
-import { type Operation, toColumns } from './operation.js';
 import { type Database, now, type Tables } from '../database/tables.js';
+import { type Operation, toColumns } from './operation.js';
 
 type Column = keyof Tables['operations'];
 export type Guard = (
@@ -34,7 +34,7 @@ export class Moved extends Error {
 }
 
 /** One placement of an operation. */
-export type Tenure = Pick<Operation, 'key' | 'host' | 'placedAt'>;
+export type PlacementEpoch = Pick<Operation, 'key' | 'host' | 'placedAt'>;
 
 export const QUEUE_TOPIC = 'queue';
 
@@ -46,11 +46,11 @@ export interface MoveOptions {
 }
 
 /** Changes an operation's row by compare-and-set, and wakes those who watch it. */
-export class Mover {
+export class RowUpdater {
   constructor(
     private readonly db: Database,
     private readonly changes: Changes,
-    private readonly tenure?: Tenure,
+    private readonly epoch?: PlacementEpoch,
   ) {}
 
   /** False, with nothing changed, unless every guard holds. It throws `Moved` once its tenure is over. */
@@ -60,17 +60,17 @@ export class Mover {
     guards: Guard[],
     { phase, also }: MoveOptions = {},
   ): Promise<boolean> {
-    const tenure = this.tenure?.key === key ? [placedAs(this.tenure)] : [];
+    const epoch = this.epoch?.key === key ? [placedAs(this.epoch)] : [];
     const applied = await this.db.transaction().execute(async (db) => {
       const { numUpdatedRows } = await db
         .updateTable('operations')
         .set(toColumns(fields))
         .where('key', '=', key)
-        .where((row) => row.and([...guards, ...tenure].map((guard) => guard(row))))
+        .where((row) => row.and([...guards, ...epoch].map((guard) => guard(row))))
         .executeTakeFirst();
       if (numUpdatedRows === 0n) {
         const own = db.selectFrom('operations').select('key').where('key', '=', key);
-        if (tenure[0] && !(await own.where(tenure[0]).executeTakeFirst())) throw new Moved(key);
+        if (epoch[0] && !(await own.where(epoch[0]).executeTakeFirst())) throw new Moved(key);
         return false;
       }
       if (phase) {
@@ -90,7 +90,7 @@ export class Mover {
 }
 
 export const placedAs =
-  ({ host, placedAt }: Tenure): Guard =>
+  ({ host, placedAt }: PlacementEpoch): Guard =>
   (row) =>
     row.and([
       row('host', '=', host),

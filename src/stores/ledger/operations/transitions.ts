@@ -6,10 +6,10 @@ import type { Outcome } from '../../../shared/outcome.js';
 import type { Manifest } from '../../../shared/record.js';
 import type { TicketClaims } from '../../../shared/ticket.js';
 import { appendAudit } from '../../audit/audit-log.js';
-import { markUndone } from './compensation.js';
-import { type Guard, inRound, isSet, type Mover, unset } from './row-updater.js';
-import type { Operation, Resident, Saving } from './operation.js';
 import { now } from '../database/tables.js';
+import { markUndone } from './compensation.js';
+import type { BackgroundProcess, Operation, Saving } from './operation.js';
+import { type Guard, inRound, isSet, type RowUpdater, unset } from './row-updater.js';
 import { addWrite, type NewWrite, settleWrites } from './writes.js';
 
 const noted =
@@ -22,21 +22,21 @@ const noted =
  * This is the fence: any step may run twice, and only one run gets past `arm`.
  */
 export class Transitions {
-  constructor(private readonly mover: Mover) {}
+  constructor(private readonly updater: RowUpdater) {}
 
   /** A host that takes up a step is no longer away, so this also ends a passing `unknown`. */
   enter(key: string, phase: Phase): Promise<boolean> {
     const fields = { phase, status: 'running', progress: undefined } as const;
-    return this.mover.apply(key, fields, [unset('observation')], { phase });
+    return this.updater.apply(key, fields, [unset('observation')], { phase });
   }
 
   reportProgress(key: string, progress: string): Promise<boolean> {
-    return this.mover.apply(key, { progress }, [unset('finishedAt')]);
+    return this.updater.apply(key, { progress }, [unset('finishedAt')]);
   }
 
   /** Not final: the true outcome replaces it when the host returns. */
   markUnknown(key: string): Promise<boolean> {
-    return this.mover.apply(key, { status: 'unknown', seat: undefined }, [
+    return this.updater.apply(key, { status: 'unknown', seat: undefined }, [
       isSet('armedAt'),
       unset('outcome'),
     ]);
@@ -45,20 +45,20 @@ export class Transitions {
   /** Once armed, the record keeps the ticket that allowed the start, unless a resend may need another. */
   renewTicket(key: string, ticket: TicketClaims): Promise<boolean> {
     const mayYetSend: Guard = (row) => row.or([unset('armedAt', 'outcome')(row), isSet('doubtedAt')(row)]);
-    return this.mover.apply(key, { ticket, ticketId: ticket.jti }, [mayYetSend]);
+    return this.updater.apply(key, { ticket, ticketId: ticket.jti }, [mayYetSend]);
   }
 
   markPrepared(key: string, manifest: Manifest): Promise<boolean> {
-    return this.mover.apply(key, { manifest }, [unset('manifest')]);
+    return this.updater.apply(key, { manifest }, [unset('manifest')]);
   }
 
   recordOrigin(key: string, origin: string): Promise<boolean> {
-    return this.mover.apply(key, { origin }, [unset('manifest')]);
+    return this.updater.apply(key, { origin }, [unset('manifest')]);
   }
 
   /** Opens the round after `seen`, which fences that round's owner. Fails once a round is armed. */
   claim(key: string, seen: number): Promise<boolean> {
-    return this.mover.apply(key, { round: seen + 1 }, [inRound(seen), unset('armedAt', 'outcome')]);
+    return this.updater.apply(key, { round: seen + 1 }, [inRound(seen), unset('armedAt', 'outcome')]);
   }
 
   recordBefore(
@@ -66,7 +66,7 @@ export class Transitions {
     round: number,
     read: Pick<Operation, 'preconditions' | 'baseline'>,
   ): Promise<boolean> {
-    return this.mover.apply(key, read, [inRound(round), unset('outcome')]);
+    return this.updater.apply(key, read, [inRound(round), unset('outcome')]);
   }
 
   /**
@@ -81,7 +81,7 @@ export class Transitions {
   ): Promise<boolean> {
     const open = unset('outcome', 'cancelRequestedAt');
     const isHarmless: Guard = (row) => row.or([unset('armedAt')(row), noted(null)(row)]);
-    return this.mover.apply(key, { note, armedAt: now() }, [inRound(round), open, isHarmless], {
+    return this.updater.apply(key, { note, armedAt: now() }, [inRound(round), open, isHarmless], {
       also: sending && ((db) => addWrite(db, sending.by, sending.write)),
     });
   }
@@ -90,7 +90,7 @@ export class Transitions {
   disarm(key: string, round: number, seen?: Json): Promise<boolean> {
     const fields = { round: round + 1, note: undefined, armedAt: undefined };
     const unchanged = seen === undefined ? [] : [noted(seen)];
-    return this.mover.apply(key, fields, [inRound(round), unset('outcome'), ...unchanged]);
+    return this.updater.apply(key, fields, [inRound(round), unset('outcome'), ...unchanged]);
   }
 
   /** Only after a recorded outcome with no effect. The operation is then as good as new, on its next route. */
@@ -101,7 +101,7 @@ export class Transitions {
       ...to,
       round: round + 1,
     };
-    return this.mover.apply(key, fields, [
+    return this.updater.apply(key, fields, [
       inRound(round),
       isSet('outcome'),
       unset('cancelRequestedAt', 'doubtedAt', 'finishedAt'),
@@ -109,15 +109,15 @@ export class Transitions {
   }
 
   noteRouting(key: string, routing: Operation['routing']): Promise<boolean> {
-    return this.mover.apply(key, { routing }, [unset('finishedAt')]);
+    return this.updater.apply(key, { routing }, [unset('finishedAt')]);
   }
 
   recordOutcome(key: string, round: number, outcome: Outcome): Promise<boolean> {
-    return this.mover.apply(key, { outcome }, [inRound(round), unset('outcome')]);
+    return this.updater.apply(key, { outcome }, [inRound(round), unset('outcome')]);
   }
 
   markSaved(key: string, round: number, saving: Saving): Promise<boolean> {
-    return this.mover.apply(key, { saving, savedAt: now() }, [
+    return this.updater.apply(key, { saving, savedAt: now() }, [
       inRound(round),
       isSet('outcome'),
       unset('savedAt'),
@@ -125,7 +125,7 @@ export class Transitions {
   }
 
   recordEvidence(key: string, evidence: CheckResult[]): Promise<boolean> {
-    return this.mover.apply(key, { evidence }, [isSet('outcome'), unset('evidence', 'finishedAt')]);
+    return this.updater.apply(key, { evidence }, [isSet('outcome'), unset('evidence', 'finishedAt')]);
   }
 
   /** The outcome, its receipt and its audit entry are one commit. */
@@ -138,7 +138,7 @@ export class Transitions {
     const { key, round, tenant, operationId } = operation;
     const { status, effect, effectBasis, error } = observation;
     const fields = { observation, status, effect, phase: 'settle', finishedAt, seat: undefined } as const;
-    return this.mover.apply(
+    return this.updater.apply(
       key,
       fields,
       [inRound(round), isSet('savedAt'), unset('doubtedAt', 'finishedAt')],
@@ -165,24 +165,24 @@ export class Transitions {
   }
 
   /** False if it has one already. */
-  addResident(key: string, resident: Resident): Promise<boolean> {
-    return this.mover.apply(key, { resident, residentSince: now() }, [unset('resident')]);
+  addBackgroundProcess(key: string, resident: BackgroundProcess): Promise<boolean> {
+    return this.updater.apply(key, { resident, residentSince: now() }, [unset('resident')]);
   }
 
-  recordResidentEnd(key: string, resident: Resident): Promise<boolean> {
-    return this.mover.apply(key, { resident }, [isSet('residentSince')]);
+  recordBackgroundEnd(key: string, resident: BackgroundProcess): Promise<boolean> {
+    return this.updater.apply(key, { resident }, [isSet('residentSince')]);
   }
 
-  releaseResident(key: string): Promise<boolean> {
-    return this.mover.apply(key, { residentSince: undefined }, [isSet('residentSince')]);
+  releaseBackgroundProcess(key: string): Promise<boolean> {
+    return this.updater.apply(key, { residentSince: undefined }, [isSet('residentSince')]);
   }
 
   recordRead(key: string, lastRead: Operation['lastRead']): Promise<boolean> {
-    return this.mover.apply(key, { lastRead }, [isSet('resident')]);
+    return this.updater.apply(key, { lastRead }, [isSet('resident')]);
   }
 
   markReleased(key: string): Promise<boolean> {
     const fields = { phase: 'release', releasedAt: now() } as const;
-    return this.mover.apply(key, fields, [isSet('finishedAt'), unset('releasedAt')], { phase: 'release' });
+    return this.updater.apply(key, fields, [isSet('finishedAt'), unset('releasedAt')], { phase: 'release' });
   }
 }

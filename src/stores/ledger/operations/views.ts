@@ -1,9 +1,9 @@
+import { reportOfRouting } from '../../../request/routing.js';
 import { basisOf, basisOfStored } from '../../../shared/effect-basis.js';
 import { fitObservation } from '../../../shared/fit-observation.js';
 import type { CheckResult, Observation } from '../../../shared/observation.js';
 import { doubtOfWrite } from '../../../shared/outcome.js';
 import type { OperationListing, OperationRecord } from '../../../shared/record.js';
-import { reportOfRouting } from '../../../request/routing.js';
 import { reconciliationId } from '../../../shared/temporal-names.js';
 import type { Ledger } from '../ledger.js';
 import type { Operation } from './operation.js';

@@ -2,9 +2,9 @@ import type { SelectQueryBuilder } from 'kysely';
 import { limits } from '../../../shared/limits.js';
 import type { Effect, LostWrite } from '../../../shared/observation.js';
 import type { Changes } from '../database/changes.js';
-import type { Operation } from './operation.js';
 import { rowCodec } from '../database/rows.js';
 import { type Database, now, type Tables } from '../database/tables.js';
+import type { Operation } from './operation.js';
 
 /** The id of the write that Writ itself sends for an operation. It is in doubt exactly while the operation is. */
 export const ACTION_WRITE = 'action';

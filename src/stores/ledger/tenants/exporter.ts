@@ -1,8 +1,8 @@
 import type { ExportPart, Page } from '../../../shared/tenant-data.js';
-import { viewOfEnvironment } from '../environments/persistent-environment.js';
-import type { Ledger } from '../ledger.js';
 import type { Database } from '../database/tables.js';
+import { viewOfEnvironment } from '../environments/persistent-environment.js';
 import { viewOfTemplate } from '../environments/templates.js';
+import type { Ledger } from '../ledger.js';
 import { recordOf } from '../operations/views.js';
 
 /** A record or an approval holds a request of up to 16 MiB, and a page must fit in one string. */

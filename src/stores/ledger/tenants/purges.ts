@@ -7,9 +7,9 @@ import { environmentTimerId, reconciliationId, type WorkflowRun } from '../../..
 import type { PurgeList } from '../../../shared/tenant-data.js';
 import { addCheckpoint, appendAudit } from '../../audit/audit-log.js';
 import { batchesOf } from '../database/batches.js';
-import { mayHaveEffect } from '../operations/effect-ids.js';
 import { underLock } from '../database/locks.js';
 import { type Database, now, type Tables } from '../database/tables.js';
+import { mayHaveEffect } from '../operations/effect-ids.js';
 
 /** Every table has a place in one of these lists, or in `keptTables`, so that a new one cannot be forgotten. */
 export const tablesByOperation = [

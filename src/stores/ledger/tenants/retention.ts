@@ -1,8 +1,8 @@
 import { basisOfStored } from '../../../shared/effect-basis.js';
 import type { Observation } from '../../../shared/observation.js';
 import { lease, underLock } from '../database/locks.js';
-import { type Operation, toColumns } from '../operations/operation.js';
 import { type Database, now } from '../database/tables.js';
+import { type Operation, toColumns } from '../operations/operation.js';
 
 const BATCH = 200;
 

@@ -4,9 +4,9 @@ import type { Status } from '../../../shared/observation.js';
 import type { Usage } from '../../../shared/record.js';
 import type { Concern, ReportWindow } from '../../../shared/report.js';
 import type { Grant } from '../../../shared/ticket.js';
+import { type Database, now, type Tables } from '../database/tables.js';
 import { LIVE } from '../environments/persistent-environment.js';
 import { fromRow, type Operation } from '../operations/operation.js';
-import { type Database, now, type Tables } from '../database/tables.js';
 import { observe } from '../operations/views.js';
 
 const PAGE = 500;

@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest';
-import { Seating } from '../../dist/scheduling/scheduler.js';
+import { Scheduler } from '../../dist/scheduling/scheduler.js';
 
 const host = (id) => ({ id, state: 'up', slots: 100, offers: [] });
 const ago = (ms) => new Date(Date.now() - ms).toISOString();
@@ -7,8 +7,8 @@ const ago = (ms) => new Date(Date.now() - ms).toISOString();
 /** How many of twenty operations of the tenant `flood` get a place at once. */
 function placed({ hosts = ['a'], quota = { running: 64, queued: 1000 }, ...occupancy }) {
   const all = { seated: [], recent: [], queueing: [], active: ['flood', 'other'], ...occupancy };
-  const seating = new Seating(hosts.map(host), { tenant: quota, run: {}, tenants: {} }, all);
-  return seating.seatAll(
+  const scheduler = new Scheduler(hosts.map(host), { tenant: quota, run: {}, tenants: {} }, all);
+  return scheduler.seatAll(
     Array.from({ length: 20 }, (_, at) => ({ tenant: 'flood', runId: `r${at}`, wants: {} })),
   ).length;
 }
