@@ -6,6 +6,16 @@ import { tendEnvironment } from '../environments/timer.js';
 import type { ControlDependencies, Dependencies } from '../operation/dependencies.js';
 import { isDone, type Remaining } from '../operation/remaining.js';
 import { runStep, type Step } from '../operation/step.js';
+import { type Admission, admit } from '../operation/steps/admit.js';
+import { execute } from '../operation/steps/execute.js';
+import { persist } from '../operation/steps/persist.js';
+import { prepare } from '../operation/steps/prepare.js';
+import { reconcile } from '../operation/steps/reconcile.js';
+import { release } from '../operation/steps/release.js';
+import { settle } from '../operation/steps/settle.js';
+import { stop } from '../operation/steps/stop.js';
+import { verify } from '../operation/steps/verify.js';
+import { adoptOrphans, applyRetention, tidyHost, type Workflows } from '../operation/sweep.js';
 import { HOST_AWAY } from '../scheduling/host-failover.js';
 import { locate, type Placement } from '../scheduling/placement.js';
 import { logFailure } from '../shared/background-failure.js';
@@ -21,16 +31,6 @@ import {
 import { oneLine } from '../shared/text.js';
 import { Moved } from '../stores/ledger/operations/row-updater.js';
 import { observe } from '../stores/ledger/operations/views.js';
-import { type Admission, admit } from './admit.js';
-import { execute } from './execute.js';
-import { persist } from './persist.js';
-import { prepare } from './prepare.js';
-import { reconcile } from './reconcile.js';
-import { release } from './release.js';
-import { settle } from './settle.js';
-import { stop } from './stop.js';
-import { adoptOrphans, applyRetention, tidyHost, type Workflows } from './sweep.js';
-import { verify } from './verify.js';
 
 export type { Remaining } from '../operation/remaining.js';
 

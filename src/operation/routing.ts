@@ -1,5 +1,3 @@
-import { storeReportsOfRoute } from '../activities/persist.js';
-import { destroySandboxes } from '../activities/release.js';
 import { needsOf } from '../request/needs.js';
 import { type ExecutionRequest, parseRoute } from '../request/request.js';
 import { currentOf, isFaultOfRoute, type Routing, rank, untriedOf } from '../request/routing.js';
@@ -9,6 +7,8 @@ import { now } from '../stores/ledger/database/tables.js';
 import type { Ledger } from '../stores/ledger/ledger.js';
 import { isDueToReroute, type Operation } from '../stores/ledger/operations/operation.js';
 import type { Step } from './step.js';
+import { storeReportsOfRoute } from './steps/persist.js';
+import { destroySandboxes } from './steps/release.js';
 
 /** Refusals that concern one route alone. Any other refuses the whole request. */
 const ROUTE_UNAVAILABLE: ErrorCode[] = [

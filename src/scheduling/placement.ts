@@ -1,8 +1,8 @@
-import { releaseInLedger } from '../activities/release.js';
 import { environmentFor } from '../environments/admission.js';
 import type { ControlDependencies, Dependencies } from '../operation/dependencies.js';
 import { isDone, NOTHING_LEFT, type Remaining, remainingOf } from '../operation/remaining.js';
 import { loadRequest } from '../operation/step.js';
+import { releaseInLedger } from '../operation/steps/release.js';
 import { isUrgent } from '../request/persistent-environment.js';
 import type { ExecutionRequest } from '../request/request.js';
 import { hasCode, WritError } from '../shared/errors.js';

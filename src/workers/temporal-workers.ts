@@ -2,8 +2,8 @@ import { readFileSync } from 'node:fs';
 import { createRequire } from 'node:module';
 import { Worker, type WorkerOptions } from '@temporalio/worker';
 import { createControlActivities, createKillActivities, type HostSteps } from '../activities/index.js';
-import type { Workflows } from '../activities/sweep.js';
 import type { ControlDependencies, Dependencies } from '../operation/dependencies.js';
+import type { Workflows } from '../operation/sweep.js';
 import { CONTROL_QUEUE, hostQueue, killQueue } from '../shared/temporal-names.js';
 import type { Temporal } from './temporal-connection.js';
 

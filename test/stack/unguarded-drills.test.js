@@ -39,9 +39,9 @@ const removals = {
     'false',
     /went on writing/,
   ],
-  'provisioning-failure': ['activities/release.js', 'await destroySandboxes(step);', '', /left behind/],
+  'provisioning-failure': ['operation/steps/release.js', 'await destroySandboxes(step);', '', /left behind/],
   'artifact-store-outage': [
-    'activities/persist.js',
+    'operation/steps/persist.js',
     "'sandbox_lost'))",
     "'sandbox_lost', 'store_unavailable'))",
     /did not wait/,

@@ -1,4 +1,3 @@
-import { fillWorkspace } from '../../activities/prepare.js';
 import { type Action, needsOfAction } from '../../channels/actions.js';
 import { placeOf } from '../../environments/saving.js';
 import { restoreSeeds, seedsOf } from '../../environments/seeds.js';
@@ -14,6 +13,7 @@ import type { Outcome } from '../../shared/outcome.js';
 import { type Attempt, perform, readOnlyAttempt } from '../attempt.js';
 import { resolveFiles } from '../contents.js';
 import { type Step, sandboxOf, sandboxSpecOf } from '../step.js';
+import { fillWorkspace } from '../steps/prepare.js';
 import { openProbeNetwork } from './probe-network.js';
 
 /** The sandbox that holds a throwaway copy of an operation's workspace. */

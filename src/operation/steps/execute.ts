@@ -1,24 +1,30 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import { needsOfAction } from '../channels/actions.js';
-import type { Network } from '../egress/networks.js';
-import { actionWriteOf, assertNoSameInDoubt } from '../operation/action-write.js';
-import { type Attempt, perform, recover } from '../operation/attempt.js';
-import { failureOf } from '../operation/checks/failure.js';
-import { readLookup } from '../operation/checks/lookup.js';
-import { runChecks } from '../operation/checks/run-checks.js';
-import { NO_NETWORK, networkAgainFor } from '../operation/network.js';
-import { openDoubt } from '../operation/recovery/doubt.js';
-import { markUnansweredWritesLost, withLostWrites } from '../operation/recovery/lost-writes.js';
-import { checkRefusal } from '../operation/recovery/refusal.js';
-import { reroute } from '../operation/routing.js';
-import type { Step } from '../operation/step.js';
-import { isFaultOfRoute, untriedOf } from '../request/routing.js';
-import { hasCode, WritError } from '../shared/errors.js';
-import type { Json } from '../shared/json.js';
-import { answerLost, cancelledBeforeStart, isDoubt, neverStarted, type Outcome } from '../shared/outcome.js';
-import { oneLine } from '../shared/text.js';
-import { retryThroughOutage } from '../stores/ledger/database/outage.js';
-import type { NewWrite } from '../stores/ledger/operations/writes.js';
+import { needsOfAction } from '../../channels/actions.js';
+import type { Network } from '../../egress/networks.js';
+import { isFaultOfRoute, untriedOf } from '../../request/routing.js';
+import { hasCode, WritError } from '../../shared/errors.js';
+import type { Json } from '../../shared/json.js';
+import {
+  answerLost,
+  cancelledBeforeStart,
+  isDoubt,
+  neverStarted,
+  type Outcome,
+} from '../../shared/outcome.js';
+import { oneLine } from '../../shared/text.js';
+import { retryThroughOutage } from '../../stores/ledger/database/outage.js';
+import type { NewWrite } from '../../stores/ledger/operations/writes.js';
+import { actionWriteOf, assertNoSameInDoubt } from '../action-write.js';
+import { type Attempt, perform, recover } from '../attempt.js';
+import { failureOf } from '../checks/failure.js';
+import { readLookup } from '../checks/lookup.js';
+import { runChecks } from '../checks/run-checks.js';
+import { NO_NETWORK, networkAgainFor } from '../network.js';
+import { openDoubt } from '../recovery/doubt.js';
+import { markUnansweredWritesLost, withLostWrites } from '../recovery/lost-writes.js';
+import { checkRefusal } from '../recovery/refusal.js';
+import { reroute } from '../routing.js';
+import type { Step } from '../step.js';
 import { prepare } from './prepare.js';
 
 const FIRST_PAUSE_MS = 200;

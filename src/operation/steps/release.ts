@@ -1,7 +1,7 @@
-import { processPrefixOf } from '../operation/attempt.js';
-import { viewOf } from '../operation/checks/probe.js';
-import { type HostContext, type Step, sandboxOf } from '../operation/step.js';
-import type { Operation } from '../stores/ledger/operations/operation.js';
+import type { Operation } from '../../stores/ledger/operations/operation.js';
+import { processPrefixOf } from '../attempt.js';
+import { viewOf } from '../checks/probe.js';
+import { type HostContext, type Step, sandboxOf } from '../step.js';
 
 /** Removes all that the operation holds on its host, and only once the ledger says that all is saved. */
 export async function release(step: Step): Promise<void> {

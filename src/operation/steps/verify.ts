@@ -1,7 +1,7 @@
-import { awaitBackgroundEnd } from '../environments/background-processes.js';
-import { runChecks } from '../operation/checks/run-checks.js';
-import { remainingOf } from '../operation/remaining.js';
-import type { Step } from '../operation/step.js';
+import { awaitBackgroundEnd } from '../../environments/background-processes.js';
+import { runChecks } from '../checks/run-checks.js';
+import { remainingOf } from '../remaining.js';
+import type { Step } from '../step.js';
 
 /** Re-reads the world. The action's own result only fills placeholders. */
 export async function verify(step: Step): Promise<void> {

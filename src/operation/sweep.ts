@@ -1,5 +1,4 @@
 import { randomUUID } from 'node:crypto';
-import type { Dependencies } from '../operation/dependencies.js';
 import { type SandboxProvider, SIDECAR_SUFFIX } from '../sandboxes/provider.js';
 import { urisIn } from '../shared/artifact.js';
 import { logFailure } from '../shared/background-failure.js';
@@ -18,6 +17,7 @@ import { LedgerUnavailable } from '../stores/ledger/database/outage.js';
 import { now, timeIn } from '../stores/ledger/database/tables.js';
 import { isHandedOver, type Operation } from '../stores/ledger/operations/operation.js';
 import type { Retention } from '../stores/ledger/tenants/retention.js';
+import type { Dependencies } from './dependencies.js';
 
 /** A report is a Temporal payload, whose size is limited. The log has every failure. */
 const FAILURES_LISTED = 20;

@@ -1,14 +1,14 @@
 import { existsSync } from 'node:fs';
 import { Readable } from 'node:stream';
-import { SBOM_PATH, sbomOf } from '../egress/packages/sbom.js';
-import { placeOf } from '../environments/saving.js';
-import { saveVolumes } from '../environments/volumes.js';
-import { type Collected, collect } from '../operation/artifacts/collect.js';
-import { provenanceOf } from '../operation/artifacts/provenance.js';
-import { remainingOf } from '../operation/remaining.js';
-import { type Step, sandboxOf } from '../operation/step.js';
-import type { Artifact } from '../shared/artifact.js';
-import { type Failure, hasCode, WritError } from '../shared/errors.js';
+import { SBOM_PATH, sbomOf } from '../../egress/packages/sbom.js';
+import { placeOf } from '../../environments/saving.js';
+import { saveVolumes } from '../../environments/volumes.js';
+import type { Artifact } from '../../shared/artifact.js';
+import { type Failure, hasCode, WritError } from '../../shared/errors.js';
+import { type Collected, collect } from '../artifacts/collect.js';
+import { provenanceOf } from '../artifacts/provenance.js';
+import { remainingOf } from '../remaining.js';
+import { type Step, sandboxOf } from '../step.js';
 
 /** Saves output and artifacts. It throws, and so is retried, until they are in the store or provably gone. */
 export async function persist(step: Step): Promise<void> {

@@ -1,6 +1,6 @@
-import { channelOf } from '../channels/load-channel.js';
-import type { Dependencies } from '../operation/dependencies.js';
-import { loadRequest, sandboxOf } from '../operation/step.js';
+import { channelOf } from '../../channels/load-channel.js';
+import type { Dependencies } from '../dependencies.js';
+import { loadRequest, sandboxOf } from '../step.js';
 
 /**
  * Ends an action that outlives its worker. The cancel is already in the ledger, so a round that is not

@@ -1,18 +1,18 @@
-import type { ControlDependencies } from '../operation/dependencies.js';
-import { observationOf } from '../operation/observation.js';
-import { isDone, remainingOf } from '../operation/remaining.js';
-import { recordTrial } from '../operation/routing.js';
-import { loadRequest } from '../operation/step.js';
-import { opensEnvironment } from '../request/persistent-environment.js';
-import type { ExecutionRequest } from '../request/request.js';
-import type { Envelope } from '../shared/dsse.js';
-import { hasFingerprint } from '../shared/fingerprint.js';
-import type { Observation } from '../shared/observation.js';
-import { RECEIPT_TYPE, receiptOf } from '../shared/receipt.js';
-import { now } from '../stores/ledger/database/tables.js';
-import type { Ledger } from '../stores/ledger/ledger.js';
-import type { Operation } from '../stores/ledger/operations/operation.js';
-import { observe } from '../stores/ledger/operations/views.js';
+import { opensEnvironment } from '../../request/persistent-environment.js';
+import type { ExecutionRequest } from '../../request/request.js';
+import type { Envelope } from '../../shared/dsse.js';
+import { hasFingerprint } from '../../shared/fingerprint.js';
+import type { Observation } from '../../shared/observation.js';
+import { RECEIPT_TYPE, receiptOf } from '../../shared/receipt.js';
+import { now } from '../../stores/ledger/database/tables.js';
+import type { Ledger } from '../../stores/ledger/ledger.js';
+import type { Operation } from '../../stores/ledger/operations/operation.js';
+import { observe } from '../../stores/ledger/operations/views.js';
+import type { ControlDependencies } from '../dependencies.js';
+import { observationOf } from '../observation.js';
+import { isDone, remainingOf } from '../remaining.js';
+import { recordTrial } from '../routing.js';
+import { loadRequest } from '../step.js';
 
 /** Draws the conclusion from what the ledger holds, and writes it once. Undefined if a step has come up since. */
 export async function settle(deps: ControlDependencies, key: string): Promise<Observation | undefined> {

@@ -1,15 +1,15 @@
-import { observationOf } from '../operation/observation.js';
-import { Doubt, type Hold, Overtaken } from '../operation/recovery/doubt.js';
-import { inquire } from '../operation/recovery/inquire.js';
-import { markUnansweredWritesLost } from '../operation/recovery/lost-writes.js';
-import { doubtJob } from '../operation/recovery/stop-job.js';
-import { remainingOf } from '../operation/remaining.js';
-import type { Step } from '../operation/step.js';
-import { checksReadWorkspace } from '../request/needs.js';
-import { logFailure } from '../shared/background-failure.js';
-import { WritError } from '../shared/errors.js';
-import { oneLine } from '../shared/text.js';
-import { now } from '../stores/ledger/database/tables.js';
+import { checksReadWorkspace } from '../../request/needs.js';
+import { logFailure } from '../../shared/background-failure.js';
+import { WritError } from '../../shared/errors.js';
+import { oneLine } from '../../shared/text.js';
+import { now } from '../../stores/ledger/database/tables.js';
+import { observationOf } from '../observation.js';
+import { Doubt, type Hold, Overtaken } from '../recovery/doubt.js';
+import { inquire } from '../recovery/inquire.js';
+import { markUnansweredWritesLost } from '../recovery/lost-writes.js';
+import { doubtJob } from '../recovery/stop-job.js';
+import { remainingOf } from '../remaining.js';
+import type { Step } from '../step.js';
 import { destroySandboxes } from './release.js';
 
 const SHORTEST_PAUSE_MS = 250;
