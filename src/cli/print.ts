@@ -1,7 +1,10 @@
 import { isObject } from '../shared/json.js';
 import { type CheckResult, type Observation, type StreamName, streamNames } from '../shared/observation.js';
 import { countOf, formatBytes } from '../shared/text.js';
-import type { CommonOptions } from './connect.js';
+
+interface PrintOptions {
+  json?: boolean;
+}
 
 export function write(stream: StreamName, data: string | Uint8Array): Promise<void> {
   return new Promise((resolve, reject) =>
@@ -20,14 +23,14 @@ export function reportSkip(stream: StreamName, bytes: number): void {
   );
 }
 
-export const wantsJson = ({ json }: CommonOptions): boolean => json === true || !process.stdout.isTTY;
+export const wantsJson = ({ json }: PrintOptions): boolean => json === true || !process.stdout.isTTY;
 
 /** Compact for programs, so that an Observation stays within its size limit. */
 export function printJson(value: unknown): Promise<void> {
   return write('stdout', `${JSON.stringify(value, undefined, process.stdout.isTTY ? 2 : 0)}\n`);
 }
 
-export function printObservation(observation: Observation, options: CommonOptions): Promise<void> {
+export function printObservation(observation: Observation, options: PrintOptions): Promise<void> {
   if (wantsJson(options)) return printJson(observation);
   const { operationId, effect, effectBasis, result = {} } = observation;
   const { stdout, stderr, exitCode, signal, manifest, masked, ...rest } = result;
@@ -134,7 +137,7 @@ function quoted(title: string, text: unknown): string[] {
 /** A table for people, and JSON for programs. */
 export async function printList<Item>(
   items: Item[],
-  options: CommonOptions,
+  options: PrintOptions,
   columns: Record<string, (item: Item) => string | undefined>,
 ): Promise<void> {
   if (wantsJson(options)) return printJson(items);

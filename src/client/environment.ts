@@ -1,11 +1,9 @@
-import type { EnvironmentDraft, Payloads, RequestFields, RequestType } from '../request/drafts.js';
+import type { EnvironmentDraft, Payloads, RequestType } from '../request/drafts.js';
 import type { EnvironmentView } from '../request/persistent-environment.js';
-import { type ExecuteOptions, resultOf } from './execute.js';
+import type { Executor } from './execute.js';
+import { type ActionOptions, resultOf } from './execute.js';
 import { Files } from './files.js';
 import type { ObservationOf } from './results.js';
-import type { Writ } from './writ.js';
-
-export interface ActionOptions extends ExecuteOptions, Omit<RequestFields, 'environment'> {}
 
 type InEnvironment = ActionOptions & Pick<EnvironmentDraft, 'network'>;
 
@@ -17,7 +15,7 @@ export class Environment implements AsyncDisposable {
   #closing?: Promise<string | undefined>;
 
   constructor(
-    private readonly writ: Writ,
+    private readonly writ: Executor,
     readonly id: string,
     readonly defaults: Pick<InEnvironment, 'identity' | 'network' | 'timeoutMs' | 'onApproval'> = {},
   ) {

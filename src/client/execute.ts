@@ -1,9 +1,11 @@
+import type { RequestDraft, RequestFields, RequestType } from '../request/drafts.js';
 import { hasCode, WritError } from '../shared/errors.js';
 import type { JsonObject } from '../shared/json.js';
 import type { Observation, StreamName } from '../shared/observation.js';
 import type { ApprovalRequired } from './approvals.js';
 import { WritClient } from './client.js';
 import { followOutput, type OutputSink } from './follow-output.js';
+import type { ObservationOf } from './results.js';
 
 export interface ExecuteOptions {
   /** Cancels the operation. The call then gives its true end, which is `cancelled` unless it had ended already. */
@@ -14,6 +16,18 @@ export interface ExecuteOptions {
   onApproval?(pending: ApprovalRequired['pending']): unknown;
   /** A W3C trace context, under which the operation's spans go. */
   traceparent?: string;
+}
+
+export interface ActionOptions extends ExecuteOptions, Omit<RequestFields, 'environment'> {}
+
+/** The part of `Writ` that an environment uses. */
+export interface Executor {
+  readonly api: WritClient;
+  execute<Type extends RequestType>(
+    request: RequestDraft<Type>,
+    options?: ExecuteOptions,
+  ): Promise<ObservationOf<Type>>;
+  readArtifact(uri: string): Promise<Uint8Array>;
 }
 
 export function textSink(onOutput: NonNullable<ExecuteOptions['onOutput']>): OutputSink {

@@ -1,9 +1,8 @@
 import type { Payloads } from '../request/drafts.js';
 import { WritError } from '../shared/errors.js';
-import type { ActionOptions } from './environment.js';
+import type { ActionOptions, Executor } from './execute.js';
 import { resultOf } from './execute.js';
 import type { FileFacts, ObservationOf } from './results.js';
-import type { Writ } from './writ.js';
 
 /** Longer text goes to the artifact store, and so stays out of the ledger. */
 const INLINE_CHARACTERS = 256 * 1024;
@@ -22,7 +21,7 @@ function inline(given: string | Uint8Array): { text: string } | { base64: string
 /** An environment's files. Paths start at its workspace. */
 export class Files {
   constructor(
-    private readonly writ: Writ,
+    private readonly writ: Executor,
     private readonly act: (
       payload: Payloads['files'],
       options?: ActionOptions,

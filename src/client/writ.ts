@@ -2,8 +2,8 @@ import type { EnvironmentDraft, RequestDraft, RequestFields, RequestType } from 
 import { WritError } from '../shared/errors.js';
 import type { JsonObject } from '../shared/json.js';
 import { WritClient } from './client.js';
-import { type ActionOptions, Environment } from './environment.js';
-import { type ExecuteOptions, execute, resultOf } from './execute.js';
+import { Environment } from './environment.js';
+import { type ActionOptions, type ExecuteOptions, execute, resultOf } from './execute.js';
 import type { ObservationOf } from './results.js';
 import type { Connection } from './transport.js';
 

@@ -1,15 +1,13 @@
 import { isIP } from 'node:net';
 import { z } from 'zod';
-import type { EgressSettings, PackagePattern } from '../egress/settings.js';
 import { duration, parsedBy, webAddress } from '../shared/fields.js';
 import { parseRule } from '../shared/network/rule.js';
 import { credentialFields, origin, targetName, targetSchema } from '../shared/network/targets.js';
 import { secretName, secretTemplate } from '../shared/secrets/template.js';
-import type { Config } from './config.js';
 import { certificateFile, commandIn, orEmpty, pathIn, section } from './fields.js';
 import type { Home } from './home.js';
 
-function parsePackagePattern(text: string): PackagePattern {
+function parsePackagePattern(text: string): { name: string; version?: string } {
   const [, name, version] = /^(@?[\w*][\w.~*/-]*)(?:(?:@|==)([\d*][\w.+!*-]*))?$/.exec(text.trim()) ?? [];
   if (!name)
     throw new Error('must be a name or name@version, in which * stands for anything; ranges are not read');
@@ -81,18 +79,5 @@ export function egressSections(home: Home) {
       ca: certificateFile(home).optional(),
     }),
     packages: section({ npm: registry, pypi: registry, cacheMb: z.int().min(0).default(2048) }),
-  };
-}
-
-export function egressSettingsOf(home: Home, config: Config, ownPorts: number[]): EgressSettings {
-  const { cacheMb, ...registries } = config.packages;
-  return {
-    ...config.egress,
-    targets: config.targets,
-    minted: config.secrets.minted,
-    registries,
-    cache: { folder: home.packages, maxMb: cacheMb },
-    authorityFile: home.proxyAuthority,
-    ownPorts,
   };
 }

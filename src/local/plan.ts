@@ -6,7 +6,6 @@ import { readState, writeState } from '../stores/private-file.js';
 import type { ProcessName } from './processes.js';
 
 export const LOOPBACK = '127.0.0.1';
-export const NAMESPACE = 'default';
 
 /** What `writ up` last applied. Restarts use this, so a half-edited writ.yaml cannot break them. */
 export interface Plan {

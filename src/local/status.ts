@@ -1,8 +1,8 @@
 import { join } from 'node:path';
 import { type Home, installationOf } from '../config/home.js';
-import { CONTROL_QUEUE } from '../shared/temporal-names.js';
+import { CONTROL_QUEUE, DEFAULT_NAMESPACE } from '../shared/temporal-names.js';
 import { readState, writeState } from '../stores/private-file.js';
-import { gatewayUrlOf, LOOPBACK, NAMESPACE, readPlan, temporalAddressOf } from './plan.js';
+import { gatewayUrlOf, LOOPBACK, readPlan, temporalAddressOf } from './plan.js';
 import { type ProcessName, runningPid } from './processes.js';
 
 export interface StackStatus {
@@ -38,7 +38,7 @@ export function stackStatus(home: Home): StackStatus | undefined {
     token: installationOf(home).ownerToken,
     temporal: {
       address: temporalAddressOf(plan),
-      namespace: config.temporal.namespace ?? NAMESPACE,
+      namespace: config.temporal.namespace ?? DEFAULT_NAMESPACE,
       taskQueue: CONTROL_QUEUE,
       ui: ports.ui ? `http://${LOOPBACK}:${ports.ui}` : undefined,
       exposure: plan.temporalExposure,

@@ -1,4 +1,3 @@
-import { reportOf } from '../request/recovery.js';
 import type { ExecutionRequest } from '../request/request.js';
 import { currentOf } from '../request/routing.js';
 import { type Artifact, describeQuarantine } from '../shared/artifact.js';
@@ -8,6 +7,7 @@ import { fitObservation } from '../shared/fit-observation.js';
 import { blocksIn, type EgressEvent, warningsIn } from '../shared/network/events.js';
 import { type Observation, type Status, streamNames } from '../shared/observation.js';
 import { isDoubt, type Outcome } from '../shared/outcome.js';
+import { reportOf } from '../shared/recovery.js';
 import { isMasked, SHORTEST_MASK } from '../shared/secrets/flags.js';
 import { countOf, oneLine } from '../shared/text.js';
 import type { Ledger } from '../stores/ledger/ledger.js';

@@ -8,7 +8,6 @@ import { asJson, type Flaw, type Json, type JsonObject, ownValue } from '../shar
 import { limits } from '../shared/limits.js';
 import type { Targets } from '../shared/network/targets.js';
 import { findPlaceholderOf, PLACEHOLDER } from '../shared/placeholder-syntax.js';
-import type { CapabilityListing } from '../shared/record.js';
 import { offload } from '../shared/threads/offload.js';
 import { risks } from '../shared/ticket.js';
 import { refusal, shapedAs } from '../shared/validate.js';
@@ -17,7 +16,6 @@ import { findUnsureInput } from './input-paths.js';
 import { needsOf } from './needs.js';
 import { findWrongKind } from './persistent-environment.js';
 import { assertFillable, fillAction } from './placeholders.js';
-import { type RepeatSettings, repeatRulesOf } from './repeats.js';
 import {
   type CapabilityCall,
   type CapabilityUse,
@@ -28,10 +26,10 @@ import {
 
 const validators = new WeakMap<object, ValidateFunction>();
 
-const DEFAULT_RISK = 'medium';
-const NO_INPUT = {};
+export const DEFAULT_RISK = 'medium';
+export const NO_INPUT = {};
 
-const completed = (schema: JsonObject): JsonObject => ({
+export const completeSchema = (schema: JsonObject): JsonObject => ({
   type: 'object',
   additionalProperties: false,
   ...schema,
@@ -44,7 +42,7 @@ function validatorOf(schema: JsonObject): ValidateFunction {
   if (!validator) {
     const options = { useDefaults: true, strictTypes: true, allowUnionTypes: true, logger: false } as const;
     const ajv = formats.default(new Ajv2020({ ...options, multipleOfPrecision: 9 }));
-    validator = ajv.compile(completed(schema));
+    validator = ajv.compile(completeSchema(schema));
     validators.set(schema, validator);
   }
   return validator;
@@ -157,7 +155,7 @@ interface Way {
 export const capabilitySchema = shapedAs(definition);
 export type Capabilities = Record<string, z.output<typeof capabilitySchema>>;
 
-const unfilledRoutesOf = (capability: Capabilities[string]): ExecutionRequest[] =>
+export const unfilledRoutesOf = (capability: Capabilities[string]): ExecutionRequest[] =>
   waysOf(capability).map((way) =>
     parseRoute({ ...way.fields, ...(way.action as Action), operationId: 'any' }),
   );
@@ -174,21 +172,6 @@ export function findInvalidInput(capability: Capabilities[string], targets: Targ
   } catch (error) {
     return messageOf(error);
   }
-}
-
-export function listingsOf(settings: RepeatSettings): CapabilityListing[] {
-  return Object.entries(settings.capabilities).map(([name, capability]) => {
-    const { description, risk = DEFAULT_RISK, input = NO_INPUT } = capability;
-    const rules = repeatRulesOf(capability, unfilledRoutesOf(capability), settings);
-    return {
-      name,
-      description,
-      risk,
-      input: completed(input as JsonObject),
-      key: rules?.key,
-      repeatWindowMs: rules?.windowMs,
-    };
-  });
 }
 
 /**

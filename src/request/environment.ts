@@ -14,13 +14,10 @@ import {
   withHome,
   workspaceGlob,
 } from '../shared/fields.js';
+import { isolations } from '../shared/isolation.js';
 import { limits } from '../shared/limits.js';
 import { parseRule } from '../shared/network/rule.js';
 import { checkList } from './check.js';
-
-/** Weakest first. */
-export const isolations = ['namespaces', 'container', 'vm'] as const;
-export type Isolation = (typeof isolations)[number];
 
 export const imageReference = z
   .string()
@@ -128,3 +125,5 @@ export const budgetSchema = z.strictObject({
   egressMbPerSecond: z.number().min(0.01).optional(),
 });
 export type Budget = z.output<typeof budgetSchema>;
+
+export type { Isolation } from '../shared/isolation.js';

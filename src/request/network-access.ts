@@ -1,6 +1,7 @@
 import type { Destination, NetworkContext } from '../channels/define-action.js';
 import { WritError } from '../shared/errors.js';
 import { ownValue } from '../shared/json.js';
+import { isReadMethod } from '../shared/network/intent.js';
 import {
   hostOf,
   type NamedPlace,
@@ -35,8 +36,6 @@ export interface NetworkAccess {
   targets: TargetRule[];
   registries: Partial<Record<RegistryName, { scripts: boolean }>>;
 }
-
-export const isReadMethod = (method: string): boolean => method === 'GET' || method === 'HEAD';
 
 export const isRegistry = (name: string): name is RegistryName =>
   registryNames.includes(name as RegistryName);
@@ -147,3 +146,5 @@ export function unite(grants: Grant[]): Grant {
     risk: risks.findLast((risk) => grants.some((grant) => grant.risk === risk)) ?? 'low',
   };
 }
+
+export { isReadMethod };

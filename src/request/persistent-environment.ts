@@ -36,16 +36,6 @@ export interface Binding {
   processKey?: string;
 }
 
-/** What an operation has left running in a lasting environment. */
-export type Background = {
-  running: boolean;
-  /** The first few command lines, as they stood when the action returned. */
-  processes: string[];
-  /** Of the command itself. Null if it was lost. */
-  exitCode?: number | null;
-  stoppedFor?: string;
-} & Partial<Record<'stdout' | 'stderr', { bytes: number; uri?: string; masked?: true }>>;
-
 export interface EnvironmentView {
   environmentId: string;
   /** Stays the same across pause and resume, and is never used again. */
@@ -141,3 +131,5 @@ export function findWrongKind(request: Action & { environment: Environment }): F
       }
     : undefined;
 }
+
+export type { Background } from '../shared/observation.js';

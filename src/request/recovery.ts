@@ -1,6 +1,4 @@
 import { z } from 'zod';
-import type { JsonObject } from '../shared/json.js';
-import type { Effect } from '../shared/observation.js';
 import { findPlaceholderOf } from '../shared/placeholder-syntax.js';
 import { checkSchema, compensationSchema, lookupSchema, templatedAction } from './check.js';
 
@@ -15,64 +13,3 @@ export const recoverySchema = z.strictObject({
   compensation: compensationSchema.optional(),
   cancel: z.strictObject({ action: templatedAction, confirm: checkSchema }).optional(),
 });
-
-/** One reading of `recovery.lookup`. */
-export interface LookupReading {
-  at: string;
-  verdict: 'present' | 'absent' | 'inconclusive';
-  actual: JsonObject;
-  unavailable?: string;
-  /** Set when `find` matched several items, which proves nothing. `actual` shows them. */
-  matches?: number;
-}
-
-/** How a doubt ended. */
-export interface Resolution {
-  /** `target` is the target's own record of the attempt, such as a transaction's status. */
-  by: 'lookup' | 'resend' | 'target' | 'cancel' | 'person';
-  at: string;
-  effect: Effect;
-  who?: string;
-  /** The start of the hash of the API token that a person used. */
-  token?: string;
-  reason?: string;
-}
-
-/** What an Observation says of an action whose outcome was, or still is, in doubt. */
-export interface RecoveryReport {
-  /** When it was first sent. */
-  sentAt?: string;
-  sends?: number;
-  lastLookup?: LookupReading;
-  nextLookupAt?: string;
-  whyNotResent?: string;
-  /** Only a fresh ticket is lacking for a resend. */
-  needsTicket?: boolean;
-  resolution?: Resolution;
-}
-
-/** All that the ledger keeps of a doubt. */
-export interface Recovery extends Omit<RecoveryReport, 'sends'> {
-  sends: { at: string; ticketId: string }[];
-  /** When the last sender closed its connection, or was known dead. Absent while a resend is on its way. */
-  closedAt?: string;
-  /** The target's Retry-After. */
-  notBefore?: string;
-  /** What the target said to a resend that it refused. There is then no other. */
-  refusal?: string;
-  /** When the last finished look began. */
-  lookedAt?: string;
-  /** `recovery.cancel` is stopping a job that is known to have begun. */
-  isJobKnown?: boolean;
-  cancelSentAt?: string;
-  /** A host that was lost with a send armed. It may only be frozen, and still send. */
-  silentSender?: string;
-  /** It was in flight in a backup, so any number of sends may have followed unrecorded. */
-  isRestored?: boolean;
-}
-
-export function reportOf(recovery: Recovery): RecoveryReport {
-  const { sentAt, sends, lastLookup, nextLookupAt, whyNotResent, needsTicket, resolution } = recovery;
-  const known = { sentAt, sends: sends.length, lastLookup };
-  return resolution ? { ...known, resolution } : { ...known, nextLookupAt, whyNotResent, needsTicket };
-}

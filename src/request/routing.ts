@@ -1,10 +1,11 @@
 import type { Action } from '../channels/actions.js';
 import type { ErrorCode, Failure } from '../shared/errors.js';
 import type { Outcome } from '../shared/outcome.js';
+import type { Marks, RouteKind, RoutingReport } from '../shared/routing-report.js';
 import type { ExecutionRequest } from './request.js';
 
 /** How far each kind of channel can be trusted, from 0 to 1. */
-const traitsOf = {
+const traitsOf: Record<RouteKind, Pick<Marks, 'determinism' | 'auditability' | 'security'>> = {
   structured: { determinism: 1, auditability: 1, security: 1 },
   shell: { determinism: 0.8, auditability: 0.8, security: 0.8 },
   dom: { determinism: 0.6, auditability: 0.7, security: 0.5 },
@@ -12,10 +13,9 @@ const traitsOf = {
   desktop: { determinism: 0.2, auditability: 0.3, security: 0.3 },
   person: { determinism: 0, auditability: 0, security: 0 },
 };
-type RouteKind = keyof typeof traitsOf;
 
 /** A route climbs past a safer kind only when that keeps failing. Speed and cost order those of one kind. */
-const WEIGHTS = {
+const WEIGHTS: Marks = {
   determinism: 0.2,
   auditability: 0.15,
   security: 0.15,
@@ -23,7 +23,6 @@ const WEIGHTS = {
   latency: 0.02,
   cost: 0.02,
 };
-type Marks = Record<keyof typeof WEIGHTS, number>;
 /** Each route starts with this many successes to its name, so that one failure moves little. */
 const ASSUMED_SUCCESSES = 5;
 const SLOW_MS = 10_000;
@@ -52,11 +51,6 @@ export interface Routing {
   /** The place of the one that is being taken. */
   at: number;
   since: string;
-}
-
-export interface RoutingReport {
-  chosen: string;
-  routes: (Omit<RankedRoute, 'index' | 'failure'> & { whyNot?: string })[];
 }
 
 function kindOf({ actionType, actionPayload }: Action): RouteKind {

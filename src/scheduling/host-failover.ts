@@ -1,6 +1,6 @@
-import type { Recovery } from '../request/recovery.js';
 import { answerLost } from '../shared/outcome.js';
 import type { Requirements } from '../shared/placement.js';
+import type { Recovery } from '../shared/recovery.js';
 import { type Database, now } from '../stores/ledger/database/tables.js';
 import type { Environments } from '../stores/ledger/environments/environments.js';
 import { LIVE, type PersistentEnvironment } from '../stores/ledger/environments/persistent-environment.js';

@@ -1,6 +1,6 @@
-import type { Resolution } from '../request/recovery.js';
 import type { CheckResult, EffectBasis, Observation } from './observation.js';
 import type { Outcome } from './outcome.js';
+import type { Resolution } from './recovery.js';
 
 const basisByResolver: Record<Resolution['by'], EffectBasis | undefined> = {
   person: 'stated',

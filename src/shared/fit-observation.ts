@@ -1,7 +1,7 @@
-import type { RecoveryReport } from '../request/recovery.js';
 import { isObject, type Json, type JsonObject, jsonBytes, mapStrings } from './json.js';
 import { limits } from './limits.js';
 import { type CheckResult, type Observation, streamNames } from './observation.js';
+import type { RecoveryReport } from './recovery.js';
 import { CUT_MARK, shorten } from './text.js';
 
 /** Leaves room for `duplicate`, and for the line end that a CLI adds. */

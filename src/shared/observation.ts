@@ -1,9 +1,9 @@
-import type { Background } from '../request/persistent-environment.js';
-import type { RecoveryReport } from '../request/recovery.js';
 import type { ArtifactSummary, SkippedArtifact } from './artifact.js';
+import type { Effect } from './effect.js';
 import type { Failure } from './errors.js';
 import { isObject, type JsonObject } from './json.js';
 import type { Block } from './network/events.js';
+import type { RecoveryReport } from './recovery.js';
 import { oneLine, shorten } from './text.js';
 
 export const statuses = [
@@ -17,7 +17,6 @@ export const statuses = [
 ] as const;
 export type Status = (typeof statuses)[number];
 
-export type Effect = 'none' | 'applied' | 'partial' | 'unknown';
 /** How the effect is known: Writ saw it, only the target or an exit code says so, or a person does. */
 export const effectBases = ['observed', 'reported', 'stated'] as const;
 export type EffectBasis = (typeof effectBases)[number];
@@ -62,6 +61,16 @@ export interface CheckResult {
   /** A secret was replaced with `*` in what the probe read, or in what is shown here. */
   masked?: true;
 }
+
+/** What an operation has left running in a lasting environment. */
+export type Background = {
+  running: boolean;
+  /** The first few command lines, as they stood when the action returned. */
+  processes: string[];
+  /** Of the command itself. Null if it was lost. */
+  exitCode?: number | null;
+  stoppedFor?: string;
+} & Partial<Record<'stdout' | 'stderr', { bytes: number; uri?: string; masked?: true }>>;
 
 export interface Observation {
   operationId: string;

@@ -1,6 +1,7 @@
+import type { Effect } from './effect.js';
 import { type Failure, WritError } from './errors.js';
 import type { JsonObject } from './json.js';
-import type { Effect, EffectBasis, LostWrite, StreamName } from './observation.js';
+import type { EffectBasis, LostWrite, StreamName } from './observation.js';
 import type { Usage } from './record.js';
 import { countOf } from './text.js';
 

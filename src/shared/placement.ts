@@ -1,4 +1,4 @@
-import { type Environment, type Isolation, isolations } from '../request/environment.js';
+import { type Isolation, isolations } from './isolation.js';
 import { ownValue } from './json.js';
 
 /** What one of a host's providers can give. */
@@ -35,7 +35,7 @@ export interface HostListing extends Host {
 /** What an operation asks of a host. */
 export interface Requirements {
   /** A new sandbox. */
-  sandbox?: Pick<Environment, 'isolation' | 'imageRef'>;
+  sandbox?: { isolation: Isolation; imageRef?: string };
   /** The provider of a sandbox that exists, or existed. */
   provider?: string;
   /** The host that has that sandbox. */

@@ -1,8 +1,8 @@
-import type { Resolution } from '../request/recovery.js';
 import type { Artifact } from './artifact.js';
 import { fingerprintOf } from './fingerprint.js';
 import type { CheckResult, Observation } from './observation.js';
 import type { Identity, Manifest } from './record.js';
+import type { Resolution } from './recovery.js';
 import type { TicketClaims } from './ticket.js';
 
 export const RECEIPT_TYPE = 'application/vnd.in-toto+json';

@@ -1,10 +1,10 @@
-import type { Environment, Isolation } from '../request/environment.js';
-import type { Recovery } from '../request/recovery.js';
-import type { RoutingReport } from '../request/routing.js';
 import type { Artifact, SkippedArtifact } from './artifact.js';
+import type { Isolation } from './isolation.js';
 import type { JsonObject } from './json.js';
 import type { EgressEvent } from './network/events.js';
 import type { CheckResult, Observation, Phase, Status, StreamName } from './observation.js';
+import type { Recovery } from './recovery.js';
+import type { RoutingReport } from './routing-report.js';
 import type { TicketClaims } from './ticket.js';
 
 /** A limit as it was really applied. docs/sandboxes.md explains each mechanism. */
@@ -39,7 +39,7 @@ export interface Manifest {
   networkPolicy?: string;
   mounts: { path: string; writable: boolean }[];
   /** A provider gives `none`. Any way out is the proxy's. */
-  network: Environment['network']['mode'];
+  network: 'none' | 'allowlist' | 'audited';
   limits: Record<'cpu' | 'memoryMb' | 'diskMb' | 'pids' | 'outputMb', EnforcedLimit>;
 }
 

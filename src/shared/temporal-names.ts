@@ -1,6 +1,7 @@
 import { shorten } from './text.js';
 import { fitWorkflowId } from './workflow-id.js';
 
+export const DEFAULT_NAMESPACE = 'default';
 export const EXECUTION_WORKFLOW = 'execution';
 export const RECONCILIATION_WORKFLOW = 'reconciliation';
 export const ENVIRONMENT_WORKFLOW = 'environment';

@@ -1,7 +1,6 @@
 import { readdirSync, rmSync } from 'node:fs';
 import { join } from 'node:path';
 import type { Config } from '../config/config.js';
-import { egressSettingsOf } from '../config/egress.js';
 import { type Home, installationOf } from '../config/home.js';
 import { Egress } from '../egress/egress.js';
 import type { Dependencies } from '../operation/dependencies.js';
@@ -20,6 +19,7 @@ import { historyKeyIn } from '../stores/history-codec.js';
 import type { Database } from '../stores/ledger/database/tables.js';
 import { Secrets } from '../stores/secrets.js';
 import { Spool } from '../stores/spool.js';
+import { egressSettingsOf } from './egress-settings.js';
 import { forgetTenant } from './forget-tenant.js';
 import { openConfiguredLedger } from './open-ledger.js';
 import { createSandboxHost } from './sandbox-host.js';

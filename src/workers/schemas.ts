@@ -1,8 +1,8 @@
 import { configSchema } from '../config/config.js';
 import { locateHome } from '../config/home.js';
 import { openApiDocument } from '../gateway/openapi/document.js';
+import { jsonSchemaOf } from '../request/json-schema.js';
 import { requestFileShape } from '../request/request.js';
-import { jsonSchemaOf } from '../shared/json-schema.js';
 
 export const schemas = {
   request: (): object => ({ title: 'A Writ request', ...jsonSchemaOf(requestFileShape(), {}) }),

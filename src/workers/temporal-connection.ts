@@ -6,8 +6,8 @@ import type { DataConverter } from '@temporalio/common';
 import { DefaultLogger, NativeConnection, type NativeConnectionOptions, Runtime } from '@temporalio/worker';
 import type { Logger } from 'pino';
 import type { Config } from '../config/config.js';
-import { NAMESPACE } from '../local/plan.js';
 import { messageOf, WritError } from '../shared/errors.js';
+import { DEFAULT_NAMESPACE } from '../shared/temporal-names.js';
 import { HistoryCodec, historyKeyIn } from '../stores/history-codec.js';
 
 const TRY_AGAIN_MS = 100;
@@ -57,7 +57,7 @@ export async function connectTemporal(
       log[level === 'ERROR' ? 'error' : 'warn']({ ...meta, err: error }, message),
     ),
   });
-  const { apiKey, namespace = NAMESPACE } = settings;
+  const { apiKey, namespace = DEFAULT_NAMESPACE } = settings;
   const dataConverter = converterOf(settings);
   let connection: NativeConnection | undefined;
   for (const deadline = Date.now() + withinMs; ; await sleep(TRY_AGAIN_MS)) {

@@ -1,7 +1,7 @@
 import { STATUS_CODES } from 'node:http';
 import { z } from 'zod';
+import { jsonSchemaOf } from '../../request/json-schema.js';
 import { requestFileShape } from '../../request/request.js';
-import { jsonSchemaOf } from '../../shared/json-schema.js';
 import { loginState } from '../../shared/profile.js';
 import { rulingSchema } from '../../shared/resolution.js';
 import { decision, revocation, rotation, secretContent, tokenRequest } from '../bodies.js';

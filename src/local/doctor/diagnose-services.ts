@@ -5,11 +5,11 @@ import type { Home } from '../../config/home.js';
 import { blocker } from '../../sandboxes/provider.js';
 import { withDeadline } from '../../shared/deadline.js';
 import { messageOf } from '../../shared/errors.js';
+import { DEFAULT_NAMESPACE } from '../../shared/temporal-names.js';
 import { blobStoreProbe } from '../../stores/artifacts/probe.js';
 import { openSqlite } from '../../stores/ledger/database/sqlite.js';
 import type { Database } from '../../stores/ledger/database/tables.js';
 import { openBlobStore } from '../../workers/parts.js';
-import { NAMESPACE } from '../plan.js';
 import { stackStatus } from '../status.js';
 import type { Finding } from './finding.js';
 
@@ -81,7 +81,7 @@ export async function outsideTemporalFinding(address: string, { temporal }: Conf
     import('@temporalio/client'),
     import('../../workers/temporal-connection.js'),
   ]);
-  const { apiKey, namespace = NAMESPACE } = temporal;
+  const { apiKey, namespace = DEFAULT_NAMESPACE } = temporal;
   return tried('temporal', address, 'Start Temporal, or correct `temporal` in writ.yaml', async () => {
     // With no interceptors there are no retries, which would hide the cause behind the deadline.
     const connection = Connection.lazy({

@@ -1,10 +1,10 @@
 import { retryAfterMsOf } from '../../channels/common/remote/answers.js';
 import type { Lookup } from '../../request/check.js';
 import { fillActionWithinTime, fillExpectationsWithinTime } from '../../request/fill-within-time.js';
-import type { LookupReading } from '../../request/recovery.js';
 import { hasCode, messageOf } from '../../shared/errors.js';
 import type { Expectations } from '../../shared/expectation-schema.js';
 import { isObject, type JsonObject } from '../../shared/json.js';
+import type { LookupReading } from '../../shared/recovery.js';
 import { shorten } from '../../shared/text.js';
 import { now } from '../../stores/ledger/database/tables.js';
 import { placeholderValuesOf, type Step } from '../step.js';

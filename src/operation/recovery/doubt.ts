@@ -1,6 +1,6 @@
-import type { Recovery, Resolution } from '../../request/recovery.js';
 import type { Json } from '../../shared/json.js';
 import type { Outcome } from '../../shared/outcome.js';
+import type { Recovery, Resolution } from '../../shared/recovery.js';
 import { retryThroughOutage } from '../../stores/ledger/database/outage.js';
 import { now, timeIn } from '../../stores/ledger/database/tables.js';
 import type { Operation } from '../../stores/ledger/operations/operation.js';

@@ -1,7 +1,7 @@
 import { destinationOf } from '../../channels/actions.js';
-import type { Recovery } from '../../request/recovery.js';
 import type { Failure } from '../../shared/errors.js';
 import type { Outcome } from '../../shared/outcome.js';
+import type { Recovery } from '../../shared/recovery.js';
 import { formatSeconds } from '../../shared/text.js';
 import { timeIn } from '../../stores/ledger/database/tables.js';
 import { readOnlyAttempt, recover } from '../attempt.js';

@@ -1,4 +1,3 @@
-import { isReadMethod } from '../../request/network-access.js';
 import { matchesPath } from './path-pattern.js';
 import type { HttpTarget } from './targets.js';
 
@@ -27,6 +26,8 @@ export class Repositories {
     return this.#fetchUrls.has(href);
   }
 }
+
+export const isReadMethod = (method: string): boolean => method === 'GET' || method === 'HEAD';
 
 /** Its own method, and any that it asks a framework to use in its place. */
 export function methodsOf({ url, method, headers }: Intent): string[] {

@@ -9,7 +9,7 @@ import { CedarPolicy } from '../../policy/cedar-policy.js';
 import { PolicyService } from '../../policy/policy-service.js';
 import { TicketSigner } from '../../policy/ticket-signer.js';
 import { announceNext } from '../../policy/webhook.js';
-import { listingsOf } from '../../request/capabilities.js';
+import { listingsOf } from '../../request/capability-listings.js';
 import { DEFAULT_TENANT } from '../../shared/defaults.js';
 import { messageOf, WritError } from '../../shared/errors.js';
 import { limits, MiB } from '../../shared/limits.js';

@@ -1,9 +1,9 @@
 import type { CallToolResult, Tool } from '@modelcontextprotocol/sdk/types.js';
 import { z } from 'zod';
 import { browser } from '../../../channels/browser/action.js';
+import { jsonSchemaOf } from '../../../request/json-schema.js';
 import { artifactUri } from '../../../shared/fields.js';
 import { asJson, type JsonObject } from '../../../shared/json.js';
-import { jsonSchemaOf } from '../../../shared/json-schema.js';
 import type { Observation } from '../../../shared/observation.js';
 import { validate } from '../../../shared/validate.js';
 import type { ExecuteOptions } from '../../execute.js';

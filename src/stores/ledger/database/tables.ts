@@ -2,7 +2,8 @@ import type { Kysely } from 'kysely';
 import type { EndReason, EnvironmentState } from '../../../request/persistent-environment.js';
 import type { ApprovalState } from '../../../shared/approval.js';
 import type { Artifact } from '../../../shared/artifact.js';
-import type { Effect, Phase, Status, StreamName } from '../../../shared/observation.js';
+import type { Effect } from '../../../shared/effect.js';
+import type { Phase, Status, StreamName } from '../../../shared/observation.js';
 import type { HostState } from '../../../shared/placement.js';
 import type { Role } from '../../../shared/record.js';
 

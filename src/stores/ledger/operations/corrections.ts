@@ -1,7 +1,7 @@
-import { type Resolution, reportOf } from '../../../request/recovery.js';
 import { fitObservation } from '../../../shared/fit-observation.js';
 import type { Observation } from '../../../shared/observation.js';
 import type { Outcome } from '../../../shared/outcome.js';
+import { type Resolution, reportOf } from '../../../shared/recovery.js';
 import { type Database, now } from '../database/tables.js';
 import { markUndone } from './compensation.js';
 import type { Operation } from './operation.js';

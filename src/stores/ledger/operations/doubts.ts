@@ -1,10 +1,10 @@
 import { isDeepStrictEqual } from 'node:util';
-import type { Recovery, Resolution } from '../../../request/recovery.js';
 import { WritError } from '../../../shared/errors.js';
 import type { Json } from '../../../shared/json.js';
 import type { Observation } from '../../../shared/observation.js';
 import { hasOutput, type Outcome } from '../../../shared/outcome.js';
 import type { Actor } from '../../../shared/record.js';
+import type { Recovery, Resolution } from '../../../shared/recovery.js';
 import { outcomeOfRuling, type Ruling } from '../../../shared/resolution.js';
 import { appendAudit } from '../../audit/audit-log.js';
 import { now } from '../database/tables.js';

@@ -1,13 +1,12 @@
 import type { Selectable } from 'kysely';
-import type { Background } from '../../../request/persistent-environment.js';
-import type { LookupReading, Recovery } from '../../../request/recovery.js';
 import { isFaultOfRoute, type Routing, untriedOf } from '../../../request/routing.js';
 import type { SkippedArtifact } from '../../../shared/artifact.js';
+import type { Effect } from '../../../shared/effect.js';
 import type { Failure } from '../../../shared/errors.js';
 import type { Json } from '../../../shared/json.js';
 import type {
+  Background,
   CheckResult,
-  Effect,
   LostWrite,
   Observation,
   Phase,
@@ -16,6 +15,7 @@ import type {
 import type { Outcome } from '../../../shared/outcome.js';
 import type { Requirements } from '../../../shared/placement.js';
 import type { Identity, Manifest } from '../../../shared/record.js';
+import type { LookupReading, Recovery } from '../../../shared/recovery.js';
 import type { TicketClaims } from '../../../shared/ticket.js';
 import { rowCodec } from '../database/rows.js';
 import type { Tables } from '../database/tables.js';

@@ -1,6 +1,7 @@
 import type { SelectQueryBuilder } from 'kysely';
+import type { Effect } from '../../../shared/effect.js';
 import { limits } from '../../../shared/limits.js';
-import type { Effect, LostWrite } from '../../../shared/observation.js';
+import type { LostWrite } from '../../../shared/observation.js';
 import type { Changes } from '../database/changes.js';
 import { rowCodec } from '../database/rows.js';
 import { type Database, now, type Tables } from '../database/tables.js';

@@ -1,10 +1,10 @@
 import { z } from 'zod';
-import { checkSchema, lookupSchema, templatedAction } from '../request/check.js';
-import { budgetSchema, environmentSchema } from '../request/environment.js';
-import { recoverySchema } from '../request/recovery.js';
-import { fileContent } from './fields.js';
-import type { JsonObject } from './json.js';
-import { startsWithCatchAll } from './validate.js';
+import { fileContent } from '../shared/fields.js';
+import type { JsonObject } from '../shared/json.js';
+import { startsWithCatchAll } from '../shared/validate.js';
+import { checkSchema, lookupSchema, templatedAction } from './check.js';
+import { budgetSchema, environmentSchema } from './environment.js';
+import { recoverySchema } from './recovery.js';
 
 /** Written once, under `$defs`, wherever they are used. */
 const parts = {

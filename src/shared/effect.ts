@@ -1,0 +1,2 @@
+/** What an action did to the world. */
+export type Effect = 'none' | 'applied' | 'partial' | 'unknown';

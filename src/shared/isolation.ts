@@ -1,0 +1,3 @@
+/** Weakest first. */
+export const isolations = ['namespaces', 'container', 'vm'] as const;
+export type Isolation = (typeof isolations)[number];
