@@ -21,7 +21,8 @@ const layers = [
 ];
 
 /** An action type's declaration is a contract, like the code in shared/, so any layer may import it. */
-const DECLARATIONS = '^src/channels/(actions|define-action|[^/]+-fields|[^/]+/action[^/]*)\\.ts$';
+const DECLARATIONS =
+  '^src/channels/(actions|action-types|define-action|[^/]+-fields|[^/]+/action[^/]*)\\.ts$';
 
 const folders = (names) => `^src/(${names.join('|')})/`;
 const rule = (name, from, to) => ({ name, severity: 'error', from, to });
@@ -30,18 +31,16 @@ const AT_RUN_TIME = { dependencyTypesNot: ['type-only'] };
 export default {
   forbidden: [
     rule('every-folder-is-a-layer', { path: '^src/', pathNot: folders(layers) }, {}),
-    ...layers
-      .slice(1)
-      .map((folder, index) =>
-        rule(
-          `layer-${folder}`,
-          { path: folders([folder]) },
-          {
-            path: folders(layers.slice(0, index + 1)),
-            ...(folder !== 'shared' && { pathNot: DECLARATIONS }),
-          },
-        ),
+    ...layers.slice(1).map((folder, index) =>
+      rule(
+        `layer-${folder}`,
+        { path: folders([folder]) },
+        {
+          path: folders(layers.slice(0, index + 1)),
+          ...(folder !== 'shared' && { pathNot: DECLARATIONS }),
+        },
       ),
+    ),
     rule('no-cycles', { path: '^src/' }, { circular: true }),
     rule(
       'declarations-import-only-shared',

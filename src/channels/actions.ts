@@ -1,52 +1,38 @@
 import { z } from 'zod';
 import { messageOf, WritError } from '../shared/errors.js';
-import { browser } from './browser/action.js';
-import { code } from './code/action.js';
-import type { ActionNeeds, Destination, Inserter, NetworkContext } from './define-action.js';
-import { desktop } from './desktop/action.js';
-import { environmentAction } from './environment/action.js';
-import { files } from './files/action.js';
-import { http } from './http/action.js';
-import { mcp } from './mcp/action.js';
-import { person } from './person/action.js';
-import { processAction } from './process/action.js';
-import { shell } from './shell/action.js';
-import { sql } from './sql/action.js';
-import { ssh } from './ssh/action.js';
-import { tcp } from './tcp/action.js';
-import { template } from './template/action.js';
-import { verify } from './verify/action.js';
+import type { RouteKind } from '../shared/routing-report.js';
+import * as declared from './action-types.js';
+import type {
+  ActionNeeds,
+  ActionRole,
+  Destination,
+  Inserter,
+  NetworkContext,
+  PolicyFacts,
+} from './define-action.js';
 
-const definitions = {
-  shell,
-  files,
-  http,
-  sql,
-  mcp,
-  ssh,
-  code,
-  browser,
-  desktop,
-  process: processAction,
-  tcp,
-  environment: environmentAction,
-  template,
-  verify,
-  person,
-};
+type Definitions = typeof declared;
+const definitions: Definitions = declared;
 
-export type ActionType = keyof typeof definitions;
-export type PayloadOf<Type extends ActionType> = z.output<(typeof definitions)[Type]['payload']>;
-export type DraftOf<Type extends ActionType> = z.input<(typeof definitions)[Type]['payload']>;
+export type ActionType = keyof Definitions;
+export type ActionTypeWith<Role extends ActionRole> = {
+  [Type in ActionType]: Definitions[Type]['role'] extends Role ? Type : never;
+}[ActionType];
+type PayloadOf<Type extends ActionType> = z.output<Definitions[Type]['payload']>;
+export type DraftOf<Type extends ActionType> = z.input<Definitions[Type]['payload']>;
+export type ResultOf<Type extends ActionType> = NonNullable<Definitions[Type]['result']['fields']>;
 export type Action = {
   [Type in ActionType]: { actionType: Type; actionPayload: PayloadOf<Type> };
 }[ActionType];
 
 export const actionTypes = Object.keys(definitions) as ActionType[];
 
+export const actionTypesWith = (...roles: ActionRole[]): ActionType[] =>
+  actionTypes.filter((type) => roles.includes(definitions[type].role));
+
 /**
  * An object with `actionType`, the matching `actionPayload`, and the fields in `shape`.
- * `listed` is what an error offers.
+ * `listed` names the types that the error for an unknown type suggests.
  */
 export function actionSchema<Shape extends z.ZodRawShape>(
   types: ActionType[],
@@ -66,20 +52,30 @@ export function actionSchema<Shape extends z.ZodRawShape>(
 }
 
 export function needsOfAction({ actionType, actionPayload }: Action): ActionNeeds {
-  return definitions[actionType].needs?.(actionPayload as never) ?? {};
+  return definitions[actionType].needs(actionPayload as never);
 }
 
-/** Undefined for an action that Writ does not send anywhere itself. `path` is for an error. */
+/** Undefined for an action that the worker sends nowhere. An error names the payload by `path`. */
 export function destinationOf(
   action: Action,
-  surroundings: NetworkContext,
+  network: NetworkContext,
   path = 'actionPayload',
 ): Destination | undefined {
   try {
-    return definitions[action.actionType].destination?.(action.actionPayload as never, surroundings);
+    return definitions[action.actionType].destination(action.actionPayload as never, network);
   } catch (cause) {
     throw new WritError('invalid_request', `${path}: ${messageOf(cause)}.`);
   }
+}
+
+export function policyFactsOf({ actionType, actionPayload }: Action): PolicyFacts {
+  return definitions[actionType].policyFacts(actionPayload as never);
+}
+
+export function routeKindOf({ actionType, actionPayload }: Action): RouteKind {
+  const { routeKind } = definitions[actionType];
+  if (!routeKind) throw new WritError('invalid_request', `${actionType} cannot be a capability's route.`);
+  return routeKind(actionPayload as never);
 }
 
 export function insertInto({ actionType, actionPayload }: Action, insert: Inserter): Action {

@@ -30,12 +30,18 @@ export const oneCommand = z.refine<Command>(
 
 /** Fills the arguments that are data, and leaves those that are program text. */
 export function fillArguments({ argv }: Command, insert: Inserter): string[] | undefined {
-  return argv?.map((word, at) =>
-    at === 0 || PROGRAM_FLAG.test(argv[at - 1] ?? '') ? word : insert.text(word),
-  );
+  return argv?.map((word, at) => {
+    const previous = argv[at - 1];
+    return previous === undefined || PROGRAM_FLAG.test(previous) ? word : insert.text(word);
+  });
 }
 
 /** One word of a POSIX shell, whatever it holds. */
 export function quote(text: string): string {
   return `'${text.replaceAll("'", `'\\''`)}'`;
+}
+
+/** The command as a shell would be given it. A plain word is not quoted, so that it can match a target's `reads`. */
+export function commandLineOf({ command, argv = [] }: Command): string {
+  return command ?? argv.map((word) => (/^[\w@%+:,./-]+$/.test(word) ? word : quote(word))).join(' ');
 }

@@ -1,33 +1,81 @@
 import type { z } from 'zod';
-import type { Environment } from '../request/environment.js';
 import type { Json } from '../shared/json.js';
+import type { NetworkRule } from '../shared/network/rule.js';
 import type { Target, Targets } from '../shared/network/targets.js';
+import type { RouteKind } from '../shared/routing-report.js';
+
+/**
+ * What the rest of Writ knows about an action type without running it. Nothing here has a default, because
+ * policy, admission and recovery would then guess for a type whose author forgot to say.
+ */
+export interface ActionDefinition<
+  Schema extends z.ZodType,
+  Result,
+  Role extends ActionRole,
+  Needs extends ActionNeeds,
+  Where extends Destination | undefined,
+> {
+  payload: Schema;
+  /** The fields of the Observation's `result`, for the SDK's types. Give `resultType<Fields>()`. */
+  result: ResultType<Result>;
+  role: Role;
+  needs(payload: z.output<Schema>): Needs;
+  /**
+   * Where the worker sends the action, and whether it writes there. Undefined if the worker sends nothing.
+   * Throws an Error whose message names the cause if the payload names no usable target.
+   */
+  destination(payload: z.output<Schema>, network: NetworkContext): Where;
+  policyFacts(payload: z.output<Schema>): PolicyFacts;
+  /** How the action ranks among a capability's routes. Null for a type that cannot be a route. */
+  routeKind: NoInfer<Role> extends 'request-only' ? null : (payload: z.output<Schema>) => RouteKind;
+  /** Fills the fields that may hold placeholders. A placeholder in any other field is refused. */
+  fill(payload: z.output<Schema>, insert: Inserter): Partial<z.output<Schema>>;
+}
+
+/**
+ * Where an action type may appear. `any` allows a request, a capability's route, a probe, a compensation
+ * and a cancel.
+ */
+export type ActionRole = 'any' | 'request-only' | 'route-only';
 
 /** What an action asks of Writ. Policy and admission both work from this. */
 export interface ActionNeeds {
-  /** Absent for an action that runs in no sandbox. One that only reads it may run in place as a probe. */
-  sandbox?: 'read' | 'write';
-  /** Whether it gets the environment's network from start to end. A companion opens its own. */
-  usesNetwork?: boolean;
-  scopes?: string[];
-  /** Artifact URIs that the payload brings in. */
-  inputs?: string[];
+  /** False if the action runs in no sandbox. A probe that only reads the sandbox needs no copy of it. */
+  sandbox: 'read' | 'write' | false;
+  /** Whether the environment's network is open for the whole action. A session process opens its own. */
+  usesNetwork: boolean;
+  /** The scopes that the ticket must hold, besides those of the destination. */
+  scopes: string[];
+  /** The artifact URIs that the payload brings in. */
+  inputs: string[];
 }
 
-/** Where an action that Writ sends itself goes. Only HTTP can go to a host that is no target. */
+/** The needs of an action that runs in the worker, and brings in no artifact. */
+export const NO_NEEDS = { sandbox: false, usesNetwork: false, scopes: [], inputs: [] } satisfies ActionNeeds;
+
+/** Where the worker sends an action. Only HTTP can go to a host that is not a target. */
 export interface Destination<Kind extends Target = Target> {
   name?: string;
   target?: Kind;
   /** Anything that is not known to be a read is a write. */
   writes: boolean;
-  /** It goes to a lasting environment's own loopback. */
+  /** Whether the action goes to a persistent environment's own loopback. */
   isInside?: boolean;
 }
 
 export interface NetworkContext {
   targets: Targets;
-  network: Environment['network'];
+  /** The request's `environment.network`. */
+  network: { mode: 'none' | 'allowlist' | 'audited'; allow: NetworkRule[]; readOnly: boolean };
   isPersistent?: boolean;
+}
+
+/** What a policy sees besides the payload. Cedar cannot join a list or parse a URL, so each is one string. */
+export interface PolicyFacts {
+  /** All the program text in the payload: commands, source code, SQL or keystrokes. */
+  command?: string;
+  /** The URL's path, in canonical form. */
+  path?: string;
 }
 
 /** The ways in which a `{{placeholder}}` can go into a payload as data. */
@@ -35,21 +83,25 @@ export interface Inserter {
   text<T>(template: T): T;
   /** A string that is only a placeholder takes the type of its value. */
   values<T extends Json | undefined>(template: T): T;
-  /** Percent-encoded. */
+  /** Percent-encodes the value. */
   urlPart(template: string): string;
 }
 
-export interface ActionDefinition<Schema extends z.ZodType> {
-  payload: Schema;
-  needs?(payload: z.output<Schema>): ActionNeeds;
-  /** Throws an Error whose message names the cause. */
-  destination?(payload: z.output<Schema>, surroundings: NetworkContext): Destination | undefined;
-  /** The fields that may hold placeholders, filled. One in any other field is refused. */
-  fill(payload: z.output<Schema>, insert: Inserter): Partial<z.output<Schema>>;
+/** Carries a type, and holds nothing at run time. */
+export interface ResultType<Fields> {
+  readonly fields?: Fields;
 }
 
-export function defineAction<Schema extends z.ZodType>(
-  definition: ActionDefinition<Schema>,
-): ActionDefinition<Schema> {
+export const resultType = <Fields>(): ResultType<Fields> => ({});
+
+export function defineAction<
+  Schema extends z.ZodType,
+  Result,
+  Role extends ActionRole,
+  Needs extends ActionNeeds,
+  Where extends Destination | undefined,
+>(
+  definition: ActionDefinition<Schema, Result, Role, Needs, Where>,
+): ActionDefinition<Schema, Result, Role, Needs, Where> {
   return definition;
 }

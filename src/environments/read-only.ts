@@ -62,6 +62,6 @@ async function listBelow(tools: Tools, roots: string[]): Promise<Record<'names' 
   const lines = (await text(stdout)).split('\0');
   await finished;
   const paths = (part: string[]): string[] =>
-    part.filter((line) => line.startsWith('../activities/environments')).map((line) => line.slice(2));
+    part.filter((line) => line.startsWith('./')).map((line) => line.slice(2));
   return { names: paths(lines.slice(0, lines.indexOf(''))), links: paths(lines.slice(lines.indexOf(''))) };
 }

@@ -3,7 +3,7 @@ import {
   type Action,
   type ActionType,
   actionSchema,
-  actionTypes,
+  actionTypesWith,
   needsOfAction,
 } from '../channels/actions.js';
 import { expectations, jsonPath } from '../shared/expectation-schema.js';
@@ -23,12 +23,9 @@ function templated<Shape extends z.ZodRawShape>(
   });
 }
 
-const ONLY_AS_REQUEST: ActionType[] = ['verify', 'environment', 'template', 'process'];
-const routeTypes = actionTypes.filter((type) => !ONLY_AS_REQUEST.includes(type));
+const asideTypes = actionTypesWith('any');
 
-const asideTypes = routeTypes.filter((type) => type !== 'person');
-
-export const routeAction: z.ZodType<Action> = templated(routeTypes, {});
+export const routeAction: z.ZodType<Action> = templated(actionTypesWith('any', 'route-only'), {});
 /** A probe or a cancel. */
 export const templatedAction: z.ZodType<Action> = templated(asideTypes, {});
 

@@ -1,5 +1,5 @@
 import type { z } from 'zod';
-import type { ActionType, DraftOf } from '../channels/actions.js';
+import type { ActionTypeWith, DraftOf } from '../channels/actions.js';
 import type { Conditions } from '../shared/expectation-schema.js';
 import type { fileContent } from '../shared/fields.js';
 import type { JsonObject } from '../shared/json.js';
@@ -8,7 +8,7 @@ import type { budgetSchema, environmentSchema } from './environment.js';
 
 // Requests as a caller writes them, before any default is applied.
 
-export type Payloads = { [Type in Exclude<ActionType, 'person'>]: DraftOf<Type> } & {
+export type Payloads = { [Type in ActionTypeWith<'any' | 'request-only'>]: DraftOf<Type> } & {
   capability: { name: string; input?: JsonObject };
 };
 export type RequestType = keyof Payloads;
@@ -18,9 +18,7 @@ type ActionDraft<Types extends RequestType> = {
 }[Types];
 
 /** A probe, an undo or a cancel. */
-type AsideDraft = ActionDraft<
-  Exclude<RequestType, 'capability' | 'verify' | 'environment' | 'template' | 'process'>
->;
+type AsideDraft = ActionDraft<ActionTypeWith<'any'>>;
 
 type Expected = Record<string, string | number | boolean | null | Conditions>;
 

@@ -1,5 +1,5 @@
 import { type Action, needsOfAction } from '../channels/actions.js';
-import { isOpening } from '../channels/environment/action.js';
+import { type EnvironmentState, environmentStates, isOpening } from '../channels/environment/action.js';
 import type { Flaw } from '../shared/json.js';
 import type { Manifest } from '../shared/record.js';
 import { type Environment, persistentFields } from './environment.js';
@@ -10,16 +10,7 @@ export const persistentDefaults = {
   idleSeconds: 3600,
 } as const;
 
-export const environmentStates = [
-  'provisioning',
-  'started',
-  'ready',
-  'stopping',
-  'paused',
-  'destroyed',
-  'failed',
-] as const;
-export type EnvironmentState = (typeof environmentStates)[number];
+export { type EnvironmentState, environmentStates };
 
 /** Why an environment's sandbox went. */
 export type EndReason = 'request' | 'idle' | 'ttl' | 'lost';

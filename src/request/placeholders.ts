@@ -5,7 +5,6 @@ import { WritError } from '../shared/errors.js';
 import type { Expectations } from '../shared/expectation-schema.js';
 import { type Flaw, findString, isObject, type Json, mapStrings } from '../shared/json.js';
 import { hasPlaceholder, PLACEHOLDER, placeholdersIn } from '../shared/placeholder-syntax.js';
-import type { Check } from './check.js';
 
 const ONLY_PLACEHOLDER = new RegExp(`^${PLACEHOLDER.source}$`);
 /** Sent as it stands, a misspelt one would make a lookup find nothing. Commands have braces of their own. */
@@ -69,8 +68,16 @@ export function fillExpectations(expectations: Expectations, values: Placeholder
   ) as Expectations;
 }
 
+/** The parts of a check that may hold placeholders. */
+interface FillableCheck {
+  probe: Action;
+  find?: { where: Expectations };
+  expect: Expectations;
+  literal?: boolean;
+}
+
 /** A check with its placeholders filled. The result is `literal`, so inserted text is never read as a placeholder. */
-export function fillCheck(check: Check, values: PlaceholderValues): Check {
+export function fillCheck<Check extends FillableCheck>(check: Check, values: PlaceholderValues): Check {
   if (check.literal) return check;
   const { probe, find, expect } = check;
   return {

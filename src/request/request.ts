@@ -1,5 +1,11 @@
 import { z } from 'zod';
-import { type Action, actionSchema, actionTypes, needsOfAction } from '../channels/actions.js';
+import {
+  type Action,
+  actionSchema,
+  actionTypes,
+  actionTypesWith,
+  needsOfAction,
+} from '../channels/actions.js';
 import { identifier, tenantName, workspaceGlob } from '../shared/fields.js';
 import { findString, isLargerThan, isObject, type Json, type JsonObject } from '../shared/json.js';
 import { limits } from '../shared/limits.js';
@@ -42,8 +48,7 @@ export const routeFields = {
 
 const requestFields = { ...callerFields, ...routeFields, compensates: identifier.optional() };
 
-/** Only a capability's route can ask a person. */
-const directTypes = actionTypes.filter((type) => type !== 'person');
+const directTypes = actionTypesWith('any', 'request-only');
 
 const routeSchema = actionSchema(actionTypes, requestFields, [...directTypes, 'capability']).refine(
   (request) => request.actionType !== 'verify' || request.expectedEvidence.length > 0,

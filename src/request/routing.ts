@@ -1,4 +1,4 @@
-import type { Action } from '../channels/actions.js';
+import { routeKindOf } from '../channels/actions.js';
 import type { ErrorCode, Failure } from '../shared/errors.js';
 import type { Outcome } from '../shared/outcome.js';
 import type { Marks, RouteKind, RoutingReport } from '../shared/routing-report.js';
@@ -53,15 +53,6 @@ export interface Routing {
   since: string;
 }
 
-function kindOf({ actionType, actionPayload }: Action): RouteKind {
-  if (actionType === 'desktop' || actionType === 'person') return actionType;
-  if (actionType === 'browser')
-    return actionPayload.steps.some((step) => 'click' in step && typeof step.click !== 'string')
-      ? 'visual'
-      : 'dom';
-  return ['http', 'sql', 'mcp'].includes(actionType) ? 'structured' : 'shell';
-}
-
 const rounded = (value: number): number => Math.round(1000 * value) / 1000;
 const factors = Object.keys(WEIGHTS) as (keyof Marks)[];
 
@@ -71,7 +62,7 @@ export function rank(routes: ExecutionRequest[], trials: Trial[][]): RankedRoute
   return routes
     .map((route, index): RankedRoute => {
       const { name = '', cost = 0 } = route.capability?.route ?? {};
-      const kind = kindOf(route);
+      const kind = routeKindOf(route);
       const own = trials[index] ?? [];
       const times = own
         .flatMap(({ succeeded, durationMs }) => (succeeded ? [durationMs] : []))

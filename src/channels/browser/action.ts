@@ -1,8 +1,9 @@
 import { z } from 'zod';
 import { fileContent, uriOf, webAddressAsTyped } from '../../shared/fields.js';
+import type { JsonObject } from '../../shared/json.js';
 import { origin } from '../../shared/network/targets.js';
 import { secretName } from '../../shared/secrets/template.js';
-import { defineAction } from '../define-action.js';
+import { defineAction, resultType } from '../define-action.js';
 import { fillUrl } from '../http/action.js';
 import { pause, point, screenshotName, stepList } from '../step-fields.js';
 
@@ -81,14 +82,25 @@ export const onlyLooks = ({ steps }: BrowserPayload): boolean =>
 export const secretsFilledBy = ({ steps }: BrowserPayload): string[] =>
   steps.flatMap((step) => ('secret' in step && step.secret) || []);
 
+export type BrowserResult = { untrusted: true; stepsDone: number; dialogs: JsonObject[] } & Partial<
+  Record<'url' | 'title' | 'text' | 'snapshot' | 'screenshot', string>
+>;
+
 export const browser = defineAction({
   payload,
+  result: resultType<BrowserResult>(),
+  role: 'any',
   needs: (given) => ({
     sandbox: onlyLooks(given) ? 'read' : 'write',
+    usesNetwork: false,
     scopes: ['sandbox:browse', ...secretsFilledBy(given).map((name) => `secret:${name}`)],
     inputs: given.steps.flatMap((step) => ('files' in step ? Object.values(step.files).flatMap(uriOf) : [])),
   }),
-  // Not into a selector, where it could choose another element.
+  destination: () => undefined,
+  policyFacts: () => ({}),
+  routeKind: ({ steps }) =>
+    steps.some((step) => 'click' in step && typeof step.click !== 'string') ? 'visual' : 'dom',
+  // Selectors are not filled, because a value could choose another element.
   fill: ({ steps }, insert) => ({
     steps: steps.map((step) => ({
       ...step,

@@ -6,17 +6,18 @@ import { logFailure } from '../../shared/background-failure.js';
 import { type Failure, hasCode, messageOf, WritError } from '../../shared/errors.js';
 import { answerLost, cancelledBeforeStart, type Outcome } from '../../shared/outcome.js';
 import { countOf, oneLine } from '../../shared/text.js';
-import type { Channel, SandboxContext } from '../channel.js';
+import type { SandboxContext } from '../channel.js';
 import { stopFailure } from '../common/process-channel.js';
 import { inTurnAt } from '../common/session-process.js';
 import { timeLimit } from '../common/time-limit.js';
-import { type BrowserPayload, onlyLooks } from './action.js';
+import { defineChannel } from '../define-channel.js';
+import { type BrowserPayload, browser, onlyLooks } from './action.js';
 import { Drive } from './drive.js';
 import { BROWSER_PREFIX, endBrowser, Session } from './session.js';
 
 const START_WITHIN_MS = 120_000;
 
-export const browserChannel: Channel<BrowserPayload, SandboxContext> = {
+export const channel = defineChannel(browser, {
   perform: (payload, context) => inTurnAt(BROWSER_PREFIX, context, () => perform(payload, context)),
 
   /** The proxy records each write before it leaves, so the record tells whether there was one. */
@@ -43,7 +44,7 @@ export const browserChannel: Channel<BrowserPayload, SandboxContext> = {
   },
 
   stop: (_, sandbox) => endBrowser(sidecarOf(sandbox)),
-};
+});
 
 /** The profile is checked anew for each action. One that may no longer be used takes its browser with it. */
 async function open(context: SandboxContext): Promise<{ session: Session; profile?: MountedProfile }> {

@@ -1,5 +1,7 @@
 import { z } from 'zod';
-import { defineAction } from '../define-action.js';
+import type { Json } from '../../shared/json.js';
+import { defineAction, resultType } from '../define-action.js';
+import type { Streams } from '../result-fields.js';
 
 const payload = z.strictObject({ language: z.enum(['python', 'javascript']), source: z.string() });
 
@@ -7,6 +9,11 @@ export type CodePayload = z.output<typeof payload>;
 
 export const code = defineAction({
   payload,
-  needs: () => ({ sandbox: 'write', scopes: ['sandbox:exec'] }),
+  result: resultType<Streams & { value: Json }>(),
+  role: 'any',
+  needs: () => ({ sandbox: 'write', usesNetwork: false, scopes: ['sandbox:exec'], inputs: [] }),
+  destination: () => undefined,
+  policyFacts: ({ source }) => ({ command: source }),
+  routeKind: () => 'shell',
   fill: () => ({}),
 });

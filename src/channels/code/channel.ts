@@ -8,7 +8,7 @@ import type { Failure } from '../../shared/errors.js';
 import { limits } from '../../shared/limits.js';
 import type { Outcome } from '../../shared/outcome.js';
 import { countOf, oneLine } from '../../shared/text.js';
-import type { Channel, SandboxContext } from '../channel.js';
+import type { SandboxContext } from '../channel.js';
 import { keepRanges, outputOf } from '../common/output-ranges.js';
 import { parseExactly } from '../common/remote/answers.js';
 import {
@@ -23,7 +23,8 @@ import {
   stopSessionProcess,
 } from '../common/session-process.js';
 import { readRange } from '../common/spooled-output.js';
-import type { CodePayload } from './action.js';
+import { defineChannel } from '../define-channel.js';
+import { type CodePayload, code } from './action.js';
 import { withImportsAsCallsWithinTime } from './imports.js';
 import { MarkFinder } from './marks.js';
 
@@ -49,7 +50,7 @@ const marksOf = (id: string): Record<'begin' | 'end', string> => ({
 });
 const prefixOf = ({ language }: CodePayload): string => `${INTERPRETER_PREFIX}${language}-`;
 
-export const codeChannel: Channel<CodePayload, SandboxContext> = {
+export const channel = defineChannel(code, {
   perform: (payload, context) =>
     callSessionProcess(prefixOf(payload), context, async (call, setup, running) => {
       const requester = { owner: context.step.operation.tenant, signal: context.interrupted };
@@ -70,7 +71,7 @@ export const codeChannel: Channel<CodePayload, SandboxContext> = {
       observe(payload, note as Call, sessionProcess, context),
     ),
   stop: stopSessionProcess,
-};
+});
 
 /** It starts with no network. Each cell brings the variables that lead to its own. */
 async function interpreterFor({ language }: CodePayload, { step }: SandboxContext): Promise<ProcessSpec> {

@@ -1,6 +1,6 @@
 import { z } from 'zod';
 import { textWithoutNul } from '../../shared/fields.js';
-import { defineAction } from '../define-action.js';
+import { defineAction, resultType } from '../define-action.js';
 import { pause, point, screenshotName, stepList } from '../step-fields.js';
 
 const title = textWithoutNul.min(1).max(1000);
@@ -33,8 +33,17 @@ export type DesktopStep = DesktopPayload['steps'][number];
 
 export const desktop = defineAction({
   payload,
+  result: resultType<{ untrusted: true; stepsDone: number; window: string | null; screenshot?: string }>(),
+  role: 'any',
   // Whoever has the keyboard can run what the programs on the screen can.
-  needs: () => ({ sandbox: 'write', usesNetwork: true, scopes: ['sandbox:exec'] }),
+  needs: () => ({ sandbox: 'write', usesNetwork: true, scopes: ['sandbox:exec'], inputs: [] }),
+  destination: () => undefined,
+  policyFacts: ({ steps }) => ({
+    command: steps
+      .flatMap((step) => ('launch' in step ? step.launch : 'type' in step ? step.type : []))
+      .join('\n'),
+  }),
+  routeKind: () => 'desktop',
   fill: ({ steps }, insert) => ({
     steps: steps.map((step) => ('type' in step ? { ...step, type: insert.text(step.type) } : step)),
   }),

@@ -6,20 +6,24 @@ import type { SandboxContext } from '../channel.js';
 import { type EndedProcess, processChannel } from '../common/process-channel.js';
 import { Reports, screenshotFile } from '../common/reports.js';
 import { beginningOf } from '../common/spooled-output.js';
-import type { DesktopPayload } from './action.js';
+import { defineChannel } from '../define-channel.js';
+import { type DesktopPayload, desktop } from './action.js';
 import { DUMP_AT_MOST, pngOf } from './screenshot.js';
 import { scriptFor } from './script.js';
 
 const folderOf = (processName: string): string => `/tmp/.writ-shots-${processName}`;
 
-export const desktopChannel = processChannel<DesktopPayload>({
-  showsLiveOutput: false,
-  plan: async (payload, { attempt, leaveRunning }) => ({
-    program: { command: scriptFor(payload, folderOf(attempt)) },
-    lingers: leaveRunning !== undefined,
+export const channel = defineChannel(
+  desktop,
+  processChannel<DesktopPayload>({
+    showsLiveOutput: false,
+    plan: async (payload, { attempt, leaveRunning }) => ({
+      program: { command: scriptFor(payload, folderOf(attempt)) },
+      lingers: leaveRunning !== undefined,
+    }),
+    conclude,
   }),
-  conclude,
-});
+);
 
 async function conclude(
   { steps }: DesktopPayload,

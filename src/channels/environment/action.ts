@@ -1,6 +1,7 @@
 import { z } from 'zod';
 import { port, shortName } from '../../shared/fields.js';
-import { defineAction } from '../define-action.js';
+import type { Manifest } from '../../shared/record.js';
+import { defineAction, resultType } from '../define-action.js';
 
 const payload = z.discriminatedUnion(
   'op',
@@ -15,15 +16,40 @@ const payload = z.discriminatedUnion(
 
 export type EnvironmentPayload = z.output<typeof payload>;
 
-/** These make the sandbox that an environment then keeps. */
+export const environmentStates = [
+  'provisioning',
+  'started',
+  'ready',
+  'stopping',
+  'paused',
+  'destroyed',
+  'failed',
+] as const;
+export type EnvironmentState = (typeof environmentStates)[number];
+
+export type EnvironmentResult = {
+  environmentId: string;
+  workspaceId: string;
+  state: EnvironmentState;
+  manifest?: Manifest;
+  snapshot?: string;
+};
+
+/** Whether the action makes the sandbox that an environment then keeps. */
 export const isOpening = ({ op }: EnvironmentPayload): boolean => ['create', 'resume', 'fork'].includes(op);
 
 export const environmentAction = defineAction({
   payload,
+  result: resultType<EnvironmentResult>(),
+  role: 'request-only',
   needs: (given) => ({
     sandbox: 'write',
     usesNetwork: isOpening(given),
     scopes: [`environment:${given.op}`],
+    inputs: [],
   }),
+  destination: () => undefined,
+  policyFacts: () => ({}),
+  routeKind: null,
   fill: () => ({}),
 });

@@ -20,21 +20,22 @@ import {
   type PersistentEnvironment,
   viewOfEnvironment,
 } from '../../stores/ledger/environments/persistent-environment.js';
-import type { Channel, SandboxContext } from '../channel.js';
+import type { SandboxContext } from '../channel.js';
 import { didNotStart, leaveRunning, stopFailure, surroundingsFor } from '../common/process-channel.js';
-import { type EnvironmentPayload, isOpening } from './action.js';
+import { defineChannel } from '../define-channel.js';
+import { type EnvironmentPayload, environmentAction, isOpening } from './action.js';
 
 /** A readiness check that names no time of its own is polled this long. */
 const READY_WITHIN_MS = 30_000;
 
 /** Every change is a compare-and-set, and `start` starts once. So to recover is to carry on. */
-export const environmentChannel: Channel<EnvironmentPayload, SandboxContext> = {
+export const channel = defineChannel(environmentAction, {
   async perform(payload, context) {
     await context.arm(context.attempt);
     return carryOut(payload, context.attempt, context);
   },
   recover: carryOut,
-};
+});
 
 async function carryOut(payload: EnvironmentPayload, note: Json, context: SandboxContext): Promise<Outcome> {
   const { step } = context;

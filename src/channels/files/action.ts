@@ -1,6 +1,7 @@
 import { z } from 'zod';
 import { fileContent, sandboxPath, uriOf } from '../../shared/fields.js';
-import { defineAction } from '../define-action.js';
+import { defineAction, resultType } from '../define-action.js';
+import type { Truncation } from '../result-fields.js';
 
 const payload = z.discriminatedUnion(
   'op',
@@ -14,15 +15,27 @@ const payload = z.discriminatedUnion(
 
 export type FilesPayload = z.output<typeof payload>;
 
+export type FileFacts = { type: string; bytes: number; mode: string };
+
+export type FilesResult = { exists: boolean } & Partial<
+  FileFacts & Truncation & { sha256: string; text: string; entries: (FileFacts & { name: string })[] }
+>;
+
 export const files = defineAction({
   payload,
+  result: resultType<FilesResult>(),
+  role: 'any',
   needs: (given) => {
     const sandbox = ['write', 'patch', 'unpack', 'remove'].includes(given.op) ? 'write' : 'read';
     return {
       sandbox,
+      usesNetwork: false,
       scopes: [`sandbox:${sandbox}`],
       inputs: 'content' in given ? uriOf(given.content) : [],
     };
   },
+  destination: () => undefined,
+  policyFacts: () => ({}),
+  routeKind: () => 'shell',
   fill: (given, insert) => insert.text(given),
 });

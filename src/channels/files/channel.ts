@@ -12,7 +12,8 @@ import { oneLine } from '../../shared/text.js';
 import { needsOfAction } from '../actions.js';
 import { processChannel } from '../common/process-channel.js';
 import { previewOf, readRange, sizeOf } from '../common/spooled-output.js';
-import type { FilesPayload } from './action.js';
+import { defineChannel } from '../define-channel.js';
+import { type FilesPayload, files } from './action.js';
 import { patchedText } from './patch.js';
 import { filesScripts, UNCHANGED } from './scripts.js';
 
@@ -24,62 +25,66 @@ const types: Record<number, string> = {
 };
 
 /** Each op is a script inside the sandbox, so a path can only ever lead to what a command could see. */
-export const filesChannel = processChannel<FilesPayload>({
-  showsLiveOutput: false,
+export const channel = defineChannel(
+  files,
+  processChannel<FilesPayload>({
+    showsLiveOutput: false,
 
-  async plan(payload, context) {
-    const path = posix.resolve(WORKSPACE, payload.path);
-    if (!('content' in payload)) return { program: { utility: filesScripts[payload.op], args: [path] } };
-    const given = await context.content(payload.content);
-    const isPatch = payload.op === 'patch';
-    const mode = isPatch || given.mode === undefined ? '' : formatMode(given.mode);
-    return {
-      program: {
-        utility: payload.op === 'unpack' ? filesScripts.unpack : filesScripts.write,
-        args: [path, mode],
-      },
-      stdin: isPatch ? contentOf(await patchedText(context, path, given)) : given,
-    };
-  },
-
-  async conclude(payload, { name, attached, end, failure }, context): Promise<Outcome> {
-    const writes = needsOfAction({ actionType: 'files', actionPayload: payload }).sandbox === 'write';
-    const what = `${payload.op} ${oneLine(payload.path, 120)}`;
-    const report = (await previewOf(attached, 'stderr', context)).text;
-    if (failure || end?.exitCode !== 0) {
-      const unchanged = !writes || end?.exitCode === UNCHANGED;
-      const cause = oneLine(report, 600).replace(/^\/\.writ\/launch: (line )?\d+: /, '');
+    async plan(payload, context) {
+      const path = posix.resolve(WORKSPACE, payload.path);
+      if (!('content' in payload)) return { program: { utility: filesScripts[payload.op], args: [path] } };
+      const given = await context.content(payload.content);
+      const isPatch = payload.op === 'patch';
+      const mode = isPatch || given.mode === undefined ? '' : formatMode(given.mode);
       return {
-        effect: unchanged ? 'none' : end ? 'partial' : 'unknown',
-        summary: 'Not done',
-        ranToEnd: false,
-        error: failure ?? { code: 'file_error', message: `Could not ${what}: ${cause}. Check the path.` },
+        program: {
+          utility: payload.op === 'unpack' ? filesScripts.unpack : filesScripts.write,
+          args: [path, mode],
+        },
+        stdin: isPatch ? contentOf(await patchedText(context, path, given)) : given,
       };
-    }
+    },
 
-    const [, mode, bytes, sha256] = /^([0-9a-f]+) (\d+)\n([0-9a-f]{64})?/.exec(report) ?? [];
-    const done = { effect: writes ? 'applied' : 'none', ranToEnd: true } as const;
-    if (!mode)
-      return { ...done, summary: `${what}: ${writes ? 'done' : 'not there'}`, result: { exists: false } };
-    const result = { exists: true, ...describeEntry(mode, bytes), sha256 };
-    const outcome = { ...done, summary: `${what}: done`, result };
-    if (payload.op === 'list') return { ...outcome, result: { ...result, ...(await readListing(attached)) } };
-    if (payload.op !== 'read') return outcome;
-    const content = await previewOf(attached, 'stdout', context);
-    // A probe only compares the text. A caller may write it back.
-    if (content.masked && context.output) {
-      const advice = 'Print it with a command to see it masked, or remove the secret from it';
-      return {
-        ...done,
-        summary: `${context.known.maskText(what)}: withheld`,
-        result: { ...result, withheld: true },
-        error: contentWithheld('The file', advice),
-      };
-    }
-    const spooled = { process: name, streams: content.bytes > 0 ? ['stdout' as const] : [] };
-    return { ...outcome, result: { ...result, ...content }, spooled };
-  },
-});
+    async conclude(payload, { name, attached, end, failure }, context): Promise<Outcome> {
+      const writes = needsOfAction({ actionType: 'files', actionPayload: payload }).sandbox === 'write';
+      const what = `${payload.op} ${oneLine(payload.path, 120)}`;
+      const report = (await previewOf(attached, 'stderr', context)).text;
+      if (failure || end?.exitCode !== 0) {
+        const unchanged = !writes || end?.exitCode === UNCHANGED;
+        const cause = oneLine(report, 600).replace(/^\/\.writ\/launch: (line )?\d+: /, '');
+        return {
+          effect: unchanged ? 'none' : end ? 'partial' : 'unknown',
+          summary: 'Not done',
+          ranToEnd: false,
+          error: failure ?? { code: 'file_error', message: `Could not ${what}: ${cause}. Check the path.` },
+        };
+      }
+
+      const [, mode, bytes, sha256] = /^([0-9a-f]+) (\d+)\n([0-9a-f]{64})?/.exec(report) ?? [];
+      const done = { effect: writes ? 'applied' : 'none', ranToEnd: true } as const;
+      if (!mode)
+        return { ...done, summary: `${what}: ${writes ? 'done' : 'not there'}`, result: { exists: false } };
+      const result = { exists: true, ...describeEntry(mode, bytes), sha256 };
+      const outcome = { ...done, summary: `${what}: done`, result };
+      if (payload.op === 'list')
+        return { ...outcome, result: { ...result, ...(await readListing(attached)) } };
+      if (payload.op !== 'read') return outcome;
+      const content = await previewOf(attached, 'stdout', context);
+      // A probe only compares the text. A caller may write it back.
+      if (content.masked && context.output) {
+        const advice = 'Print it with a command to see it masked, or remove the secret from it';
+        return {
+          ...done,
+          summary: `${context.known.maskText(what)}: withheld`,
+          result: { ...result, withheld: true },
+          error: contentWithheld('The file', advice),
+        };
+      }
+      const spooled = { process: name, streams: content.bytes > 0 ? ['stdout' as const] : [] };
+      return { ...outcome, result: { ...result, ...content }, spooled };
+    },
+  }),
+);
 
 function describeEntry(hexMode = '0', bytes = '0'): JsonObject {
   const mode = Number.parseInt(hexMode, 16);

@@ -1,9 +1,19 @@
 import { z } from 'zod';
 import { fileContent, headerName, headerValue, uriOf, webAddressAsTyped } from '../../shared/fields.js';
+import type { Json, JsonObject } from '../../shared/json.js';
 import { isWrite } from '../../shared/network/intent.js';
+import { canonicalPath } from '../../shared/network/path-pattern.js';
 import { isOwnLoopback, METHODS, urlOf } from '../../shared/network/rule.js';
 import { type HttpTarget, targetNamed } from '../../shared/network/targets.js';
-import { type Destination, defineAction, type Inserter, type NetworkContext } from '../define-action.js';
+import {
+  type Destination,
+  defineAction,
+  type Inserter,
+  type NetworkContext,
+  NO_NEEDS,
+  resultType,
+} from '../define-action.js';
+import type { Truncation } from '../result-fields.js';
 
 const formValue = z.union([z.string(), z.number(), z.boolean()]);
 
@@ -44,15 +54,19 @@ export type HttpPayload = z.output<typeof payload>;
 
 export const http = defineAction({
   payload,
-  needs: ({ body }) => ({ inputs: uriOf(body) }),
-  destination(given, surroundings): Destination<HttpTarget> {
+  result: resultType<Truncation & { status: number; headers: JsonObject; body: Json }>(),
+  role: 'any',
+  needs: ({ body }) => ({ ...NO_NEEDS, inputs: uriOf(body) }),
+  destination(given, network): Destination<HttpTarget> {
     const url = urlOf(given.url) ?? new URL(given.url);
-    const [name, target] = targetAt(url.origin, given.target, surroundings) ?? [];
+    const [name, target] = targetAt(url.origin, given.target, network) ?? [];
     const intent = { url, method: given.method, headers: lowerCased(given.headers) };
     const writes = isWrite(intent, target?.reads);
-    const isInside = !target && surroundings.isPersistent && isOwnLoopback(url);
+    const isInside = !target && network.isPersistent && isOwnLoopback(url);
     return isInside ? { name: 'sandbox', writes, isInside } : { name, target, writes };
   },
+  policyFacts: ({ url }) => ({ path: canonicalPath(new URL(url).pathname).replace(/\/+/g, '/') }),
+  routeKind: () => 'structured',
   fill: ({ url, headers, json, form }, insert) => ({
     url: fillUrl(url, insert),
     headers: insert.text(headers),
@@ -61,7 +75,7 @@ export const http = defineAction({
   }),
 });
 
-/** Never its host. */
+/** Fills the URL's path and query, and never its host. */
 export const fillUrl = (url: string, insert: Inserter): string =>
   url.replace(/^(\w+:\/\/[^/?#\\]+)([/?#\\].*)/s, (_, origin, rest) => origin + insert.urlPart(rest));
 

@@ -14,12 +14,13 @@ import type { HttpTarget } from '../../shared/network/targets.js';
 import { isUnclearStatus } from '../../shared/network/write-answers.js';
 import type { Outcome } from '../../shared/outcome.js';
 import { contentWithheld } from '../../shared/secrets/flags.js';
-import type { Channel, RemoteContext } from '../channel.js';
+import type { RemoteContext } from '../channel.js';
 import { keep, keepDecoded, retryAfterMsOf } from '../common/remote/answers.js';
 import { parseLargeBody } from '../common/remote/large-body.js';
 import { Sending } from '../common/remote/sending.js';
 import { previewOfFile, readRange } from '../common/spooled-output.js';
-import { type HttpPayload, lowerCased } from './action.js';
+import { defineChannel } from '../define-channel.js';
+import { type HttpPayload, http, lowerCased } from './action.js';
 import { bodyOf } from './body.js';
 
 type Context = RemoteContext<HttpTarget>;
@@ -35,7 +36,7 @@ interface Hop {
   body?: Content;
 }
 
-export const httpChannel: Channel<HttpPayload, Context> = {
+export const channel = defineChannel(http, {
   perform(payload, context) {
     const url = urlOf(payload.url) ?? new URL(payload.url);
     return Sending.run(context, `${payload.method} ${url.host}${url.pathname}`, async (sending) => {
@@ -47,7 +48,7 @@ export const httpChannel: Channel<HttpPayload, Context> = {
       }
     });
   },
-};
+});
 
 async function firstHop(payload: HttpPayload, url: URL, context: Context): Promise<Hop> {
   const { destination, idempotencyKey } = context;

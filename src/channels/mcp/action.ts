@@ -1,8 +1,9 @@
 import { z } from 'zod';
 import { sandboxPath } from '../../shared/fields.js';
+import type { JsonObject } from '../../shared/json.js';
 import { targetNamed } from '../../shared/network/targets.js';
-import { commandFields, variables } from '../command-fields.js';
-import { defineAction } from '../define-action.js';
+import { commandFields, commandLineOf, variables } from '../command-fields.js';
+import { defineAction, NO_NEEDS, resultType } from '../define-action.js';
 
 const payload = z
   .strictObject({
@@ -28,11 +29,18 @@ export type McpPayload = z.output<typeof payload>;
 
 export const mcp = defineAction({
   payload,
-  needs: ({ target }) => (target === undefined ? { sandbox: 'write', scopes: ['sandbox:exec'] } : {}),
+  result: resultType<JsonObject>(),
+  role: 'any',
+  needs: ({ target }) =>
+    target === undefined
+      ? { sandbox: 'write', usesNetwork: false, scopes: ['sandbox:exec'], inputs: [] }
+      : NO_NEEDS,
   destination({ target: name, tool }, { targets }) {
     if (name === undefined) return undefined;
     const target = targetNamed(targets, name, 'mcp');
     return { name, target, writes: !target.reads.includes(tool) };
   },
+  policyFacts: (given) => (given.target ? {} : { command: commandLineOf(given) }),
+  routeKind: () => 'structured',
   fill: (given, insert) => ({ arguments: insert.values(given.arguments) }),
 });

@@ -1,9 +1,9 @@
 import { oneLine } from '../../shared/text.js';
-import type { Channel, ChannelContext } from '../channel.js';
-import type { PersonPayload } from './action.js';
+import { defineChannel } from '../define-channel.js';
+import { person } from './action.js';
 
 /** A person may act at any time from now on, so until they say, it is a doubt like any other. */
-export const personChannel: Channel<PersonPayload, ChannelContext> = {
+export const channel = defineChannel(person, {
   async perform({ instructions }, { arm }) {
     await arm(null);
     const message =
@@ -16,4 +16,4 @@ export const personChannel: Channel<PersonPayload, ChannelContext> = {
       error: { code: 'awaiting_person', message },
     };
   },
-};
+});

@@ -2,7 +2,8 @@ import { z } from 'zod';
 import { fileContent, identifier, uriOf } from '../../shared/fields.js';
 import { limits } from '../../shared/limits.js';
 import { terminalSize } from '../command-fields.js';
-import { defineAction } from '../define-action.js';
+import { defineAction, resultType } from '../define-action.js';
+import type { Streams } from '../result-fields.js';
 
 const signals = ['HUP', 'INT', 'QUIT', 'KILL', 'USR1', 'USR2', 'TERM', 'CONT', 'STOP', 'WINCH'] as const;
 export type SignalName = `SIG${(typeof signals)[number]}`;
@@ -38,13 +39,17 @@ export type ProcessPayload = z.output<typeof payload>;
 
 export const processAction = defineAction({
   payload,
-  needs: (given) =>
-    given.op === 'read'
-      ? { sandbox: 'read', scopes: ['sandbox:read'] }
-      : {
-          sandbox: 'write',
-          scopes: ['sandbox:exec'],
-          inputs: given.op === 'write' ? uriOf(given.input) : [],
-        },
+  result: resultType<Streams & { running: boolean; exitCode: number | null }>(),
+  role: 'request-only',
+  needs: (given) => ({
+    sandbox: given.op === 'read' ? 'read' : 'write',
+    usesNetwork: false,
+    scopes: [given.op === 'read' ? 'sandbox:read' : 'sandbox:exec'],
+    inputs: given.op === 'write' ? uriOf(given.input) : [],
+  }),
+  destination: () => undefined,
+  policyFacts: (given) =>
+    'input' in given && typeof given.input === 'string' ? { command: given.input } : {},
+  routeKind: null,
   fill: () => ({}),
 });

@@ -9,10 +9,11 @@ import { TrackedSecrets } from '../../shared/secrets/known-secrets.js';
 import { SILENCE_MS } from '../../shared/secrets/masking-stream.js';
 import type { Offsets } from '../../stores/ledger/operations/live-output.js';
 import type { BackgroundProcess, Operation } from '../../stores/ledger/operations/operation.js';
-import type { Channel, SandboxContext } from '../channel.js';
+import type { SandboxContext } from '../channel.js';
 import { keepRanges, type OpenOutput, outputOf, START, sizesOf } from '../common/output-ranges.js';
 import { readRange } from '../common/spooled-output.js';
-import type { ProcessPayload } from './action.js';
+import { defineChannel } from '../define-channel.js';
+import { type ProcessPayload, processAction } from './action.js';
 
 type Owner = Operation & { resident: BackgroundProcess };
 
@@ -20,7 +21,7 @@ const closed = (why: string): WritError =>
   new WritError('process_closed', `${why}. Read it with op: read, or start another.`);
 
 /** Reads, writes to and signals what another operation has left running. */
-export const backgroundChannel: Channel<ProcessPayload, SandboxContext> = {
+export const channel = defineChannel(processAction, {
   async perform(payload, context) {
     const { attempt, sandbox } = context;
     const { resident } = await ownerOf(context);
@@ -52,7 +53,7 @@ export const backgroundChannel: Channel<ProcessPayload, SandboxContext> = {
       ? report(payload, context)
       : answerLost(`The ${payload.op}`, 'its worker stopped midway');
   },
-};
+});
 
 function ownerOf({ step }: SandboxContext): Promise<Owner> {
   return step.ledger.operations.get(step.request.binding?.processKey ?? '') as Promise<Owner>;

@@ -1,7 +1,15 @@
 import { z } from 'zod';
 import { fileContent, sandboxPath, uriOf } from '../../shared/fields.js';
-import { commandFields, fillArguments, oneCommand, terminalSize, variables } from '../command-fields.js';
-import { defineAction } from '../define-action.js';
+import {
+  commandFields,
+  commandLineOf,
+  fillArguments,
+  oneCommand,
+  terminalSize,
+  variables,
+} from '../command-fields.js';
+import { defineAction, resultType } from '../define-action.js';
+import type { CommandResult } from '../result-fields.js';
 
 const payload = z
   .strictObject({
@@ -18,11 +26,16 @@ export type ShellPayload = z.output<typeof payload>;
 
 export const shell = defineAction({
   payload,
+  result: resultType<CommandResult>(),
+  role: 'any',
   needs: (given) => ({
     sandbox: 'write',
     usesNetwork: true,
     scopes: ['sandbox:exec'],
     inputs: uriOf(given.stdin),
   }),
+  destination: () => undefined,
+  policyFacts: (given) => ({ command: commandLineOf(given) }),
+  routeKind: () => 'shell',
   fill: ({ command, ...given }, insert) => ({ ...insert.text(given), argv: fillArguments(given, insert) }),
 });

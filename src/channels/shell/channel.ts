@@ -9,7 +9,8 @@ import { exitFailure } from '../common/exit-failure.js';
 import { keepRanges, outputOf, START, sizesOf } from '../common/output-ranges.js';
 import { type EndedProcess, leaveRunning, processChannel } from '../common/process-channel.js';
 import { previewOf } from '../common/spooled-output.js';
-import type { ShellPayload } from './action.js';
+import { defineChannel } from '../define-channel.js';
+import { type ShellPayload, shell } from './action.js';
 
 const KILLED = 128 + constants.signals.SIGKILL;
 const USUAL_TERMINAL: TerminalSize = { rows: 24, columns: 80 };
@@ -21,43 +22,46 @@ const titleOf = ({ command, argv = [] }: ShellPayload, { known }: SandboxContext
 const takesInput = ({ background, stdin, tty }: ShellPayload): boolean =>
   background && (stdin === undefined || tty !== false);
 
-export const shellChannel = processChannel<ShellPayload>({
-  showsLiveOutput: true,
+export const channel = defineChannel(
+  shell,
+  processChannel<ShellPayload>({
+    showsLiveOutput: true,
 
-  async plan(payload, context) {
-    const { command, argv = [], cwd, env, stdin, tty, background } = payload;
-    // A shell that stays would take the signals that are meant for its program.
-    const isArgument = background && Buffer.byteLength(command ?? '') <= limits.argumentBytes;
-    return {
-      program: command === undefined ? { argv } : { command, isArgument },
-      cwd,
-      env,
-      stdin: stdin === undefined ? undefined : await context.content(stdin),
-      terminal: tty === true ? USUAL_TERMINAL : tty || undefined,
-      takesInput: takesInput(payload),
-      // What a terminal has started ends with it.
-      lingers: context.leaveRunning !== undefined && !tty,
-      ...(background && context.leaveRunning && { timeoutMs: undefined }),
-    };
-  },
+    async plan(payload, context) {
+      const { command, argv = [], cwd, env, stdin, tty, background } = payload;
+      // A shell that stays would take the signals that are meant for its program.
+      const isArgument = background && Buffer.byteLength(command ?? '') <= limits.argumentBytes;
+      return {
+        program: command === undefined ? { argv } : { command, isArgument },
+        cwd,
+        env,
+        stdin: stdin === undefined ? undefined : await context.content(stdin),
+        terminal: tty === true ? USUAL_TERMINAL : tty || undefined,
+        takesInput: takesInput(payload),
+        // What a terminal has started ends with it.
+        lingers: context.leaveRunning !== undefined && !tty,
+        ...(background && context.leaveRunning && { timeoutMs: undefined }),
+      };
+    },
 
-  async onStart(payload, name, attached, context) {
-    if (!payload.background || !context.leaveRunning) return undefined;
-    await leaveRunning(
-      attached,
-      { name, takesInput: takesInput(payload), isTerminal: payload.tty !== false },
-      context,
-    );
-    return {
-      effect: 'applied',
-      summary: `${titleOf(payload, context)} was started`,
-      ranToEnd: true,
-      result: { running: true },
-    };
-  },
+    async onStart(payload, name, attached, context) {
+      if (!payload.background || !context.leaveRunning) return undefined;
+      await leaveRunning(
+        attached,
+        { name, takesInput: takesInput(payload), isTerminal: payload.tty !== false },
+        context,
+      );
+      return {
+        effect: 'applied',
+        summary: `${titleOf(payload, context)} was started`,
+        ranToEnd: true,
+        result: { running: true },
+      };
+    },
 
-  conclude: (payload, process, context) => concludeCommand(titleOf(payload, context), process, context),
-});
+    conclude: (payload, process, context) => concludeCommand(titleOf(payload, context), process, context),
+  }),
+);
 
 export async function concludeCommand(
   title: string,

@@ -1,9 +1,10 @@
 import { z } from 'zod';
 import { textWithoutNul } from '../../shared/fields.js';
-import type { Json } from '../../shared/json.js';
+import type { Json, JsonObject } from '../../shared/json.js';
 import { limits } from '../../shared/limits.js';
 import { targetNamed } from '../../shared/network/targets.js';
-import { defineAction } from '../define-action.js';
+import { defineAction, NO_NEEDS, resultType } from '../define-action.js';
+import type { Truncation } from '../result-fields.js';
 import { findStatementFlaw } from './action-statements.js';
 
 const text = textWithoutNul.superRefine((query, context) => {
@@ -53,11 +54,20 @@ export function statementsOf({ query, params }: SqlPayload): Statement[] {
 
 export const sql = defineAction({
   payload,
+  result: resultType<Truncation & { columns: string[]; rows: JsonObject[]; rowCount: number }>(),
+  role: 'any',
+  needs: () => NO_NEEDS,
   destination: ({ target, write }, { targets }) => ({
     name: target,
     target: targetNamed(targets, target, 'postgres'),
     writes: write,
   }),
+  policyFacts: (given) => ({
+    command: statementsOf(given)
+      .map(({ query }) => query)
+      .join(';\n'),
+  }),
+  routeKind: () => 'structured',
   fill: ({ query, params }, insert) => ({
     params: insert.values(params),
     query: Array.isArray(query)

@@ -1,10 +1,10 @@
 import pg from 'pg';
 import { answerLost, type Outcome } from '../../shared/outcome.js';
 import { countOf } from '../../shared/text.js';
-import type { Channel } from '../channel.js';
 import { Sending, TransientError } from '../common/remote/sending.js';
 import { timeLimit } from '../common/time-limit.js';
-import type { SqlPayload } from './action.js';
+import { defineChannel } from '../define-channel.js';
+import { type SqlPayload, sql } from './action.js';
 import { type Connection, type SqlContext, withConnection } from './connection.js';
 import { type Ran, runStatements } from './statements.js';
 import { markOf, type TransactionMark, transactionStatusOf } from './transaction-status.js';
@@ -24,7 +24,7 @@ type Note = Ran & { transaction: TransactionMark };
 
 const nameOf = ({ target }: SqlPayload): string => `SQL on ${target}`;
 
-export const sqlChannel: Channel<SqlPayload, SqlContext> = {
+export const channel = defineChannel(sql, {
   perform: (payload, context) =>
     Sending.run(context, nameOf(payload), (sending) =>
       withConnection(context, sending.signal, (connection) =>
@@ -48,7 +48,7 @@ export const sqlChannel: Channel<SqlPayload, SqlContext> = {
       ? 'never_sent'
       : answerLost(nameOf(payload), `its transaction ${transaction.id} is ${fate}`);
   },
-};
+});
 
 async function transact(
   payload: SqlPayload,

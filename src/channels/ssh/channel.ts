@@ -9,12 +9,13 @@ import type { TargetOf } from '../../shared/network/targets.js';
 import { type StreamName, streamNames } from '../../shared/observation.js';
 import { answerLost, type Outcome } from '../../shared/outcome.js';
 import { formatSeconds } from '../../shared/text.js';
-import type { Channel } from '../channel.js';
+import { commandLineOf } from '../command-fields.js';
 import { exitFailure } from '../common/exit-failure.js';
 import { keptAs } from '../common/remote/answers.js';
 import { Sending, TransientError } from '../common/remote/sending.js';
 import { maskOutput, previewOfFile, publishOutput } from '../common/spooled-output.js';
-import { commandLineOf, type SshPayload } from './action.js';
+import { defineChannel } from '../define-channel.js';
+import { ssh } from './action.js';
 import { kill, type RemoteCommand } from './kill.js';
 import { type Login, logIn, type SshContext } from './login.js';
 
@@ -34,7 +35,7 @@ const stopAdvice: Record<Stop, string> = {
   output_limit: 'Print less, or raise resourceBudget.egressMb',
 };
 
-export const sshChannel: Channel<SshPayload, SshContext> = {
+export const channel = defineChannel(ssh, {
   perform(payload, context) {
     const target = context.destination.target as TargetOf<'ssh'>;
     const command = commandLineOf(payload);
@@ -58,7 +59,7 @@ export const sshChannel: Channel<SshPayload, SshContext> = {
     // A cancel can really stop this one, so it does not wait for an answer.
     return Sending.run(context, `${command} on ${payload.target}`, attempt, 0);
   },
-};
+});
 
 interface Run {
   login: Login;

@@ -1,9 +1,9 @@
 import type { Sandbox } from '../../sandboxes/provider.js';
 import { hasErrno } from '../../shared/errors.js';
-import type { Channel, SandboxContext } from '../channel.js';
-import type { TcpPayload } from './action.js';
+import { defineChannel } from '../define-channel.js';
+import { tcp } from './action.js';
 
-export const tcpChannel: Channel<TcpPayload, SandboxContext> = {
+export const channel = defineChannel(tcp, {
   async perform({ port }, { sandbox }) {
     const open = await isOpen(sandbox, port);
     return {
@@ -13,7 +13,7 @@ export const tcpChannel: Channel<TcpPayload, SandboxContext> = {
       result: { open },
     };
   },
-};
+});
 
 async function isOpen({ provider, id }: Sandbox, port: number): Promise<boolean> {
   try {

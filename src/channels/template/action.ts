@@ -1,6 +1,7 @@
 import { z } from 'zod';
 import { shortName, textWithoutNul } from '../../shared/fields.js';
-import { defineAction } from '../define-action.js';
+import type { JsonObject } from '../../shared/json.js';
+import { defineAction, resultType } from '../define-action.js';
 
 const step = textWithoutNul.min(1);
 
@@ -16,6 +17,16 @@ export type TemplatePayload = z.output<typeof payload>;
 
 export const template = defineAction({
   payload,
-  needs: () => ({ sandbox: 'write', usesNetwork: true, scopes: ['sandbox:exec', 'template:build'] }),
+  result: resultType<JsonObject>(),
+  role: 'request-only',
+  needs: () => ({
+    sandbox: 'write',
+    usesNetwork: true,
+    scopes: ['sandbox:exec', 'template:build'],
+    inputs: [],
+  }),
+  destination: () => undefined,
+  policyFacts: ({ setup }) => ({ command: setup.join('\n') }),
+  routeKind: null,
   fill: () => ({}),
 });

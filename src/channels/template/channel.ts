@@ -8,36 +8,40 @@ import type { Manifest } from '../../shared/record.js';
 import { viewOfTemplate } from '../../stores/ledger/environments/templates.js';
 import type { SandboxContext } from '../channel.js';
 import { processChannel } from '../common/process-channel.js';
+import { defineChannel } from '../define-channel.js';
 import { concludeCommand } from '../shell/channel.js';
-import type { TemplatePayload } from './action.js';
+import { type TemplatePayload, template } from './action.js';
 
 /** Runs the set-up commands once, and keeps the workspace and the home that they leave. */
-export const templateChannel = processChannel<TemplatePayload>({
-  showsLiveOutput: true,
+export const channel = defineChannel(
+  template,
+  processChannel<TemplatePayload>({
+    showsLiveOutput: true,
 
-  plan: async ({ setup }) => ({
-    program: {
-      command: [...setup.map((step) => `(set -e; ${step}\n); s=$?; [ $s = 0 ] || exit $s`), ''].join('\n'),
+    plan: async ({ setup }) => ({
+      program: {
+        command: [...setup.map((step) => `(set -e; ${step}\n); s=$?; [ $s = 0 ] || exit $s`), ''].join('\n'),
+      },
+    }),
+
+    async conclude(payload, process, context) {
+      const outcome = await concludeCommand(`The set-up of ${payload.name}`, process, context);
+      if (outcome.error) return outcome;
+      try {
+        const template = await register(payload, context);
+        return {
+          ...outcome,
+          summary: `Built ${template.templateRef}`,
+          result: { ...template, ...outcome.result },
+        };
+      } catch (error) {
+        if (hasCode(error, 'snapshot_failed', 'name_taken', 'sandbox_lost'))
+          return { ...outcome, error: error.failure };
+        throw error;
+      }
     },
   }),
-
-  async conclude(payload, process, context) {
-    const outcome = await concludeCommand(`The set-up of ${payload.name}`, process, context);
-    if (outcome.error) return outcome;
-    try {
-      const template = await register(payload, context);
-      return {
-        ...outcome,
-        summary: `Built ${template.templateRef}`,
-        result: { ...template, ...outcome.result },
-      };
-    } catch (error) {
-      if (hasCode(error, 'snapshot_failed', 'name_taken', 'sandbox_lost'))
-        return { ...outcome, error: error.failure };
-      throw error;
-    }
-  },
-});
+);
 
 async function register(
   { name, version }: TemplatePayload,

@@ -1,6 +1,7 @@
-import type { Channel } from '../channel.js';
+import { defineChannel } from '../define-channel.js';
+import { verify } from './action.js';
 
 /** Does nothing, so that an operation can consist of its checks. */
-export const verifyChannel: Channel<unknown, unknown> = {
+export const channel = defineChannel(verify, {
   perform: async () => ({ effect: 'none', summary: 'No action', ranToEnd: true }),
-};
+});

@@ -1,4 +1,4 @@
-import { needsOfAction } from '../../../channels/actions.js';
+import { actionTypesWith, needsOfAction } from '../../../channels/actions.js';
 import type { Environment } from '../../../request/environment.js';
 import { parseRoute } from '../../../request/request.js';
 import { WritError } from '../../../shared/errors.js';
@@ -19,7 +19,7 @@ export async function replayOf(
   if (!original.finishedAt) throw refuse('it has not ended. Wait for it');
   const route = await ledger.operations.routeOf(key);
   const request = parseRoute(route);
-  if (!needsOfAction(request).sandbox || ['environment', 'template', 'process'].includes(request.actionType))
+  if (!needsOfAction(request).sandbox || actionTypesWith('request-only').includes(request.actionType))
     throw refuse('it is no action of a sandbox. Send a request of your own');
   if (original.resident) throw refuse('it left a process running. Send a request of your own');
   const write = (await ledger.egressEvents.ofOperation(key)).find(
