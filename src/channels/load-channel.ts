@@ -23,7 +23,7 @@ function checkingDisk(channel: Channel<Payload, SandboxContext>): Channel<Payloa
   return {
     ...channel,
     perform: async (payload, context) =>
-      failIfDamaged(context.step, context.sandbox, await perform(payload, context)),
+      failIfDamaged(context.lifecycle, context.sandbox, await perform(payload, context)),
     recover:
       recover &&
       (async (payload, note, context) => {
@@ -34,7 +34,7 @@ function checkingDisk(channel: Channel<Payload, SandboxContext>): Channel<Payloa
             ? lostWithSandbox(id)
             : Promise.reject(error),
         );
-        return found === 'never_sent' ? found : failIfDamaged(context.step, context.sandbox, found);
+        return found === 'never_sent' ? found : failIfDamaged(context.lifecycle, context.sandbox, found);
       }),
   };
 }

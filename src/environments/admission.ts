@@ -1,4 +1,3 @@
-import type { HostContext } from '../operation/step.js';
 import { createsEnvironment } from '../request/persistent-environment.js';
 import type { ExecutionRequest } from '../request/request.js';
 import { WritError } from '../shared/errors.js';
@@ -9,6 +8,7 @@ import {
   unavailable,
 } from '../stores/ledger/environments/persistent-environment.js';
 import { versionTaken } from '../stores/ledger/environments/templates.js';
+import type { EnvironmentDependencies } from './dependencies.js';
 
 export const idTaken = (environmentId: string): WritError =>
   new WritError(
@@ -25,7 +25,7 @@ export function chosenIdOf(request: ExecutionRequest): string | undefined {
 }
 
 export async function assertNamesFree(
-  { ledger }: HostContext,
+  { ledger }: Pick<EnvironmentDependencies, 'ledger'>,
   tenant: string,
   request: ExecutionRequest,
 ): Promise<void> {
@@ -39,7 +39,7 @@ export async function assertNamesFree(
 
 /** Throws unless the environment's state allows the request. Gives the environment if the request uses its sandbox. */
 export async function environmentFor(
-  { ledger }: HostContext,
+  { ledger }: Pick<EnvironmentDependencies, 'ledger'>,
   request: ExecutionRequest,
 ): Promise<PersistentEnvironment | undefined> {
   const { binding } = request;
@@ -57,7 +57,9 @@ export async function environmentFor(
       'Only one that is paused, or was reclaimed with a snapshot, can be resumed',
     );
   const needsNoSandbox =
-    ['read', 'resume', 'destroy'].includes(op ?? '') ||
+    op === 'read' ||
+    op === 'resume' ||
+    op === 'destroy' ||
     (op === 'fork' && isResumable(environment)) ||
     (op === 'pause' && environment.state === 'paused');
   if (!isReady && !needsNoSandbox) throw notReady(environment);

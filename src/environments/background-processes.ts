@@ -2,15 +2,17 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { maskedFlagOf, maskOutput, publishOutput, sizeOf } from '../channels/common/spooled-output.js';
 import type { Network } from '../egress/networks.js';
 import { provenanceOf } from '../operation/artifacts/provenance.js';
-import { networkAgainFor, whileOpen } from '../operation/network.js';
+import { networkAgainFor } from '../operation/network.js';
 import { type HostContext, loadRequest, type Step, sandboxOf, withStep } from '../operation/step.js';
 import type { Background } from '../request/persistent-environment.js';
 import type { Attached, ProcessEnd } from '../sandboxes/provider.js';
 import { logFailure } from '../shared/background-failure.js';
 import { messageOf } from '../shared/errors.js';
 import { streamNames } from '../shared/observation.js';
+import { whileOpen } from '../shared/while-open.js';
 import { retryThroughOutage } from '../stores/ledger/database/outage.js';
 import type { BackgroundProcess, Operation } from '../stores/ledger/operations/operation.js';
+import { environmentKeyOf } from './dependencies.js';
 
 // What an action leaves running keeps that action's network, and has its output shown and saved, for
 // as long as it runs. The ledger lists these, so that a new worker takes them up.
@@ -85,7 +87,7 @@ async function attend(deps: HostContext, key: string, handedOver?: Network): Pro
 
 async function seeOut(step: Step, network?: Network): Promise<void> {
   const { operation, ledger, secrets } = step;
-  const { key, resident, environmentKey = '' } = operation;
+  const { key, resident } = operation;
   if (!resident) return;
   const { provider, id } = await sandboxOf(step);
   if (resident.report.running) {
@@ -94,7 +96,7 @@ async function seeOut(step: Step, network?: Network): Promise<void> {
     const opening = network ? Promise.resolve(network) : networkAgainFor(step);
     const end = await whileOpen(opening, async () => attached && follow(step, resident, attached));
     const report = { ...reportOf(end), ...(attached && (await saveOutput(step, attached))) };
-    await ledger.environments.touch(environmentKey);
+    await ledger.environments.touch(environmentKeyOf(operation));
     await ledger.transitions.recordBackgroundEnd(key, { ...resident, report });
   } else await network?.close();
   await ledger.operations.watch(key, ({ releasedAt }: Operation) => releasedAt !== undefined, {});

@@ -1,11 +1,11 @@
 import { setImmediate } from 'node:timers/promises';
-import type { HostContext, Step } from '../operation/step.js';
 import { writesLost } from '../sandboxes/host-disk.js';
 import type { Sandbox, Tools } from '../sandboxes/provider.js';
 import { hasCode } from '../shared/errors.js';
 import { WRITABLE_PATHS } from '../shared/fields.js';
 import { isDoubt, type Outcome } from '../shared/outcome.js';
 import type { PersistentEnvironment } from '../stores/ledger/environments/persistent-environment.js';
+import type { EnvironmentContext, EnvironmentDependencies } from './dependencies.js';
 import { placeOfEnvironment, sandboxOfEnvironment } from './saving.js';
 import { rootsOf, takeSnapshot } from './snapshot.js';
 
@@ -16,12 +16,16 @@ const DAMAGED = "The host's disk filled, and some of the environment's files wer
 const LOOK_WHILE_ROOMY_EVERY_MS = 60_000;
 
 /** Fails an action whose sandbox has lost writes. In a lasting environment, it first hands them to the host. */
-export async function failIfDamaged(step: Step, sandbox: Sandbox, outcome: Outcome): Promise<Outcome> {
+export async function failIfDamaged(
+  context: EnvironmentContext,
+  sandbox: Sandbox,
+  outcome: Outcome,
+): Promise<Outcome> {
   const { provider, id } = sandbox;
-  const { environmentKey, sandboxId } = step.operation;
+  const { environmentKey, sandboxId } = context.operation;
   if (id === sandboxId) await provider.flush?.(id);
   if (!provider.hasLostWrites?.(id)) return outcome;
-  if (environmentKey) await stopDamaged(step, environmentKey, id);
+  if (environmentKey) await stopDamaged(context, environmentKey, id);
   if (isDoubt(outcome)) return outcome;
   return {
     ...outcome,
@@ -34,7 +38,7 @@ export async function failIfDamaged(step: Step, sandbox: Sandbox, outcome: Outco
 
 /** Begins the end of the environment that has this damaged sandbox. Its timer does the rest. */
 export async function stopDamaged(
-  deps: HostContext,
+  deps: EnvironmentDependencies,
   environmentKey: string,
   sandboxId: string,
 ): Promise<void> {
@@ -47,7 +51,7 @@ export async function stopDamaged(
 }
 
 /** Gives a task to repeat, which finds the environments that were damaged while no action ran in them. */
-export function watchForDamage(deps: HostContext): () => Promise<void> {
+export function watchForDamage(deps: EnvironmentDependencies): () => Promise<void> {
   const { host, ledger } = deps;
   let nextLookAt = 0;
   return async () => {
@@ -68,7 +72,10 @@ export function watchForDamage(deps: HostContext): () => Promise<void> {
  * For an environment that is stopping. If its sandbox is damaged, this saves what can still be read,
  * names that only in the environment's `problem`, and throws `sandbox_lost`.
  */
-export async function salvageIfDamaged(deps: HostContext, environment: PersistentEnvironment): Promise<void> {
+export async function salvageIfDamaged(
+  deps: EnvironmentDependencies,
+  environment: PersistentEnvironment,
+): Promise<void> {
   const { provider, id } = await sandboxOfEnvironment(deps, environment);
   if (!provider.hasLostWrites?.(id)) return;
   const tools: Tools = (spec) =>

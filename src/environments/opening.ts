@@ -1,4 +1,3 @@
-import type { Step } from '../operation/step.js';
 import { type Binding, createsEnvironment } from '../request/persistent-environment.js';
 import { WritError } from '../shared/errors.js';
 import { globFor, withinWorkspace } from '../shared/fields.js';
@@ -10,18 +9,21 @@ import {
   unavailable,
 } from '../stores/ledger/environments/persistent-environment.js';
 import { chosenIdOf, idTaken } from './admission.js';
+import { type EnvironmentContext, environmentKeyOf } from './dependencies.js';
 import { inTurnOf, snapshotOf } from './saving.js';
 
 /** What an environment keeps of the request that opened it. */
-export async function specOf({ ledger, operation, request }: Step): Promise<PersistentEnvironment['spec']> {
+export async function specOf({
+  ledger,
+  operation,
+  request,
+}: EnvironmentContext): Promise<PersistentEnvironment['spec']> {
   const route: Partial<PersistentEnvironment['spec']> = await ledger.operations.routeOf(operation.key);
   const { id, workspace, ...environment } = route.environment ?? {};
   const { readOnly } = (workspace ?? {}) as JsonObject;
   const { resourceBudget = {} } = route;
   // Those of a resume are its own, and those of the creation stay.
-  const earlier = await ledger.environments.lookUp(
-    request.binding?.parentKey ?? operation.environmentKey ?? '',
-  );
+  const earlier = await ledger.environments.lookUp(request.binding?.parentKey ?? environmentKeyOf(operation));
   return {
     environment: { ...environment, workspace: { readOnly } },
     resourceBudget,
@@ -31,28 +33,30 @@ export async function specOf({ ledger, operation, request }: Step): Promise<Pers
 
 /** Makes the operation's sandbox-to-be the environment's. It gives the snapshot that the sandbox starts from. */
 export async function claimEnvironment(
-  step: Step,
+  context: EnvironmentContext,
   { environmentKey: key, parentKey }: Binding,
 ): Promise<string | undefined> {
-  const { operation, request, ledger } = step;
+  const { operation, request, ledger } = context;
   const { tenant, runId, host, provider } = operation;
   const placed = { key, host, provider, sandboxId: operation.key };
-  if (!parentKey && !createsEnvironment(request)) return reclaim(step, placed);
+  if (!parentKey && !createsEnvironment(request)) return reclaim(context, placed);
   const environmentId = chosenIdOf(request) ?? `env-${key.slice(0, 12)}`;
-  if (!(await ledger.environments.add({ ...placed, tenant, environmentId, runId, spec: await specOf(step) })))
+  if (
+    !(await ledger.environments.add({ ...placed, tenant, environmentId, runId, spec: await specOf(context) }))
+  )
     throw idTaken(environmentId);
   if (!parentKey) return request.environment.workspace.snapshot;
-  return inTurnOf(step, parentKey, async () => {
+  return inTurnOf(context, parentKey, async () => {
     const parent = await ledger.environments.get(parentKey);
     if (isResumable(parent)) return parent.snapshot;
     if (parent.state !== 'ready') throw notReady(parent);
     await ledger.environments.touch(parentKey);
-    return snapshotOf(step, parent);
+    return snapshotOf(context, parent);
   });
 }
 
 /** A resume or a fork protects what was protected before, whatever the globs would match now. */
-export async function readOnlyGlobsOf({ ledger, request }: Step): Promise<string[]> {
+export async function readOnlyGlobsOf({ ledger, request }: EnvironmentContext): Promise<string[]> {
   const { binding, environment } = request;
   const earlier =
     binding && (await ledger.environments.get(binding.parentKey ?? binding.environmentKey)).manifest;
@@ -64,7 +68,7 @@ export async function readOnlyGlobsOf({ ledger, request }: Step): Promise<string
 }
 
 async function reclaim(
-  { ledger: { environments } }: Step,
+  { ledger: { environments } }: EnvironmentContext,
   placed: Pick<PersistentEnvironment, 'key' | 'host' | 'provider' | 'sandboxId'>,
 ): Promise<string | undefined> {
   const environment = await environments.get(placed.key);

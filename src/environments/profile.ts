@@ -1,10 +1,18 @@
-import type { Step } from '../operation/step.js';
 import { jsonBytes } from '../shared/json.js';
 import { limits } from '../shared/limits.js';
 import type { LoginState } from '../shared/profile.js';
 import { formatBytes } from '../shared/text.js';
 import { timeIn } from '../stores/ledger/database/tables.js';
 import { noSuchProfile } from '../stores/ledger/environments/profiles.js';
+import type { Ledger } from '../stores/ledger/ledger.js';
+import type { Secrets } from '../stores/secrets.js';
+import type { EnvironmentContext } from './dependencies.js';
+
+interface ProfileContext extends Pick<EnvironmentContext, 'operation' | 'request'> {
+  ledger: Pick<Ledger, 'profiles'>;
+  secrets: Pick<Secrets, 'sealLogin' | 'openLogin'>;
+  browser: { profileTtl: number };
+}
 
 export interface MountedProfile {
   /** Differs for another user's, and for one that has been replaced. */
@@ -17,7 +25,7 @@ export interface MountedProfile {
 
 /** The profile that the request names, of the user that it acts for. Without `writer`, a sandbox's id, it is only read. */
 export async function mountProfile(
-  { request, operation, ledger, secrets, browser }: Step,
+  { request, operation, ledger, secrets, browser }: ProfileContext,
   writer?: string,
 ): Promise<MountedProfile | undefined> {
   const { profile } = request.environment;

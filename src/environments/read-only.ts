@@ -1,8 +1,8 @@
 import { text } from 'node:stream/consumers';
-import { matcherOf, matchesEverything, rootsOf } from '../operation/artifacts/globs.js';
 import type { Mount, Tools } from '../sandboxes/provider.js';
 import { WritError } from '../shared/errors.js';
 import { parentsOf, WORKSPACE } from '../shared/fields.js';
+import { matcherOf, matchesEverything, rootsOf } from '../shared/globs.js';
 import { limits } from '../shared/limits.js';
 import { offload, type Requester } from '../shared/threads/offload.js';
 

@@ -1,14 +1,14 @@
-import type { HostContext } from '../operation/step.js';
 import { budgetSchema, environmentSchema } from '../request/environment.js';
 import type { Sandbox } from '../sandboxes/provider.js';
 import { WRITABLE_PATHS } from '../shared/fields.js';
 import type { PersistentEnvironment } from '../stores/ledger/environments/persistent-environment.js';
+import type { EnvironmentDependencies } from './dependencies.js';
 import { lockfilesOf } from './manifest.js';
 import { type Place, rootsOf, takeSnapshot } from './snapshot.js';
 import { saveVolumes } from './volumes.js';
 
 export function placeOf(
-  { artifacts, host }: HostContext,
+  { artifacts, host }: EnvironmentDependencies,
   tenant: string,
   { provider, id }: Sandbox,
   diskMb: number,
@@ -17,14 +17,14 @@ export function placeOf(
 }
 
 export async function sandboxOfEnvironment(
-  { host }: HostContext,
+  { host }: EnvironmentDependencies,
   { provider, sandboxId }: PersistentEnvironment,
 ): Promise<Sandbox> {
   return { provider: await host.provider(provider), id: sandboxId };
 }
 
 export async function placeOfEnvironment(
-  deps: HostContext,
+  deps: EnvironmentDependencies,
   environment: PersistentEnvironment,
 ): Promise<Place> {
   const { diskMb } = budgetSchema.parse(environment.spec.resourceBudget);
@@ -33,7 +33,7 @@ export async function placeOfEnvironment(
 
 /** Gives the URI. */
 export async function snapshotOf(
-  deps: HostContext,
+  deps: EnvironmentDependencies,
   environment: PersistentEnvironment,
   paths = WRITABLE_PATHS,
 ): Promise<string> {
@@ -45,14 +45,17 @@ export async function snapshotOf(
   return (await takeSnapshot(place, { roots: rootsOf(paths), manifest }, 'snapshot')).uri;
 }
 
-export async function saveVolumesOf(deps: HostContext, environment: PersistentEnvironment): Promise<void> {
+export async function saveVolumesOf(
+  deps: EnvironmentDependencies,
+  environment: PersistentEnvironment,
+): Promise<void> {
   const { volumes } = environmentSchema.parse(environment.spec.environment);
   await saveVolumes(deps.ledger, await placeOfEnvironment(deps, environment), volumes, environment.sandboxId);
 }
 
 /** One change of an environment at a time. */
 export function inTurnOf<T>(
-  { mutex }: HostContext,
+  { mutex }: EnvironmentDependencies,
   environmentKey: string,
   work: () => Promise<T>,
 ): Promise<T> {

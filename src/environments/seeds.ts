@@ -1,12 +1,12 @@
-import type { Step } from '../operation/step.js';
 import type { Base } from '../sandboxes/provider.js';
+import type { EnvironmentContext } from './dependencies.js';
 import { type Place, readSnapshot, restoreSnapshot, type Snapshot } from './snapshot.js';
 
 /** What a sandbox holds before the request's own files. */
 export type Seeds = Partial<Record<'snapshot' | 'template', Snapshot>>;
 
 export async function seedsOf(
-  { artifacts, ledger, operation: { tenant }, request }: Step,
+  { artifacts, ledger, operation: { tenant }, request }: EnvironmentContext,
   snapshot?: string,
 ): Promise<Seeds> {
   const { templateRef } = request.environment;

@@ -1,4 +1,3 @@
-import type { HostContext } from '../operation/step.js';
 import { hasCode } from '../shared/errors.js';
 import { WORKSPACE, WRITABLE_PATHS } from '../shared/fields.js';
 import { poll } from '../shared/poll.js';
@@ -8,6 +7,7 @@ import {
   viewOfEnvironment,
 } from '../stores/ledger/environments/persistent-environment.js';
 import { salvageIfDamaged } from './damage.js';
+import type { EnvironmentDependencies } from './dependencies.js';
 import { sandboxOfEnvironment, saveVolumesOf, snapshotOf } from './saving.js';
 
 const savedAtTheEnd = { ephemeral: [], workspace: [WORKSPACE], snapshot: WRITABLE_PATHS };
@@ -17,7 +17,7 @@ const savedAtTheEnd = { ephemeral: [], workspace: [WORKSPACE], snapshot: WRITABL
  * of the sandbox. Safe to run again. It throws `snapshot_failed` with nothing lost.
  */
 export async function finishStopping(
-  deps: HostContext,
+  deps: EnvironmentDependencies,
   environment: PersistentEnvironment,
   ending: Ending,
 ): Promise<void> {
@@ -40,7 +40,7 @@ export async function finishStopping(
   await environments.finishStop(environment, end, snapshot);
 }
 
-async function stopWork(deps: HostContext, environment: PersistentEnvironment): Promise<void> {
+async function stopWork(deps: EnvironmentDependencies, environment: PersistentEnvironment): Promise<void> {
   const { operations } = deps.ledger;
   // Each is cancelled through its own steps, which save its output and its artifacts.
   await poll(async () => {

@@ -1,12 +1,12 @@
-import { INTERPRETER_PREFIX, runningSessionProcesses } from '../channels/common/session-process.js';
-import type { HostContext } from '../operation/step.js';
 import { hasCode } from '../shared/errors.js';
 import type { EnvironmentReference } from '../shared/temporal-names.js';
 import {
   type PersistentEnvironment,
   viewOfEnvironment,
 } from '../stores/ledger/environments/persistent-environment.js';
+import type { EnvironmentDependencies } from './dependencies.js';
 import { inTurnOf, sandboxOfEnvironment } from './saving.js';
+import { INTERPRETER_PREFIX, runningSessionProcesses } from './session-processes.js';
 import { finishStopping } from './stopping.js';
 
 const LOOK_AGAIN_MS = 1000;
@@ -15,7 +15,7 @@ const SAVE_AGAIN_MS = 600_000;
 
 /** Reclaims an environment whose time has come. Else it gives how long that can be at the soonest. */
 export function tendEnvironment(
-  deps: HostContext,
+  deps: EnvironmentDependencies,
   { key, sandboxId }: EnvironmentReference,
 ): Promise<number | undefined> {
   const { environments } = deps.ledger;
@@ -41,12 +41,14 @@ export function tendEnvironment(
 }
 
 async function beginStopIfDue(
-  deps: HostContext,
+  deps: EnvironmentDependencies,
   environment: PersistentEnvironment,
 ): Promise<number | undefined> {
   const { environments } = deps.ledger;
   const idleMs = 1000 * viewOfEnvironment(environment).idleSeconds;
-  const leftMs = Date.parse(environment.expiresAt ?? '') - Date.now();
+  const leftMs = environment.expiresAt
+    ? Date.parse(environment.expiresAt) - Date.now()
+    : Number.POSITIVE_INFINITY;
   if (leftMs <= 0) {
     await environments.beginStop(environment, { to: 'destroyed', reason: 'ttl' });
     return undefined;
@@ -60,7 +62,10 @@ async function beginStopIfDue(
 }
 
 /** An interpreter that only waits for its next cell is no activity, and what a cell has started is. */
-async function hasProcesses(deps: HostContext, environment: PersistentEnvironment): Promise<boolean> {
+async function hasProcesses(
+  deps: EnvironmentDependencies,
+  environment: PersistentEnvironment,
+): Promise<boolean> {
   if ((await deps.ledger.operations.withResidents(environment.key)).length > 0) return true;
   const sandbox = await sandboxOfEnvironment(deps, environment);
   for (const { attached } of await runningSessionProcesses(sandbox, INTERPRETER_PREFIX))

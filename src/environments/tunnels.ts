@@ -4,6 +4,7 @@ import { contentOf } from '../sandboxes/launcher.js';
 import { WritError } from '../shared/errors.js';
 import type { Operation } from '../stores/ledger/operations/operation.js';
 import { environmentFor } from './admission.js';
+import { environmentKeyOf, processKeyOf } from './dependencies.js';
 
 /**
  * The stream that a completed `forward` or `attach` stands for: a connection to the port, or a way to
@@ -27,7 +28,7 @@ export async function openTunnel(deps: HostContext, operation: Operation): Promi
     );
   await tickets.assertLive(ticket);
   await environmentFor(deps, request);
-  await ledger.environments.touch(operation.environmentKey ?? '');
+  await ledger.environments.touch(environmentKeyOf(operation));
 
   const { provider, id } = await sandboxOf({ ...deps, operation });
   let tunnel: Duplex;
@@ -38,8 +39,8 @@ export async function openTunnel(deps: HostContext, operation: Operation): Promi
         : new WritError('target_unreachable', `${cause.message}. Start the server first.`);
     });
   } else {
-    const { resident } = await ledger.operations.get(request.binding?.processKey ?? '');
-    const attached = await provider.attach(id, resident?.name ?? '');
+    const { resident } = await ledger.operations.get(processKeyOf(request));
+    const attached = resident && (await provider.attach(id, resident.name));
     const type = async (bytes: Buffer): Promise<void> => {
       if (!(await attached?.write({ content: contentOf(bytes) })))
         throw new WritError('process_closed', 'Its stdin is closed. Start another process.');

@@ -14,7 +14,7 @@ const CLEAR = 'rm -rf "$1"';
  * One that was never saved starts as what the sandbox has in its place.
  */
 export async function bringVolumes(
-  { volumes }: Ledger,
+  { volumes }: Pick<Ledger, 'volumes'>,
   place: Place,
   wanted: Wanted,
   { holder, hasOwnCopies }: { holder: string; hasOwnCopies: boolean },
@@ -43,7 +43,7 @@ export async function bringVolumes(
 
 /** One that cannot be saved does not keep the others from it. */
 export async function saveVolumes(
-  { volumes }: Ledger,
+  { volumes }: Pick<Ledger, 'volumes'>,
   place: Place,
   wanted: Wanted,
   holder: string,

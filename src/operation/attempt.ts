@@ -1,11 +1,20 @@
 import { randomBytes } from 'node:crypto';
+import { Readable } from 'node:stream';
 import { type Action, destinationOf, needsOfAction } from '../channels/actions.js';
-import type { ChannelContext, Recovered, RemoteContext, SandboxContext } from '../channels/channel.js';
+import type {
+  ChannelContext,
+  ProcessToKeep,
+  Recovered,
+  RemoteContext,
+  SandboxContext,
+} from '../channels/channel.js';
+import type { Destination } from '../channels/define-action.js';
 import { channelOf } from '../channels/load-channel.js';
 import type { Network } from '../egress/networks.js';
 import { adoptBackgroundProcess } from '../environments/background-processes.js';
 import { DISPLAY } from '../environments/display.js';
 import { hasDisplay } from '../request/needs.js';
+import { asTyped } from '../sandboxes/launcher.js';
 import type { Sandbox } from '../sandboxes/provider.js';
 import { sha256 } from '../shared/fingerprint.js';
 import type { Json } from '../shared/json.js';
@@ -14,23 +23,35 @@ import type { EgressEvent } from '../shared/network/events.js';
 import type { Outcome } from '../shared/outcome.js';
 import { flagMasked } from '../shared/secrets/flags.js';
 import { TrackedSecrets } from '../shared/secrets/known-secrets.js';
+import { oneLine } from '../shared/text.js';
+import { whileOpen } from '../shared/while-open.js';
 import { artifactUri } from '../stores/artifacts/artifacts.js';
-import type { BackgroundProcess } from '../stores/ledger/operations/operation.js';
+import { provenanceOf } from './artifacts/provenance.js';
 import { resolveContent } from './contents.js';
-import { networkFor, openEgressClient, surroundingsOf, whileOpen } from './network.js';
+import { networkFor, openEgressClient, surroundingsOf } from './network.js';
+import { backgroundServices } from './services/background.js';
+import { browserServices } from './services/browser.js';
+import { lifecycleServices, type RunChecks } from './services/lifecycle.js';
+import { sessionServices } from './services/sessions.js';
 import { type Step, sandboxOf } from './step.js';
 
-/** One try of an action, whether it is the operation's own or an errand. */
-export interface Attempt
-  extends Pick<RemoteContext, 'arm' | 'resend'>,
-    Partial<Pick<SandboxContext, 'sent' | 'timeoutMs' | 'check'>> {
+/** One try of an action: the operation's own, or one beside it such as a probe, a clone or a cancel. */
+export interface Attempt extends Pick<ChannelContext, 'arm'> {
   action: Action;
   by: EgressEvent['by'];
   /** Set for the operation's own action, whose output is shown and saved. */
   round?: number;
-  /** Default: the operation's own. */
+  /** Set for a resend. */
+  resend?: RemoteContext['resend'];
+  /** A limit below the request's own. */
+  timeoutMs?: number;
+  /** Called when the irreversible step has left. Tests crash the worker here. */
+  sent?(): Promise<void>;
+  /** Set for the operation's own action, which may have to wait for an environment to become ready. */
+  check?: RunChecks;
+  /** Default: the operation's own sandbox. */
   sandbox?: Sandbox;
-  /** Default: the environment's. */
+  /** Default: the environment's network. */
   network?(): Promise<Network>;
 }
 
@@ -43,12 +64,16 @@ export function perform(step: Step, attempt: Attempt): Promise<Outcome> {
 }
 
 /** Undefined when the channel has no way to ask. */
-export async function recover(step: Step, attempt: Attempt, note: Json): Promise<Recovered | undefined> {
+export async function recover(
+  step: Step,
+  attempt: Attempt,
+  recoveryToken: Json,
+): Promise<Recovered | undefined> {
   const { action } = attempt;
   const { recover: ask } = await channelOf(action);
   if (!ask) return undefined;
   return withContext(step, attempt, async (context) => {
-    const found = await ask(action.actionPayload, note, context);
+    const found = await ask(action.actionPayload, recoveryToken, context);
     return found === 'never_sent' ? found : flagMasked(found, context.known.hasMasked);
   });
 }
@@ -58,45 +83,79 @@ export function readOnlyAttempt(step: Step, action: Action, by: Attempt['by']): 
   return { action, by, arm: async () => step.cancelled.throwIfAborted() };
 }
 
-/** Opens what the action's channel works with, a sandbox's network or an outlet, for the length of `work`. */
+/** Builds the context that the action's declaration asks for, and closes its network after `work`. */
 async function withContext<T>(
   step: Step,
   attempt: Attempt,
-  work: (context: ChannelContext | SandboxContext | RemoteContext) => Promise<T>,
+  work: (context: ChannelContext) => Promise<T>,
 ): Promise<T> {
-  const { operation, request, spool, installationId } = step;
-  const { action, by, round, resend } = attempt;
+  if (needsOfAction(attempt.action).sandbox) return withSandboxContext(step, attempt, work);
+  const destination = destinationOf(attempt.action, surroundingsOf(step));
+  return destination ? withRemoteContext(step, attempt, destination, work) : work(contextOf(step, attempt));
+}
+
+async function withSandboxContext<T>(
+  step: Step,
+  attempt: Attempt,
+  work: (context: SandboxContext) => Promise<T>,
+): Promise<T> {
+  const { operation, request, ledger, artifacts, interrupted } = step;
+  const { action, by, round } = attempt;
   const context = contextOf(step, attempt);
-  if (needsOfAction(action).sandbox) {
-    const sandbox = attempt.sandbox ?? (await sandboxOf(step));
-    const network = await (attempt.network?.() ?? networkFor(step, action, sandbox, by));
-    const { env, files } = network.setup;
-    const setup = {
-      files,
-      env: { ...env, ...(hasDisplay(request) && { DISPLAY }), ...request.environment.env },
-    };
-    let isHandedOver = false;
-    const leaveRunning = async (resident: BackgroundProcess): Promise<void> => {
-      isHandedOver = await adoptBackgroundProcess(step, resident, network);
-    };
-    const mayLeave = request.binding && round !== undefined;
-    try {
-      return await work({
-        ...context,
-        step,
-        sandbox,
-        by,
-        setup,
-        check: attempt.check,
-        leaveRunning: mayLeave ? leaveRunning : undefined,
-      });
-    } finally {
-      if (!isHandedOver) await network.close();
-    }
+  const sandbox = attempt.sandbox ?? (await sandboxOf(step));
+  const network = await (attempt.network?.() ?? networkFor(step, action, sandbox, by));
+  const { env, files } = network.setup;
+  let isHandedOver = false;
+  const leaveRunning = async (process: ProcessToKeep, commands: string[]): Promise<void> => {
+    const { actionPayload, environment } = request;
+    const typed = ('command' in actionPayload && actionPayload.command) || environment.start;
+    const processes = asTyped(commands, typed)
+      .slice(0, limits.namedProcesses)
+      .map((line) => oneLine(context.known.maskText(line), 120));
+    isHandedOver = await adoptBackgroundProcess(
+      step,
+      { ...process, report: { running: true, processes } },
+      network,
+    );
+  };
+  try {
+    return await work({
+      ...context,
+      sandbox,
+      by,
+      setup: { files, env: { ...env, ...(hasDisplay(request) && { DISPLAY }), ...request.environment.env } },
+      budget: request.resourceBudget,
+      requester: { owner: operation.tenant, signal: interrupted },
+      startedAtMs: operation.armedAt ? Date.parse(operation.armedAt) : undefined,
+      leaveRunning: request.binding && round !== undefined ? leaveRunning : undefined,
+      progress: step.progress,
+      async storeReport(path, content) {
+        const report = await artifacts.storeStream(
+          Readable.from([content]),
+          provenanceOf(operation, 'report', path),
+        );
+        await ledger.artifacts.add(operation.tenant, operation.key, [report]);
+      },
+      sessions: sessionServices(step, sandbox),
+      browser: browserServices(step, by),
+      background: backgroundServices(step),
+      lifecycle: lifecycleServices(step, attempt.check),
+    });
+  } finally {
+    if (!isHandedOver) await network.close();
   }
-  const destination = destinationOf(action, surroundingsOf(step));
-  if (!destination) return work(context);
-  // The only errand that writes is `recovery.cancel`, which must not carry the key of what it stops.
+}
+
+async function withRemoteContext<T>(
+  step: Step,
+  attempt: Attempt,
+  destination: Destination,
+  work: (context: RemoteContext) => Promise<T>,
+): Promise<T> {
+  const { operation, spool, installationId } = step;
+  const { by, round, resend } = attempt;
+  const context = contextOf(step, attempt);
+  // The only attempt that writes beside the action is `recovery.cancel`, which must not carry the key of what it stops.
   const purpose = round === undefined ? ['cancel'] : [];
   try {
     return await whileOpen(
@@ -118,7 +177,7 @@ async function withContext<T>(
   }
 }
 
-/** In a lasting environment, this sets an operation's processes apart from those of others. */
+/** In a persistent environment, this prefix sets an operation's processes apart from those of others. */
 export const processPrefixOf = ({ request, operation }: Step): string =>
   request.binding ? `${operation.key}-` : '';
 
@@ -138,8 +197,9 @@ function contextOf(step: Step, { round, arm, sent, timeoutMs }: Attempt): Channe
   if (round === undefined)
     return {
       ...common,
-      attempt: `${prefix}errand-${randomBytes(6).toString('hex')}`,
+      attempt: `${prefix}aside-${randomBytes(6).toString('hex')}`,
       previewBytes: limits.probePreviewBytes,
+      output: undefined,
     };
   return {
     ...common,
@@ -147,6 +207,7 @@ function contextOf(step: Step, { round, arm, sent, timeoutMs }: Attempt): Channe
     previewBytes: limits.previewBytes,
     output: {
       uri: (path) => artifactUri(operation.tenant, operation.key, 'output', path),
+      reportUri: (path) => artifactUri(operation.tenant, operation.key, 'report', path),
       publish: (stream, offset, bytes) => ledger.liveOutput.append(operation.key, stream, offset, bytes),
     },
   };

@@ -147,15 +147,3 @@ async function orderFor(step: Step, reach: NetworkAccess, by: EgressEvent['by'])
     dialInside,
   };
 }
-
-export async function whileOpen<Way extends { close(): Promise<void> }, T>(
-  opening: Promise<Way>,
-  work: (way: Way) => Promise<T>,
-): Promise<T> {
-  const way = await opening;
-  try {
-    return await work(way);
-  } finally {
-    await way.close();
-  }
-}

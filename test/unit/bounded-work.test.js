@@ -3,9 +3,9 @@ import fc from 'fast-check';
 import picomatch from 'picomatch';
 import { expect, test } from 'vitest';
 import { ValueCounter } from '../../dist/gateway/value-counter.js';
-import { matcherOf } from '../../dist/operation/artifacts/globs.js';
 import { compareWithinTime, findWithinTime } from '../../dist/operation/checks/compare.js';
 import { globFor } from '../../dist/shared/fields.js';
+import { matcherOf } from '../../dist/shared/globs.js';
 import { parseYaml } from '../../dist/shared/yaml.js';
 import { BACKTRACKS, DASHED_NAME, NEAR_MISS } from '../support/stalling-inputs.js';
 

@@ -1,14 +1,13 @@
 import { Traffic } from '../../egress/traffic.js';
-import { type MountedProfile, mountProfile } from '../../environments/profile.js';
-import { openBrowserNetwork, whileOpen } from '../../operation/network.js';
+import type { MountedProfile } from '../../environments/profile.js';
 import { sidecarOf } from '../../sandboxes/provider.js';
 import { logFailure } from '../../shared/background-failure.js';
 import { type Failure, hasCode, messageOf, WritError } from '../../shared/errors.js';
 import { answerLost, cancelledBeforeStart, type Outcome } from '../../shared/outcome.js';
 import { countOf, oneLine } from '../../shared/text.js';
+import { whileOpen } from '../../shared/while-open.js';
 import type { SandboxContext } from '../channel.js';
 import { stopFailure } from '../common/process-channel.js';
-import { inTurnAt } from '../common/session-process.js';
 import { timeLimit } from '../common/time-limit.js';
 import { defineChannel } from '../define-channel.js';
 import { type BrowserPayload, browser, onlyLooks } from './action.js';
@@ -18,15 +17,12 @@ import { BROWSER_PREFIX, endBrowser, Session } from './session.js';
 const START_WITHIN_MS = 120_000;
 
 export const channel = defineChannel(browser, {
-  perform: (payload, context) => inTurnAt(BROWSER_PREFIX, context, () => perform(payload, context)),
+  perform: (payload, context) => context.sessions.takeTurn(BROWSER_PREFIX, () => perform(payload, context)),
 
   /** The proxy records each write before it leaves, so the record tells whether there was one. */
   async recover(payload, _, context) {
-    const { ledger, operation } = context.step;
-    const { armedAt = '' } = await ledger.operations.get(operation.key);
     await salvage(context);
-    const events = await ledger.egressEvents.ofOperation(operation.key);
-    if (events.some(({ writes, by, at }) => writes && by === 'action' && at >= armedAt))
+    if (await context.browser.hasSentWrite())
       return answerLost('The browser', 'its worker stopped before the answer was recorded');
     if (onlyLooks(payload)) return 'never_sent';
     const message =
@@ -48,11 +44,11 @@ export const channel = defineChannel(browser, {
 
 /** The profile is checked anew for each action. One that may no longer be used takes its browser with it. */
 async function open(context: SandboxContext): Promise<{ session: Session; profile?: MountedProfile }> {
-  const { step, sandbox, output, cancelled, interrupted } = context;
+  const { sandbox, output, cancelled, interrupted } = context;
   try {
     // A probe, which has no output, only reads the profile.
     const writer = output ? sandbox.id : undefined;
-    const profile = await mountProfile(step, writer);
+    const profile = await context.browser.mountProfile(writer);
     const signal = timeLimit(START_WITHIN_MS, cancelled, interrupted);
     return { profile, session: await Session.open(context, profile, signal) };
   } catch (error) {
@@ -67,7 +63,7 @@ async function open(context: SandboxContext): Promise<{ session: Session; profil
 }
 
 async function perform({ steps }: BrowserPayload, context: SandboxContext): Promise<Outcome> {
-  const { step, by, cancelled, timeoutMs } = context;
+  const { by, cancelled, timeoutMs } = context;
   const { session, profile } = await open(context);
   const { sidecar, process } = session;
   const traffic = new Traffic();
@@ -84,7 +80,7 @@ async function perform({ steps }: BrowserPayload, context: SandboxContext): Prom
   const sideTab = isProbe ? await session.sideTab() : undefined;
   const drive = new Drive(session, traffic, context, signal, sideTab);
   try {
-    await whileOpen(openBrowserNetwork(step, sidecar, by, traffic), async () => {
+    await whileOpen(context.browser.openNetwork(sidecar, traffic), async () => {
       await drive.run(steps);
       await context.sent();
     }).catch((error) => {

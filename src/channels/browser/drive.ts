@@ -46,7 +46,7 @@ export class Drive {
     private readonly sideTab?: Page,
   ) {
     this.reports = new Reports(context);
-    this.#passwords = new Passwords(context.step);
+    this.#passwords = new Passwords(context.browser);
     this.#watch = new Watch(session, traffic, context.known, (page) => sideTab ?? session.turnTo(page));
   }
 
@@ -55,7 +55,7 @@ export class Drive {
     for (const step of steps) {
       const kind = kindOf(step);
       const began = Date.now();
-      this.context.step.progress(`Step ${this.stepsDone + 1} of ${steps.length}: ${kind}`);
+      this.context.progress(`Step ${this.stepsDone + 1} of ${steps.length}: ${kind}`);
       await this.#take(step).catch((error) => this.#fail(kind, error));
       const { files, ...shown } = step as JsonObject;
       this.#trace.push({
@@ -279,7 +279,7 @@ export class Drive {
   #proxyFoundSecretAt(address: string): boolean {
     if (!URL.canParse(address)) return false;
     const { origin, pathname } = new URL(address);
-    const shown = shorten(this.context.step.known.maskText(origin + pathname), 500);
+    const shown = shorten(this.context.browser.maskAsProxyDoes(origin + pathname), 500);
     return this.traffic.events.some(
       ({ url, redacted, blocked }) => url === shown && (redacted || blocked === 'content_withheld'),
     );

@@ -1,8 +1,6 @@
 import type { ElementHandle, Locator, Page } from 'playwright-core';
-import type { Step } from '../../operation/step.js';
-import { networkAccessOf } from '../../request/network-access.js';
 import { WritError } from '../../shared/errors.js';
-import { valueAmong } from '../../stores/secrets.js';
+import type { BrowserServices } from '../services.js';
 import { Mismatch, originOf } from './elements.js';
 
 const MARK = 'data-writ-secret';
@@ -37,13 +35,12 @@ function markHolders(
 export class Passwords {
   readonly #filled: { page: Page; value: string; origin: string }[] = [];
 
-  constructor(private readonly step: Step) {}
+  constructor(private readonly logins: Pick<BrowserServices, 'mayLogIn' | 'revealSecret'>) {}
 
   async fill(page: Page, field: ElementHandle, name: string): Promise<void> {
-    const { request, egress, secrets, operation, known } = this.step;
-    const origin = originOf((await field.ownerFrame())?.url() ?? '');
-    const allowed = networkAccessOf(request.environment.network, egress.settings.targets)?.targets ?? [];
-    if (!allowed.some(({ target }) => target.origin === origin && target.logins.includes(name)))
+    const frame = await field.ownerFrame();
+    const origin = originOf(frame?.url() ?? 'about:blank');
+    if (!this.logins.mayLogIn(origin, name))
       throw new Mismatch(
         `the field is on no allowed target that lists ${name} under \`logins\` in writ.yaml`,
         { origin },
@@ -51,8 +48,7 @@ export class Passwords {
     const type = await field.getAttribute('type');
     if (type?.toLowerCase() !== 'password')
       throw new Mismatch('a secret goes only into a password field', { type });
-    const value = valueAmong(await secrets.visibleTo(operation.identity), name);
-    known.add(value);
+    const value = await this.logins.revealSecret(name);
     this.#filled.push({ page, value, origin });
     await field.evaluate(setValue, { value, mark: MARK });
   }

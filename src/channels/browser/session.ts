@@ -1,21 +1,20 @@
 import type { Browser, BrowserContext, CDPSession, Dialog, Page } from 'playwright-core';
 import type { MountedProfile } from '../../environments/profile.js';
-import { sandboxSpecOf } from '../../operation/step.js';
+import { runningSessionProcesses, type SessionProcess } from '../../environments/session-processes.js';
 import { type Sandbox, sidecarOf } from '../../sandboxes/provider.js';
 import { logFailure } from '../../shared/background-failure.js';
 import { sha256 } from '../../shared/fingerprint.js';
 import type { LoginState } from '../../shared/profile.js';
 import type { SandboxContext } from '../channel.js';
-import { runningSessionProcesses, type SessionProcess } from '../common/session-process.js';
 import { connectTo, programFor, VIEWPORT } from './chromium.js';
 
 export const BROWSER_PREFIX = 'browser-';
 export const DOWNLOADS = '/tmp/browser/downloads';
 
-/** This worker's connections, by annex. They are kept, since a snapshot's references live in them. */
+/** This worker's connections, by sidecar. They are kept, since a snapshot's references live in them. */
 const sessions = new Map<string, Session>();
 
-/** A Chromium in a sandbox's annex, where no command, file action or snapshot can reach what it holds. */
+/** A Chromium in a sandbox's sidecar, where no command, file action or snapshot can reach what it holds. */
 export class Session {
   /** The tab that the next step acts on. */
   #current?: Page;
@@ -47,10 +46,10 @@ export class Session {
     profile: MountedProfile | undefined,
     signal: AbortSignal,
   ): Promise<Session> {
-    const { step, sandbox, attempt } = context;
+    const { browser, sandbox, attempt } = context;
     const sidecar = sidecarOf(sandbox);
     const { provider, id } = sidecar;
-    const ownerHash = sha256(JSON.stringify([step.operation.identity.onBehalfOf, profile?.generation]));
+    const ownerHash = sha256(JSON.stringify([browser.user, profile?.generation]));
     const owner = `${BROWSER_PREFIX}${ownerHash.slice(0, 12)}-`;
     const [running] = await runningSessionProcesses(sidecar, owner);
     const kept = sessions.get(id);
@@ -62,11 +61,9 @@ export class Session {
     if (again) return again;
 
     await endBrowser(sidecar);
-    const spec = sandboxSpecOf(step.request);
-    const imageRef = spec.imageRef ?? (step.operation.provider === 'docker' ? step.browser.image : undefined);
-    await provider.create(id, { ...spec, imageRef }, { signal, progress: step.progress });
+    await browser.createSidecar(sidecar, signal);
     const name = owner + attempt;
-    await provider.start(id, name, { program: programFor(step.browser.program) });
+    await provider.start(id, name, { program: programFor(browser.program) });
     try {
       const attached = await provider.attach(id, name);
       if (!attached) throw new Error('it was stopped first');

@@ -1,7 +1,6 @@
 import { readFileSync } from 'node:fs';
-import { Readable } from 'node:stream';
 import { z } from 'zod';
-import { provenanceOf } from '../../operation/artifacts/provenance.js';
+import { INTERPRETER_PREFIX, type SessionProcess } from '../../environments/session-processes.js';
 import { contentOf, INPUTS } from '../../sandboxes/launcher.js';
 import type { ProcessSpec } from '../../sandboxes/provider.js';
 import type { Failure } from '../../shared/errors.js';
@@ -15,9 +14,7 @@ import {
   awaitAnswer,
   type Call,
   callSessionProcess,
-  INTERPRETER_PREFIX,
   recoverCall,
-  type SessionProcess,
   type Silence,
   startSessionProcess,
   stopSessionProcess,
@@ -53,10 +50,9 @@ const prefixOf = ({ language }: CodePayload): string => `${INTERPRETER_PREFIX}${
 export const channel = defineChannel(code, {
   perform: (payload, context) =>
     callSessionProcess(prefixOf(payload), context, async (call, setup, running) => {
-      const requester = { owner: context.step.operation.tenant, signal: context.interrupted };
       const source =
         payload.language === 'javascript'
-          ? await withImportsAsCallsWithinTime(requester, payload.source)
+          ? await withImportsAsCallsWithinTime(context.requester, payload.source)
           : payload.source;
       const cell = { ...marksOf(call.id), source, env: setup.env, plots: limits.plots };
       await context.arm(call);
@@ -74,13 +70,13 @@ export const channel = defineChannel(code, {
 });
 
 /** It starts with no network. Each cell brings the variables that lead to its own. */
-async function interpreterFor({ language }: CodePayload, { step }: SandboxContext): Promise<ProcessSpec> {
+async function interpreterFor({ language }: CodePayload, { sessions }: SandboxContext): Promise<ProcessSpec> {
   const { file, argv } = drivers[language];
-  const trust = await step.egress.trustSetup();
-  const files = { ...trust.files, [file]: contentOf(readFileSync(new URL(file, import.meta.url))) };
+  const setup = await sessions.setupWithoutNetwork();
+  const files = { ...setup.files, [file]: contentOf(readFileSync(new URL(file, import.meta.url))) };
   return {
     program: { argv: [...argv, `${INPUTS}/${file}`] },
-    setup: { files, env: { ...trust.env, ...step.request.environment.env } },
+    setup: { files, env: setup.env },
   };
 }
 
@@ -127,7 +123,8 @@ async function observe(
   }
   const { value, error, plots } = ending.answer;
   const parsed = parseExactly(value, context);
-  await storePlots(plots, context);
+  for (const [at, { type, base64 }] of plots.entries())
+    await context.storeReport(`plot-${at + 1}.${type}`, Buffer.from(base64, 'base64'));
   const said = error && oneLine(context.known.maskText(error), 300);
   return {
     effect: 'applied',
@@ -167,15 +164,4 @@ function failureIn(
     ? `The interpreter exited ${exitCode}, and its variables are gone. Read result.stderr; the next cell gets a new one.`
     : `The interpreter exited ${exitCode} before the cell began. Read result.stderr, and check that the sandbox has ${drivers[language].argv[0]}.`;
   return { code: 'code_error', message };
-}
-
-async function storePlots(
-  plots: Report['plots'],
-  { step: { operation, artifacts, ledger } }: SandboxContext,
-): Promise<void> {
-  for (const [at, { type, base64 }] of plots.entries()) {
-    const provenance = provenanceOf(operation, 'report', `plot-${at + 1}.${type}`);
-    const plot = await artifacts.storeStream(Readable.from([Buffer.from(base64, 'base64')]), provenance);
-    await ledger.artifacts.add(operation.tenant, operation.key, [plot]);
-  }
 }

@@ -1,16 +1,12 @@
-import { asTyped } from '../../sandboxes/launcher.js';
 import type { Attached, ProcessEnd, ProcessSpec, StopReason } from '../../sandboxes/provider.js';
 import { sandboxLost } from '../../sandboxes/supervised-provider.js';
 import { logFailure } from '../../shared/background-failure.js';
 import { type Failure, hasCode, messageOf, WritError } from '../../shared/errors.js';
 import type { Json } from '../../shared/json.js';
-import { limits } from '../../shared/limits.js';
 import { streamNames } from '../../shared/observation.js';
 import { cancelledBeforeStart, neverStarted, type Outcome } from '../../shared/outcome.js';
 import { poll } from '../../shared/poll.js';
-import { oneLine } from '../../shared/text.js';
-import type { BackgroundProcess } from '../../stores/ledger/operations/operation.js';
-import type { Channel, Recovered, SandboxContext } from '../channel.js';
+import type { Channel, ProcessToKeep, Recovered, SandboxContext } from '../channel.js';
 import { maskedFlagOf, maskOutput, publishOutput } from './spooled-output.js';
 
 export interface EndedProcess {
@@ -74,7 +70,7 @@ export function processChannel<Payload>(recipe: ProcessRecipe<Payload>): Channel
     if (!attached) return 'never_sent';
     const early = await recipe.onStart?.(payload, name, attached, context);
     if (early) return early;
-    const began = Date.parse(context.step.operation.armedAt ?? '') || Date.now();
+    const began = context.startedAtMs ?? Date.now();
     const end = await follow(attached, name, context, recipe.showsLiveOutput);
     if (end.kind === 'returned') {
       const exited = {
@@ -136,27 +132,21 @@ export function processChannel<Payload>(recipe: ProcessRecipe<Payload>): Channel
 }
 
 /** What every process of an action is started with. */
-export function surroundingsFor({ setup, step }: SandboxContext): Pick<ProcessSpec, 'setup' | 'budget'> {
-  return { setup, budget: step.request.resourceBudget };
+export function surroundingsFor({ setup, budget }: SandboxContext): Pick<ProcessSpec, 'setup' | 'budget'> {
+  return { setup, budget };
 }
 
 /** Hands a process over to run on, once it has begun. */
 export async function leaveRunning(
   attached: Attached,
-  resident: Omit<BackgroundProcess, 'report'>,
+  process: ProcessToKeep,
   context: SandboxContext,
 ): Promise<void> {
   const look = async (): Promise<string[] | false> => {
     const commands = await attached.commands();
     return (commands.length > 0 || attached.hasEnded()) && commands;
   };
-  const commands = await poll(look, context.interrupted);
-  const { actionPayload, environment } = context.step.request;
-  const typed = ('command' in actionPayload && actionPayload.command) || environment.start;
-  const processes = asTyped(commands, typed)
-    .slice(0, limits.namedProcesses)
-    .map((line) => oneLine(context.known.maskText(line), 120));
-  await context.leaveRunning?.({ ...resident, report: { running: true, processes } });
+  await context.leaveRunning?.(process, await poll(look, context.interrupted));
 }
 
 /** The program has ended, and what it left behind has not. */

@@ -5,8 +5,7 @@ import type { Outcome } from '../../shared/outcome.js';
 import { TrackedSecrets } from '../../shared/secrets/known-secrets.js';
 import { MaskingStream } from '../../shared/secrets/masking-stream.js';
 import { shorten } from '../../shared/text.js';
-import { artifactUri } from '../../stores/artifacts/artifacts.js';
-import type { SandboxContext } from '../channel.js';
+import type { ChannelContext } from '../channel.js';
 
 type Content = Iterable<Buffer | string> | AsyncIterable<Buffer>;
 type Report = { path: string; uri?: string; withheld?: true };
@@ -15,7 +14,7 @@ type Report = { path: string; uri?: string; withheld?: true };
 export class Reports {
   readonly kept: NonNullable<Outcome['reports']> = [];
 
-  constructor(private readonly context: SandboxContext) {}
+  constructor(private readonly context: ChannelContext) {}
 
   /** A page may have chosen both name and content, so secrets are masked in each. A probe's files are not kept. */
   add(name: string, content: Content): Promise<Report | undefined> {
@@ -28,7 +27,7 @@ export class Reports {
   }
 
   async #add(name: string, content: Content, isExact: boolean): Promise<Report | undefined> {
-    const { attempt, output, known, spoolFile, step } = this.context;
+    const { attempt, output, known, spoolFile } = this.context;
     if (!output) return undefined;
     const plain = shorten(known.maskText(name).replace(/[/\\\p{Cc}]|^\.+$/gu, '_'), 200) || 'file';
     const { name: stem, ext } = posix.parse(plain);
@@ -45,7 +44,7 @@ export class Reports {
     );
     if (isExact && tracked.hasMasked) return { path, withheld: true };
     this.kept.push({ path, spooled });
-    return { path, uri: artifactUri(step.operation.tenant, step.operation.key, 'report', path) };
+    return { path, uri: output.reportUri(path) };
   }
 }
 

@@ -1,11 +1,9 @@
-import { awaitBackgroundEnd } from '../../environments/background-processes.js';
 import { stopDamaged } from '../../environments/damage.js';
+import { type EnvironmentContext, environmentKeyOf } from '../../environments/dependencies.js';
 import { specOf } from '../../environments/opening.js';
 import { inTurnOf, snapshotOf } from '../../environments/saving.js';
 import { readSnapshot } from '../../environments/snapshot.js';
 import { finishStopping } from '../../environments/stopping.js';
-import { failureOf } from '../../operation/checks/failure.js';
-import type { Step } from '../../operation/step.js';
 import { persistentDefaults } from '../../request/persistent-environment.js';
 import { writesLost } from '../../sandboxes/host-disk.js';
 import { sandboxLost } from '../../sandboxes/supervised-provider.js';
@@ -38,20 +36,20 @@ export const channel = defineChannel(environmentAction, {
 });
 
 async function carryOut(payload: EnvironmentPayload, note: Json, context: SandboxContext): Promise<Outcome> {
-  const { step } = context;
-  const { environments } = step.ledger;
-  const key = step.operation.environmentKey ?? '';
+  const { lifecycle } = context;
+  const { environments } = lifecycle.ledger;
+  const key = environmentKeyOf(lifecycle.operation);
   try {
-    return await inTurnOf(step, key, async () => {
+    return await inTurnOf(lifecycle, key, async () => {
       const environment = await environments.get(key);
       if (isOpening(payload)) return open(environment, String(note), context);
       if (payload.op === 'destroy')
-        return stop(step, environment, { to: 'destroyed', reason: 'request', discard: payload.discard });
-      if (payload.op === 'pause') return stop(step, environment, { to: 'paused', reason: 'request' });
+        return stop(lifecycle, environment, { to: 'destroyed', reason: 'request', discard: payload.discard });
+      if (payload.op === 'pause') return stop(lifecycle, environment, { to: 'paused', reason: 'request' });
       if (environment.state !== 'ready') throw notReady(environment);
       if (payload.op === 'forward')
         return { ...done(environment, `can be reached on port ${payload.port}`), effect: 'none' };
-      await environments.recordSnapshot(environment, await snapshotOf(step, environment));
+      await environments.recordSnapshot(environment, await snapshotOf(lifecycle, environment));
       return done(await environments.get(key), 'was saved');
     });
   } catch (error) {
@@ -59,7 +57,7 @@ async function carryOut(payload: EnvironmentPayload, note: Json, context: Sandbo
       throw error;
     const { provider, id } = context.sandbox;
     if (provider.hasLostWrites?.(id)) {
-      await stopDamaged(step, key, id);
+      await stopDamaged(lifecycle, key, id);
       return neverStarted(writesLost(id));
     }
     if (['environment_unavailable', 'sandbox_lost'].includes(error.code)) return neverStarted(error);
@@ -85,8 +83,8 @@ async function open(
   processName: string,
   context: SandboxContext,
 ): Promise<Outcome> {
-  const { step } = context;
-  const { ledger, request, operation, artifacts } = step;
+  const { lifecycle } = context;
+  const { ledger, request, operation, artifacts } = lifecycle;
   const { ttlSeconds = persistentDefaults.ttlSeconds, start } = request.environment;
   const { manifest, origin } = await ledger.operations.get(operation.key);
   if ((await ledger.environments.markStarted(environment)) || environment.state === 'started') {
@@ -99,12 +97,12 @@ async function open(
         error: failure,
       };
     await ledger.environments.markReady(environment, {
-      spec: await specOf(step),
+      spec: await specOf(lifecycle),
       manifest,
       expiresAt: timeIn(1000 * ttlSeconds),
     });
   }
-  await step.wakeTimer(environment);
+  await lifecycle.wakeTimer(environment);
   const earlier = origin && (await readSnapshot({ artifacts, tenant: operation.tenant }, origin)).manifest;
   const drift = earlier && manifest ? driftOf(earlier, manifest) : undefined;
   const remark = drift?.length
@@ -117,9 +115,9 @@ async function open(
 }
 
 async function becomeReady(name: string, context: SandboxContext): Promise<Failure | undefined> {
-  const { step } = context;
+  const { lifecycle, cancelled } = context;
   const { provider, id } = context.sandbox;
-  const { request, operation, cancelled } = step;
+  const { request, operation } = lifecycle;
   const { start, readiness = [] } = request.environment;
   try {
     if (start)
@@ -136,28 +134,31 @@ async function becomeReady(name: string, context: SandboxContext): Promise<Failu
   if (attached) await leaveRunning(attached, { name, takesInput: false, isTerminal: false }, context);
 
   const withinMs = Math.min(READY_WITHIN_MS, request.timeoutMs);
-  const results = await context.check?.(
+  const failure = await lifecycle.checkReadiness(
     readiness.map((check) => ({ ...check, withinMs: check.withinMs || withinMs })),
   );
-  const failure = failureOf(results ?? [], 'evidence_failed');
   if (!failure && !cancelled.aborted) return undefined;
   // Its output is saved before the sandbox goes, and tells why.
   if (attached) await provider.kill(id, name);
-  await awaitBackgroundEnd(step);
+  await lifecycle.awaitBackgroundEnd();
   if (cancelled.aborted) return stopFailure('cancelled');
   const hint = start ? ` \`writ logs ${operation.operationId}\` has the output of \`start\`.` : '';
   return { code: 'not_ready', message: `${failure?.message}${hint}` };
 }
 
-async function stop(step: Step, seen: PersistentEnvironment, ending: Ending): Promise<Outcome> {
-  const { environments } = step.ledger;
+async function stop(
+  lifecycle: EnvironmentContext,
+  seen: PersistentEnvironment,
+  ending: Ending,
+): Promise<Outcome> {
+  const { environments } = lifecycle.ledger;
   if (await environments.beginStop(seen, ending)) {
-    await finishStopping(step, seen, ending).catch(async (error) => {
+    await finishStopping(lifecycle, seen, ending).catch(async (error) => {
       if (hasCode(error, 'snapshot_failed', 'host_disk_full'))
         await environments.recordProblem(seen, error.message, false);
       throw error;
     });
-    await step.wakeTimer(seen);
+    await lifecycle.wakeTimer(seen);
   } else if (ending.to === 'destroyed' && seen.endedFor !== 'lost')
     await environments.finishStop(seen, ending, ending.discard ? undefined : seen.snapshot);
 

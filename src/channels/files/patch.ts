@@ -43,7 +43,7 @@ const applyWithinTime = offload(applyDiff, {
 
 /** The file's text with a unified diff applied. It changes nothing itself. */
 export async function patchedText(
-  { sandbox, step }: SandboxContext,
+  { sandbox, requester }: SandboxContext,
   path: string,
   diff: Content,
 ): Promise<string> {
@@ -60,6 +60,5 @@ export async function patchedText(
   await finished;
   if (current.length > limits.patchedFileBytes) throw refusal(path, tooLarge);
   if (!isUtf8(current)) throw refusal(path, 'it is not UTF-8 text. Write it whole');
-  const requester = { owner: step.operation.tenant, signal: step.interrupted };
   return applyWithinTime(requester, path, current.toString(), await text(await diff.open()));
 }

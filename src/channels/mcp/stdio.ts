@@ -1,4 +1,5 @@
 import { LATEST_PROTOCOL_VERSION } from '@modelcontextprotocol/sdk/types.js';
+import type { SessionProcess } from '../../environments/session-processes.js';
 import { contentOf } from '../../sandboxes/launcher.js';
 import { sha256 } from '../../shared/fingerprint.js';
 import { isObject, type JsonObject } from '../../shared/json.js';
@@ -12,8 +13,6 @@ import {
   type Call,
   callSessionProcess,
   recoverCall,
-  rightsOf,
-  type SessionProcess,
   type Silence,
   startSessionProcess,
   stopSessionProcess,
@@ -32,7 +31,7 @@ type Answer = { result?: JsonObject; error?: { code: number; message: string } }
 
 /** One server for each command and set of rights, so that none has more than it was started with. */
 function prefixOf({ command, argv, cwd, env }: McpPayload, context: SandboxContext): string {
-  return `server-${sha256(JSON.stringify([command, argv, cwd, env, rightsOf(context)])).slice(0, 12)}-`;
+  return `server-${sha256(JSON.stringify([command, argv, cwd, env, context.sessions.rightsFingerprint()])).slice(0, 12)}-`;
 }
 
 export const stdioMcpChannel: Channel<McpPayload, SandboxContext> = {

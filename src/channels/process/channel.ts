@@ -1,5 +1,4 @@
 import { statSync } from 'node:fs';
-import { secretsToMask } from '../../operation/known-secrets.js';
 import type { Attached } from '../../sandboxes/provider.js';
 import { WritError } from '../../shared/errors.js';
 import { streamNames } from '../../shared/observation.js';
@@ -8,14 +7,12 @@ import { poll } from '../../shared/poll.js';
 import { TrackedSecrets } from '../../shared/secrets/known-secrets.js';
 import { SILENCE_MS } from '../../shared/secrets/masking-stream.js';
 import type { Offsets } from '../../stores/ledger/operations/live-output.js';
-import type { BackgroundProcess, Operation } from '../../stores/ledger/operations/operation.js';
+import type { BackgroundProcess } from '../../stores/ledger/operations/operation.js';
 import type { SandboxContext } from '../channel.js';
-import { keepRanges, type OpenOutput, outputOf, START, sizesOf } from '../common/output-ranges.js';
+import { keepRanges, type OpenOutput, outputOf, sizesOf } from '../common/output-ranges.js';
 import { readRange } from '../common/spooled-output.js';
 import { defineChannel } from '../define-channel.js';
 import { type ProcessPayload, processAction } from './action.js';
-
-type Owner = Operation & { resident: BackgroundProcess };
 
 const closed = (why: string): WritError =>
   new WritError('process_closed', `${why}. Read it with op: read, or start another.`);
@@ -24,13 +21,13 @@ const closed = (why: string): WritError =>
 export const channel = defineChannel(processAction, {
   async perform(payload, context) {
     const { attempt, sandbox } = context;
-    const { resident } = await ownerOf(context);
+    const { process } = await context.background.lookUp();
     if (payload.op === 'read') return report(payload, context);
-    const attached = await sandbox.provider.attach(sandbox.id, resident.name);
+    const attached = await sandbox.provider.attach(sandbox.id, process.name);
     if (!attached || attached.hasEnded()) throw closed('The process has ended');
-    if (['write', 'attach'].includes(payload.op) && !resident.takesInput)
+    if (['write', 'attach'].includes(payload.op) && !process.takesInput)
       throw closed('Only a background action with no `stdin` of its own takes input');
-    if (payload.op === 'resize' && !resident.isTerminal) throw closed('The process has no terminal');
+    if (payload.op === 'resize' && !process.isTerminal) throw closed('The process has no terminal');
     const content =
       payload.op === 'write' && payload.input !== undefined
         ? await context.content(payload.input)
@@ -46,8 +43,8 @@ export const channel = defineChannel(processAction, {
 
   async recover(payload, note, context) {
     const { provider, id } = context.sandbox;
-    const { resident } = await ownerOf(context);
-    const written = payload.op === 'write' && provider.written(id, resident.name, String(note));
+    const { process } = await context.background.lookUp();
+    const written = payload.op === 'write' && provider.written(id, process.name, String(note));
     if (written === 'none') return 'never_sent';
     return written === 'all'
       ? report(payload, context)
@@ -55,38 +52,29 @@ export const channel = defineChannel(processAction, {
   },
 });
 
-function ownerOf({ step }: SandboxContext): Promise<Owner> {
-  return step.ledger.operations.get(step.request.binding?.processKey ?? '') as Promise<Owner>;
-}
-
 /** Only a read, or an op with `waitMs`, takes the new output. */
 async function report({ op, operationId, waitMs }: ProcessPayload, given: SandboxContext): Promise<Outcome> {
-  const { step, sandbox, cancelled, interrupted } = given;
-  const starter = await ownerOf(given);
-  const { key, resident } = starter;
-  const context = { ...given, known: new TrackedSecrets(await secretsToMask(step, starter, step.request)) };
-  const attached = await sandbox.provider.attach(sandbox.id, resident.name);
-  const startOf = ({ lastRead }: Owner): Offsets =>
-    lastRead?.by === step.operation.key ? lastRead.from : (lastRead?.to ?? START);
+  const { background, sandbox, cancelled, interrupted } = given;
+  const { name } = (await background.lookUp()).process;
+  const context = { ...given, known: new TrackedSecrets(await background.secretsToMask()) };
+  const attached = await sandbox.provider.attach(sandbox.id, name);
   const deadline = Date.now() + Math.min(waitMs ?? 0, context.timeoutMs);
   await poll(async () => {
-    const owner = await ownerOf(context);
+    const { process, unreadFrom: from } = await background.lookUp();
     // How it ended is known a moment after it has.
-    if (owner.resident.report.running && (!attached || attached.hasEnded())) return cancelled.aborted;
-    const from = startOf(owner);
-    const to = await readableOf(owner, attached, context);
+    if (process.report.running && (!attached || attached.hasEnded())) return cancelled.aborted;
+    const to = await readableOf(process, attached, context);
     const hasNews = op !== 'signal' && streamNames.some((stream) => to[stream] > from[stream]);
-    return !owner.resident.report.running || hasNews || cancelled.aborted || Date.now() >= deadline;
+    return !process.report.running || hasNews || cancelled.aborted || Date.now() >= deadline;
   }, interrupted);
 
-  return step.mutex.take(`reading ${key}`, async () => {
-    const owner = await ownerOf(context);
-    const { running, exitCode = null, stoppedFor } = owner.resident.report;
-    const from = startOf(owner);
-    const to = op === 'read' || waitMs !== undefined ? await readableOf(owner, attached, context) : from;
-    const open = running && attached ? outputOf(attached) : savedOutputOf(owner, context);
+  return background.takeTurn(async () => {
+    const { process, unreadFrom: from } = await background.lookUp();
+    const { running, exitCode = null, stoppedFor } = process.report;
+    const to = op === 'read' || waitMs !== undefined ? await readableOf(process, attached, context) : from;
+    const open = running && attached ? outputOf(attached) : savedOutputOf(process, context);
     const { streams, answers } = await keepRanges(open, from, to, context);
-    if (to !== from) await step.ledger.transitions.recordRead(key, { by: step.operation.key, from, to });
+    if (to !== from) await background.recordRead(from, to);
     return {
       effect: op === 'write' || op === 'signal' ? 'applied' : 'none',
       summary: `${operationId} ${running ? 'is running' : `has ended (${stoppedFor ?? `exit ${exitCode}`})`}`,
@@ -97,16 +85,17 @@ async function report({ op, operationId, waitMs }: ProcessPayload, given: Sandbo
   });
 }
 
-function savedOutputOf({ tenant, resident }: Owner, { step: { artifacts } }: SandboxContext): OpenOutput {
+function savedOutputOf({ report }: BackgroundProcess, { background }: SandboxContext): OpenOutput {
   return async (stream, start) => {
-    const { uri = '', masked } = resident.report[stream] ?? {};
-    return { content: await artifacts.open(tenant, await artifacts.describe(tenant, uri), start), masked };
+    const { uri, masked } = report[stream] ?? {};
+    if (!uri) throw new Error(`The process has no saved ${stream}`);
+    return { content: await background.openSavedOutput(uri, start), masked };
   };
 }
 
 /** Of a stream that is still growing, the start of a secret or of a character waits for its rest. */
 async function readableOf(
-  { resident: { report } }: Owner,
+  { report }: BackgroundProcess,
   attached: Attached | undefined,
   { known }: SandboxContext,
 ): Promise<Offsets> {

@@ -45,12 +45,12 @@ export const channel = defineChannel(
 
 async function register(
   { name, version }: TemplatePayload,
-  { step, sandbox }: SandboxContext,
+  { lifecycle, sandbox }: SandboxContext,
 ): Promise<JsonObject> {
-  const { operation, request, ledger } = step;
+  const { operation, request, ledger } = lifecycle;
   const { tenant, key } = operation;
   const { env, imageRef } = request.environment;
-  const place = placeOf(step, tenant, sandbox, request.resourceBudget.diskMb);
+  const place = placeOf(lifecycle, tenant, sandbox, request.resourceBudget.diskMb);
   const built = (await ledger.operations.get(key)).manifest as Manifest;
   const manifest = { ...built, lockfiles: await lockfilesOf(place.tools) };
   const { uri } = await takeSnapshot(

@@ -3,9 +3,9 @@ import type { Sandbox } from '../../sandboxes/provider.js';
 import { listFiles, RAW, type RawName } from '../../sandboxes/transfer.js';
 import type { SkippedArtifact } from '../../shared/artifact.js';
 import { hasCode } from '../../shared/errors.js';
+import { matcherOf, rootsOf } from '../../shared/globs.js';
 import { limits } from '../../shared/limits.js';
 import { offload, type Requester } from '../../shared/threads/offload.js';
-import { matcherOf, rootsOf } from './globs.js';
 
 /** A name as users see it. Where it is not UTF-8, its high bytes are shown as %XX. */
 export function displayName(name: RawName): string {

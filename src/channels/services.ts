@@ -1,0 +1,66 @@
+import type { Readable } from 'node:stream';
+import type { Network } from '../egress/networks.js';
+import type { Traffic } from '../egress/traffic.js';
+import type { EnvironmentContext } from '../environments/dependencies.js';
+import type { MountedProfile } from '../environments/profile.js';
+import type { Check } from '../request/check.js';
+import type { ProcessSetup, Sandbox } from '../sandboxes/provider.js';
+import type { Failure } from '../shared/errors.js';
+import type { KnownSecrets } from '../shared/secrets/known-secrets.js';
+import type { Offsets } from '../stores/ledger/operations/live-output.js';
+import type { BackgroundProcess } from '../stores/ledger/operations/operation.js';
+
+// The parts of a SandboxContext that only a few channels use. They are implemented in operation/services/.
+
+/** For a channel whose process serves one action after another, such as an interpreter. */
+export interface SessionServices {
+  /** Runs `work` when no other call is using the process whose name starts with `prefix`. A cancel ends the wait. */
+  takeTurn<T>(prefix: string, work: () => Promise<T>): Promise<T>;
+  /** Equal for calls that have the same identity and the same network rules, and so may share a process. */
+  rightsFingerprint(): string;
+  /** Gives the named process this action's network, until the caller closes it. */
+  openNetwork(processName: string): Promise<Network>;
+  /** The same for a call that is already running, whose result is wanted even if no network can be opened. */
+  reopenNetwork(processName: string): Promise<Network>;
+  /** The trusted certificates and the request's variables, with no proxy settings. */
+  setupWithoutNetwork(): Promise<ProcessSetup>;
+}
+
+export interface BrowserServices {
+  /** The Chromium that writ.yaml names, if it names any. */
+  program: string | undefined;
+  /** The user whom the operation acts for, if any. Two users never share a browser. */
+  user: string | undefined;
+  createSidecar(sidecar: Sandbox, signal: AbortSignal): Promise<void>;
+  /** The profile that the request names, if any. Without a `writer`, which is a sandbox's id, it is only read. */
+  mountProfile(writer: string | undefined): Promise<MountedProfile | undefined>;
+  openNetwork(sidecar: Sandbox, traffic: Traffic): Promise<Network>;
+  /** Whether an allowed target at this origin lists the secret under `logins`. */
+  mayLogIn(origin: string, secretName: string): boolean;
+  /** A secret's value, which is masked in all output from then on. */
+  revealSecret(name: string): Promise<string>;
+  /** Masks secrets in a text that is only compared with the proxy's record, so the result is not flagged. */
+  maskAsProxyDoes(text: string): string;
+  /** Whether the proxy has recorded a write since the action started. */
+  hasSentWrite(): Promise<boolean>;
+}
+
+/** For the background process that a `process` action names. */
+export interface BackgroundServices {
+  /** The process as the ledger has it now, and where this operation's read of its output begins. */
+  lookUp(): Promise<{ process: BackgroundProcess; unreadFrom: Offsets }>;
+  /** The secrets of the operation that started the process. */
+  secretsToMask(): Promise<KnownSecrets>;
+  /** Runs `work` when no other operation is reading the process's output. */
+  takeTurn<T>(work: () => Promise<T>): Promise<T>;
+  recordRead(from: Offsets, to: Offsets): Promise<void>;
+  openSavedOutput(uri: string, start: number): Promise<Readable>;
+}
+
+/** For the channels that create, save and stop environments and templates. */
+export interface LifecycleServices extends EnvironmentContext {
+  /** Undefined when every check has passed. */
+  checkReadiness(checks: Check[]): Promise<Failure | undefined>;
+  /** Resolves once what this operation left running is confirmed gone, and its output is saved. */
+  awaitBackgroundEnd(): Promise<void>;
+}

@@ -1,0 +1,28 @@
+import { START } from '../../channels/common/output-ranges.js';
+import type { BackgroundServices } from '../../channels/services.js';
+import { processKeyOf } from '../../environments/dependencies.js';
+import type { Operation } from '../../stores/ledger/operations/operation.js';
+import { secretsToMask } from '../known-secrets.js';
+import type { Step } from '../step.js';
+
+export function backgroundServices(step: Step): BackgroundServices {
+  const { operation, request, ledger, artifacts, mutex } = step;
+  const { key, tenant } = operation;
+  const starter = (): Promise<Operation> => ledger.operations.get(processKeyOf(request));
+  return {
+    async lookUp() {
+      const { operationId, resident, lastRead } = await starter();
+      if (!resident) throw new Error(`Operation ${operationId} has no background process`);
+      // An operation that runs again reads the same output again.
+      const unreadFrom = lastRead?.by === key ? lastRead.from : (lastRead?.to ?? START);
+      return { process: resident, unreadFrom };
+    },
+    secretsToMask: async () => secretsToMask(step, await starter(), request),
+    takeTurn: (work) => mutex.take(`reading ${processKeyOf(request)}`, work),
+    async recordRead(from, to) {
+      await ledger.transitions.recordRead(processKeyOf(request), { by: key, from, to });
+    },
+    openSavedOutput: async (uri, start) =>
+      artifacts.open(tenant, await artifacts.describe(tenant, uri), start),
+  };
+}

@@ -1,0 +1,39 @@
+import type { BrowserServices } from '../../channels/services.js';
+import { mountProfile } from '../../environments/profile.js';
+import { networkAccessOf } from '../../request/network-access.js';
+import type { EgressEvent } from '../../shared/network/events.js';
+import { valueAmong } from '../../stores/secrets.js';
+import { openBrowserNetwork } from '../network.js';
+import { type Step, sandboxSpecOf } from '../step.js';
+
+export function browserServices(step: Step, by: EgressEvent['by']): BrowserServices {
+  const { operation, request, ledger, egress, secrets, known, browser, progress } = step;
+  return {
+    program: browser.program,
+    user: operation.identity.onBehalfOf,
+    async createSidecar({ provider, id }, signal) {
+      const spec = sandboxSpecOf(request);
+      const imageRef = spec.imageRef ?? (operation.provider === 'docker' ? browser.image : undefined);
+      await provider.create(id, { ...spec, imageRef }, { signal, progress });
+    },
+    mountProfile: (writer) => mountProfile(step, writer),
+    openNetwork: (sidecar, traffic) => openBrowserNetwork(step, sidecar, by, traffic),
+    mayLogIn(origin, secretName) {
+      const allowed = networkAccessOf(request.environment.network, egress.settings.targets)?.targets ?? [];
+      return allowed.some(({ target }) => target.origin === origin && target.logins.includes(secretName));
+    },
+    async revealSecret(name) {
+      const value = valueAmong(await secrets.visibleTo(operation.identity), name);
+      known.add(value);
+      return value;
+    },
+    maskAsProxyDoes: (text) => known.maskText(text),
+    async hasSentWrite() {
+      const { armedAt } = await ledger.operations.get(operation.key);
+      const events = await ledger.egressEvents.ofOperation(operation.key);
+      return events.some(
+        (event) => event.writes && event.by === 'action' && (!armedAt || event.at >= armedAt),
+      );
+    },
+  };
+}

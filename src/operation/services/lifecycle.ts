@@ -1,0 +1,26 @@
+import type { LifecycleServices } from '../../channels/services.js';
+import { awaitBackgroundEnd } from '../../environments/background-processes.js';
+import type { Check } from '../../request/check.js';
+import type { CheckResult } from '../../shared/observation.js';
+import { failureOf } from '../checks/failure.js';
+import type { Step } from '../step.js';
+
+export type RunChecks = (checks: Check[]) => Promise<CheckResult[]>;
+
+export function lifecycleServices(step: Step, runChecks: RunChecks | undefined): LifecycleServices {
+  const { operation, request, ledger, artifacts, host, mutex, wakeTimer } = step;
+  return {
+    operation,
+    request,
+    ledger,
+    artifacts,
+    host,
+    mutex,
+    wakeTimer,
+    async checkReadiness(checks) {
+      if (!runChecks) throw new Error("Only an operation's own action can run checks");
+      return failureOf(await runChecks(checks), 'evidence_failed');
+    },
+    awaitBackgroundEnd: () => awaitBackgroundEnd(step),
+  };
+}

@@ -1,0 +1,55 @@
+import type { SessionServices } from '../../channels/services.js';
+import type { Network } from '../../egress/networks.js';
+import { networkAccessOf } from '../../request/network-access.js';
+import type { Sandbox } from '../../sandboxes/provider.js';
+import { fingerprintOf } from '../../shared/fingerprint.js';
+import { asJson, isObject } from '../../shared/json.js';
+import { cancelledBeforeStart } from '../../shared/outcome.js';
+import { poll } from '../../shared/poll.js';
+import type { Operation } from '../../stores/ledger/operations/operation.js';
+import { NO_NETWORK, openNetwork, withoutNetwork } from '../network.js';
+import type { Step } from '../step.js';
+
+export function sessionServices(step: Step, sandbox: Sandbox): SessionServices {
+  const { operation, request, egress } = step;
+  const rightsFingerprint = (): string =>
+    fingerprintOf(asJson([request.environment.network, operation.identity]));
+  // The proxy login stays the same for equal rights, because the process's HTTP clients remember it.
+  const open = async (processName: string): Promise<Network> => {
+    const access = networkAccessOf(request.environment.network, egress.settings.targets);
+    if (!access) return NO_NETWORK;
+    return openNetwork(step, access, sandbox, 'action', {
+      user: `${sandbox.id} ${processName} ${rightsFingerprint()}`,
+    });
+  };
+  return {
+    takeTurn: (prefix, work) => takeTurn(step, sandbox, prefix, work),
+    rightsFingerprint,
+    openNetwork: open,
+    reopenNetwork: (processName) => open(processName).catch((error) => withoutNetwork(step, error)),
+    async setupWithoutNetwork() {
+      const { files, env } = await egress.trustSetup();
+      return { files, env: { ...env, ...request.environment.env } };
+    },
+  };
+}
+
+function takeTurn<T>(step: Step, sandbox: Sandbox, prefix: string, work: () => Promise<T>): Promise<T> {
+  const { ledger, mutex, operation, cancelled, interrupted } = step;
+  const { environmentKey } = operation;
+  const givenUp = AbortSignal.any([cancelled, interrupted]);
+  // This worker's mutex does not know of a call that an earlier worker sent, so the ledger is asked too.
+  const isUnderWay = ({ note, outcome }: Operation): boolean =>
+    !outcome && isObject(note) && String(note.name).startsWith(prefix);
+  const isFree = async (): Promise<boolean> =>
+    !environmentKey || !(await ledger.operations.busyIn(environmentKey)).some(isUnderWay);
+  let hasBegun = false;
+  const whenFree = async (): Promise<T> => {
+    await poll(isFree, givenUp);
+    hasBegun = true;
+    return work();
+  };
+  return mutex.take(`${sandbox.id} ${prefix}`, whenFree, givenUp).catch((error) => {
+    throw cancelled.aborted && !hasBegun ? cancelledBeforeStart() : error;
+  });
+}
