@@ -22,4 +22,4 @@ writeFileSync('dist/workflow-bundle.js', code);
 const { schemas } = await import('../dist/workers/schemas.js');
 mkdirSync('dist/schemas');
 for (const [name, make] of Object.entries(schemas))
-  writeFileSync(`dist/schemas/${name}.json`, JSON.stringify(make()));
+  writeFileSync(`dist/schemas/${name}.json`, JSON.stringify(await make()));

@@ -1,51 +1,29 @@
 import { Hono } from 'hono';
 import { WritError } from '../shared/errors.js';
 import type { Ballast } from '../stores/ballast.js';
-import { authenticate, requireOwner } from './auth.js';
-import type { Api, GatewayDependencies } from './context.js';
+import { now } from '../stores/ledger/database/tables.js';
+import { authenticate } from './auth.js';
+import type { Api, Services } from './context.js';
+import type { GatewayDependencies } from './dependencies.js';
 import { Intake } from './intake.js';
 import { makeRoomToFree } from './make-room.js';
+import { openApiDocument } from './openapi.js';
 import { problem } from './problems.js';
-import { approvalRoutes } from './routes/approvals.js';
-import { artifactRoutes } from './routes/artifacts.js';
-import { auditRoutes } from './routes/audit.js';
-import { environmentRoutes } from './routes/environments.js';
-import { healthRoutes } from './routes/health.js';
-import { hostRoutes } from './routes/hosts.js';
-import { keyRoutes } from './routes/keys.js';
-import { operationRoutes } from './routes/operations.js';
-import { profileRoutes } from './routes/profiles.js';
-import { recoveryRoutes } from './routes/recovery.js';
-import { reportRoutes } from './routes/report.js';
-import { secretRoutes } from './routes/secrets.js';
-import { tenantDataRoutes } from './routes/tenant-data.js';
-import { ticketRoutes } from './routes/tickets.js';
-import { tokenRoutes } from './routes/tokens.js';
+import { readinessCheck } from './readiness.js';
+import { routers } from './routes/index.js';
 
 /** The HTTP API. It authenticates callers, starts workflows and reads the stores; it admits nothing. */
 export function createGateway(deps: GatewayDependencies & { ballast: Ballast }): Hono<Api> {
-  const intake = new Intake(deps);
-  return new Hono<Api>()
-    .route('/', healthRoutes(deps))
-    .use('/v1/*', authenticate(deps.ledger.tokens))
-    .use('/v1/*', makeRoomToFree(deps.ballast))
-    .get('/v1/whoami', (context) => context.json({ ...context.var.caller, ancestors: undefined }))
-    .get('/v1/capabilities', (context) => context.json({ capabilities: deps.capabilities }))
-    .post('/v1/sweep', requireOwner, async (context) => context.json(await deps.engine.sweep()))
-    .route('/v1/tickets', ticketRoutes(deps, intake))
-    .route('/v1/operations', operationRoutes(deps, intake))
-    .route('/v1/operations', recoveryRoutes(deps))
-    .route('/v1', environmentRoutes(deps))
-    .route('/v1/artifacts', artifactRoutes(deps))
-    .route('/v1/secrets', secretRoutes(deps))
-    .route('/v1/profiles', profileRoutes(deps))
-    .route('/v1/tokens', tokenRoutes(deps))
-    .route('/v1/approvals', approvalRoutes(deps))
-    .route('/v1/audit', auditRoutes(deps))
-    .route('/v1/keys', keyRoutes(deps))
-    .route('/v1/report', reportRoutes(deps))
-    .route('/v1/hosts', hostRoutes(deps))
-    .route('/v1', tenantDataRoutes(deps))
+  const services = servicesOf(deps);
+  const app = new Hono<Api>()
+    .use((context, next) => {
+      context.set('services', services);
+      return next();
+    })
+    .use('/v1/*', authenticate)
+    .use('/v1/*', makeRoomToFree(deps.ballast));
+  for (const router of routers) app.route('/', router.app);
+  return app
     .notFound(() =>
       problem({ code: 'not_found', message: 'There is no such route. docs/http-api.md lists them.' }),
     )
@@ -57,4 +35,24 @@ export function createGateway(deps: GatewayDependencies & { ballast: Ballast }):
         message: "Writ failed unexpectedly. The gateway's log has the cause.",
       });
     });
+}
+
+function servicesOf(deps: GatewayDependencies): Services {
+  const startedAt = now();
+  let scraper: Promise<() => Promise<string>> | undefined;
+  let document: object | undefined;
+  return {
+    ...deps,
+    intake: new Intake(deps),
+    runningPurges: new Map(),
+    checkReadiness: readinessCheck(deps),
+    async scrapeMetrics() {
+      scraper ??= import('./metrics.js').then(({ createMetrics }) => createMetrics(deps.ledger, startedAt));
+      return (await scraper)();
+    },
+    openApiDocument() {
+      document ??= openApiDocument();
+      return document;
+    },
+  };
 }

@@ -4,28 +4,25 @@ import { WritError } from '../shared/errors.js';
 import { tenantName } from '../shared/fields.js';
 import type { Role } from '../shared/record.js';
 import { validate } from '../shared/validate.js';
-import { actorOf, type Tokens } from '../stores/ledger/access/tokens.js';
-import type { Ledger } from '../stores/ledger/ledger.js';
+import { actorOf } from '../stores/ledger/access/tokens.js';
 import type { Api, ApiContext } from './context.js';
 
 /** Every route works within one tenant: the token's, or the one that the owner names. */
-export function authenticate(tokens: Tokens): MiddlewareHandler<Api> {
-  return async (context, next) => {
-    const token = /^Bearer +(\S+)$/i.exec(context.req.header('Authorization') ?? '')?.[1];
-    const caller = token && (await tokens.find(token));
-    if (!token || !caller) {
-      throw new WritError(
-        'unauthenticated',
-        'Send a valid bearer token. `writ status` and `writ token create` give one.',
-      );
-    }
-    const named = context.req.header('Writ-Tenant') ?? caller.tenant;
-    const tenant = validate(tenantName, named, 'invalid_request', 'The tenant');
-    if (caller.role !== 'owner') assertOwnTenant(caller.tenant, tenant);
-    context.set('caller', { ...caller, tenant });
-    await next();
-  };
-}
+export const authenticate: MiddlewareHandler<Api> = async (context, next) => {
+  const token = /^Bearer +(\S+)$/i.exec(context.req.header('Authorization') ?? '')?.[1];
+  const caller = token && (await context.var.services.ledger.tokens.find(token));
+  if (!token || !caller) {
+    throw new WritError(
+      'unauthenticated',
+      'Send a valid bearer token. `writ status` and `writ token create` give one.',
+    );
+  }
+  const named = context.req.header('Writ-Tenant') ?? caller.tenant;
+  const tenant = validate(tenantName, named, 'invalid_request', 'The tenant');
+  if (caller.role !== 'owner') assertOwnTenant(caller.tenant, tenant);
+  context.set('caller', { ...caller, tenant });
+  await next();
+};
 
 export function assertOwnTenant(own: string, named: string | undefined): void {
   if (named === undefined || named === own) return;
@@ -60,19 +57,14 @@ export const requireOwner: MiddlewareHandler<Api> = async (context, next) => {
 };
 
 /** For what a route does to the caller's tenant, outside any transaction that would write the entry itself. */
-export function record(
-  { audit }: Ledger,
-  context: ApiContext,
-  fact: Omit<AuditFact, 'actor'>,
-): Promise<void> {
-  const { caller } = context.var;
-  return audit.append(caller.tenant, { ...fact, actor: actorOf(caller) });
+export function recordInAudit(context: ApiContext, fact: Omit<AuditFact, 'actor'>): Promise<void> {
+  const { caller, services } = context.var;
+  return services.ledger.audit.append(caller.tenant, { ...fact, actor: actorOf(caller) });
 }
 
 /** For a route that adds to a tenant, which would leave something behind a purge. */
-export function requireOpenTenant({ purges }: Ledger): MiddlewareHandler<Api> {
-  return async (context, next) => {
-    await purges.assertOpen(context.var.caller.tenant);
-    await next();
-  };
-}
+export const requireOpenTenant: MiddlewareHandler<Api> = async (context, next) => {
+  const { caller, services } = context.var;
+  await services.ledger.purges.assertOpen(caller.tenant);
+  await next();
+};

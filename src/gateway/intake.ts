@@ -5,7 +5,7 @@ import type { CapabilityCall, ExecutionRequest } from '../request/request.js';
 import { queueFull } from '../scheduling/queue.js';
 import { WritError } from '../shared/errors.js';
 import { quotaOf } from '../shared/placement.js';
-import type { GatewayDependencies } from './context.js';
+import type { GatewayDependencies } from './dependencies.js';
 
 /** How many of one tenant's requests are being judged at once, on this gateway. */
 const AT_ONCE = 8;

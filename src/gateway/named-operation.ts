@@ -3,20 +3,13 @@ import type { Observation } from '../shared/observation.js';
 import type { WaitOptions } from '../stores/ledger/database/changes.js';
 import type { Operation } from '../stores/ledger/operations/operation.js';
 import type { Operations } from '../stores/ledger/operations/operations.js';
-import { asAnswerTo, observe } from '../stores/ledger/operations/views.js';
+import { observe } from '../stores/ledger/operations/views.js';
 import type { ApiContext } from './context.js';
 
-const idOf = (context: ApiContext): string => context.req.param('id') ?? '';
-
-/** Adds `duplicate: true` when the route's `:id` is a duplicate's, and not the operation's own. */
-export const markIfDuplicate = (context: ApiContext, observation: Observation): Observation =>
-  asAnswerTo(idOf(context), observation);
-
-/** The operation that a route's `:id` names, within the caller's tenant. */
-export async function namedOperation(operations: Operations, context: ApiContext): Promise<Operation> {
+/** The operation of that id, within the caller's tenant. */
+export async function namedOperation(context: ApiContext, id: string): Promise<Operation> {
   const { tenant } = context.var.caller;
-  const id = idOf(context);
-  const operation = await operations.find(tenant, id);
+  const operation = await context.var.services.ledger.operations.find(tenant, id);
   if (operation) return operation;
   throw new WritError('not_found', `Tenant ${tenant} has no operation ${id}. Check the id and the tenant.`);
 }

@@ -8,7 +8,7 @@ import { actorOf, type Caller } from '../stores/ledger/access/tokens.js';
 import { retryThroughOutage } from '../stores/ledger/database/outage.js';
 import { LIVE } from '../stores/ledger/environments/persistent-environment.js';
 import type { Ledger } from '../stores/ledger/ledger.js';
-import type { GatewayDependencies } from './context.js';
+import type { GatewayDependencies } from './dependencies.js';
 import { passOnCancel } from './stopping.js';
 
 const LOOK_EVERY_MS = 500;

@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { logFailure } from '../shared/background-failure.js';
 import { withDeadline } from '../shared/deadline.js';
-import type { GatewayDependencies } from './context.js';
+import type { GatewayDependencies } from './dependencies.js';
 
 const ANSWER_WITHIN_MS = 2000;
 /** Anyone may ask, so this bounds what the checks cost. */

@@ -1,6 +1,6 @@
 import { actorOf, type Caller } from '../stores/ledger/access/tokens.js';
 import type { Operation } from '../stores/ledger/operations/operation.js';
-import type { GatewayDependencies } from './context.js';
+import type { GatewayDependencies } from './dependencies.js';
 import type { Engine } from './engine.js';
 
 /** Tells an operation's workflow of a cancel that is in the ledger. */

@@ -1,17 +1,20 @@
-import { Hono } from 'hono';
 import { z } from 'zod';
 import type { Approval, ApprovalListing } from '../../shared/approval.js';
 import { WritError } from '../../shared/errors.js';
-import { validate } from '../../shared/validate.js';
 import { actorOf, type Caller } from '../../stores/ledger/access/tokens.js';
 import { requireRole } from '../auth.js';
-import { decision } from '../bodies.js';
-import type { Api, ApiContext, GatewayDependencies } from '../context.js';
-import { jsonBody, listFilter, queryOf, waitOf } from '../input.js';
+import { jsonBody } from '../body.js';
+import type { ApiContext } from '../context.js';
+import { flag, listFilter, wait, waitOf } from '../parameters.js';
+import { Router } from '../router.js';
 import { revokeTicket } from '../stopping.js';
 
+const decision = jsonBody('Decision', z.strictObject({ reason: z.string().max(2000).optional() }), {
+  isOptional: true,
+});
+
 /** Why this caller counts as the one who asked. */
-function kinshipOf(
+function whyIsRequester(
   { tokenId, name, ancestors }: Caller,
   { requestedBy, identity }: ApprovalListing,
 ): string | undefined {
@@ -20,68 +23,104 @@ function kinshipOf(
   return name && [requestedBy.name, identity.subject].includes(name) ? `${name} asked for it` : undefined;
 }
 
-export function approvalRoutes(deps: GatewayDependencies): Hono<Api> {
-  const { approvals } = deps.ledger;
-  const named = (context: ApiContext): Promise<Approval> =>
-    approvals.named(context.var.caller.tenant, context.req.param('id') ?? '');
+const namedApproval = (context: ApiContext, id: string): Promise<Approval> =>
+  context.var.services.ledger.approvals.named(context.var.caller.tenant, id);
 
-  /** Saying the same again changes nothing, so that a call can be repeated. */
-  const decide = async (
-    context: ApiContext,
-    approval: Approval,
-    state: 'approved' | 'denied',
-  ): Promise<Approval> => {
-    const { reason } = validate(
-      decision,
-      await jsonBody(context, { ifEmpty: {} }),
-      'invalid_request',
-      'The body',
-    );
-    const by = actorOf(context.var.caller);
-    if (state === 'denied') await approvals.decide(approval, ['pending', 'approved'], state, { by, reason });
-    else
-      await approvals.decide(approval, ['pending'], state, {
-        by,
-        reason,
-        holdsForMs: deps.approvals.expireAfterMs,
-      });
-    const decided = await named(context);
-    if (decided.state === state) return decided;
-    throw new WritError(
-      'not_approvable',
-      `Approval ${approval.approvalId} is ${decided.state}, and cannot be ${state} now. Its request has to ask anew.`,
-    );
-  };
+/** Saying the same again changes nothing, so that a call can be repeated. */
+async function decide(
+  context: ApiContext,
+  approval: Approval,
+  state: 'approved' | 'denied',
+  { reason }: { reason?: string },
+): Promise<Approval> {
+  const { services } = context.var;
+  const { approvals } = services.ledger;
+  const by = actorOf(context.var.caller);
+  if (state === 'denied') await approvals.decide(approval, ['pending', 'approved'], state, { by, reason });
+  else
+    await approvals.decide(approval, ['pending'], state, {
+      by,
+      reason,
+      holdsForMs: services.approvals.expireAfterMs,
+    });
+  const decided = await namedApproval(context, approval.approvalId);
+  if (decided.state === state) return decided;
+  throw new WritError(
+    'not_approvable',
+    `Approval ${approval.approvalId} is ${decided.state}, and cannot be ${state} now. Its request has to ask anew.`,
+  );
+}
 
-  return new Hono<Api>()
-    .get('/', async (context) =>
-      context.json({
-        approvals: await approvals.list(
-          context.var.caller.tenant,
-          queryOf(context, { ...listFilter, unused: z.stringbool().default(false) }),
-        ),
-      }),
-    )
-    .get('/:id', async (context) => {
-      await approvals.awaitDecision(context.var.caller.tenant, context.req.param('id'), waitOf(context));
-      return context.json(await named(context));
-    })
-    .post('/:id/approve', requireRole('approver'), async (context) => {
+export const approvalRoutes = new Router()
+  .add(
+    {
+      operationId: 'listApprovals',
+      method: 'get',
+      path: '/v1/approvals',
+      summary: 'List approvals',
+      query: {
+        ...listFilter,
+        unused: flag('List those that are pending or approved, and whose operation has not been admitted'),
+      },
+      responses: { 200: 'Approvals' },
+    },
+    async (context, { services: { ledger }, query }) =>
+      context.json({ approvals: await ledger.approvals.list(context.var.caller.tenant, query) }),
+  )
+  .add(
+    {
+      operationId: 'getApproval',
+      method: 'get',
+      path: '/v1/approvals/{id}',
+      summary: 'Read an approval, with its request',
+      query: { wait: wait('0') },
+      responses: { 200: 'Approval' },
+    },
+    async (context, { services: { ledger }, params, query }) => {
+      await ledger.approvals.awaitDecision(context.var.caller.tenant, params.id, waitOf(context, query));
+      return context.json(await namedApproval(context, params.id));
+    },
+  )
+  .add(
+    {
+      operationId: 'approve',
+      method: 'post',
+      path: '/v1/approvals/{id}/approve',
+      summary: 'Let that one request run',
+      middleware: [requireRole('approver')],
+      body: decision,
+      responses: { 200: 'Approval' },
+    },
+    async (context, { services, params, readBody }) => {
       const { caller } = context.var;
-      const approval = await named(context);
-      const kinship =
-        caller.role === 'owner' && deps.approvals.ownerApprovesOwn ? undefined : kinshipOf(caller, approval);
-      if (kinship)
+      const approval = await namedApproval(context, params.id);
+      const conflict =
+        caller.role === 'owner' && services.approvals.ownerApprovesOwn
+          ? undefined
+          : whyIsRequester(caller, approval);
+      if (conflict)
         throw new WritError(
           'forbidden',
-          `Nobody approves their own request, and ${kinship}. Ask another approver.`,
+          `Nobody approves their own request, and ${conflict}. Ask another approver.`,
         );
-      return context.json(await decide(context, approval, 'approved'));
-    })
-    .post('/:id/deny', requireRole('approver'), async (context) => {
-      const denied = await decide(context, await named(context), 'denied');
-      for (const ticketId of await approvals.ticketIdsOf(denied.approvalId))
-        await revokeTicket(deps, context.var.caller, ticketId);
+      return context.json(await decide(context, approval, 'approved', await readBody()));
+    },
+  )
+  .add(
+    {
+      operationId: 'deny',
+      method: 'post',
+      path: '/v1/approvals/{id}/deny',
+      summary: 'Refuse it, or take an approval back',
+      middleware: [requireRole('approver')],
+      body: decision,
+      responses: { 200: 'Approval' },
+    },
+    async (context, { services, params, readBody }) => {
+      const approval = await namedApproval(context, params.id);
+      const denied = await decide(context, approval, 'denied', await readBody());
+      for (const ticketId of await services.ledger.approvals.ticketIdsOf(denied.approvalId))
+        await revokeTicket(services, context.var.caller, ticketId);
       return context.json(denied);
-    });
-}
+    },
+  );

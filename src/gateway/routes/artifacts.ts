@@ -1,26 +1,46 @@
 import { ReadableStream } from 'node:stream/web';
-import { Hono } from 'hono';
 import { formatArtifactUri } from '../../shared/artifact.js';
 import { limits } from '../../shared/limits.js';
-import { isAdmin, record, requireOpenTenant, requireRole } from '../auth.js';
-import type { Api, GatewayDependencies } from '../context.js';
-import { boundedBody, byteOffset, queryOf } from '../input.js';
+import { isAdmin, recordInAudit, requireOpenTenant, requireRole } from '../auth.js';
+import { streamedBody } from '../body.js';
+import { position } from '../parameters.js';
+import { Router } from '../router.js';
 
-export function artifactRoutes({ artifacts, assertRoom, ledger }: GatewayDependencies): Hono<Api> {
-  return new Hono<Api>()
-    .post('/', requireRole('runtime'), requireOpenTenant(ledger), async (context) => {
-      assertRoom();
-      const body = boundedBody(context, limits.uploadBytes);
-      const { uri, sha256, bytes, mime } = await artifacts.upload(context.var.caller.tenant, body);
+export const artifactRoutes = new Router()
+  .add(
+    {
+      operationId: 'upload',
+      method: 'post',
+      path: '/v1/artifacts',
+      summary: 'Store bytes',
+      middleware: [requireRole('runtime'), requireOpenTenant],
+      body: streamedBody(limits.uploadBytes),
+      responses: { 201: 'Upload' },
+    },
+    async (context, { services, readBody }) => {
+      services.assertRoom();
+      const { uri, sha256, bytes, mime } = await services.artifacts.upload(
+        context.var.caller.tenant,
+        await readBody(),
+      );
       return context.json({ uri, sha256, bytes, mime }, 201);
-    })
-    .get('/:tenant/:id', async (context) => {
+    },
+  )
+  .add(
+    {
+      operationId: 'download',
+      method: 'get',
+      path: '/v1/artifacts/{tenant}/{id}',
+      summary: "Fetch an artifact's bytes",
+      query: { offset: position('The byte offset to begin at') },
+      responses: { 200: 'bytes' },
+    },
+    async (context, { services: { artifacts }, params, query: { offset } }) => {
       const { tenant } = context.var.caller;
-      const { offset } = queryOf(context, { offset: byteOffset });
-      const uri = formatArtifactUri(context.req.param('tenant'), context.req.param('id'));
+      const uri = formatArtifactUri(params.tenant, params.id);
       const artifact = await artifacts.describe(tenant, uri, { allowQuarantined: isAdmin(context) });
       if (artifact.scan === 'quarantined' && offset < artifact.bytes)
-        await record(ledger, context, { event: 'artifact.released', details: { uri } });
+        await recordInAudit(context, { event: 'artifact.released', details: { uri } });
       const content = await artifacts.open(tenant, artifact, offset);
       return context.body(ReadableStream.from(content), 200, {
         'Content-Type': artifact.mime,
@@ -31,5 +51,5 @@ export function artifactRoutes({ artifacts, assertRoom, ledger }: GatewayDepende
         'Writ-Sha256': artifact.sha256,
         'Writ-Mode': artifact.mode,
       });
-    });
-}
+    },
+  );

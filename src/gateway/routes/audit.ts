@@ -1,28 +1,51 @@
-import { Hono } from 'hono';
 import { z } from 'zod';
 import { requireRole } from '../auth.js';
-import type { Api, GatewayDependencies } from '../context.js';
-import { queryOf } from '../input.js';
-
-const position = { after: z.coerce.number().int().min(0).default(0), operationId: z.string().optional() };
+import { position } from '../parameters.js';
+import { Router } from '../router.js';
 
 /** The gateway only hands the log over. Whoever reads it does the verifying. */
-export function auditRoutes({ ledger: { audit }, signer }: GatewayDependencies): Hono<Api> {
-  return new Hono<Api>()
-    .use(requireRole('approver'))
-    .get('/', async (context) => {
-      const { after, operationId } = queryOf(context, position);
-      return context.json(await audit.page(context.var.caller.tenant, after, operationId));
-    })
-    .get('/head', async (context) => {
+export const auditRoutes = new Router()
+  .guard('/v1/audit', requireRole('approver'))
+  .add(
+    {
+      operationId: 'readAudit',
+      method: 'get',
+      path: '/v1/audit',
+      summary: 'Read a page of the audit log',
+      query: {
+        after: position('The `next` of the page before'),
+        operationId: z.string().optional().describe('Only the entries of this operation'),
+      },
+      responses: { 200: 'Object' },
+    },
+    async (context, { services: { ledger }, query }) =>
+      context.json(await ledger.audit.page(context.var.caller.tenant, query.after, query.operationId)),
+  )
+  .add(
+    {
+      operationId: 'getAuditHead',
+      method: 'get',
+      path: '/v1/audit/head',
+      summary: "Read the audit log's end",
+      responses: { 200: 'Object' },
+    },
+    async (context, { services: { ledger } }) => {
       const { tenant } = context.var.caller;
       return context.json({
         tenant,
-        ...(await audit.headOf(tenant)),
-        checkpoint: await audit.lastCheckpoint(tenant),
+        ...(await ledger.audit.headOf(tenant)),
+        checkpoint: await ledger.audit.lastCheckpoint(tenant),
       });
-    })
-    .post('/checkpoint', async (context) =>
-      context.json(await signer.checkpoint(audit, context.var.caller.tenant)),
-    );
-}
+    },
+  )
+  .add(
+    {
+      operationId: 'checkpoint',
+      method: 'post',
+      path: '/v1/audit/checkpoint',
+      summary: "Sign the audit log's end",
+      responses: { 200: 'Object' },
+    },
+    async (context, { services: { ledger, signer } }) =>
+      context.json(await signer.checkpoint(ledger.audit, context.var.caller.tenant)),
+  );

@@ -1,61 +1,120 @@
-import { Hono } from 'hono';
+import { z } from 'zod';
 import { type EnvironmentView, environmentStates } from '../../request/persistent-environment.js';
 import { WritError } from '../../shared/errors.js';
 import { LIVE, viewOfEnvironment } from '../../stores/ledger/environments/persistent-environment.js';
 import { viewOfTemplate } from '../../stores/ledger/environments/templates.js';
 import { replayOf } from '../../stores/ledger/operations/replay.js';
-import { record, requireRole } from '../auth.js';
-import type { Api, GatewayDependencies } from '../context.js';
-import { listFilter, queryOf } from '../input.js';
+import { recordInAudit, requireRole } from '../auth.js';
 import { namedOperation } from '../named-operation.js';
+import { listFilter } from '../parameters.js';
+import { Router } from '../router.js';
 
-/** Reads what lasts. Whatever changes an environment or a template is an operation. */
-export function environmentRoutes({ ledger, openTunnel }: GatewayDependencies): Hono<Api> {
-  const { environments, operations, templates, volumes } = ledger;
-  return new Hono<Api>()
-    .get('/environments', async (context) => {
-      const { all, limit } = queryOf(context, listFilter);
-      const found = await environments.list(
+/** Reads what persists. Whatever changes an environment or a template is an operation. */
+export const environmentRoutes = new Router()
+  .add(
+    {
+      operationId: 'listEnvironments',
+      method: 'get',
+      path: '/v1/environments',
+      summary: 'List persistent environments',
+      query: listFilter,
+      responses: { 200: 'Environments' },
+    },
+    async (context, { services: { ledger }, query }) => {
+      const found = await ledger.environments.list(
         context.var.caller.tenant,
-        all ? [...environmentStates] : [...LIVE, 'paused'],
-        limit,
+        query.all ? [...environmentStates] : [...LIVE, 'paused'],
+        query.limit,
       );
       return context.json({
         environments: found.map((one) => ({ ...viewOfEnvironment(one), manifest: undefined })),
       });
-    })
-    .get('/environments/:id', async (context) => {
-      const environment = await environments.named(context.var.caller.tenant, context.req.param('id'));
-      const background = (await operations.withResidents(environment.key)).flatMap(
+    },
+  )
+  .add(
+    {
+      operationId: 'getEnvironment',
+      method: 'get',
+      path: '/v1/environments/{id}',
+      summary: 'Read a persistent environment',
+      responses: { 200: 'LastingEnvironment' },
+    },
+    async (context, { services: { ledger }, params }) => {
+      const environment = await ledger.environments.named(context.var.caller.tenant, params.id);
+      const background = (await ledger.operations.withResidents(environment.key)).flatMap(
         ({ operationId, resident }) =>
           resident?.report.running ? [{ operationId, processes: resident.report.processes }] : [],
       );
       return context.json({ ...viewOfEnvironment(environment), background } satisfies EnvironmentView);
-    })
-    .get('/templates', async (context) =>
-      context.json({ templates: (await templates.list(context.var.caller.tenant)).map(viewOfTemplate) }),
-    )
-    .get('/volumes', async (context) =>
-      context.json({ volumes: await volumes.list(context.var.caller.tenant) }),
-    )
-    .delete('/volumes/:name', requireRole('admin'), async (context) => {
-      await volumes.remove(context.var.caller.tenant, context.req.param('name'));
-      await record(ledger, context, {
-        event: 'volume.removed',
-        details: { name: context.req.param('name') },
-      });
+    },
+  )
+  .add(
+    {
+      operationId: 'listTemplates',
+      method: 'get',
+      path: '/v1/templates',
+      summary: 'List templates',
+      responses: { 200: 'Object' },
+    },
+    async (context, { services: { ledger } }) =>
+      context.json({
+        templates: (await ledger.templates.list(context.var.caller.tenant)).map(viewOfTemplate),
+      }),
+  )
+  .add(
+    {
+      operationId: 'listVolumes',
+      method: 'get',
+      path: '/v1/volumes',
+      summary: 'List volumes',
+      responses: { 200: 'Object' },
+    },
+    async (context, { services: { ledger } }) =>
+      context.json({ volumes: await ledger.volumes.list(context.var.caller.tenant) }),
+  )
+  .add(
+    {
+      operationId: 'removeVolume',
+      method: 'delete',
+      path: '/v1/volumes/{name}',
+      summary: 'Remove a volume',
+      middleware: [requireRole('admin')],
+      responses: { 200: 'Object' },
+    },
+    async (context, { services: { ledger }, params: { name } }) => {
+      await ledger.volumes.remove(context.var.caller.tenant, name);
+      await recordInAudit(context, { event: 'volume.removed', details: { name } });
       return context.json({ removed: true });
-    })
-    .get('/operations/:id/replay', async (context) =>
-      context.json(
-        await replayOf(ledger, await namedOperation(operations, context), context.req.query('template')),
-      ),
-    )
-    .post('/operations/:id/tunnel', requireRole('runtime'), async (context) => {
+    },
+  )
+  .add(
+    {
+      operationId: 'getReplay',
+      method: 'get',
+      path: '/v1/operations/{id}/replay',
+      summary: 'Get the request that runs it again',
+      query: { template: z.string().optional().describe('Run it from this template instead') },
+      responses: { 200: 'Request' },
+    },
+    async (context, { services: { ledger }, params, query }) =>
+      context.json(await replayOf(ledger, await namedOperation(context, params.id), query.template)),
+  )
+  .add(
+    {
+      operationId: 'openTunnel',
+      method: 'post',
+      path: '/v1/operations/{id}/tunnel',
+      summary: 'Open a tunnel, by the method CONNECT',
+      middleware: [requireRole('runtime')],
+      // OpenAPI has no CONNECT.
+      hide: true,
+      responses: {},
+    },
+    async (context, { services, params }) => {
       const { join } = context.env;
       if (!join)
         throw new WritError('invalid_request', 'A tunnel is opened with the method CONNECT. Use that.');
-      join(await openTunnel(await namedOperation(operations, context)));
+      join(await services.openTunnel(await namedOperation(context, params.id)));
       return context.body(null);
-    });
-}
+    },
+  );

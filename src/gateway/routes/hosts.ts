@@ -1,36 +1,67 @@
-import { Hono } from 'hono';
 import { WritError } from '../../shared/errors.js';
-import type { HostListing } from '../../shared/placement.js';
-import { record, requireOwner } from '../auth.js';
-import type { Api, ApiContext, GatewayDependencies } from '../context.js';
+import { recordInAudit, requireOwner } from '../auth.js';
+import type { ApiContext } from '../context.js';
+import { Router } from '../router.js';
 
-export function hostRoutes({ ledger }: GatewayDependencies): Hono<Api> {
-  const { hosts } = ledger;
-  const named = (context: ApiContext): Promise<HostListing> => hosts.named(context.req.param('id') ?? '');
+async function setDraining(context: ApiContext, id: string, isDraining: boolean): Promise<Response> {
+  const { hosts } = context.var.services.ledger;
+  const host = await hosts.named(id);
+  await hosts.setDraining(host.id, isDraining);
+  await recordInAudit(context, {
+    event: isDraining ? 'host.drained' : 'host.resumed',
+    details: { host: host.id },
+  });
+  return context.json({ ...host, isDraining });
+}
 
-  const setDraining = (isDraining: boolean) => async (context: ApiContext) => {
-    const host = await named(context);
-    await hosts.setDraining(host.id, isDraining);
-    await record(ledger, context, {
-      event: isDraining ? 'host.drained' : 'host.resumed',
-      details: { host: host.id },
-    });
-    return context.json({ ...host, isDraining });
-  };
-
-  return new Hono<Api>()
-    .use(requireOwner)
-    .get('/', async (context) => context.json({ hosts: await hosts.list() }))
-    .post('/:id/drain', setDraining(true))
-    .post('/:id/resume', setDraining(false))
-    .post('/:id/forget', async (context) => {
-      const host = await named(context);
-      if (host.state === 'up' || !(await hosts.mark(host, 'gone')))
+export const hostRoutes = new Router()
+  .guard('/v1/hosts', requireOwner)
+  .add(
+    {
+      operationId: 'listHosts',
+      method: 'get',
+      path: '/v1/hosts',
+      summary: 'List hosts',
+      responses: { 200: 'Object' },
+    },
+    async (context, { services: { ledger } }) => context.json({ hosts: await ledger.hosts.list() }),
+  )
+  .add(
+    {
+      operationId: 'drainHost',
+      method: 'post',
+      path: '/v1/hosts/{id}/drain',
+      summary: 'Give a host no new work',
+      responses: { 200: 'Object' },
+    },
+    (context, { params }) => setDraining(context, params.id, true),
+  )
+  .add(
+    {
+      operationId: 'resumeHost',
+      method: 'post',
+      path: '/v1/hosts/{id}/resume',
+      summary: 'Give a host work again',
+      responses: { 200: 'Object' },
+    },
+    (context, { params }) => setDraining(context, params.id, false),
+  )
+  .add(
+    {
+      operationId: 'forgetHost',
+      method: 'post',
+      path: '/v1/hosts/{id}/forget',
+      summary: 'Confirm that a silent host is off',
+      responses: { 200: 'Object' },
+    },
+    async (context, { services: { ledger }, params }) => {
+      const host = await ledger.hosts.named(params.id);
+      if (host.state === 'up' || !(await ledger.hosts.mark(host, 'gone')))
         throw new WritError(
           'host_in_use',
           `Host ${host.name} still answers. Stop its machine, and wait until it is listed as away.`,
         );
-      await record(ledger, context, { event: 'host.forgotten', details: { host: host.id } });
+      await recordInAudit(context, { event: 'host.forgotten', details: { host: host.id } });
       return context.json({ ...host, state: 'gone' });
-    });
-}
+    },
+  );

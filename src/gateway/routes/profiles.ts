@@ -1,45 +1,62 @@
-import { Hono } from 'hono';
 import { z } from 'zod';
 import { parseDuration } from '../../shared/duration.js';
 import { WritError } from '../../shared/errors.js';
-import { identifier, shortName } from '../../shared/fields.js';
+import { shortName } from '../../shared/fields.js';
 import { jsonBytes } from '../../shared/json.js';
 import { limits } from '../../shared/limits.js';
 import { loginState, type ProfileAddress } from '../../shared/profile.js';
 import { formatBytes } from '../../shared/text.js';
-import { validate } from '../../shared/validate.js';
 import { timeIn } from '../../stores/ledger/database/tables.js';
-import { record, requireOpenTenant, requireRole } from '../auth.js';
-import type { Api, ApiContext, GatewayDependencies } from '../context.js';
-import { jsonBody, queryOf } from '../input.js';
+import { recordInAudit, requireOpenTenant, requireRole } from '../auth.js';
+import { jsonBody } from '../body.js';
+import type { ApiContext } from '../context.js';
+import { user } from '../parameters.js';
+import { Router } from '../router.js';
 
-function addressOf(context: ApiContext): ProfileAddress {
-  return {
-    tenant: context.var.caller.tenant,
-    name: validate(shortName, context.req.param('name'), 'invalid_request', "The profile's name"),
-    ...queryOf(context, { user: identifier.optional() }),
-  };
+const addressFields = { params: { name: shortName.describe("The profile's name") }, query: { user } };
+
+async function confirm(
+  context: ApiContext,
+  address: ProfileAddress,
+  change: 'imported' | 'revoked' | 'removed',
+): Promise<Response> {
+  await recordInAudit(context, { event: `profile.${change}`, details: address });
+  return context.json(address);
 }
 
 /** No route gives a profile's content back. */
-export function profileRoutes({ ledger, secrets, profileTtlMs }: GatewayDependencies): Hono<Api> {
-  const { profiles } = ledger;
-  const done = async (context: ApiContext, what: 'imported' | 'revoked' | 'removed'): Promise<Response> => {
-    await record(ledger, context, { event: `profile.${what}`, details: addressOf(context) });
-    return context.json(addressOf(context));
-  };
-  return new Hono<Api>()
-    .use(requireRole('admin'))
-    .get('/', async (context) => context.json({ profiles: await profiles.list(context.var.caller.tenant) }))
-    .put('/:name', requireOpenTenant(ledger), async (context) => {
-      const address = addressOf(context);
-      const { ttl } = queryOf(context, { ttl: z.string().optional() });
-      const state = validate(
-        loginState,
-        await jsonBody(context, { isSecret: true }),
-        'invalid_request',
-        "The profile, as Playwright's storage state,",
-      );
+export const profileRoutes = new Router()
+  .guard('/v1/profiles', requireRole('admin'))
+  .add(
+    {
+      operationId: 'listProfiles',
+      method: 'get',
+      path: '/v1/profiles',
+      summary: 'List browser profiles, without their content',
+      responses: { 200: 'Object' },
+    },
+    async (context, { services: { ledger } }) =>
+      context.json({ profiles: await ledger.profiles.list(context.var.caller.tenant) }),
+  )
+  .add(
+    {
+      operationId: 'importProfile',
+      method: 'put',
+      path: '/v1/profiles/{name}',
+      summary: 'Store a profile',
+      middleware: [requireOpenTenant],
+      params: addressFields.params,
+      query: { user, ttl: z.string().optional().describe('How long the profile lasts, such as 7d') },
+      body: jsonBody('LoginState', loginState, {
+        subject: "The profile, as Playwright's storage state,",
+        isSecret: true,
+      }),
+      responses: { 200: 'Object' },
+    },
+    async (context, { services, params, query: { ttl, ...query }, readBody }) => {
+      const { ledger, secrets, profileTtlMs } = services;
+      const address = { tenant: context.var.caller.tenant, ...params, ...query };
+      const state = await readBody();
       if (jsonBytes(state) > limits.profileBytes)
         throw new WritError(
           'request_too_large',
@@ -47,15 +64,37 @@ export function profileRoutes({ ledger, secrets, profileTtlMs }: GatewayDependen
         );
       const lastsMs =
         ttl === undefined ? profileTtlMs : Math.min(parseDuration(ttl, 'ttl'), 1000 * limits.lifetimeSeconds);
-      await profiles.replace(address, await secrets.sealLogin(address, state), timeIn(lastsMs));
-      return done(context, 'imported');
-    })
-    .post('/:name/revoke', async (context) => {
-      await profiles.revoke(addressOf(context));
-      return done(context, 'revoked');
-    })
-    .delete('/:name', async (context) => {
-      await profiles.remove(addressOf(context));
-      return done(context, 'removed');
-    });
-}
+      await ledger.profiles.replace(address, await secrets.sealLogin(address, state), timeIn(lastsMs));
+      return confirm(context, address, 'imported');
+    },
+  )
+  .add(
+    {
+      operationId: 'revokeProfile',
+      method: 'post',
+      path: '/v1/profiles/{name}/revoke',
+      summary: 'Revoke a profile',
+      ...addressFields,
+      responses: { 200: 'Object' },
+    },
+    async (context, { services: { ledger }, params, query }) => {
+      const address = { tenant: context.var.caller.tenant, ...params, ...query };
+      await ledger.profiles.revoke(address);
+      return confirm(context, address, 'revoked');
+    },
+  )
+  .add(
+    {
+      operationId: 'removeProfile',
+      method: 'delete',
+      path: '/v1/profiles/{name}',
+      summary: 'Remove a profile',
+      ...addressFields,
+      responses: { 200: 'Object' },
+    },
+    async (context, { services: { ledger }, params, query }) => {
+      const address = { tenant: context.var.caller.tenant, ...params, ...query };
+      await ledger.profiles.remove(address);
+      return confirm(context, address, 'removed');
+    },
+  );

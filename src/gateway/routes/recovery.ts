@@ -1,35 +1,67 @@
-import { Hono } from 'hono';
-import { parseRuling } from '../../shared/resolution.js';
+import { rulingSchema } from '../../shared/resolution.js';
 import { actorOf } from '../../stores/ledger/access/tokens.js';
 import { now } from '../../stores/ledger/database/tables.js';
 import { compensationOf } from '../../stores/ledger/operations/compensation.js';
 import { isHandedOver } from '../../stores/ledger/operations/operation.js';
 import { requireRole } from '../auth.js';
-import type { Api, GatewayDependencies } from '../context.js';
-import { jsonBody, waitOf } from '../input.js';
+import { jsonBody } from '../body.js';
 import { namedOperation, outcomeOf } from '../named-operation.js';
+import { wait, waitOf } from '../parameters.js';
+import { Router } from '../router.js';
 
 /** What can be done about an operation after its action. */
-export function recoveryRoutes({ ledger: { operations, doubts }, engine }: GatewayDependencies): Hono<Api> {
-  return new Hono<Api>()
-    .post('/:id/reconcile', async (context) => {
-      const wait = waitOf(context, '30s');
+export const recoveryRoutes = new Router()
+  .add(
+    {
+      operationId: 'reconcile',
+      method: 'post',
+      path: '/v1/operations/{id}/reconcile',
+      summary: 'Look at an unknown outcome now',
+      query: { wait: wait('30s') },
+      responses: { 200: 'Observation' },
+    },
+    async (context, { services, params, query }) => {
+      const { ledger, engine } = services;
+      const waiting = waitOf(context, query);
       const askedAt = now();
-      const operation = await namedOperation(operations, context);
+      const operation = await namedOperation(context, params.id);
       if (!operation.releasedAt && (isHandedOver(operation) || !(await engine.isOpen(operation.workflowId))))
         await engine.reconcile(operation);
-      return context.json(await outcomeOf(operations, operation.key, wait, askedAt));
-    })
-    .post('/:id/resolve', requireRole('approver'), async (context) => {
-      const wait = waitOf(context, '30s');
-      const ruling = parseRuling(await jsonBody(context));
-      const operation = await namedOperation(operations, context);
+      return context.json(await outcomeOf(ledger.operations, operation.key, waiting, askedAt));
+    },
+  )
+  .add(
+    {
+      operationId: 'resolve',
+      method: 'post',
+      path: '/v1/operations/{id}/resolve',
+      summary: 'Settle an unknown outcome, or correct a reported effect, by hand',
+      middleware: [requireRole('approver')],
+      query: { wait: wait('30s') },
+      body: jsonBody('Ruling', rulingSchema, { subject: 'The resolution' }),
+      responses: { 200: 'Observation' },
+    },
+    async (context, { services, params, query, readBody }) => {
+      const { ledger, engine } = services;
+      const waiting = waitOf(context, query);
+      const ruling = await readBody();
+      const operation = await namedOperation(context, params.id);
       const actor = actorOf(context.var.caller);
-      await doubts.resolve(operation, ruling, actor.name ?? ruling.by ?? actor.role, actor);
+      await ledger.doubts.resolve(operation, ruling, actor.name ?? ruling.by ?? actor.role, actor);
       if (!operation.finishedAt) await engine.reconcile(operation);
-      return context.json(await outcomeOf(operations, operation.key, wait));
-    })
-    .get('/:id/compensation', async (context) =>
-      context.json(await compensationOf(operations, await namedOperation(operations, context))),
-    );
-}
+      return context.json(await outcomeOf(ledger.operations, operation.key, waiting));
+    },
+  )
+  .add(
+    {
+      operationId: 'getCompensation',
+      method: 'get',
+      path: '/v1/operations/{id}/compensation',
+      summary: 'Get the request that undoes it',
+      responses: { 200: 'Request' },
+    },
+    async (context, { services, params }) =>
+      context.json(
+        await compensationOf(services.ledger.operations, await namedOperation(context, params.id)),
+      ),
+  );

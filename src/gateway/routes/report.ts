@@ -1,23 +1,31 @@
-import { Hono } from 'hono';
 import { z } from 'zod';
 import { WritError } from '../../shared/errors.js';
 import { risks } from '../../shared/ticket.js';
 import { timeIn } from '../../stores/ledger/database/tables.js';
 import { requireOwner } from '../auth.js';
-import type { Api, GatewayDependencies } from '../context.js';
-import { queryOf, time } from '../input.js';
+import { flag, time } from '../parameters.js';
 import { makeReport } from '../report.js';
+import { Router } from '../router.js';
 
 const WEEK_MS = 7 * 86_400_000;
 
-export function reportRoutes({ ledger, prices }: GatewayDependencies): Hono<Api> {
-  return new Hono<Api>().get('/', async (context) => {
-    const { allTenants, ...window } = queryOf(context, {
-      since: time.default(() => timeIn(-WEEK_MS)),
-      until: time.default(() => timeIn(1)),
-      risk: z.enum(risks).optional(),
-      allTenants: z.stringbool().default(false),
-    });
+export const reportRoutes = new Router().add(
+  {
+    operationId: 'getReport',
+    method: 'get',
+    path: '/v1/report',
+    summary: 'Get the figures of `writ report`',
+    query: {
+      since: time('From this time on. Default: a week ago'),
+      until: time('Up to this time. Default: now'),
+      risk: z.enum(risks).optional().describe('Only operations of this risk'),
+      allTenants: flag("Take every tenant, which needs the owner's token"),
+    },
+    responses: { 200: 'Object' },
+  },
+  async (context, { services: { ledger, prices }, query }) => {
+    const { allTenants, since = timeIn(-WEEK_MS), until = timeIn(1), ...filter } = query;
+    const window = { since, until, ...filter };
     if (window.since >= window.until)
       throw new WritError(
         'invalid_request',
@@ -26,5 +34,5 @@ export function reportRoutes({ ledger, prices }: GatewayDependencies): Hono<Api>
     if (allTenants) await requireOwner(context, async () => {});
     const tenant = allTenants ? undefined : context.var.caller.tenant;
     return context.json(await makeReport(ledger.statistics, { ...window, tenant }, prices));
-  });
-}
+  },
+);

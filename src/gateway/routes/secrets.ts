@@ -1,47 +1,78 @@
-import { Hono } from 'hono';
+import { z } from 'zod';
 import { WritError } from '../../shared/errors.js';
-import { identifier } from '../../shared/fields.js';
+import { limits } from '../../shared/limits.js';
 import { secretName } from '../../shared/secrets/template.js';
-import { validate } from '../../shared/validate.js';
-import type { SecretAddress } from '../../stores/secrets.js';
-import { record, requireOpenTenant, requireRole } from '../auth.js';
-import { secretContent } from '../bodies.js';
-import type { Api, ApiContext, GatewayDependencies } from '../context.js';
-import { jsonBody, queryOf } from '../input.js';
+import { formatBytes } from '../../shared/text.js';
+import { recordInAudit, requireOpenTenant, requireRole } from '../auth.js';
+import { jsonBody } from '../body.js';
+import { user } from '../parameters.js';
+import { Router } from '../router.js';
 
-function addressOf(context: ApiContext): SecretAddress {
-  return {
-    tenant: context.var.caller.tenant,
-    name: validate(secretName, context.req.param('name'), 'invalid_request', "The secret's name"),
-    ...queryOf(context, { user: identifier.optional() }),
-  };
-}
+const secretContent = z.strictObject({
+  value: z
+    .string()
+    .refine(
+      (value) => Buffer.byteLength(value) >= limits.shortestSecretBytes,
+      `is shorter than ${limits.shortestSecretBytes} bytes, so it could not be told from ordinary text`,
+    )
+    .refine(
+      (value) => Buffer.byteLength(value) <= limits.secretBytes,
+      `is longer than ${formatBytes(limits.secretBytes)}`,
+    ),
+});
+
+const addressFields = { params: { name: secretName.describe("The secret's name") }, query: { user } };
 
 /** No route gives a value back. */
-export function secretRoutes({ secrets, ledger }: GatewayDependencies): Hono<Api> {
-  return new Hono<Api>()
-    .use(requireRole('admin'))
-    .get('/', async (context) => context.json({ secrets: await secrets.list(context.var.caller.tenant) }))
-    .put('/:name', requireOpenTenant(ledger), async (context) => {
-      const address = addressOf(context);
-      const { value } = validate(
-        secretContent,
-        await jsonBody(context, { isSecret: true }),
-        'invalid_request',
-        'The secret',
-      );
+export const secretRoutes = new Router()
+  .guard('/v1/secrets', requireRole('admin'))
+  .add(
+    {
+      operationId: 'listSecrets',
+      method: 'get',
+      path: '/v1/secrets',
+      summary: 'List secrets, without their values',
+      responses: { 200: 'Object' },
+    },
+    async (context, { services }) =>
+      context.json({ secrets: await services.secrets.list(context.var.caller.tenant) }),
+  )
+  .add(
+    {
+      operationId: 'setSecret',
+      method: 'put',
+      path: '/v1/secrets/{name}',
+      summary: 'Store a secret',
+      middleware: [requireOpenTenant],
+      ...addressFields,
+      body: jsonBody('Secret', secretContent, { subject: 'The secret', isSecret: true }),
+      responses: { 200: 'Object' },
+    },
+    async (context, { services: { secrets }, params, query, readBody }) => {
+      const address = { tenant: context.var.caller.tenant, ...params, ...query };
+      const { value } = await readBody();
       await secrets.set(address, value);
-      await record(ledger, context, { event: 'secret.set', details: address });
+      await recordInAudit(context, { event: 'secret.set', details: address });
       return context.json(address);
-    })
-    .delete('/:name', async (context) => {
-      const address = addressOf(context);
+    },
+  )
+  .add(
+    {
+      operationId: 'removeSecret',
+      method: 'delete',
+      path: '/v1/secrets/{name}',
+      summary: 'Remove a secret',
+      ...addressFields,
+      responses: { 200: 'Object' },
+    },
+    async (context, { services: { secrets }, params, query }) => {
+      const address = { tenant: context.var.caller.tenant, ...params, ...query };
       if (!(await secrets.remove(address)))
         throw new WritError(
           'not_found',
           `There is no such secret ${address.name}. \`writ secret ls\` lists them.`,
         );
-      await record(ledger, context, { event: 'secret.removed', details: address });
+      await recordInAudit(context, { event: 'secret.removed', details: address });
       return context.json(address);
-    });
-}
+    },
+  );

@@ -1,39 +1,48 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import { Hono } from 'hono';
 import { z } from 'zod';
 import { logFailure } from '../../shared/background-failure.js';
 import { WritError } from '../../shared/errors.js';
 import { exportParts } from '../../shared/tenant-data.js';
-import { validate } from '../../shared/validate.js';
-import { record, requireOwner, requireRole } from '../auth.js';
-import type { Api, GatewayDependencies } from '../context.js';
-import { queryOf, waitOf } from '../input.js';
+import { recordInAudit, requireOwner, requireRole } from '../auth.js';
+import type { RunningPurge } from '../context.js';
+import { wait, waitOf } from '../parameters.js';
 import { assertNoDoubts, purge } from '../purge.js';
+import { Router } from '../router.js';
 
-interface RunningPurge {
-  progress: string;
-  ended: Promise<void>;
-  error?: unknown;
-}
-
-/** Taking a tenant's data out, and away. */
-export function tenantDataRoutes(deps: GatewayDependencies): Hono<Api> {
-  const { ledger, secrets } = deps;
-  /** A purge outlasts any one call. */
-  const purges = new Map<string, RunningPurge>();
-  return new Hono<Api>()
-    .get('/export/:part', requireRole('admin'), async (context) => {
+/** Exporting a tenant's data, and deleting it. */
+export const tenantDataRoutes = new Router()
+  .add(
+    {
+      operationId: 'exportPart',
+      method: 'get',
+      path: '/v1/export/{part}',
+      summary: "Read a page of the tenant's export",
+      middleware: [requireRole('admin')],
+      params: { part: z.enum(exportParts).describe('The part') },
+      query: { after: z.string().optional().describe('The `next` of the page before') },
+      responses: { 200: 'Object' },
+    },
+    async (context, { services: { ledger, secrets }, params: { part }, query: { after } }) => {
       const { tenant } = context.var.caller;
-      const part = validate(z.enum(exportParts), context.req.param('part'), 'invalid_request', 'The part');
-      const { after } = queryOf(context, { after: z.string().optional() });
-      if (!after) await record(ledger, context, { event: 'tenant.exported', details: { part } });
+      if (!after) await recordInAudit(context, { event: 'tenant.exported', details: { part } });
       return context.json(
         part === 'secrets'
           ? { items: await secrets.list(tenant) }
           : await ledger.exporter.page(tenant, part, after),
       );
-    })
-    .post('/purge', requireOwner, async (context) => {
+    },
+  )
+  .add(
+    {
+      operationId: 'beginPurge',
+      method: 'post',
+      path: '/v1/purge',
+      summary: 'Begin to delete all of the tenant',
+      middleware: [requireOwner],
+      responses: { 202: 'Object' },
+    },
+    async (context, { services }) => {
+      const { ledger, runningPurges } = services;
       const { caller } = context.var;
       const { tenant } = caller;
       if (context.req.header('Writ-Tenant') === undefined)
@@ -43,28 +52,42 @@ export function tenantDataRoutes(deps: GatewayDependencies): Hono<Api> {
         );
       await assertNoDoubts(ledger, tenant);
       await ledger.purges.begin(tenant);
-      if (!purges.has(tenant) || purges.get(tenant)?.error) {
+      if (!runningPurges.has(tenant) || runningPurges.get(tenant)?.error) {
         const running: RunningPurge = { progress: 'Starting', ended: Promise.resolve() };
-        purges.set(tenant, running);
-        running.ended = purge(deps, caller, (progress) => Object.assign(running, { progress })).then(
-          () => void purges.delete(tenant),
+        runningPurges.set(tenant, running);
+        running.ended = purge(services, caller, (progress) => Object.assign(running, { progress })).then(
+          () => void runningPurges.delete(tenant),
           (error) => {
             logFailure(`The purge of tenant ${tenant}`)(error);
             running.error = error;
           },
         );
       }
-      return context.json({ progress: purges.get(tenant)?.progress }, 202);
-    })
-    .get('/purge', requireOwner, async (context) => {
+      return context.json({ progress: runningPurges.get(tenant)?.progress }, 202);
+    },
+  )
+  .add(
+    {
+      operationId: 'getPurge',
+      method: 'get',
+      path: '/v1/purge',
+      summary: 'Follow the purge, and get its signed list',
+      middleware: [requireOwner],
+      query: { wait: wait('0') },
+      responses: { 200: 'Object', 202: 'Object' },
+    },
+    async (context, { services: { ledger, runningPurges }, query }) => {
       const { tenant } = context.var.caller;
-      const running = purges.get(tenant);
-      await Promise.race([running?.ended, sleep(waitOf(context).timeoutMs, undefined, { ref: false })]);
+      const running = runningPurges.get(tenant);
+      await Promise.race([
+        running?.ended,
+        sleep(waitOf(context, query).timeoutMs, undefined, { ref: false }),
+      ]);
       if (running?.error) throw running.error;
-      if (purges.has(tenant)) return context.json({ progress: running?.progress }, 202);
+      if (runningPurges.has(tenant)) return context.json({ progress: running?.progress }, 202);
       const list = await ledger.purges.lastList(tenant);
       if (list) return context.json({ list });
       await ledger.purges.assertOpen(tenant);
       throw new WritError('not_found', `Tenant ${tenant} was never purged. Check the tenant.`);
-    });
-}
+    },
+  );

@@ -1,36 +1,66 @@
-import { Hono } from 'hono';
+import { z } from 'zod';
 import { WritError } from '../../shared/errors.js';
-import { validate } from '../../shared/validate.js';
+import { identifier } from '../../shared/fields.js';
+import { roles } from '../../shared/record.js';
 import { newToken, TOKEN_BYTES } from '../../stores/ledger/access/tokens.js';
 import { requireOpenTenant, requireRole } from '../auth.js';
-import { tokenRequest } from '../bodies.js';
-import type { Api, GatewayDependencies } from '../context.js';
-import { idempotencyIdOf, jsonBody } from '../input.js';
+import { jsonBody } from '../body.js';
+import { idempotencyHeader, idempotencyIdOf } from '../parameters.js';
+import { Router } from '../router.js';
 
-export function tokenRoutes({ ledger, secrets }: GatewayDependencies): Hono<Api> {
-  const { tokens } = ledger;
-  return new Hono<Api>()
-    .use(requireRole('admin'))
-    .post('/', requireOpenTenant(ledger), async (context) => {
-      const { role, name } = validate(tokenRequest, await jsonBody(context), 'invalid_request', 'The body');
+const tokenRequest = z.strictObject({ role: z.enum(roles), name: identifier.optional() });
+
+export const tokenRoutes = new Router()
+  .guard('/v1/tokens', requireRole('admin'))
+  .add(
+    {
+      operationId: 'createToken',
+      method: 'post',
+      path: '/v1/tokens',
+      summary: 'Create an API token',
+      middleware: [requireOpenTenant],
+      headers: idempotencyHeader,
+      body: jsonBody('TokenOrder', tokenRequest),
+      responses: { 201: 'Object' },
+    },
+    async (context, { services: { ledger, secrets }, headers, readBody }) => {
+      const { role, name } = await readBody();
       const { caller } = context.var;
-      const idempotencyId = idempotencyIdOf(context, { role, name });
+      const idempotencyId = idempotencyIdOf(context, headers, { role, name });
       // Only a token's hash is kept, so a retry gets the same one by deriving it again.
       const token =
         idempotencyId && newToken(Buffer.from(secrets.derive(`token ${idempotencyId}`, TOKEN_BYTES), 'hex'));
       return context.json(
-        { ...(await tokens.create(caller, role, name, token)), tenant: caller.tenant },
+        { ...(await ledger.tokens.create(caller, role, name, token)), tenant: caller.tenant },
         201,
       );
-    })
-    .get('/', async (context) => context.json({ tokens: await tokens.list(context.var.caller.tenant) }))
-    .delete('/:id', async (context) => {
+    },
+  )
+  .add(
+    {
+      operationId: 'listTokens',
+      method: 'get',
+      path: '/v1/tokens',
+      summary: 'List tokens, without their values',
+      responses: { 200: 'Object' },
+    },
+    async (context, { services: { ledger } }) =>
+      context.json({ tokens: await ledger.tokens.list(context.var.caller.tenant) }),
+  )
+  .add(
+    {
+      operationId: 'revokeToken',
+      method: 'delete',
+      path: '/v1/tokens/{id}',
+      summary: 'Revoke a token',
+      responses: { 200: 'Object' },
+    },
+    async (context, { services: { ledger }, params: { id: tokenId } }) => {
       const { caller } = context.var;
-      const tokenId = context.req.param('id');
-      if (await tokens.revoke(caller, tokenId)) return context.json({ tokenId, revoked: true });
+      if (await ledger.tokens.revoke(caller, tokenId)) return context.json({ tokenId, revoked: true });
       throw new WritError(
         'not_found',
         `Tenant ${caller.tenant} has no such token. \`writ token ls\` lists their ids.`,
       );
-    });
-}
+    },
+  );

@@ -3,7 +3,6 @@ import { join } from 'node:path';
 import { type ServerType, serve } from '@hono/node-server';
 import { installationOf } from '../../config/home.js';
 import { openTunnel } from '../../environments/tunnels.js';
-import { createGateway } from '../../gateway/app.js';
 import { serveConnect } from '../../gateway/tunnels.js';
 import { CedarPolicy } from '../../policy/cedar-policy.js';
 import { PolicyService } from '../../policy/policy-service.js';
@@ -47,6 +46,8 @@ export async function startGateway(context: RoleContext, port: number, health: o
   const ballast = new Ballast(join(home.sandboxes, 'ballast'), config.sandbox.reserveDiskMb * MiB);
   keepDoing(context, 'Replenishing the ballast', () => ballast.replenish(), REPLENISH_EVERY_MS);
 
+  // Loaded here, so that a worker without this role never loads the routes and their libraries.
+  const { createGateway } = await import('../../gateway/app.js');
   const gateway = createGateway({
     ...deps,
     engine,

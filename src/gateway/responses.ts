@@ -1,16 +1,16 @@
 import { z } from 'zod';
-import { type EnvironmentView, environmentStates } from '../../request/persistent-environment.js';
-import { type ApprovalListing, approvalStates } from '../../shared/approval.js';
-import { errorCodes } from '../../shared/errors.js';
+import { type EnvironmentView, environmentStates } from '../request/persistent-environment.js';
+import { type ApprovalListing, approvalStates } from '../shared/approval.js';
+import { errorCodes } from '../shared/errors.js';
 import {
   effectBases,
   type LostWrite,
   type Observation,
   statuses,
   streamNames,
-} from '../../shared/observation.js';
-import type { CapabilityListing, OperationListing, OutputPage } from '../../shared/record.js';
-import { risks } from '../../shared/ticket.js';
+} from '../shared/observation.js';
+import type { CapabilityListing, OperationListing, OutputPage } from '../shared/record.js';
+import { risks } from '../shared/ticket.js';
 
 /** Every field of the type, and no other. A later release may add more, so the schema is open. */
 const shapeOf = <Type>(shape: Record<keyof Type, z.ZodType>): z.ZodType => z.looseObject(shape);
@@ -127,7 +127,8 @@ const operation = shapeOf<OperationListing>({
   createdAt: time,
 });
 
-export const answers = {
+/** The JSON that routes answer with, by name in the OpenAPI document. */
+export const responseSchemas = {
   Observation: observation,
   Problem: z.looseObject({ type: text, title: text, status: count, detail: text, code }),
   Ticket: z.looseObject({ ticket: text }),
@@ -156,3 +157,5 @@ export const answers = {
   }),
   Object: object,
 };
+
+export type ResponseName = keyof typeof responseSchemas | 'Request' | 'bytes' | 'text';

@@ -1,0 +1,169 @@
+import { STATUS_CODES } from 'node:http';
+import { createRoute, OpenAPIHono, type RouteConfig } from '@hono/zod-openapi';
+import type { MiddlewareHandler } from 'hono';
+import { z } from 'zod';
+import { validate } from '../shared/validate.js';
+import type { Body } from './body.js';
+import type { Api, ApiContext, Services } from './context.js';
+import type { ResponseName } from './responses.js';
+
+type Shape = Record<string, z.ZodType>;
+type Parsed<Fields extends Shape> = z.output<z.ZodObject<Fields>>;
+type ParamNames<Path> = Path extends `${string}{${infer Name}}${infer Rest}`
+  ? Name | ParamNames<Rest>
+  : never;
+
+/** All that is said of a route. Its validation and its entry in the OpenAPI document both come from this. */
+interface Route<
+  Path extends string,
+  Params extends Shape,
+  Query extends Shape,
+  Headers extends Shape,
+  Content,
+> {
+  operationId: string;
+  method: 'get' | 'post' | 'put' | 'delete';
+  /** With parameters in braces, such as /v1/secrets/{name}. */
+  path: Path;
+  summary: string;
+  /** Checks of the caller. They run before any input is looked at. */
+  middleware?: MiddlewareHandler<Api>[];
+  /** The path parameters that are more than plain text. A parameter's description names it in an error. */
+  params?: Params;
+  query?: Query;
+  headers?: Headers;
+  body?: Body<Content>;
+  /** By status. */
+  responses: Record<number, ResponseName>;
+  /** What an error status may carry in place of a problem. */
+  errorResponse?: ResponseName;
+  /** A route outside /v1 needs no token unless it sets this. */
+  needsToken?: true;
+  /** Leaves the route out of the OpenAPI document. */
+  hide?: true;
+}
+
+interface Call<Params, Query, Headers, Content> {
+  services: Services;
+  params: Params;
+  query: Query;
+  headers: Headers;
+  /** Reads and validates the body. A handler calls this late, so that a refused call costs no parsing. */
+  readBody(): Promise<Content>;
+}
+
+type NoFields = Record<never, z.ZodType>;
+
+export const SCHEMAS_PATH = '#/components/schemas/';
+
+/** The routes of one subject. They hold no state, so the OpenAPI document can be made without a running gateway. */
+export class Router {
+  readonly app = new OpenAPIHono<Api>();
+  /** The schemas of the routes' bodies, by their names in the OpenAPI document. */
+  readonly bodySchemas: Shape = {};
+
+  /** Checks the caller on every path at or below `prefix`, whether or not a route has that path. */
+  guard(prefix: string, middleware: MiddlewareHandler<Api>): this {
+    this.app.use(`${prefix}/*`, middleware);
+    return this;
+  }
+
+  add<
+    Path extends string,
+    Params extends Shape = NoFields,
+    Query extends Shape = NoFields,
+    Headers extends Shape = NoFields,
+    Content = never,
+  >(
+    route: Route<Path, Params, Query, Headers, Content>,
+    handle: (
+      context: ApiContext,
+      call: Call<Record<ParamNames<Path>, string> & Parsed<Params>, Parsed<Query>, Parsed<Headers>, Content>,
+    ) => Response | Promise<Response>,
+  ): this {
+    const { body } = route;
+    if (body?.schema) this.bodySchemas[body.name] = body.schema;
+    this.app.openapi(
+      createRoute(configOf(route)),
+      // The library cannot infer types from a declaration that is put together at run time.
+      ((context: ApiContext) =>
+        handle(context, {
+          services: context.var.services,
+          params: context.req.valid('param' as never),
+          query: context.req.valid('query' as never),
+          headers: context.req.valid('header' as never),
+          readBody: async () => body?.read(context) as Content,
+        })) as never,
+      ({ success }, context) => (success ? undefined : throwInvalidInput(route, context)),
+    );
+    return this;
+  }
+}
+
+type AnyRoute = Route<string, Shape, Shape, Shape, unknown>;
+
+function configOf(route: AnyRoute): RouteConfig {
+  const { operationId, method, path, summary, middleware, hide, query, headers, body, errorResponse } = route;
+  const actsForTenant = path.startsWith('/v1/');
+  const params = Array.from(path.matchAll(/(?<=\{)\w+/g), ([name]) => [
+    name,
+    route.params?.[name] ?? z.string(),
+  ]);
+  const responses = Object.entries(route.responses).map(([status, name]) => [
+    status,
+    { description: STATUS_CODES[status], content: contentOf(name) },
+  ]);
+  return {
+    operationId,
+    method,
+    path,
+    summary,
+    middleware,
+    hide,
+    security: actsForTenant || route.needsToken ? undefined : [],
+    parameters: actsForTenant ? [{ $ref: '#/components/parameters/Tenant' }] : [],
+    request: {
+      params: params.length > 0 ? z.object(Object.fromEntries(params)) : undefined,
+      query: query && z.preprocess(firstValues, z.object(query) as z.ZodType),
+      headers: headers && z.object(headers),
+      body: body && { required: body.isRequired, content: contentOf(body.name) },
+    },
+    responses: {
+      ...Object.fromEntries(responses),
+      default: {
+        description: 'The call was refused, or failed',
+        content: { ...contentOf('Problem'), ...(errorResponse && contentOf(errorResponse)) },
+      },
+    },
+  };
+}
+
+/**
+ * Refers to a schema by name. Given a body's Zod schema, the library would read the body itself: with no
+ * limit on its size, on the main thread, and only under a JSON content type.
+ */
+function contentOf(name: string): NonNullable<NonNullable<RouteConfig['request']>['body']>['content'] {
+  if (name === 'bytes') return { 'application/octet-stream': { schema: {} } };
+  if (name === 'text') return { 'text/plain': { schema: { type: 'string' } } };
+  const mediaType = name === 'Problem' ? 'application/problem+json' : 'application/json';
+  return { [mediaType]: { schema: { $ref: SCHEMAS_PATH + name } } };
+}
+
+/** The library makes a list of a query parameter that is given twice. Writ takes the first value. */
+function firstValues(query: unknown): object {
+  return Object.fromEntries(
+    Object.entries(query as object).map(([name, value]) => [name, Array.isArray(value) ? value[0] : value]),
+  );
+}
+
+/** Repeats a validation that failed, to report it in the same words as any other invalid input. */
+function throwInvalidInput(
+  { params = {}, query = {}, headers = {} }: AnyRoute,
+  { req }: ApiContext,
+): undefined {
+  for (const [name, schema] of Object.entries(params))
+    validate(schema, req.param(name), 'invalid_request', schema.description ?? name);
+  validate(z.object(query), req.query(), 'invalid_request', 'The query');
+  for (const [name, schema] of Object.entries(headers))
+    validate(schema, req.header(name), 'invalid_request', `The header ${name}`);
+}
