@@ -1,6 +1,6 @@
 import { keepsSandbox } from '../request/needs.js';
 import type { ExecutionRequest } from '../request/request.js';
-import type { Observation, Phase } from '../shared/observation.js';
+import type { Phase } from '../shared/observation.js';
 import { hasOutput } from '../shared/outcome.js';
 import { isDueToReroute, type Operation } from '../stores/ledger/operations/operation.js';
 
@@ -11,8 +11,6 @@ export type Remaining = Record<
 > & {
   /** How long to wait before the next look at a doubt. Null: until something happens. */
   pauseMs?: number | null;
-  /** Set when the step has gone on to settle and release the operation. */
-  observation?: Observation;
 };
 
 export const isDone = (remaining: Remaining): boolean => !Object.values(remaining).includes(true);
@@ -30,21 +28,16 @@ export function remainingOf(operation: Operation, request: ExecutionRequest): Re
   if (finishedAt) return NOTHING_LEFT;
   if (isDueToReroute(operation)) return { ...NOTHING_LEFT, execute: true };
   const ran = outcome !== undefined && (outcome.ranToEnd || outcome.effect !== 'none');
-  const { workspace, imageRef, network, volumes } = request.environment;
+  const { network, volumes } = request.environment;
   const mayHaveMade =
     request.artifacts.length > 0 ||
     Object.keys(volumes).length > 0 ||
     (network.mode !== 'none' && keepsSandbox(request));
   const leftSomething = outcome !== undefined && (hasOutput(outcome) || (ran && mayHaveMade));
-  const bringsSomething =
-    !operation.sandboxId &&
-    (Boolean(imageRef ?? workspace.archive ?? workspace.git ?? workspace.snapshot) ||
-      Object.keys(workspace.files).length > 0);
   const wasRefused = outcome?.error !== undefined && outcome.effect === 'none';
   const pauseMs = recovery?.nextLookupAt ? Math.max(1, Date.parse(recovery.nextLookupAt) - Date.now()) : null;
   return {
-    // An empty sandbox takes about as long as an activity's round trip, so `execute` makes its own.
-    prepare: bringsSomething && keepsSandbox(request) && !operation.manifest && !outcome,
+    prepare: keepsSandbox(request) && !operation.manifest && !outcome,
     execute: !outcome,
     reconcile: doubtedAt !== undefined || hasJobToStop(operation, request),
     persist: leftSomething && !savedAt,

@@ -1,5 +1,5 @@
 import { once, setMaxListeners } from 'node:events';
-import { createHostSteps } from '../activities/index.js';
+import { StepRunner } from '../activities/step-runner.js';
 import { Engine } from '../gateway/engine.js';
 import type { ControlDependencies } from '../operation/dependencies.js';
 import { type Fault, noFaults } from '../shared/faults.js';
@@ -60,10 +60,10 @@ async function serve(order: ServiceOptions, log: RoleContext['log']): Promise<vo
   const control: ControlDependencies | undefined = roles.includes('control')
     ? { ...deps, quotas: config.quotas, isHost, hasLabels: await registerLabels(context) }
     : undefined;
-  const steps = isHost ? createHostSteps(deps, leaving.signal, control) : undefined;
+  const runner = isHost ? new StepRunner(deps, leaving.signal) : undefined;
   const [host, controlWorker] = await Promise.all([
-    steps && startHost(context, steps),
-    control && startControl(context, control, steps),
+    runner && startHost(context, runner),
+    control && startControl(context, control, runner),
   ]);
   const workers = [...(host?.workers ?? []), ...(controlWorker ? [controlWorker] : [])];
   const running = workers.map((worker) => worker.run());

@@ -1,7 +1,10 @@
 import { readFileSync } from 'node:fs';
 import { createRequire } from 'node:module';
 import { Worker, type WorkerOptions } from '@temporalio/worker';
-import { createControlActivities, createKillActivities, type HostSteps } from '../activities/index.js';
+import { createControlActivities } from '../activities/control.js';
+import { createHostActivities, createLocalHostActivities } from '../activities/host.js';
+import { createKillActivities } from '../activities/kill.js';
+import type { StepRunner } from '../activities/step-runner.js';
 import type { ControlDependencies, Dependencies } from '../operation/dependencies.js';
 import type { Workflows } from '../operation/sweep.js';
 import { CONTROL_QUEUE, hostQueue, killQueue } from '../shared/temporal-names.js';
@@ -36,7 +39,7 @@ function commonOptions({
 }
 
 /** Workflow code cannot read the configuration, so its one setting is filled in as a bundler's `define` would. */
-function workflowBundle({ isOutside }: Temporal): WorkerOptions['workflowBundle'] {
+export function workflowBundle({ isOutside }: Temporal): { code: string } {
   const code = readFileSync(createRequire(import.meta.url).resolve('#workflow-bundle'), 'utf8');
   if (!isOutside) return { code };
   return { code: code.replaceAll('WRIT_HEARTBEAT_TIMEOUT_MS', String(OUTSIDE_HEARTBEAT.timeoutMs)) };
@@ -46,15 +49,18 @@ export function createControlWorker(
   temporal: Temporal,
   deps: ControlDependencies,
   workflows: Workflows,
-  steps?: HostSteps,
+  runner?: StepRunner,
 ): Promise<Worker> {
   return Worker.create({
     ...commonOptions(temporal),
     taskQueue: CONTROL_QUEUE,
     workflowBundle: workflowBundle(temporal),
-    activities: createControlActivities(deps, workflows, steps?.headStart),
-    // Each caller that waits on a doubt holds one.
+    activities: { ...createControlActivities(deps, workflows), ...createLocalHostActivities(runner) },
+    // Each caller that waits on a doubt holds an activity slot.
     maxConcurrentActivityTaskExecutions: CONTROL_SLOTS,
+    // A step that runs as a local activity holds one slot of each of these kinds.
+    maxConcurrentLocalActivityExecutions: CONTROL_SLOTS,
+    maxConcurrentWorkflowTaskExecutions: CONTROL_SLOTS,
     maxCachedWorkflows: CONTROL_SLOTS,
     // How long a workflow waits for a dead worker's cache before any worker may take it.
     stickyQueueScheduleToStartTimeout: '2s',
@@ -64,13 +70,13 @@ export function createControlWorker(
 export function createHostWorkers(
   temporal: Temporal,
   deps: Dependencies,
-  steps: HostSteps,
+  runner: StepRunner,
   slots: number,
 ): Promise<Worker[]> {
   const { id } = deps.host.settings;
   const options = { ...commonOptions(temporal), maxConcurrentActivityTaskExecutions: slots + SPARE_SLOTS };
   return Promise.all([
-    Worker.create({ ...options, taskQueue: hostQueue(id), activities: steps.activities }),
+    Worker.create({ ...options, taskQueue: hostQueue(id), activities: createHostActivities(deps, runner) }),
     Worker.create({ ...options, taskQueue: killQueue(id), activities: createKillActivities(deps) }),
   ]);
 }

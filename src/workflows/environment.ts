@@ -8,23 +8,23 @@ import {
 } from '@temporalio/workflow';
 import type { EnvironmentActivities } from '../activities/index.js';
 import { type EnvironmentReference, hostQueue, LOOK_SIGNAL } from '../shared/temporal-names.js';
-import { attended } from './steps.js';
+import { longRunning } from './activities.js';
 
-/** The timer of a lasting environment. Actions do not pass through it, so their number is no limit. */
+/** The idle and TTL timer of a persistent environment. Actions do not pass through this workflow, so they add nothing to its history. */
 export async function environment(reference: EnvironmentReference): Promise<void> {
   const { tendEnvironment } = proxyActivities<EnvironmentActivities>({
-    ...attended,
+    ...longRunning,
     taskQueue: hostQueue(reference.host),
   });
-  let hasNews = false;
+  let isWoken = false;
   setHandler(defineSignal(LOOK_SIGNAL), () => {
-    hasNews = true;
+    isWoken = true;
   });
   while (!workflowInfo().continueAsNewSuggested) {
-    hasNews = false;
+    isWoken = false;
     const waitMs = await tendEnvironment(reference);
     if (!waitMs) return;
-    await condition(() => hasNews, waitMs);
+    await condition(() => isWoken, waitMs);
   }
   await continueAsNew(reference);
 }

@@ -1,52 +1,51 @@
-import {
-  CancellationScope,
-  getExternalWorkflowHandle,
-  ParentClosePolicy,
-  startChild,
-  workflowInfo,
-} from '@temporalio/workflow';
-import type { Remaining } from '../activities/index.js';
+import { workflowInfo } from '@temporalio/workflow';
 import type { Observation } from '../shared/observation.js';
-import { LOOK_SIGNAL, type OperationReference, reconciliationId } from '../shared/temporal-names.js';
-import { forwardCancel, withCancel } from './cancel.js';
-import { label, labelEnd, labelsOfDoubt } from './labels.js';
-import { followMoves } from './placement.js';
-import { reconciliation } from './reconciliation.js';
-import { advance, awaitOutcome, conclude, local } from './steps.js';
+import { awaitOutcome, local } from './activities.js';
+import { onCancel, withCancel } from './cancel.js';
+import { handOverToReconciliation } from './hand-over.js';
+import { setLabels, setStatusLabel } from './labels.js';
+import type { RunningOperation } from './on-host.js';
+import { listenForMoves } from './placement.js';
+import { execute, persist, prepare, release, settle, verify } from './steps.js';
 
-/** One operation, from request to Observation. The input is a request, or the gateway's reference to one. */
+/** One operation, from request to Observation. The input is a request, or the gateway's reference to a request. */
 export function execution(input: unknown): Promise<Observation> {
-  followMoves();
+  listenForMoves();
   return withCancel(async (cancel) => {
     const admission = await local.admit(input, workflowInfo().workflowId);
-    if (admission.labels) label(admission.labels);
+    if (admission.labels) setLabels(admission.labels);
     if (admission.role === 'answered') return admission.observation;
-    const { operation, role, remaining, hasNews } = admission;
+
+    const { role, remaining, localHost, hasNews, isDuplicate } = admission;
+    const operation: RunningOperation = { ...admission.operation, remaining, localHost };
     let isInDoubt = remaining.reconcile;
-    void CancellationScope.nonCancellable(async () => {
-      await forwardCancel(cancel, operation);
-      if (isInDoubt) await handOver(operation);
+    onCancel(cancel, operation, async () => {
+      if (isInDoubt) await handOverToReconciliation(operation);
     });
-    const observation = role === 'driver' ? await drive(operation, remaining) : undefined;
-    if (observation) return observation;
-    isInDoubt ||= role === 'driver';
-    if (role === 'driver' || hasNews) await handOver(operation);
+
+    // A repeat of a request is a follower: it runs no step, and only waits for the outcome.
+    if (role === 'driver') {
+      const observation = await runSteps(operation);
+      if (observation) return observation;
+      isInDoubt = true;
+    }
+    if (role === 'driver' || hasNews) await handOverToReconciliation(operation);
     const outcome = await awaitOutcome(operation.key);
-    return admission.isDuplicate ? { ...outcome, duplicate: true as const } : outcome;
-  }).then(labelEnd);
+    return isDuplicate ? { ...outcome, duplicate: true as const } : outcome;
+  }).then(setStatusLabel);
 }
 
-/** Undefined when the outcome is in doubt. */
-async function drive(operation: OperationReference, atFirst: Remaining): Promise<Observation | undefined> {
-  return conclude(operation, await advance(operation, atFirst));
-}
+/** Takes an admitted operation through its lifecycle. Returns undefined when its effect is in doubt. */
+export async function runSteps(operation: RunningOperation): Promise<Observation | undefined> {
+  // An operation starts over when it falls back to another route, or is moved to another host.
+  do {
+    await prepare(operation);
+    await execute(operation);
+  } while (operation.remaining?.execute);
 
-/** Reconciliation outlives this workflow, so that no caller has to wait for it. */
-async function handOver(operation: OperationReference): Promise<void> {
-  const workflowId = reconciliationId(operation.key);
-  const options = { workflowId, parentClosePolicy: ParentClosePolicy.ABANDON };
-  // If it is open already it is woken, and if it has just ended there is nothing to do.
-  await startChild(reconciliation, { ...options, args: [operation], typedSearchAttributes: labelsOfDoubt() })
-    .catch(() => getExternalWorkflowHandle(workflowId).signal(LOOK_SIGNAL))
-    .catch(() => {});
+  await persist(operation);
+  await verify(operation);
+  const observation = await settle(operation);
+  if (observation) await release(operation);
+  return observation;
 }

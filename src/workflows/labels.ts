@@ -3,21 +3,22 @@ import { upsertSearchAttributes, workflowInfo } from '@temporalio/workflow';
 import type { Observation } from '../shared/observation.js';
 import type { Labels } from '../shared/temporal-names.js';
 
-// An attribute that Temporal does not know would stall the workflow, so only admission decides whether there are any.
+// Labels are Temporal search attributes. Setting one that the server does not know would stall the workflow,
+// so a workflow has labels only if admission gave it some.
 
-export function label(labels: Labels): void {
+export function setLabels(labels: Labels): void {
   upsertSearchAttributes(
     Object.entries(labels).map(([name, value]) => ({ key: { name, type: 'KEYWORD' as const }, value })),
   );
 }
 
-export function labelEnd(observation: Observation): Observation {
+export function setStatusLabel(observation: Observation): Observation {
   const now = workflowInfo().typedSearchAttributes.get({ name: 'WritStatus', type: 'KEYWORD' });
-  if (now && now !== observation.status) label({ WritStatus: observation.status });
+  if (now && now !== observation.status) setLabels({ WritStatus: observation.status });
   return observation;
 }
 
-/** For the workflow that takes a doubt over. */
+/** This workflow's labels with the status `unknown`, for the reconciliation that it starts. */
 export function labelsOfDoubt(): SearchAttributePair[] {
   return workflowInfo()
     .typedSearchAttributes.getAll()

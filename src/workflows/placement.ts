@@ -1,45 +1,46 @@
 import { CancellationScope, condition, defineSignal, isCancellation, setHandler } from '@temporalio/workflow';
 import { MOVED_SIGNAL } from '../shared/temporal-names.js';
 
-// The ledger says which host has an operation. A signal only tells the workflow to ask again.
-// Each workflow run has its own copy of this state.
+// The ledger says which host has an operation. The `moved` signal only tells the workflow to ask again.
+// Temporal gives each workflow run its own copy of this module's state.
 
-let mayHaveMoved = false;
-const atOldHost = new Set<CancellationScope>();
+let isHostStale = false;
+const callsToOldHost = new Set<CancellationScope>();
 
-export function followMoves(): void {
+export function listenForMoves(): void {
   setHandler(defineSignal(MOVED_SIGNAL), () => {
-    suspectMove();
-    for (const scope of atOldHost) scope.cancel();
+    markHostStale();
+    for (const scope of callsToOldHost) scope.cancel();
   });
 }
 
-export function suspectMove(): void {
-  mayHaveMoved = true;
+/** Makes the next step ask the ledger which host has the operation. */
+export function markHostStale(): void {
+  isHostStale = true;
 }
 
-/** True once after each sign of a move. */
-export function takeSuspicion(): boolean {
-  const was = mayHaveMoved;
-  mayHaveMoved = false;
-  return was;
+/** Whether the host was marked stale since the last call. */
+export function takeHostStale(): boolean {
+  const wasStale = isHostStale;
+  isHostStale = false;
+  return wasStale;
 }
 
-/** The time only covers a signal that was lost. */
+/** Waits for the `moved` signal. The timeout only covers a signal that was lost. */
 export async function awaitMove(timeoutMs: number): Promise<void> {
-  await condition(() => mayHaveMoved, timeoutMs);
+  await condition(() => isHostStale, timeoutMs);
 }
 
-/** Undefined if a move comes first. */
-export async function untilMoved<T>(work: () => Promise<T>): Promise<T | undefined> {
+/** Runs a call to a host, and returns undefined if the operation is moved before the call ends. */
+export async function untilMoved<T>(call: () => Promise<T>): Promise<T | undefined> {
   const scope = new CancellationScope();
-  atOldHost.add(scope);
+  callsToOldHost.add(scope);
   try {
-    return await scope.run(work);
+    return await scope.run(call);
   } catch (error) {
     if (!isCancellation(error)) throw error;
     return undefined;
   } finally {
-    atOldHost.delete(scope);
+    callsToOldHost.delete(scope);
   }
 }

@@ -11,53 +11,55 @@ import {
 } from '@temporalio/workflow';
 import type { Observation } from '../shared/observation.js';
 import { LOOK_SIGNAL, type OperationReference, RESOLVE_UPDATE } from '../shared/temporal-names.js';
-import { forwardCancel, withCancel } from './cancel.js';
-import { labelEnd } from './labels.js';
-import { followMoves } from './placement.js';
-import { advance, awaitOutcome, conclude, local, onHost } from './steps.js';
+import { awaitOutcome, local } from './activities.js';
+import { onCancel, withCancel } from './cancel.js';
+import { runSteps } from './execution.js';
+import { setStatusLabel } from './labels.js';
+import type { RunningOperation } from './on-host.js';
+import { listenForMoves } from './placement.js';
+import { reconcile } from './steps.js';
 
 /**
- * Sees an operation through from wherever the ledger says it is: one in doubt, or one whose own
- * workflow is gone. It stays open until the operation has ended.
+ * Finishes an operation from wherever the ledger says it stands. This takes over an operation whose effect is in
+ * doubt, or whose `execution` workflow is gone, and stays open until the operation has ended.
  */
-export function reconciliation(operation: OperationReference): Promise<Observation> {
-  followMoves();
+export function reconciliation(reference: OperationReference): Promise<Observation> {
+  listenForMoves();
   return withCancel(async (cancel) => {
-    let hasNews = false;
-    let isCancelling = false;
+    const operation: RunningOperation = { ...reference };
+    let isWoken = false;
+    let isCancelDone = false;
     const wake = (): void => {
-      hasNews = true;
+      isWoken = true;
     };
     setHandler(defineSignal(LOOK_SIGNAL), wake);
-    setHandler(defineUpdate<Observation, [unknown]>(RESOLVE_UPDATE), (ruling) =>
+    setHandler(defineUpdate<Observation, [unknown]>(RESOLVE_UPDATE), (resolution) =>
       CancellationScope.nonCancellable(async () => {
-        const refusal = await local.resolve(operation.key, ruling);
+        const refusal = await local.resolve(operation.key, resolution);
         if (refusal) throw ApplicationFailure.nonRetryable(refusal.message, refusal.code);
         wake();
         return awaitOutcome(operation.key);
       }),
     );
-    void CancellationScope.nonCancellable(async () => {
-      await cancel;
-      isCancelling = true;
-      await forwardCancel(cancel, operation);
-      isCancelling = false;
+    onCancel(cancel, operation, () => {
+      isCancelDone = true;
       wake();
     });
 
     for (;;) {
-      hasNews = false;
-      const remaining = await advance(operation, await onHost('reconcile', operation));
-      const observation = await conclude(operation, remaining);
+      isWoken = false;
+      await reconcile(operation);
+      const observation = await runSteps(operation);
       if (observation) {
         await condition(allHandlersFinished);
-        return labelEnd(observation);
+        return setStatusLabel(observation);
       }
-      const { pauseMs } = remaining;
-      if (pauseMs) await condition(() => hasNews, pauseMs);
-      else if (pauseMs === null) await condition(() => hasNews);
+      const pauseMs = operation.remaining?.pauseMs;
+      if (pauseMs) await condition(() => isWoken, pauseMs);
+      else if (pauseMs === null) await condition(() => isWoken);
+      const isCancelling = cancel.isRequested && !isCancelDone;
       if (workflowInfo().continueAsNewSuggested && allHandlersFinished() && !isCancelling)
-        await continueAsNew(operation);
+        await continueAsNew({ key: operation.key, host: operation.host });
     }
   });
 }

@@ -1,19 +1,19 @@
 import { ActivityFailure, isCancellation, log, proxyActivities } from '@temporalio/workflow';
 import type { ControlActivities, TidyActivities } from '../activities/index.js';
 import { hostQueue, type SweepOptions, type SweepReport } from '../shared/temporal-names.js';
-import { attended, isTimeout } from './steps.js';
+import { isTimeout, longRunning } from './activities.js';
 
-/** The next sweep comes soon, so this one may give up. */
-const options = { ...attended, retry: { ...attended.retry, maximumAttempts: 5 } };
+/** The next sweep comes soon, so a sweep's activity may give up. */
+const options = { ...longRunning, retry: { ...longRunning.retry, maximumAttempts: 5 } };
 
 const { adoptOrphans, applyRetention } = proxyActivities<ControlActivities>(options);
 
 /** A host whose provider hangs still heartbeats, and no later sweep starts until this one has ended. */
 const onHost = { ...options, scheduleToStartTimeout: '15s', scheduleToCloseTimeout: '5m' } as const;
 
-/** Mends what a crash or a terminate has left, and applies retention. A Schedule runs it. */
-export async function sweep(order: SweepOptions = {}): Promise<SweepReport> {
-  const { hosts, hostsAway = [], failures = [], ...adopted } = await adoptOrphans(order);
+/** Repairs what a crash or a terminated workflow left behind, and applies retention. A Temporal Schedule starts each sweep. */
+export async function sweep(sweepOptions: SweepOptions = {}): Promise<SweepReport> {
+  const { hosts, hostsAway, failures = [], ...adopted } = await adoptOrphans(sweepOptions);
   const tidied = { sandboxesRemoved: 0, straySandboxes: [] as string[], hostsAway };
   for (const host of hosts) {
     try {

@@ -96,6 +96,10 @@ describe('an outside Temporal', () => {
 
   test("hands a killed worker's step to the next worker, without waiting for its heartbeat to time out", async () => {
     const id = await stack().begin(`echo go; sleep ${uniqueSeconds()}`);
+    await eventually('a regular activity to start', async () => {
+      const step = await stepOf(id);
+      return step?.activityType.name === 'execute' && step.lastStartedTime;
+    });
     await stack().crash('worker');
     const { lastFailure } = await eventually('the retry', async () => {
       const step = await stepOf(id);

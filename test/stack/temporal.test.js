@@ -24,6 +24,15 @@ async function historyOf(operationId) {
 const activitiesIn = ({ events }) =>
   events.flatMap((event) => event.activityTaskScheduledEventAttributes?.activityType.name ?? []);
 
+/** Local activities and regular ones. A slow step begins as the first and goes on as the second, and counts once. */
+function stepsIn({ events }) {
+  const names = events.flatMap((event) => {
+    const marker = event.markerRecordedEventAttributes?.details.data.payloads[0].data;
+    return marker ? JSON.parse(Buffer.from(marker)).activity_type : activitiesIn({ events: [event] });
+  });
+  return names.filter((name, at) => name !== names[at - 1]);
+}
+
 test('workflows under any ids, and the gateway, share one run of a request', async () => {
   const request = await stack().ticketed(shell(`${unique}; sleep 1`));
   const answers = await Promise.all([
@@ -70,8 +79,20 @@ test.each([
   expect(processesWith(seconds)).toEqual([]);
 });
 
+test('a cancel that arrives with the request keeps the command from starting', async () => {
+  const markers = stack().markers();
+  const handle = await temporal.client().workflow.signalWithStart('execution', {
+    workflowId: randomUUID(),
+    taskQueue: 'writ',
+    args: [await stack().ticketed(shell('true'))],
+    signal: 'cancel',
+  });
+  expect(await handle.result()).toMatchObject({ status: 'cancelled', effect: 'none' });
+  expect(stack().markers()).toEqual(markers);
+});
+
 test('a reset runs the steps again, but not the command', async () => {
-  const request = await stack().ticketed(shell(unique));
+  const request = await stack().ticketed(shell(`${unique}; sleep 1`));
   const handle = await temporal.start(request);
   const first = await handle.result();
   const markers = stack().markers();
@@ -89,25 +110,31 @@ test('a reset runs the steps again, but not the command', async () => {
   expect(stack().markers()).toEqual(markers);
 });
 
-test('a release that fails within the last step becomes a step of its own', async () => {
+test('a release that fails as a local activity is retried as a regular one', async () => {
   const { status } = await stack().execute(shell('true', { operationId: 'stubborn' }));
-  expect([status, activitiesIn(await historyOf('stubborn'))]).toEqual(['completed', ['execute', 'release']]);
+  expect([status, activitiesIn(await historyOf('stubborn')).at(-1)]).toEqual(['completed', 'release']);
   expect(stack().sandboxes()).not.toContain((await stack().released('stubborn')).placement.sandboxId);
 });
 
 test('the history shows each step that had work, holds neither request nor ticket, and replays', async () => {
   const idle = await stack().execute(shell('true'));
-  expect(activitiesIn(await historyOf(idle.operationId))).toEqual(['execute']);
+  expect(stepsIn(await historyOf(idle.operationId))).toEqual([
+    'admit',
+    'prepare',
+    'execute',
+    'settle',
+    'release',
+  ]);
 
   const busy = await stack().execute(
-    shell('cp a b', {
+    shell('cp a b; sleep 1', {
       ...workspace({ a: 'private words' }),
       artifacts: ['b'],
       expectedEvidence: [succeeds('true')],
     }),
   );
   const history = await historyOf(busy.operationId);
-  expect(activitiesIn(history)).toEqual(['prepare', 'execute', 'persist', 'verify']);
+  expect(stepsIn(history)).toEqual(['admit', 'prepare', 'execute', 'persist', 'verify', 'settle', 'release']);
   expect(textOfHistory(history)).toContain(busy.operationId);
   expect(textOfHistory(history)).not.toMatch(/private words|eyJ/);
 

@@ -1,6 +1,7 @@
 import { MockActivityEnvironment } from '@temporalio/testing';
 import { expect, test } from 'vitest';
-import { createHostSteps } from '../../dist/activities/index.js';
+import { createHostActivities } from '../../dist/activities/host.js';
+import { StepRunner } from '../../dist/activities/step-runner.js';
 import { KeyedMutex } from '../../dist/shared/keyed-mutex.js';
 
 test('of the retries that wait behind a running step, only the latest holds an activity slot', async () => {
@@ -14,7 +15,7 @@ test('of the retries that wait behind a running step, only the latest holds an a
     return answered;
   };
   const deps = { mutex: new KeyedMutex(), ledger: { operations: { get } } };
-  const { release } = createHostSteps(deps, new AbortController().signal).activities;
+  const { release } = createHostActivities(deps, new StepRunner(deps, new AbortController().signal));
   const attempt = (activityId) => new MockActivityEnvironment({ activityId }).run(release, 'key');
 
   const running = attempt('1');

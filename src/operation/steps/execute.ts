@@ -1,6 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { needsOfAction } from '../../channels/actions.js';
 import type { Network } from '../../egress/networks.js';
+import { keepsSandbox } from '../../request/needs.js';
 import { isFaultOfRoute, untriedOf } from '../../request/routing.js';
 import { hasCode, WritError } from '../../shared/errors.js';
 import type { Json } from '../../shared/json.js';
@@ -25,23 +26,24 @@ import { markUnansweredWritesLost, withLostWrites } from '../recovery/lost-write
 import { checkRefusal } from '../recovery/refusal.js';
 import { reroute } from '../routing.js';
 import type { Step } from '../step.js';
-import { prepare } from './prepare.js';
 
 const FIRST_PAUSE_MS = 200;
 const LONGEST_PAUSE_MS = 2000;
 const BEFORE_NEXT_ROUTE_MS = 1000;
 
 /** Performs the action, or finds out how an earlier run of this step did. Safe to run again at any point. */
-export async function execute(first: Step): Promise<void> {
-  for (let step: Step | undefined = first; step; step = step.operation.routing && (await reroute(step)))
-    await takeRoute(step);
+export async function execute(step: Step): Promise<void> {
+  const { operation, request } = step;
+  // An operation that was moved here has no sandbox yet, so the workflow goes back to `prepare`.
+  if (keepsSandbox(request) && !operation.sandboxId && !operation.manifest && !operation.outcome) return;
+  await takeRoute(step);
+  if (operation.routing) await reroute(step);
 }
 
 async function takeRoute(step: Step): Promise<void> {
   const { operations, transitions } = step.ledger;
   const { key } = step.operation;
   if (step.operation.outcome) return;
-  await prepare(step);
   await transitions.enter(key, 'execute');
   const began = Date.now();
   for (;;) {

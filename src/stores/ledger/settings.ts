@@ -4,7 +4,13 @@ import type { Database } from './database/tables.js';
  * `ticketsSince` is in seconds since the epoch. A `… key` tells whether two processes hold the same one.
  * `probedAt` is what a readiness check writes.
  */
-type SettingName = 'installationId' | 'ticketsSince' | 'probedAt' | `${string} key` | `strays of ${string}`;
+type SettingName =
+  | 'installationId'
+  | 'ticketsSince'
+  | 'probedAt'
+  | `${string} key`
+  | `strays of ${string}`
+  | `workflows of ${string}`;
 
 /** What all the processes of one installation must agree on. */
 export class Settings {

@@ -1,6 +1,7 @@
 import type { Worker } from '@temporalio/worker';
-import type { HostSteps } from '../../activities/index.js';
+import type { StepRunner } from '../../activities/step-runner.js';
 import type { ControlDependencies } from '../../operation/dependencies.js';
+import { resetOutdatedWorkflows } from '../reset-workflows.js';
 import { RETRY_AWAY_EVERY_MS, retryStepsOfAwayHosts } from '../retry-steps.js';
 import { scheduleSweep } from '../sweep-schedule.js';
 import { createControlWorker } from '../temporal-workers.js';
@@ -9,18 +10,26 @@ import { keepDoing, type RoleContext } from './role.js';
 
 /** However seldom the sweep runs. Node's timers could not wait past 24 days anyway. */
 const LONGEST_UNSIGNED_MS = 3_600_000;
+const RESET_CHECK_EVERY_MS = 30_000;
 
 /** Runs the workflows, admits and settles, hands out places, and signs the audit log. Any number may run. */
 export async function startControl(
   context: RoleContext,
   deps: ControlDependencies,
-  steps?: HostSteps,
+  runner?: StepRunner,
 ): Promise<Worker> {
   const { config, temporal, engine, log, leaving } = context;
   const { ledger, signer, quotas } = deps;
-  const worker = await createControlWorker(temporal, deps, engine, steps);
+  const worker = await createControlWorker(temporal, deps, engine, runner);
   await scheduleSweep(temporal.client, config.sweep.every);
 
+  // Once this has succeeded, each later call only reads a setting.
+  keepDoing(
+    context,
+    'Resetting outdated workflows',
+    () => resetOutdatedWorkflows(context),
+    RESET_CHECK_EVERY_MS,
+  );
   keepDoing(context, 'Placing operations', async () => {
     const placed = await ledger.queue.placeNext(quotas, leaving);
     // The next place need not wait for Temporal. A workflow that misses its signal asks again by itself.

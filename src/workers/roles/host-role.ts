@@ -1,5 +1,5 @@
 import type { Worker } from '@temporalio/worker';
-import type { HostSteps } from '../../activities/index.js';
+import type { StepRunner } from '../../activities/step-runner.js';
 import { resumeBackgroundProcesses } from '../../environments/background-processes.js';
 import { watchForDamage } from '../../environments/damage.js';
 import { openTunnel } from '../../environments/tunnels.js';
@@ -23,7 +23,7 @@ export interface HostRole {
 }
 
 /** Runs the steps that touch a sandbox or a target, and tells the ledger what this machine can give. */
-export async function startHost(context: RoleContext, steps: HostSteps): Promise<HostRole> {
+export async function startHost(context: RoleContext, runner: StepRunner): Promise<HostRole> {
   const { config, deps, temporal, log, leaving } = context;
   const { ledger, host } = deps;
   const { id } = host.settings;
@@ -46,7 +46,7 @@ export async function startHost(context: RoleContext, steps: HostSteps): Promise
   if (['lost', 'gone'].includes((await ledger.hosts.find(id))?.state ?? '')) await ledger.failover.giveUp(id);
   await resumeBackgroundProcesses(deps);
   if (temporal.isOutside) await retryStepsOfLastWorker(context);
-  const workers = await createHostWorkers(temporal, deps, steps, config.host.slots);
+  const workers = await createHostWorkers(temporal, deps, runner, config.host.slots);
   await Promise.all([warmed, ledger.hosts.register(report())]);
   keepDoing(context, 'Looking for damaged environments', watchForDamage(deps), BEAT_EVERY_MS);
 

@@ -1,0 +1,75 @@
+import { Context } from '@temporalio/activity';
+import pLimit from 'p-limit';
+import type { ControlDependencies } from '../operation/dependencies.js';
+import { type Admission, admit } from '../operation/steps/admit.js';
+import { settle } from '../operation/steps/settle.js';
+import { adoptOrphans, applyRetention, type Workflows } from '../operation/sweep.js';
+import { HOST_AWAY } from '../scheduling/host-failover.js';
+import { locate, type Placement } from '../scheduling/placement.js';
+import { type Failure, WritError } from '../shared/errors.js';
+import type { Observation } from '../shared/observation.js';
+import { parseRuling } from '../shared/resolution.js';
+import type { SweepOptions } from '../shared/temporal-names.js';
+import { observe } from '../stores/ledger/operations/views.js';
+import { withHeartbeat } from './heartbeat.js';
+
+/** The activities that need only the ledger, so that any control worker can run them. */
+export interface ControlActivities {
+  /** Checks a request and its ticket, and records the operation. `localHost` is set if this worker is also a host. */
+  admit(input: unknown, workflowId: string): Promise<Admission & { localHost?: string }>;
+  /** Says which host has the operation now. */
+  locate(key: string): Promise<Placement>;
+  requestCancel(key: string): Promise<void>;
+  /** Shows callers that the operation's host is not answering. */
+  reportHostAway(key: string): Promise<void>;
+  /** Records what a person says about an operation in doubt. Returns the reason if that is refused. */
+  resolve(key: string, resolution: unknown): Promise<Failure | undefined>;
+  settle(key: string): Promise<Observation | undefined>;
+  /** Waits until the operation's status is no longer `running`. */
+  awaitOutcome(key: string): Promise<Observation>;
+  adoptOrphans(options: SweepOptions): ReturnType<typeof adoptOrphans>;
+  applyRetention(): ReturnType<typeof applyRetention>;
+}
+
+export function createControlActivities(deps: ControlDependencies, workflows: Workflows): ControlActivities {
+  const { operations, transitions, doubts } = deps.ledger;
+  const oneAtATime = pLimit(1);
+  return {
+    async admit(input, workflowId) {
+      const { workflowExecution } = Context.current().info;
+      if (!workflowExecution) throw new Error('Only a workflow can admit an operation');
+      const admission = await admit(deps, input, { workflowId, runId: workflowExecution.runId });
+      return { ...admission, localHost: deps.isHost ? deps.host.settings.id : undefined };
+    },
+    settle: (key) => settle(deps, key),
+    locate: (key) => locate(deps, key),
+    async requestCancel(key) {
+      const { tenant, operationId, cancelRequestedAt } = await operations.get(key);
+      // A revoked ticket has cancelled the operation already. Cancelling it by id too would bar that id from reuse.
+      if (!cancelRequestedAt) await operations.requestCancel(tenant, operationId);
+    },
+    async reportHostAway(key) {
+      if (!(await operations.get(key)).host) return;
+      await transitions.reportProgress(key, HOST_AWAY);
+      await transitions.markUnknown(key);
+    },
+    async resolve(key, given) {
+      try {
+        const resolution = parseRuling(given);
+        await doubts.resolve(await operations.get(key), resolution, resolution.by ?? 'a Temporal client');
+        return undefined;
+      } catch (error) {
+        if (error instanceof WritError && error.code !== 'store_unavailable') return error.failure;
+        throw error;
+      }
+    },
+    adoptOrphans: (options) => withHeartbeat((signal) => adoptOrphans(deps, workflows, options, signal)),
+    applyRetention: () => withHeartbeat((signal) => oneAtATime(() => applyRetention(deps, signal))),
+    awaitOutcome: (key) =>
+      withHeartbeat(async (signal) => {
+        const operation = await operations.watch(key, ({ status }) => status !== 'running', { signal });
+        signal.throwIfAborted();
+        return observe(operation);
+      }),
+  };
+}

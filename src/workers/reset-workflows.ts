@@ -1,0 +1,57 @@
+import { randomUUID } from 'node:crypto';
+import { type Client, WorkflowNotFoundError } from '@temporalio/client';
+import { Worker } from '@temporalio/worker';
+import { sha256 } from '../shared/fingerprint.js';
+import { CONTROL_QUEUE, type WorkflowRun } from '../shared/temporal-names.js';
+import type { RoleContext } from './roles/role.js';
+import { workflowBundle } from './temporal-workers.js';
+
+const OPEN_WORKFLOWS = `ExecutionStatus = 'Running' AND TaskQueue = '${CONTROL_QUEUE}'`;
+
+/**
+ * After an upgrade, resets each open workflow whose history the new workflow code cannot replay. The workflow then
+ * starts over and goes on from the ledger, which keeps it from repeating anything. This is why workflows need no
+ * `patched` branches. Each control worker checks once, so the last to be upgraded sees what all the old ones wrote.
+ */
+export async function resetOutdatedWorkflows({ deps, temporal, log }: RoleContext): Promise<void> {
+  const { client, dataConverter } = temporal;
+  const bundle = workflowBundle(temporal);
+  const [setting, version] = [`workflows of ${deps.host.settings.id}` as const, sha256(bundle.code)];
+  if ((await deps.ledger.settings.get(setting)) === version) return;
+
+  const open: WorkflowRun[] = [];
+  for await (const { workflowId, runId } of client.workflow.list({ query: OPEN_WORKFLOWS }))
+    open.push({ workflowId, runId });
+  // A replay starts a thread and loads the bundle, which a new installation is spared.
+  if (open.length > 0) {
+    const histories = client.workflow.list({ query: OPEN_WORKFLOWS }).intoHistories();
+    const replays = Worker.runReplayHistories({ workflowBundle: bundle, dataConverter }, histories);
+    for await (const { workflowId, error } of replays) {
+      if (error && (await reset(client, workflowId)))
+        log.info({ workflowId, reason: error.message }, 'Reset a workflow that an earlier version began');
+    }
+  }
+  await deps.ledger.settings.set(setting, version);
+}
+
+/** Returns false if the workflow has ended, or has completed no task and so has nothing to undo. */
+async function reset(client: Client, workflowId: string): Promise<boolean> {
+  const handle = client.workflow.getHandle(workflowId);
+  try {
+    const { runId, status } = await handle.describe();
+    const { events } = await handle.fetchHistory();
+    const firstTask = events?.find((event) => event.workflowTaskCompletedEventAttributes);
+    if (status.name !== 'RUNNING' || !firstTask) return false;
+    await client.workflowService.resetWorkflowExecution({
+      namespace: client.options.namespace,
+      workflowExecution: { workflowId, runId },
+      workflowTaskFinishEventId: firstTask.eventId,
+      requestId: randomUUID(),
+      reason: 'Writ was upgraded',
+    });
+    return true;
+  } catch (error) {
+    if (error instanceof WorkflowNotFoundError) return false;
+    throw error;
+  }
+}

@@ -1,0 +1,47 @@
+import {
+  ActivityCancellationType,
+  ActivityFailure,
+  type ActivityOptions,
+  proxyActivities,
+  proxyLocalActivities,
+  TimeoutFailure,
+} from '@temporalio/workflow';
+import type {
+  ControlActivities,
+  HostActivities,
+  KillActivities,
+  LocalHostActivities,
+} from '../activities/index.js';
+import { hostQueue, killQueue } from '../shared/temporal-names.js';
+
+/** Retries never end: the ledger makes every step safe to repeat, and giving up would strand a sandbox. */
+const retry = { initialInterval: '200ms', maximumInterval: '3s' } as const;
+
+/** The worker fills in this value as it loads the bundle. Replay does not compare an activity's timeouts. */
+declare const WRIT_HEARTBEAT_TIMEOUT_MS: number | undefined;
+
+/** An action's time limit is enforced on its host, so Temporal only has to notice a dead worker. */
+export const longRunning: ActivityOptions = {
+  startToCloseTimeout: '365d',
+  heartbeatTimeout: typeof WRIT_HEARTBEAT_TIMEOUT_MS === 'number' ? WRIT_HEARTBEAT_TIMEOUT_MS : '4s',
+  retry,
+};
+
+/** A workflow does not wait for a host to confirm a cancellation, because the host may be down. */
+const abandonable = { ...longRunning, cancellationType: ActivityCancellationType.TRY_CANCEL };
+
+/** Local activities run in the workflow's own worker, which saves about 20 ms over a regular activity. */
+export const local = proxyLocalActivities<
+  Omit<ControlActivities, 'awaitOutcome' | 'adoptOrphans' | 'applyRetention'> & LocalHostActivities
+>({ startToCloseTimeout: '1m', retry });
+
+export const { awaitOutcome } = proxyActivities<Pick<ControlActivities, 'awaitOutcome'>>(longRunning);
+
+export const hostActivities = (host: string, scheduleToStartTimeout: number): HostActivities =>
+  proxyActivities<HostActivities>({ ...abandonable, taskQueue: hostQueue(host), scheduleToStartTimeout });
+
+export const killActivities = (host: string): KillActivities =>
+  proxyActivities<KillActivities>({ ...abandonable, taskQueue: killQueue(host) });
+
+export const isTimeout = (error: unknown): boolean =>
+  error instanceof ActivityFailure && error.cause instanceof TimeoutFailure;

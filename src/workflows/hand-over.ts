@@ -1,0 +1,23 @@
+import { getExternalWorkflowHandle, ParentClosePolicy, startChild } from '@temporalio/workflow';
+import {
+  LOOK_SIGNAL,
+  type OperationReference,
+  RECONCILIATION_WORKFLOW,
+  reconciliationId,
+} from '../shared/temporal-names.js';
+import { labelsOfDoubt } from './labels.js';
+
+/** Starts the workflow that reconciles an operation. It outlives its parent, so that no caller has to wait for it. */
+export async function handOverToReconciliation({ key, host }: OperationReference): Promise<void> {
+  const workflowId = reconciliationId(key);
+  await startChild(RECONCILIATION_WORKFLOW, {
+    workflowId,
+    args: [{ key, host }],
+    parentClosePolicy: ParentClosePolicy.ABANDON,
+    typedSearchAttributes: labelsOfDoubt(),
+  })
+    // The start fails if the workflow is open already, and then it only needs waking.
+    .catch(() => getExternalWorkflowHandle(workflowId).signal(LOOK_SIGNAL))
+    // The signal fails if the workflow has just ended, and then nothing is left to do.
+    .catch(() => {});
+}

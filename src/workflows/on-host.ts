@@ -1,0 +1,52 @@
+import { ActivityFailure, ApplicationFailure } from '@temporalio/workflow';
+import type { HostStep, Remaining } from '../activities/index.js';
+import { MOVED_SIGNAL, type OperationReference } from '../shared/temporal-names.js';
+import { hostActivities, isTimeout, local } from './activities.js';
+import { awaitMove, markHostStale, takeHostStale, untilMoved } from './placement.js';
+
+/** What a workflow knows of its operation. The ledger has the rest. */
+export interface RunningOperation extends OperationReference {
+  /** Which steps had work left when the last step ended. */
+  remaining?: Remaining;
+  /** The host that shares a process with this workflow's worker. Its steps can begin as local activities. */
+  localHost?: string;
+}
+
+/**
+ * Runs one step on whichever host has the operation, and returns the steps that remain. This waits while the
+ * operation is queued or its host is down, and follows the operation when it is moved to another host.
+ */
+export async function runOnHost(step: HostStep, operation: RunningOperation): Promise<Remaining> {
+  const { key } = operation;
+  let timeouts = 0;
+  let queueChecks = 0;
+  for (;;) {
+    if (takeHostStale() || !operation.host) {
+      const { host, remaining } = await local.locate(key);
+      operation.host = host;
+      if (remaining) return remaining;
+      if (!host) await awaitMove(Math.min(60_000 * 2 ** queueChecks++, 300_000));
+      continue;
+    }
+    const { host } = operation;
+    // A step that is slow, or fails, goes on as a regular activity. The ledger keeps it from starting anything twice.
+    const quick = host === operation.localHost ? await local[step](key) : undefined;
+    if (quick) return quick;
+    // The wait grows so that the history stays short while a host is down for days.
+    const activities = hostActivities(host, Math.min(15_000 * 2 ** timeouts, 3_600_000));
+    try {
+      const remaining = await untilMoved(() => activities[step](key));
+      if (remaining) return remaining;
+    } catch (error) {
+      if (!isTimeout(error) && !isMoved(error)) throw error;
+      // The first timeout may only mean that Temporal itself was down.
+      if (isTimeout(error) && timeouts++ === 1) await local.reportHostAway(key);
+      markHostStale();
+    }
+  }
+}
+
+const isMoved = (error: unknown): boolean =>
+  error instanceof ActivityFailure &&
+  error.cause instanceof ApplicationFailure &&
+  error.cause.type === MOVED_SIGNAL;
