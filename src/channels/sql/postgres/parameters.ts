@@ -1,15 +1,15 @@
 import pg from 'pg';
-import type { Json } from '../../shared/json.js';
-import type { Statement } from './action.js';
+import type { Json } from '../../../shared/json.js';
+import type { Statement } from '../action.js';
 
-const JSON_TYPES: number[] = [pg.types.builtins.JSON, pg.types.builtins.JSONB];
+const JSON_TYPES = new Set<number | undefined>([pg.types.builtins.JSON, pg.types.builtins.JSONB]);
 
 /** pg writes every list as an array literal, which a json parameter would misread: `[]` as `{}`. */
 export async function valuesOf({ query, params = [] }: Statement, client: pg.Client): Promise<Json[]> {
   if (!params.some(Array.isArray)) return params;
   const types = await parameterTypesOf(query, client);
   return params.map((value, at) =>
-    Array.isArray(value) && JSON_TYPES.includes(types[at] ?? 0) ? JSON.stringify(value) : value,
+    Array.isArray(value) && JSON_TYPES.has(types[at]) ? JSON.stringify(value) : value,
   );
 }
 

@@ -1,16 +1,14 @@
 import { once } from 'node:events';
 import type { Socket } from 'node:net';
 import pg from 'pg';
-import type { Line } from '../../egress/egress-client.js';
-import { messageOf, WritError } from '../../shared/errors.js';
-import { limits } from '../../shared/limits.js';
-import { hostOf } from '../../shared/network/rule.js';
-import type { TargetOf } from '../../shared/network/targets.js';
-import { formatBytes } from '../../shared/text.js';
-import type { RemoteContext } from '../channel.js';
-import { TransientError } from '../common/remote/sending.js';
-
-export type SqlContext = RemoteContext<TargetOf<'postgres'>>;
+import type { Line } from '../../../egress/egress-client.js';
+import { messageOf, WritError } from '../../../shared/errors.js';
+import { limits } from '../../../shared/limits.js';
+import { hostOf } from '../../../shared/network/rule.js';
+import type { TargetOf } from '../../../shared/network/targets.js';
+import { formatBytes } from '../../../shared/text.js';
+import { TransientError } from '../../common/remote/sending.js';
+import type { SqlContext } from '../driver.js';
 
 const CANCEL_REQUEST_CODE = 80_877_102;
 const CANCEL_WITHIN_MS = 5000;
@@ -40,7 +38,10 @@ interface ClientInternals {
 
 const internalsOf = (client: pg.Client): ClientInternals => client as unknown as ClientInternals;
 
-/** Logs in through the outlet. A lost connection fails whatever is waiting on it. */
+const isLoopback = ({ remoteAddress }: Socket): boolean =>
+  remoteAddress !== undefined && /^(127\.|::1$)/.test(remoteAddress);
+
+/** Logs in through the egress client. A lost connection fails whatever is waiting on it. */
 export async function withConnection<T>(
   context: SqlContext,
   signal: AbortSignal,
@@ -55,7 +56,7 @@ export async function withConnection<T>(
     context.egressClient.connect(place, target, until, use);
   return dial(signal, async (line) => {
     const { socket } = line;
-    const isSecure = wantsTls ?? !/^(127\.|::1$)/.test(socket.remoteAddress ?? '');
+    const isSecure = wantsTls ?? !isLoopback(socket);
     const client = new pg.Client({
       ...login,
       host: hostOf(place),
@@ -87,6 +88,7 @@ export async function withConnection<T>(
       void client.end();
       return result;
     } catch (error) {
+      // pg gives these errors no code or class, so only their text tells them apart.
       throw /^Connection terminated|not queryable/.test(messageOf(error))
         ? new TransientError(messageOf(error))
         : error;

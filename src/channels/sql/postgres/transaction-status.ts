@@ -1,5 +1,6 @@
-import { timeLimit } from '../common/time-limit.js';
-import { type Connection, type SqlContext, withConnection } from './connection.js';
+import { timeLimit } from '../../common/time-limit.js';
+import type { SqlContext, TransactionMark, TransactionStatus } from '../driver.js';
+import { type Connection, withConnection } from './connection.js';
 
 /** Changes whenever transaction ids may be reused. Crash recovery keeps the start time, but resets the statistics. */
 const SERVER_RUN = `extract(epoch FROM pg_catalog.pg_postmaster_start_time()) || '/' ||
@@ -14,8 +15,7 @@ const FLUSH_WITHIN_MS = 10_000;
 const POOLED_FLUSH_WITHIN_MS = 1000;
 
 /** All that is needed to ask the server, later, what became of a transaction. */
-export type TransactionMark = {
-  id: string;
+export type PostgresMark = TransactionMark & {
   /** The server's answer about `id` is true for as long as this stays the same. */
   serverRun?: string;
   /** Set once `id` is in the server's log. The answer is then also true after a crash. */
@@ -26,7 +26,7 @@ export async function markOf(
   { ask, loginPid }: Connection,
   context: SqlContext,
   signal: AbortSignal,
-): Promise<TransactionMark> {
+): Promise<PostgresMark> {
   const { id, run, pid } = await ask(
     `SELECT pg_catalog.pg_current_xact_id() AS id, ${SERVER_RUN} AS run, pg_catalog.pg_backend_pid() AS pid`,
   );
@@ -51,9 +51,14 @@ function flushLog(context: SqlContext, signal: AbortSignal): Promise<string> {
 }
 
 export async function transactionStatusOf(
-  { id, serverRun, lineage }: TransactionMark,
-  { ask }: Connection,
-): Promise<string> {
+  mark: PostgresMark,
+  connection: Connection,
+): Promise<TransactionStatus> {
+  const status = await askStatus(mark, connection);
+  return status === 'committed' || status === 'aborted' ? status : { unsettled: status };
+}
+
+async function askStatus({ id, serverRun, lineage }: PostgresMark, { ask }: Connection): Promise<string> {
   // One query each, since a pooler may send the next query to another server.
   const statusIf = (identity: string, expected: string): ReturnType<Connection['ask']> =>
     ask(

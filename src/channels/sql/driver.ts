@@ -1,0 +1,84 @@
+import type { Socket } from 'node:net';
+import type { Duplex } from 'node:stream';
+import type { Json } from '../../shared/json.js';
+import type { TargetOf } from '../../shared/network/targets.js';
+import type { RemoteContext } from '../channel.js';
+import type { Statement } from './action.js';
+
+/** The kinds of target that have a driver. */
+export type SqlTarget = TargetOf<'postgres'>;
+export type SqlContext = RemoteContext<SqlTarget>;
+
+/**
+ * All that is particular to one kind of database. The channel decides when to begin, commit, cancel and ask,
+ * and turns rows into results.
+ */
+export interface SqlDriver {
+  /** How messages name the server. */
+  name: string;
+  /** Logs in through the context's egress client. Losing the connection fails whatever is waiting on it. */
+  withSession<T>(
+    context: SqlContext,
+    signal: AbortSignal,
+    work: (session: SqlSession) => Promise<T>,
+  ): Promise<T>;
+  /** Undefined for an error that did not come from the server. */
+  serverErrorOf(error: unknown): ServerError | undefined;
+}
+
+/** One connection, which carries at most one transaction. */
+export interface SqlSession {
+  socket: Socket;
+  /** The stream that rows arrive on, which is above the socket when there is TLS. Pausing it makes the server wait. */
+  rowStream: Pick<Duplex, 'pause' | 'resume' | 'destroy'>;
+  /** The server itself must enforce both limits. */
+  begin(limits: { mayWrite: boolean; timeoutMs: number }): Promise<void>;
+  /** Must refuse a text that holds a second statement, since that could be a COMMIT. */
+  run(statement: Statement, signal: AbortSignal, onRow: RowHandler): Promise<StatementResult>;
+  /** For a read-only transaction: whether a statement wrote anyway, and whether a rollback undoes all of that. */
+  findWrites(): Promise<'none' | 'undoable' | 'sequence'>;
+  /** Called just before the commit. The mark is stored, and later given to `statusOf`. */
+  markTransaction(signal: AbortSignal): Promise<TransactionMark>;
+  finish(command: 'COMMIT' | 'ROLLBACK'): Promise<void>;
+  /** Asks the server to stop the statement that is running. */
+  cancel(): Promise<void>;
+  /** What became of another session's transaction. Must never guess. */
+  statusOf(transaction: TransactionMark): Promise<TransactionStatus>;
+}
+
+/** A value as the server's own text. */
+export type Cell = string | null;
+
+export type RowHandler = (cells: Cell[], columns: Column[]) => void;
+
+export interface Column {
+  name: string;
+  kind: 'number' | 'json' | 'other';
+  /** Whatever JSON cannot hold exactly stays text. */
+  decode(text: string): Json;
+}
+
+export interface StatementResult {
+  /** The kind of statement, such as SELECT. */
+  command: string;
+  /** Null if the server reports no count. */
+  rowCount: number | null;
+  columns: Column[];
+}
+
+/** A driver may add fields of its own, which must survive JSON. */
+export type TransactionMark = { id: string };
+
+/** `unsettled` completes the sentence "its transaction is ...". */
+export type TransactionStatus = 'committed' | 'aborted' | { unsettled: string };
+
+export interface ServerError {
+  sqlState: string;
+  message: string;
+  /** Further lines, such as a hint. */
+  details: string[];
+  /** A `conflict` with another transaction, and a server that is `unavailable`, may be over at the next try. */
+  cause: 'conflict' | 'unavailable' | 'read_only' | 'timeout' | 'other';
+  /** False for an error that, as the answer to a COMMIT, does not say whether the commit happened. */
+  provesRollback: boolean;
+}

@@ -1,0 +1,32 @@
+import pg from 'pg';
+import type { ServerError } from '../driver.js';
+
+/** The connection broke, or the server is going away: after a COMMIT these say nothing of its fate. */
+const UNCLEAR_STATES = /^(08|53|57|58|XX|25P03|40003)/;
+/** A deadlock, or a lost race between transactions. */
+const CONFLICT_STATES = /^(40001|40P01)/;
+/** The server is busy or restarting, or has dropped the connection. */
+const UNAVAILABLE_STATES = /^(08|53300|57P0[123]|25P03)/;
+const READ_ONLY_TRANSACTION = '25006';
+const QUERY_CANCELED = '57014';
+
+export function serverErrorOf(error: unknown): ServerError | undefined {
+  if (!(error instanceof pg.DatabaseError)) return undefined;
+  // The protocol requires a state in every error, though pg's types call it optional.
+  const sqlState = String(error.code);
+  return {
+    sqlState,
+    message: error.message,
+    details: [error.detail, error.hint].flatMap((line) => line || []),
+    cause: causeOf(sqlState, error.message),
+    provesRollback: !UNCLEAR_STATES.test(sqlState),
+  };
+}
+
+function causeOf(sqlState: string, message: string): ServerError['cause'] {
+  if (CONFLICT_STATES.test(sqlState)) return 'conflict';
+  if (UNAVAILABLE_STATES.test(sqlState)) return 'unavailable';
+  if (sqlState === READ_ONLY_TRANSACTION) return 'read_only';
+  // A time limit and an administrator's cancel have one state, and differ only in their text.
+  return sqlState === QUERY_CANCELED && /timeout/.test(message) ? 'timeout' : 'other';
+}
