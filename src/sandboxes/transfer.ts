@@ -61,7 +61,7 @@ export async function listFiles({ provider, id }: Sandbox, roots: string[]): Pro
   await finished;
   const after = (prefix: string): RawName[] =>
     lines.filter((line) => line.startsWith(prefix)).map((line) => line.slice(prefix.length));
-  return { names: after('../activities/sandboxes'), incomplete: after('!') };
+  return { names: after('./'), incomplete: after('!') };
 }
 
 function nameList(names: string[], encoding: BufferEncoding): Readable {
