@@ -50,13 +50,13 @@ export function classifyHost(host: string): AddressKind {
   return /^[^.]*$|\.(localhost|local|internal|home\.arpa)$/.test(host) ? 'private' : 'public';
 }
 
-/** `isNamed` is for a place that the operator has put in writ.yaml. */
-export function assertReachable(kind: AddressKind, { isNamed = false, isOwnPort = false } = {}): void {
+/** `isDeclared` is for a place that the operator has put in writ.yaml. */
+export function assertReachable(kind: AddressKind, { isDeclared = false, isOwnPort = false } = {}): void {
   if (kind === 'metadata' || (kind === 'local' && isOwnPort)) {
     const what = kind === 'metadata' ? 'Link-local and metadata addresses' : "Writ's own ports";
     throw new Blocked('forbidden_address', { detail: `${what} are never reachable.` });
   }
-  if (kind !== 'public' && !isNamed) {
+  if (kind !== 'public' && !isDeclared) {
     throw new Blocked('private_address', {
       detail: 'Only a target in writ.yaml can lead to a private address.',
     });

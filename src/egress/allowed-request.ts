@@ -29,12 +29,12 @@ export interface AllowedRequest extends EgressParts {
 }
 
 export async function allowRequest(
-  way: EgressParts,
+  parts: EgressParts,
   url: URL,
   permit: Permit,
   event: EgressEvent,
 ): Promise<AllowedRequest> {
-  const { session } = way;
+  const { session } = parts;
   Object.assign(event, { rule: permit.rule && session.known.maskText(permit.rule), target: permit.name });
   // A write is in the record before it is sent, so that no crash can hide it.
   if (permit.writes) {
@@ -42,7 +42,7 @@ export async function allowRequest(
     await session.trace.save();
   }
   await session.assertAuthorised();
-  return { ...way, url, permit, event };
+  return { ...parts, url, permit, event };
 }
 
 /** Ranges would let a caller fetch a secret in pieces that are too small to be found. */
@@ -51,13 +51,13 @@ export function dropsRanges({ target }: Permit, credentials: object): boolean {
 }
 
 /** Aborts when the workload leaves before it has its whole answer. */
-export function whenLeft(response: ServerResponse): AbortSignal {
-  const left = new AbortController();
-  if (response.destroyed) left.abort();
+export function abortOnDisconnect(response: ServerResponse): AbortSignal {
+  const clientGone = new AbortController();
+  if (response.destroyed) clientGone.abort();
   response.once('close', () => {
-    if (!response.writableFinished) left.abort();
+    if (!response.writableFinished) clientGone.abort();
   });
-  return left.signal;
+  return clientGone.signal;
 }
 
 /** Masks text from the other side, and notes in the event when that changed it. */

@@ -1,19 +1,18 @@
 import { once } from 'node:events';
 import { type IncomingMessage, request } from 'node:http';
-import { isIP, type LookupFunction, type Socket } from 'node:net';
+import { connect as connectTcp, isIP, type LookupFunction, type Socket } from 'node:net';
 import type { Duplex } from 'node:stream';
-import { createSecureContext, type SecureContext, connect as secure } from 'node:tls';
+import { connect as connectTls, createSecureContext, type SecureContext } from 'node:tls';
 import { coversHost, hostOf, isAddress, portOf } from '../shared/network/rule.js';
 import { assertReachable, classifyAddress, classifyHost } from './addresses.js';
-import { connectForBulk } from './bulk-reads.js';
 import type { Resolve } from './resolver.js';
 import type { EgressSettings } from './settings.js';
 
 const CONNECT_WITHIN_MS = 30_000;
 const ADDRESSES_KEPT_MS = 30_000;
 
-/** What the operator says of a place. Only such a place may be private. */
-export interface Named {
+/** What writ.yaml says of a host. Only a host that is declared there may have a private address. */
+export interface DeclaredHost {
   connectTo?: string;
   ca?: string;
 }
@@ -42,14 +41,17 @@ export class Dialer {
 
   constructor(readonly parts: DialerParts) {}
 
-  async locate(url: URL, named?: Named): Promise<Hop> {
-    const place = named?.connectTo ? new URL(`${url.protocol}//${named.connectTo}`) : url;
-    const { addresses, port, isPublic } = await this.#check(place, { isNamed: named !== undefined });
+  async locate(url: URL, declared?: DeclaredHost): Promise<Hop> {
+    const destination = declared?.connectTo ? new URL(`${url.protocol}//${declared.connectTo}`) : url;
+    const { addresses, port, isPublic } = await this.#check(destination, {
+      isDeclared: declared !== undefined,
+    });
     const { proxy } = this.parts;
-    const isDirect = !proxy || !isPublic || proxy.except.some((hosts) => coversHost(hosts, hostOf(place)));
-    if (isDirect || named?.connectTo) return found(place, { addresses, port });
+    const isDirect =
+      !proxy || !isPublic || proxy.except.some((hosts) => coversHost(hosts, hostOf(destination)));
+    if (isDirect || declared?.connectTo) return found(destination, { addresses, port });
     const proxyUrl = new URL(proxy.url);
-    return found(proxyUrl, { ...(await this.#check(proxyUrl, { isNamed: true })), proxy: proxyUrl });
+    return found(proxyUrl, { ...(await this.#check(proxyUrl, { isDeclared: true })), proxy: proxyUrl });
   }
 
   /** The hop itself. */
@@ -58,29 +60,29 @@ export class Dialer {
     // A name would be looked up again, and could then give another answer.
     const lookup: LookupFunction = (_name, _options, done) => done(null, all);
     const options = { host: 'checked.invalid', port, lookup, autoSelectFamily: true, noDelay: true };
-    const socket = await this.#ready(connectForBulk(options), 'connect', signal);
+    const socket = await this.#ready(connectTcp(options), 'connect', signal);
     return proxy?.protocol === 'https:' ? this.#secure(socket, proxy, undefined, signal) : socket;
   }
 
   /** A stream of bytes to the URL's host, through the company proxy if that is the hop. */
-  async reach(url: URL, hop: Hop, signal?: AbortSignal): Promise<Socket> {
+  async connect(url: URL, hop: Hop, signal?: AbortSignal): Promise<Socket> {
     const socket = await this.dial(hop, signal);
     if (!hop.proxy) return socket;
     const path = `${url.hostname}:${portOf(url)}`;
     const headers = { host: path, ...(await this.parts.proxyHeaders()) };
-    const asking = request({ method: 'CONNECT', path, headers, createConnection: () => socket }).end();
+    const connecting = request({ method: 'CONNECT', path, headers, createConnection: () => socket }).end();
     // An error may still come once the wait has been given up.
-    asking.on('error', () => {});
-    const [{ statusCode }] = (await once(asking, 'connect', { signal })) as [IncomingMessage];
+    connecting.on('error', () => {});
+    const [{ statusCode }] = (await once(connecting, 'connect', { signal })) as [IncomingMessage];
     if (statusCode === 200) return socket;
     socket.destroy();
     throw new Error(`The company proxy answered ${statusCode}. Check egress.proxy in writ.yaml`);
   }
 
-  /** Like `reach`, with verified TLS for https. */
-  async open(url: URL, hop: Hop, named?: Named, signal?: AbortSignal): Promise<Socket> {
-    const socket = await this.reach(url, hop, signal);
-    return url.protocol === 'https:' ? this.#secure(socket, url, named?.ca, signal) : socket;
+  /** Like `connect`, with verified TLS for https. */
+  async open(url: URL, hop: Hop, declared?: DeclaredHost, signal?: AbortSignal): Promise<Socket> {
+    const socket = await this.connect(url, hop, signal);
+    return url.protocol === 'https:' ? this.#secure(socket, url, declared?.ca, signal) : socket;
   }
 
   trustFor(ca?: string): SecureContext {
@@ -90,11 +92,11 @@ export class Dialer {
     return context;
   }
 
-  async #check(url: URL, { isNamed }: { isNamed: boolean }): Promise<Hop & { isPublic: boolean }> {
+  async #check(url: URL, { isDeclared }: { isDeclared: boolean }): Promise<Hop & { isPublic: boolean }> {
     const host = hostOf(url);
     const port = portOf(url);
     const isOwnPort = this.parts.ownPorts.includes(port);
-    assertReachable(classifyHost(host), { isNamed, isOwnPort });
+    assertReachable(classifyHost(host), { isDeclared, isOwnPort });
     const kept = this.#resolved.get(host);
     const entry =
       kept && Date.now() - kept.at < ADDRESSES_KEPT_MS
@@ -104,7 +106,7 @@ export class Dialer {
     const addresses = await entry.addresses;
     if (addresses.length === 0) this.#resolved.delete(host);
     const kinds = addresses.map((address) => classifyAddress(address));
-    for (const kind of kinds) assertReachable(kind, { isNamed, isOwnPort });
+    for (const kind of kinds) assertReachable(kind, { isDeclared, isOwnPort });
     return { addresses, port, isPublic: kinds.every((kind) => kind === 'public') };
   }
 
@@ -118,7 +120,7 @@ export class Dialer {
       // Said outright, so that NODE_TLS_REJECT_UNAUTHORIZED cannot unsay it.
       rejectUnauthorized: true,
     };
-    return this.#ready(secure(options), 'secureConnect', signal);
+    return this.#ready(connectTls(options), 'secureConnect', signal);
   }
 
   async #ready(socket: Socket, event: string, signal?: AbortSignal): Promise<Socket> {

@@ -9,7 +9,7 @@ import { isOwnLoopback } from '../shared/network/rule.js';
 import type { TargetOf } from '../shared/network/targets.js';
 import { allowRequest, dropsRanges, type EgressParts, maskHeader } from './allowed-request.js';
 import type { Blocked } from './blocked.js';
-import type { Named } from './dialer.js';
+import type { DeclaredHost } from './dialer.js';
 import type { Direction } from './meter.js';
 import type { Permit, Rules } from './rules.js';
 import { contentOf, type Outgoing } from './upstream.js';
@@ -38,7 +38,7 @@ export interface Line {
 /** The way out for what Writ sends itself: the same rules, dialler, meter and record as a sandbox's. */
 export class EgressClient {
   constructor(
-    private readonly way: EgressParts,
+    private readonly parts: EgressParts,
     private readonly rules: Rules,
     private readonly destination: Destination,
   ) {}
@@ -47,7 +47,7 @@ export class EgressClient {
   request<T>(call: Call, read: (answer: Answer) => Promise<T>): Promise<T> {
     if (!this.destination.isInside || !isOwnLoopback(call.url))
       return this.#send(call, () => this.rules.judge(call), read);
-    const via = (): Promise<Duplex> => this.way.dialInside(call.url);
+    const via = (): Promise<Duplex> => this.parts.dialInside(call.url);
     return this.#send({ ...call, via }, () => this.#ownPermit(), read);
   }
 
@@ -57,11 +57,16 @@ export class EgressClient {
   }
 
   /** A connection to the action's own target, which is cut when `work` ends. */
-  connect<T>(url: URL, named: Named, signal: AbortSignal, work: (line: Line) => Promise<T>): Promise<T> {
-    const { session, dialer } = this.way;
+  connect<T>(
+    url: URL,
+    declared: DeclaredHost,
+    signal: AbortSignal,
+    work: (line: Line) => Promise<T>,
+  ): Promise<T> {
+    const { session, dialer } = this.parts;
     return this.#recorded('CONNECT', url, async (event) => {
-      await allowRequest(this.way, url, this.#ownPermit(), event);
-      const socket = await dialer.reach(url, await dialer.locate(url, named), signal);
+      await allowRequest(this.parts, url, this.#ownPermit(), event);
+      const socket = await dialer.connect(url, await dialer.locate(url, declared), signal);
       event.address = socket.remoteAddress;
       try {
         return await work({
@@ -76,22 +81,22 @@ export class EgressClient {
 
   /** Lists a request that was refused elsewhere among the operation's events, and gives the words for its sender. */
   async recordBlocked(method: string, url: URL, blocked: Blocked): Promise<string> {
-    const asked = { method, url, isAbandoned: () => false };
-    return (await this.way.session.record(asked, () => Promise.reject(blocked)))?.text ?? '';
+    const request = { method, url, isAbandoned: () => false };
+    return (await this.parts.session.record(request, () => Promise.reject(blocked)))?.text ?? '';
   }
 
   /** A setting, with its secrets filled in. */
   reveal(template: string): Promise<string> {
-    return this.way.broker.fill(template);
+    return this.parts.broker.fill(template);
   }
 
-  trustFor(named: Named): SecureContext {
-    return this.way.dialer.trustFor(named.ca);
+  trustFor(declared: DeclaredHost): SecureContext {
+    return this.parts.dialer.trustFor(declared.ca);
   }
 
   /** Resolves once every connection is cut and every event is saved. */
   close(): Promise<void> {
-    return this.way.session.close();
+    return this.parts.session.close();
   }
 
   #ownPermit(): Permit {
@@ -99,11 +104,11 @@ export class EgressClient {
   }
 
   #send<T>(call: Call, judge: () => Permit, read: (answer: Answer) => Promise<T>): Promise<T> {
-    const { session, broker, upstream } = this.way;
+    const { session, broker, upstream } = this.parts;
     const { url, method, body, signal, beforeSend, via } = call;
     return this.#recorded(method, url, async (event) => {
       const permit = judge();
-      const allowedRequest = await allowRequest(this.way, url, permit, event);
+      const allowedRequest = await allowRequest(this.parts, url, permit, event);
       const credentials = await broker.headersFor(permit.target);
       const { range, ...whole } = call.headers;
       const headers: OutgoingHttpHeaders = {
@@ -118,7 +123,7 @@ export class EgressClient {
       );
       const answer = await upstream.send({
         url,
-        named: permit.target,
+        declared: permit.target,
         method,
         headers,
         signal,
@@ -147,13 +152,13 @@ export class EgressClient {
   async *#metered(answer: IncomingMessage, event: EgressEvent): AsyncGenerator<Buffer> {
     const isEmpty = event.method === 'HEAD' || answer.statusCode === 204 || answer.statusCode === 304;
     for await (const chunk of isEmpty ? answer : contentOf(answer)) {
-      await this.way.session.meter.pass(event, 'receivedBytes', chunk.length);
+      await this.parts.session.meter.pass(event, 'receivedBytes', chunk.length);
       yield chunk;
     }
   }
 
   async #recorded<T>(method: string, url: URL, work: (event: EgressEvent) => Promise<T>): Promise<T> {
-    const { session } = this.way;
+    const { session } = this.parts;
     let working: Promise<T> | undefined;
     const refusal = await session.record({ method, url, isAbandoned: () => false }, async (event) => {
       working = work(event);

@@ -27,39 +27,39 @@ export class Egress {
   async assertUsable({ reaches, aims }: RequestNeeds, identity: Identity): Promise<void> {
     if (reaches.length + aims.length === 0) return;
     const { registries, minted, proxy } = this.settings;
-    const wanted = reaches.flatMap((reach) =>
+    const requested = reaches.flatMap((reach) =>
       reach.audited ? [] : (Object.keys(reach.registries) as RegistryName[]),
     );
-    for (const name of wanted) {
-      if ((await this.#mirrors.addressOf(name)) ?? (await this.#mirrors.askAgain(name))) continue;
+    for (const name of requested) {
+      if ((await this.#mirrors.addressOf(name)) ?? (await this.#mirrors.refresh(name))) continue;
       throw new WritError(
         'feature_unavailable',
         `This host has no ${name === 'npm' ? 'npm' : 'pip'} that names a registry. Set packages.${name}.mirror in writ.yaml to the address of one, and run \`writ up\`.`,
       );
     }
-    const named = secretsNamedIn([
+    const secretNames = secretsNamedIn([
       [...reaches.flatMap((reach) => reach.targets), ...aims].map(({ target }) => target),
-      wanted.map((name) => registries[name]),
+      requested.map((name) => registries[name]),
       proxy,
     ]).flatMap((name) => (Object.hasOwn(minted, name) ? secretsNamedIn(minted[name]) : name));
-    if (named.length === 0) return;
+    if (secretNames.length === 0) return;
     const visible = await this.secrets.visibleTo(identity);
-    for (const name of named) valueAmong(visible, name);
+    for (const name of secretNames) valueAmong(visible, name);
   }
 
-  async open(order: NetworkOptions): Promise<Network> {
+  async open(options: NetworkOptions): Promise<Network> {
     const [networks, mirrors] = await Promise.all([this.#load(), this.#mirrors.all()]);
-    return networks.open(order, mirrors);
+    return networks.open(options, mirrors);
   }
 
   async trustSetup(): Promise<ProcessSetup> {
     return (await this.#load()).trustSetup();
   }
 
-  async openEgressClient(order: EgressOptions, destination: Destination): Promise<EgressClient> {
+  async openEgressClient(options: EgressOptions, destination: Destination): Promise<EgressClient> {
     // Only a rule for public hosts could lead around the package rules, to a mirror.
-    const mirrors = order.reach.audited || order.reach.hosts.length > 0 ? await this.#mirrors.all() : [];
-    return (await this.#load()).openEgressClient(order, destination, mirrors);
+    const mirrors = options.reach.audited || options.reach.hosts.length > 0 ? await this.#mirrors.all() : [];
+    return (await this.#load()).openEgressClient(options, destination, mirrors);
   }
 
   #load(): Promise<Networks> {

@@ -1,9 +1,8 @@
 import type { IncomingMessage, ServerResponse } from 'node:http';
 import type { Transform, Writable } from 'node:stream';
 import { pipeline } from 'node:stream/promises';
-import { type AllowedRequest, dropsRanges, maskHeader, whenLeft } from './allowed-request.js';
+import { type AllowedRequest, abortOnDisconnect, dropsRanges, maskHeader } from './allowed-request.js';
 import { maskingStages } from './answer-masking.js';
-import { bodyOf } from './bulk-reads.js';
 import { endToEndHeaders, headBytes, outgoingHeaders } from './headers.js';
 import { ProxiedWrite } from './proxied-write.js';
 import { decodersFor } from './upstream.js';
@@ -15,12 +14,12 @@ export async function forward(
   response: ServerResponse,
 ): Promise<void> {
   const { session, permit } = allowedRequest;
-  const signal = whenLeft(response);
+  const signal = abortOnDisconnect(response);
   // The environment's own server is not the outside world, and leaves no doubt.
   if (!permit.writes || permit.isInside || !session.writes)
     return exchange(allowedRequest, request, response, signal);
-  const left = AbortSignal.any([signal, session.closed]);
-  const write = await ProxiedWrite.open(allowedRequest, session.writes, request, left);
+  const clientGone = AbortSignal.any([signal, session.closed]);
+  const write = await ProxiedWrite.open(allowedRequest, session.writes, request, clientGone);
   let isRelayed = false;
   try {
     await exchange(allowedRequest, request, response, signal, write);
@@ -53,21 +52,21 @@ async function exchange(
   // Not a pipeline: the workload's socket must outlive a failed upload, to hear why.
   const body = (sink: Writable): void => {
     const metered = session.meter.before(sink, event, 'sentBytes').on('error', () => {});
-    if (write?.start.length) metered.write(write.start);
+    if (write?.bodyStart.length) metered.write(write.bodyStart);
     request.pipe(metered);
   };
-  const noteInside =
+  const recordInsideWrite =
     permit.writes && permit.isInside ? async () => session.traffic?.sending(event) : undefined;
   const method = request.method ?? 'GET';
   const answer = await upstream.send({
     url,
-    named: permit.target,
+    declared: permit.target,
     method,
     headers,
     body: hasBody ? body : undefined,
     signal,
     via: permit.isInside && (() => allowedRequest.dialInside(url)),
-    beforeSend: write ? (socket) => write.begin(socket) : noteInside,
+    beforeSend: write ? (socket) => write.begin(socket) : recordInsideWrite,
   });
   try {
     event.status = answer.statusCode;
@@ -104,9 +103,9 @@ async function relay(
   if (length && decoders.length === 0) kept.push('Content-Length', length);
   response.writeHead(statusCode, maskHeader(allowedRequest, statusMessage), kept).flushHeaders();
   await pipeline([
-    hasBody ? bodyOf(answer) : answer,
+    answer,
     ...stages,
     ...(write?.stages() ?? []),
-    session.meter.before(response, event, 'receivedBytes', (bytes) => write?.noteRelayed(bytes)),
+    session.meter.before(response, event, 'receivedBytes', (bytes) => write?.countRelayed(bytes)),
   ]);
 }

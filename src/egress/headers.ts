@@ -5,19 +5,20 @@ const HOP_BY_HOP =
 
 /** The headers that are meant for the far end. The caller frames the body, so none can be smuggled in it. */
 export function endToEndHeaders({ rawHeaders, headers }: IncomingMessage): [string, string][] {
-  const listed = (headers.connection ?? '')
-    .toLowerCase()
+  const listed = headers.connection
+    ?.toLowerCase()
     .split(',')
     .map((name) => name.trim());
   return pairsOf(rawHeaders).filter(
-    ([name]) => !HOP_BY_HOP.test(name.toLowerCase()) && !listed.includes(name.toLowerCase()),
+    ([name]) => !HOP_BY_HOP.test(name.toLowerCase()) && !listed?.includes(name.toLowerCase()),
   );
 }
 
 export function pairsOf(rawHeaders: string[]): [string, string][] {
-  return rawHeaders.flatMap((name, index) =>
-    index % 2 ? [] : [[name, rawHeaders[index + 1] ?? ''] as [string, string]],
-  );
+  return rawHeaders.flatMap((name, index): [string, string][] => {
+    const value = rawHeaders[index + 1];
+    return index % 2 === 0 && value !== undefined ? [[name, value]] : [];
+  });
 }
 
 /** The workload's headers, in its own spelling, less those that `own` replaces or leaves undefined. */
@@ -35,6 +36,6 @@ export function outgoingHeaders(request: IncomingMessage, own: OutgoingHttpHeade
   ]);
 }
 
-export function headBytes({ url = '', rawHeaders }: IncomingMessage): number {
-  return rawHeaders.reduce((bytes, text) => bytes + text.length + 2, url.length);
+export function headBytes({ url, rawHeaders }: IncomingMessage): number {
+  return rawHeaders.reduce((bytes, text) => bytes + text.length + 2, url?.length ?? 0);
 }

@@ -13,20 +13,20 @@ const NO_LOGIN = {
   headers: ['Proxy-Authenticate: Basic realm="writ"'],
 };
 
-interface Door {
+interface SharedPort {
   listener?: Listener;
   byLogin: Map<string, Accept>;
   /** Connections that have not said whose they are. */
-  strangers: number;
+  unidentified: number;
 }
 
 /**
- * The proxy's port in each lasting environment. Its processes share one loopback, so a connection
+ * The proxy's port in each persistent environment. Its processes share one loopback, so a connection
  * is told to be an action's by the login in its first request.
  */
 export class Listeners {
-  readonly #doors = new Map<string, Door>();
-  readonly #turns = new KeyedMutex();
+  readonly #ports = new Map<string, SharedPort>();
+  readonly #locks = new KeyedMutex();
 
   open(
     { provider, id }: Sandbox,
@@ -34,47 +34,53 @@ export class Listeners {
     accept: Accept,
     progressOptions: ProgressOptions,
   ): Promise<Listener> {
-    return this.#turns.take(id, async () => {
-      const door: Door = this.#doors.get(id) ?? { byLogin: new Map(), strangers: 0 };
-      door.listener ??= await provider.listen(
+    return this.#locks.take(id, async () => {
+      const port: SharedPort = this.#ports.get(id) ?? { byLogin: new Map(), unidentified: 0 };
+      port.listener ??= await provider.listen(
         id,
         PROXY_PORT,
-        (socket) => void admit(door, socket),
+        (socket) => void admit(port, socket),
         progressOptions,
       );
-      this.#doors.set(id, door);
-      door.byLogin.set(login, accept);
+      this.#ports.set(id, port);
+      port.byLogin.set(login, accept);
       const close = async (): Promise<void> => {
-        if (door.byLogin.get(login) !== accept) return;
-        door.byLogin.delete(login);
-        if (door.byLogin.size > 0) return;
-        this.#doors.delete(id);
-        await door.listener?.close();
+        if (port.byLogin.get(login) !== accept) return;
+        port.byLogin.delete(login);
+        if (port.byLogin.size > 0) return;
+        this.#ports.delete(id);
+        await port.listener?.close();
       };
-      return { close: () => this.#turns.take(id, close) };
+      return { close: () => this.#locks.take(id, close) };
     });
   }
 }
 
-async function admit(door: Door, socket: Duplex): Promise<void> {
+async function admit(port: SharedPort, socket: Duplex): Promise<void> {
   socket.on('error', () => {});
-  if (door.strangers >= limits.egressConnections) return void socket.destroy();
-  door.strangers++;
+  if (port.unidentified >= limits.egressConnections) return void socket.destroy();
+  port.unidentified++;
   const timer = setTimeout(() => socket.destroy(), LOGIN_WITHIN_MS);
-  const head = await peekHead(socket).catch(() => '');
-  const [, encoded = ''] = /^proxy-authorization: *basic +(\S+)/im.exec(head) ?? [];
-  const accept = door.byLogin.get(
-    Buffer.from(encoded, 'base64')
-      .toString()
-      .replace(/^[^:]*:/, ''),
-  );
+  const login = await peekHead(socket).then(loginIn, () => undefined);
+  const accept = login === undefined ? undefined : port.byLogin.get(login);
   if (accept) accept(socket);
   else if (!socket.destroyed) {
     refuse(socket, NO_LOGIN);
     await once(socket, 'close').catch(() => {});
   }
   clearTimeout(timer);
-  door.strangers--;
+  port.unidentified--;
+}
+
+/** The password of a request's Basic proxy authorisation. */
+function loginIn(head: string): string | undefined {
+  const encoded = /^proxy-authorization: *basic +(\S+)/im.exec(head)?.[1];
+  return (
+    encoded &&
+    Buffer.from(encoded, 'base64')
+      .toString()
+      .replace(/^[^:]*:/, '')
+  );
 }
 
 /** Reads the head of a request, and puts it back. */

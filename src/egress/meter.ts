@@ -5,7 +5,6 @@ import type { Budget } from '../request/environment.js';
 import { KiB, MiB } from '../shared/limits.js';
 import type { EgressEvent } from '../shared/network/events.js';
 import { Blocked } from './blocked.js';
-import { recycle } from './bulk-reads.js';
 import type { Trace } from './trace.js';
 
 /** How much unused bandwidth is carried over, which makes up for timers that fire late. */
@@ -60,10 +59,7 @@ export class Meter {
       const written = chunks.map((chunk) => new Promise((resolve) => sink.write(chunk, resolve)));
       sink.uncork();
       const failure = await written.at(-1);
-      if (!failure) {
-        onWritten?.(bytes);
-        for (const chunk of chunks) recycle(chunk);
-      }
+      if (!failure) onWritten?.(bytes);
       await this.#resuming(nextTurn);
     };
     const front = new Writable({

@@ -32,7 +32,7 @@ export async function mintByOAuth(upstream: Upstream, client: OAuthClient): Prom
   );
   const answer = await upstream.send({
     url: new URL(tokenUrl),
-    named: {},
+    declared: {},
     method: 'POST',
     headers: {
       accept: 'application/json',

@@ -52,7 +52,7 @@ export interface NetworkOptions extends EgressOptions {
   sandbox: Sandbox;
   cancelled: AbortSignal;
   progressOptions: ProgressOptions;
-  /** Set in a lasting environment, where others share the proxy's port. */
+  /** Set in a persistent environment, where others share the proxy's port. */
   login?: string;
   /** Absent for `recovery.cancel`, whose write must not be blocked by the action's own lost write. */
   writes?: WriteGuard;
@@ -65,15 +65,15 @@ export interface Network {
   close(): Promise<void>;
 }
 
-/** Opens ways out: a proxy in a sandbox for the length of one process, or an outlet for one attempt of Writ's own. */
+/** Opens ways out: a proxy in a sandbox for the length of one process, or an egress client for one attempt of Writ's own. */
 export class Networks {
   readonly #trusted: string[];
   readonly #resolve: Resolve;
   readonly #cache: PackageCache;
-  readonly #doors = new Listeners();
+  readonly #listeners = new Listeners();
   readonly #stalls = new Stalls();
   /** A process that an action has left can be sending while its probes do. */
-  readonly #tallies = new Map<string, { events: number; sessions: number }>();
+  readonly #eventCounts = new Map<string, { events: number; sessions: number }>();
   #context?: SecureContext;
 
   private constructor(
@@ -90,16 +90,16 @@ export class Networks {
     return new Networks(settings, secrets, await Authority.open(settings.authorityFile));
   }
 
-  async open(order: NetworkOptions, addresses: MirrorAddress[]): Promise<Network> {
-    const { sandbox, reach, by, operation, cancelled, login, progressOptions } = order;
+  async open(options: NetworkOptions, addresses: MirrorAddress[]): Promise<Network> {
+    const { sandbox, reach, by, operation, cancelled, login, progressOptions } = options;
     const { targets, registries } = this.settings;
     const mirrors = addresses.map(mirrorAt);
-    const way = this.#wayOut(order, await this.#openSession(order, order.writes));
-    if (cancelled.aborted) way.session.cancel();
-    cancelled.addEventListener('abort', () => way.session.cancel(), { signal: way.session.closed });
+    const parts = this.#partsFor(options, await this.#openSession(options, options.writes));
+    if (cancelled.aborted) parts.session.cancel();
+    cancelled.addEventListener('abort', () => parts.session.cancel(), { signal: parts.session.closed });
     const proxy = new EgressProxy({
-      ...way,
-      rules: new Rules(reach, targets, mirrors, by === 'probe', order.traffic !== undefined),
+      ...parts,
+      rules: new Rules(reach, targets, mirrors, by === 'probe', options.traffic !== undefined),
       authority: this.authority,
       registries: Object.fromEntries(
         mirrors.map(({ name, url }) => [
@@ -116,11 +116,11 @@ export class Networks {
     });
     const listeners: Listener[] = [];
     const close = (): Promise<void> =>
-      way.session.close().finally(() => Promise.all(listeners.map((one) => one.close())));
+      parts.session.close().finally(() => Promise.all(listeners.map((one) => one.close())));
     try {
       if (login) {
         listeners.push(
-          await this.#doors.open(sandbox, login, (socket) => proxy.accept(socket), progressOptions),
+          await this.#listeners.open(sandbox, login, (socket) => proxy.accept(socket), progressOptions),
         );
       } else {
         for (const [port, origin] of portsOf(reach, mirrors)) {
@@ -143,12 +143,17 @@ export class Networks {
 
   /** Its channel stops the work on a cancel, and may need the network to. */
   async openEgressClient(
-    order: EgressOptions,
+    options: EgressOptions,
     destination: Destination,
     addresses: MirrorAddress[],
   ): Promise<EgressClient> {
-    const rules = new Rules(order.reach, this.settings.targets, addresses.map(mirrorAt), !destination.writes);
-    return new EgressClient(this.#wayOut(order, await this.#openSession(order)), rules, destination);
+    const rules = new Rules(
+      options.reach,
+      this.settings.targets,
+      addresses.map(mirrorAt),
+      !destination.writes,
+    );
+    return new EgressClient(this.#partsFor(options, await this.#openSession(options)), rules, destination);
   }
 
   async #openSession(
@@ -158,10 +163,10 @@ export class Networks {
     const { revocations, egressEvents } = ledger;
     const { key, tenant, ticket } = operation;
     const used = await egressEvents.totals(key);
-    const tally = this.#tallies.get(key) ?? { events: used.events, sessions: 0 };
-    this.#tallies.set(key, tally);
-    tally.sessions++;
-    const trace = new Trace(egressEvents, key, by, tally);
+    const eventCount = this.#eventCounts.get(key) ?? { events: used.events, sessions: 0 };
+    this.#eventCounts.set(key, eventCount);
+    eventCount.sessions++;
+    const trace = new Trace(egressEvents, key, by, eventCount);
     const session = new Session(
       trace,
       new Meter(budget, trace, used.bytes),
@@ -171,10 +176,10 @@ export class Networks {
       writes,
     );
     session.closed.addEventListener('abort', () => {
-      tally.sessions--;
-      if (tally.sessions === 0) this.#tallies.delete(key);
+      eventCount.sessions--;
+      if (eventCount.sessions === 0) this.#eventCounts.delete(key);
     });
-    void session.shutOnRevocation(() => revocations.watch(tenant, ticket.jti, session.closed));
+    void session.watchForRevocation(() => revocations.watch(tenant, ticket.jti, session.closed));
     return session;
   }
 
@@ -185,7 +190,7 @@ export class Networks {
     return certificatesIn([this.authority.certificate, ...this.#trusted, ...unopened]);
   }
 
-  #wayOut({ operation, known, dialInside: dial }: EgressOptions, session: Session): EgressParts {
+  #partsFor({ operation, known, dialInside: dial }: EgressOptions, session: Session): EgressParts {
     const { proxy, ownPorts, minted } = this.settings;
     const dialer: Dialer = new Dialer({
       proxy,
@@ -228,5 +233,5 @@ export class Networks {
 }
 
 function mirrorAt({ name, url }: MirrorAddress): Mirror {
-  return { name, url, serves: (asked) => ecosystems[name].parse(asked, url) !== undefined };
+  return { name, url, serves: (requested) => ecosystems[name].parse(requested, url) !== undefined };
 }

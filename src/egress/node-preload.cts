@@ -11,9 +11,12 @@ type Done = (error: Error | null, socket?: net.Socket) => void;
 type Options = tls.ConnectionOptions & { host: string; port: number | string };
 
 /** Node learnt to use a proxy only in version 22.21. */
-function teach(): void {
-  const isDirect = (host = ''): boolean =>
-    !process.env.HTTPS_PROXY || (process.env.NO_PROXY ?? '').split(',').includes(host);
+function useProxy(): void {
+  function proxyFor(host?: string | null): URL | undefined {
+    const { HTTPS_PROXY, NO_PROXY } = process.env;
+    const isExempt = NO_PROXY?.split(',').some((name) => name === host);
+    return HTTPS_PROXY && !isExempt ? new URL(HTTPS_PROXY) : undefined;
+  }
 
   function open(options: Options, isSecure: boolean, done: Done): void {
     const host = options.host.replace(/^\[|\]$/g, '');
@@ -27,7 +30,7 @@ function teach(): void {
             servername: options.servername || (net.isIP(host) ? undefined : host),
           })
         : socket;
-    const proxy = isDirect(host) ? undefined : new URL(process.env.HTTPS_PROXY ?? '');
+    const proxy = proxyFor(host);
     if (!proxy || path === proxy.host) {
       const socket = net.connect(Number(options.port), host).once('error', done);
       socket.once('connect', () => done(null, secured(socket.off('error', done))));
@@ -54,7 +57,7 @@ function teach(): void {
   for (const agent of [http.globalAgent, https.globalAgent]) {
     const createConnection = agent.createConnection.bind(agent);
     agent.createConnection = (options, done) => {
-      if (options.socketPath || isDirect(options.host ?? '')) return createConnection(options, done);
+      if (options.socketPath || !proxyFor(options.host)) return createConnection(options, done);
       open(options as Options, agent === https.globalAgent, done as Done);
       return undefined;
     };
@@ -93,12 +96,11 @@ function hushProxyWarning(): void {
 
 /** npm's switch for install scripts also skips the project's own `pretest`, which could turn a failure into a pass. */
 function keepOwnScripts(): void {
-  const [, program = '', ...args] = process.argv;
+  const [, program, ...args] = process.argv;
   const takesValue = /^(-w|--workspace|-C|--prefix|--loglevel)$/;
-  const command =
-    args.find((word, at) => !word.startsWith('-') && !takesValue.test(args[at - 1] ?? '')) ?? '';
+  const command = args.find((word, at) => !word.startsWith('-') && !args[at - 1]?.match(takesValue));
   const runsOwnScript =
-    /\/npm(-cli\.js)?$/.test(program) && /^(run|run-script|t|tst|test|start|stop|restart)$/.test(command);
+    program?.match(/\/npm(-cli\.js)?$/) && command?.match(/^(run|run-script|t|tst|test|start|stop|restart)$/);
   // An install within such a script is a new process, and so gets the switch back.
   if (runsOwnScript) delete process.env.npm_config_ignore_scripts;
   else process.env.npm_config_ignore_scripts ??= 'true';
@@ -109,7 +111,7 @@ function keepOwnScripts(): void {
  * Yarn 1 alone also reads the variables that `process.env` inherits.
  */
 function stopScriptsOfYarn1(): void {
-  if (!/\/(yarn|corepack)[^/]*$/.test(process.argv[1] ?? '')) return;
+  if (!process.argv[1]?.match(/\/(yarn|corepack)[^/]*$/)) return;
   delete process.env.YARN_IGNORE_SCRIPTS;
   Object.setPrototypeOf(process.env, { YARN_IGNORE_SCRIPTS: 'true' });
 }
@@ -122,9 +124,9 @@ function applyNoProxyOfNpm(value: string): void {
 
 const { npm_config_noproxy, HTTPS_PROXY, NODE_USE_ENV_PROXY, WRIT_INSTALL_SCRIPTS } = process.env;
 // Node reads the proxy once, at its start. An interpreter has another for each cell.
-if (!NODE_USE_ENV_PROXY) teach();
+if (!NODE_USE_ENV_PROXY) useProxy();
 else if (process.allowedNodeEnvironmentFlags.has('--use-env-proxy')) hushProxyWarning();
-else if (HTTPS_PROXY) teach();
+else if (HTTPS_PROXY) useProxy();
 if (npm_config_noproxy) applyNoProxyOfNpm(npm_config_noproxy);
 if (WRIT_INSTALL_SCRIPTS === 'off') {
   keepOwnScripts();

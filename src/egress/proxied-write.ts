@@ -36,31 +36,31 @@ export class ProxiedWrite {
     private readonly guard: WriteGuard,
     private readonly allowed: AllowedWrite,
     private readonly client: Socket,
-    private readonly left: AbortSignal,
+    private readonly clientGone: AbortSignal,
     /** What has been read of the request's body. The rest is still in the request. */
-    readonly start: Buffer,
+    readonly bodyStart: Buffer,
   ) {}
 
-  /** Throws `Blocked` for a write that must not leave. `left` aborts when the workload stops listening. */
+  /** Throws `Blocked` for a write that must not leave. `clientGone` aborts when the workload stops listening. */
   static async open(
     allowedRequest: AllowedRequest,
     guard: WriteGuard,
     request: IncomingMessage,
-    left: AbortSignal,
+    clientGone: AbortSignal,
   ): Promise<ProxiedWrite> {
     const { url, permit, event } = allowedRequest;
-    const start = await readAhead(request, left);
+    const bodyStart = await readAhead(request, clientGone);
     const identity = writeIdentityOf({
       name: permit.name,
       method: event.method,
       url,
       type: request.headers['content-type'],
-      body: request.readableEnded && start.length <= limits.comparedBodyBytes ? start : undefined,
+      body: request.readableEnded && bodyStart.length <= limits.comparedBodyBytes ? bodyStart : undefined,
     });
     const declared = targetOf(allowedRequest)?.idempotency;
     const ownKey = declared && request.headers[declared.header.toLowerCase()]?.toString();
-    const allowed = await guard.allow(identity, event, declared, ownKey, left);
-    return new ProxiedWrite(allowedRequest, guard, allowed, request.socket, left, start);
+    const allowed = await guard.allow(identity, event, declared, ownKey, clientGone);
+    return new ProxiedWrite(allowedRequest, guard, allowed, request.socket, clientGone, bodyStart);
   }
 
   /** These replace the workload's own. */
@@ -80,7 +80,7 @@ export class ProxiedWrite {
     await session.assertAuthorised();
     session.traffic?.sending(event, retries.length > 0);
     await this.guard.begin(this.allowed);
-    this.left.throwIfAborted();
+    this.clientGone.throwIfAborted();
     if (!socket.writable) throw new Error('It closed the connection before anything was sent');
     if (
       retries.length > 0 &&
@@ -95,14 +95,14 @@ export class ProxiedWrite {
   async onAnswer(answer: IncomingMessage): Promise<void> {
     this.#answer = answer;
     answer.once('error', () => {
-      this.#isBrokenOff = !this.left.aborted;
+      this.#isBrokenOff = !this.clientGone.aborted;
     });
     const status = Number(answer.statusCode);
     // Nothing can be in progress under a key that Writ has just made up, so a 409 is then a plain refusal.
     const keyed = this.allowed.isKeyNew ? undefined : targetOf(this.allowedRequest);
     if (isUnclearStatus(status, keyed)) await this.#end({ lost: `the answer was ${status}` });
     await this.allowedRequest.stalls.catchUp();
-    this.left.throwIfAborted();
+    this.clientGone.throwIfAborted();
     this.#relayBeganAt = performance.now();
   }
 
@@ -120,7 +120,7 @@ export class ProxiedWrite {
   }
 
   /** Call for each part of the answer's body that was written to the workload. */
-  noteRelayed(bytes: number): void {
+  countRelayed(bytes: number): void {
     this.#relayedBytes += bytes;
   }
 
@@ -135,17 +135,17 @@ export class ProxiedWrite {
     const began = this.#relayBeganAt;
     if (began === undefined || !this.#answer) return false;
     const { 'content-length': length, 'content-type': type } = this.#answer.headers;
-    const hasLeft = this.left.aborted && !this.#isBrokenOff;
+    const hasClientGone = this.clientGone.aborted && !this.#isBrokenOff;
     // A client may leave a stream or a download once it has read enough.
     const isLong = Math.max(Number(length ?? 0), event.receivedBytes) > limits.resultBytes;
-    if (isLong || STREAM_TYPE.test(String(type))) return isRelayed || hasLeft;
+    if (isLong || STREAM_TYPE.test(String(type))) return isRelayed || hasClientGone;
     if (stalls.hasStalledSince(began)) {
       // Writing to a client that hung up during the stall looks like a success.
       await stalls.catchUp();
       return isRelayed && !this.client.destroyed && !this.client.readableEnded;
     }
     const wantedOnlyStatus = performance.now() - began < LEAVES_AT_ONCE_MS;
-    return isRelayed || (hasLeft && (wantedOnlyStatus || this.#relayedBytes >= Number(length)));
+    return isRelayed || (hasClientGone && (wantedOnlyStatus || this.#relayedBytes >= Number(length)));
   }
 
   /** Lost means lost to the workload, since it is the one that would retry. */
@@ -187,10 +187,10 @@ const targetOf = ({ permit: { target } }: AllowedRequest): HttpTarget | undefine
   target?.kind === 'http' ? target : undefined;
 
 /** Reads a request's body, as far as it can be compared. The request is left paused. */
-function readAhead(request: IncomingMessage, left: AbortSignal): Promise<Buffer> {
+function readAhead(request: IncomingMessage, clientGone: AbortSignal): Promise<Buffer> {
   const { 'content-length': length, 'transfer-encoding': chunked } = request.headers;
   if (Number(length) > limits.comparedBodyBytes) return Promise.resolve(Buffer.alloc(0));
-  left.throwIfAborted();
+  clientGone.throwIfAborted();
   return new Promise((resolve, reject) => {
     const chunks: Buffer[] = [];
     let bytes = 0;
@@ -202,12 +202,12 @@ function readAhead(request: IncomingMessage, left: AbortSignal): Promise<Buffer>
     const stop = (): void => {
       clearTimeout(timer);
       request.off('data', take).off('end', stop).pause();
-      left.removeEventListener('abort', stop);
-      if (left.aborted) reject(left.reason);
+      clientGone.removeEventListener('abort', stop);
+      if (clientGone.aborted) reject(clientGone.reason);
       else resolve(Buffer.concat(chunks));
     };
     const timer = chunked ? setTimeout(stop, CHUNKED_BODY_WITHIN_MS) : undefined;
     request.on('data', take).once('end', stop);
-    left.addEventListener('abort', stop);
+    clientGone.addEventListener('abort', stop);
   });
 }

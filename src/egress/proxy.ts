@@ -12,7 +12,7 @@ import { Pacer } from './pacer.js';
 import { MALFORMED, refuse } from './refusal.js';
 import { type RequestParts, Requests } from './requests.js';
 import type { Permit } from './rules.js';
-import type { Asked } from './session.js';
+import type { RecordedRequest } from './session.js';
 import { tunnel } from './tunnel.js';
 
 export interface ProxyParts extends RequestParts {
@@ -37,13 +37,13 @@ export class EgressProxy {
     this.#connections++;
     socket.once('close', () => this.#connections--);
     this.parts.session.track(socket, 'workload');
-    if (this.#connections > limits.egressConnections) this.#turnAway(socket);
+    if (this.#connections > limits.egressConnections) this.#rejectOverLimit(socket);
     else if (origin?.protocol === 'https:') this.#openTls(socket, origin).catch(() => socket.destroy());
     else this.#requests.serve(socket, origin);
   }
 
   /** Only the first is recorded, so that a flood does not use up the operation's requests. */
-  #turnAway(socket: Duplex): void {
+  #rejectOverLimit(socket: Duplex): void {
     socket.destroy();
     if (this.#hasOverflowed) return;
     this.#hasOverflowed = true;
@@ -59,7 +59,7 @@ export class EgressProxy {
     const plain = urlOf(`http://${authority}`);
     const isWellFormed = /^[^/?#@\\]+:\d+$/.test(authority);
     if (!secure || !plain || !isWellFormed) return refuse(socket, MALFORMED);
-    const asked = connectionTo(plain.port ? secure : plain);
+    const request = connectionTo(plain.port ? secure : plain);
 
     let permit: Permit | undefined;
     try {
@@ -68,7 +68,7 @@ export class EgressProxy {
       // Once a tunnel is open, there is no way left to say why it fails.
       if (permit) await dialer.locate(secure, permit.target);
     } catch (error) {
-      return refuse(socket, (await session.record(asked, () => Promise.reject(error))) ?? MALFORMED);
+      return refuse(socket, (await session.record(request, () => Promise.reject(error))) ?? MALFORMED);
     }
     socket.write('HTTP/1.1 200 Connection established\r\n\r\n');
     if (head.length > 0) socket.unshift(head);
@@ -81,7 +81,7 @@ export class EgressProxy {
     if (!permit) return this.#openTls(socket, secure);
     await this.#pacer.wait(socket);
     if (socket.destroyed) return;
-    await session.record(asked, async (event) =>
+    await session.record(request, async (event) =>
       tunnel(await allowRequest(this.parts, secure, permit, event), socket, hello),
     );
     socket.destroy();
@@ -107,4 +107,4 @@ export class EgressProxy {
   }
 }
 
-const connectionTo = (url: URL): Asked => ({ method: 'CONNECT', url, isAbandoned: () => false });
+const connectionTo = (url: URL): RecordedRequest => ({ method: 'CONNECT', url, isAbandoned: () => false });

@@ -32,10 +32,10 @@ export class Requests {
     maxHeaderSize: limits.headerBytes,
   })
     .on('request', (request, response) =>
-      this.#inTurn(request.socket, () => this.#onRequest(request, response)),
+      this.#enqueue(request.socket, () => this.#onRequest(request, response)),
     )
     .on('upgrade', (request, socket, head) =>
-      this.#inTurn(socket, () => this.#onUpgrade(request, socket, head)),
+      this.#enqueue(socket, () => this.#onUpgrade(request, socket, head)),
     );
 
   constructor(
@@ -43,10 +43,10 @@ export class Requests {
     private readonly pacer: Pacer,
     onConnect: (authority: string, socket: Duplex, head: Buffer) => Promise<void>,
   ) {
-    this.#server.on('connect', ({ url = '' }, socket, head) =>
-      this.#origins.has(socket)
+    this.#server.on('connect', ({ url }, socket, head) =>
+      url === undefined || this.#origins.has(socket)
         ? refuse(socket, MALFORMED)
-        : this.#inTurn(socket, () => onConnect(url, socket, head)),
+        : this.#enqueue(socket, () => onConnect(url, socket, head)),
     );
   }
 
@@ -58,7 +58,7 @@ export class Requests {
   }
 
   /** One request at a time, so that the limit on connections also bounds the work. */
-  #inTurn(socket: Duplex, work: () => Promise<void>): void {
+  #enqueue(socket: Duplex, work: () => Promise<void>): void {
     const queue = this.#queues.get(socket) ?? { length: 0, last: Promise.resolve() };
     this.#queues.set(socket, queue);
     if (queue.length >= PIPELINED_AT_MOST) return void socket.destroy();
@@ -71,7 +71,7 @@ export class Requests {
   }
 
   async #onRequest(request: IncomingMessage, response: ServerResponse): Promise<void> {
-    const refusal = await this.#judged(request, (allowedRequest) => {
+    const refusal = await this.#ifAllowed(request, (allowedRequest) => {
       const registry =
         allowedRequest.permit.registry && this.parts.registries[allowedRequest.permit.registry];
       return registry
@@ -89,7 +89,7 @@ export class Requests {
 
   async #onUpgrade(request: IncomingMessage, socket: Duplex, head: Buffer): Promise<void> {
     if (request.headers.upgrade?.toLowerCase() === 'websocket' && request.method === 'GET') {
-      const refusal = await this.#judged(request, (allowedRequest) =>
+      const refusal = await this.#ifAllowed(request, (allowedRequest) =>
         bridgeWebSocket(allowedRequest, request, socket, head),
       );
       if (refusal) refuse(socket, refusal);
@@ -105,16 +105,14 @@ export class Requests {
   }
 
   /** The URL that is judged is the one that is sent, whatever the Host header says. */
-  async #judged(
+  async #ifAllowed(
     request: IncomingMessage,
     work: (allowedRequest: AllowedRequest) => Promise<void>,
   ): Promise<Refusal | undefined> {
     const { session, rules, repositories } = this.parts;
-    const { method = '', url: given = '', headers, socket } = request;
-    const url = urlOf(
-      given.startsWith('/') ? (this.#origins.get(socket) ?? '') + given : given.replace(/^ws/i, 'http'),
-    );
-    if (!url) return MALFORMED;
+    const { method, url: target, headers, socket } = request;
+    const url = target && this.#urlOf(target, socket);
+    if (!method || !url) return MALFORMED;
     // A failure of the other side reaches this socket too, as the very same error.
     const isAbandoned = (error: unknown): boolean =>
       socket.readableEnded || (socket.destroyed && socket.errored !== error);
@@ -124,5 +122,12 @@ export class Requests {
       await session.meter.pass(event, 'sentBytes', headBytes(request));
       await work(allowedRequest);
     });
+  }
+
+  /** A request that gives only a path is for the origin that its connection is bound to. */
+  #urlOf(target: string, socket: Duplex): URL | undefined {
+    if (!target.startsWith('/')) return urlOf(target.replace(/^ws/i, 'http'));
+    const origin = this.#origins.get(socket);
+    return origin === undefined ? undefined : urlOf(origin + target);
   }
 }

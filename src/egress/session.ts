@@ -19,7 +19,7 @@ import type { WriteGuard } from './write-guard.js';
 const KILLED_WITHIN_MS = 5000;
 const WATCH_AGAIN_MS = 1000;
 
-export interface Asked {
+export interface RecordedRequest {
   method: string;
   url: URL;
   /** Whether the workload hung up, which is no failure of the other side. */
@@ -30,7 +30,7 @@ export interface Asked {
 export class Session {
   readonly #sockets = new Set<Duplex>();
   readonly #closed = new AbortController();
-  #shut?: Blocked;
+  #revocation?: Blocked;
   #isCancelled = false;
 
   constructor(
@@ -54,11 +54,14 @@ export class Session {
     this.#sockets.add(socket);
     // Whoever reads or writes it meets the error.
     socket.on('error', () => {}).once('close', () => this.#sockets.delete(socket));
-    if (this.closed.aborted || (this.#shut && side === 'outside')) socket.destroy(this.#shut);
+    if (this.closed.aborted || (this.#revocation && side === 'outside')) socket.destroy(this.#revocation);
   }
 
   /** Runs one request as an event. It gives what to answer if the request was blocked or failed. */
-  async record(request: Asked, work: (event: EgressEvent) => Promise<void>): Promise<Refusal | undefined> {
+  async record(
+    request: RecordedRequest,
+    work: (event: EgressEvent) => Promise<void>,
+  ): Promise<Refusal | undefined> {
     const { method, url } = request;
     const shown = (text: string): string => shorten(this.known.maskText(text), 500);
     const path = method === 'CONNECT' ? '' : url.pathname;
@@ -72,7 +75,7 @@ export class Session {
       await work(event);
       return undefined;
     } catch (thrown) {
-      const error = thrown instanceof Blocked ? thrown : (this.#shut ?? thrown);
+      const error = thrown instanceof Blocked ? thrown : (this.#revocation ?? thrown);
       if (error instanceof Blocked) {
         const { rule, detail } = error.remedy;
         Object.assign(event, {
@@ -98,8 +101,8 @@ export class Session {
 
   /** Asks the ledger afresh, so that no request starts after a revocation has been answered. */
   async assertAuthorised(): Promise<void> {
-    if (!this.#shut && (await this.isRevoked())) this.shut('Its ticket was revoked.');
-    if (this.#shut) throw this.#shut;
+    if (!this.#revocation && (await this.isRevoked())) this.revoke('Its ticket was revoked.');
+    if (this.#revocation) throw this.#revocation;
     if (this.#isCancelled && !this.closed.aborted) await once(this.closed, 'abort');
     this.closed.throwIfAborted();
   }
@@ -108,10 +111,10 @@ export class Session {
    * Runs until the session ends. When the ledger cannot say whether the ticket still holds, open connections are
    * cut, and new requests pass again once it can.
    */
-  async shutOnRevocation(watch: () => Promise<boolean>): Promise<void> {
+  async watchForRevocation(watch: () => Promise<boolean>): Promise<void> {
     while (!this.closed.aborted) {
       try {
-        if (await watch()) this.shut('Its ticket was revoked.');
+        if (await watch()) this.revoke('Its ticket was revoked.');
         return;
       } catch (error) {
         logFailure('Watching for a revocation')(error);
@@ -122,9 +125,9 @@ export class Session {
   }
 
   /** Ends its authority: what is open is cut, and what follows is refused. */
-  shut(detail: string): void {
-    if (this.#shut) return;
-    this.#shut = new Blocked('revoked', { detail });
+  revoke(detail: string): void {
+    if (this.#revocation) return;
+    this.#revocation = new Blocked('revoked', { detail });
     for (const event of this.trace.openEvents)
       Object.assign(event, { blocked: 'revoked', rule: undefined, detail });
     this.#cut();

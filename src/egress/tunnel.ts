@@ -4,7 +4,6 @@ import { getExtensionData, type TlsClientHelloMessage } from 'read-tls-client-he
 import { hostOf } from '../shared/network/rule.js';
 import type { AllowedRequest } from './allowed-request.js';
 import { Blocked } from './blocked.js';
-import { readInBulk } from './bulk-reads.js';
 
 /** Passes TLS on unopened. The workload verifies the other side itself. */
 export async function tunnel(
@@ -18,12 +17,12 @@ export async function tunnel(
   if (name.toLowerCase().replace(/\.$/, '') !== hostOf(url)) {
     throw new Blocked('name_mismatch', { detail: `Its TLS asks for another host, ${name}.` });
   }
-  const outside = await dialer.reach(url, await dialer.locate(url, permit.target));
+  const outside = await dialer.connect(url, await dialer.locate(url, permit.target));
   event.address = outside.remoteAddress;
   outside.allowHalfOpen = true;
   await Promise.all([
     pipeline(socket, session.meter.before(outside, event, 'sentBytes')),
-    pipeline(readInBulk(outside), session.meter.before(socket, event, 'receivedBytes')),
+    pipeline(outside, session.meter.before(socket, event, 'receivedBytes')),
   ]).catch((error) => {
     outside.destroy();
     // Either side may hang up as it likes, and only they know whether that is a failure.

@@ -9,7 +9,7 @@ import { ownValue } from '../shared/json.js';
 import { limits } from '../shared/limits.js';
 import { upTo } from '../shared/streams.js';
 import { formatBytes } from '../shared/text.js';
-import type { Dialer, Hop, Named } from './dialer.js';
+import type { DeclaredHost, Dialer, Hop } from './dialer.js';
 
 /** Shorter than most servers', so that it is seldom they who close an idle connection. */
 const IDLE_MS = 4000;
@@ -17,7 +17,7 @@ const ENCODINGS_AT_MOST = 3;
 
 export interface Outgoing {
   url: URL;
-  named?: Named;
+  declared?: DeclaredHost;
   method: string;
   headers: OutgoingHttpHeaders;
   /** Called once, to write the body and end it. */
@@ -41,12 +41,12 @@ export class Upstream {
   constructor(private readonly dialer: Dialer) {}
 
   async send(outgoing: Outgoing): Promise<IncomingMessage> {
-    const { url, named, method, body, beforeSend, via, signal, silentForMs } = outgoing;
-    const hop: Hop = via ? { addresses: [], port: 0 } : await this.dialer.locate(url, named);
+    const { url, declared, method, body, beforeSend, via, signal, silentForMs } = outgoing;
+    const hop: Hop = via ? { addresses: [], port: 0 } : await this.dialer.locate(url, declared);
     // Company proxies often allow CONNECT only to port 443.
     const isRelayed = hop.proxy && url.protocol === 'http:';
     const connect = (until?: AbortSignal): Promise<Socket> =>
-      isRelayed ? this.dialer.dial(hop, until) : this.dialer.open(url, hop, named, until);
+      isRelayed ? this.dialer.dial(hop, until) : this.dialer.open(url, hop, declared, until);
     const headers = {
       host: url.host,
       ...outgoing.headers,
@@ -59,10 +59,17 @@ export class Upstream {
         throw error;
       });
 
-    const key = JSON.stringify([url.origin, hop.addresses.toSorted(), hop.port, named?.ca]);
-    const way = own ? { createConnection: () => own } : { agent: this.#agentFor(key, connect) };
+    const key = JSON.stringify([url.origin, hop.addresses.toSorted(), hop.port, declared?.ca]);
+    const transport = own ? { createConnection: () => own } : { agent: this.#agentFor(key, connect) };
     const path = (isRelayed ? url.origin : '') + url.pathname + url.search;
-    const sending = request({ ...way, method, path, headers, signal, maxHeaderSize: limits.headerBytes });
+    const sending = request({
+      ...transport,
+      method,
+      path,
+      headers,
+      signal,
+      maxHeaderSize: limits.headerBytes,
+    });
     if (silentForMs) sending.setTimeout(silentForMs, () => sending.destroy(new Error('It fell silent')));
     if (body) {
       sending.flushHeaders();
@@ -106,7 +113,8 @@ const decoders: Record<string, () => Transform> = {
 
 /** The streams that undo an answer's compression, in order. It throws for one that cannot be undone. */
 export function decodersFor({ headers }: IncomingMessage): Transform[] {
-  return `${headers['content-encoding'] ?? ''},${headers['transfer-encoding'] ?? ''}`
+  return [headers['content-encoding'], headers['transfer-encoding']]
+    .join(',')
     .toLowerCase()
     .split(',')
     .map((name) => name.trim())

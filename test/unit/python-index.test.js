@@ -1,7 +1,7 @@
 import { mkdirSync, rmSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, onTestFinished, test, vi } from 'vitest';
-import { Mirrors } from '../../dist/egress/packages/mirrors.js';
+import { Mirrors, pipIndexIn } from '../../dist/egress/packages/mirrors.js';
 import { temporaryFolder } from '../support/processes.js';
 
 test("a host without pip takes the Python index from pip's variable or file, less its login", async () => {
@@ -28,4 +28,22 @@ test("a host without pip takes the Python index from pip's variable or file, les
   expect(await index()).toBe('https://file.test/simple/');
   vi.stubEnv('PIP_INDEX_URL', 'https://variable.test/simple');
   expect(await index()).toBe('https://variable.test/simple/');
+});
+
+test.each([
+  ['nothing is set', "global.extra-index-url='https://extra.test'\n", 'https://pypi.org/simple'],
+  ['a file sets it', "global.index-url='https://global.test'\n", 'https://global.test'],
+  [
+    'the install section sets it too',
+    "download.index-url='https://download.test'\nglobal.index-url='https://global.test'\ninstall.index-url='https://install.test'\n",
+    'https://install.test',
+  ],
+  [
+    'a variable sets it too',
+    ":env:.index-url='https://variable.test'\ninstall.index-url='https://install.test'\n",
+    'https://variable.test',
+  ],
+  ['it is a folder', "global.index-url='file:///opt/wheels'\n", undefined],
+])("pip's index is read from its settings when %s", (_, settings, index) => {
+  expect(pipIndexIn(settings)).toBe(index);
 });

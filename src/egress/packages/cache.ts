@@ -9,6 +9,8 @@ import { Blocked } from '../blocked.js';
 import type { EgressSettings } from '../settings.js';
 import type { Hash, Release } from './ecosystem.js';
 
+const LAYOUT_VERSION = 'v1';
+
 export interface PackageFile {
   /** The caller closes it. It stays readable if the cache drops the file. */
   handle: FileHandle;
@@ -17,7 +19,7 @@ export interface PackageFile {
   cached: boolean;
 }
 
-export const cacheFolderOf = (root: string, tenant = ''): string => join(root, 'v1', tenant);
+export const cacheFolderOf = (root: string, tenant: string): string => join(root, LAYOUT_VERSION, tenant);
 
 /** Package files by tenant and hash. Each is hashed again before it is served, so the folder is not trusted. */
 export class PackageCache {
@@ -27,7 +29,7 @@ export class PackageCache {
 
   constructor(private readonly settings: EgressSettings['cache']) {
     this.#drafts = join(settings.folder, 'drafts');
-    this.#files = cacheFolderOf(settings.folder);
+    this.#files = join(settings.folder, LAYOUT_VERSION);
     rmSync(this.#drafts, { recursive: true, force: true });
     mkdirSync(this.#drafts, { recursive: true, mode: 0o700 });
   }

@@ -18,21 +18,22 @@ export interface Release {
 }
 
 /** A client asks for a package's index, for one version's entry in it, or for a file. */
-export interface Wanted {
+export interface PackageRequest {
   name: string;
   version?: string;
   file?: string;
 }
 
 export interface Page {
-  type: string;
+  /** The Content-Type, which a mirror may leave out. */
+  type?: string;
   text: string;
 }
 
 export interface Index {
   releases: Release[];
   /** As the client gets it: only these releases, each at the mirror's address. Undefined if none is the one wanted. */
-  render(kept: Release[], wanted: Wanted, mirror: URL): Page | undefined;
+  render(kept: Release[], requested: PackageRequest, mirror: URL): Required<Page> | undefined;
 }
 
 /** What sets one kind of registry apart from another. */
@@ -41,7 +42,7 @@ export interface Ecosystem {
   /** Whether a release that runs scripts is of no use without them, and so is withheld. */
   needsItsScripts: boolean;
   /** Undefined for whatever is not a fetch of a package. */
-  parse(url: URL, mirror: URL): Wanted | undefined;
+  parse(url: URL, mirror: URL): PackageRequest | undefined;
   /** One spelling for the names that mean the same package. */
   normalise(name: string): string;
   indexUrl(name: string, mirror: URL): URL;
@@ -57,15 +58,16 @@ export function pathBelow(url: URL, mirror: URL): string | undefined {
   return decode(url.pathname.slice(mirror.pathname.length));
 }
 
-export const lastSegment = (url: string): string => decode(new URL(url).pathname.split('/').at(-1) ?? '');
+export const lastSegment = (url: string): string => decode(new URL(url).pathname.replace(/.*\//, ''));
 
 /** Strongest first. A weaker one does not prove that the bytes are the same. */
 export function strongest(digests: Record<string, string | undefined>): Hash | undefined {
-  const algorithm = ['sha512', 'sha384', 'sha256', 'sha1'].find((name) =>
-    /^[0-9a-f]{40,128}$/i.test(digests[name] ?? ''),
-  );
-  return algorithm ? { algorithm, hex: digests[algorithm]?.toLowerCase() ?? '' } : undefined;
+  for (const algorithm of ['sha512', 'sha384', 'sha256', 'sha1']) {
+    const hex = digests[algorithm];
+    if (hex && /^[0-9a-f]{40,128}$/i.test(hex)) return { algorithm, hex: hex.toLowerCase() };
+  }
+  return undefined;
 }
 
 export const timeOf = (text: string | null | undefined): number | undefined =>
-  Date.parse(text ?? '') || undefined;
+  (text && Date.parse(text)) || undefined;

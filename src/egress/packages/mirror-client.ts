@@ -5,15 +5,15 @@ import type { AllowedRequest } from '../allowed-request.js';
 const MAX_REDIRECTS = 5;
 const SILENT_FOR_MS = 60_000;
 
-/** A workload's request for a package. `left` aborts when it stops waiting. */
-export type Fetch = AllowedRequest & { left: AbortSignal };
+/** A workload's request for a package. `clientGone` aborts when it stops waiting. */
+export type Fetch = AllowedRequest & { clientGone: AbortSignal };
 
 /**
  * A GET of Writ's own, for the index or a file of a package. Undefined for a 404. An index may point
  * anywhere, so only the mirror itself gets its credentials, or may be private.
  */
 export async function getFromMirror(
-  { upstream, broker, left }: Fetch,
+  { upstream, broker, clientGone }: Fetch,
   settings: Credentials & { mirror: URL },
   start: URL,
   headers: Record<string, string>,
@@ -22,9 +22,9 @@ export async function getFromMirror(
     const isMirror = url.origin === settings.mirror.origin;
     const answer = await upstream.send({
       url,
-      named: isMirror ? {} : undefined,
+      declared: isMirror ? {} : undefined,
       method: 'GET',
-      signal: left,
+      signal: clientGone,
       silentForMs: SILENT_FOR_MS,
       headers: { 'user-agent': 'writ', ...headers, ...(isMirror && (await broker.headersFor(settings))) },
     });

@@ -12,30 +12,35 @@ export interface MirrorAddress {
   url: URL;
 }
 
-/** Each client knows best how its files, variables and defaults add up. */
-const questions: Record<RegistryName, { command: string[]; answer: RegExp }> = {
-  npm: { command: ['npm', 'config', 'get', 'registry'], answer: /^(https?:\S+)/m },
-  pypi: {
-    command: ['python3', '-m', 'pip', 'install', '--help'],
-    answer: /--index-url <url>[^(]*\(default:?\s+(https?:\S+?)\)/,
+/** What pip uses when nothing is configured. */
+const PIP_DEFAULT_INDEX = 'https://pypi.org/simple';
+/** The sections of pip's configuration that `pip install` reads, the strongest first. */
+const PIP_SECTIONS = [':env:', 'install', 'global'];
+
+/** Each client knows best how its files and variables add up, so the client is asked. */
+const hostDefaults: Record<RegistryName, () => Promise<string | undefined>> = {
+  npm: async () => (await outputOf('npm', ['config', 'get', 'registry']))?.match(/^https?:\S+/m)?.[0],
+  async pypi() {
+    const settings = await outputOf('python3', ['-m', 'pip', 'config', 'list']);
+    return (settings !== undefined && pipIndexIn(settings)) || readPythonIndex();
   },
 };
 
 /** Where each registry is: as configured, else where the host's own client would look. */
 export class Mirrors {
-  readonly #found = new Map<RegistryName, Promise<URL | undefined>>();
+  readonly #addresses = new Map<RegistryName, Promise<URL | undefined>>();
 
   constructor(private readonly registries: EgressSettings['registries']) {}
 
   addressOf(name: RegistryName): Promise<URL | undefined> {
-    const found = this.#found.get(name) ?? this.#find(name);
-    this.#found.set(name, found);
+    const found = this.#addresses.get(name) ?? this.#find(name);
+    this.#addresses.set(name, found);
     return found;
   }
 
-  /** The client may have been slow, or installed since. */
-  askAgain(name: RegistryName): Promise<URL | undefined> {
-    this.#found.delete(name);
+  /** Looks again: the client may have been slow, or been installed since. */
+  refresh(name: RegistryName): Promise<URL | undefined> {
+    this.#addresses.delete(name);
     return this.addressOf(name);
   }
 
@@ -45,10 +50,7 @@ export class Mirrors {
   }
 
   async #find(name: RegistryName): Promise<URL | undefined> {
-    const address =
-      this.registries[name].mirror ??
-      (await askClient(name)) ??
-      (name === 'pypi' ? await readPythonIndex() : undefined);
+    const address = this.registries[name].mirror ?? (await hostDefaults[name]());
     if (!address || !URL.canParse(address)) return undefined;
     // The host's own login is not its tenants' to use.
     const { origin, pathname } = new URL(address);
@@ -56,14 +58,21 @@ export class Mirrors {
   }
 }
 
-async function askClient(name: RegistryName): Promise<string | undefined> {
-  const [program = '', ...args] = questions[name].command;
-  // So wide that pip does not break the address over two lines.
-  const env = { ...process.env, COLUMNS: '5000', npm_config_update_notifier: 'false' };
-  const { stdout } = await promisify(execFile)(program, args, { env, cwd: '/', timeout: 30_000 }).catch(
-    () => ({ stdout: '' }),
+/** Undefined if the program is missing or fails. */
+function outputOf(program: string, args: string[]): Promise<string | undefined> {
+  const env = { ...process.env, npm_config_update_notifier: 'false' };
+  return promisify(execFile)(program, args, { env, cwd: '/', timeout: 30_000 }).then(
+    ({ stdout }) => stdout,
+    () => undefined,
   );
-  return questions[name].answer.exec(stdout)?.[1];
+}
+
+/** The index that pip would use, given the `section.key='value'` lines of `pip config list`. Undefined unless it is on HTTP. */
+export function pipIndexIn(settings: string): string | undefined {
+  const configured = PIP_SECTIONS.map(
+    (section) => new RegExp(`^${section}\\.index-url=(['"])(.+)\\1\\r?$`, 'm').exec(settings)?.[2],
+  ).find((url) => url !== undefined);
+  return (configured ?? PIP_DEFAULT_INDEX).match(/^https?:\S+/)?.[0];
 }
 
 /** For a host without pip: the variables of pip and uv, then pip's files, the most specific first. */

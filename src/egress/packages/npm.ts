@@ -23,7 +23,7 @@ export const npm: Ecosystem = {
   needsItsScripts: false,
 
   parse(url, mirror) {
-    const [, name, file, version] = PATH.exec(pathBelow(url, mirror) ?? '') ?? [];
+    const [, name, file, version] = pathBelow(url, mirror)?.match(PATH) ?? [];
     return name ? { name, file, version } : undefined;
   },
   normalise: (name) => name.toLowerCase(),
@@ -38,8 +38,8 @@ export const npm: Ecosystem = {
       ([version, { dist, hasInstallScript, gypfile, scripts }]): Release[] => {
         if (!dist?.tarball || !semver.valid(version, { loose: true })) return [];
         const digests = Array.from(
-          (dist.integrity ?? '').matchAll(/(\w+)-([\w+/=]+)/g),
-          ([, algorithm, base64 = '']) => [algorithm, Buffer.from(base64, 'base64').toString('hex')],
+          dist.integrity?.matchAll(/(\w+)-([\w+/=]+)/g) ?? [],
+          ([, algorithm, base64]) => [algorithm, base64 && Buffer.from(base64, 'base64').toString('hex')],
         );
         return [
           {
@@ -58,7 +58,7 @@ export const npm: Ecosystem = {
 
     return {
       releases,
-      render(kept, wanted, mirror) {
+      render(kept, requested, mirror) {
         const manifests = new Map(
           kept.map(({ version, file }) => {
             const manifest = versions[version];
@@ -69,8 +69,8 @@ export const npm: Ecosystem = {
           }),
         );
         const tags = keptTags(packument['dist-tags'] ?? {}, [...manifests.keys()]);
-        const shown = wanted.version
-          ? manifests.get(tags.get(wanted.version) ?? wanted.version)
+        const shown = requested.version
+          ? manifests.get(tags.get(requested.version) ?? requested.version)
           : { ...packument, versions: Object.fromEntries(manifests), 'dist-tags': Object.fromEntries(tags) };
         return shown && { type: 'application/json', text: JSON.stringify(shown) };
       },

@@ -30,7 +30,7 @@ export const pypi: Ecosystem = {
   needsItsScripts: true,
 
   parse(url, mirror) {
-    const [, name, file] = PATH.exec(pathBelow(url, mirror) ?? '') ?? [];
+    const [, name, file] = pathBelow(url, mirror)?.match(PATH) ?? [];
     return name ? { name: normalise(name), file: file || undefined } : undefined;
   },
   normalise,
@@ -65,7 +65,7 @@ export const pypi: Ecosystem = {
 };
 
 function listedIn({ type, text }: Page, base: URL): Listed[] {
-  if (type.includes('json')) return JSON.parse(text).files;
+  if (type?.includes('json')) return JSON.parse(text).files;
   const listed: Listed[] = [];
   new Parser({
     onopentag(tag, attributes) {
@@ -87,12 +87,10 @@ function listedIn({ type, text }: Page, base: URL): Listed[] {
 /** A file is named by its project, in any spelling, and then its version. */
 function versionOf(name: string, file: string): string {
   const project = new RegExp(`^${name.replaceAll('-', '[-_.]+')}-`, 'i');
-  return (
-    file
-      .replace(project, '')
-      .replace(/\.(tar\.\w+|tgz|zip|whl|egg)$/, '')
-      .split('-')[0] ?? ''
-  );
+  return file
+    .replace(project, '')
+    .replace(/\.(tar\.\w+|tgz|zip|whl|egg)$/, '')
+    .replace(/-.*/s, '');
 }
 
 function linkTo(folder: string, { file, hash }: Release, listed: Listed | undefined): string {

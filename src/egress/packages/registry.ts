@@ -5,11 +5,11 @@ import pLimit from 'p-limit';
 import { limits } from '../../shared/limits.js';
 import { decodeBody } from '../../shared/network/media-type.js';
 import { countOf, shorten } from '../../shared/text.js';
-import { type AllowedRequest, whenLeft } from '../allowed-request.js';
+import { type AllowedRequest, abortOnDisconnect } from '../allowed-request.js';
 import type { RegistrySettings } from '../settings.js';
 import { readWhole } from '../upstream.js';
 import type { PackageCache } from './cache.js';
-import type { Ecosystem, Index, Release, Wanted } from './ecosystem.js';
+import type { Ecosystem, Index, PackageRequest, Release } from './ecosystem.js';
 import { lookAlikeOf } from './look-alike.js';
 import { type Fetch, getFromMirror } from './mirror-client.js';
 import { objectionTo } from './package-rules.js';
@@ -35,7 +35,7 @@ interface Reply {
 
 /** Stands in for a mirror to one process. Of the client's request, only the package's name goes out. */
 export class Registry {
-  readonly #inTurn = pLimit(INDEXES_AT_ONCE);
+  readonly #limitIndexes = pLimit(INDEXES_AT_ONCE);
   readonly #releases = new Map<string, Release[]>();
   #releaseCount = 0;
 
@@ -50,9 +50,9 @@ export class Registry {
     response: ServerResponse,
   ): Promise<void> {
     const { session, event, url } = allowedRequest;
-    const wanted = this.ecosystem.parse(url, this.parts.mirror);
-    const fetch = { ...allowedRequest, left: whenLeft(response) };
-    const reply = wanted && (await this.#reply(fetch, wanted, request.headers.accept ?? ''));
+    const requested = this.ecosystem.parse(url, this.parts.mirror);
+    const fetch = { ...allowedRequest, clientGone: abortOnDisconnect(response) };
+    const reply = requested && (await this.#reply(fetch, requested, request.headers.accept));
     event.status = reply ? 200 : 404;
     if (!reply)
       return void response
@@ -65,8 +65,12 @@ export class Registry {
     );
   }
 
-  async #reply(allowedRequest: Fetch, wanted: Wanted, accept: string): Promise<Reply | undefined> {
-    const { name, file } = wanted;
+  async #reply(
+    allowedRequest: Fetch,
+    requested: PackageRequest,
+    accept?: string,
+  ): Promise<Reply | undefined> {
+    const { name, file } = requested;
     const objection = objectionTo(this.ecosystem, this.parts, name);
     if (objection) throw objection;
     // A name that the operator has spelt out is no slip.
@@ -78,15 +82,19 @@ export class Registry {
         `${name} looks like the better-known ${likely}. Check that it is the one you mean.`,
       );
     if (file) return this.#file(allowedRequest, name, file);
-    return this.#inTurn(() => this.#page(allowedRequest, wanted, !accept.includes('install-v1')));
+    return this.#limitIndexes(() => this.#page(allowedRequest, requested, !accept?.includes('install-v1')));
   }
 
-  async #page(allowedRequest: Fetch, wanted: Wanted, needsAll: boolean): Promise<Reply | undefined> {
-    const index = await this.#index(allowedRequest, wanted.name, needsAll);
+  async #page(
+    allowedRequest: Fetch,
+    requested: PackageRequest,
+    needsAll: boolean,
+  ): Promise<Reply | undefined> {
+    const index = await this.#index(allowedRequest, requested.name, needsAll);
     if (!index) return undefined;
     const judged = index.releases.map((release) => ({
       release,
-      objection: objectionTo(this.ecosystem, this.parts, wanted.name, release),
+      objection: objectionTo(this.ecosystem, this.parts, requested.name, release),
     }));
     const kept = judged.flatMap(({ release, objection }) => (objection ? [] : release));
     // Source that comes beside a wheel is not missed.
@@ -98,10 +106,10 @@ export class Registry {
       const count = new Set(withheld.map(({ release }) => release.version)).size;
       this.#warn(
         allowedRequest,
-        `${countOf(count, 'version')} of ${wanted.name} withheld. ${newest.message}`,
+        `${countOf(count, 'version')} of ${requested.name} withheld. ${newest.message}`,
       );
     }
-    const page = index.render(kept, wanted, this.parts.mirror);
+    const page = index.render(kept, requested, this.parts.mirror);
     if (!page) return undefined;
     const rendered = Buffer.from(page.text);
     const bytes = allowedRequest.session.known.mask(rendered);
@@ -115,7 +123,7 @@ export class Registry {
     // A lock file skips the index, but the rules need it all the same.
     const releases =
       this.#releases.get(name) ??
-      (await this.#inTurn(() => this.#index(allowedRequest, name, false)))?.releases;
+      (await this.#limitIndexes(() => this.#index(allowedRequest, name, false)))?.releases;
     const release = releases?.find((one) => one.file === file);
     if (!release) return undefined;
     const objection = objectionTo(ecosystem, parts, name, release);
@@ -158,7 +166,7 @@ export class Registry {
     };
     const found = await getFromMirror(allowedRequest, parts, ecosystem.indexUrl(name, parts.mirror), headers);
     if (!found) return undefined;
-    const type = found.answer.headers['content-type'] ?? '';
+    const type = found.answer.headers['content-type'];
     const text = decodeBody(await readWhole(found.answer, limits.packageIndexBytes), type);
     let index: Index;
     try {
