@@ -18,9 +18,12 @@ export class Twin {
   async start(original: Home, more: object, progress: (message: string) => void): Promise<StackStatus> {
     // The browser's folder is shown to every sandbox.
     const {
-      sandbox,
+      sandbox: resolved,
       browser: { program },
     } = loadConfig(original);
+    // How the engine was found is not a setting, and writ.yaml would refuse it.
+    const docker = { ...resolved.docker, followsContext: undefined, whyNoEngine: undefined };
+    const sandbox = { ...resolved, docker };
     // A sweep would tidy up after a broken step, and its drill would pass.
     const sweep = { every: '365d' };
     writeFileSync(this.home.config, JSON.stringify({ sandbox, browser: { program }, sweep, ...more }));
