@@ -4,6 +4,7 @@ import {
   existsSync,
   lstatSync,
   mkdirSync,
+  openSync,
   readdirSync,
   renameSync,
   rmSync,
@@ -150,7 +151,9 @@ export class FolderWriter {
     try {
       const hash = createHash('sha256');
       const mode = Number.parseInt(file.mode, 8) & 0o777;
-      await pipeline(hashing(content, hash), createWriteStream(draft, { flags: 'wx', mode }));
+      // Opened here: the stream would open the draft later, perhaps after a failed copy has removed it.
+      const fd = openSync(draft, 'wx', mode);
+      await pipeline(hashing(content, hash), createWriteStream(draft, { fd }));
       if (hash.digest('hex') !== file.sha256)
         throw new Error('the bytes that arrived are not those that were saved');
       if (!isDeepStrictEqual(await inspect(this.root, file.name), found))

@@ -1,5 +1,5 @@
 import { createHash, randomUUID } from 'node:crypto';
-import { createReadStream, createWriteStream } from 'node:fs';
+import { createReadStream, createWriteStream, openSync } from 'node:fs';
 import { rm } from 'node:fs/promises';
 import { join } from 'node:path';
 import { Readable } from 'node:stream';
@@ -82,7 +82,9 @@ export class Artifacts {
       }
     }
     try {
-      await pipeline(measured, createWriteStream(staged, { mode: 0o600 }));
+      // Opened here: the stream would open the file later, perhaps after a failed copy has removed it.
+      const fd = openSync(staged, 'w', 0o600);
+      await pipeline(measured, createWriteStream(staged, { fd }));
       return await this.#store(staged, digest, provenance);
     } finally {
       await rm(staged, { force: true });
