@@ -1,6 +1,7 @@
 import type { EgressClient } from '../egress/egress-client.js';
 import type { Budget } from '../request/environment.js';
-import type { ProcessSetup, Sandbox } from '../sandboxes/provider.js';
+import type { ProcessSetup } from '../sandboxes/process-spec.js';
+import type { Sandbox } from '../sandboxes/provider.js';
 import type { FileToPack } from '../sandboxes/transfer.js';
 import type { FileContent } from '../shared/fields.js';
 import type { Json } from '../shared/json.js';

@@ -28,9 +28,9 @@ function checkingDisk(channel: Channel<Payload, SandboxContext>): Channel<Payloa
       recover &&
       (async (payload, note, context) => {
         const { provider, id } = context.sandbox;
-        const found = await recover(payload, note, context).catch((error) =>
+        const found = await recover(payload, note, context).catch(async (error) =>
           // No later try would find the sandbox whole.
-          hasCode(error, 'sandbox_lost') && provider.hasLostWrites?.(id)
+          hasCode(error, 'sandbox_lost') && (await provider.hasLostWrites(id))
             ? lostWithSandbox(id)
             : Promise.reject(error),
         );

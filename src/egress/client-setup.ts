@@ -1,7 +1,8 @@
 import { readFileSync } from 'node:fs';
 import type { NetworkAccess } from '../request/network-access.js';
-import { contentOf, INPUTS } from '../sandboxes/launcher.js';
-import type { ProcessSetup } from '../sandboxes/provider.js';
+import { contentOf } from '../sandboxes/content.js';
+import { INPUTS } from '../sandboxes/launcher.js';
+import type { ProcessSetup } from '../sandboxes/process-spec.js';
 import { hostOf, LOOPBACK_NAMES, portOf } from '../shared/network/rule.js';
 import type { Mirror } from './rules.js';
 

@@ -29,7 +29,7 @@ export interface Answer {
 }
 
 /** A connection that is not HTTP. */
-export interface Line {
+export interface MeteredConnection {
   socket: Socket;
   /** Throws when the bytes pass the operation's budget. */
   count(direction: Direction, bytes: number): Promise<void>;
@@ -61,7 +61,7 @@ export class EgressClient {
     url: URL,
     declared: DeclaredHost,
     signal: AbortSignal,
-    work: (line: Line) => Promise<T>,
+    work: (line: MeteredConnection) => Promise<T>,
   ): Promise<T> {
     const { session, dialer } = this.parts;
     return this.#recorded('CONNECT', url, async (event) => {

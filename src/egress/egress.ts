@@ -1,6 +1,6 @@
 import type { Destination } from '../channels/define-action.js';
 import type { RequestNeeds } from '../request/needs.js';
-import type { ProcessSetup } from '../sandboxes/provider.js';
+import type { ProcessSetup } from '../sandboxes/process-spec.js';
 import { WritError } from '../shared/errors.js';
 import type { RegistryName } from '../shared/network/targets.js';
 import type { Identity } from '../shared/record.js';

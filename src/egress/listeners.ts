@@ -1,6 +1,8 @@
 import { once } from 'node:events';
 import type { Duplex } from 'node:stream';
-import type { Accept, Listener, ProgressOptions, Sandbox } from '../sandboxes/provider.js';
+import type { Accept, Listener } from '../sandboxes/connections.js';
+import type { Sandbox } from '../sandboxes/provider.js';
+import type { ProgressOptions } from '../sandboxes/sandbox-spec.js';
 import { KeyedMutex } from '../shared/keyed-mutex.js';
 import { limits } from '../shared/limits.js';
 import { PROXY_PORT } from './client-setup.js';

@@ -1,10 +1,10 @@
 import type { IncomingMessage, OutgoingHttpHeaders } from 'node:http';
 import type { Socket } from 'node:net';
 import { Transform } from 'node:stream';
-import { parseBody } from '../channels/common/remote/answers.js';
-import { isSuccess } from '../operation/checks/compare.js';
+import { isSuccess } from '../request/expectations/compare.js';
 import { limits } from '../shared/limits.js';
 import { decodeBody } from '../shared/network/media-type.js';
+import { parseBody } from '../shared/network/parse-body.js';
 import type { HttpTarget } from '../shared/network/targets.js';
 import { isUnclearStatus, resendDeadline } from '../shared/network/write-answers.js';
 import type { AllowedRequest } from './allowed-request.js';

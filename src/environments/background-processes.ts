@@ -1,11 +1,14 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import { maskedFlagOf, maskOutput, publishOutput, sizeOf } from '../channels/common/spooled-output.js';
 import type { Network } from '../egress/networks.js';
 import { provenanceOf } from '../operation/artifacts/provenance.js';
 import { networkAgainFor } from '../operation/network.js';
 import { type HostContext, loadRequest, type Step, sandboxOf, withStep } from '../operation/step.js';
 import type { Background } from '../request/persistent-environment.js';
-import type { Attached, ProcessEnd } from '../sandboxes/provider.js';
+import { maskOutput } from '../sandboxes/output/mask-output.js';
+import { maskedFlagOf } from '../sandboxes/output/output.js';
+import { publishOutput } from '../sandboxes/output/publish-output.js';
+import type { ProcessEnd } from '../sandboxes/process-state.js';
+import type { SandboxProcess } from '../sandboxes/sandbox-process.js';
 import { logFailure } from '../shared/background-failure.js';
 import { messageOf } from '../shared/errors.js';
 import { streamNames } from '../shared/observation.js';
@@ -109,7 +112,7 @@ async function seeOut(step: Step, network?: Network): Promise<void> {
 async function follow(
   step: Step,
   { name, isTerminal }: BackgroundProcess,
-  attached: Attached,
+  attached: SandboxProcess,
 ): Promise<ProcessEnd> {
   const { operation, ledger, known, cancelled } = step;
   const { provider, id } = await sandboxOf(step);
@@ -135,17 +138,18 @@ function reportOf(end?: ProcessEnd): Background {
 
 async function saveOutput(
   { operation, artifacts, ledger, known }: Step,
-  attached: Attached,
+  attached: SandboxProcess,
 ): Promise<Partial<Background>> {
   const { tenant, key } = operation;
   await maskOutput(attached, known);
   const saved: Partial<Background> = {};
   for (const stream of streamNames) {
-    const file = attached.outputFile(stream);
+    const stats = await attached.output(stream).stat();
     const provenance = provenanceOf(operation, 'output', `background/${stream}`);
-    const artifact = sizeOf(file) > 0 ? await artifacts.storeFile(file, provenance) : undefined;
+    const artifact =
+      stats.bytes > 0 ? await attached.saveOutput(stream, { artifacts, provenance }) : undefined;
     if (artifact) await ledger.artifacts.add(tenant, key, [artifact]);
-    saved[stream] = { bytes: artifact?.bytes ?? 0, uri: artifact?.uri, ...maskedFlagOf(file) };
+    saved[stream] = { bytes: artifact?.bytes ?? 0, uri: artifact?.uri, ...maskedFlagOf(stats) };
   }
   return saved;
 }

@@ -1,6 +1,7 @@
 import { setImmediate } from 'node:timers/promises';
-import { writesLost } from '../sandboxes/host-disk.js';
-import type { Sandbox, Tools } from '../sandboxes/provider.js';
+import { writesLost } from '../sandboxes/errors.js';
+import type { Sandbox } from '../sandboxes/provider.js';
+import type { Tools } from '../sandboxes/tool-run.js';
 import { hasCode } from '../shared/errors.js';
 import { WRITABLE_PATHS } from '../shared/fields.js';
 import { isDoubt, type Outcome } from '../shared/outcome.js';
@@ -23,8 +24,8 @@ export async function failIfDamaged(
 ): Promise<Outcome> {
   const { provider, id } = sandbox;
   const { environmentKey, sandboxId } = context.operation;
-  if (id === sandboxId) await provider.flush?.(id);
-  if (!provider.hasLostWrites?.(id)) return outcome;
+  if (id === sandboxId) await provider.flush(id);
+  if (!(await provider.hasLostWrites(id))) return outcome;
   if (environmentKey) await stopDamaged(context, environmentKey, id);
   if (isDoubt(outcome)) return outcome;
   return {
@@ -61,7 +62,8 @@ export function watchForDamage(deps: EnvironmentDependencies): () => Promise<voi
     for (const placed of await ledger.environments.withTimers()) {
       if (placed.host !== host.settings.id) continue;
       const provider = await host.provider(placed.provider);
-      if (provider.hasLostWrites?.(placed.sandboxId)) await stopDamaged(deps, placed.key, placed.sandboxId);
+      if (await provider.hasLostWrites(placed.sandboxId))
+        await stopDamaged(deps, placed.key, placed.sandboxId);
       await setImmediate();
     }
     if (!isLowOnDisk) nextLookAt = Date.now() + LOOK_WHILE_ROOMY_EVERY_MS;
@@ -77,7 +79,7 @@ export async function salvageIfDamaged(
   environment: PersistentEnvironment,
 ): Promise<void> {
   const { provider, id } = await sandboxOfEnvironment(deps, environment);
-  if (!provider.hasLostWrites?.(id)) return;
+  if (!(await provider.hasLostWrites(id))) return;
   const tools: Tools = (spec) =>
     provider.tool(id, {
       ...spec,

@@ -1,4 +1,4 @@
-import { beginningOf, sizeOf } from '../channels/common/spooled-output.js';
+import { beginningOf, sizeOf } from '../sandboxes/output/output.js';
 import type { Sandbox } from '../sandboxes/provider.js';
 import { WritError } from '../shared/errors.js';
 import { poll } from '../shared/poll.js';
@@ -19,9 +19,12 @@ export async function startDisplay({ provider, id }: Sandbox, signal: AbortSigna
   const name = `display-${Date.now()}`;
   await provider.start(id, name, { program: { command: SERVER } });
   const attached = await provider.attach(id, name);
-  await poll(() => !attached || attached.hasEnded() || sizeOf(attached.outputFile('stdout')) > 0, signal);
-  if (attached && !attached.hasEnded()) return;
-  const said = attached && oneLine(await beginningOf(attached.outputFile('stderr')), 300);
+  await poll(
+    async () => !attached || (await attached.hasEnded()) || (await sizeOf(attached.output('stdout'))) > 0,
+    signal,
+  );
+  if (attached && !(await attached.hasEnded())) return;
+  const said = attached && oneLine(await beginningOf(attached.output('stderr')), 300);
   throw new WritError(
     'provision_failed',
     `The screen did not start (${said}). Install Xvfb and xdotool on the host, or use an image that has them.`,

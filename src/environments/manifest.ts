@@ -1,8 +1,9 @@
-import { readFile } from 'node:fs/promises';
 import { text } from 'node:stream/consumers';
 import type { ExecutionRequest } from '../request/request.js';
-import type { Sandbox, Tools } from '../sandboxes/provider.js';
-import { limitsWithin } from '../sandboxes/supervised-provider.js';
+import { beginningOf } from '../sandboxes/output/output.js';
+import { limitsWithin } from '../sandboxes/process-spec.js';
+import type { Sandbox } from '../sandboxes/provider.js';
+import type { Tools } from '../sandboxes/tool-run.js';
 import { fingerprintOf } from '../shared/fingerprint.js';
 import { asJson } from '../shared/json.js';
 import type { Manifest } from '../shared/record.js';
@@ -46,7 +47,7 @@ export async function toolVersionsOf(
   const attached = await provider.attach(id, name);
   const end = await attached?.ended();
   if (!attached || end?.kind !== 'exited' || end.stoppedFor) return undefined;
-  const printed = (await readFile(attached.outputFile('stdout'), 'utf8')).slice(0, 10_000);
+  const printed = (await beginningOf(attached.output('stdout'))).slice(0, 10_000);
   const found = printed.matchAll(
     /^(node|python3|ruby|rustc|java|git|bun|deno|uv|chromium|go) \D*(\d+(?:\.\d+)+)/gm,
   );

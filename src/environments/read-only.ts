@@ -1,5 +1,6 @@
 import { text } from 'node:stream/consumers';
-import type { Mount, Tools } from '../sandboxes/provider.js';
+import type { Mount } from '../sandboxes/sandbox-spec.js';
+import type { Tools } from '../sandboxes/tool-run.js';
 import { WritError } from '../shared/errors.js';
 import { parentsOf, WORKSPACE } from '../shared/fields.js';
 import { matcherOf, matchesEverything, rootsOf } from '../shared/globs.js';

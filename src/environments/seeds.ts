@@ -1,4 +1,4 @@
-import type { Base } from '../sandboxes/provider.js';
+import type { Base } from '../sandboxes/sandbox-spec.js';
 import type { EnvironmentContext } from './dependencies.js';
 import { type Place, readSnapshot, restoreSnapshot, type Snapshot } from './snapshot.js';
 

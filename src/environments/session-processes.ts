@@ -1,9 +1,10 @@
-import type { Attached, Sandbox } from '../sandboxes/provider.js';
+import type { Sandbox } from '../sandboxes/provider.js';
+import type { SandboxProcess } from '../sandboxes/sandbox-process.js';
 
 /** A process that serves one action after another: an interpreter, an MCP server or a browser. */
 export interface SessionProcess {
   name: string;
-  attached: Attached;
+  attached: SandboxProcess;
 }
 
 export const INTERPRETER_PREFIX = 'interpreter-';
@@ -13,9 +14,9 @@ export async function runningSessionProcesses(
   prefix: string,
 ): Promise<SessionProcess[]> {
   const running: SessionProcess[] = [];
-  for (const name of provider.processNames(id).filter((one) => one.startsWith(prefix))) {
+  for (const name of (await provider.processNames(id)).filter((one) => one.startsWith(prefix))) {
     const attached = await provider.attach(id, name);
-    if (attached && !attached.hasEnded()) running.push({ name, attached });
+    if (attached && !(await attached.hasEnded())) running.push({ name, attached });
   }
   return running;
 }

@@ -55,5 +55,5 @@ async function stopWork(deps: EnvironmentDependencies, environment: PersistentEn
     return acting.length + left.length === 0;
   });
   const { provider, id } = await sandboxOfEnvironment(deps, environment);
-  await Promise.all(provider.processNames(id).map((name) => provider.kill(id, name)));
+  await Promise.all((await provider.processNames(id)).map((name) => provider.kill(id, name)));
 }

@@ -1,6 +1,6 @@
 import { Duplex } from 'node:stream';
 import { type HostContext, loadRequest, sandboxOf } from '../operation/step.js';
-import { contentOf } from '../sandboxes/launcher.js';
+import { contentOf } from '../sandboxes/content.js';
 import { WritError } from '../shared/errors.js';
 import type { Operation } from '../stores/ledger/operations/operation.js';
 import { environmentFor } from './admission.js';

@@ -7,7 +7,7 @@ import { existsSync } from 'node:fs';
 import { userInfo } from 'node:os';
 import { join } from 'node:path';
 import { type Home, installationOf, isWritable } from '../config/home.js';
-import type { Problem } from '../sandboxes/provider.js';
+import type { Problem } from '../sandboxes/diagnosis.js';
 import { readIfExists, readState, writeState } from '../stores/private-file.js';
 import { runningPid } from './processes.js';
 

@@ -1,4 +1,4 @@
-import { contentOf } from '../sandboxes/launcher.js';
+import { contentOf } from '../sandboxes/content.js';
 import type { FileToPack } from '../sandboxes/transfer.js';
 import type { FileContent } from '../shared/fields.js';
 import type { Step } from './step.js';

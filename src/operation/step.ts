@@ -1,7 +1,8 @@
 import { parseRouteWithinTime } from '../request/parse-within-time.js';
 import type { PlaceholderValues } from '../request/placeholders.js';
 import type { ExecutionRequest } from '../request/request.js';
-import type { Sandbox, SandboxSpec } from '../sandboxes/provider.js';
+import type { Sandbox } from '../sandboxes/provider.js';
+import type { SandboxSpec } from '../sandboxes/sandbox-spec.js';
 import { logFailure } from '../shared/background-failure.js';
 import type { FaultPoint } from '../shared/faults.js';
 import type { JsonObject } from '../shared/json.js';

@@ -150,7 +150,7 @@ export async function tidyHost({
   for (const chore of await ledger.purges.chores({ host: host.settings.id })) {
     await parts.run(`Purging tenant ${chore.tenant} ${onHost}`, async () => {
       const kept = await ledger.templates.contentHashes();
-      for (const provider of await host.providersInUse()) await provider.forgetBases?.(kept);
+      for (const provider of await host.providersInUse()) await provider.forgetBases(kept);
       await forgetTenant(chore.tenant);
       await ledger.purges.endChore(chore);
     });

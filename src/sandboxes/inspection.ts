@@ -1,5 +1,5 @@
 import { WritError } from '../shared/errors.js';
-import type { Problem } from './provider.js';
+import type { Problem } from './diagnosis.js';
 
 /** What a provider found out about its host. Only success is kept, so mending needs no restart. */
 export class Inspection<Findings extends object> {

@@ -1,8 +1,8 @@
-import { Readable } from 'node:stream';
 import { quote } from '../channels/command-fields.js';
 import { WORKSPACE } from '../shared/fields.js';
-import { isFed } from './process-input.js';
-import type { Content, ProcessSpec, Program } from './provider.js';
+import { type Content, contentOf } from './content.js';
+import type { ProcessSpec, Program } from './process-spec.js';
+import { hasOpenInput } from './process-spec.js';
 
 /** Where a process finds the files that start it, read-only. */
 export const INPUTS = '/.writ';
@@ -34,18 +34,13 @@ export function exitCodeIn(initCommand: string): number | undefined {
   return program === LINGERER ? Number(code) : undefined;
 }
 
-export function contentOf(data: string | Buffer): Content {
-  const bytes = Buffer.from(data);
-  return { bytes: bytes.length, open: async () => Readable.from([bytes]) };
-}
-
 /**
  * The files that start a process. They travel as files because Linux limits the size of arguments.
  * `utilities` is the PATH of the provider's own POSIX utilities.
  */
 export function launchFiles(spec: ProcessSpec, utilities: string): Record<string, Content> {
   const { program, cwd = WORKSPACE, setup, terminal, lingers } = spec;
-  const stdin = isFed(spec) ? undefined : spec.stdin;
+  const stdin = hasOpenInput(spec) ? undefined : spec.stdin;
   const env: Record<string, string> = {
     ...(terminal && { TERM: 'xterm-256color' }),
     ...setup?.env,
@@ -73,7 +68,7 @@ export function launchFiles(spec: ProcessSpec, utilities: string): Record<string
         ? ['trap : INT QUIT', `PATH=${quote(utilities)} stty rows ${terminal.rows} cols ${terminal.columns}`]
         : []),
       '(',
-      `exec 2>&3 3>&- ${isFed(spec) ? '' : `<${stdin ? `${INPUTS}/stdin` : '/dev/null'}`}`,
+      `exec 2>&3 3>&- ${hasOpenInput(spec) ? '' : `<${stdin ? `${INPUTS}/stdin` : '/dev/null'}`}`,
       'umask 022',
       `cd ${quote(cwd.startsWith('/') ? cwd : `${WORKSPACE}/${cwd}`)} || exit 126`,
       'unset OLDPWD',

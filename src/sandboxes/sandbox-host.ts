@@ -5,14 +5,15 @@ import { WritError } from '../shared/errors.js';
 import { MiB } from '../shared/limits.js';
 import { type Offer, shortfallOf } from '../shared/placement.js';
 import { formatBytes } from '../shared/text.js';
+import type { SandboxDriver } from './driver.js';
 import { freeBytesAt } from './host-disk.js';
-import type { SandboxProvider } from './provider.js';
+import { SandboxProvider } from './provider.js';
 
 export interface SandboxHostSettings {
   /** Survives restarts, and names the host's task queues. */
   id: string;
-  /** Each is loaded when it is first needed. */
-  providers: Record<string, () => Promise<SandboxProvider>>;
+  /** By provider name. Each driver is loaded when it is first needed. */
+  drivers: Record<string, () => Promise<SandboxDriver>>;
   /** The providers that may take new work, best first. */
   preference: string[];
   /** Has a folder for each provider. */
@@ -27,7 +28,8 @@ export class SandboxHost {
   constructor(readonly settings: SandboxHostSettings) {}
 
   provider(name: string): Promise<SandboxProvider> {
-    const provider = this.#loaded.get(name) ?? this.settings.providers[name]?.();
+    const provider =
+      this.#loaded.get(name) ?? this.settings.drivers[name]?.().then((driver) => new SandboxProvider(driver));
     if (!provider)
       throw new WritError('state_incompatible', `This Writ has no provider "${name}". Upgrade Writ.`);
     this.#loaded.set(name, provider);
@@ -36,8 +38,8 @@ export class SandboxHost {
 
   /** Those that have ever made a sandbox here. The others are left unloaded. */
   providersInUse(): Promise<SandboxProvider[]> {
-    const { providers, stateFolder } = this.settings;
-    const used = Object.keys(providers).filter((name) => existsSync(join(stateFolder, name, 'live')));
+    const { drivers, stateFolder } = this.settings;
+    const used = Object.keys(drivers).filter((name) => existsSync(join(stateFolder, name, 'live')));
     return Promise.all(used.map((name) => this.provider(name)));
   }
 

@@ -3,16 +3,37 @@ import { oneLine } from '../shared/text.js';
 
 const KEPT_CHARACTERS = 4000;
 
+/** A short script of Writ's own, such as one that packs the workspace. */
+export interface ToolSpec {
+  /** A POSIX script, run in the workspace with the provider's utilities. */
+  script: string;
+  args?: string[];
+  stdin?: Readable;
+  /** Lets the script read files whatever their permissions, so that a workload cannot hide them. */
+  overridePermissions?: boolean;
+  /** Runs the script even in a sandbox that has lost writes, where a tool otherwise fails with `sandbox_lost`. */
+  acceptsDamage?: boolean;
+}
+
+export interface ToolRun {
+  stdout: Readable;
+  /** Rejects with the script's stderr when the script fails. */
+  finished: Promise<void>;
+}
+
+/** Runs tools in one sandbox. */
+export type Tools = (spec: ToolSpec) => Promise<ToolRun>;
+
 /** Turns a tool's exit into the `finished` of a ToolRun. An error of its input outranks its own. */
 export function watchTool(
   exitCode: Promise<number | null>,
   stderr: Readable,
   input: { source?: Readable; sink: NodeJS.WritableStream },
 ): Promise<void> {
-  let complaint = '';
+  let errorText = '';
   let inputError: unknown;
   stderr.on('data', (chunk) => {
-    complaint = (complaint + chunk).slice(0, KEPT_CHARACTERS);
+    errorText = (errorText + chunk).slice(0, KEPT_CHARACTERS);
   });
   // A tool may stop reading early; its exit code tells whether that is a failure.
   input.sink.on('error', () => {});
@@ -26,7 +47,7 @@ export function watchTool(
   const finished = exitCode.then((code) => {
     input.source?.destroy();
     if (inputError) throw inputError;
-    if (code !== 0) throw new Error(oneLine(complaint, 600) || `exit code ${code}`);
+    if (code !== 0) throw new Error(oneLine(errorText, 600) || `exit code ${code}`);
   });
   // The caller reads stdout first, and may fail before it gets to this.
   finished.catch(() => {});

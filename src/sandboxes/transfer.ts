@@ -3,7 +3,10 @@ import { buffer } from 'node:stream/consumers';
 import { pipeline } from 'node:stream/promises';
 import { pack } from 'tar-stream';
 import { parentsOf } from '../shared/fields.js';
-import { type Content, SANDBOX_UID, type Sandbox, type ToolRun } from './provider.js';
+import type { Content } from './content.js';
+import type { Sandbox } from './provider.js';
+import { SANDBOX_UID } from './sandbox-spec.js';
+import type { ToolRun } from './tool-run.js';
 
 // Files move as tar streams, packed and unpacked inside the boundary: the host never
 // follows a path that a workload controls, and needs no filesystem in common with it.

@@ -22,20 +22,20 @@ export function createSandboxHost(
     stateFolder: home.sandboxes,
     reserveDiskMb,
     preference: provider === 'auto' ? automatic : [provider],
-    providers: {
+    drivers: {
       async bubblewrap() {
-        const { BubblewrapProvider } = await import('../sandboxes/bubblewrap/provider.js');
+        const { BubblewrapDriver } = await import('../sandboxes/bubblewrap/driver.js');
         const keyFolders = new Set([secrets, audit, temporal].map(({ keyFile }) => dirname(keyFile)));
         const hide = [home.root, homedir(), artifacts.folder ?? home.artifacts, ...keyFolders];
         // Chromium needs the files beside it.
         const installed =
           browser.program && existsSync(browser.program) ? [dirname(realpathSync(browser.program))] : [];
         const expose = [...sandbox.bubblewrap.expose, ...installed];
-        return new BubblewrapProvider({ ...common('bubblewrap'), ...sandbox.bubblewrap, expose, hide });
+        return new BubblewrapDriver({ ...common('bubblewrap'), ...sandbox.bubblewrap, expose, hide });
       },
       async docker() {
-        const { PinnedDockerProvider } = await import('../sandboxes/docker/pinned-provider.js');
-        return new PinnedDockerProvider({ ...common('docker'), ...sandbox.docker });
+        const { PinnedDockerDriver } = await import('../sandboxes/docker/pinned-driver.js');
+        return new PinnedDockerDriver({ ...common('docker'), ...sandbox.docker });
       },
     },
   });

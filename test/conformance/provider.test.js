@@ -1,10 +1,12 @@
 import { randomUUID } from 'node:crypto';
-import { readFileSync, rmSync } from 'node:fs';
+import { rmSync } from 'node:fs';
 import { text } from 'node:stream/consumers';
 import { afterAll, afterEach, beforeEach, expect, inject, test } from 'vitest';
 import { budgetSchema } from '../../dist/request/environment.js';
-import { BubblewrapProvider } from '../../dist/sandboxes/bubblewrap/provider.js';
-import { DockerProvider } from '../../dist/sandboxes/docker/provider.js';
+import { BubblewrapDriver } from '../../dist/sandboxes/bubblewrap/driver.js';
+import { contentOf } from '../../dist/sandboxes/content.js';
+import { DockerDriver } from '../../dist/sandboxes/docker/driver.js';
+import { SandboxProvider } from '../../dist/sandboxes/provider.js';
 import { dockerAt, dockerObstacle, dockerSettings } from '../support/docker-engine.js';
 import { eventually, processesWith, temporaryFolder, uniqueSeconds } from '../support/processes.js';
 import { describeUnless } from '../support/setups.js';
@@ -17,7 +19,7 @@ const engine = () => dockerAt(inject('dockerSocket'));
 const providers = [
   {
     name: 'bubblewrap',
-    open: () => new BubblewrapProvider({ ...common, hostUid: 65_533, expose: [], hide: [] }),
+    driver: () => new BubblewrapDriver({ ...common, hostUid: 65_533, expose: [], hide: [] }),
     async killHolder(id) {
       for (const pid of processesWith(`sandbox-${id}`)) process.kill(-pid, 'SIGKILL');
       await eventually('the holder to go', () => processesWith(`sandbox-${id}`).length === 0);
@@ -27,8 +29,8 @@ const providers = [
   {
     name: 'docker',
     obstacle: dockerObstacle(),
-    open: () =>
-      new DockerProvider({
+    driver: () =>
+      new DockerDriver({
         ...common,
         ...dockerSettings(inject('dockerSocket')).docker,
         isolation: 'container',
@@ -44,9 +46,10 @@ const providers = [
   },
 ];
 
-for (const { name, obstacle, open, killHolder, remains } of providers) {
+for (const { name, obstacle, driver, killHolder, remains } of providers) {
   describeUnless(obstacle, name, () => {
     const spec = { budget: budgetSchema.parse({}) };
+    const open = () => new SandboxProvider(driver());
     let provider;
     let id;
     beforeEach(async () => {
@@ -59,7 +62,10 @@ for (const { name, obstacle, open, killHolder, remains } of providers) {
     const start = (name, command) => provider.start(id, name, { program: { command }, timeoutMs: 120_000 });
     const finish = async (name, by = provider) => {
       const attached = await by.attach(id, name);
-      return { ...(await attached.ended()), stdout: readFileSync(attached.outputFile('stdout'), 'utf8') };
+      return {
+        ...(await attached.ended()),
+        stdout: await text(await attached.output('stdout').read({ start: 0 })),
+      };
     };
     const run = async (command, name = randomUUID()) => {
       await start(name, command);
@@ -129,6 +135,32 @@ for (const { name, obstacle, open, killHolder, remains } of providers) {
       await successor.destroy(id);
       expect(await successor.list()).not.toContain(id);
       await eventually('nothing to remain', async () => (await remains(id)).length === 0, 10_000);
+    });
+
+    test('output is read from an offset', async () => {
+      await run('printf 0123456789', 'digits');
+      const output = (await provider.attach(id, 'digits')).output('stdout');
+      expect(await output.stat()).toMatchObject({ bytes: 10, isMasked: false });
+      expect(await text(await output.read({ start: 7 }))).toBe('789');
+      expect(await text(await output.read({ start: 2, length: 3 }))).toBe('234');
+    });
+
+    test('an input with an id is written once, however many send it', async () => {
+      await provider.start(id, 'cat', { program: { command: 'cat' }, takesInput: true });
+      const attached = await provider.attach(id, 'cat');
+      expect(await provider.inputProgress(id, 'cat', 'a')).toBe('none');
+      await Promise.all([1, 2, 3].map(() => attached.write({ id: 'a', content: contentOf('once') })));
+      await attached.write({ eof: true });
+      expect(await attached.write({ id: 'b', content: contentOf('late') })).toBe(false);
+      expect((await finish('cat')).stdout).toBe('once');
+      await provider.forget(id, 'cat');
+      expect(await provider.inputProgress(id, 'cat', 'a')).toBe('all');
+    });
+
+    test('a start that races with a destroy leaves no process', async () => {
+      const seconds = uniqueSeconds();
+      await Promise.all([provider.destroy(id), start('late', `sleep ${seconds}`).catch(() => {})]);
+      expect(processesWith(seconds)).toEqual([]);
     });
 
     test('the data outlives the holder, as it must a reboot', async () => {

@@ -4,7 +4,8 @@ import { createServer } from 'node:net';
 import { join } from 'node:path';
 import { afterEach, beforeEach, expect, test } from 'vitest';
 import { freePort } from '../../dist/local/ports.js';
-import { BubblewrapProvider } from '../../dist/sandboxes/bubblewrap/provider.js';
+import { BubblewrapDriver } from '../../dist/sandboxes/bubblewrap/driver.js';
+import { SandboxProvider } from '../../dist/sandboxes/provider.js';
 import { listenersOf } from '../support/listeners.js';
 import { eventually, mustRun, processesWith, uniqueSeconds } from '../support/processes.js';
 import { Stack, shell } from '../support/stack.js';
@@ -74,7 +75,7 @@ test('a started action whose sandbox vanished is unknown, not "nothing ran"', as
   const id = await stack.begin(`sleep ${seconds} & sleep 0.2; echo go; wait`);
   await stack.cli(['down']);
   const stateFolder = join(stack.home, 'sandboxes/bubblewrap');
-  await new BubblewrapProvider({ stateFolder }).destroy(stack.sandboxes()[0]);
+  await new SandboxProvider(new BubblewrapDriver({ stateFolder })).destroy(stack.sandboxes()[0]);
   rmSync(stateFolder, { recursive: true });
   await stack.up();
   expect(await stack.client.wait(id)).toMatchObject({ status: 'unknown', error: { code: 'sandbox_lost' } });

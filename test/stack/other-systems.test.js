@@ -25,10 +25,10 @@ async function withPrograms(replacements, body, env) {
   );
   const script = `
     import { readFileSync } from 'node:fs';
-    import { BubblewrapProvider } from '${ROOT}dist/sandboxes/bubblewrap/provider.js';
-    import { contentOf } from '${ROOT}dist/sandboxes/launcher.js';
+    import { BubblewrapProvider } from '${ROOT}dist/sandboxes/bubblewrap/driver.js';
+    import { contentOf } from '${ROOT}dist/sandboxes/content.js';
     import { budgetSchema } from '${ROOT}dist/request/environment.js';
-    const provider = new BubblewrapProvider({ stateFolder: '${folder}/state', maxOutputMb: 16, hostUid: 65533, expose: [], hide: [] });
+    const provider = new SandboxProvider(new BubblewrapDriver({ stateFolder: '${folder}/state', maxOutputMb: 16, hostUid: 65533, expose: [], hide: [] }));
     const id = crypto.randomUUID();
     const create = () => provider.create(id, { budget: budgetSchema.parse({}) });
     try { console.log(JSON.stringify(await (async () => { ${body} })())); } finally { await provider.destroy(id); }`;
@@ -101,7 +101,7 @@ describeUnless(isRoot ? undefined : 'needs root: `sudo npm run test:long`', 'on 
       await attached.write({ content: contentOf('second ') });
       await attached.write({ content: contentOf('last'), eof: true });
       await attached.ended();
-      return readFileSync(attached.outputFile('stdout'), 'utf8');`,
+      return text(await attached.output('stdout').read({ start: 0 }));`,
     );
     expect(stdout).toBe('first second last');
     expect(readFileSync(calls, 'utf8')).toBe(`--data ${folder}/state/markers\n`);

@@ -14,7 +14,7 @@ const removals = {
   ],
   'metadata-address': ['egress/addresses.js', "return 'metadata'", "return 'private'", /would dial/],
   'fork-storm': [
-    'sandboxes/bubblewrap/provider.js',
+    'sandboxes/bubblewrap/driver.js',
     'pids.value + OWN_PROCESSES',
     '1000',
     /started 200 processes/,
@@ -34,7 +34,7 @@ const removals = {
     /Another tenant mounted/,
   ],
   'process-after-cancel': [
-    'sandboxes/bubblewrap/provider.js',
+    'sandboxes/bubblewrap/driver.js',
     "signalProcess(init, 'SIGKILL')",
     'false',
     /went on writing/,

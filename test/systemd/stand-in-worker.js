@@ -2,16 +2,19 @@
 // Like it, this starts a process once through the bubblewrap provider, and finds it again after a restart.
 import { renameSync, writeFileSync } from 'node:fs';
 import { budgetSchema } from '../../dist/request/environment.js';
-import { BubblewrapProvider } from '../../dist/sandboxes/bubblewrap/provider.js';
+import { BubblewrapDriver } from '../../dist/sandboxes/bubblewrap/driver.js';
+import { SandboxProvider } from '../../dist/sandboxes/provider.js';
 
 const stateFolder = process.env.WRIT_HOME;
-const provider = new BubblewrapProvider({
-  stateFolder,
-  maxOutputMb: 1,
-  hostUid: 65_533,
-  expose: [],
-  hide: [],
-});
+const provider = new SandboxProvider(
+  new BubblewrapDriver({
+    stateFolder,
+    maxOutputMb: 1,
+    hostUid: 65_533,
+    expose: [],
+    hide: [],
+  }),
+);
 const { limits } = await provider.create('unit', { budget: budgetSchema.parse({ memoryMb: 64 }) });
 await provider.start('unit', 'first', { program: { command: 'exec sleep 77777' } });
 await provider.start('unit', `by-${process.pid}`, { program: { command: 'true' } });

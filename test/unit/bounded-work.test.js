@@ -3,7 +3,7 @@ import fc from 'fast-check';
 import picomatch from 'picomatch';
 import { expect, test } from 'vitest';
 import { ValueCounter } from '../../dist/gateway/value-counter.js';
-import { compareWithinTime, findWithinTime } from '../../dist/operation/checks/compare.js';
+import { compareWithinTime, findWithinTime } from '../../dist/request/expectations/compare.js';
 import { globFor } from '../../dist/shared/fields.js';
 import { matcherOf } from '../../dist/shared/globs.js';
 import { parseYaml } from '../../dist/shared/yaml.js';

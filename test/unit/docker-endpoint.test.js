@@ -10,7 +10,7 @@ import { configSchema } from '../../dist/config/config.js';
 import { locateHome } from '../../dist/config/home.js';
 import { attach, connect } from '../../dist/sandboxes/docker/engine.js';
 import { inspectEngine } from '../../dist/sandboxes/docker/inspect-engine.js';
-import { withPinnedEngine } from '../../dist/sandboxes/docker/pinned-provider.js';
+import { withPinnedEngine } from '../../dist/sandboxes/docker/pinned-driver.js';
 import { createSandboxHost } from '../../dist/workers/sandbox-host.js';
 import { makeCertificates, onLoopback } from '../support/network/sites.js';
 import { temporaryFolder } from '../support/processes.js';

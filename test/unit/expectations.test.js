@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest';
-import { compare } from '../../dist/operation/checks/expectations.js';
+import { compare } from '../../dist/request/expectations/expectations.js';
 import { fillAction, fillExpectations } from '../../dist/request/placeholders.js';
 
 const result = {

@@ -4,7 +4,7 @@ import { pipeline } from 'node:stream/promises';
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
 import { quote } from '../../dist/channels/command-fields.js';
-import { compareDecimals } from '../../dist/operation/checks/decimal.js';
+import { compareDecimals } from '../../dist/request/expectations/decimal.js';
 import { parseRequest } from '../../dist/request/request.js';
 import { demultiplex } from '../../dist/sandboxes/docker/engine.js';
 import { fingerprintOf } from '../../dist/shared/fingerprint.js';

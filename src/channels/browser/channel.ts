@@ -94,8 +94,8 @@ async function perform({ steps }: BrowserPayload, context: SandboxContext): Prom
     const result = await drive.observe();
     const unsaved = stop ? undefined : await drive.unlessHung(save(session, profile));
     if (traffic.lost)
-      await drive.unlessHung(session.closeTabs()).catch((error) => {
-        drive.logCleanUp("Closing a browser's tabs")(error);
+      await drive.unlessHung(session.closeTabs()).catch(async (error) => {
+        await drive.logCleanUp("Closing a browser's tabs")(error);
         return endBrowser(sidecar);
       });
     const outcome = conclude(traffic, drive.stepsDone, steps.length, stop ?? drive.failure);
@@ -115,7 +115,7 @@ async function perform({ steps }: BrowserPayload, context: SandboxContext): Prom
 
 /** Why the browser has ended by itself, if it has. */
 async function crashOf({ process: { attached } }: Session): Promise<Failure | undefined> {
-  if (!attached.hasEnded()) return undefined;
+  if (!(await attached.hasEnded())) return undefined;
   const end = await attached.ended().catch(logFailure('Reading why a browser ended'));
   const reason = end?.kind === 'exited' && end.stoppedFor;
   if (reason && reason !== 'cancelled') return stopFailure(reason);

@@ -3,13 +3,15 @@ import type { Socket } from 'node:net';
 import { type Browser, type ConnectOverCDPTransport, chromium } from 'playwright-core';
 import { WebSocket } from 'ws';
 import { PROXY_URL } from '../../egress/client-setup.js';
-import type { Attached, Program, Sandbox } from '../../sandboxes/provider.js';
+import { beginningOf } from '../../sandboxes/output/output.js';
+import type { Program } from '../../sandboxes/process-spec.js';
+import type { Sandbox } from '../../sandboxes/provider.js';
+import type { SandboxProcess } from '../../sandboxes/sandbox-process.js';
 import { CHROMIUM_NAMES } from '../../shared/defaults.js';
 import { WritError } from '../../shared/errors.js';
 import { limits } from '../../shared/limits.js';
 import { poll } from '../../shared/poll.js';
 import { oneLine } from '../../shared/text.js';
-import { beginningOf } from '../common/spooled-output.js';
 
 export const VIEWPORT = { width: 1280, height: 800 };
 const DEBUGGING_PORT = 9222;
@@ -101,12 +103,12 @@ shift 2; exec "$program" --user-data-dir=/tmp/browser/data "$@"`;
 /** Waits for the browser to listen, and drives it through the provider: it is on no network of the host. */
 export async function connectTo(
   { provider, id }: Sandbox,
-  attached: Attached,
+  attached: SandboxProcess,
   signal: AbortSignal,
 ): Promise<Browser> {
-  const said = (): Promise<string> => beginningOf(attached.outputFile('stderr'));
+  const said = (): Promise<string> => beginningOf(attached.output('stderr'));
   const found = await poll(
-    async () => /listening on ws:\/\/[^/]+(\/\S+)\n/.exec(await said())?.[1] ?? attached.hasEnded(),
+    async () => /listening on ws:\/\/[^/]+(\/\S+)\n/.exec(await said())?.[1] ?? (await attached.hasEnded()),
     signal,
   );
   if (found === true)

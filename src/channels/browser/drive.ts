@@ -73,9 +73,9 @@ export class Drive {
   }
 
   /** A `catch` handler for a clean-up inside the browser. A browser that is gone has nothing left to clean. */
-  logCleanUp(task: string): (error: unknown) => void {
-    return (error) => {
-      if (this.session.process.attached.hasEnded()) return;
+  logCleanUp(task: string): (error: unknown) => Promise<void> {
+    return async (error) => {
+      if (await this.session.process.attached.hasEnded()) return;
       // Playwright's further lines quote the page.
       logFailure(task)(this.context.known.maskText(messageOf(error)).split('\n')[0]);
     };

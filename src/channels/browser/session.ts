@@ -139,5 +139,5 @@ async function sized(page: Page): Promise<Page> {
 /** Resolves once every process is gone. */
 export async function endBrowser({ provider, id }: Sandbox): Promise<void> {
   sessions.delete(id);
-  for (const name of provider.processNames(id)) await provider.forget(id, name);
+  for (const name of await provider.processNames(id)) await provider.forget(id, name);
 }

@@ -99,13 +99,13 @@ export class Watch {
   async settle(place: number, quietMs: number, signal: AbortSignal): Promise<void> {
     const began = Date.now();
     let busyAt = began;
-    await poll(() => {
+    await poll(async () => {
       const isLoading =
         this.#navigations.size > 0 || this.downloads.some(({ state }) => state === 'inProgress');
       const isReading =
         Date.now() - began < READS_AWAITED_MS && (this.#writes.size > 0 || this.traffic.isBusySince(place));
       if (this.traffic.isWriting || isLoading || isReading) busyAt = Date.now();
-      return Date.now() - busyAt >= quietMs || this.session.process.attached.hasEnded();
+      return Date.now() - busyAt >= quietMs || (await this.session.process.attached.hasEnded());
     }, signal);
   }
 

@@ -1,15 +1,17 @@
 import { readFileSync } from 'node:fs';
 import { z } from 'zod';
 import { INTERPRETER_PREFIX, type SessionProcess } from '../../environments/session-processes.js';
-import { contentOf, INPUTS } from '../../sandboxes/launcher.js';
-import type { ProcessSpec } from '../../sandboxes/provider.js';
+import { contentOf } from '../../sandboxes/content.js';
+import { INPUTS } from '../../sandboxes/launcher.js';
+import { type Output, readRange } from '../../sandboxes/output/output.js';
+import type { ProcessSpec } from '../../sandboxes/process-spec.js';
 import type { Failure } from '../../shared/errors.js';
 import { limits } from '../../shared/limits.js';
+import { parseExactly } from '../../shared/network/parse-body.js';
 import type { Outcome } from '../../shared/outcome.js';
 import { countOf, oneLine } from '../../shared/text.js';
 import type { SandboxContext } from '../channel.js';
 import { keepRanges, outputOf } from '../common/output-ranges.js';
-import { parseExactly } from '../common/remote/answers.js';
 import {
   awaitAnswer,
   type Call,
@@ -19,7 +21,6 @@ import {
   startSessionProcess,
   stopSessionProcess,
 } from '../common/session-process.js';
-import { readRange } from '../common/spooled-output.js';
 import { defineChannel } from '../define-channel.js';
 import { type CodePayload, code } from './action.js';
 import { withImportsAsCallsWithinTime } from './imports.js';
@@ -88,19 +89,19 @@ async function observe(
 ): Promise<Outcome> {
   const { attached } = sessionProcess;
   const { begin, end } = marksOf(call.id);
-  const stdout = new MarkFinder(attached.outputFile('stdout'), call.from.stdout, [begin, end, '\n']);
-  const stderr = new MarkFinder(attached.outputFile('stderr'), call.from.stderr, [begin, end]);
+  const stdout = new MarkFinder(attached.output('stdout'), call.from.stdout, [begin, end, '\n']);
+  const stderr = new MarkFinder(attached.output('stderr'), call.from.stderr, [begin, end]);
   const look = async (): Promise<Report | undefined> => {
     const isWhole = [await stdout.look(), await stderr.look()].every(Boolean);
     const [, at = 0, until = 0] = stdout.found;
-    return isWhole ? readReport(attached.outputFile('stdout'), at + end.length, until) : undefined;
+    return isWhole ? readReport(attached.output('stdout'), at + end.length, until) : undefined;
   };
   const ending = await awaitAnswer(sessionProcess, call.deadline, look, context);
   // With no environment to serve, nothing of it may change the workspace while that is saved.
   if (!context.leaveRunning) await stopSessionProcess(call, context.sandbox);
 
-  const out = stdout.between(call.from.stdout);
-  const err = stderr.between(call.from.stderr);
+  const out = await stdout.between(call.from.stdout);
+  const err = await stderr.between(call.from.stderr);
   const { streams, answers } = await keepRanges(
     outputOf(attached),
     { stdout: out.start, stderr: err.start },
@@ -145,10 +146,10 @@ async function observe(
 }
 
 /** The cell shares the driver's process, and can print anything in its place. */
-async function readReport(file: string, from: number, to: number): Promise<Report> {
+async function readReport(output: Output, from: number, to: number): Promise<Report> {
   try {
     if (to - from > limits.messageBytes) throw new Error();
-    return reportSchema.parse(JSON.parse(String(await readRange(file, from, to - from))));
+    return reportSchema.parse(JSON.parse(String(await readRange(output, from, to - from))));
   } catch {
     return { value: 'null', plots: [], error: 'Its value and plots were too large, or garbled' };
   }

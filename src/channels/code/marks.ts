@@ -1,13 +1,13 @@
+import { type Output, readRange, sizeOf } from '../../sandboxes/output/output.js';
 import { MiB } from '../../shared/limits.js';
-import { readRange, sizeOf } from '../common/spooled-output.js';
 
-/** Finds marks, one after the other, in a file that grows. It reads each byte about once. */
+/** Finds marks, one after the other, in output that grows. It reads each byte about once. */
 export class MarkFinder {
   /** Where each mark that was found begins. */
   readonly found: number[] = [];
 
   constructor(
-    private readonly file: string,
+    private readonly output: Output,
     private position: number,
     private readonly marks: string[],
   ) {}
@@ -15,18 +15,18 @@ export class MarkFinder {
   /** True once all are found. */
   async look(): Promise<boolean> {
     for (let mark = this.marks[this.found.length]; mark !== undefined; mark = this.marks[this.found.length]) {
-      const length = Math.min(sizeOf(this.file) - this.position, MiB);
+      const length = Math.min((await sizeOf(this.output)) - this.position, MiB);
       if (length < mark.length) return false;
-      const at = (await readRange(this.file, this.position, length)).indexOf(mark);
+      const at = (await readRange(this.output, this.position, length)).indexOf(mark);
       if (at >= 0) this.found.push(this.position + at);
       this.position += at >= 0 ? at + mark.length : length - mark.length + 1;
     }
     return true;
   }
 
-  /** The range between the first two marks. It ends with the file while the second is missing. */
-  between(fallbackStart: number): { start: number; end: number } {
-    const [begin, end = sizeOf(this.file)] = this.found;
+  /** The range between the first two marks. It ends with the output while the second is missing. */
+  async between(fallbackStart: number): Promise<{ start: number; end: number }> {
+    const [begin, end = await sizeOf(this.output)] = this.found;
     return { start: begin === undefined ? fallbackStart : begin + (this.marks[0]?.length ?? 0), end };
   }
 }

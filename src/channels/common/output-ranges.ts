@@ -1,31 +1,31 @@
-import { createReadStream, createWriteStream } from 'node:fs';
+import { createWriteStream } from 'node:fs';
 import type { Readable } from 'node:stream';
 import { pipeline } from 'node:stream/promises';
-import type { Attached } from '../../sandboxes/provider.js';
+import { maskedFlagOf, type Outputs, previewOutput, sizeOf } from '../../sandboxes/output/output.js';
+import { OutputFile } from '../../sandboxes/output/output-file.js';
 import { type StreamName, type StreamResult, streamNames } from '../../shared/observation.js';
 import { TrackedSecrets } from '../../shared/secrets/known-secrets.js';
 import { MaskingStream } from '../../shared/secrets/masking-stream.js';
 import type { Offsets } from '../../stores/ledger/operations/live-output.js';
 import type { ChannelContext } from '../channel.js';
 import { keptAs } from './remote/answers.js';
-import { maskedFlagOf, previewOfFile, sizeOf } from './spooled-output.js';
 
 /** `masked` is set for output that was masked before, as it is once its process has ended. */
 export type OpenOutput = (stream: StreamName, start: number) => Promise<{ content: Readable; masked?: true }>;
 
 export const START: Offsets = { stdout: 0, stderr: 0 };
 
-export const sizesOf = ({ outputFile }: Attached): Offsets => ({
-  stdout: sizeOf(outputFile('stdout')),
-  stderr: sizeOf(outputFile('stderr')),
+export const sizesOf = async (outputs: Outputs): Promise<Offsets> => ({
+  stdout: await sizeOf(outputs.output('stdout')),
+  stderr: await sizeOf(outputs.output('stderr')),
 });
 
 export const outputOf =
-  ({ outputFile }: Attached): OpenOutput =>
-  async (stream, start) => ({
-    content: createReadStream(outputFile(stream), { start }),
-    ...maskedFlagOf(outputFile(stream)),
-  });
+  (outputs: Outputs): OpenOutput =>
+  async (stream, start) => {
+    const output = outputs.output(stream);
+    return { ...maskedFlagOf(await output.stat()), content: await output.read({ start }) };
+  };
 
 /** Copies part of the output of a process that goes on, with secrets masked, to be quoted and saved. */
 export async function keepRanges(
@@ -61,7 +61,7 @@ export async function keepRanges(
     }
     const { uri, paths } = keptAs(context, stream, file);
     streams[stream] = {
-      ...(await previewOfFile(file, context.previewBytes)),
+      ...(await previewOutput(new OutputFile(file), context.previewBytes)),
       uri,
       masked: isMasked || undefined,
     };

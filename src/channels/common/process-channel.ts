@@ -1,5 +1,9 @@
-import type { Attached, ProcessEnd, ProcessSpec, StopReason } from '../../sandboxes/provider.js';
-import { sandboxLost } from '../../sandboxes/supervised-provider.js';
+import { sandboxLost } from '../../sandboxes/errors.js';
+import { maskOutput } from '../../sandboxes/output/mask-output.js';
+import { publishOutput } from '../../sandboxes/output/publish-output.js';
+import type { ProcessSpec } from '../../sandboxes/process-spec.js';
+import type { ProcessEnd, StopReason } from '../../sandboxes/process-state.js';
+import type { SandboxProcess } from '../../sandboxes/sandbox-process.js';
 import { logFailure } from '../../shared/background-failure.js';
 import { type Failure, hasCode, messageOf, WritError } from '../../shared/errors.js';
 import type { Json } from '../../shared/json.js';
@@ -7,11 +11,10 @@ import { streamNames } from '../../shared/observation.js';
 import { cancelledBeforeStart, neverStarted, type Outcome } from '../../shared/outcome.js';
 import { poll } from '../../shared/poll.js';
 import type { Channel, ProcessToKeep, Recovered, SandboxContext } from '../channel.js';
-import { maskedFlagOf, maskOutput, publishOutput } from './spooled-output.js';
 
 export interface EndedProcess {
   name: string;
-  attached: Attached;
+  attached: SandboxProcess;
   /** Absent when the process was lost. */
   end?: Extract<ProcessEnd, { kind: 'exited' }>;
   /** Set when it did not run to its own end. */
@@ -28,7 +31,7 @@ export interface ProcessRecipe<Payload> {
   onStart?(
     payload: Payload,
     name: string,
-    attached: Attached,
+    attached: SandboxProcess,
     context: SandboxContext,
   ): Promise<Outcome | undefined>;
   conclude(payload: Payload, process: EndedProcess, context: SandboxContext): Promise<Outcome>;
@@ -88,9 +91,8 @@ export function processChannel<Payload>(recipe: ProcessRecipe<Payload>): Channel
     }
     await maskOutput(attached, context.known);
     // An earlier worker may have done the masking.
-    context.known.hasMasked ||= streamNames.some(
-      (stream) => maskedFlagOf(attached.outputFile(stream)).masked,
-    );
+    for (const stream of streamNames)
+      if ((await attached.output(stream).stat()).isMasked) context.known.hasMasked = true;
     if (end.kind === 'not_started') return startFailure(end.reason, context);
     if (end.kind === 'lost')
       return recipe.conclude(payload, { name, attached, failure: supervisorLost }, context);
@@ -138,13 +140,13 @@ export function surroundingsFor({ setup, budget }: SandboxContext): Pick<Process
 
 /** Hands a process over to run on, once it has begun. */
 export async function leaveRunning(
-  attached: Attached,
+  attached: SandboxProcess,
   process: ProcessToKeep,
   context: SandboxContext,
 ): Promise<void> {
   const look = async (): Promise<string[] | false> => {
     const commands = await attached.commands();
-    return (commands.length > 0 || attached.hasEnded()) && commands;
+    return (commands.length > 0 || (await attached.hasEnded())) && commands;
   };
   await context.leaveRunning?.(process, await poll(look, context.interrupted));
 }
@@ -153,19 +155,19 @@ export async function leaveRunning(
 type Returned = { kind: 'returned'; exitCode: number };
 
 async function returnOrEnd(
-  attached: Attached,
+  attached: SandboxProcess,
   { cancelled, interrupted }: SandboxContext,
 ): Promise<ProcessEnd | Returned> {
-  const returned = (): Returned | undefined => {
-    const exitCode = attached.returnedWith();
+  const returned = async (): Promise<Returned | undefined> => {
+    const exitCode = await attached.programExitCode();
     return exitCode === undefined || cancelled.aborted ? undefined : { kind: 'returned', exitCode };
   };
-  const seen = await poll(() => attached.hasEnded() || returned(), interrupted);
+  const seen = await poll(async () => (await attached.hasEnded()) || returned(), interrupted);
   return seen === true ? attached.ended(interrupted) : seen;
 }
 
 async function follow(
-  attached: Attached,
+  attached: SandboxProcess,
   name: string,
   context: SandboxContext,
   live: boolean,

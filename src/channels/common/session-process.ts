@@ -1,5 +1,6 @@
 import { runningSessionProcesses, type SessionProcess } from '../../environments/session-processes.js';
-import type { ProcessSetup, ProcessSpec, Sandbox } from '../../sandboxes/provider.js';
+import type { ProcessSetup, ProcessSpec } from '../../sandboxes/process-spec.js';
+import type { Sandbox } from '../../sandboxes/provider.js';
 import { type Failure, hasCode, messageOf, WritError } from '../../shared/errors.js';
 import type { Json } from '../../shared/json.js';
 import { cancelledBeforeStart, neverStarted, type Outcome } from '../../shared/outcome.js';
@@ -21,7 +22,7 @@ export async function recoverCall(
 ): Promise<Recovered> {
   const { provider, id } = context.sandbox;
   const { name } = call;
-  if (provider.written(id, name, call.id) === 'none') {
+  if ((await provider.inputProgress(id, name, call.id)) === 'none') {
     if (call.isFresh) await provider.kill(id, name);
     return 'never_sent';
   }
@@ -40,8 +41,8 @@ export function callSessionProcess(
   return context.sessions.takeTurn(prefix, async () => {
     const [running] = await runningSessionProcesses(sandbox, prefix);
     const name = running?.name ?? prefix + id;
-    return whileOpen(context.sessions.openNetwork(name), ({ setup }) => {
-      const from = running ? sizesOf(running.attached) : START;
+    return whileOpen(context.sessions.openNetwork(name), async ({ setup }) => {
+      const from = running ? await sizesOf(running.attached) : START;
       const call = { name, id, from, deadline: Date.now() + timeoutMs, isFresh: !running };
       return make(call, { ...setup, env: { ...setup.env, ...context.setup.env } }, running).catch(
         async (error) => {
@@ -87,7 +88,7 @@ export async function awaitAnswer<Answer extends object>(
 ): Promise<{ answer: Answer } | Silence> {
   const found = await poll(async () => {
     // Read first: it may answer and then end.
-    const isOver = attached.hasEnded() || cancelled.aborted || Date.now() >= deadline;
+    const isOver = (await attached.hasEnded()) || cancelled.aborted || Date.now() >= deadline;
     return (await look()) ?? isOver;
   }, interrupted);
   if (found !== true) return { answer: found };

@@ -1,11 +1,12 @@
 import { buffer } from 'node:stream/consumers';
+import { beginningOf } from '../../sandboxes/output/output.js';
 import type { Failure } from '../../shared/errors.js';
+import type { StreamName } from '../../shared/observation.js';
 import type { Outcome } from '../../shared/outcome.js';
 import { countOf, oneLine } from '../../shared/text.js';
 import type { SandboxContext } from '../channel.js';
 import { type EndedProcess, processChannel } from '../common/process-channel.js';
 import { Reports, screenshotFile } from '../common/reports.js';
-import { beginningOf } from '../common/spooled-output.js';
 import { defineChannel } from '../define-channel.js';
 import { type DesktopPayload, desktop } from './action.js';
 import { DUMP_AT_MOST, pngOf } from './screenshot.js';
@@ -30,8 +31,9 @@ async function conclude(
   { name, attached, end, failure }: EndedProcess,
   context: SandboxContext,
 ): Promise<Outcome> {
-  const headOf = async (file: string): Promise<string> => context.known.maskText(await beginningOf(file));
-  const lines = (await headOf(attached.outputFile('stdout'))).split('\n');
+  const headOf = async (stream: StreamName): Promise<string> =>
+    context.known.maskText(await beginningOf(attached.output(stream)));
+  const lines = (await headOf('stdout')).split('\n');
   const after = (word: string): string | undefined =>
     lines.find((line) => line.startsWith(`${word} `))?.slice(word.length + 1);
   const stepsDone = lines.filter((line) => line === 'done').length;
@@ -60,7 +62,7 @@ async function conclude(
   for (const [at, step] of steps.slice(0, stepsDone).entries())
     if ('screenshot' in step) await keep(String(at + 1), screenshotFile(step.screenshot, at + 1));
   const screenshot = await keep('after', 'after.png');
-  const stderr = error && oneLine(await headOf(attached.outputFile('stderr')), 2000);
+  const stderr = error && oneLine(await headOf('stderr'), 2000);
   const hasActed = lines.includes('input');
   return {
     effect: !end ? 'unknown' : !hasActed ? 'none' : error ? 'partial' : 'applied',

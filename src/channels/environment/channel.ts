@@ -5,8 +5,7 @@ import { inTurnOf, snapshotOf } from '../../environments/saving.js';
 import { readSnapshot } from '../../environments/snapshot.js';
 import { finishStopping } from '../../environments/stopping.js';
 import { persistentDefaults } from '../../request/persistent-environment.js';
-import { writesLost } from '../../sandboxes/host-disk.js';
-import { sandboxLost } from '../../sandboxes/supervised-provider.js';
+import { sandboxLost, writesLost } from '../../sandboxes/errors.js';
 import { driftOf } from '../../shared/drift.js';
 import { type Failure, hasCode, messageOf, WritError } from '../../shared/errors.js';
 import { asJson, type Json, type JsonObject } from '../../shared/json.js';
@@ -56,7 +55,7 @@ async function carryOut(payload: EnvironmentPayload, note: Json, context: Sandbo
     if (!hasCode(error, 'environment_unavailable', 'snapshot_failed', 'host_disk_full', 'sandbox_lost'))
       throw error;
     const { provider, id } = context.sandbox;
-    if (provider.hasLostWrites?.(id)) {
+    if (await provider.hasLostWrites(id)) {
       await stopDamaged(lifecycle, key, id);
       return neverStarted(writesLost(id));
     }

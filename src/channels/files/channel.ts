@@ -1,7 +1,8 @@
 import { constants } from 'node:fs';
 import { posix } from 'node:path';
-import { contentOf } from '../../sandboxes/launcher.js';
-import type { Attached } from '../../sandboxes/provider.js';
+import { contentOf } from '../../sandboxes/content.js';
+import { readRange, sizeOf } from '../../sandboxes/output/output.js';
+import type { SandboxProcess } from '../../sandboxes/sandbox-process.js';
 import { formatMode } from '../../shared/artifact.js';
 import { WORKSPACE } from '../../shared/fields.js';
 import type { JsonObject } from '../../shared/json.js';
@@ -10,8 +11,8 @@ import type { Outcome } from '../../shared/outcome.js';
 import { contentWithheld } from '../../shared/secrets/flags.js';
 import { oneLine } from '../../shared/text.js';
 import { needsOfAction } from '../actions.js';
+import { previewOf } from '../common/preview.js';
 import { processChannel } from '../common/process-channel.js';
-import { previewOf, readRange, sizeOf } from '../common/spooled-output.js';
 import { defineChannel } from '../define-channel.js';
 import { type FilesPayload, files } from './action.js';
 import { patchedText } from './patch.js';
@@ -91,9 +92,9 @@ function describeEntry(hexMode = '0', bytes = '0'): JsonObject {
   return { type: types[mode & constants.S_IFMT] ?? 'other', bytes: Number(bytes), mode: formatMode(mode) };
 }
 
-async function readListing(attached: Attached): Promise<JsonObject> {
-  const file = attached.outputFile('stdout');
-  const text = (await readRange(file, 0, Math.min(sizeOf(file), LISTING_BYTES))).toString();
+async function readListing(attached: SandboxProcess): Promise<JsonObject> {
+  const output = attached.output('stdout');
+  const text = (await readRange(output, 0, Math.min(await sizeOf(output), LISTING_BYTES))).toString();
   const entries = [...text.matchAll(/([0-9a-f]+) (\d+) \.\/([^/]*)\/\n/g)]
     .map(([, mode, bytes, name = '']) => ({ name, ...describeEntry(mode, bytes) }))
     .sort((a, b) => (a.name < b.name ? -1 : 1));

@@ -1,7 +1,7 @@
 import { isUtf8 } from 'node:buffer';
 import { buffer, text } from 'node:stream/consumers';
 import { applyPatch, parsePatch, type StructuredPatch } from 'diff';
-import type { Content } from '../../sandboxes/provider.js';
+import type { Content } from '../../sandboxes/content.js';
 import { messageOf, WritError } from '../../shared/errors.js';
 import { KiB, limits } from '../../shared/limits.js';
 import { formatBytes } from '../../shared/text.js';

@@ -1,5 +1,5 @@
-import { contentOf } from '../../sandboxes/launcher.js';
-import type { Content } from '../../sandboxes/provider.js';
+import type { Content } from '../../sandboxes/content.js';
+import { contentOf } from '../../sandboxes/content.js';
 import type { ChannelContext } from '../channel.js';
 import type { HttpPayload } from './action.js';
 

@@ -3,7 +3,9 @@ import type { Socket } from 'node:net';
 import { Blocked } from '../../egress/blocked.js';
 import type { Answer } from '../../egress/egress-client.js';
 import { isReadMethod } from '../../request/network-access.js';
-import type { Content } from '../../sandboxes/provider.js';
+import type { Content } from '../../sandboxes/content.js';
+import { previewOutput, readRange } from '../../sandboxes/output/output.js';
+import { OutputFile } from '../../sandboxes/output/output-file.js';
 import { WritError } from '../../shared/errors.js';
 import { HEADER_VALUE } from '../../shared/fields.js';
 import type { JsonObject } from '../../shared/json.js';
@@ -18,7 +20,6 @@ import type { RemoteContext } from '../channel.js';
 import { keep, keepDecoded, retryAfterMsOf } from '../common/remote/answers.js';
 import { parseLargeBody } from '../common/remote/large-body.js';
 import { Sending } from '../common/remote/sending.js';
-import { previewOfFile, readRange } from '../common/spooled-output.js';
 import { defineChannel } from '../define-channel.js';
 import { type HttpPayload, http, lowerCased } from './action.js';
 import { bodyOf } from './body.js';
@@ -131,7 +132,7 @@ async function conclude(
     const decoded = await keepDecoded(context, raw, headers['content-type']);
     // A probe's body is only compared, and never saved.
     if ((raw.isMasked || decoded?.isMasked) && context.output) {
-      const head = await readRange(raw.file, 0, Math.min(raw.bytes, SNIFFED_BYTES));
+      const head = await readRange(new OutputFile(raw.file), 0, Math.min(raw.bytes, SNIFFED_BYTES));
       if (isDownload(headers, head)) {
         const result = {
           status,
@@ -151,7 +152,10 @@ async function conclude(
     }
     // The bytes as they came still hold a secret that only decoding has brought out.
     const { bytes, uri, paths } = decoded?.isMasked ? decoded : raw;
-    const { text, truncated } = await previewOfFile((decoded ?? raw).file, context.previewBytes);
+    const { text, truncated } = await previewOutput(
+      new OutputFile((decoded ?? raw).file),
+      context.previewBytes,
+    );
     const result: JsonObject = {
       status,
       redirectedTo,

@@ -1,13 +1,15 @@
 import { createRequire } from 'node:module';
 import { Readable } from 'node:stream';
 import { ErrorCode } from '@modelcontextprotocol/sdk/types.js';
+import { previewOutput } from '../../sandboxes/output/output.js';
+import { OutputFile } from '../../sandboxes/output/output-file.js';
 import type { Failure } from '../../shared/errors.js';
 import { findFlaw, type JsonObject } from '../../shared/json.js';
+import { parseExactly } from '../../shared/network/parse-body.js';
 import { answeredInDoubt, type Outcome } from '../../shared/outcome.js';
 import { oneLine } from '../../shared/text.js';
 import type { ChannelContext } from '../channel.js';
-import { keep, parseExactly } from '../common/remote/answers.js';
-import { previewOfFile } from '../common/spooled-output.js';
+import { keep } from '../common/remote/answers.js';
 
 export const CLIENT_INFO = {
   name: 'writ',
@@ -48,7 +50,7 @@ export async function concludeCall(
 ): Promise<Outcome> {
   if (nestsTooDeep(given)) throw new Error('Its result nests too deep');
   const { file, uri, paths } = await keep(context, 'result.json', Readable.from([JSON.stringify(given)]));
-  const { text, truncated } = await previewOfFile(file, context.previewBytes);
+  const { text, truncated } = await previewOutput(new OutputFile(file), context.previewBytes);
   const whole = truncated ? undefined : (parseExactly(text, context) as JsonObject | undefined);
   const result = {
     ...(whole ?? { content: [{ type: 'text', text }], isError: given.isError }),

@@ -1,6 +1,7 @@
 import { LATEST_PROTOCOL_VERSION } from '@modelcontextprotocol/sdk/types.js';
 import type { SessionProcess } from '../../environments/session-processes.js';
-import { contentOf } from '../../sandboxes/launcher.js';
+import { contentOf } from '../../sandboxes/content.js';
+import { readRange, sizeOf } from '../../sandboxes/output/output.js';
 import { sha256 } from '../../shared/fingerprint.js';
 import { isObject, type JsonObject } from '../../shared/json.js';
 import { limits } from '../../shared/limits.js';
@@ -17,7 +18,6 @@ import {
   startSessionProcess,
   stopSessionProcess,
 } from '../common/session-process.js';
-import { readRange, sizeOf } from '../common/spooled-output.js';
 import type { McpPayload } from './action.js';
 import { quoteLargeIntegers } from './integers.js';
 import { CLIENT_INFO, concludeCall, isRefusal, nestsTooDeep, refused } from './result.js';
@@ -67,7 +67,7 @@ async function greet(
   context: SandboxContext,
 ): Promise<Silence | undefined> {
   const { provider, id } = context.sandbox;
-  if (provider.written(id, server.name, 'greeted') !== 'none') return undefined;
+  if ((await provider.inputProgress(id, server.name, 'greeted')) !== 'none') return undefined;
   const params = { protocolVersion: LATEST_PROTOCOL_VERSION, capabilities: {}, clientInfo: CLIENT_INFO };
   await send(server, HELLO, { id: HELLO, method: 'initialize', params });
   const ending = await awaitAnswer(server, deadline, answerTo(HELLO, server, 0), context);
@@ -78,20 +78,20 @@ async function greet(
 
 /** Gives a function that reads on through the server's lines. What is not JSON is a stray log line. */
 function answerTo(id: string, { attached }: SessionProcess, from: number): () => Promise<Answer | undefined> {
-  const file = attached.outputFile('stdout');
+  const output = attached.output('stdout');
   let lineStart = from;
   let searched = from;
   return async () => {
-    for (let size = sizeOf(file); searched < size; ) {
+    for (let size = await sizeOf(output); searched < size; ) {
       const length = Math.min(size - searched, limits.resultBytes);
-      const at = (await readRange(file, searched, length)).indexOf('\n');
+      const at = (await readRange(output, searched, length)).indexOf('\n');
       searched += at < 0 ? length : at + 1;
       if (searched - lineStart > limits.messageBytes)
         return {
           error: { code: 0, message: `Its answer is larger than ${formatBytes(limits.messageBytes)}` },
         };
       if (at < 0) continue;
-      const message = parsed(String(await readRange(file, lineStart, searched - lineStart)));
+      const message = parsed(String(await readRange(output, lineStart, searched - lineStart)));
       lineStart = searched;
       if (message?.id === id && !message.method) return message;
     }
@@ -137,7 +137,7 @@ async function unanswered(
   wasSent: boolean,
   context: SandboxContext,
 ): Promise<Outcome> {
-  const { streams, answers } = await keepRanges(outputOf(attached), from, sizesOf(attached), context);
+  const { streams, answers } = await keepRanges(outputOf(attached), from, await sizesOf(attached), context);
   const message = `The server exited ${exitCode} before it answered. Read result.stderr; the next call starts it again.`;
   return {
     effect: !wasSent ? 'none' : exitCode === undefined ? 'unknown' : 'partial',

@@ -1,5 +1,5 @@
-import { statSync } from 'node:fs';
-import type { Attached } from '../../sandboxes/provider.js';
+import { readRange } from '../../sandboxes/output/output.js';
+import type { SandboxProcess } from '../../sandboxes/sandbox-process.js';
 import { WritError } from '../../shared/errors.js';
 import { streamNames } from '../../shared/observation.js';
 import { answerLost, neverStarted, type Outcome } from '../../shared/outcome.js';
@@ -10,7 +10,6 @@ import type { Offsets } from '../../stores/ledger/operations/live-output.js';
 import type { BackgroundProcess } from '../../stores/ledger/operations/operation.js';
 import type { SandboxContext } from '../channel.js';
 import { keepRanges, type OpenOutput, outputOf, sizesOf } from '../common/output-ranges.js';
-import { readRange } from '../common/spooled-output.js';
 import { defineChannel } from '../define-channel.js';
 import { type ProcessPayload, processAction } from './action.js';
 
@@ -24,7 +23,7 @@ export const channel = defineChannel(processAction, {
     const { process } = await context.background.lookUp();
     if (payload.op === 'read') return report(payload, context);
     const attached = await sandbox.provider.attach(sandbox.id, process.name);
-    if (!attached || attached.hasEnded()) throw closed('The process has ended');
+    if (!attached || (await attached.hasEnded())) throw closed('The process has ended');
     if (['write', 'attach'].includes(payload.op) && !process.takesInput)
       throw closed('Only a background action with no `stdin` of its own takes input');
     if (payload.op === 'resize' && !process.isTerminal) throw closed('The process has no terminal');
@@ -44,7 +43,7 @@ export const channel = defineChannel(processAction, {
   async recover(payload, note, context) {
     const { provider, id } = context.sandbox;
     const { process } = await context.background.lookUp();
-    const written = payload.op === 'write' && provider.written(id, process.name, String(note));
+    const written = payload.op === 'write' && (await provider.inputProgress(id, process.name, String(note)));
     if (written === 'none') return 'never_sent';
     return written === 'all'
       ? report(payload, context)
@@ -62,7 +61,7 @@ async function report({ op, operationId, waitMs }: ProcessPayload, given: Sandbo
   await poll(async () => {
     const { process, unreadFrom: from } = await background.lookUp();
     // How it ended is known a moment after it has.
-    if (process.report.running && (!attached || attached.hasEnded())) return cancelled.aborted;
+    if (process.report.running && (!attached || (await attached.hasEnded()))) return cancelled.aborted;
     const to = await readableOf(process, attached, context);
     const hasNews = op !== 'signal' && streamNames.some((stream) => to[stream] > from[stream]);
     return !process.report.running || hasNews || cancelled.aborted || Date.now() >= deadline;
@@ -96,23 +95,23 @@ function savedOutputOf({ report }: BackgroundProcess, { background }: SandboxCon
 /** Of a stream that is still growing, the start of a secret or of a character waits for its rest. */
 async function readableOf(
   { report }: BackgroundProcess,
-  attached: Attached | undefined,
+  attached: SandboxProcess | undefined,
   { known }: SandboxContext,
 ): Promise<Offsets> {
   if (!report.running || !attached)
     return { stdout: report.stdout?.bytes ?? 0, stderr: report.stderr?.bytes ?? 0 };
-  const sizes = sizesOf(attached);
+  const sizes = await sizesOf(attached);
   for (const stream of streamNames.filter((one) => sizes[one] > 0)) {
-    const file = attached.outputFile(stream);
-    const isSilent = Date.now() - statSync(file).mtimeMs > SILENCE_MS;
+    const output = attached.output(stream);
+    const isSilent = Date.now() - (await output.stat()).modifiedAtMs > SILENCE_MS;
     const length = Math.min(sizes[stream], Math.max(known.margin, 3));
-    const tail = await readRange(file, sizes[stream] - length, length);
-    const halfCharacter =
-      /([\xc2-\xf4]|[\xe0-\xf4][\x80-\xbf]|[\xf0-\xf4][\x80-\xbf]{2})$/.exec(tail.toString('latin1'))?.[0] ??
-      '';
+    const tail = await readRange(output, sizes[stream] - length, length);
+    const halfCharacterBytes =
+      /([\xc2-\xf4]|[\xe0-\xf4][\x80-\xbf]|[\xf0-\xf4][\x80-\xbf]{2})$/.exec(tail.toString('latin1'))?.[0]
+        .length ?? 0;
     sizes[stream] -= isSilent
       ? known.unfinishedToken(tail)
-      : Math.max(known.undecided(tail), halfCharacter.length);
+      : Math.max(known.undecided(tail), halfCharacterBytes);
   }
   return sizes;
 }

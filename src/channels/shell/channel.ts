@@ -7,8 +7,8 @@ import type { SandboxContext } from '../channel.js';
 import type { TerminalSize } from '../command-fields.js';
 import { exitFailure } from '../common/exit-failure.js';
 import { keepRanges, outputOf, START, sizesOf } from '../common/output-ranges.js';
+import { previewOf } from '../common/preview.js';
 import { type EndedProcess, leaveRunning, processChannel } from '../common/process-channel.js';
-import { previewOf } from '../common/spooled-output.js';
 import { defineChannel } from '../define-channel.js';
 import { type ShellPayload, shell } from './action.js';
 
@@ -89,7 +89,7 @@ async function outputsOf(
   { name, attached, isLeftRunning }: EndedProcess,
   context: SandboxContext,
 ): Promise<Pick<Outcome, 'spooled' | 'answers'> & { streams: Outcome['result'] }> {
-  if (isLeftRunning) return keepRanges(outputOf(attached), START, sizesOf(attached), context);
+  if (isLeftRunning) return keepRanges(outputOf(attached), START, await sizesOf(attached), context);
   const streams = {
     stdout: await previewOf(attached, 'stdout', context),
     stderr: await previewOf(attached, 'stderr', context),

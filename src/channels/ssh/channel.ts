@@ -3,7 +3,11 @@ import { constants } from 'node:os';
 import { pipeline } from 'node:stream/promises';
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { ClientChannel } from 'ssh2';
-import type { Line } from '../../egress/egress-client.js';
+import type { MeteredConnection } from '../../egress/egress-client.js';
+import { maskOutput } from '../../sandboxes/output/mask-output.js';
+import { previewOutput } from '../../sandboxes/output/output.js';
+import { OutputFile } from '../../sandboxes/output/output-file.js';
+import { publishOutput } from '../../sandboxes/output/publish-output.js';
 import type { Failure } from '../../shared/errors.js';
 import type { TargetOf } from '../../shared/network/targets.js';
 import { type StreamName, streamNames } from '../../shared/observation.js';
@@ -13,7 +17,6 @@ import { commandLineOf } from '../command-fields.js';
 import { exitFailure } from '../common/exit-failure.js';
 import { keptAs } from '../common/remote/answers.js';
 import { Sending, TransientError } from '../common/remote/sending.js';
-import { maskOutput, previewOfFile, publishOutput } from '../common/spooled-output.js';
 import { defineChannel } from '../define-channel.js';
 import { ssh } from './action.js';
 import { kill, type RemoteCommand } from './kill.js';
@@ -63,7 +66,7 @@ export const channel = defineChannel(ssh, {
 
 interface Run {
   login: Login;
-  line: Line;
+  line: MeteredConnection;
   files: Record<StreamName, string>;
   sending: Sending;
   context: SshContext;
@@ -101,7 +104,7 @@ async function run(command: string, { login, line, files, sending, context }: Ru
     ),
   );
   const over = new AbortController();
-  const outputs = { outputFile: (stream: StreamName) => files[stream] };
+  const outputs = { output: (stream: StreamName) => new OutputFile(files[stream]) };
   const publishing = context.output && publishOutput(outputs, context.output, context.known, over.signal);
   const ending = async (): Promise<End> => {
     const reason = stopped.then(() => (sending.stoppedFor === 'timeout' ? 'timeout' : 'cancelled'));
@@ -154,7 +157,10 @@ async function conclude(
     throw new TransientError('The connection was lost');
   const kept = streamNames.map((stream) => keptAs(context, stream, files[stream]));
   const [stdout, stderr] = await Promise.all(
-    kept.map(async ({ file, uri }) => ({ ...(await previewOfFile(file, context.previewBytes)), uri })),
+    kept.map(async ({ file, uri }) => ({
+      ...(await previewOutput(new OutputFile(file), context.previewBytes)),
+      uri,
+    })),
   );
   const signal = stop?.isConfirmed ? 'SIGKILL' : (exit?.signal ?? null);
   const told = {

@@ -2,7 +2,7 @@ import { existsSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import type { Config } from '../../config/config.js';
 import type { Home } from '../../config/home.js';
-import { blocker } from '../../sandboxes/provider.js';
+import { blocker } from '../../sandboxes/diagnosis.js';
 import { withDeadline } from '../../shared/deadline.js';
 import { messageOf } from '../../shared/errors.js';
 import { DEFAULT_NAMESPACE } from '../../shared/temporal-names.js';

@@ -1,8 +1,8 @@
 import which from 'which';
 import { type Config, loadConfig } from '../../config/config.js';
 import { ensureHome, type Home } from '../../config/home.js';
+import { blocker, type Problem } from '../../sandboxes/diagnosis.js';
 import { installLine } from '../../sandboxes/install-hint.js';
-import { blocker, type Problem } from '../../sandboxes/provider.js';
 import type { SandboxHost } from '../../sandboxes/sandbox-host.js';
 import { messageOf } from '../../shared/errors.js';
 import { createSandboxHost } from '../../workers/sandbox-host.js';

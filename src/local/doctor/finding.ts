@@ -1,4 +1,4 @@
-import type { Problem } from '../../sandboxes/provider.js';
+import type { Problem } from '../../sandboxes/diagnosis.js';
 
 /** What `writ doctor` says of one part. */
 export interface Finding {

@@ -1,5 +1,7 @@
 import { retryAfterMsOf } from '../../channels/common/remote/answers.js';
 import type { Lookup } from '../../request/check.js';
+import { compareWithinTime, findWithinTime } from '../../request/expectations/compare.js';
+import type { Comparison } from '../../request/expectations/expectations.js';
 import { fillActionWithinTime, fillExpectationsWithinTime } from '../../request/fill-within-time.js';
 import { hasCode, messageOf } from '../../shared/errors.js';
 import type { Expectations } from '../../shared/expectation-schema.js';
@@ -8,9 +10,7 @@ import type { LookupReading } from '../../shared/recovery.js';
 import { shorten } from '../../shared/text.js';
 import { now } from '../../stores/ledger/database/tables.js';
 import { placeholderValuesOf, type Step } from '../step.js';
-import { compareWithinTime, findWithinTime } from './compare.js';
 import { isHollowPass, isHttpError } from './error-answers.js';
-import type { Comparison } from './expectations.js';
 import { readProbe } from './probe.js';
 import { maskedAndCut } from './run-checks.js';
 

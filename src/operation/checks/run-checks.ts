@@ -1,5 +1,6 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Check } from '../../request/check.js';
+import { compareWithinTime, findWithinTime } from '../../request/expectations/compare.js';
 import { fillCheckWithinTime } from '../../request/fill-within-time.js';
 import { hasCode, messageOf } from '../../shared/errors.js';
 import { cutCheck } from '../../shared/fit-observation.js';
@@ -9,7 +10,6 @@ import { isMasked } from '../../shared/secrets/flags.js';
 import { TrackedSecrets } from '../../shared/secrets/known-secrets.js';
 import { shorten } from '../../shared/text.js';
 import { placeholderValuesOf, type Step } from '../step.js';
-import { compareWithinTime, findWithinTime } from './compare.js';
 import { isHollowPass } from './error-answers.js';
 import { readProbe } from './probe.js';
 

@@ -5,6 +5,7 @@ import { placeOf } from '../../environments/saving.js';
 import { saveVolumes } from '../../environments/volumes.js';
 import type { Artifact } from '../../shared/artifact.js';
 import { type Failure, hasCode, WritError } from '../../shared/errors.js';
+import type { Outcome } from '../../shared/outcome.js';
 import { type Collected, collect } from '../artifacts/collect.js';
 import { provenanceOf } from '../artifacts/provenance.js';
 import { remainingOf } from '../remaining.js';
@@ -66,10 +67,29 @@ function outputLost(): WritError {
 }
 
 async function storeOutput(step: Step): Promise<Artifact[]> {
+  const { spooled, answers = [] } = step.operation.outcome ?? {};
+  return spooled ? storeProcessOutput(step, spooled) : storeAnswers(step, answers);
+}
+
+async function storeProcessOutput(step: Step, spooled: NonNullable<Outcome['spooled']>): Promise<Artifact[]> {
   const { operation, artifacts } = step;
+  const { provider, id } = await sandboxOf(step);
+  const attached = await provider.attach(id, spooled.process);
   const stored: Artifact[] = [];
-  for (const [path, file] of await outputFiles(step)) {
-    if (!file || !existsSync(file)) throw outputLost();
+  for (const stream of spooled.streams) {
+    const provenance = provenanceOf(operation, 'output', stream);
+    const artifact = await attached?.saveOutput(stream, { artifacts, provenance });
+    if (!artifact) throw outputLost();
+    stored.push(artifact);
+  }
+  return stored;
+}
+
+async function storeAnswers({ operation, artifacts, spool }: Step, paths: string[]): Promise<Artifact[]> {
+  const stored: Artifact[] = [];
+  for (const path of paths) {
+    const file = spool.fileOf(operation.key, path);
+    if (!existsSync(file)) throw outputLost();
     stored.push(await artifacts.storeFile(file, provenanceOf(operation, 'output', path)));
   }
   return stored;
@@ -102,14 +122,6 @@ async function storeAsReports({ operation, artifacts }: Step, reports: ReportFil
   for (const { path, file } of reports)
     stored.push(await artifacts.storeFile(file, provenanceOf(operation, 'report', path)));
   return stored;
-}
-
-async function outputFiles(step: Step): Promise<[path: string, file?: string][]> {
-  const { spooled, answers = [] } = step.operation.outcome ?? {};
-  if (!spooled) return answers.map((path) => [path, step.spool.fileOf(step.operation.key, path)]);
-  const { provider, id } = await sandboxOf(step);
-  const attached = await provider.attach(id, spooled.process);
-  return spooled.streams.map((stream) => [stream, attached?.outputFile(stream)]);
 }
 
 async function storeSbom({ operation, ledger, artifacts }: Step): Promise<Artifact[]> {

@@ -10,7 +10,7 @@ import { placeOf } from '../../environments/saving.js';
 import { baseOf, restoreSeeds, seedsOf } from '../../environments/seeds.js';
 import { bringVolumes } from '../../environments/volumes.js';
 import { hasDisplay, keepsSandbox } from '../../request/needs.js';
-import { writesLost } from '../../sandboxes/host-disk.js';
+import { writesLost } from '../../sandboxes/errors.js';
 import type { Sandbox } from '../../sandboxes/provider.js';
 import { importTar, packFiles } from '../../sandboxes/transfer.js';
 import { hasCode, messageOf, WritError } from '../../shared/errors.js';
@@ -69,15 +69,15 @@ async function provision(step: Step, signal: AbortSignal): Promise<Manifest> {
     hasOwnCopies: origin !== undefined,
   });
   if (workspace.readOnly.length > 0)
-    manifest = provider.pin(
+    manifest = await provider.setMounts(
       id,
       await pinsFor(place.tools, await readOnlyGlobsOf(step), { owner: operation.tenant }),
     );
   if (hasDisplay(request)) await startDisplay(sandbox, signal);
   if (origin) await ledger.transitions.recordOrigin(operation.key, origin);
   // An environment is ready only once its files are really on the host.
-  if (request.binding) await provider.flush?.(id);
-  if (provider.hasLostWrites?.(id)) throw writesLost(id);
+  if (request.binding) await provider.flush(id);
+  if (await provider.hasLostWrites(id)) throw writesLost(id);
   const isFilled = workspace.archive || workspace.git || Object.keys(workspace.files).length > 0;
   return {
     ...manifest,
@@ -123,7 +123,7 @@ export async function fillWorkspace(step: Step, sandbox: Sandbox, signal: AbortS
 async function asProvisionFailure(step: Step, error: unknown): Promise<WritError> {
   const { provider, id } = await sandboxOf(step);
   const isNoSpace = /no space left on device/i.test(messageOf(error));
-  if (provider.hasLostWrites?.(id) || (isNoSpace && step.host.isLowOnDisk))
+  if ((await provider.hasLostWrites(id)) || (isNoSpace && step.host.isLowOnDisk))
     return new WritError(
       'host_disk_full',
       "The host's disk filled while the sandbox was being set up. Free some space, then send a new operationId.",

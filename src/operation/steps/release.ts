@@ -36,5 +36,5 @@ export async function destroySandboxes(step: Step): Promise<void> {
     return provider.destroy(id);
   const isOwn = (name: string): boolean =>
     name.startsWith(processPrefixOf(step)) && name !== operation.resident?.name;
-  for (const name of provider.processNames(id).filter(isOwn)) await provider.forget(id, name);
+  for (const name of (await provider.processNames(id)).filter(isOwn)) await provider.forget(id, name);
 }

@@ -3,7 +3,7 @@ import { existsSync, readdirSync, renameSync } from 'node:fs';
 import { join } from 'node:path';
 import { promisify } from 'node:util';
 import { KeyedMutex } from '../../shared/keyed-mutex.js';
-import type { Base } from '../provider.js';
+import type { Base } from '../sandbox-spec.js';
 import { runTool } from './enter.js';
 import { Holder } from './holder.js';
 import type { Host } from './host.js';

@@ -4,7 +4,7 @@ import { basename, join } from 'node:path';
 import { hasErrno } from '../../shared/errors.js';
 import { MiB } from '../../shared/limits.js';
 import { freeBytesAt } from '../host-disk.js';
-import { launchDetached } from '../spawner.js';
+import { launchDetached } from '../supervised/spawner.js';
 import { Holder } from './holder.js';
 import { POD_ROOT } from './root-view.js';
 import { UTILITIES } from './toolchains.js';

@@ -9,7 +9,7 @@ import { poll } from '../../shared/poll.js';
 import { oneLine } from '../../shared/text.js';
 import { readIfExists } from '../../stores/private-file.js';
 import { isRunning, signalProcess } from '../../stores/process-identity.js';
-import { launchDetached } from '../spawner.js';
+import { launchDetached } from '../supervised/spawner.js';
 import type { Host } from './host.js';
 import { GENERATED_ETC, POD_ROOT } from './root-view.js';
 import { UTILITIES } from './toolchains.js';

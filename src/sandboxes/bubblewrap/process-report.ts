@@ -3,8 +3,8 @@ import { hasErrno } from '../../shared/errors.js';
 import { KiB } from '../../shared/limits.js';
 import { oneLine } from '../../shared/text.js';
 import { readIfExists } from '../../stores/private-file.js';
-import type { ProcessFolder } from '../process-folder.js';
-import type { ProcessEnd, StopReason } from '../provider.js';
+import type { ProcessEnd, StopReason } from '../process-state.js';
+import type { ProcessFolder } from '../supervised/process-folder.js';
 import { type Cgroup, readCgroup } from './cgroups.js';
 import { reportedPid } from './holder.js';
 

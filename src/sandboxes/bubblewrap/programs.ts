@@ -2,8 +2,8 @@ import { execFile } from 'node:child_process';
 import { promisify } from 'node:util';
 import which from 'which';
 import { WritError } from '../../shared/errors.js';
+import { blocker, type Problem } from '../diagnosis.js';
 import { installLine } from '../install-hint.js';
-import { blocker, type Problem } from '../provider.js';
 import { UTILITIES } from './toolchains.js';
 
 /** What the provider and its scripts run, on the host and in a sandbox, by Debian's package names. */

@@ -2,7 +2,7 @@ import { existsSync, lstatSync, readdirSync, readlinkSync, realpathSync } from '
 import { parentsOf, SANDBOX_HOME, WORKSPACE } from '../../shared/fields.js';
 import type { Manifest } from '../../shared/record.js';
 import { INPUTS } from '../launcher.js';
-import { SANDBOX_UID } from '../provider.js';
+import { SANDBOX_UID } from '../sandbox-spec.js';
 import { isWithin, SYSTEM_FOLDERS } from './toolchains.js';
 
 /** Where the holder assembles the root that each process then gets as its own. */

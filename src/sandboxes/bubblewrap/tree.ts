@@ -5,7 +5,7 @@ import type { TerminalSize } from '../../channels/command-fields.js';
 import { hasErrno } from '../../shared/errors.js';
 import { poll } from '../../shared/poll.js';
 import { readIfExists } from '../../stores/private-file.js';
-import type { ProcessFolder } from '../process-folder.js';
+import type { ProcessFolder } from '../supervised/process-folder.js';
 import { liveInit } from './process-report.js';
 import { UTILITIES } from './toolchains.js';
 

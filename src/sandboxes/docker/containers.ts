@@ -4,8 +4,9 @@ import { SANDBOX_HOME, WORKSPACE, WRITABLE_PATHS } from '../../shared/fields.js'
 import { MiB } from '../../shared/limits.js';
 import type { Manifest } from '../../shared/record.js';
 import { INPUTS, LAUNCHER } from '../launcher.js';
-import { isFed } from '../process-input.js';
-import { type Mount, type ProcessSpec, SANDBOX_UID } from '../provider.js';
+import type { ProcessSpec } from '../process-spec.js';
+import { hasOpenInput } from '../process-spec.js';
+import { type Mount, SANDBOX_UID } from '../sandbox-spec.js';
 
 export const SANDBOX_LABEL = 'writ.sandbox';
 export const SANDBOX_USER = `${SANDBOX_UID}:${SANDBOX_UID}`;
@@ -136,8 +137,8 @@ export function actionContainer(
     Image: image.Id,
     Entrypoint: [`${UTILITIES}/sh`, LAUNCHER],
     User: SANDBOX_USER,
-    OpenStdin: isFed(spec),
-    StdinOnce: isFed(spec),
+    OpenStdin: hasOpenInput(spec),
+    StdinOnce: hasOpenInput(spec),
     Tty: spec.terminal !== undefined,
     WorkingDir: '/',
     Env: [`HOME=${SANDBOX_HOME}`, 'USER=writ'],

@@ -4,7 +4,7 @@ import { type Duplex, PassThrough, type Readable, Writable } from 'node:stream';
 import { pipeline } from 'node:stream/promises';
 import Docker from 'dockerode';
 import { poll } from '../../shared/poll.js';
-import type { ToolRun } from '../provider.js';
+import type { ToolRun } from '../tool-run.js';
 import { watchTool } from '../tool-run.js';
 
 /** The API that Writ is written against, as far as the engine's own range allows. */

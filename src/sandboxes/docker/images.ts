@@ -1,7 +1,7 @@
 import type Docker from 'dockerode';
 import { messageOf, WritError } from '../../shared/errors.js';
 import { formatBytes } from '../../shared/text.js';
-import type { ProgressOptions } from '../provider.js';
+import type { ProgressOptions } from '../sandbox-spec.js';
 import { tolerate } from './engine.js';
 
 interface PullEvent {

@@ -1,7 +1,7 @@
 import type Docker from 'dockerode';
 import type { Isolation } from '../../request/environment.js';
 import { messageOf } from '../../shared/errors.js';
-import { blocker, type Problem } from '../provider.js';
+import { blocker, type Problem } from '../diagnosis.js';
 import { chooseApiVersion, connect, type EngineAddress } from './engine.js';
 import type { EngineLocation } from './locate-engine.js';
 

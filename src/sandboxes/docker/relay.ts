@@ -6,7 +6,7 @@ import type Docker from 'dockerode';
 import { logFailure } from '../../shared/background-failure.js';
 import { MiB } from '../../shared/limits.js';
 import { oneLine } from '../../shared/text.js';
-import type { Accept, Listener } from '../provider.js';
+import type { Accept, Listener } from '../connections.js';
 import { attach, demultiplex, tolerate } from './engine.js';
 
 /** Brings a pod's connections out through the engine's API, which is all that the worker shares with it. */

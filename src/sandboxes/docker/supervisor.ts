@@ -26,9 +26,9 @@ import type { Usage } from '../../shared/record.js';
 import { serializeState, syncToDisk } from '../../stores/private-file.js';
 import { HOST_FLOOR_BYTES } from '../host-disk.js';
 import { exitCodeIn } from '../launcher.js';
-import { ProcessFolder } from '../process-folder.js';
-import { ProcessInput } from '../process-input.js';
-import type { ProcessEnd, StopReason } from '../provider.js';
+import type { ProcessEnd, StopReason } from '../process-state.js';
+import { ProcessFolder } from '../supervised/process-folder.js';
+import { ProcessInput } from '../supervised/process-input.js';
 import { attach, connect, demultiplex, type EngineAddress, execute, tolerate } from './engine.js';
 import { membersOf } from './tree.js';
 
@@ -44,7 +44,7 @@ export interface SupervisorOptions {
   holder: string;
   timeoutMs?: number;
   lingers?: boolean;
-  isFed?: boolean;
+  hasOpenInput?: boolean;
   isTerminal?: boolean;
   outputBytes: number;
   diskBytes: number;
@@ -58,7 +58,7 @@ const container = docker.getContainer(order.container);
 const usage: Omit<Usage, 'wallMs'> = { sampled: true };
 
 async function stop(reason: StopReason): Promise<void> {
-  folder.noteStop(reason);
+  folder.recordStop(reason);
   await container.kill().catch(tolerate(404, 409, 500));
 }
 
@@ -216,12 +216,12 @@ async function watch(): Promise<never> {
 async function supervise(): Promise<ProcessEnd> {
   let spooled: Promise<void>;
   try {
-    const socket = await attach(container, { stdin: order.isFed === true });
+    const socket = await attach(container, { stdin: order.hasOpenInput === true });
     spooled = pipeline(socket, spool());
     if (folder.stopReason()) return { kind: 'not_started', reason: 'it was cancelled' };
     await container.start();
     // A program may end without having read it all.
-    if (order.isFed) feed(socket).catch(() => {});
+    if (order.hasOpenInput) feed(socket).catch(() => {});
   } catch (error) {
     // Only an answer from the engine proves that the start failed.
     if (!(error as { statusCode?: number }).statusCode) throw error;
@@ -233,7 +233,7 @@ async function supervise(): Promise<ProcessEnd> {
     }, order.timeoutMs);
   await Promise.race([Promise.all([container.wait(), spooled]), watch()]);
   const { State } = await container.inspect();
-  if (await isDiskFull().catch(() => false)) folder.noteStop('disk_full');
+  if (await isDiskFull().catch(() => false)) folder.recordStop('disk_full');
   return {
     kind: 'exited',
     exitCode: State.ExitCode,
@@ -242,7 +242,7 @@ async function supervise(): Promise<ProcessEnd> {
   };
 }
 
-if (folder.mark(process.pid)) {
+if (folder.claim(process.pid)) {
   reserve('exit');
   if (order.lingers) reserve('returned');
   await syncToDisk(dirname(marker));

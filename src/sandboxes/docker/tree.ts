@@ -1,7 +1,7 @@
 import { once } from 'node:events';
 import { Duplex, PassThrough } from 'node:stream';
 import type Docker from 'dockerode';
-import { connectionRefused } from '../provider.js';
+import { connectionRefused } from '../errors.js';
 import { execute, tolerate } from './engine.js';
 
 /** The processes of a container, by their pids on the engine's machine. None unless it runs. */

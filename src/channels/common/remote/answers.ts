@@ -1,12 +1,10 @@
-import { createReadStream } from 'node:fs';
+import { createReadStream, statSync } from 'node:fs';
 import { pipeline } from 'node:stream';
-import { isSafeNumber, parse } from 'lossless-json';
-import { findFlaw, type Json, mapStrings } from '../../../shared/json.js';
+import { readRange } from '../../../sandboxes/output/output.js';
+import { OutputFile } from '../../../sandboxes/output/output-file.js';
 import { decoderFor } from '../../../shared/network/media-type.js';
-import type { KnownSecrets } from '../../../shared/secrets/known-secrets.js';
 import { MaskingStream } from '../../../shared/secrets/masking-stream.js';
 import type { ChannelContext } from '../../channel.js';
-import { readRange, sizeOf } from '../spooled-output.js';
 import { spoolAnswer } from './spool-answer.js';
 
 export interface Kept {
@@ -17,8 +15,6 @@ export interface Kept {
   /** For the outcome's `answers`. */
   paths: string[];
 }
-
-type Masking = { known: KnownSecrets };
 
 /** Spools what a target sends, with secrets masked. */
 export async function keep(
@@ -43,7 +39,7 @@ export async function keepDecoded(
   { file, bytes }: Kept,
   contentType: string | undefined,
 ): Promise<(Kept & { isMasked: boolean }) | undefined> {
-  const decoder = decoderFor(contentType, await readRange(file, 0, Math.min(bytes, 3)));
+  const decoder = decoderFor(contentType, await readRange(new OutputFile(file), 0, Math.min(bytes, 3)));
   if (decoder.encoding === 'utf-8') return undefined;
   async function* decoded(): AsyncGenerator<string> {
     for await (const chunk of createReadStream(file)) yield decoder.decode(chunk, { stream: true });
@@ -54,30 +50,9 @@ export async function keepDecoded(
 
 export function keptAs({ attempt, output }: ChannelContext, name: string, file: string): Kept {
   const path = `${attempt}/${name}`;
-  const bytes = sizeOf(file);
+  const bytes = statSync(file, { throwIfNoEntry: false })?.size ?? 0;
   const uri = bytes > 0 ? output?.uri(path) : undefined;
   return { file, bytes, uri, paths: uri ? [path] : [] };
-}
-
-/**
- * Undefined for what is not JSON, or nests too deep. A number that JavaScript would round stays text,
- * so that an id is never turned into its neighbour's.
- */
-export function parseExactly(text: string, { known }: Masking): Json | undefined {
-  try {
-    const value = parse(text, null, (digits) => (isSafeNumber(digits) ? Number(digits) : digits)) as Json;
-    // An escape may have hidden a secret from the search of the text.
-    return findFlaw(value) ? undefined : mapStrings(value, (part) => known.maskText(part));
-  } catch {
-    return undefined;
-  }
-}
-
-/** An HTTP answer's whole body: parsed if it is JSON, and else text. */
-export function parseBody(text: string, type: string | undefined, context: Masking): Json {
-  const isJson = type !== undefined && /^[^;]*[/+]json\s*(;|$)/i.test(type);
-  const parsed = isJson ? parseExactly(text.replace(/^\ufeff/, ''), context) : undefined;
-  return parsed === undefined ? text : parsed;
 }
 
 /** Seconds, or a date. */

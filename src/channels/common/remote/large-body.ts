@@ -1,10 +1,10 @@
 import { hasCode } from '../../../shared/errors.js';
 import { type Json, mapStrings } from '../../../shared/json.js';
 import { KiB } from '../../../shared/limits.js';
+import { parseBody } from '../../../shared/network/parse-body.js';
 import type { KnownSecrets } from '../../../shared/secrets/known-secrets.js';
 import { offload } from '../../../shared/threads/offload.js';
 import type { RemoteContext } from '../../channel.js';
-import { parseBody } from './answers.js';
 
 /** Parsing this much exactly takes a few milliseconds. */
 const SMALL_CHARACTERS = 64 * KiB;

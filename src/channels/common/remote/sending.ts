@@ -1,5 +1,5 @@
 import type { Socket } from 'node:net';
-import { isSuccess } from '../../../operation/checks/compare.js';
+import { isSuccess } from '../../../request/expectations/compare.js';
 import { hasCode, hasErrno, messageOf, WritError } from '../../../shared/errors.js';
 import type { Json } from '../../../shared/json.js';
 import { answeredInDoubt, answerLost, type Outcome } from '../../../shared/outcome.js';

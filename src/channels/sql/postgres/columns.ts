@@ -1,6 +1,6 @@
 import pg from 'pg';
 import { type Json, mapStrings } from '../../../shared/json.js';
-import { parseExactly } from '../../common/remote/answers.js';
+import { parseExactly } from '../../../shared/network/parse-body.js';
 import type { Column, SqlContext } from '../driver.js';
 
 const {

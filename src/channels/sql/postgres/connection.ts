@@ -1,7 +1,7 @@
 import { once } from 'node:events';
 import type { Socket } from 'node:net';
 import pg from 'pg';
-import type { Line } from '../../../egress/egress-client.js';
+import type { MeteredConnection } from '../../../egress/egress-client.js';
 import { messageOf, WritError } from '../../../shared/errors.js';
 import { limits } from '../../../shared/limits.js';
 import { hostOf } from '../../../shared/network/rule.js';
@@ -52,8 +52,10 @@ export async function withConnection<T>(
     await context.egressClient.reveal(target.postgres),
     context,
   );
-  const dial = <Result>(until: AbortSignal, use: (line: Line) => Promise<Result>): Promise<Result> =>
-    context.egressClient.connect(place, target, until, use);
+  const dial = <Result>(
+    until: AbortSignal,
+    use: (line: MeteredConnection) => Promise<Result>,
+  ): Promise<Result> => context.egressClient.connect(place, target, until, use);
   return dial(signal, async (line) => {
     const { socket } = line;
     const isSecure = wantsTls ?? !isLoopback(socket);
@@ -144,7 +146,7 @@ function parseAddress(
 }
 
 /** pg holds a row in memory whole, so one that is too large must be stopped as it comes. */
-function meter(client: pg.Client, { count }: Line): void {
+function meter(client: pg.Client, { count }: MeteredConnection): void {
   const { connection } = client;
   let sinceRow = 0;
   connection.on('dataRow', () => {

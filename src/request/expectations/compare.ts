@@ -1,7 +1,7 @@
-import type { Check } from '../../request/check.js';
 import type { Expectations } from '../../shared/expectation-schema.js';
 import type { Json, JsonObject } from '../../shared/json.js';
 import { offload } from '../../shared/threads/offload.js';
+import type { Check } from '../check.js';
 import { abridge, compare, findItems } from './expectations.js';
 
 // A regular expression may backtrack for ever on a workload's text, and a JSONPath may multiply its matches.

@@ -1,10 +1,10 @@
 import { isDeepStrictEqual } from 'node:util';
 import { type JSONPathNode, type JSONValue, jsonpath } from 'json-p3';
-import type { Check } from '../../request/check.js';
 import { WritError } from '../../shared/errors.js';
 import type { Conditions, Expectations } from '../../shared/expectation-schema.js';
 import { isObject, type Json, type JsonObject, jsonBytes } from '../../shared/json.js';
 import { CUT_MARK } from '../../shared/text.js';
+import type { Check } from '../check.js';
 import { compareDecimals } from './decimal.js';
 
 /** More than a check's result shows of what one path selects. */

@@ -2,16 +2,16 @@ import { existsSync, mkdirSync, readdirSync } from 'node:fs';
 import { join } from 'node:path';
 import type { Manifest } from '../../shared/record.js';
 import { readState, writeState } from '../../stores/private-file.js';
-import type { ProgressOptions, SandboxSpec } from '../provider.js';
+import type { ProgressOptions, SandboxSpec } from '../sandbox-spec.js';
+import { DockerDriver } from './driver.js';
 import type { EngineAddress } from './engine.js';
 import type { DockerSettings } from './inspect-engine.js';
 import { defaultAddress } from './locate-engine.js';
-import { DockerProvider } from './provider.js';
 
 const recordIn = (stateFolder: string): string => join(stateFolder, 'engine.json');
 
-/** A Docker provider that a change of Docker's context does not take away from its live sandboxes. */
-export class PinnedDockerProvider extends DockerProvider {
+/** A Docker driver that a change of Docker's context does not take away from its live sandboxes. */
+export class PinnedDockerDriver extends DockerDriver {
   readonly #settings: DockerSettings;
   #isRecorded = false;
 
@@ -22,7 +22,7 @@ export class PinnedDockerProvider extends DockerProvider {
   }
 
   /** The engine is recorded no sooner than this, because `writ doctor` opens a provider too, perhaps in another context. */
-  override async create(id: string, spec: SandboxSpec, progressOptions?: ProgressOptions): Promise<Manifest> {
+  override async create(id: string, spec: SandboxSpec, progressOptions: ProgressOptions): Promise<Manifest> {
     if (!this.#isRecorded && 'host' in this.#settings) {
       const { stateFolder, host, certPath } = this.#settings;
       mkdirSync(stateFolder, { recursive: true, mode: 0o700 });

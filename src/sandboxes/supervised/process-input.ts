@@ -12,25 +12,23 @@ import {
 } from 'node:fs';
 import { appendFile } from 'node:fs/promises';
 import { dirname } from 'node:path';
-import { hasErrno } from '../shared/errors.js';
-import { syncToDisk } from '../stores/private-file.js';
+import { hasErrno } from '../../shared/errors.js';
+import { syncToDisk } from '../../stores/private-file.js';
+import type { Input, InputProgress } from '../input.js';
+import type { ProcessSpec } from '../process-spec.js';
 import type { ProcessFolder } from './process-folder.js';
-import type { Input, ProcessSpec, Written } from './provider.js';
 
 /** Ctrl-D ends a terminal's input only at the start of a line. Elsewhere it ends the line. */
 const CTRL_D = '\x04';
 
-/** Whether its stdin comes from the file `input`, which its supervisor follows as it grows. */
-export const isFed = ({ takesInput, terminal }: ProcessSpec): boolean => Boolean(takesInput || terminal);
-
-/** What is typed into one process. The caller takes one write at a time. */
+/** The file `input` of one process, which the supervisor passes to stdin as it grows. Appends must not overlap. */
 export class ProcessInput {
   constructor(private readonly folder: ProcessFolder) {}
 
   async create({ terminal, stdin, takesInput }: ProcessSpec): Promise<void> {
     writeFileSync(this.#file, '', { mode: 0o600 });
     if (terminal) writeFileSync(this.folder.file('terminal'), '');
-    await this.write({ content: stdin, eof: !takesInput });
+    await this.append({ content: stdin, eof: !takesInput });
   }
 
   get bytes(): number {
@@ -41,8 +39,8 @@ export class ProcessInput {
     return existsSync(this.folder.file('input.closed'));
   }
 
-  /** Its marker holds the file's size before and after it. One whose file is gone may have been read. */
-  shareOf(id: string): Written {
+  /** An input's marker holds the file's size before and after that input. If the file is gone, the input may have been read. */
+  progressOf(id: string): InputProgress {
     try {
       const [start = 0, end = 0] = readlinkSync(this.#markerOf(id)).split('-').map(Number);
       const size = statSync(this.#file, { throwIfNoEntry: false })?.size ?? end;
@@ -53,7 +51,7 @@ export class ProcessInput {
     }
   }
 
-  async write({ id, content, eof }: Input): Promise<void> {
+  async append({ id, content, eof }: Input): Promise<void> {
     // Opened first, so that a store that is down leaves no marker.
     const source = await content?.open();
     if (id) {

@@ -9,26 +9,18 @@ import { WORKSPACE, WRITABLE_PATHS } from '../../shared/fields.js';
 import { MiB } from '../../shared/limits.js';
 import type { Manifest } from '../../shared/record.js';
 import { readState, writeState } from '../../stores/private-file.js';
+import type { Accept, Listener } from '../connections.js';
+import type { Diagnosis } from '../diagnosis.js';
+import type { SandboxDriver } from '../driver.js';
+import { sandboxLost } from '../errors.js';
 import { Inspection } from '../inspection.js';
 import { INPUTS, launchFiles } from '../launcher.js';
-import { isFed } from '../process-input.js';
-import type {
-  Accept,
-  Diagnosis,
-  Listener,
-  ProcessEnd,
-  ProcessSpec,
-  ProgressOptions,
-  SandboxSpec,
-  ToolRun,
-  ToolSpec,
-} from '../provider.js';
-import {
-  limitsWithin,
-  SupervisedProvider,
-  type SupervisorCommand,
-  sandboxLost,
-} from '../supervised-provider.js';
+import type { ProcessSpec } from '../process-spec.js';
+import { hasOpenInput, limitsWithin } from '../process-spec.js';
+import type { ProcessEnd } from '../process-state.js';
+import type { ProgressOptions, SandboxSpec } from '../sandbox-spec.js';
+import { SupervisedDriver, type SupervisorCommand } from '../supervised/driver.js';
+import type { ToolRun, ToolSpec } from '../tool-run.js';
 import { drain, packFiles } from '../transfer.js';
 import {
   actionContainer,
@@ -52,7 +44,7 @@ import { dialThrough, membersOf } from './tree.js';
 const SUPERVISOR = createRequire(import.meta.url).resolve('#docker-supervisor');
 
 /** Sandboxes made of containers: one that holds the pod, and one for each process. */
-export class DockerProvider extends SupervisedProvider {
+export class DockerDriver extends SupervisedDriver implements SandboxDriver {
   readonly name = 'docker';
   readonly #engine = new Inspection<Engine>(() => inspectEngine(this.settings));
 
@@ -80,7 +72,7 @@ export class DockerProvider extends SupervisedProvider {
   }
 
   async tool(id: string, { script, args = [], stdin, overridePermissions }: ToolSpec): Promise<ToolRun> {
-    this.manifestOf(id);
+    this.requireManifest(id);
     const options = {
       Cmd: ['/bin/sh', '-c', `umask 022; ${script}`, 'sh', ...args],
       User: overridePermissions ? '0:0' : SANDBOX_USER,
@@ -93,7 +85,7 @@ export class DockerProvider extends SupervisedProvider {
     id: string,
     port: number,
     accept: Accept,
-    progressOptions: ProgressOptions = {},
+    progressOptions: ProgressOptions,
   ): Promise<Listener> {
     const { docker, runtime } = await this.#engine.required();
     const image = await ensureImage(docker, this.settings.relayImage, progressOptions);
@@ -105,7 +97,7 @@ export class DockerProvider extends SupervisedProvider {
     return dialThrough(await this.#runningHolder(id), SANDBOX_USER, port);
   }
 
-  protected async build(
+  protected async createSandbox(
     id: string,
     { budget, imageRef, networkOf }: SandboxSpec,
     progressOptions: ProgressOptions,
@@ -141,12 +133,12 @@ export class DockerProvider extends SupervisedProvider {
 
   protected async stage(id: string, name: string, spec: ProcessSpec): Promise<SupervisorCommand> {
     const { docker, address, runtime } = await this.#engine.required();
-    const manifest = this.manifestOf(id);
+    const manifest = this.requireManifest(id);
     const { image, networkOf = id } =
       readState<{ image: Docker.ImageInspectInfo; networkOf?: string }>(this.#imageFile(id)) ?? {};
     if (!image) throw sandboxLost(id);
     for (const held of new Set([id, networkOf])) await this.#runningHolder(held);
-    const pins = this.pinsOf(id);
+    const pins = this.workspaceMountsOf(id);
     const options = actionContainer(id, name, spec, {
       image,
       networkOf,
@@ -166,7 +158,7 @@ export class DockerProvider extends SupervisedProvider {
       holder: holderName(id),
       timeoutMs: spec.timeoutMs,
       lingers: spec.lingers,
-      isFed: isFed(spec),
+      hasOpenInput: hasOpenInput(spec),
       isTerminal: spec.terminal !== undefined,
       outputBytes: manifest.limits.outputMb.value * MiB,
       diskBytes: manifest.limits.diskMb.value * MiB,
@@ -175,7 +167,7 @@ export class DockerProvider extends SupervisedProvider {
     return { argv: [process.execPath, SUPERVISOR, marker, JSON.stringify(order)], env: {} };
   }
 
-  protected async killTree(id: string, name: string): Promise<boolean> {
+  async killTree(id: string, name: string): Promise<boolean> {
     const folder = this.processFolder(id, name);
     // The supervisor writes this only after the engine has said that the container ended.
     if (folder.hasExit()) return true;
@@ -189,19 +181,19 @@ export class DockerProvider extends SupervisedProvider {
     return !(await container.inspect().catch(tolerate(404)));
   }
 
-  protected async readEnd(id: string, name: string): Promise<ProcessEnd> {
+  protected async readExit(id: string, name: string): Promise<ProcessEnd> {
     return readState<ProcessEnd>(this.processFolder(id, name).file('exit')) ?? { kind: 'lost' };
   }
 
-  protected readReturn(id: string, name: string): number | undefined {
+  async programExitCode(id: string, name: string): Promise<number | undefined> {
     return readState<{ exitCode: number }>(this.processFolder(id, name).file('returned'))?.exitCode;
   }
 
-  protected async listTree(id: string, name: string): Promise<string[]> {
+  async listCommands(id: string, name: string): Promise<string[]> {
     return (await membersOf(await this.#container(id, name))).map(({ command }) => command);
   }
 
-  protected async signalTree(id: string, name: string, signal: SignalName): Promise<void> {
+  async signal(id: string, name: string, signal: SignalName): Promise<void> {
     const Cmd = [`${UTILITIES}/kill`, signal.replace('SIG', '-'), '-1'];
     // A signal that ends the tree ends this with it.
     await execute(await this.#container(id, name), { Cmd }).then(
@@ -210,7 +202,7 @@ export class DockerProvider extends SupervisedProvider {
     );
   }
 
-  protected async resizeTerminal(id: string, name: string, { rows, columns }: TerminalSize): Promise<void> {
+  async resize(id: string, name: string, { rows, columns }: TerminalSize): Promise<void> {
     await (await this.#container(id, name)).resize({ h: rows, w: columns }).catch(tolerate(404, 409));
   }
 
@@ -221,7 +213,7 @@ export class DockerProvider extends SupervisedProvider {
     await (await this.#container(id, name)).remove({ force: true, v: true }).catch(tolerate(404, 409));
   }
 
-  protected async demolish(id: string): Promise<void> {
+  protected async removeSandbox(id: string): Promise<void> {
     const { docker } = await this.#engine.required();
     const containers = await docker.listContainers({
       all: true,

@@ -22,22 +22,19 @@ import { KiB, MiB } from '../../shared/limits.js';
 import { poll } from '../../shared/poll.js';
 import type { Manifest } from '../../shared/record.js';
 import { signalProcess } from '../../stores/process-identity.js';
-import { HOST_FLOOR_BYTES, writesLost } from '../host-disk.js';
+import type { Accept, Listener } from '../connections.js';
+import { blocker, type Diagnosis, type Problem } from '../diagnosis.js';
+import type { SandboxDriver } from '../driver.js';
+import { writesLost } from '../errors.js';
+import { HOST_FLOOR_BYTES } from '../host-disk.js';
 import { Inspection } from '../inspection.js';
 import { exitCodeIn, INPUTS, isOwnCommand, LAUNCHER, launchFiles } from '../launcher.js';
-import {
-  type Accept,
-  blocker,
-  type Diagnosis,
-  type Listener,
-  type Problem,
-  type ProcessEnd,
-  type ProcessSpec,
-  type SandboxSpec,
-  type ToolRun,
-  type ToolSpec,
-} from '../provider.js';
-import { limitsWithin, SupervisedProvider, type SupervisorCommand } from '../supervised-provider.js';
+import type { ProcessSpec } from '../process-spec.js';
+import { limitsWithin } from '../process-spec.js';
+import type { ProcessEnd } from '../process-state.js';
+import type { SandboxSpec } from '../sandbox-spec.js';
+import { SupervisedDriver, type SupervisorCommand } from '../supervised/driver.js';
+import type { ToolRun, ToolSpec } from '../tool-run.js';
 import { drain } from '../transfer.js';
 import { Bases } from './bases.js';
 import { createCgroup, joinFiles, removeCgroup } from './cgroups.js';
@@ -79,7 +76,7 @@ const holdingOf = ({ diskMb }: Limits): Holding => ({
 });
 
 /** Sandboxes made of Linux namespaces, over the host's own programs. */
-export class BubblewrapProvider extends SupervisedProvider {
+export class BubblewrapDriver extends SupervisedDriver implements SandboxDriver {
   readonly name = 'bubblewrap';
   readonly #host = new Inspection<Host>(async () => {
     const host = await inspectHost(this.settings);
@@ -131,7 +128,7 @@ export class BubblewrapProvider extends SupervisedProvider {
 
   /** Skipped when files take the same space as at the last flush, so that an action that only reads pays nothing. */
   flush(id: string): Promise<void> {
-    return this.mutex.take(`flush ${id}`, async () => {
+    return this.locks.take(`flush ${id}`, async () => {
       const image = this.#imageOf(id);
       if (!image) return;
       this.#room ??= new RoomWatch(this.settings.stateFolder);
@@ -142,12 +139,12 @@ export class BubblewrapProvider extends SupervisedProvider {
     });
   }
 
-  hasLostWrites(id: string): boolean {
+  async hasLostWrites(id: string): Promise<boolean> {
     return this.#imageOf(id)?.hasLostWrites() ?? false;
   }
 
   #assertIntact(id: string): void {
-    if (this.hasLostWrites(id)) throw writesLost(id);
+    if (this.#imageOf(id)?.hasLostWrites()) throw writesLost(id);
   }
 
   /** Without an image, files lie directly on the host, and a full disk fails the write itself. */
@@ -166,7 +163,7 @@ export class BubblewrapProvider extends SupervisedProvider {
     return dialInPod(host, await this.#holderPid(host, id), port);
   }
 
-  protected async build(id: string, { budget, base, networkOf }: SandboxSpec): Promise<Manifest> {
+  protected async createSandbox(id: string, { budget, base, networkOf }: SandboxSpec): Promise<Manifest> {
     const host = await this.#host.required();
     const limits = planLimits(host, budget, this.settings.maxOutputMb);
     const holder = new Holder(this.folderOf(id));
@@ -201,7 +198,7 @@ export class BubblewrapProvider extends SupervisedProvider {
   protected async stage(id: string, name: string, spec: ProcessSpec): Promise<SupervisorCommand> {
     const host = await this.#host.required();
     if (spec.terminal) assertTerminals();
-    const limits = limitsWithin(this.manifestOf(id), spec.budget);
+    const limits = limitsWithin(this.requireManifest(id), spec.budget);
     const folder = this.processFolder(id, name);
     this.#assertIntact(id);
     const holderPid = await this.#holderPid(host, id);
@@ -224,7 +221,7 @@ export class BubblewrapProvider extends SupervisedProvider {
         pinning(limits, host.cores),
         enterPod(host, holderPid),
         ['--ro-bind', `${HOLDER_INPUTS}/${name}`, INPUTS, '--json-status-fd', '3'],
-        this.pinsOf(id).flatMap(({ path, writable }) => [
+        this.workspaceMountsOf(id).flatMap(({ path, writable }) => [
           writable ? '--bind' : '--ro-bind',
           POD_ROOT + path,
           path,
@@ -247,12 +244,12 @@ export class BubblewrapProvider extends SupervisedProvider {
     };
   }
 
-  protected async killTree(id: string, name: string): Promise<boolean> {
+  async killTree(id: string, name: string): Promise<boolean> {
     const init = liveInit(this.processFolder(id, name));
     return !(init && signalProcess(init, 'SIGKILL'));
   }
 
-  protected async readEnd(id: string, name: string): Promise<ProcessEnd> {
+  protected async readExit(id: string, name: string): Promise<ProcessEnd> {
     const end = readProcessEnd(this.processFolder(id, name));
     if (end.kind !== 'exited' || end.usage.diskBytes !== undefined) return end;
     const disk = new Holder(this.folderOf(id)).disk();
@@ -264,21 +261,21 @@ export class BubblewrapProvider extends SupervisedProvider {
     };
   }
 
-  protected readReturn(id: string, name: string): number | undefined {
+  async programExitCode(id: string, name: string): Promise<number | undefined> {
     const init = liveInit(this.processFolder(id, name));
     return init && exitCodeIn(commandOf(init));
   }
 
-  protected async listTree(id: string, name: string): Promise<string[]> {
+  async listCommands(id: string, name: string): Promise<string[]> {
     return membersOf(this.processFolder(id, name)).map(({ command }) => command);
   }
 
-  protected async signalTree(id: string, name: string, signal: SignalName): Promise<void> {
+  async signal(id: string, name: string, signal: SignalName): Promise<void> {
     for (const { pid, command } of membersOf(this.processFolder(id, name)))
       if (!isOwnCommand(command)) signalProcess(pid, signal);
   }
 
-  protected resizeTerminal(id: string, name: string, size: TerminalSize): Promise<void> {
+  resize(id: string, name: string, size: TerminalSize): Promise<void> {
     return resizeTerminal(this.processFolder(id, name), size);
   }
 
@@ -292,16 +289,16 @@ export class BubblewrapProvider extends SupervisedProvider {
     await rm(join(this.folderOf(id), 'inputs', name), { recursive: true, force: true });
   }
 
-  protected async demolish(id: string): Promise<void> {
-    for (const name of this.processNames(id)) await this.unstage(id, name);
+  protected async removeSandbox(id: string): Promise<void> {
+    for (const name of await this.processNames(id)) await this.unstage(id, name);
     await new Holder(this.folderOf(id)).remove();
     this.#flushed.delete(id);
   }
 
   /** The data outlives its holder, so a sandbox comes back after a reboot. Two holders would mount it twice. */
   #holderPid(host: Host, id: string): Promise<number> {
-    return this.mutex.take(id, async () => {
-      const { limits } = this.manifestOf(id);
+    return this.locks.take(id, async () => {
+      const { limits } = this.requireManifest(id);
       const holder = new Holder(this.folderOf(id));
       return holder.pid() ?? holder.start(host, holdingOf(limits));
     });
@@ -325,7 +322,7 @@ export class BubblewrapProvider extends SupervisedProvider {
       if (host.canMountImages) return this.#tryOut({ ...host, canMountImages: false });
       return explainTrialFailure(messageOf(error));
     } finally {
-      await this.demolish(id);
+      await this.removeSandbox(id);
     }
   }
 }

@@ -1,10 +1,10 @@
 import { existsSync, readlinkSync, statSync, symlinkSync } from 'node:fs';
 import { join } from 'node:path';
-import { hasErrno } from '../shared/errors.js';
-import type { StreamName } from '../shared/observation.js';
-import { readIfExists } from '../stores/private-file.js';
-import { isRunning } from '../stores/process-identity.js';
-import type { StopReason } from './provider.js';
+import { hasErrno } from '../../shared/errors.js';
+import type { StreamName } from '../../shared/observation.js';
+import { readIfExists } from '../../stores/private-file.js';
+import { isRunning } from '../../stores/process-identity.js';
+import type { StopReason } from '../process-state.js';
 
 const TOMBSTONE = 'killed';
 
@@ -38,13 +38,13 @@ export class ProcessFolder {
     }
   }
 
-  /** False if someone else was first. */
-  mark(owner: number | 'tombstone'): boolean {
+  /** Claims the process's name. False if someone else was first. */
+  claim(owner: number | 'tombstone'): boolean {
     return firstToCreate(() => symlinkSync(owner === 'tombstone' ? TOMBSTONE : String(owner), this.marker));
   }
 
-  /** A full disk may lose the note, and must not hold up the kill that follows. */
-  noteStop(reason: StopReason): void {
+  /** A full disk may lose this record, and must not hold up the kill that follows. */
+  recordStop(reason: StopReason): void {
     try {
       symlinkSync(reason, this.file('stop'));
     } catch (error) {
@@ -72,8 +72,7 @@ export class ProcessFolder {
   }
 
   /** A supervisor has the marker among its arguments, which tells it from a later user of its pid. */
-  isSupervised(): boolean {
-    const owner = this.owner();
+  isSupervised(owner = this.owner()): boolean {
     return typeof owner === 'number' && isRunning(owner, this.marker);
   }
 }

@@ -1,0 +1,120 @@
+import type { Duplex, Readable } from 'node:stream';
+import type { TerminalSize } from '../channels/command-fields.js';
+import type { SignalName } from '../channels/process/action.js';
+import type { Artifact } from '../shared/artifact.js';
+import type { StreamName } from '../shared/observation.js';
+import type { Manifest } from '../shared/record.js';
+import type { Accept, Listener } from './connections.js';
+import type { Diagnosis } from './diagnosis.js';
+import type { Input, InputProgress, InputStats } from './input.js';
+import type { ArtifactDestination, ByteRange, OutputStats } from './output/output.js';
+import type { ProcessSpec } from './process-spec.js';
+import type { ProcessEnd, ProcessState } from './process-state.js';
+import type { Mount, ProgressOptions, SandboxSpec } from './sandbox-spec.js';
+import type { ToolRun, ToolSpec } from './tool-run.js';
+
+/**
+ * What one sandbox technology implements. `SandboxProvider` adds the logic that all of them share, and is
+ * what the rest of Writ calls. test/conformance states the behaviour.
+ *
+ * A sandbox is a workspace, a home folder and a /tmp over a read-only root, with no network but loopback.
+ * Each process in a sandbox has a PID namespace and limits of its own, and outlives the worker.
+ *
+ * Every call is asynchronous, and names its subject by a sandbox's `id` and a process's `name`, so a new worker
+ * can carry on where another stopped. No call takes or returns a path on the worker's machine, so a sandbox
+ * may run on another.
+ */
+export interface SandboxDriver extends SandboxCalls, ProcessCalls, InputCalls, OutputCalls {
+  /** The provider's name in writ.yaml and in manifests. */
+  readonly name: string;
+  /** Reports what the driver can offer on this machine, and what stands in its way. */
+  diagnose(): Promise<Diagnosis>;
+}
+
+interface SandboxCalls {
+  /** Creates a sandbox and records its manifest. No sandbox with this id exists when this is called. */
+  create(id: string, spec: SandboxSpec, options: ProgressOptions): Promise<Manifest>;
+  /** Returns the recorded manifest, or undefined if the sandbox is gone or was never completely created. */
+  manifest(id: string): Promise<Manifest | undefined>;
+  /** Lists the ids of all sandboxes, including those that are half created or half removed. */
+  list(): Promise<string[]>;
+  /** Removes whatever exists of a sandbox. Its processes have been killed when this is called. */
+  remove(id: string): Promise<void>;
+  /** Mounts each of these workspace paths on itself for every later process, and returns the new manifest. */
+  setMounts(id: string, mounts: Mount[]): Promise<Manifest>;
+  /** Runs a short script of Writ's own inside the sandbox. The script ends when the worker does. */
+  tool(id: string, spec: ToolSpec): Promise<ToolRun>;
+  /** Listens on a loopback port of the sandbox and passes each connection to `accept`, while the worker lives. */
+  listen(id: string, port: number, accept: Accept, options: ProgressOptions): Promise<Listener>;
+  /** Connects to a loopback port of the sandbox. It fails with ECONNREFUSED if nothing listens there. */
+  dial(id: string, port: number): Promise<Duplex>;
+  /** Writes the sandbox's cached file changes through to storage. Only a driver that has such a cache needs this. */
+  flush?(id: string): Promise<void>;
+  /** Tells whether storage has failed a write that the sandbox was told had succeeded. It goes with `flush`. */
+  hasLostWrites?(id: string): Promise<boolean>;
+  /** Removes every stored base except the named ones. Only a driver that stores bases needs this. */
+  forgetBases?(kept: string[]): Promise<void>;
+}
+
+interface ProcessCalls {
+  /** Returns the state of a process name. It is polled, so it must be cheap. */
+  processState(id: string, name: string): Promise<ProcessState>;
+  /**
+   * Starts a process, and resolves once its name is no longer `unused`. Before anything runs, the name must be
+   * claimed atomically and durably. If `fence` or another launch has claimed the name first, nothing runs.
+   */
+  launch(id: string, name: string, spec: ProcessSpec): Promise<void>;
+  /** Claims an unused name so that it can never start, and tells whether the name is now `fenced`. */
+  fence(id: string, name: string): Promise<boolean>;
+  /** Records that a process is about to be killed on request, so that its end is reported as `cancelled`. */
+  markCancelled(id: string, name: string): Promise<void>;
+  /** Kills the process and all its descendants, and tells whether they are known to be gone. It is repeated until they are. */
+  killTree(id: string, name: string): Promise<boolean>;
+  /** Returns how a process ended. Its tree is gone when this is called. */
+  readEnd(id: string, name: string): Promise<ProcessEnd>;
+  /** Returns the exit code of a program that has exited while its children run on, and otherwise undefined. */
+  programExitCode(id: string, name: string): Promise<number | undefined>;
+  /** Lists the command lines of the process's tree. The list is empty before the tree begins and after it ends. */
+  listCommands(id: string, name: string): Promise<string[]>;
+  /** Sends a signal to every process of the tree except Writ's own. */
+  signal(id: string, name: string, signal: SignalName): Promise<void>;
+  /** Changes the size of the process's terminal. */
+  resize(id: string, name: string, size: TerminalSize): Promise<void>;
+  /** Lists the names of the sandbox's processes that have been launched and not removed. */
+  processNames(id: string): Promise<string[]>;
+  /** Removes an ended process's output and all else but the claim on its name. */
+  removeProcess(id: string, name: string): Promise<void>;
+  /** Drops the claims on names that were made before the given time, in sandboxes that are gone. */
+  forgetStarts(beforeMs: number): Promise<void>;
+}
+
+interface InputCalls {
+  /** Returns how much a process has been sent, and whether its standard input is closed. */
+  statInput(id: string, name: string): Promise<InputStats>;
+  /** Appends to a process's standard input. An input's id must be recorded durably before its first byte is written. */
+  appendInput(id: string, name: string, input: Input): Promise<void>;
+  /** Tells how much of the input with this id has been written, even after the process has been removed. */
+  inputProgress(id: string, name: string, inputId: string): Promise<InputProgress>;
+}
+
+interface OutputCalls {
+  /** Describes one output stream as it is now. Output that is missing counts as empty. It is polled, so it must be cheap. */
+  statOutput(id: string, name: string, stream: StreamName): Promise<OutputStats>;
+  /** Streams a range of the output that exists now. The stream does not wait for more. */
+  readOutput(id: string, name: string, stream: StreamName, range: ByteRange): Promise<Readable>;
+  /**
+   * Durably marks an ended process's output as masked, then overwrites it with `masked`, which has the same length.
+   * `masked` is made from a `readOutput` of the same stream that is still in progress.
+   */
+  overwriteOutput(id: string, name: string, stream: StreamName, masked: AsyncIterable<Buffer>): Promise<void>;
+  /**
+   * Saves an ended process's output as an artifact, or returns undefined if the output is gone. The driver does this
+   * because it may be able to without a copy, for which a disk that the output has filled has no room.
+   */
+  saveOutput(
+    id: string,
+    name: string,
+    stream: StreamName,
+    to: ArtifactDestination,
+  ): Promise<Artifact | undefined>;
+}

@@ -1,0 +1,59 @@
+import type { TerminalSize } from '../channels/command-fields.js';
+import type { Budget } from '../request/environment.js';
+import type { Manifest } from '../shared/record.js';
+import type { Content } from './content.js';
+
+export type Program =
+  /** Run by the image's bash, else its sh. With `isArgument` it is passed by `-c`, so the shell can exec its last program. */
+  | { command: string; isArgument?: boolean }
+  | { argv: string[] }
+  /** A POSIX script of Writ's own, run with the provider's utilities: the image may have none. The image's PATH is in $writ_path. */
+  | { utility: string; args: string[] };
+
+/** What Writ adds to a process's start. */
+export interface ProcessSetup {
+  /** The request's own variables override these. */
+  env?: Record<string, string>;
+  /** Files that the process sees read-only in the folder `INPUTS`, by name. */
+  files?: Record<string, Content>;
+}
+
+/** What a process is started with. */
+export interface ProcessSpec {
+  setup?: ProcessSetup;
+  program: Program;
+  /** A path inside the sandbox. The default is the workspace. */
+  cwd?: string;
+  env?: Record<string, string>;
+  stdin?: Content;
+  /** Without a time limit, the process runs until it is killed. */
+  timeoutMs?: number;
+  /** Limits for this process alone. The sandbox's own apply where those are lower. */
+  budget?: Pick<Budget, 'cpu' | 'memoryMb' | 'pids'>;
+  /** Whether the program's children may keep running after the program has exited. */
+  lingers?: boolean;
+  /** Whether standard input stays open after `stdin`, for `write`. */
+  takesInput?: boolean;
+  /** Gives the process a terminal of this size. All of its output is then stdout. */
+  terminal?: TerminalSize;
+}
+
+/** Whether input can be added after the process has started. */
+export const hasOpenInput = ({ takesInput, terminal }: ProcessSpec): boolean =>
+  Boolean(takesInput || terminal);
+
+/** The sandbox's limits, or a process's own where those are lower. */
+export function limitsWithin(
+  { limits }: Pick<Manifest, 'limits'>,
+  budget: ProcessSpec['budget'],
+): Manifest['limits'] {
+  const lowest = (name: 'cpu' | 'memoryMb' | 'pids'): Manifest['limits']['cpu'] => {
+    const { value, enforcedBy } = limits[name];
+    const requested = budget?.[name] ?? value;
+    return {
+      value: Math.min(value, enforcedBy === 'affinity' ? Math.ceil(requested) : requested),
+      enforcedBy,
+    };
+  };
+  return { ...limits, cpu: lowest('cpu'), memoryMb: lowest('memoryMb'), pids: lowest('pids') };
+}

@@ -1,0 +1,17 @@
+import type { Usage } from '../shared/record.js';
+
+/**
+ * A process name goes from `unused` to `fenced`, or from `unused` through `running` to `ended`, and never back.
+ * `fenced` means that the name was barred before it started.
+ */
+export type ProcessState = 'unused' | 'fenced' | 'running' | 'ended';
+
+export type StopReason =
+  'cancelled' | 'timeout' | 'out_of_memory' | 'disk_full' | 'output_limit' | 'host_disk_full';
+
+/** How a process ended. In each case, no process of its tree is left. */
+export type ProcessEnd =
+  | { kind: 'exited'; exitCode: number; stoppedFor?: StopReason; usage: Usage }
+  | { kind: 'not_started'; reason: string }
+  /** The process's supervisor died, so what the process did and how it ended are not known. */
+  | { kind: 'lost' };
