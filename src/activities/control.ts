@@ -1,15 +1,15 @@
 import { Context } from '@temporalio/activity';
 import pLimit from 'p-limit';
 import type { ControlDependencies } from '../operation/dependencies.js';
+import { locate, type Placement } from '../operation/locate.js';
 import { type Admission, admit } from '../operation/steps/admit.js';
 import { settle } from '../operation/steps/settle.js';
 import { adoptOrphans, applyRetention, type Workflows } from '../operation/sweep.js';
-import { HOST_AWAY } from '../scheduling/host-failover.js';
-import { locate, type Placement } from '../scheduling/placement.js';
 import { type Failure, WritError } from '../shared/errors.js';
 import type { Observation } from '../shared/observation.js';
 import { parseRuling } from '../shared/resolution.js';
 import type { SweepOptions } from '../shared/temporal-names.js';
+import { HOST_AWAY } from '../stores/ledger/operations/failover.js';
 import { observe } from '../stores/ledger/operations/views.js';
 import { withHeartbeat } from './heartbeat.js';
 

@@ -8,6 +8,7 @@ import type { OperationReference } from '../shared/temporal-names.js';
 import { retryThroughOutage } from '../stores/ledger/database/outage.js';
 import type { Ledger } from '../stores/ledger/ledger.js';
 import type { Operation } from '../stores/ledger/operations/operation.js';
+import { IN_DOUBT, isIn } from '../stores/ledger/operations/states.js';
 import {
   ACTION_WRITE,
   type NewWrite,
@@ -181,7 +182,7 @@ export class WriteGuard {
       await writes.markRetried(retried);
       const owner = await operations.get(retried.operationKey);
       // If Temporal is away, `writ reconcile` or `writ sweep` takes the same look.
-      if (owner.doubtedAt && !owner.lostWrites)
+      if (isIn(owner, IN_DOUBT) && !owner.lostWrites)
         this.wakeReconciliation(owner).catch(
           logFailure(`Waking the reconciliation of operation ${owner.key}`),
         );

@@ -14,7 +14,8 @@ import { messageOf } from '../shared/errors.js';
 import { streamNames } from '../shared/observation.js';
 import { whileOpen } from '../shared/while-open.js';
 import { retryThroughOutage } from '../stores/ledger/database/outage.js';
-import type { BackgroundProcess, Operation } from '../stores/ledger/operations/operation.js';
+import type { BackgroundProcess } from '../stores/ledger/operations/operation.js';
+import { isIn, RELEASED } from '../stores/ledger/operations/states.js';
 import { environmentKeyOf } from './dependencies.js';
 
 // What an action leaves running keeps that action's network, and has its output shown and saved, for
@@ -27,39 +28,43 @@ const TERMINAL_SILENCE_MS = 0;
 /** True if it has taken the network over. */
 export async function adoptBackgroundProcess(
   step: Step,
-  resident: BackgroundProcess,
+  backgroundProcess: BackgroundProcess,
   network: Network,
 ): Promise<boolean> {
   const { key } = step.operation;
-  if (step.residents.has(key)) return false;
-  step.residents.add(key);
+  if (step.supervised.has(key)) return false;
+  step.supervised.add(key);
   try {
     // It may be listed already, by a commit whose answer was lost. No task attends to it yet either way.
     await retryThroughOutage('Recording a background process', () =>
-      step.ledger.transitions.addBackgroundProcess(key, resident),
+      step.ledger.transitions.addBackgroundProcess(key, backgroundProcess),
     );
   } catch (error) {
-    step.residents.delete(key);
+    step.supervised.delete(key);
     throw error;
   }
   void attend(step, key, network);
   return true;
 }
 
-/** Takes up this host's residents that no task attends to. */
+/** Takes up this host's background processes that no task supervises. */
 export async function resumeBackgroundProcesses(deps: HostContext): Promise<void> {
-  for (const { key, host } of await deps.ledger.operations.withResidents()) {
-    if (host !== deps.host.settings.id || deps.residents.has(key)) continue;
-    deps.residents.add(key);
+  for (const { key, host } of await deps.ledger.operations.withBackgroundProcesses()) {
+    if (host !== deps.host.settings.id || deps.supervised.has(key)) continue;
+    deps.supervised.add(key);
     void attend(deps, key);
   }
 }
 
 /** Resolves once it is confirmed gone. For an operation that has been cancelled. */
 export async function awaitBackgroundEnd({ ledger, operation, interrupted }: Step): Promise<void> {
-  await ledger.operations.watch(operation.key, ({ resident }) => !resident?.report.running, {
-    signal: interrupted,
-  });
+  await ledger.operations.watch(
+    operation.key,
+    ({ backgroundProcess }) => !backgroundProcess?.report.running,
+    {
+      signal: interrupted,
+    },
+  );
   interrupted.throwIfAborted();
 }
 
@@ -75,7 +80,7 @@ async function attend(deps: HostContext, key: string, handedOver?: Network): Pro
       await withStep({ ...deps, fault: async () => {} }, operation, request, never, (step) =>
         seeOut(step, network),
       );
-      deps.residents.delete(key);
+      deps.supervised.delete(key);
       return;
     } catch (error) {
       logFailure(`Following the background process of operation ${key}`)(error);
@@ -90,20 +95,20 @@ async function attend(deps: HostContext, key: string, handedOver?: Network): Pro
 
 async function seeOut(step: Step, network?: Network): Promise<void> {
   const { operation, ledger, secrets } = step;
-  const { key, resident } = operation;
-  if (!resident) return;
+  const { key, backgroundProcess } = operation;
+  if (!backgroundProcess) return;
   const { provider, id } = await sandboxOf(step);
-  if (resident.report.running) {
+  if (backgroundProcess.report.running) {
     if (!network) await ledger.writes.markUnansweredLost(key);
-    const attached = await provider.attach(id, resident.name);
+    const attached = await provider.attach(id, backgroundProcess.name);
     const opening = network ? Promise.resolve(network) : networkAgainFor(step);
-    const end = await whileOpen(opening, async () => attached && follow(step, resident, attached));
+    const end = await whileOpen(opening, async () => attached && follow(step, backgroundProcess, attached));
     const report = { ...reportOf(end), ...(attached && (await saveOutput(step, attached))) };
     await ledger.environments.touch(environmentKeyOf(operation));
-    await ledger.transitions.recordBackgroundEnd(key, { ...resident, report });
+    await ledger.transitions.recordBackgroundEnd(key, { ...backgroundProcess, report });
   } else await network?.close();
-  await ledger.operations.watch(key, ({ releasedAt }: Operation) => releasedAt !== undefined, {});
-  await provider.forget(id, resident.name);
+  await ledger.operations.watch(key, (latest) => isIn(latest, RELEASED), {});
+  await provider.forget(id, backgroundProcess.name);
   await ledger.liveOutput.clear(key);
   await secrets.forgetMinted(key);
   await ledger.transitions.releaseBackgroundProcess(key);

@@ -38,6 +38,7 @@ export async function claimEnvironment(
 ): Promise<string | undefined> {
   const { operation, request, ledger } = context;
   const { tenant, runId, host, provider } = operation;
+  if (!host || !provider) throw new Error(`Operation ${operation.operationId} has no sandbox`);
   const placed = { key, host, provider, sandboxId: operation.key };
   if (!parentKey && !createsEnvironment(request)) return reclaim(context, placed);
   const environmentId = chosenIdOf(request) ?? `env-${key.slice(0, 12)}`;

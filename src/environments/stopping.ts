@@ -36,7 +36,7 @@ export async function finishStopping(
     end = { to: 'destroyed', reason: 'lost' };
     snapshot = environment.snapshot;
   }
-  await volumes.letGo(environment.sandboxId);
+  await volumes.release(environment.sandboxId);
   await environments.finishStop(environment, end, snapshot);
 }
 
@@ -47,8 +47,8 @@ async function stopWork(deps: EnvironmentDependencies, environment: PersistentEn
     const acting = (await operations.busyIn(environment.key)).filter(
       ({ actionType }) => actionType !== 'environment',
     );
-    const left = (await operations.withResidents(environment.key)).filter(
-      ({ resident }) => resident?.report.running,
+    const left = (await operations.withBackgroundProcesses(environment.key)).filter(
+      ({ backgroundProcess }) => backgroundProcess?.report.running,
     );
     for (const { tenant, operationId, cancelRequestedAt } of [...acting, ...left])
       if (!cancelRequestedAt) await operations.requestCancel(tenant, operationId);

@@ -66,7 +66,7 @@ async function hasProcesses(
   deps: EnvironmentDependencies,
   environment: PersistentEnvironment,
 ): Promise<boolean> {
-  if ((await deps.ledger.operations.withResidents(environment.key)).length > 0) return true;
+  if ((await deps.ledger.operations.withBackgroundProcesses(environment.key)).length > 0) return true;
   const sandbox = await sandboxOfEnvironment(deps, environment);
   for (const { attached } of await runningSessionProcesses(sandbox, INTERPRETER_PREFIX))
     if ((await attached.commands()).length > 1) return true;

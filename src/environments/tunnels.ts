@@ -39,8 +39,8 @@ export async function openTunnel(deps: HostContext, operation: Operation): Promi
         : new WritError('target_unreachable', `${cause.message}. Start the server first.`);
     });
   } else {
-    const { resident } = await ledger.operations.get(processKeyOf(request));
-    const attached = resident && (await provider.attach(id, resident.name));
+    const { backgroundProcess } = await ledger.operations.get(processKeyOf(request));
+    const attached = backgroundProcess && (await provider.attach(id, backgroundProcess.name));
     const type = async (bytes: Buffer): Promise<void> => {
       if (!(await attached?.write({ content: contentOf(bytes) })))
         throw new WritError('process_closed', 'Its stdin is closed. Start another process.');

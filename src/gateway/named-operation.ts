@@ -3,6 +3,7 @@ import type { Observation } from '../shared/observation.js';
 import type { WaitOptions } from '../stores/ledger/database/changes.js';
 import type { Operation } from '../stores/ledger/operations/operation.js';
 import type { Operations } from '../stores/ledger/operations/operations.js';
+import { IN_DOUBT, isIn } from '../stores/ledger/operations/states.js';
 import { observe } from '../stores/ledger/operations/views.js';
 import type { ApiContext } from './context.js';
 
@@ -19,11 +20,13 @@ export async function outcomeOf(
   operations: Operations,
   key: string,
   wait: WaitOptions,
-  lookedSince = '',
+  lookedSince?: string,
 ): Promise<Observation> {
-  const isSettled = ({ status, doubtedAt, recovery }: Operation): boolean =>
-    status !== 'running' && (!doubtedAt || (recovery?.lookedAt ?? '') >= lookedSince);
+  const wasLookedAt = ({ lookedAt }: { lookedAt?: string }): boolean =>
+    !lookedSince || (lookedAt !== undefined && lookedAt >= lookedSince);
+  const isSettled = (operation: Operation): boolean =>
+    operation.status !== 'running' && (!isIn(operation, IN_DOUBT) || wasLookedAt(operation.recovery));
   const deadline = Date.now() + (wait.timeoutMs ?? Number.POSITIVE_INFINITY);
-  await operations.glance(key, ({ status }) => status !== 'running', wait);
+  await operations.watchStatus(key, ({ status }) => status !== 'running', wait);
   return observe(await operations.watch(key, isSettled, { ...wait, timeoutMs: deadline - Date.now() }));
 }

@@ -8,6 +8,7 @@ import { actorOf, type Caller } from '../stores/ledger/access/tokens.js';
 import { retryThroughOutage } from '../stores/ledger/database/outage.js';
 import { LIVE } from '../stores/ledger/environments/persistent-environment.js';
 import type { Ledger } from '../stores/ledger/ledger.js';
+import { FINISHED, isIn } from '../stores/ledger/operations/states.js';
 import type { GatewayDependencies } from './dependencies.js';
 import { passOnCancel } from './stopping.js';
 
@@ -68,7 +69,7 @@ async function stopAll(
   const { tenant } = by;
   for (; ; await sleep(LOOK_EVERY_MS)) {
     await assertNoDoubts(ledger, tenant);
-    const busy = [...(await operations.unreleased()), ...(await operations.withResidents())].filter(
+    const busy = [...(await operations.unreleased()), ...(await operations.withBackgroundProcesses())].filter(
       (one) => one.tenant === tenant,
     );
     const live = await environments.list(tenant, LIVE, ALL);
@@ -82,8 +83,9 @@ async function stopAll(
         : `Stopping ${countOf(busy.length, 'operation')} and ${countOf(live.length, 'environment')}`,
     );
     for (const { key } of busy) {
-      const { operationId, cancelRequestedAt, finishedAt } = await operations.get(key);
-      if (cancelRequestedAt || finishedAt) continue;
+      const operation = await operations.get(key);
+      const { operationId, cancelRequestedAt } = operation;
+      if (cancelRequestedAt || isIn(operation, FINISHED)) continue;
       const cancelled = await operations.requestCancel(tenant, operationId, actorOf(by));
       if (cancelled) await passOnCancel(engine, cancelled);
     }

@@ -1,12 +1,13 @@
 import { actorOf, type Caller } from '../stores/ledger/access/tokens.js';
 import type { Operation } from '../stores/ledger/operations/operation.js';
+import { FINISHED, IN_DOUBT, isIn } from '../stores/ledger/operations/states.js';
 import type { GatewayDependencies } from './dependencies.js';
 import type { Engine } from './engine.js';
 
 /** Tells an operation's workflow of a cancel that is in the ledger. */
 export async function passOnCancel(engine: Engine, operation: Operation): Promise<void> {
-  const isHeard = operation.finishedAt || (await engine.cancel(operation.workflowId));
-  if (!isHeard || operation.doubtedAt) await engine.reconcile(operation);
+  const isHeard = isIn(operation, FINISHED) || (await engine.cancel(operation.workflowId));
+  if (!isHeard || isIn(operation, IN_DOUBT)) await engine.reconcile(operation);
 }
 
 export async function revokeTicket(

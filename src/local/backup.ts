@@ -2,9 +2,9 @@ import { cpSync, existsSync, mkdirSync, readdirSync, renameSync, rmSync } from '
 import { basename, join, relative, resolve } from 'node:path';
 import { type Config, loadConfig } from '../config/config.js';
 import { ensureHome, type Home, locateHome } from '../config/home.js';
+import { fenceRestored, type RestoreReport } from '../operation/recovery/after-restore.js';
 import { WritError } from '../shared/errors.js';
 import { countOf, oneLine } from '../shared/text.js';
-import { fenceRestored, type RestoreReport } from '../stores/ledger/database/after-restore.js';
 import { checkpointSqlite, openSqlite } from '../stores/ledger/database/sqlite.js';
 import { now, timeIn } from '../stores/ledger/database/tables.js';
 import { openLedger } from '../stores/ledger/ledger.js';

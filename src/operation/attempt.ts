@@ -126,7 +126,7 @@ async function withSandboxContext<T>(
       setup: { files, env: { ...env, ...(hasDisplay(request) && { DISPLAY }), ...request.environment.env } },
       budget: request.resourceBudget,
       requester: { owner: operation.tenant, signal: interrupted },
-      startedAtMs: operation.armedAt ? Date.parse(operation.armedAt) : undefined,
+      startedAtMs: operation.startedAt ? Date.parse(operation.startedAt) : undefined,
       leaveRunning: request.binding && round !== undefined ? leaveRunning : undefined,
       progress: step.progress,
       async storeReport(path, content) {

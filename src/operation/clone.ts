@@ -20,7 +20,7 @@ export async function clone(step: Step, sandbox: Sandbox): Promise<void> {
   if (!git || !reach) return;
   step.progress(`Cloning ${git.url}`);
   // A probe's copy is made after the action, which the ticket's expiry no longer concerns.
-  if (!operation.armedAt) await tickets.assertLive(operation.ticket);
+  if (!operation.startedAt) await tickets.assertLive(operation.ticket);
   const payload = {
     command: CLONE,
     env: { URL: git.url, REF: git.ref ?? '' },

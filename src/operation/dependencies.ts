@@ -55,8 +55,8 @@ export interface Dependencies {
   forgetTenant(tenant: string): Promise<void>;
   /** Of this worker, by environment and by process. */
   mutex: KeyedMutex;
-  /** The keys of the operations whose resident this worker attends to. */
-  residents: Set<string>;
+  /** The keys of the operations whose background process this worker supervises. */
+  supervised: Set<string>;
 }
 
 /** A worker that is only a host has no audit key, so it can neither admit nor settle. */

@@ -32,12 +32,12 @@ export async function observationOf(
 /** A revocation works as a cancel. It says so, and one that came before the start leaves the id free. */
 async function withRevocation(
   { revocations }: Ledger,
-  { tenant, ticket, armedAt }: Operation,
+  { tenant, ticket, startedAt }: Operation,
   outcome: Outcome,
 ): Promise<Outcome> {
   if (outcome.error?.code !== 'cancelled' || !(await revocations.has(tenant, ticket.jti))) return outcome;
   const error: Failure =
-    armedAt || outcome.effect !== 'none'
+    startedAt || outcome.effect !== 'none'
       ? { code: 'cancelled', message: `Its ticket was revoked. ${outcome.error.message}` }
       : { code: 'ticket_revoked', message: `Ticket ${ticket.jti} was revoked. Request a new one.` };
   return { ...outcome, error };

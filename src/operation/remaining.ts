@@ -3,6 +3,7 @@ import type { ExecutionRequest } from '../request/request.js';
 import type { Phase } from '../shared/observation.js';
 import { hasOutput } from '../shared/outcome.js';
 import { isDueToReroute, type Operation } from '../stores/ledger/operations/operation.js';
+import { FINISHED, IN_DOUBT, isIn, UNANSWERED, UNSAVED } from '../stores/ledger/operations/states.js';
 
 /** Which steps have work left. The workflow skips the others. */
 export type Remaining = Record<
@@ -24,9 +25,11 @@ export const NOTHING_LEFT: Remaining = {
 };
 
 export function remainingOf(operation: Operation, request: ExecutionRequest): Remaining {
-  const { outcome, savedAt, evidence, doubtedAt, recovery, finishedAt } = operation;
-  if (finishedAt) return NOTHING_LEFT;
+  const { outcome, evidence, recovery } = operation;
+  if (isIn(operation, FINISHED)) return NOTHING_LEFT;
   if (isDueToReroute(operation)) return { ...NOTHING_LEFT, execute: true };
+  const isUnanswered = isIn(operation, UNANSWERED);
+  const isInDoubt = isIn(operation, IN_DOUBT);
   const ran = outcome !== undefined && (outcome.ranToEnd || outcome.effect !== 'none');
   const { network, volumes } = request.environment;
   const mayHaveMade =
@@ -37,12 +40,12 @@ export function remainingOf(operation: Operation, request: ExecutionRequest): Re
   const wasRefused = outcome?.error !== undefined && outcome.effect === 'none';
   const pauseMs = recovery?.nextLookupAt ? Math.max(1, Date.parse(recovery.nextLookupAt) - Date.now()) : null;
   return {
-    prepare: keepsSandbox(request) && !operation.manifest && !outcome,
-    execute: !outcome,
-    reconcile: doubtedAt !== undefined || hasJobToStop(operation, request),
-    persist: leftSomething && !savedAt,
+    prepare: keepsSandbox(request) && !operation.manifest && isUnanswered,
+    execute: isUnanswered,
+    reconcile: isInDoubt || hasJobToStop(operation, request),
+    persist: leftSomething && isIn(operation, UNSAVED),
     verify: outcome?.ranToEnd === true && !wasRefused && request.expectedEvidence.length > 0 && !evidence,
-    pauseMs: doubtedAt && recovery?.lookedAt ? pauseMs : undefined,
+    pauseMs: isInDoubt && recovery?.lookedAt ? pauseMs : undefined,
   };
 }
 

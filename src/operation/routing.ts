@@ -57,7 +57,7 @@ export async function reroute(given: Step): Promise<Step | undefined> {
   const { routes = [] } = await operations.requestOf(key);
   for (const next of untriedOf(routing)) {
     const request = parseRoute(routes[next.index] ?? {});
-    let provider = '';
+    let provider: string | undefined;
     try {
       if (needsOf(request, egress.settings.targets).sandbox)
         provider = await host.choose(request.environment);
@@ -69,7 +69,7 @@ export async function reroute(given: Step): Promise<Step | undefined> {
     const spent = currentOf(routing);
     await ledger.artifacts.add(tenant, key, await storeReportsOfRoute(step, spent.name));
     await destroySandboxes(step);
-    await ledger.volumes.letGo(key);
+    await ledger.volumes.release(key);
     await ledger.routeTrials.add(operation, routing, false);
     spent.failure = outcome?.error;
     const moved = await transitions.reroute(key, round, {
@@ -78,7 +78,7 @@ export async function reroute(given: Step): Promise<Step | undefined> {
     });
     return moved ? { ...given, request, operation: await operations.get(key) } : undefined;
   }
-  await transitions.noteRouting(key, routing);
+  await transitions.recordRouting(key, routing);
   return undefined;
 }
 

@@ -9,6 +9,7 @@ import type { JsonObject } from '../shared/json.js';
 import type { KnownSecrets } from '../shared/secrets/known-secrets.js';
 import type { Operation } from '../stores/ledger/operations/operation.js';
 import { Moved } from '../stores/ledger/operations/row-updater.js';
+import { isIn, RELEASED } from '../stores/ledger/operations/states.js';
 import type { Dependencies } from './dependencies.js';
 import { secretsToMask } from './known-secrets.js';
 import { NOTHING_LEFT, type Remaining, remainingOf } from './remaining.js';
@@ -41,6 +42,7 @@ export async function loadRequest(
 }
 
 export async function sandboxOf({ host, operation }: Pick<Step, 'host' | 'operation'>): Promise<Sandbox> {
+  if (!operation.provider) throw new Error(`Operation ${operation.key} has no sandbox`);
   return { provider: await host.provider(operation.provider), id: operation.sandboxId ?? operation.key };
 }
 
@@ -61,7 +63,7 @@ export async function runStep(
   const { operations } = deps.ledger;
   const operation = await operations.get(key);
   // A workflow that was reset comes by again, when retention may have taken the request.
-  if (operation.releasedAt) return NOTHING_LEFT;
+  if (isIn(operation, RELEASED)) return NOTHING_LEFT;
   if (operation.host !== deps.host.settings.id) throw new Moved(key);
   const request = await loadRequest(deps, key);
   await withStep({ ...deps, ledger: deps.ledger.during(operation) }, operation, request, leaving, work);
@@ -87,7 +89,7 @@ export async function withStep(
   leaving.addEventListener('abort', () => interrupt.abort(), { signal: done.signal });
   if (operation.cancelRequestedAt) cancel.abort();
   operations
-    .glance(key, (latest) => latest.cancelRequestedAt !== null, { signal: done.signal })
+    .watchStatus(key, (latest) => latest.cancelRequestedAt !== null, { signal: done.signal })
     .then((latest) => latest.cancelRequestedAt && cancel.abort())
     .catch(logFailure(`Watching for a cancel of operation ${key}`));
 

@@ -16,6 +16,7 @@ import type { Artifacts } from '../stores/artifacts/artifacts.js';
 import { LedgerUnavailable } from '../stores/ledger/database/outage.js';
 import { now, timeIn } from '../stores/ledger/database/tables.js';
 import { isHandedOver, type Operation } from '../stores/ledger/operations/operation.js';
+import { isIn, RELEASED } from '../stores/ledger/operations/states.js';
 import type { Retention } from '../stores/ledger/tenants/retention.js';
 import type { Dependencies } from './dependencies.js';
 
@@ -72,12 +73,12 @@ export async function adoptOrphans(
     await parts.run(`Sweeping operation ${key}`, async () => {
       const operation = await operations.get(key);
       // It has no step to take until it is placed.
-      if (operation.seat === 'waiting' && !isThorough) return;
+      if (operation.slot === 'waiting' && !isThorough) return;
       const isAttended =
         (!isHandedOver(operation) && (await workflows.isOpen(workflowId))) ||
         (await workflows.isOpen(reconciliationId(key)));
       // It may have ended, as it should, while the others were asked about.
-      const isOrphan = !isAttended && !(await operations.get(key)).releasedAt;
+      const isOrphan = !isAttended && !isIn(await operations.get(key), RELEASED);
       if (!isOrphan && !(isThorough && status === 'unknown')) return;
       await workflows.reconcile({ key, host });
       if (isOrphan) restarted++;
@@ -89,8 +90,11 @@ export async function adoptOrphans(
       if (!(await workflows.isOpen(environmentTimerId(sandboxId)))) await wakeTimer({ key, host, sandboxId });
     });
   }
-  const isAtRest = ({ releasedAt, status, recovery }: Operation): boolean =>
-    releasedAt !== undefined || (status === 'unknown' && (recovery?.lookedAt ?? '') >= began);
+  const isAtRest = (operation: Operation): boolean => {
+    const lookedAt = operation.recovery?.lookedAt;
+    const isStillUnknown = operation.status === 'unknown' && lookedAt !== undefined && lookedAt >= began;
+    return isIn(operation, RELEASED) || isStillUnknown;
+  };
   const deadline = Date.now() + WAIT_FOR_RESTARTED_MS;
   if (isThorough)
     for (const key of woken)
@@ -128,7 +132,7 @@ export async function tidyHost({
   const removeIfLeftOver = async (provider: SandboxProvider, id: string): Promise<void> => {
     const owner = await ownerOf(id);
     if (!owner) straySandboxes.push(id);
-    if (!owner?.releasedAt) return;
+    if (!owner || !isIn(owner, RELEASED)) return;
     if (
       owner.environmentKey &&
       (await ledger.environments.needsSandbox(owner.environmentKey, id.replace(SIDECAR_SUFFIX, '')))
@@ -145,7 +149,10 @@ export async function tidyHost({
     });
   }
   await parts.run(`Tidying the spool ${onHost}`, async () => {
-    for (const key of spool.operationKeys()) if ((await ownerOf(key))?.releasedAt) await spool.remove(key);
+    for (const key of spool.operationKeys()) {
+      const owner = await ownerOf(key);
+      if (owner && isIn(owner, RELEASED)) await spool.remove(key);
+    }
   });
   for (const chore of await ledger.purges.chores({ host: host.settings.id })) {
     await parts.run(`Purging tenant ${chore.tenant} ${onHost}`, async () => {

@@ -1,36 +1,22 @@
-import { type Host, providerOn, type Quotas, quotaOf, type Requirements } from '../shared/placement.js';
+import { type Host, type Quotas, quotaOf } from '../shared/placement.js';
+import type { Candidate, Occupancy, Place } from '../stores/ledger/operations/queue.js';
+import { placeOn } from './host-match.js';
 
-export interface Candidate {
-  tenant: string;
-  runId: string;
-  wants: Requirements;
-  /** It stops something or finishes something, so no quota and no full host holds it up. */
-  isUrgent: boolean;
-}
-
-export interface Place {
-  host: string;
-  provider: string;
-}
-
-export interface Occupancy {
-  seated: { tenant: string; runId: string; host: string }[];
-  /** Those that were placed within `STARTING_FOR_MS.sincePlaced`. */
-  recent: { tenant: string; placedAt: string | null; armedAt: string | null; finishedAt: string | null }[];
-  /** The tenants that have work in the queue. */
-  queueing: string[];
-  /** Two of the tenants that were given a place lately, which is enough to tell whether one is alone. */
-  active: string[];
-}
-
-/** A start takes a worker's one thread, which no count of slots shares out. So many of a tenant's at once, per host: */
+/**
+ * How many of a tenant's operations may be starting at once, per host. A start keeps the worker's
+ * one thread busy, and slots do not share that thread out between tenants.
+ */
 const STARTS = { inBurst: 4, whenQueueing: 1 };
-export const STARTING_FOR_MS = { sincePlaced: 1000, sinceArmed: 250 };
+export const STARTING_FOR_MS = { sincePlaced: 1000, sinceStarted: 250 };
 
-/** One that has ended counts for as long again, which covers its clean-up and leaves the others a gap. */
-function isStarting({ placedAt, armedAt, finishedAt }: Occupancy['recent'][number]): boolean {
-  const ageOf = (time: string | null): number => (time ? Date.now() - Date.parse(time) : 0);
-  return finishedAt ? ageOf(finishedAt) < ageOf(placedAt) / 2 : ageOf(armedAt) < STARTING_FOR_MS.sinceArmed;
+/**
+ * Whether an operation still counts against its tenant's start limit. A finished operation
+ * counts for as long as it ran, to cover its clean-up and give other tenants a turn.
+ */
+function isStarting({ placedAt, startedAt, finishedAt }: Occupancy['recent'][number]): boolean {
+  const ageOf = (time: string): number => Date.now() - Date.parse(time);
+  if (finishedAt) return ageOf(finishedAt) < ageOf(placedAt) / 2;
+  return !startedAt || ageOf(startedAt) < STARTING_FOR_MS.sinceStarted;
 }
 
 const runOf = ({ tenant, runId }: Pick<Candidate, 'tenant' | 'runId'>): string => `${tenant}/${runId}`;
@@ -45,7 +31,7 @@ export class Scheduler {
     private readonly quotas: Quotas,
     readonly occupancy: Occupancy,
   ) {
-    for (const one of occupancy.seated) this.#occupy(one, one.host);
+    for (const one of occupancy.running) this.#occupy(one, one.host);
     for (const { tenant } of occupancy.recent.filter(isStarting)) this.#add(`starts ${tenant}`);
   }
 
@@ -75,21 +61,18 @@ export class Scheduler {
   }
 
   /** Takes a place on the least loaded host that can serve. Undefined if it has to wait. */
-  seat(candidate: Candidate): Place | undefined {
-    const { tenant, wants, isUrgent } = candidate;
+  place(candidate: Candidate): Place | undefined {
+    const { tenant, requirements, isUrgent } = candidate;
     const isRunFull =
       this.#countOf(`run ${runOf(candidate)}`) >= (this.quotas.run.running ?? Number.POSITIVE_INFINITY);
     if (!isUrgent && (isRunFull || !this.hasRoomFor(tenant))) return undefined;
     const isOpen = (host: Host): boolean =>
       isUrgent ||
-      (this.#loadOf(host) < 1 && (wants.host === host.id || !(host.isDraining || host.isLowOnDisk)));
+      (this.#loadOf(host) < 1 && (requirements.host === host.id || !(host.isDraining || host.isLowOnDisk)));
     const [place] = this.hosts
       .filter((host) => host.state === 'up' && isOpen(host))
       .sort((a, b) => Number(a.isDraining) - Number(b.isDraining) || this.#loadOf(a) - this.#loadOf(b))
-      .flatMap((host) => {
-        const provider = providerOn(host, wants);
-        return provider === undefined ? [] : [{ host: host.id, provider }];
-      });
+      .flatMap((host) => placeOn(host, requirements) ?? []);
     if (!place || isUrgent) return place;
     this.#occupy(candidate, place.host);
     this.#add(`starts ${tenant}`);
@@ -97,7 +80,7 @@ export class Scheduler {
   }
 
   /** Each free place goes to the tenant that has the fewest, and there to whoever has waited longest and fits. */
-  seatAll<Waiting extends Candidate>(oldestFirst: Waiting[]): [Waiting, Place][] {
+  placeAll<Waiting extends Candidate>(oldestFirst: Waiting[]): [Waiting, Place][] {
     const lines = new Map<string, Waiting[]>();
     for (const one of oldestFirst) {
       const line = lines.get(one.tenant) ?? [];
@@ -105,15 +88,15 @@ export class Scheduler {
       lines.set(one.tenant, line);
     }
     for (const line of lines.values()) line.reverse();
-    const seated: [Waiting, Place][] = [];
+    const placed: [Waiting, Place][] = [];
     while (lines.size > 0) {
       const tenant = [...lines.keys()].reduce((a, b) => (this.runningOf(b) < this.runningOf(a) ? b : a));
       const next = lines.get(tenant)?.pop();
-      const place = next && this.seat(next);
+      const place = next && this.place(next);
       if (!next) lines.delete(tenant);
-      else if (place) seated.push([next, place]);
+      else if (place) placed.push([next, place]);
     }
-    return seated;
+    return placed;
   }
 
   #loadOf({ id, slots }: Host): number {

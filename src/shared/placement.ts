@@ -41,7 +41,7 @@ export interface Requirements {
   /** The host that has that sandbox. */
   host?: string;
   /** What the admitting worker's own host said just then, which is fresher than its offers. */
-  asked?: { host: string; provider: string };
+  asked?: { host: string; provider?: string };
 }
 
 export interface TenantQuota {
@@ -70,16 +70,4 @@ export function shortfallOf(
   if (isolations.indexOf(isolation) < isolations.indexOf(wanted.isolation))
     return `gives ${isolation} isolation, not ${wanted.isolation}`;
   return wanted.imageRef && !features.includes('images') ? 'cannot run images' : undefined;
-}
-
-/** The provider that the host would use: empty if none is needed, and undefined if it cannot serve. */
-export function providerOn(
-  { id, offers }: Host,
-  { sandbox, provider, host, asked }: Requirements,
-): string | undefined {
-  if (host !== undefined && host !== id) return undefined;
-  if (asked?.host === id) return asked.provider;
-  if (sandbox) return offers.find((offer) => !shortfallOf(offer, sandbox))?.provider;
-  if (!provider || host === id) return provider ?? '';
-  return offers.find((offer) => offer.provider === provider && offer.isolation)?.provider;
 }

@@ -38,12 +38,14 @@ export interface SubmissionReference {
 
 export interface OperationReference {
   key: string;
-  /** Empty while it is in the queue. */
-  host: string;
+  /** Absent while the operation is in the queue. */
+  host?: string;
 }
 
 /** One stretch of an environment's life, from `create` or `resume` on. */
-export interface EnvironmentReference extends OperationReference {
+export interface EnvironmentReference {
+  key: string;
+  host: string;
   sandboxId: string;
 }
 

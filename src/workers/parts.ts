@@ -64,7 +64,7 @@ export async function openParts({ home, config, roles, ownPorts, fault }: PartsO
     timeouts: { retryForMs: config.recovery.retryFor, answerWithinMs: config.recovery.answerWithin },
     keepForMs: config.sweep.retention,
     mutex: new KeyedMutex(),
-    residents: new Set(),
+    supervised: new Set(),
     spool: new Spool(home.spool),
     signer: new Signer(config.audit.keyFile),
     tickets: new Tickets({ audience, issuer: `${audience}:policy`, outside: config.policy.issuers }, ledger),

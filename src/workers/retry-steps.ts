@@ -51,7 +51,7 @@ export async function retryStepsOfAwayHosts({ deps, temporal }: RoleContext): Pr
   const away = (await deps.ledger.hosts.all()).flatMap(({ id, state }) => (state === 'away' ? id : []));
   if (away.length === 0) return;
   const waiting = (await deps.ledger.operations.unreleased()).filter(
-    ({ host, status }) => status === 'running' && away.includes(host),
+    ({ host, status }) => status === 'running' && away.some((id) => id === host),
   );
   await retryStartedSteps(temporal.client, waiting);
 }

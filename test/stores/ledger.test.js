@@ -3,6 +3,8 @@ import { readFileSync, rmSync } from 'node:fs';
 import { join } from 'node:path';
 import { afterAll, beforeAll, expect, test } from 'vitest';
 import { callIdOf } from '../../dist/request/repeats.js';
+import { giveUpHost } from '../../dist/scheduling/host-failover.js';
+import { placeNext, placeOrEnqueue } from '../../dist/scheduling/queue.js';
 import { verifyChain } from '../../dist/shared/audit.js';
 import { copyLedger } from '../../dist/stores/ledger/database/copy-ledger.js';
 import { migrate } from '../../dist/stores/ledger/database/migrations.js';
@@ -171,26 +173,132 @@ function ledgerSuite(connect) {
     await upgraded.close();
   });
 
-  test('one claim wins a round, a later claim fences it, and an armed round cannot be claimed', async () => {
+  const longAgo = '2026-01-01T00:00:00.000Z';
+  const sent = { armedAt: longAgo, note: '"token"' };
+  const answered = { ...sent, outcome: '{"effect":"applied"}' };
+  const doubted = { ...sent, outcome: '{"effect":"unknown"}', recovery: '{"sends":[]}', doubtedAt: longAgo };
+  const finished = { ...answered, savedAt: longAgo, finishedAt: longAgo, observation: '{}' };
+  const queued = { host: '', provider: '', seat: 'waiting' };
+  /** Each kind of row that earlier formats could hold: its state now, and its columns then. */
+  const earlierRows = {
+    queued: ['pending', { ...queued, wants: '{"provider":"","asked":{"host":"h","provider":""}}' }],
+    placed: ['pending', { seat: 'taken', wants: '{"provider":"p"}' }],
+    repeatable: ['started', { armedAt: longAgo, note: 'null' }],
+    sent: ['sent', sent],
+    hostAway: ['sent', { ...sent, status: 'unknown' }],
+    cancelledInQueue: ['answered', { ...queued, outcome: '{"effect":"none"}', cancelRequestedAt: longAgo }],
+    answered: ['answered', answered],
+    saved: ['saved', { ...answered, savedAt: longAgo }],
+    doubted: ['in_doubt', doubted],
+    reassigned: ['in_doubt', { ...doubted, ...queued, seat: 'urgent', wants: '{"provider":""}' }],
+    restoredUnstarted: ['in_doubt', { ...doubted, armedAt: null, note: null }],
+    doubtedAndSaved: ['in_doubt_saved', { ...doubted, savedAt: longAgo, status: 'unknown' }],
+    resolved: ['saved', { ...doubted, doubtedAt: null, savedAt: longAgo }],
+    startedOver: ['pending', { recovery: '{"sends":[]}', saving: '{"skipped":[]}' }],
+    finished: ['finished', finished],
+    background: [
+      'released',
+      { ...finished, releasedAt: longAgo, resident: '{"name":"n"}', residentSince: longAgo },
+    ],
+    expired: ['expired', { ...finished, outcome: null, note: null, releasedAt: longAgo, expiredAt: longAgo }],
+  };
+
+  async function upgradeFrom(format, name) {
+    const db = await connect(name);
+    await migrate(db, format);
+    const texts = ['tenant', 'runId', 'actionType', 'fingerprint', 'workflowId'].map((column) => [
+      column,
+      'x',
+    ]);
+    const usual = { ...Object.fromEntries(texts), identity: '{}', ticket: '{}', host: 'h', provider: 'p' };
+    const begun = { status: 'running', phase: 'admit', round: 1, createdAt: longAgo };
+    for (const [key, [, columns]] of Object.entries(earlierRows))
+      await db
+        .insertInto('operations')
+        .values({ key, operationId: key, ...usual, ...begun, ...columns })
+        .execute();
+    return { db, upgraded: await openLedger(db) };
+  }
+
+  test.each(['0007-telemetry', '0009-loss-time'])(
+    'each row of format %s gets its state, and what was sent cannot be started again',
+    async (format) => {
+      const { upgraded } = await upgradeFrom(format, `states${format.slice(0, 4)}`);
+      const get = (key) => upgraded.operations.get(key);
+      for (const [key, [state]] of Object.entries(earlierRows))
+        expect((await get(key)).state, key).toBe(state);
+      const { host, provider, slot, requirements } = await get('queued');
+      expect([host, provider, slot]).toEqual([undefined, undefined, 'waiting']);
+      expect(requirements).toEqual({ asked: { host: 'h' } });
+      expect((await get('reassigned')).requirements).toEqual({});
+      expect(await get('placed')).toMatchObject({
+        host: 'h',
+        provider: 'p',
+        requirements: { provider: 'p' },
+      });
+      expect(await get('sent')).toMatchObject({ startedAt: longAgo, recoveryToken: 'token', round: 1 });
+      expect(await upgraded.operations.withBackgroundProcesses()).toMatchObject([
+        { key: 'background', backgroundProcess: { name: 'n' } },
+      ]);
+      const startable = [];
+      for (const key of Object.keys(earlierRows))
+        if (await upgraded.transitions.start(key, 1, 'again')) startable.push(key);
+      expect(startable).toEqual(['queued', 'placed', 'repeatable', 'startedOver']);
+      await upgraded.close();
+    },
+  );
+
+  test('a process of an earlier release cannot move an operation in an upgraded ledger', async () => {
+    const { db, upgraded } = await upgradeFrom('0007-telemetry', 'mixed');
+    const earlierWrites = [
+      ['placed', sent],
+      ['sent', { outcome: '{}' }],
+      ['answered', { savedAt: longAgo }],
+      ['doubted', { doubtedAt: null }],
+      ['finished', { releasedAt: longAgo }],
+      ['finished', { host: '' }],
+    ];
+    for (const [key, columns] of earlierWrites)
+      await expect(
+        db.updateTable('operations').set(columns).where('key', '=', key).execute(),
+      ).rejects.toThrow(/check constraint|column/i);
+    await upgraded.close();
+  });
+
+  test('a doubt keeps what was saved, unless its resolution brings output', async () => {
+    const ends = [];
+    for (const outcome of [{ effect: 'applied' }, { effect: 'applied', answers: ['body'] }]) {
+      const { key } = await admit();
+      await transitions.start(key, 0, 'token');
+      await ledger.doubts.open({ key, round: 0 }, { effect: 'unknown' }, { sends: [] });
+      await transitions.markSaved(key, 0, { skipped: [] });
+      expect(await finish(key, { status: 'completed' })).toBe(false);
+      await ledger.doubts.close({ key, round: 0 }, outcome, { sends: [] }, { by: 'lookup' });
+      ends.push((await ledger.operations.get(key)).state);
+    }
+    expect(ends).toEqual(['saved', 'answered']);
+  });
+
+  test('one claim wins a round, a later claim fences it, and a started round cannot be claimed', async () => {
     const { key } = await admit();
     expect(
       (await Promise.all([0, 0, 0].map((seen) => transitions.claim(key, seen)))).filter(Boolean),
     ).toHaveLength(1);
     expect(await transitions.claim(key, 1)).toBe(true);
-    expect(await transitions.arm(key, 1, 'stale')).toBe(false);
+    expect(await transitions.start(key, 1, 'stale')).toBe(false);
     expect(await transitions.recordOutcome(key, 1, { effect: 'none' })).toBe(false);
-    expect(await transitions.arm(key, 2, 'note')).toBe(true);
-    expect(await transitions.arm(key, 2, 'again')).toBe(false);
+    expect(await transitions.start(key, 2, 'note')).toBe(true);
+    expect(await transitions.start(key, 2, 'again')).toBe(false);
     expect(await transitions.claim(key, 2)).toBe(false);
-    expect(await ledger.operations.get(key)).toMatchObject({ round: 2, note: 'note' });
+    expect(await ledger.operations.get(key)).toMatchObject({ round: 2, recoveryToken: 'note' });
   });
 
-  test('a cancel beats a later arm, also one that came before its request', async () => {
+  test('a cancel beats a later start, also one that came before its request', async () => {
     const late = await admit();
     await ledger.operations.requestCancel('acme', late.operationId);
     await ledger.operations.requestCancel('acme', 'early');
     for (const { key } of [late, await admit('early')])
-      expect(await transitions.arm(key, 0, 'note')).toBe(false);
+      expect(await transitions.start(key, 0, 'note')).toBe(false);
   });
 
   test('the end comes only after saving, is written once, and comes before release', async () => {
@@ -205,10 +313,10 @@ function ledgerSuite(connect) {
     expect(observe(await ledger.operations.get(key)).status).toBe('completed');
   });
 
-  test('a host that stays away makes only an armed operation unknown, and only until it returns', async () => {
+  test('a host that stays away makes only a started operation unknown, and only until it returns', async () => {
     const { key } = await admit();
     expect(await transitions.markUnknown(key)).toBe(false);
-    await transitions.arm(key, 0, 'note');
+    await transitions.start(key, 0, 'note');
     await transitions.markUnknown(key);
     expect(observe(await ledger.operations.get(key))).toMatchObject({
       status: 'unknown',
@@ -284,22 +392,21 @@ function ledgerSuite(connect) {
         actionType: 'http',
         fingerprint: 'f',
         workflowId: 'w',
-        host: '',
-        provider: '',
-        wants: {},
+        requirements: {},
       },
       {},
       ['shop'],
       undefined,
-      (db) => into.queue.enter(db, quotas, { tenant, runId: 'r', wants: {} }),
+      async (db) =>
+        placeOrEnqueue(await into.queue.lockIn(db), quotas, { tenant, runId: 'r', requirements: {} }),
     );
-  const placeNow = (of) => of.queue.placeNext(quotas, AbortSignal.timeout(1500));
+  const placeNow = (of) => placeNext(of, quotas, AbortSignal.timeout(1500));
 
   test('admissions that race never pass a quota, and a free place goes to the tenant that has the fewest', async () => {
     const own = await open('queue');
     await own.hosts.register(host('h', 3));
     const flood = await times(12, () => enqueue(own, 'flood').catch((error) => error));
-    expect(flood.map(({ seat, code }) => seat ?? code).sort()).toEqual([
+    expect(flood.map(({ slot, code }) => slot ?? code).sort()).toEqual([
       ...Array(4).fill('quota_exceeded'),
       ...Array(3).fill('taken'),
       ...Array(5).fill('waiting'),
@@ -307,7 +414,7 @@ function ledgerSuite(connect) {
     const quiet = await enqueue(own, 'quiet');
     expect(await placeNow(own)).toEqual([]);
 
-    const { key } = flood.find(({ seat }) => seat === 'taken');
+    const { key } = flood.find(({ slot }) => slot === 'taken');
     await own.transitions.recordOutcome(key, 0, { effect: 'none' });
     await own.transitions.markSaved(key, 0, { skipped: [] });
     await finish(key, { status: 'completed' }, own);
@@ -319,13 +426,13 @@ function ledgerSuite(connect) {
     const own = await open('loss');
     await own.hosts.register(host('frozen', 3));
     const [unsent, sent] = [await enqueue(own, 'acme'), await enqueue(own, 'acme')];
-    await own.transitions.arm(sent.key, 0, 'note');
+    await own.transitions.start(sent.key, 0, 'note');
     await own.hosts.mark(await own.hosts.find('frozen'), 'lost');
-    await own.failover.giveUp('frozen');
+    await giveUpHost(own, 'frozen');
     await own.hosts.register(host('other', 3));
     await placeNow(own);
 
-    await expect(own.during(unsent).transitions.arm(unsent.key, 1, 'late')).rejects.toThrow('no longer');
+    await expect(own.during(unsent).transitions.start(unsent.key, 1, 'late')).rejects.toThrow('no longer');
     await expect(own.during(sent).transitions.enter(sent.key, 'persist')).rejects.toThrow('no longer');
     expect(await own.hosts.beat(host('frozen', 3))).toBe(false);
     expect(await own.operations.get(unsent.key)).toMatchObject({ host: 'other', round: 1 });

@@ -6,10 +6,10 @@ const ago = (ms) => new Date(Date.now() - ms).toISOString();
 
 /** How many of twenty operations of the tenant `flood` get a place at once. */
 function placed({ hosts = ['a'], quota = { running: 64, queued: 1000 }, ...occupancy }) {
-  const all = { seated: [], recent: [], queueing: [], active: ['flood', 'other'], ...occupancy };
+  const all = { running: [], recent: [], queueing: [], active: ['flood', 'other'], ...occupancy };
   const scheduler = new Scheduler(hosts.map(host), { tenant: quota, run: {}, tenants: {} }, all);
-  return scheduler.seatAll(
-    Array.from({ length: 20 }, (_, at) => ({ tenant: 'flood', runId: `r${at}`, wants: {} })),
+  return scheduler.placeAll(
+    Array.from({ length: 20 }, (_, at) => ({ tenant: 'flood', runId: `r${at}`, requirements: {} })),
   ).length;
 }
 const afterOne = (times) => ({
@@ -22,7 +22,7 @@ test.each([
   ['beside another, a burst', {}, 4],
   ['with a backlog, one for each host', { queueing: ['flood'], hosts: ['a', 'b'] }, 2],
   ['none while its last is being prepared', afterOne({}), 0],
-  ['the next once its last is well under way', afterOne({ armedAt: ago(800) }), 1],
-  ['the next once its last has long ended', afterOne({ armedAt: ago(880), finishedAt: ago(850) }), 1],
+  ['the next once its last is well under way', afterOne({ startedAt: ago(800) }), 1],
+  ['the next once its last has long ended', afterOne({ startedAt: ago(880), finishedAt: ago(850) }), 1],
   ['with a queue too short to wait in, its whole quota', { quota: { running: 10, queued: 2 } }, 10],
 ])('a tenant starts, %s', (_, situation, count) => expect(placed(situation)).toBe(count));

@@ -7,7 +7,7 @@ import { KeyedMutex } from '../../dist/shared/keyed-mutex.js';
 test('of the retries that wait behind a running step, only the latest holds an activity slot', async () => {
   let answer;
   const answered = new Promise((resolve) => {
-    answer = () => resolve({ releasedAt: 'earlier' });
+    answer = () => resolve({ state: 'released' });
   });
   let runs = 0;
   const get = () => {

@@ -41,9 +41,11 @@ export const environmentRoutes = new Router()
     },
     async (context, { services: { ledger }, params }) => {
       const environment = await ledger.environments.named(context.var.caller.tenant, params.id);
-      const background = (await ledger.operations.withResidents(environment.key)).flatMap(
-        ({ operationId, resident }) =>
-          resident?.report.running ? [{ operationId, processes: resident.report.processes }] : [],
+      const background = (await ledger.operations.withBackgroundProcesses(environment.key)).flatMap(
+        ({ operationId, backgroundProcess }) =>
+          backgroundProcess?.report.running
+            ? [{ operationId, processes: backgroundProcess.report.processes }]
+            : [],
       );
       return context.json({ ...viewOfEnvironment(environment), background } satisfies EnvironmentView);
     },

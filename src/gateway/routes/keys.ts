@@ -26,7 +26,10 @@ const publicKeys = async ({ ledger, signer, ticketNames }: Services): Promise<ob
 /** Whoever stole a key may have started any of these. */
 async function revokeRunning(services: Services, by: Caller): Promise<void> {
   const { operations } = services.ledger;
-  for (const { key } of [...(await operations.unreleased()), ...(await operations.withResidents())]) {
+  for (const { key } of [
+    ...(await operations.unreleased()),
+    ...(await operations.withBackgroundProcesses()),
+  ]) {
     const { tenant, ticket } = await operations.get(key);
     if (ticket.iss === services.ticketNames.issuer) await revokeTicket(services, by, ticket.jti, tenant);
   }

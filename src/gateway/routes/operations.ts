@@ -6,8 +6,10 @@ import type { OutputPage } from '../../shared/record.js';
 import { submissionWorkflowId, summaryOf } from '../../shared/temporal-names.js';
 import { actorOf } from '../../stores/ledger/access/tokens.js';
 import type { Operation } from '../../stores/ledger/operations/operation.js';
+import { recordOf } from '../../stores/ledger/operations/record.js';
+import { FINISHED, isIn } from '../../stores/ledger/operations/states.js';
 import type { Verdict } from '../../stores/ledger/operations/submissions.js';
-import { asAnswerTo, listingOf, observe, recordOf } from '../../stores/ledger/operations/views.js';
+import { asAnswerTo, listingOf, observe } from '../../stores/ledger/operations/views.js';
 import { requireRole } from '../auth.js';
 import { requestBody } from '../body.js';
 import type { ApiContext, Services } from '../context.js';
@@ -21,7 +23,8 @@ import { passOnCancel } from '../stopping.js';
 const VERDICT_WITHIN_MS = 30_000;
 const TRACEPARENT = /^00-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}$/;
 
-const hasBackgroundProcess = ({ resident }: Operation): boolean => resident?.report.running === true;
+const hasBackgroundProcess = ({ backgroundProcess }: Operation): boolean =>
+  backgroundProcess?.report.running === true;
 
 function respondWith(context: ApiContext, observation: Observation): Response {
   const { status, error } = observation;
@@ -138,10 +141,11 @@ export const operationRoutes = new Router()
       responses: { 200: 'Object' },
     },
     async (context, { services: { ledger }, params }) => {
-      const { key, operationId, status, finishedAt } = await namedOperation(context, params.id);
+      const operation = await namedOperation(context, params.id);
+      const { key, operationId, status } = operation;
       const receipt = await ledger.audit.receiptOf(key);
       if (receipt) return context.json(receipt);
-      const why = finishedAt
+      const why = isIn(operation, FINISHED)
         ? 'is too old to have one; use an export'
         : `is ${status}, and gets one when it has ended; wait for that`;
       throw new WritError('not_found', `There is no receipt: operation ${operationId} ${why}.`);

@@ -3,6 +3,7 @@ import { actorOf } from '../../stores/ledger/access/tokens.js';
 import { now } from '../../stores/ledger/database/tables.js';
 import { compensationOf } from '../../stores/ledger/operations/compensation.js';
 import { isHandedOver } from '../../stores/ledger/operations/operation.js';
+import { FINISHED, isIn, RELEASED } from '../../stores/ledger/operations/states.js';
 import { requireRole } from '../auth.js';
 import { jsonBody } from '../body.js';
 import { namedOperation, outcomeOf } from '../named-operation.js';
@@ -25,7 +26,10 @@ export const recoveryRoutes = new Router()
       const waiting = waitOf(context, query);
       const askedAt = now();
       const operation = await namedOperation(context, params.id);
-      if (!operation.releasedAt && (isHandedOver(operation) || !(await engine.isOpen(operation.workflowId))))
+      if (
+        !isIn(operation, RELEASED) &&
+        (isHandedOver(operation) || !(await engine.isOpen(operation.workflowId)))
+      )
         await engine.reconcile(operation);
       return context.json(await outcomeOf(ledger.operations, operation.key, waiting, askedAt));
     },
@@ -48,7 +52,7 @@ export const recoveryRoutes = new Router()
       const operation = await namedOperation(context, params.id);
       const actor = actorOf(context.var.caller);
       await ledger.doubts.resolve(operation, ruling, actor.name ?? ruling.by ?? actor.role, actor);
-      if (!operation.finishedAt) await engine.reconcile(operation);
+      if (!isIn(operation, FINISHED)) await engine.reconcile(operation);
       return context.json(await outcomeOf(ledger.operations, operation.key, waiting));
     },
   )

@@ -3,7 +3,7 @@ import type { Outcome } from '../../shared/outcome.js';
 import type { Recovery, Resolution } from '../../shared/recovery.js';
 import { retryThroughOutage } from '../../stores/ledger/database/outage.js';
 import { now, timeIn } from '../../stores/ledger/database/tables.js';
-import type { Operation } from '../../stores/ledger/operations/operation.js';
+import type { Operation, OperationIn } from '../../stores/ledger/operations/operation.js';
 import type { Step } from '../step.js';
 
 /** What the ledger holds once a send has ended with no clear answer. Its connection is closed by now. */
@@ -16,8 +16,8 @@ export async function openDoubt(
   round: number,
   outcome: Outcome,
 ): Promise<void> {
-  const { armedAt = now(), ticket, recovery } = await ledger.operations.get(key);
-  const sends = [...(recovery?.sends ?? []), { at: armedAt, ticketId: ticket.jti }];
+  const { startedAt = now(), ticket, recovery } = await ledger.operations.get(key);
+  const sends = [...(recovery?.sends ?? []), { at: startedAt, ticketId: ticket.jti }];
   await ledger.doubts.open({ key, round }, outcome, { sentAt: sends[0]?.at, sends, ...afterSend(outcome) });
 }
 
@@ -32,19 +32,21 @@ export class Doubt {
   constructor(
     readonly step: Step,
     /** As it stood when the look began. */
-    readonly operation: Operation,
+    readonly operation: OperationIn<'in_doubt' | 'in_doubt_saved'>,
   ) {
-    this.recovery = operation.recovery ?? { sends: [] };
+    this.recovery = operation.recovery;
     this.seen = { key: operation.key, round: operation.round };
   }
 
-  note(changes: Partial<Recovery>): Promise<void> {
-    return this.#commit(changes, (recovery) => this.step.ledger.doubts.note(this.seen, recovery));
+  record(changes: Partial<Recovery>): Promise<void> {
+    return this.#commit(changes, (recovery) => this.step.ledger.doubts.recordRecovery(this.seen, recovery));
   }
 
-  async armResend(ticketId: string, note: Json): Promise<void> {
+  async startResend(ticketId: string, recoveryToken: Json): Promise<void> {
     const changes = { closedAt: undefined, sends: [...this.recovery.sends, { at: now(), ticketId }] };
-    await this.#commit(changes, (recovery) => this.step.ledger.doubts.armResend(this.seen, recovery, note));
+    await this.#commit(changes, (recovery) =>
+      this.step.ledger.doubts.startResend(this.seen, recovery, recoveryToken),
+    );
     this.seen.round++;
   }
 

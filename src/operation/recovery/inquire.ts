@@ -29,7 +29,7 @@ export async function inquire(doubt: Doubt): Promise<Hold | undefined> {
   const { step, operation, recovery } = doubt;
   if (recovery.isJobKnown) return stopJob(doubt);
   if (step.request.actionType === 'person') return { why: 'It waits for a person.', isHopeful: false };
-  const outcome = operation.outcome as Outcome;
+  const { outcome } = operation;
   const { ending, refusal, result, usage } = outcome;
   if (ending && !operation.lostWrites) {
     await doubt.close({ ...ending, result, usage }, 'resend');
@@ -42,7 +42,7 @@ export async function inquire(doubt: Doubt): Promise<Hold | undefined> {
   const { lookup } = step.request.recovery;
   const canLook = lookup !== undefined && canProve(operation.baseline);
   const looked = canLook ? await readLookup(step, lookup) : undefined;
-  if (looked) await doubt.note({ lastLookup: looked.reading });
+  if (looked) await doubt.record({ lastLookup: looked.reading });
   await step.fault('reconcile.after-lookup');
   if (looked?.reading.verdict === 'present') {
     const summary = `${step.request.actionType}: its answer was ${refusal ? 'no success' : 'lost'}, and the lookup found its effect`;
@@ -58,7 +58,8 @@ export async function inquire(doubt: Doubt): Promise<Hold | undefined> {
   const settleMs = settleMsOf(step) ?? (refusal && result?.status !== ACCEPTED ? 0 : undefined);
   const bar = barToResend(recovery);
   // NaN, which no time ever reaches, while the write may land at any time.
-  const settledAt = bar ? Number.NaN : Date.parse(recovery.closedAt ?? '') + (settleMs ?? Number.NaN);
+  const settledAt =
+    bar || !recovery.closedAt ? Number.NaN : Date.parse(recovery.closedAt) + (settleMs ?? Number.NaN);
   const isRuledOut = looked?.reading.verdict === 'absent' && Date.parse(looked.reading.at) >= settledAt;
   const keyUntil = destination && keyHoldsUntil(doubt, destination);
   let hold: Hold | undefined;
@@ -84,7 +85,7 @@ export async function inquire(doubt: Doubt): Promise<Hold | undefined> {
     };
   }
   if (!hold || !looked) return hold;
-  if (looked.retryAfterMs) await doubt.note({ nextLookupAt: timeIn(looked.retryAfterMs) });
+  if (looked.retryAfterMs) await doubt.record({ nextLookupAt: timeIn(looked.retryAfterMs) });
   return {
     ...hold,
     isHopeful: true,
@@ -107,7 +108,11 @@ function barToResend({ silentSender, isRestored }: Recovery): Hold | undefined {
 /** For a target that keeps its own record of the attempt. */
 async function askTarget(doubt: Doubt): Promise<Hold | 'closed' | undefined> {
   const { step, operation, recovery } = doubt;
-  const found = await recover(step, readOnlyAttempt(step, step.request, 'probe'), operation.note ?? null);
+  const found = await recover(
+    step,
+    readOnlyAttempt(step, step.request, 'probe'),
+    operation.recoveryToken ?? null,
+  );
   if (!found) return undefined;
   if (found !== 'never_sent') {
     if (found.effect === 'unknown')
@@ -131,7 +136,7 @@ function whyNot(
 ): string {
   const unkeyed =
     keyUntil === undefined ? 'It carried no idempotency key' : "Its idempotency key's window has closed";
-  const key = operation.outcome?.refusal ? 'The target has answered it' : unkeyed;
+  const key = operation.outcome.refusal ? 'The target has answered it' : unkeyed;
   const { lookup } = step.request.recovery;
   if (!lookup) return `${key}, and the request has no recovery.lookup.`;
   if (!looked) return `${key}, and the lookup passed even before the write, so it proves nothing.`;

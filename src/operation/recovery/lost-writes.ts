@@ -6,8 +6,8 @@ const hasNetwork = ({ request }: Step): boolean => request.environment.network.m
 
 /** Call when the action's proxy is closed, or went with an earlier worker. A background process keeps its own. */
 export async function markUnansweredWritesLost(step: Step): Promise<void> {
-  const { ledger, operation, residents } = step;
-  if (hasNetwork(step) && !residents.has(operation.key))
+  const { ledger, operation, supervised } = step;
+  if (hasNetwork(step) && !supervised.has(operation.key))
     await ledger.writes.markUnansweredLost(operation.key);
 }
 

@@ -12,7 +12,7 @@ import { afterSend, type Doubt, type Hold } from './doubt.js';
 
 /** Until when a resend is covered by the key that the first send carried. Undefined if it carried none. */
 export function keyHoldsUntil({ operation, recovery }: Doubt, { target }: Destination): number | undefined {
-  const used = isObject(operation.note) ? operation.note.idempotency : undefined;
+  const used = isObject(operation.recoveryToken) ? operation.recoveryToken.idempotency : undefined;
   const declared = target?.kind === 'http' ? target.idempotency : undefined;
   if (!isObject(used) || !declared || used.header !== declared.header) return undefined;
   const windowMs = Math.min(Number(used.windowMs), declared.windowMs);
@@ -44,9 +44,9 @@ export async function resend(doubt: Doubt, notAfter: number): Promise<Hold | und
     resend: { notAfter },
     sent: () => step.fault('reconcile.after-send'),
     async arm() {
-      const { ticket, note = null } = await step.ledger.operations.get(doubt.seen.key);
+      const { ticket, recoveryToken = null } = await step.ledger.operations.get(doubt.seen.key);
       await step.tickets.assertLive(ticket);
-      await doubt.armResend(ticket.jti, note);
+      await doubt.startResend(ticket.jti, recoveryToken);
       await step.fault('reconcile.after-arm');
     },
   });
@@ -59,7 +59,8 @@ export async function resend(doubt: Doubt, notAfter: number): Promise<Hold | und
   const isRefused =
     outcome.refusal !== undefined || (outcome.effect === 'none' && outcome.ranToEnd && !outcome.isTransient);
   const wasArmed = doubt.recovery.sends.length > recovery.sends.length;
-  if (wasArmed) await doubt.note({ ...afterSend(outcome), refusal: isRefused ? outcome.summary : undefined });
+  if (wasArmed)
+    await doubt.record({ ...afterSend(outcome), refusal: isRefused ? outcome.summary : undefined });
   const why = `The last resend did not settle it: ${oneLine(outcome.error?.message.split('. ')[0] ?? '', 300)}.`;
   return (await obstacleTo(doubt)) ?? { why, isHopeful: true };
 }
@@ -80,7 +81,7 @@ async function obstacleTo({ step, recovery, seen }: Doubt): Promise<Hold | undef
     const why = `Its ticket is no longer good (${error.code}). Submit the same request with a fresh one.`;
     return { why, isHopeful: false, needsTicket: true };
   }
-  const ripeAt = Date.parse(notBefore ?? '');
+  const ripeAt = notBefore ? Date.parse(notBefore) : 0;
   return ripeAt > Date.now()
     ? { why: `The target's Retry-After asks for a pause until ${notBefore}.`, isHopeful: true, ripeAt }
     : undefined;

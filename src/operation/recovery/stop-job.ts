@@ -10,12 +10,12 @@ import type { Doubt, Hold } from './doubt.js';
 
 /** An action that was cancelled after it began a job is in doubt until that job is confirmed stopped. */
 export async function doubtJob({ ledger }: Step, operation: Operation, outcome: Outcome): Promise<void> {
-  const { armedAt = now(), ticket } = operation;
+  const { startedAt = now(), ticket } = operation;
   const message =
     'It was cancelled, and recovery.cancel has not yet confirmed that its job has stopped. Wait, or look at the target and use `writ resolve`.';
   const { resolution, ...earlier } = operation.recovery ?? {
-    sentAt: armedAt,
-    sends: [{ at: armedAt, ticketId: ticket.jti }],
+    sentAt: startedAt,
+    sends: [{ at: startedAt, ticketId: ticket.jti }],
   };
   await ledger.doubts.openAgain(
     operation,
@@ -34,16 +34,16 @@ export async function stopJob(doubt: Doubt, settledAt = 0): Promise<Hold | undef
   if (!cancel) return { why: 'It was cancelled.', isHopeful: false };
   if (Date.now() < settledAt)
     return { why: 'It was cancelled, and its write may still land.', isHopeful: true, ripeAt: settledAt };
-  const result = doubt.recovery.isJobKnown ? operation.outcome?.result : undefined;
+  const result = doubt.recovery.isJobKnown ? operation.outcome.result : undefined;
   if (!doubt.recovery.cancelSentAt) {
     const requester = { owner: operation.tenant, signal: step.interrupted };
     const action = await fillActionWithinTime(requester, cancel.action, placeholderValuesOf(step, result));
     const arm = async (): Promise<void> => {
       await step.tickets.assertNotRevoked(operation.ticket);
-      await doubt.note({ cancelSentAt: now() });
+      await doubt.record({ cancelSentAt: now() });
     };
     const { effect } = await performAside(step, { action, by: 'action', arm }, { sharesLoopback: true });
-    if (effect === 'none') await doubt.note({ cancelSentAt: undefined });
+    if (effect === 'none') await doubt.record({ cancelSentAt: undefined });
   }
   const [confirmation] = await runChecks(step, [cancel.confirm], { result });
   // A job that is not there may be one that has yet to begin.
@@ -58,7 +58,7 @@ export async function stopJob(doubt: Doubt, settledAt = 0): Promise<Hold | undef
     'It was cancelled, and its job is confirmed stopped. Send a new operationId to run it again.';
   const stopped = { effect: 'partial', summary: 'Its job was stopped', ranToEnd: false } as const;
   await doubt.close(
-    { ...stopped, result: operation.outcome?.result, error: { code: 'cancelled', message } },
+    { ...stopped, result: operation.outcome.result, error: { code: 'cancelled', message } },
     'cancel',
   );
   return undefined;

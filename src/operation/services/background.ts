@@ -11,11 +11,11 @@ export function backgroundServices(step: Step): BackgroundServices {
   const starter = (): Promise<Operation> => ledger.operations.get(processKeyOf(request));
   return {
     async lookUp() {
-      const { operationId, resident, lastRead } = await starter();
-      if (!resident) throw new Error(`Operation ${operationId} has no background process`);
+      const { operationId, backgroundProcess, lastRead } = await starter();
+      if (!backgroundProcess) throw new Error(`Operation ${operationId} has no background process`);
       // An operation that runs again reads the same output again.
       const unreadFrom = lastRead?.by === key ? lastRead.from : (lastRead?.to ?? START);
-      return { process: resident, unreadFrom };
+      return { process: backgroundProcess, unreadFrom };
     },
     secretsToMask: async () => secretsToMask(step, await starter(), request),
     takeTurn: (work) => mutex.take(`reading ${processKeyOf(request)}`, work),

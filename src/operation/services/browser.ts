@@ -29,10 +29,10 @@ export function browserServices(step: Step, by: EgressEvent['by']): BrowserServi
     },
     maskAsProxyDoes: (text) => known.maskText(text),
     async hasSentWrite() {
-      const { armedAt } = await ledger.operations.get(operation.key);
+      const { startedAt } = await ledger.operations.get(operation.key);
       const events = await ledger.egressEvents.ofOperation(operation.key);
       return events.some(
-        (event) => event.writes && event.by === 'action' && (!armedAt || event.at >= armedAt),
+        (event) => event.writes && event.by === 'action' && (!startedAt || event.at >= startedAt),
       );
     },
   };

@@ -39,8 +39,8 @@ function takeTurn<T>(step: Step, sandbox: Sandbox, prefix: string, work: () => P
   const { environmentKey } = operation;
   const givenUp = AbortSignal.any([cancelled, interrupted]);
   // This worker's mutex does not know of a call that an earlier worker sent, so the ledger is asked too.
-  const isUnderWay = ({ note, outcome }: Operation): boolean =>
-    !outcome && isObject(note) && String(note.name).startsWith(prefix);
+  const isUnderWay = ({ state, recoveryToken }: Operation): boolean =>
+    state === 'sent' && isObject(recoveryToken) && String(recoveryToken.name).startsWith(prefix);
   const isFree = async (): Promise<boolean> =>
     !environmentKey || !(await ledger.operations.busyIn(environmentKey)).some(isUnderWay);
   let hasBegun = false;

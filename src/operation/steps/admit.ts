@@ -8,7 +8,7 @@ import { parseRequestWithinTime, parseRouteWithinTime } from '../../request/pars
 import { isUrgent, opensEnvironment } from '../../request/persistent-environment.js';
 import { effectIdentityOf } from '../../request/repeats.js';
 import { type CapabilityCall, type ExecutionRequest, parseRoute } from '../../request/request.js';
-import { requirementsOf } from '../../scheduling/placement.js';
+import { placeOrEnqueue } from '../../scheduling/queue.js';
 import { DEFAULT_TENANT } from '../../shared/defaults.js';
 import { WritError } from '../../shared/errors.js';
 import { tenantName } from '../../shared/fields.js';
@@ -22,11 +22,13 @@ import { findDirectWrite } from '../../stores/ledger/access/only-capabilities.js
 import { bindRoute } from '../../stores/ledger/operations/binding.js';
 import { compensationOf } from '../../stores/ledger/operations/compensation.js';
 import type { NewOperation, Operation } from '../../stores/ledger/operations/operation.js';
+import { FINISHED, isIn, RELEASED } from '../../stores/ledger/operations/states.js';
 import type { Submission, Verdict } from '../../stores/ledger/operations/submissions.js';
 import { asAnswerTo, observe } from '../../stores/ledger/operations/views.js';
 import { valueAmong } from '../../stores/secrets.js';
 import type { ControlDependencies, Dependencies } from '../dependencies.js';
 import { type Remaining, remainingOf } from '../remaining.js';
+import { requirementsOf } from '../requirements.js';
 import { chooseRoute } from '../routing.js';
 import { loadRequest } from '../step.js';
 import { isAsWide, isExpired } from '../tickets.js';
@@ -67,7 +69,9 @@ export async function admit(deps: ControlDependencies, input: unknown, run: Work
   const isDriver = operation.workflowId === workflowId;
   const hasNews = operation.recovery?.needsTicket === true && operation.status === 'running';
   // The gateway waits on the ledger, so its repeats need no workflow to wait for them.
-  const isAnswered = isDriver ? operation.releasedAt : operation.finishedAt || (submission && !hasNews);
+  const isAnswered = isDriver
+    ? isIn(operation, RELEASED)
+    : isIn(operation, FINISHED) || (submission && !hasNews);
   // A repeat gets no labels, so that a search finds each operation once.
   const sentAs = isObject(input) && !submission ? String(input.operationId) : operation.operationId;
   if (isAnswered) return { role: 'answered', observation: asAnswerTo(sentAs, observe(operation)) };
@@ -168,7 +172,7 @@ async function findOrCreate(
   // A duplicate's ticket is for another request, and cannot stand behind this one's resend.
   if (isFresh && !isDuplicate && isAsWide(ticket, operation.ticket)) {
     await ledger.transitions.renewTicket(operation.key, ticket);
-    if (operation.recovery?.needsTicket) await ledger.doubts.expectNews(operation);
+    if (operation.recovery?.needsTicket) await ledger.doubts.retractUnknown(operation);
   }
   return operation;
 }
@@ -206,7 +210,7 @@ async function create(
   const {
     route,
     routing,
-    found: wants,
+    found: requirements,
   } = await chooseRoute(ledger, tenant, parsed, async (one) => {
     const needs = needsOf(one, targets);
     await assertFeasible(deps, identity, one, needs);
@@ -218,7 +222,7 @@ async function create(
   const candidate = {
     tenant,
     runId,
-    wants,
+    requirements,
     isUrgent: isUrgent(route),
     opensEnvironment: opensEnvironment(route),
   };
@@ -231,17 +235,15 @@ async function create(
       actionType,
       identity,
       compensates,
-      wants,
+      requirements,
       routing,
-      host: '',
-      provider: '',
       environmentKey: binding?.environmentKey,
       sandboxId: binding?.sandboxId,
     },
     sent,
     grant.targets,
     routes[0] === sent ? undefined : routes,
-    (db) => ledger.queue.enter(db, quotas, candidate),
+    async (db) => placeOrEnqueue(await ledger.queue.lockIn(db), quotas, candidate),
     effect,
   );
   if (!operation.host) ledger.queue.announce();

@@ -14,6 +14,7 @@ import {
 } from '../../shared/outcome.js';
 import { oneLine } from '../../shared/text.js';
 import { retryThroughOutage } from '../../stores/ledger/database/outage.js';
+import { isIn, UNANSWERED } from '../../stores/ledger/operations/states.js';
 import type { NewWrite } from '../../stores/ledger/operations/writes.js';
 import { actionWriteOf, assertNoSameInDoubt } from '../action-write.js';
 import { type Attempt, perform, recover } from '../attempt.js';
@@ -43,13 +44,14 @@ export async function execute(step: Step): Promise<void> {
 async function takeRoute(step: Step): Promise<void> {
   const { operations, transitions } = step.ledger;
   const { key } = step.operation;
-  if (step.operation.outcome) return;
+  if (!isIn(step.operation, UNANSWERED)) return;
   await transitions.enter(key, 'execute');
   const began = Date.now();
   for (;;) {
-    const { outcome, armedAt, round, note = null } = await operations.get(key);
-    if (outcome) return;
-    if (armedAt) await takeOver(step, round, note);
+    const latest = await operations.get(key);
+    if (!isIn(latest, UNANSWERED)) return;
+    const { round } = latest;
+    if (latest.state !== 'pending') await takeOver(step, round, latest.recoveryToken);
     else if (await transitions.claim(key, round)) await tryRound(step, round + 1, Date.now() - began);
   }
 }
@@ -59,11 +61,11 @@ async function takeOver(step: Step, round: number, note: Json): Promise<void> {
   let found: Outcome | 'never_sent' | undefined = note === null ? 'never_sent' : undefined;
   // One that was left running has its network from the task that attends to it.
   const network = async (): Promise<Network> =>
-    step.residents.has(operation.key) ? NO_NETWORK : networkAgainFor(step);
+    step.supervised.has(operation.key) ? NO_NETWORK : networkAgainFor(step);
   await markUnansweredWritesLost(step);
   if (needsOfAction(request).sandbox && note !== null)
     found = await recover(step, { ...attemptOf(step, round), network }, note);
-  if (found === 'never_sent') await ledger.transitions.disarm(operation.key, round, note);
+  if (found === 'never_sent') await ledger.transitions.retry(operation.key, round, note);
   // A host has one worker, which takes an operation's steps in turn. So the sender is dead, or done.
   else
     await record(
@@ -82,7 +84,7 @@ async function tryRound(step: Step, round: number, triedForMs: number): Promise<
   const outcome = await retryThroughOutage('Checking a refusal', () => checkRefusal(step, answered));
   const pauseMs = pauseBeforeRetry(step, outcome, triedForMs);
   if (pauseMs === undefined) return record(step, round, outcome);
-  await retryThroughOutage('Recording an outcome', () => ledger.transitions.disarm(operation.key, round));
+  await retryThroughOutage('Recording an outcome', () => ledger.transitions.retry(operation.key, round));
   step.progress(`Trying again: ${oneLine(outcome.error?.message.split('. ')[0] ?? '', 200)}`);
   await sleep(pauseMs, undefined, { signal: AbortSignal.any([cancelled, interrupted]) }).catch(() => {});
   interrupted.throwIfAborted();
@@ -95,9 +97,10 @@ async function outcomeOfRound(step: Step, round: number): Promise<Outcome> {
     if (write) await assertNoSameInDoubt(step, write);
     return await perform(step, attemptOf(step, round, write));
   } catch (error) {
-    // Once armed, only `takeOver` may say what happened.
-    const { armedAt } = await step.ledger.operations.get(step.operation.key);
-    if (!(error instanceof WritError) || hasCode(error, 'store_unavailable') || armedAt) throw error;
+    // After the start, only `takeOver` may say what happened.
+    const { state } = await step.ledger.operations.get(step.operation.key);
+    if (!(error instanceof WritError) || hasCode(error, 'store_unavailable') || state !== 'pending')
+      throw error;
     return neverStarted(error);
   }
 }
@@ -148,10 +151,10 @@ async function readBefore(step: Step, round: number): Promise<void> {
 
 /** Reads the ledger afresh: the ticket may have been renewed or revoked since admission. */
 async function assertMayStart({ ledger, tickets, operation }: Step): Promise<void> {
-  const { cancelRequestedAt, ticket, armedAt } = await ledger.operations.get(operation.key);
+  const { cancelRequestedAt, ticket, state } = await ledger.operations.get(operation.key);
   if (cancelRequestedAt) throw cancelledBeforeStart();
   // Expiry never stops work that is running, such as a transaction on its way to COMMIT.
-  await (armedAt ? tickets.assertNotRevoked(ticket) : tickets.assertLive(ticket));
+  await (state === 'pending' ? tickets.assertLive(ticket) : tickets.assertNotRevoked(ticket));
 }
 
 function attemptOf(step: Step, round: number, write?: NewWrite): Attempt {
@@ -168,7 +171,7 @@ function attemptOf(step: Step, round: number, write?: NewWrite): Attempt {
       step.interrupted.throwIfAborted();
       await assertMayStart(step);
       const sending = write && note !== null ? { by: operation, write } : undefined;
-      if (await ledger.transitions.arm(operation.key, round, note, sending))
+      if (await ledger.transitions.start(operation.key, round, note, sending))
         return note === null ? undefined : fault('execute.after-arm');
       await assertMayStart(step);
       throw new Error(`Round ${round} was fenced by a later claim`);

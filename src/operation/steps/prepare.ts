@@ -19,6 +19,7 @@ import { cancelledBeforeStart, neverStarted } from '../../shared/outcome.js';
 import type { Manifest } from '../../shared/record.js';
 import { formatBytes } from '../../shared/text.js';
 import { Moved } from '../../stores/ledger/operations/row-updater.js';
+import { isIn, UNANSWERED } from '../../stores/ledger/operations/states.js';
 import { clone } from '../clone.js';
 import { resolveFiles } from '../contents.js';
 import { type Step, sandboxOf, sandboxSpecOf } from '../step.js';
@@ -26,7 +27,7 @@ import { type Step, sandboxOf, sandboxSpecOf } from '../step.js';
 /** Gives the operation its sandbox: a lasting environment's, or a new one with its workspace filled. */
 export async function prepare(step: Step): Promise<void> {
   const { operation, request, ledger, cancelled, interrupted } = step;
-  if (operation.manifest || operation.outcome || !keepsSandbox(request)) return;
+  if (operation.manifest || !isIn(operation, UNANSWERED) || !keepsSandbox(request)) return;
   await ledger.transitions.enter(operation.key, 'prepare');
   const signal = AbortSignal.any([cancelled, interrupted]);
   try {

@@ -3,6 +3,7 @@ import { logFailure } from '../../shared/background-failure.js';
 import { WritError } from '../../shared/errors.js';
 import { oneLine } from '../../shared/text.js';
 import { now } from '../../stores/ledger/database/tables.js';
+import { CONCLUDING, IN_DOUBT, isIn } from '../../stores/ledger/operations/states.js';
 import { observationOf } from '../observation.js';
 import { Doubt, type Hold, Overtaken } from '../recovery/doubt.js';
 import { inquire } from '../recovery/inquire.js';
@@ -18,15 +19,15 @@ const LONGEST_PAUSE_MS = 600_000;
 /** Takes one look at an operation that is in doubt. The workflow `reconciliation` does the waiting. */
 export async function reconcile(given: Step): Promise<void> {
   const { request, ledger, timeouts } = given;
-  const { key, outcome, doubtedAt } = given.operation;
+  const { key } = given.operation;
   const remaining = remainingOf(given.operation, request);
-  if (!outcome || !remaining.reconcile || remaining.persist) return;
+  if (!isIn(given.operation, CONCLUDING) || !remaining.reconcile || remaining.persist) return;
   const lookedAt = now();
-  if (!doubtedAt) await doubtJob(given, given.operation, outcome);
+  if (!isIn(given.operation, IN_DOUBT)) await doubtJob(given, given.operation, given.operation.outcome);
   await ledger.transitions.enter(key, 'reconcile');
   await markUnansweredWritesLost(given);
   const operation = await ledger.operations.get(key);
-  if (!operation.doubtedAt) return;
+  if (!isIn(operation, IN_DOUBT)) return;
 
   // A cancel ends the action, and not the search for what became of it.
   const step = operation.cancelRequestedAt ? { ...given, cancelled: new AbortController().signal } : given;
@@ -39,11 +40,11 @@ export async function reconcile(given: Step): Promise<void> {
   );
   try {
     // A host has one worker, which takes an operation's steps in turn. So a resend's sender here is dead, or done.
-    await doubt.note({ closedAt: doubt.recovery.closedAt ?? now(), nextLookupAt: undefined });
+    await doubt.record({ closedAt: doubt.recovery.closedAt ?? now(), nextLookupAt: undefined });
     const { silentSender } = doubt.recovery;
     // A lost host leaves that state only when a new worker starts there, or a person says that it is gone.
     if (silentSender && (await ledger.hosts.find(silentSender))?.state !== 'lost')
-      await doubt.note({ silentSender: undefined, closedAt: now() });
+      await doubt.record({ silentSender: undefined, closedAt: now() });
     const hold = await inquire(doubt).catch(holdFor);
     if (!hold) return;
     const nextAt = nextLookAt(doubt, hold);
@@ -54,7 +55,7 @@ export async function reconcile(given: Step): Promise<void> {
       whyNotResent: oneLine(hold.why, 800),
       needsTicket: hold.needsTicket,
     };
-    if (nextAt !== undefined && nextAt < answerBy && !operation.observation) return await doubt.note(news);
+    if (nextAt !== undefined && nextAt < answerBy && !operation.observation) return await doubt.record(news);
     doubt.recovery = { ...doubt.recovery, ...news };
     await declareUnknown(doubt);
     // All that it made is saved, and a doubt may last for days.
@@ -75,10 +76,10 @@ function holdFor(error: unknown): Hold {
 /** Often at first, then ever more seldom. Undefined when only a person, or a fresh ticket, can help. */
 function nextLookAt({ operation, recovery }: Doubt, { isHopeful, ripeAt }: Hold): number | undefined {
   if (!isHopeful) return undefined;
-  const ageMs = Date.now() - Date.parse(operation.doubtedAt ?? '');
+  const ageMs = Date.now() - Date.parse(operation.doubtedAt);
   const usual = Date.now() + Math.min(Math.max(ageMs / 2, SHORTEST_PAUSE_MS), LONGEST_PAUSE_MS);
   // The lookup's own Retry-After.
-  const notBefore = Date.parse(recovery.nextLookupAt ?? '') || 0;
+  const notBefore = recovery.nextLookupAt ? Date.parse(recovery.nextLookupAt) : 0;
   return Math.max(Math.min(usual, ripeAt ?? usual), notBefore);
 }
 

@@ -1,4 +1,5 @@
 import type { Operation } from '../../stores/ledger/operations/operation.js';
+import { isIn, UNSAVED } from '../../stores/ledger/operations/states.js';
 import { processPrefixOf } from '../attempt.js';
 import { viewOf } from '../checks/probe.js';
 import { type HostContext, type Step, sandboxOf } from '../step.js';
@@ -6,7 +7,8 @@ import { type HostContext, type Step, sandboxOf } from '../step.js';
 /** Removes all that the operation holds on its host, and only once the ledger says that all is saved. */
 export async function release(step: Step): Promise<void> {
   const { operation, spool, fault } = step;
-  if (!operation.savedAt) throw new Error(`Operation ${operation.key} is not saved, so its sandbox stays`);
+  if (isIn(operation, UNSAVED))
+    throw new Error(`Operation ${operation.key} is not saved, so its sandbox stays`);
   await fault('release.before-destroy');
   await destroySandboxes(step);
   await spool.remove(operation.key);
@@ -16,10 +18,10 @@ export async function release(step: Step): Promise<void> {
 
 export async function releaseInLedger(
   { ledger, secrets, telemetry }: HostContext,
-  { key, resident }: Operation,
+  { key, backgroundProcess }: Operation,
 ): Promise<void> {
-  // A resident has these until it has ended.
-  if (!resident) {
+  // A background process keeps its live output and its secrets until it has ended.
+  if (!backgroundProcess) {
     await ledger.liveOutput.clear(key);
     await secrets.forgetMinted(key);
   }
@@ -35,6 +37,6 @@ export async function destroySandboxes(step: Step): Promise<void> {
   if (!operation.environmentKey || !(await ledger.environments.needsSandbox(operation.environmentKey, id)))
     return provider.destroy(id);
   const isOwn = (name: string): boolean =>
-    name.startsWith(processPrefixOf(step)) && name !== operation.resident?.name;
+    name.startsWith(processPrefixOf(step)) && name !== operation.backgroundProcess?.name;
   for (const name of (await provider.processNames(id)).filter(isOwn)) await provider.forget(id, name);
 }

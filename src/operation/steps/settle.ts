@@ -7,7 +7,8 @@ import { RECEIPT_TYPE, receiptOf } from '../../shared/receipt.js';
 import { now } from '../../stores/ledger/database/tables.js';
 import type { Ledger } from '../../stores/ledger/ledger.js';
 import type { Operation } from '../../stores/ledger/operations/operation.js';
-import { observe } from '../../stores/ledger/operations/views.js';
+import { FINISHED, isIn } from '../../stores/ledger/operations/states.js';
+import { observe, shownHostOf } from '../../stores/ledger/operations/views.js';
 import type { ControlDependencies } from '../dependencies.js';
 import { observationOf } from '../observation.js';
 import { isDone, remainingOf } from '../remaining.js';
@@ -18,13 +19,13 @@ import { loadRequest } from '../step.js';
 export async function settle(deps: ControlDependencies, key: string): Promise<Observation | undefined> {
   const { ledger, fault } = deps;
   const operation = await ledger.operations.get(key);
-  if (operation.finishedAt) return observe(operation);
+  if (isIn(operation, FINISHED)) return observe(operation);
   const request = await loadRequest({ ledger }, key);
   if (!isDone(remainingOf(operation, request))) return undefined;
   // Says, when persist was skipped, that there was nothing to save.
   await ledger.transitions.markSaved(key, operation.round, { skipped: [] });
   const observation = await observationOf(ledger, operation, request);
-  await letGo(ledger, operation, request);
+  await freeNamesAndVolumes(ledger, operation, request);
   await recordTrial(ledger, operation, observation.status);
   await fault('settle.before-finish', operation.operationId);
   const finishedAt = now();
@@ -35,7 +36,7 @@ export async function settle(deps: ControlDependencies, key: string): Promise<Ob
     finishedAt,
   );
   const latest = await ledger.operations.get(key);
-  return latest.finishedAt ? observe(latest) : undefined;
+  return isIn(latest, FINISHED) ? observe(latest) : undefined;
 }
 
 async function signReceipt(
@@ -44,7 +45,7 @@ async function signReceipt(
   observation: Observation,
   finishedAt: string,
 ): Promise<Envelope> {
-  const { key, tenant, operationId, runId, actionType, identity, ticket, host, manifest } = operation;
+  const { key, tenant, operationId, runId, actionType, identity, ticket, manifest } = operation;
   const { approvalId } = ticket;
   const approved = approvalId ? await ledger.approvals.find(tenant, approvalId) : undefined;
   const isForThisRequest =
@@ -57,20 +58,20 @@ async function signReceipt(
     actionType,
     identity,
     ticket,
-    host,
+    host: shownHostOf(operation),
     manifest,
     approval: approvalId && decision ? { approvalId, by: decision.by, at: decision.at } : undefined,
     preconditions: operation.preconditions ?? [],
     evidence: operation.evidence ?? [],
     createdAt: operation.createdAt,
-    startedAt: operation.armedAt,
+    startedAt: operation.startedAt,
     finishedAt,
   };
   return signer.sign(RECEIPT_TYPE, receiptOf(facts, observation, await ledger.artifacts.ofOperation(key)));
 }
 
 /** Before callers hear of the end, so that their next request finds the names and volumes free. */
-async function letGo(
+async function freeNamesAndVolumes(
   { environments, volumes }: Ledger,
   operation: Operation,
   request: ExecutionRequest,
@@ -79,6 +80,6 @@ async function letGo(
   const hasOpened = opensEnvironment(request) && !outcome?.error;
   if (environmentKey && opensEnvironment(request) && !hasOpened)
     await environments.abandon({ key: environmentKey, sandboxId: key });
-  if (!hasOpened && Object.keys(request.environment.volumes).length > 0) await volumes.letGo(key);
+  if (!hasOpened && Object.keys(request.environment.volumes).length > 0) await volumes.release(key);
   if (environmentKey) await environments.touch(environmentKey);
 }

@@ -3,12 +3,12 @@ import type { Dependencies } from '../dependencies.js';
 import { loadRequest, sandboxOf } from '../step.js';
 
 /**
- * Ends an action that outlives its worker. The cancel is already in the ledger, so a round that is not
- * armed never will be, and a step that is sending sees it there.
+ * Ends an action that outlives its worker. The cancel is already in the ledger, so a round that has not
+ * started never will, and a step that is sending sees it there.
  */
 export async function stop(deps: Dependencies, key: string): Promise<void> {
   const operation = await deps.ledger.operations.get(key);
-  if (!operation.armedAt || operation.outcome || operation.finishedAt || !operation.note) return;
+  if (operation.state !== 'sent' || !operation.recoveryToken) return;
   const channel = await channelOf(await loadRequest(deps, key));
-  await channel.stop?.(operation.note, await sandboxOf({ ...deps, operation }));
+  await channel.stop?.(operation.recoveryToken, await sandboxOf({ ...deps, operation }));
 }

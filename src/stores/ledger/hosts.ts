@@ -4,6 +4,7 @@ import type { Changes } from './database/changes.js';
 import { type Database, now } from './database/tables.js';
 import { LIVE } from './environments/persistent-environment.js';
 import { QUEUE_TOPIC } from './operations/row-updater.js';
+import { IN_DOUBT, UNRELEASED } from './operations/states.js';
 
 /** What a host says of itself. */
 export type HostReport = Pick<Host, 'id' | 'name' | 'slots' | 'offers' | 'isLowOnDisk' | 'startedAt'>;
@@ -86,12 +87,11 @@ export class Hosts {
     const busy = await this.db
       .selectFrom('operations')
       .select('host')
-      .where('expiredAt', 'is', null)
-      .where('releasedAt', 'is', null)
-      .where('doubtedAt', 'is', null)
+      .where('state', 'in', UNRELEASED)
+      .where('state', 'not in', IN_DOUBT)
       .execute();
     const live = await this.db.selectFrom('environments').select('host').where('state', 'in', LIVE).execute();
-    const countIn = (rows: { host: string }[], id: string): number =>
+    const countIn = (rows: { host: string | null }[], id: string): number =>
       rows.filter(({ host }) => host === id).length;
     return (await this.all())
       .filter(({ state }) => state !== 'gone')

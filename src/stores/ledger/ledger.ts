@@ -1,5 +1,3 @@
-import { HostFailover } from '../../scheduling/host-failover.js';
-import { Queue } from '../../scheduling/queue.js';
 import { AuditLog } from '../audit/audit-log.js';
 import { ApiCalls } from './access/api-calls.js';
 import { Approvals } from './access/approvals.js';
@@ -18,8 +16,10 @@ import { Volumes } from './environments/volumes.js';
 import { Hosts } from './hosts.js';
 import { Doubts } from './operations/doubts.js';
 import { EgressEvents } from './operations/egress-events.js';
+import { Failover } from './operations/failover.js';
 import { LiveOutput } from './operations/live-output.js';
 import { Operations } from './operations/operations.js';
+import { Queue } from './operations/queue.js';
 import { ReachedTargets } from './operations/reached-targets.js';
 import { RouteTrials } from './operations/route-trials.js';
 import { type PlacementEpoch, RowUpdater } from './operations/row-updater.js';
@@ -57,7 +57,7 @@ export interface Ledger {
   settings: Settings;
   hosts: Hosts;
   queue: Queue;
-  failover: HostFailover;
+  failover: Failover;
   tunnels: TunnelRelay;
   purges: Purges;
   exporter: Exporter;
@@ -72,20 +72,17 @@ export async function openLedger(db: Database, broadcast?: Broadcast): Promise<L
   await migrate(db);
   const changes = new Changes(broadcast);
   const updater = new RowUpdater(db, changes);
-  const environments = new Environments(db);
-  const volumes = new Volumes(db);
-  const writes = new Writes(db, changes);
   const ledger: Ledger = {
     operations: new Operations(db, changes),
     reachedTargets: new ReachedTargets(db),
     transitions: new Transitions(updater),
     doubts: new Doubts(updater),
-    writes,
+    writes: new Writes(db, changes),
     apiCalls: new ApiCalls(db),
     retention: new Retention(db),
-    environments,
+    environments: new Environments(db),
     templates: new Templates(db),
-    volumes,
+    volumes: new Volumes(db),
     profiles: new Profiles(db),
     routeTrials: new RouteTrials(db),
     submissions: new Submissions(db, changes),
@@ -100,7 +97,7 @@ export async function openLedger(db: Database, broadcast?: Broadcast): Promise<L
     settings: new Settings(db),
     hosts: new Hosts(db, changes),
     queue: new Queue(db, changes),
-    failover: new HostFailover(db, updater, environments, volumes, writes),
+    failover: new Failover(db, updater),
     tunnels: new TunnelRelay(db, changes),
     purges: new Purges(db),
     statistics: new Statistics(db),

@@ -1,6 +1,7 @@
 import type { Worker } from '@temporalio/worker';
 import type { StepRunner } from '../../activities/step-runner.js';
 import type { ControlDependencies } from '../../operation/dependencies.js';
+import { placeNext } from '../../scheduling/queue.js';
 import { resetOutdatedWorkflows } from '../reset-workflows.js';
 import { RETRY_AWAY_EVERY_MS, retryStepsOfAwayHosts } from '../retry-steps.js';
 import { scheduleSweep } from '../sweep-schedule.js';
@@ -31,7 +32,7 @@ export async function startControl(
     RESET_CHECK_EVERY_MS,
   );
   keepDoing(context, 'Placing operations', async () => {
-    const placed = await ledger.queue.placeNext(quotas, leaving);
+    const placed = await placeNext(ledger, quotas, leaving);
     // The next place need not wait for Temporal. A workflow that misses its signal asks again by itself.
     for (const operation of placed) engine.tellMoved(operation).catch((error) => log.warn(error));
   });

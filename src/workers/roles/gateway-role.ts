@@ -68,9 +68,9 @@ export async function startGateway(context: RoleContext, port: number, health: o
       if (!config.temporal.address) emptyLogOf(home.temporalDatabase);
     },
     openTunnel: (operation) =>
-      operation.host === '' || (roles.includes('host') && operation.host === host.settings.id)
+      !operation.host || (roles.includes('host') && operation.host === host.settings.id)
         ? openTunnel(deps, operation)
-        : ledger.tunnels.open(operation),
+        : ledger.tunnels.open(operation.key, operation.host),
     assertRoom: () => host.assertRoom(),
     reportError: (error) => log.error(error),
   });

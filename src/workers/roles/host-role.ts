@@ -3,6 +3,7 @@ import type { StepRunner } from '../../activities/step-runner.js';
 import { resumeBackgroundProcesses } from '../../environments/background-processes.js';
 import { watchForDamage } from '../../environments/damage.js';
 import { openTunnel } from '../../environments/tunnels.js';
+import { giveUpHost } from '../../scheduling/host-failover.js';
 import { WritError } from '../../shared/errors.js';
 import type { Offer } from '../../shared/placement.js';
 import { now } from '../../stores/ledger/database/tables.js';
@@ -43,7 +44,7 @@ export async function startHost(context: RoleContext, runner: StepRunner): Promi
   });
 
   // What was given up stays so, even if that was only half done.
-  if (['lost', 'gone'].includes((await ledger.hosts.find(id))?.state ?? '')) await ledger.failover.giveUp(id);
+  if (['lost', 'gone'].includes((await ledger.hosts.find(id))?.state ?? '')) await giveUpHost(ledger, id);
   await resumeBackgroundProcesses(deps);
   if (temporal.isOutside) await retryStepsOfLastWorker(context);
   const workers = await createHostWorkers(temporal, deps, runner, config.host.slots);

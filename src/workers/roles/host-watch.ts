@@ -1,3 +1,4 @@
+import { giveUpHost, requeueUnsent } from '../../scheduling/host-failover.js';
 import { logFailure } from '../../shared/background-failure.js';
 import type { Host } from '../../shared/placement.js';
 import { LedgerUnavailable } from '../../stores/ledger/database/outage.js';
@@ -53,7 +54,7 @@ export class HostWatch {
 
   async #requeue({ id }: Host): Promise<void> {
     const { deps, engine } = this.context;
-    for (const operation of await deps.ledger.failover.requeueUnsent(id)) await engine.tellMoved(operation);
+    for (const operation of await requeueUnsent(deps.ledger, id)) await engine.tellMoved(operation);
   }
 
   async #giveUp({ id, state, seenAt }: Host): Promise<void> {
@@ -61,7 +62,7 @@ export class HostWatch {
     const occasion = `${id} ${state} ${seenAt}`;
     const tidiedAt = this.#tidied.get(occasion);
     if (tidiedAt !== undefined && performance.now() - tidiedAt < TIDY_AGAIN_MS) return;
-    const { operations, environments } = await deps.ledger.failover.giveUp(id);
+    const { operations, environments } = await giveUpHost(deps.ledger, id);
     for (const operation of operations) await engine.tellMoved(operation);
     for (const { sandboxId } of environments) await engine.endTimer(sandboxId);
     if (state === 'gone' && tidiedAt === undefined) await this.#reconcileSendsOf(id);

@@ -3,6 +3,7 @@ import type { Config } from '../../config/config.js';
 import type { Telemetry } from '../../operation/dependencies.js';
 import type { Ledger } from '../../stores/ledger/ledger.js';
 import type { Operation } from '../../stores/ledger/operations/operation.js';
+import { isIn, RELEASED } from '../../stores/ledger/operations/states.js';
 
 /** Names and codes only: no command, input or output. */
 function factsOf({
@@ -47,12 +48,13 @@ export async function openTelemetry(
       ),
     released: (key) =>
       about(key, async (operation) => {
+        if (!isIn(operation, RELEASED)) return;
         const facts = factsOf(operation);
         const traceId = tracer?.record(operation, facts, await operations.timelineOf(key));
         log.info(
           {
             ...facts,
-            durationMs: Date.parse(operation.finishedAt ?? '') - Date.parse(operation.createdAt),
+            durationMs: Date.parse(operation.finishedAt) - Date.parse(operation.createdAt),
             traceId,
           },
           'Ended',

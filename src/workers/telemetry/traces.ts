@@ -5,13 +5,13 @@ import { BatchSpanProcessor, TracerProvider } from '@opentelemetry/sdk-trace';
 import type { Logger } from 'pino';
 import { firstWrongPhase } from '../../shared/first-wrong-phase.js';
 import type { OperationRecord } from '../../shared/record.js';
-import type { Operation } from '../../stores/ledger/operations/operation.js';
+import type { OperationIn } from '../../stores/ledger/operations/operation.js';
 import { observe } from '../../stores/ledger/operations/views.js';
 
 export interface Tracer {
   /** Gives the trace's id. */
   record(
-    operation: Operation,
+    operation: OperationIn<'released' | 'expired'>,
     facts: Record<string, string | undefined>,
     timeline: OperationRecord['timeline'],
   ): string;
@@ -31,7 +31,8 @@ export function openTracer(collector: { url: string; headers: Record<string, str
   const tracer = provider.getTracer('writ');
   return {
     record(operation, facts, timeline) {
-      const { actionType, traceparent, createdAt, finishedAt, releasedAt, observation, armedAt } = operation;
+      const { actionType, traceparent, createdAt, finishedAt, releasedAt, observation, startedAt } =
+        operation;
       const [, traceId, spanId, flags = ''] = traceparent?.split('-') ?? [];
       const caller =
         traceId && spanId
@@ -51,17 +52,17 @@ export function openTracer(collector: { url: string; headers: Record<string, str
         caller,
       );
       const failure = { code: SpanStatusCode.ERROR, message: observation?.error?.code };
-      const wrong = observation && firstWrongPhase(observe(operation), armedAt !== undefined, timeline);
+      const wrong = observation && firstWrongPhase(observe(operation), startedAt !== undefined, timeline);
       // The ledger has when `settle` and `release` ended, and when the others began.
       const startOf = (at: number): Date =>
-        new Date((timeline[at]?.phase === 'release' ? finishedAt : timeline[at]?.at) ?? releasedAt ?? '');
+        new Date((timeline[at]?.phase === 'release' ? finishedAt : timeline[at]?.at) ?? releasedAt);
       timeline.forEach(({ phase }, at) => {
         const span = tracer.startSpan(phase, { startTime: startOf(at) }, trace.setSpan(caller, root));
         if (phase === wrong) span.setStatus(failure);
         span.end(startOf(at + 1));
       });
       if (observation?.error) root.setStatus(failure);
-      root.end(new Date(releasedAt ?? ''));
+      root.end(new Date(releasedAt));
       return root.spanContext().traceId;
     },
     flush: () => provider.forceFlush().catch((error) => log.warn(error)),

@@ -4,6 +4,7 @@ import type { Changes } from '../database/changes.js';
 import { type Database, now } from '../database/tables.js';
 import type { Operation } from '../operations/operation.js';
 import { cancelRows } from '../operations/operations.js';
+import { IN_DOUBT } from '../operations/states.js';
 
 /** A host that is cut off from the ledger for longer may have missed a revocation. */
 const MAX_OUTAGE_MS = 15_000;
@@ -26,7 +27,7 @@ export class Revocations {
         .returning('ticketId')
         .executeTakeFirst();
       const rows = await cancelRows(db, now(), (row) =>
-        row.and([row.and({ tenant, ticketId }), row('doubtedAt', 'is', null)]),
+        row.and([row.and({ tenant, ticketId }), row('state', 'not in', IN_DOUBT)]),
       );
       const operationId = rows[0]?.operationId;
       if (added)

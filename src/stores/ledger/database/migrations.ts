@@ -8,6 +8,7 @@ import {
 } from 'kysely';
 import { callIdOf } from '../../../request/repeats.js';
 import { messageOf, WritError } from '../../../shared/errors.js';
+import { addOperationState } from './add-operation-state.js';
 import type { Database } from './tables.js';
 
 type Table = CreateTableBuilder<string, string>;
@@ -334,6 +335,7 @@ const migrations: Record<string, Migration> = {
   '0007-telemetry': { up: addTelemetry },
   '0008-effects': { up: addEffects },
   '0009-loss-time': { up: addLossTime },
+  '0010-operation-state': { up: addOperationState },
 };
 
 /** `format` names the last migration to apply. Default: the newest. */

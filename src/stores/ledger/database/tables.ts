@@ -6,6 +6,7 @@ import type { Effect } from '../../../shared/effect.js';
 import type { Phase, Status, StreamName } from '../../../shared/observation.js';
 import type { HostState } from '../../../shared/placement.js';
 import type { Role } from '../../../shared/record.js';
+import type { State } from '../operations/states.js';
 
 /** Times are ISO 8601 text in UTC, which sorts in order on every database. */
 type Time = string;
@@ -152,16 +153,14 @@ export interface Tables {
     ticket: JsonText;
     ticketId: string | null;
     workflowId: string;
-    /** Empty while it is in the queue. */
-    host: string;
-    /** `taken` counts against quotas and its host's slots. */
-    seat: 'waiting' | 'urgent' | 'taken' | null;
-    wants: JsonText | null;
+    host: string | null;
+    /** `waiting` and `urgent` are in the queue. `taken` counts against quotas and the host's slots. */
+    slot: 'waiting' | 'urgent' | 'taken' | null;
+    requirements: JsonText | null;
     routing: JsonText | null;
     traceparent: string | null;
     placedAt: Time | null;
-    /** Empty when nothing of it runs in a sandbox. */
-    provider: string;
+    provider: string | null;
     compensates: string | null;
     undoneBy: string | null;
     callId: string | null;
@@ -173,15 +172,15 @@ export interface Tables {
     environmentKey: string | null;
     sandboxId: string | null;
     origin: string | null;
-    resident: JsonText | null;
-    residentSince: Time | null;
+    backgroundProcess: JsonText | null;
+    supervisedSince: Time | null;
     lastRead: JsonText | null;
+    state: State;
     status: Status;
     phase: Phase;
     progress: string | null;
     round: number;
-    /** Set while the round is armed: what recovery needs to find the attempt. */
-    note: JsonText | null;
+    recoveryToken: JsonText | null;
     manifest: JsonText | null;
     preconditions: JsonText | null;
     baseline: JsonText | null;
@@ -191,7 +190,7 @@ export interface Tables {
     evidence: JsonText | null;
     observation: JsonText | null;
     createdAt: Time;
-    armedAt: Time | null;
+    startedAt: Time | null;
     cancelRequestedAt: Time | null;
     doubtedAt: Time | null;
     savedAt: Time | null;

@@ -2,6 +2,7 @@ import { randomBytes } from 'node:crypto';
 import { WritError } from '../../../shared/errors.js';
 import type { ProfileAddress, ProfileListing } from '../../../shared/profile.js';
 import { type Database, now, type Tables } from '../database/tables.js';
+import { UNANSWERED } from '../operations/states.js';
 import { LIVE } from './persistent-environment.js';
 
 export type Profile = Tables['profiles'];
@@ -146,8 +147,7 @@ export class Profiles {
       .selectFrom('operations')
       .select('key')
       .where('key', '=', holder)
-      .where('outcome', 'is', null)
-      .where('finishedAt', 'is', null);
+      .where('state', 'in', UNANSWERED);
     return (await lasting.union(acting).execute()).length > 0;
   }
 }

@@ -4,7 +4,6 @@ import { logFailure } from '../../../shared/background-failure.js';
 import { type Failure, messageOf, WritError } from '../../../shared/errors.js';
 import type { Changes } from '../database/changes.js';
 import { type Database, now, timeIn } from '../database/tables.js';
-import type { Operation } from '../operations/operation.js';
 
 const ANSWER_WITHIN_MS = 15_000;
 /** How many chunks a writer may be ahead of its reader. */
@@ -23,7 +22,7 @@ export class TunnelRelay {
   ) {}
 
   /** On the gateway. It throws what the host's own opening threw. */
-  async open({ key, host }: Operation): Promise<Duplex> {
+  async open(key: string, host: string): Promise<Duplex> {
     const id = randomUUID();
     await this.db.insertInto('tunnels').values({ id, host, operationKey: key, createdAt: now() }).execute();
     this.changes.announce(`tunnels ${host}`);

@@ -62,7 +62,7 @@ export class Volumes {
     });
   }
 
-  async letGo(holder: string): Promise<void> {
+  async release(holder: string): Promise<void> {
     await this.db.updateTable('volumes').set({ holder: null }).where('holder', '=', holder).execute();
   }
 

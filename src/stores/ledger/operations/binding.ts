@@ -144,7 +144,7 @@ async function bindToProcess(
 ): Promise<Route> {
   const { operationId, op } = request.actionPayload;
   const owner = await operations.find(tenant, operationId);
-  if (!owner?.resident || !owner.environmentKey) {
+  if (!owner?.backgroundProcess || !owner.environmentKey) {
     throw new WritError(
       'not_found',
       `Tenant ${tenant} has no operation ${operationId} that left a process running. Name a background action, once it has started.`,

@@ -8,6 +8,7 @@ import type { Observation } from '../../../shared/observation.js';
 import type { Database } from '../database/tables.js';
 import type { Operation } from './operation.js';
 import type { Operations } from './operations.js';
+import { FINISHED, isIn } from './states.js';
 
 /** Leaves room for a suffix within the length of an id. */
 const LONGEST_STEM = 180;
@@ -17,23 +18,23 @@ const LONGEST_STEM = 180;
  * attempt that ended with no effect makes way for another.
  */
 export async function compensationOf(operations: Operations, original: Operation): Promise<JsonObject> {
-  const { key, operationId, runId, identity, finishedAt, expiredAt, observation, outcome, lostWrites } =
-    original;
+  const { key, operationId, runId, identity, state, outcome, lostWrites } = original;
   const refuse = (why: string): WritError =>
     new WritError('not_compensable', `Operation ${operationId} cannot be undone: ${why}.`);
-  if (expiredAt) throw refuse('retention has removed its request. Undo it with a request of your own');
+  if (state === 'expired')
+    throw refuse('retention has removed its request. Undo it with a request of your own');
   const route = await operations.routeOf(key);
   const { recovery, capability, binding, environment: parsed } = parseRoute(route);
   if (!recovery.compensation)
     throw refuse('it has no recovery.compensation. Undo it with a request of your own');
-  const effect = finishedAt && !lostWrites ? observation?.effect : 'unknown';
+  const effect = isIn(original, FINISHED) && !lostWrites ? original.observation.effect : 'unknown';
   if (effect === 'none') throw refuse('it had no effect. Leave it as it is');
   if (effect === 'unknown')
     throw refuse('its effect is not confirmed. Wait for it, or use `writ resolve` first');
 
   const attempts = await operations.compensationsOf(key);
   const spent = attempts.filter(
-    (attempt) => attempt.finishedAt && attempt.observation?.effect === 'none',
+    (attempt) => isIn(attempt, FINISHED) && attempt.observation.effect === 'none',
   ).length;
   const stem = operationId.length > LONGEST_STEM ? sha256(operationId) : operationId;
   try {

@@ -4,8 +4,9 @@ import type { Outcome } from '../../../shared/outcome.js';
 import { type Resolution, reportOf } from '../../../shared/recovery.js';
 import { type Database, now } from '../database/tables.js';
 import { markUndone } from './compensation.js';
-import type { Operation } from './operation.js';
-import { type Guard, inRound, isSet, type RowUpdater } from './row-updater.js';
+import type { OperationIn } from './operation.js';
+import { type Guard, inRound, type RowUpdater } from './row-updater.js';
+import type { FINISHED } from './states.js';
 import { settleWrites } from './writes.js';
 
 /**
@@ -14,18 +15,18 @@ import { settleWrites } from './writes.js';
  */
 export function correct(
   updater: RowUpdater,
-  operation: Operation,
+  operation: OperationIn<(typeof FINISHED)[number]>,
   stated: Outcome,
   how: Omit<Resolution, 'at' | 'effect'>,
   audit: (db: Database) => Promise<unknown>,
 ): Promise<boolean> {
-  const { key, round, outcome, lostWrites, armedAt, ticket } = operation;
+  const { key, round, outcome, lostWrites, startedAt, ticket } = operation;
   const before = operation.observation as Observation;
   const { effect, summary, error, result } = stated;
   const recovery = {
     ...(operation.recovery ?? {
-      sentAt: armedAt,
-      sends: armedAt ? [{ at: armedAt, ticketId: ticket.jti }] : [],
+      sentAt: startedAt,
+      sends: startedAt ? [{ at: startedAt, ticketId: ticket.jti }] : [],
     }),
     resolution: { ...how, at: now(), effect },
   };
@@ -49,7 +50,7 @@ export function correct(
     lostWrites: undefined,
     round: round + 1,
   };
-  return updater.apply(key, fields, [inRound(round), isSet('finishedAt'), hasSameLostWrites], {
+  return updater.apply(key, 'correct', fields, [inRound(round), hasSameLostWrites], {
     async also(db) {
       await settleWrites(db, key, effect, { andOpen: true });
       await markUndone(db, operation, observation);

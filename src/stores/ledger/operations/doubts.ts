@@ -10,14 +10,14 @@ import { appendAudit } from '../../audit/audit-log.js';
 import { now } from '../database/tables.js';
 import { correct } from './corrections.js';
 import type { Operation } from './operation.js';
-import { type Guard, inRound, isSet, type MoveOptions, type RowUpdater, unset } from './row-updater.js';
+import { inRound, type RowUpdater, type UpdateOptions, unset } from './row-updater.js';
+import { FINISHED, IN_DOUBT, isIn } from './states.js';
 import { observe } from './views.js';
 import { settleWrites } from './writes.js';
 
-/** The operation as its mover last saw it. */
+/** The operation as the caller last read it. */
 type Seen = Pick<Operation, 'key' | 'round'>;
 
-const stillOpen = ({ round }: Seen): Guard[] => [inRound(round), isSet('doubtedAt')];
 const closed = {
   doubtedAt: undefined,
   observation: undefined,
@@ -32,39 +32,38 @@ const closed = {
 export class Doubts {
   constructor(private readonly updater: RowUpdater) {}
 
-  /** In place of the round's outcome. A doubt may last for days, so it gives up its seat. */
+  /** In place of the round's outcome. A doubt may last for days, so the operation gives up its slot. */
   open({ key, round }: Seen, outcome: Outcome, recovery: Recovery): Promise<boolean> {
-    return this.updater.apply(key, { outcome, recovery, doubtedAt: now(), seat: undefined }, [
-      inRound(round),
-      unset('outcome'),
-    ]);
+    const fields = { outcome, recovery, doubtedAt: now(), slot: undefined };
+    return this.updater.apply(key, 'loseAnswer', fields, [inRound(round)]);
   }
 
   /** For an action that is known to have begun a job, which is now to be stopped. */
   openAgain({ key, round }: Seen, outcome: Outcome, recovery: Recovery): Promise<boolean> {
-    const guards = [inRound(round), isSet('outcome'), unset('doubtedAt', 'finishedAt')];
-    return this.updater.apply(key, { outcome, recovery, doubtedAt: now(), seat: undefined }, guards);
+    const fields = { outcome, recovery, doubtedAt: now(), slot: undefined };
+    return this.updater.apply(key, 'doubtOutcome', fields, [inRound(round)]);
   }
 
-  note(seen: Seen, recovery: Recovery): Promise<boolean> {
-    return this.updater.apply(seen.key, { recovery }, stillOpen(seen));
+  recordRecovery({ key, round }: Seen, recovery: Recovery): Promise<boolean> {
+    return this.updater.apply(key, 'updateDoubt', { recovery }, [inRound(round)]);
   }
 
-  /** Lets those who wait go, with what can be said so far. */
-  declareUnknown(seen: Seen, recovery: Recovery, observation: Observation): Promise<boolean> {
+  /** Answers the callers who wait, with what can be said so far. */
+  declareUnknown({ key, round }: Seen, recovery: Recovery, observation: Observation): Promise<boolean> {
     const fields = { recovery, observation, status: 'unknown', phase: 'reconcile' } as const;
-    return this.updater.apply(seen.key, fields, stillOpen(seen));
+    return this.updater.apply(key, 'updateDoubt', fields, [inRound(round)]);
   }
 
-  /** Makes callers wait for the next look, which has news. */
-  expectNews(seen: Seen): Promise<boolean> {
-    return this.updater.apply(seen.key, { observation: undefined, status: 'running' }, stillOpen(seen));
+  /** Makes callers wait again, because the next reconciliation can get further than the last. */
+  retractUnknown({ key, round }: Seen): Promise<boolean> {
+    const fields = { observation: undefined, status: 'running' } as const;
+    return this.updater.apply(key, 'updateDoubt', fields, [inRound(round)]);
   }
 
   /** The last commit before a resend. It loses to a cancel and to a resolution. */
-  armResend(seen: Seen, recovery: Recovery, note: Json): Promise<boolean> {
-    const guards = [...stillOpen(seen), unset('cancelRequestedAt')];
-    return this.updater.apply(seen.key, { recovery, note, round: seen.round + 1 }, guards);
+  startResend({ key, round }: Seen, recovery: Recovery, recoveryToken: Json): Promise<boolean> {
+    const fields = { recovery, recoveryToken, round: round + 1 };
+    return this.updater.apply(key, 'resend', fields, [inRound(round), unset('cancelRequestedAt')]);
   }
 
   close(
@@ -72,7 +71,7 @@ export class Doubts {
     outcome: Outcome,
     recovery: Recovery,
     how: Omit<Resolution, 'at' | 'effect'>,
-    options?: MoveOptions,
+    options?: UpdateOptions,
   ): Promise<boolean> {
     const fields = {
       ...closed,
@@ -82,7 +81,8 @@ export class Doubts {
       recovery: { ...recovery, resolution: { ...how, at: now(), effect: outcome.effect } },
       ...(hasOutput(outcome) && { savedAt: undefined }),
     };
-    return this.updater.apply(seen.key, fields, stillOpen(seen), {
+    const event = hasOutput(outcome) ? 'resolveWithOutput' : 'resolve';
+    return this.updater.apply(seen.key, event, fields, [inRound(seen.round)], {
       async also(db) {
         await settleWrites(db, seen.key, outcome.effect, { andOpen: true });
         await options?.also?.(db);
@@ -92,15 +92,14 @@ export class Doubts {
 
   /** Only after the target's own proof that the attempt had no effect. The action is then as good as new. */
   startOver(seen: Seen, { sentAt, sends }: Recovery): Promise<boolean> {
-    const fresh = { outcome: undefined, note: undefined, armedAt: undefined, savedAt: undefined };
+    const fresh = { outcome: undefined, recoveryToken: undefined, startedAt: undefined, savedAt: undefined };
     const fields = { ...closed, ...fresh, round: seen.round + 1, recovery: { sentAt, sends } };
-    return this.updater.apply(seen.key, fields, stillOpen(seen));
+    return this.updater.apply(seen.key, 'startOver', fields, [inRound(seen.round)]);
   }
 
   /** A person's word. Saying the same again changes nothing, so that a call can be repeated. */
   async resolve(operation: Operation, ruling: Ruling, who: string, actor?: Actor): Promise<void> {
-    const { tenant, operationId, doubtedAt, finishedAt, recovery, status, host, outcome, lostWrites } =
-      operation;
+    const { tenant, operationId, recovery, status, host, outcome, lostWrites } = operation;
     const refuse = (why: string): WritError =>
       new WritError('not_resolvable', `Operation ${operationId} ${why}.`);
     const { effect, reason } = ruling;
@@ -110,7 +109,7 @@ export class Doubts {
     if (isRepeat && (!ruling.result || isDeepStrictEqual(outcome?.result, ruling.result))) return;
     const how = { by: 'person', who, token: actor?.tokenId, reason } as const;
     const { effect: was, effectBasis } = observe(operation);
-    const also: MoveOptions['also'] = (db) =>
+    const also: UpdateOptions['also'] = (db) =>
       appendAudit(db, tenant, {
         event: 'operation.resolved',
         actor,
@@ -120,7 +119,7 @@ export class Doubts {
     const ruled = outcomeOfRuling(ruling, who);
     // The action's own result is kept where it has one, such as a command's output.
     const stated = { ...ruled, result: ruled.result ?? outcome?.result };
-    if (finishedAt) {
+    if (isIn(operation, FINISHED)) {
       if (effectBasis !== 'reported')
         throw refuse(
           `is ${status}, and its effect is ${effectBasis}. Only an unknown or a reported effect can be resolved. Read it with \`writ get\``,
@@ -128,14 +127,15 @@ export class Doubts {
       if (await correct(this.updater, operation, stated, how, also)) return;
       throw refuse('changed just now. Read it, and try again');
     }
-    if (!doubtedAt || !recovery) {
+    if (!isIn(operation, IN_DOUBT)) {
       throw refuse(
         status === 'unknown'
           ? `may still be running on host ${host}. Bring the host back, or \`writ host forget\` it`
           : 'is still running. Wait for its end, or cancel it',
       );
     }
-    if (recovery.closedAt && (await this.close(operation, stated, recovery, how, { also }))) return;
+    const isSendOver = operation.recovery.closedAt !== undefined;
+    if (isSendOver && (await this.close(operation, stated, operation.recovery, how, { also }))) return;
     throw refuse(
       'is being sent again, or was resolved just now. Read it, and try again if it is still unknown',
     );

@@ -4,6 +4,7 @@ import { WritError } from '../../../shared/errors.js';
 import type { Database, Tables } from '../database/tables.js';
 import { fromRow, type Operation } from './operation.js';
 import type { Guard } from './row-updater.js';
+import { FINISHED, IN_DOUBT, isIn, UNFINISHED } from './states.js';
 import { writeAfter } from './writes.js';
 
 // Decides whether a capability's call is new, or repeats an earlier operation.
@@ -19,13 +20,10 @@ export const mayHaveEffect: Guard = (row) =>
   ]);
 
 const isUnknown: Guard = (row) =>
-  row.or([
-    row('status', '=', 'unknown'),
-    row('doubtedAt', 'is not', null),
-    row('lostWrites', 'is not', null),
-  ]);
+  row.or([row('status', '=', 'unknown'), row('state', 'in', IN_DOUBT), row('lostWrites', 'is not', null)]);
 
-const isOpen = ({ finishedAt, lostWrites }: Operation): boolean => !finishedAt || lostWrites !== undefined;
+const isOpen = (operation: Operation): boolean =>
+  !isIn(operation, FINISHED) || operation.lostWrites !== undefined;
 
 /** Holds the effect's rows until the transaction ends. Of two calls that arrive at once, the second then sees the first. */
 export async function lockEffect(
@@ -80,7 +78,7 @@ async function findSameCall(
       `repeatOf: ${repeatOf} is no earlier operation of this same call. Nothing was started. Leave repeatOf out.`,
     );
   await assertNoDoubt(calls);
-  const running = await newest(calls.where('finishedAt', 'is', null));
+  const running = await newest(calls.where('state', 'in', UNFINISHED));
   if (running)
     throw new WritError(
       'operation_conflict',

@@ -20,6 +20,7 @@ import type { TicketClaims } from '../../../shared/ticket.js';
 import { rowCodec } from '../database/rows.js';
 import type { Tables } from '../database/tables.js';
 import type { Offsets } from './live-output.js';
+import type { State } from './states.js';
 
 /** What could not be saved, and whether that fails the operation. */
 export interface Saving {
@@ -35,17 +36,17 @@ export interface NewOperation {
   fingerprint: string;
   identity: Identity;
   ticket: TicketClaims;
-  /** The workflow that drives it. Every other one only watches. */
+  /** The workflow that drives the operation. Any other workflow only waits for the result. */
   workflowId: string;
-  /** Empty while it is in the queue. */
-  host: string;
-  wants?: Requirements;
+  /** Absent while the operation is in the queue, and when it ended there or its host was given up. */
+  host?: string;
+  requirements?: Requirements;
   /** The caller's W3C trace context. */
   traceparent?: string;
   /** For a capability with several routes. */
   routing?: Routing;
-  /** Empty when nothing of it runs in a sandbox. */
-  provider: string;
+  /** Absent until the operation is placed, and when it needs no sandbox. */
+  provider?: string;
   /** The key of the operation that it undoes. */
   compensates?: string;
   environmentKey?: string;
@@ -62,7 +63,8 @@ export interface BackgroundProcess {
   report: Background;
 }
 
-export interface Operation extends NewOperation {
+/** Every field of an operation. `Operation` says which of them each state guarantees. */
+export interface OperationFields extends NewOperation {
   /** Writ's own id, unique across tenants. It also names a sandbox that it makes. */
   key: string;
   ticketId?: string;
@@ -77,14 +79,18 @@ export interface Operation extends NewOperation {
   undoneBy?: string;
   /** The first few of its writes through the proxy that are in doubt. A background process may add one after the end. */
   lostWrites?: LostWrite[];
-  seat?: NonNullable<Tables['operations']['seat']>;
+  slot?: NonNullable<Tables['operations']['slot']>;
   /** Changes with each placement, and so fences the host of the one before. */
   placedAt?: string;
+  state: State;
+  /** What callers are told. */
   status: Status;
   phase: Phase;
   progress?: string;
+  /** Counts the attempts. A write that names an earlier round is refused. */
   round: number;
-  note?: Json;
+  /** What the channel needs in order to find the attempt after a crash. Null in the state `started`. */
+  recoveryToken?: Json;
   manifest?: Manifest;
   preconditions?: CheckResult[];
   /** `recovery.lookup`, as it read before the action. */
@@ -97,15 +103,14 @@ export interface Operation extends NewOperation {
   observation?: Omit<Observation, 'effectBasis'> & Partial<Observation>;
   /** The snapshot that its sandbox began with. */
   origin?: string;
-  resident?: BackgroundProcess;
-  /** Set until its host has done with the resident. */
-  residentSince?: string;
-  /** The part of the resident's output that was read last, and by which operation. */
+  backgroundProcess?: BackgroundProcess;
+  /** Set until the host has saved the background process's output and cleaned up. */
+  supervisedSince?: string;
+  /** The part of the background process's output that was read last, and by which operation. */
   lastRead?: { by: string; from: Offsets; to: Offsets };
   createdAt: string;
-  armedAt?: string;
+  startedAt?: string;
   cancelRequestedAt?: string;
-  /** Set while it is in doubt. */
   doubtedAt?: string;
   savedAt?: string;
   finishedAt?: string;
@@ -113,22 +118,40 @@ export interface Operation extends NewOperation {
   expiredAt?: string;
 }
 
+type InState<Name extends State, Present extends keyof OperationFields = never> = Name extends State
+  ? OperationFields & { state: Name } & Required<Pick<OperationFields, Present>>
+  : never;
+
+export type Operation =
+  | InState<'pending'>
+  | InState<'started' | 'sent', 'startedAt' | 'recoveryToken'>
+  | InState<'answered' | 'saved', 'outcome'>
+  | InState<'in_doubt' | 'in_doubt_saved', 'outcome' | 'recovery' | 'doubtedAt'>
+  | InState<'finished', 'outcome' | 'observation' | 'finishedAt'>
+  | InState<'released', 'outcome' | 'observation' | 'finishedAt' | 'releasedAt'>
+  | InState<'expired', 'observation' | 'finishedAt' | 'releasedAt' | 'expiredAt'>;
+
+export type OperationIn<Some extends State> = Extract<Operation, { state: Some }>;
+
+/** Fields to write. The state is not among them, since only `TRANSITIONS` changes that. */
+export type OperationChanges = Partial<Omit<OperationFields, 'state'>>;
+
 /** From its first doubt on, its own workflow only waits, and `reconciliation` takes its steps. */
 export const isHandedOver = ({ recovery }: Pick<Operation, 'recovery'>): boolean => recovery !== undefined;
 
 /** Its route has failed, provably with no effect, and another is left. */
-export function isDueToReroute({ routing, outcome, recovery, cancelRequestedAt }: Operation): boolean {
-  if (!routing || outcome?.effect !== 'none' || outcome.isLastRoute || recovery || cancelRequestedAt)
-    return false;
+export function isDueToReroute({ state, routing, outcome, recovery, cancelRequestedAt }: Operation): boolean {
+  if (state !== 'answered' || !routing || recovery || cancelRequestedAt) return false;
+  if (outcome.effect !== 'none' || outcome.isLastRoute) return false;
   return isFaultOfRoute(outcome) && untriedOf(routing).length > 0;
 }
 
 export const { fromRow, toColumns } = rowCodec<Selectable<Tables['operations']>, Operation>(
   'identity',
   'ticket',
-  'wants',
+  'requirements',
   'routing',
-  'note',
+  'recoveryToken',
   'manifest',
   'preconditions',
   'baseline',
@@ -137,7 +160,7 @@ export const { fromRow, toColumns } = rowCodec<Selectable<Tables['operations']>,
   'saving',
   'evidence',
   'observation',
-  'resident',
+  'backgroundProcess',
   'lastRead',
   'lostWrites',
 );

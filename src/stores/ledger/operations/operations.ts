@@ -11,10 +11,11 @@ import type { Changes, WaitOptions } from '../database/changes.js';
 import { type Database, now, type Tables } from '../database/tables.js';
 import { assertNotPurged } from '../tenants/purges.js';
 import { findFirst, lockEffect } from './effect-ids.js';
-import { fromRow, type NewOperation, type Operation, toColumns } from './operation.js';
-import type { Guard } from './row-updater.js';
+import { fromRow, type NewOperation, type Operation, type OperationChanges, toColumns } from './operation.js';
+import { type Guard, isFinished } from './row-updater.js';
+import { UNFINISHED, UNRELEASED } from './states.js';
 
-type Glance = Pick<Tables['operations'], 'status' | 'cancelRequestedAt'>;
+type StatusColumns = Pick<Tables['operations'], 'status' | 'cancelRequestedAt'>;
 
 type Call = Pick<NewOperation, 'tenant' | 'operationId' | 'fingerprint' | 'identity' | 'ticket'>;
 
@@ -40,7 +41,7 @@ export class Operations {
 
   /**
    * Creates the operation unless its id or its `effect` is taken, and gives whichever the id then stands for.
-   * `routes` are given where they differ from the request. `seat` gives it a host or a place in the queue,
+   * `routes` are given where they differ from the request. `place` gives it a host or a place in the queue,
    * within the transaction.
    */
   admit(
@@ -48,7 +49,7 @@ export class Operations {
     request: JsonObject,
     targets: string[],
     routes?: JsonObject[],
-    seat?: (db: Database) => Promise<Partial<Operation>>,
+    place?: (db: Database) => Promise<OperationChanges>,
     effect?: EffectIdentity,
   ): Promise<Operation> {
     return this.db.transaction().execute(async (db) => {
@@ -56,19 +57,20 @@ export class Operations {
       const earlier = await earlierOf(db, id, operation, effect);
       if (earlier) return earlier;
 
-      const seated = await seat?.(db);
+      const placement = await place?.(db);
       await assertNotPurged(db, operation, effect?.keyId);
       const key = randomBytes(12).toString('hex');
       const createdAt = now();
       const columns = toColumns({
         ...operation,
-        ...seated,
+        ...placement,
         key,
         ticketId: operation.ticket.jti,
         callId: effect?.callId,
         keyId: effect?.keyId,
         inputId: effect?.inputId,
         repeatOf: effect?.repeatOf,
+        state: 'pending',
         status: 'running',
         phase: 'admit',
         round: 0,
@@ -170,7 +172,11 @@ export class Operations {
   }
 
   /** Like `watch`, for a wait that only these columns can end. Each change of the row wakes it, so it reads no more. */
-  glance(key: string, done: (glance: Glance) => boolean, wait: WaitOptions): Promise<Glance> {
+  watchStatus(
+    key: string,
+    done: (columns: StatusColumns) => boolean,
+    wait: WaitOptions,
+  ): Promise<StatusColumns> {
     const query = this.db
       .selectFrom('operations')
       .select(['status', 'cancelRequestedAt'])
@@ -178,7 +184,7 @@ export class Operations {
       .compile();
     return this.changes.until(
       key,
-      async () => (await this.db.executeQuery(query)).rows[0] as Glance,
+      async () => (await this.db.executeQuery(query)).rows[0] as StatusColumns,
       done,
       wait,
     );
@@ -226,13 +232,13 @@ export class Operations {
   }
 
   /** All that still have a step to take, of every tenant. */
-  unreleased(): Promise<Pick<Operation, 'key' | 'tenant' | 'host' | 'workflowId' | 'status'>[]> {
-    return this.db
+  async unreleased(): Promise<Pick<Operation, 'key' | 'tenant' | 'host' | 'workflowId' | 'status'>[]> {
+    const rows = await this.db
       .selectFrom('operations')
       .select(['key', 'tenant', 'host', 'workflowId', 'status'])
-      .where('expiredAt', 'is', null)
-      .where('releasedAt', 'is', null)
+      .where('state', 'in', UNRELEASED)
       .execute();
+    return rows.map((row) => ({ ...row, host: row.host ?? undefined }));
   }
 
   /** Those of an environment that are under way. One that was declared unknown has saved, and does not count. */
@@ -240,9 +246,13 @@ export class Operations {
     return (await busyIn(this.db, environmentKey).selectAll().execute()).map(fromRow);
   }
 
-  /** Those whose resident a host still attends to. */
-  async withResidents(environmentKey?: string): Promise<Operation[]> {
-    const rows = await this.db.selectFrom('operations').selectAll().where('residentSince', '>', '').execute();
+  /** The operations whose background process a host still supervises. */
+  async withBackgroundProcesses(environmentKey?: string): Promise<Operation[]> {
+    const rows = await this.db
+      .selectFrom('operations')
+      .selectAll()
+      .where('supervisedSince', '>', '')
+      .execute();
     return rows.map(fromRow).filter((one) => !environmentKey || one.environmentKey === environmentKey);
   }
 
@@ -260,7 +270,7 @@ export class Operations {
 const hasStatus =
   (status: Status): Guard =>
   (row) => {
-    const isUnknownAgain = row.and([row('lostWrites', 'is not', null), row('finishedAt', 'is not', null)]);
+    const isUnknownAgain = row.and([row('lostWrites', 'is not', null), isFinished(row)]);
     return status === 'unknown'
       ? row.or([row('status', '=', status), isUnknownAgain])
       : row.and([row('status', '=', status), row.not(isUnknownAgain)]);
@@ -301,7 +311,7 @@ export function busyIn(
   return db
     .selectFrom('operations')
     .where('environmentKey', '=', environmentKey)
-    .where('finishedAt', 'is', null)
+    .where('state', 'in', UNFINISHED)
     .where('observation', 'is', null);
 }
 
@@ -311,15 +321,15 @@ export async function cancelRows(db: Database, at: string, which: Guard): Promis
     .updateTable('operations')
     .set((row) => ({
       cancelRequestedAt: row.fn.coalesce('cancelRequestedAt', row.val(at)),
-      seat: row
+      slot: row
         .case()
-        .when('seat', '=', 'waiting')
+        .when('slot', '=', 'waiting')
         .then('urgent' as const)
-        .else(row.ref('seat'))
+        .else(row.ref('slot'))
         .end(),
     }))
     .where(which)
-    .where((row) => row.or([row('finishedAt', 'is', null), row('residentSince', 'is not', null)]))
+    .where((row) => row.or([row('state', 'in', UNFINISHED), row('supervisedSince', 'is not', null)]))
     .returningAll()
     .execute();
   return rows.map(fromRow);

@@ -1,8 +1,10 @@
-import type { ExpressionBuilder, ExpressionWrapper, SqlBool } from 'kysely';
+import { type ExpressionBuilder, type ExpressionWrapper, type SqlBool, sql } from 'kysely';
+import type { Json } from '../../../shared/json.js';
 import type { Phase } from '../../../shared/observation.js';
 import type { Changes } from '../database/changes.js';
 import { type Database, now, type Tables } from '../database/tables.js';
-import { type Operation, toColumns } from './operation.js';
+import { type Operation, type OperationChanges, toColumns } from './operation.js';
+import { type OperationEvent, type State, TRANSITIONS, UNFINISHED } from './states.js';
 
 type Column = keyof Tables['operations'];
 export type Guard = (
@@ -18,6 +20,19 @@ export const isSet =
   (column: Column): Guard =>
   (row) =>
     row(column, 'is not', null);
+
+const stateIn =
+  (states: readonly State[]): Guard =>
+  (row) =>
+    row('state', 'in', states);
+
+/** A negation, so that the database never picks the index on `state`, where nearly every row would match. */
+export const isFinished: Guard = (row) => row('state', 'not in', UNFINISHED);
+
+export const hasRecoveryToken =
+  (token: Json | undefined): Guard =>
+  (row) =>
+    token === undefined ? row('recoveryToken', 'is', null) : row('recoveryToken', '=', JSON.stringify(token));
 
 export const inRound =
   (round: number): Guard =>
@@ -38,14 +53,14 @@ export type PlacementEpoch = Pick<Operation, 'key' | 'host' | 'placedAt'>;
 
 export const QUEUE_TOPIC = 'queue';
 
-export interface MoveOptions {
-  /** It goes into the timeline. */
+export interface UpdateOptions {
+  /** The phase to add to the timeline. */
   phase?: Phase;
-  /** More to commit with the change. */
+  /** More to commit in the same transaction. */
   also?(db: Database): Promise<unknown>;
 }
 
-/** Changes an operation's row by compare-and-set, and wakes those who watch it. */
+/** Applies an event to an operation's row by compare-and-set, and wakes those who watch the row. */
 export class RowUpdater {
   constructor(
     private readonly db: Database,
@@ -53,22 +68,20 @@ export class RowUpdater {
     private readonly epoch?: PlacementEpoch,
   ) {}
 
-  /** False, with nothing changed, unless every guard holds. It throws `Moved` once its tenure is over. */
+  /**
+   * Returns false, and changes nothing, unless the state allows the event and every guard holds.
+   * Throws `Moved` once the updater's placement epoch is over.
+   */
   async apply(
     key: string,
-    fields: Partial<Operation>,
-    guards: Guard[],
-    { phase, also }: MoveOptions = {},
+    event: OperationEvent,
+    fields: OperationChanges,
+    guards: Guard[] = [],
+    { phase, also }: UpdateOptions = {},
   ): Promise<boolean> {
     const epoch = this.epoch?.key === key ? [placedAs(this.epoch)] : [];
     const applied = await this.db.transaction().execute(async (db) => {
-      const { numUpdatedRows } = await db
-        .updateTable('operations')
-        .set(toColumns(fields))
-        .where('key', '=', key)
-        .where((row) => row.and([...guards, ...epoch].map((guard) => guard(row))))
-        .executeTakeFirst();
-      if (numUpdatedRows === 0n) {
+      if (!(await compareAndSet(db, key, event, fields, [...guards, ...epoch]))) {
         const own = db.selectFrom('operations').select('key').where('key', '=', key);
         if (epoch[0] && !(await own.where(epoch[0]).executeTakeFirst())) throw new Moved(key);
         return false;
@@ -84,15 +97,39 @@ export class RowUpdater {
       return true;
     });
     if (applied) this.changes.announce(key);
-    if (applied && 'seat' in fields) this.changes.announce(QUEUE_TOPIC);
+    if (applied && 'slot' in fields) this.changes.announce(QUEUE_TOPIC);
     return applied;
   }
+}
+
+/** The single UPDATE behind every transition, for a caller that has its own transaction. */
+export async function compareAndSet(
+  db: Database,
+  key: string,
+  event: OperationEvent,
+  fields: OperationChanges,
+  guards: Guard[] = [],
+): Promise<boolean> {
+  const allowed = Object.entries(TRANSITIONS[event]) as [from: State, to: State][];
+  const moves = allowed.filter(([from, to]) => from !== to);
+  const cases = moves.map(([from, to]) => sql`when ${sql.lit(from)} then ${sql.lit(to)}`);
+  const next = moves.length > 0 && {
+    state: sql<State>`case state ${sql.join(cases, sql` `)} else state end`,
+  };
+  const isAllowed = stateIn(allowed.map(([from]) => from));
+  const { numUpdatedRows } = await db
+    .updateTable('operations')
+    .set({ ...toColumns(fields), ...next })
+    .where('key', '=', key)
+    .where((row) => row.and([isAllowed, ...guards].map((guard) => guard(row))))
+    .executeTakeFirst();
+  return numUpdatedRows > 0n;
 }
 
 export const placedAs =
   ({ host, placedAt }: PlacementEpoch): Guard =>
   (row) =>
     row.and([
-      row('host', '=', host),
+      host ? row('host', '=', host) : row('host', 'is', null),
       placedAt ? row('placedAt', '=', placedAt) : row('placedAt', 'is', null),
     ]);

@@ -9,56 +9,47 @@ import { appendAudit } from '../../audit/audit-log.js';
 import { now } from '../database/tables.js';
 import { markUndone } from './compensation.js';
 import type { BackgroundProcess, Operation, Saving } from './operation.js';
-import { type Guard, inRound, isSet, type RowUpdater, unset } from './row-updater.js';
+import { hasRecoveryToken, inRound, isSet, type RowUpdater, unset } from './row-updater.js';
 import { addWrite, type NewWrite, settleWrites } from './writes.js';
 
-const noted =
-  (note: Json): Guard =>
-  (row) =>
-    row('note', '=', JSON.stringify(note));
-
 /**
- * The changes to an operation, each a compare-and-set that says whether it took effect.
- * This is the fence: any step may run twice, and only one run gets past `arm`.
+ * The changes to an operation. Each is a compare-and-set on an event of `TRANSITIONS`, and returns whether
+ * it took effect. Any step may run twice, and only one run gets past `start`.
  */
 export class Transitions {
   constructor(private readonly updater: RowUpdater) {}
 
-  /** A host that takes up a step is no longer away, so this also ends a passing `unknown`. */
+  /** A host that takes up a step is no longer away, so this also ends a temporary `unknown`. */
   enter(key: string, phase: Phase): Promise<boolean> {
     const fields = { phase, status: 'running', progress: undefined } as const;
-    return this.updater.apply(key, fields, [unset('observation')], { phase });
+    return this.updater.apply(key, 'updateUnfinished', fields, [unset('observation')], { phase });
   }
 
   reportProgress(key: string, progress: string): Promise<boolean> {
-    return this.updater.apply(key, { progress }, [unset('finishedAt')]);
+    return this.updater.apply(key, 'updateUnfinished', { progress });
   }
 
-  /** Not final: the true outcome replaces it when the host returns. */
+  /** Not final: the true outcome replaces this status when the host returns. */
   markUnknown(key: string): Promise<boolean> {
-    return this.updater.apply(key, { status: 'unknown', seat: undefined }, [
-      isSet('armedAt'),
-      unset('outcome'),
-    ]);
+    return this.updater.apply(key, 'updateUnderWay', { status: 'unknown', slot: undefined });
   }
 
-  /** Once armed, the record keeps the ticket that allowed the start, unless a resend may need another. */
+  /** After the start, the record keeps the ticket that allowed it, unless a resend may need another. */
   renewTicket(key: string, ticket: TicketClaims): Promise<boolean> {
-    const mayYetSend: Guard = (row) => row.or([unset('armedAt', 'outcome')(row), isSet('doubtedAt')(row)]);
-    return this.updater.apply(key, { ticket, ticketId: ticket.jti }, [mayYetSend]);
+    return this.updater.apply(key, 'renewTicket', { ticket, ticketId: ticket.jti });
   }
 
   markPrepared(key: string, manifest: Manifest): Promise<boolean> {
-    return this.updater.apply(key, { manifest }, [unset('manifest')]);
+    return this.updater.apply(key, 'update', { manifest }, [unset('manifest')]);
   }
 
   recordOrigin(key: string, origin: string): Promise<boolean> {
-    return this.updater.apply(key, { origin }, [unset('manifest')]);
+    return this.updater.apply(key, 'update', { origin }, [unset('manifest')]);
   }
 
-  /** Opens the round after `seen`, which fences that round's owner. Fails once a round is armed. */
+  /** Opens the round after `seen`, which fences that round's owner. Fails once a round has started. */
   claim(key: string, seen: number): Promise<boolean> {
-    return this.updater.apply(key, { round: seen + 1 }, [inRound(seen), unset('armedAt', 'outcome')]);
+    return this.updater.apply(key, 'claim', { round: seen + 1 }, [inRound(seen)]);
   }
 
   recordBefore(
@@ -66,66 +57,66 @@ export class Transitions {
     round: number,
     read: Pick<Operation, 'preconditions' | 'baseline'>,
   ): Promise<boolean> {
-    return this.updater.apply(key, read, [inRound(round), unset('outcome')]);
+    return this.updater.apply(key, 'updateUnanswered', read, [inRound(round)]);
   }
 
   /**
    * The last commit before the irreversible step. It loses to a cancel and to a later claim.
-   * A null note says that nothing irreversible is under way, and can be replaced once.
+   * A null token says that nothing irreversible is under way yet, so a second call may follow.
    */
-  arm(
+  start(
     key: string,
     round: number,
-    note: Json,
+    recoveryToken: Json,
     sending?: { by: Operation; write: NewWrite },
   ): Promise<boolean> {
-    const open = unset('outcome', 'cancelRequestedAt');
-    const isHarmless: Guard = (row) => row.or([unset('armedAt')(row), noted(null)(row)]);
-    return this.updater.apply(key, { note, armedAt: now() }, [inRound(round), open, isHarmless], {
-      also: sending && ((db) => addWrite(db, sending.by, sending.write)),
-    });
+    return this.updater.apply(
+      key,
+      recoveryToken === null ? 'start' : 'send',
+      { recoveryToken, startedAt: now() },
+      [inRound(round), unset('cancelRequestedAt')],
+      { also: sending && ((db) => addWrite(db, sending.by, sending.write)) },
+    );
   }
 
-  /** Only after proof that the armed round had no effect, and can have none. `seen` is the note that it rests on. */
-  disarm(key: string, round: number, seen?: Json): Promise<boolean> {
-    const fields = { round: round + 1, note: undefined, armedAt: undefined };
-    const unchanged = seen === undefined ? [] : [noted(seen)];
-    return this.updater.apply(key, fields, [inRound(round), unset('outcome'), ...unchanged]);
+  /** Only after proof that the round had no effect, and can have none. `seenToken` is what the proof rests on. */
+  retry(key: string, round: number, seenToken?: Json): Promise<boolean> {
+    const fields = { round: round + 1, recoveryToken: undefined, startedAt: undefined };
+    const unchanged = seenToken === undefined ? [] : [hasRecoveryToken(seenToken)];
+    return this.updater.apply(key, 'retry', fields, [inRound(round), ...unchanged]);
   }
 
-  /** Only after a recorded outcome with no effect. The operation is then as good as new, on its next route. */
+  /** Only after a recorded outcome with no effect. The operation then starts afresh, on its next route. */
   reroute(key: string, round: number, to: Pick<Operation, 'routing' | 'provider'>): Promise<boolean> {
-    const spent = ['outcome', 'note', 'armedAt', 'manifest', 'origin', 'preconditions', 'baseline'];
     const fields = {
-      ...Object.fromEntries(spent.map((field) => [field, undefined])),
-      ...to,
+      outcome: undefined,
+      recoveryToken: undefined,
+      startedAt: undefined,
+      manifest: undefined,
+      origin: undefined,
+      preconditions: undefined,
+      baseline: undefined,
+      routing: to.routing,
+      provider: to.provider,
       round: round + 1,
     };
-    return this.updater.apply(key, fields, [
-      inRound(round),
-      isSet('outcome'),
-      unset('cancelRequestedAt', 'doubtedAt', 'finishedAt'),
-    ]);
+    return this.updater.apply(key, 'reroute', fields, [inRound(round), unset('cancelRequestedAt')]);
   }
 
-  noteRouting(key: string, routing: Operation['routing']): Promise<boolean> {
-    return this.updater.apply(key, { routing }, [unset('finishedAt')]);
+  recordRouting(key: string, routing: Operation['routing']): Promise<boolean> {
+    return this.updater.apply(key, 'updateUnfinished', { routing });
   }
 
   recordOutcome(key: string, round: number, outcome: Outcome): Promise<boolean> {
-    return this.updater.apply(key, { outcome }, [inRound(round), unset('outcome')]);
+    return this.updater.apply(key, 'answer', { outcome }, [inRound(round)]);
   }
 
   markSaved(key: string, round: number, saving: Saving): Promise<boolean> {
-    return this.updater.apply(key, { saving, savedAt: now() }, [
-      inRound(round),
-      isSet('outcome'),
-      unset('savedAt'),
-    ]);
+    return this.updater.apply(key, 'save', { saving, savedAt: now() }, [inRound(round)]);
   }
 
   recordEvidence(key: string, evidence: CheckResult[]): Promise<boolean> {
-    return this.updater.apply(key, { evidence }, [isSet('outcome'), unset('evidence', 'finishedAt')]);
+    return this.updater.apply(key, 'updateConcluding', { evidence }, [unset('evidence')]);
   }
 
   /** The outcome, its receipt and its audit entry are one commit. */
@@ -137,52 +128,49 @@ export class Transitions {
   ): Promise<boolean> {
     const { key, round, tenant, operationId } = operation;
     const { status, effect, effectBasis, error } = observation;
-    const fields = { observation, status, effect, phase: 'settle', finishedAt, seat: undefined } as const;
-    return this.updater.apply(
-      key,
-      fields,
-      [inRound(round), isSet('savedAt'), unset('doubtedAt', 'finishedAt')],
-      {
-        phase: 'settle',
-        async also(db) {
-          await db
-            .insertInto('receipts')
-            .values({ operationKey: key, envelope: JSON.stringify(receipt) })
-            .execute();
-          await settleWrites(db, key, effect, { andOpen: false });
-          await markUndone(db, operation, observation);
-          const details = {
-            status,
-            effect,
-            effectBasis,
-            error: error?.code,
-            receiptSha256: sha256(payloadOf(receipt)),
-          };
-          await appendAudit(db, tenant, { event: 'operation.finished', operationId, details });
-        },
+    const fields = { observation, status, effect, phase: 'settle', finishedAt, slot: undefined } as const;
+    return this.updater.apply(key, 'finish', fields, [inRound(round)], {
+      phase: 'settle',
+      async also(db) {
+        await db
+          .insertInto('receipts')
+          .values({ operationKey: key, envelope: JSON.stringify(receipt) })
+          .execute();
+        await settleWrites(db, key, effect, { andOpen: false });
+        await markUndone(db, operation, observation);
+        const details = {
+          status,
+          effect,
+          effectBasis,
+          error: error?.code,
+          receiptSha256: sha256(payloadOf(receipt)),
+        };
+        await appendAudit(db, tenant, { event: 'operation.finished', operationId, details });
       },
-    );
+    });
   }
 
   /** False if it has one already. */
-  addBackgroundProcess(key: string, resident: BackgroundProcess): Promise<boolean> {
-    return this.updater.apply(key, { resident, residentSince: now() }, [unset('resident')]);
+  addBackgroundProcess(key: string, backgroundProcess: BackgroundProcess): Promise<boolean> {
+    return this.updater.apply(key, 'update', { backgroundProcess, supervisedSince: now() }, [
+      unset('backgroundProcess'),
+    ]);
   }
 
-  recordBackgroundEnd(key: string, resident: BackgroundProcess): Promise<boolean> {
-    return this.updater.apply(key, { resident }, [isSet('residentSince')]);
+  recordBackgroundEnd(key: string, backgroundProcess: BackgroundProcess): Promise<boolean> {
+    return this.updater.apply(key, 'update', { backgroundProcess }, [isSet('supervisedSince')]);
   }
 
   releaseBackgroundProcess(key: string): Promise<boolean> {
-    return this.updater.apply(key, { residentSince: undefined }, [isSet('residentSince')]);
+    return this.updater.apply(key, 'update', { supervisedSince: undefined }, [isSet('supervisedSince')]);
   }
 
   recordRead(key: string, lastRead: Operation['lastRead']): Promise<boolean> {
-    return this.updater.apply(key, { lastRead }, [isSet('resident')]);
+    return this.updater.apply(key, 'update', { lastRead }, [isSet('backgroundProcess')]);
   }
 
   markReleased(key: string): Promise<boolean> {
     const fields = { phase: 'release', releasedAt: now() } as const;
-    return this.updater.apply(key, fields, [isSet('finishedAt'), unset('releasedAt')], { phase: 'release' });
+    return this.updater.apply(key, 'release', fields, [], { phase: 'release' });
   }
 }

@@ -1,19 +1,17 @@
-import { reportOfRouting } from '../../../request/routing.js';
 import { basisOf, basisOfStored } from '../../../shared/effect-basis.js';
 import { fitObservation } from '../../../shared/fit-observation.js';
-import type { CheckResult, Observation } from '../../../shared/observation.js';
+import type { Observation } from '../../../shared/observation.js';
 import { doubtOfWrite } from '../../../shared/outcome.js';
-import type { OperationListing, OperationRecord } from '../../../shared/record.js';
-import { reconciliationId } from '../../../shared/temporal-names.js';
-import type { Ledger } from '../ledger.js';
+import type { OperationListing } from '../../../shared/record.js';
 import type { Operation } from './operation.js';
+import { FINISHED, isIn, UNDER_WAY } from './states.js';
 
 /** The final Observation, or what can be said so far, with what has happened since the action ended. */
 export function observe(operation: Operation): Observation {
-  const { resident, undoneBy, lostWrites, finishedAt } = operation;
+  const { backgroundProcess, undoneBy, lostWrites } = operation;
   const observation = observeAction(operation);
-  if (!resident && !undoneBy && !lostWrites) return observation;
-  const lostSince = finishedAt && lostWrites?.[0];
+  if (!backgroundProcess && !undoneBy && !lostWrites) return observation;
+  const lostSince = isIn(operation, FINISHED) && lostWrites?.[0];
   return fitObservation({
     ...observation,
     ...(lostSince && {
@@ -24,7 +22,7 @@ export function observe(operation: Operation): Observation {
     }),
     undoneBy,
     writesInDoubt: lostWrites,
-    background: resident?.report,
+    background: backgroundProcess?.report,
   });
 }
 
@@ -36,8 +34,8 @@ export function asAnswerTo(operationId: string, observation: Observation): Obser
 function observeAction(operation: Operation): Observation {
   const { observation: stored } = operation;
   if (stored) return { ...stored, effectBasis: stored.effectBasis ?? basisOfStored(stored) };
-  const { operationId, runId, status, phase, progress, outcome, armedAt } = operation;
-  const effect = outcome?.effect ?? (armedAt ? 'unknown' : 'none');
+  const { operationId, runId, status, phase, progress, outcome, startedAt } = operation;
+  const effect = outcome?.effect ?? (isIn(operation, UNDER_WAY) ? 'unknown' : 'none');
   const sofar: Observation = {
     operationId,
     runId,
@@ -56,7 +54,7 @@ function observeAction(operation: Operation): Observation {
   return {
     ...sofar,
     error: { code: 'host_unreachable', message },
-    recovery: { sentAt: armedAt, whyNotResent: 'It may still be running on its host.' },
+    recovery: { sentAt: startedAt, whyNotResent: 'It may still be running on its host.' },
   };
 }
 
@@ -66,57 +64,5 @@ export function listingOf(operation: Operation): OperationListing {
   return { operationId, runId, actionType, status, summary, createdAt };
 }
 
-function stateIn(
-  readings: Pick<CheckResult, 'name' | 'actual' | 'unavailable'>[],
-): OperationRecord['state']['after'] {
-  return readings
-    .filter(({ unavailable }) => !unavailable)
-    .map(({ name, actual }) => ({ name, values: actual }));
-}
-
-export async function recordOf(ledger: Ledger, operation: Operation): Promise<OperationRecord> {
-  const { key, host, provider, workflowId, environmentKey } = operation;
-  const { preconditions = [], evidence = [], baseline } = operation;
-  const observation = observe(operation);
-  const compensations = await ledger.operations.compensationsOf(key);
-  return {
-    operationId: operation.operationId,
-    runId: operation.runId,
-    status: observation.status,
-    identity: operation.identity,
-    fingerprint: operation.fingerprint,
-    ...(await ledger.operations.requestOf(key)),
-    routing: operation.routing && reportOfRouting(operation.routing),
-    ticket: operation.ticket,
-    placement: {
-      host,
-      workflowId,
-      ...(provider && { provider, sandboxId: operation.sandboxId ?? key }),
-      environmentId: environmentKey && (await ledger.environments.lookUp(environmentKey))?.environmentId,
-      reconciliationId: operation.recovery && reconciliationId(key),
-    },
-    timeline: await ledger.operations.timelineOf(key),
-    createdAt: operation.createdAt,
-    placedAt: operation.placedAt,
-    startedAt: operation.armedAt,
-    cancelRequestedAt: operation.cancelRequestedAt,
-    savedAt: operation.savedAt,
-    finishedAt: operation.finishedAt,
-    releasedAt: operation.releasedAt,
-    expiredAt: operation.expiredAt,
-    usage: operation.outcome?.usage,
-    manifest: operation.manifest,
-    preconditions,
-    evidence,
-    state: {
-      before: stateIn([...preconditions, ...(baseline ? [{ name: 'recovery.lookup', ...baseline }] : [])]),
-      after: stateIn(evidence),
-    },
-    recovery: operation.recovery,
-    compensations: compensations.map(({ operationId, status }) => ({ operationId, status })),
-    artifacts: await ledger.artifacts.ofOperation(key),
-    skippedArtifacts: operation.saving?.skipped ?? [],
-    egress: await ledger.egressEvents.ofOperation(key),
-    observation,
-  };
-}
+/** Records and receipts show an empty host for an operation that has none. */
+export const shownHostOf = ({ host }: Pick<Operation, 'host'>): string => host ?? '';

@@ -6,6 +6,7 @@ import type { Changes } from '../database/changes.js';
 import { rowCodec } from '../database/rows.js';
 import { type Database, now, type Tables } from '../database/tables.js';
 import type { Operation } from './operation.js';
+import { IN_DOUBT, isIn } from './states.js';
 
 /** The id of the write that Writ itself sends for an operation. It is in doubt exactly while the operation is. */
 export const ACTION_WRITE = 'action';
@@ -89,16 +90,16 @@ export class Writes {
       .selectFrom('writes')
       .innerJoin('operations', 'operations.key', 'writes.operationKey')
       .selectAll('writes')
-      .select(['operations.operationId', 'operations.status', 'operations.doubtedAt'])
+      .select(['operations.operationId', 'operations.status', 'operations.state as operationState'])
       .where('writes.tenant', '=', tenant)
       .where('endpoint', '=', endpoint)
-      .where('state', 'in', ['sent', 'lost']);
+      .where('writes.state', 'in', ['sent', 'lost']);
     if (body) query = query.where((row) => row.or([row('body', '=', body), row('body', 'is', null)]));
     const rows = await query.orderBy('sentAt').execute();
-    return rows.map(({ operationId, status, doubtedAt, ...row }) => ({
+    return rows.map(({ operationId, status, operationState, ...row }) => ({
       ...fromRow(row),
       operationId,
-      isInDoubt: row.state === 'lost' || status === 'unknown' || doubtedAt !== null,
+      isInDoubt: row.state === 'lost' || status === 'unknown' || isIn({ state: operationState }, IN_DOUBT),
     }));
   }
 

@@ -1,24 +1,35 @@
 import type { ExportPart, Page } from '../../../shared/tenant-data.js';
+import type { AuditLog } from '../../audit/audit-log.js';
+import type { Approvals } from '../access/approvals.js';
 import type { Database } from '../database/tables.js';
 import { viewOfEnvironment } from '../environments/persistent-environment.js';
-import { viewOfTemplate } from '../environments/templates.js';
-import type { Ledger } from '../ledger.js';
-import { recordOf } from '../operations/views.js';
+import type { Profiles } from '../environments/profiles.js';
+import { type Templates, viewOfTemplate } from '../environments/templates.js';
+import type { Volumes } from '../environments/volumes.js';
+import { type RecordSources, recordOf } from '../operations/record.js';
 
 /** A record or an approval holds a request of up to 16 MiB, and a page must fit in one string. */
 const LARGE_PER_PAGE = 16;
 const SMALL_PER_PAGE = 1000;
 
+interface ExportSources extends RecordSources {
+  audit: AuditLog;
+  approvals: Approvals;
+  templates: Templates;
+  volumes: Volumes;
+  profiles: Profiles;
+}
+
 /** Reads all that the ledger has of a tenant, a page at a time, in the forms that the API gives elsewhere. */
 export class Exporter {
   constructor(
     private readonly db: Database,
-    private readonly ledger: () => Ledger,
+    private readonly sources: () => ExportSources,
   ) {}
 
   async page(tenant: string, part: Exclude<ExportPart, 'secrets'>, after = ''): Promise<Page<object>> {
     const { operations, audit, approvals, environments, templates, volumes, profiles, artifacts } =
-      this.ledger();
+      this.sources();
     const paged = async (
       table: 'operations' | 'approvals' | 'environments' | 'artifacts',
       read: (id: string) => Promise<object | undefined>,
@@ -38,7 +49,7 @@ export class Exporter {
     };
     switch (part) {
       case 'operations':
-        return paged('operations', async (key) => recordOf(this.ledger(), await operations.get(key)));
+        return paged('operations', async (key) => recordOf(this.sources(), await operations.get(key)));
       case 'receipts':
         return paged('operations', (key) => audit.receiptOf(key));
       case 'approvals':

@@ -2,7 +2,8 @@ import { basisOfStored } from '../../../shared/effect-basis.js';
 import type { Observation } from '../../../shared/observation.js';
 import { lease, underLock } from '../database/locks.js';
 import { type Database, now } from '../database/tables.js';
-import { type Operation, toColumns } from '../operations/operation.js';
+import type { Operation } from '../operations/operation.js';
+import { compareAndSet } from '../operations/row-updater.js';
 
 const BATCH = 200;
 
@@ -31,9 +32,9 @@ export class Retention {
       const rows = await db
         .selectFrom('operations')
         .select(['key', 'observation'])
-        .where('expiredAt', 'is', null)
+        .where('state', '=', 'released')
         .where('releasedAt', '<', before)
-        .where('residentSince', 'is', null)
+        .where('supervisedSince', 'is', null)
         .where('lostWrites', 'is', null)
         .where(({ not, exists, selectFrom }) =>
           not(
@@ -46,8 +47,9 @@ export class Retention {
           ),
         )
         .limit(BATCH)
+        .$narrowType<{ observation: string }>()
         .execute();
-      for (const { key, observation } of rows) await expire(db, key, JSON.parse(observation ?? '{}'));
+      for (const { key, observation } of rows) await expire(db, key, JSON.parse(observation));
       return rows.length;
     });
   }
@@ -124,7 +126,7 @@ async function expire(
     error: error && { code: error.code, message: `${summary}. Send a new operationId to run it again.` },
   };
   const details = [
-    'note',
+    'recoveryToken',
     'manifest',
     'preconditions',
     'baseline',
@@ -132,16 +134,12 @@ async function expire(
     'saving',
     'evidence',
     'recovery',
-    'resident',
+    'backgroundProcess',
     'lastRead',
     'routing',
   ];
   const cleared = Object.fromEntries(details.map((field) => [field, undefined]));
-  await db
-    .updateTable('operations')
-    .set(toColumns({ ...cleared, progress: undefined, observation, expiredAt: now() }))
-    .where('key', '=', key)
-    .execute();
+  await compareAndSet(db, key, 'expire', { ...cleared, progress: undefined, observation, expiredAt: now() });
   await db
     .updateTable('requests')
     .set({ body: '{}', routes: null })

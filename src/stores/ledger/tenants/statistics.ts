@@ -7,6 +7,8 @@ import type { Grant } from '../../../shared/ticket.js';
 import { type Database, now, type Tables } from '../database/tables.js';
 import { LIVE } from '../environments/persistent-environment.js';
 import { fromRow, type Operation } from '../operations/operation.js';
+import { isFinished } from '../operations/row-updater.js';
+import { UNRELEASED, UNSAVED } from '../operations/states.js';
 import { observe } from '../operations/views.js';
 
 const PAGE = 500;
@@ -36,7 +38,7 @@ const between = (from?: string, to?: string): number | undefined =>
 
 function sampleOf(operation: Operation): Sample {
   const { key, tenant, actionType, ticket, status, provider, sandboxId, outcome } = operation;
-  const { createdAt, armedAt, finishedAt, cancelRequestedAt } = operation;
+  const { createdAt, startedAt, finishedAt, cancelRequestedAt } = operation;
   const opened = outcome?.result?.state === 'ready' ? finishedAt : undefined;
   return {
     key,
@@ -49,9 +51,9 @@ function sampleOf(operation: Operation): Sample {
     usage: outcome?.usage,
     readyMs:
       provider && !sandboxId
-        ? between(createdAt, actionType === 'environment' ? opened : armedAt)
+        ? between(createdAt, actionType === 'environment' ? opened : startedAt)
         : undefined,
-    cancelMs: status === 'cancelled' && armedAt ? between(cancelRequestedAt, finishedAt) : undefined,
+    cancelMs: status === 'cancelled' && startedAt ? between(cancelRequestedAt, finishedAt) : undefined,
     egressBytes: 0,
     artifactBytes: 0,
     blocked: [],
@@ -66,11 +68,11 @@ function concernsOf(operation: Operation, savingSince?: string): Concern[] {
     found.push({ kind, tenant, id, risk: ticket.risk, since, detail });
   };
   if (status === 'unknown') {
-    const since = recovery?.sentAt ?? operation.armedAt ?? operation.createdAt;
+    const since = recovery?.sentAt ?? operation.startedAt ?? operation.createdAt;
     add('unknown', since, recovery?.whyNotResent ?? observation?.summary ?? progress ?? '');
   }
   if (savingSince) add('unsaved', savingSince, progress ?? 'Its files are being saved');
-  if (operation.finishedAt)
+  if (operation.state === 'finished')
     add('residual', operation.finishedAt, 'It has ended, and its host has not cleaned up');
   return found;
 }
@@ -147,17 +149,13 @@ export class Statistics {
 
   /** Of every tenant, oldest first. */
   async concerns(): Promise<Concern[]> {
-    const open = this.db
-      .selectFrom('operations')
-      .selectAll()
-      .where('expiredAt', 'is', null)
-      .where('releasedAt', 'is', null);
+    const open = this.db.selectFrom('operations').selectAll().where('state', 'in', UNRELEASED);
     const saving = await open
       .innerJoin('phases', 'phases.operationKey', 'operations.key')
       .clearSelect()
       .select(['key', 'at'])
       .where('phases.phase', '=', 'persist')
-      .where('savedAt', 'is', null)
+      .where('state', 'in', UNSAVED)
       .execute();
     const savingSince = new Map(saving.map(({ key, at }) => [key, at]));
     const rows = await open
@@ -165,7 +163,7 @@ export class Statistics {
       .execute();
     const found = rows.flatMap((row) => concernsOf(fromRow(row), savingSince.get(row.key)));
     const losing = this.db.selectFrom('operations').selectAll().where('lostWrites', 'is not', null);
-    for (const row of await losing.where('finishedAt', 'is not', null).execute()) {
+    for (const row of await losing.where(isFinished).execute()) {
       const operation = fromRow(row);
       const { tenant, operationId: id, ticket, lostWrites, createdAt } = operation;
       const since = lostWrites?.[0]?.sentAt ?? createdAt;
@@ -207,9 +205,9 @@ export class Statistics {
     const count = this.db.fn.countAll().as('count');
     const of = async (row: Promise<{ count: unknown }>): Promise<number> => Number((await row).count);
     return {
-      running: await of(operations.select(count).where('seat', '=', 'taken').executeTakeFirstOrThrow()),
+      running: await of(operations.select(count).where('slot', '=', 'taken').executeTakeFirstOrThrow()),
       queued: await of(
-        operations.select(count).where('seat', 'in', ['waiting', 'urgent']).executeTakeFirstOrThrow(),
+        operations.select(count).where('slot', 'in', ['waiting', 'urgent']).executeTakeFirstOrThrow(),
       ),
       environments: await of(environments.select(count).where('state', 'in', LIVE).executeTakeFirstOrThrow()),
       approvals: await of(

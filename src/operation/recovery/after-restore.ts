@@ -1,9 +1,10 @@
-import { doubtAfter } from '../../../scheduling/host-failover.js';
-import { appendAudit } from '../../audit/audit-log.js';
-import { LIVE, type PersistentEnvironment } from '../environments/persistent-environment.js';
-import type { Ledger } from '../ledger.js';
-import { isDueToReroute, toColumns } from '../operations/operation.js';
-import { type Database, now } from './tables.js';
+import { loseBackgroundProcess, loseEnvironment } from '../../scheduling/host-failover.js';
+import { appendAudit } from '../../stores/audit/audit-log.js';
+import { type Database, now } from '../../stores/ledger/database/tables.js';
+import { LIVE, type PersistentEnvironment } from '../../stores/ledger/environments/persistent-environment.js';
+import type { Ledger } from '../../stores/ledger/ledger.js';
+import { isDueToReroute } from '../../stores/ledger/operations/operation.js';
+import { IN_DOUBT, isIn, UNANSWERED } from '../../stores/ledger/operations/states.js';
 
 export interface RestoreReport {
   /** The operationIds of those that were in flight, and are now unknown. */
@@ -28,17 +29,10 @@ export async function fenceRestored(
     .execute();
   for (const { key } of await operations.unreleased()) {
     const operation = await operations.get(key);
-    const { outcome, doubtedAt, recovery, host, round, operationId } = operation;
-    if (outcome && !doubtedAt && !isDueToReroute(operation)) continue;
-    const doubt =
-      recovery && doubtedAt
-        ? { recovery: { ...recovery, isRestored: true } }
-        : doubtAfter(operation, 'the ledger was restored from a backup that has no answer to it', {
-            isRestored: true,
-          });
-    const fields = { ...doubt, round: round + 1, seat: host ? undefined : ('urgent' as const) };
-    await db.updateTable('operations').set(toColumns(fields)).where('key', '=', key).execute();
-    report.unknown.push(operationId);
+    const isInFlight = isIn(operation, [...UNANSWERED, ...IN_DOUBT]) || isDueToReroute(operation);
+    if (!isInFlight) continue;
+    await failover.doubtRestored(operation);
+    report.unknown.push(operation.operationId);
   }
   for (const { key } of await db
     .selectFrom('environments')
@@ -47,8 +41,9 @@ export async function fenceRestored(
     .execute()) {
     const environment = await environments.get(key);
     if (hasSandbox(environment)) continue;
-    await failover.loseEnvironment(environment);
-    for (const owner of await operations.withResidents(key)) await failover.loseResident(owner);
+    await loseEnvironment(ledger, environment);
+    for (const owner of await operations.withBackgroundProcesses(key))
+      await loseBackgroundProcess(ledger, owner);
     report.environmentsLost.push(environment.environmentId);
   }
   for (const tenant of await ledger.audit.tenants())

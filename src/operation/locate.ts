@@ -1,0 +1,39 @@
+import { hasCode } from '../shared/errors.js';
+import { cancelledBeforeStart, neverStarted } from '../shared/outcome.js';
+import { CONCLUDING, FINISHED, isIn } from '../stores/ledger/operations/states.js';
+import type { Dependencies } from './dependencies.js';
+import { isDone, NOTHING_LEFT, type Remaining, remainingOf } from './remaining.js';
+import { loadRequest } from './step.js';
+import { releaseInLedger } from './steps/release.js';
+
+export interface Placement {
+  /** Absent while the operation is in the queue. */
+  host?: string;
+  /** Given when no host is needed, since nothing is left for one to do. */
+  remaining?: Remaining;
+}
+
+/** Where the operation is now. One that is cancelled in the queue, or whose ticket lapses there, ends there. */
+export async function locate(deps: Dependencies, key: string): Promise<Placement> {
+  const { operations, transitions } = deps.ledger;
+  const operation = await operations.get(key);
+  const { host, cancelRequestedAt, ticket, round } = operation;
+  if (host) return { host };
+  if (isIn(operation, FINISHED)) {
+    await releaseInLedger(deps, operation);
+    return { remaining: NOTHING_LEFT };
+  }
+  if (isIn(operation, CONCLUDING))
+    return {
+      remaining: isDone(remainingOf(operation, await loadRequest(deps, key))) ? NOTHING_LEFT : undefined,
+    };
+  try {
+    if (cancelRequestedAt) throw cancelledBeforeStart();
+    await deps.tickets.assertLive(ticket);
+    return {};
+  } catch (error) {
+    if (!hasCode(error, 'cancelled', 'ticket_expired', 'ticket_revoked')) throw error;
+    await transitions.recordOutcome(key, round, neverStarted(error));
+    return locate(deps, key);
+  }
+}

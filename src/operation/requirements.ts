@@ -1,0 +1,48 @@
+import { environmentFor } from '../environments/admission.js';
+import { isUrgent } from '../request/persistent-environment.js';
+import type { ExecutionRequest } from '../request/request.js';
+import { allLowOnDisk, noHostAble, placeOn } from '../scheduling/host-match.js';
+import { hasCode, type WritError } from '../shared/errors.js';
+import type { Requirements } from '../shared/placement.js';
+import { LIVE } from '../stores/ledger/environments/persistent-environment.js';
+import type { ControlDependencies } from './dependencies.js';
+
+/** What a host must have for the request. Refuses a request that no known host could ever serve. */
+export async function requirementsOf(
+  deps: ControlDependencies,
+  request: ExecutionRequest,
+  needsSandbox: boolean,
+): Promise<Requirements> {
+  const { ledger, host, isHost } = deps;
+  const { isolation, imageRef } = request.environment;
+  const persistent = await environmentFor(deps, request);
+  const parentKey = request.binding?.parentKey;
+  const holder = parentKey ? await ledger.environments.get(parentKey) : persistent;
+  const requirements: Requirements = {
+    host: holder && LIVE.includes(holder.state) ? holder.host : undefined,
+    provider: persistent?.provider,
+    sandbox: needsSandbox && !persistent ? { isolation, imageRef } : undefined,
+  };
+  const own = isHost ? host.settings.id : undefined;
+  // Pausing, destroying and signalling are how space is freed.
+  const needsRoom = !isUrgent(request);
+  let refusal: WritError | undefined;
+  try {
+    if (own && (requirements.host ?? own) === own) {
+      if (needsRoom) host.assertRoom();
+      const provider = requirements.sandbox ? await host.choose(requirements.sandbox) : requirements.provider;
+      return { ...requirements, asked: { host: own, provider } };
+    }
+  } catch (error) {
+    if (!hasCode(error, 'host_disk_low', 'isolation_unavailable')) throw error;
+    refusal = error;
+  }
+  const others = (await ledger.hosts.all()).filter(
+    ({ id, state }) => id !== own && ['up', 'away'].includes(state),
+  );
+  const able = others.filter((other) => placeOn(other, requirements) !== undefined);
+  if (!needsRoom && able.length > 0) return requirements;
+  // Queue the request when no host has registered yet: the first host may still be starting.
+  if (able.some(({ isLowOnDisk }) => !isLowOnDisk) || (others.length === 0 && !refusal)) return requirements;
+  throw refusal ?? (able.length > 0 ? allLowOnDisk() : noHostAble(others, requirements));
+}
