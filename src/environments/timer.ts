@@ -6,7 +6,7 @@ import {
 } from '../stores/ledger/environments/persistent-environment.js';
 import type { EnvironmentDependencies } from './dependencies.js';
 import { inTurnOf, sandboxOfEnvironment } from './saving.js';
-import { INTERPRETER_PREFIX, runningSessionProcesses } from './session-processes.js';
+import { hasProcesses } from './has-processes.js';
 import { finishStopping } from './stopping.js';
 
 const LOOK_AGAIN_MS = 1000;
@@ -59,16 +59,4 @@ async function beginStopIfDue(
     return undefined;
   await environments.touch(environment.key);
   return Math.min(idleMs, leftMs);
-}
-
-/** An interpreter that only waits for its next cell is no activity, and what a cell has started is. */
-async function hasProcesses(
-  deps: EnvironmentDependencies,
-  environment: PersistentEnvironment,
-): Promise<boolean> {
-  if ((await deps.ledger.operations.withBackgroundProcesses(environment.key)).length > 0) return true;
-  const sandbox = await sandboxOfEnvironment(deps, environment);
-  for (const { attached } of await runningSessionProcesses(sandbox, INTERPRETER_PREFIX))
-    if ((await attached.commands()).length > 1) return true;
-  return false;
 }

@@ -1,0 +1,19 @@
+import type { PersistentEnvironment } from '../stores/ledger/environments/persistent-environment.js';
+import type { EnvironmentDependencies } from './dependencies.js';
+import { sandboxOfEnvironment } from './saving.js';
+import { INTERPRETER_PREFIX, runningSessionProcesses } from './session-processes.js';
+
+/**
+ * Whether a process keeps the environment from being idle. An interpreter that only waits for its next cell
+ * does not count, but a process that a cell started does.
+ */
+export async function hasProcesses(
+  deps: EnvironmentDependencies,
+  environment: PersistentEnvironment,
+): Promise<boolean> {
+  if ((await deps.ledger.operations.withBackgroundProcesses(environment.key)).length > 0) return true;
+  const sandbox = await sandboxOfEnvironment(deps, environment);
+  for (const { attached } of await runningSessionProcesses(sandbox, INTERPRETER_PREFIX))
+    if ((await attached.commands()).length > 1) return true;
+  return false;
+}
