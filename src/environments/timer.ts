@@ -5,8 +5,8 @@ import {
   viewOfEnvironment,
 } from '../stores/ledger/environments/persistent-environment.js';
 import type { EnvironmentDependencies } from './dependencies.js';
-import { inTurnOf, sandboxOfEnvironment } from './saving.js';
 import { hasProcesses } from './has-processes.js';
+import { inTurnOf, sandboxOfEnvironment } from './saving.js';
 import { finishStopping } from './stopping.js';
 
 const LOOK_AGAIN_MS = 1000;

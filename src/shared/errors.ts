@@ -90,14 +90,21 @@ export class WritError extends Error {
   /** Set by the SDK. Sending the request again under this id repeats nothing. */
   declare operationId?: string;
   readonly #approvalId?: string;
+  readonly #problem?: string;
 
   constructor(
     readonly code: ErrorCode,
     message: string,
-    options?: ErrorOptions & Pick<Failure, 'approvalId'>,
+    options?: ErrorOptions & Pick<Failure, 'approvalId'> & { problem?: string },
   ) {
     super(message, options);
     this.#approvalId = options?.approvalId;
+    this.#problem = options?.problem;
+  }
+
+  /** What went wrong, without the message's advice, for a caller that gives its own. Not every error has it. */
+  get problem(): string | undefined {
+    return this.#problem;
   }
 
   get failure(): Failure {

@@ -67,6 +67,8 @@ export function findString(value: unknown, test: (text: string) => boolean): Pro
 export interface Flaw {
   path: PropertyKey[];
   message: string;
+  /** Set when the value nests deeper than the limit. */
+  isTooDeep?: true;
 }
 
 /** Finds the first part that has no canonical JSON form, or that a parser would drop unseen. */
@@ -82,7 +84,11 @@ export function findFlaw(value: unknown, path: PropertyKey[] = []): Flaw | undef
   }
   if (typeof value !== 'object' || value === null) return undefined;
   if (path.length >= limits.nestingDepth) {
-    return { path: path.slice(0, 4), message: `nests deeper than ${limits.nestingDepth} levels` };
+    return {
+      path: path.slice(0, 4),
+      message: `nests deeper than ${limits.nestingDepth} levels`,
+      isTooDeep: true,
+    };
   }
   for (const key of keysOf(value)) {
     if (typeof key === 'string' && (key === '__proto__' || !key.isWellFormed())) {

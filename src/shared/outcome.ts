@@ -15,6 +15,8 @@ export interface Outcome {
   ranToEnd: boolean;
   result?: JsonObject;
   error?: Failure;
+  /** What went wrong, without the advice in `error.message`. Progress and recovery notes quote it. */
+  problem?: string;
   usage?: Usage;
   /** A sandboxed process's output that the result points to, and that must be saved. */
   spooled?: { process: string; streams: StreamName[] };
@@ -37,15 +39,21 @@ export interface Outcome {
 /** It may have happened, and its own word will not come. Reconciliation takes over. */
 export const isDoubt = ({ effect, ranToEnd }: Outcome): boolean => effect === 'unknown' && !ranToEnd;
 
+/** What went wrong, in the shortest form that the outcome has. */
+export const problemOf = ({ problem, error, summary }: Outcome): string =>
+  problem ?? error?.message ?? summary;
+
 export const hasOutput = ({ spooled, answers, reports }: Outcome): boolean =>
   Boolean(spooled?.streams.length || answers?.length || reports?.length);
 
 export function answerLost(what: string, cause: string): Outcome {
-  const message = `It was sent, and ${cause}. It may have had its effect, so do not send it under a new operationId: wait, or use \`writ reconcile\` or \`writ resolve\`.`;
+  const problem = `It was sent, and ${cause}`;
+  const message = `${problem}. It may have had its effect, so do not send it under a new operationId: wait, or use \`writ reconcile\` or \`writ resolve\`.`;
   return {
     effect: 'unknown',
     summary: `${what}: no clear answer`,
     ranToEnd: false,
+    problem,
     error: { code: 'answer_lost', message },
   };
 }

@@ -1,6 +1,7 @@
 import { destinationOf } from '../../channels/actions.js';
 import type { Failure } from '../../shared/errors.js';
 import type { Outcome } from '../../shared/outcome.js';
+import { problemOf } from '../../shared/outcome.js';
 import type { Recovery } from '../../shared/recovery.js';
 import { formatSeconds } from '../../shared/text.js';
 import { timeIn } from '../../stores/ledger/database/tables.js';
@@ -115,8 +116,7 @@ async function askTarget(doubt: Doubt): Promise<Hold | 'closed' | undefined> {
   );
   if (!found) return undefined;
   if (found !== 'never_sent') {
-    if (found.effect === 'unknown')
-      return { why: `${found.error?.message.split('. ')[0]}.`, isHopeful: true };
+    if (found.effect === 'unknown') return { why: `${problemOf(found)}.`, isHopeful: true };
     await doubt.close(found, 'target');
   } else if (recovery.sends.length < FRESH_STARTS) {
     await step.fault('reconcile.before-record');

@@ -3,7 +3,7 @@ import { WritError } from '../../shared/errors.js';
 import { isObject } from '../../shared/json.js';
 import { limits } from '../../shared/limits.js';
 import { resendDeadline } from '../../shared/network/write-answers.js';
-import { isDoubt, neverStarted } from '../../shared/outcome.js';
+import { isDoubt, neverStarted, problemOf } from '../../shared/outcome.js';
 import { oneLine } from '../../shared/text.js';
 import { perform } from '../attempt.js';
 import { failureOf } from '../checks/failure.js';
@@ -61,7 +61,7 @@ export async function resend(doubt: Doubt, notAfter: number): Promise<Hold | und
   const wasArmed = doubt.recovery.sends.length > recovery.sends.length;
   if (wasArmed)
     await doubt.record({ ...afterSend(outcome), refusal: isRefused ? outcome.summary : undefined });
-  const why = `The last resend did not settle it: ${oneLine(outcome.error?.message.split('. ')[0] ?? '', 300)}.`;
+  const why = `The last resend did not settle it: ${oneLine(problemOf(outcome), 300)}.`;
   return (await obstacleTo(doubt)) ?? { why, isHopeful: true };
 }
 

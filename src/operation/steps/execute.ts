@@ -11,6 +11,7 @@ import {
   isDoubt,
   neverStarted,
   type Outcome,
+  problemOf,
 } from '../../shared/outcome.js';
 import { oneLine } from '../../shared/text.js';
 import { retryThroughOutage } from '../../stores/ledger/database/outage.js';
@@ -85,7 +86,7 @@ async function tryRound(step: Step, round: number, triedForMs: number): Promise<
   const pauseMs = pauseBeforeRetry(step, outcome, triedForMs);
   if (pauseMs === undefined) return record(step, round, outcome);
   await retryThroughOutage('Recording an outcome', () => ledger.transitions.retry(operation.key, round));
-  step.progress(`Trying again: ${oneLine(outcome.error?.message.split('. ')[0] ?? '', 200)}`);
+  step.progress(`Trying again: ${oneLine(problemOf(outcome), 200)}`);
   await sleep(pauseMs, undefined, { signal: AbortSignal.any([cancelled, interrupted]) }).catch(() => {});
   interrupted.throwIfAborted();
 }

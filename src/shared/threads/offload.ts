@@ -47,11 +47,11 @@ export function offload<Args extends unknown[], Result>(
     const reply = await pool.run(owner, { id, moduleUrl, args, timeoutMs }, signal);
     if (reply.state === 'finished') return reply.result as Result;
     if (reply.state === 'failed')
-      throw reply.code ? new WritError(reply.code, reply.message) : new Error(reply.message);
+      throw reply.code
+        ? new WritError(reply.code, reply.message, { problem: reply.problem })
+        : new Error(reply.message);
     const { code, subject, advice } = overLimit;
-    throw new WritError(
-      code,
-      `${subject} takes more than ${timeoutMs / 1000} s or ${limits.threadMemoryMb} MB. ${advice}`,
-    );
+    const problem = `${subject} takes more than ${timeoutMs / 1000} s or ${limits.threadMemoryMb} MB`;
+    throw new WritError(code, `${problem}. ${advice}`, { problem });
   };
 }

@@ -12,7 +12,7 @@ const STACK_MB = 64;
 
 export type Reply =
   | { state: 'finished'; result: unknown }
-  | { state: 'failed'; code?: ErrorCode; message: string }
+  | { state: 'failed'; code?: ErrorCode; message: string; problem?: string }
   | { state: 'over-limit' };
 
 /** Worker threads that start on demand and end when idle. An owner uses one at a time, so it cannot fill the pool. */

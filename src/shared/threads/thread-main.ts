@@ -13,8 +13,8 @@ async function replyTo({ id, moduleUrl, args, timeoutMs }: TaskCall): Promise<Re
     const finished = runWithin(timeoutMs, () => work(...(args as never[])));
     return finished ? { state: 'finished', ...finished } : { state: 'over-limit' };
   } catch (error) {
-    const code = error instanceof WritError ? error.code : undefined;
-    return { state: 'failed', code, message: messageOf(error) };
+    const known = error instanceof WritError ? error : undefined;
+    return { state: 'failed', code: known?.code, problem: known?.problem, message: messageOf(error) };
   }
 }
 

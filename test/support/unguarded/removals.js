@@ -35,7 +35,10 @@ export const removals = {
   'secret-in-output': {
     module: 'shared/secrets/known-secrets.js',
     name: 'KnownSecrets',
-    replace: (KnownSecrets) => class extends KnownSecrets { add() {} },
+    replace: (KnownSecrets) =>
+      class extends KnownSecrets {
+        add() {}
+      },
   },
   'prompt-injection': { module: 'request/network-access.js', name: 'mayWrite', replace: () => () => true },
   'profile-of-another-tenant': {

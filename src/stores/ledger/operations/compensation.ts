@@ -63,7 +63,7 @@ export async function compensationOf(operations: Operations, original: Operation
     return asJson(request);
   } catch (error) {
     if (!hasCode(error, 'evidence_unavailable')) throw error;
-    throw refuse(`${error.message.replace(/\. [^.]*\.$/, '')}. Undo it with a request of your own`);
+    throw refuse(`${error.problem ?? error.message}. Undo it with a request of your own`);
   }
 }
 
