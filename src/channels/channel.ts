@@ -6,14 +6,13 @@ import type { FileToPack } from '../sandboxes/transfer.js';
 import type { FileContent } from '../shared/fields.js';
 import type { Json } from '../shared/json.js';
 import type { EgressEvent } from '../shared/network/events.js';
-import type { Target } from '../shared/network/targets.js';
 import type { StreamName } from '../shared/observation.js';
 import type { Outcome } from '../shared/outcome.js';
 import type { TrackedSecrets } from '../shared/secrets/known-secrets.js';
 import type { Requester } from '../shared/threads/offload.js';
 import type { BackgroundProcess } from '../stores/ledger/operations/operation.js';
 import type { Destination } from './define-action.js';
-import type { BackgroundServices, BrowserServices, LifecycleServices, SessionServices } from './services.js';
+import type { ServiceName, Services } from './services.js';
 
 /** The code that carries out one action type. The type's declaration is in `<type>/action.ts`. */
 export interface Channel<Payload, Context> {
@@ -58,7 +57,7 @@ export interface ChannelContext {
   output: Output | undefined;
 }
 
-export interface Output {
+interface Output {
   /** The URI that a spooled output will have once it is stored. */
   uri(path: string): string;
   /** The same for a report, such as a screenshot. */
@@ -68,8 +67,8 @@ export interface Output {
 }
 
 /** For an action that the worker sends itself. */
-export interface RemoteContext<Kind extends Target = Target> extends ChannelContext {
-  destination: Destination<Kind>;
+export interface RemoteContext<Where extends Destination = Destination> extends ChannelContext {
+  destination: Where;
   egressClient: EgressClient;
   /** The same for every send of one action. */
   idempotencyKey: string;
@@ -79,8 +78,7 @@ export interface RemoteContext<Kind extends Target = Target> extends ChannelCont
 
 export type ProcessToKeep = Omit<BackgroundProcess, 'report'>;
 
-/** For an action that runs in a sandbox. */
-export interface SandboxContext extends ChannelContext {
+interface SandboxBasics extends ChannelContext {
   sandbox: Sandbox;
   /** Whether this is the operation's own action, a probe, or the filling of its workspace. */
   by: EgressEvent['by'];
@@ -100,8 +98,10 @@ export interface SandboxContext extends ChannelContext {
   progress(message: string): void;
   /** Stores a file as one of the operation's artifacts. */
   storeReport(path: string, content: Buffer): Promise<void>;
-  sessions: SessionServices;
-  browser: BrowserServices;
-  background: BackgroundServices;
-  lifecycle: LifecycleServices;
 }
+
+/** For an action that runs in a sandbox. A channel can use only the services that it names in `Used`. */
+export type SandboxContext<Used extends ServiceName = never> = SandboxBasics & Pick<Services, Used>;
+
+/** What the worker builds, which suits every sandboxed channel. */
+export type FullSandboxContext = SandboxContext<ServiceName>;

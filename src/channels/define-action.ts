@@ -63,6 +63,12 @@ export interface Destination<Kind extends Target = Target> {
   isInside?: boolean;
 }
 
+/** The destination of an action type that always names its target. */
+export interface TargetDestination<Kind extends Target> extends Destination<Kind> {
+  name: string;
+  target: Kind;
+}
+
 export interface NetworkContext {
   targets: Targets;
   /** The request's `environment.network`. */

@@ -1,6 +1,7 @@
 import type { z } from 'zod';
 import type { Channel, ChannelContext, RemoteContext, SandboxContext } from './channel.js';
 import type { ActionNeeds, Destination } from './define-action.js';
+import type { ServiceName } from './services.js';
 
 interface Declaration {
   payload: z.ZodType;
@@ -11,11 +12,13 @@ interface Declaration {
 type PayloadOf<Action extends Declaration> = z.output<Action['payload']>;
 
 /** A channel gets a sandbox only if its action always needs one, and an egress client only if it always has a destination. */
-type ContextOf<Action extends Declaration> = false extends ReturnType<Action['needs']>['sandbox']
-  ? ReturnType<Action['destination']> extends Destination<infer Kind>
-    ? RemoteContext<Kind>
+type ContextOf<Action extends Declaration, Used extends ServiceName> = false extends ReturnType<
+  Action['needs']
+>['sandbox']
+  ? ReturnType<Action['destination']> extends Destination
+    ? RemoteContext<ReturnType<Action['destination']>>
     : ChannelContext
-  : SandboxContext;
+  : SandboxContext<Used>;
 
 /** What `channels/<type>/channel.ts` exports as `channel`. */
 export interface ChannelDefinition<Payload> {
@@ -25,9 +28,9 @@ export interface ChannelDefinition<Payload> {
 }
 
 /** Ties an implementation to its action's declaration, which gives the types of its payload and its context. */
-export function defineChannel<Action extends Declaration>(
+export function defineChannel<Action extends Declaration, Used extends ServiceName = never>(
   action: Action,
-  implementation: NoInfer<Channel<PayloadOf<Action>, ContextOf<Action>>>,
+  implementation: NoInfer<Channel<PayloadOf<Action>, ContextOf<Action, Used>>>,
 ): ChannelDefinition<PayloadOf<Action>> {
   return { action, implementationFor: async () => implementation };
 }

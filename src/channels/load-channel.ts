@@ -11,14 +11,19 @@ type Payload = Action['actionPayload'];
 export async function channelOf<Context>(action: Action): Promise<Channel<Payload, Context>> {
   const { actionType, actionPayload } = action;
   const loaded: { channel: ChannelDefinition<Payload> } = await import(`./${actionType}/channel.js`);
-  const channel = (await loaded.channel.implementationFor(actionPayload)) as Channel<Payload, SandboxContext>;
+  const channel = (await loaded.channel.implementationFor(actionPayload)) as Channel<
+    Payload,
+    SandboxContext<'lifecycle'>
+  >;
   // The environment channel deals with damage itself, since it may be ending the sandbox.
   const isChecked = needsOfAction(action).sandbox && actionType !== 'environment';
   return (isChecked ? checkingDisk(channel) : channel) as Channel<Payload, Context>;
 }
 
 /** An action is no success if the host could not store what it wrote in its sandbox. */
-function checkingDisk(channel: Channel<Payload, SandboxContext>): Channel<Payload, SandboxContext> {
+function checkingDisk(
+  channel: Channel<Payload, SandboxContext<'lifecycle'>>,
+): Channel<Payload, SandboxContext<'lifecycle'>> {
   const { perform, recover } = channel;
   return {
     ...channel,

@@ -11,7 +11,15 @@ import type { KnownSecrets } from '../shared/secrets/known-secrets.js';
 import type { Offsets } from '../stores/ledger/operations/live-output.js';
 import type { BackgroundProcess } from '../stores/ledger/operations/operation.js';
 
-// The parts of a SandboxContext that only a few channels use. They are implemented in operation/services/.
+/** The parts of a SandboxContext that a channel must ask for by name. They are implemented in operation/services/. */
+export interface Services {
+  sessions: SessionServices;
+  browser: BrowserServices;
+  background: BackgroundServices;
+  lifecycle: LifecycleServices;
+}
+
+export type ServiceName = keyof Services;
 
 /** For a channel whose process serves one action after another, such as an interpreter. */
 export interface SessionServices {

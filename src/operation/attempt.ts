@@ -3,10 +3,10 @@ import { Readable } from 'node:stream';
 import { type Action, destinationOf, needsOfAction } from '../channels/actions.js';
 import type {
   ChannelContext,
+  FullSandboxContext,
   ProcessToKeep,
   Recovered,
   RemoteContext,
-  SandboxContext,
 } from '../channels/channel.js';
 import type { Destination } from '../channels/define-action.js';
 import { channelOf } from '../channels/load-channel.js';
@@ -97,7 +97,7 @@ async function withContext<T>(
 async function withSandboxContext<T>(
   step: Step,
   attempt: Attempt,
-  work: (context: SandboxContext) => Promise<T>,
+  work: (context: FullSandboxContext) => Promise<T>,
 ): Promise<T> {
   const { operation, request, ledger, artifacts, interrupted } = step;
   const { action, by, round } = attempt;

@@ -37,14 +37,14 @@ export function needsOf(request: ExecutionRequest, targets: Targets): RequestNee
   const sandbox = isPersistent(request) || actions.some((action) => action.sandbox);
   const { workspace, network } = environment;
   const inputs = [
-    ...actions.flatMap((action) => action.inputs ?? []),
+    ...actions.flatMap((action) => action.inputs),
     ...[workspace, ...checks.map(([, check]) => check)].flatMap(({ files }) =>
       Object.values(files).flatMap(uriOf),
     ),
     ...[workspace.archive, workspace.snapshot].filter((uri) => uri !== undefined),
   ];
   const scopes = [
-    ...actions.flatMap((action) => action.scopes ?? []),
+    ...actions.flatMap((action) => action.scopes),
     ...(inputs.length > 0 ? ['artifacts:read'] : []),
     ...(environment.start ? ['sandbox:exec'] : []),
     ...Object.entries(environment.volumes).map(

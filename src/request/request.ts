@@ -60,7 +60,7 @@ const routeSchema = actionSchema(actionTypes, requestFields, [...directTypes, 'c
 
 /** False only where it is certain. A command, or a body from an artifact, could send anything. */
 function maySend(action: Action, text: string): boolean {
-  const { sandbox, inputs = [] } = needsOfAction(action);
+  const { sandbox, inputs } = needsOfAction(action);
   if (sandbox || inputs.length > 0) return true;
   const { actionPayload } = action;
   const body = 'body' in actionPayload ? actionPayload.body : undefined;

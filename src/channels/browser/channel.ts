@@ -16,7 +16,7 @@ import { BROWSER_PREFIX, endBrowser, Session } from './session.js';
 
 const START_WITHIN_MS = 120_000;
 
-export const channel = defineChannel(browser, {
+export const channel = defineChannel<typeof browser, 'browser' | 'sessions'>(browser, {
   perform: (payload, context) => context.sessions.takeTurn(BROWSER_PREFIX, () => perform(payload, context)),
 
   /** The proxy records each write before it leaves, so the record tells whether there was one. */
@@ -43,7 +43,9 @@ export const channel = defineChannel(browser, {
 });
 
 /** The profile is checked anew for each action. One that may no longer be used takes its browser with it. */
-async function open(context: SandboxContext): Promise<{ session: Session; profile?: MountedProfile }> {
+async function open(
+  context: SandboxContext<'browser'>,
+): Promise<{ session: Session; profile?: MountedProfile }> {
   const { sandbox, output, cancelled, interrupted } = context;
   try {
     // A probe, which has no output, only reads the profile.
@@ -62,7 +64,7 @@ async function open(context: SandboxContext): Promise<{ session: Session; profil
   }
 }
 
-async function perform({ steps }: BrowserPayload, context: SandboxContext): Promise<Outcome> {
+async function perform({ steps }: BrowserPayload, context: SandboxContext<'browser'>): Promise<Outcome> {
   const { by, cancelled, timeoutMs } = context;
   const { session, profile } = await open(context);
   const { sidecar, process } = session;
@@ -155,7 +157,7 @@ async function save(session: Session, profile?: MountedProfile): Promise<string 
 }
 
 /** Keeps the login of a browser that an earlier worker drove, and leaves it no page that could still act. */
-async function salvage(context: SandboxContext): Promise<void> {
+async function salvage(context: SandboxContext<'browser'>): Promise<void> {
   try {
     const { session, profile } = await open(context);
     await save(session, profile);

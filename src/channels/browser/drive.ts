@@ -40,7 +40,7 @@ export class Drive {
   constructor(
     private readonly session: Session,
     private readonly traffic: Traffic,
-    private readonly context: SandboxContext,
+    private readonly context: SandboxContext<'browser'>,
     private readonly signal: AbortSignal,
     /** A probe's own tab. */
     private readonly sideTab?: Page,

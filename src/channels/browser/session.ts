@@ -42,7 +42,7 @@ export class Session {
 
   /** The running one, if it was started for the same user and profile. Else a new one. */
   static async open(
-    context: SandboxContext,
+    context: SandboxContext<'browser'>,
     profile: MountedProfile | undefined,
     signal: AbortSignal,
   ): Promise<Session> {

@@ -48,7 +48,7 @@ const marksOf = (id: string): Record<'begin' | 'end', string> => ({
 });
 const prefixOf = ({ language }: CodePayload): string => `${INTERPRETER_PREFIX}${language}-`;
 
-export const channel = defineChannel(code, {
+export const channel = defineChannel<typeof code, 'sessions'>(code, {
   perform: (payload, context) =>
     callSessionProcess(prefixOf(payload), context, async (call, setup, running) => {
       const source =
@@ -71,7 +71,10 @@ export const channel = defineChannel(code, {
 });
 
 /** It starts with no network. Each cell brings the variables that lead to its own. */
-async function interpreterFor({ language }: CodePayload, { sessions }: SandboxContext): Promise<ProcessSpec> {
+async function interpreterFor(
+  { language }: CodePayload,
+  { sessions }: SandboxContext<'sessions'>,
+): Promise<ProcessSpec> {
   const { file, argv } = drivers[language];
   const setup = await sessions.setupWithoutNetwork();
   const files = { ...setup.files, [file]: contentOf(readFileSync(new URL(file, import.meta.url))) };
@@ -85,7 +88,7 @@ async function observe(
   { language }: CodePayload,
   call: Call,
   sessionProcess: SessionProcess,
-  context: SandboxContext,
+  context: SandboxContext<'sessions'>,
 ): Promise<Outcome> {
   const { attached } = sessionProcess;
   const { begin, end } = marksOf(call.id);

@@ -24,17 +24,17 @@ export interface EndedProcess {
 }
 
 /** What sets one sandboxed channel apart from another. */
-export interface ProcessRecipe<Payload> {
+export interface ProcessRecipe<Payload, Context> {
   showsLiveOutput: boolean;
-  plan(payload: Payload, context: SandboxContext): Promise<ProcessSpec>;
+  plan(payload: Payload, context: Context): Promise<ProcessSpec>;
   /** An outcome from here ends the action, and the process is not followed. */
   onStart?(
     payload: Payload,
     name: string,
     attached: SandboxProcess,
-    context: SandboxContext,
+    context: Context,
   ): Promise<Outcome | undefined>;
-  conclude(payload: Payload, process: EndedProcess, context: SandboxContext): Promise<Outcome>;
+  conclude(payload: Payload, process: EndedProcess, context: Context): Promise<Outcome>;
 }
 
 const stopMessages: Record<StopReason, string> = {
@@ -65,8 +65,10 @@ export function lostWithSandbox(sandboxId: string): Outcome {
 }
 
 /** A channel whose action is one supervised process. Its note is that process's name. */
-export function processChannel<Payload>(recipe: ProcessRecipe<Payload>): Channel<Payload, SandboxContext> {
-  async function observe(payload: Payload, note: Json, context: SandboxContext): Promise<Recovered> {
+export function processChannel<Payload, Context extends SandboxContext = SandboxContext>(
+  recipe: ProcessRecipe<Payload, Context>,
+): Channel<Payload, Context> {
+  async function observe(payload: Payload, note: Json, context: Context): Promise<Recovered> {
     const { provider, id } = context.sandbox;
     const name = String(note);
     const attached = (await provider.fence(id, name)) ? undefined : await provider.attach(id, name);

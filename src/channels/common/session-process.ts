@@ -17,7 +17,7 @@ export type Call = { name: string; id: string; from: Offsets; deadline: number; 
 /** Waits for the answer to a call that an earlier worker sent. A session process that it only started is ended. */
 export async function recoverCall(
   call: Call,
-  context: SandboxContext,
+  context: SandboxContext<'sessions'>,
   observe: (sessionProcess: SessionProcess) => Promise<Outcome>,
 ): Promise<Recovered> {
   const { provider, id } = context.sandbox;
@@ -34,7 +34,7 @@ export async function recoverCall(
 /** Takes the session process's turn and opens its network for one call, which `make` arms and sends. */
 export function callSessionProcess(
   prefix: string,
-  context: SandboxContext,
+  context: SandboxContext<'sessions'>,
   make: (call: Call, setup: ProcessSetup, running?: SessionProcess) => Promise<Outcome>,
 ): Promise<Outcome> {
   const { attempt: id, sandbox, timeoutMs } = context;
@@ -59,7 +59,7 @@ export function callSessionProcess(
 export async function startSessionProcess(
   name: string,
   spec: ProcessSpec,
-  { sandbox, budget }: SandboxContext,
+  { sandbox, budget }: SandboxContext<'sessions'>,
 ): Promise<SessionProcess> {
   const { provider, id } = sandbox;
   await provider.start(id, name, { ...spec, budget, takesInput: true }).catch((error) => {
@@ -84,7 +84,7 @@ export async function awaitAnswer<Answer extends object>(
   { name, attached }: SessionProcess,
   deadline: number,
   look: () => Promise<Answer | undefined>,
-  { sandbox: { provider, id }, cancelled, interrupted }: SandboxContext,
+  { sandbox: { provider, id }, cancelled, interrupted }: SandboxContext<'sessions'>,
 ): Promise<{ answer: Answer } | Silence> {
   const found = await poll(async () => {
     // Read first: it may answer and then end.

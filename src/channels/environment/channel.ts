@@ -26,7 +26,7 @@ import { type EnvironmentPayload, environmentAction, isOpening } from './action.
 const READY_WITHIN_MS = 30_000;
 
 /** Every change is a compare-and-set, and `start` starts once. So to recover is to carry on. */
-export const channel = defineChannel(environmentAction, {
+export const channel = defineChannel<typeof environmentAction, 'lifecycle'>(environmentAction, {
   async perform(payload, context) {
     await context.arm(context.attempt);
     return carryOut(payload, context.attempt, context);
@@ -34,7 +34,11 @@ export const channel = defineChannel(environmentAction, {
   recover: carryOut,
 });
 
-async function carryOut(payload: EnvironmentPayload, note: Json, context: SandboxContext): Promise<Outcome> {
+async function carryOut(
+  payload: EnvironmentPayload,
+  note: Json,
+  context: SandboxContext<'lifecycle'>,
+): Promise<Outcome> {
   const { lifecycle } = context;
   const { environments } = lifecycle.ledger;
   const key = environmentKeyOf(lifecycle.operation);
@@ -80,7 +84,7 @@ function done(environment: PersistentEnvironment, how: string, more?: JsonObject
 async function open(
   environment: PersistentEnvironment,
   processName: string,
-  context: SandboxContext,
+  context: SandboxContext<'lifecycle'>,
 ): Promise<Outcome> {
   const { lifecycle } = context;
   const { ledger, request, operation, artifacts } = lifecycle;
@@ -113,7 +117,7 @@ async function open(
   });
 }
 
-async function becomeReady(name: string, context: SandboxContext): Promise<Failure | undefined> {
+async function becomeReady(name: string, context: SandboxContext<'lifecycle'>): Promise<Failure | undefined> {
   const { lifecycle, cancelled } = context;
   const { provider, id } = context.sandbox;
   const { request, operation } = lifecycle;

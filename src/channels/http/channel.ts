@@ -2,7 +2,6 @@ import { STATUS_CODES } from 'node:http';
 import type { Socket } from 'node:net';
 import { Blocked } from '../../egress/blocked.js';
 import type { Answer } from '../../egress/egress-client.js';
-import { isReadMethod } from '../../request/network-access.js';
 import type { Content } from '../../sandboxes/content.js';
 import { previewOutput, readRange } from '../../sandboxes/output/output.js';
 import { OutputFile } from '../../sandboxes/output/output-file.js';
@@ -10,6 +9,7 @@ import { WritError } from '../../shared/errors.js';
 import { HEADER_VALUE } from '../../shared/fields.js';
 import type { JsonObject } from '../../shared/json.js';
 import { limits } from '../../shared/limits.js';
+import { isReadMethod } from '../../shared/network/intent.js';
 import { isDownload, SNIFFED_BYTES } from '../../shared/network/media-type.js';
 import { urlOf } from '../../shared/network/rule.js';
 import type { HttpTarget } from '../../shared/network/targets.js';
@@ -20,11 +20,12 @@ import type { RemoteContext } from '../channel.js';
 import { keep, keepDecoded, retryAfterMsOf } from '../common/remote/answers.js';
 import { parseLargeBody } from '../common/remote/large-body.js';
 import { Sending } from '../common/remote/sending.js';
+import type { Destination } from '../define-action.js';
 import { defineChannel } from '../define-channel.js';
 import { type HttpPayload, http, lowerCased } from './action.js';
 import { bodyOf } from './body.js';
 
-type Context = RemoteContext<HttpTarget>;
+type Context = RemoteContext<Destination<HttpTarget>>;
 
 const REDIRECTS = [301, 302, 303, 307, 308];
 /** Any other header may be a credential, and stays at its origin. */

@@ -16,11 +16,12 @@ import { isUnclearStatus } from '../../shared/network/write-answers.js';
 import { formatBytes } from '../../shared/text.js';
 import type { Channel, RemoteContext } from '../channel.js';
 import { Sending, TransientError } from '../common/remote/sending.js';
+import type { TargetDestination } from '../define-action.js';
 import type { McpPayload } from './action.js';
 import { withExactIntegers } from './integers.js';
 import { CLIENT_INFO, concludeCall, isRefusal, refused } from './result.js';
 
-type Context = RemoteContext<TargetOf<'mcp'>>;
+type Context = RemoteContext<TargetDestination<TargetOf<'mcp'>>>;
 
 const GOODBYE_WITHIN_MS = 1000;
 
@@ -81,7 +82,7 @@ class Conversation {
   }
 
   get #target(): TargetOf<'mcp'> {
-    return this.context.destination.target as TargetOf<'mcp'>;
+    return this.context.destination.target;
   }
 
   async call({ tool, arguments: given }: McpPayload): Promise<JsonObject> {

@@ -30,11 +30,11 @@ const HELLO = 'hello';
 type Answer = { result?: JsonObject; error?: { code: number; message: string } };
 
 /** One server for each command and set of rights, so that none has more than it was started with. */
-function prefixOf({ command, argv, cwd, env }: McpPayload, context: SandboxContext): string {
+function prefixOf({ command, argv, cwd, env }: McpPayload, context: SandboxContext<'sessions'>): string {
   return `server-${sha256(JSON.stringify([command, argv, cwd, env, context.sessions.rightsFingerprint()])).slice(0, 12)}-`;
 }
 
-export const stdioMcpChannel: Channel<McpPayload, SandboxContext> = {
+export const stdioMcpChannel: Channel<McpPayload, SandboxContext<'sessions'>> = {
   perform: (payload, context) =>
     callSessionProcess(prefixOf(payload, context), context, async (call, setup, running) => {
       const { command, argv = [], cwd, env, tool, arguments: given } = payload;
@@ -64,7 +64,7 @@ async function send({ attached }: SessionProcess, id: string, message: JsonObjec
 async function greet(
   server: SessionProcess,
   deadline: number,
-  context: SandboxContext,
+  context: SandboxContext<'sessions'>,
 ): Promise<Silence | undefined> {
   const { provider, id } = context.sandbox;
   if ((await provider.inputProgress(id, server.name, 'greeted')) !== 'none') return undefined;
@@ -111,7 +111,7 @@ async function observe(
   payload: McpPayload,
   call: Call,
   server: SessionProcess,
-  context: SandboxContext,
+  context: SandboxContext<'sessions'>,
 ): Promise<Outcome> {
   const ending = await awaitAnswer(
     server,
@@ -135,7 +135,7 @@ async function unanswered(
   from: Call['from'],
   { failure, exitCode }: Silence,
   wasSent: boolean,
-  context: SandboxContext,
+  context: SandboxContext<'sessions'>,
 ): Promise<Outcome> {
   const { streams, answers } = await keepRanges(outputOf(attached), from, await sizesOf(attached), context);
   const message = `The server exited ${exitCode} before it answered. Read result.stderr; the next call starts it again.`;

@@ -17,7 +17,7 @@ const closed = (why: string): WritError =>
   new WritError('process_closed', `${why}. Read it with op: read, or start another.`);
 
 /** Reads, writes to and signals what another operation has left running. */
-export const channel = defineChannel(processAction, {
+export const channel = defineChannel<typeof processAction, 'background'>(processAction, {
   async perform(payload, context) {
     const { attempt, sandbox } = context;
     const { process } = await context.background.lookUp();
@@ -52,7 +52,10 @@ export const channel = defineChannel(processAction, {
 });
 
 /** Only a read, or an op with `waitMs`, takes the new output. */
-async function report({ op, operationId, waitMs }: ProcessPayload, given: SandboxContext): Promise<Outcome> {
+async function report(
+  { op, operationId, waitMs }: ProcessPayload,
+  given: SandboxContext<'background'>,
+): Promise<Outcome> {
   const { background, sandbox, cancelled, interrupted } = given;
   const { name } = (await background.lookUp()).process;
   const context = { ...given, known: new TrackedSecrets(await background.secretsToMask()) };
@@ -84,7 +87,10 @@ async function report({ op, operationId, waitMs }: ProcessPayload, given: Sandbo
   });
 }
 
-function savedOutputOf({ report }: BackgroundProcess, { background }: SandboxContext): OpenOutput {
+function savedOutputOf(
+  { report }: BackgroundProcess,
+  { background }: SandboxContext<'background'>,
+): OpenOutput {
   return async (stream, start) => {
     const { uri, masked } = report[stream] ?? {};
     if (!uri) throw new Error(`The process has no saved ${stream}`);
@@ -96,7 +102,7 @@ function savedOutputOf({ report }: BackgroundProcess, { background }: SandboxCon
 async function readableOf(
   { report }: BackgroundProcess,
   attached: SandboxProcess | undefined,
-  { known }: SandboxContext,
+  { known }: SandboxContext<'background'>,
 ): Promise<Offsets> {
   if (!report.running || !attached)
     return { stdout: report.stdout?.bytes ?? 0, stderr: report.stderr?.bytes ?? 0 };

@@ -20,7 +20,7 @@ const ASK_WITHIN_MS = 30_000;
 
 const drivers: Record<SqlTarget['kind'], SqlDriver> = { postgres: postgresDriver };
 
-const driverOf = ({ destination }: SqlContext): SqlDriver => drivers[(destination.target as SqlTarget).kind];
+const driverOf = ({ destination }: SqlContext): SqlDriver => drivers[destination.target.kind];
 
 /** Stored just before the commit, so that the result can be given even if the commit's answer is lost. */
 type RecoveryToken = Ran & { transaction: TransactionMark };

@@ -3,11 +3,12 @@ import type { Duplex } from 'node:stream';
 import type { Json } from '../../shared/json.js';
 import type { TargetOf } from '../../shared/network/targets.js';
 import type { RemoteContext } from '../channel.js';
+import type { TargetDestination } from '../define-action.js';
 import type { Statement } from './action.js';
 
 /** The kinds of target that have a driver. */
 export type SqlTarget = TargetOf<'postgres'>;
-export type SqlContext = RemoteContext<SqlTarget>;
+export type SqlContext = RemoteContext<TargetDestination<SqlTarget>>;
 
 /**
  * All that is particular to one kind of database. The channel decides when to begin, commit, cancel and ask,

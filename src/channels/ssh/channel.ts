@@ -9,7 +9,6 @@ import { previewOutput } from '../../sandboxes/output/output.js';
 import { OutputFile } from '../../sandboxes/output/output-file.js';
 import { publishOutput } from '../../sandboxes/output/publish-output.js';
 import type { Failure } from '../../shared/errors.js';
-import type { TargetOf } from '../../shared/network/targets.js';
 import { type StreamName, streamNames } from '../../shared/observation.js';
 import { answerLost, type Outcome } from '../../shared/outcome.js';
 import { formatSeconds } from '../../shared/text.js';
@@ -40,7 +39,7 @@ const stopAdvice: Record<Stop, string> = {
 
 export const channel = defineChannel(ssh, {
   perform(payload, context) {
-    const target = context.destination.target as TargetOf<'ssh'>;
+    const { target } = context.destination;
     const command = commandLineOf(payload);
     const attempt = (sending: Sending): Promise<Outcome> =>
       context.egressClient.connect(
@@ -110,7 +109,7 @@ async function run(command: string, { login, line, files, sending, context }: Ru
     const reason = stopped.then(() => (sending.stoppedFor === 'timeout' ? 'timeout' : 'cancelled'));
     const first = await Promise.race([exited, closed.then(() => undefined), reason, overflowed]);
     if (typeof first === 'string') {
-      const { forcedCommand } = context.destination.target as TargetOf<'ssh'>;
+      const { forcedCommand } = context.destination.target;
       return { stop: { reason: first, isConfirmed: await kill(login, started, forcedCommand) } };
     }
     const exitedAt = Date.now();

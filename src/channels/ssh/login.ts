@@ -5,8 +5,9 @@ import { WritError } from '../../shared/errors.js';
 import type { TargetOf } from '../../shared/network/targets.js';
 import type { RemoteContext } from '../channel.js';
 import { TransientError } from '../common/remote/sending.js';
+import type { TargetDestination } from '../define-action.js';
 
-export type SshContext = RemoteContext<TargetOf<'ssh'>>;
+export type SshContext = RemoteContext<TargetDestination<TargetOf<'ssh'>>>;
 
 const KEEPALIVE_EVERY_MS = 10_000;
 const LOGIN_WITHIN_MS = 30_000;
@@ -77,7 +78,7 @@ export async function logIn(
   });
 }
 
-function mismatch(name: string | undefined, shown: Buffer | undefined): WritError {
+function mismatch(name: string, shown: Buffer | undefined): WritError {
   const fingerprint = shown && createHash('sha256').update(shown).digest('base64').replace(/=+$/, '');
   return new WritError(
     'host_key_mismatch',

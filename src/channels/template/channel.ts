@@ -13,9 +13,9 @@ import { concludeCommand } from '../shell/channel.js';
 import { type TemplatePayload, template } from './action.js';
 
 /** Runs the set-up commands once, and keeps the workspace and the home that they leave. */
-export const channel = defineChannel(
+export const channel = defineChannel<typeof template, 'lifecycle'>(
   template,
-  processChannel<TemplatePayload>({
+  processChannel<TemplatePayload, SandboxContext<'lifecycle'>>({
     showsLiveOutput: true,
 
     plan: async ({ setup }) => ({
@@ -45,7 +45,7 @@ export const channel = defineChannel(
 
 async function register(
   { name, version }: TemplatePayload,
-  { lifecycle, sandbox }: SandboxContext,
+  { lifecycle, sandbox }: SandboxContext<'lifecycle'>,
 ): Promise<JsonObject> {
   const { operation, request, ledger } = lifecycle;
   const { tenant, key } = operation;

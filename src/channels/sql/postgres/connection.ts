@@ -5,7 +5,6 @@ import type { MeteredConnection } from '../../../egress/egress-client.js';
 import { messageOf, WritError } from '../../../shared/errors.js';
 import { limits } from '../../../shared/limits.js';
 import { hostOf } from '../../../shared/network/rule.js';
-import type { TargetOf } from '../../../shared/network/targets.js';
 import { formatBytes } from '../../../shared/text.js';
 import { TransientError } from '../../common/remote/sending.js';
 import type { SqlContext } from '../driver.js';
@@ -47,7 +46,7 @@ export async function withConnection<T>(
   signal: AbortSignal,
   work: (connection: Connection) => Promise<T>,
 ): Promise<T> {
-  const target = context.destination.target as TargetOf<'postgres'>;
+  const { target } = context.destination;
   const { place, login, wantsTls } = parseAddress(
     await context.egressClient.reveal(target.postgres),
     context,
