@@ -4,8 +4,8 @@ import type { Operation } from '../stores/ledger/operations/operation.js';
 import { FINISHED, isIn, UNSENT } from '../stores/ledger/operations/states.js';
 
 /**
- * For a host that has missed its heartbeats. Its unsent operations go back to the queue, and are returned.
- * The others wait for the host, and give up their slots.
+ * Handles a host that has missed its heartbeats. Puts its unsent operations back in the queue, and returns
+ * them. Its other operations wait for the host, and give up their slots.
  */
 export async function requeueUnsent({ failover }: Ledger, host: string): Promise<Operation[]> {
   const moved: Operation[] = [];
@@ -40,8 +40,8 @@ export async function giveUpHost(
 }
 
 /**
- * Ends an environment whose sandbox is gone. It keeps its last snapshot, and can be resumed from that.
- * Returns false if the environment has yet to be opened, which another host can do.
+ * Ends an environment whose sandbox is gone. The environment keeps its last snapshot, and can be resumed from
+ * it. Returns false if the environment has yet to be opened, which another host can do.
  */
 export async function loseEnvironment(
   { environments, failover, volumes }: Ledger,

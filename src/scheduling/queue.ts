@@ -17,7 +17,7 @@ import { Scheduler, STARTING_FOR_MS } from './scheduler.js';
 // The queue is kept in the ledger, so it survives a crash and every worker sees the same order.
 
 const ACTIVE_WITHIN_MS = 60_000;
-const PACED_POLL_MS = 50;
+const START_LIMIT_POLL_MS = 50;
 
 const exceeded = (message: string): WritError => new WritError('quota_exceeded', message);
 
@@ -32,8 +32,8 @@ async function loadScheduler(queue: Queue, quotas: Quotas): Promise<Scheduler> {
 }
 
 /**
- * Gives a new operation a host if it would be next anyway, and otherwise a place in the queue.
- * The queue must be locked by admission's transaction.
+ * Gives a new operation a host if it would be next anyway, and otherwise a place in the queue. The caller
+ * must hold the queue's lock, in the transaction that admits the operation.
  */
 export async function placeOrEnqueue(
   queue: Queue,
@@ -68,12 +68,12 @@ export function placeNext(
 ): Promise<Operation[]> {
   const tryPlacing = async (): Promise<Operation[]> => {
     // Reading costs less than taking the lock, and most often finds nothing to do.
-    for (; ; await sleep(PACED_POLL_MS)) {
+    for (; ; await sleep(START_LIMIT_POLL_MS)) {
       if (signal.aborted || (await queue.isEmpty())) return [];
       const scheduler = await loadScheduler(queue, quotas);
       if ((await decide(queue, scheduler)).length > 0) break;
-      // A paced tenant is waiting for time to pass, and no change announces that.
-      if (!scheduler.occupancy.queueing.some((tenant) => scheduler.isPaced(tenant))) return [];
+      // A tenant at its start limit only waits for time to pass. No change announces that, so poll.
+      if (!scheduler.occupancy.queueing.some((tenant) => scheduler.isAtStartLimit(tenant))) return [];
     }
     const placed = await queue.whileLocked((locked) => placeAll(locked, quotas));
     for (const { key } of placed) changes.announce(key);

@@ -4,7 +4,7 @@ import { placeOn } from './host-match.js';
 
 /**
  * How many of a tenant's operations may be starting at once, per host. A start keeps the worker's
- * one thread busy, and slots do not share that thread out between tenants.
+ * single thread busy, and slots do not share that thread out between tenants.
  */
 const STARTS = { inBurst: 4, whenQueueing: 1 };
 export const STARTING_FOR_MS = { sincePlaced: 1000, sinceStarted: 250 };
@@ -21,9 +21,9 @@ function isStarting({ placedAt, startedAt, finishedAt }: Occupancy['recent'][num
 
 const runOf = ({ tenant, runId }: Pick<Candidate, 'tenant' | 'runId'>): string => `${tenant}/${runId}`;
 
-/** Decides who runs next, and where, from one reading of who runs now. */
+/** Decides which operations run next, and on which hosts, from one snapshot of what is running. */
 export class Scheduler {
-  /** What runs for each tenant, run and host, and how many of a tenant's are starting. */
+  /** How many operations run for each tenant, run and host, and how many each tenant is starting. */
   readonly #counts = new Map<string, number>();
 
   constructor(
@@ -31,7 +31,7 @@ export class Scheduler {
     private readonly quotas: Quotas,
     readonly occupancy: Occupancy,
   ) {
-    for (const one of occupancy.running) this.#occupy(one, one.host);
+    for (const operation of occupancy.running) this.#occupy(operation, operation.host);
     for (const { tenant } of occupancy.recent.filter(isStarting)) this.#add(`starts ${tenant}`);
   }
 
@@ -43,16 +43,16 @@ export class Scheduler {
     return (
       this.runningOf(tenant) < quotaOf(this.quotas, tenant).running &&
       this.hosts.some((host) => host.state === 'up' && this.#loadOf(host) < 1) &&
-      !this.isPaced(tenant)
+      !this.isAtStartLimit(tenant)
     );
   }
 
-  /** Whether its next start has to wait a moment, for the sake of other tenants. */
-  isPaced(tenant: string): boolean {
+  /** Whether the tenant's next start must wait a moment, so that other tenants get a turn. */
+  isAtStartLimit(tenant: string): boolean {
     const { queueing, active } = this.occupancy;
     const { running, queued } = quotaOf(this.quotas, tenant);
     const { run } = this.quotas;
-    // Waiting for the pace must never be what gets a request refused.
+    // Skip the limit where the queue quota is small, since waiting would get requests refused.
     const canWait = queued >= running && (run.queued ?? queued) >= (run.running ?? running);
     if (!canWait || active.every((other) => other === tenant)) return false;
     const perHost = queueing.includes(tenant) ? STARTS.whenQueueing : STARTS.inBurst;
@@ -60,7 +60,7 @@ export class Scheduler {
     return hosts > 0 && this.#countOf(`starts ${tenant}`) >= perHost * hosts;
   }
 
-  /** Takes a place on the least loaded host that can serve. Undefined if it has to wait. */
+  /** Takes a slot on the least loaded suitable host. Returns undefined if the candidate has to wait. */
   place(candidate: Candidate): Place | undefined {
     const { tenant, requirements, isUrgent } = candidate;
     const isRunFull =
@@ -79,21 +79,21 @@ export class Scheduler {
     return place;
   }
 
-  /** Each free place goes to the tenant that has the fewest, and there to whoever has waited longest and fits. */
+  /** Gives each free slot to the tenant with the fewest running operations, and to its oldest that fits. */
   placeAll<Waiting extends Candidate>(oldestFirst: Waiting[]): [Waiting, Place][] {
-    const lines = new Map<string, Waiting[]>();
-    for (const one of oldestFirst) {
-      const line = lines.get(one.tenant) ?? [];
-      line.push(one);
-      lines.set(one.tenant, line);
+    const queues = new Map<string, Waiting[]>();
+    for (const candidate of oldestFirst) {
+      const queue = queues.get(candidate.tenant) ?? [];
+      queue.push(candidate);
+      queues.set(candidate.tenant, queue);
     }
-    for (const line of lines.values()) line.reverse();
+    for (const queue of queues.values()) queue.reverse();
     const placed: [Waiting, Place][] = [];
-    while (lines.size > 0) {
-      const tenant = [...lines.keys()].reduce((a, b) => (this.runningOf(b) < this.runningOf(a) ? b : a));
-      const next = lines.get(tenant)?.pop();
+    while (queues.size > 0) {
+      const tenant = [...queues.keys()].reduce((a, b) => (this.runningOf(b) < this.runningOf(a) ? b : a));
+      const next = queues.get(tenant)?.pop();
       const place = next && this.place(next);
-      if (!next) lines.delete(tenant);
+      if (!next) queues.delete(tenant);
       else if (place) placed.push([next, place]);
     }
     return placed;

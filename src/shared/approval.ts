@@ -23,9 +23,9 @@ export interface ApprovalListing {
 }
 
 export interface Approval extends ApprovalListing {
-  /** As it was sent. */
+  /** The request as the caller sent it. */
   request: JsonObject;
-  /** What will run, where that differs: with its capability, template or environment filled in. */
+  /** What will run, if that differs from the request: its capability, template or environment is filled in. */
   routes?: JsonObject[];
 }
 

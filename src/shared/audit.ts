@@ -23,7 +23,7 @@ type AuditEvent =
 
 export interface AuditFact {
   event: AuditEvent;
-  /** Absent for what Writ did by itself, and for a caller that came by Temporal. */
+  /** Absent for what Writ did by itself, and for a caller that used Temporal directly. */
   actor?: Actor;
   operationId?: string;
   details?: object;
@@ -35,25 +35,25 @@ export interface AuditEntry extends AuditFact {
   /** Counts from 1, within the tenant. */
   sequence: number;
   at: string;
-  /** The hash of the entry before. Empty for the first. */
+  /** The hash of the previous entry. Empty for the first entry. */
   previous: string;
 }
 
 /** One line of the log, as the API and an export give it. */
 export interface AuditLine {
-  /** Whatever the ledger holds, which is an entry unless it was tampered with. */
+  /** Whatever the ledger holds, which may not be a valid entry if the ledger was tampered with. */
   entry: AuditEntry;
   hash: string;
   checkpoint?: Envelope;
 }
 
-/** It vouches for an entry, and so for all before it. */
+/** A signed statement of an entry's hash. Through the hash chain it also covers all earlier entries. */
 export interface Checkpoint {
   tenant: string;
   sequence: number;
   hash: string;
   at: string;
-  /** Only a purge signs this. The log may begin at its entry. */
+  /** Set only by a purge. The log may then begin at this checkpoint's entry. */
   purge?: true;
 }
 
@@ -66,7 +66,7 @@ export interface ChainReport extends ChainEnd {
   signedThrough: number;
 }
 
-export const textOfEntry = (entry: AuditEntry): string => canonicalize(entry) ?? '';
+export const textOfEntry = (entry: AuditEntry): string => canonicalize(entry) as string;
 
 const broken = (what: string): WritError =>
   new WritError(
@@ -82,9 +82,9 @@ export function openCheckpoint(envelope: Envelope, keys: KeyObject[], what = 'A 
 export interface ChainExpectation {
   tenant?: string;
   keys: KeyObject[];
-  /** A point that is trusted already, where the lines begin. */
+  /** An entry that is already trusted. The lines begin after it. */
   after?: ChainEnd;
-  /** Points that the log must still pass through. */
+  /** Entries that the log must still contain. */
   through?: ChainEnd[];
 }
 
@@ -98,7 +98,8 @@ export async function verifyChain(
     let expected = report.sequence + 1;
     if (!isObject(entry) || sha256(textOfEntry(entry)) !== hash) throw broken(`entry ${expected} was edited`);
     report.tenant ??= entry.tenant;
-    // A purge cuts the log at its own entry. The signature tells that from a cut by anyone else.
+    // A purge removes all entries before its own. Only its signed checkpoint distinguishes that from
+    // tampering.
     const signed = checkpoint && openCheckpoint(checkpoint, keys, `The checkpoint at entry ${expected}`);
     const isPurge = report.entries === 0 && signed?.purge === true;
     if (isPurge) expected = Math.max(expected, entry.sequence);

@@ -34,18 +34,18 @@ export function parseDocument(bytes: Uint8Array, code: ErrorCode, what: string):
   }
 }
 
-/** Lazy, since a greedy loop over millions of escapes would overflow the stack. */
+/** A lazy match, since a greedy loop over millions of escapes would overflow the stack. */
 const STRING = /"[^\n]*?(?<!\\)(?:\\\\)*"/.source;
 const STRING_OR_COMMENT = new RegExp(`${STRING}|(//.*|/\\*[^]*?\\*/)`, 'g');
 
-/** Blanks the comments of JSON as editors write it. Any other text stays as it is: in YAML, `//` is data. */
+/** Replaces the comments in JSON with spaces. Text that is not JSON is unchanged: in YAML, `//` is data. */
 function withoutJsonComments(text: string): string {
   if (!/^\s*[[{/]/.test(text)) return text;
   const blanked = text.replace(STRING_OR_COMMENT, (match, comment) =>
     comment ? match.replace(/./g, ' ') : match,
   );
   try {
-    // A comma before a closing bracket is as common as a comment, and YAML takes it.
+    // Trailing commas are as common as comments, and the YAML parser accepts them.
     JSON.parse(blanked.replace(/,(?=\s*[\]}])/g, ''));
     return blanked;
   } catch {
@@ -53,15 +53,17 @@ function withoutJsonComments(text: string): string {
   }
 }
 
-/** The error for what comes along with text that is copied from a web page or a chat. */
+/**
+ * The error for a Markdown fence or a no-break space, which come with text copied from a web page or a chat.
+ */
 function pastingMistake(text: string): Error | undefined {
   if (text.trimStart().startsWith('```'))
     return new Error('it begins with a Markdown fence; remove the ``` lines');
-  const line = text.split('\n').findIndex((one) => /(^ *-?|:)\u00a0/.test(one)) + 1;
+  const line = text.split('\n').findIndex((content) => /(^ *-?|:)\u00a0/.test(content)) + 1;
   return line > 0 ? new Error(`line ${line} has a no-break space; type a plain one`) : undefined;
 }
 
-/** The error for the first line in this part of the text that begins as a comment does in JavaScript. */
+/** The error for the first line in this range of the text that begins like a JavaScript comment. */
 function slashComment(text: string, start = 0, end = text.length): Error | undefined {
   const found = /^[ \t]*\/(\/(?![\w.-]+\/)|\*(?!\S*\w))/m.exec(text.slice(start, end));
   if (!found) return undefined;

@@ -21,10 +21,11 @@ export function differences(earlier: object, later: object): Difference[] {
     .map((field) => ({ field, was: shown(was.get(field)), now: shown(now.get(field)) }));
 }
 
+/** How the sandbox of a later run differs from that of an earlier run. */
 export function driftOf(earlier: Manifest, later: Manifest): Difference[] {
   const comparable = ({ mounts, overlay, sharedBytes, ...rest }: Manifest): object => ({
     ...rest,
-    // Two providers share next to none, and the change of provider says so.
+    // Different providers have few mounts in common, so report only the change of provider.
     mounts:
       earlier.provider === later.provider &&
       Object.fromEntries(mounts.map(({ path, writable }) => [path, writable ? 'writable' : 'read-only'])),

@@ -34,7 +34,7 @@ export function seal(payloadType: string, content: object, privateKey: KeyObject
 
 export const payloadOf = ({ payload }: Envelope): Buffer => Buffer.from(payload, 'base64');
 
-/** The content, once one of the keys is shown to have signed it as this type. */
+/** Returns the content, after checking that one of the keys signed it as this type. */
 export function unseal<Content>(envelope: Envelope, type: string, keys: KeyObject[], what: string): Content {
   if (envelope.payloadType !== type)
     throw new WritError('verification_failed', `${what} is not of the type ${type}. Check which file it is.`);

@@ -1,7 +1,7 @@
 import ms from 'ms';
 import { WritError } from './errors.js';
 
-/** Reads "30s", "5m" and the like. A bare number is refused: it could mean either unit. */
+/** Parses "30s", "5m" and the like into milliseconds. A bare number is refused, since its unit is unclear. */
 export function parseDuration(text: string, what: string): number {
   const durationMs = /^\d[\d.]* *[a-z]+$|^0$/i.test(text) ? ms(text as ms.StringValue) : undefined;
   if (durationMs === undefined) {
@@ -13,7 +13,7 @@ export function parseDuration(text: string, what: string): number {
   return Math.round(durationMs);
 }
 
-/** A date, or a duration that counts back from now. */
+/** Parses a date, or a duration that counts back from now, into an ISO time. */
 export function timeOf(text: string, what: string): string {
   const time = /^\d{4}-\d\d-\d\d/.test(text) ? Date.parse(text) : Number.NaN;
   return new Date(

@@ -10,7 +10,7 @@ const basisByResolver: Record<Resolution['by'], EffectBasis | undefined> = {
   resend: undefined,
 };
 
-/** `evidence` is all of the request's checks, or none where some were not read. */
+/** How an effect is known. `evidence` must be all of the request's checks, or empty if some were not read. */
 export function basisOf(
   { effect, basis }: Pick<Outcome, 'effect' | 'basis'>,
   evidence: CheckResult[],
@@ -23,7 +23,10 @@ export function basisOf(
   return isVerified ? 'observed' : (basis ?? 'reported');
 }
 
-/** For an Observation from ledger format 0007, which has no basis. Whether a refused request wrote is not in it. */
+/**
+ * Infers the basis for an Observation stored by ledger format 0007, which has none. That format does not say
+ * whether a refused request was a write, so every refusal counts as `reported`.
+ */
 export function basisOfStored({
   effect,
   error,

@@ -1,4 +1,4 @@
-/** Every gap in which a crash matters, in the order in which an operation meets them. */
+/** The points at which a crash matters, in the order in which an operation reaches them. */
 export const faultPoints = [
   'admit.after-record',
   'prepare.after-create',
@@ -20,7 +20,7 @@ export const faultPoints = [
 
 export type FaultPoint = (typeof faultPoints)[number];
 
-/** Called at each point. Tests hold an operation there while they break something. */
+/** Called at each fault point. Tests pause an operation there while they break something. */
 export type Fault = (point: FaultPoint, operationId: string) => Promise<void>;
 
 export const noFaults: Fault = async () => {};

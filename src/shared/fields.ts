@@ -8,10 +8,10 @@ import { limits } from './limits.js';
 
 export const WORKSPACE = '/workspace';
 export const SANDBOX_HOME = '/home/writ';
-/** All of a sandbox that can be written to, and that lasts. */
+/** The folders of a sandbox that are writable and that a snapshot saves. */
 export const WRITABLE_PATHS = [WORKSPACE, SANDBOX_HOME, '/tmp'];
 
-/** Of a tenant, an environment, a template or a volume. */
+/** The name of a tenant, an environment, a template or a volume. */
 export const shortName = z
   .string()
   .regex(/^[A-Za-z0-9][\w.-]{0,62}$/, 'must be 1 to 63 letters, digits, "_", "." or "-"');
@@ -43,10 +43,10 @@ export function parsedBy<Value>(parse: (text: string) => Value): z.ZodType<Value
 
 const OVERLONG_HOST = /^[^:]*:[/\\\s]*[^/\\\s?#][^/\\?#]{1024}/;
 
-/** Not made normal, which would encode the braces of a placeholder. */
+/** A URL that is not normalised, since that would percent-encode the braces of a placeholder. */
 export const webAddressAsTyped = z
   .string('must be an http:// or https:// URL')
-  // Before the URL is parsed, which is quadratic in a host name outside ASCII.
+  // Check the length first: parsing takes quadratic time on a host name that is not ASCII.
   .refine((text) => text.length <= limits.headerBytes, { error: 'is longer than 64 KiB', abort: true })
   .refine((text) => !OVERLONG_HOST.test(text), { error: 'has too long a host name', abort: true })
   .check(z.url({ protocol: /^https?$/, error: 'must be an http:// or https:// URL', abort: true }))
@@ -136,14 +136,14 @@ export function parentsOf(path: string): string[] {
 
 type TypedFiles = Record<string, z.input<typeof fileContent>>;
 
-/** Files by workspace path. Parsing makes each path relative and normal. */
+/** Files by workspace path. Parsing makes each path relative and normalises it. */
 export function fileTree(maxFiles: number): z.ZodType<Record<string, FileContent>, TypedFiles> {
   const count = (given: TypedFiles, context: z.RefinementCtx): TypedFiles => {
     if (isObject(given) && Object.keys(given).length > maxFiles)
       context.addIssue({ code: 'custom', message: `lists more than ${maxFiles} files; use an archive` });
     return given;
   };
-  // Counted first, so that too many files are refused without each being read.
+  // Count first, so that too long a list is refused without validating each file.
   const listed = z.preprocess(count, z.record(sandboxPath, fileContent));
   return listed.transform((files, context) => {
     const tree = new Map<string, FileContent>();

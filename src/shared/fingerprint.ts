@@ -5,16 +5,22 @@ export function sha256(data: string | Uint8Array): string {
   return createHash('sha256').update(data).digest('hex');
 }
 
-/** What a ticket is bound to: the RFC 8785 form of the request as sent, less its ticket. */
+/** The hash that a ticket is bound to: that of the request's RFC 8785 form, without its ticket. */
 export function fingerprintOf(request: object): string {
-  return sha256(canonicalize({ ...request, authorizationTicket: undefined }) ?? '');
+  return sha256(canonicalize({ ...request, authorizationTicket: undefined }) as string);
 }
 
-/** Of the request less `operationIdGenerated`, which says only where its id came from. An approval is bound to this. */
+/**
+ * The fingerprint that an approval is bound to. It ignores `operationIdGenerated`, which only says where the
+ * id came from.
+ */
 export const plainFingerprintOf = (request: object): string =>
   fingerprintOf({ ...request, operationIdGenerated: undefined });
 
-/** A request is the same with or without `operationIdGenerated`, so it may come again under the id that was made up for it. */
+/**
+ * Compares regardless of `operationIdGenerated`, so that a caller can resend a request under its generated
+ * id.
+ */
 export function hasFingerprint(request: object, fingerprint: string): boolean {
   return [undefined, true, false].some(
     (operationIdGenerated) => fingerprintOf({ ...request, operationIdGenerated }) === fingerprint,

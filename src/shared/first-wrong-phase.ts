@@ -10,7 +10,10 @@ const phaseOf: Partial<Record<ErrorCode, Phase>> = {
   evidence_unavailable: 'verify',
 };
 
-/** Undefined if nothing went wrong. An answer that was lost counts, even once the doubt is over. */
+/**
+ * The phase in which an operation first went wrong, if any. A lost answer counts, even after its doubt is
+ * resolved.
+ */
 export function firstWrongPhase(
   { error, recovery }: Observation,
   hasStarted: boolean,

@@ -47,7 +47,7 @@ function cut(whole: Observation, textLength: number, listLength: number): Observ
   return Object.keys(omitted).length > 0 ? { ...fitted, omitted } : fitted;
 }
 
-/** Whatever object loses part of a text or a list is marked `truncated`. */
+/** Cuts a result. Any object that loses part of a text or a list is marked `truncated`. */
 function cutResult(result: JsonObject, textLength: number, listLength: number): JsonObject {
   const entries = Object.entries(result);
   const kept: JsonObject = {};

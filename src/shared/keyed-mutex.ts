@@ -1,8 +1,8 @@
-/** Runs the work of each key one piece at a time, in order of arrival. */
+/** Runs work one piece at a time for each key, in order of arrival. */
 export class KeyedMutex {
   readonly #last = new Map<string, Promise<unknown>>();
 
-  /** `signal` gives up the place in the queue, and does nothing to work that has begun. */
+  /** Aborting `signal` leaves the queue, but does not stop work that has begun. */
   async take<T>(key: string, work: () => Promise<T>, signal?: AbortSignal): Promise<T> {
     signal?.throwIfAborted();
     const before = this.#last.get(key) ?? Promise.resolve();

@@ -10,12 +10,12 @@ export const limits = {
   nestingDepth: 64,
   /** How long the gateway waits for the next bytes of a body. */
   bodyIdleMs: 30_000,
-  /** A comparison, a patch or the like that needs longer starts over on a worker thread. */
+  /** A comparison, a patch or the like that needs longer is restarted on a worker thread. */
   mainThreadMs: 10,
   threadMs: 5000,
   threadMemoryMb: 512,
   threads: 4,
-  /** On a thread, for all the globs of one list against all the files. */
+  /** The time on a worker thread for matching one list of globs against all files. */
   globMs: 30_000,
   uploadBytes: 16 * GiB,
   workspaceFiles: 10_000,
@@ -28,7 +28,7 @@ export const limits = {
   steps: 200,
   screenshots: 20,
   downloads: 100,
-  /** The files of one step, which pass through the page's own memory. */
+  /** The files of one browser step, which pass through the page's memory. */
   browserUploadBytes: 48 * MiB,
   profileBytes: 8 * MiB,
   routes: 16,
@@ -37,7 +37,7 @@ export const limits = {
   scannedBytes: 4 * MiB,
   observationBytes: 32 * KiB,
   previewBytes: 12 * KiB,
-  /** Of a target's answer, this much is kept for placeholders. The Observation shows less. */
+  /** How much of a target's answer is kept for placeholders. The Observation shows less. */
   resultBytes: 512 * KiB,
   probePreviewBytes: 4 * MiB,
   patchedFileBytes: 16 * MiB,
@@ -62,7 +62,7 @@ export const limits = {
   headerBytes: 64 * KiB,
   webSocketMessageBytes: 16 * MiB,
   packageIndexBytes: 256 * MiB,
-  /** A shorter one would be found, and masked, in ordinary text. */
+  /** A shorter secret would be found, and masked, in ordinary text. */
   shortestSecretBytes: 6,
   secretBytes: 64 * KiB,
 } as const;

@@ -17,19 +17,19 @@ export const statuses = [
 ] as const;
 export type Status = (typeof statuses)[number];
 
-/** How the effect is known: Writ saw it, only the target or an exit code says so, or a person does. */
+/** How the effect is known: Writ saw it, only the target or an exit code reports it, or a person stated it. */
 export const effectBases = ['observed', 'reported', 'stated'] as const;
 export type EffectBasis = (typeof effectBases)[number];
 
 /** A request that left a sandbox, and got no clear answer. */
 export interface LostWrite {
   method: string;
-  /** Without its query. */
+  /** The URL without its query. */
   url: string;
   /** The target's name, or else the origin. */
   target: string;
   sentAt: string;
-  /** What came in place of a clear answer. */
+  /** What happened instead of a clear answer. */
   cause: string;
 }
 
@@ -62,16 +62,17 @@ export interface CheckResult {
   masked?: true;
 }
 
-/** What an operation has left running in a lasting environment. */
+/** What an operation has left running in a persistent environment. */
 export type Background = {
   running: boolean;
   /** The first few command lines, as they stood when the action returned. */
   processes: string[];
-  /** Of the command itself. Null if it was lost. */
+  /** The exit code of the command itself. Null if the code was lost. */
   exitCode?: number | null;
   stoppedFor?: string;
 } & Partial<Record<'stdout' | 'stderr', { bytes: number; uri?: string; masked?: true }>>;
 
+/** What a caller learns of an operation: its status, its effect, and the evidence for them. */
 export interface Observation {
   operationId: string;
   runId: string;
@@ -81,7 +82,7 @@ export interface Observation {
   summary: string;
   /** The request started nothing, and this is the Observation of the earlier operation that it repeats. */
   duplicate?: true;
-  /** The operationId of the compensation that undid it. */
+  /** The operationId of the compensation that undid this operation. */
   undoneBy?: string;
   phase?: Phase;
   /** What a running operation is doing or waiting for. */
@@ -96,17 +97,17 @@ export interface Observation {
   skippedArtifacts?: SkippedArtifact[];
   blocked: Block[];
   writesInDoubt?: LostWrite[];
-  /** What the proxy let through with a doubt, held back, or could not reach. */
+  /** Warnings from the proxy: what it allowed with reservations, held back, or could not reach. */
   warnings?: string[];
   /** Present when the status is `unknown`, and when a doubt was resolved. */
   recovery?: RecoveryReport;
-  /** What it has left running. This part goes on changing after the operation has ended. */
+  /** What the operation has left running. This part keeps changing after the operation has ended. */
   background?: Background;
   /** How many entries of each list were left out for size. The record has them all. */
   omitted?: Record<string, number>;
 }
 
-/** With `orBackground`, what the action has left running counts too. */
+/** Whether more output may come. With `orBackground`, a background process of the action counts too. */
 export const mayPrintMore = ({ status, background }: Observation, orBackground: boolean): boolean =>
   status === 'running' || (orBackground && background?.running === true);
 

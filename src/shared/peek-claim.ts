@@ -1,6 +1,9 @@
 import { bytesOfBase64 } from './text.js';
 
-/** Reads a ticket without checking it. Only for defaults and for filing: admission does the checking. */
+/**
+ * Reads a ticket's claim without verifying it. Use only for defaults and labels: admission verifies the
+ * ticket.
+ */
 export function peekClaim(ticket: unknown, name: 'operationId' | 'tenant' | 'jti'): string | undefined {
   try {
     const payload = (String(ticket).split('.')[1] ?? '').replaceAll('-', '+').replaceAll('_', '/');

@@ -13,7 +13,7 @@ export function placeholdersIn(template: unknown): string[] {
   return names;
 }
 
-/** Where a template names the action's result (`$`), a capability's `input`, or the id. */
+/** The path of the first placeholder for the action's result (`$`), a capability's `input`, or the id. */
 export function findPlaceholderOf(
   source: '$' | 'input' | 'operationId',
   template: unknown,

@@ -1,13 +1,13 @@
 import { type Isolation, isolations } from './isolation.js';
 import { ownValue } from './json.js';
 
-/** What one of a host's providers can give. */
+/** What one of a host's sandbox providers supports. */
 export interface Offer {
   provider: string;
-  /** Absent when it does not work there. */
+  /** Absent when the provider does not work on the host. */
   isolation?: Isolation;
   features: string[];
-  /** Why it does not. */
+  /** Why the provider does not work. */
   problem?: string;
 }
 
@@ -34,13 +34,13 @@ export interface HostListing extends Host {
 
 /** What an operation asks of a host. */
 export interface Requirements {
-  /** A new sandbox. */
+  /** Set when the operation needs a new sandbox. */
   sandbox?: { isolation: Isolation; imageRef?: string };
   /** The provider of a sandbox that exists, or existed. */
   provider?: string;
   /** The host that has that sandbox. */
   host?: string;
-  /** What the admitting worker's own host said just then, which is fresher than its offers. */
+  /** The choice of the admitting worker's own host, which is fresher than that host's stored offers. */
   asked?: { host: string; provider?: string };
 }
 
@@ -61,7 +61,7 @@ export const quotaOf = ({ tenant: usual, tenants }: Quotas, tenant: string): Ten
   ...ownValue(tenants, tenant),
 });
 
-/** Undefined if the offer gives all that is asked. There is no weaker fallback. */
+/** Why the offer falls short, or undefined if it meets the request. Isolation is never downgraded. */
 export function shortfallOf(
   { isolation, features, problem = 'does not work' }: Offer,
   wanted: NonNullable<Requirements['sandbox']>,

@@ -1,14 +1,14 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 
-/** Looks until there is something to see: often at first, then ten times a second. */
+/** Calls `check` until it returns a truthy value: often at first, then ten times a second. */
 export async function poll<T>(
-  look: () => T | undefined | false | Promise<T | undefined | false>,
+  check: () => T | undefined | false | Promise<T | undefined | false>,
   signal?: AbortSignal,
 ): Promise<T> {
   const began = performance.now();
   for (;;) {
-    const seen = await look();
-    if (seen) return seen;
+    const value = await check();
+    if (value) return value;
     await sleep(Math.min(Math.max((performance.now() - began) / 20, 1), 100), undefined, { signal });
   }
 }

@@ -1,6 +1,6 @@
 import { z } from 'zod';
 
-/** A profile is one user's, or belongs to the requests that act for nobody. */
+/** Names a browser profile. Without `user`, the profile serves requests that act on behalf of no user. */
 export interface ProfileAddress {
   tenant: string;
   name: string;
@@ -14,7 +14,7 @@ export interface ProfileListing extends Omit<ProfileAddress, 'tenant'> {
   expiresAt: string;
 }
 
-/** Of the year 9999. */
+/** The end of the year 9999, in seconds since 1970. */
 const LAST_SECOND = 253_402_300_799;
 
 /** Playwright's storage state. */

@@ -12,7 +12,7 @@ export interface Subject {
   /** `request`, or an artifact's origin and path. */
   name: string;
   digest: { sha256: string };
-  /** Only an artifact has one. */
+  /** Set only for an artifact. */
   uri?: string;
 }
 

@@ -13,6 +13,7 @@ interface EnforcedLimit {
   enforcedBy: 'cgroup-v1' | 'cgroup-v2' | 'filesystem' | 'rlimit' | 'affinity' | 'watchdog';
 }
 
+/** Describes the sandbox that an action ran in. */
 export interface Manifest {
   provider: string;
   providerVersion: string;
@@ -20,7 +21,7 @@ export interface Manifest {
   os: string;
   architecture: string;
   kernel: string;
-  /** `pinned` names this very image, wherever its tag has moved. */
+  /** `pinned` names this exact image, even after its tag has moved. */
   image?: { reference: string; digest: string; pinned?: string; runtime: string };
   /** Versions of the runtimes and browsers that are visible inside. */
   tools?: Record<string, string>;
@@ -33,12 +34,12 @@ export interface Manifest {
   volumes?: Record<string, string>;
   /** The SHA-256 of each lockfile at the top of the workspace. */
   lockfiles?: Record<string, string>;
-  /** Names only. */
+  /** The names of the environment variables, without their values. */
   variables?: string[];
   /** A hash of the network's rules. */
   networkPolicy?: string;
   mounts: { path: string; writable: boolean }[];
-  /** A provider gives `none`. Any way out is the proxy's. */
+  /** A provider always reports `none`, because all traffic goes through the proxy. */
   network: 'none' | 'allowlist' | 'audited';
   limits: Record<'cpu' | 'memoryMb' | 'diskMb' | 'pids' | 'outputMb', EnforcedLimit>;
 }
@@ -67,9 +68,9 @@ export interface OperationRecord {
   fingerprint: string;
   request: JsonObject;
   ticket: TicketClaims;
-  /** The ways to carry it out, with what its names stood for at admission. */
+  /** The alternative ways to carry the request out, with its names resolved as they were at admission. */
   routes?: JsonObject[];
-  /** Where there were several: which was taken, and why each other one lost. */
+  /** With several routes: which was taken, and why each other route was not. */
   routing?: RoutingReport;
   placement: {
     host: string;
@@ -81,14 +82,14 @@ export interface OperationRecord {
   };
   timeline: { phase: Phase; at: string }[];
   createdAt: string;
-  /** When it left the queue. */
+  /** When the operation left the queue. */
   placedAt?: string;
   startedAt?: string;
   cancelRequestedAt?: string;
   savedAt?: string;
   finishedAt?: string;
   releasedAt?: string;
-  /** When retention took all but its id, its fingerprint and how it ended. */
+  /** When retention removed everything but the id, the fingerprint and how the operation ended. */
   expiredAt?: string;
   usage?: Usage;
   manifest?: Manifest;
@@ -97,7 +98,7 @@ export interface OperationRecord {
   /** What the checks read of the world just before the action, and after it. */
   state: Record<'before' | 'after', { name: string; values: JsonObject }[]>;
   recovery?: Recovery;
-  /** The operations that tried to undo it, oldest first. */
+  /** The operations that tried to undo this operation, oldest first. */
   compensations: Pick<OperationListing, 'operationId' | 'status'>[];
   artifacts: Artifact[];
   skippedArtifacts: SkippedArtifact[];
@@ -118,7 +119,7 @@ export interface OperationListing {
 export interface CapabilityListing {
   name: string;
   description?: string;
-  /** As declared. A target of higher risk raises it. */
+  /** The declared risk. A target with a higher risk raises it for a call. */
   risk: TicketClaims['risk'];
   /** A JSON Schema. */
   input: JsonObject;

@@ -25,34 +25,34 @@ export interface Resolution {
 
 /** What an Observation says of an action whose outcome was, or still is, in doubt. */
 export interface RecoveryReport {
-  /** When it was first sent. */
+  /** When the action was first sent. */
   sentAt?: string;
   sends?: number;
   lastLookup?: LookupReading;
   nextLookupAt?: string;
   whyNotResent?: string;
-  /** Only a fresh ticket is lacking for a resend. */
+  /** Set when a fresh ticket is all that a resend needs. */
   needsTicket?: boolean;
   resolution?: Resolution;
 }
 
-/** All that the ledger keeps of a doubt. */
+/** Everything that the ledger keeps about a doubt. */
 export interface Recovery extends Omit<RecoveryReport, 'sends'> {
   sends: { at: string; ticketId: string }[];
   /** When the last sender closed its connection, or was known dead. Absent while a resend is on its way. */
   closedAt?: string;
   /** The target's Retry-After. */
   notBefore?: string;
-  /** What the target said to a resend that it refused. There is then no other. */
+  /** The target's answer to a resend that it refused. No further resend follows. */
   refusal?: string;
-  /** When the last finished look began. */
+  /** When the last completed reconciliation began. */
   lookedAt?: string;
   /** `recovery.cancel` is stopping a job that is known to have begun. */
   isJobKnown?: boolean;
   cancelSentAt?: string;
-  /** A host that was lost with a send armed. It may only be frozen, and still send. */
+  /** A host that was lost after it recorded its intent to send. The host may only be frozen, and still send. */
   silentSender?: string;
-  /** It was in flight in a backup, so any number of sends may have followed unrecorded. */
+  /** The operation was in flight in a restored backup, so any number of unrecorded sends may have followed. */
   isRestored?: boolean;
 }
 

@@ -13,22 +13,23 @@ export interface Prices {
 export interface ReportWindow {
   since: string;
   until: string;
-  /** Absent: every tenant. */
+  /** Absent for a report of every tenant. */
   tenant?: string;
   risk?: Grant['risk'];
 }
 
+/** The median and the 95th percentile of `count` measurements. */
 export interface Spread {
   p50: number;
   p95: number;
   count: number;
 }
 
-/** Of some of the window's operations. A figure that nothing gives is absent. */
+/** Statistics for a group of the window's operations. A figure with no data is absent. */
 export interface Figures {
   statuses: Partial<Record<Status, number>>;
   operations: number;
-  /** Of those that started and are no longer running. */
+  /** The share that was verified, of the operations that started and are no longer running. */
   verifiedRate?: number;
   readyMs?: Spread;
   cancelMs?: Spread;
@@ -36,7 +37,7 @@ export interface Figures {
   costPerVerified?: number;
 }
 
-/** What wants an operator's eye now, whenever it began. */
+/** What needs an operator's attention now, even if it began before the window. */
 export const concernKinds = ['unknown', 'unsaved', 'residual'] as const;
 
 export interface Concern {
@@ -61,8 +62,8 @@ export interface Report {
   risks: (Figures & { name: string })[];
   /** The oldest hundred of each kind. */
   concerns: Record<Concern['kind'], { count: number; oldest: Concern[] }>;
-  /** Only in a report of every tenant, since nobody knows whose they are. */
+  /** Only in a report of every tenant, since a stray sandbox has no known tenant. */
   straySandboxes?: number;
-  /** The twenty with the most. */
+  /** The twenty hosts with the most blocked requests. */
   blockedHosts: { host: string; requests: number }[];
 }

@@ -24,13 +24,13 @@ export const rulingSchema = z
     message: 'cannot go with an effect of none',
   });
 
-/** What a person says of an effect that is unknown, or only reported. */
+/** What a person states about an effect that is unknown, or only reported. */
 export type Ruling = z.output<typeof rulingSchema>;
 
 export const parseRuling = (given: unknown): Ruling =>
   validate(rulingSchema, given, 'invalid_request', 'The resolution');
 
-/** `applied` goes on to the evidence, like an action's own word. */
+/** An effect of `applied` goes on to the evidence checks, as it would if the action had reported it. */
 export function outcomeOfRuling({ effect, reason, result }: Ruling, who: string): Outcome {
   const summary = `Resolved as ${effect} by ${oneLine(who, 80)}`;
   if (effect === 'applied') return { effect, summary, ranToEnd: true, result };

@@ -1,4 +1,4 @@
-/** Passes the chunks on, and throws in place of the one that takes them past `maxBytes`. */
+/** Passes the chunks on, and throws instead of passing the chunk that would exceed `maxBytes`. */
 export async function* upTo<Chunk extends Uint8Array>(
   source: AsyncIterable<Chunk> | Iterable<Chunk>,
   maxBytes: number,
@@ -12,7 +12,10 @@ export async function* upTo<Chunk extends Uint8Array>(
   }
 }
 
-/** Passes the chunks on, and throws if one takes longer than `idleMs` to come. The time that the reader takes does not count. */
+/**
+ * Passes the chunks on, and throws if a chunk takes longer than `idleMs` to arrive. The reader's own time
+ * does not count.
+ */
 export async function* whileMoving<Chunk>(
   source: AsyncIterable<Chunk> | Iterable<Chunk>,
   idleMs: number,

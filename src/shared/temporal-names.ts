@@ -28,7 +28,7 @@ export const submissionWorkflowId = (
 export const isSubmissionOf = (tenant: string, workflowId: string): boolean =>
   workflowId.startsWith(`${tenant}/`) && /.\/[0-9a-f]{16}\/[0-9a-f]{24}$/.test(workflowId);
 
-/** One id for each operation, so that one loop reconciles it. */
+/** One id for each operation, so that only one workflow reconciles it. */
 export const reconciliationId = (key: string): string => `reconciliation/${key}`;
 
 /** What the gateway passes in place of a request, to keep request data out of the history. */
@@ -38,11 +38,14 @@ export interface SubmissionReference {
 
 export interface OperationReference {
   key: string;
-  /** Absent while the operation is in the queue. */
+  /**
+   * Absent while the operation is in the queue. Workflows that an earlier release started pass an empty
+   * string.
+   */
   host?: string;
 }
 
-/** One stretch of an environment's life, from `create` or `resume` on. */
+/** One live period of an environment, from a `create` or `resume` until its sandbox stops. */
 export interface EnvironmentReference {
   key: string;
   host: string;
@@ -52,7 +55,7 @@ export interface EnvironmentReference {
 export const environmentTimerId = (sandboxId: string): string => `environment/${sandboxId}`;
 
 export interface SweepOptions {
-  /** Also looks at every unknown operation now, and waits for what it restarts. */
+  /** Also reconciles every unknown operation now, and waits for the operations that the sweep restarts. */
   isThorough?: boolean;
 }
 
@@ -62,7 +65,7 @@ export interface SweepReport {
   /** Operations that are still unknown. */
   unknown: number;
   sandboxesRemoved: number;
-  /** Sandboxes that the ledger does not know. Nothing says that they are saved, so they stay. */
+  /** Sandboxes that the ledger does not know. They are kept, since their files may not be saved. */
   straySandboxes: string[];
   hostsAway: string[];
   operationsExpired: number;
@@ -80,6 +83,6 @@ export interface WorkflowRun {
 export const labelNames = ['WritTenant', 'WritRun', 'WritAction', 'WritRisk', 'WritStatus'] as const;
 export type Labels = Partial<Record<(typeof labelNames)[number], string>>;
 
-/** For the Temporal UI, which reads Markdown and takes 400 bytes. */
+/** A workflow's summary for the Temporal UI, which renders Markdown and allows 400 bytes. */
 export const summaryOf = (actionType: string, operationId: string): string =>
   `${actionType}: ${shorten(operationId, 80).replace(/[!-/:-@[-`{-~]/g, '\\$&')}`;

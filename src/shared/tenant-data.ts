@@ -1,6 +1,6 @@
 export const PURGE_TYPE = 'application/vnd.writ.purge.v1+json';
 
-/** Each is one file of an export, with one JSON document on each line. */
+/** The files of an export. Each has one JSON document per line. */
 export const exportParts = [
   'operations',
   'receipts',
@@ -20,7 +20,7 @@ export interface Page<Item> {
   next?: string;
 }
 
-/** What a purge removed. It is signed, and names nothing but hashes, counts and hosts. */
+/** The signed list of what a purge removed. It holds only hashes, counts and host names. */
 export interface PurgeList {
   installation: string;
   tenant: string;
@@ -32,6 +32,6 @@ export interface PurgeList {
   files: string[];
   workflowHistories: number;
   hostsCleaned: string[];
-  /** They remove their caches and log lines when they are back. */
+  /** Hosts that were away. They remove their caches and log lines when they return. */
   hostsPending: string[];
 }

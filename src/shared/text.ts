@@ -1,4 +1,4 @@
-/** Stands where the middle of a text was left out. */
+/** Marks where the middle of a text was left out. */
 export const CUT_MARK = '\n[… cut …]\n';
 
 /** Keeps the head and the tail of a text that has more than `length` characters. */
@@ -30,6 +30,6 @@ export function countOf(count: number, noun: string): string {
   return `${count} ${noun}${count === 1 ? '' : 's'}`;
 }
 
-/** Without Buffer, since the SDK runs wherever fetch does. */
+/** Avoids Buffer, since the SDK runs wherever fetch does. */
 export const bytesOfBase64 = (text: string): Uint8Array =>
-  Uint8Array.from(atob(text), (one) => one.charCodeAt(0));
+  Uint8Array.from(atob(text), (character) => character.charCodeAt(0));

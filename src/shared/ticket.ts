@@ -26,6 +26,6 @@ export const ticketClaims = z.object({
   plan: z.string().optional(),
 });
 
-/** What a ticket says. The signed token itself is never kept past admission. */
+/** A ticket's claims. The signed token itself is never kept after admission. */
 export type TicketClaims = z.output<typeof ticketClaims>;
 export type Grant = Pick<TicketClaims, 'targets' | 'scopes' | 'risk'>;

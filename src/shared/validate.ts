@@ -23,9 +23,9 @@ export function validate<Schema extends z.ZodType>(
 }
 
 /**
- * Parses by the schema that fits the input's shape, so that only that one's complaints are shown.
- * `shapes` only describe the input, for its JSON Schema. Zod describes nothing that it does not also
- * parse by, so they stand in a union behind `anything`, which always matches first.
+ * Parses with the one schema that `choose` picks for the input, so that only its errors are shown. `shapes`
+ * only describe the input in the JSON Schema. Zod describes only schemas that it also parses with, so they
+ * are put in a union after `anything`, which always matches first.
  */
 export function chosenBy<Output>(
   shapes: z.ZodType[],
@@ -39,12 +39,12 @@ export function chosenBy<Output>(
   });
 }
 
-/** Whether this is the union of a `chosenBy`, whose first option is no shape of the input. */
+/** Whether this is the union made by `chosenBy`, whose first option does not describe the input. */
 export function startsWithCatchAll(schema: z.core.$ZodType): boolean {
   return schema instanceof z.ZodUnion && schema.options[0] === anything;
 }
 
-/** Checks the input against the schema, and gives it back as it was. */
+/** Checks the input against the schema, and returns the input unchanged. */
 export function shapedAs<Schema extends z.ZodType>(schema: Schema): z.ZodType<z.input<Schema>> {
   return chosenBy([schema], (given) => schema.transform(() => given as z.input<Schema>));
 }
@@ -66,7 +66,7 @@ function flawsOf(issue: z.core.$ZodIssue): Flaw[] {
   }
   if (issue.code === 'invalid_key') return issue.issues.flatMap(flawsOf).map(below);
   if (issue.code === 'invalid_union') {
-    // When the input has the shape of just one alternative, that one's complaints are the useful ones.
+    // When the input has the shape of just one alternative, only that alternative's errors are useful.
     const near = issue.errors.filter(
       (issues) => !issues.some((inner) => inner.code === 'invalid_type' && inner.path.length === 0),
     );

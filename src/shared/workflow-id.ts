@@ -1,4 +1,6 @@
-/** Temporal's SQL schemas hold no more, and its sample configuration sets `limit.maxIDLength` to this. */
+/**
+ * The longest id that Temporal's SQL schemas hold. Its sample configuration sets `limit.maxIDLength` to this.
+ */
 const MAX_BYTES = 255;
 
 /** Cuts `label` so that the id fits. The label is only for people: `suffix` must make the id unique. */

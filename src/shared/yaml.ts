@@ -1,7 +1,9 @@
 import { CST, type Document, isScalar, Lexer, LineCounter, parseDocument, visit } from 'yaml';
 import { limits } from './limits.js';
 
-/** Like the library's `parseDocument`, in linear time. It throws for a repeated key, and for too many values. */
+/**
+ * Like the library's `parseDocument`, but in linear time. Throws for a repeated key, and for too many values.
+ */
 export function parseYaml(text: string, options: Parameters<typeof parseDocument>[1]): Document.Parsed {
   assertFewValues(text);
   const lineCounter = new LineCounter();
@@ -26,7 +28,7 @@ export function parseYaml(text: string, options: Parameters<typeof parseDocument
   return document;
 }
 
-/** Reading the tokens takes a small part of the time that parsing them does. */
+/** Refuses an oversized document early. Lexing takes a small part of the time that parsing does. */
 function assertFewValues(text: string): void {
   if (text.length <= limits.requestValues) return;
   // A value may follow both a comma and a colon, so each count is a lower bound by itself.

@@ -7,11 +7,14 @@ import { MiB } from '../shared/limits.js';
 
 const BALLAST_BYTES = 16 * MiB;
 
-/** A file that holds space back, since even a request that frees space must first be written to the ledger. */
+/**
+ * A file that reserves disk space, and is deleted when the disk is full. Even a request that frees space must
+ * first be written to the ledger.
+ */
 export class Ballast {
   constructor(
     private readonly file: string,
-    /** The ballast is not put back while that would leave less than this free. */
+    /** The file is not written again while that would leave less than this free. */
     private readonly reserveBytes: number,
   ) {}
 

@@ -19,7 +19,10 @@ const mapValues = <From, To>(
 ): Record<string, To> =>
   Object.fromEntries(Object.entries(record).map(([name, value]) => [name, convert(value)]));
 
-/** Encrypts what Temporal stores. Plain payloads pass through, so it can be turned on, or off, with work in flight. */
+/**
+ * Encrypts the payloads that Temporal stores. Unencrypted payloads are read as they are, so encryption can be
+ * turned on or off with work in flight.
+ */
 export class HistoryCodec implements PayloadCodec {
   constructor(
     private readonly key: Buffer,

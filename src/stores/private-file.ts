@@ -36,7 +36,7 @@ export function writeState(path: string, state: object): void {
   renameSync(writeDraft(path, state), path);
 }
 
-/** The first writer wins; every caller gets what that one wrote. */
+/** Reads the file, creating it if need be. When processes race, all get what the first of them wrote. */
 export function readOrCreateState<T extends object>(path: string, create: () => T): T {
   if (!existsSync(path)) {
     const draft = writeDraft(path, create());

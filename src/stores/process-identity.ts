@@ -2,19 +2,22 @@ import { spawnSync } from 'node:child_process';
 import { hasErrno } from '../shared/errors.js';
 import { readIfExists } from './private-file.js';
 
-/** Supervisors ask ten times a second, and `ps` costs a process each time. No pid is reused this soon. */
+/**
+ * How long a match is cached. Supervisors ask ten times a second, each `ps` costs a process, and no pid is
+ * reused this soon.
+ */
 const TRUST_PID_FOR_MS = 1000;
 
 let recentlySeen = new Map<string, number>();
 
-/** Whether a recorded pid still means the same process, known by a part of its command line. */
+/** Whether a recorded pid still belongs to the same process, identified by a part of its command line. */
 export function isRunning(pid: number, commandLinePart: string): boolean {
   if (process.platform === 'linux')
     return readIfExists(`/proc/${pid}/cmdline`)?.includes(commandLinePart) ?? false;
   const now = performance.now();
   recentlySeen = new Map([...recentlySeen].filter(([, at]) => now - at < TRUST_PID_FOR_MS));
   const key = `${pid} ${commandLinePart}`;
-  // `ps` parts the arguments with spaces, where /proc ends each with a NUL.
+  // `ps` separates the arguments with spaces, while /proc ends each with a NUL.
   const isSame = recentlySeen.has(key)
     ? signalProcess(pid, 0)
     : `${ps(pid, 'command')} `.includes(commandLinePart.replaceAll('\0', ' '));
@@ -40,7 +43,7 @@ function ps(pid: number, column: 'command' | 'time'): string {
   return stdout.trim();
 }
 
-/** False if the process was already gone. */
+/** Returns false if the process was already gone. */
 export function signalProcess(pid: number, signal: NodeJS.Signals | 0): boolean {
   try {
     return process.kill(pid, signal);

@@ -7,7 +7,7 @@ import type { SecretListing } from '../shared/secrets/template.js';
 import { type Database, now } from './ledger/database/tables.js';
 import { readOrCreateState } from './private-file.js';
 
-/** The format of a sealed value: a JWE whose protected header says whose it is. */
+/** The format of a sealed (encrypted) value: a JWE whose protected header names the value's owner. */
 const SEALED_TYPE = 'writ-secret-v1';
 const WHOLE_TENANT = '';
 
@@ -22,7 +22,7 @@ export interface VisibleSecret {
   value?: string;
 }
 
-/** Secret values, sealed in the ledger under a key that is kept outside it. */
+/** Secret values, encrypted in the ledger under a key that is kept outside the ledger. */
 export class Secrets {
   #key?: Buffer;
 
@@ -40,7 +40,7 @@ export class Secrets {
       .execute();
   }
 
-  /** False if there was none. */
+  /** Returns false if there was no such secret. */
   async remove({ tenant, name, user = WHOLE_TENANT }: SecretAddress): Promise<boolean> {
     const { numDeletedRows } = await this.db
       .deleteFrom('secrets')
@@ -60,7 +60,10 @@ export class Secrets {
     return rows.map(({ name, userId, updatedAt }) => ({ name, user: userId || undefined, updatedAt }));
   }
 
-  /** The tenant's secrets, then the user's own, which outrank them. One that does not open has no value. */
+  /**
+   * The tenant's secrets, followed by the user's own, which take precedence. A secret that cannot be
+   * decrypted has no `value`.
+   */
   async visibleTo({ tenant, onBehalfOf }: Identity): Promise<VisibleSecret[]> {
     const rows = await this.db
       .selectFrom('secrets')
@@ -77,7 +80,10 @@ export class Secrets {
     );
   }
 
-  /** Kept until the operation is released, so that a later worker can still mask it. */
+  /**
+   * Keeps a credential that was minted for an operation until its release, so that a later worker can mask
+   * it.
+   */
   async rememberMinted(operationKey: string, value: string): Promise<void> {
     const sealed = await this.#seal([operationKey], value);
     await this.db.insertInto('mintedSecrets').values({ operationKey, id: randomUUID(), sealed }).execute();
@@ -113,7 +119,7 @@ export class Secrets {
     );
   }
 
-  /** A value that only this installation can tell, and that is the same each time. */
+  /** Derives a stable value from the secret key, which only this installation can compute. */
   derive(purpose: string, bytes = 16): string {
     return Buffer.from(hkdfSync('sha256', this.#loadKey(), '', purpose, bytes)).toString('hex');
   }
@@ -124,7 +130,7 @@ export class Secrets {
       .encrypt(this.#loadKey());
   }
 
-  /** Undefined under another key, and for a value that was moved to another row. */
+  /** Returns undefined for a value that was sealed under another key, or was copied from another row. */
   async #open(owner: string[], sealed: string): Promise<string | undefined> {
     const opened = await compactDecrypt(sealed, this.#loadKey(), { keyManagementAlgorithms: ['dir'] }).catch(
       () => undefined,
@@ -141,9 +147,9 @@ export class Secrets {
   }
 }
 
-/** The value that a name stands for among those that `visibleTo` gave. Throws `secret_missing` if none. */
+/** Finds a secret's value in the result of `visibleTo`. Throws `secret_missing` if there is none. */
 export function valueAmong(visible: VisibleSecret[], name: string): string {
-  const secret = visible.findLast((one) => one.name === name);
+  const secret = visible.findLast((secret) => secret.name === name);
   if (secret?.value !== undefined) return secret.value;
   const cause = secret
     ? 'was sealed under another key. Restore secrets.keyFile, or replace it'

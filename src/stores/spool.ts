@@ -2,7 +2,7 @@ import { existsSync, readdirSync } from 'node:fs';
 import { mkdir, rm } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
 
-/** Holds targets' answers on this host, from when they come until they are in the artifact store. */
+/** Holds targets' answers on this host's disk until they are in the artifact store. */
 export class Spool {
   constructor(private readonly root: string) {}
 
@@ -10,7 +10,7 @@ export class Spool {
     return join(this.root, operationKey, path);
   }
 
-  /** Gives the file, with its folder made. */
+  /** Creates the file's folder, and returns the file's path. */
   async makeWayFor(operationKey: string, path: string): Promise<string> {
     const file = this.fileOf(operationKey, path);
     await mkdir(dirname(file), { recursive: true, mode: 0o700 });

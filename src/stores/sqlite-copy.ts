@@ -8,14 +8,14 @@ function connect(file: string): Libsql.Database {
 }
 
 /**
- * A whole copy of a database in WAL mode that another process is writing. `VACUUM INTO` would do, but this
- * SQLite refuses Temporal's schema. A reader keeps the log from being reused while the main file is copied,
- * and writers wait only while the log is.
+ * Makes a consistent copy of a database in WAL mode that another process is writing. `VACUUM INTO` would do,
+ * but this SQLite refuses Temporal's schema. An open read keeps the write-ahead log from being reused while
+ * the main file is copied, so writers wait only while the log is copied.
  */
 export function copySqlite(from: string, to: string): void {
   const reader = connect(from);
   const writer = connect(from);
-  // Were this process to open and close the file itself, it would lose its locks on it.
+  // Copy in a child process: closing any descriptor of the file here would drop this process's POSIX locks.
   const copy = (suffix: string): unknown => execFileSync('cp', ['--', from + suffix, to + suffix]);
   try {
     reader.exec('BEGIN; SELECT count(*) FROM sqlite_master');
@@ -31,7 +31,7 @@ export function copySqlite(from: string, to: string): void {
   emptyLogOf(to);
 }
 
-/** The write-ahead log holds older states of each page, also of what was deleted. */
+/** Empties the write-ahead log, which holds older states of each page, including deleted data. */
 export function emptyLogOf(file: string): void {
   const database = connect(file);
   database.exec('PRAGMA wal_checkpoint(TRUNCATE)');

@@ -1,6 +1,6 @@
 import type { RegistryName } from './targets.js';
 
-/** docs/network.md explains each. */
+/** docs/network.md explains each reason. */
 export type BlockReason =
   | 'not_allowed'
   | 'read_only'
@@ -28,33 +28,33 @@ export interface FetchedPackage {
   cached: boolean;
 }
 
-/** One request through the proxy. For TLS that the proxy left closed, one connection. */
+/** One request through the proxy, or one connection for TLS that the proxy did not inspect. */
 export interface EgressEvent {
   at: string;
   by: 'workspace' | 'action' | 'probe';
   method: string;
   host: string;
-  /** Without its query, which often carries a token. */
+  /** The URL without its query, which often carries a token. */
   url: string;
-  /** The target or registry that it was for. */
+  /** The target or registry that the request was for. */
   target?: string;
-  /** The narrowest short rule that allows it. Absent when none can. */
+  /** The narrowest simple rule that would allow the request. Absent when no rule can. */
   rule?: string;
-  /** Set once it is let through as a write. TLS that was left closed counts as one. */
+  /** Set once the request is allowed as a write. TLS that was not inspected counts as a write. */
   writes?: true;
   status?: number;
   /** Set for a write from a sandbox that got no clear answer. */
   answerLost?: true;
-  /** Where it was sent. */
+  /** The address that the proxy connected to. */
   address?: string;
   sentBytes: number;
   receivedBytes: number;
-  /** Absent while it is open, and when the worker died first. */
+  /** Absent while the request is open, and when the worker died before it ended. */
   durationMs?: number;
   blocked?: BlockReason;
-  /** Why it was blocked, or why it failed. */
+  /** Why the request was blocked, or why it failed. */
   detail?: string;
-  /** Whether a secret was taken out of the answer. */
+  /** Set when a secret in the answer was masked. */
   redacted?: true;
   package?: FetchedPackage;
   warnings?: string[];
@@ -63,7 +63,7 @@ export interface EgressEvent {
 export interface Block {
   host: string;
   reason: BlockReason;
-  /** The rule that would allow it. */
+  /** The rule that would allow the request. */
   allow?: string;
   detail?: string;
   count: number;
@@ -90,7 +90,10 @@ export function warningsIn(events: EgressEvent[]): string[] {
   return [...new Set([...failures, ...masked, ...events.flatMap(({ warnings = [] }) => warnings)])];
 }
 
-/** The shortest allowlist for a trace, with what was blocked apart: a workload may have meant harm by it. */
+/**
+ * The shortest allowlist that covers the events. Blocked requests are listed apart, since they may be
+ * malicious.
+ */
 export function suggestRules(events: EgressEvent[]): { used: string[]; blocked: string[] } {
   const rulesOf = (some: EgressEvent[]): Set<string> => new Set(some.flatMap(({ rule }) => rule ?? []));
   const widerThan = (rule: string): string[] => [rule.replace(/^GET |:read$/, ''), `${rule}:scripts`];

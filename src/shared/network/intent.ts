@@ -1,10 +1,10 @@
 import { matchesPath } from './path-pattern.js';
 import type { HttpTarget } from './targets.js';
 
-/** By lower-case name. */
+/** Keyed by lower-case name. */
 type Headers = Record<string, string | string[] | undefined> & { upgrade?: string; 'content-type'?: string };
 
-/** A request, as far as rules look at it. */
+/** The parts of an HTTP request that network rules examine. */
 export interface Intent {
   url: URL;
   method: string;
@@ -12,7 +12,10 @@ export interface Intent {
   repositories?: Repositories;
 }
 
-/** A git fetch is a POST. It counts as a read only where a server has said that it holds a repository. */
+/**
+ * Remembers the URLs that servers have advertised as git repositories. A git fetch is a POST, and counts as a
+ * read only at such a URL.
+ */
 export class Repositories {
   readonly #fetchUrls = new Set<string>();
 
@@ -29,7 +32,7 @@ export class Repositories {
 
 export const isReadMethod = (method: string): boolean => method === 'GET' || method === 'HEAD';
 
-/** Its own method, and any that it asks a framework to use in its place. */
+/** The request's method, and any method that it asks a web framework to use instead. */
 export function methodsOf({ url, method, headers }: Intent): string[] {
   const overrides = Object.entries(headers)
     .filter(([name]) => /^x[-_](http[-_]method([-_]override)?|method[-_]override)$/.test(name))

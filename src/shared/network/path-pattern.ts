@@ -11,24 +11,27 @@ export function canonicalPath(path: string): string {
 
 export function parsePathPattern(text: string): PathPattern {
   if (/[?#]/.test(text)) throw new Error('a path is matched without its query; drop the "?" or "#" part');
-  if (mayClimb(text)) throw new Error('a path cannot hold ".."');
+  if (mayTraverse(text)) throw new Error('a path cannot hold ".."');
   return canonicalPath(new URL(`http://host${text}`).pathname);
 }
 
-/** Some servers decode before they resolve, and so read `..%2F` or `..;/` as a step up. */
-function mayClimb(path: string): boolean {
+/**
+ * Whether the path could lead to a parent folder. Some servers decode first, and read `..%2F` or `..;/` as
+ * `..`.
+ */
+function mayTraverse(path: string): boolean {
   const decoded = path.replace(/%(?:25)*([0-9a-f]{2})/gi, (_, hex) =>
     String.fromCharCode(Number.parseInt(hex, 16)),
   );
   return decoded.split(/[/\\;?#\p{Cc} ]/u).includes('..');
 }
 
-/** `pathname` is that of a parsed URL. */
+/** `pathname` must come from a parsed URL. */
 export function matchesPath(pattern: PathPattern, pathname: string): boolean {
-  return !mayClimb(pathname) && matchesWildcard(pattern, canonicalPath(pathname));
+  return !mayTraverse(pathname) && matchesWildcard(pattern, canonicalPath(pathname));
 }
 
-/** Unlike a regular expression, it never backtracks. */
+/** Matches a pattern with `*` wildcards. Unlike a regular expression, this never backtracks. */
 export function matchesWildcard(pattern: string, text: string): boolean {
   const [first = '', ...rest] = pattern.split('*');
   const last = rest.pop();

@@ -6,18 +6,20 @@ export const METHODS = ['GET', 'HEAD', 'POST', 'PUT', 'PATCH', 'DELETE', 'OPTION
 
 type Access = 'read' | 'write' | 'scripts';
 
+/** A target or a package registry, by its name. */
 export interface NamedPlace {
   name: string;
   access?: Access;
 }
 
+/** Hosts that a rule gives by name, wildcard or address. */
 export interface PublicPlace {
   /** A name, `*.` and a name, an address, or a CIDR range. IPv6 has no brackets here. */
   hosts: string;
   protocol?: string;
   /** Default: 80 and 443. */
   port?: number;
-  /** Only a clone sets it. */
+  /** Set only for the rule that lets a workspace's git clone through. */
   access?: 'read';
 }
 
@@ -94,7 +96,7 @@ function parsePort(text: string | undefined): number | undefined {
 export const isAddress = (host: string): boolean =>
   ipaddr.IPv4.isValidFourPartDecimal(host) || ipaddr.IPv6.isValid(host);
 
-/** The one spelling by which a URL is judged and sent. */
+/** The canonical form in which a URL is both checked and sent. */
 export function urlOf(text: string): URL | undefined {
   if (!/^https?:\/\//i.test(text) || !URL.canParse(text)) return undefined;
   const url = new URL(text);
@@ -102,7 +104,7 @@ export function urlOf(text: string): URL | undefined {
   return url.hostname.endsWith('.') ? undefined : url;
 }
 
-/** A URL has already made its host lower case, and any spelling of an address the usual one. */
+/** The host without brackets or a final dot. `URL` has already normalised its case and any IP address. */
 export const hostOf = (url: URL): string => url.hostname.replace(/^\[|\]$|\.$/g, '');
 
 export const portOf = (url: URL): number => Number(url.port) || (url.protocol === 'https:' ? 443 : 80);
@@ -115,7 +117,7 @@ export const isOwnLoopback = (url: URL): boolean =>
 export const isIn = (address: IPv4 | IPv6, range: [IPv4 | IPv6, number]): boolean =>
   address.kind() === range[0].kind() && address.match(range);
 
-/** A range covers addresses that are typed as such. Looking a name up would already send it out. */
+/** A CIDR range covers only literal addresses. Resolving a name to check it would already leak the name. */
 export function coversHost(hosts: string, host: string): boolean {
   if (hosts.startsWith('*.')) return host.endsWith(hosts.slice(1)) && !isAddress(host);
   if (!hosts.includes('/')) return host === hosts;

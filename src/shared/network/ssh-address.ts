@@ -9,7 +9,7 @@ export interface HostKey {
   base64: string;
 }
 
-/** `user@host`, with a port and `ssh://` as one likes. */
+/** Parses `user@host`, with an optional port and an optional `ssh://`. */
 export function parseSshAddress(text: string): SshAddress {
   const [, user, host, port = '22'] =
     /^(?:ssh:\/\/)?([^\s:/]+)@(\[[^\]]+\]|[^\s:/@?#]+)(?::(\d+))?\/?$/.exec(text.trim()) ?? [];
@@ -18,7 +18,7 @@ export function parseSshAddress(text: string): SshAddress {
   return { user, authority: `${host}:${port}` };
 }
 
-/** As in a `.pub` file, or a line of known_hosts or ssh-keyscan. */
+/** Parses a key as it appears in a `.pub` file, or in a line of known_hosts or ssh-keyscan. */
 export function parseHostKey(text: string): HostKey {
   const found = Array.from(text.matchAll(/(?:^|\s)(ssh-ed25519|ssh-rsa|ecdsa-sha2-nistp\d+)\s+([\w+/]+=*)/g));
   const [, type = '', base64 = ''] = found[0] ?? [];

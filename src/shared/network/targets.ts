@@ -13,7 +13,7 @@ import { parseHostKey, parseSshAddress } from './ssh-address.js';
 export const registryNames = ['npm', 'pypi'] as const;
 export type RegistryName = (typeof registryNames)[number];
 
-/** What a ticket calls every public host that is no target. */
+/** The name in a ticket for every public host that is not a configured target. */
 export const INTERNET = 'internet';
 const RESERVED = ['sandbox', 'artifacts', 'capability', 'localhost', INTERNET, ...registryNames];
 
@@ -21,14 +21,14 @@ export const origin = webAddress
   .refine((href) => href === `${new URL(href).origin}/`, 'must be only a scheme, a host and a port')
   .transform((href) => new URL(href).origin);
 
-/** What the proxy adds to each request. */
+/** The credentials that the proxy adds to each request. */
 export const credentialFields = {
   headers: z.record(headerName, secretTemplate).default({}),
   basic: z.strictObject({ user: secretTemplate, password: secretTemplate }).optional(),
 };
 export type Credentials = z.output<z.ZodObject<typeof credentialFields>>;
 
-const oneLogin = z.refine<Credentials>(
+const singleAuthorization = z.refine<Credentials>(
   ({ headers, basic }) => !basic || !Object.keys(headers).some((name) => /^authorization$/i.test(name)),
   { path: ['basic'], message: 'is itself an Authorization header; keep one of the two' },
 );
@@ -63,7 +63,10 @@ const success = expectations
   .optional();
 const exactReads = z.array(z.string().trim().min(1)).default([]);
 
-/** Each kind is known by the key that holds its address. `certificateFile` turns a path into its certificates. */
+/**
+ * The schema for each kind of target, by the key that holds its address. `certificateFile` turns a path into
+ * the certificates in that file.
+ */
 function kindsOfTarget(certificateFile: z.ZodType<string, string>) {
   const ca = certificateFile.optional();
   return {
@@ -86,7 +89,7 @@ function kindsOfTarget(certificateFile: z.ZodType<string, string>) {
         path: ['inspect'],
         message: 'cannot be false for a target with credentials, which are added inside the TLS',
       })
-      .check(oneLogin)
+      .check(singleAuthorization)
       .transform((target) => ({ ...target, kind: 'http' as const })),
     postgres: z
       .strictObject({ postgres: secretTemplate.min(1), ...common, ca })
@@ -101,7 +104,7 @@ function kindsOfTarget(certificateFile: z.ZodType<string, string>) {
         settleMs,
         success,
       })
-      .check(oneLogin)
+      .check(singleAuthorization)
       .transform((target) => ({ ...target, kind: 'mcp' as const, origin: new URL(target.mcp).origin })),
     ssh: z
       .strictObject({

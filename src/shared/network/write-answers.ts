@@ -1,8 +1,11 @@
 import type { HttpTarget } from './targets.js';
 
-/** A gateway gives these when it stops waiting, and the server behind it may have gone on. */
+/** A reverse proxy sends these statuses when it stops waiting, while the server behind it may carry on. */
 const GAVE_UP = [408, 499];
-/** A resend has to arrive within the window too, so none leaves in its last tenth, or its last minute. */
+/**
+ * A resend must also arrive within the key's window, so the window's end is not used: a tenth, at most a
+ * minute.
+ */
 const WINDOW_MARGIN = { share: 0.1, atMostMs: 60_000 };
 
 /** Whether this answer to a write leaves its effect open. Under an idempotency key, 409 means still in progress. */

@@ -6,7 +6,7 @@ import type { Outcome } from '../outcome.js';
 
 export const SHORTEST_MASK = '*'.repeat(limits.shortestSecretBytes);
 
-/** For a result, a stream or a check. */
+/** Whether a result, a stream or a check is flagged as masked. */
 export const isMasked = (value: unknown): boolean => isObject(value) && value.masked === true;
 
 /** Flags the result if `hasMasked` says so, or if one of its streams is flagged. */
@@ -18,7 +18,9 @@ export function flagMasked(outcome: Outcome, hasMasked: boolean): Outcome {
   return { ...outcome, result: Object.assign({ masked: true }, result, { masked: true }) };
 }
 
-/** For bytes that may be written back or run, which masking would corrupt. */
+/**
+ * The error for content that holds a secret and may be written back or run, so that masking would corrupt it.
+ */
 export function contentWithheld(what: string, advice: string): Failure {
   return {
     code: 'content_withheld',

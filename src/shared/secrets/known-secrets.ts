@@ -12,10 +12,10 @@ const slotOf = (gram: number): number => Math.imul(gram, 0x9e3779b1) >>> 14;
 const SLOTS = 2 ** 18;
 
 /**
- * Finds and masks secret values. A mask is as long as what it hides, so lengths and offsets hold.
+ * Finds and masks secret values. A mask is as long as what it hides, so lengths and offsets stay valid.
  *
- * It reads four bytes at every stride, which is short enough to land inside any spelling, so the
- * cost hardly depends on how many secrets there are.
+ * The search reads four bytes at every stride. The stride is short enough to land inside any encoding of any
+ * secret, so the cost hardly depends on how many secrets there are.
  */
 export class KnownSecrets {
   readonly #values = new Set<string>();
@@ -24,7 +24,7 @@ export class KnownSecrets {
   #stride = LONGEST_STRIDE;
   #margin = 0;
 
-  /** `base` is shared with others, and is not added to. */
+  /** The secrets of `base` are masked too. `add` never changes `base`, which may be shared. */
   constructor(
     values: string[] = [],
     private readonly base?: KnownSecrets,
@@ -32,7 +32,7 @@ export class KnownSecrets {
     for (const value of values) this.add(value);
   }
 
-  /** How far a secret can reach to either side of a cut. */
+  /** How many bytes a secret can extend to either side of a chunk boundary. */
   get margin(): number {
     return Math.max(this.#margin, this.base?.margin ?? 0);
   }
@@ -53,7 +53,7 @@ export class KnownSecrets {
       ...spellingsOf(value).map((spelling) => ({ spelling, mask: MASK })),
       ...utf16SpellingsOf(value),
     ];
-    for (const { spelling, mask } of spellings.filter((one) => one.spelling.length >= GRAM_BYTES)) {
+    for (const { spelling, mask } of spellings.filter((encoded) => encoded.spelling.length >= GRAM_BYTES)) {
       const grams = Math.min(spelling.length - GRAM_BYTES + 1, LONGEST_STRIDE);
       this.#stride = Math.min(this.#stride, grams);
       this.#margin = Math.max(this.#margin, spelling.length - 1);
@@ -67,7 +67,7 @@ export class KnownSecrets {
     }
   }
 
-  /** Gives the same buffer when it holds no secret, and never changes it. */
+  /** Returns a masked copy, or the same buffer if it holds no secret. The input is never changed. */
   mask(bytes: Buffer): Buffer {
     const slots = this.#slots;
     const stride = this.#stride;
@@ -96,8 +96,8 @@ export class KnownSecrets {
   }
 
   /**
-   * How many bytes at the end must wait for what follows: the unfinished line, up to the margin.
-   * Holding only what really begins a secret would let a workload guess one byte by byte.
+   * How many bytes at the end must wait for the next chunk: the unfinished line, up to the margin. Holding
+   * back only a true prefix of a secret would let a workload guess the secret byte by byte.
    */
   undecided(bytes: Buffer): number {
     const tail = bytes.subarray(Math.max(0, bytes.length - this.margin));
@@ -105,8 +105,9 @@ export class KnownSecrets {
   }
 
   /**
-   * How many bytes at the end must wait even when their source is silent: a run of characters that is
-   * neither a plain word nor closed by punctuation. As for `undecided`, the values play no part.
+   * How many bytes at the end must wait even when their source is silent: a run of characters that is neither
+   * a plain word nor closed by punctuation. As in `undecided`, the answer does not depend on the secrets'
+   * values.
    */
   unfinishedToken(bytes: Buffer): number {
     const tail = bytes.subarray(Math.max(0, bytes.length - this.margin));
@@ -116,12 +117,12 @@ export class KnownSecrets {
   }
 }
 
-/** The same secrets, for one reader that must say afterwards whether it masked any. */
+/** A view of `KnownSecrets` that records whether it has masked anything. */
 export class TrackedSecrets extends KnownSecrets {
   hasMasked = false;
   readonly #shared: KnownSecrets;
 
-  /** What this one masks does not count for `known`, even if that is tracked too. */
+  /** Masking through this view does not set `hasMasked` on `known`, even if `known` is tracked too. */
   constructor(known: KnownSecrets) {
     const shared = known instanceof TrackedSecrets ? known.#shared : known;
     super([], shared);

@@ -1,11 +1,11 @@
 import { Transform, type TransformCallback } from 'node:stream';
 import type { KnownSecrets } from './known-secrets.js';
 
-/** An unfinished line is let through after this much silence, but for a token that may be incomplete. */
+/** After this much silence an unfinished line is passed on, except for a token that may be incomplete. */
 export const SILENCE_MS = 2000;
 
 interface MaskingOptions {
-  /** A stream that is not live holds back all that could matter, for as long as it takes. */
+  /** A stream that is not live always holds back the longest possible secret, with no time limit. */
   isLive: boolean;
   /** Called before any masked byte is passed on. An error that it throws fails the stream. */
   onFound?(): void;
@@ -46,7 +46,7 @@ export class MaskingStream extends Transform {
     done(error);
   }
 
-  /** A reader that is slow must not be able to pass for a source that is silent. */
+  /** Backpressure from a slow reader must not count as silence from the source. */
   #onSilence(): void {
     if (this.destroyed || this.#held === 0) return;
     if (this.writableLength > 0 || this.readableLength > 0) this.#timer?.refresh();

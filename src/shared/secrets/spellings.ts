@@ -44,12 +44,14 @@ export function utf16SpellingsOf(value: string): { spelling: Buffer; mask: Buffe
   }));
 }
 
-/** Not a ruler, padding, or the line that opens every OpenSSH key: other files have those too. */
+/** Excludes separator lines, padding, and the line that opens every OpenSSH key, which other files have too. */
 function isKeyMaterial(line: string): boolean {
   return /^[\w+/=-]{32,}$/.test(line) && new Set(line).size > 3 && !OPENSSH_HEADER.test(line);
 }
 
-/** Within a longer text, the value starts at one of three offsets, and shares its edge characters. */
+/**
+ * The base64 characters that depend only on the value, for each of its three alignments within a longer text.
+ */
 function base64Cores(bytes: Buffer): string[] {
   return [0, 1, 2].map((offset) =>
     Buffer.concat([Buffer.alloc(offset), bytes])

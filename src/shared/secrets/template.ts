@@ -28,12 +28,12 @@ export async function fillSecrets(
 ): Promise<string> {
   const values = new Map<string, string>();
   for (const name of secretsNamedIn(template)) values.set(name, await lookUp(name));
-  return template.replace(REFERENCE, (_, name: string) => values.get(name) ?? '');
+  return template.replace(REFERENCE, (_, name: string) => values.get(name) as string);
 }
 
 export interface SecretListing {
   name: string;
-  /** Absent for one that the whole tenant uses. */
+  /** Absent for a secret that the whole tenant uses. */
   user?: string;
   updatedAt: string;
 }

@@ -26,7 +26,7 @@ export interface Provenance extends Pick<Artifact, 'origin' | 'path' | 'mode'> {
 type Verdict = Pick<Artifact, 'scan' | 'findings'>;
 const UNSCANNED: Verdict = { scan: 'unscanned', findings: [] };
 
-/** Known before the bytes are saved, so that a result can point to them. */
+/** An artifact's URI. It does not depend on the content, so a result can point to bytes not yet saved. */
 export function artifactUri(
   tenant: string,
   source: string,
@@ -36,7 +36,10 @@ export function artifactUri(
   return formatArtifactUri(tenant, sha256(JSON.stringify([source, origin, path])).slice(0, 32));
 }
 
-/** Measures bytes as they pass, and keeps only as many as the scanner will read. */
+/**
+ * Hashes and counts bytes as they pass, looks for known secrets, and keeps the part that the scanner will
+ * read.
+ */
 class Digest {
   readonly hash = createHash('sha256');
   readonly head: Buffer[] = [];
@@ -58,7 +61,7 @@ class Digest {
   }
 }
 
-/** Hashes, classifies, scans and stores bytes, and gives them back by URI. */
+/** Hashes, classifies, scans and stores files, and reads them back by URI. */
 export class Artifacts {
   constructor(
     private readonly blobs: BlobStore,
@@ -82,7 +85,7 @@ export class Artifacts {
       }
     }
     try {
-      // Opened here: the stream would open the file later, perhaps after a failed copy has removed it.
+      // Open the file now: the stream would open it later, perhaps after a failed copy has removed it.
       const fd = openSync(staged, 'w', 0o600);
       await pipeline(measured, createWriteStream(staged, { fd }));
       return await this.#store(staged, digest, provenance);
@@ -98,7 +101,7 @@ export class Artifacts {
     return this.#store(file, digest, provenance);
   }
 
-  /** For bytes that belong to no operation. */
+  /** Stores and indexes bytes that belong to no operation. */
   async upload(
     tenant: string,
     content: AsyncIterable<Buffer>,
@@ -135,7 +138,7 @@ export class Artifacts {
         `The artifact store lacks the bytes of ${artifact.uri}. If the store was changed, copy the old one's content across.`,
       );
     }
-    // A store that fails midway is as unavailable as one that does not answer.
+    // Report a failure in mid-stream as `store_unavailable` too.
     const content = checkedAgainst(artifact, offset).once('close', () => stored.destroy());
     return stored.on('error', (cause) => content.destroy(unavailable(cause))).pipe(content);
   }
@@ -152,9 +155,9 @@ export class Artifacts {
     const { tenant, operationKey, origin, path, mode } = provenance;
     const hash = digest.hash.digest('hex');
     const head = Buffer.concat(digest.head);
-    // Output is masked instead, since it is shown live; and an upload is the caller's own.
-    const verdict = origin === 'file' ? await this.#judge(file, path, digest, head) : UNSCANNED;
-    // Taken first, so that the index can tell whether retention came in between.
+    // Only workspace files are scanned. Output is masked instead, and an upload is the caller's own data.
+    const verdict = origin === 'file' ? await this.#scanFile(file, path, digest, head) : UNSCANNED;
+    // Read the time before storing, so that the index can tell whether retention removed the blob since.
     const createdAt = now();
     await this.blobs.put(blobKey(tenant, hash), file).catch(throwUnavailable);
     return {
@@ -170,7 +173,7 @@ export class Artifacts {
     };
   }
 
-  async #judge(file: string, path: string, digest: Digest, head: Buffer): Promise<Verdict> {
+  async #scanFile(file: string, path: string, digest: Digest, head: Buffer): Promise<Verdict> {
     const linted = digest.bytes <= limits.scannedBytes ? await scan(path, head) : UNSCANNED;
     const findings = [
       ...(digest.holdsKnownSecret ? ['known_secret'] : []),

@@ -1,14 +1,14 @@
 import type { Readable } from 'node:stream';
 
-/** Holds bytes under a key. A key is made of its content's hash, so it never changes meaning. */
+/** Stores bytes by key. A key derives from the content's hash, so its content never changes. */
 export interface BlobStore {
   /** Resolves once the bytes are durable. The file must not change afterwards. */
   put(key: string, file: string): Promise<void>;
   /** Undefined if the store answers that it has no such key. */
   get(key: string, offset: number): Promise<Readable | undefined>;
-  /** It is no error if the key is not there. */
+  /** Succeeds also if the key does not exist. */
   remove(key: string): Promise<void>;
-  /** Every key below a prefix that ends in a slash. */
+  /** Removes every key that starts with the prefix, which must end in a slash. */
   removeAll(prefix: string): Promise<void>;
 }
 

@@ -4,8 +4,9 @@ import type { Artifact } from '../../shared/artifact.js';
 import { WritError } from '../../shared/errors.js';
 
 /**
- * Passes on a stored copy, and fails unless it has the artifact's size and, when read from the start, its hash.
- * The last chunk is held back until then, so that a reader who counts bytes never takes a bad copy for whole.
+ * Passes on a stored copy, and fails unless it has the artifact's size and, when read from the start, its
+ * hash. The last chunk is held back until that check, so that a reader who counts bytes never accepts a bad
+ * copy.
  */
 export function checkedAgainst({ uri, bytes, sha256 }: Artifact, offset: number): Transform {
   const hash = createHash('sha256');

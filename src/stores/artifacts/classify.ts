@@ -5,7 +5,7 @@ import { lookup } from 'mime-types';
 const SNIFFED_BYTES = 4100;
 const TEXT_TYPE = /^text\/|[/+](json|xml|yaml|javascript|toml|sql|x-sh)$/;
 
-/** The media type, from the content first: a workload chooses its files' names. */
+/** The file's media type. Content outranks the extension, because a workload chooses its files' names. */
 export async function classify(path: string, content: Buffer): Promise<string> {
   const head = content.subarray(0, SNIFFED_BYTES);
   // The cut may fall inside a character of up to four bytes.

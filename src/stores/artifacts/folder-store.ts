@@ -14,7 +14,7 @@ export class FolderStore implements BlobStore {
     const path = join(this.root, key);
     const folder = dirname(path);
     const firstCreated = await mkdir(folder, { recursive: true, mode: 0o700 });
-    // A copy of another size, such as one that broke off when the store was moved, is replaced.
+    // Replace an existing copy of the wrong size, such as one left by an interrupted move of the store.
     if (statSync(path, { throwIfNoEntry: false })?.size !== statSync(file).size) {
       const draft = `${path}.${randomUUID()}`;
       try {

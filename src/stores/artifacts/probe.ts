@@ -3,7 +3,7 @@ import { rm, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import type { BlobStore } from './blob-store.js';
 
-/** Gives a check that stores a small file and removes it again. `stagingFolder` is where the file is made. */
+/** Returns a health check that stores a small file and removes it. The file is made in `stagingFolder`. */
 export function blobStoreProbe(blobs: BlobStore, stagingFolder: string): () => Promise<void> {
   // One key for all tries, so that a store that refuses removals gathers no more than one file.
   const key = `probe-${randomUUID()}`;

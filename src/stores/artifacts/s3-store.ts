@@ -17,7 +17,7 @@ import type { BlobStore } from './blob-store.js';
 
 const MAX_PARTS = 10_000;
 const DEFAULT_REGION = 'us-east-1';
-/** No tenant's name begins with a dot. */
+/** Cannot collide with a tenant's keys, since no tenant's name begins with a dot. */
 const ACCESS_CHECK_KEY = 'v1/.access-check';
 
 export interface S3Settings {
@@ -26,7 +26,7 @@ export interface S3Settings {
   region?: string;
   prefix: string;
   endpoint?: string;
-  /** Without these, the AWS SDK's own chain applies. */
+  /** Default: the AWS SDK's credential chain. */
   credentials?: { accessKeyId: string; secretAccessKey: string };
 }
 
@@ -39,7 +39,7 @@ export class S3Store implements BlobStore {
   constructor(private readonly settings: S3Settings) {
     const { region, endpoint, credentials } = settings;
     this.#client = new S3Client({
-      // The SDK's own last resort is to ask the instance metadata service.
+      // Without a default region, the SDK would ask the instance metadata service.
       region:
         region ??
         loadConfig(
@@ -50,11 +50,11 @@ export class S3Store implements BlobStore {
       followRegionRedirects: region === undefined,
       endpoint,
       credentials,
-      // Compatible stores lack bucket host names and the newer checksums.
+      // S3-compatible stores often lack per-bucket host names and the newer checksums.
       forcePathStyle: endpoint !== undefined,
       requestChecksumCalculation: 'WHEN_REQUIRED',
       responseChecksumValidation: 'WHEN_REQUIRED',
-      // The SDK would wait for ever.
+      // By default the SDK has no timeouts.
       requestHandler: { connectionTimeout: 5_000, socketTimeout: 60_000 },
     });
   }

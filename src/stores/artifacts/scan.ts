@@ -9,17 +9,17 @@ import { KiB } from '../../shared/limits.js';
 // The profiler keeps every mark for the life of the process, and searches them all at each new one.
 secretLintProfiler.mark = () => {};
 
-/** Scanners only: the preset's filter would let a comment in the file switch them off. */
+/** Only the scanner rules: the preset's filter rule would let a comment in the file switch them off. */
 const config = {
   rules: rules.filter(({ meta }) => meta.type === 'scanner').map((rule) => ({ id: rule.meta.id, rule })),
 } as Parameters<typeof lintSource>[0]['options']['config'];
 
-/** Scanning costs more than linear time on some texts, so it goes window by window. */
+/** Scanning takes more than linear time on some texts, so the text is scanned in overlapping windows. */
 const WINDOW = 64 * KiB;
 const OVERLAP = 8 * KiB;
 const BUDGET_MS = 10_000;
 
-/** Looks for credentials in the bytes as they are. It does not open archives. */
+/** Looks for credentials in the raw bytes. Archives are not unpacked. */
 export async function scan(path: string, bytes: Buffer): Promise<Pick<Artifact, 'scan' | 'findings'>> {
   const text = bytes.toString();
   const ext = extname(path) === '.json' ? '.json' : '.txt';

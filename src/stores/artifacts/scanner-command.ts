@@ -7,7 +7,10 @@ export interface ScannerSettings {
   timeoutMs: number;
 }
 
-/** Gives the file on stdin. Exit 0 is clean and 1 is a finding, as with ClamAV; any other end proves nothing. */
+/**
+ * Runs the operator's scanner with the file on stdin, and returns the findings. Exit code 0 means clean and 1
+ * means a finding, as with ClamAV. Anything else means that the scanner failed.
+ */
 export async function runScanner({ command, timeoutMs }: ScannerSettings, file: string): Promise<string[]> {
   const [program = '', ...args] = command;
   const handle = await open(file);

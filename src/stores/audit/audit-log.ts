@@ -12,7 +12,10 @@ import { type Database, now } from '../ledger/database/tables.js';
 
 const AUDIT_PAGE = 1000;
 
-/** Call it last in the transaction that it speaks of. The head's row is the lock on the tenant's chain. */
+/**
+ * Appends an entry to the tenant's audit log. Call this last in the transaction that the entry describes,
+ * because it locks the head of the tenant's chain.
+ */
 export async function appendAudit(db: Database, tenant: string, fact: AuditFact): Promise<ChainEnd> {
   const { sequence, hash: previous } = await db
     .insertInto('auditHeads')
@@ -23,10 +26,10 @@ export async function appendAudit(db: Database, tenant: string, fact: AuditFact)
     .returning(['sequence', 'hash'])
     .executeTakeFirstOrThrow();
   // A message that was cut may end in half a character, which has no canonical form.
-  const sound = JSON.parse(
+  const wellFormed = JSON.parse(
     JSON.stringify(asJson(fact), (_, value) => (typeof value === 'string' ? value.toWellFormed() : value)),
   );
-  const entry = textOfEntry({ version: 1, tenant, sequence, at: now(), previous, ...sound });
+  const entry = textOfEntry({ version: 1, tenant, sequence, at: now(), previous, ...wellFormed });
   const hash = sha256(entry);
   await db
     .insertInto('auditEntries')
@@ -49,8 +52,8 @@ export async function addCheckpoint(
     .execute();
 }
 
-/** What was tampered with is passed on as it is, for verification to name. */
-function parsed<T>(text: string): T {
+/** Returns text that is not JSON unchanged, so that verification can report the tampering. */
+function parseOrKeep<T>(text: string): T {
   try {
     return JSON.parse(text);
   } catch {
@@ -58,7 +61,7 @@ function parsed<T>(text: string): T {
   }
 }
 
-/** Each tenant's chain of entries. Only a purge takes any away. */
+/** A hash chain of audit entries for each tenant. Only a purge removes entries. */
 export class AuditLog {
   constructor(private readonly db: Database) {}
 
@@ -85,15 +88,15 @@ export class AuditLog {
       .select(['entries.sequence', 'entry', 'hash', 'envelope'])
       .where('entries.tenant', '=', tenant)
       .where('entries.sequence', '>', after)
-      .$if(operationId !== undefined, (query) => query.where('operationId', '=', operationId ?? ''))
+      .where((row) => row.and(operationId === undefined ? [] : [row('operationId', '=', operationId)]))
       .orderBy('entries.sequence')
       .limit(AUDIT_PAGE)
       .execute();
     return {
       items: rows.map(({ entry, hash, envelope }) => ({
-        entry: parsed<AuditEntry>(entry),
+        entry: parseOrKeep<AuditEntry>(entry),
         hash,
-        checkpoint: envelope ? parsed<Envelope>(envelope) : undefined,
+        checkpoint: envelope ? parseOrKeep<Envelope>(envelope) : undefined,
       })),
       next: rows.length === AUDIT_PAGE ? rows.at(-1)?.sequence : undefined,
     };
@@ -115,14 +118,14 @@ export class AuditLog {
       .orderBy('sequence', 'desc')
       .limit(1)
       .executeTakeFirst();
-    return row && parsed<Envelope>(row.envelope);
+    return row && parseOrKeep<Envelope>(row.envelope);
   }
 
   addCheckpoint(tenant: string, sequence: number, envelope: Envelope): Promise<void> {
     return addCheckpoint(this.db, tenant, sequence, envelope);
   }
 
-  /** With `unsigned`, only those whose last entry has no checkpoint. */
+  /** The tenants that have a log. With `unsigned`, only those whose last entry has no checkpoint. */
   async tenants({ unsigned = false } = {}): Promise<string[]> {
     const rows = await this.db
       .selectFrom('auditHeads as heads')

@@ -15,8 +15,8 @@ const newKey = (): string =>
   generateKeyPairSync('ed25519').privateKey.export({ type: 'pkcs8', format: 'pem' }).toString();
 
 /**
- * Signs receipts, checkpoints and purge lists. Its keys are in a file and never in the ledger, so whoever
- * can write the ledger cannot vouch for what they wrote.
+ * Signs receipts, checkpoints and purge lists. The keys are in a file and never in the ledger, so someone who
+ * can write to the ledger cannot sign what they wrote.
  */
 export class Signer {
   #parsed = new Map<string, KeyObject>();
@@ -40,7 +40,7 @@ export class Signer {
     return this.sign(CHECKPOINT_TYPE, { tenant, sequence, hash, at: now(), purge } satisfies Checkpoint);
   }
 
-  /** Vouches for the log's end, but only after checking all that came since the last checkpoint. */
+  /** Signs the end of the log, after verifying every entry since the last checkpoint. */
   async checkpoint(log: AuditLog, tenant: string): Promise<Envelope> {
     const keys = this.publicKeys;
     const last = await log.lastCheckpoint(tenant);
@@ -58,12 +58,12 @@ export class Signer {
     return envelope;
   }
 
-  /** The older keys stay, to verify what they signed. */
+  /** Adds a new signing key. The older keys stay, to verify what they signed. */
   rotate(): void {
     writeState(this.keyFile, { keys: [...this.#read(), newKey()] });
   }
 
-  /** Each time, so that a rotation by another process takes effect. */
+  /** Reads the file on every call, so that a rotation by another process takes effect. */
   #read(): string[] {
     return readOrCreateState(this.keyFile, () => ({ keys: [newKey()] })).keys;
   }

@@ -4,7 +4,7 @@ import { batchesOf } from './database/batches.js';
 import { underLock } from './database/locks.js';
 import type { Database, Tables } from './database/tables.js';
 
-/** What each artifact is and where it came from. Its bytes are in the blob store. */
+/** The metadata of each artifact. The bytes are in the blob store. */
 export class ArtifactIndex {
   constructor(private readonly db: Database) {}
 
@@ -21,7 +21,7 @@ export class ArtifactIndex {
         await db
           .insertInto('artifacts')
           .values(batch)
-          // The same upload again starts its retention anew.
+          // Uploading the same bytes again restarts their retention period.
           .onConflict((conflict) =>
             conflict.column('uri').doUpdateSet(({ ref }) => ({ createdAt: ref('excluded.createdAt') })),
           )
@@ -50,7 +50,9 @@ export class ArtifactIndex {
   }
 }
 
-/** Retention may have removed equal bytes after these were put. Storing them again mends that. */
+/**
+ * Throws if retention removed identical bytes after these were stored. The caller's retry stores them again.
+ */
 async function assertNotDiscarded(db: Database, tenant: string, rows: Tables['artifacts'][]): Promise<void> {
   const discarded = await db
     .selectFrom('discardedBlobs')

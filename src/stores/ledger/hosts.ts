@@ -6,7 +6,7 @@ import { LIVE } from './environments/persistent-environment.js';
 import { QUEUE_TOPIC } from './operations/row-updater.js';
 import { IN_DOUBT, UNRELEASED } from './operations/states.js';
 
-/** What a host says of itself. */
+/** What a host reports at its start and in each heartbeat. */
 export type HostReport = Pick<Host, 'id' | 'name' | 'slots' | 'offers' | 'isLowOnDisk' | 'startedAt'>;
 
 const columnsOf = ({ offers, isLowOnDisk, ...rest }: HostReport) => ({
@@ -33,7 +33,7 @@ export class Hosts {
     private readonly changes: Changes,
   ) {}
 
-  /** At its worker's start. A drain outlasts this. */
+  /** Called when the host's worker starts. A draining host stays draining. */
   async register(report: HostReport): Promise<void> {
     const columns = columnsOf(report);
     await this.db
@@ -44,7 +44,9 @@ export class Hosts {
     this.changes.announce(QUEUE_TOPIC);
   }
 
-  /** False if the host was given up, or another worker has started under its id. */
+  /**
+   * Records a heartbeat. Returns false if the host was given up, or another worker has started under its id.
+   */
   async beat(report: HostReport): Promise<boolean> {
     const { numUpdatedRows } = await this.db
       .updateTable('hosts')
@@ -55,7 +57,7 @@ export class Hosts {
     return numUpdatedRows > 0;
   }
 
-  /** It loses to any sign of life since `seen`. */
+  /** Sets the host's state. Fails if the host has sent a heartbeat or changed state since `seen`. */
   async mark(seen: Pick<Host, 'id' | 'state' | 'seenAt'>, state: HostState): Promise<boolean> {
     const { numUpdatedRows } = await this.db
       .updateTable('hosts')
@@ -82,7 +84,7 @@ export class Hosts {
     return (await this.all()).find((host) => host.id === id);
   }
 
-  /** Less those that are gone. */
+  /** The hosts that are not gone, with how much work each has. */
   async list(): Promise<HostListing[]> {
     const busy = await this.db
       .selectFrom('operations')

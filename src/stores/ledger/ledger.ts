@@ -32,6 +32,7 @@ import { Purges } from './tenants/purges.js';
 import { Retention } from './tenants/retention.js';
 import { Statistics } from './tenants/statistics.js';
 
+/** The database that holds all of Writ's state, with one member for each subject. */
 export interface Ledger {
   operations: Operations;
   reachedTargets: ReachedTargets;
@@ -63,7 +64,7 @@ export interface Ledger {
   exporter: Exporter;
   statistics: Statistics;
   changes: Changes;
-  /** The ledger as a host's step uses it: its changes to the operation throw `Moved` once that is placed anew. */
+  /** The ledger for a step on a host. Its transitions throw `Moved` once the operation is placed elsewhere. */
   during(epoch: PlacementEpoch): Ledger;
   close(): Promise<void>;
 }

@@ -1,8 +1,8 @@
 import type { Database } from './database/tables.js';
 
 /**
- * `ticketsSince` is in seconds since the epoch. A `… key` tells whether two processes hold the same one.
- * `probedAt` is what a readiness check writes.
+ * `ticketsSince` is in seconds since the epoch. A `… key` setting lets processes check that they hold the
+ * same key. `probedAt` is written by readiness checks.
  */
 type SettingName =
   | 'installationId'
@@ -29,7 +29,7 @@ export class Settings {
       .execute();
   }
 
-  /** The first to propose a value wins, and everyone gets that one. */
+  /** Stores the proposal unless the setting has a value, and returns the value that is stored. */
   async agree(name: SettingName, proposal: string): Promise<string> {
     const { value } = await this.db
       .insertInto('settings')

@@ -3,14 +3,14 @@ import { poll } from '../../../shared/poll.js';
 import { lease } from '../database/locks.js';
 import { type Database, now } from '../database/tables.js';
 
-/** How long a gateway that died in the middle of a call holds up the next. */
+/** How long a gateway that died in the middle of a call blocks the next call. */
 const LEASE_MS = 30_000;
 
 /** Remembers which calls with an Idempotency-Key are done, so that a client's retry does nothing more. */
 export class ApiCalls {
   constructor(private readonly db: Database) {}
 
-  /** Does the work unless it is done. A retry that comes meanwhile, to any gateway, waits for the first try. */
+  /** Does the work unless it is already done. A concurrent retry, on any gateway, waits for the first try. */
   async once(tenant: string, id: string, work: () => Promise<void>): Promise<void> {
     const holder = randomUUID();
     await poll(() => lease(this.db, 'api calls', holder, LEASE_MS));
@@ -26,7 +26,7 @@ export class ApiCalls {
   }
 }
 
-/** False if it was done already. */
+/** Returns false if the call was already marked. */
 export async function markCallDone(db: Database, tenant: string, id: string): Promise<boolean> {
   const added = await db
     .insertInto('apiCalls')

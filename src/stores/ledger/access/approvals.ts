@@ -47,15 +47,15 @@ function fromRow(row: Partial<Row>): Approval {
   return hasLapsed ? { ...approval, state: 'expired' } : approval;
 }
 
-/** Requests that wait for a person, and what the person said. Each change and its audit entry are one commit. */
+/** Requests that need a person's approval, and the decisions. Each change commits with its audit entry. */
 export class Approvals {
   constructor(
     private readonly db: Database,
     private readonly changes: Changes,
   ) {}
 
-  /** Gives the denial of this request if there is one, else its live approval, else a new one. */
-  async findOrOpen(wanted: NewApproval, mostPending: number): Promise<ApprovalListing> {
+  /** Returns this request's denied approval if there is one, else its live approval, else a new approval. */
+  async findOrOpen(wanted: NewApproval, maxPending: number): Promise<ApprovalListing> {
     const { identity, operationId, fingerprint, plan, requestedBy, grant, reasons } = wanted;
     const { tenant } = identity;
     const approval = await underLock(this.db, `approvals ${tenant}`, async (db) => {
@@ -75,7 +75,7 @@ export class Approvals {
         .where('state', '=', 'pending')
         .where('expiresAt', '>', now())
         .execute();
-      if (pending.length >= mostPending)
+      if (pending.length >= maxPending)
         throw new WritError(
           'quota_exceeded',
           `Tenant ${tenant} has ${pending.length} requests waiting for approval. Have some decided, then send this again.`,
@@ -101,13 +101,13 @@ export class Approvals {
 
   async find(tenant: string, approvalId: string): Promise<ApprovalListing | undefined> {
     const query = this.db.selectFrom('approvals').select(LISTED);
-    const row = await query.where((one) => one.and({ tenant, approvalId })).executeTakeFirst();
+    const row = await query.where((row) => row.and({ tenant, approvalId })).executeTakeFirst();
     return row && fromRow(row);
   }
 
   async named(tenant: string, approvalId: string): Promise<Approval> {
     const query = this.db.selectFrom('approvals').select([...LISTED, 'request', 'routes']);
-    const row = await query.where((one) => one.and({ tenant, approvalId })).executeTakeFirst();
+    const row = await query.where((row) => row.and({ tenant, approvalId })).executeTakeFirst();
     if (row) return fromRow(row);
     throw new WritError(
       'not_found',
@@ -154,7 +154,7 @@ export class Approvals {
     return rows.map(fromRow);
   }
 
-  /** It changes nothing unless the approval is in one of the states `from`. */
+  /** Changes nothing unless the approval is in one of the states in `from`. */
   async decide(
     { approvalId, identity: { tenant }, operationId, fingerprint, expiresAt }: ApprovalListing,
     from: ApprovalState[],
@@ -172,8 +172,8 @@ export class Approvals {
         .set({ ...codec.toColumns(fields), announceAt: null })
         .where('approvalId', '=', approvalId)
         .where('state', 'in', from)
-        // What runs under an approval can still be stopped by a denial after that has expired.
-        .where((one) => one.or([one('expiresAt', '>', now()), one('state', '=', 'approved')]))
+        // An expired approval can still be denied, to stop the work that runs under it.
+        .where((row) => row.or([row('expiresAt', '>', now()), row('state', '=', 'approved')]))
         .returning('approvalId')
         .executeTakeFirst();
       const details = { approvalId, fingerprint, reason };
@@ -191,12 +191,15 @@ export class Approvals {
   async withdrawFor(tenant: string, operationId: string, by: Actor): Promise<void> {
     const query = this.db.selectFrom('approvals').select(LISTED);
     for (const row of await query
-      .where((one) => one.and({ tenant, operationId, state: 'pending' }))
+      .where((row) => row.and({ tenant, operationId, state: 'pending' }))
       .execute())
       await this.decide(fromRow(row), ['pending'], 'withdrawn', { by });
   }
 
-  /** False if it was denied just now. A later denial finds the ticket, and revokes it. */
+  /**
+   * Records a ticket, so that a later denial can revoke it. Returns false if the approval is not approved
+   * now.
+   */
   recordTicket(approvalId: string, ticketId: string, fact: AuditFact): Promise<boolean> {
     return this.db.transaction().execute(async (db) => {
       const own = db.updateTable('approvals').where((row) => row.and({ approvalId, state: 'approved' }));
@@ -208,7 +211,10 @@ export class Approvals {
     });
   }
 
-  /** Waits for one that the webhook has yet to hear of, and puts off its next try, so that no other gateway takes it. */
+  /**
+   * Waits for an approval that the webhook has not received. Postpones that approval's next delivery, so that
+   * no other gateway takes it.
+   */
   async nextToAnnounce(
     pauseFor: (ageMs: number) => number,
     signal: AbortSignal,
@@ -228,7 +234,7 @@ export class Approvals {
     const { numUpdatedRows } = await this.db
       .updateTable('approvals')
       .set({ announceAt: isWanted ? timeIn(pauseFor(Date.now() - Date.parse(approval.createdAt))) : null })
-      .where((one) => one.and({ approvalId: approval.approvalId, announceAt }))
+      .where((row) => row.and({ approvalId: approval.approvalId, announceAt }))
       .executeTakeFirst();
     return isWanted && numUpdatedRows > 0 ? approval : undefined;
   }

@@ -19,15 +19,18 @@ export async function isCapabilityOrItsUndo(
     typeof sent.compensates === 'string' ? await operations.find(tenant, sent.compensates) : undefined;
   if (original?.actionType !== 'capability') return false;
   // An environment or a `recovery.cancel` of the caller's could make the undo write something else.
-  const writing = ({ actionType, actionPayload, environment, recovery }: JsonObject): string =>
+  const writeOf = ({ actionType, actionPayload, environment, recovery }: JsonObject): string =>
     fingerprintOf({ actionType, actionPayload, environment, recovery });
   return compensationOf(operations, original).then(
-    (undo) => writing(undo) === writing(sent),
+    (undo) => writeOf(undo) === writeOf(sent),
     (error) => (hasCode(error, 'not_compensable') ? false : Promise.reject(error)),
   );
 }
 
-/** Why `onlyCapabilities` denies a write that Writ would send for this request. The proxy judges a sandbox's. */
+/**
+ * Why `onlyCapabilities` denies a write that Writ itself would send for this request, if it does. The proxy
+ * checks the writes that come from a sandbox.
+ */
 export async function findDirectWrite(
   operations: Operations,
   tenant: string,
@@ -41,7 +44,7 @@ export async function findDirectWrite(
 
 /** Why `onlyCapabilities` denies these routes to any request but a capability or its undo. */
 export function findGuardedWrite(routes: ExecutionRequest[], targets: Targets): string | undefined {
-  const aims = routes.flatMap((route) => {
+  const destinations = routes.flatMap((route) => {
     const {
       environment: { network },
       recovery: { cancel, compensation },
@@ -50,7 +53,9 @@ export function findGuardedWrite(routes: ExecutionRequest[], targets: Targets): 
       (action) => action && destinationOf(action, { targets, network, isPersistent: isPersistent(route) }),
     );
   });
-  const guarded = aims.find((destination) => destination?.writes && destination.target?.onlyCapabilities);
+  const guarded = destinations.find(
+    (destination) => destination?.writes && destination.target?.onlyCapabilities,
+  );
   if (!guarded) return undefined;
   return `${guarded.name} takes writes only through a capability, and \`writ capabilities\` lists those`;
 }

@@ -17,7 +17,10 @@ export class Revocations {
     private readonly changes: Changes,
   ) {}
 
-  /** It cancels what runs under the ticket, and gives those. One in doubt is left, for a fresh ticket to resend. */
+  /**
+   * Revokes the ticket, and cancels and returns the operations that run under it. An operation in doubt is
+   * not cancelled, so that a fresh ticket can still allow its resend.
+   */
   async add(tenant: string, ticketId: string, actor?: Actor): Promise<Operation[]> {
     const cancelled = await this.db.transaction().execute(async (db) => {
       const added = await db
@@ -38,7 +41,7 @@ export class Revocations {
     return cancelled;
   }
 
-  /** True once the ticket is revoked; false if the signal aborts first. It throws after a long outage of the ledger. */
+  /** Resolves to true once the ticket is revoked, or false if the signal aborts. Throws after a long outage. */
   watch(tenant: string, ticketId: string, signal: AbortSignal): Promise<boolean> {
     return this.changes.until(topicOf(ticketId), () => this.has(tenant, ticketId), Boolean, {
       signal,
@@ -46,7 +49,9 @@ export class Revocations {
     });
   }
 
-  /** Like `has`, but it waits out a short outage, so that a workload's request survives a restart of the ledger. */
+  /**
+   * Like `has`, but waits out a short outage, so that a workload's request survives a restart of the ledger.
+   */
   hasAfterOutage(tenant: string, ticketId: string): Promise<boolean> {
     return this.changes.until(
       topicOf(ticketId),

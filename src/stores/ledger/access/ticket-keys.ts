@@ -2,7 +2,7 @@ import { type Database, now, type Tables } from '../database/tables.js';
 
 export type TicketKey = Tables['ticketKeys'];
 
-/** The public keys of Writ's own policy service. Each gateway signs with one of its own. */
+/** The public keys of Writ's own policy service. Each gateway signs tickets with its own key. */
 export class TicketKeys {
   constructor(private readonly db: Database) {}
 
@@ -18,12 +18,15 @@ export class TicketKeys {
     return this.db.selectFrom('ticketKeys').selectAll().where('kid', '=', kid).executeTakeFirst();
   }
 
-  /** Less those that were revoked. */
+  /** The keys that are not revoked. A revoked key's `x` is empty. */
   list(): Promise<TicketKey[]> {
     return this.db.selectFrom('ticketKeys').selectAll().where('x', '!=', '').orderBy('createdAt').execute();
   }
 
-  /** Each gateway then makes a new key. A revoked one keeps its row, so that it cannot be published again. */
+  /**
+   * Makes every gateway generate a new key. A revoked key keeps its row, so that it cannot be published
+   * again.
+   */
   async retireAll({ revoke = false }): Promise<void> {
     await this.db
       .updateTable('ticketKeys')

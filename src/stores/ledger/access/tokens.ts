@@ -7,7 +7,7 @@ import { markCallDone } from './api-calls.js';
 
 export interface Caller extends Actor {
   tenant: string;
-  /** The ids of the tokens that this one was made with. The owner's is left out, since all stem from it. */
+  /** The ids of the tokens that created this token, directly or not. The owner's token is implied. */
   ancestors: string[];
 }
 
@@ -37,15 +37,19 @@ export class Tokens {
       .execute();
   }
 
-  /** For the tenant that the maker acts for. The same `token` again is a retry, and creates nothing. */
-  create(maker: Caller, role: Role, name?: string, token = newToken()): Promise<Actor & { token: string }> {
-    const { tenant } = maker;
-    const ancestors = JSON.stringify(maker.role === 'owner' ? [] : [...maker.ancestors, maker.tokenId]);
+  /** Creates a token in the creator's tenant. The same `token` again is a retry, and creates nothing. */
+  create(creator: Caller, role: Role, name?: string, token = newToken()): Promise<Actor & { token: string }> {
+    const { tenant } = creator;
+    const ancestors = JSON.stringify(creator.role === 'owner' ? [] : [...creator.ancestors, creator.tokenId]);
     const row = { sha256: sha256(token), tenant, role, name: name ?? null, ancestors, createdAt: now() };
     return this.db.transaction().execute(async (db) => {
       if (!(await markCallDone(db, tenant, row.sha256))) return { token, ...fromRow(row) };
       await db.insertInto('tokens').values(row).execute();
-      await appendAudit(db, tenant, { event: 'token.created', actor: actorOf(maker), details: fromRow(row) });
+      await appendAudit(db, tenant, {
+        event: 'token.created',
+        actor: actorOf(creator),
+        details: fromRow(row),
+      });
       return { token, ...fromRow(row) };
     });
   }
@@ -71,14 +75,14 @@ export class Tokens {
     }));
   }
 
-  /** False if the caller's tenant has none of that id. */
+  /** Returns false if the caller's tenant has no token with that id. */
   revoke(by: Caller, tokenId: string): Promise<boolean> {
     return this.db.transaction().execute(async (db) => {
       const row = await db
         .deleteFrom('tokens')
         .where('tenant', '=', by.tenant)
         .where('role', '!=', 'owner')
-        .where((one) => one(one.fn('substr', ['sha256', one.lit(1), one.lit(12)]), '=', tokenId))
+        .where((row) => row(row.fn('substr', ['sha256', row.lit(1), row.lit(12)]), '=', tokenId))
         .returningAll()
         .executeTakeFirst();
       if (row)

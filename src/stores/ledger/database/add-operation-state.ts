@@ -7,12 +7,12 @@ const RENAMED_COLUMNS = {
   residentSince: 'supervisedSince',
   seat: 'slot',
   wants: 'requirements',
-  // These two are dropped below: SQLite cannot remove NOT NULL from a column.
+  // These two columns are replaced and dropped below, since SQLite cannot remove NOT NULL from a column.
   host: 'oldHost',
   provider: 'oldProvider',
 };
 
-/** Earlier formats kept the state in which columns were set. A token of JSON null meant "safe to repeat". */
+/** Earlier formats encoded the state by which columns were set. A token of JSON null meant "safe to repeat". */
 const STATE = sql`case
   when "expiredAt" is not null then 'expired'
   when "releasedAt" is not null then 'released'

@@ -3,20 +3,20 @@ import { EventEmitter } from 'node:events';
 import { logFailure } from '../../../shared/background-failure.js';
 import { LedgerUnavailable } from './outage.js';
 
-/** How soon a change is noticed that nobody announced here. */
+/** How often readers poll, to notice a change whose announcement did not reach this process. */
 const POLL_MS = 500;
 
 export interface WaitOptions {
   timeoutMs?: number;
   signal?: AbortSignal;
-  /** How long the ledger may fail without a break before the wait does. Default: as long as the wait lasts. */
+  /** How long a ledger outage may last before the wait throws. Default: as long as the wait lasts. */
   maxOutageMs?: number;
 }
 
 /** Carries announcements between the processes that share a ledger. */
 export interface Broadcast {
-  /** Goes on until it is closed. */
-  listen(hear: (message: string) => void): Promise<void>;
+  /** Keeps listening, and reconnecting, until `close`. */
+  listen(onMessage: (message: string) => void): Promise<void>;
   send(message: string): void;
   close(): Promise<void>;
 }
@@ -24,22 +24,23 @@ export interface Broadcast {
 /** Lets readers wait for a row, and writers wake them. */
 export class Changes {
   readonly #emitter = new EventEmitter().setMaxListeners(0);
-  readonly #mark = randomUUID();
+  readonly #senderId = randomUUID();
 
   constructor(private readonly broadcast?: Broadcast) {
     void broadcast?.listen((message) => {
-      if (!message.startsWith(this.#mark)) this.#emitter.emit(`topic ${message.slice(this.#mark.length)}`);
+      if (!message.startsWith(this.#senderId))
+        this.#emitter.emit(`topic ${message.slice(this.#senderId.length)}`);
     });
   }
 
   announce(topic: string): void {
     this.#emitter.emit(`topic ${topic}`);
-    this.broadcast?.send(this.#mark + topic);
+    this.broadcast?.send(this.#senderId + topic);
   }
 
   /**
-   * Reads until `done` holds, time runs out or the signal aborts, and gives the last reading. The wait goes on
-   * through an outage of the ledger, and throws only if it ends during one.
+   * Reads until `done` holds, time runs out or the signal aborts, and returns the last value read. The wait
+   * continues through a ledger outage, and throws only if it ends during the outage.
    */
   async until<T>(
     topic: string,

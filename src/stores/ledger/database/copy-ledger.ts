@@ -5,10 +5,13 @@ import type { Database } from './tables.js';
 /** A row may hold a request of 16 MiB. */
 const ROWS_PER_READ = 50;
 
-/** Copies an SQLite ledger into an empty one of the same format, all or nothing. False if that is not empty. */
+/**
+ * Copies an SQLite ledger into an empty ledger of the same format, all or nothing. Returns false if the
+ * target is not empty.
+ */
 export function copyLedger(sqlite: Database, target: Database): Promise<boolean> {
   return target.transaction().execute(async (db) => {
-    // It also keeps any other process from claiming the ledger meanwhile.
+    // Inserting the installation id also stops any other process from claiming the target meanwhile.
     const claimed = await db
       .insertInto('settings')
       .values(
@@ -24,16 +27,16 @@ export function copyLedger(sqlite: Database, target: Database): Promise<boolean>
     if (!claimed) return false;
     for (const table of [...tablesByOperation, ...tablesByTenant, ...keptTables]) {
       for (let after = 0; ; ) {
-        const { rows } = await sql<{ place: number }>`
-          select rowid as place, * from ${sql.table(table)} where rowid > ${after} order by rowid limit ${ROWS_PER_READ}
+        const { rows } = await sql<{ sourceRowId: number }>`
+          select rowid as "sourceRowId", * from ${sql.table(table)} where rowid > ${after} order by rowid limit ${ROWS_PER_READ}
         `.execute(sqlite);
         if (rows.length === 0) break;
         await db
           .insertInto(table)
-          .values(rows.map(({ place, ...row }) => row) as never)
+          .values(rows.map(({ sourceRowId, ...row }) => row) as never)
           .onConflict((conflict) => conflict.doNothing())
           .execute();
-        after = rows.at(-1)?.place ?? after;
+        after = rows.at(-1)?.sourceRowId ?? after;
       }
     }
     return true;

@@ -1,12 +1,12 @@
 import { type Database, now, timeIn } from './tables.js';
 
-// To rule out a deadlock, a transaction takes these before any operation's row, and writes its audit
+// To rule out a deadlock, a transaction takes these locks before any operation's row, and writes its audit
 // entry last.
 
 /** `queue` guards the counts behind quotas. `contents` guards which artifacts name which bytes. */
 type LockName = 'queue' | 'contents' | `approvals ${string}`;
 
-/** Held until the transaction ends. An upsert that changes nothing does this on every database. */
+/** Takes a lock until the transaction ends. An upsert that changes nothing does this on every database. */
 export async function lock(db: Database, name: LockName): Promise<void> {
   await db
     .insertInto('locks')
@@ -26,7 +26,7 @@ export function underLock<T>(
   });
 }
 
-/** Takes or renews a lock that outlasts transactions, and lapses if its holder dies. A time of 0 lets it go. */
+/** Takes or renews a lock that outlasts transactions, and expires if its holder dies. `forMs` 0 releases it. */
 export async function lease(db: Database, name: string, holder: string, forMs: number): Promise<boolean> {
   const held = { holder, until: timeIn(forMs) };
   const row = await db
@@ -36,7 +36,7 @@ export async function lease(db: Database, name: string, holder: string, forMs: n
       conflict
         .column('name')
         .doUpdateSet(held)
-        .where((one) => one.or([one('locks.holder', '=', holder), one('locks.until', '<=', now())])),
+        .where((row) => row.or([row('locks.holder', '=', holder), row('locks.until', '<=', now())])),
     )
     .returning('name')
     .executeTakeFirst();

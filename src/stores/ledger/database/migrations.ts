@@ -275,7 +275,7 @@ async function addEffects(untyped: Kysely<unknown>): Promise<void> {
   await index('writesByEndpoint', 'writes', 'tenant', 'endpoint', 'state');
   await index('writesByState', 'writes', 'operationKey', 'state');
   await index('writesByCaller', 'writes', 'tenant', 'subject', 'target', 'sentAt');
-  // Partial, since most operations have neither.
+  // Partial indexes, since these columns are null for most operations.
   const indexWhereSet = (name: string, column: string, ...columns: string[]): Promise<void> =>
     schema
       .createIndex(name)
@@ -291,7 +291,7 @@ async function addEffects(untyped: Kysely<unknown>): Promise<void> {
   await identifyOpenCalls(untyped as unknown as Database);
 }
 
-/** An agent that reconnects after the upgrade must find its unfinished call. */
+/** Gives unfinished capability calls their `callId`, so that an agent finds its call after the upgrade. */
 async function identifyOpenCalls(db: Database): Promise<void> {
   const open = db
     .selectFrom('operations')

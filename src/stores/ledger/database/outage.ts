@@ -12,7 +12,7 @@ export class LedgerUnavailable extends WritError {
 }
 
 /**
- * Repeats `work` until the ledger takes it, for facts that only this process knows. The work must be safe
+ * Retries `work` until the ledger is available, for facts that only this process knows. The work must be safe
  * to repeat, because a commit may have succeeded though its answer was lost.
  */
 export async function retryThroughOutage<T>(task: string, work: () => Promise<T>): Promise<T> {

@@ -4,17 +4,17 @@ import pg from 'pg';
 import { logFailure } from '../../../shared/background-failure.js';
 
 const CHECK_EVERY_MS = 3000;
-/** One miss may be an answer on its way. */
+/** After a single miss, the answer may still be on its way. */
 const MAX_MISSES = 2;
 const TOO_MANY_CONNECTIONS = '53300';
-/** A backend that waits for its client is on a silent connection too. */
+/** Leaves out a backend that waits for its client, since that connection has gone silent too. */
 const RUNNING =
   "SELECT query FROM pg_stat_activity WHERE usename = session_user AND state = 'active' AND wait_event_type IS DISTINCT FROM 'Client'";
 
 /**
- * Ends a query whose connection has gone silent, as after a failover behind a proxy, which answers TCP's
- * keepalives itself. No fixed time suits both that and a purge or a wait for a lock, so the deadline moves on
- * while the server, asked on a new connection, says that it is running the query.
+ * Ends a query whose connection has gone silent, as after a failover behind a proxy that answers TCP
+ * keepalives itself. No fixed timeout suits both that case and a long purge or lock wait. So the deadline is
+ * extended while the server, asked on a new connection, says that it is running the query.
  */
 export class QueryDeadlines {
   #asking?: Promise<string[]>;
@@ -53,7 +53,7 @@ export class QueryDeadlines {
       return (await this.#asking).some((query) => query.startsWith(tag));
     } catch (error) {
       logFailure('Asking the ledger about a slow query')(error);
-      // A server that is full is alive, and the query gets the benefit of the doubt.
+      // A server that has no connection to spare is alive, so assume that the query is running.
       return error instanceof pg.DatabaseError && error.code === TOO_MANY_CONNECTIONS;
     }
   }

@@ -16,10 +16,10 @@ import type { Database, Tables } from './tables.js';
 
 const CHANNEL = 'writ_changes';
 const RECONNECT_MS = 1000;
-/** How often the listening connection is tried, and how long it has to answer. */
+/** How often the listening connection is pinged, and how long it has to answer. */
 const PING_MS = 3000;
-/** SQLSTATE classes that speak of the query, and not of the server. */
-const OWN_FAULT = /^(22|23|42)/;
+/** The SQLSTATE classes for a mistake in the query, as opposed to a failure of the server. */
+const QUERY_ERROR = /^(22|23|42)/;
 /** The lock's id is Kysely's own, so that a process of an older release waits for the same lock. */
 const BEGIN_MIGRATION = 'BEGIN; SELECT pg_advisory_xact_lock(3853314791062309107)';
 /** A machine that dies in a transaction would otherwise hold its locks until TCP gives up. */
@@ -42,7 +42,7 @@ function unavailable(cause: unknown): never {
 
 /** Kysely's own migration lock belongs to a session, and a pooler would never release it. */
 class PoolerSafeAdapter extends PostgresAdapter {
-  /** The migrator's transaction continues this one, and its end releases the lock. */
+  /** Opens the transaction that the migrator then continues. Its commit or rollback releases the lock. */
   override async acquireMigrationLock(db: Kysely<unknown>): Promise<void> {
     await sql.raw(BEGIN_MIGRATION).execute(db);
   }
@@ -61,7 +61,7 @@ export function openPostgres(url: string, connections: number): Database {
   const types = new pg.TypeOverrides();
   types.setTypeParser(pg.types.builtins.INT8, Number);
   const pool = new pg.Pool({ ...clientSettings(url), types, max: connections });
-  // The pool drops a broken connection. One that is in use fails its next query.
+  // The pool drops a broken idle connection. A broken connection that is in use fails its next query.
   pool
     .on('error', logFailure('An idle connection to the ledger'))
     .on('connect', (client) => client.on('error', () => {}));
@@ -74,10 +74,10 @@ export function openPostgres(url: string, connections: number): Database {
 }
 
 function wrap(client: pg.PoolClient, deadlines: QueryDeadlines): PostgresPoolClient {
-  // PostgreSQL refuses NUL in text. Data is stored as JSON, which escapes it; a message may lose it.
+  // PostgreSQL refuses NUL in text. Data is stored as JSON, which escapes NUL, so only messages are altered.
   const storable = (value: unknown): unknown =>
     typeof value === 'string' ? value.replaceAll('\0', '\ufffd') : value;
-  // A connection that the server has failed is not used again: after a failover it may lead to a standby.
+  // Never reuse a connection after a server error: after a failover it may lead to a standby.
   let hasFailed = false;
   let isMigrating = false;
   const send = (text: string, values: unknown[]): Promise<pg.QueryResult> => {
@@ -86,14 +86,14 @@ function wrap(client: pg.PoolClient, deadlines: QueryDeadlines): PostgresPoolCli
   };
   const query = (text: string, values: unknown[]): Promise<pg.QueryResult> =>
     send(text === 'begin' ? BEGIN : text, values.map(storable)).catch((error) => {
-      if (OWN_FAULT.test(error.code ?? '')) throw error;
+      if (error.code && QUERY_ERROR.test(error.code)) throw error;
       hasFailed = true;
       return unavailable(error);
     });
   return { query, release: () => client.release(hasFailed) } as unknown as PostgresPoolClient;
 }
 
-/** Tells other processes of changes at once. What it misses, they find by their next poll. */
+/** Announces changes to other processes by LISTEN/NOTIFY. Polling catches any announcement that is missed. */
 export class PostgresBroadcast implements Broadcast {
   readonly #unsent = new Set<string>();
   #client?: pg.Client;
@@ -102,7 +102,7 @@ export class PostgresBroadcast implements Broadcast {
 
   constructor(private readonly url: string) {}
 
-  async listen(hear: (topic: string) => void): Promise<void> {
+  async listen(onMessage: (topic: string) => void): Promise<void> {
     while (!this.#isClosed) {
       const client = new pg.Client({ ...clientSettings(this.url), query_timeout: PING_MS }).on(
         'error',
@@ -111,7 +111,7 @@ export class PostgresBroadcast implements Broadcast {
       try {
         await client.connect();
         const ended = new Promise((resolve) => client.once('end', resolve));
-        client.on('notification', ({ payload = '' }) => hear(payload));
+        client.on('notification', ({ payload = '' }) => onMessage(payload));
         await client.query(`LISTEN ${CHANNEL}`);
         this.#client = client;
         void this.#ping(client);

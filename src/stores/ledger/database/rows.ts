@@ -4,7 +4,7 @@ export interface RowCodec<Row, Value> {
   toColumns(fields: Partial<Value>): Partial<Row>;
 }
 
-/** Between a row, which has nulls and JSON text, and a value, which has neither. */
+/** Converts between a row, which has nulls and JSON text, and a value, which has absent fields and objects. */
 export function rowCodec<Row extends object, Value extends object>(
   ...jsonColumns: (keyof Row)[]
 ): RowCodec<Row, Value> {

@@ -14,8 +14,8 @@ const STORAGE_FAILED = /^SQLITE_(FULL|IOERR|CANTOPEN|READONLY|NOMEM|CORRUPT|NOTA
 const hasSqliteCode = (error: unknown, pattern: RegExp): boolean =>
   pattern.test(String((error as { code?: unknown } | undefined)?.code));
 
-/** Tells a failure of the database from a mistake in the query. */
-function translated(error: unknown): unknown {
+/** Turns a failure of the database into `LedgerUnavailable`. A mistake in the query is returned unchanged. */
+function translateError(error: unknown): unknown {
   if (hasSqliteCode(error, LOCKED))
     return new LedgerUnavailable(error, 'Close the other program that holds a lock on ledger.db.');
   if (hasSqliteCode(error, STORAGE_FAILED))
@@ -26,7 +26,7 @@ function translated(error: unknown): unknown {
 /** The process's one connection, which its callers use in turn. */
 class SharedConnection {
   readonly #database: Libsql.Database;
-  /** Preparing a query costs as much as running it. */
+  /** Cached, because preparing a query costs as much as running it. */
   readonly #statements = new Map<string, Libsql.Statement>();
   #lastTurn: Promise<void> = Promise.resolve();
 
@@ -35,17 +35,17 @@ class SharedConnection {
     try {
       this.exec(`PRAGMA busy_timeout = ${LOCK_TIMEOUT_MS}; PRAGMA journal_mode = WAL`);
     } catch (error) {
-      throw translated(error);
+      throw translateError(error);
     }
     // What retention or a purge deletes must not stay readable in the file.
     this.exec('PRAGMA synchronous = FULL; PRAGMA secure_delete = ON');
-    // SQLite would wait for a lock on the main thread, so `acquire` waits instead.
+    // SQLite would block the main thread while it waits for a lock, so `acquire` does the waiting.
     this.exec('PRAGMA busy_timeout = 0');
   }
 
   /**
-   * Takes a turn and runs `first`. The caller must call `release`. While another process holds the lock,
-   * the turn is given up between tries, so that reads go on.
+   * Waits for exclusive use of the connection, and runs `first`. The caller must call `release`. While
+   * another process holds the lock, the connection is released between tries, so that reads go on.
    */
   async acquire<T>(first: () => T): Promise<{ value: T; release(): void }> {
     const deadline = Date.now() + LOCK_TIMEOUT_MS;
@@ -57,7 +57,7 @@ class SharedConnection {
         return { value: first(), release };
       } catch (error) {
         release();
-        if (!hasSqliteCode(error, LOCKED) || Date.now() >= deadline) throw translated(error);
+        if (!hasSqliteCode(error, LOCKED) || Date.now() >= deadline) throw translateError(error);
       }
       await sleep(pauseMs);
     }
@@ -150,7 +150,7 @@ class Session implements DatabaseConnection {
     try {
       this.shared.rollBack();
     } catch (error) {
-      throw translated(error);
+      throw translateError(error);
     } finally {
       this.#end();
     }
@@ -162,7 +162,7 @@ class Session implements DatabaseConnection {
     try {
       return work();
     } catch (error) {
-      throw translated(error);
+      throw translateError(error);
     }
   }
 
@@ -172,7 +172,10 @@ class Session implements DatabaseConnection {
   }
 }
 
-/** Kysely's own driver waits for a lock on the main thread, and holds up every other query meanwhile. */
+/**
+ * Replaces Kysely's SQLite driver, which blocks the main thread and every other query while it waits for a
+ * lock.
+ */
 export class SqliteDriver implements Driver {
   readonly #shared: SharedConnection;
 

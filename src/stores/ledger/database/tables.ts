@@ -20,7 +20,7 @@ export interface Tables {
     tenant: string;
     role: Role;
     name: string | null;
-    /** The ids of the tokens that it was made with, directly or not. */
+    /** The ids of the tokens that created this token, directly or not. */
     ancestors: JsonText | null;
     createdAt: Time;
   };
@@ -70,13 +70,16 @@ export interface Tables {
   };
   tunnels: { id: string; host: string; operationKey: string; answer: JsonText | null; createdAt: Time };
   tunnelChunks: { channel: string; sequence: number; base64: string; createdAt: Time };
-  /** Those started at Temporal itself, under ids that do not tell whose they are. */
+  /** Workflows that callers started directly at Temporal, whose ids do not show their tenant. */
   directWorkflows: { tenant: string; workflowId: string; runId: string };
-  /** All that a purge leaves of an operation. `id` is a hash of tenant and operationId. */
+  /**
+   * What a purge leaves of an operation, so that it never runs again. `id` is a hash of tenant and
+   * operationId.
+   */
   tombstones: { id: string; fingerprint: string };
   /** `list` is null while the purge is under way. */
   purges: { tenant: string; startedAt: Time; histories: number; list: JsonText | null };
-  /** A purged tenant of which the host may still hold something. */
+  /** Pending clean-ups: the host may still hold data of this purged tenant. */
   hostChores: { host: string; tenant: string };
   profiles: {
     tenant: string;
@@ -85,7 +88,7 @@ export interface Tables {
     /** New with each import, so that a browser that holds an older login cannot write it back. */
     generation: string;
     sealed: string | null;
-    /** The sandbox that last took it to write. */
+    /** The sandbox that last took the profile for writing. */
     holder: string | null;
     updatedAt: Time;
     expiresAt: Time;
@@ -104,7 +107,7 @@ export interface Tables {
   submissions: {
     id: string;
     tenant: string;
-    /** Dropped once judged: it holds the signed ticket. */
+    /** Cleared when the verdict is recorded, because the request holds the signed ticket. */
     request: JsonText | null;
     verdict: JsonText | null;
     traceparent: string | null;
@@ -116,12 +119,15 @@ export interface Tables {
     operationId: string;
     operationKey: string | null;
     cancelRequestedAt: Time | null;
-    /** Set for the id of a duplicate, whose request is not that of the operation it stands for. */
+    /**
+     * Set for a duplicate's id, because its request differs from that of the operation that the id stands
+     * for.
+     */
     fingerprint: string | null;
   };
   /** One row per business key, and per content of a call. Admissions race on it. */
   effectIds: { tenant: string; id: string };
-  /** Each write that left for the outside world. `id` is `action` for the one that Writ itself sends. */
+  /** Each write that left for the outside world. `id` is `action` for the write that Writ itself sends. */
   writes: {
     operationKey: string;
     id: string;
@@ -202,7 +208,10 @@ export interface Tables {
     key: string;
     tenant: string;
     environmentId: string;
-    /** `environmentId`, for as long as no other may take it. */
+    /**
+     * Equals `environmentId` while the environment reserves that id. A unique index keeps others from taking
+     * it.
+     */
     heldId: string | null;
     runId: string;
     state: EnvironmentState;
@@ -233,9 +242,9 @@ export interface Tables {
     manifest: JsonText;
     createdAt: Time;
   };
-  /** `holder` is the one sandbox that may write it. */
+  /** `holder` is the only sandbox that may write to the volume. */
   volumes: { tenant: string; name: string; snapshot: string | null; holder: string | null; updatedAt: Time };
-  /** Apart from `operations`, whose rows are rewritten at every step. */
+  /** Kept apart from `operations`, whose rows are rewritten at every step. */
   requests: { operationKey: string; body: JsonText; routes: JsonText | null };
   operationTargets: { operationKey: string; target: string };
   phases: { operationKey: string; phase: Phase; at: Time };

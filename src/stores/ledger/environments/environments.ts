@@ -7,7 +7,7 @@ import { busyIn } from '../operations/operations.js';
 import { type Ending, LIVE, type PersistentEnvironment } from './persistent-environment.js';
 
 type Placed = Pick<PersistentEnvironment, 'key' | 'host' | 'provider' | 'sandboxId'>;
-/** The environment as its mover last saw it. */
+/** The environment as the caller last read it. */
 type Seen = Pick<PersistentEnvironment, 'key' | 'sandboxId'>;
 type Guard = (
   row: ExpressionBuilder<Tables, 'environments'>,
@@ -19,11 +19,11 @@ const { fromRow, toColumns } = rowCodec<Selectable<Tables['environments']>, Pers
   'ending',
 );
 
-/** Lasting environments. Each change is a compare-and-set on the state and the sandbox. */
+/** Persistent environments. Each change is a compare-and-set on the state and the sandbox id. */
 export class Environments {
   constructor(private readonly db: Database) {}
 
-  /** False if another holds its id. Adding the same one again changes nothing. */
+  /** Returns false if another environment holds the id. Adding the same environment again changes nothing. */
   async add(
     given: Placed & Pick<PersistentEnvironment, 'tenant' | 'environmentId' | 'runId' | 'spec'>,
   ): Promise<boolean> {
@@ -60,14 +60,14 @@ export class Environments {
     );
   }
 
-  /** The one that holds the id, else the last that did. */
+  /** The environment that holds the id, or else the last environment that held it. */
   async find(tenant: string, environmentId: string): Promise<PersistentEnvironment | undefined> {
     const row = await this.db
       .selectFrom('environments')
       .selectAll()
-      .where((one) => one.and({ tenant, environmentId }))
-      .orderBy((one) => one('heldId', 'is', null))
-      .orderBy((one) => one('state', '=', 'failed'))
+      .where((row) => row.and({ tenant, environmentId }))
+      .orderBy((row) => row('heldId', 'is', null))
+      .orderBy((row) => row('state', '=', 'failed'))
       .orderBy('createdAt', 'desc')
       .executeTakeFirst();
     return row && fromRow(row);
@@ -92,7 +92,7 @@ export class Environments {
     return (await query.orderBy('createdAt', 'desc').limit(limit).execute()).map(fromRow);
   }
 
-  /** Of every tenant. */
+  /** The environments of every tenant that need a timer workflow. */
   withTimers(): Promise<Placed[]> {
     return this.db
       .selectFrom('environments')
@@ -123,7 +123,7 @@ export class Environments {
             .where('other.key', '!=', key),
         ),
       );
-    return this.#move(
+    return this.#transition(
       seen,
       [state],
       { ...placed, state: 'provisioning', fallback: state, heldId: environmentId },
@@ -132,14 +132,14 @@ export class Environments {
   }
 
   markStarted(seen: Seen): Promise<boolean> {
-    return this.#move(seen, ['provisioning'], { state: 'started' });
+    return this.#transition(seen, ['provisioning'], { state: 'started' });
   }
 
   markReady(
     seen: Seen,
     fields: Pick<PersistentEnvironment, 'spec' | 'manifest' | 'expiresAt'>,
   ): Promise<boolean> {
-    return this.#move(seen, ['started'], {
+    return this.#transition(seen, ['started'], {
       ...fields,
       state: 'ready',
       activeAt: now(),
@@ -153,7 +153,7 @@ export class Environments {
   async abandon(seen: Seen): Promise<void> {
     const { fallback: state, heldId } = (await this.lookUp(seen.key)) ?? {};
     if (state)
-      await this.#move(seen, ['provisioning', 'started'], {
+      await this.#transition(seen, ['provisioning', 'started'], {
         state,
         fallback: undefined,
         heldId: state === 'paused' ? heldId : undefined,
@@ -170,21 +170,21 @@ export class Environments {
   }
 
   recordSnapshot(seen: Seen, snapshot: string): Promise<boolean> {
-    return this.#move(seen, ['ready'], { snapshot, problem: undefined });
+    return this.#transition(seen, ['ready'], { snapshot, problem: undefined });
   }
 
   beginStop(seen: Seen, ending: Ending): Promise<boolean> {
-    return this.#move(seen, ['ready', 'stopping'], { state: 'stopping', ending });
+    return this.#transition(seen, ['ready', 'stopping'], { state: 'stopping', ending });
   }
 
-  /** It loses to any operation that has been admitted, and to any activity since `seen`. */
+  /** Stops an idle environment. Fails if an operation has been admitted to it, or it was used since `seen`. */
   beginIdleStop(seen: PersistentEnvironment): Promise<boolean> {
     const isUntouched: Guard = (row) =>
       row.and([
         row('activeAt', '=', seen.activeAt),
         row.not(row.exists(busyIn(this.db, seen.key).select('key'))),
       ]);
-    return this.#move(
+    return this.#transition(
       seen,
       ['ready'],
       { state: 'stopping', ending: { to: 'destroyed', reason: 'idle' } },
@@ -192,36 +192,39 @@ export class Environments {
     );
   }
 
-  /** It could not be saved. One that was to stop by request can be used again, to mend that. */
+  /**
+   * Records that the environment could not be saved. Unless `staysStopped`, it becomes ready again, so that
+   * its user can fix the cause.
+   */
   recordProblem(seen: Seen, problem: string, staysStopped: boolean): Promise<boolean> {
-    return this.#move(seen, ['stopping'], {
+    return this.#transition(seen, ['stopping'], {
       problem,
       ...(!staysStopped && { state: 'ready', ending: undefined }),
     });
   }
 
-  /** The commit after which its sandbox may go. */
+  /** Completes a stop. The sandbox may be destroyed only after this commit. */
   async finishStop(
     seen: PersistentEnvironment,
     { to, reason }: Ending,
     snapshot: string | undefined,
   ): Promise<boolean> {
-    // Its retention counts from now, however long it was paused.
+    // The snapshot's retention period counts from now, however long the environment was paused.
     if (snapshot)
       await this.db.updateTable('artifacts').set({ createdAt: now() }).where('uri', '=', snapshot).execute();
-    return this.#move(seen, ['stopping', 'paused', 'destroyed'], {
+    return this.#transition(seen, ['stopping', 'paused', 'destroyed'], {
       state: to,
       endedFor: reason,
       snapshot,
       heldId: to === 'paused' ? seen.heldId : undefined,
       ending: undefined,
-      // The problem of a lost environment says where its remains are.
+      // A lost environment keeps its `problem`, which says where its remaining files are.
       ...(reason === 'lost' ? { lostAt: now() } : { problem: undefined }),
       expiresAt: undefined,
     });
   }
 
-  async #move(
+  async #transition(
     { key, sandboxId }: Seen,
     from: EnvironmentState[],
     fields: Partial<PersistentEnvironment>,

@@ -8,6 +8,7 @@ import { WritError } from '../../../shared/errors.js';
 import type { JsonObject } from '../../../shared/json.js';
 import type { Manifest } from '../../../shared/record.js';
 
+/** Where a stop leads, and why. */
 export interface Ending {
   to: 'paused' | 'destroyed';
   reason: EndReason;
@@ -18,32 +19,33 @@ export interface PersistentEnvironment {
   key: string;
   tenant: string;
   environmentId: string;
+  /** Equals `environmentId` while the environment reserves that id. */
   heldId?: string;
   runId: string;
   state: EnvironmentState;
-  /** What it goes back to if it does not become ready. */
+  /** The state to return to if the environment does not become ready. */
   fallback?: EnvironmentState;
   host: string;
   provider: string;
-  /** The key of the operation that opened it last. */
+  /** The key of the operation that last opened the environment, which is also its sandbox's id. */
   sandboxId: string;
-  /** Parts of the request that made it, as they were typed, less what filled its workspace. */
+  /** Parts of the creating request as the caller wrote them, without the workspace's initial content. */
   spec: Record<'environment' | 'resourceBudget', JsonObject> & { preconditions?: JsonObject[] };
   manifest?: Manifest;
   snapshot?: string;
-  /** Set while it is stopping. */
+  /** Set in the state `stopping`. */
   ending?: Ending;
   endedFor?: EndReason;
   lostAt?: string;
   problem?: string;
-  /** The key of the operation that made it. */
+  /** The key of the operation that created the environment. */
   createdBy: string;
   createdAt: string;
   activeAt: string;
   expiresAt?: string;
 }
 
-/** In these it has a sandbox. */
+/** The states in which an environment has a sandbox. */
 export const LIVE: EnvironmentState[] = ['provisioning', 'started', 'ready', 'stopping'];
 
 export const isResumable = ({ state, snapshot, endedFor }: PersistentEnvironment): boolean =>

@@ -37,16 +37,16 @@ export const noSuchProfile = (
     `There is no profile ${name}${user ? ` of user ${user}` : ''}. \`writ profile ls\` lists them, with their users.`,
   );
 
-/** Browser logins. This holds them sealed, and says who may read and write each. */
+/** Saved browser logins, stored encrypted. Only one sandbox at a time may write each profile. */
 export class Profiles {
   constructor(private readonly db: Database) {}
 
-  /** Undefined if there is none yet. It throws for one that has expired or was revoked. */
+  /** Returns undefined if the profile does not exist. Throws if it has expired or was revoked. */
   async usable(address: ProfileAddress): Promise<Profile | undefined> {
     const row = await this.db
       .selectFrom('profiles')
       .selectAll()
-      .where((one) => one.and(keyOf(address)))
+      .where((row) => row.and(keyOf(address)))
       .executeTakeFirst();
     if (!row || stateOf(row) === 'active') return row;
     throw new WritError(
@@ -55,7 +55,10 @@ export class Profiles {
     );
   }
 
-  /** Makes the sandbox its one writer. A new one is empty, and lasts until `expiresAt`. */
+  /**
+   * Makes the sandbox the profile's only writer. A missing profile is created empty, to last until
+   * `expiresAt`.
+   */
   async take(address: ProfileAddress, holder: string, expiresAt: string): Promise<Profile> {
     for (;;) {
       const row = await this.usable(address);
@@ -78,7 +81,7 @@ export class Profiles {
     }
   }
 
-  /** It changes nothing once the profile was revoked, replaced or taken by another. */
+  /** Changes nothing once the profile was revoked, replaced, or taken by another sandbox. */
   async save({ tenant, userId, name, generation, holder }: Profile, sealed: string): Promise<void> {
     await this.db
       .updateTable('profiles')
@@ -97,7 +100,7 @@ export class Profiles {
       .execute();
   }
 
-  /** Its content goes, and its name stays barred. */
+  /** Deletes the profile's content. The row stays, so that requests that name the profile are refused. */
   async revoke(address: ProfileAddress): Promise<void> {
     const query = this.db.updateTable('profiles').set({ sealed: null, revokedAt: now(), updatedAt: now() });
     const { numUpdatedRows } = await query.where((row) => row.and(keyOf(address))).executeTakeFirst();
@@ -135,19 +138,22 @@ export class Profiles {
     );
   }
 
-  /** A hold ends with its environment or its action, so no crash can leave one behind. */
+  /**
+   * Whether the holder's environment or action is still live. Deriving this means that no crash leaves a
+   * stale lock.
+   */
   async #isHeld(holder: string | null): Promise<boolean> {
     if (!holder) return false;
-    const lasting = this.db
+    const environment = this.db
       .selectFrom('environments')
       .select('key')
       .where('sandboxId', '=', holder)
       .where('state', 'in', LIVE);
-    const acting = this.db
+    const action = this.db
       .selectFrom('operations')
       .select('key')
       .where('key', '=', holder)
       .where('state', 'in', UNANSWERED);
-    return (await lasting.union(acting).execute()).length > 0;
+    return (await environment.union(action).execute()).length > 0;
   }
 }

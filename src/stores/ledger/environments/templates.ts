@@ -9,7 +9,7 @@ export interface Template extends Omit<TemplateView, 'templateRef'> {
   tenant: string;
   name: string;
   version: number;
-  /** The operation that built it. */
+  /** The operation that built the template. */
   operationKey: string;
   env: Record<string, string>;
 }
@@ -35,7 +35,7 @@ export function versionTaken(template: Pick<Template, 'name' | 'version'>): Writ
 export class Templates {
   constructor(private readonly db: Database) {}
 
-  /** Without a version it takes the next. An operation adds one, however often it asks. */
+  /** Adds a template, by default under the next version. A retry by the same operation adds nothing. */
   add({
     version: wanted,
     ...given
@@ -67,7 +67,7 @@ export class Templates {
     const row = await this.db
       .selectFrom('templates')
       .selectAll()
-      .where((one) => one.and({ tenant, name, ...(version && { version: Number(version) }) }))
+      .where((row) => row.and({ tenant, name, ...(version && { version: Number(version) }) }))
       .orderBy('version', 'desc')
       .limit(1)
       .executeTakeFirst();
@@ -83,7 +83,7 @@ export class Templates {
     );
   }
 
-  /** The hashes of every template's snapshot, less those of tenants that are being purged. */
+  /** The hashes of every template's snapshot, except for tenants that are being purged. */
   async contentHashes(): Promise<string[]> {
     const rows = await this.db
       .selectFrom('templates')

@@ -8,20 +8,20 @@ import { type Database, now, timeIn } from '../database/tables.js';
 const ANSWER_WITHIN_MS = 15_000;
 /** How many chunks a writer may be ahead of its reader. */
 const WINDOW = 16;
-/** No data is empty, and none has this form in base64. */
+/** Markers for an orderly end and for an abort. Data is never empty, and `!` is not base64. */
 const END = '';
-const CUT = '!';
+const ABORT = '!';
 
 type Side = 'gateway' | 'host';
 
-/** Carries a terminal or a forwarded port through the ledger, since a gateway and a host never connect. */
+/** Relays a terminal or a forwarded port through the ledger, since a gateway never connects to a host. */
 export class TunnelRelay {
   constructor(
     private readonly db: Database,
     private readonly changes: Changes,
   ) {}
 
-  /** On the gateway. It throws what the host's own opening threw. */
+  /** The gateway's side. If the host fails to open the tunnel, this throws the host's error. */
   async open(key: string, host: string): Promise<Duplex> {
     const id = randomUUID();
     await this.db.insertInto('tunnels').values({ id, host, operationKey: key, createdAt: now() }).execute();
@@ -37,7 +37,7 @@ export class TunnelRelay {
     return this.#endOf(id, 'gateway');
   }
 
-  /** On the host. It waits for one request, and leaves it to run. */
+  /** The host's side. Waits for one request, and serves it in the background. */
   async serveNext(
     host: string,
     open: (operationKey: string) => Promise<Duplex>,
@@ -74,7 +74,7 @@ export class TunnelRelay {
     });
   }
 
-  /** False once the gateway has given up. */
+  /** Returns false once the gateway has stopped waiting. An empty answer only claims the request. */
   async #answer(id: string, answer: string): Promise<boolean> {
     const { numUpdatedRows } = await this.db
       .updateTable('tunnels')
@@ -116,7 +116,7 @@ export class TunnelRelay {
         .where('sequence', '<=', chunks.at(-1)?.sequence ?? 0)
         .execute();
       changes.announce(inward);
-      if (chunks.some(({ base64 }) => base64 === CUT)) return void end.destroy();
+      if (chunks.some(({ base64 }) => base64 === ABORT)) return void end.destroy();
       const bytes = Buffer.concat(chunks.map(({ base64 }) => Buffer.from(base64, 'base64')));
       if (bytes.length > 0) end.push(bytes);
       if (chunks.at(-1)?.base64 === END) end.push(null);
@@ -130,7 +130,7 @@ export class TunnelRelay {
         closed.abort();
         const isOrderly = end.readableEnded && end.writableFinished;
         const unread = db.deleteFrom('tunnelChunks').where('channel', '=', inward).execute();
-        void Promise.allSettled([unread, isOrderly || send(CUT)]).then(() => done(error));
+        void Promise.allSettled([unread, isOrderly || send(ABORT)]).then(() => done(error));
       },
     });
     return end.on('error', logFailure('A tunnel'));

@@ -17,11 +17,11 @@ const viewOf = ({ name, snapshot, holder, updatedAt }: Tables['volumes']): Volum
   updatedAt,
 });
 
-/** Named folders that outlive sandboxes. One sandbox at a time may write each. */
+/** Named folders that outlive sandboxes. Only one sandbox at a time may write to each volume. */
 export class Volumes {
   constructor(private readonly db: Database) {}
 
-  /** Makes it if need be. Taking it again changes nothing. */
+  /** Makes `holder` the volume's writer, creating the volume if need be. Safe to repeat. */
   async take(tenant: string, name: string, holder: string): Promise<VolumeView> {
     const row = await this.db
       .insertInto('volumes')
@@ -30,7 +30,7 @@ export class Volumes {
         conflict
           .columns(['tenant', 'name'])
           .doUpdateSet({ holder })
-          .where((one) => one.or([one('volumes.holder', 'is', null), one('volumes.holder', '=', holder)])),
+          .where((row) => row.or([row('volumes.holder', 'is', null), row('volumes.holder', '=', holder)])),
       )
       .returningAll()
       .executeTakeFirst();
@@ -48,7 +48,7 @@ export class Volumes {
     );
   }
 
-  /** Replaces its content, if the holder still has it. */
+  /** Replaces the volume's content, unless `holder` is no longer its writer. */
   save(tenant: string, name: string, holder: string, snapshot: string): Promise<void> {
     return underLock(this.db, 'contents', async (db) => {
       const before = await load(db, tenant, name);
@@ -89,7 +89,7 @@ async function load(db: Database, tenant: string, name: string): Promise<Tables[
   const row = await db
     .selectFrom('volumes')
     .selectAll()
-    .where((one) => one.and({ tenant, name }))
+    .where((row) => row.and({ tenant, name }))
     .executeTakeFirst();
   if (row) return row;
   throw new WritError('not_found', `Tenant ${tenant} has no volume ${name}. \`writ volume ls\` lists them.`);

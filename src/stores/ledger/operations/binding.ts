@@ -16,11 +16,12 @@ import type { PersistentEnvironment } from '../environments/persistent-environme
 import { referenceOf } from '../environments/templates.js';
 import type { Ledger } from '../ledger.js';
 
-/** What a request may say of an environment that exists: any action, and one that gives it a new sandbox. */
+/** The fields of an existing environment that any request may set. */
 const MAY_SET = ['id', 'network', 'kind'];
-const MAY_SET_ANEW = [...MAY_SET, 'isolation', 'imageRef', 'persistence', 'ttlSeconds', 'idleSeconds'];
+/** The fields that a request may set when it gives the environment a new sandbox (resume or fork). */
+const MAY_SET_ON_REOPEN = [...MAY_SET, 'isolation', 'imageRef', 'persistence', 'ttlSeconds', 'idleSeconds'];
 
-/** A route as it was typed. */
+/** A route as the caller wrote it, before defaults are applied. */
 type Route = JsonObject & Partial<PersistentEnvironment['spec']>;
 
 const newKey = (): string => randomBytes(12).toString('hex');
@@ -28,8 +29,9 @@ const invalid = (path: string[], message: string): WritError =>
   refusal([{ path, message }], 'invalid_request', 'The request');
 
 /**
- * Puts into a route what its environment, template or process stands for now. Policy and admission
- * both judge the result. It looks at no state, so that a repeat can get a ticket at any time.
+ * Fills a route in with the current settings of the environment, template or process that it names. Policy
+ * and admission both judge the result. The environment's state is not checked, so that a repeated request can
+ * get a ticket at any time.
  */
 export async function bindRoute(ledger: Ledger, tenant: string, route: JsonObject): Promise<JsonObject> {
   const request = await parseRouteWithinTime(route);
@@ -60,8 +62,8 @@ async function withTemplate(
   };
 }
 
-function bindTo(lasting: PersistentEnvironment, route: Route, request: ExecutionRequest): Route {
-  const { key, sandboxId, environmentId, runId, spec } = lasting;
+function bindTo(persistent: PersistentEnvironment, route: Route, request: ExecutionRequest): Route {
+  const { key, sandboxId, environmentId, runId, spec } = persistent;
   if (request.runId !== undefined && request.runId !== runId)
     throw new WritError(
       'forbidden',
@@ -69,13 +71,13 @@ function bindTo(lasting: PersistentEnvironment, route: Route, request: Execution
     );
   const { environment: given = {}, resourceBudget: asked = {} } = route;
   const opens = opensEnvironment(request);
-  const fixed = Object.keys(given).find((field) => !(opens ? MAY_SET_ANEW : MAY_SET).includes(field));
+  const fixed = Object.keys(given).find((field) => !(opens ? MAY_SET_ON_REOPEN : MAY_SET).includes(field));
   if (fixed)
     throw invalid(['environment', fixed], 'cannot go with `id`; it is set when the environment is created');
   const own = environmentSchema.parse(spec.environment);
   const wrong = findWrongKind({ ...request, environment: { ...request.environment, kind: own.kind } });
   if (wrong) throw refusal([wrong], 'invalid_request', 'The request');
-  // Its programs keep the network that they were started with.
+  // A desktop's programs keep the network that they were started with.
   if (request.actionType === 'desktop' && given.network)
     throw invalid(['environment', 'network'], 'cannot be narrowed for a desktop action; leave it out');
   const wider = findWidening(request.environment.network, own.network);
@@ -85,7 +87,7 @@ function bindTo(lasting: PersistentEnvironment, route: Route, request: Execution
       `environment.network.${wider} goes beyond what ${environmentId} was created with. An action can only narrow that.`,
     );
   const bound = { ...route, runId, resourceBudget: { ...spec.resourceBudget, ...asked } };
-  if (opens) return reopening(lasting, bound, request);
+  if (opens) return reopening(persistent, bound, request);
 
   assertWithinBudget(asked, spec.resourceBudget);
   const { env, imageRef, isolation, templateRef, network, kind, profile } = spec.environment;
@@ -113,7 +115,7 @@ function reopening(
   const preconditions = [...(spec.preconditions ?? []), ...(route.preconditions ?? [])];
   if (!('op' in actionPayload) || actionPayload.op !== 'fork')
     return { ...route, environment, preconditions, binding: { environmentKey: key } satisfies Binding };
-  // A fork gets a copy of what its parent writes to, as part of the snapshot.
+  // A fork's snapshot includes a copy of its parent's writable volumes, so it mounts only the read-only ones.
   const own = environmentSchema.parse(spec.environment);
   const profile = own.profile && { ...own.profile, readOnly: true };
   const volumes = Object.entries(own.volumes).filter(([, { readOnly }]) => readOnly);
@@ -150,15 +152,15 @@ async function bindToProcess(
       `Tenant ${tenant} has no operation ${operationId} that left a process running. Name a background action, once it has started.`,
     );
   }
-  const lasting = await environments.get(owner.environmentKey);
-  if ((request.environment.id ?? lasting.environmentId) !== lasting.environmentId)
+  const persistent = await environments.get(owner.environmentKey);
+  if ((request.environment.id ?? persistent.environmentId) !== persistent.environmentId)
     throw invalid(['environment', 'id'], `is not where ${operationId} ran; leave it out`);
-  const bound = bindTo(lasting, route, request);
-  // Whoever types into a process uses its network, and so needs a ticket for that.
+  const bound = bindTo(persistent, route, request);
+  // Input to a process can use the process's network, so the ticket must cover that network.
   const { environment: own }: Route = await operations.routeOf(owner.key);
   const network = ['write', 'attach'].includes(op) ? own?.network : undefined;
   const binding = {
-    environmentKey: lasting.key,
+    environmentKey: persistent.key,
     sandboxId: owner.sandboxId ?? owner.key,
     processKey: owner.key,
   } satisfies Binding;

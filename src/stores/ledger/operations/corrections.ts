@@ -10,8 +10,9 @@ import type { FINISHED } from './states.js';
 import { settleWrites } from './writes.js';
 
 /**
- * Replaces the effect of a finished operation with a person's word. No evidence is read, since its sandbox is
- * gone, and its receipt stays as it was signed. False if the operation has changed since it was read.
+ * Replaces the effect of a finished operation with what a person states. No evidence is read, since the
+ * sandbox is gone, and the receipt stays as it was signed. Returns false if the operation has changed since
+ * it was read.
  */
 export function correct(
   updater: RowUpdater,

@@ -18,7 +18,7 @@ import { settleWrites } from './writes.js';
 /** The operation as the caller last read it. */
 type Seen = Pick<Operation, 'key' | 'round'>;
 
-const closed = {
+const DOUBT_CLOSED = {
   doubtedAt: undefined,
   observation: undefined,
   status: 'running',
@@ -26,19 +26,20 @@ const closed = {
 } as const;
 
 /**
- * The changes to an operation that may have happened. Until the doubt is closed, its outcome and its
- * Observation are provisional. A resend and a close each take a round, so only one of two rivals wins.
+ * The updates to an operation that is in doubt: its action may or may not have had its effect. Until the
+ * doubt is closed, the outcome and the Observation are provisional. A resend and a close each advance the
+ * round, so only one wins when they race.
  */
 export class Doubts {
   constructor(private readonly updater: RowUpdater) {}
 
-  /** In place of the round's outcome. A doubt may last for days, so the operation gives up its slot. */
+  /** Records a doubt in place of the round's outcome. A doubt may last for days, so the slot is freed. */
   open({ key, round }: Seen, outcome: Outcome, recovery: Recovery): Promise<boolean> {
     const fields = { outcome, recovery, doubtedAt: now(), slot: undefined };
     return this.updater.apply(key, 'loseAnswer', fields, [inRound(round)]);
   }
 
-  /** For an action that is known to have begun a job, which is now to be stopped. */
+  /** Puts an answered operation in doubt, until the job that its action began is confirmed stopped. */
   openAgain({ key, round }: Seen, outcome: Outcome, recovery: Recovery): Promise<boolean> {
     const fields = { outcome, recovery, doubtedAt: now(), slot: undefined };
     return this.updater.apply(key, 'doubtOutcome', fields, [inRound(round)]);
@@ -60,7 +61,7 @@ export class Doubts {
     return this.updater.apply(key, 'updateDoubt', fields, [inRound(round)]);
   }
 
-  /** The last commit before a resend. It loses to a cancel and to a resolution. */
+  /** The last commit before a resend. Fails after a cancel or a resolution. */
   startResend({ key, round }: Seen, recovery: Recovery, recoveryToken: Json): Promise<boolean> {
     const fields = { recovery, recoveryToken, round: round + 1 };
     return this.updater.apply(key, 'resend', fields, [inRound(round), unset('cancelRequestedAt')]);
@@ -74,7 +75,7 @@ export class Doubts {
     options?: UpdateOptions,
   ): Promise<boolean> {
     const fields = {
-      ...closed,
+      ...DOUBT_CLOSED,
       outcome,
       lostWrites: undefined,
       round: seen.round + 1,
@@ -90,14 +91,14 @@ export class Doubts {
     });
   }
 
-  /** Only after the target's own proof that the attempt had no effect. The action is then as good as new. */
+  /** Lets the action run afresh. Call only with the target's own proof that the attempt had no effect. */
   startOver(seen: Seen, { sentAt, sends }: Recovery): Promise<boolean> {
     const fresh = { outcome: undefined, recoveryToken: undefined, startedAt: undefined, savedAt: undefined };
-    const fields = { ...closed, ...fresh, round: seen.round + 1, recovery: { sentAt, sends } };
+    const fields = { ...DOUBT_CLOSED, ...fresh, round: seen.round + 1, recovery: { sentAt, sends } };
     return this.updater.apply(seen.key, 'startOver', fields, [inRound(seen.round)]);
   }
 
-  /** A person's word. Saying the same again changes nothing, so that a call can be repeated. */
+  /** Applies a person's resolution. The same resolution again changes nothing, so a call can be retried. */
   async resolve(operation: Operation, ruling: Ruling, who: string, actor?: Actor): Promise<void> {
     const { tenant, operationId, recovery, status, host, outcome, lostWrites } = operation;
     const refuse = (why: string): WritError =>
@@ -116,9 +117,9 @@ export class Doubts {
         operationId,
         details: { who, effect, reason, was },
       });
-    const ruled = outcomeOfRuling(ruling, who);
+    const resolved = outcomeOfRuling(ruling, who);
     // The action's own result is kept where it has one, such as a command's output.
-    const stated = { ...ruled, result: ruled.result ?? outcome?.result };
+    const stated = { ...resolved, result: resolved.result ?? outcome?.result };
     if (isIn(operation, FINISHED)) {
       if (effectBasis !== 'reported')
         throw refuse(

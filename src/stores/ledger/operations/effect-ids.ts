@@ -11,7 +11,10 @@ import { writeAfter } from './writes.js';
 
 type Query = SelectQueryBuilder<Tables, 'operations', Tables['operations']>;
 
-/** An effect of the operation stands, or may yet. Any other operation has freed its key and its window. */
+/**
+ * Matches operations that have an effect, or may yet have one. Any other operation frees its business key and
+ * its repeat window.
+ */
 export const mayHaveEffect: Guard = (row) =>
   row.and([
     row('status', '!=', 'rejected'),
@@ -25,7 +28,7 @@ const isUnknown: Guard = (row) =>
 const isOpen = (operation: Operation): boolean =>
   !isIn(operation, FINISHED) || operation.lostWrites !== undefined;
 
-/** Holds the effect's rows until the transaction ends. Of two calls that arrive at once, the second then sees the first. */
+/** Locks the effect's rows until the transaction ends, so the second of two concurrent calls sees the first. */
 export async function lockEffect(
   db: Database,
   { identity: { tenant }, keyId, callId }: EffectIdentity,
@@ -39,7 +42,7 @@ export async function lockEffect(
       .execute();
 }
 
-/** The operation that the call repeats. Undefined for a new call. It throws for one that is neither. */
+/** The operation that the call repeats, or undefined for a new call. Throws if the call is neither. */
 export async function findFirst(db: Database, effect: EffectIdentity): Promise<Operation | undefined> {
   const { identity, keyId, inputId, callId, capability, windowMs, isIdGenerated } = effect;
   const own = db.selectFrom('operations').selectAll().where('tenant', '=', identity.tenant);
@@ -53,7 +56,7 @@ export async function findFirst(db: Database, effect: EffectIdentity): Promise<O
   const calls = own.where('callId', '=', callId);
   const first = windowMs === undefined ? undefined : await findSameCall(calls, effect, windowMs);
   if (first) return assertStillLast(db, first);
-  // A capability often sends its operationId, so comparing the writes themselves would miss this.
+  // A capability often sends its operationId. With a new id the writes differ, so compare the calls.
   if (isIdGenerated) await assertNoDoubt(calls);
   return undefined;
 }
@@ -87,7 +90,10 @@ async function findSameCall(
   return undefined;
 }
 
-/** After open, close and open, the first open's success would be a false answer to the second. */
+/**
+ * Refuses to merge a call with an earlier one when the caller has written to the target in between. After
+ * "open, close, open", the first open's success would be a false answer to the second.
+ */
 async function assertStillLast(db: Database, first: Operation): Promise<Operation> {
   const later = isOpen(first) ? undefined : await writeAfter(db, first);
   if (!later) return first;

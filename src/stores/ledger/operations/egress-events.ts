@@ -2,7 +2,7 @@ import type { EgressEvent } from '../../../shared/network/events.js';
 import { batchesOf } from '../database/batches.js';
 import type { Database } from '../database/tables.js';
 
-/** What each operation sent through the proxy. An event is written again as it goes on. */
+/** The requests that each operation sent through the proxy. An event is updated while its request runs. */
 export class EgressEvents {
   constructor(private readonly db: Database) {}
 
@@ -39,7 +39,7 @@ export class EgressEvents {
     return rows.map(({ event }) => JSON.parse(event));
   }
 
-  /** What earlier processes and workers have used of the operation's limits. */
+  /** How much of the operation's limits its earlier processes and workers have used. */
   async totals(operationKey: string): Promise<{ events: number; bytes: number }> {
     const { last, bytes } = await this.db
       .selectFrom('egressEvents')

@@ -13,20 +13,20 @@ export const HOST_AWAY = 'Waiting for its host, which does not answer';
 
 const GIVEN_UP = ['lost', 'gone'] as const;
 
-/** The row has not changed in any way that the move rests on. */
+/** Guards that the row is unchanged in every field that the move was decided on. */
 const asSeen = (seen: Operation): Guard[] => [
   placedAs(seen),
   inRound(seen.round),
   hasRecoveryToken(seen.recoveryToken),
 ];
 
-/** A host that has started again meanwhile keeps what it has been given since. */
+/** Guards that the host is still given up. A host that has restarted keeps the work it has got since. */
 const isGivenUp =
   (host: string): Guard =>
   ({ exists, selectFrom }) =>
     exists(selectFrom('hosts').select('id').where('id', '=', host).where('hosts.state', 'in', GIVEN_UP));
 
-/** The fields that put in doubt an operation whose record breaks off before its outcome. */
+/** The fields that put an operation in doubt when its outcome can no longer be recorded. */
 function doubtAfter(
   { actionType, startedAt, ticket, recovery }: Operation,
   cause: string,
@@ -40,7 +40,10 @@ function doubtAfter(
   };
 }
 
-/** The reads and transitions that take operations away from a host. Each fences the host, in case it was only frozen. */
+/**
+ * The reads and transitions that take operations away from a host. Each transition fences off the host, in
+ * case it was only frozen.
+ */
 export class Failover {
   constructor(
     private readonly db: Database,
@@ -92,7 +95,7 @@ export class Failover {
     return this.updater.apply(key, 'requeue', fields, asSeen(operation));
   }
 
-  /** For an operation that has to wait for its host to return. */
+  /** Frees the slot of an operation that has to wait for its host to return. */
   freeSlot(operation: Operation): Promise<boolean> {
     const fields = { slot: undefined, progress: HOST_AWAY };
     return this.updater.apply(operation.key, 'update', fields, [placedAs(operation)]);
@@ -104,7 +107,10 @@ export class Failover {
     return this.updater.apply(operation.key, 'updateFinished', { host: undefined }, guards);
   }
 
-  /** Queues a sent operation for another host, which saves what is left and reconciles, but never begins the action. */
+  /**
+   * Queues a sent operation for another host, which saves what is left and reconciles, but never begins the
+   * action.
+   */
   reassign(operation: Operation, host: string): Promise<boolean> {
     const { key, provider } = operation;
     const queued = { host: undefined, slot: 'urgent', requirements: { provider } } as const;
@@ -119,7 +125,7 @@ export class Failover {
     return this.updater.apply(key, 'updateConcluding', { ...doubt, ...queued }, guards);
   }
 
-  /** Lets the operations that wait for a sandbox of the host go to any other host, where they fail. */
+  /** Lets queued operations that need a sandbox on this host go to any other host, where they fail. */
   async unpin(host: string): Promise<void> {
     const waiting = this.db
       .selectFrom('operations')

@@ -7,14 +7,17 @@ import type { Database } from '../database/tables.js';
 
 export type Offsets = Record<StreamName, number>;
 
-/** The newest output of running actions. The whole of it is an artifact once they end. */
+/** The latest output of running actions. The full output becomes an artifact when the action ends. */
 export class LiveOutput {
   constructor(
     private readonly db: Database,
     private readonly changes: Changes,
   ) {}
 
-  /** It waits out an outage: a failure would end the step that follows the process, and so cut its network. */
+  /**
+   * Retries through a ledger outage: an error would end the step that follows the process, and cut its
+   * network.
+   */
   async append(operationKey: string, stream: StreamName, offset: number, bytes: Buffer): Promise<void> {
     const endOffset = offset + bytes.length;
     const content = { endOffset, base64: bytes.toString('base64') };

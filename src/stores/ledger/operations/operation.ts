@@ -22,7 +22,7 @@ import type { Tables } from '../database/tables.js';
 import type { Offsets } from './live-output.js';
 import type { State } from './states.js';
 
-/** What could not be saved, and whether that fails the operation. */
+/** The artifacts that could not be saved, and the error if that fails the operation. */
 export interface Saving {
   skipped: SkippedArtifact[];
   error?: Failure;
@@ -47,16 +47,16 @@ export interface NewOperation {
   routing?: Routing;
   /** Absent until the operation is placed, and when it needs no sandbox. */
   provider?: string;
-  /** The key of the operation that it undoes. */
+  /** For a compensation: the key of the operation to undo. */
   compensates?: string;
   environmentKey?: string;
-  /** Set when it runs in a sandbox that another operation made. */
+  /** Set when the operation runs in a sandbox that another operation made. */
   sandboxId?: string;
 }
 
 /** A process tree that has outlived the action that started it. */
 export interface BackgroundProcess {
-  /** Its name on the host. */
+  /** The name by which the sandbox provider knows the process. */
   name: string;
   takesInput: boolean;
   isTerminal: boolean;
@@ -65,43 +65,46 @@ export interface BackgroundProcess {
 
 /** Every field of an operation. `Operation` says which of them each state guarantees. */
 export interface OperationFields extends NewOperation {
-  /** Writ's own id, unique across tenants. It also names a sandbox that it makes. */
+  /** Writ's own id, unique across tenants. A sandbox that the operation creates gets the same id. */
   key: string;
   ticketId?: string;
-  /** These four are its `EffectIdentity`, for a capability that writes. */
+  /** `callId`, `keyId`, `inputId` and `repeatOf` come from the `EffectIdentity` of a capability that writes. */
   callId?: string;
   keyId?: string;
   inputId?: string;
   repeatOf?: string;
-  /** That of its final Observation, for queries. Absent in rows that finished before format 0008. */
+  /** The final Observation's effect, copied for queries. Absent in rows that finished before format 0008. */
   effect?: Effect;
-  /** The operationId of the compensation that undid it. */
+  /** The operationId of the compensation that undid this operation. */
   undoneBy?: string;
-  /** The first few of its writes through the proxy that are in doubt. A background process may add one after the end. */
+  /**
+   * The first few writes through the proxy that are in doubt. A background process may add more after the
+   * operation has finished.
+   */
   lostWrites?: LostWrite[];
   slot?: NonNullable<Tables['operations']['slot']>;
-  /** Changes with each placement, and so fences the host of the one before. */
+  /** Changes with each placement, which fences off the previous host. */
   placedAt?: string;
   state: State;
-  /** What callers are told. */
+  /** The status that callers see. */
   status: Status;
   phase: Phase;
   progress?: string;
-  /** Counts the attempts. A write that names an earlier round is refused. */
+  /** Counts the attempts. An update that names an earlier round is refused. */
   round: number;
   /** What the channel needs in order to find the attempt after a crash. Null in the state `started`. */
   recoveryToken?: Json;
   manifest?: Manifest;
   preconditions?: CheckResult[];
-  /** `recovery.lookup`, as it read before the action. */
+  /** The result of `recovery.lookup` before the action ran. */
   baseline?: LookupReading;
   outcome?: Outcome;
   recovery?: Recovery;
   saving?: Saving;
   evidence?: CheckResult[];
-  /** Provisional while it is in doubt. Only a person's correction changes the final one. */
+  /** Provisional while the operation is in doubt. Only a person's correction changes a final Observation. */
   observation?: Omit<Observation, 'effectBasis'> & Partial<Observation>;
-  /** The snapshot that its sandbox began with. */
+  /** The snapshot that the sandbox was created from. */
   origin?: string;
   backgroundProcess?: BackgroundProcess;
   /** Set until the host has saved the background process's output and cleaned up. */
@@ -136,10 +139,13 @@ export type OperationIn<Some extends State> = Extract<Operation, { state: Some }
 /** Fields to write. The state is not among them, since only `TRANSITIONS` changes that. */
 export type OperationChanges = Partial<Omit<OperationFields, 'state'>>;
 
-/** From its first doubt on, its own workflow only waits, and `reconciliation` takes its steps. */
+/**
+ * Whether the `reconciliation` workflow runs the steps. That is so from the operation's first doubt on, and
+ * its `execution` workflow then only waits.
+ */
 export const isHandedOver = ({ recovery }: Pick<Operation, 'recovery'>): boolean => recovery !== undefined;
 
-/** Its route has failed, provably with no effect, and another is left. */
+/** Whether the current route has failed, provably with no effect, and another route is left to try. */
 export function isDueToReroute({ state, routing, outcome, recovery, cancelRequestedAt }: Operation): boolean {
   if (state !== 'answered' || !routing || recovery || cancelRequestedAt) return false;
   if (outcome.effect !== 'none' || outcome.isLastRoute) return false;

@@ -32,7 +32,7 @@ export interface Named {
   fingerprint: string;
 }
 
-/** Binds callers' ids to operations, and reads them. `Transitions` moves them along. */
+/** Creates operations, binds callers' ids to them, and reads them. `Transitions` changes their state. */
 export class Operations {
   constructor(
     private readonly db: Database,
@@ -40,9 +40,9 @@ export class Operations {
   ) {}
 
   /**
-   * Creates the operation unless its id or its `effect` is taken, and gives whichever the id then stands for.
-   * `routes` are given where they differ from the request. `place` gives it a host or a place in the queue,
-   * within the transaction.
+   * Creates the operation, unless its id or its `effect` belongs to an earlier operation, which is then
+   * returned. Pass `routes` when they differ from the request. `place` runs within the transaction, and gives
+   * the operation a host or a place in the queue.
    */
   admit(
     operation: NewOperation,
@@ -109,21 +109,21 @@ export class Operations {
     });
   }
 
-  /** The operation that a call would repeat. It throws the refusal of a call that is neither new nor a repeat. */
+  /** The operation that a call would repeat. Throws if the call is neither new nor a repeat. */
   firstOf(effect: EffectIdentity): Promise<Operation | undefined> {
     return findFirst(this.db, effect);
   }
 
-  /** Like `admit`, but it never creates an operation. */
+  /** Like `admit`, but never creates an operation. */
   async admitDuplicate(call: Call, effect: EffectIdentity): Promise<Operation | undefined> {
-    // A read first, so that a new call is spared a commit.
+    // Read first, to spare a new call the commit.
     if (!(await findFirst(this.db, effect))) return undefined;
     return this.db
       .transaction()
       .execute(async (db) => earlierOf(db, await lockId(db, call.tenant, call.operationId), call, effect));
   }
 
-  /** Remembered even when no such operation exists, because its request may still be on the way. */
+  /** Records a cancel, even when no such operation exists: its request may still be on the way. */
   async requestCancel(tenant: string, operationId: string, actor?: Actor): Promise<Operation | undefined> {
     const operation = await this.db.transaction().execute(async (db) => {
       const { operationKey, cancelRequestedAt } = await lockId(db, tenant, operationId);
@@ -147,7 +147,7 @@ export class Operations {
     return load(this.db, key);
   }
 
-  /** The id of a duplicate gives the operation that it repeated. */
+  /** For the id of a duplicate request, returns the operation that the request repeated. */
   async find(tenant: string, operationId: string): Promise<Operation | undefined> {
     return (await this.named(tenant, operationId))?.operation;
   }
@@ -166,12 +166,12 @@ export class Operations {
     return { operation: fromRow(row), fingerprint: ofDuplicate ?? row.fingerprint };
   }
 
-  /** Gives the operation once `done` holds, or as it stands when the wait ends. */
+  /** Returns the operation once `done` holds, or as it stands when the wait ends. */
   watch(key: string, done: (operation: Operation) => boolean, wait: WaitOptions): Promise<Operation> {
     return this.changes.until(key, () => this.get(key), done, wait);
   }
 
-  /** Like `watch`, for a wait that only these columns can end. Each change of the row wakes it, so it reads no more. */
+  /** Like `watch`, but reads only two columns. That matters because each change of the row causes a read. */
   watchStatus(
     key: string,
     done: (columns: StatusColumns) => boolean,
@@ -208,7 +208,7 @@ export class Operations {
     return (await query.orderBy('createdAt', 'desc').limit(limit).execute()).map(fromRow);
   }
 
-  /** The request as it was sent, less its ticket. */
+  /** The request as it was sent, without its ticket. */
   async requestOf(key: string): Promise<{ request: JsonObject; routes?: JsonObject[] }> {
     const { body, routes } = await this.db
       .selectFrom('requests')
@@ -218,20 +218,20 @@ export class Operations {
     return { request: JSON.parse(body), routes: routes ? JSON.parse(routes) : undefined };
   }
 
-  /** The request that is carried out. */
+  /** The request to carry out: the current route, or the request itself if it has no routes. */
   async routeOf(key: string): Promise<JsonObject> {
     const { request, routes } = await this.requestOf(key);
     const routing = routes?.[1] && (await this.get(key)).routing;
     return routes?.[routing ? currentOf(routing).index : 0] ?? request;
   }
 
-  /** Oldest first. A rejected one gave its id back, and does not count. */
+  /** The operations that tried to undo this one, oldest first. Rejected operations do not count. */
   async compensationsOf(key: string): Promise<Operation[]> {
     const query = this.db.selectFrom('operations').selectAll().where('compensates', '=', key);
     return (await query.where('status', '!=', 'rejected').orderBy('createdAt').execute()).map(fromRow);
   }
 
-  /** All that still have a step to take, of every tenant. */
+  /** The operations of every tenant that still have a step to take. */
   async unreleased(): Promise<Pick<Operation, 'key' | 'tenant' | 'host' | 'workflowId' | 'status'>[]> {
     const rows = await this.db
       .selectFrom('operations')
@@ -241,7 +241,7 @@ export class Operations {
     return rows.map((row) => ({ ...row, host: row.host ?? undefined }));
   }
 
-  /** Those of an environment that are under way. One that was declared unknown has saved, and does not count. */
+  /** The environment's unfinished operations, except those declared unknown, whose files are already saved. */
   async busyIn(environmentKey: string): Promise<Operation[]> {
     return (await busyIn(this.db, environmentKey).selectAll().execute()).map(fromRow);
   }
@@ -253,7 +253,7 @@ export class Operations {
       .selectAll()
       .where('supervisedSince', '>', '')
       .execute();
-    return rows.map(fromRow).filter((one) => !environmentKey || one.environmentKey === environmentKey);
+    return rows.map(fromRow).filter((owner) => !environmentKey || owner.environmentKey === environmentKey);
   }
 
   timelineOf(key: string): Promise<OperationRecord['timeline']> {
@@ -266,7 +266,10 @@ export class Operations {
   }
 }
 
-/** As its Observation says it: a finished operation is unknown while a write of its background process is in doubt. */
+/**
+ * Matches the status that the Observation shows. A finished operation shows `unknown` while a write of its
+ * background process is in doubt.
+ */
 const hasStatus =
   (status: Status): Guard =>
   (row) => {
@@ -276,7 +279,10 @@ const hasStatus =
       : row.and([row('status', '=', status), row.not(isUnknownAgain)]);
   };
 
-/** The operation that holds a locked id, or else the one whose effect the call repeats. The id then stands for that. */
+/**
+ * The operation that holds the locked id, or else the operation whose effect the call repeats. In the second
+ * case the id is bound to that operation.
+ */
 async function earlierOf(
   db: Database,
   id: Tables['operationIds'],
@@ -315,7 +321,10 @@ export function busyIn(
     .where('observation', 'is', null);
 }
 
-/** Of those that still run, or have left something running. One in the queue no longer waits for its turn. */
+/**
+ * Marks as cancelled the matching operations that are unfinished or have a background process. A queued
+ * operation becomes urgent, so that it ends without waiting for its turn.
+ */
 export async function cancelRows(db: Database, at: string, which: Guard): Promise<Operation[]> {
   const rows = await db
     .updateTable('operations')
@@ -335,7 +344,7 @@ export async function cancelRows(db: Database, at: string, which: Guard): Promis
   return rows.map(fromRow);
 }
 
-/** An upsert that changes nothing: it creates the row if need be, and holds its lock. */
+/** Creates the id's row if need be, and locks it, by an upsert that changes nothing. */
 function lockId(db: Database, tenant: string, operationId: string): Promise<Tables['operationIds']> {
   return db
     .insertInto('operationIds')

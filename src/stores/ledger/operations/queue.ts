@@ -33,7 +33,7 @@ export interface Occupancy {
   recent: { tenant: string; placedAt: string; startedAt: string | null; finishedAt: string | null }[];
   /** The tenants that have work in the queue. */
   queueing: string[];
-  /** Two of the tenants that were given a place lately, which is enough to tell whether a tenant is alone. */
+  /** Up to two tenants that got a slot lately, which is enough to tell whether a tenant is alone. */
   active: string[];
 }
 
@@ -46,7 +46,7 @@ export const placedOn = ({ host, provider }: Place, isUrgent: boolean): Operatio
   progress: undefined,
 });
 
-/** The operations that have no host yet, and the slots that the others hold. `scheduling/` decides who is next. */
+/** The queued operations, and the slots that running operations hold. `scheduling/` decides which is next. */
 export class Queue {
   constructor(
     private readonly db: Database,

@@ -4,7 +4,9 @@ import type { Database } from '../database/tables.js';
 export class ReachedTargets {
   constructor(private readonly db: Database) {}
 
-  /** The targets of one operation, and of all operations in these environments or in their ancestors. */
+  /**
+   * The targets of one operation, and of all operations in these environments or those they were forked from.
+   */
   async around(operationKey: string, environmentKeys: string[]): Promise<string[]> {
     const lineage = new Set(environmentKeys);
     // The loop also visits the parents that it adds.

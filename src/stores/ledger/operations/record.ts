@@ -17,7 +17,7 @@ export interface RecordSources {
   egressEvents: EgressEvents;
 }
 
-function stateIn(
+function valuesRead(
   readings: Pick<CheckResult, 'name' | 'actual' | 'unavailable'>[],
 ): OperationRecord['state']['after'] {
   return readings
@@ -25,6 +25,7 @@ function stateIn(
     .map(({ name, actual }) => ({ name, values: actual }));
 }
 
+/** Gathers everything that the ledger knows of an operation, in the form that the API returns. */
 export async function recordOf(ledger: RecordSources, operation: Operation): Promise<OperationRecord> {
   const { key, provider, workflowId, environmentKey } = operation;
   const { preconditions = [], evidence = [], baseline } = operation;
@@ -60,8 +61,8 @@ export async function recordOf(ledger: RecordSources, operation: Operation): Pro
     preconditions,
     evidence,
     state: {
-      before: stateIn([...preconditions, ...(baseline ? [{ name: 'recovery.lookup', ...baseline }] : [])]),
-      after: stateIn(evidence),
+      before: valuesRead([...preconditions, ...(baseline ? [{ name: 'recovery.lookup', ...baseline }] : [])]),
+      after: valuesRead(evidence),
     },
     recovery: operation.recovery,
     compensations: compensations.map(({ operationId, status }) => ({ operationId, status })),

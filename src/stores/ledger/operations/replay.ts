@@ -5,6 +5,7 @@ import { WritError } from '../../../shared/errors.js';
 import { asJson, type JsonObject } from '../../../shared/json.js';
 import type { Ledger } from '../ledger.js';
 import type { Operation } from './operation.js';
+import { FINISHED, isIn } from './states.js';
 
 /** The request that runs a sandbox action again in a fresh sandbox, where it can change nothing outside. */
 export async function replayOf(
@@ -15,8 +16,9 @@ export async function replayOf(
   const { key, operationId, identity, manifest } = original;
   const refuse = (why: string): WritError =>
     new WritError('not_replayable', `Operation ${operationId} cannot be replayed: ${why}.`);
-  if (original.expiredAt) throw refuse('retention has removed its request. Send a request of your own');
-  if (!original.finishedAt) throw refuse('it has not ended. Wait for it');
+  if (original.state === 'expired')
+    throw refuse('retention has removed its request. Send a request of your own');
+  if (!isIn(original, FINISHED)) throw refuse('it has not ended. Wait for it');
   const route = await ledger.operations.routeOf(key);
   const request = parseRoute(route);
   if (!needsOfAction(request).sandbox || actionTypesWith('request-only').includes(request.actionType))
@@ -32,7 +34,7 @@ export async function replayOf(
 
   const { actionType, actionPayload, resourceBudget, timeoutMs, artifacts, preconditions, expectedEvidence } =
     route;
-  const { environment: typed, parsed } = await firstStateOf(
+  const { environment: typed, parsed } = await initialEnvironmentOf(
     ledger,
     original,
     request.binding?.environmentKey,
@@ -51,7 +53,7 @@ export async function replayOf(
     isolation: typed.isolation,
     workspace: typed.workspace,
     templateRef: templateRef ?? parsed.templateRef,
-    // A template brings its own.
+    // A template brings its own image.
     imageRef: templateRef && parsed.templateRef ? undefined : pinnedImage,
     volumes: Object.fromEntries(
       Object.entries(parsed.volumes).map(([name, { path }]) => [name, { path, readOnly: true }]),
@@ -71,22 +73,25 @@ export async function replayOf(
   });
 }
 
-/** Nothing records a lasting environment between two actions, so its replay starts as that was created. */
-async function firstStateOf(
+/**
+ * The environment that a replay starts in. A persistent environment's state between two actions is not
+ * recorded, so the replay starts from the environment as it was created.
+ */
+async function initialEnvironmentOf(
   { operations, environments }: Ledger,
   original: Operation,
   environmentKey?: string,
 ): Promise<{ environment: JsonObject; parsed: Environment }> {
-  const maker = environmentKey
+  const creator = environmentKey
     ? await operations.get((await environments.get(environmentKey)).createdBy)
     : original;
-  if (maker.expiredAt)
+  if (creator.state === 'expired')
     throw new WritError(
       'not_replayable',
       'Retention has removed what its environment was made from. Send a request of your own.',
     );
-  const route = await operations.routeOf(maker.key);
+  const route = await operations.routeOf(creator.key);
   const environment = (route.environment ?? {}) as JsonObject;
-  const workspace = { ...(environment.workspace as JsonObject), snapshot: maker.origin };
+  const workspace = { ...(environment.workspace as JsonObject), snapshot: creator.origin };
   return { environment: { ...environment, workspace }, parsed: parseRoute(route).environment };
 }

@@ -7,7 +7,7 @@ const COUNTED_FOR_MS = 900_000;
 const COUNTED_AT_MOST = 20;
 const LONGEST_MS = 86_400_000;
 
-/** How each route has fared for a tenant. One tenant's failures move no other's work. */
+/** The recent results of each route, per tenant, so that one tenant's failures never reroute another's work. */
 export class RouteTrials {
   constructor(private readonly db: Database) {}
 

@@ -7,6 +7,7 @@ import { type Operation, type OperationChanges, toColumns } from './operation.js
 import { type OperationEvent, type State, TRANSITIONS, UNFINISHED } from './states.js';
 
 type Column = keyof Tables['operations'];
+/** A condition on the row, which must hold for an update to apply. */
 export type Guard = (
   row: ExpressionBuilder<Tables, 'operations'>,
 ) => ExpressionWrapper<Tables, 'operations', SqlBool>;
@@ -39,7 +40,7 @@ export const inRound =
   (row) =>
     row('round', '=', round);
 
-/** The operation was given to another host, or back to the queue, while a step of it ran here. */
+/** The operation was given to another host, or put back in the queue, while this host ran one of its steps. */
 export class Moved extends Error {
   override readonly name = 'Moved';
 
@@ -48,7 +49,7 @@ export class Moved extends Error {
   }
 }
 
-/** One placement of an operation. */
+/** Identifies one placement of an operation on a host. The epoch ends when the operation is moved. */
 export type PlacementEpoch = Pick<Operation, 'key' | 'host' | 'placedAt'>;
 
 export const QUEUE_TOPIC = 'queue';
@@ -56,7 +57,7 @@ export const QUEUE_TOPIC = 'queue';
 export interface UpdateOptions {
   /** The phase to add to the timeline. */
   phase?: Phase;
-  /** More to commit in the same transaction. */
+  /** Further changes to commit in the same transaction. */
   also?(db: Database): Promise<unknown>;
 }
 

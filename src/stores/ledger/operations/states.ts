@@ -51,9 +51,9 @@ const stay = (states: readonly State[]): NextStates =>
   Object.fromEntries(states.map((state) => [state, state]));
 
 /**
- * Every allowed transition, by event. `RowUpdater` applies them, and nothing else changes a state.
- * An action never runs twice because `send` is not allowed again once it has been taken. Only three
- * events lead back to `pending` from there, and each needs proof that the attempt had no effect.
+ * Every allowed transition, by event. `RowUpdater` applies them, and nothing else changes a state. An action
+ * never runs twice because `send` is not allowed again once it has been taken. Only three events lead back to
+ * `pending` after a send, and each needs proof that the attempt had no effect.
  */
 export const TRANSITIONS = {
   claim: stay(['pending']),
@@ -70,7 +70,7 @@ export const TRANSITIONS = {
   reroute: { answered: 'pending' },
   startOver: move(IN_DOUBT, 'pending'),
 
-  // Doubts.
+  // Into and out of doubt.
   loseAnswer: move(UNANSWERED, 'in_doubt'),
   doubtOutcome: { answered: 'in_doubt', saved: 'in_doubt_saved' },
   resend: stay(IN_DOUBT),
@@ -83,7 +83,7 @@ export const TRANSITIONS = {
   loseSender: { sent: 'in_doubt' },
   restore: { ...move([...UNANSWERED, 'answered'], 'in_doubt'), ...stay(IN_DOUBT) },
 
-  // These record details, and keep the state.
+  // These events record details, and keep the state.
   renewTicket: stay(['pending', ...IN_DOUBT]),
   updateUnanswered: stay(UNANSWERED),
   updateUnderWay: stay(UNDER_WAY),

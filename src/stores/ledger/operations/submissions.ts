@@ -6,7 +6,7 @@ import { type Database, now } from '../database/tables.js';
 export type Verdict = { operationKey: string } | { rejection: Observation };
 
 export interface Submission {
-  /** The tenant of the token that sent it. */
+  /** The tenant of the token that sent the request. */
   tenant: string;
   request?: unknown;
   traceparent?: string;

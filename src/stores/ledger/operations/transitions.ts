@@ -13,13 +13,13 @@ import { hasRecoveryToken, inRound, isSet, type RowUpdater, unset } from './row-
 import { addWrite, type NewWrite, settleWrites } from './writes.js';
 
 /**
- * The changes to an operation. Each is a compare-and-set on an event of `TRANSITIONS`, and returns whether
- * it took effect. Any step may run twice, and only one run gets past `start`.
+ * The updates that move an operation along. Each is a compare-and-set on an event of `TRANSITIONS`, and
+ * returns whether it took effect. Any step may run twice, and only one run gets past `start`.
  */
 export class Transitions {
   constructor(private readonly updater: RowUpdater) {}
 
-  /** A host that takes up a step is no longer away, so this also ends a temporary `unknown`. */
+  /** Records that a step has begun. The host is evidently back, so this also ends a temporary `unknown`. */
   enter(key: string, phase: Phase): Promise<boolean> {
     const fields = { phase, status: 'running', progress: undefined } as const;
     return this.updater.apply(key, 'updateUnfinished', fields, [unset('observation')], { phase });
@@ -29,12 +29,14 @@ export class Transitions {
     return this.updater.apply(key, 'updateUnfinished', { progress });
   }
 
-  /** Not final: the true outcome replaces this status when the host returns. */
+  /** Shows `unknown` while the host is away. The true outcome replaces this status when the host returns. */
   markUnknown(key: string): Promise<boolean> {
     return this.updater.apply(key, 'updateUnderWay', { status: 'unknown', slot: undefined });
   }
 
-  /** After the start, the record keeps the ticket that allowed it, unless a resend may need another. */
+  /**
+   * Replaces the ticket before the start, or for a resend. Otherwise the ticket that allowed the start stays.
+   */
   renewTicket(key: string, ticket: TicketClaims): Promise<boolean> {
     return this.updater.apply(key, 'renewTicket', { ticket, ticketId: ticket.jti });
   }
@@ -47,7 +49,7 @@ export class Transitions {
     return this.updater.apply(key, 'update', { origin }, [unset('manifest')]);
   }
 
-  /** Opens the round after `seen`, which fences that round's owner. Fails once a round has started. */
+  /** Opens the round after `seen`, which fences off the owner of that round. Fails once a round has started. */
   claim(key: string, seen: number): Promise<boolean> {
     return this.updater.apply(key, 'claim', { round: seen + 1 }, [inRound(seen)]);
   }
@@ -61,8 +63,8 @@ export class Transitions {
   }
 
   /**
-   * The last commit before the irreversible step. It loses to a cancel and to a later claim.
-   * A null token says that nothing irreversible is under way yet, so a second call may follow.
+   * The last commit before the irreversible step. Fails after a cancel or a later claim. A null token says
+   * that nothing irreversible is under way yet, so a second call may follow.
    */
   start(
     key: string,
@@ -79,14 +81,17 @@ export class Transitions {
     );
   }
 
-  /** Only after proof that the round had no effect, and can have none. `seenToken` is what the proof rests on. */
+  /**
+   * Allows another attempt. Call only with proof that the round had no effect and can have none. `seenToken`
+   * is the recovery token that the proof rests on.
+   */
   retry(key: string, round: number, seenToken?: Json): Promise<boolean> {
     const fields = { round: round + 1, recoveryToken: undefined, startedAt: undefined };
     const unchanged = seenToken === undefined ? [] : [hasRecoveryToken(seenToken)];
     return this.updater.apply(key, 'retry', fields, [inRound(round), ...unchanged]);
   }
 
-  /** Only after a recorded outcome with no effect. The operation then starts afresh, on its next route. */
+  /** Starts the operation afresh on its next route. Call only after a recorded outcome with no effect. */
   reroute(key: string, round: number, to: Pick<Operation, 'routing' | 'provider'>): Promise<boolean> {
     const fields = {
       outcome: undefined,
@@ -119,7 +124,7 @@ export class Transitions {
     return this.updater.apply(key, 'updateConcluding', { evidence }, [unset('evidence')]);
   }
 
-  /** The outcome, its receipt and its audit entry are one commit. */
+  /** Commits the final Observation, the receipt and the audit entry together. */
   finish(
     operation: Operation,
     observation: Observation,
@@ -150,7 +155,7 @@ export class Transitions {
     });
   }
 
-  /** False if it has one already. */
+  /** Returns false if the operation already has a background process. */
   addBackgroundProcess(key: string, backgroundProcess: BackgroundProcess): Promise<boolean> {
     return this.updater.apply(key, 'update', { backgroundProcess, supervisedSince: now() }, [
       unset('backgroundProcess'),

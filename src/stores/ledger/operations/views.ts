@@ -6,7 +6,9 @@ import type { OperationListing } from '../../../shared/record.js';
 import type { Operation } from './operation.js';
 import { FINISHED, isIn, UNDER_WAY } from './states.js';
 
-/** The final Observation, or what can be said so far, with what has happened since the action ended. */
+/**
+ * The final or provisional Observation, with later events added: an undo, lost writes, a background process.
+ */
 export function observe(operation: Operation): Observation {
   const { backgroundProcess, undoneBy, lostWrites } = operation;
   const observation = observeAction(operation);
@@ -36,7 +38,7 @@ function observeAction(operation: Operation): Observation {
   if (stored) return { ...stored, effectBasis: stored.effectBasis ?? basisOfStored(stored) };
   const { operationId, runId, status, phase, progress, outcome, startedAt } = operation;
   const effect = outcome?.effect ?? (isIn(operation, UNDER_WAY) ? 'unknown' : 'none');
-  const sofar: Observation = {
+  const provisional: Observation = {
     operationId,
     runId,
     status,
@@ -49,10 +51,10 @@ function observeAction(operation: Operation): Observation {
     artifacts: [],
     blocked: [],
   };
-  if (status !== 'unknown') return sofar;
+  if (status !== 'unknown') return provisional;
   const message = `Host ${operation.host} stopped answering after the action began. Bring it back, and the true result follows; if it is gone for good, use \`writ host forget\`.`;
   return {
-    ...sofar,
+    ...provisional,
     error: { code: 'host_unreachable', message },
     recovery: { sentAt: startedAt, whyNotResent: 'It may still be running on its host.' },
   };

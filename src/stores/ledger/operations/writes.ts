@@ -8,10 +8,12 @@ import { type Database, now, type Tables } from '../database/tables.js';
 import type { Operation } from './operation.js';
 import { IN_DOUBT, isIn } from './states.js';
 
-/** The id of the write that Writ itself sends for an operation. It is in doubt exactly while the operation is. */
+/**
+ * The id of the write that Writ itself sends for an operation. That write is in doubt while the operation is.
+ */
 export const ACTION_WRITE = 'action';
 
-/** The id of the last write that the proxy held back because another was lost. */
+/** The id of the last write that the proxy held back because an earlier write was lost. */
 const HELD_BACK = 'held back';
 
 /** Two writes are the same when their endpoints and bodies are. */
@@ -20,16 +22,16 @@ export interface WriteIdentity {
   target: string;
   /** A hash of target, method and URL. */
   endpoint: string;
-  /** A hash. Absent for a body that could not be compared, which may be the same as any other. */
+  /** A hash. Absent for a body that could not be compared, which counts as equal to any other body. */
   body?: string;
 }
 
 export interface NewWrite extends WriteIdentity {
   id: string;
   method: string;
-  /** Fit to be shown: masked, and without its query. */
+  /** Safe to show: masked, and without its query. */
   url: string;
-  /** The key that it carries, and when a write first carried that. */
+  /** The write's idempotency key. `since` is when a write first carried that key. */
   idempotency?: { header: string; value: string; windowMs: number; since: number };
 }
 
@@ -39,7 +41,7 @@ export interface Write extends NewWrite {
   state: Tables['writes']['state'];
 }
 
-/** A write with no clear answer so far. It is either in doubt, or still on its way. */
+/** A write with no clear answer so far: either in doubt, or still in flight. */
 export type OpenWrite = Write & { operationId: string; isInDoubt: boolean };
 
 /** What became of an operation's writes through the proxy. */
@@ -84,7 +86,7 @@ export class Writes {
     };
   }
 
-  /** The tenant's open writes that are the same as this one, oldest first. */
+  /** The tenant's open writes that have the same endpoint and body, oldest first. */
   async openLike(tenant: string, { endpoint, body }: WriteIdentity): Promise<OpenWrite[]> {
     let query = this.db
       .selectFrom('writes')
@@ -116,7 +118,7 @@ export class Writes {
     return this.#updateAndRelist(operationKey, id, { state: 'lost', cause });
   }
 
-  /** For an operation whose proxy is gone: no answer to what it sent can still come. */
+  /** Marks every unanswered write as lost. Call when the operation's proxy is gone, so no answer can come. */
   async markUnansweredLost(operationKey: string): Promise<void> {
     const unanswered = this.db
       .selectFrom('writes')
@@ -137,7 +139,7 @@ export class Writes {
     await this.db.transaction().execute(async (db) => {
       const setList = (lostWrites: string | null): Promise<unknown> =>
         db.updateTable('operations').set({ lostWrites }).where('key', '=', key).execute();
-      // Clearing the list locks the operation's row, so that two changes cannot each miss the other.
+      // Clearing the list locks the operation's row, so that concurrent updates cannot miss each other.
       await setList(null);
       await updateWrite(db, key, id, fields);
       const rows = await lostOf(db, key).limit(limits.listedWrites).execute();
@@ -177,7 +179,7 @@ function lostOf(db: Database, operationKey: string): SelectQueryBuilder<Tables, 
     .orderBy('sentAt');
 }
 
-/** A later try of the operation's own action replaces the earlier one. */
+/** Records a write. A later attempt of the operation's own action replaces the earlier attempt's row. */
 export async function addWrite(
   db: Database,
   { key, tenant, identity }: Owner,
@@ -203,7 +205,7 @@ export async function addWrite(
     .execute();
 }
 
-/** Gives the operation's own write its effect. With `andOpen`, that goes for its open writes through the proxy too. */
+/** Closes the operation's own write according to the effect. `andOpen` also closes its open proxy writes. */
 export async function settleWrites(
   db: Database,
   operationKey: string,
@@ -220,7 +222,7 @@ export async function settleWrites(
     .execute();
 }
 
-/** A write by the same subject and user, to a target that the operation wrote to, and after it. */
+/** Finds a later write by the same subject and user, to a target that the operation wrote to. */
 export function writeAfter(
   db: Database,
   { key, tenant, identity, recovery, finishedAt = now() }: Operation,

@@ -20,7 +20,7 @@ interface ExportSources extends RecordSources {
   profiles: Profiles;
 }
 
-/** Reads all that the ledger has of a tenant, a page at a time, in the forms that the API gives elsewhere. */
+/** Reads all of a tenant's data from the ledger, a page at a time, in the forms that the API uses elsewhere. */
 export class Exporter {
   constructor(
     private readonly db: Database,
@@ -63,7 +63,10 @@ export class Exporter {
         return paged('artifacts', (uri) => artifacts.find(tenant, uri));
       case 'templates':
         return {
-          items: (await templates.list(tenant)).map((one) => ({ ...viewOfTemplate(one), env: one.env })),
+          items: (await templates.list(tenant)).map((template) => ({
+            ...viewOfTemplate(template),
+            env: template.env,
+          })),
         };
       case 'profiles':
         return { items: await profiles.list(tenant) };

@@ -11,7 +11,7 @@ import { underLock } from '../database/locks.js';
 import { type Database, now, type Tables } from '../database/tables.js';
 import { mayHaveEffect } from '../operations/effect-ids.js';
 
-/** Every table has a place in one of these lists, or in `keptTables`, so that a new one cannot be forgotten. */
+/** Every table is in this list, `tablesByTenant` or `keptTables`. A test checks that no table is forgotten. */
 export const tablesByOperation = [
   'requests',
   'operationTargets',
@@ -111,7 +111,7 @@ export class Purges {
     return assertNotPurging(this.db, tenant);
   }
 
-  /** Under admission's lock, so that every operation is either seen by the purge or refused. */
+  /** Takes admission's lock, so that every operation is either seen by the purge or refused. */
   begin(tenant: string): Promise<void> {
     const fresh = { startedAt: now(), histories: 0, list: null };
     return underLock(this.db, 'queue', async (db) => {
@@ -142,7 +142,7 @@ export class Purges {
       .execute();
   }
 
-  /** All that the ledger knows the tenant's work to have had. */
+  /** The ids of all workflows that may have run for the tenant. */
   async workflowIdsOf(tenant: string): Promise<string[]> {
     const operations = await this.db
       .selectFrom('operations')
@@ -164,7 +164,7 @@ export class Purges {
     ];
   }
 
-  /** Runtimes choose their own workflow ids, so another tenant may have used the same. */
+  /** Other tenants' runs under the same workflow ids. Callers choose their own ids, so these can collide. */
   async runsOfOthers(tenant: string): Promise<string[]> {
     const all = this.db.selectFrom('directWorkflows');
     const own = all.select('workflowId').where('tenant', '=', tenant);
@@ -176,7 +176,7 @@ export class Purges {
     return rows.map(({ runId }) => runId);
   }
 
-  /** A repeat of a purge that broke off finds fewer, since some have gone. */
+  /** Keeps the highest count, since a retry of an interrupted purge finds fewer histories. */
   async countHistories(tenant: string, histories: number): Promise<void> {
     await this.db
       .updateTable('purges')
@@ -225,7 +225,7 @@ export class Purges {
         .distinct()
         .where('tenant', '=', tenant)
         .execute();
-      await bury(db, tenant);
+      await addTombstones(db, tenant);
       const { startedAt, histories: workflowHistories } = purge;
       const rows = await deleteRows(db, tenant);
       const files = stored.map(({ sha256 }) => sha256).sort();
@@ -254,7 +254,7 @@ export class Purges {
   }
 }
 
-async function bury(db: Database, tenant: string): Promise<void> {
+async function addTombstones(db: Database, tenant: string): Promise<void> {
   const ran = db.selectFrom('operations').select(['operationId', 'fingerprint']).where('tenant', '=', tenant);
   const duplicates = db
     .selectFrom('operationIds')

@@ -12,21 +12,30 @@ export interface Blob {
   sha256: string;
 }
 
-/** Takes from the ledger what is old. An operation keeps its id, its fingerprint and how it ended. */
+/** Removes old data from the ledger. An expired operation keeps its id, its fingerprint and how it ended. */
 export class Retention {
   constructor(private readonly db: Database) {}
 
-  /** One remover at a time: a second could remove bytes that were stored anew after the first had done with them. */
+  /**
+   * Takes the lease for removing blobs. With two removers, the second could delete bytes that were stored
+   * again after the first had deleted them.
+   */
   holdRemoval(holder: string, forMs: number): Promise<boolean> {
     return lease(this.db, 'removal', holder, forMs);
   }
 
-  /** An approval's request is as private as an operation's. The audit log keeps who decided what. */
+  /**
+   * Deletes old approvals, whose requests are as private as an operation's. The audit log keeps the
+   * decisions.
+   */
   async expireApprovals(before: string): Promise<void> {
     await this.db.deleteFrom('approvals').where('expiresAt', '<', before).execute();
   }
 
-  /** One batch of those released before the time, less those that made a `needed` URI. It gives how many there were. */
+  /**
+   * Expires one batch of the operations released before `before`, except those that made a `needed` URI.
+   * Returns how many were expired.
+   */
   expireOperations(before: string, needed: string[]): Promise<number> {
     return underLock(this.db, 'contents', async (db) => {
       const rows = await db
@@ -54,7 +63,7 @@ export class Retention {
     });
   }
 
-  /** A snapshot goes like an upload, unless something that lasts rests on it. */
+  /** Expires uploads and snapshots, except snapshots that a template, a volume or an environment depends on. */
   expireUploads(before: string, needed: string[]): Promise<void> {
     return underLock(this.db, 'contents', async (db) => {
       const old = db
@@ -77,7 +86,10 @@ export class Retention {
     });
   }
 
-  /** Submissions have long had their verdict by then, and no upload is still under way. */
+  /**
+   * Deletes short-lived rows. `before` must be so long ago that every submission has its verdict, and no
+   * upload is still under way.
+   */
   async forgetNotes(before: string): Promise<void> {
     await this.db.deleteFrom('submissions').where('receivedAt', '<', before).execute();
     for (const table of ['tunnels', 'tunnelChunks'] as const)
@@ -87,7 +99,7 @@ export class Retention {
     await this.db.deleteFrom('discardedBlobs').where('goneAt', '<', before).execute();
   }
 
-  /** One batch of the bytes that nothing names, and that the store still holds. */
+  /** One batch of the blobs that no artifact refers to, and that the store still holds. */
   discardedBlobs(): Promise<Blob[]> {
     return this.db
       .selectFrom('discardedBlobs')
@@ -158,7 +170,7 @@ export async function discardArtifact(db: Database, uri: string): Promise<void> 
   );
 }
 
-/** Equal bytes are stored once, so they go only with the last artifact that has them. */
+/** Marks blobs for removal. Equal bytes are stored once, so a blob stays while any artifact refers to it. */
 async function discardUnused(db: Database, blobs: Blob[]): Promise<void> {
   for (const { tenant, sha256 } of blobs) {
     const user = db

@@ -22,14 +22,14 @@ export interface Sample {
   status: Status;
   createdAt: string;
   finishedAt?: string;
-  /** From admission until its action could start in a new sandbox, or until a new environment was ready. */
+  /** From admission until the action could start in a new sandbox, or until a new environment was ready. */
   readyMs?: number;
-  /** From the cancel until its end was recorded. */
+  /** From the cancel until the operation finished. */
   cancelMs?: number;
   usage?: Usage;
   egressBytes: number;
   artifactBytes: number;
-  /** A host for each request that was refused. */
+  /** The host name of each blocked request. */
   blocked: string[];
 }
 
@@ -60,7 +60,7 @@ function sampleOf(operation: Operation): Sample {
   };
 }
 
-/** Of an operation that is not released. */
+/** What needs an operator's attention in an unreleased operation. */
 function concernsOf(operation: Operation, savingSince?: string): Concern[] {
   const { tenant, operationId: id, status, ticket, recovery, progress, observation } = operation;
   const found: Concern[] = [];
@@ -85,10 +85,10 @@ export class Statistics {
     const tenants = tenant
       ? [{ tenant }]
       : await this.db.selectFrom('operations').select('tenant').distinct().execute();
-    for (const one of tenants) {
+    for (const owner of tenants) {
       const query = this.db
         .selectFrom('operations')
-        .where('tenant', '=', one.tenant)
+        .where('tenant', '=', owner.tenant)
         .where('createdAt', '<', until);
       for await (const sample of this.#samples(query, 'createdAt', since))
         if (!risk || sample.risk === risk) yield sample;
@@ -116,8 +116,8 @@ export class Statistics {
       const last = rows.at(-1);
       if (!last) return;
       yield* await this.#withTraffic(rows.map(fromRow).map(sampleOf));
-      after = { time: last[column] ?? '', key: last.key };
-      // SQLite answers at once, so nothing else would get a turn.
+      after = { time: last[column] as string, key: last.key };
+      // SQLite answers synchronously, so yield to the event loop between pages.
       await new Promise(setImmediate);
     }
   }
@@ -147,7 +147,7 @@ export class Statistics {
     return samples;
   }
 
-  /** Of every tenant, oldest first. */
+  /** What needs an operator's attention, for every tenant, oldest first. */
   async concerns(): Promise<Concern[]> {
     const open = this.db.selectFrom('operations').selectAll().where('state', 'in', UNRELEASED);
     const saving = await open
@@ -159,11 +159,11 @@ export class Statistics {
       .execute();
     const savingSince = new Map(saving.map(({ key, at }) => [key, at]));
     const rows = await open
-      .where((one) => one('status', '!=', 'running').or('phase', '=', 'persist'))
+      .where((row) => row('status', '!=', 'running').or('phase', '=', 'persist'))
       .execute();
     const found = rows.flatMap((row) => concernsOf(fromRow(row), savingSince.get(row.key)));
-    const losing = this.db.selectFrom('operations').selectAll().where('lostWrites', 'is not', null);
-    for (const row of await losing.where(isFinished).execute()) {
+    const withLostWrites = this.db.selectFrom('operations').selectAll().where('lostWrites', 'is not', null);
+    for (const row of await withLostWrites.where(isFinished).execute()) {
       const operation = fromRow(row);
       const { tenant, operationId: id, ticket, lostWrites, createdAt } = operation;
       const since = lostWrites?.[0]?.sentAt ?? createdAt;
@@ -185,7 +185,7 @@ export class Statistics {
     return found.sort((a, b) => a.since.localeCompare(b.since));
   }
 
-  /** As each host's last sweep found them. */
+  /** How many sandboxes that the ledger does not know were found by each host's last sweep. */
   async straySandboxes(): Promise<number> {
     const counts = await this.db
       .selectFrom('settings')
