@@ -1,5 +1,5 @@
 import type { KeyObject } from 'node:crypto';
-import { auditKeyOf } from '../local/local-proof.js';
+import { auditKeyOf } from '../local/offline-verification.js';
 import { type Envelope, envelopeSchema, publicKeysIn } from '../shared/dsse.js';
 import { messageOf, WritError } from '../shared/errors.js';
 import { validate } from '../shared/validate.js';

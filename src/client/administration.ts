@@ -10,9 +10,9 @@ import { type Call, type Connection, sendForJson } from './transport.js';
 export interface PublicKeys {
   issuer: string;
   audience: string;
-  /** A JWKS of the ticket keys. */
+  /** The public keys that sign tickets, as a JWKS. */
   keys: { kid: string; retiredAt?: string }[];
-  /** In PEM, oldest first. */
+  /** The public keys that sign the audit log and receipts, in PEM, oldest first. */
   auditKeys: string;
 }
 
@@ -34,7 +34,7 @@ export class Administration {
     return (await this.#json<{ profiles: ProfileListing[] }>('/v1/profiles')).profiles;
   }
 
-  /** `state` is Playwright's storage state. */
+  /** Stores a browser profile. `state` is a Playwright storage state. */
   async importProfile(
     name: string,
     state: object,
@@ -59,10 +59,10 @@ export class Administration {
     return this.#json('/v1/keys');
   }
 
-  rotateKey(order: { key?: 'ticket' | 'audit'; revoke?: boolean } = {}): Promise<PublicKeys> {
+  rotateKey(options: { key?: 'ticket' | 'audit'; revoke?: boolean } = {}): Promise<PublicKeys> {
     return this.#json('/v1/keys/rotate', {
       method: 'POST',
-      json: order,
+      json: options,
       idempotencyKey: crypto.randomUUID(),
     });
   }
@@ -91,14 +91,17 @@ export class Administration {
     return this.#pages(`/v1/export/${part}`);
   }
 
-  /** Gives the signed list of what went. The connection must name the tenant. */
+  /**
+   * Deletes all of a tenant's data, and returns the signed list of what was deleted. The connection must name
+   * the tenant.
+   */
   async purge(onProgress?: (message: string) => void): Promise<Envelope> {
-    type Answer = { progress?: string; list?: Envelope };
+    type Answer = { progress: string } | { list: Envelope };
     await this.#json('/v1/purge', { method: 'POST' });
     for (;;) {
-      const { progress = '', list } = await this.#json<Answer>('/v1/purge', { query: { wait: '2s' } });
-      if (list) return list;
-      onProgress?.(progress);
+      const answer = await this.#json<Answer>('/v1/purge', { query: { wait: '2s' } });
+      if ('list' in answer) return answer.list;
+      onProgress?.(answer.progress);
     }
   }
 

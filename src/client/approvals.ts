@@ -21,7 +21,10 @@ export class ApprovalRequired extends WritError {
 export class Approvals {
   constructor(private readonly connection: Connection) {}
 
-  /** With `all`, also those that no longer wait. With `unused`, the pending and approved ones whose request has not run. */
+  /**
+   * Lists pending approvals. `all` adds the decided and expired ones. `unused` lists the pending and approved
+   * ones whose request has not run. Both default to false, and `limit` to 1000.
+   */
   async list({ all = false, unused = false, limit = 1000 } = {}): Promise<ApprovalListing[]> {
     const query = { all: String(all), unused: String(unused), limit };
     return (await sendForJson<{ approvals: ApprovalListing[] }>(this.connection, '/v1/approvals', { query }))
@@ -36,12 +39,12 @@ export class Approvals {
     return sendForJson(this.connection, pathOf(id, '/approve'), { method: 'POST', json: { reason } });
   }
 
-  /** After an approval, this also revokes its tickets. */
+  /** Denies a request. If it was already approved, this also revokes its tickets. */
   deny(id: string, reason?: string): Promise<Approval> {
     return sendForJson(this.connection, pathOf(id, '/deny'), { method: 'POST', json: { reason } });
   }
 
-  /** Waits for the decision, and throws unless it is an approval. */
+  /** Waits for the decision, and throws unless the request was approved. */
   async awaitGrant(approvalId: string): Promise<void> {
     let approval = await this.get(approvalId, '30s');
     while (approval.state === 'pending') approval = await this.get(approvalId, '30s');

@@ -23,15 +23,15 @@ const operationPath = (id: string, rest = ''): string => `/v1/operations/${encod
 const secretPath = (name: string): string => `/v1/secrets/${encodeURIComponent(name)}`;
 
 export interface Download {
-  /** Octal permissions. */
+  /** The file's permissions, in octal. */
   mode: string;
   mime: string;
-  /** From the offset on. */
+  /** The number of bytes from the requested offset to the end. */
   bytes: number;
   content: AsyncIterable<Uint8Array>;
 }
 
-/** The HTTP API, over fetch alone. */
+/** A client for the HTTP API. It needs only `fetch`. */
 export class WritClient {
   readonly approvals: Approvals;
   readonly admin: Administration;
@@ -42,8 +42,8 @@ export class WritClient {
   }
 
   /**
-   * Gives a request an operationId if it has none, and says so. Admission fills in the rest, so one file has
-   * one fingerprint however it is sent.
+   * Adds an operationId to a request that has none, and marks it as generated. Other defaults are left to the
+   * server, so that a request has the same fingerprint whichever client sends it.
    */
   complete(draft: JsonObject): JsonObject & { operationId: string } {
     if (draft.operationId !== undefined && draft.operationId !== null)
@@ -53,8 +53,8 @@ export class WritClient {
   }
 
   /**
-   * For a request that is complete. Where it needs an approval, this throws `approval_required`; or, given
-   * `onApproval`, tells that and waits for the decision.
+   * Gets a ticket for a request that has its operationId. If the request needs an approval, this throws
+   * `approval_required` or, when `onApproval` is given, calls it and waits for the decision.
    */
   async issueTicket(
     request: JsonObject,
@@ -75,13 +75,13 @@ export class WritClient {
     }
   }
 
-  /** Takes a ticket, or its id. */
+  /** Revokes a ticket, given the ticket or its id, and cancels its operations. */
   revokeTicket(ticket: string): Promise<{ ticketId: string; cancelled: string[] }> {
     const json = ticket.includes('.') ? { ticket } : { ticketId: ticket };
     return this.#json('/v1/tickets/revoke', { method: 'POST', json });
   }
 
-  /** Completes the request, gets a ticket unless it has one, and sends it. */
+  /** Adds an operationId and a ticket to the request if they are missing, and submits it. */
   async submit(
     draft: JsonObject,
     wait?: string,
@@ -102,7 +102,7 @@ export class WritClient {
     return this.#json(operationPath(id), { query: { wait } });
   }
 
-  /** Waits until the operation is no longer running, and reports on it about once a second. */
+  /** Waits until the operation stops running. Calls `onRunning` about once a second until then. */
   async wait(id: string, onRunning?: (observation: Observation) => void): Promise<Observation> {
     for (;;) {
       const observation = await this.get(id, onRunning ? '1s' : '30s');
@@ -115,7 +115,7 @@ export class WritClient {
     return this.#json(operationPath(id, '/cancel'), { method: 'POST', query: { wait } });
   }
 
-  /** Looks now at an operation that is unknown. */
+  /** Checks the outcome of an `unknown` operation now, instead of at the next scheduled time. */
   reconcile(id: string, wait?: string): Promise<Observation> {
     return this.#json(operationPath(id, '/reconcile'), { method: 'POST', query: { wait } });
   }
@@ -124,12 +124,14 @@ export class WritClient {
     return this.#json(operationPath(id, '/resolve'), { method: 'POST', query: { wait }, json: ruling });
   }
 
-  /** The request that undoes an operation. Submit it like any other. */
+  /** Returns the request that undoes an operation. Submit it like any other request. */
   compensationOf(id: string): Promise<JsonObject> {
     return this.#json(operationPath(id, '/compensation'));
   }
 
-  /** The request that runs a sandbox action again, afresh. Submit it like any other. */
+  /**
+   * Returns a request that runs a sandbox action again as a new operation. Submit it like any other request.
+   */
   replayOf(id: string, template?: string): Promise<JsonObject> {
     return this.#json(operationPath(id, '/replay'), { query: { template } });
   }
@@ -138,7 +140,7 @@ export class WritClient {
     return this.#json(`/v1/environments/${encodeURIComponent(id)}`);
   }
 
-  /** With `all`, also those that have ended. */
+  /** Lists live and paused environments. `all` adds the ones that have ended, and defaults to false. */
   async listEnvironments({ all = false, limit = 1000 } = {}): Promise<EnvironmentView[]> {
     return (
       await this.#json<{ environments: EnvironmentView[] }>('/v1/environments', {
@@ -175,7 +177,10 @@ export class WritClient {
     return this.#json(operationPath(id, '/receipt'));
   }
 
-  /** With `background`, it also waits for what the action has left running. */
+  /**
+   * Reads live output from the given offsets. With `background`, it also waits for the operation's background
+   * process.
+   */
   output(
     id: string,
     from: Record<StreamName, number>,
@@ -197,7 +202,7 @@ export class WritClient {
     return (await this.#json<{ token: string }>('/v1/tokens', call)).token;
   }
 
-  /** With `user`, it is used for requests on behalf of that user, in place of the tenant's. */
+  /** Stores a secret. With `user`, the secret replaces the tenant's in requests made on behalf of that user. */
   async setSecret(name: string, value: string, user?: string): Promise<void> {
     await this.#json(secretPath(name), { method: 'PUT', query: { user }, json: { value } });
   }
@@ -210,7 +215,7 @@ export class WritClient {
     return (await this.#json<{ secrets: SecretListing[] }>('/v1/secrets')).secrets;
   }
 
-  /** Stores bytes, and gives the URI by which a request can bring them in. */
+  /** Uploads bytes, and returns an artifact URI that a request can refer to. */
   async upload(content: Uint8Array | AsyncIterable<Uint8Array>): Promise<string> {
     const body = Symbol.asyncIterator in content ? { stream: content } : { bytes: content };
     return (await this.#json<{ uri: string }>('/v1/artifacts', { method: 'POST', ...body })).uri;
@@ -236,7 +241,7 @@ export class WritClient {
     }
     return {
       mode: headers.get('Writ-Mode') ?? '0644',
-      mime: headers.get('Content-Type') ?? '',
+      mime: headers.get('Content-Type') ?? 'application/octet-stream',
       bytes: Number(headers.get('Content-Length')),
       content: content(),
     };

@@ -8,13 +8,21 @@ import { followOutput, type OutputSink } from './follow-output.js';
 import type { ObservationOf } from './results.js';
 
 export interface ExecuteOptions {
-  /** Cancels the operation. The call then gives its true end, which is `cancelled` unless it had ended already. */
+  /**
+   * A signal that cancels the operation. The call still returns the final Observation, whose status is
+   * `cancelled` unless the operation had already ended. By default, the call cannot be cancelled.
+   */
   signal?: AbortSignal;
-  /** Gets all of the output, as it comes. */
+  /**
+   * A callback that receives all output as it is produced. By default, output is only returned in the result.
+   */
   onOutput?(text: string, stream: StreamName): unknown;
-  /** With this, the call waits for an approval. Without it, it is `rejected`, with `error.approvalId`. */
+  /**
+   * A callback that is told of a pending approval, after which the call waits for the decision. By default, a
+   * request that needs an approval is `rejected`, with `error.approvalId` set.
+   */
   onApproval?(pending: ApprovalRequired['pending']): unknown;
-  /** A W3C trace context, under which the operation's spans go. */
+  /** The W3C trace context that becomes the parent of the operation's spans. Defaults to the connection's. */
   traceparent?: string;
 }
 
@@ -39,7 +47,7 @@ export function textSink(onOutput: NonNullable<ExecuteOptions['onOutput']>): Out
   };
 }
 
-/** One request, from ticket to Observation. Every retry is under the same operationId. */
+/** Gets a ticket, submits the request and waits for its Observation. Every retry uses the same operationId. */
 export async function execute(
   { connection }: WritClient,
   draft: JsonObject,
@@ -49,15 +57,15 @@ export async function execute(
   const client = new WritClient({ ...connection, traceparent: traceparent ?? connection.traceparent });
   const request = client.complete(draft);
   const { operationId } = request;
-  let giveUp: (error: unknown) => void = () => {};
+  let rejectCall: (error: unknown) => void = () => {};
   const cancelFailed = new Promise<never>((_, reject) => {
-    giveUp = reject;
+    rejectCall = reject;
   });
-  // An id that is not known yet stays cancelled, should its request arrive.
+  // Ignore `not_found`: the gateway remembers the cancel and applies it if the request arrives later.
   const cancel = (): void =>
-    void client.cancel(operationId, '0').catch((error) => hasCode(error, 'not_found') || giveUp(error));
+    void client.cancel(operationId, '0').catch((error) => hasCode(error, 'not_found') || rejectCall(error));
 
-  /** Once a callback of the caller's has failed, nobody would be left to stop the work. */
+  /** Runs a user's callback. If it throws, cancels the operation, which would otherwise run on unattended. */
   const orCancel = async (callback: () => unknown): Promise<void> => {
     try {
       await callback();
@@ -67,12 +75,12 @@ export async function execute(
     }
   };
 
-  const see = async (): Promise<Observation> => {
-    // An abort that came before the question has not withdrawn it.
-    const whenAsked =
+  const submitAndWait = async (): Promise<Observation> => {
+    // If the signal aborted before the approval was created, cancel again to withdraw the approval.
+    const onApprovalRequired =
       onApproval &&
       (({ pending }: ApprovalRequired) => (signal?.aborted ? cancel() : orCancel(() => onApproval(pending))));
-    const first = await client.submit(request, onOutput ? '0' : '30s', whenAsked);
+    const first = await client.submit(request, onOutput ? '0' : '30s', onApprovalRequired);
     if (onOutput && first.status !== 'rejected') {
       const sink = textSink((text, stream) => orCancel(() => onOutput(text, stream)));
       return followOutput(client, operationId, sink);
@@ -81,7 +89,7 @@ export async function execute(
   };
   signal?.addEventListener('abort', cancel);
   try {
-    return await Promise.race([see(), cancelFailed]);
+    return await Promise.race([submitAndWait(), cancelFailed]);
   } catch (error) {
     throw error instanceof Error ? Object.assign(error, { operationId }) : error;
   } finally {
@@ -89,7 +97,7 @@ export async function execute(
   }
 }
 
-/** For a step whose failure is an error to its caller. */
+/** Returns an Observation's result, or throws its error as a WritError. */
 export function resultOf<Result>({
   error,
   result,

@@ -4,31 +4,31 @@ import type { ActionOptions, Executor } from './execute.js';
 import { resultOf } from './execute.js';
 import type { FileFacts, ObservationOf } from './results.js';
 
-/** Longer text goes to the artifact store, and so stays out of the ledger. */
+/** Longer content is uploaded to the artifact store, which keeps it out of the ledger. */
 const INLINE_CHARACTERS = 256 * 1024;
 
 type Result = NonNullable<ObservationOf<'files'>['result']>;
 
-const bytesOf = (given: string | Uint8Array): Uint8Array =>
-  typeof given === 'string' ? new TextEncoder().encode(given) : given;
+const bytesOf = (data: string | Uint8Array): Uint8Array =>
+  typeof data === 'string' ? new TextEncoder().encode(data) : data;
 
-function inline(given: string | Uint8Array): { text: string } | { base64: string } {
-  if (typeof given === 'string') return { text: given };
-  // Without Buffer, since the SDK runs wherever fetch does.
-  return { base64: btoa(Array.from(given, (byte) => String.fromCharCode(byte)).join('')) };
+function inline(data: string | Uint8Array): { text: string } | { base64: string } {
+  if (typeof data === 'string') return { text: data };
+  // Avoid Buffer, so that the SDK runs wherever `fetch` does.
+  return { base64: btoa(Array.from(data, (byte) => String.fromCharCode(byte)).join('')) };
 }
 
-/** An environment's files. Paths start at its workspace. */
+/** An environment's files. Relative paths start at the workspace. */
 export class Files {
   constructor(
     private readonly writ: Executor,
-    private readonly act: (
+    private readonly execute: (
       payload: Payloads['files'],
       options?: ActionOptions,
     ) => Promise<ObservationOf<'files'>>,
   ) {}
 
-  /** The whole file, however long. */
+  /** Reads a whole file as UTF-8, whatever its size. */
   async read(path: string, options?: ActionOptions): Promise<string> {
     return new TextDecoder('utf-8', { ignoreBOM: true }).decode(await this.readBytes(path, options));
   }
@@ -40,23 +40,24 @@ export class Files {
 
   async write(
     path: string,
-    given: string | Uint8Array,
+    data: string | Uint8Array,
     { mode, ...options }: ActionOptions & { mode?: string } = {},
   ): Promise<void> {
-    // An upload has a new URI each time, which would make a repeat under one operationId a different request.
-    const isInline = given.length <= INLINE_CHARACTERS || options.operationId !== undefined;
-    const content = isInline ? inline(given) : { uri: await this.writ.api.upload(bytesOf(given)) };
-    resultOf(await this.act({ op: 'write', path, content: { ...content, mode } }, options));
+    // Never upload under a caller's operationId: each upload has a new URI, so a retry would be a different
+    // request.
+    const isInline = data.length <= INLINE_CHARACTERS || options.operationId !== undefined;
+    const content = isInline ? inline(data) : { uri: await this.writ.api.upload(bytesOf(data)) };
+    resultOf(await this.execute({ op: 'write', path, content: { ...content, mode } }, options));
   }
 
-  /** Takes a unified diff of the one file. */
+  /** Applies a unified diff to one file. */
   async patch(path: string, diff: string, options?: ActionOptions): Promise<void> {
-    resultOf(await this.act({ op: 'patch', path, content: diff }, options));
+    resultOf(await this.execute({ op: 'patch', path, content: diff }, options));
   }
 
-  /** Undefined if it is not there. */
+  /** Describes a file, or returns undefined if it does not exist. */
   async stat(path: string, options?: ActionOptions): Promise<(FileFacts & { sha256?: string }) | undefined> {
-    const { exists, ...facts } = resultOf(await this.act({ op: 'stat', path }, options));
+    const { exists, ...facts } = resultOf(await this.execute({ op: 'stat', path }, options));
     return exists ? (facts as FileFacts) : undefined;
   }
 
@@ -70,11 +71,11 @@ export class Files {
   }
 
   async remove(path: string, options?: ActionOptions): Promise<void> {
-    resultOf(await this.act({ op: 'remove', path }, options));
+    resultOf(await this.execute({ op: 'remove', path }, options));
   }
 
   async #existing(payload: Payloads['files'], options?: ActionOptions): Promise<Result> {
-    const result = resultOf(await this.act(payload, options));
+    const result = resultOf(await this.execute(payload, options));
     if (result.exists) return result;
     throw new WritError('not_found', `There is no ${payload.path} in the environment. Check the path.`);
   }

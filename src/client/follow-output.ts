@@ -6,16 +6,19 @@ import type { WritClient } from './client.js';
 export interface OutputSink {
   write(stream: StreamName, bytes: Uint8Array): Promise<void>;
   /**
-   * Output can outrun the live tail. With this, the stream jumps ahead; without it, the stream
-   * pauses until the action ends, and then continues exactly.
+   * Called when output was produced faster than the live tail could keep it. If this is defined, the stream
+   * skips the gap. If not, the stream pauses until the action ends, and then continues with nothing lost.
    */
   skip?(stream: StreamName, bytes: number): void;
   onRunning?(observation: Observation): void;
-  /** Goes on with what the action has left running. */
+  /** Whether to keep following the operation's background process. Defaults to false. */
   background?: boolean;
 }
 
-/** Passes on an operation's output: to its end, or with `follow` off, as far as it has got. */
+/**
+ * Writes an operation's output to `sink`, until the operation ends or, if `follow` is false, as far as it has
+ * got.
+ */
 export async function followOutput(
   client: WritClient,
   id: string,
@@ -44,6 +47,7 @@ export async function followOutput(
   }
 }
 
+/** Writes the output that the live tail did not deliver, from the saved artifacts. */
 async function writeRest(
   client: WritClient,
   { result, background }: Observation,

@@ -5,13 +5,19 @@ import type { Observation } from '../shared/observation.js';
 
 export type { FileFacts } from '../channels/files/action.js';
 
-/** What a secret did to a result: it was replaced with `*`, or the content that holds it was left out. */
+/**
+ * Set when a result contained a secret: `masked` if it was replaced with `*`, `withheld` if the content was
+ * left out.
+ */
 type Secrecy = { masked?: true; withheld?: true };
 
-/** An action type declares its usual fields, and its docs list the rarer ones. Some types declare only "any JSON". */
+/**
+ * An action type declares its common result fields, and may return others. Some types declare only "any
+ * JSON".
+ */
 type Result<Fields> = string extends keyof Fields ? Fields : Fields & Secrecy & Record<string, unknown>;
 
-/** `result` is absent when nothing ran. */
+/** The Observation of one action type, with a typed `result`. `result` is absent when nothing ran. */
 export type ObservationOf<Type extends RequestType> = Omit<Observation, 'result'> & {
   result?: Type extends ActionType ? Result<ResultOf<Type>> : JsonObject;
 };

@@ -4,18 +4,31 @@ import { type Observation, rejection } from '../shared/observation.js';
 import { ApprovalRequired } from './approvals.js';
 import type { Writ } from './writ.js';
 
-const PASSING: ErrorCode[] = ['gateway_unreachable', 'engine_unavailable', 'store_unavailable', 'internal'];
+const RETRYABLE_CODES: ErrorCode[] = [
+  'gateway_unreachable',
+  'engine_unavailable',
+  'store_unavailable',
+  'internal',
+];
 
 export type TicketAnswer = { ticketed: JsonObject } | { rejection: Observation; waitsFor?: string };
 
 export interface TicketActivities {
-  /** With `approvalId`, it first waits a minute for that decision. */
+  /**
+   * Gets a ticket for the request. With `approvalId`, it first waits up to a minute for that approval's
+   * decision.
+   */
   writTicket(request: JsonObject, approvalId?: string): Promise<TicketAnswer>;
-  /** Withdraws the question of a request that waits for an approval, and bars its id. */
+  /**
+   * Withdraws a request's pending approval, and cancels its operationId so that the request cannot run later.
+   */
   writWithdraw(operationId: string): Promise<void>;
 }
 
-/** For a Temporal worker whose workflows use 'writ/temporal'. What a retry cannot mend is an answer, not a failure. */
+/**
+ * The activities to register on a Temporal worker whose workflows use 'writ/temporal'. An error that a retry
+ * cannot fix is returned as a rejection, so that Temporal does not retry it.
+ */
 export function ticketActivities({ api, identity }: Writ): TicketActivities {
   return {
     async writWithdraw(operationId) {
@@ -25,11 +38,12 @@ export function ticketActivities({ api, identity }: Writ): TicketActivities {
       const request = { identity, ...draft };
       try {
         const approval = approvalId ? await api.approvals.get(approvalId, '1m') : undefined;
-        // Asking again after a lapse would open a new question, for ever.
+        // Throw if the approval expired or was denied. Asking for a ticket again would create new approvals
+        // for ever.
         if (approval && approval.state !== 'pending') await api.approvals.awaitGrant(approval.approvalId);
         return { ticketed: { ...request, authorizationTicket: await api.issueTicket(request) } };
       } catch (error) {
-        if (!(error instanceof WritError) || PASSING.includes(error.code)) throw error;
+        if (!(error instanceof WritError) || RETRYABLE_CODES.includes(error.code)) throw error;
         const waitsFor = error instanceof ApprovalRequired ? error.pending.approvalId : undefined;
         return { rejection: rejection(request, error.failure), waitsFor };
       }

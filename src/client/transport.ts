@@ -4,13 +4,18 @@ import { isObject } from '../shared/json.js';
 const RETRY_PAUSE_MS = 200;
 
 export interface Connection {
+  /** The gateway's URL. In `new Writ()`, it defaults to the environment variable WRIT_URL. */
   url: string;
+  /** The API token. In `new Writ()`, it defaults to the environment variable WRIT_TOKEN. */
   token: string;
-  /** Defaults to the token's own. Only the owner's token may name another. */
+  /** The tenant to act for. Defaults to the token's tenant; only the owner's token may name another. */
   tenant?: string;
-  /** How long to keep trying while the gateway, Temporal or the ledger is away. Default: one minute. */
+  /**
+   * How long a call keeps retrying while the gateway, Temporal or the ledger is unavailable. Defaults to one
+   * minute.
+   */
   patienceMs?: number;
-  /** A W3C trace context, under which Writ's spans go. */
+  /** The W3C trace context that becomes the parent of Writ's spans. By default, none is sent. */
   traceparent?: string;
 }
 
@@ -18,26 +23,29 @@ export interface Call {
   method?: 'GET' | 'POST' | 'PUT' | 'DELETE';
   query?: Record<string, string | number | undefined>;
   json?: unknown;
-  /** Sent as Idempotency-Key, for a call that would otherwise do more when it is retried. */
+  /** The Idempotency-Key header, for a call that would otherwise take effect again when it is retried. */
   idempotencyKey?: string;
   bytes?: Uint8Array;
-  /** Can be read only once, so a call with it is not retried. */
+  /** A streamed body. It can be read only once, so the call is not retried. */
   stream?: AsyncIterable<Uint8Array>;
 }
 
-/** An artifact store that fails is reported at once: unlike a restart of the ledger, that seldom passes by itself. */
+/**
+ * Failures of the artifact store are not retried: unlike a restart of the ledger, they seldom end without a
+ * fix.
+ */
 const isTransient = (error: unknown, path: string): boolean =>
   hasCode(error, 'gateway_unreachable', 'engine_unavailable') ||
   (hasCode(error, 'store_unavailable') && !/^\/v1\/(artifacts|purge)/.test(path));
 
-/** Repeats a call across a restart of the gateway, Temporal or the ledger: every route is safe to repeat. */
-async function patiently<T>(
+/** Retries a call while the gateway, Temporal or the ledger restarts. Every route is safe to retry. */
+async function withRetries<T>(
   { patienceMs = 60_000 }: Connection,
   path: string,
   { stream }: Call,
   attempt: () => Promise<T>,
 ): Promise<T> {
-  // Counted from the first failure, which may come late in a long wait.
+  // The deadline starts at the first failure, which may come late in a long poll.
   let deadline: number | undefined;
   for (;;) {
     try {
@@ -51,11 +59,11 @@ async function patiently<T>(
 }
 
 export function send(connection: Connection, path: string, call: Call = {}): Promise<Response> {
-  return patiently(connection, path, call, () => sendOnce(connection, path, call));
+  return withRetries(connection, path, call, () => sendOnce(connection, path, call));
 }
 
 export function sendForJson<T>(connection: Connection, path: string, call: Call = {}): Promise<T> {
-  return patiently(connection, path, call, async () => {
+  return withRetries(connection, path, call, async () => {
     const response = await sendOnce(connection, path, call);
     return response.json().catch((error) => {
       throw unreachable(connection.url, error);
@@ -79,7 +87,7 @@ async function sendOnce(
   if (idempotencyKey) headers.set('Idempotency-Key', idempotencyKey);
   if (json !== undefined) headers.set('Content-Type', 'application/json');
   const body = stream ? withoutEmptyChunks(stream) : (bytes ?? JSON.stringify(json));
-  // Were redirects allowed, fetch would keep a copy of a streamed body in memory.
+  // Refuse redirects. To be able to follow one, fetch would keep a copy of a streamed body in memory.
   const response = await fetch(address, {
     method,
     headers,
@@ -91,19 +99,20 @@ async function sendOnce(
     throw error.cause instanceof WritError ? error.cause : unreachable(url, error.cause ?? error);
   });
   if (response.ok) return response;
-  const refusal: unknown = await response
+  const errorBody: unknown = await response
     .clone()
     .json()
     .catch(() => undefined);
   // A proxy in front of the gateway has errors of its own, which may be JSON too.
-  if (!isObject(refusal)) throw unreachable(url, `HTTP ${response.status}`);
+  if (!isObject(errorBody)) throw unreachable(url, `HTTP ${response.status}`);
   // A rejected operation is a 4xx whose body is an Observation, not a problem.
-  if (refusal.status === 'rejected') return response;
-  if (!String(refusal.type).startsWith('urn:writ:error:')) throw unreachable(url, `HTTP ${response.status}`);
-  throw new WritError(refusal.code as ErrorCode, String(refusal.detail));
+  if (errorBody.status === 'rejected') return response;
+  if (!String(errorBody.type).startsWith('urn:writ:error:'))
+    throw unreachable(url, `HTTP ${response.status}`);
+  throw new WritError(errorBody.code as ErrorCode, String(errorBody.detail));
 }
 
-/** Node's fetch waits for ever after an empty chunk. */
+/** Node's fetch hangs after an empty chunk in a streamed body. */
 async function* withoutEmptyChunks(stream: AsyncIterable<Uint8Array>): AsyncGenerator<Uint8Array> {
   for await (const chunk of stream) if (chunk.length > 0) yield chunk;
 }

@@ -8,16 +8,20 @@ import type { ObservationOf } from './results.js';
 import type { Connection } from './transport.js';
 
 export interface WritOptions extends Partial<Connection> {
-  /** For every request that names none. */
+  /**
+   * The identity of every request that does not have its own. By default, the gateway uses the token's tenant
+   * and a default subject.
+   */
   identity?: RequestFields['identity'];
 }
 
+/** The SDK's entry point: runs actions and creates environments through a Writ gateway. */
 export class Writ {
-  /** Every route of the HTTP API. */
+  /** The lower-level client, with a method for each route of the HTTP API. */
   readonly api: WritClient;
   readonly identity: RequestFields['identity'];
 
-  /** `url` and `token` default to the variables WRIT_URL and WRIT_TOKEN. */
+  /** `url` and `token` default to the environment variables WRIT_URL and WRIT_TOKEN. */
   constructor({ identity, ...connection }: WritOptions = {}) {
     const variables = globalThis.process?.env ?? {};
     const { url = variables.WRIT_URL, token = variables.WRIT_TOKEN?.trim() } = connection;
@@ -30,12 +34,16 @@ export class Writ {
     this.identity = identity;
   }
 
-  /** Gives the Observation, whatever its status. It throws only where there is none, as for a malformed request. */
+  /**
+   * Runs a request and returns its Observation, whatever the status. Throws only when there is no
+   * Observation, such as for a malformed request.
+   */
   execute<Type extends RequestType>(
     request: RequestDraft<Type>,
     options: ExecuteOptions = {},
   ): Promise<ObservationOf<Type>> {
-    // A ticket fits the request only as it stands.
+    // A ticket is bound to the exact request, so add no default identity to a request that already has a
+    // ticket.
     const identity = request.identity ?? (request.authorizationTicket ? undefined : this.identity);
     return execute(this.api, { ...request, identity } as object as JsonObject, options) as Promise<
       ObservationOf<Type>
@@ -54,12 +62,12 @@ export class Writ {
     return new Environment(this, resultOf(created).environmentId, { identity: fields.identity });
   }
 
-  /** Reattaches to one that exists. `defaults` go into each of its actions. */
+  /** Attaches to an existing environment. `defaults` apply to each action run through the returned object. */
   async environment(id: string, defaults?: Environment['defaults']): Promise<Environment> {
     return new Environment(this, (await this.api.environment(id)).environmentId, defaults);
   }
 
-  /** All of it in memory. `api.download` streams. */
+  /** Reads a whole artifact into memory. Use `api.download` to stream one. */
   async readArtifact(uri: string): Promise<Uint8Array> {
     const chunks: Uint8Array[] = [];
     for await (const chunk of (await this.api.download(uri)).content) chunks.push(chunk);

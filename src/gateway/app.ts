@@ -5,14 +5,17 @@ import { now } from '../stores/ledger/database/tables.js';
 import { authenticate } from './auth.js';
 import type { Api, Services } from './context.js';
 import type { GatewayDependencies } from './dependencies.js';
-import { Intake } from './intake.js';
-import { makeRoomToFree } from './make-room.js';
 import { openApiDocument } from './openapi.js';
 import { problem } from './problems.js';
 import { readinessCheck } from './readiness.js';
+import { releaseBallastWhenFull } from './release-ballast.js';
 import { routers } from './routes/index.js';
+import { TenantThrottle } from './tenant-throttle.js';
 
-/** The HTTP API. It authenticates callers, starts workflows and reads the stores; it admits nothing. */
+/**
+ * Creates the HTTP API. The gateway authenticates callers, starts workflows and reads the stores. Whether a
+ * request may run is decided later, by the workflow's `admit` step.
+ */
 export function createGateway(deps: GatewayDependencies & { ballast: Ballast }): Hono<Api> {
   const services = servicesOf(deps);
   const app = new Hono<Api>()
@@ -21,7 +24,7 @@ export function createGateway(deps: GatewayDependencies & { ballast: Ballast }):
       return next();
     })
     .use('/v1/*', authenticate)
-    .use('/v1/*', makeRoomToFree(deps.ballast));
+    .use('/v1/*', releaseBallastWhenFull(deps.ballast));
   for (const router of routers) app.route('/', router.app);
   return app
     .notFound(() =>
@@ -43,7 +46,7 @@ function servicesOf(deps: GatewayDependencies): Services {
   let document: object | undefined;
   return {
     ...deps,
-    intake: new Intake(deps),
+    throttle: new TenantThrottle(deps),
     runningPurges: new Map(),
     checkReadiness: readinessCheck(deps),
     async scrapeMetrics() {

@@ -7,7 +7,10 @@ import { validate } from '../shared/validate.js';
 import { actorOf } from '../stores/ledger/access/tokens.js';
 import type { Api, ApiContext } from './context.js';
 
-/** Every route works within one tenant: the token's, or the one that the owner names. */
+/**
+ * Checks the bearer token and sets `caller`. Every call acts for one tenant: the token's own or, for the
+ * owner's token, the tenant in the Writ-Tenant header.
+ */
 export const authenticate: MiddlewareHandler<Api> = async (context, next) => {
   const token = /^Bearer +(\S+)$/i.exec(context.req.header('Authorization') ?? '')?.[1];
   const caller = token && (await context.var.services.ledger.tokens.find(token));
@@ -36,7 +39,7 @@ export function isAdmin(context: ApiContext): boolean {
   return ['admin', 'owner'].includes(context.var.caller.role);
 }
 
-/** Admins may do whatever another role may. */
+/** Requires a role. Admins and the owner pass every role check. */
 export function requireRole(role: Role): MiddlewareHandler<Api> {
   return async (context, next) => {
     if (context.var.caller.role !== role && !isAdmin(context)) {
@@ -46,7 +49,7 @@ export function requireRole(role: Role): MiddlewareHandler<Api> {
   };
 }
 
-/** For what touches every tenant. */
+/** Guards the routes that affect every tenant. */
 export const requireOwner: MiddlewareHandler<Api> = async (context, next) => {
   if (context.var.caller.role !== 'owner')
     throw new WritError(
@@ -56,13 +59,13 @@ export const requireOwner: MiddlewareHandler<Api> = async (context, next) => {
   await next();
 };
 
-/** For what a route does to the caller's tenant, outside any transaction that would write the entry itself. */
+/** Appends to the caller's audit log. Use it for a change whose store does not write its own audit entry. */
 export function recordInAudit(context: ApiContext, fact: Omit<AuditFact, 'actor'>): Promise<void> {
   const { caller, services } = context.var;
   return services.ledger.audit.append(caller.tenant, { ...fact, actor: actorOf(caller) });
 }
 
-/** For a route that adds to a tenant, which would leave something behind a purge. */
+/** Refuses new data for a tenant that is being purged, since the purge could miss that data. */
 export const requireOpenTenant: MiddlewareHandler<Api> = async (context, next) => {
   const { caller, services } = context.var;
   await services.ledger.purges.assertOpen(caller.tenant);

@@ -11,9 +11,9 @@ import { tooManyValues, validate } from '../shared/validate.js';
 import type { ApiContext } from './context.js';
 import { ValueCounter } from './value-counter.js';
 
-/** What a route takes as its body, and how that is read. The Content-Type header is never looked at. */
+/** Describes a route's request body and how to read it. The Content-Type header is ignored. */
 export interface Body<Content> {
-  /** Its schema's name in the OpenAPI document, or `bytes`. */
+  /** The name of the body's schema in the OpenAPI document, or `bytes`. */
   name: string;
   schema?: z.ZodType;
   isRequired: boolean;
@@ -21,11 +21,11 @@ export interface Body<Content> {
 }
 
 interface JsonOptions {
-  /** What an error calls the body. Default: "The body". */
+  /** How error messages refer to the body. Defaults to "The body". */
   subject?: string;
-  /** Keeps the body's text out of errors. */
+  /** Whether to keep the body's text out of error messages. */
   isSecret?: boolean;
-  /** An empty body counts as `{}`. */
+  /** Whether an empty body is accepted, as `{}`. */
   isOptional?: boolean;
 }
 
@@ -54,12 +54,13 @@ export const requestBody: Body<{ sent: JsonObject; request: ExecutionRequest | C
   },
 };
 
-/** Bytes, as a stream. */
 export function streamedBody(maxBytes: number): Body<AsyncGenerator<Buffer>> {
   return { name: 'bytes', isRequired: true, read: async (context) => boundedBody(context, maxBytes) };
 }
 
-/** The body's bytes. It stops at the limit, whatever length was announced, and when the sender stalls. */
+/**
+ * Yields the body's bytes. Throws past `maxBytes`, whatever Content-Length says, and when the sender stalls.
+ */
 async function* boundedBody(context: ApiContext, maxBytes: number): AsyncGenerator<Buffer> {
   const tooLarge = (): WritError =>
     new WritError(
@@ -83,7 +84,8 @@ async function* boundedBody(context: ApiContext, maxBytes: number): AsyncGenerat
 async function readJson(context: ApiContext, { isSecret, isOptional }: JsonOptions = {}): Promise<unknown> {
   const chunks: Buffer[] = [];
   const values = new ValueCounter();
-  // It is read to its end even so, since a client that is still sending would miss the answer.
+  // Keep reading after the value limit is passed: a client that is still sending would miss the error
+  // response.
   for await (const chunk of boundedBody(context, limits.requestBytes)) {
     if (values.count > limits.requestValues) continue;
     values.add(chunk);
@@ -95,7 +97,7 @@ async function readJson(context: ApiContext, { isSecret, isOptional }: JsonOptio
   try {
     return JSON.parse(text);
   } catch (cause) {
-    // The parser's message quotes the text.
+    // The parser's message quotes the body, so leave it out when the body is secret.
     throw new WritError(
       'invalid_request',
       `The body is not JSON${isSecret ? '' : `: ${messageOf(cause)}`}. Correct it and try again.`,

@@ -2,7 +2,7 @@ import type { Duplex } from 'node:stream';
 import type { Context } from 'hono';
 import type { Caller } from '../stores/ledger/access/tokens.js';
 import type { GatewayDependencies } from './dependencies.js';
-import type { Intake } from './intake.js';
+import type { TenantThrottle } from './tenant-throttle.js';
 
 export interface RunningPurge {
   progress: string;
@@ -12,8 +12,8 @@ export interface RunningPurge {
 
 /** What a route's handler can use: the gateway's dependencies, and the state that one gateway keeps. */
 export interface Services extends GatewayDependencies {
-  intake: Intake;
-  /** By tenant. A purge outlasts any one call. */
+  throttle: TenantThrottle;
+  /** The purges in progress, by tenant. A purge goes on after the call that started it. */
   runningPurges: Map<string, RunningPurge>;
   checkReadiness(): Promise<Record<string, boolean>>;
   scrapeMetrics(): Promise<string>;
@@ -22,7 +22,7 @@ export interface Services extends GatewayDependencies {
 
 export type Api = {
   Variables: { caller: Caller; services: Services };
-  /** Set for a CONNECT. It takes the far end. */
+  /** `join` is set only for a CONNECT request. It pipes the caller's socket to the given stream. */
   Bindings: { join?(far: Duplex): void };
 };
 export type ApiContext = Context<Api>;

@@ -21,7 +21,7 @@ export interface GatewayDependencies {
   signer: Signer;
   quotas: Quotas;
   installationId: string;
-  /** The `iss` of Writ's own tickets, and the `aud` of all. */
+  /** The `iss` claim of the tickets that Writ issues, and the `aud` claim that every ticket must have. */
   ticketNames: { issuer: string; audience: string };
   approvals: { expireAfterMs: number; ownerApprovesOwn: boolean };
   issueTicket(order: TicketOrder): Promise<{ ticket: string } | { approval: ApprovalListing }>;
@@ -29,16 +29,16 @@ export interface GatewayDependencies {
   profileTtlMs: number;
   prices: Prices;
   metricsToken?: string;
-  /** Has this gateway replace its ticket key, if that was retired. */
+  /** Replaces this gateway's ticket signing key if the key has been retired. */
   renewTicketKey(): Promise<unknown>;
-  /** Leaves nothing that was deleted readable in this home's databases. */
+  /** Makes sure that deleted rows cannot be recovered from the local database files. */
   scrubFiles(): Promise<void>;
   openTunnel(operation: Operation): Promise<Duplex>;
-  /** Throws when the host is too short of disk to take more. */
+  /** Throws when the host has too little free disk for more data. */
   assertRoom(): void;
-  /** Throws unless the artifact store takes a file. */
+  /** Throws unless a file can be written to the artifact store. */
   probeArtifactStore(): Promise<void>;
-  /** What /healthz says of this process. */
+  /** The response body of /healthz. */
   health: object;
   reportError(error: unknown): void;
 }

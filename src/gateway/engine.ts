@@ -22,11 +22,11 @@ import {
 } from '../shared/temporal-names.js';
 import type { Operation } from '../stores/ledger/operations/operation.js';
 
-const ANSWER_WITHIN_MS = 10_000;
-const PROBE_WITHIN_MS = 2000;
+const CALL_TIMEOUT_MS = 10_000;
+const PROBE_TIMEOUT_MS = 2000;
 const GRPC_NOT_FOUND = 5;
 
-/** All that Writ asks of Temporal from outside a workflow. */
+/** Wraps the Temporal client. All calls to Temporal from outside a workflow go through this class. */
 export class Engine {
   constructor(private readonly client: Client) {}
 
@@ -42,12 +42,12 @@ export class Engine {
     );
   }
 
-  /** False if the workflow is not open. */
+  /** Signals a cancel. Returns false if the workflow is not open. */
   cancel(workflowId: string): Promise<boolean> {
     return this.#signal(workflowId, CANCEL_SIGNAL);
   }
 
-  /** Has whichever workflow takes the operation's steps ask the ledger where it is. */
+  /** Signals that the operation has moved to another host, so that its workflow reads the placement again. */
   async tellMoved({
     key,
     workflowId,
@@ -57,13 +57,16 @@ export class Engine {
       await this.#signal(reconciliationId(key), MOVED_SIGNAL);
   }
 
-  /** For an environment whose host will never run the timer's step. */
+  /**
+   * Terminates an environment's timer workflow. Used when the host is lost and can never run the timer's
+   * activity.
+   */
   async endTimer(sandboxId: string): Promise<void> {
     const handle = this.client.workflow.getHandle(environmentTimerId(sandboxId));
     await this.#ifFound(() => handle.terminate('Its host was lost').then(() => true));
   }
 
-  /** Every run that Temporal still keeps. */
+  /** Lists every workflow run that Temporal still retains. */
   async *runs(): AsyncGenerator<WorkflowRun> {
     try {
       yield* this.client.workflow.list();
@@ -72,22 +75,22 @@ export class Engine {
     }
   }
 
-  /** Temporal deletes it a little later. */
+  /** Asks Temporal to delete a run's history. The deletion completes a little later. */
   async erase({ workflowId, runId }: WorkflowRun): Promise<void> {
-    const order = { namespace: this.client.options.namespace, workflowExecution: { workflowId, runId } };
+    const request = { namespace: this.client.options.namespace, workflowExecution: { workflowId, runId } };
     await this.#call(() =>
-      this.client.workflowService.deleteWorkflowExecution(order).catch((error) => {
+      this.client.workflowService.deleteWorkflowExecution(request).catch((error) => {
         if (error?.code !== GRPC_NOT_FOUND) throw error;
       }),
     );
   }
 
-  async assertAnswers(): Promise<void> {
+  async assertReachable(): Promise<void> {
     const {
       workflowService,
       options: { namespace },
     } = this.client;
-    await this.#call(() => workflowService.describeNamespace({ namespace }), PROBE_WITHIN_MS);
+    await this.#call(() => workflowService.describeNamespace({ namespace }), PROBE_TIMEOUT_MS);
   }
 
   isOpen(workflowId: string): Promise<boolean> {
@@ -96,13 +99,19 @@ export class Engine {
     );
   }
 
-  /** Starts the operation's reconciliation, or makes the open one look now. */
+  /**
+   * Starts the operation's reconciliation workflow or, if it is already open, makes it check the outcome now.
+   */
   reconcile({ key, host }: OperationReference): Promise<void> {
-    return this.#wake(RECONCILIATION_WORKFLOW, reconciliationId(key), { key, host });
+    return this.#signalWithStart(RECONCILIATION_WORKFLOW, reconciliationId(key), { key, host });
   }
 
   wakeTimer({ key, host, sandboxId }: EnvironmentReference): Promise<void> {
-    return this.#wake(ENVIRONMENT_WORKFLOW, environmentTimerId(sandboxId), { key, host, sandboxId });
+    return this.#signalWithStart(ENVIRONMENT_WORKFLOW, environmentTimerId(sandboxId), {
+      key,
+      host,
+      sandboxId,
+    });
   }
 
   async sweep(): Promise<SweepReport> {
@@ -117,12 +126,12 @@ export class Engine {
       if (!(cause instanceof WorkflowFailedError)) throw engineUnavailable(cause);
       throw new WritError(
         'internal',
-        `The sweep failed (${rootCause(cause.cause)}). Mend the cause; the next one carries on.`,
+        `The sweep failed (${rootCause(cause.cause)}). Fix the cause; the next sweep carries on.`,
       );
     });
   }
 
-  async #wake(workflow: string, workflowId: string, reference: object): Promise<void> {
+  async #signalWithStart(workflow: string, workflowId: string, reference: object): Promise<void> {
     const options = { workflowId, taskQueue: CONTROL_QUEUE, args: [reference], signal: LOOK_SIGNAL };
     await this.#call(() => this.client.workflow.signalWithStart(workflow, options));
   }
@@ -145,9 +154,9 @@ export class Engine {
     );
   }
 
-  async #call<T>(request: () => Promise<T>, withinMs = ANSWER_WITHIN_MS): Promise<T> {
+  async #call<T>(request: () => Promise<T>, timeoutMs = CALL_TIMEOUT_MS): Promise<T> {
     try {
-      return await this.client.withDeadline(Date.now() + withinMs, request);
+      return await this.client.withDeadline(Date.now() + timeoutMs, request);
     } catch (cause) {
       throw engineUnavailable(cause);
     }

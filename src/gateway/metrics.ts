@@ -4,11 +4,17 @@ import { concernKinds } from '../shared/report.js';
 import { timeIn } from '../stores/ledger/database/tables.js';
 import type { Ledger } from '../stores/ledger/ledger.js';
 
-/** An operation's end is stamped before it is committed, and by another machine's clock. */
+/**
+ * Each scrape reads this far back, because `finishedAt` is set before the row is committed, and by another
+ * machine's clock.
+ */
 const OVERLAP_MS = 60_000;
 const SECONDS = [0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300, 1800];
 
-/** Gives a scraper. All but the process's own come from the ledger, so any one gateway tells of the whole installation. */
+/**
+ * Returns a function that renders the Prometheus metrics. Apart from the process metrics, all come from the
+ * ledger, so any gateway reports on the whole installation.
+ */
 export function createMetrics({ statistics, hosts }: Ledger, startedAt: string): () => Promise<string> {
   const registry = new Registry();
   const registers = [registry];
@@ -32,8 +38,8 @@ export function createMetrics({ statistics, hosts }: Ledger, startedAt: string):
   const ready = histogram('ready', 'From admission until a new sandbox was ready');
   const cancel = histogram('cancel', 'From a cancel to the recorded end');
   const load = {
-    running: gauge('operations_running', 'Operations that hold a place on a host'),
-    queued: gauge('operations_queued', 'Operations that wait for one'),
+    running: gauge('operations_running', 'Operations that hold a slot on a host'),
+    queued: gauge('operations_queued', 'Operations that wait for a slot'),
     environments: gauge('environments', 'Live environments'),
     approvals: gauge('approvals_pending', 'Approvals that wait for a person'),
   };
@@ -51,13 +57,14 @@ export function createMetrics({ statistics, hosts }: Ledger, startedAt: string):
   const hostStates = gauge('hosts', 'Hosts, by state', 'state');
 
   let since = startedAt;
-  /** Those that the next scrape will read again. */
+  /** The keys of operations that are already counted and that the next scrape will read again. */
   let counted = new Set<string>();
-  async function countEnds(): Promise<void> {
+  async function countFinished(): Promise<void> {
     const next = timeIn(-OVERLAP_MS);
     const recent = new Set<string>();
     for await (const sample of statistics.finishedSince(since)) {
-      const { key, actionType, risk, status, createdAt, finishedAt = '', readyMs, cancelMs } = sample;
+      const { key, actionType, risk, status, createdAt, finishedAt, readyMs, cancelMs } = sample;
+      if (!finishedAt) continue;
       if (finishedAt >= next) recent.add(key);
       if (counted.has(key)) continue;
       counted.add(key);
@@ -74,7 +81,7 @@ export function createMetrics({ statistics, hosts }: Ledger, startedAt: string):
   const oneAtATime = pLimit(1);
   return () =>
     oneAtATime(async () => {
-      await countEnds();
+      await countFinished();
       for (const [name, value] of Object.entries(await statistics.load()))
         load[name as keyof typeof load].set(value);
       const open = await statistics.concerns();

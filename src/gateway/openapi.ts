@@ -27,7 +27,7 @@ export function openApiDocument(): object {
   });
 }
 
-/** Converted as for `writ schema request`, so that the two agree. */
+/** Uses the same conversion as `writ schema request`, so that the two outputs agree. */
 function namedSchemas(): Record<string, object> {
   const named: Record<string, z.ZodType> = { Request: requestFileShape(), ...responseSchemas };
   for (const { bodySchemas } of routers) Object.assign(named, bodySchemas);

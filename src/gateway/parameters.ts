@@ -5,11 +5,14 @@ import { fingerprintOf } from '../shared/fingerprint.js';
 import { limits } from '../shared/limits.js';
 import type { ApiContext } from './context.js';
 
-/** A whole number from 0 on. Coercion also takes null, which a query cannot hold, so the type is stated. */
+/**
+ * An integer from 0, which defaults to 0. The OpenAPI type is set by hand because coercion would make it
+ * nullable.
+ */
 export const position = (description: string): z.ZodType<number> =>
   z.coerce.number().int().min(0).default(0).meta({ description, type: 'integer', minimum: 0, default: 0 });
 
-/** False unless it is given. */
+/** A boolean that defaults to false. */
 export const flag = (description: string): z.ZodType<boolean> =>
   z.stringbool().default(false).meta({ description, type: 'boolean', default: false });
 
@@ -26,20 +29,23 @@ export const limit = z.coerce
   .min(1)
   .max(1000)
   .default(50)
-  .describe('How many to list at most');
+  .describe('The maximum number of items to list');
 
-export const listFilter = { all: flag('Also list those that have ended'), limit };
+export const listFilter = { all: flag('Also list items that have ended'), limit };
 
-/** The pattern is stated, because the library would write the expression's `u` flag into it. */
+/**
+ * The OpenAPI pattern is set by hand because the library would include the regular expression's `u` flag in
+ * it.
+ */
 export const identifierParameter = (description: string): z.ZodType<string> =>
   identifier.meta({ description, pattern: z.toJSONSchema(identifier).pattern });
 
-export const user = identifierParameter('The user that it belongs to').optional();
+export const user = identifierParameter('The user who owns the secret or profile').optional();
 
 export const wait = (byDefault: string): z.ZodType<string> =>
-  z.string().default(byDefault).describe('How long to wait for news, such as 30s. At most four minutes');
+  z.string().default(byDefault).describe('How long to wait for a change, such as 30s. At most four minutes');
 
-/** How long the caller will wait. The wait ends early if the caller hangs up. */
+/** The timeout for a long poll. The signal aborts if the caller disconnects. */
 export function waitOf(
   context: ApiContext,
   query: { wait: string },
@@ -52,10 +58,10 @@ export const idempotencyHeader = {
   'Idempotency-Key': z
     .string()
     .optional()
-    .describe('A random text. The same call under it again, within a week, does nothing more'),
+    .describe('A random string. Repeating the call with the same key within a week has no further effect'),
 };
 
-/** Names one call across its retries. Undefined without an Idempotency-Key header. */
+/** An id that is the same for every retry of a call. Undefined without an Idempotency-Key header. */
 export function idempotencyIdOf(
   context: ApiContext,
   { 'Idempotency-Key': key }: { 'Idempotency-Key'?: string },

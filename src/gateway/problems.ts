@@ -50,7 +50,7 @@ export function problem({ code, message }: Failure): Response {
   const status = httpStatusOf(code);
   const headers: Record<string, string> = { 'Content-Type': 'application/problem+json' };
   if (status === 401) headers['WWW-Authenticate'] = 'Bearer';
-  // The rest of a body that stalled may never come.
+  // Close the connection, because the rest of a stalled body may never arrive.
   if (status === 408) headers.Connection = 'close';
   const body = { type: `urn:writ:error:${code}`, title: STATUS_CODES[status], status, detail: message, code };
   return new Response(JSON.stringify(body), { status, headers });

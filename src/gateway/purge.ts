@@ -9,13 +9,16 @@ import { retryThroughOutage } from '../stores/ledger/database/outage.js';
 import { LIVE } from '../stores/ledger/environments/persistent-environment.js';
 import type { Ledger } from '../stores/ledger/ledger.js';
 import { FINISHED, isIn } from '../stores/ledger/operations/states.js';
+import { signalCancel } from './cancel.js';
 import type { GatewayDependencies } from './dependencies.js';
-import { passOnCancel } from './stopping.js';
 
-const LOOK_EVERY_MS = 500;
-const ALL = 1_000_000;
+const POLL_INTERVAL_MS = 500;
+const NO_LIMIT = 1_000_000;
 
-/** The record of a doubt is all that tells anyone to look at the target, so a purge never takes one. */
+/**
+ * Refuses to purge a tenant with `unknown` operations: their records are the only sign that a target needs
+ * checking.
+ */
 export async function assertNoDoubts({ operations }: Ledger, tenant: string): Promise<void> {
   const unknown = await operations.list(tenant, { status: 'unknown', limit: 5 });
   if (unknown.length === 0) return;
@@ -25,15 +28,18 @@ export async function assertNoDoubts({ operations }: Ledger, tenant: string): Pr
   );
 }
 
-/** Removes a tenant that the ledger has closed to new work. Each step is safe to repeat, and the rows go last. */
+/**
+ * Deletes all of a tenant's data, once the ledger has closed the tenant to new work. Every step is safe to
+ * repeat, and the ledger rows are deleted last, so an interrupted purge can be run again.
+ */
 export async function purge(
   deps: GatewayDependencies,
-  by: Caller,
+  caller: Caller,
   progress: (message: string) => void,
 ): Promise<void> {
   const { ledger, engine, artifacts, signer, installationId } = deps;
-  const { tenant } = by;
-  await retryThroughOutage(`Stopping the work of tenant ${tenant}`, () => stopAll(deps, by, progress));
+  const { tenant } = caller;
+  await retryThroughOutage(`Stopping the work of tenant ${tenant}`, () => stopAll(deps, caller, progress));
 
   progress('Cleaning the hosts');
   const hosts = (await ledger.hosts.all()).filter(({ state }) => state !== 'gone').map(({ id }) => id);
@@ -47,7 +53,7 @@ export async function purge(
 
   const hostsPending = (await ledger.purges.chores({ tenant })).map(({ host }) => host);
   const hostsCleaned = hosts.filter((id) => !hostsPending.includes(id));
-  await ledger.purges.finish(tenant, actorOf(by), {
+  await ledger.purges.finish(tenant, actorOf(caller), {
     list: (facts) =>
       signer.sign(PURGE_TYPE, {
         installation: installationId,
@@ -62,17 +68,17 @@ export async function purge(
 
 async function stopAll(
   { ledger, engine }: GatewayDependencies,
-  by: Caller,
+  caller: Caller,
   progress: (message: string) => void,
 ): Promise<void> {
   const { operations, environments } = ledger;
-  const { tenant } = by;
-  for (; ; await sleep(LOOK_EVERY_MS)) {
+  const { tenant } = caller;
+  for (; ; await sleep(POLL_INTERVAL_MS)) {
     await assertNoDoubts(ledger, tenant);
     const busy = [...(await operations.unreleased()), ...(await operations.withBackgroundProcesses())].filter(
       (one) => one.tenant === tenant,
     );
-    const live = await environments.list(tenant, LIVE, ALL);
+    const live = await environments.list(tenant, LIVE, NO_LIMIT);
     if (busy.length + live.length === 0) return;
     const isAwaited = ({ id, state }: Host): boolean =>
       state === 'away' && [...busy, ...live].some(({ host }) => host === id);
@@ -86,8 +92,8 @@ async function stopAll(
       const operation = await operations.get(key);
       const { operationId, cancelRequestedAt } = operation;
       if (cancelRequestedAt || isIn(operation, FINISHED)) continue;
-      const cancelled = await operations.requestCancel(tenant, operationId, actorOf(by));
-      if (cancelled) await passOnCancel(engine, cancelled);
+      const cancelled = await operations.requestCancel(tenant, operationId, actorOf(caller));
+      if (cancelled) await signalCancel(engine, cancelled);
     }
     for (const environment of live.filter(({ ending }) => !ending?.discard)) {
       if (await environments.beginStop(environment, { to: 'destroyed', reason: 'request', discard: true }))
@@ -96,7 +102,7 @@ async function stopAll(
   }
 }
 
-/** Until Temporal lists none of them. */
+/** Deletes the tenant's workflow histories, and waits until Temporal lists none of them. */
 async function eraseHistories(
   { ledger, engine }: GatewayDependencies,
   tenant: string,
@@ -105,7 +111,7 @@ async function eraseHistories(
   const known = new Set(await ledger.purges.workflowIdsOf(tenant));
   const foreign = new Set(await ledger.purges.runsOfOthers(tenant));
   const erased = new Set<string>();
-  for (; ; await sleep(LOOK_EVERY_MS)) {
+  for (; ; await sleep(POLL_INTERVAL_MS)) {
     const left = [];
     for await (const { workflowId, runId } of engine.runs())
       if ((known.has(workflowId) && !foreign.has(runId)) || isSubmissionOf(tenant, workflowId))

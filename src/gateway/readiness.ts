@@ -3,15 +3,15 @@ import { logFailure } from '../shared/background-failure.js';
 import { withDeadline } from '../shared/deadline.js';
 import type { GatewayDependencies } from './dependencies.js';
 
-const ANSWER_WITHIN_MS = 2000;
-/** Anyone may ask, so this bounds what the checks cost. */
+const CHECK_TIMEOUT_MS = 2000;
+/** /readyz needs no token, so this interval limits the load that callers can cause. */
 const MIN_INTERVAL_MS = 500;
-/** A check that hangs must not hide a recovery for longer. */
+/** A hung check is abandoned after this long, so that a new check can see that the service has recovered. */
 const ABANDON_AFTER_MS = 10_000;
 
 type Readiness = Record<'ledger' | 'artifacts' | 'temporal' | 'host', boolean>;
 
-/** Gives a function that tries each part that an operation needs, and says which work. */
+/** Returns a function that checks each service that an operation needs, and reports which of them work. */
 export function readinessCheck({
   ledger,
   engine,
@@ -21,9 +21,9 @@ export function readinessCheck({
     ledger.settings.set('probedAt', new Date().toISOString()),
   );
   const tryArtifacts = sharedCheck('the artifact store', probeArtifactStore);
-  const tryTemporal = sharedCheck('Temporal', () => engine.assertAnswers());
+  const tryTemporal = sharedCheck('Temporal', () => engine.assertReachable());
   const tryHosts = sharedCheck('the hosts', async () => {
-    if (!(await ledger.hosts.all()).some(({ state }) => state === 'up')) throw new Error('None is up');
+    if (!(await ledger.hosts.all()).some(({ state }) => state === 'up')) throw new Error('No host is up');
   });
   return async () => {
     const [ledger, artifacts, temporal, host] = await Promise.all([
@@ -36,7 +36,7 @@ export function readinessCheck({
   };
 }
 
-/** Callers who ask at the same time share one try. No result is kept, so none is stale. */
+/** Concurrent callers share one run of the check. Results are not cached, so they are never stale. */
 function sharedCheck(part: string, work: () => Promise<void>): () => Promise<boolean> {
   let current: Promise<void> | undefined;
   let startedAt = Number.NEGATIVE_INFINITY;
@@ -50,7 +50,7 @@ function sharedCheck(part: string, work: () => Promise<void>): () => Promise<boo
       current = undefined;
     });
     try {
-      await withDeadline(current, MIN_INTERVAL_MS + ANSWER_WITHIN_MS);
+      await withDeadline(current, MIN_INTERVAL_MS + CHECK_TIMEOUT_MS);
       return true;
     } catch (error) {
       logFailure(`The readiness check of ${part}`)(error);

@@ -14,13 +14,13 @@ const HOUR = 60 * MINUTE;
 const DAY = 24 * HOUR;
 const GB = 1e9;
 const BUCKET_WIDTHS = [MINUTE, 5 * MINUTE, 15 * MINUTE, HOUR, 6 * HOUR, DAY, 7 * DAY];
-const AT_MOST = { buckets: 60, concerns: 100, blockedHosts: 20 };
+const MAX = { buckets: 60, concerns: 100, blockedHosts: 20 };
 
 function spreadOf(values: number[]): Spread | undefined {
   if (values.length === 0) return undefined;
   const sorted = Float64Array.from(values).sort();
-  const rank = (share: number): number => sorted[Math.ceil(share * sorted.length) - 1] ?? 0;
-  return { p50: rank(0.5), p95: rank(0.95), count: sorted.length };
+  const percentile = (share: number): number => sorted[Math.ceil(share * sorted.length) - 1] ?? 0;
+  return { p50: percentile(0.5), p95: percentile(0.95), count: sorted.length };
 }
 
 /** Undefined when no price is set. */
@@ -40,6 +40,7 @@ function costOf({ usage, egressBytes, artifactBytes }: Sample, prices: Prices): 
     : undefined;
 }
 
+/** Accumulates the figures of one group of operations. */
 class Tally {
   readonly #statuses: Figures['statuses'] = {};
   readonly #times = { readyMs: [] as number[], cancelMs: [] as number[] };
@@ -82,6 +83,7 @@ class Groups extends Map<string, Tally> {
   }
 }
 
+/** Computes the figures of `writ report`: in total, over time, by tenant and by risk. */
 export async function makeReport(
   statistics: Statistics,
   window: ReportWindow,
@@ -89,8 +91,8 @@ export async function makeReport(
 ): Promise<Report> {
   const since = Date.parse(window.since);
   const until = Date.parse(window.until);
-  const least = (until - since) / AT_MOST.buckets;
-  const bucketMs = BUCKET_WIDTHS.find((width) => width >= least) ?? DAY * Math.ceil(least / DAY);
+  const minBucketMs = (until - since) / MAX.buckets;
+  const bucketMs = BUCKET_WIDTHS.find((width) => width >= minBucketMs) ?? DAY * Math.ceil(minBucketMs / DAY);
   const first = since - (since % bucketMs);
   const buckets = Array.from({ length: Math.ceil((until - first) / bucketMs) }, () => new Tally());
   const total = new Tally();
@@ -110,7 +112,7 @@ export async function makeReport(
   );
   const ofKind = concernKinds.map((kind) => {
     const all = concerns.filter((one) => one.kind === kind);
-    return [kind, { count: all.length, oldest: all.slice(0, AT_MOST.concerns) }];
+    return [kind, { count: all.length, oldest: all.slice(0, MAX.concerns) }];
   });
   return {
     version: 1,
@@ -130,6 +132,6 @@ export async function makeReport(
     blockedHosts: [...blocked]
       .map(([host, requests]) => ({ host, requests }))
       .sort((a, b) => b.requests - a.requests)
-      .slice(0, AT_MOST.blockedHosts),
+      .slice(0, MAX.blockedHosts),
   };
 }

@@ -12,7 +12,10 @@ import {
 import type { CapabilityListing, OperationListing, OutputPage } from '../shared/record.js';
 import { risks } from '../shared/ticket.js';
 
-/** Every field of the type, and no other. A later release may add more, so the schema is open. */
+/**
+ * A schema that must list exactly the fields of `Type`. It allows unknown fields, since a later release may
+ * add some.
+ */
 const shapeOf = <Type>(shape: Record<keyof Type, z.ZodType>): z.ZodType => z.looseObject(shape);
 
 const text = z.string();
@@ -127,7 +130,7 @@ const operation = shapeOf<OperationListing>({
   createdAt: time,
 });
 
-/** The JSON that routes answer with, by name in the OpenAPI document. */
+/** The schemas of the JSON responses, by their names in the OpenAPI document. */
 export const responseSchemas = {
   Observation: observation,
   Problem: z.looseObject({ type: text, title: text, status: count, detail: text, code }),

@@ -13,7 +13,7 @@ type ParamNames<Path> = Path extends `${string}{${infer Name}}${infer Rest}`
   ? Name | ParamNames<Rest>
   : never;
 
-/** All that is said of a route. Its validation and its entry in the OpenAPI document both come from this. */
+/** A route's declaration. Its validation and its entry in the OpenAPI document both come from this. */
 interface Route<
   Path extends string,
   Params extends Shape,
@@ -23,21 +23,23 @@ interface Route<
 > {
   operationId: string;
   method: 'get' | 'post' | 'put' | 'delete';
-  /** With parameters in braces, such as /v1/secrets/{name}. */
+  /** The path, with parameters in braces, such as /v1/secrets/{name}. */
   path: Path;
   summary: string;
-  /** Checks of the caller. They run before any input is looked at. */
+  /** Authorization checks. They run before any input is validated. */
   middleware?: MiddlewareHandler<Api>[];
-  /** The path parameters that are more than plain text. A parameter's description names it in an error. */
+  /**
+   * Schemas for the path parameters that need validation. Error messages call a parameter by its description.
+   */
   params?: Params;
   query?: Query;
   headers?: Headers;
   body?: Body<Content>;
-  /** By status. */
+  /** The name of the response schema for each status code. */
   responses: Record<number, ResponseName>;
-  /** What an error status may carry in place of a problem. */
+  /** A schema that an error response may have instead of the usual Problem. */
   errorResponse?: ResponseName;
-  /** A route outside /v1 needs no token unless it sets this. */
+  /** Documents that a route outside /v1 needs a token. The route's own middleware must check the token. */
   needsToken?: true;
   /** Leaves the route out of the OpenAPI document. */
   hide?: true;
@@ -56,13 +58,16 @@ type NoFields = Record<never, z.ZodType>;
 
 export const SCHEMAS_PATH = '#/components/schemas/';
 
-/** The routes of one subject. They hold no state, so the OpenAPI document can be made without a running gateway. */
+/**
+ * A group of related routes. It holds no state, so the OpenAPI document can be built without a running
+ * gateway.
+ */
 export class Router {
   readonly app = new OpenAPIHono<Api>();
   /** The schemas of the routes' bodies, by their names in the OpenAPI document. */
   readonly bodySchemas: Shape = {};
 
-  /** Checks the caller on every path at or below `prefix`, whether or not a route has that path. */
+  /** Runs `middleware` for every path at or below `prefix`, including paths that have no route. */
   guard(prefix: string, middleware: MiddlewareHandler<Api>): this {
     this.app.use(`${prefix}/*`, middleware);
     return this;
@@ -149,14 +154,17 @@ function contentOf(name: string): NonNullable<NonNullable<RouteConfig['request']
   return { [mediaType]: { schema: { $ref: SCHEMAS_PATH + name } } };
 }
 
-/** The library makes a list of a query parameter that is given twice. Writ takes the first value. */
+/** The library turns a repeated query parameter into an array. Writ uses the first value. */
 function firstValues(query: unknown): object {
   return Object.fromEntries(
     Object.entries(query as object).map(([name, value]) => [name, Array.isArray(value) ? value[0] : value]),
   );
 }
 
-/** Repeats a validation that failed, to report it in the same words as any other invalid input. */
+/**
+ * Repeats the failed validation with Writ's `validate`, so that the error is worded like any other invalid
+ * input.
+ */
 function throwInvalidInput(
   { params = {}, query = {}, headers = {} }: AnyRoute,
   { req }: ApiContext,

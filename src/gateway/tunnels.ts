@@ -3,29 +3,32 @@ import { type Duplex, pipeline } from 'node:stream';
 import type { Hono } from 'hono';
 import type { Api } from './context.js';
 
-/** Answers a CONNECT by the gateway's own routes, and joins the two ends if a route gives one. */
+/**
+ * Serves an HTTP CONNECT through the gateway's routes, and pipes the socket to the tunnel if the route opens
+ * one.
+ */
 export async function serveConnect(
   gateway: Hono<Api>,
   { url = '', headers }: IncomingMessage,
-  near: Duplex,
+  socket: Duplex,
   head: Buffer,
 ): Promise<void> {
-  near.on('error', () => {});
-  let far: Duplex | undefined;
+  socket.on('error', () => {});
+  let tunnel: Duplex | undefined;
   const join = (opened: Duplex): void => {
-    far = opened;
+    tunnel = opened;
   };
-  const asked = new Headers();
+  const forwarded = new Headers();
   for (const name of ['authorization', 'writ-tenant'])
-    if (headers[name]) asked.set(name, String(headers[name]));
-  // fetch has no CONNECT.
+    if (headers[name]) forwarded.set(name, String(headers[name]));
+  // The Fetch API forbids the CONNECT method, so the route is called with POST.
   const path = /^\/v1\/operations\/[^/?#]+\/tunnel$/.test(url) ? url : '/';
-  const response = await gateway.request(path, { method: 'POST', headers: asked }, { join });
+  const response = await gateway.request(path, { method: 'POST', headers: forwarded }, { join });
   const start = `HTTP/1.1 ${response.status} ${STATUS_CODES[response.status]}\r\n`;
-  if (!far)
-    return void near.end(`${start}Content-Type: application/problem+json\r\n\r\n${await response.text()}`);
-  near.write(`${start}\r\n`);
-  near.unshift(head);
-  pipeline(near, far, () => {});
-  pipeline(far, near, () => {});
+  if (!tunnel)
+    return void socket.end(`${start}Content-Type: application/problem+json\r\n\r\n${await response.text()}`);
+  socket.write(`${start}\r\n`);
+  socket.unshift(head);
+  pipeline(socket, tunnel, () => {});
+  pipeline(tunnel, socket, () => {});
 }

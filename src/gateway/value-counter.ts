@@ -1,7 +1,10 @@
 const [QUOTE, BACKSLASH, COMMA, OPEN_LIST, OPEN_OBJECT, CLOSE_LIST, CLOSE_OBJECT, SPACE] =
   Buffer.from('"\\,[{]} ');
 
-/** Counts the values of a JSON text as its chunks arrive, so that a text with too many is never parsed. */
+/**
+ * Counts the values in a JSON text as its chunks arrive, so that a text with too many can be refused
+ * unparsed.
+ */
 export class ValueCounter {
   count = 0;
   #state: 'before-value' | 'after-value' | 'string' | 'escape' = 'before-value';

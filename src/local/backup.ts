@@ -15,7 +15,7 @@ import { exclusively } from './stack.js';
 import { stackStatus } from './status.js';
 
 const MANIFEST = 'backup.json';
-const ALIVE_WITHIN_MS = 10_000;
+const HOST_ALIVE_WINDOW_MS = 10_000;
 const REPLACED = 'replaced-';
 
 interface Manifest {
@@ -26,16 +26,19 @@ interface Manifest {
 
 const refuse = (message: string): WritError => new WritError('invalid_request', message);
 
-/** Where writ.yaml keeps each of these. A backup has them under their usual names. */
-const movableOf = ({ secrets, audit, temporal, artifacts }: Config, home: Home): Partial<Home> => ({
+/** The paths that writ.yaml can move out of the home. A backup stores each under its default name. */
+const configuredPathsOf = ({ secrets, audit, temporal, artifacts }: Config, home: Home): Partial<Home> => ({
   secretKey: secrets.keyFile,
   auditKey: audit.keyFile,
   historyKey: temporal.keyFile,
   artifacts: artifacts.s3 ? undefined : (artifacts.folder ?? home.artifacts),
 });
 
-/** The keys, writ.yaml, and whatever else the operator keeps beside it, such as policies. */
-function smallFilesOf(home: Home): string[] {
+/**
+ * The names in the home that are not runtime state: the keys, writ.yaml and the operator's own files, such as
+ * policies.
+ */
+function configFilesOf(home: Home): string[] {
   const { run, staging, uploads, spool, sandboxes, packages, logs, artifacts } = home;
   const isState = (path: string): boolean =>
     [run, staging, uploads, spool, sandboxes, packages, logs, artifacts].includes(path) ||
@@ -43,7 +46,10 @@ function smallFilesOf(home: Home): string[] {
   return readdirSync(home.root).filter((name) => name !== MANIFEST && !isState(join(home.root, name)));
 }
 
-/** Safe while the stack runs. The manifest is written last, so a backup that broke off is never restored. */
+/**
+ * Backs up the home, even while the stack runs. The manifest is written last, so an interrupted backup cannot
+ * be restored.
+ */
 export async function backUp(home: Home, folder: string): Promise<Manifest> {
   const config = loadConfig(home);
   if (config.ledger.postgres)
@@ -59,13 +65,16 @@ export async function backUp(home: Home, folder: string): Promise<Manifest> {
   ensureHome(copy);
   for (const name of readdirSync(copy.root)) rmSync(join(copy.root, name), { recursive: true });
   const manifest = { createdAt: now(), hasArtifacts: !config.artifacts.s3 };
-  const movable = Object.entries(movableOf(config, home)) as [keyof Home, string | undefined][];
+  const configuredPaths = Object.entries(configuredPathsOf(config, home)) as [
+    keyof Home,
+    string | undefined,
+  ][];
   const store = manifest.hasArtifacts ? (config.artifacts.folder ?? home.artifacts) : undefined;
   const missing = copyState(home, copy, store);
-  for (const name of smallFilesOf(home))
+  for (const name of configFilesOf(home))
     if (join(home.root, name) !== config.artifacts.folder)
       cpSync(join(home.root, name), join(copy.root, name), { recursive: true, dereference: true });
-  for (const [name, path] of movable)
+  for (const [name, path] of configuredPaths)
     if (name !== 'artifacts' && path && existsSync(path)) cpSync(path, copy[name], { dereference: true });
   writeState(join(copy.root, MANIFEST), manifest);
   if (missing.length === 0) return manifest;
@@ -75,7 +84,7 @@ export async function backUp(home: Home, folder: string): Promise<Manifest> {
   );
 }
 
-/** What the home held is moved aside, never deleted. Its sandboxes stay. */
+/** Restores a backup. The home's existing files are moved aside, never deleted, and its sandboxes are kept. */
 export async function restore(
   home: Home,
   folder: string,
@@ -95,10 +104,10 @@ export async function restore(
     const config = loadConfig(copy);
     const draft = join(home.staging, basename(home.ledger));
     const report = await fencedCopy(copy.ledger, draft, manifest, home);
-    const replaced = moveAside(home, smallFilesOf(copy));
-    for (const name of smallFilesOf(copy))
+    const replaced = moveAside(home, configFilesOf(copy));
+    for (const name of configFilesOf(copy))
       cpSync(join(copy.root, name), join(home.root, name), { recursive: true });
-    for (const [name, path] of Object.entries(movableOf(config, copy)) as [
+    for (const [name, path] of Object.entries(configuredPathsOf(config, copy)) as [
       keyof Home,
       string | undefined,
     ][]) {
@@ -115,15 +124,18 @@ export async function restore(
   });
 }
 
-/** For a ledger that other tools restored, such as one in PostgreSQL, before any worker has seen it. */
+/**
+ * Fences a ledger that another tool restored, such as one in PostgreSQL, so that operations that were in
+ * flight at the backup are not sent again. It must run before any worker starts.
+ */
 export async function fenceInPlace(home: Home): Promise<RestoreReport> {
   ensureHome(home);
   const { database, ledger } = await openConfiguredLedger(home, loadConfig(home));
   try {
-    const live = (await ledger.hosts.all()).find(({ seenAt }) => seenAt > timeIn(-ALIVE_WITHIN_MS));
+    const live = (await ledger.hosts.all()).find(({ seenAt }) => seenAt > timeIn(-HOST_ALIVE_WINDOW_MS));
     if (live)
       throw refuse(`Host ${live.name} was seen a moment ago. Stop every worker, wait 10 s, and try again.`);
-    // Each host's sweep finds out which of its sandboxes are left.
+    // Assume that every sandbox still exists. Each host's sweep finds the missing ones later.
     return await fenceRestored(database, ledger, undefined, () => true);
   } finally {
     await ledger.close();

@@ -6,27 +6,30 @@ import { freePort, isFree } from './ports.js';
 import { type ProcessName, runningPid } from './processes.js';
 import { BROWSER_BLOCKED_PORTS, freeBlockedPort } from './temporal-server.js';
 
-/** Ports that are not set stay the same from start to start, while they are free. */
+/**
+ * Chooses the stack's ports. A port that writ.yaml does not set is reused from the last start if it is still
+ * free.
+ */
 export async function choosePorts(
   home: Home,
   config: Config,
   isTemporalExposed: boolean,
 ): Promise<Plan['ports']> {
-  const before = readPlan(home)?.ports;
+  const previous = readPlan(home)?.ports;
   const taken: number[] = [];
   const choose = async (
     name: keyof Plan['ports'],
     users: ProcessName[],
     field: string,
-    set?: number,
+    configured?: number,
   ): Promise<number> => {
-    const wanted = set ?? before?.[name];
-    const isOurs = wanted === before?.[name] && users.some((user) => runningPid(home, user));
+    const wanted = configured ?? previous?.[name];
+    const isOurs = wanted === previous?.[name] && users.some((user) => runningPid(home, user));
     const usable = wanted && !taken.includes(wanted) && (isOurs || (await isFree(wanted)));
-    if (set && !usable) {
+    if (configured && !usable) {
       throw new WritError(
         'invalid_config',
-        `${field}: port ${set} is in use or not allowed. Choose another in ${home.config}.`,
+        `${field}: port ${configured} is in use or not allowed. Choose another in ${home.config}.`,
       );
     }
     const port = usable ? wanted : await freePort(taken);
@@ -38,7 +41,7 @@ export async function choosePorts(
   const temporal = await choose('temporal', ['relay', 'temporal'], 'temporal.port', config.temporal.port);
   const ui = await choose('ui', ['relay', 'temporal'], 'temporal.uiPort', config.temporal.uiPort);
   if (!isTemporalExposed) return { gateway, temporal, ui, uiServer: ui };
-  const keepsPort = runningPid(home, 'temporal') && BROWSER_BLOCKED_PORTS.includes(before?.uiServer ?? 0);
-  const uiServer = keepsPort ? before?.uiServer : await freeBlockedPort();
+  const keepsPort = runningPid(home, 'temporal') && BROWSER_BLOCKED_PORTS.includes(previous?.uiServer ?? 0);
+  const uiServer = keepsPort ? previous?.uiServer : await freeBlockedPort();
   return uiServer ? { gateway, temporal, ui, uiServer } : { gateway, temporal };
 }

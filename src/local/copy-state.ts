@@ -9,11 +9,11 @@ import { copySqlite } from '../stores/sqlite-copy.js';
 const MAX_ROUNDS = 20;
 
 /**
- * Copies a running stack's databases, and from `store` the bytes of every artifact that the copied ledger names.
- * Gives the URIs whose bytes the store has lost.
+ * Copies a running stack's databases, and the content of every artifact that the copied ledger lists. Returns
+ * the URIs of artifacts whose content is missing from `store`.
  *
- * Retention may remove bytes after the ledger was copied. The next round then copies a later ledger,
- * and only the bytes that are new in it, so each round is shorter than the one before.
+ * Retention may delete content after the ledger was copied. The next round then copies a newer ledger and
+ * only the content that is new in it, so each round is shorter than the one before.
  */
 export function copyState(home: Home, copy: Home, store: string | undefined): string[] {
   const copied = new Set<string>();
@@ -25,7 +25,8 @@ export function copyState(home: Home, copy: Home, store: string | undefined): st
     for (const { key } of named)
       if (!copied.has(key) && copyIfExists(join(store, key), join(copy.artifacts, key))) copied.add(key);
     const missed = named.filter(({ key }) => !copied.has(key)).map(({ uri }) => uri);
-    // Retention removes a row before its bytes. So a row that is still there a round later has lost them otherwise.
+    // Retention deletes the row before the content. If a row outlasts a round without content, the content is
+    // really lost.
     if (missed.every((uri) => missedBefore.has(uri))) {
       for (const { key } of named) copied.delete(key);
       for (const unnamed of copied) rmSync(join(copy.artifacts, unnamed));
@@ -39,7 +40,7 @@ export function copyState(home: Home, copy: Home, store: string | undefined): st
   );
 }
 
-/** In this order, no history is ahead of the ledger. */
+/** Copies Temporal's database first, so that no workflow history is newer than the copied ledger. */
 function copyDatabases(home: Home, copy: Home): void {
   for (const name of ['temporalDatabase', 'ledger'] as const) {
     for (const suffix of ['', '-wal', '-shm']) rmSync(copy[name] + suffix, { force: true });

@@ -11,12 +11,12 @@ import { tryLock } from './lock.js';
 import { rotateLog } from './log-files.js';
 import { sharesNetwork, withNetworkNamespace } from './network-namespace.js';
 import { neededBy, type Plan, readPlan, signatureOf } from './plan.js';
-import { launch, logFile, processNames, stopProcess, writeNote } from './processes.js';
+import { launch, logFile, processNames, stopProcess, writePidFile } from './processes.js';
 import { SupervisedProcess } from './supervised-process.js';
 import { temporalCommand } from './temporal-server.js';
 
-const LOOK_EVERY_MS = 100;
-const CHORES_EVERY_MS = 2000;
+const POLL_INTERVAL_MS = 100;
+const MAINTENANCE_INTERVAL_MS = 2000;
 
 const log = openLog();
 const home = locateHome(process.argv[2]);
@@ -34,13 +34,14 @@ async function startTemporal(plan: Plan): Promise<number | undefined> {
   if (plan.temporalExposure) return launch(home, 'temporal', command);
   return withNetworkNamespace(async (enter) => {
     const pid = launch(home, 'temporal', [...enter, ...command]);
-    // The namespace would go with its maker if the server were not in it yet.
+    // Wait for the server to enter the namespace, which otherwise disappears with the process that created
+    // it.
     if (pid) await poll(async () => !(await sharesNetwork(pid)));
     return pid;
   });
 }
 
-async function follow(plan: Plan): Promise<void> {
+async function applyPlan(plan: Plan): Promise<void> {
   const needed = neededBy(plan);
   const { ports, temporalExposure, build } = plan;
   if (!needed.includes('relay')) await stopProcess(home, 'relay');
@@ -57,12 +58,15 @@ async function follow(plan: Plan): Promise<void> {
   await worker.ensure(signatureOf(plan), () => startNode('worker'));
 }
 
-/** Does the work again and again until the home is deleted. A failure, as on a full disk, costs one pause. */
+/**
+ * Repeats `work` until the home is deleted. A failure, such as a full disk, is logged and followed by a
+ * pause.
+ */
 async function repeat(what: string, pauseMs: number, work: (plan: Plan) => Promise<void>): Promise<void> {
   for (let plan = readPlan(home); plan; plan = readPlan(home)) {
     await work(plan).catch((error) => {
       log.warn({ err: error }, `${what} failed`);
-      return sleep(CHORES_EVERY_MS);
+      return sleep(MAINTENANCE_INTERVAL_MS);
     });
     await sleep(pauseMs);
   }
@@ -83,12 +87,12 @@ async function rotateLogs(): Promise<void> {
 }
 
 if (tryLock(home, 'keeper')) {
-  // Inherited by all that the stack writes.
+  // Child processes inherit the umask, so every file that the stack writes is private.
   process.umask(0o077);
-  writeNote(home, 'keeper', { pid: process.pid });
-  void repeat('Probing the worker', CHORES_EVERY_MS, killWorkerIfHung);
-  void repeat('Rotating the logs', CHORES_EVERY_MS, rotateLogs);
-  await repeat('Starting a process', LOOK_EVERY_MS, follow);
-  // The home was deleted, so nobody could stop them later.
+  writePidFile(home, 'keeper', { pid: process.pid });
+  void repeat('Probing the worker', MAINTENANCE_INTERVAL_MS, killWorkerIfHung);
+  void repeat('Rotating the logs', MAINTENANCE_INTERVAL_MS, rotateLogs);
+  await repeat('Starting a process', POLL_INTERVAL_MS, applyPlan);
+  // The home and its pid files are gone, so `writ down` could not stop these processes later.
   for (const supervised of [worker, relay, temporal]) supervised.kill();
 }

@@ -1,36 +1,38 @@
 import { gatewayUrlOf, type Plan } from './plan.js';
 
-const ANSWER_WITHIN_MS = 15_000;
-/** Two, so that a machine that was suspended during one probe loses no worker. */
-const SILENT_PROBES = 2;
-const LISTEN_WITHIN_MS = 20 * 60_000;
+const PROBE_TIMEOUT_MS = 15_000;
+/** More than one, so that suspending the machine during a probe does not get the worker killed. */
+const MAX_UNANSWERED_PROBES = 2;
+const STARTUP_TIMEOUT_MS = 20 * 60_000;
 
-/** What the worker's /healthz says. It needs only the worker's event loop. */
-export async function askHealth({ config, ports }: Plan, withinMs: number): Promise<{ plan?: string }> {
+/** Fetches the worker's /healthz, which answers as long as the worker's event loop runs. */
+export async function fetchHealth({ config, ports }: Plan, timeoutMs: number): Promise<{ plan?: string }> {
   const url = `${gatewayUrlOf(config.gateway.listen, ports.gateway)}/healthz`;
-  const response = await fetch(url, { signal: AbortSignal.timeout(withinMs) });
+  const response = await fetch(url, { signal: AbortSignal.timeout(timeoutMs) });
   return (await response.json()) as { plan?: string };
 }
 
-/** Tells a worker that hangs from one that is busy or still starting. */
+/** Distinguishes a hung worker from a worker that is busy or still starting. */
 export class Liveness {
   #pid?: number;
-  #silentProbes = 0;
-  #heardAt = 0;
+  #unansweredProbes = 0;
+  #answeredAt = 0;
 
-  /** Probes the worker once. Gives the reason if it hangs. */
+  /** Probes the worker once. Returns a reason to restart it, or undefined if there is none. */
   async probe(pid: number, plan: Plan): Promise<string | undefined> {
-    if (pid !== this.#pid) [this.#pid, this.#silentProbes, this.#heardAt] = [pid, 0, performance.now()];
+    if (pid !== this.#pid)
+      [this.#pid, this.#unansweredProbes, this.#answeredAt] = [pid, 0, performance.now()];
     const began = performance.now();
-    const error = await askHealth(plan, ANSWER_WITHIN_MS).then(
+    const error = await fetchHealth(plan, PROBE_TIMEOUT_MS).then(
       () => undefined,
       (cause: Error) => cause,
     );
-    if (!error) this.#heardAt = performance.now();
-    // The kernel accepts connections for a worker that hangs, and refuses them for one that is starting.
-    const isSilent = error && performance.now() - began > ANSWER_WITHIN_MS / 2;
-    this.#silentProbes = isSilent ? this.#silentProbes + 1 : 0;
-    if (this.#silentProbes >= SILENT_PROBES) return 'it does not answer /healthz';
-    return performance.now() - this.#heardAt > LISTEN_WITHIN_MS ? 'it does not listen' : undefined;
+    if (!error) this.#answeredAt = performance.now();
+    // A hung worker's port accepts the connection and then times out. A starting worker's port refuses it at
+    // once.
+    const isUnanswered = error && performance.now() - began > PROBE_TIMEOUT_MS / 2;
+    this.#unansweredProbes = isUnanswered ? this.#unansweredProbes + 1 : 0;
+    if (this.#unansweredProbes >= MAX_UNANSWERED_PROBES) return 'it does not answer /healthz';
+    return performance.now() - this.#answeredAt > STARTUP_TIMEOUT_MS ? 'it does not listen' : undefined;
   }
 }

@@ -4,12 +4,12 @@ import Libsql from 'libsql';
 import type { Home } from '../config/home.js';
 import { hasErrno } from '../shared/errors.js';
 
-/** Keeps each held connection from being collected, which would release its lock. */
+/** References every connection that holds a lock, since garbage collection would release the lock. */
 const held = new Set<Libsql.Database>();
 
 /**
- * Takes a lock that the kernel drops when this process dies, and gives the way to release it.
- * Node has no file locks of its own, so this borrows SQLite's.
+ * Takes a lock that the kernel drops when this process dies. Returns a function that releases it, or
+ * undefined if the lock is taken. Node has no file locks, so this uses SQLite's.
  */
 export function tryLock(home: Home, name: string): (() => void) | undefined {
   const file = join(home.run, `${name}.lock`);

@@ -5,8 +5,8 @@ const MAX_LOG_BYTES = 10 * 1024 * 1024;
 const OLD_LOGS_KEPT = 3;
 
 /**
- * Moves a full log's lines to FILE.1, and older ones further down. It copies and truncates, because the
- * processes outlive their supervisor and Temporal cannot reopen its log.
+ * Rotates a full log to FILE.1, FILE.1 to FILE.2, and so on. It copies and truncates instead of renaming,
+ * because the processes keep the file open across supervisor restarts, and Temporal cannot reopen its log.
  */
 export async function rotateLog(file: string): Promise<void> {
   if (!existsSync(file) || (await stat(file)).size < MAX_LOG_BYTES) return;
@@ -15,7 +15,7 @@ export async function rotateLog(file: string): Promise<void> {
       if (existsSync(`${file}.${age}`)) await rename(`${file}.${age}`, `${file}.${age + 1}`);
     await copyFile(file, `${file}.1`);
   } finally {
-    // On a full disk the copy fails, and the room is worth more than the lines.
+    // Truncate even if the copy failed: on a full disk, free space matters more than old log lines.
     await truncate(file);
   }
 }

@@ -7,13 +7,19 @@ import type { ProcessName } from './processes.js';
 
 export const LOOPBACK = '127.0.0.1';
 
-/** What `writ up` last applied. Restarts use this, so a half-edited writ.yaml cannot break them. */
+/**
+ * The configuration that `writ up` last applied. Restarts use this copy, so a half-edited writ.yaml cannot
+ * break them.
+ */
 export interface Plan {
   config: Config;
-  /** With an outside Temporal, only the gateway's. The relay serves the UI on `ui`, from Temporal's `uiServer`. */
+  /**
+   * With an external Temporal, only `gateway` is set. The relay listens on `ui` and forwards to Temporal's
+   * `uiServer`.
+   */
   ports: { gateway: number; temporal?: number; ui?: number; uiServer?: number };
   temporalProgram?: string;
-  /** Why the embedded Temporal has no network namespace of its own. Undefined where it has. */
+  /** Why the embedded Temporal runs without its own network namespace. Undefined if it has one. */
   temporalExposure?: string;
   /** Changes with each build of Writ, so that `writ up` also applies an upgrade. */
   build: string;
@@ -25,6 +31,7 @@ export const readPlan = (home: Home): Plan | undefined => readState<Plan>(planFi
 export const writePlan = (home: Home, plan: Plan): void => writeState(planFile(home), plan);
 export const signatureOf = (value: unknown): string => sha256(JSON.stringify(value));
 
+/** The processes that the plan needs, in the order in which they come up. */
 export function neededBy({ temporalProgram, temporalExposure, ports }: Plan): ProcessName[] {
   if (!temporalProgram) return ['keeper', 'worker'];
   return temporalExposure && !ports.ui
@@ -35,7 +42,7 @@ export function neededBy({ temporalProgram, temporalExposure, ports }: Plan): Pr
 export const temporalAddressOf = ({ config, ports }: Plan): string =>
   config.temporal.address ?? `${LOOPBACK}:${ports.temporal}`;
 
-/** Where this machine's own commands find a gateway that listens there. */
+/** The URL at which commands on this machine reach a gateway that listens on `listen` and `port`. */
 export function gatewayUrlOf(listen: string | undefined, port: number): string {
   const host = !listen || ['0.0.0.0', '::'].includes(listen) ? LOOPBACK : listen;
   return `http://${host.includes(':') ? `[${host}]` : host}:${port}`;

@@ -24,7 +24,7 @@ export async function isListening(port: number): Promise<boolean> {
     .finally(() => socket.destroy());
 }
 
-/** Below the range of outgoing connections, so that none takes the port during a restart. */
+/** Picks a port below the ephemeral range, so that no outgoing connection can take it during a restart. */
 export async function freePort(taken: number[] = []): Promise<number> {
   for (;;) {
     const port = randomInt(20_000, 32_000);

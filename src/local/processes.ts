@@ -8,45 +8,51 @@ import { isRunning, signalProcess } from '../stores/process-identity.js';
 
 const STOP_GRACE_MS = 8000;
 
-/** In the order in which they are stopped. */
+/**
+ * The processes of the local stack, in the order in which they are stopped. `keeper` is the process
+ * supervisor, and `relay` guards access to the embedded Temporal server.
+ */
 export const processNames = ['keeper', 'worker', 'relay', 'temporal'] as const;
 export type ProcessName = (typeof processNames)[number];
 
-export interface ProcessNote {
+export interface PidFile {
   pid: number;
-  /** Of what it was started with. */
+  /** A hash of the settings that the process was started with. */
   signature?: string;
-  /** How many times its supervisor has started it. */
+  /** How many times the current supervisor has started the process. */
   starts?: number;
 }
 
-const noteFile = (home: Home, name: ProcessName): string => join(home.run, `${name}.json`);
+const pidFilePath = (home: Home, name: ProcessName): string => join(home.run, `${name}.json`);
 export const logFile = (home: Home, name: ProcessName): string => join(home.logs, `${name}.log`);
 
-export function readNote(home: Home, name: ProcessName): ProcessNote | undefined {
-  return readState<ProcessNote>(noteFile(home, name));
+export function readPidFile(home: Home, name: ProcessName): PidFile | undefined {
+  return readState<PidFile>(pidFilePath(home, name));
 }
 
-export function writeNote(home: Home, name: ProcessName, note: ProcessNote): void {
-  writeState(noteFile(home, name), note);
+export function writePidFile(home: Home, name: ProcessName, content: PidFile): void {
+  writeState(pidFilePath(home, name), content);
 }
 
-/** Undefined unless the noted pid is still that process of this home. */
+/**
+ * The pid in the pid file, or undefined if that process has ended or the pid now belongs to another program.
+ */
 export function runningPid(home: Home, name: ProcessName): number | undefined {
-  const pid = readNote(home, name)?.pid;
+  const pid = readPidFile(home, name)?.pid;
   const tag = name === 'temporal' ? home.temporalDatabase : `${name}-main.js\0${home.root}\0`;
   return pid && isRunning(pid, tag) ? pid : undefined;
 }
 
-/** Starts a process that outlives its parent, and gives its pid. */
-export function launch(home: Home, name: ProcessName, [program = '', ...args]: string[]): number | undefined {
+/** Starts a process that outlives its parent, and returns its pid. */
+export function launch(home: Home, name: ProcessName, [program, ...args]: string[]): number | undefined {
+  if (!program) throw new Error(`The ${name} process has no command`);
   const log = openSync(logFile(home, name), 'a', 0o600);
-  // Temporal's server then takes a tenth less CPU, and 60 MB more.
-  const collector = name === 'temporal' && { GOGC: '200' };
-  const env = { ...collector, ...process.env, TEMPORAL_VERSION_CHECK_DISABLED: '1' };
+  // With GOGC=200, Temporal's server uses about 10% less CPU and 60 MB more memory.
+  const goSettings = name === 'temporal' && { GOGC: '200' };
+  const env = { ...goSettings, ...process.env, TEMPORAL_VERSION_CHECK_DISABLED: '1' };
   const child = spawn(program, args, { cwd: '/', env, detached: true, stdio: ['ignore', log, log] });
   closeSync(log);
-  // A failed start shows as a missing pid.
+  // Ignore the error event: the caller sees a failed start as an undefined pid.
   child.on('error', () => {}).unref();
   return child.pid;
 }

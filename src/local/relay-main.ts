@@ -1,5 +1,5 @@
-// The only way into the embedded Temporal, which has no authentication of its own.
-// It lets the stack's owner and root through, and no other user or web page.
+// The only way to reach the embedded Temporal server, which has no authentication of its own.
+// The relay accepts the stack's owner and root, and refuses other users and web pages.
 // usage: node relay-main.js HOME
 
 import { once } from 'node:events';
@@ -21,7 +21,7 @@ if (!plan) throw new Error('No plan to follow. Use `writ up`.');
 const { ports, temporalExposure } = plan;
 
 function isAllowed(socket: Socket): boolean {
-  // Other systems do not say whose a connection is.
+  // Only Linux reveals which user owns a TCP connection.
   if (process.platform !== 'linux') return true;
   const uid = peerUid(socket);
   if (uid === 0 || uid === process.getuid?.()) return true;

@@ -16,14 +16,14 @@ import { ensureTemporal } from './temporal-program.js';
 
 const KEEPER_MAIN = createRequire(import.meta.url).resolve('#keeper');
 
-/** Starts what is missing and applies writ.yaml. Safe to call from two processes at once. */
+/** Starts the stack's missing processes and applies writ.yaml. Safe to call from two processes at once. */
 export async function startStack(
   home: Home,
   progress: (message: string) => void,
   limits?: StartLimits,
 ): Promise<StackStatus> {
   const config = loadConfig(home);
-  // A mistake in them would otherwise show only as a worker that does not come up.
+  // Load the policy files now. Otherwise a mistake in one would only show as a worker that fails to start.
   if (config.policy.files.length > 0) (await import('../workers/policy-trial.js')).loadPolicy(config);
   ensureHome(home);
   return exclusively(home, async () => {
@@ -34,7 +34,7 @@ export async function startStack(
     const ports = await choosePorts(home, config, Boolean(temporalExposure));
     const plan: Plan = { config, ports, temporalProgram, temporalExposure, build };
     assertWritable(home, plan);
-    // A new keeper starts with no failures on its count, and takes over whatever runs.
+    // Replace the supervisor to reset its failure counts. The new one adopts the processes that are running.
     if (await firstNotReady(home, plan)) await stopProcess(home, 'keeper');
     writePlan(home, plan);
     if (!runningPid(home, 'keeper')) {
@@ -48,7 +48,10 @@ export async function startStack(
   });
 }
 
-/** A running supervisor is left alone on a full disk: it brings the stack back when there is room. */
+/**
+ * Fails before anything is stopped, so that on a full disk a running supervisor survives to restore the stack
+ * later.
+ */
 function assertWritable(home: Home, plan: Plan): void {
   const current = readPlan(home) ?? plan;
   try {
@@ -61,7 +64,10 @@ function assertWritable(home: Home, plan: Plan): void {
   }
 }
 
-/** Running actions go on within their limits, and are picked up by the next start. */
+/**
+ * Stops the stack, and returns whether it was running. Actions keep running in their sandboxes, and the next
+ * start picks them up.
+ */
 export async function stopStack(home: Home): Promise<boolean> {
   if (!existsSync(home.run)) return false;
   return exclusively(home, async () => {
@@ -71,6 +77,7 @@ export async function stopStack(home: Home): Promise<boolean> {
   });
 }
 
+/** Runs `work` while no other process is starting, stopping or restoring this home's stack. */
 export async function exclusively<T>(home: Home, work: () => Promise<T>): Promise<T> {
   const release = await poll(() => tryLock(home, 'stack'));
   try {

@@ -8,14 +8,14 @@ import { runService } from '../workers/service.js';
 import { tryLock } from './lock.js';
 import { gatewayUrlOf, LOOPBACK } from './plan.js';
 import { runningPid } from './processes.js';
-import { noteGateway } from './status.js';
+import { recordGatewayUrl } from './status.js';
 
 const DEFAULT_PORT = 8080;
-const TEMPORAL_WITHIN_MS = 60_000;
+const TEMPORAL_TIMEOUT_MS = 60_000;
 
 const refuse = (message: string): WritError => new WritError('invalid_config', message);
 
-/** One role in the foreground, for a supervisor such as systemd or a container engine. */
+/** Runs one role in the foreground, under a supervisor such as systemd or a container engine. */
 export async function runStandalone(home: Home, role: ServiceRole, healthPort?: number): Promise<never> {
   const config = loadConfig(home);
   const { ledger, temporal, artifacts, gateway } = config;
@@ -25,7 +25,8 @@ export async function runStandalone(home: Home, role: ServiceRole, healthPort?: 
     );
   ensureHome(home);
   process.umask(0o077);
-  // The embedded stack's worker is this home's host too, and takes the same lock.
+  // The host role shares the `worker` lock with the embedded stack, whose worker also acts as this home's
+  // host.
   if (runningPid(home, 'worker') || !tryLock(home, role === 'host' ? 'worker' : role))
     throw refuse(`A ${role} already runs in ${home.root}. Stop it, or give this one its own WRIT_HOME.`);
   const gatewayPort = gateway.port ?? DEFAULT_PORT;
@@ -36,10 +37,10 @@ export async function runStandalone(home: Home, role: ServiceRole, healthPort?: 
     roles: [role],
     ownPorts: [gatewayPort, Number(temporal.address.split(':').at(-1)), ...(healthPort ? [healthPort] : [])],
     temporalAddress: temporal.address,
-    temporalWithinMs: TEMPORAL_WITHIN_MS,
+    temporalWithinMs: TEMPORAL_TIMEOUT_MS,
     health: { status: 'ok' },
     async onReady() {
-      if (role === 'gateway') noteGateway(home, gatewayUrlOf(gateway.listen, gatewayPort));
+      if (role === 'gateway') recordGatewayUrl(home, gatewayUrlOf(gateway.listen, gatewayPort));
       if (healthPort) await serveHealth(healthPort);
     },
   });

@@ -13,7 +13,7 @@ export interface StackStatus {
     namespace: string;
     taskQueue: string;
     ui?: string;
-    /** Set where other users of the machine can reach the embedded server. It says why. */
+    /** Why other users of the machine can reach the embedded server. Undefined if they cannot. */
     exposure?: string;
   };
   /** Null for a process that is not running just now. */
@@ -48,13 +48,13 @@ export function stackStatus(home: Home): StackStatus | undefined {
   };
 }
 
-const gatewayNote = (home: Home): string => join(home.run, 'gateway.json');
+const gatewayUrlFile = (home: Home): string => join(home.run, 'gateway.json');
 
-export const noteGateway = (home: Home, url: string): void => writeState(gatewayNote(home), { url });
+export const recordGatewayUrl = (home: Home, url: string): void => writeState(gatewayUrlFile(home), { url });
 
-/** That of a home in which `writ gateway` has run, whether it does just now or not. */
+/** The URL and token of the last `writ gateway` that ran in this home, even if it is not running now. */
 export function standaloneGateway(home: Home): Pick<StackStatus, 'url' | 'token'> | undefined {
-  const url = readState<{ url: string }>(gatewayNote(home))?.url;
+  const url = readState<{ url: string }>(gatewayUrlFile(home))?.url;
   return url ? { url, token: installationOf(home).ownerToken } : undefined;
 }
 

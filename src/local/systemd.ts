@@ -1,5 +1,6 @@
-// On cgroup v2, systemd owns the tree, and hands out a branch only when asked. It also ends a user's
-// branches when that user's last session closes.
+// Starts the stack in a systemd scope. On cgroup v2, systemd owns the cgroup tree and delegates a subtree
+// only on request. It also kills a user's scopes when the user's last session closes, unless the user
+// lingers.
 
 import { spawnSync } from 'node:child_process';
 import { randomUUID } from 'node:crypto';
@@ -11,13 +12,16 @@ import type { Problem } from '../sandboxes/diagnosis.js';
 import { readIfExists, readState, writeState } from '../stores/private-file.js';
 import { runningPid } from './processes.js';
 
-const ANSWER_WITHIN_MS = 60_000;
+const COMMAND_TIMEOUT_MS = 60_000;
 
-/** Whether the stack outlives a logout: by needing no session, by holding one open, or not at all. */
+/**
+ * What a logout does to the stack: nothing (`detached`), nothing because it holds the session open
+ * (`session`), or kills it.
+ */
 type Survival = 'detached' | 'session' | 'killed';
 
 /** How the supervisor was last started. */
-interface StartNote {
+interface StartRecord {
   survival: Survival;
   hasScope: boolean;
   /** Whether this start was the one that turned lingering on. */
@@ -27,29 +31,41 @@ interface StartNote {
 const uid = String(process.getuid?.());
 const isRoot = uid === '0';
 const hasSystemd = (): boolean => existsSync('/run/systemd/system');
-const noteFile = (home: Home): string => join(home.run, 'systemd.json');
+const recordFile = (home: Home): string => join(home.run, 'systemd.json');
 
-/** Undefined unless the stack runs. `writ doctor` also asks about a home that cannot be used. */
-const runningNote = (home: Home): StartNote | undefined =>
-  isWritable(home.run) && runningPid(home, 'keeper') ? readState(noteFile(home)) : undefined;
+/**
+ * How the running stack was started, or undefined if none runs. `writ doctor` may pass a home that cannot be
+ * used.
+ */
+const recordOfRunningStack = (home: Home): StartRecord | undefined =>
+  isWritable(home.run) && runningPid(home, 'keeper') ? readState(recordFile(home)) : undefined;
 
-/** A program's output, if it succeeds. */
-function ask(...[program = '', ...args]: string[]): string | undefined {
-  const { status, stdout } = spawnSync(program, args, { timeout: ANSWER_WITHIN_MS, encoding: 'utf8' });
+/** Runs a program and returns its output, or undefined if it fails. */
+function outputOf(program: string, ...args: string[]): string | undefined {
+  const { status, stdout } = spawnSync(program, args, { timeout: COMMAND_TIMEOUT_MS, encoding: 'utf8' });
   return status === 0 ? stdout.trim() : undefined;
 }
 
-/** Goes before a command, to run it in a scope whose cgroups are its own. Empty where systemd gives none. */
+/**
+ * A command prefix that runs the command in a scope with delegated cgroups. Empty if systemd cannot provide
+ * one.
+ */
 function scopePrefix(unit: string): string[] {
   if (!hasSystemd()) return [];
-  const prefix = ['systemd-run', ...(isRoot ? [] : ['--user']), '--scope', '--quiet', '--collect'];
+  const prefix: [string, ...string[]] = [
+    'systemd-run',
+    ...(isRoot ? [] : ['--user']),
+    '--scope',
+    '--quiet',
+    '--collect',
+  ];
   prefix.push('--property=Delegate=yes');
-  return ask(...prefix, 'true') === undefined ? [] : [...prefix, `--unit=${unit}`];
+  return outputOf(...prefix, 'true') === undefined ? [] : [...prefix, `--unit=${unit}`];
 }
 
 /**
- * Goes before the supervisor's command. Each start has a new scope, because an earlier one lasts
- * for as long as sandboxes run in it.
+ * The command prefix for the supervisor. Each start gets a new scope, because the previous scope exists for
+ * as long as sandboxes run in it.
  */
 export function delegatedScope(home: Home): string[] {
   if (!hasSystemd()) return [];
@@ -60,18 +76,24 @@ export function delegatedScope(home: Home): string[] {
     hasScope &&
     !isRoot &&
     !lingers() &&
-    ask('loginctl', '--no-ask-password', 'enable-linger', uid) !== undefined;
+    outputOf('loginctl', '--no-ask-password', 'enable-linger', uid) !== undefined;
   const survival = survivalOf(hasScope, enabledLingering || lingers());
-  writeState(noteFile(home), { survival, hasScope, enabledLingering });
+  writeState(recordFile(home), { survival, hasScope, enabledLingering });
   return hasScope && survival === 'session' ? [...holdingSession(unit), ...prefix] : prefix;
 }
 
-/** Goes before a command that must see the cgroups that the stack has, or would get if started now. */
+/**
+ * A command prefix that gives a command the same cgroup access as the stack has, or would have if started
+ * now.
+ */
 export function trialScope(home: Home): string[] {
-  return runningNote(home)?.hasScope === false ? [] : scopePrefix(`writ-trial-${randomUUID()}.scope`);
+  return recordOfRunningStack(home)?.hasScope === false
+    ? []
+    : scopePrefix(`writ-trial-${randomUUID()}.scope`);
 }
 
-const lingers = (): boolean => ask('loginctl', 'show-user', uid, '--property=Linger', '--value') === 'yes';
+const lingers = (): boolean =>
+  outputOf('loginctl', 'show-user', uid, '--property=Linger', '--value') === 'yes';
 
 function survivalOf(hasScope: boolean, isLingering: boolean): Survival {
   if (hasScope && (isRoot || isLingering)) return 'detached';
@@ -82,9 +104,9 @@ function survivalOf(hasScope: boolean, isLingering: boolean): Survival {
   return hasScope || ownGroup.includes('/user.slice/') ? 'killed' : 'detached';
 }
 
-/** Whether logind kills what is left in this user's sessions, as logind.conf(5) has it. */
+/** Whether logind kills the processes left in this user's sessions at logout. See logind.conf(5). */
 function killsSessions(): boolean {
-  const settings = ask('loginctl', 'show-user') ?? '';
+  const settings = outputOf('loginctl', 'show-user') ?? '';
   const listed = (name: string): string[] =>
     new RegExp(`^${name}=(.+)$`, 'm').exec(settings)?.[1]?.split(' ') ?? [];
   const { username } = userInfo();
@@ -94,8 +116,8 @@ function killsSessions(): boolean {
 }
 
 /**
- * Leaves a shell in the login session for as long as the scope lasts. A session with a process in it
- * stays open after a logout, and so does the user's service manager, in which the scope lies.
+ * A command prefix that leaves a shell in the login session for as long as the scope exists. A session with a
+ * process in it stays open after a logout, and so does the user's service manager, which owns the scope.
  */
 function holdingSession(unit: string): string[] {
   const wait = `while kill -0 "$0" || systemctl --user is-active --quiet ${unit}; do sleep 10; done`;
@@ -115,7 +137,7 @@ function problemOf(survival: Survival): Problem | undefined {
   };
 }
 
-/** What a logout does to the stack that runs, or to one started now. It changes nothing. */
+/** Warnings about what a logout would do to the running stack, or to one started now. It changes no setting. */
 export function logoutProblems(home: Home): Problem[] {
   if (!hasSystemd()) return [];
   const problem = problemOf(survivalOfRunning(home) ?? predictSurvival(home));
@@ -123,28 +145,28 @@ export function logoutProblems(home: Home): Problem[] {
 }
 
 function survivalOfRunning(home: Home): Survival | undefined {
-  const note = runningNote(home);
-  if (!note?.hasScope || isRoot) return note?.survival;
+  const record = recordOfRunningStack(home);
+  if (!record?.hasScope || isRoot) return record?.survival;
   // Lingering may have been turned on or off since the start.
   if (lingers()) return 'detached';
-  return note.survival === 'session' ? 'session' : 'killed';
+  return record.survival === 'session' ? 'session' : 'killed';
 }
 
 function predictSurvival(home: Home): Survival {
   const action = ['--action-id', 'org.freedesktop.login1.set-self-linger', '--process', String(process.pid)];
   const hasScope = trialScope(home).length > 0;
-  return survivalOf(hasScope, lingers() || ask('pkcheck', ...action) !== undefined);
+  return survivalOf(hasScope, lingers() || outputOf('pkcheck', ...action) !== undefined);
 }
 
-/** What to tell a person who has just started the stack. */
+/** The notices about logging out that are shown after the stack has started. */
 export function logoutNotices(home: Home): string[] {
-  const note = readState<StartNote>(noteFile(home));
-  if (!note) return [];
-  if (note.enabledLingering) {
-    writeState(noteFile(home), { ...note, enabledLingering: false });
+  const record = readState<StartRecord>(recordFile(home));
+  if (!record) return [];
+  if (record.enabledLingering) {
+    writeState(recordFile(home), { ...record, enabledLingering: false });
     return [
       'Turned on lingering for your user, so that Writ outlives a logout. `loginctl disable-linger` undoes it.',
     ];
   }
-  return logoutProblems(home).map(({ message, remedy }) => `Warning: ${message}. To mend it: ${remedy}`);
+  return logoutProblems(home).map(({ message, remedy }) => `Warning: ${message}. To fix it: ${remedy}`);
 }

@@ -7,7 +7,7 @@ const ESTABLISHED = '01';
 const LISTENING = '0A';
 
 /** The kernel writes the table in pieces, so a row can be missed while others come and go. */
-const READS = 3;
+const MAX_READS = 3;
 
 interface Row {
   local: string;
@@ -20,7 +20,7 @@ function rowsOf(pid: number | 'self'): Row[] {
   return ['tcp', 'tcp6']
     .flatMap((table) => readIfExists(`/proc/${pid}/net/${table}`)?.trim().split('\n').slice(1) ?? [])
     .map((line) => {
-      // An IPv6 socket that talks to an IPv4 address shows that address behind a fixed prefix.
+      // Strip the prefix with which an IPv6 socket shows an IPv4 address.
       const [, local = '', remote = '', state = '', , , , uid] = line
         .trim()
         .replaceAll('0000000000000000FFFF0000', '')
@@ -29,7 +29,7 @@ function rowsOf(pid: number | 'self'): Row[] {
     });
 }
 
-/** An IPv4 address and port as the table spells them on a little-endian machine. */
+/** Formats an IPv4 address and port as the table does on a little-endian machine. */
 function endpoint(address = '', port = 0): string {
   const bytes = Buffer.from(address.split('.').map(Number)).reverse();
   return `${bytes.toString('hex')}:${port.toString(16).padStart(4, '0')}`.toUpperCase();
@@ -42,13 +42,13 @@ export function listensIn(pid: number, address: string, port: number): boolean {
 }
 
 /**
- * The user at the other end of a loopback connection. Undefined once that end has closed, since the
- * table then shows the socket as root's.
+ * The uid at the other end of a loopback connection. Undefined once that end has closed, because the table
+ * then lists the socket as owned by root.
  */
 export function peerUid(socket: Socket): number | undefined {
   const peer = endpoint(socket.remoteAddress, socket.remotePort);
   const own = endpoint(socket.localAddress, socket.localPort);
-  for (let read = 0; read < READS; read++) {
+  for (let read = 0; read < MAX_READS; read++) {
     const row = rowsOf('self').find(({ local, remote }) => local === peer && remote === own);
     if (row) return row.state === ESTABLISHED ? row.uid : undefined;
   }

@@ -12,7 +12,10 @@ import { oneLine } from '../shared/text.js';
 const PACKAGE_ROOT = fileURLToPath(new URL('../..', import.meta.url));
 const DOWNLOAD_MAIN = fileURLToPath(new URL('./download-temporal-main.js', import.meta.url));
 
-/** Beside Writ, where every user of this copy finds it; else in the user's cache. */
+/**
+ * Where Temporal is installed: in the package if that is writable, so that all users share it, or else in the
+ * user's cache.
+ */
 const prefixes = {
   shared: join(PACKAGE_ROOT, '.tools', 'temporal'),
   own: join(process.env.XDG_CACHE_HOME || join(homedir(), '.cache'), 'writ', 'temporal'),
@@ -23,7 +26,10 @@ export function findTemporal(): string | undefined {
   return which.sync('temporal', { path: path.join(delimiter), nothrow: true }) ?? undefined;
 }
 
-/** From PATH, else from conda-forge where micromamba is present, else by the Temporal SDK's own download. */
+/**
+ * Finds the Temporal CLI or installs it: from conda-forge if micromamba is present, or else with the Temporal
+ * SDK.
+ */
 export async function ensureTemporal(progress: (message: string) => void): Promise<string> {
   const found = findTemporal();
   if (found) return found;
@@ -46,7 +52,8 @@ export async function ensureTemporal(progress: (message: string) => void): Promi
       ];
       await promisify(execFile)(micromamba, args);
     } else {
-      // In a process of its own, since the SDK prints to stdout, which may carry a result or MCP's messages.
+      // Use a child process: the SDK prints to stdout, which here may carry a command's result or MCP
+      // messages.
       await promisify(execFile)(process.execPath, [DOWNLOAD_MAIN, join(prefix, 'bin')]);
     }
     const program = join(prefix, 'bin', 'temporal');

@@ -7,15 +7,15 @@ import { listensIn } from './tcp-table.js';
 const SQLITE_PRAGMAS = [
   'journal_mode=WAL',
   'synchronous=FULL',
-  // What a purge deletes must not stay readable in the file.
+  // Overwrite deleted rows, so that purged data cannot be read from the file.
   'secure_delete=ON',
 ];
 
 const DYNAMIC_CONFIG = [
-  // What a purge deletes must go soon.
+  // Let a purge delete histories without waiting for Temporal's background tasks.
   'history.transferProcessorEnsureCloseBeforeDelete=false',
   'history.visibilityProcessorEnsureCloseBeforeDelete=false',
-  // Untuned, the server adds about 100 ms to every activity.
+  // With the default settings, the server adds about 100 ms to every activity.
   'history.transferProcessorMaxPollRPS=2000',
   'system.enableActivityEagerExecution=true',
   // The HTTP API cannot be turned off. No browser can send this Host, so no web page can call it.
@@ -28,15 +28,16 @@ export const BROWSER_BLOCKED_PORTS = [
 ];
 
 /**
- * A port for the UI's own server where that has no network namespace. Web pages cannot reach it there,
- * and the owner goes through the relay.
+ * A port for Temporal's UI server when it has no network namespace. Browsers refuse the port, so web pages
+ * cannot reach the server directly; the owner goes through the relay.
  */
 export async function freeBlockedPort(): Promise<number | undefined> {
   for (const port of BROWSER_BLOCKED_PORTS) if (await isFree(port)) return port;
   return undefined;
 }
 
-export function temporalCommand(home: Home, { temporalProgram = '', ports }: Plan): string[] {
+export function temporalCommand(home: Home, { temporalProgram, ports }: Plan): string[] {
+  if (!temporalProgram) throw new Error('The plan has no embedded Temporal');
   return [
     [temporalProgram, 'server', 'start-dev', '--ip', LOOPBACK, '--ui-ip', LOOPBACK, '--log-level', 'warn'],
     ['--port', String(ports.temporal)],
@@ -47,13 +48,19 @@ export function temporalCommand(home: Home, { temporalProgram = '', ports }: Pla
   ].flat();
 }
 
-/** The pid of the stack's Temporal, once that listens on the port inside its network namespace. */
+/**
+ * The pid of the stack's Temporal server, or undefined until it listens on the port inside its network
+ * namespace.
+ */
 export function listeningPid(home: Home, port: number): number | undefined {
   const pid = runningPid(home, 'temporal');
   return pid && listensIn(pid, LOOPBACK, port) ? pid : undefined;
 }
 
-/** Whether the server behind the relay listens. True for an outside Temporal, which the worker tries itself. */
+/**
+ * Whether the embedded Temporal server listens. Always true for an external Temporal, which the worker checks
+ * itself.
+ */
 export async function temporalListens(home: Home, { ports, temporalExposure }: Plan): Promise<boolean> {
   if (!ports.temporal) return true;
   return temporalExposure ? isListening(ports.temporal) : Boolean(listeningPid(home, ports.temporal));

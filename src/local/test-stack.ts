@@ -11,22 +11,29 @@ import { createSandboxHost } from '../workers/sandbox-host.js';
 import { startStack, stopStack } from './stack.js';
 import type { StackStatus } from './status.js';
 
-/** A throwaway stack with another home's sandbox settings, and none of its ledger, store, targets or secrets. */
+/**
+ * A temporary stack for drills. It copies another home's sandbox settings, but not its data, targets or
+ * secrets.
+ */
 export class TestStack {
   readonly home = locateHome(mkdtempSync(join(tmpdir(), 'writ-drill-')));
 
-  async start(original: Home, more: object, progress: (message: string) => void): Promise<StackStatus> {
-    // The browser's folder is shown to every sandbox.
+  async start(
+    original: Home,
+    extraConfig: object,
+    progress: (message: string) => void,
+  ): Promise<StackStatus> {
+    // Copy the browser setting too, because the browser's folder is mounted in every sandbox.
     const {
       sandbox: resolved,
       browser: { program },
     } = loadConfig(original);
-    // How the engine was found is not a setting, and writ.yaml would refuse it.
+    // Drop the fields that describe how the Docker engine was found: writ.yaml does not accept them.
     const docker = { ...resolved.docker, followsContext: undefined, whyNoEngine: undefined };
     const sandbox = { ...resolved, docker };
-    // A sweep would tidy up after a broken step, and its drill would pass.
+    // Turn the sweep off: it would clean up after a broken step and let that step's drill pass.
     const sweep = { every: '365d' };
-    writeFileSync(this.home.config, JSON.stringify({ sandbox, browser: { program }, sweep, ...more }));
+    writeFileSync(this.home.config, JSON.stringify({ sandbox, browser: { program }, sweep, ...extraConfig }));
     return startStack(this.home, progress);
   }
 
@@ -34,7 +41,7 @@ export class TestStack {
     return (await Promise.all((await this.#providers()).map((provider) => provider.list()))).flat();
   }
 
-  /** Also whatever a failed drill has left. */
+  /** Stops the stack and deletes its home, along with any sandboxes that a failed drill left. */
   async remove(): Promise<void> {
     await stopStack(this.home);
     for (const provider of await this.#providers())
@@ -43,11 +50,14 @@ export class TestStack {
   }
 
   #providers(): Promise<SandboxProvider[]> {
-    return createSandboxHost(this.home, loadConfig(this.home), 'twin').providersInUse();
+    return createSandboxHost(this.home, loadConfig(this.home), 'drill').providersInUse();
   }
 }
 
-/** Why the proxy would refuse a target whose name has this address. It only locates, and so can dial nothing. */
+/**
+ * Why the proxy would refuse a host that resolves to `address`. It only runs the check and opens no
+ * connection.
+ */
 export function refusalOf(host: string, address: string): Promise<string | undefined> {
   const dialer = new Dialer({
     ownPorts: [],

@@ -2,12 +2,12 @@ import { Agent, createServer, type IncomingMessage, request, type Server } from 
 import type { Socket } from 'node:net';
 import { pipeline } from 'node:stream';
 
-/** Any port will do, so that the UI also opens through an SSH tunnel. */
+/** Any port is accepted, so that the UI also works through an SSH tunnel. */
 const LOOPBACK_HOST = /^(127\.0\.0\.1|localhost|\[::1])(:\d+)?$/;
 
 /**
- * Whether a request comes from the UI itself, a link or a program, and not from another site's page.
- * A page that points its own name at 127.0.0.1 is told by its Host.
+ * Whether a request comes from the UI itself, a link or a program, and not from another site's page. The Host
+ * check catches DNS rebinding, where a page points its own name at 127.0.0.1.
  */
 function isFromOwner({ method, headers }: IncomingMessage): boolean {
   const { host = '', origin, 'sec-fetch-site': site = 'none', 'sec-fetch-dest': destination } = headers;

@@ -8,8 +8,8 @@ import { tryLock } from './lock.js';
 import { readPlan, signatureOf, temporalAddressOf } from './plan.js';
 import { temporalListens } from './temporal-server.js';
 
-/** `writ up` gives up after three such starts, and names the cause. */
-const OUTSIDE_TEMPORAL_WITHIN_MS = 3000;
+/** Kept short, so that `writ up` soon sees repeated failed starts and reports the cause. */
+const EXTERNAL_TEMPORAL_TIMEOUT_MS = 3000;
 
 const home = locateHome(process.argv[2]);
 const plan = readPlan(home);
@@ -24,7 +24,7 @@ await runService({
   temporalAddress,
   roles: ['gateway', 'control', 'host'],
   ownPorts: [...Object.values(ports), Number(temporalAddress.split(':').at(-1))],
-  temporalWithinMs: ports.temporal ? Number.POSITIVE_INFINITY : OUTSIDE_TEMPORAL_WITHIN_MS,
+  temporalWithinMs: ports.temporal ? Number.POSITIVE_INFINITY : EXTERNAL_TEMPORAL_TIMEOUT_MS,
   temporalListens: () => poll(() => temporalListens(home, plan)),
   gatewayPort: ports.gateway,
   health: { status: 'ok', plan: signatureOf(plan) },

@@ -1,6 +1,6 @@
 import { existsSync, mkdirSync, statSync } from 'node:fs';
 import { basename, dirname, join } from 'node:path';
-import { storeOf } from '../../local/local-proof.js';
+import { storeOf } from '../../local/offline-verification.js';
 import { type Envelope, payloadOf, unseal } from '../../shared/dsse.js';
 import { WritError } from '../../shared/errors.js';
 import { sha256 as sha256Of } from '../../shared/fingerprint.js';

@@ -4,16 +4,16 @@ import { WritError } from '../../shared/errors.js';
 import { actorOf, type Caller } from '../../stores/ledger/access/tokens.js';
 import { requireRole } from '../auth.js';
 import { jsonBody } from '../body.js';
+import { revokeTicket } from '../cancel.js';
 import type { ApiContext } from '../context.js';
 import { flag, listFilter, wait, waitOf } from '../parameters.js';
 import { Router } from '../router.js';
-import { revokeTicket } from '../stopping.js';
 
 const decision = jsonBody('Decision', z.strictObject({ reason: z.string().max(2000).optional() }), {
   isOptional: true,
 });
 
-/** Why this caller counts as the one who asked. */
+/** Why the caller counts as the approval's requester, or undefined if the caller is someone else. */
 function whyIsRequester(
   { tokenId, name, ancestors }: Caller,
   { requestedBy, identity }: ApprovalListing,
@@ -23,10 +23,10 @@ function whyIsRequester(
   return name && [requestedBy.name, identity.subject].includes(name) ? `${name} asked for it` : undefined;
 }
 
-const namedApproval = (context: ApiContext, id: string): Promise<Approval> =>
+const requireApproval = (context: ApiContext, id: string): Promise<Approval> =>
   context.var.services.ledger.approvals.named(context.var.caller.tenant, id);
 
-/** Saying the same again changes nothing, so that a call can be repeated. */
+/** Records a decision. Repeating the same decision changes nothing, so the call is safe to retry. */
 async function decide(
   context: ApiContext,
   approval: Approval,
@@ -43,11 +43,11 @@ async function decide(
       reason,
       holdsForMs: services.approvals.expireAfterMs,
     });
-  const decided = await namedApproval(context, approval.approvalId);
+  const decided = await requireApproval(context, approval.approvalId);
   if (decided.state === state) return decided;
   throw new WritError(
     'not_approvable',
-    `Approval ${approval.approvalId} is ${decided.state}, and cannot be ${state} now. Its request has to ask anew.`,
+    `Approval ${approval.approvalId} is ${decided.state}, and cannot be ${state} now. Send its request again for a new approval.`,
   );
 }
 
@@ -60,7 +60,7 @@ export const approvalRoutes = new Router()
       summary: 'List approvals',
       query: {
         ...listFilter,
-        unused: flag('List those that are pending or approved, and whose operation has not been admitted'),
+        unused: flag('List only pending or approved requests whose operation has not been admitted'),
       },
       responses: { 200: 'Approvals' },
     },
@@ -78,7 +78,7 @@ export const approvalRoutes = new Router()
     },
     async (context, { services: { ledger }, params, query }) => {
       await ledger.approvals.awaitDecision(context.var.caller.tenant, params.id, waitOf(context, query));
-      return context.json(await namedApproval(context, params.id));
+      return context.json(await requireApproval(context, params.id));
     },
   )
   .add(
@@ -86,14 +86,14 @@ export const approvalRoutes = new Router()
       operationId: 'approve',
       method: 'post',
       path: '/v1/approvals/{id}/approve',
-      summary: 'Let that one request run',
+      summary: 'Approve one request',
       middleware: [requireRole('approver')],
       body: decision,
       responses: { 200: 'Approval' },
     },
     async (context, { services, params, readBody }) => {
       const { caller } = context.var;
-      const approval = await namedApproval(context, params.id);
+      const approval = await requireApproval(context, params.id);
       const conflict =
         caller.role === 'owner' && services.approvals.ownerApprovesOwn
           ? undefined
@@ -111,13 +111,13 @@ export const approvalRoutes = new Router()
       operationId: 'deny',
       method: 'post',
       path: '/v1/approvals/{id}/deny',
-      summary: 'Refuse it, or take an approval back',
+      summary: 'Deny a request, or withdraw its approval',
       middleware: [requireRole('approver')],
       body: decision,
       responses: { 200: 'Approval' },
     },
     async (context, { services, params, readBody }) => {
-      const approval = await namedApproval(context, params.id);
+      const approval = await requireApproval(context, params.id);
       const denied = await decide(context, approval, 'denied', await readBody());
       for (const ticketId of await services.ledger.approvals.ticketIdsOf(denied.approvalId))
         await revokeTicket(services, context.var.caller, ticketId);

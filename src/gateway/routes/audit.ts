@@ -3,7 +3,7 @@ import { requireRole } from '../auth.js';
 import { position } from '../parameters.js';
 import { Router } from '../router.js';
 
-/** The gateway only hands the log over. Whoever reads it does the verifying. */
+/** The gateway serves the audit log without verifying it. Readers verify it themselves. */
 export const auditRoutes = new Router()
   .guard('/v1/audit', requireRole('approver'))
   .add(
@@ -13,7 +13,7 @@ export const auditRoutes = new Router()
       path: '/v1/audit',
       summary: 'Read a page of the audit log',
       query: {
-        after: position('The `next` of the page before'),
+        after: position('The `next` value of the previous page'),
         operationId: z.string().optional().describe('Only the entries of this operation'),
       },
       responses: { 200: 'Object' },
@@ -26,7 +26,7 @@ export const auditRoutes = new Router()
       operationId: 'getAuditHead',
       method: 'get',
       path: '/v1/audit/head',
-      summary: "Read the audit log's end",
+      summary: 'Read the head of the audit log',
       responses: { 200: 'Object' },
     },
     async (context, { services: { ledger } }) => {
@@ -43,7 +43,7 @@ export const auditRoutes = new Router()
       operationId: 'checkpoint',
       method: 'post',
       path: '/v1/audit/checkpoint',
-      summary: "Sign the audit log's end",
+      summary: 'Sign the head of the audit log',
       responses: { 200: 'Object' },
     },
     async (context, { services: { ledger, signer } }) =>

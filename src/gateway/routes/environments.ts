@@ -5,11 +5,11 @@ import { LIVE, viewOfEnvironment } from '../../stores/ledger/environments/persis
 import { viewOfTemplate } from '../../stores/ledger/environments/templates.js';
 import { replayOf } from '../../stores/ledger/operations/replay.js';
 import { recordInAudit, requireRole } from '../auth.js';
-import { namedOperation } from '../named-operation.js';
+import { requireOperation } from '../operation-lookup.js';
 import { listFilter } from '../parameters.js';
 import { Router } from '../router.js';
 
-/** Reads what persists. Whatever changes an environment or a template is an operation. */
+/** Environments and templates are only read here. They are changed by submitting an operation. */
 export const environmentRoutes = new Router()
   .add(
     {
@@ -94,12 +94,12 @@ export const environmentRoutes = new Router()
       operationId: 'getReplay',
       method: 'get',
       path: '/v1/operations/{id}/replay',
-      summary: 'Get the request that runs it again',
-      query: { template: z.string().optional().describe('Run it from this template instead') },
+      summary: 'Get a request that replays the operation',
+      query: { template: z.string().optional().describe('Replay from this template instead') },
       responses: { 200: 'Request' },
     },
     async (context, { services: { ledger }, params, query }) =>
-      context.json(await replayOf(ledger, await namedOperation(context, params.id), query.template)),
+      context.json(await replayOf(ledger, await requireOperation(context, params.id), query.template)),
   )
   .add(
     {
@@ -108,7 +108,7 @@ export const environmentRoutes = new Router()
       path: '/v1/operations/{id}/tunnel',
       summary: 'Open a tunnel, by the method CONNECT',
       middleware: [requireRole('runtime')],
-      // OpenAPI has no CONNECT.
+      // OpenAPI cannot describe the CONNECT method.
       hide: true,
       responses: {},
     },
@@ -116,7 +116,7 @@ export const environmentRoutes = new Router()
       const { join } = context.env;
       if (!join)
         throw new WritError('invalid_request', 'A tunnel is opened with the method CONNECT. Use that.');
-      join(await services.openTunnel(await namedOperation(context, params.id)));
+      join(await services.openTunnel(await requireOperation(context, params.id)));
       return context.body(null);
     },
   );

@@ -17,7 +17,7 @@ const requireOwnerOrMetricsToken: MiddlewareHandler<Api> = (context, next) => {
     : authenticateOwner(context, next);
 };
 
-/** For programs that watch or describe the installation, and act for no tenant. */
+/** Routes for monitoring and discovery. They belong to no tenant. */
 export const healthRoutes = new Router()
   .add(
     {

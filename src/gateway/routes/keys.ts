@@ -2,10 +2,10 @@ import { z } from 'zod';
 import { actorOf, type Caller } from '../../stores/ledger/access/tokens.js';
 import { requireOwner } from '../auth.js';
 import { jsonBody } from '../body.js';
+import { revokeTicket } from '../cancel.js';
 import type { Services } from '../context.js';
 import { idempotencyHeader, idempotencyIdOf } from '../parameters.js';
 import { Router } from '../router.js';
-import { revokeTicket } from '../stopping.js';
 
 const rotation = z
   .strictObject({ key: z.enum(['ticket', 'audit']).default('ticket'), revoke: z.boolean().default(false) })
@@ -23,15 +23,18 @@ const publicKeys = async ({ ledger, signer, ticketNames }: Services): Promise<ob
   auditKeys: signer.publicPem,
 });
 
-/** Whoever stole a key may have started any of these. */
-async function revokeRunning(services: Services, by: Caller): Promise<void> {
+/**
+ * Revokes Writ's tickets for all running operations, since whoever stole the key may have started any of
+ * them.
+ */
+async function revokeRunning(services: Services, caller: Caller): Promise<void> {
   const { operations } = services.ledger;
   for (const { key } of [
     ...(await operations.unreleased()),
     ...(await operations.withBackgroundProcesses()),
   ]) {
     const { tenant, ticket } = await operations.get(key);
-    if (ticket.iss === services.ticketNames.issuer) await revokeTicket(services, by, ticket.jti, tenant);
+    if (ticket.iss === services.ticketNames.issuer) await revokeTicket(services, caller, ticket.jti, tenant);
   }
 }
 

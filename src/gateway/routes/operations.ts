@@ -12,15 +12,15 @@ import type { Verdict } from '../../stores/ledger/operations/submissions.js';
 import { asAnswerTo, listingOf, observe } from '../../stores/ledger/operations/views.js';
 import { requireRole } from '../auth.js';
 import { requestBody } from '../body.js';
+import { signalCancel } from '../cancel.js';
 import type { ApiContext, Services } from '../context.js';
 import { engineUnavailable } from '../engine.js';
-import { namedOperation, outcomeOf } from '../named-operation.js';
+import { outcomeOf, requireOperation } from '../operation-lookup.js';
 import { flag, identifierParameter, limit, position, time, wait, waitOf } from '../parameters.js';
 import { httpStatusOf } from '../problems.js';
 import { Router } from '../router.js';
-import { passOnCancel } from '../stopping.js';
 
-const VERDICT_WITHIN_MS = 30_000;
+const VERDICT_TIMEOUT_MS = 30_000;
 const TRACEPARENT = /^00-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}$/;
 
 const hasBackgroundProcess = ({ backgroundProcess }: Operation): boolean =>
@@ -32,7 +32,10 @@ function respondWith(context: ApiContext, observation: Observation): Response {
   return context.json(observation, status === 'running' ? 202 : 200);
 }
 
-/** Each send has its own workflow and verdict, so a bad ticket never borrows a good one's answer. */
+/**
+ * Starts a workflow and waits for its admission verdict. Every submission has its own workflow, even for a
+ * known operationId, so a request with a bad ticket never gets the answer to one with a good ticket.
+ */
 async function submit(
   { ledger, engine }: Services,
   tenant: string,
@@ -47,7 +50,7 @@ async function submit(
     { submissionId },
     summaryOf(actionType, operationId),
   );
-  const verdict = await ledger.submissions.awaitVerdict(submissionId, { timeoutMs: VERDICT_WITHIN_MS });
+  const verdict = await ledger.submissions.awaitVerdict(submissionId, { timeoutMs: VERDICT_TIMEOUT_MS });
   if (!verdict) throw engineUnavailable();
   return verdict;
 }
@@ -59,7 +62,7 @@ export const operationRoutes = new Router()
       method: 'post',
       path: '/v1/operations',
       summary:
-        'Send a request with its ticket. A repeat repeats nothing, and a rejection is a 4xx with an Observation',
+        'Submit a request with its ticket. Submitting it again does not run it again. A rejection is a 4xx with an Observation',
       middleware: [requireRole('runtime')],
       query: { wait: wait('0') },
       headers: {
@@ -76,8 +79,8 @@ export const operationRoutes = new Router()
       const { tenant } = context.var.caller;
       const waiting = waitOf(context, query);
       const { sent, request } = await readBody();
-      const verdict = await services.intake
-        .inTurn(tenant, request, () => submit(services, tenant, request, sent, headers.traceparent))
+      const verdict = await services.throttle
+        .run(tenant, request, () => submit(services, tenant, request, sent, headers.traceparent))
         .catch((error): Verdict => {
           if (!hasCode(error, 'quota_exceeded', 'tenant_busy')) throw error;
           return { rejection: rejection(sent, error.failure) };
@@ -94,8 +97,8 @@ export const operationRoutes = new Router()
       path: '/v1/operations',
       summary: 'List operations, newest first',
       query: {
-        status: z.enum(statuses).optional().describe('Only those of this status'),
-        target: z.string().optional().describe('Only those that reach this target'),
+        status: z.enum(statuses).optional().describe('Only operations with this status'),
+        target: z.string().optional().describe('Only operations that reach this target'),
         since: time('From this time on'),
         limit,
       },
@@ -116,7 +119,7 @@ export const operationRoutes = new Router()
       responses: { 200: 'Observation' },
     },
     async (context, { services, params, query }) => {
-      const { key } = await namedOperation(context, params.id);
+      const { key } = await requireOperation(context, params.id);
       const observation = await outcomeOf(services.ledger.operations, key, waitOf(context, query));
       return context.json(asAnswerTo(params.id, observation));
     },
@@ -130,7 +133,7 @@ export const operationRoutes = new Router()
       responses: { 200: 'Object' },
     },
     async (context, { services, params }) =>
-      context.json(await recordOf(services.ledger, await namedOperation(context, params.id))),
+      context.json(await recordOf(services.ledger, await requireOperation(context, params.id))),
   )
   .add(
     {
@@ -141,7 +144,7 @@ export const operationRoutes = new Router()
       responses: { 200: 'Object' },
     },
     async (context, { services: { ledger }, params }) => {
-      const operation = await namedOperation(context, params.id);
+      const operation = await requireOperation(context, params.id);
       const { key, operationId, status } = operation;
       const receipt = await ledger.audit.receiptOf(key);
       if (receipt) return context.json(receipt);
@@ -158,26 +161,26 @@ export const operationRoutes = new Router()
       path: '/v1/operations/{id}/output',
       summary: 'Read live output',
       query: {
-        stdout: position('The byte offset to go on from'),
-        stderr: position('The byte offset to go on from'),
-        background: flag('Also wait for what the operation has left running'),
+        stdout: position('The byte offset to continue from'),
+        stderr: position('The byte offset to continue from'),
+        background: flag("Also wait for output of the operation's background process"),
         wait: wait('0'),
       },
       responses: { 200: 'OutputPage' },
     },
     async (context, { services: { ledger }, params, query }) => {
       const { background, stdout, stderr } = query;
-      const before = await namedOperation(context, params.id);
+      const before = await requireOperation(context, params.id);
       const read = async (): Promise<OutputPage> => ({
         observation: asAnswerTo(params.id, observe(await ledger.operations.get(before.key))),
         chunks: await ledger.liveOutput.read(before.key, { stdout, stderr }),
       });
-      const isNews = ({ chunks, observation }: OutputPage): boolean =>
+      const hasChanged = ({ chunks, observation }: OutputPage): boolean =>
         chunks.length > 0 ||
         !mayPrintMore(observation, background) ||
         (observation.status === 'running' &&
           (observation.phase !== before.phase || observation.progress !== before.progress));
-      return context.json(await ledger.changes.until(before.key, read, isNews, waitOf(context, query)));
+      return context.json(await ledger.changes.until(before.key, read, hasChanged, waitOf(context, query)));
     },
   )
   .add(
@@ -185,7 +188,7 @@ export const operationRoutes = new Router()
       operationId: 'cancel',
       method: 'post',
       path: '/v1/operations/{id}/cancel',
-      summary: 'Stop it. 202 while it is still stopping',
+      summary: 'Cancel an operation. The status is 202 while it is still stopping',
       middleware: [requireRole('runtime')],
       params: { id: identifierParameter('The operationId') },
       query: { wait: wait('10s') },
@@ -204,16 +207,18 @@ export const operationRoutes = new Router()
           `Tenant ${tenant} has no operation ${id}. Should one arrive under that id, it is cancelled before it starts.`,
         );
       }
-      await passOnCancel(engine, operation);
+      await signalCancel(engine, operation);
       const deadline = Date.now() + waiting.timeoutMs;
       await outcomeOf(operations, operation.key, waiting, operation.cancelRequestedAt);
-      // Read second, because an action that ends just now may leave a background process.
+      // Wait for the background process after the action, because an action that is just ending may leave
+      // one.
       const latest = await operations.watch(operation.key, (one) => !hasBackgroundProcess(one), {
         ...waiting,
         timeoutMs: deadline - Date.now(),
       });
       const isStopping = latest.status === 'running' || hasBackgroundProcess(latest);
-      // The status of a finished action would read as a success. A caller who does not wait expects no confirmation.
+      // Returning a finished action's Observation would look like a confirmed stop, so throw instead. A
+      // caller who did not wait expects no confirmation.
       if (isStopping && latest.status !== 'running' && waiting.timeoutMs > 0) {
         throw new WritError(
           'stop_unconfirmed',

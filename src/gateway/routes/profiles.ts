@@ -15,7 +15,7 @@ import { Router } from '../router.js';
 
 const addressFields = { params: { name: shortName.describe("The profile's name") }, query: { user } };
 
-async function confirm(
+async function auditAndRespond(
   context: ApiContext,
   address: ProfileAddress,
   change: 'imported' | 'revoked' | 'removed',
@@ -24,7 +24,7 @@ async function confirm(
   return context.json(address);
 }
 
-/** No route gives a profile's content back. */
+/** Browser profiles are write-only: no route returns their content. */
 export const profileRoutes = new Router()
   .guard('/v1/profiles', requireRole('admin'))
   .add(
@@ -62,10 +62,10 @@ export const profileRoutes = new Router()
           'request_too_large',
           `A profile holds at most ${formatBytes(limits.profileBytes)}. Leave out the sites that it does not need.`,
         );
-      const lastsMs =
+      const ttlMs =
         ttl === undefined ? profileTtlMs : Math.min(parseDuration(ttl, 'ttl'), 1000 * limits.lifetimeSeconds);
-      await ledger.profiles.replace(address, await secrets.sealLogin(address, state), timeIn(lastsMs));
-      return confirm(context, address, 'imported');
+      await ledger.profiles.replace(address, await secrets.sealLogin(address, state), timeIn(ttlMs));
+      return auditAndRespond(context, address, 'imported');
     },
   )
   .add(
@@ -80,7 +80,7 @@ export const profileRoutes = new Router()
     async (context, { services: { ledger }, params, query }) => {
       const address = { tenant: context.var.caller.tenant, ...params, ...query };
       await ledger.profiles.revoke(address);
-      return confirm(context, address, 'revoked');
+      return auditAndRespond(context, address, 'revoked');
     },
   )
   .add(
@@ -95,6 +95,6 @@ export const profileRoutes = new Router()
     async (context, { services: { ledger }, params, query }) => {
       const address = { tenant: context.var.caller.tenant, ...params, ...query };
       await ledger.profiles.remove(address);
-      return confirm(context, address, 'removed');
+      return auditAndRespond(context, address, 'removed');
     },
   );

@@ -6,18 +6,18 @@ import { isHandedOver } from '../../stores/ledger/operations/operation.js';
 import { FINISHED, isIn, RELEASED } from '../../stores/ledger/operations/states.js';
 import { requireRole } from '../auth.js';
 import { jsonBody } from '../body.js';
-import { namedOperation, outcomeOf } from '../named-operation.js';
+import { outcomeOf, requireOperation } from '../operation-lookup.js';
 import { wait, waitOf } from '../parameters.js';
 import { Router } from '../router.js';
 
-/** What can be done about an operation after its action. */
+/** Routes that settle an `unknown` outcome or undo an operation. */
 export const recoveryRoutes = new Router()
   .add(
     {
       operationId: 'reconcile',
       method: 'post',
       path: '/v1/operations/{id}/reconcile',
-      summary: 'Look at an unknown outcome now',
+      summary: 'Check an unknown outcome now',
       query: { wait: wait('30s') },
       responses: { 200: 'Observation' },
     },
@@ -25,7 +25,7 @@ export const recoveryRoutes = new Router()
       const { ledger, engine } = services;
       const waiting = waitOf(context, query);
       const askedAt = now();
-      const operation = await namedOperation(context, params.id);
+      const operation = await requireOperation(context, params.id);
       if (
         !isIn(operation, RELEASED) &&
         (isHandedOver(operation) || !(await engine.isOpen(operation.workflowId)))
@@ -49,7 +49,7 @@ export const recoveryRoutes = new Router()
       const { ledger, engine } = services;
       const waiting = waitOf(context, query);
       const ruling = await readBody();
-      const operation = await namedOperation(context, params.id);
+      const operation = await requireOperation(context, params.id);
       const actor = actorOf(context.var.caller);
       await ledger.doubts.resolve(operation, ruling, actor.name ?? ruling.by ?? actor.role, actor);
       if (!isIn(operation, FINISHED)) await engine.reconcile(operation);
@@ -61,11 +61,11 @@ export const recoveryRoutes = new Router()
       operationId: 'getCompensation',
       method: 'get',
       path: '/v1/operations/{id}/compensation',
-      summary: 'Get the request that undoes it',
+      summary: 'Get a request that undoes the operation',
       responses: { 200: 'Request' },
     },
     async (context, { services, params }) =>
       context.json(
-        await compensationOf(services.ledger.operations, await namedOperation(context, params.id)),
+        await compensationOf(services.ledger.operations, await requireOperation(context, params.id)),
       ),
   );

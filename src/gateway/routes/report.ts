@@ -19,7 +19,7 @@ export const reportRoutes = new Router().add(
       since: time('From this time on. Default: a week ago'),
       until: time('Up to this time. Default: now'),
       risk: z.enum(risks).optional().describe('Only operations of this risk'),
-      allTenants: flag("Take every tenant, which needs the owner's token"),
+      allTenants: flag("Include every tenant, which needs the owner's token"),
     },
     responses: { 200: 'Object' },
   },

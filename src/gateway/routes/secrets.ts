@@ -23,7 +23,7 @@ const secretContent = z.strictObject({
 
 const addressFields = { params: { name: secretName.describe("The secret's name") }, query: { user } };
 
-/** No route gives a value back. */
+/** Secrets are write-only: no route returns a value. */
 export const secretRoutes = new Router()
   .guard('/v1/secrets', requireRole('admin'))
   .add(

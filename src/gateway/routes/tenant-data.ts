@@ -19,7 +19,7 @@ export const tenantDataRoutes = new Router()
       summary: "Read a page of the tenant's export",
       middleware: [requireRole('admin')],
       params: { part: z.enum(exportParts).describe('The part') },
-      query: { after: z.string().optional().describe('The `next` of the page before') },
+      query: { after: z.string().optional().describe('The `next` value of the previous page') },
       responses: { 200: 'Object' },
     },
     async (context, { services: { ledger, secrets }, params: { part }, query: { after } }) => {
@@ -37,7 +37,7 @@ export const tenantDataRoutes = new Router()
       operationId: 'beginPurge',
       method: 'post',
       path: '/v1/purge',
-      summary: 'Begin to delete all of the tenant',
+      summary: 'Start deleting all data of the tenant',
       middleware: [requireOwner],
       responses: { 202: 'Object' },
     },

@@ -5,8 +5,8 @@ import { identifier } from '../../shared/fields.js';
 import { actorOf } from '../../stores/ledger/access/tokens.js';
 import { assertOwnTenant, requireOpenTenant, requireRole } from '../auth.js';
 import { jsonBody, requestBody } from '../body.js';
+import { revokeTicket } from '../cancel.js';
 import { Router } from '../router.js';
-import { revokeTicket } from '../stopping.js';
 
 const revocation = z
   .strictObject({ ticket: z.string().optional(), ticketId: identifier.optional() })
@@ -33,7 +33,7 @@ export const ticketRoutes = new Router()
       assertOwnTenant(tenant, request.identity.tenant);
       const identity = { subject: DEFAULT_SUBJECT, ...request.identity, tenant };
       const actor = actorOf(context.var.caller);
-      const answer = await services.intake.inTurn(tenant, request, () =>
+      const answer = await services.throttle.run(tenant, request, () =>
         services.issueTicket({ sent, request, identity, actor, ttlSeconds }),
       );
       if ('ticket' in answer) return context.json(answer);

@@ -27,7 +27,8 @@ export const tokenRoutes = new Router()
       const { role, name } = await readBody();
       const { caller } = context.var;
       const idempotencyId = idempotencyIdOf(context, headers, { role, name });
-      // Only a token's hash is kept, so a retry gets the same one by deriving it again.
+      // Only a token's hash is stored, so derive the token from the idempotency id: a retry then gets the
+      // same token.
       const token =
         idempotencyId && newToken(Buffer.from(secrets.derive(`token ${idempotencyId}`, TOKEN_BYTES), 'hex'));
       return context.json(

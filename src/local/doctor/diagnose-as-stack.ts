@@ -7,7 +7,10 @@ import { diagnose, type Finding } from './diagnose.js';
 
 const DIAGNOSE_MAIN = fileURLToPath(new URL('./diagnose-main.js', import.meta.url));
 
-/** Diagnoses from where the stack runs. Under systemd that is a scope with cgroups, which a login shell lacks. */
+/**
+ * Runs the diagnosis in the stack's environment. Under systemd that is a scope with delegated cgroups, which
+ * a login shell lacks.
+ */
 export async function diagnoseAsStack(home: Home): Promise<Finding[]> {
   const [program, ...args] = trialScope(home);
   const findings: Finding[] = program

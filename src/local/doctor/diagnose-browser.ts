@@ -11,8 +11,8 @@ import { KiB } from '../../shared/limits.js';
 import { oneLine } from '../../shared/text.js';
 import { readIfExists } from '../../stores/private-file.js';
 
-const LARGEST_WRAPPER_BYTES = 64 * KiB;
-const VERSION_WITHIN_MS = 60_000;
+const MAX_WRAPPER_BYTES = 64 * KiB;
+const VERSION_TIMEOUT_MS = 60_000;
 const NO_SNAP =
   "Install Google Chrome's .deb package, or unpack a Chromium and set browser.program in writ.yaml";
 
@@ -20,14 +20,17 @@ const NO_SNAP =
 function isSnap(path: string): boolean {
   const real = realpathSync(path);
   if (basename(real) === 'snap' || path.startsWith('/snap/')) return true;
-  return statSync(real).size < LARGEST_WRAPPER_BYTES && readFileSync(real, 'latin1').includes('/snap/bin/');
+  return statSync(real).size < MAX_WRAPPER_BYTES && readFileSync(real, 'latin1').includes('/snap/bin/');
 }
 
-/** On Ubuntu, the package would install the snap. */
+/** How to install Chromium. On Ubuntu, the usual package would install the snap. */
 const installChromium = (): string =>
   /^ID=ubuntu$/m.test(readIfExists('/etc/os-release') ?? '') ? NO_SNAP : installLine(['chromium']);
 
-/** Tries the Chromium that browser actions on bubblewrap would start. On Docker the image brings its own. */
+/**
+ * Checks the Chromium that browser actions would start on bubblewrap. On Docker, the image supplies the
+ * browser.
+ */
 export async function diagnoseBrowser(configured?: string): Promise<Pick<Diagnosis, 'details' | 'problems'>> {
   const warn = (message: string, remedy: string): Pick<Diagnosis, 'details' | 'problems'> => ({
     details: [],
@@ -41,7 +44,7 @@ export async function diagnoseBrowser(configured?: string): Promise<Pick<Diagnos
   const path = found.find((one) => !isSnap(one));
   if (!path) return warn(`${first} is a snap, which cannot run in a sandbox`, NO_SNAP);
   try {
-    await promisify(execFile)(path, ['--version'], { timeout: VERSION_WITHIN_MS });
+    await promisify(execFile)(path, ['--version'], { timeout: VERSION_TIMEOUT_MS });
     return { details: [path], problems: [] };
   } catch (error) {
     return warn(`${path} does not run: ${oneLine(messageOf(error), 300)}`, installChromium());

@@ -13,19 +13,20 @@ import { openBlobStore } from '../../workers/parts.js';
 import { stackStatus } from '../status.js';
 import type { Finding } from './finding.js';
 
-// The findings of `writ doctor` about the services that Writ depends on. Each service is really tried.
+// The checks of `writ doctor` on the services that Writ depends on. Each check makes a real call to its
+// service.
 
 /** Longer than the ledger's own timeouts, whose errors say more. */
-const ANSWER_WITHIN_MS = 12_000;
-const TEMPORAL_WITHIN_MS = 8000;
+const CHECK_TIMEOUT_MS = 12_000;
+const TEMPORAL_TIMEOUT_MS = 8000;
 
-async function tried(
+async function checkService(
   name: string,
   where: string,
   remedy: string,
   work: () => Promise<unknown>,
 ): Promise<Finding> {
-  const problems = await withDeadline(work(), ANSWER_WITHIN_MS).then(
+  const problems = await withDeadline(work(), CHECK_TIMEOUT_MS).then(
     () => [],
     (error) => [blocker(messageOf(error), remedy)],
   );
@@ -35,8 +36,8 @@ async function tried(
 export async function ledgerFinding(home: Home, { ledger: { postgres } }: Config): Promise<Finding> {
   if (postgres) {
     const { openPostgres } = await import('../../stores/ledger/database/postgres.js');
-    // The URL may hold a password.
-    return tried(
+    // Do not show the URL, which may contain a password.
+    return checkService(
       'ledger',
       'PostgreSQL, at ledger.postgres',
       'Start the database, or correct ledger.postgres in writ.yaml',
@@ -45,7 +46,7 @@ export async function ledgerFinding(home: Home, { ledger: { postgres } }: Config
   }
   if (!existsSync(home.ledger))
     return { name: 'ledger', details: ['none yet; `writ up` creates it'], problems: [] };
-  return tried(
+  return checkService(
     'ledger',
     home.ledger,
     'Unlock the file or make room for it. If it is damaged, use `writ restore`',
@@ -53,7 +54,10 @@ export async function ledgerFinding(home: Home, { ledger: { postgres } }: Config
   );
 }
 
-/** Commits a write that leaves nothing behind. It needs no table of Writ's, so the database may be empty. */
+/**
+ * Creates and drops a table in one transaction. This needs none of Writ's tables, so it works on an empty
+ * database.
+ */
 async function tryWriting(database: Database): Promise<void> {
   const table = `doctor_${process.pid}`;
   try {
@@ -71,7 +75,7 @@ export function artifactsFinding(home: Home, config: Config): Promise<Finding> {
   const remedy = s3
     ? 'Check artifacts.s3 in writ.yaml, and that its credentials may put and delete objects'
     : 'Make the folder writable and give it room, or change artifacts.folder in writ.yaml';
-  return tried('artifacts', s3 ? `S3 bucket ${s3.bucket}` : folder, remedy, async () =>
+  return checkService('artifacts', s3 ? `S3 bucket ${s3.bucket}` : folder, remedy, async () =>
     blobStoreProbe(await openBlobStore(home, config), tmpdir())(),
   );
 }
@@ -82,7 +86,7 @@ export async function outsideTemporalFinding(address: string, { temporal }: Conf
     import('../../workers/temporal-connection.js'),
   ]);
   const { apiKey, namespace = DEFAULT_NAMESPACE } = temporal;
-  return tried('temporal', address, 'Start Temporal, or correct `temporal` in writ.yaml', async () => {
+  return checkService('temporal', address, 'Start Temporal, or correct `temporal` in writ.yaml', async () => {
     // With no interceptors there are no retries, which would hide the cause behind the deadline.
     const connection = Connection.lazy({
       address,
@@ -92,7 +96,7 @@ export async function outsideTemporalFinding(address: string, { temporal }: Conf
       metadata: { 'temporal-namespace': namespace },
     });
     await connection
-      .withDeadline(Date.now() + TEMPORAL_WITHIN_MS, () =>
+      .withDeadline(Date.now() + TEMPORAL_TIMEOUT_MS, () =>
         connection.workflowService.describeNamespace({ namespace }),
       )
       .finally(() => connection.close());
@@ -102,8 +106,8 @@ export async function outsideTemporalFinding(address: string, { temporal }: Conf
 export async function stackFinding(home: Home): Promise<Finding> {
   const url = stackStatus(home)?.url;
   if (!url) return { name: 'stack', details: ['not running; `writ up` starts it'], problems: [] };
-  return tried('stack', url, `Read worker.log in ${home.logs} for the cause`, async () => {
-    const response = await fetch(`${url}/readyz`, { signal: AbortSignal.timeout(ANSWER_WITHIN_MS) }).catch(
+  return checkService('stack', url, `Read worker.log in ${home.logs} for the cause`, async () => {
+    const response = await fetch(`${url}/readyz`, { signal: AbortSignal.timeout(CHECK_TIMEOUT_MS) }).catch(
       (cause) => {
         throw new Error(`Its gateway does not answer (${messageOf(cause.cause ?? cause)})`);
       },

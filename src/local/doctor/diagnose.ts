@@ -20,7 +20,9 @@ import type { Finding } from './finding.js';
 
 export type { Finding };
 
-/** Looks at all that Writ needs on this machine. It leaves nothing behind but the home and the artifact folder. */
+/**
+ * Checks everything that Writ needs on this machine. It creates nothing but the home and the artifact folder.
+ */
 export async function diagnose(home: Home): Promise<Finding[]> {
   let config: Config;
   try {
@@ -49,7 +51,7 @@ export async function diagnose(home: Home): Promise<Finding[]> {
     ...services,
     ...(await providerFindings(host)),
     { name: 'browser', ...(await diagnoseBrowser(config.browser.program)) },
-    screenFinding('desktop', { xvfb: ['Xvfb'], xdotool: ['xdotool'] }),
+    optionalProgramsFinding('desktop', { xvfb: ['Xvfb'], xdotool: ['xdotool'] }),
     stack,
   ];
 }
@@ -75,8 +77,11 @@ async function localTemporalFinding(): Promise<Finding> {
   return { name: 'temporal', details: program ? [program] : [], problems };
 }
 
-/** Only its own kind of action needs it, and on Docker the image brings it. */
-function screenFinding(name: string, programsByPackage: Record<string, string[]>): Finding {
+/**
+ * Checks for programs that only one action type needs. A missing one is a warning, since a Docker image can
+ * supply it.
+ */
+function optionalProgramsFinding(name: string, programsByPackage: Record<string, string[]>): Finding {
   const finding: Finding = { name, details: [], problems: [] };
   for (const [systemPackage, names] of Object.entries(programsByPackage)) {
     const path = names.map((one) => which.sync(one, { nothrow: true })).find(Boolean);
@@ -94,7 +99,7 @@ async function providerFindings(host: SandboxHost): Promise<Finding[]> {
       ...(await (await host.provider(name)).diagnose()),
     })),
   );
-  // One provider is enough.
+  // One working provider is enough, so the problems of the others become warnings.
   const oneWorks = diagnoses.some(({ isolation }) => isolation);
   return diagnoses.map(({ name, details, problems }) => ({
     name,

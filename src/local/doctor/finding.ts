@@ -1,6 +1,6 @@
 import type { Problem } from '../../sandboxes/diagnosis.js';
 
-/** What `writ doctor` says of one part. */
+/** The result of one check of `writ doctor`. */
 export interface Finding {
   name: string;
   details: string[];

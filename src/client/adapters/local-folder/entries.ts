@@ -2,11 +2,11 @@ import { type Dirent, readdirSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { withoutCredentials } from './git-config.js';
 
-/** A file, folder or link that goes into a sandbox. */
+/** A file, folder or link to copy into a sandbox. */
 export interface Entry {
-  /** Absolute, on the host. */
+  /** The absolute path on the host. */
   path: string;
-  /** Goes in as a plain file, in place of what the host has. */
+  /** If set, a regular file with this content is copied instead of what is on the host. */
   content?: Buffer;
 }
 
@@ -17,9 +17,9 @@ export function childrenOf(folder: string): (Entry & { dirent: Dirent })[] {
   }));
 }
 
-/** A text file with no credential in its URLs. */
+/** The entry for a text file, with credentials removed from its URLs. */
 export function withCleanUrls(path: string): Entry {
-  // Latin-1 keeps every other byte, whatever the file's encoding.
+  // Latin-1 preserves all other bytes, whatever the file's real encoding.
   const text = readFileSync(path, 'latin1');
   const clean = withoutCredentials(text);
   return clean === text ? { path } : { path, content: Buffer.from(clean, 'latin1') };

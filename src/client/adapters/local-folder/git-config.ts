@@ -3,8 +3,8 @@ import { dirname, resolve } from 'node:path';
 import { git, itemsOf } from './git.js';
 
 /**
- * The settings that go into a sandbox: a repository's format, remotes and branches, and who commits.
- * Any other may hold a credential, or a command that does. `*` stands for a subsection.
+ * The git settings that are copied into a sandbox: the repository's format, remotes, branches and author. Any
+ * other setting may contain a credential, or a command that contains one. `*` stands for a subsection.
  */
 const ALLOWED: Record<string, string> = {
   core: `repositoryformatversion bare worktree filemode symlinks ignorecase precomposeunicode logallrefupdates
@@ -37,7 +37,7 @@ export interface Setting {
   value: string;
 }
 
-/** A file's settings, with those of the files that it includes. */
+/** Reads a git configuration file, and the files that it includes. */
 export function readSettings(file: string): Setting[] {
   return itemsOf(git('/', 'config', '--file', file, '--includes', '--list', '-z')).map((item) => {
     // A name with no value means true.
@@ -64,15 +64,18 @@ export function safeConfig(settings: Setting[]): string {
 
 function isAllowed({ section, subsection, name, value }: Setting): boolean {
   const group = subsection === undefined ? section : `${section}.*`;
-  // An ext:: address is a command line.
+  // An ext:: URL is a command line.
   if (!Object.hasOwn(ALLOWED, group) || [subsection, value].some((text) => text?.startsWith('ext::')))
     return false;
-  // Git has no password in an address without a scheme, but people try one.
+  // Git does not support a password in a URL without a scheme, but people write one anyway.
   if (name.endsWith('url') && /^[^/:@]+:[^/@]+@/.test(value)) return false;
   return ALLOWED[group]?.split(/\s+/).includes(name) === true;
 }
 
-/** The files that these settings name as further settings, or as stores of passwords, cookies and keys. */
+/**
+ * The files that these settings refer to as included configuration, or as stores of passwords, cookies or
+ * keys.
+ */
 export function credentialFiles(settings: Setting[], file: string, workingTree: string): string[] {
   const pathOf = (base: string, path?: string): string[] =>
     path ? [resolve(base, path.replace(/^~\//, `${homedir()}/`))] : [];
@@ -97,10 +100,13 @@ export function credentialFiles(settings: Setting[], file: string, workingTree: 
   });
 }
 
-/** Takes the user, the password and the query out of each URL in a text. An SSH user is no secret, and stays. */
+/**
+ * Removes the user, password and query from each URL in a text. An SSH user name is not secret, so it is
+ * kept.
+ */
 export function withoutCredentials(text: string): string {
   return text.replace(/([a-z+]{0,16}:\/\/)([^ \t\r\n"]*)/gi, (_, scheme: string, rest: string) => {
-    // The second form is a password with a slash in it, which its owner did not escape.
+    // The second pattern matches a password that contains an unescaped slash.
     const login = (/^[^/]*@/.exec(rest) ?? /^[^/:[]*:(?!\d*\/).*@/.exec(rest))?.[0] ?? '';
     const user = /ssh/i.test(scheme) ? login.replace(/:.*/, '@') : '';
     return scheme + user + rest.slice(login.length).replace(/\?.*/, '');

@@ -3,13 +3,13 @@ import { statSync } from 'node:fs';
 import { basename, dirname, join } from 'node:path';
 import { GiB } from '../../../shared/limits.js';
 
-/** The folder may be another user's, so its settings must not get to run a program. */
+/** The folder may belong to another user, so its git settings must not be able to run a program. */
 const SAFETY = ['-c', 'safe.directory=*', '-c', 'core.fsmonitor=false', '--no-optional-locks'];
-/** Set while a git hook runs. They would point git at another repository. */
+/** Variables that are set while a git hook runs. They would point git at another repository. */
 const REDIRECTS = /^GIT_(DIR|COMMON_DIR|WORK_TREE|INDEX_FILE|OBJECT_DIRECTORY)$/;
 
-/** Runs git on the host and gives its output. Exit code 1, which is git's "no", gives undefined. */
-export function askGit(folder: string, ...args: string[]): string | undefined {
+/** Runs git on the host and returns its output, or undefined for exit code 1, which git uses for "no". */
+export function tryGit(folder: string, ...args: string[]): string | undefined {
   return runGit(folder, args)?.toString();
 }
 
@@ -25,9 +25,9 @@ function runGit(folder: string, args: string[]): Buffer | undefined {
   throw new Error(`git cannot read ${folder} (${String(stderr).trim()})`);
 }
 
-/** Like `askGit`, for a command that must succeed. */
+/** Like `tryGit`, for a command that must succeed. */
 export function git(folder: string, ...args: string[]): string {
-  const output = askGit(folder, ...args);
+  const output = tryGit(folder, ...args);
   if (output === undefined) throw new Error(`git ${args.join(' ')} failed in ${folder}`);
   return output;
 }
@@ -38,7 +38,10 @@ export const itemsOf = (output: string): string[] => output.split('\0').filter(B
 const statOf = (...parts: string[]): ReturnType<typeof statSync> =>
   statSync(join(...parts), { throwIfNoEntry: false });
 
-/** By its content, as git tells: a bare repository, or one that a `.git` file points to, has any name. */
+/**
+ * Decides by content, as git does, because a bare repository or the target of a `.git` file can have any
+ * name.
+ */
 export function isGitDirectory(folder: string): boolean {
   return Boolean(
     statOf(folder, 'HEAD')?.isFile() &&
@@ -53,22 +56,25 @@ export function isWorkingTree(folder: string): boolean {
   return stats !== undefined && (stats.isFile() || isGitDirectory(join(folder, '.git')));
 }
 
-/** The files below a folder that a repository around it tracks, relative to the folder. */
+/** The files under a folder that the enclosing repository tracks, relative to the folder. */
 export function trackedIn(folder: string): Set<string> {
   return new Set(isInWorkingTree(folder) ? itemsOf(git(folder, 'ls-files', '-z')) : []);
 }
 
-/** Takes a real path. */
+/** Whether the folder is inside a working tree. `folder` must be a real path, with no symbolic links. */
 export function isInWorkingTree(folder: string): boolean {
   const parent = join(folder, '..');
   return isWorkingTree(folder) || (parent !== folder && isInWorkingTree(parent));
 }
 
-/** A file's content in a commit, or in the index if none is named. Undefined if git has none. Takes a real path. */
+/**
+ * A file's content in a commit, or by default in the index. Undefined if git does not have it. `path` must be
+ * a real path.
+ */
 export function committedBytes(path: string, commit = ''): Buffer | undefined {
   const folder = dirname(path);
   if (!isInWorkingTree(folder)) return undefined;
-  const id = askGit(folder, 'rev-parse', '--verify', '--quiet', `${commit}:./${basename(path)}`)?.trim();
+  const id = tryGit(folder, 'rev-parse', '--verify', '--quiet', `${commit}:./${basename(path)}`)?.trim();
   return id && git(folder, 'cat-file', '-t', id).trim() === 'blob'
     ? runGit(folder, ['cat-file', 'blob', id])
     : undefined;
@@ -76,7 +82,7 @@ export function committedBytes(path: string, commit = ''): Buffer | undefined {
 
 /** The files below a folder that git-crypt, transcrypt or the like keeps decrypted, relative to the folder. */
 export function decryptedIn(folder: string): Set<string> {
-  const keys = askGit(
+  const keys = tryGit(
     folder,
     'config',
     '--name-only',

@@ -1,6 +1,6 @@
 import type { Hash } from 'node:crypto';
 
-/** Passes chunks on, and adds each to the hash. */
+/** Yields the chunks unchanged, and adds each to the hash. */
 export async function* hashing(
   chunks: AsyncIterable<Uint8Array> | Iterable<Uint8Array>,
   hash: Hash,

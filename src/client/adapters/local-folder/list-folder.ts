@@ -4,7 +4,6 @@ import { basename, dirname, join } from 'node:path';
 import { hasErrno } from '../../../shared/errors.js';
 import { childrenOf, type Entry, withCleanUrls } from './entries.js';
 import {
-  askGit,
   committedBytes,
   decryptedIn,
   git,
@@ -13,17 +12,18 @@ import {
   isWorkingTree,
   itemsOf,
   trackedIn,
+  tryGit,
 } from './git.js';
 import { gitDirectoryEntries } from './git-directory.js';
 
-/** Git's settings that live among the working files. */
+/** Git configuration files that are in the working tree. */
 const SETTINGS_WITH_URLS = ['.gitmodules', '.lfsconfig'];
 const CREDENTIAL_STORE = '.git-credentials';
 const SUBMODULE_MODE = '160000';
 
 /**
- * What goes into a sandbox of a folder, given by its real path: no ignored file unless `all` is set,
- * and never a credential of git's.
+ * Lists the entries of a folder that may be copied into a sandbox. Ignored files are left out unless `all` is
+ * set, and git credentials always are. `root` must be a real path.
  */
 export function listFolder(root: string, all: boolean): Entry[] {
   const walker = new Walker(all);
@@ -79,7 +79,8 @@ class Walker {
       realFolders.has(path) ||
       (isReal(dirname(path)) && lstatIfThere(path)?.isDirectory() === true && !!realFolders.add(path));
 
-    // The key stays behind, so these go in as a clone without it has them. Git would else commit them in clear.
+    // The git-crypt key is not copied, so copy these files encrypted, as committed. Otherwise git in the
+    // sandbox would commit them in plain text.
     const decrypted = decryptedIn(folder);
     for (const item of itemsOf(git(folder, 'ls-files', '-z', '--stage'))) {
       const name = item.slice(item.indexOf('\t') + 1);
@@ -114,13 +115,19 @@ class Walker {
   }
 }
 
-/** Asked from outside, since from inside a rule such as `config/*` would match the folder itself. */
+/**
+ * Runs git in the parent folder, because from inside, a rule such as `config/*` would match the folder
+ * itself.
+ */
 const isIgnored = (folder: string): boolean =>
-  askGit(dirname(folder), 'check-ignore', '--quiet', '--', `./${basename(folder)}`) !== undefined;
+  tryGit(dirname(folder), 'check-ignore', '--quiet', '--', `./${basename(folder)}`) !== undefined;
 
 const holdsGitData = (folder: string): boolean => basename(folder) === '.git' || isGitDirectory(folder);
 
-/** Has git apply the `.gitignore` files of a folder that is in no repository, by lending it an empty one. */
+/**
+ * Applies the `.gitignore` files of a folder that is not in a repository, by running git with a temporary
+ * empty one.
+ */
 function listWithoutRepository(folder: string): string[] {
   const empty = mkdtempSync(join(tmpdir(), 'writ-ignore-'));
   try {
@@ -132,12 +139,13 @@ function listWithoutRepository(folder: string): string[] {
   }
 }
 
-/** Git still lists a tracked file that was deleted. */
+/** Returns undefined for a missing file, since git still lists a tracked file that was deleted. */
 function lstatIfThere(path: string): Stats | undefined {
   try {
     return lstatSync(path);
   } catch (error) {
-    // A name that is not UTF-8 is not found either, and must not go missing unannounced.
+    // A name that is not valid UTF-8 also gives ENOENT. Throw for it, so that the file is not silently left
+    // out.
     if (hasErrno(error, 'ENOENT', 'ENOTDIR') && !path.includes('\ufffd')) return undefined;
     throw error;
   }

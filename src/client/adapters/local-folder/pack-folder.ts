@@ -11,26 +11,29 @@ import { hashing } from './hashing.js';
 import { listFolder } from './list-folder.js';
 
 export interface PackedFile {
-  /** Absolute, on the host. */
+  /** The absolute path on the host. */
   path: string;
-  /** Its name in the archive. */
+  /** The file's name in the archive. */
   name: string;
   sha256: string;
   mode: string;
-  /** Whether credentials were taken out, so that the archive's bytes are not the host's. */
+  /** Whether credentials were removed, so that the archived content differs from the file on the host. */
   isRewritten: boolean;
 }
 
 export interface PackOptions {
-  /** Whether ignored files go in too. The default is false. */
+  /** Whether to include files that git ignores. Defaults to false. */
   all?: boolean;
-  /** Whether to leave out a file or folder, by its name in the archive. */
+  /** Returns true for an archive name that should be left out. By default, nothing is. */
   omit?: (name: string) => boolean;
-  /** Called for each plain file, once it is in the archive. */
+  /** Called for each regular file after it has been added to the archive. */
   onFile?: (file: PackedFile) => void;
 }
 
-/** A tar of what `listFolder` lets in. It only reads, and stores links as links. */
+/**
+ * Streams a tar archive of the entries that `listFolder` returns. It changes nothing, and does not follow
+ * links.
+ */
 export async function* packFolder(folder: string, options: PackOptions = {}): AsyncGenerator<Buffer> {
   const archive = pack();
   const fill = async (): Promise<void> => {
@@ -47,7 +50,7 @@ export async function* packFolder(folder: string, options: PackOptions = {}): As
     archive.destroy(
       new WritError(
         'invalid_request',
-        `${folder} cannot be copied: ${messageOf(cause)}. Mend that, or move the part that fails away.`,
+        `${folder} cannot be copied: ${messageOf(cause)}. Fix that, or move the failing part out of the folder.`,
       ),
     ),
   );
@@ -59,7 +62,7 @@ async function addEntry(
   name: string,
   { path, content }: Entry,
 ): Promise<PackedFile | undefined> {
-  // A file that Writ has made up has no counterpart on the host.
+  // An entry with generated content, such as `packed-refs`, may not exist on the host.
   const stats = lstatSync(path, { throwIfNoEntry: content === undefined });
   const mode = content && !stats?.isFile() ? 0o644 : (stats?.mode ?? 0) & 0o777;
   const header = { name, mode, mtime: (stats ?? lstatSync(dirname(path))).mtime };

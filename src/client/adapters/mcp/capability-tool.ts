@@ -7,16 +7,16 @@ import { answer, type WritTool } from './tools.js';
 const REPEAT_OF = {
   type: 'string',
   description:
-    'Only to have the same effect a second time on purpose: the operationId of the earlier call. Leave it out of a retry.',
+    'Set this to the operationId of an earlier call only when you want the same effect a second time. Leave it out when you retry.',
 };
 
 /** The part of a tool's description that tells the model what a repeated call does. */
 function describeRepeats({ key, repeatWindowMs }: CapabilityListing): string {
   if (key)
-    return `It has at most one effect for each ${key}: the same call again gives the first result, with duplicate: true, and other arguments for that key are refused.`;
+    return `It has at most one effect for each ${key}: repeating a call returns the first result, with duplicate: true, and other arguments for that key are refused.`;
   if (repeatWindowMs === undefined) return 'It changes nothing outside its sandbox, and each call runs anew.';
   const window = repeatWindowMs > 0 ? `, or within ${ms(repeatWindowMs, { long: true })} of its effect,` : '';
-  return `The same call again, while the first is unfinished or unknown${window} repeats nothing: it gives the first result, with duplicate: true. Later it is a new call.`;
+  return `If you make the same call while the first is unfinished or unknown${window} it does not run again: you get the first result, with duplicate: true. After that, it counts as a new call.`;
 }
 
 function howToRepeat({ operationId, status, effect }: Observation, { key }: CapabilityListing): string {
@@ -33,6 +33,7 @@ function withAdvice(observation: Observation, capability: CapabilityListing): Ob
   return { ...observation, warnings: [advice, ...warnings] };
 }
 
+/** Turns one of the operator's capabilities into an MCP tool. */
 export function capabilityTool(capability: CapabilityListing): WritTool {
   const {
     name,
@@ -42,7 +43,7 @@ export function capabilityTool(capability: CapabilityListing): WritTool {
     repeatWindowMs,
   } = capability;
   const properties = isObject(input.properties) ? input.properties : {};
-  // An input field of that name stays the capability's own.
+  // If the capability has its own input field named repeatOf, pass it through.
   const takesRepeatOf = repeatWindowMs !== undefined && !('repeatOf' in properties);
   return {
     listing: {
@@ -57,7 +58,7 @@ export function capabilityTool(capability: CapabilityListing): WritTool {
     },
     async call(given, session, { signal }) {
       const { repeatOf, ...own } = given;
-      // Some models fill every optional argument, with null or nothing.
+      // Some models fill every optional argument with null or an empty string.
       const call = takesRepeatOf
         ? { actionPayload: { name, input: own }, repeatOf: repeatOf || undefined }
         : { actionPayload: { name, input: given } };

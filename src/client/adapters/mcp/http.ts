@@ -8,7 +8,7 @@ import { sha256 } from '../../../shared/fingerprint.js';
 import { limits } from '../../../shared/limits.js';
 import { type McpSettings, serveSession } from './server.js';
 
-const SESSIONS = 256;
+const MAX_SESSIONS = 256;
 const LOOPBACK = /^(http:\/\/)?(localhost|127\.0\.0\.1|\[::1\])(:\d+)?$/;
 
 export interface McpListener {
@@ -16,33 +16,36 @@ export interface McpListener {
   close(): Promise<void>;
 }
 
-/** Streamable HTTP on loopback. Other users of the machine can reach that, so the path holds a key. */
+/**
+ * Serves MCP over Streamable HTTP on loopback. Other users of the machine can reach loopback, so the path
+ * contains a secret key.
+ */
 export async function listen(
   port: number,
   key: string,
   settings: McpSettings,
   report: (error: unknown) => void,
 ): Promise<McpListener> {
-  /** The one that was used longest ago comes first. */
+  /** The open sessions, least recently used first. */
   const sessions = new Map<string, StreamableHTTPServerTransport>();
-  const ends = new Set<Promise<void>>();
+  const sessionEnds = new Set<Promise<void>>();
   const path = `/mcp/${key}`;
 
-  function begin(): StreamableHTTPServerTransport {
+  function openSession(): StreamableHTTPServerTransport {
     const transport = new StreamableHTTPServerTransport({
       sessionIdGenerator: randomUUID,
       maxRequestBodySize: limits.requestBytes,
       async onsessioninitialized(id) {
-        // Most clients leave without a word.
-        if (sessions.size >= SESSIONS) await sessions.values().next().value?.close();
+        // Most clients never close their session, so evict the least recently used one.
+        if (sessions.size >= MAX_SESSIONS) await sessions.values().next().value?.close();
         sessions.set(id, transport);
       },
     });
-    transport.onclose = () => sessions.delete(transport.sessionId ?? '');
+    transport.onclose = () => transport.sessionId && sessions.delete(transport.sessionId);
     const end = serveSession(transport, settings)
       .catch(report)
-      .finally(() => ends.delete(end));
-    ends.add(end);
+      .finally(() => sessionEnds.delete(end));
+    sessionEnds.add(end);
     return transport;
   }
 
@@ -57,9 +60,9 @@ export async function listen(
       return refuse(403, 'Only a client on this machine is served.');
     if (sha256(request.url ?? '') !== sha256(path))
       return refuse(404, 'Use the whole URL that `writ mcp` printed.');
-    const transport = id === undefined ? begin() : sessions.get(String(id));
+    const transport = id === undefined ? openSession() : sessions.get(String(id));
     if (!transport) return refuse(404, 'This session has ended. Initialize a new one.');
-    // Setting it anew moves it to the end.
+    // Reinsert the session to mark it as the most recently used.
     if (sessions.delete(String(id))) sessions.set(String(id), transport);
     await transport.handleRequest(request, response);
     // The request did not initialize a session.
@@ -84,7 +87,7 @@ export async function listen(
       server.close();
       await Promise.all([...sessions.values()].map((transport) => transport.close()));
       server.closeAllConnections();
-      await Promise.all(ends);
+      await Promise.all(sessionEnds);
     },
   };
 }

@@ -11,27 +11,27 @@ import type { JsonObject } from '../../../shared/json.js';
 import { oneLine } from '../../../shared/text.js';
 import type { WritClient } from '../../client.js';
 import { capabilityTool } from './capability-tool.js';
-import { type Bounds, McpSession } from './session.js';
-import { lookingTools, sandboxTools, type WritTool } from './tools.js';
+import { McpSession, type SessionSettings } from './session.js';
+import { inspectionTools, sandboxTools, type WritTool } from './tools.js';
 
 const PROGRESS_EVERY_MS = 1000;
 
-const INSTRUCTIONS = `Each tool gives an Observation. Its status is verified (checks passed afterwards), completed (it ran, unchecked), failed, rejected (nothing started), cancelled or unknown.
+const INSTRUCTIONS = `Each tool returns an Observation. Its status is verified (checks passed afterwards), completed (it ran, unchecked), failed, rejected (nothing started), cancelled or unknown.
 effectBasis says how its effect is known: observed by Writ, only reported by the target or an exit code, or stated by a person.
-unknown means that it may have happened. Do not try it another way: look again with the operation tool, and tell the user if it stays unknown.
+unknown means that it may have happened. Do not try it another way: check it with the operation tool, and tell the user if it stays unknown.
 A capability that writes is safe to call again with the same arguments, also after a reconnect: its description says for how long, and the answer has duplicate: true.
-shell, files and browser run anew on each call. Writ only refuses a write that it can see is the same as one in doubt, with write_in_doubt.
+shell, files and browser run again on every call. Writ refuses a repeated write (write_in_doubt) only when it can see that it matches an earlier write whose outcome is unknown.
 After approval_required, tell the user the approvalId, and make the same call again once it is approved.`;
 
 export interface McpSettings {
   client: WritClient;
-  bounds: Bounds;
+  bounds: SessionSettings;
   version: string;
-  /** Offers no sandbox. */
+  /** Whether to leave out the sandbox tools (shell, files and browser). Defaults to false. */
   onlyCapabilities?: boolean;
 }
 
-/** Serves one session, and resolves once that has ended and is cleared away. */
+/** Serves one MCP session, and resolves when the session has ended and has been cleaned up. */
 export async function serveSession(
   transport: Transport,
   { client, bounds, version, onlyCapabilities }: McpSettings,
@@ -44,7 +44,7 @@ export async function serveSession(
   let isClosed = false;
   const tools = async (): Promise<WritTool[]> => [
     ...(onlyCapabilities ? [] : sandboxTools),
-    ...lookingTools,
+    ...inspectionTools,
     ...(await client.listCapabilities()).map(capabilityTool),
   ];
 
@@ -54,9 +54,13 @@ export async function serveSession(
   server.setRequestHandler(CallToolRequestSchema, async ({ params }, { signal, sendNotification }) => {
     const [tool, second] = (await tools()).filter(({ listing }) => listing.name === params.name);
     if (!tool || second)
-      throw new McpError(ErrorCode.InvalidParams, `No one tool is named ${params.name}. List the tools.`);
+      throw new McpError(
+        ErrorCode.InvalidParams,
+        `No tool, or more than one, is named ${params.name}. List the tools.`,
+      );
     const cancelled = new AbortController();
-    // The SDK also aborts a call just before it reports a closed connection, which is no cancel.
+    // The MCP SDK also aborts a call just before it reports a closed connection. That must not cancel the
+    // operation, so wait a microtask to see whether the connection closed.
     const onAbort = (): void => queueMicrotask(() => isClosed || cancelled.abort());
     if (signal.aborted) cancelled.abort();
     else signal.addEventListener('abort', onAbort);
@@ -68,8 +72,8 @@ export async function serveSession(
     };
     const timer = setInterval(() => {
       if (progressToken === undefined) return;
-      const news = { progressToken, progress: ++progress, message };
-      sendNotification({ method: 'notifications/progress', params: news }).catch(() => {});
+      const notification = { progressToken, progress: ++progress, message };
+      sendNotification({ method: 'notifications/progress', params: notification }).catch(() => {});
     }, PROGRESS_EVERY_MS);
     try {
       return await tool.call((params.arguments ?? {}) as JsonObject, session, {

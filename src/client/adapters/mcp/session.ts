@@ -7,53 +7,59 @@ import { type Observation, streamNames } from '../../../shared/observation.js';
 import type { WritClient } from '../../client.js';
 import { type ExecuteOptions, execute } from '../../execute.js';
 
-const AT_ONCE = 16;
+const MAX_CONCURRENT_ACTIONS = 16;
 
-/** What the operator has fixed. No argument of a tool changes any of it. */
-export interface Bounds {
+/** The operator's settings for every session. No tool argument can change them. */
+export interface SessionSettings {
   identity: JsonObject;
   /** The request that creates a session's environment. */
   create: JsonObject;
-  /** Used in its place, and left as it is at the end. */
+  /** An existing environment to use instead of `create`. It is not destroyed when the session ends. */
   environmentId?: string;
   timeoutMs: number;
   /** Called with the Observation of `create`, before anything runs in the environment. */
   onCreated?(observation: Observation): Promise<void>;
 }
 
-/** One MCP session: its environment, and what it may look at again. */
+/** One MCP session: its environment, and the operations and artifacts that it is allowed to read. */
 export class McpSession {
   readonly #operations = new Set<string>();
   readonly #artifacts = new Set<string>();
-  /** The gateway would hand these to the session's token if that is an admin's, as it is on a local stack. */
+  /**
+   * Quarantined artifacts. The session must refuse them itself: the gateway serves them to an admin's token,
+   * which is what a local stack uses.
+   */
   readonly #quarantined = new Set<string>();
   /** Sandbox actions in flight. The session's end waits until each has been cancelled. */
-  readonly #acting = new Set<Promise<unknown>>();
-  readonly #over = new AbortController();
-  readonly #leftRunning = new Set<string>();
-  #underWay = 0;
+  readonly #pending = new Set<Promise<unknown>>();
+  readonly #sessionEnded = new AbortController();
+  readonly #backgroundOperations = new Set<string>();
+  #activeCount = 0;
   #created?: Promise<Observation>;
 
   constructor(
     readonly client: WritClient,
-    readonly bounds: Bounds,
+    readonly bounds: SessionSettings,
   ) {}
 
-  /** An action that ends with the session. */
-  #act(request: JsonObject, options: ExecuteOptions = {}): Promise<Observation> {
-    const signal = AbortSignal.any([this.#over.signal, ...(options.signal ? [options.signal] : [])]);
-    const acting = this.#send(request, { ...options, signal });
-    const ended: Promise<unknown> = acting.catch(() => {}).finally(() => this.#acting.delete(ended));
-    this.#acting.add(ended);
-    return acting;
+  /** Runs an action that is cancelled when the session ends. */
+  #runUntilSessionEnds(request: JsonObject, options: ExecuteOptions = {}): Promise<Observation> {
+    const signal = AbortSignal.any([this.#sessionEnded.signal, ...(options.signal ? [options.signal] : [])]);
+    const pending = this.#send(request, { ...options, signal });
+    const ended: Promise<unknown> = pending.catch(() => {}).finally(() => this.#pending.delete(ended));
+    this.#pending.add(ended);
+    return pending;
   }
 
-  /** A capability's call runs on when the session ends, so that the same call after a reconnect finds it. The ledger merges the two. */
+  /**
+   * Calls a capability. The call outlives the session, so that the ledger can match it to the same call made
+   * after a reconnect.
+   */
   async callCapability(call: JsonObject, options: ExecuteOptions): Promise<Observation> {
     const request = { ...call, deduplicate: true };
     const answer = await this.#send(request, options);
     if (!answer.duplicate || !answer.recovery?.needsTicket || options.signal?.aborted) return answer;
-    // Only a ticket for the first request itself lets Writ send that again.
+    // Resending the original request needs a fresh ticket for it, so submit again under its operationId.
     const renewed = await this.#send({ ...request, operationId: answer.operationId }, options);
     return renewed.status === 'rejected' ? answer : { ...renewed, duplicate: true };
   }
@@ -70,10 +76,13 @@ export class McpSession {
       options,
     );
     this.#operations.add(observation.operationId);
-    return this.note(observation);
+    return this.track(observation);
   }
 
-  /** An approval is bound to an operationId, so the same call must come under that id, in any session. */
+  /**
+   * Finds the operationId of an unused approval for this same call, from any session. An approval is bound to
+   * its operationId, so the retry must reuse that id.
+   */
   async #idAwaitingApproval(draft: JsonObject): Promise<string | undefined> {
     const approvals = await this.client.approvals.list({ unused: true });
     const own = approvals.filter(
@@ -83,29 +92,33 @@ export class McpSession {
     return (own.find(({ state }) => state === 'approved') ?? own[0])?.operationId;
   }
 
-  /** A budget holds for each action apart, so their number is bounded too. */
-  async actInside(request: JsonObject, options: ExecuteOptions): Promise<Observation> {
-    this.#underWay++;
+  /**
+   * Runs an action in the session's environment. Resource budgets apply per action, so the number of actions
+   * is limited too.
+   */
+  async runInEnvironment(request: JsonObject, options: ExecuteOptions): Promise<Observation> {
+    this.#activeCount++;
     try {
-      const isFull = (): boolean => this.#underWay + this.#leftRunning.size > AT_ONCE;
-      if (isFull()) for (const id of [...this.#leftRunning]) this.note(await this.client.get(id));
+      const isFull = (): boolean =>
+        this.#activeCount + this.#backgroundOperations.size > MAX_CONCURRENT_ACTIONS;
+      if (isFull()) for (const id of [...this.#backgroundOperations]) this.track(await this.client.get(id));
       if (isFull())
         throw new WritError(
           'quota_exceeded',
-          `This session runs ${AT_ONCE} things already. Wait, or cancel one of: ${[...this.#leftRunning].join(', ')}.`,
+          `This session runs ${MAX_CONCURRENT_ACTIONS} things already. Wait, or cancel one of: ${[...this.#backgroundOperations].join(', ')}.`,
         );
-      return await this.#actInEnvironment(request, options);
+      return await this.#sendToEnvironment(request, options);
     } finally {
-      this.#underWay--;
+      this.#activeCount--;
     }
   }
 
-  /** In the session's environment, which is made on first use, and resumed if it was reclaimed. */
-  async #actInEnvironment(request: JsonObject, options: ExecuteOptions): Promise<Observation> {
+  /** Creates the session's environment on first use, and resumes it if it was reclaimed while idle. */
+  async #sendToEnvironment(request: JsonObject, options: ExecuteOptions): Promise<Observation> {
     let id = this.bounds.environmentId;
     if (!id) {
-      this.#created ??= this.#act(this.bounds.create).then(async (observation) => {
-        // The session must keep hold of its environment, whatever becomes of the callback.
+      this.#created ??= this.#runUntilSessionEnds(this.bounds.create).then(async (observation) => {
+        // Only log a failure of the callback: the session still has to destroy its environment at the end.
         await this.bounds
           .onCreated?.(observation)
           .catch(logFailure("Recording an MCP session's environment"));
@@ -122,25 +135,28 @@ export class McpSession {
       id = String(created.result?.environmentId);
     }
     const inside = { timeoutMs: this.bounds.timeoutMs, ...request, environment: { id } };
-    const observation = await this.#act(inside, options);
+    const observation = await this.#runUntilSessionEnds(inside, options);
     const isReclaimed =
       !this.bounds.environmentId &&
       observation.status === 'rejected' &&
       observation.error?.code === 'environment_unavailable';
     if (!isReclaimed) return observation;
-    const resumed = await this.#act({
+    const resumed = await this.#runUntilSessionEnds({
       actionType: 'environment',
       actionPayload: { op: 'resume' },
       environment: { id },
     });
-    return resumed.error ? resumed : this.#act(inside, options);
+    return resumed.error ? resumed : this.#runUntilSessionEnds(inside, options);
   }
 
-  /** Only the fields that Writ wrote count. A command can print any URI. */
-  note(observation: Observation): Observation {
+  /**
+   * Records which artifacts and background processes belong to this session. Only URIs in fields that Writ
+   * wrote count, since a command can print any URI.
+   */
+  track(observation: Observation): Observation {
     const { operationId, artifacts, result = {}, background } = observation;
-    if (background?.running) this.#leftRunning.add(operationId);
-    else this.#leftRunning.delete(operationId);
+    if (background?.running) this.#backgroundOperations.add(operationId);
+    else this.#backgroundOperations.delete(operationId);
     const streams = streamNames.flatMap((name) => [result[name], background?.[name]]);
     const holders: unknown[] = [...artifacts, result, ...streams];
     for (const one of holders) if (isObject(one) && typeof one.uri === 'string') this.#artifacts.add(one.uri);
@@ -171,14 +187,19 @@ export class McpSession {
       );
   }
 
-  /** Cancels what runs in the sandbox, and destroys its own environment, whose workspace is saved. */
+  /**
+   * Cancels the session's sandbox actions. If the session created its environment, destroys it, which saves
+   * the workspace.
+   */
   async end(): Promise<void> {
     const id = (await this.#created?.catch(() => undefined))?.result?.environmentId;
-    this.#over.abort();
-    const cancelLeft = (): Promise<unknown> =>
-      Promise.all([...this.#leftRunning].map((one) => this.client.cancel(one)));
+    this.#sessionEnded.abort();
+    const cancelBackground = (): Promise<unknown> =>
+      Promise.all([...this.#backgroundOperations].map((one) => this.client.cancel(one)));
     const destroy = { actionType: 'environment', actionPayload: { op: 'destroy' }, environment: { id } };
-    await (id ? this.client.submit({ ...destroy, identity: this.bounds.identity }, '30s') : cancelLeft());
-    await Promise.all(this.#acting);
+    await (id
+      ? this.client.submit({ ...destroy, identity: this.bounds.identity }, '30s')
+      : cancelBackground());
+    await Promise.all(this.#pending);
   }
 }

@@ -8,13 +8,13 @@ import { followOutput } from '../../follow-output.js';
 import type { ObservationOf } from '../../results.js';
 import type { Writ } from '../../writ.js';
 
-const CHARACTERS_A_TOKEN = 4;
+const CHARACTERS_PER_TOKEN = 4;
 const KEPT_CHARACTERS = 400_000;
-const USUAL_TOKENS = 10_000;
-/** Node fires a longer timer at once. */
-const LONGEST_TIMER_MS = 2 ** 31 - 1;
+const DEFAULT_MAX_TOKENS = 10_000;
+/** Node fires a timer immediately if its delay is longer than this. */
+const MAX_TIMER_MS = 2 ** 31 - 1;
 
-/** One command, which the model may look at several times before it ends. */
+/** A running command, which the model may poll several times before it ends. */
 export class Command {
   isOver = false;
   readonly #operationId = crypto.randomUUID();
@@ -35,10 +35,10 @@ export class Command {
     const onOutput = (text: string): void => {
       this.#unread = shorten(this.#unread + text, KEPT_CHARACTERS, CUT_MARK);
     };
-    const how = tty ? { tty, background: true } : { onOutput };
+    const mode = tty ? { tty, background: true } : { onOutput };
     this.#isTerminal = tty;
     this.#started = environment.run(shell ? [shell, '-c', cmd] : cmd, {
-      ...how,
+      ...mode,
       operationId,
       operationIdGenerated: true,
       cwd,
@@ -50,12 +50,15 @@ export class Command {
       const last = await followOutput(writ.api, operationId, { ...textSink(onOutput), background: true });
       return { ...last, exitCode: last.background?.exitCode };
     });
-    // The next look reports it.
+    // Avoid an unhandled rejection. The next `poll` throws the error.
     this.#ended.catch(() => {});
   }
 
-  /** Without a terminal, only Ctrl-C means anything. Gives what to tell the model, if the input is refused. */
-  async type(input: string): Promise<string | undefined> {
+  /**
+   * Sends input to the command. Without a terminal, only Ctrl-C is accepted. Returns a message for the model
+   * if the input is refused.
+   */
+  async writeInput(input: string): Promise<string | undefined> {
     if (this.#isTerminal) {
       await this.#started;
       const written = await this.environment.execute('process', {
@@ -69,13 +72,16 @@ export class Command {
     return undefined;
   }
 
-  /** What the model reads: how it stands, and what it has printed since the last look. */
-  async look(waitMs: number, tokens = USUAL_TOKENS): Promise<string> {
+  /**
+   * Waits up to `waitMs`, and returns text for the model: the command's state and its output since the last
+   * poll.
+   */
+  async poll(waitMs: number, tokens = DEFAULT_MAX_TOKENS): Promise<string> {
     const began = Date.now();
     const waited = new AbortController();
-    const pause = sleep(Math.min(waitMs, LONGEST_TIMER_MS), undefined, { signal: waited.signal });
+    const pause = sleep(Math.min(waitMs, MAX_TIMER_MS), undefined, { signal: waited.signal });
     const end = await Promise.race([this.#ended, pause]).finally(() => waited.abort());
-    const output = shorten(this.#unread, tokens * CHARACTERS_A_TOKEN, CUT_MARK);
+    const output = shorten(this.#unread, tokens * CHARACTERS_PER_TOKEN, CUT_MARK);
     this.#unread = '';
     this.isOver = end !== undefined;
     return [

@@ -23,7 +23,7 @@ export function assertSupported(manifest: Manifest): void {
 const CLONE = `set -e; clone=$(mktemp -d); git -C "$clone" init -q; git -C "$clone" fetch -q --depth 1 -- "$1" "$2"
 git -C "$clone" checkout -q FETCH_HEAD; mkdir -p "$4"; cp -a "$clone/$3/." "$4"; rm -rf "$clone"`;
 
-/** Puts one entry of a manifest into the environment, without its children. */
+/** Creates one manifest entry in the environment, without its children. */
 export async function materialize(
   writ: Writ,
   environment: Environment,

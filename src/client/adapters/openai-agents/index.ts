@@ -13,16 +13,17 @@ import type { Writ } from '../../writ.js';
 import { assertSupported, unsupported } from './entries.js';
 import { WritSandboxSession, type WritSessionState } from './session.js';
 
-/** What the SDK passes when nobody has asked for one. */
+/** The snapshot setting that the Agents SDK passes when the user has set none. */
 const SDK_DEFAULT_SNAPSHOT = JSON.stringify({ type: 'local' });
 
 export interface WritSandboxOptions
   extends Pick<RequestFields, 'resourceBudget' | 'timeoutMs' | 'identity'>,
     Pick<Environment['defaults'], 'onApproval'> {
+  /** The settings of each session's environment. By default, it has an empty workspace and no network. */
   environment?: Omit<EnvironmentDraft, 'id'>;
 }
 
-/** Gives each session of the OpenAI Agents SDK a lasting environment. */
+/** A sandbox client for the OpenAI Agents SDK. Each session gets its own persistent environment. */
 export class WritSandboxClient implements SandboxClient<Record<string, unknown>, WritSessionState> {
   readonly backendId = 'writ';
   readonly supportsDefaultOptions = true;
@@ -34,9 +35,9 @@ export class WritSandboxClient implements SandboxClient<Record<string, unknown>,
 
   async create(
     args?: SandboxClientCreateArgs | Manifest,
-    more?: Record<string, unknown>,
+    runOptions?: Record<string, unknown>,
   ): Promise<WritSandboxSession> {
-    const { manifest, snapshot, options } = normalizeSandboxClientCreateArgs(args, more);
+    const { manifest, snapshot, options } = normalizeSandboxClientCreateArgs(args, runOptions);
     if (Object.keys(options ?? {}).length > 0)
       throw unsupported('options of a run; give them to WritSandboxClient');
     if (snapshot && !isNoopSnapshotSpec(snapshot) && JSON.stringify(snapshot) !== SDK_DEFAULT_SNAPSHOT)
@@ -50,7 +51,7 @@ export class WritSandboxClient implements SandboxClient<Record<string, unknown>,
     return session;
   }
 
-  /** Reattaches to its environment, or else starts anew from what that has saved. */
+  /** Reattaches to the session's environment or, if that has ended, creates a new one from its snapshot. */
   async resume({ manifest, environmentId }: WritSessionState): Promise<WritSandboxSession> {
     const { state, snapshot } = await this.writ.api.environment(environmentId);
     if (state === 'ready') return this.#attach(manifest, environmentId);
@@ -79,7 +80,10 @@ export class WritSandboxClient implements SandboxClient<Record<string, unknown>,
     return this.#attach(manifest, id);
   }
 
-  /** Each action names the network, so that a stored state cannot lead to a wider one. */
+  /**
+   * Every action carries this client's network setting, so that a stored session state cannot lead to wider
+   * access.
+   */
   async #attach(manifest: Manifest, environmentId: string): Promise<WritSandboxSession> {
     const {
       environment: { network = { mode: 'none' as const } } = {},

@@ -21,7 +21,7 @@ import type { Writ } from '../../writ.js';
 import { Command } from './command.js';
 import { assertSupported, materialize, ROOT, unsupported } from './entries.js';
 
-const IMAGE_BYTES = 10 * 2 ** 20;
+const MAX_IMAGE_BYTES = 10 * 2 ** 20;
 const MOVE = 'mkdir -p -- "$(dirname -- "$2")" && { [ "$1" -ef "$2" ] || mv -- "$1" "$2"; }';
 
 export interface WritSessionState extends SandboxSessionState {
@@ -34,11 +34,11 @@ function assertOneUser(runAs?: string): void {
 
 export class WritSandboxSession implements SandboxSession<WritSessionState> {
   readonly #commands = new Map<number, Command>();
-  #started = 0;
+  #lastSessionId = 0;
 
   constructor(
     private readonly writ: Writ,
-    /** For what the SDK has no word for, such as evidence. */
+    /** The Writ environment, for features that the Agents SDK has no API for, such as evidence checks. */
     readonly environment: Environment,
     public state: WritSessionState,
   ) {}
@@ -49,7 +49,7 @@ export class WritSandboxSession implements SandboxSession<WritSessionState> {
 
   async execCommand(args: ExecCommandArgs): Promise<string> {
     assertOneUser(args.runAs);
-    const sessionId = ++this.#started;
+    const sessionId = ++this.#lastSessionId;
     this.#commands.set(
       sessionId,
       new Command(this.writ, this.environment, sessionId, args, this.state.environment),
@@ -65,9 +65,9 @@ export class WritSandboxSession implements SandboxSession<WritSessionState> {
   }: WriteStdinArgs): Promise<string> {
     const command = this.#commands.get(sessionId);
     if (!command) return `No command runs with session ID ${sessionId}.`;
-    const refusal = chars && (await command.type(chars));
+    const refusal = chars && (await command.writeInput(chars));
     if (refusal) return refusal;
-    const text = await command.look(yieldTimeMs, maxOutputTokens);
+    const text = await command.poll(yieldTimeMs, maxOutputTokens);
     if (command.isOver) this.#commands.delete(sessionId);
     return text;
   }
@@ -98,7 +98,7 @@ export class WritSandboxSession implements SandboxSession<WritSessionState> {
   }
 
   async viewImage(args: ViewImageArgs): Promise<ToolOutputImage> {
-    const isSmall = ((await this.environment.files.stat(args.path))?.bytes ?? 0) <= IMAGE_BYTES;
+    const isSmall = ((await this.environment.files.stat(args.path))?.bytes ?? 0) <= MAX_IMAGE_BYTES;
     const data = isSmall ? await this.readFile(args) : new Uint8Array();
     const mediaType = (await fileTypeFromBuffer(data))?.mime;
     if (mediaType?.startsWith('image/'))

@@ -6,10 +6,13 @@ import type { Ballast } from '../stores/ballast.js';
 
 const FREEING_PATH = /\/(cancel|revoke|purge|sweep)$/;
 const ACTION_PATH = /^\/v1\/(tickets|operations)$/;
-const LONGEST_FREEING_BODY_BYTES = 64 * KiB;
+const MAX_INSPECTED_BODY_BYTES = 64 * KiB;
 
-/** On a full disk, gives the ballast's space to a request that frees more. Other requests would only use it up. */
-export function makeRoomToFree(ballast: Ballast): MiddlewareHandler {
+/**
+ * On a full disk, deletes the ballast (a file that reserves space) so that a request that frees space, such
+ * as a cancel or a delete, can be recorded. Other requests would only use the reserve up.
+ */
+export function releaseBallastWhenFull(ballast: Ballast): MiddlewareHandler {
   return async ({ req }, next) => {
     if (req.method !== 'GET' && ballast.isDiskFull && (await freesSpace(req))) await ballast.release();
     await next();
@@ -18,9 +21,9 @@ export function makeRoomToFree(ballast: Ballast): MiddlewareHandler {
 
 async function freesSpace(request: HonoRequest): Promise<boolean> {
   if (request.method === 'DELETE' || FREEING_PATH.test(request.path)) return true;
-  const isShort = Number(request.header('Content-Length')) <= LONGEST_FREEING_BODY_BYTES;
+  const isShort = Number(request.header('Content-Length')) <= MAX_INSPECTED_BODY_BYTES;
   if (!ACTION_PATH.test(request.path) || !isShort) return false;
-  // The route reads the body again, and reports what is wrong with it.
+  // Read a clone and ignore errors: the route reads the body again and reports what is wrong with it.
   const sent: unknown = await request.raw
     .clone()
     .json()

@@ -7,15 +7,19 @@ import { IN_DOUBT, isIn } from '../stores/ledger/operations/states.js';
 import { observe } from '../stores/ledger/operations/views.js';
 import type { ApiContext } from './context.js';
 
-/** The operation of that id, within the caller's tenant. */
-export async function namedOperation(context: ApiContext, id: string): Promise<Operation> {
+/** Finds an operation in the caller's tenant, or throws `not_found`. */
+export async function requireOperation(context: ApiContext, id: string): Promise<Operation> {
   const { tenant } = context.var.caller;
   const operation = await context.var.services.ledger.operations.find(tenant, id);
   if (operation) return operation;
   throw new WritError('not_found', `Tenant ${tenant} has no operation ${id}. Check the id and the tenant.`);
 }
 
-/** Waits until it is no longer running. With `lookedSince`, `unknown` counts only after a look begun since then. */
+/**
+ * Waits until the operation stops running or the wait times out, and returns its Observation. With
+ * `lookedSince`, an `unknown` operation is also waited for until reconciliation has checked it after that
+ * time.
+ */
 export async function outcomeOf(
   operations: Operations,
   key: string,
