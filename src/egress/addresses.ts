@@ -16,8 +16,8 @@ const METADATA_RANGES = [
   'fd20:ce::254/128',
 ].map((range) => ipaddr.parseCIDR(range));
 
-/** IPv6 ranges that carry an IPv4 address, and the byte at which it starts. */
-const CARRIERS = Object.entries({
+/** IPv6 ranges that embed an IPv4 address, and the byte at which the IPv4 address starts. */
+const IPV4_EMBEDDINGS = Object.entries({
   '::ffff:0:0/96': 12,
   '::ffff:0:0:0/96': 12,
   '::/96': 12,
@@ -33,7 +33,7 @@ function ownAddresses(): string[] {
 
 export function classifyAddress(text: string, own = ownAddresses()): AddressKind {
   const given = ipaddr.parse(text.replace(/%.*/, ''));
-  const start = CARRIERS.find(({ range }) => isIn(given, range))?.start;
+  const start = IPV4_EMBEDDINGS.find(({ range }) => isIn(given, range))?.start;
   const forms = start ? [given, ipaddr.fromByteArray(given.toByteArray().slice(start, start + 4))] : [given];
   if (forms.some((form) => METADATA_RANGES.some((range) => isIn(form, range)))) return 'metadata';
   const isLocal = (form: IPv4 | IPv6): boolean =>
@@ -43,14 +43,17 @@ export function classifyAddress(text: string, own = ownAddresses()): AddressKind
   return isGlobal && given.range() === 'unicast' ? 'public' : 'private';
 }
 
-/** What a host is before any look-up. A company proxy would resolve these names inside the company. */
+/**
+ * Classifies a host without a DNS look-up. Internal names count as private, since a company proxy would resolve
+ * them.
+ */
 export function classifyHost(host: string): AddressKind {
   if (isAddress(host)) return classifyAddress(host);
   if (/^metadata\.(google\.internal|goog)$/.test(host)) return 'metadata';
   return /^[^.]*$|\.(localhost|local|internal|home\.arpa)$/.test(host) ? 'private' : 'public';
 }
 
-/** `isDeclared` is for a place that the operator has put in writ.yaml. */
+/** Throws `Blocked` unless such an address may be dialled. `isDeclared` means that writ.yaml names the host. */
 export function assertReachable(kind: AddressKind, { isDeclared = false, isOwnPort = false } = {}): void {
   if (kind === 'metadata' || (kind === 'local' && isOwnPort)) {
     const what = kind === 'metadata' ? 'Link-local and metadata addresses' : "Writ's own ports";

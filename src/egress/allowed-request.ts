@@ -6,18 +6,18 @@ import type { Broker } from './broker.js';
 import type { Dialer } from './dialer.js';
 import type { Permit } from './rules.js';
 import type { Session } from './session.js';
-import type { Stalls } from './stalls.js';
+import type { StallDetector } from './stall-detector.js';
 import type { Upstream } from './upstream.js';
 
-/** All that one session's requests leave through. */
+/** The objects that all requests of one network session share. */
 export interface EgressParts {
   session: Session;
   dialer: Dialer;
   upstream: Upstream;
   broker: Broker;
   repositories: Repositories;
-  stalls: Stalls;
-  /** A connection to the port of this URL on the environment's own loopback. */
+  stalls: StallDetector;
+  /** Connects to the URL's port on the environment's own loopback. */
   dialInside(url: URL): Promise<Duplex>;
 }
 
@@ -28,6 +28,7 @@ export interface AllowedRequest extends EgressParts {
   event: EgressEvent;
 }
 
+/** Records a request that the rules have permitted, and checks that the operation's ticket is still valid. */
 export async function allowRequest(
   parts: EgressParts,
   url: URL,
@@ -36,21 +37,21 @@ export async function allowRequest(
 ): Promise<AllowedRequest> {
   const { session } = parts;
   Object.assign(event, { rule: permit.rule && session.known.maskText(permit.rule), target: permit.name });
-  // A write is in the record before it is sent, so that no crash can hide it.
+  // Save a write's event before the write is sent, so that a crash cannot hide the write.
   if (permit.writes) {
     event.writes = true;
-    await session.trace.save();
+    await session.eventLog.save();
   }
   await session.assertAuthorised();
   return { ...parts, url, permit, event };
 }
 
-/** Ranges would let a caller fetch a secret in pieces that are too small to be found. */
+/** Whether to remove the Range header, with which a caller could fetch a secret in pieces too small to mask. */
 export function dropsRanges({ target }: Permit, credentials: object): boolean {
   return Object.keys(credentials).length > 0 && !(target?.kind === 'http' && target.ranges);
 }
 
-/** Aborts when the workload leaves before it has its whole answer. */
+/** Returns a signal that aborts if the workload disconnects before it has the whole response. */
 export function abortOnDisconnect(response: ServerResponse): AbortSignal {
   const clientGone = new AbortController();
   if (response.destroyed) clientGone.abort();
@@ -60,7 +61,7 @@ export function abortOnDisconnect(response: ServerResponse): AbortSignal {
   return clientGone.signal;
 }
 
-/** Masks text from the other side, and notes in the event when that changed it. */
+/** Masks secrets in a header from the server, and marks the event as redacted if there were any. */
 export function maskHeader({ session, event }: AllowedRequest, text: string): string {
   const masked = session.known.maskText(text, 'latin1');
   if (masked !== text) event.redacted = true;

@@ -11,7 +11,10 @@ export const downloadWithheld = (): Blocked =>
       'The download holds a secret, so it was withheld: cut off before the secret, and not altered. Discard what arrived, and remove the secret at the source.',
   });
 
-/** The stages that keep secrets out of an answer's body: a message is masked, and a download is cut off. */
+/**
+ * Returns the streams that keep secrets out of a response body. Text is masked. A download is cut off instead,
+ * because masking would corrupt the file.
+ */
 export function maskingStages({ session, event }: AllowedRequest, headers: IncomingHttpHeaders): Transform[] {
   let head = Buffer.alloc(0);
   let isMasked = false;

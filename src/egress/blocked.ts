@@ -1,12 +1,12 @@
 import type { BlockReason } from '../shared/network/events.js';
 
-/** The proxy's own refusal, as against a failure to reach the other side. */
+/** Thrown when Writ refuses a request, as opposed to failing to reach the server. */
 export class Blocked extends Error {
   override readonly name = 'Blocked';
 
   constructor(
     readonly reason: BlockReason,
-    /** Either the rule that would allow it, or why none would. */
+    /** The rule that would allow the request, or the reason that no rule would. */
     readonly remedy: { rule?: string; detail?: string },
   ) {
     const { rule, detail } = remedy;

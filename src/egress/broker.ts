@@ -11,9 +11,9 @@ import { basicLogin, type Minted, mintByCommand, mintByOAuth } from './minting.j
 import type { Minting } from './settings.js';
 import type { Upstream } from './upstream.js';
 
-/** A minted value is replaced when this much of its life has passed. */
+/** A minted secret is replaced when this share of its lifetime has passed. */
 const USABLE_SHARE = 0.8;
-/** So that a workload cannot make Writ hammer a token endpoint that refuses. */
+/** How long a failure is cached, so that a workload cannot make Writ flood a token endpoint that refuses. */
 const FAILURE_KEPT_MS = 2000;
 
 export interface BrokerParts {
@@ -25,7 +25,10 @@ export interface BrokerParts {
   closed: AbortSignal;
 }
 
-/** Turns the secrets that writ.yaml names into headers for one process. Each becomes known before it is sent. */
+/**
+ * Turns the secrets that writ.yaml names into request headers, for one process. Each value is registered for
+ * masking before it is sent.
+ */
 export class Broker {
   readonly #minted = new Map<string, { value: Promise<string>; usableUntil: number }>();
   #stored?: VisibleSecret[];
@@ -45,11 +48,12 @@ export class Broker {
     }
     if (basic)
       filled.authorization = basicLogin(await this.fill(basic.user), await this.fill(basic.password));
-    // Also covers a login that was typed into writ.yaml.
+    // Mask the encoded login as well, even if it was written in writ.yaml and is not a stored secret.
     if (filled.authorization) this.parts.known.add(filled.authorization.replace(/^\S+ /, ''));
     return filled;
   }
 
+  /** Replaces each secret reference in the template with the secret's value. */
   async fill(template: string): Promise<string> {
     return fillSecrets(template, (name) => {
       const minting = ownValue(this.parts.minted, name);
@@ -106,7 +110,7 @@ export class Broker {
       minted = { ...minting, value: await mintByCommand(minting.command, variables, closed) };
     }
     if (Buffer.byteLength(minted.value) < limits.shortestSecretBytes) {
-      throw new Error(`it is shorter than ${limits.shortestSecretBytes} bytes`);
+      throw new Error(`the value is shorter than ${limits.shortestSecretBytes} bytes`);
     }
     closed.throwIfAborted();
     await secrets.rememberMinted(operation.key, minted.value);

@@ -6,12 +6,12 @@ import type { ProcessSetup } from '../sandboxes/process-spec.js';
 import { hostOf, LOOPBACK_NAMES, portOf } from '../shared/network/rule.js';
 import type { Mirror } from './rules.js';
 
-/** On the sandbox's own loopback. Few programs of a workload would pick it. */
+/** The proxy's port on the sandbox's loopback. The number is one that a workload is unlikely to use. */
 export const PROXY_PORT = 3127;
 export const PROXY_URL = `http://127.0.0.1:${PROXY_PORT}`;
 const PLACEHOLDER = 'writ-placeholder';
 
-/** Yarn 2 and later read only their own. */
+/** Yarn 2 and later read only the YARN_ variables. */
 const PROXY_VARIABLES = [
   'HTTP_PROXY',
   'HTTPS_PROXY',
@@ -35,7 +35,7 @@ const TRUST_VARIABLES = [
 const each = (names: string[], value: string): Record<string, string> =>
   Object.fromEntries(names.map((name) => [name, value]));
 
-/** What a process must have from its start to trust the proxy. */
+/** The variables and files that a process needs at its start to trust the proxy's certificates. */
 export function trustSetup(certificates: string[]): Required<ProcessSetup> {
   return {
     env: each(TRUST_VARIABLES, `${INPUTS}/ca.pem`),
@@ -46,36 +46,40 @@ export function trustSetup(certificates: string[]): Required<ProcessSetup> {
   };
 }
 
-/** The variables and files by which common tools find the proxy, and trust it. `login` is for a lasting environment. */
+/**
+ * The variables and files that make common tools use and trust the proxy. `login` is the proxy password that
+ * identifies an action in a persistent environment.
+ */
 export function clientSetup(
-  reach: NetworkAccess,
+  access: NetworkAccess,
   mirrors: Mirror[],
   certificates: string[],
   login?: string,
 ): ProcessSetup {
   const trust = trustSetup(certificates);
   const proxyUrl = login ? PROXY_URL.replace('//', `//writ:${login}@`) : PROXY_URL;
-  // With no port of its own, a mirror on loopback has to be asked for through the proxy.
-  const detour = login &&
-    localMirrors(reach, mirrors).length > 0 && {
+  // A persistent environment has no listener on a loopback mirror's port, so npm and pip must be made to use the
+  // proxy for that mirror.
+  const forceProxy = login &&
+    localMirrors(access, mirrors).length > 0 && {
       ...npmSetting('noproxy', 'writ.invalid'),
       PIP_PROXY: proxyUrl,
     };
-  // Loopback is the sandbox's own, unless a target has that very name.
-  const taken = reach.targets.map(({ target }) => hostOf(new URL(target.origin)));
-  const direct = LOOPBACK_NAMES.filter((name) => !taken.includes(name)).join(',');
+  // A loopback name bypasses the proxy and stays in the sandbox, unless a target has that host name.
+  const targetHosts = access.targets.map(({ target }) => hostOf(new URL(target.origin)));
+  const direct = LOOPBACK_NAMES.filter((name) => !targetHosts.includes(name)).join(',');
   const registries = mirrors.flatMap(({ name, url }) => {
-    const granted = reach.registries[name];
+    const granted = access.registries[name];
     return granted ? [name === 'npm' ? npmVariables(url, granted.scripts) : pipVariables(url)] : [];
   });
   return {
     env: {
       ...each(
-        reach.targets.flatMap(({ target }) => target.placeholders),
+        access.targets.flatMap(({ target }) => target.placeholders),
         PLACEHOLDER,
       ),
       ...each(PROXY_VARIABLES, proxyUrl),
-      ...detour,
+      ...forceProxy,
       ...each(['NO_PROXY', 'no_proxy'], direct),
       ...trust.env,
       NODE_USE_ENV_PROXY: '1',
@@ -88,13 +92,13 @@ export function clientSetup(
 }
 
 /**
- * The ports that lead out. No client takes a proxy to loopback, so a mirror on the host's loopback
- * gets the same port on the sandbox's.
+ * The sandbox ports that the proxy listens on, each with the origin that it stands for, if any. Clients bypass a
+ * proxy for loopback addresses, so a mirror on the host's loopback gets the same port in the sandbox.
  */
-export function portsOf(reach: NetworkAccess, mirrors: Mirror[]): Map<number, URL | undefined> {
+export function portsOf(access: NetworkAccess, mirrors: Mirror[]): Map<number, URL | undefined> {
   return new Map([
     [PROXY_PORT, undefined],
-    ...localMirrors(reach, mirrors).map(({ url }) => [portOf(url), url] as const),
+    ...localMirrors(access, mirrors).map(({ url }) => [portOf(url), url] as const),
   ]);
 }
 
@@ -102,18 +106,18 @@ function localMirrors({ registries }: NetworkAccess, mirrors: Mirror[]): Mirror[
   return mirrors.filter(({ name, url }) => registries[name] && LOOPBACK_NAMES.includes(hostOf(url)));
 }
 
-/** pnpm 11 no longer reads npm's variables. */
+/** Sets an option for both npm and pnpm, since pnpm 11 does not read npm's variables. */
 const npmSetting = (name: string, value: string): Record<string, string> =>
   each([`npm_config_${name}`, `pnpm_config_${name}`], value);
 
-/** Yarn 2 and later stop at a YARN_ variable that they do not know, so each of these must exist in every version. */
+/** Yarn 2 and later fail on an unknown YARN_ variable, so each one used here must exist in every version. */
 function npmVariables(mirror: URL, scripts: boolean): Record<string, string> {
   return {
     ...npmSetting('registry', mirror.href),
     YARN_NPM_REGISTRY_SERVER: mirror.href,
     ...(mirror.protocol === 'http:' && { YARN_UNSAFE_HTTP_WHITELIST: mirror.hostname }),
     COREPACK_NPM_REGISTRY: mirror.href.replace(/\/$/, ''),
-    // These would be blocked, and fill the Observation with noise.
+    // Audit, telemetry and update requests would be blocked, and fill the Observation with noise.
     ...each(['npm_config_audit', 'YARN_ENABLE_TELEMETRY'], 'false'),
     ...npmSetting('update_notifier', 'false'),
     ...(!scripts && {

@@ -17,11 +17,11 @@ export interface DeclaredHost {
   ca?: string;
 }
 
-/** The next hop, with addresses that have been checked. */
+/** The server or company proxy to connect to, with addresses that have passed the checks. */
 export interface Hop {
   addresses: string[];
   port: number;
-  /** Set when it is the company proxy. */
+  /** Set when the hop is the company proxy. */
   proxy?: URL;
 }
 
@@ -29,18 +29,19 @@ export interface DialerParts extends Pick<EgressSettings, 'proxy' | 'ownPorts'> 
   resolve: Resolve;
   trusted(): SecureContext;
   proxyHeaders(): Promise<Record<string, string>>;
-  /** Gets every socket, so that all can be cut. */
+  /** Receives every new socket, so that the session can close them all. */
   track(socket: Duplex): void;
 }
 
-/** Opens every connection that leaves Writ for an operation. It dials only addresses that it has checked. */
+/** Opens every connection that leaves Writ for an operation, and only to addresses that have passed the checks. */
 export class Dialer {
   readonly #resolved = new Map<string, { addresses: Promise<string[]>; at: number }>();
-  /** By a target's `ca`. Making a context costs more than the handshake that uses it. */
+  /** TLS contexts, keyed by a target's `ca`. Creating a context costs more than the handshake that uses it. */
   readonly #contexts = new Map<string, SecureContext>();
 
   constructor(readonly parts: DialerParts) {}
 
+  /** Resolves the URL's host, checks its addresses, and chooses between a direct connection and the company proxy. */
   async locate(url: URL, declared?: DeclaredHost): Promise<Hop> {
     const destination = declared?.connectTo ? new URL(`${url.protocol}//${declared.connectTo}`) : url;
     const { addresses, port, isPublic } = await this.#check(destination, {
@@ -49,29 +50,32 @@ export class Dialer {
     const { proxy } = this.parts;
     const isDirect =
       !proxy || !isPublic || proxy.except.some((hosts) => coversHost(hosts, hostOf(destination)));
-    if (isDirect || declared?.connectTo) return found(destination, { addresses, port });
+    if (isDirect || declared?.connectTo) return requireAddress(destination, { addresses, port });
     const proxyUrl = new URL(proxy.url);
-    return found(proxyUrl, { ...(await this.#check(proxyUrl, { isDeclared: true })), proxy: proxyUrl });
+    return requireAddress(proxyUrl, {
+      ...(await this.#check(proxyUrl, { isDeclared: true })),
+      proxy: proxyUrl,
+    });
   }
 
-  /** The hop itself. */
+  /** Connects to the hop itself, without asking a company proxy for a tunnel. */
   async dial({ addresses, port, proxy }: Hop, signal?: AbortSignal): Promise<Socket> {
     const all = addresses.map((address) => ({ address, family: isIP(address) }));
-    // A name would be looked up again, and could then give another answer.
+    // Give Node the checked addresses. A second DNS look-up could return others.
     const lookup: LookupFunction = (_name, _options, done) => done(null, all);
     const options = { host: 'checked.invalid', port, lookup, autoSelectFamily: true, noDelay: true };
     const socket = await this.#ready(connectTcp(options), 'connect', signal);
     return proxy?.protocol === 'https:' ? this.#secure(socket, proxy, undefined, signal) : socket;
   }
 
-  /** A stream of bytes to the URL's host, through the company proxy if that is the hop. */
+  /** Opens a TCP connection to the URL's host, tunnelled through the company proxy if that is the hop. */
   async connect(url: URL, hop: Hop, signal?: AbortSignal): Promise<Socket> {
     const socket = await this.dial(hop, signal);
     if (!hop.proxy) return socket;
     const path = `${url.hostname}:${portOf(url)}`;
     const headers = { host: path, ...(await this.parts.proxyHeaders()) };
     const connecting = request({ method: 'CONNECT', path, headers, createConnection: () => socket }).end();
-    // An error may still come once the wait has been given up.
+    // An error may still arrive after `signal` has aborted the wait.
     connecting.on('error', () => {});
     const [{ statusCode }] = (await once(connecting, 'connect', { signal })) as [IncomingMessage];
     if (statusCode === 200) return socket;
@@ -97,10 +101,10 @@ export class Dialer {
     const port = portOf(url);
     const isOwnPort = this.parts.ownPorts.includes(port);
     assertReachable(classifyHost(host), { isDeclared, isOwnPort });
-    const kept = this.#resolved.get(host);
+    const cached = this.#resolved.get(host);
     const entry =
-      kept && Date.now() - kept.at < ADDRESSES_KEPT_MS
-        ? kept
+      cached && Date.now() - cached.at < ADDRESSES_KEPT_MS
+        ? cached
         : { addresses: this.parts.resolve(host), at: Date.now() };
     this.#resolved.set(host, entry);
     const addresses = await entry.addresses;
@@ -117,7 +121,7 @@ export class Dialer {
       host,
       servername: isAddress(host) ? undefined : host,
       secureContext: this.trustFor(ca),
-      // Said outright, so that NODE_TLS_REJECT_UNAUTHORIZED cannot unsay it.
+      // Set explicitly, so that NODE_TLS_REJECT_UNAUTHORIZED cannot turn verification off.
       rejectUnauthorized: true,
     };
     return this.#ready(connectTls(options), 'secureConnect', signal);
@@ -127,7 +131,7 @@ export class Dialer {
     const timer = setTimeout(
       () =>
         socket.destroy(
-          Object.assign(new Error('It did not accept a connection in time'), { code: 'ETIMEDOUT' }),
+          Object.assign(new Error('The server did not accept a connection in time'), { code: 'ETIMEDOUT' }),
         ),
       CONNECT_WITHIN_MS,
     );
@@ -138,7 +142,7 @@ export class Dialer {
   }
 }
 
-function found(url: URL, hop: Hop): Hop {
+function requireAddress(url: URL, hop: Hop): Hop {
   if (hop.addresses.length > 0) return hop;
   throw new Error(`No address was found for ${hostOf(url)}`);
 }

@@ -14,8 +14,9 @@ import type { Direction } from './meter.js';
 import type { Permit, Rules } from './rules.js';
 import { contentOf, type Outgoing } from './upstream.js';
 
+/** An HTTP request that Writ sends itself. */
 export interface Call extends Pick<Outgoing, 'url' | 'method' | 'beforeSend' | 'via'> {
-  /** By lower-case name. */
+  /** Keyed by lower-case name. */
   headers: Record<string, string>;
   body?: { bytes: number; stream: Readable };
   signal: AbortSignal;
@@ -31,11 +32,14 @@ export interface Answer {
 /** A connection that is not HTTP. */
 export interface MeteredConnection {
   socket: Socket;
-  /** Throws when the bytes pass the operation's budget. */
+  /** Counts transferred bytes, and throws when they exceed the operation's budget. */
   count(direction: Direction, bytes: number): Promise<void>;
 }
 
-/** The way out for what Writ sends itself: the same rules, dialler, meter and record as a sandbox's. */
+/**
+ * Sends the requests that Writ makes itself, such as those of an `http` action. They pass through the same rules,
+ * dialler, meter and event log as a sandbox's requests.
+ */
 export class EgressClient {
   constructor(
     private readonly parts: EgressParts,
@@ -43,7 +47,10 @@ export class EgressClient {
     private readonly destination: Destination,
   ) {}
 
-  /** One request, judged by the rules. It follows no redirect. `read` gets the answer while it is open. */
+  /**
+   * Sends one request if the rules allow it, and follows no redirect. The body is readable only until `read`
+   * resolves.
+   */
   request<T>(call: Call, read: (answer: Answer) => Promise<T>): Promise<T> {
     if (!this.destination.isInside || !isOwnLoopback(call.url))
       return this.#send(call, () => this.rules.judge(call), read);
@@ -51,17 +58,19 @@ export class EgressClient {
     return this.#send({ ...call, via }, () => this.#ownPermit(), read);
   }
 
-  /** One request to the action's own MCP target, where the tool, and not the method, tells a read from a write. */
+  /**
+   * Sends one request to the action's own MCP target. The MCP tool, not the HTTP method, decides if it is a write.
+   */
   requestOwn<T>(target: TargetOf<'mcp'>, call: Call, read: (answer: Answer) => Promise<T>): Promise<T> {
     return this.#send(call, () => ({ ...this.#ownPermit(), target }), read);
   }
 
-  /** A connection to the action's own target, which is cut when `work` ends. */
+  /** Opens a connection to the action's own target, and closes the connection when `work` ends. */
   connect<T>(
     url: URL,
     declared: DeclaredHost,
     signal: AbortSignal,
-    work: (line: MeteredConnection) => Promise<T>,
+    work: (connection: MeteredConnection) => Promise<T>,
   ): Promise<T> {
     const { session, dialer } = this.parts;
     return this.#recorded('CONNECT', url, async (event) => {
@@ -71,7 +80,7 @@ export class EgressClient {
       try {
         return await work({
           socket,
-          count: (direction, bytes) => session.meter.pass(event, direction, bytes),
+          count: (direction, bytes) => session.meter.charge(event, direction, bytes),
         });
       } finally {
         socket.destroy();
@@ -79,13 +88,14 @@ export class EgressClient {
     });
   }
 
-  /** Lists a request that was refused elsewhere among the operation's events, and gives the words for its sender. */
+  /** Adds a request that was blocked elsewhere to the operation's events, and returns the text for its sender. */
   async recordBlocked(method: string, url: URL, blocked: Blocked): Promise<string> {
     const request = { method, url, isAbandoned: () => false };
-    return (await this.parts.session.record(request, () => Promise.reject(blocked)))?.text ?? '';
+
+    return (await this.parts.session.recordFailure(request, blocked)).text;
   }
 
-  /** A setting, with its secrets filled in. */
+  /** Returns a setting with its secret references replaced by their values. */
   reveal(template: string): Promise<string> {
     return this.parts.broker.fill(template);
   }
@@ -94,7 +104,7 @@ export class EgressClient {
     return this.parts.dialer.trustFor(declared.ca);
   }
 
-  /** Resolves once every connection is cut and every event is saved. */
+  /** Resolves once every connection is closed and every event is saved. */
   close(): Promise<void> {
     return this.parts.session.close();
   }
@@ -110,13 +120,13 @@ export class EgressClient {
       const permit = judge();
       const allowedRequest = await allowRequest(this.parts, url, permit, event);
       const credentials = await broker.headersFor(permit.target);
-      const { range, ...whole } = call.headers;
+      const { range, ...withoutRange } = call.headers;
       const headers: OutgoingHttpHeaders = {
-        ...(dropsRanges(permit, credentials) ? whole : call.headers),
+        ...(dropsRanges(permit, credentials) ? withoutRange : call.headers),
         ...credentials,
         ...(body && { 'content-length': body.bytes }),
       };
-      await session.meter.pass(
+      await session.meter.charge(
         event,
         'sentBytes',
         url.href.length + JSON.stringify(headers).length + (body?.bytes ?? 0),
@@ -129,7 +139,7 @@ export class EgressClient {
         signal,
         beforeSend,
         via,
-        // A failure of the body destroys the request, and is reported by it.
+        // If the body fails, the pipeline destroys the request, and the request reports the error.
         body: body && ((sink) => void pipeline(body.stream, sink, () => {})),
       });
       try {
@@ -152,7 +162,7 @@ export class EgressClient {
   async *#metered(answer: IncomingMessage, event: EgressEvent): AsyncGenerator<Buffer> {
     const isEmpty = event.method === 'HEAD' || answer.statusCode === 204 || answer.statusCode === 304;
     for await (const chunk of isEmpty ? answer : contentOf(answer)) {
-      await this.parts.session.meter.pass(event, 'receivedBytes', chunk.length);
+      await this.parts.session.meter.charge(event, 'receivedBytes', chunk.length);
       yield chunk;
     }
   }

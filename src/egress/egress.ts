@@ -11,7 +11,7 @@ import type { EgressOptions, Network, NetworkOptions, Networks } from './network
 import { Mirrors } from './packages/mirrors.js';
 import type { EgressSettings } from './settings.js';
 
-/** The one way out of this host, for sandboxes and channels. Its code is loaded when it is first needed. */
+/** The entry point to all outbound traffic, for sandboxes and channels. The proxy's code is loaded on first use. */
 export class Egress {
   readonly #mirrors: Mirrors;
   #networks?: Promise<Networks>;
@@ -23,7 +23,7 @@ export class Egress {
     this.#mirrors = new Mirrors(settings.registries);
   }
 
-  /** Refuses a request whose way out could only fail for want of a secret or a mirror. */
+  /** Throws if the request's network access needs a secret or a package mirror that is missing. */
   async assertUsable({ reaches, aims }: RequestNeeds, identity: Identity): Promise<void> {
     if (reaches.length + aims.length === 0) return;
     const { registries, minted, proxy } = this.settings;
@@ -57,7 +57,8 @@ export class Egress {
   }
 
   async openEgressClient(options: EgressOptions, destination: Destination): Promise<EgressClient> {
-    // Only a rule for public hosts could lead around the package rules, to a mirror.
+    // Mirrors matter only if a rule allows public hosts: such a rule could reach a mirror and bypass the package
+    // rules.
     const mirrors = options.reach.audited || options.reach.hosts.length > 0 ? await this.#mirrors.all() : [];
     return (await this.#load()).openEgressClient(options, destination, mirrors);
   }

@@ -7,7 +7,7 @@ import { endToEndHeaders, headBytes, outgoingHeaders } from './headers.js';
 import { ProxiedWrite } from './proxied-write.js';
 import { decodersFor } from './upstream.js';
 
-/** Sends one request on, with its target's credentials, and streams the answer back. */
+/** Forwards a workload's request with its target's credentials added, and streams the response back. */
 export async function forward(
   allowedRequest: AllowedRequest,
   request: IncomingMessage,
@@ -15,7 +15,7 @@ export async function forward(
 ): Promise<void> {
   const { session, permit } = allowedRequest;
   const signal = abortOnDisconnect(response);
-  // The environment's own server is not the outside world, and leaves no doubt.
+  // A write to the environment's own server has no outside effect, so it is not guarded.
   if (!permit.writes || permit.isInside || !session.writes)
     return exchange(allowedRequest, request, response, signal);
   const clientGone = AbortSignal.any([signal, session.closed]);
@@ -25,7 +25,8 @@ export async function forward(
     await exchange(allowedRequest, request, response, signal, write);
     isRelayed = true;
   } finally {
-    // The write's end is recorded after the relay: if the worker dies before that, the workload never got the answer.
+    // Record the write's end after the relay. If the worker dies sooner, the write stays in doubt, which is right
+    // because the workload never got the response.
     await write.finish(isRelayed);
   }
 }
@@ -49,14 +50,15 @@ async function exchange(
   });
   if (Number(length) > session.meter.remainingBytes) throw session.meter.exceeded();
   const hasBody = chunked || Number(length) > 0;
-  // Not a pipeline: the workload's socket must outlive a failed upload, to hear why.
+  // `pipeline` would destroy the workload's socket when the upload fails, and the workload must still get the
+  // reason.
   const body = (sink: Writable): void => {
-    const metered = session.meter.before(sink, event, 'sentBytes').on('error', () => {});
+    const metered = session.meter.meteredWriter(sink, event, 'sentBytes').on('error', () => {});
     if (write?.bodyStart.length) metered.write(write.bodyStart);
     request.pipe(metered);
   };
   const recordInsideWrite =
-    permit.writes && permit.isInside ? async () => session.traffic?.sending(event) : undefined;
+    permit.writes && permit.isInside ? async () => session.traffic?.beforeWrite(event) : undefined;
   const method = request.method ?? 'GET';
   const answer = await upstream.send({
     url,
@@ -91,10 +93,11 @@ async function relay(
   const length = headers['content-length'];
   const hasBody = event.method !== 'HEAD' && ![204, 304].includes(statusCode) && length !== '0';
   const masks = hasBody && !session.known.isEmpty;
-  // A public host was sent no secret, and its compressed file should arrive as the file that it is.
+  // Decompress only a target's response. A public host was sent no secret, and its compressed file should arrive
+  // unchanged.
   const decoders = masks && permit.target ? decodersFor(answer) : [];
   const stages: Transform[] = masks ? [...decoders, ...maskingStages(allowedRequest, headers)] : [];
-  await session.meter.pass(event, 'receivedBytes', headBytes(answer));
+  await session.meter.charge(event, 'receivedBytes', headBytes(answer));
   if (hasBody && Number(length) > session.meter.remainingBytes) throw session.meter.exceeded();
 
   const kept = endToEndHeaders(answer)
@@ -106,6 +109,6 @@ async function relay(
     answer,
     ...stages,
     ...(write?.stages() ?? []),
-    session.meter.before(response, event, 'receivedBytes', (bytes) => write?.countRelayed(bytes)),
+    session.meter.meteredWriter(response, event, 'receivedBytes', (bytes) => write?.countRelayed(bytes)),
   ]);
 }

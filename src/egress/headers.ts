@@ -3,7 +3,10 @@ import type { IncomingMessage, OutgoingHttpHeaders } from 'node:http';
 const HOP_BY_HOP =
   /^(connection|keep-alive|proxy-.*|te|trailer|transfer-encoding|upgrade|expect|host|content-length|http2-settings|alt-svc)$/;
 
-/** The headers that are meant for the far end. The caller frames the body, so none can be smuggled in it. */
+/**
+ * Returns the headers without the hop-by-hop ones. Framing headers are dropped too, and set by the caller, so that
+ * a second request cannot be smuggled in the body.
+ */
 export function endToEndHeaders({ rawHeaders, headers }: IncomingMessage): [string, string][] {
   const listed = headers.connection
     ?.toLowerCase()
@@ -21,7 +24,7 @@ export function pairsOf(rawHeaders: string[]): [string, string][] {
   });
 }
 
-/** The workload's headers, in its own spelling, less those that `own` replaces or leaves undefined. */
+/** The workload's headers as it spelled them, overridden by `own`. A header that is undefined in `own` is removed. */
 export function outgoingHeaders(request: IncomingMessage, own: OutgoingHttpHeaders): OutgoingHttpHeaders {
   const spellings = new Map<string, [string, string[]]>();
   for (const [name, value] of endToEndHeaders(request)) {
@@ -36,6 +39,7 @@ export function outgoingHeaders(request: IncomingMessage, own: OutgoingHttpHeade
   ]);
 }
 
+/** The approximate size of a message's start line and headers. */
 export function headBytes({ url, rawHeaders }: IncomingMessage): number {
   return rawHeaders.reduce((bytes, text) => bytes + text.length + 2, url?.length ?? 0);
 }

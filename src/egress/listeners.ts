@@ -18,13 +18,13 @@ const NO_LOGIN = {
 interface SharedPort {
   listener?: Listener;
   byLogin: Map<string, Accept>;
-  /** Connections that have not said whose they are. */
+  /** How many connections have not yet sent a valid login. */
   unidentified: number;
 }
 
 /**
- * The proxy's port in each persistent environment. Its processes share one loopback, so a connection
- * is told to be an action's by the login in its first request.
+ * Shares the proxy's port among the actions of a persistent environment. All its processes use one loopback, so
+ * the proxy login in a connection's first request identifies the action.
  */
 export class Listeners {
   readonly #ports = new Map<string, SharedPort>();
@@ -41,7 +41,7 @@ export class Listeners {
       port.listener ??= await provider.listen(
         id,
         PROXY_PORT,
-        (socket) => void admit(port, socket),
+        (socket) => void routeByLogin(port, socket),
         progressOptions,
       );
       this.#ports.set(id, port);
@@ -58,7 +58,7 @@ export class Listeners {
   }
 }
 
-async function admit(port: SharedPort, socket: Duplex): Promise<void> {
+async function routeByLogin(port: SharedPort, socket: Duplex): Promise<void> {
   socket.on('error', () => {});
   if (port.unidentified >= limits.egressConnections) return void socket.destroy();
   port.unidentified++;
@@ -85,7 +85,7 @@ function loginIn(head: string): string | undefined {
   );
 }
 
-/** Reads the head of a request, and puts it back. */
+/** Reads a request's headers, and puts the bytes back on the socket. */
 function peekHead(socket: Duplex): Promise<string> {
   return new Promise((resolve, reject) => {
     let bytes = Buffer.alloc(0);

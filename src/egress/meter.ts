@@ -5,7 +5,7 @@ import type { Budget } from '../request/environment.js';
 import { KiB, MiB } from '../shared/limits.js';
 import type { EgressEvent } from '../shared/network/events.js';
 import { Blocked } from './blocked.js';
-import type { Trace } from './trace.js';
+import type { EventLog } from './event-log.js';
 
 /** How much unused bandwidth is carried over, which makes up for timers that fire late. */
 const BURST_MS = 50;
@@ -13,15 +13,15 @@ const BATCH_BYTES = 512 * KiB;
 
 export type Direction = 'sentBytes' | 'receivedBytes';
 
-/** Holds all of an operation's connections, in both directions, to one budget and one bandwidth. */
+/** Enforces an operation's byte budget and bandwidth limit across all its connections, in both directions. */
 export class Meter {
   #freeAt = 0;
-  /** One connection goes on in each turn of the event loop, so hundreds of downloads make a turn no longer than one does. */
+  /** Resumes one connection per turn of the event loop, so that hundreds of downloads do not lengthen a turn. */
   readonly #resuming = pLimit(1);
 
   constructor(
     private readonly budget: Budget,
-    private readonly trace: Trace,
+    private readonly eventLog: EventLog,
     private usedBytes: number,
   ) {}
 
@@ -29,12 +29,12 @@ export class Meter {
     return this.budget.egressMb * MiB - this.usedBytes;
   }
 
-  /** Resolves when the bytes may be passed on, and throws if they do not fit. */
-  async pass(event: EgressEvent, direction: Direction, bytes: number): Promise<void> {
+  /** Counts the bytes, and waits until the bandwidth limit lets them through. Throws if they exceed the budget. */
+  async charge(event: EgressEvent, direction: Direction, bytes: number): Promise<void> {
     if (bytes > this.remainingBytes) throw this.exceeded();
     this.usedBytes += bytes;
     event[direction] += bytes;
-    this.trace.touch(event);
+    this.eventLog.touch(event);
     const { egressMbPerSecond } = this.budget;
     if (!egressMbPerSecond) return;
     const now = performance.now();
@@ -43,10 +43,11 @@ export class Meter {
   }
 
   /**
-   * Stands in front of `sink`, and ends or fails with it. It writes all that one turn of the event
-   * loop has read in one go, since a system call for each TLS record would cost more than the cipher.
+   * Returns a stream that counts bytes and writes them to `sink`, and that ends or fails together with `sink`.
+   * Chunks from one turn of the event loop are written in one batch, since a system call for each TLS record would
+   * cost more than the encryption.
    */
-  before(
+  meteredWriter(
     sink: Writable,
     event: EgressEvent,
     direction: Direction,
@@ -54,7 +55,7 @@ export class Meter {
   ): Writable {
     const write = async (chunks: Buffer[]): Promise<void> => {
       const bytes = chunks.reduce((total, { length }) => total + length, 0);
-      await this.pass(event, direction, bytes);
+      await this.charge(event, direction, bytes);
       sink.cork();
       const written = chunks.map((chunk) => new Promise((resolve) => sink.write(chunk, resolve)));
       sink.uncork();
@@ -62,7 +63,7 @@ export class Meter {
       if (!failure) onWritten?.(bytes);
       await this.#resuming(nextTurn);
     };
-    const front = new Writable({
+    const metered = new Writable({
       // Under a bandwidth limit, a large batch would come as a long silence and a burst.
       highWaterMark: this.budget.egressMbPerSecond ? undefined : BATCH_BYTES,
       writev: (batch, done) => void write(batch.map(({ chunk }) => chunk)).then(() => done(), done),
@@ -79,13 +80,13 @@ export class Meter {
         done(error);
       },
     });
-    finished(sink, { readable: false }, (error) => error && front.destroy(error));
-    return front;
+    finished(sink, { readable: false }, (error) => error && metered.destroy(error));
+    return metered;
   }
 
   exceeded(): Blocked {
     return new Blocked('budget_exceeded', {
-      detail: `It passes the ${this.budget.egressMb} MB of resourceBudget.egressMb. Raise that.`,
+      detail: `The transfer exceeds the ${this.budget.egressMb} MB of resourceBudget.egressMb. Raise that.`,
     });
   }
 }

@@ -18,7 +18,10 @@ const tokenAnswer = z.object({
   expires_in: z.coerce.number().positive().optional().catch(undefined),
 });
 
-/** RFC 6749, section 4.4. `client` has its own secrets filled in. */
+/**
+ * Gets a token by the client credentials grant (RFC 6749, section 4.4). `client` holds secret values, not
+ * references.
+ */
 export async function mintByOAuth(upstream: Upstream, client: OAuthClient): Promise<Minted> {
   const { tokenUrl, clientId, clientSecret, scope, audience, authentication } = client;
   const inBody = authentication === 'body';
@@ -51,12 +54,12 @@ export async function mintByOAuth(upstream: Upstream, client: OAuthClient): Prom
     const { access_token: value, expires_in: seconds } = tokenAnswer.parse(JSON.parse(text));
     return { value, lifetimeMs: seconds && seconds * 1000 };
   } catch {
-    // The parser's own message would quote the answer.
+    // The parser's error message would quote the response, which may hold a secret.
     throw new Error('its token endpoint gave no access_token');
   }
 }
 
-/** The value is what the command prints. Its other words may hold a secret, so none are passed on. */
+/** Returns the command's stdout as the secret. An error quotes none of the output, since that may hold a secret. */
 export async function mintByCommand(
   [program = '', ...args]: string[],
   variables: Record<string, string>,

@@ -16,11 +16,12 @@ import type { Ledger } from '../stores/ledger/ledger.js';
 import type { Operation } from '../stores/ledger/operations/operation.js';
 import type { Secrets } from '../stores/secrets.js';
 import type { EgressParts } from './allowed-request.js';
-import { Authority } from './authority.js';
 import { Broker } from './broker.js';
+import { CertificateAuthority } from './certificate-authority.js';
 import { clientSetup, portsOf, trustSetup } from './client-setup.js';
 import { Dialer } from './dialer.js';
 import { EgressClient } from './egress-client.js';
+import { EventLog } from './event-log.js';
 import { Listeners } from './listeners.js';
 import { Meter } from './meter.js';
 import { PackageCache } from './packages/cache.js';
@@ -32,8 +33,7 @@ import { createResolver, type Resolve } from './resolver.js';
 import { type Mirror, Rules } from './rules.js';
 import { Session } from './session.js';
 import type { EgressSettings } from './settings.js';
-import { Stalls } from './stalls.js';
-import { Trace } from './trace.js';
+import { StallDetector } from './stall-detector.js';
 import type { Traffic } from './traffic.js';
 import { certificatesIn, hostCertificates } from './trust.js';
 import { Upstream } from './upstream.js';
@@ -47,7 +47,7 @@ export interface EgressOptions {
   by: EgressEvent['by'];
   known: KnownSecrets;
   dialInside(port: number): Promise<Duplex>;
-  /** Set for a browser. */
+  /** Set when the sender is a browser. */
   traffic?: Traffic;
 }
 
@@ -55,34 +55,44 @@ export interface NetworkOptions extends EgressOptions {
   sandbox: Sandbox;
   cancelled: AbortSignal;
   progressOptions: ProgressOptions;
-  /** Set in a persistent environment, where others share the proxy's port. */
+  /**
+   * The proxy password that identifies the action in a persistent environment, where actions share the proxy's
+   * port.
+   */
   login?: string;
   /** Absent for `recovery.cancel`, whose write must not be blocked by the action's own lost write. */
   writes?: WriteGuard;
 }
 
+/** The network access of one process in a sandbox. */
 export interface Network {
-  /** What the process must be started with. */
+  /** The variables and files that the process must be started with. */
   setup: ProcessSetup;
-  /** Resolves once every connection is cut and every event is saved. */
+  /** Resolves once every connection is closed and every event is saved. */
   close(): Promise<void>;
 }
 
-/** Opens ways out: a proxy in a sandbox for the length of one process, or an egress client for one attempt of Writ's own. */
+/**
+ * Builds network sessions: a proxy for one process in a sandbox, or an egress client for requests that Writ sends
+ * itself.
+ */
 export class Networks {
   readonly #trusted: string[];
   readonly #resolve: Resolve;
   readonly #cache: PackageCache;
   readonly #listeners = new Listeners();
-  readonly #stalls = new Stalls();
-  /** A process that an action has left can be sending while its probes do. */
+  readonly #stalls = new StallDetector();
+  /**
+   * Keyed by operation. Sessions share a count, because a background process and its action's probes may send at
+   * once.
+   */
   readonly #eventCounts = new Map<string, { events: number; sessions: number }>();
   #context?: SecureContext;
 
   private constructor(
     private readonly settings: EgressSettings,
     private readonly secrets: Secrets,
-    private readonly authority: Authority,
+    private readonly authority: CertificateAuthority,
   ) {
     this.#trusted = certificatesIn([...hostCertificates(), settings.ca]);
     this.#resolve = createResolver(settings.dns);
@@ -90,7 +100,7 @@ export class Networks {
   }
 
   static async create(settings: EgressSettings, secrets: Secrets): Promise<Networks> {
-    return new Networks(settings, secrets, await Authority.open(settings.authorityFile));
+    return new Networks(settings, secrets, await CertificateAuthority.open(settings.authorityFile));
   }
 
   async open(options: NetworkOptions, addresses: MirrorAddress[]): Promise<Network> {
@@ -139,12 +149,12 @@ export class Networks {
     return { setup: clientSetup(reach, mirrors, certificates, login), close };
   }
 
-  /** For a process that is told of its network later. */
+  /** The trust store alone, for a process that gets its proxy settings after it has started. */
   trustSetup(): ProcessSetup {
     return trustSetup(this.#certificatesFor(Object.values(this.settings.targets)));
   }
 
-  /** Its channel stops the work on a cancel, and may need the network to. */
+  /** A cancel does not close the client: the channel stops the work itself, and may need the network to do so. */
   async openEgressClient(
     options: EgressOptions,
     destination: Destination,
@@ -169,10 +179,10 @@ export class Networks {
     const eventCount = this.#eventCounts.get(key) ?? { events: used.events, sessions: 0 };
     this.#eventCounts.set(key, eventCount);
     eventCount.sessions++;
-    const trace = new Trace(egressEvents, key, by, eventCount);
+    const eventLog = new EventLog(egressEvents, key, by, eventCount);
     const session = new Session(
-      trace,
-      new Meter(budget, trace, used.bytes),
+      eventLog,
+      new Meter(budget, eventLog, used.bytes),
       known,
       () => revocations.hasAfterOutage(tenant, ticket.jti),
       traffic,
@@ -187,10 +197,10 @@ export class Networks {
   }
 
   #certificatesFor(targets: Target[]): string[] {
-    const unopened = targets.flatMap((target) =>
+    const ofUninspectedTargets = targets.flatMap((target) =>
       target.kind === 'http' && !target.inspect ? target.ca : [],
     );
-    return certificatesIn([this.authority.certificate, ...this.#trusted, ...unopened]);
+    return certificatesIn([this.authority.certificate, ...this.#trusted, ...ofUninspectedTargets]);
   }
 
   #partsFor({ operation, known, dialInside: dial }: EgressOptions, session: Session): EgressParts {

@@ -1,5 +1,5 @@
-// Loaded into each Node process of a sandbox that has a network. It is a convenience, and no part of
-// the boundary.
+// Preloaded into each Node process of a sandbox that has a network, to make Node and package managers work with the
+// proxy. This is a convenience: security does not depend on it.
 
 import http = require('node:http');
 import https = require('node:https');
@@ -10,7 +10,7 @@ import tls = require('node:tls');
 type Done = (error: Error | null, socket?: net.Socket) => void;
 type Options = tls.ConnectionOptions & { host: string; port: number | string };
 
-/** Node learnt to use a proxy only in version 22.21. */
+/** Sends `http`, `https` and `fetch` through the proxy, which Node does by itself only from version 22.21. */
 function useProxy(): void {
   function proxyFor(host?: string | null): URL | undefined {
     const { HTTPS_PROXY, NO_PROXY } = process.env;
@@ -65,7 +65,7 @@ function useProxy(): void {
 
   const { fetch } = globalThis;
   if (!fetch) return;
-  // Loading the code behind fetch takes 30 ms, so it waits for the first call.
+  // Loading fetch's implementation takes 30 ms, so the dispatcher is replaced only at the first call.
   let isReady = false;
   globalThis.fetch = (input, init) => {
     if (!isReady) {
@@ -86,29 +86,32 @@ function useProxy(): void {
   };
 }
 
-/** Node 22 warns of its own proxy support in every process, which would litter each command's stderr. */
-function hushProxyWarning(): void {
+/** Node 22 warns about its proxy support in every process, which would clutter each command's stderr. */
+function suppressProxyWarning(): void {
   const listeners = process.listeners('warning');
   process.removeAllListeners('warning').on('warning', (warning: NodeJS.ErrnoException) => {
     if (warning.code !== 'UNDICI-EHPA') for (const listener of listeners) listener(warning);
   });
 }
 
-/** npm's switch for install scripts also skips the project's own `pretest`, which could turn a failure into a pass. */
+/**
+ * Turns `ignore-scripts` off for `npm test` and the like. The option also skips the project's own `pretest`, which
+ * could turn a failure into a pass.
+ */
 function keepOwnScripts(): void {
   const [, program, ...args] = process.argv;
   const takesValue = /^(-w|--workspace|-C|--prefix|--loglevel)$/;
   const command = args.find((word, at) => !word.startsWith('-') && !args[at - 1]?.match(takesValue));
   const runsOwnScript =
     program?.match(/\/npm(-cli\.js)?$/) && command?.match(/^(run|run-script|t|tst|test|start|stop|restart)$/);
-  // An install within such a script is a new process, and so gets the switch back.
+  // An install inside such a script is a new process, where the option is turned on again.
   if (runsOwnScript) delete process.env.npm_config_ignore_scripts;
   else process.env.npm_config_ignore_scripts ??= 'true';
 }
 
 /**
- * Yarn 1 obeys only YARN_IGNORE_SCRIPTS, at which Yarn 3 stops with an error, and one command may start either.
- * Yarn 1 alone also reads the variables that `process.env` inherits.
+ * Yarn 1 obeys only YARN_IGNORE_SCRIPTS, Yarn 3 fails on that variable, and one command may start either version.
+ * The variable is set on the prototype of `process.env`, where only Yarn 1 reads it.
  */
 function stopScriptsOfYarn1(): void {
   if (!process.argv[1]?.match(/\/(yarn|corepack)[^/]*$/)) return;
@@ -116,16 +119,20 @@ function stopScriptsOfYarn1(): void {
   Object.setPrototypeOf(process.env, { YARN_IGNORE_SCRIPTS: 'true' });
 }
 
-/** npm ignores its own `noproxy`, and obeys the last variable that spells NO_PROXY in any case. No other tool reads this one. */
+/**
+ * npm ignores its own `noproxy` option, and obeys the last variable named NO_PROXY in any letter case. No other
+ * tool reads `No_Proxy`.
+ */
 function applyNoProxyOfNpm(value: string): void {
   delete process.env.No_Proxy;
   process.env.No_Proxy = value;
 }
 
 const { npm_config_noproxy, HTTPS_PROXY, NODE_USE_ENV_PROXY, WRIT_INSTALL_SCRIPTS } = process.env;
-// Node reads the proxy once, at its start. An interpreter has another for each cell.
+// Node's own support reads the proxy once, at start-up. An interpreter has another proxy login for each cell, so it
+// runs without NODE_USE_ENV_PROXY.
 if (!NODE_USE_ENV_PROXY) useProxy();
-else if (process.allowedNodeEnvironmentFlags.has('--use-env-proxy')) hushProxyWarning();
+else if (process.allowedNodeEnvironmentFlags.has('--use-env-proxy')) suppressProxyWarning();
 else if (HTTPS_PROXY) useProxy();
 if (npm_config_noproxy) applyNoProxyOfNpm(npm_config_noproxy);
 if (WRIT_INSTALL_SCRIPTS === 'off') {

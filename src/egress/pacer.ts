@@ -2,16 +2,16 @@ import { performance } from 'node:perf_hooks';
 import type { Duplex } from 'node:stream';
 import { setTimeout as sleep } from 'node:timers/promises';
 
-/** Requests and handshakes that pass at once, and how fast that allowance comes back. */
+/** How many requests and handshakes pass without waiting, and how fast that allowance refills. */
 const BURST = 32;
 const REFILL_PER_SECOND = 20;
-/** A worker that is never idle still serves a process this often. */
+/** A worker that is never idle still lets one request through this often. */
 const LONGEST_WAIT_MS = 20;
 
 /**
- * Spaces out one process's requests and TLS handshakes. Each costs the worker's main thread about a
- * millisecond, so hundreds at once would hold up every other operation. Past a burst they go one at
- * a time, each once the thread has been idle for as long as it was busy since the last.
+ * Spaces out one process's requests and TLS handshakes. Each costs the worker's main thread about a millisecond,
+ * so hundreds at once would delay every other operation. After a burst they run one at a time, each once the
+ * thread has been idle for as long as it was busy since the previous one.
  */
 export class Pacer {
   #allowance = BURST;
@@ -19,7 +19,7 @@ export class Pacer {
   #lastPassed = performance.eventLoopUtilization();
   #queue = Promise.resolve();
 
-  /** Resolves when the socket's next piece of work may begin. A socket that has closed costs no wait. */
+  /** Resolves when the socket's next request or handshake may begin. A closed socket does not wait. */
   wait(socket: Duplex): Promise<void> {
     this.#queue = this.#queue.then(() => (socket.destroyed ? undefined : this.#pass()));
     return this.#queue;

@@ -11,24 +11,24 @@ import type { AllowedRequest } from './allowed-request.js';
 import type { AllowedWrite, WriteEnd, WriteGuard } from './write-guard.js';
 import { writeIdentityOf } from './write-identity.js';
 
-/** A body of no declared length may be a stream that waits for the answer. */
+/** How long to wait for a chunked body, which may be a stream that goes on only after the response begins. */
 const CHUNKED_BODY_WITHIN_MS = 2000;
-/** A client that hangs up this soon after the status has no use for the body. */
-const LEAVES_AT_ONCE_MS = 250;
+/** A client that disconnects this soon after the status is taken to have wanted only the status. */
+const STATUS_ONLY_WITHIN_MS = 250;
 const STREAM_TYPE = /event-?stream|ndjson|jsonl|json-seq/i;
 const SEE_OTHER = 303;
 
-/** One write from a sandbox to the outside world. It follows the request and its answer, to tell whether that was lost. */
+/** Tracks one write from a sandbox to the outside world, to find out whether its answer was lost. */
 export class ProxiedWrite {
   #isSent = false;
   #isLost = false;
   #answer?: IncomingMessage;
   #isBrokenOff = false;
   /** The answer's body, kept only for a target with `success`. */
-  readonly #kept: Buffer[] = [];
+  readonly #answerChunks: Buffer[] = [];
   #answerBytes = 0;
   #relayedBytes = 0;
-  /** Set once the workload is sent the answer's status. */
+  /** When the answer's status was sent to the workload. */
   #relayBeganAt?: number;
 
   private constructor(
@@ -37,11 +37,11 @@ export class ProxiedWrite {
     private readonly allowed: AllowedWrite,
     private readonly client: Socket,
     private readonly clientGone: AbortSignal,
-    /** What has been read of the request's body. The rest is still in the request. */
+    /** The part of the request's body that has been read. The rest is still in the request stream. */
     readonly bodyStart: Buffer,
   ) {}
 
-  /** Throws `Blocked` for a write that must not leave. `clientGone` aborts when the workload stops listening. */
+  /** Throws `Blocked` if the write must not be sent. `clientGone` aborts when the workload disconnects. */
   static async open(
     allowedRequest: AllowedRequest,
     guard: WriteGuard,
@@ -63,7 +63,7 @@ export class ProxiedWrite {
     return new ProxiedWrite(allowedRequest, guard, allowed, request.socket, clientGone, bodyStart);
   }
 
-  /** These replace the workload's own. */
+  /** Headers that override the workload's own. */
   get headers(): OutgoingHttpHeaders {
     const { idempotency } = this.allowed;
     return {
@@ -72,16 +72,16 @@ export class ProxiedWrite {
     };
   }
 
-  /** Call when the connection is ready, and send at once after it. */
+  /** Records the write in the ledger. Call this when the connection is ready, and send immediately afterwards. */
   async begin(socket: Socket): Promise<void> {
     const { session, event } = this.allowedRequest;
     const { retries, idempotency } = this.allowed;
-    // It may have waited for the same write, and its ticket may have been revoked meanwhile.
+    // The write may have waited for an identical write, and the ticket may have been revoked meanwhile.
     await session.assertAuthorised();
-    session.traffic?.sending(event, retries.length > 0);
+    session.traffic?.beforeWrite(event, retries.length > 0);
     await this.guard.begin(this.allowed);
     this.clientGone.throwIfAborted();
-    if (!socket.writable) throw new Error('It closed the connection before anything was sent');
+    if (!socket.writable) throw new Error('The server closed the connection before anything was sent');
     if (
       retries.length > 0 &&
       idempotency &&
@@ -98,7 +98,8 @@ export class ProxiedWrite {
       this.#isBrokenOff = !this.clientGone.aborted;
     });
     const status = Number(answer.statusCode);
-    // Nothing can be in progress under a key that Writ has just made up, so a 409 is then a plain refusal.
+    // No request can be in progress under an idempotency key that Writ has just generated, so a 409 is then a plain
+    // refusal.
     const keyed = this.allowed.isKeyNew ? undefined : targetOf(this.allowedRequest);
     if (isUnclearStatus(status, keyed)) await this.#end({ lost: `the answer was ${status}` });
     await this.allowedRequest.stalls.catchUp();
@@ -106,13 +107,13 @@ export class ProxiedWrite {
     this.#relayBeganAt = performance.now();
   }
 
-  /** The stage that keeps the answer's body, if its target's `success` needs that. */
+  /** Returns a stream that keeps a copy of the answer's body, if the target's `success` check needs the body. */
   stages(): Transform[] {
     if (!targetOf(this.allowedRequest)?.success) return [];
     const keep = new Transform({
       transform: (chunk: Buffer, _, done) => {
         this.#answerBytes += chunk.length;
-        if (this.#answerBytes <= limits.resultBytes) this.#kept.push(Buffer.from(chunk));
+        if (this.#answerBytes <= limits.resultBytes) this.#answerChunks.push(chunk);
         done(null, chunk);
       },
     });
@@ -124,31 +125,38 @@ export class ProxiedWrite {
     this.#relayedBytes += bytes;
   }
 
-  /** Call last. `isRelayed`: the whole answer was written to the workload. */
+  /** Records how the write ended. `isRelayed` means that the whole answer was written to the workload. */
   async finish(isRelayed: boolean): Promise<void> {
     if (!this.#isLost) await this.#end(await this.#endOf(await this.#hasArrived(isRelayed)));
   }
 
-  /** Whether the workload got all that it wanted of the answer. One that timed out instead may send the write again. */
+  /**
+   * Whether the workload got as much of the answer as it wanted. A workload that timed out may send the write
+   * again.
+   */
   async #hasArrived(isRelayed: boolean): Promise<boolean> {
     const { stalls, event } = this.allowedRequest;
     const began = this.#relayBeganAt;
     if (began === undefined || !this.#answer) return false;
     const { 'content-length': length, 'content-type': type } = this.#answer.headers;
     const hasClientGone = this.clientGone.aborted && !this.#isBrokenOff;
-    // A client may leave a stream or a download once it has read enough.
+    // A client may disconnect from a stream or a download once it has read enough.
     const isLong = Math.max(Number(length ?? 0), event.receivedBytes) > limits.resultBytes;
     if (isLong || STREAM_TYPE.test(String(type))) return isRelayed || hasClientGone;
     if (stalls.hasStalledSince(began)) {
-      // Writing to a client that hung up during the stall looks like a success.
+      // Writing to a client that disconnected during the stall looks like a success, so wait for the close to be
+      // seen.
       await stalls.catchUp();
       return isRelayed && !this.client.destroyed && !this.client.readableEnded;
     }
-    const wantedOnlyStatus = performance.now() - began < LEAVES_AT_ONCE_MS;
+    const wantedOnlyStatus = performance.now() - began < STATUS_ONLY_WITHIN_MS;
     return isRelayed || (hasClientGone && (wantedOnlyStatus || this.#relayedBytes >= Number(length)));
   }
 
-  /** Lost means lost to the workload, since it is the one that would retry. */
+  /**
+   * An answer counts as lost if the workload did not get it, even if Writ did, since the workload is what would
+   * retry.
+   */
   async #endOf(hasArrived: boolean): Promise<WriteEnd> {
     const answer = this.#answer;
     if (!this.#isSent) return 'refused';
@@ -156,13 +164,13 @@ export class ProxiedWrite {
     const { statusCode: status = 0, headers, complete } = answer;
     if (status >= 400) return 'refused';
     if (!hasArrived) return { lost: 'no whole answer reached its sender' };
-    // Any other redirect may lead to a login page, and says nothing of the first send.
+    // For a retry, a redirect other than 303 may lead to a login page, and says nothing about the first send.
     if (this.allowed.retries.length > 0 && status >= 300 && status !== SEE_OTHER) return 'refused';
     const success = targetOf(this.allowedRequest)?.success;
     if (!success) return 'answered';
     const truncated = !complete || this.#answerBytes > limits.resultBytes;
     const body = parseBody(
-      decodeBody(Buffer.concat(this.#kept), headers['content-type']),
+      decodeBody(Buffer.concat(this.#answerChunks), headers['content-type']),
       headers['content-type'],
       this.allowedRequest.session,
     );
@@ -177,8 +185,8 @@ export class ProxiedWrite {
     if (typeof end === 'object') {
       this.#isLost = true;
       event.answerLost = true;
-      session.traffic?.lose(event, key);
-    } else if (end === 'answered' && key) session.traffic?.settle(key);
+      session.traffic?.markLost(event, key);
+    } else if (end === 'answered' && key) session.traffic?.clearLost(key);
     return this.guard.end(this.allowed, end);
   }
 }
@@ -186,7 +194,7 @@ export class ProxiedWrite {
 const targetOf = ({ permit: { target } }: AllowedRequest): HttpTarget | undefined =>
   target?.kind === 'http' ? target : undefined;
 
-/** Reads a request's body, as far as it can be compared. The request is left paused. */
+/** Reads a request's body, up to the size limit for comparing writes. The request is left paused. */
 function readAhead(request: IncomingMessage, clientGone: AbortSignal): Promise<Buffer> {
   const { 'content-length': length, 'transfer-encoding': chunked } = request.headers;
   if (Number(length) > limits.comparedBodyBytes) return Promise.resolve(Buffer.alloc(0));

@@ -5,8 +5,8 @@ import { readTlsClientHello } from 'read-tls-client-hello';
 import { limits } from '../shared/limits.js';
 import { hostOf, urlOf } from '../shared/network/rule.js';
 import { allowRequest } from './allowed-request.js';
-import type { Authority } from './authority.js';
 import { Blocked } from './blocked.js';
+import type { CertificateAuthority } from './certificate-authority.js';
 import { PROXY_URL } from './client-setup.js';
 import { Pacer } from './pacer.js';
 import { MALFORMED, refuse } from './refusal.js';
@@ -16,10 +16,10 @@ import type { RecordedRequest } from './session.js';
 import { tunnel } from './tunnel.js';
 
 export interface ProxyParts extends RequestParts {
-  authority: Authority;
+  authority: CertificateAuthority;
 }
 
-/** The HTTP proxy that one process sees. It listens nowhere: its provider hands it connections. */
+/** The HTTP proxy for one process. It opens no port: the sandbox's provider passes connections to `accept`. */
 export class EgressProxy {
   readonly #requests: Requests;
   readonly #pacer = new Pacer();
@@ -32,24 +32,28 @@ export class EgressProxy {
     );
   }
 
-  /** `origin` is given for a connection that a client believes to be made to that origin itself. */
+  /**
+   * `origin` is set when the client believes that it is connected directly to that origin, as to a loopback
+   * mirror.
+   */
   accept(socket: Duplex, origin?: URL): void {
     this.#connections++;
     socket.once('close', () => this.#connections--);
     this.parts.session.track(socket, 'workload');
     if (this.#connections > limits.egressConnections) this.#rejectOverLimit(socket);
-    else if (origin?.protocol === 'https:') this.#openTls(socket, origin).catch(() => socket.destroy());
+    else if (origin?.protocol === 'https:') this.#interceptTls(socket, origin).catch(() => socket.destroy());
     else this.#requests.serve(socket, origin);
   }
 
-  /** Only the first is recorded, so that a flood does not use up the operation's requests. */
+  /** Only the first rejection is recorded, so that a flood does not use up the operation's request limit. */
   #rejectOverLimit(socket: Duplex): void {
     socket.destroy();
     if (this.#hasOverflowed) return;
     this.#hasOverflowed = true;
     const detail = `A process may hold ${limits.egressConnections} connections. Open fewer at once.`;
-    void this.parts.session.record(connectionTo(new URL(PROXY_URL)), () =>
-      Promise.reject(new Blocked('request_limit', { detail })),
+    void this.parts.session.recordFailure(
+      connectionTo(new URL(PROXY_URL)),
+      new Blocked('request_limit', { detail }),
     );
   }
 
@@ -65,10 +69,10 @@ export class EgressProxy {
     try {
       await session.assertAuthorised();
       permit = rules.judgeConnection(secure, plain);
-      // Once a tunnel is open, there is no way left to say why it fails.
+      // Check the address now: once the tunnel is open, the proxy cannot send the client a reason for a failure.
       if (permit) await dialer.locate(secure, permit.target);
     } catch (error) {
-      return refuse(socket, (await session.record(request, () => Promise.reject(error))) ?? MALFORMED);
+      return refuse(socket, await session.recordFailure(request, error));
     }
     socket.write('HTTP/1.1 200 Connection established\r\n\r\n');
     if (head.length > 0) socket.unshift(head);
@@ -78,7 +82,7 @@ export class EgressProxy {
     const hello = await readTlsClientHello(socket).catch(() => undefined);
 
     if (!hello) return this.#requests.serve(socket, plain);
-    if (!permit) return this.#openTls(socket, secure);
+    if (!permit) return this.#interceptTls(socket, secure);
     await this.#pacer.wait(socket);
     if (socket.destroyed) return;
     await session.record(request, async (event) =>
@@ -87,7 +91,7 @@ export class EgressProxy {
     socket.destroy();
   }
 
-  async #openTls(socket: Duplex, secure: URL): Promise<void> {
+  async #interceptTls(socket: Duplex, secure: URL): Promise<void> {
     const { session } = this.parts;
     await this.#pacer.wait(socket);
     if (socket.destroyed) return;
@@ -102,8 +106,7 @@ export class EgressProxy {
     socket.destroy();
     const advice =
       "A client gave up on the proxy's certificate. Make it trust the file that SSL_CERT_FILE names";
-    if (/alert/i.test(failure.message))
-      await session.record(connectionTo(secure), () => Promise.reject(new Error(advice)));
+    if (/alert/i.test(failure.message)) await session.recordFailure(connectionTo(secure), new Error(advice));
   }
 }
 

@@ -1,7 +1,7 @@
 import { STATUS_CODES } from 'node:http';
 import type { Duplex } from 'node:stream';
 
-/** What to tell the workload when the proxy itself answers. */
+/** An error response that comes from the proxy itself. */
 export interface Refusal {
   status: number;
   text: string;
@@ -13,7 +13,7 @@ export const MALFORMED: Refusal = {
   text: "This is Writ's proxy. Ask it for a whole http or https URL.\n",
 };
 
-/** For a socket that the HTTP server has let go of. */
+/** Writes a refusal to a raw socket that the HTTP server has detached, as after CONNECT or an upgrade. */
 export function refuse(socket: Duplex, { status, text, headers = [] }: Refusal): void {
   const head = [
     `HTTP/1.1 ${status} ${STATUS_CODES[status]}`,

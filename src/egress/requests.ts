@@ -12,7 +12,7 @@ import { MALFORMED, type Refusal, refuse } from './refusal.js';
 import type { Rules } from './rules.js';
 import { bridgeWebSocket } from './websocket.js';
 
-/** Requests that one connection may send ahead of their answers. */
+/** How many requests one connection may send ahead of their responses. */
 const PIPELINED_AT_MOST = 32;
 
 export interface RequestParts extends EgressParts {
@@ -20,9 +20,9 @@ export interface RequestParts extends EgressParts {
   registries: Partial<Record<RegistryName, Registry>>;
 }
 
-/** Reads plain HTTP from a workload's connections, and judges and answers each request. */
+/** Parses HTTP from a workload's connections, checks each request against the rules, and answers it. */
 export class Requests {
-  /** For a connection that is bound to one origin, as after CONNECT. */
+  /** The origin of each connection that is bound to one, as after CONNECT. */
   readonly #origins = new WeakMap<Duplex, string>();
   readonly #queues = new WeakMap<Duplex, { length: number; last: Promise<void> }>();
   readonly #server = createServer({
@@ -57,7 +57,7 @@ export class Requests {
     socket.resume();
   }
 
-  /** One request at a time, so that the limit on connections also bounds the work. */
+  /** Runs a connection's requests one at a time, so that the limit on connections also bounds the work. */
   #enqueue(socket: Duplex, work: () => Promise<void>): void {
     const queue = this.#queues.get(socket) ?? { length: 0, last: Promise.resolve() };
     this.#queues.set(socket, queue);
@@ -80,7 +80,7 @@ export class Requests {
     });
     if (!refusal) return;
     if (response.headersSent) return void response.destroy();
-    // A client that is still sending would not read the answer.
+    // Discard the rest of the body: a client that is still sending would not read the response.
     request.unpipe().resume();
     response
       .writeHead(refusal.status, STATUS_CODES[refusal.status], { 'Content-Type': 'text/plain' })
@@ -95,7 +95,7 @@ export class Requests {
       if (refusal) refuse(socket, refusal);
       return;
     }
-    // Any other upgrade is an offer that a server may ignore, so the request is read again without it.
+    // A server may ignore any other upgrade, so the request is parsed again without its Upgrade header.
     const lines = pairsOf(request.rawHeaders).flatMap(([name, value]) =>
       /^upgrade$/i.test(name) ? [] : `${name}: ${value}`,
     );
@@ -104,7 +104,10 @@ export class Requests {
     this.#server.emit('connection', socket);
   }
 
-  /** The URL that is judged is the one that is sent, whatever the Host header says. */
+  /**
+   * Runs `work` if the rules allow the request. The checked URL is the one that is sent, whatever the Host header
+   * says.
+   */
   async #ifAllowed(
     request: IncomingMessage,
     work: (allowedRequest: AllowedRequest) => Promise<void>,
@@ -113,13 +116,14 @@ export class Requests {
     const { method, url: target, headers, socket } = request;
     const url = target && this.#urlOf(target, socket);
     if (!method || !url) return MALFORMED;
-    // A failure of the other side reaches this socket too, as the very same error.
+    // A failure of the server also destroys this socket, with the same error object. That is not the workload
+    // leaving.
     const isAbandoned = (error: unknown): boolean =>
       socket.readableEnded || (socket.destroyed && socket.errored !== error);
     return session.record({ method, url, isAbandoned }, async (event) => {
       const permit = rules.judge({ url, method, headers, repositories });
       const allowedRequest = await allowRequest(this.parts, url, permit, event);
-      await session.meter.pass(event, 'sentBytes', headBytes(request));
+      await session.meter.charge(event, 'sentBytes', headBytes(request));
       await work(allowedRequest);
     });
   }

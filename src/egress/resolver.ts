@@ -3,7 +3,7 @@ import { isAddress } from '../shared/network/rule.js';
 
 export type Resolve = (host: string) => Promise<string[]>;
 
-/** The host's own resolver, or these name servers. A name that has no address gives an empty list. */
+/** Resolves with the given name servers, or else the host's resolver. A name with no address gives an empty list. */
 export function createResolver(servers?: string[]): Resolve {
   const resolver = new Resolver({ timeout: 2000, tries: 3 });
   if (servers) resolver.setServers(servers);

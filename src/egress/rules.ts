@@ -8,52 +8,55 @@ import { Blocked } from './blocked.js';
 
 type WebTarget = TargetOf<'http' | 'mcp'>;
 
+/** The rules' decision to allow a request. */
 export interface Permit {
-  /** The narrowest short rule that allows it. Absent for a target that only an action can name. */
+  /** The narrowest rule that allows the request, in short form. Absent for a target that only an action can name. */
   rule?: string;
   writes: boolean;
-  /** Of the target or the registry. */
+  /** The name of the target or the registry. */
   name?: string;
   target?: WebTarget;
   registry?: RegistryName;
-  /** It goes to the environment's own loopback. */
+  /** Set when the request goes to the environment's own loopback. */
   isInside?: true;
 }
 
+/** A package registry's address on this host. */
 export interface Mirror {
   name: RegistryName;
   url: URL;
   serves(url: URL): boolean;
 }
 
-const isWhole = (rule: NetworkRule): boolean => !rule.methods && !rule.path && mayWrite(rule);
+const allowsEverything = (rule: NetworkRule): boolean => !rule.methods && !rule.path && mayWrite(rule);
 const sharesPort = (a: URL, b: URL): boolean => hostOf(a) === hostOf(b) && portOf(a) === portOf(b);
 
 /**
- * Decides what one process may send, and throws `Blocked` for the rest. A target or a mirror is
- * reached only by its name, so no host rule gets around its risk or its package rules.
+ * Decides what one process may send, and throws `Blocked` for the rest. A target or a mirror is allowed only by a
+ * rule that names it, so a rule for hosts cannot bypass a target's risk level or a mirror's package rules.
  */
 export class Rules {
   readonly #targets: { name: string; target: WebTarget; url: URL }[];
   private readonly readOnly: boolean;
 
   constructor(
-    private readonly reach: NetworkAccess,
+    private readonly access: NetworkAccess,
     targets: Targets,
     private readonly mirrors: Mirror[],
     isProbe = false,
-    /** All of a browser's TLS is opened, since each of its writes must be seen. Its localhost is the environment's. */
+    /** A browser's TLS is always intercepted, so that every write is seen. Its localhost means the environment's. */
     private readonly isBrowser = false,
   ) {
-    this.readOnly = isProbe || reach.readOnly === true;
+    this.readOnly = isProbe || access.readOnly === true;
     this.#targets = Object.entries(targets).flatMap(([name, target]) =>
       'origin' in target ? { name, target, url: new URL(target.origin) } : [],
     );
   }
 
+  /** Returns the permit for an HTTP request, or throws `Blocked`. */
   judge(intent: Intent): Permit {
     const { url } = intent;
-    const mirror = this.mirrors.find((one) => this.reach.registries[one.name] && one.serves(url));
+    const mirror = this.mirrors.find((one) => this.access.registries[one.name] && one.serves(url));
     if (mirror && isReadMethod(intent.method) && !isWrite(intent)) {
       return { rule: mirror.name, name: mirror.name, registry: mirror.name, writes: false };
     }
@@ -61,7 +64,7 @@ export class Rules {
       const writes = isWrite(intent, target.reads);
       return { rule: writes ? name : `${name}:read`, writes, name, target };
     };
-    const granted = this.reach.targets.filter(({ target }) => target.origin === url.origin);
+    const granted = this.access.targets.filter(({ target }) => target.origin === url.origin);
     for (const rule of granted) {
       const permit = permitFor(rule.place.name, rule.target);
       if (!this.#fits(rule, intent, permit.writes)) continue;
@@ -89,19 +92,25 @@ export class Rules {
   }
 
   /**
-   * For a CONNECT, which may go on to carry TLS or plain HTTP. It gives a permit when the TLS can
-   * stay closed, and nothing when each request inside has to be judged.
+   * Checks a CONNECT, which may go on to carry TLS or plain HTTP. Returns a permit if TLS may pass through unread,
+   * and undefined if the proxy must intercept the connection and check each request.
    */
   judgeConnection(secure: URL, plain: URL): Permit | undefined {
-    const granted = this.reach.targets.filter(({ target }) => sharesPort(new URL(target.origin), secure));
-    if (this.mirrors.some(({ name, url }) => this.reach.registries[name] && sharesPort(url, secure)))
+    const granted = this.access.targets.filter(({ target }) => sharesPort(new URL(target.origin), secure));
+    if (this.mirrors.some(({ name, url }) => this.access.registries[name] && sharesPort(url, secure)))
       return undefined;
     if (granted.length > 0) {
-      const closed = granted.find(
-        (rule) => !rule.target.inspect && rule.target.origin === secure.origin && isWhole(rule),
+      const passThrough = granted.find(
+        (rule) => !rule.target.inspect && rule.target.origin === secure.origin && allowsEverything(rule),
       );
-      if (!closed || this.readOnly || this.isBrowser || !this.#mayWriteTo(closed.target)) return undefined;
-      return { rule: closed.place.name, name: closed.place.name, target: closed.target, writes: true };
+      if (!passThrough || this.readOnly || this.isBrowser || !this.#mayWriteTo(passThrough.target))
+        return undefined;
+      return {
+        rule: passThrough.place.name,
+        name: passThrough.place.name,
+        target: passThrough.target,
+        writes: true,
+      };
     }
     const ungranted = this.#targets.find(
       ({ target, url }) => target.kind === 'http' && sharesPort(url, secure),
@@ -114,19 +123,20 @@ export class Rules {
     if (this.#hostRulesFor(secure).length + this.#hostRulesFor(plain).length === 0) {
       throw new Blocked('not_allowed', { rule });
     }
-    const staysClosed = !this.reach.audited && !this.readOnly && this.#hostRulesFor(secure).some(isWhole);
-    return staysClosed && !this.isBrowser ? { rule, writes: true } : undefined;
+    const passesThrough =
+      !this.access.audited && !this.readOnly && this.#hostRulesFor(secure).some(allowsEverything);
+    return passesThrough && !this.isBrowser ? { rule, writes: true } : undefined;
   }
 
   #mayWriteTo({ onlyCapabilities }: HttpTarget): boolean {
-    return !onlyCapabilities || this.reach.isCapability === true;
+    return !onlyCapabilities || this.access.isCapability === true;
   }
 
   #assertPublic(url: URL): void {
     const host = hostOf(url);
     const mirrors = this.mirrors.filter((one) => sharesPort(one.url, url));
     const mirror = mirrors.find((one) => one.serves(url)) ?? mirrors[0];
-    if (mirror && !this.reach.registries[mirror.name])
+    if (mirror && !this.access.registries[mirror.name])
       throw new Blocked('not_allowed', { rule: mirror.name });
     if (mirror) {
       const detail = `${mirror.name} only fetches packages. For more, make the registry a target.`;
@@ -143,8 +153,8 @@ export class Rules {
   }
 
   #hostRulesFor(url: URL): NetworkRule[] {
-    if (this.reach.audited) return [{ place: { hosts: hostOf(url) } }];
-    return this.reach.hosts.filter(({ place }) => coversOrigin(place, url));
+    if (this.access.audited) return [{ place: { hosts: hostOf(url) } }];
+    return this.access.hosts.filter(({ place }) => coversOrigin(place, url));
   }
 
   #fits(rule: NetworkRule, intent: Intent, writes: boolean): boolean {
@@ -155,12 +165,15 @@ export class Rules {
     );
   }
 
-  #refusal({ rule, writes }: Permit, near: NetworkRule[]): Blocked {
+  #refusal({ rule, writes }: Permit, rulesForHost: NetworkRule[]): Blocked {
     if (writes && this.readOnly)
       return new Blocked('read_only', { detail: 'A probe, or a network that is readOnly, may only read.' });
-    return new Blocked(writes && near.length > 0 && !near.some(mayWrite) ? 'read_only' : 'not_allowed', {
-      rule,
-    });
+    return new Blocked(
+      writes && rulesForHost.length > 0 && !rulesForHost.some(mayWrite) ? 'read_only' : 'not_allowed',
+      {
+        rule,
+      },
+    );
   }
 }
 

@@ -10,9 +10,9 @@ import type { KnownSecrets } from '../shared/secrets/known-secrets.js';
 import { oneLine, shorten } from '../shared/text.js';
 import { retryThroughOutage } from '../stores/ledger/database/outage.js';
 import { Blocked } from './blocked.js';
+import type { EventLog } from './event-log.js';
 import type { Meter } from './meter.js';
 import type { Refusal } from './refusal.js';
-import type { Trace } from './trace.js';
 import type { Traffic } from './traffic.js';
 import type { WriteGuard } from './write-guard.js';
 
@@ -22,11 +22,14 @@ const WATCH_AGAIN_MS = 1000;
 export interface RecordedRequest {
   method: string;
   url: URL;
-  /** Whether the workload hung up, which is no failure of the other side. */
+  /** Whether the error means that the workload disconnected, which is not a failure of the server. */
   isAbandoned(error: unknown): boolean;
 }
 
-/** One process's use of the network: its events, its sockets, and the end of both. */
+/**
+ * One process's use of the network. The session records its requests, and closes its sockets on a revocation or at
+ * the end.
+ */
 export class Session {
   readonly #sockets = new Set<Duplex>();
   readonly #closed = new AbortController();
@@ -34,12 +37,12 @@ export class Session {
   #isCancelled = false;
 
   constructor(
-    readonly trace: Trace,
+    readonly eventLog: EventLog,
     readonly meter: Meter,
     readonly known: KnownSecrets,
     private readonly isRevoked: () => Promise<boolean>,
     readonly traffic?: Traffic,
-    /** Set for a sandbox's proxy. Writ's own sends are recorded with their operation. */
+    /** Set for a sandbox's proxy. A write that Writ sends itself is recorded with its operation instead. */
     readonly writes?: WriteGuard,
   ) {
     setMaxListeners(0, this.closed);
@@ -49,57 +52,99 @@ export class Session {
     return this.#closed.signal;
   }
 
-  /** Sockets from the workload are let in after a revocation, so that it can be told why. */
+  /**
+   * Registers a socket to close with the session. After a revocation the workload may still connect, to get the
+   * reason.
+   */
   track(socket: Duplex, side: 'workload' | 'outside'): void {
     this.#sockets.add(socket);
-    // Whoever reads or writes it meets the error.
+    // The code that reads or writes the socket handles its errors.
     socket.on('error', () => {}).once('close', () => this.#sockets.delete(socket));
     if (this.closed.aborted || (this.#revocation && side === 'outside')) socket.destroy(this.#revocation);
   }
 
-  /** Runs one request as an event. It gives what to answer if the request was blocked or failed. */
+  /**
+   * Runs one request and records it as an event. Returns the response to send if the request was blocked or
+   * failed.
+   */
   async record(
     request: RecordedRequest,
     work: (event: EgressEvent) => Promise<void>,
   ): Promise<Refusal | undefined> {
-    const { method, url } = request;
-    const shown = (text: string): string => shorten(this.known.maskText(text), 500);
-    const path = method === 'CONNECT' ? '' : url.pathname;
-    const event = this.trace.begin({ method, host: shown(hostOf(url)), url: shown(url.origin + path) });
+    const event = this.#beginEvent(request);
     try {
-      if (this.trace.isFull) {
-        const detail = `An operation may make ${limits.egressRequests} requests. Split the work.`;
-        throw new Blocked('request_limit', { detail });
-      }
-      this.traffic?.events.push(event);
+      this.#admit(event);
       await work(event);
       return undefined;
-    } catch (thrown) {
-      const error = thrown instanceof Blocked ? thrown : (this.#revocation ?? thrown);
-      if (error instanceof Blocked) {
-        const { rule, detail } = error.remedy;
-        Object.assign(event, {
-          blocked: error.reason,
-          rule: rule && shown(rule),
-          detail: detail && shown(detail),
-        });
-        return {
-          status: 403,
-          text: `Writ blocked this request (${error.reason}). ${shown(error.message)}\n`,
-        };
-      }
-      const cause = oneLine(shown(messageOf(error instanceof AggregateError ? error.errors[0] : error)), 500);
-      if (!request.isAbandoned(error) && !this.closed.aborted) event.detail = cause;
-      const what = event.answerLost
-        ? 'Writ sent this write and got no answer, so it may have had its effect.'
-        : 'Writ could not complete this request.';
-      return { status: 502, text: `${what} ${cause}\n` };
+    } catch (error) {
+      return this.#refusalFor(error, request, event);
     } finally {
-      this.trace.end(event);
+      this.eventLog.end(event);
     }
   }
 
-  /** Asks the ledger afresh, so that no request starts after a revocation has been answered. */
+  /** Records a request that has already been blocked or has failed, and returns the response to send. */
+  async recordFailure(request: RecordedRequest, failure: unknown): Promise<Refusal> {
+    const event = this.#beginEvent(request);
+    try {
+      this.#admit(event);
+      throw failure;
+    } catch (error) {
+      return this.#refusalFor(error, request, event);
+    } finally {
+      this.eventLog.end(event);
+    }
+  }
+
+  #beginEvent({ method, url }: RecordedRequest): EgressEvent {
+    const path = method === 'CONNECT' ? '' : url.pathname;
+    return this.eventLog.begin({
+      method,
+      host: this.#sanitize(hostOf(url)),
+      url: this.#sanitize(url.origin + path),
+    });
+  }
+
+  /** Throws `Blocked` if the operation has reached its request limit. */
+  #admit(event: EgressEvent): void {
+    if (this.eventLog.isFull) {
+      const detail = `An operation may make ${limits.egressRequests} requests. Split the work.`;
+      throw new Blocked('request_limit', { detail });
+    }
+    this.traffic?.events.push(event);
+  }
+
+  #sanitize(text: string): string {
+    return shorten(this.known.maskText(text), 500);
+  }
+
+  /** Writes the reason for a failure into the event, and returns the response to send. */
+  #refusalFor(thrown: unknown, request: RecordedRequest, event: EgressEvent): Refusal {
+    const error = thrown instanceof Blocked ? thrown : (this.#revocation ?? thrown);
+    if (error instanceof Blocked) {
+      const { rule, detail } = error.remedy;
+      Object.assign(event, {
+        blocked: error.reason,
+        rule: rule && this.#sanitize(rule),
+        detail: detail && this.#sanitize(detail),
+      });
+      return {
+        status: 403,
+        text: `Writ blocked this request (${error.reason}). ${this.#sanitize(error.message)}\n`,
+      };
+    }
+    const cause = oneLine(
+      this.#sanitize(messageOf(error instanceof AggregateError ? error.errors[0] : error)),
+      500,
+    );
+    if (!request.isAbandoned(error) && !this.closed.aborted) event.detail = cause;
+    const what = event.answerLost
+      ? 'Writ sent this write and got no answer, so it may have had its effect.'
+      : 'Writ could not complete this request.';
+    return { status: 502, text: `${what} ${cause}\n` };
+  }
+
+  /** Reads the ledger on every call, so that no request starts after a revocation has been confirmed. */
   async assertAuthorised(): Promise<void> {
     if (!this.#revocation && (await this.isRevoked())) this.revoke('Its ticket was revoked.');
     if (this.#revocation) throw this.#revocation;
@@ -108,8 +153,8 @@ export class Session {
   }
 
   /**
-   * Runs until the session ends. When the ledger cannot say whether the ticket still holds, open connections are
-   * cut, and new requests pass again once it can.
+   * Runs until the session ends. While the ledger cannot say whether the ticket is valid, open connections are
+   * closed. New requests pass again once the ledger answers.
    */
   async watchForRevocation(watch: () => Promise<boolean>): Promise<void> {
     while (!this.closed.aborted) {
@@ -118,41 +163,47 @@ export class Session {
         return;
       } catch (error) {
         logFailure('Watching for a revocation')(error);
-        this.#cut();
+        this.#destroySockets();
         await sleep(WATCH_AGAIN_MS);
       }
     }
   }
 
-  /** Ends its authority: what is open is cut, and what follows is refused. */
+  /** Closes the open connections, and blocks every later request. */
   revoke(detail: string): void {
     if (this.#revocation) return;
     this.#revocation = new Blocked('revoked', { detail });
-    for (const event of this.trace.openEvents)
+    for (const event of this.eventLog.openEvents)
       Object.assign(event, { blocked: 'revoked', rule: undefined, detail });
-    this.#cut();
+    this.#destroySockets();
   }
 
-  /** Nothing more is sent. The cut waits for the kill, or the workload would see it and carry on. */
+  /**
+   * Holds back every later request. Open connections stay until the process has been killed, because a workload
+   * that saw them close would carry on with its next command.
+   */
   cancel(): void {
     this.#isCancelled = true;
-    // The step closes it too, and reports then if its events cannot be saved.
+    // The step also closes the session, and reports there if the events cannot be saved.
     setTimeout(() => this.close().catch(logFailure('Closing a network')), KILLED_WITHIN_MS).unref();
   }
 
-  /** It waits out an outage of the ledger, since nothing else knows how the last requests ended. */
+  /**
+   * Closes every connection and saves the events. Retries through a ledger outage, since only this session knows
+   * how the last requests ended.
+   */
   async close(): Promise<void> {
     this.#closed.abort();
-    this.#cut();
+    this.#destroySockets();
     try {
       await retryThroughOutage('Recording the end of a write', async () => this.writes?.close());
     } finally {
-      for (const event of this.trace.openEvents) this.trace.end(event);
-      await retryThroughOutage('Saving network events', () => this.trace.save());
+      for (const event of this.eventLog.openEvents) this.eventLog.end(event);
+      await retryThroughOutage('Saving network events', () => this.eventLog.save());
     }
   }
 
-  #cut(): void {
+  #destroySockets(): void {
     for (const socket of this.#sockets) socket.destroy(new Error('The connection was cut'));
   }
 }

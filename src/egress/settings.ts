@@ -6,10 +6,11 @@ export interface OAuthClient {
   clientSecret: string;
   scope?: string;
   audience?: string;
-  /** Where the client's login goes. */
+  /** Whether the client's id and secret are sent as Basic authentication or in the form. */
   authentication: 'basic' | 'body';
 }
 
+/** How a short-lived secret is obtained. */
 export type Minting = { oauth2: OAuthClient } | { command: string[]; lifetimeMs?: number };
 
 interface CompanyProxy extends Pick<Credentials, 'basic'> {
@@ -18,7 +19,7 @@ interface CompanyProxy extends Pick<Credentials, 'basic'> {
   except: string[];
 }
 
-/** Both parts may hold `*`. */
+/** The name and the version may each contain `*`. */
 export interface PackagePattern {
   name: string;
   version?: string;
@@ -26,7 +27,7 @@ export interface PackagePattern {
 
 export interface RegistrySettings extends Credentials {
   mirror?: string;
-  /** Absent allows all. */
+  /** Without this list, every package is allowed. */
   allow?: PackagePattern[];
   deny: PackagePattern[];
   minimumAgeMs: number;
@@ -43,6 +44,6 @@ export interface EgressSettings {
   registries: Record<RegistryName, RegistrySettings>;
   cache: { folder: string; maxMb: number };
   authorityFile: string;
-  /** Where Writ itself listens on this machine. */
+  /** The ports that Writ itself listens on, which no workload may reach. */
   ownPorts: number[];
 }

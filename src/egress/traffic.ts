@@ -3,28 +3,34 @@ import { Blocked } from './blocked.js';
 
 const isOpen = ({ durationMs }: EgressEvent): boolean => durationMs === undefined;
 
-/** What a browser has sent during one action. A click has no answer of its own, so this is what tells its effect. */
+/**
+ * The requests that a browser has made during one action. A click has no response, so these decide the action's
+ * effect.
+ */
 export class Traffic {
   readonly events: EgressEvent[] = [];
-  /** Those that have left. One that found no connection is not among them. */
+  /** The writes that were sent. A write that got no connection is not listed. */
   readonly #writes: EgressEvent[] = [];
 
   /** Writes that may have happened, with the idempotency key that each carried. */
   readonly #lost = new Map<EgressEvent, string | undefined>();
 
-  /** Just before a write leaves. After a lost answer only a retry under its key may, since a page's script could be trying again. */
-  sending(event: EgressEvent, isRetry = false): void {
+  /**
+   * Call just before a write is sent. After a lost answer, only a retry under the same idempotency key is allowed,
+   * since the page's script could be repeating the write.
+   */
+  beforeWrite(event: EgressEvent, isRetry = false): void {
     if (this.lost && !isRetry)
       throw new Blocked('write_in_doubt', { detail: 'An earlier write got no clear answer.' });
     this.#writes.push(event);
   }
 
-  lose(event: EgressEvent, key?: string): void {
+  markLost(event: EgressEvent, key?: string): void {
     this.#lost.set(event, key);
   }
 
-  /** The target has answered a retry under this key. */
-  settle(key: string): void {
+  /** Clears the lost writes with this idempotency key, once the target has answered a retry. */
+  clearLost(key: string): void {
     for (const [event, carried] of this.#lost) if (carried === key) this.#lost.delete(event);
   }
 
@@ -44,8 +50,8 @@ export class Traffic {
     return this.events.some((event) => event.writes && isOpen(event) && event.status === undefined);
   }
 
-  /** Of the events from this place in the list on. A WebSocket stays open, and does not count. */
-  isBusySince(place: number): boolean {
-    return this.events.slice(place).some((event) => isOpen(event) && event.status !== 101);
+  /** Whether any request from this index of `events` on is still open. A WebSocket stays open, and does not count. */
+  isBusySince(index: number): boolean {
+    return this.events.slice(index).some((event) => isOpen(event) && event.status !== 101);
   }
 }

@@ -9,7 +9,7 @@ const SYSTEM_BUNDLES = [
   '/etc/ssl/cert.pem',
 ];
 
-/** Only certificates are taken, so a key in the same file never reaches a sandbox. */
+/** Extracts the distinct PEM certificates, so that a private key in the same file never reaches a sandbox. */
 export function certificatesIn(texts: (string | undefined)[]): string[] {
   const found = texts.flatMap(
     (text) => text?.match(/-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE-----/g) ?? [],
@@ -17,7 +17,7 @@ export function certificatesIn(texts: (string | undefined)[]): string[] {
   return [...new Map(found.map((pem) => [pem.replace(/\s/g, ''), pem])).values()];
 }
 
-/** The authorities that the host's own programs trust, or Node's where it has none. */
+/** The certificate authorities that the host trusts. Node's own list is used if the host has no bundle. */
 export function hostCertificates(): string[] {
   const { SSL_CERT_FILE, NODE_EXTRA_CA_CERTS } = process.env;
   const read = (files: (string | undefined)[]): string[] =>

@@ -5,27 +5,27 @@ import { hostOf } from '../shared/network/rule.js';
 import type { AllowedRequest } from './allowed-request.js';
 import { Blocked } from './blocked.js';
 
-/** Passes TLS on unopened. The workload verifies the other side itself. */
+/** Relays a TLS connection without decrypting it. The workload verifies the server itself. */
 export async function tunnel(
   allowedRequest: AllowedRequest,
   socket: Duplex,
   hello: TlsClientHelloMessage,
 ): Promise<void> {
   const { session, dialer, url, permit, event } = allowedRequest;
-  // One address may serve many sites, and this name chooses among them.
+  // One address may serve many sites, so the SNI name must be the host that the rules allowed.
   const name = getExtensionData(hello, 'server_name')?.serverName ?? hostOf(url);
   if (name.toLowerCase().replace(/\.$/, '') !== hostOf(url)) {
-    throw new Blocked('name_mismatch', { detail: `Its TLS asks for another host, ${name}.` });
+    throw new Blocked('name_mismatch', { detail: `The TLS handshake asks for another host, ${name}.` });
   }
   const outside = await dialer.connect(url, await dialer.locate(url, permit.target));
   event.address = outside.remoteAddress;
   outside.allowHalfOpen = true;
   await Promise.all([
-    pipeline(socket, session.meter.before(outside, event, 'sentBytes')),
-    pipeline(outside, session.meter.before(socket, event, 'receivedBytes')),
+    pipeline(socket, session.meter.meteredWriter(outside, event, 'sentBytes')),
+    pipeline(outside, session.meter.meteredWriter(socket, event, 'receivedBytes')),
   ]).catch((error) => {
     outside.destroy();
-    // Either side may hang up as it likes, and only they know whether that is a failure.
+    // Either side may disconnect at any time, and the proxy cannot tell whether that is a failure.
     if (error instanceof Blocked) throw error;
   });
 }

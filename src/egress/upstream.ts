@@ -11,7 +11,9 @@ import { upTo } from '../shared/streams.js';
 import { formatBytes } from '../shared/text.js';
 import type { DeclaredHost, Dialer, Hop } from './dialer.js';
 
-/** Shorter than most servers', so that it is seldom they who close an idle connection. */
+/**
+ * Shorter than most servers' idle timeout, so that a server seldom closes a connection that is about to be reused.
+ */
 const IDLE_MS = 4000;
 const ENCODINGS_AT_MOST = 3;
 
@@ -23,18 +25,18 @@ export interface Outgoing {
   /** Called once, to write the body and end it. */
   body?(sink: Writable): void;
   /**
-   * With this it gets a connection of its own, and this runs when that is ready and nothing is sent yet.
-   * So an error that comes before it proves that the request never left.
+   * If set, the request gets a new connection, and this runs when the connection is ready and nothing has been
+   * sent. An error before this call therefore proves that the request was never sent.
    */
   beforeSend?(socket: Socket): Promise<void>;
-  /** Gives the connection, for a place that is on no network of the host. */
+  /** Opens the connection in place of the dialler, for a server inside a sandbox. */
   via?(): Promise<Duplex>;
   signal?: AbortSignal;
-  /** How long the other side may say nothing, before or within its answer. Default: for ever. */
+  /** How long the server may send nothing, before or during its response. The default is no limit. */
   silentForMs?: number;
 }
 
-/** Sends HTTP requests over the dialler's connections, and keeps those for reuse. It follows no redirect. */
+/** Sends HTTP requests over the dialler's connections, which are kept for reuse. Redirects are not followed. */
 export class Upstream {
   readonly #agents = new Map<string, Agent>();
 
@@ -43,7 +45,8 @@ export class Upstream {
   async send(outgoing: Outgoing): Promise<IncomingMessage> {
     const { url, declared, method, body, beforeSend, via, signal, silentForMs } = outgoing;
     const hop: Hop = via ? { addresses: [], port: 0 } : await this.dialer.locate(url, declared);
-    // Company proxies often allow CONNECT only to port 443.
+    // Company proxies often allow CONNECT only to port 443, so plain HTTP is sent to the proxy as an ordinary
+    // request.
     const isRelayed = hop.proxy && url.protocol === 'http:';
     const connect = (until?: AbortSignal): Promise<Socket> =>
       isRelayed ? this.dialer.dial(hop, until) : this.dialer.open(url, hop, declared, until);
@@ -70,7 +73,8 @@ export class Upstream {
       signal,
       maxHeaderSize: limits.headerBytes,
     });
-    if (silentForMs) sending.setTimeout(silentForMs, () => sending.destroy(new Error('It fell silent')));
+    if (silentForMs)
+      sending.setTimeout(silentForMs, () => sending.destroy(new Error('The server stopped sending')));
     if (body) {
       sending.flushHeaders();
       body(sending);
@@ -81,7 +85,7 @@ export class Upstream {
         isAnswered = true;
         resolve(answer);
       });
-      sending.once('close', () => reject(new Error('It closed the connection without an answer')));
+      sending.once('close', () => reject(new Error('The server closed the connection without an answer')));
       sending.on('error', (error) => {
         const wasStale = sending.reusedSocket && !isAnswered && hasErrno(error, 'ECONNRESET');
         if (wasStale && !body && isReadMethod(method)) resolve(this.send(outgoing));
@@ -111,7 +115,7 @@ const decoders: Record<string, () => Transform> = {
   br: createBrotliDecompress,
 };
 
-/** The streams that undo an answer's compression, in order. It throws for one that cannot be undone. */
+/** Returns the streams that decompress a response, in order. Throws for an encoding that is not supported. */
 export function decodersFor({ headers }: IncomingMessage): Transform[] {
   return [headers['content-encoding'], headers['transfer-encoding']]
     .join(',')
@@ -122,7 +126,7 @@ export function decodersFor({ headers }: IncomingMessage): Transform[] {
     .reverse()
     .map((name, index) => {
       const create = index < ENCODINGS_AT_MOST ? ownValue(decoders, name) : undefined;
-      if (!create) throw new Error(`Its answer is encoded as ${name}, which cannot be searched for secrets`);
+      if (!create) throw new Error(`The answer is encoded as ${name}, which cannot be searched for secrets`);
       return create();
     });
 }
@@ -137,6 +141,6 @@ export function contentOf(answer: IncomingMessage): Readable {
 }
 
 export async function readWhole(answer: IncomingMessage, maxBytes: number): Promise<Buffer> {
-  const tooLarge = (): Error => new Error(`Its answer is larger than ${formatBytes(maxBytes)}`);
+  const tooLarge = (): Error => new Error(`The answer is larger than ${formatBytes(maxBytes)}`);
   return buffer(upTo(contentOf(answer), maxBytes, tooLarge));
 }

@@ -16,7 +16,10 @@ const NO_CODE = 1005;
 const BROKEN = 1006;
 const OPTIONS = { perMessageDeflate: false, autoPong: false, maxPayload: limits.webSocketMessageBytes };
 
-/** Joins the workload's WebSocket to one of the proxy's own, so that each message is masked whole. */
+/**
+ * Relays between the workload's WebSocket and a second one to the server, so that each message is masked as a
+ * whole.
+ */
 export async function bridgeWebSocket(
   allowedRequest: AllowedRequest,
   request: IncomingMessage,
@@ -32,7 +35,7 @@ export async function bridgeWebSocket(
   const connection = permit.isInside
     ? ((await allowedRequest.dialInside(url)) as Socket)
     : await dialer.open(url, await dialer.locate(url, permit.target), permit.target);
-  if (permit.writes) allowedRequest.session.traffic?.sending(event);
+  if (permit.writes) allowedRequest.session.traffic?.beforeWrite(event);
   socket.once('close', () => connection.end());
   event.address = connection.remoteAddress;
   const protocols = request.headers['sec-websocket-protocol']?.split(',').map((name) => name.trim());
@@ -56,27 +59,27 @@ export async function bridgeWebSocket(
       outside.terminate();
     });
     outside.on('error', reject).once('open', () =>
-      // In the same turn, before the first message can arrive.
+      // Upgrade in the same turn of the event loop, before the server's first message can arrive.
       server.handleUpgrade(request, socket, head, (inside) => {
         event.status = 101;
-        const cut = (error: unknown): void => {
+        const abort = (error: unknown): void => {
           reject(error);
           for (const end of [inside, outside]) end.terminate();
         };
-        carry(allowedRequest, inside, outside, 'sentBytes', cut);
-        carry(allowedRequest, outside, inside, 'receivedBytes', cut);
+        relayMessages(allowedRequest, inside, outside, 'sentBytes', abort);
+        relayMessages(allowedRequest, outside, inside, 'receivedBytes', abort);
       }),
     );
     once(socket, 'close').then(() => resolve(), reject);
   });
 }
 
-function carry(
+function relayMessages(
   { session, event }: AllowedRequest,
   from: WebSocket,
   to: WebSocket,
   direction: Direction,
-  cut: (error: unknown) => void,
+  abort: (error: unknown) => void,
 ): void {
   const masked = (bytes: Buffer, isBinary: boolean): Buffer => {
     const result = direction === 'receivedBytes' ? session.known.mask(bytes) : bytes;
@@ -91,11 +94,11 @@ function carry(
     from.pause();
     queue = queue
       .then(async () => {
-        await session.meter.pass(event, direction, FRAME_BYTES + bytes.length);
+        await session.meter.charge(event, direction, FRAME_BYTES + bytes.length);
         await new Promise<void>((done) => send(masked(bytes, isBinary), () => done()));
         if (--waiting === 0) from.resume();
       })
-      .catch(cut);
+      .catch(abort);
   };
   from
     .on('message', (data, binary) =>
@@ -103,7 +106,7 @@ function carry(
     )
     .on('ping', (data) => pass(data, (bytes, done) => to.ping(bytes, undefined, done)))
     .on('pong', (data) => pass(data, (bytes, done) => to.pong(bytes, undefined, done)))
-    .on('error', cut)
+    .on('error', abort)
     .on('close', (code, reason) =>
       pass(reason, (bytes, done) => {
         if (code === BROKEN) to.terminate();

@@ -19,22 +19,22 @@ import { Blocked } from './blocked.js';
 import { sameWriteInDoubt } from './write-identity.js';
 
 export interface AllowedWrite extends NewWrite {
-  /** The lost writes that it sends again, under their key. */
+  /** The lost writes that this write repeats, under their idempotency key. */
   retries: OpenWrite[];
-  /** Writ has made up its idempotency key just now. */
+  /** Whether Writ has just generated the idempotency key. */
   isKeyNew?: boolean;
 }
 
 /** How a write ended. `lost` says what came in place of a clear answer. */
 export type WriteEnd = 'answered' | 'refused' | { lost: string };
 
-/** Keeps one process's writes through the proxy from repeating one that is in doubt, and records each in the ledger. */
+/** Records each write that one process sends through the proxy, and blocks a write that would repeat one in doubt. */
 export class WriteGuard {
-  readonly #underWay = new Map<AllowedWrite, () => void>();
+  readonly #inFlight = new Map<AllowedWrite, () => void>();
   readonly #allEnded = new Set<Promise<void>>();
-  /** Ends that the ledger does not have yet. No other write leaves before it does. */
+  /** Write results that are not in the ledger yet. No other write is sent until they are. */
   readonly #unsaved = new Map<AllowedWrite, WriteEnd>();
-  /** Writes that are being judged, or are allowed and not in the ledger yet, by id. */
+  /** Writes that are being checked, or are allowed and not in the ledger yet, by id. */
   readonly #starting = new Map<string, WriteIdentity>();
   #saving: Promise<void> = Promise.resolve();
 
@@ -44,7 +44,10 @@ export class WriteGuard {
     private readonly wakeReconciliation: (operation: OperationReference) => Promise<void>,
   ) {}
 
-  /** Throws `Blocked` for a write that must not leave. Call `end` for any other. `ownKey` is the process's own idempotency key. */
+  /**
+   * Throws `Blocked` if the write must not be sent. Otherwise the caller must call `end` later. `ownKey` is the
+   * idempotency key that the process supplied, if any.
+   */
   async allow(
     identity: WriteIdentity,
     { method, url }: EgressEvent,
@@ -53,15 +56,16 @@ export class WriteGuard {
     signal: AbortSignal,
   ): Promise<AllowedWrite> {
     const write = { ...identity, id: randomUUID(), method, url };
-    // A request and its retry arrive together after a stall, and the ledger shows neither to the other.
-    await poll(() => this.#takeTurn(write), signal);
+    // Check identical writes one at a time. After a stall a request and its retry arrive together, before either is
+    // in the ledger.
+    await poll(() => this.#tryToStart(write), signal);
     return this.#judge(write, declared, ownKey, signal).catch((error) => {
       this.#starting.delete(write.id);
       throw error;
     });
   }
 
-  #takeTurn(write: NewWrite): boolean {
+  #tryToStart(write: NewWrite): boolean {
     const isSame = ({ endpoint, body }: WriteIdentity): boolean =>
       endpoint === write.endpoint && body !== undefined && body === write.body;
     if ([...this.#starting.values()].some(isSame)) return false;
@@ -76,8 +80,8 @@ export class WriteGuard {
     signal: AbortSignal,
   ): Promise<AllowedWrite> {
     const doubts = await poll(() => this.#doubtsLike(write), signal);
-    const barring = doubts.find((doubt) => !this.#mayRetry(doubt, write, declared));
-    if (barring) throw new Blocked('write_in_doubt', { detail: sameWriteInDoubt(barring.operationId) });
+    const blocking = doubts.find((doubt) => !this.#mayRetry(doubt, write, declared));
+    if (blocking) throw new Blocked('write_in_doubt', { detail: sameWriteInDoubt(blocking.operationId) });
     const first = doubts[0]?.idempotency;
     if (first) {
       const retries = doubts.filter(({ idempotency }) => idempotency?.value === first.value);
@@ -91,7 +95,7 @@ export class WriteGuard {
     return { ...write, idempotency, retries: [], isKeyNew: !ownKey };
   }
 
-  /** A script that goes on after a lost write acts on a state that nobody knows. */
+  /** Throws `Blocked` if the operation has a lost write to this target, since the target's state is then unknown. */
   async assertNoneLost(target: string): Promise<void> {
     const { key, operationId } = this.operation;
     await this.#save();
@@ -101,9 +105,9 @@ export class WriteGuard {
     throw new Blocked('write_in_doubt', { detail });
   }
 
-  /** Call just before the write leaves. */
+  /** Records the write in the ledger. Call this just before the write is sent. */
   async begin(allowed: AllowedWrite): Promise<void> {
-    const ended: Promise<void> = new Promise<void>((resolve) => this.#underWay.set(allowed, resolve)).then(
+    const ended: Promise<void> = new Promise<void>((resolve) => this.#inFlight.set(allowed, resolve)).then(
       () => void this.#allEnded.delete(ended),
     );
     this.#allEnded.add(ended);
@@ -114,37 +118,42 @@ export class WriteGuard {
 
   async end(write: AllowedWrite, end: WriteEnd): Promise<void> {
     this.#starting.delete(write.id);
-    const resolve = this.#underWay.get(write);
+    const resolve = this.#inFlight.get(write);
     if (!resolve) return;
-    this.#underWay.delete(write);
+    this.#inFlight.delete(write);
     this.#unsaved.set(write, end);
     resolve();
-    // The answer is not held up by an outage. The same write from another process waits until its end is saved.
+    // A ledger outage does not delay the answer. An identical write from another process waits until this result is
+    // saved.
     await this.#save().catch(() => {
       const task = 'Recording the end of a write';
       retryThroughOutage(task, () => this.#save()).catch(logFailure(task));
     });
   }
 
-  /** Call once every connection is cut. Resolves when the ledger has the end of each write. */
+  /** Call once every connection is closed. Resolves when the ledger has the result of each write. */
   async close(): Promise<void> {
     await Promise.all(this.#allEnded);
     await this.#save();
   }
 
   /**
-   * False while the very same write is on its way through a proxy. Its sender may have given up
-   * already, and only its end tells whether this one would repeat a lost write.
+   * Returns the matching writes that are in doubt, or false while an identical write is in flight through a proxy.
+   * The sender of that write may have timed out already, and only its result shows whether a new one would be a
+   * repeat.
    */
   async #doubtsLike(identity: WriteIdentity): Promise<OpenWrite[] | false> {
     await this.#save();
     const open = await this.ledger.writes.openLike(this.operation.tenant, identity);
-    const isOnItsWay = ({ id, body, isInDoubt }: OpenWrite): boolean =>
+    const isInFlight = ({ id, body, isInDoubt }: OpenWrite): boolean =>
       !isInDoubt && id !== ACTION_WRITE && body !== undefined && body === identity.body;
-    return !open.some(isOnItsWay) && open.filter(({ isInDoubt }) => isInDoubt);
+    return !open.some(isInFlight) && open.filter(({ isInDoubt }) => isInDoubt);
   }
 
-  /** Another user's login could give the same key another meaning at the target. */
+  /**
+   * Whether a write is a safe retry of a lost one. The user must be the same, since a target may scope keys by
+   * login.
+   */
   #mayRetry(
     { idempotency, body, userId }: OpenWrite,
     retry: WriteIdentity,
@@ -176,12 +185,12 @@ export class WriteGuard {
     const { key } = this.operation;
     if (typeof end === 'object') return writes.markLost(key, id, end.lost);
     await writes.markAnswered(key, id, end);
-    // A refusal speaks only of this send. The first may still have had its effect.
+    // A refused retry settles nothing: the first send may still have had its effect.
     if (end === 'refused') return;
     for (const retried of retries) {
       await writes.markRetried(retried);
       const owner = await operations.get(retried.operationKey);
-      // If Temporal is away, `writ reconcile` or `writ sweep` takes the same look.
+      // If Temporal is down, `writ reconcile` or `writ sweep` does the same check later.
       if (isIn(owner, IN_DOUBT) && !owner.lostWrites)
         this.wakeReconciliation(owner).catch(
           logFailure(`Waking the reconciliation of operation ${owner.key}`),

@@ -4,17 +4,20 @@ import { fingerprintOf, sha256 } from '../shared/fingerprint.js';
 import type { WriteIdentity } from '../stores/ledger/operations/writes.js';
 
 interface HttpWrite {
-  /** The target's name, if it is one. */
+  /** The target's name, if the URL belongs to a target. */
   name?: string;
   method: string;
   url: URL;
   /** The Content-Type. */
   type?: string;
-  /** Absent if it was not read whole. */
+  /** Absent if the body was not read to its end. */
   body?: Buffer;
 }
 
-/** The same for an http action and for a command that send the same write, however each spells it. */
+/**
+ * Identifies a write by its meaning, so that an `http` action and a command that encode it differently still
+ * match.
+ */
 export function writeIdentityOf({ name, method, url, type, body }: HttpWrite): WriteIdentity {
   const target = name ?? url.origin;
   return {
@@ -24,7 +27,7 @@ export function writeIdentityOf({ name, method, url, type, body }: HttpWrite): W
   };
 }
 
-/** Reads each byte as one character, so that two values that are not UTF-8 stay apart. */
+/** Decodes each byte as one character, so that two different values that are not UTF-8 get different hashes. */
 function hashOfForm(query: string): string {
   const decodeBytes = (part: string): string =>
     part.replace(/%([0-9a-f]{2})/gi, (_, hex: string) => String.fromCharCode(Number.parseInt(hex, 16)));
@@ -34,18 +37,18 @@ function hashOfForm(query: string): string {
 }
 
 function hashOfBody(body: Buffer, type = 'application/octet-stream'): string {
-  // JSON is tried whatever the type says, since `curl -d` calls every body a form.
+  // Try JSON whatever the type says, since `curl -d` labels every body as a form.
   const json = hashOfJson(body);
   if (json) return json;
   if (/^application\/x-www-form-urlencoded/i.test(type)) return hashOfForm(body.toString('latin1'));
-  // A client draws a new boundary for each try.
+  // A client generates a new boundary for each try, so the hash leaves the boundary out.
   const boundary = /^multipart\/.*;\s*boundary="?([^";]+)/i.exec(type)?.[1];
   return sha256(boundary ? Buffer.from(body.toString('latin1').replaceAll(boundary, ''), 'latin1') : body);
 }
 
 function hashOfJson(body: Buffer): string | undefined {
   try {
-    // Rounding would make two long ids one.
+    // Rounding could make two long numeric ids equal.
     const exactly = (digits: string): unknown => (isSafeNumber(digits) ? Number(digits) : { digits });
     return fingerprintOf({
       json: parse(new TextDecoder('utf-8', { fatal: true }).decode(body), null, exactly),

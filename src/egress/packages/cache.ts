@@ -12,7 +12,7 @@ import type { Hash, Release } from './ecosystem.js';
 const LAYOUT_VERSION = 'v1';
 
 export interface PackageFile {
-  /** The caller closes it. It stays readable if the cache drops the file. */
+  /** The caller closes the handle, which stays readable even if the cache evicts the file. */
   handle: FileHandle;
   bytes: number;
   hashes: Record<string, string>;
@@ -21,7 +21,10 @@ export interface PackageFile {
 
 export const cacheFolderOf = (root: string, tenant: string): string => join(root, LAYOUT_VERSION, tenant);
 
-/** Package files by tenant and hash. Each is hashed again before it is served, so the folder is not trusted. */
+/**
+ * Caches package files by tenant and hash. A file is hashed again before it is served, so the folder need not be
+ * trusted.
+ */
 export class PackageCache {
   readonly #drafts: string;
   readonly #files: string;
@@ -41,48 +44,49 @@ export class PackageCache {
     download: () => AsyncIterable<Buffer>,
   ): Promise<PackageFile> {
     const path = hash && join(cacheFolderOf(this.settings.folder, tenant), `${hash.algorithm}-${hash.hex}`);
-    const kept = path && (await checked(path, hash).catch(() => undefined));
-    if (kept) {
-      await kept.handle.utimes(new Date(), new Date());
-      return { ...kept, cached: true };
+    const hit = path && (await openVerified(path, hash).catch(() => undefined));
+    if (hit) {
+      await hit.handle.utimes(new Date(), new Date());
+      return { ...hit, cached: true };
     }
 
     const draft = join(this.#drafts, randomUUID());
     try {
       await pipeline(download, createWriteStream(draft, { mode: 0o600 }));
-      const fetched = await checked(draft, hash);
+      const fetched = await openVerified(draft, hash);
       if (!fetched)
         throw new Blocked('hash_mismatch', {
           detail: `${file} does not have the hash that its index gives.`,
         });
-      // A cache that cannot keep the file costs only a later download.
-      if (path) await this.#keep(draft, path, fetched.bytes).catch(logFailure('Caching a package'));
+      // A failure to cache the file only costs another download later.
+      if (path) await this.#store(draft, path, fetched.bytes).catch(logFailure('Caching a package'));
       return { ...fetched, cached: false };
     } finally {
       await rm(draft, { force: true });
     }
   }
 
-  async #keep(draft: string, path: string, bytes: number): Promise<void> {
+  /** Stores a file. Each time a tenth of the size limit has been added, the least recently used files are evicted. */
+  async #store(draft: string, path: string, bytes: number): Promise<void> {
     await mkdir(dirname(path), { recursive: true, mode: 0o700 });
     await rename(draft, path);
     this.#addedBytes += bytes;
-    let room = this.settings.maxMb * MiB;
-    if (this.#addedBytes < room / 10) return;
+    let remainingBytes = this.settings.maxMb * MiB;
+    if (this.#addedBytes < remainingBytes / 10) return;
     this.#addedBytes = 0;
     const paths = (await readdir(this.#files, { recursive: true })).map((name) => join(this.#files, name));
-    const entries = await Promise.all(paths.map(async (one) => ({ one, stats: await stat(one) })));
-    for (const { one, stats } of entries
+    const entries = await Promise.all(paths.map(async (file) => ({ file, stats: await stat(file) })));
+    for (const { file, stats } of entries
       .filter(({ stats }) => stats.isFile())
       .sort((a, b) => b.stats.mtimeMs - a.stats.mtimeMs)) {
-      room -= stats.size;
-      if (room < 0) await rm(one, { force: true });
+      remainingBytes -= stats.size;
+      if (remainingBytes < 0) await rm(file, { force: true });
     }
   }
 }
 
-/** Undefined if the file does not have the hash. */
-async function checked(
+/** Opens and hashes a file. Returns undefined if the hash is not the expected one. */
+async function openVerified(
   path: string,
   expected: Hash | undefined,
 ): Promise<Omit<PackageFile, 'cached'> | undefined> {

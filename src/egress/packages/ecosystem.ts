@@ -13,7 +13,7 @@ export interface Release {
   url: string;
   hash?: Hash;
   publishedAt?: number;
-  /** Installing it runs its author's code. */
+  /** Whether installing the release runs its author's code. */
   runsScripts: boolean;
 }
 
@@ -32,23 +32,30 @@ export interface Page {
 
 export interface Index {
   releases: Release[];
-  /** As the client gets it: only these releases, each at the mirror's address. Undefined if none is the one wanted. */
+  /**
+   * Builds the client's index from the `kept` releases, with URLs at the mirror. Undefined if the requested
+   * version is not kept.
+   */
   render(kept: Release[], requested: PackageRequest, mirror: URL): Required<Page> | undefined;
 }
 
-/** What sets one kind of registry apart from another. */
+/** The protocol of one kind of package registry. */
 export interface Ecosystem {
   name: RegistryName;
   /** Whether a release that runs scripts is of no use without them, and so is withheld. */
   needsItsScripts: boolean;
-  /** Undefined for whatever is not a fetch of a package. */
+  /** Returns undefined if the URL is not a package's index or file. */
   parse(url: URL, mirror: URL): PackageRequest | undefined;
-  /** One spelling for the names that mean the same package. */
+  /** Returns the canonical spelling of a package name. */
   normalise(name: string): string;
   indexUrl(name: string, mirror: URL): URL;
+  /** The Accept header for an index. `needsAll` asks for the full metadata, which includes dates. */
   accept(needsAll: boolean): string;
   read(name: string, page: Page, url: URL): Index;
-  /** Most used first. */
+  /**
+   * For typo warnings: `imitated` names are compared with a requested name, most used first. `known` names never
+   * warn.
+   */
   popular(): Promise<{ imitated: string[]; known: string[] }>;
 }
 
@@ -60,7 +67,7 @@ export function pathBelow(url: URL, mirror: URL): string | undefined {
 
 export const lastSegment = (url: string): string => decode(new URL(url).pathname.replace(/.*\//, ''));
 
-/** Strongest first. A weaker one does not prove that the bytes are the same. */
+/** Picks the strongest digest, since a match of a weaker one may not prove that the bytes are the same. */
 export function strongest(digests: Record<string, string | undefined>): Hash | undefined {
   for (const algorithm of ['sha512', 'sha384', 'sha256', 'sha1']) {
     const hex = digests[algorithm];

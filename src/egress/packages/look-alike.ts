@@ -1,11 +1,11 @@
 import type { Ecosystem } from './ecosystem.js';
 
-/** Short names are all close to one another. */
+/** Shorter names are skipped, because most of them are one edit from some other name. */
 const SHORTEST_IMITATED = 5;
 
 const popular = new WeakMap<Ecosystem, Promise<{ imitated: string[]; known: Set<string> }>>();
 
-/** The well-known name that this one is a slip of the keyboard away from, unless it is well known itself. */
+/** Returns the popular package that `name` may be a typo of. A name that is itself popular has none. */
 export async function lookAlikeOf(ecosystem: Ecosystem, name: string): Promise<string | undefined> {
   const loading =
     popular.get(ecosystem) ??
@@ -16,18 +16,19 @@ export async function lookAlikeOf(ecosystem: Ecosystem, name: string): Promise<s
   popular.set(ecosystem, loading);
   const { imitated, known } = await loading;
   if (known.has(name)) return undefined;
-  const bare = withoutMarks(name);
+  const bare = withoutPunctuation(name);
   // Only a scope's owner can publish within it.
   const scope = /^@[^/]+\//.exec(name)?.[0];
   return imitated.find(
     (other) =>
-      !(scope && other.startsWith(scope)) && (isOneSlipApart(name, other) || withoutMarks(other) === bare),
+      !(scope && other.startsWith(scope)) &&
+      (isOneSlipApart(name, other) || withoutPunctuation(other) === bare),
   );
 }
 
-const withoutMarks = (name: string): string => name.replace(/[-_.@/]/g, '');
+const withoutPunctuation = (name: string): string => name.replace(/[-_.@/]/g, '');
 
-/** One character added, dropped or changed, or two neighbours swapped. */
+/** Whether the names differ by one character added, dropped or changed, or by two neighbours swapped. */
 export function isOneSlipApart(a: string, b: string): boolean {
   if (a === b || Math.abs(a.length - b.length) > 1) return false;
   let at = 0;

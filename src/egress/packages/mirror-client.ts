@@ -5,12 +5,12 @@ import type { AllowedRequest } from '../allowed-request.js';
 const MAX_REDIRECTS = 5;
 const SILENT_FOR_MS = 60_000;
 
-/** A workload's request for a package. `clientGone` aborts when it stops waiting. */
+/** A workload's request for a package. `clientGone` aborts when the workload disconnects. */
 export type Fetch = AllowedRequest & { clientGone: AbortSignal };
 
 /**
- * A GET of Writ's own, for the index or a file of a package. Undefined for a 404. An index may point
- * anywhere, so only the mirror itself gets its credentials, or may be private.
+ * Fetches a package's index or file, following redirects, and returns undefined for a 404. An index may point
+ * anywhere, so only the mirror's own origin gets the credentials or may have a private address.
  */
 export async function getFromMirror(
   { upstream, broker, clientGone }: Fetch,

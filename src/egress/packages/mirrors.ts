@@ -17,7 +17,7 @@ const PIP_DEFAULT_INDEX = 'https://pypi.org/simple';
 /** The sections of pip's configuration that `pip install` reads, the strongest first. */
 const PIP_SECTIONS = [':env:', 'install', 'global'];
 
-/** Each client knows best how its files and variables add up, so the client is asked. */
+/** Asks npm and pip for their registry, since each has its own rules for combining files and variables. */
 const hostDefaults: Record<RegistryName, () => Promise<string | undefined>> = {
   npm: async () => (await outputOf('npm', ['config', 'get', 'registry']))?.match(/^https?:\S+/m)?.[0],
   async pypi() {
@@ -26,7 +26,7 @@ const hostDefaults: Record<RegistryName, () => Promise<string | undefined>> = {
   },
 };
 
-/** Where each registry is: as configured, else where the host's own client would look. */
+/** Finds each registry's address: the one in writ.yaml, or else the one that the host's npm or pip would use. */
 export class Mirrors {
   readonly #addresses = new Map<RegistryName, Promise<URL | undefined>>();
 
@@ -38,7 +38,7 @@ export class Mirrors {
     return found;
   }
 
-  /** Looks again: the client may have been slow, or been installed since. */
+  /** Discards the cached address and looks again, since npm or pip may have timed out, or been installed since. */
   refresh(name: RegistryName): Promise<URL | undefined> {
     this.#addresses.delete(name);
     return this.addressOf(name);
@@ -52,13 +52,13 @@ export class Mirrors {
   async #find(name: RegistryName): Promise<URL | undefined> {
     const address = this.registries[name].mirror ?? (await hostDefaults[name]());
     if (!address || !URL.canParse(address)) return undefined;
-    // The host's own login is not its tenants' to use.
+    // Drop any login from the URL: tenants must not use the host's credentials.
     const { origin, pathname } = new URL(address);
     return new URL(origin + pathname.replace(/\/*$/, '/'));
   }
 }
 
-/** Undefined if the program is missing or fails. */
+/** Returns the program's stdout, or undefined if the program is missing or fails. */
 function outputOf(program: string, args: string[]): Promise<string | undefined> {
   const env = { ...process.env, npm_config_update_notifier: 'false' };
   return promisify(execFile)(program, args, { env, cwd: '/', timeout: 30_000 }).then(
@@ -67,7 +67,10 @@ function outputOf(program: string, args: string[]): Promise<string | undefined> 
   );
 }
 
-/** The index that pip would use, given the `section.key='value'` lines of `pip config list`. Undefined unless it is on HTTP. */
+/**
+ * Returns the index that pip would use, given the `section.key='value'` lines of `pip config list`. Returns
+ * undefined if that index is not an HTTP URL.
+ */
 export function pipIndexIn(settings: string): string | undefined {
   const configured = PIP_SECTIONS.map(
     (section) => new RegExp(`^${section}\\.index-url=(['"])(.+)\\1\\r?$`, 'm').exec(settings)?.[2],

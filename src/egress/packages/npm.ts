@@ -86,7 +86,7 @@ export const npm: Ecosystem = {
   },
 };
 
-/** When `latest` is withheld, it falls back to the newest stable version before it. */
+/** Drops the tags of withheld versions. A withheld `latest` moves to the newest stable version before it. */
 function keptTags(tags: Record<string, string>, versions: string[]): Map<string, string> {
   const kept = new Map(Object.entries(tags).filter(([, version]) => versions.includes(version)));
   const earlier = kept.has('latest')

@@ -9,8 +9,11 @@ export interface PackageRuleSettings extends Pick<RegistrySettings, 'allow' | 'd
   scripts: boolean;
 }
 
-/** Why a package, or one release of it, may not be fetched. Without a release, only its name is judged. */
-export function objectionTo(
+/**
+ * Returns why a package or release may not be fetched, if there is a reason. Without a release, only the name is
+ * checked.
+ */
+export function violationOf(
   ecosystem: Ecosystem,
   { allow, deny, minimumAgeMs, scripts }: PackageRuleSettings,
   name: string,

@@ -1,4 +1,4 @@
-/** Widely used projects, by their normal names. A model listed them; no download counts were consulted. */
+/** Widely used projects, by their normalised names. A model listed them; no download counts were consulted. */
 export const POPULAR_PYPI = `
 aiobotocore aiohttp alembic ansible anthropic anyio argcomplete arrow asyncpg attrs awscli azure-core
 azure-identity babel bcrypt beautifulsoup4 black bleach boto3 botocore build cachetools celery certifi cffi

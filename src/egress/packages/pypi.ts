@@ -84,7 +84,7 @@ function listedIn({ type, text }: Page, base: URL): Listed[] {
   return listed;
 }
 
-/** A file is named by its project, in any spelling, and then its version. */
+/** Extracts the version from a file name, which is the project's name, in any spelling, followed by the version. */
 function versionOf(name: string, file: string): string {
   const project = new RegExp(`^${name.replaceAll('-', '[-_.]+')}-`, 'i');
   return file
@@ -100,10 +100,10 @@ function linkTo(folder: string, { file, hash }: Release, listed: Listed | undefi
     'data-yanked': listed?.yanked === true ? '' : listed?.yanked || undefined,
   };
   const given = Object.entries(attributes).flatMap(([key, value]) =>
-    value === undefined ? [] : `${key}="${asText(value)}"`,
+    value === undefined ? [] : `${key}="${escapeHtml(value)}"`,
   );
-  return `<a ${given.join(' ')}>${asText(file)}</a>`;
+  return `<a ${given.join(' ')}>${escapeHtml(file)}</a>`;
 }
 
-const asText = (text: string): string =>
+const escapeHtml = (text: string): string =>
   text.replace(/[<>&"]/g, (character) => `&#${character.charCodeAt(0)};`);

@@ -12,9 +12,9 @@ import type { PackageCache } from './cache.js';
 import type { Ecosystem, Index, PackageRequest, Release } from './ecosystem.js';
 import { lookAlikeOf } from './look-alike.js';
 import { type Fetch, getFromMirror } from './mirror-client.js';
-import { objectionTo } from './package-rules.js';
+import { violationOf } from './package-rules.js';
 
-/** Each index is held whole while it is read. */
+/** Bounds memory use, since an index is parsed as a whole. */
 const INDEXES_AT_ONCE = 8;
 const RELEASES_KEPT = 100_000;
 
@@ -29,11 +29,14 @@ interface Reply {
   type: string;
   bytes: number;
   content: Readable;
-  /** Whether it met the budget on its way from the mirror. */
+  /** Whether the bytes were already counted against the budget when they came from the mirror. */
   isCharged?: boolean;
 }
 
-/** Stands in for a mirror to one process. Of the client's request, only the package's name goes out. */
+/**
+ * Serves a package registry to one process, and applies the package rules. Only the package's name reaches the
+ * mirror.
+ */
 export class Registry {
   readonly #limitIndexes = pLimit(INDEXES_AT_ONCE);
   readonly #releases = new Map<string, Release[]>();
@@ -61,7 +64,7 @@ export class Registry {
     response.writeHead(200, { 'Content-Type': reply.type, 'Content-Length': reply.bytes });
     await pipeline(
       reply.content,
-      reply.isCharged ? response : session.meter.before(response, event, 'receivedBytes'),
+      reply.isCharged ? response : session.meter.meteredWriter(response, event, 'receivedBytes'),
     );
   }
 
@@ -71,9 +74,9 @@ export class Registry {
     accept?: string,
   ): Promise<Reply | undefined> {
     const { name, file } = requested;
-    const objection = objectionTo(this.ecosystem, this.parts, name);
-    if (objection) throw objection;
-    // A name that the operator has spelt out is no slip.
+    const violation = violationOf(this.ecosystem, this.parts, name);
+    if (violation) throw violation;
+    // A name that the operator has listed exactly is not a typo.
     const isListed = this.parts.allow?.some((pattern) => this.ecosystem.normalise(pattern.name) === name);
     const likely = isListed ? undefined : await lookAlikeOf(this.ecosystem, name);
     if (likely)
@@ -94,13 +97,13 @@ export class Registry {
     if (!index) return undefined;
     const judged = index.releases.map((release) => ({
       release,
-      objection: objectionTo(this.ecosystem, this.parts, requested.name, release),
+      violation: violationOf(this.ecosystem, this.parts, requested.name, release),
     }));
-    const kept = judged.flatMap(({ release, objection }) => (objection ? [] : release));
-    // Source that comes beside a wheel is not missed.
+    const kept = judged.flatMap(({ release, violation }) => (violation ? [] : release));
+    // A version counts as withheld only if none of its files is kept, so a wheel makes up for its source archive.
     const versions = new Set(kept.map(({ version }) => version));
     const withheld = judged.filter(({ release }) => !versions.has(release.version));
-    const newest = withheld.at(-1)?.objection;
+    const newest = withheld.at(-1)?.violation;
     if (newest && kept.length === 0) throw newest;
     if (newest && (newest.reason !== 'install_script' || withheld.at(-1) === judged.at(-1))) {
       const count = new Set(withheld.map(({ release }) => release.version)).size;
@@ -120,14 +123,14 @@ export class Registry {
   async #file(allowedRequest: Fetch, name: string, file: string): Promise<Reply | undefined> {
     const { ecosystem, parts } = this;
     const { session, event } = allowedRequest;
-    // A lock file skips the index, but the rules need it all the same.
+    // A client with a lock file skips the index, but the rules need the release's metadata.
     const releases =
       this.#releases.get(name) ??
       (await this.#limitIndexes(() => this.#index(allowedRequest, name, false)))?.releases;
     const release = releases?.find((one) => one.file === file);
     if (!release) return undefined;
-    const objection = objectionTo(ecosystem, parts, name, release);
-    if (objection) throw objection;
+    const violation = violationOf(ecosystem, parts, name, release);
+    if (violation) throw violation;
 
     const { handle, bytes, hashes, cached } = await parts.cache.get(
       parts.tenant,
@@ -136,7 +139,7 @@ export class Registry {
         const { answer } = (await getFromMirror(allowedRequest, parts, new URL(release.url), {})) ?? {};
         if (!answer) throw new Error(`The mirror lists ${file}, but does not have it`);
         for await (const chunk of answer) {
-          await session.meter.pass(event, 'receivedBytes', chunk.length);
+          await session.meter.charge(event, 'receivedBytes', chunk.length);
           yield chunk;
         }
       },

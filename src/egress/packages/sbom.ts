@@ -5,7 +5,10 @@ import type { Operation } from '../../stores/ledger/operations/operation.js';
 
 export const SBOM_PATH = 'sbom.cdx.json';
 
-/** CycloneDX 1.6. It lists what the proxy served, which the workload cannot edit. */
+/**
+ * Builds a CycloneDX 1.6 bill of materials from the packages that the proxy served. A workload cannot alter that
+ * list.
+ */
 export function sbomOf({ operationId, createdAt }: Operation, packages: FetchedPackage[]): JsonObject {
   const components = new Map(packages.map(componentOf).map((component) => [component['bom-ref'], component]));
   return {
@@ -17,7 +20,7 @@ export function sbomOf({ operationId, createdAt }: Operation, packages: FetchedP
       tools: { components: [{ type: 'application', name: 'writ' }] },
       properties: [{ name: 'writ:operationId', value: operationId }],
     },
-    components: [...components.keys()].sort().map((reference) => components.get(reference) ?? {}),
+    components: [...components].sort(([a], [b]) => (a < b ? -1 : 1)).map(([, component]) => component),
   };
 }
 

@@ -7,8 +7,11 @@ import type { EgressEvents } from '../stores/ledger/operations/egress-events.js'
 
 const SAVE_EVERY_MS = 1000;
 
-/** One process's events. They reach the ledger in batches, since each commit waits for the disk. */
-export class Trace {
+/**
+ * Records one process's network events. They are saved to the ledger in batches, since each commit waits for the
+ * disk.
+ */
+export class EventLog {
   readonly #open = new Map<EgressEvent, number>();
   #unsaved = new Map<number, EgressEvent>();
   #saving: Promise<void> = Promise.resolve();
@@ -18,26 +21,27 @@ export class Trace {
     private readonly store: EgressEvents,
     private readonly operationKey: string,
     private readonly by: EgressEvent['by'],
-    /** Shared with every other trace of the operation that is open. */
-    private readonly tally: { events: number },
+    /** Shared with the operation's other open sessions. */
+    private readonly count: { events: number },
   ) {}
 
   get isFull(): boolean {
-    return this.tally.events > limits.egressRequests;
+    return this.count.events > limits.egressRequests;
   }
 
   get openEvents(): EgressEvent[] {
     return [...this.#open.keys()];
   }
 
-  /** Past the limit, only the first refusal is kept. */
+  /** Starts an event. Of the requests beyond the operation's limit, only the first is recorded. */
   begin(request: Pick<EgressEvent, 'method' | 'host' | 'url'>): EgressEvent {
     const event = { at: now(), by: this.by, ...request, sentBytes: 0, receivedBytes: 0 };
-    if (!this.isFull) this.#open.set(event, ++this.tally.events);
+    if (!this.isFull) this.#open.set(event, ++this.count.events);
     this.touch(event);
     return event;
   }
 
+  /** Marks an event as changed, so that the next batch saves it. */
   touch(event: EgressEvent): void {
     const position = this.#open.get(event);
     if (position === undefined) return;

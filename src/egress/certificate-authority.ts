@@ -23,10 +23,10 @@ const validFor = (days: number): { notBefore: Date; notAfter: Date } => ({
 });
 
 /**
- * Signs the certificates that the proxy shows to workloads. Only sandboxes trust it. It is stored,
- * because a workload outlives the worker that gave it its trust store.
+ * The certificate authority that signs the certificates which the proxy shows to workloads. Only sandboxes trust
+ * this authority. Its key is stored, because a workload outlives the worker that wrote the workload's trust store.
  */
-export class Authority {
+export class CertificateAuthority {
   readonly #contexts = new Map<string, { context: Promise<SecureContext>; madeAt: number }>();
 
   private constructor(
@@ -35,9 +35,9 @@ export class Authority {
     private readonly leafKeys: webcrypto.CryptoKeyPair,
   ) {}
 
-  static async open(file: string): Promise<Authority> {
-    const made = readState<Stored>(file) ?? (await createAuthority());
-    const { certificate, key } = readOrCreateState(file, () => made);
+  static async open(file: string): Promise<CertificateAuthority> {
+    const stored = readState<Stored>(file) ?? (await createAuthority());
+    const { certificate, key } = readOrCreateState(file, () => stored);
     const signingKey = await webcrypto.subtle.importKey(
       'pkcs8',
       Buffer.from(key, 'base64'),
@@ -45,7 +45,7 @@ export class Authority {
       false,
       ['sign'],
     );
-    return new Authority(certificate, signingKey, await newKeys());
+    return new CertificateAuthority(certificate, signingKey, await newKeys());
   }
 
   contextFor(host: string): Promise<SecureContext> {
