@@ -31,7 +31,7 @@ test("a host without pip takes the Python index from pip's variable or file, les
 });
 
 test.each([
-  ['nothing is set', "global.extra-index-url='https://extra.test'\n", 'https://pypi.org/simple'],
+  ['nothing is set', "global.extra-index-url='https://extra.test'\n", undefined],
   ['a file sets it', "global.index-url='https://global.test'\n", 'https://global.test'],
   [
     'the install section sets it too',
@@ -43,7 +43,24 @@ test.each([
     ":env:.index-url='https://variable.test'\ninstall.index-url='https://install.test'\n",
     'https://variable.test',
   ],
-  ['it is a folder', "global.index-url='file:///opt/wheels'\n", undefined],
+  ['it is a folder', "global.index-url='file:///opt/wheels'\n", 'file:///opt/wheels'],
 ])("pip's index is read from its settings when %s", (_, settings, index) => {
   expect(pipIndexIn(settings)).toBe(index);
+});
+
+test("a host whose pip names no index takes pip's default, and a folder is not used as an index", async () => {
+  const home = temporaryFolder('pip');
+  onTestFinished(() => {
+    vi.unstubAllEnvs();
+    rmSync(home, { recursive: true });
+  });
+  const python = `#!/bin/sh\nif [ "$1" = -m ]; then echo "$SETTINGS"; else echo https://default.test/simple; fi\n`;
+  writeFileSync(join(home, 'python3'), python, { mode: 0o755 });
+  vi.stubEnv('PATH', home);
+  const index = async () => (await new Mirrors({ pypi: {} }).addressOf('pypi'))?.href;
+  vi.stubEnv('SETTINGS', '');
+  expect(await index()).toBe('https://default.test/simple/');
+  vi.stubEnv('SETTINGS', ":env:.index-url='file:///opt/wheels'");
+  vi.stubEnv('PIP_INDEX_URL', 'https://fallback.test');
+  expect(await index()).toBe('https://fallback.test/');
 });

@@ -12,8 +12,8 @@ export interface MirrorAddress {
   url: URL;
 }
 
-/** What pip uses when nothing is configured. */
-const PIP_DEFAULT_INDEX = 'https://pypi.org/simple';
+/** `pip config` lists no defaults, and pip has no public call that gives its default index. */
+const PRINT_PIP_DEFAULT = 'from pip._internal.models.index import PyPI; print(PyPI.simple_url)';
 /** The sections of pip's configuration that `pip install` reads, the strongest first. */
 const PIP_SECTIONS = [':env:', 'install', 'global'];
 
@@ -22,7 +22,9 @@ const hostDefaults: Record<RegistryName, () => Promise<string | undefined>> = {
   npm: async () => (await outputOf('npm', ['config', 'get', 'registry']))?.match(/^https?:\S+/m)?.[0],
   async pypi() {
     const settings = await outputOf('python3', ['-m', 'pip', 'config', 'list']);
-    return (settings !== undefined && pipIndexIn(settings)) || readPythonIndex();
+    if (settings === undefined) return readPythonIndex();
+    const index = pipIndexIn(settings) ?? (await outputOf('python3', ['-c', PRINT_PIP_DEFAULT]));
+    return index?.match(/^https?:\S+/)?.[0] ?? readPythonIndex();
   },
 };
 
@@ -67,15 +69,11 @@ function outputOf(program: string, args: string[]): Promise<string | undefined> 
   );
 }
 
-/**
- * Returns the index that pip would use, given the `section.key='value'` lines of `pip config list`. Returns
- * undefined if that index is not an HTTP URL.
- */
+/** Returns the index that is set in the `section.key='value'` lines of `pip config list`, if any. */
 export function pipIndexIn(settings: string): string | undefined {
-  const configured = PIP_SECTIONS.map(
+  return PIP_SECTIONS.map(
     (section) => new RegExp(`^${section}\\.index-url=(['"])(.+)\\1\\r?$`, 'm').exec(settings)?.[2],
   ).find((url) => url !== undefined);
-  return (configured ?? PIP_DEFAULT_INDEX).match(/^https?:\S+/)?.[0];
 }
 
 /** For a host without pip: the variables of pip and uv, then pip's files, the most specific first. */
