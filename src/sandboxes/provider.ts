@@ -34,9 +34,13 @@ export class SandboxProvider {
   /** Keyed by `id.name`. Two launches of a name would overwrite each other's files, and two inputs would mix. */
   readonly #processLocks = new KeyedMutex();
   /** The launches in progress, which the driver may not list yet. */
-  readonly #launching = new Set<{ id: string; name: string }>();
+  readonly #launching = new Set<{ id: string; name: string; done: Promise<void> }>();
 
-  constructor(private readonly driver: SandboxDriver) {}
+  constructor(
+    private readonly driver: SandboxDriver,
+    /** Called before the driver creates a sandbox. */
+    private readonly beforeCreate?: () => void,
+  ) {}
 
   get name(): string {
     return this.driver.name;
@@ -53,6 +57,7 @@ export class SandboxProvider {
     if (existing) return existing;
     // An earlier attempt may have left half a sandbox.
     await this.destroy(id);
+    this.beforeCreate?.();
     return this.driver.create(id, spec, options);
   }
 
@@ -65,9 +70,11 @@ export class SandboxProvider {
   async destroy(id: string): Promise<void> {
     if (!id.endsWith(SIDECAR_SUFFIX)) await this.destroy(id + SIDECAR_SUFFIX);
     await this.#sandboxLocks.take(id, async () => {
-      const launching = [...this.#launching].filter((launch) => launch.id === id).map(({ name }) => name);
-      const names = new Set([...launching, ...(await this.driver.processNames(id))]);
+      const launches = [...this.#launching].filter((launch) => launch.id === id);
+      const names = new Set([...launches.map(({ name }) => name), ...(await this.driver.processNames(id))]);
       await Promise.all([...names].map((name) => this.kill(id, name)));
+      // A fenced launch runs nothing, but may still be creating a container or a cgroup that `remove` must find.
+      await Promise.allSettled(launches.map(({ done }) => done));
       await this.driver.remove(id);
     });
   }
@@ -76,10 +83,13 @@ export class SandboxProvider {
   start(id: string, name: string, spec: ProcessSpec): Promise<void> {
     return this.#processLocks.take(`${id}.${name}`, async () => {
       if ((await this.driver.processState(id, name)) !== 'unused') return;
-      const launch = { id, name };
       // The lock orders this with `destroy`, which either kills the launch or has finished before the launch begins.
-      await this.#sandboxLocks.take(id, async () => this.#launching.add(launch));
-      await this.driver.launch(id, name, spec).finally(() => this.#launching.delete(launch));
+      const launch = await this.#sandboxLocks.take(id, async () => {
+        const begun = { id, name, done: this.driver.launch(id, name, spec) };
+        this.#launching.add(begun);
+        return begun;
+      });
+      await launch.done.finally(() => this.#launching.delete(launch));
     });
   }
 

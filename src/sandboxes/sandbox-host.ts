@@ -1,4 +1,4 @@
-import { existsSync } from 'node:fs';
+import { existsSync, mkdirSync } from 'node:fs';
 import { join } from 'node:path';
 import type { Environment } from '../request/environment.js';
 import { WritError } from '../shared/errors.js';
@@ -28,8 +28,10 @@ export class SandboxHost {
   constructor(readonly settings: SandboxHostSettings) {}
 
   provider(name: string): Promise<SandboxProvider> {
+    const markInUse = (): void => void mkdirSync(this.#inUseMarkerOf(name), { recursive: true, mode: 0o700 });
     const provider =
-      this.#loaded.get(name) ?? this.settings.drivers[name]?.().then((driver) => new SandboxProvider(driver));
+      this.#loaded.get(name) ??
+      this.settings.drivers[name]?.().then((driver) => new SandboxProvider(driver, markInUse));
     if (!provider)
       throw new WritError('state_incompatible', `This Writ has no provider "${name}". Upgrade Writ.`);
     this.#loaded.set(name, provider);
@@ -38,9 +40,13 @@ export class SandboxHost {
 
   /** Those that have ever made a sandbox here. The others are left unloaded. */
   providersInUse(): Promise<SandboxProvider[]> {
-    const { drivers, stateFolder } = this.settings;
-    const used = Object.keys(drivers).filter((name) => existsSync(join(stateFolder, name, 'live')));
+    const used = Object.keys(this.settings.drivers).filter((name) => existsSync(this.#inUseMarkerOf(name)));
     return Promise.all(used.map((name) => this.provider(name)));
+  }
+
+  /** This folder exists once a provider has created a sandbox. A driver may keep its records there. */
+  #inUseMarkerOf(provider: string): string {
+    return join(this.settings.stateFolder, provider, 'live');
   }
 
   /** Names the first provider that gives all that is asked. There is no weaker fallback. */
