@@ -19,6 +19,7 @@ export type ActionTypeWith<Role extends ActionRole> = {
   [Type in ActionType]: Definitions[Type]['role'] extends Role ? Type : never;
 }[ActionType];
 type PayloadOf<Type extends ActionType> = z.output<Definitions[Type]['payload']>;
+/** A payload as the caller writes it, before defaults are applied. */
 export type DraftOf<Type extends ActionType> = z.input<Definitions[Type]['payload']>;
 export type ResultOf<Type extends ActionType> = NonNullable<Definitions[Type]['result']['fields']>;
 export type Action = {
@@ -55,7 +56,7 @@ export function needsOfAction({ actionType, actionPayload }: Action): ActionNeed
   return definitions[actionType].needs(actionPayload as never);
 }
 
-/** Undefined for an action that the worker sends nowhere. An error names the payload by `path`. */
+/** Undefined if the worker sends the action nowhere. `path` is how an error message names the payload. */
 export function destinationOf(
   action: Action,
   network: NetworkContext,
@@ -78,6 +79,7 @@ export function routeKindOf({ actionType, actionPayload }: Action): RouteKind {
   return routeKind(actionPayload as never);
 }
 
+/** Returns the action with the placeholders in its fillable fields replaced by `insert`. */
 export function insertInto({ actionType, actionPayload }: Action, insert: Inserter): Action {
   const filled = definitions[actionType].fill(actionPayload as never, insert);
   return { actionType, actionPayload: { ...actionPayload, ...filled } } as Action;

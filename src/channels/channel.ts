@@ -18,8 +18,8 @@ import type { ServiceName, Services } from './services.js';
 export interface Channel<Payload, Context> {
   perform(payload: Payload, context: Context): Promise<Outcome>;
   /**
-   * Finds out what became of an attempt whose worker died. It may look or attach, and never sends.
-   * Without this method, such an attempt stays in doubt.
+   * Finds out how an attempt ended after its worker died. It may query or attach, but must never send the
+   * action. Without this method, such an attempt stays in doubt.
    */
   recover?(payload: Payload, recoveryToken: Json, context: Context): Promise<Recovered>;
   /** For work that outlives its worker. Resolves once the work is confirmed stopped. */
@@ -31,23 +31,24 @@ export type Recovered = Outcome | 'never_sent';
 
 /** What every channel gets. */
 export interface ChannelContext {
-  /** The secrets to mask in all that the channel reports. The result is flagged if any was masked. */
+  /** The secrets to mask in everything that the channel reports. The result is flagged if any was masked. */
   known: TrackedSecrets;
-  /** A name that no other attempt has. */
+  /** A unique name for this attempt, for use in process names and spool paths. */
   attempt: string;
   timeoutMs: number;
   /** How much of an output a result may quote. */
   previewBytes: number;
   /** The operation is cancelled: stop the work. */
   cancelled: AbortSignal;
-  /** This worker is shutting down: stop watching, and let the work go on. */
+  /** This worker is shutting down: stop watching the work, but leave it running. */
   interrupted: AbortSignal;
   /**
-   * Call just before the irreversible step. Commits the token that `recover` and `stop` will get, or throws if
-   * the step must not happen. A null token starts work that leaves nothing behind, and one real token may follow.
+   * Call just before the irreversible step. Stores the token that `recover` and `stop` will get, or throws if
+   * the step must not happen. Pass null for work that leaves nothing to recover; one more call, with a token,
+   * may then follow.
    */
   arm(recoveryToken: Json): Promise<void>;
-  /** Call just after the irreversible step has left, and before its answer is read. */
+  /** Call just after the irreversible step was sent, and before reading its answer. */
   sent(): Promise<void>;
   /** The bytes of a file that the payload gives as text, as base64 or as an artifact's URI. */
   content(given: FileContent): Promise<FileToPack>;
@@ -60,7 +61,7 @@ export interface ChannelContext {
 interface Output {
   /** The URI that a spooled output will have once it is stored. */
   uri(path: string): string;
-  /** The same for a report, such as a screenshot. */
+  /** The URI that a report, such as a screenshot, will have once it is stored. */
   reportUri(path: string): string;
   /** Shows output to callers who follow the operation. */
   publish(stream: StreamName, offset: number, bytes: Buffer): Promise<void>;
@@ -70,9 +71,9 @@ interface Output {
 export interface RemoteContext<Where extends Destination = Destination> extends ChannelContext {
   destination: Where;
   egressClient: EgressClient;
-  /** The same for every send of one action. */
+  /** Stays the same when the action is resent. */
   idempotencyKey: string;
-  /** Set only for a resend. Nothing may leave after `notAfter`, in milliseconds since the epoch. */
+  /** Set only for a resend. Nothing may be sent after `notAfter`, in milliseconds since the epoch. */
   resend: { notAfter: number } | undefined;
 }
 
@@ -80,21 +81,21 @@ export type ProcessToKeep = Omit<BackgroundProcess, 'report'>;
 
 interface SandboxBasics extends ChannelContext {
   sandbox: Sandbox;
-  /** Whether this is the operation's own action, a probe, or the filling of its workspace. */
+  /** Who is acting: the operation's own action, a probe, or the clone that fills the workspace. */
   by: EgressEvent['by'];
-  /** The variables and files by which a process finds the network. */
+  /** The variables and files that a process needs to use the proxy. */
   setup: ProcessSetup;
   budget: Budget;
-  /** Whose share of the worker's threads slow work uses. */
+  /** The tenant whose share of the thread pool is used for CPU-heavy work. */
   requester: Requester;
-  /** When the operation's action started, if that was before this run of the step. */
+  /** When the action started, if an earlier run of the activity started it. */
   startedAtMs: number | undefined;
   /**
    * Keeps a process running after the action, with its network. `commands` are the command lines of its tree.
    * Undefined where nothing may outlive the action.
    */
   leaveRunning: ((process: ProcessToKeep, commands: string[]) => Promise<void>) | undefined;
-  /** Tells callers who follow the operation what the action is doing. */
+  /** Reports progress to callers who follow the operation. */
   progress(message: string): void;
   /** Stores a file as one of the operation's artifacts. */
   storeReport(path: string, content: Buffer): Promise<void>;

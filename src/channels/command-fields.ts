@@ -3,7 +3,7 @@ import { textWithoutNul, variableName } from '../shared/fields.js';
 import { limits } from '../shared/limits.js';
 import type { Inserter } from './define-action.js';
 
-/** After these, shells and interpreters take an argument as a program. */
+/** Flags such as -c and -e, after which a shell or interpreter runs the next argument as code. */
 const PROGRAM_FLAG = /^(-(?=[a-z]*[cep])[a-z]+|--(eval|print|command))$/i;
 
 const argument = textWithoutNul.refine(
@@ -28,7 +28,7 @@ export const oneCommand = z.refine<Command>(
   'needs exactly one of command and argv',
 );
 
-/** Fills the arguments that are data, and leaves those that are program text. */
+/** Fills placeholders in `argv`, except in the program's name and in arguments that are run as code. */
 export function fillArguments({ argv }: Command, insert: Inserter): string[] | undefined {
   return argv?.map((word, at) => {
     const previous = argv[at - 1];
@@ -36,12 +36,14 @@ export function fillArguments({ argv }: Command, insert: Inserter): string[] | u
   });
 }
 
-/** One word of a POSIX shell, whatever it holds. */
+/** Quotes any text as a single word for a POSIX shell. */
 export function quote(text: string): string {
   return `'${text.replaceAll("'", `'\\''`)}'`;
 }
 
-/** The command as a shell would be given it. A plain word is not quoted, so that it can match a target's `reads`. */
+/**
+ * The command as one shell line. Plain words stay unquoted, so that the line can match a target's `reads`.
+ */
 export function commandLineOf({ command, argv = [] }: Command): string {
   return command ?? argv.map((word) => (/^[\w@%+:,./-]+$/.test(word) ? word : quote(word))).join(' ');
 }

@@ -46,11 +46,11 @@ export interface ActionNeeds {
   usesNetwork: boolean;
   /** The scopes that the ticket must hold, besides those of the destination. */
   scopes: string[];
-  /** The artifact URIs that the payload brings in. */
+  /** The URIs of the artifacts that the payload uses. */
   inputs: string[];
 }
 
-/** The needs of an action that runs in the worker, and brings in no artifact. */
+/** The needs of an action that runs in the worker and uses no artifact. */
 export const NO_NEEDS = { sandbox: false, usesNetwork: false, scopes: [], inputs: [] } satisfies ActionNeeds;
 
 /** Where the worker sends an action. Only HTTP can go to a host that is not a target. */

@@ -23,11 +23,16 @@ type ContextOf<Action extends Declaration, Used extends ServiceName> = false ext
 /** What `channels/<type>/channel.ts` exports as `channel`. */
 export interface ChannelDefinition<Payload> {
   action: Declaration;
-  /** The context's type is left open here: the caller builds the context from the same declaration. */
+  /**
+   * The context is typed `never` here because the caller builds the right context from the same declaration.
+   */
   implementationFor(payload: Payload): Promise<Channel<Payload, never>>;
 }
 
-/** Ties an implementation to its action's declaration, which gives the types of its payload and its context. */
+/**
+ * Ties an implementation to its action's declaration, which gives the types of its payload and context. A
+ * sandboxed channel names the services that it needs: `defineChannel<typeof code, 'sessions'>(code, ...)`.
+ */
 export function defineChannel<Action extends Declaration, Used extends ServiceName = never>(
   action: Action,
   implementation: NoInfer<Channel<PayloadOf<Action>, ContextOf<Action, Used>>>,

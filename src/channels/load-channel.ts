@@ -7,7 +7,7 @@ import type { ChannelDefinition } from './define-channel.js';
 
 type Payload = Action['actionPayload'];
 
-/** A channel is loaded when it is first used, because some bring a large client library with them. */
+/** Imports the action's channel on first use, because some channels load a large client library. */
 export async function channelOf<Context>(action: Action): Promise<Channel<Payload, Context>> {
   const { actionType, actionPayload } = action;
   const loaded: { channel: ChannelDefinition<Payload> } = await import(`./${actionType}/channel.js`);
@@ -15,12 +15,12 @@ export async function channelOf<Context>(action: Action): Promise<Channel<Payloa
     Payload,
     SandboxContext<'lifecycle'>
   >;
-  // The environment channel deals with damage itself, since it may be ending the sandbox.
+  // The environment channel checks for lost writes itself, because it may be destroying the sandbox.
   const isChecked = needsOfAction(action).sandbox && actionType !== 'environment';
   return (isChecked ? checkingDisk(channel) : channel) as Channel<Payload, Context>;
 }
 
-/** An action is no success if the host could not store what it wrote in its sandbox. */
+/** Wraps a channel so that an action fails if the host's disk lost what the action wrote in its sandbox. */
 function checkingDisk(
   channel: Channel<Payload, SandboxContext<'lifecycle'>>,
 ): Channel<Payload, SandboxContext<'lifecycle'>> {
@@ -34,7 +34,7 @@ function checkingDisk(
       (async (payload, note, context) => {
         const { provider, id } = context.sandbox;
         const found = await recover(payload, note, context).catch(async (error) =>
-          // No later try would find the sandbox whole.
+          // A damaged sandbox stays damaged, so retrying the recovery would not help.
           hasCode(error, 'sandbox_lost') && (await provider.hasLostWrites(id))
             ? lostWithSandbox(id)
             : Promise.reject(error),

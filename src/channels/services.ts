@@ -29,26 +29,32 @@ export interface SessionServices {
   rightsFingerprint(): string;
   /** Gives the named process this action's network, until the caller closes it. */
   openNetwork(processName: string): Promise<Network>;
-  /** The same for a call that is already running, whose result is wanted even if no network can be opened. */
+  /**
+   * Like `openNetwork`, for a call that is already running. Its result is wanted even if no network can be
+   * opened.
+   */
   reopenNetwork(processName: string): Promise<Network>;
   /** The trusted certificates and the request's variables, with no proxy settings. */
   setupWithoutNetwork(): Promise<ProcessSetup>;
 }
 
 export interface BrowserServices {
-  /** The Chromium that writ.yaml names, if it names any. */
+  /** `browser.program` from writ.yaml. */
   program: string | undefined;
   /** The user whom the operation acts for, if any. Two users never share a browser. */
   user: string | undefined;
   createSidecar(sidecar: Sandbox, signal: AbortSignal): Promise<void>;
-  /** The profile that the request names, if any. Without a `writer`, which is a sandbox's id, it is only read. */
+  /**
+   * Mounts the request's login profile, if any. `writer` is a sandbox's id; without it the profile is
+   * read-only.
+   */
   mountProfile(writer: string | undefined): Promise<MountedProfile | undefined>;
   openNetwork(sidecar: Sandbox, traffic: Traffic): Promise<Network>;
   /** Whether an allowed target at this origin lists the secret under `logins`. */
   mayLogIn(origin: string, secretName: string): boolean;
   /** A secret's value, which is masked in all output from then on. */
   revealSecret(name: string): Promise<string>;
-  /** Masks secrets in a text that is only compared with the proxy's record, so the result is not flagged. */
+  /** Masks secrets without flagging the result, for text that is only compared with the proxy's events. */
   maskAsProxyDoes(text: string): string;
   /** Whether the proxy has recorded a write since the action started. */
   hasSentWrite(): Promise<boolean>;
@@ -56,7 +62,7 @@ export interface BrowserServices {
 
 /** For the background process that a `process` action names. */
 export interface BackgroundServices {
-  /** The process as the ledger has it now, and where this operation's read of its output begins. */
+  /** The process's current ledger record, and the offsets at which this operation's read begins. */
   lookUp(): Promise<{ process: BackgroundProcess; unreadFrom: Offsets }>;
   /** The secrets of the operation that started the process. */
   secretsToMask(): Promise<KnownSecrets>;
@@ -70,6 +76,6 @@ export interface BackgroundServices {
 export interface LifecycleServices extends EnvironmentContext {
   /** Undefined when every check has passed. */
   checkReadiness(checks: Check[]): Promise<Failure | undefined>;
-  /** Resolves once what this operation left running is confirmed gone, and its output is saved. */
+  /** Resolves once this operation's background processes are confirmed gone and their output is saved. */
   awaitBackgroundEnd(): Promise<void>;
 }

@@ -18,7 +18,7 @@ type Steps<Kinds extends Record<string, z.ZodType<object>>> = z.ZodType<
   z.input<Kinds[keyof Kinds]>[]
 >;
 
-/** A list in which each step is known by one of its keys, as in `{ click: "#buy" }`. */
+/** The schema for a list of steps, where one key gives each step's kind, as in `{ click: "#buy" }`. */
 export function stepList<Kinds extends Record<string, z.ZodType<object>>>(kinds: Kinds): Steps<Kinds> {
   const none = z.never(`needs exactly one of ${Object.keys(kinds).join(', ')}`);
   const step = chosenBy(Object.values(kinds), (given) => {

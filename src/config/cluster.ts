@@ -13,7 +13,7 @@ import {
 import type { Home } from './home.js';
 
 const postgresUrl = parsedBy((text) => {
-  // A password may hold any character.
+  // Percent-encode variables before the "@", because a password may contain any character.
   const url = fillVariables(text, (value, at) =>
     at < text.lastIndexOf('@') ? encodeURIComponent(value) : value,
   );
@@ -24,7 +24,7 @@ const postgresUrl = parsedBy((text) => {
 const count = z.int().min(1).max(1_000_000);
 const depth = z.int().min(0).max(100_000);
 
-/** The sections of writ.yaml that say what runs where, and how much of it. */
+/** The sections of writ.yaml for the ledger, Temporal, the gateway, this host and quotas. */
 export function clusterSections(home: Home) {
   const pem = textFile(home).transform(({ text }) => text);
   const tls = z

@@ -17,6 +17,7 @@ const capabilityName = z
   .string()
   .regex(/^[A-Za-z][\w.-]{0,62}$/, 'must be a letter, then letters, digits, "_", "." or "-"');
 
+/** The schema of writ.yaml. Relative paths in the file are resolved against `home`. */
 export function configSchema(home: Home) {
   const path = pathIn(home);
   return section({
@@ -58,7 +59,8 @@ export function configSchema(home: Home) {
           path: ['isolation'],
           message: 'can be vm only with a runtime that starts virtual machines, such as Kata',
         })
-        // Looked up as the file is read, so a worker that restarts stays with the engine that has its sandboxes.
+        // Resolve the engine when the file is read, so a restarted worker keeps the engine that has its
+        // sandboxes.
         .transform(({ host, certPath, ...others }) => ({ ...others, ...locateEngine({ host, certPath }) })),
     }),
     browser: section({

@@ -46,7 +46,10 @@ const oauth2 = z.strictObject({
   authentication: z.enum(['basic', 'body']).default('basic'),
 });
 
-/** The sections of writ.yaml that describe the way out. */
+/**
+ * The sections of writ.yaml for outbound traffic: targets, secrets, the upstream proxy and package
+ * registries.
+ */
 export function egressSections(home: Home) {
   const minting = z
     .strictObject({

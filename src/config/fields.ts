@@ -8,7 +8,9 @@ import { duration, parsedBy } from '../shared/fields.js';
 import { limits } from '../shared/limits.js';
 import type { Home } from './home.js';
 
-/** A heading with all its lines commented out reads as null. */
+/**
+ * Treats a missing or null section as empty. YAML gives null when all of a section's lines are commented out.
+ */
 export function orEmpty<Output>(schema: z.ZodType<Output>): z.ZodType<Output> {
   return z.preprocess((given) => given ?? {}, schema).prefault({});
 }
@@ -27,7 +29,7 @@ export function pathIn(home: Home): z.ZodType<string, string> {
     .transform((given) => locate(home, given));
 }
 
-/** A file's text. It is read now, so that `writ up` applies a change to it. */
+/** A path that is replaced by the file's text, so that `writ up` notices when the file has changed. */
 export function textFile(home: Home): z.ZodType<{ name: string; text: string }, string> {
   return parsedBy((name) => ({
     name,
@@ -35,7 +37,7 @@ export function textFile(home: Home): z.ZodType<{ name: string; text: string }, 
   }));
 }
 
-/** Text in which `${env:NAME}` stands for a variable, so that writ.yaml need hold no password. */
+/** Replaces each `${env:NAME}` by that environment variable, so that passwords can stay out of writ.yaml. */
 export function fillVariables(text: string, encode = (value: string, _at: number): string => value): string {
   if (/\$\{(?!env:\w+\})/.test(text)) throw new Error(`has a reference that is not of the form \${env:NAME}`);
   return text.replace(/\$\{env:(\w+)\}/g, (_, name: string, at: number) => {
@@ -47,7 +49,10 @@ export function fillVariables(text: string, encode = (value: string, _at: number
 
 export const withVariables = parsedBy((text) => fillVariables(text));
 
-/** The file is read now, so that `writ up` applies a change to it. */
+/**
+ * A path that is replaced by the file's PEM certificates, so that `writ up` notices when the file has
+ * changed.
+ */
 export function certificateFile(home: Home): z.ZodType<string, string> {
   return parsedBy((given) => {
     const certificates = certificatesIn([readFileSync(locate(home, given), 'utf8')]);
@@ -56,10 +61,10 @@ export function certificateFile(home: Home): z.ZodType<string, string> {
   });
 }
 
-/** One that a timer waits out. Past 24 days, Node's timers fire at once. */
+/** A duration for a timer. It is capped because Node's timers fire immediately when set above 24 days. */
 export const timeLimit = duration.refine((limitMs) => limitMs <= limits.timeoutMs, 'must be at most 7d');
 
-/** A program and its arguments. No shell reads them. */
+/** A program and its arguments, run without a shell. */
 export function commandIn(home: Home): z.ZodType<string[]> {
   return z
     .array(z.string().min(1), 'must be a list: the program, then its arguments')

@@ -29,7 +29,7 @@ const layout = {
   run: 'run',
 };
 
-/** The paths of all local state. */
+/** The path of each file and folder in Writ's state folder, WRIT_HOME. */
 export type Home = Record<keyof typeof layout | 'root', string>;
 
 export function locateHome(root = process.env.WRIT_HOME): Home {
@@ -39,7 +39,7 @@ export function locateHome(root = process.env.WRIT_HOME): Home {
   return { root: folder, ...Object.fromEntries(paths) };
 }
 
-/** Creates what is missing, and closes the home to other users. */
+/** Creates the missing folders, and makes the home private to its owner. */
 export function ensureHome(home: Home): void {
   try {
     mkdirSync(home.root, { recursive: true, mode: 0o700 });
@@ -59,7 +59,10 @@ export function ensureHome(home: Home): void {
 }
 
 export interface Installation {
-  /** Names this home's host. The first home to open a ledger also gives it to the installation. */
+  /**
+   * The id of this home's host. The first home to open a ledger also sets the installation's id to this
+   * value.
+   */
   id: string;
   ownerToken: string;
 }

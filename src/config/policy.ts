@@ -13,7 +13,7 @@ function parseWebAddress(text: string): string {
   return text;
 }
 
-/** Whoever can change the keys on their way can issue tickets. */
+/** Requires HTTPS, because anyone who can alter the keys in transit can issue tickets. */
 function parseKeysAddress(text: string): string {
   const { protocol, hostname } = new URL(parseWebAddress(text));
   if (protocol === 'https:' || ['127.0.0.1', '[::1]', 'localhost'].includes(hostname)) return text;
@@ -28,7 +28,7 @@ const keySet = z.object({
     .refine((keys) => keys.some(({ crv }) => crv === 'Ed25519'), 'holds no Ed25519 key'),
 });
 
-/** The sections of writ.yaml that say who may do what, and who vouches for it. */
+/** The sections of writ.yaml for policy, approvals, ticket issuers and the audit log. */
 export function policySections(home: Home) {
   const keysFile = textFile(home)
     .transform(({ name, text }): unknown => parseDocument(Buffer.from(text), 'invalid_config', name))

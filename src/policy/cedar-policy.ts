@@ -22,7 +22,7 @@ import { type Question, questionsOf } from './questions.js';
 
 const PERMIT_ALL = 'permit (principal, action, resource);';
 
-/** What a rule may read of `context`. */
+/** The fields of `context` that a rule may read. */
 const FACTS = [
   'tenant',
   'onBehalfOf',
@@ -45,13 +45,13 @@ const FACTS = [
 
 export interface PolicySource {
   files: { name: string; text: string }[];
-  /** The operator's own name for this state of the files. */
+  /** The operator's label for this version of the files. */
   version?: string;
 }
 
 export interface Asker {
   identity: Identity;
-  /** The name of the API token that asks. */
+  /** The name of the caller's API token. */
   token?: string;
   ttlSeconds: number;
 }
@@ -64,10 +64,12 @@ export interface Decision {
 
 const invalid = (message: string): WritError => new WritError('invalid_config', message);
 
-/** Writ's own rules and the operator's, versioned by the hash of their text. */
+/**
+ * Evaluates Writ's built-in Cedar rules together with the operator's. The version is a hash of their text.
+ */
 export class CedarPolicy {
   readonly version: string;
-  /** What to tell a caller, by policy id. */
+  /** Each rule's `@reason` annotation, by policy id. */
   readonly #reasons = new Map<string, string>();
   readonly #isOperators: boolean;
 
@@ -92,7 +94,9 @@ export class CedarPolicy {
     });
   }
 
-  /** A request needs an approval if it is denied as it stands, and allowed once `context.approved` is true. */
+  /**
+   * A request needs approval if it is denied now, but would be allowed with `context.approved` set to true.
+   */
   decide(routes: ExecutionRequest[], asker: Asker): Decision {
     const grant = unite(routes.map((route) => needsOf(route, this.targets).grant));
     const forApproval = new Set<string>();
@@ -121,7 +125,7 @@ export class CedarPolicy {
       token,
       ttlSeconds,
     } = asker;
-    // Writ's own rules read nothing else, and an input may be megabytes.
+    // The built-in rules read only these two facts, so skip converting an input that may be megabytes.
     if (!this.#isOperators) return { risk: facts.risk, ttlSeconds };
     const { isolation, imageRef: image, network } = route.environment;
     const more = { tenant, onBehalfOf, token, ttlSeconds, scopes, isolation, image, network: network.mode };
@@ -131,7 +135,7 @@ export class CedarPolicy {
     };
   }
 
-  /** Empty if it is allowed. */
+  /** The reasons why Cedar denies the question. Empty if Cedar allows it. */
   #objections({ action, target }: Question, { identity }: Asker, context: Context): string[] {
     const answer = statefulIsAuthorized({
       preparsedPolicySetId: this.version,
@@ -145,7 +149,7 @@ export class CedarPolicy {
       reasons.map((reason) => `${oneLine(reason, 400)} (${action} at ${target})`);
     if (answer.type === 'failure') return at(answer.errors.map((error) => error.message));
     const { decision, diagnostics } = answer.response;
-    // Cedar skips a policy that fails to evaluate, even a forbid.
+    // Deny on an evaluation error, because Cedar would skip the failing rule even if it is a `forbid`.
     if (diagnostics.errors.length > 0)
       return at(
         diagnostics.errors.map(({ policyId, error }) => `${policyId} cannot be evaluated: ${error.message}`),
@@ -174,13 +178,15 @@ export class CedarPolicy {
     });
   }
 
-  /** A misspelt name would leave a forbid that never applies. */
+  /**
+   * Rejects unknown actions, targets and facts, because a `forbid` with a misspelt name would never apply.
+   */
   #assertKnownNames(file: string, policy: object): void {
     const known: Record<string, string[] | undefined> = {
       Action: [...actionTypes, 'capability'],
       Target: [...Object.keys(this.targets), 'sandbox', INTERNET, ...registryNames],
     };
-    // Only to visit every node of the policy.
+    // `JSON.stringify` is used only to visit every node of the policy.
     JSON.stringify(policy, (key, value) => {
       const { type, id, left, attr, entity_type: kind } = value ?? {};
       const [fact] = left?.Var === 'context' && attr ? [attr].flat() : [];

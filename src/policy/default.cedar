@@ -1,4 +1,4 @@
-// These hold whatever the operator's own files say.
+// These rules apply in addition to the operator's own.
 
 @reason("its risk is high")
 forbid (principal, action, resource)

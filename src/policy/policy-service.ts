@@ -19,9 +19,9 @@ import { bindRoute } from '../stores/ledger/operations/binding.js';
 import type { CedarPolicy, Decision } from './cedar-policy.js';
 import type { TicketSigner } from './ticket-signer.js';
 
-/** Well past what is allowed for clocks. */
+/** The lifetime of a ticket that must be expired when issued, even with the allowance for clock skew. */
 const ALREADY_OVER_S = -60;
-/** For a tenant whose queue is set shorter than this. */
+/** A tenant may have this many pending approvals even if its queue quota is smaller. */
 const LEAST_PENDING = 100;
 
 export interface PolicyServiceSettings {
@@ -37,11 +37,11 @@ export interface PolicyServiceSettings {
   ledger: Ledger;
 }
 
-/** Decides whether a request may run, and signs for it. */
+/** Decides whether a request may run, and then issues a signed ticket or opens an approval. */
 export class PolicyService {
   constructor(private readonly settings: PolicyServiceSettings) {}
 
-  /** Policy is evaluated on every call, so an approval never outranks a rule that came after it. */
+  /** Policy is evaluated on every call, so an approval never overrides a rule that was added later. */
   async issue(order: TicketOrder): Promise<{ ticket: string } | { approval: ApprovalListing }> {
     const { policy, ledger, targets } = this.settings;
     const { sent, request, identity, actor, ttlSeconds } = order;
@@ -53,7 +53,8 @@ export class PolicyService {
     if (decision.verdict === 'allow') return this.#sign(order, decision, ttlSeconds);
 
     const earlier = await ledger.operations.find(identity.tenant, request.operationId);
-    // A repeat only asks how it ended. An expired ticket may do that, and can start nothing.
+    // A repeat only fetches the earlier result, so it gets an expired ticket, which can read but not start
+    // anything.
     const isRepeat =
       earlier && earlier.status !== 'rejected'
         ? !earlier.recovery?.needsTicket || earlier.operationId !== request.operationId
@@ -79,7 +80,7 @@ export class PolicyService {
     );
   }
 
-  /** Whether admission will answer from an earlier operation, so that nobody needs to approve this one. */
+  /** Whether admission will return an earlier operation's result, so that this request needs no approval. */
   async #repeatsEffect(
     { request, identity }: TicketOrder,
     routes: ExecutionRequest[],
@@ -89,7 +90,7 @@ export class PolicyService {
     if (!effect) return false;
     try {
       const first = await this.settings.ledger.operations.firstOf(effect);
-      // A caller whom policy denies learns only of its own earlier call.
+      // A denied caller may learn only about its own earlier call.
       return first !== undefined && (verdict === 'approval' || first.callId === effect.callId);
     } catch (error) {
       if (!hasCode(error, 'operation_conflict', 'write_in_doubt')) throw error;
@@ -101,7 +102,8 @@ export class PolicyService {
     const { capabilities, ledger } = this.settings;
     return Promise.all(
       (await routesOf(identity.tenant, sent, request, capabilities)).map((route) =>
-        // Admission gives the rejection, or the outcome of a repeat.
+        // If binding fails, leave the route unbound: admission then rejects it, or returns the result of a
+        // repeat.
         bindRoute(ledger, identity.tenant, route).catch((error) =>
           hasCode(error, 'not_found', 'forbidden') ? route : Promise.reject(error),
         ),
@@ -157,7 +159,8 @@ export class PolicyService {
       actor,
     } = order;
     const { tenant, subject } = identity;
-    // Just after a restore, a ticket of this same second must not count as an older one.
+    // A restore invalidates tickets issued before `ticketsSince`, so never date a new ticket earlier than
+    // that.
     const iat = Math.max(
       Math.floor(Date.now() / 1000),
       Number((await ledger.settings.get('ticketsSince')) ?? 0),

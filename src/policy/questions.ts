@@ -6,18 +6,21 @@ import type { ExecutionRequest } from '../request/request.js';
 import type { Targets } from '../shared/network/targets.js';
 import type { Grant } from '../shared/ticket.js';
 
-/** One thing that a request would do, at one target. */
+/** One Cedar authorization query: one thing that a request would do, at one target. */
 export interface Question extends PolicyFacts {
   action: string;
   target: string;
-  /** Which part of the request it is. */
+  /** The part of the request that the question is about. */
   part: 'action' | 'probe' | 'cancel' | 'start';
   risk: Grant['risk'];
   writes: boolean;
   input: unknown;
 }
 
-/** Everything in a request that runs, against everything that it can reach. So no rule is dodged by a probe. */
+/**
+ * One question for each part of the request that runs, at each target that the part can reach. Probes,
+ * cancels and start commands are included, so that none of them can bypass a rule.
+ */
 export function questionsOf(request: ExecutionRequest, targets: Targets): Question[] {
   const { environment, recovery, capability } = request;
   const { grant, reaches } = needsOf(request, targets);
@@ -66,7 +69,8 @@ export function questionsOf(request: ExecutionRequest, targets: Targets): Questi
     ...(recovery.cancel ? askAside(recovery.cancel.action, 'cancel') : []),
     ...(environment.start ? askAside(shellOf(environment.start), 'start') : []),
   ];
-  // An action that reaches nothing by itself is still asked about, at the targets of its checks.
+  // An action that reaches no target itself, such as `verify`, is still evaluated at the targets of its
+  // checks.
   const bare = (target: string): Grant => ({ targets: [target], scopes: [], risk: 'low' });
   const reachesNothing = !needsOfAction(request).sandbox && !destinationOf(request, networkContext);
   const rest = grant.targets.filter((name) => reachesNothing || !aside.some(({ target }) => target === name));

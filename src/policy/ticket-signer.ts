@@ -9,7 +9,7 @@ function generateKey(): JWK {
   return { ...privateKey.export({ format: 'jwk' }), kid: randomUUID() };
 }
 
-/** The only holder of this gateway's ticket key. Workers find its public half in the ledger. */
+/** Signs tickets with this gateway's private key. Workers read the public key from the ledger. */
 export class TicketSigner {
   #key: JWK;
 
@@ -25,7 +25,7 @@ export class TicketSigner {
     return new SignJWT(claims).setProtectedHeader({ alg: 'EdDSA', typ: TICKET_TYPE, kid: key.kid }).sign(key);
   }
 
-  /** It makes and publishes a new one if the ledger says that its own was retired. */
+  /** The signing key, published in the ledger. A key that the ledger lists as retired is replaced first. */
   async currentKey(): Promise<JWK> {
     const key = this.#key;
     const known = await this.published.find(key.kid ?? '');

@@ -9,7 +9,7 @@ export interface Webhook {
   secret?: string;
 }
 
-/** Tells the webhook of one approval that waits. One that is not taken is tried again until it is decided. */
+/** Posts the next pending approval to the webhook. A failed post is retried until the approval is decided. */
 export async function announceNext(
   approvals: Approvals,
   { url, secret }: Webhook,
@@ -19,7 +19,7 @@ export async function announceNext(
   const approval = await approvals.nextToAnnounce(pauseFor, signal);
   if (!approval) return;
   const { approvalId, identity } = approval;
-  // A chat tool shows `text` as markup, so it holds nothing that a caller wrote.
+  // Chat tools render `text` as markup, so it must contain nothing that a caller wrote.
   const text = `Writ waits for an approval: writ approvals show ${approvalId} --tenant ${identity.tenant}`;
   const body = JSON.stringify({ event: 'approval.requested', text, approval });
   const headers = new Headers({ 'Content-Type': 'application/json' });

@@ -5,13 +5,13 @@ import type { Grant } from '../shared/ticket.js';
 import type { Binding } from './persistent-environment.js';
 
 /**
- * A hash of what will really run, and where. The fingerprint alone would let a capability, a template, an
- * environment or a target come to mean something else between an approval and its use.
+ * A hash of what will actually run, and where. The request's fingerprint alone would not notice if a
+ * capability, template, environment or target changed between an approval and its use.
  */
 export function planOf(routes: JsonObject[], { targets: names }: Grant, targets: Targets): string {
   const steady = routes.map(({ binding, authorizationTicket, operationIdGenerated, ...route }) => {
     const { environmentKey, sandboxId, parentKey, processKey } = (binding ?? {}) as Partial<Binding>;
-    // The key of an environment that is yet to be made is new each time.
+    // Ignore the key of an environment that does not exist yet, because each binding generates a new key.
     return { ...route, bound: { environmentKey: sandboxId && environmentKey, parentKey, processKey } };
   });
   return fingerprintOf({ routes: steady, targets: names.map((name) => targets[name] ?? null) });

@@ -36,7 +36,7 @@ export const completeSchema = (schema: JsonObject): JsonObject => ({
   $schema: undefined,
 });
 
-/** Strict, so that a misspelt keyword cannot leave a limit unenforced. */
+/** Compiles the schema in strict mode, so that a misspelt keyword cannot leave a limit unenforced. */
 function validatorOf(schema: JsonObject): ValidateFunction {
   let validator = validators.get(schema);
   if (!validator) {
@@ -77,7 +77,7 @@ const businessKey = z
     'holds a misspelt placeholder; write {{input.path}}',
   );
 
-/** Risk, checks and recovery are the capability's, so no route can have weaker ones. */
+/** A route cannot set risk, checks or recovery, so no route is weaker than its capability. */
 const oneRoute = z.strictObject({
   name: shortName.optional(),
   cost: z.number().min(0).optional(),
@@ -134,7 +134,7 @@ const definition = z
 const namesOf = (routes: { name?: string; action: unknown }[]): string[] =>
   routes.map(({ name, action: given }) => name ?? (given as Action).actionType);
 
-/** Each as it was typed, with what it does not say taken from the capability. */
+/** The capability's routes as written in writ.yaml, with missing fields taken from the capability. */
 function waysOf(capability: Capabilities[string]): Way[] {
   const { description, risk, input, key, repeatWindow, action: only, routes, ...shared } = capability;
   if (!routes) return [{ action: only, fields: shared as JsonObject }];
@@ -151,7 +151,7 @@ interface Way {
   route?: CapabilityUse['route'];
 }
 
-/** It is kept as typed, since each use parses it again as part of a request. */
+/** Validates a capability but keeps it as written, because each call parses it again as part of a request. */
 export const capabilitySchema = shapedAs(definition);
 export type Capabilities = Record<string, z.output<typeof capabilitySchema>>;
 
@@ -160,7 +160,10 @@ export const unfilledRoutesOf = (capability: Capabilities[string]): ExecutionReq
     parseRoute({ ...way.fields, ...(way.action as Action), operationId: 'any' }),
   );
 
-/** Why no call of it could be admitted, such as a target that does not exist. */
+/**
+ * The reason why no call of the capability could be admitted, such as a missing target. Undefined if it is
+ * usable.
+ */
 export function findInvalidInput(capability: Capabilities[string], targets: Targets): string | undefined {
   try {
     for (const request of unfilledRoutesOf(capability)) {
@@ -175,8 +178,8 @@ export function findInvalidInput(capability: Capabilities[string], targets: Targ
 }
 
 /**
- * The ways to carry a request out, in the operator's order, each in the form of a request. They are stored at
- * admission, so that a later edit of writ.yaml does not change work in flight.
+ * The routes of a request, in the operator's order, each in the form of a request. A direct request is its
+ * own only route. Routes are stored at admission, so a later edit of writ.yaml does not change running work.
  */
 export async function routesOf(
   tenant: string,
@@ -195,7 +198,7 @@ export async function routesOf(
     );
   }
   const { risk = DEFAULT_RISK, input: schema = NO_INPUT } = capability;
-  // Compiled here, so that only the check counts against the time on the main thread.
+  // Compile first, so that only the validation counts against the main thread's time limit.
   validatorOf(schema);
   const input = await checkInputWithinTime({ owner: tenant }, request.actionPayload.input, schema);
   const values = { operationId: request.operationId, input };
@@ -206,7 +209,8 @@ export async function routesOf(
   try {
     return waysOf(capability).map(({ action: typed, fields, route }) => {
       const filled = fillAction(routeAction.parse(typed), values);
-      // A misspelt one in the evidence would otherwise show only after the effect.
+      // Otherwise a misspelt placeholder in the evidence would be noticed only after the action had its
+      // effect.
       assertFillable(fields, values);
       return asJson({ ...call, ...fields, ...filled, ...checks, capability: { name, risk, input, route } });
     });
@@ -215,7 +219,7 @@ export async function routesOf(
   }
 }
 
-/** With the schema's defaults applied. */
+/** Validates the input, and returns a copy with the schema's defaults applied. */
 function checkedInput(given: JsonObject, schema: JsonObject): JsonObject {
   const input = structuredClone(given);
   const fits = validatorOf(schema);

@@ -26,7 +26,7 @@ function templated<Shape extends z.ZodRawShape>(
 const asideTypes = actionTypesWith('any');
 
 export const routeAction: z.ZodType<Action> = templated(actionTypesWith('any', 'route-only'), {});
-/** A probe or a cancel. */
+/** The action of a probe or a cancel. */
 export const templatedAction: z.ZodType<Action> = templated(asideTypes, {});
 
 const checkFields = z.strictObject({
@@ -37,13 +37,16 @@ const checkFields = z.strictObject({
   expect: expectations,
   withinMs: z.int().min(0).max(limits.timeoutMs).default(0),
   files: fileTree(limits.workspaceFiles).default({}),
-  /** Its text is taken as it stands, and holds no placeholders. */
+  /** If true, `{{...}}` in the check is ordinary text, not a placeholder. */
   literal: z.boolean().optional(),
 });
 
 export type Check = z.output<typeof checkFields>;
 
-/** Whether a probe of a target only reads is for that target's settings to say, at admission. */
+/**
+ * Refuses a probe that could change something. A probe of a target is checked again at admission, against the
+ * target's `reads`.
+ */
 function assertHarmless({ probe, files }: Pick<Check, 'probe' | 'files'>, context: z.RefinementCtx): void {
   const refuse = (message: string, field: string): void =>
     context.addIssue({ code: 'custom', message, path: [field] });

@@ -17,7 +17,7 @@ type ActionDraft<Types extends RequestType> = {
   [Type in Types]: { actionType: Type; actionPayload: Payloads[Type] };
 }[Types];
 
-/** A probe, an undo or a cancel. */
+/** The action of a probe, a compensation or a cancel. */
 type AsideDraft = ActionDraft<ActionTypeWith<'any'>>;
 
 type Expected = Record<string, string | number | boolean | null | Conditions>;
@@ -27,7 +27,7 @@ export interface CheckDraft {
   probe: AsideDraft;
   /** Picks one item of a list, which then stands in for the result's `body`. */
   find?: { in: string; where: Expected };
-  /** By JSONPath into the probe's result. */
+  /** The expected values, keyed by JSONPath into the probe's result. */
   expect: Expected;
   withinMs?: number;
   files?: Record<string, z.input<typeof fileContent>>;
@@ -38,13 +38,19 @@ export type EnvironmentDraft = Omit<z.input<typeof environmentSchema>, 'readines
 };
 
 export interface RequestFields {
-  /** The idempotency key. Default: a random one. */
+  /** The idempotency key. Defaults to a random id. */
   operationId?: string;
-  /** Says that the id was made up for this one try, so a write like one in doubt is refused. Set for a default id. */
+  /**
+   * Marks the id as generated for this try, so Writ refuses a write that matches an earlier write still in
+   * doubt. Set automatically when `operationId` is omitted.
+   */
   operationIdGenerated?: boolean;
-  /** For a capability: answer with the same earlier call, if that is unfinished or within its `repeatWindow`. */
+  /**
+   * For a capability: return the result of an identical earlier call that is unfinished or within
+   * `repeatWindow`.
+   */
   deduplicate?: boolean;
-  /** For a capability: repeat this operation on purpose, once. */
+  /** For a capability: the id of an operation to repeat on purpose. Each operation can be repeated once. */
   repeatOf?: string;
   runId?: string;
   identity?: Partial<Identity>;
@@ -59,7 +65,7 @@ export interface RequestFields {
     compensation?: AsideDraft & { expectedEvidence?: CheckDraft[] };
     cancel?: { action: AsideDraft; confirm: CheckDraft };
   };
-  /** Default: one is fetched. */
+  /** The signed ticket that authorizes the request. By default a ticket is requested automatically. */
   authorizationTicket?: string;
 }
 

@@ -51,7 +51,7 @@ const volumes = z
 
 const seconds = z.number().min(1).max(limits.lifetimeSeconds).optional();
 
-/** Only a lasting environment has these. */
+/** The fields that only a persistent environment may have. */
 export const persistentFields = {
   persistence: z.enum(['ephemeral', 'workspace', 'snapshot']).optional(),
   ttlSeconds: seconds,

@@ -1,7 +1,8 @@
 import { offload } from '../shared/threads/offload.js';
 import { fillAction, fillCheck, fillExpectations } from './placeholders.js';
 
-// A caller's placeholder is a JSONPath, which may hold filters and regular expressions.
+// Placeholders are filled under a time limit, because a caller's JSONPath may hold slow filters and regular
+// expressions.
 const options = {
   moduleUrl: import.meta.url,
   overLimit: {

@@ -3,7 +3,9 @@ import { messageOf } from '../shared/errors.js';
 import { type Flaw, findString, isObject, ownValue } from '../shared/json.js';
 import { placeholdersIn } from '../shared/placeholder-syntax.js';
 
-/** With one of these, only a call can show what the input has. */
+/**
+ * If a schema uses any of these keywords, its required fields cannot be determined without an actual input.
+ */
 const COMBINING_KEYWORDS = ['$ref', 'allOf', 'anyOf', 'oneOf', 'if'];
 
 /** Finds an `{{input.path}}` that some valid input could not fill. `schema` is the input's JSON Schema. */

@@ -6,7 +6,7 @@ import { checkSchema, lookupSchema, templatedAction } from './check.js';
 import { budgetSchema, environmentSchema } from './environment.js';
 import { recoverySchema } from './recovery.js';
 
-/** Written once, under `$defs`, wherever they are used. */
+/** Schemas that are written once under `$defs`, and referenced wherever they are used. */
 const parts = {
   Action: templatedAction,
   Budget: budgetSchema,
@@ -17,17 +17,18 @@ const parts = {
   Recovery: recoverySchema,
 };
 
-/** JSON Schema 2020-12 of what may be typed. It gives the shapes; rules across fields are left to Writ. */
+/** The JSON Schema (2020-12) of a Zod schema's input. Rules that span several fields are not included. */
 export function jsonSchemaOf(schema: z.ZodType, named?: Record<string, z.ZodType>): JsonObject {
   const names = z.registry<{ id: string }>();
   for (const [id, part] of Object.entries({ ...parts, ...named })) names.add(part, { id });
   return z.toJSONSchema(schema, {
     io: 'input',
     unrepresentable: 'any',
-    // A tool's schema is read by models, which do better without references, and with descriptions.
+    // Tool schemas pass no `named`, because models do better with inline schemas and their descriptions.
     metadata: named && names,
     override({ zodSchema, jsonSchema }) {
-      // A default may come from this machine, such as its name, or be in another unit than is typed.
+      // Omit defaults, which may be specific to this machine (its host name) or in another unit than the
+      // input.
       if (named) delete jsonSchema.default;
       if (startsWithCatchAll(zodSchema)) jsonSchema.anyOf = jsonSchema.anyOf?.slice(1);
     },

@@ -20,15 +20,15 @@ export interface RequestNeeds {
   grant: Grant;
   /** Whether the action, or any probe, runs in a sandbox. */
   sandbox: boolean;
-  /** The ways out of its sandboxes. */
+  /** What its sandboxes may reach: the environment's network, and the repository to clone. */
   reaches: NetworkAccess[];
-  /** Where Writ itself sends. */
+  /** Where the worker itself sends the action, the probes and the cancel. */
   aims: Destination[];
-  /** Artifact URIs that the request brings in. */
+  /** The URIs of the artifacts that the request uses. */
   inputs: string[];
 }
 
-/** All that a request can reach, through its action, its checks, its recovery and its environment. */
+/** Everything that a request can reach through its action, checks, recovery and environment. */
 export function needsOf(request: ExecutionRequest, targets: Targets): RequestNeeds {
   const { environment, recovery, capability } = request;
   const checks = checksOf(request);
@@ -74,23 +74,27 @@ export function needsOf(request: ExecutionRequest, targets: Targets): RequestNee
 export const hasDisplay = ({ actionType, environment }: ExecutionRequest): boolean =>
   environment.kind === 'desktop' || actionType === 'desktop';
 
-/** Whether it acts in, or on, a lasting environment. */
+/** Whether the request runs in, or manages, a persistent environment. */
 export const isPersistent = ({ binding, environment }: ExecutionRequest): boolean =>
   binding !== undefined || environment.id !== undefined;
 
-/** Whether it has a sandbox from start to end. Beside any other action, each probe gets a fresh one. */
+/**
+ * Whether the operation keeps one sandbox from start to end. If not, each sandboxed probe gets a fresh
+ * sandbox.
+ */
 export function keepsSandbox(request: ExecutionRequest): boolean {
   const actions: Action[] =
     request.actionType === 'verify' ? checksOf(request).map(([, { probe }]) => probe) : [request];
   return isPersistent(request) || actions.some((action) => needsOfAction(action).sandbox);
 }
 
-/** Whether a check that comes after the action needs what that left in its sandbox. */
+/** Whether a check that runs after the action needs the files that the action left in its sandbox. */
 export function checksReadWorkspace(request: ExecutionRequest): boolean {
   const later = checksOf({ ...request, preconditions: [] });
   return keepsSandbox(request) && later.some(([, { probe }]) => needsOfAction(probe).sandbox);
 }
 
+/** Every check in the request, each with its path in the request for error messages. */
 export function checksOf({
   environment,
   preconditions,
@@ -112,7 +116,7 @@ function aimsOf(
   surroundings: NetworkContext,
 ): Destination[] {
   const { compensation, cancel } = request.recovery;
-  // It gets a ticket of its own when the time comes, but a mistake in it should show now.
+  // A compensation gets its own ticket when it runs, but an invalid destination should be reported now.
   if (compensation) destinationOf(compensation, surroundings, 'recovery.compensation');
   const ofProbe = ([path, { probe }]: [string, Check]): Destination | undefined => {
     const destination = destinationOf(probe, surroundings, `${path}.probe`);
@@ -127,7 +131,7 @@ function aimsOf(
     cancel && destinationOf(cancel.action, surroundings, 'recovery.cancel.action'),
     ...checks.map(ofProbe),
   ].filter((destination) => destination !== undefined);
-  // The undo's ticket covers these, so they are only checked here.
+  // The compensation's own ticket covers these probes, so they are only validated here.
   for (const [at, check] of (compensation?.expectedEvidence ?? []).entries())
     ofProbe([`recovery.compensation.expectedEvidence[${at}]`, check]);
   return aims;

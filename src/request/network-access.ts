@@ -24,13 +24,15 @@ interface TargetRule extends NetworkRule<NamedPlace> {
   target: HttpTarget;
 }
 
-/** All that a process may reach. The ticket's grant and the proxy's rules both come from this. */
+/**
+ * Everything that a process may reach. The ticket's grant and the proxy's rules are both derived from this.
+ */
 export interface NetworkAccess {
-  /** Every public host. */
+  /** Whether every public host is allowed. */
   audited: boolean;
-  /** No write leaves, whatever the rules allow. */
+  /** If true, all writes are blocked, whatever the rules allow. */
   readOnly?: boolean;
-  /** It may write to a target that has `onlyCapabilities`. */
+  /** Set for a capability's route, which may write to a target that has `onlyCapabilities`. */
   isCapability?: boolean;
   hosts: NetworkRule<PublicPlace>[];
   targets: TargetRule[];
@@ -46,7 +48,10 @@ export function mayWrite({ place, methods }: NetworkRule): boolean {
 
 export const nowhere = (): NetworkAccess => ({ audited: false, hosts: [], targets: [], registries: {} });
 
-/** Undefined when there is no way out at all. */
+/**
+ * Resolves the request's network rules against the configured targets. Undefined if the network mode is
+ * `none`.
+ */
 export function networkAccessOf(
   { mode, allow, readOnly }: Environment['network'],
   targets: Targets,
@@ -81,7 +86,9 @@ export function networkAccessOf(
   return reach;
 }
 
-/** A clone only reads, as the target that has its origin if there is one. */
+/**
+ * Read-only access for a git clone: to the target at the repository's origin, or else to that public host.
+ */
 export function cloneAccessOf(
   git: Environment['workspace']['git'],
   targets: Targets,
@@ -101,7 +108,10 @@ export function cloneAccessOf(
   return { ...nowhere(), hosts: [{ place }] };
 }
 
-/** For what Writ sends itself: the environment's rules, and the action's own target unless they narrow it. */
+/**
+ * The access for an action that the worker sends: the environment's rules, plus the action's own target. If a
+ * rule already names that target, only the rule applies.
+ */
 export function destinationAccessOf(
   { name, target }: Destination,
   { network, targets }: NetworkContext,
@@ -116,7 +126,10 @@ export function destinationAccessOf(
   return reach;
 }
 
-/** Reading is always granted. `beyondReading` names one more scope, which has the risk of a write. */
+/**
+ * The grants for one target. Reading is always granted. `beyondReading` adds a scope with the risk of a
+ * write.
+ */
 export function grantOf(
   name: string = INTERNET,
   beyondReading: string | false,
@@ -137,6 +150,7 @@ export function grantsOf({ audited, hosts, targets, registries }: NetworkAccess)
   ];
 }
 
+/** Merges grants into a grant with all their targets and scopes, and the highest risk. */
 export function unite(grants: Grant[]): Grant {
   const all = (field: 'targets' | 'scopes'): string[] =>
     [...new Set(grants.flatMap((grant) => grant[field]))].sort();

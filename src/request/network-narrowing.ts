@@ -5,7 +5,7 @@ import { isRegistry } from './network-access.js';
 
 type Network = Environment['network'];
 
-/** Where a network allows something that `outer` does not. It errs towards finding one. */
+/** The first field in which `inner` allows more than `outer`, if any. When unsure, it reports a widening. */
 export function findWidening(inner: Network, outer: Network): string | undefined {
   if (inner.mode === 'audited' && outer.mode !== 'audited') return 'mode';
   if (outer.readOnly && !inner.readOnly && inner.mode !== 'none') return 'readOnly';
@@ -22,7 +22,7 @@ function covers(wide: NetworkRule, narrow: NetworkRule): boolean {
   return (
     coversPlace(wide.place, narrow.place) &&
     (!wide.methods || Boolean(narrow.methods?.every((method) => wide.methods?.includes(method)))) &&
-    // A `*` of the narrow path can only be matched by one of the wide.
+    // The narrow pattern is matched as plain text, so only a `*` in the wide pattern covers a `*` in it.
     (!wide.path || (narrow.path !== undefined && matchesWildcard(wide.path, narrow.path)))
   );
 }

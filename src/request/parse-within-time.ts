@@ -3,13 +3,15 @@ import { MiB } from '../shared/limits.js';
 import { offload, type Requester } from '../shared/threads/offload.js';
 import { parseRequest, parseRoute } from './request.js';
 
-/** A request above either size takes tens of milliseconds to validate, and each of its steps does that again. */
+/**
+ * A request above either size takes tens of milliseconds to validate, and every activity validates it again.
+ */
 const isLarge = ([request]: [unknown]): boolean => isLargerThan(request, { values: 2000, characters: MiB });
 
 const options = {
   moduleUrl: import.meta.url,
   isLarge,
-  // Zod builds parts of a schema at their first use, and stopping it there would break the schema for good.
+  // Zod builds parts of a schema on first use, and interrupting that would corrupt the schema permanently.
   isStoppable: false,
   overLimit: {
     code: 'invalid_request',
@@ -25,13 +27,17 @@ export function parseRequestWithinTime(
   requester: Requester,
   sent: unknown,
 ): Promise<ReturnType<typeof parseRequest>> {
-  // A request that nests thousands deep cannot be copied to a thread, and is refused before its schema is read.
+  // A very deeply nested request cannot be copied to a thread. `parseRequest` refuses it before using the
+  // schema.
   return parseRequestOnThread(requester, sent).catch((error) =>
     error instanceof RangeError ? parseRequest(sent) : Promise.reject(error),
   );
 }
 
-/** A route is made of a request that was validated in time, so it gets a generous limit and no tenant's queue. */
+/**
+ * A route comes from a request that already passed validation, so it gets a long limit and skips the tenant's
+ * queue.
+ */
 export const parseRouteWithinTime = (
   route: Record<string, unknown>,
 ): Promise<ReturnType<typeof parseRoute>> => parseRouteOnThread({ owner: 'validated requests' }, route);

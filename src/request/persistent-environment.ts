@@ -12,18 +12,21 @@ export const persistentDefaults = {
 
 export { type EnvironmentState, environmentStates };
 
-/** Why an environment's sandbox went. */
+/** Why an environment's sandbox was stopped. */
 export type EndReason = 'request' | 'idle' | 'ttl' | 'lost';
 
-/** What admission found behind the names in a request. */
+/** The ledger keys that admission resolved from the names in a request. */
 export interface Binding {
-  /** The lasting environment that it acts in or on. For `create` and `fork`, the new one. */
+  /**
+   * The persistent environment that the request uses or manages. For `create` and `fork`, the new
+   * environment.
+   */
   environmentKey: string;
-  /** Absent for an operation that makes the sandbox. */
+  /** Absent for an operation that creates the sandbox. */
   sandboxId?: string;
   /** The environment that is forked. */
   parentKey?: string;
-  /** The operation whose process is meant. */
+  /** For a `process` action: the operation that started the process. */
   processKey?: string;
 }
 
@@ -40,14 +43,14 @@ export interface EnvironmentView {
   activeAt: string;
   expiresAt?: string;
   endedFor?: EndReason;
-  /** When it was last lost, which took its files back to a snapshot. It stays after a resume. */
+  /** When the sandbox was last lost, which reverted its files to a snapshot. Still set after a resume. */
   lostAt?: string;
-  /** Why it could not be saved, and so is still there. */
+  /** Why the environment could not be saved, and so has not been stopped. */
   problem?: string;
-  /** The latest. */
+  /** The URI of the latest snapshot. */
   snapshot?: string;
   manifest?: Manifest;
-  /** The operations that have left something running. */
+  /** The operations that have background processes running. */
   background?: { operationId: string; processes: string[] }[];
 }
 
@@ -61,7 +64,7 @@ export interface TemplateView {
 
 export interface VolumeView {
   name: string;
-  /** Absent until it is first saved. */
+  /** The URI of the latest snapshot. Absent until the volume is first saved. */
   snapshot?: string;
   inUse: boolean;
   updatedAt: string;
@@ -73,14 +76,14 @@ export const opensEnvironment = (action: Action): boolean =>
 export const createsEnvironment = (action: Action): boolean =>
   action.actionType === 'environment' && action.actionPayload.op === 'create';
 
-/** What frees resources must not wait behind those who use them up. */
+/** Whether the action frees resources, and so must not queue behind operations that use them. */
 export function isUrgent(action: { actionType: string; actionPayload: object }): boolean {
   const op = 'op' in action.actionPayload ? action.actionPayload.op : undefined;
   if (action.actionType === 'environment') return op === 'pause' || op === 'destroy';
   return action.actionType === 'process' && op === 'signal';
 }
 
-/** A field that means nothing, or too little, beside this action. */
+/** Finds a field that is missing for this action type, or that cannot be used with it. */
 export function findMisuse(
   request: Action & { environment: Environment; expectedEvidence: unknown[] },
 ): Flaw | undefined {
@@ -106,7 +109,10 @@ export function findMisuse(
   return undefined;
 }
 
-/** For an environment whose kind is known: that of a lasting one is, once the request is bound to it. */
+/**
+ * Finds a mismatch between the action and `environment.kind`. A persistent environment's kind is known only
+ * after the request is bound to that environment.
+ */
 export function findWrongKind(request: Action & { environment: Environment }): Flaw | undefined {
   const { actionType, environment } = request;
   const path = ['environment', 'kind'];

@@ -7,23 +7,29 @@ import { type Flaw, findString, isObject, type Json, mapStrings } from '../share
 import { hasPlaceholder, PLACEHOLDER, placeholdersIn } from '../shared/placeholder-syntax.js';
 
 const ONLY_PLACEHOLDER = new RegExp(`^${PLACEHOLDER.source}$`);
-/** Sent as it stands, a misspelt one would make a lookup find nothing. Commands have braces of their own. */
+/**
+ * Matches a misspelt placeholder, which would be sent literally and make a lookup find nothing. Sandboxed
+ * actions are exempt, because commands use braces for other purposes.
+ */
 const LOOK_ALIKE = /\{\{\s*[A-Za-z$][\w.$]*\s*\}\}/;
 
 export interface PlaceholderValues {
   operationId: string;
-  /** Absent for what is read before there is one. */
+  /** The action's result. Absent for checks that run before there is a result. */
   result?: Json;
-  /** A capability's. */
+  /** The input of a capability call. */
   input?: Json;
 }
 
-/** Throws unless the input has all that the template names of it. */
+/** Throws if an `{{input.path}}` in the template does not match exactly one value of the input. */
 export function assertFillable(template: unknown, values: PlaceholderValues): void {
   for (const name of placeholdersIn(template)) if (name.startsWith('input')) lookUp(name, values);
 }
 
-/** A result is somebody else's text, so it may never choose a host or become part of a program. */
+/**
+ * Finds a misspelt placeholder, or a placeholder in a field that the action type does not fill. Inserted
+ * values are untrusted, so they must never choose a host or become program text.
+ */
 export function findUnsafePlaceholder(action: Action): Flaw | undefined {
   const erase = <T>(template: T): T => mapStrings(template, (text) => text.replace(PLACEHOLDER, ''));
   const { actionPayload: left } = insertInto(action, { text: erase, values: erase, urlPart: erase });
@@ -38,7 +44,7 @@ export function findUnsafePlaceholder(action: Action): Flaw | undefined {
   return misspelt ? { path: misspelt, message } : undefined;
 }
 
-/** Inserted values are not searched again. */
+/** Fills the action's placeholders. Inserted values are not searched for further placeholders. */
 export function fillAction(action: Action, values: PlaceholderValues): Action {
   const insert: Inserter = {
     text: (template) => fillText(template, values),
@@ -48,7 +54,9 @@ export function fillAction(action: Action, values: PlaceholderValues): Action {
   return insertInto(action, insert);
 }
 
-/** An inserted value is only ever compared with: it becomes neither a condition nor a pattern. */
+/**
+ * Fills placeholders so that an inserted value is compared literally, never read as a condition or a pattern.
+ */
 export function fillExpectations(expectations: Expectations, values: PlaceholderValues): Expectations {
   const fill = (expectation: Expectations[string]): unknown => {
     if (isObject(expectation)) {
@@ -91,7 +99,9 @@ export function fillCheck<Check extends FillableCheck>(check: Check, values: Pla
 
 const textOf = (value: Json): string => (typeof value === 'string' ? value : JSON.stringify(value));
 
-/** No encoding keeps an empty segment, or one of dots, from naming another resource. */
+/**
+ * Refuses empty and all-dot values: even when encoded, such a path segment would address another resource.
+ */
 function encodeUrlPart(value: Json, name: string): string {
   if (typeof value !== 'object' && !/^\.*$/.test(String(value))) return encodeURIComponent(value);
   throw unfillable(`{{${name}}} is ${textOf(value).slice(0, 40) || 'empty'}, which cannot be part of a URL`);

@@ -21,17 +21,17 @@ interface RepeatRules {
   windowMs?: number;
 }
 
-/** What tells a capability's call from a repeat of an earlier one. Each id is a hash. */
+/** What identifies a capability call's effect, to recognise repeats. Each id is a hash. */
 export interface EffectIdentity {
   identity: Identity;
   capability: string;
-  /** Of the capability and its business key. */
+  /** The hash of the capability's name and its business key. */
   keyId?: string;
-  /** Of the input, after defaults. */
+  /** The hash of the input, with defaults applied. */
   inputId: string;
-  /** Of the subject, the user, the capability and the input. */
+  /** The hash of the subject, the user, the capability and the input. */
   callId: string;
-  /** Set when the caller wants the same call merged with an earlier one. */
+  /** Set when the caller wants an identical earlier call to count as this call. */
   windowMs?: number;
   repeatOf?: string;
   isIdGenerated: boolean;
@@ -56,7 +56,7 @@ export function repeatRulesOf(
 export const callIdOf = ({ subject, onBehalfOf: user }: Identity, { name, input }: CapabilityUse): string =>
   fingerprintOf({ subject, user, name, input });
 
-/** Undefined for a request that only its operationId identifies. `routes` are the request's own. */
+/** Undefined for a request that only its operationId identifies. `routes` are the request's parsed routes. */
 export function effectIdentityOf(
   request: ExecutionRequest | CapabilityCall,
   routes: ExecutionRequest[],

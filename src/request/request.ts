@@ -31,11 +31,12 @@ const callerFields = {
       onBehalfOf: identifier.optional(),
     })
     .default({}),
-  // Judged at admission, so that a bad ticket is a rejection and not a malformed request.
+  // Checked at admission, so that a bad ticket gives a rejected operation instead of a malformed-request
+  // error.
   authorizationTicket: z.unknown().optional(),
 };
 
-/** How an action is carried out. For a capability, the operator says all this. */
+/** The fields that say how an action runs. For a capability, the operator sets all of them. */
 export const routeFields = {
   environment: environmentSchema.prefault({}),
   resourceBudget: budgetSchema.prefault({}),
@@ -58,7 +59,10 @@ const routeSchema = actionSchema(actionTypes, requestFields, [...directTypes, 'c
   },
 );
 
-/** False only where it is certain. A command, or a body from an artifact, could send anything. */
+/**
+ * Whether the action could send `text`. False only if that is certain: a command or an artifact could send
+ * anything.
+ */
 function maySend(action: Action, text: string): boolean {
   const { sandbox, inputs } = needsOfAction(action);
   if (sandbox || inputs.length > 0) return true;
@@ -77,7 +81,8 @@ const directSchema = routeSchema.superRefine((request, context) => {
   const isKindKnown = request.environment.id === undefined || createsEnvironment(request);
   const misuse = findMisuse(request) ?? (isKindKnown ? findWrongKind(request) : undefined);
   if (misuse) context.addIssue({ code: 'custom', ...misuse });
-  // Sent as it stands, it would make the lookup miss the effect, and so bring a second one.
+  // The placeholder would be sent literally, so the lookup would miss the effect and the action would be
+  // repeated.
   const literal = recovery.lookup && findPlaceholderOf('operationId', { actionPayload });
   if (literal)
     context.addIssue({
@@ -115,12 +120,14 @@ const capabilityCallSchema = z.strictObject({
   deduplicate: z.boolean().optional(),
   repeatOf: identifier.optional(),
   ...Object.fromEntries(Object.keys(routeFields).map((field) => [field, operatorOnly])),
-  // More checks can only make it stricter.
+  // The caller may add checks, because they can only make the call stricter.
   preconditions: checks,
   expectedEvidence: checks,
 });
 
-/** Only for its JSON Schema. A file may leave its operationId to the CLI. */
+/**
+ * The shape of a request file, used only to generate its JSON Schema. The CLI supplies a missing operationId.
+ */
 export const requestFileShape = (): z.ZodType =>
   z.union([
     actionSchema(directTypes, { ...requestFields, operationId: identifier.optional() }),
@@ -131,18 +138,21 @@ export interface CapabilityUse {
   name: string;
   risk: Grant['risk'];
   input: Json;
-  /** Where the capability has several. */
+  /** Set only if the capability has several routes. */
   route?: { name: string; cost: number };
 }
 
-/** An action and all that goes with it, with defaults applied. Fingerprints are taken of the request as sent. */
+/**
+ * A validated request with defaults applied. Fingerprints are computed from the request as sent, not from
+ * this.
+ */
 export type ExecutionRequest = z.output<typeof routeSchema> & {
   capability?: CapabilityUse;
   binding?: Binding;
 };
 export type CapabilityCall = z.output<typeof capabilityCallSchema>;
 
-/** A request for a ticket. `sent` is the request as typed, less any ticket. */
+/** A request for a ticket. `sent` is the request as the caller wrote it, without any ticket. */
 export interface TicketOrder {
   sent: JsonObject;
   request: ExecutionRequest | CapabilityCall;
@@ -157,7 +167,7 @@ export function parseRequest(sent: unknown): ExecutionRequest | CapabilityCall {
   return validate(isCall ? capabilityCallSchema : directSchema, sent, 'invalid_request', 'The request');
 }
 
-/** One of the routes that `routesOf` gave. */
+/** Parses a route that `routesOf` returned. */
 export function parseRoute({ capability, binding, ...route }: Record<string, unknown>): ExecutionRequest {
   const what = capability ? 'With this input, the capability' : 'The request';
   return {

@@ -14,7 +14,10 @@ const traitsOf: Record<RouteKind, Pick<Marks, 'determinism' | 'auditability' | '
   person: { determinism: 0, auditability: 0, security: 0 },
 };
 
-/** A route climbs past a safer kind only when that keeps failing. Speed and cost order those of one kind. */
+/**
+ * A route outranks a safer kind only if that kind keeps failing. Latency and cost order routes of the same
+ * kind.
+ */
 const WEIGHTS: Marks = {
   determinism: 0.2,
   auditability: 0.15,
@@ -23,7 +26,7 @@ const WEIGHTS: Marks = {
   latency: 0.02,
   cost: 0.02,
 };
-/** Each route starts with this many successes to its name, so that one failure moves little. */
+/** Each route starts with this many assumed successes, so that a single failure changes its score little. */
 const ASSUMED_SUCCESSES = 5;
 const SLOW_MS = 10_000;
 
@@ -35,12 +38,12 @@ export interface Trial {
 
 export interface RankedRoute {
   name: string;
-  /** Its place in the capability's own list. */
+  /** The route's index in the capability's `routes`. */
   index: number;
   kind: RouteKind;
   score: number;
   marks: Marks;
-  /** It could not be used, or was tried and provably had no effect. */
+  /** Set if the route could not be used, or was tried and provably had no effect. */
   failure?: Failure;
 }
 
@@ -48,7 +51,7 @@ export interface Routing {
   capability: string;
   /** Best first. */
   ranked: RankedRoute[];
-  /** The place of the one that is being taken. */
+  /** The index in `ranked` of the current route. */
   at: number;
   since: string;
 }
@@ -56,7 +59,10 @@ export interface Routing {
 const rounded = (value: number): number => Math.round(1000 * value) / 1000;
 const factors = Object.keys(WEIGHTS) as (keyof Marks)[];
 
-/** A person always comes last, since nothing can follow one. Equals keep the operator's order. */
+/**
+ * Sorts routes best first, keeping the operator's order for ties. A `person` route is last: no route can
+ * follow it.
+ */
 export function rank(routes: ExecutionRequest[], trials: Trial[][]): RankedRoute[] {
   const dearest = Math.max(...routes.map(({ capability }) => capability?.route?.cost ?? 0));
   return routes
@@ -106,7 +112,10 @@ const FAULTS_OF_THE_WAY: ErrorCode[] = [
 ];
 const NO_SUCH_API: unknown[] = [404, 405, 410, 429];
 
-/** The way failed, and not the request. Another channel must not be a way around a refusal or a guard. */
+/**
+ * Whether the route itself failed, so that another route may be tried. A target's refusal or a failed guard
+ * does not count, because another route must not bypass either.
+ */
 export function isFaultOfRoute({ error, result }: Outcome): boolean {
   if (error?.code === 'http_error') return NO_SUCH_API.includes(result?.status);
   return error !== undefined && FAULTS_OF_THE_WAY.includes(error.code);

@@ -100,7 +100,7 @@ export const browser = defineAction({
   policyFacts: () => ({}),
   routeKind: ({ steps }) =>
     steps.some((step) => 'click' in step && typeof step.click !== 'string') ? 'visual' : 'dom',
-  // Selectors are not filled, because a value could choose another element.
+  // Selectors take no placeholders, because an inserted value could select a different element.
   fill: ({ steps }, insert) => ({
     steps: steps.map((step) => ({
       ...step,

@@ -19,7 +19,7 @@ const START_WITHIN_MS = 120_000;
 export const channel = defineChannel<typeof browser, 'browser' | 'sessions'>(browser, {
   perform: (payload, context) => context.sessions.takeTurn(BROWSER_PREFIX, () => perform(payload, context)),
 
-  /** The proxy records each write before it leaves, so the record tells whether there was one. */
+  /** The proxy records each write before sending it, so the ledger shows whether this attempt sent any. */
   async recover(payload, _, context) {
     await salvage(context);
     if (await context.browser.hasSentWrite())
@@ -42,13 +42,15 @@ export const channel = defineChannel<typeof browser, 'browser' | 'sessions'>(bro
   stop: (_, sandbox) => endBrowser(sidecarOf(sandbox)),
 });
 
-/** The profile is checked anew for each action. One that may no longer be used takes its browser with it. */
+/**
+ * Checks the profile again for every action, and ends the browser if its profile may not be used any more.
+ */
 async function open(
   context: SandboxContext<'browser'>,
 ): Promise<{ session: Session; profile?: MountedProfile }> {
   const { sandbox, output, cancelled, interrupted } = context;
   try {
-    // A probe, which has no output, only reads the profile.
+    // A probe (the only attempt without `output`) mounts the profile read-only.
     const writer = output ? sandbox.id : undefined;
     const profile = await context.browser.mountProfile(writer);
     const signal = timeLimit(START_WITHIN_MS, cancelled, interrupted);
@@ -74,7 +76,7 @@ async function perform({ steps }: BrowserPayload, context: SandboxContext<'brows
   const kill = (): Promise<void> => sidecar.provider.kill(sidecar.id, process.name);
   const isProbe = by === 'probe';
   await context.arm({ name: process.name });
-  // A probe's end is no reason to lose the session, and each of its steps has a limit of its own.
+  // Stopping a probe must not kill the caller's browser. Each probe step has its own timeout.
   if (!isProbe)
     signal.addEventListener('abort', () => kill().catch(logFailure('Killing a browser')), {
       signal: over.signal,
@@ -115,7 +117,7 @@ async function perform({ steps }: BrowserPayload, context: SandboxContext<'brows
   }
 }
 
-/** Why the browser has ended by itself, if it has. */
+/** The reason why the browser process exited, or undefined if it is still running. */
 async function crashOf({ process: { attached } }: Session): Promise<Failure | undefined> {
   if (!(await attached.hasEnded())) return undefined;
   const end = await attached.ended().catch(logFailure('Reading why a browser ended'));
@@ -145,7 +147,10 @@ function conclude(
   return { ...answerLost(`The browser's ${lost.method} to ${lost.host}`, cause), ending };
 }
 
-/** Gives a remark if it failed: the action has had its effect all the same. */
+/**
+ * Saves the login profile. A failure only returns text for the summary, because the action has had its
+ * effect.
+ */
 async function save(session: Session, profile?: MountedProfile): Promise<string | undefined> {
   if (!profile?.save) return undefined;
   try {
@@ -156,7 +161,9 @@ async function save(session: Session, profile?: MountedProfile): Promise<string 
   }
 }
 
-/** Keeps the login of a browser that an earlier worker drove, and leaves it no page that could still act. */
+/**
+ * After a worker died: saves the browser's login, and closes its tabs so that no page can send another write.
+ */
 async function salvage(context: SandboxContext<'browser'>): Promise<void> {
   try {
     const { session, profile } = await open(context);

@@ -15,7 +15,7 @@ import { oneLine } from '../../shared/text.js';
 
 export const VIEWPORT = { width: 1280, height: 800 };
 const DEBUGGING_PORT = 9222;
-/** A name that nothing resolves, for the services that have no switch. The browser itself refuses the port. */
+/** The address for Google services that no flag disables. Chromium refuses to connect to port 1. */
 const NOWHERE = 'http://localhost:1/';
 
 const DISABLED_FEATURES = [
@@ -38,15 +38,15 @@ const DISABLED_FEATURES = [
 
 const FLAGS = [
   '--headless',
-  // Its own sandbox needs user namespaces, which ours denies.
+  // Chromium's own sandbox needs user namespaces, which Writ's sandbox denies.
   '--no-sandbox',
   '--no-zygote',
   `--remote-debugging-port=${DEBUGGING_PORT}`,
   `--proxy-server=${PROXY_URL}`,
-  // Loopback too, so that no page can reach the debugging port.
+  // Send loopback traffic through the proxy too, so that no page can reach the debugging port.
   '--proxy-bypass-list=<-loopback>',
   '--force-webrtc-ip-handling-policy=disable_non_proxied_udp',
-  // Its only peer is Writ's proxy, which opens all TLS and verifies the real one.
+  // Chromium talks only to Writ's proxy, which terminates TLS and verifies the real server's certificate.
   '--ignore-certificate-errors',
   '--disable-auto-reload',
   '--disable-back-forward-cache',
@@ -59,7 +59,7 @@ const FLAGS = [
   '--disable-renderer-backgrounding',
   '--password-store=basic',
   '--log-level=3',
-  // Whatever the browser asked for by itself would be blocked and listed, or worse, allowed.
+  // Turn off background requests: they would be reported as blocked or, worse, be allowed.
   '--no-first-run',
   '--no-pings',
   '--disable-background-networking',
@@ -78,7 +78,7 @@ const FLAGS = [
   `--disable-features=${DISABLED_FEATURES.join(',')}`,
 ];
 
-/** Services that call home, and that only the profile can turn off. */
+/** Background services that only a preference, not a flag, can turn off. */
 const PREFERENCES = {
   alternate_error_pages: { enabled: false },
   autofill: { credit_card_enabled: false, profile_enabled: false },
@@ -90,7 +90,9 @@ const PREFERENCES = {
   translate: { enabled: false },
 };
 
-/** Each start has an empty folder, so nothing of an earlier user's session is left to it. */
+/**
+ * The command that starts Chromium. It empties the data folder first, so no earlier user's session remains.
+ */
 export function programFor(configured?: string): Program {
   const script = `for program in "$1" ${configured ? '' : CHROMIUM_NAMES.join(' ')}; do command -v "$program" >/dev/null && break; done
 rm -rf /tmp/browser && mkdir -p /tmp/browser/data/Default && printf %s "$2" >/tmp/browser/data/Default/Preferences || exit
@@ -100,7 +102,9 @@ shift 2; exec "$program" --user-data-dir=/tmp/browser/data "$@"`;
   };
 }
 
-/** Waits for the browser to listen, and drives it through the provider: it is on no network of the host. */
+/**
+ * Waits for the debugging port, and connects through the provider because the sandbox has no host network.
+ */
 export async function connectTo(
   { provider, id }: Sandbox,
   attached: SandboxProcess,
@@ -120,7 +124,7 @@ export async function connectTo(
   const socket = new WebSocket(`ws://127.0.0.1:${DEBUGGING_PORT}${found}`, {
     createConnection: () => connection,
     perMessageDeflate: false,
-    // Playwright must have acted on one message before the next comes, or it misses a new tab's first page.
+    // Playwright must handle each message before the next arrives, or it misses a new tab's first page.
     allowSynchronousEvents: false,
     maxPayload: limits.messageBytes,
   });
@@ -133,7 +137,7 @@ export async function connectTo(
     try {
       transport.onmessage?.(JSON.parse(String(data)));
     } catch {
-      // What a broken browser says must not end the worker.
+      // A malformed message from the browser must not crash the worker.
       socket.terminate();
     }
   });

@@ -17,15 +17,17 @@ import { performers, type StepContext } from './steps.js';
 import { Watch } from './watch.js';
 
 const USUAL_TIMEOUT_MS = { step: 10_000, goto: 30_000, download: 30_000 };
-/** How long nothing must happen before a step counts as over. */
+/** How long the network must be idle before a step counts as finished. */
 const QUIET_MS = { afterStep: 100, atEnd: 250 };
-/** A page whose script never yields answers nothing, not even a timeout. */
+/**
+ * A page stuck in a script blocks even Playwright's timeouts, so the browser is killed after this extra time.
+ */
 const HANG_AFTER_MS = 10_000;
 const CATCH_UP_MS = 2000;
 const SUBMITS = ['click', 'download', 'press', 'select', 'type', 'upload'];
 const STIRS_NOTHING = ['read', 'screenshot', 'wait'];
 
-/** One action's steps, and what the page then shows. */
+/** Runs the steps of one browser action, and builds its result from the final page. */
 export class Drive {
   readonly reports: Reports;
   stepsDone = 0;
@@ -34,7 +36,7 @@ export class Drive {
   readonly #passwords: Passwords;
   readonly #found: StepContext['found'] & { instead?: JsonObject } = { reads: [] };
   readonly #trace: JsonObject[] = [];
-  /** A place among the proxy's events. */
+  /** The index in `traffic.events` at which the first step that can submit something began. */
   #firstSubmitAt?: number;
 
   constructor(
@@ -42,7 +44,7 @@ export class Drive {
     private readonly traffic: Traffic,
     private readonly context: SandboxContext<'browser'>,
     private readonly signal: AbortSignal,
-    /** A probe's own tab. */
+    /** Set for a probe, which runs in a separate tab. */
     private readonly sideTab?: Page,
   ) {
     this.reports = new Reports(context);
@@ -50,7 +52,7 @@ export class Drive {
     this.#watch = new Watch(session, traffic, context.known, (page) => sideTab ?? session.turnTo(page));
   }
 
-  /** It stops at the first step that fails, or whose write gets no clear answer. */
+  /** Stops at the first step that fails, or that sends a write and gets no clear answer. */
   async run(steps: BrowserStep[]): Promise<void> {
     for (const step of steps) {
       const kind = kindOf(step);
@@ -67,21 +69,21 @@ export class Drive {
       if (this.failure || this.traffic.lost) break;
       this.stepsDone++;
     }
-    // Even after a failure: a write that is on its way decides the effect.
+    // Wait even after a failure, because a write still in flight decides the action's effect.
     await this.#watch.settle(this.traffic.events.length, QUIET_MS.atEnd, this.signal).catch(() => {});
     await this.unlessHung(this.#passwords.clear()).catch(this.logCleanUp('Clearing passwords from a page'));
   }
 
-  /** A `catch` handler for a clean-up inside the browser. A browser that is gone has nothing left to clean. */
+  /** Returns a `catch` handler that logs a failed clean-up, unless the browser has exited anyway. */
   logCleanUp(task: string): (error: unknown) => Promise<void> {
     return async (error) => {
       if (await this.session.process.attached.hasEnded()) return;
-      // Playwright's further lines quote the page.
+      // Keep only the first line: the rest of a Playwright error quotes the page.
       logFailure(task)(this.context.known.maskText(messageOf(error)).split('\n')[0]);
     };
   }
 
-  /** Ends the browser if the work takes far longer than it should, which makes the work fail. */
+  /** Kills the browser if `work` takes far longer than `expectedMs`, which makes `work` reject. */
   async unlessHung<T>(work: Promise<T>, expectedMs = 0): Promise<T> {
     const timer = setTimeout(
       () => endBrowser(this.session.sidecar).catch(logFailure('Ending a hung browser')),
@@ -132,7 +134,10 @@ export class Drive {
       throw new WritError('step_failed', 'the browser shows an error or a warning in place of the page');
   }
 
-  /** The proxy's refusal reaches the browser as a page like any other. Only the proxy knows that it is none. */
+  /**
+   * The error for a navigation that the proxy blocked or could not deliver. The browser sees the proxy's
+   * error as an ordinary page, so only the proxy's events reveal the failure.
+   */
   #whyNoPage(place: number, before: Watch['landing']): WritError | undefined {
     const { landing } = this.#watch;
     if (!landing || landing === before || !URL.canParse(landing.url) || this.traffic.lost) return undefined;
@@ -152,14 +157,17 @@ export class Drive {
   #fail(kind: string, error: unknown): void {
     if (error instanceof Mismatch) this.#found.instead = error.found;
     const code = error instanceof WritError ? error.code : 'step_failed';
-    // Playwright's further lines quote the page.
+    // Keep only the first line: the rest of a Playwright error quotes the page.
     const cause = (messageOf(error).split('\n')[0] ?? '').replace(/^\w+\.\w+: |\.$/g, '');
     const how = code === 'guard_failed' ? 'was refused, and did nothing' : 'failed';
     const message = `Step ${this.stepsDone + 1} (${kind}) ${how}: ${oneLine(this.context.known.maskText(cause), 400)}. Read result.snapshot, then send the steps that are left.`;
     this.failure = { code, message };
   }
 
-  /** Whatever the page has begun in answer to an input is reported before this returns. A page that is leaving may not answer. */
+  /**
+   * Waits one turn of the page's event loop, so that requests triggered by an input have been reported. The
+   * wait is bounded because a page that is navigating away may never answer.
+   */
   async #catchUp(): Promise<void> {
     const page = await this.#page();
     await Promise.race([
@@ -168,7 +176,10 @@ export class Drive {
     ]);
   }
 
-  /** A request after such a step may have had an effect that the proxy cannot tell, as a link that buys does. */
+  /**
+   * Whether any request followed a click, key press or similar step. Even a GET may have had an effect, as
+   * with a link that places an order.
+   */
   get mayHaveActed(): boolean {
     const later = this.traffic.events.slice(this.#firstSubmitAt ?? Number.POSITIVE_INFINITY);
     return later.some(({ blocked, url }) => !blocked && !url.endsWith('/favicon.ico'));
@@ -182,7 +193,10 @@ export class Drive {
     return this.sideTab ?? this.session.page();
   }
 
-  /** All of it is the page's own word, with secrets masked. What a browser that has ended cannot tell is left out. */
+  /**
+   * The action's result: untrusted page content with secrets masked. Page fields are missing if the browser
+   * exited.
+   */
   async observe(): Promise<JsonObject> {
     const { dialogs, landing, errors } = this.#watch;
     const { reads, screenshot, instead } = this.#found;
@@ -210,7 +224,7 @@ export class Drive {
       'trace.jsonl',
       lines.map((line) => `${JSON.stringify(mapStrings(line, (one) => known.maskText(one)))}\n`),
     );
-    // The page shows what the proxy gave it.
+    // If the proxy masked a secret in a response, the page content is masked too.
     known.hasMasked ||= this.traffic.events.some(({ redacted }) => redacted);
     const rest = { ...page, status: landing?.status, dialogs, downloads, found: instead };
     return {
@@ -233,7 +247,7 @@ export class Drive {
       url: page.url(),
       title: await page.title(),
       text: String(await page.evaluate('document.body?.innerText ?? ""')),
-      // A probe's `ai` snapshot would take the place of the references that the caller holds.
+      // An `ai` snapshot by a probe would invalidate the element references that the caller holds.
       snapshot: hasBody ? await page.ariaSnapshot({ mode: this.sideTab ? 'default' : 'ai', timeout }) : '',
       tabs: !this.sideTab && tabs.length > 1 ? tabs.map((one) => one.url()) : undefined,
     };
@@ -275,7 +289,10 @@ export class Drive {
     return kept.length > 0 ? kept : undefined;
   }
 
-  /** The proxy cannot know that the browser will save a text answer as a file, and masks it. */
+  /**
+   * Whether the proxy masked or withheld this download. The proxy masks any text response, not knowing that
+   * the browser will save it as a file.
+   */
   #proxyFoundSecretAt(address: string): boolean {
     if (!URL.canParse(address)) return false;
     const { origin, pathname } = new URL(address);

@@ -5,10 +5,13 @@ import { oneLine } from '../../shared/text.js';
 import type { Point } from '../step-fields.js';
 import type { Guard } from './action.js';
 
-/** What a step that names a point or the focus is taken to mean. */
+/** A step that gives a point, or uses the focus, is checked against the closest element of these kinds. */
 const CONTROLS = 'a, button, input, select, textarea, label, [role], [data-target-id]';
 
-/** The page is not as the step requires. `found` is the page's own text, and so stays out of the message. */
+/**
+ * The page does not meet the step's `require`. `found` is untrusted page text, so it stays out of the
+ * message.
+ */
 export class Mismatch extends WritError {
   constructor(
     why: string,
@@ -24,7 +27,10 @@ export const originOf = (url: string): string => (URL.canParse(url) ? new URL(ur
 export const locate = (page: Page, selector: string): Locator =>
   page.locator(selector.replace(/^(?:ref=)?((?:f\d+)?e\d+)$/, 'aria-ref=$1'));
 
-/** A handle, and not a locator, so that what is acted on is the very element that was checked. */
+/**
+ * The selector's only match. Returns a handle, not a locator, so the step acts on the element that was
+ * checked.
+ */
 export async function theOne(page: Page, selector: string, timeout: number): Promise<ElementHandle> {
   const locator = locate(page, selector);
   await locator.first().waitFor({ state: 'attached', timeout });
@@ -33,7 +39,7 @@ export async function theOne(page: Page, selector: string, timeout: number): Pro
   return locator.elementHandle({ timeout });
 }
 
-/** At a point, or else the one that has the focus. */
+/** The control at the given point, or the focused control if there is no point. */
 export async function controlAt(page: Page, at?: Point): Promise<ElementHandle | null> {
   const element = at ? `document.elementFromPoint(${at.x}, ${at.y})` : 'document.activeElement';
   return (
@@ -46,7 +52,7 @@ export async function assertAsRequired(
   guard: Guard = {},
   element?: ElementHandle | null,
 ): Promise<void> {
-  // An input at an <iframe> goes to whatever is inside it.
+  // Input aimed at an <iframe> goes to the frames inside it, so their origins are checked too.
   const inside = (frame?: Frame | null): Frame[] =>
     frame ? [frame, ...frame.childFrames().flatMap(inside)] : [];
   const frames = guard.origin

@@ -12,7 +12,10 @@ interface Field {
   focus(): void;
 }
 
-/** Runs in the page. Typed text would go to whatever had the focus by then. Frameworks watch the element's own setter. */
+/**
+ * Runs in the page. Sets the value directly, because typed text would go to whichever element has the focus
+ * by then. It uses the prototype's setter, because frameworks intercept the element's own.
+ */
 function setValue(field: Field, { value, mark }: { value: string; mark: string }): void {
   field.setAttribute(mark, '');
   field.focus();
@@ -20,7 +23,10 @@ function setValue(field: Field, { value, mark }: { value: string; mark: string }
   for (const type of ['input', 'change']) field.dispatchEvent(new Event(type, { bubbles: true }));
 }
 
-/** Runs in the page. It goes by content, since a page may move the secret into a new field. A wipe tells the page nothing, which could save the blank. */
+/**
+ * Runs in the page. Marks and counts the fields that contain the secret, which the page may have moved to a
+ * new field. Wiping fires no event, so the page does not save the empty value.
+ */
 function markHolders(
   fields: Field[],
   { value, mark, wipe }: { value: string; mark: string; wipe: boolean },
@@ -31,7 +37,10 @@ function markHolders(
   return holders.length;
 }
 
-/** The fields that one action has filled with secrets. Masking finds only a whole secret, so none may be edited, copied or left. */
+/**
+ * Tracks the fields that one action filled with secrets. Masking only finds a whole secret, so such a field
+ * must not be edited, copied or left filled.
+ */
 export class Passwords {
   readonly #filled: { page: Page; value: string; origin: string }[] = [];
 
@@ -53,13 +62,13 @@ export class Passwords {
     await field.evaluate(setValue, { value, mark: MARK });
   }
 
-  /** For a key that could change or copy one. */
+  /** Call before pressing a key that could edit or copy a secret. */
   async assertNoneOnPage(): Promise<void> {
     if ((await this.#markHolders()) > 0)
       throw new WritError('guard_failed', 'only Enter and Tab can be pressed while a field holds a secret');
   }
 
-  /** What a screenshot must cover. */
+  /** The elements that a screenshot must cover. */
   async masksOn(page: Page): Promise<Locator[]> {
     await this.#markHolders();
     return page
@@ -76,7 +85,10 @@ export class Passwords {
     await this.#markHolders({ wipe: true });
   }
 
-  /** The secret is searched for only at the origin that has had it already. */
+  /**
+   * Searching passes the secret to the frame, so only the origin that already received the secret is
+   * searched.
+   */
   async #markHolders({ wipe = false } = {}): Promise<number> {
     let count = 0;
     for (const { page, value, origin } of this.#filled) {

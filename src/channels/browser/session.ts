@@ -11,16 +11,21 @@ import { connectTo, programFor, VIEWPORT } from './chromium.js';
 export const BROWSER_PREFIX = 'browser-';
 export const DOWNLOADS = '/tmp/browser/downloads';
 
-/** This worker's connections, by sidecar. They are kept, since a snapshot's references live in them. */
+/**
+ * This worker's connections, by sidecar id. They stay open because they hold a snapshot's element references.
+ */
 const sessions = new Map<string, Session>();
 
-/** A Chromium in a sandbox's sidecar, where no command, file action or snapshot can reach what it holds. */
+/**
+ * A connection to Chromium. Chromium runs in the sandbox's sidecar, so no command, file action or snapshot
+ * can read its logins.
+ */
 export class Session {
   /** The tab that the next step acts on. */
   #current?: Page;
   /** The origins whose storage this connection can read. */
   readonly #visited = new Set<string>();
-  /** Set by the action that drives it. Between actions a dialog is dismissed. */
+  /** Set while an action runs. Between actions, dialogs are dismissed. */
   onDialog?: (dialog: Dialog) => Promise<void>;
 
   private constructor(
@@ -40,7 +45,10 @@ export class Session {
       .on('dialog', (dialog) => (this.onDialog?.(dialog) ?? dialog.dismiss()).catch(() => {}));
   }
 
-  /** The running one, if it was started for the same user and profile. Else a new one. */
+  /**
+   * Reuses the running browser if it was started for the same user and profile, and otherwise starts a
+   * browser.
+   */
   static async open(
     context: SandboxContext<'browser'>,
     profile: MountedProfile | undefined,
@@ -54,7 +62,7 @@ export class Session {
     const [running] = await runningSessionProcesses(sidecar, owner);
     const kept = sessions.get(id);
     if (running && kept?.process.name === running.name) return kept;
-    // One that no longer answers is replaced, since its profile has the login.
+    // A browser that does not answer can be replaced, because the profile has saved its login.
     const again =
       running &&
       (await Session.#connect(sidecar, running, signal).catch(logFailure('Reconnecting to a browser')));
@@ -80,7 +88,7 @@ export class Session {
   static async #connect(sidecar: Sandbox, process: SessionProcess, signal: AbortSignal): Promise<Session> {
     const browser: Browser = await connectTo(sidecar, process.attached, signal);
     const devtools = await browser.newBrowserCDPSession();
-    // Playwright has named a folder of the host's, which is not there.
+    // Playwright sets a download folder on the host, which does not exist in the sandbox.
     await devtools.send('Browser.setDownloadBehavior', {
       behavior: 'allowAndName',
       downloadPath: DOWNLOADS,
@@ -102,7 +110,7 @@ export class Session {
     this.#current = page;
   }
 
-  /** A tab that reads past the cache, and leaves the current one as it is. */
+  /** Opens a tab that bypasses the cache and service workers, and leaves the current tab unchanged. */
   async sideTab(): Promise<Page> {
     await this.page();
     const page = await sized(await this.context.newPage());
@@ -113,14 +121,17 @@ export class Session {
     return page;
   }
 
-  /** So that no page is left that could send a write again under a later action. The login stays. */
+  /** Closes every tab, so that no page can resend a write during a later action. The login is kept. */
   async closeTabs(): Promise<void> {
     const old = this.context.pages();
     this.#current = await this.context.newPage();
     await Promise.all(old.map((page) => page.close()));
   }
 
-  /** With what `earlier` has of the sites that it has not seen. */
+  /**
+   * The cookies and storage to save. Storage of origins that this connection has not visited comes from
+   * `earlier`.
+   */
   async loginState(earlier?: LoginState): Promise<LoginState> {
     const { cookies, origins } = await this.context.storageState({ indexedDB: true });
     const isNews = ({ origin }: { origin: string }): boolean => this.#visited.has(origin);
@@ -136,7 +147,7 @@ async function sized(page: Page): Promise<Page> {
   return page;
 }
 
-/** Resolves once every process is gone. */
+/** Kills the browser, and resolves once every process in the sidecar is gone. */
 export async function endBrowser({ provider, id }: Sandbox): Promise<void> {
   sessions.delete(id);
   for (const name of await provider.processNames(id)) await provider.forget(id, name);

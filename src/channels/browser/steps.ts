@@ -39,7 +39,7 @@ async function checked(
   return element;
 }
 
-/** The wait for a button to be ready comes first, so that the check is the last thing before the click. */
+/** Waits until the element is clickable first, so that the guard is checked immediately before the click. */
 async function click(hand: StepContext, selector: string, guard?: Guard): Promise<void> {
   const { page, timeout } = hand;
   const element = await checked(hand, selector, guard);
@@ -48,6 +48,7 @@ async function click(hand: StepContext, selector: string, guard?: Guard): Promis
   await hand.watch.untilUnderWay(element.click({ timeout }));
 }
 
+/** The implementation of each kind of browser step. */
 export const performers: {
   [Kind in BrowserStepKind]: (step: BrowserStepOf<Kind>, hand: StepContext) => Promise<unknown>;
 } = {
@@ -118,7 +119,7 @@ export const performers: {
   async tab({ tab }, { page, session }) {
     const tabs = session.context.pages();
     if (tab === 'close') {
-      // The browser would end with its last tab.
+      // Chromium exits when its last tab closes.
       if (tabs.length === 1) await session.context.newPage();
       return page.close();
     }

@@ -10,7 +10,7 @@ import { shorten } from '../../shared/text.js';
 import type { BrowserStep } from './action.js';
 import type { Session } from './session.js';
 
-/** A read may be a stream that never ends. */
+/** The longest wait for reads to finish, because a response may be a stream that never ends. */
 const READS_AWAITED_MS = 5000;
 const NOTES_KEPT = 100;
 
@@ -30,17 +30,19 @@ const isOfTab = (request: Request): boolean => {
   }
 };
 
-/** What the browser does during one action, beside what its steps ask. */
+/**
+ * Records what happens in the browser during one action: dialogs, console errors, navigations and downloads.
+ */
 export class Watch {
   readonly dialogs: JsonObject[] = [];
   readonly errors: string[] = [];
   readonly downloads: Download[] = [];
-  /** Of the last page that a tab was sent to. */
+  /** The URL and status of the latest top-level navigation. */
   landing?: { url: string; status?: number };
-  /** The step under way. */
+  /** The step that is running, which decides how a dialog is answered. */
   step?: BrowserStep;
   readonly #navigations = new Set<Request>();
-  /** Writes that the page has begun, which a busy host may take a while to bring to the proxy. */
+  /** Writes that the page has started. On a busy host they may take a while to reach the proxy. */
   readonly #writes = new Set<Request>();
   readonly #news = new EventEmitter().setMaxListeners(0);
   readonly #stops: (() => void)[] = [];
@@ -90,12 +92,18 @@ export class Watch {
     });
   }
 
-  /** Playwright's own wait lasts until a page has come, and a slow answer must not look like an input that failed. */
+  /**
+   * Waits until the input finishes or starts a navigation. Playwright alone would wait for the new page, and
+   * a slow server would then look like a failed input.
+   */
   async untilUnderWay(input: Promise<unknown>): Promise<void> {
     await Promise.race([input, once(this.#news, 'navigation')]);
   }
 
-  /** Until every write has its answer, every page and download has come, and the reads since `place` have paused. */
+  /**
+   * Waits until all writes, navigations and downloads have finished, and the requests since index
+   * `firstEvent` of the proxy's events have been idle for `quietMs`.
+   */
   async settle(place: number, quietMs: number, signal: AbortSignal): Promise<void> {
     const began = Date.now();
     let busyAt = began;
@@ -128,7 +136,7 @@ export class Watch {
       : dialog.dismiss();
   }
 
-  /** Masked first, since a secret that is cut in two can no longer be found. */
+  /** Masks before shortening, because a secret that was cut in two cannot be found. */
   #quoted(text: string, length: number): string {
     return shorten(this.known.maskText(text), length);
   }

@@ -26,8 +26,9 @@ import { type CodePayload, code } from './action.js';
 import { withImportsAsCallsWithinTime } from './imports.js';
 import { MarkFinder } from './marks.js';
 
-// A driver reads one cell from each line of its stdin. It prints BEGIN on both streams, runs the
-// cell, and prints END on both; on stdout, one line of JSON follows.
+// A driver (driver.py or driver.cts) reads one cell, as JSON, from each line of its stdin. It prints the
+// begin mark on stdout and stderr, runs the cell, and prints the end mark on both. On stdout, a line of JSON
+// follows.
 
 const drivers = {
   python: { file: 'driver.py', argv: ['python3', '-u'] },
@@ -35,7 +36,7 @@ const drivers = {
 };
 
 const reportSchema = z.object({
-  /** JSON text, so that its digits reach the worker as they are. */
+  /** The cell's value as JSON text, so that large numbers keep all their digits. */
   value: z.string(),
   error: z.string().nullish(),
   plots: z.array(z.object({ type: z.enum(['png', 'svg', 'jpg']), base64: z.string() })).max(limits.plots),
@@ -70,7 +71,9 @@ export const channel = defineChannel<typeof code, 'sessions'>(code, {
   stop: stopSessionProcess,
 });
 
-/** It starts with no network. Each cell brings the variables that lead to its own. */
+/**
+ * The interpreter starts without proxy settings, because each cell brings the variables for its own network.
+ */
 async function interpreterFor(
   { language }: CodePayload,
   { sessions }: SandboxContext<'sessions'>,
@@ -100,7 +103,8 @@ async function observe(
     return isWhole ? readReport(attached.output('stdout'), at + end.length, until) : undefined;
   };
   const ending = await awaitAnswer(sessionProcess, call.deadline, look, context);
-  // With no environment to serve, nothing of it may change the workspace while that is saved.
+  // Outside a persistent environment, stop the interpreter so that it cannot change the workspace during the
+  // save.
   if (!context.leaveRunning) await stopSessionProcess(call, context.sandbox);
 
   const out = await stdout.between(call.from.stdout);
@@ -148,7 +152,7 @@ async function observe(
   };
 }
 
-/** The cell shares the driver's process, and can print anything in its place. */
+/** The report is untrusted: the cell runs in the driver's process, and can print a forged report. */
 async function readReport(output: Output, from: number, to: number): Promise<Report> {
   try {
     if (to - from > limits.messageBytes) throw new Error();

@@ -3,7 +3,7 @@
 import fs = require('node:fs');
 import inspector = require('node:inspector/promises');
 import modules = require('node:module');
-// A cell may well name a function of its own `process`.
+// Imported explicitly, because a cell may define a global named `process`.
 import process = require('node:process');
 import readline = require('node:readline');
 import util = require('node:util');
@@ -22,7 +22,7 @@ const session = new inspector.Session();
 session.connect();
 const slot = Symbol.for('writ.value');
 const globals = globalThis as Record<string | symbol, unknown>;
-// Both look for packages from the workspace.
+// Make both `require` and `import` resolve packages from the workspace.
 const cellFile = `${process.cwd()}/cell.cjs`;
 globals.require = modules.createRequire(cellFile);
 const loader = new modules.Module(cellFile) as modules.Module & {
@@ -64,7 +64,7 @@ function asJson(value: unknown): string {
   let text: string;
   try {
     text = JSON.stringify(value ?? null);
-    // A Map, a function or NaN would come out as something else.
+    // JSON would misrepresent a Map, a function or NaN, so show those as text.
     if (!util.isDeepStrictEqual(JSON.parse(text), value ?? null)) text = shown();
   } catch {
     text = typeof value === 'bigint' ? String(value) : shown();
@@ -78,7 +78,7 @@ function mark(text: string, after = ''): Promise<unknown> {
   return Promise.all([print(process.stderr, text), print(process.stdout, text + after)]);
 }
 
-// Taken now, since a cell may replace them.
+// Keep the original `write` methods, because a cell may replace them.
 const writers = new Map(
   [process.stdout, process.stderr].map((stream) => [stream as object, stream.write.bind(stream)]),
 );
@@ -112,6 +112,6 @@ async function serve(): Promise<void> {
 }
 
 require('./node-preload.cjs');
-// A promise or a timer of one cell must not take the variables of all with it.
+// An error in one cell's promise or timer must not crash the interpreter and lose every variable.
 for (const event of ['uncaughtException', 'unhandledRejection']) process.on(event, complain);
 void serve();

@@ -16,7 +16,7 @@ import warnings
 
 LONGEST_VALUE = 200_000
 
-# Copies that a cell neither reads from nor redirects.
+# Private copies of the standard streams, so that a cell can neither read nor redirect them.
 cells, stdout, stderr = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb"), os.fdopen(os.dup(2), "wb")
 os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
 os.environ.setdefault("MPLBACKEND", "Agg")
@@ -130,7 +130,7 @@ def serve():
             report["error"] = next(
                 line for line in traceback.format_exception_only(type(error), error) if not line.startswith(" ")
             )[:2000]
-        # A child that a cell has forked must not answer for it, or take the next.
+        # A process forked by the cell must not report the cell's result or read the next cell.
         if os.getpid() != pid:
             os._exit(0)
         mark(cell["end"], json.dumps(report) + "\n")

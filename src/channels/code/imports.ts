@@ -1,10 +1,12 @@
 import { type ImportDeclaration, type Node, parse, type Token } from 'acorn';
 import { offload } from '../../shared/threads/offload.js';
 
-/** The driver defines it. */
+/** The global function, defined in driver.cts, that loads a module. */
 const LOAD = '__writImport';
 
-/** Node cannot import from the scope in which cells run, so each import becomes a call. Lines keep their numbers. */
+/**
+ * Rewrites each import as a call, because `import` does not work where cells run. Line numbers are preserved.
+ */
 function withImportsAsCalls(source: string): string {
   if (!source.includes('import')) return source;
   const tokens: Token[] = [];
@@ -13,7 +15,7 @@ function withImportsAsCalls(source: string): string {
     const lenient = { allowAwaitOutsideFunction: true, allowImportExportEverywhere: true };
     statements = parse(source, { ecmaVersion: 'latest', ...lenient, onToken: tokens }).body;
   } catch {
-    // The interpreter reports a syntax error in its own words.
+    // Leave the syntax error for the interpreter to report.
     return source;
   }
   const textOf = (part?: Pick<Node, 'start' | 'end'>): string => source.slice(part?.start, part?.end ?? 0);

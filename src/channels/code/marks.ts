@@ -1,9 +1,9 @@
 import { type Output, readRange, sizeOf } from '../../sandboxes/output/output.js';
 import { MiB } from '../../shared/limits.js';
 
-/** Finds marks, one after the other, in output that grows. It reads each byte about once. */
+/** Finds a sequence of marker strings in output that is still growing, reading each byte about once. */
 export class MarkFinder {
-  /** Where each mark that was found begins. */
+  /** The byte offset of each mark found so far. */
   readonly found: number[] = [];
 
   constructor(
@@ -12,7 +12,7 @@ export class MarkFinder {
     private readonly marks: string[],
   ) {}
 
-  /** True once all are found. */
+  /** Searches the new output. Returns true once all marks have been found. */
   async look(): Promise<boolean> {
     for (let mark = this.marks[this.found.length]; mark !== undefined; mark = this.marks[this.found.length]) {
       const length = Math.min((await sizeOf(this.output)) - this.position, MiB);
@@ -24,7 +24,10 @@ export class MarkFinder {
     return true;
   }
 
-  /** The range between the first two marks. It ends with the output while the second is missing. */
+  /**
+   * The byte range between the first two marks. If the second mark is missing, the range runs to the output's
+   * end.
+   */
   async between(fallbackStart: number): Promise<{ start: number; end: number }> {
     const [begin, end = await sizeOf(this.output)] = this.found;
     return { start: begin === undefined ? fallbackStart : begin + (this.marks[0]?.length ?? 0), end };

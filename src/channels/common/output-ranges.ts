@@ -10,7 +10,10 @@ import type { Offsets } from '../../stores/ledger/operations/live-output.js';
 import type { ChannelContext } from '../channel.js';
 import { keptAs } from './remote/answers.js';
 
-/** `masked` is set for output that was masked before, as it is once its process has ended. */
+/**
+ * Opens a stream at an offset. `masked` means that secrets were already masked in it, as happens when a
+ * process ends.
+ */
 export type OpenOutput = (stream: StreamName, start: number) => Promise<{ content: Readable; masked?: true }>;
 
 export const START: Offsets = { stdout: 0, stderr: 0 };
@@ -27,7 +30,10 @@ export const outputOf =
     return { ...maskedFlagOf(await output.stat()), content: await output.read({ start }) };
   };
 
-/** Copies part of the output of a process that goes on, with secrets masked, to be quoted and saved. */
+/**
+ * Copies a byte range of each output stream to the spool, masking secrets. Returns previews and the paths to
+ * save.
+ */
 export async function keepRanges(
   open: OpenOutput,
   from: Offsets,
@@ -38,7 +44,7 @@ export async function keepRanges(
   const streams = {} as Record<StreamName, StreamResult>;
   for (const stream of streamNames) {
     const file = await context.spoolFile(`${context.attempt}/${stream}`);
-    // A secret may lie across either end.
+    // Read a margin around the range, because a secret may straddle either end.
     const known = new TrackedSecrets(context.known);
     const { margin } = known;
     let isMasked = false;
@@ -51,7 +57,7 @@ export async function keepRanges(
         async function* (masked: AsyncIterable<Buffer>) {
           const range = slice(masked, from[stream] - start, to[stream] - start, { readsToEnd: true });
           for await (const part of range) {
-            // A secret that lies wholly outside the range does not count.
+            // A secret found only in the margin does not flag the result.
             isMasked ||= (known.hasMasked || source.masked === true) && part.includes('*');
             yield part;
           }

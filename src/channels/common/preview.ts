@@ -2,7 +2,10 @@ import { type Outputs, previewOutput } from '../../sandboxes/output/output.js';
 import type { StreamName, StreamResult } from '../../shared/observation.js';
 import type { ChannelContext } from '../channel.js';
 
-/** The part of a process's output that a result quotes, with the URI that the whole will be saved under. */
+/**
+ * The part of a process's output that a result quotes, with the URI under which the full output will be
+ * saved.
+ */
 export async function previewOf(
   outputs: Outputs,
   stream: StreamName,

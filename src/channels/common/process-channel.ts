@@ -15,19 +15,22 @@ import type { Channel, ProcessToKeep, Recovered, SandboxContext } from '../chann
 export interface EndedProcess {
   name: string;
   attached: SandboxProcess;
-  /** Absent when the process was lost. */
+  /** Absent when the process's supervisor died, so that its exit is unknown. */
   end?: Extract<ProcessEnd, { kind: 'exited' }>;
-  /** Set when it did not run to its own end. */
+  /** Set when the process was stopped or lost. */
   failure?: Failure;
-  /** Its tree goes on, and so does its output. */
+  /** The command has returned, but its child processes are still running and may print more. */
   isLeftRunning?: boolean;
 }
 
-/** What sets one sandboxed channel apart from another. */
+/** The parts that differ between channels whose action is one process. */
 export interface ProcessRecipe<Payload, Context> {
   showsLiveOutput: boolean;
   plan(payload: Payload, context: Context): Promise<ProcessSpec>;
-  /** An outcome from here ends the action, and the process is not followed. */
+  /**
+   * Called once the process has started. Returning an outcome ends the action without waiting for the
+   * process.
+   */
   onStart?(
     payload: Payload,
     name: string,
@@ -64,7 +67,7 @@ export function lostWithSandbox(sandboxId: string): Outcome {
   };
 }
 
-/** A channel whose action is one supervised process. Its note is that process's name. */
+/** Builds a channel whose action is one supervised process. The recovery token is the process's name. */
 export function processChannel<Payload, Context extends SandboxContext = SandboxContext>(
   recipe: ProcessRecipe<Payload, Context>,
 ): Channel<Payload, Context> {
@@ -113,13 +116,14 @@ export function processChannel<Payload, Context extends SandboxContext = Sandbox
         ...surroundingsFor(context),
         ...(await recipe.plan(payload, context)),
       };
-      // A store that is down should hold the step before it arms a round, not after.
+      // Open stdin once before arming, so that an artifact store outage delays the attempt instead of using
+      // it up.
       (await spec.stdin?.open())?.destroy();
       await context.arm(context.attempt);
       const startError: unknown = await provider.start(id, context.attempt, spec).catch((error) => error);
       if (hasCode(startError, 'store_unavailable')) throw startError;
       await context.sent();
-      // Even a start that failed may have begun, so only the host can tell.
+      // A start that threw may still have launched the process, so ask the provider.
       const outcome = await observe(payload, context.attempt, context);
       return outcome === 'never_sent'
         ? startFailure(messageOf(startError ?? 'it was stopped first'), context)
@@ -128,19 +132,19 @@ export function processChannel<Payload, Context extends SandboxContext = Sandbox
     async recover(payload, note, context) {
       const { provider, id } = context.sandbox;
       if ((await provider.list()).includes(id)) return observe(payload, note, context);
-      // The host's proof of whether it started may have gone with it.
+      // The sandbox is gone, and with it the record of whether the process started.
       return lostWithSandbox(id);
     },
     stop: (note, sandbox) => sandbox.provider.kill(sandbox.id, String(note)),
   };
 }
 
-/** What every process of an action is started with. */
+/** The network setup and resource limits that every process of an action gets. */
 export function surroundingsFor({ setup, budget }: SandboxContext): Pick<ProcessSpec, 'setup' | 'budget'> {
   return { setup, budget };
 }
 
-/** Hands a process over to run on, once it has begun. */
+/** Waits until the process has started, then registers it as a background process. */
 export async function leaveRunning(
   attached: SandboxProcess,
   process: ProcessToKeep,
@@ -153,7 +157,7 @@ export async function leaveRunning(
   await context.leaveRunning?.(process, await poll(look, context.interrupted));
 }
 
-/** The program has ended, and what it left behind has not. */
+/** The main program has exited, but processes that it started are still running. */
 type Returned = { kind: 'returned'; exitCode: number };
 
 async function returnOrEnd(
@@ -176,7 +180,7 @@ async function follow(
 ): Promise<ProcessEnd | Returned> {
   const { sandbox, cancelled, interrupted, output } = context;
   const ended = new AbortController();
-  // If this kill fails, the workflow's own, which is retried, still comes.
+  // If this kill fails, the workflow still kills the process, with retries.
   const kill = (): void =>
     void sandbox.provider
       .kill(sandbox.id, name)

@@ -10,18 +10,24 @@ import type { ChannelContext } from '../channel.js';
 type Content = Iterable<Buffer | string> | AsyncIterable<Buffer>;
 type Report = { path: string; uri?: string; withheld?: true };
 
-/** The files that an action makes beside its result. They wait in the spool, so a store that is down loses none. */
+/**
+ * Files that an action produces besides its result, such as screenshots. They go to the spool first, so an
+ * outage of the artifact store loses none.
+ */
 export class Reports {
   readonly kept: NonNullable<Outcome['reports']> = [];
 
   constructor(private readonly context: ChannelContext) {}
 
-  /** A page may have chosen both name and content, so secrets are masked in each. A probe's files are not kept. */
+  /**
+   * Masks secrets in both name and content, because a web page may have chosen either. Does nothing for a
+   * probe.
+   */
   add(name: string, content: Content): Promise<Report | undefined> {
     return this.#add(name, content, false);
   }
 
-  /** For a file that masking would corrupt. If it holds a secret, it is not kept. */
+  /** Adds a file that masking would corrupt. A file that contains a secret is withheld instead. */
   addExact(name: string, content: Content): Promise<Report | undefined> {
     return this.#add(name, content, true);
   }

@@ -11,10 +11,17 @@ import type { Recovered, SandboxContext } from '../channel.js';
 import { START, sizesOf } from './output-ranges.js';
 import { didNotStart, lostWithSandbox, stopFailure, supervisorLost } from './process-channel.js';
 
-/** What recovery needs of one call to a session process. */
+/**
+ * One call to a session process (an interpreter or MCP server that serves many actions). Stored as the
+ * recovery token. `from` is where the call's output begins, and `isFresh` means that this call started the
+ * process.
+ */
 export type Call = { name: string; id: string; from: Offsets; deadline: number; isFresh: boolean };
 
-/** Waits for the answer to a call that an earlier worker sent. A session process that it only started is ended. */
+/**
+ * Waits for the answer to a call that an earlier worker sent. If that worker started the process but never
+ * sent the call, the process is killed.
+ */
 export async function recoverCall(
   call: Call,
   context: SandboxContext<'sessions'>,
@@ -31,7 +38,7 @@ export async function recoverCall(
   return whileOpen(context.sessions.reopenNetwork(name), () => observe({ name, attached }));
 }
 
-/** Takes the session process's turn and opens its network for one call, which `make` arms and sends. */
+/** Locks the session process and opens its network for one call. `send` must arm and send the call. */
 export function callSessionProcess(
   prefix: string,
   context: SandboxContext<'sessions'>,
@@ -47,7 +54,7 @@ export function callSessionProcess(
       return make(call, { ...setup, env: { ...setup.env, ...context.setup.env } }, running).catch(
         async (error) => {
           if (running || !hasCode(error, 'provision_failed', 'sandbox_lost')) throw error;
-          // Trying again would only fail again. The kill makes sure that it never starts.
+          // A retry would fail the same way. The kill ensures that the process cannot still start later.
           await sandbox.provider.kill(sandbox.id, name);
           return neverStarted(error);
         },
@@ -73,13 +80,16 @@ export async function startSessionProcess(
 export const stopSessionProcess = (note: Json, { provider, id }: Sandbox): Promise<void> =>
   provider.kill(id, (note as Call).name);
 
-/** How a session process ended before it answered. With no exit code it was lost. */
+/** How a session process ended without answering. No exit code means that its supervisor died. */
 export interface Silence {
   failure?: Failure;
   exitCode?: number;
 }
 
-/** Waits until `look` finds the answer. A cancel or the deadline ends the session process, with all that it started. */
+/**
+ * Polls `look` until it finds the answer. A cancel or the deadline kills the session process and its
+ * children.
+ */
 export async function awaitAnswer<Answer extends object>(
   { name, attached }: SessionProcess,
   deadline: number,
@@ -87,7 +97,7 @@ export async function awaitAnswer<Answer extends object>(
   { sandbox: { provider, id }, cancelled, interrupted }: SandboxContext<'sessions'>,
 ): Promise<{ answer: Answer } | Silence> {
   const found = await poll(async () => {
-    // Read first: it may answer and then end.
+    // Check for the end before looking, because the process may answer and then exit.
     const isOver = (await attached.hasEnded()) || cancelled.aborted || Date.now() >= deadline;
     return (await look()) ?? isOver;
   }, interrupted);
@@ -96,7 +106,7 @@ export async function awaitAnswer<Answer extends object>(
   const end = await attached.ended();
   if (end.kind === 'lost') return { failure: supervisorLost };
   if (end.kind === 'not_started') return { exitCode: 127 };
-  // The deadline's own kill counts on the host as a cancel.
+  // The provider records the kill above as a cancel, even when the deadline caused it.
   const isLate = end.stoppedFor === 'cancelled' && !cancelled.aborted && Date.now() >= deadline;
   const reason = isLate ? 'timeout' : end.stoppedFor;
   return { exitCode: end.exitCode, failure: reason && stopFailure(reason) };

@@ -1,7 +1,8 @@
-/** Aborts after `limitMs`, or sooner with any of the others. */
+/** A signal that aborts after `limitMs`, or as soon as any of `others` does. */
 export function timeLimit(limitMs: number, ...others: AbortSignal[]): AbortSignal {
   const timeout = AbortSignal.timeout(limitMs);
-  // Node 20 garbage-collects a timeout that only `any` refers to, and it never fires. A listener keeps it.
+  // Node 20 garbage-collects a timeout signal that only `any` refers to, so it never fires. A listener
+  // prevents that.
   timeout.addEventListener('abort', () => {});
   return AbortSignal.any([...others, timeout]);
 }

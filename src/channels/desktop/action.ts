@@ -35,7 +35,7 @@ export const desktop = defineAction({
   payload,
   result: resultType<{ untrusted: true; stepsDone: number; window: string | null; screenshot?: string }>(),
   role: 'any',
-  // Whoever has the keyboard can run what the programs on the screen can.
+  // Keyboard access can run any command through a program on the screen, so it needs the exec scope.
   needs: () => ({ sandbox: 'write', usesNetwork: true, scopes: ['sandbox:exec'], inputs: [] }),
   destination: () => undefined,
   policyFacts: ({ steps }) => ({

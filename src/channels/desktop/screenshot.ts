@@ -5,11 +5,14 @@ import { SCREEN } from '../../environments/display.js';
 
 const { width, height } = SCREEN;
 const PIXEL_BYTES = 4 * width * height;
-/** The header and the colour table, which come first. */
+/** An upper bound for the header and colour table that precede the pixels. */
 const HEAD_AT_MOST = 65_536;
 export const DUMP_AT_MOST = PIXEL_BYTES + HEAD_AT_MOST;
 
-/** Xvfb keeps its screen as an XWD file, which ends with the pixels: blue, green, red and a spare byte. */
+/**
+ * Converts Xvfb's screen dump to PNG. The dump is an XWD file that ends with the pixels: blue, green, red,
+ * padding.
+ */
 export async function pngOf(gzippedDump: Buffer): Promise<Buffer> {
   const dump = await promisify(gunzip)(gzippedDump, { maxOutputLength: DUMP_AT_MOST });
   const pixels = dump.subarray(-PIXEL_BYTES);

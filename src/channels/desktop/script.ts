@@ -3,13 +3,14 @@ import { quote } from '../command-fields.js';
 import type { Point } from '../step-fields.js';
 import type { DesktopPayload, DesktopStep } from './action.js';
 
-// The steps run as one script, and so once, like any command. It prints `input` before each input,
-// `done` after each step, `refused WHY` or `failed WHY` if it stops, and at last `window TITLE`.
+// The steps run as one shell script, so they run at most once, like any command. The script prints `input`
+// before each input, `done` after each step, `refused WHY` or `failed WHY` if it stops early, and finally
+// `window TITLE`.
 
 const BUTTONS = { left: 1, middle: 2, right: 3 };
 const WHEEL = { up: 4, down: 5 };
 
-/** There is no window manager, so the focus is given here, and never follows the pointer. */
+/** Shell functions for the steps. There is no window manager, so these set the focus themselves. */
 const FUNCTIONS = `export LC_ALL=C.UTF-8
 shot() { gzip -1 <${SCREEN_FOLDER}/Xvfb_screen0 >"$shots/$1"; }
 focused() { xdotool getwindowfocus getwindowname 2>/dev/null; }
@@ -59,7 +60,7 @@ function linesOf(step: DesktopStep, number: number, usual = ''): string[] {
       `x click --repeat ${step.count} --delay 60 ${BUTTONS[step.button]}`,
     ];
   if ('type' in step) return [`keyboard ${window}`, `x type --delay 20 -- ${quote(step.type)}`];
-  // With a key that it does not know, xdotool only complains.
+  // For an unknown key, xdotool prints a warning but still exits with 0.
   if ('key' in step)
     return [
       `keyboard ${window}`,
@@ -83,9 +84,10 @@ function linesOf(step: DesktopStep, number: number, usual = ''): string[] {
   return 'wait' in step ? [`sleep ${step.wait / 1000}`] : [`shot ${number}`];
 }
 
-/** `shots` is the folder for its screenshots, which are named `before`, `after` and by their steps' numbers. */
+/** `shots` is the folder for the screenshots, which are named `before`, `after`, or by step number. */
 export function scriptFor({ steps, window }: DesktopPayload, shots: string): string {
-  // The pause lets a program answer one input, as by opening a dialog, before the next is checked.
+  // The pause lets a program react to an input, such as by opening a dialog, before the next step's guard
+  // runs.
   const body = steps.flatMap((step, at) => [...linesOf(step, at + 1, window), 'echo done; sleep 0.1']);
   return [`shots=${quote(shots)}`, FUNCTIONS, ...body, 'finish\n'].join('\n');
 }

@@ -35,7 +35,7 @@ export type EnvironmentResult = {
   snapshot?: string;
 };
 
-/** Whether the action makes the sandbox that an environment then keeps. */
+/** Whether the action creates the sandbox of a persistent environment. */
 export const isOpening = ({ op }: EnvironmentPayload): boolean => ['create', 'resume', 'fork'].includes(op);
 
 export const environmentAction = defineAction({

@@ -22,10 +22,13 @@ import { didNotStart, leaveRunning, stopFailure, surroundingsFor } from '../comm
 import { defineChannel } from '../define-channel.js';
 import { type EnvironmentPayload, environmentAction, isOpening } from './action.js';
 
-/** A readiness check that names no time of its own is polled this long. */
+/** How long a readiness check without its own `withinMs` is polled. */
 const READY_WITHIN_MS = 30_000;
 
-/** Every change is a compare-and-set, and `start` starts once. So to recover is to carry on. */
+/**
+ * Creates, saves and stops persistent environments. Every change is a compare-and-set and the `start` command
+ * runs at most once, so recovery simply runs the action again.
+ */
 export const channel = defineChannel<typeof environmentAction, 'lifecycle'>(environmentAction, {
   async perform(payload, context) {
     await context.arm(context.attempt);
@@ -141,7 +144,7 @@ async function becomeReady(name: string, context: SandboxContext<'lifecycle'>): 
     readiness.map((check) => ({ ...check, withinMs: check.withinMs || withinMs })),
   );
   if (!failure && !cancelled.aborted) return undefined;
-  // Its output is saved before the sandbox goes, and tells why.
+  // Save the output of `start` before the sandbox is destroyed, because it explains the failure.
   if (attached) await provider.kill(id, name);
   await lifecycle.awaitBackgroundEnd();
   if (cancelled.aborted) return stopFailure('cancelled');

@@ -25,7 +25,7 @@ const types: Record<number, string> = {
   [constants.S_IFLNK]: 'symlink',
 };
 
-/** Each op is a script inside the sandbox, so a path can only ever lead to what a command could see. */
+/** Each op runs as a script inside the sandbox, so a path can reach only what a command could reach. */
 export const channel = defineChannel(
   files,
   processChannel<FilesPayload>({
@@ -71,7 +71,7 @@ export const channel = defineChannel(
         return { ...outcome, result: { ...result, ...(await readListing(attached)) } };
       if (payload.op !== 'read') return outcome;
       const content = await previewOf(attached, 'stdout', context);
-      // A probe only compares the text. A caller may write it back.
+      // Withhold masked content from a caller, who might write it back. A probe only compares the text.
       if (content.masked && context.output) {
         const advice = 'Print it with a command to see it masked, or remove the secret from it';
         return {

@@ -8,7 +8,7 @@ import { formatBytes } from '../../shared/text.js';
 import { offload } from '../../shared/threads/offload.js';
 import type { SandboxContext } from '../channel.js';
 
-/** Splitting more than this into lines would itself hold the main thread up. */
+/** Above this size, even splitting the text into lines would block the main thread for too long. */
 const MAIN_THREAD_CHARACTERS = 256 * KiB;
 
 const refusal = (path: string, why: string): WritError =>
@@ -41,7 +41,7 @@ const applyWithinTime = offload(applyDiff, {
   },
 });
 
-/** The file's text with a unified diff applied. It changes nothing itself. */
+/** Returns the file's text with a unified diff applied. Does not write the file. */
 export async function patchedText(
   { sandbox, requester }: SandboxContext,
   path: string,

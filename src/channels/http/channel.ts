@@ -28,7 +28,7 @@ import { bodyOf } from './body.js';
 type Context = RemoteContext<Destination<HttpTarget>>;
 
 const REDIRECTS = [301, 302, 303, 307, 308];
-/** Any other header may be a credential, and stays at its origin. */
+/** The headers kept on a redirect to another origin. Any other header may be a credential. */
 const CROSSES_ORIGINS = /^(accept|accept-language|content-type|user-agent|range)$/;
 
 interface Hop {
@@ -90,7 +90,7 @@ async function send(hop: Hop, redirects: number, sending: Sending, context: Cont
   );
 }
 
-/** Undefined for an answer that is not followed. */
+/** The request that follows a redirect, or undefined if the answer is final. */
 function nextHop(
   hop: Hop,
   { status, headers: { location } }: Answer,
@@ -109,7 +109,8 @@ function nextHop(
     const { 'content-type': _, ...bodiless } = headers;
     return { url, method: 'GET', headers: bodiless };
   }
-  // A 301 does not say whether the write was taken. And another origin knows neither the key nor settleMs.
+  // A 301 does not say whether the write was applied. A resend must stay at its origin, because the
+  // idempotency key and `settleMs` mean nothing at another origin.
   const isUnsafe = destination.writes && (status === 301 || (resend && !isSameOrigin));
   return isUnsafe ? undefined : { ...hop, url, headers };
 }
@@ -151,7 +152,7 @@ async function conclude(
         return { ...verdict, result, error: verdict.error ?? error };
       }
     }
-    // The bytes as they came still hold a secret that only decoding has brought out.
+    // If a secret appeared only after decoding, the raw bytes still contain it, so save the decoded copy.
     const { bytes, uri, paths } = decoded?.isMasked ? decoded : raw;
     const { text, truncated } = await previewOutput(
       new OutputFile((decoded ?? raw).file),
@@ -169,7 +170,7 @@ async function conclude(
     return { ...verdict, result, answers: paths };
   } catch (error) {
     const result = { status, headers, body: '', truncated: true };
-    // A refusal holds without its body. A success that broke off is only half an answer.
+    // A refusal is certain even without its body. A success whose body broke off is an incomplete answer.
     if (verdict.error && context.destination.writes) return { ...verdict, result };
     if (!context.destination.writes || !isOverBudget(error)) throw error;
     const message =
@@ -197,11 +198,11 @@ function verdictOf(
     message: `${writes ? 'The target refused' : 'Nothing was changed'}: ${said}. Read result.body for the cause.`,
   } as const;
   const isInProgress = writes && status === 409 && target?.idempotency !== undefined;
-  // Whatever redirected a write may also have taken it.
+  // A server that redirected a write may also have applied it, so a later 4xx proves nothing.
   const isRefusal =
     status >= 400 && status < 500 && !(writes && (wasRedirected || isUnclearStatus(status, target)));
   if (isRefusal) {
-    // A resend has no caller who could try later, so it backs off by itself.
+    // A resend has no caller who could retry later, so it retries a 429 even without Retry-After.
     const isTransient = status === 429 && (retryAfterMs !== undefined || resend !== undefined);
     return {
       effect: 'none',

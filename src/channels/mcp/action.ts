@@ -8,7 +8,7 @@ import { defineAction, NO_NEEDS, resultType } from '../define-action.js';
 const payload = z
   .strictObject({
     target: z.string().optional(),
-    /** A server that speaks over stdio, and runs in the sandbox. */
+    /** `command` or `argv` starts a stdio server in the sandbox. */
     ...commandFields,
     cwd: sandboxPath.optional(),
     env: variables,

@@ -3,7 +3,9 @@ import { parse } from 'lossless-json';
 
 const NEWLINE = 0x0a;
 
-/** Gives JSON in which each integer past 2^53 is text, so that `JSON.parse` keeps its digits. Other text is unchanged. */
+/**
+ * Quotes each integer above 2^53, so that `JSON.parse` keeps its digits. Text that is not JSON is unchanged.
+ */
 export function quoteLargeIntegers(json: string): string {
   if (!/\d{16}/.test(json)) return json;
   const exactly = (digits: string): string | number =>
@@ -15,7 +17,9 @@ export function quoteLargeIntegers(json: string): string {
   }
 }
 
-/** The same for an MCP server's HTTP answer, which is one message or a stream of events. */
+/**
+ * Applies `quoteLargeIntegers` to an MCP server's HTTP answer, which is one message or a stream of events.
+ */
 export async function* withExactIntegers(body: AsyncIterable<Buffer>, type = ''): AsyncGenerator<Buffer> {
   if (!type.includes('text/event-stream')) {
     yield Buffer.from(quoteLargeIntegers(String(await buffer(body))));

@@ -59,7 +59,9 @@ function refusalIn(error: unknown, sending: Sending): string | undefined {
   return error instanceof McpError && isRefusal(error) ? sending.quoted(error.message) : undefined;
 }
 
-/** One session with one call in it. The SDK speaks the protocol, and every request of its leaves by the outlet. */
+/**
+ * An MCP session that makes one tool call. The SDK speaks the protocol, and sends through the egress client.
+ */
 class Conversation {
   /** Aborts when the call's answer can no longer come. */
   readonly lost = new AbortController();
@@ -99,7 +101,7 @@ class Conversation {
 
   async end(): Promise<void> {
     this.#isOver = true;
-    // A courtesy, which also gives a notice of cancellation time to leave.
+    // Ending the session is optional, but it also gives a cancellation notice time to be sent.
     await this.#transport.terminateSession().catch((error) => {
       // 404 says that the session has ended already.
       if (statusOf(error) !== 404) logFailure('Ending an MCP session')(this.sending.quoted(messageOf(error)));
@@ -110,7 +112,7 @@ class Conversation {
   #fetch(url: URL, { method = 'GET', headers: given, body }: RequestInit = {}): Promise<Response> {
     const { sending, context } = this;
     const headers = Object.fromEntries(new Headers(given));
-    // Only a stream that resumes the call's own is wanted, and 405 is how to decline the other.
+    // Allow a GET only to resume the call's stream. A 405 tells the SDK that there is no notification stream.
     if (method === 'GET' && !headers['last-event-id'])
       return Promise.resolve(new Response(null, { status: 405 }));
     const bytes = typeof body === 'string' ? Buffer.from(body) : undefined;
@@ -136,7 +138,8 @@ class Conversation {
             new Response(hasBody ? readable : null, { status: answer.status, headers: answer.headers }),
           );
           if (!hasBody) return;
-          // The SDK drops a body that it does not need, and gives no reason.
+          // The SDK cancels a body that it does not need, which rejects with no error. The `catch` ignores
+          // that.
           const exact = withExactIntegers(bounded(answer.body), answer.headers['content-type']);
           await Readable.toWeb(Readable.from(exact))
             .pipeTo(writable)
@@ -148,7 +151,8 @@ class Conversation {
           return error;
         })
         .then(async (reason) => {
-          // The SDK would wait for ever. By the next turn it has read all that came.
+          // The SDK would wait forever for a result. By the next event loop turn it has read all that
+          // arrived.
           await nextTurn();
           if (isCall && !this.#isResumable) this.lost.abort(reason);
         });

@@ -16,7 +16,7 @@ export const CLIENT_INFO = {
   version: createRequire(import.meta.url)('../../../package.json').version,
 };
 
-/** JSON-RPC's ways of saying that the call was not understood, and so not made. */
+/** The JSON-RPC error codes which mean that the call was not understood, and so did not run. */
 const REFUSALS = [
   ErrorCode.ParseError,
   ErrorCode.InvalidRequest,
@@ -24,7 +24,10 @@ const REFUSALS = [
   ErrorCode.InvalidParams,
 ];
 
-/** The official server gives such a code also for a result that it finds malformed, after the tool has run. */
+/**
+ * Whether the error proves that the tool did not run. The official server also uses these codes for a
+ * malformed result after the tool has run, and only its message shows the difference.
+ */
 export const isRefusal = ({ code, message }: { code: number; message: string }): boolean =>
   REFUSALS.includes(code) && !/result|output/i.test(message);
 

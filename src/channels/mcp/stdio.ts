@@ -22,14 +22,17 @@ import type { McpPayload } from './action.js';
 import { quoteLargeIntegers } from './integers.js';
 import { CLIENT_INFO, concludeCall, isRefusal, nestsTooDeep, refused } from './result.js';
 
-// The SDK's client keeps its session in memory. Here the session is the server's own input and
-// output on the host, so that a new worker finds the answer to a call that another has sent.
+// This file does not use the SDK's client, which keeps its session in memory. The session here is the
+// server's stored input and output, so a new worker can find the answer to a call that an earlier worker
+// sent.
 
 const HELLO = 'hello';
 
 type Answer = { result?: JsonObject; error?: { code: number; message: string } };
 
-/** One server for each command and set of rights, so that none has more than it was started with. */
+/**
+ * Calls share a server only if their command and rights are equal, so no call gains another call's rights.
+ */
 function prefixOf({ command, argv, cwd, env }: McpPayload, context: SandboxContext<'sessions'>): string {
   return `server-${sha256(JSON.stringify([command, argv, cwd, env, context.sessions.rightsFingerprint()])).slice(0, 12)}-`;
 }
@@ -60,7 +63,9 @@ async function send({ attached }: SessionProcess, id: string, message: JsonObjec
   await attached.write({ id, content: contentOf(`${JSON.stringify({ jsonrpc: '2.0', ...message })}\n`) });
 }
 
-/** Each message is written once, so greeting a server again costs nothing. */
+/**
+ * Does the MCP handshake. Each message id is written at most once, so repeating the handshake is harmless.
+ */
 async function greet(
   server: SessionProcess,
   deadline: number,
@@ -76,7 +81,10 @@ async function greet(
   return undefined;
 }
 
-/** Gives a function that reads on through the server's lines. What is not JSON is a stray log line. */
+/**
+ * Returns a function that searches the server's new output for the answer. Lines that are not JSON are
+ * skipped.
+ */
 function answerTo(id: string, { attached }: SessionProcess, from: number): () => Promise<Answer | undefined> {
   const output = attached.output('stdout');
   let lineStart = from;

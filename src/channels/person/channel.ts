@@ -2,7 +2,7 @@ import { oneLine } from '../../shared/text.js';
 import { defineChannel } from '../define-channel.js';
 import { person } from './action.js';
 
-/** A person may act at any time from now on, so until they say, it is a doubt like any other. */
+/** The person may act at any later time, so the operation stays in doubt until someone resolves it. */
 export const channel = defineChannel(person, {
   async perform({ instructions }, { arm }) {
     await arm(null);

@@ -16,7 +16,7 @@ import { type ProcessPayload, processAction } from './action.js';
 const closed = (why: string): WritError =>
   new WritError('process_closed', `${why}. Read it with op: read, or start another.`);
 
-/** Reads, writes to and signals what another operation has left running. */
+/** Reads from, writes to and signals a background process that another operation started. */
 export const channel = defineChannel<typeof processAction, 'background'>(processAction, {
   async perform(payload, context) {
     const { attempt, sandbox } = context;
@@ -51,7 +51,7 @@ export const channel = defineChannel<typeof processAction, 'background'>(process
   },
 });
 
-/** Only a read, or an op with `waitMs`, takes the new output. */
+/** Reports the process's state. Only a read, or an op with `waitMs`, consumes the new output. */
 async function report(
   { op, operationId, waitMs }: ProcessPayload,
   given: SandboxContext<'background'>,
@@ -63,7 +63,7 @@ async function report(
   const deadline = Date.now() + Math.min(waitMs ?? 0, context.timeoutMs);
   await poll(async () => {
     const { process, unreadFrom: from } = await background.lookUp();
-    // How it ended is known a moment after it has.
+    // The ledger records the exit shortly after the process ends, so keep waiting for that record.
     if (process.report.running && (!attached || (await attached.hasEnded()))) return cancelled.aborted;
     const to = await readableOf(process, attached, context);
     const hasNews = op !== 'signal' && streamNames.some((stream) => to[stream] > from[stream]);
@@ -98,7 +98,10 @@ function savedOutputOf(
   };
 }
 
-/** Of a stream that is still growing, the start of a secret or of a character waits for its rest. */
+/**
+ * How far each stream may be read. While a stream is growing, a tail that may be the start of a secret or of
+ * a UTF-8 character is held back.
+ */
 async function readableOf(
   { report }: BackgroundProcess,
   attached: SandboxProcess | undefined,

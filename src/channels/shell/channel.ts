@@ -18,7 +18,7 @@ const USUAL_TERMINAL: TerminalSize = { rows: 24, columns: 80 };
 const titleOf = ({ command, argv = [] }: ShellPayload, { known }: SandboxContext): string =>
   oneLine(known.maskText(command ?? argv.join(' ')), 80);
 
-/** A background action's stdin stays open, unless it was given whole. */
+/** A background action's stdin stays open, unless the payload gave `stdin` and there is no terminal. */
 const takesInput = ({ background, stdin, tty }: ShellPayload): boolean =>
   background && (stdin === undefined || tty !== false);
 
@@ -29,7 +29,7 @@ export const channel = defineChannel(
 
     async plan(payload, context) {
       const { command, argv = [], cwd, env, stdin, tty, background } = payload;
-      // A shell that stays would take the signals that are meant for its program.
+      // Pass the command to `sh -c`, which can exec it. A shell that stayed would get the program's signals.
       const isArgument = background && Buffer.byteLength(command ?? '') <= limits.argumentBytes;
       return {
         program: command === undefined ? { argv } : { command, isArgument },
@@ -38,7 +38,7 @@ export const channel = defineChannel(
         stdin: stdin === undefined ? undefined : await context.content(stdin),
         terminal: tty === true ? USUAL_TERMINAL : tty || undefined,
         takesInput: takesInput(payload),
-        // What a terminal has started ends with it.
+        // Processes started in a terminal end when the terminal closes.
         lingers: context.leaveRunning !== undefined && !tty,
         ...(background && context.leaveRunning && { timeoutMs: undefined }),
       };
@@ -77,7 +77,7 @@ export async function concludeCommand(
     ranToEnd: !failure,
     result: {
       exitCode: end?.exitCode ?? null,
-      // Any other 128 + n may as well be the command's own `exit`.
+      // Any other exit code of 128 + n could also come from the command's own `exit`.
       signal: failure && end?.exitCode === KILLED ? 'SIGKILL' : null,
       ...streams,
     },

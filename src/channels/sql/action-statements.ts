@@ -2,7 +2,9 @@ const TRANSACTION_CONTROL =
   /^(begin|start|commit|end|rollback|abort|savepoint|release|prepare transaction|set( local| session)? (transaction|(session )?characteristics))\b/;
 const WORDS_READ = 4;
 
-/** Why Writ will not run a statement. The server refuses a second statement in the same text. */
+/**
+ * Why Writ refuses a statement, if it does. Only the start is checked: the server refuses a second statement.
+ */
 export function findStatementFlaw(statement: string): string | undefined {
   const words = firstWords(statement);
   if (!words) return 'holds no statement';
@@ -12,7 +14,7 @@ export function findStatementFlaw(statement: string): string | undefined {
   return /^copy\b/.test(words) ? 'is a COPY. Use SELECT with format: csv, or INSERT with params' : undefined;
 }
 
-/** In lower case, as PostgreSQL reads them: past white space, comments and empty statements. */
+/** The first words in lower case, skipping white space, comments and empty statements as PostgreSQL does. */
 function firstWords(statement: string): string {
   const token = /([\s;]+|--[^\n\r]*)|(\/\*)|(\w+|.)/sy;
   const words: string[] = [];
@@ -24,7 +26,7 @@ function firstWords(statement: string): string {
   return words.join(' ');
 }
 
-/** Block comments nest. */
+/** The offset just after a block comment. PostgreSQL's block comments nest. */
 function endOfComment(statement: string, from: number): number {
   const edge = Object.assign(/\/\*|\*\//g, { lastIndex: from });
   for (let depth = 1; depth > 0; ) {

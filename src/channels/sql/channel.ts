@@ -71,7 +71,8 @@ async function transact(
   let stopping: Promise<unknown> | undefined;
   let hasBegun = false;
   const stop = (): void => {
-    // A BEGIN may be waiting in a pooler's queue. A COMMIT is left to end as it will, and is then asked about.
+    // Only a running statement is cancelled. A BEGIN may be waiting in a pooler's queue, and a COMMIT that
+    // was sent is left to finish: recovery asks for its status.
     const mayBeRunning = hasBegun && !sending.isSent;
     setTimeout(() => socket.destroy(), mayBeRunning ? STOP_WITHIN_MS : 0).unref();
     if (mayBeRunning) stopping = session.cancel().catch(() => socket.destroy());
@@ -84,7 +85,7 @@ async function transact(
     const ran = await runStatements(payload, session, sending.signal, context);
     if (!payload.write) {
       const writes = await session.findWrites();
-      // A statement can find a way to switch read-only off, but nothing commits what it then does.
+      // A statement can switch read-only mode off, but the rollback below discards what it then writes.
       const outcome = writes === 'none' ? done(payload, ran) : forbiddenWrite(payload, writes === 'sequence');
       await session.finish('ROLLBACK');
       return outcome;
@@ -122,7 +123,7 @@ function done(payload: SqlPayload, { result, answers }: Ran): Outcome {
   return { effect: payload.write ? 'applied' : 'none', summary, ranToEnd: true, result, answers };
 }
 
-/** The server's own "no", after which nothing is committed. Anything else is thrown on. */
+/** The outcome for a server error that proves nothing was committed. Any other error is rethrown. */
 function refusalIn(error: unknown, driver: SqlDriver, sending: Sending): Outcome {
   const refusal = driver.serverErrorOf(error);
   if (!refusal || sending.stoppedFor) throw error;

@@ -11,13 +11,13 @@ export type SqlTarget = TargetOf<'postgres'>;
 export type SqlContext = RemoteContext<TargetDestination<SqlTarget>>;
 
 /**
- * All that is particular to one kind of database. The channel decides when to begin, commit, cancel and ask,
- * and turns rows into results.
+ * Everything specific to one kind of database. The channel decides when to begin, commit, cancel and query a
+ * transaction's status, and turns rows into results.
  */
 export interface SqlDriver {
   /** How messages name the server. */
   name: string;
-  /** Logs in through the context's egress client. Losing the connection fails whatever is waiting on it. */
+  /** Logs in through the context's egress client. Losing the connection rejects every pending query. */
   withSession<T>(
     context: SqlContext,
     signal: AbortSignal,
@@ -30,7 +30,7 @@ export interface SqlDriver {
 /** One connection, which carries at most one transaction. */
 export interface SqlSession {
   socket: Socket;
-  /** The stream that rows arrive on, which is above the socket when there is TLS. Pausing it makes the server wait. */
+  /** The stream that rows arrive on: the socket, or its TLS wrapper. Pausing it makes the server wait. */
   rowStream: Pick<Duplex, 'pause' | 'resume' | 'destroy'>;
   /** The server itself must enforce both limits. */
   begin(limits: { mayWrite: boolean; timeoutMs: number }): Promise<void>;
@@ -55,7 +55,7 @@ export type RowHandler = (cells: Cell[], columns: Column[]) => void;
 export interface Column {
   name: string;
   kind: 'number' | 'json' | 'other';
-  /** Whatever JSON cannot hold exactly stays text. */
+  /** A value that JSON cannot hold exactly stays text. */
   decode(text: string): Json;
 }
 
@@ -78,7 +78,7 @@ export interface ServerError {
   message: string;
   /** Further lines, such as a hint. */
   details: string[];
-  /** A `conflict` with another transaction, and a server that is `unavailable`, may be over at the next try. */
+  /** A `conflict` with another transaction, or an `unavailable` server, is worth a retry. */
   cause: 'conflict' | 'unavailable' | 'read_only' | 'timeout' | 'other';
   /** False for an error that, as the answer to a COMMIT, does not say whether the commit happened. */
   provesRollback: boolean;

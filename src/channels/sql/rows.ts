@@ -5,7 +5,7 @@ import type { Cell, Column, SqlContext } from './driver.js';
 
 /** Turns one statement's rows into the lines of its artifact, and keeps the first ones for the result. */
 export class Rows {
-  /** With secrets masked, and no two names alike. */
+  /** The columns, with unique names in which secrets are masked. */
   readonly columns: Column[];
   readonly first: JsonObject[] = [];
   count = 0;
@@ -45,8 +45,8 @@ export class Rows {
   #jsonLine(cells: Cell[]): string {
     const members = this.columns.map((column, at) => {
       const cell = cells[at];
-      // A document goes in as it is, digits and all. Its line breaks can only be white space.
-      // A document with a masked secret may no longer be JSON.
+      // A JSON value is copied as text, to keep its digits; its line breaks can only be white space. A value
+      // with a masked secret may be invalid JSON, so it is decoded instead.
       const isDocument = cell && column.kind === 'json' && !cell.includes('******');
       return `${JSON.stringify(column.name)}:${isDocument ? cell.replace(/[\r\n]/g, ' ') : JSON.stringify(decode(column, cell))}`;
     });
@@ -56,10 +56,13 @@ export class Rows {
 
 const decode = (column: Column, cell: Cell = null): Json => (cell === null ? null : column.decode(cell));
 
-/** A spreadsheet would run text that starts like a formula, so that gets an apostrophe. A number cannot be one. */
+/**
+ * Text that starts like a formula gets a leading apostrophe, so a spreadsheet does not run it. Numbers are
+ * exempt.
+ */
 function csvLine(cells: Cell[], columns: Column[]): string {
   return stringify([cells], {
-    // NULL stays bare, and so differs from empty text. Some spreadsheets also split at the other two.
+    // Quote empty text, to distinguish it from NULL. Quote ; and tab, at which some spreadsheets split cells.
     quoted_match: /^$|[;\t]/,
     cast: {
       string: (text, { index }) =>

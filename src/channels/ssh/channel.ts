@@ -21,14 +21,19 @@ import { ssh } from './action.js';
 import { kill, type RemoteCommand } from './kill.js';
 import { type Login, logIn, type SshContext } from './login.js';
 
-/** After its command has exited, a child that holds the output open is not waited for. */
+/**
+ * After the command exits, stop reading once its output is idle this long: a child may keep the output open.
+ */
 const SILENCE_AFTER_EXIT_MS = 1000;
-/** Less than this at a time is a child's chatter, and not output that is still on its way. */
+/**
+ * Only chunks this large extend that wait. Smaller chunks are taken to come from a child that is still
+ * running.
+ */
 const BULK_BYTES = 1024;
 
 type Exit = { exitCode: number; signal?: string };
 type Stop = 'cancelled' | 'timeout' | 'output_limit';
-/** With neither, the connection was lost. */
+/** If neither field is set, the connection was lost. */
 type End = { exit?: Exit; stop?: { reason: Stop; isConfirmed: boolean } };
 
 const stopAdvice: Record<Stop, string> = {
@@ -58,7 +63,7 @@ export const channel = defineChannel(ssh, {
           return conclude(end, Date.now() - began, files, sending, context);
         },
       );
-    // A cancel can really stop this one, so it does not wait for an answer.
+    // A cancel can kill the remote command, so there is no grace period to wait for an answer.
     return Sending.run(context, `${command} on ${payload.target}`, attempt, 0);
   },
 });
@@ -137,7 +142,7 @@ function start({ client }: Login, command: string): Promise<RemoteCommand & { ex
         ),
       );
       const closed = new Promise((ended) => channel.once('close', () => ended(undefined)));
-      // Nobody types. Ending the stream would close the whole channel.
+      // Close only stdin. Ending the stream would close the whole SSH channel.
       channel.eof();
       resolve({ channel, exited, closed });
     }),

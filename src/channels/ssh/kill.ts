@@ -9,8 +9,9 @@ const SWEEP_WITHIN_MS = 5000;
 const ALL_GONE = 'writ-all-gone';
 
 /**
- * Kills what one connection started, and says so only when a pass over /proc finds nothing. Such a process
- * has the connection's SSH_CONNECTION, or shares a session with one that has, or is a child of the same sshd.
+ * Kills every process that this connection started, and prints ALL_GONE once a pass over /proc finds none.
+ * Such a process has the connection's SSH_CONNECTION, shares a session with a process that has it, or is a
+ * child of the same sshd.
  */
 const SWEEP = `[ -r /proc/$$/environ ] && [ -n "$SSH_CONNECTION" ] || exit 1
 read_stat() { read -r stat <"/proc/$1/stat" || return; set -- \${stat##*) }; state=$1 parent=$2 session=$4; }
@@ -35,13 +36,13 @@ done`;
 
 export interface RemoteCommand {
   channel: ClientChannel;
-  /** Resolves with the signal that ended it, if one did. */
+  /** Resolves when the command exits, with the signal that killed it, if any. */
   exited: Promise<{ signal?: string }>;
-  /** Nothing holds its output open any more. */
+  /** Resolves when no process holds the command's output open. */
   closed: Promise<unknown>;
 }
 
-/** True only when every process of the command is confirmed gone. */
+/** Kills a remote command. Returns true only if all its processes are confirmed gone. */
 export async function kill(
   { client, isOpenSsh }: Login,
   command: RemoteCommand,
@@ -56,7 +57,8 @@ export async function kill(
     return (await command.exited).signal === 'SIGKILL';
   };
   const tookSignal = await within(SIGNAL_WITHIN_MS, signalled());
-  // Under a forced command, a second session would run the action again. OpenSSH signals no such session.
+  // Under a forced command, a second session would run the action again. OpenSSH delivers no signals to a
+  // forced command, so a delivered signal proves that there is none.
   const isSafe = forcedCommand === undefined ? tookSignal && isOpenSsh : !forcedCommand;
   if (!isSafe) return false;
   const sweep = async (): Promise<boolean> => {

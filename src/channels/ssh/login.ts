@@ -17,7 +17,7 @@ export interface Login {
   isOpenSsh: boolean;
 }
 
-/** The key is read here, in the worker, and is offered only to a host that has shown the pinned one. */
+/** Logs in from the worker. The private key is used only after the host has shown the pinned host key. */
 export async function logIn(
   socket: Socket,
   target: TargetOf<'ssh'>,

@@ -4,7 +4,7 @@ import { defineAction, resultType } from '../define-action.js';
 
 const payload = z.strictObject({ port });
 
-/** Whether a port of the sandbox's own loopback takes a connection. */
+/** Checks whether a port on the sandbox's loopback accepts connections. */
 export const tcp = defineAction({
   payload,
   result: resultType<{ open: boolean }>(),

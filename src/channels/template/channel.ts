@@ -12,7 +12,7 @@ import { defineChannel } from '../define-channel.js';
 import { concludeCommand } from '../shell/channel.js';
 import { type TemplatePayload, template } from './action.js';
 
-/** Runs the set-up commands once, and keeps the workspace and the home that they leave. */
+/** Builds a template: runs the set-up commands once, then snapshots the workspace and the home folder. */
 export const channel = defineChannel<typeof template, 'lifecycle'>(
   template,
   processChannel<TemplatePayload, SandboxContext<'lifecycle'>>({

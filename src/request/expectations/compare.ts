@@ -4,7 +4,8 @@ import { offload } from '../../shared/threads/offload.js';
 import type { Check } from '../check.js';
 import { abridge, compare, findItems } from './expectations.js';
 
-// A regular expression may backtrack for ever on a workload's text, and a JSONPath may multiply its matches.
+// These run under a time limit: a regular expression may backtrack forever, and a JSONPath may match very
+// many values.
 const options = {
   moduleUrl: import.meta.url,
   overLimit: {
@@ -14,7 +15,7 @@ const options = {
   },
 } as const;
 
-/** `items` is abridged, unless there is only one. */
+/** Counts all matching items, but returns an abridged list. A single item is always returned whole. */
 function findAndCount(find: NonNullable<Check['find']>, found: JsonObject): { count: number; items: Json[] } {
   const items = findItems(find, found);
   return { count: items.length, items: abridge(items) };
@@ -24,7 +25,9 @@ export const compareWithinTime = offload(compare, options);
 
 export const findWithinTime = offload(findAndCount, options);
 
-/** Whether a write's answer meets its target's `success`. One that cannot be compared does not. */
+/**
+ * Whether a write's answer meets its target's `success` setting. False if the comparison fails or times out.
+ */
 export function isSuccess(
   target: string | undefined,
   success: Expectations,

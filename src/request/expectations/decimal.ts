@@ -12,7 +12,10 @@ function toDecimal(value: unknown): Decimal | undefined {
   return { digits: BigInt(whole + fraction), exponent: Number(exponent) - fraction.length };
 }
 
-/** Orders two numbers or decimal strings exactly. NaN when either is neither. */
+/**
+ * Compares two numbers or decimal strings exactly, giving -1, 0 or 1. Gives NaN if either value is not
+ * numeric.
+ */
 export function compareDecimals(left: unknown, right: unknown): number {
   const a = toDecimal(left);
   const b = toDecimal(right);

@@ -7,7 +7,7 @@ import { CUT_MARK } from '../../shared/text.js';
 import type { Check } from '../check.js';
 import { compareDecimals } from './decimal.js';
 
-/** More than a check's result shows of what one path selects. */
+/** An upper bound on how much of one path's values a check's result shows. */
 const SHOWN_BYTES = 8192;
 
 export interface Comparison {
@@ -16,7 +16,10 @@ export interface Comparison {
   actual: JsonObject;
 }
 
-/** Holds a probe's result against a check's `expect`. Every value that a path selects must fit. */
+/**
+ * Compares a probe's result with a check's `expect`. Every value that a path selects must meet its
+ * conditions.
+ */
 export function compare(expectations: Expectations, result: Json): Comparison {
   const actual: JsonObject = {};
   let passed = true;
@@ -41,7 +44,7 @@ export function compare(expectations: Expectations, result: Json): Comparison {
   return { passed, actual };
 }
 
-/** The items of a list that meet a check's `find`. It throws if only a part of the list was read. */
+/** The items of a list that meet a check's `find`. Throws if the probe's result was truncated. */
 export function findItems({ in: list, where }: NonNullable<Check['find']>, result: Json): Json[] {
   if (isObject(result) && result.truncated === true)
     throw new WritError(
@@ -49,17 +52,18 @@ export function findItems({ in: list, where }: NonNullable<Check['find']>, resul
       `${list} is too long to be searched whole. Make the probe list less.`,
     );
   const items = nodesAt(list, result).map((node) => node.value as Json);
-  // A path to the list itself means its items. Otherwise it would match nothing, and seem to prove absence.
+  // A path that selects the list itself stands for its items. Otherwise nothing would match, which would
+  // wrongly prove that the item is absent.
   return items.flat().filter((item) => compare(where, item).passed);
 }
 
-/** Lazily, because json-p3's eager query overflows the stack on a long list. */
+/** Uses the lazy query, because json-p3's eager query overflows the stack on a long list. */
 const nodesAt = (path: string, result: Json): JSONPathNode[] =>
   Array.from(jsonpath.lazyQuery(path, result as JSONValue));
 
 /**
- * The values at both ends of a list, where the whole is more than a check's result shows. No value
- * is cut here, since half of a secret could not be masked.
+ * Shortens a long list to the values at both ends. No single value is cut, because half a secret cannot be
+ * masked.
  */
 export function abridge(values: Json[]): Json[] {
   const countShown = (at: (count: number) => number): number => {
@@ -94,7 +98,7 @@ function includes(value: Json, part: Json): boolean {
   return typeof value === 'string' && typeof part !== 'object' && value.includes(String(part));
 }
 
-/** Results mark a cut `text` with `truncated` beside it. */
+/** Whether the node is a `text` field that has `truncated: true` beside it. */
 function isCutText({ location, root }: JSONPathNode): boolean {
   const holder = location
     .slice(0, -1)
@@ -102,7 +106,7 @@ function isCutText({ location, root }: JSONPathNode): boolean {
   return location.at(-1) === 'text' && isObject(holder) && holder.truncated === true;
 }
 
-/** Of a result that is `truncated`, these fields may hold only a part. */
+/** The fields that may be incomplete in a result that is `truncated`. */
 const CUT_FIELDS = ['entries', 'rows', 'body', 'content', 'structuredContent'];
 
 function mayReachCutField(path: string, result: Json): boolean {
@@ -111,7 +115,9 @@ function mayReachCutField(path: string, result: Json): boolean {
   return cut.some((name) => path.includes(name) || !jsonpath.compile(path).singularQuery());
 }
 
-/** What is there stays there, however much was cut. */
+/**
+ * Whether a match on truncated data still proves the conditions. That holds only for `exists` and `contains`.
+ */
 function provableFromPart({ exists, contains, ...others }: Conditions, selected: number): boolean {
   return selected > 0 && Object.keys(others).length === 0 && (contains === undefined || selected === 1);
 }

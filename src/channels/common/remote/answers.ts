@@ -10,13 +10,13 @@ import { spoolAnswer } from './spool-answer.js';
 export interface Kept {
   file: string;
   bytes: number;
-  /** Absent when it is empty, and for a probe. */
+  /** Absent for an empty file, and for a probe. */
   uri?: string;
-  /** For the outcome's `answers`. */
+  /** The spool paths to list in the outcome's `answers`. */
   paths: string[];
 }
 
-/** Spools what a target sends, with secrets masked. */
+/** Writes a target's answer to the spool, with secrets masked. */
 export async function keep(
   context: ChannelContext,
   name: string,
@@ -27,7 +27,7 @@ export async function keep(
     isMasked = true;
   };
   const masking = new MaskingStream(context.known, { isLive: false, onFound });
-  // A failure of either stream reaches the reader through the last one.
+  // The callback is empty because an error in either stream also reaches the reader of `masked`.
   const masked = pipeline(content, masking, () => {});
   const file = await spoolAnswer(context, name, masked).finally(() => masked.destroy());
   return { ...keptAs(context, name, file), isMasked };
@@ -55,7 +55,7 @@ export function keptAs({ attempt, output }: ChannelContext, name: string, file: 
   return { file, bytes, uri, paths: uri ? [path] : [] };
 }
 
-/** Seconds, or a date. */
+/** Parses a Retry-After header, which holds seconds or a date. */
 export function retryAfterMsOf(header: unknown): number | undefined {
   if (typeof header !== 'string') return undefined;
   const delayMs = /^\d{1,9}(\.\d+)?$/.test(header) ? 1000 * Number(header) : Date.parse(header) - Date.now();

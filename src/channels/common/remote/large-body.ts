@@ -6,13 +6,13 @@ import type { KnownSecrets } from '../../../shared/secrets/known-secrets.js';
 import { offload } from '../../../shared/threads/offload.js';
 import type { RemoteContext } from '../../channel.js';
 
-/** Parsing this much exactly takes a few milliseconds. */
+/** Up to this size, lossless parsing takes a few milliseconds and may run on the main thread. */
 const SMALL_CHARACTERS = 64 * KiB;
 
 /** Masking is left to the main thread, which has the secrets. */
 const NO_SECRETS = { maskText: (part: string): string => part } as KnownSecrets;
 
-/** As text, because `JSON.parse` is several times faster than copying objects from a thread. */
+/** Returns JSON text, because `JSON.parse` is several times faster than copying objects between threads. */
 function exactJsonOf(text: string, type: string | undefined): string {
   return JSON.stringify(parseBody(text, type, { known: NO_SECRETS }));
 }

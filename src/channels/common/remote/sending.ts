@@ -6,17 +6,23 @@ import { answeredInDoubt, answerLost, type Outcome } from '../../../shared/outco
 import { formatSeconds, oneLine } from '../../../shared/text.js';
 import type { RemoteContext } from '../../channel.js';
 
-/** Hanging up stops no target, and only loses its answer. So a cancelled write listens this much longer. */
+/**
+ * How long a cancelled write still waits for its answer. Disconnecting would only lose the answer, not stop
+ * the target.
+ */
 const LISTEN_AFTER_CANCEL_MS = 2000;
 
 const PASSING_ERRORS = ['ECONNREFUSED', 'ECONNRESET', 'EPIPE', 'ETIMEDOUT', 'EHOSTUNREACH', 'ENETUNREACH'];
 
-/** A failure that may be over at the next try. */
+/** A failure that a retry may not meet again. */
 export class TransientError extends Error {}
 
-/** One attempt at a target. It knows whether the irreversible step has left, and so what a failure means. */
+/**
+ * One attempt to send an action to a target. Tracks whether the irreversible step was sent, which decides
+ * whether a failure means "no effect" or "in doubt".
+ */
 export class Sending {
-  /** From here on, no failure proves that there was no effect. */
+  /** Once true, no failure proves that the action had no effect. */
   isSent = false;
   stoppedFor?: 'timeout' | 'cancelled' | 'interrupted';
   readonly #stop = new AbortController();
@@ -26,7 +32,7 @@ export class Sending {
 
   private constructor(
     private readonly context: RemoteContext,
-    /** The start of each summary. */
+    /** Names the action at the start of each summary, such as "POST shop.example/orders". */
     readonly what: string,
     listenMs: number,
   ) {
@@ -37,11 +43,11 @@ export class Sending {
       signal.aborted ? react() : signal.addEventListener('abort', react, { signal: this.#over.signal });
     stopIn(timeoutMs, 'timeout');
     on(cancelled, () => (this.#mayHaveEffect ? stopIn(listenMs, 'cancelled') : this.#abort('cancelled')));
-    // A write that has left is heard out, for as long as the worker lasts.
+    // During shutdown, a write that was already sent keeps waiting for its answer until the worker exits.
     on(interrupted, () => this.#mayHaveEffect || this.#abort('interrupted'));
   }
 
-  /** Runs an attempt, and turns whatever it throws into the outcome that can truthfully be told. */
+  /** Runs `work`, and turns any error into an outcome that claims no more than is known about the effect. */
   static async run(
     context: RemoteContext,
     what: string,
@@ -59,7 +65,7 @@ export class Sending {
     }
   }
 
-  /** The work must stop. */
+  /** Aborts on a timeout, a cancel or the worker's shutdown. */
   get signal(): AbortSignal {
     return this.#stop.signal;
   }
@@ -68,12 +74,12 @@ export class Sending {
     return this.isSent && this.context.destination.writes;
   }
 
-  /** Call when the connection is ready, and send at once after it. */
+  /** Records the intent to send. Call once the connection is ready, and send immediately afterwards. */
   async begin(socket: Socket, note: Json = {}): Promise<void> {
     const { arm, destination, resend } = this.context;
     this.signal.throwIfAborted();
     await arm(destination.writes ? note : null);
-    // Any amount of time may have passed, if this process was frozen, and its timer may not have fired yet.
+    // If this process was suspended, the time limit may have passed without its timer firing yet.
     if (performance.now() - this.#began >= this.context.timeoutMs) this.#abort('timeout');
     this.signal.throwIfAborted();
     if (!socket.writable) throw new TransientError('It closed the connection before anything was sent');
@@ -81,18 +87,18 @@ export class Sending {
     this.isSent = true;
   }
 
-  /** For a write that was sent. A read simply failed. */
+  /** The outcome of an unclear answer: a write that was sent is in doubt, and a read has simply failed. */
   unclear(cause: string, failure: Outcome['error']): Outcome {
     if (this.#mayHaveEffect) return answerLost(this.what, cause);
     return { effect: 'none', summary: `${this.what} failed`, ranToEnd: true, error: failure };
   }
 
-  /** A text from the other side, fit to be quoted. */
+  /** Makes text from the target safe to quote: masked, shortened and on one line. */
   quoted(text: string, length = 400): string {
     return oneLine(this.context.known.maskText(text), length);
   }
 
-  /** Some targets report a failure inside a 2xx, and their `success` tells which. */
+  /** Some targets report failure in a 2xx answer. The target's `success` setting recognises such answers. */
   async #unlessUnsuccessful(outcome: Outcome): Promise<Outcome> {
     const { name, target } = this.context.destination;
     const success = target && 'success' in target ? target.success : undefined;

@@ -6,12 +6,12 @@ import { MiB } from '../../../shared/limits.js';
 import type { ChannelContext } from '../../channel.js';
 
 const TRY_AGAIN_MS = 250;
-/** A larger answer may itself be what fills the disk, so it fails and gives the space back. */
+/** A larger answer may itself be filling the disk, so it fails instead of waiting for space. */
 const WAITS_UP_TO_BYTES = MiB;
 
 /**
- * Writes a target's answer to the spool, and gives the file. The answer may be the only proof of an effect, so on
- * a full disk it waits in memory, for as long as the action's time limit.
+ * Writes a target's answer to the spool, and returns the file's path. The answer may be the only proof of an
+ * effect, so on a full disk the write is retried until the action's time limit.
  */
 export async function spoolAnswer(
   context: ChannelContext,
@@ -43,7 +43,7 @@ export async function spoolAnswer(
         written += bytesWritten;
       }
     }
-    // A probe's answer is not kept.
+    // A probe's answer is not saved, so it needs no fsync.
     if (context.output) await handle.sync();
   } finally {
     await handle.close();

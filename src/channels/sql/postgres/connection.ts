@@ -12,17 +12,17 @@ import type { SqlContext } from '../driver.js';
 const CANCEL_REQUEST_CODE = 80_877_102;
 const CANCEL_WITHIN_MS = 5000;
 
-/** Every value comes as the server's own text. */
+/** Disables pg's type parsers, so that every value arrives as the server's text. */
 const asText = { getTypeParser: () => (text: string) => text } as pg.CustomTypesConfig;
 
 export interface Connection {
   client: pg.Client;
   socket: Socket;
-  /** The first row of one of Writ's own queries. */
+  /** Runs one of Writ's own queries, and returns its first row. */
   ask(text: string, ...values: string[]): Promise<Record<string, string | null>>;
-  /** Ends the transaction, which is the connection's last. */
+  /** Ends the transaction. The connection must not be used afterwards. */
   finish(command: 'COMMIT' | 'ROLLBACK'): Promise<void>;
-  /** The process id given at login. A pooler makes one up. */
+  /** The backend process id reported at login. A connection pooler reports a fake id. */
   loginPid: number;
   /** Asks the server, over another connection, to stop the statement that is running. */
   cancel(): Promise<void>;
@@ -40,7 +40,7 @@ const internalsOf = (client: pg.Client): ClientInternals => client as unknown as
 const isLoopback = ({ remoteAddress }: Socket): boolean =>
   remoteAddress !== undefined && /^(127\.|::1$)/.test(remoteAddress);
 
-/** Logs in through the egress client. A lost connection fails whatever is waiting on it. */
+/** Logs in through the egress client. Losing the connection rejects every pending query. */
 export async function withConnection<T>(
   context: SqlContext,
   signal: AbortSignal,
@@ -65,7 +65,7 @@ export async function withConnection<T>(
       types: asText,
       pipeline: true,
       ssl: isSecure && { secureContext: context.egressClient.trustFor(target), rejectUnauthorized: true },
-      // pg dials for itself, and this socket is already connected to an address that was checked.
+      // pg calls `connect` itself, but this socket is already connected to an address that was checked.
       stream: () => Object.assign(socket, { connect: () => process.nextTick(() => socket.emit('connect')) }),
     });
     // pg fills empty `options` from PGOPTIONS, and PgBouncer refuses a login that has any.
@@ -98,9 +98,9 @@ export async function withConnection<T>(
 }
 
 /**
- * A pooler would hand the server session to its next client, with whatever the statements left there: settings,
- * a role, temporary tables, advisory locks. PgBouncer closes a session whose client leaves inside a transaction,
- * so an empty one is begun in the same packet.
+ * Commits or rolls back, and begins an empty transaction in the same packet. PgBouncer closes a server
+ * session whose client disconnects inside a transaction. Otherwise its next client would inherit what the
+ * statements left there: settings, a role, temporary tables, advisory locks.
  */
 async function finish(client: pg.Client, command: string): Promise<void> {
   const { stream } = client.connection;
@@ -111,7 +111,7 @@ async function finish(client: pg.Client, command: string): Promise<void> {
   if (ended.status === 'rejected') throw ended.reason;
 }
 
-/** Everything is said outright, since pg would fill a gap from the worker's own PG* variables. */
+/** Sets every login field explicitly, because pg fills missing fields from the worker's PG* variables. */
 function parseAddress(
   text: string,
   { known, destination }: SqlContext,
@@ -144,7 +144,9 @@ function parseAddress(
   }
 }
 
-/** pg holds a row in memory whole, so one that is too large must be stopped as it comes. */
+/**
+ * Counts received bytes, and drops the connection during an oversized row, because pg buffers each row whole.
+ */
 function meter(client: pg.Client, { count }: MeteredConnection): void {
   const { connection } = client;
   let sinceRow = 0;

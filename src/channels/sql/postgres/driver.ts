@@ -15,7 +15,7 @@ import { serverErrorOf } from './errors.js';
 import { valuesOf } from './parameters.js';
 import { markOf, transactionStatusOf } from './transaction-status.js';
 
-/** How long the server keeps a transaction open for a worker that has fallen silent. */
+/** How long the server keeps a transaction open for a worker that has stopped sending. */
 const IDLE_TRANSACTION_MS = 20_000;
 
 export const postgresDriver: SqlDriver = {
@@ -50,7 +50,9 @@ function sessionOn(connection: Connection, context: SqlContext): SqlSession {
   };
 }
 
-/** Being a query, this also ends the time in which the transaction's mode could be changed. */
+/**
+ * A SELECT, because after a transaction's first query PostgreSQL refuses to make the transaction read-write.
+ */
 function settingsFor(timeoutMs: number): string {
   return `SELECT pg_catalog.set_config(name, value, true) FROM (VALUES
     ('statement_timeout', '${timeoutMs}'), ('idle_in_transaction_session_timeout', '${IDLE_TRANSACTION_MS}'),

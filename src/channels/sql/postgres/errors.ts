@@ -1,7 +1,10 @@
 import pg from 'pg';
 import type { ServerError } from '../driver.js';
 
-/** The connection broke, or the server is going away: after a COMMIT these say nothing of its fate. */
+/**
+ * The connection broke or the server is shutting down. After a COMMIT, these states leave its outcome
+ * unknown.
+ */
 const UNCLEAR_STATES = /^(08|53|57|58|XX|25P03|40003)/;
 /** A deadlock, or a lost race between transactions. */
 const CONFLICT_STATES = /^(40001|40P01)/;
@@ -27,6 +30,6 @@ function causeOf(sqlState: string, message: string): ServerError['cause'] {
   if (CONFLICT_STATES.test(sqlState)) return 'conflict';
   if (UNAVAILABLE_STATES.test(sqlState)) return 'unavailable';
   if (sqlState === READ_ONLY_TRANSACTION) return 'read_only';
-  // A time limit and an administrator's cancel have one state, and differ only in their text.
+  // A timeout and an administrator's cancel share one SQLSTATE, and differ only in their message.
   return sqlState === QUERY_CANCELED && /timeout/.test(message) ? 'timeout' : 'other';
 }

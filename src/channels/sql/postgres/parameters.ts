@@ -4,7 +4,7 @@ import type { Statement } from '../action.js';
 
 const JSON_TYPES = new Set<number | undefined>([pg.types.builtins.JSON, pg.types.builtins.JSONB]);
 
-/** pg writes every list as an array literal, which a json parameter would misread: `[]` as `{}`. */
+/** Sends a list for a json parameter as JSON text. pg would send an array literal, turning `[]` into `{}`. */
 export async function valuesOf({ query, params = [] }: Statement, client: pg.Client): Promise<Json[]> {
   if (!params.some(Array.isArray)) return params;
   const types = await parameterTypesOf(query, client);

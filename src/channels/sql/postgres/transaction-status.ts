@@ -2,23 +2,30 @@ import { timeLimit } from '../../common/time-limit.js';
 import type { SqlContext, TransactionMark, TransactionStatus } from '../driver.js';
 import { type Connection, withConnection } from './connection.js';
 
-/** Changes whenever transaction ids may be reused. Crash recovery keeps the start time, but resets the statistics. */
+/**
+ * Identifies one run of the server, and so changes whenever transaction ids may be reused. It includes the
+ * statistics' reset time because crash recovery keeps the start time.
+ */
 const SERVER_RUN = `extract(epoch FROM pg_catalog.pg_postmaster_start_time()) || '/' ||
   extract(epoch FROM pg_catalog.pg_stat_get_bgwriter_stat_reset_time())`;
 
-/** An id means something only in one cluster, and on one timeline: a promoted standby hands it out anew. */
+/**
+ * Identifies the cluster and timeline. A promoted standby starts a new timeline, and reuses transaction ids.
+ */
 const LINEAGE = `(SELECT system_identifier FROM pg_catalog.pg_control_system()) || '/' ||
   left(pg_catalog.pg_walfile_name(pg_catalog.pg_current_wal_lsn()), 8)`;
 
 const FLUSH_WITHIN_MS = 10_000;
-/** Every connection of a pool may be held by a write that is waiting for a second one. */
+/**
+ * Shorter behind a pooler, where writes that each wait for a second connection may have exhausted the pool.
+ */
 const POOLED_FLUSH_WITHIN_MS = 1000;
 
-/** All that is needed to ask the server, later, what became of a transaction. */
+/** What recovery needs to ask the server whether a transaction committed. */
 export type PostgresMark = TransactionMark & {
-  /** The server's answer about `id` is true for as long as this stays the same. */
+  /** The status of `id` can be trusted while SERVER_RUN still has this value. */
   serverRun?: string;
-  /** Set once `id` is in the server's log. The answer is then also true after a crash. */
+  /** Set once `id` is in the write-ahead log. Its status can then be trusted after a crash too. */
   lineage?: string;
 };
 
@@ -37,8 +44,8 @@ export async function markOf(
 }
 
 /**
- * After a crash, the server reuses ids that never reached its log, and would then report lost work as
- * committed. So a later transaction is flushed first, on a second connection. Gives the lineage.
+ * Commits a later transaction on a second connection, to flush the write-ahead log, and returns LINEAGE.
+ * After a crash the server reuses ids that never reached the log, and could report lost work as committed.
  */
 function flushLog(context: SqlContext, signal: AbortSignal): Promise<string> {
   return withConnection(context, signal, async ({ client, socket }) => {
@@ -59,7 +66,7 @@ export async function transactionStatusOf(
 }
 
 async function askStatus({ id, serverRun, lineage }: PostgresMark, { ask }: Connection): Promise<string> {
-  // One query each, since a pooler may send the next query to another server.
+  // Check identity and status in one query, because a pooler may send the next query to another server.
   const statusIf = (identity: string, expected: string): ReturnType<Connection['ask']> =>
     ask(
       `SELECT coalesce(pg_catalog.pg_xact_status($1::xid8), 'too old for the server to remember') AS status
