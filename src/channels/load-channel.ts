@@ -17,11 +17,11 @@ export async function channelOf<Context>(action: Action): Promise<Channel<Payloa
   >;
   // The environment channel checks for lost writes itself, because it may be destroying the sandbox.
   const isChecked = needsOfAction(action).sandbox && actionType !== 'environment';
-  return (isChecked ? checkingDisk(channel) : channel) as Channel<Payload, Context>;
+  return (isChecked ? withLostWriteCheck(channel) : channel) as Channel<Payload, Context>;
 }
 
 /** Wraps a channel so that an action fails if the host's disk lost what the action wrote in its sandbox. */
-function checkingDisk(
+function withLostWriteCheck(
   channel: Channel<Payload, SandboxContext<'lifecycle'>>,
 ): Channel<Payload, SandboxContext<'lifecycle'>> {
   const { perform, recover } = channel;
@@ -31,9 +31,9 @@ function checkingDisk(
       failIfDamaged(context.lifecycle, context.sandbox, await perform(payload, context)),
     recover:
       recover &&
-      (async (payload, note, context) => {
+      (async (payload, recoveryToken, context) => {
         const { provider, id } = context.sandbox;
-        const found = await recover(payload, note, context).catch(async (error) =>
+        const found = await recover(payload, recoveryToken, context).catch(async (error) =>
           // A damaged sandbox stays damaged, so retrying the recovery would not help.
           hasCode(error, 'sandbox_lost') && (await provider.hasLostWrites(id))
             ? lostWithSandbox(id)

@@ -29,7 +29,7 @@ export function stepList<Kinds extends Record<string, z.ZodType<object>>>(kinds:
     .array(step)
     .max(limits.steps)
     .refine(
-      (steps) => steps.filter((one) => isObject(one) && 'screenshot' in one).length <= limits.screenshots,
+      (steps) => steps.filter((item) => isObject(item) && 'screenshot' in item).length <= limits.screenshots,
       `takes more than ${limits.screenshots} screenshots`,
     ) as Steps<Kinds>;
 }

@@ -69,8 +69,7 @@ export function commandIn(home: Home): z.ZodType<string[]> {
   return z
     .array(z.string().min(1), 'must be a list: the program, then its arguments')
     .min(1)
-    .transform(([program = '', ...args]) => [
-      program.includes('/') ? locate(home, program) : program,
-      ...args,
-    ]);
+    .transform((words) =>
+      words.map((word, at) => (at === 0 && word.includes('/') ? locate(home, word) : word)),
+    );
 }

@@ -10,7 +10,7 @@ import {
   destinationAccessOf,
   type NetworkAccess,
   networkAccessOf,
-  nowhere,
+  noAccess,
 } from '../request/network-access.js';
 import type { Sandbox } from '../sandboxes/provider.js';
 import { logFailure } from '../shared/background-failure.js';
@@ -71,7 +71,7 @@ export function openBrowserNetwork(
   by: EgressEvent['by'],
   traffic: Traffic,
 ): Promise<Network> {
-  const reach = networkAccessOf(step.request.environment.network, step.egress.settings.targets) ?? nowhere();
+  const reach = networkAccessOf(step.request.environment.network, step.egress.settings.targets) ?? noAccess();
   return openAt(step, { ...reach, registries: {} }, by, { sandbox, traffic, writes: guardOf(step) });
 }
 

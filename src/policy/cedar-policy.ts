@@ -49,7 +49,7 @@ export interface PolicySource {
   version?: string;
 }
 
-export interface Asker {
+export interface Caller {
   identity: Identity;
   /** The name of the caller's API token. */
   token?: string;
@@ -71,15 +71,15 @@ export class CedarPolicy {
   readonly version: string;
   /** Each rule's `@reason` annotation, by policy id. */
   readonly #reasons = new Map<string, string>();
-  readonly #isOperators: boolean;
+  readonly #hasOperatorRules: boolean;
 
   constructor(
     { files, version }: PolicySource,
     private readonly targets: Targets,
   ) {
-    this.#isOperators = files.length > 0;
+    this.#hasOperatorRules = files.length > 0;
     const own = readFileSync(new URL('./default.cedar', import.meta.url), 'utf8');
-    const base = { name: "Writ's own policy", text: this.#isOperators ? own : own + PERMIT_ALL };
+    const base = { name: "Writ's own policy", text: this.#hasOperatorRules ? own : own + PERMIT_ALL };
     // Line ends must not change the version, and Cedar refuses a carriage return in a string.
     const all = [base, ...files].map(({ name, text }) => ({ name, text: text.replace(/\r\n?/g, '\n') }));
     const hash = sha256(JSON.stringify(all.map(({ text }) => text))).slice(0, 16);
@@ -97,18 +97,18 @@ export class CedarPolicy {
   /**
    * A request needs approval if it is denied now, but would be allowed with `context.approved` set to true.
    */
-  decide(routes: ExecutionRequest[], asker: Asker): Decision {
+  decide(routes: ExecutionRequest[], caller: Caller): Decision {
     const grant = unite(routes.map((route) => needsOf(route, this.targets).grant));
     const forApproval = new Set<string>();
     for (const route of routes) {
       for (const question of questionsOf(route, this.targets)) {
-        const context = this.#contextOf(question, route, grant, asker);
-        const objections = (approved: boolean): string[] =>
-          this.#objections(question, asker, { ...context, approved });
-        const asItStands = objections(false);
-        const whenApproved = asItStands.length > 0 ? objections(true) : [];
+        const context = this.#contextOf(question, route, grant, caller);
+        const denialReasons = (approved: boolean): string[] =>
+          this.#denialReasons(question, caller, { ...context, approved });
+        const withoutApproval = denialReasons(false);
+        const whenApproved = withoutApproval.length > 0 ? denialReasons(true) : [];
         if (whenApproved.length > 0) return { verdict: 'deny', reasons: whenApproved, grant };
-        for (const reason of asItStands) forApproval.add(reason);
+        for (const reason of withoutApproval) forApproval.add(reason);
       }
     }
     return { verdict: forApproval.size > 0 ? 'approval' : 'allow', reasons: [...forApproval], grant };
@@ -118,15 +118,15 @@ export class CedarPolicy {
     { action, target, input, ...facts }: Question,
     route: ExecutionRequest,
     { scopes }: Grant,
-    asker: Asker,
+    caller: Caller,
   ): Context {
     const {
       identity: { tenant, onBehalfOf },
       token,
       ttlSeconds,
-    } = asker;
+    } = caller;
     // The built-in rules read only these two facts, so skip converting an input that may be megabytes.
-    if (!this.#isOperators) return { risk: facts.risk, ttlSeconds };
+    if (!this.#hasOperatorRules) return { risk: facts.risk, ttlSeconds };
     const { isolation, imageRef: image, network } = route.environment;
     const more = { tenant, onBehalfOf, token, ttlSeconds, scopes, isolation, image, network: network.mode };
     return {
@@ -136,7 +136,7 @@ export class CedarPolicy {
   }
 
   /** The reasons why Cedar denies the question. Empty if Cedar allows it. */
-  #objections({ action, target }: Question, { identity }: Asker, context: Context): string[] {
+  #denialReasons({ action, target }: Question, { identity }: Caller, context: Context): string[] {
     const answer = statefulIsAuthorized({
       preparsedPolicySetId: this.version,
       principal: { type: 'Subject', id: identity.subject },
@@ -164,7 +164,7 @@ export class CedarPolicy {
     if (parts.type === 'failure')
       throw invalid(`${name} is not valid Cedar: ${describe(parts.errors, text)}. Correct it.`);
     if (parts.policy_templates.length > 0)
-      throw invalid(`${name} holds a template, which nothing links. Write it out.`);
+      throw invalid(`${name} holds a Cedar template, which Writ does not support. Write it as a plain rule.`);
     return parts.policies.map((rule) => {
       const parsed = policyToJson(rule);
       if (parsed.type === 'failure')

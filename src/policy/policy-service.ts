@@ -20,9 +20,9 @@ import type { CedarPolicy, Decision } from './cedar-policy.js';
 import type { TicketSigner } from './ticket-signer.js';
 
 /** The lifetime of a ticket that must be expired when issued, even with the allowance for clock skew. */
-const ALREADY_OVER_S = -60;
+const EXPIRED_TTL_SECONDS = -60;
 /** A tenant may have this many pending approvals even if its queue quota is smaller. */
-const LEAST_PENDING = 100;
+const MIN_PENDING_APPROVALS = 100;
 
 export interface PolicyServiceSettings {
   issuer: string;
@@ -59,7 +59,7 @@ export class PolicyService {
       earlier && earlier.status !== 'rejected'
         ? !earlier.recovery?.needsTicket || earlier.operationId !== request.operationId
         : await this.#repeatsEffect(order, parsed, decision);
-    if (isRepeat) return this.#sign(order, decision, ALREADY_OVER_S);
+    if (isRepeat) return this.#sign(order, decision, EXPIRED_TTL_SECONDS);
     if (decision.verdict === 'approval') return this.#underApproval(order, decision, routes);
 
     const details = {
@@ -134,7 +134,7 @@ export class PolicyService {
         request: sent,
         routes: routes[0] === sent ? undefined : routes,
       },
-      Math.max(quotaOf(quotas, identity.tenant).queued, LEAST_PENDING),
+      Math.max(quotaOf(quotas, identity.tenant).queued, MIN_PENDING_APPROVALS),
     );
     if (approval.state === 'denied') throw approvalDenied(approval);
     if (approval.state !== 'approved') return { approval };

@@ -25,7 +25,7 @@ export function questionsOf(request: ExecutionRequest, targets: Targets): Questi
   const { environment, recovery, capability } = request;
   const { grant, reaches } = needsOf(request, targets);
   const network = networkAccessOf(environment.network, targets);
-  const wayOut = network ? grantsOf(network) : [];
+  const networkGrants = network ? grantsOf(network) : [];
   const networkContext = { targets, network: environment.network, isPersistent: isPersistent(request) };
 
   const ask = (action: Action, part: Question['part'], more: Grant[]): Question[] => {
@@ -45,7 +45,7 @@ export function questionsOf(request: ExecutionRequest, targets: Targets): Questi
       ...policyFactsOf(action),
     };
     return unite(grants).targets.map((target) => {
-      const { risk, scopes } = unite(grants.filter((one) => one.targets.includes(target)));
+      const { risk, scopes } = unite(grants.filter((item) => item.targets.includes(target)));
       const isOwn = part === 'action' && capability;
       return {
         ...details,
@@ -60,27 +60,30 @@ export function questionsOf(request: ExecutionRequest, targets: Targets): Questi
       };
     });
   };
-  const askAside = (action: Action, part: Question['part']): Question[] => {
-    const open = part === 'probe' ? wayOut.filter(({ scopes }) => scopes[0]?.endsWith(':read')) : wayOut;
+  const askAuxiliary = (action: Action, part: Question['part']): Question[] => {
+    const open =
+      part === 'probe' ? networkGrants.filter(({ scopes }) => scopes[0]?.endsWith(':read')) : networkGrants;
     return ask(action, part, needsOfAction(action).sandbox || action.actionType === 'http' ? open : []);
   };
-  const aside = [
-    ...checksOf(request).flatMap(([, { probe }]) => askAside(probe, 'probe')),
-    ...(recovery.cancel ? askAside(recovery.cancel.action, 'cancel') : []),
-    ...(environment.start ? askAside(shellOf(environment.start), 'start') : []),
+  const auxiliary = [
+    ...checksOf(request).flatMap(([, { probe }]) => askAuxiliary(probe, 'probe')),
+    ...(recovery.cancel ? askAuxiliary(recovery.cancel.action, 'cancel') : []),
+    ...(environment.start ? askAuxiliary(shellOf(environment.start), 'start') : []),
   ];
   // An action that reaches no target itself, such as `verify`, is still evaluated at the targets of its
   // checks.
   const bare = (target: string): Grant => ({ targets: [target], scopes: [], risk: 'low' });
   const reachesNothing = !needsOfAction(request).sandbox && !destinationOf(request, networkContext);
-  const rest = grant.targets.filter((name) => reachesNothing || !aside.some(({ target }) => target === name));
+  const rest = grant.targets.filter(
+    (name) => reachesNothing || !auxiliary.some(({ target }) => target === name),
+  );
   const own = ask(request, 'action', [...reaches.flatMap(grantsOf), ...rest.map(bare)]);
-  const asCall = ({ command, path, ...one }: Question): Question => ({
-    ...one,
+  const asCall = ({ command, path, ...item }: Question): Question => ({
+    ...item,
     action: 'capability',
     input: capability?.input,
   });
-  return [...own, ...(capability ? own.map(asCall) : []), ...aside];
+  return [...own, ...(capability ? own.map(asCall) : []), ...auxiliary];
 }
 
 const shellOf = (command: string): Action => ({

@@ -4,14 +4,17 @@ import { TICKET_TYPE } from '../shared/ticket.js';
 import type { TicketKeys } from '../stores/ledger/access/ticket-keys.js';
 import { readOrCreateState, writeState } from '../stores/private-file.js';
 
-function generateKey(): JWK {
+/** A private Ed25519 key. `x` is its public part. */
+type SigningKey = JWK & { kid: string; x: string };
+
+function generateKey(): SigningKey {
   const { privateKey } = generateKeyPairSync('ed25519');
-  return { ...privateKey.export({ format: 'jwk' }), kid: randomUUID() };
+  return { ...privateKey.export({ format: 'jwk' }), kid: randomUUID() } as SigningKey;
 }
 
 /** Signs tickets with this gateway's private key. Workers read the public key from the ledger. */
 export class TicketSigner {
-  #key: JWK;
+  #key: SigningKey;
 
   constructor(
     private readonly keyFile: string,
@@ -26,10 +29,10 @@ export class TicketSigner {
   }
 
   /** The signing key, published in the ledger. A key that the ledger lists as retired is replaced first. */
-  async currentKey(): Promise<JWK> {
+  async currentKey(): Promise<SigningKey> {
     const key = this.#key;
-    const known = await this.published.find(key.kid ?? '');
-    if (!known) await this.published.publish(key.kid ?? '', key.x ?? '');
+    const known = await this.published.find(key.kid);
+    if (!known) await this.published.publish(key.kid, key.x);
     if (!known?.retiredAt) return key;
     if (this.#key === key) {
       this.#key = generateKey();

@@ -9,10 +9,10 @@ import type { Binding } from './persistent-environment.js';
  * capability, template, environment or target changed between an approval and its use.
  */
 export function planOf(routes: JsonObject[], { targets: names }: Grant, targets: Targets): string {
-  const steady = routes.map(({ binding, authorizationTicket, operationIdGenerated, ...route }) => {
+  const stable = routes.map(({ binding, authorizationTicket, operationIdGenerated, ...route }) => {
     const { environmentKey, sandboxId, parentKey, processKey } = (binding ?? {}) as Partial<Binding>;
     // Ignore the key of an environment that does not exist yet, because each binding generates a new key.
     return { ...route, bound: { environmentKey: sandboxId && environmentKey, parentKey, processKey } };
   });
-  return fingerprintOf({ routes: steady, targets: names.map((name) => targets[name] ?? null) });
+  return fingerprintOf({ routes: stable, targets: names.map((name) => targets[name] ?? null) });
 }

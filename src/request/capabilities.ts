@@ -12,7 +12,7 @@ import { offload } from '../shared/threads/offload.js';
 import { risks } from '../shared/ticket.js';
 import { refusal, shapedAs } from '../shared/validate.js';
 import { routeAction } from './check.js';
-import { findUnsureInput } from './input-paths.js';
+import { findUnfillableInput } from './input-paths.js';
 import { needsOf } from './needs.js';
 import { findWrongKind } from './persistent-environment.js';
 import { assertFillable, fillAction } from './placeholders.js';
@@ -66,7 +66,7 @@ const businessKey = z
   .max(1000)
   .refine(
     (key) => findPlaceholderOf('input', key),
-    'names no input, so all calls would be one; write {{input.path}}',
+    'names no input, so every call would have the same key; write {{input.path}}',
   )
   .refine(
     (key) => !findPlaceholderOf('operationId', key) && !findPlaceholderOf('$', key),
@@ -78,7 +78,7 @@ const businessKey = z
   );
 
 /** A route cannot set risk, checks or recovery, so no route is weaker than its capability. */
-const oneRoute = z.strictObject({
+const capabilityRoute = z.strictObject({
   name: shortName.optional(),
   cost: z.number().min(0).optional(),
   action,
@@ -96,7 +96,7 @@ const definition = z
     key: businessKey.optional(),
     repeatWindow: duration.optional(),
     action: action.optional(),
-    routes: z.array(oneRoute).min(1).max(limits.routes).optional(),
+    routes: z.array(capabilityRoute).min(1).max(limits.routes).optional(),
     ...routeFields,
   })
   .superRefine(({ description, input = NO_INPUT, ...templates }, context) => {
@@ -105,17 +105,18 @@ const definition = z
       context.addIssue({ code: 'custom', message, path });
     if (!only === !routes) refuse('needs exactly one of action and routes');
     const actions = routes?.map((route) => route.action) ?? [only];
-    if (actions.some((one) => one?.actionType === 'person') && expectedEvidence.length === 0)
+    if (actions.some((candidate) => candidate?.actionType === 'person') && expectedEvidence.length === 0)
       refuse("needs a check, since a person's word verifies nothing", 'expectedEvidence');
-    const unsure = findUnsureInput(templates, input);
-    if (unsure) refuse(unsure.message, ...unsure.path);
+    const unfillable = findUnfillableInput(templates, input);
+    if (unfillable) refuse(unfillable.message, ...unfillable.path);
     const byId = findPlaceholderOf('operationId', { recovery: { lookup: recovery.lookup } });
-    const silent = actions.findIndex(
-      (one) => one && one.actionType !== 'person' && !findPlaceholderOf('operationId', one),
+    const withoutId = actions.findIndex(
+      (candidate) =>
+        candidate && candidate.actionType !== 'person' && !findPlaceholderOf('operationId', candidate),
     );
-    if (byId && silent >= 0)
+    if (byId && withoutId >= 0)
       refuse(
-        `looks for {{operationId}}, which ${routes ? `routes[${silent}].action` : 'the action'} never sends, so it could never match; send it there, or look for something that is sent`,
+        `looks for {{operationId}}, which ${routes ? `routes[${withoutId}].action` : 'the action'} never sends, so it could never match; send it there, or look for something that is sent`,
         ...byId,
       );
     if (!routes) return;
@@ -126,26 +127,27 @@ const definition = z
         ...ofResult,
       );
     if ([shared, ...routes.map((route) => route.environment)].some(({ id }) => id !== undefined))
-      refuse('cannot run in a lasting environment; drop environment.id', 'routes');
-    const names = namesOf(routes);
-    if (new Set(names).size < names.length) refuse('has two of one name; give each its own `name`', 'routes');
+      refuse('cannot run in a persistent environment; drop environment.id', 'routes');
+    const names = routes.map(nameOf);
+    if (new Set(names).size < names.length)
+      refuse('has two routes with the same name; give each its own `name`', 'routes');
   });
 
-const namesOf = (routes: { name?: string; action: unknown }[]): string[] =>
-  routes.map(({ name, action: given }) => name ?? (given as Action).actionType);
+const nameOf = (route: { name?: string; action: unknown }): string =>
+  route.name ?? (route.action as Action).actionType;
 
 /** The capability's routes as written in writ.yaml, with missing fields taken from the capability. */
-function waysOf(capability: Capabilities[string]): Way[] {
+function routeTemplatesOf(capability: Capabilities[string]): RouteTemplate[] {
   const { description, risk, input, key, repeatWindow, action: only, routes, ...shared } = capability;
   if (!routes) return [{ action: only, fields: shared as JsonObject }];
-  return routes.map(({ name, cost = 0, action: own, ...fields }, at) => ({
+  return routes.map(({ name, cost = 0, action: own, ...fields }) => ({
     action: own,
     fields: { ...shared, ...fields } as JsonObject,
-    route: routes.length > 1 ? { name: namesOf(routes)[at] ?? '', cost } : undefined,
+    route: routes.length > 1 ? { name: nameOf({ name, action: own }), cost } : undefined,
   }));
 }
 
-interface Way {
+interface RouteTemplate {
   action: unknown;
   fields: JsonObject;
   route?: CapabilityUse['route'];
@@ -156,8 +158,8 @@ export const capabilitySchema = shapedAs(definition);
 export type Capabilities = Record<string, z.output<typeof capabilitySchema>>;
 
 export const unfilledRoutesOf = (capability: Capabilities[string]): ExecutionRequest[] =>
-  waysOf(capability).map((way) =>
-    parseRoute({ ...way.fields, ...(way.action as Action), operationId: 'any' }),
+  routeTemplatesOf(capability).map((template) =>
+    parseRoute({ ...template.fields, ...(template.action as Action), operationId: 'any' }),
   );
 
 /**
@@ -207,7 +209,7 @@ export async function routesOf(
   const { deduplicate, repeatOf, ...call } = sent;
   const checks = { preconditions: joined('preconditions'), expectedEvidence: joined('expectedEvidence') };
   try {
-    return waysOf(capability).map(({ action: typed, fields, route }) => {
+    return routeTemplatesOf(capability).map(({ action: typed, fields, route }) => {
       const filled = fillAction(routeAction.parse(typed), values);
       // Otherwise a misspelt placeholder in the evidence would be noticed only after the action had its
       // effect.

@@ -23,11 +23,11 @@ function templated<Shape extends z.ZodRawShape>(
   });
 }
 
-const asideTypes = actionTypesWith('any');
+const auxiliaryTypes = actionTypesWith('any');
 
 export const routeAction: z.ZodType<Action> = templated(actionTypesWith('any', 'route-only'), {});
 /** The action of a probe or a cancel. */
-export const templatedAction: z.ZodType<Action> = templated(asideTypes, {});
+export const templatedAction: z.ZodType<Action> = templated(auxiliaryTypes, {});
 
 const checkFields = z.strictObject({
   name: z.string().min(1).max(200).optional(),
@@ -47,7 +47,7 @@ export type Check = z.output<typeof checkFields>;
  * Refuses a probe that could change something. A probe of a target is checked again at admission, against the
  * target's `reads`.
  */
-function assertHarmless({ probe, files }: Pick<Check, 'probe' | 'files'>, context: z.RefinementCtx): void {
+function assertReadOnly({ probe, files }: Pick<Check, 'probe' | 'files'>, context: z.RefinementCtx): void {
   const refuse = (message: string, field: string): void =>
     context.addIssue({ code: 'custom', message, path: [field] });
   // A shell probe is harmless because it gets a throwaway view of the workspace.
@@ -63,7 +63,7 @@ function assertHarmless({ probe, files }: Pick<Check, 'probe' | 'files'>, contex
   if (Object.keys(files).length > 0) refuse('is only for a shell probe', 'files');
 }
 
-export const checkSchema = checkFields.superRefine(assertHarmless);
+export const checkSchema = checkFields.superRefine(assertReadOnly);
 export const checkList = z.array(checkSchema).max(limits.checks);
 export const lookupSchema = checkFields
   .omit({ literal: true })
@@ -72,7 +72,7 @@ export const lookupSchema = checkFields
     path: ['expect'],
     message: 'is required, unless there is a `find`',
   })
-  .superRefine(assertHarmless);
-export const compensationSchema = templated(asideTypes, { expectedEvidence: checkList.optional() });
+  .superRefine(assertReadOnly);
+export const compensationSchema = templated(auxiliaryTypes, { expectedEvidence: checkList.optional() });
 
 export type Lookup = z.output<typeof lookupSchema>;

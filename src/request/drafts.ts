@@ -18,13 +18,13 @@ type ActionDraft<Types extends RequestType> = {
 }[Types];
 
 /** The action of a probe, a compensation or a cancel. */
-type AsideDraft = ActionDraft<ActionTypeWith<'any'>>;
+type AuxiliaryActionDraft = ActionDraft<ActionTypeWith<'any'>>;
 
 type Expected = Record<string, string | number | boolean | null | Conditions>;
 
 export interface CheckDraft {
   name?: string;
-  probe: AsideDraft;
+  probe: AuxiliaryActionDraft;
   /** Picks one item of a list, which then stands in for the result's `body`. */
   find?: { in: string; where: Expected };
   /** The expected values, keyed by JSONPath into the probe's result. */
@@ -62,8 +62,8 @@ export interface RequestFields {
   expectedEvidence?: CheckDraft[];
   recovery?: {
     lookup?: Omit<CheckDraft, 'expect'> & { expect?: Expected; absent?: Expected };
-    compensation?: AsideDraft & { expectedEvidence?: CheckDraft[] };
-    cancel?: { action: AsideDraft; confirm: CheckDraft };
+    compensation?: AuxiliaryActionDraft & { expectedEvidence?: CheckDraft[] };
+    cancel?: { action: AuxiliaryActionDraft; confirm: CheckDraft };
   };
   /** The signed ticket that authorizes the request. By default a ticket is requested automatically. */
   authorizationTicket?: string;

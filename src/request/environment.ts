@@ -96,7 +96,12 @@ export const environmentSchema = z.strictObject({
         .optional(),
       snapshot: artifactUri.optional(),
       readOnly: z
-        .array(workspaceGlob.refine((glob) => !glob.startsWith('!'), 'takes no exception; name less'))
+        .array(
+          workspaceGlob.refine(
+            (glob) => !glob.startsWith('!'),
+            'takes no "!" exception; use narrower patterns',
+          ),
+        )
         .max(limits.artifactGlobs)
         .default([]),
     })

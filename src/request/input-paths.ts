@@ -9,11 +9,11 @@ import { placeholdersIn } from '../shared/placeholder-syntax.js';
 const COMBINING_KEYWORDS = ['$ref', 'allOf', 'anyOf', 'oneOf', 'if'];
 
 /** Finds an `{{input.path}}` that some valid input could not fill. `schema` is the input's JSON Schema. */
-export function findUnsureInput(templates: unknown, schema: object): Flaw | undefined {
+export function findUnfillableInput(templates: unknown, schema: object): Flaw | undefined {
   let message: string | undefined;
   const path = findString(templates, (text) =>
     placeholdersIn(text).some((name) => {
-      const why = name.startsWith('input') && whyUnsure(name, schema);
+      const why = name.startsWith('input') && whyUnfillable(name, schema);
       if (why) message = `{{${name}}} ${why}`;
       return why;
     }),
@@ -21,7 +21,7 @@ export function findUnsureInput(templates: unknown, schema: object): Flaw | unde
   return path && message ? { path, message } : undefined;
 }
 
-function whyUnsure(name: string, schema: object): string | undefined {
+function whyUnfillable(name: string, schema: object): string | undefined {
   let query: jsonpath.JSONPathQuery;
   try {
     query = jsonpath.compile(name.replace(/^input/, '$$'));
@@ -37,10 +37,10 @@ function whyUnsure(name: string, schema: object): string | undefined {
     if (Object.keys(level).some((keyword) => COMBINING_KEYWORDS.includes(keyword))) return undefined;
     const fields = isObject(properties) ? properties : {};
     const field = ownValue(fields, selector.name);
-    const isSure =
+    const isAlwaysPresent =
       (Array.isArray(required) && required.includes(selector.name)) ||
       (isObject(field) && 'default' in field);
-    if (!isSure)
+    if (!isAlwaysPresent)
       return field
         ? `names the optional field ${selector.name}; list it under \`required\`, or give it a default`
         : `names no field of the input (there are: ${Object.keys(fields).join(', ') || 'none'})`;

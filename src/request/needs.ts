@@ -54,9 +54,9 @@ export function needsOf(request: ExecutionRequest, targets: Targets): RequestNee
     ...(capability ? [`capability:${capability.name}`] : []),
   ];
   const reaches = [networkAccessOf(network, targets), cloneAccessOf(workspace.git, targets)].filter(
-    (reach) => reach !== undefined,
+    (access) => access !== undefined,
   );
-  const aims = aimsOf(request, checks, { targets, network, isPersistent: isPersistent(request) });
+  const aims = destinationsOf(request, checks, { targets, network, isPersistent: isPersistent(request) });
   const grant = unite([
     { targets: sandbox ? ['sandbox'] : [], scopes, risk: capability?.risk ?? 'low' },
     ...reaches.flatMap(grantsOf),
@@ -110,16 +110,16 @@ export function checksOf({
   ].filter((entry): entry is [string, Check] => entry[1] !== undefined);
 }
 
-function aimsOf(
+function destinationsOf(
   request: ExecutionRequest,
   checks: [string, Check][],
-  surroundings: NetworkContext,
+  networkContext: NetworkContext,
 ): Destination[] {
   const { compensation, cancel } = request.recovery;
   // A compensation gets its own ticket when it runs, but an invalid destination should be reported now.
-  if (compensation) destinationOf(compensation, surroundings, 'recovery.compensation');
+  if (compensation) destinationOf(compensation, networkContext, 'recovery.compensation');
   const ofProbe = ([path, { probe }]: [string, Check]): Destination | undefined => {
-    const destination = destinationOf(probe, surroundings, `${path}.probe`);
+    const destination = destinationOf(probe, networkContext, `${path}.probe`);
     if (!destination?.writes) return destination;
     throw new WritError(
       'invalid_request',
@@ -127,8 +127,8 @@ function aimsOf(
     );
   };
   const aims = [
-    destinationOf(request, surroundings),
-    cancel && destinationOf(cancel.action, surroundings, 'recovery.cancel.action'),
+    destinationOf(request, networkContext),
+    cancel && destinationOf(cancel.action, networkContext, 'recovery.cancel.action'),
     ...checks.map(ofProbe),
   ].filter((destination) => destination !== undefined);
   // The compensation's own ticket covers these probes, so they are only validated here.

@@ -46,7 +46,7 @@ export function mayWrite({ place, methods }: NetworkRule): boolean {
   return place.access !== 'read' && !methods?.every(isReadMethod);
 }
 
-export const nowhere = (): NetworkAccess => ({ audited: false, hosts: [], targets: [], registries: {} });
+export const noAccess = (): NetworkAccess => ({ audited: false, hosts: [], targets: [], registries: {} });
 
 /**
  * Resolves the request's network rules against the configured targets. Undefined if the network mode is
@@ -58,19 +58,19 @@ export function networkAccessOf(
 ): NetworkAccess | undefined {
   if (mode === 'none') return undefined;
   const audited = mode === 'audited';
-  const reach: NetworkAccess = { ...nowhere(), audited, readOnly };
-  if (audited) for (const name of registryNames) reach.registries[name] = { scripts: false };
+  const access: NetworkAccess = { ...noAccess(), audited, readOnly };
+  if (audited) for (const name of registryNames) access.registries[name] = { scripts: false };
   for (const [index, { place, ...narrowing }] of allow.entries()) {
     const refuse = (why: string): WritError =>
       new WritError('invalid_request', `environment.network.allow[${index}]: ${why}.`);
     if ('hosts' in place) {
-      reach.hosts.push({ ...narrowing, place });
+      access.hosts.push({ ...narrowing, place });
     } else if (isRegistry(place.name)) {
       if (narrowing.methods || narrowing.path || place.access === 'write') {
         throw refuse(`a registry is allowed whole. Write ${place.name} or ${place.name}:scripts`);
       }
-      const scripts = place.access === 'scripts' || reach.registries[place.name]?.scripts === true;
-      reach.registries[place.name] = { scripts };
+      const scripts = place.access === 'scripts' || access.registries[place.name]?.scripts === true;
+      access.registries[place.name] = { scripts };
     } else {
       const target = ownValue(targets, place.name);
       if (!target) {
@@ -80,10 +80,10 @@ export function networkAccessOf(
       if (target.kind !== 'http')
         throw refuse(`${place.name} is reached only by its own kind of action. Drop it`);
       if (place.access === 'scripts') throw refuse('only npm and pypi take ":scripts". Drop it');
-      reach.targets.push({ ...narrowing, place, target });
+      access.targets.push({ ...narrowing, place, target });
     }
   }
-  return reach;
+  return access;
 }
 
 /**
@@ -97,7 +97,7 @@ export function cloneAccessOf(
   const url = new URL(git.url);
   for (const [name, target] of Object.entries(targets)) {
     if (target.kind === 'http' && target.origin === url.origin)
-      return { ...nowhere(), targets: [{ place: { name, access: 'read' }, target }] };
+      return { ...noAccess(), targets: [{ place: { name, access: 'read' }, target }] };
   }
   const place: PublicPlace = {
     hosts: hostOf(url),
@@ -105,7 +105,7 @@ export function cloneAccessOf(
     port: portOf(url),
     access: 'read',
   };
-  return { ...nowhere(), hosts: [{ place }] };
+  return { ...noAccess(), hosts: [{ place }] };
 }
 
 /**
@@ -116,14 +116,14 @@ export function destinationAccessOf(
   { name, target }: Destination,
   { network, targets }: NetworkContext,
 ): NetworkAccess {
-  const reach = {
-    ...(networkAccessOf(network, targets) ?? nowhere()),
+  const access = {
+    ...(networkAccessOf(network, targets) ?? noAccess()),
     registries: {},
     readOnly: network.readOnly,
   };
-  if (name && target?.kind === 'http' && !reach.targets.some(({ place }) => place.name === name))
-    reach.targets.push({ place: { name }, target });
-  return reach;
+  if (name && target?.kind === 'http' && !access.targets.some(({ place }) => place.name === name))
+    access.targets.push({ place: { name }, target });
+  return access;
 }
 
 /**

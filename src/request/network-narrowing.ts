@@ -10,12 +10,13 @@ export function findWidening(inner: Network, outer: Network): string | undefined
   if (inner.mode === 'audited' && outer.mode !== 'audited') return 'mode';
   if (outer.readOnly && !inner.readOnly && inner.mode !== 'none') return 'readOnly';
   const isCovered = (rule: NetworkRule): boolean =>
-    (outer.mode === 'audited' && isOpenToAll(rule)) || outer.allow.some((wide) => covers(wide, rule));
+    (outer.mode === 'audited' && isAllowedWhenAudited(rule)) ||
+    outer.allow.some((wide) => covers(wide, rule));
   const at = inner.allow.findIndex((rule) => !isCovered(rule));
   return at < 0 ? undefined : `allow[${at}]`;
 }
 
-const isOpenToAll = ({ place }: NetworkRule): boolean =>
+const isAllowedWhenAudited = ({ place }: NetworkRule): boolean =>
   'hosts' in place || (isRegistry(place.name) && place.access !== 'scripts');
 
 function covers(wide: NetworkRule, narrow: NetworkRule): boolean {

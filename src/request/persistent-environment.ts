@@ -96,16 +96,16 @@ export function findMisuse(
       path: ['expectedEvidence'],
       message: 'would be read after the version is published; make it the last command of `setup`',
     };
-  const lasting = Object.keys(persistentFields).find((field) => field in environment);
-  if (lasting && !opensEnvironment(request))
-    return at(lasting, 'is only for a lasting environment; make one with actionType: environment');
+  const persistentField = Object.keys(persistentFields).find((field) => field in environment);
+  if (persistentField && !opensEnvironment(request))
+    return at(persistentField, 'is only for a persistent environment; make one with actionType: environment');
   if (environment.id !== undefined)
     return request.actionType === 'template'
       ? at('id', 'cannot go with a template, which is built afresh')
       : undefined;
   if (request.actionType === 'environment' && !createsEnvironment(request)) return at('id', 'is required');
   if (request.actionType === 'shell' && request.actionPayload.background)
-    return at('id', 'is required for a background action, which needs a lasting environment');
+    return at('id', 'is required for a background action, which needs a persistent environment');
   return undefined;
 }
 

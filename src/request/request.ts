@@ -73,7 +73,7 @@ function maySend(action: Action, text: string): boolean {
   const spellings = [text, encodeURIComponent(text)];
   // As JSON too, since an id of digits may be sent as a number.
   const sent = [actionPayload, JSON.stringify(actionPayload), decoded];
-  return findString(sent, (part) => spellings.some((one) => part.includes(one))) !== undefined;
+  return findString(sent, (part) => spellings.some((spelling) => part.includes(spelling))) !== undefined;
 }
 
 const directSchema = routeSchema.superRefine((request, context) => {

@@ -64,7 +64,7 @@ const factors = Object.keys(WEIGHTS) as (keyof Marks)[];
  * follow it.
  */
 export function rank(routes: ExecutionRequest[], trials: Trial[][]): RankedRoute[] {
-  const dearest = Math.max(...routes.map(({ capability }) => capability?.route?.cost ?? 0));
+  const highestCost = Math.max(...routes.map(({ capability }) => capability?.route?.cost ?? 0));
   return routes
     .map((route, index): RankedRoute => {
       const { name = '', cost = 0 } = route.capability?.route ?? {};
@@ -79,14 +79,14 @@ export function rank(routes: ExecutionRequest[], trials: Trial[][]): RankedRoute
         success: rounded((times.length + ASSUMED_SUCCESSES) / (own.length + ASSUMED_SUCCESSES)),
         // In whole seconds, so that noise does not reorder quick routes.
         latency: rounded(SLOW_MS / (SLOW_MS + 1000 * Math.floor(medianMs / 1000))),
-        cost: dearest > 0 ? rounded(1 - cost / dearest) : 1,
+        cost: highestCost > 0 ? rounded(1 - cost / highestCost) : 1,
       };
       return {
         name,
         index,
         kind,
         marks,
-        score: rounded(factors.reduce((sum, one) => sum + WEIGHTS[one] * marks[one], 0)),
+        score: rounded(factors.reduce((sum, factor) => sum + WEIGHTS[factor] * marks[factor], 0)),
       };
     })
     .sort((a, b) => Number(a.kind === 'person') - Number(b.kind === 'person') || b.score - a.score);
@@ -97,7 +97,7 @@ export const currentOf = ({ ranked, at }: Routing): RankedRoute => ranked[at] as
 export const untriedOf = ({ ranked, at }: Routing): RankedRoute[] =>
   ranked.slice(at + 1).filter(({ failure }) => !failure);
 
-const FAULTS_OF_THE_WAY: ErrorCode[] = [
+const ROUTE_FAULTS: ErrorCode[] = [
   'target_unreachable',
   'egress_blocked',
   'secret_missing',
@@ -118,7 +118,7 @@ const NO_SUCH_API: unknown[] = [404, 405, 410, 429];
  */
 export function isFaultOfRoute({ error, result }: Outcome): boolean {
   if (error?.code === 'http_error') return NO_SUCH_API.includes(result?.status);
-  return error !== undefined && FAULTS_OF_THE_WAY.includes(error.code);
+  return error !== undefined && ROUTE_FAULTS.includes(error.code);
 }
 
 export function reportOfRouting(routing: Routing): RoutingReport {
@@ -126,7 +126,7 @@ export function reportOfRouting(routing: Routing): RoutingReport {
   const whyNot = ({ kind, marks, failure }: RankedRoute): string => {
     if (failure) return `It had no effect (${failure.code}): ${failure.message}`;
     if (kind === 'person') return 'A person is asked last.';
-    const worse = factors.filter((one) => marks[one] < chosen.marks[one]);
+    const worse = factors.filter((factor) => marks[factor] < chosen.marks[factor]);
     return worse.length > 0
       ? `It ranks below ${chosen.name} in ${worse.join(', ')}.`
       : `It ranks equal to ${chosen.name}, and is listed later.`;

@@ -76,7 +76,7 @@ const PASSIVE: BrowserStepKind[] = ['goto', 'wait', 'read', 'screenshot', 'scrol
 export const kindOf = (step: object): BrowserStepKind =>
   Object.keys(kinds).find((kind) => kind in step) as BrowserStepKind;
 
-export const onlyLooks = ({ steps }: BrowserPayload): boolean =>
+export const isReadOnly = ({ steps }: BrowserPayload): boolean =>
   steps.every((step) => PASSIVE.includes(kindOf(step)));
 
 export const secretsFilledBy = ({ steps }: BrowserPayload): string[] =>
@@ -91,7 +91,7 @@ export const browser = defineAction({
   result: resultType<BrowserResult>(),
   role: 'any',
   needs: (given) => ({
-    sandbox: onlyLooks(given) ? 'read' : 'write',
+    sandbox: isReadOnly(given) ? 'read' : 'write',
     usesNetwork: false,
     scopes: ['sandbox:browse', ...secretsFilledBy(given).map((name) => `secret:${name}`)],
     inputs: given.steps.flatMap((step) => ('files' in step ? Object.values(step.files).flatMap(uriOf) : [])),

@@ -10,9 +10,9 @@ import type { SandboxContext } from '../channel.js';
 import { stopFailure } from '../common/process-channel.js';
 import { timeLimit } from '../common/time-limit.js';
 import { defineChannel } from '../define-channel.js';
-import { type BrowserPayload, browser, onlyLooks } from './action.js';
-import { Drive } from './drive.js';
+import { type BrowserPayload, browser, isReadOnly } from './action.js';
 import { BROWSER_PREFIX, endBrowser, Session } from './session.js';
+import { StepRunner } from './step-runner.js';
 
 const START_WITHIN_MS = 120_000;
 
@@ -21,12 +21,12 @@ export const channel = defineChannel<typeof browser, 'browser' | 'sessions'>(bro
 
   /** The proxy records each write before sending it, so the ledger shows whether this attempt sent any. */
   async recover(payload, _, context) {
-    await salvage(context);
+    await saveLoginAndCloseTabs(context);
     if (await context.browser.hasSentWrite())
       return answerLost('The browser', 'its worker stopped before the answer was recorded');
-    if (onlyLooks(payload)) return 'never_sent';
+    if (isReadOnly(payload)) return 'never_sent';
     const message =
-      'Its worker stopped midway, before any write was sent. Send the steps again under a new operationId.';
+      'The worker stopped midway, before any write was sent. Send the steps again under a new operationId.';
     const error: Failure = context.cancelled.aborted
       ? cancelledBeforeStart().failure
       : { code: 'step_failed', message };
@@ -71,7 +71,7 @@ async function perform({ steps }: BrowserPayload, context: SandboxContext<'brows
   const { session, profile } = await open(context);
   const { sidecar, process } = session;
   const traffic = new Traffic();
-  const over = new AbortController();
+  const finished = new AbortController();
   const signal = timeLimit(timeoutMs, cancelled);
   const kill = (): Promise<void> => sidecar.provider.kill(sidecar.id, process.name);
   const isProbe = by === 'probe';
@@ -79,41 +79,41 @@ async function perform({ steps }: BrowserPayload, context: SandboxContext<'brows
   // Stopping a probe must not kill the caller's browser. Each probe step has its own timeout.
   if (!isProbe)
     signal.addEventListener('abort', () => kill().catch(logFailure('Killing a browser')), {
-      signal: over.signal,
+      signal: finished.signal,
     });
-  const sideTab = isProbe ? await session.sideTab() : undefined;
-  const drive = new Drive(session, traffic, context, signal, sideTab);
+  const probeTab = isProbe ? await session.probeTab() : undefined;
+  const runner = new StepRunner(session, traffic, context, signal, probeTab);
   try {
     await whileOpen(context.browser.openNetwork(sidecar, traffic), async () => {
-      await drive.run(steps);
+      await runner.run(steps);
       await context.sent();
     }).catch((error) => {
       if (!(error instanceof WritError) || traffic.events.length > 0) throw error;
-      drive.failure = error.failure;
+      runner.failure = error.failure;
     });
-    over.abort();
+    finished.abort();
     const stoppedFor = signal.aborted ? (cancelled.aborted ? 'cancelled' : 'timeout') : undefined;
     if (stoppedFor && !isProbe) await kill();
     const stop = stoppedFor ? stopFailure(stoppedFor) : await crashOf(session);
-    const result = await drive.observe();
-    const unsaved = stop ? undefined : await drive.unlessHung(save(session, profile));
+    const result = await runner.observe();
+    const unsaved = stop ? undefined : await runner.unlessHung(save(session, profile));
     if (traffic.lost)
-      await drive.unlessHung(session.closeTabs()).catch(async (error) => {
-        await drive.logCleanUp("Closing a browser's tabs")(error);
+      await runner.unlessHung(session.closeTabs()).catch(async (error) => {
+        await runner.logCleanUp("Closing a browser's tabs")(error);
         return endBrowser(sidecar);
       });
-    const outcome = conclude(traffic, drive.stepsDone, steps.length, stop ?? drive.failure);
+    const outcome = conclude(traffic, runner.stepsDone, steps.length, stop ?? runner.failure);
     return {
       ...outcome,
       summary: outcome.summary + (unsaved ?? ''),
       result,
-      reports: drive.reports.kept,
-      isLastRoute: drive.mayHaveActed,
+      reports: runner.reports.kept,
+      isLastRoute: runner.mayHaveActed,
     };
   } finally {
-    over.abort();
-    drive.stop();
-    await sideTab?.close().catch(drive.logCleanUp("Closing a probe's tab"));
+    finished.abort();
+    runner.stop();
+    await probeTab?.close().catch(runner.logCleanUp("Closing a probe's tab"));
   }
 }
 
@@ -137,7 +137,7 @@ function conclude(
   failure?: Failure,
 ): Outcome {
   const message =
-    'It stopped at a write whose answer was lost, and a retry has settled that. Send the steps that are left.';
+    'The browser stopped at a write whose answer was lost, and a retry has since resolved that write. Send the steps that are left.';
   const error = failure ?? (done < all ? { code: 'step_failed' as const, message } : undefined);
   const summary = `The browser took ${error ? `${done} of ` : ''}${countOf(all, 'step')}`;
   const effect = !hasWritten ? 'none' : error ? 'partial' : 'applied';
@@ -164,7 +164,7 @@ async function save(session: Session, profile?: MountedProfile): Promise<string 
 /**
  * After a worker died: saves the browser's login, and closes its tabs so that no page can send another write.
  */
-async function salvage(context: SandboxContext<'browser'>): Promise<void> {
+async function saveLoginAndCloseTabs(context: SandboxContext<'browser'>): Promise<void> {
   try {
     const { session, profile } = await open(context);
     await save(session, profile);

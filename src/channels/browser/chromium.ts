@@ -16,7 +16,7 @@ import { oneLine } from '../../shared/text.js';
 export const VIEWPORT = { width: 1280, height: 800 };
 const DEBUGGING_PORT = 9222;
 /** The address for Google services that no flag disables. Chromium refuses to connect to port 1. */
-const NOWHERE = 'http://localhost:1/';
+const UNREACHABLE_URL = 'http://localhost:1/';
 
 const DISABLED_FEATURES = [
   'AimEnabled',
@@ -72,9 +72,9 @@ const FLAGS = [
   '--disable-domain-reliability',
   '--disable-field-trial-config',
   ...['gaia-url', 'gcm-checkin-url', 'gcm-registration-url', 'gcm-mcs-endpoint'].map(
-    (flag) => `--${flag}=${NOWHERE}`,
+    (flag) => `--${flag}=${UNREACHABLE_URL}`,
   ),
-  `--component-updater=url-source=${NOWHERE}`,
+  `--component-updater=url-source=${UNREACHABLE_URL}`,
   `--disable-features=${DISABLED_FEATURES.join(',')}`,
 ];
 
@@ -110,15 +110,16 @@ export async function connectTo(
   attached: SandboxProcess,
   signal: AbortSignal,
 ): Promise<Browser> {
-  const said = (): Promise<string> => beginningOf(attached.output('stderr'));
+  const readStderr = (): Promise<string> => beginningOf(attached.output('stderr'));
   const found = await poll(
-    async () => /listening on ws:\/\/[^/]+(\/\S+)\n/.exec(await said())?.[1] ?? (await attached.hasEnded()),
+    async () =>
+      /listening on ws:\/\/[^/]+(\/\S+)\n/.exec(await readStderr())?.[1] ?? (await attached.hasEnded()),
     signal,
   );
   if (found === true)
     throw new WritError(
       'provision_failed',
-      `Chromium did not start (${oneLine(await said(), 300)}). Install it on the host, or set browser.program or browser.image in writ.yaml.`,
+      `Chromium did not start (${oneLine(await readStderr(), 300)}). Install it on the host, or set browser.program or browser.image in writ.yaml.`,
     );
   const connection = (await provider.dial(id, DEBUGGING_PORT)) as Socket;
   const socket = new WebSocket(`ws://127.0.0.1:${DEBUGGING_PORT}${found}`, {

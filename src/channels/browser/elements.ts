@@ -12,7 +12,7 @@ const CONTROLS = 'a, button, input, select, textarea, label, [role], [data-targe
  * The page does not meet the step's `require`. `found` is untrusted page text, so it stays out of the
  * message.
  */
-export class Mismatch extends WritError {
+export class GuardMismatch extends WritError {
   constructor(
     why: string,
     readonly found: JsonObject,
@@ -31,11 +31,11 @@ export const locate = (page: Page, selector: string): Locator =>
  * The selector's only match. Returns a handle, not a locator, so the step acts on the element that was
  * checked.
  */
-export async function theOne(page: Page, selector: string, timeout: number): Promise<ElementHandle> {
+export async function singleMatch(page: Page, selector: string, timeout: number): Promise<ElementHandle> {
   const locator = locate(page, selector);
   await locator.first().waitFor({ state: 'attached', timeout });
   const matches = await locator.count();
-  if (matches > 1) throw new Mismatch(`the selector matches ${matches} elements`, { matches });
+  if (matches > 1) throw new GuardMismatch(`the selector matches ${matches} elements`, { matches });
   return locator.elementHandle({ timeout });
 }
 
@@ -59,17 +59,17 @@ export async function assertAsRequired(
     ? [page.mainFrame(), await element?.ownerFrame(), ...inside(await element?.contentFrame())]
     : [];
   for (const origin of frames.flatMap((frame) => (frame ? originOf(frame.url()) : [])))
-    if (origin !== guard.origin) throw new Mismatch(`the origin is not ${guard.origin}`, { origin });
+    if (origin !== guard.origin) throw new GuardMismatch(`the origin is not ${guard.origin}`, { origin });
   if (guard.targetId !== undefined) {
     const targetId =
       (await element?.getAttribute('data-target-id')) ?? (await element?.getAttribute('id')) ?? null;
     if (targetId !== guard.targetId)
-      throw new Mismatch(`the element's target id is not "${guard.targetId}"`, { targetId });
+      throw new GuardMismatch(`the element's target id is not "${guard.targetId}"`, { targetId });
   }
   if (guard.text !== undefined) {
     const text = oneLine((element && (await labelOf(element))) ?? '', 2000);
     if (text !== oneLine(guard.text, 2000))
-      throw new Mismatch(`the element's text is not "${guard.text}"`, { text });
+      throw new GuardMismatch(`the element's text is not "${guard.text}"`, { text });
   }
 }
 

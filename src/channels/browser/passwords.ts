@@ -1,7 +1,7 @@
 import type { ElementHandle, Locator, Page } from 'playwright-core';
 import { WritError } from '../../shared/errors.js';
 import type { BrowserServices } from '../services.js';
-import { Mismatch, originOf } from './elements.js';
+import { GuardMismatch, originOf } from './elements.js';
 
 const MARK = 'data-writ-secret';
 
@@ -50,13 +50,13 @@ export class Passwords {
     const frame = await field.ownerFrame();
     const origin = originOf(frame?.url() ?? 'about:blank');
     if (!this.logins.mayLogIn(origin, name))
-      throw new Mismatch(
+      throw new GuardMismatch(
         `the field is on no allowed target that lists ${name} under \`logins\` in writ.yaml`,
         { origin },
       );
     const type = await field.getAttribute('type');
     if (type?.toLowerCase() !== 'password')
-      throw new Mismatch('a secret goes only into a password field', { type });
+      throw new GuardMismatch('a secret goes only into a password field', { type });
     const value = await this.logins.revealSecret(name);
     this.#filled.push({ page, value, origin });
     await field.evaluate(setValue, { value, mark: MARK });
@@ -93,7 +93,7 @@ export class Passwords {
     let count = 0;
     for (const { page, value, origin } of this.#filled) {
       if (page.isClosed()) continue;
-      for (const frame of page.frames().filter((one) => originOf(one.url()) === origin))
+      for (const frame of page.frames().filter((candidate) => originOf(candidate.url()) === origin))
         count += await frame.locator('input, textarea').evaluateAll(markHolders, { value, mark: MARK, wipe });
     }
     return count;

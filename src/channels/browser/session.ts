@@ -63,10 +63,10 @@ export class Session {
     const kept = sessions.get(id);
     if (running && kept?.process.name === running.name) return kept;
     // A browser that does not answer can be replaced, because the profile has saved its login.
-    const again =
+    const reconnected =
       running &&
       (await Session.#connect(sidecar, running, signal).catch(logFailure('Reconnecting to a browser')));
-    if (again) return again;
+    if (reconnected) return reconnected;
 
     await endBrowser(sidecar);
     await browser.createSidecar(sidecar, signal);
@@ -103,17 +103,17 @@ export class Session {
   async page(): Promise<Page> {
     if (!this.#current || this.#current.isClosed())
       this.#current = this.context.pages().at(-1) ?? (await this.context.newPage());
-    return sized(this.#current);
+    return withViewport(this.#current);
   }
 
-  turnTo(page: Page): void {
+  switchTo(page: Page): void {
     this.#current = page;
   }
 
   /** Opens a tab that bypasses the cache and service workers, and leaves the current tab unchanged. */
-  async sideTab(): Promise<Page> {
+  async probeTab(): Promise<Page> {
     await this.page();
-    const page = await sized(await this.context.newPage());
+    const page = await withViewport(await this.context.newPage());
     const devtools = await this.context.newCDPSession(page);
     await devtools.send('Network.enable');
     await devtools.send('Network.setCacheDisabled', { cacheDisabled: true });
@@ -134,15 +134,18 @@ export class Session {
    */
   async loginState(earlier?: LoginState): Promise<LoginState> {
     const { cookies, origins } = await this.context.storageState({ indexedDB: true });
-    const isNews = ({ origin }: { origin: string }): boolean => this.#visited.has(origin);
+    const wasVisited = ({ origin }: { origin: string }): boolean => this.#visited.has(origin);
     return {
       cookies,
-      origins: [...origins.filter(isNews), ...(earlier?.origins ?? []).filter((one) => !isNews(one))],
+      origins: [
+        ...origins.filter(wasVisited),
+        ...(earlier?.origins ?? []).filter((entry) => !wasVisited(entry)),
+      ],
     };
   }
 }
 
-async function sized(page: Page): Promise<Page> {
+async function withViewport(page: Page): Promise<Page> {
   if (!page.viewportSize()) await page.setViewportSize(VIEWPORT);
   return page;
 }

@@ -8,10 +8,10 @@ import { formatBytes } from '../../shared/text.js';
 import type { SandboxContext } from '../channel.js';
 import { type Reports, screenshotFile } from '../common/reports.js';
 import type { BrowserStepKind, BrowserStepOf, Guard } from './action.js';
-import { assertAsRequired, controlAt, locate, theOne } from './elements.js';
+import { assertAsRequired, controlAt, locate, singleMatch } from './elements.js';
 import type { Passwords } from './passwords.js';
 import type { Session } from './session.js';
-import type { Watch } from './watch.js';
+import type { Watcher } from './watcher.js';
 
 /** What one step works with. */
 export interface StepContext {
@@ -22,61 +22,67 @@ export interface StepContext {
   signal: AbortSignal;
   context: SandboxContext;
   session: Session;
-  watch: Watch;
+  watcher: Watcher;
   passwords: Passwords;
   reports: Reports;
   found: { reads: string[]; screenshot?: string };
 }
 
-async function checked(
+async function guardedElement(
   { page, timeout }: StepContext,
   selector: string,
   guard?: Guard,
 ): Promise<ElementHandle> {
   await assertAsRequired(page, { origin: guard?.origin });
-  const element = await theOne(page, selector, timeout);
+  const element = await singleMatch(page, selector, timeout);
   await assertAsRequired(page, guard, element);
   return element;
 }
 
 /** Waits until the element is clickable first, so that the guard is checked immediately before the click. */
-async function click(hand: StepContext, selector: string, guard?: Guard): Promise<void> {
-  const { page, timeout } = hand;
-  const element = await checked(hand, selector, guard);
+async function click(stepContext: StepContext, selector: string, guard?: Guard): Promise<void> {
+  const { page, timeout } = stepContext;
+  const element = await guardedElement(stepContext, selector, guard);
   await element.click({ timeout, trial: true });
   await assertAsRequired(page, guard, element);
-  await hand.watch.untilUnderWay(element.click({ timeout }));
+  await stepContext.watcher.untilDoneOrNavigating(element.click({ timeout }));
 }
 
 /** The implementation of each kind of browser step. */
-export const performers: {
-  [Kind in BrowserStepKind]: (step: BrowserStepOf<Kind>, hand: StepContext) => Promise<unknown>;
+export const stepHandlers: {
+  [Kind in BrowserStepKind]: (step: BrowserStepOf<Kind>, stepContext: StepContext) => Promise<unknown>;
 } = {
   goto: ({ goto }, { page, timeout }) =>
     page.goto(goto, { timeout, waitUntil: 'domcontentloaded' }).catch((error) => {
+      // Playwright reports a URL that starts a download as an error, which only its text identifies.
       if (!/Download is starting/.test(error.message)) throw error;
     }),
 
-  async click({ click: where, require }, hand) {
-    if (typeof where === 'string') return click(hand, where, require);
-    await assertAsRequired(hand.page, require, require && (await controlAt(hand.page, where)));
-    await hand.page.mouse.click(where.x, where.y);
+  async click({ click: where, require }, stepContext) {
+    if (typeof where === 'string') return click(stepContext, where, require);
+    await assertAsRequired(stepContext.page, require, require && (await controlAt(stepContext.page, where)));
+    await stepContext.page.mouse.click(where.x, where.y);
   },
 
-  async fill({ fill, value = '', secret, require }, hand) {
-    const field = await checked(hand, fill, require);
+  async fill({ fill, value = '', secret, require }, stepContext) {
+    const field = await guardedElement(stepContext, fill, require);
     await (secret
-      ? hand.passwords.fill(hand.page, field, secret)
-      : field.fill(value, { timeout: hand.timeout }));
+      ? stepContext.passwords.fill(stepContext.page, field, secret)
+      : field.fill(value, { timeout: stepContext.timeout }));
   },
 
-  select: async ({ select, value, require }, hand) =>
-    (await checked(hand, select, require)).selectOption(value, { timeout: hand.timeout }),
+  select: async ({ select, value, require }, stepContext) =>
+    (await guardedElement(stepContext, select, require)).selectOption(value, {
+      timeout: stepContext.timeout,
+    }),
 
-  async press({ press, on, require }, hand) {
-    const { page, passwords, timeout } = hand;
+  async press({ press, on, require }, stepContext) {
+    const { page, passwords, timeout } = stepContext;
     if (!['Enter', 'Tab'].includes(press)) await passwords.assertNoneOnPage();
-    if (on) return hand.watch.untilUnderWay((await checked(hand, on, require)).press(press, { timeout }));
+    if (on)
+      return stepContext.watcher.untilDoneOrNavigating(
+        (await guardedElement(stepContext, on, require)).press(press, { timeout }),
+      );
     await assertAsRequired(page, require, require && (await controlAt(page)));
     await page.keyboard.press(press);
   },
@@ -87,8 +93,8 @@ export const performers: {
     await page.keyboard.type(type);
   },
 
-  hover: async ({ hover, require }, hand) =>
-    (await checked(hand, hover, require)).hover({ timeout: hand.timeout }),
+  hover: async ({ hover, require }, stepContext) =>
+    (await guardedElement(stepContext, hover, require)).hover({ timeout: stepContext.timeout }),
 
   async scroll({ scroll, require }, { page }) {
     await assertAsRequired(page, require);
@@ -125,15 +131,15 @@ export const performers: {
     }
     const wanted = tab === 'new' ? await session.context.newPage() : tabs[tab];
     if (!wanted) throw new WritError('step_failed', `the tabs are numbered 0 to ${tabs.length - 1}`);
-    session.turnTo(wanted);
+    session.switchTo(wanted);
     await wanted.bringToFront();
   },
 
-  async upload({ upload, files, require }, hand) {
+  async upload({ upload, files, require }, stepContext) {
     const given = await Promise.all(
       Object.entries(files).map(async ([name, content]) => ({
         name,
-        ...(await hand.context.content(content)),
+        ...(await stepContext.context.content(content)),
       })),
     );
     if (given.reduce((sum, { bytes }) => sum + bytes, 0) > limits.browserUploadBytes)
@@ -144,15 +150,17 @@ export const performers: {
     const payloads = await Promise.all(
       given.map(async ({ name, open }) => ({ name, mimeType: '', buffer: await buffer(await open()) })),
     );
-    await (await checked(hand, upload, require)).setInputFiles(payloads, { timeout: hand.timeout });
+    await (await guardedElement(stepContext, upload, require)).setInputFiles(payloads, {
+      timeout: stepContext.timeout,
+    });
   },
 
-  async download({ download, require }, hand) {
-    const { downloads } = hand.watch;
+  async download({ download, require }, stepContext) {
+    const { downloads } = stepContext.watcher;
     const before = downloads.length;
-    const deadline = Date.now() + hand.timeout;
-    await click(hand, download, require);
-    await poll(() => downloads.length > before || Date.now() > deadline, hand.signal);
+    const deadline = Date.now() + stepContext.timeout;
+    await click(stepContext, download, require);
+    await poll(() => downloads.length > before || Date.now() > deadline, stepContext.signal);
     if (downloads.length === before)
       throw new WritError('step_failed', 'it was clicked, and no download began');
   },

@@ -11,13 +11,13 @@ import { parseExactly } from '../../shared/network/parse-body.js';
 import type { Outcome } from '../../shared/outcome.js';
 import { countOf, oneLine } from '../../shared/text.js';
 import type { SandboxContext } from '../channel.js';
-import { keepRanges, outputOf } from '../common/output-ranges.js';
+import { outputOf, spoolRanges } from '../common/output-ranges.js';
 import {
   awaitAnswer,
   type Call,
   callSessionProcess,
+  type EndWithoutAnswer,
   recoverCall,
-  type Silence,
   startSessionProcess,
   stopSessionProcess,
 } from '../common/session-process.js';
@@ -64,9 +64,9 @@ export const channel = defineChannel<typeof code, 'sessions'>(code, {
       await context.sent();
       return observe(payload, call, sessionProcess, context);
     }),
-  recover: (payload, note, context) =>
-    recoverCall(note as Call, context, (sessionProcess) =>
-      observe(payload, note as Call, sessionProcess, context),
+  recover: (payload, recoveryToken, context) =>
+    recoverCall(recoveryToken as Call, context, (sessionProcess) =>
+      observe(payload, recoveryToken as Call, sessionProcess, context),
     ),
   stop: stopSessionProcess,
 });
@@ -109,7 +109,7 @@ async function observe(
 
   const out = await stdout.between(call.from.stdout);
   const err = await stderr.between(call.from.stderr);
-  const { streams, answers } = await keepRanges(
+  const { streams, answers } = await spoolRanges(
     outputOf(attached),
     { stdout: out.start, stderr: err.start },
     { stdout: out.end, stderr: err.end },
@@ -133,20 +133,20 @@ async function observe(
   const parsed = parseExactly(value, context);
   for (const [at, { type, base64 }] of plots.entries())
     await context.storeReport(`plot-${at + 1}.${type}`, Buffer.from(base64, 'base64'));
-  const said = error && oneLine(context.known.maskText(error), 300);
+  const reportedText = error && oneLine(context.known.maskText(error), 300);
   return {
     effect: 'applied',
-    summary: `${title} ${said ? `raised ${oneLine(said, 120)}` : 'ran'}${plots.length > 0 ? `, and drew ${countOf(plots.length, 'plot')}` : ''}`,
+    summary: `${title} ${reportedText ? `raised ${oneLine(reportedText, 120)}` : 'ran'}${plots.length > 0 ? `, and drew ${countOf(plots.length, 'plot')}` : ''}`,
     ranToEnd: true,
     result: {
       ...result,
       value: parsed === undefined ? context.known.maskText(value).toWellFormed() : parsed,
     },
     answers,
-    error: said
+    error: reportedText
       ? {
           code: 'code_error',
-          message: `${said.replace(/\.$/, '')}. Its trace is in result.stderr, and the variables are kept.`,
+          message: `${reportedText.replace(/\.$/, '')}. Its trace is in result.stderr, and the variables are kept.`,
         }
       : undefined,
   };
@@ -163,7 +163,7 @@ async function readReport(output: Output, from: number, to: number): Promise<Rep
 }
 
 function failureIn(
-  { failure, exitCode }: Silence,
+  { failure, exitCode }: EndWithoutAnswer,
   language: CodePayload['language'],
   hasBegun: boolean,
 ): Failure {

@@ -47,9 +47,9 @@ function asStatement(
   textOf: (node: Node) => string,
 ): string {
   const loaded = `await ${LOAD}(${textOf(source)}, { with: { ${attributes.map(textOf).join(', ')} } })`;
-  const bindings = specifiers.map((one) => {
-    if (one.type === 'ImportNamespaceSpecifier') return `const ${one.local.name} = ${loaded};`;
-    return `const { ${one.type === 'ImportSpecifier' ? textOf(one.imported) : 'default'}: ${one.local.name} } = ${loaded};`;
+  const bindings = specifiers.map((specifier) => {
+    if (specifier.type === 'ImportNamespaceSpecifier') return `const ${specifier.local.name} = ${loaded};`;
+    return `const { ${specifier.type === 'ImportSpecifier' ? textOf(specifier.imported) : 'default'}: ${specifier.local.name} } = ${loaded};`;
   });
   return bindings.join(' ') || `void (${loaded});`;
 }

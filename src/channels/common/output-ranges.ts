@@ -8,7 +8,7 @@ import { TrackedSecrets } from '../../shared/secrets/known-secrets.js';
 import { MaskingStream } from '../../shared/secrets/masking-stream.js';
 import type { Offsets } from '../../stores/ledger/operations/live-output.js';
 import type { ChannelContext } from '../channel.js';
-import { keptAs } from './remote/answers.js';
+import { describeSpooled } from './remote/answers.js';
 
 /**
  * Opens a stream at an offset. `masked` means that secrets were already masked in it, as happens when a
@@ -34,7 +34,7 @@ export const outputOf =
  * Copies a byte range of each output stream to the spool, masking secrets. Returns previews and the paths to
  * save.
  */
-export async function keepRanges(
+export async function spoolRanges(
   open: OpenOutput,
   from: Offsets,
   to: Offsets,
@@ -65,7 +65,7 @@ export async function keepRanges(
         createWriteStream(file, { mode: 0o600, flush: true }),
       );
     }
-    const { uri, paths } = keptAs(context, stream, file);
+    const { uri, paths } = describeSpooled(context, stream, file);
     streams[stream] = {
       ...(await previewOutput(new OutputFile(file), context.previewBytes)),
       uri,

@@ -24,7 +24,7 @@ export interface EndedProcess {
 }
 
 /** The parts that differ between channels whose action is one process. */
-export interface ProcessRecipe<Payload, Context> {
+export interface ProcessChannelOptions<Payload, Context> {
   showsLiveOutput: boolean;
   plan(payload: Payload, context: Context): Promise<ProcessSpec>;
   /**
@@ -69,24 +69,24 @@ export function lostWithSandbox(sandboxId: string): Outcome {
 
 /** Builds a channel whose action is one supervised process. The recovery token is the process's name. */
 export function processChannel<Payload, Context extends SandboxContext = SandboxContext>(
-  recipe: ProcessRecipe<Payload, Context>,
+  options: ProcessChannelOptions<Payload, Context>,
 ): Channel<Payload, Context> {
-  async function observe(payload: Payload, note: Json, context: Context): Promise<Recovered> {
+  async function observe(payload: Payload, recoveryToken: Json, context: Context): Promise<Recovered> {
     const { provider, id } = context.sandbox;
-    const name = String(note);
+    const name = String(recoveryToken);
     const attached = (await provider.fence(id, name)) ? undefined : await provider.attach(id, name);
     if (!attached) return 'never_sent';
-    const early = await recipe.onStart?.(payload, name, attached, context);
+    const early = await options.onStart?.(payload, name, attached, context);
     if (early) return early;
     const began = context.startedAtMs ?? Date.now();
-    const end = await follow(attached, name, context, recipe.showsLiveOutput);
+    const end = await follow(attached, name, context, options.showsLiveOutput);
     if (end.kind === 'returned') {
       const exited = {
         kind: 'exited',
         exitCode: end.exitCode,
         usage: { wallMs: Date.now() - began },
       } as const;
-      const outcome = await recipe.conclude(
+      const outcome = await options.conclude(
         payload,
         { name, attached, end: exited, isLeftRunning: true },
         context,
@@ -100,10 +100,10 @@ export function processChannel<Payload, Context extends SandboxContext = Sandbox
       if ((await attached.output(stream).stat()).isMasked) context.known.hasMasked = true;
     if (end.kind === 'not_started') return startFailure(end.reason, context);
     if (end.kind === 'lost')
-      return recipe.conclude(payload, { name, attached, failure: supervisorLost }, context);
+      return options.conclude(payload, { name, attached, failure: supervisorLost }, context);
     const failure = end.stoppedFor && stopFailure(end.stoppedFor);
     return {
-      ...(await recipe.conclude(payload, { name, attached, end, failure }, context)),
+      ...(await options.conclude(payload, { name, attached, end, failure }, context)),
       usage: end.usage,
     };
   }
@@ -113,8 +113,8 @@ export function processChannel<Payload, Context extends SandboxContext = Sandbox
       const { provider, id } = context.sandbox;
       const spec = {
         timeoutMs: context.timeoutMs,
-        ...surroundingsFor(context),
-        ...(await recipe.plan(payload, context)),
+        ...setupAndBudgetOf(context),
+        ...(await options.plan(payload, context)),
       };
       // Open stdin once before arming, so that an artifact store outage delays the attempt instead of using
       // it up.
@@ -129,18 +129,18 @@ export function processChannel<Payload, Context extends SandboxContext = Sandbox
         ? startFailure(messageOf(startError ?? 'it was stopped first'), context)
         : outcome;
     },
-    async recover(payload, note, context) {
+    async recover(payload, recoveryToken, context) {
       const { provider, id } = context.sandbox;
-      if ((await provider.list()).includes(id)) return observe(payload, note, context);
+      if ((await provider.list()).includes(id)) return observe(payload, recoveryToken, context);
       // The sandbox is gone, and with it the record of whether the process started.
       return lostWithSandbox(id);
     },
-    stop: (note, sandbox) => sandbox.provider.kill(sandbox.id, String(note)),
+    stop: (recoveryToken, sandbox) => sandbox.provider.kill(sandbox.id, String(recoveryToken)),
   };
 }
 
 /** The network setup and resource limits that every process of an action gets. */
-export function surroundingsFor({ setup, budget }: SandboxContext): Pick<ProcessSpec, 'setup' | 'budget'> {
+export function setupAndBudgetOf({ setup, budget }: SandboxContext): Pick<ProcessSpec, 'setup' | 'budget'> {
   return { setup, budget };
 }
 

@@ -38,7 +38,7 @@ export class Reports {
     const plain = shorten(known.maskText(name).replace(/[/\\\p{Cc}]|^\.+$/gu, '_'), 200) || 'file';
     const { name: stem, ext } = posix.parse(plain);
     let path = plain;
-    for (let count = 2; this.kept.some((one) => one.path === path); count++)
+    for (let count = 2; this.kept.some((report) => report.path === path); count++)
       path = `${stem} (${count})${ext}`;
     const spooled = `${attempt}/report-${this.kept.length}`;
     const file = await spoolFile(spooled);

@@ -42,7 +42,7 @@ export async function recoverCall(
 export function callSessionProcess(
   prefix: string,
   context: SandboxContext<'sessions'>,
-  make: (call: Call, setup: ProcessSetup, running?: SessionProcess) => Promise<Outcome>,
+  send: (call: Call, setup: ProcessSetup, running?: SessionProcess) => Promise<Outcome>,
 ): Promise<Outcome> {
   const { attempt: id, sandbox, timeoutMs } = context;
   return context.sessions.takeTurn(prefix, async () => {
@@ -51,7 +51,7 @@ export function callSessionProcess(
     return whileOpen(context.sessions.openNetwork(name), async ({ setup }) => {
       const from = running ? await sizesOf(running.attached) : START;
       const call = { name, id, from, deadline: Date.now() + timeoutMs, isFresh: !running };
-      return make(call, { ...setup, env: { ...setup.env, ...context.setup.env } }, running).catch(
+      return send(call, { ...setup, env: { ...setup.env, ...context.setup.env } }, running).catch(
         async (error) => {
           if (running || !hasCode(error, 'provision_failed', 'sandbox_lost')) throw error;
           // A retry would fail the same way. The kill ensures that the process cannot still start later.
@@ -77,11 +77,11 @@ export async function startSessionProcess(
   return { name, attached };
 }
 
-export const stopSessionProcess = (note: Json, { provider, id }: Sandbox): Promise<void> =>
-  provider.kill(id, (note as Call).name);
+export const stopSessionProcess = (recoveryToken: Json, { provider, id }: Sandbox): Promise<void> =>
+  provider.kill(id, (recoveryToken as Call).name);
 
 /** How a session process ended without answering. No exit code means that its supervisor died. */
-export interface Silence {
+export interface EndWithoutAnswer {
   failure?: Failure;
   exitCode?: number;
 }
@@ -95,7 +95,7 @@ export async function awaitAnswer<Answer extends object>(
   deadline: number,
   look: () => Promise<Answer | undefined>,
   { sandbox: { provider, id }, cancelled, interrupted }: SandboxContext<'sessions'>,
-): Promise<{ answer: Answer } | Silence> {
+): Promise<{ answer: Answer } | EndWithoutAnswer> {
   const found = await poll(async () => {
     // Check for the end before looking, because the process may answer and then exit.
     const isOver = (await attached.hasEnded()) || cancelled.aborted || Date.now() >= deadline;

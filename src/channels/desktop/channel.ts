@@ -9,7 +9,7 @@ import { type EndedProcess, processChannel } from '../common/process-channel.js'
 import { Reports, screenshotFile } from '../common/reports.js';
 import { defineChannel } from '../define-channel.js';
 import { type DesktopPayload, desktop } from './action.js';
-import { DUMP_AT_MOST, pngOf } from './screenshot.js';
+import { MAX_DUMP_BYTES, pngOf } from './screenshot.js';
 import { scriptFor } from './script.js';
 
 const folderOf = (processName: string): string => `/tmp/.writ-shots-${processName}`;
@@ -34,7 +34,7 @@ async function conclude(
   const headOf = async (stream: StreamName): Promise<string> =>
     context.known.maskText(await beginningOf(attached.output(stream)));
   const lines = (await headOf('stdout')).split('\n');
-  const after = (word: string): string | undefined =>
+  const printedAfter = (word: string): string | undefined =>
     lines.find((line) => line.startsWith(`${word} `))?.slice(word.length + 1);
   const stepsDone = lines.filter((line) => line === 'done').length;
   const stopped = (code: Failure['code'], how: string, why?: string): Failure | undefined =>
@@ -46,22 +46,22 @@ async function conclude(
         };
   const error =
     failure ??
-    stopped('guard_failed', 'was refused, and did nothing', after('refused')) ??
+    stopped('guard_failed', 'was refused, and did nothing', printedAfter('refused')) ??
     stopped(
       'step_failed',
       'failed',
-      after('failed') ?? (stepsDone < steps.length ? 'its script was ended' : undefined),
+      printedAfter('failed') ?? (stepsDone < steps.length ? 'its script was ended' : undefined),
     );
 
   const reports = new Reports(context);
-  const keep = async (shot: string, path: string): Promise<string | undefined> => {
-    const png = await takeOut(`${folderOf(name)}/${shot}`, context).catch(() => undefined);
+  const saveScreenshot = async (shot: string, path: string): Promise<string | undefined> => {
+    const png = await takeScreenshotFile(`${folderOf(name)}/${shot}`, context).catch(() => undefined);
     return png && (await reports.add(path, [png]))?.uri;
   };
-  const before = await keep('before', 'before.png');
+  const before = await saveScreenshot('before', 'before.png');
   for (const [at, step] of steps.slice(0, stepsDone).entries())
-    if ('screenshot' in step) await keep(String(at + 1), screenshotFile(step.screenshot, at + 1));
-  const screenshot = await keep('after', 'after.png');
+    if ('screenshot' in step) await saveScreenshot(String(at + 1), screenshotFile(step.screenshot, at + 1));
+  const screenshot = await saveScreenshot('after', 'after.png');
   const stderr = error && oneLine(await headOf('stderr'), 2000);
   const hasActed = lines.includes('input');
   return {
@@ -71,7 +71,7 @@ async function conclude(
     result: {
       untrusted: true,
       stepsDone,
-      window: oneLine(after('window') ?? '', 1000) || null,
+      window: oneLine(printedAfter('window') ?? '', 1000) || null,
       screenshot,
       before,
       printed: stderr || undefined,
@@ -81,8 +81,11 @@ async function conclude(
   };
 }
 
-async function takeOut(file: string, { sandbox: { provider, id } }: SandboxContext): Promise<Buffer> {
-  const script = `[ -f "$1" ] && head -c ${DUMP_AT_MOST} "$1" && rm "$1" && { rmdir "$(dirname "$1")" 2>/dev/null || :; }`;
+async function takeScreenshotFile(
+  file: string,
+  { sandbox: { provider, id } }: SandboxContext,
+): Promise<Buffer> {
+  const script = `[ -f "$1" ] && head -c ${MAX_DUMP_BYTES} "$1" && rm "$1" && { rmdir "$(dirname "$1")" 2>/dev/null || :; }`;
   const { stdout, finished } = await provider.tool(id, { script, args: [file] });
   const [dump] = await Promise.all([buffer(stdout), finished]);
   return pngOf(dump);

@@ -6,15 +6,15 @@ import { SCREEN } from '../../environments/display.js';
 const { width, height } = SCREEN;
 const PIXEL_BYTES = 4 * width * height;
 /** An upper bound for the header and colour table that precede the pixels. */
-const HEAD_AT_MOST = 65_536;
-export const DUMP_AT_MOST = PIXEL_BYTES + HEAD_AT_MOST;
+const MAX_HEADER_BYTES = 65_536;
+export const MAX_DUMP_BYTES = PIXEL_BYTES + MAX_HEADER_BYTES;
 
 /**
  * Converts Xvfb's screen dump to PNG. The dump is an XWD file that ends with the pixels: blue, green, red,
  * padding.
  */
 export async function pngOf(gzippedDump: Buffer): Promise<Buffer> {
-  const dump = await promisify(gunzip)(gzippedDump, { maxOutputLength: DUMP_AT_MOST });
+  const dump = await promisify(gunzip)(gzippedDump, { maxOutputLength: MAX_DUMP_BYTES });
   const pixels = dump.subarray(-PIXEL_BYTES);
   const image = new PNG({ width, height });
   for (let at = 0; at < PIXEL_BYTES; at += 4)

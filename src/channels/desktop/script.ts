@@ -39,8 +39,8 @@ mkdir -p "$shots"; shot before`;
 
 const moveTo = ({ x, y }: Point): string => `x mousemove ${x} ${y}`;
 
-function linesOf(step: DesktopStep, number: number, usual = ''): string[] {
-  const window = quote(('window' in step && step.window) || usual);
+function linesOf(step: DesktopStep, number: number, defaultWindow = ''): string[] {
+  const window = quote(('window' in step && step.window) || defaultWindow);
   if ('launch' in step)
     return [
       `before=$(echo $(windows)); echo input; sh -c ${quote(step.launch)} >&2 </dev/null &`,

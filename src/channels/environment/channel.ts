@@ -18,7 +18,7 @@ import {
   viewOfEnvironment,
 } from '../../stores/ledger/environments/persistent-environment.js';
 import type { SandboxContext } from '../channel.js';
-import { didNotStart, leaveRunning, stopFailure, surroundingsFor } from '../common/process-channel.js';
+import { didNotStart, leaveRunning, setupAndBudgetOf, stopFailure } from '../common/process-channel.js';
 import { defineChannel } from '../define-channel.js';
 import { type EnvironmentPayload, environmentAction, isOpening } from './action.js';
 
@@ -32,14 +32,14 @@ const READY_WITHIN_MS = 30_000;
 export const channel = defineChannel<typeof environmentAction, 'lifecycle'>(environmentAction, {
   async perform(payload, context) {
     await context.arm(context.attempt);
-    return carryOut(payload, context.attempt, context);
+    return applyOp(payload, context.attempt, context);
   },
-  recover: carryOut,
+  recover: applyOp,
 });
 
-async function carryOut(
+async function applyOp(
   payload: EnvironmentPayload,
-  note: Json,
+  recoveryToken: Json,
   context: SandboxContext<'lifecycle'>,
 ): Promise<Outcome> {
   const { lifecycle } = context;
@@ -48,7 +48,7 @@ async function carryOut(
   try {
     return await inTurnOf(lifecycle, key, async () => {
       const environment = await environments.get(key);
-      if (isOpening(payload)) return open(environment, String(note), context);
+      if (isOpening(payload)) return open(environment, String(recoveryToken), context);
       if (payload.op === 'destroy')
         return stop(lifecycle, environment, { to: 'destroyed', reason: 'request', discard: payload.discard });
       if (payload.op === 'pause') return stop(lifecycle, environment, { to: 'paused', reason: 'request' });
@@ -67,7 +67,7 @@ async function carryOut(
       return neverStarted(writesLost(id));
     }
     if (['environment_unavailable', 'sandbox_lost'].includes(error.code)) return neverStarted(error);
-    const advice = 'Nothing is lost: mend that and try again, or destroy it with `discard`.';
+    const advice = 'Nothing is lost: fix that and try again, or destroy it with `discard`.';
     return neverStarted(new WritError('snapshot_failed', `${error.message} ${advice}`));
   }
 }
@@ -128,7 +128,7 @@ async function becomeReady(name: string, context: SandboxContext<'lifecycle'>): 
   try {
     if (start)
       await provider.start(id, name, {
-        ...surroundingsFor(context),
+        ...setupAndBudgetOf(context),
         program: { command: start },
         lingers: true,
       });

@@ -17,9 +17,9 @@ import { isUnclearStatus } from '../../shared/network/write-answers.js';
 import type { Outcome } from '../../shared/outcome.js';
 import { contentWithheld } from '../../shared/secrets/flags.js';
 import type { RemoteContext } from '../channel.js';
-import { keep, keepDecoded, retryAfterMsOf } from '../common/remote/answers.js';
+import { retryAfterMsOf, spoolDecoded, spoolMasked } from '../common/remote/answers.js';
 import { parseLargeBody } from '../common/remote/large-body.js';
-import { Sending } from '../common/remote/sending.js';
+import { SendAttempt } from '../common/remote/send-attempt.js';
 import type { Destination } from '../define-action.js';
 import { defineChannel } from '../define-channel.js';
 import { type HttpPayload, http, lowerCased } from './action.js';
@@ -41,10 +41,10 @@ interface Hop {
 export const channel = defineChannel(http, {
   perform(payload, context) {
     const url = urlOf(payload.url) ?? new URL(payload.url);
-    return Sending.run(context, `${payload.method} ${url.host}${url.pathname}`, async (sending) => {
+    return SendAttempt.run(context, `${payload.method} ${url.host}${url.pathname}`, async (sendAttempt) => {
       let hop = await firstHop(payload, url, context);
       for (let redirects = 0; ; redirects++) {
-        const next = await send(hop, redirects, sending, context);
+        const next = await send(hop, redirects, sendAttempt, context);
         if ('effect' in next) return next;
         hop = next;
       }
@@ -72,19 +72,24 @@ async function firstHop(payload: HttpPayload, url: URL, context: Context): Promi
   return { url, method: payload.method, headers, body };
 }
 
-async function send(hop: Hop, redirects: number, sending: Sending, context: Context): Promise<Hop | Outcome> {
+async function send(
+  hop: Hop,
+  redirects: number,
+  sendAttempt: SendAttempt,
+  context: Context,
+): Promise<Hop | Outcome> {
   const body = hop.body && { bytes: hop.body.bytes, stream: await hop.body.open() };
   const beforeSend = async (socket: Socket): Promise<void> => {
     if (redirects === 0)
-      await sending.begin(socket, { idempotency: context.destination.target?.idempotency });
+      await sendAttempt.begin(socket, { idempotency: context.destination.target?.idempotency });
   };
   return context.egressClient.request(
-    { ...hop, body, beforeSend, signal: sending.signal },
+    { ...hop, body, beforeSend, signal: sendAttempt.signal },
     async (answer) => {
       if (redirects === 0) await context.sent();
       return (
         (redirects < limits.redirects && nextHop(hop, answer, context)) ||
-        conclude(answer, redirects > 0 ? hop.url : undefined, sending, context)
+        conclude(answer, redirects > 0 ? hop.url : undefined, sendAttempt, context)
       );
     },
   );
@@ -118,20 +123,20 @@ function nextHop(
 async function conclude(
   answer: Answer,
   movedTo: URL | undefined,
-  sending: Sending,
+  sendAttempt: SendAttempt,
   context: Context,
 ): Promise<Outcome> {
   const { status, headers } = answer;
-  const redirectedTo = movedTo && sending.quoted(movedTo.origin + movedTo.pathname);
-  const judged = verdictOf(answer, movedTo !== undefined, sending, context);
+  const redirectedTo = movedTo && sendAttempt.quoted(movedTo.origin + movedTo.pathname);
+  const judged = verdictOf(answer, movedTo !== undefined, sendAttempt, context);
   const isRefusedWrite = judged.effect === 'none' && context.destination.writes;
   const verdict = {
     ...judged,
-    summary: `${sending.what}${redirectedTo ? ` was redirected to ${redirectedTo}, which` : ''} answered ${status}${isRefusedWrite ? ': the target refused' : ''}`,
+    summary: `${sendAttempt.what}${redirectedTo ? ` was redirected to ${redirectedTo}, which` : ''} answered ${status}${isRefusedWrite ? ': the target refused' : ''}`,
   };
   try {
-    const raw = await keep(context, 'body', answer.body);
-    const decoded = await keepDecoded(context, raw, headers['content-type']);
+    const raw = await spoolMasked(context, 'body', answer.body);
+    const decoded = await spoolDecoded(context, raw, headers['content-type']);
     // A probe's body is only compared, and never saved.
     if ((raw.isMasked || decoded?.isMasked) && context.output) {
       const head = await readRange(new OutputFile(raw.file), 0, Math.min(raw.bytes, SNIFFED_BYTES));
@@ -185,17 +190,17 @@ const isOverBudget = (error: unknown): boolean =>
 function verdictOf(
   { status, headers }: Answer,
   wasRedirected: boolean,
-  sending: Sending,
+  sendAttempt: SendAttempt,
   { destination, resend }: Context,
 ): Outcome {
   const { writes, target } = destination;
   const isDone = (status >= 200 && status < 300) || (status === 304 && !writes);
   if (isDone) return { effect: writes ? 'applied' : 'none', summary: '', ranToEnd: true };
-  const said = `the answer was ${status} ${STATUS_CODES[status] ?? ''}`.trim();
+  const reportedText = `the answer was ${status} ${STATUS_CODES[status] ?? ''}`.trim();
   const retryAfterMs = retryAfterMsOf(headers['retry-after']);
   const error = {
     code: 'http_error',
-    message: `${writes ? 'The target refused' : 'Nothing was changed'}: ${said}. Read result.body for the cause.`,
+    message: `${writes ? 'The target refused' : 'Nothing was changed'}: ${reportedText}. Read result.body for the cause.`,
   } as const;
   const isInProgress = writes && status === 409 && target?.idempotency !== undefined;
   // A server that redirected a write may also have applied it, so a later 4xx proves nothing.
@@ -214,9 +219,11 @@ function verdictOf(
       retryAfterMs,
     };
   }
-  const cause = isInProgress ? `${said}, which under an idempotency key means still in progress` : said;
+  const cause = isInProgress
+    ? `${reportedText}, which under an idempotency key means still in progress`
+    : reportedText;
   return {
-    ...sending.unclear(cause, error),
+    ...sendAttempt.unclear(cause, error),
     isTransient: !writes && [502, 503, 504].includes(status),
     retryAfterMs,
   };

@@ -15,7 +15,7 @@ import type { TargetOf } from '../../shared/network/targets.js';
 import { isUnclearStatus } from '../../shared/network/write-answers.js';
 import { formatBytes } from '../../shared/text.js';
 import type { Channel, RemoteContext } from '../channel.js';
-import { Sending, TransientError } from '../common/remote/sending.js';
+import { SendAttempt, TransientError } from '../common/remote/send-attempt.js';
 import type { TargetDestination } from '../define-action.js';
 import type { McpPayload } from './action.js';
 import { withExactIntegers } from './integers.js';
@@ -23,46 +23,46 @@ import { CLIENT_INFO, concludeCall, isRefusal, refused } from './result.js';
 
 type Context = RemoteContext<TargetDestination<TargetOf<'mcp'>>>;
 
-const GOODBYE_WITHIN_MS = 1000;
+const CLOSE_WITHIN_MS = 1000;
 
 export const mcpChannel: Channel<McpPayload, Context> = {
   perform: (payload, context) =>
-    Sending.run(context, `${payload.tool} on ${payload.target}`, async (sending) => {
-      const conversation = new Conversation(sending, context);
+    SendAttempt.run(context, `${payload.tool} on ${payload.target}`, async (sendAttempt) => {
+      const session = new SingleCallSession(sendAttempt, context);
       try {
         return await concludeCall(
-          await conversation.call(payload),
-          sending.what,
+          await session.call(payload),
+          sendAttempt.what,
           context.destination.writes,
           context,
         );
       } catch (error) {
-        const refusal = refusalIn(error, sending);
-        if (!refusal) throw conversation.lost.signal.reason ?? error;
+        const refusal = refusalIn(error, sendAttempt);
+        if (!refusal) throw session.lost.signal.reason ?? error;
         const isTransient = context.resend !== undefined && statusOf(error) === 429;
         return {
-          ...refused(sending.what, refusal, sending.isSent && context.destination.writes),
+          ...refused(sendAttempt.what, refusal, sendAttempt.isSent && context.destination.writes),
           isTransient,
         };
       } finally {
-        await conversation.end();
+        await session.end();
       }
     }),
 };
 
 const statusOf = (error: unknown): number => (error instanceof StreamableHTTPError ? (error.code ?? 0) : 0);
 
-function refusalIn(error: unknown, sending: Sending): string | undefined {
+function refusalIn(error: unknown, sendAttempt: SendAttempt): string | undefined {
   const status = statusOf(error);
   if (status >= 400 && !isUnclearStatus(status))
-    return sending.quoted(`HTTP ${status}: ${(error as Error).message}`);
-  return error instanceof McpError && isRefusal(error) ? sending.quoted(error.message) : undefined;
+    return sendAttempt.quoted(`HTTP ${status}: ${(error as Error).message}`);
+  return error instanceof McpError && isRefusal(error) ? sendAttempt.quoted(error.message) : undefined;
 }
 
 /**
  * An MCP session that makes one tool call. The SDK speaks the protocol, and sends through the egress client.
  */
-class Conversation {
+class SingleCallSession {
   /** Aborts when the call's answer can no longer come. */
   readonly lost = new AbortController();
   readonly #client = new Client(CLIENT_INFO);
@@ -73,12 +73,13 @@ class Conversation {
   #isOver = false;
 
   constructor(
-    private readonly sending: Sending,
+    private readonly sendAttempt: SendAttempt,
     private readonly context: Context,
   ) {
     this.#transport = new StreamableHTTPClientTransport(new URL(this.#target.mcp), {
       fetch: (url, init) => this.#fetch(this.#endpoint ?? new URL(url), init),
     });
+    // The SDK gives this error no code or class, so only its text identifies it.
     this.#client.onerror = (error) =>
       /^Maximum reconnection/.test(error.message) && this.lost.abort(new TransientError(error.message));
   }
@@ -89,7 +90,7 @@ class Conversation {
 
   async call({ tool, arguments: given }: McpPayload): Promise<JsonObject> {
     const options = {
-      signal: AbortSignal.any([this.sending.signal, this.lost.signal]),
+      signal: AbortSignal.any([this.sendAttempt.signal, this.lost.signal]),
       timeout: limits.timeoutMs,
       onresumptiontoken: () => {
         this.#isResumable = true;
@@ -104,13 +105,14 @@ class Conversation {
     // Ending the session is optional, but it also gives a cancellation notice time to be sent.
     await this.#transport.terminateSession().catch((error) => {
       // 404 says that the session has ended already.
-      if (statusOf(error) !== 404) logFailure('Ending an MCP session')(this.sending.quoted(messageOf(error)));
+      if (statusOf(error) !== 404)
+        logFailure('Ending an MCP session')(this.sendAttempt.quoted(messageOf(error)));
     });
     await this.#client.close();
   }
 
   #fetch(url: URL, { method = 'GET', headers: given, body }: RequestInit = {}): Promise<Response> {
-    const { sending, context } = this;
+    const { sendAttempt, context } = this;
     const headers = Object.fromEntries(new Headers(given));
     // Allow a GET only to resume the call's stream. A 405 tells the SDK that there is no notification stream.
     if (method === 'GET' && !headers['last-event-id'])
@@ -118,14 +120,14 @@ class Conversation {
     const bytes = typeof body === 'string' ? Buffer.from(body) : undefined;
     const message = typeof body === 'string' ? JSON.parse(body) : {};
     const isCall = message.method === 'tools/call';
-    const isGoodbye = this.#isOver || message.method === 'notifications/cancelled';
+    const isClosing = this.#isOver || message.method === 'notifications/cancelled';
     const call = {
       url,
       method,
       headers,
       body: bytes && { bytes: bytes.length, stream: Readable.from([bytes]) },
       beforeSend: isCall ? (socket: Socket) => this.#begin(socket) : undefined,
-      signal: isGoodbye ? AbortSignal.timeout(GOODBYE_WITHIN_MS) : sending.signal,
+      signal: isClosing ? AbortSignal.timeout(CLOSE_WITHIN_MS) : sendAttempt.signal,
     };
     return new Promise((resolve, reject) => {
       context.egressClient
@@ -161,8 +163,8 @@ class Conversation {
 
   async #begin(socket: Socket): Promise<void> {
     // The SDK follows a redirect by sending the same message again.
-    if (this.sending.isSent) throw new Error('The server redirected the call');
-    await this.sending.begin(socket);
+    if (this.sendAttempt.isSent) throw new Error('The server redirected the call');
+    await this.sendAttempt.begin(socket);
   }
 }
 

@@ -4,12 +4,13 @@ import { ErrorCode } from '@modelcontextprotocol/sdk/types.js';
 import { previewOutput } from '../../sandboxes/output/output.js';
 import { OutputFile } from '../../sandboxes/output/output-file.js';
 import type { Failure } from '../../shared/errors.js';
-import { findFlaw, type JsonObject } from '../../shared/json.js';
+import type { JsonObject } from '../../shared/json.js';
+import { limits } from '../../shared/limits.js';
 import { parseExactly } from '../../shared/network/parse-body.js';
 import { answeredInDoubt, type Outcome } from '../../shared/outcome.js';
 import { oneLine } from '../../shared/text.js';
 import type { ChannelContext } from '../channel.js';
-import { keep } from '../common/remote/answers.js';
+import { spoolMasked } from '../common/remote/answers.js';
 
 export const CLIENT_INFO = {
   name: 'writ',
@@ -31,8 +32,11 @@ const REFUSALS = [
 export const isRefusal = ({ code, message }: { code: number; message: string }): boolean =>
   REFUSALS.includes(code) && !/result|output/i.test(message);
 
-export const nestsTooDeep = (result: JsonObject): boolean =>
-  findFlaw(result)?.message.startsWith('nests') ?? false;
+/** Whether the value nests deeper than Writ's limit. Recursing over such a value could overflow the stack. */
+export function nestsTooDeep(value: unknown, depth = 0): boolean {
+  if (typeof value !== 'object' || value === null) return false;
+  return depth >= limits.nestingDepth || Object.values(value).some((item) => nestsTooDeep(item, depth + 1));
+}
 
 export function refused(what: string, why: string, wasWriteSent: boolean): Outcome {
   const message = `The server refused the call (${why}). Check the tool, its arguments and the server's login.`;
@@ -52,7 +56,11 @@ export async function concludeCall(
   context: ChannelContext,
 ): Promise<Outcome> {
   if (nestsTooDeep(given)) throw new Error('Its result nests too deep');
-  const { file, uri, paths } = await keep(context, 'result.json', Readable.from([JSON.stringify(given)]));
+  const { file, uri, paths } = await spoolMasked(
+    context,
+    'result.json',
+    Readable.from([JSON.stringify(given)]),
+  );
   const { text, truncated } = await previewOutput(new OutputFile(file), context.previewBytes);
   const whole = truncated ? undefined : (parseExactly(text, context) as JsonObject | undefined);
   const result = {
@@ -63,10 +71,10 @@ export async function concludeCall(
   const done = { ranToEnd: true, result, answers: paths };
   if (given.isError !== true)
     return { ...done, effect: writes ? 'applied' : 'none', summary: `${what} answered` };
-  const said = String((given.content as JsonObject[] | undefined)?.[0]?.text ?? 'no reason given');
+  const reportedText = String((given.content as JsonObject[] | undefined)?.[0]?.text ?? 'no reason given');
   const error: Failure = {
     code: 'tool_error',
-    message: `The tool reported an error (${oneLine(context.known.maskText(said), 400)}). Read result.content.`,
+    message: `The tool reported an error (${oneLine(context.known.maskText(reportedText), 400)}). Read result.content.`,
   };
   const failed: Outcome = { ...done, effect: 'none', summary: `${what} reported an error`, error };
   // The protocol does not say whether a tool that failed had changed anything.

@@ -8,13 +8,13 @@ import { limits } from '../../shared/limits.js';
 import type { Outcome } from '../../shared/outcome.js';
 import { formatBytes, oneLine } from '../../shared/text.js';
 import type { Channel, SandboxContext } from '../channel.js';
-import { keepRanges, outputOf, sizesOf } from '../common/output-ranges.js';
+import { outputOf, sizesOf, spoolRanges } from '../common/output-ranges.js';
 import {
   awaitAnswer,
   type Call,
   callSessionProcess,
+  type EndWithoutAnswer,
   recoverCall,
-  type Silence,
   startSessionProcess,
   stopSessionProcess,
 } from '../common/session-process.js';
@@ -26,7 +26,7 @@ import { CLIENT_INFO, concludeCall, isRefusal, nestsTooDeep, refused } from './r
 // server's stored input and output, so a new worker can find the answer to a call that an earlier worker
 // sent.
 
-const HELLO = 'hello';
+const INITIALIZE_ID = 'hello';
 
 type Answer = { result?: JsonObject; error?: { code: number; message: string } };
 
@@ -44,8 +44,8 @@ export const stdioMcpChannel: Channel<McpPayload, SandboxContext<'sessions'>> = 
       const program = command === undefined ? { argv } : { command };
       await context.arm(call);
       const server = running ?? (await startSessionProcess(call.name, { program, cwd, env, setup }, context));
-      const silence = await greet(server, call.deadline, context);
-      if (silence) return unanswered(payload, server, call.from, silence, false, context);
+      const unansweredEnd = await handshake(server, call.deadline, context);
+      if (unansweredEnd) return unanswered(payload, server, call.from, unansweredEnd, false, context);
       await send(server, call.id, {
         id: call.id,
         method: 'tools/call',
@@ -54,8 +54,10 @@ export const stdioMcpChannel: Channel<McpPayload, SandboxContext<'sessions'>> = 
       await context.sent();
       return observe(payload, call, server, context);
     }),
-  recover: (payload, note, context) =>
-    recoverCall(note as Call, context, (server) => observe(payload, note as Call, server, context)),
+  recover: (payload, recoveryToken, context) =>
+    recoverCall(recoveryToken as Call, context, (server) =>
+      observe(payload, recoveryToken as Call, server, context),
+    ),
   stop: stopSessionProcess,
 };
 
@@ -66,16 +68,16 @@ async function send({ attached }: SessionProcess, id: string, message: JsonObjec
 /**
  * Does the MCP handshake. Each message id is written at most once, so repeating the handshake is harmless.
  */
-async function greet(
+async function handshake(
   server: SessionProcess,
   deadline: number,
   context: SandboxContext<'sessions'>,
-): Promise<Silence | undefined> {
+): Promise<EndWithoutAnswer | undefined> {
   const { provider, id } = context.sandbox;
   if ((await provider.inputProgress(id, server.name, 'greeted')) !== 'none') return undefined;
   const params = { protocolVersion: LATEST_PROTOCOL_VERSION, capabilities: {}, clientInfo: CLIENT_INFO };
-  await send(server, HELLO, { id: HELLO, method: 'initialize', params });
-  const ending = await awaitAnswer(server, deadline, answerTo(HELLO, server, 0), context);
+  await send(server, INITIALIZE_ID, { id: INITIALIZE_ID, method: 'initialize', params });
+  const ending = await awaitAnswer(server, deadline, answerTo(INITIALIZE_ID, server, 0), context);
   if (!('answer' in ending)) return ending;
   await send(server, 'greeted', { method: 'notifications/initialized' });
   return undefined;
@@ -130,22 +132,26 @@ async function observe(
   if (!context.leaveRunning) await stopSessionProcess(call, context.sandbox);
   if (!('answer' in ending)) return unanswered(payload, server, call.from, ending, true, context);
   const { result, error } = ending.answer;
-  const said = oneLine(context.known.maskText(String(error?.message ?? 'its result is malformed')), 400);
-  if (error && isRefusal({ code: error.code, message: said })) return refused(payload.tool, said, true);
+  const reportedText = oneLine(
+    context.known.maskText(String(error?.message ?? 'its result is malformed')),
+    400,
+  );
+  if (error && isRefusal({ code: error.code, message: reportedText }))
+    return refused(payload.tool, reportedText, true);
   const isWhole = isObject(result) && !nestsTooDeep(result);
-  const told = isWhole ? result : { isError: true, content: [{ type: 'text', text: said }] };
-  return concludeCall(told, payload.tool, true, { ...context, previewBytes: limits.resultBytes });
+  const reported = isWhole ? result : { isError: true, content: [{ type: 'text', text: reportedText }] };
+  return concludeCall(reported, payload.tool, true, { ...context, previewBytes: limits.resultBytes });
 }
 
 async function unanswered(
   { tool }: McpPayload,
   { attached }: SessionProcess,
   from: Call['from'],
-  { failure, exitCode }: Silence,
+  { failure, exitCode }: EndWithoutAnswer,
   wasSent: boolean,
   context: SandboxContext<'sessions'>,
 ): Promise<Outcome> {
-  const { streams, answers } = await keepRanges(outputOf(attached), from, await sizesOf(attached), context);
+  const { streams, answers } = await spoolRanges(outputOf(attached), from, await sizesOf(attached), context);
   const message = `The server exited ${exitCode} before it answered. Read result.stderr; the next call starts it again.`;
   return {
     effect: !wasSent ? 'none' : exitCode === undefined ? 'unknown' : 'partial',

@@ -9,7 +9,7 @@ import { SILENCE_MS } from '../../shared/secrets/masking-stream.js';
 import type { Offsets } from '../../stores/ledger/operations/live-output.js';
 import type { BackgroundProcess } from '../../stores/ledger/operations/operation.js';
 import type { SandboxContext } from '../channel.js';
-import { keepRanges, type OpenOutput, outputOf, sizesOf } from '../common/output-ranges.js';
+import { type OpenOutput, outputOf, sizesOf, spoolRanges } from '../common/output-ranges.js';
 import { defineChannel } from '../define-channel.js';
 import { type ProcessPayload, processAction } from './action.js';
 
@@ -40,10 +40,11 @@ export const channel = defineChannel<typeof processAction, 'background'>(process
     return report(payload, context);
   },
 
-  async recover(payload, note, context) {
+  async recover(payload, recoveryToken, context) {
     const { provider, id } = context.sandbox;
     const { process } = await context.background.lookUp();
-    const written = payload.op === 'write' && (await provider.inputProgress(id, process.name, String(note)));
+    const written =
+      payload.op === 'write' && (await provider.inputProgress(id, process.name, String(recoveryToken)));
     if (written === 'none') return 'never_sent';
     return written === 'all'
       ? report(payload, context)
@@ -66,8 +67,8 @@ async function report(
     // The ledger records the exit shortly after the process ends, so keep waiting for that record.
     if (process.report.running && (!attached || (await attached.hasEnded()))) return cancelled.aborted;
     const to = await readableOf(process, attached, context);
-    const hasNews = op !== 'signal' && streamNames.some((stream) => to[stream] > from[stream]);
-    return !process.report.running || hasNews || cancelled.aborted || Date.now() >= deadline;
+    const hasNewOutput = op !== 'signal' && streamNames.some((stream) => to[stream] > from[stream]);
+    return !process.report.running || hasNewOutput || cancelled.aborted || Date.now() >= deadline;
   }, interrupted);
 
   return background.takeTurn(async () => {
@@ -75,7 +76,7 @@ async function report(
     const { running, exitCode = null, stoppedFor } = process.report;
     const to = op === 'read' || waitMs !== undefined ? await readableOf(process, attached, context) : from;
     const open = running && attached ? outputOf(attached) : savedOutputOf(process, context);
-    const { streams, answers } = await keepRanges(open, from, to, context);
+    const { streams, answers } = await spoolRanges(open, from, to, context);
     if (to !== from) await background.recordRead(from, to);
     return {
       effect: op === 'write' || op === 'signal' ? 'applied' : 'none',
@@ -110,7 +111,7 @@ async function readableOf(
   if (!report.running || !attached)
     return { stdout: report.stdout?.bytes ?? 0, stderr: report.stderr?.bytes ?? 0 };
   const sizes = await sizesOf(attached);
-  for (const stream of streamNames.filter((one) => sizes[one] > 0)) {
+  for (const stream of streamNames.filter((stream) => sizes[stream] > 0)) {
     const output = attached.output(stream);
     const isSilent = Date.now() - (await output.stat()).modifiedAtMs > SILENCE_MS;
     const length = Math.min(sizes[stream], Math.max(known.margin, 3));

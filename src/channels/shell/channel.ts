@@ -6,14 +6,14 @@ import { formatSeconds, oneLine } from '../../shared/text.js';
 import type { SandboxContext } from '../channel.js';
 import type { TerminalSize } from '../command-fields.js';
 import { exitFailure } from '../common/exit-failure.js';
-import { keepRanges, outputOf, START, sizesOf } from '../common/output-ranges.js';
+import { outputOf, START, sizesOf, spoolRanges } from '../common/output-ranges.js';
 import { previewOf } from '../common/preview.js';
 import { type EndedProcess, leaveRunning, processChannel } from '../common/process-channel.js';
 import { defineChannel } from '../define-channel.js';
 import { type ShellPayload, shell } from './action.js';
 
 const KILLED = 128 + constants.signals.SIGKILL;
-const USUAL_TERMINAL: TerminalSize = { rows: 24, columns: 80 };
+const DEFAULT_TERMINAL: TerminalSize = { rows: 24, columns: 80 };
 
 const titleOf = ({ command, argv = [] }: ShellPayload, { known }: SandboxContext): string =>
   oneLine(known.maskText(command ?? argv.join(' ')), 80);
@@ -30,13 +30,14 @@ export const channel = defineChannel(
     async plan(payload, context) {
       const { command, argv = [], cwd, env, stdin, tty, background } = payload;
       // Pass the command to `sh -c`, which can exec it. A shell that stayed would get the program's signals.
-      const isArgument = background && Buffer.byteLength(command ?? '') <= limits.argumentBytes;
+      const isArgument =
+        background && command !== undefined && Buffer.byteLength(command) <= limits.argumentBytes;
       return {
         program: command === undefined ? { argv } : { command, isArgument },
         cwd,
         env,
         stdin: stdin === undefined ? undefined : await context.content(stdin),
-        terminal: tty === true ? USUAL_TERMINAL : tty || undefined,
+        terminal: tty === true ? DEFAULT_TERMINAL : tty || undefined,
         takesInput: takesInput(payload),
         // Processes started in a terminal end when the terminal closes.
         lingers: context.leaveRunning !== undefined && !tty,
@@ -89,7 +90,7 @@ async function outputsOf(
   { name, attached, isLeftRunning }: EndedProcess,
   context: SandboxContext,
 ): Promise<Pick<Outcome, 'spooled' | 'answers'> & { streams: Outcome['result'] }> {
-  if (isLeftRunning) return keepRanges(outputOf(attached), START, await sizesOf(attached), context);
+  if (isLeftRunning) return spoolRanges(outputOf(attached), START, await sizesOf(attached), context);
   const streams = {
     stdout: await previewOf(attached, 'stdout', context),
     stderr: await previewOf(attached, 'stderr', context),

@@ -12,13 +12,13 @@ const text = textWithoutNul.superRefine((query, context) => {
   if (message) context.addIssue({ code: 'custom', message });
 });
 const params = z.array(z.json()).max(limits.sqlParameters);
-const statement = z.union([text, z.strictObject({ query: text, params: params.optional() })]);
+const listedStatement = z.union([text, z.strictObject({ query: text, params: params.optional() })]);
 
 const payload = z
   .strictObject({
     target: z.string(),
     query: z.union(
-      [text, z.array(statement).min(1).max(limits.sqlStatements)],
+      [text, z.array(listedStatement).min(1).max(limits.sqlStatements)],
       'must be a statement, or a list of them, each text or { query, params }',
     ),
     params: params.optional(),
@@ -31,7 +31,7 @@ const payload = z
       !params?.length ||
       (params.length === query.length &&
         params.every(Array.isArray) &&
-        query.every((one) => typeof one === 'string')),
+        query.every((statement) => typeof statement === 'string')),
     {
       path: ['params'],
       message: 'must hold one list for each statement; or write each as { query, params }',
@@ -47,8 +47,8 @@ export interface Statement {
 
 export function statementsOf({ query, params }: SqlPayload): Statement[] {
   if (typeof query === 'string') return [{ query, params }];
-  return query.map((one, at) =>
-    typeof one === 'string' ? { query: one, params: params?.[at] as Json[] } : one,
+  return query.map((statement, at) =>
+    typeof statement === 'string' ? { query: statement, params: params?.[at] as Json[] } : statement,
   );
 }
 
@@ -71,7 +71,11 @@ export const sql = defineAction({
   fill: ({ query, params }, insert) => ({
     params: insert.values(params),
     query: Array.isArray(query)
-      ? query.map((one) => (typeof one === 'string' ? one : { ...one, params: insert.values(one.params) }))
+      ? query.map((statement) =>
+          typeof statement === 'string'
+            ? statement
+            : { ...statement, params: insert.values(statement.params) },
+        )
       : query,
   }),
 });

@@ -1,6 +1,6 @@
 import { answerLost, type Outcome } from '../../shared/outcome.js';
 import { countOf } from '../../shared/text.js';
-import { Sending, TransientError } from '../common/remote/sending.js';
+import { SendAttempt, TransientError } from '../common/remote/send-attempt.js';
 import { timeLimit } from '../common/time-limit.js';
 import { defineChannel } from '../define-channel.js';
 import { type SqlPayload, sql } from './action.js';
@@ -13,7 +13,7 @@ import type {
   TransactionStatus,
 } from './driver.js';
 import { postgresDriver } from './postgres/driver.js';
-import { type Ran, runStatements } from './statements.js';
+import { runStatements, type StatementsResult } from './statements.js';
 
 const STOP_WITHIN_MS = 5000;
 const ASK_WITHIN_MS = 30_000;
@@ -23,26 +23,26 @@ const drivers: Record<SqlTarget['kind'], SqlDriver> = { postgres: postgresDriver
 const driverOf = ({ destination }: SqlContext): SqlDriver => drivers[destination.target.kind];
 
 /** Stored just before the commit, so that the result can be given even if the commit's answer is lost. */
-type RecoveryToken = Ran & { transaction: TransactionMark };
+type RecoveryToken = StatementsResult & { transaction: TransactionMark };
 
 const nameOf = ({ target }: SqlPayload): string => `SQL on ${target}`;
 
 export const channel = defineChannel(sql, {
   perform(payload, context) {
     const driver = driverOf(context);
-    return Sending.run(context, nameOf(payload), (sending) => {
-      const refused = (error: unknown): Outcome => refusalIn(error, driver, sending);
+    return SendAttempt.run(context, nameOf(payload), (sendAttempt) => {
+      const refused = (error: unknown): Outcome => refusalIn(error, driver, sendAttempt);
       // The inner catch keeps a refused statement from being recorded as a failure of the connection.
       return driver
-        .withSession(context, sending.signal, (session) =>
-          transact(payload, session, sending, context).catch(refused),
+        .withSession(context, sendAttempt.signal, (session) =>
+          transact(payload, session, sendAttempt, context).catch(refused),
         )
         .catch(refused);
     });
   },
 
   async recover(payload, recoveryToken, context) {
-    const { transaction, ...ran } = recoveryToken as RecoveryToken;
+    const { transaction, ...executed } = recoveryToken as RecoveryToken;
     const signal = timeLimit(ASK_WITHIN_MS, context.interrupted);
     const status = await driverOf(context)
       .withSession(context, signal, (session) => {
@@ -54,7 +54,7 @@ export const channel = defineChannel(sql, {
           unsettled: `not known, since the server cannot be asked (${context.known.maskText(String(error.message))})`,
         }),
       );
-    if (status === 'committed') return done(payload, ran);
+    if (status === 'committed') return done(payload, executed);
     return status === 'aborted'
       ? 'never_sent'
       : answerLost(nameOf(payload), `its transaction ${transaction.id} is ${status.unsettled}`);
@@ -64,7 +64,7 @@ export const channel = defineChannel(sql, {
 async function transact(
   payload: SqlPayload,
   session: SqlSession,
-  sending: Sending,
+  sendAttempt: SendAttempt,
   context: SqlContext,
 ): Promise<Outcome> {
   const { socket } = session;
@@ -73,33 +73,34 @@ async function transact(
   const stop = (): void => {
     // Only a running statement is cancelled. A BEGIN may be waiting in a pooler's queue, and a COMMIT that
     // was sent is left to finish: recovery asks for its status.
-    const mayBeRunning = hasBegun && !sending.isSent;
+    const mayBeRunning = hasBegun && !sendAttempt.isSent;
     setTimeout(() => socket.destroy(), mayBeRunning ? STOP_WITHIN_MS : 0).unref();
     if (mayBeRunning) stopping = session.cancel().catch(() => socket.destroy());
   };
-  sending.signal.addEventListener('abort', stop);
+  sendAttempt.signal.addEventListener('abort', stop);
   try {
     await context.arm(null);
     await session.begin({ mayWrite: payload.write, timeoutMs: context.timeoutMs });
     hasBegun = true;
-    const ran = await runStatements(payload, session, sending.signal, context);
+    const executed = await runStatements(payload, session, sendAttempt.signal, context);
     if (!payload.write) {
       const writes = await session.findWrites();
       // A statement can switch read-only mode off, but the rollback below discards what it then writes.
-      const outcome = writes === 'none' ? done(payload, ran) : forbiddenWrite(payload, writes === 'sequence');
+      const outcome =
+        writes === 'none' ? done(payload, executed) : forbiddenWrite(payload, writes === 'sequence');
       await session.finish('ROLLBACK');
       return outcome;
     }
     const recoveryToken: RecoveryToken = {
-      ...ran,
-      transaction: await session.markTransaction(sending.signal),
+      ...executed,
+      transaction: await session.markTransaction(sendAttempt.signal),
     };
-    await sending.begin(socket, recoveryToken);
+    await sendAttempt.begin(socket, recoveryToken);
     const committing = session.finish('COMMIT');
     await Promise.all([committing, context.sent()]);
-    return done(payload, ran);
+    return done(payload, executed);
   } finally {
-    sending.signal.removeEventListener('abort', stop);
+    sendAttempt.signal.removeEventListener('abort', stop);
     await stopping;
   }
 }
@@ -118,29 +119,29 @@ function forbiddenWrite(payload: SqlPayload, changedSequence: boolean): Outcome 
   };
 }
 
-function done(payload: SqlPayload, { result, answers }: Ran): Outcome {
+function done(payload: SqlPayload, { result, answers }: StatementsResult): Outcome {
   const summary = `${result.command} on ${payload.target}: ${countOf(Number(result.rowCount), 'row')}`;
   return { effect: payload.write ? 'applied' : 'none', summary, ranToEnd: true, result, answers };
 }
 
 /** The outcome for a server error that proves nothing was committed. Any other error is rethrown. */
-function refusalIn(error: unknown, driver: SqlDriver, sending: Sending): Outcome {
+function refusalIn(error: unknown, driver: SqlDriver, sendAttempt: SendAttempt): Outcome {
   const refusal = driver.serverErrorOf(error);
-  if (!refusal || sending.stoppedFor) throw error;
+  if (!refusal || sendAttempt.stoppedFor) throw error;
   const { sqlState, message, details, cause, provesRollback } = refusal;
-  if (sending.isSent && !provesRollback) throw error;
-  if (!sending.isSent && cause === 'unavailable') throw new TransientError(message);
-  const said = sending.quoted([message, ...details].filter(Boolean).join('; '), 1000);
+  if (sendAttempt.isSent && !provesRollback) throw error;
+  if (!sendAttempt.isSent && cause === 'unavailable') throw new TransientError(message);
+  const reportedText = sendAttempt.quoted([message, ...details].filter(Boolean).join('; '), 1000);
   const advice =
     cause === 'read_only' ? 'Set write: true if it should write' : 'Correct it and send a new operationId';
   return {
     effect: 'none',
-    summary: `${sending.what} was rolled back`,
+    summary: `${sendAttempt.what} was rolled back`,
     ranToEnd: false,
     result: { sqlState },
     error: {
       code: cause === 'timeout' ? 'timeout' : 'sql_error',
-      message: `${driver.name} said: ${said} (${sqlState}). Nothing was changed. ${advice}.`,
+      message: `${driver.name} said: ${reportedText} (${sqlState}). Nothing was changed. ${advice}.`,
     },
     isTransient: cause === 'conflict' || cause === 'unavailable',
   };

@@ -1,14 +1,14 @@
 import { PassThrough } from 'node:stream';
 import type { JsonObject } from '../../shared/json.js';
 import { KiB } from '../../shared/limits.js';
-import { keep } from '../common/remote/answers.js';
+import { spoolMasked } from '../common/remote/answers.js';
 import { type SqlPayload, type Statement, statementsOf } from './action.js';
 import type { Column, SqlContext, SqlSession } from './driver.js';
 import { Rows } from './rows.js';
 
 const CHUNK_CHARACTERS = 64 * KiB;
 
-export type Ran = { result: JsonObject; answers: string[] };
+export type StatementsResult = { result: JsonObject; answers: string[] };
 
 /** Runs the statements in turn. The result has the rows of the last one. */
 export async function runStatements(
@@ -16,7 +16,7 @@ export async function runStatements(
   session: SqlSession,
   signal: AbortSignal,
   context: SqlContext,
-): Promise<Ran> {
+): Promise<StatementsResult> {
   const statements = statementsOf(payload);
   const counts: JsonObject[] = [];
   for (const statement of statements.slice(0, -1)) {
@@ -51,7 +51,7 @@ export async function runStatements(
     });
   const [ended, { uri, paths }] = await Promise.all([
     running,
-    keep(context, `rows.${payload.format}`, lines),
+    spoolMasked(context, `rows.${payload.format}`, lines),
   ]);
 
   const { names: columns, first, count } = ended.rows;

@@ -14,8 +14,8 @@ import { answerLost, type Outcome } from '../../shared/outcome.js';
 import { formatSeconds } from '../../shared/text.js';
 import { commandLineOf } from '../command-fields.js';
 import { exitFailure } from '../common/exit-failure.js';
-import { keptAs } from '../common/remote/answers.js';
-import { Sending, TransientError } from '../common/remote/sending.js';
+import { describeSpooled } from '../common/remote/answers.js';
+import { SendAttempt, TransientError } from '../common/remote/send-attempt.js';
 import { defineChannel } from '../define-channel.js';
 import { ssh } from './action.js';
 import { kill, type RemoteCommand } from './kill.js';
@@ -46,38 +46,40 @@ export const channel = defineChannel(ssh, {
   perform(payload, context) {
     const { target } = context.destination;
     const command = commandLineOf(payload);
-    const attempt = (sending: Sending): Promise<Outcome> =>
+    const attempt = (sendAttempt: SendAttempt): Promise<Outcome> =>
       context.egressClient.connect(
         new URL(`https://${target.ssh.authority}`),
         target,
-        sending.signal,
-        async (line) => {
-          const login = await logIn(line.socket, target, context, sending.signal);
+        sendAttempt.signal,
+        async (connection) => {
+          const login = await logIn(connection.socket, target, context, sendAttempt.signal);
           const files = { stdout: '', stderr: '' };
           for (const stream of streamNames)
             files[stream] = await context.spoolFile(`${context.attempt}/${stream}`);
-          await line.count('sentBytes', Buffer.byteLength(command));
-          await sending.begin(line.socket);
+          await connection.count('sentBytes', Buffer.byteLength(command));
+          await sendAttempt.begin(connection.socket);
           const began = Date.now();
-          const end = await run(command, { login, line, files, sending, context });
-          return conclude(end, Date.now() - began, files, sending, context);
+          const end = await run(command, { login, connection, files, sendAttempt, context });
+          return conclude(end, Date.now() - began, files, sendAttempt, context);
         },
       );
     // A cancel can kill the remote command, so there is no grace period to wait for an answer.
-    return Sending.run(context, `${command} on ${payload.target}`, attempt, 0);
+    return SendAttempt.run(context, `${command} on ${payload.target}`, attempt, 0);
   },
 });
 
 interface Run {
   login: Login;
-  line: MeteredConnection;
+  connection: MeteredConnection;
   files: Record<StreamName, string>;
-  sending: Sending;
+  sendAttempt: SendAttempt;
   context: SshContext;
 }
 
-async function run(command: string, { login, line, files, sending, context }: Run): Promise<End> {
-  const stopped = new Promise<void>((resolve) => sending.signal.addEventListener('abort', () => resolve()));
+async function run(command: string, { login, connection, files, sendAttempt, context }: Run): Promise<End> {
+  const stopped = new Promise<void>((resolve) =>
+    sendAttempt.signal.addEventListener('abort', () => resolve()),
+  );
   const started = await Promise.race([
     start(login, command),
     stopped.then(() => sleep(SILENCE_AFTER_EXIT_MS)),
@@ -90,13 +92,13 @@ async function run(command: string, { login, line, files, sending, context }: Ru
   const overflowed = new Promise<Stop>((resolve) => {
     overflow = () => resolve('output_limit');
   });
-  let heardAt = Date.now();
+  let lastOutputAt = Date.now();
   async function* counted(source: AsyncIterable<Buffer>): AsyncGenerator<Buffer> {
     for await (const chunk of source) {
-      const before = heardAt;
-      heardAt = Number.POSITIVE_INFINITY;
-      if (await line.count('receivedBytes', chunk.length).then(() => true, overflow)) yield chunk;
-      heardAt = chunk.length >= BULK_BYTES || !Number.isFinite(before) ? Date.now() : before;
+      const before = lastOutputAt;
+      lastOutputAt = Number.POSITIVE_INFINITY;
+      if (await connection.count('receivedBytes', chunk.length).then(() => true, overflow)) yield chunk;
+      lastOutputAt = chunk.length >= BULK_BYTES || !Number.isFinite(before) ? Date.now() : before;
     }
   }
   const spooling = Promise.all(
@@ -111,7 +113,7 @@ async function run(command: string, { login, line, files, sending, context }: Ru
   const outputs = { output: (stream: StreamName) => new OutputFile(files[stream]) };
   const publishing = context.output && publishOutput(outputs, context.output, context.known, over.signal);
   const ending = async (): Promise<End> => {
-    const reason = stopped.then(() => (sending.stoppedFor === 'timeout' ? 'timeout' : 'cancelled'));
+    const reason = stopped.then(() => (sendAttempt.stoppedFor === 'timeout' ? 'timeout' : 'cancelled'));
     const first = await Promise.race([exited, closed.then(() => undefined), reason, overflowed]);
     if (typeof first === 'string') {
       const { forcedCommand } = context.destination.target;
@@ -119,12 +121,12 @@ async function run(command: string, { login, line, files, sending, context }: Ru
     }
     const exitedAt = Date.now();
     const isQuiet = (): boolean =>
-      Date.now() - Math.max(heardAt, exitedAt) > SILENCE_AFTER_EXIT_MS || sending.signal.aborted;
+      Date.now() - Math.max(lastOutputAt, exitedAt) > SILENCE_AFTER_EXIT_MS || sendAttempt.signal.aborted;
     while (!isQuiet() && (await Promise.race([closed, sleep(50, 'open')])) === 'open');
     return { exit: first };
   };
   const [end] = await Promise.all([
-    ending().finally(() => line.socket.destroy()),
+    ending().finally(() => connection.socket.destroy()),
     spooling.finally(() => over.abort()),
     publishing,
   ]);
@@ -153,13 +155,13 @@ async function conclude(
   { exit, stop }: End,
   wallMs: number,
   files: Run['files'],
-  sending: Sending,
+  sendAttempt: SendAttempt,
   context: SshContext,
 ): Promise<Outcome> {
   const { writes } = context.destination;
-  if (sending.stoppedFor === 'interrupted' || (!exit && !stop && !writes))
+  if (sendAttempt.stoppedFor === 'interrupted' || (!exit && !stop && !writes))
     throw new TransientError('The connection was lost');
-  const kept = streamNames.map((stream) => keptAs(context, stream, files[stream]));
+  const kept = streamNames.map((stream) => describeSpooled(context, stream, files[stream]));
   const [stdout, stderr] = await Promise.all(
     kept.map(async ({ file, uri }) => ({
       ...(await previewOutput(new OutputFile(file), context.previewBytes)),
@@ -167,32 +169,33 @@ async function conclude(
     })),
   );
   const signal = stop?.isConfirmed ? 'SIGKILL' : (exit?.signal ?? null);
-  const told = {
+  const reported = {
     result: { exitCode: exit?.exitCode ?? null, signal, stdout, stderr },
     answers: kept.flatMap(({ paths }) => paths),
     usage: { wallMs },
   };
-  const ended = (how: string): string => `${sending.what} ${how} after ${formatSeconds(wallMs)}`;
+  const ended = (how: string): string => `${sendAttempt.what} ${how} after ${formatSeconds(wallMs)}`;
   if (exit) {
     const effect = writes ? 'applied' : 'none';
     return {
-      ...told,
+      ...reported,
       effect,
       summary: ended(`exited ${exit.exitCode}`),
       ranToEnd: true,
       error: exitFailure(exit.exitCode),
     };
   }
-  if (!stop) return { ...told, ...answerLost(sending.what, 'the connection was lost before it ended') };
+  if (!stop)
+    return { ...reported, ...answerLost(sendAttempt.what, 'the connection was lost before it ended') };
   const error: Failure = stop.isConfirmed
     ? { code: stop.reason, message: `It was stopped, and every process is gone. ${stopAdvice[stop.reason]}.` }
     : {
         code: 'stop_unconfirmed',
-        message: `It was to be stopped (${stop.reason}), but the host did not confirm that its processes are gone. Look there, then use \`writ resolve\`.`,
+        message: `Writ tried to stop the command (${stop.reason}), but the host did not confirm that its processes are gone. Check the host, then use \`writ resolve\`.`,
       };
   const effect = stop.isConfirmed ? (writes ? 'partial' : 'none') : 'unknown';
   return {
-    ...told,
+    ...reported,
     effect,
     summary: ended(stop.isConfirmed ? `was stopped (${stop.reason})` : 'was left'),
     ranToEnd: false,

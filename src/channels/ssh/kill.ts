@@ -66,8 +66,8 @@ export async function kill(
       client.exec('exec sh -s', (error, opened) => (error ? reject(error) : resolve(opened))),
     );
     channel.stderr.resume();
-    const said = await text(channel.end(`sh -c ${quote(SWEEP)}\n`));
-    return said.includes(ALL_GONE) && command.closed.then(() => true);
+    const reportedText = await text(channel.end(`sh -c ${quote(SWEEP)}\n`));
+    return reportedText.includes(ALL_GONE) && command.closed.then(() => true);
   };
   return (await within(SWEEP_WITHIN_MS, sweep())) === true;
 }

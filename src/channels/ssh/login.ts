@@ -4,7 +4,7 @@ import ssh2 from 'ssh2';
 import { WritError } from '../../shared/errors.js';
 import type { TargetOf } from '../../shared/network/targets.js';
 import type { RemoteContext } from '../channel.js';
-import { TransientError } from '../common/remote/sending.js';
+import { TransientError } from '../common/remote/send-attempt.js';
 import type { TargetDestination } from '../define-action.js';
 
 export type SshContext = RemoteContext<TargetDestination<TargetOf<'ssh'>>>;

@@ -9,7 +9,7 @@ const payload = z.strictObject({
   name: shortName,
   version: z.int().min(1).max(999_999_999).optional(),
   setup: z
-    .union([step.transform((one) => [one]), z.array(step)], 'must be a command, or a list of them')
+    .union([step.transform((command) => [command]), z.array(step)], 'must be a command, or a list of them')
     .default([]),
 });
 

@@ -7,7 +7,7 @@ import { MaskingStream } from '../../../shared/secrets/masking-stream.js';
 import type { ChannelContext } from '../../channel.js';
 import { spoolAnswer } from './spool-answer.js';
 
-export interface Kept {
+export interface SpooledFile {
   file: string;
   bytes: number;
   /** Absent for an empty file, and for a probe. */
@@ -17,11 +17,11 @@ export interface Kept {
 }
 
 /** Writes a target's answer to the spool, with secrets masked. */
-export async function keep(
+export async function spoolMasked(
   context: ChannelContext,
   name: string,
   content: AsyncIterable<Buffer | string>,
-): Promise<Kept & { isMasked: boolean }> {
+): Promise<SpooledFile & { isMasked: boolean }> {
   let isMasked = false;
   const onFound = (): void => {
     isMasked = true;
@@ -30,25 +30,29 @@ export async function keep(
   // The callback is empty because an error in either stream also reaches the reader of `masked`.
   const masked = pipeline(content, masking, () => {});
   const file = await spoolAnswer(context, name, masked).finally(() => masked.destroy());
-  return { ...keptAs(context, name, file), isMasked };
+  return { ...describeSpooled(context, name, file), isMasked };
 }
 
 /** Spools a copy of an HTTP body in UTF-8, and masks that too. Undefined if the body is UTF-8 already. */
-export async function keepDecoded(
+export async function spoolDecoded(
   context: ChannelContext,
-  { file, bytes }: Kept,
+  { file, bytes }: SpooledFile,
   contentType: string | undefined,
-): Promise<(Kept & { isMasked: boolean }) | undefined> {
+): Promise<(SpooledFile & { isMasked: boolean }) | undefined> {
   const decoder = decoderFor(contentType, await readRange(new OutputFile(file), 0, Math.min(bytes, 3)));
   if (decoder.encoding === 'utf-8') return undefined;
   async function* decoded(): AsyncGenerator<string> {
     for await (const chunk of createReadStream(file)) yield decoder.decode(chunk, { stream: true });
     yield decoder.decode();
   }
-  return keep(context, 'body.txt', decoded());
+  return spoolMasked(context, 'body.txt', decoded());
 }
 
-export function keptAs({ attempt, output }: ChannelContext, name: string, file: string): Kept {
+export function describeSpooled(
+  { attempt, output }: ChannelContext,
+  name: string,
+  file: string,
+): SpooledFile {
   const path = `${attempt}/${name}`;
   const bytes = statSync(file, { throwIfNoEntry: false })?.size ?? 0;
   const uri = bytes > 0 ? output?.uri(path) : undefined;

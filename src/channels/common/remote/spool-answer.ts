@@ -21,7 +21,7 @@ export async function spoolAnswer(
   const { cancelled, interrupted, timeoutMs } = context;
   const deadline = Date.now() + timeoutMs;
   let written = 0;
-  async function whenThereIsRoom<T>(work: () => Promise<T>): Promise<T> {
+  async function retryWhileDiskFull<T>(work: () => Promise<T>): Promise<T> {
     for (; ; await sleep(TRY_AGAIN_MS)) {
       try {
         return await work();
@@ -33,12 +33,12 @@ export async function spoolAnswer(
     }
   }
 
-  const file = await whenThereIsRoom(() => context.spoolFile(`${context.attempt}/${name}`));
-  const handle = await whenThereIsRoom(() => open(file, 'w', 0o600));
+  const file = await retryWhileDiskFull(() => context.spoolFile(`${context.attempt}/${name}`));
+  const handle = await retryWhileDiskFull(() => open(file, 'w', 0o600));
   try {
     for await (const chunk of content) {
       for (let offset = 0; offset < chunk.length; ) {
-        const { bytesWritten } = await whenThereIsRoom(() => handle.write(chunk, offset));
+        const { bytesWritten } = await retryWhileDiskFull(() => handle.write(chunk, offset));
         offset += bytesWritten;
         written += bytesWritten;
       }

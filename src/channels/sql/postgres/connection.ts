@@ -6,7 +6,7 @@ import { messageOf, WritError } from '../../../shared/errors.js';
 import { limits } from '../../../shared/limits.js';
 import { hostOf } from '../../../shared/network/rule.js';
 import { formatBytes } from '../../../shared/text.js';
-import { TransientError } from '../../common/remote/sending.js';
+import { TransientError } from '../../common/remote/send-attempt.js';
 import type { SqlContext } from '../driver.js';
 
 const CANCEL_REQUEST_CODE = 80_877_102;
@@ -19,7 +19,7 @@ export interface Connection {
   client: pg.Client;
   socket: Socket;
   /** Runs one of Writ's own queries, and returns its first row. */
-  ask(text: string, ...values: string[]): Promise<Record<string, string | null>>;
+  queryRow(text: string, ...values: string[]): Promise<Record<string, string | null>>;
   /** Ends the transaction. The connection must not be used afterwards. */
   finish(command: 'COMMIT' | 'ROLLBACK'): Promise<void>;
   /** The backend process id reported at login. A connection pooler reports a fake id. */
@@ -53,10 +53,10 @@ export async function withConnection<T>(
   );
   const dial = <Result>(
     until: AbortSignal,
-    use: (line: MeteredConnection) => Promise<Result>,
+    use: (metered: MeteredConnection) => Promise<Result>,
   ): Promise<Result> => context.egressClient.connect(place, target, until, use);
-  return dial(signal, async (line) => {
-    const { socket } = line;
+  return dial(signal, async (metered) => {
+    const { socket } = metered;
     const isSecure = wantsTls ?? !isLoopback(socket);
     const client = new pg.Client({
       ...login,
@@ -76,15 +76,15 @@ export async function withConnection<T>(
     try {
       signal.throwIfAborted();
       await client.connect().finally(() => signal.removeEventListener('abort', hangUp));
-      meter(client, line);
+      meter(client, metered);
       const result = await work({
         client,
         socket,
-        ask: async (text, ...values) => (await client.query(text, values)).rows[0] ?? {},
+        queryRow: async (text, ...values) => (await client.query(text, values)).rows[0] ?? {},
         finish: (command) => finish(client, command),
         loginPid: internalsOf(client).processID,
         cancel: () =>
-          dial(AbortSignal.timeout(CANCEL_WITHIN_MS), (other) => sendCancel(client, other.socket)),
+          dial(AbortSignal.timeout(CANCEL_WITHIN_MS), (second) => sendCancel(client, second.socket)),
       });
       void client.end();
       return result;

@@ -79,7 +79,7 @@ async function run(
   const ended = await new Promise<pg.QueryResultBase>((resolve, reject) => {
     client
       .query(new pg.Query(config))
-      .on('row', (cells, sofar) => onRow(cells as Cell[], columnsOf(sofar as pg.QueryResultBase)))
+      .on('row', (cells, partial) => onRow(cells as Cell[], columnsOf(partial as pg.QueryResultBase)))
       .on('error', reject)
       .on('end', resolve);
   });
@@ -87,10 +87,10 @@ async function run(
 }
 
 /** A transaction gets an id only when it writes. No rollback undoes a change to a sequence. */
-async function findWrites({ ask }: Connection): ReturnType<SqlSession['findWrites']> {
-  const { id } = await ask('SELECT pg_catalog.pg_current_xact_id_if_assigned() AS id');
+async function findWrites({ queryRow }: Connection): ReturnType<SqlSession['findWrites']> {
+  const { id } = await queryRow('SELECT pg_catalog.pg_current_xact_id_if_assigned() AS id');
   if (!id) return 'none';
-  const { sequence } = await ask(`SELECT relname AS sequence FROM pg_catalog.pg_locks
+  const { sequence } = await queryRow(`SELECT relname AS sequence FROM pg_catalog.pg_locks
     JOIN pg_catalog.pg_class ON oid = relation WHERE pid = pg_catalog.pg_backend_pid() AND relkind = 'S'`);
   return sequence ? 'sequence' : 'undoable';
 }

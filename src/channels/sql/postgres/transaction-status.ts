@@ -30,11 +30,11 @@ export type PostgresMark = TransactionMark & {
 };
 
 export async function markOf(
-  { ask, loginPid }: Connection,
+  { queryRow, loginPid }: Connection,
   context: SqlContext,
   signal: AbortSignal,
 ): Promise<PostgresMark> {
-  const { id, run, pid } = await ask(
+  const { id, run, pid } = await queryRow(
     `SELECT pg_catalog.pg_current_xact_id() AS id, ${SERVER_RUN} AS run, pg_catalog.pg_backend_pid() AS pid`,
   );
   const withinMs = Number(pid) === loginPid ? FLUSH_WITHIN_MS : POOLED_FLUSH_WITHIN_MS;
@@ -65,10 +65,13 @@ export async function transactionStatusOf(
   return status === 'committed' || status === 'aborted' ? status : { unsettled: status };
 }
 
-async function askStatus({ id, serverRun, lineage }: PostgresMark, { ask }: Connection): Promise<string> {
+async function askStatus(
+  { id, serverRun, lineage }: PostgresMark,
+  { queryRow }: Connection,
+): Promise<string> {
   // Check identity and status in one query, because a pooler may send the next query to another server.
-  const statusIf = (identity: string, expected: string): ReturnType<Connection['ask']> =>
-    ask(
+  const statusIf = (identity: string, expected: string): ReturnType<Connection['queryRow']> =>
+    queryRow(
       `SELECT coalesce(pg_catalog.pg_xact_status($1::xid8), 'too old for the server to remember') AS status
         WHERE ${identity} = $2`,
       id,
@@ -77,7 +80,7 @@ async function askStatus({ id, serverRun, lineage }: PostgresMark, { ask }: Conn
   const inSameRun = serverRun && (await statusIf(SERVER_RUN, serverRun)).status;
   if (inSameRun) return inSameRun;
   if (!lineage)
-    return 'not known, since the server has restarted, and its id could not be made to outlast that';
+    return 'not known, since the server has restarted, and the transaction id may have been reused';
   return (
     (await statusIf(LINEAGE, lineage)).status ??
     'not known, since the server has failed over or been restored'

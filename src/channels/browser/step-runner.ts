@@ -10,13 +10,13 @@ import { CUT_MARK, oneLine, shorten } from '../../shared/text.js';
 import type { SandboxContext } from '../channel.js';
 import { Reports } from '../common/reports.js';
 import { type BrowserStep, kindOf } from './action.js';
-import { Mismatch } from './elements.js';
+import { GuardMismatch } from './elements.js';
 import { Passwords } from './passwords.js';
 import { DOWNLOADS, endBrowser, type Session } from './session.js';
-import { performers, type StepContext } from './steps.js';
-import { Watch } from './watch.js';
+import { type StepContext, stepHandlers } from './steps.js';
+import { Watcher } from './watcher.js';
 
-const USUAL_TIMEOUT_MS = { step: 10_000, goto: 30_000, download: 30_000 };
+const DEFAULT_TIMEOUT_MS = { step: 10_000, goto: 30_000, download: 30_000 };
 /** How long the network must be idle before a step counts as finished. */
 const QUIET_MS = { afterStep: 100, atEnd: 250 };
 /**
@@ -25,14 +25,14 @@ const QUIET_MS = { afterStep: 100, atEnd: 250 };
 const HANG_AFTER_MS = 10_000;
 const CATCH_UP_MS = 2000;
 const SUBMITS = ['click', 'download', 'press', 'select', 'type', 'upload'];
-const STIRS_NOTHING = ['read', 'screenshot', 'wait'];
+const CAUSES_NO_REQUESTS = ['read', 'screenshot', 'wait'];
 
 /** Runs the steps of one browser action, and builds its result from the final page. */
-export class Drive {
+export class StepRunner {
   readonly reports: Reports;
   stepsDone = 0;
   failure?: Failure;
-  readonly #watch: Watch;
+  readonly #watcher: Watcher;
   readonly #passwords: Passwords;
   readonly #found: StepContext['found'] & { instead?: JsonObject } = { reads: [] };
   readonly #trace: JsonObject[] = [];
@@ -45,11 +45,16 @@ export class Drive {
     private readonly context: SandboxContext<'browser'>,
     private readonly signal: AbortSignal,
     /** Set for a probe, which runs in a separate tab. */
-    private readonly sideTab?: Page,
+    private readonly probeTab?: Page,
   ) {
     this.reports = new Reports(context);
     this.#passwords = new Passwords(context.browser);
-    this.#watch = new Watch(session, traffic, context.known, (page) => sideTab ?? session.turnTo(page));
+    this.#watcher = new Watcher(
+      session,
+      traffic,
+      context.known,
+      (page) => probeTab ?? session.switchTo(page),
+    );
   }
 
   /** Stops at the first step that fails, or that sends a write and gets no clear answer. */
@@ -58,7 +63,7 @@ export class Drive {
       const kind = kindOf(step);
       const began = Date.now();
       this.context.progress(`Step ${this.stepsDone + 1} of ${steps.length}: ${kind}`);
-      await this.#take(step).catch((error) => this.#fail(kind, error));
+      await this.#runStep(step).catch((error) => this.#fail(kind, error));
       const { files, ...shown } = step as JsonObject;
       this.#trace.push({
         at: new Date(began).toISOString(),
@@ -70,7 +75,7 @@ export class Drive {
       this.stepsDone++;
     }
     // Wait even after a failure, because a write still in flight decides the action's effect.
-    await this.#watch.settle(this.traffic.events.length, QUIET_MS.atEnd, this.signal).catch(() => {});
+    await this.#watcher.settle(this.traffic.events.length, QUIET_MS.atEnd, this.signal).catch(() => {});
     await this.unlessHung(this.#passwords.clear()).catch(this.logCleanUp('Clearing passwords from a page'));
   }
 
@@ -92,43 +97,43 @@ export class Drive {
     return work.finally(() => clearTimeout(timer));
   }
 
-  async #take(step: BrowserStep): Promise<void> {
+  async #runStep(step: BrowserStep): Promise<void> {
     const { session, context, signal, traffic, reports } = this;
     const kind = kindOf(step);
     const timeout =
       step.timeoutMs ??
-      (kind === 'goto' || kind === 'download' ? USUAL_TIMEOUT_MS[kind] : USUAL_TIMEOUT_MS.step);
-    const place = traffic.events.length;
-    const watch = this.#watch;
-    const before = watch.landing;
+      (kind === 'goto' || kind === 'download' ? DEFAULT_TIMEOUT_MS[kind] : DEFAULT_TIMEOUT_MS.step);
+    const firstEvent = traffic.events.length;
+    const watcher = this.#watcher;
+    const before = watcher.lastNavigation;
     const wasStuck = await this.unlessHung(this.#showsError());
-    watch.step = step;
-    if (SUBMITS.includes(kind)) this.#firstSubmitAt ??= place;
+    watcher.step = step;
+    if (SUBMITS.includes(kind)) this.#firstSubmitAt ??= firstEvent;
     const perform = async (): Promise<unknown> => {
-      const hand: StepContext = {
+      const stepContext: StepContext = {
         page: await this.#page(),
         number: this.stepsDone + 1,
         timeout,
         signal,
         context,
         session,
-        watch,
+        watcher,
         reports,
         passwords: this.#passwords,
         found: this.#found,
       };
-      return performers[kind](step as never, hand);
+      return stepHandlers[kind](step as never, stepContext);
     };
     const pauseMs = 'wait' in step && typeof step.wait === 'number' ? step.wait : 0;
     try {
       await this.unlessHung(perform(), 3 * timeout + pauseMs);
       if (SUBMITS.includes(kind)) await this.#catchUp();
-      if (!STIRS_NOTHING.includes(kind))
-        await watch.settle(place, kind === 'fill' ? 0 : QUIET_MS.afterStep, signal);
+      if (!CAUSES_NO_REQUESTS.includes(kind))
+        await watcher.settle(firstEvent, kind === 'fill' ? 0 : QUIET_MS.afterStep, signal);
     } catch (error) {
-      throw this.#whyNoPage(place, before) ?? error;
+      throw this.#navigationError(firstEvent, before) ?? error;
     }
-    const error = this.#whyNoPage(place, before);
+    const error = this.#navigationError(firstEvent, before);
     if (error) throw error;
     if (!wasStuck && !traffic.lost && (await this.unlessHung(this.#showsError())))
       throw new WritError('step_failed', 'the browser shows an error or a warning in place of the page');
@@ -138,14 +143,22 @@ export class Drive {
    * The error for a navigation that the proxy blocked or could not deliver. The browser sees the proxy's
    * error as an ordinary page, so only the proxy's events reveal the failure.
    */
-  #whyNoPage(place: number, before: Watch['landing']): WritError | undefined {
-    const { landing } = this.#watch;
-    if (!landing || landing === before || !URL.canParse(landing.url) || this.traffic.lost) return undefined;
-    const url = new URL(landing.url);
+  #navigationError(firstEvent: number, before: Watcher['lastNavigation']): WritError | undefined {
+    const { lastNavigation } = this.#watcher;
+    if (
+      !lastNavigation ||
+      lastNavigation === before ||
+      !URL.canParse(lastNavigation.url) ||
+      this.traffic.lost
+    )
+      return undefined;
+    const url = new URL(lastNavigation.url);
     const event = this.traffic.events
-      .slice(place)
-      .findLast((one) =>
-        one.method === 'CONNECT' ? one.host === hostOf(url) : one.url === url.origin + url.pathname,
+      .slice(firstEvent)
+      .findLast((request) =>
+        request.method === 'CONNECT'
+          ? request.host === hostOf(url)
+          : request.url === url.origin + url.pathname,
       );
     if (event?.blocked)
       return new WritError('egress_blocked', `its request to ${event.host} was blocked (${event.blocked})`);
@@ -155,10 +168,12 @@ export class Drive {
   }
 
   #fail(kind: string, error: unknown): void {
-    if (error instanceof Mismatch) this.#found.instead = error.found;
+    if (error instanceof GuardMismatch) this.#found.instead = error.found;
     const code = error instanceof WritError ? error.code : 'step_failed';
     // Keep only the first line: the rest of a Playwright error quotes the page.
-    const cause = (messageOf(error).split('\n')[0] ?? '').replace(/^\w+\.\w+: |\.$/g, '');
+    const cause = messageOf(error)
+      .replace(/\n.*/s, '')
+      .replace(/^\w+\.\w+: |\.$/g, '');
     const how = code === 'guard_failed' ? 'was refused, and did nothing' : 'failed';
     const message = `Step ${this.stepsDone + 1} (${kind}) ${how}: ${oneLine(this.context.known.maskText(cause), 400)}. Read result.snapshot, then send the steps that are left.`;
     this.failure = { code, message };
@@ -190,7 +205,7 @@ export class Drive {
   }
 
   async #page(): Promise<Page> {
-    return this.sideTab ?? this.session.page();
+    return this.probeTab ?? this.session.page();
   }
 
   /**
@@ -198,19 +213,19 @@ export class Drive {
    * exited.
    */
   async observe(): Promise<JsonObject> {
-    const { dialogs, landing, errors } = this.#watch;
+    const { dialogs, lastNavigation, errors } = this.#watcher;
     const { reads, screenshot, instead } = this.#found;
     const { known, previewBytes } = this.context;
     const {
       text = '',
       snapshot = '',
       ...page
-    } = await this.unlessHung(this.#look(), 2 * USUAL_TIMEOUT_MS.step).catch((): JsonObject => ({}));
+    } = await this.unlessHung(this.#readPage(), 2 * DEFAULT_TIMEOUT_MS.step).catch((): JsonObject => ({}));
     const whole = mapStrings(
       { text: reads.length > 0 ? reads.join('\n') : String(text), snapshot: String(snapshot), reads },
-      (one) => known.maskText(one),
+      (value) => known.maskText(value),
     );
-    const cut = mapStrings(whole, (one) => shorten(one, previewBytes, CUT_MARK));
+    const cut = mapStrings(whole, (value) => shorten(value, previewBytes, CUT_MARK));
     const long = (['text', 'snapshot'] as const).filter((name) => cut[name] !== whole[name]);
     const downloads = await this.#keepDownloads();
     for (const name of long) await this.reports.add(`${name}.txt`, [whole[name]]);
@@ -222,24 +237,26 @@ export class Drive {
     ];
     await this.reports.add(
       'trace.jsonl',
-      lines.map((line) => `${JSON.stringify(mapStrings(line, (one) => known.maskText(one)))}\n`),
+      lines.map((line) => `${JSON.stringify(mapStrings(line, (value) => known.maskText(value)))}\n`),
     );
     // If the proxy masked a secret in a response, the page content is masked too.
     known.hasMasked ||= this.traffic.events.some(({ redacted }) => redacted);
-    const rest = { ...page, status: landing?.status, dialogs, downloads, found: instead };
+    const rest = { ...page, status: lastNavigation?.status, dialogs, downloads, found: instead };
     return {
       untrusted: true,
       stepsDone: this.stepsDone,
-      ...mapStrings(rest, (one) => shorten(known.maskText(one), 2000).toWellFormed()),
-      ...mapStrings({ ...cut, reads: reads.length > 1 ? cut.reads : undefined }, (one) => one.toWellFormed()),
+      ...mapStrings(rest, (value) => shorten(known.maskText(value), 2000).toWellFormed()),
+      ...mapStrings({ ...cut, reads: reads.length > 1 ? cut.reads : undefined }, (value) =>
+        value.toWellFormed(),
+      ),
       screenshot,
       truncated: long.length > 0,
     };
   }
 
-  async #look(): Promise<JsonObject> {
+  async #readPage(): Promise<JsonObject> {
     const page = await this.#page();
-    const timeout = USUAL_TIMEOUT_MS.step;
+    const timeout = DEFAULT_TIMEOUT_MS.step;
     const tabs = this.session.context.pages();
     // Playwright would wait for a body to appear.
     const hasBody = await page.evaluate('document.body !== null');
@@ -248,8 +265,8 @@ export class Drive {
       title: await page.title(),
       text: String(await page.evaluate('document.body?.innerText ?? ""')),
       // An `ai` snapshot by a probe would invalidate the element references that the caller holds.
-      snapshot: hasBody ? await page.ariaSnapshot({ mode: this.sideTab ? 'default' : 'ai', timeout }) : '',
-      tabs: !this.sideTab && tabs.length > 1 ? tabs.map((one) => one.url()) : undefined,
+      snapshot: hasBody ? await page.ariaSnapshot({ mode: this.probeTab ? 'default' : 'ai', timeout }) : '',
+      tabs: !this.probeTab && tabs.length > 1 ? tabs.map((tab) => tab.url()) : undefined,
     };
   }
 
@@ -263,7 +280,7 @@ export class Drive {
         'See result.downloads, and remove the secret at the source',
       );
     };
-    for (const { guid, name, url, state } of this.context.output ? this.#watch.downloads : []) {
+    for (const { guid, name, url, state } of this.context.output ? this.#watcher.downloads : []) {
       if (this.#proxyFoundSecretAt(url)) {
         withhold(name);
         continue;
@@ -303,6 +320,6 @@ export class Drive {
   }
 
   stop(): void {
-    this.#watch.stop();
+    this.#watcher.stop();
   }
 }

@@ -10,9 +10,9 @@ import type { RemoteContext } from '../../channel.js';
  * How long a cancelled write still waits for its answer. Disconnecting would only lose the answer, not stop
  * the target.
  */
-const LISTEN_AFTER_CANCEL_MS = 2000;
+const CANCEL_GRACE_MS = 2000;
 
-const PASSING_ERRORS = ['ECONNREFUSED', 'ECONNRESET', 'EPIPE', 'ETIMEDOUT', 'EHOSTUNREACH', 'ENETUNREACH'];
+const TRANSIENT_ERRNOS = ['ECONNREFUSED', 'ECONNRESET', 'EPIPE', 'ETIMEDOUT', 'EHOSTUNREACH', 'ENETUNREACH'];
 
 /** A failure that a retry may not meet again. */
 export class TransientError extends Error {}
@@ -21,12 +21,12 @@ export class TransientError extends Error {}
  * One attempt to send an action to a target. Tracks whether the irreversible step was sent, which decides
  * whether a failure means "no effect" or "in doubt".
  */
-export class Sending {
+export class SendAttempt {
   /** Once true, no failure proves that the action had no effect. */
   isSent = false;
   stoppedFor?: 'timeout' | 'cancelled' | 'interrupted';
   readonly #stop = new AbortController();
-  readonly #over = new AbortController();
+  readonly #finished = new AbortController();
   readonly #timers: NodeJS.Timeout[] = [];
   readonly #began = performance.now();
 
@@ -34,15 +34,17 @@ export class Sending {
     private readonly context: RemoteContext,
     /** Names the action at the start of each summary, such as "POST shop.example/orders". */
     readonly what: string,
-    listenMs: number,
+    cancelGraceMs: number,
   ) {
     const { timeoutMs, cancelled, interrupted } = context;
-    const stopIn = (delayMs: number, reason: Sending['stoppedFor']): void =>
+    const stopIn = (delayMs: number, reason: SendAttempt['stoppedFor']): void =>
       void this.#timers.push(setTimeout(() => this.#abort(reason), delayMs));
     const on = (signal: AbortSignal, react: () => void): void =>
-      signal.aborted ? react() : signal.addEventListener('abort', react, { signal: this.#over.signal });
+      signal.aborted ? react() : signal.addEventListener('abort', react, { signal: this.#finished.signal });
     stopIn(timeoutMs, 'timeout');
-    on(cancelled, () => (this.#mayHaveEffect ? stopIn(listenMs, 'cancelled') : this.#abort('cancelled')));
+    on(cancelled, () =>
+      this.#mayHaveEffect ? stopIn(cancelGraceMs, 'cancelled') : this.#abort('cancelled'),
+    );
     // During shutdown, a write that was already sent keeps waiting for its answer until the worker exits.
     on(interrupted, () => this.#mayHaveEffect || this.#abort('interrupted'));
   }
@@ -51,17 +53,17 @@ export class Sending {
   static async run(
     context: RemoteContext,
     what: string,
-    work: (sending: Sending) => Promise<Outcome>,
-    listenMs = LISTEN_AFTER_CANCEL_MS,
+    work: (sendAttempt: SendAttempt) => Promise<Outcome>,
+    cancelGraceMs = CANCEL_GRACE_MS,
   ): Promise<Outcome> {
-    const sending = new Sending(context, oneLine(context.known.maskText(what), 100), listenMs);
+    const sendAttempt = new SendAttempt(context, oneLine(context.known.maskText(what), 100), cancelGraceMs);
     try {
-      return await sending.#unlessUnsuccessful(await work(sending));
+      return await sendAttempt.#applySuccessRule(await work(sendAttempt));
     } catch (error) {
-      return sending.#outcomeOf(error);
+      return sendAttempt.#outcomeOf(error);
     } finally {
-      sending.#over.abort();
-      for (const timer of sending.#timers) clearTimeout(timer);
+      sendAttempt.#finished.abort();
+      for (const timer of sendAttempt.#timers) clearTimeout(timer);
     }
   }
 
@@ -75,10 +77,10 @@ export class Sending {
   }
 
   /** Records the intent to send. Call once the connection is ready, and send immediately afterwards. */
-  async begin(socket: Socket, note: Json = {}): Promise<void> {
+  async begin(socket: Socket, recoveryToken: Json = {}): Promise<void> {
     const { arm, destination, resend } = this.context;
     this.signal.throwIfAborted();
-    await arm(destination.writes ? note : null);
+    await arm(destination.writes ? recoveryToken : null);
     // If this process was suspended, the time limit may have passed without its timer firing yet.
     if (performance.now() - this.#began >= this.context.timeoutMs) this.#abort('timeout');
     this.signal.throwIfAborted();
@@ -99,7 +101,7 @@ export class Sending {
   }
 
   /** Some targets report failure in a 2xx answer. The target's `success` setting recognises such answers. */
-  async #unlessUnsuccessful(outcome: Outcome): Promise<Outcome> {
+  async #applySuccessRule(outcome: Outcome): Promise<Outcome> {
     const { name, target } = this.context.destination;
     const success = target && 'success' in target ? target.success : undefined;
     if (!success || outcome.effect !== 'applied') return outcome;
@@ -113,7 +115,7 @@ export class Sending {
     );
   }
 
-  #abort(reason: Sending['stoppedFor']): void {
+  #abort(reason: SendAttempt['stoppedFor']): void {
     this.stoppedFor ??= reason;
     this.#stop.abort();
   }
@@ -148,7 +150,7 @@ export class Sending {
         'target_unreachable',
         `${cause}. Nothing was changed. Check the target and its entry in writ.yaml, then send a new operationId.`,
       ),
-      isTransient: error instanceof TransientError || hasErrno(error, ...PASSING_ERRORS),
+      isTransient: error instanceof TransientError || hasErrno(error, ...TRANSIENT_ERRNOS),
     };
   }
 }

@@ -12,7 +12,7 @@ import type { Session } from './session.js';
 
 /** The longest wait for reads to finish, because a response may be a stream that never ends. */
 const READS_AWAITED_MS = 5000;
-const NOTES_KEPT = 100;
+const MAX_RECORDED = 100;
 
 export interface Download {
   guid: string;
@@ -21,7 +21,7 @@ export interface Download {
   state: string;
 }
 
-const isOfTab = (request: Request): boolean => {
+const isTopLevelNavigation = (request: Request): boolean => {
   try {
     return request.isNavigationRequest() && !request.frame().parentFrame();
   } catch {
@@ -33,18 +33,18 @@ const isOfTab = (request: Request): boolean => {
 /**
  * Records what happens in the browser during one action: dialogs, console errors, navigations and downloads.
  */
-export class Watch {
+export class Watcher {
   readonly dialogs: JsonObject[] = [];
   readonly errors: string[] = [];
   readonly downloads: Download[] = [];
   /** The URL and status of the latest top-level navigation. */
-  landing?: { url: string; status?: number };
+  lastNavigation?: { url: string; status?: number };
   /** The step that is running, which decides how a dialog is answered. */
   step?: BrowserStep;
   readonly #navigations = new Set<Request>();
   /** Writes that the page has started. On a busy host they may take a while to reach the proxy. */
   readonly #writes = new Set<Request>();
-  readonly #news = new EventEmitter().setMaxListeners(0);
+  readonly #events = new EventEmitter().setMaxListeners(0);
   readonly #stops: (() => void)[] = [];
 
   constructor(
@@ -54,25 +54,25 @@ export class Watch {
     onTab: (page: Page) => void,
   ) {
     const { context, devtools } = session;
-    session.onDialog = (dialog) => this.#answer(dialog);
+    session.onDialog = (dialog) => this.#answerDialog(dialog);
     this.#on(context, 'page', onTab);
     this.#on(
       context,
       'console',
       (message: ConsoleMessage) =>
-        message.type() === 'error' && this.#note(this.errors, this.#quoted(message.text(), 500)),
+        message.type() === 'error' && this.#record(this.errors, this.#quoted(message.text(), 500)),
     );
     this.#on(context, 'request', (request: Request) => {
       if (!['GET', 'HEAD'].includes(request.method())) this.#writes.add(request);
-      if (!isOfTab(request)) return;
-      this.#news.emit('navigation');
+      if (!isTopLevelNavigation(request)) return;
+      this.#events.emit('navigation');
       this.#navigations.add(request);
-      this.landing = { url: request.url() };
+      this.lastNavigation = { url: request.url() };
     });
     this.#on(context, 'response', (response: Response) => {
       this.#writes.delete(response.request());
       if (this.#navigations.delete(response.request()))
-        this.landing = { url: response.url(), status: response.status() };
+        this.lastNavigation = { url: response.url(), status: response.status() };
     });
     this.#on(context, 'requestfailed', (request: Request) => {
       for (const pending of [this.#navigations, this.#writes]) pending.delete(request);
@@ -87,7 +87,7 @@ export class Watch {
       },
     );
     this.#on(devtools, 'Browser.downloadProgress', ({ guid, state }: Download) => {
-      const download = this.downloads.find((one) => one.guid === guid);
+      const download = this.downloads.find((candidate) => candidate.guid === guid);
       if (download) download.state = state;
     });
   }
@@ -96,22 +96,23 @@ export class Watch {
    * Waits until the input finishes or starts a navigation. Playwright alone would wait for the new page, and
    * a slow server would then look like a failed input.
    */
-  async untilUnderWay(input: Promise<unknown>): Promise<void> {
-    await Promise.race([input, once(this.#news, 'navigation')]);
+  async untilDoneOrNavigating(input: Promise<unknown>): Promise<void> {
+    await Promise.race([input, once(this.#events, 'navigation')]);
   }
 
   /**
    * Waits until all writes, navigations and downloads have finished, and the requests since index
    * `firstEvent` of the proxy's events have been idle for `quietMs`.
    */
-  async settle(place: number, quietMs: number, signal: AbortSignal): Promise<void> {
+  async settle(firstEvent: number, quietMs: number, signal: AbortSignal): Promise<void> {
     const began = Date.now();
     let busyAt = began;
     await poll(async () => {
       const isLoading =
         this.#navigations.size > 0 || this.downloads.some(({ state }) => state === 'inProgress');
       const isReading =
-        Date.now() - began < READS_AWAITED_MS && (this.#writes.size > 0 || this.traffic.isBusySince(place));
+        Date.now() - began < READS_AWAITED_MS &&
+        (this.#writes.size > 0 || this.traffic.isBusySince(firstEvent));
       if (this.traffic.isWriting || isLoading || isReading) busyAt = Date.now();
       return Date.now() - busyAt >= quietMs || (await this.session.process.attached.hasEnded());
     }, signal);
@@ -122,11 +123,11 @@ export class Watch {
     for (const stop of this.#stops) stop();
   }
 
-  #answer(dialog: Dialog): Promise<void> {
+  #answerDialog(dialog: Dialog): Promise<void> {
     const { step } = this;
     const isLeaving = dialog.type() === 'beforeunload' && step !== undefined && 'goto' in step;
     const accepted = isLeaving || (step?.dialog ?? 'dismiss') !== 'dismiss';
-    this.#note(this.dialogs, {
+    this.#record(this.dialogs, {
       type: dialog.type(),
       message: this.#quoted(dialog.message(), 1000),
       accepted,
@@ -141,8 +142,8 @@ export class Watch {
     return shorten(this.known.maskText(text), length);
   }
 
-  #note<T>(list: T[], item: T): void {
-    if (list.length < NOTES_KEPT) list.push(item);
+  #record<T>(list: T[], item: T): void {
+    if (list.length < MAX_RECORDED) list.push(item);
   }
 
   #on<Payload>(source: object, event: string, listener: (payload: Payload) => unknown): void {
