@@ -22,8 +22,15 @@ export interface StartLimits {
 
 const START_LIMITS: StartLimits = { idleMs: 120_000, totalMs: 20 * 60_000 };
 
-/** The first process that is not serving yet, or undefined when the stack is ready. */
-export async function firstNotReady(home: Home, plan: Plan): Promise<ProcessName | undefined> {
+/**
+ * The first process that is not serving yet, or undefined when the stack is ready.
+ * Probes are costly, so a caller that polls passes `servingPids` to skip the processes that have answered.
+ */
+export async function firstNotReady(
+  home: Home,
+  plan: Plan,
+  servingPids = new Set<number>(),
+): Promise<ProcessName | undefined> {
   const serves: Record<ProcessName, () => Promise<boolean>> = {
     keeper: async () => true,
     temporal: () => temporalListens(home, plan),
@@ -34,7 +41,11 @@ export async function firstNotReady(home: Home, plan: Plan): Promise<ProcessName
         () => false,
       ),
   };
-  for (const name of neededBy(plan)) if (!runningPid(home, name) || !(await serves[name]())) return name;
+  for (const name of neededBy(plan)) {
+    const pid = runningPid(home, name);
+    if (!pid || !(servingPids.has(pid) || (await serves[name]()))) return name;
+    servingPids.add(pid);
+  }
   return undefined;
 }
 
@@ -55,8 +66,9 @@ export async function awaitReady(
   const isCrashLooping = (name: ProcessName): boolean =>
     !earlier.has(pidFileOf(name)) && (readPidFile(home, name)?.starts ?? 0) > MAX_STARTS;
   let last = { activity: '', at: began };
+  const servingPids = new Set<number>();
   await poll(async () => {
-    const awaited = await firstNotReady(home, plan);
+    const awaited = await firstNotReady(home, plan, servingPids);
     if (!awaited) return true;
     const crashing = neededBy(plan).find(isCrashLooping);
     if (crashing) throw startFailure(home, crashing, 'it ends each time that it is started');

@@ -16,17 +16,17 @@ interface Row {
   uid: number;
 }
 
-function rowsOf(pid: number | 'self'): Row[] {
-  return ['tcp', 'tcp6']
-    .flatMap((table) => readIfExists(`/proc/${pid}/net/${table}`)?.trim().split('\n').slice(1) ?? [])
-    .map((line) => {
-      // Strip the prefix with which an IPv6 socket shows an IPv4 address.
-      const [, local = '', remote = '', state = '', , , , uid] = line
-        .trim()
-        .replaceAll('0000000000000000FFFF0000', '')
-        .split(/\s+/);
-      return { local, remote, state, uid: Number(uid) };
-    });
+/** Takes milliseconds however few the rows, because the kernel walks every bucket of its hash table. */
+function rowsOf(pid: number | 'self', table: 'tcp' | 'tcp6'): Row[] {
+  const lines = readIfExists(`/proc/${pid}/net/${table}`)?.trim().split('\n').slice(1) ?? [];
+  return lines.map((line) => {
+    // Strip the prefix with which an IPv6 socket shows an IPv4 address.
+    const [, local = '', remote = '', state = '', , , , uid] = line
+      .trim()
+      .replaceAll('0000000000000000FFFF0000', '')
+      .split(/\s+/);
+    return { local, remote, state, uid: Number(uid) };
+  });
 }
 
 /** Formats an IPv4 address and port as the table does on a little-endian machine. */
@@ -35,10 +35,10 @@ function endpoint(address = '', port = 0): string {
   return `${bytes.toString('hex')}:${port.toString(16).padStart(4, '0')}`.toUpperCase();
 }
 
-/** Whether anything listens on the port in the network namespace of a process. */
+/** Whether an IPv4 socket listens on the port in the network namespace of a process. */
 export function listensIn(pid: number, address: string, port: number): boolean {
   const wanted = endpoint(address, port);
-  return rowsOf(pid).some(({ local, state }) => state === LISTENING && local === wanted);
+  return rowsOf(pid, 'tcp').some(({ local, state }) => state === LISTENING && local === wanted);
 }
 
 /**
@@ -48,8 +48,9 @@ export function listensIn(pid: number, address: string, port: number): boolean {
 export function peerUid(socket: Socket): number | undefined {
   const peer = endpoint(socket.remoteAddress, socket.remotePort);
   const own = endpoint(socket.localAddress, socket.localPort);
+  const isPeer = ({ local, remote }: Row): boolean => local === peer && remote === own;
   for (let read = 0; read < MAX_READS; read++) {
-    const row = rowsOf('self').find(({ local, remote }) => local === peer && remote === own);
+    const row = rowsOf('self', 'tcp').find(isPeer) ?? rowsOf('self', 'tcp6').find(isPeer);
     if (row) return row.state === ESTABLISHED ? row.uid : undefined;
   }
   return undefined;
