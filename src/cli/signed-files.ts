@@ -1,6 +1,6 @@
-import type { KeyObject } from 'node:crypto';
+import { createPublicKey, type KeyObject } from 'node:crypto';
 import { auditKeyOf } from '../local/offline-verification.js';
-import { type Envelope, envelopeSchema, publicKeysIn } from '../shared/dsse.js';
+import { type Envelope, envelopeSchema } from '../shared/dsse.js';
 import { messageOf, WritError } from '../shared/errors.js';
 import { validate } from '../shared/validate.js';
 import { type CommonOptions, connect } from './connect.js';
@@ -43,4 +43,19 @@ export async function trustedKeys(options: KeyOptions): Promise<KeyObject[]> {
       'This home has no audit key. Give --key, with what `writ audit key` prints.',
     );
   return publicKeysIn(await installationKey(options), "The installation's key");
+}
+
+function publicKeysIn(text: string, what: string): KeyObject[] {
+  try {
+    const keys = (text.match(/-----BEGIN PUBLIC KEY-----[^-]+-----END PUBLIC KEY-----/g) ?? []).map((pem) =>
+      createPublicKey(pem.replace(/\r\n?/g, '\n')),
+    );
+    if (keys.length > 0 && keys.every((key) => key.asymmetricKeyType === 'ed25519')) return keys;
+    throw new Error('it holds no Ed25519 public key in PEM');
+  } catch (cause) {
+    throw new WritError(
+      'invalid_request',
+      `${what} cannot be used: ${messageOf(cause)}. Save what \`writ audit key\` prints.`,
+    );
+  }
 }

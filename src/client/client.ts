@@ -12,7 +12,7 @@ import type {
   OutputPage,
   Role,
 } from '../shared/record.js';
-import type { Ruling } from '../shared/resolution.js';
+import type { ResolutionRequest } from '../shared/resolution.js';
 import type { SecretListing } from '../shared/secrets/template.js';
 import type { SweepReport } from '../shared/temporal-names.js';
 import { Administration } from './administration.js';
@@ -120,8 +120,8 @@ export class WritClient {
     return this.#json(operationPath(id, '/reconcile'), { method: 'POST', query: { wait } });
   }
 
-  resolve(id: string, ruling: Ruling, wait?: string): Promise<Observation> {
-    return this.#json(operationPath(id, '/resolve'), { method: 'POST', query: { wait }, json: ruling });
+  resolve(id: string, resolution: ResolutionRequest, wait?: string): Promise<Observation> {
+    return this.#json(operationPath(id, '/resolve'), { method: 'POST', query: { wait }, json: resolution });
   }
 
   /** Returns the request that undoes an operation. Submit it like any other request. */

@@ -5,10 +5,11 @@ import { decodeText } from '../shared/document.js';
 import { messageOf, WritError } from '../shared/errors.js';
 import type { JsonObject } from '../shared/json.js';
 import { limits } from '../shared/limits.js';
-import { upTo, whileMoving } from '../shared/streams.js';
+import { upTo } from '../shared/streams.js';
 import { formatBytes } from '../shared/text.js';
 import { tooManyValues, validate } from '../shared/validate.js';
 import type { ApiContext } from './context.js';
+import { withIdleTimeout } from './idle-timeout.js';
 import { ValueCounter } from './value-counter.js';
 
 /** Describes a route's request body and how to read it. The Content-Type header is ignored. */
@@ -74,7 +75,7 @@ async function* boundedBody(context: ApiContext, maxBytes: number): AsyncGenerat
     );
   if (Number(context.req.header('Content-Length') ?? 0) > maxBytes) throw tooLarge();
   for await (const chunk of upTo(
-    whileMoving(context.req.raw.body ?? [], limits.bodyIdleMs, stalled),
+    withIdleTimeout(context.req.raw.body ?? [], limits.bodyIdleMs, stalled),
     maxBytes,
     tooLarge,
   ))

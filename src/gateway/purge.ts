@@ -43,7 +43,7 @@ export async function purge(
 
   progress('Cleaning the hosts');
   const hosts = (await ledger.hosts.all()).filter(({ state }) => state !== 'gone').map(({ id }) => id);
-  await ledger.purges.assignChores(tenant, hosts);
+  await ledger.purges.addHostCleanups(tenant, hosts);
   await engine.sweep();
   await retryThroughOutage(`Erasing the histories of tenant ${tenant}`, () =>
     eraseHistories(deps, tenant, progress),
@@ -51,7 +51,7 @@ export async function purge(
   progress('Removing stored files');
   await artifacts.removeAllBytes(tenant);
 
-  const hostsPending = (await ledger.purges.chores({ tenant })).map(({ host }) => host);
+  const hostsPending = (await ledger.purges.hostCleanups({ tenant })).map(({ host }) => host);
   const hostsCleaned = hosts.filter((id) => !hostsPending.includes(id));
   await ledger.purges.finish(tenant, actorOf(caller), {
     list: (facts) =>

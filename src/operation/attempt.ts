@@ -191,7 +191,7 @@ function contextOf(step: Step, { round, arm, sent, timeoutMs }: Attempt): Channe
     sent: sent ?? (async () => {}),
     timeoutMs: Math.min(request.timeoutMs, timeoutMs ?? request.timeoutMs),
     content: (given) => resolveContent(step, given),
-    spoolFile: (path) => spool.makeWayFor(operation.key, path),
+    spoolFile: (path) => spool.prepareFile(operation.key, path),
   } satisfies Partial<ChannelContext>;
   const prefix = processPrefixOf(step);
   if (round === undefined)

@@ -4,7 +4,7 @@ import { type Artifact, describeQuarantine } from '../shared/artifact.js';
 import { basisOf } from '../shared/effect-basis.js';
 import type { Failure } from '../shared/errors.js';
 import { fitObservation } from '../shared/fit-observation.js';
-import { blocksIn, type EgressEvent, warningsIn } from '../shared/network/events.js';
+import type { EgressEvent } from '../shared/network/events.js';
 import { type Observation, type Status, streamNames } from '../shared/observation.js';
 import { isDoubt, type Outcome } from '../shared/outcome.js';
 import { reportOf } from '../shared/recovery.js';
@@ -13,6 +13,7 @@ import { countOf, oneLine } from '../shared/text.js';
 import type { Ledger } from '../stores/ledger/ledger.js';
 import type { Operation } from '../stores/ledger/operations/operation.js';
 import { failureOf } from './checks/failure.js';
+import { blocksIn, warningsIn } from './egress-summary.js';
 import { resultWithoutUnsaved } from './unsaved-output.js';
 
 /** For an operation that has an outcome, final or not. */

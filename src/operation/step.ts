@@ -66,7 +66,7 @@ export async function runStep(
   if (isIn(operation, RELEASED)) return NOTHING_LEFT;
   if (operation.host !== deps.host.settings.id) throw new Moved(key);
   const request = await loadRequest(deps, key);
-  await withStep({ ...deps, ledger: deps.ledger.during(operation) }, operation, request, leaving, work);
+  await withStep({ ...deps, ledger: deps.ledger.fencedTo(operation) }, operation, request, leaving, work);
   return remainingOf(await operations.get(key), operation.routing ? await loadRequest(deps, key) : request);
 }
 

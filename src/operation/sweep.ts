@@ -154,12 +154,12 @@ export async function tidyHost({
       if (owner && isIn(owner, RELEASED)) await spool.remove(key);
     }
   });
-  for (const chore of await ledger.purges.chores({ host: host.settings.id })) {
-    await parts.run(`Purging tenant ${chore.tenant} ${onHost}`, async () => {
+  for (const cleanup of await ledger.purges.hostCleanups({ host: host.settings.id })) {
+    await parts.run(`Purging tenant ${cleanup.tenant} ${onHost}`, async () => {
       const kept = await ledger.templates.contentHashes();
       for (const provider of await host.providersInUse()) await provider.forgetBases(kept);
-      await forgetTenant(chore.tenant);
-      await ledger.purges.endChore(chore);
+      await forgetTenant(cleanup.tenant);
+      await ledger.purges.finishHostCleanup(cleanup);
     });
   }
   await ledger.settings.set(`strays of ${host.settings.id}`, String(straySandboxes.length));
@@ -171,7 +171,7 @@ export async function applyRetention(
   signal: AbortSignal,
 ): Promise<StepReport<'operationsExpired' | 'blobsRemoved'>> {
   let operationsExpired = 0;
-  await retention.forgetNotes(timeIn(-7 * DAY_MS));
+  await retention.deleteShortLivedRows(timeIn(-7 * DAY_MS));
   if (keepForMs !== undefined) {
     const before = timeIn(-keepForMs);
     const needed: string[] = [];
@@ -198,7 +198,7 @@ async function removeDiscarded(retention: Retention, artifacts: Artifacts, parts
   try {
     while (
       (await retention.discardedBlobs()).length > 0 &&
-      (await retention.holdRemoval(holder, REMOVAL_LEASE_MS))
+      (await retention.leaseBlobRemoval(holder, REMOVAL_LEASE_MS))
     ) {
       const until = Date.now() + REMOVAL_LEASE_MS / 2;
       const before = removed;
@@ -214,7 +214,7 @@ async function removeDiscarded(retention: Retention, artifacts: Artifacts, parts
       if (removed === before) break;
     }
   } finally {
-    await retention.holdRemoval(holder, 0);
+    await retention.leaseBlobRemoval(holder, 0);
   }
   return removed;
 }

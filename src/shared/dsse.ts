@@ -1,6 +1,6 @@
 import { createPublicKey, type KeyObject, sign, verify } from 'node:crypto';
 import { z } from 'zod';
-import { messageOf, WritError } from './errors.js';
+import { WritError } from './errors.js';
 import { sha256 } from './fingerprint.js';
 
 /** A Dead Simple Signing Envelope. Writ signs with Ed25519. */
@@ -47,19 +47,4 @@ export function unseal<Content>(envelope: Envelope, type: string, keys: KeyObjec
     'verification_failed',
     `${what} was changed, or was signed by another key. Do not trust it, unless the key is the wrong one.`,
   );
-}
-
-export function publicKeysIn(text: string, what: string): KeyObject[] {
-  try {
-    const keys = (text.match(/-----BEGIN PUBLIC KEY-----[^-]+-----END PUBLIC KEY-----/g) ?? []).map((pem) =>
-      createPublicKey(pem.replace(/\r\n?/g, '\n')),
-    );
-    if (keys.length > 0 && keys.every((key) => key.asymmetricKeyType === 'ed25519')) return keys;
-    throw new Error('it holds no Ed25519 public key in PEM');
-  } catch (cause) {
-    throw new WritError(
-      'invalid_request',
-      `${what} cannot be used: ${messageOf(cause)}. Save what \`writ audit key\` prints.`,
-    );
-  }
 }

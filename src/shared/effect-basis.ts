@@ -1,4 +1,4 @@
-import type { CheckResult, EffectBasis, Observation } from './observation.js';
+import type { CheckResult, EffectBasis } from './observation.js';
 import type { Outcome } from './outcome.js';
 import type { Resolution } from './recovery.js';
 
@@ -21,18 +21,4 @@ export function basisOf(
   if (effect === 'none') return basis ?? 'observed';
   const isVerified = effect === 'applied' && evidence.length > 0 && evidence.every(({ passed }) => passed);
   return isVerified ? 'observed' : (basis ?? 'reported');
-}
-
-/**
- * Infers the basis for an Observation stored by ledger format 0007, which has none. That format does not say
- * whether a refused request was a write, so every refusal counts as `reported`.
- */
-export function basisOfStored({
-  effect,
-  error,
-  evidence,
-  recovery,
-}: Omit<Observation, 'effectBasis'>): EffectBasis {
-  const wasRefused = error?.code === 'http_error' || error?.code === 'tool_error';
-  return basisOf({ effect, basis: wasRefused ? 'reported' : undefined }, evidence, recovery?.resolution);
 }

@@ -80,7 +80,7 @@ export type ErrorCode = (typeof errorCodes)[number];
 export interface Failure {
   code: ErrorCode;
   message: string;
-  /** With `approval_required`. */
+  /** Set with the code `approval_required`. */
   approvalId?: string;
 }
 
@@ -102,7 +102,7 @@ export class WritError extends Error {
     this.#problem = options?.problem;
   }
 
-  /** What went wrong, without the message's advice, for a caller that gives its own. Not every error has it. */
+  /** What went wrong, without the message's advice, for a caller that gives its own. Absent on some errors. */
   get problem(): string | undefined {
     return this.#problem;
   }

@@ -7,7 +7,7 @@ export function isObject(value: unknown): value is Record<string, unknown> {
   return typeof value === 'object' && value !== null && !Array.isArray(value);
 }
 
-/** For a key that came from outside, which could be `constructor`. */
+/** Reads an own property. Use it for a key from outside, which could be `constructor`. */
 export function ownValue<Value>(record: Record<string, Value>, key: string): Value | undefined {
   return Object.hasOwn(record, key) ? record[key] : undefined;
 }
@@ -35,7 +35,9 @@ type Indexed = Record<string | number, unknown>;
 const keysOf = (value: object): Iterable<string | number> =>
   Array.isArray(value) ? value.keys() : Object.keys(value);
 
-/** Whether the value, with all that it holds at any depth, passes either size. It stops counting there. */
+/**
+ * Whether the value, with all that it holds at any depth, exceeds either limit. Stops counting at the limit.
+ */
 export function isLargerThan(
   value: unknown,
   { values, characters = Number.POSITIVE_INFINITY }: { values: number; characters?: number },
@@ -71,7 +73,7 @@ export interface Flaw {
   isTooDeep?: true;
 }
 
-/** Finds the first part that has no canonical JSON form, or that a parser would drop unseen. */
+/** Finds the first part that has no canonical JSON form, or that a parser would silently drop. */
 export function findFlaw(value: unknown, path: PropertyKey[] = []): Flaw | undefined {
   if (typeof value === 'string' && !value.isWellFormed()) {
     return { path, message: 'holds half of a surrogate pair; send bytes as { base64 }' };
@@ -94,7 +96,7 @@ export function findFlaw(value: unknown, path: PropertyKey[] = []): Flaw | undef
     if (typeof key === 'string' && (key === '__proto__' || !key.isWellFormed())) {
       return { path: [...path, key], message: 'is not allowed as a key' };
     }
-    // One array serves the whole walk, and a flaw keeps it as it then stands.
+    // One path array is reused for the whole walk. The walk ends at the first flaw, so that flaw can keep it.
     path.push(key);
     const flaw = findFlaw((value as Indexed)[key], path);
     if (flaw) return flaw;

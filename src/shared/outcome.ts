@@ -5,7 +5,7 @@ import type { EffectBasis, LostWrite, StreamName } from './observation.js';
 import type { Usage } from './record.js';
 import { countOf } from './text.js';
 
-/** How an action ended, by its own account. It never verifies anything. */
+/** How an action ended, as its channel reports it. Only the evidence checks can verify that. */
 export interface Outcome {
   effect: Effect;
   /** Default: `observed` for an effect of none, and else `reported`. */
@@ -20,13 +20,13 @@ export interface Outcome {
   usage?: Usage;
   /** A sandboxed process's output that the result points to, and that must be saved. */
   spooled?: { process: string; streams: StreamName[] };
-  /** The same for a target's answer: paths in the operation's spool. */
+  /** A target's answers that must be saved, as paths in the operation's spool. */
   answers?: string[];
   /** Files in the spool that the Observation lists as artifacts, such as screenshots. */
   reports?: { path: string; spooled: string }[];
-  /** It had no effect, and another try may go better. */
+  /** The attempt had no effect, and another attempt may succeed. */
   isTransient?: boolean;
-  /** No effect was seen, which is not proof enough to take another route. */
+  /** Forbids a fallback to another route: no effect was seen, but there is no proof that none occurred. */
   isLastRoute?: boolean;
   /** The target's Retry-After. */
   retryAfterMs?: number;
@@ -36,7 +36,7 @@ export interface Outcome {
   ending?: Pick<Outcome, 'effect' | 'summary' | 'ranToEnd' | 'error'>;
 }
 
-/** It may have happened, and its own word will not come. Reconciliation takes over. */
+/** Whether the action may have had its effect, and no answer will come. Reconciliation then takes over. */
 export const isDoubt = ({ effect, ranToEnd }: Outcome): boolean => effect === 'unknown' && !ranToEnd;
 
 /** What went wrong, in the shortest form that the outcome has. */
@@ -64,7 +64,7 @@ export function answeredInDoubt(outcome: Outcome, refusal: Failure): Outcome {
   return { ...outcome, effect: 'unknown', ranToEnd: false, error: { ...refusal, message }, refusal };
 }
 
-/** What is said of an action while one of its writes through the proxy is in doubt. */
+/** The summary and error of an action while one of its writes through the proxy is in doubt. */
 export function doubtOfWrite(
   summary: string,
   { method, url, cause }: LostWrite,

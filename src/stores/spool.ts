@@ -11,7 +11,7 @@ export class Spool {
   }
 
   /** Creates the file's folder, and returns the file's path. */
-  async makeWayFor(operationKey: string, path: string): Promise<string> {
+  async prepareFile(operationKey: string, path: string): Promise<string> {
     const file = this.fileOf(operationKey, path);
     await mkdir(dirname(file), { recursive: true, mode: 0o700 });
     return file;

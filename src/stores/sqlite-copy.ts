@@ -28,11 +28,11 @@ export function copySqlite(from: string, to: string): void {
       database.close();
     }
   }
-  emptyLogOf(to);
+  truncateWriteAheadLog(to);
 }
 
 /** Empties the write-ahead log, which holds older states of each page, including deleted data. */
-export function emptyLogOf(file: string): void {
+export function truncateWriteAheadLog(file: string): void {
   const database = connect(file);
   database.exec('PRAGMA wal_checkpoint(TRUNCATE)');
   database.close();

@@ -4,7 +4,7 @@ import { beforeAll, describe, expect, test } from 'vitest';
 import { faultPoints } from '../../dist/shared/faults.js';
 import { reconciliationId } from '../../dist/shared/temporal-names.js';
 import { openSqlite } from '../../dist/stores/ledger/database/sqlite.js';
-import { emptyLogOf } from '../../dist/stores/sqlite-copy.js';
+import { truncateWriteAheadLog } from '../../dist/stores/sqlite-copy.js';
 import { eventually } from '../support/processes.js';
 import { describeUnless, useStack } from '../support/setups.js';
 import { smallDiskObstacle } from '../support/small-disk.js';
@@ -188,7 +188,7 @@ describeUnless(postgresObstacle(), 'the crash matrix', () => {
       async 'the disk fills'() {
         const { worker } = (await stack().refresh()).pids;
         // A write-ahead log that has room left would go on taking commits.
-        emptyLogOf(join(stack().home, 'ledger.db'));
+        truncateWriteAheadLog(join(stack().home, 'ledger.db'));
         stack().disk.fill();
         // Each sandbox that is released gives space back.
         const refill = setInterval(() => stack().disk.fill(), 20);

@@ -432,9 +432,9 @@ function ledgerSuite(connect) {
     await own.hosts.register(host('other', 3));
     await placeNow(own);
 
-    await expect(own.during(unsent).transitions.start(unsent.key, 1, 'late')).rejects.toThrow('no longer');
-    await expect(own.during(sent).transitions.enter(sent.key, 'persist')).rejects.toThrow('no longer');
-    expect(await own.hosts.beat(host('frozen', 3))).toBe(false);
+    await expect(own.fencedTo(unsent).transitions.start(unsent.key, 1, 'late')).rejects.toThrow('no longer');
+    await expect(own.fencedTo(sent).transitions.enter(sent.key, 'persist')).rejects.toThrow('no longer');
+    expect(await own.hosts.heartbeat(host('frozen', 3))).toBe(false);
     expect(await own.operations.get(unsent.key)).toMatchObject({ host: 'other', round: 1 });
     expect(await own.operations.get(sent.key)).toMatchObject({
       host: 'other',

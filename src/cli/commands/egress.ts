@@ -1,7 +1,7 @@
-import { suggestRules } from '../../shared/network/events.js';
 import { formatBytes } from '../../shared/text.js';
 import { type CommonOptions, connect } from '../connect.js';
 import { printJson, printLines, table, wantsJson } from '../print.js';
+import { suggestRules } from '../suggest-rules.js';
 
 export async function log(id: string, options: CommonOptions): Promise<void> {
   const { egress } = await (await connect(options)).record(id);

@@ -1,5 +1,5 @@
-import { timeOf } from '../../shared/duration.js';
 import { type CommonOptions, connect } from '../connect.js';
+import { parseTime } from '../parse-time.js';
 import { printList } from '../print.js';
 
 interface ListOptions extends CommonOptions {
@@ -11,7 +11,7 @@ interface ListOptions extends CommonOptions {
 
 export async function ls(options: ListOptions): Promise<void> {
   const { status, target, since, limit } = options;
-  const filter = { status, target, limit, since: since && timeOf(since, '--since') };
+  const filter = { status, target, limit, since: since && parseTime(since, '--since') };
   const operations = await (await connect(options)).list(filter);
   await printList(operations, options, {
     OPERATION: (one) => one.operationId,

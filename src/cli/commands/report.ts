@@ -1,7 +1,7 @@
 import { writeFile } from 'node:fs/promises';
-import { timeOf } from '../../shared/duration.js';
 import { messageOf, WritError } from '../../shared/errors.js';
 import { type CommonOptions, connect } from '../connect.js';
+import { parseTime } from '../parse-time.js';
 import { printJson, printLines, write } from '../print.js';
 import { pageOf } from '../report/page.js';
 
@@ -16,8 +16,8 @@ interface ReportOptions extends CommonOptions {
 export async function report(given: string | undefined, options: ReportOptions): Promise<void> {
   const { since, until, risk, allTenants = false, json } = options;
   const window = {
-    since: timeOf(since, '--since'),
-    until: until && timeOf(until, '--until'),
+    since: parseTime(since, '--since'),
+    until: until && parseTime(until, '--until'),
     risk,
     allTenants: String(allTenants),
   };

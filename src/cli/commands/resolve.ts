@@ -18,7 +18,7 @@ export async function resolve(id: string, options: ResolveOptions): Promise<void
     options.result === undefined
       ? undefined
       : parseDocument(Buffer.from(options.result), 'invalid_request', '--result');
-  const ruling = parseRuling({ effect, reason, by, result });
+  const resolution = parseRuling({ effect, reason, by, result });
   const client = await connect(options);
-  await printObservation(await untilSettled(client, await client.resolve(id, ruling)), options);
+  await printObservation(await untilSettled(client, await client.resolve(id, resolution)), options);
 }

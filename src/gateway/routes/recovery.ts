@@ -1,4 +1,4 @@
-import { rulingSchema } from '../../shared/resolution.js';
+import { resolutionSchema } from '../../shared/resolution.js';
 import { actorOf } from '../../stores/ledger/access/tokens.js';
 import { now } from '../../stores/ledger/database/tables.js';
 import { compensationOf } from '../../stores/ledger/operations/compensation.js';
@@ -42,16 +42,16 @@ export const recoveryRoutes = new Router()
       summary: 'Settle an unknown outcome, or correct a reported effect, by hand',
       middleware: [requireRole('approver')],
       query: { wait: wait('30s') },
-      body: jsonBody('Ruling', rulingSchema, { subject: 'The resolution' }),
+      body: jsonBody('Ruling', resolutionSchema, { subject: 'The resolution' }),
       responses: { 200: 'Observation' },
     },
     async (context, { services, params, query, readBody }) => {
       const { ledger, engine } = services;
       const waiting = waitOf(context, query);
-      const ruling = await readBody();
+      const resolution = await readBody();
       const operation = await requireOperation(context, params.id);
       const actor = actorOf(context.var.caller);
-      await ledger.doubts.resolve(operation, ruling, actor.name ?? ruling.by ?? actor.role, actor);
+      await ledger.doubts.resolve(operation, resolution, actor.name ?? resolution.by ?? actor.role, actor);
       if (!isIn(operation, FINISHED)) await engine.reconcile(operation);
       return context.json(await outcomeOf(ledger.operations, operation.key, waiting));
     },

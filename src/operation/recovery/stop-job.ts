@@ -17,7 +17,7 @@ export async function doubtJob({ ledger }: Step, operation: Operation, outcome: 
     sentAt: startedAt,
     sends: [{ at: startedAt, ticketId: ticket.jti }],
   };
-  await ledger.doubts.openAgain(
+  await ledger.doubts.openAfterAnswer(
     operation,
     { ...outcome, effect: 'unknown', ranToEnd: false, error: { code: 'stop_unconfirmed', message } },
     { ...earlier, closedAt: now(), isJobKnown: true },

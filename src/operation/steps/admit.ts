@@ -54,7 +54,7 @@ export async function admit(deps: ControlDependencies, input: unknown, run: Work
   const submission = submissionId ? await submissions.find(submissionId) : undefined;
   if (!submission) await deps.ledger.purges.rememberWorkflow(claimedTenantOf(input), run);
   const verdict = submission?.verdict ?? (await judge(deps, submission ?? { request: input }, workflowId));
-  if (submissionId && submission) await submissions.judge(submissionId, verdict);
+  if (submissionId && submission) await submissions.recordVerdict(submissionId, verdict);
   const labelled = (labels: Labels): Pick<Admission, 'labels'> => (deps.hasLabels() ? { labels } : {});
   if ('rejection' in verdict) {
     const labels = {

@@ -68,38 +68,3 @@ export interface Block {
   detail?: string;
   count: number;
 }
-
-export function blocksIn(events: EgressEvent[]): Block[] {
-  const blocks = new Map<string, Block>();
-  for (const { host, blocked: reason, rule: allow, detail } of events) {
-    if (!reason) continue;
-    const key = JSON.stringify([host, reason, allow, detail]);
-    blocks.set(key, { host, reason, allow, detail, count: (blocks.get(key)?.count ?? 0) + 1 });
-  }
-  return [...blocks.values()];
-}
-
-/** Failures come first, since a long list is cut from its end. */
-export function warningsIn(events: EgressEvent[]): string[] {
-  const failures = events.flatMap(({ host, blocked, detail }) =>
-    detail && !blocked ? [`${host}: ${detail}`] : [],
-  );
-  const masked = events.flatMap(({ url, redacted }) =>
-    redacted ? [`The answer from ${url} was masked: a secret in it was replaced with *.`] : [],
-  );
-  return [...new Set([...failures, ...masked, ...events.flatMap(({ warnings = [] }) => warnings)])];
-}
-
-/**
- * The shortest allowlist that covers the events. Blocked requests are listed apart, since they may be
- * malicious.
- */
-export function suggestRules(events: EgressEvent[]): { used: string[]; blocked: string[] } {
-  const rulesOf = (some: EgressEvent[]): Set<string> => new Set(some.flatMap(({ rule }) => rule ?? []));
-  const widerThan = (rule: string): string[] => [rule.replace(/^GET |:read$/, ''), `${rule}:scripts`];
-  const needed = (rules: Set<string>, beside: Set<string>): string[] =>
-    [...rules].filter((rule) => !widerThan(rule).some((wider) => wider !== rule && beside.has(wider))).sort();
-  const used = rulesOf(events.filter(({ blocked }) => !blocked));
-  const all = rulesOf(events);
-  return { used: needed(used, used), blocked: needed(all, all).filter((rule) => !used.has(rule)) };
-}

@@ -5,11 +5,11 @@ import { runWithin, tasks } from './tasks.js';
 
 const pool = new ThreadPool();
 
-/** Whose work a task is. */
+/** Who a task runs for. */
 export interface Requester {
   /** A tenant, or the target whose answer is compared. Each owner gets one thread at a time. */
   owner: string;
-  /** Gives the task up. */
+  /** Aborts the task. */
   signal?: AbortSignal;
 }
 
@@ -18,7 +18,7 @@ interface OffloadOptions<Args> {
   moduleUrl: string;
   /** How long the task may run on a thread. Default: `limits.threadMs`. */
   timeoutMs?: number;
-  /** The error past that time, or past a thread's memory. It is told as "SUBJECT takes more than ... ADVICE". */
+  /** The error for a task that exceeds its time or memory. It reads "SUBJECT takes more than ... ADVICE". */
   overLimit: { code: ErrorCode; subject: string; advice: string };
   /** Whether to go to a thread at once. V8 cannot stop a built-in, such as `split`, halfway through a large input. */
   isLarge?(args: Args): boolean;

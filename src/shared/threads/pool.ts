@@ -15,7 +15,10 @@ export type Reply =
   | { state: 'failed'; code?: ErrorCode; message: string; problem?: string }
   | { state: 'over-limit' };
 
-/** Worker threads that start on demand and end when idle. An owner uses one at a time, so it cannot fill the pool. */
+/**
+ * Worker threads that start on demand and end when idle. Each owner gets one thread at a time, so that no
+ * owner can fill the pool.
+ */
 export class ThreadPool {
   readonly #owners = new KeyedMutex();
   readonly #slots = pLimit(limits.threads);
@@ -47,7 +50,7 @@ export class ThreadPool {
     if (!thread) {
       const resourceLimits = { maxOldGenerationSizeMb: limits.threadMemoryMb, stackSizeMb: STACK_MB };
       const started = new Worker(new URL('./thread-main.js', import.meta.url), { resourceLimits });
-      // A thread that was given up on may still fail, and then nobody waits for it.
+      // An abandoned thread may still emit an error, with no listener left.
       return started.on('error', () => {});
     }
     clearTimeout(this.#idle.get(thread));

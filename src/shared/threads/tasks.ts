@@ -14,7 +14,9 @@ export interface TaskCall {
 const script = new Script('work()');
 let context: { work?: () => unknown } | undefined;
 
-/** Runs synchronous work, and stops it at the time limit. Undefined if it ran out of time or of stack. */
+/**
+ * Runs synchronous work, and stops it at the time limit. Returns undefined if it ran out of time or of stack.
+ */
 export function runWithin<Result>(timeoutMs: number, work: () => Result): { result: Result } | undefined {
   context ??= createContext({});
   context.work = work;

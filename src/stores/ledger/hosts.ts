@@ -47,7 +47,7 @@ export class Hosts {
   /**
    * Records a heartbeat. Returns false if the host was given up, or another worker has started under its id.
    */
-  async beat(report: HostReport): Promise<boolean> {
+  async heartbeat(report: HostReport): Promise<boolean> {
     const { numUpdatedRows } = await this.db
       .updateTable('hosts')
       .set(columnsOf(report))

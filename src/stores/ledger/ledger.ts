@@ -65,7 +65,7 @@ export interface Ledger {
   statistics: Statistics;
   changes: Changes;
   /** The ledger for a step on a host. Its transitions throw `Moved` once the operation is placed elsewhere. */
-  during(epoch: PlacementEpoch): Ledger;
+  fencedTo(epoch: PlacementEpoch): Ledger;
   close(): Promise<void>;
 }
 
@@ -104,7 +104,7 @@ export async function openLedger(db: Database, broadcast?: Broadcast): Promise<L
     statistics: new Statistics(db),
     exporter: new Exporter(db, () => ledger),
     changes,
-    during(epoch) {
+    fencedTo(epoch) {
       const fenced = new RowUpdater(db, changes, epoch);
       return { ...ledger, transitions: new Transitions(fenced), doubts: new Doubts(fenced) };
     },

@@ -14,7 +14,7 @@ import { messageOf, WritError } from '../../shared/errors.js';
 import { limits, MiB } from '../../shared/limits.js';
 import { Ballast } from '../../stores/ballast.js';
 import { checkpointSqlite } from '../../stores/ledger/database/sqlite.js';
-import { emptyLogOf } from '../../stores/sqlite-copy.js';
+import { truncateWriteAheadLog } from '../../stores/sqlite-copy.js';
 import { keepDoing, type RoleContext } from './role.js';
 
 const REPLENISH_EVERY_MS = 5000;
@@ -65,7 +65,7 @@ export async function startGateway(context: RoleContext, port: number, health: o
     renewTicketKey: () => signer.currentKey(),
     async scrubFiles() {
       if (!config.ledger.postgres) await checkpointSqlite(database);
-      if (!config.temporal.address) emptyLogOf(home.temporalDatabase);
+      if (!config.temporal.address) truncateWriteAheadLog(home.temporalDatabase);
     },
     openTunnel: (operation) =>
       !operation.host || (roles.includes('host') && operation.host === host.settings.id)

@@ -54,7 +54,7 @@ export async function startHost(context: RoleContext, runner: StepRunner): Promi
   const dismissed = new Promise<never>((_, reject) => {
     if (!isShared) return;
     const beat = async (): Promise<void> => {
-      if (await ledger.hosts.beat(report())) return;
+      if (await ledger.hosts.heartbeat(report())) return;
       reject(
         new WritError(
           'host_unreachable',

@@ -14,8 +14,8 @@ import { FINISHED, isIn } from './states.js';
 const LONGEST_STEM = 180;
 
 /**
- * The request that undoes an operation. Its id is derived, which is what makes it run once: only an
- * attempt that ended with no effect makes way for another.
+ * The request that undoes an operation. Its id derives from the original's id, so the undo runs once. A new
+ * id is derived only after an attempt that ended with no effect.
  */
 export async function compensationOf(operations: Operations, original: Operation): Promise<JsonObject> {
   const { key, operationId, runId, identity, state, outcome, lostWrites } = original;
@@ -33,13 +33,13 @@ export async function compensationOf(operations: Operations, original: Operation
     throw refuse('its effect is not confirmed. Wait for it, or use `writ resolve` first');
 
   const attempts = await operations.compensationsOf(key);
-  const spent = attempts.filter(
+  const failedAttempts = attempts.filter(
     (attempt) => isIn(attempt, FINISHED) && attempt.observation.effect === 'none',
   ).length;
   const stem = operationId.length > LONGEST_STEM ? sha256(operationId) : operationId;
   try {
     const values = { operationId, result: outcome?.result, input: capability?.input };
-    // In a lasting environment, the route has more of it than a request may say.
+    // A bound route holds the persistent environment's own settings, which a request may not repeat.
     const environment = binding
       ? { id: parsed.id, network: (route.environment as JsonObject).network }
       : route.environment;
@@ -50,7 +50,7 @@ export async function compensationOf(operations: Operations, original: Operation
     for (const check of checks ?? [])
       expectedEvidence.push(await fillCheckWithinTime(requester, check, values));
     const request = {
-      operationId: `${stem}.undo${spent > 0 ? `-${spent + 1}` : ''}`,
+      operationId: `${stem}.undo${failedAttempts > 0 ? `-${failedAttempts + 1}` : ''}`,
       compensates: operationId,
       ...(await fillActionWithinTime(requester, recovery.compensation, values)),
       expectedEvidence: checks && expectedEvidence,
@@ -67,7 +67,10 @@ export async function compensationOf(operations: Operations, original: Operation
   }
 }
 
-/** Notes on the original whether this undo succeeded. One whose evidence failed has undone nothing. */
+/**
+ * Records on the original operation whether this undo succeeded. An undo whose evidence failed does not
+ * count.
+ */
 export async function markUndone(
   db: Database,
   { compensates, operationId }: Operation,

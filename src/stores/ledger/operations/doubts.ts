@@ -5,7 +5,8 @@ import type { Observation } from '../../../shared/observation.js';
 import { hasOutput, type Outcome } from '../../../shared/outcome.js';
 import type { Actor } from '../../../shared/record.js';
 import type { Recovery, Resolution } from '../../../shared/recovery.js';
-import { outcomeOfRuling, type Ruling } from '../../../shared/resolution.js';
+import type { ResolutionRequest } from '../../../shared/resolution.js';
+import { oneLine } from '../../../shared/text.js';
 import { appendAudit } from '../../audit/audit-log.js';
 import { now } from '../database/tables.js';
 import { correct } from './corrections.js';
@@ -40,7 +41,7 @@ export class Doubts {
   }
 
   /** Puts an answered operation in doubt, until the job that its action began is confirmed stopped. */
-  openAgain({ key, round }: Seen, outcome: Outcome, recovery: Recovery): Promise<boolean> {
+  openAfterAnswer({ key, round }: Seen, outcome: Outcome, recovery: Recovery): Promise<boolean> {
     const fields = { outcome, recovery, doubtedAt: now(), slot: undefined };
     return this.updater.apply(key, 'doubtOutcome', fields, [inRound(round)]);
   }
@@ -99,15 +100,20 @@ export class Doubts {
   }
 
   /** Applies a person's resolution. The same resolution again changes nothing, so a call can be retried. */
-  async resolve(operation: Operation, ruling: Ruling, who: string, actor?: Actor): Promise<void> {
+  async resolve(
+    operation: Operation,
+    resolution: ResolutionRequest,
+    who: string,
+    actor?: Actor,
+  ): Promise<void> {
     const { tenant, operationId, recovery, status, host, outcome, lostWrites } = operation;
     const refuse = (why: string): WritError =>
       new WritError('not_resolvable', `Operation ${operationId} ${why}.`);
-    const { effect, reason } = ruling;
+    const { effect, reason } = resolution;
     const earlier = recovery?.resolution;
     const isRepeat =
       !lostWrites && earlier?.by === 'person' && earlier.effect === effect && earlier.reason === reason;
-    if (isRepeat && (!ruling.result || isDeepStrictEqual(outcome?.result, ruling.result))) return;
+    if (isRepeat && (!resolution.result || isDeepStrictEqual(outcome?.result, resolution.result))) return;
     const how = { by: 'person', who, token: actor?.tokenId, reason } as const;
     const { effect: was, effectBasis } = observe(operation);
     const also: UpdateOptions['also'] = (db) =>
@@ -117,7 +123,7 @@ export class Doubts {
         operationId,
         details: { who, effect, reason, was },
       });
-    const resolved = outcomeOfRuling(ruling, who);
+    const resolved = outcomeOfResolution(resolution, who);
     // The action's own result is kept where it has one, such as a command's output.
     const stated = { ...resolved, result: resolved.result ?? outcome?.result };
     if (isIn(operation, FINISHED)) {
@@ -141,4 +147,13 @@ export class Doubts {
       'is being sent again, or was resolved just now. Read it, and try again if it is still unknown',
     );
   }
+}
+
+/** An effect of `applied` goes on to the evidence checks, as it would if the action had reported it. */
+function outcomeOfResolution({ effect, reason, result }: ResolutionRequest, who: string): Outcome {
+  const summary = `Resolved as ${effect} by ${oneLine(who, 80)}`;
+  if (effect === 'applied') return { effect, summary, ranToEnd: true, result };
+  const next = effect === 'none' ? 'Send it again under a new operationId' : 'Finish or undo it';
+  const message = `A person found its effect to be ${effect} (${oneLine(reason, 300)}). ${next}.`;
+  return { effect, summary, ranToEnd: false, result, error: { code: 'resolved_by_hand', message } };
 }

@@ -64,7 +64,7 @@ export interface BackgroundProcess {
 }
 
 /** Every field of an operation. `Operation` says which of them each state guarantees. */
-export interface OperationFields extends NewOperation {
+interface OperationFields extends NewOperation {
   /** Writ's own id, unique across tenants. A sandbox that the operation creates gets the same id. */
   key: string;
   ticketId?: string;

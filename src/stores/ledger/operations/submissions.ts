@@ -40,7 +40,7 @@ export class Submissions {
     };
   }
 
-  async judge(id: string, verdict: Verdict): Promise<void> {
+  async recordVerdict(id: string, verdict: Verdict): Promise<void> {
     await this.db
       .updateTable('submissions')
       .set({ verdict: JSON.stringify(verdict), request: null })

@@ -1,10 +1,11 @@
-import { basisOf, basisOfStored } from '../../../shared/effect-basis.js';
+import { basisOf } from '../../../shared/effect-basis.js';
 import { fitObservation } from '../../../shared/fit-observation.js';
 import type { Observation } from '../../../shared/observation.js';
 import { doubtOfWrite } from '../../../shared/outcome.js';
 import type { OperationListing } from '../../../shared/record.js';
 import type { Operation } from './operation.js';
 import { FINISHED, isIn, UNDER_WAY } from './states.js';
+import { basisOfStored } from './stored-basis.js';
 
 /**
  * The final or provisional Observation, with later events added: an undo, lost writes, a background process.

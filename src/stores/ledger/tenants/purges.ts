@@ -186,7 +186,7 @@ export class Purges {
       .execute();
   }
 
-  async assignChores(tenant: string, hosts: string[]): Promise<void> {
+  async addHostCleanups(tenant: string, hosts: string[]): Promise<void> {
     for (const host of hosts)
       await this.db
         .insertInto('hostChores')
@@ -195,7 +195,7 @@ export class Purges {
         .execute();
   }
 
-  chores(which: Partial<Tables['hostChores']>): Promise<Tables['hostChores'][]> {
+  hostCleanups(which: Partial<Tables['hostChores']>): Promise<Tables['hostChores'][]> {
     return this.db
       .selectFrom('hostChores')
       .selectAll()
@@ -203,10 +203,10 @@ export class Purges {
       .execute();
   }
 
-  async endChore(chore: Tables['hostChores']): Promise<void> {
+  async finishHostCleanup(cleanup: Tables['hostChores']): Promise<void> {
     await this.db
       .deleteFrom('hostChores')
-      .where((row) => row.and(chore))
+      .where((row) => row.and(cleanup))
       .execute();
   }
 

@@ -1,9 +1,9 @@
-import { basisOfStored } from '../../../shared/effect-basis.js';
 import type { Observation } from '../../../shared/observation.js';
 import { lease, underLock } from '../database/locks.js';
 import { type Database, now } from '../database/tables.js';
 import type { Operation } from '../operations/operation.js';
 import { compareAndSet } from '../operations/row-updater.js';
+import { basisOfStored } from '../operations/stored-basis.js';
 
 const BATCH = 200;
 
@@ -20,7 +20,7 @@ export class Retention {
    * Takes the lease for removing blobs. With two removers, the second could delete bytes that were stored
    * again after the first had deleted them.
    */
-  holdRemoval(holder: string, forMs: number): Promise<boolean> {
+  leaseBlobRemoval(holder: string, forMs: number): Promise<boolean> {
     return lease(this.db, 'removal', holder, forMs);
   }
 
@@ -90,7 +90,7 @@ export class Retention {
    * Deletes short-lived rows. `before` must be so long ago that every submission has its verdict, and no
    * upload is still under way.
    */
-  async forgetNotes(before: string): Promise<void> {
+  async deleteShortLivedRows(before: string): Promise<void> {
     await this.db.deleteFrom('submissions').where('receivedAt', '<', before).execute();
     for (const table of ['tunnels', 'tunnelChunks'] as const)
       await this.db.deleteFrom(table).where('createdAt', '<', before).execute();

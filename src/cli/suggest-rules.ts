@@ -1,0 +1,15 @@
+import type { EgressEvent } from '../shared/network/events.js';
+
+/**
+ * The shortest allowlist that covers the events. Blocked requests are listed apart, since they may be
+ * malicious.
+ */
+export function suggestRules(events: EgressEvent[]): { used: string[]; blocked: string[] } {
+  const rulesOf = (some: EgressEvent[]): Set<string> => new Set(some.flatMap(({ rule }) => rule ?? []));
+  const widerThan = (rule: string): string[] => [rule.replace(/^GET |:read$/, ''), `${rule}:scripts`];
+  const needed = (rules: Set<string>, beside: Set<string>): string[] =>
+    [...rules].filter((rule) => !widerThan(rule).some((wider) => wider !== rule && beside.has(wider))).sort();
+  const used = rulesOf(events.filter(({ blocked }) => !blocked));
+  const all = rulesOf(events);
+  return { used: needed(used, used), blocked: needed(all, all).filter((rule) => !used.has(rule)) };
+}

@@ -1,0 +1,16 @@
+import { basisOf } from '../../../shared/effect-basis.js';
+import type { EffectBasis, Observation } from '../../../shared/observation.js';
+
+/**
+ * Infers the basis for an Observation stored by ledger format 0007, which has none. That format does not say
+ * whether a refused request was a write, so every refusal counts as `reported`.
+ */
+export function basisOfStored({
+  effect,
+  error,
+  evidence,
+  recovery,
+}: Omit<Observation, 'effectBasis'>): EffectBasis {
+  const wasRefused = error?.code === 'http_error' || error?.code === 'tool_error';
+  return basisOf({ effect, basis: wasRefused ? 'reported' : undefined }, evidence, recovery?.resolution);
+}
