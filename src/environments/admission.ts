@@ -24,6 +24,7 @@ export function chosenIdOf(request: ExecutionRequest): string | undefined {
     : undefined;
 }
 
+/** Throws `name_taken` if the request would create an environment or a template version that exists. */
 export async function assertNamesFree(
   { ledger }: Pick<EnvironmentDependencies, 'ledger'>,
   tenant: string,
@@ -37,7 +38,10 @@ export async function assertNamesFree(
     throw versionTaken({ name, version });
 }
 
-/** Throws unless the environment's state allows the request. Gives the environment if the request uses its sandbox. */
+/**
+ * Throws unless the environment's state allows the request. Returns the environment if the request uses its
+ * sandbox.
+ */
 export async function environmentFor(
   { ledger }: Pick<EnvironmentDependencies, 'ledger'>,
   request: ExecutionRequest,

@@ -18,14 +18,17 @@ import type { BackgroundProcess } from '../stores/ledger/operations/operation.js
 import { isIn, RELEASED } from '../stores/ledger/operations/states.js';
 import { environmentKeyOf } from './dependencies.js';
 
-// What an action leaves running keeps that action's network, and has its output shown and saved, for
-// as long as it runs. The ledger lists these, so that a new worker takes them up.
+// A process that an action leaves running keeps that action's network, and has its output published and saved, for
+// as long as it runs. The ledger lists these processes, so that a new worker can resume supervising them.
 
 const TRY_AGAIN_MS = 2000;
-/** What is typed must show at once. */
+/** A terminal's output is published without delay, so that typed characters echo at once. */
 const TERMINAL_SILENCE_MS = 0;
 
-/** True if it has taken the network over. */
+/**
+ * Records a background process and starts supervising it. Returns true if the supervision has taken over
+ * `network`.
+ */
 export async function adoptBackgroundProcess(
   step: Step,
   backgroundProcess: BackgroundProcess,
@@ -35,7 +38,7 @@ export async function adoptBackgroundProcess(
   if (step.supervised.has(key)) return false;
   step.supervised.add(key);
   try {
-    // It may be listed already, by a commit whose answer was lost. No task attends to it yet either way.
+    // The process may be in the ledger already, if an earlier commit's answer was lost. It still needs supervising.
     await retryThroughOutage('Recording a background process', () =>
       step.ledger.transitions.addBackgroundProcess(key, backgroundProcess),
     );
@@ -43,20 +46,20 @@ export async function adoptBackgroundProcess(
     step.supervised.delete(key);
     throw error;
   }
-  void attend(step, key, network);
+  void superviseWithRetries(step, key, network);
   return true;
 }
 
-/** Takes up this host's background processes that no task supervises. */
+/** Starts supervising each background process of this host that has no supervision yet, as after a restart. */
 export async function resumeBackgroundProcesses(deps: HostContext): Promise<void> {
   for (const { key, host } of await deps.ledger.operations.withBackgroundProcesses()) {
     if (host !== deps.host.settings.id || deps.supervised.has(key)) continue;
     deps.supervised.add(key);
-    void attend(deps, key);
+    void superviseWithRetries(deps, key);
   }
 }
 
-/** Resolves once it is confirmed gone. For an operation that has been cancelled. */
+/** Waits until a cancelled operation's background process is confirmed to have ended. */
 export async function awaitBackgroundEnd({ ledger, operation, interrupted }: Step): Promise<void> {
   await ledger.operations.watch(
     operation.key,
@@ -68,17 +71,17 @@ export async function awaitBackgroundEnd({ ledger, operation, interrupted }: Ste
   interrupted.throwIfAborted();
 }
 
-async function attend(deps: HostContext, key: string, handedOver?: Network): Promise<void> {
+async function superviseWithRetries(deps: HostContext, key: string, handedOver?: Network): Promise<void> {
   const { operations, transitions } = deps.ledger;
   for (let network = handedOver; ; network = undefined) {
     try {
       const [operation, request] = await retryThroughOutage('Reading a background process', () =>
         Promise.all([operations.get(key), loadRequest(deps, key)]),
       );
-      // It ends with the worker's process, and the next worker starts it again.
+      // Supervision is never interrupted: it ends with the worker, and the next worker resumes it.
       const never = new AbortController().signal;
       await withStep({ ...deps, fault: async () => {} }, operation, request, never, (step) =>
-        seeOut(step, network),
+        superviseUntilReleased(step, network),
       );
       deps.supervised.delete(key);
       return;
@@ -93,7 +96,7 @@ async function attend(deps: HostContext, key: string, handedOver?: Network): Pro
   }
 }
 
-async function seeOut(step: Step, network?: Network): Promise<void> {
+async function superviseUntilReleased(step: Step, network?: Network): Promise<void> {
   const { operation, ledger, secrets } = step;
   const { key, backgroundProcess } = operation;
   if (!backgroundProcess) return;

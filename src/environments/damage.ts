@@ -10,13 +10,13 @@ import type { EnvironmentContext, EnvironmentDependencies } from './dependencies
 import { placeOfEnvironment, sandboxOfEnvironment } from './saving.js';
 import { rootsOf, takeSnapshot } from './snapshot.js';
 
-// A sandbox is damaged when the host's disk has filled under it and writes were lost. Which files
-// suffered cannot be known, so nothing runs in it again and none of it becomes a snapshot or a volume.
+// A sandbox is damaged when the host's disk filled up and some of the sandbox's writes were lost. Which files were
+// affected cannot be known, so nothing runs there again, and its files never become a snapshot or a volume.
 
 const DAMAGED = "The host's disk filled, and some of the environment's files were lost or damaged.";
-const LOOK_WHILE_ROOMY_EVERY_MS = 60_000;
+const CHECK_EVERY_MS = 60_000;
 
-/** Fails an action whose sandbox has lost writes. In a lasting environment, it first hands them to the host. */
+/** Turns an outcome into a failure if the sandbox has lost writes. A persistent environment is flushed first. */
 export async function failIfDamaged(
   context: EnvironmentContext,
   sandbox: Sandbox,
@@ -37,7 +37,9 @@ export async function failIfDamaged(
   };
 }
 
-/** Begins the end of the environment that has this damaged sandbox. Its timer does the rest. */
+/**
+ * Starts to destroy the environment that has this damaged sandbox. The environment's timer workflow does the rest.
+ */
 export async function stopDamaged(
   deps: EnvironmentDependencies,
   environmentKey: string,
@@ -51,14 +53,17 @@ export async function stopDamaged(
   await deps.wakeTimer(environment);
 }
 
-/** Gives a task to repeat, which finds the environments that were damaged while no action ran in them. */
+/**
+ * Returns a periodic task that finds environments that were damaged while no action ran in them. The task checks
+ * on every call while the host is low on disk, and otherwise once a minute.
+ */
 export function watchForDamage(deps: EnvironmentDependencies): () => Promise<void> {
   const { host, ledger } = deps;
-  let nextLookAt = 0;
+  let nextCheckAt = 0;
   return async () => {
     const { isLowOnDisk } = host;
-    if (isLowOnDisk) nextLookAt = 0;
-    if (Date.now() < nextLookAt) return;
+    if (isLowOnDisk) nextCheckAt = 0;
+    if (Date.now() < nextCheckAt) return;
     for (const placed of await ledger.environments.withTimers()) {
       if (placed.host !== host.settings.id) continue;
       const provider = await host.provider(placed.provider);
@@ -66,13 +71,13 @@ export function watchForDamage(deps: EnvironmentDependencies): () => Promise<voi
         await stopDamaged(deps, placed.key, placed.sandboxId);
       await setImmediate();
     }
-    if (!isLowOnDisk) nextLookAt = Date.now() + LOOK_WHILE_ROOMY_EVERY_MS;
+    if (!isLowOnDisk) nextCheckAt = Date.now() + CHECK_EVERY_MS;
   };
 }
 
 /**
- * For an environment that is stopping. If its sandbox is damaged, this saves what can still be read,
- * names that only in the environment's `problem`, and throws `sandbox_lost`.
+ * If a stopping environment's sandbox is damaged, saves what can still be read and throws `sandbox_lost`. The
+ * saved files are named only in the environment's `problem`, so a resume never uses them.
  */
 export async function salvageIfDamaged(
   deps: EnvironmentDependencies,

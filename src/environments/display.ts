@@ -8,14 +8,15 @@ export const DISPLAY = ':0';
 export const SCREEN = { width: 1280, height: 800 };
 export const SCREEN_FOLDER = '/tmp/.writ-screen';
 
-// It listens only on the sandbox's abstract socket, so it leaves none in a snapshot. Its clients have no memory in common with it.
+// Xvfb listens only on an abstract socket, so that no socket file ends up in a snapshot. MIT-SHM is off because each
+// client has its own IPC namespace.
 const SERVER = `command -v xdotool >/dev/null || { echo 'xdotool is missing' >&2; exit 127; }
 rm -rf ${SCREEN_FOLDER} /tmp/.X0-lock && mkdir ${SCREEN_FOLDER} &&
 exec Xvfb ${DISPLAY} -screen 0 ${SCREEN.width}x${SCREEN.height}x24 -fbdir ${SCREEN_FOLDER} -displayfd 1 -noreset -nolisten tcp -nolisten unix -extension MIT-SHM -extension GLX`;
 
 /** Starts the sandbox's X server, which lasts as long as the sandbox. */
 export async function startDisplay({ provider, id }: Sandbox, signal: AbortSignal): Promise<void> {
-  // A name starts once, and a sandbox may be made again.
+  // A process name can start only once, even in a sandbox that is created again, so the name must be new.
   const name = `display-${Date.now()}`;
   await provider.start(id, name, { program: { command: SERVER } });
   const attached = await provider.attach(id, name);
@@ -24,9 +25,9 @@ export async function startDisplay({ provider, id }: Sandbox, signal: AbortSigna
     signal,
   );
   if (attached && !(await attached.hasEnded())) return;
-  const said = attached && oneLine(await beginningOf(attached.output('stderr')), 300);
+  const errorText = attached && oneLine(await beginningOf(attached.output('stderr')), 300);
   throw new WritError(
     'provision_failed',
-    `The screen did not start (${said}). Install Xvfb and xdotool on the host, or use an image that has them.`,
+    `The screen did not start (${errorText}). Install Xvfb and xdotool on the host, or use an image that has them.`,
   );
 }

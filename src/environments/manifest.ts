@@ -30,17 +30,17 @@ const VERSIONS = `for tool in node python3 ruby rustc java git bun deno uv chrom
 done; command -v go >/dev/null && go version`;
 const VERSIONS_WITHIN_MS = 20_000;
 
-/** By digest. Asking an image takes a container. */
+/** Tool versions by image digest. They are cached because reading them starts a container. */
 const toolsOfImages = new Map<string, Manifest['tools']>();
 
-/** For a sandbox that has run nothing yet. */
+/** Returns the versions of the tools in a sandbox. Call this before any workload has run there. */
 export async function toolVersionsOf(
   { provider, id }: Sandbox,
   { tools, image }: Manifest,
 ): Promise<Manifest['tools']> {
   if (!image) return tools;
   if (toolsOfImages.has(image.digest)) return toolsOfImages.get(image.digest);
-  // A name starts once, and a sandbox may be made again.
+  // A process name can start only once, even in a sandbox that is created again, so the name must be new.
   const name = `versions-${Date.now()}`;
   const program = { utility: `PATH=$writ_path\n${VERSIONS}`, args: [] };
   await provider.start(id, name, { program, timeoutMs: VERSIONS_WITHIN_MS });
@@ -59,6 +59,7 @@ export async function toolVersionsOf(
   return toolsOfImages.get(image.digest);
 }
 
+/** Returns the SHA-256 of each package manager's lock file in the workspace. */
 export async function lockfilesOf(tools: Tools): Promise<Manifest['lockfiles']> {
   const script = 'for name do [ ! -f "$name" ] || timeout 10 sha256sum "$name"; done; exit 0';
   const { stdout, finished } = await tools({ script, args: LOCKFILES, overridePermissions: true });
@@ -70,7 +71,7 @@ export async function lockfilesOf(tools: Tools): Promise<Manifest['lockfiles']> 
   return found.length > 0 ? Object.fromEntries(found) : undefined;
 }
 
-/** A sandbox's manifest, with what one request adds to it or takes from it. */
+/** A sandbox's manifest, with one request's variables, network and lower limits applied. */
 export function manifestFor(
   manifest: Manifest,
   { environment, resourceBudget, actionPayload }: ExecutionRequest,

@@ -12,7 +12,7 @@ import { chosenIdOf, idTaken } from './admission.js';
 import { type EnvironmentContext, environmentKeyOf } from './dependencies.js';
 import { inTurnOf, snapshotOf } from './saving.js';
 
-/** What an environment keeps of the request that opened it. */
+/** The parts of the opening request that an environment stores. */
 export async function specOf({
   ledger,
   operation,
@@ -22,7 +22,7 @@ export async function specOf({
   const { id, workspace, ...environment } = route.environment ?? {};
   const { readOnly } = (workspace ?? {}) as JsonObject;
   const { resourceBudget = {} } = route;
-  // Those of a resume are its own, and those of the creation stay.
+  // A resume or a fork keeps the preconditions that the environment was created with, and not its own.
   const earlier = await ledger.environments.lookUp(request.binding?.parentKey ?? environmentKeyOf(operation));
   return {
     environment: { ...environment, workspace: { readOnly } },
@@ -31,7 +31,10 @@ export async function specOf({
   };
 }
 
-/** Makes the operation's sandbox-to-be the environment's. It gives the snapshot that the sandbox starts from. */
+/**
+ * Assigns the sandbox that the operation is about to create to a new, forked or resumed environment. Returns the
+ * snapshot that the sandbox starts from, if any.
+ */
 export async function claimEnvironment(
   context: EnvironmentContext,
   { environmentKey: key, parentKey }: Binding,
@@ -40,7 +43,7 @@ export async function claimEnvironment(
   const { tenant, runId, host, provider } = operation;
   if (!host || !provider) throw new Error(`Operation ${operation.operationId} has no sandbox`);
   const placed = { key, host, provider, sandboxId: operation.key };
-  if (!parentKey && !createsEnvironment(request)) return reclaim(context, placed);
+  if (!parentKey && !createsEnvironment(request)) return claimForResume(context, placed);
   const environmentId = chosenIdOf(request) ?? `env-${key.slice(0, 12)}`;
   if (
     !(await ledger.environments.add({ ...placed, tenant, environmentId, runId, spec: await specOf(context) }))
@@ -56,7 +59,9 @@ export async function claimEnvironment(
   });
 }
 
-/** A resume or a fork protects what was protected before, whatever the globs would match now. */
+/**
+ * The globs to make read-only. A resume or a fork protects the same paths as before, whatever the globs match now.
+ */
 export async function readOnlyGlobsOf({ ledger, request }: EnvironmentContext): Promise<string[]> {
   const { binding, environment } = request;
   const earlier =
@@ -68,7 +73,7 @@ export async function readOnlyGlobsOf({ ledger, request }: EnvironmentContext): 
   });
 }
 
-async function reclaim(
+async function claimForResume(
   { ledger: { environments } }: EnvironmentContext,
   placed: Pick<PersistentEnvironment, 'key' | 'host' | 'provider' | 'sandboxId'>,
 ): Promise<string | undefined> {

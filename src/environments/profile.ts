@@ -15,15 +15,18 @@ interface ProfileContext extends Pick<EnvironmentContext, 'operation' | 'request
 }
 
 export interface MountedProfile {
-  /** Differs for another user's, and for one that has been replaced. */
+  /** Identifies the stored profile. It differs between users, and changes when the profile is replaced. */
   generation: string;
-  /** As it stood when it was mounted. */
+  /** Returns the login state as it was when the profile was mounted. */
   read(): Promise<LoginState | undefined>;
-  /** Absent for a reader. */
+  /** Absent if the profile was mounted read-only. */
   save?(state: LoginState): Promise<void>;
 }
 
-/** The profile that the request names, of the user that it acts for. Without `writer`, a sandbox's id, it is only read. */
+/**
+ * Opens the browser profile that the request names, for the user that the request acts for. `writer` is the id of
+ * the sandbox that may save the profile. Without a writer, the profile is read-only.
+ */
 export async function mountProfile(
   { request, operation, ledger, secrets, browser }: ProfileContext,
   writer?: string,

@@ -7,7 +7,7 @@ import { matcherOf, matchesEverything, rootsOf } from '../shared/globs.js';
 import { limits } from '../shared/limits.js';
 import { offload, type Requester } from '../shared/threads/offload.js';
 
-/** Links come after an empty name. */
+/** Prints everything but links, then an empty name, then the links. */
 const LIST = `for kind in '! -type l' '-type l'; do
   for root do [ ! -e "$root" ] || find "$root" $kind -print0 || exit; done
   printf '\\0'
@@ -17,14 +17,17 @@ function refuse(why: string): WritError {
   return new WritError('provision_failed', `workspace.readOnly ${why}.`);
 }
 
-/** The mounts that make what the globs match read-only. Each folder above one is a mount too, so that it cannot be renamed. */
+/**
+ * Returns the mounts that make the globs' matches read-only. Each folder above a match becomes a writable mount,
+ * so that the folder cannot be renamed.
+ */
 export async function pinsFor(tools: Tools, globs: string[], requester: Requester): Promise<Mount[]> {
   if (globs.some(matchesEverything)) return [{ path: WORKSPACE, writable: false }];
   const { names, links } = await listBelow(tools, rootsOf(globs));
-  return pinsWithinTime(requester, globs, names, links);
+  return mountsWithinTime(requester, globs, names, links);
 }
 
-const pinsWithinTime = offload(pinsAmong, {
+const mountsWithinTime = offload(mountsAmong, {
   moduleUrl: import.meta.url,
   timeoutMs: limits.globMs,
   overLimit: {
@@ -34,27 +37,28 @@ const pinsWithinTime = offload(pinsAmong, {
   },
 });
 
-function pinsAmong(globs: string[], names: string[], links: string[]): Mount[] {
+function mountsAmong(globs: string[], names: string[], links: string[]): Mount[] {
   const selectors = globs.map((glob) => ({ glob, matches: matcherOf(glob) }));
-  const idle = selectors.find(({ matches }) => !names.some(matches));
-  if (idle) throw refuse(`has ${idle.glob}, which matches no file or folder. Correct it, or drop it`);
+  const unmatched = selectors.find(({ matches }) => !names.some(matches));
+  if (unmatched)
+    throw refuse(`has ${unmatched.glob}, which matches no file or folder. Correct it, or drop it`);
 
   const isMatched = (path: string): boolean => selectors.some(({ matches }) => matches(path));
   const isOutermost = (path: string): boolean => isMatched(path) && !parentsOf(path).some(isMatched);
   const link = links.find(isOutermost);
   if (link) throw refuse(`matches the link ${link}, which could be replaced. Name its folder`);
   const locked = names.filter(isOutermost);
-  const odd = locked.find((path) => path.includes('\ufffd'));
-  if (odd) throw refuse(`matches ${odd}, whose name is not UTF-8. Name its folder`);
-  const pins = [
+  const notUtf8 = locked.find((path) => path.includes('\ufffd'));
+  if (notUtf8) throw refuse(`matches ${notUtf8}, whose name is not UTF-8. Name its folder`);
+  const mounts = [
     ...[...new Set(locked.flatMap(parentsOf))].map((path) => ({ path, writable: true })),
     ...locked.map((path) => ({ path, writable: false })),
   ];
-  if (pins.length > limits.readOnlyPaths)
+  if (mounts.length > limits.readOnlyPaths)
     throw refuse(
-      `takes ${pins.length} mounts, and the limit is ${limits.readOnlyPaths}. Name folders, not their files`,
+      `takes ${mounts.length} mounts, and the limit is ${limits.readOnlyPaths}. Name folders, not their files`,
     );
-  return pins.map(({ path, writable }) => ({ path: `${WORKSPACE}/${path}`, writable }));
+  return mounts.map(({ path, writable }) => ({ path: `${WORKSPACE}/${path}`, writable }));
 }
 
 async function listBelow(tools: Tools, roots: string[]): Promise<Record<'names' | 'links', string[]>> {

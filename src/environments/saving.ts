@@ -31,7 +31,7 @@ export async function placeOfEnvironment(
   return placeOf(deps, environment.tenant, await sandboxOfEnvironment(deps, environment), diskMb);
 }
 
-/** Gives the URI. */
+/** Takes a snapshot of these folders of the environment, and returns its URI. */
 export async function snapshotOf(
   deps: EnvironmentDependencies,
   environment: PersistentEnvironment,
@@ -53,7 +53,7 @@ export async function saveVolumesOf(
   await saveVolumes(deps.ledger, await placeOfEnvironment(deps, environment), volumes, environment.sandboxId);
 }
 
-/** One change of an environment at a time. */
+/** Runs `work` while no other change to the environment runs in this worker. */
 export function inTurnOf<T>(
   { mutex }: EnvironmentDependencies,
   environmentKey: string,

@@ -2,7 +2,7 @@ import type { Base } from '../sandboxes/sandbox-spec.js';
 import type { EnvironmentContext } from './dependencies.js';
 import { type Place, readSnapshot, restoreSnapshot, type Snapshot } from './snapshot.js';
 
-/** What a sandbox holds before the request's own files. */
+/** The snapshot and the template that a new sandbox is filled from, before the request's own files are added. */
 export type Seeds = Partial<Record<'snapshot' | 'template', Snapshot>>;
 
 export async function seedsOf(
@@ -18,7 +18,10 @@ export async function seedsOf(
   };
 }
 
-/** A template can be shared unless a snapshot replaces it. It then takes none of the sandbox's disk. */
+/**
+ * Offers the template as a base that sandboxes share, unless a snapshot replaces it. A base uses none of a
+ * sandbox's disk.
+ */
 export function baseOf(place: Place, { snapshot, template }: Seeds): Base | undefined {
   if (snapshot || !template) return undefined;
   const diskMb = Number.POSITIVE_INFINITY;
@@ -28,7 +31,10 @@ export function baseOf(place: Place, { snapshot, template }: Seeds): Base | unde
   };
 }
 
-/** The template gives the folders that the snapshot lacks, such as a home that was not saved. */
+/**
+ * Restores the snapshot. The template supplies the folders that the snapshot lacks, such as a home that was not
+ * saved.
+ */
 export async function restoreSeeds(place: Place, { snapshot, template }: Seeds): Promise<void> {
   if (snapshot) await restoreSnapshot(place, snapshot);
   if (template)

@@ -15,14 +15,14 @@ import { MiB } from '../shared/limits.js';
 import type { Manifest } from '../shared/record.js';
 import type { Artifacts } from '../stores/artifacts/artifacts.js';
 
-// A snapshot is a plain tar. Its first entry is LABEL, and the folders that the label lists follow.
+// A snapshot is a plain tar. Its first entry is a label in JSON, followed by the folders that the label lists.
 
 const LABEL = 'writ-snapshot.json';
 const VERSION = 1;
 const BLOCK_BYTES = 512;
 const LONGEST_LABEL_BYTES = MiB;
 const NAMES_PER_TOUCH = 200;
-/** A running process may remove a file under tar. */
+/** Packing is retried, because a running process may remove a file while tar reads it. */
 const TRIES = 3;
 /** A large snapshot leaves this much of the host's disk to the ledger and to other sandboxes. */
 const LEFT_FREE_BYTES = 16 * MiB;
@@ -40,32 +40,36 @@ const labelSchema = z.object({
 });
 
 export interface Label {
-  /** Relative to the folder that it is restored to. */
+  /** The saved folders, relative to the folder that the snapshot is restored to. */
   roots: string[];
-  /** Of the sandbox that it was taken from. */
+  /** The manifest of the sandbox that the snapshot was taken from. */
   manifest?: Manifest;
 }
 
+/** A sandbox that snapshots are taken from or restored to, with the store that holds them. */
 export interface Place {
   artifacts: Artifacts;
   host: Pick<SandboxHost, 'freeBytes'>;
   tenant: string;
   tools: Tools;
-  /** Default: the root. */
+  /** The folder of the sandbox that the snapshot's paths are relative to. The default is the root. */
   folder?: string;
   diskMb: number;
 }
 
 export const rootsOf = (paths: string[]): string[] => paths.map((path) => path.slice(1));
 
-/** `name` tells apart two snapshots of equal content. It throws `host_disk_full` if a later try may find room. */
+/**
+ * Saves a snapshot as an artifact. `name` distinguishes snapshots with equal content. Throws `host_disk_full` if a
+ * later try may succeed, and `snapshot_failed` if the sandbox's files are the cause.
+ */
 export async function takeSnapshot(place: Place, label: Label, name: string): Promise<Artifact> {
   const { artifacts, tenant, tools, folder = '/' } = place;
   async function* content(): AsyncGenerator<Buffer> {
     const labelled = await buffer(
       packFiles({ [LABEL]: contentOf(JSON.stringify({ version: VERSION, ...label })) }),
     );
-    // Less the two blocks that would end the archive.
+    // Leave out the two empty blocks that would end the archive.
     yield labelled.subarray(0, -2 * BLOCK_BYTES);
     const { stdout, finished } = await tools({
       script: PACK,
@@ -98,14 +102,20 @@ export async function takeSnapshot(place: Place, label: Label, name: string): Pr
 const noRoomFor = (name: string): WritError =>
   new WritError('host_disk_full', `The host's disk has no room for the ${name}. Free some space.`);
 
-/** A tool of the host that is shown below /tmp or the home is not the sandbox's own. */
+/**
+ * Excludes the host's tools that are mounted below /tmp or the home folder, since they are not the sandbox's
+ * files.
+ */
 function exclusionsOf({ manifest }: Label): string[] {
   const shown = manifest?.mounts.filter(({ writable }) => !writable) ?? [];
   const tops = shown.flatMap(({ path }) => new RegExp(`^(${SANDBOX_HOME}|/tmp)/[^/]+`).exec(path)?.[0] ?? []);
   return rootsOf([...new Set(tops)]).map((path) => `--exclude=${path}`);
 }
 
-/** A sparse file can claim terabytes. Twice the disk leaves room for tar's own blocks. */
+/**
+ * Limits a tar stream's size, since a sparse file can expand to terabytes. Twice the disk limit allows for tar's
+ * headers.
+ */
 async function* withinDisk(
   source: AsyncIterable<Buffer>,
   { diskMb }: Place,
@@ -125,7 +135,7 @@ async function* withinDisk(
 
 export interface Snapshot extends Label {
   artifact: Artifact;
-  /** Where its folders begin. */
+  /** The byte at which the folders begin, after the label. */
   offset: number;
 }
 
@@ -158,7 +168,7 @@ export async function readSnapshot(
   throw new WritError('provision_failed', `${uri} is not a snapshot. Give a plain tar as workspace.archive.`);
 }
 
-/** Restores those of its folders that are `wanted`; by default, all. */
+/** Restores the snapshot's folders that are in `wanted`. The default is all of them. */
 export async function restoreSnapshot(
   place: Place,
   { artifact, offset, roots: all }: Snapshot,
@@ -183,9 +193,9 @@ export async function restoreSnapshot(
   );
   const parsed = once(headers, 'finish');
   parsed.catch(() => {});
-  async function* noted(): AsyncGenerator<Buffer> {
+  async function* content(): AsyncGenerator<Buffer> {
     let labelLeft = offset;
-    // Read from its first byte, because only then can the store's copy be checked against its hash.
+    // Read from the first byte, because only a complete read is checked against the artifact's hash.
     for await (const read of withinDisk(await artifacts.open(tenant, artifact), place)) {
       const chunk = read.subarray(labelLeft);
       labelLeft = Math.max(0, labelLeft - read.length);
@@ -197,13 +207,13 @@ export async function restoreSnapshot(
     await parsed;
   }
   const privileged = { overridePermissions: true, args: [folder, ...roots] };
-  await drain(await tools({ ...privileged, script: UNPACK, stdin: Readable.from(noted()) }));
+  await drain(await tools({ ...privileged, script: UNPACK, stdin: Readable.from(content()) }));
   // BusyBox's tar loses the times of folders and links.
   const script = 'cd "$1" && exec sh -e';
-  await drain(await tools({ ...privileged, script, stdin: Readable.from(touching(times)) }));
+  await drain(await tools({ ...privileged, script, stdin: Readable.from(touchCommands(times)) }));
 }
 
-function* touching(times: Map<number, RawName[]>): Generator<Buffer> {
+function* touchCommands(times: Map<number, RawName[]>): Generator<Buffer> {
   for (const [seconds, names] of times) {
     for (let at = 0; at < names.length; at += NAMES_PER_TOUCH) {
       const words = names.slice(at, at + NAMES_PER_TOUCH).map((name) => quote(`./${name}`));

@@ -13,8 +13,8 @@ import { sandboxOfEnvironment, saveVolumesOf, snapshotOf } from './saving.js';
 const savedAtTheEnd = { ephemeral: [], workspace: [WORKSPACE], snapshot: WRITABLE_PATHS };
 
 /**
- * Takes an environment that is `stopping` to its end: it stops all work, saves, and only then lets go
- * of the sandbox. Safe to run again. It throws `snapshot_failed` with nothing lost.
+ * Finishes stopping an environment: stops all its work, saves its files, and only then releases its sandbox. Safe
+ * to run again. If this throws `snapshot_failed`, nothing has been lost.
  */
 export async function finishStopping(
   deps: EnvironmentDependencies,
@@ -42,17 +42,17 @@ export async function finishStopping(
 
 async function stopWork(deps: EnvironmentDependencies, environment: PersistentEnvironment): Promise<void> {
   const { operations } = deps.ledger;
-  // Each is cancelled through its own steps, which save its output and its artifacts.
+  // Cancel each operation instead of killing its process, so that its own steps save its output and artifacts.
   await poll(async () => {
     const acting = (await operations.busyIn(environment.key)).filter(
       ({ actionType }) => actionType !== 'environment',
     );
-    const left = (await operations.withBackgroundProcesses(environment.key)).filter(
+    const background = (await operations.withBackgroundProcesses(environment.key)).filter(
       ({ backgroundProcess }) => backgroundProcess?.report.running,
     );
-    for (const { tenant, operationId, cancelRequestedAt } of [...acting, ...left])
+    for (const { tenant, operationId, cancelRequestedAt } of [...acting, ...background])
       if (!cancelRequestedAt) await operations.requestCancel(tenant, operationId);
-    return acting.length + left.length === 0;
+    return acting.length + background.length === 0;
   });
   const { provider, id } = await sandboxOfEnvironment(deps, environment);
   await Promise.all((await provider.processNames(id)).map((name) => provider.kill(id, name)));

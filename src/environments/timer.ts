@@ -9,11 +9,14 @@ import { hasProcesses } from './has-processes.js';
 import { inTurnOf, sandboxOfEnvironment } from './saving.js';
 import { finishStopping } from './stopping.js';
 
-const LOOK_AGAIN_MS = 1000;
-const LOOK_FOR_ROOM_MS = 10_000;
+const CHECK_AGAIN_MS = 1000;
+const WAIT_FOR_SPACE_MS = 10_000;
 const SAVE_AGAIN_MS = 600_000;
 
-/** Reclaims an environment whose time has come. Else it gives how long that can be at the soonest. */
+/**
+ * Stops an environment that has expired or been idle too long, and destroys its sandbox. Returns how many
+ * milliseconds to wait before the next check, or undefined when the timer is finished.
+ */
 export function tendEnvironment(
   deps: EnvironmentDependencies,
   { key, sandboxId }: EnvironmentReference,
@@ -32,9 +35,9 @@ export function tendEnvironment(
     } catch (error) {
       if (!hasCode(error, 'snapshot_failed', 'host_disk_full')) throw error;
       await environments.recordProblem(environment, error.message, true);
-      return error.code === 'host_disk_full' ? LOOK_FOR_ROOM_MS : SAVE_AGAIN_MS;
+      return error.code === 'host_disk_full' ? WAIT_FOR_SPACE_MS : SAVE_AGAIN_MS;
     }
-    if (await environments.needsSandbox(key, sandboxId)) return LOOK_AGAIN_MS;
+    if (await environments.needsSandbox(key, sandboxId)) return CHECK_AGAIN_MS;
     await (await sandboxOfEnvironment(deps, environment)).provider.destroy(sandboxId);
     return undefined;
   });

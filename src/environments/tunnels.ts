@@ -7,8 +7,8 @@ import { environmentFor } from './admission.js';
 import { environmentKeyOf, processKeyOf } from './dependencies.js';
 
 /**
- * The stream that a completed `forward` or `attach` stands for: a connection to the port, or a way to
- * type into the process. Each opening needs the operation's ticket to be live, and a revocation cuts it.
+ * Opens the stream that a completed `forward` or `attach` grants: a connection to the port, or the process's
+ * stdin. The operation's ticket must still be valid, and a revocation closes the stream.
  */
 export async function openTunnel(deps: HostContext, operation: Operation): Promise<Duplex> {
   const { ledger, tickets } = deps;
@@ -41,14 +41,14 @@ export async function openTunnel(deps: HostContext, operation: Operation): Promi
   } else {
     const { backgroundProcess } = await ledger.operations.get(processKeyOf(request));
     const attached = backgroundProcess && (await provider.attach(id, backgroundProcess.name));
-    const type = async (bytes: Buffer): Promise<void> => {
+    const writeInput = async (bytes: Buffer): Promise<void> => {
       if (!(await attached?.write({ content: contentOf(bytes) })))
         throw new WritError('process_closed', 'Its stdin is closed. Start another process.');
     };
-    await type(Buffer.alloc(0));
+    await writeInput(Buffer.alloc(0));
     tunnel = new Duplex({
       read() {},
-      write: (chunk, _, done) => void type(chunk).then(() => done(), done),
+      write: (chunk, _, done) => void writeInput(chunk).then(() => done(), done),
       final(done) {
         tunnel.push(null);
         done();

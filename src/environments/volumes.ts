@@ -4,32 +4,33 @@ import { hasCode } from '../shared/errors.js';
 import type { Ledger } from '../stores/ledger/ledger.js';
 import { type Place, readSnapshot, restoreSnapshot, type Snapshot, takeSnapshot } from './snapshot.js';
 
-type Wanted = Environment['volumes'];
+type VolumeRequests = Environment['volumes'];
 
-/** What a snapshot has in a volume's place is an older copy. */
+/** Removes the older copy of a volume that a restored snapshot may have left at the volume's path. */
 const CLEAR = 'rm -rf "$1"';
 
 /**
- * Copies each volume in, and gives the hash of each. `holder` takes those that it may write.
- * One that was never saved starts as what the sandbox has in its place.
+ * Copies each volume into the sandbox, and returns their hashes. The sandbox `holder` locks the volumes that it
+ * may write. A volume that was never saved starts with whatever the sandbox has at its path.
  */
 export async function bringVolumes(
   { volumes }: Pick<Ledger, 'volumes'>,
   place: Place,
-  wanted: Wanted,
+  requested: VolumeRequests,
   { holder, hasOwnCopies }: { holder: string; hasOwnCopies: boolean },
 ): Promise<Record<string, string> | undefined> {
   const hashes: [string, string][] = [];
-  for (const [name, { path, readOnly }] of Object.entries(wanted)) {
+  for (const [name, { path, readOnly }] of Object.entries(requested)) {
     const read = async (): Promise<Snapshot | undefined> => {
-      // A snapshot's copy stands in for a volume that was removed, but never for one whose bytes the store lacks.
+      // The snapshot's copy replaces a volume that was removed, but never a volume whose bytes are missing from the
+      // store.
       const volume = await (readOnly
         ? volumes.named(place.tenant, name)
         : volumes.take(place.tenant, name, holder)
       ).catch((error) => (hasOwnCopies && hasCode(error, 'not_found') ? undefined : Promise.reject(error)));
       return volume?.snapshot ? readSnapshot(place, volume.snapshot) : undefined;
     };
-    // The volume's writer may replace its content between the two readings.
+    // Try twice: the volume's writer may replace the content between the ledger read and the store read.
     const content = await read().catch((error) =>
       hasCode(error, 'not_found') ? read() : Promise.reject(error),
     );
@@ -41,18 +42,18 @@ export async function bringVolumes(
   return hashes.length > 0 ? Object.fromEntries(hashes) : undefined;
 }
 
-/** One that cannot be saved does not keep the others from it. */
+/** Saves the volumes that the sandbox `holder` has locked. If one fails, the others are still saved. */
 export async function saveVolumes(
   { volumes }: Pick<Ledger, 'volumes'>,
   place: Place,
-  wanted: Wanted,
+  requested: VolumeRequests,
   holder: string,
 ): Promise<void> {
   let failure: unknown;
   for (const name of await volumes.heldBy(holder)) {
     try {
       const { uri } = await takeSnapshot(
-        { ...place, folder: wanted[name]?.path },
+        { ...place, folder: requested[name]?.path },
         { roots: ['.'] },
         `volume ${name}`,
       );

@@ -1,7 +1,7 @@
 import { WritError } from '../shared/errors.js';
 import type { Problem } from './diagnosis.js';
 
-/** What a provider found out about its host. Only success is kept, so mending needs no restart. */
+/** Caches what a driver found out about its host. A problem is not cached, so fixing it needs no restart. */
 export class Inspection<Findings extends object> {
   #pending?: Promise<Findings | Problem>;
 
@@ -18,9 +18,10 @@ export class Inspection<Findings extends object> {
     }
   }
 
+  /** Returns the findings, or throws `isolation_unavailable` with the problem and its remedy. */
   async required(): Promise<Findings> {
     const result = await this.result();
     if (!('severity' in result)) return result;
-    throw new WritError('isolation_unavailable', `${result.message}. To mend it: ${result.remedy}`);
+    throw new WritError('isolation_unavailable', `${result.message}. To fix it: ${result.remedy}`);
   }
 }

@@ -4,21 +4,25 @@ import { type Content, contentOf } from './content.js';
 import type { ProcessSpec, Program } from './process-spec.js';
 import { hasOpenInput } from './process-spec.js';
 
-/** Where a process finds the files that start it, read-only. */
+/** The read-only folder, inside a sandbox, that holds a process's launcher script, command and stdin. */
 export const INPUTS = '/.writ';
 export const LAUNCHER = `${INPUTS}/launch`;
 const COMMAND = `${INPUTS}/command`;
 
-/** What PID 1 becomes when its program has left something behind. It has the exit code as its argument. */
+/**
+ * The script that PID 1 executes when the program has exited and its children still run. Its argument is the exit
+ * code.
+ */
 const LINGERER = `${INPUTS}/linger`;
-/** An odd length, by which it is told from a workload's own. */
+/** The unusual duration distinguishes this from a workload's own `sleep`. */
 const LINGER_PAUSE = 'sleep 0.251';
 const OTHERS_RUN = 'kill -0 -1';
 
+/** Whether a command line belongs to Writ's launcher and not to the workload. */
 export const isOwnCommand = (command: string): boolean =>
   command === LINGER_PAUSE || command.includes(LAUNCHER) || command.includes(LINGERER);
 
-/** Names the shell of a command by that command, whether or not it has become its program yet. */
+/** Shows the shell that runs a command as the command that was typed, whether or not the shell has exec'd it yet. */
 export function asTyped(commands: string[], typed: string | undefined): string[] {
   if (!typed) return commands;
   const isItsShell = (line: string): boolean => line.endsWith(COMMAND) || line.endsWith(`sh -c ${typed}`);
@@ -28,15 +32,15 @@ export function asTyped(commands: string[], typed: string | undefined): string[]
     : commands.map((line) => (isItsShell(line) ? typed : line));
 }
 
-/** Read from the command line of PID 1, which the kernel reports and no other process of the tree can set. */
+/** Reads the program's exit code from PID 1's command line, which no other process of the tree can change. */
 export function exitCodeIn(initCommand: string): number | undefined {
   const [, program, code] = initCommand.split(/[\0 ]/);
   return program === LINGERER ? Number(code) : undefined;
 }
 
 /**
- * The files that start a process. They travel as files because Linux limits the size of arguments.
- * `utilities` is the PATH of the provider's own POSIX utilities.
+ * Builds the files that start a process. They are files because Linux limits the size of arguments. `utilities` is
+ * the PATH of the provider's own POSIX utilities.
  */
 export function launchFiles(spec: ProcessSpec, utilities: string): Record<string, Content> {
   const { program, cwd = WORKSPACE, setup, terminal, lingers } = spec;
@@ -46,20 +50,20 @@ export function launchFiles(spec: ProcessSpec, utilities: string): Record<string
     ...setup?.env,
     ...spec.env,
   };
-  // It is a list, and a request that sets it means to add to it.
+  // NODE_OPTIONS is a list, so the request's value adds to Writ's instead of replacing it.
   if (setup?.env?.NODE_OPTIONS && spec.env?.NODE_OPTIONS) env.NODE_OPTIONS += ` ${setup.env.NODE_OPTIONS}`;
   const files: Record<string, Content> = { ...setup?.files };
   if ('command' in program) files.command = contentOf(program.command);
   if (stdin) files.stdin = { bytes: stdin.bytes, open: stdin.open };
   if (lingers)
     files.linger = contentOf(`while ${OTHERS_RUN}; do ${LINGER_PAUSE} & wait $!; done\nexit "$1"\n`);
-  // The short pause lets what was only slow to end do so, and reaps it.
+  // The short pause lets children that are about to exit do so, and reaps them.
   const lingering = [
     `PATH=${quote(utilities)}`,
     `${OTHERS_RUN} && { sleep 0.05 & wait $!; ${OTHERS_RUN}; } && exec sh ${LINGERER} $code`,
   ];
-  // The launcher is PID 1. It stays, because PID 1 is deaf to signals and must reap orphans.
-  // It hides its own stderr, where a shell would report a child that was killed.
+  // The launcher stays as PID 1 and runs the program as a child, because PID 1 ignores signals and must reap
+  // orphans. The launcher discards its own stderr, where a shell would report a killed child.
   files.launch = contentOf(
     [
       'exec 3>&2 2>/dev/null',

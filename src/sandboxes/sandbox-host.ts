@@ -10,13 +10,13 @@ import { freeBytesAt } from './host-disk.js';
 import { SandboxProvider } from './provider.js';
 
 export interface SandboxHostSettings {
-  /** Survives restarts, and names the host's task queues. */
+  /** The host's id, which survives restarts and names the host's task queues. */
   id: string;
   /** By provider name. Each driver is loaded when it is first needed. */
   drivers: Record<string, () => Promise<SandboxDriver>>;
   /** The providers that may take new work, best first. */
   preference: string[];
-  /** Has a folder for each provider. */
+  /** Holds one subfolder for each provider. */
   stateFolder: string;
   reserveDiskMb: number;
 }
@@ -38,7 +38,7 @@ export class SandboxHost {
     return provider;
   }
 
-  /** Those that have ever made a sandbox here. The others are left unloaded. */
+  /** The providers that have ever created a sandbox here. The others are not loaded. */
   providersInUse(): Promise<SandboxProvider[]> {
     const used = Object.keys(this.settings.drivers).filter((name) => existsSync(this.#inUseMarkerOf(name)));
     return Promise.all(used.map((name) => this.provider(name)));
@@ -49,7 +49,7 @@ export class SandboxHost {
     return join(this.settings.stateFolder, provider, 'live');
   }
 
-  /** Names the first provider that gives all that is asked. There is no weaker fallback. */
+  /** Returns the first provider that meets all of the environment's requirements. There is no weaker fallback. */
   async choose(environment: Pick<Environment, 'isolation' | 'imageRef'>): Promise<string> {
     const reasons: string[] = [];
     for (const name of this.settings.preference) {

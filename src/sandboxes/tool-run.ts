@@ -24,7 +24,10 @@ export interface ToolRun {
 /** Runs tools in one sandbox. */
 export type Tools = (spec: ToolSpec) => Promise<ToolRun>;
 
-/** Turns a tool's exit into the `finished` of a ToolRun. An error of its input outranks its own. */
+/**
+ * Feeds a tool its input, and returns the `finished` of its ToolRun. An input error is reported before the tool's
+ * own.
+ */
 export function watchTool(
   exitCode: Promise<number | null>,
   stderr: Readable,
@@ -49,7 +52,7 @@ export function watchTool(
     if (inputError) throw inputError;
     if (code !== 0) throw new Error(oneLine(errorText, 600) || `exit code ${code}`);
   });
-  // The caller reads stdout first, and may fail before it gets to this.
+  // Avoid an unhandled rejection: the caller reads stdout first, and may fail before it awaits `finished`.
   finished.catch(() => {});
   return finished;
 }

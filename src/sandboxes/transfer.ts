@@ -8,8 +8,8 @@ import type { Sandbox } from './provider.js';
 import { SANDBOX_UID } from './sandbox-spec.js';
 import type { ToolRun } from './tool-run.js';
 
-// Files move as tar streams, packed and unpacked inside the boundary: the host never
-// follows a path that a workload controls, and needs no filesystem in common with it.
+// Files move as tar streams that are packed and unpacked inside the sandbox. The host therefore never follows a path
+// that a workload controls, and needs no filesystem in common with the sandbox.
 
 export interface FileToPack extends Content {
   mode?: number;
@@ -27,19 +27,21 @@ export function packFiles(files: Record<string, FileToPack>): Readable {
   return Readable.from(archive, { objectMode: false });
 }
 
+/** Unpacks a tar stream into the workspace. */
 export async function importTar({ provider, id }: Sandbox, tar: Readable): Promise<void> {
-  // BusyBox locks a read-only folder before it fills it. Where overriding that means root, the files are handed over.
+  // BusyBox makes a folder read-only before filling it, so permissions are overridden. Where that means running as
+  // root, the files are then given to the sandbox's user.
   const script = `tar -x -o -p -f - && { [ "$(id -u)" != 0 ] || chown -Rh ${SANDBOX_UID}:${SANDBOX_UID} .; }`;
   await drain(await provider.tool(id, { script, stdin: tar, overridePermissions: true }));
 }
 
-/** A file name's bytes, one to a character: names need not be valid UTF-8. */
+/** A file name with one character for each byte, since names need not be valid UTF-8. */
 export type RawName = string;
 export const RAW = 'latin1';
 
-/** Exactly these entries, none followed or descended into. One that tar cannot read is left out. */
+/** Packs exactly these entries, without following links or entering folders. An unreadable entry is left out. */
 export function exportEntries({ provider, id }: Sandbox, names: RawName[]): Promise<ToolRun> {
-  // GNU tar would read a backslash in a name as an escape. 123 is xargs's word for "tar complained".
+  // GNU tar would read a backslash in a name as an escape. xargs exits 123 when tar reported an error.
   const script = 'TAR_OPTIONS=--no-unquote xargs -0 tar -c -f - --no-recursion || [ $? = 123 ]';
   return provider.tool(id, { script, stdin: nameList(names, RAW), overridePermissions: true });
 }
@@ -51,7 +53,7 @@ export interface Listing {
   incomplete: RawName[];
 }
 
-/** Lists what lies at or below these top-level names. Links are not followed. */
+/** Lists the files at or below these top-level names. Links are not followed. */
 export async function listFiles({ provider, id }: Sandbox, roots: string[]): Promise<Listing> {
   const script = `for root do
     if [ -e "$root" ] || [ -L "$root" ]; then
@@ -80,7 +82,7 @@ export async function copyWorkspace(from: Sandbox, to: Sandbox, signal: AbortSig
   await source.finished;
 }
 
-/** Writes files over whatever is in their way, so that no link left there can divert them. */
+/** Writes files after removing whatever is at their paths, so that a link left there cannot redirect a write. */
 export async function layOver(sandbox: Sandbox, files: Record<string, FileToPack>): Promise<void> {
   const paths = Object.keys(files);
   const parents = [...new Set(paths.flatMap(parentsOf))];
@@ -97,6 +99,7 @@ export async function layOver(sandbox: Sandbox, files: Record<string, FileToPack
   await importTar(sandbox, packFiles(files));
 }
 
+/** Discards a tool's output, and waits for the tool to finish. */
 export async function drain({ stdout, finished }: ToolRun): Promise<void> {
   stdout.resume();
   await finished;

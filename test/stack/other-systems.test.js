@@ -24,8 +24,9 @@ async function withPrograms(replacements, body, env) {
     ([name, file]) => `mount --bind ${file} ${realpathSync(which.sync(name, { path: UTILITIES }))}`,
   );
   const script = `
-    import { readFileSync } from 'node:fs';
-    import { BubblewrapProvider } from '${ROOT}dist/sandboxes/bubblewrap/driver.js';
+    import { text } from 'node:stream/consumers';
+    import { BubblewrapDriver } from '${ROOT}dist/sandboxes/bubblewrap/driver.js';
+    import { SandboxProvider } from '${ROOT}dist/sandboxes/provider.js';
     import { contentOf } from '${ROOT}dist/sandboxes/content.js';
     import { budgetSchema } from '${ROOT}dist/request/environment.js';
     const provider = new SandboxProvider(new BubblewrapDriver({ stateFolder: '${folder}/state', maxOutputMb: 16, hostUid: 65533, expose: [], hide: [] }));

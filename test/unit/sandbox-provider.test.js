@@ -28,22 +28,21 @@ function driverInMemory(overrides = {}) {
 test('a sandbox is removed only after a launch in progress has stopped creating things', async () => {
   const calls = [];
   let finishLaunch;
-  const provider = new SandboxProvider(
-    driverInMemory({
-      async launch() {
-        await new Promise((resolve) => {
-          finishLaunch = resolve;
-        });
-        calls.push('launched');
-      },
-      remove: async (id) => void calls.push(`removed ${id}`),
-    }),
-  );
+  const driver = driverInMemory({
+    async launch() {
+      await new Promise((resolve) => {
+        finishLaunch = resolve;
+      });
+      calls.push('launched');
+    },
+    remove: async (id) => void calls.push(`removed ${id}`),
+  });
+  const provider = new SandboxProvider(driver);
   const starting = provider.start('box', 'late', {});
   await nextTurn();
   const destroying = provider.destroy('box');
   await nextTurn();
-  expect(await provider.fence('box', 'late')).toBe(true);
+  expect(await driver.processState('box', 'late')).toBe('fenced');
   finishLaunch();
   await Promise.all([starting, destroying]);
   expect(calls.slice(-2)).toEqual(['launched', 'removed box']);

@@ -8,16 +8,19 @@ import { runTool } from './enter.js';
 import { Holder } from './holder.js';
 import type { Host } from './host.js';
 
-/** Unpacks each base once, inside a sandbox of its own, for others to lie over. */
+/**
+ * Stores bases, the shared lower layers of sandboxes' overlay mounts. Each is unpacked once, in a sandbox of its
+ * own.
+ */
 export class Bases {
-  readonly #turns = new KeyedMutex();
+  readonly #locks = new KeyedMutex();
 
   constructor(private readonly root: string) {}
 
   folderOf(host: Host, base: Base): Promise<string> {
-    // Its files belong to the sandboxes' user, which writ.yaml can change.
+    // The folder's name includes the sandboxes' user, who owns the files and whom writ.yaml can change.
     const folder = join(this.root, `${base.name}-${host.owner ?? 'own'}`);
-    return this.#turns.take(folder, async () => {
+    return this.#locks.take(folder, async () => {
       if (!existsSync(folder)) await unpack(host, base, folder);
       return folder;
     });
@@ -27,7 +30,7 @@ export class Bases {
     for (const name of existsSync(this.root) ? readdirSync(this.root) : []) {
       const folder = join(this.root, name);
       if (!kept.includes(name.replace(/-.*/, '')))
-        await this.#turns.take(folder, () => new Holder(folder).remove());
+        await this.#locks.take(folder, () => new Holder(folder).remove());
     }
   }
 }
@@ -40,7 +43,7 @@ async function unpack(host: Host, base: Base, folder: string): Promise<void> {
     const pid = await holder.start(host);
     await base.fill(async (spec) => runTool(host, pid, spec));
     await holder.stop();
-    // After a power cut, a base that is there must be whole.
+    // Sync before the rename, so that a base that exists after a power cut is complete.
     await promisify(execFile)('sync', ['-f', draft]);
     renameSync(join(draft, 'data'), folder);
   } finally {

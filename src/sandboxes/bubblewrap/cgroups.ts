@@ -6,7 +6,7 @@ import { MiB } from '../../shared/limits.js';
 import { readIfExists } from '../../stores/private-file.js';
 
 const CPU_PERIOD_US = 100_000;
-/** In version 2 a group with children may hold no processes, so Writ's own move here. */
+/** In cgroup v2 a group with children may hold no processes, so Writ's own processes move to this child. */
 const STACK_GROUP = 'stack';
 const MOVE_ATTEMPTS = 10;
 const TRIAL_LIMITS = { cpu: 1, memoryMb: 64, pids: 8 };
@@ -21,8 +21,8 @@ export const CONTROLLERS = ['cpu', 'memory', 'pids'] as const;
 export type Controller = (typeof CONTROLLERS)[number];
 
 /**
- * One process's groups: a folder for each controller that the host gives. It is stored beside the
- * process, for a later worker to read and remove.
+ * One process's cgroups: a folder for each controller that the host offers. This is stored in the process's
+ * folder, so that a later worker can read and remove the cgroups.
  */
 export interface Cgroup extends Partial<Record<Controller | 'cpuacct', string>> {
   version: 1 | 2;
@@ -34,7 +34,7 @@ export interface CgroupReadings {
   peakMemoryBytes?: number;
 }
 
-/** Finds groups of this process below which it may make more. Undefined if there are none. */
+/** Finds the cgroups under which this process may create children. Returns undefined if there are none. */
 export function findCgroupParent(proc = '/proc/self'): Cgroup | undefined {
   const mounts = readFileSync(join(proc, 'mountinfo'), 'utf8')
     .split('\n')
@@ -59,7 +59,7 @@ export function findCgroupParent(proc = '/proc/self'): Cgroup | undefined {
   return usableOf(1, locate) ?? (unified ? unlessRefused(() => enableControllers(unified)) : undefined);
 }
 
-/** Keeps each controller under which a group can really be made, so that one missing costs no other. */
+/** Tries each controller separately, and keeps those that work, so that a missing one does not disable the others. */
 function usableOf(version: 1 | 2, locate: (controller: string) => string | undefined): Cgroup | undefined {
   const parent: Cgroup = { version };
   for (const controller of [...CONTROLLERS, 'cpuacct'] as const) {
@@ -86,7 +86,8 @@ function unlessRefused<T>(work: () => T): T | undefined {
 
 function enableControllers(own: string): Cgroup | undefined {
   const parent = basename(own) === STACK_GROUP ? dirname(own) : own;
-  // Only a scope or service made for Writ is Writ's to rearrange. The root, which has no type, needs no rearranging.
+  // Move processes only within a systemd scope or service that was made for Writ. The root group, which has no
+  // `cgroup.type`, needs no move.
   if (parent === own && existsSync(join(own, 'cgroup.type'))) {
     if (!basename(own).startsWith('writ')) return undefined;
     moveProcessesBelow(own);
@@ -144,7 +145,7 @@ export function createCgroup(group: Cgroup, { cpu, memoryMb, pids }: CgroupLimit
   }
 }
 
-/** A process joins by writing 0 to each. `tasks` spares version 1 a system-wide lock. */
+/** The files to which a process writes 0 to join the cgroup. In v1, `tasks` avoids a system-wide lock. */
 export function joinFiles(group: Cgroup): string[] {
   return foldersOf(group).map((folder) => join(folder, group.version === 1 ? 'tasks' : 'cgroup.procs'));
 }
@@ -173,7 +174,7 @@ export function readCgroup(group: Cgroup, saved?: string): CgroupReadings {
   };
 }
 
-/** False while a process is still leaving it. */
+/** Removes the cgroup. Returns false while a process is still exiting from it. */
 export function removeCgroup(group: Cgroup): boolean {
   return foldersOf(group).every((folder) => {
     try {

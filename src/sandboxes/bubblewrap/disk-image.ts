@@ -9,25 +9,25 @@ import { Holder } from './holder.js';
 import { POD_ROOT } from './root-view.js';
 import { UTILITIES } from './toolchains.js';
 
-/** A write that the host refused leaves less than this free. */
+/** After the host has refused a write for lack of space, less than this is free. */
 const PROBE_BYTES = MiB;
 const SECTOR_BYTES = 512;
-const LOOK_FOR_ROOM_EVERY_MS = 500;
+const CHECK_SPACE_EVERY_MS = 500;
 /** The kernel stamps files by a clock that lags by up to a tick. */
 const CLOCK_TICK_MS = 10;
 
-/** Keeps track of when the host's disk last had room. What an image wrote before then has arrived. */
-export class RoomWatch {
+/** Tracks when the host's disk last had free space. Whatever an image wrote before then was stored. */
+export class FreeSpaceWatch {
   lastSeenAt = Date.now();
 
   constructor(folder: string) {
-    const look = async (): Promise<void> => {
+    const check = async (): Promise<void> => {
       const now = Date.now();
       const { bavail, bsize } = await statfs(folder);
       if (bavail * bsize >= PROBE_BYTES) this.lastSeenAt = now;
     };
-    // A look that fails has seen no room.
-    setInterval(() => look().catch(() => {}), LOOK_FOR_ROOM_EVERY_MS).unref();
+    // A failed check counts as no free space.
+    setInterval(() => check().catch(() => {}), CHECK_SPACE_EVERY_MS).unref();
   }
 }
 
@@ -41,14 +41,14 @@ export class DiskImage {
   /** Whether any write has failed to reach the host. Once true, it stays true. */
   hasLostWrites(): boolean {
     if (lstatSync(this.#lostMarker, { throwIfNoEntry: false })) return true;
-    if (!this.#readKernel(complaintsAbout)) return false;
+    if (!this.#readKernel(failedWritesOf)) return false;
     this.#markLost();
     return true;
   }
 
   /** False before Linux 5.9 and without /sys. No new image is made there, but an older one still works. */
   countsLostWrites(): boolean {
-    return this.#readKernel(complaintsAbout) !== undefined;
+    return this.#readKernel(failedWritesOf) !== undefined;
   }
 
   /** A running total of what the loop device has written. */
@@ -64,8 +64,8 @@ export class DiskImage {
     return `${bfree} ${ffree}`;
   }
 
-  /** Hands pending writes to the host. `hasLostWrites` then tells whether they arrived. */
-  async flush(room: RoomWatch, writtenAtLastFlush = 0): Promise<void> {
+  /** Writes cached changes through to the host. `hasLostWrites` then tells whether they were stored. */
+  async flush(freeSpace: FreeSpaceWatch, writtenAtLastFlush = 0): Promise<void> {
     const mount = this.#mount();
     if (!mount) return;
     await launchDetached({
@@ -74,11 +74,11 @@ export class DiskImage {
       env: { PATH: UTILITIES },
       descriptors: ['pipe', 'pipe'],
     });
-    // The loop driver takes a write that was stored only in part for a success. That can have happened
-    // only if the image was written since the host last had room, and as much again would not fit.
-    if (statSync(join(this.folder, 'disk.img')).mtimeMs + CLOCK_TICK_MS < room.lastSeenAt) return;
+    // The loop driver reports a partly stored write as a success. That can have happened only if the image was
+    // written since the host last had free space, and the same amount would not fit now.
+    if (statSync(join(this.folder, 'disk.img')).mtimeMs + CLOCK_TICK_MS < freeSpace.lastSeenAt) return;
     const written = (this.writtenBytes() ?? Number.POSITIVE_INFINITY) - writtenAtLastFlush;
-    // After a new mount, the total may be another device's.
+    // After a remount the total may belong to another loop device, and so be lower than before.
     if (await this.#hostLacks(written < 0 ? PROBE_BYTES : Math.min(written, PROBE_BYTES))) this.#markLost();
   }
 
@@ -97,7 +97,7 @@ export class DiskImage {
     }
   }
 
-  /** The kernel's counts end with the mount, so the loss is kept as a symlink, which needs no free block. */
+  /** The kernel's counters vanish with the mount, so the loss is recorded as a symlink, which needs no free block. */
   #markLost(): void {
     try {
       symlinkSync('lost', this.#lostMarker);
@@ -139,8 +139,11 @@ function bytesWrittenTo(device: string): number {
   return Number(sectorsWritten) * SECTOR_BYTES;
 }
 
-/** ext4 counts a failed write of data as a warning, and one of metadata as an error. `sync` reports each only once. */
-function complaintsAbout(device: string): number {
+/**
+ * ext4 counts a failed data write as a warning and a failed metadata write as an error. `sync` would report each
+ * only once, so the counters are read instead.
+ */
+function failedWritesOf(device: string): number {
   const count = (name: string): number => Number(readFileSync(`/sys/fs/ext4/${device}/${name}`, 'utf8'));
   return count('warning_count') + count('errors_count');
 }

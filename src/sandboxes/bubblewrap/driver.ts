@@ -22,6 +22,7 @@ import { KiB, MiB } from '../../shared/limits.js';
 import { poll } from '../../shared/poll.js';
 import type { Manifest } from '../../shared/record.js';
 import { signalProcess } from '../../stores/process-identity.js';
+import { joinArgv } from '../argv.js';
 import type { Accept, Listener } from '../connections.js';
 import { blocker, type Diagnosis, type Problem } from '../diagnosis.js';
 import type { SandboxDriver } from '../driver.js';
@@ -29,8 +30,7 @@ import { writesLost } from '../errors.js';
 import { HOST_FLOOR_BYTES } from '../host-disk.js';
 import { Inspection } from '../inspection.js';
 import { exitCodeIn, INPUTS, isOwnCommand, LAUNCHER, launchFiles } from '../launcher.js';
-import type { ProcessSpec } from '../process-spec.js';
-import { limitsWithin } from '../process-spec.js';
+import { limitsWithin, type ProcessSpec } from '../process-spec.js';
 import type { ProcessEnd } from '../process-state.js';
 import type { SandboxSpec } from '../sandbox-spec.js';
 import { SupervisedDriver, type SupervisorCommand } from '../supervised/driver.js';
@@ -38,9 +38,9 @@ import type { ToolRun, ToolSpec } from '../tool-run.js';
 import { drain } from '../transfer.js';
 import { Bases } from './bases.js';
 import { createCgroup, joinFiles, removeCgroup } from './cgroups.js';
-import { DiskImage, RoomWatch } from './disk-image.js';
-import { enterPod, runTool } from './enter.js';
-import { AS_OWNER, HOLDER_INPUTS, Holder, type Holding } from './holder.js';
+import { DiskImage, FreeSpaceWatch } from './disk-image.js';
+import { enterSandbox, runTool } from './enter.js';
+import { AS_OWNER, HOLDER_INPUTS, Holder, type HolderOptions } from './holder.js';
 import {
   type BubblewrapSettings,
   explainTrialFailure,
@@ -61,17 +61,17 @@ import { currentBootId, liveInit, readProcessEnd, readStaging, type Staging } fr
 import { assertTerminals } from './programs.js';
 import { POD_ROOT } from './root-view.js';
 import { seccompFilter } from './seccomp.js';
-import { dialInPod, listenInPod } from './sockets.js';
+import { dialInSandbox, listenInSandbox } from './sockets.js';
 import { UTILITIES } from './toolchains.js';
 import { announceEof, commandOf, membersOf, resizeTerminal } from './tree.js';
 
 const SUPERVISE_SCRIPT = fileURLToPath(new URL('./supervise.sh', import.meta.url));
 /** ext4 refuses a write while up to this much still shows as free. */
 const FULL_DISK_BYTES = 2 * MiB;
-/** `script` makes the terminal. It reaps no orphans, so a shell is PID 1. */
+/** `script` creates the terminal. A shell stays as PID 1, because `script` does not reap orphans. */
 const IN_TERMINAL = ['-c', `SHELL=/bin/sh script -qefc 'exec /bin/sh ${LAUNCHER}' /dev/null; exit $?`];
 
-const holdingOf = ({ diskMb }: Limits): Holding => ({
+const holderOptionsOf = ({ diskMb }: Limits): HolderOptions => ({
   diskMb: diskMb.enforcedBy === 'filesystem' ? diskMb.value : undefined,
 });
 
@@ -80,13 +80,13 @@ export class BubblewrapDriver extends SupervisedDriver implements SandboxDriver 
   readonly name = 'bubblewrap';
   readonly #host = new Inspection<Host>(async () => {
     const host = await inspectHost(this.settings);
-    return 'severity' in host ? host : this.#tryOut(host);
+    return 'severity' in host ? host : this.#verifyWithTrialSandbox(host);
   });
 
   readonly #bases: Bases;
-  /** By sandbox: its image's figures when it was last flushed. */
+  /** Keyed by sandbox id: the disk image's usage at its last flush. */
   readonly #flushed = new Map<string, { usage?: string; writtenBytes?: number }>();
-  #room?: RoomWatch;
+  #freeSpace?: FreeSpaceWatch;
 
   constructor(private readonly settings: BubblewrapSettings) {
     super(settings.stateFolder);
@@ -121,20 +121,23 @@ export class BubblewrapDriver extends SupervisedDriver implements SandboxDriver 
     const run = runTool(host, await this.#holderPid(host, id), spec);
     // A file whose write was lost reads as zeros, with no error.
     const finished = run.finished.finally(() => this.#assertIntact(id));
-    // The caller reads stdout first, and may fail before it gets to this.
+    // Avoid an unhandled rejection: the caller reads stdout first, and may fail before it awaits `finished`.
     finished.catch(() => {});
     return { stdout: run.stdout, finished };
   }
 
-  /** Skipped when files take the same space as at the last flush, so that an action that only reads pays nothing. */
+  /**
+   * Does nothing if the files take the same space as at the last flush, so an action that only reads is not
+   * slowed.
+   */
   flush(id: string): Promise<void> {
     return this.locks.take(`flush ${id}`, async () => {
       const image = this.#imageOf(id);
       if (!image) return;
-      this.#room ??= new RoomWatch(this.settings.stateFolder);
+      this.#freeSpace ??= new FreeSpaceWatch(this.settings.stateFolder);
       const [usage, last] = [image.usage(), this.#flushed.get(id)];
       if (usage === last?.usage) return;
-      await image.flush(this.#room, last?.writtenBytes);
+      await image.flush(this.#freeSpace, last?.writtenBytes);
       this.#flushed.set(id, { usage, writtenBytes: image.writtenBytes() });
     });
   }
@@ -147,7 +150,7 @@ export class BubblewrapDriver extends SupervisedDriver implements SandboxDriver 
     if (this.#imageOf(id)?.hasLostWrites()) throw writesLost(id);
   }
 
-  /** Without an image, files lie directly on the host, and a full disk fails the write itself. */
+  /** Without an image, the files are directly on the host, where a full disk fails the write itself. */
   #imageOf(id: string): DiskImage | undefined {
     const folder = this.folderOf(id);
     return existsSync(join(folder, 'disk.img')) ? new DiskImage(folder) : undefined;
@@ -155,31 +158,31 @@ export class BubblewrapDriver extends SupervisedDriver implements SandboxDriver 
 
   async listen(id: string, port: number, accept: Accept): Promise<Listener> {
     const host = await this.#host.required();
-    return listenInPod(host, await this.#holderPid(host, id), port, accept);
+    return listenInSandbox(host, await this.#holderPid(host, id), port, accept);
   }
 
   async dial(id: string, port: number): Promise<Duplex> {
     const host = await this.#host.required();
-    return dialInPod(host, await this.#holderPid(host, id), port);
+    return dialInSandbox(host, await this.#holderPid(host, id), port);
   }
 
   protected async createSandbox(id: string, { budget, base, networkOf }: SandboxSpec): Promise<Manifest> {
     const host = await this.#host.required();
     const limits = planLimits(host, budget, this.settings.maxOutputMb);
     const holder = new Holder(this.folderOf(id));
-    const holding = {
-      ...holdingOf(limits),
+    const options = {
+      ...holderOptionsOf(limits),
       networkPid: networkOf ? await this.#holderPid(host, networkOf) : undefined,
     };
     if (base) symlinkSync(await this.#bases.folderOf(host, base), holder.baseLink);
-    // Not every kernel or filesystem gives overlays. The caller then copies.
+    // Not every kernel or filesystem supports overlays. Without one, the caller copies the base's files in.
     const overlay =
       base &&
-      (await holder.start(host, holding).then(
+      (await holder.start(host, options).then(
         () => true,
         () => rmSync(holder.baseLink),
       ));
-    if (!overlay) await holder.start(host, holding);
+    if (!overlay) await holder.start(host, options);
     return {
       provider: this.name,
       providerVersion: host.version,
@@ -216,10 +219,10 @@ export class BubblewrapDriver extends SupervisedDriver implements SandboxDriver 
     }
 
     return {
-      argv: [
+      argv: joinArgv(
         ['/bin/sh', SUPERVISE_SCRIPT, folder.marker],
         pinning(limits, host.cores),
-        enterPod(host, holderPid),
+        enterSandbox(host, holderPid),
         ['--ro-bind', `${HOLDER_INPUTS}/${name}`, INPUTS, '--json-status-fd', '3'],
         this.workspaceMountsOf(id).flatMap(({ path, writable }) => [
           writable ? '--bind' : '--ro-bind',
@@ -228,7 +231,7 @@ export class BubblewrapDriver extends SupervisedDriver implements SandboxDriver 
         ]),
         rlimits(limits),
         ['/bin/sh', ...(spec.terminal ? IN_TERMINAL : [LAUNCHER])],
-      ].flat(),
+      ),
       env: {
         PATH: UTILITIES,
         TIMEOUT_S: spec.timeoutMs ? String(spec.timeoutMs / 1000) : '',
@@ -263,7 +266,8 @@ export class BubblewrapDriver extends SupervisedDriver implements SandboxDriver 
 
   async programExitCode(id: string, name: string): Promise<number | undefined> {
     const init = liveInit(this.processFolder(id, name));
-    return init && exitCodeIn(commandOf(init));
+    const command = init && commandOf(init);
+    return command ? exitCodeIn(command) : undefined;
   }
 
   async listCommands(id: string, name: string): Promise<string[]> {
@@ -295,16 +299,16 @@ export class BubblewrapDriver extends SupervisedDriver implements SandboxDriver 
     this.#flushed.delete(id);
   }
 
-  /** The data outlives its holder, so a sandbox comes back after a reboot. Two holders would mount it twice. */
+  /** Restarts the holder if it is gone, as after a reboot. The lock keeps two holders from mounting the same data. */
   #holderPid(host: Host, id: string): Promise<number> {
     return this.locks.take(id, async () => {
       const { limits } = this.requireManifest(id);
       const holder = new Holder(this.folderOf(id));
-      return holder.pid() ?? holder.start(host, holdingOf(limits));
+      return holder.pid() ?? holder.start(host, holderOptionsOf(limits));
     });
   }
 
-  async #tryOut(host: Host): Promise<Host | Problem> {
+  async #verifyWithTrialSandbox(host: Host): Promise<Host | Problem> {
     const id = `trial-${randomUUID()}`;
     try {
       const pid = await new Holder(this.folderOf(id)).start(host, {
@@ -316,10 +320,10 @@ export class BubblewrapDriver extends SupervisedDriver implements SandboxDriver 
       this.#assertIntact(id);
       return host;
     } catch (error) {
-      // A full disk says nothing about the host's abilities, and must not weaken its limits for good.
+      // A full disk says nothing about what the host supports, and must not make Writ settle for weaker limits.
       if (/ENOSPC|No space left/.test(messageOf(error)))
         return blocker("the host's disk is full", 'Free some space');
-      if (host.canMountImages) return this.#tryOut({ ...host, canMountImages: false });
+      if (host.canMountImages) return this.#verifyWithTrialSandbox({ ...host, canMountImages: false });
       return explainTrialFailure(messageOf(error));
     } finally {
       await this.removeSandbox(id);
@@ -328,13 +332,13 @@ export class BubblewrapDriver extends SupervisedDriver implements SandboxDriver 
 }
 
 async function writeInputs(folder: string, spec: ProcessSpec, owner: number | undefined): Promise<void> {
-  const handOver = (path: string): void => {
+  const giveToOwner = (path: string): void => {
     if (owner !== undefined) chownSync(path, owner, owner);
   };
   mkdirSync(folder, { recursive: true, mode: 0o700 });
-  for (const path of [dirname(folder), folder]) handOver(path);
+  for (const path of [dirname(folder), folder]) giveToOwner(path);
   for (const [name, content] of Object.entries(launchFiles(spec, UTILITIES))) {
     await pipeline(await content.open(), createWriteStream(join(folder, name), { mode: 0o600 }));
-    handOver(join(folder, name));
+    giveToOwner(join(folder, name));
   }
 }

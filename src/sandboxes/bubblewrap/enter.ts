@@ -2,9 +2,9 @@ import { spawn } from 'node:child_process';
 import { once } from 'node:events';
 import type { Writable } from 'node:stream';
 import { SANDBOX_HOME, WORKSPACE } from '../../shared/fields.js';
+import { type Argv, joinArgv } from '../argv.js';
 import { SANDBOX_UID } from '../sandbox-spec.js';
-import type { ToolRun, ToolSpec } from '../tool-run.js';
-import { watchTool } from '../tool-run.js';
+import { type ToolRun, type ToolSpec, watchTool } from '../tool-run.js';
 import { HOLDER_BWRAP, inNetworkOf } from './holder.js';
 import type { Host } from './host.js';
 import { HOSTNAME, POD_ROOT, WRITABLE } from './root-view.js';
@@ -14,13 +14,13 @@ import { UTILITIES } from './toolchains.js';
 /** The descriptor from which bubblewrap reads the seccomp filter. */
 const SECCOMP_FD = 4;
 
-/** The start of a command line that runs a process inside a pod. Options and a command may follow. */
-export function enterPod(host: Host, holderPid: number): string[] {
+/** The start of a command line that runs a process inside a sandbox. bubblewrap options and a command may follow. */
+export function enterSandbox(host: Host, holderPid: number): Argv {
   const owner = String(host.owner);
   const env = { PATH: host.toolchains.path.join(':'), HOME: SANDBOX_HOME, USER: 'writ', LANG: 'C.UTF-8' };
-  return [
+  return joinArgv(
     [...inNetworkOf(host, holderPid), '--mount'],
-    // Left as root, the sandbox's user would own every root-owned file that it can see.
+    // If the sandbox's user were mapped to root, that user would own every root-owned file in the sandbox.
     host.owner === undefined ? [] : ['--setuid', owner, '--setgid', owner],
     [HOLDER_BWRAP, '--unshare-user', '--unshare-pid', '--unshare-ipc'],
     ['--unshare-uts', '--unshare-cgroup-try'],
@@ -33,7 +33,7 @@ export function enterPod(host: Host, holderPid: number): string[] {
     ['--bind', POD_ROOT, '/', '--proc', '/proc', '--dev', '/dev'],
     ['--bind', '/shm', WRITABLE.shm, '--remount-ro', '/dev', '--chdir', '/', '--clearenv'],
     Object.entries(env).flatMap(([name, value]) => ['--setenv', name, value]),
-  ].flat();
+  );
 }
 
 export function runTool(
@@ -41,13 +41,13 @@ export function runTool(
   holderPid: number,
   { script, args = [], stdin, overridePermissions }: ToolSpec,
 ): ToolRun {
-  const [program = '', ...rest] = [
-    enterPod(host, holderPid),
-    // Within the process's own user namespace, so it covers only the sandbox's own files.
+  const [program, ...rest] = joinArgv(
+    enterSandbox(host, holderPid),
+    // The capability applies within the process's user namespace, so it covers only the sandbox's own files.
     overridePermissions ? ['--cap-add', 'CAP_DAC_OVERRIDE'] : [],
     ['--setenv', 'PATH', UTILITIES],
     ['/bin/sh', '-c', `umask 022; cd ${WORKSPACE} || exit; ${script}`, 'sh', ...args],
-  ].flat();
+  );
   const child = spawn(program, rest, {
     env: { PATH: UTILITIES },
     stdio: ['pipe', 'pipe', 'pipe', 'ignore', 'pipe'],

@@ -1,16 +1,16 @@
 #!/bin/sh
-# Readies a sandbox's data, then becomes the holder that its arguments describe.
-# Runs in the sandbox's folder. Running it again after a reboot finds the data as it was.
+# Prepares a sandbox's data, then executes the holder command in its arguments (see holder.ts).
+# Runs in the sandbox's folder. A second run, as after a reboot, keeps the data.
 #   OWNER            the uid that the sandbox runs as, when Writ is root
 #   BLANK, IMAGE_KB  when set, the data lives in a filesystem of this size: a hard disk limit
-#   OVERLAY          when set, the mount options by which the workspace and the home lie over those in ./base
+#   OVERLAY          when set, the options for mounting the workspace and the home as overlays on those in ./base
 set -eu
 
 make_folders() {
   install -d ${OWNER:+-o "$OWNER" -g "$OWNER"} data/workspace data/home data/tmp data/shm
 }
 
-# Formatting is slower than copying, so each size is formatted once. A blank takes about 100 kB.
+# Formatting is slower than copying, so each size is formatted once. An empty image takes about 100 kB.
 make_blank() {
   make_folders
   truncate -s "${IMAGE_KB}K" blank.img

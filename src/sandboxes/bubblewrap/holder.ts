@@ -9,6 +9,7 @@ import { poll } from '../../shared/poll.js';
 import { oneLine } from '../../shared/text.js';
 import { readIfExists } from '../../stores/private-file.js';
 import { isRunning, signalProcess } from '../../stores/process-identity.js';
+import { type Argv, joinArgv } from '../argv.js';
 import { launchDetached } from '../supervised/spawner.js';
 import type { Host } from './host.js';
 import { GENERATED_ETC, POD_ROOT } from './root-view.js';
@@ -16,68 +17,73 @@ import { UTILITIES } from './toolchains.js';
 
 const HOLD_SCRIPT = fileURLToPath(new URL('./hold.sh', import.meta.url));
 
-/** Lets an ordinary user reach files of its own whose permissions a workload has taken away. */
+/**
+ * A command prefix that lets an ordinary user access its own files after a workload has removed their permissions.
+ */
 export const AS_OWNER = process.getuid?.() === 0 ? [] : ['unshare', '--user', '--map-root-user'];
 
-/** Paths in the holder's view. No workload sees them. */
+/** Paths in the holder's mount namespace. No workload sees them. */
 export const HOLDER_BWRAP = '/bwrap';
 export const HOLDER_INPUTS = '/inputs';
 
-export interface Holding {
-  /** With it, the data gets a filesystem of that size. */
+export interface HolderOptions {
+  /** If set, the sandbox's data gets a filesystem of this size. */
   diskMb?: number;
-  /** The holder whose network it joins. */
+  /** The pid of another holder, whose network namespace this holder joins. */
   networkPid?: number;
 }
 
 /** The start of a command line that runs a program in a holder's network. */
-export function inNetworkOf(host: Host, holderPid: number): string[] {
+export function inNetworkOf(host: Host, holderPid: number): Argv {
   const asUser = host.owner === undefined ? ['--user', '--preserve-credentials'] : [];
   return ['nsenter', '--target', String(holderPid), '--net', ...asUser];
 }
 
-/** An idle process that keeps a sandbox's mounts and network alive for others to join. */
+/**
+ * An idle process that keeps a sandbox's mount and network namespaces alive for the sandbox's processes to join,
+ * like a Kubernetes pod's pause container.
+ */
 export class Holder {
   constructor(private readonly folder: string) {}
 
-  /** Undefined if it is not running, as after a reboot. */
+  /** Returns undefined if the holder is not running, as after a reboot. */
   pid(): number | undefined {
     const pid = reportedPid(readIfExists(this.#statusFile));
-    // Only this sandbox's holder has a folder of this name in its root.
+    // The pid may have been reused. Only this sandbox's holder has a folder of this name in its root.
     return pid && existsSync(`/proc/${pid}/root/${this.#tag}`) ? pid : undefined;
   }
 
-  /** A link to the data that the sandbox's own lies over. */
+  /** A symlink to the base, which is the lower layer of the sandbox's overlay mounts. */
   get baseLink(): string {
     return join(this.folder, 'base');
   }
 
-  async start(host: Host, { diskMb, networkPid }: Holding = {}): Promise<number> {
+  async start(host: Host, { diskMb, networkPid }: HolderOptions = {}): Promise<number> {
     const isRoot = host.owner !== undefined;
     const hasBase = existsSync(this.baseLink);
     mkdirSync(join(this.folder, 'data'), { recursive: true, mode: 0o700 });
     mkdirSync(join(this.folder, 'inputs'), { recursive: true, mode: 0o700 });
     // A network can be joined only from the user namespace that owns it.
     const ownNetwork = ['--unshare-net', ...(isRoot ? [] : ['--unshare-user', '--uid', '0', '--gid', '0'])];
-    const argv = [
+    const argv = joinArgv(
       networkPid ? inNetworkOf(host, networkPid) : [],
       diskMb || hasBase ? ['unshare', '--mount', ...(isRoot ? [] : ['--map-root-user'])] : [],
       ['sh', HOLD_SCRIPT, host.bwrap, '--json-status-fd', '3'],
       networkPid ? [] : ownNetwork,
       host.view.holderArgs,
-      // The kernel mounts a new /proc only where a whole one is already in view.
+      // The kernel allows a new /proc mount only where a complete /proc is already visible.
       ['--bind', '/proc', '/proc', '--dev', '/dev', '--dir', '/tmp', '--dir', `/${this.#tag}`],
       ['--ro-bind', host.bwrap, HOLDER_BWRAP, '--ro-bind', 'inputs', HOLDER_INPUTS],
       ['--cap-drop', 'ALL', '--chdir', '/', 'sh', '-c', 'echo && exec sleep infinity >&- 2>&-', this.#tag],
-    ].flat();
+    );
     const etc = Object.values(GENERATED_ETC).map((text) => ({ text }));
-    const complaint = await launchDetached({
+    const errorText = await launchDetached({
       argv,
       cwd: this.folder,
       env: {
         PATH: UTILITIES,
         OWNER: host.owner?.toString(),
-        // Only root's kind lets a folder of the base be renamed.
+        // Only `redirect_dir` lets a folder of the base be renamed, and that option needs root.
         OVERLAY: hasBase ? (isRoot ? 'redirect_dir=on' : 'userxattr') : undefined,
         BLANK: diskMb ? join(host.blanksFolder, `${diskMb}-${host.owner}.img`) : undefined,
         // The filesystem's own tables and journal come on top of the budget.
@@ -87,29 +93,29 @@ export class Holder {
     });
     const pid = this.pid();
     if (pid) return pid;
-    throw new WritError('provision_failed', oneLine(complaint, 600));
+    throw new WritError('provision_failed', oneLine(errorText, 600));
   }
 
-  /** Resolves once its mounts are gone. */
+  /** Kills the holder, and resolves once its mounts are gone. */
   async stop(): Promise<void> {
     const pid = reportedPid(readIfExists(this.#statusFile));
-    // One that is still setting up has the tag in its command line, not yet in its root.
+    // A holder that is still starting has the tag in its command line, but not yet in its root.
     if (!pid || !(this.pid() || isRunning(pid, this.#tag))) return;
     signalProcess(pid, 'SIGKILL');
     await poll(() => !this.pid() && !isRunning(pid, this.#tag));
   }
 
-  /** Stops it, and removes its folder. */
+  /** Stops the holder, and removes the sandbox's folder. */
   async remove(): Promise<void> {
     await this.stop();
-    // Node cannot remove a tree that is deeper than a path may be long, or that is locked.
+    // Node cannot remove a tree that is deeper than the longest path, or whose permissions have been removed.
     await rm(this.folder, { recursive: true, force: true }).catch(() => {
-      const [program = '', ...args] = [...AS_OWNER, 'rm', '-rf', this.folder];
+      const [program, ...args] = joinArgv(AS_OWNER, ['rm', '-rf', this.folder]);
       return promisify(execFile)(program, args);
     });
   }
 
-  /** The state of the sandbox's own filesystem. */
+  /** The usage of the sandbox's own filesystem. */
   disk(): { usedBytes: number; freeBytes: number; freeInodes: number } | undefined {
     const pid = this.pid();
     if (!pid) return undefined;
@@ -126,7 +132,7 @@ export class Holder {
   }
 }
 
-/** The first process of a sandbox, from what bubblewrap wrote to --json-status-fd. */
+/** Reads the pid of a sandbox's first process from what bubblewrap wrote to --json-status-fd. */
 export function reportedPid(status: string | undefined): number | undefined {
-  return Number(/"child-pid": (\d+),/.exec(status ?? '')?.[1]) || undefined;
+  return Number(status?.match(/"child-pid": (\d+),/)?.[1]) || undefined;
 }

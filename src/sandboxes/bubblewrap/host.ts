@@ -24,7 +24,7 @@ export interface BubblewrapSettings {
   maxOutputMb: number;
 }
 
-/** What this machine lets a sandbox be. */
+/** The sandbox features that this machine supports. */
 export interface Host {
   bwrap: string;
   version: string;
@@ -34,11 +34,11 @@ export interface Host {
   cgroups?: Cgroup;
   /** Whether a sandbox can get a filesystem of its own. */
   canMountImages: boolean;
-  /** Keeps an empty filesystem of each size that has been used. */
+  /** The folder that caches an empty filesystem image of each size that has been used. */
   blanksFolder: string;
   /** The cores that this process may use. */
   cores: number[];
-  /** Makes `sync` flush only the folder that it is given. */
+  /** The option that makes `sync` flush only the folder that it is given. */
   syncOption: string;
   os: string;
   toolchains: Toolchains;
@@ -73,7 +73,7 @@ export async function inspectHost(settings: BubblewrapSettings): Promise<Host | 
     blanksFolder: join(settings.stateFolder, 'blanks'),
     cores: allowedCores(),
     syncOption: await syncOption(),
-    os: /^PRETTY_NAME="?([^"\n]*)/m.exec(readIfExists('/etc/os-release') ?? '')?.[1] ?? 'Linux',
+    os: readIfExists('/etc/os-release')?.match(/^PRETTY_NAME="?([^"\n]*)/m)?.[1] ?? 'Linux',
     toolchains,
     view: planRootView({ exposed: [...toolchains.mounts, ...settings.expose], hidden: settings.hide }),
   };
@@ -87,8 +87,8 @@ function allowedCores(): number[] {
   });
 }
 
-/** `sysctl -w` alone is forgotten at the next boot. */
-function lastingSetting(name: string, value: number): string {
+/** The command that sets a kernel parameter permanently. `sysctl -w` would last only until the next boot. */
+function sysctlCommand(name: string, value: number): string {
   const file = `/etc/sysctl.d/60-writ-${name.replace(/.*\./, '')}.conf`;
   return `echo ${name}=${value} | sudo tee ${file} && sudo sysctl -p ${file}`;
 }
@@ -96,28 +96,28 @@ function lastingSetting(name: string, value: number): string {
 const kernelSetting = (name: string): string | undefined =>
   readIfExists(`/proc/sys/${name.replaceAll('.', '/')}`)?.trim();
 
-/** Why a trial sandbox did not start, as far as its words and the kernel's settings tell. */
-export function explainTrialFailure(words: string, setting = kernelSetting): Problem {
-  const message = `a trial sandbox did not start: ${words}`;
+/** Explains why a trial sandbox did not start, from its error output and the kernel's settings. */
+export function explainTrialFailure(errorText: string, setting = kernelSetting): Problem {
+  const message = `a trial sandbox did not start: ${errorText}`;
   const program = /([\w./-]+): (?:command )?not found|(?:execvp|failed to execute) (\S+): No such/.exec(
-    words,
+    errorText,
   );
   if (program) return blocker(message, `Install the package that has \`${program[1] ?? program[2]}\``);
-  if (!/namespace|unshare|[ug]id.map|not permitted|bwrap: .*permission denied/i.test(words))
-    return blocker(message, 'Mend what it names, or use Docker (sandbox.provider: docker)');
+  if (!/namespace|unshare|[ug]id.map|not permitted|bwrap: .*permission denied/i.test(errorText))
+    return blocker(message, 'Fix what the error names, or use Docker (sandbox.provider: docker)');
   if (setting('kernel.apparmor_restrict_unprivileged_userns') === '1') {
     return blocker(
-      `AppArmor keeps bubblewrap from using user namespaces, as on Ubuntu 24.04 (${words})`,
-      lastingSetting('kernel.apparmor_restrict_unprivileged_userns', 0),
+      `AppArmor keeps bubblewrap from using user namespaces, as on Ubuntu 24.04 (${errorText})`,
+      sysctlCommand('kernel.apparmor_restrict_unprivileged_userns', 0),
     );
   }
   if (setting('kernel.unprivileged_userns_clone') === '0')
     return blocker(
       'unprivileged user namespaces are off',
-      lastingSetting('kernel.unprivileged_userns_clone', 1),
+      sysctlCommand('kernel.unprivileged_userns_clone', 1),
     );
   if (setting('user.max_user_namespaces') === '0')
-    return blocker('user namespaces are off', lastingSetting('user.max_user_namespaces', 15_000));
+    return blocker('user namespaces are off', sysctlCommand('user.max_user_namespaces', 15_000));
   return blocker(
     message,
     'Inside a container, allow it to create user namespaces; or use Docker (sandbox.provider: docker)',
@@ -152,6 +152,7 @@ function cgroupProblem(cgroups: Cgroup | undefined): Problem | undefined {
   };
 }
 
+/** Warns of each limit that this host enforces more weakly than it could, and of missing terminal support. */
 export function weakerLimits({ cgroups, canMountImages }: Host): Problem[] {
   const problems = [cgroupProblem(cgroups), terminalProblem()].filter((problem) => problem !== undefined);
   if (!canMountImages) {

@@ -28,7 +28,7 @@ export function planLimits(host: Host, budget: Budget, maxOutputMb: number): Lim
   };
 }
 
-/** The group for one process. It has the controllers that the sandbox's manifest promises, and no others. */
+/** The cgroup for one process, with exactly the controllers that the sandbox's manifest lists. */
 export function cgroupFor({ cgroups }: Host, limits: Limits, name: string): Cgroup | undefined {
   const limitOf = { cpu: limits.cpu, memory: limits.memoryMb, pids: limits.pids };
   const promised = CONTROLLERS.filter((controller) => limitOf[controller].enforcedBy.startsWith('cgroup'));
@@ -48,20 +48,26 @@ export function filterOptions({ cpu, diskMb }: Limits): FilterOptions {
   return { refuseFallocate: diskMb.enforcedBy === 'watchdog', refuseAffinity: cpu.enforcedBy === 'affinity' };
 }
 
-/** Goes before the command that enters the sandbox. */
+/**
+ * The command prefix that pins a process to cores, if that is the CPU limit. It runs before the sandbox is
+ * entered.
+ */
 export function pinning({ cpu }: Limits, cores: number[]): string[] {
   if (cpu.enforcedBy !== 'affinity') return [];
   const first = randomInt(cores.length);
   return ['taskset', '--cpu-list', [...cores, ...cores].slice(first, first + cpu.value).join(',')];
 }
 
-/** Goes inside the sandbox, where the kernel counts only the processes of its user namespace. */
+/**
+ * The command prefix that sets rlimits. It runs inside the sandbox, where the kernel counts only the processes of
+ * the sandbox's user namespace.
+ */
 export function rlimits({ memoryMb, pids, diskMb }: Limits): string[] {
   return [
     'prlimit',
     '--core=0',
     ...(pids.enforcedBy === 'rlimit' ? [`--nproc=${pids.value + 1}`] : []),
-    // These two bound what one process or file can take between two looks of a watchdog.
+    // These two bound what one process or file can take between two checks of a watchdog.
     ...(memoryMb.enforcedBy === 'watchdog' ? [`--data=${2 * memoryMb.value * MiB + 2 * GiB}`] : []),
     ...(diskMb.enforcedBy === 'watchdog' ? [`--fsize=${diskMb.value * MiB}`] : []),
   ];

@@ -8,7 +8,7 @@ import type { ProcessFolder } from '../supervised/process-folder.js';
 import { type Cgroup, readCgroup } from './cgroups.js';
 import { reportedPid } from './holder.js';
 
-/** What the worker notes before a start, for itself or a later worker. */
+/** What the worker records before it starts a process, for itself or a later worker. */
 export interface Staging {
   bootId: string;
   cgroup?: Cgroup;
@@ -24,7 +24,8 @@ export function readStaging(folder: ProcessFolder): Staging | undefined {
 
 /** The pid of the tree's first process, while any of the tree is left. */
 export function liveInit(folder: ProcessFolder): number | undefined {
-  const status = readIfExists(folder.file('status')) ?? '';
+  const status = readIfExists(folder.file('status'));
+  if (!status) return undefined;
   const pid = reportedPid(status);
   // bubblewrap reports an exit code only after it has reaped that process.
   if (!pid || status.includes('exit-code') || readStaging(folder)?.bootId !== currentBootId())
@@ -36,8 +37,8 @@ export function liveInit(folder: ProcessFolder): number | undefined {
     if (hasErrno(error, 'ENOENT', 'ESRCH', 'EACCES')) return undefined;
     throw error;
   }
-  // It becomes a zombie only after the kernel has ended the rest of its namespace.
-  return /^State:\s+[^ZX\s]/m.test(readIfExists(`/proc/${pid}/status`) ?? '') ? pid : undefined;
+  // The first process becomes a zombie only after the kernel has ended the rest of its PID namespace.
+  return readIfExists(`/proc/${pid}/status`)?.match(/^State:\s+[^ZX\s]/m) ? pid : undefined;
 }
 
 /** Reads how a process ended from what bubblewrap, the supervisor and the kernel recorded. */
@@ -46,7 +47,8 @@ export function readProcessEnd(folder: ProcessFolder): ProcessEnd {
   const exitCode = Number(code);
   // bubblewrap's own failures exit 1 too, but report no exit code.
   if (exitCode === 1 && !readIfExists(folder.file('status'))?.includes('exit-code')) {
-    return { kind: 'not_started', reason: oneLine(readIfExists(folder.file('stderr')) ?? '', 600) };
+    const errorText = readIfExists(folder.file('stderr')) || 'bubblewrap exited without a message';
+    return { kind: 'not_started', reason: oneLine(errorText, 600) };
   }
   const cgroup = readStaging(folder)?.cgroup;
   const readings = cgroup && readCgroup(cgroup, readIfExists(folder.file('counters')));
@@ -66,7 +68,7 @@ export function readProcessEnd(folder: ProcessFolder): ProcessEnd {
   };
 }
 
-/** The second line of the shell's `times`: user and system time of its children. A full disk loses it. */
+/** Reads the CPU time from the second line of the shell's `times`. The file is empty if the disk was full. */
 function childrenCpuMs(folder: ProcessFolder): number | undefined {
   const line = readIfExists(folder.file('times'))?.split('\n')[1];
   if (!line) return undefined;

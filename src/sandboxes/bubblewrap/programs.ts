@@ -6,7 +6,7 @@ import { blocker, type Problem } from '../diagnosis.js';
 import { installLine } from '../install-hint.js';
 import { UTILITIES } from './toolchains.js';
 
-/** What the provider and its scripts run, on the host and in a sandbox, by Debian's package names. */
+/** The programs that the driver and its scripts run, on the host and in a sandbox, keyed by Debian package. */
 const NEEDED = {
   dash: 'sh',
   coreutils:
@@ -21,7 +21,10 @@ const NEEDED = {
 export const onSystemPath = (name: string): boolean =>
   which.sync(name, { path: UTILITIES, nothrow: true }) !== null;
 
-/** Checked by name, because a trial does not run them all, and a watchdog that lacks one would watch nothing. */
+/**
+ * Looks for each program, because the trial sandbox does not run them all, and a watchdog that lacks one fails
+ * silently.
+ */
 export function missingPrograms(): Problem | undefined {
   const missing = Object.entries(NEEDED).flatMap(([systemPackage, names]) =>
     names.split(' ').flatMap((name) => (onSystemPath(name) ? [] : [{ name, systemPackage }])),
@@ -45,12 +48,12 @@ export function terminalProblem(): Problem | undefined {
 
 export function assertTerminals(): void {
   const problem = terminalProblem();
-  if (problem) throw new WritError('provision_failed', `${problem.message}. To mend it: ${problem.remedy}`);
+  if (problem) throw new WritError('provision_failed', `${problem.message}. To fix it: ${problem.remedy}`);
 }
 
 /**
- * uutils' `sync FOLDER` flushes every disk of the machine, and only its `--data` keeps to the folder.
- * Others keep the plain form, which is fsync(2): fdatasync(2) promises less for a folder.
+ * uutils' `sync FOLDER` flushes every disk of the machine unless it is given `--data`. Other versions get no
+ * option: the plain form is fsync(2), and fdatasync(2) guarantees less for a folder.
  */
 export async function syncOption(): Promise<string> {
   const { stdout } = await promisify(execFile)('sync', ['--version'], { env: { PATH: UTILITIES } }).catch(

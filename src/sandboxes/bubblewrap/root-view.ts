@@ -5,20 +5,20 @@ import { INPUTS } from '../launcher.js';
 import { SANDBOX_UID } from '../sandbox-spec.js';
 import { isWithin, SYSTEM_FOLDERS } from './toolchains.js';
 
-/** Where the holder assembles the root that each process then gets as its own. */
+/** Where the holder assembles the filesystem that each process of the sandbox gets as its root. */
 export const POD_ROOT = '/pod';
 export const HOSTNAME = 'writ';
 
 /** The folders of a sandbox's data, and where each appears. */
 export const WRITABLE = { workspace: WORKSPACE, home: SANDBOX_HOME, tmp: '/tmp', shm: '/dev/shm' };
 
-/** All that is shown of /etc: what programs need to run, and nothing about the host or its users. */
+/** The parts of /etc that a sandbox sees: what programs need to run, and nothing about the host or its users. */
 const ETC_NAMES =
   /^(alternatives|ld\.so\.cache|os-release|protocols|services|mime\.types|fonts|chromium\.d|matplotlibrc|terminfo|crypto-policies|java-\d+-openjdk|python3[.\d]*)$/;
 const ETC_PATHS = ['ssl/certs', 'ssl/openssl.cnf', 'pki/ca-trust', 'pki/tls/certs', 'ca-certificates'];
 const SETTINGS_UNDER_USR = ['/usr/etc', '/usr/local/etc', '/usr/local/var'];
 
-/** The holder reads these from consecutive descriptors. */
+/** The holder reads the files of `GENERATED_ETC` from consecutive descriptors, starting at this one. */
 const FIRST_ETC_FD = 4;
 export const GENERATED_ETC = {
   passwd: `writ:x:${SANDBOX_UID}:${SANDBOX_UID}::${SANDBOX_HOME}:/bin/sh\nnobody:x:65534:65534::/:/bin/false\n`,
@@ -28,9 +28,9 @@ export const GENERATED_ETC = {
 };
 
 export interface RootViewSettings {
-  /** Shown read-only, beside the system folders. */
+  /** Host paths that a sandbox sees read-only, in addition to the system folders. */
   exposed: string[];
-  /** Never shown, even if they lie inside something that is. */
+  /** Host paths that a sandbox never sees, even inside an exposed folder. */
   hidden: string[];
 }
 
@@ -40,21 +40,21 @@ export interface RootView {
   mounts: Manifest['mounts'];
 }
 
-/** Starts from an empty root and adds to it, so that whatever is not named here is not there. */
+/** Plans a sandbox's root filesystem. The root starts empty, so a sandbox sees only what is added here. */
 export function planRootView({ exposed, hidden }: RootViewSettings): RootView {
   const args: string[] = [];
   const made = new Set<string>();
-  const inPod = (path: string): string => POD_ROOT + path;
+  const inRoot = (path: string): string => POD_ROOT + path;
   // bubblewrap would make missing parents private to the holder's user.
   const makeParents = (path: string): void => {
     for (const parent of parentsOf(path).filter((folder) => folder && !made.has(folder))) {
       made.add(parent);
-      args.push('--perms', '0755', '--dir', inPod(parent));
+      args.push('--perms', '0755', '--dir', inRoot(parent));
     }
   };
   const mount = (flag: string, source: string, path: string): void => {
     makeParents(path);
-    args.push(flag, source, inPod(path));
+    args.push(flag, source, inRoot(path));
   };
 
   args.push('--perms', '0755', '--tmpfs', POD_ROOT);
@@ -62,17 +62,17 @@ export function planRootView({ exposed, hidden }: RootViewSettings): RootView {
   for (const path of system) {
     if (lstatSync(path).isSymbolicLink()) mount('--symlink', readlinkSync(path), path);
     else mount('--ro-bind', path, path);
-    // The holder, and bubblewrap when it starts a process, run from these too.
-    args.push('--symlink', inPod(path), path);
+    // The holder's own programs, including the bubblewrap that starts each process, also need these folders.
+    args.push('--symlink', inRoot(path), path);
   }
-  args.push('--symlink', inPod('/etc'), '/etc');
+  args.push('--symlink', inRoot('/etc'), '/etc');
 
   const etc = [...readdirSync('/etc').filter((name) => ETC_NAMES.test(name)), ...ETC_PATHS]
     .map((name) => `/etc/${name}`)
     .filter(existsSync);
   for (const path of etc) mount('--ro-bind', path, path);
   Object.keys(GENERATED_ETC).forEach((name, index) => {
-    args.push('--perms', '0444', '--file', String(FIRST_ETC_FD + index), inPod(`/etc/${name}`));
+    args.push('--perms', '0444', '--file', String(FIRST_ETC_FD + index), inRoot(`/etc/${name}`));
   });
 
   for (const [name, path] of Object.entries(WRITABLE)) {
@@ -85,19 +85,19 @@ export function planRootView({ exposed, hidden }: RootViewSettings): RootView {
     (path) => ![...system, ...exposed].some((other) => other !== path && isWithin(path, other)),
   );
   for (const path of shown) mount('--ro-bind-try', path, path);
-  // The way to a tool in someone's home can be walked, but not listed.
+  // The folders above a tool in a user's home can be traversed, but not listed.
   for (const folder of made) {
-    if (!ownFolders.has(folder) && !isWithin(folder, '/tmp')) args.push('--chmod', '0111', inPod(folder));
+    if (!ownFolders.has(folder) && !isWithin(folder, '/tmp')) args.push('--chmod', '0111', inRoot(folder));
   }
 
   for (const path of [...SETTINGS_UNDER_USR, ...hidden]
     .filter(existsSync)
     .map((path) => realpathSync(path))) {
     if ([...system, ...shown].some((folder) => isWithin(path, folder))) {
-      args.push('--tmpfs', inPod(path), '--remount-ro', inPod(path));
+      args.push('--tmpfs', inRoot(path), '--remount-ro', inRoot(path));
     }
   }
-  for (const path of ['/proc', '/dev', INPUTS]) args.push('--perms', '0755', '--dir', inPod(path));
+  for (const path of ['/proc', '/dev', INPUTS]) args.push('--perms', '0755', '--dir', inRoot(path));
   args.push('--remount-ro', POD_ROOT);
 
   return {

@@ -3,7 +3,7 @@ import { constants } from 'node:os';
 /** Syscall numbers on x86-64 and on arm64. */
 type Numbers = readonly [x64: number, arm64: number];
 
-/** Doors to the kernel that ordinary programs do without, and that escapes have often used. */
+/** System calls that ordinary programs do not need, and that sandbox escapes have often used. */
 const refused: Record<string, Numbers> = {
   mount: [165, 40],
   umount2: [166, 39],
@@ -55,7 +55,7 @@ const architectures: Record<string, { column: 0 | 1; auditArch: number }> = {
 const CLONE_NEWUSER = 0x10000000;
 const TIOCSTI = 0x5412;
 const AF_ALG = 38;
-/** Not confined by a network namespace: it leads to the hypervisor. */
+/** A vsock connects to the hypervisor, and is not confined by a network namespace. */
 const AF_VSOCK = 40;
 const X32_BIT = 0x40000000;
 
@@ -72,9 +72,9 @@ const allow: Instruction = [RETURN, 0, 0, 0x7fff0000];
 const fail = (errno: number): Instruction => [RETURN, 0, 0, 0x00050000 | errno];
 
 export interface FilterOptions {
-  /** Allocating takes no time, so it would outrun a disk watchdog. */
+  /** `fallocate` takes disk space instantly, faster than a disk watchdog can react. */
   refuseFallocate: boolean;
-  /** Where pinning to cores is the CPU limit. */
+  /** Set where the CPU limit is enforced by pinning, which a process could otherwise undo. */
   refuseAffinity: boolean;
 }
 
@@ -99,7 +99,7 @@ export function seccompFilter({ refuseFallocate, refuseAffinity }: FilterOptions
   ];
 
   const program: Instruction[] = [
-    // Other calling conventions have other numbers, and would walk past the rules.
+    // Other calling conventions number their system calls differently, and would bypass the rules.
     loadArch,
     [IF_EQUAL, 1, 0, auditArch],
     fail(ENOSYS),

@@ -4,6 +4,7 @@ import type { Server, Socket } from 'node:net';
 import type { Readable } from 'node:stream';
 import { text } from 'node:stream/consumers';
 import { fileURLToPath } from 'node:url';
+import { joinArgv } from '../argv.js';
 import type { Accept, Listener } from '../connections.js';
 import { connectionRefused } from '../errors.js';
 import { inNetworkOf } from './holder.js';
@@ -14,21 +15,24 @@ const SOCKET_MAIN = fileURLToPath(new URL('./socket-main.cjs', import.meta.url))
 
 const asDuplex = (socket: Socket): Socket => Object.assign(socket.setNoDelay(), { allowHalfOpen: true });
 
-/** A socket stays in the network where it was made, so the worker uses it with no relay between. */
-async function socketIn<Kind>(enter: string[], wanted: 'listen' | 'dial', port: number): Promise<Kind> {
-  const [program = '', ...args] = [...enter, process.execPath, SOCKET_MAIN, wanted, String(port)];
+/**
+ * Has a helper process open a socket in another network namespace. A socket stays in the namespace where it was
+ * created, so the worker can then use it without a relay.
+ */
+async function socketIn<Kind>(enter: string[], mode: 'listen' | 'dial', port: number): Promise<Kind> {
+  const [program, ...args] = joinArgv(enter, [process.execPath, SOCKET_MAIN, mode, String(port)]);
   const helper = spawn(program, args, {
     env: { PATH: UTILITIES },
     stdio: ['ignore', 'ignore', 'pipe', 'ipc'],
   });
-  const complaint = text(helper.stderr as Readable).catch(() => '');
+  const stderr = text(helper.stderr as Readable).catch(() => '');
   const [, socket] = await Promise.race([once(helper, 'message'), once(helper, 'close').then(() => [])]);
   if (socket) return socket;
-  const words = /^\w*Error: (.*)/m.exec(await complaint)?.[1] ?? (await complaint);
-  throw words.startsWith('connect ') ? connectionRefused(port) : new Error(words);
+  const message = /^\w*Error: (.*)/m.exec(await stderr)?.[1] ?? (await stderr);
+  throw message.startsWith('connect ') ? connectionRefused(port) : new Error(message);
 }
 
-export async function listenInPod(
+export async function listenInSandbox(
   host: Host,
   holderPid: number,
   port: number,
@@ -45,6 +49,6 @@ export async function dialInNamespace(enter: string[], port: number): Promise<So
   return asDuplex(await socketIn<Socket>(enter, 'dial', port));
 }
 
-export function dialInPod(host: Host, holderPid: number, port: number): Promise<Socket> {
+export function dialInSandbox(host: Host, holderPid: number, port: number): Promise<Socket> {
   return dialInNamespace(inNetworkOf(host, holderPid), port);
 }

@@ -1,13 +1,14 @@
 #!/bin/sh
-# Runs one sandboxed process to its end, whether or not a worker is there to watch.
-# A shell, because every running action has one. process-folder.ts describes the files.
+# Runs one sandboxed process to its end, whether or not a worker is running.
+# This is a shell script to keep it small, since every running action has one. process-folder.ts describes the
+# files.
 #   usage: supervise.sh MARKER COMMAND...      in the process's folder, as a session leader
 #   OUTPUT_BYTES                               always
 #   SYNC_OPTION                                what this host's sync needs to flush one folder
-#   TIMEOUT_S                                  for the program, and not for what it leaves behind
+#   TIMEOUT_S                                  applies to the program, and not to children that outlive it
 #   CGROUPS                                    files to join, one a line
-#   MEMORY_KB                                  watch memory, for want of a cgroup
-#   DISK_KB, DATA, AS_OWNER                    watch the disk, for want of a filesystem
+#   MEMORY_KB                                  a memory limit to poll, where there is no cgroup
+#   DISK_KB, DATA, AS_OWNER                    a disk limit to poll, where the sandbox has no filesystem
 #   FLOOR_KB                                   with DISK_KB: the host's free space below which the sandbox may not grow
 set -u
 umask 077
@@ -17,25 +18,25 @@ shift
 ln -sn "$$" "$marker" 2>/dev/null || exit 0
 sync ${SYNC_OPTION-} "${marker%/*}" &
 synced=$!
-# Real pipes, so that the workload can open /dev/stdout. It may be another user.
+# Use named pipes, so that the workload can open /dev/stdout. The workload may run as another user.
 mkfifo -m 622 stdout.pipe stderr.pipe || exit 1
-# Takes the block for the exit record now, so that a process can end on a full disk.
+# Reserve a block for the exit record now, so that a process can end on a full disk.
 echo >exit.draft
 wait "$synced" || exit 1
 
-# The timer and the watchdogs must not go on after a supervisor that was killed.
+# Sleeps, then exits if the supervisor has been killed, so that the timer and the watchdogs end with it.
 pause() { sleep "$1" && kill -0 "$$" 2>/dev/null || exit; }
 
-# bubblewrap reports the first process of the PID namespace. With it, the kernel ends all the others.
+# bubblewrap reports the first process of the PID namespace. Killing that process kills all the others.
 find_init() {
   until { read -r _ _ init _ <status; } 2>/dev/null; do pause 0.01; done
   init=${init%,}
 }
 
-note_stop() { ln -sn "$1" stop 2>/dev/null; }
+record_stop() { ln -sn "$1" stop 2>/dev/null; }
 
 stop() {
-  note_stop "$1"
+  record_stop "$1"
   find_init
   kill -KILL "$init" 2>/dev/null
 }
@@ -56,8 +57,8 @@ unlinked_kb() {
     awk '!seen[$1]++ { kb += $2 } END { printf "%.0f\n", kb }'
 }
 
-# Stops a sandbox that grows while the host is below the floor. What it gained between the last measurement
-# and the host's fall below the floor counts only if it is much: something else may have filled the disk.
+# Stops a sandbox that grows while the host's free space is below FLOOR_KB. Growth since the last measurement above
+# the floor counts only if it is large, because something else may have filled the disk.
 guard_host() {
   if [ "$free" -ge "$FLOOR_KB" ]; then
     allowed=$((used + FLOOR_KB / 2))
@@ -68,7 +69,8 @@ guard_host() {
   fi
 }
 
-# Walking a large tree is slow, so it waits until the free space says that the limit or the floor may be near.
+# `du` is slow on a large tree, so it runs only every two seconds, or when the host's free space suggests that the
+# limit or the floor is near.
 watch_disk() {
   find_init
   used=0 free_before=0 ticks=0
@@ -94,7 +96,7 @@ watch_memory() {
   # Until bubblewrap has changed the root, the /proc seen there is the host's.
   until [ -e "/proc/$init/root/.writ/launch" ]; do pause 0.01; done
   while :; do
-    # Pages shared after a fork count once only in the second sum, which is slow to take.
+    # Only the second sum counts pages shared after a fork once, but it is slow, so it only confirms the first.
     [ "$(sum_kb status 'RssAnon|RssShmem|VmSwap')" -le "$MEMORY_KB" ] ||
       [ "$(sum_kb smaps_rollup 'Pss|SwapPss')" -le "$MEMORY_KB" ] || stop out_of_memory
     pause 0.05
@@ -112,8 +114,8 @@ watch_time() {
   grep -qzx /.writ/linger "/proc/$init/cmdline" || stop timeout
 }
 
-# Passes on the file `input` as it grows. `tail -f --pid` will not do: uutils' drops the last bytes.
-# The worker writes to more.pipe after each write. The timer covers a worker that died in between.
+# Copies the file `input` to stdin as it grows. `tail -f --pid` is not used, because uutils' drops the last bytes.
+# The worker writes to more.pipe after each append. The timer covers a worker that died in between.
 feed() {
   exec 5<>more.pipe
   { read -r _ <eof.pipe && echo end >&5; } &
@@ -134,7 +136,7 @@ fi
 [ -z "${DISK_KB-}" ] || watch_disk &
 [ -z "${MEMORY_KB-}" ] || watch_memory &
 
-# In the foreground: a background job would inherit deafness to SIGINT and SIGQUIT.
+# Run in the foreground: a background job would start with SIGINT and SIGQUIT ignored.
 (
   exec >stdout.pipe 2>stderr.pipe 3>status 4<seccomp <"$stdin"
   IFS='
@@ -151,7 +153,7 @@ kill -TERM 0
 
 if [ -n "${DISK_KB-}" ]; then
   used=$(disk_used_kb)
-  [ "$used" -lt "$DISK_KB" ] || note_stop disk_full
+  [ "$used" -lt "$DISK_KB" ] || record_stop disk_full
 fi
 # systemd may remove an empty version 2 group before a worker has read it.
 case ${CGROUPS-} in */cgroup.procs)
@@ -161,10 +163,11 @@ case ${CGROUPS-} in */cgroup.procs)
 esac
 
 times >times
-# Some filesystems, when full, take no symlink either, so the spool may not have noted why it stopped the program.
+# Some filesystems cannot create even a symlink when full, so `spool` may not have recorded its stop reason.
 [ -z "${output_lost-}" ] || [ -L stop ] || reason=host_disk_full
 
-# A copy-on-write filesystem needs room even to overwrite. Wait for it, since nobody else knows the exit code.
+# A copy-on-write filesystem needs free space even to overwrite. Keep trying, since only this script knows the exit
+# code.
 until { echo "$code ${used-} ${reason-}" 1<>exit.draft && mv exit.draft exit; } 2>/dev/null; do
   [ -d "$PWD" ] && sleep 1 || exit
 done

@@ -17,11 +17,11 @@ const INSTALLED_PARTS = ['bin', 'lib', 'lib64', 'libexec', 'include', 'share', '
 const CHROME_FOLDER = '/opt/google/chrome';
 
 interface Tool {
-  /** Arguments that make it print its version. */
+  /** Arguments that make the tool print its version. */
   version: string[];
-  /** Arguments that make it print where it really is: on PATH may be a version manager's shim. */
+  /** Arguments that make the tool print its real location, since PATH may hold a version manager's shim. */
   locate?: string[];
-  /** What `locate` printed, as paths of executables. */
+  /** Turns the lines that `locate` printed into paths of executables. */
   executables?(lines: string[]): string[];
   extraParts?: string[];
 }
@@ -102,7 +102,7 @@ async function inspect(
       mounts: [...places].flatMap((path) => installationOf(path, tool, env.HOME ?? homedir())),
     };
   } catch {
-    // Not installed, or a shim with no version behind it: then the host has no such tool either.
+    // The tool is not installed, or is a shim with no version installed. Either way the host cannot run it.
     return undefined;
   }
 }
@@ -110,7 +110,7 @@ async function inspect(
 function installationOf(executable: string, { extraParts = [] }: Tool, home: string): string[] {
   if (SYSTEM_FOLDERS.some((folder) => isWithin(executable, folder))) return [];
   const prefix = dirname(dirname(executable));
-  // ~/bin and ~/.local/bin have neighbours that are the user's own, not the tool's.
+  // Expose only the executable from ~/bin or ~/.local/bin, since the folders beside those hold the user's own files.
   const isOwnFolder =
     basename(dirname(executable)) === 'bin' && !isWithin(home, prefix) && basename(prefix) !== '.local';
   if (!isOwnFolder) return [executable];

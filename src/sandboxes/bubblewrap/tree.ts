@@ -9,8 +9,9 @@ import type { ProcessFolder } from '../supervised/process-folder.js';
 import { liveInit } from './process-report.js';
 import { UTILITIES } from './toolchains.js';
 
-export const commandOf = (pid: number): string =>
-  (readIfExists(`/proc/${pid}/cmdline`) ?? '').replace(/\0+$/, '').replaceAll('\0', ' ');
+/** A process's command line. Undefined once the process is gone, and empty for a zombie. */
+export const commandOf = (pid: number): string | undefined =>
+  readIfExists(`/proc/${pid}/cmdline`)?.replace(/\0+$/, '').replaceAll('\0', ' ');
 
 function namespaceOf(pid: number | string): string | undefined {
   try {
@@ -28,11 +29,14 @@ export function membersOf(folder: ProcessFolder): { pid: number; command: string
   if (!namespace) return [];
   return readdirSync('/proc')
     .filter((name) => /^\d+$/.test(name) && namespaceOf(name) === namespace)
-    .map((name) => ({ pid: Number(name), command: commandOf(Number(name)) }))
-    .filter(({ command }) => command !== '');
+    .map(Number)
+    .flatMap((pid) => {
+      const command = commandOf(pid);
+      return command ? { pid, command } : [];
+    });
 }
 
-/** The tree has a /dev of its own that it cannot change, and its terminal is the first there. */
+/** The tree's terminal is always /dev/pts/0, in a /dev of its own that the tree cannot change. */
 export async function resizeTerminal(folder: ProcessFolder, { rows, columns }: TerminalSize): Promise<void> {
   const init = liveInit(folder);
   if (!init) return;
@@ -40,7 +44,10 @@ export async function resizeTerminal(folder: ProcessFolder, { rows, columns }: T
   await promisify(execFile)('stty', args, { env: { PATH: UTILITIES } });
 }
 
-/** The supervisor waits on a pipe for this. It may not have got that far yet. */
+/**
+ * Writes to the pipe on which the supervisor waits for the end of input. Retries until the supervisor has opened
+ * it.
+ */
 export async function announceEof(folder: ProcessFolder): Promise<void> {
   await poll(() => {
     try {

@@ -4,13 +4,12 @@ import { SANDBOX_HOME, WORKSPACE, WRITABLE_PATHS } from '../../shared/fields.js'
 import { MiB } from '../../shared/limits.js';
 import type { Manifest } from '../../shared/record.js';
 import { INPUTS, LAUNCHER } from '../launcher.js';
-import type { ProcessSpec } from '../process-spec.js';
-import { hasOpenInput } from '../process-spec.js';
+import { hasOpenInput, type ProcessSpec } from '../process-spec.js';
 import { type Mount, SANDBOX_UID } from '../sandbox-spec.js';
 
 export const SANDBOX_LABEL = 'writ.sandbox';
 export const SANDBOX_USER = `${SANDBOX_UID}:${SANDBOX_UID}`;
-/** The helper image's static BusyBox, as an action's container sees it. */
+/** Where an action's container sees the helper image's static BusyBox. */
 export const UTILITIES = '/.writ-utilities';
 
 const volumes = { workspace: WORKSPACE, home: SANDBOX_HOME, tmp: '/tmp' };
@@ -21,7 +20,7 @@ export const workspaceVolume = (id: string): string => `writ-${id}-workspace`;
 export const volumeNames = (id: string): string[] =>
   [...Object.keys(volumes), 'utilities'].map((volume) => `writ-${id}-${volume}`);
 
-/** Without a `volume`, it is a new one that goes with its container. */
+/** Without a `volume` name, this mounts an anonymous volume that is removed with its container. */
 function mount(
   id: string,
   volume: string | undefined,
@@ -41,6 +40,7 @@ function mount(
   };
 }
 
+/** The security settings and volumes that all of a sandbox's containers have. */
 function confined(id: string, runtime: string, mounts: Docker.MountSettings[]): Docker.HostConfig {
   const own = Object.entries(volumes).filter(([, path]) => !mounts.some(({ Target }) => Target === path));
   return {
@@ -55,7 +55,7 @@ function confined(id: string, runtime: string, mounts: Docker.MountSettings[]): 
   };
 }
 
-/** Keeps the pod's network and volumes, and runs Writ's tools. No workload runs in it. */
+/** The idle container that holds a sandbox's network and volumes, and runs Writ's tools. No workload runs there. */
 export function holderContainer(
   id: string,
   helperImage: string,
@@ -77,13 +77,13 @@ export function holderContainer(
   };
 }
 
-/** Shares only the pod's network. */
+/** The container that relays connections to the worker. It shares the sandbox's network, and none of its volumes. */
 export function relayContainer(
   id: string,
   port: number,
   image: string,
   runtime: string,
-): Docker.ContainerCreateOptions {
+): Docker.ContainerCreateOptions & { name: string } {
   return {
     name: actionName(id, `relay-${port}`),
     Image: image,
@@ -108,14 +108,14 @@ export function relayContainer(
   };
 }
 
-export interface Placement {
+export interface ActionContainerOptions {
   image: Docker.ImageInspectInfo;
   runtime: string;
   limits: Manifest['limits'];
-  /** The id of the sandbox whose holder has its network. */
+  /** The id of the sandbox whose network the container joins. */
   networkOf: string;
-  pins: Mount[];
-  /** Where the workspace is on the engine's own machine. Not every engine can mount part of a volume. */
+  workspaceMounts: Mount[];
+  /** The workspace's path on the engine's machine, for bind mounts. Not every engine can mount part of a volume. */
   workspaceSource?: string;
 }
 
@@ -123,11 +123,11 @@ export function actionContainer(
   id: string,
   name: string,
   spec: ProcessSpec,
-  placement: Placement,
+  options: ActionContainerOptions,
 ): Docker.ContainerCreateOptions {
-  const { image, runtime, networkOf, pins, workspaceSource } = placement;
-  const { cpu, memoryMb, diskMb, pids } = placement.limits;
-  // An image's own VOLUME lines would give it disk space that no limit covers.
+  const { image, runtime, networkOf, workspaceMounts, workspaceSource } = options;
+  const { cpu, memoryMb, diskMb, pids } = options.limits;
+  // An image's VOLUME paths become tmpfs mounts, since a volume would give disk space that no limit covers.
   const declared = Object.keys(image.Config?.Volumes ?? {}).filter(
     (path) => !WRITABLE_PATHS.includes(path.replace(/\/+$/, '')),
   );
@@ -148,7 +148,7 @@ export function actionContainer(
       ...confined(id, runtime, [
         mount(id, 'utilities', UTILITIES, { readOnly: true }),
         mount(id, undefined, INPUTS),
-        ...pins.map(
+        ...workspaceMounts.map(
           ({ path, writable }): Docker.MountSettings => ({
             Type: 'bind',
             Source: workspaceSource + path.slice(WORKSPACE.length),

@@ -15,8 +15,7 @@ import type { SandboxDriver } from '../driver.js';
 import { sandboxLost } from '../errors.js';
 import { Inspection } from '../inspection.js';
 import { INPUTS, launchFiles } from '../launcher.js';
-import type { ProcessSpec } from '../process-spec.js';
-import { hasOpenInput, limitsWithin } from '../process-spec.js';
+import { hasOpenInput, limitsWithin, type ProcessSpec } from '../process-spec.js';
 import type { ProcessEnd } from '../process-state.js';
 import type { ProgressOptions, SandboxSpec } from '../sandbox-spec.js';
 import { SupervisedDriver, type SupervisorCommand } from '../supervised/driver.js';
@@ -43,7 +42,7 @@ import { dialThrough, membersOf } from './tree.js';
 
 const SUPERVISOR = createRequire(import.meta.url).resolve('#docker-supervisor');
 
-/** Sandboxes made of containers: one that holds the pod, and one for each process. */
+/** Sandboxes made of containers: one that holds the network and the volumes, and one for each process. */
 export class DockerDriver extends SupervisedDriver implements SandboxDriver {
   readonly name = 'docker';
   readonly #engine = new Inspection<Engine>(() => inspectEngine(this.settings));
@@ -55,11 +54,11 @@ export class DockerDriver extends SupervisedDriver implements SandboxDriver {
   async diagnose(): Promise<Diagnosis> {
     const engine = await this.#engine.result();
     if ('severity' in engine) return { features: [], details: [], problems: [engine] };
-    const silence = await engine.docker.ping().then(
+    const problem = await engine.docker.ping().then(
       () => undefined,
       (error) => noAnswer(engine.address, error),
     );
-    if (silence) return { features: [], details: [], problems: [silence] };
+    if (problem) return { features: [], details: [], problems: [problem] };
     return {
       isolation: this.settings.isolation,
       features: ['images'],
@@ -137,22 +136,24 @@ export class DockerDriver extends SupervisedDriver implements SandboxDriver {
     const { image, networkOf = id } =
       readState<{ image: Docker.ImageInspectInfo; networkOf?: string }>(this.#imageFile(id)) ?? {};
     if (!image) throw sandboxLost(id);
-    for (const held of new Set([id, networkOf])) await this.#runningHolder(held);
-    const pins = this.workspaceMountsOf(id);
+    for (const sandboxId of new Set([id, networkOf])) await this.#runningHolder(sandboxId);
+    const workspaceMounts = this.workspaceMountsOf(id);
     const options = actionContainer(id, name, spec, {
       image,
       networkOf,
-      pins,
+      workspaceMounts,
       runtime: manifest.image?.runtime ?? runtime,
       limits: limitsWithin(manifest, spec.budget),
       workspaceSource:
-        pins.length > 0 ? (await docker.getVolume(workspaceVolume(id)).inspect()).Mountpoint : undefined,
+        workspaceMounts.length > 0
+          ? (await docker.getVolume(workspaceVolume(id)).inspect()).Mountpoint
+          : undefined,
     });
     await docker.createContainer(options).catch(tolerate(409));
-    // Owned by root, so that the workload can read them and not change them.
+    // The launch files are owned by root, so the workload can read them but not change them.
     const inputs = packFiles(launchFiles(spec, UTILITIES));
     await docker.getContainer(actionName(id, name)).putArchive(inputs, { path: INPUTS });
-    const order: SupervisorOptions = {
+    const supervisorOptions: SupervisorOptions = {
       engine: address,
       container: actionName(id, name),
       holder: holderName(id),
@@ -164,19 +165,19 @@ export class DockerDriver extends SupervisedDriver implements SandboxDriver {
       diskBytes: manifest.limits.diskMb.value * MiB,
     };
     const { marker } = this.processFolder(id, name);
-    return { argv: [process.execPath, SUPERVISOR, marker, JSON.stringify(order)], env: {} };
+    return { argv: [process.execPath, SUPERVISOR, marker, JSON.stringify(supervisorOptions)], env: {} };
   }
 
   async killTree(id: string, name: string): Promise<boolean> {
     const folder = this.processFolder(id, name);
-    // The supervisor writes this only after the engine has said that the container ended.
+    // The supervisor writes `exit` only after the engine has reported that the container ended.
     if (folder.hasExit()) return true;
     const container = await this.#container(id, name);
     if (folder.isSupervised()) {
       await container.kill().catch(tolerate(404, 409, 500));
       return false;
     }
-    // A start that the dead supervisor had sent may still land, unless the container is gone.
+    // A start request from the dead supervisor could still take effect, unless the container is removed.
     await container.remove({ force: true, v: true }).catch(tolerate(404, 409));
     return !(await container.inspect().catch(tolerate(404)));
   }
@@ -195,7 +196,7 @@ export class DockerDriver extends SupervisedDriver implements SandboxDriver {
 
   async signal(id: string, name: string, signal: SignalName): Promise<void> {
     const Cmd = [`${UTILITIES}/kill`, signal.replace('SIG', '-'), '-1'];
-    // A signal that ends the tree ends this with it.
+    // A signal that ends the container also ends this `kill`, so its failure is ignored.
     await execute(await this.#container(id, name), { Cmd }).then(
       (run) => drain(run).catch(() => {}),
       tolerate(404, 409),
@@ -206,7 +207,7 @@ export class DockerDriver extends SupervisedDriver implements SandboxDriver {
     await (await this.#container(id, name)).resize({ h: rows, w: columns }).catch(tolerate(404, 409));
   }
 
-  /** Its supervisor watches the folder. */
+  /** Does nothing: the Docker supervisor watches the process's folder. */
   protected async announceEof(): Promise<void> {}
 
   protected async unstage(id: string, name: string): Promise<void> {
@@ -228,7 +229,7 @@ export class DockerDriver extends SupervisedDriver implements SandboxDriver {
     await rm(this.folderOf(id), { recursive: true, force: true });
   }
 
-  /** The volumes outlive a stopped holder, so a sandbox comes back after the engine restarts. */
+  /** Restarts the holder if it has stopped, as after an engine restart. The sandbox's volumes are still there. */
   async #runningHolder(id: string): Promise<Docker.Container> {
     const holder = (await this.#engine.required()).docker.getContainer(holderName(id));
     const found = await holder.inspect().catch(tolerate(404));

@@ -4,22 +4,21 @@ import { type Duplex, PassThrough, type Readable, Writable } from 'node:stream';
 import { pipeline } from 'node:stream/promises';
 import Docker from 'dockerode';
 import { poll } from '../../shared/poll.js';
-import type { ToolRun } from '../tool-run.js';
-import { watchTool } from '../tool-run.js';
+import { type ToolRun, watchTool } from '../tool-run.js';
 
-/** The API that Writ is written against, as far as the engine's own range allows. */
+/** The API version that Writ is written against. The nearest one is used if the engine does not support it. */
 const PREFERRED_API = '1.44';
 const FRAME_HEADER_BYTES = 8;
 
 export interface EngineAddress {
   /** unix:///path or tcp://host:port */
   host: string;
-  /** Turns TLS on. A folder with any of ca.pem, cert.pem and key.pem. */
+  /** A folder with any of ca.pem, cert.pem and key.pem. Setting this turns TLS on. */
   certPath?: string;
   apiVersion?: string;
 }
 
-/** Every field is given, because dockerode fills the gaps from the environment. */
+/** Creates an engine client. Every option is set, because dockerode fills missing ones from the environment. */
 export function connect({ host, certPath, apiVersion }: EngineAddress, timeoutMs?: number): Docker {
   const url = new URL(host);
   const isSocket = url.protocol === 'unix:';
@@ -42,13 +41,13 @@ export function connect({ host, certPath, apiVersion }: EngineAddress, timeoutMs
   });
 }
 
-/** dockerode does not negotiate. */
+/** Picks the engine's supported API version that is nearest to the preferred one. dockerode does not negotiate. */
 export function chooseApiVersion({ ApiVersion, MinAPIVersion }: Docker.DockerVersion): string {
   const versions = [MinAPIVersion, PREFERRED_API, ApiVersion];
   return versions.sort((a, b) => a.localeCompare(b, 'en', { numeric: true }))[1] ?? ApiVersion;
 }
 
-/** Turns these HTTP statuses into undefined. */
+/** Returns a `catch` handler that turns errors with these HTTP statuses into undefined. */
 export function tolerate(...statuses: number[]): (error: { statusCode?: number }) => undefined {
   return (error) => {
     if (!statuses.includes(error.statusCode ?? 0)) throw error;
@@ -102,6 +101,7 @@ export function attach({ modem, id }: Docker.Container, { stdin }: { stdin: bool
   );
 }
 
+/** Runs a command in a container, like `docker exec`. */
 export async function execute(
   container: Docker.Container,
   options: Docker.ExecCreateOptions,
@@ -125,7 +125,7 @@ export async function execute(
         });
       }),
   );
-  // A reader that gives up must not leave the tool waiting to write.
+  // If the reader stops early, close the socket so that the tool does not block on a write.
   outputs.stdout.once('close', () => socket.destroy());
   const exitCode = pipeline(socket, frames)
     .finally(() => {

@@ -11,7 +11,7 @@ interface PullEvent {
   progressDetail?: { current?: number; total?: number };
 }
 
-/** Gives the image as the engine has it, after pulling it if it has none. */
+/** Returns the image's details, after pulling the image if the engine does not have it. */
 export async function ensureImage(
   docker: Docker,
   reference: string,

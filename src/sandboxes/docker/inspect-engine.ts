@@ -15,12 +15,12 @@ export type DockerSettings = EngineLocation & {
   /** Must have Node on its PATH. */
   relayImage: string;
   runtime?: string;
-  /** What the operator says that the runtime gives. */
+  /** The isolation level that the operator declares for the runtime. */
   isolation: Isolation;
   maxOutputMb: number;
 };
 
-/** An engine that can keep Writ's promises. */
+/** A Docker engine that can enforce all of Writ's limits. */
 export interface Engine {
   docker: Docker;
   address: EngineAddress;
@@ -53,7 +53,7 @@ export async function inspectEngine(settings: DockerSettings): Promise<Engine | 
       "Register it under runtimes in the engine's daemon.json, or correct sandbox.docker.runtime",
     );
   }
-  // The engine would accept these limits and quietly drop them.
+  // An engine that lacks one of these accepts the setting and silently ignores it.
   const offered = {
     'memory limits': info.MemoryLimit,
     'process limits': info.PidsLimit,

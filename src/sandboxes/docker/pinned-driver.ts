@@ -10,7 +10,7 @@ import { defaultAddress } from './locate-engine.js';
 
 const recordIn = (stateFolder: string): string => join(stateFolder, 'engine.json');
 
-/** A Docker driver that a change of Docker's context does not take away from its live sandboxes. */
+/** A Docker driver that stays with the engine of its live sandboxes when the user changes Docker's context. */
 export class PinnedDockerDriver extends DockerDriver {
   readonly #settings: DockerSettings;
   #isRecorded = false;
@@ -21,7 +21,10 @@ export class PinnedDockerDriver extends DockerDriver {
     this.#settings = settings;
   }
 
-  /** The engine is recorded no sooner than this, because `writ doctor` opens a provider too, perhaps in another context. */
+  /**
+   * The engine is recorded here and not in the constructor, because `writ doctor` also opens a driver, perhaps in
+   * another context.
+   */
   override async create(id: string, spec: SandboxSpec, progressOptions: ProgressOptions): Promise<Manifest> {
     if (!this.#isRecorded && 'host' in this.#settings) {
       const { stateFolder, host, certPath } = this.#settings;
@@ -36,7 +39,7 @@ export class PinnedDockerDriver extends DockerDriver {
 export function withPinnedEngine(settings: DockerSettings): DockerSettings {
   const live = join(settings.stateFolder, 'live');
   if (!settings.followsContext || !existsSync(live) || readdirSync(live).length === 0) return settings;
-  // A release that kept no record did not follow contexts.
+  // Without a record, the sandboxes come from an earlier release, which always used the default engine.
   const { host, certPath } = readState<EngineAddress>(recordIn(settings.stateFolder)) ?? defaultAddress();
   return { ...settings, host, certPath };
 }

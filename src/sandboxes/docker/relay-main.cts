@@ -1,5 +1,5 @@
-// Runs in a container on a pod's network, and carries each connection to a port there over its own
-// stdin and stdout. HTTP/2 keeps the connections apart, and slows each by itself.
+// Runs in a container on a sandbox's network, listens on a port, and relays each connection over stdin and stdout.
+// HTTP/2 multiplexes the connections, with flow control for each.
 // usage: node -e THIS PORT
 
 import http2 = require('node:http2');
@@ -18,16 +18,16 @@ server.listen(Number(process.argv.at(-1)), '127.0.0.1', () => {
   session.once('connect', () => session.setLocalWindowSize(2 ** 30));
   session.once('close', () => process.exit(0));
   server.on('connection', (socket) => {
-    const carried = session.request({ ':method': 'POST' });
+    const relayed = session.request({ ':method': 'POST' });
     const ignore = (): void => {};
-    socket.on('error', ignore).pipe(carried).on('error', ignore).pipe(socket);
-    carried.once('close', () => (carried.readableEnded ? socket.destroySoon() : socket.destroy()));
+    socket.on('error', ignore).pipe(relayed).on('error', ignore).pipe(socket);
+    relayed.once('close', () => (relayed.readableEnded ? socket.destroySoon() : socket.destroy()));
     // Many resets would end the whole session, so a stream is reset only if the worker goes on sending.
     socket.once('close', () =>
-      carried
+      relayed
         .unpipe()
         .end()
-        .once('data', () => carried.close(http2.constants.NGHTTP2_CANCEL))
+        .once('data', () => relayed.close(http2.constants.NGHTTP2_CANCEL))
         .resume(),
     );
   });

@@ -9,24 +9,27 @@ import { oneLine } from '../../shared/text.js';
 import type { Accept, Listener } from '../connections.js';
 import { attach, demultiplex, tolerate } from './engine.js';
 
-/** Brings a pod's connections out through the engine's API, which is all that the worker shares with it. */
+/**
+ * Relays a sandbox's connections to the worker through the engine's API, which is the worker's only link to a
+ * sandbox.
+ */
 export async function startRelay(
   docker: Docker,
-  options: Docker.ContainerCreateOptions,
+  options: Docker.ContainerCreateOptions & { name: string },
   accept: Accept,
 ): Promise<Listener> {
-  const container = docker.getContainer(options.name ?? '');
+  const container = docker.getContainer(options.name);
   const remove = (): Promise<unknown> => container.remove({ force: true }).catch(tolerate(404, 409));
-  // A worker that died may have left one.
+  // A worker that died may have left its relay container.
   await remove();
   await docker.createContainer(options);
   const socket = await attach(container, { stdin: true });
 
-  let complaint = '';
+  let errorText = '';
   const incoming = new PassThrough();
   const frames = demultiplex((stream, bytes) => {
     if (stream === 'stdout') return new Promise((resolve) => incoming.write(bytes, () => resolve()));
-    complaint = (complaint + bytes).slice(-2000);
+    errorText = (errorText + bytes).slice(-2000);
   });
   const ended = pipeline(socket, frames)
     .catch(() => {})
@@ -37,22 +40,23 @@ export async function startRelay(
   })
     .on('session', (session) => session.setLocalWindowSize(2 ** 30))
     .on('stream', (stream) => {
-      // Its connection may have been reset before it got here.
+      // The stream's connection may already have been reset.
       if (stream.on('error', () => {}).destroyed || stream.closed) return;
       stream.respond();
       accept(stream);
     });
   const close = async (): Promise<void> => {
     socket.destroy();
-    // With its input closed it ends by itself, and it goes with the sandbox at the latest.
+    // A failure is only logged: the relay exits once its stdin closes, and is removed with the sandbox at the
+    // latest.
     await remove().catch(logFailure('Removing a network relay'));
   };
 
   try {
     await container.start();
-    // It speaks first, once it is listening.
+    // The relay sends the HTTP/2 preface once it is listening.
     await Promise.race([once(incoming, 'readable'), ended]);
-    if (incoming.readableLength === 0) throw new Error(`the relay ended (${oneLine(complaint, 400)})`);
+    if (incoming.readableLength === 0) throw new Error(`the relay ended (${oneLine(errorText, 400)})`);
   } catch (error) {
     await close();
     throw error;

@@ -1,6 +1,6 @@
-// Runs one action's container to its end, whether or not a worker is there to watch. The engine
-// keeps no exact copy of a container's output, so someone must stay attached.
-// usage: node supervisor.js MARKER ORDER      in the process's folder; see process-folder.ts
+// Runs one action's container to its end, whether or not a worker is running. The engine keeps no exact copy of a
+// container's output, so this process stays attached and saves the output.
+// usage: node supervisor.js MARKER OPTIONS      in the process's folder; see process-folder.ts
 
 import { once } from 'node:events';
 import {
@@ -32,10 +32,10 @@ import { ProcessInput } from '../supervised/process-input.js';
 import { attach, connect, demultiplex, type EngineAddress, execute, tolerate } from './engine.js';
 import { membersOf } from './tree.js';
 
-const SHORTEST_LOOK_MS = 200;
+const CHECK_EVERY_MS = 200;
 const WRITE_AGAIN_MS = 1000;
-const RESIDENT_LOOK_MS = 1000;
-/** After this many failed looks in a row the disk limit no longer holds, so the action must end. */
+const BACKGROUND_CHECK_EVERY_MS = 1000;
+/** After this many failed checks in a row, the disk limit is not being enforced, so the action must end. */
 const MISSES_TOLERATED = 10;
 
 export interface SupervisorOptions {
@@ -50,11 +50,12 @@ export interface SupervisorOptions {
   diskBytes: number;
 }
 
-const [marker = '', orderText = ''] = process.argv.slice(2);
-const order: SupervisorOptions = JSON.parse(orderText);
+const [marker, optionsJson] = process.argv.slice(2);
+if (!marker || !optionsJson) throw new Error('usage: node supervisor.js MARKER OPTIONS');
+const options: SupervisorOptions = JSON.parse(optionsJson);
 const folder = new ProcessFolder(process.cwd(), marker);
-const docker = connect(order.engine);
-const container = docker.getContainer(order.container);
+const docker = connect(options.engine);
+const container = docker.getContainer(options.container);
 const usage: Omit<Usage, 'wallMs'> = { sampled: true };
 
 async function stop(reason: StopReason): Promise<void> {
@@ -62,7 +63,7 @@ async function stop(reason: StopReason): Promise<void> {
   await container.kill().catch(tolerate(404, 409, 500));
 }
 
-/** Takes the block for a record ahead of time, so that the record can be written on a full disk. */
+/** Reserves a disk block for a record, so that the record can be written on a full disk. */
 function reserve(name: string): void {
   try {
     writeFileSync(folder.file(`${name}.draft`), '\n', { mode: 0o600 });
@@ -71,10 +72,13 @@ function reserve(name: string): void {
   }
 }
 
-/** Waits for room if the reserved block does not do, since nobody else knows what the supervisor has to record. */
+/**
+ * Writes a record. If the reserved block is not enough, this waits for space, since only the supervisor has the
+ * data.
+ */
 async function record(name: string, state: object): Promise<void> {
   const draft = folder.file(`${name}.draft`);
-  // Truncating would give the block up.
+  // Truncating would free the reserved block.
   const flag = constants.O_WRONLY | constants.O_CREAT;
   for (;;) {
     try {
@@ -96,27 +100,27 @@ async function record(name: string, state: object): Promise<void> {
 let hasLostOutput = false;
 
 function spool(): NodeJS.WritableStream {
-  const open = (name: string): { fd: number; room: number } => ({
+  const open = (name: string): { fd: number; remainingBytes: number } => ({
     fd: openSync(folder.file(name), 'w', 0o600),
-    room: order.outputBytes,
+    remainingBytes: options.outputBytes,
   });
   const files = { stdout: open('stdout'), stderr: open('stderr') };
   const keep = (stream: 'stdout' | 'stderr', bytes: Buffer): void => {
     const file = files[stream];
-    if (file.room < 0 || hasLostOutput) return;
+    if (file.remainingBytes < 0 || hasLostOutput) return;
     try {
-      // Unlike writeSync, this goes on after a partial write.
-      writeFileSync(file.fd, bytes.subarray(0, file.room));
+      // Unlike writeSync, writeFileSync continues after a partial write.
+      writeFileSync(file.fd, bytes.subarray(0, file.remainingBytes));
     } catch (error) {
       if (!hasErrno(error, 'ENOSPC', 'EDQUOT')) throw error;
       hasLostOutput = true;
       void stop('host_disk_full');
     }
-    file.room -= bytes.length;
+    file.remainingBytes -= bytes.length;
     // Not awaited: the engine ends a container only once its output has been read.
-    if (file.room < 0) void stop('output_limit');
+    if (file.remainingBytes < 0) void stop('output_limit');
   };
-  if (!order.isTerminal) return demultiplex(keep);
+  if (!options.isTerminal) return demultiplex(keep);
   // A terminal's output has no frames.
   return new Writable({
     write(bytes, _, done) {
@@ -126,7 +130,7 @@ function spool(): NodeJS.WritableStream {
   });
 }
 
-/** Passes on the file `input` as it grows. */
+/** Copies the file `input` to the container's stdin as the file grows. */
 async function feed(stdin: NodeJS.WritableStream): Promise<void> {
   const file = folder.file('input');
   const input = new ProcessInput(folder);
@@ -143,28 +147,28 @@ async function feed(stdin: NodeJS.WritableStream): Promise<void> {
   }
 }
 
-let hasReturned = false;
+let hasProgramExited = false;
 
-async function lookForReturn(): Promise<void> {
-  if (!order.lingers || hasReturned) return;
+/** Records the program's exit code if the program has exited while its children run on. */
+async function recordProgramExit(): Promise<void> {
+  if (!options.lingers || hasProgramExited) return;
   const { State } = await container.inspect();
-  const exitCode = exitCodeIn(
-    (await membersOf(container)).find(({ pid }) => pid === State.Pid)?.command ?? '',
-  );
+  const init = (await membersOf(container)).find(({ pid }) => pid === State.Pid);
+  const exitCode = init && exitCodeIn(init.command);
   if (exitCode === undefined) return;
-  hasReturned = true;
+  hasProgramExited = true;
   await record('returned', { exitCode });
 }
 
 async function isDiskFull(): Promise<boolean> {
-  const { stdout } = await execute(docker.getContainer(order.holder), {
+  const { stdout } = await execute(docker.getContainer(options.holder), {
     Cmd: ['/bin/du', '-skc', ...WRITABLE_PATHS],
   });
-  // du complains of files that vanish under it, and still prints a total.
+  // du's exit code is ignored: it reports files that vanish while it runs, and still prints a total.
   const total = /(\d+)\s+total\s*$/.exec(await text(stdout))?.[1];
   if (total === undefined) throw new Error('The disk watchdog could not measure the workspace');
   usage.diskBytes = Number(total) * KiB;
-  return usage.diskBytes >= order.diskBytes;
+  return usage.diskBytes >= options.diskBytes;
 }
 
 let allowedBytes = Number.POSITIVE_INFINITY;
@@ -175,8 +179,8 @@ async function isFillingHost(): Promise<boolean> {
   const hasGrown = diskBytes >= allowedBytes;
   if (hasGrown || diskBytes + MiB < allowedBytes) allowedBytes = diskBytes + MiB;
   if (!hasGrown) return false;
-  // The volumes are on the engine's disk, which need not be this process's.
-  const { stdout } = await execute(docker.getContainer(order.holder), {
+  // Ask the holder, since the volumes are on the engine's disk, which may not be this machine's.
+  const { stdout } = await execute(docker.getContainer(options.holder), {
     Cmd: ['/bin/stat', '-f', '-c', '%a %S', WORKSPACE],
   });
   const [blocks, blockBytes] = (await text(stdout)).split(' ');
@@ -190,12 +194,12 @@ async function sampleUsage(): Promise<void> {
   usage.peakMemoryBytes = Math.max(usage.peakMemoryBytes ?? 0, memory.max_usage ?? memory.usage);
 }
 
-/** Spends at most a third of its time looking. */
+/** Enforces the disk limit and samples usage. Spends at most a third of the time on these checks. */
 async function watch(): Promise<never> {
-  for (let lookMs = 0, misses = 0; ; ) {
-    // What serves for hours is looked at less often.
-    const isResident = hasReturned || order.timeoutMs === undefined;
-    await sleep(Math.max(isResident ? RESIDENT_LOOK_MS : SHORTEST_LOOK_MS, 2 * lookMs));
+  for (let checkMs = 0, misses = 0; ; ) {
+    // A background process may run for hours, so it is checked less often.
+    const isBackground = hasProgramExited || options.timeoutMs === undefined;
+    await sleep(Math.max(isBackground ? BACKGROUND_CHECK_EVERY_MS : CHECK_EVERY_MS, 2 * checkMs));
     const began = Date.now();
     // Usage is only for the record, so a missed sample does no harm.
     sampleUsage().catch(() => {});
@@ -204,33 +208,33 @@ async function watch(): Promise<never> {
       const reason = folder.stopReason() ?? ((await isDiskFull()) && 'disk_full');
       if (reason) await stop(reason);
       else if (await isFillingHost()) await stop('host_disk_full');
-      await lookForReturn();
+      await recordProgramExit();
       misses = 0;
     } catch (error) {
       if (++misses > MISSES_TOLERATED) throw error;
     }
-    lookMs = Date.now() - began;
+    checkMs = Date.now() - began;
   }
 }
 
 async function supervise(): Promise<ProcessEnd> {
   let spooled: Promise<void>;
   try {
-    const socket = await attach(container, { stdin: order.hasOpenInput === true });
+    const socket = await attach(container, { stdin: options.hasOpenInput === true });
     spooled = pipeline(socket, spool());
     if (folder.stopReason()) return { kind: 'not_started', reason: 'it was cancelled' };
     await container.start();
-    // A program may end without having read it all.
-    if (order.hasOpenInput) feed(socket).catch(() => {});
+    // The program may exit without reading all of its input.
+    if (options.hasOpenInput) feed(socket).catch(() => {});
   } catch (error) {
     // Only an answer from the engine proves that the start failed.
     if (!(error as { statusCode?: number }).statusCode) throw error;
     return { kind: 'not_started', reason: messageOf(error) };
   }
-  if (order.timeoutMs)
+  if (options.timeoutMs)
     setTimeout(() => {
-      if (!hasReturned) void stop('timeout');
-    }, order.timeoutMs);
+      if (!hasProgramExited) void stop('timeout');
+    }, options.timeoutMs);
   await Promise.race([Promise.all([container.wait(), spooled]), watch()]);
   const { State } = await container.inspect();
   if (await isDiskFull().catch(() => false)) folder.recordStop('disk_full');
@@ -244,7 +248,7 @@ async function supervise(): Promise<ProcessEnd> {
 
 if (folder.claim(process.pid)) {
   reserve('exit');
-  if (order.lingers) reserve('returned');
+  if (options.lingers) reserve('returned');
   await syncToDisk(dirname(marker));
   try {
     await record('exit', await supervise());

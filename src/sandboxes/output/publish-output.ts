@@ -7,7 +7,7 @@ import { type Outputs, readRange, sizeOf } from './output.js';
 
 const PUBLISH_EVERY_MS = 50;
 const PUBLISH_AT_MOST_BYTES = MiB;
-/** A flood is sampled slowly, to spare the ledger. Readers fill the gaps from the artifact. */
+/** Very fast output is only sampled, to spare the ledger. Readers fill the gaps from the artifact. */
 const PUBLISH_FLOOD_EVERY_MS = 1000;
 
 interface Publisher {

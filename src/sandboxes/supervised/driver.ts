@@ -9,6 +9,7 @@ import type { StreamName } from '../../shared/observation.js';
 import { poll } from '../../shared/poll.js';
 import type { Manifest } from '../../shared/record.js';
 import { readIfExists, readState, syncToDisk, writeState } from '../../stores/private-file.js';
+import type { Argv } from '../argv.js';
 import { sandboxLost } from '../errors.js';
 import type { Input, InputProgress, InputStats } from '../input.js';
 import type { ArtifactDestination, ByteRange, OutputStats } from '../output/output.js';
@@ -23,7 +24,7 @@ import { whyStopped } from './stop-reason.js';
 
 export interface SupervisorCommand {
   /** Must include the path of the process folder's marker. */
-  argv: string[];
+  argv: Argv;
   env: Record<string, string>;
 }
 
@@ -100,7 +101,7 @@ export abstract class SupervisedDriver {
     return folder.hasExit() || !folder.isSupervised(owner) ? 'ended' : 'running';
   }
 
-  /** The supervisor claims the name itself, so a claim always has a process that answers for it. */
+  /** The supervisor claims the name itself, so every claim has a supervisor whose liveness can be checked. */
   async launch(id: string, name: string, spec: ProcessSpec): Promise<void> {
     const folder = this.processFolder(id, name);
     this.requireManifest(id);

@@ -9,13 +9,13 @@ import type { StopReason } from '../process-state.js';
 const TOMBSTONE = 'killed';
 
 /**
- * What a supervisor and the worker know of one process, kept on the host. In the folder:
- * `stdout` and `stderr` grow, the symlink `stop` holds the first reason to stop, and `exit` comes last.
- * Stopping needs no free block: a short symlink takes none, and `exit.draft` keeps one for `exit`.
+ * The files through which a supervisor and the worker share the state of one process. `stdout` and `stderr` grow,
+ * the symlink `stop` holds the first reason to stop, and `exit` is written last. Stopping works on a full disk: a
+ * short symlink takes no block, and `exit.draft` reserves a block for `exit`.
  *
- * The marker is a symlink, because one is created with its content in a single step. A supervisor
- * writes its pid there before it starts anything; a kill that comes first writes a tombstone.
- * Markers outlive their sandboxes.
+ * The marker is the claim on the process's name, and outlives the sandbox. It is a symlink, because a symlink is
+ * created with its content in one atomic step. A supervisor writes its pid there before it starts anything. A kill
+ * that comes first writes a tombstone there instead.
  */
 export class ProcessFolder {
   constructor(
@@ -27,7 +27,7 @@ export class ProcessFolder {
     return join(this.path, name);
   }
 
-  /** The supervisor's pid once it has begun; else whether a kill has ruled that out. */
+  /** Who has claimed the name: a supervisor's pid, or a kill that came first. Undefined if the name is unused. */
   owner(): number | 'tombstone' | undefined {
     try {
       const content = readlinkSync(this.marker);
@@ -58,7 +58,7 @@ export class ProcessFolder {
     } catch (error) {
       if (hasErrno(error, 'ENOENT')) return undefined;
       if (!hasErrno(error, 'EINVAL')) throw error;
-      // A supervisor from before an upgrade writes a file, which is empty if there was no room.
+      // A supervisor that an earlier release started writes a plain file, which is empty if the disk was full.
       return (readIfExists(this.file('stop'))?.trim() || 'host_disk_full') as StopReason;
     }
   }
@@ -71,7 +71,7 @@ export class ProcessFolder {
     return (statSync(this.file('exit'), { throwIfNoEntry: false })?.size ?? 0) > 0;
   }
 
-  /** A supervisor has the marker among its arguments, which tells it from a later user of its pid. */
+  /** Whether the supervisor is alive. Its arguments include the marker's path, which rules out a reused pid. */
   isSupervised(owner = this.owner()): boolean {
     return typeof owner === 'number' && isRunning(owner, this.marker);
   }

@@ -39,7 +39,10 @@ export class ProcessInput {
     return existsSync(this.folder.file('input.closed'));
   }
 
-  /** An input's marker holds the file's size before and after that input. If the file is gone, the input may have been read. */
+  /**
+   * An input's marker holds the file's size before and after that input. If the file is gone, the input counts as
+   * written, since the process may have read it.
+   */
   progressOf(id: string): InputProgress {
     try {
       const [start = 0, end = 0] = readlinkSync(this.#markerOf(id)).split('-').map(Number);
@@ -52,7 +55,7 @@ export class ProcessInput {
   }
 
   async append({ id, content, eof }: Input): Promise<void> {
-    // Opened first, so that a store that is down leaves no marker.
+    // Open the content first, so that an artifact store outage leaves no marker.
     const source = await content?.open();
     if (id) {
       const size = this.bytes;
@@ -71,7 +74,10 @@ export class ProcessInput {
     this.#wakeSupervisor();
   }
 
-  /** Only supervise.sh has this pipe. If nobody listens there, the supervisor has yet to read the file, or has ended. */
+  /**
+   * Only supervise.sh has this pipe. If the pipe has no reader, the supervisor has yet to read the file, or has
+   * ended.
+   */
   #wakeSupervisor(): void {
     let pipe: number | undefined;
     try {

@@ -1,4 +1,4 @@
-// Starts detached programs for spawner.ts, and ends with the process that started it.
+// Starts detached programs for spawner.ts, and exits when its parent does.
 
 import type { ChildProcess } from 'node:child_process';
 import type { Writable } from 'node:stream';
@@ -7,12 +7,12 @@ import type { Launch } from './spawner.js';
 const { spawn } = require('node:child_process') as typeof import('node:child_process');
 const { closeSync, openSync } = require('node:fs') as typeof import('node:fs');
 
-function start({ argv: [program = '', ...args], cwd, env, descriptors }: Launch): ChildProcess {
+function start({ argv: [program, ...args], cwd, env, descriptors }: Launch): ChildProcess {
   const opened: number[] = [];
   try {
-    const stdio = descriptors.map((one) => {
-      if (one === 'pipe' || 'text' in one) return 'pipe';
-      opened.push(openSync(one.file, one.flags, 0o600));
+    const stdio = descriptors.map((descriptor) => {
+      if (descriptor === 'pipe' || 'text' in descriptor) return 'pipe';
+      opened.push(openSync(descriptor.file, descriptor.flags, 0o600));
       return opened.at(-1);
     });
     return spawn(program, args, { cwd, env, detached: true, stdio: ['ignore', ...stdio] });
@@ -24,20 +24,20 @@ function start({ argv: [program = '', ...args], cwd, env, descriptors }: Launch)
 process.on('disconnect', () => process.exit());
 process.on('message', ({ id, launch }: { id: number; launch: Launch }) => {
   let child: ChildProcess | undefined;
-  let complaint = '';
+  let errorText = '';
   const answer = (error?: unknown): void => {
     for (const pipe of child?.stdio ?? []) pipe?.destroy();
-    process.send?.({ id, complaint: error instanceof Error ? error.message : complaint });
+    process.send?.({ id, errorText: error instanceof Error ? error.message : errorText });
   };
   try {
     child = start(launch).once('error', answer).once('close', answer);
     child.stdout?.once('data', answer);
     child.stderr?.setEncoding('utf8').on('data', (text) => {
-      complaint += text;
+      errorText += text;
     });
-    for (const [at, one] of launch.descriptors.entries())
-      if (one !== 'pipe' && 'text' in one)
-        (child.stdio[at + 1] as Writable).on('error', () => {}).end(one.text);
+    for (const [at, descriptor] of launch.descriptors.entries())
+      if (descriptor !== 'pipe' && 'text' in descriptor)
+        (child.stdio[at + 1] as Writable).on('error', () => {}).end(descriptor.text);
   } catch (error) {
     answer(error);
   }

@@ -1,16 +1,23 @@
 import { type ChildProcess, fork } from 'node:child_process';
+import type { Argv } from '../argv.js';
 
 export interface Launch {
-  argv: string[];
+  argv: Argv;
   cwd: string;
   env: Record<string, string | undefined>;
-  /** From stdout on. The program reads a `text`. */
+  /**
+   * The program's file descriptors, starting at stdout. For a `text`, the program gets a pipe to read the text
+   * from.
+   */
   descriptors: ('pipe' | { file: string; flags: 'a' | 'w' } | { text: string })[];
 }
 
-/** Starting a program copies its parent's page tables, which for a worker costs more than a sandbox. So a small process does it. */
+/**
+ * A small helper process that starts programs for the worker. A fork copies the parent's page tables, which for a
+ * large worker takes longer than creating a sandbox.
+ */
 class Spawner {
-  readonly #waiting = new Map<number, (complaint: string) => void>();
+  readonly #waiting = new Map<number, (errorText: string) => void>();
   readonly #helper: ChildProcess;
   #launches = 0;
   isGone = false;
@@ -27,7 +34,7 @@ class Spawner {
       detached: true,
       stdio: ['ignore', 'ignore', 'ignore', 'ipc'],
     })
-      .on('message', ({ id, complaint }: { id: number; complaint: string }) => this.#answer(id, complaint))
+      .on('message', ({ id, errorText }: { id: number; errorText: string }) => this.#answer(id, errorText))
       .on('error', end)
       .on('disconnect', end);
     this.#helper.unref();
@@ -42,8 +49,8 @@ class Spawner {
     });
   }
 
-  #answer(id: number, complaint: string): void {
-    this.#waiting.get(id)?.(complaint);
+  #answer(id: number, errorText: string): void {
+    this.#waiting.get(id)?.(errorText);
     this.#waiting.delete(id);
     if (this.#waiting.size === 0) this.#helper.channel?.unref();
   }
@@ -51,7 +58,10 @@ class Spawner {
 
 let spawner: Spawner | undefined;
 
-/** The program outlives this process. Once it has ended, or has written to a piped stdout, this gives its piped stderr. */
+/**
+ * Starts a program that outlives this process. Resolves with the program's piped stderr once the program has
+ * exited or has written to a piped stdout.
+ */
 export function launchDetached(launch: Launch): Promise<string> {
   if (!spawner || spawner.isGone) spawner = new Spawner();
   return spawner.launch(launch);
