@@ -2,7 +2,7 @@
 # Creates the bucket at $BUCKET_URL unless it exists.
 set -eu
 
-# The credentials go through stdin, where `ps` does not show them.
+# Pass the credentials on stdin, so that `ps` does not show them.
 request() {
   echo "user = $AWS_ACCESS_KEY_ID:$AWS_SECRET_ACCESS_KEY" |
     curl --config - --fail --silent --output /dev/null --max-time 30 --retry 5 \

@@ -1,4 +1,4 @@
--- PostgreSQL's image runs this through psql, once, when its volume is empty.
+-- The PostgreSQL image runs this file through psql once, when its data volume is empty.
 \getenv temporal_password TEMPORAL_DB_PASSWORD
 \getenv ledger_password LEDGER_PASSWORD
 

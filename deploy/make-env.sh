@@ -1,5 +1,5 @@
 #!/bin/sh
-# Writes the passwords that docker-compose.yml needs to a .env beside it.
+# Writes the passwords that docker-compose.yml needs to a .env file in the same folder as docker-compose.yml.
 set -eu
 cd "$(dirname "$0")/.."
 

@@ -12,7 +12,7 @@ gateway:
 secrets:
   keyFile: /var/lib/writ-keys/secret-key.json
 audit:
-  # In a volume that hosts do not mount.
+  # This key has its own volume, so that host containers cannot read it.
   keyFile: /var/lib/writ-audit-key/audit-key.json
 artifacts:
   s3:

@@ -1,4 +1,4 @@
-# Every gateway reports the whole installation, hence `max`.
+# Every gateway reports figures for the whole installation, so these rules use `max` instead of `sum`.
 groups:
   - name: writ
     rules:
@@ -11,22 +11,22 @@ groups:
         expr: max(writ_unsaved_oldest_seconds) > 600
         labels: { severity: page }
         annotations:
-          summary: Files have waited over 10 minutes for the artifact store. Mend it; their sandboxes are kept.
+          summary: Files have waited over 10 minutes for the artifact store. Fix the store. Their sandboxes are kept until then.
       - alert: WritResidualResources
         expr: max(writ_residual_oldest_seconds) > 600 or max(writ_stray_sandboxes) > 0
         for: 5m
         labels: { severity: ticket }
         annotations:
-          summary: A sandbox should be gone, and is not. Run `writ sweep`.
+          summary: A sandbox was not cleaned up. Run `writ sweep`.
       - alert: WritHostSilent
         expr: max(writ_hosts{state!="up"}) > 0
         for: 5m
         labels: { severity: page }
         annotations:
-          summary: A host does not answer. See `writ host ls`.
+          summary: A host is not responding. See `writ host ls`.
       - alert: WritNotScraped
         expr: absent(writ_unknown)
         for: 5m
         labels: { severity: page }
         annotations:
-          summary: No gateway gives metrics, so no other alert can fire.
+          summary: Prometheus gets no metrics from any gateway, so no other alert can fire.

@@ -1,4 +1,4 @@
-# The same as the local stack's. Untuned, the server adds about 100 ms to every activity.
+# The local stack uses the same settings. Without them, Temporal adds about 100 ms to every activity.
 history.transferProcessorMaxPollRPS:
   - value: 2000
 system.enableActivityEagerExecution:

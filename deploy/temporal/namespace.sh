@@ -1,5 +1,5 @@
 #!/bin/sh
-# Creates $TEMPORAL_NAMESPACE unless it exists. The server opens its port before it can answer.
+# Creates $TEMPORAL_NAMESPACE unless it exists. Retries, because Temporal opens its port before it is ready.
 set -eu
 
 for _ in $(seq 60); do

@@ -3,7 +3,7 @@
 set -eu
 
 migrate() {
-  # This leaves a database that already has a version as it is.
+  # setup-schema does not change a database that already has a schema version.
   temporal-sql-tool --database "$1" setup-schema --version 0.0
   temporal-sql-tool --database "$1" update-schema --schema-dir "/etc/temporal/schema/postgresql/v12/$2/versioned"
 }

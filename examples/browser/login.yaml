@@ -1,4 +1,4 @@
-# Logs in once. The profile keeps the login for every later browser.
+# Logs in once. Later browser actions that use the same profile are already logged in.
 actionType: browser
 actionPayload:
   steps:

@@ -1,3 +1,3 @@
-# By the API if that can be reached, else by the browser, else by a person.
+# Orders through the API if it is reachable, then falls back to the browser, and finally asks a person.
 actionType: capability
 actionPayload: { name: order, input: { size: large } }

@@ -1,9 +1,9 @@
-# The operator's side. Merge it into $WRIT_HOME/writ.yaml, then:
+# The operator's configuration. Merge this file into $WRIT_HOME/writ.yaml, then:
 #   writ up && writ secret set shop-password
 targets:
   shop:
     origin: https://shop.example.com
-    logins: [shop-password] # may be typed into its password fields, and nowhere else
+    logins: [shop-password] # the browser may fill this secret into this site's password fields only
   shop-api:
     origin: https://api.shop.example.com
 

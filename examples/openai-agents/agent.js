@@ -3,7 +3,7 @@ import { file, SandboxAgent } from '@openai/agents/sandbox';
 import { connect } from 'writ/local';
 import { WritSandboxClient } from 'writ/openai-agents';
 
-/** `model` is a name, or any model of the SDK. */
+/** `model` is a model name, or any model object of the OpenAI Agents SDK. */
 export async function fixAnswer(model) {
   const agent = new SandboxAgent({
     name: 'Fixer',

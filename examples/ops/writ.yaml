@@ -1,4 +1,4 @@
-# Merge it into $WRIT_HOME/writ.yaml, with your own host's key (ssh-keyscan -t ed25519 HOST), then:
+# Merge this file into $WRIT_HOME/writ.yaml, with your own SSH host key (ssh-keyscan -t ed25519 HOST), then:
 #   writ up && writ secret set deploy-key < ~/.ssh/deploy
 targets:
   web-1:

@@ -1,4 +1,4 @@
-# The second cell. Its figure comes back as the artifact plot-1.png.
+# The second cell. Writ saves its figure as the artifact plot-1.png.
 actionType: code
 environment: { id: sales }
 actionPayload:

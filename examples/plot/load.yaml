@@ -1,4 +1,4 @@
-# The first cell. It leaves `months` in the interpreter.
+# The first cell. It defines the variable `months` for the second cell.
 actionType: code
 environment: { id: sales }
 actionPayload:

@@ -1,6 +1,6 @@
 #!/bin/sh
-# From a SQL result to a plot, in two Python cells that share a variable. It writes sales.png.
-# It needs the target of ../data, and matplotlib: the host's, or a template's, as in
+# Plots a SQL result as sales.png, using two Python cells that share a variable.
+# Needs the target from ../data/writ.yaml, and matplotlib on the host or in a template:
 #   writ template build --name plots --allow pypi --setup 'python3 -m pip install --user matplotlib'
 #   sh run.sh --template plots
 set -eu
@@ -10,7 +10,7 @@ field() { node -p "JSON.parse(fs.readFileSync(0)).$1"; }
 writ env create --name sales --persistence ephemeral "$@" >/dev/null
 trap 'writ env destroy sales >/dev/null' EXIT
 
-# The rows go from the database to the sandbox by reference, and the sandbox never gets the login.
+# The sandbox gets the rows as an artifact URI, so it never sees the database credentials.
 rows=$(writ submit "$here/query.yaml" | field result.uri)
 writ submit - >/dev/null <<END
 actionType: files

@@ -1,4 +1,4 @@
-# With the targets and capabilities of ../refund/writ.yaml in $WRIT_HOME/writ.yaml:
+# Merge ../refund/writ.yaml into $WRIT_HOME/writ.yaml, then:
 #   writ policy test cases.yaml --policy policy.cedar
 - name: a small refund
   expect: allow

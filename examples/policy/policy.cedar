@@ -1,4 +1,4 @@
-// What no rule permits is denied. To only forbid, permit everything first.
+// Cedar denies anything that no rule permits, so permit everything first and then forbid the exceptions.
 permit (principal, action, resource);
 
 @reason("a refund over 100.00 needs a person")
@@ -16,7 +16,7 @@ forbid (principal, action, resource == Target::"payments")
 when { context.writes }
 unless { context has onBehalfOf };
 
-// A pattern catches a slip. It does not stop someone who spells the command another way.
+// This pattern catches accidents. It does not stop someone who writes the same command differently.
 @reason("it deletes a tree of files")
 forbid (principal, action, resource)
 when { context has command && context.command like "*rm -rf*" }

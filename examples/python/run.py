@@ -1,4 +1,4 @@
-"""Runs one command through Writ's HTTP API, with the standard library alone.
+"""Runs one command through Writ's HTTP API, using only the standard library.
 
 usage: WRIT_URL=... WRIT_TOKEN=... python3 run.py   (`writ status --json` has both)
 """
@@ -25,7 +25,7 @@ def call(path, body=None):
 
 
 request = {
-    # Keep this id to try again: sending it twice repeats nothing.
+    # Reuse this id when you retry: Writ never runs the same id twice.
     "operationId": str(uuid.uuid4()),
     "actionType": "shell",
     "actionPayload": {"command": "echo 42 | tee answer.txt"},

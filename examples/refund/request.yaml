@@ -1,4 +1,4 @@
-# The agent's side: writ submit request.yaml
+# The agent's request. Send it with: writ submit request.yaml
 operationId: refund-ord_1042
 actionType: capability
 actionPayload:

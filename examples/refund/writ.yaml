@@ -1,4 +1,4 @@
-# The operator's side. Merge it into $WRIT_HOME/writ.yaml, then:
+# The operator's configuration. Merge this file into $WRIT_HOME/writ.yaml, then:
 #   writ up && writ secret set payments-token
 targets:
   payments:
@@ -6,7 +6,7 @@ targets:
     headers: { Authorization: "Bearer ${secret:payments-token}" }
     idempotency: { header: Idempotency-Key, windowMs: 86400000 }
     settleMs: 30000
-    onlyCapabilities: true # so that nobody passes the limit below with `http` or `curl`
+    onlyCapabilities: true # so that nobody can bypass the amount limit below with `http` or `curl`
 
 capabilities:
   refund:
@@ -32,7 +32,7 @@ capabilities:
         url: "https://payments.example.com/orders/{{input.orderId}}/refunds"
         json:
           { amountCents: "{{input.amountCents}}", reason: "{{input.reason}}", reference: "{{operationId}}" }
-    # This provider cannot fetch one refund. It only lists those of an order, so each check picks its own.
+    # This payment API can only list an order's refunds, so each check uses `find` to pick this operation's refund.
     expectedEvidence:
       - name: the refund is booked
         probe: &list

@@ -1,4 +1,4 @@
-// An agent's claim is checked against the workspace. Run it with: node fix.js
+// Checks an agent's claim of success against the files in the workspace. Run it with: node fix.js
 import { connect } from 'writ/local';
 
 const writ = await connect();

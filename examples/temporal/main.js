@@ -1,4 +1,4 @@
-// A runtime's own worker, on Writ's Temporal. `writ status --json` has the address.
+// Runs your own Temporal worker on Writ's Temporal server. `writ status --json` prints the address.
 // usage: TEMPORAL_ADDRESS=... node main.js
 import { fileURLToPath } from 'node:url';
 import { Client } from '@temporalio/client';

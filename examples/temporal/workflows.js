@@ -4,7 +4,7 @@ import { writOperations } from 'writ/temporal';
 const execute = writOperations(workflow);
 
 export async function build(command) {
-  // A retry of this workflow gets the first run's outcome for the same key.
+  // If this workflow is retried, the same key returns the first run's outcome and the command does not run again.
   const { status, result } = await execute(
     { actionType: 'shell', actionPayload: { command } },
     { key: 'build' },
