@@ -14,7 +14,10 @@ import { resolveContent } from './contents.js';
 import { surroundingsOf } from './network.js';
 import type { Step } from './step.js';
 
-/** The write that Writ itself sends for an operation. Undefined for a read, and for an action in a sandbox. */
+/**
+ * Describes the write that Writ itself sends for an operation, as the ledger records it. Undefined for a read, and for
+ * an action that runs in a sandbox.
+ */
 export async function actionWriteOf(step: Step): Promise<NewWrite | undefined> {
   const { request, known } = step;
   const destination = destinationOf(request, surroundingsOf(step));
@@ -44,7 +47,10 @@ export async function actionWriteOf(step: Step): Promise<NewWrite | undefined> {
   };
 }
 
-/** A caller who chose the operationId has said that this is another write. A made-up id says nothing. */
+/**
+ * Refuses a write while an identical write is in doubt. A caller who chose the operationId is exempt, since that choice
+ * says that the second write is intended. A generated id says no such thing.
+ */
 export async function assertNoSameInDoubt(
   { ledger, operation, request }: Step,
   write: NewWrite,

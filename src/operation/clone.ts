@@ -7,19 +7,19 @@ import { perform, readOnlyAttempt } from './attempt.js';
 import { openNetwork } from './network.js';
 import type { Step } from './step.js';
 
-/** A branch or a tag is in the clone. A commit on neither, or a ref such as pull/7/head, has to be fetched. */
+/** A clone contains every branch and tag. Any other commit, or a ref such as pull/7/head, has to be fetched. */
 const CLONE = `git clone --quiet -- "$URL" . || exit
 [ -z "$REF" ] || git -c advice.detachedHead=false checkout --quiet "$REF" -- 2>/dev/null ||
   { git fetch --quiet origin "$REF" && git checkout --quiet --detach FETCH_HEAD; }`;
 
-/** Clones `workspace.git` inside the sandbox, through a proxy that lets it read that one origin. */
+/** Clones `workspace.git` inside the sandbox, through a proxy that allows only reads of that repository's origin. */
 export async function clone(step: Step, sandbox: Sandbox): Promise<void> {
   const { request, operation, egress, tickets } = step;
   const { git } = request.environment.workspace;
   const reach = cloneAccessOf(git, egress.settings.targets);
   if (!git || !reach) return;
   step.progress(`Cloning ${git.url}`);
-  // A probe's copy is made after the action, which the ticket's expiry no longer concerns.
+  // A clone for a probe may run after the action has started, when the ticket's expiry no longer matters.
   if (!operation.startedAt) await tickets.assertLive(operation.ticket);
   const payload = {
     command: CLONE,

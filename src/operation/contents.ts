@@ -3,7 +3,7 @@ import type { FileToPack } from '../sandboxes/transfer.js';
 import type { FileContent } from '../shared/fields.js';
 import type { Step } from './step.js';
 
-/** The bytes behind a file as a request gives it: text, base64 or an artifact's URI. */
+/** Opens the content of a file that a request gives as text, as base64 or as an artifact URI. */
 export async function resolveContent(
   { artifacts, operation }: Step,
   given: FileContent,

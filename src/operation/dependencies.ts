@@ -15,13 +15,13 @@ import type { Spool } from '../stores/spool.js';
 import type { Tickets } from './tickets.js';
 
 interface Timeouts {
-  /** How long an action that could not be sent is tried again. */
+  /** How long to retry an action that could not be sent. */
   retryForMs: number;
-  /** How long callers wait on a doubt before they are told `unknown`. */
+  /** How long callers wait for an operation in doubt before they get the status `unknown`. */
   answerWithinMs: number;
 }
 
-/** Where an operator's tools hear of operations. It never fails a step. */
+/** Reports operations to logs and traces. These calls never throw. */
 export interface Telemetry {
   admitted(operation: Operation): void;
   rejected(tenant: string, observation: Observation): void;
@@ -29,6 +29,7 @@ export interface Telemetry {
   released(key: string): void;
 }
 
+/** The stores, services and settings that an operation's steps use. `workers/` builds them. */
 export interface Dependencies {
   telemetry: Telemetry;
   installationId: string;
@@ -40,30 +41,32 @@ export interface Dependencies {
   secrets: Secrets;
   egress: Egress;
   capabilities: Capabilities;
-  /** For a capability that sets no `repeatWindow`. */
+  /** The default for a capability that sets no `repeatWindow`. */
   repeatWindowMs: number;
   browser: { program?: string; image?: string; profileTtl: number };
   timeouts: Timeouts;
-  /** Absent keeps everything. */
+  /** The retention period. If it is absent, nothing expires. */
   keepForMs?: number;
   fault: Fault;
-  /** Starts an environment's timer, or makes the open one look now. */
+  /** Starts an environment's timer workflow, or wakes that workflow if it is running. */
   wakeTimer(environment: EnvironmentReference): Promise<void>;
-  /** Starts an operation's reconciliation, or makes the open one look now. */
+  /** Starts an operation's reconciliation workflow, or wakes that workflow if it is running. */
   wakeReconciliation(operation: OperationReference): Promise<void>;
-  /** Removes what this machine keeps of a tenant outside the ledger and the sandboxes. */
+  /** Removes a purged tenant's cached packages and log lines from this machine. */
   forgetTenant(tenant: string): Promise<void>;
-  /** Of this worker, by environment and by process. */
+  /** Serialises this worker's access to each operation, environment and process. */
   mutex: KeyedMutex;
   /** The keys of the operations whose background process this worker supervises. */
   supervised: Set<string>;
 }
 
-/** A worker that is only a host has no audit key, so it can neither admit nor settle. */
+/**
+ * What `admit` and `settle` need in addition. A worker that is only a host has no audit key, so it runs neither step.
+ */
 export interface ControlDependencies extends Dependencies {
   signer: Signer;
   quotas: Quotas;
-  /** Whether this process is also the worker of `host`. */
+  /** Whether this process also has the host role. */
   isHost: boolean;
   /** Whether Temporal knows Writ's search attributes. */
   hasLabels(): boolean;

@@ -12,14 +12,14 @@ const SETS_KEPT = 32;
 /** A shorter value, such as `postgres`, also occurs in text that has nothing to do with the secret. */
 const UNMISTAKABLE_BYTES = 16;
 
-/** Indexing takes a millisecond for each secret, and every step of every operation needs them. */
+/** A cache of indexed secrets. Indexing takes a millisecond for each secret, and every step needs the index. */
 const indexed = new Map<string, KnownSecrets>();
 
 type Sources = Pick<Dependencies, 'secrets' | 'ledger' | 'egress'>;
 
 /**
- * The secrets to mask for an operation: all that it can reach, all that were minted for it so far, and
- * those others of its tenant and user that are too long to occur by chance.
+ * The secrets to mask for an operation: those that it can reach, those minted for it so far, and any other secret of
+ * its tenant or user that is too long to occur by chance.
  */
 export async function secretsToMask(
   sources: Sources,
@@ -40,7 +40,7 @@ export async function secretsToMask(
   return new KnownSecrets(await secrets.mintedFor(operation.key), stored);
 }
 
-/** A secret that is a URL, such as a database's address, holds a password that is also used alone. */
+/** Extracts the password from a secret that is a URL, such as a database address, since it can also appear alone. */
 function passwordsIn(value: string): string[] {
   if (!URL.canParse(value)) return [];
   const { password, searchParams } = new URL(value);
@@ -62,7 +62,7 @@ async function reachableSecrets(
     names.filter(isRegistry).map((name) => registries[name]),
     names.some((name) => name !== 'sandbox') && proxy,
   ]);
-  // A profile keeps whatever pages have stored, and does not record where it logged in.
+  // A browser profile keeps whatever pages have stored, and does not record which targets it logged in to.
   const logins = (environment.profile ? Object.values(targets) : reached).flatMap((target) =>
     target.kind === 'http' ? target.logins : [],
   );

@@ -9,11 +9,11 @@ import { releaseInLedger } from './steps/release.js';
 export interface Placement {
   /** Absent while the operation is in the queue. */
   host?: string;
-  /** Given when no host is needed, since nothing is left for one to do. */
+  /** Set when the operation needs no host any more. */
   remaining?: Remaining;
 }
 
-/** Where the operation is now. One that is cancelled in the queue, or whose ticket lapses there, ends there. */
+/** Finds the operation's host. A queued operation that was cancelled, or whose ticket is no longer valid, ends here. */
 export async function locate(deps: Dependencies, key: string): Promise<Placement> {
   const { operations, transitions } = deps.ledger;
   const operation = await operations.get(key);

@@ -22,7 +22,7 @@ import { type Step, sandboxOf } from './step.js';
 
 export const NO_NETWORK: Network = { setup: {}, close: async () => {} };
 
-/** Opens the environment's network for one action or probe, if it has one and they use it. */
+/** Opens the network for one action or probe, if the request has a network and the action uses it. */
 export async function networkFor(
   step: Step,
   action: Action,
@@ -35,13 +35,16 @@ export async function networkFor(
     : NO_NETWORK;
 }
 
-/** For a process that is running already: its result is still wanted if its network cannot be had. */
+/** Reopens the network of a process that is already running. If that fails, the process's result is still collected. */
 export async function networkAgainFor(step: Step): Promise<Network> {
   const sandbox = await sandboxOf(step);
   return networkFor(step, step.request, sandbox, 'action').catch((error) => withoutNetwork(step, error));
 }
 
-/** Goes on with no network, unless the cause is an outage, after which the step is tried again. */
+/**
+ * Logs a failure to reopen a network, and continues without a network. A store outage is rethrown, so the step is
+ * retried.
+ */
 export function withoutNetwork(step: Step, cause: unknown): Network {
   if (hasCode(cause, 'store_unavailable')) throw cause;
   logFailure(`Reopening the network of operation ${step.operation.key}`)(cause);
@@ -54,17 +57,20 @@ export async function openNetwork(
   reach: NetworkAccess,
   sandbox: Sandbox,
   by: EgressEvent['by'],
-  /** `user`: whose login it is, where that is not the operation's. */
+  /** `user` selects the proxy login. By default, each operation has its own. */
   { user = `${step.operation.key} ${by}`, isOwnAction = true }: { user?: string; isOwnAction?: boolean } = {},
 ): Promise<Network> {
-  // The processes of a lasting environment share its loopback, and so its proxy's port.
+  // The processes of a persistent environment share one proxy port, so a login tells them apart.
   const door = step.request.binding
     ? { sandbox: await sandboxOf(step), login: step.secrets.derive(`proxy login ${user}`) }
     : { sandbox };
   return openAt(step, reach, by, { ...door, writes: isOwnAction ? guardOf(step) : undefined });
 }
 
-/** A browser has a proxy even with no network: that leads to the environment's loopback, and says what it blocks. */
+/**
+ * A browser gets a proxy even when the request has no network, to reach the environment's loopback and to report
+ * blocked requests.
+ */
 export function openBrowserNetwork(
   step: Step,
   sandbox: Sandbox,
@@ -104,7 +110,7 @@ export async function openEgressClient(
   destination: Destination,
   by: EgressEvent['by'],
 ): Promise<EgressClient> {
-  // writ.yaml may have taken it off the target's `reads` since admission.
+  // Admission checked this too, but the target's `reads` in writ.yaml may have changed since.
   if (by === 'probe' && destination.writes && destination.target?.kind !== 'postgres')
     throw new WritError('evidence_unavailable', "A probe may only read. List it under the target's `reads`.");
   return step.egress.openEgressClient(

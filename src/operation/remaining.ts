@@ -10,7 +10,7 @@ export type Remaining = Record<
   Extract<Phase, 'prepare' | 'execute' | 'reconcile' | 'persist' | 'verify'>,
   boolean
 > & {
-  /** How long to wait before the next look at a doubt. Null: until something happens. */
+  /** How long to wait before the next `reconcile` step. Null means until a signal arrives. */
   pauseMs?: number | null;
 };
 
@@ -49,7 +49,9 @@ export function remainingOf(operation: Operation, request: ExecutionRequest): Re
   };
 }
 
-/** Whether a cancel still has to reach the target, by `recovery.cancel`. Evidence that passed shows a job that is over. */
+/**
+ * Whether `recovery.cancel` still has to stop a remote job. If all the evidence has passed, the job is already over.
+ */
 function hasJobToStop(
   { cancelRequestedAt, outcome, evidence, recovery }: Operation,
   request: ExecutionRequest,

@@ -7,7 +7,7 @@ import type { Requirements } from '../shared/placement.js';
 import { LIVE } from '../stores/ledger/environments/persistent-environment.js';
 import type { ControlDependencies } from './dependencies.js';
 
-/** What a host must have for the request. Refuses a request that no known host could ever serve. */
+/** What a host needs in order to run the request. Refuses a request that no known host could run. */
 export async function requirementsOf(
   deps: ControlDependencies,
   request: ExecutionRequest,
@@ -24,7 +24,7 @@ export async function requirementsOf(
     sandbox: needsSandbox && !persistent ? { isolation, imageRef } : undefined,
   };
   const own = isHost ? host.settings.id : undefined;
-  // Pausing, destroying and signalling are how space is freed.
+  // Pause, destroy and signal requests free disk space, so they are allowed when space is low.
   const needsRoom = !isUrgent(request);
   let refusal: WritError | undefined;
   try {

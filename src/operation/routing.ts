@@ -10,7 +10,7 @@ import type { Step } from './step.js';
 import { storeReportsOfRoute } from './steps/persist.js';
 import { destroySandboxes } from './steps/release.js';
 
-/** Refusals that concern one route alone. Any other refuses the whole request. */
+/** Errors that rule out only one route of a capability. Any other error refuses the whole request. */
 const ROUTE_UNAVAILABLE: ErrorCode[] = [
   'secret_missing',
   'isolation_unavailable',
@@ -18,7 +18,7 @@ const ROUTE_UNAVAILABLE: ErrorCode[] = [
   'profile_unavailable',
 ];
 
-/** At admission: the best route that `tryOut` does not refuse, with what that gives. */
+/** Picks the best route of a capability for which `tryOut` does not throw, and returns that call's result with it. */
 export async function chooseRoute<T>(
   { routeTrials }: Ledger,
   tenant: string,
@@ -46,7 +46,7 @@ export async function chooseRoute<T>(
   throw refusal;
 }
 
-/** Gives the step for the next route, if the last one's recorded outcome proves that it had no effect. */
+/** Moves the operation to its capability's next route, if the current route failed and provably had no effect. */
 export async function reroute(given: Step): Promise<Step | undefined> {
   const { ledger, host, egress } = given;
   const { operations, transitions } = ledger;
@@ -82,7 +82,10 @@ export async function reroute(given: Step): Promise<Step | undefined> {
   return undefined;
 }
 
-/** A refusal or a cancel says nothing about the route, and must not let a caller talk it down. */
+/**
+ * Records whether a route worked, for later ranking. Refusals and cancels are left out, so that a caller cannot lower a
+ * route's rank.
+ */
 export async function recordTrial(
   { routeTrials }: Ledger,
   operation: Operation,

@@ -24,15 +24,15 @@ const CLOCK_SKEW_S = 5;
 const ALGORITHMS = ['EdDSA', 'Ed25519'];
 
 interface OutsideIssuer {
-  /** The keys, or their URL. */
+  /** The issuer's public keys, or their URL. */
   jwks: JSONWebKeySet | string;
-  /** Absent for all. */
+  /** The tenants that the issuer is trusted for. If this is absent, it is trusted for all. */
   tenants?: string[];
 }
 
 export interface TicketSettings {
   audience: string;
-  /** Writ's own policy service. */
+  /** The `iss` of Writ's own policy service. */
   issuer: string;
   outside: Record<string, OutsideIssuer>;
 }
@@ -41,7 +41,7 @@ type KeyFinder = (
   header: JWSHeaderParameters,
 ) => Promise<JWK | Awaited<ReturnType<ReturnType<typeof createLocalJWKSet>>>>;
 
-/** What a ticket must have been issued for. A tenant or subject left open is the ticket's own. */
+/** What a ticket must have been issued for. An undefined tenant or subject matches any. */
 export interface Purpose {
   fingerprint: string;
   tenants: (string | undefined)[];
@@ -49,8 +49,8 @@ export interface Purpose {
 }
 
 /**
- * The one check of authority, in parts: a ticket is genuine, fits its request, grants enough, and is live.
- * They are apart because an expired ticket may still ask how its operation ended.
+ * Checks that a ticket is genuine, fits its request, grants enough, and is neither expired nor revoked. These are
+ * separate methods, because an expired ticket may still be used to ask how its operation ended.
  */
 export class Tickets {
   readonly #outsideKeys: Map<string, KeyFinder>;
@@ -62,7 +62,7 @@ export class Tickets {
     this.#outsideKeys = new Map(
       Object.entries(settings.outside).map(([name, { jwks }]) => [
         name,
-        // A key that is new at the URL is fetched when a ticket names it, and one that has gone lasts a minute.
+        // A new key is fetched as soon as a ticket names it. A removed key stays in the cache for up to a minute.
         typeof jwks === 'string'
           ? createRemoteJWKSet(new URL(jwks), { cooldownDuration: 1000, cacheMaxAge: 60_000 })
           : createLocalJWKSet(jwks),

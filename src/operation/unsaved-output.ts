@@ -5,8 +5,8 @@ import { artifactUri } from '../stores/artifacts/artifacts.js';
 import type { Operation } from '../stores/ledger/operations/operation.js';
 
 /**
- * An outcome names its output's URIs before the output is stored. This gives its result without the URIs
- * of output that never was: its host was lost first, or the ledger comes from a backup made in between.
+ * An outcome names the URIs of its output before that output is stored. This returns the result without the URIs of
+ * output that was never stored, because the host was lost or the ledger was restored from a backup made in between.
  */
 export function resultWithoutUnsaved(
   { tenant, key, saving }: Operation,

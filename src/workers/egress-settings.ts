@@ -2,6 +2,7 @@ import type { Config } from '../config/config.js';
 import type { Home } from '../config/home.js';
 import type { EgressSettings } from '../egress/settings.js';
 
+/** Collects the egress proxy's settings from writ.yaml and the home folder. */
 export function egressSettingsOf(home: Home, config: Config, ownPorts: number[]): EgressSettings {
   const { cacheMb, ...registries } = config.packages;
   return {

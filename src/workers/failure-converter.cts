@@ -1,4 +1,5 @@
-// Temporal loads this with `require`. Without it, a codec would leave the text of errors readable.
+// Temporal loads this file with `require`. Without this converter, error messages in encrypted histories would stay
+// readable.
 
 import common = require('@temporalio/common');
 

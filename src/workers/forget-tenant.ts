@@ -11,7 +11,7 @@ export async function forgetTenant(home: Home, tenant: string): Promise<void> {
   const mention = new RegExp(`(["=\\s]|://)${name}/|[Tt]enant(":"| )${name}(?![\\w-])`);
   for (const file of readdirSync(home.logs).map((log) => join(home.logs, log))) {
     const lines = readFileSync(file, 'utf8').split('\n');
-    // In place, since its writer holds it open, to append.
+    // The file is rewritten in place, because a running process holds it open for appending.
     if (lines.some((line) => mention.test(line)))
       writeFileSync(file, lines.filter((line) => !mention.test(line)).join('\n'));
   }

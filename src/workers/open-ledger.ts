@@ -28,7 +28,10 @@ async function openOwn(home: Home): Promise<OpenLedger> {
   return claim(home, database, await openLedger(database));
 }
 
-/** A new ledger would not know what has run, so a home that has one never silently starts on another. */
+/**
+ * Opens the SQLite or PostgreSQL ledger. An empty ledger would not know what has already run, so a home's SQLite ledger
+ * is copied to PostgreSQL on the first switch, and there is no silent switch back.
+ */
 export async function openConfiguredLedger(
   home: Home,
   { ledger: { postgres, connections } }: Config,
@@ -48,7 +51,7 @@ export async function openConfiguredLedger(
 
 async function moveIn(home: Home, database: Database, { settings }: Ledger): Promise<void> {
   const own = await openOwn(home);
-  // The same id is there already if an earlier move broke off just before the rename.
+  // PostgreSQL already has this installation's id if an earlier move was interrupted just before the rename.
   const isMoved =
     (await copyLedger(own.database, database)) ||
     (await settings.get('installationId')) === own.installationId;

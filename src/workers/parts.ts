@@ -26,9 +26,10 @@ import { createSandboxHost } from './sandbox-host.js';
 
 export type ServiceRole = 'gateway' | 'control' | 'host';
 
+/** The stores and services of one process that do not depend on Temporal. */
 export interface Parts extends Omit<Dependencies, 'wakeTimer' | 'wakeReconciliation' | 'telemetry'> {
   database: Database;
-  /** It touches its key file only when it is used, which a host never does. */
+  /** The signer reads its key file only when it is used, so a process that is only a host needs no key. */
   signer: Signer;
   probeArtifactStore(): Promise<void>;
 }
@@ -37,7 +38,7 @@ export interface PartsOptions {
   home: Home;
   config: Config;
   roles: ServiceRole[];
-  /** Those of this machine that no workload may reach. */
+  /** The ports of Writ's own servers on this machine, which no workload may reach. */
   ownPorts: number[];
   fault: Fault;
 }
@@ -48,7 +49,7 @@ export async function openParts({ home, config, roles, ownPorts, fault }: PartsO
   const secrets = new Secrets(database, config.secrets.keyFile);
   const audience = `urn:writ:${installationId}`;
   const staging = roles.includes('host') ? home.staging : home.uploads;
-  // Only a process that died leaves files here, and their steps start over.
+  // Only a process that died leaves files here, and the steps that wrote them start over.
   if (roles.some((role) => role !== 'control'))
     for (const name of readdirSync(staging)) rmSync(join(staging, name));
   const blobs = await openBlobStore(home, config);
@@ -78,7 +79,10 @@ export async function openParts({ home, config, roles, ownPorts, fault }: PartsO
   return parts;
 }
 
-/** A process with a key of its own would write what the others cannot read, or cannot verify. */
+/**
+ * Checks that this process has the installation's keys. With other keys it would write data that no other process can
+ * read or verify.
+ */
 async function assertSameKeys(
   { ledger, secrets, signer }: Parts,
   config: Config,

@@ -33,7 +33,10 @@ export interface TrialResult extends Pick<Decision, 'verdict' | 'reasons'> {
 
 export const loadPolicy = ({ policy, targets }: Config): CedarPolicy => new CedarPolicy(policy, targets);
 
-/** Asks the policy about requests, with no ledger: an environment, a template or what a request `compensates` is not looked up. */
+/**
+ * Evaluates the cases of `writ policy test`. There is no ledger, so environments, templates and `compensates` are not
+ * looked up.
+ */
 export async function tryPolicy(
   config: Config,
   document: unknown,

@@ -11,8 +11,8 @@ const WORKFLOWS_AT_ONCE = 16;
 const STARTED = 2;
 
 /**
- * Has Temporal retry the steps that a dead or silent worker had taken, without waiting for their heartbeats to time
- * out. This is as safe as that timeout: a step that still runs goes on, and its successor waits for it.
+ * Makes Temporal retry the steps that a dead or silent worker had started, without waiting for their heartbeat timeout.
+ * This is as safe as that timeout: a step that is still running continues, and its retry waits for it.
  */
 async function retryStartedSteps(
   client: Client,
@@ -36,7 +36,10 @@ async function retryStartedSteps(
   });
 }
 
-/** Call before this host's worker polls. If it fails, the heartbeat timeout does the same a minute later. */
+/**
+ * Call this before the host's worker starts polling. If it fails, the heartbeat timeout causes the same retry a minute
+ * later.
+ */
 export async function retryStepsOfLastWorker({ deps, temporal, log }: RoleContext): Promise<void> {
   const own = (await deps.ledger.operations.unreleased()).filter(
     ({ host }) => host === deps.host.settings.id,
@@ -46,7 +49,7 @@ export async function retryStepsOfLastWorker({ deps, temporal, log }: RoleContex
   );
 }
 
-/** Needs repeating, since the polls of a frozen worker stay open and take the retried step again. */
+/** Call this repeatedly: a frozen worker's polls stay open, and can take the retried step again. */
 export async function retryStepsOfAwayHosts({ deps, temporal }: RoleContext): Promise<void> {
   const away = (await deps.ledger.hosts.all()).flatMap(({ id, state }) => (state === 'away' ? id : []));
   if (away.length === 0) return;

@@ -27,7 +27,7 @@ export function createSandboxHost(
         const { BubblewrapDriver } = await import('../sandboxes/bubblewrap/driver.js');
         const keyFolders = new Set([secrets, audit, temporal].map(({ keyFile }) => dirname(keyFile)));
         const hide = [home.root, homedir(), artifacts.folder ?? home.artifacts, ...keyFolders];
-        // Chromium needs the files beside it.
+        // Chromium needs the other files in its folder.
         const installed =
           browser.program && existsSync(browser.program) ? [dirname(realpathSync(browser.program))] : [];
         const expose = [...sandbox.bubblewrap.expose, ...installed];

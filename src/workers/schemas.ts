@@ -3,6 +3,7 @@ import { locateHome } from '../config/home.js';
 import { jsonSchemaOf } from '../request/json-schema.js';
 import { requestFileShape } from '../request/request.js';
 
+/** The documents that `writ schema` prints. */
 export const schemas = {
   request: (): object => ({ title: 'A Writ request', ...jsonSchemaOf(requestFileShape(), {}) }),
   config: (): object => ({ title: 'writ.yaml', ...jsonSchemaOf(configSchema(locateHome()), {}) }),

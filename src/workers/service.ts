@@ -18,15 +18,15 @@ const LEAVE_WITHIN_MS = 6000;
 export interface ServiceOptions extends Omit<PartsOptions, 'fault'> {
   temporalAddress: string;
   temporalWithinMs: number;
-  /** Resolves once Temporal is worth trying. */
+  /** Resolves once Temporal is listening. */
   temporalListens?(): Promise<unknown>;
   gatewayPort: number;
-  /** What /healthz says. */
+  /** The body of the /healthz response. */
   health: object;
   onReady?(): Promise<void>;
 }
 
-/** One Writ process in any of its roles, from start to a signal. It ends the process. */
+/** Runs one Writ process in the given roles until it gets a stop signal, and then exits. */
 export async function runService(order: ServiceOptions): Promise<never> {
   const log = openLog();
   await serve(order, log).catch((error) => {

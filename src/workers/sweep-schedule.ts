@@ -3,7 +3,9 @@ import { CONTROL_QUEUE, SWEEP_WORKFLOW } from '../shared/temporal-names.js';
 
 const SCHEDULE_ID = 'sweep';
 
-/** Creates the Schedule, or brings its interval up to date. One that an operator has paused stays paused. */
+/**
+ * Creates the sweep's Temporal Schedule, or updates its interval. A schedule that an operator has paused stays paused.
+ */
 export async function scheduleSweep(client: Client, everyMs: number): Promise<void> {
   const spec = { intervals: [{ every: everyMs }] };
   try {
@@ -16,7 +18,7 @@ export async function scheduleSweep(client: Client, everyMs: number): Promise<vo
         workflowId: SCHEDULE_ID,
         taskQueue: CONTROL_QUEUE,
       },
-      // By default, a year's missed sweeps would be made up for.
+      // By default, Temporal would run up to a year of missed sweeps.
       policies: { overlap: ScheduleOverlapPolicy.SKIP, catchupWindow: '1m' },
     });
   } catch (error) {

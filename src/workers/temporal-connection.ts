@@ -17,7 +17,7 @@ export interface Temporal {
   client: Client;
   namespace: string;
   dataConverter: DataConverter;
-  /** Not the server that `writ up` starts. */
+  /** False for the server that `writ up` starts. */
   isOutside: boolean;
 }
 
@@ -31,7 +31,7 @@ export function tlsOf({ tls }: Config['temporal']): NativeConnectionOptions['tls
   };
 }
 
-/** With a key left from earlier, what was encrypted then can still be read. */
+/** If encryption is off but its key file remains, earlier encrypted histories can still be read. */
 function converterOf({ encrypt, keyFile }: Config['temporal']): DataConverter {
   if (!encrypt && !existsSync(keyFile)) return {};
   return {
@@ -42,7 +42,7 @@ function converterOf({ encrypt, keyFile }: Config['temporal']): DataConverter {
   };
 }
 
-/** Waits for the server and its namespace, which may be starting too. */
+/** Connects to Temporal. This waits for the server and its namespace, which may still be starting. */
 export async function connectTemporal(
   address: string,
   settings: Config['temporal'],
@@ -62,7 +62,7 @@ export async function connectTemporal(
   let connection: NativeConnection | undefined;
   for (const deadline = Date.now() + withinMs; ; await sleep(TRY_AGAIN_MS)) {
     try {
-      // Client and worker share the connection, which lets a new workflow skip the task queue.
+      // Client and worker share the connection, which allows eager workflow starts.
       connection ??= await NativeConnection.connect({
         address,
         tls: tlsOf(settings),

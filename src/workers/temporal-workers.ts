@@ -10,13 +10,13 @@ import type { Workflows } from '../operation/sweep.js';
 import { CONTROL_QUEUE, hostQueue, killQueue } from '../shared/temporal-names.js';
 import type { Temporal } from './temporal-connection.js';
 
-/** For the steps that hold no seat: timers, reconciliations, releases and whatever is urgent. */
+/** Activity slots beyond `host.slots`, for timers, reconciliations, releases and urgent requests. */
 const SPARE_SLOTS = 512;
 const CONTROL_SLOTS = 1024;
 
 /**
- * Temporal Cloud bills each heartbeat, so an outside server gets few. No cancel travels by heartbeat, and
- * retry-steps.ts spares a dead worker's steps the long timeout.
+ * Temporal Cloud bills each heartbeat, so an outside server gets few. Cancels do not depend on heartbeats, and
+ * retry-steps.ts retries a dead worker's steps without waiting for the long timeout.
  */
 const OUTSIDE_HEARTBEAT = { everyMs: 30_000, timeoutMs: 60_000 };
 
@@ -30,7 +30,7 @@ function commonOptions({
     connection,
     namespace,
     dataConverter,
-    // Stopping interrupts the steps at once. Their workloads go on, and the next worker attaches.
+    // A shutdown interrupts the steps at once. Their workloads keep running, and the next worker attaches to them.
     shutdownGraceTime: 0,
     shutdownForceTime: '5s',
     // By default a heartbeat is held back until shortly before it is due.
@@ -56,7 +56,7 @@ export function createControlWorker(
     taskQueue: CONTROL_QUEUE,
     workflowBundle: workflowBundle(temporal),
     activities: { ...createControlActivities(deps, workflows), ...createLocalHostActivities(runner) },
-    // Each caller that waits on a doubt holds an activity slot.
+    // Each caller that waits for an operation in doubt holds an activity slot.
     maxConcurrentActivityTaskExecutions: CONTROL_SLOTS,
     // A step that runs as a local activity holds one slot of each of these kinds.
     maxConcurrentLocalActivityExecutions: CONTROL_SLOTS,

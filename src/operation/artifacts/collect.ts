@@ -28,9 +28,9 @@ export async function collect(step: Step): Promise<Collected> {
   const sandbox = await sandboxOf(step);
   const requester = { owner: step.operation.tenant, signal: step.interrupted };
   const { names, skipped, overLimit } = await discover(requester, sandbox, request.artifacts);
-  // Twice the disk, because a watchdog lets a workload overshoot.
+  // The limit is twice the disk size, because a workload can overshoot a size that only the watchdog enforces.
   const files = exportedFiles(sandbox, names, 2 * request.resourceBudget.diskMb * MiB, skipped);
-  // A workload chooses the names too.
+  // File names come from the workload, so they can contain secrets too.
   const named = <Entry extends { path: string }>(entries: Entry[]): Entry[] =>
     entries.map((entry) => ({ ...entry, path: step.known.maskText(entry.path) }));
   if (!overLimit && names.length <= limits.artifactFiles) {

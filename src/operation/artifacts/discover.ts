@@ -7,7 +7,7 @@ import { matcherOf, rootsOf } from '../../shared/globs.js';
 import { limits } from '../../shared/limits.js';
 import { offload, type Requester } from '../../shared/threads/offload.js';
 
-/** A name as users see it. Where it is not UTF-8, its high bytes are shown as %XX. */
+/** Formats a file name for users. If the name is not valid UTF-8, its non-ASCII bytes are shown as %XX. */
 export function displayName(name: RawName): string {
   const bytes = Buffer.from(name, RAW);
   if (isUtf8(bytes)) return bytes.toString();
@@ -46,11 +46,11 @@ const selectWithinTime = offload(select, {
 export interface Discovery {
   names: RawName[];
   skipped: SkippedArtifact[];
-  /** Set if the globs could not be matched in time. `names` then has every file that they might match. */
+  /** Set if matching the globs timed out. `names` then lists every file that the globs might match. */
   overLimit?: string;
 }
 
-/** Finds what the globs ask for, and names each glob that finds nothing. */
+/** Finds the files that the globs match, and reports each glob that matches nothing. */
 export async function discover(requester: Requester, sandbox: Sandbox, globs: string[]): Promise<Discovery> {
   const wanted = globs.filter((glob) => !glob.startsWith('!'));
   const unwanted = globs.filter((glob) => glob.startsWith('!')).map((glob) => glob.slice(1));
@@ -67,7 +67,7 @@ export async function discover(requester: Requester, sandbox: Sandbox, globs: st
     };
   } catch (error) {
     if (!hasCode(error, 'artifact_limit')) throw error;
-    // Another try would fail too, and saving nothing would lose the work.
+    // A retry would time out too, and saving nothing would lose the work.
     return { names: listing.names, skipped: unreadable, overLimit: error.message };
   }
 }

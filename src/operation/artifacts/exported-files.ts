@@ -5,9 +5,9 @@ import type { SkippedArtifact } from '../../shared/artifact.js';
 import { displayName } from './discover.js';
 
 export interface ExportedFile {
-  /** `type` is "link" for a second name of a file given earlier; `linkname` is then its path. */
+  /** `type` is "link" for a hard link to an earlier file, whose path is then `linkname`. */
   header: Pick<Header, 'name' | 'type' | 'size' | 'mode' | 'mtime' | 'linkname'>;
-  /** Must be read to its end before the next file is asked for. */
+  /** Read this stream to its end before asking for the next file. */
   content: AsyncIterable<Buffer>;
 }
 
@@ -24,7 +24,7 @@ export async function* exportedFiles(
   let room = maxBytes;
   const reasons = new Map<RawName, SkippedArtifact['reason']>();
 
-  /** True if it broke off at a file that is too large. */
+  /** Exports the pending files. Returns true if the export stopped early, at a file that is too large. */
   async function* exportPending(): AsyncGenerator<ExportedFile, boolean> {
     const { stdout, finished } = await exportEntries(sandbox, [...pending]);
     const entries = extract({ filenameEncoding: RAW } as object);
@@ -62,9 +62,9 @@ export async function* exportedFiles(
     }
   }
 
-  // A sparse file can claim terabytes. Starting over costs less than reading past it.
+  // A sparse file can claim terabytes. Restarting the export without that file costs less than reading past it.
   for (let brokeOff = true; brokeOff && pending.size > 0; ) brokeOff = yield* exportPending();
-  // tar passes over sockets, and over paths that are too long to open.
+  // tar silently skips sockets, and paths that are too long to open.
   for (const name of pending) reasons.set(name, 'unreadable');
   for (const [name, reason] of reasons) skipped.push({ path: displayName(name), reason });
 }

@@ -1,6 +1,7 @@
 import type { Provenance } from '../../stores/artifacts/artifacts.js';
 import type { Operation } from '../../stores/ledger/operations/operation.js';
 
+/** Says which operation made an artifact, and how. */
 export function provenanceOf(
   { tenant, key }: Operation,
   origin: Provenance['origin'],

@@ -3,17 +3,20 @@ import { isObject, type JsonObject } from '../../shared/json.js';
 
 const NOT_THERE: unknown[] = [404, 410];
 
+/** Whether a probe's result is an HTTP error. A 404 or 410 is a valid answer: the resource is absent. */
 export const isHttpError = ({ status }: JsonObject): boolean =>
   typeof status === 'number' && status >= 400 && !NOT_THERE.includes(status);
 
-/** Whether they only ask that things be missing or empty. */
+/** Whether the expectations only ask for values to be missing or empty. */
 function askForNothing(expectations: Expectations): boolean {
   return Object.values(expectations).every((given) =>
     isObject(given) ? given.exists === false || given.equals === '' : given === '',
   );
 }
 
-/** An error lacks the order too, and so would meet `$.body.id: { exists: false }`. */
+/**
+ * Whether a check passed only because its probe failed. An error page also satisfies `$.body.id: { exists: false }`.
+ */
 export function isHollowPass(expectations: Expectations, found: JsonObject): boolean {
   const isError = isHttpError(found) || found.isError === true || Boolean(found.exitCode);
   return isError && askForNothing(expectations);

@@ -2,7 +2,7 @@ import type { Failure } from '../../shared/errors.js';
 import type { CheckResult } from '../../shared/observation.js';
 import { shorten } from '../../shared/text.js';
 
-/** A check that was read and failed outranks one that could not be read. */
+/** The failure that a list of check results amounts to. A failed check takes priority over an unreadable check. */
 export function failureOf(
   results: CheckResult[],
   code: 'precondition_failed' | 'evidence_failed',

@@ -14,20 +14,20 @@ import { isHollowPass, isHttpError } from './error-answers.js';
 import { readProbe } from './probe.js';
 import { maskedAndCut } from './run-checks.js';
 
-/** Whatever timeoutMs says, so that a lookup that hangs does not hold up the next. */
+/** This limit overrides a longer timeoutMs, so that a lookup that hangs does not delay the next lookup. */
 const READ_WITHIN_MS = 30_000;
 
-/** What a `find` with no `expect` asks of its item. */
+/** The expectation for a lookup that has `find` and no `expect`. */
 const ANY_BODY = { '$.body': { exists: true } };
 
 export interface LookedUp {
   reading: LookupReading;
-  /** The probe's result. With `find`, the item is its `body`. */
+  /** The probe's result. With `find`, its `body` is the item that was found. */
   found?: JsonObject;
   retryAfterMs?: number;
 }
 
-/** A lookup that found something even before the write proves nothing after it. */
+/** Whether a lookup can prove a write's effect. It cannot if it found a match even before the write. */
 export const canProve = (baseline?: LookupReading): boolean =>
   baseline?.verdict !== 'present' && !baseline?.matches;
 
@@ -70,7 +70,7 @@ export async function readLookup(step: Step, lookup: Lookup): Promise<LookedUp> 
   }
 }
 
-/** A lookup that matches both says nothing. */
+/** A reading that matches both `expect` and `absent`, or neither, is inconclusive. */
 function verdictOf(isPresent: boolean, isAbsent: boolean): LookupReading['verdict'] {
   if (isPresent === isAbsent) return 'inconclusive';
   return isPresent ? 'present' : 'absent';

@@ -10,9 +10,12 @@ import type { Sandbox } from '../../sandboxes/provider.js';
 import { limits } from '../../shared/limits.js';
 import { isWrite } from '../../shared/network/intent.js';
 
-/** A client of a protocol whose server speaks first, such as MySQL's, would otherwise wait until the probe's time limit. */
+/**
+ * In some protocols, such as MySQL's, the server speaks first. Without this limit such a client would hang until the
+ * probe times out.
+ */
 const REQUEST_WITHIN_MS = 5000;
-/** Each costs a process on the host while it is dialled. */
+/** Each relayed request uses a host process while its connection is being opened. */
 const REQUESTS_AT_ONCE = 64;
 
 const ONLY_READS = "A probe may only read from its environment's servers, by GET or HEAD in plain HTTP.";
@@ -22,7 +25,7 @@ interface Connection {
   state: 'silent' | 'http' | 'refused';
 }
 
-/** Carries a probe's HTTP reads to the ports of its environment, and refuses all else. */
+/** Relays a probe's HTTP GET and HEAD requests to the servers in its environment, and refuses all other traffic. */
 export class LoopbackRelay {
   readonly #connections = new Map<Duplex, Connection>();
   #requests = 0;
@@ -83,7 +86,7 @@ export class LoopbackRelay {
     await this.#relay(request, response, connection.port).finally(() => this.#requests--);
   }
 
-  /** Each request is framed anew, on a connection of its own, so that no write can travel in a read's body. */
+  /** Sends each request on a new connection with new framing, so that a write cannot be smuggled in a read's body. */
   async #relay(request: IncomingMessage, response: ServerResponse, port: number): Promise<void> {
     const { host, 'content-length': length, 'transfer-encoding': chunked } = request.headers;
     const connection = await this.environment.provider.dial(this.environment.id, port);
@@ -112,10 +115,10 @@ export class LoopbackRelay {
     }
   }
 
-  /** For whatever is not HTTP, in which a read cannot be told from a write. */
+  /** Refuses a connection that is not HTTP, since Writ cannot tell reads from writes in other protocols. */
   #refuseConnection(socket: Duplex): void {
     const connection = this.#connections.get(socket);
-    // The parser reports each further chunk as another error.
+    // The HTTP parser reports each further chunk as another error.
     if (!connection || connection.state === 'refused') return;
     connection.state = 'refused';
     void this.#recordRefusal('CONNECT', urlAt(connection.port, '')).then((text) =>

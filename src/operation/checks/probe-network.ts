@@ -12,12 +12,12 @@ import { LoopbackRelay } from './loopback-relay.js';
 
 const LOOK_EVERY_MS = 500;
 const PORTS_AT_MOST = 32;
-/** A line of /proc/net/tcp in the state LISTEN. */
+/** Matches a line of /proc/net/tcp in the state LISTEN, and captures the port. */
 const LISTENING = /^\s*\d+: [0-9A-F]+:([0-9A-F]{4}) [0-9A-F]+:0000 0A /gm;
 
 /**
- * The network of a shell probe beside a lasting environment. The probe has a loopback of its own, and on it a
- * read-only relay for each port where the environment listens, now or while the probe runs.
+ * Opens the network of a shell probe that checks a persistent environment. The probe has its own loopback interface.
+ * Each port where the environment listens, now or later in the probe's run, is mirrored there by a read-only relay.
  */
 export async function openProbeNetwork(step: Step, probe: Action, view: Sandbox): Promise<Network> {
   const environment = await sandboxOf(step);
@@ -27,7 +27,7 @@ export async function openProbeNetwork(step: Step, probe: Action, view: Sandbox)
     'probe',
   );
   const relay = new LoopbackRelay(environment, egressClient);
-  /** A port that could not be had has no listener. */
+  /** The value is undefined for a port that could not be bound. */
   const listeners = new Map<number, Listener | undefined>();
   const signal = AbortSignal.any([step.cancelled, step.interrupted]);
   const over = new AbortController();
@@ -49,7 +49,7 @@ export async function openProbeNetwork(step: Step, probe: Action, view: Sandbox)
   };
   const follow = async (): Promise<void> => {
     while (await sleep(LOOK_EVERY_MS, true, { signal: over.signal }).catch(() => false))
-      // By now a server of the probe's own may have the port, and keeps it.
+      // Binding fails if the probe has started its own server on that port. The probe then keeps the port.
       await mirrorPorts().catch(() => {});
   };
   const close = async (): Promise<void> => {
@@ -60,7 +60,7 @@ export async function openProbeNetwork(step: Step, probe: Action, view: Sandbox)
   };
 
   try {
-    // With no binding it gets a proxy of its own, as a one-off sandbox does, in place of the environment's.
+    // Without `binding`, the probe gets a proxy of its own, like a one-off sandbox, and not the environment's proxy.
     outside = await networkFor(
       { ...step, request: { ...step.request, binding: undefined } },
       probe,
@@ -76,7 +76,7 @@ export async function openProbeNetwork(step: Step, probe: Action, view: Sandbox)
   return { setup: outside.setup, close };
 }
 
-/** Lowest first, since those that the kernel hands out by chance are high. */
+/** Lists the lowest ports first, so that the limit drops ephemeral ports, which are high. */
 async function listeningPorts({ provider, id }: Sandbox): Promise<number[]> {
   const script = 'cat /proc/net/tcp*';
   const { stdout, finished } = await provider.tool(id, { script });

@@ -16,20 +16,20 @@ import { type Step, sandboxOf, sandboxSpecOf } from '../step.js';
 import { fillWorkspace } from '../steps/prepare.js';
 import { openProbeNetwork } from './probe-network.js';
 
-/** The sandbox that holds a throwaway copy of an operation's workspace. */
+/** The sandbox in which probes run, on a throwaway copy of the operation's workspace. */
 export async function viewOf(step: Step): Promise<Sandbox> {
   return { ...(await sandboxOf(step)), id: `${step.operation.key}-view` };
 }
 
 interface ProbeOptions {
-  /** Laid over the copy of the workspace. */
+  /** Files to write over the copy of the workspace. */
   files?: Check['files'];
   timeoutMs?: number;
   /** Whether a command may speak any protocol to the environment's servers, and so also write to them. */
   sharesLoopback?: boolean;
 }
 
-/** Reads the world once. Throws if it could not be read. */
+/** Runs a probe once, and returns its result. Throws `evidence_unavailable` if the probe gave no result. */
 export async function readProbe(
   step: Step,
   probe: Action,
@@ -44,7 +44,7 @@ export async function readProbe(
   throw new WritError('evidence_unavailable', `${error?.code}: ${error?.message}`);
 }
 
-/** Performs an errand where it cannot change the operation's workspace. */
+/** Runs a supporting action, such as a probe, where that action cannot change the operation's workspace. */
 export async function performAside(
   step: Step,
   attempt: Attempt,
@@ -62,7 +62,7 @@ export async function performAside(
     const isRelayed = request.binding !== undefined && !sharesLoopback;
     const networkOf = request.binding && !isRelayed ? sandbox.id : undefined;
     await view.provider.create(view.id, { ...sandboxSpecOf(request), networkOf }, { signal, progress });
-    // Its home is the template's, so settings that the workload left in its own steer nothing.
+    // The probe's home comes from the template, so that settings which the workload wrote cannot influence the probe.
     const seeds = await seedsOf(step, hasWorkspace ? undefined : request.environment.workspace.snapshot);
     const place = placeOf(step, operation.tenant, view, request.resourceBudget.diskMb);
     if (!hasWorkspace) await restoreSeeds(place, seeds);

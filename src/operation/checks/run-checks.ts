@@ -21,7 +21,7 @@ interface CheckOptions {
   sharesLoopback?: boolean;
 }
 
-/** Reads each check in turn. A cancel ends the list early. */
+/** Runs the checks one after another. A cancel skips the remaining checks. */
 export async function runChecks(
   step: Step,
   checks: Check[],
@@ -38,7 +38,7 @@ export async function runChecks(
   return results;
 }
 
-/** Fit for the ledger: short, and with no secret. */
+/** Prepares a check's result for the ledger, by masking secrets and shortening long values. */
 export function maskedAndCut({ known }: Step, check: CheckResult): CheckResult {
   const tracked = new TrackedSecrets(known);
   const shown = mapStrings(check, (text) => tracked.maskText(text));
@@ -53,7 +53,7 @@ async function pollCheck(
   const deadline = Date.now() + check.withinMs;
   for (let pauseMs = 100; ; pauseMs = Math.min(2 * pauseMs, 2000)) {
     const reading = await readCheck(step, check, options);
-    // An interrupted probe says nothing about the world.
+    // A probe that the worker's shutdown interrupted has no valid result.
     step.interrupted.throwIfAborted();
     const leftMs = deadline - Date.now();
     if (reading.passed || leftMs <= 0 || step.cancelled.aborted) return reading;
@@ -94,7 +94,7 @@ async function readCheck(
       );
     return { passed, expected, actual, output: passed ? undefined : outputOf(found), masked };
   } catch (error) {
-    // The step is tried again when the store is back, and the sandbox waits for it.
+    // Temporal retries the step when the store is back. The sandbox is kept until then.
     if (hasCode(error, 'store_unavailable')) throw error;
     return { passed: false, expected, actual: {}, unavailable: shorten(messageOf(error), 600) };
   }

@@ -7,12 +7,15 @@ import { isDueToReroute } from '../../stores/ledger/operations/operation.js';
 import { IN_DOUBT, isIn, UNANSWERED } from '../../stores/ledger/operations/states.js';
 
 export interface RestoreReport {
-  /** The operationIds of those that were in flight, and are now unknown. */
+  /** The operationIds of the operations that were in flight, and are now unknown. */
   unknown: string[];
   environmentsLost: string[];
 }
 
-/** The world went on after a backup was made. This keeps the restored ledger from acting as though it had not. */
+/**
+ * Makes a ledger that was restored from a backup safe to use. Work may have run after the backup was made, so tickets
+ * and approvals are expired, and operations that were in flight are put in doubt.
+ */
 export async function fenceRestored(
   db: Database,
   ledger: Ledger,

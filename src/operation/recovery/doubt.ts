@@ -6,11 +6,12 @@ import { now, timeIn } from '../../stores/ledger/database/tables.js';
 import type { Operation, OperationIn } from '../../stores/ledger/operations/operation.js';
 import type { Step } from '../step.js';
 
-/** What the ledger holds once a send has ended with no clear answer. Its connection is closed by now. */
+/** The recovery fields to record when a send has ended with no clear answer, and its connection is closed. */
 export function afterSend({ retryAfterMs }: Outcome): Pick<Recovery, 'closedAt' | 'notBefore'> {
   return { closedAt: now(), notBefore: retryAfterMs ? timeIn(retryAfterMs) : undefined };
 }
 
+/** Records that an action's effect is in doubt, with the time and ticket of its send. */
 export async function openDoubt(
   { ledger, operation: { key } }: Step,
   round: number,
@@ -21,17 +22,17 @@ export async function openDoubt(
   await ledger.doubts.open({ key, round }, outcome, { sentAt: sends[0]?.at, sends, ...afterSend(outcome) });
 }
 
-/** Someone else moved the operation on, such as a person who resolved it. */
+/** Thrown when someone else has changed the operation meanwhile, such as a person who resolved it. */
 export class Overtaken extends Error {}
 
-/** An open doubt, as one look at it goes on. Each change is committed before the look goes further. */
+/** An operation in doubt, during one `reconcile` step. Each method commits its change before it returns. */
 export class Doubt {
   recovery: Recovery;
   readonly seen: Pick<Operation, 'key' | 'round'>;
 
   constructor(
     readonly step: Step,
-    /** As it stood when the look began. */
+    /** The operation as it was when the step began. */
     readonly operation: OperationIn<'in_doubt' | 'in_doubt_saved'>,
   ) {
     this.recovery = operation.recovery;
@@ -64,12 +65,12 @@ export class Doubt {
   }
 }
 
-/** Why a look left the doubt open. */
+/** Why a `reconcile` step left the operation in doubt. */
 export interface Hold {
   why: string;
-  /** Whether looking again could bring news. */
+  /** Whether a later `reconcile` step could get further. */
   isHopeful: boolean;
-  /** A time at which more can be done than now, in milliseconds since the epoch. */
+  /** When a later step can do more than this step could, in milliseconds since the epoch. */
   ripeAt?: number;
   needsTicket?: boolean;
 }

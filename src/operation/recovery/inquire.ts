@@ -14,7 +14,7 @@ import { settleMsOf } from './refusal.js';
 import { keyHoldsUntil, resend } from './resend.js';
 import { stopJob } from './stop-job.js';
 
-/** A COMMIT that never gets through is not tried for ever. */
+/** How many times to run a transaction whose COMMIT keeps being lost and rolled back. */
 const FRESH_STARTS = 5;
 const ACCEPTED = 202;
 
@@ -25,7 +25,10 @@ const nothingDone = (summary: string, error: Failure): Outcome => ({
   error,
 });
 
-/** One look at a doubt. It closes the doubt if the target shows how it ended, and else says why it stays. */
+/**
+ * Tries once to find out whether an action in doubt had its effect: asks the target, reads the lookup, and resends if
+ * that is safe. Returns undefined if the doubt is resolved, and otherwise the reason why it is not.
+ */
 export async function inquire(doubt: Doubt): Promise<Hold | undefined> {
   const { step, operation, recovery } = doubt;
   if (recovery.isJobKnown) return stopJob(doubt);
@@ -55,10 +58,11 @@ export async function inquire(doubt: Doubt): Promise<Hold | undefined> {
     return undefined;
   }
 
-  // A target that has answered is done with the request, unless it only accepted it for later.
+  // A target that has answered is done with the request, unless the answer was 202 Accepted.
   const settleMs = settleMsOf(step) ?? (refusal && result?.status !== ACCEPTED ? 0 : undefined);
   const bar = barToResend(recovery);
-  // NaN, which no time ever reaches, while the write may land at any time.
+  // The time after which the write can no longer be applied. NaN, which fails every comparison, if there is no such
+  // time.
   const settledAt =
     bar || !recovery.closedAt ? Number.NaN : Date.parse(recovery.closedAt) + (settleMs ?? Number.NaN);
   const isRuledOut = looked?.reading.verdict === 'absent' && Date.parse(looked.reading.at) >= settledAt;
@@ -94,7 +98,7 @@ export async function inquire(doubt: Doubt): Promise<Hold | undefined> {
   };
 }
 
-/** Why neither a key nor a lookup can make a resend safe. */
+/** Returns a reason if neither an idempotency key nor a lookup can make a resend safe. */
 function barToResend({ silentSender, isRestored }: Recovery): Hold | undefined {
   if (isRestored)
     return {
@@ -106,7 +110,7 @@ function barToResend({ silentSender, isRestored }: Recovery): Hold | undefined {
   return { why, isHopeful: true };
 }
 
-/** For a target that keeps its own record of the attempt. */
+/** Asks a target that keeps its own record of the attempt, as a database does of a transaction. */
 async function askTarget(doubt: Doubt): Promise<Hold | 'closed' | undefined> {
   const { step, operation, recovery } = doubt;
   const found = await recover(
@@ -128,6 +132,7 @@ async function askTarget(doubt: Doubt): Promise<Hold | 'closed' | undefined> {
   return 'closed';
 }
 
+/** Explains to the caller why the write was not resent. */
 function whyNot(
   { step, recovery, operation }: Doubt,
   looked?: LookedUp,

@@ -4,7 +4,10 @@ import type { Step } from '../step.js';
 
 const hasNetwork = ({ request }: Step): boolean => request.environment.network.mode !== 'none';
 
-/** Call when the action's proxy is closed, or went with an earlier worker. A background process keeps its own. */
+/**
+ * Marks the sandbox's unanswered writes as lost. Call this once the action's proxy has closed, or has died with an
+ * earlier worker. A background process still has its proxy, so its writes are left alone.
+ */
 export async function markUnansweredWritesLost(step: Step): Promise<void> {
   const { ledger, operation, supervised } = step;
   if (hasNetwork(step) && !supervised.has(operation.key))
@@ -15,7 +18,7 @@ export async function markUnansweredWritesLost(step: Step): Promise<void> {
 export async function withLostWrites(step: Step, outcome: Outcome): Promise<Outcome> {
   if (!hasNetwork(step)) return outcome;
   await markUnansweredWritesLost(step);
-  // A new environment must open all the same. Its Observation shows the doubt, as for any background process.
+  // A new environment still opens. Its Observation shows the lost write, as it does for any background process.
   if (isDoubt(outcome) || opensEnvironment(step.request)) return outcome;
   const [lost] = (await step.ledger.operations.get(step.operation.key)).lostWrites ?? [];
   if (!lost) return outcome;
@@ -31,8 +34,8 @@ export async function withLostWrites(step: Step, outcome: Outcome): Promise<Outc
 }
 
 /**
- * The outcome once the lookup has passed. That is `applied`, unless the doubt is about a sandbox's lost write.
- * Undefined if the sandbox lost several writes, since one lookup cannot speak for them all.
+ * The outcome after the lookup has found the effect. That is the `applied` argument, unless the doubt is about a write
+ * that a sandbox lost. Undefined if the sandbox lost several writes, since one lookup cannot confirm them all.
  */
 export async function afterLookup(
   { ledger, operation, request }: Step,

@@ -5,23 +5,23 @@ import { canProve, readLookup } from '../checks/lookup.js';
 import { surroundingsOf } from '../network.js';
 import type { Step } from '../step.js';
 
-/** The target's own promise: the latest that it applies a request after its connection closed. */
+/** The target's `settleMs`: how long after a connection closes the target may still apply its request. */
 export function settleMsOf(step: Step): number | undefined {
   const target = destinationOf(step.request, surroundingsOf(step))?.target;
   return target && 'settleMs' in target ? target.settleMs : undefined;
 }
 
-/** A target may write and then refuse, so the lookup has the last word on a refused write. */
+/** Checks a refused write with the lookup, because a target may apply a write and still answer with an error. */
 export async function checkRefusal(given: Step, outcome: Outcome): Promise<Outcome> {
   const { request, ledger, operation, timeouts, interrupted } = given;
   const { lookup } = request.recovery;
   if (!lookup || outcome.effect !== 'none' || outcome.basis !== 'reported') return outcome;
   if (!canProve((await ledger.operations.get(operation.key)).baseline)) return outcome;
-  // A cancel ends the action, and not the search for what became of it.
+  // A cancel stops the action, but not the check of its effect.
   const step = { ...given, cancelled: new AbortController().signal };
   let { reading, found } = await readLookup(step, lookup);
   const settleMs = settleMsOf(step) ?? 0;
-  // Refusals are common, so no caller is kept waiting through a long settleMs. The effect then stays `reported`.
+  // Refusals are common, so callers do not wait out a long settleMs. The effect's basis then stays `reported`.
   const canSettle = settleMs === 0 || (settleMs <= timeouts.answerWithinMs && !outcome.isTransient);
   if (reading.verdict !== 'present' && settleMs > 0 && canSettle) {
     await sleep(settleMs, undefined, { signal: interrupted });

@@ -10,7 +10,7 @@ import { failureOf } from '../checks/failure.js';
 import { runChecks } from '../checks/run-checks.js';
 import { afterSend, type Doubt, type Hold } from './doubt.js';
 
-/** Until when a resend is covered by the key that the first send carried. Undefined if it carried none. */
+/** The time until which the first send's idempotency key makes a resend safe. Undefined if that send had no key. */
 export function keyHoldsUntil({ operation, recovery }: Doubt, { target }: Destination): number | undefined {
   const used = isObject(operation.recoveryToken) ? operation.recoveryToken.idempotency : undefined;
   const declared = target?.kind === 'http' ? target.idempotency : undefined;
@@ -20,14 +20,15 @@ export function keyHoldsUntil({ operation, recovery }: Doubt, { target }: Destin
 }
 
 /**
- * Sends the write again, unless something forbids it. The caller has shown that this cannot repeat an effect:
- * under a key until `notAfter`, or for good (Infinity) after proof that there was none.
+ * Sends the write again, unless something forbids it. The caller has shown that a resend cannot repeat an effect:
+ * either an idempotency key is valid until `notAfter`, or the lookup proved that there was no effect and `notAfter` is
+ * Infinity.
  */
 export async function resend(doubt: Doubt, notAfter: number): Promise<Hold | undefined> {
   const { step, recovery } = doubt;
   const obstacle = await obstacleTo(doubt);
   if (obstacle) return obstacle;
-  // Under a key they are not read again: the first send may be the very thing that has changed them.
+  // Under an idempotency key the preconditions are not checked again, because the first send may have changed them.
   if (notAfter === Number.POSITIVE_INFINITY) {
     const failure = failureOf(await runChecks(step, step.request.preconditions), 'precondition_failed');
     if (failure?.code === 'evidence_unavailable') return { why: failure.message, isHopeful: true };
@@ -55,7 +56,7 @@ export async function resend(doubt: Doubt, notAfter: number): Promise<Hold | und
     return undefined;
   }
 
-  // A refusal speaks only of this send. The first may still have had its effect.
+  // A refusal applies only to this send. The first send may still have had its effect.
   const isRefused =
     outcome.refusal !== undefined || (outcome.effect === 'none' && outcome.ranToEnd && !outcome.isTransient);
   const wasArmed = doubt.recovery.sends.length > recovery.sends.length;

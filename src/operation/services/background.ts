@@ -5,6 +5,7 @@ import type { Operation } from '../../stores/ledger/operations/operation.js';
 import { secretsToMask } from '../known-secrets.js';
 import type { Step } from '../step.js';
 
+/** What the `process` channel needs in order to read the output of a background process. */
 export function backgroundServices(step: Step): BackgroundServices {
   const { operation, request, ledger, artifacts, mutex } = step;
   const { key, tenant } = operation;
@@ -13,7 +14,7 @@ export function backgroundServices(step: Step): BackgroundServices {
     async lookUp() {
       const { operationId, backgroundProcess, lastRead } = await starter();
       if (!backgroundProcess) throw new Error(`Operation ${operationId} has no background process`);
-      // An operation that runs again reads the same output again.
+      // A repeated step of this operation must read the same output again.
       const unreadFrom = lastRead?.by === key ? lastRead.from : (lastRead?.to ?? START);
       return { process: backgroundProcess, unreadFrom };
     },

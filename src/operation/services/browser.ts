@@ -6,6 +6,7 @@ import { valueAmong } from '../../stores/secrets.js';
 import { openBrowserNetwork } from '../network.js';
 import { type Step, sandboxSpecOf } from '../step.js';
 
+/** What the browser channel needs from the operation: a sidecar sandbox, a profile, a network and logins. */
 export function browserServices(step: Step, by: EgressEvent['by']): BrowserServices {
   const { operation, request, ledger, egress, secrets, known, browser, progress } = step;
   return {

@@ -7,6 +7,7 @@ import type { Step } from '../step.js';
 
 export type RunChecks = (checks: Check[]) => Promise<CheckResult[]>;
 
+/** What the `environment` and `template` channels need from the operation. */
 export function lifecycleServices(step: Step, runChecks: RunChecks | undefined): LifecycleServices {
   const { operation, request, ledger, artifacts, host, mutex, wakeTimer } = step;
   return {

@@ -10,6 +10,7 @@ import type { Operation } from '../../stores/ledger/operations/operation.js';
 import { NO_NETWORK, openNetwork, withoutNetwork } from '../network.js';
 import type { Step } from '../step.js';
 
+/** What a channel needs in order to keep a session process, such as an interpreter, across operations. */
 export function sessionServices(step: Step, sandbox: Sandbox): SessionServices {
   const { operation, request, egress } = step;
   const rightsFingerprint = (): string =>
@@ -34,6 +35,7 @@ export function sessionServices(step: Step, sandbox: Sandbox): SessionServices {
   };
 }
 
+/** Runs `work` when no other call to the same session process is under way. */
 function takeTurn<T>(step: Step, sandbox: Sandbox, prefix: string, work: () => Promise<T>): Promise<T> {
   const { ledger, mutex, operation, cancelled, interrupted } = step;
   const { environmentKey } = operation;

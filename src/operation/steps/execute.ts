@@ -33,7 +33,7 @@ const FIRST_PAUSE_MS = 200;
 const LONGEST_PAUSE_MS = 2000;
 const BEFORE_NEXT_ROUTE_MS = 1000;
 
-/** Performs the action, or finds out how an earlier run of this step did. Safe to run again at any point. */
+/** Performs the action, or finds out how an earlier run of this step ended. This is safe to run again at any point. */
 export async function execute(step: Step): Promise<void> {
   const { operation, request } = step;
   // An operation that was moved here has no sandbox yet, so the workflow goes back to `prepare`.
@@ -42,6 +42,7 @@ export async function execute(step: Step): Promise<void> {
   if (operation.routing) await reroute(step);
 }
 
+/** Tries the action until it has an outcome. Each try is a numbered round, which is claimed in the ledger first. */
 async function takeRoute(step: Step): Promise<void> {
   const { operations, transitions } = step.ledger;
   const { key } = step.operation;
@@ -57,17 +58,18 @@ async function takeRoute(step: Step): Promise<void> {
   }
 }
 
+/** Handles a round that an earlier run of this step started. A null token means that the round is safe to repeat. */
 async function takeOver(step: Step, round: number, note: Json): Promise<void> {
   const { request, operation, ledger } = step;
   let found: Outcome | 'never_sent' | undefined = note === null ? 'never_sent' : undefined;
-  // One that was left running has its network from the task that attends to it.
+  // A background process gets its network from the task that supervises it.
   const network = async (): Promise<Network> =>
     step.supervised.has(operation.key) ? NO_NETWORK : networkAgainFor(step);
   await markUnansweredWritesLost(step);
   if (needsOfAction(request).sandbox && note !== null)
     found = await recover(step, { ...attemptOf(step, round), network }, note);
   if (found === 'never_sent') await ledger.transitions.retry(operation.key, round, note);
-  // A host has one worker, which takes an operation's steps in turn. So the sender is dead, or done.
+  // A host has one worker, which runs an operation's steps one at a time. So the earlier sender has died or finished.
   else
     await record(
       step,
@@ -81,7 +83,7 @@ async function tryRound(step: Step, round: number, triedForMs: number): Promise<
   await fault('execute.after-claim');
   const answered = await outcomeOfRound(step, round);
   await fault('execute.after-answer');
-  // Only this process has the answer, so from here on the step waits for the ledger and does not start over.
+  // Only this process has the answer, so from here on the step waits out a ledger outage and does not fail.
   const outcome = await retryThroughOutage('Checking a refusal', () => checkRefusal(step, answered));
   const pauseMs = pauseBeforeRetry(step, outcome, triedForMs);
   if (pauseMs === undefined) return record(step, round, outcome);
@@ -98,7 +100,7 @@ async function outcomeOfRound(step: Step, round: number): Promise<Outcome> {
     if (write) await assertNoSameInDoubt(step, write);
     return await perform(step, attemptOf(step, round, write));
   } catch (error) {
-    // After the start, only `takeOver` may say what happened.
+    // Once the action has started, only `takeOver` may decide its outcome.
     const { state } = await step.ledger.operations.get(step.operation.key);
     if (!(error instanceof WritError) || hasCode(error, 'store_unavailable') || state !== 'pending')
       throw error;
@@ -106,7 +108,10 @@ async function outcomeOfRound(step: Step, round: number): Promise<Outcome> {
   }
 }
 
-/** Only what provably had no effect is tried again. A target that names a time gets all of timeoutMs. */
+/**
+ * How long to wait before a retry, or undefined for no retry. Only a failure that provably had no effect is retried. If
+ * the target sent Retry-After, retries may use all of timeoutMs.
+ */
 function pauseBeforeRetry(
   { request, timeouts, operation: { routing } }: Step,
   outcome: Outcome,
@@ -135,7 +140,7 @@ async function record(step: Step, round: number, own: Outcome): Promise<void> {
   await step.fault('execute.after-record');
 }
 
-/** Reads the preconditions, and the lookup: one that passes already can prove nothing later. */
+/** Checks the preconditions, and reads the lookup for a baseline: a lookup that already passes proves nothing later. */
 async function readBefore(step: Step, round: number): Promise<void> {
   const { request, operation, ledger } = step;
   await assertMayStart(step);
@@ -150,7 +155,7 @@ async function readBefore(step: Step, round: number): Promise<void> {
   if (failure) throw new WritError(failure.code, failure.message);
 }
 
-/** Reads the ledger afresh: the ticket may have been renewed or revoked since admission. */
+/** Reads the ledger again, because the ticket may have been renewed or revoked since admission. */
 async function assertMayStart({ ledger, tickets, operation }: Step): Promise<void> {
   const { cancelRequestedAt, ticket, state } = await ledger.operations.get(operation.key);
   if (cancelRequestedAt) throw cancelledBeforeStart();
@@ -165,10 +170,10 @@ function attemptOf(step: Step, round: number, write?: NewWrite): Attempt {
     by: 'action',
     round,
     sent: () => fault('execute.after-send'),
-    // Readiness is asked in the server's own protocol, as by pg_isready, and its request may write anyway.
+    // A readiness check may use the server's own protocol, as pg_isready does. Its request is allowed to write anyway.
     check: (checks) => runChecks(step, checks, { sharesLoopback: true }),
     async arm(note) {
-      // A command that started now would find its network gone.
+      // During a shutdown, a command that started now would find its network gone.
       step.interrupted.throwIfAborted();
       await assertMayStart(step);
       const sending = write && note !== null ? { by: operation, write } : undefined;

@@ -11,7 +11,7 @@ import { provenanceOf } from '../artifacts/provenance.js';
 import { remainingOf } from '../remaining.js';
 import { type Step, sandboxOf } from '../step.js';
 
-/** Saves output and artifacts. It throws, and so is retried, until they are in the store or provably gone. */
+/** Saves output and artifacts. This throws, and so is retried, until they are in the store or provably lost. */
 export async function persist(step: Step): Promise<void> {
   const { operation, request, ledger } = step;
   if (!remainingOf(operation, request).persist) return;
@@ -21,7 +21,7 @@ export async function persist(step: Step): Promise<void> {
   let collected: Collected = { stored: [], skipped: [], ...operation.saving };
   try {
     outputs = [...(await storeOutput(step)), ...(await storeReports(step))];
-    // The workspace is saved once. A doubt that is resolved later brings only its answer.
+    // The workspace is saved only once. When a doubt is resolved later, only the new answer is saved.
     if (request.artifacts.length > 0 && !operation.saving) collected = await collect(step);
     if (!request.binding && !operation.saving)
       collected.error = (await storeVolumes(step)) ?? collected.error;
@@ -40,7 +40,7 @@ export async function persist(step: Step): Promise<void> {
   await ledger.transitions.markSaved(operation.key, operation.round, saving);
 }
 
-/** Those of a lasting environment are saved when it stops. */
+/** Saves a one-off sandbox's volumes. A persistent environment saves its volumes when it stops. */
 async function storeVolumes(step: Step): Promise<Failure | undefined> {
   const { operation, request, ledger } = step;
   const { volumes } = request.environment;
@@ -101,9 +101,9 @@ async function storeReports(step: Step): Promise<Artifact[]> {
   return storeAsReports(step, reports);
 }
 
-/** Saves, in a folder of its name, the reports of a route that is being given up. */
+/** Saves the reports of a route that has failed, in a folder named after that route. */
 export function storeReportsOfRoute(step: Step, route: string): Promise<Artifact[]> {
-  // After a move to another host, the spool has stayed behind.
+  // If the operation has moved from another host, its spooled files are not here.
   const reports = reportFiles(step).filter(({ file }) => existsSync(file));
   return storeAsReports(
     step,

@@ -24,7 +24,7 @@ import { clone } from '../clone.js';
 import { resolveFiles } from '../contents.js';
 import { type Step, sandboxOf, sandboxSpecOf } from '../step.js';
 
-/** Gives the operation its sandbox: a lasting environment's, or a new one with its workspace filled. */
+/** Gives the operation its sandbox: that of a persistent environment, or a new sandbox with its workspace filled. */
 export async function prepare(step: Step): Promise<void> {
   const { operation, request, ledger, cancelled, interrupted } = step;
   if (operation.manifest || !isIn(operation, UNANSWERED) || !keepsSandbox(request)) return;
@@ -32,7 +32,8 @@ export async function prepare(step: Step): Promise<void> {
   const signal = AbortSignal.any([cancelled, interrupted]);
   try {
     signal.throwIfAborted();
-    // Read again now that the operation is in the ledger, where whoever stops the environment will find it.
+    // Check the environment again, now that the operation is in the ledger. Either this sees a concurrent stop, or that
+    // stop sees this operation and cancels it.
     const manifest = operation.sandboxId
       ? (await environmentFor(step, request))?.manifest
       : await provision(step, signal);
@@ -54,7 +55,7 @@ async function provision(step: Step, signal: AbortSignal): Promise<Manifest> {
   const origin = request.binding ? await claimEnvironment(step, request.binding) : workspace.snapshot;
   await mountProfile(step, id);
   const seeds = await seedsOf(step, origin);
-  // Nothing has run yet, so whatever an earlier try left can go.
+  // No action has run yet, so it is safe to destroy what an earlier try left.
   await provider.destroy(id);
   let manifest = await provider.create(
     id,
@@ -76,7 +77,7 @@ async function provision(step: Step, signal: AbortSignal): Promise<Manifest> {
     );
   if (hasDisplay(request)) await startDisplay(sandbox, signal);
   if (origin) await ledger.transitions.recordOrigin(operation.key, origin);
-  // An environment is ready only once its files are really on the host.
+  // An environment is ready only once its files have reached the host's disk.
   if (request.binding) await provider.flush(id);
   if (await provider.hasLostWrites(id)) throw writesLost(id);
   const isFilled = workspace.archive || workspace.git || Object.keys(workspace.files).length > 0;
@@ -87,7 +88,7 @@ async function provision(step: Step, signal: AbortSignal): Promise<Manifest> {
     lockfiles: isFilled
       ? await lockfilesOf(place.tools)
       : (seeds.snapshot ?? seeds.template)?.manifest?.lockfiles,
-    // An environment's own writes would show as drift.
+    // An environment writes to its own volumes, and a recorded hash would report those writes as drift.
     volumes: request.binding ? undefined : contents,
   };
 }

@@ -16,7 +16,7 @@ import { destroySandboxes } from './release.js';
 const SHORTEST_PAUSE_MS = 250;
 const LONGEST_PAUSE_MS = 600_000;
 
-/** Takes one look at an operation that is in doubt. The workflow `reconciliation` does the waiting. */
+/** Tries once to resolve an operation that is in doubt. The `reconciliation` workflow waits between tries. */
 export async function reconcile(given: Step): Promise<void> {
   const { request, ledger, timeouts } = given;
   const { key } = given.operation;
@@ -29,20 +29,21 @@ export async function reconcile(given: Step): Promise<void> {
   const operation = await ledger.operations.get(key);
   if (!isIn(operation, IN_DOUBT)) return;
 
-  // A cancel ends the action, and not the search for what became of it.
+  // A cancel stops the action, but not the check of its effect.
   const step = operation.cancelRequestedAt ? { ...given, cancelled: new AbortController().signal } : given;
   const doubt = new Doubt(step, operation);
   const answerBy = Date.parse(operation.doubtedAt) + timeouts.answerWithinMs;
-  // A look that hangs must not keep callers waiting.
+  // A lookup that hangs must not keep callers waiting, so they get `unknown` at the deadline.
   const overdue = setTimeout(
     () => declareUnknown(doubt).catch(logFailure(`Declaring operation ${key} unknown`)),
     answerBy > Date.now() ? answerBy - Date.now() : timeouts.answerWithinMs,
   );
   try {
-    // A host has one worker, which takes an operation's steps in turn. So a resend's sender here is dead, or done.
+    // A host has one worker, which runs an operation's steps one at a time. So any earlier resend from here has ended.
     await doubt.record({ closedAt: doubt.recovery.closedAt ?? now(), nextLookupAt: undefined });
     const { silentSender } = doubt.recovery;
-    // A lost host leaves that state only when a new worker starts there, or a person says that it is gone.
+    // A host stops being lost when a new worker starts there, or a person says that it is gone. Either way its send has
+    // ended.
     if (silentSender && (await ledger.hosts.find(silentSender))?.state !== 'lost')
       await doubt.record({ silentSender: undefined, closedAt: now() });
     const hold = await inquire(doubt).catch(holdFor);
@@ -58,7 +59,7 @@ export async function reconcile(given: Step): Promise<void> {
     if (nextAt !== undefined && nextAt < answerBy && !operation.observation) return await doubt.record(news);
     doubt.recovery = { ...doubt.recovery, ...news };
     await declareUnknown(doubt);
-    // All that it made is saved, and a doubt may last for days.
+    // Everything is saved and a doubt may last for days, so the sandbox is destroyed unless a check needs it.
     if (!checksReadWorkspace(request)) await destroySandboxes(step);
   } catch (error) {
     if (!(error instanceof Overtaken)) throw error;
@@ -67,18 +68,24 @@ export async function reconcile(given: Step): Promise<void> {
   }
 }
 
-/** Such as a target that has left writ.yaml, or a placeholder that cannot be filled. */
+/**
+ * Turns an error into a reason to try later. Examples are a target that was removed from writ.yaml, and an unfilled
+ * placeholder.
+ */
 function holdFor(error: unknown): Hold {
   if (!(error instanceof WritError) || error.code === 'store_unavailable') throw error;
   return { why: error.message, isHopeful: true };
 }
 
-/** Often at first, then ever more seldom. Undefined when only a person, or a fresh ticket, can help. */
+/**
+ * When to try again. The pause grows with the age of the doubt. Undefined when only a person or a fresh ticket can
+ * help.
+ */
 function nextLookAt({ operation, recovery }: Doubt, { isHopeful, ripeAt }: Hold): number | undefined {
   if (!isHopeful) return undefined;
   const ageMs = Date.now() - Date.parse(operation.doubtedAt);
   const usual = Date.now() + Math.min(Math.max(ageMs / 2, SHORTEST_PAUSE_MS), LONGEST_PAUSE_MS);
-  // The lookup's own Retry-After.
+  // At this point, `nextLookupAt` is set only if the lookup answered with Retry-After.
   const notBefore = recovery.nextLookupAt ? Date.parse(recovery.nextLookupAt) : 0;
   return Math.max(Math.min(usual, ripeAt ?? usual), notBefore);
 }

@@ -4,7 +4,9 @@ import { processPrefixOf } from '../attempt.js';
 import { viewOf } from '../checks/probe.js';
 import { type HostContext, type Step, sandboxOf } from '../step.js';
 
-/** Removes all that the operation holds on its host, and only once the ledger says that all is saved. */
+/**
+ * Removes the operation's sandboxes and files from its host, but only once the ledger says that its output is saved.
+ */
 export async function release(step: Step): Promise<void> {
   const { operation, spool, fault } = step;
   if (isIn(operation, UNSAVED))
@@ -28,7 +30,10 @@ export async function releaseInLedger(
   if (await ledger.transitions.markReleased(key)) telemetry.released(key);
 }
 
-/** Of a sandbox that an environment keeps, only the operation's own processes go. */
+/**
+ * Destroys the operation's sandboxes. In a persistent environment's sandbox, only the operation's own processes are
+ * removed.
+ */
 export async function destroySandboxes(step: Step): Promise<void> {
   const { operation, ledger } = step;
   if (!operation.provider) return;

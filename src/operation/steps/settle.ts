@@ -15,14 +15,14 @@ import { isDone, remainingOf } from '../remaining.js';
 import { recordTrial } from '../routing.js';
 import { loadRequest } from '../step.js';
 
-/** Draws the conclusion from what the ledger holds, and writes it once. Undefined if a step has come up since. */
+/** Writes the final Observation and the receipt, once. Returns undefined if another step has work to do first. */
 export async function settle(deps: ControlDependencies, key: string): Promise<Observation | undefined> {
   const { ledger, fault } = deps;
   const operation = await ledger.operations.get(key);
   if (isIn(operation, FINISHED)) return observe(operation);
   const request = await loadRequest({ ledger }, key);
   if (!isDone(remainingOf(operation, request))) return undefined;
-  // Says, when persist was skipped, that there was nothing to save.
+  // If `persist` was skipped, this records that there was nothing to save.
   await ledger.transitions.markSaved(key, operation.round, { skipped: [] });
   const observation = await observationOf(ledger, operation, request);
   await freeNamesAndVolumes(ledger, operation, request);
@@ -70,7 +70,7 @@ async function signReceipt(
   return signer.sign(RECEIPT_TYPE, receiptOf(facts, observation, await ledger.artifacts.ofOperation(key)));
 }
 
-/** Before callers hear of the end, so that their next request finds the names and volumes free. */
+/** Runs before callers learn of the end, so that their next request finds the environment name and the volumes free. */
 async function freeNamesAndVolumes(
   { environments, volumes }: Ledger,
   operation: Operation,

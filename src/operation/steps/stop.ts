@@ -3,8 +3,8 @@ import type { Dependencies } from '../dependencies.js';
 import { loadRequest, sandboxOf } from '../step.js';
 
 /**
- * Ends an action that outlives its worker. The cancel is already in the ledger, so a round that has not
- * started never will, and a step that is sending sees it there.
+ * Kills a cancelled action that runs apart from its worker, such as a command. The cancel is already in the ledger, so
+ * an action that has not started never will, and a step that is sending a request sees the cancel there.
  */
 export async function stop(deps: Dependencies, key: string): Promise<void> {
   const operation = await deps.ledger.operations.get(key);

@@ -3,13 +3,13 @@ import { runChecks } from '../checks/run-checks.js';
 import { remainingOf } from '../remaining.js';
 import type { Step } from '../step.js';
 
-/** Re-reads the world. The action's own result only fills placeholders. */
+/** Runs the request's evidence checks. The action's own result is not evidence, and only fills placeholders. */
 export async function verify(step: Step): Promise<void> {
   const { operation, request, ledger } = step;
   if (!remainingOf(operation, request).verify) return;
   await ledger.transitions.enter(operation.key, 'verify');
   const evidence = await runChecks(step, request.expectedEvidence, { result: operation.outcome?.result });
-  // It is about to be called cancelled.
+  // The operation is about to be reported as cancelled, which promises that its processes are gone.
   if (step.cancelled.aborted) await awaitBackgroundEnd(step);
   await step.fault('verify.after-read');
   await ledger.transitions.recordEvidence(operation.key, evidence);

@@ -13,11 +13,11 @@ export interface RoleContext extends PartsOptions {
   temporal: Temporal;
   engine: Engine;
   log: Logger;
-  /** Aborts when the process is to stop. */
+  /** Aborts when the process shuts down. */
   leaving: AbortSignal;
 }
 
-/** Does the work again and again until the process leaves. A failure is logged, and costs one pause. */
+/** Repeats `work` in the background until the process shuts down. A failure is logged, and followed by a pause. */
 export function keepDoing(
   { log, leaving }: RoleContext,
   what: string,

@@ -5,7 +5,10 @@ import { keepDoing, type RoleContext } from '../roles/role.js';
 const KEYWORD = 2;
 const TRY_AGAIN_MS = 300_000;
 
-/** Gives whether Temporal knows them. Temporal Cloud lets only its own admins add any, so work goes on without. */
+/**
+ * Registers Writ's search attributes, and returns a function that says whether Temporal has them. Only admins can add
+ * them on Temporal Cloud, so Writ also works without them.
+ */
 export async function registerLabels(context: RoleContext): Promise<() => boolean> {
   const { temporal, log } = context;
   const { client, connection, namespace } = temporal;

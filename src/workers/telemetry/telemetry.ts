@@ -5,7 +5,7 @@ import type { Ledger } from '../../stores/ledger/ledger.js';
 import type { Operation } from '../../stores/ledger/operations/operation.js';
 import { isIn, RELEASED } from '../../stores/ledger/operations/states.js';
 
-/** Names and codes only: no command, input or output. */
+/** The fields that are logged and traced: names and codes only, never a command, input or output. */
 function factsOf({
   tenant,
   operationId,
@@ -27,6 +27,7 @@ function factsOf({
   };
 }
 
+/** Logs each operation's admission and end, and exports its trace if a collector is configured. */
 export async function openTelemetry(
   { operations }: Ledger,
   { traces }: Config['telemetry'],

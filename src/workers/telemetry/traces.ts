@@ -9,7 +9,7 @@ import type { OperationIn } from '../../stores/ledger/operations/operation.js';
 import { observe } from '../../stores/ledger/operations/views.js';
 
 export interface Tracer {
-  /** Gives the trace's id. */
+  /** Exports an operation's spans, and returns the trace id. */
   record(
     operation: OperationIn<'released' | 'expired'>,
     facts: Record<string, string | undefined>,
@@ -18,7 +18,10 @@ export interface Tracer {
   flush(): Promise<void>;
 }
 
-/** The spans are made from the ledger's times once an operation is over, so they are whole whichever workers took its steps. */
+/**
+ * Spans are built from the ledger's timestamps after an operation ends, so a trace is complete even if several workers
+ * ran the steps.
+ */
 export function openTracer(collector: { url: string; headers: Record<string, string> }, log: Logger): Tracer {
   const warn = (message: string): void => log.warn(`Traces: ${message}`);
   diag.setLogger({ error: warn, warn, info: warn, debug: warn, verbose: warn }, DiagLogLevel.WARN);
@@ -53,7 +56,7 @@ export function openTracer(collector: { url: string; headers: Record<string, str
       );
       const failure = { code: SpanStatusCode.ERROR, message: observation?.error?.code };
       const wrong = observation && firstWrongPhase(observe(operation), startedAt !== undefined, timeline);
-      // The ledger has when `settle` and `release` ended, and when the others began.
+      // The ledger records when `settle` and `release` ended, and when the other steps began.
       const startOf = (at: number): Date =>
         new Date((timeline[at]?.phase === 'release' ? finishedAt : timeline[at]?.at) ?? releasedAt);
       timeline.forEach(({ phase }, at) => {
