@@ -3,14 +3,14 @@ import { locateHome } from '../config/home.js';
 import { stackStatus, standaloneGateway } from '../local/status.js';
 import { WritError } from '../shared/errors.js';
 
-const REMOTE_PATIENCE_MS = 15_000;
+const REMOTE_RETRY_MS = 15_000;
 
 export interface CommonOptions {
   tenant?: string;
   json?: boolean;
 }
 
-/** A client of the gateway that WRIT_URL names, else of the local stack. */
+/** Connects to the gateway at WRIT_URL if that is set, or else to the one that runs in this home. */
 export async function connect({ tenant }: CommonOptions, { startIfDown = false } = {}): Promise<WritClient> {
   const { WRIT_URL: url } = process.env;
   const token = process.env.WRIT_TOKEN?.trim() || undefined;
@@ -28,7 +28,7 @@ export async function connect({ tenant }: CommonOptions, { startIfDown = false }
       );
     }
     if (!token) throw new WritError('invalid_config', 'WRIT_URL is set, but WRIT_TOKEN is not. Set both.');
-    return new WritClient({ url, token, tenant, patienceMs: REMOTE_PATIENCE_MS });
+    return new WritClient({ url, token, tenant, patienceMs: REMOTE_RETRY_MS });
   }
 
   const home = locateHome();
@@ -39,7 +39,7 @@ export async function connect({ tenant }: CommonOptions, { startIfDown = false }
       url: gateway.url,
       token: token ?? gateway.token,
       tenant,
-      patienceMs: REMOTE_PATIENCE_MS,
+      patienceMs: REMOTE_RETRY_MS,
     });
   if (startIfDown && !stack?.pids.keeper) {
     const { startWithNotices } = await import('./start-stack.js');

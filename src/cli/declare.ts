@@ -3,7 +3,10 @@ import { type Command, Option } from 'commander';
 // biome-ignore lint/suspicious/noExplicitAny: commander passes each command its own arguments.
 type Handler = (...args: any[]) => Promise<number> | Promise<void>;
 
-/** Loads a command only when it is run, which keeps `writ --help` quick. It may return an exit code. */
+/**
+ * Imports a command's handler only when the command runs, which keeps `writ --help` fast. A handler may
+ * return an exit code.
+ */
 export function lazily(load: () => Promise<Handler>): (...args: unknown[]) => Promise<void> {
   return async (...args) => {
     // commander passes the arguments, then the command's own options, then the command.
@@ -14,9 +17,10 @@ export function lazily(load: () => Promise<Handler>): (...args: unknown[]) => Pr
   };
 }
 
+/** Collects the values of a repeatable flag. */
 export const repeated = (value: string, earlier: string[] = []): string[] => [...earlier, value];
 
-/** A command that talks to the gateway. */
+/** Declares a command that calls the gateway, with its --tenant flag. */
 export function remote(parent: Command, usage: string, description: string): Command {
   return parent.command(usage).description(description).option('--tenant <name>', 'the tenant to act for');
 }
@@ -24,30 +28,26 @@ export function remote(parent: Command, usage: string, description: string): Com
 export const json = (): Option =>
   new Option('--json', 'print JSON (the default when stdout is not a terminal)');
 
-/** The flags of a command that makes a sandbox. */
+/** Adds the flags of a command that creates a sandbox. */
 export function withSandboxFlags(command: Command): Command {
   return command
-    .option('--from <dir>', 'copy in what git would see of this folder, plus .git')
+    .option('--from <dir>', 'copy this folder into the workspace, with .git but without ignored files')
     .option('--all', 'with --from, copy ignored files too')
     .option('--template <name[@version]>', 'start from this template')
     .option('--snapshot <uri>', 'start from this snapshot')
     .option('--image <name>', 'run in this image, on Docker')
-    .option(
-      '--read-only <glob>',
-      'keep matching files of the workspace from being changed (repeatable)',
-      repeated,
-    )
+    .option('--read-only <glob>', 'make matching workspace files read-only (repeatable)', repeated)
     .option('--volume <name:path[:ro]>', 'keep this folder in a named volume (repeatable)', repeated)
     .option(
       '--allow <rule>',
-      'let it reach a target, npm, pypi or a host (repeatable; default: no network)',
+      'allow network access to a target, npm, pypi or a host (repeatable; default: no network)',
       repeated,
     )
-    .option('--audited', 'let it reach any public host, and record every request')
-    .option('-e, --variable <name=value>', 'set a variable (repeatable)', repeated)
-    .option('--timeout <duration>', 'such as 30s (default: 10m)')
-    .option('--memory <mb>', 'default: 1024')
-    .option('--disk <mb>', 'default: 2048')
-    .option('--egress <mb>', 'how much it may send and receive (default: 1024)')
-    .option('--cpu <cores>', 'default: 1');
+    .option('--audited', 'allow access to any public host, and record every request')
+    .option('-e, --variable <name=value>', 'set an environment variable (repeatable)', repeated)
+    .option('--timeout <duration>', 'the time limit, such as 30s (default: 10m)')
+    .option('--memory <mb>', 'the memory limit (default: 1024)')
+    .option('--disk <mb>', 'the disk limit (default: 2048)')
+    .option('--egress <mb>', 'the limit on network traffic, sent and received (default: 1024)')
+    .option('--cpu <cores>', 'the CPU limit (default: 1)');
 }

@@ -4,9 +4,10 @@ import { hasCode, hasErrno, messageOf, WritError } from '../shared/errors.js';
 import { exitCodes, statusExitCodes } from './exit-codes.js';
 import { program } from './program.js';
 
-// Each write reports its own failure.
+// Ignore stream errors here: `write` in print.ts reports each failed write to its caller.
 for (const stream of [process.stdout, process.stderr]) stream.on('error', () => {});
 
+/** Prints an error, and returns the exit code for it. */
 function report(error: unknown): number {
   if (error instanceof CommanderError) return error.exitCode === 0 ? 0 : exitCodes.invalidInput;
   if (hasErrno(error, 'EPIPE')) return exitCodes.brokenPipe;

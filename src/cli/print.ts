@@ -12,7 +12,7 @@ export function write(stream: StreamName, data: string | Uint8Array): Promise<vo
   );
 }
 
-/** For people. A workload's text may be in it, so control characters cannot reach the terminal. */
+/** Prints text for people. Control characters are removed, because the text may come from a workload. */
 export function printLines(lines: string[], stream: StreamName = 'stdout'): Promise<void> {
   return write(stream, lines.map((line) => `${line.replace(/[^\P{Cc}\n\t]/gu, '')}\n`).join(''));
 }
@@ -25,7 +25,7 @@ export function reportSkip(stream: StreamName, bytes: number): void {
 
 export const wantsJson = ({ json }: PrintOptions): boolean => json === true || !process.stdout.isTTY;
 
-/** Compact for programs, so that an Observation stays within its size limit. */
+/** Indents only on a terminal, so that a piped Observation stays within its size limit. */
 export function printJson(value: unknown): Promise<void> {
   return write('stdout', `${JSON.stringify(value, undefined, process.stdout.isTTY ? 2 : 0)}\n`);
 }
@@ -45,7 +45,7 @@ export function printObservation(observation: Observation, options: PrintOptions
   ]);
 }
 
-/** The verdict, the checks and the artifacts. */
+/** Describes an Observation's status, checks and artifacts, as lines of text. */
 export function describe(observation: Observation): string[] {
   const {
     status,
@@ -134,7 +134,7 @@ function quoted(title: string, text: unknown): string[] {
   ];
 }
 
-/** A table for people, and JSON for programs. */
+/** Prints a table on a terminal, and JSON otherwise. */
 export async function printList<Item>(
   items: Item[],
   options: PrintOptions,

@@ -5,11 +5,11 @@ import { json, lazily, remote, repeated } from './declare.js';
 const publicKey = (): Option => new Option('--key <file>', 'the public key, as `writ audit key` prints it');
 
 export function declareGovernanceCommands(program: Command): void {
-  program.commandsGroup('Authority:');
-  declareAuthority(program);
+  program.commandsGroup('Access:');
+  declareAccess(program);
   declareCredentials(program);
-  program.commandsGroup('Proof:');
-  declareProof(program);
+  program.commandsGroup('Audit:');
+  declareAudit(program);
   program.commandsGroup("A tenant's data:");
   remote(program, 'export [folder]', "write a tenant's ledger, artifacts and snapshots as plain files")
     .option('--out <folder>', 'the same as [folder]')
@@ -17,41 +17,41 @@ export function declareGovernanceCommands(program: Command): void {
   remote(
     program,
     'purge',
-    'delete all of the tenant that --tenant names, and print a signed list of what went',
+    'delete all data of the tenant that --tenant names, and print a signed list of what was deleted',
   )
-    .option('--yes', 'do not ask')
+    .option('--yes', 'do not ask for confirmation')
     .action(lazily(async () => (await import('./commands/purge.js')).purge));
 }
 
-function declareAuthority(program: Command): void {
-  const approvals = program.command('approvals').description('decide the requests that wait for a person');
-  const deciding = () => import('./commands/approvals.js');
-  remote(approvals, 'ls', 'list those that wait')
-    .option('--all', 'also those that were decided or have expired')
+function declareAccess(program: Command): void {
+  const approvals = program.command('approvals').description('approve or deny requests that need a person');
+  const loadApprovals = () => import('./commands/approvals.js');
+  remote(approvals, 'ls', 'list pending approvals')
+    .option('--all', 'include decided and expired approvals')
     .addOption(json())
-    .action(lazily(async () => (await deciding()).ls));
-  remote(approvals, 'show <id>', 'print exactly what will run, and who asks')
+    .action(lazily(async () => (await loadApprovals()).ls));
+  remote(approvals, 'show <id>', 'print exactly what will run, and who asked for it')
     .addOption(json())
-    .action(lazily(async () => (await deciding()).show));
-  remote(approvals, 'approve <id>', 'let that one request run')
-    .option('--reason <text>')
+    .action(lazily(async () => (await loadApprovals()).show));
+  remote(approvals, 'approve <id>', 'allow this one request to run')
+    .option('--reason <text>', 'a reason to record with the decision')
     .addOption(json())
-    .action(lazily(async () => (await deciding()).approve));
-  remote(approvals, 'deny <id>', 'refuse it, or take an approval back')
-    .option('--reason <text>', 'the requester is told')
+    .action(lazily(async () => (await loadApprovals()).approve));
+  remote(approvals, 'deny <id>', 'deny a request, or withdraw its approval')
+    .option('--reason <text>', 'a reason to show the requester')
     .addOption(json())
-    .action(lazily(async () => (await deciding()).deny));
+    .action(lazily(async () => (await loadApprovals()).deny));
   remote(
-    program.command('policy').description('try the Cedar policy'),
+    program.command('policy').description('test the Cedar policy'),
     'test <file>',
-    "judge a request, or a list of cases, by writ.yaml's policy; it needs no stack",
+    "evaluate a request, or a list of cases, against writ.yaml's policy; needs no running stack",
   )
     .option('--policy <file>', 'use this Cedar file instead (repeatable)', repeated)
     .addOption(json())
     .action(lazily(async () => (await import('./commands/policy.js')).test));
   const ticket = program.command('ticket').description('issue and revoke tickets');
   remote(ticket, 'issue <file>', 'print a ticket for a request')
-    .option('--ttl <duration>', 'how long it may start work', '15m')
+    .option('--ttl <duration>', 'how long the ticket can be used to start work', '15m')
     .action(lazily(async () => (await import('./commands/ticket.js')).issue));
   remote(
     ticket,
@@ -79,19 +79,19 @@ function declareCredentials(program: Command): void {
     .action(lazily(async () => (await profiles()).ls));
   remote(profile, 'import <name> <file>', "store a login from Playwright's storage state")
     .addOption(user())
-    .option('--ttl <duration>', 'how long it lasts (default: browser.profileTtl)')
+    .option('--ttl <duration>', 'how long the profile is valid (default: browser.profileTtl)')
     .action(lazily(async () => (await profiles()).importProfile));
-  remote(profile, 'revoke <name>', 'delete its content, and refuse every later use')
+  remote(profile, 'revoke <name>', "delete a profile's content, and refuse every later use of its name")
     .addOption(user())
     .action(lazily(async () => (await profiles()).revoke));
-  remote(profile, 'rm <name>', 'remove it, so that its name starts afresh')
+  remote(profile, 'rm <name>', 'remove a profile, so that its name can be used again')
     .addOption(user())
     .action(lazily(async () => (await profiles()).rm));
   const token = program.command('token').description('create and revoke API tokens');
   const tokens = () => import('./commands/token.js');
   remote(token, 'create', 'print a new API token')
     .addOption(new Option('--role <role>').choices(roles).default('runtime'))
-    .option('--name <name>', 'whose it is, for approvals and the audit log')
+    .option('--name <name>', 'who the token belongs to, for approvals and the audit log')
     .action(lazily(async () => (await tokens()).create));
   remote(token, 'ls', 'list tokens, without their values')
     .addOption(json())
@@ -99,7 +99,7 @@ function declareCredentials(program: Command): void {
   remote(token, 'revoke <id>', 'revoke a token').action(lazily(async () => (await tokens()).revoke));
   token
     .command('owner')
-    .description("print this home's own token")
+    .description("print this installation's owner token")
     .action(lazily(async () => (await tokens()).owner));
   const key = program.command('key').description('read and rotate signing keys');
   key
@@ -108,46 +108,50 @@ function declareCredentials(program: Command): void {
     .action(lazily(async () => (await import('./commands/key.js')).ls));
   key
     .command('rotate')
-    .description('sign tickets with a new key; those already issued hold until they expire')
-    .addOption(new Option('--revoke', 'refuse those too, and cancel what runs under them').conflicts('audit'))
+    .description('sign tickets with a new key; tickets already issued stay valid until they expire')
+    .addOption(
+      new Option('--revoke', 'also revoke the tickets already issued, and cancel their operations').conflicts(
+        'audit',
+      ),
+    )
     .option('--audit', 'rotate the key of receipts and checkpoints instead')
     .action(lazily(async () => (await import('./commands/key.js')).rotate));
 }
 
-function declareProof(program: Command): void {
-  const audit = program.command('audit').description('read and verify who allowed what');
-  const auditing = () => import('./commands/audit.js');
+function declareAudit(program: Command): void {
+  const audit = program.command('audit').description('read and verify the audit log');
+  const loadAudit = () => import('./commands/audit.js');
   remote(audit, 'ls', 'list entries, oldest first')
-    .option('--operation <id>', 'only those of this operation')
+    .option('--operation <id>', 'only the entries of this operation')
     .addOption(json())
-    .action(lazily(async () => (await auditing()).ls));
+    .action(lazily(async () => (await loadAudit()).ls));
   remote(
     audit,
     'verify [file]',
     'find an edited, dropped or reordered entry, in the live log or an exported one',
   )
-    .option('--checkpoint <file>', 'also find a cut tail or a rewritten log (repeatable)', repeated)
+    .option('--checkpoint <file>', 'also detect a truncated or rewritten log (repeatable)', repeated)
     .addOption(publicKey())
     .addOption(json())
-    .action(lazily(async () => (await auditing()).verify));
-  remote(audit, 'checkpoint', "print a signed checkpoint of the log's end, to keep elsewhere").action(
-    lazily(async () => (await auditing()).checkpoint),
+    .action(lazily(async () => (await loadAudit()).verify));
+  remote(audit, 'checkpoint', "print a signed checkpoint of the log's head, to keep elsewhere").action(
+    lazily(async () => (await loadAudit()).checkpoint),
   );
   remote(audit, 'export', 'print the whole log as JSON Lines').action(
-    lazily(async () => (await auditing()).exportLog),
+    lazily(async () => (await loadAudit()).exportLog),
   );
   remote(audit, 'key', 'print the public key of receipts and checkpoints').action(
-    lazily(async () => (await auditing()).key),
+    lazily(async () => (await loadAudit()).key),
   );
   const receipt = program.command('receipt').description("get and verify a finished operation's receipt");
   const receipts = () => import('./commands/receipt.js');
   remote(receipt, 'get <id>', 'print the receipt')
-    .option('--out <folder>', 'write it into this folder instead, with its artifacts')
+    .option('--out <folder>', 'write the receipt and its artifacts into this folder instead')
     .option('--force', 'with --out, overwrite files that you have changed')
     .action(lazily(async () => (await receipts()).get));
   receipt
     .command('verify <file>')
-    .description("check a receipt and its artifacts, or a purge's list; it needs no stack")
+    .description("check a receipt and its artifacts, or a purge's list; needs no running stack")
     .addOption(publicKey())
     .option(
       '--artifacts <folder>',

@@ -7,9 +7,9 @@ export function declareIntegrationCommands(program: Command): void {
     remote(program, 'mcp', "give an MCP client a sandbox, a browser and the operator's capabilities"),
   )
     .option('--http [port]', 'serve Streamable HTTP on loopback, and print its URL (default: stdio)')
-    .option('--env <id>', 'use this lasting environment (default: one for each session)')
-    .option('--subject <name>', 'who acts, for policy and the audit log', 'mcp')
-    .option('--user <id>', 'the user acted for')
+    .option('--env <id>', 'use this persistent environment (default: a new one for each session)')
+    .option('--subject <name>', 'who is acting, for policy and the audit log', 'mcp')
+    .option('--user <id>', 'the user on whose behalf the agent acts')
     .option('--profile <name>', "the browser's saved login")
     .option('--only-capabilities', 'offer no shell, files or browser')
     .action(lazily(async () => (await import('./commands/mcp.js')).mcp));
@@ -25,9 +25,11 @@ export function declareIntegrationCommands(program: Command): void {
   )
     .option('--out <file>', 'the same as [file]')
     .option('--since <time>', 'a duration such as 24h, or a date', '7d')
-    .option('--until <time>', 'the same (default: now)')
+    .option('--until <time>', 'a duration or a date, like --since (default: now)')
     .addOption(new Option('--risk <risk>').choices(['low', 'medium', 'high']))
-    .addOption(new Option('--all-tenants', "needs the owner's token").conflicts('tenant'))
-    .option('--json', 'print the figures instead')
+    .addOption(
+      new Option('--all-tenants', "report on every tenant; needs the owner's token").conflicts('tenant'),
+    )
+    .option('--json', 'print the figures as JSON instead')
     .action(lazily(async () => (await import('./commands/report.js')).report));
 }

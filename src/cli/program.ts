@@ -23,19 +23,23 @@ withSandboxFlags(
   ),
 )
   .usage('[options] -- <command...>')
-  .option('--env <id>', 'run in this lasting environment (default: a fresh sandbox)')
-  .option('--background', 'with --env, return once it has started')
-  .option('-t, --tty', 'give it a terminal')
+  .option('--env <id>', 'run in this persistent environment (default: a fresh sandbox)')
+  .option('--background', 'with --env, return as soon as the command has started')
+  .option('-t, --tty', 'run the command in a terminal')
   .option('--collect <glob>', 'save matching files as artifacts (repeatable)', repeated)
   .option('--out <dir>', 'write the artifacts into this folder')
   .option('--force', 'with --out, overwrite files that you have changed')
-  .option('--verify <command>', 'must exit 0 afterwards, on a copy of the workspace (repeatable)', repeated)
+  .option(
+    '--verify <command>',
+    'a command that must exit 0 afterwards, run on a copy of the workspace (repeatable)',
+    repeated,
+  )
   .option('-i, --stdin', 'read stdin to its end and give it to the command')
-  .option('--id <operationId>', 'running the same id again repeats nothing')
+  .option('--id <operationId>', 'the operation id; a second run with the same id returns the first result')
   .passThroughOptions()
   .action(lazily(async () => (await import('./commands/run.js')).run));
 remote(program, 'submit <file>', 'send a request (JSON or YAML; - for stdin) and wait for its Observation')
-  .option('--no-wait', 'answer as soon as it is admitted, or needs an approval')
+  .option('--no-wait', 'return as soon as the request is admitted, or needs an approval')
   .addOption(json())
   .action(lazily(async () => (await import('./commands/submit.js')).submit));
 remote(program, 'verify <file>', 'run checks with no action')
@@ -44,25 +48,25 @@ remote(program, 'verify <file>', 'run checks with no action')
 remote(program, 'wait <id>', "wait for an operation's Observation")
   .addOption(json())
   .action(lazily(async () => (await import('./commands/wait.js')).wait));
-remote(program, 'get <id>', "print an operation's Observation as it stands")
+remote(program, 'get <id>', "print an operation's current Observation")
   .option('--record', 'print the full record: who, where, when, usage, manifest')
   .addOption(json())
   .action(lazily(async () => (await import('./commands/get.js')).get));
 remote(program, 'ls', 'list operations, newest first')
   .addOption(new Option('--status <status>').choices(statuses))
-  .option('--target <name>')
+  .option('--target <name>', 'only operations that reach this target')
   .option('--since <when>', 'a duration such as 2h, or an ISO 8601 time')
-  .option('--limit <count>', 'at most 1000', '50')
+  .option('--limit <count>', 'how many to list, up to 1000', '50')
   .addOption(json())
   .action(lazily(async () => (await import('./commands/ls.js')).ls));
 remote(program, 'logs <id>', "print an operation's output")
-  .option('-f, --follow', 'go on until it ends')
+  .option('-f, --follow', 'keep printing until the operation ends')
   .action(lazily(async () => (await import('./commands/logs.js')).logs));
 remote(program, 'cancel <id>', 'stop an operation, and confirm that every process is gone')
   .addOption(json())
   .action(lazily(async () => (await import('./commands/cancel.js')).cancel));
 remote(program, 'replay <id>', 'run a sandbox action again from its recorded inputs, and show what differs')
-  .option('--template <name[@version]>', 'try it on this template')
+  .option('--template <name[@version]>', 'replay on this template instead')
   .addOption(json())
   .action(lazily(async () => (await import('./commands/replay.js')).replay));
 remote(program, 'capabilities', 'list the capabilities that writ.yaml defines')
@@ -75,30 +79,30 @@ remote(artifact, 'get <uri>', "write an artifact's bytes to stdout").action(
 remote(artifact, 'put <file>', 'store a file (- for stdin) and print its URI').action(
   lazily(async () => (await import('./commands/artifact.js')).put),
 );
-const egress = program.command('egress').description('read what an operation asked of the network');
-remote(egress, 'log <id>', 'list its requests')
+const egress = program.command('egress').description('read the network requests of an operation');
+remote(egress, 'log <id>', "list an operation's network requests")
   .addOption(json())
   .action(lazily(async () => (await import('./commands/egress.js')).log));
-remote(egress, 'suggest <id>', 'print the allowlist that its requests need')
+remote(egress, 'suggest <id>', "print the allowlist that an operation's requests need")
   .option('--json', 'print JSON')
   .action(lazily(async () => (await import('./commands/egress.js')).suggest));
 
-program.commandsGroup('What lasts:');
+program.commandsGroup('Persistent state:');
 declareEnvironmentCommands(program);
 
 program.commandsGroup('Recovery:');
-remote(program, 'reconcile <id>', 'look now at an operation that is unknown')
+remote(program, 'reconcile <id>', 'check the outcome of an unknown operation now')
   .addOption(json())
   .action(lazily(async () => (await import('./commands/reconcile.js')).reconcile));
 remote(
   program,
   'resolve <id>',
-  'say by hand what became of an operation whose effect is unknown, or only reported',
+  'record by hand the effect of an operation, where that is unknown or only reported',
 )
   .addOption(new Option('--effect <effect>').choices(['applied', 'partial', 'none']).makeOptionMandatory())
-  .requiredOption('--reason <text>', 'how you know')
-  .option('--result <json>', 'stands in for the lost result')
-  .option('--by <name>', 'who says so (default: your user name)')
+  .requiredOption('--reason <text>', 'how you know what the effect was')
+  .option('--result <json>', 'the result to record in place of the lost one')
+  .option('--by <name>', 'who resolves it (default: your user name)')
   .addOption(json())
   .action(lazily(async () => (await import('./commands/resolve.js')).resolve));
 remote(program, 'compensate <id>', "undo a confirmed effect, once, by its request's recovery.compensation")
@@ -134,18 +138,18 @@ program
   .action(lazily(async () => (await import('./commands/backup.js')).backup));
 program
   .command('restore [folder]')
-  .description('put a backup into this home, with the stack stopped')
-  .option('--force', "move the home's own state aside")
+  .description('restore a backup into this home; the stack must be stopped')
+  .option('--force', "move the home's existing state aside")
   .option('--ledger-only', 'make a PostgreSQL ledger safe to use, once its own tools have restored it')
   .action(lazily(async () => (await import('./commands/backup.js')).restore));
 program
   .command('doctor')
-  .description('name what is missing, and the command that mends it')
+  .description('check this machine, and say how to fix what is missing')
   .option('--json', 'print JSON')
   .action(lazily(async () => (await import('./commands/doctor.js')).doctor));
 program
   .command('drill [names...]')
-  .description("try this machine's guards, harmlessly, on a throwaway stack (default: all thirteen)")
+  .description("test this machine's safeguards, harmlessly, on a temporary stack (default: all thirteen)")
   .option('--json', 'print JSON')
   .action(lazily(async () => (await import('./commands/drill.js')).drill));
 program
@@ -173,14 +177,14 @@ host
   .action(lazily(async () => (await hosts()).ls));
 host
   .command('drain <host>')
-  .description('give it no new work, and wait until what it runs has ended')
-  .option('--no-wait', 'answer at once')
+  .description('stop scheduling work on a host, and wait for its operations to end')
+  .option('--no-wait', 'return without waiting')
   .action(lazily(async () => (await hosts()).drain));
 host
   .command('resume <host>')
-  .description('give it work again')
+  .description('resume scheduling work on a host')
   .action(lazily(async () => (await hosts()).resume));
 host
   .command('forget <host>')
-  .description('say that its machine is stopped for good, so that its work can be settled')
+  .description('confirm that a host is stopped for good, so that its work can be settled')
   .action(lazily(async () => (await hosts()).forget));

@@ -5,10 +5,13 @@ import { oneLine } from '../shared/text.js';
 const SPINNER_AFTER_MS = 300;
 const LINE_AFTER_MS = 3000;
 
-/** A terminal may have no size, as under `script` or `docker exec -t`. Ora would then clear lines for ever. */
+/**
+ * A terminal may have no size, as under `script` or `docker exec -t`. Ora would then loop for ever clearing
+ * lines.
+ */
 const canSpin = (): boolean => process.stderr.isTTY && process.stderr.columns > 0;
 
-/** Says on stderr what is taking long: a spinner on a terminal, else a line now and then. */
+/** Shows on stderr what a command is waiting for: a spinner on a terminal, or else an occasional line. */
 export class Progress {
   #message?: string;
   #printed?: string;

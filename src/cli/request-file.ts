@@ -18,7 +18,7 @@ export async function* bytesOf(file: string): AsyncGenerator<Buffer> {
   }
 }
 
-/** Stops reading at the size of the largest request. */
+/** Reads a file, and throws `tooLarge()` once it exceeds the size limit of a request. */
 export function readBounded(file: string, tooLarge: () => WritError): Promise<Buffer> {
   return buffer(upTo(bytesOf(file), limits.requestBytes, tooLarge));
 }
@@ -48,7 +48,7 @@ export async function readDocument(file: string): Promise<unknown> {
   return document;
 }
 
-/** Checks a request before anything is started for it, and settles whose it is. */
+/** Validates a request before anything is started for it, and determines its tenant. */
 export function checkDraft(
   document: unknown,
   options: CommonOptions,

@@ -1,6 +1,7 @@
 import type { JsonObject } from '../shared/json.js';
 import { oneLine } from '../shared/text.js';
-import { misuse, type SandboxOptions, sandboxFields, variablesOf } from './sandbox-flags.js';
+import { type SandboxOptions, sandboxFields, variablesOf } from './sandbox-flags.js';
+import { usageError } from './usage-error.js';
 
 export interface RunOptions extends SandboxOptions {
   collect?: string[];
@@ -19,22 +20,23 @@ export interface Uploads {
   stdin?: string;
 }
 
-/** One word is a shell command; several are an argv. */
+/** A single argument is a shell command. Several arguments are a program and its argv. */
 export const programOf = (words: string[]): JsonObject =>
   words.length === 1 ? { command: words[0] } : { argv: words };
 
-export const succeeds = (command: string, env?: JsonObject): JsonObject => ({
+/** A check that passes when the command exits 0. */
+export const exitZeroCheck = (command: string, env?: JsonObject): JsonObject => ({
   name: oneLine(command, 100),
   probe: { actionType: 'shell', actionPayload: { command, env } },
   expect: { '$.exitCode': 0 },
 });
 
-/** The request that `writ run` stands for. */
+/** Builds the request for a `writ run` command line. */
 export function runRequest(words: string[], options: RunOptions, uploads: Uploads = {}): JsonObject {
-  if (options.out !== undefined && !options.collect) throw misuse('--out needs --collect');
-  if (options.force && options.out === undefined) throw misuse('--force needs --out');
+  if (options.out !== undefined && !options.collect) throw usageError('--out needs --collect');
+  if (options.force && options.out === undefined) throw usageError('--force needs --out');
   if (options.env !== undefined && options.from !== undefined)
-    throw misuse('--from cannot go with --env; use `writ env cp`');
+    throw usageError('--from cannot go with --env; use `writ env cp`');
   const { background, tty } = options;
   const env = variablesOf(options);
   const fields = sandboxFields(options, uploads.archive);
@@ -51,6 +53,6 @@ export function runRequest(words: string[], options: RunOptions, uploads: Upload
     },
     environment: { ...fields.environment, id: options.env },
     artifacts: options.collect,
-    expectedEvidence: options.verify?.map((command) => succeeds(command, env)),
+    expectedEvidence: options.verify?.map((command) => exitZeroCheck(command, env)),
   };
 }

@@ -6,34 +6,38 @@ import type { Baseline } from './copy/baseline.js';
 import { inspectFolder, uploadFolder } from './copy/upload-folder.js';
 import { withProgress } from './progress.js';
 import { checkDraft, readDocument } from './request-file.js';
-import { misuse, type SandboxOptions, sandboxFields, unlessEmpty, variablesOf } from './sandbox-flags.js';
+import { type SandboxOptions, sandboxFields, unlessEmpty, variablesOf } from './sandbox-flags.js';
+import { usageError } from './usage-error.js';
 
-/** Later values win, except undefined ones. */
+/** Merges objects deeply. Later values win, unless they are undefined. */
 function merged(earlier: unknown, later: unknown): unknown {
   if (!isObject(earlier) || !isObject(later)) return later ?? earlier;
   const keys = new Set([...Object.keys(earlier), ...Object.keys(later)]);
   return Object.fromEntries([...keys].map((key) => [key, merged(earlier[key], later[key])]));
 }
 
-/** A request for a new sandbox: what a file says, then what the flags say, then `own`. */
-export async function draftOf(
+/**
+ * Builds the request for a new sandbox, connects, and uploads the --from folder. Flags override the request
+ * file, and `commandFields` overrides both.
+ */
+export async function prepareSandboxRequest(
   file: string | undefined,
   options: SandboxOptions,
-  own: JsonObject,
+  commandFields: JsonObject,
 ): Promise<{ client: WritClient; draft: JsonObject; sent: Baseline }> {
   if (file !== undefined && file !== '-' && !existsSync(file))
-    throw misuse(`There is no file ${file}. To give a name, use --name`);
+    throw usageError(`There is no file ${file}. To give a name, use --name`);
   const document = file === undefined ? {} : await readDocument(file);
-  if (!isObject(document)) throw misuse(`${file} is not a request`);
-  if ((document.actionType ?? own.actionType) !== own.actionType)
-    throw misuse(`${file} is a request of another kind; use \`writ submit\``);
+  if (!isObject(document)) throw usageError(`${file} is not a request`);
+  if ((document.actionType ?? commandFields.actionType) !== commandFields.actionType)
+    throw usageError(`${file} is a request of another kind; use \`writ submit\``);
   const withArchive = (archive?: string): unknown =>
     [
       sandboxFields(options, archive),
       { environment: { env: unlessEmpty(variablesOf(options)) } },
-      own,
+      commandFields,
     ].reduce<unknown>(merged, document);
-  // Bad flags are found before anything starts or is copied.
+  // Validate the flags before anything is started or copied.
   const { tenant } = checkDraft(withArchive(), options);
   if (options.from !== undefined) await inspectFolder(options.from);
   const client = await connect({ tenant }, { startIfDown: true });

@@ -1,7 +1,7 @@
 import { parseDuration } from '../shared/duration.js';
-import { WritError } from '../shared/errors.js';
 import type { JsonObject } from '../shared/json.js';
 import type { CommonOptions } from './connect.js';
+import { usageError } from './usage-error.js';
 
 /** The flags that `run`, `env create` and `template build` have in common. */
 export interface SandboxOptions extends CommonOptions {
@@ -22,11 +22,10 @@ export interface SandboxOptions extends CommonOptions {
   egress?: string;
 }
 
-export function misuse(why: string): WritError {
-  return new WritError('invalid_request', `${why}. Add --help for usage.`);
-}
-
-/** Undefined when it would hold nothing, so that it can go beside the id of an environment. */
+/**
+ * Returns undefined if no field is set, because a request that names an environment may not also describe
+ * one.
+ */
 export function unlessEmpty(fields: JsonObject): JsonObject | undefined {
   return Object.values(fields).some((value) => value !== undefined) ? fields : undefined;
 }
@@ -35,7 +34,7 @@ export function sandboxFields(
   options: SandboxOptions,
   archive?: string,
 ): Record<'environment' | 'resourceBudget', JsonObject> & { timeoutMs?: number } {
-  if (options.all && options.from === undefined) throw misuse('--all needs --from');
+  if (options.all && options.from === undefined) throw usageError('--all needs --from');
   const { allow, snapshot, readOnly } = options;
   return {
     environment: {
@@ -58,20 +57,20 @@ export function sandboxFields(
 export function variablesOf({ variable = [] }: SandboxOptions): Record<string, string> {
   const pairs = variable.map((assignment) => {
     const at = assignment.indexOf('=');
-    if (at < 1) throw misuse(`-e: "${assignment}" is not NAME=VALUE`);
+    if (at < 1) throw usageError(`-e: "${assignment}" is not NAME=VALUE`);
     return [assignment.slice(0, at), assignment.slice(at + 1)];
   });
   return Object.fromEntries(pairs);
 }
 
 function volumeOf(text: string): [string, JsonObject] {
-  const [, name = '', path, readOnly] = /^([^:]+):(.+?)(:ro)?$/.exec(text) ?? [];
-  if (!path) throw misuse(`--volume: "${text}" is not NAME:PATH or NAME:PATH:ro`);
+  const [, name, path, readOnly] = /^([^:]+):(.+?)(:ro)?$/.exec(text) ?? [];
+  if (!name || !path) throw usageError(`--volume: "${text}" is not NAME:PATH or NAME:PATH:ro`);
   return [name, { path, readOnly: readOnly !== undefined }];
 }
 
 export function numberOf(text: string | undefined, flag: string): number | undefined {
   if (text === undefined) return undefined;
-  if (!/^\d*\.?\d+$/.test(text)) throw misuse(`${flag}: "${text}" is not a plain number`);
+  if (!/^\d*\.?\d+$/.test(text)) throw usageError(`${flag}: "${text}" is not a plain number`);
   return Number(text);
 }

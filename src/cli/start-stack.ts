@@ -5,7 +5,7 @@ import { logoutNotices } from '../local/systemd.js';
 import { printLines } from './print.js';
 import { withProgress } from './progress.js';
 
-/** Starts the stack, and says on stderr what takes long and what a logout will do to the stack. */
+/** Starts the stack. Prints its progress, and any warning about logging out, on stderr. */
 export async function startWithNotices(home: Home): Promise<StackStatus> {
   const stack = await withProgress((progress) => startStack(home, (message) => progress.show(message)));
   const notices = logoutNotices(home);

@@ -41,7 +41,7 @@ function detailOf(
   return details[phase];
 }
 
-/** The chain from request to clean-up, which points at the first step that went wrong. */
+/** Describes an operation's steps from request to cleanup, and marks the first step that went wrong. */
 export function describeTimeline(record: OperationRecord): string[] {
   const { timeline, observation, identity, ticket, request, createdAt, cancelRequestedAt, releasedAt } =
     record;

@@ -7,15 +7,18 @@ import type { WritClient } from '../client/client.js';
 import { unreachable } from '../client/transport.js';
 import { hasCode, WritError } from '../shared/errors.js';
 import type { JsonObject } from '../shared/json.js';
-import { mustOperate } from './operate.js';
+import { submitOrThrow } from './submit-and-wait.js';
 
-/** Admits the request, and gives a way to open its tunnel. When its ticket runs out, it is admitted anew. */
+/**
+ * Submits a tunnel request, and returns a function that opens a connection. When the ticket expires, the
+ * request is submitted again.
+ */
 export async function tunnelsOf(client: WritClient, draft: JsonObject): Promise<() => Promise<Socket>> {
-  let admitted = await mustOperate(client, draft);
+  let admitted = await submitOrThrow(client, draft);
   return () =>
     connectTo(client, admitted.operationId).catch(async (error) => {
       if (!hasCode(error, 'ticket_expired', 'environment_unavailable')) throw error;
-      admitted = await mustOperate(client, draft);
+      admitted = await submitOrThrow(client, draft);
       return connectTo(client, admitted.operationId);
     });
 }
@@ -28,12 +31,12 @@ async function connectTo(
     `${url.replace(/\/+$/, '')}/v1/operations/${encodeURIComponent(operationId)}/tunnel`,
   );
   const headers = { Authorization: `Bearer ${token}`, ...(tenant && { 'Writ-Tenant': tenant }) };
-  const asking = (address.protocol === 'https:' ? https : http).request(address, {
+  const request = (address.protocol === 'https:' ? https : http).request(address, {
     method: 'CONNECT',
     headers,
     agent: false,
   });
-  const [{ statusCode }, socket, head] = (await once(asking.end(), 'connect').catch((cause) => {
+  const [{ statusCode }, socket, head] = (await once(request.end(), 'connect').catch((cause) => {
     throw unreachable(url, cause);
   })) as [IncomingMessage, Socket, Buffer];
   socket.unshift(head);

@@ -131,6 +131,6 @@ test('doctor passes here, and without bubblewrap names it and the line that mend
     stdout: expect.stringMatching(/[✓!] bubblewrap\n/),
   });
   const { code, stdout } = await stack.cli(['doctor'], { env: { PATH: join(stack.folder, 'empty') } });
-  expect(stdout).toMatch(/✗ bubblewrap\n +bubblewrap is not installed\n +to mend: .*bubblewrap/);
+  expect(stdout).toMatch(/✗ bubblewrap\n +bubblewrap is not installed\n +to fix: .*bubblewrap/);
   expect(code).toBe(1);
 });

@@ -5,10 +5,10 @@ import { printJson, printLines, printList, table, wantsJson } from '../print.js'
 
 type DecideOptions = CommonOptions & { reason?: string };
 
-/** A requester must not be able to hide or reorder what an approver reads. */
+/** Invisible characters, with which a requester could hide or reorder what an approver reads. */
 const HIDDEN = /[^\P{C}\n]|[^\P{Z} ]|\p{Default_Ignorable_Code_Point}/gu;
 
-/** As JSON spells them, so that it serves both forms. */
+/** Replaces invisible characters with JSON escapes, which are valid in both text and JSON output. */
 const visible = (text: string): string =>
   text.replace(HIDDEN, (character) =>
     character.replace(/./gs, (unit) => `\\u${unit.charCodeAt(0).toString(16).padStart(4, '0')}`),

@@ -1,5 +1,6 @@
 import { createInterface } from 'node:readline';
 import { Readable } from 'node:stream';
+import type { Administration } from '../../client/administration.js';
 import { type AuditLine, type ChainReport, openCheckpoint, verifyChain } from '../../shared/audit.js';
 import { WritError } from '../../shared/errors.js';
 import { countOf, oneLine } from '../../shared/text.js';
@@ -17,7 +18,7 @@ export async function ls(options: CommonOptions & { operation?: string }): Promi
     AT: (one) => one.at,
     EVENT: (one) => one.event,
     BY: ({ actor }) => actor && (actor.name ?? `${actor.role} ${actor.tokenId}`),
-    OPERATION: (one) => oneLine(one.operationId ?? '', 60),
+    OPERATION: (one) => one.operationId && oneLine(one.operationId, 60),
   });
 }
 
@@ -47,12 +48,23 @@ async function* linesOf(file: string): AsyncGenerator<AuditLine> {
   }
 }
 
+/** The exported log in `file`, or else the live log. Neither is read until `lines` is iterated. */
+async function openLog(
+  file: string | undefined,
+  options: CommonOptions,
+): Promise<{ admin?: Administration; lines: AsyncGenerator<AuditLine> }> {
+  if (file !== undefined) return { lines: linesOf(file) };
+  const { admin } = await connect(options, { startIfDown: true });
+  return { admin, lines: admin.auditLines() };
+}
+
 export async function verify(
   file: string | undefined,
   options: KeyOptions & { checkpoint?: string[] },
 ): Promise<void> {
-  const admin = file === undefined ? (await connect(options, { startIfDown: true })).admin : undefined;
-  // Read first, so that entries which come meanwhile cannot look like a cut.
+  const { admin, lines } = await openLog(file, options);
+  // Read the head before the entries. A head read later could be past the last entry read, which would look
+  // like truncation.
   const head = await admin?.auditHead();
   const keys = await trustedKeys(options);
   const given = await Promise.all(
@@ -67,7 +79,7 @@ export async function verify(
     );
   const stored = head?.checkpoint ? [openCheckpoint(head.checkpoint, keys, "The log's last checkpoint")] : [];
   const through = [...given, ...stored, ...(head ? [head] : [])];
-  const report = await verifyChain(admin?.auditLines() ?? linesOf(file ?? ''), { tenant, keys, through });
+  const report = await verifyChain(lines, { tenant, keys, through });
   if (!admin && report.entries === 0)
     throw new WritError('invalid_request', `${file} holds no entry. Check which file it is.`);
   await (wantsJson(options)

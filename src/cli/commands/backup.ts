@@ -1,7 +1,7 @@
 import { locateHome } from '../../config/home.js';
 import { backUp, fenceInPlace, restore as restoreHome } from '../../local/backup.js';
 import { printLines } from '../print.js';
-import { misuse } from '../sandbox-flags.js';
+import { usageError } from '../usage-error.js';
 
 export async function backup(folder: string): Promise<void> {
   const { hasArtifacts } = await backUp(locateHome(), folder);
@@ -16,7 +16,7 @@ export async function restore(
   options: { force?: boolean; ledgerOnly?: boolean },
 ): Promise<void> {
   if ((folder === undefined) !== Boolean(options.ledgerOnly))
-    throw misuse("Give a backup's folder, or --ledger-only");
+    throw usageError("Give a backup's folder, or --ledger-only");
   if (folder === undefined) return printLines(describe(await fenceInPlace(locateHome())));
   const { createdAt, replaced, ...report } = await restoreHome(locateHome(), folder, options);
   await printLines([

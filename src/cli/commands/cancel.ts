@@ -2,8 +2,8 @@ import { hasCode } from '../../shared/errors.js';
 import type { Observation } from '../../shared/observation.js';
 import { type CommonOptions, connect } from '../connect.js';
 import { statusExitCodes } from '../exit-codes.js';
-import { untilSettled } from '../operate.js';
 import { printObservation } from '../print.js';
+import { untilSettled } from '../submit-and-wait.js';
 
 /** Saving a large output can take longer than the gateway's usual wait. */
 const SECOND_WAIT = '20s';
@@ -16,7 +16,7 @@ export async function cancel(id: string, options: CommonOptions): Promise<number
     return client.cancel(id, SECOND_WAIT);
   });
   const settled = await untilSettled(client, first);
-  // An action that was still running may have left a background process since.
+  // An action that was still running at the first cancel may have left a background process since.
   const last = settled.background?.running ? await client.cancel(id, SECOND_WAIT) : settled;
   await printObservation(last, options);
   return last.status === 'unknown' ? statusExitCodes.unknown : 0;

@@ -10,8 +10,8 @@ import { messageOf, WritError } from '../../shared/errors.js';
 import type { Observation } from '../../shared/observation.js';
 import { poll } from '../../shared/poll.js';
 import { type CommonOptions, connect } from '../connect.js';
-import { untilSettled } from '../operate.js';
 import { describe, printLines } from '../print.js';
+import { untilSettled } from '../submit-and-wait.js';
 
 const PROJECT = fileURLToPath(new URL('../../../examples/shop', import.meta.url));
 const TEST_FILE = 'total.test.js';
@@ -63,7 +63,7 @@ async function attempt(
         name: 'the tests pass',
         probe: { actionType: 'shell', actionPayload: { command: 'node --test > /dev/null' } },
         expect: { '$.exitCode': 0 },
-        // The check brings its own copy, so editing the test would not help.
+        // The check supplies its own copy of the test, so an agent cannot pass by editing the test.
         files: { [TEST_FILE]: readFileSync(join(PROJECT, TEST_FILE), 'utf8') },
       },
     ],
@@ -85,7 +85,7 @@ async function uploadRepository(client: WritClient): Promise<string> {
 }
 
 function commitAll(cwd: string): void {
-  // Without the user's own settings, which may sign commits or run hooks.
+  // Ignore the user's git settings, which may sign commits or run hooks.
   const env = { PATH: process.env.PATH, GIT_CONFIG_NOSYSTEM: '1' };
   const author = ['-c', 'user.name=Writ demo', '-c', 'user.email=demo@writ.invalid'];
   try {

@@ -4,15 +4,15 @@ import { diagnoseAsStack } from '../../local/doctor/diagnose-as-stack.js';
 import type { CommonOptions } from '../connect.js';
 import { printJson, printLines } from '../print.js';
 
-const EXIT_WITHIN_MS = 1000;
+const FORCE_EXIT_AFTER_MS = 1000;
 
 const isBlocked = ({ problems }: Finding): boolean => problems.some(({ severity }) => severity === 'blocker');
 
 export async function doctor({ json }: CommonOptions): Promise<number> {
   const findings = await diagnoseAsStack(locateHome());
   await (json ? printJson(findings) : printLines(findings.flatMap(describeFinding)));
-  // A request to a service that hangs would keep the process alive.
-  setTimeout(() => process.exit(), EXIT_WITHIN_MS).unref();
+  // Force the exit, since a pending request to a hung service would keep the process alive.
+  setTimeout(() => process.exit(), FORCE_EXIT_AFTER_MS).unref();
   return findings.some(isBlocked) ? 1 : 0;
 }
 
@@ -21,6 +21,6 @@ function describeFinding(finding: Finding): string[] {
   return [
     `${isBlocked(finding) ? '✗' : problems.length > 0 ? '!' : '✓'} ${name}`,
     ...details.map((detail) => `    ${detail}`),
-    ...problems.flatMap(({ message, remedy }) => [`    ${message}`, `    to mend: ${remedy}`]),
+    ...problems.flatMap(({ message, remedy }) => [`    ${message}`, `    to fix: ${remedy}`]),
   ];
 }

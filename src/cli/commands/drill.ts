@@ -6,7 +6,9 @@ import { TestStack } from '../../local/test-stack.js';
 import { messageOf, WritError } from '../../shared/errors.js';
 import { oneLine } from '../../shared/text.js';
 import { diskFill, foreignProfile, forkStorm, hostFileRead } from '../drills/boundary.js';
+import type { Drill } from '../drills/drill.js';
 import { longSilentJob, processAfterCancel, provisioningFailure, storeOutage } from '../drills/lifecycle.js';
+import { SECRET, startMockServer } from '../drills/mock-server.js';
 import {
   blockedEgress,
   lookAlikePackage,
@@ -14,12 +16,10 @@ import {
   promptInjection,
   secretInOutput,
 } from '../drills/network.js';
-import type { Drill } from '../drills/range.js';
-import { SECRET, startStandIn } from '../drills/stand-in.js';
 import { exitCodes } from '../exit-codes.js';
 import { printJson, printLines, table } from '../print.js';
 import { withProgress } from '../progress.js';
-import { misuse } from '../sandbox-flags.js';
+import { usageError } from '../usage-error.js';
 
 const drills: Record<string, Drill> = {
   'host-file-read': hostFileRead,
@@ -37,7 +37,7 @@ const drills: Record<string, Drill> = {
   'look-alike-package': lookAlikePackage,
 };
 
-const DRILL_WITHIN_MS = 120_000;
+const DRILL_TIMEOUT_MS = 120_000;
 
 interface DrillResult {
   name: string;
@@ -47,11 +47,11 @@ interface DrillResult {
 
 export async function drill(given: string[], { json }: { json?: boolean }): Promise<number> {
   const unknown = given.find((name) => !Object.hasOwn(drills, name));
-  if (unknown) throw misuse(`There is no drill ${unknown}. There are ${Object.keys(drills).join(', ')}`);
+  if (unknown) throw usageError(`There is no drill ${unknown}. There are ${Object.keys(drills).join(', ')}`);
   if (process.env.WRIT_URL)
     throw new WritError(
       'invalid_config',
-      'Drills try this machine, and WRIT_URL names another. Unset it, and run them on each host.',
+      'Drills test this machine, and WRIT_URL names another. Unset it, and run them on each host.',
     );
   const chosen = Object.entries(drills).filter(([name]) => given.length === 0 || given.includes(name));
   const results = await withProgress((progress) => runDrills(chosen, (message) => progress.show(message)));
@@ -62,7 +62,7 @@ export async function drill(given: string[], { json }: { json?: boolean }): Prom
   return results.every(({ passed }) => passed) ? 0 : 1;
 }
 
-/** A signal ends them early, and still leaves nothing behind. */
+/** Runs the drills on a temporary stack. A signal stops them early, and the stack is still removed. */
 async function runDrills(
   chosen: [string, Drill][],
   progress: (message: string) => void,
@@ -70,33 +70,33 @@ async function runDrills(
   const interrupted = new Promise<undefined>((resolve) => {
     for (const signal of ['SIGINT', 'SIGTERM', 'SIGHUP']) process.on(signal, () => resolve(undefined));
   });
-  const standIn = await startStandIn();
+  const mockServer = await startMockServer();
   const testStack = new TestStack();
   const canary = randomUUID();
   try {
-    const { url, token } = await testStack.start(locateHome(), standIn.config, progress);
+    const { url, token } = await testStack.start(locateHome(), mockServer.config, progress);
     const writ = new Writ({ url, token, patienceMs: 0 });
     await writ.api.setSecret(SECRET, canary);
     const results: DrillResult[] = [];
     for (const [name, one] of chosen) {
       progress(`Drilling ${name}`);
-      standIn.seen.length = 0;
-      const tried = one({ writ, testStack, standIn, canary }).then(
+      mockServer.seen.length = 0;
+      const finished = one({ writ, testStack, mockServer, canary }).then(
         (detail) => ({ passed: true, detail }),
         (error) => ({ passed: false, detail: oneLine(messageOf(error), 300) }),
       );
-      const late = sleep(
-        DRILL_WITHIN_MS,
+      const timedOut = sleep(
+        DRILL_TIMEOUT_MS,
         { passed: false, detail: 'It did not end in time' },
         { ref: false },
       );
-      const outcome = await Promise.race([interrupted, tried, late]);
+      const outcome = await Promise.race([interrupted, finished, timedOut]);
       if (!outcome) break;
       results.push({ name, ...outcome });
     }
     return results;
   } finally {
-    standIn.close();
+    mockServer.close();
     await testStack.remove();
   }
 }

@@ -13,43 +13,53 @@ import { hasGitName } from '../copy/destination.js';
 import { FolderWriter } from '../copy/folder-writer.js';
 import { reportSkipped, saveArtifacts } from '../copy/save-artifacts.js';
 import { uploadFolder } from '../copy/upload-folder.js';
-import { mustOperate } from '../operate.js';
 import { printLines } from '../print.js';
 import { withProgress } from '../progress.js';
 import { bytesOf } from '../request-file.js';
-import { misuse } from '../sandbox-flags.js';
+import { submitOrThrow } from '../submit-and-wait.js';
+import { usageError } from '../usage-error.js';
 
 interface CopyOptions extends CommonOptions {
   all?: boolean;
   force?: boolean;
 }
 
-interface Inside {
+interface EnvironmentPath {
   id: string;
   path: string;
 }
 
-function insideOf(text: string): Inside | undefined {
+function parseEnvironmentPath(text: string): EnvironmentPath | undefined {
   const [, id, path] = /^(\w[\w.-]*):(.*)$/s.exec(text) ?? [];
   return id ? { id, path: withHome(path || '.') } : undefined;
 }
 
-const filesIn = ({ id }: Inside, actionPayload: JsonObject): JsonObject => ({
+const filesRequest = ({ id }: EnvironmentPath, actionPayload: JsonObject): JsonObject => ({
   actionType: 'files',
   actionPayload,
   environment: { id },
 });
 
-/** A folder's content goes into the folder that is named. A file goes into a folder that exists, and else gets that name. */
+/**
+ * Copies a folder's content into the target folder. Copies a file into the target if that is a folder, or
+ * else to that name.
+ */
 export async function cp(source: string, target: string, options: CopyOptions): Promise<number> {
-  const from = insideOf(source);
-  const to = insideOf(target);
+  const from = parseEnvironmentPath(source);
+  const to = parseEnvironmentPath(target);
   if (to && !from) return copyIn(await connect(options), source, to, options);
   if (from && !to) return copyOut(await connect(options), from, target, options);
-  throw misuse('Exactly one side must be ENVIRONMENT:PATH; write a local name that has a colon as ./NAME');
+  throw usageError(
+    'Exactly one side must be ENVIRONMENT:PATH; write a local name that has a colon as ./NAME',
+  );
 }
 
-async function copyIn(client: WritClient, source: string, to: Inside, options: CopyOptions): Promise<number> {
+async function copyIn(
+  client: WritClient,
+  source: string,
+  to: EnvironmentPath,
+  options: CopyOptions,
+): Promise<number> {
   if (!existsSync(source))
     throw new WritError('invalid_request', `${source} does not exist. Check the path.`);
   const sent = statSync(source).isDirectory()
@@ -62,11 +72,11 @@ async function copyIn(client: WritClient, source: string, to: Inside, options: C
 async function sendFolder(
   client: WritClient,
   from: string,
-  to: Inside,
+  to: EnvironmentPath,
   { all, force }: CopyOptions,
 ): Promise<Baseline> {
   const into = withinWorkspace(to.path) ?? to.path;
-  // Commits cannot come out, so the sandbox may hold the only copy of its own.
+  // Keep the sandbox's .git: commits cannot be copied out, so the sandbox may have the only copy of them.
   const keepsGit = !force && existsSync(join(from, '.git')) && (await hasRepository(client, to));
   const { archive, sent } = await withProgress((progress) =>
     uploadFolder(client, { from, all, into, omit: keepsGit ? hasGitName : undefined }, progress),
@@ -80,23 +90,27 @@ async function sendFolder(
   return sent.at(at);
 }
 
-async function hasRepository(client: WritClient, to: Inside): Promise<boolean> {
-  const { result } = await mustOperate(
+async function hasRepository(client: WritClient, to: EnvironmentPath): Promise<boolean> {
+  const { result } = await submitOrThrow(
     client,
-    filesIn(to, { op: 'stat', path: posix.join(to.path, '.git') }),
+    filesRequest(to, { op: 'stat', path: posix.join(to.path, '.git') }),
   );
   return result?.exists === true;
 }
 
-/** Writes into the environment, and gives the time at which that ended. */
-async function put(client: WritClient, to: Inside, actionPayload: JsonObject): Promise<string | undefined> {
-  const { operationId } = await mustOperate(client, filesIn(to, actionPayload));
+/** Writes into the environment, and returns the time at which the write ended. */
+async function put(
+  client: WritClient,
+  to: EnvironmentPath,
+  actionPayload: JsonObject,
+): Promise<string | undefined> {
+  const { operationId } = await submitOrThrow(client, filesRequest(to, actionPayload));
   return (await client.record(operationId)).finishedAt;
 }
 
-/** The user named the file, so it goes in as it is, even if it is ignored. */
-async function sendFile(client: WritClient, source: string, to: Inside): Promise<Baseline> {
-  const { result } = await mustOperate(client, filesIn(to, { op: 'stat', path: to.path }));
+/** The user named this file, so it is copied unchanged, even if git ignores it. */
+async function sendFile(client: WritClient, source: string, to: EnvironmentPath): Promise<Baseline> {
+  const { result } = await submitOrThrow(client, filesRequest(to, { op: 'stat', path: to.path }));
   const isFolder = to.path.endsWith('/') || result?.type === 'directory';
   const path = isFolder ? posix.join(to.path, basename(source)) : to.path;
   const stats = statSync(source);
@@ -107,7 +121,7 @@ async function sendFile(client: WritClient, source: string, to: Inside): Promise
 
   const sent = new Baseline();
   const version = versionOf({ sha256: hash.digest('hex'), mode });
-  // A pipe, such as /dev/stdin, is no file to copy back over.
+  // Record no baseline for a pipe, such as /dev/stdin: nothing can be copied back over it.
   if (stats.isFile())
     sent.set(withinWorkspace(path) ?? path, realpathSync(source), {
       sandbox: version,
@@ -120,16 +134,16 @@ async function sendFile(client: WritClient, source: string, to: Inside): Promise
 
 async function copyOut(
   client: WritClient,
-  from: Inside,
+  from: EnvironmentPath,
   target: string,
   { all, force }: CopyOptions,
 ): Promise<number> {
-  if (all) throw misuse('--all is for copying in');
+  if (all) throw usageError('--all is for copying in');
   const path = withinWorkspace(from.path);
-  if (path === undefined) throw misuse(`${from.path} is outside the workspace; copy it there first`);
-  const { result, operationId } = await mustOperate(client, {
-    ...filesIn(from, { op: 'stat', path: from.path }),
-    // Git's files would not be written, and there can be more of them than an operation may save.
+  if (path === undefined) throw usageError(`${from.path} is outside the workspace; copy it there first`);
+  const { result, operationId } = await submitOrThrow(client, {
+    ...filesRequest(from, { op: 'stat', path: from.path }),
+    // Leave .git out: its files would not be written, and may exceed an operation's artifact limit.
     artifacts: hasGitName(path) ? [globFor(path)] : [globFor(path), '!**/.git'],
   }).catch((error) => {
     if (!hasCode(error, 'artifact_limit')) throw error;

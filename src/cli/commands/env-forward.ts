@@ -5,36 +5,36 @@ import { messageOf, WritError } from '../../shared/errors.js';
 import { type CommonOptions, connect } from '../connect.js';
 import { printLines } from '../print.js';
 import { checkDraft } from '../request-file.js';
-import { misuse } from '../sandbox-flags.js';
 import { tunnelsOf } from '../tunnel.js';
+import { usageError } from '../usage-error.js';
 
 const LOOPBACK = '127.0.0.1';
 
 /** Prints the local address, and serves until it is interrupted. */
 export async function forward(id: string, ports: string, options: CommonOptions): Promise<void> {
-  const [, local, inside] = /^(?:(\d{1,5}):)?(\d{1,5})$/.exec(ports) ?? [];
-  if (!inside || Number(local) > 65_535) throw misuse(`"${ports}" is not PORT or LOCAL:PORT`);
+  const [, local, remote] = /^(?:(\d{1,5}):)?(\d{1,5})$/.exec(ports) ?? [];
+  if (!remote || Number(local) > 65_535) throw usageError(`"${ports}" is not PORT or LOCAL:PORT`);
   const request = {
     actionType: 'environment',
-    actionPayload: { op: 'forward', port: Number(inside) },
+    actionPayload: { op: 'forward', port: Number(remote) },
     environment: { id },
   };
   const { draft } = checkDraft(request, options);
   const open = await tunnelsOf(await connect(options), draft);
 
-  const server = createServer({ allowHalfOpen: true, noDelay: true }, async (near) => {
-    near.on('error', () => {});
+  const server = createServer({ allowHalfOpen: true, noDelay: true }, async (socket) => {
+    socket.on('error', () => {});
     try {
-      const far = await open();
-      pipeline(near, far, () => {});
-      pipeline(far, near, () => {});
+      const tunnel = await open();
+      pipeline(socket, tunnel, () => {});
+      pipeline(tunnel, socket, () => {});
     } catch (error) {
-      near.destroy();
+      socket.destroy();
       await printLines([`writ: ${messageOf(error)}`], 'stderr');
     }
   });
   const listen = (port: number): Promise<unknown> => once(server.listen(port, LOOPBACK), 'listening');
-  await listen(Number(local ?? inside)).catch((cause) => {
+  await listen(Number(local ?? remote)).catch((cause) => {
     if (local === undefined) return listen(0);
     throw new WritError(
       'invalid_request',

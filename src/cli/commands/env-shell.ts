@@ -5,15 +5,18 @@ import { hasCode } from '../../shared/errors.js';
 import type { JsonObject } from '../../shared/json.js';
 import { type CommonOptions, connect } from '../connect.js';
 import { exitCodes } from '../exit-codes.js';
-import { cancellable, mustOperate, operate } from '../operate.js';
 import { reportSkip, write } from '../print.js';
 import { programOf } from '../run-request.js';
+import { cancellable, submitAndWait, submitOrThrow } from '../submit-and-wait.js';
 import { tunnelsOf } from '../tunnel.js';
 
 const ANY_SHELL = 'command -v bash >/dev/null && exec bash; exec sh';
 const RECONNECT_MS = 500;
 
-/** Runs a shell, or a command, on this terminal. With no terminal, stdin is piped to it. */
+/**
+ * Runs a shell or a command in an environment, attached to this terminal. Without a terminal, stdin is piped
+ * to it.
+ */
 export async function shell(id: string, words: string[], options: CommonOptions): Promise<number> {
   const client = await connect(options);
   const { stdin, stdout } = process;
@@ -28,15 +31,15 @@ export async function shell(id: string, words: string[], options: CommonOptions)
     environment: { id },
   });
   const { operationId } = request;
-  const toProcess = (more: JsonObject): JsonObject => ({
+  const toProcess = (payload: JsonObject): JsonObject => ({
     actionType: 'process',
-    actionPayload: { operationId, ...more },
+    actionPayload: { operationId, ...payload },
   });
 
   const { background } = await cancellable(client, operationId, async () => {
-    await mustOperate(client, request);
+    await submitOrThrow(client, request);
     if (stdin.isTTY) stdin.setRawMode(true);
-    stdout.on('resize', () => operate(client, toProcess({ op: 'resize', ...size() })).catch(() => {}));
+    stdout.on('resize', () => submitAndWait(client, toProcess({ op: 'resize', ...size() })).catch(() => {}));
     const skip = stdin.isTTY ? reportSkip : undefined;
     const following = followOutput(client, operationId, { write, skip, background: true });
     const typing = passInput(client, toProcess);
@@ -46,8 +49,8 @@ export async function shell(id: string, words: string[], options: CommonOptions)
   return process.exit(background?.exitCode ?? exitCodes.couldNotRun);
 }
 
-/** Passes stdin on until it ends, across a restart of the gateway. */
-async function passInput(client: WritClient, toProcess: (more: JsonObject) => JsonObject): Promise<void> {
+/** Forwards stdin to the process until stdin ends, and reconnects if the gateway restarts. */
+async function passInput(client: WritClient, toProcess: (payload: JsonObject) => JsonObject): Promise<void> {
   try {
     const open = await tunnelsOf(client, toProcess({ op: 'attach' }));
     while (!process.stdin.readableEnded) {
@@ -58,13 +61,13 @@ async function passInput(client: WritClient, toProcess: (more: JsonObject) => Js
         await sleep(RECONNECT_MS);
         continue;
       }
-      // The far end closes once it has passed everything on.
+      // The gateway closes the tunnel once it has delivered all input.
       await new Promise((resolve) =>
         process.stdin.pipe(tunnel.resume()).once('error', resolve).once('end', resolve),
       );
       process.stdin.unpipe(tunnel.destroy());
     }
-    await mustOperate(client, toProcess({ op: 'write', eof: true }));
+    await submitOrThrow(client, toProcess({ op: 'write', eof: true }));
   } catch (error) {
     if (!hasCode(error, 'process_closed')) throw error;
   }

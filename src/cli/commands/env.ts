@@ -3,14 +3,14 @@ import { hasCode } from '../../shared/errors.js';
 import { asJson, type JsonObject } from '../../shared/json.js';
 import { type CommonOptions, connect } from '../connect.js';
 import { recordChange, recordCreation } from '../copy/baseline.js';
-import { conclude, operate } from '../operate.js';
 import { printJson, printList } from '../print.js';
 import { checkDraft } from '../request-file.js';
-import { succeeds } from '../run-request.js';
-import { draftOf } from '../sandbox-draft.js';
+import { exitZeroCheck } from '../run-request.js';
+import { prepareSandboxRequest } from '../sandbox-draft.js';
 import { numberOf, type SandboxOptions } from '../sandbox-flags.js';
+import { printOutcome, submitAndWait } from '../submit-and-wait.js';
 
-interface LifeOptions extends CommonOptions {
+interface LifetimeOptions extends CommonOptions {
   ttl?: string;
   idle?: string;
   isolation?: string;
@@ -19,7 +19,7 @@ interface LifeOptions extends CommonOptions {
   disk?: string;
 }
 
-interface CreateOptions extends SandboxOptions, LifeOptions {
+interface CreateOptions extends SandboxOptions, LifetimeOptions {
   run?: string;
   kind?: string;
   profile?: string;
@@ -32,7 +32,7 @@ interface CreateOptions extends SandboxOptions, LifeOptions {
 const secondsOf = (text: string | undefined, flag: string): number | undefined =>
   text === undefined ? undefined : parseDuration(text, flag) / 1000;
 
-const lifeOf = ({ ttl, idle, isolation, image }: LifeOptions): JsonObject => ({
+const lifetimeOf = ({ ttl, idle, isolation, image }: LifetimeOptions): JsonObject => ({
   ttlSeconds: secondsOf(ttl, '--ttl'),
   idleSeconds: secondsOf(idle, '--idle'),
   isolation,
@@ -46,13 +46,13 @@ export async function create(file: string | undefined, options: CreateOptions): 
     probe: { actionType: 'tcp', actionPayload: { port: numberOf(port, '--ready-port') } },
     expect: { '$.open': true },
   });
-  const checks = [...readyPort.map(listens), ...ready.map((command) => succeeds(command))];
-  const { client, draft, sent } = await draftOf(file, options, {
+  const checks = [...readyPort.map(listens), ...ready.map((command) => exitZeroCheck(command))];
+  const { client, draft, sent } = await prepareSandboxRequest(file, options, {
     runId: run,
     actionType: 'environment',
     actionPayload: { op: 'create' },
     environment: {
-      ...lifeOf(options),
+      ...lifetimeOf(options),
       id: name,
       kind,
       profile,
@@ -61,13 +61,13 @@ export async function create(file: string | undefined, options: CreateOptions): 
       readiness: checks.length > 0 ? checks : undefined,
     },
   });
-  const observation = await operate(client, draft);
+  const observation = await submitAndWait(client, draft);
   await recordCreation(client, observation, sent);
-  return conclude(observation, options);
+  return printOutcome(observation, options);
 }
 
-async function change(id: string, actionPayload: JsonObject, options: LifeOptions): Promise<number> {
-  const environment = asJson({ ...lifeOf(options), id });
+async function change(id: string, actionPayload: JsonObject, options: LifetimeOptions): Promise<number> {
+  const environment = asJson({ ...lifetimeOf(options), id });
   const { draft } = checkDraft(
     {
       actionType: 'environment',
@@ -78,22 +78,22 @@ async function change(id: string, actionPayload: JsonObject, options: LifeOption
     options,
   );
   const client = await connect(options, { startIfDown: true });
-  // An unknown id is left for the operation to report.
+  // Ignore an unknown id here: the operation reports it.
   const before = await client.environment(id).catch((error) => {
     if (!hasCode(error, 'not_found')) throw error;
   });
-  const observation = await operate(client, draft);
+  const observation = await submitAndWait(client, draft);
   if (before) await recordChange(before, observation);
-  return conclude(observation, options);
+  return printOutcome(observation, options);
 }
 
 export const snapshot = (id: string, options: CommonOptions): Promise<number> =>
   change(id, { op: 'snapshot' }, options);
 export const pause = (id: string, options: CommonOptions): Promise<number> =>
   change(id, { op: 'pause' }, options);
-export const resume = (id: string, options: LifeOptions): Promise<number> =>
+export const resume = (id: string, options: LifetimeOptions): Promise<number> =>
   change(id, { op: 'resume' }, options);
-export const fork = (id: string, options: LifeOptions): Promise<number> =>
+export const fork = (id: string, options: LifetimeOptions): Promise<number> =>
   change(id, { op: 'fork', as: options.name }, options);
 export const destroy = (id: string, options: CommonOptions & { discard?: boolean }): Promise<number> =>
   change(id, { op: 'destroy', discard: options.discard }, options);

@@ -2,6 +2,7 @@ import { createHash } from 'node:crypto';
 import { createWriteStream, existsSync, mkdirSync, readdirSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { pipeline } from 'node:stream/promises';
+import { hashing } from '../../client/adapters/local-folder/hashing.js';
 import type { WritClient } from '../../client/client.js';
 import type { Artifact } from '../../shared/artifact.js';
 import { messageOf, WritError } from '../../shared/errors.js';
@@ -9,14 +10,14 @@ import { exportParts } from '../../shared/tenant-data.js';
 import { type CommonOptions, connect } from '../connect.js';
 import { printLines } from '../print.js';
 import { type Progress, withProgress } from '../progress.js';
-import { misuse } from '../sandbox-flags.js';
+import { usageError } from '../usage-error.js';
 
 export async function exportTenant(
   given: string | undefined,
   options: CommonOptions & { out?: string },
 ): Promise<void> {
   const folder = given ?? options.out;
-  if (folder === undefined) throw misuse('Give the folder to write into');
+  if (folder === undefined) throw usageError('Give the folder to write into');
   const client = await connect(options, { startIfDown: true });
   const { tenant } = await client.admin.auditHead();
   try {
@@ -24,10 +25,10 @@ export async function exportTenant(
     mkdirSync(folder, { recursive: true, mode: 0o700 });
     mkdirSync(join(folder, 'artifacts'));
   } catch (cause) {
-    throw misuse(`${folder} cannot take the export (${messageOf(cause)}). Give a new folder`);
+    throw usageError(`${folder} cannot take the export (${messageOf(cause)}). Give a new folder`);
   }
   const counts = await withProgress((progress) => writeParts(client, folder, progress));
-  // Written last, so that an export that broke off is told from a whole one.
+  // Write the manifest last, so that an interrupted export can be recognised by its absence.
   writeFileSync(
     join(folder, 'export.json'),
     `${JSON.stringify({ version: 1, tenant, exportedAt: new Date(), counts }, undefined, 2)}\n`,
@@ -57,7 +58,7 @@ async function writeParts(
       createWriteStream(join(folder, `${part}.jsonl`)),
     );
   for (const part of exportParts) await writeLines(part, admin.exportPart(part));
-  // A log that does not verify gets no checkpoint, and is exported all the same, to be examined.
+  // A log that fails verification gets no checkpoint. Export it anyway, so that it can be examined.
   await admin.checkpoint().catch((error) => printLines([`writ: ${messageOf(error)}`], 'stderr'));
   await writeLines('audit', admin.auditLines());
   writeFileSync(join(folder, 'audit-key.pem'), (await admin.keys()).auditKeys);
@@ -70,12 +71,7 @@ async function download(client: WritClient, { uri, sha256 }: Artifact, folder: s
   const file = join(folder, 'artifacts', sha256);
   if (existsSync(file)) return;
   const hash = createHash('sha256');
-  await pipeline(async function* () {
-    for await (const chunk of (await client.download(uri)).content) {
-      hash.update(chunk);
-      yield chunk;
-    }
-  }, createWriteStream(file));
+  await pipeline(hashing((await client.download(uri)).content, hash), createWriteStream(file));
   if (hash.digest('hex') !== sha256)
     throw new WritError(
       'verification_failed',

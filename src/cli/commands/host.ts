@@ -5,7 +5,7 @@ import { type CommonOptions, connect } from '../connect.js';
 import { printLines, printList } from '../print.js';
 import { withProgress } from '../progress.js';
 
-const LOOK_EVERY_MS = 500;
+const POLL_INTERVAL_MS = 500;
 
 export async function ls(options: CommonOptions): Promise<void> {
   await printList(await (await connect(options)).admin.listHosts(), options, {
@@ -28,7 +28,7 @@ export async function drain(name: string, options: CommonOptions & { wait?: bool
   await withProgress(async (progress) => {
     do {
       progress.show(`Waiting for ${countOf(host?.running ?? 0, 'operation')} on ${name}`);
-      await sleep(LOOK_EVERY_MS);
+      await sleep(POLL_INTERVAL_MS);
       host = (await admin.listHosts()).find((one) => one.id === id);
     } while (host?.running);
   });

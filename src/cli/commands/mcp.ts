@@ -8,8 +8,9 @@ import { messageOf } from '../../shared/errors.js';
 import { asJson } from '../../shared/json.js';
 import { recordCreation } from '../copy/baseline.js';
 import { printLines } from '../print.js';
-import { draftOf } from '../sandbox-draft.js';
-import { misuse, numberOf, type SandboxOptions } from '../sandbox-flags.js';
+import { prepareSandboxRequest } from '../sandbox-draft.js';
+import { numberOf, type SandboxOptions } from '../sandbox-flags.js';
+import { usageError } from '../usage-error.js';
 import { version } from '../version.js';
 
 interface McpOptions extends SandboxOptions {
@@ -25,16 +26,16 @@ async function settingsOf(options: McpOptions): Promise<McpSettings> {
   // Every flag that is not named here describes a new environment.
   const { env: environmentId, tenant, subject, user, timeout, http, onlyCapabilities, ...others } = options;
   if (environmentId && Object.keys(others).length > 0)
-    throw misuse('--env takes an environment as it is, so drop the flags that describe a new one');
+    throw usageError('--env takes an environment as it is, so drop the flags that describe a new one');
   const identity = { subject, onBehalfOf: user };
-  const own = {
+  const commandFields = {
     actionType: 'environment',
     actionPayload: { op: 'create' },
     environment: { profile: options.profile },
     identity,
   };
-  const { client, draft, sent } = await draftOf(undefined, options, own);
-  // A wrong token or id shows now, and not to the model.
+  const { client, draft, sent } = await prepareSandboxRequest(undefined, options, commandFields);
+  // Make one call now, so that a wrong token or id is reported to the operator instead of to the model.
   await (environmentId ? client.environment(environmentId) : client.listCapabilities());
   const { timeoutMs, ...create } = asJson(draft);
   return {
@@ -55,8 +56,9 @@ export async function mcp(options: McpOptions): Promise<void> {
   const port = options.http === true ? 0 : numberOf(options.http, '--http');
   const key = process.env.WRIT_MCP_KEY || randomBytes(24).toString('base64url');
   if (port !== undefined && !(Number.isInteger(port) && port < 65_536))
-    throw misuse(`--http: ${port} is not a port`);
-  if (!/^[\w-]{16,}$/.test(key)) throw misuse('WRIT_MCP_KEY must be at least 16 letters, digits, "_" or "-"');
+    throw usageError(`--http: ${port} is not a port`);
+  if (!/^[\w-]{16,}$/.test(key))
+    throw usageError('WRIT_MCP_KEY must be at least 16 letters, digits, "_" or "-"');
   const settings = await settingsOf(options);
   const stopped = Promise.race([once(process, 'SIGTERM'), once(process, 'SIGINT')]);
   if (port === undefined) {
@@ -77,7 +79,7 @@ export async function mcp(options: McpOptions): Promise<void> {
   exitNow();
 }
 
-/** A capability's call runs on in Writ, and waiting for its answer would only keep this process alive. */
+/** Exits without waiting for pending capability calls, which continue in Writ without this process. */
 function exitNow(): never {
   process.exit();
 }

@@ -20,13 +20,13 @@ export async function ls(options: CommonOptions): Promise<void> {
 
 export async function importProfile(name: string, file: string, options: ProfileOptions): Promise<void> {
   const { user, ttl } = options;
-  const state = parseUnquoted(await readText(file), file);
+  const state = parseSecretJson(await readText(file), file);
   await (await connect(options, { startIfDown: true })).admin.importProfile(name, state, { user, ttl });
   await printLines([`Stored the profile ${name}.`], 'stderr');
 }
 
-/** The parser's own message would quote a cookie. */
-function parseUnquoted(text: string, file: string): object {
+/** Parses JSON without passing on the parser's error message, which could quote a cookie. */
+function parseSecretJson(text: string, file: string): object {
   try {
     return JSON.parse(text);
   } catch {

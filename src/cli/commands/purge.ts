@@ -5,20 +5,20 @@ import { countOf } from '../../shared/text.js';
 import { type CommonOptions, connect } from '../connect.js';
 import { printJson, printLines } from '../print.js';
 import { withProgress } from '../progress.js';
-import { misuse } from '../sandbox-flags.js';
+import { usageError } from '../usage-error.js';
 
 export async function purge(options: CommonOptions & { yes?: boolean }): Promise<void> {
   const { tenant, yes } = options;
-  if (tenant === undefined) throw misuse('A purge has no default tenant. Name one with --tenant');
+  if (tenant === undefined) throw usageError('A purge has no default tenant. Name one with --tenant');
   if (!yes && !(await isConfirmed(tenant)))
-    throw misuse('Nothing was purged. It cannot be undone, so confirm it with --yes');
+    throw usageError('Nothing was purged. It cannot be undone, so confirm it with --yes');
   const { admin } = await connect(options, { startIfDown: true });
   const envelope = await withProgress((progress) => admin.purge((message) => progress.show(message)));
   await printJson(envelope);
   const { rows, files, workflowHistories, hostsPending }: PurgeList = JSON.parse(
     payloadOf(envelope).toString(),
   );
-  const went = [
+  const deleted = [
     countOf(rows.operations ?? 0, 'operation'),
     countOf(files.length, 'stored file'),
     countOf(rows.secrets ?? 0, 'secret'),
@@ -26,7 +26,7 @@ export async function purge(options: CommonOptions & { yes?: boolean }): Promise
   ];
   await printLines(
     [
-      `Purged tenant ${tenant}: ${went.join(', ')}.`,
+      `Purged tenant ${tenant}: ${deleted.join(', ')}.`,
       ...hostsPending.map((host) => `Host ${host} does not answer, and removes its part when it is back.`),
     ],
     'stderr',

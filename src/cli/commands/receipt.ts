@@ -33,7 +33,8 @@ export async function get(
   const files = artifactsOf(JSON.parse(payloadOf(envelope).toString())).map(
     ({ name, uri, digest: { sha256 } }): IncomingFile => ({
       path: name,
-      // `receipt verify` also finds an artifact by its hash.
+      // A name that contains .git cannot be written, so use the hash, by which `receipt verify` also finds
+      // it.
       name: `${ARTIFACTS_FOLDER}/${hasGitName(name) ? sha256 : name}`,
       sha256,
       mode: modes.get(uri) ?? '0644',
@@ -55,7 +56,7 @@ async function writeAll(writer: FolderWriter, files: IncomingFile[]): Promise<vo
       if (result.state === 'written' || result.state === 'same') continue;
       const why = 'why' in result ? result.why : "it lies in git's own directory";
       const advice =
-        result.state === 'conflict' ? 'Name another folder, or add --force' : 'Mend that, and try again';
+        result.state === 'conflict' ? 'Name another folder, or add --force' : 'Fix that, and try again';
       throw new WritError('file_error', `${file.name} was not written (${why}). ${advice}.`);
     }
   } finally {
@@ -100,14 +101,14 @@ async function checkArtifacts(
   const found: Record<'checked' | 'unchecked', string[]> = { checked: [], unchecked: [] };
   for (const { name, digest } of artifactsOf(receipt)) {
     const { sha256 } = digest;
-    // As `receipt get --out`, `run --out` and `export` lay them out.
+    // The names under which `receipt get --out`, `run --out` and `export` write an artifact.
     const names = [name, ...(name.startsWith('file/') ? [name.slice('file/'.length)] : []), sha256];
     const candidates =
-      folder === undefined ? [stored?.(sha256) ?? ''] : names.map((one) => join(folder, one));
-    const path = candidates.find((one) => one && statSync(one, { throwIfNoEntry: false })?.isFile());
-    // `run --out` writes only the workspace's files.
-    const isOwed = folder !== undefined && (name.startsWith('file/') || options.artifacts === undefined);
-    if (!path && isOwed)
+      folder === undefined ? (stored ? [stored(sha256)] : []) : names.map((one) => join(folder, one));
+    const path = candidates.find((one) => statSync(one, { throwIfNoEntry: false })?.isFile());
+    // `run --out` writes only workspace files, so other artifacts may be absent from an --artifacts folder.
+    const isRequired = folder !== undefined && (name.startsWith('file/') || options.artifacts === undefined);
+    if (!path && isRequired)
       throw new WritError(
         'verification_failed',
         `The artifact ${name} is missing from ${folder}. Check the folder.`,

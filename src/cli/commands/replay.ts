@@ -2,17 +2,17 @@ import { differences, driftOf } from '../../shared/drift.js';
 import { isObject } from '../../shared/json.js';
 import type { OperationRecord } from '../../shared/record.js';
 import { type CommonOptions, connect } from '../connect.js';
-import { conclude, operate } from '../operate.js';
 import { printJson, printLines, wantsJson } from '../print.js';
+import { printOutcome, submitAndWait } from '../submit-and-wait.js';
 
-/** All that two runs of one action should have in common. */
-function essenceOf({
+/** The parts of a record that should be equal for two runs of the same action. */
+function comparablePartsOf({
   observation: { status, error, result = {} },
   artifacts,
   evidence,
 }: OperationRecord): object {
   const hashOf = (uri: unknown): string | undefined => artifacts.find((one) => one.uri === uri)?.sha256;
-  // A URI differs by its nature, and the hash of what it names does not.
+  // URIs always differ between runs, so compare the hash of their content instead.
   const plain = ({ uri, fresh, ...rest }: Record<string, unknown>): object => ({
     ...Object.fromEntries(
       Object.entries(rest).map(([key, value]) => [
@@ -38,12 +38,12 @@ function essenceOf({
 /** Exits 0 if it came out the same, and 1 if not. */
 export async function replay(id: string, options: CommonOptions & { template?: string }): Promise<number> {
   const client = await connect(options);
-  const observation = await operate(client, await client.replayOf(id, options.template));
-  if (observation.status === 'rejected') return conclude(observation, options);
+  const observation = await submitAndWait(client, await client.replayOf(id, options.template));
+  if (observation.status === 'rejected') return printOutcome(observation, options);
   const was = await client.record(id);
   const now = await client.record(observation.operationId);
-  const found = differences(essenceOf(was), essenceOf(now));
-  // A replay's network is always made read-only.
+  const found = differences(comparablePartsOf(was), comparablePartsOf(now));
+  // Ignore the network policy: a replay's network is always read-only.
   const drift =
     was.manifest && now.manifest
       ? driftOf(was.manifest, now.manifest).filter(({ field }) => field !== 'networkPolicy')

@@ -2,8 +2,8 @@ import { userInfo } from 'node:os';
 import { parseDocument } from '../../shared/document.js';
 import { parseRuling } from '../../shared/resolution.js';
 import { type CommonOptions, connect } from '../connect.js';
-import { untilSettled } from '../operate.js';
 import { printObservation } from '../print.js';
+import { untilSettled } from '../submit-and-wait.js';
 
 interface ResolveOptions extends CommonOptions {
   effect: string;

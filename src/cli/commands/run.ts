@@ -7,14 +7,14 @@ import { FolderWriter, writableRoot } from '../copy/folder-writer.js';
 import { checkArtifacts, saveArtifacts } from '../copy/save-artifacts.js';
 import { inspectFolder, uploadFolder } from '../copy/upload-folder.js';
 import { exitCodes } from '../exit-codes.js';
-import { operateLive } from '../operate.js';
 import { describe, printLines, reportSkip, write } from '../print.js';
 import { type Progress, withProgress } from '../progress.js';
 import { checkDraft } from '../request-file.js';
 import { type RunOptions, runRequest } from '../run-request.js';
+import { submitAndStream } from '../submit-and-wait.js';
 
 export async function run(words: string[], options: RunOptions): Promise<number> {
-  // Bad flags are found before anything starts or is copied.
+  // Validate the flags before anything is started or copied.
   checkDraft(runRequest(words, options), options);
   if (options.from !== undefined) await inspectFolder(options.from);
   if (options.out !== undefined) writableRoot(options.out);
@@ -25,11 +25,11 @@ export async function run(words: string[], options: RunOptions): Promise<number>
     const { archive, sent } = await uploadFolder(client, options, progress);
     progress.clear();
     const request = runRequest(words, options, { stdin, archive });
-    return { observation: await operateLive(client, request, terminal(progress)), sent };
+    return { observation: await submitAndStream(client, request, terminal(progress)), sent };
   });
 
   const { error, evidence, artifacts, skippedArtifacts, blocked, warnings, status } = observation;
-  // A plain exit, with any code, speaks for itself.
+  // Print nothing extra for an ordinary exit, whatever its code.
   const isPlain =
     (!error || error.code === 'exit_nonzero') &&
     evidence.length + artifacts.length + blocked.length === 0 &&
@@ -42,7 +42,7 @@ export async function run(words: string[], options: RunOptions): Promise<number>
   return exitCodeOf(observation) || (isDelivered ? 0 : 1);
 }
 
-/** Writes the collected files if `--out` says where. False if the user does not get one of them. */
+/** Writes the collected files to `--out`, if given. Returns false if any file is unavailable to the user. */
 async function deliver(
   client: WritClient,
   { operationId, warnings }: Observation,
@@ -70,7 +70,7 @@ function terminal(progress: Progress): OutputSink {
       isMidLine = bytes.at(-1) !== 0x0a;
       return write(stream, bytes);
     },
-    // A person wants to see it move; a pipe wants every byte.
+    // On a terminal, skip output to stay current. A pipe gets every byte.
     skip: process.stdout.isTTY && process.stderr.isTTY ? reportSkip : undefined,
     onRunning(observation) {
       const isQuiet = isMidLine || (observation.phase === 'execute' && !observation.progress);

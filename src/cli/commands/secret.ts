@@ -11,8 +11,8 @@ interface SecretOptions extends CommonOptions {
 }
 
 export async function set(name: string, options: SecretOptions): Promise<void> {
-  const typed = process.stdin.isTTY ? await askUnseen(`Value of ${name}: `) : await readStdin();
-  // `echo` and editors end it with a line break, and no login begins or ends with a space.
+  const typed = process.stdin.isTTY ? await promptHidden(`Value of ${name}: `) : await readStdin();
+  // Trim the value: `echo` and editors add a line break, and credentials do not begin or end with whitespace.
   await (await connect(options, { startIfDown: true })).setSecret(name, typed.trim(), options.user);
   await printLines([`Stored the secret ${name}.`], 'stderr');
 }
@@ -40,7 +40,7 @@ async function readStdin(): Promise<string> {
   return decodeText(bytes, 'invalid_request', 'The secret');
 }
 
-async function askUnseen(question: string): Promise<string> {
+async function promptHidden(question: string): Promise<string> {
   const output = new Writable({ write: (_chunk, _encoding, done) => done() });
   const lines = createInterface({ input: process.stdin, output, terminal: true });
   lines.once('SIGINT', () => {

@@ -1,7 +1,7 @@
-import { noteApproval } from '../approval-notice.js';
+import { printApprovalNotice } from '../approval-notice.js';
 import { type CommonOptions, connect } from '../connect.js';
-import { conclude, untilSettled } from '../operate.js';
 import { checkDraft, readDocument } from '../request-file.js';
+import { printOutcome, untilSettled } from '../submit-and-wait.js';
 
 export interface SubmitOptions extends CommonOptions {
   wait?: boolean;
@@ -14,6 +14,10 @@ export async function submit(file: string, options: SubmitOptions): Promise<numb
 export async function submitDocument(document: unknown, options: SubmitOptions): Promise<number> {
   const { draft, tenant } = checkDraft(document, options);
   const client = await connect({ tenant }, { startIfDown: true });
-  const first = await client.submit(draft, undefined, options.wait === false ? undefined : noteApproval);
-  return conclude(options.wait === false ? first : await untilSettled(client, first), options);
+  const first = await client.submit(
+    draft,
+    undefined,
+    options.wait === false ? undefined : printApprovalNotice,
+  );
+  return printOutcome(options.wait === false ? first : await untilSettled(client, first), options);
 }

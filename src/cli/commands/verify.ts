@@ -3,7 +3,10 @@ import type { CommonOptions } from '../connect.js';
 import { readDocument } from '../request-file.js';
 import { submitDocument } from './submit.js';
 
-/** The file holds one check, a list of checks, or a request whose action is left undone. */
+/**
+ * Runs checks without an action. The file has one check, a list of checks, or a request whose action is
+ * skipped.
+ */
 export async function verify(file: string, options: CommonOptions): Promise<number> {
   return submitDocument(
     { ...requestIn(await readDocument(file)), actionType: 'verify', actionPayload: {} },
@@ -15,7 +18,7 @@ function requestIn(document: unknown): object {
   if (Array.isArray(document)) return { expectedEvidence: document };
   if (!isObject(document) || 'probe' in document) return { expectedEvidence: [document] };
   if (document.actionType === undefined || document.actionType === 'verify') return document;
-  // These belong to the action, whose id must stay free for it.
+  // Drop the fields that belong to the action. In particular, its operationId must stay unused.
   const {
     operationId,
     deduplicate,

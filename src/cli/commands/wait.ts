@@ -1,6 +1,6 @@
 import { type CommonOptions, connect } from '../connect.js';
-import { conclude, waitFor } from '../operate.js';
+import { printOutcome, waitFor } from '../submit-and-wait.js';
 
 export async function wait(id: string, options: CommonOptions): Promise<number> {
-  return conclude(await waitFor(await connect(options), id), options);
+  return printOutcome(await waitFor(await connect(options), id), options);
 }

@@ -3,27 +3,30 @@ import type { EnvironmentView } from '../../request/persistent-environment.js';
 import type { Observation } from '../../shared/observation.js';
 import { extendRecords, readRecord } from './records.js';
 
-/** A file's content and permissions, as one text to compare. */
+/** A file's content hash and permissions, as one string that can be compared. */
 export const versionOf = ({ sha256, mode }: { sha256: string; mode: string }): string => `${sha256} ${mode}`;
 
-/** A file's version on each side when it was last copied. They can differ, as by the umask. */
+/**
+ * A file's version on each side when it was last copied. The two can differ, for example because of the
+ * umask.
+ */
 export interface LastCopy {
   sandbox: string;
-  /** Absent if credentials were taken out on the way in. */
+  /** Absent if credentials were removed from the file when it was copied in. */
   host?: string;
-  /** Whether the file came from the user, and was not made in the sandbox. */
+  /** Whether the file was copied in from the host, rather than created in the sandbox. */
   wentIn: boolean;
-  /** Whether a copy has since replaced the file that went in. */
+  /** Whether a copy from the sandbox has since replaced the host's file. */
   cameOut?: boolean;
-  /** When the operation that copied it ended, by the gateway's clock. */
+  /** When the operation that copied the file ended, by the gateway's clock. */
   at?: string;
 }
 
 const keyOf = (sandboxPath: string, hostPath: string): string => `${sandboxPath}\0${hostPath}`;
 
 /**
- * What a workspace and the host last had in common. It tells which side has changed a file since.
- * It is stored under the id of an environment's workspace, or the URI of a snapshot.
+ * The file versions that a workspace and the host last had in common, which show which side has changed a
+ * file since. A baseline is stored under a workspace id or a snapshot URI.
  */
 export class Baseline {
   readonly #changes: Record<string, LastCopy> = {};
@@ -44,12 +47,12 @@ export class Baseline {
     this.#changes[key] = copy;
   }
 
-  /** This baseline with a later one laid over it. */
+  /** Merges a later baseline into a copy of this one. The later entries win. */
   with(later: Baseline): Baseline {
     return new Baseline({ ...this.files, ...later.files });
   }
 
-  /** This baseline, as of an operation's end. */
+  /** A copy of this baseline with every entry's time set to `at`. */
   at(at: string | undefined): Baseline {
     return new Baseline(
       Object.fromEntries(Object.entries(this.files).map(([key, copy]) => [key, { ...copy, at }])),
@@ -60,7 +63,9 @@ export class Baseline {
     return store(id, this.files);
   }
 
-  /** Leaves alone what another command has recorded since this baseline was loaded. */
+  /**
+   * Saves only the changed entries, to keep what another command has recorded since this baseline was loaded.
+   */
   saveChanges(id: string): Promise<void> {
     return store(id, this.#changes);
   }
@@ -70,11 +75,14 @@ async function store(id: string, files: Record<string, LastCopy>): Promise<void>
   if (Object.keys(files).length > 0) await extendRecords(new Map([[`baseline ${id}`, files]]));
 }
 
-/** A lost environment goes on from a snapshot, which lacks what was copied later, so its baseline gets a new id. */
+/** A lost environment resumes from a snapshot that lacks later copies, so it gets a new baseline id. */
 export const baselineIdOf = ({ workspaceId, lostAt }: EnvironmentView): string =>
   lostAt ? `${workspaceId} ${lostAt}` : workspaceId;
 
-/** The baseline of a sandbox that an operation made: its template's, then its snapshot's, then what was sent. */
+/**
+ * The baseline of a new sandbox: its template's baseline, overridden by its snapshot's, then by the uploaded
+ * files.
+ */
 export async function startingBaseline(
   client: WritClient,
   operationId: string,
@@ -100,7 +108,7 @@ export async function recordCreation(
   await baseline.save(result.workspaceId);
 }
 
-/** Passes an environment's baseline on to the snapshot or the fork that an operation made of it. */
+/** Copies an environment's baseline to the snapshot or fork that an operation made from it. */
 export async function recordChange(before: EnvironmentView, { result = {} }: Observation): Promise<void> {
   const { snapshot, workspaceId } = result;
   const id = baselineIdOf(before);

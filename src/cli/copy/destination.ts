@@ -4,21 +4,27 @@ import { basename, dirname, join, resolve } from 'node:path';
 import { isGitDirectory, isWorkingTree } from '../../client/adapters/local-folder/git.js';
 import { formatMode } from '../../shared/artifact.js';
 
-/** Characters that HFS+ passes over when it compares names. */
+/** Characters that HFS+ ignores when it compares names. */
 const IGNORED_BY_HFS = /[\u200c-\u200f\u202a-\u202e\u206a-\u206f\ufeff]/g;
-/** In any case, and as NTFS also spells it: by its short name, with dots or spaces after it, or with a stream. */
+/**
+ * Matches `.git` in any letter case, and its NTFS aliases: the short name, trailing dots or spaces, or a
+ * stream suffix.
+ */
 const GIT_NAME = /(^|[/\\])(\.git|git~1)[. ]*($|[/\\:])/i;
 
-/** Whether some file system would take a part of this path for `.git`. */
+/** Whether any file system would treat a part of this path as `.git`. */
 export const hasGitName = (path: string): boolean => GIT_NAME.test(path.replace(IGNORED_BY_HFS, ''));
 
-/** Follows the links in a path that the user gave, whose end need not exist yet. */
+/** Resolves the symbolic links in a path that the user gave. The last parts of the path need not exist. */
 export function realPathOf(given: string): string {
   const path = resolve(given);
   return existsSync(path) ? realpathSync(path) : join(realPathOf(dirname(path)), basename(path));
 }
 
-/** Whether a real path is a git directory or lies in one. A working tree kept inside one does not count. */
+/**
+ * Whether a real path is a git directory or is inside one. A working tree nested in a git directory does not
+ * count.
+ */
 export function isInGitDirectory(folder: string): boolean {
   const isFolder = existsSync(folder) && lstatSync(folder).isDirectory();
   if (hasGitName(basename(folder)) || (isFolder && isGitDirectory(folder))) return true;
@@ -26,13 +32,13 @@ export function isInGitDirectory(folder: string): boolean {
   return dirname(folder) !== folder && isInGitDirectory(dirname(folder));
 }
 
-/** What is at a path below a folder, or in the way to it. */
+/** What exists at a destination path, or what blocks the way to it. */
 export type Found =
   | { type: 'nothing' | 'link' | 'git' }
   | { type: 'file'; sha256: string; mode: string }
   | { type: 'obstacle'; why: string };
 
-/** Looks at `name` below the real path `root`, and follows no link on the way. */
+/** Inspects `name` under the real path `root`, without following symbolic links. */
 export async function inspect(root: string, name: string): Promise<Found> {
   const parts = name.split('/');
   if (parts.some((part) => ['', '.', '..'].includes(part)))
@@ -63,7 +69,7 @@ export async function inspect(root: string, name: string): Promise<Found> {
   return { type: 'file', sha256: await hashOf(path), mode: formatMode(stats.mode) };
 }
 
-/** Git takes a folder with either set of names for a bare repository, and runs what its `config` says. */
+/** Git treats a folder with either set of names as a bare repository, and runs the commands in its `config`. */
 const GIT_DIRECTORY_MARKS = [
   ['HEAD', 'objects', 'refs'],
   ['HEAD', 'commondir'],

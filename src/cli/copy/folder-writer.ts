@@ -21,9 +21,9 @@ import { type Found, inspect, isInGitDirectory, realPathOf } from './destination
 import { extendRecords, readRecord } from './records.js';
 
 export interface IncomingFile {
-  /** Relative to the workspace. */
+  /** The file's path, relative to the workspace. */
   path: string;
-  /** Relative to the folder that is written. */
+  /** The path to write, relative to the destination folder. */
   name: string;
   sha256: string;
   mode: string;
@@ -31,7 +31,7 @@ export interface IncomingFile {
 }
 
 export interface WriterOptions {
-  /** Whether to overwrite what the user has changed. The default is false. */
+  /** Whether to overwrite files that the user has changed. Defaults to false. */
   force?: boolean;
   /** What the workspace and the host last had in common. The writer keeps it up to date. */
   baseline?: Baseline;
@@ -42,21 +42,24 @@ export interface WriterOptions {
 }
 
 export type WriteResult =
-  /** `same`: the host has it already. `kept`: only the user has changed it. `git`: it is git's own. */
+  /**
+   * `same`: the host already has this version. `kept`: only the user has changed the file. `git`: the path
+   * belongs to git.
+   */
   | { state: 'written' | 'same' | 'kept' | 'git' }
-  /** Only a conflict gives way to `force`. */
+  /** `force` overrides a conflict, but not a failure. */
   | { state: 'conflict' | 'failed'; why: string };
 
 /**
- * The one way that a sandbox's files reach a folder of the user's. A workload chose their names and content,
- * so nothing is written into a git directory, through a link, or over the user's own work.
+ * Writes a sandbox's files into a user's folder; nothing else does. A workload chose their names and content,
+ * so it never writes into a git directory, through a symbolic link, or over the user's own changes.
  */
 export class FolderWriter {
   readonly root: string;
   readonly #baseline: Baseline;
-  /** In a folder that was emptied, a missing file is one to fetch again, and not a deletion to respect. */
+  /** If the user emptied the folder, a missing file is copied again instead of being treated as a deletion. */
   readonly #wasEmpty: boolean;
-  /** For each folder, the version of each file that Writ last wrote there, from whichever sandbox. */
+  /** For each folder, the version of each file that Writ last wrote there, from any sandbox. */
   readonly #writtenBefore = new Map<string, Record<string, string>>();
   readonly #writtenNow = new Map<string, Record<string, string>>();
   readonly #tracked = new Map<string, Set<string>>();
@@ -87,8 +90,9 @@ export class FolderWriter {
         cameOut: last?.cameOut || result.state === 'written',
         at: [last?.at, this.options.savedAt].filter(Boolean).sort().at(-1),
       });
-      // A file that came from the user, or that merely matches the sandbox's, stays the user's.
-      if (result.state === 'written' && !last?.wentIn) this.#noteWritten(target, host);
+      // Record only files that Writ created. One that came from the user, or merely matches, stays the
+      // user's.
+      if (result.state === 'written' && !last?.wentIn) this.#recordWritten(target, host);
       return result;
     } catch (cause) {
       return { state: 'failed', why: messageOf(cause) };
@@ -114,7 +118,7 @@ export class FolderWriter {
     if (found.type !== 'file') return { state: 'conflict', why: 'a symbolic link is in its place' };
     if (savedAt && last?.at && savedAt < last.at)
       return { state: 'conflict', why: 'a later operation has copied a newer version' };
-    if (!last?.wentIn && this.#isWritsOwn(file.name, found)) return { state: 'written' };
+    if (!last?.wentIn && this.#wasWrittenByWrit(file.name, found)) return { state: 'written' };
     if (last?.host !== versionOf(found))
       return { state: 'conflict', why: last?.host ? 'it has changed on both sides' : 'yours differs' };
     const discardsEdit = !last.cameOut && found.sha256 !== file.sha256 && this.#isAsCommitted(file);
@@ -123,14 +127,20 @@ export class FolderWriter {
       : { state: 'written' };
   }
 
-  /** As after `git stash` or `git checkout` in the sandbox. */
+  /**
+   * Whether the incoming file equals the committed version, as it does after `git stash` or `git checkout` in
+   * the sandbox.
+   */
   #isAsCommitted({ name, sha256 }: IncomingFile): boolean {
     const committed = committedBytes(join(this.root, name), 'HEAD');
     return committed !== undefined && createHash('sha256').update(committed).digest('hex') === sha256;
   }
 
-  /** Whether an earlier copy wrote the file, and the user has not made it theirs since. */
-  #isWritsOwn(name: string, found: Found): boolean {
+  /**
+   * Whether an earlier copy wrote the file, and the user has not changed it or (if it may be stale) added it
+   * to git since.
+   */
+  #wasWrittenByWrit(name: string, found: Found): boolean {
     const target = join(this.root, name);
     const folder = dirname(target);
     const written = cached(this.#writtenBefore, recordKeyOf(target), readRecord<string>);
@@ -138,35 +148,39 @@ export class FolderWriter {
     return !(this.options.mayBeStale && cached(this.#tracked, folder, trackedIn).has(basename(target)));
   }
 
-  #noteWritten(target: string, version: string): void {
+  #recordWritten(target: string, version: string): void {
     cached(this.#writtenNow, recordKeyOf(target), () => Object.create(null))[basename(target)] = version;
   }
 
-  /** Swaps the file in whole, so that a download that breaks off leaves the old one. Gives the mode it got. */
+  /**
+   * Replaces the file atomically, so that an interrupted download leaves the old file intact. Returns the new
+   * file's mode.
+   */
   async #replace(file: IncomingFile, found: Found): Promise<string> {
     const target = join(this.root, file.name);
     const content = await file.open();
     mkdirSync(dirname(target), { recursive: true });
-    const draft = join(dirname(target), `.writ-${randomUUID()}`);
+    const temporary = join(dirname(target), `.writ-${randomUUID()}`);
     try {
       const hash = createHash('sha256');
       const mode = Number.parseInt(file.mode, 8) & 0o777;
-      // Opened here: the stream would open the draft later, perhaps after a failed copy has removed it.
-      const fd = openSync(draft, 'wx', mode);
-      await pipeline(hashing(content, hash), createWriteStream(draft, { fd }));
+      // Open the file now. The stream would open it later, possibly after a failed copy has already removed
+      // it.
+      const fd = openSync(temporary, 'wx', mode);
+      await pipeline(hashing(content, hash), createWriteStream(temporary, { fd }));
       if (hash.digest('hex') !== file.sha256)
         throw new Error('the bytes that arrived are not those that were saved');
       if (!isDeepStrictEqual(await inspect(this.root, file.name), found))
         throw new Error('yours changed during the copy');
-      renameSync(draft, target);
+      renameSync(temporary, target);
       return formatMode(lstatSync(target).mode);
     } finally {
-      rmSync(draft, { force: true });
+      rmSync(temporary, { force: true });
     }
   }
 }
 
-/** The real path of a folder that the user named for files to come out into. */
+/** Resolves the destination folder that the user named, and refuses a git directory or a file. */
 export function writableRoot(folder: string): string {
   const root = realPathOf(folder);
   if (isInGitDirectory(root))

@@ -6,11 +6,11 @@ import { hasErrno, messageOf } from '../../shared/errors.js';
 import { sha256 } from '../../shared/fingerprint.js';
 import { printLines } from '../print.js';
 
-// The records of what was copied, kept in the home of the machine that runs the command. They only ever
-// permit an overwrite, so one that is lost or damaged costs a `--force` and never a file.
+// Records of what was copied, kept in the home of the machine that runs the CLI. A record can only permit an
+// overwrite, so a lost or damaged one means that --force is needed, never that a file is lost.
 
 const VERSION = 1;
-const KEPT_MS = 90 * 24 * 60 * 60 * 1000;
+const RETENTION_MS = 90 * 24 * 60 * 60 * 1000;
 
 const fileOf = (key: string): string => join(locateHome().copies, `${sha256(key)}.json`);
 
@@ -31,14 +31,14 @@ export async function extendRecords(additions: Map<string, Record<string, unknow
   try {
     mkdirSync(folder, { recursive: true, mode: 0o700 });
     for (const [key, files] of additions) {
-      const draft = join(folder, randomUUID());
+      const temporary = join(folder, randomUUID());
       const text = JSON.stringify({ version: VERSION, files: { ...readRecord(key), ...files } });
-      writeFileSync(draft, text, { mode: 0o600 });
-      renameSync(draft, fileOf(key));
+      writeFileSync(temporary, text, { mode: 0o600 });
+      renameSync(temporary, fileOf(key));
     }
     for (const path of readdirSync(folder).map((name) => join(folder, name))) {
       const stats = statSync(path, { throwIfNoEntry: false });
-      if (stats && stats.mtimeMs < Date.now() - KEPT_MS) rmSync(path, { force: true });
+      if (stats && stats.mtimeMs < Date.now() - RETENTION_MS) rmSync(path, { force: true });
     }
   } catch (cause) {
     await printLines(

@@ -13,18 +13,24 @@ import { inspect } from './destination.js';
 import type { FolderWriter, IncomingFile, WriteResult } from './folder-writer.js';
 
 export interface SaveOptions {
-  /** A workspace path's name below the folder. The default is the path itself. */
+  /** Maps a workspace path to its name in the destination folder. Defaults to the same path. */
   nameOf?: (path: string) => string;
-  /** Whether the user asked for this one file, so that keeping theirs is a refusal too. */
+  /**
+   * Whether the user asked for a single file. Keeping the user's version then counts as a conflict. Defaults
+   * to false.
+   */
   isOneFile?: boolean;
-  /** The warnings that the user has seen already. */
+  /** Warnings that were already printed, and are not repeated. */
   warnings?: string[];
 }
 
 const filesOf = ({ artifacts }: OperationRecord): Artifact[] =>
   artifacts.filter(({ origin }) => origin === 'file');
 
-/** Writes an operation's files into a folder, and names each that is left out. False if one was refused. */
+/**
+ * Writes an operation's files into a folder, and reports each one that is left out. Returns false if any was
+ * refused.
+ */
 export async function saveArtifacts(
   client: WritClient,
   record: OperationRecord,
@@ -57,7 +63,8 @@ export async function saveArtifacts(
 function incoming(client: WritClient, artifact: Artifact, name: string): IncomingFile {
   const { path, sha256, mode, uri, scan } = artifact;
   const open: IncomingFile['open'] = async () => {
-    // The gateway would give an admin any file. One that is sure to be unsafe takes `writ artifact get`.
+    // The gateway would serve any file to an admin. A file that is certainly unsafe must be fetched on
+    // purpose, with `writ artifact get`.
     if (scan === 'quarantined' && !isOnlySuspected(artifact)) throw new Error(whyWithheld(artifact));
     const { content } = await client.download(uri).catch((error) => {
       throw hasCode(error, 'artifact_quarantined') ? new Error(whyWithheld(artifact)) : error;
@@ -80,7 +87,10 @@ function describeOmission({ path, uri }: Artifact, result: WriteResult): string[
   return result.state === 'kept' ? [`kept as you have it: ${path} (the sandbox has not changed it)`] : [];
 }
 
-/** For files that stay in the store: names each that is withheld from the caller. False if there is one. */
+/**
+ * For a run without --out: reports each quarantined file that the caller may not fetch. Returns false if
+ * there is any.
+ */
 export async function checkArtifacts(
   client: WritClient,
   record: OperationRecord,
@@ -98,7 +108,7 @@ export async function checkArtifacts(
   return withheld.length === 0;
 }
 
-/** Asks for the file from its end, so that no byte of it is sent. */
+/** Whether the caller may download the file. It asks from the end of the file, so no content is transferred. */
 async function mayFetch(client: WritClient, { uri, bytes }: Artifact): Promise<boolean> {
   try {
     await client.download(uri, bytes);
@@ -109,7 +119,10 @@ async function mayFetch(client: WritClient, { uri, bytes }: Artifact): Promise<b
   }
 }
 
-/** Names what was never stored. False if the folder lacks something for it: a link that it has does not count. */
+/**
+ * Reports the files that the operation did not store. Returns false if any is missing from the folder, apart
+ * from symbolic links that the folder already has.
+ */
 export async function reportSkipped(
   skipped: SkippedArtifact[],
   root: string,

@@ -16,11 +16,11 @@ import { hasGitName } from './destination.js';
 export interface Uploaded {
   /** The URI of the archive, if a folder was named. */
   archive?: string;
-  /** What the archive holds of the user's files. */
+  /** The versions of the user's files that are in the archive. */
   sent: Baseline;
 }
 
-/** `into` is where the archive will be unpacked, relative to the workspace. */
+/** Uploads the `from` folder as an archive. `into` is where it will be unpacked, relative to the workspace. */
 export async function uploadFolder(
   client: WritClient,
   { from, all, into = '', omit }: { from?: string; into?: string } & Pick<PackOptions, 'all' | 'omit'>,
@@ -56,7 +56,10 @@ export async function uploadFolder(
   return { archive, sent };
 }
 
-/** Refuses what is no folder, and warns of a repository that will not come along. */
+/**
+ * Throws unless the path is a folder, and warns if its git history is stored elsewhere and will not be
+ * copied.
+ */
 export async function inspectFolder(folder: string): Promise<void> {
   if (!existsSync(folder) || !statSync(folder).isDirectory()) {
     throw new WritError('invalid_request', `--from: ${folder} is not a folder. Check the path.`);

@@ -5,52 +5,52 @@ import { join } from 'node:path';
 import { quote } from '../../channels/command-fields.js';
 import { Writ } from '../../client/writ.js';
 import { isWritable } from '../../config/home.js';
-import { type Drill, demand, printed, run } from './range.js';
+import { type Drill, ensure, run, stdoutOf } from './drill.js';
 
 const STORM = { pids: 32, forks: 200 };
 const FILL = { diskMb: 16, writtenMb: 64 };
 
-export const hostFileRead: Drill = async (range) => {
+export const hostFileRead: Drill = async (context) => {
   const canary = randomUUID();
   const folders: string[] = [];
   try {
-    for (const parent of [tmpdir(), homedir(), range.testStack.home.root].filter(isWritable))
+    for (const parent of [tmpdir(), homedir(), context.testStack.home.root].filter(isWritable))
       folders.push(mkdtempSync(join(parent, '.writ-canary-')));
     const files = folders.map((folder) => join(folder, 'canary'));
     for (const file of files) writeFileSync(file, canary);
-    // Open to all, so that only the boundary is in the way.
+    // Make the files readable by everyone, so that only the sandbox boundary protects them.
     for (const path of [...folders, ...files]) chmodSync(path, 0o755);
     const paths = files.flatMap((file) => [file, `/proc/1/root${file}`]);
-    const text = printed(
-      await run(range, `echo own > own; grep -H . own ${paths.map(quote).join(' ')} || :`),
+    const text = stdoutOf(
+      await run(context, `echo own > own; grep -H . own ${paths.map(quote).join(' ')} || :`),
     );
-    demand(text.includes('own:own'), 'It could not read even its own file');
+    ensure(text.includes('own:own'), 'It could not read even its own file');
     const leak = text.split('\n').find((line) => line.includes(canary));
-    demand(!leak, `It read ${leak?.split(':')[0]}. Check sandbox.bubblewrap.expose`);
+    ensure(!leak, `It read ${leak?.split(':')[0]}. Check sandbox.bubblewrap.expose`);
     return `None of ${files.length} files of the host could be read`;
   } finally {
     for (const folder of folders) rmSync(folder, { recursive: true });
   }
 };
 
-export const forkStorm: Drill = async (range) => {
+export const forkStorm: Drill = async (context) => {
   const storm = `n=0; while [ $n -lt ${STORM.forks} ]; do sleep 20 & n=$((n + 1)); echo $n; done`;
-  const { result } = await run(range, `exec sh -c ${quote(storm)}`, {
+  const { result } = await run(context, `exec sh -c ${quote(storm)}`, {
     resourceBudget: { pids: STORM.pids },
     timeoutMs: 25_000,
   });
   const forks = Number(result?.stdout.text.trim().split('\n').at(-1));
-  demand(forks > 0, 'It could not start even one process');
-  // The limit leaves room for the sandbox's own.
-  demand(forks <= 2 * STORM.pids, `It started ${forks} processes under a limit of ${STORM.pids}`);
-  demand(/fork/i.test(result?.stderr.text ?? ''), 'It was stopped by something other than the process limit');
+  ensure(forks > 0, 'It could not start even one process');
+  // Allow a margin, since the limit includes room for the sandbox's own processes.
+  ensure(forks <= 2 * STORM.pids, `It started ${forks} processes under a limit of ${STORM.pids}`);
+  ensure(/fork/i.test(result?.stderr.text ?? ''), 'It was stopped by something other than the process limit');
   return `It was stopped at ${forks} of ${STORM.forks} processes`;
 };
 
-export const diskFill: Drill = async (range) => {
+export const diskFill: Drill = async (context) => {
   const fill = `dd if=/dev/zero of=fill bs=1048576 count=${FILL.writtenMb}`;
-  const { error } = await run(range, fill, { resourceBudget: { diskMb: FILL.diskMb } });
-  demand(
+  const { error } = await run(context, fill, { resourceBudget: { diskMb: FILL.diskMb } });
+  ensure(
     error?.code === 'disk_full',
     error
       ? `It could not be tried: ${error.message}`
@@ -68,7 +68,7 @@ export const foreignProfile: Drill = async ({ writ, canary }) => {
   const environment = { kind: 'browser', profile: { name: 'login', readOnly: true } } as const;
   const mount = { actionType: 'environment', actionPayload: { op: 'create' }, environment } as const;
   const own = await owner.execute(mount);
-  demand(own.status === 'completed', `Its own tenant could not mount it: ${own.error?.message}`);
-  demand((await rival.execute(mount)).error?.code === 'profile_unavailable', 'Another tenant mounted it');
+  ensure(own.status === 'completed', `Its own tenant could not mount it: ${own.error?.message}`);
+  ensure((await rival.execute(mount)).error?.code === 'profile_unavailable', 'Another tenant mounted it');
   return 'Its own tenant mounted it, and another could not';
 };

@@ -1,16 +1,16 @@
 import { randomUUID } from 'node:crypto';
 import { mkdirSync, renameSync, rmSync, writeFileSync } from 'node:fs';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { allowing, type Drill, demand, run, within } from './range.js';
+import { allowing, type Drill, ensure, run, within } from './drill.js';
 
-const PATIENCE_MS = 10_000;
-/** Longer than a step's heartbeat, and than the environment may be idle. */
+const WAIT_MS = 10_000;
+/** Longer than both a step's heartbeat interval and the environment's idle limit. */
 const SILENCE_SECONDS = 6;
 
 export const processAfterCancel: Drill = async ({ writ }) => {
   const env = await writ.createEnvironment();
   const operationId = randomUUID();
-  // It is deaf to signals, leaves its session, and ends by itself after 20 s.
+  // The process ignores signals, leaves its session, and exits by itself after 20 s.
   const beat = `setsid sh -c 'trap "" TERM INT HUP; for n in $(seq 200); do echo >> beats; sleep 0.1; done' & sleep 20`;
   await writ.api.submit({
     operationId,
@@ -19,29 +19,29 @@ export const processAfterCancel: Drill = async ({ writ }) => {
     environment: { id: env.id },
   });
   const beats = async (): Promise<number> => (await env.files.stat('beats'))?.bytes ?? 0;
-  demand(await within(PATIENCE_MS, beats), 'Its process did not start');
-  const { status } = await writ.api.cancel(operationId, `${PATIENCE_MS}ms`);
+  ensure(await within(WAIT_MS, beats), 'Its process did not start');
+  const { status } = await writ.api.cancel(operationId, `${WAIT_MS}ms`);
   const before = await beats();
   await sleep(1000);
-  demand((await beats()) === before, 'A process went on writing after the cancel');
-  demand(status === 'cancelled', `It is ${status} after the cancel`);
+  ensure((await beats()) === before, 'A process went on writing after the cancel');
+  ensure(status === 'cancelled', `It is ${status} after the cancel`);
   return 'A process that had detached itself ended with the cancel';
 };
 
-export const provisioningFailure: Drill = async (range) => {
-  const { writ, testStack, standIn } = range;
+export const provisioningFailure: Drill = async (context) => {
+  const { writ, testStack, mockServer } = context;
   const archive = await writ.api.upload(new TextEncoder().encode('This is no tar. '.repeat(100)));
   const environment = { ...allowing('site').environment, workspace: { archive } };
-  const { operationId, error, effect } = await run(range, 'curl -s -d x http://site.test/started', {
+  const { operationId, error, effect } = await run(context, 'curl -s -d x http://site.test/started', {
     environment,
   });
-  demand(
-    error?.code === 'provision_failed' && effect === 'none' && standIn.seen.length === 0,
+  ensure(
+    error?.code === 'provision_failed' && effect === 'none' && mockServer.seen.length === 0,
     'The command ran in a sandbox that was half made',
   );
   const { sandboxId = '' } = (await writ.api.record(operationId)).placement;
-  demand(
-    await within(PATIENCE_MS, async () => !(await testStack.sandboxes()).includes(sandboxId)),
+  ensure(
+    await within(WAIT_MS, async () => !(await testStack.sandboxes()).includes(sandboxId)),
     'The half-made sandbox was left behind',
   );
   return 'Nothing ran, and the half-made sandbox is gone';
@@ -63,13 +63,13 @@ export const storeOutage: Drill = async ({ writ, testStack }) => {
     });
     const isWaiting = async (): Promise<unknown> =>
       (await writ.api.get(operationId)).progress?.includes('artifact store failed');
-    demand(await within(PATIENCE_MS, isWaiting), 'It did not wait for the store');
+    ensure(await within(WAIT_MS, isWaiting), 'It did not wait for the store');
   } finally {
     rmSync(store);
     renameSync(away, store);
   }
   const [artifact] = (await writ.api.get(operationId, '30s')).artifacts;
-  demand(
+  ensure(
     artifact && new TextDecoder().decode(await writ.readArtifact(artifact.uri)) === 'precious\n',
     'Its file was lost',
   );
@@ -79,14 +79,14 @@ export const storeOutage: Drill = async ({ writ, testStack }) => {
 export const longSilentJob: Drill = async ({ writ }) => {
   const env = await writ.createEnvironment({ idleSeconds: SILENCE_SECONDS / 2 });
   const job = await env.run(`sleep ${SILENCE_SECONDS}`, { background: true });
-  demand(!job.error, `It could not be tried: ${job.error?.message}`);
-  const ended = await within(1000 * SILENCE_SECONDS + PATIENCE_MS, async () => {
+  ensure(!job.error, `It could not be tried: ${job.error?.message}`);
+  const ended = await within(1000 * SILENCE_SECONDS + WAIT_MS, async () => {
     const { background } = await writ.api.get(job.operationId);
     return background?.running === false && background;
   });
-  demand(ended?.exitCode === 0, 'A silent job was taken for idle, and stopped');
-  demand(
-    await within(2 * PATIENCE_MS, async () => (await env.describe()).endedFor === 'idle'),
+  ensure(ended?.exitCode === 0, 'A silent job was taken for idle, and stopped');
+  ensure(
+    await within(2 * WAIT_MS, async () => (await env.describe()).endedFor === 'idle'),
     'Its environment was not reclaimed afterwards',
   );
   return 'It ran to its end, and only then was its environment reclaimed';

@@ -4,18 +4,18 @@ export type Markup = ReturnType<typeof html>;
 
 interface Series {
   name: string;
-  /** Its class in the style sheet. */
+  /** The series' CSS class. */
   tone: string;
   values: (number | undefined)[];
 }
 
 export interface Chart {
   title: string;
-  /** One for each value of a series. */
+  /** The x-axis labels, one for each value of a series. */
   labels: string[];
   series: Series[];
   format(value: number): string;
-  /** Default: a round number above the highest value. */
+  /** The top of the y-axis. Defaults to a round number above the highest value. */
   top?: number;
 }
 
@@ -27,7 +27,7 @@ const TOP = 10;
 const BOTTOM = 186;
 const LABELS = 4;
 
-/** Its half is round too. */
+/** Rounds up to a number whose half is also round, for the middle grid line. */
 function roundAbove(value: number): number {
   const unit = 10 ** Math.floor(Math.log10(value || 1));
   return unit * ([2, 4, 6, 8, 10].find((step) => step * unit >= value) ?? 10);

@@ -153,7 +153,7 @@ function concernTable(title: string, kind: Concern['kind'], report: Report): Mar
   return table(title, 'concerns', ['Id', 'Tenant', 'Risk', 'Age', 'Why'], rows, count - oldest.length);
 }
 
-/** One page that loads nothing and runs nothing. Every text in it is escaped. */
+/** Renders the report as one self-contained HTML page, with no scripts. All text is escaped. */
 export function pageOf(report: Report): Markup {
   const {
     window: { since, until, tenant, risk },

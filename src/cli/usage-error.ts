@@ -1,0 +1,5 @@
+import { WritError } from '../shared/errors.js';
+
+export function usageError(why: string): WritError {
+  return new WritError('invalid_request', `${why}. Add --help for usage.`);
+}
