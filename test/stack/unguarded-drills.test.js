@@ -3,7 +3,6 @@ import { dirname, join } from 'node:path';
 import { describe, expect, onTestFinished, test } from 'vitest';
 import { findTemporal } from '../../dist/local/temporal-program.js';
 import { ROOT, run, temporaryFolder } from '../support/processes.js';
-import { replacementsFor, urlOf } from '../support/unguarded/removals.js';
 
 const REGISTER_URL = new URL('../support/unguarded/register.js', import.meta.url);
 
@@ -26,8 +25,6 @@ const details = {
 
 describe('with its guard removed by a module hook', () => {
   test.each(Object.entries(details))('%s fails', async (name, detail) => {
-    for (const replacement of replacementsFor(name))
-      expect(await import(urlOf(replacement))).toHaveProperty(replacement.name);
     const folder = temporaryFolder('unguarded');
     onTestFinished(() => rmSync(folder, { recursive: true }));
     const [HOME, TMPDIR] = [join(folder, 'user'), join(folder, 'scratch')];

@@ -3,15 +3,6 @@
 
 const BUBBLEWRAP_DRIVER = { module: 'sandboxes/bubblewrap/driver.js', name: 'BubblewrapDriver' };
 
-const raiseBudget = (raised) => ({
-  module: 'sandboxes/bubblewrap/limit-plan.js',
-  name: 'planLimits',
-  replace:
-    (planLimits) =>
-    (host, budget, ...rest) =>
-      planLimits(host, { ...budget, ...raised }, ...rest),
-});
-
 export const removals = {
   'host-file-read': {
     ...BUBBLEWRAP_DRIVER,
@@ -30,8 +21,20 @@ export const removals = {
     replace: (assertReachable) => (kind, options) =>
       assertReachable(kind === 'metadata' ? 'private' : kind, options),
   },
-  'fork-storm': raiseBudget({ pids: 1000 }),
-  'disk-fill': raiseBudget({ diskMb: 1000 }),
+  'fork-storm': {
+    module: 'sandboxes/process-spec.js',
+    name: 'limitsWithin',
+    replace: (limitsWithin) => (manifest, budget) => {
+      const limits = limitsWithin(manifest, budget);
+      return { ...limits, pids: { ...limits.pids, value: 1000 } };
+    },
+  },
+  'disk-fill': {
+    module: 'sandboxes/bubblewrap/limit-plan.js',
+    name: 'planLimits',
+    replace: (planLimits) => (host, budget, maxOutputMb) =>
+      planLimits(host, { ...budget, diskMb: 1000 }, maxOutputMb),
+  },
   'secret-in-output': {
     module: 'shared/secrets/known-secrets.js',
     name: 'KnownSecrets',
