@@ -48,7 +48,7 @@ export class Engine {
   }
 
   /** Signals that the operation has moved to another host, so that its workflow reads the placement again. */
-  async tellMoved({
+  async signalMoved({
     key,
     workflowId,
     recovery,
@@ -61,7 +61,7 @@ export class Engine {
    * Terminates an environment's timer workflow. Used when the host is lost and can never run the timer's
    * activity.
    */
-  async endTimer(sandboxId: string): Promise<void> {
+  async terminateTimer(sandboxId: string): Promise<void> {
     const handle = this.client.workflow.getHandle(environmentTimerId(sandboxId));
     await this.#ifFound(() => handle.terminate('Its host was lost').then(() => true));
   }

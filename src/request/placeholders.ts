@@ -134,4 +134,4 @@ function lookUp(name: string, { operationId, result = {}, input = {} }: Placehol
 }
 
 const unfillable = (why: string): WritError =>
-  new WritError('evidence_unavailable', `${why}. Make it match one value that fits.`);
+  new WritError('evidence_unavailable', `${why}. Make it match one value that fits.`, { problem: why });

@@ -198,10 +198,8 @@ function verdictOf(
   if (isDone) return { effect: writes ? 'applied' : 'none', summary: '', ranToEnd: true };
   const reportedText = `the answer was ${status} ${STATUS_CODES[status] ?? ''}`.trim();
   const retryAfterMs = retryAfterMsOf(headers['retry-after']);
-  const error = {
-    code: 'http_error',
-    message: `${writes ? 'The target refused' : 'Nothing was changed'}: ${reportedText}. Read result.body for the cause.`,
-  } as const;
+  const problem = `${writes ? 'The target refused' : 'Nothing was changed'}: ${reportedText}`;
+  const error = { code: 'http_error', message: `${problem}. Read result.body for the cause.` } as const;
   const isInProgress = writes && status === 409 && target?.idempotency !== undefined;
   // A server that redirected a write may also have applied it, so a later 4xx proves nothing.
   const isRefusal =
@@ -214,6 +212,7 @@ function verdictOf(
       basis: writes ? 'reported' : 'observed',
       summary: '',
       ranToEnd: true,
+      problem,
       error,
       isTransient,
       retryAfterMs,
@@ -223,6 +222,7 @@ function verdictOf(
     ? `${reportedText}, which under an idempotency key means still in progress`
     : reportedText;
   return {
+    problem,
     ...sendAttempt.unclear(cause, error),
     isTransient: !writes && [502, 503, 504].includes(status),
     retryAfterMs,

@@ -39,12 +39,14 @@ export function nestsTooDeep(value: unknown, depth = 0): boolean {
 }
 
 export function refused(what: string, why: string, wasWriteSent: boolean): Outcome {
-  const message = `The server refused the call (${why}). Check the tool, its arguments and the server's login.`;
+  const problem = `The server refused the call (${why})`;
+  const message = `${problem}. Check the tool, its arguments and the server's login.`;
   return {
     effect: 'none',
     basis: wasWriteSent ? 'reported' : 'observed',
     summary: `${what}: the target refused`,
     ranToEnd: true,
+    problem,
     error: { code: 'tool_error', message },
   };
 }
@@ -72,11 +74,9 @@ export async function concludeCall(
   if (given.isError !== true)
     return { ...done, effect: writes ? 'applied' : 'none', summary: `${what} answered` };
   const reportedText = String((given.content as JsonObject[] | undefined)?.[0]?.text ?? 'no reason given');
-  const error: Failure = {
-    code: 'tool_error',
-    message: `The tool reported an error (${oneLine(context.known.maskText(reportedText), 400)}). Read result.content.`,
-  };
-  const failed: Outcome = { ...done, effect: 'none', summary: `${what} reported an error`, error };
+  const problem = `The tool reported an error (${oneLine(context.known.maskText(reportedText), 400)})`;
+  const error: Failure = { code: 'tool_error', message: `${problem}. Read result.content.` };
+  const failed: Outcome = { ...done, effect: 'none', summary: `${what} reported an error`, problem, error };
   // The protocol does not say whether a tool that failed had changed anything.
   return writes ? answeredInDoubt(failed, error) : failed;
 }

@@ -134,14 +134,16 @@ function refusalIn(error: unknown, driver: SqlDriver, sendAttempt: SendAttempt):
   const reportedText = sendAttempt.quoted([message, ...details].filter(Boolean).join('; '), 1000);
   const advice =
     cause === 'read_only' ? 'Set write: true if it should write' : 'Correct it and send a new operationId';
+  const problem = `${driver.name} said: ${reportedText} (${sqlState})`;
   return {
     effect: 'none',
     summary: `${sendAttempt.what} was rolled back`,
     ranToEnd: false,
     result: { sqlState },
+    problem,
     error: {
       code: cause === 'timeout' ? 'timeout' : 'sql_error',
-      message: `${driver.name} said: ${reportedText} (${sqlState}). Nothing was changed. ${advice}.`,
+      message: `${problem}. Nothing was changed. ${advice}.`,
     },
     isTransient: cause === 'conflict' || cause === 'unavailable',
   };

@@ -61,8 +61,11 @@ export const storeOutage: Drill = async ({ writ, testStack }) => {
       actionPayload: { command: 'echo precious > work' },
       artifacts: ['work'],
     });
-    const isWaiting = async (): Promise<unknown> =>
-      (await writ.api.get(operationId)).progress?.includes('artifact store failed');
+    // With a single artifact, `persist` reports progress only while it retries.
+    const isWaiting = async (): Promise<boolean> => {
+      const { phase, progress } = await writ.api.get(operationId);
+      return phase === 'persist' && progress !== undefined;
+    };
     ensure(await within(WAIT_MS, isWaiting), 'It did not wait for the store');
   } finally {
     rmSync(store);

@@ -34,7 +34,7 @@ export async function startControl(
   keepDoing(context, 'Placing operations', async () => {
     const placed = await placeNext(ledger, quotas, leaving);
     // The next place need not wait for Temporal. A workflow that misses its signal asks again by itself.
-    for (const operation of placed) engine.tellMoved(operation).catch((error) => log.warn(error));
+    for (const operation of placed) engine.signalMoved(operation).catch((error) => log.warn(error));
   });
   const signLogs = async (): Promise<void> => {
     for (const tenant of await ledger.audit.tenants({ unsigned: true }))

@@ -54,7 +54,7 @@ export class HostWatch {
 
   async #requeue({ id }: Host): Promise<void> {
     const { deps, engine } = this.context;
-    for (const operation of await requeueUnsent(deps.ledger, id)) await engine.tellMoved(operation);
+    for (const operation of await requeueUnsent(deps.ledger, id)) await engine.signalMoved(operation);
   }
 
   async #giveUp({ id, state, seenAt }: Host): Promise<void> {
@@ -63,8 +63,8 @@ export class HostWatch {
     const tidiedAt = this.#tidied.get(occasion);
     if (tidiedAt !== undefined && performance.now() - tidiedAt < TIDY_AGAIN_MS) return;
     const { operations, environments } = await giveUpHost(deps.ledger, id);
-    for (const operation of operations) await engine.tellMoved(operation);
-    for (const { sandboxId } of environments) await engine.endTimer(sandboxId);
+    for (const operation of operations) await engine.signalMoved(operation);
+    for (const { sandboxId } of environments) await engine.terminateTimer(sandboxId);
     if (state === 'gone' && tidiedAt === undefined) await this.#reconcileSendsOf(id);
     this.#tidied.set(occasion, performance.now());
   }

@@ -106,11 +106,12 @@ export class SendAttempt {
     const success = target && 'success' in target ? target.success : undefined;
     if (!success || outcome.effect !== 'applied') return outcome;
     if (await isSuccess(name, success, outcome.result ?? {})) return outcome;
+    const problem = "The answer does not meet the target's `success`";
     return answeredInDoubt(
-      { ...outcome, summary: `${outcome.summary}, which is no success` },
+      { ...outcome, summary: `${outcome.summary}, which is no success`, problem },
       {
         code: target?.kind === 'mcp' ? 'tool_error' : 'http_error',
-        message: "The answer does not meet the target's `success`. Read the result for the cause.",
+        message: `${problem}. Read the result for the cause.`,
       },
     );
   }
@@ -150,6 +151,7 @@ export class SendAttempt {
         'target_unreachable',
         `${cause}. Nothing was changed. Check the target and its entry in writ.yaml, then send a new operationId.`,
       ),
+      problem: cause,
       isTransient: error instanceof TransientError || hasErrno(error, ...TRANSIENT_ERRNOS),
     };
   }
