@@ -30,11 +30,12 @@ export async function readEnvelope(file: string): Promise<Envelope> {
   );
 }
 
-/** That of this home, or else of the gateway. */
+/** The installation's public audit key, read from this home or else from the gateway. */
 export async function installationKey(options: CommonOptions): Promise<string> {
   return (!process.env.WRIT_URL && auditKeyOf()) || (await (await connect(options)).admin.keys()).auditKeys;
 }
 
+/** The keys to verify signatures with: those in the --key file, or else the installation's. */
 export async function trustedKeys(options: KeyOptions): Promise<KeyObject[]> {
   if (options.key !== undefined) return publicKeysIn(await readText(options.key), options.key);
   if (!process.env.WRIT_URL && !auditKeyOf())

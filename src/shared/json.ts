@@ -69,8 +69,6 @@ export function findString(value: unknown, test: (text: string) => boolean): Pro
 export interface Flaw {
   path: PropertyKey[];
   message: string;
-  /** Set when the value nests deeper than the limit. */
-  isTooDeep?: true;
 }
 
 /** Finds the first part that has no canonical JSON form, or that a parser would silently drop. */
@@ -89,7 +87,6 @@ export function findFlaw(value: unknown, path: PropertyKey[] = []): Flaw | undef
     return {
       path: path.slice(0, 4),
       message: `nests deeper than ${limits.nestingDepth} levels`,
-      isTooDeep: true,
     };
   }
   for (const key of keysOf(value)) {
