@@ -2,6 +2,7 @@ import { randomUUID } from 'node:crypto';
 import { readFileSync, rmSync } from 'node:fs';
 import { join } from 'node:path';
 import { afterAll, beforeAll, expect, test } from 'vitest';
+import { fenceRestored } from '../../dist/operation/recovery/after-restore.js';
 import { callIdOf } from '../../dist/request/repeats.js';
 import { giveUpHost } from '../../dist/scheduling/host-failover.js';
 import { placeNext, placeOrEnqueue } from '../../dist/scheduling/queue.js';
@@ -247,6 +248,43 @@ function ledgerSuite(connect) {
       await upgraded.close();
     },
   );
+
+  test('an operation that format 0007 left in any state goes on to its release', async () => {
+    const { upgraded } = await upgradeFrom('0007-telemetry', 'resumed');
+    const { operations, doubts, transitions: steps } = upgraded;
+    const outcome = { effect: 'applied' };
+    const resolve = (operation) => doubts.close(operation, outcome, operation.recovery, { by: 'lookup' });
+    const nextStep = {
+      pending: ({ key, round }) => steps.start(key, round, null),
+      started: ({ key, round }) => steps.start(key, round, 'token'),
+      sent: ({ key, round }) => steps.recordOutcome(key, round, outcome),
+      in_doubt: resolve,
+      in_doubt_saved: resolve,
+      answered: ({ key, round }) => steps.markSaved(key, round, { skipped: [] }),
+      saved: ({ key }) => finish(key, { status: 'completed' }, upgraded),
+      finished: ({ key }) => steps.markReleased(key),
+    };
+    for (const { key } of await operations.unreleased())
+      for (let row = await operations.get(key); row.state !== 'released'; row = await operations.get(key))
+        expect(await nextStep[row.state](row), `${key}, in the state ${row.state}`).toBe(true);
+    expect(await operations.unreleased()).toEqual([]);
+    await upgraded.close();
+  });
+
+  test('restoring a backup of format 0007 puts in doubt exactly the operations that had no final answer', async () => {
+    const { db, upgraded } = await upgradeFrom('0007-telemetry', 'restored');
+    const inFlight = Object.keys(earlierRows).filter((key) =>
+      ['pending', 'started', 'sent', 'in_doubt', 'in_doubt_saved'].includes(earlierRows[key][0]),
+    );
+    const { unknown } = await fenceRestored(db, upgraded, longAgo, () => true);
+    expect(unknown.sort()).toEqual(inFlight.sort());
+    for (const key of inFlight) {
+      const { state, round, recovery } = await upgraded.operations.get(key);
+      expect([state, recovery.isRestored], key).toEqual([expect.stringMatching(/^in_doubt/), true]);
+      expect(await upgraded.transitions.start(key, round, 'again'), key).toBe(false);
+    }
+    await upgraded.close();
+  });
 
   test('a process of an earlier release cannot move an operation in an upgraded ledger', async () => {
     const { db, upgraded } = await upgradeFrom('0007-telemetry', 'mixed');
