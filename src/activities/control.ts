@@ -7,7 +7,7 @@ import { settle } from '../operation/steps/settle.js';
 import { adoptOrphans, applyRetention, type Workflows } from '../operation/sweep.js';
 import { type Failure, WritError } from '../shared/errors.js';
 import type { Observation } from '../shared/observation.js';
-import { parseRuling } from '../shared/resolution.js';
+import { parseResolution } from '../shared/resolution.js';
 import type { SweepOptions } from '../shared/temporal-names.js';
 import { HOST_AWAY } from '../stores/ledger/operations/failover.js';
 import { observe } from '../stores/ledger/operations/views.js';
@@ -55,7 +55,7 @@ export function createControlActivities(deps: ControlDependencies, workflows: Wo
     },
     async resolve(key, given) {
       try {
-        const resolution = parseRuling(given);
+        const resolution = parseResolution(given);
         await doubts.resolve(await operations.get(key), resolution, resolution.by ?? 'a Temporal client');
         return undefined;
       } catch (error) {

@@ -1,7 +1,14 @@
 import { isReadMethod, mayWrite, type NetworkAccess } from '../request/network-access.js';
 import { type Intent, isWrite, methodsOf } from '../shared/network/intent.js';
 import { matchesPath } from '../shared/network/path-pattern.js';
-import { coversOrigin, hostOf, isOwnLoopback, type NetworkRule, portOf } from '../shared/network/rule.js';
+import {
+  coversHost,
+  hostOf,
+  isOwnLoopback,
+  type NetworkRule,
+  type PublicPlace,
+  portOf,
+} from '../shared/network/rule.js';
 import type { HttpTarget, RegistryName, TargetOf, Targets } from '../shared/network/targets.js';
 import { assertReachable, classifyHost } from './addresses.js';
 import { Blocked } from './blocked.js';
@@ -179,4 +186,13 @@ export class Rules {
 
 function hostRuleFor(url: URL): string {
   return [80, 443].includes(portOf(url)) ? url.hostname : `${url.hostname}:${portOf(url)}`;
+}
+
+function coversOrigin({ hosts, protocol, port }: PublicPlace, url: URL): boolean {
+  const usual = protocol ? [protocol === 'https:' ? 443 : 80] : [80, 443];
+  return (
+    coversHost(hosts, hostOf(url)) &&
+    (port ? [port] : usual).includes(portOf(url)) &&
+    (!protocol || protocol === url.protocol)
+  );
 }

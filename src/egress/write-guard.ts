@@ -88,7 +88,7 @@ export class WriteGuard {
       return { ...write, idempotency: first, retries };
     }
     await this.assertNoneLost(write.target).catch(async (error) => {
-      if (error instanceof Blocked) await this.ledger.writes.noteHeldBack(this.operation, write);
+      if (error instanceof Blocked) await this.ledger.writes.recordHeldBack(this.operation, write);
       throw error;
     });
     const idempotency = declared && { ...declared, value: ownKey || randomUUID(), since: Date.now() };

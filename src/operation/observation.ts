@@ -8,12 +8,13 @@ import type { EgressEvent } from '../shared/network/events.js';
 import { type Observation, type Status, streamNames } from '../shared/observation.js';
 import { isDoubt, type Outcome } from '../shared/outcome.js';
 import { reportOf } from '../shared/recovery.js';
-import { isMasked, SHORTEST_MASK } from '../shared/secrets/flags.js';
+import { isMasked } from '../shared/secrets/flags.js';
 import { countOf, oneLine } from '../shared/text.js';
 import type { Ledger } from '../stores/ledger/ledger.js';
 import type { Operation } from '../stores/ledger/operations/operation.js';
 import { failureOf } from './checks/failure.js';
 import { blocksIn, warningsIn } from './egress-summary.js';
+import { SHORTEST_MASK } from './mask-flags.js';
 import { resultWithoutUnsaved } from './unsaved-output.js';
 
 /** For an operation that has an outcome, final or not. */

@@ -7,9 +7,9 @@ import {
   needsOfAction,
 } from '../channels/actions.js';
 import { expectations, jsonPath } from '../shared/expectation-schema.js';
-import { fileTree } from '../shared/fields.js';
 import { limits } from '../shared/limits.js';
 import { findUnsafePlaceholder } from './placeholders.js';
+import { fileTree } from './workspace-fields.js';
 
 /** An action whose payload may hold placeholders. */
 function templated<Shape extends z.ZodRawShape>(

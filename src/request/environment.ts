@@ -3,7 +3,6 @@ import { z } from 'zod';
 import { variables } from '../channels/command-fields.js';
 import {
   artifactUri,
-  fileTree,
   parsedBy,
   sandboxPath,
   shortName,
@@ -12,12 +11,12 @@ import {
   WRITABLE_PATHS,
   webAddress,
   withHome,
-  workspaceGlob,
 } from '../shared/fields.js';
 import { isolations } from '../shared/isolation.js';
 import { limits } from '../shared/limits.js';
 import { parseRule } from '../shared/network/rule.js';
 import { checkList } from './check.js';
+import { fileTree, workspaceGlob } from './workspace-fields.js';
 
 export const imageReference = z
   .string()

@@ -26,5 +26,5 @@ export const resolutionSchema = z
 /** What a person states about an effect that is unknown, or only reported. */
 export type ResolutionRequest = z.output<typeof resolutionSchema>;
 
-export const parseRuling = (given: unknown): ResolutionRequest =>
+export const parseResolution = (given: unknown): ResolutionRequest =>
   validate(resolutionSchema, given, 'invalid_request', 'The resolution');

@@ -1,6 +1,6 @@
 import { userInfo } from 'node:os';
 import { parseDocument } from '../../shared/document.js';
-import { parseRuling } from '../../shared/resolution.js';
+import { parseResolution } from '../../shared/resolution.js';
 import { type CommonOptions, connect } from '../connect.js';
 import { printObservation } from '../print.js';
 import { untilSettled } from '../submit-and-wait.js';
@@ -18,7 +18,7 @@ export async function resolve(id: string, options: ResolveOptions): Promise<void
     options.result === undefined
       ? undefined
       : parseDocument(Buffer.from(options.result), 'invalid_request', '--result');
-  const resolution = parseRuling({ effect, reason, by, result });
+  const resolution = parseResolution({ effect, reason, by, result });
   const client = await connect(options);
   await printObservation(await untilSettled(client, await client.resolve(id, resolution)), options);
 }

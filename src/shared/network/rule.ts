@@ -123,12 +123,3 @@ export function coversHost(hosts: string, host: string): boolean {
   if (!hosts.includes('/')) return host === hosts;
   return isAddress(host) && isIn(ipaddr.parse(host), ipaddr.parseCIDR(hosts));
 }
-
-export function coversOrigin({ hosts, protocol, port }: PublicPlace, url: URL): boolean {
-  const usual = protocol ? [protocol === 'https:' ? 443 : 80] : [80, 443];
-  return (
-    coversHost(hosts, hostOf(url)) &&
-    (port ? [port] : usual).includes(portOf(url)) &&
-    (!protocol || protocol === url.protocol)
-  );
-}

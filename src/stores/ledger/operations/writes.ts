@@ -68,7 +68,7 @@ export class Writes {
     return addWrite(this.db, owner, write);
   }
 
-  noteHeldBack(owner: Owner, write: NewWrite): Promise<void> {
+  recordHeldBack(owner: Owner, write: NewWrite): Promise<void> {
     return addWrite(this.db, owner, { ...write, id: HELD_BACK }, 'refused');
   }
 

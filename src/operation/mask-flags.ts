@@ -1,0 +1,15 @@
+import { limits } from '../shared/limits.js';
+import { streamNames } from '../shared/observation.js';
+import type { Outcome } from '../shared/outcome.js';
+import { isMasked } from '../shared/secrets/flags.js';
+
+export const SHORTEST_MASK = '*'.repeat(limits.shortestSecretBytes);
+
+/** Flags the result if `hasMasked` says so, or if one of its streams is flagged. */
+export function flagMasked(outcome: Outcome, hasMasked: boolean): Outcome {
+  const { result } = outcome;
+  if (!result || result.withheld || !(hasMasked || streamNames.some((name) => isMasked(result[name]))))
+    return outcome;
+  // The flag comes first, since a result that is too large loses its last fields.
+  return { ...outcome, result: Object.assign({ masked: true }, result, { masked: true }) };
+}
