@@ -1,4 +1,4 @@
-import { tendEnvironment } from '../environments/timer.js';
+import { enforceLifetime } from '../environments/timer.js';
 import type { Dependencies } from '../operation/dependencies.js';
 import type { Remaining } from '../operation/remaining.js';
 import { execute } from '../operation/steps/execute.js';
@@ -43,7 +43,7 @@ export function createHostActivities(
   return {
     ...forEachStep((key, work) => runner.runAsActivity(key, work)),
     tidyHost: () => withHeartbeat(() => tidyHost(deps)),
-    tendEnvironment: (environment) => withHeartbeat(() => tendEnvironment(deps, environment)),
+    tendEnvironment: (environment) => withHeartbeat(() => enforceLifetime(deps, environment)),
   };
 }
 

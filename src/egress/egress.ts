@@ -59,7 +59,8 @@ export class Egress {
   async openEgressClient(options: EgressOptions, destination: Destination): Promise<EgressClient> {
     // Mirrors matter only if a rule allows public hosts: such a rule could reach a mirror and bypass the package
     // rules.
-    const mirrors = options.reach.audited || options.reach.hosts.length > 0 ? await this.#mirrors.all() : [];
+    const mirrors =
+      options.access.audited || options.access.hosts.length > 0 ? await this.#mirrors.all() : [];
     return (await this.#load()).openEgressClient(options, destination, mirrors);
   }
 

@@ -42,7 +42,7 @@ import type { WriteGuard } from './write-guard.js';
 export interface EgressOptions {
   ledger: Ledger;
   operation: Operation;
-  reach: NetworkAccess;
+  access: NetworkAccess;
   budget: Budget;
   by: EgressEvent['by'];
   known: KnownSecrets;
@@ -104,7 +104,7 @@ export class Networks {
   }
 
   async open(options: NetworkOptions, addresses: MirrorAddress[]): Promise<Network> {
-    const { sandbox, reach, by, operation, cancelled, login, progressOptions } = options;
+    const { sandbox, access, by, operation, cancelled, login, progressOptions } = options;
     const { targets, registries } = this.settings;
     const mirrors = addresses.map(mirrorAt);
     const parts = this.#partsFor(options, await this.#openSession(options, options.writes));
@@ -112,7 +112,7 @@ export class Networks {
     cancelled.addEventListener('abort', () => parts.session.cancel(), { signal: parts.session.closed });
     const proxy = new EgressProxy({
       ...parts,
-      rules: new Rules(reach, targets, mirrors, by === 'probe', options.traffic !== undefined),
+      rules: new Rules(access, targets, mirrors, by === 'probe', options.traffic !== undefined),
       authority: this.authority,
       registries: Object.fromEntries(
         mirrors.map(({ name, url }) => [
@@ -120,7 +120,7 @@ export class Networks {
           new Registry(ecosystems[name], {
             ...registries[name],
             mirror: url,
-            scripts: reach.registries[name]?.scripts === true,
+            scripts: access.registries[name]?.scripts === true,
             cache: this.#cache,
             tenant: operation.tenant,
           }),
@@ -136,7 +136,7 @@ export class Networks {
           await this.#listeners.open(sandbox, login, (socket) => proxy.accept(socket), progressOptions),
         );
       } else {
-        for (const [port, origin] of portsOf(reach, mirrors)) {
+        for (const [port, origin] of portsOf(access, mirrors)) {
           const accept = (socket: Duplex): void => proxy.accept(socket, origin);
           listeners.push(await sandbox.provider.listen(sandbox.id, port, accept, progressOptions));
         }
@@ -145,8 +145,8 @@ export class Networks {
       await close();
       throw error;
     }
-    const certificates = this.#certificatesFor(reach.targets.map(({ target }) => target));
-    return { setup: clientSetup(reach, mirrors, certificates, login), close };
+    const certificates = this.#certificatesFor(access.targets.map(({ target }) => target));
+    return { setup: clientSetup(access, mirrors, certificates, login), close };
   }
 
   /** The trust store alone, for a process that gets its proxy settings after it has started. */
@@ -161,7 +161,7 @@ export class Networks {
     addresses: MirrorAddress[],
   ): Promise<EgressClient> {
     const rules = new Rules(
-      options.reach,
+      options.access,
       this.settings.targets,
       addresses.map(mirrorAt),
       !destination.writes,

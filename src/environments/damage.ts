@@ -7,7 +7,7 @@ import { WRITABLE_PATHS } from '../shared/fields.js';
 import { isDoubt, type Outcome } from '../shared/outcome.js';
 import type { PersistentEnvironment } from '../stores/ledger/environments/persistent-environment.js';
 import type { EnvironmentContext, EnvironmentDependencies } from './dependencies.js';
-import { placeOfEnvironment, sandboxOfEnvironment } from './saving.js';
+import { sandboxOfEnvironment, snapshotContextOfEnvironment } from './saving.js';
 import { rootsOf, takeSnapshot } from './snapshot.js';
 
 // A sandbox is damaged when the host's disk filled up and some of the sandbox's writes were lost. Which files were
@@ -91,9 +91,9 @@ export async function salvageIfDamaged(
       script: `export TAR_OPTIONS=--ignore-failed-read; ${spec.script}`,
       acceptsDamage: true,
     });
-  const place = { ...(await placeOfEnvironment(deps, environment)), tools };
+  const snapshots = { ...(await snapshotContextOfEnvironment(deps, environment)), tools };
   const label = { roots: rootsOf(WRITABLE_PATHS), manifest: environment.manifest };
-  const remains = await takeSnapshot(place, label, 'damaged files').then(
+  const remains = await takeSnapshot(snapshots, label, 'damaged files').then(
     ({ uri }) => `What could still be read is in ${uri}: check each file before you use it.`,
     (error) => (hasCode(error, 'snapshot_failed') ? error.message : Promise.reject(error)),
   );

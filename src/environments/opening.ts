@@ -10,7 +10,7 @@ import {
 } from '../stores/ledger/environments/persistent-environment.js';
 import { chosenIdOf, idTaken } from './admission.js';
 import { type EnvironmentContext, environmentKeyOf } from './dependencies.js';
-import { inTurnOf, snapshotOf } from './saving.js';
+import { snapshotOf, withEnvironmentLock } from './saving.js';
 
 /** The parts of the opening request that an environment stores. */
 export async function specOf({
@@ -50,7 +50,7 @@ export async function claimEnvironment(
   )
     throw idTaken(environmentId);
   if (!parentKey) return request.environment.workspace.snapshot;
-  return inTurnOf(context, parentKey, async () => {
+  return withEnvironmentLock(context, parentKey, async () => {
     const parent = await ledger.environments.get(parentKey);
     if (isResumable(parent)) return parent.snapshot;
     if (parent.state !== 'ready') throw notReady(parent);

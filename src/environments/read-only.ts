@@ -21,7 +21,11 @@ function refuse(why: string): WritError {
  * Returns the mounts that make the globs' matches read-only. Each folder above a match becomes a writable mount,
  * so that the folder cannot be renamed.
  */
-export async function pinsFor(tools: Tools, globs: string[], requester: Requester): Promise<Mount[]> {
+export async function readOnlyMountsFor(
+  tools: Tools,
+  globs: string[],
+  requester: Requester,
+): Promise<Mount[]> {
   if (globs.some(matchesEverything)) return [{ path: WORKSPACE, writable: false }];
   const { names, links } = await listBelow(tools, rootsOf(globs));
   return mountsWithinTime(requester, globs, names, links);

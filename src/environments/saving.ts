@@ -4,15 +4,15 @@ import { WRITABLE_PATHS } from '../shared/fields.js';
 import type { PersistentEnvironment } from '../stores/ledger/environments/persistent-environment.js';
 import type { EnvironmentDependencies } from './dependencies.js';
 import { lockfilesOf } from './manifest.js';
-import { type Place, rootsOf, takeSnapshot } from './snapshot.js';
+import { rootsOf, type SnapshotContext, takeSnapshot } from './snapshot.js';
 import { saveVolumes } from './volumes.js';
 
-export function placeOf(
+export function snapshotContextOf(
   { artifacts, host }: EnvironmentDependencies,
   tenant: string,
   { provider, id }: Sandbox,
   diskMb: number,
-): Place {
+): SnapshotContext {
   return { artifacts, host, tenant, diskMb, tools: (spec) => provider.tool(id, spec) };
 }
 
@@ -23,12 +23,12 @@ export async function sandboxOfEnvironment(
   return { provider: await host.provider(provider), id: sandboxId };
 }
 
-export async function placeOfEnvironment(
+export async function snapshotContextOfEnvironment(
   deps: EnvironmentDependencies,
   environment: PersistentEnvironment,
-): Promise<Place> {
+): Promise<SnapshotContext> {
   const { diskMb } = budgetSchema.parse(environment.spec.resourceBudget);
-  return placeOf(deps, environment.tenant, await sandboxOfEnvironment(deps, environment), diskMb);
+  return snapshotContextOf(deps, environment.tenant, await sandboxOfEnvironment(deps, environment), diskMb);
 }
 
 /** Takes a snapshot of these folders of the environment, and returns its URI. */
@@ -37,12 +37,12 @@ export async function snapshotOf(
   environment: PersistentEnvironment,
   paths = WRITABLE_PATHS,
 ): Promise<string> {
-  const place = await placeOfEnvironment(deps, environment);
+  const snapshots = await snapshotContextOfEnvironment(deps, environment);
   const manifest = environment.manifest && {
     ...environment.manifest,
-    lockfiles: await lockfilesOf(place.tools),
+    lockfiles: await lockfilesOf(snapshots.tools),
   };
-  return (await takeSnapshot(place, { roots: rootsOf(paths), manifest }, 'snapshot')).uri;
+  return (await takeSnapshot(snapshots, { roots: rootsOf(paths), manifest }, 'snapshot')).uri;
 }
 
 export async function saveVolumesOf(
@@ -50,11 +50,16 @@ export async function saveVolumesOf(
   environment: PersistentEnvironment,
 ): Promise<void> {
   const { volumes } = environmentSchema.parse(environment.spec.environment);
-  await saveVolumes(deps.ledger, await placeOfEnvironment(deps, environment), volumes, environment.sandboxId);
+  await saveVolumes(
+    deps.ledger,
+    await snapshotContextOfEnvironment(deps, environment),
+    volumes,
+    environment.sandboxId,
+  );
 }
 
 /** Runs `work` while no other change to the environment runs in this worker. */
-export function inTurnOf<T>(
+export function withEnvironmentLock<T>(
   { mutex }: EnvironmentDependencies,
   environmentKey: string,
   work: () => Promise<T>,

@@ -1,6 +1,6 @@
 import type { Base } from '../sandboxes/sandbox-spec.js';
 import type { EnvironmentContext } from './dependencies.js';
-import { type Place, readSnapshot, restoreSnapshot, type Snapshot } from './snapshot.js';
+import { readSnapshot, restoreSnapshot, type Snapshot, type SnapshotContext } from './snapshot.js';
 
 /** The snapshot and the template that a new sandbox is filled from, before the request's own files are added. */
 export type Seeds = Partial<Record<'snapshot' | 'template', Snapshot>>;
@@ -22,12 +22,12 @@ export async function seedsOf(
  * Offers the template as a base that sandboxes share, unless a snapshot replaces it. A base uses none of a
  * sandbox's disk.
  */
-export function baseOf(place: Place, { snapshot, template }: Seeds): Base | undefined {
+export function baseOf(context: SnapshotContext, { snapshot, template }: Seeds): Base | undefined {
   if (snapshot || !template) return undefined;
   const diskMb = Number.POSITIVE_INFINITY;
   return {
     name: template.artifact.sha256,
-    fill: (tools) => restoreSnapshot({ ...place, tools, diskMb }, template),
+    fill: (tools) => restoreSnapshot({ ...context, tools, diskMb }, template),
   };
 }
 
@@ -35,11 +35,11 @@ export function baseOf(place: Place, { snapshot, template }: Seeds): Base | unde
  * Restores the snapshot. The template supplies the folders that the snapshot lacks, such as a home that was not
  * saved.
  */
-export async function restoreSeeds(place: Place, { snapshot, template }: Seeds): Promise<void> {
-  if (snapshot) await restoreSnapshot(place, snapshot);
+export async function restoreSeeds(context: SnapshotContext, { snapshot, template }: Seeds): Promise<void> {
+  if (snapshot) await restoreSnapshot(context, snapshot);
   if (template)
     await restoreSnapshot(
-      place,
+      context,
       template,
       template.roots.filter((root) => !snapshot?.roots.includes(root)),
     );

@@ -47,7 +47,7 @@ export interface Label {
 }
 
 /** A sandbox that snapshots are taken from or restored to, with the store that holds them. */
-export interface Place {
+export interface SnapshotContext {
   artifacts: Artifacts;
   host: Pick<SandboxHost, 'freeBytes'>;
   tenant: string;
@@ -63,8 +63,8 @@ export const rootsOf = (paths: string[]): string[] => paths.map((path) => path.s
  * Saves a snapshot as an artifact. `name` distinguishes snapshots with equal content. Throws `host_disk_full` if a
  * later try may succeed, and `snapshot_failed` if the sandbox's files are the cause.
  */
-export async function takeSnapshot(place: Place, label: Label, name: string): Promise<Artifact> {
-  const { artifacts, tenant, tools, folder = '/' } = place;
+export async function takeSnapshot(context: SnapshotContext, label: Label, name: string): Promise<Artifact> {
+  const { artifacts, tenant, tools, folder = '/' } = context;
   async function* content(): AsyncGenerator<Buffer> {
     const labelled = await buffer(
       packFiles({ [LABEL]: contentOf(JSON.stringify({ version: VERSION, ...label })) }),
@@ -77,9 +77,9 @@ export async function takeSnapshot(place: Place, label: Label, name: string): Pr
       overridePermissions: true,
     });
     let bytes = 0;
-    for await (const chunk of withinDisk(stdout, place, label.manifest?.sharedBytes)) {
+    for await (const chunk of withinDisk(stdout, context, label.manifest?.sharedBytes)) {
       bytes += chunk.length;
-      if (bytes > LEFT_FREE_BYTES && place.host.freeBytes < LEFT_FREE_BYTES) throw noRoomFor(name);
+      if (bytes > LEFT_FREE_BYTES && context.host.freeBytes < LEFT_FREE_BYTES) throw noRoomFor(name);
       yield chunk;
     }
     await finished;
@@ -118,7 +118,7 @@ function exclusionsOf({ manifest }: Label): string[] {
  */
 async function* withinDisk(
   source: AsyncIterable<Buffer>,
-  { diskMb }: Place,
+  { diskMb }: SnapshotContext,
   sharedBytes = 0,
 ): AsyncGenerator<Buffer> {
   let bytes = 0;
@@ -140,7 +140,7 @@ export interface Snapshot extends Label {
 }
 
 export async function readSnapshot(
-  { artifacts, tenant }: Pick<Place, 'artifacts' | 'tenant'>,
+  { artifacts, tenant }: Pick<SnapshotContext, 'artifacts' | 'tenant'>,
   uri: string,
 ): Promise<Snapshot> {
   const artifact = await artifacts.describe(tenant, uri);
@@ -170,11 +170,11 @@ export async function readSnapshot(
 
 /** Restores the snapshot's folders that are in `wanted`. The default is all of them. */
 export async function restoreSnapshot(
-  place: Place,
+  context: SnapshotContext,
   { artifact, offset, roots: all }: Snapshot,
   wanted = all,
 ): Promise<void> {
-  const { artifacts, tenant, tools, folder = '/' } = place;
+  const { artifacts, tenant, tools, folder = '/' } = context;
   const roots = all.filter((root) => wanted.includes(root));
   if (offset >= artifact.bytes || roots.length === 0) return;
   const times = new Map<number, RawName[]>();
@@ -196,7 +196,7 @@ export async function restoreSnapshot(
   async function* content(): AsyncGenerator<Buffer> {
     let labelLeft = offset;
     // Read from the first byte, because only a complete read is checked against the artifact's hash.
-    for await (const read of withinDisk(await artifacts.open(tenant, artifact), place)) {
+    for await (const read of withinDisk(await artifacts.open(tenant, artifact), context)) {
       const chunk = read.subarray(labelLeft);
       labelLeft = Math.max(0, labelLeft - read.length);
       if (chunk.length === 0) continue;

@@ -6,7 +6,7 @@ import {
 } from '../stores/ledger/environments/persistent-environment.js';
 import type { EnvironmentDependencies } from './dependencies.js';
 import { hasProcesses } from './has-processes.js';
-import { inTurnOf, sandboxOfEnvironment } from './saving.js';
+import { sandboxOfEnvironment, withEnvironmentLock } from './saving.js';
 import { finishStopping } from './stopping.js';
 
 const CHECK_AGAIN_MS = 1000;
@@ -17,12 +17,12 @@ const SAVE_AGAIN_MS = 600_000;
  * Stops an environment that has expired or been idle too long, and destroys its sandbox. Returns how many
  * milliseconds to wait before the next check, or undefined when the timer is finished.
  */
-export function tendEnvironment(
+export function enforceLifetime(
   deps: EnvironmentDependencies,
   { key, sandboxId }: EnvironmentReference,
 ): Promise<number | undefined> {
   const { environments } = deps.ledger;
-  return inTurnOf(deps, key, async () => {
+  return withEnvironmentLock(deps, key, async () => {
     let environment = await environments.get(key);
     if (environment.sandboxId !== sandboxId) return undefined;
     if (environment.state === 'ready') {

@@ -2,7 +2,13 @@ import type { Environment } from '../request/environment.js';
 import { drain } from '../sandboxes/transfer.js';
 import { hasCode } from '../shared/errors.js';
 import type { Ledger } from '../stores/ledger/ledger.js';
-import { type Place, readSnapshot, restoreSnapshot, type Snapshot, takeSnapshot } from './snapshot.js';
+import {
+  readSnapshot,
+  restoreSnapshot,
+  type Snapshot,
+  type SnapshotContext,
+  takeSnapshot,
+} from './snapshot.js';
 
 type VolumeRequests = Environment['volumes'];
 
@@ -13,9 +19,9 @@ const CLEAR = 'rm -rf "$1"';
  * Copies each volume into the sandbox, and returns their hashes. The sandbox `holder` locks the volumes that it
  * may write. A volume that was never saved starts with whatever the sandbox has at its path.
  */
-export async function bringVolumes(
+export async function restoreVolumes(
   { volumes }: Pick<Ledger, 'volumes'>,
-  place: Place,
+  context: SnapshotContext,
   requested: VolumeRequests,
   { holder, hasOwnCopies }: { holder: string; hasOwnCopies: boolean },
 ): Promise<Record<string, string> | undefined> {
@@ -25,18 +31,18 @@ export async function bringVolumes(
       // The snapshot's copy replaces a volume that was removed, but never a volume whose bytes are missing from the
       // store.
       const volume = await (readOnly
-        ? volumes.named(place.tenant, name)
-        : volumes.take(place.tenant, name, holder)
+        ? volumes.named(context.tenant, name)
+        : volumes.take(context.tenant, name, holder)
       ).catch((error) => (hasOwnCopies && hasCode(error, 'not_found') ? undefined : Promise.reject(error)));
-      return volume?.snapshot ? readSnapshot(place, volume.snapshot) : undefined;
+      return volume?.snapshot ? readSnapshot(context, volume.snapshot) : undefined;
     };
     // Try twice: the volume's writer may replace the content between the ledger read and the store read.
     const content = await read().catch((error) =>
       hasCode(error, 'not_found') ? read() : Promise.reject(error),
     );
-    if (content) await drain(await place.tools({ script: CLEAR, args: [path], overridePermissions: true }));
-    await drain(await place.tools({ script: 'mkdir -p "$1"', args: [path] }));
-    if (content) await restoreSnapshot({ ...place, folder: path }, content);
+    if (content) await drain(await context.tools({ script: CLEAR, args: [path], overridePermissions: true }));
+    await drain(await context.tools({ script: 'mkdir -p "$1"', args: [path] }));
+    if (content) await restoreSnapshot({ ...context, folder: path }, content);
     hashes.push([name, content?.artifact.sha256 ?? 'empty']);
   }
   return hashes.length > 0 ? Object.fromEntries(hashes) : undefined;
@@ -45,7 +51,7 @@ export async function bringVolumes(
 /** Saves the volumes that the sandbox `holder` has locked. If one fails, the others are still saved. */
 export async function saveVolumes(
   { volumes }: Pick<Ledger, 'volumes'>,
-  place: Place,
+  context: SnapshotContext,
   requested: VolumeRequests,
   holder: string,
 ): Promise<void> {
@@ -53,11 +59,11 @@ export async function saveVolumes(
   for (const name of await volumes.heldBy(holder)) {
     try {
       const { uri } = await takeSnapshot(
-        { ...place, folder: requested[name]?.path },
+        { ...context, folder: requested[name]?.path },
         { roots: ['.'] },
         `volume ${name}`,
       );
-      await volumes.save(place.tenant, name, holder, uri);
+      await volumes.save(context.tenant, name, holder, uri);
     } catch (error) {
       if (!hasCode(error, 'snapshot_failed')) throw error;
       failure ??= error;

@@ -146,7 +146,7 @@ async function orderFor(step: Step, reach: NetworkAccess, by: EgressEvent['by'])
   return {
     ledger,
     operation,
-    reach: { ...reach, isCapability },
+    access: { ...reach, isCapability },
     budget: request.resourceBudget,
     by,
     known,

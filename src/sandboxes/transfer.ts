@@ -83,7 +83,7 @@ export async function copyWorkspace(from: Sandbox, to: Sandbox, signal: AbortSig
 }
 
 /** Writes files after removing whatever is at their paths, so that a link left there cannot redirect a write. */
-export async function layOver(sandbox: Sandbox, files: Record<string, FileToPack>): Promise<void> {
+export async function overwriteFiles(sandbox: Sandbox, files: Record<string, FileToPack>): Promise<void> {
   const paths = Object.keys(files);
   const parents = [...new Set(paths.flatMap(parentsOf))];
   const forEach = async (names: string[], step: string): Promise<void> => {

@@ -3,7 +3,7 @@ import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { afterEach, describe, expect, inject, test } from 'vitest';
 import { Holder } from '../../dist/sandboxes/bubblewrap/holder.js';
-import { POD_ROOT } from '../../dist/sandboxes/bubblewrap/root-view.js';
+import { SANDBOX_ROOT } from '../../dist/sandboxes/bubblewrap/root-view.js';
 import { dockerObstacle, dockerSettings } from '../support/docker-engine.js';
 import { background, toProcess, useEnvironments } from '../support/environments.js';
 import { eventually, mustRun, processesWith, uniqueSeconds } from '../support/processes.js';
@@ -297,6 +297,6 @@ describeUnless(smallDiskObstacle, "the host's disk", () => {
 async function syncSandboxes(stack) {
   for (const sandbox of stack.sandboxes()) {
     const pid = new Holder(join(stack.home, 'sandboxes/bubblewrap/live', sandbox)).pid();
-    if (pid) await mustRun(['sync', '-f', `/proc/${pid}/root${POD_ROOT}/tmp`]);
+    if (pid) await mustRun(['sync', '-f', `/proc/${pid}/root${SANDBOX_ROOT}/tmp`]);
   }
 }

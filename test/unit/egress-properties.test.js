@@ -3,7 +3,7 @@ import { buffer } from 'node:stream/consumers';
 import fc from 'fast-check';
 import { describe, expect, test } from 'vitest';
 import { classifyAddress } from '../../dist/egress/addresses.js';
-import { isOneSlipApart } from '../../dist/egress/packages/look-alike.js';
+import { isOneEditApart } from '../../dist/egress/packages/look-alike.js';
 import { Rules } from '../../dist/egress/rules.js';
 import { grantsOf, networkAccessOf, unite } from '../../dist/request/network-access.js';
 import { matchesPath, matchesWildcard } from '../../dist/shared/network/path-pattern.js';
@@ -318,5 +318,5 @@ test('one slip is one character added, dropped, changed or swapped', () =>
         ...[...'abc'].flatMap((letter) => [head + letter + tail, head + letter + tail.slice(1)]),
       ];
     });
-    expect(isOneSlipApart(a, b)).toBe(a !== b && slips.includes(b));
+    expect(isOneEditApart(a, b)).toBe(a !== b && slips.includes(b));
   }));

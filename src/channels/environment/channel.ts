@@ -1,7 +1,7 @@
 import { stopDamaged } from '../../environments/damage.js';
 import { type EnvironmentContext, environmentKeyOf } from '../../environments/dependencies.js';
 import { specOf } from '../../environments/opening.js';
-import { inTurnOf, snapshotOf } from '../../environments/saving.js';
+import { snapshotOf, withEnvironmentLock } from '../../environments/saving.js';
 import { readSnapshot } from '../../environments/snapshot.js';
 import { finishStopping } from '../../environments/stopping.js';
 import { persistentDefaults } from '../../request/persistent-environment.js';
@@ -46,7 +46,7 @@ async function applyOp(
   const { environments } = lifecycle.ledger;
   const key = environmentKeyOf(lifecycle.operation);
   try {
-    return await inTurnOf(lifecycle, key, async () => {
+    return await withEnvironmentLock(lifecycle, key, async () => {
       const environment = await environments.get(key);
       if (isOpening(payload)) return open(environment, String(recoveryToken), context);
       if (payload.op === 'destroy')

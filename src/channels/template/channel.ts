@@ -1,5 +1,5 @@
 import { lockfilesOf } from '../../environments/manifest.js';
-import { placeOf } from '../../environments/saving.js';
+import { snapshotContextOf } from '../../environments/saving.js';
 import { rootsOf, takeSnapshot } from '../../environments/snapshot.js';
 import { hasCode } from '../../shared/errors.js';
 import { SANDBOX_HOME, WORKSPACE } from '../../shared/fields.js';
@@ -50,11 +50,11 @@ async function register(
   const { operation, request, ledger } = lifecycle;
   const { tenant, key } = operation;
   const { env, imageRef } = request.environment;
-  const place = placeOf(lifecycle, tenant, sandbox, request.resourceBudget.diskMb);
+  const snapshots = snapshotContextOf(lifecycle, tenant, sandbox, request.resourceBudget.diskMb);
   const built = (await ledger.operations.get(key)).manifest as Manifest;
-  const manifest = { ...built, lockfiles: await lockfilesOf(place.tools) };
+  const manifest = { ...built, lockfiles: await lockfilesOf(snapshots.tools) };
   const { uri } = await takeSnapshot(
-    place,
+    snapshots,
     { roots: rootsOf([WORKSPACE, SANDBOX_HOME]), manifest },
     'template',
   );

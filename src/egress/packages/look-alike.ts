@@ -22,14 +22,14 @@ export async function lookAlikeOf(ecosystem: Ecosystem, name: string): Promise<s
   return imitated.find(
     (other) =>
       !(scope && other.startsWith(scope)) &&
-      (isOneSlipApart(name, other) || withoutPunctuation(other) === bare),
+      (isOneEditApart(name, other) || withoutPunctuation(other) === bare),
   );
 }
 
 const withoutPunctuation = (name: string): string => name.replace(/[-_.@/]/g, '');
 
 /** Whether the names differ by one character added, dropped or changed, or by two neighbours swapped. */
-export function isOneSlipApart(a: string, b: string): boolean {
+export function isOneEditApart(a: string, b: string): boolean {
   if (a === b || Math.abs(a.length - b.length) > 1) return false;
   let at = 0;
   while (a[at] === b[at]) at++;

@@ -1,11 +1,11 @@
 import { type Action, needsOfAction } from '../../channels/actions.js';
-import { placeOf } from '../../environments/saving.js';
+import { snapshotContextOf } from '../../environments/saving.js';
 import { restoreSeeds, seedsOf } from '../../environments/seeds.js';
 import { restoreSnapshot, rootsOf } from '../../environments/snapshot.js';
 import type { Check } from '../../request/check.js';
 import { keepsSandbox } from '../../request/needs.js';
 import type { Sandbox } from '../../sandboxes/provider.js';
-import { copyWorkspace, layOver } from '../../sandboxes/transfer.js';
+import { copyWorkspace, overwriteFiles } from '../../sandboxes/transfer.js';
 import { WritError } from '../../shared/errors.js';
 import { SANDBOX_HOME } from '../../shared/fields.js';
 import type { JsonObject } from '../../shared/json.js';
@@ -64,11 +64,11 @@ export async function performAside(
     await view.provider.create(view.id, { ...sandboxSpecOf(request), networkOf }, { signal, progress });
     // The probe's home comes from the template, so that settings which the workload wrote cannot influence the probe.
     const seeds = await seedsOf(step, hasWorkspace ? undefined : request.environment.workspace.snapshot);
-    const place = placeOf(step, operation.tenant, view, request.resourceBudget.diskMb);
-    if (!hasWorkspace) await restoreSeeds(place, seeds);
-    else if (seeds.template) await restoreSnapshot(place, seeds.template, rootsOf([SANDBOX_HOME]));
+    const snapshots = snapshotContextOf(step, operation.tenant, view, request.resourceBudget.diskMb);
+    if (!hasWorkspace) await restoreSeeds(snapshots, seeds);
+    else if (seeds.template) await restoreSnapshot(snapshots, seeds.template, rootsOf([SANDBOX_HOME]));
     await (hasWorkspace ? copyWorkspace(sandbox, view, signal) : fillWorkspace(step, view, signal));
-    if (Object.keys(files).length > 0) await layOver(view, await resolveFiles(step, files));
+    if (Object.keys(files).length > 0) await overwriteFiles(view, await resolveFiles(step, files));
     const network = isRelayed ? () => openProbeNetwork(step, attempt.action, view) : attempt.network;
     return await perform(step, { ...attempt, sandbox: view, network });
   } finally {

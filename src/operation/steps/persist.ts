@@ -1,7 +1,7 @@
 import { existsSync } from 'node:fs';
 import { Readable } from 'node:stream';
 import { SBOM_PATH, sbomOf } from '../../egress/packages/sbom.js';
-import { placeOf } from '../../environments/saving.js';
+import { snapshotContextOf } from '../../environments/saving.js';
 import { saveVolumes } from '../../environments/volumes.js';
 import type { Artifact } from '../../shared/artifact.js';
 import { type Failure, hasCode, WritError } from '../../shared/errors.js';
@@ -45,9 +45,14 @@ async function storeVolumes(step: Step): Promise<Failure | undefined> {
   const { operation, request, ledger } = step;
   const { volumes } = request.environment;
   if (Object.keys(volumes).length === 0 || !operation.manifest) return undefined;
-  const place = placeOf(step, operation.tenant, await sandboxOf(step), request.resourceBudget.diskMb);
+  const snapshots = snapshotContextOf(
+    step,
+    operation.tenant,
+    await sandboxOf(step),
+    request.resourceBudget.diskMb,
+  );
   try {
-    await saveVolumes(ledger, place, volumes, operation.key);
+    await saveVolumes(ledger, snapshots, volumes, operation.key);
     return undefined;
   } catch (error) {
     if (hasCode(error, 'snapshot_failed'))

@@ -5,10 +5,10 @@ import { startDisplay } from '../../environments/display.js';
 import { lockfilesOf, manifestFor, toolVersionsOf } from '../../environments/manifest.js';
 import { claimEnvironment, readOnlyGlobsOf } from '../../environments/opening.js';
 import { mountProfile } from '../../environments/profile.js';
-import { pinsFor } from '../../environments/read-only.js';
-import { placeOf } from '../../environments/saving.js';
+import { readOnlyMountsFor } from '../../environments/read-only.js';
+import { snapshotContextOf } from '../../environments/saving.js';
 import { baseOf, restoreSeeds, seedsOf } from '../../environments/seeds.js';
-import { bringVolumes } from '../../environments/volumes.js';
+import { restoreVolumes } from '../../environments/volumes.js';
 import { hasDisplay, keepsSandbox } from '../../request/needs.js';
 import { writesLost } from '../../sandboxes/errors.js';
 import type { Sandbox } from '../../sandboxes/provider.js';
@@ -51,7 +51,7 @@ async function provision(step: Step, signal: AbortSignal): Promise<Manifest> {
   const { workspace, volumes } = request.environment;
   const sandbox = await sandboxOf(step);
   const { provider, id } = sandbox;
-  const place = placeOf(step, operation.tenant, sandbox, request.resourceBudget.diskMb);
+  const snapshots = snapshotContextOf(step, operation.tenant, sandbox, request.resourceBudget.diskMb);
   const origin = request.binding ? await claimEnvironment(step, request.binding) : workspace.snapshot;
   await mountProfile(step, id);
   const seeds = await seedsOf(step, origin);
@@ -59,21 +59,21 @@ async function provision(step: Step, signal: AbortSignal): Promise<Manifest> {
   await provider.destroy(id);
   let manifest = await provider.create(
     id,
-    { ...sandboxSpecOf(request), base: baseOf(place, seeds) },
+    { ...sandboxSpecOf(request), base: baseOf(snapshots, seeds) },
     { signal, progress },
   );
   await step.fault('prepare.after-create');
   const tools = await toolVersionsOf(sandbox, manifest);
-  if (!manifest.overlay) await restoreSeeds(place, seeds);
+  if (!manifest.overlay) await restoreSeeds(snapshots, seeds);
   await fillWorkspace(step, sandbox, signal);
-  const contents = await bringVolumes(ledger, place, volumes, {
+  const contents = await restoreVolumes(ledger, snapshots, volumes, {
     holder: id,
     hasOwnCopies: origin !== undefined,
   });
   if (workspace.readOnly.length > 0)
     manifest = await provider.setMounts(
       id,
-      await pinsFor(place.tools, await readOnlyGlobsOf(step), { owner: operation.tenant }),
+      await readOnlyMountsFor(snapshots.tools, await readOnlyGlobsOf(step), { owner: operation.tenant }),
     );
   if (hasDisplay(request)) await startDisplay(sandbox, signal);
   if (origin) await ledger.transitions.recordOrigin(operation.key, origin);
@@ -86,7 +86,7 @@ async function provision(step: Step, signal: AbortSignal): Promise<Manifest> {
     tools,
     sharedBytes: manifest.overlay ? seeds.template?.artifact.bytes : undefined,
     lockfiles: isFilled
-      ? await lockfilesOf(place.tools)
+      ? await lockfilesOf(snapshots.tools)
       : (seeds.snapshot ?? seeds.template)?.manifest?.lockfiles,
     // An environment writes to its own volumes, and a recorded hash would report those writes as drift.
     volumes: request.binding ? undefined : contents,

@@ -6,7 +6,7 @@ import { MiB } from '../../shared/limits.js';
 import { freeBytesAt } from '../host-disk.js';
 import { launchDetached } from '../supervised/spawner.js';
 import { Holder } from './holder.js';
-import { POD_ROOT } from './root-view.js';
+import { SANDBOX_ROOT } from './root-view.js';
 import { UTILITIES } from './toolchains.js';
 
 /** After the host has refused a write for lack of space, less than this is free. */
@@ -119,7 +119,7 @@ export class DiskImage {
 
   #mount(): string | undefined {
     const pid = new Holder(this.folder).pid();
-    return pid ? `/proc/${pid}/root${POD_ROOT}/tmp` : undefined;
+    return pid ? `/proc/${pid}/root${SANDBOX_ROOT}/tmp` : undefined;
   }
 
   get #lostMarker(): string {

@@ -59,7 +59,7 @@ import {
 } from './limit-plan.js';
 import { currentBootId, liveInit, readProcessEnd, readStaging, type Staging } from './process-report.js';
 import { assertTerminals } from './programs.js';
-import { POD_ROOT } from './root-view.js';
+import { SANDBOX_ROOT } from './root-view.js';
 import { seccompFilter } from './seccomp.js';
 import { dialInSandbox, listenInSandbox } from './sockets.js';
 import { UTILITIES } from './toolchains.js';
@@ -226,7 +226,7 @@ export class BubblewrapDriver extends SupervisedDriver implements SandboxDriver 
         ['--ro-bind', `${HOLDER_INPUTS}/${name}`, INPUTS, '--json-status-fd', '3'],
         this.workspaceMountsOf(id).flatMap(({ path, writable }) => [
           writable ? '--bind' : '--ro-bind',
-          POD_ROOT + path,
+          SANDBOX_ROOT + path,
           path,
         ]),
         rlimits(limits),

@@ -7,7 +7,7 @@ import { SANDBOX_UID } from '../sandbox-spec.js';
 import { type ToolRun, type ToolSpec, watchTool } from '../tool-run.js';
 import { HOLDER_BWRAP, inNetworkOf } from './holder.js';
 import type { Host } from './host.js';
-import { HOSTNAME, POD_ROOT, WRITABLE } from './root-view.js';
+import { HOSTNAME, SANDBOX_ROOT, WRITABLE } from './root-view.js';
 import { seccompFilter } from './seccomp.js';
 import { UTILITIES } from './toolchains.js';
 
@@ -30,7 +30,7 @@ export function enterSandbox(host: Host, holderPid: number): Argv {
     ['--cap-drop', 'ALL', '--seccomp', String(SECCOMP_FD), '--new-session', '--die-with-parent'],
     // bubblewrap then waits for PID 1 itself, so its own exit means that the namespace is empty.
     ['--as-pid-1'],
-    ['--bind', POD_ROOT, '/', '--proc', '/proc', '--dev', '/dev'],
+    ['--bind', SANDBOX_ROOT, '/', '--proc', '/proc', '--dev', '/dev'],
     ['--bind', '/shm', WRITABLE.shm, '--remount-ro', '/dev', '--chdir', '/', '--clearenv'],
     Object.entries(env).flatMap(([name, value]) => ['--setenv', name, value]),
   );

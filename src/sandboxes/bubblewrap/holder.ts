@@ -12,7 +12,7 @@ import { isRunning, signalProcess } from '../../stores/process-identity.js';
 import { type Argv, joinArgv } from '../argv.js';
 import { launchDetached } from '../supervised/spawner.js';
 import type { Host } from './host.js';
-import { GENERATED_ETC, POD_ROOT } from './root-view.js';
+import { GENERATED_ETC, SANDBOX_ROOT } from './root-view.js';
 import { UTILITIES } from './toolchains.js';
 
 const HOLD_SCRIPT = fileURLToPath(new URL('./hold.sh', import.meta.url));
@@ -119,7 +119,7 @@ export class Holder {
   disk(): { usedBytes: number; freeBytes: number; freeInodes: number } | undefined {
     const pid = this.pid();
     if (!pid) return undefined;
-    const { blocks, bfree, bavail, bsize, ffree } = statfsSync(`/proc/${pid}/root${POD_ROOT}/tmp`);
+    const { blocks, bfree, bavail, bsize, ffree } = statfsSync(`/proc/${pid}/root${SANDBOX_ROOT}/tmp`);
     return { usedBytes: (blocks - bfree) * bsize, freeBytes: bavail * bsize, freeInodes: ffree };
   }
 

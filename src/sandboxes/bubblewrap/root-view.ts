@@ -6,7 +6,7 @@ import { SANDBOX_UID } from '../sandbox-spec.js';
 import { isWithin, SYSTEM_FOLDERS } from './toolchains.js';
 
 /** Where the holder assembles the filesystem that each process of the sandbox gets as its root. */
-export const POD_ROOT = '/pod';
+export const SANDBOX_ROOT = '/pod';
 export const HOSTNAME = 'writ';
 
 /** The folders of a sandbox's data, and where each appears. */
@@ -44,7 +44,7 @@ export interface RootView {
 export function planRootView({ exposed, hidden }: RootViewSettings): RootView {
   const args: string[] = [];
   const made = new Set<string>();
-  const inRoot = (path: string): string => POD_ROOT + path;
+  const inRoot = (path: string): string => SANDBOX_ROOT + path;
   // bubblewrap would make missing parents private to the holder's user.
   const makeParents = (path: string): void => {
     for (const parent of parentsOf(path).filter((folder) => folder && !made.has(folder))) {
@@ -57,7 +57,7 @@ export function planRootView({ exposed, hidden }: RootViewSettings): RootView {
     args.push(flag, source, inRoot(path));
   };
 
-  args.push('--perms', '0755', '--tmpfs', POD_ROOT);
+  args.push('--perms', '0755', '--tmpfs', SANDBOX_ROOT);
   const system = SYSTEM_FOLDERS.filter(existsSync);
   for (const path of system) {
     if (lstatSync(path).isSymbolicLink()) mount('--symlink', readlinkSync(path), path);
@@ -98,7 +98,7 @@ export function planRootView({ exposed, hidden }: RootViewSettings): RootView {
     }
   }
   for (const path of ['/proc', '/dev', INPUTS]) args.push('--perms', '0755', '--dir', inRoot(path));
-  args.push('--remount-ro', POD_ROOT);
+  args.push('--remount-ro', SANDBOX_ROOT);
 
   return {
     holderArgs: args,
