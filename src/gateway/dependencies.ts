@@ -1,5 +1,5 @@
 import type { Duplex } from 'node:stream';
-import type { TicketOrder } from '../request/request.js';
+import type { TicketRequest } from '../request/request.js';
 import type { ApprovalListing } from '../shared/approval.js';
 import type { Quotas } from '../shared/placement.js';
 import type { CapabilityListing } from '../shared/record.js';
@@ -24,7 +24,7 @@ export interface GatewayDependencies {
   /** The `iss` claim of the tickets that Writ issues, and the `aud` claim that every ticket must have. */
   ticketNames: { issuer: string; audience: string };
   approvals: { expireAfterMs: number; ownerApprovesOwn: boolean };
-  issueTicket(order: TicketOrder): Promise<{ ticket: string } | { approval: ApprovalListing }>;
+  issueTicket(order: TicketRequest): Promise<{ ticket: string } | { approval: ApprovalListing }>;
   authenticateTicket(ticket: unknown): Promise<TicketClaims>;
   profileTtlMs: number;
   prices: Prices;

@@ -3,7 +3,7 @@ import { planOf } from '../request/approved-plan.js';
 import { type Capabilities, routesOf } from '../request/capabilities.js';
 import { parseRouteWithinTime } from '../request/parse-within-time.js';
 import { effectIdentityOf } from '../request/repeats.js';
-import type { ExecutionRequest, TicketOrder } from '../request/request.js';
+import type { ExecutionRequest, TicketRequest } from '../request/request.js';
 import { type ApprovalListing, approvalDenied } from '../shared/approval.js';
 import type { AuditFact } from '../shared/audit.js';
 import { hasCode, WritError } from '../shared/errors.js';
@@ -42,15 +42,15 @@ export class PolicyService {
   constructor(private readonly settings: PolicyServiceSettings) {}
 
   /** Policy is evaluated on every call, so an approval never overrides a rule that was added later. */
-  async issue(order: TicketOrder): Promise<{ ticket: string } | { approval: ApprovalListing }> {
+  async issue(ticketRequest: TicketRequest): Promise<{ ticket: string } | { approval: ApprovalListing }> {
     const { policy, ledger, targets } = this.settings;
-    const { sent, request, identity, actor, ttlSeconds } = order;
-    const routes = await this.#routesOf(order);
+    const { sent, request, identity, actor, ttlSeconds } = ticketRequest;
+    const routes = await this.#routesOf(ticketRequest);
     const parsed = await Promise.all(routes.map(parseRouteWithinTime));
     const byRules = policy.decide(parsed, { identity, token: actor.name, ttlSeconds });
     const denial = await findDirectWrite(ledger.operations, identity.tenant, sent, parsed, targets);
     const decision: Decision = denial ? { ...byRules, verdict: 'deny', reasons: [denial] } : byRules;
-    if (decision.verdict === 'allow') return this.#sign(order, decision, ttlSeconds);
+    if (decision.verdict === 'allow') return this.#sign(ticketRequest, decision, ttlSeconds);
 
     const earlier = await ledger.operations.find(identity.tenant, request.operationId);
     // A repeat only fetches the earlier result, so it gets an expired ticket, which can read but not start
@@ -58,9 +58,9 @@ export class PolicyService {
     const isRepeat =
       earlier && earlier.status !== 'rejected'
         ? !earlier.recovery?.needsTicket || earlier.operationId !== request.operationId
-        : await this.#repeatsEffect(order, parsed, decision);
-    if (isRepeat) return this.#sign(order, decision, EXPIRED_TTL_SECONDS);
-    if (decision.verdict === 'approval') return this.#underApproval(order, decision, routes);
+        : await this.#repeatsEffect(ticketRequest, parsed, decision);
+    if (isRepeat) return this.#sign(ticketRequest, decision, EXPIRED_TTL_SECONDS);
+    if (decision.verdict === 'approval') return this.#underApproval(ticketRequest, decision, routes);
 
     const details = {
       identity,
@@ -82,7 +82,7 @@ export class PolicyService {
 
   /** Whether admission will return an earlier operation's result, so that this request needs no approval. */
   async #repeatsEffect(
-    { request, identity }: TicketOrder,
+    { request, identity }: TicketRequest,
     routes: ExecutionRequest[],
     { verdict }: Decision,
   ): Promise<boolean> {
@@ -98,7 +98,7 @@ export class PolicyService {
     }
   }
 
-  async #routesOf({ sent, request, identity }: TicketOrder): Promise<JsonObject[]> {
+  async #routesOf({ sent, request, identity }: TicketRequest): Promise<JsonObject[]> {
     const { capabilities, ledger } = this.settings;
     return Promise.all(
       (await routesOf(identity.tenant, sent, request, capabilities)).map((route) =>
@@ -112,12 +112,12 @@ export class PolicyService {
   }
 
   async #underApproval(
-    order: TicketOrder,
+    ticketRequest: TicketRequest,
     decision: Decision,
     routes: JsonObject[],
   ): ReturnType<PolicyService['issue']> {
     const { ledger, targets, quotas, approvalsExpireAfterMs } = this.settings;
-    const { sent, request, identity, actor, ttlSeconds } = order;
+    const { sent, request, identity, actor, ttlSeconds } = ticketRequest;
     const { grant, reasons } = decision;
     const plan = planOf(routes, grant, targets);
     const approval = await ledger.approvals.findOrOpen(
@@ -139,14 +139,14 @@ export class PolicyService {
     if (approval.state === 'denied') throw approvalDenied(approval);
     if (approval.state !== 'approved') return { approval };
     const leftSeconds = Math.floor((Date.parse(approval.expiresAt) - Date.now()) / 1000);
-    return this.#sign(order, decision, Math.min(ttlSeconds, leftSeconds), {
+    return this.#sign(ticketRequest, decision, Math.min(ttlSeconds, leftSeconds), {
       approvalId: approval.approvalId,
       plan,
     });
   }
 
   async #sign(
-    order: TicketOrder,
+    ticketRequest: TicketRequest,
     { grant }: Decision,
     ttlSeconds: number,
     approved?: { approvalId: string; plan: string },
@@ -157,7 +157,7 @@ export class PolicyService {
       request: { operationId },
       identity,
       actor,
-    } = order;
+    } = ticketRequest;
     const { tenant, subject } = identity;
     // A restore invalidates tickets issued before `ticketsSince`, so never date a new ticket earlier than
     // that.
@@ -185,7 +185,7 @@ export class PolicyService {
     };
     if (!approved) await ledger.audit.append(tenant, fact);
     else if (!(await ledger.approvals.recordTicket(approved.approvalId, claims.jti, fact)))
-      return this.issue(order);
+      return this.issue(ticketRequest);
     // `operationId` lets a client rebuild the request when the id was generated for it.
     return { ticket: await signer.sign({ ...claims, aud: audience, operationId }) };
   }

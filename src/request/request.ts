@@ -154,7 +154,7 @@ export type ExecutionRequest = z.output<typeof routeSchema> & {
 export type CapabilityCall = z.output<typeof capabilityCallSchema>;
 
 /** A request for a ticket. `sent` is the request as the caller wrote it, without any ticket. */
-export interface TicketOrder {
+export interface TicketRequest {
   sent: JsonObject;
   request: ExecutionRequest | CapabilityCall;
   identity: Identity;
