@@ -38,6 +38,8 @@ export class Engine {
         args: [submission],
         staticSummary,
         requestEagerStart: true,
+        // If a worker dies during a local activity, the operation waits this long. The default is 10 s.
+        workflowTaskTimeout: '5s',
       }),
     );
   }

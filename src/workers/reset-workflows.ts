@@ -2,7 +2,7 @@ import { randomUUID } from 'node:crypto';
 import { type Client, WorkflowNotFoundError } from '@temporalio/client';
 import { Worker } from '@temporalio/worker';
 import { sha256 } from '../shared/fingerprint.js';
-import { CONTROL_QUEUE, type WorkflowRun } from '../shared/temporal-names.js';
+import { CONTROL_QUEUE } from '../shared/temporal-names.js';
 import type { RoleContext } from './roles/role.js';
 import { workflowBundle } from './temporal-workers.js';
 
@@ -19,11 +19,8 @@ export async function resetOutdatedWorkflows({ deps, temporal, log }: RoleContex
   const [setting, version] = [`workflows of ${deps.host.settings.id}` as const, sha256(bundle.code)];
   if ((await deps.ledger.settings.get(setting)) === version) return;
 
-  const open: WorkflowRun[] = [];
-  for await (const { workflowId, runId } of client.workflow.list({ query: OPEN_WORKFLOWS }))
-    open.push({ workflowId, runId });
-  // A replay starts a thread and loads the bundle, which a new installation is spared.
-  if (open.length > 0) {
+  // A replay starts a thread and loads the bundle, so it is skipped when no workflow is open.
+  if ((await client.workflow.count(OPEN_WORKFLOWS)).count > 0) {
     const histories = client.workflow.list({ query: OPEN_WORKFLOWS }).intoHistories();
     const replays = Worker.runReplayHistories({ workflowBundle: bundle, dataConverter }, histories);
     for await (const { workflowId, error } of replays) {

@@ -1,8 +1,7 @@
-// Saves a history of each course that a workflow can take. A file that exists is left as it is:
-// it stands for work in flight under the release that wrote it.
+// Records a history of each path that a workflow can take. Run this after a deliberate change to a workflow.
 // usage: npm run histories
 
-import { existsSync, writeFileSync } from 'node:fs';
+import { writeFileSync } from 'node:fs';
 import { Client, Connection } from '@temporalio/client';
 import { historyToJSON } from '@temporalio/common/lib/proto-utils';
 import { terminate } from '../crash/support/disturbances.js';
@@ -30,7 +29,7 @@ async function save(name, workflowId, { isOpen = false } = {}) {
   if (!isOpen) await handle.result();
   const file = new URL(`./${name}.json`, import.meta.url);
   const { events } = JSON.parse(historyToJSON(await handle.fetchHistory()), withoutMachine);
-  if (!existsSync(file)) writeFileSync(file, JSON.stringify({ workflowId, events }));
+  writeFileSync(file, JSON.stringify({ workflowId, events }));
 }
 
 const placementOf = async (id) => (await stack.client.record(id)).placement;
@@ -52,7 +51,7 @@ try {
   );
   await save('execution-verified', (await placementOf('whole')).workflowId);
   await stack.execute(shell('true', { operationId: 'brief' }));
-  await save('execution-in-one-step', (await placementOf('brief')).workflowId);
+  await save('execution-all-local', (await placementOf('brief')).workflowId);
   await client.workflow.start('execution', { workflowId: 'rejected', taskQueue: 'writ', args: [{}] });
   await save('execution-rejected', 'rejected');
 

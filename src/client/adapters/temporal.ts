@@ -60,7 +60,8 @@ export function writOperations(workflow: typeof Workflow): Execute {
     const suffix = `/${workflow.uuid4()}`;
     const [wholeId, fittedId] = [operationId + suffix, fitWorkflowId(operationId, suffix)];
     return workflow.executeChild(EXECUTION_WORKFLOW, {
-      // A history that has a child under the whole id must replay with that id.
+      // This code runs in the caller's workflow, which Writ cannot reset at an upgrade. So an open workflow
+      // that has started its child under the whole id must replay with that id.
       workflowId: fittedId !== wholeId && workflow.patched('writ-fit-workflow-id') ? fittedId : wholeId,
       taskQueue: CONTROL_QUEUE,
       // By default a child is terminated with its parent, which would stop nothing.
