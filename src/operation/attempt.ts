@@ -11,7 +11,6 @@ import type {
 import type { Destination } from '../channels/define-action.js';
 import { channelOf } from '../channels/load-channel.js';
 import type { Network } from '../egress/networks.js';
-import { adoptBackgroundProcess } from '../environments/background-processes.js';
 import { DISPLAY } from '../environments/display.js';
 import { hasDisplay } from '../request/needs.js';
 import { asTyped } from '../sandboxes/launcher.js';
@@ -26,6 +25,7 @@ import { oneLine } from '../shared/text.js';
 import { whileOpen } from '../shared/while-open.js';
 import { artifactUri } from '../stores/artifacts/artifacts.js';
 import { provenanceOf } from './artifacts/provenance.js';
+import { adoptBackgroundProcess } from './background-processes.js';
 import { resolveContent } from './contents.js';
 import { flagMasked } from './mask-flags.js';
 import { networkFor, openEgressClient, surroundingsOf } from './network.js';

@@ -1,7 +1,7 @@
 import type { LifecycleServices } from '../../channels/services.js';
-import { awaitBackgroundEnd } from '../../environments/background-processes.js';
 import type { Check } from '../../request/check.js';
 import type { CheckResult } from '../../shared/observation.js';
+import { awaitBackgroundEnd } from '../background-processes.js';
 import { failureOf } from '../checks/failure.js';
 import type { Step } from '../step.js';
 

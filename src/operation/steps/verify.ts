@@ -1,4 +1,4 @@
-import { awaitBackgroundEnd } from '../../environments/background-processes.js';
+import { awaitBackgroundEnd } from '../background-processes.js';
 import { runChecks } from '../checks/run-checks.js';
 import { remainingOf } from '../remaining.js';
 import type { Step } from '../step.js';

@@ -1,8 +1,8 @@
 import type { Worker } from '@temporalio/worker';
 import type { StepRunner } from '../../activities/step-runner.js';
-import { resumeBackgroundProcesses } from '../../environments/background-processes.js';
 import { watchForDamage } from '../../environments/damage.js';
-import { openTunnel } from '../../environments/tunnels.js';
+import { resumeBackgroundProcesses } from '../../operation/background-processes.js';
+import { openTunnel } from '../../operation/tunnels.js';
 import { giveUpHost } from '../../scheduling/host-failover.js';
 import { WritError } from '../../shared/errors.js';
 import type { Offer } from '../../shared/placement.js';

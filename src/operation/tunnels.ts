@@ -1,10 +1,10 @@
 import { Duplex } from 'node:stream';
-import { type HostContext, loadRequest, sandboxOf } from '../operation/step.js';
+import { environmentFor } from '../environments/admission.js';
+import { environmentKeyOf, processKeyOf } from '../environments/dependencies.js';
 import { contentOf } from '../sandboxes/content.js';
 import { WritError } from '../shared/errors.js';
 import type { Operation } from '../stores/ledger/operations/operation.js';
-import { environmentFor } from './admission.js';
-import { environmentKeyOf, processKeyOf } from './dependencies.js';
+import { type HostContext, loadRequest, sandboxOf } from './step.js';
 
 /**
  * Opens the stream that a completed `forward` or `attach` grants: a connection to the port, or the process's

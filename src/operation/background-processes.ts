@@ -1,8 +1,6 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Network } from '../egress/networks.js';
-import { provenanceOf } from '../operation/artifacts/provenance.js';
-import { networkAgainFor } from '../operation/network.js';
-import { type HostContext, loadRequest, type Step, sandboxOf, withStep } from '../operation/step.js';
+import { environmentKeyOf } from '../environments/dependencies.js';
 import type { Background } from '../request/persistent-environment.js';
 import { maskOutput } from '../sandboxes/output/mask-output.js';
 import { maskedFlagOf } from '../sandboxes/output/output.js';
@@ -16,7 +14,9 @@ import { whileOpen } from '../shared/while-open.js';
 import { retryThroughOutage } from '../stores/ledger/database/outage.js';
 import type { BackgroundProcess } from '../stores/ledger/operations/operation.js';
 import { isIn, RELEASED } from '../stores/ledger/operations/states.js';
-import { environmentKeyOf } from './dependencies.js';
+import { provenanceOf } from './artifacts/provenance.js';
+import { networkAgainFor } from './network.js';
+import { type HostContext, loadRequest, type Step, sandboxOf, withStep } from './step.js';
 
 // A process that an action leaves running keeps that action's network, and has its output published and saved, for
 // as long as it runs. The ledger lists these processes, so that a new worker can resume supervising them.
