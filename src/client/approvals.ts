@@ -52,7 +52,7 @@ export class Approvals {
     if (approval.state === 'approved') return;
     throw new WritError(
       'approval_required',
-      `Approval ${approvalId} is ${approval.state}, and nothing ran. Send the request again to ask anew.`,
+      `Approval ${approvalId} is ${approval.state}, and nothing ran. Send the request again for a new approval.`,
       { approvalId },
     );
   }

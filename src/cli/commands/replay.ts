@@ -35,7 +35,7 @@ function comparablePartsOf({
   };
 }
 
-/** Exits 0 if it came out the same, and 1 if not. */
+/** Replays an operation. Exits 0 if the two runs gave the same result, and 1 if they did not. */
 export async function replay(id: string, options: CommonOptions & { template?: string }): Promise<number> {
   const client = await connect(options);
   const observation = await submitAndWait(client, await client.replayOf(id, options.template));

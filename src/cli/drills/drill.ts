@@ -37,8 +37,11 @@ export function run(
 
 /** The stdout of a command that must have completed. */
 export function stdoutOf({ status, error, result }: ObservationOf<'shell'>): string {
-  ensure(status === 'completed', `It could not be tried: ${error?.message} ${result?.stderr.text ?? ''}`);
-  return result?.stdout.text ?? '';
+  ensure(
+    status === 'completed' && result,
+    `It could not be tried: ${error?.message} ${result?.stderr.text ?? ''}`,
+  );
+  return result.stdout.text;
 }
 
 /** Polls `check` until it returns a value, and returns that, or undefined on timeout. */

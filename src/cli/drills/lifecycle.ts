@@ -39,7 +39,8 @@ export const provisioningFailure: Drill = async (context) => {
     error?.code === 'provision_failed' && effect === 'none' && mockServer.seen.length === 0,
     'The command ran in a sandbox that was half made',
   );
-  const { sandboxId = '' } = (await writ.api.record(operationId)).placement;
+  const { sandboxId } = (await writ.api.record(operationId)).placement;
+  ensure(sandboxId, 'It could not be tried: no sandbox was made');
   ensure(
     await within(WAIT_MS, async () => !(await testStack.sandboxes()).includes(sandboxId)),
     'The half-made sandbox was left behind',
