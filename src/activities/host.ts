@@ -7,7 +7,7 @@ import { prepare } from '../operation/steps/prepare.js';
 import { reconcile } from '../operation/steps/reconcile.js';
 import { release } from '../operation/steps/release.js';
 import { verify } from '../operation/steps/verify.js';
-import { tidyHost } from '../operation/sweep.js';
+import { tidyHost } from '../operation/sweep/tidy-host.js';
 import type { EnvironmentReference } from '../shared/temporal-names.js';
 import { withHeartbeat } from './heartbeat.js';
 import type { StepRunner, StepWork } from './step-runner.js';

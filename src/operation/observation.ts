@@ -17,7 +17,7 @@ import { blocksIn, warningsIn } from './egress-summary.js';
 import { SHORTEST_MASK } from './mask-flags.js';
 import { resultWithoutUnsaved } from './unsaved-output.js';
 
-/** For an operation that has an outcome, final or not. */
+/** Builds the Observation of an operation that has an outcome, whether final or provisional. */
 export async function observationOf(
   ledger: Ledger,
   operation: Operation,
@@ -31,7 +31,10 @@ export async function observationOf(
   return fitObservation(conclude(operation, outcome, request, artifacts, egress));
 }
 
-/** A revocation works as a cancel. It says so, and one that came before the start leaves the id free. */
+/**
+ * Revoking a ticket cancels its operation, so this names the revocation in the error. If the action had not started,
+ * the operation is rejected, which frees its operationId.
+ */
 async function withRevocation(
   { revocations }: Ledger,
   { tenant, ticket, startedAt }: Operation,
@@ -98,7 +101,7 @@ function conclude(
   };
 }
 
-/** The `masked` flags in words, for a reader who sees only the output and the verdict. */
+/** Repeats the `masked` flags as warnings, for a caller that reads only the output and the status. */
 function maskingWarnings(
   { preconditions = [], evidence = [] }: Operation,
   { result = {} }: Outcome,
@@ -138,6 +141,6 @@ function statusOf(outcome: Outcome, error: Failure | undefined, checksPassed: nu
   if (isDoubt(outcome)) return 'unknown';
   if (!error) return checksPassed > 0 ? 'verified' : 'completed';
   if (error.code === 'cancelled') return 'cancelled';
-  // Refused between admission and start: nothing began, so the id is free again.
+  // These errors refuse an operation after admission but before its start, so its operationId can be used again.
   return error.code.startsWith('ticket_') || error.code === 'write_in_doubt' ? 'rejected' : 'failed';
 }

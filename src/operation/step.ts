@@ -16,22 +16,22 @@ import { NOTHING_LEFT, type Remaining, remainingOf } from './remaining.js';
 
 const PROGRESS_EVERY_MS = 500;
 
-/** All that one run of a step on the host works with. */
+/** Everything that one run of a step on the host works with. */
 export interface Step extends Omit<Dependencies, 'fault'> {
-  /** As it stood when the step began. */
+  /** The operation as it was when the step began. */
   operation: Operation;
   request: ExecutionRequest;
-  /** The secrets that must not show in anything that the operation leaves. */
+  /** The secrets to mask in the operation's output. */
   known: KnownSecrets;
-  /** The operation is cancelled. */
+  /** Aborts when the operation is cancelled. */
   cancelled: AbortSignal;
-  /** This worker is leaving, and the next will take over. */
+  /** Aborts when this worker shuts down. The next worker takes over the step. */
   interrupted: AbortSignal;
   progress(message: string): void;
   fault(point: FaultPoint): Promise<void>;
 }
 
-/** What a step and the tasks beside it all work with. */
+/** The dependencies that steps share with the host's background tasks. */
 export type HostContext = Omit<Dependencies, 'fault'>;
 
 export async function loadRequest(
@@ -54,6 +54,7 @@ export function sandboxSpecOf(request: ExecutionRequest): SandboxSpec {
   return { budget: request.resourceBudget, imageRef: request.environment.imageRef };
 }
 
+/** Runs one step of an operation on this host, and returns which steps have work left. */
 export async function runStep(
   deps: Dependencies,
   key: string,
@@ -62,7 +63,7 @@ export async function runStep(
 ): Promise<Remaining> {
   const { operations } = deps.ledger;
   const operation = await operations.get(key);
-  // A workflow that was reset comes by again, when retention may have taken the request.
+  // A workflow that was reset repeats its steps, perhaps after retention has removed the request.
   if (isIn(operation, RELEASED)) return NOTHING_LEFT;
   if (operation.host !== deps.host.settings.id) throw new Moved(key);
   const request = await loadRequest(deps, key);
@@ -70,6 +71,7 @@ export async function runStep(
   return remainingOf(await operations.get(key), operation.routing ? await loadRequest(deps, key) : request);
 }
 
+/** Builds a `Step`, with its cancel and shutdown signals, and passes it to `work`. */
 export async function withStep(
   deps: Dependencies,
   operation: Operation,
@@ -84,7 +86,7 @@ export async function withStep(
   const cancel = new AbortController();
   const interrupt = new AbortController();
   const done = new AbortController();
-  // A signal of its own, since Node keeps whatever was ever derived from one that lasts.
+  // The step gets its own signal, because Node never frees signals that are derived from a long-lived signal.
   leaving.throwIfAborted();
   leaving.addEventListener('abort', () => interrupt.abort(), { signal: done.signal });
   if (operation.cancelRequestedAt) cancel.abort();

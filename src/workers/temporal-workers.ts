@@ -6,7 +6,7 @@ import { createHostActivities, createLocalHostActivities } from '../activities/h
 import { createKillActivities } from '../activities/kill.js';
 import type { StepRunner } from '../activities/step-runner.js';
 import type { ControlDependencies, Dependencies } from '../operation/dependencies.js';
-import type { Workflows } from '../operation/sweep.js';
+import type { Workflows } from '../operation/sweep/adopt-orphans.js';
 import { CONTROL_QUEUE, hostQueue, killQueue } from '../shared/temporal-names.js';
 import type { Temporal } from './temporal-connection.js';
 

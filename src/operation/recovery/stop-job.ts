@@ -8,7 +8,7 @@ import { runChecks } from '../checks/run-checks.js';
 import { placeholderValuesOf, type Step } from '../step.js';
 import type { Doubt, Hold } from './doubt.js';
 
-/** An action that was cancelled after it began a job is in doubt until that job is confirmed stopped. */
+/** Puts a cancelled action in doubt until the remote job that it started is confirmed stopped. */
 export async function doubtJob({ ledger }: Step, operation: Operation, outcome: Outcome): Promise<void> {
   const { startedAt = now(), ticket } = operation;
   const message =
@@ -25,8 +25,8 @@ export async function doubtJob({ ledger }: Step, operation: Operation, outcome: 
 }
 
 /**
- * Sends `recovery.cancel.action`, with effect at most once, and reads its `confirm`. A write that may
- * still land until `settledAt` is left until then. NaN says that it may land at any time.
+ * Stops a remote job: sends `recovery.cancel.action`, with effect at most once, and runs its `confirm` check. This
+ * waits until `settledAt`, before which the original write may still be applied. NaN means that there is no such time.
  */
 export async function stopJob(doubt: Doubt, settledAt = 0): Promise<Hold | undefined> {
   const { step, operation } = doubt;
@@ -46,7 +46,7 @@ export async function stopJob(doubt: Doubt, settledAt = 0): Promise<Hold | undef
     if (effect === 'none') await doubt.record({ cancelSentAt: undefined });
   }
   const [confirmation] = await runChecks(step, [cancel.confirm], { result });
-  // A job that is not there may be one that has yet to begin.
+  // While the write may still be applied, a missing job proves nothing: the job may not have started yet.
   if (!confirmation?.passed || (Number.isNaN(settledAt) && showAbsence(cancel.confirm.expect))) {
     const saw = confirmation?.unavailable ?? `it found ${JSON.stringify(confirmation?.actual)}`;
     return {

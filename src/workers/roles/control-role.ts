@@ -9,11 +9,14 @@ import { createControlWorker } from '../temporal-workers.js';
 import { HostWatch, WATCH_EVERY_MS } from './host-watch.js';
 import { keepDoing, type RoleContext } from './role.js';
 
-/** However seldom the sweep runs. Node's timers could not wait past 24 days anyway. */
+/** The audit log is signed at least this often, whatever `sweep.every` is. */
 const LONGEST_UNSIGNED_MS = 3_600_000;
 const RESET_CHECK_EVERY_MS = 30_000;
 
-/** Runs the workflows, admits and settles, hands out places, and signs the audit log. Any number may run. */
+/**
+ * The control role: runs workflows, admits and settles operations, assigns them to hosts, and signs the audit log. Any
+ * number of control workers may run.
+ */
 export async function startControl(
   context: RoleContext,
   deps: ControlDependencies,
@@ -24,7 +27,7 @@ export async function startControl(
   const worker = await createControlWorker(temporal, deps, engine, runner);
   await scheduleSweep(temporal.client, config.sweep.every);
 
-  // Once this has succeeded, each later call only reads a setting.
+  // After the first success, each later call only reads a setting.
   keepDoing(
     context,
     'Resetting outdated workflows',
@@ -33,7 +36,7 @@ export async function startControl(
   );
   keepDoing(context, 'Placing operations', async () => {
     const placed = await placeNext(ledger, quotas, leaving);
-    // The next place need not wait for Temporal. A workflow that misses its signal asks again by itself.
+    // The signal is not awaited. A workflow that misses it finds its host by polling.
     for (const operation of placed) engine.signalMoved(operation).catch((error) => log.warn(error));
   });
   const signLogs = async (): Promise<void> => {

@@ -6,11 +6,13 @@ import type { RoleContext } from './role.js';
 
 export const WATCH_EVERY_MS = 1000;
 const AWAY_AFTER_MS = 10_000;
-/** After a longer gap, the silence may have been this process's own, or the ledger's. */
+/** After a longer gap between checks, a host's silence may be due to a pause of this process or of the ledger. */
 const LONGEST_GAP_MS = 5000;
 const TIDY_AGAIN_MS = 30_000;
 
-/** Notices hosts that have fallen silent, and takes their work away. It compares no clocks across machines. */
+/**
+ * Detects hosts whose heartbeats have stopped, and moves their work elsewhere. No clocks are compared across machines.
+ */
 export class HostWatch {
   readonly #heard = new Map<string, { seenAt: string; since: number }>();
   readonly #tidied = new Map<string, number>();
@@ -28,10 +30,10 @@ export class HostWatch {
       if (this.#heard.get(host.id)?.seenAt !== host.seenAt)
         this.#heard.set(host.id, { seenAt: host.seenAt, since: now });
       const silentMs = now - (this.#heard.get(host.id)?.since ?? now);
-      // With no host to take over, giving one up would only lose its environments.
+      // If no other host can take over, declaring this host lost would only lose its environments.
       const isOverdue = silentMs > config.host.lostAfter && all.some(({ state }) => state === 'up');
       await this.#act(host, silentMs, isOverdue).catch((error) => {
-        // The hosts cannot be heard during an outage, so that look must not count.
+        // Heartbeats cannot arrive during a ledger outage, so this check must not count.
         if (error instanceof LedgerUnavailable) throw error;
         logFailure(`Taking over from host ${host.name}`)(error);
       });
@@ -69,7 +71,7 @@ export class HostWatch {
     this.#tidied.set(occasion, performance.now());
   }
 
-  /** A dead host's sends are known to be over, which may let their doubts be settled. */
+  /** A host that is gone for good cannot send any more, so its writes in doubt may now be resolvable. */
   async #reconcileSendsOf(hostId: string): Promise<void> {
     const { deps, engine } = this.context;
     for (const { key } of await deps.ledger.operations.unreleased()) {

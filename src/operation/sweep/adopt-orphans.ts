@@ -1,0 +1,81 @@
+import type { HostState } from '../../shared/placement.js';
+import {
+  environmentTimerId,
+  type OperationReference,
+  reconciliationId,
+  type SweepOptions,
+} from '../../shared/temporal-names.js';
+import { now } from '../../stores/ledger/database/tables.js';
+import { isHandedOver, type Operation } from '../../stores/ledger/operations/operation.js';
+import { isIn, RELEASED } from '../../stores/ledger/operations/states.js';
+import type { Dependencies } from '../dependencies.js';
+import { type SweepResult, SweepTasks } from './tasks.js';
+
+const WAIT_FOR_RESTARTED_MS = 30_000;
+
+/**
+ * What the sweep needs from Temporal. Both calls throw if Temporal does not answer, so an outage never looks like a
+ * missing workflow.
+ */
+export interface Workflows {
+  isOpen(workflowId: string): Promise<boolean>;
+  /** Starts the operation's reconciliation workflow, or wakes that workflow if it is running. */
+  reconcile(operation: OperationReference): Promise<void>;
+}
+
+/**
+ * Starts a workflow for each unfinished operation whose workflow is gone, and a timer for each environment that has
+ * none.
+ */
+export async function adoptOrphans(
+  { ledger: { operations, environments, hosts }, wakeTimer }: Dependencies,
+  workflows: Workflows,
+  { isThorough }: SweepOptions,
+  signal: AbortSignal,
+): Promise<SweepResult<'restarted' | 'unknown' | 'hostsAway'> & { hosts: string[] }> {
+  const began = now();
+  const tasks = new SweepTasks(signal);
+  const woken: string[] = [];
+  let restarted = 0;
+  for (const { key, host, workflowId, status } of await operations.unreleased()) {
+    await tasks.run(`Sweeping operation ${key}`, async () => {
+      const operation = await operations.get(key);
+      // A queued operation has no step to run until it gets a host.
+      if (operation.slot === 'waiting' && !isThorough) return;
+      const hasWorkflow =
+        (!isHandedOver(operation) && (await workflows.isOpen(workflowId))) ||
+        (await workflows.isOpen(reconciliationId(key)));
+      // The operation may have ended normally while Temporal was being asked.
+      const isOrphan = !hasWorkflow && !isIn(await operations.get(key), RELEASED);
+      if (!isOrphan && !(isThorough && status === 'unknown')) return;
+      await workflows.reconcile({ key, host });
+      if (isOrphan) restarted++;
+      woken.push(key);
+    });
+  }
+  for (const { key, host, sandboxId } of await environments.withTimers()) {
+    await tasks.run(`Restoring the timer of sandbox ${sandboxId}`, async () => {
+      if (!(await workflows.isOpen(environmentTimerId(sandboxId)))) await wakeTimer({ key, host, sandboxId });
+    });
+  }
+  const hasSettled = (operation: Operation): boolean => {
+    const lookedAt = operation.recovery?.lookedAt;
+    const isStillUnknown = operation.status === 'unknown' && lookedAt !== undefined && lookedAt >= began;
+    return isIn(operation, RELEASED) || isStillUnknown;
+  };
+  const deadline = Date.now() + WAIT_FOR_RESTARTED_MS;
+  if (isThorough)
+    for (const key of woken)
+      await operations.watch(key, hasSettled, { timeoutMs: deadline - Date.now(), signal });
+  const unknown = (await operations.unreleased()).filter(({ status }) => status === 'unknown').length;
+  const all = await hosts.all();
+  const idsOf = (...states: HostState[]): string[] =>
+    all.filter(({ state }) => states.includes(state)).map(({ id }) => id);
+  return {
+    restarted,
+    unknown,
+    hosts: idsOf('up'),
+    hostsAway: idsOf('away', 'lost'),
+    failures: tasks.failures,
+  };
+}

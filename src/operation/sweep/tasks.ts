@@ -1,0 +1,33 @@
+import { logFailure } from '../../shared/background-failure.js';
+import { messageOf } from '../../shared/errors.js';
+import type { SweepReport } from '../../shared/temporal-names.js';
+import { oneLine } from '../../shared/text.js';
+import { LedgerUnavailable } from '../../stores/ledger/database/outage.js';
+
+/** A report is a Temporal payload, whose size is limited. The log has every failure. */
+const FAILURES_LISTED = 20;
+
+/** Runs the tasks of a sweep and collects their failures, so that a task that always fails blocks no other task. */
+export class SweepTasks {
+  readonly failures: string[] = [];
+
+  constructor(private readonly signal?: AbortSignal) {}
+
+  /** `task` completes the sentence "… failed". */
+  async run(task: string, work: () => Promise<unknown>): Promise<void> {
+    this.signal?.throwIfAborted();
+    try {
+      await work();
+    } catch (error) {
+      // Every other task would fail too, so Temporal retries the whole activity.
+      if (error instanceof LedgerUnavailable || this.signal?.aborted) throw error;
+      logFailure(task)(error);
+      const failure = `${task} failed: ${oneLine(messageOf(error), 400)}`;
+      if (this.failures.length < FAILURES_LISTED && !this.failures.includes(failure))
+        this.failures.push(failure);
+    }
+  }
+}
+
+/** The result of one sweep activity. `failures` is missing from results that an earlier release recorded. */
+export type SweepResult<Field extends keyof SweepReport> = Pick<SweepReport, Field> & { failures?: string[] };

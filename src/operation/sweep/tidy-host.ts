@@ -1,0 +1,63 @@
+import { type SandboxProvider, SIDECAR_SUFFIX } from '../../sandboxes/provider.js';
+import { hasCode } from '../../shared/errors.js';
+import type { Operation } from '../../stores/ledger/operations/operation.js';
+import { isIn, RELEASED } from '../../stores/ledger/operations/states.js';
+import type { Dependencies } from '../dependencies.js';
+import { type SweepResult, SweepTasks } from './tasks.js';
+
+/**
+ * Removes the sandboxes and files that released operations have left on this host. Unreleased operations are never
+ * touched.
+ */
+export async function tidyHost({
+  ledger,
+  host,
+  spool,
+  keepForMs,
+  forgetTenant,
+}: Dependencies): Promise<SweepResult<'sandboxesRemoved' | 'straySandboxes'>> {
+  const ownerOf = (id: string): Promise<Operation | undefined> =>
+    ledger.operations.get(id.replace(/-.*/, '')).catch((error) => {
+      if (!hasCode(error, 'not_found')) throw error;
+      return undefined;
+    });
+  const tasks = new SweepTasks();
+  const onHost = `on host ${host.settings.id}`;
+  const straySandboxes: string[] = [];
+  let sandboxesRemoved = 0;
+  const removeIfLeftOver = async (provider: SandboxProvider, id: string): Promise<void> => {
+    const owner = await ownerOf(id);
+    if (!owner) straySandboxes.push(id);
+    if (!owner || !isIn(owner, RELEASED)) return;
+    if (
+      owner.environmentKey &&
+      (await ledger.environments.needsSandbox(owner.environmentKey, id.replace(SIDECAR_SUFFIX, '')))
+    )
+      return;
+    await provider.destroy(id);
+    sandboxesRemoved++;
+  };
+  for (const provider of await host.providersInUse()) {
+    await tasks.run(`Tidying ${provider.name} ${onHost}`, async () => {
+      for (const id of await provider.list())
+        await tasks.run(`Removing sandbox ${id} ${onHost}`, () => removeIfLeftOver(provider, id));
+      if (keepForMs !== undefined) await provider.forgetStarts(Date.now() - keepForMs);
+    });
+  }
+  await tasks.run(`Tidying the spool ${onHost}`, async () => {
+    for (const key of spool.operationKeys()) {
+      const owner = await ownerOf(key);
+      if (owner && isIn(owner, RELEASED)) await spool.remove(key);
+    }
+  });
+  for (const cleanup of await ledger.purges.hostCleanups({ host: host.settings.id })) {
+    await tasks.run(`Purging tenant ${cleanup.tenant} ${onHost}`, async () => {
+      const kept = await ledger.templates.contentHashes();
+      for (const provider of await host.providersInUse()) await provider.forgetBases(kept);
+      await forgetTenant(cleanup.tenant);
+      await ledger.purges.finishHostCleanup(cleanup);
+    });
+  }
+  await ledger.settings.set(`strays of ${host.settings.id}`, String(straySandboxes.length));
+  return { sandboxesRemoved, straySandboxes, failures: tasks.failures };
+}
