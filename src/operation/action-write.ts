@@ -11,7 +11,7 @@ import { urlOf } from '../shared/network/rule.js';
 import { shorten } from '../shared/text.js';
 import { ACTION_WRITE, type NewWrite } from '../stores/ledger/operations/writes.js';
 import { resolveContent } from './contents.js';
-import { surroundingsOf } from './network.js';
+import { networkContextOf } from './network.js';
 import type { Step } from './step.js';
 
 /**
@@ -20,7 +20,7 @@ import type { Step } from './step.js';
  */
 export async function actionWriteOf(step: Step): Promise<NewWrite | undefined> {
   const { request, known } = step;
-  const destination = destinationOf(request, surroundingsOf(step));
+  const destination = destinationOf(request, networkContextOf(step));
   if (!destination?.writes || destination.isInside) return undefined;
   if (request.actionType !== 'http') {
     const { actionType: method, actionPayload } = request;

@@ -28,26 +28,26 @@ import { provenanceOf } from './artifacts/provenance.js';
 import { adoptBackgroundProcess } from './background-processes.js';
 import { resolveContent } from './contents.js';
 import { flagMasked } from './mask-flags.js';
-import { networkFor, openEgressClient, surroundingsOf } from './network.js';
+import { networkContextOf, networkFor, openEgressClient } from './network.js';
 import { backgroundServices } from './services/background.js';
 import { browserServices } from './services/browser.js';
 import { lifecycleServices, type RunChecks } from './services/lifecycle.js';
 import { sessionServices } from './services/sessions.js';
 import { type Step, sandboxOf } from './step.js';
 
-/** One try of an action: the operation's own, or one beside it such as a probe, a clone or a cancel. */
+/** One try of an action: the operation's own action, or a supporting one such as a probe, a git clone or a cancel. */
 export interface Attempt extends Pick<ChannelContext, 'arm'> {
   action: Action;
   by: EgressEvent['by'];
-  /** Set for the operation's own action, whose output is shown and saved. */
+  /** The number of this try. Set only for the operation's own action, whose output is shown and saved. */
   round?: number;
-  /** Set for a resend. */
+  /** Set when a write that is in doubt is sent again. */
   resend?: RemoteContext['resend'];
-  /** A limit below the request's own. */
+  /** A time limit that is shorter than the request's. */
   timeoutMs?: number;
-  /** Called when the irreversible step has left. Tests crash the worker here. */
+  /** Called just after the irreversible request is sent. Tests crash the worker here. */
   sent?(): Promise<void>;
-  /** Set for the operation's own action, which may have to wait for an environment to become ready. */
+  /** Runs readiness checks. Set only for the operation's own action, which may have to wait for an environment. */
   check?: RunChecks;
   /** Default: the operation's own sandbox. */
   sandbox?: Sandbox;
@@ -55,6 +55,7 @@ export interface Attempt extends Pick<ChannelContext, 'arm'> {
   network?(): Promise<Network>;
 }
 
+/** Runs an action through its channel. */
 export function perform(step: Step, attempt: Attempt): Promise<Outcome> {
   const { action } = attempt;
   return withContext(step, attempt, async (context) => {
@@ -63,7 +64,7 @@ export function perform(step: Step, attempt: Attempt): Promise<Outcome> {
   });
 }
 
-/** Undefined when the channel has no way to ask. */
+/** Asks the action's channel how an earlier attempt ended. Undefined when the channel has no way to find out. */
 export async function recover(
   step: Step,
   attempt: Attempt,
@@ -78,7 +79,7 @@ export async function recover(
   });
 }
 
-/** For what is safe to repeat, such as a probe or a clone. */
+/** An attempt that is safe to repeat, such as a probe or a git clone, and so records nothing before it starts. */
 export function readOnlyAttempt(step: Step, action: Action, by: Attempt['by']): Attempt {
   return { action, by, arm: async () => step.cancelled.throwIfAborted() };
 }
@@ -90,7 +91,7 @@ async function withContext<T>(
   work: (context: ChannelContext) => Promise<T>,
 ): Promise<T> {
   if (needsOfAction(attempt.action).sandbox) return withSandboxContext(step, attempt, work);
-  const destination = destinationOf(attempt.action, surroundingsOf(step));
+  const destination = destinationOf(attempt.action, networkContextOf(step));
   return destination ? withRemoteContext(step, attempt, destination, work) : work(contextOf(step, attempt));
 }
 
@@ -155,7 +156,8 @@ async function withRemoteContext<T>(
   const { operation, spool, installationId } = step;
   const { by, round, resend } = attempt;
   const context = contextOf(step, attempt);
-  // The only attempt that writes beside the action is `recovery.cancel`, which must not carry the key of what it stops.
+  // `recovery.cancel` is the only supporting attempt that writes. It must not reuse the idempotency key of the write
+  // that it cancels.
   const purpose = round === undefined ? ['cancel'] : [];
   try {
     return await whileOpen(

@@ -15,7 +15,7 @@ import { retryThroughOutage } from '../stores/ledger/database/outage.js';
 import type { BackgroundProcess } from '../stores/ledger/operations/operation.js';
 import { isIn, RELEASED } from '../stores/ledger/operations/states.js';
 import { provenanceOf } from './artifacts/provenance.js';
-import { networkAgainFor } from './network.js';
+import { reopenNetwork } from './network.js';
 import { type HostContext, loadRequest, type Step, sandboxOf, withStep } from './step.js';
 
 // A process that an action leaves running keeps that action's network, and has its output published and saved, for
@@ -104,7 +104,7 @@ async function superviseUntilReleased(step: Step, network?: Network): Promise<vo
   if (backgroundProcess.report.running) {
     if (!network) await ledger.writes.markUnansweredLost(key);
     const attached = await provider.attach(id, backgroundProcess.name);
-    const opening = network ? Promise.resolve(network) : networkAgainFor(step);
+    const opening = network ? Promise.resolve(network) : reopenNetwork(step);
     const end = await whileOpen(opening, async () => attached && follow(step, backgroundProcess, attached));
     const report = { ...reportOf(end), ...(attached && (await saveOutput(step, attached))) };
     await ledger.environments.touch(environmentKeyOf(operation));

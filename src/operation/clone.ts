@@ -16,8 +16,8 @@ const CLONE = `git clone --quiet -- "$URL" . || exit
 export async function clone(step: Step, sandbox: Sandbox): Promise<void> {
   const { request, operation, egress, tickets } = step;
   const { git } = request.environment.workspace;
-  const reach = cloneAccessOf(git, egress.settings.targets);
-  if (!git || !reach) return;
+  const access = cloneAccessOf(git, egress.settings.targets);
+  if (!git || !access) return;
   step.progress(`Cloning ${git.url}`);
   // A clone for a probe may run after the action has started, when the ticket's expiry no longer matters.
   if (!operation.startedAt) await tickets.assertLive(operation.ticket);
@@ -30,13 +30,13 @@ export async function clone(step: Step, sandbox: Sandbox): Promise<void> {
   const { error, result } = await perform(step, {
     ...readOnlyAttempt(step, { actionType: 'shell', actionPayload: payload }, 'workspace'),
     sandbox,
-    network: () => openNetwork(step, reach, sandbox, 'workspace'),
+    network: () => openNetwork(step, access, sandbox, 'workspace'),
   });
   if (!error) return;
-  const words =
+  const reason =
     error.code === 'exit_nonzero' && isObject(result?.stderr) ? result.stderr.text : error.message;
   throw new WritError(
     'provision_failed',
-    `${git.url} could not be cloned (${oneLine(String(words), 600)}). Check the url and the ref; a private repository needs a target with its origin.`,
+    `${git.url} could not be cloned (${oneLine(String(reason), 600)}). Check the url and the ref; a private repository needs a target with its origin.`,
   );
 }

@@ -29,14 +29,14 @@ export async function networkFor(
   sandbox: Sandbox,
   by: EgressEvent['by'],
 ): Promise<Network> {
-  const reach = networkAccessOf(step.request.environment.network, step.egress.settings.targets);
-  return reach && needsOfAction(action).usesNetwork
-    ? openNetwork(step, reach, sandbox, by, { isOwnAction: action === step.request })
+  const access = networkAccessOf(step.request.environment.network, step.egress.settings.targets);
+  return access && needsOfAction(action).usesNetwork
+    ? openNetwork(step, access, sandbox, by, { isOwnAction: action === step.request })
     : NO_NETWORK;
 }
 
 /** Reopens the network of a process that is already running. If that fails, the process's result is still collected. */
-export async function networkAgainFor(step: Step): Promise<Network> {
+export async function reopenNetwork(step: Step): Promise<Network> {
   const sandbox = await sandboxOf(step);
   return networkFor(step, step.request, sandbox, 'action').catch((error) => withoutNetwork(step, error));
 }
@@ -54,17 +54,17 @@ export function withoutNetwork(step: Step, cause: unknown): Network {
 
 export async function openNetwork(
   step: Step,
-  reach: NetworkAccess,
+  access: NetworkAccess,
   sandbox: Sandbox,
   by: EgressEvent['by'],
   /** `user` selects the proxy login. By default, each operation has its own. */
   { user = `${step.operation.key} ${by}`, isOwnAction = true }: { user?: string; isOwnAction?: boolean } = {},
 ): Promise<Network> {
   // The processes of a persistent environment share one proxy port, so a login tells them apart.
-  const door = step.request.binding
+  const options = step.request.binding
     ? { sandbox: await sandboxOf(step), login: step.secrets.derive(`proxy login ${user}`) }
     : { sandbox };
-  return openAt(step, reach, by, { ...door, writes: isOwnAction ? guardOf(step) : undefined });
+  return openProxy(step, access, by, { ...options, writes: isOwnAction ? guardOf(step) : undefined });
 }
 
 /**
@@ -77,23 +77,24 @@ export function openBrowserNetwork(
   by: EgressEvent['by'],
   traffic: Traffic,
 ): Promise<Network> {
-  const reach = networkAccessOf(step.request.environment.network, step.egress.settings.targets) ?? noAccess();
-  return openAt(step, { ...reach, registries: {} }, by, { sandbox, traffic, writes: guardOf(step) });
+  const access =
+    networkAccessOf(step.request.environment.network, step.egress.settings.targets) ?? noAccess();
+  return openProxy(step, { ...access, registries: {} }, by, { sandbox, traffic, writes: guardOf(step) });
 }
 
 const guardOf = ({ ledger, operation, wakeReconciliation }: Step): WriteGuard =>
   new WriteGuard(ledger, operation, wakeReconciliation);
 
-async function openAt(
+async function openProxy(
   step: Step,
-  reach: NetworkAccess,
+  access: NetworkAccess,
   by: EgressEvent['by'],
-  door: Pick<NetworkOptions, 'sandbox' | 'login' | 'traffic' | 'writes'>,
+  options: Pick<NetworkOptions, 'sandbox' | 'login' | 'traffic' | 'writes'>,
 ): Promise<Network> {
   const { egress, cancelled, interrupted, progress } = step;
   const progressOptions = { signal: AbortSignal.any([cancelled, interrupted]), progress };
   return egress
-    .open({ ...(await orderFor(step, reach, by)), ...door, cancelled, progressOptions })
+    .open({ ...(await egressOptionsOf(step, access, by)), ...options, cancelled, progressOptions })
     .catch((cause) => {
       if (interrupted.aborted || cause instanceof WritError) throw cause;
       if (cancelled.aborted) throw cancelledBeforeStart();
@@ -114,12 +115,12 @@ export async function openEgressClient(
   if (by === 'probe' && destination.writes && destination.target?.kind !== 'postgres')
     throw new WritError('evidence_unavailable', "A probe may only read. List it under the target's `reads`.");
   return step.egress.openEgressClient(
-    await orderFor(step, destinationAccessOf(destination, surroundingsOf(step)), by),
+    await egressOptionsOf(step, destinationAccessOf(destination, networkContextOf(step)), by),
     destination,
   );
 }
 
-export function surroundingsOf({ egress, request }: Step): NetworkContext {
+export function networkContextOf({ egress, request }: Step): NetworkContext {
   return {
     targets: egress.settings.targets,
     network: request.environment.network,
@@ -127,7 +128,11 @@ export function surroundingsOf({ egress, request }: Step): NetworkContext {
   };
 }
 
-async function orderFor(step: Step, reach: NetworkAccess, by: EgressEvent['by']): Promise<EgressOptions> {
+async function egressOptionsOf(
+  step: Step,
+  access: NetworkAccess,
+  by: EgressEvent['by'],
+): Promise<EgressOptions> {
   const { ledger, egress, tickets, request, known } = step;
   const operation = await ledger.operations.get(step.operation.key);
   // writ.yaml may have raised a target's risk since the ticket was issued.
@@ -135,7 +140,7 @@ async function orderFor(step: Step, reach: NetworkAccess, by: EgressEvent['by'])
   const dialInside = (port: number): Promise<Duplex> =>
     sandboxOf(step).then(({ provider, id }) => provider.dial(id, port));
   const isCapability =
-    reach.targets.some(({ target }) => target.onlyCapabilities) &&
+    access.targets.some(({ target }) => target.onlyCapabilities) &&
     (await isCapabilityOrItsUndo(
       ledger.operations,
       operation.tenant,
@@ -146,7 +151,7 @@ async function orderFor(step: Step, reach: NetworkAccess, by: EgressEvent['by'])
   return {
     ledger,
     operation,
-    access: { ...reach, isCapability },
+    access: { ...access, isCapability },
     budget: request.resourceBudget,
     by,
     known,

@@ -58,7 +58,7 @@ export function sandboxSpecOf(request: ExecutionRequest): SandboxSpec {
 export async function runStep(
   deps: Dependencies,
   key: string,
-  leaving: AbortSignal,
+  shuttingDown: AbortSignal,
   work: (step: Step) => Promise<void>,
 ): Promise<Remaining> {
   const { operations } = deps.ledger;
@@ -67,7 +67,13 @@ export async function runStep(
   if (isIn(operation, RELEASED)) return NOTHING_LEFT;
   if (operation.host !== deps.host.settings.id) throw new Moved(key);
   const request = await loadRequest(deps, key);
-  await withStep({ ...deps, ledger: deps.ledger.fencedTo(operation) }, operation, request, leaving, work);
+  await withStep(
+    { ...deps, ledger: deps.ledger.fencedTo(operation) },
+    operation,
+    request,
+    shuttingDown,
+    work,
+  );
   return remainingOf(await operations.get(key), operation.routing ? await loadRequest(deps, key) : request);
 }
 
@@ -76,7 +82,7 @@ export async function withStep(
   deps: Dependencies,
   operation: Operation,
   request: ExecutionRequest,
-  leaving: AbortSignal,
+  shuttingDown: AbortSignal,
   work: (step: Step) => Promise<void>,
 ): Promise<void> {
   const { operations, transitions } = deps.ledger;
@@ -87,8 +93,8 @@ export async function withStep(
   const interrupt = new AbortController();
   const done = new AbortController();
   // The step gets its own signal, because Node never frees signals that are derived from a long-lived signal.
-  leaving.throwIfAborted();
-  leaving.addEventListener('abort', () => interrupt.abort(), { signal: done.signal });
+  shuttingDown.throwIfAborted();
+  shuttingDown.addEventListener('abort', () => interrupt.abort(), { signal: done.signal });
   if (operation.cancelRequestedAt) cancel.abort();
   operations
     .watchStatus(key, (latest) => latest.cancelRequestedAt !== null, { signal: done.signal })

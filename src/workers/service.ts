@@ -13,7 +13,7 @@ import { registerLabels } from './telemetry/search-attributes.js';
 import { openTelemetry } from './telemetry/telemetry.js';
 import { connectTemporal } from './temporal-connection.js';
 
-const LEAVE_WITHIN_MS = 6000;
+const SHUTDOWN_WITHIN_MS = 6000;
 
 export interface ServiceOptions extends Omit<PartsOptions, 'fault'> {
   temporalAddress: string;
@@ -27,26 +27,31 @@ export interface ServiceOptions extends Omit<PartsOptions, 'fault'> {
 }
 
 /** Runs one Writ process in the given roles until it gets a stop signal, and then exits. */
-export async function runService(order: ServiceOptions): Promise<never> {
+export async function runService(options: ServiceOptions): Promise<never> {
   const log = openLog();
-  await serve(order, log).catch((error) => {
+  await serve(options, log).catch((error) => {
     log.fatal(error);
     process.exit(1);
   });
   process.exit(0);
 }
 
-async function serve(order: ServiceOptions, log: RoleContext['log']): Promise<void> {
-  const { config, roles } = order;
+async function serve(options: ServiceOptions, log: RoleContext['log']): Promise<void> {
+  const { config, roles } = options;
   // For tests and drills: a module whose default export is called at each fault point.
   const { WRIT_FAULTS } = process.env;
   const fault: Fault = WRIT_FAULTS ? (await import(WRIT_FAULTS)).default : noFaults;
-  const parts = await openParts({ ...order, fault });
-  await order.temporalListens?.();
-  const temporal = await connectTemporal(order.temporalAddress, config.temporal, order.temporalWithinMs, log);
+  const parts = await openParts({ ...options, fault });
+  await options.temporalListens?.();
+  const temporal = await connectTemporal(
+    options.temporalAddress,
+    config.temporal,
+    options.temporalWithinMs,
+    log,
+  );
   const engine = new Engine(temporal.client);
-  const leaving = new AbortController();
-  setMaxListeners(0, leaving.signal);
+  const shuttingDown = new AbortController();
+  setMaxListeners(0, shuttingDown.signal);
   const telemetry = await openTelemetry(parts.ledger, config.telemetry, log);
   const deps: RoleContext['deps'] = {
     ...parts,
@@ -54,13 +59,21 @@ async function serve(order: ServiceOptions, log: RoleContext['log']): Promise<vo
     wakeTimer: (environment) => engine.wakeTimer(environment),
     wakeReconciliation: (operation) => engine.reconcile(operation),
   };
-  const context: RoleContext = { ...order, fault, deps, temporal, engine, log, leaving: leaving.signal };
+  const context: RoleContext = {
+    ...options,
+    fault,
+    deps,
+    temporal,
+    engine,
+    log,
+    shuttingDown: shuttingDown.signal,
+  };
 
   const isHost = roles.includes('host');
   const control: ControlDependencies | undefined = roles.includes('control')
     ? { ...deps, quotas: config.quotas, isHost, hasLabels: await registerLabels(context) }
     : undefined;
-  const runner = isHost ? new StepRunner(deps, leaving.signal) : undefined;
+  const runner = isHost ? new StepRunner(deps, shuttingDown.signal) : undefined;
   const [host, controlWorker] = await Promise.all([
     runner && startHost(context, runner),
     control && startControl(context, control, runner),
@@ -68,20 +81,20 @@ async function serve(order: ServiceOptions, log: RoleContext['log']): Promise<vo
   const workers = [...(host?.workers ?? []), ...(controlWorker ? [controlWorker] : [])];
   const running = workers.map((worker) => worker.run());
   const server = roles.includes('gateway')
-    ? await startGateway(context, order.gatewayPort, order.health)
+    ? await startGateway(context, options.gatewayPort, options.health)
     : undefined;
-  await order.onReady?.();
-  log.info({ roles, port: server && order.gatewayPort }, 'Ready');
+  await options.onReady?.();
+  log.info({ roles, port: server && options.gatewayPort }, 'Ready');
 
   await Promise.race([
     ...running,
-    ...(host ? [host.dismissed] : []),
+    ...(host ? [host.declaredLost] : []),
     once(process, 'SIGTERM'),
     once(process, 'SIGINT'),
   ]);
-  setTimeout(() => process.exit(0), LEAVE_WITHIN_MS);
+  setTimeout(() => process.exit(0), SHUTDOWN_WITHIN_MS);
   server?.close();
-  leaving.abort();
+  shuttingDown.abort();
   for (const worker of workers) worker.shutdown();
   await Promise.all([...running, host?.leave()]).catch((error) => log.warn(error));
   await telemetry.flush();

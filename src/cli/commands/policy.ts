@@ -1,6 +1,6 @@
 import { loadConfig } from '../../config/config.js';
 import { locateHome } from '../../config/home.js';
-import { type TrialResult, tryPolicy } from '../../workers/policy-trial.js';
+import { type PolicyTestResult, testPolicy } from '../../workers/policy-test.js';
 import type { CommonOptions } from '../connect.js';
 import { printJson, printLines, wantsJson } from '../print.js';
 import { readDocument, readText } from '../request-file.js';
@@ -11,14 +11,14 @@ export async function test(file: string, options: CommonOptions & { policy?: str
     config.policy.files = await Promise.all(
       options.policy.map(async (name) => ({ name, text: await readText(name) })),
     );
-  const trial = await tryPolicy(config, await readDocument(file), file, options.tenant);
+  const trial = await testPolicy(config, await readDocument(file), file, options.tenant);
   await (wantsJson(options)
     ? printJson(trial)
     : printLines([...trial.results.flatMap(describe), `policy version ${trial.version}`]));
   return trial.results.some(({ passed }) => passed === false) ? 1 : 0;
 }
 
-function describe({ name, verdict, reasons, expect, passed }: TrialResult): string[] {
+function describe({ name, verdict, reasons, expect, passed }: PolicyTestResult): string[] {
   if (passed) return [`✓ ${name}: ${verdict}`];
   return [
     expect ? `✗ ${name}: ${verdict}, not ${expect}` : verdict,

@@ -28,7 +28,7 @@ export async function diagnose(home: Home): Promise<Finding[]> {
   try {
     ensureHome(home);
     config = loadConfig(home);
-    if (config.policy.files.length > 0) (await import('../../workers/policy-trial.js')).loadPolicy(config);
+    if (config.policy.files.length > 0) (await import('../../workers/policy-test.js')).loadPolicy(config);
   } catch (error) {
     return [
       {

@@ -17,20 +17,20 @@ export function displayName(name: RawName): string {
 interface Selection {
   names: RawName[];
   /** The globs that match nothing. */
-  idle: string[];
+  unmatched: string[];
 }
 
 function select(listed: RawName[], wanted: string[], unwanted: string[]): Selection {
   const matchers = wanted.map((glob) => ({ glob, matches: matcherOf(glob) }));
   const exceptions = unwanted.map(matcherOf);
-  const idle = new Set(matchers);
+  const unmatched = new Set(matchers);
   const names = listed.filter((name) => {
     const path = displayName(name);
     const matching = matchers.filter(({ matches }) => matches(path));
-    for (const used of matching) idle.delete(used);
+    for (const used of matching) unmatched.delete(used);
     return matching.length > 0 && !exceptions.some((matches) => matches(path));
   });
-  return { names: names.sort(), idle: Array.from(idle, ({ glob }) => glob) };
+  return { names: names.sort(), unmatched: Array.from(unmatched, ({ glob }) => glob) };
 }
 
 const selectWithinTime = offload(select, {
@@ -60,10 +60,10 @@ export async function discover(requester: Requester, sandbox: Sandbox, globs: st
     reason: 'unreadable' as const,
   }));
   try {
-    const { names, idle } = await selectWithinTime(requester, listing.names, wanted, unwanted);
+    const { names, unmatched } = await selectWithinTime(requester, listing.names, wanted, unwanted);
     return {
       names,
-      skipped: [...idle.map((path) => ({ path, reason: 'not_found' as const })), ...unreadable],
+      skipped: [...unmatched.map((path) => ({ path, reason: 'not_found' as const })), ...unreadable],
     };
   } catch (error) {
     if (!hasCode(error, 'artifact_limit')) throw error;

@@ -17,10 +17,10 @@ function askForNothing(expectations: Expectations): boolean {
 /**
  * Whether a check passed only because its probe failed. An error page also satisfies `$.body.id: { exists: false }`.
  */
-export function isHollowPass(expectations: Expectations, found: JsonObject): boolean {
+export function isVacuousPass(expectations: Expectations, found: JsonObject): boolean {
   const isError = isHttpError(found) || found.isError === true || Boolean(found.exitCode);
   return isError && askForNothing(expectations);
 }
 
-export const showAbsence = (expectations: Expectations): boolean =>
+export const expectsAbsence = (expectations: Expectations): boolean =>
   askForNothing(expectations) || NOT_THERE.includes(expectations['$.status']);

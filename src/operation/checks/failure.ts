@@ -12,7 +12,7 @@ export function failureOf(
     const saw = `expected ${JSON.stringify(failed.expected)}, found ${JSON.stringify(failed.actual)}`;
     return {
       code,
-      message: `Check "${failed.name}" failed: ${shorten(saw, 600)}. Mend the cause and send a new operation.`,
+      message: `Check "${failed.name}" failed: ${shorten(saw, 600)}. Fix the cause and send a new operation.`,
     };
   }
   const unread = results.find((check) => !check.passed);

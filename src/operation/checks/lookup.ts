@@ -10,9 +10,9 @@ import type { LookupReading } from '../../shared/recovery.js';
 import { shorten } from '../../shared/text.js';
 import { now } from '../../stores/ledger/database/tables.js';
 import { placeholderValuesOf, type Step } from '../step.js';
-import { isHollowPass, isHttpError } from './error-answers.js';
+import { isHttpError, isVacuousPass } from './error-answers.js';
 import { readProbe } from './probe.js';
-import { maskedAndCut } from './run-checks.js';
+import { maskAndShorten } from './run-checks.js';
 
 /** This limit overrides a longer timeoutMs, so that a lookup that hangs does not delay the next lookup. */
 const READ_WITHIN_MS = 30_000;
@@ -20,7 +20,7 @@ const READ_WITHIN_MS = 30_000;
 /** The expectation for a lookup that has `find` and no `expect`. */
 const ANY_BODY = { '$.body': { exists: true } };
 
-export interface LookedUp {
+export interface LookupResult {
   reading: LookupReading;
   /** The probe's result. With `find`, its `body` is the item that was found. */
   found?: JsonObject;
@@ -32,7 +32,7 @@ export const canProve = (baseline?: LookupReading): boolean =>
   baseline?.verdict !== 'present' && !baseline?.matches;
 
 /** Reads `recovery.lookup` once. */
-export async function readLookup(step: Step, lookup: Lookup): Promise<LookedUp> {
+export async function readLookup(step: Step, lookup: Lookup): Promise<LookupResult> {
   const at = now();
   const values = placeholderValuesOf(step);
   const requester = { owner: step.operation.tenant, signal: step.interrupted };
@@ -43,7 +43,7 @@ export async function readLookup(step: Step, lookup: Lookup): Promise<LookedUp> 
     const found = await readProbe(step, probe, { files: lookup.files, timeoutMs: READ_WITHIN_MS });
     const holds = async (expectations: Expectations, result: JsonObject): Promise<Comparison> => {
       const { passed, actual } = await compareWithinTime(requester, await fill(expectations), result);
-      return { passed: passed && !isHttpError(found) && !isHollowPass(expectations, found), actual };
+      return { passed: passed && !isHttpError(found) && !isVacuousPass(expectations, found), actual };
     };
     const find = lookup.find && { ...lookup.find, where: await fill(lookup.find.where) };
     const listed = find && (await findWithinTime(requester, find, found));
@@ -53,7 +53,7 @@ export async function readLookup(step: Step, lookup: Lookup): Promise<LookedUp> 
     const absent = lookup.absent && !listed?.count ? await holds(lookup.absent, found) : undefined;
     const verdict = verdictOf(present?.passed === true, absent?.passed === true);
     const matches = listed && listed.count > 1 ? listed.count : undefined;
-    const { actual } = maskedAndCut(step, {
+    const { actual } = maskAndShorten(step, {
       name: '',
       passed: false,
       expected: {},

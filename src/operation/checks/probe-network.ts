@@ -10,7 +10,7 @@ import { networkFor, openEgressClient } from '../network.js';
 import { type Step, sandboxOf } from '../step.js';
 import { LoopbackRelay } from './loopback-relay.js';
 
-const LOOK_EVERY_MS = 500;
+const CHECK_EVERY_MS = 500;
 const PORTS_AT_MOST = 32;
 /** Matches a line of /proc/net/tcp in the state LISTEN, and captures the port. */
 const LISTENING = /^\s*\d+: [0-9A-F]+:([0-9A-F]{4}) [0-9A-F]+:0000 0A /gm;
@@ -48,7 +48,7 @@ export async function openProbeNetwork(step: Step, probe: Action, view: Sandbox)
     }
   };
   const follow = async (): Promise<void> => {
-    while (await sleep(LOOK_EVERY_MS, true, { signal: over.signal }).catch(() => false))
+    while (await sleep(CHECK_EVERY_MS, true, { signal: over.signal }).catch(() => false))
       // Binding fails if the probe has started its own server on that port. The probe then keeps the port.
       await mirrorPorts().catch(() => {});
   };

@@ -17,7 +17,7 @@ import { fillWorkspace } from '../steps/prepare.js';
 import { openProbeNetwork } from './probe-network.js';
 
 /** The sandbox in which probes run, on a throwaway copy of the operation's workspace. */
-export async function viewOf(step: Step): Promise<Sandbox> {
+export async function probeSandboxOf(step: Step): Promise<Sandbox> {
   return { ...(await sandboxOf(step)), id: `${step.operation.key}-view` };
 }
 
@@ -35,7 +35,7 @@ export async function readProbe(
   probe: Action,
   { timeoutMs, ...options }: ProbeOptions,
 ): Promise<JsonObject> {
-  const { ranToEnd, result, error } = await performAside(
+  const { ranToEnd, result, error } = await performIsolated(
     step,
     { ...readOnlyAttempt(step, probe, 'probe'), timeoutMs },
     options,
@@ -45,7 +45,7 @@ export async function readProbe(
 }
 
 /** Runs a supporting action, such as a probe, where that action cannot change the operation's workspace. */
-export async function performAside(
+export async function performIsolated(
   step: Step,
   attempt: Attempt,
   { files = {}, sharesLoopback = false }: ProbeOptions = {},
@@ -54,7 +54,7 @@ export async function performAside(
   const hasWorkspace = keepsSandbox(step.request);
   if (!needs || (needs === 'read' && hasWorkspace)) return perform(step, attempt);
   const sandbox = await sandboxOf(step);
-  const view = await viewOf(step);
+  const view = await probeSandboxOf(step);
   const { request, operation, progress } = step;
   const signal = AbortSignal.any([step.cancelled, step.interrupted]);
   await view.provider.destroy(view.id);

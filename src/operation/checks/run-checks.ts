@@ -10,7 +10,7 @@ import { isMasked } from '../../shared/secrets/flags.js';
 import { TrackedSecrets } from '../../shared/secrets/known-secrets.js';
 import { shorten } from '../../shared/text.js';
 import { placeholderValuesOf, type Step } from '../step.js';
-import { isHollowPass } from './error-answers.js';
+import { isVacuousPass } from './error-answers.js';
 import { readProbe } from './probe.js';
 
 const KEPT_CHARACTERS = 2000;
@@ -33,13 +33,13 @@ export async function runChecks(
     step.progress(`Checking: ${name}`);
     const reading = await pollCheck(step, check, options);
     if (step.cancelled.aborted && !reading.passed) break;
-    results.push(maskedAndCut(step, { name, ...reading }));
+    results.push(maskAndShorten(step, { name, ...reading }));
   }
   return results;
 }
 
 /** Prepares a check's result for the ledger, by masking secrets and shortening long values. */
-export function maskedAndCut({ known }: Step, check: CheckResult): CheckResult {
+export function maskAndShorten({ known }: Step, check: CheckResult): CheckResult {
   const tracked = new TrackedSecrets(known);
   const shown = mapStrings(check, (text) => tracked.maskText(text));
   return cutCheck(tracked.hasMasked ? { ...shown, masked: true } : shown, KEPT_CHARACTERS);
@@ -88,7 +88,7 @@ async function readCheck(
       };
     const compared = listed ? { ...found, body: listed.items[0] } : found;
     const { passed, actual } = await compareWithinTime(requester, expected, compared);
-    if (passed && isHollowPass(expected, found))
+    if (passed && isVacuousPass(expected, found))
       throw new Error(
         'The probe answered with an error, which shows nothing to be missing. If that is right, also expect its status or exitCode.',
       );

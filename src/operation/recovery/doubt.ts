@@ -23,7 +23,7 @@ export async function openDoubt(
 }
 
 /** Thrown when someone else has changed the operation meanwhile, such as a person who resolved it. */
-export class Overtaken extends Error {}
+export class ConcurrentChange extends Error {}
 
 /** An operation in doubt, during one `reconcile` step. Each method commits its change before it returns. */
 export class Doubt {
@@ -60,17 +60,17 @@ export class Doubt {
 
   async #commit(changes: Partial<Recovery>, write: (recovery: Recovery) => Promise<boolean>): Promise<void> {
     const recovery = { ...this.recovery, ...changes };
-    if (!(await write(recovery))) throw new Overtaken();
+    if (!(await write(recovery))) throw new ConcurrentChange();
     this.recovery = recovery;
   }
 }
 
 /** Why a `reconcile` step left the operation in doubt. */
-export interface Hold {
+export interface Unresolved {
   why: string;
   /** Whether a later `reconcile` step could get further. */
-  isHopeful: boolean;
+  isWorthRetrying: boolean;
   /** When a later step can do more than this step could, in milliseconds since the epoch. */
-  ripeAt?: number;
+  retryAt?: number;
   needsTicket?: boolean;
 }

@@ -2,12 +2,12 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { destinationOf } from '../../channels/actions.js';
 import type { Outcome } from '../../shared/outcome.js';
 import { canProve, readLookup } from '../checks/lookup.js';
-import { surroundingsOf } from '../network.js';
+import { networkContextOf } from '../network.js';
 import type { Step } from '../step.js';
 
 /** The target's `settleMs`: how long after a connection closes the target may still apply its request. */
 export function settleMsOf(step: Step): number | undefined {
-  const target = destinationOf(step.request, surroundingsOf(step))?.target;
+  const target = destinationOf(step.request, networkContextOf(step))?.target;
   return target && 'settleMs' in target ? target.settleMs : undefined;
 }
 

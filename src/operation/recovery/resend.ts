@@ -8,10 +8,10 @@ import { oneLine } from '../../shared/text.js';
 import { perform } from '../attempt.js';
 import { failureOf } from '../checks/failure.js';
 import { runChecks } from '../checks/run-checks.js';
-import { afterSend, type Doubt, type Hold } from './doubt.js';
+import { afterSend, type Doubt, type Unresolved } from './doubt.js';
 
 /** The time until which the first send's idempotency key makes a resend safe. Undefined if that send had no key. */
-export function keyHoldsUntil({ operation, recovery }: Doubt, { target }: Destination): number | undefined {
+export function keyValidUntil({ operation, recovery }: Doubt, { target }: Destination): number | undefined {
   const used = isObject(operation.recoveryToken) ? operation.recoveryToken.idempotency : undefined;
   const declared = target?.kind === 'http' ? target.idempotency : undefined;
   if (!isObject(used) || !declared || used.header !== declared.header) return undefined;
@@ -24,14 +24,14 @@ export function keyHoldsUntil({ operation, recovery }: Doubt, { target }: Destin
  * either an idempotency key is valid until `notAfter`, or the lookup proved that there was no effect and `notAfter` is
  * Infinity.
  */
-export async function resend(doubt: Doubt, notAfter: number): Promise<Hold | undefined> {
+export async function resend(doubt: Doubt, notAfter: number): Promise<Unresolved | undefined> {
   const { step, recovery } = doubt;
   const obstacle = await obstacleTo(doubt);
   if (obstacle) return obstacle;
   // Under an idempotency key the preconditions are not checked again, because the first send may have changed them.
   if (notAfter === Number.POSITIVE_INFINITY) {
     const failure = failureOf(await runChecks(step, step.request.preconditions), 'precondition_failed');
-    if (failure?.code === 'evidence_unavailable') return { why: failure.message, isHopeful: true };
+    if (failure?.code === 'evidence_unavailable') return { why: failure.message, isWorthRetrying: true };
     if (failure) {
       await doubt.close(neverStarted(new WritError(failure.code, failure.message)), 'lookup');
       return undefined;
@@ -63,27 +63,27 @@ export async function resend(doubt: Doubt, notAfter: number): Promise<Hold | und
   if (wasArmed)
     await doubt.record({ ...afterSend(outcome), refusal: isRefused ? outcome.summary : undefined });
   const why = `The last resend did not settle it: ${oneLine(problemOf(outcome), 300)}.`;
-  return (await obstacleTo(doubt)) ?? { why, isHopeful: true };
+  return (await obstacleTo(doubt)) ?? { why, isWorthRetrying: true };
 }
 
-async function obstacleTo({ step, recovery, seen }: Doubt): Promise<Hold | undefined> {
+async function obstacleTo({ step, recovery, seen }: Doubt): Promise<Unresolved | undefined> {
   const { refusal, sends, notBefore } = recovery;
   if (refusal)
     return {
       why: `A resend was refused (${refusal}), which says nothing of the first send.`,
-      isHopeful: false,
+      isWorthRetrying: false,
     };
   if (sends.length >= limits.sends)
-    return { why: `It has been sent ${sends.length} times.`, isHopeful: false };
+    return { why: `It has been sent ${sends.length} times.`, isWorthRetrying: false };
   try {
     await step.tickets.assertLive((await step.ledger.operations.get(seen.key)).ticket);
   } catch (error) {
     if (!(error instanceof WritError) || error.code === 'store_unavailable') throw error;
     const why = `Its ticket is no longer good (${error.code}). Submit the same request with a fresh one.`;
-    return { why, isHopeful: false, needsTicket: true };
+    return { why, isWorthRetrying: false, needsTicket: true };
   }
-  const ripeAt = notBefore ? Date.parse(notBefore) : 0;
-  return ripeAt > Date.now()
-    ? { why: `The target's Retry-After asks for a pause until ${notBefore}.`, isHopeful: true, ripeAt }
+  const retryAt = notBefore ? Date.parse(notBefore) : 0;
+  return retryAt > Date.now()
+    ? { why: `The target's Retry-After asks for a pause until ${notBefore}.`, isWorthRetrying: true, retryAt }
     : undefined;
 }

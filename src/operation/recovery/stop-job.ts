@@ -2,14 +2,14 @@ import { fillActionWithinTime } from '../../request/fill-within-time.js';
 import type { Outcome } from '../../shared/outcome.js';
 import { now } from '../../stores/ledger/database/tables.js';
 import type { Operation } from '../../stores/ledger/operations/operation.js';
-import { showAbsence } from '../checks/error-answers.js';
-import { performAside } from '../checks/probe.js';
+import { expectsAbsence } from '../checks/error-answers.js';
+import { performIsolated } from '../checks/probe.js';
 import { runChecks } from '../checks/run-checks.js';
 import { placeholderValuesOf, type Step } from '../step.js';
-import type { Doubt, Hold } from './doubt.js';
+import type { Doubt, Unresolved } from './doubt.js';
 
 /** Puts a cancelled action in doubt until the remote job that it started is confirmed stopped. */
-export async function doubtJob({ ledger }: Step, operation: Operation, outcome: Outcome): Promise<void> {
+export async function putJobInDoubt({ ledger }: Step, operation: Operation, outcome: Outcome): Promise<void> {
   const { startedAt = now(), ticket } = operation;
   const message =
     'It was cancelled, and recovery.cancel has not yet confirmed that its job has stopped. Wait, or look at the target and use `writ resolve`.';
@@ -28,12 +28,16 @@ export async function doubtJob({ ledger }: Step, operation: Operation, outcome: 
  * Stops a remote job: sends `recovery.cancel.action`, with effect at most once, and runs its `confirm` check. This
  * waits until `settledAt`, before which the original write may still be applied. NaN means that there is no such time.
  */
-export async function stopJob(doubt: Doubt, settledAt = 0): Promise<Hold | undefined> {
+export async function stopJob(doubt: Doubt, settledAt = 0): Promise<Unresolved | undefined> {
   const { step, operation } = doubt;
   const { cancel } = step.request.recovery;
-  if (!cancel) return { why: 'It was cancelled.', isHopeful: false };
+  if (!cancel) return { why: 'It was cancelled.', isWorthRetrying: false };
   if (Date.now() < settledAt)
-    return { why: 'It was cancelled, and its write may still land.', isHopeful: true, ripeAt: settledAt };
+    return {
+      why: 'It was cancelled, and its write may still land.',
+      isWorthRetrying: true,
+      retryAt: settledAt,
+    };
   const result = doubt.recovery.isJobKnown ? operation.outcome.result : undefined;
   if (!doubt.recovery.cancelSentAt) {
     const requester = { owner: operation.tenant, signal: step.interrupted };
@@ -42,16 +46,16 @@ export async function stopJob(doubt: Doubt, settledAt = 0): Promise<Hold | undef
       await step.tickets.assertNotRevoked(operation.ticket);
       await doubt.record({ cancelSentAt: now() });
     };
-    const { effect } = await performAside(step, { action, by: 'action', arm }, { sharesLoopback: true });
+    const { effect } = await performIsolated(step, { action, by: 'action', arm }, { sharesLoopback: true });
     if (effect === 'none') await doubt.record({ cancelSentAt: undefined });
   }
   const [confirmation] = await runChecks(step, [cancel.confirm], { result });
   // While the write may still be applied, a missing job proves nothing: the job may not have started yet.
-  if (!confirmation?.passed || (Number.isNaN(settledAt) && showAbsence(cancel.confirm.expect))) {
+  if (!confirmation?.passed || (Number.isNaN(settledAt) && expectsAbsence(cancel.confirm.expect))) {
     const saw = confirmation?.unavailable ?? `it found ${JSON.stringify(confirmation?.actual)}`;
     return {
       why: `It was cancelled, and recovery.cancel.confirm does not yet show it stopped: ${saw}`,
-      isHopeful: true,
+      isWorthRetrying: true,
     };
   }
   const message =

@@ -22,7 +22,7 @@ import { type Attempt, perform, recover } from '../attempt.js';
 import { failureOf } from '../checks/failure.js';
 import { readLookup } from '../checks/lookup.js';
 import { runChecks } from '../checks/run-checks.js';
-import { NO_NETWORK, networkAgainFor } from '../network.js';
+import { NO_NETWORK, reopenNetwork } from '../network.js';
 import { openDoubt } from '../recovery/doubt.js';
 import { markUnansweredWritesLost, withLostWrites } from '../recovery/lost-writes.js';
 import { checkRefusal } from '../recovery/refusal.js';
@@ -38,12 +38,12 @@ export async function execute(step: Step): Promise<void> {
   const { operation, request } = step;
   // An operation that was moved here has no sandbox yet, so the workflow goes back to `prepare`.
   if (keepsSandbox(request) && !operation.sandboxId && !operation.manifest && !operation.outcome) return;
-  await takeRoute(step);
+  await runRounds(step);
   if (operation.routing) await reroute(step);
 }
 
 /** Tries the action until it has an outcome. Each try is a numbered round, which is claimed in the ledger first. */
-async function takeRoute(step: Step): Promise<void> {
+async function runRounds(step: Step): Promise<void> {
   const { operations, transitions } = step.ledger;
   const { key } = step.operation;
   if (!isIn(step.operation, UNANSWERED)) return;
@@ -59,16 +59,16 @@ async function takeRoute(step: Step): Promise<void> {
 }
 
 /** Handles a round that an earlier run of this step started. A null token means that the round is safe to repeat. */
-async function takeOver(step: Step, round: number, note: Json): Promise<void> {
+async function takeOver(step: Step, round: number, recoveryToken: Json): Promise<void> {
   const { request, operation, ledger } = step;
-  let found: Outcome | 'never_sent' | undefined = note === null ? 'never_sent' : undefined;
+  let found: Outcome | 'never_sent' | undefined = recoveryToken === null ? 'never_sent' : undefined;
   // A background process gets its network from the task that supervises it.
   const network = async (): Promise<Network> =>
-    step.supervised.has(operation.key) ? NO_NETWORK : networkAgainFor(step);
+    step.supervised.has(operation.key) ? NO_NETWORK : reopenNetwork(step);
   await markUnansweredWritesLost(step);
-  if (needsOfAction(request).sandbox && note !== null)
-    found = await recover(step, { ...attemptOf(step, round), network }, note);
-  if (found === 'never_sent') await ledger.transitions.retry(operation.key, round, note);
+  if (needsOfAction(request).sandbox && recoveryToken !== null)
+    found = await recover(step, { ...attemptOf(step, round), network }, recoveryToken);
+  if (found === 'never_sent') await ledger.transitions.retry(operation.key, round, recoveryToken);
   // A host has one worker, which runs an operation's steps one at a time. So the earlier sender has died or finished.
   else
     await record(
@@ -95,7 +95,7 @@ async function tryRound(step: Step, round: number, triedForMs: number): Promise<
 
 async function outcomeOfRound(step: Step, round: number): Promise<Outcome> {
   try {
-    await readBefore(step, round);
+    await checkBeforeStart(step, round);
     const write = await actionWriteOf(step);
     if (write) await assertNoSameInDoubt(step, write);
     return await perform(step, attemptOf(step, round, write));
@@ -124,9 +124,9 @@ function pauseBeforeRetry(
     Math.min(Math.max(triedForMs / 2, FIRST_PAUSE_MS), LONGEST_PAUSE_MS),
   );
   const limitMs = Math.min(request.timeoutMs, retryAfterMs ? request.timeoutMs : timeouts.retryForMs);
-  const canFall =
+  const canFallBack =
     routing && untriedOf(routing).some(({ kind }) => kind !== 'person') && isFaultOfRoute(outcome);
-  return triedForMs + pauseMs < Math.min(limitMs, canFall ? BEFORE_NEXT_ROUTE_MS : limitMs)
+  return triedForMs + pauseMs < Math.min(limitMs, canFallBack ? BEFORE_NEXT_ROUTE_MS : limitMs)
     ? pauseMs
     : undefined;
 }
@@ -141,7 +141,7 @@ async function record(step: Step, round: number, own: Outcome): Promise<void> {
 }
 
 /** Checks the preconditions, and reads the lookup for a baseline: a lookup that already passes proves nothing later. */
-async function readBefore(step: Step, round: number): Promise<void> {
+async function checkBeforeStart(step: Step, round: number): Promise<void> {
   const { request, operation, ledger } = step;
   await assertMayStart(step);
   const { lookup } = request.recovery;
@@ -172,13 +172,13 @@ function attemptOf(step: Step, round: number, write?: NewWrite): Attempt {
     sent: () => fault('execute.after-send'),
     // A readiness check may use the server's own protocol, as pg_isready does. Its request is allowed to write anyway.
     check: (checks) => runChecks(step, checks, { sharesLoopback: true }),
-    async arm(note) {
+    async arm(recoveryToken) {
       // During a shutdown, a command that started now would find its network gone.
       step.interrupted.throwIfAborted();
       await assertMayStart(step);
-      const sending = write && note !== null ? { by: operation, write } : undefined;
-      if (await ledger.transitions.start(operation.key, round, note, sending))
-        return note === null ? undefined : fault('execute.after-arm');
+      const sending = write && recoveryToken !== null ? { by: operation, write } : undefined;
+      if (await ledger.transitions.start(operation.key, round, recoveryToken, sending))
+        return recoveryToken === null ? undefined : fault('execute.after-arm');
       await assertMayStart(step);
       throw new Error(`Round ${round} was fenced by a later claim`);
     },

@@ -5,10 +5,10 @@ import { oneLine } from '../../shared/text.js';
 import { now } from '../../stores/ledger/database/tables.js';
 import { CONCLUDING, IN_DOUBT, isIn } from '../../stores/ledger/operations/states.js';
 import { observationOf } from '../observation.js';
-import { Doubt, type Hold, Overtaken } from '../recovery/doubt.js';
-import { inquire } from '../recovery/inquire.js';
+import { ConcurrentChange, Doubt, type Unresolved } from '../recovery/doubt.js';
+import { investigate } from '../recovery/investigate.js';
 import { markUnansweredWritesLost } from '../recovery/lost-writes.js';
-import { doubtJob } from '../recovery/stop-job.js';
+import { putJobInDoubt } from '../recovery/stop-job.js';
 import { remainingOf } from '../remaining.js';
 import type { Step } from '../step.js';
 import { destroySandboxes } from './release.js';
@@ -23,7 +23,7 @@ export async function reconcile(given: Step): Promise<void> {
   const remaining = remainingOf(given.operation, request);
   if (!isIn(given.operation, CONCLUDING) || !remaining.reconcile || remaining.persist) return;
   const lookedAt = now();
-  if (!isIn(given.operation, IN_DOUBT)) await doubtJob(given, given.operation, given.operation.outcome);
+  if (!isIn(given.operation, IN_DOUBT)) await putJobInDoubt(given, given.operation, given.operation.outcome);
   await ledger.transitions.enter(key, 'reconcile');
   await markUnansweredWritesLost(given);
   const operation = await ledger.operations.get(key);
@@ -46,15 +46,15 @@ export async function reconcile(given: Step): Promise<void> {
     // ended.
     if (silentSender && (await ledger.hosts.find(silentSender))?.state !== 'lost')
       await doubt.record({ silentSender: undefined, closedAt: now() });
-    const hold = await inquire(doubt).catch(holdFor);
-    if (!hold) return;
-    const nextAt = nextLookAt(doubt, hold);
+    const unresolved = await investigate(doubt).catch(unresolvedBy);
+    if (!unresolved) return;
+    const nextAt = nextLookAt(doubt, unresolved);
     const nextLookupAt = nextAt === undefined ? undefined : new Date(nextAt).toISOString();
     const news = {
       lookedAt,
       nextLookupAt,
-      whyNotResent: oneLine(hold.why, 800),
-      needsTicket: hold.needsTicket,
+      whyNotResent: oneLine(unresolved.why, 800),
+      needsTicket: unresolved.needsTicket,
     };
     if (nextAt !== undefined && nextAt < answerBy && !operation.observation) return await doubt.record(news);
     doubt.recovery = { ...doubt.recovery, ...news };
@@ -62,7 +62,7 @@ export async function reconcile(given: Step): Promise<void> {
     // Everything is saved and a doubt may last for days, so the sandbox is destroyed unless a check needs it.
     if (!checksReadWorkspace(request)) await destroySandboxes(step);
   } catch (error) {
-    if (!(error instanceof Overtaken)) throw error;
+    if (!(error instanceof ConcurrentChange)) throw error;
   } finally {
     clearTimeout(overdue);
   }
@@ -72,22 +72,25 @@ export async function reconcile(given: Step): Promise<void> {
  * Turns an error into a reason to try later. Examples are a target that was removed from writ.yaml, and an unfilled
  * placeholder.
  */
-function holdFor(error: unknown): Hold {
+function unresolvedBy(error: unknown): Unresolved {
   if (!(error instanceof WritError) || error.code === 'store_unavailable') throw error;
-  return { why: error.message, isHopeful: true };
+  return { why: error.message, isWorthRetrying: true };
 }
 
 /**
  * When to try again. The pause grows with the age of the doubt. Undefined when only a person or a fresh ticket can
  * help.
  */
-function nextLookAt({ operation, recovery }: Doubt, { isHopeful, ripeAt }: Hold): number | undefined {
-  if (!isHopeful) return undefined;
+function nextLookAt(
+  { operation, recovery }: Doubt,
+  { isWorthRetrying, retryAt }: Unresolved,
+): number | undefined {
+  if (!isWorthRetrying) return undefined;
   const ageMs = Date.now() - Date.parse(operation.doubtedAt);
   const usual = Date.now() + Math.min(Math.max(ageMs / 2, SHORTEST_PAUSE_MS), LONGEST_PAUSE_MS);
   // At this point, `nextLookupAt` is set only if the lookup answered with Retry-After.
   const notBefore = recovery.nextLookupAt ? Date.parse(recovery.nextLookupAt) : 0;
-  return Math.max(Math.min(usual, ripeAt ?? usual), notBefore);
+  return Math.max(Math.min(usual, retryAt ?? usual), notBefore);
 }
 
 async function declareUnknown(doubt: Doubt): Promise<void> {

@@ -1,7 +1,7 @@
 import type { Operation } from '../../stores/ledger/operations/operation.js';
 import { isIn, UNSAVED } from '../../stores/ledger/operations/states.js';
 import { processPrefixOf } from '../attempt.js';
-import { viewOf } from '../checks/probe.js';
+import { probeSandboxOf } from '../checks/probe.js';
 import { type HostContext, type Step, sandboxOf } from '../step.js';
 
 /**
@@ -38,7 +38,7 @@ export async function destroySandboxes(step: Step): Promise<void> {
   const { operation, ledger } = step;
   if (!operation.provider) return;
   const { provider, id } = await sandboxOf(step);
-  await provider.destroy((await viewOf(step)).id);
+  await provider.destroy((await probeSandboxOf(step)).id);
   if (!operation.environmentKey || !(await ledger.environments.needsSandbox(operation.environmentKey, id)))
     return provider.destroy(id);
   const isOwn = (name: string): boolean =>

@@ -7,7 +7,7 @@ import { RETRY_AWAY_EVERY_MS, retryStepsOfAwayHosts } from '../retry-steps.js';
 import { scheduleSweep } from '../sweep-schedule.js';
 import { createControlWorker } from '../temporal-workers.js';
 import { HostWatch, WATCH_EVERY_MS } from './host-watch.js';
-import { keepDoing, type RoleContext } from './role.js';
+import { type RoleContext, repeatInBackground } from './role.js';
 
 /** The audit log is signed at least this often, whatever `sweep.every` is. */
 const LONGEST_UNSIGNED_MS = 3_600_000;
@@ -22,20 +22,20 @@ export async function startControl(
   deps: ControlDependencies,
   runner?: StepRunner,
 ): Promise<Worker> {
-  const { config, temporal, engine, log, leaving } = context;
+  const { config, temporal, engine, log, shuttingDown } = context;
   const { ledger, signer, quotas } = deps;
   const worker = await createControlWorker(temporal, deps, engine, runner);
   await scheduleSweep(temporal.client, config.sweep.every);
 
   // After the first success, each later call only reads a setting.
-  keepDoing(
+  repeatInBackground(
     context,
     'Resetting outdated workflows',
     () => resetOutdatedWorkflows(context),
     RESET_CHECK_EVERY_MS,
   );
-  keepDoing(context, 'Placing operations', async () => {
-    const placed = await placeNext(ledger, quotas, leaving);
+  repeatInBackground(context, 'Placing operations', async () => {
+    const placed = await placeNext(ledger, quotas, shuttingDown);
     // The signal is not awaited. A workflow that misses it finds its host by polling.
     for (const operation of placed) engine.signalMoved(operation).catch((error) => log.warn(error));
   });
@@ -45,12 +45,17 @@ export async function startControl(
         .checkpoint(ledger.audit, tenant)
         .catch((error) => log.error({ err: error }, `Tenant ${tenant} got no checkpoint`));
   };
-  keepDoing(context, 'Signing the audit log', signLogs, Math.min(config.sweep.every, LONGEST_UNSIGNED_MS));
+  repeatInBackground(
+    context,
+    'Signing the audit log',
+    signLogs,
+    Math.min(config.sweep.every, LONGEST_UNSIGNED_MS),
+  );
   if (config.ledger.postgres) {
     const watch = new HostWatch(context);
-    keepDoing(context, 'Watching the hosts', () => watch.look(), WATCH_EVERY_MS);
+    repeatInBackground(context, 'Watching the hosts', () => watch.check(), WATCH_EVERY_MS);
     if (temporal.isOutside)
-      keepDoing(
+      repeatInBackground(
         context,
         "Retrying an away host's steps",
         () => retryStepsOfAwayHosts(context),

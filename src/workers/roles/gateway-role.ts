@@ -15,13 +15,13 @@ import { limits, MiB } from '../../shared/limits.js';
 import { Ballast } from '../../stores/ballast.js';
 import { checkpointSqlite } from '../../stores/ledger/database/sqlite.js';
 import { truncateWriteAheadLog } from '../../stores/sqlite-copy.js';
-import { keepDoing, type RoleContext } from './role.js';
+import { type RoleContext, repeatInBackground } from './role.js';
 
 const REPLENISH_EVERY_MS = 5000;
 
-/** The HTTP API, and the policy service behind it. */
+/** The gateway role: the HTTP API, and the policy service behind it. */
 export async function startGateway(context: RoleContext, port: number, health: object): Promise<ServerType> {
-  const { home, config, roles, deps, engine, log, leaving } = context;
+  const { home, config, roles, deps, engine, log, shuttingDown } = context;
   const { ledger, tickets, host, database, repeatWindowMs } = deps;
   const { targets, capabilities, quotas } = config;
   const { expireAfter, webhook, ownerApprovesOwn = !config.ledger.postgres } = config.policy.approvals;
@@ -42,9 +42,11 @@ export async function startGateway(context: RoleContext, port: number, health: o
     approvalsExpireAfterMs: expireAfter,
   });
   if (webhook)
-    keepDoing(context, 'Announcing an approval', () => announceNext(ledger.approvals, webhook, leaving));
+    repeatInBackground(context, 'Announcing an approval', () =>
+      announceNext(ledger.approvals, webhook, shuttingDown),
+    );
   const ballast = new Ballast(join(home.sandboxes, 'ballast'), config.sandbox.reserveDiskMb * MiB);
-  keepDoing(context, 'Replenishing the ballast', () => ballast.replenish(), REPLENISH_EVERY_MS);
+  repeatInBackground(context, 'Replenishing the ballast', () => ballast.replenish(), REPLENISH_EVERY_MS);
 
   // Loaded here, so that a worker without this role never loads the routes and their libraries.
   const { createGateway } = await import('../../gateway/app.js');
@@ -60,7 +62,7 @@ export async function startGateway(context: RoleContext, port: number, health: o
     profileTtlMs: config.browser.profileTtl,
     ticketNames: { issuer, audience },
     approvals: { expireAfterMs: expireAfter, ownerApprovesOwn },
-    issueTicket: (order) => policy.issue(order),
+    issueTicket: (options) => policy.issue(options),
     authenticateTicket: (ticket) => tickets.authenticate(ticket),
     renewTicketKey: () => signer.currentKey(),
     async scrubFiles() {
@@ -75,7 +77,8 @@ export async function startGateway(context: RoleContext, port: number, health: o
     reportError: (error) => log.error(error),
   });
   const { listen } = config.gateway;
-  // An upload may take longer than Node's five minutes for a request. Lifting that limit also lifts the one on headers.
+  // An upload may take longer than Node's five-minute request timeout. Turning that off also turns off the headers
+  // timeout, which is set again.
   const server = serve({
     fetch: gateway.fetch,
     hostname: listen,

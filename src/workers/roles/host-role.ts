@@ -10,28 +10,32 @@ import { now } from '../../stores/ledger/database/tables.js';
 import type { HostReport } from '../../stores/ledger/hosts.js';
 import { retryStepsOfLastWorker } from '../retry-steps.js';
 import { createHostWorkers } from '../temporal-workers.js';
-import { keepDoing, type RoleContext } from './role.js';
+import { type RoleContext, repeatInBackground } from './role.js';
 
-const BEAT_EVERY_MS = 2000;
+const HEARTBEAT_EVERY_MS = 2000;
 const DIAGNOSE_EVERY_MS = 30_000;
 
 export interface HostRole {
   workers: Worker[];
-  /** Rejects if the others have given this host up. */
-  dismissed: Promise<never>;
+  /** Rejects if the control workers have declared this host lost, or another worker has taken its id. */
+  declaredLost: Promise<never>;
   /** Stops new work from being placed here while the worker is down. */
   leave(): Promise<void>;
 }
 
-/** Runs the steps that touch a sandbox or a target, and tells the ledger what this machine can give. */
+/**
+ * The host role: runs the steps that touch a sandbox or a target, and reports this machine's providers and slots to the
+ * ledger.
+ */
 export async function startHost(context: RoleContext, runner: StepRunner): Promise<HostRole> {
-  const { config, deps, temporal, log, leaving } = context;
+  const { config, deps, temporal, log, shuttingDown } = context;
   const { ledger, host } = deps;
   const { id } = host.settings;
   const isShared = config.ledger.postgres !== undefined;
-  // Spares the first request the look around the host. A problem is reported to that request.
+  // Probe the provider now, so that the first request need not wait for that. A failure is reported again to that
+  // request.
   const warmed = host.choose({ isolation: 'namespaces' }).catch((error) => log.warn(error.message));
-  // Alone, it is asked at each admission, and a provider that is never needed is never loaded.
+  // On a single machine, admission asks the providers directly, so a provider that is never needed is never loaded.
   let offers: Offer[] = isShared ? await host.offers() : [];
   const startedAt = now();
   const report = (): HostReport => ({
@@ -43,15 +47,15 @@ export async function startHost(context: RoleContext, runner: StepRunner): Promi
     startedAt,
   });
 
-  // What was given up stays so, even if that was only half done.
+  // If this host was declared lost, finish its failover first: the control worker may have stopped halfway.
   if (['lost', 'gone'].includes((await ledger.hosts.find(id))?.state ?? '')) await giveUpHost(ledger, id);
   await resumeBackgroundProcesses(deps);
   if (temporal.isOutside) await retryStepsOfLastWorker(context);
   const workers = await createHostWorkers(temporal, deps, runner, config.host.slots);
   await Promise.all([warmed, ledger.hosts.register(report())]);
-  keepDoing(context, 'Looking for damaged environments', watchForDamage(deps), BEAT_EVERY_MS);
+  repeatInBackground(context, 'Looking for damaged environments', watchForDamage(deps), HEARTBEAT_EVERY_MS);
 
-  const dismissed = new Promise<never>((_, reject) => {
+  const declaredLost = new Promise<never>((_, reject) => {
     if (!isShared) return;
     const beat = async (): Promise<void> => {
       if (await ledger.hosts.heartbeat(report())) return;
@@ -67,13 +71,13 @@ export async function startHost(context: RoleContext, runner: StepRunner): Promi
     };
     const open = async (key: string): ReturnType<typeof openTunnel> =>
       openTunnel(deps, await ledger.operations.get(key));
-    keepDoing(context, 'A heartbeat', beat, BEAT_EVERY_MS);
-    keepDoing(context, 'Diagnosing the providers', diagnose, DIAGNOSE_EVERY_MS);
-    keepDoing(context, 'Opening a tunnel', () => ledger.tunnels.serveNext(id, open, leaving));
+    repeatInBackground(context, 'A heartbeat', beat, HEARTBEAT_EVERY_MS);
+    repeatInBackground(context, 'Diagnosing the providers', diagnose, DIAGNOSE_EVERY_MS);
+    repeatInBackground(context, 'Opening a tunnel', () => ledger.tunnels.serveNext(id, open, shuttingDown));
   });
   return {
     workers,
-    dismissed,
+    declaredLost,
     async leave() {
       const own = isShared ? await ledger.hosts.find(id) : undefined;
       if (own?.state === 'up' && own.startedAt === startedAt) await ledger.hosts.mark(own, 'away');

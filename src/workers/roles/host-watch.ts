@@ -8,28 +8,28 @@ export const WATCH_EVERY_MS = 1000;
 const AWAY_AFTER_MS = 10_000;
 /** After a longer gap between checks, a host's silence may be due to a pause of this process or of the ledger. */
 const LONGEST_GAP_MS = 5000;
-const TIDY_AGAIN_MS = 30_000;
+const REPEAT_FAILOVER_MS = 30_000;
 
 /**
  * Detects hosts whose heartbeats have stopped, and moves their work elsewhere. No clocks are compared across machines.
  */
 export class HostWatch {
-  readonly #heard = new Map<string, { seenAt: string; since: number }>();
-  readonly #tidied = new Map<string, number>();
-  #lookedAt = 0;
+  readonly #lastHeartbeats = new Map<string, { seenAt: string; since: number }>();
+  readonly #failedOverAt = new Map<string, number>();
+  #checkedAt = 0;
 
   constructor(private readonly context: RoleContext) {}
 
-  async look(): Promise<void> {
+  async check(): Promise<void> {
     const { deps, config, roles } = this.context;
     const all = await deps.ledger.hosts.all();
     const now = performance.now();
-    if (now - this.#lookedAt > LONGEST_GAP_MS) this.#heard.clear();
+    if (now - this.#checkedAt > LONGEST_GAP_MS) this.#lastHeartbeats.clear();
     for (const host of all) {
       if (roles.includes('host') && host.id === deps.host.settings.id) continue;
-      if (this.#heard.get(host.id)?.seenAt !== host.seenAt)
-        this.#heard.set(host.id, { seenAt: host.seenAt, since: now });
-      const silentMs = now - (this.#heard.get(host.id)?.since ?? now);
+      if (this.#lastHeartbeats.get(host.id)?.seenAt !== host.seenAt)
+        this.#lastHeartbeats.set(host.id, { seenAt: host.seenAt, since: now });
+      const silentMs = now - (this.#lastHeartbeats.get(host.id)?.since ?? now);
       // If no other host can take over, declaring this host lost would only lose its environments.
       const isOverdue = silentMs > config.host.lostAfter && all.some(({ state }) => state === 'up');
       await this.#act(host, silentMs, isOverdue).catch((error) => {
@@ -38,11 +38,11 @@ export class HostWatch {
         logFailure(`Taking over from host ${host.name}`)(error);
       });
     }
-    this.#lookedAt = performance.now();
+    this.#checkedAt = performance.now();
   }
 
   async #act(host: Host, silentMs: number, isOverdue: boolean): Promise<void> {
-    if (['lost', 'gone'].includes(host.state)) await this.#giveUp(host);
+    if (['lost', 'gone'].includes(host.state)) await this.#failOver(host);
     else if (host.state === 'away' && isOverdue) await this.#mark(host, 'lost');
     else if (silentMs > AWAY_AFTER_MS)
       await (host.state === 'up' ? this.#mark(host, 'away') : this.#requeue(host));
@@ -59,16 +59,16 @@ export class HostWatch {
     for (const operation of await requeueUnsent(deps.ledger, id)) await engine.signalMoved(operation);
   }
 
-  async #giveUp({ id, state, seenAt }: Host): Promise<void> {
+  async #failOver({ id, state, seenAt }: Host): Promise<void> {
     const { deps, engine } = this.context;
     const occasion = `${id} ${state} ${seenAt}`;
-    const tidiedAt = this.#tidied.get(occasion);
-    if (tidiedAt !== undefined && performance.now() - tidiedAt < TIDY_AGAIN_MS) return;
+    const failedOverAt = this.#failedOverAt.get(occasion);
+    if (failedOverAt !== undefined && performance.now() - failedOverAt < REPEAT_FAILOVER_MS) return;
     const { operations, environments } = await giveUpHost(deps.ledger, id);
     for (const operation of operations) await engine.signalMoved(operation);
     for (const { sandboxId } of environments) await engine.terminateTimer(sandboxId);
-    if (state === 'gone' && tidiedAt === undefined) await this.#reconcileSendsOf(id);
-    this.#tidied.set(occasion, performance.now());
+    if (state === 'gone' && failedOverAt === undefined) await this.#reconcileSendsOf(id);
+    this.#failedOverAt.set(occasion, performance.now());
   }
 
   /** A host that is gone for good cannot send any more, so its writes in doubt may now be resolvable. */

@@ -14,22 +14,22 @@ export interface RoleContext extends PartsOptions {
   engine: Engine;
   log: Logger;
   /** Aborts when the process shuts down. */
-  leaving: AbortSignal;
+  shuttingDown: AbortSignal;
 }
 
 /** Repeats `work` in the background until the process shuts down. A failure is logged, and followed by a pause. */
-export function keepDoing(
-  { log, leaving }: RoleContext,
+export function repeatInBackground(
+  { log, shuttingDown }: RoleContext,
   what: string,
   work: () => Promise<unknown>,
   pauseMs = 0,
 ): void {
   void (async () => {
-    while (!leaving.aborted) {
+    while (!shuttingDown.aborted) {
       const waitMs = await work().then(
         () => pauseMs,
         (error) => {
-          if (!leaving.aborted) log.warn({ err: error }, `${what} failed`);
+          if (!shuttingDown.aborted) log.warn({ err: error }, `${what} failed`);
           return Math.max(pauseMs, PAUSE_AFTER_FAILURE_MS);
         },
       );

@@ -1,6 +1,6 @@
 import { messageOf } from '../../shared/errors.js';
 import { labelNames } from '../../shared/temporal-names.js';
-import { keepDoing, type RoleContext } from '../roles/role.js';
+import { type RoleContext, repeatInBackground } from '../roles/role.js';
 
 const KEYWORD = 2;
 const TRY_AGAIN_MS = 300_000;
@@ -32,6 +32,6 @@ export async function registerLabels(context: RoleContext): Promise<() => boolea
     known = await areKnown();
   };
   await register();
-  keepDoing(context, 'Adding search attributes', register, TRY_AGAIN_MS);
+  repeatInBackground(context, 'Adding search attributes', register, TRY_AGAIN_MS);
   return () => known;
 }

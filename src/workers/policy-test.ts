@@ -24,7 +24,7 @@ const cases = z
   .min(1, 'lists no case')
   .refine((all) => all.length === 1 || all.every(({ expect }) => expect), 'needs `expect` in every case');
 
-export interface TrialResult extends Pick<Decision, 'verdict' | 'reasons'> {
+export interface PolicyTestResult extends Pick<Decision, 'verdict' | 'reasons'> {
   name: string;
   expect?: Decision['verdict'];
   /** Absent when nothing was expected. */
@@ -37,16 +37,16 @@ export const loadPolicy = ({ policy, targets }: Config): CedarPolicy => new Ceda
  * Evaluates the cases of `writ policy test`. There is no ledger, so environments, templates and `compensates` are not
  * looked up.
  */
-export async function tryPolicy(
+export async function testPolicy(
   config: Config,
   document: unknown,
   what: string,
   tenant = DEFAULT_TENANT,
-): Promise<{ version: string; results: TrialResult[] }> {
+): Promise<{ version: string; results: PolicyTestResult[] }> {
   const policy = loadPolicy(config);
   const isRequest = isObject(document) && 'actionType' in document;
   const trials = validate(cases, isRequest ? [{ request: document }] : document, 'invalid_request', what).map(
-    async ({ request: draft, expect, token, ttl, name }, at): Promise<TrialResult> => {
+    async ({ request: draft, expect, token, ttl, name }, at): Promise<PolicyTestResult> => {
       const title = name ?? `case ${at + 1}`;
       try {
         const sent = { operationId: 'policy-test', ...draft } as JsonObject;

@@ -6,16 +6,16 @@ import type { Recovery } from '../../shared/recovery.js';
 import { formatSeconds } from '../../shared/text.js';
 import { timeIn } from '../../stores/ledger/database/tables.js';
 import { readOnlyAttempt, recover } from '../attempt.js';
-import { canProve, type LookedUp, readLookup } from '../checks/lookup.js';
-import { surroundingsOf } from '../network.js';
-import type { Doubt, Hold } from './doubt.js';
+import { canProve, type LookupResult, readLookup } from '../checks/lookup.js';
+import { networkContextOf } from '../network.js';
+import type { Doubt, Unresolved } from './doubt.js';
 import { afterLookup } from './lost-writes.js';
 import { settleMsOf } from './refusal.js';
-import { keyHoldsUntil, resend } from './resend.js';
+import { keyValidUntil, resend } from './resend.js';
 import { stopJob } from './stop-job.js';
 
 /** How many times to run a transaction whose COMMIT keeps being lost and rolled back. */
-const FRESH_STARTS = 5;
+const MAX_RESTARTS = 5;
 const ACCEPTED = 202;
 
 const nothingDone = (summary: string, error: Failure): Outcome => ({
@@ -29,17 +29,17 @@ const nothingDone = (summary: string, error: Failure): Outcome => ({
  * Tries once to find out whether an action in doubt had its effect: asks the target, reads the lookup, and resends if
  * that is safe. Returns undefined if the doubt is resolved, and otherwise the reason why it is not.
  */
-export async function inquire(doubt: Doubt): Promise<Hold | undefined> {
+export async function investigate(doubt: Doubt): Promise<Unresolved | undefined> {
   const { step, operation, recovery } = doubt;
   if (recovery.isJobKnown) return stopJob(doubt);
-  if (step.request.actionType === 'person') return { why: 'It waits for a person.', isHopeful: false };
+  if (step.request.actionType === 'person') return { why: 'It waits for a person.', isWorthRetrying: false };
   const { outcome } = operation;
   const { ending, refusal, result, usage } = outcome;
   if (ending && !operation.lostWrites) {
     await doubt.close({ ...ending, result, usage }, 'resend');
     return undefined;
   }
-  const destination = destinationOf(step.request, surroundingsOf(step));
+  const destination = destinationOf(step.request, networkContextOf(step));
   const asked = destination && !recovery.isRestored ? await askTarget(doubt) : undefined;
   if (asked === 'closed') return undefined;
 
@@ -53,21 +53,24 @@ export async function inquire(doubt: Doubt): Promise<Hold | undefined> {
     const applied: Outcome = { effect: 'applied', summary, ranToEnd: true, result: looked.found };
     const end = await afterLookup(step, outcome, applied);
     if (!end)
-      return { why: 'It lost several writes, and the lookup cannot speak for them all.', isHopeful: false };
+      return {
+        why: 'It lost several writes, and the lookup cannot speak for them all.',
+        isWorthRetrying: false,
+      };
     await doubt.close(end, 'lookup');
     return undefined;
   }
 
   // A target that has answered is done with the request, unless the answer was 202 Accepted.
   const settleMs = settleMsOf(step) ?? (refusal && result?.status !== ACCEPTED ? 0 : undefined);
-  const bar = barToResend(recovery);
+  const noResend = reasonNotToResend(recovery);
   // The time after which the write can no longer be applied. NaN, which fails every comparison, if there is no such
   // time.
   const settledAt =
-    bar || !recovery.closedAt ? Number.NaN : Date.parse(recovery.closedAt) + (settleMs ?? Number.NaN);
+    noResend || !recovery.closedAt ? Number.NaN : Date.parse(recovery.closedAt) + (settleMs ?? Number.NaN);
   const isRuledOut = looked?.reading.verdict === 'absent' && Date.parse(looked.reading.at) >= settledAt;
-  const keyUntil = destination && keyHoldsUntil(doubt, destination);
-  let hold: Hold | undefined;
+  const keyUntil = destination && keyValidUntil(doubt, destination);
+  let unresolved: Unresolved | undefined;
   if (refusal && isRuledOut) {
     const summary = `${outcome.summary}, and the lookup shows no effect`;
     await doubt.close({ effect: 'none', summary, ranToEnd: true, result, error: refusal }, 'lookup');
@@ -76,42 +79,42 @@ export async function inquire(doubt: Doubt): Promise<Hold | undefined> {
       'It was cancelled, and the lookup shows that it had no effect. Send a new operationId to run it.';
     await doubt.close(nothingDone('Cancelled', { code: 'cancelled', message }), 'lookup');
   } else if (operation.cancelRequestedAt) {
-    hold = await stopJob(doubt, settledAt);
-  } else if (bar && destination) {
-    hold = asked || bar;
+    unresolved = await stopJob(doubt, settledAt);
+  } else if (noResend && destination) {
+    unresolved = asked || noResend;
   } else if (!refusal && (isRuledOut || Date.now() < (keyUntil ?? 0))) {
-    hold = await resend(doubt, isRuledOut ? Number.POSITIVE_INFINITY : Number(keyUntil));
+    unresolved = await resend(doubt, isRuledOut ? Number.POSITIVE_INFINITY : Number(keyUntil));
   } else {
-    hold = asked || {
+    unresolved = asked || {
       why: destination
         ? whyNot(doubt, looked, settleMs, keyUntil)
         : 'A sandboxed action that has started is never run again.',
-      isHopeful: false,
+      isWorthRetrying: false,
     };
   }
-  if (!hold || !looked) return hold;
+  if (!unresolved || !looked) return unresolved;
   if (looked.retryAfterMs) await doubt.record({ nextLookupAt: timeIn(looked.retryAfterMs) });
   return {
-    ...hold,
-    isHopeful: true,
-    ripeAt: hold.ripeAt ?? (settledAt > Date.parse(looked.reading.at) ? settledAt : undefined),
+    ...unresolved,
+    isWorthRetrying: true,
+    retryAt: unresolved.retryAt ?? (settledAt > Date.parse(looked.reading.at) ? settledAt : undefined),
   };
 }
 
 /** Returns a reason if neither an idempotency key nor a lookup can make a resend safe. */
-function barToResend({ silentSender, isRestored }: Recovery): Hold | undefined {
+function reasonNotToResend({ silentSender, isRestored }: Recovery): Unresolved | undefined {
   if (isRestored)
     return {
       why: 'It was in flight when the backup was made, so what followed is not known.',
-      isHopeful: false,
+      isWorthRetrying: false,
     };
   if (!silentSender) return undefined;
   const why = `Host ${silentSender} may only be frozen, and still send it. If it is gone for good, use \`writ host forget\`.`;
-  return { why, isHopeful: true };
+  return { why, isWorthRetrying: true };
 }
 
 /** Asks a target that keeps its own record of the attempt, as a database does of a transaction. */
-async function askTarget(doubt: Doubt): Promise<Hold | 'closed' | undefined> {
+async function askTarget(doubt: Doubt): Promise<Unresolved | 'closed' | undefined> {
   const { step, operation, recovery } = doubt;
   const found = await recover(
     step,
@@ -120,13 +123,13 @@ async function askTarget(doubt: Doubt): Promise<Hold | 'closed' | undefined> {
   );
   if (!found) return undefined;
   if (found !== 'never_sent') {
-    if (found.effect === 'unknown') return { why: `${problemOf(found)}.`, isHopeful: true };
+    if (found.effect === 'unknown') return { why: `${problemOf(found)}.`, isWorthRetrying: true };
     await doubt.close(found, 'target');
-  } else if (recovery.sends.length < FRESH_STARTS) {
+  } else if (recovery.sends.length < MAX_RESTARTS) {
     await step.fault('reconcile.before-record');
     await step.ledger.doubts.startOver(doubt.seen, recovery);
   } else {
-    const message = `It was tried ${FRESH_STARTS} times, and each was lost and rolled back. Check the target, then send a new operationId.`;
+    const message = `It was tried ${MAX_RESTARTS} times, and each was lost and rolled back. Check the target, then send a new operationId.`;
     await doubt.close(nothingDone('Rolled back', { code: 'target_unreachable', message }), 'target');
   }
   return 'closed';
@@ -135,7 +138,7 @@ async function askTarget(doubt: Doubt): Promise<Hold | 'closed' | undefined> {
 /** Explains to the caller why the write was not resent. */
 function whyNot(
   { step, recovery, operation }: Doubt,
-  looked?: LookedUp,
+  looked?: LookupResult,
   settleMs?: number,
   keyUntil?: number,
 ): string {
