@@ -4,12 +4,12 @@ import { join } from 'node:path';
 import { Readable } from 'node:stream';
 import { DefaultLogger, NativeConnection, Runtime, Worker } from '@temporalio/worker';
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from 'vitest';
-import { freePort } from '../../dist/local/ports.js';
 import { hostQueue } from '../../dist/shared/temporal-names.js';
 import { openSqlite } from '../../dist/stores/ledger/database/sqlite.js';
 import { openLedger } from '../../dist/stores/ledger/ledger.js';
 import { Cluster, clusterObstacle } from '../support/cluster.js';
 import { background, useEnvironments } from '../support/environments.js';
+import { reservePort } from '../support/ports.js';
 import { eventually, processesWith, temporaryFolder, uniqueSeconds } from '../support/processes.js';
 import { describeUnless, useStack } from '../support/setups.js';
 import { SmallDisk, smallDiskObstacle } from '../support/small-disk.js';
@@ -126,7 +126,7 @@ describeUnless(clusterObstacle(), 'a gateway, a control worker and a host on Pos
     onTestFinished(() => rmSync(astray.folder, { recursive: true }));
     astray.configure({
       ledger: { postgres: cluster.postgres.urlAt(cluster.postgres.address, 'writ', 'absent') },
-      artifacts: { s3: { ...cluster.s3.settings, endpoint: `http://127.0.0.1:${await freePort()}` } },
+      artifacts: { s3: { ...cluster.s3.settings, endpoint: `http://127.0.0.1:${await reservePort()}` } },
       temporal: { ...cluster.temporal.settings, namespace: 'absent' },
     });
     expect(await failedByDoctor(astray)).toEqual(['ledger', 'artifacts', 'temporal']);

@@ -6,10 +6,10 @@ import { chromium } from 'playwright-core';
 import { beforeAll, describe, expect, onTestFinished, test } from 'vitest';
 import which from 'which';
 import { Writ } from '../../dist/client/index.js';
-import { freePort } from '../../dist/local/ports.js';
 import { startHolds } from '../crash/support/holds.js';
 import { onLoopback } from '../support/network/sites.js';
 import { allowing } from '../support/network/world.js';
+import { reservePort } from '../support/ports.js';
 import { eventually, findServer, ROOT, serverObstacle, startServer } from '../support/processes.js';
 import { describeUnless, useStack } from '../support/setups.js';
 import { shell, succeeds } from '../support/stack.js';
@@ -212,7 +212,7 @@ describeUnless(serverObstacle('prometheus', 'prometheus'), 'Prometheus', () => {
         scrape_configs: [job],
       }),
     );
-    const address = `127.0.0.1:${await freePort()}`;
+    const address = `127.0.0.1:${await reservePort()}`;
     const prometheus = startServer(
       [findServer('prometheus', 'prometheus'), `--web.listen-address=${address}`],
       at('prometheus.log'),

@@ -29,6 +29,8 @@ describeUnless(ltsObstacle(), 'the package', () => {
   function userWith(bin, ...more) {
     const user = new Stack({
       PATH: [...more, bin, dirname(findTemporal()), process.env.PATH].join(':'),
+      // npm may need these to reach its registry.
+      NODE_EXTRA_CA_CERTS: process.env.NODE_EXTRA_CA_CERTS,
       npm_config_prefer_offline: 'true',
       // npm 12 installs from git only when told to.
       npm_config_allow_git: 'all',

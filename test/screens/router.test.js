@@ -4,9 +4,9 @@ import { join } from 'node:path';
 import { json } from 'node:stream/consumers';
 import { afterAll, afterEach, beforeAll, expect, test } from 'vitest';
 import { parse } from 'yaml';
-import { freePort } from '../../dist/local/ports.js';
 import { startHolds } from '../crash/support/holds.js';
 import { makeCertificates, onLoopback } from '../support/network/sites.js';
+import { reservePort } from '../support/ports.js';
 import { eventually, ROOT, temporaryFolder } from '../support/processes.js';
 import { useStack } from '../support/setups.js';
 import { newId, useServer } from '../support/targets/index.js';
@@ -18,7 +18,7 @@ afterAll(() => rmSync(folder, { recursive: true }));
 const tls = makeCertificates(folder, ['shop.example.com', 'api.shop.example.com']);
 const shop = useServer(() => startWebShop(tls));
 const holds = useServer(startHolds);
-const apiPort = await freePort();
+const apiPort = await reservePort();
 
 /** The example as it stands, with its targets on loopback. */
 function config(change = () => {}) {

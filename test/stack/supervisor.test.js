@@ -22,11 +22,7 @@ describeUnless(smallDiskObstacle, 'a running stack', () => {
     const { worker } = (await stack().refresh()).pids;
     process.kill(worker, 'SIGSTOP');
     process.kill(processesWith(seconds).at(-1), 'SIGKILL');
-    await eventually(
-      'a new worker',
-      async () => ![null, worker].includes((await stack().refresh()).pids.worker),
-      120_000,
-    );
+    await stack().replaced('worker', worker, 120_000);
     expect(await stack().client.wait(id)).toMatchObject({
       status: 'completed',
       result: { stdout: { text: 'once\n' } },

@@ -1,7 +1,8 @@
 import { readFileSync, rmSync } from 'node:fs';
 import { join } from 'node:path';
-import { freePort, isListening } from '../../dist/local/ports.js';
+import { isListening } from '../../dist/local/ports.js';
 import { findTemporal } from '../../dist/local/temporal-program.js';
+import { reservePort } from './ports.js';
 import { eventually, isRoot, ROOT, startServer, temporaryFolder } from './processes.js';
 import { seaweedObstacle, startSeaweed } from './seaweed.js';
 import { Stack } from './stack.js';
@@ -11,7 +12,7 @@ export const clusterObstacle = () => postgresObstacle() ?? seaweedObstacle();
 
 /** A Temporal server that no Writ process looks after, with the namespace `company`. */
 export async function startTemporal() {
-  const [folder, port] = [temporaryFolder('temporal'), await freePort()];
+  const [folder, port] = [temporaryFolder('temporal'), await reservePort()];
   const server = startServer(
     [
       ...[findTemporal(), 'server', 'start-dev', '--headless', '--ip', '127.0.0.1', '--port', String(port)],
@@ -107,7 +108,7 @@ export class Cluster extends Stack {
     this.temporal = await startTemporal();
     await this.postgres.asAdmin('CREATE DATABASE ledger OWNER writ');
     this.ledgerUrl = this.postgres.urlAt(this.postgres.address, 'writ', 'ledger');
-    const port = await freePort();
+    const port = await reservePort();
     this.config = {
       ...config,
       ledger: { postgres: this.ledgerUrl },

@@ -24,13 +24,15 @@ export function findServer(name, program) {
 export const serverObstacle = (name, program) =>
   findServer(name, program) ? undefined : `needs ${name}: put \`${program}\` or \`micromamba\` on PATH`;
 
+/** Polls until `look` returns something truthy. A long wait polls less often, to leave the CPU to other tests. */
 export async function eventually(what, look, timeoutMs = 60_000) {
-  const deadline = Date.now() + timeoutMs;
+  const began = Date.now();
   for (;;) {
     const seen = await look();
     if (seen) return seen;
-    if (Date.now() > deadline) throw new Error(`Gave up waiting for ${what}`);
-    await sleep(20);
+    const waitedMs = Date.now() - began;
+    if (waitedMs > timeoutMs) throw new Error(`Gave up waiting for ${what}`);
+    await sleep(Math.min(Math.max(waitedMs / 50, 20), 100));
   }
 }
 

@@ -1,7 +1,8 @@
 import { mkdirSync, rmSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { CreateBucketCommand, ListObjectsV2Command, PutObjectCommand, S3Client } from '@aws-sdk/client-s3';
-import { freePort, isFree } from '../../dist/local/ports.js';
+import { isFree } from '../../dist/local/ports.js';
+import { reservePort } from './ports.js';
 import { eventually, findServer, serverObstacle, startServer, temporaryFolder } from './processes.js';
 
 export const seaweedObstacle = () => serverObstacle('seaweedfs', 'weed');
@@ -10,7 +11,7 @@ export const seaweedObstacle = () => serverObstacle('seaweedfs', 'weed');
 export async function startSeaweed() {
   const folder = temporaryFolder('s3');
   const ports = [];
-  while (ports.length < 8) ports.push(await freePort(ports));
+  while (ports.length < 8) ports.push(await reservePort());
   const flags = ['master', 'volume', 'filer', 's3'].flatMap((part, index) => [
     `-${part}.port=${ports[index]}`,
     `-${part}.port.grpc=${ports[index + 4]}`,

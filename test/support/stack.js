@@ -4,6 +4,8 @@ import { chmodSync, chownSync, existsSync, mkdirSync, readdirSync, rmSync, write
 import { dirname, join } from 'node:path';
 import { buffer } from 'node:stream/consumers';
 import { WritClient } from '../../dist/client/client.js';
+import { locateHome } from '../../dist/config/home.js';
+import { runningPid } from '../../dist/local/processes.js';
 import { findTemporal } from '../../dist/local/temporal-program.js';
 import { eventually, mustRun, ROOT, run, temporaryFolder } from './processes.js';
 import { SmallDisk } from './small-disk.js';
@@ -33,7 +35,8 @@ export class Stack {
   #baseConfig;
 
   constructor(env = {}) {
-    const { WRIT_URL, WRIT_TOKEN, DOCKER_CERT_PATH, ...inherited } = process.env;
+    // With NODE_EXTRA_CA_CERTS, every Node process would take about 50 ms longer to start.
+    const { WRIT_URL, WRIT_TOKEN, DOCKER_CERT_PATH, NODE_EXTRA_CA_CERTS, ...inherited } = process.env;
     this.env = {
       ...inherited,
       WRIT_HOME: this.home,
@@ -85,8 +88,13 @@ export class Stack {
   }
 
   async up() {
-    const { code, stderr } = await this.cli(['up']);
-    if (code !== 0) throw new Error(stderr);
+    let result = await this.cli(['up']);
+    // Two stacks that start at once can choose the same free port. The loser chooses another on its next start.
+    if (result.code !== 0 && result.stderr.includes('EADDRINUSE')) {
+      console.warn(`Starting again after: ${result.stderr}`);
+      result = await this.cli(['up']);
+    }
+    if (result.code !== 0) throw new Error(result.stderr);
     await this.refresh();
   }
 
@@ -180,7 +188,14 @@ export class Stack {
   async crash(name) {
     const pid = (await this.refresh()).pids[name];
     process.kill(pid, 'SIGKILL');
-    await eventually(`a new ${name}`, async () => ![null, pid].includes((await this.refresh()).pids[name]));
+    await this.replaced(name, pid);
+  }
+
+  /** Waits until the stack runs another process in place of `pid`. */
+  async replaced(name, pid, timeoutMs) {
+    const isReplaced = () => ![undefined, pid].includes(runningPid(locateHome(this.home), name));
+    await eventually(`a new ${name}`, isReplaced, timeoutMs);
+    await this.refresh();
   }
 
   /** Fails if a sandbox is left behind. */

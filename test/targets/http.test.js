@@ -3,10 +3,10 @@ import { rmSync } from 'node:fs';
 import { Readable } from 'node:stream';
 import { gzipSync } from 'node:zlib';
 import { afterAll, beforeAll, describe, expect, test } from 'vitest';
-import { freePort } from '../../dist/local/ports.js';
 import { startNameServer } from '../support/network/name-server.js';
 import { makeCertificates, startSite } from '../support/network/sites.js';
 import { newSecret, secretNamed } from '../support/network/world.js';
+import { reservePort } from '../support/ports.js';
 import { eventually, temporaryFolder } from '../support/processes.js';
 import { useStack } from '../support/setups.js';
 import { shell, succeeds, workspace } from '../support/stack.js';
@@ -20,7 +20,7 @@ const shop = useServer(startShop);
 const other = useServer(startSite);
 const secure = useServer(() => startSite({ tls }));
 const names = useServer(() => startNameServer([]));
-const latePort = await freePort();
+const latePort = await reservePort();
 const stack = useStack(() => ({
   config: {
     egress: { dns: [names.address] },

@@ -2,7 +2,7 @@ import { execFileSync } from 'node:child_process';
 import { createHash } from 'node:crypto';
 import { mkdirSync, mkdtempSync, readFileSync, writeFileSync } from 'node:fs';
 import { dirname, join } from 'node:path';
-import { freePort } from '../../../dist/local/ports.js';
+import { reservePort } from '../ports.js';
 import { eventually, ROOT, startServer } from '../processes.js';
 import { startSite } from './sites.js';
 
@@ -25,7 +25,7 @@ function archive(folder, files, command) {
 
 /** A real npm registry with no uplinks. */
 export async function startVerdaccio(folder) {
-  const port = await freePort();
+  const port = await reservePort();
   const url = `http://127.0.0.1:${port}/`;
   const storage = join(folder, 'verdaccio');
   const config = {

@@ -1,7 +1,7 @@
 import { rmSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import pg from 'pg';
-import { freePort } from '../../../dist/local/ports.js';
+import { reservePort } from '../ports.js';
 import { eventually, findServer, isRoot, startServer, temporaryFolder } from '../processes.js';
 import { PASSWORD, postgresObstacle } from './postgres.js';
 
@@ -15,7 +15,7 @@ export const pgBouncerObstacle = () =>
  * `databases` adds names for `shop` with options of their own, as in `{ single: 'pool_size=1' }`.
  */
 export async function startPgBouncer(db, { mode = 'transaction', settings = {}, databases = {} } = {}) {
-  const [folder, port] = [temporaryFolder('pgbouncer'), await freePort()];
+  const [folder, port] = [temporaryFolder('pgbouncer'), await reservePort()];
   const at = (name) => join(folder, name);
   const server = `host=127.0.0.1 port=${db.port}`;
   const all = {

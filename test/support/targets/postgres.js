@@ -2,8 +2,8 @@ import { rmSync, writeFileSync } from 'node:fs';
 import { connect, createServer } from 'node:net';
 import { dirname, join } from 'node:path';
 import pg from 'pg';
-import { freePort } from '../../../dist/local/ports.js';
 import { onLoopback } from '../network/sites.js';
+import { reservePort } from '../ports.js';
 import {
   eventually,
   findServer,
@@ -20,7 +20,7 @@ export const postgresObstacle = () => serverObstacle('postgresql', 'postgres');
 
 /** A real server with a password. `writ` is an ordinary role that owns the database. */
 export async function startPostgres({ tls, settings = {} } = {}) {
-  const [folder, port] = [temporaryFolder('pg'), await freePort()];
+  const [folder, port] = [temporaryFolder('pg'), await reservePort()];
   const at = (name) => join(folder, name);
   // It will not run as root, so root is shown to it as another user.
   const program = (name) => [

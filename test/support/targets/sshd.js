@@ -1,7 +1,8 @@
 import { mkdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 import which from 'which';
-import { freePort, isListening } from '../../../dist/local/ports.js';
+import { isListening } from '../../../dist/local/ports.js';
+import { reservePort } from '../ports.js';
 import {
   eventually,
   findServer,
@@ -18,7 +19,7 @@ export const sshdObstacle = () => serverObstacle('openssh', 'sshd');
  * own, so nothing that it runs can signal anything outside. The key `forced` may run only `forcedCommand`.
  */
 export async function startSshd({ forcedCommand = 'true' } = {}) {
-  const [folder, port, sshd] = [temporaryFolder('sshd'), await freePort(), findServer('openssh', 'sshd')];
+  const [folder, port, sshd] = [temporaryFolder('sshd'), await reservePort(), findServer('openssh', 'sshd')];
   const at = (name) => join(folder, name);
   const keygen = which.sync('ssh-keygen', { path: `${dirname(sshd)}:${process.env.PATH}` });
   const keys = {};
