@@ -7,10 +7,19 @@ import type { ObservationOf } from '../results.js';
 import type { TicketActivities, TicketAnswer } from '../ticket-activities.js';
 
 export interface OperationOptions {
-  /** Names the step. With the workflow's first run id it makes the operationId, unless the request has one. */
+  /**
+   * A name for this step, unique in the workflow. The operationId is made from it and the workflow's first
+   * run id. It is required unless the request has its own operationId.
+   */
   key?: string;
-  /** Default: true. Otherwise a request that needs an approval is `rejected`. */
+  /**
+   * Whether to wait when the request needs an approval. If false, such a request is `rejected`. Defaults to
+   * true.
+   */
   waitForApproval?: boolean;
+  /**
+   * Options that override those of Writ's child workflow. By default, the child is cancelled with its parent.
+   */
   child?: Workflow.ChildWorkflowOptions;
 }
 
@@ -19,7 +28,11 @@ export type Execute = <Type extends RequestType>(
   options?: OperationOptions,
 ) => Promise<ObservationOf<Type>>;
 
-/** Safe in workflow code. It is handed the caller's own `@temporalio/workflow`, since a second copy would not share its cancellation scopes. */
+/**
+ * Returns a function that runs a Writ request as a child workflow. It is safe to call in workflow code. Pass
+ * your own `@temporalio/workflow`, since a second copy of that module would not share your cancellation
+ * scopes.
+ */
 export function writOperations(workflow: typeof Workflow): Execute {
   const { writTicket, writWithdraw } = workflow.proxyActivities<TicketActivities>({
     startToCloseTimeout: '3m',
@@ -42,7 +55,8 @@ export function writOperations(workflow: typeof Workflow): Execute {
     draft: RequestDraft<Type>,
     { key, waitForApproval = true, child }: OperationOptions = {},
   ) => {
-    // A counter would begin again after continue-as-new, and so answer a new step with an old one's outcome.
+    // Require a key instead of counting calls. A counter would restart after continue-as-new, and a new step
+    // would get an old step's outcome.
     if (!key && !draft.operationId)
       throw workflow.ApplicationFailure.nonRetryable(
         'Give the step a `key`, or the request an operationId.',
@@ -56,7 +70,8 @@ export function writOperations(workflow: typeof Workflow): Execute {
       : await ticketFor(request, waitForApproval);
     if ('rejection' in answer) return answer.rejection as ObservationOf<Type>;
 
-    // The ledger is the fence, so each try has a workflow of its own.
+    // Each attempt gets its own workflow id. The ledger, not Temporal, keeps the operation from running
+    // twice.
     const suffix = `/${workflow.uuid4()}`;
     const [wholeId, fittedId] = [operationId + suffix, fitWorkflowId(operationId, suffix)];
     return workflow.executeChild(EXECUTION_WORKFLOW, {
@@ -64,7 +79,7 @@ export function writOperations(workflow: typeof Workflow): Execute {
       // that has started its child under the whole id must replay with that id.
       workflowId: fittedId !== wholeId && workflow.patched('writ-fit-workflow-id') ? fittedId : wholeId,
       taskQueue: CONTROL_QUEUE,
-      // By default a child is terminated with its parent, which would stop nothing.
+      // Temporal's default is to terminate a child with its parent, which would leave the action running.
       parentClosePolicy: 'REQUEST_CANCEL',
       cancellationType: 'WAIT_CANCELLATION_COMPLETED',
       staticSummary: `Writ: ${draft.actionType}`,
