@@ -2,7 +2,7 @@ import { readFileSync } from 'node:fs';
 import { homedir } from 'node:os';
 import { resolve } from 'node:path';
 import { z } from 'zod';
-import { certificatesIn } from '../egress/trust.js';
+import { certificatesIn } from '../shared/certificates.js';
 import { decodeText } from '../shared/document.js';
 import { duration, parsedBy } from '../shared/fields.js';
 import { limits } from '../shared/limits.js';

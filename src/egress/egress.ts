@@ -24,11 +24,11 @@ export class Egress {
   }
 
   /** Throws if the request's network access needs a secret or a package mirror that is missing. */
-  async assertUsable({ reaches, aims }: RequestNeeds, identity: Identity): Promise<void> {
-    if (reaches.length + aims.length === 0) return;
+  async assertUsable({ networkAccesses, destinations }: RequestNeeds, identity: Identity): Promise<void> {
+    if (networkAccesses.length + destinations.length === 0) return;
     const { registries, minted, proxy } = this.settings;
-    const requested = reaches.flatMap((reach) =>
-      reach.audited ? [] : (Object.keys(reach.registries) as RegistryName[]),
+    const requested = networkAccesses.flatMap((access) =>
+      access.audited ? [] : (Object.keys(access.registries) as RegistryName[]),
     );
     for (const name of requested) {
       if ((await this.#mirrors.addressOf(name)) ?? (await this.#mirrors.refresh(name))) continue;
@@ -38,7 +38,7 @@ export class Egress {
       );
     }
     const secretNames = secretsNamedIn([
-      [...reaches.flatMap((reach) => reach.targets), ...aims].map(({ target }) => target),
+      [...networkAccesses.flatMap((access) => access.targets), ...destinations].map(({ target }) => target),
       requested.map((name) => registries[name]),
       proxy,
     ]).flatMap((name) => (Object.hasOwn(minted, name) ? secretsNamedIn(minted[name]) : name));

@@ -7,6 +7,7 @@ import type { Listener } from '../sandboxes/connections.js';
 import type { ProcessSetup } from '../sandboxes/process-spec.js';
 import type { Sandbox } from '../sandboxes/provider.js';
 import type { ProgressOptions } from '../sandboxes/sandbox-spec.js';
+import { certificatesIn } from '../shared/certificates.js';
 import type { EgressEvent } from '../shared/network/events.js';
 import { Repositories } from '../shared/network/intent.js';
 import { portOf } from '../shared/network/rule.js';
@@ -35,7 +36,7 @@ import { Session } from './session.js';
 import type { EgressSettings } from './settings.js';
 import { StallDetector } from './stall-detector.js';
 import type { Traffic } from './traffic.js';
-import { certificatesIn, hostCertificates } from './trust.js';
+import { hostCertificates } from './trust.js';
 import { Upstream } from './upstream.js';
 import type { WriteGuard } from './write-guard.js';
 

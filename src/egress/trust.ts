@@ -1,4 +1,5 @@
 import { rootCertificates } from 'node:tls';
+import { certificatesIn } from '../shared/certificates.js';
 import { readIfExists } from '../stores/private-file.js';
 
 /** Where Debian, Red Hat, SUSE and macOS keep their bundles. */
@@ -8,14 +9,6 @@ const SYSTEM_BUNDLES = [
   '/etc/ssl/ca-bundle.pem',
   '/etc/ssl/cert.pem',
 ];
-
-/** Extracts the distinct PEM certificates, so that a private key in the same file never reaches a sandbox. */
-export function certificatesIn(texts: (string | undefined)[]): string[] {
-  const found = texts.flatMap(
-    (text) => text?.match(/-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE-----/g) ?? [],
-  );
-  return [...new Map(found.map((pem) => [pem.replace(/\s/g, ''), pem])).values()];
-}
 
 /** The certificate authorities that the host trusts. Node's own list is used if the host has no bundle. */
 export function hostCertificates(): string[] {

@@ -9,7 +9,7 @@ import {
 } from '@cedar-policy/cedar-wasm/nodejs';
 import { actionTypes } from '../channels/actions.js';
 import { needsOf } from '../request/needs.js';
-import { unite } from '../request/network-access.js';
+import { mergeGrants } from '../request/network-access.js';
 import type { ExecutionRequest } from '../request/request.js';
 import { WritError } from '../shared/errors.js';
 import { sha256 } from '../shared/fingerprint.js';
@@ -98,7 +98,7 @@ export class CedarPolicy {
    * A request needs approval if it is denied now, but would be allowed with `context.approved` set to true.
    */
   decide(routes: ExecutionRequest[], caller: Caller): Decision {
-    const grant = unite(routes.map((route) => needsOf(route, this.targets).grant));
+    const grant = mergeGrants(routes.map((route) => needsOf(route, this.targets).grant));
     const forApproval = new Set<string>();
     for (const route of routes) {
       for (const question of questionsOf(route, this.targets)) {

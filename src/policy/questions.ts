@@ -1,7 +1,7 @@
 import { type Action, destinationOf, needsOfAction, policyFactsOf } from '../channels/actions.js';
 import type { PolicyFacts } from '../channels/define-action.js';
 import { checksOf, isPersistent, needsOf } from '../request/needs.js';
-import { grantOf, grantsOf, networkAccessOf, unite } from '../request/network-access.js';
+import { grantOf, grantsOf, mergeGrants, networkAccessOf } from '../request/network-access.js';
 import type { ExecutionRequest } from '../request/request.js';
 import type { Targets } from '../shared/network/targets.js';
 import type { Grant } from '../shared/ticket.js';
@@ -23,7 +23,7 @@ export interface Question extends PolicyFacts {
  */
 export function questionsOf(request: ExecutionRequest, targets: Targets): Question[] {
   const { environment, recovery, capability } = request;
-  const { grant, reaches } = needsOf(request, targets);
+  const { grant, networkAccesses } = needsOf(request, targets);
   const network = networkAccessOf(environment.network, targets);
   const networkGrants = network ? grantsOf(network) : [];
   const networkContext = { targets, network: environment.network, isPersistent: isPersistent(request) };
@@ -44,14 +44,14 @@ export function questionsOf(request: ExecutionRequest, targets: Targets): Questi
       input: action.actionPayload,
       ...policyFactsOf(action),
     };
-    return unite(grants).targets.map((target) => {
-      const { risk, scopes } = unite(grants.filter((item) => item.targets.includes(target)));
+    return mergeGrants(grants).targets.map((target) => {
+      const { risk, scopes } = mergeGrants(grants.filter((item) => item.targets.includes(target)));
       const isOwn = part === 'action' && capability;
       return {
         ...details,
         target,
         risk: isOwn
-          ? unite([
+          ? mergeGrants([
               { ...grant, risk },
               { ...grant, risk: capability.risk },
             ]).risk
@@ -77,7 +77,7 @@ export function questionsOf(request: ExecutionRequest, targets: Targets): Questi
   const rest = grant.targets.filter(
     (name) => reachesNothing || !auxiliary.some(({ target }) => target === name),
   );
-  const own = ask(request, 'action', [...reaches.flatMap(grantsOf), ...rest.map(bare)]);
+  const own = ask(request, 'action', [...networkAccesses.flatMap(grantsOf), ...rest.map(bare)]);
   const asCall = ({ command, path, ...item }: Question): Question => ({
     ...item,
     action: 'capability',

@@ -9,9 +9,9 @@ import {
   cloneAccessOf,
   grantOf,
   grantsOf,
+  mergeGrants,
   type NetworkAccess,
   networkAccessOf,
-  unite,
 } from './network-access.js';
 import type { ExecutionRequest } from './request.js';
 
@@ -21,9 +21,9 @@ export interface RequestNeeds {
   /** Whether the action, or any probe, runs in a sandbox. */
   sandbox: boolean;
   /** What its sandboxes may reach: the environment's network, and the repository to clone. */
-  reaches: NetworkAccess[];
+  networkAccesses: NetworkAccess[];
   /** Where the worker itself sends the action, the probes and the cancel. */
-  aims: Destination[];
+  destinations: Destination[];
   /** The URIs of the artifacts that the request uses. */
   inputs: string[];
 }
@@ -53,20 +53,24 @@ export function needsOf(request: ExecutionRequest, targets: Targets): RequestNee
     ...(environment.profile ? [`profile:${environment.profile.name}`] : []),
     ...(capability ? [`capability:${capability.name}`] : []),
   ];
-  const reaches = [networkAccessOf(network, targets), cloneAccessOf(workspace.git, targets)].filter(
+  const networkAccesses = [networkAccessOf(network, targets), cloneAccessOf(workspace.git, targets)].filter(
     (access) => access !== undefined,
   );
-  const aims = destinationsOf(request, checks, { targets, network, isPersistent: isPersistent(request) });
-  const grant = unite([
+  const destinations = destinationsOf(request, checks, {
+    targets,
+    network,
+    isPersistent: isPersistent(request),
+  });
+  const grant = mergeGrants([
     { targets: sandbox ? ['sandbox'] : [], scopes, risk: capability?.risk ?? 'low' },
-    ...reaches.flatMap(grantsOf),
-    ...aims.flatMap(({ name, target, writes }) => grantOf(name, writes && 'write', target?.risk)),
+    ...networkAccesses.flatMap(grantsOf),
+    ...destinations.flatMap(({ name, target, writes }) => grantOf(name, writes && 'write', target?.risk)),
   ]);
   return {
     grant,
     sandbox,
-    reaches,
-    aims,
+    networkAccesses,
+    destinations,
     inputs: [...new Set(inputs)],
   };
 }
@@ -126,7 +130,7 @@ function destinationsOf(
       `${path}.probe: must not change anything, and this counts as a write. If it only reads, list it under the target's \`reads\` in writ.yaml.`,
     );
   };
-  const aims = [
+  const destinations = [
     destinationOf(request, networkContext),
     cancel && destinationOf(cancel.action, networkContext, 'recovery.cancel.action'),
     ...checks.map(ofProbe),
@@ -134,5 +138,5 @@ function destinationsOf(
   // The compensation's own ticket covers these probes, so they are only validated here.
   for (const [at, check] of (compensation?.expectedEvidence ?? []).entries())
     ofProbe([`recovery.compensation.expectedEvidence[${at}]`, check]);
-  return aims;
+  return destinations;
 }

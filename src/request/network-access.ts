@@ -151,7 +151,7 @@ export function grantsOf({ audited, hosts, targets, registries }: NetworkAccess)
 }
 
 /** Merges grants into a grant with all their targets and scopes, and the highest risk. */
-export function unite(grants: Grant[]): Grant {
+export function mergeGrants(grants: Grant[]): Grant {
   const all = (field: 'targets' | 'scopes'): string[] =>
     [...new Set(grants.flatMap((grant) => grant[field]))].sort();
   return {

@@ -5,7 +5,7 @@ import { describe, expect, test } from 'vitest';
 import { classifyAddress } from '../../dist/egress/addresses.js';
 import { isOneEditApart } from '../../dist/egress/packages/look-alike.js';
 import { Rules } from '../../dist/egress/rules.js';
-import { grantsOf, networkAccessOf, unite } from '../../dist/request/network-access.js';
+import { grantsOf, mergeGrants, networkAccessOf } from '../../dist/request/network-access.js';
 import { matchesPath, matchesWildcard } from '../../dist/shared/network/path-pattern.js';
 import { coversHost, parseRule } from '../../dist/shared/network/rule.js';
 import { KnownSecrets } from '../../dist/shared/secrets/known-secrets.js';
@@ -58,7 +58,7 @@ describe('rules', () => {
   test('whatever passes is covered by the grant', () =>
     holds(rules, method, url, async (allow, method, url) => {
       const { allowed, name = 'internet' } = verdict(reachFor(allow), method, url);
-      const { scopes, risk } = unite(grantsOf(reachFor(allow)));
+      const { scopes, risk } = mergeGrants(grantsOf(reachFor(allow)));
       const isRead = ['GET', 'HEAD'].includes(method);
       if (allowed) expect(scopes).toContain(`${name}:${isRead ? 'read' : 'write'}`);
       if (allowed && new URL(url).hostname === 'shop.test' && !isRead) expect(risk).toBe('high');

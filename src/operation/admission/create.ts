@@ -3,7 +3,7 @@ import { assertNamesFree } from '../../environments/admission.js';
 import { planOf } from '../../request/approved-plan.js';
 import { routesOf } from '../../request/capabilities.js';
 import { needsOf, type RequestNeeds } from '../../request/needs.js';
-import { unite } from '../../request/network-access.js';
+import { mergeGrants } from '../../request/network-access.js';
 import { parseRouteWithinTime } from '../../request/parse-within-time.js';
 import { isUrgent, opensEnvironment } from '../../request/persistent-environment.js';
 import { effectIdentityOf } from '../../request/repeats.js';
@@ -39,7 +39,7 @@ export async function createOperation(
   const parsed = await Promise.all(routes.map(parseRouteWithinTime));
   const { targets } = egress.settings;
   // The ticket covers every route, so the risk does not depend on which is taken.
-  const grant = unite(parsed.map((one) => needsOf(one, targets).grant));
+  const grant = mergeGrants(parsed.map((one) => needsOf(one, targets).grant));
   tickets.assertCovers(given.ticket, grant);
   const effect = effectIdentityOf(request, parsed, identity, { capabilities, targets, repeatWindowMs });
   if (effect) {

@@ -3,20 +3,13 @@ import { join } from 'node:path';
 import { type Duplex, PassThrough, type Readable, Writable } from 'node:stream';
 import { pipeline } from 'node:stream/promises';
 import Docker from 'dockerode';
+import type { EngineAddress } from '../../config/docker-engine.js';
 import { poll } from '../../shared/poll.js';
 import { type ToolRun, watchTool } from '../tool-run.js';
 
 /** The API version that Writ is written against. The nearest one is used if the engine does not support it. */
 const PREFERRED_API = '1.44';
 const FRAME_HEADER_BYTES = 8;
-
-export interface EngineAddress {
-  /** unix:///path or tcp://host:port */
-  host: string;
-  /** A folder with any of ca.pem, cert.pem and key.pem. Setting this turns TLS on. */
-  certPath?: string;
-  apiVersion?: string;
-}
 
 /** Creates an engine client. Every option is set, because dockerode fills missing ones from the environment. */
 export function connect({ host, certPath, apiVersion }: EngineAddress, timeoutMs?: number): Docker {

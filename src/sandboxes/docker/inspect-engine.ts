@@ -1,9 +1,9 @@
 import type Docker from 'dockerode';
+import type { EngineAddress, EngineLocation } from '../../config/docker-engine.js';
 import type { Isolation } from '../../request/environment.js';
 import { messageOf } from '../../shared/errors.js';
 import { blocker, type Problem } from '../diagnosis.js';
-import { chooseApiVersion, connect, type EngineAddress } from './engine.js';
-import type { EngineLocation } from './locate-engine.js';
+import { chooseApiVersion, connect } from './engine.js';
 
 const ANSWER_WITHIN_MS = 10_000;
 

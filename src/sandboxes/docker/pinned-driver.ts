@@ -1,12 +1,12 @@
 import { existsSync, mkdirSync, readdirSync } from 'node:fs';
 import { join } from 'node:path';
+import type { EngineAddress } from '../../config/docker-engine.js';
+import { defaultAddress } from '../../config/docker-engine.js';
 import type { Manifest } from '../../shared/record.js';
 import { readState, writeState } from '../../stores/private-file.js';
 import type { ProgressOptions, SandboxSpec } from '../sandbox-spec.js';
 import { DockerDriver } from './driver.js';
-import type { EngineAddress } from './engine.js';
 import type { DockerSettings } from './inspect-engine.js';
-import { defaultAddress } from './locate-engine.js';
 
 const recordIn = (stateFolder: string): string => join(stateFolder, 'engine.json');
 

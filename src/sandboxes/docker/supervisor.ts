@@ -19,6 +19,7 @@ import { Writable } from 'node:stream';
 import { text } from 'node:stream/consumers';
 import { pipeline } from 'node:stream/promises';
 import { setTimeout as sleep } from 'node:timers/promises';
+import type { EngineAddress } from '../../config/docker-engine.js';
 import { hasErrno, messageOf } from '../../shared/errors.js';
 import { WORKSPACE, WRITABLE_PATHS } from '../../shared/fields.js';
 import { KiB, MiB } from '../../shared/limits.js';
@@ -29,7 +30,7 @@ import { exitCodeIn } from '../launcher.js';
 import type { ProcessEnd, StopReason } from '../process-state.js';
 import { ProcessFolder } from '../supervised/process-folder.js';
 import { ProcessInput } from '../supervised/process-input.js';
-import { attach, connect, demultiplex, type EngineAddress, execute, tolerate } from './engine.js';
+import { attach, connect, demultiplex, execute, tolerate } from './engine.js';
 import { membersOf } from './tree.js';
 
 const CHECK_EVERY_MS = 200;

@@ -3,8 +3,15 @@ import { existsSync, readFileSync } from 'node:fs';
 import { homedir } from 'node:os';
 import { join, resolve } from 'node:path';
 import { z } from 'zod';
-import { messageOf } from '../../shared/errors.js';
-import type { EngineAddress } from './engine.js';
+import { messageOf } from '../shared/errors.js';
+
+export interface EngineAddress {
+  /** unix:///path or tcp://host:port */
+  host: string;
+  /** A folder with any of ca.pem, cert.pem and key.pem. Setting this turns TLS on. */
+  certPath?: string;
+  apiVersion?: string;
+}
 
 const cliConfig = z.object({ currentContext: z.string().optional() });
 const contextMetadata = z.object({
