@@ -18,6 +18,11 @@ import { truncateWriteAheadLog } from '../../stores/sqlite-copy.js';
 import { type RoleContext, repeatInBackground } from './role.js';
 
 const REPLENISH_EVERY_MS = 5000;
+/**
+ * With Node's default of 5 s, a busy client can start an upload on a connection that has just been closed, and a
+ * streamed upload cannot be retried. This also outlasts the usual 60 s idle timeout of a load balancer.
+ */
+const KEEP_ALIVE_MS = 75_000;
 
 /** The gateway role: the HTTP API, and the policy service behind it. */
 export async function startGateway(context: RoleContext, port: number, health: object): Promise<ServerType> {
@@ -83,7 +88,7 @@ export async function startGateway(context: RoleContext, port: number, health: o
     fetch: gateway.fetch,
     hostname: listen,
     port,
-    serverOptions: { requestTimeout: 0, headersTimeout: limits.bodyIdleMs },
+    serverOptions: { requestTimeout: 0, headersTimeout: limits.bodyIdleMs, keepAliveTimeout: KEEP_ALIVE_MS },
   });
   server.on('connect', (request, socket, head) => serveConnect(gateway, request, socket, head));
   await once(server, 'listening').catch((cause) => {
