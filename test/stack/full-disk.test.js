@@ -266,9 +266,9 @@ describeUnless(smallDiskObstacle, "the host's disk", () => {
       await sleep(3000);
       expect(processesWith(`sleep\0${seconds}`)).not.toEqual([]);
       stack().disk.free();
-      expect(JSON.stringify(await writing.execute(toProcess(operationId, 'wait')))).toContain(
-        'host_disk_full',
-      );
+      expect(
+        JSON.stringify(await writing.execute(toProcess(operationId, 'read', { waitMs: 30_000 }))),
+      ).toContain('host_disk_full');
     });
 
     test('a write that finds no room fails at once, and the environment stays usable', async () => {
