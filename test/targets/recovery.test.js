@@ -149,7 +149,10 @@ describe('a write whose answer is lost', () => {
       [({ response }) => Object.assign(book, { onLookup: () => {} }) && response.destroy()],
       withLookup('bare'),
     );
-    expect(await stack().client.submit(request, '20s')).toMatchObject(UNKNOWN);
+    expect(await stack().client.submit(request, '20s')).toMatchObject({
+      ...UNKNOWN,
+      recovery: { nextLookupAt: expect.any(String) },
+    });
   });
 });
 

@@ -35,7 +35,7 @@ export async function reconcile(given: Step): Promise<void> {
   const answerBy = Date.parse(operation.doubtedAt) + timeouts.answerWithinMs;
   // A lookup that hangs must not keep callers waiting, so they get `unknown` at the deadline.
   const overdue = setTimeout(
-    () => declareUnknown(doubt).catch(logFailure(`Declaring operation ${key} unknown`)),
+    () => declareUnknown(doubt, lookedAt).catch(logFailure(`Declaring operation ${key} unknown`)),
     answerBy > Date.now() ? answerBy - Date.now() : timeouts.answerWithinMs,
   );
   try {
@@ -93,10 +93,15 @@ function nextLookAt(
   return Math.max(Math.min(usual, retryAt ?? usual), notBefore);
 }
 
-async function declareUnknown(doubt: Doubt): Promise<void> {
+/** `lookingSince` is shown as `nextLookupAt` during a try. Without that field, callers would think that Writ has stopped trying. */
+async function declareUnknown(doubt: Doubt, lookingSince?: string): Promise<void> {
   const { step, operation } = doubt;
   const { ledger, request } = step;
-  const shown = { whyNotResent: 'It is still being looked into.', ...doubt.recovery };
+  const shown = {
+    whyNotResent: 'It is still being looked into.',
+    ...doubt.recovery,
+    nextLookupAt: doubt.recovery.nextLookupAt ?? lookingSince,
+  };
   const observation = await observationOf(ledger, { ...operation, recovery: shown }, request);
   await ledger.doubts.declareUnknown(doubt.seen, doubt.recovery, observation);
 }
