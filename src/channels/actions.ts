@@ -56,7 +56,10 @@ export function needsOfAction({ actionType, actionPayload }: Action): ActionNeed
   return definitions[actionType].needs(actionPayload as never);
 }
 
-/** Undefined if the worker sends the action nowhere. `path` is how an error message names the payload. */
+/**
+ * Where the worker sends the action, or undefined if it sends nothing, as for a sandboxed action. `path` is
+ * how an error message names the payload.
+ */
 export function destinationOf(
   action: Action,
   network: NetworkContext,

@@ -38,9 +38,11 @@ export interface ChannelContext {
   timeoutMs: number;
   /** How much of an output a result may quote. */
   previewBytes: number;
-  /** The operation is cancelled: stop the work. */
+  /** Aborts when the operation is cancelled. The channel must then stop the work. */
   cancelled: AbortSignal;
-  /** This worker is shutting down: stop watching the work, but leave it running. */
+  /**
+   * Aborts when this worker shuts down. The channel must then stop watching the work, but leave it running.
+   */
   interrupted: AbortSignal;
   /**
    * Call just before the irreversible step. Stores the token that `recover` and `stop` will get, or throws if
@@ -88,7 +90,7 @@ interface SandboxBasics extends ChannelContext {
   budget: Budget;
   /** The tenant whose share of the thread pool is used for CPU-heavy work. */
   requester: Requester;
-  /** When the action started, if an earlier run of the activity started it. */
+  /** When the action started, if an earlier try of the `execute` step started it. */
   startedAtMs: number | undefined;
   /**
    * Keeps a process running after the action, with its network. `commands` are the command lines of its tree.

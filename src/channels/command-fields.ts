@@ -11,10 +11,11 @@ const argument = textWithoutNul.refine(
   'is longer than the 128 KiB that Linux allows; pass it through stdin or a file',
 );
 
+/** The schema of an `env` field. */
 export const variables = z.record(variableName, argument).default({});
 
-const cells = z.int().min(1).max(10_000);
-export const terminalSize = z.strictObject({ rows: cells, columns: cells });
+const terminalDimension = z.int().min(1).max(10_000);
+export const terminalSize = z.strictObject({ rows: terminalDimension, columns: terminalDimension });
 export type TerminalSize = z.output<typeof terminalSize>;
 
 export const commandFields = {

@@ -15,34 +15,49 @@ export interface ActionDefinition<
   Needs extends ActionNeeds,
   Where extends Destination | undefined,
 > {
+  /** The schema of `actionPayload`. */
   payload: Schema;
   /** The fields of the Observation's `result`, for the SDK's types. Give `resultType<Fields>()`. */
   result: ResultType<Result>;
+  /** Where the type may appear: in a request, in a capability's route, or anywhere. */
   role: Role;
+  /** The sandbox, network, ticket scopes and artifacts that this payload needs. */
   needs(payload: z.output<Schema>): Needs;
   /**
    * Where the worker sends the action, and whether it writes there. Undefined if the worker sends nothing.
    * Throws an Error whose message names the cause if the payload names no usable target.
    */
   destination(payload: z.output<Schema>, network: NetworkContext): Where;
+  /** The command or URL path that Cedar rules can match on. */
   policyFacts(payload: z.output<Schema>): PolicyFacts;
   /** How the action ranks among a capability's routes. Null for a type that cannot be a route. */
   routeKind: NoInfer<Role> extends 'request-only' ? null : (payload: z.output<Schema>) => RouteKind;
-  /** Fills the fields that may hold placeholders. A placeholder in any other field is refused. */
+  /**
+   * Returns the fields that may hold `{{placeholders}}`, each passed through `insert`. A placeholder in any
+   * other field is refused, so `() => ({})` allows none.
+   */
   fill(payload: z.output<Schema>, insert: Inserter): Partial<z.output<Schema>>;
 }
 
 /**
- * Where an action type may appear. `any` allows a request, a capability's route, a probe, a compensation
- * and a cancel.
+ * Where an action type may appear:
+ * - `request-only`: only as the action of a request
+ * - `route-only`: only as the action of a capability's route
+ * - `any`: as either, and also as a probe, a compensation or a cancel
  */
 export type ActionRole = 'any' | 'request-only' | 'route-only';
 
 /** What an action asks of Writ. Policy and admission both work from this. */
 export interface ActionNeeds {
-  /** False if the action runs in no sandbox. A probe that only reads the sandbox needs no copy of it. */
+  /**
+   * Whether the action only reads its sandbox or may change it. False if it runs in no sandbox. A probe that
+   * may change the sandbox runs on a copy.
+   */
   sandbox: 'read' | 'write' | false;
-  /** Whether the environment's network is open for the whole action. A session process opens its own. */
+  /**
+   * Whether Writ opens the environment's network before the action. False for a channel that needs no
+   * network, or that opens it itself, as `code` and `browser` do.
+   */
   usesNetwork: boolean;
   /** The scopes that the ticket must hold, besides those of the destination. */
   scopes: string[];
@@ -86,6 +101,7 @@ export interface PolicyFacts {
 
 /** The ways in which a `{{placeholder}}` can go into a payload as data. */
 export interface Inserter {
+  /** Inserts each value as text. */
   text<T>(template: T): T;
   /** A string that is only a placeholder takes the type of its value. */
   values<T extends Json | undefined>(template: T): T;

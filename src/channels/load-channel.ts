@@ -15,13 +15,13 @@ export async function channelOf<Context>(action: Action): Promise<Channel<Payloa
     Payload,
     SandboxContext<'lifecycle'>
   >;
-  // The environment channel checks for lost writes itself, because it may be destroying the sandbox.
+  // The environment channel checks for lost disk writes itself, because it may be destroying the sandbox.
   const isChecked = needsOfAction(action).sandbox && actionType !== 'environment';
-  return (isChecked ? withLostWriteCheck(channel) : channel) as Channel<Payload, Context>;
+  return (isChecked ? withDiskDamageCheck(channel) : channel) as Channel<Payload, Context>;
 }
 
 /** Wraps a channel so that an action fails if the host's disk lost what the action wrote in its sandbox. */
-function withLostWriteCheck(
+function withDiskDamageCheck(
   channel: Channel<Payload, SandboxContext<'lifecycle'>>,
 ): Channel<Payload, SandboxContext<'lifecycle'>> {
   const { perform, recover } = channel;
@@ -34,7 +34,8 @@ function withLostWriteCheck(
       (async (payload, recoveryToken, context) => {
         const { provider, id } = context.sandbox;
         const found = await recover(payload, recoveryToken, context).catch(async (error) =>
-          // A damaged sandbox stays damaged, so retrying the recovery would not help.
+          // Report a sandbox whose disk writes were lost as gone. The damage is permanent, so a retry would
+          // not help.
           hasCode(error, 'sandbox_lost') && (await provider.hasLostWrites(id))
             ? lostWithSandbox(id)
             : Promise.reject(error),

@@ -30,8 +30,8 @@ export interface SessionServices {
   /** Gives the named process this action's network, until the caller closes it. */
   openNetwork(processName: string): Promise<Network>;
   /**
-   * Like `openNetwork`, for a call that is already running. Its result is wanted even if no network can be
-   * opened.
+   * Like `openNetwork`, for a call that is already running. If no network can be opened, this continues
+   * without one, so that the call's result is still collected.
    */
   reopenNetwork(processName: string): Promise<Network>;
   /** The trusted certificates and the request's variables, with no proxy settings. */
@@ -45,8 +45,8 @@ export interface BrowserServices {
   user: string | undefined;
   createSidecar(sidecar: Sandbox, signal: AbortSignal): Promise<void>;
   /**
-   * Mounts the request's login profile, if any. `writer` is a sandbox's id; without it the profile is
-   * read-only.
+   * Opens the request's browser profile (its saved logins), if any. `writer` is the id of the sandbox that
+   * may save the profile. Without `writer`, the profile is read-only.
    */
   mountProfile(writer: string | undefined): Promise<MountedProfile | undefined>;
   openNetwork(sidecar: Sandbox, traffic: Traffic): Promise<Network>;
@@ -74,7 +74,9 @@ export interface BackgroundServices {
 
 /** For the channels that create, save and stop environments and templates. */
 export interface LifecycleServices extends EnvironmentContext {
-  /** Undefined when every check has passed. */
+  /**
+   * Runs an environment's readiness checks. Returns the failure, or undefined when every check has passed.
+   */
   checkReadiness(checks: Check[]): Promise<Failure | undefined>;
   /** Resolves once this operation's background processes are confirmed gone and their output is saved. */
   awaitBackgroundEnd(): Promise<void>;

@@ -28,8 +28,8 @@ export async function actionWriteOf(step: Step): Promise<NewWrite | undefined> {
     const endpoint = fingerprintOf({ target, method });
     return { id: ACTION_WRITE, target, endpoint, body: fingerprintOf(actionPayload), method, url: target };
   }
-  const { method, url: typed, headers } = request.actionPayload;
-  const url = urlOf(typed) ?? new URL(typed);
+  const { method, url: givenUrl, headers } = request.actionPayload;
+  const url = urlOf(givenUrl) ?? new URL(givenUrl);
   const [type, content] = await bodyOf(request.actionPayload, (given) => resolveContent(step, given));
   const isComparable = !content || content.bytes <= limits.comparedBodyBytes;
   const body = isComparable ? await buffer((await content?.open()) ?? Readable.from([])) : undefined;
@@ -51,7 +51,7 @@ export async function actionWriteOf(step: Step): Promise<NewWrite | undefined> {
  * Refuses a write while an identical write is in doubt. A caller who chose the operationId is exempt, since that choice
  * says that the second write is intended. A generated id says no such thing.
  */
-export async function assertNoSameInDoubt(
+export async function assertNoIdenticalWriteInDoubt(
   { ledger, operation, request }: Step,
   write: NewWrite,
 ): Promise<void> {

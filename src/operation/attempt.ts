@@ -38,6 +38,7 @@ import { type Step, sandboxOf } from './step.js';
 /** One try of an action: the operation's own action, or a supporting one such as a probe, a git clone or a cancel. */
 export interface Attempt extends Pick<ChannelContext, 'arm'> {
   action: Action;
+  /** Who is acting, for the request log: the action, a probe, or the clone that fills the workspace. */
   by: EgressEvent['by'];
   /** The number of this try. Set only for the operation's own action, whose output is shown and saved. */
   round?: number;

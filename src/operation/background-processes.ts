@@ -38,7 +38,8 @@ export async function adoptBackgroundProcess(
   if (step.supervised.has(key)) return false;
   step.supervised.add(key);
   try {
-    // The process may be in the ledger already, if an earlier commit's answer was lost. It still needs supervising.
+    // Supervise the process even if the ledger lists it already, as it does when an earlier commit's answer
+    // was lost.
     await retryThroughOutage('Recording a background process', () =>
       step.ledger.transitions.addBackgroundProcess(key, backgroundProcess),
     );
@@ -105,7 +106,10 @@ async function superviseUntilReleased(step: Step, network?: Network): Promise<vo
     if (!network) await ledger.writes.markUnansweredLost(key);
     const attached = await provider.attach(id, backgroundProcess.name);
     const opening = network ? Promise.resolve(network) : reopenNetwork(step);
-    const end = await whileOpen(opening, async () => attached && follow(step, backgroundProcess, attached));
+    const end = await whileOpen(
+      opening,
+      async () => attached && publishUntilEnd(step, backgroundProcess, attached),
+    );
     const report = { ...reportOf(end), ...(attached && (await saveOutput(step, attached))) };
     await ledger.environments.touch(environmentKeyOf(operation));
     await ledger.transitions.recordBackgroundEnd(key, { ...backgroundProcess, report });
@@ -117,7 +121,7 @@ async function superviseUntilReleased(step: Step, network?: Network): Promise<vo
   await ledger.transitions.releaseBackgroundProcess(key);
 }
 
-async function follow(
+async function publishUntilEnd(
   step: Step,
   { name, isTerminal }: BackgroundProcess,
   attached: SandboxProcess,

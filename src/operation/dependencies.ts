@@ -47,6 +47,7 @@ export interface Dependencies {
   timeouts: Timeouts;
   /** The retention period. If it is absent, nothing expires. */
   keepForMs?: number;
+  /** A test hook that can pause or kill the worker at a named point. */
   fault: Fault;
   /** Starts an environment's timer workflow, or wakes that workflow if it is running. */
   wakeTimer(environment: EnvironmentReference): Promise<void>;
@@ -61,13 +62,16 @@ export interface Dependencies {
 }
 
 /**
- * What `admit` and `settle` need in addition. A worker that is only a host has no audit key, so it runs neither step.
+ * The extra dependencies of `admit` and `settle`. A worker that is only a host has no audit key, so it runs
+ * neither step.
  */
 export interface ControlDependencies extends Dependencies {
   signer: Signer;
   quotas: Quotas;
   /** Whether this process also has the host role. */
   isHost: boolean;
-  /** Whether Temporal knows Writ's search attributes. */
+  /**
+   * Whether Writ's search attributes ("labels") are registered in Temporal, so that workflows can set them.
+   */
   hasLabels(): boolean;
 }

@@ -1,5 +1,6 @@
 import type { Block, EgressEvent } from '../shared/network/events.js';
 
+/** Groups the requests that the proxy blocked by host and reason, and counts each group. */
 export function blocksIn(events: EgressEvent[]): Block[] {
   const blocks = new Map<string, Block>();
   for (const { host, blocked: reason, rule: allow, detail } of events) {
@@ -10,7 +11,10 @@ export function blocksIn(events: EgressEvent[]): Block[] {
   return [...blocks.values()];
 }
 
-/** Failures come first, since a long list is cut from its end. */
+/**
+ * The Observation's warnings about network requests. Failures come first, since a long list is cut from its
+ * end.
+ */
 export function warningsIn(events: EgressEvent[]): string[] {
   const failures = events.flatMap(({ host, blocked, detail }) =>
     detail && !blocked ? [`${host}: ${detail}`] : [],

@@ -8,9 +8,13 @@ import { secretsNamedIn } from '../shared/secrets/template.js';
 import type { Operation } from '../stores/ledger/operations/operation.js';
 import type { Dependencies } from './dependencies.js';
 
-const SETS_KEPT = 32;
-/** A shorter value, such as `postgres`, also occurs in text that has nothing to do with the secret. */
-const UNMISTAKABLE_BYTES = 16;
+const MAX_CACHED_INDEXES = 32;
+/**
+ * A secret at least this long is masked in the output of all its owner's operations. A shorter secret, such
+ * as `postgres`, also occurs in unrelated text, so it is masked only where the operation could have reached
+ * it.
+ */
+const ALWAYS_MASKED_BYTES = 16;
 
 /** A cache of indexed secrets. Indexing takes a millisecond for each secret, and every step needs the index. */
 const indexed = new Map<string, KnownSecrets>();
@@ -30,12 +34,12 @@ export async function secretsToMask(
   const all = (await secrets.visibleTo(operation.identity)).flatMap(({ name, value }) =>
     (value === undefined ? [] : [value, ...passwordsIn(value)]).map((text) => ({ name, text })),
   );
-  const isLong = ({ text }: { text: string }): boolean => Buffer.byteLength(text) >= UNMISTAKABLE_BYTES;
+  const isLong = ({ text }: { text: string }): boolean => Buffer.byteLength(text) >= ALWAYS_MASKED_BYTES;
   const reachable = all.every(isLong) ? [] : await reachableSecrets(sources, operation, request);
   const values = all.filter((one) => isLong(one) || reachable.includes(one.name)).map(({ text }) => text);
   const digest = sha256(JSON.stringify(values));
   const stored = indexed.get(digest) ?? new KnownSecrets(values);
-  if (indexed.size >= SETS_KEPT) indexed.clear();
+  if (indexed.size >= MAX_CACHED_INDEXES) indexed.clear();
   indexed.set(digest, stored);
   return new KnownSecrets(await secrets.mintedFor(operation.key), stored);
 }
@@ -62,7 +66,8 @@ async function reachableSecrets(
     names.filter(isRegistry).map((name) => registries[name]),
     names.some((name) => name !== 'sandbox') && proxy,
   ]);
-  // A browser profile keeps whatever pages have stored, and does not record which targets it logged in to.
+  // With a browser profile, count the logins of every target. The profile keeps whatever pages have stored,
+  // and does not record which targets it logged in to.
   const logins = (environment.profile ? Object.values(targets) : reached).flatMap((target) =>
     target.kind === 'http' ? target.logins : [],
   );

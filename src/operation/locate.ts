@@ -9,11 +9,14 @@ import { releaseInLedger } from './steps/release.js';
 export interface Placement {
   /** Absent while the operation is in the queue. */
   host?: string;
-  /** Set when the operation needs no host any more. */
+  /** Set, with no steps left, when the operation needs no host any more. */
   remaining?: Remaining;
 }
 
-/** Finds the operation's host. A queued operation that was cancelled, or whose ticket is no longer valid, ends here. */
+/**
+ * Finds the operation's host. If the operation is still queued but was cancelled, or its ticket has expired
+ * or been revoked, this records that it never started.
+ */
 export async function locate(deps: Dependencies, key: string): Promise<Placement> {
   const { operations, transitions } = deps.ledger;
   const operation = await operations.get(key);

@@ -3,9 +3,10 @@ import { streamNames } from '../shared/observation.js';
 import type { Outcome } from '../shared/outcome.js';
 import { isMasked } from '../shared/secrets/flags.js';
 
+/** What the shortest possible secret looks like once masked. */
 export const SHORTEST_MASK = '*'.repeat(limits.shortestSecretBytes);
 
-/** Flags the result if `hasMasked` says so, or if one of its streams is flagged. */
+/** Sets `masked: true` on the result if `hasMasked` is true, or if its stdout or stderr was masked. */
 export function flagMasked(outcome: Outcome, hasMasked: boolean): Outcome {
   const { result } = outcome;
   if (!result || result.withheld || !(hasMasked || streamNames.some((name) => isMasked(result[name]))))

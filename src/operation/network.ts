@@ -52,19 +52,20 @@ export function withoutNetwork(step: Step, cause: unknown): Network {
   return NO_NETWORK;
 }
 
+/** Starts a proxy that gives a process in the sandbox this access. The caller must close it. */
 export async function openNetwork(
   step: Step,
   access: NetworkAccess,
   sandbox: Sandbox,
   by: EgressEvent['by'],
-  /** `user` selects the proxy login. By default, each operation has its own. */
+  /** The proxy password is derived from `user`. By default, each operation has its own. */
   { user = `${step.operation.key} ${by}`, isOwnAction = true }: { user?: string; isOwnAction?: boolean } = {},
 ): Promise<Network> {
-  // The processes of a persistent environment share one proxy port, so a login tells them apart.
+  // The processes of a persistent environment share one proxy port, so a password tells them apart.
   const options = step.request.binding
     ? { sandbox: await sandboxOf(step), login: step.secrets.derive(`proxy login ${user}`) }
     : { sandbox };
-  return openProxy(step, access, by, { ...options, writes: isOwnAction ? guardOf(step) : undefined });
+  return openProxy(step, access, by, { ...options, writes: isOwnAction ? writeGuardOf(step) : undefined });
 }
 
 /**
@@ -79,10 +80,10 @@ export function openBrowserNetwork(
 ): Promise<Network> {
   const access =
     networkAccessOf(step.request.environment.network, step.egress.settings.targets) ?? noAccess();
-  return openProxy(step, { ...access, registries: {} }, by, { sandbox, traffic, writes: guardOf(step) });
+  return openProxy(step, { ...access, registries: {} }, by, { sandbox, traffic, writes: writeGuardOf(step) });
 }
 
-const guardOf = ({ ledger, operation, wakeReconciliation }: Step): WriteGuard =>
+const writeGuardOf = ({ ledger, operation, wakeReconciliation }: Step): WriteGuard =>
   new WriteGuard(ledger, operation, wakeReconciliation);
 
 async function openProxy(
@@ -106,6 +107,7 @@ async function openProxy(
     });
 }
 
+/** Opens the client through which the worker itself sends an HTTP, SQL, MCP or SSH action. */
 export async function openEgressClient(
   step: Step,
   destination: Destination,
@@ -135,7 +137,7 @@ async function egressOptionsOf(
 ): Promise<EgressOptions> {
   const { ledger, egress, tickets, request, known } = step;
   const operation = await ledger.operations.get(step.operation.key);
-  // writ.yaml may have raised a target's risk since the ticket was issued.
+  // Check the ticket again: writ.yaml may have raised a target's risk since the ticket was issued.
   tickets.assertCovers(operation.ticket, needsOf(request, egress.settings.targets).grant);
   const dialInside = (port: number): Promise<Duplex> =>
     sandboxOf(step).then(({ provider, id }) => provider.dial(id, port));

@@ -28,12 +28,12 @@ export async function observationOf(
   const outcome = await withRevocation(ledger, operation, operation.outcome);
   const artifacts = await ledger.artifacts.ofOperation(key);
   const egress = await ledger.egressEvents.ofOperation(key);
-  return fitObservation(conclude(operation, outcome, request, artifacts, egress));
+  return fitObservation(buildObservation(operation, outcome, request, artifacts, egress));
 }
 
 /**
- * Revoking a ticket cancels its operation, so this names the revocation in the error. If the action had not started,
- * the operation is rejected, which frees its operationId.
+ * If the operation was cancelled and its ticket is revoked, says so in the error. If the action had not
+ * started, the error becomes `ticket_revoked`, which makes the status `rejected` and frees the operationId.
  */
 async function withRevocation(
   { revocations }: Ledger,
@@ -48,7 +48,7 @@ async function withRevocation(
   return { ...outcome, error };
 }
 
-function conclude(
+function buildObservation(
   operation: Operation,
   outcome: Outcome,
   request: ExecutionRequest,
@@ -58,7 +58,7 @@ function conclude(
   const { operationId, runId, preconditions, evidence = [], saving, recovery } = operation;
   const error = errorOf(operation, outcome, request);
   const status = statusOf(outcome, error, evidence.length);
-  const isAllRead = evidence.length === request.expectedEvidence.length;
+  const allChecksRan = evidence.length === request.expectedEvidence.length;
   const skipped = saving?.skipped ?? [];
   const blocked = blocksIn(egress);
   const quarantined = artifacts.filter(({ scan }) => scan === 'quarantined');
@@ -84,7 +84,7 @@ function conclude(
     runId,
     status,
     effect: outcome.effect,
-    effectBasis: basisOf(outcome, isAllRead ? evidence : [], recovery?.resolution),
+    effectBasis: basisOf(outcome, allChecksRan ? evidence : [], recovery?.resolution),
     summary: [outcome.summary, ...remarks].filter(Boolean).join('; '),
     error,
     route: operation.routing && currentOf(operation.routing).name,

@@ -5,12 +5,18 @@ import { hasOutput } from '../shared/outcome.js';
 import { isDueToReroute, type Operation } from '../stores/ledger/operations/operation.js';
 import { FINISHED, IN_DOUBT, isIn, UNANSWERED, UNSAVED } from '../stores/ledger/operations/states.js';
 
-/** Which steps have work left. The workflow skips the others. */
+/**
+ * For each step of an operation, whether it has work left. Each step on the host returns this to the
+ * workflow, which skips the steps that are false.
+ */
 export type Remaining = Record<
   Extract<Phase, 'prepare' | 'execute' | 'reconcile' | 'persist' | 'verify'>,
   boolean
 > & {
-  /** How long to wait before the next `reconcile` step. Null means until a signal arrives. */
+  /**
+   * How long the workflow waits before the next `reconcile` step. Null means until a Temporal signal wakes
+   * the workflow, and undefined means no wait.
+   */
   pauseMs?: number | null;
 };
 
@@ -24,6 +30,7 @@ export const NOTHING_LEFT: Remaining = {
   verify: false,
 };
 
+/** Works out from the operation's ledger state which steps still have work to do. */
 export function remainingOf(operation: Operation, request: ExecutionRequest): Remaining {
   const { outcome, evidence, recovery } = operation;
   if (isIn(operation, FINISHED)) return NOTHING_LEFT;
@@ -32,18 +39,18 @@ export function remainingOf(operation: Operation, request: ExecutionRequest): Re
   const isInDoubt = isIn(operation, IN_DOUBT);
   const ran = outcome !== undefined && (outcome.ranToEnd || outcome.effect !== 'none');
   const { network, volumes } = request.environment;
-  const mayHaveMade =
+  const mayHaveMadeFiles =
     request.artifacts.length > 0 ||
     Object.keys(volumes).length > 0 ||
     (network.mode !== 'none' && keepsSandbox(request));
-  const leftSomething = outcome !== undefined && (hasOutput(outcome) || (ran && mayHaveMade));
+  const hasSomethingToSave = outcome !== undefined && (hasOutput(outcome) || (ran && mayHaveMadeFiles));
   const wasRefused = outcome?.error !== undefined && outcome.effect === 'none';
   const pauseMs = recovery?.nextLookupAt ? Math.max(1, Date.parse(recovery.nextLookupAt) - Date.now()) : null;
   return {
     prepare: keepsSandbox(request) && !operation.manifest && isUnanswered,
     execute: isUnanswered,
     reconcile: isInDoubt || hasJobToStop(operation, request),
-    persist: leftSomething && isIn(operation, UNSAVED),
+    persist: hasSomethingToSave && isIn(operation, UNSAVED),
     verify: outcome?.ranToEnd === true && !wasRefused && request.expectedEvidence.length > 0 && !evidence,
     pauseMs: isInDoubt && recovery?.lookedAt ? pauseMs : undefined,
   };

@@ -17,32 +17,34 @@ export async function requirementsOf(
   const { isolation, imageRef } = request.environment;
   const persistent = await environmentFor(deps, request);
   const parentKey = request.binding?.parentKey;
-  const holder = parentKey ? await ledger.environments.get(parentKey) : persistent;
+  // A running environment ties the request to its host. For a fork, that is the environment being forked.
+  const pinningEnvironment = parentKey ? await ledger.environments.get(parentKey) : persistent;
   const requirements: Requirements = {
-    host: holder && LIVE.includes(holder.state) ? holder.host : undefined,
+    host: pinningEnvironment && LIVE.includes(pinningEnvironment.state) ? pinningEnvironment.host : undefined,
     provider: persistent?.provider,
     sandbox: needsSandbox && !persistent ? { isolation, imageRef } : undefined,
   };
-  const own = isHost ? host.settings.id : undefined;
+  const ownHostId = isHost ? host.settings.id : undefined;
   // Pause, destroy and signal requests free disk space, so they are allowed when space is low.
   const needsRoom = !isUrgent(request);
   let refusal: WritError | undefined;
   try {
-    if (own && (requirements.host ?? own) === own) {
+    if (ownHostId && (requirements.host ?? ownHostId) === ownHostId) {
       if (needsRoom) host.assertRoom();
       const provider = requirements.sandbox ? await host.choose(requirements.sandbox) : requirements.provider;
-      return { ...requirements, asked: { host: own, provider } };
+      return { ...requirements, asked: { host: ownHostId, provider } };
     }
   } catch (error) {
     if (!hasCode(error, 'host_disk_low', 'isolation_unavailable')) throw error;
     refusal = error;
   }
-  const others = (await ledger.hosts.all()).filter(
-    ({ id, state }) => id !== own && ['up', 'away'].includes(state),
+  const otherHosts = (await ledger.hosts.all()).filter(
+    ({ id, state }) => id !== ownHostId && ['up', 'away'].includes(state),
   );
-  const able = others.filter((other) => placeOn(other, requirements) !== undefined);
-  if (!needsRoom && able.length > 0) return requirements;
+  const capableHosts = otherHosts.filter((other) => placeOn(other, requirements) !== undefined);
+  if (!needsRoom && capableHosts.length > 0) return requirements;
   // Queue the request when no host has registered yet: the first host may still be starting.
-  if (able.some(({ isLowOnDisk }) => !isLowOnDisk) || (others.length === 0 && !refusal)) return requirements;
-  throw refusal ?? (able.length > 0 ? allLowOnDisk() : noHostAble(others, requirements));
+  if (capableHosts.some(({ isLowOnDisk }) => !isLowOnDisk) || (otherHosts.length === 0 && !refusal))
+    return requirements;
+  throw refusal ?? (capableHosts.length > 0 ? allLowOnDisk() : noHostAble(otherHosts, requirements));
 }

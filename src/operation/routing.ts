@@ -18,7 +18,10 @@ const ROUTE_UNAVAILABLE: ErrorCode[] = [
   'profile_unavailable',
 ];
 
-/** Picks the best route of a capability for which `tryOut` does not throw, and returns that call's result with it. */
+/**
+ * Calls `tryOut` on a capability's routes, best first, until one is usable. Returns that route, and the
+ * result of `tryOut` as `found`. A request with a single route has no `routing`.
+ */
 export async function chooseRoute<T>(
   { routeTrials }: Ledger,
   tenant: string,
@@ -66,12 +69,12 @@ export async function reroute(given: Step): Promise<Step | undefined> {
       next.failure = error.failure;
       continue;
     }
-    const spent = currentOf(routing);
-    await ledger.artifacts.add(tenant, key, await storeReportsOfRoute(step, spent.name));
+    const failedRoute = currentOf(routing);
+    await ledger.artifacts.add(tenant, key, await storeReportsOfRoute(step, failedRoute.name));
     await destroySandboxes(step);
     await ledger.volumes.release(key);
     await ledger.routeTrials.add(operation, routing, false);
-    spent.failure = outcome?.error;
+    failedRoute.failure = outcome?.error;
     const moved = await transitions.reroute(key, round, {
       provider,
       routing: { ...routing, at: routing.ranked.indexOf(next), since: now() },

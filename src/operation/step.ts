@@ -63,7 +63,8 @@ export async function runStep(
 ): Promise<Remaining> {
   const { operations } = deps.ledger;
   const operation = await operations.get(key);
-  // A workflow that was reset repeats its steps, perhaps after retention has removed the request.
+  // Return before loading the request: a workflow that was reset repeats its steps, perhaps after retention
+  // has removed the request.
   if (isIn(operation, RELEASED)) return NOTHING_LEFT;
   if (operation.host !== deps.host.settings.id) throw new Moved(key);
   const request = await loadRequest(deps, key);

@@ -42,7 +42,7 @@ type KeyFinder = (
 ) => Promise<JWK | Awaited<ReturnType<ReturnType<typeof createLocalJWKSet>>>>;
 
 /** What a ticket must have been issued for. An undefined tenant or subject matches any. */
-export interface Purpose {
+export interface TicketPurpose {
   fingerprint: string;
   tenants: (string | undefined)[];
   subject?: string;
@@ -70,6 +70,7 @@ export class Tickets {
     );
   }
 
+  /** Verifies the ticket's signature, issuer and audience, and returns its claims. Does not check expiry. */
   async authenticate(ticket: unknown): Promise<TicketClaims> {
     if (ticket === undefined || ticket === null || ticket === '') {
       throw new WritError(
@@ -113,18 +114,23 @@ export class Tickets {
     return { kty: 'OKP', crv: 'Ed25519', x: key.x };
   }
 
-  assertFits(claims: TicketClaims, { fingerprint, tenants, subject }: Purpose): void {
+  /** Throws unless the ticket was issued for this request, tenant and subject. */
+  assertFits(claims: TicketClaims, { fingerprint, tenants, subject }: TicketPurpose): void {
     if (tenants.some((tenant) => tenant !== undefined && tenant !== claims.tenant))
       throw mismatch('is for another tenant');
     if (subject !== undefined && subject !== claims.sub) throw mismatch('is for another subject');
     if (fingerprint !== claims.fingerprint) throw mismatch('has the fingerprint of another request');
   }
 
+  /** Throws unless the ticket has all the targets and scopes of `grant`, and at least its risk level. */
   assertCovers(claims: TicketClaims, grant: Grant): void {
     const shortfall = shortfallOf(claims, grant);
     if (shortfall) throw mismatch(shortfall);
   }
 
+  /**
+   * Throws if what the request would run has changed since it was approved. `plan` is the hash from `planOf`.
+   */
   assertAsApproved({ plan }: TicketClaims, planNow: () => string): void {
     if (plan && plan !== planNow())
       throw mismatch(
@@ -138,6 +144,7 @@ export class Tickets {
     }
   }
 
+  /** Throws if the ticket was revoked or has expired. */
   async assertLive(claims: TicketClaims): Promise<void> {
     await this.assertNotRevoked(claims);
     if (isExpired(claims)) {
@@ -162,7 +169,8 @@ function shortfallOf(held: Grant, needed: Grant): string | undefined {
     : undefined;
 }
 
-export const isAsWide = (held: Grant, other: Grant): boolean => !shortfallOf(held, other);
+/** Whether `held` allows everything that `other` allows. */
+export const coversGrant = (held: Grant, other: Grant): boolean => !shortfallOf(held, other);
 
 const nowSeconds = (): number => Date.now() / 1000;
 

@@ -7,8 +7,8 @@ import type { Operation } from '../stores/ledger/operations/operation.js';
 import { type HostContext, loadRequest, sandboxOf } from './step.js';
 
 /**
- * Opens the stream that a completed `forward` or `attach` grants: a connection to the port, or the process's
- * stdin. The operation's ticket must still be valid, and a revocation closes the stream.
+ * Opens the stream that a completed `forward` or `attach` operation has authorized: a connection to the port,
+ * or the process's stdin. The operation's ticket must still be valid, and revoking it closes the stream.
  */
 export async function openTunnel(deps: HostContext, operation: Operation): Promise<Duplex> {
   const { ledger, tickets } = deps;
@@ -57,7 +57,7 @@ export async function openTunnel(deps: HostContext, operation: Operation): Promi
   }
   const closed = new AbortController();
   tunnel.on('error', () => {}).once('close', () => closed.abort());
-  const cut = (): void => void tunnel.destroy();
-  ledger.revocations.watch(tenant, ticket.jti, closed.signal).then(cut, cut);
+  const closeTunnel = (): void => void tunnel.destroy();
+  ledger.revocations.watch(tenant, ticket.jti, closed.signal).then(closeTunnel, closeTunnel);
   return tunnel;
 }

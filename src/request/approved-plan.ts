@@ -11,7 +11,8 @@ import type { Binding } from './persistent-environment.js';
 export function planOf(routes: JsonObject[], { targets: names }: Grant, targets: Targets): string {
   const stable = routes.map(({ binding, authorizationTicket, operationIdGenerated, ...route }) => {
     const { environmentKey, sandboxId, parentKey, processKey } = (binding ?? {}) as Partial<Binding>;
-    // Ignore the key of an environment that does not exist yet, because each binding generates a new key.
+    // Leave out the key of an environment that has no sandbox yet. A new environment gets a fresh key each
+    // time the request is bound, so the hashes at approval and at admission would differ.
     return { ...route, bound: { environmentKey: sandboxId && environmentKey, parentKey, processKey } };
   });
   return fingerprintOf({ routes: stable, targets: names.map((name) => targets[name] ?? null) });

@@ -27,8 +27,10 @@ import {
 const validators = new WeakMap<object, ValidateFunction>();
 
 export const DEFAULT_RISK = 'medium';
+/** The input schema of a capability that declares none. It accepts only an empty object. */
 export const NO_INPUT = {};
 
+/** Adds the defaults of an input schema: the input is an object, and unknown keys are refused. */
 export const completeSchema = (schema: JsonObject): JsonObject => ({
   type: 'object',
   additionalProperties: false,
@@ -61,6 +63,7 @@ const action = routeAction.superRefine((given, context) => {
   if (path) context.addIssue({ code: 'custom', message: 'has no result yet; write {{input.path}}', path });
 });
 
+/** A capability's `key`, such as "{{input.orderId}}". Calls with the same key count as the same effect. */
 const businessKey = z
   .string('must be text in quotes, such as "{{input.orderId}}"')
   .max(1000)
@@ -77,7 +80,10 @@ const businessKey = z
     'holds a misspelt placeholder; write {{input.path}}',
   );
 
-/** A route cannot set risk, checks or recovery, so no route is weaker than its capability. */
+/**
+ * One way to carry out a capability, such as by API or by browser. Risk, checks and recovery are set on the
+ * capability only, so that a fallback route cannot have weaker ones.
+ */
 const capabilityRoute = z.strictObject({
   name: shortName.optional(),
   cost: z.number().min(0).optional(),
@@ -109,22 +115,22 @@ const definition = z
       refuse("needs a check, since a person's word verifies nothing", 'expectedEvidence');
     const unfillable = findUnfillableInput(templates, input);
     if (unfillable) refuse(unfillable.message, ...unfillable.path);
-    const byId = findPlaceholderOf('operationId', { recovery: { lookup: recovery.lookup } });
-    const withoutId = actions.findIndex(
+    const lookupIdPath = findPlaceholderOf('operationId', { recovery: { lookup: recovery.lookup } });
+    const actionWithoutId = actions.findIndex(
       (candidate) =>
         candidate && candidate.actionType !== 'person' && !findPlaceholderOf('operationId', candidate),
     );
-    if (byId && withoutId >= 0)
+    if (lookupIdPath && actionWithoutId >= 0)
       refuse(
-        `looks for {{operationId}}, which ${routes ? `routes[${withoutId}].action` : 'the action'} never sends, so it could never match; send it there, or look for something that is sent`,
-        ...byId,
+        `looks for {{operationId}}, which ${routes ? `routes[${actionWithoutId}].action` : 'the action'} never sends, so it could never match; send it there, or look for something that is sent`,
+        ...lookupIdPath,
       );
     if (!routes) return;
-    const ofResult = routes.length > 1 && findPlaceholderOf('$', { expectedEvidence });
-    if (ofResult)
+    const resultPlaceholderPath = routes.length > 1 && findPlaceholderOf('$', { expectedEvidence });
+    if (resultPlaceholderPath)
       refuse(
         'must hold on every route, and each has a result of its own; use {{operationId}} or {{input.path}}',
-        ...ofResult,
+        ...resultPlaceholderPath,
       );
     if ([shared, ...routes.map((route) => route.environment)].some(({ id }) => id !== undefined))
       refuse('cannot run in a persistent environment; drop environment.id', 'routes');
@@ -157,14 +163,15 @@ interface RouteTemplate {
 export const capabilitySchema = shapedAs(definition);
 export type Capabilities = Record<string, z.output<typeof capabilitySchema>>;
 
+/** The capability's routes as requests, with placeholders left in. Used to inspect it without a call. */
 export const unfilledRoutesOf = (capability: Capabilities[string]): ExecutionRequest[] =>
   routeTemplatesOf(capability).map((template) =>
     parseRoute({ ...template.fields, ...(template.action as Action), operationId: 'any' }),
   );
 
 /**
- * The reason why no call of the capability could be admitted, such as a missing target. Undefined if it is
- * usable.
+ * Finds a mistake in a capability's definition that would make admission refuse every call, such as a target
+ * that does not exist. Returns the message, or undefined if the capability is usable.
  */
 export function findInvalidInput(capability: Capabilities[string], targets: Targets): string | undefined {
   try {
@@ -204,15 +211,18 @@ export async function routesOf(
   validatorOf(schema);
   const input = await checkInputWithinTime({ owner: tenant }, request.actionPayload.input, schema);
   const values = { operationId: request.operationId, input };
-  const joined = (field: 'preconditions' | 'expectedEvidence'): Json =>
+  const operatorAndCallerChecks = (field: 'preconditions' | 'expectedEvidence'): Json =>
     [capability[field] ?? [], sent[field] ?? []].flat() as Json;
   const { deduplicate, repeatOf, ...call } = sent;
-  const checks = { preconditions: joined('preconditions'), expectedEvidence: joined('expectedEvidence') };
+  const checks = {
+    preconditions: operatorAndCallerChecks('preconditions'),
+    expectedEvidence: operatorAndCallerChecks('expectedEvidence'),
+  };
   try {
     return routeTemplatesOf(capability).map(({ action: typed, fields, route }) => {
       const filled = fillAction(routeAction.parse(typed), values);
-      // Otherwise a misspelt placeholder in the evidence would be noticed only after the action had its
-      // effect.
+      // Check now that the checks' placeholders can be filled. Otherwise a misspelt one would be noticed only
+      // after the action had its effect.
       assertFillable(fields, values);
       return asJson({ ...call, ...fields, ...filled, ...checks, capability: { name, risk, input, route } });
     });
@@ -229,7 +239,8 @@ function checkedInput(given: JsonObject, schema: JsonObject): JsonObject {
   throw refusal((fits.errors ?? []).map(flawOf), 'invalid_request', 'The request');
 }
 
-// A schema's `pattern` or `format` may backtrack on a caller's text, and `uniqueItems` is quadratic.
+// Validate under a time limit: a schema's `pattern` or `format` may backtrack on a caller's text, and
+// `uniqueItems` is quadratic.
 const checkInputWithinTime = offload(checkedInput, {
   moduleUrl: import.meta.url,
   overLimit: {

@@ -23,8 +23,10 @@ function templated<Shape extends z.ZodRawShape>(
   });
 }
 
+/** The action types that can be a probe, a compensation or a cancel. */
 const auxiliaryTypes = actionTypesWith('any');
 
+/** The action of a capability's route. */
 export const routeAction: z.ZodType<Action> = templated(actionTypesWith('any', 'route-only'), {});
 /** The action of a probe or a cancel. */
 export const templatedAction: z.ZodType<Action> = templated(auxiliaryTypes, {});
@@ -32,7 +34,9 @@ export const templatedAction: z.ZodType<Action> = templated(auxiliaryTypes, {});
 const checkFields = z.strictObject({
   name: z.string().min(1).max(200).optional(),
   probe: templatedAction,
-  /** Picks one item of a list, which then stands in for the result's `body`. */
+  /**
+   * Searches the list at the path `in` for one item that meets `where`. `expect` sees that item as `$.body`.
+   */
   find: z.strictObject({ in: jsonPath, where: expectations }).optional(),
   expect: expectations,
   withinMs: z.int().min(0).max(limits.timeoutMs).default(0),
@@ -65,6 +69,10 @@ function assertReadOnly({ probe, files }: Pick<Check, 'probe' | 'files'>, contex
 
 export const checkSchema = checkFields.superRefine(assertReadOnly);
 export const checkList = z.array(checkSchema).max(limits.checks);
+/**
+ * `recovery.lookup`: a check that finds out whether a write in doubt happened. `expect` describes the probe's
+ * result if the write happened, and `absent` describes the result if it did not.
+ */
 export const lookupSchema = checkFields
   .omit({ literal: true })
   .extend({ expect: expectations.optional(), absent: expectations.optional() })
@@ -73,6 +81,7 @@ export const lookupSchema = checkFields
     message: 'is required, unless there is a `find`',
   })
   .superRefine(assertReadOnly);
+/** `recovery.compensation`: the action that undoes the request's effect, and its own checks. */
 export const compensationSchema = templated(auxiliaryTypes, { expectedEvidence: checkList.optional() });
 
 export type Lookup = z.output<typeof lookupSchema>;

@@ -25,7 +25,9 @@ type Expected = Record<string, string | number | boolean | null | Conditions>;
 export interface CheckDraft {
   name?: string;
   probe: AuxiliaryActionDraft;
-  /** Picks one item of a list, which then stands in for the result's `body`. */
+  /**
+   * Searches the list at the path `in` for one item that meets `where`. `expect` sees that item as `$.body`.
+   */
   find?: { in: string; where: Expected };
   /** The expected values, keyed by JSONPath into the probe's result. */
   expect: Expected;
@@ -41,8 +43,8 @@ export interface RequestFields {
   /** The idempotency key. Defaults to a random id. */
   operationId?: string;
   /**
-   * Marks the id as generated for this try, so Writ refuses a write that matches an earlier write still in
-   * doubt. Set automatically when `operationId` is omitted.
+   * Says that `operationId` is random, so a retry would have a different id. Writ then refuses a write that
+   * matches an earlier write still in doubt. Set automatically when `operationId` is omitted.
    */
   operationIdGenerated?: boolean;
   /**
@@ -52,6 +54,7 @@ export interface RequestFields {
   deduplicate?: boolean;
   /** For a capability: the id of an operation to repeat on purpose. Each operation can be repeated once. */
   repeatOf?: string;
+  /** Groups related operations, such as those of one agent session. */
   runId?: string;
   identity?: Partial<Identity>;
   environment?: EnvironmentDraft;

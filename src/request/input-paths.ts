@@ -4,7 +4,7 @@ import { type Flaw, findString, isObject, ownValue } from '../shared/json.js';
 import { placeholdersIn } from '../shared/placeholder-syntax.js';
 
 /**
- * If a schema uses any of these keywords, its required fields cannot be determined without an actual input.
+ * A schema that uses any of these keywords is not checked, because its required fields depend on the input.
  */
 const COMBINING_KEYWORDS = ['$ref', 'allOf', 'anyOf', 'oneOf', 'if'];
 

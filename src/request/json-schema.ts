@@ -7,7 +7,7 @@ import { budgetSchema, environmentSchema } from './environment.js';
 import { recoverySchema } from './recovery.js';
 
 /** Schemas that are written once under `$defs`, and referenced wherever they are used. */
-const parts = {
+const sharedSchemas = {
   Action: templatedAction,
   Budget: budgetSchema,
   Check: checkSchema,
@@ -20,7 +20,7 @@ const parts = {
 /** The JSON Schema (2020-12) of a Zod schema's input. Rules that span several fields are not included. */
 export function jsonSchemaOf(schema: z.ZodType, named?: Record<string, z.ZodType>): JsonObject {
   const names = z.registry<{ id: string }>();
-  for (const [id, part] of Object.entries({ ...parts, ...named })) names.add(part, { id });
+  for (const [id, part] of Object.entries({ ...sharedSchemas, ...named })) names.add(part, { id });
   return z.toJSONSchema(schema, {
     io: 'input',
     unrepresentable: 'any',

@@ -16,11 +16,11 @@ import {
 import type { ExecutionRequest } from './request.js';
 
 export interface RequestNeeds {
-  /** The least that a ticket must grant. */
+  /** The targets, scopes and risk level that the request's ticket must cover. */
   grant: Grant;
   /** Whether the action, or any probe, runs in a sandbox. */
   sandbox: boolean;
-  /** What its sandboxes may reach: the environment's network, and the repository to clone. */
+  /** What the request's sandboxes may reach: the environment's network, and the repository to clone. */
   networkAccesses: NetworkAccess[];
   /** Where the worker itself sends the action, the probes and the cancel. */
   destinations: Destination[];
@@ -32,8 +32,8 @@ export interface RequestNeeds {
 export function needsOf(request: ExecutionRequest, targets: Targets): RequestNeeds {
   const { environment, recovery, capability } = request;
   const checks = checksOf(request);
-  const acting = [request, ...(recovery.cancel ? [recovery.cancel.action] : [])];
-  const actions = [...acting, ...checks.map(([, { probe }]) => probe)].map(needsOfAction);
+  const actionAndCancel = [request, ...(recovery.cancel ? [recovery.cancel.action] : [])];
+  const actions = [...actionAndCancel, ...checks.map(([, { probe }]) => probe)].map(needsOfAction);
   const sandbox = isPersistent(request) || actions.some((action) => action.sandbox);
   const { workspace, network } = environment;
   const inputs = [
@@ -94,8 +94,8 @@ export function keepsSandbox(request: ExecutionRequest): boolean {
 
 /** Whether a check that runs after the action needs the files that the action left in its sandbox. */
 export function checksReadWorkspace(request: ExecutionRequest): boolean {
-  const later = checksOf({ ...request, preconditions: [] });
-  return keepsSandbox(request) && later.some(([, { probe }]) => needsOfAction(probe).sandbox);
+  const checksAfterAction = checksOf({ ...request, preconditions: [] });
+  return keepsSandbox(request) && checksAfterAction.some(([, { probe }]) => needsOfAction(probe).sandbox);
 }
 
 /** Every check in the request, each with its path in the request for error messages. */
@@ -122,7 +122,7 @@ function destinationsOf(
   const { compensation, cancel } = request.recovery;
   // A compensation gets its own ticket when it runs, but an invalid destination should be reported now.
   if (compensation) destinationOf(compensation, networkContext, 'recovery.compensation');
-  const ofProbe = ([path, { probe }]: [string, Check]): Destination | undefined => {
+  const probeDestinationOf = ([path, { probe }]: [string, Check]): Destination | undefined => {
     const destination = destinationOf(probe, networkContext, `${path}.probe`);
     if (!destination?.writes) return destination;
     throw new WritError(
@@ -133,10 +133,10 @@ function destinationsOf(
   const destinations = [
     destinationOf(request, networkContext),
     cancel && destinationOf(cancel.action, networkContext, 'recovery.cancel.action'),
-    ...checks.map(ofProbe),
+    ...checks.map(probeDestinationOf),
   ].filter((destination) => destination !== undefined);
   // The compensation's own ticket covers these probes, so they are only validated here.
   for (const [at, check] of (compensation?.expectedEvidence ?? []).entries())
-    ofProbe([`recovery.compensation.expectedEvidence[${at}]`, check]);
+    probeDestinationOf([`recovery.compensation.expectedEvidence[${at}]`, check]);
   return destinations;
 }

@@ -36,12 +36,14 @@ export interface NetworkAccess {
   isCapability?: boolean;
   hosts: NetworkRule<PublicPlace>[];
   targets: TargetRule[];
+  /** The allowed package registries. `scripts` is set by a rule such as `npm:scripts`. */
   registries: Partial<Record<RegistryName, { scripts: boolean }>>;
 }
 
 export const isRegistry = (name: string): name is RegistryName =>
   registryNames.includes(name as RegistryName);
 
+/** Whether the rule lets any write through. */
 export function mayWrite({ place, methods }: NetworkRule): boolean {
   return place.access !== 'read' && !methods?.every(isReadMethod);
 }
@@ -127,20 +129,21 @@ export function destinationAccessOf(
 }
 
 /**
- * The grants for one target. Reading is always granted. `beyondReading` adds a scope with the risk of a
- * write.
+ * What a ticket must grant for one target. The scope `NAME:read` is always included. `extraScope`, such as
+ * "write" or "scripts", adds a second scope, at the target's risk level for writes.
  */
 export function grantOf(
   name: string = INTERNET,
-  beyondReading: string | false,
+  extraScope: string | false,
   risk: Target['risk'] = { read: 'low', write: 'medium' },
 ): Grant[] {
   return [
     { targets: [name], scopes: [`${name}:read`], risk: risk.read },
-    ...(beyondReading ? [{ targets: [name], scopes: [`${name}:${beyondReading}`], risk: risk.write }] : []),
+    ...(extraScope ? [{ targets: [name], scopes: [`${name}:${extraScope}`], risk: risk.write }] : []),
   ];
 }
 
+/** What a ticket must grant for a process to have this network access. */
 export function grantsOf({ audited, hosts, targets, registries }: NetworkAccess): Grant[] {
   return [
     ...(audited ? grantOf(INTERNET, 'write') : []),

@@ -5,7 +5,10 @@ import { isRegistry } from './network-access.js';
 
 type Network = Environment['network'];
 
-/** The first field in which `inner` allows more than `outer`, if any. When unsure, it reports a widening. */
+/**
+ * Checks that an action's network (`inner`) stays within its environment's network (`outer`). Returns the
+ * first field that allows more, if any. A rule that cannot be shown to be covered counts as allowing more.
+ */
 export function findWidening(inner: Network, outer: Network): string | undefined {
   if (inner.mode === 'audited' && outer.mode !== 'audited') return 'mode';
   if (outer.readOnly && !inner.readOnly && inner.mode !== 'none') return 'readOnly';
@@ -23,7 +26,8 @@ function covers(wide: NetworkRule, narrow: NetworkRule): boolean {
   return (
     coversPlace(wide.place, narrow.place) &&
     (!wide.methods || Boolean(narrow.methods?.every((method) => wide.methods?.includes(method)))) &&
-    // The narrow pattern is matched as plain text, so only a `*` in the wide pattern covers a `*` in it.
+    // The narrow path is matched as plain text: `/api/*` covers `/api/v1/*`, but `/api/v1` does not cover
+    // `/api/*`.
     (!wide.path || (narrow.path !== undefined && matchesWildcard(wide.path, narrow.path)))
   );
 }

@@ -4,7 +4,8 @@ import { offload, type Requester } from '../shared/threads/offload.js';
 import { parseRequest, parseRoute } from './request.js';
 
 /**
- * A request above either size takes tens of milliseconds to validate, and every activity validates it again.
+ * Whether to validate on a worker thread from the start. A request above either size takes tens of
+ * milliseconds to validate, and every activity validates it again.
  */
 const isLarge = ([request]: [unknown]): boolean => isLargerThan(request, { values: 2000, characters: MiB });
 
@@ -27,16 +28,16 @@ export function parseRequestWithinTime(
   requester: Requester,
   sent: unknown,
 ): Promise<ReturnType<typeof parseRequest>> {
-  // A very deeply nested request cannot be copied to a thread. `parseRequest` refuses it before using the
-  // schema.
+  // A very deeply nested request cannot be copied to a thread, which throws a RangeError. Parse such a
+  // request here instead: `parseRequest` refuses it quickly, before using the schema.
   return parseRequestOnThread(requester, sent).catch((error) =>
     error instanceof RangeError ? parseRequest(sent) : Promise.reject(error),
   );
 }
 
 /**
- * A route comes from a request that already passed validation, so it gets a long limit and skips the tenant's
- * queue.
+ * Parses a stored route. Its request has already passed validation, so the work gets a long time limit and
+ * does not wait behind the tenant's other work in the thread pool.
  */
 export const parseRouteWithinTime = (
   route: Record<string, unknown>,

@@ -1,5 +1,5 @@
 import { type Action, needsOfAction } from '../channels/actions.js';
-import { type EnvironmentState, environmentStates, isOpening } from '../channels/environment/action.js';
+import { createsSandbox, type EnvironmentState, environmentStates } from '../channels/environment/action.js';
 import type { Flaw } from '../shared/json.js';
 import type { Manifest } from '../shared/record.js';
 import { type Environment, persistentFields } from './environment.js';
@@ -15,7 +15,10 @@ export { type EnvironmentState, environmentStates };
 /** Why an environment's sandbox was stopped. */
 export type EndReason = 'request' | 'idle' | 'ttl' | 'lost';
 
-/** The ledger keys that admission resolved from the names in a request. */
+/**
+ * The result of binding a request: the ledger keys of the environment and process that the request names.
+ * Binding looks each name up once, so the request keeps its meaning if a name is reused later.
+ */
 export interface Binding {
   /**
    * The persistent environment that the request uses or manages. For `create` and `fork`, the new
@@ -30,18 +33,27 @@ export interface Binding {
   processKey?: string;
 }
 
+/** A persistent environment as the API shows it. */
 export interface EnvironmentView {
+  /** The name that requests use. After a destroy, a new environment may take the same name. */
   environmentId: string;
-  /** Stays the same across pause and resume, and is never used again. */
+  /** A unique id that, unlike `environmentId`, no other environment ever gets. Pause and resume keep it. */
   workspaceId: string;
+  /**
+   * The `runId` of the request that created the environment. Callers use a `runId` to group related
+   * operations, such as those of one agent session. A request with another `runId` may not use the
+   * environment.
+   */
   runId: string;
   state: EnvironmentState;
   persistence: NonNullable<Environment['persistence']>;
   idleSeconds: number;
   ttlSeconds: number;
   createdAt: string;
+  /** When the environment was last used. `idleSeconds` counts from this time. */
   activeAt: string;
   expiresAt?: string;
+  /** Why the sandbox was stopped. */
   endedFor?: EndReason;
   /** When the sandbox was last lost, which reverted its files to a snapshot. Still set after a resume. */
   lostAt?: string;
@@ -70,9 +82,11 @@ export interface VolumeView {
   updatedAt: string;
 }
 
+/** Whether the action gives a persistent environment a new sandbox: `create`, `resume` or `fork`. */
 export const opensEnvironment = (action: Action): boolean =>
-  action.actionType === 'environment' && isOpening(action.actionPayload);
+  action.actionType === 'environment' && createsSandbox(action.actionPayload);
 
+/** Whether the action is `create`, which unlike `resume` and `fork` needs no existing environment. */
 export const createsEnvironment = (action: Action): boolean =>
   action.actionType === 'environment' && action.actionPayload.op === 'create';
 
@@ -88,43 +102,52 @@ export function findMisuse(
   request: Action & { environment: Environment; expectedEvidence: unknown[] },
 ): Flaw | undefined {
   const { environment } = request;
-  const at = (field: string, message: string): Flaw => ({ path: ['environment', field], message });
+  const flawIn = (field: string, message: string): Flaw => ({ path: ['environment', field], message });
   if (request.actionType === 'person')
-    return { path: ['actionType'], message: "can be person only in a capability's route" };
+    return { path: ['actionType'], message: '"person" is allowed only in a route of a capability' };
   if (request.actionType === 'template' && request.expectedEvidence.length > 0)
     return {
       path: ['expectedEvidence'],
-      message: 'would be read after the version is published; make it the last command of `setup`',
+      message:
+        'is not allowed for a template, because the checks would run only after the template is published; put the check in the last command of `setup`',
     };
   const persistentField = Object.keys(persistentFields).find((field) => field in environment);
   if (persistentField && !opensEnvironment(request))
-    return at(persistentField, 'is only for a persistent environment; make one with actionType: environment');
+    return flawIn(
+      persistentField,
+      'is only for a persistent environment; make one with actionType: environment',
+    );
   if (environment.id !== undefined)
     return request.actionType === 'template'
-      ? at('id', 'cannot go with a template, which is built afresh')
+      ? flawIn('id', 'cannot go with a template, which is built afresh')
       : undefined;
-  if (request.actionType === 'environment' && !createsEnvironment(request)) return at('id', 'is required');
+  if (request.actionType === 'environment' && !createsEnvironment(request))
+    return flawIn('id', 'is required');
   if (request.actionType === 'shell' && request.actionPayload.background)
-    return at('id', 'is required for a background action, which needs a persistent environment');
+    return flawIn('id', 'is required for a background action, which needs a persistent environment');
   return undefined;
 }
 
 /**
- * Finds a mismatch between the action and `environment.kind`. A persistent environment's kind is known only
- * after the request is bound to that environment.
+ * Finds a mismatch between the action and `environment.kind`, such as a command in a browser environment. If
+ * the request names an existing environment, call this only after binding has filled in that environment's
+ * kind.
  */
 export function findWrongKind(request: Action & { environment: Environment }): Flaw | undefined {
   const { actionType, environment } = request;
   const path = ['environment', 'kind'];
   if (actionType === 'desktop' && environment.id !== undefined && environment.kind !== 'desktop')
-    return { path, message: `is ${environment.kind}, which has no screen; create one of the kind desktop` };
+    return {
+      path,
+      message: `is "${environment.kind}", which has no screen; create an environment with kind "desktop"`,
+    };
   const runsCode =
     environment.start || (needsOfAction(request).sandbox && !['browser', 'environment'].includes(actionType));
   return environment.kind === 'browser' && runsCode
     ? {
         path,
         message:
-          'is browser, which takes no command, code or file access; use an environment of the kind code',
+          'is "browser", which takes no command, code or file access; use an environment with kind "code"',
       }
     : undefined;
 }

@@ -11,7 +11,7 @@ const ONLY_PLACEHOLDER = new RegExp(`^${PLACEHOLDER.source}$`);
  * Matches a misspelt placeholder, which would be sent literally and make a lookup find nothing. Sandboxed
  * actions are exempt, because commands use braces for other purposes.
  */
-const LOOK_ALIKE = /\{\{\s*[A-Za-z$][\w.$]*\s*\}\}/;
+const MISSPELT_PLACEHOLDER = /\{\{\s*[A-Za-z$][\w.$]*\s*\}\}/;
 
 export interface PlaceholderValues {
   operationId: string;
@@ -32,15 +32,17 @@ export function assertFillable(template: unknown, values: PlaceholderValues): vo
  */
 export function findUnsafePlaceholder(action: Action): Flaw | undefined {
   const erase = <T>(template: T): T => mapStrings(template, (text) => text.replace(PLACEHOLDER, ''));
-  const { actionPayload: left } = insertInto(action, { text: erase, values: erase, urlPart: erase });
-  const misplaced = findString(left, hasPlaceholder);
+  // Erase the placeholders from the fields that may have them. Any placeholder that remains is misplaced.
+  const { actionPayload: erased } = insertInto(action, { text: erase, values: erase, urlPart: erase });
+  const misplaced = findString(erased, hasPlaceholder);
   if (misplaced) {
     const message =
-      'a {{placeholder}} cannot be program text, a host, a name or a raw body; put it in env (and use "$NAME"), an argument that follows no flag with c, e or p in it, params, json, form or a URL\'s path';
+      'a {{placeholder}} cannot be program text, a host, a target or tool name, or a raw body; put it in `env` (and use "$NAME"), `params`, `json`, `form`, a URL\'s path or `argv`. In `argv` it cannot come first or follow a flag that may take code: any flag with c, e or p in it, such as -c';
     return { path: misplaced, message };
   }
-  const misspelt = !needsOfAction(action).sandbox && findString(left, (text) => LOOK_ALIKE.test(text));
-  const message = 'holds no placeholder that Writ knows; write {{operationId}}, {{$.path}} or {{input.path}}';
+  const misspelt =
+    !needsOfAction(action).sandbox && findString(erased, (text) => MISSPELT_PLACEHOLDER.test(text));
+  const message = 'contains an unknown placeholder; write {{operationId}}, {{$.path}} or {{input.path}}';
   return misspelt ? { path: misspelt, message } : undefined;
 }
 
@@ -84,7 +86,10 @@ interface FillableCheck {
   literal?: boolean;
 }
 
-/** A check with its placeholders filled. The result is `literal`, so inserted text is never read as a placeholder. */
+/**
+ * Fills a check's placeholders. The returned check has `literal: true`, which makes a second call leave it
+ * alone, so a `{{...}}` inside an inserted value is never filled.
+ */
 export function fillCheck<Check extends FillableCheck>(check: Check, values: PlaceholderValues): Check {
   if (check.literal) return check;
   const { probe, find, expect } = check;
@@ -104,9 +109,13 @@ const textOf = (value: Json): string => (typeof value === 'string' ? value : JSO
  */
 function encodeUrlPart(value: Json, name: string): string {
   if (typeof value !== 'object' && !/^\.*$/.test(String(value))) return encodeURIComponent(value);
-  throw unfillable(`{{${name}}} is ${textOf(value).slice(0, 40) || 'empty'}, which cannot be part of a URL`);
+  throw cannotFill(
+    `{{${name}}} is ${textOf(value).slice(0, 40) || 'empty'}, which cannot be part of a URL`,
+    'Use a number, or text that is not empty or only dots',
+  );
 }
 
+/** Replaces each placeholder in the template's strings by its value, as text. */
 export function fillText<T>(
   template: T,
   values: PlaceholderValues,
@@ -130,8 +139,11 @@ function lookUp(name: string, { operationId, result = {}, input = {} }: Placehol
   const [source, what] = name.startsWith('$') ? [result, "the action's result"] : [input, 'the input'];
   const found = Array.from(jsonpath.lazyQuery(name.replace(/^input/, '$$'), source as JSONValue));
   if (found.length === 1) return found[0]?.value as Json;
-  throw unfillable(`{{${name}}} matches ${found.length} values of ${what}`);
+  throw cannotFill(
+    `{{${name}}} matches ${found.length} values of ${what}`,
+    'Change its path to match exactly one value',
+  );
 }
 
-const unfillable = (why: string): WritError =>
-  new WritError('evidence_unavailable', `${why}. Make it match one value that fits.`, { problem: why });
+const cannotFill = (why: string, advice: string): WritError =>
+  new WritError('evidence_unavailable', `${why}. ${advice}.`, { problem: why });

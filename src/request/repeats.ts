@@ -16,8 +16,9 @@ export interface RepeatSettings {
 }
 
 interface RepeatRules {
+  /** The template of the capability's business key, such as "{{input.orderId}}". */
   key?: string;
-  /** Absent for a capability that changes nothing outside its sandbox. */
+  /** How long an identical call counts as a repeat. Absent if nothing changes outside the sandbox. */
   windowMs?: number;
 }
 
@@ -31,13 +32,18 @@ export interface EffectIdentity {
   inputId: string;
   /** The hash of the subject, the user, the capability and the input. */
   callId: string;
-  /** Set when the caller wants an identical earlier call to count as this call. */
+  /** An identical call within this time counts as the same operation. Set by `deduplicate` or `repeatOf`. */
   windowMs?: number;
+  /** The operationId of an earlier call that the caller wants to repeat on purpose. */
   repeatOf?: string;
+  /** Whether the operationId is random, and not chosen by the caller. */
   isIdGenerated: boolean;
 }
 
-/** Undefined for a capability whose calls are never merged: a read, or a local command with no `key`. */
+/**
+ * How to recognise repeated calls of a capability. Undefined if its calls are never deduplicated: it only
+ * reads, or it changes only its sandbox and has no `key`.
+ */
 export function repeatRulesOf(
   { key, repeatWindow }: Capabilities[string],
   routes: ExecutionRequest[],
@@ -52,11 +58,14 @@ export function repeatRulesOf(
   return key && writesInside ? { key } : undefined;
 }
 
-/** The ledger stores this hash, so a change to it needs a migration. */
+/** Hashes who called which capability with what input. The hash is stored, so a change needs a migration. */
 export const callIdOf = ({ subject, onBehalfOf: user }: Identity, { name, input }: CapabilityUse): string =>
   fingerprintOf({ subject, user, name, input });
 
-/** Undefined for a request that only its operationId identifies. `routes` are the request's parsed routes. */
+/**
+ * The hashes by which admission recognises a repeat of this call under another operationId. Undefined if only
+ * the operationId identifies the request. `routes` are the request's parsed routes.
+ */
 export function effectIdentityOf(
   request: ExecutionRequest | CapabilityCall,
   routes: ExecutionRequest[],

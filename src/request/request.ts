@@ -72,7 +72,7 @@ function maySend(action: Action, text: string): boolean {
   const decoded =
     isObject(body) && 'base64' in body ? Buffer.from(String(body.base64), 'base64').toString() : undefined;
   const spellings = [text, encodeURIComponent(text)];
-  // As JSON too, since an id of digits may be sent as a number.
+  // Search the payload's JSON text too, since an id of digits may be sent as a number.
   const sent = [actionPayload, JSON.stringify(actionPayload), decoded];
   return findString(sent, (part) => spellings.some((spelling) => part.includes(spelling))) !== undefined;
 }
@@ -82,8 +82,8 @@ const directSchema = routeSchema.superRefine((request, context) => {
   const isKindKnown = request.environment.id === undefined || createsEnvironment(request);
   const misuse = findMisuse(request) ?? (isKindKnown ? findWrongKind(request) : undefined);
   if (misuse) context.addIssue({ code: 'custom', ...misuse });
-  // The placeholder would be sent literally, so the lookup would miss the effect and the action would be
-  // repeated.
+  // Refuse {{operationId}} in a direct request's action. It would be sent literally, so the lookup would miss
+  // the effect and the action would be repeated.
   const literal = recovery.lookup && findPlaceholderOf('operationId', { actionPayload });
   if (literal)
     context.addIssue({
@@ -91,13 +91,14 @@ const directSchema = routeSchema.superRefine((request, context) => {
       message: "an action's own {{operationId}} is not filled in; write the id itself",
       path: literal,
     });
-  const byId = !literal && findPlaceholderOf('operationId', { recovery: { lookup: recovery.lookup } });
-  if (byId && !maySend(request, request.operationId))
+  const lookupIdPath =
+    !literal && findPlaceholderOf('operationId', { recovery: { lookup: recovery.lookup } });
+  if (lookupIdPath && !maySend(request, request.operationId))
     context.addIssue({
       code: 'custom',
       message:
         'looks for the operationId, which the action never sends, so it could never match; choose an operationId, and write it into the action',
-      path: byId,
+      path: lookupIdPath,
     });
   const templated = (list: Check[]): (Check | undefined)[] =>
     list.map((check) => (check.literal ? undefined : check));
@@ -135,6 +136,7 @@ export const requestFileShape = (): z.ZodType =>
     capabilityCallSchema.partial({ operationId: true }),
   ]);
 
+/** The capability call that a route was built from. */
 export interface CapabilityUse {
   name: string;
   risk: Grant['risk'];
@@ -162,13 +164,17 @@ export interface TicketRequest {
   ttlSeconds: number;
 }
 
+/** Validates a request as a caller sent it, and applies the defaults. Throws `invalid_request`. */
 export function parseRequest(sent: unknown): ExecutionRequest | CapabilityCall {
   if (isLargerThan(sent, { values: limits.requestValues })) throw tooManyValues('The request');
   const isCall = isObject(sent) && sent.actionType === 'capability';
   return validate(isCall ? capabilityCallSchema : directSchema, sent, 'invalid_request', 'The request');
 }
 
-/** Parses a route that `routesOf` returned. */
+/**
+ * Parses a route: a request in the form that runs, after `routesOf` has replaced a capability call by one of
+ * the capability's actions. `capability` and `binding` were added by Writ, so they are not validated.
+ */
 export function parseRoute({ capability, binding, ...route }: Record<string, unknown>): ExecutionRequest {
   const what = capability ? 'With this input, the capability' : 'The request';
   return {

@@ -4,8 +4,16 @@ import type { Outcome } from '../shared/outcome.js';
 import type { Marks, RouteKind, RoutingReport } from '../shared/routing-report.js';
 import type { ExecutionRequest } from './request.js';
 
-/** How far each kind of channel can be trusted, from 0 to 1. */
-const traitsOf: Record<RouteKind, Pick<Marks, 'determinism' | 'auditability' | 'security'>> = {
+/**
+ * The fixed scores of each kind of route, from 0 (worst) to 1. The kinds are:
+ * - `structured`: an HTTP, SQL or MCP call
+ * - `shell`: a command, a code cell, a file action or a port check
+ * - `dom`: browser steps that find elements by selector
+ * - `visual`: browser steps that click on coordinates
+ * - `desktop`: mouse and keyboard input to a screen
+ * - `person`: instructions for a human to carry out
+ */
+const SCORES_BY_KIND: Record<RouteKind, Pick<Marks, 'determinism' | 'auditability' | 'security'>> = {
   structured: { determinism: 1, auditability: 1, security: 1 },
   shell: { determinism: 0.8, auditability: 0.8, security: 0.8 },
   dom: { determinism: 0.6, auditability: 0.7, security: 0.5 },
@@ -15,8 +23,8 @@ const traitsOf: Record<RouteKind, Pick<Marks, 'determinism' | 'auditability' | '
 };
 
 /**
- * A route outranks a safer kind only if that kind keeps failing. Latency and cost order routes of the same
- * kind.
+ * The weight of each factor in a route's score. Latency and cost weigh too little to make up for a worse
+ * kind, so a browser route beats an API route only when the API route often fails.
  */
 const WEIGHTS: Marks = {
   determinism: 0.2,
@@ -28,7 +36,8 @@ const WEIGHTS: Marks = {
 };
 /** Each route starts with this many assumed successes, so that a single failure changes its score little. */
 const ASSUMED_SUCCESSES = 5;
-const SLOW_MS = 10_000;
+/** A route whose median duration is this long scores 0.5 for latency. */
+const HALF_SCORE_LATENCY_MS = 10_000;
 
 /** One earlier use of a route. */
 export interface Trial {
@@ -41,18 +50,22 @@ export interface RankedRoute {
   /** The route's index in the capability's `routes`. */
   index: number;
   kind: RouteKind;
+  /** The weighted sum of `marks`. */
   score: number;
+  /** The route's score for each factor, from 0 to 1. */
   marks: Marks;
   /** Set if the route could not be used, or was tried and provably had no effect. */
   failure?: Failure;
 }
 
+/** The progress of one operation through its capability's routes. Stored with the operation. */
 export interface Routing {
   capability: string;
   /** Best first. */
   ranked: RankedRoute[];
   /** The index in `ranked` of the current route. */
   at: number;
+  /** When the current route was chosen. */
   since: string;
 }
 
@@ -60,8 +73,9 @@ const rounded = (value: number): number => Math.round(1000 * value) / 1000;
 const factors = Object.keys(WEIGHTS) as (keyof Marks)[];
 
 /**
- * Sorts routes best first, keeping the operator's order for ties. A `person` route is last: no route can
- * follow it.
+ * Sorts routes best first, keeping the operator's order for ties. `trials[i]` is the history of `routes[i]`.
+ * A `person` route always comes last: a human who was asked may act at any later time, so a fallback after
+ * that could repeat the effect.
  */
 export function rank(routes: ExecutionRequest[], trials: Trial[][]): RankedRoute[] {
   const highestCost = Math.max(...routes.map(({ capability }) => capability?.route?.cost ?? 0));
@@ -69,16 +83,20 @@ export function rank(routes: ExecutionRequest[], trials: Trial[][]): RankedRoute
     .map((route, index): RankedRoute => {
       const { name = '', cost = 0 } = route.capability?.route ?? {};
       const kind = routeKindOf(route);
-      const own = trials[index] ?? [];
-      const times = own
+      const history = trials[index] ?? [];
+      const successDurations = history
         .flatMap(({ succeeded, durationMs }) => (succeeded ? [durationMs] : []))
         .sort((a, b) => a - b);
-      const medianMs = times[Math.floor(times.length / 2)] ?? 0;
+      const medianMs = successDurations[Math.floor(successDurations.length / 2)] ?? 0;
       const marks = {
-        ...traitsOf[kind],
-        success: rounded((times.length + ASSUMED_SUCCESSES) / (own.length + ASSUMED_SUCCESSES)),
+        ...SCORES_BY_KIND[kind],
+        success: rounded(
+          (successDurations.length + ASSUMED_SUCCESSES) / (history.length + ASSUMED_SUCCESSES),
+        ),
         // In whole seconds, so that noise does not reorder quick routes.
-        latency: rounded(SLOW_MS / (SLOW_MS + 1000 * Math.floor(medianMs / 1000))),
+        latency: rounded(
+          HALF_SCORE_LATENCY_MS / (HALF_SCORE_LATENCY_MS + 1000 * Math.floor(medianMs / 1000)),
+        ),
         cost: highestCost > 0 ? rounded(1 - cost / highestCost) : 1,
       };
       return {
@@ -94,9 +112,11 @@ export function rank(routes: ExecutionRequest[], trials: Trial[][]): RankedRoute
 
 export const currentOf = ({ ranked, at }: Routing): RankedRoute => ranked[at] as RankedRoute;
 
+/** The routes that are left to fall back to, best first. */
 export const untriedOf = ({ ranked, at }: Routing): RankedRoute[] =>
   ranked.slice(at + 1).filter(({ failure }) => !failure);
 
+/** Errors that are specific to one route, so that another route may still work. */
 const ROUTE_FAULTS: ErrorCode[] = [
   'target_unreachable',
   'egress_blocked',
@@ -110,17 +130,20 @@ const ROUTE_FAULTS: ErrorCode[] = [
   'timeout',
   'out_of_memory',
 ];
-const NO_SUCH_API: unknown[] = [404, 405, 410, 429];
+/** The endpoint is missing (404, 405, 410) or rate-limited (429), so another route may still work. */
+const FALLBACK_STATUSES: unknown[] = [404, 405, 410, 429];
 
 /**
- * Whether the route itself failed, so that another route may be tried. A target's refusal or a failed guard
- * does not count, because another route must not bypass either.
+ * Whether the route itself failed, so that another route may be tried. False when the target refused the
+ * action (a 403, say), or when a safety condition such as a browser step's `require` was not met: a fallback
+ * would bypass that protection.
  */
 export function isFaultOfRoute({ error, result }: Outcome): boolean {
-  if (error?.code === 'http_error') return NO_SUCH_API.includes(result?.status);
+  if (error?.code === 'http_error') return FALLBACK_STATUSES.includes(result?.status);
   return error !== undefined && ROUTE_FAULTS.includes(error.code);
 }
 
+/** Explains to the caller which route was chosen, and why each other route was not. */
 export function reportOfRouting(routing: Routing): RoutingReport {
   const chosen = currentOf(routing);
   const whyNot = ({ kind, marks, failure }: RankedRoute): string => {

@@ -326,7 +326,7 @@ describe('a probe', () => {
       [httpAction(url, { headers: { 'X-HTTP-Method-Override': 'DELETE' } }), /must not change anything/],
       [httpAction('http://{{$.body.host}}/'), /cannot be program text, a host/],
       [httpAction('http://shop.test{{$.body.path}}'), /cannot be program text, a host/],
-      [httpAction(`${url}/{{operationID}}`), /no placeholder that Writ knows/],
+      [httpAction(`${url}/{{operationID}}`), /contains an unknown placeholder/],
     ]) {
       await expect(send(url, { method: 'POST' }, checked(probe))).rejects.toThrow(message);
     }

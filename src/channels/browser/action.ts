@@ -8,11 +8,11 @@ import { fillUrl } from '../http/action.js';
 import { pause, point, screenshotName, stepList } from '../step-fields.js';
 
 const selector = z.string().trim().min(1).max(2000);
-const typed = z.union([z.string(), z.number().transform(String)], 'must be text');
+const textOrNumber = z.union([z.string(), z.number().transform(String)], 'must be text');
 
-const timed = { timeoutMs: pause.min(1).optional() };
-const onPage = {
-  ...timed,
+const timeoutField = { timeoutMs: pause.min(1).optional() };
+const pageStepFields = {
+  ...timeoutField,
   require: z.strictObject({ origin: origin.optional() }).optional(),
   dialog: z
     .union(
@@ -21,46 +21,63 @@ const onPage = {
     )
     .optional(),
 };
+/**
+ * A step's `require`: the page's origin, and the element's id and text. On a mismatch the step is refused, so
+ * that input never goes to the wrong page or element.
+ */
 const guard = z.strictObject({
   origin: origin.optional(),
   targetId: z.string().optional(),
   text: z.string().optional(),
 });
-const onElement = { ...onPage, require: guard.optional() };
+const elementStepFields = { ...pageStepFields, require: guard.optional() };
 
 const kinds = {
-  goto: z.strictObject({ goto: webAddressAsTyped, ...timed }),
+  goto: z.strictObject({ goto: webAddressAsTyped, ...timeoutField }),
   click: z.strictObject({
     click: z.union([selector, point], 'must be a selector or { x, y }'),
-    ...onElement,
+    ...elementStepFields,
   }),
   fill: z
-    .strictObject({ fill: selector, value: typed.optional(), secret: secretName.optional(), ...onElement })
+    .strictObject({
+      fill: selector,
+      value: textOrNumber.optional(),
+      secret: secretName.optional(),
+      ...elementStepFields,
+    })
     .refine(
       ({ value, secret }) => (value === undefined) !== (secret === undefined),
       'needs exactly one of value and secret',
     ),
-  select: z.strictObject({ select: selector, value: z.union([typed, z.array(typed)]), ...onElement }),
-  press: z.strictObject({ press: z.string().min(1).max(100), on: selector.optional(), ...onElement }),
-  type: z.strictObject({ type: typed, ...onElement }),
-  hover: z.strictObject({ hover: selector, ...onElement }),
-  scroll: z.strictObject({ scroll: z.int(), ...onPage }),
+  select: z.strictObject({
+    select: selector,
+    value: z.union([textOrNumber, z.array(textOrNumber)]),
+    ...elementStepFields,
+  }),
+  press: z.strictObject({ press: z.string().min(1).max(100), on: selector.optional(), ...elementStepFields }),
+  type: z.strictObject({ type: textOrNumber, ...elementStepFields }),
+  hover: z.strictObject({ hover: selector, ...elementStepFields }),
+  scroll: z.strictObject({ scroll: z.int(), ...pageStepFields }),
   wait: z.strictObject({
     wait: z.union([selector, pause], 'must be a selector, or milliseconds'),
-    ...onPage,
+    ...pageStepFields,
   }),
-  read: z.strictObject({ read: selector, ...onPage }),
+  read: z.strictObject({ read: selector, ...pageStepFields }),
   tab: z.strictObject({
     tab: z.union([z.int().min(0), z.enum(['new', 'close'])], 'must be a number, new or close'),
-    ...timed,
+    ...timeoutField,
   }),
   upload: z.strictObject({
     upload: selector,
     files: z.record(z.string().regex(/^[^/]+$/, 'must be a name with no folder'), fileContent),
-    ...onElement,
+    ...elementStepFields,
   }),
-  download: z.strictObject({ download: selector, ...onElement }),
-  screenshot: z.strictObject({ screenshot: screenshotName, fullPage: z.boolean().optional(), ...onPage }),
+  download: z.strictObject({ download: selector, ...elementStepFields }),
+  screenshot: z.strictObject({
+    screenshot: screenshotName,
+    fullPage: z.boolean().optional(),
+    ...pageStepFields,
+  }),
 };
 
 const payload = z.strictObject({ steps: stepList(kinds) });
@@ -69,15 +86,16 @@ export type BrowserPayload = z.output<typeof payload>;
 export type BrowserStepKind = keyof typeof kinds;
 export type BrowserStepOf<Kind extends BrowserStepKind> = z.output<(typeof kinds)[Kind]>;
 export type Guard = z.output<typeof guard>;
-export type BrowserStep = BrowserPayload['steps'][number] & Partial<z.output<z.ZodObject<typeof onElement>>>;
+export type BrowserStep = BrowserPayload['steps'][number] &
+  Partial<z.output<z.ZodObject<typeof elementStepFields>>>;
 
-const PASSIVE: BrowserStepKind[] = ['goto', 'wait', 'read', 'screenshot', 'scroll', 'hover'];
+const READ_ONLY_STEPS: BrowserStepKind[] = ['goto', 'wait', 'read', 'screenshot', 'scroll', 'hover'];
 
 export const kindOf = (step: object): BrowserStepKind =>
   Object.keys(kinds).find((kind) => kind in step) as BrowserStepKind;
 
 export const isReadOnly = ({ steps }: BrowserPayload): boolean =>
-  steps.every((step) => PASSIVE.includes(kindOf(step)));
+  steps.every((step) => READ_ONLY_STEPS.includes(kindOf(step)));
 
 export const secretsFilledBy = ({ steps }: BrowserPayload): string[] =>
   steps.flatMap((step) => ('secret' in step && step.secret) || []);

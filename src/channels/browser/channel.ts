@@ -43,14 +43,15 @@ export const channel = defineChannel<typeof browser, 'browser' | 'sessions'>(bro
 });
 
 /**
- * Checks the profile again for every action, and ends the browser if its profile may not be used any more.
+ * Starts or reuses the browser. The profile is checked again for every action, and the browser is killed if
+ * its profile may not be used any more.
  */
 async function open(
   context: SandboxContext<'browser'>,
 ): Promise<{ session: Session; profile?: MountedProfile }> {
   const { sandbox, output, cancelled, interrupted } = context;
   try {
-    // A probe (the only attempt without `output`) mounts the profile read-only.
+    // A probe (the only attempt without `output`) opens the profile read-only.
     const writer = output ? sandbox.id : undefined;
     const profile = await context.browser.mountProfile(writer);
     const signal = timeLimit(START_WITHIN_MS, cancelled, interrupted);
@@ -96,7 +97,7 @@ async function perform({ steps }: BrowserPayload, context: SandboxContext<'brows
     if (stoppedFor && !isProbe) await kill();
     const stop = stoppedFor ? stopFailure(stoppedFor) : await crashOf(session);
     const result = await runner.observe();
-    const unsaved = stop ? undefined : await runner.unlessHung(save(session, profile));
+    const saveFailureNote = stop ? undefined : await runner.unlessHung(saveProfile(session, profile));
     if (traffic.lost)
       await runner.unlessHung(session.closeTabs()).catch(async (error) => {
         await runner.logCleanUp("Closing a browser's tabs")(error);
@@ -105,7 +106,7 @@ async function perform({ steps }: BrowserPayload, context: SandboxContext<'brows
     const outcome = conclude(traffic, runner.stepsDone, steps.length, stop ?? runner.failure);
     return {
       ...outcome,
-      summary: outcome.summary + (unsaved ?? ''),
+      summary: outcome.summary + (saveFailureNote ?? ''),
       result,
       reports: runner.reports.kept,
       isLastRoute: runner.mayHaveActed,
@@ -151,7 +152,7 @@ function conclude(
  * Saves the login profile. A failure only returns text for the summary, because the action has had its
  * effect.
  */
-async function save(session: Session, profile?: MountedProfile): Promise<string | undefined> {
+async function saveProfile(session: Session, profile?: MountedProfile): Promise<string | undefined> {
   if (!profile?.save) return undefined;
   try {
     await profile.save(await session.loginState(await profile.read()));
@@ -167,7 +168,7 @@ async function save(session: Session, profile?: MountedProfile): Promise<string 
 async function saveLoginAndCloseTabs(context: SandboxContext<'browser'>): Promise<void> {
   try {
     const { session, profile } = await open(context);
-    await save(session, profile);
+    await saveProfile(session, profile);
     await session.closeTabs();
   } catch {
     context.interrupted.throwIfAborted();

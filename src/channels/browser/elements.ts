@@ -5,7 +5,10 @@ import { oneLine } from '../../shared/text.js';
 import type { Point } from '../step-fields.js';
 import type { Guard } from './action.js';
 
-/** A step that gives a point, or uses the focus, is checked against the closest element of these kinds. */
+/**
+ * When a step clicks on coordinates or types into the focused element, its `require` is checked against the
+ * nearest enclosing element of these kinds.
+ */
 const CONTROLS = 'a, button, input, select, textarea, label, [role], [data-target-id]';
 
 /**
@@ -47,6 +50,7 @@ export async function controlAt(page: Page, at?: Point): Promise<ElementHandle |
   ).asElement();
 }
 
+/** Throws `GuardMismatch` unless the page and the element meet `guard`, which is the step's `require`. */
 export async function assertAsRequired(
   page: Page,
   guard: Guard = {},

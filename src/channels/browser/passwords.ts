@@ -3,7 +3,7 @@ import { WritError } from '../../shared/errors.js';
 import type { BrowserServices } from '../services.js';
 import { GuardMismatch, originOf } from './elements.js';
 
-const MARK = 'data-writ-secret';
+const SECRET_ATTRIBUTE = 'data-writ-secret';
 
 interface Field {
   value: string;
@@ -59,7 +59,7 @@ export class Passwords {
       throw new GuardMismatch('a secret goes only into a password field', { type });
     const value = await this.logins.revealSecret(name);
     this.#filled.push({ page, value, origin });
-    await field.evaluate(setValue, { value, mark: MARK });
+    await field.evaluate(setValue, { value, mark: SECRET_ATTRIBUTE });
   }
 
   /** Call before pressing a key that could edit or copy a secret. */
@@ -74,7 +74,7 @@ export class Passwords {
     return page
       .frames()
       .flatMap((frame) => [
-        frame.locator(`[${MARK}]`),
+        frame.locator(`[${SECRET_ATTRIBUTE}]`),
         ...this.#filled
           .filter(({ origin }) => origin === originOf(frame.url()))
           .map(({ value }) => frame.getByText(value)),
@@ -86,15 +86,17 @@ export class Passwords {
   }
 
   /**
-   * Searching passes the secret to the frame, so only the origin that already received the secret is
-   * searched.
+   * Marks and counts the fields that hold a secret. Searching passes the secret to the frame, so only frames
+   * of the origin that already received the secret are searched.
    */
   async #markHolders({ wipe = false } = {}): Promise<number> {
     let count = 0;
     for (const { page, value, origin } of this.#filled) {
       if (page.isClosed()) continue;
       for (const frame of page.frames().filter((candidate) => originOf(candidate.url()) === origin))
-        count += await frame.locator('input, textarea').evaluateAll(markHolders, { value, mark: MARK, wipe });
+        count += await frame
+          .locator('input, textarea')
+          .evaluateAll(markHolders, { value, mark: SECRET_ATTRIBUTE, wipe });
     }
     return count;
   }

@@ -12,13 +12,14 @@ export const BROWSER_PREFIX = 'browser-';
 export const DOWNLOADS = '/tmp/browser/downloads';
 
 /**
- * This worker's connections, by sidecar id. They stay open because they hold a snapshot's element references.
+ * This worker's connections, by sidecar id. They stay open between actions, because the element references in
+ * a page snapshot (such as `e12`) are valid only on the connection that made the snapshot.
  */
 const sessions = new Map<string, Session>();
 
 /**
- * A connection to Chromium. Chromium runs in the sandbox's sidecar, so no command, file action or snapshot
- * can read its logins.
+ * A connection to Chromium. Chromium runs in a sidecar, a second sandbox beside the workload's, so no
+ * command, file action or workspace snapshot can read its logins.
  */
 export class Session {
   /** The tab that the next step acts on. */
@@ -88,7 +89,7 @@ export class Session {
   static async #connect(sidecar: Sandbox, process: SessionProcess, signal: AbortSignal): Promise<Session> {
     const browser: Browser = await connectTo(sidecar, process.attached, signal);
     const devtools = await browser.newBrowserCDPSession();
-    // Playwright sets a download folder on the host, which does not exist in the sandbox.
+    // Override Playwright's download folder, which is on the host and does not exist in the sandbox.
     await devtools.send('Browser.setDownloadBehavior', {
       behavior: 'allowAndName',
       downloadPath: DOWNLOADS,

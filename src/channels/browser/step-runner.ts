@@ -24,8 +24,8 @@ const QUIET_MS = { afterStep: 100, atEnd: 250 };
  */
 const HANG_AFTER_MS = 10_000;
 const CATCH_UP_MS = 2000;
-const SUBMITS = ['click', 'download', 'press', 'select', 'type', 'upload'];
-const CAUSES_NO_REQUESTS = ['read', 'screenshot', 'wait'];
+const STEPS_THAT_MAY_SUBMIT = ['click', 'download', 'press', 'select', 'type', 'upload'];
+const STEPS_WITHOUT_REQUESTS = ['read', 'screenshot', 'wait'];
 
 /** Runs the steps of one browser action, and builds its result from the final page. */
 export class StepRunner {
@@ -106,9 +106,9 @@ export class StepRunner {
     const firstEvent = traffic.events.length;
     const watcher = this.#watcher;
     const before = watcher.lastNavigation;
-    const wasStuck = await this.unlessHung(this.#showsError());
+    const showedErrorBefore = await this.unlessHung(this.#showsError());
     watcher.step = step;
-    if (SUBMITS.includes(kind)) this.#firstSubmitAt ??= firstEvent;
+    if (STEPS_THAT_MAY_SUBMIT.includes(kind)) this.#firstSubmitAt ??= firstEvent;
     const perform = async (): Promise<unknown> => {
       const stepContext: StepContext = {
         page: await this.#page(),
@@ -127,15 +127,15 @@ export class StepRunner {
     const pauseMs = 'wait' in step && typeof step.wait === 'number' ? step.wait : 0;
     try {
       await this.unlessHung(perform(), 3 * timeout + pauseMs);
-      if (SUBMITS.includes(kind)) await this.#catchUp();
-      if (!CAUSES_NO_REQUESTS.includes(kind))
+      if (STEPS_THAT_MAY_SUBMIT.includes(kind)) await this.#catchUp();
+      if (!STEPS_WITHOUT_REQUESTS.includes(kind))
         await watcher.settle(firstEvent, kind === 'fill' ? 0 : QUIET_MS.afterStep, signal);
     } catch (error) {
       throw this.#navigationError(firstEvent, before) ?? error;
     }
     const error = this.#navigationError(firstEvent, before);
     if (error) throw error;
-    if (!wasStuck && !traffic.lost && (await this.unlessHung(this.#showsError())))
+    if (!showedErrorBefore && !traffic.lost && (await this.unlessHung(this.#showsError())))
       throw new WritError('step_failed', 'the browser shows an error or a warning in place of the page');
   }
 
@@ -258,13 +258,14 @@ export class StepRunner {
     const page = await this.#page();
     const timeout = DEFAULT_TIMEOUT_MS.step;
     const tabs = this.session.context.pages();
-    // Playwright would wait for a body to appear.
+    // Skip the snapshot of a page with no body, because Playwright would wait for a body to appear.
     const hasBody = await page.evaluate('document.body !== null');
     return {
       url: page.url(),
       title: await page.title(),
       text: String(await page.evaluate('document.body?.innerText ?? ""')),
-      // An `ai` snapshot by a probe would invalidate the element references that the caller holds.
+      // A probe uses the default mode: an `ai` snapshot would invalidate the element references that the
+      // caller holds.
       snapshot: hasBody ? await page.ariaSnapshot({ mode: this.probeTab ? 'default' : 'ai', timeout }) : '',
       tabs: !this.probeTab && tabs.length > 1 ? tabs.map((tab) => tab.url()) : undefined,
     };

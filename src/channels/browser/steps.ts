@@ -25,9 +25,11 @@ export interface StepContext {
   watcher: Watcher;
   passwords: Passwords;
   reports: Reports;
+  /** Collects what `read` and `screenshot` steps produce, for the action's result. */
   found: { reads: string[]; screenshot?: string };
 }
 
+/** Finds the selector's only match, and throws unless it meets the step's `require`. */
 async function guardedElement(
   { page, timeout }: StepContext,
   selector: string,
@@ -39,7 +41,7 @@ async function guardedElement(
   return element;
 }
 
-/** Waits until the element is clickable first, so that the guard is checked immediately before the click. */
+/** Waits until the element is clickable first, so that `require` is checked immediately before the click. */
 async function click(stepContext: StepContext, selector: string, guard?: Guard): Promise<void> {
   const { page, timeout } = stepContext;
   const element = await guardedElement(stepContext, selector, guard);
@@ -125,7 +127,7 @@ export const stepHandlers: {
   async tab({ tab }, { page, session }) {
     const tabs = session.context.pages();
     if (tab === 'close') {
-      // Chromium exits when its last tab closes.
+      // Open a blank tab first, because Chromium exits when its last tab closes.
       if (tabs.length === 1) await session.context.newPage();
       return page.close();
     }

@@ -7,6 +7,7 @@ const payload = z.strictObject({ language: z.enum(['python', 'javascript']), sou
 
 export type CodePayload = z.output<typeof payload>;
 
+/** Runs a cell of Python or JavaScript. As in a notebook, an environment keeps variables between cells. */
 export const code = defineAction({
   payload,
   result: resultType<Streams & { value: Json }>(),

@@ -26,9 +26,9 @@ import { type CodePayload, code } from './action.js';
 import { withImportsAsCallsWithinTime } from './imports.js';
 import { MarkFinder } from './marks.js';
 
-// A driver (driver.py or driver.cts) reads one cell, as JSON, from each line of its stdin. It prints the
-// begin mark on stdout and stderr, runs the cell, and prints the end mark on both. On stdout, a line of JSON
-// follows.
+// A driver (driver.py or driver.cts) reads one cell, as JSON, from each line of its stdin. It prints a begin
+// marker on stdout and stderr, runs the cell, and prints an end marker on both. On stdout, a line of JSON
+// follows, with the cell's value, error and plots.
 
 const drivers = {
   python: { file: 'driver.py', argv: ['python3', '-u'] },
@@ -62,11 +62,11 @@ export const channel = defineChannel<typeof code, 'sessions'>(code, {
         running ?? (await startSessionProcess(call.name, await interpreterFor(payload, context), context));
       await sessionProcess.attached.write({ id: call.id, content: contentOf(`${JSON.stringify(cell)}\n`) });
       await context.sent();
-      return observe(payload, call, sessionProcess, context);
+      return awaitCellOutcome(payload, call, sessionProcess, context);
     }),
   recover: (payload, recoveryToken, context) =>
     recoverCall(recoveryToken as Call, context, (sessionProcess) =>
-      observe(payload, recoveryToken as Call, sessionProcess, context),
+      awaitCellOutcome(payload, recoveryToken as Call, sessionProcess, context),
     ),
   stop: stopSessionProcess,
 });
@@ -87,7 +87,7 @@ async function interpreterFor(
   };
 }
 
-async function observe(
+async function awaitCellOutcome(
   { language }: CodePayload,
   call: Call,
   sessionProcess: SessionProcess,

@@ -2,10 +2,12 @@ import { type ImportDeclaration, type Node, parse, type Token } from 'acorn';
 import { offload } from '../../shared/threads/offload.js';
 
 /** The global function, defined in driver.cts, that loads a module. */
-const LOAD = '__writImport';
+const IMPORT_FUNCTION = '__writImport';
 
 /**
- * Rewrites each import as a call, because `import` does not work where cells run. Line numbers are preserved.
+ * Rewrites each import in a JavaScript cell (the source of one `code` action) as a call to `__writImport`.
+ * driver.cts evaluates cells through V8's inspector, where neither `import x from` nor `import()` works. Line
+ * numbers are preserved.
  */
 function withImportsAsCalls(source: string): string {
   if (!source.includes('import')) return source;
@@ -22,7 +24,7 @@ function withImportsAsCalls(source: string): string {
   const isCall = (token: Token, at: number): boolean =>
     token.type.keyword === 'import' && textOf(tokens[at + 1]) === '(' && textOf(tokens[at - 1]) !== '.';
   const edits = [
-    ...tokens.filter(isCall).map(({ start, end }) => ({ start, end, text: LOAD })),
+    ...tokens.filter(isCall).map(({ start, end }) => ({ start, end, text: IMPORT_FUNCTION })),
     ...statements
       .filter((node): node is ImportDeclaration => node.type === 'ImportDeclaration')
       .map((node) => ({ ...node, text: asStatement(node, textOf) + textOf(node).replace(/[^\n]/g, '') })),
@@ -46,7 +48,7 @@ function asStatement(
   { source, specifiers, attributes }: ImportDeclaration,
   textOf: (node: Node) => string,
 ): string {
-  const loaded = `await ${LOAD}(${textOf(source)}, { with: { ${attributes.map(textOf).join(', ')} } })`;
+  const loaded = `await ${IMPORT_FUNCTION}(${textOf(source)}, { with: { ${attributes.map(textOf).join(', ')} } })`;
   const bindings = specifiers.map((specifier) => {
     if (specifier.type === 'ImportNamespaceSpecifier') return `const ${specifier.local.name} = ${loaded};`;
     return `const { ${specifier.type === 'ImportSpecifier' ? textOf(specifier.imported) : 'default'}: ${specifier.local.name} } = ${loaded};`;

@@ -1,7 +1,8 @@
 import type { Failure } from '../../shared/errors.js';
 
 /**
- * The error for content that holds a secret and may be written back or run, so that masking would corrupt it.
+ * The error for a file that is withheld because it contains a secret. Masking would corrupt the file, and the
+ * caller might then write it back or run it.
  */
 export function contentWithheld(what: string, advice: string): Failure {
   return {

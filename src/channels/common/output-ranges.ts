@@ -57,7 +57,8 @@ export async function spoolRanges(
         async function* (masked: AsyncIterable<Buffer>) {
           const range = slice(masked, from[stream] - start, to[stream] - start, { readsToEnd: true });
           for await (const part of range) {
-            // A secret found only in the margin does not flag the result.
+            // Set `masked` only if the range itself has a `*`, and not for a secret that lies wholly in the
+            // margin.
             isMasked ||= (known.hasMasked || source.masked === true) && part.includes('*');
             yield part;
           }

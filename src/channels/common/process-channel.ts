@@ -26,6 +26,7 @@ export interface EndedProcess {
 /** The parts that differ between channels whose action is one process. */
 export interface ProcessChannelOptions<Payload, Context> {
   showsLiveOutput: boolean;
+  /** Says which process to start. */
   plan(payload: Payload, context: Context): Promise<ProcessSpec>;
   /**
    * Called once the process has started. Returning an outcome ends the action without waiting for the
@@ -37,6 +38,7 @@ export interface ProcessChannelOptions<Payload, Context> {
     attached: SandboxProcess,
     context: Context,
   ): Promise<Outcome | undefined>;
+  /** Builds the action's outcome once the process has ended. */
   conclude(payload: Payload, process: EndedProcess, context: Context): Promise<Outcome>;
 }
 
@@ -71,15 +73,16 @@ export function lostWithSandbox(sandboxId: string): Outcome {
 export function processChannel<Payload, Context extends SandboxContext = SandboxContext>(
   options: ProcessChannelOptions<Payload, Context>,
 ): Channel<Payload, Context> {
-  async function observe(payload: Payload, recoveryToken: Json, context: Context): Promise<Recovered> {
+  async function awaitOutcome(payload: Payload, recoveryToken: Json, context: Context): Promise<Recovered> {
     const { provider, id } = context.sandbox;
     const name = String(recoveryToken);
+    // `fence` returns true if the process never started, and then makes sure that it never will.
     const attached = (await provider.fence(id, name)) ? undefined : await provider.attach(id, name);
     if (!attached) return 'never_sent';
     const early = await options.onStart?.(payload, name, attached, context);
     if (early) return early;
     const began = context.startedAtMs ?? Date.now();
-    const end = await follow(attached, name, context, options.showsLiveOutput);
+    const end = await publishUntilEnd(attached, name, context, options.showsLiveOutput);
     if (end.kind === 'returned') {
       const exited = {
         kind: 'exited',
@@ -95,7 +98,7 @@ export function processChannel<Payload, Context extends SandboxContext = Sandbox
       return { ...outcome, usage: exited.usage };
     }
     await maskOutput(attached, context.known);
-    // An earlier worker may have done the masking.
+    // Ask the output files whether they were masked, because an earlier worker may have done the masking.
     for (const stream of streamNames)
       if ((await attached.output(stream).stat()).isMasked) context.known.hasMasked = true;
     if (end.kind === 'not_started') return startFailure(end.reason, context);
@@ -116,22 +119,22 @@ export function processChannel<Payload, Context extends SandboxContext = Sandbox
         ...setupAndBudgetOf(context),
         ...(await options.plan(payload, context)),
       };
-      // Open stdin once before arming, so that an artifact store outage delays the attempt instead of using
-      // it up.
+      // Open stdin once before `arm`. If the artifact store is down, the step then fails while it can still
+      // be retried.
       (await spec.stdin?.open())?.destroy();
       await context.arm(context.attempt);
       const startError: unknown = await provider.start(id, context.attempt, spec).catch((error) => error);
       if (hasCode(startError, 'store_unavailable')) throw startError;
       await context.sent();
       // A start that threw may still have launched the process, so ask the provider.
-      const outcome = await observe(payload, context.attempt, context);
+      const outcome = await awaitOutcome(payload, context.attempt, context);
       return outcome === 'never_sent'
         ? startFailure(messageOf(startError ?? 'it was stopped first'), context)
         : outcome;
     },
     async recover(payload, recoveryToken, context) {
       const { provider, id } = context.sandbox;
-      if ((await provider.list()).includes(id)) return observe(payload, recoveryToken, context);
+      if ((await provider.list()).includes(id)) return awaitOutcome(payload, recoveryToken, context);
       // The sandbox is gone, and with it the record of whether the process started.
       return lostWithSandbox(id);
     },
@@ -172,7 +175,7 @@ async function returnOrEnd(
   return seen === true ? attached.ended(interrupted) : seen;
 }
 
-async function follow(
+async function publishUntilEnd(
   attached: SandboxProcess,
   name: string,
   context: SandboxContext,

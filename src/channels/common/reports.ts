@@ -54,5 +54,6 @@ export class Reports {
   }
 }
 
+/** The file name for a screenshot step: the given name, or `step-N.png` for `screenshot: true`. */
 export const screenshotFile = (given: string | true, number: number): string =>
   `${given === true ? `step-${number}` : given.replace(/\.png$/, '')}.png`;

@@ -54,7 +54,8 @@ export function callSessionProcess(
       return send(call, { ...setup, env: { ...setup.env, ...context.setup.env } }, running).catch(
         async (error) => {
           if (running || !hasCode(error, 'provision_failed', 'sandbox_lost')) throw error;
-          // A retry would fail the same way. The kill ensures that the process cannot still start later.
+          // Report the failed start as the outcome, because a retry would fail the same way. The kill ensures
+          // that the process cannot still start later.
           await sandbox.provider.kill(sandbox.id, name);
           return neverStarted(error);
         },
@@ -97,7 +98,7 @@ export async function awaitAnswer<Answer extends object>(
   { sandbox: { provider, id }, cancelled, interrupted }: SandboxContext<'sessions'>,
 ): Promise<{ answer: Answer } | EndWithoutAnswer> {
   const found = await poll(async () => {
-    // Check for the end before looking, because the process may answer and then exit.
+    // Check for the process's end before reading its output, because the process may answer and then exit.
     const isOver = (await attached.hasEnded()) || cancelled.aborted || Date.now() >= deadline;
     return (await look()) ?? isOver;
   }, interrupted);

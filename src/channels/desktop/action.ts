@@ -4,29 +4,30 @@ import { defineAction, resultType } from '../define-action.js';
 import { pause, point, screenshotName, stepList } from '../step-fields.js';
 
 const title = textWithoutNul.min(1).max(1000);
-const guarded = { window: title.optional() };
+/** With `window`, input is refused unless the window with that title has the focus. */
+const windowGuard = { window: title.optional() };
 
-const kinds = {
+const stepSchemas = {
   launch: z.strictObject({ launch: textWithoutNul.min(1) }),
   focus: z.strictObject({ focus: title }),
   click: z.strictObject({
     click: point,
     button: z.enum(['left', 'middle', 'right']).default('left'),
     count: z.int().min(1).max(3).default(1),
-    ...guarded,
+    ...windowGuard,
   }),
-  type: z.strictObject({ type: textWithoutNul.max(10_000), ...guarded }),
+  type: z.strictObject({ type: textWithoutNul.max(10_000), ...windowGuard }),
   key: z.strictObject({
     key: z.string().regex(/^\w+(\+\w+)*$/, 'must name a key, such as Return or ctrl+s'),
-    ...guarded,
+    ...windowGuard,
   }),
-  scroll: z.strictObject({ scroll: z.int().min(-1000).max(1000), ...guarded }),
-  drag: z.strictObject({ drag: z.strictObject({ from: point, to: point }), ...guarded }),
+  scroll: z.strictObject({ scroll: z.int().min(-1000).max(1000), ...windowGuard }),
+  drag: z.strictObject({ drag: z.strictObject({ from: point, to: point }), ...windowGuard }),
   wait: z.strictObject({ wait: pause }),
   screenshot: z.strictObject({ screenshot: screenshotName }),
 };
 
-const payload = z.strictObject({ steps: stepList(kinds), ...guarded });
+const payload = z.strictObject({ steps: stepList(stepSchemas), ...windowGuard });
 
 export type DesktopPayload = z.output<typeof payload>;
 export type DesktopStep = DesktopPayload['steps'][number];

@@ -60,7 +60,7 @@ function linesOf(step: DesktopStep, number: number, defaultWindow = ''): string[
       `x click --repeat ${step.count} --delay 60 ${BUTTONS[step.button]}`,
     ];
   if ('type' in step) return [`keyboard ${window}`, `x type --delay 20 -- ${quote(step.type)}`];
-  // For an unknown key, xdotool prints a warning but still exits with 0.
+  // Treat any output as a failure: for an unknown key, xdotool prints a warning but still exits with 0.
   if ('key' in step)
     return [
       `keyboard ${window}`,
@@ -84,10 +84,13 @@ function linesOf(step: DesktopStep, number: number, defaultWindow = ''): string[
   return 'wait' in step ? [`sleep ${step.wait / 1000}`] : [`shot ${number}`];
 }
 
-/** `shots` is the folder for the screenshots, which are named `before`, `after`, or by step number. */
+/**
+ * The shell script that runs the steps. It saves screenshots in the folder `shots`, named `before`, `after`,
+ * or by step number.
+ */
 export function scriptFor({ steps, window }: DesktopPayload, shots: string): string {
-  // The pause lets a program react to an input, such as by opening a dialog, before the next step's guard
-  // runs.
+  // The pause lets a program react to an input, such as by opening a dialog, before the next step checks
+  // which window has the focus.
   const body = steps.flatMap((step, at) => [...linesOf(step, at + 1, window), 'echo done; sleep 0.1']);
   return [`shots=${quote(shots)}`, FUNCTIONS, ...body, 'finish\n'].join('\n');
 }

@@ -8,6 +8,7 @@ const payload = z.discriminatedUnion(
   [
     z.strictObject({ op: z.enum(['create', 'snapshot', 'pause', 'resume']) }),
     z.strictObject({ op: z.literal('fork'), as: shortName.optional() }),
+    // With `discard`, nothing is saved first.
     z.strictObject({ op: z.literal('destroy'), discard: z.boolean().default(false) }),
     z.strictObject({ op: z.literal('forward'), port }),
   ],
@@ -18,6 +19,7 @@ export type EnvironmentPayload = z.output<typeof payload>;
 
 export const environmentStates = [
   'provisioning',
+  // The sandbox exists, but its `start` command and readiness checks have not yet succeeded.
   'started',
   'ready',
   'stopping',
@@ -35,17 +37,21 @@ export type EnvironmentResult = {
   snapshot?: string;
 };
 
-/** Whether the action creates the sandbox of a persistent environment. */
-export const isOpening = ({ op }: EnvironmentPayload): boolean => ['create', 'resume', 'fork'].includes(op);
+/** Whether the action gives a persistent environment a new sandbox. */
+export const createsSandbox = ({ op }: EnvironmentPayload): boolean =>
+  ['create', 'resume', 'fork'].includes(op);
 
+/** Manages a persistent environment: creates, saves, forks, stops or resumes it, or forwards a port. */
 export const environmentAction = defineAction({
   payload,
   result: resultType<EnvironmentResult>(),
   role: 'request-only',
   needs: (given) => ({
+    // Every op counts as one that may change the sandbox.
     sandbox: 'write',
-    usesNetwork: isOpening(given),
+    usesNetwork: createsSandbox(given),
     scopes: [`environment:${given.op}`],
+    // The payload names no artifacts.
     inputs: [],
   }),
   destination: () => undefined,

@@ -20,7 +20,7 @@ import {
 import type { SandboxContext } from '../channel.js';
 import { didNotStart, leaveRunning, setupAndBudgetOf, stopFailure } from '../common/process-channel.js';
 import { defineChannel } from '../define-channel.js';
-import { type EnvironmentPayload, environmentAction, isOpening } from './action.js';
+import { createsSandbox, type EnvironmentPayload, environmentAction } from './action.js';
 
 /** How long a readiness check without its own `withinMs` is polled. */
 const READY_WITHIN_MS = 30_000;
@@ -48,15 +48,15 @@ async function applyOp(
   try {
     return await withEnvironmentLock(lifecycle, key, async () => {
       const environment = await environments.get(key);
-      if (isOpening(payload)) return open(environment, String(recoveryToken), context);
+      if (createsSandbox(payload)) return startEnvironment(environment, String(recoveryToken), context);
       if (payload.op === 'destroy')
         return stop(lifecycle, environment, { to: 'destroyed', reason: 'request', discard: payload.discard });
       if (payload.op === 'pause') return stop(lifecycle, environment, { to: 'paused', reason: 'request' });
       if (environment.state !== 'ready') throw notReady(environment);
       if (payload.op === 'forward')
-        return { ...done(environment, `can be reached on port ${payload.port}`), effect: 'none' };
+        return { ...successOutcome(environment, `can be reached on port ${payload.port}`), effect: 'none' };
       await environments.recordSnapshot(environment, await snapshotOf(lifecycle, environment));
-      return done(await environments.get(key), 'was saved');
+      return successOutcome(await environments.get(key), 'was saved');
     });
   } catch (error) {
     if (!hasCode(error, 'environment_unavailable', 'snapshot_failed', 'host_disk_full', 'sandbox_lost'))
@@ -72,7 +72,7 @@ async function applyOp(
   }
 }
 
-function done(environment: PersistentEnvironment, how: string, more?: JsonObject): Outcome {
+function successOutcome(environment: PersistentEnvironment, how: string, more?: JsonObject): Outcome {
   const { environmentId, workspaceId, state, manifest, snapshot, expiresAt } = viewOfEnvironment(environment);
   const result = asJson({ environmentId, workspaceId, state, manifest, snapshot, expiresAt, ...more });
   return {
@@ -84,7 +84,7 @@ function done(environment: PersistentEnvironment, how: string, more?: JsonObject
   };
 }
 
-async function open(
+async function startEnvironment(
   environment: PersistentEnvironment,
   processName: string,
   context: SandboxContext<'lifecycle'>,
@@ -109,12 +109,13 @@ async function open(
     });
   }
   await lifecycle.wakeTimer(environment);
-  const earlier = origin && (await readSnapshot({ artifacts, tenant: operation.tenant }, origin)).manifest;
-  const drift = earlier && manifest ? driftOf(earlier, manifest) : undefined;
+  const savedManifest =
+    origin && (await readSnapshot({ artifacts, tenant: operation.tenant }, origin)).manifest;
+  const drift = savedManifest && manifest ? driftOf(savedManifest, manifest) : undefined;
   const remark = drift?.length
     ? `, with drift in ${[...new Set(drift.map(({ field }) => field.split('.')[0]))].join(', ')}`
     : '';
-  return done(await ledger.environments.get(environment.key), `is ready${remark}`, {
+  return successOutcome(await ledger.environments.get(environment.key), `is ready${remark}`, {
     snapshot: origin,
     drift,
   });
@@ -171,8 +172,11 @@ async function stop(
   const environment = await environments.get(seen.key);
   if (environment.endedFor === 'lost') {
     const { code, message } = sandboxLost(seen.sandboxId);
-    return { ...done(environment, 'was lost'), error: { code, message: environment.problem ?? message } };
+    return {
+      ...successOutcome(environment, 'was lost'),
+      error: { code, message: environment.problem ?? message },
+    };
   }
   if (environment.state !== ending.to && environment.state !== 'failed') throw notReady(environment);
-  return done(environment, `is ${environment.state}`);
+  return successOutcome(environment, `is ${environment.state}`);
 }

@@ -30,7 +30,8 @@ function applyDiff(path: string, current: string, diff: string): string {
   return patched;
 }
 
-// A hunk that does not fit is tried at every line, which is quadratic where the lines repeat.
+// Apply under a time limit: a hunk that does not fit is tried at every line, which is quadratic where the
+// lines repeat.
 const applyWithinTime = offload(applyDiff, {
   moduleUrl: import.meta.url,
   isLarge: ([, current, diff]) => current.length + diff.length > MAIN_THREAD_CHARACTERS,

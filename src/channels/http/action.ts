@@ -93,13 +93,15 @@ function targetAt(
     if (target.origin === origin) return [wanted, target];
     throw new Error(`the target ${wanted} is at ${target.origin}, and the url is not. Correct one of them`);
   }
-  const there = Object.entries(targets).filter(
+  const targetsAtOrigin = Object.entries(targets).filter(
     (entry): entry is [string, HttpTarget] => entry[1].kind === 'http' && entry[1].origin === origin,
   );
-  if (there.length < 2) return there[0];
-  const allowed = there.filter(([name]) =>
+  if (targetsAtOrigin.length < 2) return targetsAtOrigin[0];
+  const allowed = targetsAtOrigin.filter(([name]) =>
     network.allow.some(({ place }) => 'name' in place && place.name === name),
   );
   if (allowed.length === 1) return allowed[0];
-  throw new Error(`${there.map(([name]) => name).join(' and ')} share this origin. Name one as \`target\``);
+  throw new Error(
+    `${targetsAtOrigin.map(([name]) => name).join(' and ')} share this origin. Name one as \`target\``,
+  );
 }

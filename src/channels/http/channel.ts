@@ -29,7 +29,7 @@ type Context = RemoteContext<Destination<HttpTarget>>;
 
 const REDIRECTS = [301, 302, 303, 307, 308];
 /** The headers kept on a redirect to another origin. Any other header may be a credential. */
-const CROSSES_ORIGINS = /^(accept|accept-language|content-type|user-agent|range)$/;
+const CROSS_ORIGIN_HEADERS = /^(accept|accept-language|content-type|user-agent|range)$/;
 
 interface Hop {
   url: URL;
@@ -107,15 +107,15 @@ function nextHop(
   if (!url) return undefined;
   const isSameOrigin = url.origin === hop.url.origin;
   const headers = Object.fromEntries(
-    Object.entries(hop.headers).filter(([name]) => isSameOrigin || CROSSES_ORIGINS.test(name)),
+    Object.entries(hop.headers).filter(([name]) => isSameOrigin || CROSS_ORIGIN_HEADERS.test(name)),
   );
   if (isReadMethod(hop.method)) return { ...hop, url, headers };
   if (status === 302 || status === 303) {
     const { 'content-type': _, ...bodiless } = headers;
     return { url, method: 'GET', headers: bodiless };
   }
-  // A 301 does not say whether the write was applied. A resend must stay at its origin, because the
-  // idempotency key and `settleMs` mean nothing at another origin.
+  // Do not follow a write's 301, which does not say whether the write was applied. Do not follow a resend to
+  // another origin either, because the idempotency key and `settleMs` mean nothing there.
   const isUnsafe = destination.writes && (status === 301 || (resend && !isSameOrigin));
   return isUnsafe ? undefined : { ...hop, url, headers };
 }
@@ -137,7 +137,8 @@ async function conclude(
   try {
     const raw = await spoolMasked(context, 'body', answer.body);
     const decoded = await spoolDecoded(context, raw, headers['content-type']);
-    // A probe's body is only compared, and never saved.
+    // Withhold a download that contains a secret, since masking would corrupt the file. A probe is exempt:
+    // its body is only compared, and never saved.
     if ((raw.isMasked || decoded?.isMasked) && context.output) {
       const head = await readRange(new OutputFile(raw.file), 0, Math.min(raw.bytes, SNIFFED_BYTES));
       if (isDownload(headers, head)) {

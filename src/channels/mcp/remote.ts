@@ -153,8 +153,8 @@ class SingleCallSession {
           return error;
         })
         .then(async (reason) => {
-          // The SDK would wait forever for a result. By the next event loop turn it has read all that
-          // arrived.
+          // The response has ended. If it held no result, abort the call, because the SDK would wait forever.
+          // First wait one event loop turn, so that the SDK has read all that arrived.
           await nextTurn();
           if (isCall && !this.#isResumable) this.lost.abort(reason);
         });
@@ -162,7 +162,8 @@ class SingleCallSession {
   }
 
   async #begin(socket: Socket): Promise<void> {
-    // The SDK follows a redirect by sending the same message again.
+    // Refuse a second send: the SDK follows a redirect by sending the same call again, which could repeat its
+    // effect.
     if (this.sendAttempt.isSent) throw new Error('The server redirected the call');
     await this.sendAttempt.begin(socket);
   }

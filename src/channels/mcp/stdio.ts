@@ -31,7 +31,8 @@ const INITIALIZE_ID = 'hello';
 type Answer = { result?: JsonObject; error?: { code: number; message: string } };
 
 /**
- * Calls share a server only if their command and rights are equal, so no call gains another call's rights.
+ * The name prefix of the server process. Calls share a server only if their command, identity and network
+ * rules are equal, so no call gains another call's access.
  */
 function prefixOf({ command, argv, cwd, env }: McpPayload, context: SandboxContext<'sessions'>): string {
   return `server-${sha256(JSON.stringify([command, argv, cwd, env, context.sessions.rightsFingerprint()])).slice(0, 12)}-`;
@@ -52,11 +53,11 @@ export const stdioMcpChannel: Channel<McpPayload, SandboxContext<'sessions'>> = 
         params: { name: tool, arguments: given },
       });
       await context.sent();
-      return observe(payload, call, server, context);
+      return awaitCallOutcome(payload, call, server, context);
     }),
   recover: (payload, recoveryToken, context) =>
     recoverCall(recoveryToken as Call, context, (server) =>
-      observe(payload, recoveryToken as Call, server, context),
+      awaitCallOutcome(payload, recoveryToken as Call, server, context),
     ),
   stop: stopSessionProcess,
 };
@@ -117,7 +118,7 @@ function parsed(line: string): (Answer & JsonObject) | undefined {
   }
 }
 
-async function observe(
+async function awaitCallOutcome(
   payload: McpPayload,
   call: Call,
   server: SessionProcess,

@@ -37,6 +37,7 @@ const payload = z.discriminatedUnion(
 
 export type ProcessPayload = z.output<typeof payload>;
 
+/** Reads from, writes to or signals the background process that the operation `operationId` started. */
 export const processAction = defineAction({
   payload,
   result: resultType<Streams & { running: boolean; exitCode: number | null }>(),

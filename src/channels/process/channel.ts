@@ -66,7 +66,7 @@ async function report(
     const { process, unreadFrom: from } = await background.lookUp();
     // The ledger records the exit shortly after the process ends, so keep waiting for that record.
     if (process.report.running && (!attached || (await attached.hasEnded()))) return cancelled.aborted;
-    const to = await readableOf(process, attached, context);
+    const to = await readableOffsetsOf(process, attached, context);
     const hasNewOutput = op !== 'signal' && streamNames.some((stream) => to[stream] > from[stream]);
     return !process.report.running || hasNewOutput || cancelled.aborted || Date.now() >= deadline;
   }, interrupted);
@@ -74,7 +74,8 @@ async function report(
   return background.takeTurn(async () => {
     const { process, unreadFrom: from } = await background.lookUp();
     const { running, exitCode = null, stoppedFor } = process.report;
-    const to = op === 'read' || waitMs !== undefined ? await readableOf(process, attached, context) : from;
+    const to =
+      op === 'read' || waitMs !== undefined ? await readableOffsetsOf(process, attached, context) : from;
     const open = running && attached ? outputOf(attached) : savedOutputOf(process, context);
     const { streams, answers } = await spoolRanges(open, from, to, context);
     if (to !== from) await background.recordRead(from, to);
@@ -103,7 +104,7 @@ function savedOutputOf(
  * How far each stream may be read. While a stream is growing, a tail that may be the start of a secret or of
  * a UTF-8 character is held back.
  */
-async function readableOf(
+async function readableOffsetsOf(
   { report }: BackgroundProcess,
   attached: SandboxProcess | undefined,
   { known }: SandboxContext<'background'>,

@@ -29,7 +29,8 @@ export const channel = defineChannel(
 
     async plan(payload, context) {
       const { command, argv = [], cwd, env, stdin, tty, background } = payload;
-      // Pass the command to `sh -c`, which can exec it. A shell that stayed would get the program's signals.
+      // Pass a background command as the argument of `sh -c`, so that the shell can exec it. Otherwise the
+      // shell would stay as the parent, and would get the signals meant for the program.
       const isArgument =
         background && command !== undefined && Buffer.byteLength(command) <= limits.argumentBytes;
       return {
@@ -64,6 +65,7 @@ export const channel = defineChannel(
   }),
 );
 
+/** Builds the outcome of a command that has ended. `title` names the command in the summary. */
 export async function concludeCommand(
   title: string,
   process: EndedProcess,
@@ -78,7 +80,8 @@ export async function concludeCommand(
     ranToEnd: !failure,
     result: {
       exitCode: end?.exitCode ?? null,
-      // Any other exit code of 128 + n could also come from the command's own `exit`.
+      // Report a signal only when Writ killed the command. Otherwise a code such as 137 could also come from
+      // the command's own `exit 137`.
       signal: failure && end?.exitCode === KILLED ? 'SIGKILL' : null,
       ...streams,
     },

@@ -54,7 +54,7 @@ export const channel = defineChannel(sql, {
           unsettled: `not known, since the server cannot be asked (${context.known.maskText(String(error.message))})`,
         }),
       );
-    if (status === 'committed') return done(payload, executed);
+    if (status === 'committed') return successOutcome(payload, executed);
     return status === 'aborted'
       ? 'never_sent'
       : answerLost(nameOf(payload), `its transaction ${transaction.id} is ${status.unsettled}`);
@@ -85,9 +85,11 @@ async function transact(
     const executed = await runStatements(payload, session, sendAttempt.signal, context);
     if (!payload.write) {
       const writes = await session.findWrites();
-      // A statement can switch read-only mode off, but the rollback below discards what it then writes.
+      // Always roll back: a statement can switch read-only mode off, and then write.
       const outcome =
-        writes === 'none' ? done(payload, executed) : forbiddenWrite(payload, writes === 'sequence');
+        writes === 'none'
+          ? successOutcome(payload, executed)
+          : forbiddenWrite(payload, writes === 'sequence');
       await session.finish('ROLLBACK');
       return outcome;
     }
@@ -98,7 +100,7 @@ async function transact(
     await sendAttempt.begin(socket, recoveryToken);
     const committing = session.finish('COMMIT');
     await Promise.all([committing, context.sent()]);
-    return done(payload, executed);
+    return successOutcome(payload, executed);
   } finally {
     sendAttempt.signal.removeEventListener('abort', stop);
     await stopping;
@@ -119,7 +121,7 @@ function forbiddenWrite(payload: SqlPayload, changedSequence: boolean): Outcome 
   };
 }
 
-function done(payload: SqlPayload, { result, answers }: StatementsResult): Outcome {
+function successOutcome(payload: SqlPayload, { result, answers }: StatementsResult): Outcome {
   const summary = `${result.command} on ${payload.target}: ${countOf(Number(result.rowCount), 'row')}`;
   return { effect: payload.write ? 'applied' : 'none', summary, ranToEnd: true, result, answers };
 }

@@ -32,13 +32,16 @@ export interface SqlSession {
   socket: Socket;
   /** The stream that rows arrive on: the socket, or its TLS wrapper. Pausing it makes the server wait. */
   rowStream: Pick<Duplex, 'pause' | 'resume' | 'destroy'>;
-  /** The server itself must enforce both limits. */
+  /** Begins a transaction. The server itself must enforce both read-only mode and the timeout. */
   begin(limits: { mayWrite: boolean; timeoutMs: number }): Promise<void>;
-  /** Must refuse a text that holds a second statement, since that could be a COMMIT. */
+  /** Runs one statement. Must refuse a text that holds a second statement, since that could be a COMMIT. */
   run(statement: Statement, signal: AbortSignal, onRow: RowHandler): Promise<StatementResult>;
-  /** For a read-only transaction: whether a statement wrote anyway, and whether a rollback undoes all of that. */
+  /**
+   * For a read-only transaction: whether a statement wrote anyway. `undoable` means that a rollback undoes
+   * all the writes, and `sequence` that a sequence may stay changed.
+   */
   findWrites(): Promise<'none' | 'undoable' | 'sequence'>;
-  /** Called just before the commit. The mark is stored, and later given to `statusOf`. */
+  /** Returns what identifies this transaction. Called just before the commit, and stored for `statusOf`. */
   markTransaction(signal: AbortSignal): Promise<TransactionMark>;
   finish(command: 'COMMIT' | 'ROLLBACK'): Promise<void>;
   /** Asks the server to stop the statement that is running. */
@@ -55,7 +58,9 @@ export type RowHandler = (cells: Cell[], columns: Column[]) => void;
 export interface Column {
   name: string;
   kind: 'number' | 'json' | 'other';
-  /** A value that JSON cannot hold exactly stays text. */
+  /**
+   * Converts the server's text to JSON. A value that JSON cannot hold exactly, such as a bigint, stays text.
+   */
   decode(text: string): Json;
 }
 
@@ -67,10 +72,10 @@ export interface StatementResult {
   columns: Column[];
 }
 
-/** A driver may add fields of its own, which must survive JSON. */
+/** Identifies a transaction to the server. A driver may add fields of its own, which must survive JSON. */
 export type TransactionMark = { id: string };
 
-/** `unsettled` completes the sentence "its transaction is ...". */
+/** `unsettled` says why there is no verdict, such as "in progress". It follows "its transaction is". */
 export type TransactionStatus = 'committed' | 'aborted' | { unsettled: string };
 
 export interface ServerError {

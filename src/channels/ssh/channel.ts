@@ -26,8 +26,8 @@ import { type Login, logIn, type SshContext } from './login.js';
  */
 const SILENCE_AFTER_EXIT_MS = 1000;
 /**
- * Only chunks this large extend that wait. Smaller chunks are taken to come from a child that is still
- * running.
+ * Only a chunk at least this large restarts the SILENCE_AFTER_EXIT_MS wait. Smaller chunks are taken to come
+ * from a child that is still running, and not from the command's buffered output.
  */
 const BULK_BYTES = 1024;
 

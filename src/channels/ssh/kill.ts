@@ -5,7 +5,7 @@ import { quote } from '../command-fields.js';
 import type { Login } from './login.js';
 
 const SIGNAL_WITHIN_MS = 1500;
-const SWEEP_WITHIN_MS = 5000;
+const KILL_SCRIPT_WITHIN_MS = 5000;
 const ALL_GONE = 'writ-all-gone';
 
 /**
@@ -13,7 +13,7 @@ const ALL_GONE = 'writ-all-gone';
  * Such a process has the connection's SSH_CONNECTION, shares a session with a process that has it, or is a
  * child of the same sshd.
  */
-const SWEEP = `[ -r /proc/$$/environ ] && [ -n "$SSH_CONNECTION" ] || exit 1
+const KILL_SCRIPT = `[ -r /proc/$$/environ ] && [ -n "$SSH_CONNECTION" ] || exit 1
 read_stat() { read -r stat <"/proc/$1/stat" || return; set -- \${stat##*) }; state=$1 parent=$2 session=$4; }
 exec 2>/dev/null
 read_stat $$; own=$session; read_stat $own; server=$parent; sessions=' '
@@ -51,23 +51,24 @@ export async function kill(
   const within = <T>(limitMs: number, work: Promise<T>): Promise<T | undefined> =>
     Promise.race([work, sleep(limitMs, undefined, { ref: false })]).catch(() => undefined);
   const signalled = async (): Promise<boolean> => {
-    // ssh2's own `signal` does nothing once stdin has been closed.
+    // Use ssh2's internals, because its public `signal` does nothing once stdin has been closed.
     const { _protocol } = client as unknown as { _protocol: { signal(id: unknown, name: string): void } };
     _protocol.signal((command.channel.outgoing as { id: number }).id, 'KILL');
     return (await command.exited).signal === 'SIGKILL';
   };
   const tookSignal = await within(SIGNAL_WITHIN_MS, signalled());
-  // Under a forced command, a second session would run the action again. OpenSSH delivers no signals to a
-  // forced command, so a delivered signal proves that there is none.
+  // Run the kill script only if the key has no forced command (`command=` in authorized_keys): with one, a
+  // second session would run the action again. If writ.yaml does not say, rely on OpenSSH delivering no
+  // signals to a forced command, so that a delivered signal proves that there is none.
   const isSafe = forcedCommand === undefined ? tookSignal && isOpenSsh : !forcedCommand;
   if (!isSafe) return false;
-  const sweep = async (): Promise<boolean> => {
+  const runKillScript = async (): Promise<boolean> => {
     const channel = await new Promise<ClientChannel>((resolve, reject) =>
       client.exec('exec sh -s', (error, opened) => (error ? reject(error) : resolve(opened))),
     );
     channel.stderr.resume();
-    const reportedText = await text(channel.end(`sh -c ${quote(SWEEP)}\n`));
+    const reportedText = await text(channel.end(`sh -c ${quote(KILL_SCRIPT)}\n`));
     return reportedText.includes(ALL_GONE) && command.closed.then(() => true);
   };
-  return (await within(SWEEP_WITHIN_MS, sweep())) === true;
+  return (await within(KILL_SCRIPT_WITHIN_MS, runKillScript())) === true;
 }

@@ -35,16 +35,16 @@ export async function logIn(
     );
   }
   signal.throwIfAborted();
-  let shown: Buffer | undefined;
+  let presentedKey: Buffer | undefined;
   let isOpenSsh = false;
   const client = new ssh2.Client();
   return new Promise((resolve, reject) => {
     signal.addEventListener('abort', () => reject(signal.reason));
     const refuse = (error: Error & { level?: string }): void => {
-      const isOtherHost = shown
-        ? shown.toString('base64') !== hostKey.base64
+      const isOtherHost = presentedKey
+        ? presentedKey.toString('base64') !== hostKey.base64
         : /no matching host key/.test(error.message);
-      if (isOtherHost) reject(mismatch(destination.name, shown));
+      if (isOtherHost) reject(mismatch(destination.name, presentedKey));
       else
         reject(
           error.level === 'client-authentication'
@@ -66,7 +66,7 @@ export async function logIn(
             hostKey.type === 'ssh-rsa' ? ['rsa-sha2-512', 'rsa-sha2-256'] : [hostKey.type as 'ssh-ed25519'],
         },
         hostVerifier: (key: Buffer): boolean => {
-          shown = key;
+          presentedKey = key;
           return key.toString('base64') === hostKey.base64;
         },
         readyTimeout: LOGIN_WITHIN_MS,
@@ -78,10 +78,11 @@ export async function logIn(
   });
 }
 
-function mismatch(name: string, shown: Buffer | undefined): WritError {
-  const fingerprint = shown && createHash('sha256').update(shown).digest('base64').replace(/=+$/, '');
+function mismatch(name: string, presentedKey: Buffer | undefined): WritError {
+  const fingerprint =
+    presentedKey && createHash('sha256').update(presentedKey).digest('base64').replace(/=+$/, '');
   return new WritError(
     'host_key_mismatch',
-    `${name} showed ${shown ? `the key SHA256:${fingerprint}` : 'no key of that type'}, and not its hostKey, so nothing was sent. If the host's key has changed, update writ.yaml.`,
+    `${name} showed ${presentedKey ? `the key SHA256:${fingerprint}` : 'no key of that type'}, and not its hostKey, so nothing was sent. If the host's key has changed, update writ.yaml.`,
   );
 }

@@ -15,6 +15,7 @@ const payload = z.strictObject({
 
 export type TemplatePayload = z.output<typeof payload>;
 
+/** Builds a template: a saved workspace, prepared by `setup`, from which later sandboxes can start. */
 export const template = defineAction({
   payload,
   result: resultType<JsonObject>(),

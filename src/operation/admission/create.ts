@@ -106,9 +106,12 @@ async function originalOf(
 ): Promise<string | undefined> {
   if (request.compensates === undefined) return undefined;
   const original = await operations.find(tenant, request.compensates);
-  const essence = ({ operationId, actionType, actionPayload }: ExecutionRequest): string =>
+  const actionHashOf = ({ operationId, actionType, actionPayload }: ExecutionRequest): string =>
     fingerprintOf({ operationId, actionType, actionPayload });
-  if (original && essence(parseRoute(await compensationOf(operations, original))) === essence(request))
+  if (
+    original &&
+    actionHashOf(parseRoute(await compensationOf(operations, original))) === actionHashOf(request)
+  )
     return original.key;
   throw new WritError(
     'not_compensable',

@@ -5,12 +5,13 @@ import type { JsonObject } from '../../shared/json.js';
 import type { Operation } from '../../stores/ledger/operations/operation.js';
 import type { Submission } from '../../stores/ledger/operations/submissions.js';
 import type { ControlDependencies } from '../dependencies.js';
-import { isAsWide, isExpired } from '../tickets.js';
+import { coversGrant, isExpired } from '../tickets.js';
 import { claimedTenantOf } from './claimed-tenant.js';
 import { createOperation } from './create.js';
 
 /**
- * Finds the operation that has the request's operationId or the same effect, or creates the operation if there is none.
+ * Finds the operation that has the request's operationId, or that the request duplicates (by business key or
+ * by identical input). Creates the operation if there is none.
  */
 export async function findOrCreate(
   deps: ControlDependencies,
@@ -58,8 +59,9 @@ export async function findOrCreate(
   }
   const isFresh =
     ticket.jti !== operation.ticket.jti && ticket.iat >= operation.ticket.iat && !isExpired(ticket);
-  // A duplicate's ticket is for a different request, so it cannot authorise a resend of this operation.
-  if (isFresh && !isDuplicate && isAsWide(ticket, operation.ticket)) {
+  // Keep a newer ticket from a repeat, so that a resend can use it. A duplicate under another operationId
+  // does not count: its ticket is for a different request.
+  if (isFresh && !isDuplicate && coversGrant(ticket, operation.ticket)) {
     await ledger.transitions.renewTicket(operation.key, ticket);
     if (operation.recovery?.needsTicket) await ledger.doubts.retractUnknown(operation);
   }

@@ -28,13 +28,14 @@ export async function collect(step: Step): Promise<Collected> {
   const sandbox = await sandboxOf(step);
   const requester = { owner: step.operation.tenant, signal: step.interrupted };
   const { names, skipped, overLimit } = await discover(requester, sandbox, request.artifacts);
-  // The limit is twice the disk size, because a workload can overshoot a size that only the watchdog enforces.
+  // Allow twice the disk size. Where the size is enforced only by periodic measuring, a workload can
+  // overshoot it.
   const files = exportedFiles(sandbox, names, 2 * request.resourceBudget.diskMb * MiB, skipped);
-  // File names come from the workload, so they can contain secrets too.
-  const named = <Entry extends { path: string }>(entries: Entry[]): Entry[] =>
+  // Mask file names too: they come from the workload, so they can contain secrets.
+  const maskPaths = <Entry extends { path: string }>(entries: Entry[]): Entry[] =>
     entries.map((entry) => ({ ...entry, path: step.known.maskText(entry.path) }));
   if (!overLimit && names.length <= limits.artifactFiles) {
-    return { stored: named(await storeEach(step, files, names.length)), skipped: named(skipped) };
+    return { stored: maskPaths(await storeEach(step, files, names.length)), skipped: maskPaths(skipped) };
   }
 
   const message = overLimit
@@ -42,7 +43,7 @@ export async function collect(step: Step): Promise<Collected> {
     : `The artifact globs match ${names.length} files, and the limit is ${limits.artifactFiles}. They are saved together as ${BUNDLE}. Narrow the globs, or pack the files in the command.`;
   return {
     stored: [await storeBundle(step, files)],
-    skipped: named(skipped),
+    skipped: maskPaths(skipped),
     error: { code: 'artifact_limit', message },
   };
 }

@@ -67,7 +67,7 @@ export async function discover(requester: Requester, sandbox: Sandbox, globs: st
     };
   } catch (error) {
     if (!hasCode(error, 'artifact_limit')) throw error;
-    // A retry would time out too, and saving nothing would lose the work.
+    // Fall back to every listed file: a retry would time out too, and saving nothing would lose the work.
     return { names: listing.names, skipped: unreadable, overLimit: error.message };
   }
 }

@@ -8,7 +8,7 @@ export const isHttpError = ({ status }: JsonObject): boolean =>
   typeof status === 'number' && status >= 400 && !NOT_THERE.includes(status);
 
 /** Whether the expectations only ask for values to be missing or empty. */
-function askForNothing(expectations: Expectations): boolean {
+function expectOnlyEmptyValues(expectations: Expectations): boolean {
   return Object.values(expectations).every((given) =>
     isObject(given) ? given.exists === false || given.equals === '' : given === '',
   );
@@ -19,8 +19,9 @@ function askForNothing(expectations: Expectations): boolean {
  */
 export function isVacuousPass(expectations: Expectations, found: JsonObject): boolean {
   const isError = isHttpError(found) || found.isError === true || Boolean(found.exitCode);
-  return isError && askForNothing(expectations);
+  return isError && expectOnlyEmptyValues(expectations);
 }
 
+/** Whether the expectations say that something is gone: a 404 or 410, or only missing or empty values. */
 export const expectsAbsence = (expectations: Expectations): boolean =>
-  askForNothing(expectations) || NOT_THERE.includes(expectations['$.status']);
+  expectOnlyEmptyValues(expectations) || NOT_THERE.includes(expectations['$.status']);

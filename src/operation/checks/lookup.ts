@@ -27,8 +27,11 @@ export interface LookupResult {
   retryAfterMs?: number;
 }
 
-/** Whether a lookup can prove a write's effect. It cannot if it found a match even before the write. */
-export const canProve = (baseline?: LookupReading): boolean =>
+/**
+ * Whether the lookup can prove that the write happened. `baseline` is its reading from before the write: a
+ * lookup that found a match even then proves nothing.
+ */
+export const canLookupProve = (baseline?: LookupReading): boolean =>
   baseline?.verdict !== 'present' && !baseline?.matches;
 
 /** Reads `recovery.lookup` once. */
@@ -47,9 +50,9 @@ export async function readLookup(step: Step, lookup: Lookup): Promise<LookupResu
     };
     const find = lookup.find && { ...lookup.find, where: await fill(lookup.find.where) };
     const listed = find && (await findWithinTime(requester, find, found));
-    const standIn = listed ? { ...found, body: listed.items[0] } : found;
+    const compared = listed ? { ...found, body: listed.items[0] } : found;
     const present =
-      !listed || listed.count === 1 ? await holds(lookup.expect ?? ANY_BODY, standIn) : undefined;
+      !listed || listed.count === 1 ? await holds(lookup.expect ?? ANY_BODY, compared) : undefined;
     const absent = lookup.absent && !listed?.count ? await holds(lookup.absent, found) : undefined;
     const verdict = verdictOf(present?.passed === true, absent?.passed === true);
     const matches = listed && listed.count > 1 ? listed.count : undefined;
@@ -60,7 +63,7 @@ export async function readLookup(step: Step, lookup: Lookup): Promise<LookupResu
       actual: { ...absent?.actual, ...present?.actual, ...(find && matches && { [find.in]: listed?.items }) },
     });
     const retryAfterMs = isObject(found.headers) ? retryAfterMsOf(found.headers['retry-after']) : undefined;
-    return { reading: { at, verdict, actual, matches }, found: standIn, retryAfterMs };
+    return { reading: { at, verdict, actual, matches }, found: compared, retryAfterMs };
   } catch (error) {
     if (hasCode(error, 'store_unavailable')) throw error;
     step.interrupted.throwIfAborted();

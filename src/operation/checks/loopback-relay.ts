@@ -11,14 +11,15 @@ import { limits } from '../../shared/limits.js';
 import { isWrite } from '../../shared/network/intent.js';
 
 /**
- * In some protocols, such as MySQL's, the server speaks first. Without this limit such a client would hang until the
- * probe times out.
+ * A connection that sends no request within this time is refused. In some protocols, such as MySQL's, the
+ * server speaks first, so the client would otherwise hang until the probe times out.
  */
 const REQUEST_WITHIN_MS = 5000;
-/** Each relayed request uses a host process while its connection is being opened. */
+/** Limits concurrent requests, because each uses a host process while its connection is being opened. */
 const REQUESTS_AT_ONCE = 64;
 
-const ONLY_READS = "A probe may only read from its environment's servers, by GET or HEAD in plain HTTP.";
+const READ_ONLY_MESSAGE =
+  "A probe may only read from its environment's servers, by GET or HEAD in plain HTTP.";
 
 interface Connection {
   port: number;
@@ -118,7 +119,7 @@ export class LoopbackRelay {
   /** Refuses a connection that is not HTTP, since Writ cannot tell reads from writes in other protocols. */
   #refuseConnection(socket: Duplex): void {
     const connection = this.#connections.get(socket);
-    // The HTTP parser reports each further chunk as another error.
+    // Refuse only once: the HTTP parser reports each further chunk as another error.
     if (!connection || connection.state === 'refused') return;
     connection.state = 'refused';
     void this.#recordRefusal('CONNECT', urlAt(connection.port, '')).then((text) =>
@@ -127,7 +128,7 @@ export class LoopbackRelay {
   }
 
   #recordRefusal(method: string, url: URL): Promise<string> {
-    return this.record.recordBlocked(method, url, new Blocked('read_only', { detail: ONLY_READS }));
+    return this.record.recordBlocked(method, url, new Blocked('read_only', { detail: READ_ONLY_MESSAGE }));
   }
 }
 

@@ -16,10 +16,12 @@ const PORTS_AT_MOST = 32;
 const LISTENING = /^\s*\d+: [0-9A-F]+:([0-9A-F]{4}) [0-9A-F]+:0000 0A /gm;
 
 /**
- * Opens the network of a shell probe that checks a persistent environment. The probe has its own loopback interface.
- * Each port where the environment listens, now or later in the probe's run, is mirrored there by a read-only relay.
+ * Opens the network of a shell probe that checks a persistent environment. The probe has its own loopback
+ * interface. For each port where the environment listens, now or while the probe runs, the worker listens on
+ * the same port in the probe's sandbox and relays HTTP reads. So `curl localhost:8000` works, but a POST does
+ * not.
  */
-export async function openProbeNetwork(step: Step, probe: Action, view: Sandbox): Promise<Network> {
+export async function openProbeNetwork(step: Step, probe: Action, probeSandbox: Sandbox): Promise<Network> {
   const environment = await sandboxOf(step);
   const egressClient = await openEgressClient(
     step,
@@ -31,7 +33,7 @@ export async function openProbeNetwork(step: Step, probe: Action, view: Sandbox)
   const listeners = new Map<number, Listener | undefined>();
   const signal = AbortSignal.any([step.cancelled, step.interrupted]);
   const over = new AbortController();
-  let outside: Network | undefined;
+  let proxyNetwork: Network | undefined;
   let following: Promise<void> | undefined;
 
   const mirrorPorts = async (): Promise<void> => {
@@ -44,7 +46,7 @@ export async function openProbeNetwork(step: Step, probe: Action, view: Sandbox)
     for (const port of ports.filter((one) => !listeners.has(one))) {
       listeners.set(port, undefined);
       const accept = (socket: Duplex): void => relay.accept(socket, port);
-      listeners.set(port, await view.provider.listen(view.id, port, accept, { signal }));
+      listeners.set(port, await probeSandbox.provider.listen(probeSandbox.id, port, accept, { signal }));
     }
   };
   const follow = async (): Promise<void> => {
@@ -56,15 +58,15 @@ export async function openProbeNetwork(step: Step, probe: Action, view: Sandbox)
     over.abort();
     await following;
     relay.close();
-    await Promise.all([...listeners.values(), egressClient, outside].map((part) => part?.close()));
+    await Promise.all([...listeners.values(), egressClient, proxyNetwork].map((part) => part?.close()));
   };
 
   try {
     // Without `binding`, the probe gets a proxy of its own, like a one-off sandbox, and not the environment's proxy.
-    outside = await networkFor(
+    proxyNetwork = await networkFor(
       { ...step, request: { ...step.request, binding: undefined } },
       probe,
-      view,
+      probeSandbox,
       'probe',
     );
     await mirrorPorts();
@@ -73,7 +75,7 @@ export async function openProbeNetwork(step: Step, probe: Action, view: Sandbox)
     throw error;
   }
   following = follow();
-  return { setup: outside.setup, close };
+  return { setup: proxyNetwork.setup, close };
 }
 
 /** Lists the lowest ports first, so that the limit drops ephemeral ports, which are high. */

@@ -25,7 +25,10 @@ interface ProbeOptions {
   /** Files to write over the copy of the workspace. */
   files?: Check['files'];
   timeoutMs?: number;
-  /** Whether a command may speak any protocol to the environment's servers, and so also write to them. */
+  /**
+   * If true, the probe shares the environment's loopback interface: it can use any protocol with the servers
+   * there, and so also write to them. By default only its HTTP reads are relayed.
+   */
   sharesLoopback?: boolean;
 }
 
@@ -54,24 +57,34 @@ export async function performIsolated(
   const hasWorkspace = keepsSandbox(step.request);
   if (!needs || (needs === 'read' && hasWorkspace)) return perform(step, attempt);
   const sandbox = await sandboxOf(step);
-  const view = await probeSandboxOf(step);
+  const probeSandbox = await probeSandboxOf(step);
   const { request, operation, progress } = step;
   const signal = AbortSignal.any([step.cancelled, step.interrupted]);
-  await view.provider.destroy(view.id);
+  await probeSandbox.provider.destroy(probeSandbox.id);
   try {
     const isRelayed = request.binding !== undefined && !sharesLoopback;
     const networkOf = request.binding && !isRelayed ? sandbox.id : undefined;
-    await view.provider.create(view.id, { ...sandboxSpecOf(request), networkOf }, { signal, progress });
+    await probeSandbox.provider.create(
+      probeSandbox.id,
+      { ...sandboxSpecOf(request), networkOf },
+      { signal, progress },
+    );
     // The probe's home comes from the template, so that settings which the workload wrote cannot influence the probe.
-    const seeds = await seedsOf(step, hasWorkspace ? undefined : request.environment.workspace.snapshot);
-    const snapshots = snapshotContextOf(step, operation.tenant, view, request.resourceBudget.diskMb);
-    if (!hasWorkspace) await restoreSeeds(snapshots, seeds);
-    else if (seeds.template) await restoreSnapshot(snapshots, seeds.template, rootsOf([SANDBOX_HOME]));
-    await (hasWorkspace ? copyWorkspace(sandbox, view, signal) : fillWorkspace(step, view, signal));
-    if (Object.keys(files).length > 0) await overwriteFiles(view, await resolveFiles(step, files));
-    const network = isRelayed ? () => openProbeNetwork(step, attempt.action, view) : attempt.network;
-    return await perform(step, { ...attempt, sandbox: view, network });
+    const startingSnapshots = await seedsOf(
+      step,
+      hasWorkspace ? undefined : request.environment.workspace.snapshot,
+    );
+    const snapshots = snapshotContextOf(step, operation.tenant, probeSandbox, request.resourceBudget.diskMb);
+    if (!hasWorkspace) await restoreSeeds(snapshots, startingSnapshots);
+    else if (startingSnapshots.template)
+      await restoreSnapshot(snapshots, startingSnapshots.template, rootsOf([SANDBOX_HOME]));
+    await (hasWorkspace
+      ? copyWorkspace(sandbox, probeSandbox, signal)
+      : fillWorkspace(step, probeSandbox, signal));
+    if (Object.keys(files).length > 0) await overwriteFiles(probeSandbox, await resolveFiles(step, files));
+    const network = isRelayed ? () => openProbeNetwork(step, attempt.action, probeSandbox) : attempt.network;
+    return await perform(step, { ...attempt, sandbox: probeSandbox, network });
   } finally {
-    await view.provider.destroy(view.id);
+    await probeSandbox.provider.destroy(probeSandbox.id);
   }
 }

@@ -18,6 +18,7 @@ const KEPT_CHARACTERS = 2000;
 interface CheckOptions {
   /** The action's result, for placeholders. */
   result?: JsonObject;
+  /** Lets a shell probe use any protocol with the environment's servers, not only HTTP reads. */
   sharesLoopback?: boolean;
 }
 
@@ -94,7 +95,8 @@ async function readCheck(
       );
     return { passed, expected, actual, output: passed ? undefined : outputOf(found), masked };
   } catch (error) {
-    // Temporal retries the step when the store is back. The sandbox is kept until then.
+    // A store outage is not a failed check: rethrow, so that Temporal retries the step. The sandbox is kept
+    // until then.
     if (hasCode(error, 'store_unavailable')) throw error;
     return { passed: false, expected, actual: {}, unavailable: shorten(messageOf(error), 600) };
   }

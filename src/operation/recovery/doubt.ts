@@ -7,7 +7,7 @@ import type { Operation, OperationIn } from '../../stores/ledger/operations/oper
 import type { Step } from '../step.js';
 
 /** The recovery fields to record when a send has ended with no clear answer, and its connection is closed. */
-export function afterSend({ retryAfterMs }: Outcome): Pick<Recovery, 'closedAt' | 'notBefore'> {
+export function fieldsAfterSend({ retryAfterMs }: Outcome): Pick<Recovery, 'closedAt' | 'notBefore'> {
   return { closedAt: now(), notBefore: retryAfterMs ? timeIn(retryAfterMs) : undefined };
 }
 
@@ -19,7 +19,11 @@ export async function openDoubt(
 ): Promise<void> {
   const { startedAt = now(), ticket, recovery } = await ledger.operations.get(key);
   const sends = [...(recovery?.sends ?? []), { at: startedAt, ticketId: ticket.jti }];
-  await ledger.doubts.open({ key, round }, outcome, { sentAt: sends[0]?.at, sends, ...afterSend(outcome) });
+  await ledger.doubts.open({ key, round }, outcome, {
+    sentAt: sends[0]?.at,
+    sends,
+    ...fieldsAfterSend(outcome),
+  });
 }
 
 /** Thrown when someone else has changed the operation meanwhile, such as a person who resolved it. */
@@ -28,6 +32,9 @@ export class ConcurrentChange extends Error {}
 /** An operation in doubt, during one `reconcile` step. Each method commits its change before it returns. */
 export class Doubt {
   recovery: Recovery;
+  /**
+   * The round that this step last saw. A change is committed only if the operation is still in that round.
+   */
   readonly seen: Pick<Operation, 'key' | 'round'>;
 
   constructor(
@@ -43,6 +50,7 @@ export class Doubt {
     return this.#commit(changes, (recovery) => this.step.ledger.doubts.recordRecovery(this.seen, recovery));
   }
 
+  /** Records a resend as a new round. Call this just before sending. */
   async startResend(ticketId: string, recoveryToken: Json): Promise<void> {
     const changes = { closedAt: undefined, sends: [...this.recovery.sends, { at: now(), ticketId }] };
     await this.#commit(changes, (recovery) =>
@@ -51,6 +59,7 @@ export class Doubt {
     this.seen.round++;
   }
 
+  /** Resolves the doubt with this outcome. `by` says what resolved it. */
   async close(outcome: Outcome, by: Resolution['by']): Promise<void> {
     await this.step.fault('reconcile.before-record');
     await retryThroughOutage('Recording an outcome', () =>

@@ -6,10 +6,10 @@ import type { Recovery } from '../../shared/recovery.js';
 import { formatSeconds } from '../../shared/text.js';
 import { timeIn } from '../../stores/ledger/database/tables.js';
 import { readOnlyAttempt, recover } from '../attempt.js';
-import { canProve, type LookupResult, readLookup } from '../checks/lookup.js';
+import { canLookupProve, type LookupResult, readLookup } from '../checks/lookup.js';
 import { networkContextOf } from '../network.js';
 import type { Doubt, Unresolved } from './doubt.js';
-import { afterLookup } from './lost-writes.js';
+import { outcomeAfterLookup } from './lost-writes.js';
 import { settleMsOf } from './refusal.js';
 import { keyValidUntil, resend } from './resend.js';
 import { stopJob } from './stop-job.js';
@@ -35,23 +35,24 @@ export async function investigate(doubt: Doubt): Promise<Unresolved | undefined>
   if (step.request.actionType === 'person') return { why: 'It waits for a person.', isWorthRetrying: false };
   const { outcome } = operation;
   const { ending, refusal, result, usage } = outcome;
+  // The sandbox's own retry has resolved every lost write, so the command's own outcome stands.
   if (ending && !operation.lostWrites) {
     await doubt.close({ ...ending, result, usage }, 'resend');
     return undefined;
   }
   const destination = destinationOf(step.request, networkContextOf(step));
-  const asked = destination && !recovery.isRestored ? await askTarget(doubt) : undefined;
-  if (asked === 'closed') return undefined;
+  const targetVerdict = destination && !recovery.isRestored ? await askTarget(doubt) : undefined;
+  if (targetVerdict === 'closed') return undefined;
 
   const { lookup } = step.request.recovery;
-  const canLook = lookup !== undefined && canProve(operation.baseline);
-  const looked = canLook ? await readLookup(step, lookup) : undefined;
-  if (looked) await doubt.record({ lastLookup: looked.reading });
+  const isLookupUsable = lookup !== undefined && canLookupProve(operation.baseline);
+  const lookupResult = isLookupUsable ? await readLookup(step, lookup) : undefined;
+  if (lookupResult) await doubt.record({ lastLookup: lookupResult.reading });
   await step.fault('reconcile.after-lookup');
-  if (looked?.reading.verdict === 'present') {
+  if (lookupResult?.reading.verdict === 'present') {
     const summary = `${step.request.actionType}: its answer was ${refusal ? 'no success' : 'lost'}, and the lookup found its effect`;
-    const applied: Outcome = { effect: 'applied', summary, ranToEnd: true, result: looked.found };
-    const end = await afterLookup(step, outcome, applied);
+    const applied: Outcome = { effect: 'applied', summary, ranToEnd: true, result: lookupResult.found };
+    const end = await outcomeAfterLookup(step, outcome, applied);
     if (!end)
       return {
         why: 'It lost several writes, and the lookup cannot speak for them all.',
@@ -61,14 +62,16 @@ export async function investigate(doubt: Doubt): Promise<Unresolved | undefined>
     return undefined;
   }
 
-  // A target that has answered is done with the request, unless the answer was 202 Accepted.
+  // Without a configured settleMs, assume that a target that has answered will not apply the write later,
+  // unless the answer was 202 Accepted.
   const settleMs = settleMsOf(step) ?? (refusal && result?.status !== ACCEPTED ? 0 : undefined);
   const noResend = reasonNotToResend(recovery);
   // The time after which the write can no longer be applied. NaN, which fails every comparison, if there is no such
   // time.
   const settledAt =
     noResend || !recovery.closedAt ? Number.NaN : Date.parse(recovery.closedAt) + (settleMs ?? Number.NaN);
-  const isRuledOut = looked?.reading.verdict === 'absent' && Date.parse(looked.reading.at) >= settledAt;
+  const isRuledOut =
+    lookupResult?.reading.verdict === 'absent' && Date.parse(lookupResult.reading.at) >= settledAt;
   const keyUntil = destination && keyValidUntil(doubt, destination);
   let unresolved: Unresolved | undefined;
   if (refusal && isRuledOut) {
@@ -81,23 +84,23 @@ export async function investigate(doubt: Doubt): Promise<Unresolved | undefined>
   } else if (operation.cancelRequestedAt) {
     unresolved = await stopJob(doubt, settledAt);
   } else if (noResend && destination) {
-    unresolved = asked || noResend;
+    unresolved = targetVerdict || noResend;
   } else if (!refusal && (isRuledOut || Date.now() < (keyUntil ?? 0))) {
     unresolved = await resend(doubt, isRuledOut ? Number.POSITIVE_INFINITY : Number(keyUntil));
   } else {
-    unresolved = asked || {
+    unresolved = targetVerdict || {
       why: destination
-        ? whyNot(doubt, looked, settleMs, keyUntil)
+        ? whyNotResent(doubt, lookupResult, settleMs, keyUntil)
         : 'A sandboxed action that has started is never run again.',
       isWorthRetrying: false,
     };
   }
-  if (!unresolved || !looked) return unresolved;
-  if (looked.retryAfterMs) await doubt.record({ nextLookupAt: timeIn(looked.retryAfterMs) });
+  if (!unresolved || !lookupResult) return unresolved;
+  if (lookupResult.retryAfterMs) await doubt.record({ nextLookupAt: timeIn(lookupResult.retryAfterMs) });
   return {
     ...unresolved,
     isWorthRetrying: true,
-    retryAt: unresolved.retryAt ?? (settledAt > Date.parse(looked.reading.at) ? settledAt : undefined),
+    retryAt: unresolved.retryAt ?? (settledAt > Date.parse(lookupResult.reading.at) ? settledAt : undefined),
   };
 }
 
@@ -136,9 +139,9 @@ async function askTarget(doubt: Doubt): Promise<Unresolved | 'closed' | undefine
 }
 
 /** Explains to the caller why the write was not resent. */
-function whyNot(
+function whyNotResent(
   { step, recovery, operation }: Doubt,
-  looked?: LookupResult,
+  lookupResult?: LookupResult,
   settleMs?: number,
   keyUntil?: number,
 ): string {
@@ -147,13 +150,13 @@ function whyNot(
   const key = operation.outcome.refusal ? 'The target has answered it' : unkeyed;
   const { lookup } = step.request.recovery;
   if (!lookup) return `${key}, and the request has no recovery.lookup.`;
-  if (!looked) return `${key}, and the lookup passed even before the write, so it proves nothing.`;
-  const { matches } = looked.reading;
+  if (!lookupResult) return `${key}, and the lookup passed even before the write, so it proves nothing.`;
+  const { matches } = lookupResult.reading;
   if (matches)
     return `${key}, and the lookup found ${matches} items, which proves nothing. lastLookup shows them.`;
   if (!lookup.absent)
     return `${key}, and the lookup has no \`absent\`, which alone could prove that it had no effect.`;
-  if (looked.reading.verdict !== 'absent')
+  if (lookupResult.reading.verdict !== 'absent')
     return `${key}, and the lookup matches neither \`expect\` nor \`absent\`.`;
   return settleMs === undefined
     ? `${key}, and the target declares no settleMs, so it may still land.`

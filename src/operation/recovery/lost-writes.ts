@@ -14,11 +14,15 @@ export async function markUnansweredWritesLost(step: Step): Promise<void> {
     await ledger.writes.markUnansweredLost(operation.key);
 }
 
-/** A command that ends with a write in doubt is in doubt too, whatever its exit code. */
+/**
+ * Puts the outcome in doubt if a write from the sandbox got no clear answer, whatever the command's exit
+ * code. The command's own outcome is kept in `ending`.
+ */
 export async function withLostWrites(step: Step, outcome: Outcome): Promise<Outcome> {
   if (!hasNetwork(step)) return outcome;
   await markUnansweredWritesLost(step);
-  // A new environment still opens. Its Observation shows the lost write, as it does for any background process.
+  // A lost write by an environment's `start` command does not put the create, resume or fork in doubt. The
+  // Observation still shows the write, as it does for any background process.
   if (isDoubt(outcome) || opensEnvironment(step.request)) return outcome;
   const [lost] = (await step.ledger.operations.get(step.operation.key)).lostWrites ?? [];
   if (!lost) return outcome;
@@ -34,10 +38,11 @@ export async function withLostWrites(step: Step, outcome: Outcome): Promise<Outc
 }
 
 /**
- * The outcome after the lookup has found the effect. That is the `applied` argument, unless the doubt is about a write
- * that a sandbox lost. Undefined if the sandbox lost several writes, since one lookup cannot confirm them all.
+ * The operation's outcome once the lookup has found the effect. If the worker sent the write, that is
+ * `applied`. If a sandbox sent it, `applied` is combined with how the command ended. Undefined if several of
+ * the sandbox's writes are in doubt, since one lookup cannot confirm them all.
  */
-export async function afterLookup(
+export async function outcomeAfterLookup(
   { ledger, operation, request }: Step,
   { ending, result, usage }: Outcome,
   applied: Outcome,
@@ -45,16 +50,16 @@ export async function afterLookup(
   if (!ending) return applied;
   const { lost, wasAnyHeldBack } = await ledger.writes.tallyOf(operation.key);
   if (lost > 1) return undefined;
-  const own = { result: { ...result, ...applied.result }, usage };
+  const resultAndUsage = { result: { ...result, ...applied.result }, usage };
   // A browser always stops at a lost write, and its lookup says whether the steps had done their work.
-  if (request.actionType === 'browser') return { ...applied, ...own };
-  if (!ending.ranToEnd) return { ...ending, ...own };
-  if (!wasAnyHeldBack) return { ...applied, ...own };
+  if (request.actionType === 'browser') return { ...applied, ...resultAndUsage };
+  if (!ending.ranToEnd) return { ...ending, ...resultAndUsage };
+  if (!wasAnyHeldBack) return { ...applied, ...resultAndUsage };
   const message =
     'The lookup found its lost write, but its later writes to that target were not sent. Send those.';
   return {
     ...applied,
-    ...own,
+    ...resultAndUsage,
     effect: 'partial',
     ranToEnd: false,
     error: { code: 'egress_blocked', message },

@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { destinationOf } from '../../channels/actions.js';
 import type { Outcome } from '../../shared/outcome.js';
-import { canProve, readLookup } from '../checks/lookup.js';
+import { canLookupProve, readLookup } from '../checks/lookup.js';
 import { networkContextOf } from '../network.js';
 import type { Step } from '../step.js';
 
@@ -16,14 +16,16 @@ export async function checkRefusal(given: Step, outcome: Outcome): Promise<Outco
   const { request, ledger, operation, timeouts, interrupted } = given;
   const { lookup } = request.recovery;
   if (!lookup || outcome.effect !== 'none' || outcome.basis !== 'reported') return outcome;
-  if (!canProve((await ledger.operations.get(operation.key)).baseline)) return outcome;
-  // A cancel stops the action, but not the check of its effect.
+  if (!canLookupProve((await ledger.operations.get(operation.key)).baseline)) return outcome;
+  // Ignore the cancel signal from here on: even after a cancel, Writ must find out whether the effect
+  // happened.
   const step = { ...given, cancelled: new AbortController().signal };
   let { reading, found } = await readLookup(step, lookup);
   const settleMs = settleMsOf(step) ?? 0;
-  // Refusals are common, so callers do not wait out a long settleMs. The effect's basis then stays `reported`.
-  const canSettle = settleMs === 0 || (settleMs <= timeouts.answerWithinMs && !outcome.isTransient);
-  if (reading.verdict !== 'present' && settleMs > 0 && canSettle) {
+  // Wait for settleMs and read again only if the wait is short, because refusals are common and the caller is
+  // waiting. Without the wait, "no effect" rests on the target's word, so its basis stays `reported`.
+  const canWaitToSettle = settleMs === 0 || (settleMs <= timeouts.answerWithinMs && !outcome.isTransient);
+  if (reading.verdict !== 'present' && settleMs > 0 && canWaitToSettle) {
     await sleep(settleMs, undefined, { signal: interrupted });
     ({ reading, found } = await readLookup(step, lookup));
   }
@@ -38,7 +40,7 @@ export async function checkRefusal(given: Step, outcome: Outcome): Promise<Outco
       reports,
     };
   }
-  return reading.verdict === 'absent' && canSettle
+  return reading.verdict === 'absent' && canWaitToSettle
     ? { ...outcome, basis: 'observed', summary: `${summary}, and the lookup shows no effect` }
     : outcome;
 }

@@ -8,7 +8,7 @@ import { oneLine } from '../../shared/text.js';
 import { perform } from '../attempt.js';
 import { failureOf } from '../checks/failure.js';
 import { runChecks } from '../checks/run-checks.js';
-import { afterSend, type Doubt, type Unresolved } from './doubt.js';
+import { type Doubt, fieldsAfterSend, type Unresolved } from './doubt.js';
 
 /** The time until which the first send's idempotency key makes a resend safe. Undefined if that send had no key. */
 export function keyValidUntil({ operation, recovery }: Doubt, { target }: Destination): number | undefined {
@@ -26,7 +26,7 @@ export function keyValidUntil({ operation, recovery }: Doubt, { target }: Destin
  */
 export async function resend(doubt: Doubt, notAfter: number): Promise<Unresolved | undefined> {
   const { step, recovery } = doubt;
-  const obstacle = await obstacleTo(doubt);
+  const obstacle = await obstacleToResend(doubt);
   if (obstacle) return obstacle;
   // Under an idempotency key the preconditions are not checked again, because the first send may have changed them.
   if (notAfter === Number.POSITIVE_INFINITY) {
@@ -56,17 +56,17 @@ export async function resend(doubt: Doubt, notAfter: number): Promise<Unresolved
     return undefined;
   }
 
-  // A refusal applies only to this send. The first send may still have had its effect.
+  // A refused resend does not resolve the doubt, because the first send may still have had its effect.
   const isRefused =
     outcome.refusal !== undefined || (outcome.effect === 'none' && outcome.ranToEnd && !outcome.isTransient);
   const wasArmed = doubt.recovery.sends.length > recovery.sends.length;
   if (wasArmed)
-    await doubt.record({ ...afterSend(outcome), refusal: isRefused ? outcome.summary : undefined });
+    await doubt.record({ ...fieldsAfterSend(outcome), refusal: isRefused ? outcome.summary : undefined });
   const why = `The last resend did not settle it: ${oneLine(problemOf(outcome), 300)}.`;
-  return (await obstacleTo(doubt)) ?? { why, isWorthRetrying: true };
+  return (await obstacleToResend(doubt)) ?? { why, isWorthRetrying: true };
 }
 
-async function obstacleTo({ step, recovery, seen }: Doubt): Promise<Unresolved | undefined> {
+async function obstacleToResend({ step, recovery, seen }: Doubt): Promise<Unresolved | undefined> {
   const { refusal, sends, notBefore } = recovery;
   if (refusal)
     return {

@@ -25,8 +25,9 @@ export async function putJobInDoubt({ ledger }: Step, operation: Operation, outc
 }
 
 /**
- * Stops a remote job: sends `recovery.cancel.action`, with effect at most once, and runs its `confirm` check. This
- * waits until `settledAt`, before which the original write may still be applied. NaN means that there is no such time.
+ * Stops a remote job: sends `recovery.cancel.action`, again only if the last send had no effect, and runs the
+ * `confirm` check. Until `settledAt` the target may still apply the original write, so this only asks to be
+ * called again then. NaN means that the write could be applied at any time.
  */
 export async function stopJob(doubt: Doubt, settledAt = 0): Promise<Unresolved | undefined> {
   const { step, operation } = doubt;

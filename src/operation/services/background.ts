@@ -9,16 +9,17 @@ import type { Step } from '../step.js';
 export function backgroundServices(step: Step): BackgroundServices {
   const { operation, request, ledger, artifacts, mutex } = step;
   const { key, tenant } = operation;
-  const starter = (): Promise<Operation> => ledger.operations.get(processKeyOf(request));
+  const startingOperation = (): Promise<Operation> => ledger.operations.get(processKeyOf(request));
   return {
     async lookUp() {
-      const { operationId, backgroundProcess, lastRead } = await starter();
+      const { operationId, backgroundProcess, lastRead } = await startingOperation();
       if (!backgroundProcess) throw new Error(`Operation ${operationId} has no background process`);
-      // A repeated step of this operation must read the same output again.
+      // If this operation made the last read, its step is being retried: start where that read started, so
+      // that no output is skipped.
       const unreadFrom = lastRead?.by === key ? lastRead.from : (lastRead?.to ?? START);
       return { process: backgroundProcess, unreadFrom };
     },
-    secretsToMask: async () => secretsToMask(step, await starter(), request),
+    secretsToMask: async () => secretsToMask(step, await startingOperation(), request),
     takeTurn: (work) => mutex.take(`reading ${processKeyOf(request)}`, work),
     async recordRead(from, to) {
       await ledger.transitions.recordRead(processKeyOf(request), { by: key, from, to });

@@ -15,7 +15,8 @@ export function sessionServices(step: Step, sandbox: Sandbox): SessionServices {
   const { operation, request, egress } = step;
   const rightsFingerprint = (): string =>
     fingerprintOf(asJson([request.environment.network, operation.identity]));
-  // The proxy login stays the same for equal rights, because the process's HTTP clients remember it.
+  // Calls with the same identity and network rules get the same proxy password, because HTTP clients inside
+  // the long-lived process remember the password that they first saw.
   const open = async (processName: string): Promise<Network> => {
     const access = networkAccessOf(request.environment.network, egress.settings.targets);
     if (!access) return NO_NETWORK;
@@ -39,7 +40,7 @@ export function sessionServices(step: Step, sandbox: Sandbox): SessionServices {
 function takeTurn<T>(step: Step, sandbox: Sandbox, prefix: string, work: () => Promise<T>): Promise<T> {
   const { ledger, mutex, operation, cancelled, interrupted } = step;
   const { environmentKey } = operation;
-  const givenUp = AbortSignal.any([cancelled, interrupted]);
+  const stopWaiting = AbortSignal.any([cancelled, interrupted]);
   // This worker's mutex does not know of a call that an earlier worker sent, so the ledger is asked too.
   const isUnderWay = ({ state, recoveryToken }: Operation): boolean =>
     state === 'sent' && isObject(recoveryToken) && String(recoveryToken.name).startsWith(prefix);
@@ -47,11 +48,11 @@ function takeTurn<T>(step: Step, sandbox: Sandbox, prefix: string, work: () => P
     !environmentKey || !(await ledger.operations.busyIn(environmentKey)).some(isUnderWay);
   let hasBegun = false;
   const whenFree = async (): Promise<T> => {
-    await poll(isFree, givenUp);
+    await poll(isFree, stopWaiting);
     hasBegun = true;
     return work();
   };
-  return mutex.take(`${sandbox.id} ${prefix}`, whenFree, givenUp).catch((error) => {
+  return mutex.take(`${sandbox.id} ${prefix}`, whenFree, stopWaiting).catch((error) => {
     throw cancelled.aborted && !hasBegun ? cancelledBeforeStart() : error;
   });
 }

@@ -15,8 +15,9 @@ import { loadRequest } from '../step.js';
 export type Admission = { labels?: Labels } & (
   | { role: 'answered'; observation: Observation }
   /**
-   * A driver runs the operation's steps. A follower is a repeat of the request, and only waits for the outcome.
-   * `hasNews` means that the repeat brought the fresh ticket which a resend was waiting for.
+   * A `driver` workflow runs the operation's steps. A `follower` was started by a repeat of the request, and
+   * only waits for the outcome. `hasNews` means that the repeat brought the fresh ticket which a resend was
+   * waiting for. `isDuplicate` means that the repeat has a different operationId from the operation.
    */
   | {
       role: 'driver' | 'follower';
@@ -38,7 +39,8 @@ export async function admit(deps: ControlDependencies, input: unknown, run: Work
     isObject(input) && typeof input.submissionId === 'string' ? input.submissionId : undefined;
   const submission = submissionId ? await submissions.find(submissionId) : undefined;
   if (!submission) await deps.ledger.purges.rememberWorkflow(claimedTenantOf(input), run);
-  const verdict = submission?.verdict ?? (await judge(deps, submission ?? { request: input }, workflowId));
+  const verdict =
+    submission?.verdict ?? (await admitOrReject(deps, submission ?? { request: input }, workflowId));
   if (submissionId && submission) await submissions.recordVerdict(submissionId, verdict);
   const labelled = (labels: Labels): Pick<Admission, 'labels'> => (deps.hasLabels() ? { labels } : {});
   if ('rejection' in verdict) {
@@ -53,13 +55,14 @@ export async function admit(deps: ControlDependencies, input: unknown, run: Work
   const operation = await deps.ledger.operations.get(verdict.operationKey);
   const isDriver = operation.workflowId === workflowId;
   const hasNews = operation.recovery?.needsTicket === true && operation.status === 'running';
-  // The gateway waits on the ledger, so a repeat that came through the gateway needs no workflow to wait.
+  // A repeat that came through the gateway (it has a `submission`) is answered at once, even if the operation
+  // is unfinished. The gateway itself then waits on the ledger for the outcome.
   const isAnswered = isDriver
     ? isIn(operation, RELEASED)
     : isIn(operation, FINISHED) || (submission && !hasNews);
-  // A repeat gets no labels, so that a search finds each operation once.
-  const sentAs = isObject(input) && !submission ? String(input.operationId) : operation.operationId;
-  if (isAnswered) return { role: 'answered', observation: asAnswerTo(sentAs, observe(operation)) };
+  // A repeat that is answered here sets no search attributes, so a search in Temporal does not list it.
+  const sentOperationId = isObject(input) && !submission ? String(input.operationId) : operation.operationId;
+  if (isAnswered) return { role: 'answered', observation: asAnswerTo(sentOperationId, observe(operation)) };
   const { tenant, runId, actionType, ticket, status } = operation;
   return {
     ...labelled({
@@ -73,11 +76,11 @@ export async function admit(deps: ControlDependencies, input: unknown, run: Work
     operation: { key: operation.key, host: operation.host },
     remaining: remainingOf(operation, await loadRequest(deps, operation.key)),
     hasNews,
-    isDuplicate: sentAs !== operation.operationId,
+    isDuplicate: sentOperationId !== operation.operationId,
   };
 }
 
-async function judge(
+async function admitOrReject(
   deps: ControlDependencies,
   submission: Partial<Submission>,
   workflowId: string,

@@ -17,7 +17,7 @@ import { oneLine } from '../../shared/text.js';
 import { retryThroughOutage } from '../../stores/ledger/database/outage.js';
 import { isIn, UNANSWERED } from '../../stores/ledger/operations/states.js';
 import type { NewWrite } from '../../stores/ledger/operations/writes.js';
-import { actionWriteOf, assertNoSameInDoubt } from '../action-write.js';
+import { actionWriteOf, assertNoIdenticalWriteInDoubt } from '../action-write.js';
 import { type Attempt, perform, recover } from '../attempt.js';
 import { failureOf } from '../checks/failure.js';
 import { readLookup } from '../checks/lookup.js';
@@ -31,7 +31,8 @@ import type { Step } from '../step.js';
 
 const FIRST_PAUSE_MS = 200;
 const LONGEST_PAUSE_MS = 2000;
-const BEFORE_NEXT_ROUTE_MS = 1000;
+/** How long to retry a failing route when the capability has another automatic route to try. */
+const RETRY_BEFORE_FALLBACK_MS = 1000;
 
 /** Performs the action, or finds out how an earlier run of this step ended. This is safe to run again at any point. */
 export async function execute(step: Step): Promise<void> {
@@ -62,16 +63,17 @@ async function runRounds(step: Step): Promise<void> {
 async function takeOver(step: Step, round: number, recoveryToken: Json): Promise<void> {
   const { request, operation, ledger } = step;
   let found: Outcome | 'never_sent' | undefined = recoveryToken === null ? 'never_sent' : undefined;
-  // A background process gets its network from the task that supervises it.
+  // Do not reopen the network of a background process: the task that supervises it has done that.
   const network = async (): Promise<Network> =>
     step.supervised.has(operation.key) ? NO_NETWORK : reopenNetwork(step);
   await markUnansweredWritesLost(step);
   if (needsOfAction(request).sandbox && recoveryToken !== null)
     found = await recover(step, { ...attemptOf(step, round), network }, recoveryToken);
   if (found === 'never_sent') await ledger.transitions.retry(operation.key, round, recoveryToken);
-  // A host has one worker, which runs an operation's steps one at a time. So the earlier sender has died or finished.
+  // Record the recovered outcome, or else a lost answer. No answer can still arrive: a host has one worker,
+  // which runs an operation's steps one at a time, so the earlier sender has died or finished.
   else
-    await record(
+    await recordOutcome(
       step,
       round,
       found ?? answerLost(request.actionType, 'its worker stopped before the answer was recorded'),
@@ -86,7 +88,7 @@ async function tryRound(step: Step, round: number, triedForMs: number): Promise<
   // Only this process has the answer, so from here on the step waits out a ledger outage and does not fail.
   const outcome = await retryThroughOutage('Checking a refusal', () => checkRefusal(step, answered));
   const pauseMs = pauseBeforeRetry(step, outcome, triedForMs);
-  if (pauseMs === undefined) return record(step, round, outcome);
+  if (pauseMs === undefined) return recordOutcome(step, round, outcome);
   await retryThroughOutage('Recording an outcome', () => ledger.transitions.retry(operation.key, round));
   step.progress(`Trying again: ${oneLine(problemOf(outcome), 200)}`);
   await sleep(pauseMs, undefined, { signal: AbortSignal.any([cancelled, interrupted]) }).catch(() => {});
@@ -97,10 +99,11 @@ async function outcomeOfRound(step: Step, round: number): Promise<Outcome> {
   try {
     await checkBeforeStart(step, round);
     const write = await actionWriteOf(step);
-    if (write) await assertNoSameInDoubt(step, write);
+    if (write) await assertNoIdenticalWriteInDoubt(step, write);
     return await perform(step, attemptOf(step, round, write));
   } catch (error) {
-    // Once the action has started, only `takeOver` may decide its outcome.
+    // Rethrow if the action has started: it may have had an effect, and `takeOver` will find out on the
+    // retry.
     const { state } = await step.ledger.operations.get(step.operation.key);
     if (!(error instanceof WritError) || hasCode(error, 'store_unavailable') || state !== 'pending')
       throw error;
@@ -126,12 +129,12 @@ function pauseBeforeRetry(
   const limitMs = Math.min(request.timeoutMs, retryAfterMs ? request.timeoutMs : timeouts.retryForMs);
   const canFallBack =
     routing && untriedOf(routing).some(({ kind }) => kind !== 'person') && isFaultOfRoute(outcome);
-  return triedForMs + pauseMs < Math.min(limitMs, canFallBack ? BEFORE_NEXT_ROUTE_MS : limitMs)
+  return triedForMs + pauseMs < Math.min(limitMs, canFallBack ? RETRY_BEFORE_FALLBACK_MS : limitMs)
     ? pauseMs
     : undefined;
 }
 
-async function record(step: Step, round: number, own: Outcome): Promise<void> {
+async function recordOutcome(step: Step, round: number, own: Outcome): Promise<void> {
   await retryThroughOutage('Recording an outcome', async () => {
     const outcome = await withLostWrites(step, own);
     if (isDoubt(outcome)) await openDoubt(step, round, outcome);
@@ -170,10 +173,11 @@ function attemptOf(step: Step, round: number, write?: NewWrite): Attempt {
     by: 'action',
     round,
     sent: () => fault('execute.after-send'),
-    // A readiness check may use the server's own protocol, as pg_isready does. Its request is allowed to write anyway.
+    // A readiness check may use the server's own protocol, as pg_isready does. That lets the check write,
+    // which is harmless: the request that starts the environment may write there anyway.
     check: (checks) => runChecks(step, checks, { sharesLoopback: true }),
     async arm(recoveryToken) {
-      // During a shutdown, a command that started now would find its network gone.
+      // Start nothing during a shutdown: the command's proxy would close with this worker.
       step.interrupted.throwIfAborted();
       await assertMayStart(step);
       const sending = write && recoveryToken !== null ? { by: operation, write } : undefined;

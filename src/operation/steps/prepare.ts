@@ -88,11 +88,15 @@ async function provision(step: Step, signal: AbortSignal): Promise<Manifest> {
     lockfiles: isFilled
       ? await lockfilesOf(snapshots.tools)
       : (seeds.snapshot ?? seeds.template)?.manifest?.lockfiles,
-    // An environment writes to its own volumes, and a recorded hash would report those writes as drift.
+    // Record no volume hashes for a persistent environment. It writes to its volumes, so a later resume would
+    // report its own writes as drift (a difference from the saved manifest).
     volumes: request.binding ? undefined : contents,
   };
 }
 
+/**
+ * Puts the request's `workspace` into the sandbox: the git clone, then the archive, then the listed files.
+ */
 export async function fillWorkspace(step: Step, sandbox: Sandbox, signal: AbortSignal): Promise<void> {
   const { artifacts, operation, request, progress } = step;
   const { archive, files } = request.environment.workspace;
@@ -116,7 +120,7 @@ export async function fillWorkspace(step: Step, sandbox: Sandbox, signal: AbortS
   if (archive) {
     const artifact = await artifacts.describe(operation.tenant, archive);
     const stored = await artifacts.open(operation.tenant, artifact);
-    // An error in the pipeline reaches the reader through its last stream.
+    // The callback is empty because an error in the pipeline also reaches the reader of its last stream.
     await unpack(artifact.mime === 'application/gzip' ? pipeline(stored, createGunzip(), () => {}) : stored);
   }
   if (Object.keys(files).length > 0) await unpack(packFiles(await resolveFiles(step, files)));

@@ -29,7 +29,8 @@ export async function reconcile(given: Step): Promise<void> {
   const operation = await ledger.operations.get(key);
   if (!isIn(operation, IN_DOUBT)) return;
 
-  // A cancel stops the action, but not the check of its effect.
+  // Ignore the cancel signal from here on: even after a cancel, Writ must find out whether the effect
+  // happened.
   const step = operation.cancelRequestedAt ? { ...given, cancelled: new AbortController().signal } : given;
   const doubt = new Doubt(step, operation);
   const answerBy = Date.parse(operation.doubtedAt) + timeouts.answerWithinMs;
@@ -39,25 +40,27 @@ export async function reconcile(given: Step): Promise<void> {
     answerBy > Date.now() ? answerBy - Date.now() : timeouts.answerWithinMs,
   );
   try {
-    // A host has one worker, which runs an operation's steps one at a time. So any earlier resend from here has ended.
+    // Record that no send is in progress. A host has one worker, which runs an operation's steps one at a
+    // time, so any earlier resend from this host has ended.
     await doubt.record({ closedAt: doubt.recovery.closedAt ?? now(), nextLookupAt: undefined });
     const { silentSender } = doubt.recovery;
-    // A host stops being lost when a new worker starts there, or a person says that it is gone. Either way its send has
-    // ended.
+    // `silentSender` is a lost host that might still send the write. Clear it once that host is no longer
+    // `lost`: a new worker has started there, or a person has said that the host is gone.
     if (silentSender && (await ledger.hosts.find(silentSender))?.state !== 'lost')
       await doubt.record({ silentSender: undefined, closedAt: now() });
     const unresolved = await investigate(doubt).catch(unresolvedBy);
     if (!unresolved) return;
-    const nextAt = nextLookAt(doubt, unresolved);
+    const nextAt = nextTryAt(doubt, unresolved);
     const nextLookupAt = nextAt === undefined ? undefined : new Date(nextAt).toISOString();
-    const news = {
+    const recoveryChanges = {
       lookedAt,
       nextLookupAt,
       whyNotResent: oneLine(unresolved.why, 800),
       needsTicket: unresolved.needsTicket,
     };
-    if (nextAt !== undefined && nextAt < answerBy && !operation.observation) return await doubt.record(news);
-    doubt.recovery = { ...doubt.recovery, ...news };
+    if (nextAt !== undefined && nextAt < answerBy && !operation.observation)
+      return await doubt.record(recoveryChanges);
+    doubt.recovery = { ...doubt.recovery, ...recoveryChanges };
     await declareUnknown(doubt);
     // Everything is saved and a doubt may last for days, so the sandbox is destroyed unless a check needs it.
     if (!checksReadWorkspace(request)) await destroySandboxes(step);
@@ -81,7 +84,7 @@ function unresolvedBy(error: unknown): Unresolved {
  * When to try again. The pause grows with the age of the doubt. Undefined when only a person or a fresh ticket can
  * help.
  */
-function nextLookAt(
+function nextTryAt(
   { operation, recovery }: Doubt,
   { isWorthRetrying, retryAt }: Unresolved,
 ): number | undefined {
@@ -93,7 +96,10 @@ function nextLookAt(
   return Math.max(Math.min(usual, retryAt ?? usual), notBefore);
 }
 
-/** `lookingSince` is shown as `nextLookupAt` during a try. Without that field, callers would think that Writ has stopped trying. */
+/**
+ * Gives waiting callers the status `unknown`. If a try is still running, pass its start as `lookingSince`,
+ * which is shown as `nextLookupAt`. Without that field, callers would think that Writ has stopped trying.
+ */
 async function declareUnknown(doubt: Doubt, lookingSince?: string): Promise<void> {
   const { step, operation } = doubt;
   const { ledger, request } = step;

@@ -18,6 +18,7 @@ export async function release(step: Step): Promise<void> {
   await releaseInLedger(step, operation);
 }
 
+/** Marks the operation as released, and deletes its live output and short-lived secrets. */
 export async function releaseInLedger(
   { ledger, secrets, telemetry }: HostContext,
   { key, backgroundProcess }: Operation,

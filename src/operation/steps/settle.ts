@@ -70,7 +70,10 @@ async function signReceipt(
   return signer.sign(RECEIPT_TYPE, receiptOf(facts, observation, await ledger.artifacts.ofOperation(key)));
 }
 
-/** Runs before callers learn of the end, so that their next request finds the environment name and the volumes free. */
+/**
+ * Frees the name of an environment that failed to start, and the volumes of a sandbox that is not kept. This
+ * runs before callers learn of the end, so that their next request can use both.
+ */
 async function freeNamesAndVolumes(
   { environments, volumes }: Ledger,
   operation: Operation,

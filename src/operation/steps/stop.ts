@@ -3,8 +3,9 @@ import type { Dependencies } from '../dependencies.js';
 import { loadRequest, sandboxOf } from '../step.js';
 
 /**
- * Kills a cancelled action that runs apart from its worker, such as a command. The cancel is already in the ledger, so
- * an action that has not started never will, and a step that is sending a request sees the cancel there.
+ * Kills a cancelled action that runs outside the worker, such as a command. Other actions need no kill,
+ * because the cancel is already in the ledger: an action that has not started never will, and a step that is
+ * sending a request watches the ledger for the cancel.
  */
 export async function stop(deps: Dependencies, key: string): Promise<void> {
   const operation = await deps.ledger.operations.get(key);

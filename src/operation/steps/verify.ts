@@ -9,7 +9,8 @@ export async function verify(step: Step): Promise<void> {
   if (!remainingOf(operation, request).verify) return;
   await ledger.transitions.enter(operation.key, 'verify');
   const evidence = await runChecks(step, request.expectedEvidence, { result: operation.outcome?.result });
-  // The operation is about to be reported as cancelled, which promises that its processes are gone.
+  // Wait for the background process to end, because the status `cancelled` promises that every process is
+  // gone.
   if (step.cancelled.aborted) await awaitBackgroundEnd(step);
   await step.fault('verify.after-read');
   await ledger.transitions.recordEvidence(operation.key, evidence);

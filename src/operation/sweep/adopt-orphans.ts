@@ -40,12 +40,12 @@ export async function adoptOrphans(
   for (const { key, host, workflowId, status } of await operations.unreleased()) {
     await tasks.run(`Sweeping operation ${key}`, async () => {
       const operation = await operations.get(key);
-      // A queued operation has no step to run until it gets a host.
+      // Skip a queued operation: it has no step to run until it gets a host.
       if (operation.slot === 'waiting' && !isThorough) return;
       const hasWorkflow =
         (!isHandedOver(operation) && (await workflows.isOpen(workflowId))) ||
         (await workflows.isOpen(reconciliationId(key)));
-      // The operation may have ended normally while Temporal was being asked.
+      // Read the operation again: it may have ended normally while Temporal was being asked.
       const isOrphan = !hasWorkflow && !isIn(await operations.get(key), RELEASED);
       if (!isOrphan && !(isThorough && status === 'unknown')) return;
       await workflows.reconcile({ key, host });
@@ -58,7 +58,7 @@ export async function adoptOrphans(
       if (!(await workflows.isOpen(environmentTimerId(sandboxId)))) await wakeTimer({ key, host, sandboxId });
     });
   }
-  const hasSettled = (operation: Operation): boolean => {
+  const isEndedOrRechecked = (operation: Operation): boolean => {
     const lookedAt = operation.recovery?.lookedAt;
     const isStillUnknown = operation.status === 'unknown' && lookedAt !== undefined && lookedAt >= began;
     return isIn(operation, RELEASED) || isStillUnknown;
@@ -66,7 +66,7 @@ export async function adoptOrphans(
   const deadline = Date.now() + WAIT_FOR_RESTARTED_MS;
   if (isThorough)
     for (const key of woken)
-      await operations.watch(key, hasSettled, { timeoutMs: deadline - Date.now(), signal });
+      await operations.watch(key, isEndedOrRechecked, { timeoutMs: deadline - Date.now(), signal });
   const unknown = (await operations.unreleased()).filter(({ status }) => status === 'unknown').length;
   const all = await hosts.all();
   const idsOf = (...states: HostState[]): string[] =>

@@ -18,17 +18,17 @@ export async function applyRetention(
   await retention.deleteShortLivedRows(timeIn(-7 * DAY_MS));
   if (keepForMs !== undefined) {
     const before = timeIn(-keepForMs);
-    const needed: string[] = [];
+    const urisInUse: string[] = [];
     for (const { key } of await operations.unreleased())
-      needed.push(...urisIn(await operations.routeOf(key)));
+      urisInUse.push(...urisIn(await operations.routeOf(key)));
     while (!signal.aborted) {
-      const count = await retention.expireOperations(before, needed);
+      const count = await retention.expireOperations(before, urisInUse);
       if (count === 0) break;
       operationsExpired += count;
-      // SQLite calls never yield to the event loop, and heartbeats must still be sent.
+      // Yield to the event loop, so that heartbeats are still sent: SQLite calls never yield.
       await new Promise(setImmediate);
     }
-    await retention.expireUploads(before, needed);
+    await retention.expireUploads(before, urisInUse);
     await retention.expireApprovals(before);
   }
   const tasks = new SweepTasks(signal);

@@ -32,8 +32,8 @@ export function compare(expectations: Expectations, result: Json): Comparison {
       values.length === 0
         ? isDeepStrictEqual(conditions, { exists: false })
         : values.every((value) => satisfies(value, conditions));
-    const seesPart = nodes.some(isCutText) || mayReachCutField(path, result);
-    if (seesPart && !(holds && provableFromPart(conditions, values.length))) {
+    const isTruncated = nodes.some(isCutText) || mayReachCutField(path, result);
+    if (isTruncated && !(holds && provableDespiteTruncation(conditions, values.length))) {
       throw new WritError(
         'evidence_unavailable',
         `${path} is too long to be compared whole. Make the probe print less, or compare a hash.`,
@@ -52,8 +52,8 @@ export function findItems({ in: list, where }: NonNullable<Check['find']>, resul
       `${list} is too long to be searched whole. Make the probe list less.`,
     );
   const items = nodesAt(list, result).map((node) => node.value as Json);
-  // A path that selects the list itself stands for its items. Otherwise nothing would match, which would
-  // wrongly prove that the item is absent.
+  // Flatten, so that `$.body.orders` works like `$.body.orders[*]`. Otherwise no item would match, which
+  // would wrongly prove that the item is absent.
   return items.flat().filter((item) => compare(where, item).passed);
 }
 
@@ -100,10 +100,10 @@ function includes(value: Json, part: Json): boolean {
 
 /** Whether the node is a `text` field that has `truncated: true` beside it. */
 function isCutText({ location, root }: JSONPathNode): boolean {
-  const holder = location
+  const parent = location
     .slice(0, -1)
     .reduce<unknown>((value, step) => (value as Record<string, unknown>)[step], root);
-  return location.at(-1) === 'text' && isObject(holder) && holder.truncated === true;
+  return location.at(-1) === 'text' && isObject(parent) && parent.truncated === true;
 }
 
 /** The fields that may be incomplete in a result that is `truncated`. */
@@ -118,6 +118,6 @@ function mayReachCutField(path: string, result: Json): boolean {
 /**
  * Whether a match on truncated data still proves the conditions. That holds only for `exists` and `contains`.
  */
-function provableFromPart({ exists, contains, ...others }: Conditions, selected: number): boolean {
+function provableDespiteTruncation({ exists, contains, ...others }: Conditions, selected: number): boolean {
   return selected > 0 && Object.keys(others).length === 0 && (contains === undefined || selected === 1);
 }

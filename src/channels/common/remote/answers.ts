@@ -48,6 +48,7 @@ export async function spoolDecoded(
   return spoolMasked(context, 'body.txt', decoded());
 }
 
+/** The size of a file in the spool, and the URI that it will have once `persist` has stored it. */
 export function describeSpooled(
   { attempt, output }: ChannelContext,
   name: string,

@@ -14,7 +14,7 @@ const CANCEL_GRACE_MS = 2000;
 
 const TRANSIENT_ERRNOS = ['ECONNREFUSED', 'ECONNRESET', 'EPIPE', 'ETIMEDOUT', 'EHOSTUNREACH', 'ENETUNREACH'];
 
-/** A failure that a retry may not meet again. */
+/** A temporary failure, such as a dropped connection, which is worth a retry. */
 export class TransientError extends Error {}
 
 /**

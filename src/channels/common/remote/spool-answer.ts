@@ -6,12 +6,13 @@ import { MiB } from '../../../shared/limits.js';
 import type { ChannelContext } from '../../channel.js';
 
 const TRY_AGAIN_MS = 250;
-/** A larger answer may itself be filling the disk, so it fails instead of waiting for space. */
+/** Only an answer up to this size waits for disk space. A larger answer may itself be filling the disk. */
 const WAITS_UP_TO_BYTES = MiB;
 
 /**
- * Writes a target's answer to the spool, and returns the file's path. The answer may be the only proof of an
- * effect, so on a full disk the write is retried until the action's time limit.
+ * Writes a target's answer to the spool (the local folder where output waits to be stored), and returns the
+ * file's path. The answer may be the only proof of an effect, so on a full disk the write is retried until
+ * the action's time limit.
  */
 export async function spoolAnswer(
   context: ChannelContext,

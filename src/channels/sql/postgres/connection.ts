@@ -65,10 +65,12 @@ export async function withConnection<T>(
       types: asText,
       pipeline: true,
       ssl: isSecure && { secureContext: context.egressClient.trustFor(target), rejectUnauthorized: true },
-      // pg calls `connect` itself, but this socket is already connected to an address that was checked.
+      // Replace `connect` with a stub. pg calls it, but this socket is already connected to an address that
+      // was checked.
       stream: () => Object.assign(socket, { connect: () => process.nextTick(() => socket.emit('connect')) }),
     });
-    // pg fills empty `options` from PGOPTIONS, and PgBouncer refuses a login that has any.
+    // Reset `options`, because pg fills an empty value from PGOPTIONS, and PgBouncer refuses a login that has
+    // options.
     Object.assign(internalsOf(client).connectionParameters, { options: login.options });
     client.on('error', () => {});
     const hangUp = (): void => void socket.destroy();
@@ -155,10 +157,10 @@ function meter(client: pg.Client, { count }: MeteredConnection): void {
   });
   connection.stream.on('data', ({ length }: Buffer) => {
     sinceRow += length;
-    const cut = (error: Error): void => void connection.stream.destroy(error);
-    count('receivedBytes', length).catch(cut);
+    const dropConnection = (error: Error): void => void connection.stream.destroy(error);
+    count('receivedBytes', length).catch(dropConnection);
     if (sinceRow > limits.messageBytes)
-      cut(
+      dropConnection(
         new WritError(
           'output_limit',
           `A row is larger than ${formatBytes(limits.messageBytes)}. Select less of it.`,

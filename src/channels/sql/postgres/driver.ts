@@ -37,7 +37,7 @@ function sessionOn(connection: Connection, context: SqlContext): SqlSession {
       await client.query(`BEGIN READ ${mayWrite ? 'WRITE' : 'ONLY'}; ${settingsFor(timeoutMs)}`);
     },
     async run(statement, signal, onRow) {
-      // Before PostgreSQL 16, a RESET in an earlier statement switches read-only off.
+      // Set read-only mode again: before PostgreSQL 16, a RESET in an earlier statement switches it off.
       if (isReadOnly && hasRun) await client.query('SET TRANSACTION READ ONLY');
       hasRun = true;
       return run(statement, client, signal, onRow, context);
@@ -51,7 +51,8 @@ function sessionOn(connection: Connection, context: SqlContext): SqlSession {
 }
 
 /**
- * A SELECT, because after a transaction's first query PostgreSQL refuses to make the transaction read-write.
+ * The SQL that applies the transaction's settings. It is a SELECT and not a SET, because PostgreSQL refuses
+ * to make a transaction read-write after its first query.
  */
 function settingsFor(timeoutMs: number): string {
   return `SELECT pg_catalog.set_config(name, value, true) FROM (VALUES
@@ -86,7 +87,10 @@ async function run(
   return { command: ended.command, rowCount: ended.rowCount, columns: columnsOf(ended) };
 }
 
-/** A transaction gets an id only when it writes. No rollback undoes a change to a sequence. */
+/**
+ * Detects a write by the transaction having an id, which PostgreSQL assigns at the first write. Sequences are
+ * reported separately, because no rollback undoes a change to a sequence.
+ */
 async function findWrites({ queryRow }: Connection): ReturnType<SqlSession['findWrites']> {
   const { id } = await queryRow('SELECT pg_catalog.pg_current_xact_id_if_assigned() AS id');
   if (!id) return 'none';

@@ -16,7 +16,7 @@ export async function valuesOf({ query, params = [] }: Statement, client: pg.Cli
 function parameterTypesOf(text: string, client: pg.Client): Promise<number[]> {
   let types: number[] = [];
   return new Promise((resolve, reject) => {
-    // A pipelined connection takes only instances of pg.Query.
+    // Override the methods of a real pg.Query, because a pipelined connection accepts no other object.
     const describe = Object.assign(new pg.Query(text), {
       submit(connection: pg.Connection) {
         connection.once('parameterDescription', ({ dataTypeIDs }) => {

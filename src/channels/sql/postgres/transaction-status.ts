@@ -3,8 +3,8 @@ import type { SqlContext, TransactionMark, TransactionStatus } from '../driver.j
 import { type Connection, withConnection } from './connection.js';
 
 /**
- * Identifies one run of the server, and so changes whenever transaction ids may be reused. It includes the
- * statistics' reset time because crash recovery keeps the start time.
+ * A value that changes at every server restart, after which transaction ids may be reused. It includes the
+ * statistics' reset time, because crash recovery keeps the start time.
  */
 const SERVER_RUN = `extract(epoch FROM pg_catalog.pg_postmaster_start_time()) || '/' ||
   extract(epoch FROM pg_catalog.pg_stat_get_bgwriter_stat_reset_time())`;
@@ -17,7 +17,8 @@ const LINEAGE = `(SELECT system_identifier FROM pg_catalog.pg_control_system()) 
 
 const FLUSH_WITHIN_MS = 10_000;
 /**
- * Shorter behind a pooler, where writes that each wait for a second connection may have exhausted the pool.
+ * The time limit for the flush behind a connection pooler. It is short because each write waits for a second
+ * connection, so concurrent writes can exhaust the pool and block each other.
  */
 const POOLED_FLUSH_WITHIN_MS = 1000;
 
@@ -29,6 +30,7 @@ export type PostgresMark = TransactionMark & {
   lineage?: string;
 };
 
+/** Collects what recovery needs in order to ask later whether the current transaction committed. */
 export async function markOf(
   { queryRow, loginPid }: Connection,
   context: SqlContext,
@@ -38,7 +40,8 @@ export async function markOf(
     `SELECT pg_catalog.pg_current_xact_id() AS id, ${SERVER_RUN} AS run, pg_catalog.pg_backend_pid() AS pid`,
   );
   const withinMs = Number(pid) === loginPid ? FLUSH_WITHIN_MS : POOLED_FLUSH_WITHIN_MS;
-  // Aurora refuses the functions that read the log's position, and a role may lack the right to them.
+  // Go on without a lineage if this fails: Aurora refuses the functions that read the log's position, and a
+  // role may lack the right to call them.
   const lineage = await flushLog(context, timeLimit(withinMs, signal)).catch(() => undefined);
   return { id: String(id), serverRun: run ?? undefined, lineage };
 }
