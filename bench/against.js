@@ -44,7 +44,7 @@ try {
     if (nowMs > AT_MOST * earlierMs) process.exitCode = 1;
   }
   for (const stack of stacks) await must(stack, change('ready', 'destroy'));
-  console.log(table(lines));
+  console.log(table(lines).join('\n'));
 } finally {
   await Promise.all(stacks.map((stack) => stack.stop()));
 }
