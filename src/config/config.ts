@@ -59,8 +59,8 @@ export function configSchema(home: Home) {
           path: ['isolation'],
           message: 'can be vm only with a runtime that starts virtual machines, such as Kata',
         })
-        // Resolve the engine when the file is read, so a restarted worker keeps the engine that has its
-        // sandboxes.
+        // Choose the Docker engine once, when writ.yaml is read. A worker that is restarted then keeps the
+        // engine that has its sandboxes, even after `docker context use`.
         .transform(({ host, certPath, ...others }) => ({ ...others, ...locateEngine({ host, certPath }) })),
     }),
     browser: section({

@@ -18,7 +18,10 @@ const contextMetadata = z.object({
   Endpoints: z.object({ docker: z.object({ Host: z.string(), SkipTLSVerify: z.boolean().optional() }) }),
 });
 
-/** An endpoint that Writ cannot use is no error yet, since sandboxes may come from another provider. */
+/**
+ * The Docker engine's address, or why Writ cannot use it. That is not an error in the configuration, since
+ * sandboxes may come from another provider.
+ */
 export type EngineLocation = (EngineAddress | { whyNoEngine: string }) & {
   /** Neither writ.yaml nor DOCKER_HOST names the engine, so `docker context use` changes it. */
   followsContext?: boolean;
@@ -64,7 +67,7 @@ function addressOfContext(name: string, folder: string, certPath?: string): Engi
   return addressOf(source, Host, certPath ?? (existsSync(tlsFolder) ? tlsFolder : undefined));
 }
 
-/** As for `docker`, an endpoint may leave out tcp:// and the port. */
+/** Parses an engine's endpoint. As with the `docker` command, `tcp://` and the port are optional. */
 function addressOf(source: string, endpoint: string, certPath?: string): EngineAddress {
   if (/^unix:\/\/\/./.test(endpoint)) return { host: endpoint };
   const [, name, port = certPath ? 2376 : 2375] =
@@ -81,7 +84,7 @@ function readJson<Data>(file: string, schema: z.ZodType<Data>): Data | undefined
   try {
     return schema.parse(JSON.parse(readFileSync(file, 'utf8').trim() || '{}'));
   } catch (error) {
-    // A parser's message may quote the file, and config.json holds registry logins.
+    // Leave out the parser's message: it may quote the file, and config.json holds registry passwords.
     const isMalformed = error instanceof SyntaxError || error instanceof z.ZodError;
     throw new Error(
       `${file} ${isMalformed ? "is not in Docker's format" : `cannot be read (${messageOf(error)})`}`,

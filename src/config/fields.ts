@@ -15,6 +15,7 @@ export function orEmpty<Output>(schema: z.ZodType<Output>): z.ZodType<Output> {
   return z.preprocess((given) => given ?? {}, schema).prefault({});
 }
 
+/** A section of writ.yaml: it may be missing or empty, and may have no unknown keys. */
 export function section<Shape extends z.ZodRawShape>(shape: Shape): z.ZodType<z.output<z.ZodObject<Shape>>> {
   return orEmpty(z.strictObject(shape));
 }
@@ -47,6 +48,7 @@ export function fillVariables(text: string, encode = (value: string, _at: number
   });
 }
 
+/** Text in which each `${env:NAME}` is replaced by that environment variable. */
 export const withVariables = parsedBy((text) => fillVariables(text));
 
 /**

@@ -59,10 +59,7 @@ export function ensureHome(home: Home): void {
 }
 
 export interface Installation {
-  /**
-   * The id of this home's host. The first home to open a ledger also sets the installation's id to this
-   * value.
-   */
+  /** This host's id. The first host to open a ledger also gives its id to the whole installation. */
   id: string;
   ownerToken: string;
 }

@@ -80,7 +80,8 @@ export class CedarPolicy {
     this.#hasOperatorRules = files.length > 0;
     const own = readFileSync(new URL('./default.cedar', import.meta.url), 'utf8');
     const base = { name: "Writ's own policy", text: this.#hasOperatorRules ? own : own + PERMIT_ALL };
-    // Line ends must not change the version, and Cedar refuses a carriage return in a string.
+    // Normalise line ends, so that they do not change the version. Cedar also refuses a carriage return in a
+    // string.
     const all = [base, ...files].map(({ name, text }) => ({ name, text: text.replace(/\r\n?/g, '\n') }));
     const hash = sha256(JSON.stringify(all.map(({ text }) => text))).slice(0, 16);
     this.version = version ? `${version}+${hash}` : hash;
@@ -99,7 +100,7 @@ export class CedarPolicy {
    */
   decide(routes: ExecutionRequest[], caller: Caller): Decision {
     const grant = mergeGrants(routes.map((route) => needsOf(route, this.targets).grant));
-    const forApproval = new Set<string>();
+    const approvalReasons = new Set<string>();
     for (const route of routes) {
       for (const question of questionsOf(route, this.targets)) {
         const context = this.#contextOf(question, route, grant, caller);
@@ -108,10 +109,10 @@ export class CedarPolicy {
         const withoutApproval = denialReasons(false);
         const whenApproved = withoutApproval.length > 0 ? denialReasons(true) : [];
         if (whenApproved.length > 0) return { verdict: 'deny', reasons: whenApproved, grant };
-        for (const reason of withoutApproval) forApproval.add(reason);
+        for (const reason of withoutApproval) approvalReasons.add(reason);
       }
     }
-    return { verdict: forApproval.size > 0 ? 'approval' : 'allow', reasons: [...forApproval], grant };
+    return { verdict: approvalReasons.size > 0 ? 'approval' : 'allow', reasons: [...approvalReasons], grant };
   }
 
   #contextOf(
@@ -145,18 +146,18 @@ export class CedarPolicy {
       context,
       entities: [],
     });
-    const at = (reasons: string[]): string[] =>
+    const withActionAndTarget = (reasons: string[]): string[] =>
       reasons.map((reason) => `${oneLine(reason, 400)} (${action} at ${target})`);
-    if (answer.type === 'failure') return at(answer.errors.map((error) => error.message));
+    if (answer.type === 'failure') return withActionAndTarget(answer.errors.map((error) => error.message));
     const { decision, diagnostics } = answer.response;
     // Deny on an evaluation error, because Cedar would skip the failing rule even if it is a `forbid`.
     if (diagnostics.errors.length > 0)
-      return at(
+      return withActionAndTarget(
         diagnostics.errors.map(({ policyId, error }) => `${policyId} cannot be evaluated: ${error.message}`),
       );
     if (decision === 'allow') return [];
     const reasons = diagnostics.reason.map((id) => this.#reasons.get(id) ?? `${id} forbids it`).sort();
-    return at(reasons.length > 0 ? reasons : ['no rule permits it']);
+    return withActionAndTarget(reasons.length > 0 ? reasons : ['no rule permits it']);
   }
 
   #read({ name, text }: PolicySource['files'][number]): { id: string; rule: string; permits: boolean }[] {

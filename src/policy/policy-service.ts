@@ -19,7 +19,7 @@ import { bindRoute } from '../stores/ledger/operations/binding.js';
 import type { CedarPolicy, Decision } from './cedar-policy.js';
 import type { TicketSigner } from './ticket-signer.js';
 
-/** The lifetime of a ticket that must be expired when issued, even with the allowance for clock skew. */
+/** Makes a ticket that is already expired when issued, even with the allowance for clock skew. */
 const EXPIRED_TTL_SECONDS = -60;
 /** A tenant may have this many pending approvals even if its queue quota is smaller. */
 const MIN_PENDING_APPROVALS = 100;
@@ -41,26 +41,32 @@ export interface PolicyServiceSettings {
 export class PolicyService {
   constructor(private readonly settings: PolicyServiceSettings) {}
 
-  /** Policy is evaluated on every call, so an approval never overrides a rule that was added later. */
+  /**
+   * Returns a ticket, or the approval that the request is waiting for, or throws `policy_denied`. Policy is
+   * evaluated on every call, so an approval never overrides a rule that was added later.
+   */
   async issue(ticketRequest: TicketRequest): Promise<{ ticket: string } | { approval: ApprovalListing }> {
     const { policy, ledger, targets } = this.settings;
     const { sent, request, identity, actor, ttlSeconds } = ticketRequest;
     const routes = await this.#routesOf(ticketRequest);
     const parsed = await Promise.all(routes.map(parseRouteWithinTime));
-    const byRules = policy.decide(parsed, { identity, token: actor.name, ttlSeconds });
+    const cedarDecision = policy.decide(parsed, { identity, token: actor.name, ttlSeconds });
     const denial = await findDirectWrite(ledger.operations, identity.tenant, sent, parsed, targets);
-    const decision: Decision = denial ? { ...byRules, verdict: 'deny', reasons: [denial] } : byRules;
+    const decision: Decision = denial
+      ? { ...cedarDecision, verdict: 'deny', reasons: [denial] }
+      : cedarDecision;
     if (decision.verdict === 'allow') return this.#sign(ticketRequest, decision, ttlSeconds);
 
     const earlier = await ledger.operations.find(identity.tenant, request.operationId);
-    // A repeat only fetches the earlier result, so it gets an expired ticket, which can read but not start
-    // anything.
+    // Policy does not allow the request outright. If it repeats an earlier operation, issue an expired
+    // ticket, which can fetch that operation's result but cannot start anything. An operation that is waiting
+    // for a fresh ticket in order to resend does not count, since it needs a real one.
     const isRepeat =
       earlier && earlier.status !== 'rejected'
         ? !earlier.recovery?.needsTicket || earlier.operationId !== request.operationId
-        : await this.#repeatsEffect(ticketRequest, parsed, decision);
+        : await this.#isDuplicateCall(ticketRequest, parsed, decision);
     if (isRepeat) return this.#sign(ticketRequest, decision, EXPIRED_TTL_SECONDS);
-    if (decision.verdict === 'approval') return this.#underApproval(ticketRequest, decision, routes);
+    if (decision.verdict === 'approval') return this.#issueOnceApproved(ticketRequest, decision, routes);
 
     const details = {
       identity,
@@ -80,8 +86,11 @@ export class PolicyService {
     );
   }
 
-  /** Whether admission will return an earlier operation's result, so that this request needs no approval. */
-  async #repeatsEffect(
+  /**
+   * Whether admission will start nothing for this capability call, because the call duplicates an earlier one
+   * or conflicts with it. Nobody then needs to approve the call.
+   */
+  async #isDuplicateCall(
     { request, identity }: TicketRequest,
     routes: ExecutionRequest[],
     { verdict }: Decision,
@@ -89,9 +98,10 @@ export class PolicyService {
     const effect = effectIdentityOf(request, routes, identity, this.settings);
     if (!effect) return false;
     try {
-      const first = await this.settings.ledger.operations.firstOf(effect);
-      // A denied caller may learn only about its own earlier call.
-      return first !== undefined && (verdict === 'approval' || first.callId === effect.callId);
+      const original = await this.settings.ledger.operations.findOriginal(effect);
+      // If policy denies the call, match only the caller's own earlier call, so as not to reveal another
+      // caller's result.
+      return original !== undefined && (verdict === 'approval' || original.callId === effect.callId);
     } catch (error) {
       if (!hasCode(error, 'operation_conflict', 'write_in_doubt')) throw error;
       return verdict === 'approval';
@@ -111,7 +121,7 @@ export class PolicyService {
     );
   }
 
-  async #underApproval(
+  async #issueOnceApproved(
     ticketRequest: TicketRequest,
     decision: Decision,
     routes: JsonObject[],
@@ -138,8 +148,8 @@ export class PolicyService {
     );
     if (approval.state === 'denied') throw approvalDenied(approval);
     if (approval.state !== 'approved') return { approval };
-    const leftSeconds = Math.floor((Date.parse(approval.expiresAt) - Date.now()) / 1000);
-    return this.#sign(ticketRequest, decision, Math.min(ttlSeconds, leftSeconds), {
+    const remainingSeconds = Math.floor((Date.parse(approval.expiresAt) - Date.now()) / 1000);
+    return this.#sign(ticketRequest, decision, Math.min(ttlSeconds, remainingSeconds), {
       approvalId: approval.approvalId,
       plan,
     });

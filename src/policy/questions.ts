@@ -18,8 +18,9 @@ export interface Question extends PolicyFacts {
 }
 
 /**
- * One question for each part of the request that runs, at each target that the part can reach. Probes,
- * cancels and start commands are included, so that none of them can bypass a rule.
+ * One question for each part of the request that runs, at each target that the part can reach. The probes of
+ * its checks, its `recovery.cancel` and its environment's start command are included, so that none of them
+ * can bypass a rule.
  */
 export function questionsOf(request: ExecutionRequest, targets: Targets): Question[] {
   const { environment, recovery, capability } = request;
@@ -28,7 +29,7 @@ export function questionsOf(request: ExecutionRequest, targets: Targets): Questi
   const networkGrants = network ? grantsOf(network) : [];
   const networkContext = { targets, network: environment.network, isPersistent: isPersistent(request) };
 
-  const ask = (action: Action, part: Question['part'], more: Grant[]): Question[] => {
+  const questionsFor = (action: Action, part: Question['part'], extraGrants: Grant[]): Question[] => {
     const destination = destinationOf(action, networkContext);
     const { sandbox } = needsOfAction(action);
     const grants: Grant[] = [
@@ -36,7 +37,7 @@ export function questionsOf(request: ExecutionRequest, targets: Targets): Questi
         ? grantOf(destination.name, destination.writes && 'write', destination.target?.risk)
         : []),
       ...(sandbox ? [{ targets: ['sandbox'], scopes: [`sandbox:${sandbox}`], risk: 'low' as const }] : []),
-      ...more,
+      ...extraGrants,
     ];
     const details = {
       action: action.actionType,
@@ -46,11 +47,11 @@ export function questionsOf(request: ExecutionRequest, targets: Targets): Questi
     };
     return mergeGrants(grants).targets.map((target) => {
       const { risk, scopes } = mergeGrants(grants.filter((item) => item.targets.includes(target)));
-      const isOwn = part === 'action' && capability;
+      const isCapabilityAction = part === 'action' && capability;
       return {
         ...details,
         target,
-        risk: isOwn
+        risk: isCapabilityAction
           ? mergeGrants([
               { ...grant, risk },
               { ...grant, risk: capability.risk },
@@ -60,30 +61,39 @@ export function questionsOf(request: ExecutionRequest, targets: Targets): Questi
       };
     });
   };
-  const askAuxiliary = (action: Action, part: Question['part']): Question[] => {
-    const open =
+  const auxiliaryQuestionsFor = (action: Action, part: Question['part']): Question[] => {
+    const usableGrants =
       part === 'probe' ? networkGrants.filter(({ scopes }) => scopes[0]?.endsWith(':read')) : networkGrants;
-    return ask(action, part, needsOfAction(action).sandbox || action.actionType === 'http' ? open : []);
+    return questionsFor(
+      action,
+      part,
+      needsOfAction(action).sandbox || action.actionType === 'http' ? usableGrants : [],
+    );
   };
   const auxiliary = [
-    ...checksOf(request).flatMap(([, { probe }]) => askAuxiliary(probe, 'probe')),
-    ...(recovery.cancel ? askAuxiliary(recovery.cancel.action, 'cancel') : []),
-    ...(environment.start ? askAuxiliary(shellOf(environment.start), 'start') : []),
+    ...checksOf(request).flatMap(([, { probe }]) => auxiliaryQuestionsFor(probe, 'probe')),
+    ...(recovery.cancel ? auxiliaryQuestionsFor(recovery.cancel.action, 'cancel') : []),
+    ...(environment.start ? auxiliaryQuestionsFor(shellOf(environment.start), 'start') : []),
   ];
   // An action that reaches no target itself, such as `verify`, is still evaluated at the targets of its
   // checks.
-  const bare = (target: string): Grant => ({ targets: [target], scopes: [], risk: 'low' });
+  const grantWithoutScopes = (target: string): Grant => ({ targets: [target], scopes: [], risk: 'low' });
   const reachesNothing = !needsOfAction(request).sandbox && !destinationOf(request, networkContext);
-  const rest = grant.targets.filter(
+  const remainingTargets = grant.targets.filter(
     (name) => reachesNothing || !auxiliary.some(({ target }) => target === name),
   );
-  const own = ask(request, 'action', [...networkAccesses.flatMap(grantsOf), ...rest.map(bare)]);
-  const asCall = ({ command, path, ...item }: Question): Question => ({
+  const mainQuestions = questionsFor(request, 'action', [
+    ...networkAccesses.flatMap(grantsOf),
+    ...remainingTargets.map(grantWithoutScopes),
+  ]);
+  // A capability is evaluated twice: as the action that it expands to, and as the action `capability` with
+  // its input.
+  const asCapabilityCall = ({ command, path, ...item }: Question): Question => ({
     ...item,
     action: 'capability',
     input: capability?.input,
   });
-  return [...own, ...(capability ? own.map(asCall) : []), ...auxiliary];
+  return [...mainQuestions, ...(capability ? mainQuestions.map(asCapabilityCall) : []), ...auxiliary];
 }
 
 const shellOf = (command: string): Action => ({

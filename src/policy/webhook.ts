@@ -19,7 +19,7 @@ export async function announceNext(
   const approval = await approvals.nextToAnnounce(pauseFor, signal);
   if (!approval) return;
   const { approvalId, identity } = approval;
-  // Chat tools render `text` as markup, so it must contain nothing that a caller wrote.
+  // Put nothing that a caller wrote in `text`, because chat tools render it as markup.
   const text = `Writ waits for an approval: writ approvals show ${approvalId} --tenant ${identity.tenant}`;
   const body = JSON.stringify({ event: 'approval.requested', text, approval });
   const headers = new Headers({ 'Content-Type': 'application/json' });

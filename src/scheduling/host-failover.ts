@@ -4,8 +4,8 @@ import type { Operation } from '../stores/ledger/operations/operation.js';
 import { FINISHED, isIn, UNSENT } from '../stores/ledger/operations/states.js';
 
 /**
- * Handles a host that has missed its heartbeats. Puts its unsent operations back in the queue, and returns
- * them. Its other operations wait for the host, and give up their slots.
+ * Handles a host that has missed its heartbeats. Puts the operations that have begun nothing irreversible
+ * back in the queue, and returns them. The others wait for the host, and give up their slots.
  */
 export async function requeueUnsent({ failover }: Ledger, host: string): Promise<Operation[]> {
   const moved: Operation[] = [];
@@ -41,14 +41,15 @@ export async function giveUpHost(
 
 /**
  * Ends an environment whose sandbox is gone. The environment keeps its last snapshot, and can be resumed from
- * it. Returns false if the environment has yet to be opened, which another host can do.
+ * it. Returns false, and changes nothing, if the create, resume or fork that makes the sandbox has begun
+ * nothing irreversible: another host can still run that operation.
  */
 export async function loseEnvironment(
   { environments, failover, volumes }: Ledger,
   environment: PersistentEnvironment,
 ): Promise<boolean> {
   const { state, sandboxId, snapshot } = environment;
-  // A sandbox's id is the key of the operation that opens it.
+  // A sandbox's id is the key of the operation that creates the sandbox.
   if (state === 'provisioning' && (await failover.isUnsent(sandboxId))) return false;
   const ending = { to: 'destroyed', reason: 'lost' } as const;
   await volumes.release(sandboxId);
@@ -58,6 +59,7 @@ export async function loseEnvironment(
   return true;
 }
 
+/** Records that the background process of `owner` is gone. Its unanswered writes are now in doubt. */
 export async function loseBackgroundProcess({ failover, writes }: Ledger, owner: Operation): Promise<void> {
   await writes.markUnansweredLost(owner.key);
   await failover.endBackgroundProcess(owner);

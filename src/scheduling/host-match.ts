@@ -2,7 +2,7 @@ import { WritError } from '../shared/errors.js';
 import { type Host, type Requirements, shortfallOf } from '../shared/placement.js';
 import type { Place } from '../stores/ledger/operations/queue.js';
 
-/** The place that the host would give an operation. Undefined if the host cannot meet the requirements. */
+/** The host and sandbox provider that the operation would get here. Undefined if this host cannot run it. */
 export function placeOn(
   { id, offers }: Host,
   { sandbox, provider, host, asked }: Requirements,
@@ -22,6 +22,7 @@ export const allLowOnDisk = (): WritError =>
     'Every host that could run this is below sandbox.reserveDiskMb. Free some space and send the request again.',
   );
 
+/** The error for requirements that no host meets. It gives the reason for each host and provider. */
 export function noHostAble(hosts: Host[], { sandbox, provider }: Requirements): WritError {
   const reasons = hosts.flatMap(({ name, offers }) =>
     sandbox

@@ -25,7 +25,10 @@ export interface SkippedArtifact {
   reason: 'not_found' | 'symlink' | 'not_a_file' | 'unreadable' | 'too_large' | 'sandbox_lost';
 }
 
-/** The findings that are not guesses: a secret that Writ keeps, and the verdicts of the operator's scanner. */
+/**
+ * The findings that are not pattern matches: a secret that Writ stores, and the results of the operator's
+ * scanner.
+ */
 const CERTAIN_FINDINGS = ['known_secret', 'scanner_finding', 'scanner_failed'];
 
 /** Whether a file is quarantined only because some of its text looks like a credential. */

@@ -21,6 +21,7 @@ type AuditEvent =
   | 'volume.removed'
   | 'key.rotated';
 
+/** What a caller supplies for an audit entry. `appendAudit` adds the rest. */
 export interface AuditFact {
   event: AuditEvent;
   /** Absent for what Writ did by itself, and for a caller that used Temporal directly. */
@@ -84,7 +85,10 @@ export interface ChainExpectation {
   keys: KeyObject[];
   /** An entry that is already trusted. The lines begin after it. */
   after?: ChainEnd;
-  /** Entries that the log must still contain. */
+  /**
+   * Entries that the log must still contain, such as those of checkpoints kept elsewhere. They expose a cut
+   * tail.
+   */
   through?: ChainEnd[];
 }
 

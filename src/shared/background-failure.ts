@@ -1,6 +1,6 @@
 import { messageOf } from './errors.js';
 
-/** A task that is retried through an outage would otherwise fill the log. */
+/** The same message is logged at most this often, so that retries during an outage do not fill the log. */
 const REPEAT_AFTER_MS = 10_000;
 
 const recent = new Set<string>();

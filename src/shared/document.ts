@@ -6,14 +6,15 @@ import { parseYaml } from './yaml.js';
 
 /** Reads a YAML or JSON file's bytes into plain data. */
 export function parseDocument(bytes: Uint8Array, code: ErrorCode, what: string): unknown {
-  // YAML counts a lone CR as a line break, and this parser does not.
+  // Convert each CR to LF, because YAML counts a lone CR as a line break and this parser does not.
   const text = withoutJsonComments(decodeText(bytes, code, what).replace(/\r\n?/g, '\n'));
   try {
     const document = parseYaml(text, { merge: true, resolveKnownTags: false, logLevel: 'error' });
     if (document.errors[0]) throw pastingMistake(text) ?? slashComment(text) ?? document.errors[0];
     visit(document, {
       Scalar(key, { value, source = '', type, range }, path) {
-        // YAML reads such a comment as text, and joins it to the key or the document that follows.
+        // Refuse a `//` or `/*` comment. YAML would read it as text, and join it to the key or document that
+        // follows.
         const startsEntry = key === 'key' || path.length === 1;
         if (
           type === 'PLAIN' &&
@@ -34,7 +35,10 @@ export function parseDocument(bytes: Uint8Array, code: ErrorCode, what: string):
   }
 }
 
-/** A lazy match, since a greedy loop over millions of escapes would overflow the stack. */
+/**
+ * Matches a JSON string. The match is lazy, since a greedy loop over millions of escapes would overflow the
+ * stack.
+ */
 const STRING = /"[^\n]*?(?<!\\)(?:\\\\)*"/.source;
 const STRING_OR_COMMENT = new RegExp(`${STRING}|(//.*|/\\*[^]*?\\*/)`, 'g');
 
@@ -45,7 +49,8 @@ function withoutJsonComments(text: string): string {
     comment ? match.replace(/./g, ' ') : match,
   );
   try {
-    // Trailing commas are as common as comments, and the YAML parser accepts them.
+    // Test whether the rest is JSON. Ignore trailing commas, which are common and which the YAML parser
+    // accepts.
     JSON.parse(blanked.replace(/,(?=\s*[\]}])/g, ''));
     return blanked;
   } catch {

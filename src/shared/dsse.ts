@@ -22,6 +22,7 @@ function signedBytes(type: string, payload: Buffer): Buffer {
 export const keyIdOf = (publicKey: KeyObject): string =>
   sha256(publicKey.export({ type: 'spki', format: 'der' }));
 
+/** Signs the content. Nothing is encrypted. */
 export function seal(payloadType: string, content: object, privateKey: KeyObject): Envelope {
   const payload = Buffer.from(JSON.stringify(content));
   const sig = sign(null, signedBytes(payloadType, payload), privateKey).toString('base64');

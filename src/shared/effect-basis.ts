@@ -10,7 +10,10 @@ const basisByResolver: Record<Resolution['by'], EffectBasis | undefined> = {
   resend: undefined,
 };
 
-/** How an effect is known. `evidence` must be all of the request's checks, or empty if some were not read. */
+/**
+ * How the effect is known: Writ `observed` it, the action `reported` it, or a person `stated` it. `evidence`
+ * must be the results of all of the request's checks, or empty if some were not run.
+ */
 export function basisOf(
   { effect, basis }: Pick<Outcome, 'effect' | 'basis'>,
   evidence: CheckResult[],

@@ -87,7 +87,7 @@ export interface Failure {
 /** An expected failure. Its message says what went wrong and what to do next. */
 export class WritError extends Error {
   override readonly name = 'WritError';
-  /** Set by the SDK. Sending the request again under this id repeats nothing. */
+  /** Set by the SDK. It is safe to send the request again with this id: the action will not run twice. */
   declare operationId?: string;
   readonly #approvalId?: string;
   readonly #problem?: string;

@@ -42,7 +42,7 @@ export function parsedBy<Value>(parse: (text: string) => Value): z.ZodType<Value
 
 const OVERLONG_HOST = /^[^:]*:[/\\\s]*[^/\\\s?#][^/\\?#]{1024}/;
 
-/** A URL that is not normalised, since that would percent-encode the braces of a placeholder. */
+/** A URL, kept as it was typed. Normalising it would percent-encode the braces of a `{{placeholder}}`. */
 export const webAddressAsTyped = z
   .string('must be an http:// or https:// URL')
   // Check the length first: parsing takes quadratic time on a host name that is not ASCII.

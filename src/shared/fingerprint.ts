@@ -18,8 +18,8 @@ export const plainFingerprintOf = (request: object): string =>
   fingerprintOf({ ...request, operationIdGenerated: undefined });
 
 /**
- * Compares regardless of `operationIdGenerated`, so that a caller can resend a request under its generated
- * id.
+ * Whether the request has this fingerprint, with any value of `operationIdGenerated`. A caller can thus
+ * resend a request under the id that was generated for it.
  */
 export function hasFingerprint(request: object, fingerprint: string): boolean {
   return [undefined, true, false].some(

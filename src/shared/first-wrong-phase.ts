@@ -11,8 +11,8 @@ const phaseOf: Partial<Record<ErrorCode, Phase>> = {
 };
 
 /**
- * The phase in which an operation first went wrong, if any. A lost answer counts, even after its doubt is
- * resolved.
+ * The phase in which an operation first went wrong, if any. A write that got no clear answer counts as going
+ * wrong, even if its outcome was found later.
  */
 export function firstWrongPhase(
   { error, recovery }: Observation,

@@ -4,7 +4,7 @@ import { type CheckResult, type Observation, streamNames } from './observation.j
 import type { RecoveryReport } from './recovery.js';
 import { CUT_MARK, shorten } from './text.js';
 
-/** Leaves room for `duplicate`, and for the line end that a CLI adds. */
+/** Leaves room for `"duplicate":true`, which is added later, and for the newline that the CLI prints. */
 const MAX_BYTES = limits.observationBytes - 20;
 const SHORTEST_TEXT = 200;
 const MOST_FIELDS = 16;
@@ -63,7 +63,9 @@ function cutResult(result: JsonObject, textLength: number, listLength: number): 
   return truncated ? { ...kept, truncated } : kept;
 }
 
-/** A target's data keeps its shape where it can. An object that is still too large becomes cut text. */
+/**
+ * Shortens lists and strings, and keeps their shape. An object that is too large becomes truncated JSON text.
+ */
 function cutValue(value: Json | undefined, textLength: number, listLength: number): Json | undefined {
   const brief = (text: string): string => shorten(text, textLength, CUT_MARK);
   if (Array.isArray(value)) return mapStrings(value.slice(0, listLength), brief);
@@ -78,7 +80,7 @@ function cutLookup(report: RecoveryReport, textLength: number): RecoveryReport {
   return isLong ? { ...report, lastLookup: { ...lastLookup, actual: {} } } : report;
 }
 
-/** Shortens the values that a check compared, for display. The verdict is not touched. */
+/** Shortens the values that a check compared, for display. `passed` does not change. */
 export function cutCheck(check: CheckResult, textLength: number): CheckResult {
   const brief = (values: JsonObject): JsonObject =>
     Object.fromEntries(

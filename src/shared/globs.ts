@@ -3,7 +3,8 @@ import picomatch from 'picomatch';
 import { RE2JS, RE2JSSyntaxException } from 're2js';
 
 /**
- * picomatch's lookaheads against empty, `.` and `..` segments. The paths that we match have no such segments.
+ * The lookaheads that picomatch adds to exclude empty, `.` and `..` segments. RE2 has no lookahead, so they
+ * are removed. That is safe because the paths that Writ matches have no such segments.
  */
 const SEGMENT_GUARDS = [
   String.raw`(?!(?:^|\/)\.{1,2}(?:\/|$))`,
@@ -16,13 +17,19 @@ const patternOf = (glob: string): string => posix.normalize(glob).replace(/\/$/,
 
 export const matchesEverything = (glob: string): boolean => patternOf(glob) === '**';
 
-/** The top-level names below which the globs can match. Returns only `.` if any name could match. */
+/**
+ * The top-level names below which the globs can match: `src/**` gives `src`. Returns only `.` if any name
+ * could match.
+ */
 export function rootsOf(globs: string[]): string[] {
   const firsts = globs.map((glob) => patternOf(glob).split('/')[0] ?? '');
   return firsts.some((first) => first === '.' || /[*?[{(\\|]/.test(first)) ? ['.'] : [...new Set(firsts)];
 }
 
-/** Also matches everything below a folder that the glob names, and a file whose name equals the glob's text. */
+/**
+ * Returns a test of a path against the glob. The glob `dist` also matches everything below `dist`, and
+ * `[id].js` also matches a file with exactly that name.
+ */
 export function matcherOf(glob: string): (path: string) => boolean {
   const pattern = patternOf(glob);
   const expressions = [pattern, `${pattern}/**`].map((variant) =>
@@ -34,7 +41,8 @@ export function matcherOf(glob: string): (path: string) => boolean {
 /** Compiles for RE2, which never backtracks. RE2 has no lookahead, so a glob with `!(...)` stays a RegExp. */
 function inLinearTime(expression: RegExp): { test(path: string): boolean } {
   const source = SEGMENT_GUARDS.reduce((text, guard) => text.replaceAll(guard, ''), expression.source);
-  // JavaScript reads each of these escapes as the plain character. RE2 refuses it, or gives it a meaning.
+  // Drop the backslash from escapes such as `\Q` and `\é`. JavaScript reads them as the plain character,
+  // while RE2 refuses them or gives them a meaning.
   const unescaped = source.replace(/\\(.)/gsu, (pair, next: string) =>
     next > '\x7f' || 'aACEpPQz'.includes(next) ? next : pair,
   );

@@ -31,7 +31,7 @@ export function mapStrings<T>(value: T, replace: (text: string) => unknown): T {
 
 type Indexed = Record<string | number, unknown>;
 
-/** A list's indexes stay numbers, since making a string of each is most of the cost of a walk. */
+/** An object's keys, or a list's indexes. Indexes stay numbers, since converting them to strings is slow. */
 const keysOf = (value: object): Iterable<string | number> =>
   Array.isArray(value) ? value.keys() : Object.keys(value);
 
@@ -66,6 +66,7 @@ export function findString(value: unknown, test: (text: string) => boolean): Pro
   return undefined;
 }
 
+/** One thing that is wrong with an input, and the path of the field. */
 export interface Flaw {
   path: PropertyKey[];
   message: string;

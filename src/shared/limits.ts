@@ -10,7 +10,10 @@ export const limits = {
   nestingDepth: 64,
   /** How long the gateway waits for the next bytes of a body. */
   bodyIdleMs: 30_000,
-  /** A comparison, a patch or the like that needs longer is restarted on a worker thread. */
+  /**
+   * Work whose cost a caller controls, such as a regular expression, moves to a worker thread after this
+   * long.
+   */
   mainThreadMs: 10,
   threadMs: 5000,
   threadMemoryMb: 512,
@@ -37,7 +40,9 @@ export const limits = {
   scannedBytes: 4 * MiB,
   observationBytes: 32 * KiB,
   previewBytes: 12 * KiB,
-  /** How much of a target's answer is kept for placeholders. The Observation shows less. */
+  /**
+   * How much of a target's answer is kept, for `{{$.path}}` placeholders to read. The Observation shows less.
+   */
   resultBytes: 512 * KiB,
   probePreviewBytes: 4 * MiB,
   patchedFileBytes: 16 * MiB,
@@ -51,7 +56,10 @@ export const limits = {
   egressRequests: 50_000,
   egressConnections: 512,
   redirects: 10,
-  /** A larger body is not compared, and counts as the same as any other body sent to its URL. */
+  /**
+   * For detecting a repeated write. A larger body is not compared, and counts as equal to any other sent to
+   * its URL.
+   */
   comparedBodyBytes: MiB,
   listedWrites: 10,
   sends: 30,
@@ -62,7 +70,7 @@ export const limits = {
   headerBytes: 64 * KiB,
   webSocketMessageBytes: 16 * MiB,
   packageIndexBytes: 256 * MiB,
-  /** A shorter secret would be found, and masked, in ordinary text. */
+  /** A shorter value is not masked, because it would also match ordinary text. */
   shortestSecretBytes: 6,
   secretBytes: 64 * KiB,
 } as const;

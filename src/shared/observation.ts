@@ -17,7 +17,10 @@ export const statuses = [
 ] as const;
 export type Status = (typeof statuses)[number];
 
-/** How the effect is known: Writ saw it, only the target or an exit code reports it, or a person stated it. */
+/**
+ * How the effect is known. `observed`: Writ saw it. `reported`: only the target's response or an exit code
+ * says so. `stated`: a person said so.
+ */
 export const effectBases = ['observed', 'reported', 'stated'] as const;
 export type EffectBasis = (typeof effectBases)[number];
 
@@ -97,7 +100,10 @@ export interface Observation {
   skippedArtifacts?: SkippedArtifact[];
   blocked: Block[];
   writesInDoubt?: LostWrite[];
-  /** Warnings from the proxy: what it allowed with reservations, held back, or could not reach. */
+  /**
+   * Warnings from the proxy, such as about a write that it refused to repeat or a host that it could not
+   * reach.
+   */
   warnings?: string[];
   /** Present when the status is `unknown`, and when a doubt was resolved. */
   recovery?: RecoveryReport;

@@ -5,7 +5,7 @@ import type { EffectBasis, LostWrite, StreamName } from './observation.js';
 import type { Usage } from './record.js';
 import { countOf } from './text.js';
 
-/** How an action ended, as its channel reports it. Only the evidence checks can verify that. */
+/** How an action ended, as its channel reports it. The evidence checks have not verified it. */
 export interface Outcome {
   effect: Effect;
   /** Default: `observed` for an effect of none, and else `reported`. */
@@ -20,7 +20,7 @@ export interface Outcome {
   usage?: Usage;
   /** A sandboxed process's output that the result points to, and that must be saved. */
   spooled?: { process: string; streams: StreamName[] };
-  /** A target's answers that must be saved, as paths in the operation's spool. */
+  /** A target's answers that must be saved, as paths in the operation's spool (a folder on the host). */
   answers?: string[];
   /** Files in the spool that the Observation lists as artifacts, such as screenshots. */
   reports?: { path: string; spooled: string }[];
@@ -32,7 +32,10 @@ export interface Outcome {
   retryAfterMs?: number;
   /** Set when the target answered a write with a failure. The operation ends with this error if the lookup shows no effect. */
   refusal?: Failure;
-  /** Set while a write through the proxy is lost: the action's own outcome, which is restored if a retry settles that write. */
+  /**
+   * The action's own outcome, kept while one of its writes through the proxy has no clear answer. It is
+   * restored if a retry of that write gets an answer.
+   */
   ending?: Pick<Outcome, 'effect' | 'summary' | 'ranToEnd' | 'error'>;
 }
 
@@ -46,6 +49,7 @@ export const problemOf = ({ problem, error, summary }: Outcome): string =>
 export const hasOutput = ({ spooled, answers, reports }: Outcome): boolean =>
   Boolean(spooled?.streams.length || answers?.length || reports?.length);
 
+/** The outcome of a write that got no clear answer. `cause` completes the sentence "It was sent, and …". */
 export function answerLost(what: string, cause: string): Outcome {
   const problem = `It was sent, and ${cause}`;
   const message = `${problem}. It may have had its effect, so do not send it under a new operationId: wait, or use \`writ reconcile\` or \`writ resolve\`.`;
@@ -58,7 +62,10 @@ export function answerLost(what: string, cause: string): Outcome {
   };
 }
 
-/** For a write that the target answered with a failure, which does not say whether anything changed. */
+/**
+ * The outcome of a write that the target answered with an error, such as a 500, that does not say whether
+ * anything changed.
+ */
 export function answeredInDoubt(outcome: Outcome, refusal: Failure): Outcome {
   const message = `${refusal.message} It may have had its effect, so do not send it again: wait, or use \`writ reconcile\` or \`writ resolve\`.`;
   return { ...outcome, effect: 'unknown', ranToEnd: false, error: { ...refusal, message }, refusal };

@@ -1,8 +1,8 @@
 import { bytesOfBase64 } from './text.js';
 
 /**
- * Reads a ticket's claim without verifying it. Use only for defaults and labels: admission verifies the
- * ticket.
+ * Reads one field (a JWT claim) of a ticket without checking the signature. Use it only for defaults and
+ * labels, never to authorize: admission verifies the ticket.
  */
 export function peekClaim(ticket: unknown, name: 'operationId' | 'tenant' | 'jti'): string | undefined {
   try {

@@ -11,16 +11,21 @@ export interface Offer {
   problem?: string;
 }
 
-/** `away` has missed its heartbeats. `lost` stayed away, so its work was given up. `gone` is confirmed dead. */
+/**
+ * An `away` host has missed its heartbeats. A `lost` host stayed away for `host.lostAfter`, so its work was
+ * moved or ended. A `gone` host was declared dead with `writ host forget`.
+ */
 export type HostState = 'up' | 'away' | 'lost' | 'gone';
 
 export interface Host {
   id: string;
   name: string;
   state: HostState;
+  /** How many operations the host runs at once. */
   slots: number;
   /** Best first. */
   offers: Offer[];
+  /** A draining host takes no new work, except work that needs a sandbox that is already there. */
   isDraining: boolean;
   isLowOnDisk: boolean;
   startedAt: string;
@@ -40,7 +45,10 @@ export interface Requirements {
   provider?: string;
   /** The host that has that sandbox. */
   host?: string;
-  /** The choice of the admitting worker's own host, which is fresher than that host's stored offers. */
+  /**
+   * Set when the admitting worker is itself a host, and has checked that it can run the operation. For that
+   * host, the scheduler uses this answer in place of the offers in the ledger, which may be out of date.
+   */
   asked?: { host: string; provider?: string };
 }
 
@@ -52,6 +60,7 @@ export interface TenantQuota {
 
 export interface Quotas {
   tenant: TenantQuota;
+  /** The quota for the operations that share a `runId`. */
   run: Partial<Omit<TenantQuota, 'environments'>>;
   tenants: Record<string, Partial<TenantQuota>>;
 }

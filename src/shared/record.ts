@@ -13,7 +13,7 @@ interface EnforcedLimit {
   enforcedBy: 'cgroup-v1' | 'cgroup-v2' | 'filesystem' | 'rlimit' | 'affinity' | 'watchdog';
 }
 
-/** Describes the sandbox that an action ran in. */
+/** Describes the sandbox that an action ran in: its provider, software, mounts and enforced limits. */
 export interface Manifest {
   provider: string;
   providerVersion: string;
@@ -26,7 +26,7 @@ export interface Manifest {
   /** Versions of the runtimes and browsers that are visible inside. */
   tools?: Record<string, string>;
   template?: string;
-  /** Whether the template's files are shared, and not copied. */
+  /** True if the template's files are mounted as an overlay that sandboxes share, and not copied in. */
   overlay?: boolean;
   /** The size of a template that is shared. */
   sharedBytes?: number;
@@ -39,7 +39,7 @@ export interface Manifest {
   /** A hash of the network's rules. */
   networkPolicy?: string;
   mounts: { path: string; writable: boolean }[];
-  /** A provider always reports `none`, because all traffic goes through the proxy. */
+  /** The request's network mode. A provider reports `none`, because the proxy is a sandbox's only way out. */
   network: 'none' | 'allowlist' | 'audited';
   limits: Record<'cpu' | 'memoryMb' | 'diskMb' | 'pids' | 'outputMb', EnforcedLimit>;
 }
@@ -53,6 +53,7 @@ export interface Usage {
   sampled?: boolean;
 }
 
+/** Who a request is for: the tenant, the agent or service (`subject`), and the end user (`onBehalfOf`). */
 export interface Identity {
   tenant: string;
   subject: string;
@@ -119,13 +120,13 @@ export interface OperationListing {
 export interface CapabilityListing {
   name: string;
   description?: string;
-  /** The declared risk. A target with a higher risk raises it for a call. */
+  /** The risk that the operator declared. A call that reaches a riskier target gets that target's risk. */
   risk: TicketClaims['risk'];
   /** A JSON Schema. */
   input: JsonObject;
   /** The business key's template, such as `{{input.orderId}}`. Each value has at most one effect. */
   key?: string;
-  /** How long the same call counts as a repeat. Absent where calls are never merged, as for a read. */
+  /** How long an identical call returns the first call's result. Absent if every call runs, as for a read. */
   repeatWindowMs?: number;
 }
 

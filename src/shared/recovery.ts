@@ -1,7 +1,7 @@
 import type { Effect } from './effect.js';
 import type { JsonObject } from './json.js';
 
-/** One reading of `recovery.lookup`. */
+/** One result of `recovery.lookup`, the query that asks a target whether a write had its effect. */
 export interface LookupReading {
   at: string;
   verdict: 'present' | 'absent' | 'inconclusive';
@@ -41,7 +41,7 @@ export interface Recovery extends Omit<RecoveryReport, 'sends'> {
   sends: { at: string; ticketId: string }[];
   /** When the last sender closed its connection, or was known dead. Absent while a resend is on its way. */
   closedAt?: string;
-  /** The target's Retry-After. */
+  /** No resend before this time, which comes from the target's Retry-After. */
   notBefore?: string;
   /** The target's answer to a resend that it refused. No further resend follows. */
   refusal?: string;
@@ -50,7 +50,10 @@ export interface Recovery extends Omit<RecoveryReport, 'sends'> {
   /** `recovery.cancel` is stopping a job that is known to have begun. */
   isJobKnown?: boolean;
   cancelSentAt?: string;
-  /** A host that was lost after it recorded its intent to send. The host may only be frozen, and still send. */
+  /**
+   * The id of a host that was lost after it recorded its intent to send. It may only be frozen, and still
+   * send later.
+   */
   silentSender?: string;
   /** The operation was in flight in a restored backup, so any number of unrecorded sends may have followed. */
   isRestored?: boolean;

@@ -1,6 +1,11 @@
+/**
+ * How one of a capability's routes (alternative actions) does its work, most reliable first. `structured` is
+ * an API call or the like, `dom` drives a browser by its elements, `visual` by coordinates, and `person`
+ * hands the task to a human.
+ */
 export type RouteKind = 'structured' | 'shell' | 'dom' | 'visual' | 'desktop' | 'person';
 
-/** How well a route does on each factor of the ranking, from 0 to 1. */
+/** A route's score on each factor of the ranking, from 0 (worst) to 1 (best). */
 export type Marks = Record<
   'determinism' | 'auditability' | 'security' | 'success' | 'latency' | 'cost',
   number

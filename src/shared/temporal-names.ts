@@ -5,17 +5,22 @@ export const DEFAULT_NAMESPACE = 'default';
 export const EXECUTION_WORKFLOW = 'execution';
 export const RECONCILIATION_WORKFLOW = 'reconciliation';
 export const ENVIRONMENT_WORKFLOW = 'environment';
+/** The periodic clean-up. It restarts operations that lost their workflow, and applies retention. */
 export const SWEEP_WORKFLOW = 'sweep';
 export const CANCEL_SIGNAL = 'cancel';
+/** Wakes a waiting `reconciliation` or `environment` workflow, so that it runs its next step now. */
 export const LOOK_SIGNAL = 'look';
+/**
+ * Tells a workflow that its operation's host has changed, so that it reads the host from the ledger again.
+ */
 export const MOVED_SIGNAL = 'moved';
 export const RESOLVE_UPDATE = 'resolve';
 export const CONTROL_QUEUE = 'writ';
 
-/** Steps that touch a sandbox go to the host that holds it. */
+/** A host's task queue, for the steps that touch a sandbox on that host. */
 export const hostQueue = (host: string): string => `writ-host-${host}`;
 
-/** Kills have their own queue, so that they never wait for a free slot. */
+/** Kills have their own task queue, so that they never wait behind the steps that they are meant to stop. */
 export const killQueue = (host: string): string => `writ-kill-${host}`;
 
 export const submissionWorkflowId = (
@@ -25,6 +30,7 @@ export const submissionWorkflowId = (
   submissionId: string,
 ): string => fitWorkflowId(`${tenant}/${operationId}`, `/${fingerprint.slice(0, 16)}/${submissionId}`);
 
+/** Whether `submissionWorkflowId` made this id for this tenant. */
 export const isSubmissionOf = (tenant: string, workflowId: string): boolean =>
   workflowId.startsWith(`${tenant}/`) && /.\/[0-9a-f]{16}\/[0-9a-f]{24}$/.test(workflowId);
 
@@ -79,7 +85,7 @@ export interface WorkflowRun {
   runId: string;
 }
 
-/** Keyword search attributes. */
+/** The Temporal search attributes that Writ sets on its workflows. All have the type Keyword. */
 export const labelNames = ['WritTenant', 'WritRun', 'WritAction', 'WritRisk', 'WritStatus'] as const;
 export type Labels = Partial<Record<(typeof labelNames)[number], string>>;
 

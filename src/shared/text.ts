@@ -30,6 +30,6 @@ export function countOf(count: number, noun: string): string {
   return `${count} ${noun}${count === 1 ? '' : 's'}`;
 }
 
-/** Avoids Buffer, since the SDK runs wherever fetch does. */
+/** Decodes base64 without Buffer, because the SDK also runs outside Node. */
 export const bytesOfBase64 = (text: string): Uint8Array =>
   Uint8Array.from(atob(text), (character) => character.charCodeAt(0));

@@ -22,10 +22,11 @@ export const ticketClaims = z.object({
   risk: z.enum(risks),
   policyVersion: z.string(),
   approvalId: z.string().optional(),
-  /** What the request's names stood for when it was approved. See `planOf`. */
+  /** With an approval: a hash of what was approved to run, and where. See `planOf`. */
   plan: z.string().optional(),
 });
 
 /** A ticket's claims. The signed token itself is never kept after admission. */
 export type TicketClaims = z.output<typeof ticketClaims>;
+/** What a ticket allows, or what a request needs: targets, scopes such as `forge:read`, and a risk level. */
 export type Grant = Pick<TicketClaims, 'targets' | 'scopes' | 'risk'>;

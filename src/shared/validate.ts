@@ -23,9 +23,11 @@ export function validate<Schema extends z.ZodType>(
 }
 
 /**
- * Parses with the one schema that `choose` picks for the input, so that only its errors are shown. `shapes`
- * only describe the input in the JSON Schema. Zod describes only schemas that it also parses with, so they
- * are put in a union after `anything`, which always matches first.
+ * A union that parses with only the schema that `choose` picks for the input, so that only that schema's
+ * errors are shown.
+ *
+ * `shapes` are the alternatives to list in the JSON Schema. Zod lists only schemas that it also parses with,
+ * so they are put in a union after `anything`, which always matches first.
  */
 export function chosenBy<Output>(
   shapes: z.ZodType[],
@@ -67,10 +69,10 @@ function flawsOf(issue: z.core.$ZodIssue): Flaw[] {
   if (issue.code === 'invalid_key') return issue.issues.flatMap(flawsOf).map(below);
   if (issue.code === 'invalid_union') {
     // When the input has the shape of just one alternative, only that alternative's errors are useful.
-    const near = issue.errors.filter(
+    const ofMatchingType = issue.errors.filter(
       (issues) => !issues.some((inner) => inner.code === 'invalid_type' && inner.path.length === 0),
     );
-    if (near.length === 1) return near.flat().flatMap(flawsOf).map(below);
+    if (ofMatchingType.length === 1) return ofMatchingType.flat().flatMap(flawsOf).map(below);
   }
   return [issue];
 }
@@ -82,6 +84,7 @@ export function tooManyValues(what: string): WritError {
   );
 }
 
+/** The error that lists each invalid field. `what` names the input, such as "The request". */
 export function refusal(flaws: Flaw[], code: ErrorCode, what: string): WritError {
   const lines = flaws
     .slice(0, FLAWS_SHOWN)

@@ -7,7 +7,7 @@ import { limits } from './limits.js';
 export function parseYaml(text: string, options: Parameters<typeof parseDocument>[1]): Document.Parsed {
   assertFewValues(text);
   const lineCounter = new LineCounter();
-  // The library's own check compares each key with every earlier one.
+  // Check for repeated keys below. The library's own check takes quadratic time.
   const document = parseDocument(text, { ...options, lineCounter, uniqueKeys: false });
   if (document.errors.length > 0) return document;
   visit(document, {
@@ -31,7 +31,7 @@ export function parseYaml(text: string, options: Parameters<typeof parseDocument
 /** Refuses an oversized document early. Lexing takes a small part of the time that parsing does. */
 function assertFewValues(text: string): void {
   if (text.length <= limits.requestValues) return;
-  // A value may follow both a comma and a colon, so each count is a lower bound by itself.
+  // Count commas and entries apart. In `{a: 1, b: 2}` one value follows both, so their sum would be too high.
   let commas = 0;
   let entries = 0;
   for (const token of new Lexer().lex(text)) {

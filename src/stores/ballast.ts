@@ -8,8 +8,8 @@ import { MiB } from '../shared/limits.js';
 const BALLAST_BYTES = 16 * MiB;
 
 /**
- * A file that reserves disk space, and is deleted when the disk is full. Even a request that frees space must
- * first be written to the ledger.
+ * A file that reserves disk space, and is deleted when the disk is full. That makes room for the ledger to
+ * accept a request that frees more space, such as destroying an environment.
  */
 export class Ballast {
   constructor(

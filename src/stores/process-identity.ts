@@ -3,8 +3,8 @@ import { hasErrno } from '../shared/errors.js';
 import { readIfExists } from './private-file.js';
 
 /**
- * How long a match is cached. Supervisors ask ten times a second, each `ps` costs a process, and no pid is
- * reused this soon.
+ * How long a pid that `ps` has matched is trusted without running `ps` again. Callers ask ten times a second,
+ * each `ps` starts a process, and no pid is reused this soon.
  */
 const TRUST_PID_FOR_MS = 1000;
 
@@ -25,7 +25,7 @@ export function isRunning(pid: number, commandLinePart: string): boolean {
   return isSame;
 }
 
-/** A text that changes as the process uses CPU. */
+/** The process's CPU time, as opaque text. Compare two readings to learn whether the process has run. */
 export function cpuTimeOf(pid: number): string {
   if (process.platform !== 'linux') return ps(pid, 'time');
   const afterName = readIfExists(`/proc/${pid}/stat`)?.split(') ').at(-1) ?? '';

@@ -81,8 +81,8 @@ export class Secrets {
   }
 
   /**
-   * Keeps a credential that was minted for an operation until its release, so that a later worker can mask
-   * it.
+   * Stores a short-lived credential, such as an OAuth token, until its operation is released. A worker that
+   * takes the operation over needs the value in order to mask it.
    */
   async rememberMinted(operationKey: string, value: string): Promise<void> {
     const sealed = await this.#seal([operationKey], value);
@@ -103,6 +103,7 @@ export class Secrets {
     await this.db.deleteFrom('mintedSecrets').where('operationKey', '=', operationKey).execute();
   }
 
+  /** Encrypts a browser profile's cookies and storage. `openLogin` decrypts them. */
   sealLogin({ tenant, user = WHOLE_TENANT, name }: ProfileAddress, state: LoginState): Promise<string> {
     return this.#seal(['profile', tenant, user, name], JSON.stringify({ version: 1, state }));
   }

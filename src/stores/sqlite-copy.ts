@@ -8,9 +8,11 @@ function connect(file: string): Libsql.Database {
 }
 
 /**
- * Makes a consistent copy of a database in WAL mode that another process is writing. `VACUUM INTO` would do,
- * but this SQLite refuses Temporal's schema. An open read keeps the write-ahead log from being reused while
- * the main file is copied, so writers wait only while the log is copied.
+ * Makes a consistent copy of a database in WAL mode that another process is writing. `VACUUM INTO` cannot be
+ * used, because this SQLite build refuses Temporal's schema.
+ *
+ * A read transaction stays open while the main file is copied, which keeps the write-ahead log from being
+ * reused. Writers are blocked only while the log itself is copied.
  */
 export function copySqlite(from: string, to: string): void {
   const reader = connect(from);

@@ -166,7 +166,9 @@ function ledgerSuite(connect) {
       });
     const identity = { tenant: 'local', subject: 'mcp' };
     const callId = callIdOf(identity, { name: 'order', input: { ref: 'called' } });
-    expect((await upgraded.operations.firstOf({ identity, callId, windowMs: 0 })).operationId).toBe('called');
+    expect((await upgraded.operations.findOriginal({ identity, callId, windowMs: 0 })).operationId).toBe(
+      'called',
+    );
     for (const id of ['refused', 'lost']) {
       await upgraded.doubts.resolve(await named(id), { effect: 'applied', reason: 'seen' }, 'admin');
       expect(observe(await named(id))).toMatchObject({ effect: 'applied', effectBasis: 'stated' });

@@ -6,21 +6,27 @@ const ago = (ms) => new Date(Date.now() - ms).toISOString();
 
 /** How many of twenty operations of the tenant `flood` get a place at once. */
 function placed({ hosts = ['a'], quota = { running: 64, queued: 1000 }, ...occupancy }) {
-  const all = { running: [], recent: [], queueing: [], active: ['flood', 'other'], ...occupancy };
+  const all = {
+    running: [],
+    recentlyPlaced: [],
+    waitingTenants: [],
+    activeTenants: ['flood', 'other'],
+    ...occupancy,
+  };
   const scheduler = new Scheduler(hosts.map(host), { tenant: quota, run: {}, tenants: {} }, all);
   return scheduler.placeAll(
     Array.from({ length: 20 }, (_, at) => ({ tenant: 'flood', runId: `r${at}`, requirements: {} })),
   ).length;
 }
 const afterOne = (times) => ({
-  queueing: ['flood'],
-  recent: [{ tenant: 'flood', placedAt: ago(900), ...times }],
+  waitingTenants: ['flood'],
+  recentlyPlaced: [{ tenant: 'flood', placedAt: ago(900), ...times }],
 });
 
 test.each([
-  ['alone, all', { active: ['flood'], queueing: ['flood'] }, 20],
+  ['alone, all', { activeTenants: ['flood'], waitingTenants: ['flood'] }, 20],
   ['beside another, a burst', {}, 4],
-  ['with a backlog, one for each host', { queueing: ['flood'], hosts: ['a', 'b'] }, 2],
+  ['with a backlog, one for each host', { waitingTenants: ['flood'], hosts: ['a', 'b'] }, 2],
   ['none while its last is being prepared', afterOne({}), 0],
   ['the next once its last is well under way', afterOne({ startedAt: ago(800) }), 1],
   ['the next once its last has long ended', afterOne({ startedAt: ago(880), finishedAt: ago(850) }), 1],

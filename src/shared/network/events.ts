@@ -60,6 +60,7 @@ export interface EgressEvent {
   warnings?: string[];
 }
 
+/** Requests to one host that the proxy refused, as an Observation shows them. */
 export interface Block {
   host: string;
   reason: BlockReason;

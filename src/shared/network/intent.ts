@@ -13,8 +13,8 @@ export interface Intent {
 }
 
 /**
- * Remembers the URLs that servers have advertised as git repositories. A git fetch is a POST, and counts as a
- * read only at such a URL.
+ * Remembers the URLs that servers have advertised as git repositories. A git fetch is a POST, which would
+ * count as a write. It counts as a read only at one of these URLs.
  */
 export class Repositories {
   readonly #fetchUrls = new Set<string>();
@@ -32,7 +32,10 @@ export class Repositories {
 
 export const isReadMethod = (method: string): boolean => method === 'GET' || method === 'HEAD';
 
-/** The request's method, and any method that it asks a web framework to use instead. */
+/**
+ * The request's method, and any override that a web framework may obey, such as `X-HTTP-Method-Override` or
+ * `?_method=`.
+ */
 export function methodsOf({ url, method, headers }: Intent): string[] {
   const overrides = Object.entries(headers)
     .filter(([name]) => /^x[-_](http[-_]method([-_]override)?|method[-_]override)$/.test(name))
@@ -46,7 +49,7 @@ export function isWrite(intent: Intent, reads: HttpTarget['reads'] = []): boolea
   const isRead = (method: string): boolean => {
     if (reads.some(({ methods, path }) => methods.includes(method) && matchesPath(path, url.pathname)))
       return true;
-    // A WebSocket starts as a GET, and then carries anything.
+    // A WebSocket counts as a write: it starts as a GET, but can then carry anything.
     if (/websocket/i.test(headers.upgrade ?? '')) return false;
     if (isReadMethod(method)) return !url.searchParams.getAll('service').includes('git-receive-pack');
     return method === 'POST' && repositories?.fetchesAt(url) === true;

@@ -22,7 +22,9 @@ function mediaTypeOf(contentType = ''): MIMEType | undefined {
   }
 }
 
-/** A byte order mark outranks the declared charset, as in a browser. With neither, or an unknown one, it is UTF-8. */
+/**
+ * Chooses a body's encoding as a browser does: by its byte order mark, else its declared charset, else UTF-8.
+ */
 export function decoderFor(contentType: string | undefined, head: Buffer): TextDecoder {
   const start = head.toString('hex', 0, 3);
   const [, marked] = Object.entries(BYTE_ORDER_MARKS).find(([mark]) => start.startsWith(mark)) ?? [];
@@ -46,6 +48,6 @@ export function isDownload(headers: BodyHeaders, head: Buffer): boolean {
   const type = mediaTypeOf(contentType)?.essence;
   if (/^\s*attachment/i.test(disposition) || (type && (!TEXT.test(type) || SCRIPT.test(type)))) return true;
   const text = decodeBody(head.subarray(0, SNIFFED_BYTES), contentType);
-  // The last character may be cut in two.
+  // Ignore the last character, which `head` may have cut in two.
   return text.includes('\0') || (!type && text.slice(0, -1).includes('\ufffd'));
 }

@@ -1,7 +1,7 @@
 /** A path in which `*` stands for any run of characters, slashes too. */
 export type PathPattern = string;
 
-/** One spelling for each path, so that `/%61dmin` is `/admin`. */
+/** Normalises percent-encoding, so that `/%61dmin` matches a rule for `/admin`. */
 export function canonicalPath(path: string): string {
   return path.replace(/%[0-9a-f]{2}/gi, (escaped) => {
     const character = String.fromCharCode(Number.parseInt(escaped.slice(1), 16));
@@ -26,7 +26,7 @@ function mayTraverse(path: string): boolean {
   return decoded.split(/[/\\;?#\p{Cc} ]/u).includes('..');
 }
 
-/** `pathname` must come from a parsed URL. */
+/** Never matches a path that could lead to a parent folder. `pathname` must come from a parsed URL. */
 export function matchesPath(pattern: PathPattern, pathname: string): boolean {
   return !mayTraverse(pathname) && matchesWildcard(pattern, canonicalPath(pathname));
 }

@@ -23,14 +23,16 @@ export interface PublicPlace {
   access?: 'read';
 }
 
-/** One entry of `network.allow`: `[METHOD[,METHOD] ]place[/path]`. */
+/**
+ * One entry of `network.allow`, such as `forge:read` or `GET example.com/docs/*`. `place` is its destination.
+ */
 export interface NetworkRule<Place = NamedPlace | PublicPlace> {
   place: Place;
   methods?: string[];
   path?: PathPattern;
 }
 
-/** Throws an Error whose message names the cause. */
+/** Parses `[METHOD[,METHOD] ]destination[/path]`. Throws an Error that says what is wrong with the text. */
 export function parseRule(text: string): NetworkRule {
   const words = text
     .split(',')
@@ -117,7 +119,10 @@ export const isOwnLoopback = (url: URL): boolean =>
 export const isIn = (address: IPv4 | IPv6, range: [IPv4 | IPv6, number]): boolean =>
   address.kind() === range[0].kind() && address.match(range);
 
-/** A CIDR range covers only literal addresses. Resolving a name to check it would already leak the name. */
+/**
+ * Whether a rule's `hosts` match this host. A CIDR range matches only literal addresses, because a DNS lookup
+ * for a name that is not allowed could itself carry data out.
+ */
 export function coversHost(hosts: string, host: string): boolean {
   if (hosts.startsWith('*.')) return host.endsWith(hosts.slice(1)) && !isAddress(host);
   if (!hosts.includes('/')) return host === hosts;

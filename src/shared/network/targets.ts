@@ -51,10 +51,13 @@ const common = {
   risk: z
     .strictObject({ read: z.enum(risks).default('low'), write: z.enum(risks).default('medium') })
     .prefault({}),
-  // No default: a target's settings are part of what an approval is bound to.
+  // No default, because an approval holds a hash of the target's settings, and a new field would change that
+  // hash.
   onlyCapabilities: z.boolean().optional(),
 };
+/** The longest that the target can take to apply a write after the connection has closed. */
 const settleMs = z.int().min(0).optional();
+/** What the response to every write must contain, for a target that reports failures with a 2xx status. */
 const success = expectations
   .refine(
     (given) => !findString(given, hasPlaceholder),
@@ -77,8 +80,11 @@ function kindsOfTarget(certificateFile: z.ZodType<string, string>) {
         ca,
         reads: z.array(parsedBy(parseRead)).default([]),
         ...credentialFields,
+        // Environment variables that get a dummy value, for tools that refuse to start without a token.
         placeholders: z.array(variableName).default([]),
+        // The secrets that a browser may type into this target's pages.
         logins: z.array(secretName).default([]),
+        // Whether a request that gets credentials may keep its Range header.
         ranges: z.boolean().default(false),
         inspect: z.boolean().default(true),
         idempotency: z.strictObject({ header: headerName, windowMs: z.int().min(1) }).optional(),
@@ -141,7 +147,7 @@ export type TargetOf<Kind extends Target['kind']> = Extract<Target, { kind: Kind
 export type HttpTarget = TargetOf<'http'>;
 export type Targets = Record<string, Target>;
 
-/** Throws an Error whose message names the cause. */
+/** Finds a target by name and kind. If there is none, throws an Error that lists the targets of that kind. */
 export function targetNamed<Kind extends Target['kind']>(
   targets: Targets,
   name: string,

@@ -4,23 +4,24 @@ import { spellingsOf, utf16SpellingsOf } from './spellings.js';
 const GRAM_BYTES = 4;
 const LONGEST_STRIDE = 32;
 const MASK = Buffer.from('*');
-/** A stream that pauses inside a token shows at most one byte less than this. */
+/** `unfinishedToken` ignores shorter text, so a paused stream can show up to 7 bytes of a secret. */
 const SHORTEST_TOKEN_BYTES = 8;
 const NEWLINE = 0x0a;
 
-const slotOf = (gram: number): number => Math.imul(gram, 0x9e3779b1) >>> 14;
-const SLOTS = 2 ** 18;
+const bucketOf = (gram: number): number => Math.imul(gram, 0x9e3779b1) >>> 14;
+const BUCKETS = 2 ** 18;
 
 /**
  * Finds and masks secret values. A mask is as long as what it hides, so lengths and offsets stay valid.
  *
- * The search reads four bytes at every stride. The stride is short enough to land inside any encoding of any
- * secret, so the cost hardly depends on how many secrets there are.
+ * Each encoding of a secret (a "spelling", such as its base64) is indexed by its 4-byte substrings ("grams").
+ * The search looks up one gram every `#stride` bytes. The stride is short enough to land inside any spelling,
+ * so the cost hardly depends on how many secrets there are.
  */
 export class KnownSecrets {
   readonly #values = new Set<string>();
-  readonly #places = new Map<number, { spelling: Buffer; mask: Buffer; offset: number }[]>();
-  #slots?: Uint8Array;
+  readonly #spellingsByGram = new Map<number, { spelling: Buffer; mask: Buffer; offset: number }[]>();
+  #usedBuckets?: Uint8Array;
   #stride = LONGEST_STRIDE;
   #margin = 0;
 
@@ -48,7 +49,7 @@ export class KnownSecrets {
   add(value: string): void {
     if (this.has(value) || Buffer.byteLength(value) < limits.shortestSecretBytes) return;
     this.#values.add(value);
-    this.#slots ??= new Uint8Array(SLOTS);
+    this.#usedBuckets ??= new Uint8Array(BUCKETS);
     const spellings = [
       ...spellingsOf(value).map((spelling) => ({ spelling, mask: MASK })),
       ...utf16SpellingsOf(value),
@@ -59,25 +60,25 @@ export class KnownSecrets {
       this.#margin = Math.max(this.#margin, spelling.length - 1);
       for (let offset = 0; offset < grams; offset++) {
         const gram = spelling.readInt32LE(offset);
-        this.#slots[slotOf(gram)] = 1;
-        const places = this.#places.get(gram) ?? [];
-        places.push({ spelling, mask, offset });
-        this.#places.set(gram, places);
+        this.#usedBuckets[bucketOf(gram)] = 1;
+        const candidates = this.#spellingsByGram.get(gram) ?? [];
+        candidates.push({ spelling, mask, offset });
+        this.#spellingsByGram.set(gram, candidates);
       }
     }
   }
 
   /** Returns a masked copy, or the same buffer if it holds no secret. The input is never changed. */
   mask(bytes: Buffer): Buffer {
-    const slots = this.#slots;
+    const usedBuckets = this.#usedBuckets;
     const stride = this.#stride;
     let masked = this.base?.mask(bytes) ?? bytes;
-    if (!slots) return masked;
+    if (!usedBuckets) return masked;
     const view = new DataView(bytes.buffer, bytes.byteOffset, bytes.length);
     for (let at = 0; at + GRAM_BYTES <= bytes.length; at += stride) {
       const gram = view.getInt32(at, true);
-      if (slots[slotOf(gram)] === 0) continue;
-      for (const { spelling, mask, offset } of this.#places.get(gram) ?? []) {
+      if (usedBuckets[bucketOf(gram)] === 0) continue;
+      for (const { spelling, mask, offset } of this.#spellingsByGram.get(gram) ?? []) {
         const start = at - offset;
         const end = start + spelling.length;
         if (offset >= stride || start < 0 || end > bytes.length) continue;
@@ -96,8 +97,9 @@ export class KnownSecrets {
   }
 
   /**
-   * How many bytes at the end must wait for the next chunk: the unfinished line, up to the margin. Holding
-   * back only a true prefix of a secret would let a workload guess the secret byte by byte.
+   * How many bytes at the end to hold back until the next chunk: the unfinished line, up to `margin`. This
+   * does not depend on the secrets' values. If only the start of a real secret were held back, a workload
+   * could guess the secret byte by byte, by watching which output is delayed.
    */
   undecided(bytes: Buffer): number {
     const tail = bytes.subarray(Math.max(0, bytes.length - this.margin));
@@ -105,9 +107,9 @@ export class KnownSecrets {
   }
 
   /**
-   * How many bytes at the end must wait even when their source is silent: a run of characters that is neither
-   * a plain word nor closed by punctuation. As in `undecided`, the answer does not depend on the secrets'
-   * values.
+   * How many bytes at the end to hold back even after the source has gone silent, because they could be the
+   * start of a secret. `sk_live_4eC3` is held, while `Downloading` and `Password:` are not. As in
+   * `undecided`, the answer does not depend on the secrets' values.
    */
   unfinishedToken(bytes: Buffer): number {
     const tail = bytes.subarray(Math.max(0, bytes.length - this.margin));

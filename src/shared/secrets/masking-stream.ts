@@ -5,7 +5,10 @@ import type { KnownSecrets } from './known-secrets.js';
 export const SILENCE_MS = 2000;
 
 interface MaskingOptions {
-  /** A stream that is not live always holds back the longest possible secret, with no time limit. */
+  /**
+   * A live stream passes on each finished line at once. Any other stream holds back enough bytes for the
+   * longest encoded secret, until more come or the stream ends.
+   */
   isLive: boolean;
   /** Called before any masked byte is passed on. An error that it throws fails the stream. */
   onFound?(): void;
@@ -46,7 +49,10 @@ export class MaskingStream extends Transform {
     done(error);
   }
 
-  /** Backpressure from a slow reader must not count as silence from the source. */
+  /**
+   * Passes on the held bytes, unless data is still buffered: the pause then comes from a slow reader, not the
+   * source.
+   */
   #onSilence(): void {
     if (this.destroyed || this.#held === 0) return;
     if (this.writableLength > 0 || this.readableLength > 0) this.#timer?.refresh();

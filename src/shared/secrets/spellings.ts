@@ -1,4 +1,4 @@
-/** What each common URL encoder leaves alone, beside letters, digits and `-_.`. */
+/** The characters that each common URL encoder leaves unescaped, besides letters, digits and `-_.`. */
 const URL_SAFE_SETS = ['~', '~/', "~!*'()", '*', '', "~!*'();/?:@&=+$,#"];
 
 const LINE_LENGTH = 76;
@@ -27,10 +27,11 @@ export function spellingsOf(value: string): Buffer[] {
     ...base64.flatMap((core) => [core.replaceAll('/', '\\/'), encodeURIComponent(core)]),
     ...base64.flatMap(wrapped),
     ...urlEncodings(bytes),
-    // A key is often shown line by line, indented, or with other line ends.
+    // Match each line of a private key by itself, since a key is often shown indented or with other line
+    // ends.
     ...value.split(/\r?\n/).filter(isKeyMaterial),
   ]);
-  // HTTP headers carry one byte for each character.
+  // Add the Latin-1 encoding, which HTTP headers use, if it differs from UTF-8.
   const inHeader = /^[\0-\x7f]*$|[^\0-\xff]/.test(value) ? [] : [Buffer.from(value, 'latin1')];
   return [...Array.from(texts, (text) => Buffer.from(text)), ...inHeader];
 }
@@ -60,7 +61,10 @@ function base64Cores(bytes: Buffer): string[] {
   );
 }
 
-/** MIME and the `base64` command break lines, at a place that depends on what came before the value. */
+/**
+ * The base64 text with line breaks at each possible position. MIME and the `base64` command wrap at 76
+ * columns, so the position depends on what came before the value.
+ */
 function wrapped(core: string, offset: number): string[] {
   if (core.length > LONGEST_WRAPPED) return [];
   const skipped = Math.ceil((offset * 4) / 3);

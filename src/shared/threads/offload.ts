@@ -20,7 +20,10 @@ interface OffloadOptions<Args> {
   timeoutMs?: number;
   /** The error for a task that exceeds its time or memory. It reads "SUBJECT takes more than ... ADVICE". */
   overLimit: { code: ErrorCode; subject: string; advice: string };
-  /** Whether to go to a thread at once. V8 cannot stop a built-in, such as `split`, halfway through a large input. */
+  /**
+   * Whether to skip the try on the main thread. The time limit cannot interrupt a built-in, such as `split`,
+   * on a large input.
+   */
   isLarge?(args: Args): boolean;
   /** If false, input that is not large runs to its end on the main thread. Default: true. */
   isStoppable?: boolean;

@@ -7,7 +7,9 @@ import { limits } from '../limits.js';
 import type { TaskCall } from './tasks.js';
 
 const IDLE_MS = 30_000;
-/** json-p3 passes a list's items as arguments, which takes eight bytes of stack for each. */
+/**
+ * A large stack, because json-p3 (JSONPath) passes a list's items as arguments, at eight bytes of stack each.
+ */
 const STACK_MB = 64;
 
 export type Reply =
@@ -34,7 +36,7 @@ export class ThreadPool {
     try {
       thread.postMessage(call);
       const [reply] = await once(thread, 'message', { signal });
-      // A task that was stopped halfway may have left its modules in any state.
+      // Do not reuse a thread whose task was stopped halfway: its modules may be in any state.
       if (reply.state === 'over-limit') void thread.terminate();
       else this.#release(thread);
       return reply;
@@ -50,7 +52,7 @@ export class ThreadPool {
     if (!thread) {
       const resourceLimits = { maxOldGenerationSizeMb: limits.threadMemoryMb, stackSizeMb: STACK_MB };
       const started = new Worker(new URL('./thread-main.js', import.meta.url), { resourceLimits });
-      // An abandoned thread may still emit an error, with no listener left.
+      // Ignore errors from a thread that is being terminated. With no listener, they would crash the process.
       return started.on('error', () => {});
     }
     clearTimeout(this.#idle.get(thread));

@@ -17,16 +17,20 @@ import { classify } from './classify.js';
 import { scan } from './scan.js';
 import { runScanner, type ScannerSettings } from './scanner-command.js';
 
+/** Whose artifact this is, and where it came from. */
 export interface Provenance extends Pick<Artifact, 'origin' | 'path' | 'mode'> {
   tenant: string;
   /** Absent for an upload, which is then named by its content. */
   operationKey?: string;
 }
 
-type Verdict = Pick<Artifact, 'scan' | 'findings'>;
-const UNSCANNED: Verdict = { scan: 'unscanned', findings: [] };
+type ScanResult = Pick<Artifact, 'scan' | 'findings'>;
+const UNSCANNED: ScanResult = { scan: 'unscanned', findings: [] };
 
-/** An artifact's URI. It does not depend on the content, so a result can point to bytes not yet saved. */
+/**
+ * An artifact's URI. `source` is the operation's key, or an upload's hash. An operation's URIs do not depend
+ * on the content, so its result can point to bytes that are not saved yet.
+ */
 export function artifactUri(
   tenant: string,
   source: string,
@@ -47,13 +51,13 @@ class Digest {
   holdsKnownSecret = false;
   #recent: Buffer = Buffer.alloc(0);
 
-  constructor(private readonly known?: KnownSecrets) {}
+  constructor(private readonly knownSecrets?: KnownSecrets) {}
 
   add(chunk: Buffer): void {
-    if (this.known && !this.known.isEmpty && !this.holdsKnownSecret) {
+    if (this.knownSecrets && !this.knownSecrets.isEmpty && !this.holdsKnownSecret) {
       const window = Buffer.concat([this.#recent, chunk]);
-      this.holdsKnownSecret = this.known.mask(window) !== window;
-      this.#recent = window.subarray(-this.known.margin);
+      this.holdsKnownSecret = this.knownSecrets.mask(window) !== window;
+      this.#recent = window.subarray(-this.knownSecrets.margin);
     }
     this.hash.update(chunk);
     if (this.bytes < limits.scannedBytes) this.head.push(chunk);
@@ -70,14 +74,17 @@ export class Artifacts {
     private readonly scanner?: ScannerSettings,
   ) {}
 
-  /** The caller adds the result to the index, once all of an operation's artifacts are stored. */
+  /**
+   * Stores the bytes, but does not index them: the caller does that once all of an operation's artifacts are
+   * stored. A workspace file that contains one of `knownSecrets` is quarantined.
+   */
   async storeStream(
     content: AsyncIterable<Buffer>,
     provenance: Provenance,
-    known?: KnownSecrets,
+    knownSecrets?: KnownSecrets,
   ): Promise<Artifact> {
     const staged = join(this.stagingFolder, randomUUID());
-    const digest = new Digest(known);
+    const digest = new Digest(knownSecrets);
     async function* measured(): AsyncGenerator<Buffer> {
       for await (const chunk of content) {
         digest.add(chunk);
@@ -112,6 +119,7 @@ export class Artifacts {
     return artifact;
   }
 
+  /** Returns an artifact's metadata. Throws if the artifact does not exist, or is quarantined. */
   async describe(tenant: string, uri: string, { allowQuarantined = false } = {}): Promise<Artifact> {
     const artifact = await this.index.find(tenant, uri);
     if (!artifact) {
@@ -173,7 +181,7 @@ export class Artifacts {
     };
   }
 
-  async #scanFile(file: string, path: string, digest: Digest, head: Buffer): Promise<Verdict> {
+  async #scanFile(file: string, path: string, digest: Digest, head: Buffer): Promise<ScanResult> {
     const linted = digest.bytes <= limits.scannedBytes ? await scan(path, head) : UNSCANNED;
     const findings = [
       ...(digest.holdsKnownSecret ? ['known_secret'] : []),

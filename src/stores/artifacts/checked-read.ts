@@ -4,9 +4,9 @@ import type { Artifact } from '../../shared/artifact.js';
 import { WritError } from '../../shared/errors.js';
 
 /**
- * Passes on a stored copy, and fails unless it has the artifact's size and, when read from the start, its
- * hash. The last chunk is held back until that check, so that a reader who counts bytes never accepts a bad
- * copy.
+ * A stream that passes an artifact's stored bytes through, and fails if their size is wrong. When `offset` is
+ * 0 it checks their hash too. The last chunk is held back until then, so that a reader who trusts
+ * Content-Length never accepts a bad copy.
  */
 export function checkedAgainst({ uri, bytes, sha256 }: Artifact, offset: number): Transform {
   const hash = createHash('sha256');

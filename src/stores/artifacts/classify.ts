@@ -8,7 +8,7 @@ const TEXT_TYPE = /^text\/|[/+](json|xml|yaml|javascript|toml|sql|x-sh)$/;
 /** The file's media type. Content outranks the extension, because a workload chooses its files' names. */
 export async function classify(path: string, content: Buffer): Promise<string> {
   const head = content.subarray(0, SNIFFED_BYTES);
-  // The cut may fall inside a character of up to four bytes.
+  // `head` may end inside a UTF-8 character, so also try it without its last one to three bytes.
   const cuts = content.length > head.length ? [0, 1, 2, 3] : [0];
   const isText = !head.includes(0) && cuts.some((cut) => isUtf8(head.subarray(0, head.length - cut)));
   if (isText && !head.subarray(0, 5).equals(Buffer.from('%PDF-'))) {

@@ -18,7 +18,7 @@ export class FolderStore implements BlobStore {
     if (statSync(path, { throwIfNoEntry: false })?.size !== statSync(file).size) {
       const draft = `${path}.${randomUUID()}`;
       try {
-        // A link costs nothing, but only works within one filesystem.
+        // Try a hard link, which copies nothing. It fails across filesystems, so fall back to a copy.
         await link(file, draft).catch(() => copyFile(file, draft));
         await syncToDisk(draft);
         await rename(draft, path);

@@ -5,7 +5,7 @@ import type { BlobStore } from './blob-store.js';
 
 /** Returns a health check that stores a small file and removes it. The file is made in `stagingFolder`. */
 export function blobStoreProbe(blobs: BlobStore, stagingFolder: string): () => Promise<void> {
-  // One key for all tries, so that a store that refuses removals gathers no more than one file.
+  // Reuse one key, so that at most one file is left behind in a store that refuses removals.
   const key = `probe-${randomUUID()}`;
   return async () => {
     const file = join(stagingFolder, randomUUID());

@@ -46,7 +46,8 @@ export class S3Store implements BlobStore {
           { ...NODE_REGION_CONFIG_OPTIONS, default: DEFAULT_REGION },
           NODE_REGION_CONFIG_FILE_OPTIONS,
         ),
-      // `AWS_REGION` may be where Writ runs, and not where the bucket is.
+      // Follow redirects unless writ.yaml names the region: `AWS_REGION` may be where Writ runs, not where
+      // the bucket is.
       followRegionRedirects: region === undefined,
       endpoint,
       credentials,
@@ -66,7 +67,7 @@ export class S3Store implements BlobStore {
       await new Upload({
         client: this.#client,
         params: { ...this.#locate(key), Body: body },
-        // Parts are held in memory.
+        // Use the smallest parts that S3 allows, because they are held in memory.
         partSize: Math.max(5 * MiB, Math.ceil(size / MAX_PARTS)),
         queueSize: 2,
       }).done();
@@ -88,7 +89,7 @@ export class S3Store implements BlobStore {
     }
   }
 
-  /** Whether an object that is known to exist can be read. */
+  /** Writes a small object and reads it back, to tell a missing key from missing permissions. */
   async #canRead(): Promise<boolean> {
     const object = this.#locate(ACCESS_CHECK_KEY);
     try {

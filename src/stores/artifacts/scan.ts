@@ -6,10 +6,14 @@ import { rules } from '@secretlint/secretlint-rule-preset-recommend';
 import type { Artifact } from '../../shared/artifact.js';
 import { KiB } from '../../shared/limits.js';
 
-// The profiler keeps every mark for the life of the process, and searches them all at each new one.
+// Disable secretlint's profiler. It keeps every measurement for the life of the process, and gets slower with
+// each.
 secretLintProfiler.mark = () => {};
 
-/** Only the scanner rules: the preset's filter rule would let a comment in the file switch them off. */
+/**
+ * Leaves out the preset's filter rule, which would let a `secretlint-disable` comment in a file turn the scan
+ * off.
+ */
 const config = {
   rules: rules.filter(({ meta }) => meta.type === 'scanner').map((rule) => ({ id: rule.meta.id, rule })),
 } as Parameters<typeof lintSource>[0]['options']['config'];

@@ -25,7 +25,7 @@ export async function appendAudit(db: Database, tenant: string, fact: AuditFact)
     )
     .returning(['sequence', 'hash'])
     .executeTakeFirstOrThrow();
-  // A message that was cut may end in half a character, which has no canonical form.
+  // Replace lone surrogates, which a truncated message may end in. Canonical JSON cannot represent them.
   const wellFormed = JSON.parse(
     JSON.stringify(asJson(fact), (_, value) => (typeof value === 'string' ? value.toWellFormed() : value)),
   );
@@ -125,7 +125,7 @@ export class AuditLog {
     return addCheckpoint(this.db, tenant, sequence, envelope);
   }
 
-  /** The tenants that have a log. With `unsigned`, only those whose last entry has no checkpoint. */
+  /** The tenants that have a log. With `unsigned`, only those whose last entry has no signed checkpoint. */
   async tenants({ unsigned = false } = {}): Promise<string[]> {
     const rows = await this.db
       .selectFrom('auditHeads as heads')

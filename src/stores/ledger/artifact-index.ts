@@ -51,7 +51,8 @@ export class ArtifactIndex {
 }
 
 /**
- * Throws if retention removed identical bytes after these were stored. The caller's retry stores them again.
+ * Throws if retention is removing a file with the same hash, or removed it after this artifact was stored.
+ * The index would otherwise point to missing bytes. The caller's retry stores them again.
  */
 async function assertNotDiscarded(db: Database, tenant: string, rows: Tables['artifacts'][]): Promise<void> {
   const discarded = await db

@@ -45,7 +45,8 @@ export class Hosts {
   }
 
   /**
-   * Records a heartbeat. Returns false if the host was given up, or another worker has started under its id.
+   * Records a heartbeat. Returns false if the host is marked `lost` or `gone`, or another worker has started
+   * under its id.
    */
   async heartbeat(report: HostReport): Promise<boolean> {
     const { numUpdatedRows } = await this.db
@@ -100,6 +101,7 @@ export class Hosts {
       .map((host) => ({ ...host, running: countIn(busy, host.id), environments: countIn(live, host.id) }));
   }
 
+  /** Finds a host by its name or id. Throws if none matches, or several do. */
   async named(nameOrId: string): Promise<HostListing> {
     const [host, other] = (await this.list()).filter(({ id, name }) => [id, name].includes(nameOrId));
     if (other)

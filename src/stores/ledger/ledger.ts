@@ -32,7 +32,7 @@ import { Purges } from './tenants/purges.js';
 import { Retention } from './tenants/retention.js';
 import { Statistics } from './tenants/statistics.js';
 
-/** The database that holds all of Writ's state, with one member for each subject. */
+/** The database that holds all of Writ's state, with one member for each kind of data. */
 export interface Ledger {
   operations: Operations;
   reachedTargets: ReachedTargets;
@@ -64,7 +64,10 @@ export interface Ledger {
   exporter: Exporter;
   statistics: Statistics;
   changes: Changes;
-  /** The ledger for a step on a host. Its transitions throw `Moved` once the operation is placed elsewhere. */
+  /**
+   * The ledger for a step on a host. Its `transitions` and `doubts` throw `Moved` once the operation has been
+   * taken from that host.
+   */
   fencedTo(epoch: PlacementEpoch): Ledger;
   close(): Promise<void>;
 }

@@ -1,8 +1,11 @@
 import type { Database } from './database/tables.js';
 
 /**
- * `ticketsSince` is in seconds since the epoch. A `… key` setting lets processes check that they hold the
- * same key. `probedAt` is written by readiness checks.
+ * `ticketsSince` is in seconds since the epoch: a restore sets it, to invalidate older tickets. `probedAt` is
+ * written by readiness checks.
+ *
+ * `NAME key` lets processes check that they hold the same key. `strays of HOST` counts the host's sandboxes
+ * that the ledger does not know. `workflows of HOST` is the hash of the host's workflow code.
  */
 type SettingName =
   | 'installationId'

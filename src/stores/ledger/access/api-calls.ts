@@ -3,10 +3,12 @@ import { poll } from '../../../shared/poll.js';
 import { lease } from '../database/locks.js';
 import { type Database, now } from '../database/tables.js';
 
-/** How long a gateway that died in the middle of a call blocks the next call. */
+/** The lock's lifetime. If a gateway dies during a call, the next call waits at most this long. */
 const LEASE_MS = 30_000;
 
-/** Remembers which calls with an Idempotency-Key are done, so that a client's retry does nothing more. */
+/**
+ * Remembers which HTTP API calls with an Idempotency-Key are done, so that a client's retry repeats nothing.
+ */
 export class ApiCalls {
   constructor(private readonly db: Database) {}
 

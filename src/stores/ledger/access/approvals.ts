@@ -11,12 +11,13 @@ import { rowCodec } from '../database/rows.js';
 import { type Database, now, type Tables, timeIn } from '../database/tables.js';
 
 type Row = Selectable<Tables['approvals']>;
+/** `plan` is a hash of what would run and where, from `planOf`. An approval holds only for that plan. */
 export type NewApproval = Omit<Approval, 'approvalId' | 'state' | 'createdAt' | 'decision'> & {
   plan: string;
 };
 
-const ANNOUNCE_TOPIC = 'approvals';
-const LISTED = [
+const WEBHOOK_TOPIC = 'approvals';
+const LISTING_COLUMNS = [
   'approvalId',
   'state',
   'operationId',
@@ -54,14 +55,17 @@ export class Approvals {
     private readonly changes: Changes,
   ) {}
 
-  /** Returns this request's denied approval if there is one, else its live approval, else a new approval. */
+  /**
+   * Returns this request's denied approval if there is one. Otherwise returns its pending or approved one for
+   * the same plan, or else creates a pending approval.
+   */
   async findOrOpen(wanted: NewApproval, maxPending: number): Promise<ApprovalListing> {
     const { identity, operationId, fingerprint, plan, requestedBy, grant, reasons } = wanted;
     const { tenant } = identity;
     const approval = await underLock(this.db, `approvals ${tenant}`, async (db) => {
       const own = db.selectFrom('approvals').where('tenant', '=', tenant);
       const earlier = await own
-        .select([...LISTED, 'plan'])
+        .select([...LISTING_COLUMNS, 'plan'])
         .where((row) => row.and({ operationId, fingerprint }))
         .execute();
       const isLive = (row: Partial<Row>): boolean => ['pending', 'approved'].includes(fromRow(row).state);
@@ -95,18 +99,19 @@ export class Approvals {
       });
       return fresh;
     });
-    this.changes.announce(ANNOUNCE_TOPIC);
+    this.changes.announce(WEBHOOK_TOPIC);
     return approval;
   }
 
   async find(tenant: string, approvalId: string): Promise<ApprovalListing | undefined> {
-    const query = this.db.selectFrom('approvals').select(LISTED);
+    const query = this.db.selectFrom('approvals').select(LISTING_COLUMNS);
     const row = await query.where((row) => row.and({ tenant, approvalId })).executeTakeFirst();
     return row && fromRow(row);
   }
 
+  /** Like `find`, but includes the request, and throws `not_found`. */
   async named(tenant: string, approvalId: string): Promise<Approval> {
-    const query = this.db.selectFrom('approvals').select([...LISTED, 'request', 'routes']);
+    const query = this.db.selectFrom('approvals').select([...LISTING_COLUMNS, 'request', 'routes']);
     const row = await query.where((row) => row.and({ tenant, approvalId })).executeTakeFirst();
     if (row) return fromRow(row);
     throw new WritError(
@@ -120,14 +125,17 @@ export class Approvals {
     await this.changes.until(approvalId, read, (approval) => approval?.state !== 'pending', wait);
   }
 
-  /** Newest first. */
+  /**
+   * Newest first. Lists only pending approvals, unless `all` is set. `unused` adds the approved ones, and
+   * leaves out any approval whose operation was admitted.
+   */
   async list(
     tenant: string,
     { all, unused, limit }: { all: boolean; unused?: boolean; limit: number },
   ): Promise<ApprovalListing[]> {
     const rows = await this.db
       .selectFrom('approvals')
-      .select(LISTED)
+      .select(LISTING_COLUMNS)
       .where('tenant', '=', tenant)
       .$if(!all, (query) =>
         query
@@ -189,7 +197,7 @@ export class Approvals {
   }
 
   async withdrawFor(tenant: string, operationId: string, by: Actor): Promise<void> {
-    const query = this.db.selectFrom('approvals').select(LISTED);
+    const query = this.db.selectFrom('approvals').select(LISTING_COLUMNS);
     for (const row of await query
       .where((row) => row.and({ tenant, operationId, state: 'pending' }))
       .execute())
@@ -212,8 +220,9 @@ export class Approvals {
   }
 
   /**
-   * Waits for an approval that the webhook has not received. Postpones that approval's next delivery, so that
-   * no other gateway takes it.
+   * Waits for an approval that is due to be posted to the webhook. Postpones its next post by `pauseFor`, so
+   * that no other gateway posts it meanwhile. Returns undefined if another gateway was first, or no post is
+   * needed.
    */
   async nextToAnnounce(
     pauseFor: (ageMs: number) => number,
@@ -221,13 +230,12 @@ export class Approvals {
   ): Promise<ApprovalListing | undefined> {
     const due = this.db
       .selectFrom('approvals')
-      .select([...LISTED, 'announceAt'])
+      .select([...LISTING_COLUMNS, 'announceAt'])
       .orderBy('announceAt')
       .limit(1);
     const read = (): Promise<Partial<Row> | undefined> =>
       due.where('announceAt', '<=', now()).executeTakeFirst();
-    const { announceAt, ...row } =
-      (await this.changes.until(ANNOUNCE_TOPIC, read, Boolean, { signal })) ?? {};
+    const { announceAt, ...row } = (await this.changes.until(WEBHOOK_TOPIC, read, Boolean, { signal })) ?? {};
     if (!announceAt) return undefined;
     const approval = fromRow(row);
     const isWanted = approval.state === 'pending';

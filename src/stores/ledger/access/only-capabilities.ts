@@ -18,7 +18,8 @@ export async function isCapabilityOrItsUndo(
   const original =
     typeof sent.compensates === 'string' ? await operations.find(tenant, sent.compensates) : undefined;
   if (original?.actionType !== 'capability') return false;
-  // An environment or a `recovery.cancel` of the caller's could make the undo write something else.
+  // Compare `environment` and `recovery` too, since a caller could use either to make the undo write
+  // something else.
   const writeOf = ({ actionType, actionPayload, environment, recovery }: JsonObject): string =>
     fingerprintOf({ actionType, actionPayload, environment, recovery });
   return compensationOf(operations, original).then(
@@ -28,8 +29,8 @@ export async function isCapabilityOrItsUndo(
 }
 
 /**
- * Why `onlyCapabilities` denies a write that Writ itself would send for this request, if it does. The proxy
- * checks the writes that come from a sandbox.
+ * The reason to deny the request, if it would write to a target that has `onlyCapabilities`, and is neither a
+ * capability nor its undo. Writes that come from a sandbox are checked by the proxy instead.
  */
 export async function findDirectWrite(
   operations: Operations,
@@ -42,7 +43,10 @@ export async function findDirectWrite(
   return denial && !(await isCapabilityOrItsUndo(operations, tenant, sent)) ? denial : undefined;
 }
 
-/** Why `onlyCapabilities` denies these routes to any request but a capability or its undo. */
+/**
+ * The reason for a denial, if a route, its cancel or its undo writes to a target that has `onlyCapabilities`.
+ * The caller must exempt capabilities and their undos.
+ */
 export function findGuardedWrite(routes: ExecutionRequest[], targets: Targets): string | undefined {
   const destinations = routes.flatMap((route) => {
     const {

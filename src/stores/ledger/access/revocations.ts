@@ -6,7 +6,7 @@ import type { Operation } from '../operations/operation.js';
 import { cancelRows } from '../operations/operations.js';
 import { IN_DOUBT } from '../operations/states.js';
 
-/** A host that is cut off from the ledger for longer may have missed a revocation. */
+/** Checks throw after a ledger outage this long, because the ticket may have been revoked meanwhile. */
 const MAX_OUTAGE_MS = 15_000;
 
 const topicOf = (ticketId: string): string => `ticket ${ticketId}`;

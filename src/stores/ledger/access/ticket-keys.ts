@@ -6,6 +6,7 @@ export type TicketKey = Tables['ticketKeys'];
 export class TicketKeys {
   constructor(private readonly db: Database) {}
 
+  /** `kid` and `x` are the JWK's key id and its Ed25519 public key. */
   async publish(kid: string, x: string): Promise<void> {
     await this.db
       .insertInto('ticketKeys')
@@ -24,8 +25,8 @@ export class TicketKeys {
   }
 
   /**
-   * Makes every gateway generate a new key. A revoked key keeps its row, so that it cannot be published
-   * again.
+   * Retires every key, so that each gateway generates a new one. `revoke` also erases the public keys, which
+   * invalidates their tickets. The rows stay, so that a gateway cannot publish an old key again.
    */
   async retireAll({ revoke = false }): Promise<void> {
     await this.db

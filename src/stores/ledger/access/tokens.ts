@@ -7,7 +7,10 @@ import { markCallDone } from './api-calls.js';
 
 export interface Caller extends Actor {
   tenant: string;
-  /** The ids of the tokens that created this token, directly or not. The owner's token is implied. */
+  /**
+   * The ids of the token that created this token, of that token's creator, and so on. The owner's token is
+   * left out.
+   */
   ancestors: string[];
 }
 

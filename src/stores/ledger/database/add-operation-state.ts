@@ -27,8 +27,9 @@ const STATE = sql`case
 end`;
 
 /**
- * A process of an earlier release may still be running on another machine, and knows nothing of `state`.
- * Its attempts to admit or start an operation fail on the renamed columns, and this check fails the rest.
+ * A CHECK constraint that `state` agrees with the other columns. It stops a process of an earlier release,
+ * which may still run on another machine, from updating a row without its `state`. That process's attempts to
+ * admit or start an operation already fail, on the renamed columns.
  */
 const AGREES_WITH_STATE = sql`"host" <> ''
   and ("expiredAt" is not null) = ("state" = 'expired')

@@ -21,7 +21,10 @@ export interface Broadcast {
   close(): Promise<void>;
 }
 
-/** Lets readers wait for a row, and writers wake them. */
+/**
+ * Lets readers wait for the ledger to change. A writer calls `announce` with a topic, such as an operation's
+ * key, and each reader that waits on that topic in `until` reads again.
+ */
 export class Changes {
   readonly #emitter = new EventEmitter().setMaxListeners(0);
   readonly #senderId = randomUUID();

@@ -2,7 +2,7 @@ import { sql } from 'kysely';
 import { keptTables, tablesByOperation, tablesByTenant } from '../tenants/purges.js';
 import type { Database } from './tables.js';
 
-/** A row may hold a request of 16 MiB. */
+/** Kept small, because a row may hold a request of 16 MiB. */
 const ROWS_PER_READ = 50;
 
 /**

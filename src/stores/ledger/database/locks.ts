@@ -3,7 +3,10 @@ import { type Database, now, timeIn } from './tables.js';
 // To rule out a deadlock, a transaction takes these locks before any operation's row, and writes its audit
 // entry last.
 
-/** `queue` guards the counts behind quotas. `contents` guards which artifacts name which bytes. */
+/**
+ * `queue` is held while counting operations against quotas. `contents` is held while adding or removing
+ * references to stored files, so that retention never deletes a file that has just gained one.
+ */
 type LockName = 'queue' | 'contents' | `approvals ${string}`;
 
 /** Takes a lock until the transaction ends. An upsert that changes nothing does this on every database. */
@@ -26,7 +29,10 @@ export function underLock<T>(
   });
 }
 
-/** Takes or renews a lock that outlasts transactions, and expires if its holder dies. `forMs` 0 releases it. */
+/**
+ * Takes or renews a lock that outlasts transactions, and expires after `forMs` in case its holder dies.
+ * Returns false if another holder has it. A `forMs` of 0 releases it.
+ */
 export async function lease(db: Database, name: string, holder: string, forMs: number): Promise<boolean> {
   const held = { holder, until: timeIn(forMs) };
   const row = await db

@@ -12,8 +12,9 @@ export class LedgerUnavailable extends WritError {
 }
 
 /**
- * Retries `work` until the ledger is available, for facts that only this process knows. The work must be safe
- * to repeat, because a commit may have succeeded though its answer was lost.
+ * Retries `work` until the ledger is available. Use it to store a fact that only this process knows, such as
+ * a target's answer. The work must be safe to repeat, because a commit may have succeeded though its
+ * acknowledgement was lost. `task` names the work in the log.
  */
 export async function retryThroughOutage<T>(task: string, work: () => Promise<T>): Promise<T> {
   for (; ; await sleep(TRY_AGAIN_MS)) {

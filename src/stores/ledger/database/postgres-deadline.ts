@@ -4,10 +4,16 @@ import pg from 'pg';
 import { logFailure } from '../../../shared/background-failure.js';
 
 const CHECK_EVERY_MS = 3000;
-/** After a single miss, the answer may still be on its way. */
+/**
+ * How many checks in a row must show no sign of the query. After only one, its answer may still be in
+ * transit.
+ */
 const MAX_MISSES = 2;
 const TOO_MANY_CONNECTIONS = '53300';
-/** Leaves out a backend that waits for its client, since that connection has gone silent too. */
+/**
+ * Lists the running queries. Leaves out a backend that is waiting for its client, since that also means a
+ * dead connection.
+ */
 const RUNNING =
   "SELECT query FROM pg_stat_activity WHERE usename = session_user AND state = 'active' AND wait_event_type IS DISTINCT FROM 'Client'";
 
@@ -22,7 +28,7 @@ export class QueryDeadlines {
   constructor(private readonly settings: pg.ClientConfig) {}
 
   async query(client: pg.PoolClient, text: string, values: unknown[]): Promise<pg.QueryResult> {
-    // A pooler hides the backend's pid, so the query is found by a comment.
+    // Tag the query with a unique comment, to find it in pg_stat_activity. A pooler hides the backend's pid.
     const tag = `/* ${randomUUID()} */`;
     const socket = socketOf(client);
     let bytesRead = socket.bytesRead;

@@ -22,9 +22,14 @@ const PING_MS = 3000;
 const QUERY_ERROR = /^(22|23|42)/;
 /** The lock's id is Kysely's own, so that a process of an older release waits for the same lock. */
 const BEGIN_MIGRATION = 'BEGIN; SELECT pg_advisory_xact_lock(3853314791062309107)';
-/** A machine that dies in a transaction would otherwise hold its locks until TCP gives up. */
+/**
+ * Sets a timeout, because a machine that dies in a transaction would otherwise hold its locks until TCP gives
+ * up.
+ */
 const BEGIN = "BEGIN; SET LOCAL idle_in_transaction_session_timeout = '10s'";
-/** An announcement need not wait for the disk. The setting ends with the statement's own transaction. */
+/**
+ * Turns `synchronous_commit` off for this statement only, because a notification need not wait for the disk.
+ */
 const NOTIFY =
   "SELECT set_config('synchronous_commit', 'off', true), pg_notify($1, topic) FROM unnest($2::text[]) AS topic";
 
@@ -40,7 +45,10 @@ function unavailable(cause: unknown): never {
   throw new LedgerUnavailable(cause, 'Check that it is up and that ledger.postgres describes it.');
 }
 
-/** Kysely's own migration lock belongs to a session, and a pooler would never release it. */
+/**
+ * Replaces Kysely's migration lock with one that ends with its transaction. Kysely's lasts for the session,
+ * which a pooler such as PgBouncer keeps open.
+ */
 class PoolerSafeAdapter extends PostgresAdapter {
   /** Opens the transaction that the migrator then continues. Its commit or rollback releases the lock. */
   override async acquireMigrationLock(db: Kysely<unknown>): Promise<void> {
@@ -56,12 +64,16 @@ class PoolerSafeDialect extends PostgresDialect {
   }
 }
 
-/** No setting or lock outlasts a transaction, since a pooler hands the session on to its other clients. */
+/**
+ * Opens the PostgreSQL ledger. No setting or lock may outlast a transaction, because a pooler such as
+ * PgBouncer passes the session on to its other clients.
+ */
 export function openPostgres(url: string, connections: number): Database {
   const types = new pg.TypeOverrides();
   types.setTypeParser(pg.types.builtins.INT8, Number);
   const pool = new pg.Pool({ ...clientSettings(url), types, max: connections });
-  // The pool drops a broken idle connection. A broken connection that is in use fails its next query.
+  // Listen for errors only so that they do not crash the process. The pool drops a broken idle connection,
+  // and a broken connection that is in use fails its next query.
   pool
     .on('error', logFailure('An idle connection to the ledger'))
     .on('connect', (client) => client.on('error', () => {}));
@@ -135,7 +147,10 @@ export class PostgresBroadcast implements Broadcast {
     await this.#client?.end();
   }
 
-  /** A connection that only listens would never learn that it has gone silent. */
+  /**
+   * Pings the server, and destroys the connection if it does not answer. A connection that only listens would
+   * never notice that it is dead.
+   */
   async #ping(client: pg.Client): Promise<void> {
     try {
       for (;;) {

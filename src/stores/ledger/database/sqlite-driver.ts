@@ -37,7 +37,8 @@ class SharedConnection {
     } catch (error) {
       throw translateError(error);
     }
-    // What retention or a purge deletes must not stay readable in the file.
+    // `secure_delete` overwrites deleted rows, so that what retention or a purge removes cannot be read from
+    // the file.
     this.exec('PRAGMA synchronous = FULL; PRAGMA secure_delete = ON');
     // SQLite would block the main thread while it waits for a lock, so `acquire` does the waiting.
     this.exec('PRAGMA busy_timeout = 0');
@@ -52,7 +53,7 @@ class SharedConnection {
     for (let pauseMs = 1; ; pauseMs = Math.min(2 * pauseMs, LONGEST_PAUSE_MS)) {
       const release = await this.#takeTurn();
       try {
-        // A rollback that failed has left its transaction open.
+        // Roll back first, in case an earlier rollback failed and left its transaction open.
         this.rollBack();
         return { value: first(), release };
       } catch (error) {
@@ -81,7 +82,10 @@ class SharedConnection {
     this.#database.exec(sql);
   }
 
-  /** SQLite rolls back by itself after some errors, such as a full disk. */
+  /**
+   * Does nothing if no transaction is open. SQLite rolls back by itself after some errors, such as a full
+   * disk.
+   */
   rollBack(): void {
     if (this.inTransaction) this.exec('ROLLBACK');
   }
@@ -95,8 +99,8 @@ class SharedConnection {
   }
 
   /**
-   * Takes the write lock before the statement runs. libsql cannot reset a prepared write that has met
-   * a lock, and while that statement is in progress no later transaction can commit.
+   * Takes the write lock before the statement runs, so that the statement itself never finds the database
+   * locked. libsql cannot reset a prepared write that did, and no later transaction could then commit.
    */
   runInOwnTransaction<Row>(query: CompiledQuery): QueryResult<Row> {
     this.exec('BEGIN IMMEDIATE');
@@ -157,7 +161,8 @@ class Session implements DatabaseConnection {
   }
 
   #inTransaction<T>(work: () => T): T {
-    // Otherwise the rest of a transaction that SQLite has rolled back would commit, statement by statement.
+    // Fail if SQLite has rolled the transaction back. Its remaining statements would otherwise each commit
+    // alone.
     if (!this.shared.inTransaction) throw new LedgerUnavailable('it rolled a transaction back', 'Try again.');
     try {
       return work();

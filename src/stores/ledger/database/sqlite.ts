@@ -12,13 +12,16 @@ import { LedgerUnavailable } from './outage.js';
 import { LOCK_TIMEOUT_MS, SqliteDriver } from './sqlite-driver.js';
 import type { Database, Tables } from './tables.js';
 
-/** Bind only text, numbers and null: libsql aborts the process on a boolean. */
+/**
+ * Opens the SQLite ledger. Pass only text, numbers and null to a query: libsql aborts the process on a
+ * boolean.
+ */
 export function openSqlite(path: string): Database {
   const driver: Driver = new SqliteDriver(path);
   return new Kysely<Tables>({
     dialect: {
       createDriver: () => driver,
-      // SQLite can roll back schema changes, which Kysely does not assume: a migration is all or nothing.
+      // Tell Kysely that SQLite can roll back schema changes, so that a migration is all or nothing.
       createAdapter: (): DialectAdapter =>
         Object.create(new SqliteAdapter(), { supportsTransactionalDdl: { value: true } }),
       createQueryCompiler: () => new SqliteQueryCompiler(),

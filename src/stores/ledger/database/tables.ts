@@ -44,7 +44,7 @@ export interface Tables {
     decision: JsonText | null;
     createdAt: Time;
     expiresAt: Time;
-    /** When the webhook is next tried. */
+    /** When to post this approval to the webhook next. Null if no post is due. */
     announceAt: Time | null;
   };
   auditHeads: { tenant: string; sequence: number; hash: string };
@@ -70,7 +70,10 @@ export interface Tables {
   };
   tunnels: { id: string; host: string; operationKey: string; answer: JsonText | null; createdAt: Time };
   tunnelChunks: { channel: string; sequence: number; base64: string; createdAt: Time };
-  /** Workflows that callers started directly at Temporal, whose ids do not show their tenant. */
+  /**
+   * Workflows that callers started directly in Temporal. Their ids do not show the tenant, so a purge looks
+   * here.
+   */
   directWorkflows: { tenant: string; workflowId: string; runId: string };
   /**
    * What a purge leaves of an operation, so that it never runs again. `id` is a hash of tenant and
@@ -85,10 +88,13 @@ export interface Tables {
     tenant: string;
     userId: string;
     name: string;
-    /** New with each import, so that a browser that holds an older login cannot write it back. */
+    /**
+     * A random id that each import replaces, so that a browser with an older login cannot save over the
+     * import.
+     */
     generation: string;
     sealed: string | null;
-    /** The sandbox that last took the profile for writing. */
+    /** The id of the sandbox that last locked the profile for writing. */
     holder: string | null;
     updatedAt: Time;
     expiresAt: Time;
@@ -113,19 +119,22 @@ export interface Tables {
     traceparent: string | null;
     receivedAt: Time;
   };
-  /** One row per caller's id. Admission and a cancel that arrives early race on it. */
+  /**
+   * Maps each `operationId` to its operation. Admission and a cancel both lock this row, so a cancel that
+   * arrives before its request still takes effect.
+   */
   operationIds: {
     tenant: string;
     operationId: string;
     operationKey: string | null;
     cancelRequestedAt: Time | null;
-    /**
-     * Set for a duplicate's id, because its request differs from that of the operation that the id stands
-     * for.
-     */
+    /** Set only when the id is an alias of an earlier operation: the hash of the duplicate's own request. */
     fingerprint: string | null;
   };
-  /** One row per business key, and per content of a call. Admissions race on it. */
+  /**
+   * Rows that exist only to be locked, one for each `keyId` and `callId` of a capability call. Of two
+   * identical calls that arrive together, the second waits here and then finds the first.
+   */
   effectIds: { tenant: string; id: string };
   /** Each write that left for the outside world. `id` is `action` for the write that Writ itself sends. */
   writes: {
@@ -148,6 +157,7 @@ export interface Tables {
   };
   /** Calls of the HTTP API that came with an Idempotency-Key, and are done. `id` is a hash. */
   apiCalls: { tenant: string; id: string; at: Time };
+  /** operations/operation.ts explains the columns. */
   operations: {
     key: string;
     tenant: string;
@@ -160,7 +170,10 @@ export interface Tables {
     ticketId: string | null;
     workflowId: string;
     host: string | null;
-    /** `waiting` and `urgent` are in the queue. `taken` counts against quotas and the host's slots. */
+    /**
+     * `waiting` and `urgent` mean that the operation is in the queue. `taken` means that it is running, and
+     * counts against quotas and its host's capacity.
+     */
     slot: 'waiting' | 'urgent' | 'taken' | null;
     requirements: JsonText | null;
     routing: JsonText | null;
@@ -260,7 +273,9 @@ export interface Tables {
     operationKey: string | null;
     findings: JsonText;
   };
-  /** Bytes that retention is removing from the artifact store, or has just removed. */
+  /**
+   * Stored files that retention is removing from the artifact store. `goneAt` is set once they are removed.
+   */
   discardedBlobs: { tenant: string; sha256: string; goneAt: Time | null };
   /** `position` counts from 1. */
   egressEvents: { operationKey: string; position: number; bytes: number; event: JsonText };

@@ -3,7 +3,7 @@ import type { EnvironmentState } from '../../../request/persistent-environment.j
 import { WritError } from '../../../shared/errors.js';
 import { rowCodec } from '../database/rows.js';
 import { type Database, now, type Tables } from '../database/tables.js';
-import { busyIn } from '../operations/operations.js';
+import { selectActiveOperations } from '../operations/operations.js';
 import { type Ending, LIVE, type PersistentEnvironment } from './persistent-environment.js';
 
 type Placed = Pick<PersistentEnvironment, 'key' | 'host' | 'provider' | 'sandboxId'>;
@@ -23,7 +23,10 @@ const { fromRow, toColumns } = rowCodec<Selectable<Tables['environments']>, Pers
 export class Environments {
   constructor(private readonly db: Database) {}
 
-  /** Returns false if another environment holds the id. Adding the same environment again changes nothing. */
+  /**
+   * Returns false if another environment has reserved the `environmentId`. Adding the same environment again
+   * changes nothing.
+   */
   async add(
     given: Placed & Pick<PersistentEnvironment, 'tenant' | 'environmentId' | 'runId' | 'spec'>,
   ): Promise<boolean> {
@@ -42,6 +45,7 @@ export class Environments {
     return (await this.lookUp(given.key)) !== undefined;
   }
 
+  /** Finds an environment by Writ's internal key. `find` takes the caller's `environmentId`. */
   async lookUp(key: string): Promise<PersistentEnvironment | undefined> {
     const row = await this.db
       .selectFrom('environments')
@@ -60,7 +64,10 @@ export class Environments {
     );
   }
 
-  /** The environment that holds the id, or else the last environment that held it. */
+  /**
+   * The environment that has reserved this `environmentId`, or else the newest that had it, preferring one
+   * that did not fail.
+   */
   async find(tenant: string, environmentId: string): Promise<PersistentEnvironment | undefined> {
     const row = await this.db
       .selectFrom('environments')
@@ -73,6 +80,7 @@ export class Environments {
     return row && fromRow(row);
   }
 
+  /** Like `find`, but throws `not_found`. */
   async named(tenant: string, environmentId: string): Promise<PersistentEnvironment> {
     const found = await this.find(tenant, environmentId);
     if (found) return found;
@@ -92,7 +100,9 @@ export class Environments {
     return (await query.orderBy('createdAt', 'desc').limit(limit).execute()).map(fromRow);
   }
 
-  /** The environments of every tenant that need a timer workflow. */
+  /**
+   * The environments, of every tenant, that need a timer workflow to stop them when they are idle or expire.
+   */
   withTimers(): Promise<Placed[]> {
     return this.db
       .selectFrom('environments')
@@ -105,12 +115,16 @@ export class Environments {
   async needsSandbox(key: string, sandboxId: string): Promise<boolean> {
     const environment = await this.lookUp(key);
     if (environment?.sandboxId === sandboxId && LIVE.includes(environment.state)) return true;
-    const users = busyIn(this.db, key).where((row) =>
+    const users = selectActiveOperations(this.db, key).where((row) =>
       row.or([row('sandboxId', '=', sandboxId), row('key', '=', sandboxId)]),
     );
     return (await users.select('key').executeTakeFirst()) !== undefined;
   }
 
+  /**
+   * Begins a resume in a new sandbox. Fails if the state has changed, or another environment has taken the
+   * id.
+   */
   reopen(seen: PersistentEnvironment, { key, ...placed }: Placed): Promise<boolean> {
     const { state, tenant, environmentId } = seen;
     const isIdFree: Guard = ({ not, exists, selectFrom }) =>
@@ -149,7 +163,7 @@ export class Environments {
     });
   }
 
-  /** Undoes an opening that did not get as far as `ready`. */
+  /** Undoes a create, resume or fork that did not reach `ready`, by returning to the `fallback` state. */
   async abandon(seen: Seen): Promise<void> {
     const { fallback: state, heldId } = (await this.lookUp(seen.key)) ?? {};
     if (state)
@@ -160,6 +174,7 @@ export class Environments {
       });
   }
 
+  /** Records use of the environment, which restarts its idle time. */
   async touch(key: string): Promise<void> {
     await this.db
       .updateTable('environments')
@@ -182,7 +197,7 @@ export class Environments {
     const isUntouched: Guard = (row) =>
       row.and([
         row('activeAt', '=', seen.activeAt),
-        row.not(row.exists(busyIn(this.db, seen.key).select('key'))),
+        row.not(row.exists(selectActiveOperations(this.db, seen.key).select('key'))),
       ]);
     return this.#transition(
       seen,
@@ -209,7 +224,7 @@ export class Environments {
     { to, reason }: Ending,
     snapshot: string | undefined,
   ): Promise<boolean> {
-    // The snapshot's retention period counts from now, however long the environment was paused.
+    // Reset the snapshot's age, so that retention counts from now, however long the environment was paused.
     if (snapshot)
       await this.db.updateTable('artifacts').set({ createdAt: now() }).where('uri', '=', snapshot).execute();
     return this.#transition(seen, ['stopping', 'paused', 'destroyed'], {

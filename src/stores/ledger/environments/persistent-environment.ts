@@ -8,14 +8,16 @@ import { WritError } from '../../../shared/errors.js';
 import type { JsonObject } from '../../../shared/json.js';
 import type { Manifest } from '../../../shared/record.js';
 
-/** Where a stop leads, and why. */
+/** The state that an environment will have once it has stopped, and why it is stopping. */
 export interface Ending {
   to: 'paused' | 'destroyed';
   reason: EndReason;
+  /** Stop without saving a snapshot. */
   discard?: boolean;
 }
 
 export interface PersistentEnvironment {
+  /** Writ's own id. Unlike the caller's `environmentId`, no other environment ever reuses it. */
   key: string;
   tenant: string;
   environmentId: string;
@@ -27,7 +29,7 @@ export interface PersistentEnvironment {
   fallback?: EnvironmentState;
   host: string;
   provider: string;
-  /** The key of the operation that last opened the environment, which is also its sandbox's id. */
+  /** The id of the latest sandbox, which is the key of the create, resume or fork that made the sandbox. */
   sandboxId: string;
   /** Parts of the creating request as the caller wrote them, without the workspace's initial content. */
   spec: Record<'environment' | 'resourceBudget', JsonObject> & { preconditions?: JsonObject[] };
@@ -37,10 +39,12 @@ export interface PersistentEnvironment {
   ending?: Ending;
   endedFor?: EndReason;
   lostAt?: string;
+  /** Why the environment could not be saved. After a loss, where its remaining files are. */
   problem?: string;
   /** The key of the operation that created the environment. */
   createdBy: string;
   createdAt: string;
+  /** When the environment was last used. Its idle time counts from here. */
   activeAt: string;
   expiresAt?: string;
 }
@@ -85,6 +89,7 @@ export function unavailable(
   );
 }
 
+/** The error for an environment that cannot take an action now, with advice for its state. */
 export function notReady(environment: PersistentEnvironment): WritError {
   if (isResumable(environment)) return unavailable(environment, 'Bring it back with `writ env resume`');
   return unavailable(

@@ -13,7 +13,7 @@ const keyOf = ({ tenant, name, user = '' }: ProfileAddress): Pick<Profile, 'tena
   userId: user,
 });
 
-const freshUntil = (expiresAt: string) => ({
+const newGenerationColumns = (expiresAt: string) => ({
   generation: randomBytes(8).toString('hex'),
   updatedAt: now(),
   expiresAt,
@@ -56,8 +56,8 @@ export class Profiles {
   }
 
   /**
-   * Makes the sandbox the profile's only writer. A missing profile is created empty, to last until
-   * `expiresAt`.
+   * Locks the profile for writing by the sandbox whose id is `holder`. A missing profile is created empty, to
+   * last until `expiresAt`.
    */
   async take(address: ProfileAddress, holder: string, expiresAt: string): Promise<Profile> {
     for (;;) {
@@ -70,7 +70,7 @@ export class Profiles {
         );
       await this.db
         .insertInto('profiles')
-        .values({ ...keyOf(address), ...freshUntil(expiresAt), holder })
+        .values({ ...keyOf(address), ...newGenerationColumns(expiresAt), holder })
         .onConflict((conflict) =>
           conflict
             .columns(['tenant', 'userId', 'name'])
@@ -91,8 +91,12 @@ export class Profiles {
       .execute();
   }
 
+  /**
+   * Stores an imported login under a new `generation`, so that a browser with the old login cannot save over
+   * it.
+   */
   async replace(address: ProfileAddress, sealed: string, expiresAt: string): Promise<void> {
-    const content = { ...freshUntil(expiresAt), sealed };
+    const content = { ...newGenerationColumns(expiresAt), sealed };
     await this.db
       .insertInto('profiles')
       .values({ ...keyOf(address), ...content })
@@ -139,8 +143,8 @@ export class Profiles {
   }
 
   /**
-   * Whether the holder's environment or action is still live. Deriving this means that no crash leaves a
-   * stale lock.
+   * Whether the sandbox that locked the profile is still in use. The lock is never released explicitly, so a
+   * crash cannot leave a stale lock.
    */
   async #isHeld(holder: string | null): Promise<boolean> {
     if (!holder) return false;

@@ -61,7 +61,7 @@ export class Templates {
     });
   }
 
-  /** A bare name means the highest version. */
+  /** `reference` is `name@version`, or only `name` for the highest version. */
   async find(tenant: string, reference: string): Promise<Template | undefined> {
     const [name = '', version] = reference.split('@');
     const row = await this.db
@@ -74,6 +74,7 @@ export class Templates {
     return row && fromRow(row);
   }
 
+  /** Like `find`, but throws `not_found`. */
   async named(tenant: string, reference: string): Promise<Template> {
     const found = await this.find(tenant, reference);
     if (found) return found;

@@ -8,7 +8,7 @@ import { type Database, now, timeIn } from '../database/tables.js';
 const ANSWER_WITHIN_MS = 15_000;
 /** How many chunks a writer may be ahead of its reader. */
 const WINDOW = 16;
-/** Markers for an orderly end and for an abort. Data is never empty, and `!` is not base64. */
+/** The chunks that mark an orderly end and an abort. Neither can be data, which is non-empty base64. */
 const END = '';
 const ABORT = '!';
 
@@ -34,7 +34,7 @@ export class TunnelRelay {
       throw new WritError('host_unreachable', `Host ${host} does not answer. See \`writ host ls\`.`);
     const { failure }: { failure?: Failure } = JSON.parse(answer);
     if (failure) throw new WritError(failure.code, failure.message);
-    return this.#endOf(id, 'gateway');
+    return this.#streamFor(id, 'gateway');
   }
 
   /** The host's side. Waits for one request, and serves it in the background. */
@@ -64,7 +64,7 @@ export class TunnelRelay {
       return;
     }
     if (!(await this.#answer(id, '{}').catch(logFailure('Opening a tunnel')))) return void inside.destroy();
-    const relayed = this.#endOf(id, 'host');
+    const relayed = this.#streamFor(id, 'host');
     inside.pipe(relayed).pipe(inside);
     inside.once('close', () => {
       if (!inside.readableEnded) relayed.destroy();
@@ -74,7 +74,10 @@ export class TunnelRelay {
     });
   }
 
-  /** Returns false once the gateway has stopped waiting. An empty answer only claims the request. */
+  /**
+   * Stores the host's answer to a tunnel request. Returns false once the gateway has stopped waiting. An
+   * empty answer only marks the request as taken, so that `serveNext` does not serve it twice.
+   */
   async #answer(id: string, answer: string): Promise<boolean> {
     const { numUpdatedRows } = await this.db
       .updateTable('tunnels')
@@ -85,7 +88,10 @@ export class TunnelRelay {
     return numUpdatedRows > 0;
   }
 
-  #endOf(id: string, side: Side): Duplex {
+  /**
+   * One side's stream. Each write becomes a row of `tunnelChunks`, which the other side reads and deletes.
+   */
+  #streamFor(id: string, side: Side): Duplex {
     const { db, changes } = this;
     const outward = `${id} from ${side}`;
     const inward = `${id} from ${side === 'host' ? 'gateway' : 'host'}`;
@@ -101,7 +107,7 @@ export class TunnelRelay {
         .execute();
       changes.announce(outward);
     };
-    const sendInTurn = async (bytes: Buffer): Promise<void> => {
+    const sendWithBackpressure = async (bytes: Buffer): Promise<void> => {
       await send(bytes.toString('base64'));
       const unread = (): Promise<unknown[]> => chunksOf(outward).select('sequence').execute();
       await changes.until(outward, unread, ({ length }) => length < WINDOW, wait);
@@ -124,7 +130,7 @@ export class TunnelRelay {
     const end: Duplex = new Duplex({
       read: () => void receive().catch((error) => end.destroy(error)),
       write: (bytes, _, done) =>
-        void (bytes.length > 0 ? sendInTurn(bytes).then(() => done(), done) : done()),
+        void (bytes.length > 0 ? sendWithBackpressure(bytes).then(() => done(), done) : done()),
       final: (done) => void send(END).then(() => done(), done),
       destroy(error, done) {
         closed.abort();

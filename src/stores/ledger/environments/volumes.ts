@@ -21,7 +21,10 @@ const viewOf = ({ name, snapshot, holder, updatedAt }: Tables['volumes']): Volum
 export class Volumes {
   constructor(private readonly db: Database) {}
 
-  /** Makes `holder` the volume's writer, creating the volume if need be. Safe to repeat. */
+  /**
+   * Locks the volume for writing by the sandbox whose id is `holder`. Creates a missing volume. Safe to
+   * repeat.
+   */
   async take(tenant: string, name: string, holder: string): Promise<VolumeView> {
     const row = await this.db
       .insertInto('volumes')
@@ -38,6 +41,7 @@ export class Volumes {
     return viewOf(row);
   }
 
+  /** Throws `not_found` if the tenant has no such volume. */
   async named(tenant: string, name: string): Promise<VolumeView> {
     return viewOf(await load(this.db, tenant, name));
   }

@@ -16,7 +16,7 @@ import type { PersistentEnvironment } from '../environments/persistent-environme
 import { referenceOf } from '../environments/templates.js';
 import type { Ledger } from '../ledger.js';
 
-/** The fields of an existing environment that any request may set. */
+/** The fields of `environment` that any request may set when it names an existing environment. */
 const MAY_SET = ['id', 'network', 'kind'];
 /** The fields that a request may set when it gives the environment a new sandbox (resume or fork). */
 const MAY_SET_ON_REOPEN = [...MAY_SET, 'isolation', 'imageRef', 'persistence', 'ttlSeconds', 'idleSeconds'];
@@ -29,16 +29,19 @@ const invalid = (path: string[], message: string): WritError =>
   refusal([{ path, message }], 'invalid_request', 'The request');
 
 /**
- * Fills a route in with the current settings of the environment, template or process that it names. Policy
- * and admission both judge the result. The environment's state is not checked, so that a repeated request can
- * get a ticket at any time.
+ * Binds a route: fills in the current settings of the environment, template or process that the route names.
+ * A route is the request itself, or one of a capability's alternatives. Policy and admission both check the
+ * bound route.
+ *
+ * The environment's state is not checked here, so that a retry still gets a ticket after the environment has
+ * stopped.
  */
 export async function bindRoute(ledger: Ledger, tenant: string, route: JsonObject): Promise<JsonObject> {
   const request = await parseRouteWithinTime(route);
   const { id, templateRef } = request.environment;
   if (request.actionType === 'process') return bindToProcess(ledger, tenant, route, request);
   if (id !== undefined && !createsEnvironment(request))
-    return bindTo(await ledger.environments.named(tenant, id), route, request);
+    return bindToEnvironment(await ledger.environments.named(tenant, id), route, request);
   const pinned = templateRef ? await withTemplate(ledger, tenant, route, templateRef) : route;
   return createsEnvironment(request)
     ? { ...pinned, binding: { environmentKey: newKey() } satisfies Binding }
@@ -62,7 +65,11 @@ async function withTemplate(
   };
 }
 
-function bindTo(persistent: PersistentEnvironment, route: Route, request: ExecutionRequest): Route {
+function bindToEnvironment(
+  persistent: PersistentEnvironment,
+  route: Route,
+  request: ExecutionRequest,
+): Route {
   const { key, sandboxId, environmentId, runId, spec } = persistent;
   if (request.runId !== undefined && request.runId !== runId)
     throw new WritError(
@@ -70,14 +77,20 @@ function bindTo(persistent: PersistentEnvironment, route: Route, request: Execut
       `Environment ${environmentId} belongs to another run. Leave out runId, or create one for this run.`,
     );
   const { environment: given = {}, resourceBudget: asked = {} } = route;
-  const opens = opensEnvironment(request);
-  const fixed = Object.keys(given).find((field) => !(opens ? MAY_SET_ON_REOPEN : MAY_SET).includes(field));
-  if (fixed)
-    throw invalid(['environment', fixed], 'cannot go with `id`; it is set when the environment is created');
+  const createsSandbox = opensEnvironment(request);
+  const forbiddenField = Object.keys(given).find(
+    (field) => !(createsSandbox ? MAY_SET_ON_REOPEN : MAY_SET).includes(field),
+  );
+  if (forbiddenField)
+    throw invalid(
+      ['environment', forbiddenField],
+      'cannot go with `id`; it is set when the environment is created',
+    );
   const own = environmentSchema.parse(spec.environment);
   const wrong = findWrongKind({ ...request, environment: { ...request.environment, kind: own.kind } });
   if (wrong) throw refusal([wrong], 'invalid_request', 'The request');
-  // A desktop's programs keep the network that they were started with.
+  // Refuse a narrower network for a desktop action: its programs keep the network that they were started
+  // with.
   if (request.actionType === 'desktop' && given.network)
     throw invalid(['environment', 'network'], 'cannot be narrowed for a desktop action; leave it out');
   const wider = findWidening(request.environment.network, own.network);
@@ -87,7 +100,7 @@ function bindTo(persistent: PersistentEnvironment, route: Route, request: Execut
       `environment.network.${wider} goes beyond what ${environmentId} was created with. An action can only narrow that.`,
     );
   const bound = { ...route, runId, resourceBudget: { ...spec.resourceBudget, ...asked } };
-  if (opens) return reopening(persistent, bound, request);
+  if (createsSandbox) return bindResumeOrFork(persistent, bound, request);
 
   assertWithinBudget(asked, spec.resourceBudget);
   const { env, imageRef, isolation, templateRef, network, kind, profile } = spec.environment;
@@ -106,7 +119,8 @@ function bindTo(persistent: PersistentEnvironment, route: Route, request: Execut
   return { ...bound, environment, binding: { environmentKey: key, sandboxId } satisfies Binding };
 }
 
-function reopening(
+/** Binds a resume or a fork, which inherits the environment's settings and preconditions. */
+function bindResumeOrFork(
   { key, spec }: PersistentEnvironment,
   route: Route,
   { actionPayload }: ExecutionRequest,
@@ -155,8 +169,8 @@ async function bindToProcess(
   const persistent = await environments.get(owner.environmentKey);
   if ((request.environment.id ?? persistent.environmentId) !== persistent.environmentId)
     throw invalid(['environment', 'id'], `is not where ${operationId} ran; leave it out`);
-  const bound = bindTo(persistent, route, request);
-  // Input to a process can use the process's network, so the ticket must cover that network.
+  const bound = bindToEnvironment(persistent, route, request);
+  // Input can make a process use its own network rules, so copy those rules in: the ticket must cover them.
   const { environment: own }: Route = await operations.routeOf(owner.key);
   const network = ['write', 'attach'].includes(op) ? own?.network : undefined;
   const binding = {

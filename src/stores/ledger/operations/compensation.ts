@@ -10,12 +10,14 @@ import type { Operation } from './operation.js';
 import type { Operations } from './operations.js';
 import { FINISHED, isIn } from './states.js';
 
-/** Leaves room for a suffix within the length of an id. */
+/**
+ * A longer operationId is replaced by its hash, so that adding `.undo-2` stays within an id's 200 characters.
+ */
 const LONGEST_STEM = 180;
 
 /**
- * The request that undoes an operation. Its id derives from the original's id, so the undo runs once. A new
- * id is derived only after an attempt that ended with no effect.
+ * The request that undoes an operation. The undo of `refund-1` has the id `refund-1.undo`, so it runs once.
+ * After an attempt that ended with no effect, the id becomes `refund-1.undo-2`, and so on.
  */
 export async function compensationOf(operations: Operations, original: Operation): Promise<JsonObject> {
   const { key, operationId, runId, identity, state, outcome, lostWrites } = original;
@@ -39,7 +41,8 @@ export async function compensationOf(operations: Operations, original: Operation
   const stem = operationId.length > LONGEST_STEM ? sha256(operationId) : operationId;
   try {
     const values = { operationId, result: outcome?.result, input: capability?.input };
-    // A bound route holds the persistent environment's own settings, which a request may not repeat.
+    // For a persistent environment, send only its id and network. The stored route also has the environment's
+    // own settings, which a request is not allowed to set.
     const environment = binding
       ? { id: parsed.id, network: (route.environment as JsonObject).network }
       : route.environment;

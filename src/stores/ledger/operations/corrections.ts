@@ -33,7 +33,8 @@ export function correct(
   };
   const observation = fitObservation({
     ...before,
-    // Confirming the effect does not excuse a failed check or exit code.
+    // Change the status only if the effect changes. Confirming an effect must not hide a failed check or exit
+    // code.
     ...(effect !== before.effect && { status: error ? 'failed' : 'completed', summary, error }),
     effect,
     effectBasis: 'stated',
@@ -53,7 +54,7 @@ export function correct(
   };
   return updater.apply(key, 'correct', fields, [inRound(round), hasSameLostWrites], {
     async also(db) {
-      await settleWrites(db, key, effect, { andOpen: true });
+      await settleWrites(db, key, effect, { includeProxyWrites: true });
       await markUndone(db, operation, observation);
       await audit(db);
     },

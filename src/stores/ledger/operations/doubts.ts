@@ -28,19 +28,25 @@ const DOUBT_CLOSED = {
 
 /**
  * The updates to an operation that is in doubt: its action may or may not have had its effect. Until the
- * doubt is closed, the outcome and the Observation are provisional. A resend and a close each advance the
- * round, so only one wins when they race.
+ * doubt is closed, the outcome and the Observation are provisional. `startResend` and `close` each compare
+ * and increment the attempt number (`round`), so only one of them succeeds when they race.
  */
 export class Doubts {
   constructor(private readonly updater: RowUpdater) {}
 
-  /** Records a doubt in place of the round's outcome. A doubt may last for days, so the slot is freed. */
+  /**
+   * Puts the operation in doubt, with a provisional outcome. A doubt may last for days, so this also frees
+   * the operation's slot on its host.
+   */
   open({ key, round }: Seen, outcome: Outcome, recovery: Recovery): Promise<boolean> {
     const fields = { outcome, recovery, doubtedAt: now(), slot: undefined };
     return this.updater.apply(key, 'loseAnswer', fields, [inRound(round)]);
   }
 
-  /** Puts an answered operation in doubt, until the job that its action began is confirmed stopped. */
+  /**
+   * Puts an answered operation in doubt, because its action began a job at the target, such as a deployment,
+   * and `recovery.cancel` has not confirmed that the job stopped.
+   */
   openAfterAnswer({ key, round }: Seen, outcome: Outcome, recovery: Recovery): Promise<boolean> {
     const fields = { outcome, recovery, doubtedAt: now(), slot: undefined };
     return this.updater.apply(key, 'doubtOutcome', fields, [inRound(round)]);
@@ -50,13 +56,15 @@ export class Doubts {
     return this.updater.apply(key, 'updateDoubt', { recovery }, [inRound(round)]);
   }
 
-  /** Answers the callers who wait, with what can be said so far. */
+  /** Stores a provisional Observation with the status `unknown`, so that waiting callers get an answer. */
   declareUnknown({ key, round }: Seen, recovery: Recovery, observation: Observation): Promise<boolean> {
     const fields = { recovery, observation, status: 'unknown', phase: 'reconcile' } as const;
     return this.updater.apply(key, 'updateDoubt', fields, [inRound(round)]);
   }
 
-  /** Makes callers wait again, because the next reconciliation can get further than the last. */
+  /**
+   * Undoes `declareUnknown`, so that callers wait again. Used when a fresh ticket has made a resend possible.
+   */
   retractUnknown({ key, round }: Seen): Promise<boolean> {
     const fields = { observation: undefined, status: 'running' } as const;
     return this.updater.apply(key, 'updateDoubt', fields, [inRound(round)]);
@@ -68,6 +76,7 @@ export class Doubts {
     return this.updater.apply(key, 'resend', fields, [inRound(round), unset('cancelRequestedAt')]);
   }
 
+  /** Ends the doubt with a final outcome. `how` says who or what found that outcome. */
   close(
     seen: Seen,
     outcome: Outcome,
@@ -86,7 +95,7 @@ export class Doubts {
     const event = hasOutput(outcome) ? 'resolveWithOutput' : 'resolve';
     return this.updater.apply(seen.key, event, fields, [inRound(seen.round)], {
       async also(db) {
-        await settleWrites(db, seen.key, outcome.effect, { andOpen: true });
+        await settleWrites(db, seen.key, outcome.effect, { includeProxyWrites: true });
         await options?.also?.(db);
       },
     });
@@ -125,13 +134,13 @@ export class Doubts {
       });
     const resolved = outcomeOfResolution(resolution, who);
     // The action's own result is kept where it has one, such as a command's output.
-    const stated = { ...resolved, result: resolved.result ?? outcome?.result };
+    const statedOutcome = { ...resolved, result: resolved.result ?? outcome?.result };
     if (isIn(operation, FINISHED)) {
       if (effectBasis !== 'reported')
         throw refuse(
           `is ${status}, and its effect is ${effectBasis}. Only an unknown or a reported effect can be resolved. Read it with \`writ get\``,
         );
-      if (await correct(this.updater, operation, stated, how, also)) return;
+      if (await correct(this.updater, operation, statedOutcome, how, also)) return;
       throw refuse('changed just now. Read it, and try again');
     }
     if (!isIn(operation, IN_DOUBT)) {
@@ -142,7 +151,7 @@ export class Doubts {
       );
     }
     const isSendOver = operation.recovery.closedAt !== undefined;
-    if (isSendOver && (await this.close(operation, stated, operation.recovery, how, { also }))) return;
+    if (isSendOver && (await this.close(operation, statedOutcome, operation.recovery, how, { also }))) return;
     throw refuse(
       'is being sent again, or was resolved just now. Read it, and try again if it is still unknown',
     );

@@ -5,15 +5,16 @@ import type { Database, Tables } from '../database/tables.js';
 import { fromRow, type Operation } from './operation.js';
 import type { Guard } from './row-updater.js';
 import { FINISHED, IN_DOUBT, isIn, UNFINISHED } from './states.js';
-import { writeAfter } from './writes.js';
+import { findLaterWrite } from './writes.js';
 
-// Decides whether a capability's call is new, or repeats an earlier operation.
+// Decides whether a call of a capability is new, or duplicates an earlier operation. Two hashes can match:
+// `keyId`, of the business key (such as an order id), and `callId`, of the caller, capability and input.
 
 type Query = SelectQueryBuilder<Tables, 'operations', Tables['operations']>;
 
 /**
- * Matches operations that have an effect, or may yet have one. Any other operation frees its business key and
- * its repeat window.
+ * Matches operations that have had an effect, or may yet have one. Only these count as originals: after an
+ * operation that was rejected, was undone or changed nothing, the same call runs again.
  */
 export const mayHaveEffect: Guard = (row) =>
   row.and([
@@ -25,10 +26,13 @@ export const mayHaveEffect: Guard = (row) =>
 const isUnknown: Guard = (row) =>
   row.or([row('status', '=', 'unknown'), row('state', 'in', IN_DOUBT), row('lostWrites', 'is not', null)]);
 
-const isOpen = (operation: Operation): boolean =>
+const isUnsettled = (operation: Operation): boolean =>
   !isIn(operation, FINISHED) || operation.lostWrites !== undefined;
 
-/** Locks the effect's rows until the transaction ends, so the second of two concurrent calls sees the first. */
+/**
+ * Locks the call's rows in `effectIds` until the transaction ends, so that the second of two concurrent calls
+ * sees the first call's operation.
+ */
 export async function lockEffect(
   db: Database,
   { identity: { tenant }, keyId, callId }: EffectIdentity,
@@ -42,8 +46,12 @@ export async function lockEffect(
       .execute();
 }
 
-/** The operation that the call repeats, or undefined for a new call. Throws if the call is neither. */
-export async function findFirst(db: Database, effect: EffectIdentity): Promise<Operation | undefined> {
+/**
+ * The earlier operation that the call duplicates, or undefined for a new call. Throws `operation_conflict` if
+ * the call can be neither merged nor run, such as when it uses the same business key with different input.
+ * Throws `write_in_doubt` if running it could repeat a call whose outcome is unknown.
+ */
+export async function findOriginalCall(db: Database, effect: EffectIdentity): Promise<Operation | undefined> {
   const { identity, keyId, inputId, callId, capability, windowMs, isIdGenerated } = effect;
   const own = db.selectFrom('operations').selectAll().where('tenant', '=', identity.tenant);
   const keyed = keyId && (await newest(own.where('keyId', '=', keyId).where(mayHaveEffect)));
@@ -54,26 +62,31 @@ export async function findFirst(db: Database, effect: EffectIdentity): Promise<O
       `${capability} has one effect for each key, and operation ${keyed.operationId} holds this key with another input. Nothing was started. Read that operation; only undoing it frees the key.`,
     );
   const calls = own.where('callId', '=', callId);
-  const first = windowMs === undefined ? undefined : await findSameCall(calls, effect, windowMs);
-  if (first) return assertStillLast(db, first);
-  // A capability often sends its operationId. With a new id the writes differ, so compare the calls.
+  const original = windowMs === undefined ? undefined : await findSameCall(calls, effect, windowMs);
+  if (original) return assertNoWriteSince(db, original);
+  // Refuse a call with a generated id while the same call is in doubt. Comparing the outgoing writes would
+  // miss this retry, because a capability often puts the operationId, which is new, in its write.
   if (isIdGenerated) await assertNoDoubt(calls);
   return undefined;
 }
 
+/**
+ * The newest identical call that has not ended, is in doubt, or ended within `windowMs`. With `repeatOf`, the
+ * caller wants that operation's effect a second time, so only a call with the same `repeatOf` matches.
+ */
 async function findSameCall(
   calls: Query,
   { repeatOf }: EffectIdentity,
   windowMs: number,
 ): Promise<Operation | undefined> {
-  const standing = calls.where(mayHaveEffect);
+  const withEffect = calls.where(mayHaveEffect);
   if (repeatOf === undefined) {
-    const latest = await newest(standing);
+    const latest = await newest(withEffect);
     const isRecent =
-      latest && (isOpen(latest) || Date.now() < Date.parse(String(latest.finishedAt)) + windowMs);
+      latest && (isUnsettled(latest) || Date.now() < Date.parse(String(latest.finishedAt)) + windowMs);
     return isRecent ? latest : undefined;
   }
-  const repeat = await newest(standing.where('repeatOf', '=', repeatOf));
+  const repeat = await newest(withEffect.where('repeatOf', '=', repeatOf));
   if (repeat) return repeat;
   if (!(await newest(calls.where('operationId', '=', repeatOf).where('status', '!=', 'rejected'))))
     throw new WritError(
@@ -94,10 +107,10 @@ async function findSameCall(
  * Refuses to merge a call with an earlier one when the caller has written to the target in between. After
  * "open, close, open", the first open's success would be a false answer to the second.
  */
-async function assertStillLast(db: Database, first: Operation): Promise<Operation> {
-  const later = isOpen(first) ? undefined : await writeAfter(db, first);
-  if (!later) return first;
-  const { operationId, status } = first;
+async function assertNoWriteSince(db: Database, original: Operation): Promise<Operation> {
+  const later = isUnsettled(original) ? undefined : await findLaterWrite(db, original);
+  if (!later) return original;
+  const { operationId, status } = original;
   throw new WritError(
     'operation_conflict',
     `This same call was made before, as operation ${operationId} (${status}), and you have written to ${later.target} since. Nothing was started now. If this was only a retry, do not call again. To have the effect a second time, call again with repeatOf: "${operationId}".`,

@@ -9,18 +9,20 @@ import { IN_QUEUE } from './queue.js';
 import { type Guard, hasRecoveryToken, inRound, placedAs, type RowUpdater } from './row-updater.js';
 import { IN_DOUBT, isIn, UNRELEASED, UNSENT } from './states.js';
 
+/** The `progress` text of an operation whose host has missed its heartbeats. */
 export const HOST_AWAY = 'Waiting for its host, which does not answer';
 
+/** The states of a host that is "given up": Writ has stopped waiting for it, and moves its work. */
 const GIVEN_UP = ['lost', 'gone'] as const;
 
-/** Guards that the row is unchanged in every field that the move was decided on. */
-const asSeen = (seen: Operation): Guard[] => [
+/** Holds only if the operation's host, round and recovery token are still as the caller read them. */
+const unchangedSince = (seen: Operation): Guard[] => [
   placedAs(seen),
   inRound(seen.round),
   hasRecoveryToken(seen.recoveryToken),
 ];
 
-/** Guards that the host is still given up. A host that has restarted keeps the work it has got since. */
+/** Holds only while the host is still given up, so that a host that has restarted keeps its new work. */
 const isGivenUp =
   (host: string): Guard =>
   ({ exists, selectFrom }) =>
@@ -41,8 +43,8 @@ function doubtAfter(
 }
 
 /**
- * The reads and transitions that take operations away from a host. Each transition fences off the host, in
- * case it was only frozen.
+ * The reads and transitions that take operations away from a host. Once an operation is moved, the old host's
+ * updates to it are refused, in case that host was only frozen.
  */
 export class Failover {
   constructor(
@@ -92,7 +94,7 @@ export class Failover {
       progress: IN_QUEUE,
       requirements: operation.requirements ?? { provider, host: sandboxId && host },
     } as const;
-    return this.updater.apply(key, 'requeue', fields, asSeen(operation));
+    return this.updater.apply(key, 'requeue', fields, unchangedSince(operation));
   }
 
   /** Frees the slot of an operation that has to wait for its host to return. */
@@ -114,7 +116,7 @@ export class Failover {
   reassign(operation: Operation, host: string): Promise<boolean> {
     const { key, provider } = operation;
     const queued = { host: undefined, slot: 'urgent', requirements: { provider } } as const;
-    const guards = [...asSeen(operation), isGivenUp(host)];
+    const guards = [...unchangedSince(operation), isGivenUp(host)];
     if (operation.state === 'sent') {
       const cause = 'its host was lost before the answer was recorded';
       const doubt = doubtAfter(operation, cause, { silentSender: host });
@@ -125,7 +127,10 @@ export class Failover {
     return this.updater.apply(key, 'updateConcluding', { ...doubt, ...queued }, guards);
   }
 
-  /** Lets queued operations that need a sandbox on this host go to any other host, where they fail. */
+  /**
+   * Removes this host from the requirements of queued operations. They needed a sandbox that was lost with
+   * the host, so another host takes them and reports the failure. Otherwise they would wait forever.
+   */
   async unpin(host: string): Promise<void> {
     const waiting = this.db
       .selectFrom('operations')
@@ -137,7 +142,10 @@ export class Failover {
     }
   }
 
-  /** Records that the background process went with its sandbox, and removes what was kept for the process. */
+  /**
+   * Records that the background process was lost with its sandbox, and deletes its live output and its
+   * short-lived credentials.
+   */
   async endBackgroundProcess({ key, backgroundProcess }: Operation): Promise<void> {
     const report = { running: false, processes: [], exitCode: null, stoppedFor: 'sandbox_lost' };
     const ended = backgroundProcess?.report.running

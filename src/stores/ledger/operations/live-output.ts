@@ -15,8 +15,8 @@ export class LiveOutput {
   ) {}
 
   /**
-   * Retries through a ledger outage: an error would end the step that follows the process, and cut its
-   * network.
+   * Stores a chunk of output. Retries while the ledger is down, because an error would fail the step that
+   * reads the process's output, and that would close the process's proxy.
    */
   async append(operationKey: string, stream: StreamName, offset: number, bytes: Buffer): Promise<void> {
     const endOffset = offset + bytes.length;
@@ -30,7 +30,7 @@ export class LiveOutput {
       await db
         .insertInto('outputChunks')
         .values({ operationKey, stream, startOffset: offset, ...content })
-        // A restarted worker publishes from the start again.
+        // Overwrite an existing chunk: a restarted worker publishes the output from its start again.
         .onConflict((conflict) =>
           conflict.columns(['operationKey', 'stream', 'startOffset']).doUpdateSet(content),
         )

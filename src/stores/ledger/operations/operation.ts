@@ -33,17 +33,20 @@ export interface NewOperation {
   operationId: string;
   runId: string;
   actionType: string;
+  /** The hash of the request, without its ticket. */
   fingerprint: string;
   identity: Identity;
   ticket: TicketClaims;
   /** The workflow that drives the operation. Any other workflow only waits for the result. */
   workflowId: string;
-  /** Absent while the operation is in the queue, and when it ended there or its host was given up. */
+  /**
+   * Absent while the operation is in the queue, if it ended in the queue, or if its host was declared lost.
+   */
   host?: string;
   requirements?: Requirements;
   /** The caller's W3C trace context. */
   traceparent?: string;
-  /** For a capability with several routes. */
+  /** For a capability with several routes (alternative actions): their ranking, and which is being tried. */
   routing?: Routing;
   /** Absent until the operation is placed, and when it needs no sandbox. */
   provider?: string;
@@ -68,10 +71,16 @@ interface OperationFields extends NewOperation {
   /** Writ's own id, unique across tenants. A sandbox that the operation creates gets the same id. */
   key: string;
   ticketId?: string;
-  /** `callId`, `keyId`, `inputId` and `repeatOf` come from the `EffectIdentity` of a capability that writes. */
+  /**
+   * The hashes by which a duplicate call of a capability is found. See `EffectIdentity`. `callId` covers the
+   * caller, the capability and the input.
+   */
   callId?: string;
+  /** The hash of the capability's business key, such as an order id. */
   keyId?: string;
+  /** The hash of the capability's input. */
   inputId?: string;
+  /** The operationId of an identical earlier call, whose effect the caller asked to have a second time. */
   repeatOf?: string;
   /** The final Observation's effect, copied for queries. Absent in rows that finished before format 0008. */
   effect?: Effect;
@@ -82,18 +91,25 @@ interface OperationFields extends NewOperation {
    * operation has finished.
    */
   lostWrites?: LostWrite[];
+  /** `waiting` or `urgent` while in the queue, and `taken` while using a unit of its host's capacity. */
   slot?: NonNullable<Tables['operations']['slot']>;
-  /** Changes with each placement, which fences off the previous host. */
+  /** When the operation got its host. Updates by a previous host carry an older value, and are refused. */
   placedAt?: string;
+  /** The position in the state machine of states.ts. Callers never see it. */
   state: State;
   /** The status that callers see. */
   status: Status;
+  /** The step that is running, or that ran last. */
   phase: Phase;
   progress?: string;
-  /** Counts the attempts. An update that names an earlier round is refused. */
+  /** The number of the current attempt. An update that names an earlier round is refused. */
   round: number;
-  /** What the channel needs in order to find the attempt after a crash. Null in the state `started`. */
+  /**
+   * What the channel needs in order to find the attempt after a crash, such as a process's name. Null in the
+   * state `started`.
+   */
   recoveryToken?: Json;
+  /** Describes the sandbox, and how each of its limits is enforced. */
   manifest?: Manifest;
   preconditions?: CheckResult[];
   /** The result of `recovery.lookup` before the action ran. */
@@ -140,8 +156,8 @@ export type OperationIn<Some extends State> = Extract<Operation, { state: Some }
 export type OperationChanges = Partial<Omit<OperationFields, 'state'>>;
 
 /**
- * Whether the `reconciliation` workflow runs the steps. That is so from the operation's first doubt on, and
- * its `execution` workflow then only waits.
+ * Whether the `reconciliation` workflow runs the remaining steps. It takes over when the operation is first
+ * in doubt, and the `execution` workflow then only waits.
  */
 export const isHandedOver = ({ recovery }: Pick<Operation, 'recovery'>): boolean => recovery !== undefined;
 

@@ -10,14 +10,14 @@ import { appendAudit } from '../../audit/audit-log.js';
 import type { Changes, WaitOptions } from '../database/changes.js';
 import { type Database, now, type Tables } from '../database/tables.js';
 import { assertNotPurged } from '../tenants/purges.js';
-import { findFirst, lockEffect } from './effect-ids.js';
+import { findOriginalCall, lockEffect } from './effect-ids.js';
 import { fromRow, type NewOperation, type Operation, type OperationChanges, toColumns } from './operation.js';
 import { type Guard, isFinished } from './row-updater.js';
 import { UNFINISHED, UNRELEASED } from './states.js';
 
 type StatusColumns = Pick<Tables['operations'], 'status' | 'cancelRequestedAt'>;
 
-type Call = Pick<NewOperation, 'tenant' | 'operationId' | 'fingerprint' | 'identity' | 'ticket'>;
+type IncomingRequest = Pick<NewOperation, 'tenant' | 'operationId' | 'fingerprint' | 'identity' | 'ticket'>;
 
 export interface OperationFilter {
   status?: Status;
@@ -26,13 +26,20 @@ export interface OperationFilter {
   limit: number;
 }
 
-/** The operation that a caller's id stands for, and the fingerprint of the request that came under that id. */
-export interface Named {
+/**
+ * The result of a lookup by `operationId`. Several ids can lead to one operation, because the id of a
+ * duplicate request becomes an alias of the original.
+ */
+export interface OperationWithFingerprint {
   operation: Operation;
+  /** The hash of the request that was sent with this id. For an alias, that is the duplicate's hash. */
   fingerprint: string;
 }
 
-/** Creates operations, binds callers' ids to them, and reads them. `Transitions` changes their state. */
+/**
+ * Creates operations, maps each `operationId` to its operation, and reads operations. `Transitions` changes
+ * their state.
+ */
 export class Operations {
   constructor(
     private readonly db: Database,
@@ -40,9 +47,11 @@ export class Operations {
   ) {}
 
   /**
-   * Creates the operation, unless its id or its `effect` belongs to an earlier operation, which is then
-   * returned. Pass `routes` when they differ from the request. `place` runs within the transaction, and gives
-   * the operation a host or a place in the queue.
+   * Creates the operation and returns it. Returns an earlier operation instead if that has the same
+   * `operationId`, or matches `dedupKeys`, the hashes that identify a capability call.
+   *
+   * Pass `routes` if a capability was expanded or a name was resolved, so that what runs differs from
+   * `request`. `place` runs within the transaction, and gives the operation a host or queues it.
    */
   admit(
     operation: NewOperation,
@@ -50,15 +59,15 @@ export class Operations {
     targets: string[],
     routes?: JsonObject[],
     place?: (db: Database) => Promise<OperationChanges>,
-    effect?: EffectIdentity,
+    dedupKeys?: EffectIdentity,
   ): Promise<Operation> {
     return this.db.transaction().execute(async (db) => {
-      const id = await lockId(db, operation.tenant, operation.operationId);
-      const earlier = await earlierOf(db, id, operation, effect);
+      const idRow = await lockId(db, operation.tenant, operation.operationId);
+      const earlier = await findOriginalAndSaveAlias(db, idRow, operation, dedupKeys);
       if (earlier) return earlier;
 
       const placement = await place?.(db);
-      await assertNotPurged(db, operation, effect?.keyId);
+      await assertNotPurged(db, operation, dedupKeys?.keyId);
       const key = randomBytes(12).toString('hex');
       const createdAt = now();
       const columns = toColumns({
@@ -66,16 +75,16 @@ export class Operations {
         ...placement,
         key,
         ticketId: operation.ticket.jti,
-        callId: effect?.callId,
-        keyId: effect?.keyId,
-        inputId: effect?.inputId,
-        repeatOf: effect?.repeatOf,
+        callId: dedupKeys?.callId,
+        keyId: dedupKeys?.keyId,
+        inputId: dedupKeys?.inputId,
+        repeatOf: dedupKeys?.repeatOf,
         state: 'pending',
         status: 'running',
         phase: 'admit',
         round: 0,
         createdAt,
-        cancelRequestedAt: id.cancelRequestedAt ?? undefined,
+        cancelRequestedAt: idRow.cancelRequestedAt ?? undefined,
       });
       await db
         .insertInto('operations')
@@ -96,8 +105,9 @@ export class Operations {
         .execute();
       await db
         .updateTable('operationIds')
+        // Only an alias keeps a fingerprint here. This request's fingerprint is on the operation's row.
         .set({ operationKey: key, fingerprint: null })
-        .where((row) => row.and({ tenant: id.tenant, operationId: id.operationId }))
+        .where((row) => row.and({ tenant: idRow.tenant, operationId: idRow.operationId }))
         .execute();
       const { tenant, operationId, runId, actionType, identity, ticket } = operation;
       await appendAudit(db, tenant, {
@@ -109,18 +119,32 @@ export class Operations {
     });
   }
 
-  /** The operation that a call would repeat. Throws if the call is neither new nor a repeat. */
-  firstOf(effect: EffectIdentity): Promise<Operation | undefined> {
-    return findFirst(this.db, effect);
+  /**
+   * The earlier operation that this capability call duplicates, or undefined for a new call. Throws if the
+   * call conflicts with an earlier one, such as by using the same business key with different input.
+   */
+  findOriginal(dedupKeys: EffectIdentity): Promise<Operation | undefined> {
+    return findOriginalCall(this.db, dedupKeys);
   }
 
-  /** Like `admit`, but never creates an operation. */
-  async admitDuplicate(call: Call, effect: EffectIdentity): Promise<Operation | undefined> {
-    // Read first, to spare a new call the commit.
-    if (!(await findFirst(this.db, effect))) return undefined;
+  /**
+   * If this capability call duplicates an earlier operation, saves its `operationId` as an alias and returns
+   * that operation. Otherwise returns undefined, and creates nothing. Admission calls this first, so that a
+   * duplicate gets its answer without the checks that only a new operation must pass.
+   */
+  async admitDuplicate(incoming: IncomingRequest, dedupKeys: EffectIdentity): Promise<Operation | undefined> {
+    // Most calls are not duplicates, so check with a read before opening a write transaction.
+    if (!(await findOriginalCall(this.db, dedupKeys))) return undefined;
     return this.db
       .transaction()
-      .execute(async (db) => earlierOf(db, await lockId(db, call.tenant, call.operationId), call, effect));
+      .execute(async (db) =>
+        findOriginalAndSaveAlias(
+          db,
+          await lockId(db, incoming.tenant, incoming.operationId),
+          incoming,
+          dedupKeys,
+        ),
+      );
   }
 
   /** Records a cancel, even when no such operation exists: its request may still be on the way. */
@@ -152,18 +176,18 @@ export class Operations {
     return (await this.named(tenant, operationId))?.operation;
   }
 
-  async named(tenant: string, operationId: string): Promise<Named | undefined> {
+  async named(tenant: string, operationId: string): Promise<OperationWithFingerprint | undefined> {
     const found = await this.db
       .selectFrom('operationIds')
       .innerJoin('operations', 'operations.key', 'operationIds.operationKey')
       .selectAll('operations')
-      .select('operationIds.fingerprint as ofDuplicate')
+      .select('operationIds.fingerprint as aliasFingerprint')
       .where('operationIds.tenant', '=', tenant)
       .where('operationIds.operationId', '=', operationId)
       .executeTakeFirst();
     if (!found) return undefined;
-    const { ofDuplicate, ...row } = found;
-    return { operation: fromRow(row), fingerprint: ofDuplicate ?? row.fingerprint };
+    const { aliasFingerprint, ...row } = found;
+    return { operation: fromRow(row), fingerprint: aliasFingerprint ?? row.fingerprint };
   }
 
   /** Returns the operation once `done` holds, or as it stands when the wait ends. */
@@ -221,6 +245,7 @@ export class Operations {
   /** The request to carry out: the current route, or the request itself if it has no routes. */
   async routeOf(key: string): Promise<JsonObject> {
     const { request, routes } = await this.requestOf(key);
+    // Only an operation with several routes has a `routing`, so skip the read otherwise.
     const routing = routes?.[1] && (await this.get(key)).routing;
     return routes?.[routing ? currentOf(routing).index : 0] ?? request;
   }
@@ -241,9 +266,9 @@ export class Operations {
     return rows.map((row) => ({ ...row, host: row.host ?? undefined }));
   }
 
-  /** The environment's unfinished operations, except those declared unknown, whose files are already saved. */
+  /** The operations that are still using the environment. See `selectActiveOperations`. */
   async busyIn(environmentKey: string): Promise<Operation[]> {
-    return (await busyIn(this.db, environmentKey).selectAll().execute()).map(fromRow);
+    return (await selectActiveOperations(this.db, environmentKey).selectAll().execute()).map(fromRow);
   }
 
   /** The operations whose background process a host still supervises. */
@@ -251,6 +276,7 @@ export class Operations {
     const rows = await this.db
       .selectFrom('operations')
       .selectAll()
+      // Means "is not null", written as a range so that the database uses the index.
       .where('supervisedSince', '>', '')
       .execute();
     return rows.map(fromRow).filter((owner) => !environmentKey || owner.environmentKey === environmentKey);
@@ -267,50 +293,54 @@ export class Operations {
 }
 
 /**
- * Matches the status that the Observation shows. A finished operation shows `unknown` while a write of its
- * background process is in doubt.
+ * Matches the status that the Observation shows, which can differ from the column. A finished operation shows
+ * `unknown` while a write by its background process has no clear answer (`lostWrites`).
  */
 const hasStatus =
   (status: Status): Guard =>
   (row) => {
-    const isUnknownAgain = row.and([row('lostWrites', 'is not', null), isFinished(row)]);
+    const hasLostWriteAfterFinish = row.and([row('lostWrites', 'is not', null), isFinished(row)]);
     return status === 'unknown'
-      ? row.or([row('status', '=', status), isUnknownAgain])
-      : row.and([row('status', '=', status), row.not(isUnknownAgain)]);
+      ? row.or([row('status', '=', status), hasLostWriteAfterFinish])
+      : row.and([row('status', '=', status), row.not(hasLostWriteAfterFinish)]);
   };
 
 /**
- * The operation that holds the locked id, or else the operation whose effect the call repeats. In the second
- * case the id is bound to that operation.
+ * Finds the earlier operation that has this `operationId`, ignoring a rejected one. Failing that, finds the
+ * operation that matches `dedupKeys`, and saves the id as its alias. The caller must have locked `idRow`.
  */
-async function earlierOf(
+async function findOriginalAndSaveAlias(
   db: Database,
-  id: Tables['operationIds'],
-  call: Call,
-  effect?: EffectIdentity,
+  idRow: Tables['operationIds'],
+  incoming: IncomingRequest,
+  dedupKeys?: EffectIdentity,
 ): Promise<Operation | undefined> {
-  const holder = id.operationKey ? await load(db, id.operationKey) : undefined;
-  if (holder && holder.status !== 'rejected') return holder;
-  if (!effect) return undefined;
-  await lockEffect(db, effect);
-  const first = await findFirst(db, effect);
-  if (!first) return undefined;
-  const { tenant, operationId, fingerprint, identity, ticket } = call;
-  await assertNotPurged(db, call);
+  const withSameId = idRow.operationKey ? await load(db, idRow.operationKey) : undefined;
+  if (withSameId && withSameId.status !== 'rejected') return withSameId;
+  if (!dedupKeys) return undefined;
+  await lockEffect(db, dedupKeys);
+  const original = await findOriginalCall(db, dedupKeys);
+  if (!original) return undefined;
+  const { tenant, operationId, fingerprint, identity, ticket } = incoming;
+  await assertNotPurged(db, incoming);
   await db
     .updateTable('operationIds')
-    .set({ operationKey: first.key, fingerprint })
+    .set({ operationKey: original.key, fingerprint })
     .where((row) => row.and({ tenant, operationId }))
     .execute();
   await appendAudit(db, tenant, {
     event: 'operation.duplicate',
-    operationId: first.operationId,
+    operationId: original.operationId,
     details: { sentAs: operationId, identity, ticketId: ticket.jti },
   });
-  return first;
+  return original;
 }
 
-export function busyIn(
+/**
+ * Selects the environment's unfinished operations that have no Observation yet. An unfinished operation has
+ * one only after reconciliation has reported `unknown`. Its files are saved by then, so it needs no sandbox.
+ */
+export function selectActiveOperations(
   db: Database,
   environmentKey: string,
 ): SelectQueryBuilder<Tables, 'operations', object> {
@@ -322,8 +352,9 @@ export function busyIn(
 }
 
 /**
- * Marks as cancelled the matching operations that are unfinished or have a background process. A queued
- * operation becomes urgent, so that it ends without waiting for its turn.
+ * Requests the cancellation of the matching operations that are unfinished or have a background process, and
+ * returns them. Their status does not change here. A queued operation becomes urgent, so that it ends without
+ * waiting for its turn.
  */
 export async function cancelRows(db: Database, at: string, which: Guard): Promise<Operation[]> {
   const rows = await db
@@ -359,6 +390,6 @@ async function load(db: Database, key: string): Promise<Operation> {
   if (row) return fromRow(row);
   throw new WritError(
     'not_found',
-    `The ledger has no operation ${key}. Restore the ledger that admitted it.`,
+    `The ledger has no operation ${key}. If the ledger was replaced, restore a backup that has this operation.`,
   );
 }

@@ -7,6 +7,7 @@ import { readHosts } from '../hosts.js';
 import { fromRow, type Operation, type OperationChanges, toColumns } from './operation.js';
 import { QUEUE_TOPIC } from './row-updater.js';
 
+/** The `progress` text of a queued operation. */
 export const IN_QUEUE = 'Waiting in the queue for a free place on a host';
 
 const QUEUED = ['waiting', 'urgent'] as const;
@@ -20,24 +21,29 @@ export interface Candidate {
   isUrgent: boolean;
 }
 
+/** Where an operation runs. To "place" an operation is to give it a host and a sandbox provider. */
 export interface Place {
   host: string;
   /** Absent when the operation needs no sandbox. */
   provider?: string;
 }
 
+/** What the scheduler needs to know about current work. */
 export interface Occupancy {
-  /** The operations that hold a slot. */
+  /** The operations that hold a slot, which is one unit of a host's capacity. */
   running: { tenant: string; runId: string; host: string }[];
   /** The operations that were placed a moment ago, and may still be starting. */
-  recent: { tenant: string; placedAt: string; startedAt: string | null; finishedAt: string | null }[];
+  recentlyPlaced: { tenant: string; placedAt: string; startedAt: string | null; finishedAt: string | null }[];
   /** The tenants that have work in the queue. */
-  queueing: string[];
-  /** Up to two tenants that got a slot lately, which is enough to tell whether a tenant is alone. */
-  active: string[];
+  waitingTenants: string[];
+  /**
+   * Up to two of the tenants that were given a host lately. Two are enough to show that a tenant is not
+   * alone.
+   */
+  activeTenants: string[];
 }
 
-/** The fields of an operation that is placed now. An urgent operation takes no slot. */
+/** The fields to store when an operation gets its host. An urgent operation takes no slot. */
 export const placedOn = ({ host, provider }: Place, isUrgent: boolean): OperationChanges => ({
   host,
   provider,
@@ -78,13 +84,17 @@ export class Queue {
     return !(await queued.limit(1).executeTakeFirst());
   }
 
-  async occupancy(since: { recent: string; active: string }): Promise<Occupancy> {
+  async occupancy(cutoffs: { startingSince: string; activeSince: string }): Promise<Occupancy> {
     const operations = this.db.selectFrom('operations');
-    const queueing = await operations.select('tenant').distinct().where('slot', '=', 'waiting').execute();
-    // With DISTINCT, SQLite would read every operation there has ever been.
-    const lately = await operations
+    const waitingTenants = await operations
+      .select('tenant')
+      .distinct()
+      .where('slot', '=', 'waiting')
+      .execute();
+    // Use MIN and MAX to find two tenants. With DISTINCT, SQLite would read every operation in the table.
+    const activeRange = await operations
       .select(({ fn }) => [fn.min('tenant').as('first'), fn.max('tenant').as('last')])
-      .where('placedAt', '>', since.active)
+      .where('placedAt', '>', cutoffs.activeSince)
       .executeTakeFirstOrThrow();
     return {
       running: await operations
@@ -92,13 +102,13 @@ export class Queue {
         .where('slot', '=', 'taken')
         .$narrowType<{ host: string }>()
         .execute(),
-      recent: await operations
+      recentlyPlaced: await operations
         .select(['tenant', 'placedAt', 'startedAt', 'finishedAt'])
-        .where('placedAt', '>', since.recent)
+        .where('placedAt', '>', cutoffs.startingSince)
         .$narrowType<{ placedAt: string }>()
         .execute(),
-      queueing: queueing.map(({ tenant }) => tenant),
-      active: lately.first ? [lately.first, lately.last] : [],
+      waitingTenants: waitingTenants.map(({ tenant }) => tenant),
+      activeTenants: activeRange.first ? [activeRange.first, activeRange.last] : [],
     };
   }
 
@@ -112,8 +122,10 @@ export class Queue {
     return Number(count);
   }
 
-  /** Counts the tenant's live environments, and those that an admitted operation is about to open. */
-  async environmentsOf(tenant: string): Promise<number> {
+  /**
+   * Counts the tenant's live environments, and those that an admitted create, resume or fork will make live.
+   */
+  async countEnvironments(tenant: string): Promise<number> {
     const opening = this.db
       .selectFrom('operations')
       .select('environmentKey as key')
@@ -160,7 +172,8 @@ export class Queue {
       .returningAll()
       .executeTakeFirst();
     if (!row) return undefined;
-    // An environment that the operation had begun to open on another host moves with it.
+    // If the operation had begun to create an environment's sandbox on another host, move the environment
+    // too.
     await this.db
       .updateTable('environments')
       .set(place)

@@ -1,11 +1,12 @@
 import type { Database } from '../database/tables.js';
 
-/** Which targets operations were admitted to reach. */
+/** Lists the targets that operations were allowed to reach, so that Writ knows which secrets to mask. */
 export class ReachedTargets {
   constructor(private readonly db: Database) {}
 
   /**
-   * The targets of one operation, and of all operations in these environments or those they were forked from.
+   * The targets of one operation, and of every operation in these environments or in the environments that
+   * they were forked from. A secret that such a target echoed may still be in the workspace.
    */
   async around(operationKey: string, environmentKeys: string[]): Promise<string[]> {
     const lineage = new Set(environmentKeys);

@@ -53,7 +53,7 @@ export async function replayOf(
     isolation: typed.isolation,
     workspace: typed.workspace,
     templateRef: templateRef ?? parsed.templateRef,
-    // A template brings its own image.
+    // When one template replaces another, drop the old image: the new template has its own.
     imageRef: templateRef && parsed.templateRef ? undefined : pinnedImage,
     volumes: Object.fromEntries(
       Object.entries(parsed.volumes).map(([name, { path }]) => [name, { path, readOnly: true }]),

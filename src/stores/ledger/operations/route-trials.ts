@@ -2,12 +2,15 @@ import { currentOf, type Routing, type Trial } from '../../../request/routing.js
 import { type Database, now, timeIn } from '../database/tables.js';
 import type { Operation } from './operation.js';
 
-/** Failures age out, so a route that was passed over gets another chance. */
+/** Only results this recent count, so that a route that kept failing is tried again later. */
 const COUNTED_FOR_MS = 900_000;
 const COUNTED_AT_MOST = 20;
 const LONGEST_MS = 86_400_000;
 
-/** The recent results of each route, per tenant, so that one tenant's failures never reroute another's work. */
+/**
+ * The recent results of each of a capability's routes (alternative actions), which are used to rank them.
+ * They are kept per tenant, so that one tenant's failures never reroute another's work.
+ */
 export class RouteTrials {
   constructor(private readonly db: Database) {}
 

@@ -7,7 +7,7 @@ import { type Operation, type OperationChanges, toColumns } from './operation.js
 import { type OperationEvent, type State, TRANSITIONS, UNFINISHED } from './states.js';
 
 type Column = keyof Tables['operations'];
-/** A condition on the row, which must hold for an update to apply. */
+/** An SQL condition on the operation's row, which must hold for an update to apply. */
 export type Guard = (
   row: ExpressionBuilder<Tables, 'operations'>,
 ) => ExpressionWrapper<Tables, 'operations', SqlBool>;
@@ -27,7 +27,9 @@ const stateIn =
   (row) =>
     row('state', 'in', states);
 
-/** A negation, so that the database never picks the index on `state`, where nearly every row would match. */
+/**
+ * Written as NOT IN, so that the database does not use the index on `state`: nearly every row is finished.
+ */
 export const isFinished: Guard = (row) => row('state', 'not in', UNFINISHED);
 
 export const hasRecoveryToken =
@@ -49,9 +51,13 @@ export class Moved extends Error {
   }
 }
 
-/** Identifies one placement of an operation on a host. The epoch ends when the operation is moved. */
+/**
+ * Identifies one assignment of an operation to a host. Moving the operation changes `host` or `placedAt`, so
+ * updates that still carry the old values are refused.
+ */
 export type PlacementEpoch = Pick<Operation, 'key' | 'host' | 'placedAt'>;
 
+/** The `Changes` topic that wakes the scheduler. */
 export const QUEUE_TOPIC = 'queue';
 
 export interface UpdateOptions {
@@ -70,8 +76,8 @@ export class RowUpdater {
   ) {}
 
   /**
-   * Returns false, and changes nothing, unless the state allows the event and every guard holds.
-   * Throws `Moved` once the updater's placement epoch is over.
+   * Returns false, and changes nothing, unless the state allows the event and every guard holds. Throws
+   * `Moved` if the updater was made for one host's assignment (`epoch`), and the operation has moved since.
    */
   async apply(
     key: string,
@@ -127,6 +133,7 @@ export async function compareAndSet(
   return numUpdatedRows > 0n;
 }
 
+/** Holds while the operation still has this assignment to a host. */
 export const placedAs =
   ({ host, placedAt }: PlacementEpoch): Guard =>
   (row) =>

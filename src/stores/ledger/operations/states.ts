@@ -5,7 +5,7 @@
 // Where an operation runs (in the queue, or on a host) is separate: it can move in any unreleased state.
 
 export const STATES = [
-  /** Admitted. The action is not running, and no earlier round had an effect. */
+  /** Admitted. The action is not running, and no earlier attempt had an effect. */
   'pending',
   /** The action has begun, but only with work that is safe to repeat, such as a transaction before its COMMIT. */
   'started',
@@ -29,6 +29,7 @@ export const STATES = [
 
 export type State = (typeof STATES)[number];
 
+/** Nothing irreversible has begun, so the operation can start again on any host. */
 export const UNSENT = ['pending', 'started'] as const;
 export const UNDER_WAY = ['started', 'sent'] as const;
 export const UNANSWERED = ['pending', ...UNDER_WAY] as const;
@@ -52,8 +53,8 @@ const stay = (states: readonly State[]): NextStates =>
 
 /**
  * Every allowed transition, by event. `RowUpdater` applies them, and nothing else changes a state. An action
- * never runs twice because `send` is not allowed again once it has been taken. Only three events lead back to
- * `pending` after a send, and each needs proof that the attempt had no effect.
+ * never runs twice because `send` is allowed only from an unsent state. After a send, only `retry`, `reroute`
+ * and `startOver` lead back to `pending`, and each needs proof that the attempt had no effect.
  */
 export const TRANSITIONS = {
   claim: stay(['pending']),

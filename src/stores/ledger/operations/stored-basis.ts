@@ -2,8 +2,8 @@ import { basisOf } from '../../../shared/effect-basis.js';
 import type { EffectBasis, Observation } from '../../../shared/observation.js';
 
 /**
- * Infers the basis for an Observation stored by ledger format 0007, which has none. That format does not say
- * whether a refused request was a write, so every refusal counts as `reported`.
+ * Infers `effectBasis` for an Observation stored by ledger format 0007, which lacks that field. That format
+ * does not say whether a request that the target refused was a write, so every refusal counts as `reported`.
  */
 export function basisOfStored({
   effect,

@@ -3,6 +3,7 @@ import type { Observation } from '../../../shared/observation.js';
 import type { Changes, WaitOptions } from '../database/changes.js';
 import { type Database, now } from '../database/tables.js';
 
+/** Admission's answer to a request: the operation to wait for, or a rejection. */
 export type Verdict = { operationKey: string } | { rejection: Observation };
 
 export interface Submission {

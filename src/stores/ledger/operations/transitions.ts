@@ -14,12 +14,14 @@ import { addWrite, type NewWrite, settleWrites } from './writes.js';
 
 /**
  * The updates that move an operation along. Each is a compare-and-set on an event of `TRANSITIONS`, and
- * returns whether it took effect. Any step may run twice, and only one run gets past `start`.
+ * returns whether it took effect. Temporal may run a step twice, and only one of the two gets past `start`.
+ *
+ * A round is one numbered attempt at the action. An update that names an earlier round is refused.
  */
 export class Transitions {
   constructor(private readonly updater: RowUpdater) {}
 
-  /** Records that a step has begun. The host is evidently back, so this also ends a temporary `unknown`. */
+  /** Records that a step has begun. That shows that the host is alive, so this also undoes `markUnknown`. */
   enter(key: string, phase: Phase): Promise<boolean> {
     const fields = { phase, status: 'running', progress: undefined } as const;
     return this.updater.apply(key, 'updateUnfinished', fields, [unset('observation')], { phase });
@@ -35,7 +37,8 @@ export class Transitions {
   }
 
   /**
-   * Replaces the ticket before the start, or for a resend. Otherwise the ticket that allowed the start stays.
+   * Replaces the ticket, but only before the action starts or while it is in doubt and may be resent. At any
+   * other time the record keeps the ticket that allowed the start.
    */
   renewTicket(key: string, ticket: TicketClaims): Promise<boolean> {
     return this.updater.apply(key, 'renewTicket', { ticket, ticketId: ticket.jti });
@@ -45,15 +48,20 @@ export class Transitions {
     return this.updater.apply(key, 'update', { manifest }, [unset('manifest')]);
   }
 
+  /** Records the snapshot that the sandbox was created from. */
   recordOrigin(key: string, origin: string): Promise<boolean> {
     return this.updater.apply(key, 'update', { origin }, [unset('manifest')]);
   }
 
-  /** Opens the round after `seen`, which fences off the owner of that round. Fails once a round has started. */
-  claim(key: string, seen: number): Promise<boolean> {
-    return this.updater.apply(key, 'claim', { round: seen + 1 }, [inRound(seen)]);
+  /**
+   * Begins round `seenRound + 1`, so that updates from an earlier attempt are refused. Fails if another
+   * attempt got there first, or the action has started.
+   */
+  claim(key: string, seenRound: number): Promise<boolean> {
+    return this.updater.apply(key, 'claim', { round: seenRound + 1 }, [inRound(seenRound)]);
   }
 
+  /** Stores what was read before the action: the preconditions, and the first result of `recovery.lookup`. */
   recordBefore(
     key: string,
     round: number,
@@ -63,8 +71,10 @@ export class Transitions {
   }
 
   /**
-   * The last commit before the irreversible step. Fails after a cancel or a later claim. A null token says
-   * that nothing irreversible is under way yet, so a second call may follow.
+   * The last commit before the irreversible step. Fails after a cancel, or once a later round has begun.
+   *
+   * Pass a null token for work that is safe to repeat, such as SQL before its COMMIT. Then call this again,
+   * with a real token, before the irreversible step.
    */
   start(
     key: string,
@@ -82,8 +92,8 @@ export class Transitions {
   }
 
   /**
-   * Allows another attempt. Call only with proof that the round had no effect and can have none. `seenToken`
-   * is the recovery token that the proof rests on.
+   * Allows another attempt. Call only with proof that the round had no effect and can have none. If the proof
+   * is about one recovery token, pass it as `seenToken`: the update then fails if the token has changed.
    */
   retry(key: string, round: number, seenToken?: Json): Promise<boolean> {
     const fields = { round: round + 1, recoveryToken: undefined, startedAt: undefined };
@@ -141,7 +151,7 @@ export class Transitions {
           .insertInto('receipts')
           .values({ operationKey: key, envelope: JSON.stringify(receipt) })
           .execute();
-        await settleWrites(db, key, effect, { andOpen: false });
+        await settleWrites(db, key, effect, { includeProxyWrites: false });
         await markUndone(db, operation, observation);
         const details = {
           status,
@@ -166,10 +176,12 @@ export class Transitions {
     return this.updater.apply(key, 'update', { backgroundProcess }, [isSet('supervisedSince')]);
   }
 
+  /** Records that the host has saved the background process's output and cleaned up. */
   releaseBackgroundProcess(key: string): Promise<boolean> {
     return this.updater.apply(key, 'update', { supervisedSince: undefined }, [isSet('supervisedSince')]);
   }
 
+  /** Records which part of the background process's output was read last. */
   recordRead(key: string, lastRead: Operation['lastRead']): Promise<boolean> {
     return this.updater.apply(key, 'update', { lastRead }, [isSet('backgroundProcess')]);
   }

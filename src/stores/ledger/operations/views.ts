@@ -14,14 +14,14 @@ export function observe(operation: Operation): Observation {
   const { backgroundProcess, undoneBy, lostWrites } = operation;
   const observation = observeAction(operation);
   if (!backgroundProcess && !undoneBy && !lostWrites) return observation;
-  const lostSince = isIn(operation, FINISHED) && lostWrites?.[0];
+  const lostAfterFinish = isIn(operation, FINISHED) && lostWrites?.[0];
   return fitObservation({
     ...observation,
-    ...(lostSince && {
+    ...(lostAfterFinish && {
       status: 'unknown',
       effect: 'unknown',
       effectBasis: 'reported',
-      ...doubtOfWrite(observation.summary, lostSince),
+      ...doubtOfWrite(observation.summary, lostAfterFinish),
     }),
     undoneBy,
     writesInDoubt: lostWrites,
@@ -29,7 +29,10 @@ export function observe(operation: Operation): Observation {
   });
 }
 
-/** Adds `duplicate: true` when the caller's `operationId` is not the Observation's own. */
+/**
+ * The Observation to return to a caller who sent `operationId`. Adds `duplicate: true` if that id is only an
+ * alias of the operation.
+ */
 export function asAnswerTo(operationId: string, observation: Observation): Observation {
   return observation.operationId === operationId ? observation : { ...observation, duplicate: true };
 }

@@ -9,11 +9,15 @@ import type { Operation } from './operation.js';
 import { IN_DOUBT, isIn } from './states.js';
 
 /**
- * The id of the write that Writ itself sends for an operation. That write is in doubt while the operation is.
+ * The id of the write that a channel sends as the operation's own action, such as an `http` POST. Writes by a
+ * sandboxed process go through the proxy, and have other ids. This write is in doubt while its operation is.
  */
 export const ACTION_WRITE = 'action';
 
-/** The id of the last write that the proxy held back because an earlier write was lost. */
+/**
+ * The id of the row for a write that the proxy refused to send because an earlier write got no clear answer.
+ * Only the latest such write is kept.
+ */
 const HELD_BACK = 'held back';
 
 /** Two writes are the same when their endpoints and bodies are. */
@@ -56,7 +60,10 @@ type Owner = Pick<Operation, 'key' | 'tenant' | 'identity'>;
 
 const { fromRow, toColumns } = rowCodec<Tables['writes'], Write>('idempotency');
 
-/** The writes that operations have sent to the outside world, and which of them are in doubt. */
+/**
+ * The writes that operations have sent to the outside world. A write is `sent` until it is `answered`,
+ * `refused` (it had no effect) or `lost` (no clear answer will come, so it is in doubt).
+ */
 export class Writes {
   constructor(
     private readonly db: Database,
@@ -86,7 +93,7 @@ export class Writes {
     };
   }
 
-  /** The tenant's open writes that have the same endpoint and body, oldest first. */
+  /** The tenant's writes that have the same endpoint and body, and no clear answer so far. Oldest first. */
   async openLike(tenant: string, { endpoint, body }: WriteIdentity): Promise<OpenWrite[]> {
     let query = this.db
       .selectFrom('writes')
@@ -105,8 +112,9 @@ export class Writes {
     }));
   }
 
+  /** The operation's oldest lost write to this target, if any. */
   async lostAt(operationKey: string, target: string): Promise<Write | undefined> {
-    const row = await lostOf(this.db, operationKey).where('target', '=', target).executeTakeFirst();
+    const row = await selectLostWrites(this.db, operationKey).where('target', '=', target).executeTakeFirst();
     return row && fromRow(row);
   }
 
@@ -115,7 +123,7 @@ export class Writes {
   }
 
   markLost(operationKey: string, id: string, cause: string): Promise<void> {
-    return this.#updateAndRelist(operationKey, id, { state: 'lost', cause });
+    return this.#updateWithLostWrites(operationKey, id, { state: 'lost', cause });
   }
 
   /** Marks every unanswered write as lost. Call when the operation's proxy is gone, so no answer can come. */
@@ -131,18 +139,18 @@ export class Writes {
 
   /** Ends the doubt about a write, after the target has answered a retry under its idempotency key. */
   markRetried({ operationKey, id }: Write): Promise<void> {
-    return this.#updateAndRelist(operationKey, id, { state: 'answered' });
+    return this.#updateWithLostWrites(operationKey, id, { state: 'answered' });
   }
 
   /** Updates a write, and rebuilds the operation's `lostWrites` in the same commit. */
-  async #updateAndRelist(key: string, id: string, fields: Partial<Tables['writes']>): Promise<void> {
+  async #updateWithLostWrites(key: string, id: string, fields: Partial<Tables['writes']>): Promise<void> {
     await this.db.transaction().execute(async (db) => {
       const setList = (lostWrites: string | null): Promise<unknown> =>
         db.updateTable('operations').set({ lostWrites }).where('key', '=', key).execute();
       // Clearing the list locks the operation's row, so that concurrent updates cannot miss each other.
       await setList(null);
       await updateWrite(db, key, id, fields);
-      const rows = await lostOf(db, key).limit(limits.listedWrites).execute();
+      const rows = await selectLostWrites(db, key).limit(limits.listedWrites).execute();
       const lost = rows.map(
         ({ method, url, target, sentAt, cause }): LostWrite => ({
           method,
@@ -171,7 +179,10 @@ async function updateWrite(
     .execute();
 }
 
-function lostOf(db: Database, operationKey: string): SelectQueryBuilder<Tables, 'writes', Tables['writes']> {
+function selectLostWrites(
+  db: Database,
+  operationKey: string,
+): SelectQueryBuilder<Tables, 'writes', Tables['writes']> {
   return db
     .selectFrom('writes')
     .selectAll()
@@ -205,25 +216,31 @@ export async function addWrite(
     .execute();
 }
 
-/** Closes the operation's own write according to the effect. `andOpen` also closes its open proxy writes. */
+/**
+ * Records the operation's own write as `refused` if the effect is `none`, and otherwise as `answered`.
+ * `includeProxyWrites` does the same for its writes through the proxy that have no clear answer.
+ */
 export async function settleWrites(
   db: Database,
   operationKey: string,
   effect: Effect,
-  { andOpen }: { andOpen: boolean },
+  { includeProxyWrites }: { includeProxyWrites: boolean },
 ): Promise<void> {
   await db
     .updateTable('writes')
     .set({ state: effect === 'none' ? 'refused' : 'answered' })
     .where('operationKey', '=', operationKey)
     .where((row) =>
-      row.or([row('id', '=', ACTION_WRITE), ...(andOpen ? [row('state', 'in', ['sent', 'lost'])] : [])]),
+      row.or([
+        row('id', '=', ACTION_WRITE),
+        ...(includeProxyWrites ? [row('state', 'in', ['sent', 'lost'])] : []),
+      ]),
     )
     .execute();
 }
 
 /** Finds a later write by the same subject and user, to a target that the operation wrote to. */
-export function writeAfter(
+export function findLaterWrite(
   db: Database,
   { key, tenant, identity, recovery, finishedAt = now() }: Operation,
 ): Promise<{ target: string } | undefined> {

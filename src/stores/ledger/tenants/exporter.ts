@@ -8,7 +8,10 @@ import { type Templates, viewOfTemplate } from '../environments/templates.js';
 import type { Volumes } from '../environments/volumes.js';
 import { type RecordSources, recordOf } from '../operations/record.js';
 
-/** A record or an approval holds a request of up to 16 MiB, and a page must fit in one string. */
+/**
+ * Kept small, because a record or an approval holds a request of up to 16 MiB, and a page must fit in one
+ * string.
+ */
 const LARGE_PER_PAGE = 16;
 const SMALL_PER_PAGE = 1000;
 

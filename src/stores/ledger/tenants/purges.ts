@@ -11,7 +11,10 @@ import { underLock } from '../database/locks.js';
 import { type Database, now, type Tables } from '../database/tables.js';
 import { mayHaveEffect } from '../operations/effect-ids.js';
 
-/** Every table is in this list, `tablesByTenant` or `keptTables`. A test checks that no table is forgotten. */
+/**
+ * The tables that a purge clears by operation key. Every other table is in `tablesByTenant` or `keptTables`,
+ * and a test checks that none is forgotten.
+ */
 export const tablesByOperation = [
   'requests',
   'operationTargets',
@@ -72,6 +75,10 @@ async function assertNotPurging(db: Database, tenant: string): Promise<void> {
     );
 }
 
+/**
+ * Throws if the tenant is being purged, or if a purged operation had this `operationId` or business key. A
+ * purge leaves a hash of each (a tombstone), so that the operation never runs again.
+ */
 export async function assertNotPurged(
   db: Database,
   { tenant, operationId }: { tenant: string; operationId: string },
@@ -107,6 +114,7 @@ export interface PurgeSigner {
 export class Purges {
   constructor(private readonly db: Database) {}
 
+  /** Throws `tenant_busy` while the tenant is being purged. */
   assertOpen(tenant: string): Promise<void> {
     return assertNotPurging(this.db, tenant);
   }
@@ -125,6 +133,7 @@ export class Purges {
     });
   }
 
+  /** The signed list of what the tenant's last purge removed. Undefined while a purge is under way. */
   async lastList(tenant: string): Promise<Envelope | undefined> {
     const row = await this.db
       .selectFrom('purges')
@@ -164,7 +173,10 @@ export class Purges {
     ];
   }
 
-  /** Other tenants' runs under the same workflow ids. Callers choose their own ids, so these can collide. */
+  /**
+   * The Temporal run ids of other tenants' workflows that share a workflow id with this tenant's, and that a
+   * purge must keep. Callers choose their own workflow ids, so these can collide.
+   */
   async runsOfOthers(tenant: string): Promise<string[]> {
     const all = this.db.selectFrom('directWorkflows');
     const own = all.select('workflowId').where('tenant', '=', tenant);
@@ -176,7 +188,10 @@ export class Purges {
     return rows.map(({ runId }) => runId);
   }
 
-  /** Keeps the highest count, since a retry of an interrupted purge finds fewer histories. */
+  /**
+   * Records how many Temporal histories the purge found. Keeps the highest count, since a retry of an
+   * interrupted purge finds fewer.
+   */
   async countHistories(tenant: string, histories: number): Promise<void> {
     await this.db
       .updateTable('purges')
@@ -241,7 +256,7 @@ export class Purges {
         details: { listSha256: sha256(payloadOf(list)) },
       };
       const end = await appendAudit(db, tenant, fact);
-      // An entry may have come in since the rows were deleted.
+      // Delete audit entries again, in case one was appended after `deleteRows`.
       for (const table of ['auditEntries', 'auditCheckpoints'] as const)
         await db
           .deleteFrom(table)

@@ -17,8 +17,8 @@ export class Retention {
   constructor(private readonly db: Database) {}
 
   /**
-   * Takes the lease for removing blobs. With two removers, the second could delete bytes that were stored
-   * again after the first had deleted them.
+   * Takes the lock that lets only one process remove stored files. With two, the slower could delete a file
+   * that was stored again after the faster had deleted it.
    */
   leaseBlobRemoval(holder: string, forMs: number): Promise<boolean> {
     return lease(this.db, 'removal', holder, forMs);
@@ -33,8 +33,8 @@ export class Retention {
   }
 
   /**
-   * Expires one batch of the operations released before `before`, except those that made a `needed` URI.
-   * Returns how many were expired.
+   * Expires one batch of the operations released before `before`, except those that produced an artifact
+   * whose URI is in `needed`. Returns how many were expired.
    */
   expireOperations(before: string, needed: string[]): Promise<number> {
     return underLock(this.db, 'contents', async (db) => {
@@ -163,6 +163,9 @@ async function expire(
   await discardUnused(db, await own.returning(['tenant', 'sha256']).execute());
 }
 
+/**
+ * Deletes the artifact's row. Its stored file is removed later, unless another artifact has the same bytes.
+ */
 export async function discardArtifact(db: Database, uri: string): Promise<void> {
   await discardUnused(
     db,
@@ -173,11 +176,11 @@ export async function discardArtifact(db: Database, uri: string): Promise<void> 
 /** Marks blobs for removal. Equal bytes are stored once, so a blob stays while any artifact refers to it. */
 async function discardUnused(db: Database, blobs: Blob[]): Promise<void> {
   for (const { tenant, sha256 } of blobs) {
-    const user = db
+    const references = db
       .selectFrom('artifacts')
       .select('uri')
       .where((row) => row.and({ tenant, sha256 }));
-    if (await user.limit(1).executeTakeFirst()) continue;
+    if (await references.limit(1).executeTakeFirst()) continue;
     await db
       .insertInto('discardedBlobs')
       .values({ tenant, sha256, goneAt: null })

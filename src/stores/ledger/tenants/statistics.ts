@@ -185,7 +185,9 @@ export class Statistics {
     return found.sort((a, b) => a.since.localeCompare(b.since));
   }
 
-  /** How many sandboxes that the ledger does not know were found by each host's last sweep. */
+  /**
+   * The number of sandboxes that hosts found in their last clean-up, and that the ledger has no record of.
+   */
   async straySandboxes(): Promise<number> {
     const counts = await this.db
       .selectFrom('settings')
@@ -198,6 +200,10 @@ export class Statistics {
       .reduce((sum, { value }) => sum + Number(value), 0);
   }
 
+  /**
+   * Counts the current work of all tenants. `environments` are the live ones, and `approvals` the pending
+   * ones.
+   */
   async load(): Promise<Record<'running' | 'queued' | 'environments' | 'approvals', number>> {
     const operations = this.db.selectFrom('operations');
     const environments = this.db.selectFrom('environments');
