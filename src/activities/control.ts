@@ -18,17 +18,23 @@ import { withHeartbeat } from './heartbeat.js';
 export interface ControlActivities {
   /** Checks a request and its ticket, and records the operation. `localHost` is set if this worker is also a host. */
   admit(input: unknown, workflowId: string): Promise<Admission & { localHost?: string }>;
-  /** Says which host has the operation now. */
+  /** Reads from the ledger which host the operation is assigned to now. */
   locate(key: string): Promise<Placement>;
   requestCancel(key: string): Promise<void>;
-  /** Shows callers that the operation's host is not answering. */
+  /** Marks the operation's status as `unknown`, with a progress message that its host is not answering. */
   reportHostAway(key: string): Promise<void>;
-  /** Records what a person says about an operation in doubt. Returns the reason if that is refused. */
+  /**
+   * Records a manual resolution: whether a write in doubt happened. Returns a failure if the resolution is
+   * refused.
+   */
   resolve(key: string, resolution: unknown): Promise<Failure | undefined>;
+  /** Writes the final Observation. Returns undefined if the operation still has steps to run. */
   settle(key: string): Promise<Observation | undefined>;
   /** Waits until the operation's status is no longer `running`. */
   awaitOutcome(key: string): Promise<Observation>;
+  /** Starts `reconciliation` for each unfinished operation whose workflow is gone. */
   adoptOrphans(options: SweepOptions): ReturnType<typeof adoptOrphans>;
+  /** Deletes the data that is older than the retention period. */
   applyRetention(): ReturnType<typeof applyRetention>;
 }
 
@@ -46,7 +52,8 @@ export function createControlActivities(deps: ControlDependencies, workflows: Wo
     locate: (key) => locate(deps, key),
     async requestCancel(key) {
       const { tenant, operationId, cancelRequestedAt } = await operations.get(key);
-      // A revoked ticket has cancelled the operation already. Cancelling it by id too would bar that id from reuse.
+      // Skip an operation that is already being cancelled, for example because its ticket was revoked. A
+      // second cancel, by `operationId`, would keep the caller from using that id again.
       if (!cancelRequestedAt) await operations.requestCancel(tenant, operationId);
     },
     async reportHostAway(key) {

@@ -7,8 +7,9 @@ import { Moved } from '../stores/ledger/operations/row-updater.js';
 const HEARTBEAT_EVERY_MS = 1000;
 
 /**
- * Runs a regular activity's work with heartbeats, and gives each failure a code. Temporal retries every failure,
- * since each step is safe to repeat, except that of an operation that has moved to another host.
+ * Runs a regular activity's work with heartbeats, and sets each failure's type to its error code. Every
+ * failure is retryable, since each step is safe to repeat. The exception is `Moved`: the operation now
+ * belongs to another host, so a retry on this host cannot succeed.
  */
 export async function withHeartbeat<T>(work: (cancelled: AbortSignal) => Promise<T>): Promise<T> {
   const context = Context.current();

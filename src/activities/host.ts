@@ -18,15 +18,22 @@ const hostSteps = { prepare, execute, reconcile, persist, verify, release };
 export type HostStep = keyof typeof hostSteps;
 export type HostActivities = Record<HostStep, (key: string) => Promise<Remaining>>;
 
-/** The same steps as local activities. Undefined tells the workflow to use the regular activity. */
+/**
+ * The same steps as local activities. A result of undefined means that the workflow must run the step again
+ * as a regular activity.
+ */
 export type LocalHostActivities = Record<HostStep, (key: string) => Promise<Remaining | undefined>>;
 
 export interface TidyActivities {
+  /** The part of the periodic sweep that runs on each host, and removes leftover sandboxes. */
   tidyHost(): ReturnType<typeof tidyHost>;
 }
 
 export interface EnvironmentActivities {
-  /** Returns how many milliseconds to wait before the next call, or undefined once the environment has no sandbox. */
+  /**
+   * Stops a persistent environment that has expired or been idle too long. Returns how many milliseconds to
+   * wait before the next call, or undefined once the environment has no sandbox.
+   */
   tendEnvironment(environment: EnvironmentReference): Promise<number | undefined>;
 }
 
@@ -47,7 +54,10 @@ export function createHostActivities(
   };
 }
 
-/** A worker that is no host has no `runner`, but may take over a workflow that began on a host's worker. */
+/**
+ * Without a `runner`, every step returns undefined. A worker without the host role still registers these
+ * activities, because it may continue a workflow that began on a host's worker and calls them.
+ */
 export function createLocalHostActivities(runner?: StepRunner): LocalHostActivities {
   return forEachStep(async (key, work) => runner?.runAsLocalActivity(key, work));
 }

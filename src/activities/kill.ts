@@ -2,7 +2,10 @@ import type { Dependencies } from '../operation/dependencies.js';
 import { stop } from '../operation/steps/stop.js';
 import { withHeartbeat } from './heartbeat.js';
 
-/** These have a task queue of their own, so that a kill never waits for a free activity slot. */
+/**
+ * The activity that kills a cancelled operation's processes. It has a separate task queue, so that a kill
+ * never waits behind running steps.
+ */
 export interface KillActivities {
   stop(key: string): Promise<void>;
 }

@@ -8,14 +8,18 @@ import { oneLine } from '../shared/text.js';
 import { Moved } from '../stores/ledger/operations/row-updater.js';
 import { withHeartbeat } from './heartbeat.js';
 
-/** A workflow gets no signal while it waits for a local activity, so the wait is short. */
+/**
+ * How long a step may run as a local activity. This is short, because a workflow cannot receive a signal,
+ * such as a cancel, while it waits for a local activity.
+ */
 const LOCAL_WAIT_MS = 500;
 
 export type StepWork = (step: Step) => Promise<void>;
 
 /**
- * Runs the steps of this host's operations as Temporal activities, one at a time for each operation. A step goes on
- * after Temporal stops waiting for it, so that a command keeps its network and no answer is lost.
+ * Runs the steps of this host's operations as Temporal activities, one at a time for each operation. A step
+ * keeps running after its activity times out or is cancelled. Otherwise a running command would lose its
+ * proxy, or a target's response would go unrecorded.
  */
 export class StepRunner {
   readonly #latestAttempts = new Map<string, AbortController>();
@@ -26,7 +30,11 @@ export class StepRunner {
     private readonly shuttingDown: AbortSignal,
   ) {}
 
-  /** An attempt that still waits behind a running step gives way to the next, or retries would take every activity slot. */
+  /**
+   * Runs a step as a regular activity. When Temporal retries the activity, an earlier attempt that is still
+   * queued for the operation's lock is aborted. Otherwise queued retries could use up all of the worker's
+   * activity slots.
+   */
   async runAsActivity(key: string, work: StepWork): Promise<Remaining> {
     const { workflowExecution, activityId } = Context.current().info;
     const id = `${workflowExecution?.runId} ${activityId}`;

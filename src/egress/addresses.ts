@@ -31,6 +31,10 @@ function ownAddresses(): string[] {
   return Object.values(networkInterfaces()).flatMap((entries = []) => entries.map(({ address }) => address));
 }
 
+/**
+ * Classifies an IP address. An IPv6 address that embeds an IPv4 one, such as `::ffff:127.0.0.1`, is checked
+ * in both forms. `own` lists this machine's addresses.
+ */
 export function classifyAddress(text: string, own = ownAddresses()): AddressKind {
   const given = ipaddr.parse(text.replace(/%.*/, ''));
   const start = IPV4_EMBEDDINGS.find(({ range }) => isIn(given, range))?.start;
@@ -44,8 +48,8 @@ export function classifyAddress(text: string, own = ownAddresses()): AddressKind
 }
 
 /**
- * Classifies a host without a DNS look-up. Internal names count as private, since a company proxy would resolve
- * them.
+ * Classifies a host without a DNS look-up. Names such as `db` or `wiki.internal` count as private even if
+ * this machine cannot resolve them, since a company proxy might.
  */
 export function classifyHost(host: string): AddressKind {
   if (isAddress(host)) return classifyAddress(host);

@@ -9,15 +9,18 @@ import type { Session } from './session.js';
 import type { StallDetector } from './stall-detector.js';
 import type { Upstream } from './upstream.js';
 
-/** The objects that all requests of one network session share. */
+/** The services that all requests of one network session share. */
 export interface EgressParts {
   session: Session;
   dialer: Dialer;
   upstream: Upstream;
   broker: Broker;
+  /** The git repositories that the session has seen. A git fetch uses POST, but counts as a read. */
   repositories: Repositories;
   stalls: StallDetector;
-  /** Connects to the URL's port on the environment's own loopback. */
+  /**
+   * Connects to the URL's port inside the sandbox, for example to a development server on `localhost:3000`.
+   */
   dialInside(url: URL): Promise<Duplex>;
 }
 
@@ -46,7 +49,11 @@ export async function allowRequest(
   return { ...parts, url, permit, event };
 }
 
-/** Whether to remove the Range header, with which a caller could fetch a secret in pieces too small to mask. */
+/**
+ * Whether to remove the Range header from a request that gets credentials. If the server echoes a secret, a
+ * workload could otherwise fetch the secret a few bytes at a time, and masking would not recognize the
+ * pieces.
+ */
 export function dropsRanges({ target }: Permit, credentials: object): boolean {
   return Object.keys(credentials).length > 0 && !(target?.kind === 'http' && target.ranges);
 }

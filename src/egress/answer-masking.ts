@@ -22,7 +22,8 @@ export function maskingStages({ session, event }: AllowedRequest, headers: Incom
     transform(chunk: Buffer, _, done) {
       if (head.length >= SNIFFED_BYTES) return done(null, chunk);
       head = Buffer.concat([head, chunk.subarray(0, SNIFFED_BYTES - head.length)]);
-      // A body that began like text can turn out to be binary after a secret in it was masked.
+      // A body that began like text can turn out to be binary after a secret in it was masked. The masking
+      // has then corrupted a file, so fail the response.
       done(isMasked && isDownload(headers, head) ? downloadWithheld() : null, chunk);
     },
   });

@@ -11,17 +11,24 @@ import { basicLogin, type Minted, mintByCommand, mintByOAuth } from './minting.j
 import type { Minting } from './settings.js';
 import type { Upstream } from './upstream.js';
 
-/** A minted secret is replaced when this share of its lifetime has passed. */
+/** A minted (short-lived) secret is renewed when this fraction of its lifetime has passed. */
 const USABLE_SHARE = 0.8;
-/** How long a failure is cached, so that a workload cannot make Writ flood a token endpoint that refuses. */
+/**
+ * How long a failure to mint a secret is cached. Without this, each of a workload's retries would send
+ * another request to the token endpoint.
+ */
 const FAILURE_KEPT_MS = 2000;
 
 export interface BrokerParts {
   operation: Operation;
   secrets: Secrets;
+  /** The values to mask in responses and output. The broker adds each secret that it uses. */
   known: KnownSecrets;
+  /** How to obtain each short-lived secret, by the secret's name. */
   minted: Record<string, Minting>;
+  /** The HTTP client for calls to OAuth token endpoints. */
   upstream: Upstream;
+  /** Aborts when the network session ends. */
   closed: AbortSignal;
 }
 
@@ -48,7 +55,8 @@ export class Broker {
     }
     if (basic)
       filled.authorization = basicLogin(await this.fill(basic.user), await this.fill(basic.password));
-    // Mask the encoded login as well, even if it was written in writ.yaml and is not a stored secret.
+    // Also mask the Authorization header's value, such as the base64 of `user:password`, even if the
+    // credentials are written in writ.yaml and are not a stored secret.
     if (filled.authorization) this.parts.known.add(filled.authorization.replace(/^\S+ /, ''));
     return filled;
   }
@@ -113,6 +121,8 @@ export class Broker {
       throw new Error(`the value is shorter than ${limits.shortestSecretBytes} bytes`);
     }
     closed.throwIfAborted();
+    // Store the value before its first use, so that a restarted worker can still mask it in the operation's
+    // output.
     await secrets.rememberMinted(operation.key, minted.value);
     known.add(minted.value);
     return minted;

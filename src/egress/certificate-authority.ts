@@ -23,8 +23,9 @@ const validFor = (days: number): { notBefore: Date; notAfter: Date } => ({
 });
 
 /**
- * The certificate authority that signs the certificates which the proxy shows to workloads. Only sandboxes trust
- * this authority. Its key is stored, because a workload outlives the worker that wrote the workload's trust store.
+ * The certificate authority that signs the certificates which the proxy shows to workloads. Only sandboxes
+ * trust this authority. Its key is stored on disk, so that a running workload still trusts the proxy after
+ * the worker restarts.
  */
 export class CertificateAuthority {
   readonly #contexts = new Map<string, { context: Promise<SecureContext>; madeAt: number }>();
@@ -48,6 +49,7 @@ export class CertificateAuthority {
     return new CertificateAuthority(certificate, signingKey, await newKeys());
   }
 
+  /** Returns a TLS server context with a certificate for `host`. A context is cached for a day. */
   contextFor(host: string): Promise<SecureContext> {
     const kept = this.#contexts.get(host);
     if (kept && Date.now() - kept.madeAt < DAY_MS) return kept.context;

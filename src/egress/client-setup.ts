@@ -9,6 +9,10 @@ import type { Mirror } from './rules.js';
 /** The proxy's port on the sandbox's loopback. The number is one that a workload is unlikely to use. */
 export const PROXY_PORT = 3127;
 export const PROXY_URL = `http://127.0.0.1:${PROXY_PORT}`;
+/**
+ * The value of each variable in a target's `placeholders`, for tools that refuse to start without a token.
+ * The proxy adds the real credentials.
+ */
 const PLACEHOLDER = 'writ-placeholder';
 
 /** Yarn 2 and later read only the YARN_ variables. */
@@ -47,8 +51,8 @@ export function trustSetup(certificates: string[]): Required<ProcessSetup> {
 }
 
 /**
- * The variables and files that make common tools use and trust the proxy. `login` is the proxy password that
- * identifies an action in a persistent environment.
+ * The variables and files that make common tools use and trust the proxy. `proxyPassword` is set in a
+ * persistent environment, where it tells the proxy which action a connection belongs to.
  */
 export function clientSetup(
   access: NetworkAccess,
@@ -58,8 +62,8 @@ export function clientSetup(
 ): ProcessSetup {
   const trust = trustSetup(certificates);
   const proxyUrl = login ? PROXY_URL.replace('//', `//writ:${login}@`) : PROXY_URL;
-  // A persistent environment has no listener on a loopback mirror's port, so npm and pip must be made to use the
-  // proxy for that mirror.
+  // In a persistent environment the proxy listens only on its own port. So force npm and pip to use the proxy
+  // even for a package mirror on localhost, which they would otherwise connect to directly.
   const forceProxy = login &&
     localMirrors(access, mirrors).length > 0 && {
       ...npmSetting('noproxy', 'writ.invalid'),
@@ -92,8 +96,9 @@ export function clientSetup(
 }
 
 /**
- * The sandbox ports that the proxy listens on, each with the origin that it stands for, if any. Clients bypass a
- * proxy for loopback addresses, so a mirror on the host's loopback gets the same port in the sandbox.
+ * The sandbox ports that the proxy listens on: its own port, and the port of each package mirror on the
+ * host's loopback, mapped to that mirror's URL. Clients bypass a proxy for a URL such as
+ * `http://localhost:4873`, so the proxy must listen on 4873 in the sandbox too.
  */
 export function portsOf(access: NetworkAccess, mirrors: Mirror[]): Map<number, URL | undefined> {
   return new Map([
@@ -117,7 +122,8 @@ function npmVariables(mirror: URL, scripts: boolean): Record<string, string> {
     YARN_NPM_REGISTRY_SERVER: mirror.href,
     ...(mirror.protocol === 'http:' && { YARN_UNSAFE_HTTP_WHITELIST: mirror.hostname }),
     COREPACK_NPM_REGISTRY: mirror.href.replace(/\/$/, ''),
-    // Audit, telemetry and update requests would be blocked, and fill the Observation with noise.
+    // Turn off audit, telemetry and update requests. The proxy would block them, and report each in the
+    // Observation.
     ...each(['npm_config_audit', 'YARN_ENABLE_TELEMETRY'], 'false'),
     ...npmSetting('update_notifier', 'false'),
     ...(!scripts && {

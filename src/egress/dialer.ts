@@ -11,7 +11,10 @@ import type { EgressSettings } from './settings.js';
 const CONNECT_WITHIN_MS = 30_000;
 const ADDRESSES_KEPT_MS = 30_000;
 
-/** What writ.yaml says of a host. Only a host that is declared there may have a private address. */
+/**
+ * The connection settings of a host that writ.yaml names, such as a target. Only such a host may have a
+ * private address.
+ */
 export interface DeclaredHost {
   connectTo?: string;
   ca?: string;
@@ -27,7 +30,9 @@ export interface Hop {
 
 export interface DialerParts extends Pick<EgressSettings, 'proxy' | 'ownPorts'> {
   resolve: Resolve;
+  /** The certificate authorities to trust for a host that has no `ca` of its own. */
   trusted(): SecureContext;
+  /** The headers that authenticate Writ to the company proxy. */
   proxyHeaders(): Promise<Record<string, string>>;
   /** Receives every new socket, so that the session can close them all. */
   track(socket: Duplex): void;
@@ -89,6 +94,7 @@ export class Dialer {
     return url.protocol === 'https:' ? this.#secure(socket, url, declared?.ca, signal) : socket;
   }
 
+  /** Returns a TLS context that trusts only `ca`, or the default authorities if there is no `ca`. */
   trustFor(ca?: string): SecureContext {
     if (!ca) return this.parts.trusted();
     const context = this.#contexts.get(ca) ?? createSecureContext({ ca });

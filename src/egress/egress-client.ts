@@ -29,7 +29,7 @@ export interface Answer {
   body: AsyncIterable<Buffer>;
 }
 
-/** A connection that is not HTTP. */
+/** A raw TCP connection, as for SQL or SSH. The caller reports the bytes that it transfers to `count`. */
 export interface MeteredConnection {
   socket: Socket;
   /** Counts transferred bytes, and throws when they exceed the operation's budget. */
@@ -59,13 +59,16 @@ export class EgressClient {
   }
 
   /**
-   * Sends one request to the action's own MCP target. The MCP tool, not the HTTP method, decides if it is a write.
+   * Sends one request to the MCP target that the action names, without consulting the network rules. Whether
+   * the request is a write depends on the MCP tool, not on the HTTP method.
    */
   requestOwn<T>(target: TargetOf<'mcp'>, call: Call, read: (answer: Answer) => Promise<T>): Promise<T> {
     return this.#send(call, () => ({ ...this.#ownPermit(), target }), read);
   }
 
-  /** Opens a connection to the action's own target, and closes the connection when `work` ends. */
+  /**
+   * Opens a TCP connection to the target that the action names, and closes the connection when `work` ends.
+   */
   connect<T>(
     url: URL,
     declared: DeclaredHost,
@@ -88,7 +91,10 @@ export class EgressClient {
     });
   }
 
-  /** Adds a request that was blocked elsewhere to the operation's events, and returns the text for its sender. */
+  /**
+   * Logs a request that the caller itself has blocked as a network event, and returns the message that
+   * explains the block.
+   */
   async recordBlocked(method: string, url: URL, blocked: Blocked): Promise<string> {
     const request = { method, url, isAbandoned: () => false };
 
@@ -109,6 +115,7 @@ export class EgressClient {
     return this.parts.session.close();
   }
 
+  /** The permit for the destination that the action names, which the operation's ticket already covers. */
   #ownPermit(): Permit {
     return { name: this.destination.name, writes: this.destination.writes };
   }
@@ -139,7 +146,7 @@ export class EgressClient {
         signal,
         beforeSend,
         via,
-        // If the body fails, the pipeline destroys the request, and the request reports the error.
+        // The pipeline's error is ignored here: a failed body destroys the request, and `send` then rejects.
         body: body && ((sink) => void pipeline(body.stream, sink, () => {})),
       });
       try {

@@ -47,18 +47,21 @@ export class Egress {
     for (const name of secretNames) valueAmong(visible, name);
   }
 
+  /** Starts the proxy for one process in a sandbox. */
   async open(options: NetworkOptions): Promise<Network> {
     const [networks, mirrors] = await Promise.all([this.#load(), this.#mirrors.all()]);
     return networks.open(options, mirrors);
   }
 
+  /** The variables and files with which a process trusts the proxy's certificates. */
   async trustSetup(): Promise<ProcessSetup> {
     return (await this.#load()).trustSetup();
   }
 
+  /** Opens a client for the requests that Writ sends itself, such as those of an `http` action. */
   async openEgressClient(options: EgressOptions, destination: Destination): Promise<EgressClient> {
-    // Mirrors matter only if a rule allows public hosts: such a rule could reach a mirror and bypass the package
-    // rules.
+    // Look up the package mirrors only if a rule allows public hosts. The rules then need the mirrors'
+    // addresses, to keep a request from fetching there directly and bypassing the package rules.
     const mirrors =
       options.access.audited || options.access.hosts.length > 0 ? await this.#mirrors.all() : [];
     return (await this.#load()).openEgressClient(options, destination, mirrors);

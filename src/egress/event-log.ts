@@ -21,10 +21,11 @@ export class EventLog {
     private readonly store: EgressEvents,
     private readonly operationKey: string,
     private readonly by: EgressEvent['by'],
-    /** Shared with the operation's other open sessions. */
+    /** The number of events so far. The operation's other open sessions update the same object. */
     private readonly count: { events: number },
   ) {}
 
+  /** Whether the operation has exceeded its limit on the number of requests. */
   get isFull(): boolean {
     return this.count.events > limits.egressRequests;
   }

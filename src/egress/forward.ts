@@ -15,7 +15,8 @@ export async function forward(
 ): Promise<void> {
   const { session, permit } = allowedRequest;
   const signal = abortOnDisconnect(response);
-  // A write to the environment's own server has no outside effect, so it is not guarded.
+  // Only writes to the outside are recorded and checked for repeats. A write to a server inside the sandbox
+  // is not.
   if (!permit.writes || permit.isInside || !session.writes)
     return exchange(allowedRequest, request, response, signal);
   const clientGone = AbortSignal.any([signal, session.closed]);
@@ -50,8 +51,8 @@ async function exchange(
   });
   if (Number(length) > session.meter.remainingBytes) throw session.meter.exceeded();
   const hasBody = chunked || Number(length) > 0;
-  // `pipeline` would destroy the workload's socket when the upload fails, and the workload must still get the
-  // reason.
+  // Use `pipe`, not `pipeline`. On a failed upload, `pipeline` would destroy the workload's socket before the
+  // proxy could send an error response.
   const body = (sink: Writable): void => {
     const metered = session.meter.meteredWriter(sink, event, 'sentBytes').on('error', () => {});
     if (write?.bodyStart.length) metered.write(write.bodyStart);
@@ -77,7 +78,7 @@ async function exchange(
     await write?.onAnswer(answer);
     await relay(allowedRequest, answer, response, write);
   } finally {
-    // A connection whose answer was not read to its end cannot be used again.
+    // Close the connection if the response was not read to its end, since the connection cannot be reused.
     if (!answer.readableEnded) answer.destroy();
   }
 }

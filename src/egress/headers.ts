@@ -24,11 +24,15 @@ export function pairsOf(rawHeaders: string[]): [string, string][] {
   });
 }
 
-/** The workload's headers as it spelled them, overridden by `own`. A header that is undefined in `own` is removed. */
+/**
+ * The workload's headers in their original letter case, overridden by `own`, whose names are in lower case. A
+ * header that is undefined in `own` is removed.
+ */
 export function outgoingHeaders(request: IncomingMessage, own: OutgoingHttpHeaders): OutgoingHttpHeaders {
   const spellings = new Map<string, [string, string[]]>();
   for (const [name, value] of endToEndHeaders(request)) {
-    // Many servers read "_" in a name as "-".
+    // Many servers read "_" in a name as "-", so overriding `x-api-key` must also drop the workload's
+    // `X_Api_Key`.
     if (Object.hasOwn(own, name.toLowerCase().replaceAll('_', '-'))) continue;
     const [first, values] = spellings.get(name.toLowerCase()) ?? [name, []];
     spellings.set(name.toLowerCase(), [first, [...values, value]]);

@@ -18,18 +18,22 @@ const NO_LOGIN = {
 interface SharedPort {
   listener?: Listener;
   byLogin: Map<string, Accept>;
-  /** How many connections have not yet sent a valid login. */
+  /** How many open connections have not yet sent a valid proxy password. */
   unidentified: number;
 }
 
 /**
- * Shares the proxy's port among the actions of a persistent environment. All its processes use one loopback, so
- * the proxy login in a connection's first request identifies the action.
+ * Shares the proxy's port among the actions of a persistent environment. All its processes use one loopback,
+ * so the proxy password in a connection's first request identifies the action.
  */
 export class Listeners {
   readonly #ports = new Map<string, SharedPort>();
   readonly #locks = new KeyedMutex();
 
+  /**
+   * Passes the sandbox's connections that present `password` to `accept`, until the returned listener is
+   * closed.
+   */
   open(
     { provider, id }: Sandbox,
     login: string,

@@ -7,7 +7,10 @@ import type { EgressEvent } from '../shared/network/events.js';
 import { Blocked } from './blocked.js';
 import type { EventLog } from './event-log.js';
 
-/** How much unused bandwidth is carried over, which makes up for timers that fire late. */
+/**
+ * Bandwidth that went unused in this many recent milliseconds may still be used. This makes up for timers
+ * that fire late.
+ */
 const BURST_MS = 50;
 const BATCH_BYTES = 512 * KiB;
 
@@ -16,7 +19,10 @@ export type Direction = 'sentBytes' | 'receivedBytes';
 /** Enforces an operation's byte budget and bandwidth limit across all its connections, in both directions. */
 export class Meter {
   #freeAt = 0;
-  /** Resumes one connection per turn of the event loop, so that hundreds of downloads do not lengthen a turn. */
+  /**
+   * Resumes one connection per turn of the event loop, so that hundreds of downloads do not block the
+   * worker's other work.
+   */
   readonly #resuming = pLimit(1);
 
   constructor(
@@ -64,11 +70,13 @@ export class Meter {
       await this.#resuming(nextTurn);
     };
     const metered = new Writable({
-      // Under a bandwidth limit, a large batch would come as a long silence and a burst.
+      // Use small batches under a bandwidth limit. With large ones, the receiver would see long pauses
+      // between bursts.
       highWaterMark: this.budget.egressMbPerSecond ? undefined : BATCH_BYTES,
       writev: (batch, done) => void write(batch.map(({ chunk }) => chunk)).then(() => done(), done),
       final(done) {
-        // An HTTP message whose socket has failed closes, and never calls back.
+        // Also listen for `close`: if its socket has failed, an HTTP message never calls the callback of
+        // `end`.
         const cut = (): void => done(new Error('The connection closed before the last bytes left'));
         sink.once('close', cut).end(() => {
           sink.off('close', cut);
@@ -84,6 +92,7 @@ export class Meter {
     return metered;
   }
 
+  /** The error for a transfer that exceeds the byte budget. */
   exceeded(): Blocked {
     return new Blocked('budget_exceeded', {
       detail: `The transfer exceeds the ${this.budget.egressMb} MB of resourceBudget.egressMb. Raise that.`,

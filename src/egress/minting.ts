@@ -8,6 +8,7 @@ import { readWhole, type Upstream } from './upstream.js';
 
 const MINT_WITHIN_MS = 30_000;
 
+/** A short-lived secret that has just been obtained. */
 export interface Minted {
   value: string;
   lifetimeMs?: number;
@@ -54,7 +55,7 @@ export async function mintByOAuth(upstream: Upstream, client: OAuthClient): Prom
     const { access_token: value, expires_in: seconds } = tokenAnswer.parse(JSON.parse(text));
     return { value, lifetimeMs: seconds && seconds * 1000 };
   } catch {
-    // The parser's error message would quote the response, which may hold a secret.
+    // Leave out the parser's error message: it would quote the response, which may hold a secret.
     throw new Error('its token endpoint gave no access_token');
   }
 }
@@ -79,6 +80,7 @@ export async function mintByCommand(
   return stdout.trim();
 }
 
+/** The value of an Authorization header for Basic authentication. */
 export function basicLogin(user: string, password: string): string {
   return `Basic ${Buffer.from(`${user}:${password}`).toString('base64')}`;
 }

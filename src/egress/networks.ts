@@ -45,8 +45,11 @@ export interface EgressOptions {
   operation: Operation;
   access: NetworkAccess;
   budget: Budget;
+  /** Who sends the requests, such as the action or a probe. Each network event records this. */
   by: EgressEvent['by'];
+  /** The secret values to mask in responses. */
   known: KnownSecrets;
+  /** Connects to a loopback port inside the sandbox. */
   dialInside(port: number): Promise<Duplex>;
   /** Set when the sender is a browser. */
   traffic?: Traffic;
@@ -61,7 +64,10 @@ export interface NetworkOptions extends EgressOptions {
    * port.
    */
   login?: string;
-  /** Absent for `recovery.cancel`, whose write must not be blocked by the action's own lost write. */
+  /**
+   * Records writes and blocks repeats. Absent for a request's `recovery.cancel` action, which must be able to
+   * send its write even when an earlier write of the operation is in doubt.
+   */
   writes?: WriteGuard;
 }
 
@@ -84,8 +90,8 @@ export class Networks {
   readonly #listeners = new Listeners();
   readonly #stalls = new StallDetector();
   /**
-   * Keyed by operation. Sessions share a count, because a background process and its action's probes may send at
-   * once.
+   * The number of network events, by operation key. An operation's sessions share one count, because several
+   * can be open at once, such as those of a background process and of a probe.
    */
   readonly #eventCounts = new Map<string, { events: number; sessions: number }>();
   #context?: SecureContext;
@@ -150,12 +156,18 @@ export class Networks {
     return { setup: clientSetup(access, mirrors, certificates, login), close };
   }
 
-  /** The trust store alone, for a process that gets its proxy settings after it has started. */
+  /**
+   * The variables and files for trusting the proxy, without the proxy's address. This is for a process, such
+   * as an interpreter, that gets its proxy settings after it has started.
+   */
   trustSetup(): ProcessSetup {
     return trustSetup(this.#certificatesFor(Object.values(this.settings.targets)));
   }
 
-  /** A cancel does not close the client: the channel stops the work itself, and may need the network to do so. */
+  /**
+   * Opens a client for the requests that Writ sends itself. A cancel does not close the client: the channel
+   * stops the work, and may need the network to do so.
+   */
   async openEgressClient(
     options: EgressOptions,
     destination: Destination,

@@ -86,7 +86,9 @@ function useProxy(): void {
   };
 }
 
-/** Node 22 warns about its proxy support in every process, which would clutter each command's stderr. */
+/**
+ * Hides the warning that Node 22 prints about its proxy support, which would appear in each command's stderr.
+ */
 function suppressProxyWarning(): void {
   const listeners = process.listeners('warning');
   process.removeAllListeners('warning').on('warning', (warning: NodeJS.ErrnoException) => {
@@ -95,8 +97,8 @@ function suppressProxyWarning(): void {
 }
 
 /**
- * Turns `ignore-scripts` off for `npm test` and the like. The option also skips the project's own `pretest`, which
- * could turn a failure into a pass.
+ * Turns `ignore-scripts` off for `npm test` and the like. Writ sets the option to skip install scripts, but
+ * it also skips the project's own `pretest`, which could make a failing run pass.
  */
 function keepOwnScripts(): void {
   const [, program, ...args] = process.argv;
@@ -120,8 +122,8 @@ function stopScriptsOfYarn1(): void {
 }
 
 /**
- * npm ignores its own `noproxy` option, and obeys the last variable named NO_PROXY in any letter case. No other
- * tool reads `No_Proxy`.
+ * Makes npm obey its `noproxy` option. npm instead reads the last variable named NO_PROXY in any letter case,
+ * so this appends one spelled `No_Proxy`, which no other tool reads.
  */
 function applyNoProxyOfNpm(value: string): void {
   delete process.env.No_Proxy;
@@ -129,8 +131,8 @@ function applyNoProxyOfNpm(value: string): void {
 }
 
 const { npm_config_noproxy, HTTPS_PROXY, NODE_USE_ENV_PROXY, WRIT_INSTALL_SCRIPTS } = process.env;
-// Node's own support reads the proxy once, at start-up. An interpreter has another proxy login for each cell, so it
-// runs without NODE_USE_ENV_PROXY.
+// Node's built-in proxy support reads HTTPS_PROXY once, at start-up. An interpreter gets a new proxy password
+// for each code cell, so it runs without NODE_USE_ENV_PROXY and uses `useProxy` instead.
 if (!NODE_USE_ENV_PROXY) useProxy();
 else if (process.allowedNodeEnvironmentFlags.has('--use-env-proxy')) suppressProxyWarning();
 else if (HTTPS_PROXY) useProxy();

@@ -11,7 +11,10 @@ import type { AllowedRequest } from './allowed-request.js';
 import type { AllowedWrite, WriteEnd, WriteGuard } from './write-guard.js';
 import { writeIdentityOf } from './write-identity.js';
 
-/** How long to wait for a chunked body, which may be a stream that goes on only after the response begins. */
+/**
+ * How long to read a chunked request body before the request is forwarded anyway. A streaming client may send
+ * the rest only after the response has begun.
+ */
 const CHUNKED_BODY_WITHIN_MS = 2000;
 /** A client that disconnects this soon after the status is taken to have wanted only the status. */
 const STATUS_ONLY_WITHIN_MS = 250;
@@ -24,7 +27,7 @@ export class ProxiedWrite {
   #isLost = false;
   #answer?: IncomingMessage;
   #isBrokenOff = false;
-  /** The answer's body, kept only for a target with `success`. */
+  /** The response body. It is kept only if the target has a `success` check in writ.yaml. */
   readonly #answerChunks: Buffer[] = [];
   #answerBytes = 0;
   #relayedBytes = 0;
@@ -76,7 +79,7 @@ export class ProxiedWrite {
   async begin(socket: Socket): Promise<void> {
     const { session, event } = this.allowedRequest;
     const { retries, idempotency } = this.allowed;
-    // The write may have waited for an identical write, and the ticket may have been revoked meanwhile.
+    // Check the ticket again: it may have been revoked while this write waited for an identical one to end.
     await session.assertAuthorised();
     session.traffic?.beforeWrite(event, retries.length > 0);
     await this.guard.begin(this.allowed);
@@ -91,15 +94,19 @@ export class ProxiedWrite {
     this.#isSent = true;
   }
 
-  /** Call before the answer is relayed, so that an unclear answer is in the ledger before any retry. */
+  /**
+   * Call this before the response is relayed. If the status leaves the outcome unclear, the write is then
+   * recorded as in doubt before the workload can retry it.
+   */
   async onAnswer(answer: IncomingMessage): Promise<void> {
     this.#answer = answer;
     answer.once('error', () => {
       this.#isBrokenOff = !this.clientGone.aborted;
     });
     const status = Number(answer.statusCode);
-    // No request can be in progress under an idempotency key that Writ has just generated, so a 409 is then a plain
-    // refusal.
+    // A 409 from a target with idempotency keys can mean "a request with this key is still running", which
+    // leaves the outcome unclear. That is impossible for a key that Writ has just generated, so a 409 is then
+    // a refusal.
     const keyed = this.allowed.isKeyNew ? undefined : targetOf(this.allowedRequest);
     if (isUnclearStatus(status, keyed)) await this.#end({ lost: `the answer was ${status}` });
     await this.allowedRequest.stalls.catchUp();
@@ -131,8 +138,8 @@ export class ProxiedWrite {
   }
 
   /**
-   * Whether the workload got as much of the answer as it wanted. A workload that timed out may send the write
-   * again.
+   * Whether the workload got as much of the response as it wanted. If not, as after a client timeout, the
+   * workload may send the write again.
    */
   async #hasArrived(isRelayed: boolean): Promise<boolean> {
     const { stalls, event } = this.allowedRequest;
@@ -154,8 +161,8 @@ export class ProxiedWrite {
   }
 
   /**
-   * An answer counts as lost if the workload did not get it, even if Writ did, since the workload is what would
-   * retry.
+   * Decides how the write ended. A response that reached Writ but not the workload counts as lost, because
+   * the workload may then retry.
    */
   async #endOf(hasArrived: boolean): Promise<WriteEnd> {
     const answer = this.#answer;
@@ -164,7 +171,8 @@ export class ProxiedWrite {
     const { statusCode: status = 0, headers, complete } = answer;
     if (status >= 400) return 'refused';
     if (!hasArrived) return { lost: 'no whole answer reached its sender' };
-    // For a retry, a redirect other than 303 may lead to a login page, and says nothing about the first send.
+    // Count a redirected retry as refused, so that the original write stays in doubt. A redirect other than
+    // 303 may only lead to a login page, and does not show whether the original write took effect.
     if (this.allowed.retries.length > 0 && status >= 300 && status !== SEE_OTHER) return 'refused';
     const success = targetOf(this.allowedRequest)?.success;
     if (!success) return 'answered';

@@ -33,8 +33,8 @@ export class EgressProxy {
   }
 
   /**
-   * `origin` is set when the client believes that it is connected directly to that origin, as to a loopback
-   * mirror.
+   * Serves one connection from the sandbox. `origin` is set when the client does not know that it is talking
+   * to a proxy, for example when npm connects directly to a package mirror's port on localhost.
    */
   accept(socket: Duplex, origin?: URL): void {
     this.#connections++;
@@ -63,6 +63,8 @@ export class EgressProxy {
     const plain = urlOf(`http://${authority}`);
     const isWellFormed = /^[^/?#@\\]+:\d+$/.test(authority);
     if (!secure || !plain || !isWellFormed) return refuse(socket, MALFORMED);
+    // `URL` drops a default port, so `plain.port` is empty only for port 80. Log that port as http, and any
+    // other as https.
     const request = connectionTo(plain.port ? secure : plain);
 
     let permit: Permit | undefined;
@@ -76,12 +78,17 @@ export class EgressProxy {
     }
     socket.write('HTTP/1.1 200 Connection established\r\n\r\n');
     if (head.length > 0) socket.unshift(head);
+    // Close our side if the client hangs up without sending a byte, so that the socket does not stay half
+    // open.
     socket.once('end', () => {
       if (!socket.readableDidRead) socket.end();
     });
     const hello = await readTlsClientHello(socket).catch(() => undefined);
 
+    // Without a TLS handshake, the tunnel carries plain HTTP.
     if (!hello) return this.#requests.serve(socket, plain);
+    // A blocked connection was refused above. A permit lets TLS pass through unread; without one, the proxy
+    // decrypts the connection and checks each request.
     if (!permit) return this.#interceptTls(socket, secure);
     await this.#pacer.wait(socket);
     if (socket.destroyed) return;

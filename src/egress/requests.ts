@@ -22,7 +22,7 @@ export interface RequestParts extends EgressParts {
 
 /** Parses HTTP from a workload's connections, checks each request against the rules, and answers it. */
 export class Requests {
-  /** The origin of each connection that is bound to one, as after CONNECT. */
+  /** The origin of each connection that can reach only one, such as a tunnel after CONNECT. */
   readonly #origins = new WeakMap<Duplex, string>();
   readonly #queues = new WeakMap<Duplex, { length: number; last: Promise<void> }>();
   readonly #server = createServer({
@@ -50,6 +50,7 @@ export class Requests {
     );
   }
 
+  /** Starts to read HTTP requests from the socket. A request that gives only a path goes to `origin`. */
   serve(socket: Duplex, origin?: URL): void {
     if (socket.readableEnded) return void socket.destroy();
     if (origin) this.#origins.set(socket, origin.origin);
@@ -116,8 +117,8 @@ export class Requests {
     const { method, url: target, headers, socket } = request;
     const url = target && this.#urlOf(target, socket);
     if (!method || !url) return MALFORMED;
-    // A failure of the server also destroys this socket, with the same error object. That is not the workload
-    // leaving.
+    // Tells a workload that disconnected from an upstream failure. An upstream failure also destroys this
+    // socket, but then `socket.errored` is that same error.
     const isAbandoned = (error: unknown): boolean =>
       socket.readableEnded || (socket.destroyed && socket.errored !== error);
     return session.record({ method, url, isAbandoned }, async (event) => {
@@ -128,7 +129,10 @@ export class Requests {
     });
   }
 
-  /** A request that gives only a path is for the origin that its connection is bound to. */
+  /**
+   * The request's full URL. A request that gives only a path, such as `GET /x`, is for its connection's
+   * origin.
+   */
   #urlOf(target: string, socket: Duplex): URL | undefined {
     if (!target.startsWith('/')) return urlOf(target.replace(/^ws/i, 'http'));
     const origin = this.#origins.get(socket);

@@ -17,14 +17,17 @@ type WebTarget = TargetOf<'http' | 'mcp'>;
 
 /** The rules' decision to allow a request. */
 export interface Permit {
-  /** The narrowest rule that allows the request, in short form. Absent for a target that only an action can name. */
+  /**
+   * The narrowest `network.allow` entry that would allow the request, such as `forge:read`. Absent when the
+   * request goes to the action's own target or into the sandbox, and so needs no rule.
+   */
   rule?: string;
   writes: boolean;
   /** The name of the target or the registry. */
   name?: string;
   target?: WebTarget;
   registry?: RegistryName;
-  /** Set when the request goes to the environment's own loopback. */
+  /** Set when the request goes to a server on the sandbox's own loopback. */
   isInside?: true;
 }
 
@@ -39,8 +42,9 @@ const allowsEverything = (rule: NetworkRule): boolean => !rule.methods && !rule.
 const sharesPort = (a: URL, b: URL): boolean => hostOf(a) === hostOf(b) && portOf(a) === portOf(b);
 
 /**
- * Decides what one process may send, and throws `Blocked` for the rest. A target or a mirror is allowed only by a
- * rule that names it, so a rule for hosts cannot bypass a target's risk level or a mirror's package rules.
+ * Decides what one process may send, and throws `Blocked` for the rest. A target or a package mirror is
+ * allowed only by a rule that names it. For example, `*.example.com` does not allow a target at
+ * `api.example.com`, since that would bypass the target's risk level.
  */
 export class Rules {
   readonly #targets: { name: string; target: WebTarget; url: URL }[];
@@ -51,7 +55,10 @@ export class Rules {
     targets: Targets,
     private readonly mirrors: Mirror[],
     isProbe = false,
-    /** A browser's TLS is always intercepted, so that every write is seen. Its localhost means the environment's. */
+    /**
+     * Whether the sender is a browser. Its TLS is always intercepted, so that every write is seen. Its
+     * requests to localhost go to the environment's sandbox, not to the sandbox that the browser runs in.
+     */
     private readonly isBrowser = false,
   ) {
     this.readOnly = isProbe || access.readOnly === true;
@@ -99,8 +106,9 @@ export class Rules {
   }
 
   /**
-   * Checks a CONNECT, which may go on to carry TLS or plain HTTP. Returns a permit if TLS may pass through unread,
-   * and undefined if the proxy must intercept the connection and check each request.
+   * Checks a CONNECT request. `secure` and `plain` are its host and port as an https and an http URL, since
+   * the tunnel may carry either. Returns a permit if TLS may pass through unread, and undefined if the proxy
+   * must intercept the connection and check each request. Throws `Blocked` if no rule allows the host.
    */
   judgeConnection(secure: URL, plain: URL): Permit | undefined {
     const granted = this.access.targets.filter(({ target }) => sharesPort(new URL(target.origin), secure));
@@ -139,6 +147,10 @@ export class Rules {
     return !onlyCapabilities || this.access.isCapability === true;
   }
 
+  /**
+   * Throws `Blocked` unless the URL is an ordinary public host: not a package mirror, a target or a private
+   * address.
+   */
   #assertPublic(url: URL): void {
     const host = hostOf(url);
     const mirrors = this.mirrors.filter((one) => sharesPort(one.url, url));

@@ -27,8 +27,8 @@ export interface RecordedRequest {
 }
 
 /**
- * One process's use of the network. The session records its requests, and closes its sockets on a revocation or at
- * the end.
+ * One process's use of the network. The session records the process's requests, and closes its sockets when
+ * the ticket is revoked or the process ends.
  */
 export class Session {
   readonly #sockets = new Set<Duplex>();
@@ -42,7 +42,10 @@ export class Session {
     readonly known: KnownSecrets,
     private readonly isRevoked: () => Promise<boolean>,
     readonly traffic?: Traffic,
-    /** Set for a sandbox's proxy. A write that Writ sends itself is recorded with its operation instead. */
+    /**
+     * Records writes and blocks repeats, in a sandbox's proxy. A write that Writ sends itself, as for an
+     * `http` action, is recorded with its operation instead.
+     */
     readonly writes?: WriteGuard,
   ) {
     setMaxListeners(0, this.closed);
@@ -53,8 +56,8 @@ export class Session {
   }
 
   /**
-   * Registers a socket to close with the session. After a revocation the workload may still connect, to get the
-   * reason.
+   * Registers a socket to close with the session. After a revocation, a new socket to the outside is closed
+   * at once. A new socket from the workload stays open, so that the proxy can answer with the reason.
    */
   track(socket: Duplex, side: 'workload' | 'outside'): void {
     this.#sockets.add(socket);
@@ -144,7 +147,10 @@ export class Session {
     return { status: 502, text: `${what} ${cause}\n` };
   }
 
-  /** Reads the ledger on every call, so that no request starts after a revocation has been confirmed. */
+  /**
+   * Throws if the ticket was revoked or the session is closed. After a cancel, this waits for the close. It
+   * reads the ledger on every call, so that no request starts after a revocation has been confirmed.
+   */
   async assertAuthorised(): Promise<void> {
     if (!this.#revocation && (await this.isRevoked())) this.revoke('Its ticket was revoked.');
     if (this.#revocation) throw this.#revocation;
@@ -153,8 +159,9 @@ export class Session {
   }
 
   /**
-   * Runs until the session ends. While the ledger cannot say whether the ticket is valid, open connections are
-   * closed. New requests pass again once the ledger answers.
+   * Revokes the session when `watch` returns true. If `watch` fails, as in a ledger outage, the open
+   * connections are closed, since a revocation could be missed. New requests pass again once the ledger
+   * answers.
    */
   async watchForRevocation(watch: () => Promise<boolean>): Promise<void> {
     while (!this.closed.aborted) {
@@ -179,12 +186,13 @@ export class Session {
   }
 
   /**
-   * Holds back every later request. Open connections stay until the process has been killed, because a workload
-   * that saw them close would carry on with its next command.
+   * Makes every later request wait, and closes the session after a delay that leaves time to kill the
+   * process. Closing at once would let a script such as `curl ...; rm -r data` go on to its next command.
    */
   cancel(): void {
     this.#isCancelled = true;
-    // The step also closes the session, and reports there if the events cannot be saved.
+    // A failure is only logged here, because the operation's step also calls `close`, and reports any
+    // failure.
     setTimeout(() => this.close().catch(logFailure('Closing a network')), KILLED_WITHIN_MS).unref();
   }
 

@@ -35,6 +35,7 @@ export interface RegistrySettings extends Credentials {
 
 export interface EgressSettings {
   targets: Targets;
+  /** How to obtain each short-lived secret, by the secret's name. */
   minted: Record<string, Minting>;
   proxy?: CompanyProxy;
   /** Name servers to ask in place of the host's resolver. */
@@ -43,6 +44,7 @@ export interface EgressSettings {
   ca?: string;
   registries: Record<RegistryName, RegistrySettings>;
   cache: { folder: string; maxMb: number };
+  /** The file that stores the proxy's certificate authority, with its key. */
   authorityFile: string;
   /** The ports that Writ itself listens on, which no workload may reach. */
   ownPorts: number[];

@@ -18,7 +18,7 @@ export class StallDetector {
     setInterval(() => this.#check(), CHECK_EVERY_MS).unref();
   }
 
-  /** `time` is from `performance.now()`. */
+  /** Whether a stall has ended after `time`, which is from `performance.now()`. */
   hasStalledSince(time: number): boolean {
     return this.#check() > time;
   }

@@ -4,8 +4,8 @@ import { Blocked } from './blocked.js';
 const isOpen = ({ durationMs }: EgressEvent): boolean => durationMs === undefined;
 
 /**
- * The requests that a browser has made during one action. A click has no response, so these decide the action's
- * effect.
+ * The requests that a browser has made during one action. A click returns no result, so Writ judges from
+ * these requests whether the action changed anything.
  */
 export class Traffic {
   readonly events: EgressEvent[] = [];
@@ -34,18 +34,22 @@ export class Traffic {
     for (const [event, carried] of this.#lost) if (carried === key) this.#lost.delete(event);
   }
 
+  /** The first write that got no clear response, if any. */
   get lost(): EgressEvent | undefined {
     return this.#lost.keys().next().value;
   }
 
+  /** Whether any write was sent. */
   get hasSent(): boolean {
     return this.#writes.length > 0;
   }
 
+  /** Whether any write may have taken effect. Only a 4xx response shows that a write did not. */
   get hasWritten(): boolean {
     return this.#writes.some(({ status = 0, answerLost }) => answerLost || status < 400 || status >= 500);
   }
 
+  /** Whether a write is still waiting for its response. */
   get isWriting(): boolean {
     return this.events.some((event) => event.writes && isOpen(event) && event.status === undefined);
   }

@@ -25,7 +25,8 @@ export async function tunnel(
     pipeline(outside, session.meter.meteredWriter(socket, event, 'receivedBytes')),
   ]).catch((error) => {
     outside.destroy();
-    // Either side may disconnect at any time, and the proxy cannot tell whether that is a failure.
+    // Report only Writ's own blocks. Either side may disconnect at any time, and the proxy cannot tell
+    // whether that is a failure.
     if (error instanceof Blocked) throw error;
   });
 }

@@ -12,13 +12,15 @@ import { formatBytes } from '../shared/text.js';
 import type { DeclaredHost, Dialer, Hop } from './dialer.js';
 
 /**
- * Shorter than most servers' idle timeout, so that a server seldom closes a connection that is about to be reused.
+ * How long an idle connection is kept. This is shorter than most servers' idle timeout, so that a server
+ * seldom closes a connection that is about to be reused.
  */
 const IDLE_MS = 4000;
 const ENCODINGS_AT_MOST = 3;
 
 export interface Outgoing {
   url: URL;
+  /** Set if writ.yaml names the host, which may then have a private address. */
   declared?: DeclaredHost;
   method: string;
   headers: OutgoingHttpHeaders;
@@ -140,6 +142,7 @@ export function contentOf(answer: IncomingMessage): Readable {
   );
 }
 
+/** Reads a response's whole body, decompressed. Throws if it is larger than `maxBytes`. */
 export async function readWhole(answer: IncomingMessage, maxBytes: number): Promise<Buffer> {
   const tooLarge = (): Error => new Error(`The answer is larger than ${formatBytes(maxBytes)}`);
   return buffer(upTo(contentOf(answer), maxBytes, tooLarge));

@@ -10,8 +10,12 @@ import { outgoingHeaders } from './headers.js';
 import type { Direction } from './meter.js';
 import { refuse } from './refusal.js';
 
+/** The approximate size of a frame's header, which counts against the byte budget. */
 const FRAME_BYTES = 6;
-/** Close codes that report a state, and cannot be sent. */
+/**
+ * Close codes that `ws` reports locally, and that may not be sent: a close without a code, and a broken
+ * connection.
+ */
 const NO_CODE = 1005;
 const BROKEN = 1006;
 const OPTIONS = { perMessageDeflate: false, autoPong: false, maxPayload: limits.webSocketMessageBytes };

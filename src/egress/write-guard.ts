@@ -19,13 +19,15 @@ import { Blocked } from './blocked.js';
 import { sameWriteInDoubt } from './write-identity.js';
 
 export interface AllowedWrite extends NewWrite {
-  /** The lost writes that this write repeats, under their idempotency key. */
+  /**
+   * The earlier writes whose responses were lost, and that this write retries with the same idempotency key.
+   */
   retries: OpenWrite[];
   /** Whether Writ has just generated the idempotency key. */
   isKeyNew?: boolean;
 }
 
-/** How a write ended. `lost` says what came in place of a clear answer. */
+/** How a write ended. `lost` describes why the outcome is unknown, such as "no answer came". */
 export type WriteEnd = 'answered' | 'refused' | { lost: string };
 
 /** Records each write that one process sends through the proxy, and blocks a write that would repeat one in doubt. */
@@ -56,8 +58,8 @@ export class WriteGuard {
     signal: AbortSignal,
   ): Promise<AllowedWrite> {
     const write = { ...identity, id: randomUUID(), method, url };
-    // Check identical writes one at a time. After a stall a request and its retry arrive together, before either is
-    // in the ledger.
+    // Check identical writes one at a time. After the worker has been frozen, a request and its retry can
+    // arrive together, and both would pass because neither is in the ledger yet.
     await poll(() => this.#tryToStart(write), signal);
     return this.#judge(write, declared, ownKey, signal).catch((error) => {
       this.#starting.delete(write.id);
@@ -95,7 +97,10 @@ export class WriteGuard {
     return { ...write, idempotency, retries: [], isKeyNew: !ownKey };
   }
 
-  /** Throws `Blocked` if the operation has a lost write to this target, since the target's state is then unknown. */
+  /**
+   * Throws `Blocked` if an earlier write of this operation to the target got no clear response, since the
+   * target's state is then unknown.
+   */
   async assertNoneLost(target: string): Promise<void> {
     const { key, operationId } = this.operation;
     await this.#save();
@@ -123,8 +128,8 @@ export class WriteGuard {
     this.#inFlight.delete(write);
     this.#unsaved.set(write, end);
     resolve();
-    // A ledger outage does not delay the answer. An identical write from another process waits until this result is
-    // saved.
+    // If the ledger is down, retry in the background, so that the workload's response is not delayed. An
+    // identical write from another process waits until this result is saved.
     await this.#save().catch(() => {
       const task = 'Recording the end of a write';
       retryThroughOutage(task, () => this.#save()).catch(logFailure(task));
@@ -138,9 +143,9 @@ export class WriteGuard {
   }
 
   /**
-   * Returns the matching writes that are in doubt, or false while an identical write is in flight through a proxy.
-   * The sender of that write may have timed out already, and only its result shows whether a new one would be a
-   * repeat.
+   * Returns the matching writes that are in doubt. Returns false, to make the caller wait, while an identical
+   * write is in flight through a proxy: if that write's response is lost, the new write is a retry and must
+   * not be sent blindly.
    */
   async #doubtsLike(identity: WriteIdentity): Promise<OpenWrite[] | false> {
     await this.#save();
@@ -151,8 +156,8 @@ export class WriteGuard {
   }
 
   /**
-   * Whether a write is a safe retry of a lost one. The user must be the same, since a target may scope keys by
-   * login.
+   * Whether a write may be sent as a retry of a lost one, with the same idempotency key. The end user must be
+   * the same, since a target may keep separate keys for each account.
    */
   #mayRetry(
     { idempotency, body, userId }: OpenWrite,
@@ -185,12 +190,13 @@ export class WriteGuard {
     const { key } = this.operation;
     if (typeof end === 'object') return writes.markLost(key, id, end.lost);
     await writes.markAnswered(key, id, end);
-    // A refused retry settles nothing: the first send may still have had its effect.
+    // If a retry is refused, the original write stays in doubt, since it may still have taken effect.
     if (end === 'refused') return;
     for (const retried of retries) {
       await writes.markRetried(retried);
       const owner = await operations.get(retried.operationKey);
-      // If Temporal is down, `writ reconcile` or `writ sweep` does the same check later.
+      // Wake the operation that sent the original write, if none of its writes is still lost. If Temporal is
+      // down, `writ reconcile` or `writ sweep` does the same check later.
       if (isIn(owner, IN_DOUBT) && !owner.lostWrites)
         this.wakeReconciliation(owner).catch(
           logFailure(`Waking the reconciliation of operation ${owner.key}`),

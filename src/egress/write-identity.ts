@@ -15,8 +15,8 @@ interface HttpWrite {
 }
 
 /**
- * Identifies a write by its meaning, so that an `http` action and a command that encode it differently still
- * match.
+ * Hashes a write's endpoint and body, for detecting repeats. JSON and forms are parsed first, so that
+ * `{"a":1,"b":2}` from an `http` action matches `{"b": 2, "a": 1}` from curl.
  */
 export function writeIdentityOf({ name, method, url, type, body }: HttpWrite): WriteIdentity {
   const target = name ?? url.origin;
@@ -48,7 +48,7 @@ function hashOfBody(body: Buffer, type = 'application/octet-stream'): string {
 
 function hashOfJson(body: Buffer): string | undefined {
   try {
-    // Rounding could make two long numeric ids equal.
+    // Keep a long number as its digits, since rounding could make two different ids equal.
     const exactly = (digits: string): unknown => (isSafeNumber(digits) ? Number(digits) : { digits });
     return fingerprintOf({
       json: parse(new TextDecoder('utf-8', { fatal: true }).decode(body), null, exactly),
@@ -58,5 +58,6 @@ function hashOfJson(body: Buffer): string | undefined {
   }
 }
 
+/** The message for a write that is blocked because an identical one is in doubt. */
 export const sameWriteInDoubt = (operationId: string): string =>
   `The same write is in doubt in operation ${operationId}, and may have had its effect. This one was not sent. Do not retry it or send it another way: read the target, and have a person run \`writ resolve ${operationId}\`.`;

@@ -16,7 +16,7 @@ export const idTaken = (environmentId: string): WritError =>
     `There is an environment ${environmentId} already. Use another id, or destroy that one.`,
   );
 
-/** The id that the request gives to a new environment. */
+/** The id that the caller chose for the environment that the request creates or forks, if any. */
 export function chosenIdOf(request: ExecutionRequest): string | undefined {
   if (createsEnvironment(request)) return request.environment.id;
   return request.actionType === 'environment' && request.actionPayload.op === 'fork'

@@ -16,7 +16,10 @@ import { rootsOf, takeSnapshot } from './snapshot.js';
 const DAMAGED = "The host's disk filled, and some of the environment's files were lost or damaged.";
 const CHECK_EVERY_MS = 60_000;
 
-/** Turns an outcome into a failure if the sandbox has lost writes. A persistent environment is flushed first. */
+/**
+ * Turns an outcome into a failure if some of the sandbox's disk writes were lost. A persistent environment's
+ * cached writes are flushed first, so that a loss shows now.
+ */
 export async function failIfDamaged(
   context: EnvironmentContext,
   sandbox: Sandbox,
@@ -77,7 +80,8 @@ export function watchForDamage(deps: EnvironmentDependencies): () => Promise<voi
 
 /**
  * If a stopping environment's sandbox is damaged, saves what can still be read and throws `sandbox_lost`. The
- * saved files are named only in the environment's `problem`, so a resume never uses them.
+ * saved archive's URI appears only in the environment's `problem` message. It does not become the
+ * environment's snapshot, so a resume never restores damaged files.
  */
 export async function salvageIfDamaged(
   deps: EnvironmentDependencies,

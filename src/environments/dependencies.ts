@@ -23,15 +23,17 @@ export interface EnvironmentContext extends EnvironmentDependencies {
   request: ExecutionRequest;
 }
 
-/** The key of the operation's persistent environment. Throws if admission bound the operation to none. */
+/**
+ * The ledger key of the operation's persistent environment. Throws if the operation has no such environment.
+ */
 export function environmentKeyOf({ operationId, environmentKey }: Operation): string {
   if (!environmentKey) throw new Error(`Operation ${operationId} is bound to no environment`);
   return environmentKey;
 }
 
 /**
- * The key of the operation that started a `process` request's process. Throws if admission bound the request to
- * none.
+ * The ledger key of the operation that started the process which a `process` request refers to. Throws if the
+ * request refers to no process.
  */
 export function processKeyOf({ operationId, binding }: ExecutionRequest): string {
   if (!binding?.processKey) throw new Error(`Operation ${operationId} is bound to no process`);

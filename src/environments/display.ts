@@ -6,6 +6,7 @@ import { oneLine } from '../shared/text.js';
 
 export const DISPLAY = ':0';
 export const SCREEN = { width: 1280, height: 800 };
+/** Where Xvfb keeps the screen's pixels, inside the sandbox. */
 export const SCREEN_FOLDER = '/tmp/.writ-screen';
 
 // Xvfb listens only on an abstract socket, so that no socket file ends up in a snapshot. MIT-SHM is off because each
@@ -16,7 +17,8 @@ exec Xvfb ${DISPLAY} -screen 0 ${SCREEN.width}x${SCREEN.height}x24 -fbdir ${SCRE
 
 /** Starts the sandbox's X server, which lasts as long as the sandbox. */
 export async function startDisplay({ provider, id }: Sandbox, signal: AbortSignal): Promise<void> {
-  // A process name can start only once, even in a sandbox that is created again, so the name must be new.
+  // Add the time to the name: a provider never starts the same process name twice, even in a recreated
+  // sandbox.
   const name = `display-${Date.now()}`;
   await provider.start(id, name, { program: { command: SERVER } });
   const attached = await provider.attach(id, name);

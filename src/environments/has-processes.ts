@@ -4,8 +4,8 @@ import { sandboxOfEnvironment } from './saving.js';
 import { INTERPRETER_PREFIX, runningSessionProcesses } from './session-processes.js';
 
 /**
- * Whether a process keeps the environment from being idle. An interpreter that only waits for its next cell
- * does not count, but a process that a cell started does.
+ * Whether the environment has a running process, and so must not be stopped as idle. An interpreter that only
+ * waits for its next code cell does not count, but a process that a cell started does.
  */
 export async function hasProcesses(
   deps: EnvironmentDependencies,

@@ -40,7 +40,8 @@ export async function toolVersionsOf(
 ): Promise<Manifest['tools']> {
   if (!image) return tools;
   if (toolsOfImages.has(image.digest)) return toolsOfImages.get(image.digest);
-  // A process name can start only once, even in a sandbox that is created again, so the name must be new.
+  // Add the time to the name: a provider never starts the same process name twice, even in a recreated
+  // sandbox.
   const name = `versions-${Date.now()}`;
   const program = { utility: `PATH=$writ_path\n${VERSIONS}`, args: [] };
   await provider.start(id, name, { program, timeoutMs: VERSIONS_WITHIN_MS });
@@ -71,7 +72,10 @@ export async function lockfilesOf(tools: Tools): Promise<Manifest['lockfiles']> 
   return found.length > 0 ? Object.fromEntries(found) : undefined;
 }
 
-/** A sandbox's manifest, with one request's variables, network and lower limits applied. */
+/**
+ * The manifest that is recorded for one operation. It describes the sandbox, and adds the request's variable
+ * names, network mode and any lower limits.
+ */
 export function manifestFor(
   manifest: Manifest,
   { environment, resourceBudget, actionPayload }: ExecutionRequest,

@@ -12,7 +12,7 @@ import { chosenIdOf, idTaken } from './admission.js';
 import { type EnvironmentContext, environmentKeyOf } from './dependencies.js';
 import { snapshotOf, withEnvironmentLock } from './saving.js';
 
-/** The parts of the opening request that an environment stores. */
+/** The settings that an environment stores, taken from the request that creates, resumes or forks it. */
 export async function specOf({
   ledger,
   operation,
@@ -22,7 +22,8 @@ export async function specOf({
   const { id, workspace, ...environment } = route.environment ?? {};
   const { readOnly } = (workspace ?? {}) as JsonObject;
   const { resourceBudget = {} } = route;
-  // A resume or a fork keeps the preconditions that the environment was created with, and not its own.
+  // For a resume or a fork, keep the preconditions of the original `create` request, and ignore the current
+  // request's.
   const earlier = await ledger.environments.lookUp(request.binding?.parentKey ?? environmentKeyOf(operation));
   return {
     environment: { ...environment, workspace: { readOnly } },

@@ -11,15 +11,19 @@ import type { EnvironmentContext } from './dependencies.js';
 interface ProfileContext extends Pick<EnvironmentContext, 'operation' | 'request'> {
   ledger: Pick<Ledger, 'profiles'>;
   secrets: Pick<Secrets, 'sealLogin' | 'openLogin'>;
+  /** `profileTtl` is how long a newly created profile stays valid, in milliseconds. */
   browser: { profileTtl: number };
 }
 
 export interface MountedProfile {
-  /** Identifies the stored profile. It differs between users, and changes when the profile is replaced. */
+  /**
+   * A random id of the stored profile. It changes when the profile is replaced, as by `writ profile import`,
+   * but not on `save`. The browser channel reuses a running browser only while this id is the same.
+   */
   generation: string;
-  /** Returns the login state as it was when the profile was mounted. */
+  /** Returns the cookies and other login state as they were when the profile was opened. */
   read(): Promise<LoginState | undefined>;
-  /** Absent if the profile was mounted read-only. */
+  /** Absent if the profile was opened read-only. */
   save?(state: LoginState): Promise<void>;
 }
 
@@ -35,6 +39,7 @@ export async function mountProfile(
   if (!profile) return undefined;
   const address = { tenant: operation.tenant, user: operation.identity.onBehalfOf, name: profile.name };
   const writes = writer !== undefined && !profile.readOnly;
+  // A writer locks the profile, and creates it if it is missing. A reader only looks it up.
   const row = await (writes
     ? ledger.profiles.take(address, writer, timeIn(browser.profileTtl))
     : ledger.profiles.usable(address));

@@ -7,7 +7,7 @@ import { matcherOf, matchesEverything, rootsOf } from '../shared/globs.js';
 import { limits } from '../shared/limits.js';
 import { offload, type Requester } from '../shared/threads/offload.js';
 
-/** Prints everything but links, then an empty name, then the links. */
+/** Prints the paths that are not symlinks, then an empty name as a separator, then the symlinks. */
 const LIST = `for kind in '! -type l' '-type l'; do
   for root do [ ! -e "$root" ] || find "$root" $kind -print0 || exit; done
   printf '\\0'
@@ -18,8 +18,9 @@ function refuse(why: string): WritError {
 }
 
 /**
- * Returns the mounts that make the globs' matches read-only. Each folder above a match becomes a writable mount,
- * so that the folder cannot be renamed.
+ * Returns the mounts that make the globs' matches read-only. Each folder above a match becomes a writable
+ * mount, because a mount point cannot be renamed. Otherwise a workload could rename `src`, and create its own
+ * `src/locked.js`.
  */
 export async function readOnlyMountsFor(
   tools: Tools,

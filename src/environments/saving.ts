@@ -45,6 +45,7 @@ export async function snapshotOf(
   return (await takeSnapshot(snapshots, { roots: rootsOf(paths), manifest }, 'snapshot')).uri;
 }
 
+/** Saves each volume that the environment's sandbox has locked for writing. */
 export async function saveVolumesOf(
   deps: EnvironmentDependencies,
   environment: PersistentEnvironment,

@@ -5,6 +5,7 @@ import { readSnapshot, restoreSnapshot, type Snapshot, type SnapshotContext } fr
 /** The snapshot and the template that a new sandbox is filled from, before the request's own files are added. */
 export type Seeds = Partial<Record<'snapshot' | 'template', Snapshot>>;
 
+/** Looks up the snapshot with the given URI, and the snapshot of the request's template. */
 export async function seedsOf(
   { artifacts, ledger, operation: { tenant }, request }: EnvironmentContext,
   snapshot?: string,
@@ -19,8 +20,9 @@ export async function seedsOf(
 }
 
 /**
- * Offers the template as a base that sandboxes share, unless a snapshot replaces it. A base uses none of a
- * sandbox's disk.
+ * Returns the template's files as a base, of which the provider may keep one copy for many sandboxes. Returns
+ * undefined if there is no template, or the sandbox starts from a snapshot. A base does not count against a
+ * sandbox's disk limit.
  */
 export function baseOf(context: SnapshotContext, { snapshot, template }: Seeds): Base | undefined {
   if (snapshot || !template) return undefined;

@@ -9,6 +9,7 @@ export interface SessionProcess {
 
 export const INTERPRETER_PREFIX = 'interpreter-';
 
+/** Lists the sandbox's running processes whose names start with `prefix`. */
 export async function runningSessionProcesses(
   { provider, id }: Sandbox,
   prefix: string,

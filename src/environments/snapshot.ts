@@ -24,10 +24,16 @@ const LONGEST_LABEL_BYTES = MiB;
 const NAMES_PER_TOUCH = 200;
 /** Packing is retried, because a running process may remove a file while tar reads it. */
 const TRIES = 3;
-/** A large snapshot leaves this much of the host's disk to the ledger and to other sandboxes. */
+/**
+ * A snapshot larger than this fails once the host has less than this free, to leave space for the ledger and
+ * other sandboxes.
+ */
 const LEFT_FREE_BYTES = 16 * MiB;
 
-/** GNU tar exits 1 for a file that changed as it was read. A folder that is gone has nothing to save. */
+/**
+ * Packs the folder `$1`, or nothing if it is gone. GNU tar's exit code 1, for a file that changed as it was
+ * read, counts as success.
+ */
 const PACK = `[ -d "$1" ] || exit 0; cd "$1" && shift || exit
 tar -c -f - "$@" || { [ $? = 1 ] && tar --version 2>&1 | grep -q GNU; }`;
 const UNPACK = 'cd "$1" && shift && exec tar -x -p --numeric-owner -f - "$@"';
@@ -39,6 +45,7 @@ const labelSchema = z.object({
     .optional(),
 });
 
+/** The JSON header of a snapshot. */
 export interface Label {
   /** The saved folders, relative to the folder that the snapshot is restored to. */
   roots: string[];
@@ -57,11 +64,13 @@ export interface SnapshotContext {
   diskMb: number;
 }
 
+/** Turns absolute paths into a label's `roots`: `/workspace` becomes `workspace`. */
 export const rootsOf = (paths: string[]): string[] => paths.map((path) => path.slice(1));
 
 /**
- * Saves a snapshot as an artifact. `name` distinguishes snapshots with equal content. Throws `host_disk_full` if a
- * later try may succeed, and `snapshot_failed` if the sandbox's files are the cause.
+ * Saves a snapshot as an artifact. `name`, such as "volume cache", appears in the artifact's path and in
+ * errors. Throws `host_disk_full` if a later try may succeed, and `snapshot_failed` if the sandbox's files
+ * are the cause.
  */
 export async function takeSnapshot(context: SnapshotContext, label: Label, name: string): Promise<Artifact> {
   const { artifacts, tenant, tools, folder = '/' } = context;
@@ -139,6 +148,7 @@ export interface Snapshot extends Label {
   offset: number;
 }
 
+/** Reads a snapshot's label, without unpacking its files. Throws if the artifact is not a snapshot. */
 export async function readSnapshot(
   { artifacts, tenant }: Pick<SnapshotContext, 'artifacts' | 'tenant'>,
   uri: string,
@@ -208,7 +218,7 @@ export async function restoreSnapshot(
   }
   const privileged = { overridePermissions: true, args: [folder, ...roots] };
   await drain(await tools({ ...privileged, script: UNPACK, stdin: Readable.from(content()) }));
-  // BusyBox's tar loses the times of folders and links.
+  // Set the modification times of folders and symlinks again, since BusyBox's tar does not restore them.
   const script = 'cd "$1" && exec sh -e';
   await drain(await tools({ ...privileged, script, stdin: Readable.from(touchCommands(times)) }));
 }

@@ -10,6 +10,7 @@ import { salvageIfDamaged } from './damage.js';
 import type { EnvironmentDependencies } from './dependencies.js';
 import { sandboxOfEnvironment, saveVolumesOf, snapshotOf } from './saving.js';
 
+/** The folders that are saved when an environment is destroyed, for each `persistence` setting. */
 const savedAtTheEnd = { ephemeral: [], workspace: [WORKSPACE], snapshot: WRITABLE_PATHS };
 
 /**

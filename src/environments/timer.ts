@@ -43,6 +43,10 @@ export function enforceLifetime(
   });
 }
 
+/**
+ * Starts to stop an expired or idle environment, and returns undefined. Otherwise returns the milliseconds
+ * until the next check.
+ */
 async function beginStopIfDue(
   deps: EnvironmentDependencies,
   environment: PersistentEnvironment,

@@ -16,8 +16,9 @@ type VolumeRequests = Environment['volumes'];
 const CLEAR = 'rm -rf "$1"';
 
 /**
- * Copies each volume into the sandbox, and returns their hashes. The sandbox `holder` locks the volumes that it
- * may write. A volume that was never saved starts with whatever the sandbox has at its path.
+ * Copies each volume into the sandbox, and returns their hashes. Writable volumes are locked for `holder`,
+ * the sandbox's id. `hasOwnCopies` means that the sandbox was restored from a snapshot, which may contain
+ * copies of the volumes. A volume that was never saved starts with whatever the sandbox has at its path.
  */
 export async function restoreVolumes(
   { volumes }: Pick<Ledger, 'volumes'>,
@@ -28,8 +29,8 @@ export async function restoreVolumes(
   const hashes: [string, string][] = [];
   for (const [name, { path, readOnly }] of Object.entries(requested)) {
     const read = async (): Promise<Snapshot | undefined> => {
-      // The snapshot's copy replaces a volume that was removed, but never a volume whose bytes are missing from the
-      // store.
+      // If the volume has been removed, keep the copy that came with the snapshot. If the volume exists but
+      // its content is missing from the artifact store, fail instead.
       const volume = await (readOnly
         ? volumes.named(context.tenant, name)
         : volumes.take(context.tenant, name, holder)
@@ -48,7 +49,10 @@ export async function restoreVolumes(
   return hashes.length > 0 ? Object.fromEntries(hashes) : undefined;
 }
 
-/** Saves the volumes that the sandbox `holder` has locked. If one fails, the others are still saved. */
+/**
+ * Saves the volumes that are locked for `holder`, a sandbox's id. If one cannot be packed, the others are
+ * still saved.
+ */
 export async function saveVolumes(
   { volumes }: Pick<Ledger, 'volumes'>,
   context: SnapshotContext,

@@ -1,5 +1,6 @@
 import type { Isolation } from '../request/environment.js';
 
+/** Something about this machine that keeps a sandbox provider from working fully. */
 export interface Problem {
   /** A blocker makes the provider unusable; a warning makes a limit weaker. */
   severity: 'blocker' | 'warning';

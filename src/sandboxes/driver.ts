@@ -14,20 +14,23 @@ import type { Mount, ProgressOptions, SandboxSpec } from './sandbox-spec.js';
 import type { ToolRun, ToolSpec } from './tool-run.js';
 
 /**
- * What one sandbox technology implements. `SandboxProvider` adds the logic that all of them share, and is
- * what the rest of Writ calls. test/conformance states the behaviour.
+ * The interface that each sandbox technology, such as bubblewrap or Docker, implements. The rest of Writ
+ * calls `SandboxProvider`, which wraps a driver and adds the shared logic. test/conformance states the
+ * behaviour.
  *
- * A sandbox is a workspace, a home folder and a /tmp over a read-only root, with no network but loopback.
- * Each process in a sandbox has a PID namespace and limits of its own, and outlives the worker.
+ * A sandbox is a workspace, a home folder and a /tmp over a read-only root, with no network but loopback. Its
+ * manifest describes what was created, and how each limit is enforced. Each process in a sandbox has a PID
+ * namespace and limits of its own, and outlives the worker. A process's tree is the process and all its
+ * descendants.
  *
- * Every call is asynchronous, and names its subject by a sandbox's `id` and a process's `name`, so a new worker
- * can carry on where another stopped. No call takes or returns a path on the worker's machine, so a sandbox
- * may run on another.
+ * Every call is asynchronous, and takes a sandbox's `id` and a process's `name`, so a new worker can carry on
+ * where another stopped. No call takes or returns a path on the worker's machine, so a sandbox may run on
+ * another machine.
  */
 export interface SandboxDriver extends SandboxCalls, ProcessCalls, InputCalls, OutputCalls {
   /** The provider's name in writ.yaml and in manifests. */
   readonly name: string;
-  /** Reports what the driver can offer on this machine, and what stands in its way. */
+  /** Reports what the driver can offer on this machine, and any problems that limit it. */
   diagnose(): Promise<Diagnosis>;
 }
 
@@ -40,7 +43,10 @@ interface SandboxCalls {
   list(): Promise<string[]>;
   /** Removes whatever exists of a sandbox. Its processes have been killed when this is called. */
   remove(id: string): Promise<void>;
-  /** Mounts each of these workspace paths on itself for every later process, and returns the new manifest. */
+  /**
+   * Makes each of these workspace paths a read-only or writable bind mount for every later process, and
+   * returns the new manifest.
+   */
   setMounts(id: string, mounts: Mount[]): Promise<Manifest>;
   /** Runs a short script of Writ's own inside the sandbox. The script ends when the worker does. */
   tool(id: string, spec: ToolSpec): Promise<ToolRun>;
@@ -50,25 +56,40 @@ interface SandboxCalls {
   dial(id: string, port: number): Promise<Duplex>;
   /** Writes the sandbox's cached file changes through to storage. Only a driver that has such a cache needs this. */
   flush?(id: string): Promise<void>;
-  /** Tells whether storage has failed a write that the sandbox was told had succeeded. It goes with `flush`. */
+  /**
+   * Whether a disk write was lost after the sandbox had been told that it succeeded. A driver that has
+   * `flush` needs this too.
+   */
   hasLostWrites?(id: string): Promise<boolean>;
-  /** Removes every stored base except the named ones. Only a driver that stores bases needs this. */
+  /**
+   * Removes every stored `Base` (shared initial files) except the named ones. Only a driver that stores bases
+   * needs this.
+   */
   forgetBases?(kept: string[]): Promise<void>;
 }
 
 interface ProcessCalls {
-  /** Returns the state of a process name. It is polled, so it must be cheap. */
+  /**
+   * Returns the state of the process with this name, which is `unused` if there is none. Callers poll this,
+   * so it must be cheap.
+   */
   processState(id: string, name: string): Promise<ProcessState>;
   /**
    * Starts a process, and resolves once its name is no longer `unused`. Before anything runs, the name must be
    * claimed atomically and durably. If `fence` or another launch has claimed the name first, nothing runs.
    */
   launch(id: string, name: string, spec: ProcessSpec): Promise<void>;
-  /** Claims an unused name so that it can never start, and tells whether the name is now `fenced`. */
+  /**
+   * Claims an unused name so that no process can ever start under it. Returns whether the name is now
+   * `fenced`.
+   */
   fence(id: string, name: string): Promise<boolean>;
   /** Records that a process is about to be killed on request, so that its end is reported as `cancelled`. */
   markCancelled(id: string, name: string): Promise<void>;
-  /** Kills the process and all its descendants, and tells whether they are known to be gone. It is repeated until they are. */
+  /**
+   * Kills the process and all its descendants, and returns whether they are known to be gone. The caller
+   * repeats the call until they are.
+   */
   killTree(id: string, name: string): Promise<boolean>;
   /** Returns how a process ended. Its tree is gone when this is called. */
   readEnd(id: string, name: string): Promise<ProcessEnd>;
@@ -82,9 +103,12 @@ interface ProcessCalls {
   resize(id: string, name: string, size: TerminalSize): Promise<void>;
   /** Lists the names of the sandbox's processes that have been launched and not removed. */
   processNames(id: string): Promise<string[]>;
-  /** Removes an ended process's output and all else but the claim on its name. */
+  /**
+   * Removes an ended process's output and other files. Its name stays claimed, so that the process cannot
+   * start again.
+   */
   removeProcess(id: string, name: string): Promise<void>;
-  /** Drops the claims on names that were made before the given time, in sandboxes that are gone. */
+  /** Deletes the claims on process names that are older than `beforeMs` and whose sandboxes are gone. */
   forgetStarts(beforeMs: number): Promise<void>;
 }
 
@@ -108,8 +132,8 @@ interface OutputCalls {
    */
   overwriteOutput(id: string, name: string, stream: StreamName, masked: AsyncIterable<Buffer>): Promise<void>;
   /**
-   * Saves an ended process's output as an artifact, or returns undefined if the output is gone. The driver does this
-   * because it may be able to without a copy, for which a disk that the output has filled has no room.
+   * Saves an ended process's output as an artifact, or returns undefined if the output is gone. A driver
+   * should avoid a copy if it can, for example with a hard link, since the output may have filled the disk.
    */
   saveOutput(
     id: string,

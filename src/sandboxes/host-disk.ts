@@ -2,8 +2,9 @@ import { statfsSync } from 'node:fs';
 import { MiB } from '../shared/limits.js';
 
 /**
- * With less than this free on the host, a disk watchdog stops any sandbox that grows. This is more than the space
- * that Writ frees by deleting its ballast file, so a sandbox cannot take that space.
+ * With less than this free on the host, a disk watchdog stops any sandbox that grows. On a full disk, Writ
+ * deletes a reserve file to make room for the ledger (see stores/ballast.ts). This floor is larger than that
+ * file, so a sandbox cannot take the freed space.
  */
 export const HOST_FLOOR_BYTES = 32 * MiB;
 

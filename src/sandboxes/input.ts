@@ -2,7 +2,7 @@ import type { Content } from './content.js';
 
 /** One write to the standard input of a running process. */
 export interface Input {
-  /** An input with an id is written once, however often it is sent. */
+  /** Makes the write idempotent: a second input with the same id is ignored. */
   id?: string;
   content?: Content;
   /** Closes standard input after the content. A terminal gets Ctrl-D instead, and stays open. */

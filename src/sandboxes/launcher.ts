@@ -16,23 +16,30 @@ const COMMAND = `${INPUTS}/command`;
 const LINGERER = `${INPUTS}/linger`;
 /** The unusual duration distinguishes this from a workload's own `sleep`. */
 const LINGER_PAUSE = 'sleep 0.251';
+/** A command that succeeds if any other process exists in the PID namespace. */
 const OTHERS_RUN = 'kill -0 -1';
 
 /** Whether a command line belongs to Writ's launcher and not to the workload. */
 export const isOwnCommand = (command: string): boolean =>
   command === LINGER_PAUSE || command.includes(LAUNCHER) || command.includes(LINGERER);
 
-/** Shows the shell that runs a command as the command that was typed, whether or not the shell has exec'd it yet. */
+/**
+ * Rewrites a process list for display. The shell that runs the user's command, such as `bash /.writ/command`,
+ * is shown as that command, `typed`.
+ */
 export function asTyped(commands: string[], typed: string | undefined): string[] {
   if (!typed) return commands;
   const isItsShell = (line: string): boolean => line.endsWith(COMMAND) || line.endsWith(`sh -c ${typed}`);
-  // A shell that only waits for its one program would be listed as a second copy of it.
+  // If the command is already in the list, drop its shell, which would look like a second copy.
   return commands.includes(typed)
     ? commands.filter((line) => !isItsShell(line))
     : commands.map((line) => (isItsShell(line) ? typed : line));
 }
 
-/** Reads the program's exit code from PID 1's command line, which no other process of the tree can change. */
+/**
+ * Reads the exit code of a program whose children still run. PID 1 then executes `sh /.writ/linger CODE`, so
+ * the code is in its command line, which the host can read and no other process can change.
+ */
 export function exitCodeIn(initCommand: string): number | undefined {
   const [, program, code] = initCommand.split(/[\0 ]/);
   return program === LINGERER ? Number(code) : undefined;
@@ -57,7 +64,8 @@ export function launchFiles(spec: ProcessSpec, utilities: string): Record<string
   if (stdin) files.stdin = { bytes: stdin.bytes, open: stdin.open };
   if (lingers)
     files.linger = contentOf(`while ${OTHERS_RUN}; do ${LINGER_PAUSE} & wait $!; done\nexit "$1"\n`);
-  // The short pause lets children that are about to exit do so, and reaps them.
+  // Runs after the program exits: if children remain, PID 1 waits for them. The short pause lets children
+  // that are about to exit do so, and reaps them.
   const lingering = [
     `PATH=${quote(utilities)}`,
     `${OTHERS_RUN} && { sleep 0.05 & wait $!; ${OTHERS_RUN}; } && exec sh ${LINGERER} $code`,
@@ -67,7 +75,7 @@ export function launchFiles(spec: ProcessSpec, utilities: string): Record<string
   files.launch = contentOf(
     [
       'exec 3>&2 2>/dev/null',
-      // Ctrl-C is for the program.
+      // The launcher must survive Ctrl-C, so that only the program is interrupted.
       ...(terminal
         ? ['trap : INT QUIT', `PATH=${quote(utilities)} stty rows ${terminal.rows} cols ${terminal.columns}`]
         : []),

@@ -10,7 +10,7 @@ export type Program =
   /** A POSIX script of Writ's own, run with the provider's utilities: the image may have none. The image's PATH is in $writ_path. */
   | { utility: string; args: string[] };
 
-/** What Writ adds to a process's start. */
+/** The variables and files that Writ adds to a process, such as the proxy's address and certificates. */
 export interface ProcessSetup {
   /** The request's own variables override these. */
   env?: Record<string, string>;
@@ -28,11 +28,14 @@ export interface ProcessSpec {
   stdin?: Content;
   /** Without a time limit, the process runs until it is killed. */
   timeoutMs?: number;
-  /** Limits for this process alone. The sandbox's own apply where those are lower. */
+  /** Limits for this process alone. Where the sandbox's limit is lower, that limit applies. */
   budget?: Pick<Budget, 'cpu' | 'memoryMb' | 'pids'>;
   /** Whether the program's children may keep running after the program has exited. */
   lingers?: boolean;
-  /** Whether standard input stays open after `stdin`, for `write`. */
+  /**
+   * Whether standard input stays open after `stdin` has been sent, so that `SandboxProcess.write` can add
+   * more.
+   */
   takesInput?: boolean;
   /** Gives the process a terminal of this size. All of its output is then stdout. */
   terminal?: TerminalSize;

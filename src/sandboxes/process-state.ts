@@ -1,8 +1,9 @@
 import type { Usage } from '../shared/record.js';
 
 /**
- * A process name goes from `unused` to `fenced`, or from `unused` through `running` to `ended`, and never back.
- * `fenced` means that the name was barred before it started.
+ * A process name goes from `unused` to `fenced`, or from `unused` through `running` to `ended`, and never
+ * back. `fenced` means that no process has started under the name and none ever can, as when a cancel arrives
+ * first.
  */
 export type ProcessState = 'unused' | 'fenced' | 'running' | 'ended';
 

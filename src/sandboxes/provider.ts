@@ -17,10 +17,16 @@ export interface Sandbox {
   id: string;
 }
 
-/** Part of the ids of existing sandboxes, so it cannot change. */
+/**
+ * Appended to a sandbox's id to form its sidecar's id. Existing sandboxes have it in their ids, so it cannot
+ * change.
+ */
 export const SIDECAR_SUFFIX = '-annex';
 
-/** A second sandbox that shares nothing with the first, and lasts as long. A browser runs there. */
+/**
+ * Returns a sandbox's sidecar: a second sandbox, for the browser, that shares no files with the first and is
+ * destroyed with it.
+ */
 export const sidecarOf = ({ provider, id }: Sandbox): Sandbox => ({ provider, id: id + SIDECAR_SUFFIX });
 
 /**
@@ -46,7 +52,7 @@ export class SandboxProvider {
     return this.driver.name;
   }
 
-  /** Reports what the provider can offer on this machine, and what stands in its way. */
+  /** Reports what the provider can offer on this machine, and any problems that limit it. */
   diagnose(): Promise<Diagnosis> {
     return this.driver.diagnose();
   }
@@ -73,17 +79,22 @@ export class SandboxProvider {
       const launches = [...this.#launching].filter((launch) => launch.id === id);
       const names = new Set([...launches.map(({ name }) => name), ...(await this.driver.processNames(id))]);
       await Promise.all([...names].map((name) => this.kill(id, name)));
-      // A fenced launch runs nothing, but may still be creating a container or a cgroup that `remove` must find.
+      // Wait for the launches in progress. They run nothing after the kill, but may still be creating a
+      // container or a cgroup that `remove` must find.
       await Promise.allSettled(launches.map(({ done }) => done));
       await this.driver.remove(id);
     });
   }
 
-  /** Starts a process, unless its name was ever started or fenced. The process outlives the worker. */
+  /**
+   * Starts a process, unless this name was ever started, or was barred by `fence`. The process outlives the
+   * worker.
+   */
   start(id: string, name: string, spec: ProcessSpec): Promise<void> {
     return this.#processLocks.take(`${id}.${name}`, async () => {
       if ((await this.driver.processState(id, name)) !== 'unused') return;
-      // The lock orders this with `destroy`, which either kills the launch or has finished before the launch begins.
+      // Register the launch under the sandbox's lock. A concurrent `destroy` then either sees the launch and
+      // kills it, or has finished before the launch begins.
       const launch = await this.#sandboxLocks.take(id, async () => {
         const begun = { id, name, done: this.driver.launch(id, name, spec) };
         this.#launching.add(begun);
@@ -100,23 +111,33 @@ export class SandboxProvider {
     return new SandboxProcess(this.driver, id, name, this.#processLocks);
   }
 
-  /** Makes sure that a process that has not started never will, and returns true. For a started one it returns false. */
+  /**
+   * Prevents a process from ever starting under this name, and returns true. Returns false if the process has
+   * already started.
+   */
   fence(id: string, name: string): Promise<boolean> {
     return this.driver.fence(id, name);
   }
 
-  /** Fences a process or kills it, and resolves once its whole tree is gone. */
+  /**
+   * Kills a process, and resolves once it and all its descendants are gone. A process that has not started is
+   * prevented from starting.
+   */
   async kill(id: string, name: string): Promise<void> {
     if (await this.driver.fence(id, name)) return;
     await this.driver.markCancelled(id, name);
     await poll(async () => {
-      // Read the state first: a process that still counts as running may begin its tree after this kill.
+      // Read the state before the kill. While the state is `running`, the supervisor may still start the
+      // program just after this kill, so another pass is needed.
       const hasEnded = (await this.driver.processState(id, name)) !== 'running';
       return (await this.driver.killTree(id, name)) && hasEnded;
     });
   }
 
-  /** Kills a process, and drops its output and all else but the proof that it started. */
+  /**
+   * Kills a process, and removes its output and other files. Its name stays claimed, so that the process
+   * cannot start again.
+   */
   async forget(id: string, name: string): Promise<void> {
     await this.kill(id, name);
     await this.driver.removeProcess(id, name);
@@ -132,7 +153,10 @@ export class SandboxProvider {
     return this.driver.inputProgress(id, name, inputId);
   }
 
-  /** Mounts each of these workspace paths on itself for every later process, and returns the new manifest. */
+  /**
+   * Makes each of these workspace paths a read-only or writable bind mount for every later process, and
+   * returns the new manifest.
+   */
   setMounts(id: string, mounts: Mount[]): Promise<Manifest> {
     return this.driver.setMounts(id, mounts);
   }
@@ -157,17 +181,20 @@ export class SandboxProvider {
     await this.driver.flush?.(id);
   }
 
-  /** Tells whether storage has failed a write that the sandbox was told had succeeded. */
+  /**
+   * Whether a disk write was lost after the sandbox had been told that it succeeded, as when the host's disk
+   * fills.
+   */
   async hasLostWrites(id: string): Promise<boolean> {
     return (await this.driver.hasLostWrites?.(id)) ?? false;
   }
 
-  /** Drops the proof of the starts that were made before the given time, in sandboxes that are gone. */
+  /** Deletes the claims on process names that are older than `beforeMs` and whose sandboxes are gone. */
   forgetStarts(beforeMs: number): Promise<void> {
     return this.driver.forgetStarts(beforeMs);
   }
 
-  /** Removes every stored base except the named ones. */
+  /** Removes every stored `Base` (shared initial files) except the named ones. */
   async forgetBases(kept: string[]): Promise<void> {
     await this.driver.forgetBases?.(kept);
   }

@@ -18,6 +18,7 @@ export interface SandboxHostSettings {
   preference: string[];
   /** Holds one subfolder for each provider. */
   stateFolder: string;
+  /** With less free disk space than this, `assertRoom` refuses new work. */
   reserveDiskMb: number;
 }
 
@@ -63,6 +64,9 @@ export class SandboxHost {
     );
   }
 
+  /**
+   * What each preferred provider can do on this machine: its isolation level and features, or its problem.
+   */
   offers(): Promise<Offer[]> {
     return Promise.all(this.settings.preference.map((name) => this.#offerOf(name)));
   }
@@ -83,6 +87,7 @@ export class SandboxHost {
     return this.freeBytes < this.settings.reserveDiskMb * MiB;
   }
 
+  /** Throws `host_disk_low` if the host's free disk space is below the reserve. */
   assertRoom(): void {
     if (!this.isLowOnDisk) return;
     throw new WritError(

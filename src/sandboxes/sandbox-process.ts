@@ -26,7 +26,10 @@ export class SandboxProcess {
     return (await this.driver.processState(this.id, this.name)) !== 'running';
   }
 
-  /** Waits until no process of the tree is left, and returns how it ended. Aborting only stops the waiting. */
+  /**
+   * Waits until the process and all its descendants are gone, and returns how the process ended. Aborting
+   * only stops the waiting.
+   */
   async ended(signal?: AbortSignal): Promise<ProcessEnd> {
     const { driver, id, name } = this;
     await poll(() => this.hasEnded(), signal);
@@ -39,12 +42,12 @@ export class SandboxProcess {
     return this.driver.programExitCode(this.id, this.name);
   }
 
-  /** Lists the command lines of the process's tree, except Writ's own. */
+  /** Lists the command lines of the process and its descendants, without Writ's launcher. */
   async commands(): Promise<string[]> {
     return (await this.driver.listCommands(this.id, this.name)).filter((command) => !isOwnCommand(command));
   }
 
-  /** Sends a signal to every process of the tree except Writ's own. */
+  /** Sends a signal to the process and its descendants, but not to Writ's launcher. */
   signal(signal: SignalName): Promise<void> {
     return this.driver.signal(this.id, this.name, signal);
   }

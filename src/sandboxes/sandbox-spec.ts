@@ -7,26 +7,30 @@ export const SANDBOX_UID = 1000;
 
 /** What a sandbox is created with. */
 export interface SandboxSpec {
+  /** The resource limits, such as CPU, memory and disk. */
   budget: Budget;
   imageRef?: string;
   /** The id of another sandbox, whose loopback interface the new sandbox shares. */
   networkOf?: string;
-  /** The manifest's `overlay` says whether the base was used. If not, the caller copies the files in. */
+  /**
+   * Initial files to share with other sandboxes. A provider may ignore this. The manifest that `create`
+   * returns has `overlay: true` if the base was used; otherwise the caller must copy the files in.
+   */
   base?: Base;
 }
 
 /** Initial files that many sandboxes have in common, and that a provider may keep a single copy of. */
 export interface Base {
-  /** Equal names mean equal contents. */
+  /** The cache key: two bases with the same name must have the same files. */
   name: string;
-  /** Writes the files into a workspace and a home folder. */
+  /** Writes the files into a workspace and a home folder, by running scripts such as `tar` in a sandbox. */
   fill(tools: Tools): Promise<void>;
 }
 
 /** A path inside the sandbox, and whether a workload may write there. */
 export type Mount = Manifest['mounts'][number];
 
-/** For a call that may be slow, such as one that pulls an image. */
+/** Cancellation and progress reporting for a call that may be slow, such as one that pulls an image. */
 export interface ProgressOptions {
   signal?: AbortSignal;
   progress?(message: string): void;

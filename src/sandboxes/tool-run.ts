@@ -3,7 +3,7 @@ import { oneLine } from '../shared/text.js';
 
 const KEPT_CHARACTERS = 4000;
 
-/** A short script of Writ's own, such as one that packs the workspace. */
+/** A tool: a short helper script that Writ itself runs in a sandbox, such as one that packs the workspace. */
 export interface ToolSpec {
   /** A POSIX script, run in the workspace with the provider's utilities. */
   script: string;
@@ -11,7 +11,10 @@ export interface ToolSpec {
   stdin?: Readable;
   /** Lets the script read files whatever their permissions, so that a workload cannot hide them. */
   overridePermissions?: boolean;
-  /** Runs the script even in a sandbox that has lost writes, where a tool otherwise fails with `sandbox_lost`. */
+  /**
+   * Runs the script even if some of the sandbox's disk writes were lost. Without this, the run then fails
+   * with `sandbox_lost`.
+   */
   acceptsDamage?: boolean;
 }
 
@@ -21,12 +24,12 @@ export interface ToolRun {
   finished: Promise<void>;
 }
 
-/** Runs tools in one sandbox. */
+/** Runs Writ's helper scripts in one sandbox. */
 export type Tools = (spec: ToolSpec) => Promise<ToolRun>;
 
 /**
- * Feeds a tool its input, and returns the `finished` of its ToolRun. An input error is reported before the tool's
- * own.
+ * Pipes a script's input to it, and returns the promise for `ToolRun.finished`. If both the input stream and
+ * the script fail, the input's error is the one reported.
  */
 export function watchTool(
   exitCode: Promise<number | null>,

@@ -15,6 +15,7 @@ export interface FileToPack extends Content {
   mode?: number;
 }
 
+/** Packs files, keyed by path, into a tar stream. */
 export function packFiles(files: Record<string, FileToPack>): Readable {
   const archive = pack();
   const fill = async (): Promise<void> => {
@@ -29,8 +30,8 @@ export function packFiles(files: Record<string, FileToPack>): Readable {
 
 /** Unpacks a tar stream into the workspace. */
 export async function importTar({ provider, id }: Sandbox, tar: Readable): Promise<void> {
-  // BusyBox makes a folder read-only before filling it, so permissions are overridden. Where that means running as
-  // root, the files are then given to the sandbox's user.
+  // Override permissions, because BusyBox's tar sets a read-only folder's mode before it fills the folder. On
+  // Docker that runs tar as root, so the files are then given to the sandbox's user.
   const script = `tar -x -o -p -f - && { [ "$(id -u)" != 0 ] || chown -Rh ${SANDBOX_UID}:${SANDBOX_UID} .; }`;
   await drain(await provider.tool(id, { script, stdin: tar, overridePermissions: true }));
 }
@@ -41,7 +42,8 @@ export const RAW = 'latin1';
 
 /** Packs exactly these entries, without following links or entering folders. An unreadable entry is left out. */
 export function exportEntries({ provider, id }: Sandbox, names: RawName[]): Promise<ToolRun> {
-  // GNU tar would read a backslash in a name as an escape. xargs exits 123 when tar reported an error.
+  // --no-unquote keeps GNU tar from reading a backslash in a name as an escape. Exit code 123 from xargs
+  // means that tar could not read an entry, and counts as success.
   const script = 'TAR_OPTIONS=--no-unquote xargs -0 tar -c -f - --no-recursion || [ $? = 123 ]';
   return provider.tool(id, { script, stdin: nameList(names, RAW), overridePermissions: true });
 }

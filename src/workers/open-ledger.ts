@@ -29,8 +29,9 @@ async function openOwn(home: Home): Promise<OpenLedger> {
 }
 
 /**
- * Opens the SQLite or PostgreSQL ledger. An empty ledger would not know what has already run, so a home's SQLite ledger
- * is copied to PostgreSQL on the first switch, and there is no silent switch back.
+ * Opens the SQLite or PostgreSQL ledger. When `ledger.postgres` is first set, the SQLite ledger is copied to
+ * PostgreSQL. If the setting is later removed, this throws: a new, empty ledger would let operations run a
+ * second time.
  */
 export async function openConfiguredLedger(
   home: Home,

@@ -40,16 +40,17 @@ export interface PartsOptions {
   roles: ServiceRole[];
   /** The ports of Writ's own servers on this machine, which no workload may reach. */
   ownPorts: number[];
+  /** Called at each fault point, so that a test can pause or kill the worker there. */
   fault: Fault;
 }
 
-/** Opens the stores, and builds all that does not depend on Temporal. */
+/** Opens the stores, and builds the services that do not depend on Temporal. */
 export async function openParts({ home, config, roles, ownPorts, fault }: PartsOptions): Promise<Parts> {
   const { database, ledger, installationId } = await openConfiguredLedger(home, config);
   const secrets = new Secrets(database, config.secrets.keyFile);
   const audience = `urn:writ:${installationId}`;
   const staging = roles.includes('host') ? home.staging : home.uploads;
-  // Only a process that died leaves files here, and the steps that wrote them start over.
+  // Delete the partial uploads that a crashed process left. The steps that wrote them start over.
   if (roles.some((role) => role !== 'control'))
     for (const name of readdirSync(staging)) rmSync(join(staging, name));
   const blobs = await openBlobStore(home, config);

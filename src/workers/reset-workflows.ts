@@ -9,9 +9,10 @@ import { workflowBundle } from './temporal-workers.js';
 const OPEN_WORKFLOWS = `ExecutionStatus = 'Running' AND TaskQueue = '${CONTROL_QUEUE}'`;
 
 /**
- * After an upgrade, resets each open workflow whose history the new workflow code cannot replay. The workflow then
- * starts over and goes on from the ledger, which keeps it from repeating anything. This is why workflows need no
- * `patched` branches. Each control worker checks once, so the last to be upgraded sees what all the old ones wrote.
+ * After an upgrade, resets each open workflow whose history the new workflow code cannot replay. The workflow
+ * then starts over, and the ledger keeps it from repeating any effect. This is why workflows need no
+ * `patched` branches. Each control worker runs the check once for each version. So in a rolling upgrade, the
+ * last worker also catches workflows that old workers began in the meantime.
  */
 export async function resetOutdatedWorkflows({ deps, temporal, log }: RoleContext): Promise<void> {
   const { client, dataConverter } = temporal;

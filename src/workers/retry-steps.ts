@@ -7,7 +7,7 @@ import type { RoleContext } from './roles/role.js';
 
 export const RETRY_AWAY_EVERY_MS = 2000;
 const WORKFLOWS_AT_ONCE = 16;
-/** Of Temporal's `PendingActivityState`. */
+/** The value of `STARTED` in Temporal's `PendingActivityState` enum. */
 const STARTED = 2;
 
 /**
@@ -37,8 +37,8 @@ async function retryStartedSteps(
 }
 
 /**
- * Call this before the host's worker starts polling. If it fails, the heartbeat timeout causes the same retry a minute
- * later.
+ * Makes Temporal retry the steps that this host's previous worker had started. Call this before the new
+ * worker starts polling. If it fails, the heartbeat timeout causes the same retry a minute later.
  */
 export async function retryStepsOfLastWorker({ deps, temporal, log }: RoleContext): Promise<void> {
   const own = (await deps.ledger.operations.unreleased()).filter(
@@ -49,7 +49,10 @@ export async function retryStepsOfLastWorker({ deps, temporal, log }: RoleContex
   );
 }
 
-/** Call this repeatedly: a frozen worker's polls stay open, and can take the retried step again. */
+/**
+ * Makes Temporal retry the steps of hosts that have stopped sending heartbeats. Call this repeatedly: a
+ * frozen worker's long polls stay open, so Temporal may hand the retried step to that worker again.
+ */
 export async function retryStepsOfAwayHosts({ deps, temporal }: RoleContext): Promise<void> {
   const away = (await deps.ledger.hosts.all()).flatMap(({ id, state }) => (state === 'away' ? id : []));
   if (away.length === 0) return;

@@ -18,7 +18,8 @@ export async function scheduleSweep(client: Client, everyMs: number): Promise<vo
         workflowId: SCHEDULE_ID,
         taskQueue: CONTROL_QUEUE,
       },
-      // By default, Temporal would run up to a year of missed sweeps.
+      // Keep the catch-up window short. By default, Temporal would run up to a year of missed sweeps after an
+      // outage.
       policies: { overlap: ScheduleOverlapPolicy.SKIP, catchupWindow: '1m' },
     });
   } catch (error) {

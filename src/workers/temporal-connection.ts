@@ -17,7 +17,10 @@ export interface Temporal {
   client: Client;
   namespace: string;
   dataConverter: DataConverter;
-  /** False for the server that `writ up` starts. */
+  /**
+   * Whether the server is the operator's own, set by `temporal.address`. False for the development server
+   * that `writ up` starts.
+   */
   isOutside: boolean;
 }
 
@@ -31,7 +34,10 @@ export function tlsOf({ tls }: Config['temporal']): NativeConnectionOptions['tls
   };
 }
 
-/** If encryption is off but its key file remains, earlier encrypted histories can still be read. */
+/**
+ * The converter that encrypts workflow histories. If encryption is off but its key file remains, the
+ * converter only decrypts, so that earlier histories can still be read.
+ */
 function converterOf({ encrypt, keyFile }: Config['temporal']): DataConverter {
   if (!encrypt && !existsSync(keyFile)) return {};
   return {
@@ -51,7 +57,8 @@ export async function connectTemporal(
 ): Promise<Temporal> {
   Runtime.install({
     shutdownSignals: [],
-    // Otherwise the SDK's native core prints plain text among the JSON lines.
+    // Forward the native core's logs to the logger. Otherwise the core prints plain text among the JSON
+    // lines.
     telemetryOptions: { logging: { forward: {} } },
     logger: new DefaultLogger('WARN', ({ level, message, meta: { error, taskToken, ...meta } = {} }) =>
       log[level === 'ERROR' ? 'error' : 'warn']({ ...meta, err: error }, message),

@@ -15,8 +15,9 @@ const SPARE_SLOTS = 512;
 const CONTROL_SLOTS = 1024;
 
 /**
- * Temporal Cloud bills each heartbeat, so an outside server gets few. Cancels do not depend on heartbeats, and
- * retry-steps.ts retries a dead worker's steps without waiting for the long timeout.
+ * Heartbeat settings for a server that is not the local one. Temporal Cloud bills each heartbeat, so they are
+ * rare, and the timeout must be long. That delays little: cancels do not depend on heartbeats, and
+ * retry-steps.ts retries a dead worker's steps without waiting for the timeout.
  */
 const OUTSIDE_HEARTBEAT = { everyMs: 30_000, timeoutMs: 60_000 };
 
@@ -33,12 +34,15 @@ function commonOptions({
     // A shutdown interrupts the steps at once. Their workloads keep running, and the next worker attaches to them.
     shutdownGraceTime: 0,
     shutdownForceTime: '5s',
-    // By default a heartbeat is held back until shortly before it is due.
+    // Send heartbeats at a fixed interval. By default the SDK delays each until shortly before the timeout.
     maxHeartbeatThrottleInterval: isOutside ? OUTSIDE_HEARTBEAT.everyMs : '1s',
   };
 }
 
-/** Workflow code cannot read the configuration, so its one setting is filled in as a bundler's `define` would. */
+/**
+ * Loads the bundled workflow code. Workflows cannot read writ.yaml, so a longer heartbeat timeout is set by
+ * replacing `WRIT_HEARTBEAT_TIMEOUT_MS` in the code's text.
+ */
 export function workflowBundle({ isOutside }: Temporal): { code: string } {
   const code = readFileSync(createRequire(import.meta.url).resolve('#workflow-bundle'), 'utf8');
   if (!isOutside) return { code };
@@ -62,11 +66,13 @@ export function createControlWorker(
     maxConcurrentLocalActivityExecutions: CONTROL_SLOTS,
     maxConcurrentWorkflowTaskExecutions: CONTROL_SLOTS,
     maxCachedWorkflows: CONTROL_SLOTS,
-    // How long a workflow waits for a dead worker's cache before any worker may take it.
+    // Temporal first offers a workflow task to the worker that has the workflow cached. If that worker is
+    // dead, another may take the task after this long.
     stickyQueueScheduleToStartTimeout: '2s',
   });
 }
 
+/** Creates a host's two Temporal workers: one for its steps, and one for kills. */
 export function createHostWorkers(
   temporal: Temporal,
   deps: Dependencies,

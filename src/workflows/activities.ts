@@ -14,13 +14,22 @@ import type {
 } from '../activities/index.js';
 import { hostQueue, killQueue } from '../shared/temporal-names.js';
 
-/** Retries never end: the ledger makes every step safe to repeat, and giving up would strand a sandbox. */
+/**
+ * Activities are retried without limit. The ledger makes every step safe to repeat, and giving up would leave
+ * a sandbox that is never saved or destroyed.
+ */
 const retry = { initialInterval: '200ms', maximumInterval: '3s' } as const;
 
-/** The worker fills in this value as it loads the bundle. Replay does not compare an activity's timeouts. */
+/**
+ * `workflowBundle`, in workers/temporal-workers.ts, may replace this name by a number. A change is safe for
+ * open workflows, since replay does not compare an activity's timeouts.
+ */
 declare const WRIT_HEARTBEAT_TIMEOUT_MS: number | undefined;
 
-/** An action's time limit is enforced on its host, so Temporal only has to notice a dead worker. */
+/**
+ * Options for an activity of any duration. The host enforces the action's time limit, so Temporal needs only
+ * a heartbeat timeout, to notice a dead worker.
+ */
 export const longRunning: ActivityOptions = {
   startToCloseTimeout: '365d',
   heartbeatTimeout: typeof WRIT_HEARTBEAT_TIMEOUT_MS === 'number' ? WRIT_HEARTBEAT_TIMEOUT_MS : '4s',

@@ -10,7 +10,11 @@ export interface Cancel {
   requested: PromiseLike<void>;
 }
 
-/** A cancel stops the action, never the workflow: what the action made must still be saved and reported. */
+/**
+ * Runs a workflow's body so that a cancel cannot interrupt it, and is only reported through `cancel`. A
+ * cancel must stop the action but not the workflow, which still has to save the action's files and report the
+ * result.
+ */
 export function withCancel<T>(work: (cancel: Cancel) => Promise<T>): Promise<T> {
   const outer = CancellationScope.current();
   return CancellationScope.nonCancellable(() => {
@@ -28,7 +32,9 @@ export function withCancel<T>(work: (cancel: Cancel) => Promise<T>): Promise<T> 
 
 /** When a cancel arrives: records it in the ledger, kills the action's processes, and then calls `afterwards`. */
 export function onCancel(cancel: Cancel, operation: RunningOperation, afterwards: () => unknown): void {
-  // A regular activity begins only after the local `requestCancel` has ended. A local step would race with it.
+  // After a cancel, run steps only as regular activities, which begin after the local activity
+  // `requestCancel` has ended. A step that ran as a local activity could start the action before the cancel
+  // is recorded.
   const avoidLocalSteps = (): void => {
     operation.localHost = undefined;
   };
@@ -42,7 +48,11 @@ export function onCancel(cancel: Cancel, operation: RunningOperation, afterwards
   });
 }
 
-/** A move ends the call: only work that has not begun leaves a live host, and the recorded cancel keeps it from beginning. */
+/**
+ * Asks the operation's host to kill its processes. If the operation is reassigned meanwhile, the new host
+ * needs no kill: only work that has not begun is taken from a live host, and the recorded cancel keeps that
+ * work from beginning.
+ */
 async function kill({ key, host: knownHost }: RunningOperation): Promise<void> {
   const host = knownHost || (await local.locate(key)).host;
   if (!host) return markHostStale();

@@ -23,12 +23,15 @@ export function execution(input: unknown): Promise<Observation> {
       if (isInDoubt) await handOverToReconciliation(operation);
     });
 
-    // A repeat of a request is a follower: it runs no step, and only waits for the outcome.
+    // Only the `driver`, the workflow that owns the operation, runs its steps. A workflow for a repeat of the
+    // request only waits for the outcome.
     if (role === 'driver') {
       const observation = await runSteps(operation);
       if (observation) return observation;
       isInDoubt = true;
     }
+    // A driver gets here only if the effect is in doubt. `hasNews` means that a repeat of the request brought
+    // a fresh ticket, which reconciliation needs before it can resend the write.
     if (role === 'driver' || hasNews) await handOverToReconciliation(operation);
     const outcome = await awaitOutcome(operation.key);
     return isDuplicate ? { ...outcome, duplicate: true as const } : outcome;
@@ -37,7 +40,8 @@ export function execution(input: unknown): Promise<Observation> {
 
 /** Takes an admitted operation through its lifecycle. Returns undefined when its effect is in doubt. */
 export async function runSteps(operation: RunningOperation): Promise<Observation | undefined> {
-  // An operation starts over when it falls back to another route, or is moved to another host.
+  // Loop, because an operation starts over when a capability falls back to its next route, or when the
+  // operation is reassigned to another host.
   do {
     await prepare(operation);
     await execute(operation);

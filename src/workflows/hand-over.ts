@@ -7,7 +7,10 @@ import {
 } from '../shared/temporal-names.js';
 import { labelsOfDoubt } from './labels.js';
 
-/** Starts the workflow that reconciles an operation. It outlives its parent, so that no caller has to wait for it. */
+/**
+ * Starts or wakes the operation's `reconciliation` workflow, which finds out whether a write in doubt
+ * happened. That workflow keeps running after this one ends, so that no caller has to wait for it.
+ */
 export async function handOverToReconciliation({ key, host }: OperationReference): Promise<void> {
   const workflowId = reconciliationId(key);
   await startChild(RECONCILIATION_WORKFLOW, {

@@ -12,6 +12,9 @@ export function setLabels(labels: Labels): void {
   );
 }
 
+/**
+ * Updates the `WritStatus` search attribute, if the workflow has one, and returns the Observation unchanged.
+ */
 export function setStatusLabel(observation: Observation): Observation {
   const now = workflowInfo().typedSearchAttributes.get({ name: 'WritStatus', type: 'KEYWORD' });
   if (now && now !== observation.status) setLabels({ WritStatus: observation.status });

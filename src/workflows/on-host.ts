@@ -4,7 +4,7 @@ import { MOVED_SIGNAL, type OperationReference } from '../shared/temporal-names.
 import { hostActivities, isTimeout, local } from './activities.js';
 import { awaitMove, markHostStale, takeHostStale, untilMoved } from './placement.js';
 
-/** What a workflow knows of its operation. The ledger has the rest. */
+/** The state that a workflow keeps about its operation. Everything else is in the ledger. */
 export interface RunningOperation extends OperationReference {
   /** Which steps had work left when the last step ended. */
   remaining?: Remaining;
@@ -29,17 +29,18 @@ export async function runOnHost(step: HostStep, operation: RunningOperation): Pr
       continue;
     }
     const { host } = operation;
-    // A step that is slow, or fails, goes on as a regular activity. The ledger keeps it from starting anything twice.
+    // Try the step as a local activity first. If it is slow or fails, it continues as a regular activity
+    // below, and the ledger keeps it from starting anything twice.
     const quick = host === operation.localHost ? await local[step](key) : undefined;
     if (quick) return quick;
-    // The wait grows so that the history stays short while a host is down for days.
+    // Double the timeout each time, so that the workflow's history stays short while a host is down for days.
     const activities = hostActivities(host, Math.min(15_000 * 2 ** timeouts, 3_600_000));
     try {
       const remaining = await untilMoved(() => activities[step](key));
       if (remaining) return remaining;
     } catch (error) {
       if (!isTimeout(error) && !isMoved(error)) throw error;
-      // The first timeout may only mean that Temporal itself was down.
+      // Report the host as away on the second timeout. The first may only mean that Temporal itself was down.
       if (isTimeout(error) && timeouts++ === 1) await local.reportHostAway(key);
       markHostStale();
     }

@@ -1,12 +1,17 @@
 import { CancellationScope, condition, defineSignal, isCancellation, setHandler } from '@temporalio/workflow';
 import { MOVED_SIGNAL } from '../shared/temporal-names.js';
 
-// The ledger says which host has an operation. The `moved` signal only tells the workflow to ask again.
-// Temporal gives each workflow run its own copy of this module's state.
+// Tracks whether the operation may have moved, that is, been assigned to a host or reassigned to another. The
+// `moved` signal carries no host: it only makes the workflow read the host from the ledger again. Temporal
+// gives each workflow run its own copy of this module's state.
 
 let isHostStale = false;
 const callsToOldHost = new Set<CancellationScope>();
 
+/**
+ * Handles the `moved` signal: marks the known host as stale, and cancels the activities that are waiting on
+ * it.
+ */
 export function listenForMoves(): void {
   setHandler(defineSignal(MOVED_SIGNAL), () => {
     markHostStale();
@@ -19,7 +24,7 @@ export function markHostStale(): void {
   isHostStale = true;
 }
 
-/** Whether the host was marked stale since the last call. */
+/** Returns whether the host was marked stale, and clears the mark. */
 export function takeHostStale(): boolean {
   const wasStale = isHostStale;
   isHostStale = false;

@@ -20,8 +20,8 @@ import { listenForMoves } from './placement.js';
 import { reconcile } from './steps.js';
 
 /**
- * Finishes an operation from wherever the ledger says it stands. This takes over an operation whose effect is in
- * doubt, or whose `execution` workflow is gone, and stays open until the operation has ended.
+ * Finishes an operation, starting from its state in the ledger. This takes over an operation whose effect is
+ * in doubt, or whose `execution` workflow is gone, and stays open until the operation has ended.
  */
 export function reconciliation(reference: OperationReference): Promise<Observation> {
   listenForMoves();
@@ -32,6 +32,8 @@ export function reconciliation(reference: OperationReference): Promise<Observati
     const wake = (): void => {
       isWoken = true;
     };
+    // This signal ends the pause below, so that the `reconcile` step runs again now. `writ reconcile` sends
+    // it, for example.
     setHandler(defineSignal(LOOK_SIGNAL), wake);
     setHandler(defineUpdate<Observation, [unknown]>(RESOLVE_UPDATE), (resolution) =>
       CancellationScope.nonCancellable(async () => {
@@ -54,6 +56,9 @@ export function reconciliation(reference: OperationReference): Promise<Observati
         await condition(allHandlersFinished);
         return setStatusLabel(observation);
       }
+      // The last step returned how long to pause. A number is the time until the next lookup at the target.
+      // Null means that no lookup is planned, so wait for a signal, a resolution or a cancel. Undefined means
+      // go on at once.
       const pauseMs = operation.remaining?.pauseMs;
       if (pauseMs) await condition(() => isWoken, pauseMs);
       else if (pauseMs === null) await condition(() => isWoken);

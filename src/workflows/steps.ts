@@ -21,7 +21,9 @@ const ifNeeded =
 /** Makes the sandbox and fills its workspace. */
 export const prepare = ifNeeded('prepare');
 
-/** Performs the action, or attaches to the attempt that has begun. */
+/**
+ * Performs the action. If an earlier attempt has already started it, this attaches to that attempt instead.
+ */
 export const execute = ifNeeded('execute');
 
 /** Tries once to find out whether an action in doubt had an effect. */
@@ -30,10 +32,13 @@ export const reconcile = always('reconcile');
 /** Stores the output, artifacts and volumes, and retries until they are stored. */
 export const persist = ifNeeded('persist');
 
-/** Runs the request's checks against the world. */
+/** Runs the request's checks, which independently confirm the action's effect. */
 export const verify = ifNeeded('verify');
 
-/** Writes the final Observation. Returns undefined in a doubt, or if a cancel or a resolution has just added work. */
+/**
+ * Writes the final Observation. Returns undefined if the effect is in doubt, or if a cancel or a manual
+ * resolution has just left more steps to run.
+ */
 export const settle = async ({ key, remaining }: RunningOperation): Promise<Observation | undefined> =>
   remaining?.reconcile ? undefined : local.settle(key);
 

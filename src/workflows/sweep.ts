@@ -3,12 +3,15 @@ import type { ControlActivities, TidyActivities } from '../activities/index.js';
 import { hostQueue, type SweepOptions, type SweepReport } from '../shared/temporal-names.js';
 import { isTimeout, longRunning } from './activities.js';
 
-/** The next sweep comes soon, so a sweep's activity may give up. */
+/** Unlike a step, a sweep's activity gives up after a few attempts, since the next sweep tries again. */
 const options = { ...longRunning, retry: { ...longRunning.retry, maximumAttempts: 5 } };
 
 const { adoptOrphans, applyRetention } = proxyActivities<ControlActivities>(options);
 
-/** A host whose provider hangs still heartbeats, and no later sweep starts until this one has ended. */
+/**
+ * Limits the time spent on one host. A host whose sandbox provider hangs still sends heartbeats, and would
+ * otherwise block this sweep and every later one.
+ */
 const onHost = { ...options, scheduleToStartTimeout: '15s', scheduleToCloseTimeout: '5m' } as const;
 
 /** Repairs what a crash or a terminated workflow left behind, and applies retention. A Temporal Schedule starts each sweep. */

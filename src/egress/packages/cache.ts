@@ -37,7 +37,10 @@ export class PackageCache {
     mkdirSync(this.#drafts, { recursive: true, mode: 0o700 });
   }
 
-  /** A release whose index gives no hash is fetched every time. */
+  /**
+   * Returns a release's file from the cache, or downloads the file and checks its hash. A release whose index
+   * gives no hash is downloaded every time.
+   */
   async get(
     tenant: string,
     { hash, file }: Release,

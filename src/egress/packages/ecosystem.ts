@@ -30,11 +30,12 @@ export interface Page {
   text: string;
 }
 
+/** A package's parsed index page. */
 export interface Index {
   releases: Release[];
   /**
-   * Builds the client's index from the `kept` releases, with URLs at the mirror. Undefined if the requested
-   * version is not kept.
+   * Builds the index page for npm or pip. It lists only the `kept` releases, those that the package rules
+   * allow, with URLs at the mirror. Returns undefined if the requested version is not among them.
    */
   render(kept: Release[], requested: PackageRequest, mirror: URL): Required<Page> | undefined;
 }
@@ -42,7 +43,10 @@ export interface Index {
 /** The protocol of one kind of package registry. */
 export interface Ecosystem {
   name: RegistryName;
-  /** Whether a release that runs scripts is of no use without them, and so is withheld. */
+  /**
+   * Whether a release that runs scripts cannot be installed without them, like a Python source archive. Such
+   * a release is hidden unless the request allows scripts.
+   */
   needsItsScripts: boolean;
   /** Returns undefined if the URL is not a package's index or file. */
   parse(url: URL, mirror: URL): PackageRequest | undefined;
@@ -51,15 +55,19 @@ export interface Ecosystem {
   indexUrl(name: string, mirror: URL): URL;
   /** The Accept header for an index. `needsAll` asks for the full metadata, which includes dates. */
   accept(needsAll: boolean): string;
+  /** Parses the index page that was fetched from `url`. */
   read(name: string, page: Page, url: URL): Index;
   /**
-   * For typo warnings: `imitated` names are compared with a requested name, most used first. `known` names never
-   * warn.
+   * Package names for typo warnings. A requested name that resembles one in `imitated` (most used first)
+   * causes a warning, unless the name is itself in either list.
    */
   popular(): Promise<{ imitated: string[]; known: string[] }>;
 }
 
-/** The decoded path below the mirror's own. */
+/**
+ * The URL's decoded path relative to the mirror, such as `lodash` for `MIRROR/lodash`. Undefined for a URL
+ * outside the mirror.
+ */
 export function pathBelow(url: URL, mirror: URL): string | undefined {
   if (url.origin !== mirror.origin || !url.pathname.startsWith(mirror.pathname)) return undefined;
   return decode(url.pathname.slice(mirror.pathname.length));

@@ -17,7 +17,8 @@ export async function lookAlikeOf(ecosystem: Ecosystem, name: string): Promise<s
   const { imitated, known } = await loading;
   if (known.has(name)) return undefined;
   const bare = withoutPunctuation(name);
-  // Only a scope's owner can publish within it.
+  // Skip popular names in the same npm scope, such as `@babel/`: only the scope's owner can publish a
+  // look-alike there.
   const scope = /^@[^/]+\//.exec(name)?.[0];
   return imitated.find(
     (other) =>

@@ -12,7 +12,10 @@ export interface MirrorAddress {
   url: URL;
 }
 
-/** `pip config` lists no defaults, and pip has no public call that gives its default index. */
+/**
+ * Prints pip's default index. This uses pip's internals, because `pip config` lists no defaults and there is
+ * no public call.
+ */
 const PRINT_PIP_DEFAULT = 'from pip._internal.models.index import PyPI; print(PyPI.simple_url)';
 /** The sections of pip's configuration that `pip install` reads, the strongest first. */
 const PIP_SECTIONS = [':env:', 'install', 'global'];
@@ -76,7 +79,10 @@ export function pipIndexIn(settings: string): string | undefined {
   ).find((url) => url !== undefined);
 }
 
-/** For a host without pip: the variables of pip and uv, then pip's files, the most specific first. */
+/**
+ * Finds the Python index on a host without pip. Reads the variables of pip and uv, then pip's files, the most
+ * specific first.
+ */
 async function readPythonIndex(): Promise<string | undefined> {
   const { PIP_INDEX_URL, UV_DEFAULT_INDEX, UV_INDEX_URL, PIP_CONFIG_FILE, XDG_CONFIG_HOME } = process.env;
   const files = [

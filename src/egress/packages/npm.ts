@@ -3,6 +3,7 @@ import { type Ecosystem, pathBelow, type Release, strongest, timeOf } from './ec
 
 const PART = '[\\w~][\\w.~-]{0,213}';
 const PATH = new RegExp(`^((?:@${PART}/)?${PART})(?:/-/(?:.*/)?([^/]+\\.tgz)|/([^/]+))?/?$`);
+/** How many names from each list of top packages are used for typo warnings. */
 const IMITATED = 1000;
 
 interface Manifest {
@@ -28,7 +29,7 @@ export const npm: Ecosystem = {
   },
   normalise: (name) => name.toLowerCase(),
   indexUrl: (name, mirror) => new URL(name.replace('/', '%2f'), mirror),
-  // The short form is far smaller, and lacks the dates.
+  // Ask for npm's abbreviated metadata, which is far smaller, unless the publication dates are needed.
   accept: (needsAll) => `${needsAll ? '' : 'application/vnd.npm.install-v1+json, '}application/json;q=0.8`,
 
   read(name, { text }, url) {

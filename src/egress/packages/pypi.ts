@@ -53,7 +53,7 @@ export const pypi: Ecosystem = {
     );
     return {
       releases: [...listed.keys()],
-      // Every client reads the HTML form (PEP 503).
+      // Always answer in the HTML form (PEP 503), which every client reads.
       render: (kept, _, mirror) => ({
         type: 'text/html',
         text: `<!DOCTYPE html>\n${kept.map((release) => linkTo(`${mirror.href}${name}/`, release, listed.get(release))).join('\n')}\n`,

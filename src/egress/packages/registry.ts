@@ -20,6 +20,7 @@ const RELEASES_KEPT = 100_000;
 
 export interface RegistryParts extends Omit<RegistrySettings, 'mirror'> {
   mirror: URL;
+  /** Whether the request allows install scripts. */
   scripts: boolean;
   cache: PackageCache;
   tenant: string;
@@ -34,8 +35,8 @@ interface Reply {
 }
 
 /**
- * Serves a package registry to one process, and applies the package rules. Only the package's name reaches the
- * mirror.
+ * Serves a package registry to one process, and applies the package rules. Writ builds its own requests to
+ * the mirror, so nothing that the workload sends, except the package's name, is forwarded.
  */
 export class Registry {
   readonly #limitIndexes = pLimit(INDEXES_AT_ONCE);
@@ -100,7 +101,8 @@ export class Registry {
       violation: violationOf(this.ecosystem, this.parts, requested.name, release),
     }));
     const kept = judged.flatMap(({ release, violation }) => (violation ? [] : release));
-    // A version counts as withheld only if none of its files is kept, so a wheel makes up for its source archive.
+    // A version counts as withheld only if all of its files are. For example, a version with an allowed wheel
+    // and a blocked source archive causes no warning.
     const versions = new Set(kept.map(({ version }) => version));
     const withheld = judged.filter(({ release }) => !versions.has(release.version));
     const newest = withheld.at(-1)?.violation;
@@ -123,7 +125,8 @@ export class Registry {
   async #file(allowedRequest: Fetch, name: string, file: string): Promise<Reply | undefined> {
     const { ecosystem, parts } = this;
     const { session, event } = allowedRequest;
-    // A client with a lock file skips the index, but the rules need the release's metadata.
+    // A client with a lock file asks for the file without reading the index. Fetch the index then, since the
+    // rules need the release's metadata.
     const releases =
       this.#releases.get(name) ??
       (await this.#limitIndexes(() => this.#index(allowedRequest, name, false)))?.releases;

@@ -35,7 +35,7 @@ function componentOf({
   const purl = new PackageURL(registry, scope, bareName, version, undefined, undefined).toString();
   return {
     type: 'library',
-    // One version may have several files.
+    // Include the file name, since one version may have several files.
     'bom-ref': `${name}/${file}`,
     name,
     version,

@@ -9,8 +9,8 @@ import { Holder } from './holder.js';
 import type { Host } from './host.js';
 
 /**
- * Stores bases, the shared lower layers of sandboxes' overlay mounts. Each is unpacked once, in a sandbox of its
- * own.
+ * Stores bases: sets of initial files, such as a template's, that sandboxes share as the lower layer of an
+ * overlay mount. Each base is unpacked once, in a temporary sandbox.
  */
 export class Bases {
   readonly #locks = new KeyedMutex();
@@ -18,7 +18,8 @@ export class Bases {
   constructor(private readonly root: string) {}
 
   folderOf(host: Host, base: Base): Promise<string> {
-    // The folder's name includes the sandboxes' user, who owns the files and whom writ.yaml can change.
+    // Include the sandboxes' uid in the folder's name. That uid owns the files, so a new `hostUid` in
+    // writ.yaml needs a new copy.
     const folder = join(this.root, `${base.name}-${host.owner ?? 'own'}`);
     return this.#locks.take(folder, async () => {
       if (!existsSync(folder)) await unpack(host, base, folder);

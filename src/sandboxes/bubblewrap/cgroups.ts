@@ -92,7 +92,8 @@ function enableControllers(own: string): Cgroup | undefined {
     if (!basename(own).startsWith('writ')) return undefined;
     moveProcessesBelow(own);
   }
-  // The kernel refuses a whole write if any controller in it is not offered.
+  // Enable the controllers one at a time, since the kernel refuses a whole write if any controller in it is
+  // unavailable.
   for (const controller of CONTROLLERS)
     unlessRefused(() => writeFileSync(join(parent, 'cgroup.subtree_control'), `+${controller}`));
   const enabled = readFileSync(join(parent, 'cgroup.subtree_control'), 'utf8').split(/\s/);
@@ -100,7 +101,10 @@ function enableControllers(own: string): Cgroup | undefined {
   return usableOf(2, (name) => (name === 'cpuacct' || enabled.includes(name) ? parent : undefined));
 }
 
-/** Repeats, because a process may fork between the listing and its own move. */
+/**
+ * Moves the group's processes to its child `STACK_GROUP`. This takes several passes, because a process may
+ * fork after it was listed and before it is moved.
+ */
 function moveProcessesBelow(group: string): void {
   mkdirSync(join(group, STACK_GROUP), { recursive: true });
   for (let attempt = 0; attempt < MOVE_ATTEMPTS; attempt++) {
@@ -151,8 +155,8 @@ export function joinFiles(group: Cgroup): string[] {
 }
 
 /**
- * `saved` is the supervisor's copy of a version 2 group's counters. systemd removes an empty group
- * when its unit stops, which may be before a worker has read it.
+ * Reads a cgroup's usage. `saved` is the supervisor's copy of a version 2 group's counters, and is used if
+ * present: systemd may remove an empty group before a worker has read it.
  */
 export function readCgroup(group: Cgroup, saved?: string): CgroupReadings {
   const read = (folder: string | undefined, file: string, key = '', per = 1): number | undefined => {

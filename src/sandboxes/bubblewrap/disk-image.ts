@@ -9,11 +9,11 @@ import { Holder } from './holder.js';
 import { SANDBOX_ROOT } from './root-view.js';
 import { UTILITIES } from './toolchains.js';
 
-/** After the host has refused a write for lack of space, less than this is free. */
+/** The host's disk counts as full when less than this is free. */
 const PROBE_BYTES = MiB;
 const SECTOR_BYTES = 512;
 const CHECK_SPACE_EVERY_MS = 500;
-/** The kernel stamps files by a clock that lags by up to a tick. */
+/** A file's modification time can be this much earlier than the real time of the write. */
 const CLOCK_TICK_MS = 10;
 
 /** Tracks when the host's disk last had free space. Whatever an image wrote before then was stored. */
@@ -32,8 +32,9 @@ export class FreeSpaceWatch {
 }
 
 /**
- * A sandbox's own filesystem. Its image is a sparse file, so that an idle sandbox takes only what it holds.
- * A write therefore succeeds in memory, and can fail seconds later if the host's disk is full by then.
+ * A sandbox's own filesystem. Its image is a sparse file, which takes space on the host only as data is
+ * written. So a write can succeed in the page cache, and be lost seconds later if the host's disk is full by
+ * then.
  */
 export class DiskImage {
   constructor(private readonly folder: string) {}
@@ -46,7 +47,10 @@ export class DiskImage {
     return true;
   }
 
-  /** False before Linux 5.9 and without /sys. No new image is made there, but an older one still works. */
+  /**
+   * Whether the kernel counts failed writes, which needs Linux 5.9 and /sys. Without the count, Writ creates
+   * no new images, but still uses existing ones.
+   */
   countsLostWrites(): boolean {
     return this.#readKernel(failedWritesOf) !== undefined;
   }
@@ -56,7 +60,10 @@ export class DiskImage {
     return this.#readKernel(bytesWrittenTo);
   }
 
-  /** Changes whenever files take more or less space. */
+  /**
+   * An opaque value that changes whenever the files take more or less space. Undefined if the image is not
+   * mounted.
+   */
   usage(): string | undefined {
     const mount = this.#mount();
     if (!mount) return undefined;
@@ -74,8 +81,9 @@ export class DiskImage {
       env: { PATH: UTILITIES },
       descriptors: ['pipe', 'pipe'],
     });
-    // The loop driver reports a partly stored write as a success. That can have happened only if the image was
-    // written since the host last had free space, and the same amount would not fit now.
+    // The loop driver reports a partly stored write as a success, so the kernel's count can miss a loss.
+    // Assume a loss if the image was written after the host last had free space, and the same amount would
+    // not fit now.
     if (statSync(join(this.folder, 'disk.img')).mtimeMs + CLOCK_TICK_MS < freeSpace.lastSeenAt) return;
     const written = (this.writtenBytes() ?? Number.POSITIVE_INFINITY) - writtenAtLastFlush;
     // After a remount the total may belong to another loop device, and so be lower than before.
@@ -84,7 +92,7 @@ export class DiskImage {
 
   async #hostLacks(bytes: number): Promise<boolean> {
     if (freeBytesAt(this.folder) >= PROBE_BYTES) return false;
-    // Root can still write into the blocks that a filesystem reserves for it.
+    // Try a real write: root can still use a filesystem's reserved blocks, which do not show as free.
     const probe = join(this.folder, 'probe');
     try {
       await writeFile(probe, Buffer.alloc(bytes));

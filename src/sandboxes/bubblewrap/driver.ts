@@ -68,14 +68,20 @@ import { announceEof, commandOf, membersOf, resizeTerminal } from './tree.js';
 const SUPERVISE_SCRIPT = fileURLToPath(new URL('./supervise.sh', import.meta.url));
 /** ext4 refuses a write while up to this much still shows as free. */
 const FULL_DISK_BYTES = 2 * MiB;
-/** `script` creates the terminal. A shell stays as PID 1, because `script` does not reap orphans. */
+/**
+ * The shell arguments that run the launcher in a terminal, which script(1) creates. The shell stays as PID 1,
+ * because script(1) does not reap orphans.
+ */
 const IN_TERMINAL = ['-c', `SHELL=/bin/sh script -qefc 'exec /bin/sh ${LAUNCHER}' /dev/null; exit $?`];
 
 const holderOptionsOf = ({ diskMb }: Limits): HolderOptions => ({
   diskMb: diskMb.enforcedBy === 'filesystem' ? diskMb.value : undefined,
 });
 
-/** Sandboxes made of Linux namespaces, over the host's own programs. */
+/**
+ * Creates sandboxes from Linux namespaces. A sandbox has no container image: it sees the host's programs,
+ * read-only.
+ */
 export class BubblewrapDriver extends SupervisedDriver implements SandboxDriver {
   readonly name = 'bubblewrap';
   readonly #host = new Inspection<Host>(async () => {
@@ -119,7 +125,7 @@ export class BubblewrapDriver extends SupervisedDriver implements SandboxDriver 
     if (spec.acceptsDamage) return runTool(host, await this.#holderPid(host, id), spec);
     this.#assertIntact(id);
     const run = runTool(host, await this.#holderPid(host, id), spec);
-    // A file whose write was lost reads as zeros, with no error.
+    // Check again when the script ends: a file whose write was lost reads as zeros, with no error.
     const finished = run.finished.finally(() => this.#assertIntact(id));
     // Avoid an unhandled rejection: the caller reads stdout first, and may fail before it awaits `finished`.
     finished.catch(() => {});
@@ -150,7 +156,10 @@ export class BubblewrapDriver extends SupervisedDriver implements SandboxDriver 
     if (this.#imageOf(id)?.hasLostWrites()) throw writesLost(id);
   }
 
-  /** Without an image, the files are directly on the host, where a full disk fails the write itself. */
+  /**
+   * The sandbox's disk image, if it has one. Otherwise its files are directly on the host, where a full disk
+   * fails a write at once, so no write is silently lost.
+   */
   #imageOf(id: string): DiskImage | undefined {
     const folder = this.folderOf(id);
     return existsSync(join(folder, 'disk.img')) ? new DiskImage(folder) : undefined;
@@ -320,7 +329,8 @@ export class BubblewrapDriver extends SupervisedDriver implements SandboxDriver 
       this.#assertIntact(id);
       return host;
     } catch (error) {
-      // A full disk says nothing about what the host supports, and must not make Writ settle for weaker limits.
+      // Report a full disk as a blocker. Retrying without a disk image, as below, would leave Writ with a
+      // weaker disk limit even after space is freed.
       if (/ENOSPC|No space left/.test(messageOf(error)))
         return blocker("the host's disk is full", 'Free some space');
       if (host.canMountImages) return this.#verifyWithTrialSandbox({ ...host, canMountImages: false });

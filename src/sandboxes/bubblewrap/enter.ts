@@ -20,15 +20,18 @@ export function enterSandbox(host: Host, holderPid: number): Argv {
   const env = { PATH: host.toolchains.path.join(':'), HOME: SANDBOX_HOME, USER: 'writ', LANG: 'C.UTF-8' };
   return joinArgv(
     [...inNetworkOf(host, holderPid), '--mount'],
-    // If the sandbox's user were mapped to root, that user would own every root-owned file in the sandbox.
+    // When Writ is root, switch to the unprivileged uid first. Otherwise the sandbox's user would map to
+    // root, and own every root-owned file in the sandbox.
     host.owner === undefined ? [] : ['--setuid', owner, '--setgid', owner],
     [HOLDER_BWRAP, '--unshare-user', '--unshare-pid', '--unshare-ipc'],
     ['--unshare-uts', '--unshare-cgroup-try'],
-    // The seccomp filter refuses new user namespaces too, which covers older versions.
+    // Older versions of bubblewrap lack this option. The seccomp filter refuses new user namespaces there
+    // too.
     host.canDisableUserns ? ['--disable-userns'] : [],
     ['--uid', String(SANDBOX_UID), '--gid', String(SANDBOX_UID), '--hostname', HOSTNAME],
     ['--cap-drop', 'ALL', '--seccomp', String(SECCOMP_FD), '--new-session', '--die-with-parent'],
-    // bubblewrap then waits for PID 1 itself, so its own exit means that the namespace is empty.
+    // With this option bubblewrap waits for PID 1, so bubblewrap's exit means that every process in the
+    // namespace has ended.
     ['--as-pid-1'],
     ['--bind', SANDBOX_ROOT, '/', '--proc', '/proc', '--dev', '/dev'],
     ['--bind', '/shm', WRITABLE.shm, '--remount-ro', '/dev', '--chdir', '/', '--clearenv'],
@@ -36,6 +39,7 @@ export function enterSandbox(host: Host, holderPid: number): Argv {
   );
 }
 
+/** Runs one of Writ's own helper scripts inside the sandbox. */
 export function runTool(
   host: Host,
   holderPid: number,

@@ -58,12 +58,14 @@ export class Holder {
     return join(this.folder, 'base');
   }
 
+  /** Starts the holder process, and returns its pid. */
   async start(host: Host, { diskMb, networkPid }: HolderOptions = {}): Promise<number> {
     const isRoot = host.owner !== undefined;
     const hasBase = existsSync(this.baseLink);
     mkdirSync(join(this.folder, 'data'), { recursive: true, mode: 0o700 });
     mkdirSync(join(this.folder, 'inputs'), { recursive: true, mode: 0o700 });
-    // A network can be joined only from the user namespace that owns it.
+    // A network namespace can be joined only from the user namespace that owns it. So a holder that Writ
+    // starts without root gets a user namespace too, which `inNetworkOf` enters.
     const ownNetwork = ['--unshare-net', ...(isRoot ? [] : ['--unshare-user', '--uid', '0', '--gid', '0'])];
     const argv = joinArgv(
       networkPid ? inNetworkOf(host, networkPid) : [],
@@ -86,7 +88,8 @@ export class Holder {
         // Only `redirect_dir` lets a folder of the base be renamed, and that option needs root.
         OVERLAY: hasBase ? (isRoot ? 'redirect_dir=on' : 'userxattr') : undefined,
         BLANK: diskMb ? join(host.blanksFolder, `${diskMb}-${host.owner}.img`) : undefined,
-        // The filesystem's own tables and journal come on top of the budget.
+        // Add 5% and 5 MB for the filesystem's tables and journal, so that the whole budget is left for
+        // files.
         IMAGE_KB: diskMb ? String(Math.ceil(diskMb * 1024 * 1.05) + 5 * 1024) : undefined,
       },
       descriptors: ['pipe', 'pipe', { file: this.#statusFile, flags: 'w' }, ...etc],
@@ -108,7 +111,8 @@ export class Holder {
   /** Stops the holder, and removes the sandbox's folder. */
   async remove(): Promise<void> {
     await this.stop();
-    // Node cannot remove a tree that is deeper than the longest path, or whose permissions have been removed.
+    // Fall back to `rm -rf`: Node cannot remove a tree that is deeper than PATH_MAX, or whose permissions
+    // have been removed.
     await rm(this.folder, { recursive: true, force: true }).catch(() => {
       const [program, ...args] = joinArgv(AS_OWNER, ['rm', '-rf', this.folder]);
       return promisify(execFile)(program, args);

@@ -19,7 +19,9 @@ export interface BubblewrapSettings {
   stateFolder: string;
   /** The unprivileged id that sandboxes run as when Writ is root. */
   hostUid: number;
+  /** Host paths that sandboxes see read-only, in addition to the system folders. */
   expose: string[];
+  /** Host paths that sandboxes never see. */
   hide: string[];
   maxOutputMb: number;
 }
@@ -29,7 +31,7 @@ export interface Host {
   bwrap: string;
   version: string;
   canDisableUserns: boolean;
-  /** Set when Writ is root, and so must drop to this id. */
+  /** The unprivileged uid that sandboxes run as. Set only when Writ is root. */
   owner?: number;
   cgroups?: Cgroup;
   /** Whether a sandbox can get a filesystem of its own. */
@@ -42,12 +44,14 @@ export interface Host {
   syncOption: string;
   os: string;
   toolchains: Toolchains;
+  /** The host folders that make up a sandbox's root filesystem. */
   view: RootView;
 }
 
 const atLeast = (version: string, wanted: string): boolean =>
   version.localeCompare(wanted, 'en', { numeric: true }) >= 0;
 
+/** Finds out what this machine supports, or returns the problem that keeps bubblewrap from working. */
 export async function inspectHost(settings: BubblewrapSettings): Promise<Host | Problem> {
   if (process.platform !== 'linux' || !hasSeccompFilter(process.arch)) {
     return blocker('bubblewrap sandboxes need Linux on x86-64 or arm64', 'Install and start Docker');

@@ -9,7 +9,10 @@ import type { FilterOptions } from './seccomp.js';
 
 export type Limits = Manifest['limits'];
 
-/** bubblewrap and the launcher count against a process limit, but not against the budget. */
+/**
+ * Added to a cgroup's process limit, so that bubblewrap and the launcher do not use up the workload's `pids`
+ * budget.
+ */
 export const OWN_PROCESSES = 2;
 
 /** The strongest mechanism that this host has for each limit. */
@@ -28,7 +31,10 @@ export function planLimits(host: Host, budget: Budget, maxOutputMb: number): Lim
   };
 }
 
-/** The cgroup for one process, with exactly the controllers that the sandbox's manifest lists. */
+/**
+ * The cgroup for one process, with exactly the controllers that `limits` names. Throws if the host has lost
+ * one of them since the sandbox was created.
+ */
 export function cgroupFor({ cgroups }: Host, limits: Limits, name: string): Cgroup | undefined {
   const limitOf = { cpu: limits.cpu, memory: limits.memoryMb, pids: limits.pids };
   const promised = CONTROLLERS.filter((controller) => limitOf[controller].enforcedBy.startsWith('cgroup'));
@@ -67,7 +73,7 @@ export function rlimits({ memoryMb, pids, diskMb }: Limits): string[] {
     'prlimit',
     '--core=0',
     ...(pids.enforcedBy === 'rlimit' ? [`--nproc=${pids.value + 1}`] : []),
-    // These two bound what one process or file can take between two checks of a watchdog.
+    // A watchdog only polls, so these two rlimits cap how far one process or file can grow between polls.
     ...(memoryMb.enforcedBy === 'watchdog' ? [`--data=${2 * memoryMb.value * MiB + 2 * GiB}`] : []),
     ...(diskMb.enforcedBy === 'watchdog' ? [`--fsize=${diskMb.value * MiB}`] : []),
   ];

@@ -22,7 +22,10 @@ export function readStaging(folder: ProcessFolder): Staging | undefined {
   return JSON.parse(readIfExists(folder.file('staging.json')) || 'null') ?? undefined;
 }
 
-/** The pid of the tree's first process, while any of the tree is left. */
+/**
+ * The host pid of the process that is PID 1 in the workload's namespace. Undefined before it starts, and once
+ * every process in that namespace has ended.
+ */
 export function liveInit(folder: ProcessFolder): number | undefined {
   const status = readIfExists(folder.file('status'));
   if (!status) return undefined;
@@ -45,7 +48,8 @@ export function liveInit(folder: ProcessFolder): number | undefined {
 export function readProcessEnd(folder: ProcessFolder): ProcessEnd {
   const [code, diskKb, reason] = readFileSync(folder.file('exit'), 'utf8').trim().split(' ');
   const exitCode = Number(code);
-  // bubblewrap's own failures exit 1 too, but report no exit code.
+  // Exit code 1 can come from the program or from bubblewrap itself. Only in the first case does the status
+  // file have an exit code.
   if (exitCode === 1 && !readIfExists(folder.file('status'))?.includes('exit-code')) {
     const errorText = readIfExists(folder.file('stderr')) || 'bubblewrap exited without a message';
     return { kind: 'not_started', reason: oneLine(errorText, 600) };

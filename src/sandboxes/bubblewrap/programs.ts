@@ -22,8 +22,8 @@ export const onSystemPath = (name: string): boolean =>
   which.sync(name, { path: UTILITIES, nothrow: true }) !== null;
 
 /**
- * Looks for each program, because the trial sandbox does not run them all, and a watchdog that lacks one fails
- * silently.
+ * Returns a blocker if a needed program is missing. Starting a trial sandbox is not enough to find out: it
+ * does not run them all, and a watchdog that lacks a program fails silently.
  */
 export function missingPrograms(): Problem | undefined {
   const missing = Object.entries(NEEDED).flatMap(([systemPackage, names]) =>
@@ -36,7 +36,7 @@ export function missingPrograms(): Problem | undefined {
   );
 }
 
-/** Only a terminal needs `script`. */
+/** Returns a warning if script(1) is missing. Only a process with a terminal needs that program. */
 export function terminalProblem(): Problem | undefined {
   if (onSystemPath('script')) return undefined;
   return {
@@ -52,12 +52,13 @@ export function assertTerminals(): void {
 }
 
 /**
- * uutils' `sync FOLDER` flushes every disk of the machine unless it is given `--data`. Other versions get no
- * option: the plain form is fsync(2), and fdatasync(2) guarantees less for a folder.
+ * Returns the option that makes `sync FOLDER` flush only that folder. uutils' `sync` needs `--data`, or it
+ * flushes every disk of the machine. Other versions get no option, since `--data` would weaken their fsync(2)
+ * to fdatasync(2).
  */
 export async function syncOption(): Promise<string> {
   const { stdout } = await promisify(execFile)('sync', ['--version'], { env: { PATH: UTILITIES } }).catch(
-    // BusyBox has no such option.
+    // BusyBox's `sync` has no `--version`.
     () => ({ stdout: '' }),
   );
   return stdout.includes('uutils') ? '--data' : '';

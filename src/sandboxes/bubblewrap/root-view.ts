@@ -5,7 +5,10 @@ import { INPUTS } from '../launcher.js';
 import { SANDBOX_UID } from '../sandbox-spec.js';
 import { isWithin, SYSTEM_FOLDERS } from './toolchains.js';
 
-/** Where the holder assembles the filesystem that each process of the sandbox gets as its root. */
+/**
+ * Where the sandbox's holder process (see holder.ts) assembles the filesystem that each workload gets as its
+ * root.
+ */
 export const SANDBOX_ROOT = '/pod';
 export const HOSTNAME = 'writ';
 
@@ -45,7 +48,7 @@ export function planRootView({ exposed, hidden }: RootViewSettings): RootView {
   const args: string[] = [];
   const made = new Set<string>();
   const inRoot = (path: string): string => SANDBOX_ROOT + path;
-  // bubblewrap would make missing parents private to the holder's user.
+  // Create parent folders with mode 0755. bubblewrap would create them accessible only to the holder's user.
   const makeParents = (path: string): void => {
     for (const parent of parentsOf(path).filter((folder) => folder && !made.has(folder))) {
       made.add(parent);
@@ -76,7 +79,7 @@ export function planRootView({ exposed, hidden }: RootViewSettings): RootView {
   });
 
   for (const [name, path] of Object.entries(WRITABLE)) {
-    // Each process gets a /dev of its own, and binds this into it.
+    // Keep the shm folder outside the root. Each process gets a new /dev, and binds /shm to /dev/shm there.
     if (name === 'shm') args.push('--bind', `data/${name}`, '/shm');
     else mount('--bind', `data/${name}`, path);
   }

@@ -72,7 +72,10 @@ const allow: Instruction = [RETURN, 0, 0, 0x7fff0000];
 const fail = (errno: number): Instruction => [RETURN, 0, 0, 0x00050000 | errno];
 
 export interface FilterOptions {
-  /** `fallocate` takes disk space instantly, faster than a disk watchdog can react. */
+  /**
+   * Set where a watchdog enforces the disk limit, since `fallocate` takes space faster than the watchdog can
+   * react.
+   */
   refuseFallocate: boolean;
   /** Set where the CPU limit is enforced by pinning, which a process could otherwise undo. */
   refuseAffinity: boolean;
@@ -99,7 +102,8 @@ export function seccompFilter({ refuseFallocate, refuseAffinity }: FilterOptions
   ];
 
   const program: Instruction[] = [
-    // Other calling conventions number their system calls differently, and would bypass the rules.
+    // Refuse calls through other ABIs, such as i386 or x32. They number their system calls differently, and
+    // would bypass the rules below.
     loadArch,
     [IF_EQUAL, 1, 0, auditArch],
     fail(ENOSYS),

@@ -44,7 +44,10 @@ export async function listenInSandbox(
   return { close: async () => void server.close() };
 }
 
-/** `enter` is the start of a command line that runs a program in the network namespace. */
+/**
+ * Connects to a loopback port in a network namespace. `enter` is the command prefix, such as `nsenter ...`,
+ * that runs a program in that namespace.
+ */
 export async function dialInNamespace(enter: string[], port: number): Promise<Socket> {
   return asDuplex(await socketIn<Socket>(enter, 'dial', port));
 }

@@ -91,7 +91,7 @@ async function inspect(
     const lines = tool.locate ? await ask(onPath, tool.locate) : [realpathSync(onPath)];
     const located = tool.executables?.(lines) ?? lines;
     const [executable = onPath] = located;
-    // A snap's command is a link to snap itself, which cannot run in a sandbox.
+    // Skip a snap: its command is a link to snap itself, which cannot run in a sandbox.
     if (basename(executable) === 'snap') return undefined;
     const [version = ''] = await ask(executable, tool.version);
     const places = new Set(located.filter(existsSync).flatMap((path) => [path, realpathSync(path)]));

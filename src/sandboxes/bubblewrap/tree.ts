@@ -22,7 +22,7 @@ function namespaceOf(pid: number | string): string | undefined {
   }
 }
 
-/** The processes of a tree, by their pids on the host. */
+/** Lists a sandboxed process and all its descendants, with their pids on the host. */
 export function membersOf(folder: ProcessFolder): { pid: number; command: string }[] {
   const init = liveInit(folder);
   const namespace = init && namespaceOf(init);
@@ -36,7 +36,10 @@ export function membersOf(folder: ProcessFolder): { pid: number; command: string
     });
 }
 
-/** The tree's terminal is always /dev/pts/0, in a /dev of its own that the tree cannot change. */
+/**
+ * Resizes a sandboxed process's terminal. That is always /dev/pts/0, because each process gets a new /dev
+ * that it cannot change.
+ */
 export async function resizeTerminal(folder: ProcessFolder, { rows, columns }: TerminalSize): Promise<void> {
   const init = liveInit(folder);
   if (!init) return;

@@ -49,13 +49,17 @@ function confined(id: string, runtime: string, mounts: Docker.MountSettings[]): 
     CapDrop: ['ALL'],
     SecurityOpt: ['no-new-privileges'],
     Init: false,
-    // Log drivers change bytes and keep a second, unbounded copy.
+    // Turn off Docker's logging, which alters bytes and keeps an unbounded copy. The supervisor saves the
+    // output instead.
     LogConfig: { Type: 'none', Config: {} },
     Mounts: [...own.map(([volume, path]) => mount(id, volume, path)), ...mounts],
   };
 }
 
-/** The idle container that holds a sandbox's network and volumes, and runs Writ's tools. No workload runs there. */
+/**
+ * The idle container that keeps a sandbox's network and volumes alive, and runs Writ's helper scripts. No
+ * workload runs there.
+ */
 export function holderContainer(
   id: string,
   helperImage: string,
@@ -68,9 +72,10 @@ export function holderContainer(
     Hostname: 'writ',
     Labels: { [SANDBOX_LABEL]: id },
     HostConfig: {
-      // The engine fills a new volume from the image, which is how actions get the utilities.
+      // Docker fills this new volume from the helper image's /bin. Action containers mount the volume to get
+      // BusyBox.
       ...confined(id, runtime, [mount(id, 'utilities', '/bin', { copy: true, readOnly: true })]),
-      // To restore a snapshot with its owners, modes and times.
+      // Writ's scripts need these capabilities to restore a snapshot's owners, modes and times.
       CapAdd: ['CHOWN', 'DAC_OVERRIDE', 'FOWNER', 'FSETID'],
       NetworkMode: 'none',
     },
@@ -119,6 +124,7 @@ export interface ActionContainerOptions {
   workspaceSource?: string;
 }
 
+/** The container that runs one process of a sandbox. */
 export function actionContainer(
   id: string,
   name: string,
@@ -162,7 +168,7 @@ export function actionContainer(
       NanoCpus: Math.round(cpu.value * 1e9),
       Memory: memoryMb.value * MiB,
       MemorySwap: memoryMb.value * MiB,
-      // The launcher is not part of the budget.
+      // Add one for Writ's launcher script, so that it does not use up the workload's budget.
       PidsLimit: pids.value + 1,
       Ulimits: [rlimit('core', 0), rlimit('fsize', diskMb.value * MiB)],
     },

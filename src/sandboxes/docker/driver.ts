@@ -105,7 +105,8 @@ export class DockerDriver extends SupervisedDriver implements SandboxDriver {
     const reference = imageRef ?? this.settings.image;
     const helper = await ensureImage(docker, this.settings.helperImage, progressOptions);
     const image = await ensureImage(docker, reference, progressOptions);
-    // A tag may move; every process of this sandbox gets the image that was recorded.
+    // Record the image's id, so that every process of this sandbox gets the same image even if the tag is
+    // moved.
     writeState(this.#imageFile(id), { image, networkOf });
     const holder = await docker.createContainer(holderContainer(id, helper.Id, runtime));
     await holder.start();
@@ -177,7 +178,8 @@ export class DockerDriver extends SupervisedDriver implements SandboxDriver {
       await container.kill().catch(tolerate(404, 409, 500));
       return false;
     }
-    // A start request from the dead supervisor could still take effect, unless the container is removed.
+    // The supervisor has died. Remove the container, since a start request that the supervisor had already
+    // sent could still take effect after a kill.
     await container.remove({ force: true, v: true }).catch(tolerate(404, 409));
     return !(await container.inspect().catch(tolerate(404)));
   }

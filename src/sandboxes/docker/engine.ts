@@ -48,7 +48,10 @@ export function tolerate(...statuses: number[]): (error: { statusCode?: number }
   };
 }
 
-/** Splits Docker's framed output. dockerode's own version ignores backpressure. */
+/**
+ * Splits Docker's multiplexed output into stdout and stderr. dockerode's `demuxStream` is not used, because
+ * it ignores backpressure.
+ */
 export function demultiplex(
   write: (stream: 'stdout' | 'stderr', bytes: Buffer) => Promise<void> | void,
 ): Writable {

@@ -51,7 +51,7 @@ async function pull(docker: Docker, reference: string, { signal, progress }: Pro
   const events = await new Promise<PullEvent[]>((resolve, reject) =>
     docker.modem.followProgress(stream, (error, all) => (error ? reject(error) : resolve(all)), onEvent),
   );
-  // A pull that fails midway still answers 200.
+  // Look for an error among the events, since a pull that fails midway still answers 200.
   const failure = events.find((event) => event.error)?.error;
   if (failure) throw new Error(failure);
 }

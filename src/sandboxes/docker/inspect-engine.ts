@@ -31,6 +31,7 @@ export interface Engine {
   cgroup: 'cgroup-v1' | 'cgroup-v2';
 }
 
+/** Connects to the Docker engine, or returns the problem that makes the engine unusable. */
 export async function inspectEngine(settings: DockerSettings): Promise<Engine | Problem> {
   if (!('host' in settings)) {
     return blocker(
@@ -53,7 +54,7 @@ export async function inspectEngine(settings: DockerSettings): Promise<Engine | 
       "Register it under runtimes in the engine's daemon.json, or correct sandbox.docker.runtime",
     );
   }
-  // An engine that lacks one of these accepts the setting and silently ignores it.
+  // Check each feature now: an engine that lacks one accepts the setting and silently ignores it.
   const offered = {
     'memory limits': info.MemoryLimit,
     'process limits': info.PidsLimit,

@@ -10,7 +10,10 @@ import type { DockerSettings } from './inspect-engine.js';
 
 const recordIn = (stateFolder: string): string => join(stateFolder, 'engine.json');
 
-/** A Docker driver that stays with the engine of its live sandboxes when the user changes Docker's context. */
+/**
+ * A Docker driver that keeps using the same engine while it has sandboxes there, even after `docker context
+ * use` selects another.
+ */
 export class PinnedDockerDriver extends DockerDriver {
   readonly #settings: DockerSettings;
   #isRecorded = false;
@@ -36,6 +39,7 @@ export class PinnedDockerDriver extends DockerDriver {
   }
 }
 
+/** Replaces the engine of Docker's current context by the recorded engine, if any sandboxes exist. */
 export function withPinnedEngine(settings: DockerSettings): DockerSettings {
   const live = join(settings.stateFolder, 'live');
   if (!settings.followsContext || !existsSync(live) || readdirSync(live).length === 0) return settings;

@@ -22,7 +22,8 @@ server.listen(Number(process.argv.at(-1)), '127.0.0.1', () => {
     const ignore = (): void => {};
     socket.on('error', ignore).pipe(relayed).on('error', ignore).pipe(socket);
     relayed.once('close', () => (relayed.readableEnded ? socket.destroySoon() : socket.destroy()));
-    // Many resets would end the whole session, so a stream is reset only if the worker goes on sending.
+    // When the client disconnects, end the stream, and reset it only if the worker goes on sending. HTTP/2
+    // closes a whole session that has too many resets.
     socket.once('close', () =>
       relayed
         .unpipe()

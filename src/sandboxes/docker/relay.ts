@@ -10,8 +10,9 @@ import type { Accept, Listener } from '../connections.js';
 import { attach, demultiplex, tolerate } from './engine.js';
 
 /**
- * Relays a sandbox's connections to the worker through the engine's API, which is the worker's only link to a
- * sandbox.
+ * Starts a relay: a helper container that listens on a port of the sandbox's loopback (see relay-main.cts).
+ * The worker can reach a sandbox only through Docker's API, so the relay sends each connection as an HTTP/2
+ * stream over its stdin and stdout. Each stream is passed to `accept`.
  */
 export async function startRelay(
   docker: Docker,
@@ -34,6 +35,8 @@ export async function startRelay(
   const ended = pipeline(socket, frames)
     .catch(() => {})
     .finally(() => incoming.end());
+  // Raise HTTP/2's 64 KiB flow-control windows, which would slow down large transfers, and its 10 MB session
+  // memory limit, which many open connections would exceed.
   const server = createServer({
     settings: { initialWindowSize: MiB, maxFrameSize: MiB },
     maxSessionMemory: 1024,
@@ -54,7 +57,7 @@ export async function startRelay(
 
   try {
     await container.start();
-    // The relay sends the HTTP/2 preface once it is listening.
+    // Wait until the relay is listening, which it shows by sending its first bytes.
     await Promise.race([once(incoming, 'readable'), ended]);
     if (incoming.readableLength === 0) throw new Error(`the relay ended (${oneLine(errorText, 400)})`);
   } catch (error) {

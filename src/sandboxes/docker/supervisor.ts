@@ -64,7 +64,7 @@ async function stop(reason: StopReason): Promise<void> {
   await container.kill().catch(tolerate(404, 409, 500));
 }
 
-/** Reserves a disk block for a record, so that the record can be written on a full disk. */
+/** Reserves a disk block for a state file, such as `exit`, so that the file can be written on a full disk. */
 function reserve(name: string): void {
   try {
     writeFileSync(folder.file(`${name}.draft`), '\n', { mode: 0o600 });
@@ -74,12 +74,12 @@ function reserve(name: string): void {
 }
 
 /**
- * Writes a record. If the reserved block is not enough, this waits for space, since only the supervisor has the
- * data.
+ * Atomically writes a state file, such as `exit`. If the disk is full despite the reserved block, this waits
+ * for space, since only the supervisor has the data.
  */
 async function record(name: string, state: object): Promise<void> {
   const draft = folder.file(`${name}.draft`);
-  // Truncating would free the reserved block.
+  // Open without O_TRUNC, since truncating would free the reserved block.
   const flag = constants.O_WRONLY | constants.O_CREAT;
   for (;;) {
     try {
@@ -180,7 +180,8 @@ async function isFillingHost(): Promise<boolean> {
   const hasGrown = diskBytes >= allowedBytes;
   if (hasGrown || diskBytes + MiB < allowedBytes) allowedBytes = diskBytes + MiB;
   if (!hasGrown) return false;
-  // Ask the holder, since the volumes are on the engine's disk, which may not be this machine's.
+  // Measure inside the sandbox's holder container, since the volumes are on the engine's disk, which may not
+  // be this machine's.
   const { stdout } = await execute(docker.getContainer(options.holder), {
     Cmd: ['/bin/stat', '-f', '-c', '%a %S', WORKSPACE],
   });
@@ -228,7 +229,8 @@ async function supervise(): Promise<ProcessEnd> {
     // The program may exit without reading all of its input.
     if (options.hasOpenInput) feed(socket).catch(() => {});
   } catch (error) {
-    // Only an answer from the engine proves that the start failed.
+    // Report `not_started` only for an error response from the engine. After a connection error, the
+    // container may be running.
     if (!(error as { statusCode?: number }).statusCode) throw error;
     return { kind: 'not_started', reason: messageOf(error) };
   }
@@ -254,7 +256,7 @@ if (folder.claim(process.pid)) {
   try {
     await record('exit', await supervise());
   } catch (error) {
-    // Without its supervisor the action has no time or disk limit, so it must not go on.
+    // Kill the container: without its supervisor, the action would have no time or disk limit.
     await container.kill().catch(tolerate(404, 409));
     throw error;
   }

@@ -10,7 +10,10 @@ export interface OutputStats {
   bytes: number;
   /** When the output last changed, in milliseconds since the epoch. */
   modifiedAtMs: number;
-  /** Whether secrets were masked in the stored output, which no longer shows that it held any. */
+  /**
+   * Whether secrets were masked in the stored output. This needs a flag, because a later scan would find no
+   * secret there.
+   */
   isMasked: boolean;
 }
 
@@ -51,7 +54,7 @@ export async function readRange(output: Output, start: number, length: number): 
   return chunks.length === 1 && chunks[0] ? chunks[0] : Buffer.concat(chunks);
 }
 
-/** The first 64 KiB as text, which is all that one of Writ's own programs prints. */
+/** Returns the first 64 KiB as text. This is enough for the output of Writ's own helper programs. */
 export async function beginningOf(output: Output): Promise<string> {
   return String(await readRange(output, 0, Math.min(await sizeOf(output), BEGINNING_BYTES)));
 }

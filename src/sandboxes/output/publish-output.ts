@@ -7,7 +7,10 @@ import { type Outputs, readRange, sizeOf } from './output.js';
 
 const PUBLISH_EVERY_MS = 50;
 const PUBLISH_AT_MOST_BYTES = MiB;
-/** Very fast output is only sampled, to spare the ledger. Readers fill the gaps from the artifact. */
+/**
+ * When output grows faster than it is published, only its newest bytes are published, at this interval, to
+ * limit writes to the ledger. Readers get the skipped bytes from the saved artifact.
+ */
 const PUBLISH_FLOOD_EVERY_MS = 1000;
 
 interface Publisher {
@@ -15,8 +18,9 @@ interface Publisher {
 }
 
 /**
- * Publishes new output, with secrets masked, until `until` aborts, and then once more. Bytes that may be the
- * start of a secret are held back until the stream has been silent for `silenceMs`. With 0, no byte waits.
+ * Publishes new output for live readers, with secrets masked, until `until` aborts, and then once more. Bytes
+ * that may be the start of a secret are held back until the stream has been silent for `silenceMs`. If
+ * `silenceMs` is 0, nothing is held back.
  */
 export async function publishOutput(
   outputs: Outputs,

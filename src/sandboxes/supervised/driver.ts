@@ -22,8 +22,12 @@ import { ProcessInput } from './process-input.js';
 import { launchDetached } from './spawner.js';
 import { whyStopped } from './stop-reason.js';
 
+/** The command that starts a process's supervisor. */
 export interface SupervisorCommand {
-  /** Must include the path of the process folder's marker. */
+  /**
+   * Must include `ProcessFolder.marker`. The worker looks for that path in a process's arguments to recognize
+   * the supervisor.
+   */
   argv: Argv;
   env: Record<string, string>;
 }
@@ -53,9 +57,15 @@ export abstract class SupervisedDriver {
   ): Promise<Manifest>;
   /** Removes the sandbox and its folder. The sandbox may be half created, or half removed. */
   protected abstract removeSandbox(id: string): Promise<void>;
-  /** Prepares all that the supervisor needs, and starts nothing. */
+  /**
+   * Prepares what the supervisor needs, such as a cgroup or a container, and returns its command. Starts
+   * nothing.
+   */
   protected abstract stage(id: string, name: string, spec: ProcessSpec): Promise<SupervisorCommand>;
-  /** Removes what `stage` made outside the process's folder. The tree is gone when this is called. */
+  /**
+   * Removes what `stage` made outside the process's folder. The process and its descendants are gone when
+   * this is called.
+   */
   protected abstract unstage(id: string, name: string): Promise<void>;
   /** Reads the supervisor's `exit` file. */
   protected abstract readExit(id: string, name: string): Promise<ProcessEnd>;
@@ -101,7 +111,10 @@ export abstract class SupervisedDriver {
     return folder.hasExit() || !folder.isSupervised(owner) ? 'ended' : 'running';
   }
 
-  /** The supervisor claims the name itself, so every claim has a supervisor whose liveness can be checked. */
+  /**
+   * The supervisor, not the worker, claims the process's name. So a worker that crashes here cannot leave a
+   * name claimed by a supervisor that never started.
+   */
   async launch(id: string, name: string, spec: ProcessSpec): Promise<void> {
     const folder = this.processFolder(id, name);
     this.requireManifest(id);
@@ -190,7 +203,7 @@ export abstract class SupervisedDriver {
     return this.#output(id, name, stream).overwrite(masked);
   }
 
-  /** A store on the same filesystem takes the file as a hard link. */
+  /** If the artifact store is on the same filesystem, it hard-links the file instead of copying it. */
   async saveOutput(
     id: string,
     name: string,

@@ -43,7 +43,10 @@ export class ProcessFolder {
     return firstToCreate(() => symlinkSync(owner === 'tombstone' ? TOMBSTONE : String(owner), this.marker));
   }
 
-  /** A full disk may lose this record, and must not hold up the kill that follows. */
+  /**
+   * Records why the process is being stopped. The first reason wins. A full disk is ignored, so that it
+   * cannot prevent the kill that follows.
+   */
   recordStop(reason: StopReason): void {
     try {
       symlinkSync(reason, this.file('stop'));

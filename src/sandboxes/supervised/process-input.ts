@@ -18,7 +18,10 @@ import type { Input, InputProgress } from '../input.js';
 import type { ProcessSpec } from '../process-spec.js';
 import type { ProcessFolder } from './process-folder.js';
 
-/** Ctrl-D ends a terminal's input only at the start of a line. Elsewhere it ends the line. */
+/**
+ * Ctrl-D ends a terminal's input only at the start of a line. In the middle of a line it only flushes the
+ * line, so it is sent twice.
+ */
 const CTRL_D = '\x04';
 
 /** The file `input` of one process, which the supervisor passes to stdin as it grows. Appends must not overlap. */
@@ -40,8 +43,9 @@ export class ProcessInput {
   }
 
   /**
-   * An input's marker holds the file's size before and after that input. If the file is gone, the input counts as
-   * written, since the process may have read it.
+   * How much of the input with this id has been written. Each input leaves a marker, a symlink that holds the
+   * file's size before and after that input. If the file is gone, the input counts as written, since the
+   * process may have read it.
    */
   progressOf(id: string): InputProgress {
     try {
@@ -75,8 +79,8 @@ export class ProcessInput {
   }
 
   /**
-   * Only supervise.sh has this pipe. If the pipe has no reader, the supervisor has yet to read the file, or has
-   * ended.
+   * Tells supervise.sh that the input has grown. Docker's supervisor watches the folder instead, and has no
+   * such pipe. A pipe without a reader is ignored: the supervisor has yet to read the file, or has ended.
    */
   #wakeSupervisor(): void {
     let pipe: number | undefined;

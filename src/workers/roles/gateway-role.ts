@@ -19,8 +19,9 @@ import { type RoleContext, repeatInBackground } from './role.js';
 
 const REPLENISH_EVERY_MS = 5000;
 /**
- * With Node's default of 5 s, a busy client can start an upload on a connection that has just been closed, and a
- * streamed upload cannot be retried. This also outlasts the usual 60 s idle timeout of a load balancer.
+ * How long an idle connection stays open. With Node's default of 5 s, a busy client can start an upload on a
+ * connection that has just been closed, and a streamed upload cannot be retried. 75 s also outlasts the usual
+ * 60 s idle timeout of a load balancer.
  */
 const KEEP_ALIVE_MS = 75_000;
 

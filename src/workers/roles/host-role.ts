@@ -19,7 +19,10 @@ export interface HostRole {
   workers: Worker[];
   /** Rejects if the control workers have declared this host lost, or another worker has taken its id. */
   declaredLost: Promise<never>;
-  /** Stops new work from being placed here while the worker is down. */
+  /**
+   * Call this at shutdown. Marks the host as away, so that no new operation is assigned to it while the
+   * worker is down.
+   */
   leave(): Promise<void>;
 }
 
@@ -32,10 +35,11 @@ export async function startHost(context: RoleContext, runner: StepRunner): Promi
   const { ledger, host } = deps;
   const { id } = host.settings;
   const isShared = config.ledger.postgres !== undefined;
-  // Probe the provider now, so that the first request need not wait for that. A failure is reported again to that
-  // request.
+  // Load and inspect the sandbox provider now, so that the first request need not wait for that. A failure is
+  // only logged: a request that needs a sandbox tries again, and reports the error.
   const warmed = host.choose({ isolation: 'namespaces' }).catch((error) => log.warn(error.message));
-  // On a single machine, admission asks the providers directly, so a provider that is never needed is never loaded.
+  // Report the providers to the ledger only in a multi-machine setup. On a single machine, admission asks
+  // them directly, so a provider that is never needed is never loaded.
   let offers: Offer[] = isShared ? await host.offers() : [];
   const startedAt = now();
   const report = (): HostReport => ({

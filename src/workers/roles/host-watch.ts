@@ -6,7 +6,10 @@ import type { RoleContext } from './role.js';
 
 export const WATCH_EVERY_MS = 1000;
 const AWAY_AFTER_MS = 10_000;
-/** After a longer gap between checks, a host's silence may be due to a pause of this process or of the ledger. */
+/**
+ * If two checks are further apart than this, every host's silence is timed from zero again, since this
+ * process or the ledger may have been paused, and not the host.
+ */
 const LONGEST_GAP_MS = 5000;
 const REPEAT_FAILOVER_MS = 30_000;
 
@@ -30,10 +33,12 @@ export class HostWatch {
       if (this.#lastHeartbeats.get(host.id)?.seenAt !== host.seenAt)
         this.#lastHeartbeats.set(host.id, { seenAt: host.seenAt, since: now });
       const silentMs = now - (this.#lastHeartbeats.get(host.id)?.since ?? now);
-      // If no other host can take over, declaring this host lost would only lose its environments.
+      // Declare a host lost only while another host is up. Otherwise its environments would be given up with
+      // no host to take over its work.
       const isOverdue = silentMs > config.host.lostAfter && all.some(({ state }) => state === 'up');
       await this.#act(host, silentMs, isOverdue).catch((error) => {
-        // Heartbeats cannot arrive during a ledger outage, so this check must not count.
+        // Abort the check during a ledger outage, when hosts cannot record heartbeats. `#checkedAt` then
+        // stays old, so a long outage is not counted as a host's silence.
         if (error instanceof LedgerUnavailable) throw error;
         logFailure(`Taking over from host ${host.name}`)(error);
       });
@@ -71,7 +76,10 @@ export class HostWatch {
     this.#failedOverAt.set(occasion, performance.now());
   }
 
-  /** A host that is gone for good cannot send any more, so its writes in doubt may now be resolvable. */
+  /**
+   * Wakes the reconciliation of each write in doubt that this host was sending. A host that is gone for good
+   * cannot send the write late, so a lookup can now decide whether the write happened.
+   */
   async #reconcileSendsOf(hostId: string): Promise<void> {
     const { deps, engine } = this.context;
     for (const { key } of await deps.ledger.operations.unreleased()) {

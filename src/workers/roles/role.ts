@@ -7,7 +7,7 @@ import type { Temporal } from '../temporal-connection.js';
 
 const PAUSE_AFTER_FAILURE_MS = 1000;
 
-/** What each role of a process works with. */
+/** The services and settings that a process's roles (gateway, control and host) share. */
 export interface RoleContext extends PartsOptions {
   deps: Parts & Dependencies;
   temporal: Temporal;

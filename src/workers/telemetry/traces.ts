@@ -19,8 +19,8 @@ export interface Tracer {
 }
 
 /**
- * Spans are built from the ledger's timestamps after an operation ends, so a trace is complete even if several workers
- * ran the steps.
+ * Creates a tracer that exports to an OpenTelemetry collector. Spans are built from the ledger's timestamps
+ * after an operation ends, so a trace is complete even if several workers ran the steps.
  */
 export function openTracer(collector: { url: string; headers: Record<string, string> }, log: Logger): Tracer {
   const warn = (message: string): void => log.warn(`Traces: ${message}`);
