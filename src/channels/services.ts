@@ -2,7 +2,7 @@ import type { Readable } from 'node:stream';
 import type { Network } from '../egress/networks.js';
 import type { Traffic } from '../egress/traffic.js';
 import type { EnvironmentContext } from '../environments/dependencies.js';
-import type { MountedProfile } from '../environments/profile.js';
+import type { OpenProfile } from '../environments/profile.js';
 import type { Check } from '../request/check.js';
 import type { ProcessSetup } from '../sandboxes/process-spec.js';
 import type { Sandbox } from '../sandboxes/provider.js';
@@ -48,7 +48,7 @@ export interface BrowserServices {
    * Opens the request's browser profile (its saved logins), if any. `writer` is the id of the sandbox that
    * may save the profile. Without `writer`, the profile is read-only.
    */
-  mountProfile(writer: string | undefined): Promise<MountedProfile | undefined>;
+  openProfile(writer: string | undefined): Promise<OpenProfile | undefined>;
   openNetwork(sidecar: Sandbox, traffic: Traffic): Promise<Network>;
   /** Whether an allowed target at this origin lists the secret under `logins`. */
   mayLogIn(origin: string, secretName: string): boolean;

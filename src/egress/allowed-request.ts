@@ -10,7 +10,7 @@ import type { StallDetector } from './stall-detector.js';
 import type { Upstream } from './upstream.js';
 
 /** The services that all requests of one network session share. */
-export interface EgressParts {
+export interface EgressDependencies {
   session: Session;
   dialer: Dialer;
   upstream: Upstream;
@@ -25,7 +25,7 @@ export interface EgressParts {
 }
 
 /** One request that the rules have allowed. */
-export interface AllowedRequest extends EgressParts {
+export interface AllowedRequest extends EgressDependencies {
   url: URL;
   permit: Permit;
   event: EgressEvent;
@@ -33,12 +33,12 @@ export interface AllowedRequest extends EgressParts {
 
 /** Records a request that the rules have permitted, and checks that the operation's ticket is still valid. */
 export async function allowRequest(
-  parts: EgressParts,
+  deps: EgressDependencies,
   url: URL,
   permit: Permit,
   event: EgressEvent,
 ): Promise<AllowedRequest> {
-  const { session } = parts;
+  const { session } = deps;
   Object.assign(event, { rule: permit.rule && session.known.maskText(permit.rule), target: permit.name });
   // Save a write's event before the write is sent, so that a crash cannot hide the write.
   if (permit.writes) {
@@ -46,7 +46,7 @@ export async function allowRequest(
     await session.eventLog.save();
   }
   await session.assertAuthorised();
-  return { ...parts, url, permit, event };
+  return { ...deps, url, permit, event };
 }
 
 /**

@@ -7,7 +7,7 @@ import type { KnownSecrets } from '../shared/secrets/known-secrets.js';
 import { fillSecrets } from '../shared/secrets/template.js';
 import type { Operation } from '../stores/ledger/operations/operation.js';
 import { type Secrets, type VisibleSecret, valueAmong } from '../stores/secrets.js';
-import { basicLogin, type Minted, mintByCommand, mintByOAuth } from './minting.js';
+import { basicAuthorization, type Minted, mintByCommand, mintByOAuth } from './minting.js';
 import type { Minting } from './settings.js';
 import type { Upstream } from './upstream.js';
 
@@ -19,13 +19,13 @@ const USABLE_SHARE = 0.8;
  */
 const FAILURE_KEPT_MS = 2000;
 
-export interface BrokerParts {
+export interface BrokerDependencies {
   operation: Operation;
   secrets: Secrets;
   /** The values to mask in responses and output. The broker adds each secret that it uses. */
   known: KnownSecrets;
   /** How to obtain each short-lived secret, by the secret's name. */
-  minted: Record<string, Minting>;
+  mintingSettings: Record<string, Minting>;
   /** The HTTP client for calls to OAuth token endpoints. */
   upstream: Upstream;
   /** Aborts when the network session ends. */
@@ -37,10 +37,10 @@ export interface BrokerParts {
  * masking before it is sent.
  */
 export class Broker {
-  readonly #minted = new Map<string, { value: Promise<string>; usableUntil: number }>();
+  readonly #mintedCache = new Map<string, { value: Promise<string>; usableUntil: number }>();
   #stored?: VisibleSecret[];
 
-  constructor(private readonly parts: BrokerParts) {}
+  constructor(private readonly deps: BrokerDependencies) {}
 
   async headersFor({ headers = {}, basic }: Partial<Credentials> = {}): Promise<Record<string, string>> {
     const filled: Record<string, string> = {};
@@ -54,23 +54,23 @@ export class Broker {
       filled[name.toLowerCase()] = value;
     }
     if (basic)
-      filled.authorization = basicLogin(await this.fill(basic.user), await this.fill(basic.password));
+      filled.authorization = basicAuthorization(await this.fill(basic.user), await this.fill(basic.password));
     // Also mask the Authorization header's value, such as the base64 of `user:password`, even if the
     // credentials are written in writ.yaml and are not a stored secret.
-    if (filled.authorization) this.parts.known.add(filled.authorization.replace(/^\S+ /, ''));
+    if (filled.authorization) this.deps.known.add(filled.authorization.replace(/^\S+ /, ''));
     return filled;
   }
 
   /** Replaces each secret reference in the template with the secret's value. */
   async fill(template: string): Promise<string> {
     return fillSecrets(template, (name) => {
-      const minting = ownValue(this.parts.minted, name);
+      const minting = ownValue(this.deps.mintingSettings, name);
       return minting ? this.#mintedValue(name, minting) : this.#storedValue(name);
     });
   }
 
   async #storedValue(name: string): Promise<string> {
-    const { secrets, operation, known } = this.parts;
+    const { secrets, operation, known } = this.deps;
     this.#stored ??= await secrets.visibleTo(operation.identity);
     const value = valueAmong(this.#stored, name);
     known.add(value);
@@ -78,7 +78,7 @@ export class Broker {
   }
 
   #mintedValue(name: string, minting: Minting): Promise<string> {
-    const kept = this.#minted.get(name);
+    const kept = this.#mintedCache.get(name);
     if (kept && Date.now() < kept.usableUntil) return kept.value;
     const entry = {
       usableUntil: Number.POSITIVE_INFINITY,
@@ -93,19 +93,19 @@ export class Broker {
         },
       ),
     };
-    this.#minted.set(name, entry);
+    this.#mintedCache.set(name, entry);
     return entry.value;
   }
 
   async #mint(name: string, minting: Minting): Promise<Minted> {
-    const { operation, secrets, known, upstream, closed } = this.parts;
+    const { operation, secrets, known, upstream, closed } = this.deps;
     let minted: Minted;
     if ('oauth2' in minting) {
       const stored = (template: string): Promise<string> =>
         fillSecrets(template, (one) => this.#storedValue(one));
       const { clientId, clientSecret } = minting.oauth2;
-      const login = { clientId: await stored(clientId), clientSecret: await stored(clientSecret) };
-      minted = await mintByOAuth(upstream, { ...minting.oauth2, ...login });
+      const credentials = { clientId: await stored(clientId), clientSecret: await stored(clientSecret) };
+      minted = await mintByOAuth(upstream, { ...minting.oauth2, ...credentials });
     } else {
       const variables = {
         WRIT_SECRET: name,

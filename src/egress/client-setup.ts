@@ -58,13 +58,13 @@ export function clientSetup(
   access: NetworkAccess,
   mirrors: Mirror[],
   certificates: string[],
-  login?: string,
+  proxyPassword?: string,
 ): ProcessSetup {
   const trust = trustSetup(certificates);
-  const proxyUrl = login ? PROXY_URL.replace('//', `//writ:${login}@`) : PROXY_URL;
+  const proxyUrl = proxyPassword ? PROXY_URL.replace('//', `//writ:${proxyPassword}@`) : PROXY_URL;
   // In a persistent environment the proxy listens only on its own port. So force npm and pip to use the proxy
   // even for a package mirror on localhost, which they would otherwise connect to directly.
-  const forceProxy = login &&
+  const forceProxy = proxyPassword &&
     localMirrors(access, mirrors).length > 0 && {
       ...npmSetting('noproxy', 'writ.invalid'),
       PIP_PROXY: proxyUrl,

@@ -28,7 +28,7 @@ export interface Hop {
   proxy?: URL;
 }
 
-export interface DialerParts extends Pick<EgressSettings, 'proxy' | 'ownPorts'> {
+export interface DialerDependencies extends Pick<EgressSettings, 'proxy' | 'ownPorts'> {
   resolve: Resolve;
   /** The certificate authorities to trust for a host that has no `ca` of its own. */
   trusted(): SecureContext;
@@ -44,7 +44,7 @@ export class Dialer {
   /** TLS contexts, keyed by a target's `ca`. Creating a context costs more than the handshake that uses it. */
   readonly #contexts = new Map<string, SecureContext>();
 
-  constructor(readonly parts: DialerParts) {}
+  constructor(readonly deps: DialerDependencies) {}
 
   /** Resolves the URL's host, checks its addresses, and chooses between a direct connection and the company proxy. */
   async locate(url: URL, declared?: DeclaredHost): Promise<Hop> {
@@ -52,7 +52,7 @@ export class Dialer {
     const { addresses, port, isPublic } = await this.#check(destination, {
       isDeclared: declared !== undefined,
     });
-    const { proxy } = this.parts;
+    const { proxy } = this.deps;
     const isDirect =
       !proxy || !isPublic || proxy.except.some((hosts) => coversHost(hosts, hostOf(destination)));
     if (isDirect || declared?.connectTo) return requireAddress(destination, { addresses, port });
@@ -78,7 +78,7 @@ export class Dialer {
     const socket = await this.dial(hop, signal);
     if (!hop.proxy) return socket;
     const path = `${url.hostname}:${portOf(url)}`;
-    const headers = { host: path, ...(await this.parts.proxyHeaders()) };
+    const headers = { host: path, ...(await this.deps.proxyHeaders()) };
     const connecting = request({ method: 'CONNECT', path, headers, createConnection: () => socket }).end();
     // An error may still arrive after `signal` has aborted the wait.
     connecting.on('error', () => {});
@@ -96,7 +96,7 @@ export class Dialer {
 
   /** Returns a TLS context that trusts only `ca`, or the default authorities if there is no `ca`. */
   trustFor(ca?: string): SecureContext {
-    if (!ca) return this.parts.trusted();
+    if (!ca) return this.deps.trusted();
     const context = this.#contexts.get(ca) ?? createSecureContext({ ca });
     this.#contexts.set(ca, context);
     return context;
@@ -105,13 +105,13 @@ export class Dialer {
   async #check(url: URL, { isDeclared }: { isDeclared: boolean }): Promise<Hop & { isPublic: boolean }> {
     const host = hostOf(url);
     const port = portOf(url);
-    const isOwnPort = this.parts.ownPorts.includes(port);
+    const isOwnPort = this.deps.ownPorts.includes(port);
     assertReachable(classifyHost(host), { isDeclared, isOwnPort });
     const cached = this.#resolved.get(host);
     const entry =
       cached && Date.now() - cached.at < ADDRESSES_KEPT_MS
         ? cached
-        : { addresses: this.parts.resolve(host), at: Date.now() };
+        : { addresses: this.deps.resolve(host), at: Date.now() };
     this.#resolved.set(host, entry);
     const addresses = await entry.addresses;
     if (addresses.length === 0) this.#resolved.delete(host);
@@ -142,7 +142,7 @@ export class Dialer {
       CONNECT_WITHIN_MS,
     );
     const ready = once(socket, event, { signal }).finally(() => clearTimeout(timer));
-    this.parts.track(socket);
+    this.deps.track(socket);
     await ready;
     return socket;
   }

@@ -7,7 +7,7 @@ import { WritError } from '../shared/errors.js';
 import type { EgressEvent } from '../shared/network/events.js';
 import { isOwnLoopback } from '../shared/network/rule.js';
 import type { TargetOf } from '../shared/network/targets.js';
-import { allowRequest, dropsRanges, type EgressParts, maskHeader } from './allowed-request.js';
+import { allowRequest, dropsRanges, type EgressDependencies, maskHeader } from './allowed-request.js';
 import type { Blocked } from './blocked.js';
 import type { DeclaredHost } from './dialer.js';
 import type { Direction } from './meter.js';
@@ -42,7 +42,7 @@ export interface MeteredConnection {
  */
 export class EgressClient {
   constructor(
-    private readonly parts: EgressParts,
+    private readonly deps: EgressDependencies,
     private readonly rules: Rules,
     private readonly destination: Destination,
   ) {}
@@ -54,7 +54,7 @@ export class EgressClient {
   request<T>(call: Call, read: (answer: Answer) => Promise<T>): Promise<T> {
     if (!this.destination.isInside || !isOwnLoopback(call.url))
       return this.#send(call, () => this.rules.judge(call), read);
-    const via = (): Promise<Duplex> => this.parts.dialInside(call.url);
+    const via = (): Promise<Duplex> => this.deps.dialInside(call.url);
     return this.#send({ ...call, via }, () => this.#ownPermit(), read);
   }
 
@@ -75,9 +75,9 @@ export class EgressClient {
     signal: AbortSignal,
     work: (connection: MeteredConnection) => Promise<T>,
   ): Promise<T> {
-    const { session, dialer } = this.parts;
+    const { session, dialer } = this.deps;
     return this.#recorded('CONNECT', url, async (event) => {
-      await allowRequest(this.parts, url, this.#ownPermit(), event);
+      await allowRequest(this.deps, url, this.#ownPermit(), event);
       const socket = await dialer.connect(url, await dialer.locate(url, declared), signal);
       event.address = socket.remoteAddress;
       try {
@@ -98,21 +98,21 @@ export class EgressClient {
   async recordBlocked(method: string, url: URL, blocked: Blocked): Promise<string> {
     const request = { method, url, isAbandoned: () => false };
 
-    return (await this.parts.session.recordFailure(request, blocked)).text;
+    return (await this.deps.session.recordFailure(request, blocked)).text;
   }
 
   /** Returns a setting with its secret references replaced by their values. */
   reveal(template: string): Promise<string> {
-    return this.parts.broker.fill(template);
+    return this.deps.broker.fill(template);
   }
 
   trustFor(declared: DeclaredHost): SecureContext {
-    return this.parts.dialer.trustFor(declared.ca);
+    return this.deps.dialer.trustFor(declared.ca);
   }
 
   /** Resolves once every connection is closed and every event is saved. */
   close(): Promise<void> {
-    return this.parts.session.close();
+    return this.deps.session.close();
   }
 
   /** The permit for the destination that the action names, which the operation's ticket already covers. */
@@ -121,11 +121,11 @@ export class EgressClient {
   }
 
   #send<T>(call: Call, judge: () => Permit, read: (answer: Answer) => Promise<T>): Promise<T> {
-    const { session, broker, upstream } = this.parts;
+    const { session, broker, upstream } = this.deps;
     const { url, method, body, signal, beforeSend, via } = call;
     return this.#recorded(method, url, async (event) => {
       const permit = judge();
-      const allowedRequest = await allowRequest(this.parts, url, permit, event);
+      const allowedRequest = await allowRequest(this.deps, url, permit, event);
       const credentials = await broker.headersFor(permit.target);
       const { range, ...withoutRange } = call.headers;
       const headers: OutgoingHttpHeaders = {
@@ -169,13 +169,13 @@ export class EgressClient {
   async *#metered(answer: IncomingMessage, event: EgressEvent): AsyncGenerator<Buffer> {
     const isEmpty = event.method === 'HEAD' || answer.statusCode === 204 || answer.statusCode === 304;
     for await (const chunk of isEmpty ? answer : contentOf(answer)) {
-      await this.parts.session.meter.charge(event, 'receivedBytes', chunk.length);
+      await this.deps.session.meter.charge(event, 'receivedBytes', chunk.length);
       yield chunk;
     }
   }
 
   async #recorded<T>(method: string, url: URL, work: (event: EgressEvent) => Promise<T>): Promise<T> {
-    const { session } = this.parts;
+    const { session } = this.deps;
     let working: Promise<T> | undefined;
     const refusal = await session.record({ method, url, isAbandoned: () => false }, async (event) => {
       working = work(event);

@@ -8,16 +8,16 @@ import { limits } from '../shared/limits.js';
 import { PROXY_PORT } from './client-setup.js';
 import { refuse } from './refusal.js';
 
-const LOGIN_WITHIN_MS = 10_000;
-const NO_LOGIN = {
+const AUTHENTICATE_WITHIN_MS = 10_000;
+const AUTHENTICATION_REQUIRED = {
   status: 407,
-  text: "This is Writ's proxy. Log in as HTTP_PROXY says. A process has only the network of the action that started it.\n",
+  text: "This is Writ's proxy. Use the user and password in the HTTP_PROXY variable. They give a process only the network access of the action that started it.\n",
   headers: ['Proxy-Authenticate: Basic realm="writ"'],
 };
 
 interface SharedPort {
   listener?: Listener;
-  byLogin: Map<string, Accept>;
+  byPassword: Map<string, Accept>;
   /** How many open connections have not yet sent a valid proxy password. */
   unidentified: number;
 }
@@ -36,24 +36,24 @@ export class Listeners {
    */
   open(
     { provider, id }: Sandbox,
-    login: string,
+    password: string,
     accept: Accept,
     progressOptions: ProgressOptions,
   ): Promise<Listener> {
     return this.#locks.take(id, async () => {
-      const port: SharedPort = this.#ports.get(id) ?? { byLogin: new Map(), unidentified: 0 };
+      const port: SharedPort = this.#ports.get(id) ?? { byPassword: new Map(), unidentified: 0 };
       port.listener ??= await provider.listen(
         id,
         PROXY_PORT,
-        (socket) => void routeByLogin(port, socket),
+        (socket) => void routeByPassword(port, socket),
         progressOptions,
       );
       this.#ports.set(id, port);
-      port.byLogin.set(login, accept);
+      port.byPassword.set(password, accept);
       const close = async (): Promise<void> => {
-        if (port.byLogin.get(login) !== accept) return;
-        port.byLogin.delete(login);
-        if (port.byLogin.size > 0) return;
+        if (port.byPassword.get(password) !== accept) return;
+        port.byPassword.delete(password);
+        if (port.byPassword.size > 0) return;
         this.#ports.delete(id);
         await port.listener?.close();
       };
@@ -62,16 +62,16 @@ export class Listeners {
   }
 }
 
-async function routeByLogin(port: SharedPort, socket: Duplex): Promise<void> {
+async function routeByPassword(port: SharedPort, socket: Duplex): Promise<void> {
   socket.on('error', () => {});
   if (port.unidentified >= limits.egressConnections) return void socket.destroy();
   port.unidentified++;
-  const timer = setTimeout(() => socket.destroy(), LOGIN_WITHIN_MS);
-  const login = await peekHead(socket).then(loginIn, () => undefined);
-  const accept = login === undefined ? undefined : port.byLogin.get(login);
+  const timer = setTimeout(() => socket.destroy(), AUTHENTICATE_WITHIN_MS);
+  const password = await peekHead(socket).then(passwordIn, () => undefined);
+  const accept = password === undefined ? undefined : port.byPassword.get(password);
   if (accept) accept(socket);
   else if (!socket.destroyed) {
-    refuse(socket, NO_LOGIN);
+    refuse(socket, AUTHENTICATION_REQUIRED);
     await once(socket, 'close').catch(() => {});
   }
   clearTimeout(timer);
@@ -79,7 +79,7 @@ async function routeByLogin(port: SharedPort, socket: Duplex): Promise<void> {
 }
 
 /** The password of a request's Basic proxy authorisation. */
-function loginIn(head: string): string | undefined {
+function passwordIn(head: string): string | undefined {
   const encoded = /^proxy-authorization: *basic +(\S+)/im.exec(head)?.[1];
   return (
     encoded &&

@@ -43,7 +43,7 @@ export async function mintByOAuth(upstream: Upstream, client: OAuthClient): Prom
       'content-type': 'application/x-www-form-urlencoded',
       'content-length': form.length,
       ...(!inBody && {
-        authorization: basicLogin(encodeURIComponent(clientId), encodeURIComponent(clientSecret)),
+        authorization: basicAuthorization(encodeURIComponent(clientId), encodeURIComponent(clientSecret)),
       }),
     },
     body: (sink) => sink.end(form),
@@ -81,6 +81,6 @@ export async function mintByCommand(
 }
 
 /** The value of an Authorization header for Basic authentication. */
-export function basicLogin(user: string, password: string): string {
+export function basicAuthorization(user: string, password: string): string {
   return `Basic ${Buffer.from(`${user}:${password}`).toString('base64')}`;
 }

@@ -16,7 +16,7 @@ import type { KnownSecrets } from '../shared/secrets/known-secrets.js';
 import type { Ledger } from '../stores/ledger/ledger.js';
 import type { Operation } from '../stores/ledger/operations/operation.js';
 import type { Secrets } from '../stores/secrets.js';
-import type { EgressParts } from './allowed-request.js';
+import type { EgressDependencies } from './allowed-request.js';
 import { Broker } from './broker.js';
 import { CertificateAuthority } from './certificate-authority.js';
 import { clientSetup, portsOf, trustSetup } from './client-setup.js';
@@ -63,7 +63,7 @@ export interface NetworkOptions extends EgressOptions {
    * The proxy password that identifies the action in a persistent environment, where actions share the proxy's
    * port.
    */
-  login?: string;
+  proxyPassword?: string;
   /**
    * Records writes and blocks repeats. Absent for a request's `recovery.cancel` action, which must be able to
    * send its write even when an earlier write of the operation is in doubt.
@@ -99,7 +99,7 @@ export class Networks {
   private constructor(
     private readonly settings: EgressSettings,
     private readonly secrets: Secrets,
-    private readonly authority: CertificateAuthority,
+    private readonly certificateAuthority: CertificateAuthority,
   ) {
     this.#trusted = certificatesIn([...hostCertificates(), settings.ca]);
     this.#resolve = createResolver(settings.dns);
@@ -111,16 +111,16 @@ export class Networks {
   }
 
   async open(options: NetworkOptions, addresses: MirrorAddress[]): Promise<Network> {
-    const { sandbox, access, by, operation, cancelled, login, progressOptions } = options;
+    const { sandbox, access, by, operation, cancelled, proxyPassword, progressOptions } = options;
     const { targets, registries } = this.settings;
     const mirrors = addresses.map(mirrorAt);
-    const parts = this.#partsFor(options, await this.#openSession(options, options.writes));
-    if (cancelled.aborted) parts.session.cancel();
-    cancelled.addEventListener('abort', () => parts.session.cancel(), { signal: parts.session.closed });
+    const deps = this.#dependenciesFor(options, await this.#openSession(options, options.writes));
+    if (cancelled.aborted) deps.session.cancel();
+    cancelled.addEventListener('abort', () => deps.session.cancel(), { signal: deps.session.closed });
     const proxy = new EgressProxy({
-      ...parts,
+      ...deps,
       rules: new Rules(access, targets, mirrors, by === 'probe', options.traffic !== undefined),
-      authority: this.authority,
+      certificateAuthority: this.certificateAuthority,
       registries: Object.fromEntries(
         mirrors.map(({ name, url }) => [
           name,
@@ -136,11 +136,16 @@ export class Networks {
     });
     const listeners: Listener[] = [];
     const close = (): Promise<void> =>
-      parts.session.close().finally(() => Promise.all(listeners.map((one) => one.close())));
+      deps.session.close().finally(() => Promise.all(listeners.map((one) => one.close())));
     try {
-      if (login) {
+      if (proxyPassword) {
         listeners.push(
-          await this.#listeners.open(sandbox, login, (socket) => proxy.accept(socket), progressOptions),
+          await this.#listeners.open(
+            sandbox,
+            proxyPassword,
+            (socket) => proxy.accept(socket),
+            progressOptions,
+          ),
         );
       } else {
         for (const [port, origin] of portsOf(access, mirrors)) {
@@ -153,7 +158,7 @@ export class Networks {
       throw error;
     }
     const certificates = this.#certificatesFor(access.targets.map(({ target }) => target));
-    return { setup: clientSetup(access, mirrors, certificates, login), close };
+    return { setup: clientSetup(access, mirrors, certificates, proxyPassword), close };
   }
 
   /**
@@ -179,7 +184,11 @@ export class Networks {
       addresses.map(mirrorAt),
       !destination.writes,
     );
-    return new EgressClient(this.#partsFor(options, await this.#openSession(options)), rules, destination);
+    return new EgressClient(
+      this.#dependenciesFor(options, await this.#openSession(options)),
+      rules,
+      destination,
+    );
   }
 
   async #openSession(
@@ -213,10 +222,13 @@ export class Networks {
     const ofUninspectedTargets = targets.flatMap((target) =>
       target.kind === 'http' && !target.inspect ? target.ca : [],
     );
-    return certificatesIn([this.authority.certificate, ...this.#trusted, ...ofUninspectedTargets]);
+    return certificatesIn([this.certificateAuthority.certificate, ...this.#trusted, ...ofUninspectedTargets]);
   }
 
-  #partsFor({ operation, known, dialInside: dial }: EgressOptions, session: Session): EgressParts {
+  #dependenciesFor(
+    { operation, known, dialInside: dial }: EgressOptions,
+    session: Session,
+  ): EgressDependencies {
     const { proxy, ownPorts, minted } = this.settings;
     const dialer: Dialer = new Dialer({
       proxy,
@@ -237,7 +249,7 @@ export class Networks {
       operation,
       secrets: this.secrets,
       known,
-      minted,
+      mintingSettings: minted,
       upstream,
       closed: session.closed,
     });

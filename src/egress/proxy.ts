@@ -10,13 +10,13 @@ import type { CertificateAuthority } from './certificate-authority.js';
 import { PROXY_URL } from './client-setup.js';
 import { Pacer } from './pacer.js';
 import { MALFORMED, refuse } from './refusal.js';
-import { type RequestParts, Requests } from './requests.js';
+import { type RequestDependencies, Requests } from './requests.js';
 import type { Permit } from './rules.js';
 import type { RecordedRequest } from './session.js';
 import { tunnel } from './tunnel.js';
 
-export interface ProxyParts extends RequestParts {
-  authority: CertificateAuthority;
+export interface ProxyDependencies extends RequestDependencies {
+  certificateAuthority: CertificateAuthority;
 }
 
 /** The HTTP proxy for one process. It opens no port: the sandbox's provider passes connections to `accept`. */
@@ -26,9 +26,9 @@ export class EgressProxy {
   #connections = 0;
   #hasOverflowed = false;
 
-  constructor(private readonly parts: ProxyParts) {
-    this.#requests = new Requests(parts, this.#pacer, (authority, socket, head) =>
-      this.#onConnect(authority, socket, head),
+  constructor(private readonly deps: ProxyDependencies) {
+    this.#requests = new Requests(deps, this.#pacer, (hostAndPort, socket, head) =>
+      this.#onConnect(hostAndPort, socket, head),
     );
   }
 
@@ -39,7 +39,7 @@ export class EgressProxy {
   accept(socket: Duplex, origin?: URL): void {
     this.#connections++;
     socket.once('close', () => this.#connections--);
-    this.parts.session.track(socket, 'workload');
+    this.deps.session.track(socket, 'workload');
     if (this.#connections > limits.egressConnections) this.#rejectOverLimit(socket);
     else if (origin?.protocol === 'https:') this.#interceptTls(socket, origin).catch(() => socket.destroy());
     else this.#requests.serve(socket, origin);
@@ -51,17 +51,17 @@ export class EgressProxy {
     if (this.#hasOverflowed) return;
     this.#hasOverflowed = true;
     const detail = `A process may hold ${limits.egressConnections} connections. Open fewer at once.`;
-    void this.parts.session.recordFailure(
+    void this.deps.session.recordFailure(
       connectionTo(new URL(PROXY_URL)),
       new Blocked('request_limit', { detail }),
     );
   }
 
-  async #onConnect(authority: string, socket: Duplex, head: Buffer): Promise<void> {
-    const { session, rules, dialer } = this.parts;
-    const secure = urlOf(`https://${authority}`);
-    const plain = urlOf(`http://${authority}`);
-    const isWellFormed = /^[^/?#@\\]+:\d+$/.test(authority);
+  async #onConnect(hostAndPort: string, socket: Duplex, head: Buffer): Promise<void> {
+    const { session, rules, dialer } = this.deps;
+    const secure = urlOf(`https://${hostAndPort}`);
+    const plain = urlOf(`http://${hostAndPort}`);
+    const isWellFormed = /^[^/?#@\\]+:\d+$/.test(hostAndPort);
     if (!secure || !plain || !isWellFormed) return refuse(socket, MALFORMED);
     // `URL` drops a default port, so `plain.port` is empty only for port 80. Log that port as http, and any
     // other as https.
@@ -93,16 +93,16 @@ export class EgressProxy {
     await this.#pacer.wait(socket);
     if (socket.destroyed) return;
     await session.record(request, async (event) =>
-      tunnel(await allowRequest(this.parts, secure, permit, event), socket, hello),
+      tunnel(await allowRequest(this.deps, secure, permit, event), socket, hello),
     );
     socket.destroy();
   }
 
   async #interceptTls(socket: Duplex, secure: URL): Promise<void> {
-    const { session } = this.parts;
+    const { session } = this.deps;
     await this.#pacer.wait(socket);
     if (socket.destroyed) return;
-    const secureContext = await this.parts.authority.contextFor(hostOf(secure));
+    const secureContext = await this.deps.certificateAuthority.contextFor(hostOf(secure));
     const inside = new TLSSocket(socket, { isServer: true, secureContext, ALPNProtocols: ['http/1.1'] });
     session.track(inside, 'workload');
     const failure = await once(inside, 'secure').then(

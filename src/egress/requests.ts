@@ -3,7 +3,7 @@ import type { Duplex } from 'node:stream';
 import { limits } from '../shared/limits.js';
 import { urlOf } from '../shared/network/rule.js';
 import type { RegistryName } from '../shared/network/targets.js';
-import { type AllowedRequest, allowRequest, type EgressParts } from './allowed-request.js';
+import { type AllowedRequest, allowRequest, type EgressDependencies } from './allowed-request.js';
 import { forward } from './forward.js';
 import { headBytes, pairsOf } from './headers.js';
 import type { Pacer } from './pacer.js';
@@ -15,7 +15,7 @@ import { bridgeWebSocket } from './websocket.js';
 /** How many requests one connection may send ahead of their responses. */
 const PIPELINED_AT_MOST = 32;
 
-export interface RequestParts extends EgressParts {
+export interface RequestDependencies extends EgressDependencies {
   rules: Rules;
   registries: Partial<Record<RegistryName, Registry>>;
 }
@@ -39,9 +39,9 @@ export class Requests {
     );
 
   constructor(
-    private readonly parts: RequestParts,
+    private readonly deps: RequestDependencies,
     private readonly pacer: Pacer,
-    onConnect: (authority: string, socket: Duplex, head: Buffer) => Promise<void>,
+    onConnect: (hostAndPort: string, socket: Duplex, head: Buffer) => Promise<void>,
   ) {
     this.#server.on('connect', ({ url }, socket, head) =>
       url === undefined || this.#origins.has(socket)
@@ -73,8 +73,7 @@ export class Requests {
 
   async #onRequest(request: IncomingMessage, response: ServerResponse): Promise<void> {
     const refusal = await this.#ifAllowed(request, (allowedRequest) => {
-      const registry =
-        allowedRequest.permit.registry && this.parts.registries[allowedRequest.permit.registry];
+      const registry = allowedRequest.permit.registry && this.deps.registries[allowedRequest.permit.registry];
       return registry
         ? registry.serve(allowedRequest, request, response)
         : forward(allowedRequest, request, response);
@@ -113,7 +112,7 @@ export class Requests {
     request: IncomingMessage,
     work: (allowedRequest: AllowedRequest) => Promise<void>,
   ): Promise<Refusal | undefined> {
-    const { session, rules, repositories } = this.parts;
+    const { session, rules, repositories } = this.deps;
     const { method, url: target, headers, socket } = request;
     const url = target && this.#urlOf(target, socket);
     if (!method || !url) return MALFORMED;
@@ -123,7 +122,7 @@ export class Requests {
       socket.readableEnded || (socket.destroyed && socket.errored !== error);
     return session.record({ method, url, isAbandoned }, async (event) => {
       const permit = rules.judge({ url, method, headers, repositories });
-      const allowedRequest = await allowRequest(this.parts, url, permit, event);
+      const allowedRequest = await allowRequest(this.deps, url, permit, event);
       await session.meter.charge(event, 'sentBytes', headBytes(request));
       await work(allowedRequest);
     });

@@ -55,7 +55,7 @@ export class Upstream {
     const headers = {
       host: url.host,
       ...outgoing.headers,
-      ...(isRelayed && (await this.dialer.parts.proxyHeaders())),
+      ...(isRelayed && (await this.dialer.deps.proxyHeaders())),
     };
     const own = via ? ((await via()) as Socket) : beforeSend && (await connect(signal));
     if (own)

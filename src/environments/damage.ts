@@ -1,7 +1,7 @@
 import { setImmediate } from 'node:timers/promises';
 import { writesLost } from '../sandboxes/errors.js';
 import type { Sandbox } from '../sandboxes/provider.js';
-import type { Tools } from '../sandboxes/tool-run.js';
+import type { ToolRunner } from '../sandboxes/tool-run.js';
 import { hasCode } from '../shared/errors.js';
 import { WRITABLE_PATHS } from '../shared/fields.js';
 import { isDoubt, type Outcome } from '../shared/outcome.js';
@@ -89,7 +89,7 @@ export async function salvageIfDamaged(
 ): Promise<void> {
   const { provider, id } = await sandboxOfEnvironment(deps, environment);
   if (!(await provider.hasLostWrites(id))) return;
-  const tools: Tools = (spec) =>
+  const tools: ToolRunner = (spec) =>
     provider.tool(id, {
       ...spec,
       script: `export TAR_OPTIONS=--ignore-failed-read; ${spec.script}`,

@@ -3,7 +3,7 @@ import type { ExecutionRequest } from '../request/request.js';
 import { beginningOf } from '../sandboxes/output/output.js';
 import { limitsWithin } from '../sandboxes/process-spec.js';
 import type { Sandbox } from '../sandboxes/provider.js';
-import type { Tools } from '../sandboxes/tool-run.js';
+import type { ToolRunner } from '../sandboxes/tool-run.js';
 import { fingerprintOf } from '../shared/fingerprint.js';
 import { asJson } from '../shared/json.js';
 import type { Manifest } from '../shared/record.js';
@@ -61,7 +61,7 @@ export async function toolVersionsOf(
 }
 
 /** Returns the SHA-256 of each package manager's lock file in the workspace. */
-export async function lockfilesOf(tools: Tools): Promise<Manifest['lockfiles']> {
+export async function lockfilesOf(tools: ToolRunner): Promise<Manifest['lockfiles']> {
   const script = 'for name do [ ! -f "$name" ] || timeout 10 sha256sum "$name"; done; exit 0';
   const { stdout, finished } = await tools({ script, args: LOCKFILES, overridePermissions: true });
   const found = Array.from((await text(stdout)).matchAll(/^([0-9a-f]{64}) +(\S+)$/gm), ([, hash, name]) => [

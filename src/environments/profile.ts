@@ -15,7 +15,7 @@ interface ProfileContext extends Pick<EnvironmentContext, 'operation' | 'request
   browser: { profileTtl: number };
 }
 
-export interface MountedProfile {
+export interface OpenProfile {
   /**
    * A random id of the stored profile. It changes when the profile is replaced, as by `writ profile import`,
    * but not on `save`. The browser channel reuses a running browser only while this id is the same.
@@ -31,27 +31,27 @@ export interface MountedProfile {
  * Opens the browser profile that the request names, for the user that the request acts for. `writer` is the id of
  * the sandbox that may save the profile. Without a writer, the profile is read-only.
  */
-export async function mountProfile(
+export async function openProfile(
   { request, operation, ledger, secrets, browser }: ProfileContext,
   writer?: string,
-): Promise<MountedProfile | undefined> {
+): Promise<OpenProfile | undefined> {
   const { profile } = request.environment;
   if (!profile) return undefined;
-  const address = { tenant: operation.tenant, user: operation.identity.onBehalfOf, name: profile.name };
+  const profileKey = { tenant: operation.tenant, user: operation.identity.onBehalfOf, name: profile.name };
   const writes = writer !== undefined && !profile.readOnly;
   // A writer locks the profile, and creates it if it is missing. A reader only looks it up.
   const row = await (writes
-    ? ledger.profiles.take(address, writer, timeIn(browser.profileTtl))
-    : ledger.profiles.usable(address));
-  if (!row) throw noSuchProfile(address, 'profile_unavailable');
+    ? ledger.profiles.take(profileKey, writer, timeIn(browser.profileTtl))
+    : ledger.profiles.usable(profileKey));
+  if (!row) throw noSuchProfile(profileKey, 'profile_unavailable');
   const save = async (state: LoginState): Promise<void> => {
     if (jsonBytes(state) > limits.profileBytes)
-      throw new Error(`it holds more than ${formatBytes(limits.profileBytes)}`);
-    await ledger.profiles.save(row, await secrets.sealLogin(address, state));
+      throw new Error(`the login state is larger than ${formatBytes(limits.profileBytes)}`);
+    await ledger.profiles.save(row, await secrets.sealLogin(profileKey, state));
   };
   let opened: LoginState | undefined;
   const read = async (): Promise<LoginState | undefined> => {
-    if (row.sealed) opened ??= await secrets.openLogin(address, row.sealed);
+    if (row.sealed) opened ??= await secrets.openLogin(profileKey, row.sealed);
     return opened;
   };
   return {

@@ -1,6 +1,6 @@
 import { text } from 'node:stream/consumers';
 import type { Mount } from '../sandboxes/sandbox-spec.js';
-import type { Tools } from '../sandboxes/tool-run.js';
+import type { ToolRunner } from '../sandboxes/tool-run.js';
 import { WritError } from '../shared/errors.js';
 import { parentsOf, WORKSPACE } from '../shared/fields.js';
 import { matcherOf, matchesEverything, rootsOf } from '../shared/globs.js';
@@ -23,7 +23,7 @@ function refuse(why: string): WritError {
  * `src/locked.js`.
  */
 export async function readOnlyMountsFor(
-  tools: Tools,
+  tools: ToolRunner,
   globs: string[],
   requester: Requester,
 ): Promise<Mount[]> {
@@ -66,7 +66,7 @@ function mountsAmong(globs: string[], names: string[], links: string[]): Mount[]
   return mounts.map(({ path, writable }) => ({ path: `${WORKSPACE}/${path}`, writable }));
 }
 
-async function listBelow(tools: Tools, roots: string[]): Promise<Record<'names' | 'links', string[]>> {
+async function listBelow(tools: ToolRunner, roots: string[]): Promise<Record<'names' | 'links', string[]>> {
   const args = roots.includes('.') ? ['.'] : roots.map((root) => `./${root}`);
   const { stdout, finished } = await tools({ script: LIST, args, overridePermissions: true });
   const lines = (await text(stdout)).split('\0');

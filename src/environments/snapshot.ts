@@ -6,7 +6,7 @@ import { z } from 'zod';
 import { quote } from '../channels/command-fields.js';
 import { contentOf } from '../sandboxes/content.js';
 import type { SandboxHost } from '../sandboxes/sandbox-host.js';
-import type { Tools } from '../sandboxes/tool-run.js';
+import type { ToolRunner } from '../sandboxes/tool-run.js';
 import { drain, packFiles, RAW, type RawName } from '../sandboxes/transfer.js';
 import type { Artifact } from '../shared/artifact.js';
 import { hasCode, hasErrno, messageOf, WritError } from '../shared/errors.js';
@@ -58,7 +58,7 @@ export interface SnapshotContext {
   artifacts: Artifacts;
   host: Pick<SandboxHost, 'freeBytes'>;
   tenant: string;
-  tools: Tools;
+  tools: ToolRunner;
   /** The folder of the sandbox that the snapshot's paths are relative to. The default is the root. */
   folder?: string;
   diskMb: number;

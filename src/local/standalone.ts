@@ -3,7 +3,7 @@ import { createServer } from 'node:http';
 import { loadConfig } from '../config/config.js';
 import { ensureHome, type Home } from '../config/home.js';
 import { messageOf, WritError } from '../shared/errors.js';
-import type { ServiceRole } from '../workers/parts.js';
+import type { ServiceRole } from '../workers/base-dependencies.js';
 import { runService } from '../workers/service.js';
 import { tryLock } from './lock.js';
 import { gatewayUrlOf, LOOPBACK } from './plan.js';

@@ -63,7 +63,7 @@ export async function openNetwork(
 ): Promise<Network> {
   // The processes of a persistent environment share one proxy port, so a password tells them apart.
   const options = step.request.binding
-    ? { sandbox: await sandboxOf(step), login: step.secrets.derive(`proxy login ${user}`) }
+    ? { sandbox: await sandboxOf(step), proxyPassword: step.secrets.derive(`proxy login ${user}`) }
     : { sandbox };
   return openProxy(step, access, by, { ...options, writes: isOwnAction ? writeGuardOf(step) : undefined });
 }
@@ -90,7 +90,7 @@ async function openProxy(
   step: Step,
   access: NetworkAccess,
   by: EgressEvent['by'],
-  options: Pick<NetworkOptions, 'sandbox' | 'login' | 'traffic' | 'writes'>,
+  options: Pick<NetworkOptions, 'sandbox' | 'proxyPassword' | 'traffic' | 'writes'>,
 ): Promise<Network> {
   const { egress, cancelled, interrupted, progress } = step;
   const progressOptions = { signal: AbortSignal.any([cancelled, interrupted]), progress };

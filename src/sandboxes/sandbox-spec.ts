@@ -1,6 +1,6 @@
 import type { Budget } from '../request/environment.js';
 import type { Manifest } from '../shared/record.js';
-import type { Tools } from './tool-run.js';
+import type { ToolRunner } from './tool-run.js';
 
 /** The user id that a workload has inside its sandbox. */
 export const SANDBOX_UID = 1000;
@@ -24,7 +24,7 @@ export interface Base {
   /** The cache key: two bases with the same name must have the same files. */
   name: string;
   /** Writes the files into a workspace and a home folder, by running scripts such as `tar` in a sandbox. */
-  fill(tools: Tools): Promise<void>;
+  fill(tools: ToolRunner): Promise<void>;
 }
 
 /** A path inside the sandbox, and whether a workload may write there. */

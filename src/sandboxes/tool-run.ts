@@ -25,7 +25,7 @@ export interface ToolRun {
 }
 
 /** Runs Writ's helper scripts in one sandbox. */
-export type Tools = (spec: ToolSpec) => Promise<ToolRun>;
+export type ToolRunner = (spec: ToolSpec) => Promise<ToolRun>;
 
 /**
  * Pipes a script's input to it, and returns the promise for `ToolRun.finished`. If both the input stream and

@@ -15,7 +15,7 @@ export interface OpenLedger {
 
 const movedFile = (home: Home): string => `${home.ledger}.moved`;
 
-async function claim(home: Home, database: Database, ledger: Ledger): Promise<OpenLedger> {
+async function withInstallationId(home: Home, database: Database, ledger: Ledger): Promise<OpenLedger> {
   return {
     database,
     ledger,
@@ -23,9 +23,9 @@ async function claim(home: Home, database: Database, ledger: Ledger): Promise<Op
   };
 }
 
-async function openOwn(home: Home): Promise<OpenLedger> {
+async function openSqliteLedger(home: Home): Promise<OpenLedger> {
   const database = openSqlite(home.ledger);
-  return claim(home, database, await openLedger(database));
+  return withInstallationId(home, database, await openLedger(database));
 }
 
 /**
@@ -42,22 +42,22 @@ export async function openConfiguredLedger(
       'invalid_config',
       `This home's ledger was moved to PostgreSQL. Set ledger.postgres again, or use a new WRIT_HOME.`,
     );
-  if (!postgres) return openOwn(home);
+  if (!postgres) return openSqliteLedger(home);
   const { openPostgres, PostgresBroadcast } = await import('../stores/ledger/database/postgres.js');
   const database = openPostgres(postgres, connections);
   const ledger = await openLedger(database, new PostgresBroadcast(postgres));
-  if (existsSync(home.ledger)) await moveIn(home, database, ledger);
-  return claim(home, database, ledger);
+  if (existsSync(home.ledger)) await moveToPostgres(home, database, ledger);
+  return withInstallationId(home, database, ledger);
 }
 
-async function moveIn(home: Home, database: Database, { settings }: Ledger): Promise<void> {
-  const own = await openOwn(home);
+async function moveToPostgres(home: Home, database: Database, { settings }: Ledger): Promise<void> {
+  const sqlite = await openSqliteLedger(home);
   // PostgreSQL already has this installation's id if an earlier move was interrupted just before the rename.
   const isMoved =
-    (await copyLedger(own.database, database)) ||
-    (await settings.get('installationId')) === own.installationId;
-  await checkpointSqlite(own.database);
-  await own.ledger.close();
+    (await copyLedger(sqlite.database, database)) ||
+    (await settings.get('installationId')) === sqlite.installationId;
+  await checkpointSqlite(sqlite.database);
+  await sqlite.ledger.close();
   if (isMoved) return renameSync(home.ledger, movedFile(home));
   throw new WritError(
     'state_incompatible',

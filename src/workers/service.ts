@@ -3,8 +3,8 @@ import { StepRunner } from '../activities/step-runner.js';
 import { Engine } from '../gateway/engine.js';
 import type { ControlDependencies } from '../operation/dependencies.js';
 import { type Fault, noFaults } from '../shared/faults.js';
+import { type BaseOptions, openBaseDependencies } from './base-dependencies.js';
 import { openLog } from './log.js';
-import { openParts, type PartsOptions } from './parts.js';
 import { startControl } from './roles/control-role.js';
 import { startGateway } from './roles/gateway-role.js';
 import { startHost } from './roles/host-role.js';
@@ -15,7 +15,7 @@ import { connectTemporal } from './temporal-connection.js';
 
 const SHUTDOWN_WITHIN_MS = 6000;
 
-export interface ServiceOptions extends Omit<PartsOptions, 'fault'> {
+export interface ServiceOptions extends Omit<BaseOptions, 'fault'> {
   temporalAddress: string;
   temporalWithinMs: number;
   /** Resolves once Temporal is listening. */
@@ -41,7 +41,7 @@ async function serve(options: ServiceOptions, log: RoleContext['log']): Promise<
   // For tests and drills: a module whose default export is called at each fault point.
   const { WRIT_FAULTS } = process.env;
   const fault: Fault = WRIT_FAULTS ? (await import(WRIT_FAULTS)).default : noFaults;
-  const parts = await openParts({ ...options, fault });
+  const base = await openBaseDependencies({ ...options, fault });
   await options.temporalListens?.();
   const temporal = await connectTemporal(
     options.temporalAddress,
@@ -52,9 +52,9 @@ async function serve(options: ServiceOptions, log: RoleContext['log']): Promise<
   const engine = new Engine(temporal.client);
   const shuttingDown = new AbortController();
   setMaxListeners(0, shuttingDown.signal);
-  const telemetry = await openTelemetry(parts.ledger, config.telemetry, log);
+  const telemetry = await openTelemetry(base.ledger, config.telemetry, log);
   const deps: RoleContext['deps'] = {
-    ...parts,
+    ...base,
     telemetry,
     wakeTimer: (environment) => engine.wakeTimer(environment),
     wakeReconciliation: (operation) => engine.reconcile(operation),

@@ -40,7 +40,7 @@ export const longRunning: ActivityOptions = {
 const abandonable = { ...longRunning, cancellationType: ActivityCancellationType.TRY_CANCEL };
 
 /** Local activities run in the workflow's own worker, which saves about 20 ms over a regular activity. */
-export const local = proxyLocalActivities<
+export const localActivities = proxyLocalActivities<
   Omit<ControlActivities, 'awaitOutcome' | 'adoptOrphans' | 'applyRetention'> & LocalHostActivities
 >({ startToCloseTimeout: '1m', retry });
 

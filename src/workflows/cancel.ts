@@ -1,6 +1,6 @@
 import { CancellationScope, defineSignal, setHandler, Trigger } from '@temporalio/workflow';
 import { CANCEL_SIGNAL } from '../shared/temporal-names.js';
-import { killActivities, local } from './activities.js';
+import { killActivities, localActivities } from './activities.js';
 import type { RunningOperation } from './on-host.js';
 import { markHostStale, untilMoved } from './placement.js';
 
@@ -42,7 +42,7 @@ export function onCancel(cancel: Cancel, operation: RunningOperation, afterwards
   void CancellationScope.nonCancellable(async () => {
     await cancel.requested;
     avoidLocalSteps();
-    await local.requestCancel(operation.key);
+    await localActivities.requestCancel(operation.key);
     await kill(operation);
     await afterwards();
   });
@@ -54,7 +54,7 @@ export function onCancel(cancel: Cancel, operation: RunningOperation, afterwards
  * work from beginning.
  */
 async function kill({ key, host: knownHost }: RunningOperation): Promise<void> {
-  const host = knownHost || (await local.locate(key)).host;
+  const host = knownHost || (await localActivities.locate(key)).host;
   if (!host) return markHostStale();
   await untilMoved(() => killActivities(host).stop(key));
 }

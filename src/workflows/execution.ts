@@ -1,6 +1,6 @@
 import { workflowInfo } from '@temporalio/workflow';
 import type { Observation } from '../shared/observation.js';
-import { awaitOutcome, local } from './activities.js';
+import { awaitOutcome, localActivities } from './activities.js';
 import { onCancel, withCancel } from './cancel.js';
 import { handOverToReconciliation } from './hand-over.js';
 import { setLabels, setStatusLabel } from './labels.js';
@@ -12,7 +12,7 @@ import { execute, persist, prepare, release, settle, verify } from './steps.js';
 export function execution(input: unknown): Promise<Observation> {
   listenForMoves();
   return withCancel(async (cancel) => {
-    const admission = await local.admit(input, workflowInfo().workflowId);
+    const admission = await localActivities.admit(input, workflowInfo().workflowId);
     if (admission.labels) setLabels(admission.labels);
     if (admission.role === 'answered') return admission.observation;
 

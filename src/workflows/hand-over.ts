@@ -5,7 +5,7 @@ import {
   RECONCILIATION_WORKFLOW,
   reconciliationId,
 } from '../shared/temporal-names.js';
-import { labelsOfDoubt } from './labels.js';
+import { labelsForReconciliation } from './labels.js';
 
 /**
  * Starts or wakes the operation's `reconciliation` workflow, which finds out whether a write in doubt
@@ -17,7 +17,7 @@ export async function handOverToReconciliation({ key, host }: OperationReference
     workflowId,
     args: [{ key, host }],
     parentClosePolicy: ParentClosePolicy.ABANDON,
-    typedSearchAttributes: labelsOfDoubt(),
+    typedSearchAttributes: labelsForReconciliation(),
   })
     // The start fails if the workflow is open already, and then it only needs waking.
     .catch(() => getExternalWorkflowHandle(workflowId).signal(LOOK_SIGNAL))

@@ -22,7 +22,7 @@ export function setStatusLabel(observation: Observation): Observation {
 }
 
 /** This workflow's labels with the status `unknown`, for the reconciliation that it starts. */
-export function labelsOfDoubt(): SearchAttributePair[] {
+export function labelsForReconciliation(): SearchAttributePair[] {
   return workflowInfo()
     .typedSearchAttributes.getAll()
     .filter(({ key }) => key.name.startsWith('Writ'))

@@ -1,7 +1,7 @@
 import { ActivityFailure, ApplicationFailure } from '@temporalio/workflow';
 import type { HostStep, Remaining } from '../activities/index.js';
 import { MOVED_SIGNAL, type OperationReference } from '../shared/temporal-names.js';
-import { hostActivities, isTimeout, local } from './activities.js';
+import { hostActivities, isTimeout, localActivities } from './activities.js';
 import { awaitMove, markHostStale, takeHostStale, untilMoved } from './placement.js';
 
 /** The state that a workflow keeps about its operation. Everything else is in the ledger. */
@@ -22,7 +22,7 @@ export async function runOnHost(step: HostStep, operation: RunningOperation): Pr
   let queueChecks = 0;
   for (;;) {
     if (takeHostStale() || !operation.host) {
-      const { host, remaining } = await local.locate(key);
+      const { host, remaining } = await localActivities.locate(key);
       operation.host = host;
       if (remaining) return remaining;
       if (!host) await awaitMove(Math.min(60_000 * 2 ** queueChecks++, 300_000));
@@ -31,8 +31,8 @@ export async function runOnHost(step: HostStep, operation: RunningOperation): Pr
     const { host } = operation;
     // Try the step as a local activity first. If it is slow or fails, it continues as a regular activity
     // below, and the ledger keeps it from starting anything twice.
-    const quick = host === operation.localHost ? await local[step](key) : undefined;
-    if (quick) return quick;
+    const localResult = host === operation.localHost ? await localActivities[step](key) : undefined;
+    if (localResult) return localResult;
     // Double the timeout each time, so that the workflow's history stays short while a host is down for days.
     const activities = hostActivities(host, Math.min(15_000 * 2 ** timeouts, 3_600_000));
     try {
@@ -41,7 +41,7 @@ export async function runOnHost(step: HostStep, operation: RunningOperation): Pr
     } catch (error) {
       if (!isTimeout(error) && !isMoved(error)) throw error;
       // Report the host as away on the second timeout. The first may only mean that Temporal itself was down.
-      if (isTimeout(error) && timeouts++ === 1) await local.reportHostAway(key);
+      if (isTimeout(error) && timeouts++ === 1) await localActivities.reportHostAway(key);
       markHostStale();
     }
   }

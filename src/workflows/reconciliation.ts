@@ -11,7 +11,7 @@ import {
 } from '@temporalio/workflow';
 import type { Observation } from '../shared/observation.js';
 import { LOOK_SIGNAL, type OperationReference, RESOLVE_UPDATE } from '../shared/temporal-names.js';
-import { awaitOutcome, local } from './activities.js';
+import { awaitOutcome, localActivities } from './activities.js';
 import { onCancel, withCancel } from './cancel.js';
 import { runSteps } from './execution.js';
 import { setStatusLabel } from './labels.js';
@@ -37,7 +37,7 @@ export function reconciliation(reference: OperationReference): Promise<Observati
     setHandler(defineSignal(LOOK_SIGNAL), wake);
     setHandler(defineUpdate<Observation, [unknown]>(RESOLVE_UPDATE), (resolution) =>
       CancellationScope.nonCancellable(async () => {
-        const refusal = await local.resolve(operation.key, resolution);
+        const refusal = await localActivities.resolve(operation.key, resolution);
         if (refusal) throw ApplicationFailure.nonRetryable(refusal.message, refusal.code);
         wake();
         return awaitOutcome(operation.key);

@@ -1,6 +1,6 @@
 import type { HostStep } from '../activities/index.js';
 import type { Observation } from '../shared/observation.js';
-import { local } from './activities.js';
+import { localActivities } from './activities.js';
 import { type RunningOperation, runOnHost } from './on-host.js';
 
 type Step = (operation: RunningOperation) => Promise<void>;
@@ -40,7 +40,7 @@ export const verify = ifNeeded('verify');
  * resolution has just left more steps to run.
  */
 export const settle = async ({ key, remaining }: RunningOperation): Promise<Observation | undefined> =>
-  remaining?.reconcile ? undefined : local.settle(key);
+  remaining?.reconcile ? undefined : localActivities.settle(key);
 
 /** Destroys the sandbox. The ledger allows this only after `persist` and `settle`. */
 export const release = always('release');

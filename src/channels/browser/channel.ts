@@ -1,5 +1,5 @@
 import { Traffic } from '../../egress/traffic.js';
-import type { MountedProfile } from '../../environments/profile.js';
+import type { OpenProfile } from '../../environments/profile.js';
 import { sidecarOf } from '../../sandboxes/provider.js';
 import { logFailure } from '../../shared/background-failure.js';
 import { type Failure, hasCode, messageOf, WritError } from '../../shared/errors.js';
@@ -48,12 +48,12 @@ export const channel = defineChannel<typeof browser, 'browser' | 'sessions'>(bro
  */
 async function open(
   context: SandboxContext<'browser'>,
-): Promise<{ session: Session; profile?: MountedProfile }> {
+): Promise<{ session: Session; profile?: OpenProfile }> {
   const { sandbox, output, cancelled, interrupted } = context;
   try {
     // A probe (the only attempt without `output`) opens the profile read-only.
     const writer = output ? sandbox.id : undefined;
-    const profile = await context.browser.mountProfile(writer);
+    const profile = await context.browser.openProfile(writer);
     const signal = timeLimit(START_WITHIN_MS, cancelled, interrupted);
     return { profile, session: await Session.open(context, profile, signal) };
   } catch (error) {
@@ -152,7 +152,7 @@ function conclude(
  * Saves the login profile. A failure only returns text for the summary, because the action has had its
  * effect.
  */
-async function saveProfile(session: Session, profile?: MountedProfile): Promise<string | undefined> {
+async function saveProfile(session: Session, profile?: OpenProfile): Promise<string | undefined> {
   if (!profile?.save) return undefined;
   try {
     await profile.save(await session.loginState(await profile.read()));

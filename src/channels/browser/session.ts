@@ -1,5 +1,5 @@
 import type { Browser, BrowserContext, CDPSession, Dialog, Page } from 'playwright-core';
-import type { MountedProfile } from '../../environments/profile.js';
+import type { OpenProfile } from '../../environments/profile.js';
 import { runningSessionProcesses, type SessionProcess } from '../../environments/session-processes.js';
 import { type Sandbox, sidecarOf } from '../../sandboxes/provider.js';
 import { logFailure } from '../../shared/background-failure.js';
@@ -52,7 +52,7 @@ export class Session {
    */
   static async open(
     context: SandboxContext<'browser'>,
-    profile: MountedProfile | undefined,
+    profile: OpenProfile | undefined,
     signal: AbortSignal,
   ): Promise<Session> {
     const { browser, sandbox, attempt } = context;

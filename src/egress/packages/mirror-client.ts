@@ -6,14 +6,14 @@ const MAX_REDIRECTS = 5;
 const SILENT_FOR_MS = 60_000;
 
 /** A workload's request for a package. `clientGone` aborts when the workload disconnects. */
-export type Fetch = AllowedRequest & { clientGone: AbortSignal };
+export type PackageFetch = AllowedRequest & { clientGone: AbortSignal };
 
 /**
  * Fetches a package's index or file, following redirects, and returns undefined for a 404. An index may point
  * anywhere, so only the mirror's own origin gets the credentials or may have a private address.
  */
 export async function getFromMirror(
-  { upstream, broker, clientGone }: Fetch,
+  { upstream, broker, clientGone }: PackageFetch,
   settings: Credentials & { mirror: URL },
   start: URL,
   headers: Record<string, string>,

@@ -11,14 +11,14 @@ import { readWhole } from '../upstream.js';
 import type { PackageCache } from './cache.js';
 import type { Ecosystem, Index, PackageRequest, Release } from './ecosystem.js';
 import { lookAlikeOf } from './look-alike.js';
-import { type Fetch, getFromMirror } from './mirror-client.js';
+import { getFromMirror, type PackageFetch } from './mirror-client.js';
 import { violationOf } from './package-rules.js';
 
 /** Bounds memory use, since an index is parsed as a whole. */
 const INDEXES_AT_ONCE = 8;
 const RELEASES_KEPT = 100_000;
 
-export interface RegistryParts extends Omit<RegistrySettings, 'mirror'> {
+export interface RegistryDependencies extends Omit<RegistrySettings, 'mirror'> {
   mirror: URL;
   /** Whether the request allows install scripts. */
   scripts: boolean;
@@ -45,7 +45,7 @@ export class Registry {
 
   constructor(
     private readonly ecosystem: Ecosystem,
-    private readonly parts: RegistryParts,
+    private readonly deps: RegistryDependencies,
   ) {}
 
   async serve(
@@ -54,7 +54,7 @@ export class Registry {
     response: ServerResponse,
   ): Promise<void> {
     const { session, event, url } = allowedRequest;
-    const requested = this.ecosystem.parse(url, this.parts.mirror);
+    const requested = this.ecosystem.parse(url, this.deps.mirror);
     const fetch = { ...allowedRequest, clientGone: abortOnDisconnect(response) };
     const reply = requested && (await this.#reply(fetch, requested, request.headers.accept));
     event.status = reply ? 200 : 404;
@@ -70,15 +70,15 @@ export class Registry {
   }
 
   async #reply(
-    allowedRequest: Fetch,
+    allowedRequest: PackageFetch,
     requested: PackageRequest,
     accept?: string,
   ): Promise<Reply | undefined> {
     const { name, file } = requested;
-    const violation = violationOf(this.ecosystem, this.parts, name);
+    const violation = violationOf(this.ecosystem, this.deps, name);
     if (violation) throw violation;
     // A name that the operator has listed exactly is not a typo.
-    const isListed = this.parts.allow?.some((pattern) => this.ecosystem.normalise(pattern.name) === name);
+    const isListed = this.deps.allow?.some((pattern) => this.ecosystem.normalise(pattern.name) === name);
     const likely = isListed ? undefined : await lookAlikeOf(this.ecosystem, name);
     if (likely)
       this.#warn(
@@ -90,7 +90,7 @@ export class Registry {
   }
 
   async #page(
-    allowedRequest: Fetch,
+    allowedRequest: PackageFetch,
     requested: PackageRequest,
     needsAll: boolean,
   ): Promise<Reply | undefined> {
@@ -98,7 +98,7 @@ export class Registry {
     if (!index) return undefined;
     const judged = index.releases.map((release) => ({
       release,
-      violation: violationOf(this.ecosystem, this.parts, requested.name, release),
+      violation: violationOf(this.ecosystem, this.deps, requested.name, release),
     }));
     const kept = judged.flatMap(({ release, violation }) => (violation ? [] : release));
     // A version counts as withheld only if all of its files are. For example, a version with an allowed wheel
@@ -114,7 +114,7 @@ export class Registry {
         `${countOf(count, 'version')} of ${requested.name} withheld. ${newest.message}`,
       );
     }
-    const page = index.render(kept, requested, this.parts.mirror);
+    const page = index.render(kept, requested, this.deps.mirror);
     if (!page) return undefined;
     const rendered = Buffer.from(page.text);
     const bytes = allowedRequest.session.known.mask(rendered);
@@ -122,8 +122,8 @@ export class Registry {
     return { type: page.type, bytes: bytes.length, content: Readable.from([bytes]) };
   }
 
-  async #file(allowedRequest: Fetch, name: string, file: string): Promise<Reply | undefined> {
-    const { ecosystem, parts } = this;
+  async #file(allowedRequest: PackageFetch, name: string, file: string): Promise<Reply | undefined> {
+    const { ecosystem, deps } = this;
     const { session, event } = allowedRequest;
     // A client with a lock file asks for the file without reading the index. Fetch the index then, since the
     // rules need the release's metadata.
@@ -132,25 +132,21 @@ export class Registry {
       (await this.#limitIndexes(() => this.#index(allowedRequest, name, false)))?.releases;
     const release = releases?.find((one) => one.file === file);
     if (!release) return undefined;
-    const violation = violationOf(ecosystem, parts, name, release);
+    const violation = violationOf(ecosystem, deps, name, release);
     if (violation) throw violation;
 
-    const { handle, bytes, hashes, cached } = await parts.cache.get(
-      parts.tenant,
-      release,
-      async function* () {
-        const { answer } = (await getFromMirror(allowedRequest, parts, new URL(release.url), {})) ?? {};
-        if (!answer) throw new Error(`The mirror lists ${file}, but does not have it`);
-        for await (const chunk of answer) {
-          await session.meter.charge(event, 'receivedBytes', chunk.length);
-          yield chunk;
-        }
-      },
-    );
+    const { handle, bytes, hashes, cached } = await deps.cache.get(deps.tenant, release, async function* () {
+      const { answer } = (await getFromMirror(allowedRequest, deps, new URL(release.url), {})) ?? {};
+      if (!answer) throw new Error(`The mirror lists ${file}, but does not have it`);
+      for await (const chunk of answer) {
+        await session.meter.charge(event, 'receivedBytes', chunk.length);
+        yield chunk;
+      }
+    });
     const { version, runsScripts } = release;
     event.package = { registry: ecosystem.name, name, version, file, hashes, cached };
-    if (runsScripts && parts.scripts) event.rule = `${ecosystem.name}:scripts`;
-    if (runsScripts && !parts.scripts) {
+    if (runsScripts && deps.scripts) event.rule = `${ecosystem.name}:scripts`;
+    if (runsScripts && !deps.scripts) {
       this.#warn(
         allowedRequest,
         `${name}@${version} has install scripts, which are off by default. To run them, allow "${ecosystem.name}:scripts".`,
@@ -164,13 +160,13 @@ export class Registry {
     };
   }
 
-  async #index(allowedRequest: Fetch, name: string, needsAll: boolean): Promise<Index | undefined> {
-    const { ecosystem, parts } = this;
+  async #index(allowedRequest: PackageFetch, name: string, needsAll: boolean): Promise<Index | undefined> {
+    const { ecosystem, deps } = this;
     const headers = {
-      accept: ecosystem.accept(needsAll || parts.minimumAgeMs > 0),
+      accept: ecosystem.accept(needsAll || deps.minimumAgeMs > 0),
       'accept-encoding': 'gzip',
     };
-    const found = await getFromMirror(allowedRequest, parts, ecosystem.indexUrl(name, parts.mirror), headers);
+    const found = await getFromMirror(allowedRequest, deps, ecosystem.indexUrl(name, deps.mirror), headers);
     if (!found) return undefined;
     const type = found.answer.headers['content-type'];
     const text = decodeBody(await readWhole(found.answer, limits.packageIndexBytes), type);

@@ -9,7 +9,7 @@ import { DEFAULT_NAMESPACE } from '../../shared/temporal-names.js';
 import { blobStoreProbe } from '../../stores/artifacts/probe.js';
 import { openSqlite } from '../../stores/ledger/database/sqlite.js';
 import type { Database } from '../../stores/ledger/database/tables.js';
-import { openBlobStore } from '../../workers/parts.js';
+import { openBlobStore } from '../../workers/base-dependencies.js';
 import { stackStatus } from '../status.js';
 import type { Finding } from './finding.js';
 

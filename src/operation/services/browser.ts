@@ -1,5 +1,5 @@
 import type { BrowserServices } from '../../channels/services.js';
-import { mountProfile } from '../../environments/profile.js';
+import { openProfile } from '../../environments/profile.js';
 import { networkAccessOf } from '../../request/network-access.js';
 import type { EgressEvent } from '../../shared/network/events.js';
 import { valueAmong } from '../../stores/secrets.js';
@@ -17,7 +17,7 @@ export function browserServices(step: Step, by: EgressEvent['by']): BrowserServi
       const imageRef = spec.imageRef ?? (operation.provider === 'docker' ? browser.image : undefined);
       await provider.create(id, { ...spec, imageRef }, { signal, progress });
     },
-    mountProfile: (writer) => mountProfile(step, writer),
+    openProfile: (writer) => openProfile(step, writer),
     openNetwork: (sidecar, traffic) => openBrowserNetwork(step, sidecar, by, traffic),
     mayLogIn(origin, secretName) {
       const allowed = networkAccessOf(request.environment.network, egress.settings.targets)?.targets ?? [];

@@ -4,7 +4,7 @@ import { environmentFor } from '../../environments/admission.js';
 import { startDisplay } from '../../environments/display.js';
 import { lockfilesOf, manifestFor, toolVersionsOf } from '../../environments/manifest.js';
 import { claimEnvironment, readOnlyGlobsOf } from '../../environments/opening.js';
-import { mountProfile } from '../../environments/profile.js';
+import { openProfile } from '../../environments/profile.js';
 import { readOnlyMountsFor } from '../../environments/read-only.js';
 import { snapshotContextOf } from '../../environments/saving.js';
 import { baseOf, restoreSeeds, seedsOf } from '../../environments/seeds.js';
@@ -53,7 +53,7 @@ async function provision(step: Step, signal: AbortSignal): Promise<Manifest> {
   const { provider, id } = sandbox;
   const snapshots = snapshotContextOf(step, operation.tenant, sandbox, request.resourceBudget.diskMb);
   const origin = request.binding ? await claimEnvironment(step, request.binding) : workspace.snapshot;
-  await mountProfile(step, id);
+  await openProfile(step, id);
   const seeds = await seedsOf(step, origin);
   // No action has run yet, so it is safe to destroy what an earlier try left.
   await provider.destroy(id);

@@ -56,11 +56,16 @@ export function findCgroupParent(proc = '/proc/self'): Cgroup | undefined {
     return root && mountPoint && own?.startsWith(root) ? join(mountPoint, own.slice(root.length)) : undefined;
   };
   const unified = locate('');
-  return usableOf(1, locate) ?? (unified ? unlessRefused(() => enableControllers(unified)) : undefined);
+  return (
+    usableControllers(1, locate) ?? (unified ? unlessRefused(() => enableControllers(unified)) : undefined)
+  );
 }
 
 /** Tries each controller separately, and keeps those that work, so that a missing one does not disable the others. */
-function usableOf(version: 1 | 2, locate: (controller: string) => string | undefined): Cgroup | undefined {
+function usableControllers(
+  version: 1 | 2,
+  locate: (controller: string) => string | undefined,
+): Cgroup | undefined {
   const parent: Cgroup = { version };
   for (const controller of [...CONTROLLERS, 'cpuacct'] as const) {
     const folder = locate(controller);
@@ -98,7 +103,7 @@ function enableControllers(own: string): Cgroup | undefined {
     unlessRefused(() => writeFileSync(join(parent, 'cgroup.subtree_control'), `+${controller}`));
   const enabled = readFileSync(join(parent, 'cgroup.subtree_control'), 'utf8').split(/\s/);
   // Every group counts its CPU time, whichever controllers it has.
-  return usableOf(2, (name) => (name === 'cpuacct' || enabled.includes(name) ? parent : undefined));
+  return usableControllers(2, (name) => (name === 'cpuacct' || enabled.includes(name) ? parent : undefined));
 }
 
 /**

@@ -50,20 +50,20 @@ import {
 } from './host.js';
 import {
   cgroupFor,
+  cpuPinningPrefix,
   filterOptions,
   type Limits,
   OWN_PROCESSES,
-  pinning,
   planLimits,
   rlimits,
 } from './limit-plan.js';
-import { currentBootId, liveInit, readProcessEnd, readStaging, type Staging } from './process-report.js';
+import { currentBootId, liveInitPid, readProcessEnd, readStaging, type Staging } from './process-report.js';
 import { assertTerminals } from './programs.js';
 import { SANDBOX_ROOT } from './root-view.js';
 import { seccompFilter } from './seccomp.js';
 import { dialInSandbox, listenInSandbox } from './sockets.js';
 import { UTILITIES } from './toolchains.js';
-import { announceEof, commandOf, membersOf, resizeTerminal } from './tree.js';
+import { announceEof, commandOf, processesOf, resizeTerminal } from './tree.js';
 
 const SUPERVISE_SCRIPT = fileURLToPath(new URL('./supervise.sh', import.meta.url));
 /** ext4 refuses a write while up to this much still shows as free. */
@@ -230,7 +230,7 @@ export class BubblewrapDriver extends SupervisedDriver implements SandboxDriver 
     return {
       argv: joinArgv(
         ['/bin/sh', SUPERVISE_SCRIPT, folder.marker],
-        pinning(limits, host.cores),
+        cpuPinningPrefix(limits, host.cores),
         enterSandbox(host, holderPid),
         ['--ro-bind', `${HOLDER_INPUTS}/${name}`, INPUTS, '--json-status-fd', '3'],
         this.workspaceMountsOf(id).flatMap(({ path, writable }) => [
@@ -257,7 +257,7 @@ export class BubblewrapDriver extends SupervisedDriver implements SandboxDriver 
   }
 
   async killTree(id: string, name: string): Promise<boolean> {
-    const init = liveInit(this.processFolder(id, name));
+    const init = liveInitPid(this.processFolder(id, name));
     return !(init && signalProcess(init, 'SIGKILL'));
   }
 
@@ -274,17 +274,17 @@ export class BubblewrapDriver extends SupervisedDriver implements SandboxDriver 
   }
 
   async programExitCode(id: string, name: string): Promise<number | undefined> {
-    const init = liveInit(this.processFolder(id, name));
+    const init = liveInitPid(this.processFolder(id, name));
     const command = init && commandOf(init);
     return command ? exitCodeIn(command) : undefined;
   }
 
   async listCommands(id: string, name: string): Promise<string[]> {
-    return membersOf(this.processFolder(id, name)).map(({ command }) => command);
+    return processesOf(this.processFolder(id, name)).map(({ command }) => command);
   }
 
   async signal(id: string, name: string, signal: SignalName): Promise<void> {
-    for (const { pid, command } of membersOf(this.processFolder(id, name)))
+    for (const { pid, command } of processesOf(this.processFolder(id, name)))
       if (!isOwnCommand(command)) signalProcess(pid, signal);
   }
 

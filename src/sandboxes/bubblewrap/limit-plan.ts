@@ -58,7 +58,7 @@ export function filterOptions({ cpu, diskMb }: Limits): FilterOptions {
  * The command prefix that pins a process to cores, if that is the CPU limit. It runs before the sandbox is
  * entered.
  */
-export function pinning({ cpu }: Limits, cores: number[]): string[] {
+export function cpuPinningPrefix({ cpu }: Limits, cores: number[]): string[] {
   if (cpu.enforcedBy !== 'affinity') return [];
   const first = randomInt(cores.length);
   return ['taskset', '--cpu-list', [...cores, ...cores].slice(first, first + cpu.value).join(',')];

@@ -26,7 +26,7 @@ export function readStaging(folder: ProcessFolder): Staging | undefined {
  * The host pid of the process that is PID 1 in the workload's namespace. Undefined before it starts, and once
  * every process in that namespace has ended.
  */
-export function liveInit(folder: ProcessFolder): number | undefined {
+export function liveInitPid(folder: ProcessFolder): number | undefined {
   const status = readIfExists(folder.file('status'));
   if (!status) return undefined;
   const pid = reportedPid(status);

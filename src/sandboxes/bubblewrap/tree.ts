@@ -6,7 +6,7 @@ import { hasErrno } from '../../shared/errors.js';
 import { poll } from '../../shared/poll.js';
 import { readIfExists } from '../../stores/private-file.js';
 import type { ProcessFolder } from '../supervised/process-folder.js';
-import { liveInit } from './process-report.js';
+import { liveInitPid } from './process-report.js';
 import { UTILITIES } from './toolchains.js';
 
 /** A process's command line. Undefined once the process is gone, and empty for a zombie. */
@@ -23,8 +23,8 @@ function namespaceOf(pid: number | string): string | undefined {
 }
 
 /** Lists a sandboxed process and all its descendants, with their pids on the host. */
-export function membersOf(folder: ProcessFolder): { pid: number; command: string }[] {
-  const init = liveInit(folder);
+export function processesOf(folder: ProcessFolder): { pid: number; command: string }[] {
+  const init = liveInitPid(folder);
   const namespace = init && namespaceOf(init);
   if (!namespace) return [];
   return readdirSync('/proc')
@@ -41,7 +41,7 @@ export function membersOf(folder: ProcessFolder): { pid: number; command: string
  * that it cannot change.
  */
 export async function resizeTerminal(folder: ProcessFolder, { rows, columns }: TerminalSize): Promise<void> {
-  const init = liveInit(folder);
+  const init = liveInitPid(folder);
   if (!init) return;
   const args = ['-F', `/proc/${init}/root/dev/pts/0`, 'rows', String(rows), 'cols', String(columns)];
   await promisify(execFile)('stty', args, { env: { PATH: UTILITIES } });

@@ -38,7 +38,7 @@ import { digestOf, ensureImage } from './images.js';
 import { type DockerSettings, type Engine, inspectEngine, noAnswer } from './inspect-engine.js';
 import { startRelay } from './relay.js';
 import type { SupervisorOptions } from './supervisor.js';
-import { dialThrough, membersOf } from './tree.js';
+import { dialThrough, processesOf } from './tree.js';
 
 const SUPERVISOR = createRequire(import.meta.url).resolve('#docker-supervisor');
 
@@ -193,7 +193,7 @@ export class DockerDriver extends SupervisedDriver implements SandboxDriver {
   }
 
   async listCommands(id: string, name: string): Promise<string[]> {
-    return (await membersOf(await this.#container(id, name))).map(({ command }) => command);
+    return (await processesOf(await this.#container(id, name))).map(({ command }) => command);
   }
 
   async signal(id: string, name: string, signal: SignalName): Promise<void> {

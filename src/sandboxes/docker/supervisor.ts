@@ -31,7 +31,7 @@ import type { ProcessEnd, StopReason } from '../process-state.js';
 import { ProcessFolder } from '../supervised/process-folder.js';
 import { ProcessInput } from '../supervised/process-input.js';
 import { attach, connect, demultiplex, execute, tolerate } from './engine.js';
-import { membersOf } from './tree.js';
+import { processesOf } from './tree.js';
 
 const CHECK_EVERY_MS = 200;
 const WRITE_AGAIN_MS = 1000;
@@ -154,7 +154,7 @@ let hasProgramExited = false;
 async function recordProgramExit(): Promise<void> {
   if (!options.lingers || hasProgramExited) return;
   const { State } = await container.inspect();
-  const init = (await membersOf(container)).find(({ pid }) => pid === State.Pid);
+  const init = (await processesOf(container)).find(({ pid }) => pid === State.Pid);
   const exitCode = init && exitCodeIn(init.command);
   if (exitCode === undefined) return;
   hasProgramExited = true;

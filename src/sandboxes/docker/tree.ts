@@ -5,7 +5,7 @@ import { connectionRefused } from '../errors.js';
 import { execute, tolerate } from './engine.js';
 
 /** The processes of a container, with their pids on the engine's machine. Empty unless the container is running. */
-export async function membersOf(container: Docker.Container): Promise<{ pid: number; command: string }[]> {
+export async function processesOf(container: Docker.Container): Promise<{ pid: number; command: string }[]> {
   const listing: { Titles: string[]; Processes: string[][] | null } | undefined = await container
     .top()
     .catch(tolerate(404, 409, 500));

@@ -2,14 +2,14 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import type { Logger } from 'pino';
 import type { Engine } from '../../gateway/engine.js';
 import type { Dependencies } from '../../operation/dependencies.js';
-import type { Parts, PartsOptions } from '../parts.js';
+import type { BaseDependencies, BaseOptions } from '../base-dependencies.js';
 import type { Temporal } from '../temporal-connection.js';
 
 const PAUSE_AFTER_FAILURE_MS = 1000;
 
 /** The services and settings that a process's roles (gateway, control and host) share. */
-export interface RoleContext extends PartsOptions {
-  deps: Parts & Dependencies;
+export interface RoleContext extends BaseOptions {
+  deps: BaseDependencies & Dependencies;
   temporal: Temporal;
   engine: Engine;
   log: Logger;

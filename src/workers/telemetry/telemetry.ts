@@ -34,21 +34,21 @@ export async function openTelemetry(
   log: Logger,
 ): Promise<Telemetry & { flush(): Promise<void> }> {
   const tracer = traces && (await import('./traces.js')).openTracer(traces, log);
-  const about = (key: string, tell: (operation: Operation) => unknown): void =>
+  const withOperation = (key: string, report: (operation: Operation) => unknown): void =>
     void operations
       .get(key)
-      .then(tell)
+      .then(report)
       .catch((error) => log.warn({ err: error }, 'An operation could not be logged'));
   return {
     admitted: (operation) => log.info(factsOf(operation), 'Admitted'),
     rejected: (tenant, { operationId, error }) =>
       log.info({ tenant, operationId, status: 'rejected', code: error?.code }, 'Rejected'),
     stepFailed: (key, err) =>
-      about(key, (operation) =>
+      withOperation(key, (operation) =>
         log.warn({ ...factsOf(operation), phase: operation.phase, err }, 'A step failed, and is tried again'),
       ),
     released: (key) =>
-      about(key, async (operation) => {
+      withOperation(key, async (operation) => {
         if (!isIn(operation, RELEASED)) return;
         const facts = factsOf(operation);
         const traceId = tracer?.record(operation, facts, await operations.timelineOf(key));

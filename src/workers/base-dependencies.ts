@@ -27,14 +27,15 @@ import { createSandboxHost } from './sandbox-host.js';
 export type ServiceRole = 'gateway' | 'control' | 'host';
 
 /** The stores and services of one process that do not depend on Temporal. */
-export interface Parts extends Omit<Dependencies, 'wakeTimer' | 'wakeReconciliation' | 'telemetry'> {
+export interface BaseDependencies
+  extends Omit<Dependencies, 'wakeTimer' | 'wakeReconciliation' | 'telemetry'> {
   database: Database;
   /** The signer reads its key file only when it is used, so a process that is only a host needs no key. */
   signer: Signer;
   probeArtifactStore(): Promise<void>;
 }
 
-export interface PartsOptions {
+export interface BaseOptions {
   home: Home;
   config: Config;
   roles: ServiceRole[];
@@ -45,7 +46,13 @@ export interface PartsOptions {
 }
 
 /** Opens the stores, and builds the services that do not depend on Temporal. */
-export async function openParts({ home, config, roles, ownPorts, fault }: PartsOptions): Promise<Parts> {
+export async function openBaseDependencies({
+  home,
+  config,
+  roles,
+  ownPorts,
+  fault,
+}: BaseOptions): Promise<BaseDependencies> {
   const { database, ledger, installationId } = await openConfiguredLedger(home, config);
   const secrets = new Secrets(database, config.secrets.keyFile);
   const audience = `urn:writ:${installationId}`;
@@ -54,7 +61,7 @@ export async function openParts({ home, config, roles, ownPorts, fault }: PartsO
   if (roles.some((role) => role !== 'control'))
     for (const name of readdirSync(staging)) rmSync(join(staging, name));
   const blobs = await openBlobStore(home, config);
-  const parts: Parts = {
+  const base: BaseDependencies = {
     installationId,
     database,
     ledger,
@@ -76,8 +83,8 @@ export async function openParts({ home, config, roles, ownPorts, fault }: PartsO
     host: createSandboxHost(home, config, installationOf(home).id),
     forgetTenant: (tenant) => forgetTenant(home, tenant),
   };
-  if (config.ledger.postgres) await assertSameKeys(parts, config, roles);
-  return parts;
+  if (config.ledger.postgres) await assertSameKeys(base, config, roles);
+  return base;
 }
 
 /**
@@ -85,18 +92,18 @@ export async function openParts({ home, config, roles, ownPorts, fault }: PartsO
  * read or verify.
  */
 async function assertSameKeys(
-  { ledger, secrets, signer }: Parts,
+  { ledger, secrets, signer }: BaseDependencies,
   config: Config,
   roles: ServiceRole[],
 ): Promise<void> {
-  const marks = {
+  const fingerprints = {
     secrets: secrets.derive('key check'),
     temporal: config.temporal.encrypt && sha256(historyKeyIn(config.temporal.keyFile)),
     audit: roles.some((role) => role !== 'host') && signer.publicKeys.map(keyIdOf)[0],
   };
   for (const name of ['secrets', 'temporal', 'audit'] as const) {
-    const mark = marks[name];
-    if (!mark || (await ledger.settings.agree(`${name} key`, mark)) === mark) continue;
+    const fingerprint = fingerprints[name];
+    if (!fingerprint || (await ledger.settings.agree(`${name} key`, fingerprint)) === fingerprint) continue;
     throw new WritError(
       'invalid_config',
       `${config[name].keyFile} is not this installation's ${name}.keyFile. Replace it with a copy from the machine that started first.`,
