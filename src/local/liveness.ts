@@ -1,3 +1,5 @@
+import { get, type IncomingMessage } from 'node:http';
+import { json } from 'node:stream/consumers';
 import { gatewayUrlOf, type Plan } from './plan.js';
 
 const PROBE_TIMEOUT_MS = 15_000;
@@ -8,8 +10,11 @@ const STARTUP_TIMEOUT_MS = 20 * 60_000;
 /** Fetches the worker's /healthz, which answers as long as the worker's event loop runs. */
 export async function fetchHealth({ config, ports }: Plan, timeoutMs: number): Promise<{ plan?: string }> {
   const url = `${gatewayUrlOf(config.gateway.listen, ports.gateway)}/healthz`;
-  const response = await fetch(url, { signal: AbortSignal.timeout(timeoutMs) });
-  return (await response.json()) as { plan?: string };
+  // Not fetch: on Node 20 a process's first fetch never settles if the peer closes the connection at once.
+  const response = await new Promise<IncomingMessage>((resolve, reject) =>
+    get(url, { agent: false, signal: AbortSignal.timeout(timeoutMs) }, resolve).on('error', reject),
+  );
+  return (await json(response)) as { plan?: string };
 }
 
 /** Distinguishes a hung worker from a worker that is busy or still starting. */
