@@ -6,7 +6,7 @@ import type { Credentials } from '../shared/network/targets.js';
 import type { KnownSecrets } from '../shared/secrets/known-secrets.js';
 import { fillSecrets } from '../shared/secrets/template.js';
 import type { Operation } from '../stores/ledger/operations/operation.js';
-import { type Secrets, type VisibleSecret, valueAmong } from '../stores/secrets.js';
+import { requireSecretValue, type Secrets, type VisibleSecret } from '../stores/secrets.js';
 import { basicAuthorization, type Minted, mintByCommand, mintByOAuth } from './minting.js';
 import type { Minting } from './settings.js';
 import type { Upstream } from './upstream.js';
@@ -72,7 +72,7 @@ export class Broker {
   async #storedValue(name: string): Promise<string> {
     const { secrets, operation, known } = this.deps;
     this.#stored ??= await secrets.visibleTo(operation.identity);
-    const value = valueAmong(this.#stored, name);
+    const value = requireSecretValue(this.#stored, name);
     known.add(value);
     return value;
   }

@@ -5,7 +5,7 @@ import { WritError } from '../shared/errors.js';
 import type { RegistryName } from '../shared/network/targets.js';
 import type { Identity } from '../shared/record.js';
 import { secretsNamedIn } from '../shared/secrets/template.js';
-import { type Secrets, valueAmong } from '../stores/secrets.js';
+import { requireSecretValue, type Secrets } from '../stores/secrets.js';
 import type { EgressClient } from './egress-client.js';
 import type { EgressOptions, Network, NetworkOptions, Networks } from './networks.js';
 import { Mirrors } from './packages/mirrors.js';
@@ -44,7 +44,7 @@ export class Egress {
     ]).flatMap((name) => (Object.hasOwn(minted, name) ? secretsNamedIn(minted[name]) : name));
     if (secretNames.length === 0) return;
     const visible = await this.secrets.visibleTo(identity);
-    for (const name of secretNames) valueAmong(visible, name);
+    for (const name of secretNames) requireSecretValue(visible, name);
   }
 
   /** Starts the proxy for one process in a sandbox. */

@@ -104,7 +104,7 @@ export class WriteGuard {
   async assertNoneLost(target: string): Promise<void> {
     const { key, operationId } = this.operation;
     await this.#save();
-    const lost = await this.ledger.writes.lostAt(key, target);
+    const lost = await this.ledger.writes.findLostWriteTo(key, target);
     if (!lost) return;
     const detail = `Operation ${operationId} has a write to ${target} in doubt, so this one was not sent. Do not retry: read the target, and have a person run \`writ resolve ${operationId}\`. The write in doubt is ${lost.method} ${lost.url}`;
     throw new Blocked('write_in_doubt', { detail });
@@ -149,7 +149,7 @@ export class WriteGuard {
    */
   async #doubtsLike(identity: WriteIdentity): Promise<OpenWrite[] | false> {
     await this.#save();
-    const open = await this.ledger.writes.openLike(this.operation.tenant, identity);
+    const open = await this.ledger.writes.findMatchingOpenWrites(this.operation.tenant, identity);
     const isInFlight = ({ id, body, isInDoubt }: OpenWrite): boolean =>
       !isInDoubt && id !== ACTION_WRITE && body !== undefined && body === identity.body;
     return !open.some(isInFlight) && open.filter(({ isInDoubt }) => isInDoubt);

@@ -41,8 +41,8 @@ export async function openProfile(
   const writes = writer !== undefined && !profile.readOnly;
   // A writer locks the profile, and creates it if it is missing. A reader only looks it up.
   const row = await (writes
-    ? ledger.profiles.take(profileKey, writer, timeIn(browser.profileTtl))
-    : ledger.profiles.usable(profileKey));
+    ? ledger.profiles.lockForWriting(profileKey, writer, timeIn(browser.profileTtl))
+    : ledger.profiles.findUsable(profileKey));
   if (!row) throw noSuchProfile(profileKey, 'profile_unavailable');
   const save = async (state: LoginState): Promise<void> => {
     if (jsonBytes(state) > limits.profileBytes)

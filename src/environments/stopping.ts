@@ -45,7 +45,7 @@ async function stopWork(deps: EnvironmentDependencies, environment: PersistentEn
   const { operations } = deps.ledger;
   // Cancel each operation instead of killing its process, so that its own steps save its output and artifacts.
   await poll(async () => {
-    const acting = (await operations.busyIn(environment.key)).filter(
+    const acting = (await operations.listActiveIn(environment.key)).filter(
       ({ actionType }) => actionType !== 'environment',
     );
     const background = (await operations.withBackgroundProcesses(environment.key)).filter(

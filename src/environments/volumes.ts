@@ -33,7 +33,7 @@ export async function restoreVolumes(
       // its content is missing from the artifact store, fail instead.
       const volume = await (readOnly
         ? volumes.named(context.tenant, name)
-        : volumes.take(context.tenant, name, holder)
+        : volumes.lockForWriting(context.tenant, name, holder)
       ).catch((error) => (hasOwnCopies && hasCode(error, 'not_found') ? undefined : Promise.reject(error)));
       return volume?.snapshot ? readSnapshot(context, volume.snapshot) : undefined;
     };

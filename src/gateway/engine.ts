@@ -9,7 +9,6 @@ import {
   type EnvironmentReference,
   EXECUTION_WORKFLOW,
   environmentTimerId,
-  LOOK_SIGNAL,
   MOVED_SIGNAL,
   type OperationReference,
   RECONCILIATION_WORKFLOW,
@@ -18,6 +17,7 @@ import {
   SWEEP_WORKFLOW,
   type SweepOptions,
   type SweepReport,
+  WAKE_SIGNAL,
   type WorkflowRun,
 } from '../shared/temporal-names.js';
 import type { Operation } from '../stores/ledger/operations/operation.js';
@@ -134,7 +134,7 @@ export class Engine {
   }
 
   async #signalWithStart(workflow: string, workflowId: string, reference: object): Promise<void> {
-    const options = { workflowId, taskQueue: CONTROL_QUEUE, args: [reference], signal: LOOK_SIGNAL };
+    const options = { workflowId, taskQueue: CONTROL_QUEUE, args: [reference], signal: WAKE_SIGNAL };
     await this.#call(() => this.client.workflow.signalWithStart(workflow, options));
   }
 

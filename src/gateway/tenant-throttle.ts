@@ -47,7 +47,7 @@ export class TenantThrottle {
       );
     return limiter(async () => {
       const { ledger, quotas } = this.deps;
-      const waiting = await ledger.queue.waitingOf(tenant);
+      const waiting = await ledger.queue.countWaiting(tenant);
       limiter.concurrency = waiting > 0 ? CONCURRENCY_WITH_BACKLOG : CONCURRENCY;
       const isFull = waiting > 0 && waiting >= quotaOf(quotas, tenant).queued;
       if (isFull && !(await ledger.operations.find(tenant, request.operationId)))

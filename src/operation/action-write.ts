@@ -56,7 +56,7 @@ export async function assertNoIdenticalWriteInDoubt(
   write: NewWrite,
 ): Promise<void> {
   if (!request.operationIdGenerated) return;
-  const open = await ledger.writes.openLike(operation.tenant, write);
+  const open = await ledger.writes.findMatchingOpenWrites(operation.tenant, write);
   const same = open.find(({ isInDoubt, operationKey }) => isInDoubt && operationKey !== operation.key);
   if (same) throw new WritError('write_in_doubt', sameWriteInDoubt(same.operationId));
 }

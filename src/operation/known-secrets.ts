@@ -59,7 +59,7 @@ async function reachableSecrets(
 ): Promise<string[]> {
   const { targets, registries, proxy, minted } = egress.settings;
   const environments = [binding?.environmentKey, binding?.parentKey].filter((key) => key !== undefined);
-  const names = await ledger.reachedTargets.around(operation.key, environments);
+  const names = await ledger.reachedTargets.ofOperationAndEnvironments(operation.key, environments);
   const reached = names.flatMap((name) => ownValue(targets, name) ?? []);
   const named = secretsNamedIn([
     reached,

@@ -1,7 +1,7 @@
 import { environmentFor } from '../environments/admission.js';
 import { isUrgent } from '../request/persistent-environment.js';
 import type { ExecutionRequest } from '../request/request.js';
-import { allLowOnDisk, noHostAble, placeOn } from '../scheduling/host-match.js';
+import { allLowOnDisk, noSuitableHost, placeOn } from '../scheduling/host-match.js';
 import { hasCode, type WritError } from '../shared/errors.js';
 import type { Requirements } from '../shared/placement.js';
 import { LIVE } from '../stores/ledger/environments/persistent-environment.js';
@@ -46,5 +46,5 @@ export async function requirementsOf(
   // Queue the request when no host has registered yet: the first host may still be starting.
   if (capableHosts.some(({ isLowOnDisk }) => !isLowOnDisk) || (otherHosts.length === 0 && !refusal))
     return requirements;
-  throw refusal ?? (capableHosts.length > 0 ? allLowOnDisk() : noHostAble(otherHosts, requirements));
+  throw refusal ?? (capableHosts.length > 0 ? allLowOnDisk() : noSuitableHost(otherHosts, requirements));
 }

@@ -1,7 +1,7 @@
 import { routeKindOf } from '../channels/actions.js';
 import type { ErrorCode, Failure } from '../shared/errors.js';
 import type { Outcome } from '../shared/outcome.js';
-import type { Marks, RouteKind, RoutingReport } from '../shared/routing-report.js';
+import type { FactorScores, RouteKind, RoutingReport } from '../shared/routing-report.js';
 import type { ExecutionRequest } from './request.js';
 
 /**
@@ -13,7 +13,7 @@ import type { ExecutionRequest } from './request.js';
  * - `desktop`: mouse and keyboard input to a screen
  * - `person`: instructions for a human to carry out
  */
-const SCORES_BY_KIND: Record<RouteKind, Pick<Marks, 'determinism' | 'auditability' | 'security'>> = {
+const SCORES_BY_KIND: Record<RouteKind, Pick<FactorScores, 'determinism' | 'auditability' | 'security'>> = {
   structured: { determinism: 1, auditability: 1, security: 1 },
   shell: { determinism: 0.8, auditability: 0.8, security: 0.8 },
   dom: { determinism: 0.6, auditability: 0.7, security: 0.5 },
@@ -26,7 +26,7 @@ const SCORES_BY_KIND: Record<RouteKind, Pick<Marks, 'determinism' | 'auditabilit
  * The weight of each factor in a route's score. Latency and cost weigh too little to make up for a worse
  * kind, so a browser route beats an API route only when the API route often fails.
  */
-const WEIGHTS: Marks = {
+const WEIGHTS: FactorScores = {
   determinism: 0.2,
   auditability: 0.15,
   security: 0.15,
@@ -53,7 +53,7 @@ export interface RankedRoute {
   /** The weighted sum of `marks`. */
   score: number;
   /** The route's score for each factor, from 0 to 1. */
-  marks: Marks;
+  marks: FactorScores;
   /** Set if the route could not be used, or was tried and provably had no effect. */
   failure?: Failure;
 }
@@ -70,7 +70,7 @@ export interface Routing {
 }
 
 const rounded = (value: number): number => Math.round(1000 * value) / 1000;
-const factors = Object.keys(WEIGHTS) as (keyof Marks)[];
+const factors = Object.keys(WEIGHTS) as (keyof FactorScores)[];
 
 /**
  * Sorts routes best first, keeping the operator's order for ties. `trials[i]` is the history of `routes[i]`.

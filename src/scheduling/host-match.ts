@@ -23,7 +23,7 @@ export const allLowOnDisk = (): WritError =>
   );
 
 /** The error for requirements that no host meets. It gives the reason for each host and provider. */
-export function noHostAble(hosts: Host[], { sandbox, provider }: Requirements): WritError {
+export function noSuitableHost(hosts: Host[], { sandbox, provider }: Requirements): WritError {
   const reasons = hosts.flatMap(({ name, offers }) =>
     sandbox
       ? offers.map(

@@ -101,10 +101,10 @@ async function findQueueFullError(
   quotas: Quotas,
   { tenant, runId }: Candidate,
 ): Promise<WritError | undefined> {
-  const waiting = await queue.waitingOf(tenant);
+  const waiting = await queue.countWaiting(tenant);
   if (waiting >= quotaOf(quotas, tenant).queued) return queueFull(`Tenant ${tenant}`, waiting);
   if (quotas.run.queued === undefined) return undefined;
-  const waitingInRun = await queue.waitingOf(tenant, runId);
+  const waitingInRun = await queue.countWaiting(tenant, runId);
   return waitingInRun >= quotas.run.queued ? queueFull(`Run ${runId}`, waitingInRun) : undefined;
 }
 

@@ -6,7 +6,7 @@
 export type RouteKind = 'structured' | 'shell' | 'dom' | 'visual' | 'desktop' | 'person';
 
 /** A route's score on each factor of the ranking, from 0 (worst) to 1 (best). */
-export type Marks = Record<
+export type FactorScores = Record<
   'determinism' | 'auditability' | 'security' | 'success' | 'latency' | 'cost',
   number
 >;
@@ -14,5 +14,5 @@ export type Marks = Record<
 /** Which of a capability's routes was taken, and why each other route was not. */
 export interface RoutingReport {
   chosen: string;
-  routes: { name: string; kind: RouteKind; score: number; marks: Marks; whyNot?: string }[];
+  routes: { name: string; kind: RouteKind; score: number; marks: FactorScores; whyNot?: string }[];
 }

@@ -9,7 +9,7 @@ export const ENVIRONMENT_WORKFLOW = 'environment';
 export const SWEEP_WORKFLOW = 'sweep';
 export const CANCEL_SIGNAL = 'cancel';
 /** Wakes a waiting `reconciliation` or `environment` workflow, so that it runs its next step now. */
-export const LOOK_SIGNAL = 'look';
+export const WAKE_SIGNAL = 'look';
 /**
  * Tells a workflow that its operation's host has changed, so that it reads the host from the ledger again.
  */

@@ -149,7 +149,7 @@ export class Secrets {
 }
 
 /** Finds a secret's value in the result of `visibleTo`. Throws `secret_missing` if there is none. */
-export function valueAmong(visible: VisibleSecret[], name: string): string {
+export function requireSecretValue(visible: VisibleSecret[], name: string): string {
   const secret = visible.findLast((secret) => secret.name === name);
   if (secret?.value !== undefined) return secret.value;
   const cause = secret

@@ -7,7 +7,7 @@ import {
   workflowInfo,
 } from '@temporalio/workflow';
 import type { EnvironmentActivities } from '../activities/index.js';
-import { type EnvironmentReference, hostQueue, LOOK_SIGNAL } from '../shared/temporal-names.js';
+import { type EnvironmentReference, hostQueue, WAKE_SIGNAL } from '../shared/temporal-names.js';
 import { longRunning } from './activities.js';
 
 /** The idle and TTL timer of a persistent environment. Actions do not pass through this workflow, so they add nothing to its history. */
@@ -17,7 +17,7 @@ export async function environment(reference: EnvironmentReference): Promise<void
     taskQueue: hostQueue(reference.host),
   });
   let isWoken = false;
-  setHandler(defineSignal(LOOK_SIGNAL), () => {
+  setHandler(defineSignal(WAKE_SIGNAL), () => {
     isWoken = true;
   });
   while (!workflowInfo().continueAsNewSuggested) {

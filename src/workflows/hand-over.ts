@@ -1,9 +1,9 @@
 import { getExternalWorkflowHandle, ParentClosePolicy, startChild } from '@temporalio/workflow';
 import {
-  LOOK_SIGNAL,
   type OperationReference,
   RECONCILIATION_WORKFLOW,
   reconciliationId,
+  WAKE_SIGNAL,
 } from '../shared/temporal-names.js';
 import { labelsForReconciliation } from './labels.js';
 
@@ -20,7 +20,7 @@ export async function handOverToReconciliation({ key, host }: OperationReference
     typedSearchAttributes: labelsForReconciliation(),
   })
     // The start fails if the workflow is open already, and then it only needs waking.
-    .catch(() => getExternalWorkflowHandle(workflowId).signal(LOOK_SIGNAL))
+    .catch(() => getExternalWorkflowHandle(workflowId).signal(WAKE_SIGNAL))
     // The signal fails if the workflow has just ended, and then nothing is left to do.
     .catch(() => {});
 }

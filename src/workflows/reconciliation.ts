@@ -10,7 +10,7 @@ import {
   workflowInfo,
 } from '@temporalio/workflow';
 import type { Observation } from '../shared/observation.js';
-import { LOOK_SIGNAL, type OperationReference, RESOLVE_UPDATE } from '../shared/temporal-names.js';
+import { type OperationReference, RESOLVE_UPDATE, WAKE_SIGNAL } from '../shared/temporal-names.js';
 import { awaitOutcome, localActivities } from './activities.js';
 import { onCancel, withCancel } from './cancel.js';
 import { runSteps } from './execution.js';
@@ -34,7 +34,7 @@ export function reconciliation(reference: OperationReference): Promise<Observati
     };
     // This signal ends the pause below, so that the `reconcile` step runs again now. `writ reconcile` sends
     // it, for example.
-    setHandler(defineSignal(LOOK_SIGNAL), wake);
+    setHandler(defineSignal(WAKE_SIGNAL), wake);
     setHandler(defineUpdate<Observation, [unknown]>(RESOLVE_UPDATE), (resolution) =>
       CancellationScope.nonCancellable(async () => {
         const refusal = await localActivities.resolve(operation.key, resolution);

@@ -17,7 +17,7 @@ import { findDirectWrite } from '../../stores/ledger/access/only-capabilities.js
 import { bindRoute } from '../../stores/ledger/operations/binding.js';
 import { compensationOf } from '../../stores/ledger/operations/compensation.js';
 import type { NewOperation, Operation } from '../../stores/ledger/operations/operation.js';
-import { valueAmong } from '../../stores/secrets.js';
+import { requireSecretValue } from '../../stores/secrets.js';
 import type { ControlDependencies, Dependencies } from '../dependencies.js';
 import { requirementsOf } from '../requirements.js';
 import { chooseRoute } from '../routing.js';
@@ -128,10 +128,14 @@ async function assertFeasible(
 ): Promise<void> {
   const { profile } = request.environment;
   if (profile && (request.actionType === 'browser' || opensEnvironment(request)))
-    await ledger.profiles.usable({ tenant: identity.tenant, user: identity.onBehalfOf, name: profile.name });
+    await ledger.profiles.findUsable({
+      tenant: identity.tenant,
+      user: identity.onBehalfOf,
+      name: profile.name,
+    });
   if (request.actionType === 'browser')
     for (const name of secretsFilledBy(request.actionPayload))
-      valueAmong(await secrets.visibleTo(identity), name);
+      requireSecretValue(await secrets.visibleTo(identity), name);
   for (const uri of needs.inputs) await artifacts.describe(identity.tenant, uri);
   await egress.assertUsable(needs, identity);
 }

@@ -50,7 +50,7 @@ export async function findOrCreate(
   }
 
   const isDuplicate = operation.operationId !== operationId;
-  const first = isDuplicate ? await ledger.operations.named(tenant, operationId) : operation;
+  const first = isDuplicate ? await ledger.operations.findWithFingerprint(tenant, operationId) : operation;
   if (!first || !isSameRequest(first.fingerprint)) {
     throw new WritError(
       'operation_conflict',

@@ -2,7 +2,7 @@ import type { BrowserServices } from '../../channels/services.js';
 import { openProfile } from '../../environments/profile.js';
 import { networkAccessOf } from '../../request/network-access.js';
 import type { EgressEvent } from '../../shared/network/events.js';
-import { valueAmong } from '../../stores/secrets.js';
+import { requireSecretValue } from '../../stores/secrets.js';
 import { openBrowserNetwork } from '../network.js';
 import { type Step, sandboxSpecOf } from '../step.js';
 
@@ -24,7 +24,7 @@ export function browserServices(step: Step, by: EgressEvent['by']): BrowserServi
       return allowed.some(({ target }) => target.origin === origin && target.logins.includes(secretName));
     },
     async revealSecret(name) {
-      const value = valueAmong(await secrets.visibleTo(operation.identity), name);
+      const value = requireSecretValue(await secrets.visibleTo(operation.identity), name);
       known.add(value);
       return value;
     },

@@ -45,7 +45,7 @@ function takeTurn<T>(step: Step, sandbox: Sandbox, prefix: string, work: () => P
   const isUnderWay = ({ state, recoveryToken }: Operation): boolean =>
     state === 'sent' && isObject(recoveryToken) && String(recoveryToken.name).startsWith(prefix);
   const isFree = async (): Promise<boolean> =>
-    !environmentKey || !(await ledger.operations.busyIn(environmentKey)).some(isUnderWay);
+    !environmentKey || !(await ledger.operations.listActiveIn(environmentKey)).some(isUnderWay);
   let hasBegun = false;
   const whenFree = async (): Promise<T> => {
     await poll(isFree, stopWaiting);

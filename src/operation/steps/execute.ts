@@ -154,7 +154,7 @@ async function checkBeforeStart(step: Step, round: number): Promise<void> {
   const failure = failureOf(preconditions ?? [], 'precondition_failed');
   const baseline = lookup && !failure ? (await readLookup(step, lookup)).reading : undefined;
   if (step.cancelled.aborted) throw cancelledBeforeStart();
-  await ledger.transitions.recordBefore(operation.key, round, { preconditions, baseline });
+  await ledger.transitions.recordReadsBeforeAction(operation.key, round, { preconditions, baseline });
   if (failure) throw new WritError(failure.code, failure.message);
 }
 

@@ -49,8 +49,8 @@ export const removals = {
     name: 'Profiles',
     replace: (Profiles) =>
       class extends Profiles {
-        usable(address) {
-          return super.usable({ ...address, tenant: 'owner' });
+        findUsable(address) {
+          return super.findUsable({ ...address, tenant: 'owner' });
         }
       },
   },

@@ -42,7 +42,7 @@ export class Profiles {
   constructor(private readonly db: Database) {}
 
   /** Returns undefined if the profile does not exist. Throws if it has expired or was revoked. */
-  async usable(address: ProfileAddress): Promise<Profile | undefined> {
+  async findUsable(address: ProfileAddress): Promise<Profile | undefined> {
     const row = await this.db
       .selectFrom('profiles')
       .selectAll()
@@ -59,9 +59,9 @@ export class Profiles {
    * Locks the profile for writing by the sandbox whose id is `holder`. A missing profile is created empty, to
    * last until `expiresAt`.
    */
-  async take(address: ProfileAddress, holder: string, expiresAt: string): Promise<Profile> {
+  async lockForWriting(address: ProfileAddress, holder: string, expiresAt: string): Promise<Profile> {
     for (;;) {
-      const row = await this.usable(address);
+      const row = await this.findUsable(address);
       if (row?.holder === holder) return row;
       if (row && (await this.#isHeld(row.holder)))
         throw new WritError(

@@ -25,7 +25,7 @@ export class Volumes {
    * Locks the volume for writing by the sandbox whose id is `holder`. Creates a missing volume. Safe to
    * repeat.
    */
-  async take(tenant: string, name: string, holder: string): Promise<VolumeView> {
+  async lockForWriting(tenant: string, name: string, holder: string): Promise<VolumeView> {
     const row = await this.db
       .insertInto('volumes')
       .values({ tenant, name, holder, updatedAt: now() })

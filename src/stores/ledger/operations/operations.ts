@@ -173,10 +173,13 @@ export class Operations {
 
   /** For the id of a duplicate request, returns the operation that the request repeated. */
   async find(tenant: string, operationId: string): Promise<Operation | undefined> {
-    return (await this.named(tenant, operationId))?.operation;
+    return (await this.findWithFingerprint(tenant, operationId))?.operation;
   }
 
-  async named(tenant: string, operationId: string): Promise<OperationWithFingerprint | undefined> {
+  async findWithFingerprint(
+    tenant: string,
+    operationId: string,
+  ): Promise<OperationWithFingerprint | undefined> {
     const found = await this.db
       .selectFrom('operationIds')
       .innerJoin('operations', 'operations.key', 'operationIds.operationKey')
@@ -267,7 +270,7 @@ export class Operations {
   }
 
   /** The operations that are still using the environment. See `selectActiveOperations`. */
-  async busyIn(environmentKey: string): Promise<Operation[]> {
+  async listActiveIn(environmentKey: string): Promise<Operation[]> {
     return (await selectActiveOperations(this.db, environmentKey).selectAll().execute()).map(fromRow);
   }
 

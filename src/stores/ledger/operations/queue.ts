@@ -113,7 +113,7 @@ export class Queue {
   }
 
   /** How many operations of the tenant, or of one of its runs, are waiting. Urgent operations do not count. */
-  async waitingOf(tenant: string, runId?: string): Promise<number> {
+  async countWaiting(tenant: string, runId?: string): Promise<number> {
     const { count } = await this.db
       .selectFrom('operations')
       .select(({ fn }) => fn.countAll().as('count'))

@@ -8,7 +8,7 @@ export class ReachedTargets {
    * The targets of one operation, and of every operation in these environments or in the environments that
    * they were forked from. A secret that such a target echoed may still be in the workspace.
    */
-  async around(operationKey: string, environmentKeys: string[]): Promise<string[]> {
+  async ofOperationAndEnvironments(operationKey: string, environmentKeys: string[]): Promise<string[]> {
     const lineage = new Set(environmentKeys);
     // The loop also visits the parents that it adds.
     for (const key of lineage) {

@@ -62,7 +62,7 @@ export class Transitions {
   }
 
   /** Stores what was read before the action: the preconditions, and the first result of `recovery.lookup`. */
-  recordBefore(
+  recordReadsBeforeAction(
     key: string,
     round: number,
     read: Pick<Operation, 'preconditions' | 'baseline'>,

@@ -94,7 +94,7 @@ export class Writes {
   }
 
   /** The tenant's writes that have the same endpoint and body, and no clear answer so far. Oldest first. */
-  async openLike(tenant: string, { endpoint, body }: WriteIdentity): Promise<OpenWrite[]> {
+  async findMatchingOpenWrites(tenant: string, { endpoint, body }: WriteIdentity): Promise<OpenWrite[]> {
     let query = this.db
       .selectFrom('writes')
       .innerJoin('operations', 'operations.key', 'writes.operationKey')
@@ -113,7 +113,7 @@ export class Writes {
   }
 
   /** The operation's oldest lost write to this target, if any. */
-  async lostAt(operationKey: string, target: string): Promise<Write | undefined> {
+  async findLostWriteTo(operationKey: string, target: string): Promise<Write | undefined> {
     const row = await selectLostWrites(this.db, operationKey).where('target', '=', target).executeTakeFirst();
     return row && fromRow(row);
   }
