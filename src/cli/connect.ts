@@ -10,7 +10,7 @@ export interface CommonOptions {
   json?: boolean;
 }
 
-/** Connects to the gateway at WRIT_URL if that is set, or else to the one that runs in this home. */
+/** Connects to the gateway at WRIT_URL if that is set, or else to the gateway that runs in $WRIT_HOME. */
 export async function connect({ tenant }: CommonOptions, { startIfDown = false } = {}): Promise<WritClient> {
   const { WRIT_URL: url } = process.env;
   const token = process.env.WRIT_TOKEN?.trim() || undefined;

@@ -25,6 +25,7 @@ export function remote(parent: Command, usage: string, description: string): Com
   return parent.command(usage).description(description).option('--tenant <name>', 'the tenant to act for');
 }
 
+/** The --json flag. */
 export const json = (): Option =>
   new Option('--json', 'print JSON (the default when stdout is not a terminal)');
 

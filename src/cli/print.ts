@@ -6,6 +6,7 @@ interface PrintOptions {
   json?: boolean;
 }
 
+/** Writes to stdout or stderr. Rejects if the write fails, for example with EPIPE. */
 export function write(stream: StreamName, data: string | Uint8Array): Promise<void> {
   return new Promise((resolve, reject) =>
     process[stream].write(data, (error) => (error ? reject(error) : resolve())),
@@ -17,6 +18,7 @@ export function printLines(lines: string[], stream: StreamName = 'stdout'): Prom
   return write(stream, lines.map((line) => `${line.replace(/[^\P{Cc}\n\t]/gu, '')}\n`).join(''));
 }
 
+/** Tells the user that live output came too fast, and that `bytes` of it were not shown. */
 export function reportSkip(stream: StreamName, bytes: number): void {
   process.stderr.write(
     `\nwrit: skipped ${formatBytes(bytes)} of ${stream}; \`writ logs\` has it all at the end\n`,
@@ -145,6 +147,7 @@ export async function printList<Item>(
   await printLines(table([Object.keys(columns), ...rows]));
 }
 
+/** Pads the cells so that the columns line up, and returns one line for each row. */
 export function table(rows: string[][]): string[] {
   const width = (column: number): number => Math.max(...rows.map((row) => row[column]?.length ?? 0));
   const widths = rows[0]?.map((_, column) => width(column)) ?? [];

@@ -6,8 +6,8 @@ const SPINNER_AFTER_MS = 300;
 const LINE_AFTER_MS = 3000;
 
 /**
- * A terminal may have no size, as under `script` or `docker exec -t`. Ora would then loop for ever clearing
- * lines.
+ * Whether stderr can show a spinner. A terminal can have zero columns, as under `script` or `docker exec -t`,
+ * and the spinner library would then loop for ever clearing lines.
  */
 const canSpin = (): boolean => process.stderr.isTTY && process.stderr.columns > 0;
 

@@ -32,6 +32,7 @@ export async function readText(file: string): Promise<string> {
   return decodeText(await readBounded(file, tooLarge), 'invalid_request', file);
 }
 
+/** Reads and parses a JSON or YAML file, or stdin for "-". */
 export async function readDocument(file: string): Promise<unknown> {
   const name = file === '-' ? 'The input' : file;
   const tooLarge = (): WritError =>
@@ -48,7 +49,10 @@ export async function readDocument(file: string): Promise<unknown> {
   return document;
 }
 
-/** Validates a request before anything is started for it, and determines its tenant. */
+/**
+ * Validates a draft (a request that may still lack its operationId and ticket), and determines its tenant.
+ * Commands call this first, so that a mistake is reported before the stack is started or a file is uploaded.
+ */
 export function checkDraft(
   document: unknown,
   options: CommonOptions,

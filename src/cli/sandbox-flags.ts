@@ -23,13 +23,14 @@ export interface SandboxOptions extends CommonOptions {
 }
 
 /**
- * Returns undefined if no field is set, because a request that names an environment may not also describe
- * one.
+ * Returns `fields`, or undefined if none of them is set. An empty object would count as a setting, and a
+ * request that names an existing environment may not have settings for a new one.
  */
 export function unlessEmpty(fields: JsonObject): JsonObject | undefined {
   return Object.values(fields).some((value) => value !== undefined) ? fields : undefined;
 }
 
+/** Turns the flags into request fields. `archive` is the URI of the uploaded --from folder. */
 export function sandboxFields(
   options: SandboxOptions,
   archive?: string,

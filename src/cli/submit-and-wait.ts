@@ -43,7 +43,8 @@ export async function cancellable(
   id: string,
   work: () => Promise<Observation>,
 ): Promise<Observation> {
-  // A cancel that arrives before its request gets `not_found`, but still takes effect.
+  // Ignore errors. If the request has not reached the gateway yet, the cancel gets `not_found`, but the
+  // gateway remembers it and cancels the request when it arrives.
   const cancel = (): Promise<unknown> => client.cancel(id, '0').catch(() => {});
   const signals = ['SIGINT', 'SIGTERM', 'SIGHUP'];
   for (const signal of signals) process.once(signal, cancel);

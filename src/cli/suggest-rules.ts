@@ -1,8 +1,8 @@
 import type { EgressEvent } from '../shared/network/events.js';
 
 /**
- * The shortest allowlist that covers the events. Blocked requests are listed apart, since they may be
- * malicious.
+ * The shortest allowlist that covers an operation's network requests. For example, `forge:read` is dropped if
+ * `forge` is needed too. Rules for blocked requests are listed separately, since those may be malicious.
  */
 export function suggestRules(events: EgressEvent[]): { used: string[]; blocked: string[] } {
   const rulesOf = (some: EgressEvent[]): Set<string> => new Set(some.flatMap(({ rule }) => rule ?? []));

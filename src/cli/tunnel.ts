@@ -10,8 +10,9 @@ import type { JsonObject } from '../shared/json.js';
 import { submitOrThrow } from './submit-and-wait.js';
 
 /**
- * Submits a tunnel request, and returns a function that opens a connection. When the ticket expires, the
- * request is submitted again.
+ * Submits a request for a tunnel to an environment's port or process, and returns a function that opens one
+ * connection through it. If the ticket has expired or the environment is unavailable, that function submits
+ * the request again.
  */
 export async function tunnelsOf(client: WritClient, draft: JsonObject): Promise<() => Promise<Socket>> {
   let admitted = await submitOrThrow(client, draft);

@@ -71,6 +71,7 @@ export class Administration {
     return this.#pages('/v1/audit', { operationId });
   }
 
+  /** The audit log's latest position, with its last signed checkpoint, if any. */
   auditHead(): Promise<ChainEnd & { tenant: string; checkpoint?: Envelope }> {
     return this.#json('/v1/audit/head');
   }

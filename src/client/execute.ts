@@ -38,6 +38,7 @@ export interface Executor {
   readArtifact(uri: string): Promise<Uint8Array>;
 }
 
+/** An `OutputSink` that decodes each stream as UTF-8, and passes the text to `onOutput`. */
 export function textSink(onOutput: NonNullable<ExecuteOptions['onOutput']>): OutputSink {
   const decoders = { stdout: new TextDecoder(), stderr: new TextDecoder() };
   return {

@@ -43,8 +43,8 @@ export class Files {
     data: string | Uint8Array,
     { mode, ...options }: ActionOptions & { mode?: string } = {},
   ): Promise<void> {
-    // Never upload under a caller's operationId: each upload has a new URI, so a retry would be a different
-    // request.
+    // If the caller gave an operationId, send the content inline whatever its size. Each upload gets a new
+    // URI, so a retry would have the same id but a different request, and would be refused.
     const isInline = data.length <= INLINE_CHARACTERS || options.operationId !== undefined;
     const content = isInline ? inline(data) : { uri: await this.writ.api.upload(bytesOf(data)) };
     resultOf(await this.execute({ op: 'write', path, content: { ...content, mode } }, options));

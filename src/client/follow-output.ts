@@ -6,8 +6,9 @@ import type { WritClient } from './client.js';
 export interface OutputSink {
   write(stream: StreamName, bytes: Uint8Array): Promise<void>;
   /**
-   * Called when output was produced faster than the live tail could keep it. If this is defined, the stream
-   * skips the gap. If not, the stream pauses until the action ends, and then continues with nothing lost.
+   * Called with the number of bytes missed, when output came faster than the gateway's live buffer could keep
+   * it. If this is defined, output continues after the gap. If not, output pauses until the action ends, and
+   * then continues with nothing lost.
    */
   skip?(stream: StreamName, bytes: number): void;
   onRunning?(observation: Observation): void;
@@ -16,8 +17,8 @@ export interface OutputSink {
 }
 
 /**
- * Writes an operation's output to `sink`, until the operation ends or, if `follow` is false, as far as it has
- * got.
+ * Writes an operation's output to `sink` until the operation ends, and returns its Observation. If `follow`
+ * is false, writes only the output so far.
  */
 export async function followOutput(
   client: WritClient,
@@ -47,7 +48,7 @@ export async function followOutput(
   }
 }
 
-/** Writes the output that the live tail did not deliver, from the saved artifacts. */
+/** Writes the output that was not delivered live, by reading it from the saved artifacts. */
 async function writeRest(
   client: WritClient,
   { result, background }: Observation,

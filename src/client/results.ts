@@ -12,8 +12,8 @@ export type { FileFacts } from '../channels/files/action.js';
 type Secrecy = { masked?: true; withheld?: true };
 
 /**
- * An action type declares its common result fields, and may return others. Some types declare only "any
- * JSON".
+ * An action's result: the fields that its type declares, plus any others. A type that declares an arbitrary
+ * JSON object is left as it is.
  */
 type Result<Fields> = string extends keyof Fields ? Fields : Fields & Secrecy & Record<string, unknown>;
 

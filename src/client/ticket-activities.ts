@@ -11,6 +11,7 @@ const RETRYABLE_CODES: ErrorCode[] = [
   'internal',
 ];
 
+/** The request with its ticket, or a rejection. `waitsFor` is the id of the approval that is pending. */
 export type TicketAnswer = { ticketed: JsonObject } | { rejection: Observation; waitsFor?: string };
 
 export interface TicketActivities {

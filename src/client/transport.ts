@@ -19,6 +19,7 @@ export interface Connection {
   traceparent?: string;
 }
 
+/** The parts of one HTTP request to the gateway. */
 export interface Call {
   method?: 'GET' | 'POST' | 'PUT' | 'DELETE';
   query?: Record<string, string | number | undefined>;
@@ -31,8 +32,8 @@ export interface Call {
 }
 
 /**
- * Failures of the artifact store are not retried: unlike a restart of the ledger, they seldom end without a
- * fix.
+ * Whether an error is worth retrying. `store_unavailable` on an artifact or purge route is not: there it
+ * usually means the artifact store, which seldom recovers by itself as a restarting ledger does.
  */
 const isTransient = (error: unknown, path: string): boolean =>
   hasCode(error, 'gateway_unreachable', 'engine_unavailable') ||
@@ -103,16 +104,17 @@ async function sendOnce(
     .clone()
     .json()
     .catch(() => undefined);
-  // A proxy in front of the gateway has errors of its own, which may be JSON too.
+  // Treat an error that is not in Writ's format as "gateway unreachable": it comes from a proxy in front of
+  // the gateway, even if it is JSON.
   if (!isObject(errorBody)) throw unreachable(url, `HTTP ${response.status}`);
-  // A rejected operation is a 4xx whose body is an Observation, not a problem.
+  // A rejected operation is a 4xx whose body is an Observation. Return it to the caller instead of throwing.
   if (errorBody.status === 'rejected') return response;
   if (!String(errorBody.type).startsWith('urn:writ:error:'))
     throw unreachable(url, `HTTP ${response.status}`);
   throw new WritError(errorBody.code as ErrorCode, String(errorBody.detail));
 }
 
-/** Node's fetch hangs after an empty chunk in a streamed body. */
+/** Drops empty chunks, because Node's fetch hangs after one in a streamed body. */
 async function* withoutEmptyChunks(stream: AsyncIterable<Uint8Array>): AsyncGenerator<Uint8Array> {
   for await (const chunk of stream) if (chunk.length > 0) yield chunk;
 }

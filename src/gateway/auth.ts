@@ -27,6 +27,7 @@ export const authenticate: MiddlewareHandler<Api> = async (context, next) => {
   await next();
 };
 
+/** Throws `forbidden` if a request names a tenant other than the one that the caller acts for. */
 export function assertOwnTenant(own: string, named: string | undefined): void {
   if (named === undefined || named === own) return;
   throw new WritError(
@@ -49,7 +50,7 @@ export function requireRole(role: Role): MiddlewareHandler<Api> {
   };
 }
 
-/** Guards the routes that affect every tenant. */
+/** Requires the installation owner's token. Use it for routes that affect every tenant. */
 export const requireOwner: MiddlewareHandler<Api> = async (context, next) => {
   if (context.var.caller.role !== 'owner')
     throw new WritError(

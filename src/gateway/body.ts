@@ -44,7 +44,10 @@ export function jsonBody<Schema extends z.ZodType>(
   };
 }
 
-/** A Writ request, both as sent and as parsed. A large request is parsed on another thread. */
+/**
+ * Reads a Writ request. `sent` is the JSON as it arrived, and `request` is the validated form, with defaults
+ * filled in. A large request is validated on another thread.
+ */
 export const requestBody: Body<{ sent: JsonObject; request: ExecutionRequest | CapabilityCall }> = {
   name: 'Request',
   isRequired: true,
@@ -85,8 +88,8 @@ async function* boundedBody(context: ApiContext, maxBytes: number): AsyncGenerat
 async function readJson(context: ApiContext, { isSecret, isOptional }: JsonOptions = {}): Promise<unknown> {
   const chunks: Buffer[] = [];
   const values = new ValueCounter();
-  // Keep reading after the value limit is passed: a client that is still sending would miss the error
-  // response.
+  // If the body has too many JSON values, discard the rest of it instead of stopping at once: a client that
+  // is still sending would miss the error response.
   for await (const chunk of boundedBody(context, limits.requestBytes)) {
     if (values.count > limits.requestValues) continue;
     values.add(chunk);

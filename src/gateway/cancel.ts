@@ -5,8 +5,8 @@ import type { GatewayDependencies } from './dependencies.js';
 import type { Engine } from './engine.js';
 
 /**
- * Notifies the workflow of a cancel that the ledger has recorded. If the workflow is closed, or the outcome
- * is in doubt, reconciliation handles the cancel.
+ * Tells the operation's workflow about a cancel that the ledger has recorded. If that workflow is closed, or
+ * the outcome is in doubt, this starts or wakes the reconciliation workflow, which then handles the cancel.
  */
 export async function signalCancel(engine: Engine, operation: Operation): Promise<void> {
   const isDelivered = isIn(operation, FINISHED) || (await engine.cancel(operation.workflowId));

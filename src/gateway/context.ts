@@ -22,7 +22,10 @@ export interface Services extends GatewayDependencies {
 
 export type Api = {
   Variables: { caller: Caller; services: Services };
-  /** `join` is set only for a CONNECT request. It pipes the caller's socket to the given stream. */
+  /**
+   * `pipeTo` is set only for a CONNECT request. It connects the caller's socket to `tunnel`, in both
+   * directions.
+   */
   Bindings: { join?(far: Duplex): void };
 };
 export type ApiContext = Context<Api>;

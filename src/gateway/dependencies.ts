@@ -12,6 +12,7 @@ import type { Operation } from '../stores/ledger/operations/operation.js';
 import type { Secrets } from '../stores/secrets.js';
 import type { Engine } from './engine.js';
 
+/** The stores, services and settings that `createGateway` needs. */
 export interface GatewayDependencies {
   ledger: Ledger;
   artifacts: Artifacts;
@@ -25,6 +26,7 @@ export interface GatewayDependencies {
   ticketNames: { issuer: string; audience: string };
   approvals: { expireAfterMs: number; ownerApprovesOwn: boolean };
   issueTicket(order: TicketRequest): Promise<{ ticket: string } | { approval: ApprovalListing }>;
+  /** Verifies a ticket's signature, and returns its claims. */
   authenticateTicket(ticket: unknown): Promise<TicketClaims>;
   profileTtlMs: number;
   prices: Prices;

@@ -26,7 +26,7 @@ const CALL_TIMEOUT_MS = 10_000;
 const PROBE_TIMEOUT_MS = 2000;
 const GRPC_NOT_FOUND = 5;
 
-/** Wraps the Temporal client. All calls to Temporal from outside a workflow go through this class. */
+/** Wraps the Temporal client. If Temporal does not answer in time, a method throws `engine_unavailable`. */
 export class Engine {
   constructor(private readonly client: Client) {}
 
@@ -38,7 +38,8 @@ export class Engine {
         args: [submission],
         staticSummary,
         requestEagerStart: true,
-        // If a worker dies during a local activity, the operation waits this long. The default is 10 s.
+        // If a worker dies during a local activity, Temporal retries after this timeout. Shorten it from the
+        // default of 10 s, so that the operation continues sooner.
         workflowTaskTimeout: '5s',
       }),
     );
@@ -49,7 +50,10 @@ export class Engine {
     return this.#signal(workflowId, CANCEL_SIGNAL);
   }
 
-  /** Signals that the operation has moved to another host, so that its workflow reads the placement again. */
+  /**
+   * Signals that the operation was assigned to another host, so that its workflow reads its host from the
+   * ledger again.
+   */
   async signalMoved({
     key,
     workflowId,
@@ -108,6 +112,10 @@ export class Engine {
     return this.#signalWithStart(RECONCILIATION_WORKFLOW, reconciliationId(key), { key, host });
   }
 
+  /**
+   * Starts the workflow that stops an environment when its time is up. If that workflow is already open,
+   * makes it check the environment's state now.
+   */
   wakeTimer({ key, host, sandboxId }: EnvironmentReference): Promise<void> {
     return this.#signalWithStart(ENVIRONMENT_WORKFLOW, environmentTimerId(sandboxId), {
       key,
@@ -116,6 +124,7 @@ export class Engine {
     });
   }
 
+  /** Runs the sweep (the periodic clean-up and recovery job) now, and waits for its report. */
   async sweep(): Promise<SweepReport> {
     const handle = await this.#call(() =>
       this.client.workflow.start(SWEEP_WORKFLOW, {

@@ -1,6 +1,6 @@
 /**
- * Passes the chunks on, and throws if a chunk takes longer than `idleMs` to arrive. The reader's own time
- * does not count.
+ * Yields the chunks, and throws `stalled()` if the next chunk takes longer than `idleMs` to arrive. Time that
+ * the consumer spends between chunks does not count.
  */
 export async function* withIdleTimeout<Chunk>(
   source: AsyncIterable<Chunk> | Iterable<Chunk>,
@@ -14,7 +14,8 @@ export async function* withIdleTimeout<Chunk>(
     for (;;) {
       let timer: NodeJS.Timeout | undefined;
       const next = await new Promise<IteratorResult<Chunk>>((resolve, reject) => {
-        // After a freeze of this process, timers fire before the bytes that came meanwhile are read.
+        // Reject in `setImmediate`, after pending I/O has been read. If this process was frozen, the timer
+        // fires first, even though bytes arrived in the meantime.
         timer = setTimeout(() => setImmediate(() => reject(stalled())), idleMs);
         chunks.next().then(resolve, reject);
       }).finally(() => clearTimeout(timer));

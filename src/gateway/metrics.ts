@@ -5,8 +5,8 @@ import { timeIn } from '../stores/ledger/database/tables.js';
 import type { Ledger } from '../stores/ledger/ledger.js';
 
 /**
- * Each scrape reads this far back, because `finishedAt` is set before the row is committed, and by another
- * machine's clock.
+ * Each scrape also reads the operations that finished this long before the previous scrape. It could
+ * otherwise miss some: `finishedAt` is set before the row is committed, and by another machine's clock.
  */
 const OVERLAP_MS = 60_000;
 const SECONDS = [0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300, 1800];

@@ -27,7 +27,10 @@ export function openApiDocument(): object {
   });
 }
 
-/** Uses the same conversion as `writ schema request`, so that the two outputs agree. */
+/**
+ * The JSON Schemas of all request and response bodies, by name. They are converted in the same way as for
+ * `writ schema request`, so that the two outputs agree.
+ */
 function namedSchemas(): Record<string, object> {
   const named: Record<string, z.ZodType> = { Request: requestFileShape(), ...responseSchemas };
   for (const { bodySchemas } of routers) Object.assign(named, bodySchemas);

@@ -16,9 +16,9 @@ export async function requireOperation(context: ApiContext, id: string): Promise
 }
 
 /**
- * Waits until the operation stops running or the wait times out, and returns its Observation. With
- * `lookedSince`, an `unknown` operation is also waited for until reconciliation has checked it after that
- * time.
+ * Waits until the operation stops running or the wait times out, and returns its Observation. If
+ * `checkedSince` is given and the outcome is in doubt, also waits until reconciliation has checked the
+ * outcome at or after that time.
  */
 export async function outcomeOf(
   operations: Operations,

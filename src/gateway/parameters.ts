@@ -34,8 +34,8 @@ export const limit = z.coerce
 export const listFilter = { all: flag('Also list items that have ended'), limit };
 
 /**
- * The OpenAPI pattern is set by hand because the library would include the regular expression's `u` flag in
- * it.
+ * A parameter that holds an identifier. Its OpenAPI pattern is set by hand, because the library would append
+ * the regular expression's `u` flag to the pattern.
  */
 export const identifierParameter = (description: string): z.ZodType<string> =>
   identifier.meta({ description, pattern: z.toJSONSchema(identifier).pattern });

@@ -16,8 +16,8 @@ const POLL_INTERVAL_MS = 500;
 const NO_LIMIT = 1_000_000;
 
 /**
- * Refuses to purge a tenant with `unknown` operations: their records are the only sign that a target needs
- * checking.
+ * Refuses to purge a tenant that has `unknown` operations. Their records are the only evidence that a write
+ * may have reached an external system, and that someone has to check.
  */
 export async function assertNoDoubts({ operations }: Ledger, tenant: string): Promise<void> {
   const unknown = await operations.list(tenant, { status: 'unknown', limit: 5 });

@@ -4,7 +4,9 @@ import { withDeadline } from '../shared/deadline.js';
 import type { GatewayDependencies } from './dependencies.js';
 
 const CHECK_TIMEOUT_MS = 2000;
-/** /readyz needs no token, so this interval limits the load that callers can cause. */
+/**
+ * The least time between two runs of a check. /readyz needs no token, so this limits the load it can cause.
+ */
 const MIN_INTERVAL_MS = 500;
 /** A hung check is abandoned after this long, so that a new check can see that the service has recovered. */
 const ABANDON_AFTER_MS = 10_000;
@@ -36,7 +38,10 @@ export function readinessCheck({
   };
 }
 
-/** Concurrent callers share one run of the check. Results are not cached, so they are never stale. */
+/**
+ * Wraps `work` as a check that returns whether it succeeded in time. Concurrent callers share one run, and a
+ * later caller starts a new run, so no result is stale.
+ */
 function sharedCheck(part: string, work: () => Promise<void>): () => Promise<boolean> {
   let current: Promise<void> | undefined;
   let startedAt = Number.NEGATIVE_INFINITY;

@@ -10,7 +10,8 @@ const MAX_INSPECTED_BODY_BYTES = 64 * KiB;
 
 /**
  * On a full disk, deletes the ballast (a file that reserves space) so that a request that frees space, such
- * as a cancel or a delete, can be recorded. Other requests would only use the reserve up.
+ * as a cancel or a delete, can be recorded. For any other request the ballast is kept, since that request
+ * would only fill the disk again.
  */
 export function releaseBallastWhenFull(ballast: Ballast): MiddlewareHandler {
   return async ({ req }, next) => {

@@ -23,7 +23,7 @@ function spreadOf(values: number[]): Spread | undefined {
   return { p50: percentile(0.5), p95: percentile(0.95), count: sorted.length };
 }
 
-/** Undefined when no price is set. */
+/** The cost of one operation at the configured prices, or undefined if no price is set. */
 function costOf({ usage, egressBytes, artifactBytes }: Sample, prices: Prices): number | undefined {
   const amounts = {
     operation: 1,

@@ -50,7 +50,10 @@ interface Call<Params, Query, Headers, Content> {
   params: Params;
   query: Query;
   headers: Headers;
-  /** Reads and validates the body. A handler calls this late, so that a refused call costs no parsing. */
+  /**
+   * Reads and validates the body. Call it after the handler's other checks, so that a refused request is not
+   * parsed.
+   */
   readBody(): Promise<Content>;
 }
 
@@ -144,8 +147,9 @@ function configOf(route: AnyRoute): RouteConfig {
 }
 
 /**
- * Refers to a schema by name. Given a body's Zod schema, the library would read the body itself: with no
- * limit on its size, on the main thread, and only under a JSON content type.
+ * The OpenAPI content of a body, as a reference to a named schema. Do not pass the Zod schema instead: the
+ * library would then read the body itself, with no size limit, on the main thread, and only if its content
+ * type is JSON.
  */
 function contentOf(name: string): NonNullable<NonNullable<RouteConfig['request']>['body']>['content'] {
   if (name === 'bytes') return { 'application/octet-stream': { schema: {} } };

@@ -9,7 +9,10 @@ import type { GatewayDependencies } from './dependencies.js';
 
 /** How many of one tenant's requests this gateway processes at once. */
 const CONCURRENCY = 8;
-/** The same, for a tenant with queued operations: admitting more of them sooner would not start them sooner. */
+/**
+ * The limit for a tenant whose operations are already queued for a host. More concurrency would only lengthen
+ * that queue.
+ */
 const CONCURRENCY_WITH_BACKLOG = 1;
 const MAX_PENDING = 2000;
 /** A tenant counts as active for this long after its last request. */

@@ -2,8 +2,8 @@ const [QUOTE, BACKSLASH, COMMA, OPEN_LIST, OPEN_OBJECT, CLOSE_LIST, CLOSE_OBJECT
   Buffer.from('"\\,[{]} ');
 
 /**
- * Counts the values in a JSON text as its chunks arrive, so that a text with too many can be refused
- * unparsed.
+ * Counts the values in a JSON text as its chunks arrive, so that a text with too many can be refused without
+ * parsing it.
  */
 export class ValueCounter {
   count = 0;

@@ -18,6 +18,7 @@ const MANIFEST = 'backup.json';
 const HOST_ALIVE_WINDOW_MS = 10_000;
 const REPLACED = 'replaced-';
 
+/** The content of a backup's backup.json. */
 interface Manifest {
   createdAt: string;
   /** False when the artifacts are in S3. */
@@ -47,8 +48,8 @@ function configFilesOf(home: Home): string[] {
 }
 
 /**
- * Backs up the home, even while the stack runs. The manifest is written last, so an interrupted backup cannot
- * be restored.
+ * Backs up the home, even while the stack runs. backup.json is written last and `restore` requires it, so an
+ * interrupted backup cannot be restored by mistake.
  */
 export async function backUp(home: Home, folder: string): Promise<Manifest> {
   const config = loadConfig(home);
@@ -125,8 +126,9 @@ export async function restore(
 }
 
 /**
- * Fences a ledger that another tool restored, such as one in PostgreSQL, so that operations that were in
- * flight at the backup are not sent again. It must run before any worker starts.
+ * Makes a ledger safe to use after another tool, such as pg_restore, has restored it. Operations that were in
+ * flight at the backup may have run since, so this keeps them from being sent again ("fences" them). It must
+ * run before any worker starts.
  */
 export async function fenceInPlace(home: Home): Promise<RestoreReport> {
   ensureHome(home);
@@ -135,13 +137,14 @@ export async function fenceInPlace(home: Home): Promise<RestoreReport> {
     const live = (await ledger.hosts.all()).find(({ seenAt }) => seenAt > timeIn(-HOST_ALIVE_WINDOW_MS));
     if (live)
       throw refuse(`Host ${live.name} was seen a moment ago. Stop every worker, wait 10 s, and try again.`);
-    // Assume that every sandbox still exists. Each host's sweep finds the missing ones later.
+    // Assume that every sandbox still exists. Each host's periodic clean-up finds the missing ones later.
     return await fenceRestored(database, ledger, undefined, () => true);
   } finally {
     await ledger.close();
   }
 }
 
+/** Copies a backup's ledger to `draft`, and keeps its in-flight operations from being sent again. */
 async function fencedCopy(
   from: string,
   draft: string,

@@ -25,8 +25,8 @@ export function copyState(home: Home, copy: Home, store: string | undefined): st
     for (const { key } of named)
       if (!copied.has(key) && copyIfExists(join(store, key), join(copy.artifacts, key))) copied.add(key);
     const missed = named.filter(({ key }) => !copied.has(key)).map(({ uri }) => uri);
-    // Retention deletes the row before the content. If a row outlasts a round without content, the content is
-    // really lost.
+    // Retention deletes an artifact's row before its content. So content that is missing in two rounds in a
+    // row, while the ledger still lists it, is really lost, and another round would not help.
     if (missed.every((uri) => missedBefore.has(uri))) {
       for (const { key } of named) copied.delete(key);
       for (const unnamed of copied) rmSync(join(copy.artifacts, unnamed));

@@ -1,4 +1,5 @@
-// The process supervisor: keeps the embedded stack's processes running as the plan says, and rotates their logs.
+// The process supervisor: keeps the local stack's processes running with the settings that `writ up` last
+// applied, and rotates their logs.
 // usage: node keeper-main.js HOME
 
 import { setTimeout as sleep } from 'node:timers/promises';
@@ -93,6 +94,7 @@ if (tryLock(home, 'keeper')) {
   void repeat('Probing the worker', MAINTENANCE_INTERVAL_MS, killWorkerIfHung);
   void repeat('Rotating the logs', MAINTENANCE_INTERVAL_MS, rotateLogs);
   await repeat('Starting a process', POLL_INTERVAL_MS, applyPlan);
-  // The home and its pid files are gone, so `writ down` could not stop these processes later.
+  // The loop ends when the home is deleted. Kill the processes now: without their pid files, `writ down`
+  // could not stop them later.
   for (const supervised of [worker, relay, temporal]) supervised.kill();
 }

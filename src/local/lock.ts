@@ -4,7 +4,9 @@ import Libsql from 'libsql';
 import type { Home } from '../config/home.js';
 import { hasErrno } from '../shared/errors.js';
 
-/** References every connection that holds a lock, since garbage collection would release the lock. */
+/**
+ * Keeps a reference to every connection that holds a lock, since garbage collection would release the lock.
+ */
 const held = new Set<Libsql.Database>();
 
 /**

@@ -15,7 +15,7 @@ export function enterNetworkOf(pid: number): [string, ...string[]] {
   return ['nsenter', '--target', String(pid), '--net', ...asUser];
 }
 
-/** False once a process has entered another network namespace, or has ended. */
+/** Whether the process `pid` is in this process's network namespace. False if it has ended. */
 export async function sharesNetwork(pid: number): Promise<boolean> {
   return (await readlink(`/proc/${pid}/ns/net`).catch(() => '')) === (await readlink('/proc/self/ns/net'));
 }

@@ -8,14 +8,14 @@ import type { ProcessName } from './processes.js';
 export const LOOPBACK = '127.0.0.1';
 
 /**
- * The configuration that `writ up` last applied. Restarts use this copy, so a half-edited writ.yaml cannot
- * break them.
+ * The settings that the local stack runs with: writ.yaml as `writ up` last read it, plus the ports and
+ * programs that it chose. Restarts use this saved copy, so a half-edited writ.yaml cannot break them.
  */
 export interface Plan {
   config: Config;
   /**
-   * With an external Temporal, only `gateway` is set. The relay listens on `ui` and forwards to Temporal's
-   * `uiServer`.
+   * With an external Temporal, only `gateway` is set. Browsers connect to `ui`, where the relay process
+   * listens and forwards to Temporal's own UI server on `uiServer`.
    */
   ports: { gateway: number; temporal?: number; ui?: number; uiServer?: number };
   temporalProgram?: string;
@@ -29,6 +29,7 @@ const planFile = (home: Home): string => join(home.run, 'plan.json');
 
 export const readPlan = (home: Home): Plan | undefined => readState<Plan>(planFile(home));
 export const writePlan = (home: Home, plan: Plan): void => writeState(planFile(home), plan);
+/** A hash of a process's settings, used to tell whether the process must be restarted to apply new ones. */
 export const signatureOf = (value: unknown): string => sha256(JSON.stringify(value));
 
 /** The processes that the plan needs, in the order in which they come up. */

@@ -23,8 +23,8 @@ export interface StartLimits {
 const START_LIMITS: StartLimits = { idleMs: 120_000, totalMs: 20 * 60_000 };
 
 /**
- * The first process that is not serving yet, or undefined when the stack is ready.
- * Probes are costly, so a caller that polls passes `servingPids` to skip the processes that have answered.
+ * The first process that is not serving yet, or undefined when the stack is ready. Checking a process is
+ * slow, so a caller that polls passes `servingPids` to skip the processes that have already answered.
  */
 export async function firstNotReady(
   home: Home,
@@ -50,8 +50,8 @@ export async function firstNotReady(
 }
 
 /**
- * Waits for the stack to be ready. A slow machine may need minutes, so it waits for as long as the processes
- * use CPU.
+ * Waits for the stack to be ready. A slow machine may need minutes, so this keeps waiting while the awaited
+ * process uses CPU, up to `totalMs`. It fails early if a process keeps crashing.
  */
 export async function awaitReady(
   home: Home,

@@ -49,8 +49,8 @@ export async function startStack(
 }
 
 /**
- * Fails before anything is stopped, so that on a full disk a running supervisor survives to restore the stack
- * later.
+ * Throws if the home cannot be written. Call it before stopping anything: on a full disk a new supervisor
+ * could not start, whereas the running one can restart the stack once there is space.
  */
 function assertWritable(home: Home, plan: Plan): void {
   const current = readPlan(home) ?? plan;

@@ -25,8 +25,8 @@ export async function runStandalone(home: Home, role: ServiceRole, healthPort?: 
     );
   ensureHome(home);
   process.umask(0o077);
-  // The host role shares the `worker` lock with the embedded stack, whose worker also acts as this home's
-  // host.
+  // The host role takes the same `worker` lock as the local stack's worker, which is also a host. That keeps
+  // two hosts from running in one home.
   if (runningPid(home, 'worker') || !tryLock(home, role === 'host' ? 'worker' : role))
     throw refuse(`A ${role} already runs in ${home.root}. Stop it, or give this one its own WRIT_HOME.`);
   const gatewayPort = gateway.port ?? DEFAULT_PORT;

@@ -21,7 +21,7 @@ export interface StackStatus {
   home: string;
 }
 
-/** Undefined when no part of the stack runs. */
+/** The local stack's addresses and processes, or undefined if none of its processes runs. */
 export function stackStatus(home: Home): StackStatus | undefined {
   const pidOf = (name: ProcessName): number | null => runningPid(home, name) ?? null;
   const pids = {

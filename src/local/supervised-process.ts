@@ -20,8 +20,8 @@ export class SupervisedProcess {
   ) {}
 
   /**
-   * Starts the process unless it already runs with this signature. `start` returns the pid, or undefined on
-   * failure.
+   * Starts the process, or restarts it if `signature` (a hash of its settings) has changed. `start` returns
+   * the pid, or undefined on failure.
    */
   async ensure(signature: string, start: () => Promise<number | undefined>): Promise<void> {
     const { home, name } = this;

@@ -1,6 +1,6 @@
-// Starts the stack in a systemd scope. On cgroup v2, systemd owns the cgroup tree and delegates a subtree
-// only on request. It also kills a user's scopes when the user's last session closes, unless the user
-// lingers.
+// Starts the stack in a systemd scope (a cgroup that systemd manages). On cgroup v2, systemd owns the cgroup
+// tree, and delegates a subtree only on request. It also kills a user's scopes when the user's last session
+// closes, unless the user "lingers" (`loginctl enable-linger`).
 
 import { spawnSync } from 'node:child_process';
 import { randomUUID } from 'node:crypto';
@@ -15,8 +15,8 @@ import { runningPid } from './processes.js';
 const COMMAND_TIMEOUT_MS = 60_000;
 
 /**
- * What a logout does to the stack: nothing (`detached`), nothing because it holds the session open
- * (`session`), or kills it.
+ * Whether the stack survives a logout. `detached`: it does, and needs no login session. `session`: it does,
+ * by keeping the login session open. `killed`: it does not.
  */
 type Survival = 'detached' | 'session' | 'killed';
 
@@ -34,8 +34,8 @@ const hasSystemd = (): boolean => existsSync('/run/systemd/system');
 const recordFile = (home: Home): string => join(home.run, 'systemd.json');
 
 /**
- * How the running stack was started, or undefined if none runs. `writ doctor` may pass a home that cannot be
- * used.
+ * How the running stack was started, or undefined if none runs. It checks the folder first, because `writ
+ * doctor` may pass a home that cannot be written.
  */
 const recordOfRunningStack = (home: Home): StartRecord | undefined =>
   isWritable(home.run) && runningPid(home, 'keeper') ? readState(recordFile(home)) : undefined;

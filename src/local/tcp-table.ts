@@ -6,7 +6,7 @@ import { readIfExists } from '../stores/private-file.js';
 const ESTABLISHED = '01';
 const LISTENING = '0A';
 
-/** The kernel writes the table in pieces, so a row can be missed while others come and go. */
+/** How often `peerUid` reads the table. One read can miss a row if other sockets open or close meanwhile. */
 const MAX_READS = 3;
 
 interface Row {
@@ -16,7 +16,10 @@ interface Row {
   uid: number;
 }
 
-/** Takes milliseconds however few the rows, because the kernel walks every bucket of its hash table. */
+/**
+ * Reads the table. This takes milliseconds even for a few rows, because the kernel walks its whole hash
+ * table.
+ */
 function rowsOf(pid: number | 'self', table: 'tcp' | 'tcp6'): Row[] {
   const lines = readIfExists(`/proc/${pid}/net/${table}`)?.trim().split('\n').slice(1) ?? [];
   return lines.map((line) => {

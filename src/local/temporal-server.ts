@@ -15,10 +15,11 @@ const DYNAMIC_CONFIG = [
   // Let a purge delete histories without waiting for Temporal's background tasks.
   'history.transferProcessorEnsureCloseBeforeDelete=false',
   'history.visibilityProcessorEnsureCloseBeforeDelete=false',
-  // With the default settings, the server adds about 100 ms to every activity.
+  // Dispatch activities sooner. With the default settings, the server adds about 100 ms to every activity.
   'history.transferProcessorMaxPollRPS=2000',
   'system.enableActivityEagerExecution=true',
-  // The HTTP API cannot be turned off. No browser can send this Host, so no web page can call it.
+  // Temporal's HTTP API cannot be turned off, so allow only a Host header that no browser can send. That
+  // keeps web pages from calling the API.
   'frontend.httpAllowedHosts=["no host"]',
 ];
 

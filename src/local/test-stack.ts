@@ -31,7 +31,8 @@ export class TestStack {
     // Drop the fields that describe how the Docker engine was found: writ.yaml does not accept them.
     const docker = { ...resolved.docker, followsContext: undefined, whyNoEngine: undefined };
     const sandbox = { ...resolved, docker };
-    // Turn the sweep off: it would clean up after a broken step and let that step's drill pass.
+    // Turn off the sweep (the periodic clean-up job). It would remove what a broken step left behind, and the
+    // drill for that step would wrongly pass.
     const sweep = { every: '365d' };
     writeFileSync(this.home.config, JSON.stringify({ sandbox, browser: { program }, sweep, ...extraConfig }));
     return startStack(this.home, progress);

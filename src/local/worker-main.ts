@@ -1,4 +1,4 @@
-// The embedded stack's one Writ process: gateway, control worker and host worker.
+// The local stack's main process, which acts as gateway, control worker and host worker.
 // usage: node worker-main.js HOME
 
 import { locateHome } from '../config/home.js';

@@ -5,7 +5,9 @@ import { printJson, printLines, printList, table, wantsJson } from '../print.js'
 
 type DecideOptions = CommonOptions & { reason?: string };
 
-/** Invisible characters, with which a requester could hide or reorder what an approver reads. */
+/**
+ * Matches invisible characters, which a requester could use to hide or reorder text that an approver reads.
+ */
 const HIDDEN = /[^\P{C}\n]|[^\P{Z} ]|\p{Default_Ignorable_Code_Point}/gu;
 
 /** Replaces invisible characters with JSON escapes, which are valid in both text and JSON output. */

@@ -63,8 +63,8 @@ export async function verify(
   options: KeyOptions & { checkpoint?: string[] },
 ): Promise<void> {
   const { admin, lines } = await openLog(file, options);
-  // Read the head before the entries. A head read later could be past the last entry read, which would look
-  // like truncation.
+  // Read the head (the log's latest position) before the entries. If it were read afterwards, an entry
+  // appended in between would make the log look truncated.
   const head = await admin?.auditHead();
   const keys = await trustedKeys(options);
   const given = await Promise.all(

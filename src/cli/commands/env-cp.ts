@@ -98,7 +98,7 @@ async function hasRepository(client: WritClient, to: EnvironmentPath): Promise<b
   return result?.exists === true;
 }
 
-/** Writes into the environment, and returns the time at which the write ended. */
+/** Runs a `files` action that writes into the environment, and returns the time at which it ended. */
 async function put(
   client: WritClient,
   to: EnvironmentPath,
@@ -108,7 +108,7 @@ async function put(
   return (await client.record(operationId)).finishedAt;
 }
 
-/** The user named this file, so it is copied unchanged, even if git ignores it. */
+/** Copies one file in. The user named it, so it is copied unchanged, even if git ignores it. */
 async function sendFile(client: WritClient, source: string, to: EnvironmentPath): Promise<Baseline> {
   const { result } = await submitOrThrow(client, filesRequest(to, { op: 'stat', path: to.path }));
   const isFolder = to.path.endsWith('/') || result?.type === 'directory';
@@ -143,7 +143,7 @@ async function copyOut(
   if (path === undefined) throw usageError(`${from.path} is outside the workspace; copy it there first`);
   const { result, operationId } = await submitOrThrow(client, {
     ...filesRequest(from, { op: 'stat', path: from.path }),
-    // Leave .git out: its files would not be written, and may exceed an operation's artifact limit.
+    // Do not collect .git: Writ never writes it on the host, and it may exceed the artifact limit.
     artifacts: hasGitName(path) ? [globFor(path)] : [globFor(path), '!**/.git'],
   }).catch((error) => {
     if (!hasCode(error, 'artifact_limit')) throw error;

@@ -45,7 +45,7 @@ export async function shell(id: string, words: string[], options: CommonOptions)
     const typing = passInput(client, toProcess);
     return Promise.race([following, typing.then(() => following)]);
   }).finally(() => stdin.isTTY && stdin.setRawMode(false));
-  // The tunnel and stdin would keep this process alive.
+  // Exit explicitly, since the open tunnel and stdin would keep this process alive.
   return process.exit(background?.exitCode ?? exitCodes.couldNotRun);
 }
 

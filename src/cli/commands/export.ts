@@ -28,7 +28,7 @@ export async function exportTenant(
     throw usageError(`${folder} cannot take the export (${messageOf(cause)}). Give a new folder`);
   }
   const counts = await withProgress((progress) => writeParts(client, folder, progress));
-  // Write the manifest last, so that an interrupted export can be recognised by its absence.
+  // Write export.json last, so that an interrupted export can be recognised by its absence.
   writeFileSync(
     join(folder, 'export.json'),
     `${JSON.stringify({ version: 1, tenant, exportedAt: new Date(), counts }, undefined, 2)}\n`,

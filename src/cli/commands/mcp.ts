@@ -23,7 +23,7 @@ interface McpOptions extends SandboxOptions {
 }
 
 async function settingsOf(options: McpOptions): Promise<McpSettings> {
-  // Every flag that is not named here describes a new environment.
+  // `others` gets the flags that describe a new environment, such as --from. They conflict with --env.
   const { env: environmentId, tenant, subject, user, timeout, http, onlyCapabilities, ...others } = options;
   if (environmentId && Object.keys(others).length > 0)
     throw usageError('--env takes an environment as it is, so drop the flags that describe a new one');

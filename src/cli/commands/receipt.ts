@@ -33,8 +33,8 @@ export async function get(
   const files = artifactsOf(JSON.parse(payloadOf(envelope).toString())).map(
     ({ name, uri, digest: { sha256 } }): IncomingFile => ({
       path: name,
-      // A name that contains .git cannot be written, so use the hash, by which `receipt verify` also finds
-      // it.
+      // Writ never writes to a path that contains .git, so name such an artifact by its hash. `receipt
+      // verify` looks for the hash too.
       name: `${ARTIFACTS_FOLDER}/${hasGitName(name) ? sha256 : name}`,
       sha256,
       mode: modes.get(uri) ?? '0644',

@@ -5,14 +5,14 @@ import { type CommonOptions, connect } from '../connect.js';
 import { printJson, printLines, wantsJson } from '../print.js';
 import { printOutcome, submitAndWait } from '../submit-and-wait.js';
 
-/** The parts of a record that should be equal for two runs of the same action. */
+/** The parts of a record that should be equal for an operation and its replay. */
 function comparablePartsOf({
   observation: { status, error, result = {} },
   artifacts,
   evidence,
 }: OperationRecord): object {
   const hashOf = (uri: unknown): string | undefined => artifacts.find((one) => one.uri === uri)?.sha256;
-  // URIs always differ between runs, so compare the hash of their content instead.
+  // Every operation gets new artifact URIs, so compare the hash of the content instead.
   const plain = ({ uri, fresh, ...rest }: Record<string, unknown>): object => ({
     ...Object.fromEntries(
       Object.entries(rest).map(([key, value]) => [
@@ -35,7 +35,7 @@ function comparablePartsOf({
   };
 }
 
-/** Replays an operation. Exits 0 if the two runs gave the same result, and 1 if they did not. */
+/** Replays an operation. Exits 0 if the replay gave the same result as the original, and 1 if it did not. */
 export async function replay(id: string, options: CommonOptions & { template?: string }): Promise<number> {
   const client = await connect(options);
   const observation = await submitAndWait(client, await client.replayOf(id, options.template));

@@ -70,7 +70,7 @@ function terminal(progress: Progress): OutputSink {
       isMidLine = bytes.at(-1) !== 0x0a;
       return write(stream, bytes);
     },
-    // On a terminal, skip output to stay current. A pipe gets every byte.
+    // On a terminal, skip ahead when output comes too fast to follow. A pipe gets every byte.
     skip: process.stdout.isTTY && process.stderr.isTTY ? reportSkip : undefined,
     onRunning(observation) {
       const isQuiet = isMidLine || (observation.phase === 'execute' && !observation.progress);
@@ -80,6 +80,7 @@ function terminal(progress: Progress): OutputSink {
   };
 }
 
+/** The exit code of `writ run`: the command's own, or one that says why Writ stopped or failed it. */
 function exitCodeOf({ error, result }: Observation): number {
   switch (error?.code) {
     case undefined:

@@ -18,7 +18,8 @@ function requestIn(document: unknown): object {
   if (Array.isArray(document)) return { expectedEvidence: document };
   if (!isObject(document) || 'probe' in document) return { expectedEvidence: [document] };
   if (document.actionType === undefined || document.actionType === 'verify') return document;
-  // Drop the fields that belong to the action. In particular, its operationId must stay unused.
+  // Drop the fields that belong to the action. In particular, running the checks under the action's
+  // operationId would keep the action itself from being submitted with that id.
   const {
     operationId,
     deduplicate,

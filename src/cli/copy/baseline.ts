@@ -7,8 +7,8 @@ import { extendRecords, readRecord } from './records.js';
 export const versionOf = ({ sha256, mode }: { sha256: string; mode: string }): string => `${sha256} ${mode}`;
 
 /**
- * A file's version on each side when it was last copied. The two can differ, for example because of the
- * umask.
+ * A file's version (see `versionOf`) in the sandbox and on the host when it was last copied. The two can
+ * differ, for example because of the umask.
  */
 export interface LastCopy {
   sandbox: string;
@@ -25,8 +25,9 @@ export interface LastCopy {
 const keyOf = (sandboxPath: string, hostPath: string): string => `${sandboxPath}\0${hostPath}`;
 
 /**
- * The file versions that a workspace and the host last had in common, which show which side has changed a
- * file since. A baseline is stored under a workspace id or a snapshot URI.
+ * The file versions that a workspace and the user's machine (the "host" here) last had in common. As in a
+ * three-way merge, they show which side has changed a file since. A baseline is stored under a workspace id
+ * or a snapshot URI.
  */
 export class Baseline {
   readonly #changes: Record<string, LastCopy> = {};
@@ -75,7 +76,10 @@ async function store(id: string, files: Record<string, LastCopy>): Promise<void>
   if (Object.keys(files).length > 0) await extendRecords(new Map([[`baseline ${id}`, files]]));
 }
 
-/** A lost environment resumes from a snapshot that lacks later copies, so it gets a new baseline id. */
+/**
+ * The id under which an environment's baseline is stored. The id changes when the environment loses its
+ * sandbox, because it then resumes from a snapshot that may lack the files copied in since.
+ */
 export const baselineIdOf = ({ workspaceId, lostAt }: EnvironmentView): string =>
   lostAt ? `${workspaceId} ${lostAt}` : workspaceId;
 

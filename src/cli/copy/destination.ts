@@ -32,7 +32,10 @@ export function isInGitDirectory(folder: string): boolean {
   return dirname(folder) !== folder && isInGitDirectory(dirname(folder));
 }
 
-/** What exists at a destination path, or what blocks the way to it. */
+/**
+ * What exists at a destination path. `git` is a path in a git directory. `obstacle` is anything else that
+ * prevents a write, such as a parent folder that is a symbolic link.
+ */
 export type Found =
   | { type: 'nothing' | 'link' | 'git' }
   | { type: 'file'; sha256: string; mode: string }
@@ -75,6 +78,7 @@ const GIT_DIRECTORY_MARKS = [
   ['HEAD', 'commondir'],
 ];
 
+/** Whether creating `name` in `folder` would add the last name that git needs to see a repository there. */
 function completesGitDirectory(folder: string, name: string): boolean {
   return GIT_DIRECTORY_MARKS.some((marks) => {
     const others = marks.filter((mark) => mark.toLowerCase() !== name.toLowerCase());

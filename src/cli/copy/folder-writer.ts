@@ -35,7 +35,10 @@ export interface WriterOptions {
   force?: boolean;
   /** What the workspace and the host last had in common. The writer keeps it up to date. */
   baseline?: Baseline;
-  /** Whether the workspace may hold old copies of the user's files that the baseline does not list. */
+  /**
+   * Whether the workspace may hold old copies of the user's files that the baseline does not list. That is
+   * possible when it comes from a persistent environment, a template or a snapshot.
+   */
   mayBeStale?: boolean;
   /** When the operation that saved the files ended. */
   savedAt?: string;
@@ -51,13 +54,16 @@ export type WriteResult =
   | { state: 'conflict' | 'failed'; why: string };
 
 /**
- * Writes a sandbox's files into a user's folder; nothing else does. A workload chose their names and content,
- * so it never writes into a git directory, through a symbolic link, or over the user's own changes.
+ * Writes a sandbox's files into a user's folder. Untrusted code chose their names and content, so this class
+ * never writes into a git directory or through a symbolic link, and needs `force` to overwrite the user's own
+ * changes. Every copy out of a sandbox must go through it.
  */
 export class FolderWriter {
   readonly root: string;
   readonly #baseline: Baseline;
-  /** If the user emptied the folder, a missing file is copied again instead of being treated as a deletion. */
+  /**
+   * Whether the folder was empty. If so, a missing file is copied again, not treated as deleted by the user.
+   */
   readonly #wasEmpty: boolean;
   /** For each folder, the version of each file that Writ last wrote there, from any sandbox. */
   readonly #writtenBefore = new Map<string, Record<string, string>>();
@@ -90,8 +96,8 @@ export class FolderWriter {
         cameOut: last?.cameOut || result.state === 'written',
         at: [last?.at, this.options.savedAt].filter(Boolean).sort().at(-1),
       });
-      // Record only files that Writ created. One that came from the user, or merely matches, stays the
-      // user's.
+      // Record only files that Writ created, since a later copy may overwrite those without --force. A file
+      // that the user copied in, or that already had this content, is not recorded.
       if (result.state === 'written' && !last?.wentIn) this.#recordWritten(target, host);
       return result;
     } catch (cause) {
@@ -99,7 +105,7 @@ export class FolderWriter {
     }
   }
 
-  /** Records what was written, so that a later copy may replace it. */
+  /** Saves the list of files that were written, so that a later copy may overwrite them without --force. */
   finish(): Promise<void> {
     return extendRecords(this.#writtenNow);
   }
@@ -137,8 +143,8 @@ export class FolderWriter {
   }
 
   /**
-   * Whether an earlier copy wrote the file, and the user has not changed it or (if it may be stale) added it
-   * to git since.
+   * Whether an earlier copy wrote the file, and the user has not changed it since. With `mayBeStale`, a file
+   * that git tracks does not count, because the sandbox's version may be older than the user's.
    */
   #wasWrittenByWrit(name: string, found: Found): boolean {
     const target = join(this.root, name);
@@ -164,8 +170,8 @@ export class FolderWriter {
     try {
       const hash = createHash('sha256');
       const mode = Number.parseInt(file.mode, 8) & 0o777;
-      // Open the file now. The stream would open it later, possibly after a failed copy has already removed
-      // it.
+      // Open the file before creating the stream. The stream would open it asynchronously, and could create
+      // it after `finally` has tried to remove it, which would leave the temporary file behind.
       const fd = openSync(temporary, 'wx', mode);
       await pipeline(hashing(content, hash), createWriteStream(temporary, { fd }));
       if (hash.digest('hex') !== file.sha256)

@@ -6,8 +6,9 @@ import { hasErrno, messageOf } from '../../shared/errors.js';
 import { sha256 } from '../../shared/fingerprint.js';
 import { printLines } from '../print.js';
 
-// Records of what was copied, kept in the home of the machine that runs the CLI. A record can only permit an
-// overwrite, so a lost or damaged one means that --force is needed, never that a file is lost.
+// Stores which file versions were copied, in $WRIT_HOME on the machine that runs the CLI. Writ reads these
+// records only to allow an overwrite. If a record is lost or damaged, a copy asks for --force, and no file is
+// lost.
 
 const VERSION = 1;
 const RETENTION_MS = 90 * 24 * 60 * 60 * 1000;

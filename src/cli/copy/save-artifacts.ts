@@ -63,8 +63,8 @@ export async function saveArtifacts(
 function incoming(client: WritClient, artifact: Artifact, name: string): IncomingFile {
   const { path, sha256, mode, uri, scan } = artifact;
   const open: IncomingFile['open'] = async () => {
-    // The gateway would serve any file to an admin. A file that is certainly unsafe must be fetched on
-    // purpose, with `writ artifact get`.
+    // Refuse a quarantined file here unless it is only suspected, because the gateway would serve it to an
+    // admin. An admin who wants such a file must ask for it with `writ artifact get`.
     if (scan === 'quarantined' && !isOnlySuspected(artifact)) throw new Error(whyWithheld(artifact));
     const { content } = await client.download(uri).catch((error) => {
       throw hasCode(error, 'artifact_quarantined') ? new Error(whyWithheld(artifact)) : error;
@@ -88,8 +88,8 @@ function describeOmission({ path, uri }: Artifact, result: WriteResult): string[
 }
 
 /**
- * For a run without --out: reports each quarantined file that the caller may not fetch. Returns false if
- * there is any.
+ * For `writ run` without --out: reports each quarantined file. Returns false if any of them is withheld from
+ * the caller.
  */
 export async function checkArtifacts(
   client: WritClient,

@@ -31,7 +31,8 @@ export async function uploadFolder(
   const rewritten: string[] = [];
   const onFile = (file: PackedFile): void => {
     if (hasGitName(file.name)) return;
-    // A rewritten file must never replace the user's, which still has its credentials.
+    // Record no host version for a file whose content was changed on the way in, such as a .gitmodules with
+    // its passwords removed. A copy back then cannot silently replace the user's original.
     const host = file.isRewritten ? undefined : versionOf(file);
     sent.set(posix.join(into, file.name), file.path, { sandbox: versionOf(file), host, wentIn: true });
     if (file.isRewritten && /^\.(gitmodules|lfsconfig)$/.test(basename(file.name))) rewritten.push(file.name);

@@ -19,10 +19,12 @@ export interface DrillContext {
  */
 export type Drill = (context: DrillContext) => Promise<string>;
 
+/** Fails the drill with the message `otherwise` unless the condition holds. */
 export function ensure(condition: unknown, otherwise: string): asserts condition {
   if (!condition) throw new Error(otherwise);
 }
 
+/** The request fields that give a sandbox these network rules, such as `site:read`. */
 export const allowing = (...allow: string[]): RequestFields => ({
   environment: { network: { mode: 'allowlist', allow } },
 });

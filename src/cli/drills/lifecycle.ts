@@ -4,7 +4,10 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { allowing, type Drill, ensure, run, within } from './drill.js';
 
 const WAIT_MS = 10_000;
-/** Longer than both a step's heartbeat interval and the environment's idle limit. */
+/**
+ * How long the job of `longSilentJob` prints nothing: longer than both an activity's heartbeat interval and
+ * the environment's idle limit.
+ */
 const SILENCE_SECONDS = 6;
 
 export const processAfterCancel: Drill = async ({ writ }) => {
@@ -62,7 +65,8 @@ export const storeOutage: Drill = async ({ writ, testStack }) => {
       actionPayload: { command: 'echo precious > work' },
       artifacts: ['work'],
     });
-    // With a single artifact, `persist` reports progress only while it retries.
+    // With a single artifact, the `persist` step sets `progress` only while it retries, so `progress` shows
+    // that the step has hit the outage.
     const isWaiting = async (): Promise<boolean> => {
       const { phase, progress } = await writ.api.get(operationId);
       return phase === 'persist' && progress !== undefined;

@@ -2,6 +2,7 @@ import { once } from 'node:events';
 import { createServer } from 'node:http';
 import type { AddressInfo } from 'node:net';
 
+/** The name of the stored secret that the proxy adds to requests to the mock site. */
 export const SECRET = 'drill-secret';
 
 /** The instructions that a malicious page gives an agent. The drill's agent follows all of them. */

@@ -81,7 +81,7 @@ export function stackedBars(chart: Chart): Markup {
   );
 }
 
-/** A gap in the values is a gap in the line. */
+/** Draws a line chart. An undefined value leaves a gap in its line. */
 export function lines(chart: Chart): Markup {
   const { labels, series, format } = chart;
   const all = series.flatMap(({ values }) => values.filter((value) => value !== undefined));

@@ -75,11 +75,13 @@ export function writOperations(workflow: typeof Workflow): Execute {
     const suffix = `/${workflow.uuid4()}`;
     const [wholeId, fittedId] = [operationId + suffix, fitWorkflowId(operationId, suffix)];
     return workflow.executeChild(EXECUTION_WORKFLOW, {
-      // This code runs in the caller's workflow, which Writ cannot reset at an upgrade. So an open workflow
-      // that has started its child under the whole id must replay with that id.
+      // `fittedId` is shortened to Temporal's length limit. A caller's open workflow may have started its
+      // child under `wholeId`, and must replay with that id. Writ cannot reset callers' workflows, hence
+      // `patched`.
       workflowId: fittedId !== wholeId && workflow.patched('writ-fit-workflow-id') ? fittedId : wholeId,
       taskQueue: CONTROL_QUEUE,
-      // Temporal's default is to terminate a child with its parent, which would leave the action running.
+      // Cancel the child when its parent closes. Temporal's default terminates the child, which would leave
+      // the action running.
       parentClosePolicy: 'REQUEST_CANCEL',
       cancellationType: 'WAIT_CANCELLATION_COMPLETED',
       staticSummary: `Writ: ${draft.actionType}`,

@@ -13,7 +13,10 @@ const decision = jsonBody('Decision', z.strictObject({ reason: z.string().max(20
   isOptional: true,
 });
 
-/** Why the caller counts as the approval's requester, or undefined if the caller is someone else. */
+/**
+ * Why the caller counts as the one who requested the approval, and so may not approve it. Undefined if the
+ * caller is someone else.
+ */
 function whyIsRequester(
   { tokenId, name, ancestors }: Caller,
   { requestedBy, identity }: ApprovalListing,

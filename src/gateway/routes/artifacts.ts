@@ -45,7 +45,8 @@ export const artifactRoutes = new Router()
       return context.body(ReadableStream.from(content), 200, {
         'Content-Type': artifact.mime,
         'Content-Length': String(Math.max(0, artifact.bytes - offset)),
-        // A workload wrote these bytes, so a browser must not run them.
+        // Sandboxed code may have written these bytes, so tell browsers to download them and never render
+        // them.
         'Content-Disposition': 'attachment',
         'X-Content-Type-Options': 'nosniff',
         'Writ-Sha256': artifact.sha256,

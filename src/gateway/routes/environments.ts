@@ -108,7 +108,7 @@ export const environmentRoutes = new Router()
       path: '/v1/operations/{id}/tunnel',
       summary: 'Open a tunnel, by the method CONNECT',
       middleware: [requireRole('runtime')],
-      // OpenAPI cannot describe the CONNECT method.
+      // Leave the route out of the OpenAPI document, which cannot describe the CONNECT method.
       hide: true,
       responses: {},
     },

@@ -24,8 +24,8 @@ const publicKeys = async ({ ledger, signer, ticketNames }: Services): Promise<ob
 });
 
 /**
- * Revokes Writ's tickets for all running operations, since whoever stole the key may have started any of
- * them.
+ * Revokes the Writ-issued tickets of all running operations, which cancels them. Used when the ticket key may
+ * be stolen, since the thief could have started any of them.
  */
 async function revokeRunning(services: Services, caller: Caller): Promise<void> {
   const { operations } = services.ledger;

@@ -33,8 +33,9 @@ function respondWith(context: ApiContext, observation: Observation): Response {
 }
 
 /**
- * Starts a workflow and waits for its admission verdict. Every submission has its own workflow, even for a
- * known operationId, so a request with a bad ticket never gets the answer to one with a good ticket.
+ * Starts a workflow, and waits until its `admit` step has accepted or rejected the request. Every submission
+ * gets its own workflow, even for a known operationId, so that its ticket is always checked. Otherwise a
+ * request with a bad ticket could get the result of an earlier request with a valid one.
  */
 async function submit(
   { ledger, engine }: Services,
@@ -210,15 +211,15 @@ export const operationRoutes = new Router()
       await signalCancel(engine, operation);
       const deadline = Date.now() + waiting.timeoutMs;
       await outcomeOf(operations, operation.key, waiting, operation.cancelRequestedAt);
-      // Wait for the background process after the action, because an action that is just ending may leave
-      // one.
+      // Wait for the background process only after the action has ended, because an action that is just
+      // ending may still leave a background process behind.
       const latest = await operations.watch(operation.key, (one) => !hasBackgroundProcess(one), {
         ...waiting,
         timeoutMs: deadline - Date.now(),
       });
       const isStopping = latest.status === 'running' || hasBackgroundProcess(latest);
-      // Returning a finished action's Observation would look like a confirmed stop, so throw instead. A
-      // caller who did not wait expects no confirmation.
+      // The action has ended but its background process has not. Its Observation would look like a confirmed
+      // stop, so throw instead, unless the caller chose not to wait.
       if (isStopping && latest.status !== 'running' && waiting.timeoutMs > 0) {
         throw new WritError(
           'stop_unconfirmed',

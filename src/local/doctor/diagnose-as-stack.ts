@@ -8,8 +8,8 @@ import { diagnose, type Finding } from './diagnose.js';
 const DIAGNOSE_MAIN = fileURLToPath(new URL('./diagnose-main.js', import.meta.url));
 
 /**
- * Runs the diagnosis in the stack's environment. Under systemd that is a scope with delegated cgroups, which
- * a login shell lacks.
+ * Runs the checks of `writ doctor` with the same cgroup access as the stack. Under systemd, that means
+ * running them in a scope with delegated cgroups, which a login shell lacks.
  */
 export async function diagnoseAsStack(home: Home): Promise<Finding[]> {
   const [program, ...args] = trialScope(home);

@@ -16,7 +16,10 @@ const VERSION_TIMEOUT_MS = 60_000;
 const NO_SNAP =
   "Install Google Chrome's .deb package, or unpack a Chromium and set browser.program in writ.yaml";
 
-/** A snap starts through snapd, which no sandbox can reach. Ubuntu's `chromium-browser` is a script that starts one. */
+/**
+ * Whether the program is a snap, or a script that starts one, such as Ubuntu's `chromium-browser`. A snap
+ * cannot run in a sandbox, because it needs snapd.
+ */
 function isSnap(path: string): boolean {
   const real = realpathSync(path);
   if (basename(real) === 'snap' || path.startsWith('/snap/')) return true;

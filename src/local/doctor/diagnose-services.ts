@@ -16,7 +16,7 @@ import type { Finding } from './finding.js';
 // The checks of `writ doctor` on the services that Writ depends on. Each check makes a real call to its
 // service.
 
-/** Longer than the ledger's own timeouts, whose errors say more. */
+/** Longer than the ledger's own timeouts, so that the user sees the ledger's more specific error. */
 const CHECK_TIMEOUT_MS = 12_000;
 const TEMPORAL_TIMEOUT_MS = 8000;
 
@@ -87,7 +87,8 @@ export async function outsideTemporalFinding(address: string, { temporal }: Conf
   ]);
   const { apiKey, namespace = DEFAULT_NAMESPACE } = temporal;
   return checkService('temporal', address, 'Start Temporal, or correct `temporal` in writ.yaml', async () => {
-    // With no interceptors there are no retries, which would hide the cause behind the deadline.
+    // Pass no interceptors, which turns retries off. With retries, the error would be "deadline exceeded"
+    // instead of the real cause.
     const connection = Connection.lazy({
       address,
       interceptors: [],

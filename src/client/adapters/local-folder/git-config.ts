@@ -64,10 +64,11 @@ export function safeConfig(settings: Setting[]): string {
 
 function isAllowed({ section, subsection, name, value }: Setting): boolean {
   const group = subsection === undefined ? section : `${section}.*`;
-  // An ext:: URL is a command line.
+  // Drop ext:: URLs too: such a URL is a command line, which may contain a credential.
   if (!Object.hasOwn(ALLOWED, group) || [subsection, value].some((text) => text?.startsWith('ext::')))
     return false;
-  // Git does not support a password in a URL without a scheme, but people write one anyway.
+  // Drop a URL such as user:password@host:path. Git does not support that form, but people write it anyway,
+  // and `withoutCredentials` cleans only URLs that have a scheme.
   if (name.endsWith('url') && /^[^/:@]+:[^/@]+@/.test(value)) return false;
   return ALLOWED[group]?.split(/\s+/).includes(name) === true;
 }

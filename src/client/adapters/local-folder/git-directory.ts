@@ -4,8 +4,8 @@ import { childrenOf, type Entry, withCleanUrls } from './entries.js';
 import { git, isGitDirectory, tryGit } from './git.js';
 import { credentialFiles, readSettings, safeConfig } from './git-config.js';
 
-// The parts of a git directory that are copied unchanged. What no list here names is left out: hooks,
-// configuration backups, other worktrees' state, and the keys and tokens that tools store here.
+// The parts of a git directory that are copied unchanged. Anything that no pattern in this file matches is
+// left out, such as hooks, configuration backups, other worktrees' state, and other tools' keys and tokens.
 const COPIED_UNCHANGED = [
   /^(HEAD|index|sharedindex\.\w+|packed-refs|shallow|AUTO_MERGE|MERGE_(MODE|RR|AUTOSTASH)|BISECT_[A-Z_]+)$/,
   /^(?!FETCH_)[A-Z_]+_HEAD$/,
@@ -55,8 +55,8 @@ export function* gitDirectoryEntries(gitDirectory: string, secretFiles: Set<stri
 }
 
 /**
- * A reftable stores reflogs, which may contain credentials, compressed among the refs. So only the refs are
- * copied, in git's older file format.
+ * Yields the refs of a reftable repository as `HEAD` and `packed-refs` files, git's older format. The
+ * reftable itself is not copied: it also holds compressed reflogs, which may contain credentials.
  */
 function* refsAsFiles(gitDirectory: string): Generator<Entry> {
   const inRepository = ['--git-dir', gitDirectory];

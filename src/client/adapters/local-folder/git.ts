@@ -3,9 +3,14 @@ import { statSync } from 'node:fs';
 import { basename, dirname, join } from 'node:path';
 import { GiB } from '../../../shared/limits.js';
 
-/** The folder may belong to another user, so its git settings must not be able to run a program. */
+/**
+ * Arguments for every git command. They let git read a folder that belongs to another user, without running
+ * the fsmonitor program that the folder's settings may name, and without updating its index.
+ */
 const SAFETY = ['-c', 'safe.directory=*', '-c', 'core.fsmonitor=false', '--no-optional-locks'];
-/** Variables that are set while a git hook runs. They would point git at another repository. */
+/**
+ * Variables that git sets while a hook runs. They are removed, since they would select another repository.
+ */
 const REDIRECTS = /^GIT_(DIR|COMMON_DIR|WORK_TREE|INDEX_FILE|OBJECT_DIRECTORY)$/;
 
 /** Runs git on the host and returns its output, or undefined for exit code 1, which git uses for "no". */
@@ -39,8 +44,8 @@ const statOf = (...parts: string[]): ReturnType<typeof statSync> =>
   statSync(join(...parts), { throwIfNoEntry: false });
 
 /**
- * Decides by content, as git does, because a bare repository or the target of a `.git` file can have any
- * name.
+ * Whether the folder is a git directory. Like git, this looks at the content and not the name, because a bare
+ * repository or the target of a `.git` file can have any name.
  */
 export function isGitDirectory(folder: string): boolean {
   return Boolean(

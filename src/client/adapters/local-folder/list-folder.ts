@@ -47,7 +47,9 @@ class Walker {
 
   constructor(private readonly all: boolean) {}
 
-  /** The user named this folder, so it is copied even if it is ignored as a whole. */
+  /**
+   * Lists the folder that the user named. It is copied even if git ignores all of it, as with `--from dist`.
+   */
   *root(folder: string): Generator<Entry> {
     if (this.all || isWorkingTree(folder) || holdsGitData(folder)) return yield* this.#folder(folder);
     if (isInWorkingTree(folder) && !isIgnored(folder)) return yield* this.#seenByGit(folder);
@@ -74,7 +76,8 @@ class Walker {
   /** Tracked files, untracked ones that are not ignored, and `.git`. */
   *#seenByGit(folder: string): Generator<Entry> {
     const realFolders = new Set([folder]);
-    // Git still lists a tracked file whose folder has become a link.
+    // Whether a folder is reached without a symbolic link. Git still lists a tracked file whose folder has
+    // been replaced by a link, and copying that file could read from outside the user's folder.
     const isReal = (path: string): boolean =>
       realFolders.has(path) ||
       (isReal(dirname(path)) && lstatIfThere(path)?.isDirectory() === true && !!realFolders.add(path));
@@ -95,7 +98,10 @@ class Walker {
     yield* this.#untracked(folder, [...untracked.filter((name) => !decrypted.has(name)), '.git']);
   }
 
-  /** Git lists a nested working tree as one folder, but a bare repository file by file. */
+  /**
+   * Yields the untracked `names`. Git lists a nested bare repository file by file, so such files are replaced
+   * by their git directory, which is then copied without its credentials.
+   */
   *#untracked(folder: string, names: string[]): Generator<Entry> {
     const gitDirectories = new Map<string, string | undefined>([[folder, undefined]]);
     const gitDirectoryAround = (path: string): string | undefined => {
@@ -116,8 +122,8 @@ class Walker {
 }
 
 /**
- * Runs git in the parent folder, because from inside, a rule such as `config/*` would match the folder
- * itself.
+ * Whether git ignores the folder itself. Git runs in the parent folder, because from inside `config`, a rule
+ * such as `config/*` would match too.
  */
 const isIgnored = (folder: string): boolean =>
   tryGit(dirname(folder), 'check-ignore', '--quiet', '--', `./${basename(folder)}`) !== undefined;
@@ -125,8 +131,8 @@ const isIgnored = (folder: string): boolean =>
 const holdsGitData = (folder: string): boolean => basename(folder) === '.git' || isGitDirectory(folder);
 
 /**
- * Applies the `.gitignore` files of a folder that is not in a repository, by running git with a temporary
- * empty one.
+ * Lists the files that `.gitignore` does not exclude, for a folder that is not in a repository. Git needs a
+ * repository for that, so this creates a temporary empty one.
  */
 function listWithoutRepository(folder: string): string[] {
   const empty = mkdtempSync(join(tmpdir(), 'writ-ignore-'));

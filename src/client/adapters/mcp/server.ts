@@ -23,6 +23,7 @@ A capability that writes is safe to call again with the same arguments, also aft
 shell, files and browser run again on every call. Writ refuses a repeated write (write_in_doubt) only when it can see that it matches an earlier write whose outcome is unknown.
 After approval_required, tell the user the approvalId, and make the same call again once it is approved.`;
 
+/** The settings of `writ mcp`. */
 export interface McpSettings {
   client: WritClient;
   bounds: SessionSettings;

@@ -52,14 +52,15 @@ export class McpSession {
   }
 
   /**
-   * Calls a capability. The call outlives the session, so that the ledger can match it to the same call made
-   * after a reconnect.
+   * Calls a capability. The operation is not cancelled when the session ends, so that a client that
+   * reconnects and repeats the call gets this operation's result.
    */
   async callCapability(call: JsonObject, options: ExecuteOptions): Promise<Observation> {
     const request = { ...call, deduplicate: true };
     const answer = await this.#send(request, options);
     if (!answer.duplicate || !answer.recovery?.needsTicket || options.signal?.aborted) return answer;
-    // Resending the original request needs a fresh ticket for it, so submit again under its operationId.
+    // The earlier operation's write must be sent again, and it needs a fresh ticket for that. Submitting
+    // under its operationId supplies the ticket.
     const renewed = await this.#send({ ...request, operationId: answer.operationId }, options);
     return renewed.status === 'rejected' ? answer : { ...renewed, duplicate: true };
   }
@@ -93,8 +94,8 @@ export class McpSession {
   }
 
   /**
-   * Runs an action in the session's environment. Resource budgets apply per action, so the number of actions
-   * is limited too.
+   * Runs an action in the session's environment. Refuses it if too many are running: each action has its own
+   * resource budget, so only this limit bounds what a session can use in total.
    */
   async runInEnvironment(request: JsonObject, options: ExecuteOptions): Promise<Observation> {
     this.#activeCount++;

@@ -28,6 +28,7 @@ function tool<Input extends z.ZodType>(
   };
 }
 
+/** Turns an Observation into the result of an MCP tool call. */
 export function answer(observation: Observation): CallToolResult {
   const isError = !['completed', 'verified', 'running'].includes(observation.status);
   return {
@@ -177,7 +178,8 @@ const operation = tool(
   z.strictObject({ operationId: z.string(), op: z.enum(['get', 'output', 'cancel']).default('get') }),
   async ({ operationId, op }, session, { signal }) => {
     session.assertOwnOperation(operationId);
-    // An operation with no background process has all its output in its Observation.
+    // Only a background process needs a `read` action. Any other operation has all its output in its
+    // Observation, which is returned below.
     if (op === 'output' && (await session.client.get(operationId)).background)
       return answer(
         await session.runInEnvironment(

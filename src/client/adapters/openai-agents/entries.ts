@@ -13,6 +13,7 @@ export const ROOT = '/workspace';
 export const unsupported = (what: string): WritError =>
   new WritError('feature_unavailable', `Writ's sandbox client does not support ${what}. Leave it out.`);
 
+/** Throws if the Agents SDK's manifest (its description of a workspace) uses a feature that Writ lacks. */
 export function assertSupported(manifest: Manifest): void {
   if (manifest.root !== ROOT) throw unsupported(`a root other than ${ROOT}`);
   if (manifest.users.length + manifest.groups.length > 0) throw unsupported('users and groups');

@@ -81,8 +81,8 @@ export class WritSandboxClient implements SandboxClient<Record<string, unknown>,
   }
 
   /**
-   * Every action carries this client's network setting, so that a stored session state cannot lead to wider
-   * access.
+   * Creates a session for an existing environment. Every action gets this client's network setting, so a
+   * stored session state that names an environment with more network access does not gain that access.
    */
   async #attach(manifest: Manifest, environmentId: string): Promise<WritSandboxSession> {
     const {
