@@ -21,12 +21,12 @@ export function lazily(load: () => Promise<Handler>): (...args: unknown[]) => Pr
 export const repeated = (value: string, earlier: string[] = []): string[] => [...earlier, value];
 
 /** Declares a command that calls the gateway, with its --tenant flag. */
-export function remote(parent: Command, usage: string, description: string): Command {
+export function gatewayCommand(parent: Command, usage: string, description: string): Command {
   return parent.command(usage).description(description).option('--tenant <name>', 'the tenant to act for');
 }
 
 /** The --json flag. */
-export const json = (): Option =>
+export const jsonFlag = (): Option =>
   new Option('--json', 'print JSON (the default when stdout is not a terminal)');
 
 /** Adds the flags of a command that creates a sandbox. */

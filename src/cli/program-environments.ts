@@ -1,5 +1,5 @@
 import { type Command, Option } from 'commander';
-import { json, lazily, remote, repeated, withSandboxFlags } from './declare.js';
+import { gatewayCommand, jsonFlag, lazily, repeated, withSandboxFlags } from './declare.js';
 
 const loadEnv = (): Promise<typeof import('./commands/env.js')> => import('./commands/env.js');
 
@@ -14,7 +14,7 @@ function withLifetimeFlags(command: Command): Command {
         'vm',
       ]),
     )
-    .addOption(json());
+    .addOption(jsonFlag());
 }
 
 /** `writ env`, `writ template` and `writ volume`. */
@@ -27,7 +27,7 @@ export function declareEnvironmentCommands(program: Command): void {
   const image = (): Option => new Option('--image <name>', 'run in this image, on Docker');
   withLifetimeFlags(
     withSandboxFlags(
-      remote(env, 'create [file]', 'create an environment, from flags or from a request file'),
+      gatewayCommand(env, 'create [file]', 'create an environment, from flags or from a request file'),
     ),
   )
     .addOption(name())
@@ -50,45 +50,49 @@ export function declareEnvironmentCommands(program: Command): void {
     .option('--ready <command>', 'wait until this command exits 0 (repeatable)', repeated)
     .option('--ready-port <port>', 'wait until this port is open (repeatable)', repeated)
     .action(lazily(async () => (await loadEnv()).create));
-  remote(env, 'ls', 'list environments, newest first')
+  gatewayCommand(env, 'ls', 'list environments, newest first')
     .option('--all', 'include environments that have ended')
-    .addOption(json())
+    .addOption(jsonFlag())
     .action(lazily(async () => (await loadEnv()).ls));
-  remote(env, 'get <id>', "print an environment's state, manifest and background processes")
-    .addOption(json())
+  gatewayCommand(env, 'get <id>', "print an environment's state, manifest and background processes")
+    .addOption(jsonFlag())
     .action(lazily(async () => (await loadEnv()).get));
-  remote(env, 'snapshot <id>', "save an environment's files, and leave it running")
-    .addOption(json())
+  gatewayCommand(env, 'snapshot <id>', "save an environment's files, and leave it running")
+    .addOption(jsonFlag())
     .action(lazily(async () => (await loadEnv()).snapshot));
-  withLifetimeFlags(remote(env, 'fork <id>', 'create a new environment from the files of this one'))
+  withLifetimeFlags(gatewayCommand(env, 'fork <id>', 'create a new environment from the files of this one'))
     .addOption(name())
     .addOption(image())
     .addOption(disk())
     .action(lazily(async () => (await loadEnv()).fork));
-  remote(env, 'pause <id>', "stop an environment's processes, save its files and free its sandbox")
-    .addOption(json())
+  gatewayCommand(env, 'pause <id>', "stop an environment's processes, save its files and free its sandbox")
+    .addOption(jsonFlag())
     .action(lazily(async () => (await loadEnv()).pause));
-  withLifetimeFlags(remote(env, 'resume <id>', 'restart an environment that was paused or reclaimed'))
+  withLifetimeFlags(gatewayCommand(env, 'resume <id>', 'restart an environment that was paused or reclaimed'))
     .addOption(image())
     .addOption(disk())
     .action(lazily(async () => (await loadEnv()).resume));
-  remote(env, 'destroy <id>', 'end an environment, after saving what its persistence setting asks for')
+  gatewayCommand(
+    env,
+    'destroy <id>',
+    'end an environment, after saving what its persistence setting asks for',
+  )
     .option('--discard', 'save nothing')
-    .addOption(json())
+    .addOption(jsonFlag())
     .action(lazily(async () => (await loadEnv()).destroy));
-  remote(env, 'cp <source> <target>', 'copy a file or a folder in or out; one side is ID:PATH')
+  gatewayCommand(env, 'cp <source> <target>', 'copy a file or a folder in or out; one side is ID:PATH')
     .option('--all', 'when copying in, copy ignored files too')
     .option(
       '--force',
       "when copying out, overwrite files that you have changed; when copying in, replace the sandbox's .git",
     )
     .action(lazily(async () => (await import('./commands/env-cp.js')).cp));
-  remote(
+  gatewayCommand(
     env,
     'shell <id> [command...]',
     'open a shell in an environment, or run a command there on this terminal',
   ).action(lazily(async () => (await import('./commands/env-shell.js')).shell));
-  remote(
+  gatewayCommand(
     env,
     'forward <id> <[local:]port>',
     "forward a port on this machine's loopback to a port in an environment",
@@ -96,7 +100,7 @@ export function declareEnvironmentCommands(program: Command): void {
 
   const template = program.command('template').description('install dependencies once, for many sandboxes');
   withSandboxFlags(
-    remote(
+    gatewayCommand(
       template,
       'build [file]',
       'run setup commands, and save the result as the next version of a template',
@@ -104,17 +108,17 @@ export function declareEnvironmentCommands(program: Command): void {
   )
     .option('--name <name[@version]>', "the template's name, with an optional version")
     .option('--setup <command>', 'a setup command; they run in order (repeatable)', repeated)
-    .addOption(json())
+    .addOption(jsonFlag())
     .action(lazily(async () => (await import('./commands/template.js')).build));
-  remote(template, 'ls', 'list templates')
-    .addOption(json())
+  gatewayCommand(template, 'ls', 'list templates')
+    .addOption(jsonFlag())
     .action(lazily(async () => (await import('./commands/template.js')).ls));
 
   const volume = program.command('volume').description('list and remove folders that outlive sandboxes');
-  remote(volume, 'ls', 'list volumes')
-    .addOption(json())
+  gatewayCommand(volume, 'ls', 'list volumes')
+    .addOption(jsonFlag())
     .action(lazily(async () => (await import('./commands/volume.js')).ls));
-  remote(volume, 'rm <name>', 'remove a volume and its content').action(
+  gatewayCommand(volume, 'rm <name>', 'remove a volume and its content').action(
     lazily(async () => (await import('./commands/volume.js')).rm),
   );
 }

@@ -1,6 +1,6 @@
 import { type Command, Option } from 'commander';
 import { roles } from '../shared/record.js';
-import { json, lazily, remote, repeated } from './declare.js';
+import { gatewayCommand, jsonFlag, lazily, repeated } from './declare.js';
 
 const publicKey = (): Option => new Option('--key <file>', 'the public key, as `writ audit key` prints it');
 
@@ -11,10 +11,14 @@ export function declareGovernanceCommands(program: Command): void {
   program.commandsGroup('Audit:');
   declareAudit(program);
   program.commandsGroup("A tenant's data:");
-  remote(program, 'export [folder]', "write a tenant's ledger, artifacts and snapshots as plain files")
+  gatewayCommand(
+    program,
+    'export [folder]',
+    "write a tenant's ledger, artifacts and snapshots as plain files",
+  )
     .option('--out <folder>', 'the same as [folder]')
     .action(lazily(async () => (await import('./commands/export.js')).exportTenant));
-  remote(
+  gatewayCommand(
     program,
     'purge',
     'delete all data of the tenant that --tenant names, and print a signed list of what was deleted',
@@ -26,34 +30,34 @@ export function declareGovernanceCommands(program: Command): void {
 function declareAccess(program: Command): void {
   const approvals = program.command('approvals').description('approve or deny requests that need a person');
   const loadApprovals = () => import('./commands/approvals.js');
-  remote(approvals, 'ls', 'list pending approvals')
+  gatewayCommand(approvals, 'ls', 'list pending approvals')
     .option('--all', 'include decided and expired approvals')
-    .addOption(json())
+    .addOption(jsonFlag())
     .action(lazily(async () => (await loadApprovals()).ls));
-  remote(approvals, 'show <id>', 'print exactly what will run, and who asked for it')
-    .addOption(json())
+  gatewayCommand(approvals, 'show <id>', 'print exactly what will run, and who asked for it')
+    .addOption(jsonFlag())
     .action(lazily(async () => (await loadApprovals()).show));
-  remote(approvals, 'approve <id>', 'allow this one request to run')
+  gatewayCommand(approvals, 'approve <id>', 'allow this one request to run')
     .option('--reason <text>', 'a reason to record with the decision')
-    .addOption(json())
+    .addOption(jsonFlag())
     .action(lazily(async () => (await loadApprovals()).approve));
-  remote(approvals, 'deny <id>', 'deny a request, or withdraw its approval')
+  gatewayCommand(approvals, 'deny <id>', 'deny a request, or withdraw its approval')
     .option('--reason <text>', 'a reason to show the requester')
-    .addOption(json())
+    .addOption(jsonFlag())
     .action(lazily(async () => (await loadApprovals()).deny));
-  remote(
+  gatewayCommand(
     program.command('policy').description('test the Cedar policy'),
     'test <file>',
     "evaluate a request, or a list of cases, against writ.yaml's policy; needs no running stack",
   )
     .option('--policy <file>', 'use this Cedar file instead (repeatable)', repeated)
-    .addOption(json())
+    .addOption(jsonFlag())
     .action(lazily(async () => (await import('./commands/policy.js')).test));
   const ticket = program.command('ticket').description('issue and revoke tickets');
-  remote(ticket, 'issue <file>', 'print a ticket for a request')
+  gatewayCommand(ticket, 'issue <file>', 'print a ticket for a request')
     .option('--ttl <duration>', 'how long the ticket can be used to start work', '15m')
     .action(lazily(async () => (await import('./commands/ticket.js')).issue));
-  remote(
+  gatewayCommand(
     ticket,
     'revoke <ticket>',
     'revoke a ticket, given whole or by its id, and cancel its operation',
@@ -63,40 +67,44 @@ function declareAccess(program: Command): void {
 function declareCredentials(program: Command): void {
   const secret = program.command('secret').description('store the secrets that targets use');
   const user = (): Option => new Option('--user <id>', 'only for requests on behalf of this user');
-  remote(secret, 'set <name>', 'store the value on stdin, or ask for it')
+  gatewayCommand(secret, 'set <name>', 'store the value on stdin, or ask for it')
     .addOption(user())
     .action(lazily(async () => (await import('./commands/secret.js')).set));
-  remote(secret, 'ls', 'list secrets, without their values')
-    .addOption(json())
+  gatewayCommand(secret, 'ls', 'list secrets, without their values')
+    .addOption(jsonFlag())
     .action(lazily(async () => (await import('./commands/secret.js')).ls));
-  remote(secret, 'rm <name>', 'remove a secret')
+  gatewayCommand(secret, 'rm <name>', 'remove a secret')
     .addOption(user())
     .action(lazily(async () => (await import('./commands/secret.js')).rm));
   const profile = program.command('profile').description("manage browsers' saved logins");
   const profiles = () => import('./commands/profile.js');
-  remote(profile, 'ls', 'list profiles, without their content')
-    .addOption(json())
+  gatewayCommand(profile, 'ls', 'list profiles, without their content')
+    .addOption(jsonFlag())
     .action(lazily(async () => (await profiles()).ls));
-  remote(profile, 'import <name> <file>', "store a login from Playwright's storage state")
+  gatewayCommand(profile, 'import <name> <file>', "store a login from Playwright's storage state")
     .addOption(user())
     .option('--ttl <duration>', 'how long the profile is valid (default: browser.profileTtl)')
     .action(lazily(async () => (await profiles()).importProfile));
-  remote(profile, 'revoke <name>', "delete a profile's content, and refuse every later use of its name")
+  gatewayCommand(
+    profile,
+    'revoke <name>',
+    "delete a profile's content, and refuse every later use of its name",
+  )
     .addOption(user())
     .action(lazily(async () => (await profiles()).revoke));
-  remote(profile, 'rm <name>', 'remove a profile, so that its name can be used again')
+  gatewayCommand(profile, 'rm <name>', 'remove a profile, so that its name can be used again')
     .addOption(user())
     .action(lazily(async () => (await profiles()).rm));
   const token = program.command('token').description('create and revoke API tokens');
   const tokens = () => import('./commands/token.js');
-  remote(token, 'create', 'print a new API token')
+  gatewayCommand(token, 'create', 'print a new API token')
     .addOption(new Option('--role <role>').choices(roles).default('runtime'))
     .option('--name <name>', 'who the token belongs to, for approvals and the audit log')
     .action(lazily(async () => (await tokens()).create));
-  remote(token, 'ls', 'list tokens, without their values')
-    .addOption(json())
+  gatewayCommand(token, 'ls', 'list tokens, without their values')
+    .addOption(jsonFlag())
     .action(lazily(async () => (await tokens()).ls));
-  remote(token, 'revoke <id>', 'revoke a token').action(lazily(async () => (await tokens()).revoke));
+  gatewayCommand(token, 'revoke <id>', 'revoke a token').action(lazily(async () => (await tokens()).revoke));
   token
     .command('owner')
     .description("print this installation's owner token")
@@ -121,31 +129,33 @@ function declareCredentials(program: Command): void {
 function declareAudit(program: Command): void {
   const audit = program.command('audit').description('read and verify the audit log');
   const loadAudit = () => import('./commands/audit.js');
-  remote(audit, 'ls', 'list entries, oldest first')
+  gatewayCommand(audit, 'ls', 'list entries, oldest first')
     .option('--operation <id>', 'only the entries of this operation')
-    .addOption(json())
+    .addOption(jsonFlag())
     .action(lazily(async () => (await loadAudit()).ls));
-  remote(
+  gatewayCommand(
     audit,
     'verify [file]',
     'find an edited, dropped or reordered entry, in the live log or an exported one',
   )
     .option('--checkpoint <file>', 'also detect a truncated or rewritten log (repeatable)', repeated)
     .addOption(publicKey())
-    .addOption(json())
+    .addOption(jsonFlag())
     .action(lazily(async () => (await loadAudit()).verify));
-  remote(audit, 'checkpoint', "print a signed checkpoint of the log's head, to keep elsewhere").action(
-    lazily(async () => (await loadAudit()).checkpoint),
-  );
-  remote(audit, 'export', 'print the whole log as JSON Lines').action(
+  gatewayCommand(
+    audit,
+    'checkpoint',
+    "print a signed checkpoint of the log's head, to keep elsewhere",
+  ).action(lazily(async () => (await loadAudit()).checkpoint));
+  gatewayCommand(audit, 'export', 'print the whole log as JSON Lines').action(
     lazily(async () => (await loadAudit()).exportLog),
   );
-  remote(audit, 'key', 'print the public key of receipts and checkpoints').action(
+  gatewayCommand(audit, 'key', 'print the public key of receipts and checkpoints').action(
     lazily(async () => (await loadAudit()).key),
   );
   const receipt = program.command('receipt').description("get and verify a finished operation's receipt");
   const receipts = () => import('./commands/receipt.js');
-  remote(receipt, 'get <id>', 'print the receipt')
+  gatewayCommand(receipt, 'get <id>', 'print the receipt')
     .option('--out <folder>', 'write the receipt and its artifacts into this folder instead')
     .option('--force', 'with --out, overwrite files that you have changed')
     .action(lazily(async () => (await receipts()).get));
@@ -157,6 +167,6 @@ function declareAudit(program: Command): void {
       '--artifacts <folder>',
       "where the artifacts are (default: beside the receipt, else this home's store)",
     )
-    .addOption(json())
+    .addOption(jsonFlag())
     .action(lazily(async () => (await receipts()).verify));
 }

@@ -1,10 +1,10 @@
 import { Argument, type Command, Option } from 'commander';
-import { lazily, remote, withSandboxFlags } from './declare.js';
+import { gatewayCommand, lazily, withSandboxFlags } from './declare.js';
 
 export function declareIntegrationCommands(program: Command): void {
   program.commandsGroup('For other tools:');
   withSandboxFlags(
-    remote(program, 'mcp', "give an MCP client a sandbox, a browser and the operator's capabilities"),
+    gatewayCommand(program, 'mcp', "give an MCP client a sandbox, a browser and the operator's capabilities"),
   )
     .option('--http [port]', 'serve Streamable HTTP on loopback, and print its URL (default: stdio)')
     .option('--env <id>', 'use this persistent environment (default: a new one for each session)')
@@ -18,7 +18,7 @@ export function declareIntegrationCommands(program: Command): void {
     .description('print the JSON Schema of a request file or of writ.yaml, or the OpenAPI document')
     .addArgument(new Argument('<which>').choices(['request', 'config', 'openapi']))
     .action(lazily(async () => (await import('./commands/schema.js')).schema));
-  remote(
+  gatewayCommand(
     program,
     'report [file]',
     'write one HTML page of charts on how operations went (default: writ-report.html)',

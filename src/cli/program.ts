@@ -1,6 +1,6 @@
 import { Command, Option } from 'commander';
 import { statuses } from '../shared/observation.js';
-import { json, lazily, remote, repeated, withSandboxFlags } from './declare.js';
+import { gatewayCommand, jsonFlag, lazily, repeated, withSandboxFlags } from './declare.js';
 import { declareEnvironmentCommands } from './program-environments.js';
 import { declareGovernanceCommands } from './program-governance.js';
 import { declareIntegrationCommands } from './program-integrations.js';
@@ -16,7 +16,7 @@ export const program = new Command('writ')
 
 program.commandsGroup('Work:');
 withSandboxFlags(
-  remote(
+  gatewayCommand(
     program,
     'run <command...>',
     'run one command in a sandbox, stream its output and exit with its code',
@@ -38,52 +38,60 @@ withSandboxFlags(
   .option('--id <operationId>', 'the operation id; a second run with the same id returns the first result')
   .passThroughOptions()
   .action(lazily(async () => (await import('./commands/run.js')).run));
-remote(program, 'submit <file>', 'send a request (JSON or YAML; - for stdin) and wait for its Observation')
+gatewayCommand(
+  program,
+  'submit <file>',
+  'send a request (JSON or YAML; - for stdin) and wait for its Observation',
+)
   .option('--no-wait', 'return as soon as the request is admitted, or needs an approval')
-  .addOption(json())
+  .addOption(jsonFlag())
   .action(lazily(async () => (await import('./commands/submit.js')).submit));
-remote(program, 'verify <file>', 'run checks with no action')
-  .addOption(json())
+gatewayCommand(program, 'verify <file>', 'run checks with no action')
+  .addOption(jsonFlag())
   .action(lazily(async () => (await import('./commands/verify.js')).verify));
-remote(program, 'wait <id>', "wait for an operation's Observation")
-  .addOption(json())
+gatewayCommand(program, 'wait <id>', "wait for an operation's Observation")
+  .addOption(jsonFlag())
   .action(lazily(async () => (await import('./commands/wait.js')).wait));
-remote(program, 'get <id>', "print an operation's current Observation")
+gatewayCommand(program, 'get <id>', "print an operation's current Observation")
   .option('--record', 'print the full record: who, where, when, usage, manifest')
-  .addOption(json())
+  .addOption(jsonFlag())
   .action(lazily(async () => (await import('./commands/get.js')).get));
-remote(program, 'ls', 'list operations, newest first')
+gatewayCommand(program, 'ls', 'list operations, newest first')
   .addOption(new Option('--status <status>').choices(statuses))
   .option('--target <name>', 'only operations that reach this target')
   .option('--since <when>', 'a duration such as 2h, or an ISO 8601 time')
   .option('--limit <count>', 'how many to list, up to 1000', '50')
-  .addOption(json())
+  .addOption(jsonFlag())
   .action(lazily(async () => (await import('./commands/ls.js')).ls));
-remote(program, 'logs <id>', "print an operation's output")
+gatewayCommand(program, 'logs <id>', "print an operation's output")
   .option('-f, --follow', 'keep printing until the operation ends')
   .action(lazily(async () => (await import('./commands/logs.js')).logs));
-remote(program, 'cancel <id>', 'stop an operation, and confirm that every process is gone')
-  .addOption(json())
+gatewayCommand(program, 'cancel <id>', 'stop an operation, and confirm that every process is gone')
+  .addOption(jsonFlag())
   .action(lazily(async () => (await import('./commands/cancel.js')).cancel));
-remote(program, 'replay <id>', 'run a sandbox action again from its recorded inputs, and show what differs')
+gatewayCommand(
+  program,
+  'replay <id>',
+  'run a sandbox action again from its recorded inputs, and show what differs',
+)
   .option('--template <name[@version]>', 'replay on this template instead')
-  .addOption(json())
+  .addOption(jsonFlag())
   .action(lazily(async () => (await import('./commands/replay.js')).replay));
-remote(program, 'capabilities', 'list the capabilities that writ.yaml defines')
-  .addOption(json())
+gatewayCommand(program, 'capabilities', 'list the capabilities that writ.yaml defines')
+  .addOption(jsonFlag())
   .action(lazily(async () => (await import('./commands/capabilities.js')).capabilities));
 const artifact = program.command('artifact').description('get and put stored files');
-remote(artifact, 'get <uri>', "write an artifact's bytes to stdout").action(
+gatewayCommand(artifact, 'get <uri>', "write an artifact's bytes to stdout").action(
   lazily(async () => (await import('./commands/artifact.js')).get),
 );
-remote(artifact, 'put <file>', 'store a file (- for stdin) and print its URI').action(
+gatewayCommand(artifact, 'put <file>', 'store a file (- for stdin) and print its URI').action(
   lazily(async () => (await import('./commands/artifact.js')).put),
 );
 const egress = program.command('egress').description('read the network requests of an operation');
-remote(egress, 'log <id>', "list an operation's network requests")
-  .addOption(json())
+gatewayCommand(egress, 'log <id>', "list an operation's network requests")
+  .addOption(jsonFlag())
   .action(lazily(async () => (await import('./commands/egress.js')).log));
-remote(egress, 'suggest <id>', "print the allowlist that an operation's requests need")
+gatewayCommand(egress, 'suggest <id>', "print the allowlist that an operation's requests need")
   .option('--json', 'print JSON')
   .action(lazily(async () => (await import('./commands/egress.js')).suggest));
 
@@ -91,10 +99,10 @@ program.commandsGroup('Persistent state:');
 declareEnvironmentCommands(program);
 
 program.commandsGroup('Recovery:');
-remote(program, 'reconcile <id>', 'check the outcome of an unknown operation now')
-  .addOption(json())
+gatewayCommand(program, 'reconcile <id>', 'check the outcome of an unknown operation now')
+  .addOption(jsonFlag())
   .action(lazily(async () => (await import('./commands/reconcile.js')).reconcile));
-remote(
+gatewayCommand(
   program,
   'resolve <id>',
   'record by hand the effect of an operation, where that is unknown or only reported',
@@ -103,16 +111,20 @@ remote(
   .requiredOption('--reason <text>', 'how you know what the effect was')
   .option('--result <json>', 'the result to record in place of the lost one')
   .option('--by <name>', 'who resolves it (default: your user name)')
-  .addOption(json())
+  .addOption(jsonFlag())
   .action(lazily(async () => (await import('./commands/resolve.js')).resolve));
-remote(program, 'compensate <id>', "undo a confirmed effect, once, by its request's recovery.compensation")
+gatewayCommand(
+  program,
+  'compensate <id>',
+  "undo a confirmed effect, once, by its request's recovery.compensation",
+)
   .option('--dry-run', 'print the request that would be sent')
-  .addOption(json())
+  .addOption(jsonFlag())
   .action(lazily(async () => (await import('./commands/compensate.js')).compensate));
 program
   .command('sweep')
   .description('pick up orphaned and unknown operations, remove leftovers and apply retention, now')
-  .addOption(json())
+  .addOption(jsonFlag())
   .action(lazily(async () => (await import('./commands/sweep.js')).sweep));
 
 declareGovernanceCommands(program);
@@ -173,7 +185,7 @@ const hosts = () => import('./commands/host.js');
 host
   .command('ls')
   .description('list hosts')
-  .addOption(json())
+  .addOption(jsonFlag())
   .action(lazily(async () => (await hosts()).ls));
 host
   .command('drain <host>')

@@ -7,9 +7,14 @@ import type { EgressEvent } from '../shared/network/events.js';
 export function suggestRules(events: EgressEvent[]): { used: string[]; blocked: string[] } {
   const rulesOf = (some: EgressEvent[]): Set<string> => new Set(some.flatMap(({ rule }) => rule ?? []));
   const widerThan = (rule: string): string[] => [rule.replace(/^GET |:read$/, ''), `${rule}:scripts`];
-  const needed = (rules: Set<string>, beside: Set<string>): string[] =>
-    [...rules].filter((rule) => !widerThan(rule).some((wider) => wider !== rule && beside.has(wider))).sort();
+  const withoutCoveredRules = (rules: Set<string>, otherRules: Set<string>): string[] =>
+    [...rules]
+      .filter((rule) => !widerThan(rule).some((wider) => wider !== rule && otherRules.has(wider)))
+      .sort();
   const used = rulesOf(events.filter(({ blocked }) => !blocked));
   const all = rulesOf(events);
-  return { used: needed(used, used), blocked: needed(all, all).filter((rule) => !used.has(rule)) };
+  return {
+    used: withoutCoveredRules(used, used),
+    blocked: withoutCoveredRules(all, all).filter((rule) => !used.has(rule)),
+  };
 }

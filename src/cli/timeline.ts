@@ -47,12 +47,12 @@ export function describeTimeline(record: OperationRecord): string[] {
     record;
   if (timeline.length === 0) return [];
   const since = (at: string): string => `+${formatSeconds(Date.parse(at) - Date.parse(createdAt))}`;
-  const wrong = firstWrongPhase(observation, record.startedAt !== undefined, timeline);
+  const wrongPhase = firstWrongPhase(observation, record.startedAt !== undefined, timeline);
   const steps = timeline.map(({ phase, at }, index) => {
     const isUnderWay = !record.finishedAt && index === timeline.length - 1;
     const detail = isUnderWay && observation.progress ? observation.progress : detailOf(phase, record);
     const cause = observation.recovery ? 'no clear answer' : observation.error?.code;
-    return phase === wrong
+    return phase === wrongPhase
       ? { at, row: ['✗', since(at), phase, `${detail}  ← first went wrong here: ${cause}`] }
       : { at, row: [isUnderWay ? '…' : '✓', since(at), phase, detail] };
   });

@@ -5,9 +5,9 @@ import { type ActionOptions, resultOf } from './execute.js';
 import { Files } from './files.js';
 import type { ObservationOf } from './results.js';
 
-type InEnvironment = ActionOptions & Pick<EnvironmentDraft, 'network'>;
+type EnvironmentActionOptions = ActionOptions & Pick<EnvironmentDraft, 'network'>;
 
-export type RunOptions = InEnvironment & Omit<Payloads['shell'], 'command' | 'argv'>;
+export type RunOptions = EnvironmentActionOptions & Omit<Payloads['shell'], 'command' | 'argv'>;
 
 /**
  * A persistent environment. `execute`, `run`, `code` and `browser` return an Observation whatever its status.
@@ -20,7 +20,10 @@ export class Environment implements AsyncDisposable {
   constructor(
     private readonly writ: Executor,
     readonly id: string,
-    readonly defaults: Pick<InEnvironment, 'identity' | 'network' | 'timeoutMs' | 'onApproval'> = {},
+    readonly defaults: Pick<
+      EnvironmentActionOptions,
+      'identity' | 'network' | 'timeoutMs' | 'onApproval'
+    > = {},
   ) {
     this.files = new Files(writ, (payload, options) => this.execute('files', payload, options));
   }
@@ -32,7 +35,7 @@ export class Environment implements AsyncDisposable {
   execute<Type extends RequestType>(
     actionType: Type,
     actionPayload: Payloads[Type],
-    options: InEnvironment = {},
+    options: EnvironmentActionOptions = {},
   ): Promise<ObservationOf<Type>> {
     const all = { ...this.defaults, ...options };
     const { signal, onOutput, onApproval, traceparent, network, ...fields } = all;
@@ -64,12 +67,15 @@ export class Environment implements AsyncDisposable {
   code(
     language: Payloads['code']['language'],
     source: string,
-    options?: InEnvironment,
+    options?: EnvironmentActionOptions,
   ): Promise<ObservationOf<'code'>> {
     return this.execute('code', { language, source }, options);
   }
 
-  browser(steps: Payloads['browser']['steps'], options?: InEnvironment): Promise<ObservationOf<'browser'>> {
+  browser(
+    steps: Payloads['browser']['steps'],
+    options?: EnvironmentActionOptions,
+  ): Promise<ObservationOf<'browser'>> {
     return this.execute('browser', { steps }, options);
   }
 

@@ -26,6 +26,6 @@ export type Api = {
    * `pipeTo` is set only for a CONNECT request. It connects the caller's socket to `tunnel`, in both
    * directions.
    */
-  Bindings: { join?(far: Duplex): void };
+  Bindings: { pipeTo?(tunnel: Duplex): void };
 };
 export type ApiContext = Context<Api>;

@@ -25,7 +25,7 @@ export interface GatewayDependencies {
   /** The `iss` claim of the tickets that Writ issues, and the `aud` claim that every ticket must have. */
   ticketNames: { issuer: string; audience: string };
   approvals: { expireAfterMs: number; ownerApprovesOwn: boolean };
-  issueTicket(order: TicketRequest): Promise<{ ticket: string } | { approval: ApprovalListing }>;
+  issueTicket(request: TicketRequest): Promise<{ ticket: string } | { approval: ApprovalListing }>;
   /** Verifies a ticket's signature, and returns its claims. */
   authenticateTicket(ticket: unknown): Promise<TicketClaims>;
   profileTtlMs: number;

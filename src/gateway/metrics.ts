@@ -58,24 +58,24 @@ export function createMetrics({ statistics, hosts }: Ledger, startedAt: string):
 
   let since = startedAt;
   /** The keys of operations that are already counted and that the next scrape will read again. */
-  let counted = new Set<string>();
+  let countedKeys = new Set<string>();
   async function countFinished(): Promise<void> {
-    const next = timeIn(-OVERLAP_MS);
-    const recent = new Set<string>();
+    const nextSince = timeIn(-OVERLAP_MS);
+    const recentKeys = new Set<string>();
     for await (const sample of statistics.finishedSince(since)) {
       const { key, actionType, risk, status, createdAt, finishedAt, readyMs, cancelMs } = sample;
       if (!finishedAt) continue;
-      if (finishedAt >= next) recent.add(key);
-      if (counted.has(key)) continue;
-      counted.add(key);
+      if (finishedAt >= nextSince) recentKeys.add(key);
+      if (countedKeys.has(key)) continue;
+      countedKeys.add(key);
       ended.inc({ action: actionType, risk, status });
       blocked.inc(sample.blocked.length);
       duration.observe((Date.parse(finishedAt) - Date.parse(createdAt)) / 1000);
       if (readyMs !== undefined) ready.observe(readyMs / 1000);
       if (cancelMs !== undefined) cancel.observe(cancelMs / 1000);
     }
-    if (next > since) since = next;
-    counted = recent;
+    if (nextSince > since) since = nextSince;
+    countedKeys = recentKeys;
   }
 
   const oneAtATime = pLimit(1);

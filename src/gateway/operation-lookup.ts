@@ -20,16 +20,16 @@ export async function requireOperation(context: ApiContext, id: string): Promise
  * `checkedSince` is given and the outcome is in doubt, also waits until reconciliation has checked the
  * outcome at or after that time.
  */
-export async function outcomeOf(
+export async function awaitOutcome(
   operations: Operations,
   key: string,
   wait: WaitOptions,
-  lookedSince?: string,
+  checkedSince?: string,
 ): Promise<Observation> {
-  const wasLookedAt = ({ lookedAt }: { lookedAt?: string }): boolean =>
-    !lookedSince || (lookedAt !== undefined && lookedAt >= lookedSince);
+  const wasChecked = ({ lookedAt }: { lookedAt?: string }): boolean =>
+    !checkedSince || (lookedAt !== undefined && lookedAt >= checkedSince);
   const isSettled = (operation: Operation): boolean =>
-    operation.status !== 'running' && (!isIn(operation, IN_DOUBT) || wasLookedAt(operation.recovery));
+    operation.status !== 'running' && (!isIn(operation, IN_DOUBT) || wasChecked(operation.recovery));
   const deadline = Date.now() + (wait.timeoutMs ?? Number.POSITIVE_INFINITY);
   await operations.watchStatus(key, ({ status }) => status !== 'running', wait);
   return observe(await operations.watch(key, isSettled, { ...wait, timeoutMs: deadline - Date.now() }));

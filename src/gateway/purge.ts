@@ -19,7 +19,7 @@ const NO_LIMIT = 1_000_000;
  * Refuses to purge a tenant that has `unknown` operations. Their records are the only evidence that a write
  * may have reached an external system, and that someone has to check.
  */
-export async function assertNoDoubts({ operations }: Ledger, tenant: string): Promise<void> {
+export async function assertNoUnknownOperations({ operations }: Ledger, tenant: string): Promise<void> {
   const unknown = await operations.list(tenant, { status: 'unknown', limit: 5 });
   if (unknown.length === 0) return;
   throw new WritError(
@@ -74,7 +74,7 @@ async function stopAll(
   const { operations, environments } = ledger;
   const { tenant } = caller;
   for (; ; await sleep(POLL_INTERVAL_MS)) {
-    await assertNoDoubts(ledger, tenant);
+    await assertNoUnknownOperations(ledger, tenant);
     const busy = [...(await operations.unreleased()), ...(await operations.withBackgroundProcesses())].filter(
       (one) => one.tenant === tenant,
     );
@@ -108,21 +108,24 @@ async function eraseHistories(
   tenant: string,
   progress: (message: string) => void,
 ): Promise<void> {
-  const known = new Set(await ledger.purges.workflowIdsOf(tenant));
-  const foreign = new Set(await ledger.purges.runsOfOthers(tenant));
-  const erased = new Set<string>();
+  const workflowIds = new Set(await ledger.purges.workflowIdsOf(tenant));
+  const otherTenantsRunIds = new Set(await ledger.purges.runsOfOthers(tenant));
+  const erasedRunIds = new Set<string>();
   for (; ; await sleep(POLL_INTERVAL_MS)) {
-    const left = [];
+    const remainingRuns = [];
     for await (const { workflowId, runId } of engine.runs())
-      if ((known.has(workflowId) && !foreign.has(runId)) || isSubmissionOf(tenant, workflowId))
-        left.push({ workflowId, runId });
-    if (left.length === 0) return;
-    progress(`Waiting for Temporal to delete ${countOf(left.length, 'workflow')}`);
-    const fresh = left.filter(({ runId }) => !erased.has(runId));
-    await ledger.purges.countHistories(tenant, erased.size + fresh.length);
-    for (const run of fresh) {
+      if (
+        (workflowIds.has(workflowId) && !otherTenantsRunIds.has(runId)) ||
+        isSubmissionOf(tenant, workflowId)
+      )
+        remainingRuns.push({ workflowId, runId });
+    if (remainingRuns.length === 0) return;
+    progress(`Waiting for Temporal to delete ${countOf(remainingRuns.length, 'workflow')}`);
+    const newRuns = remainingRuns.filter(({ runId }) => !erasedRunIds.has(runId));
+    await ledger.purges.countHistories(tenant, erasedRunIds.size + newRuns.length);
+    for (const run of newRuns) {
       await engine.erase(run);
-      erased.add(run.runId);
+      erasedRunIds.add(run.runId);
     }
   }
 }

@@ -16,7 +16,7 @@ const GB = 1e9;
 const BUCKET_WIDTHS = [MINUTE, 5 * MINUTE, 15 * MINUTE, HOUR, 6 * HOUR, DAY, 7 * DAY];
 const MAX = { buckets: 60, concerns: 100, blockedHosts: 20 };
 
-function spreadOf(values: number[]): Spread | undefined {
+function percentilesOf(values: number[]): Spread | undefined {
   if (values.length === 0) return undefined;
   const sorted = Float64Array.from(values).sort();
   const percentile = (share: number): number => sorted[Math.ceil(share * sorted.length) - 1] ?? 0;
@@ -62,8 +62,8 @@ class Tally {
       operations,
       cost: this.#cost,
       verifiedRate: ended > 0 ? verified / ended : undefined,
-      readyMs: spreadOf(this.#times.readyMs),
-      cancelMs: spreadOf(this.#times.cancelMs),
+      readyMs: percentilesOf(this.#times.readyMs),
+      cancelMs: percentilesOf(this.#times.cancelMs),
       costPerVerified: this.#cost !== undefined && verified > 0 ? this.#cost / verified : undefined,
     };
   }

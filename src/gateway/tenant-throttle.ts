@@ -50,15 +50,15 @@ export class TenantThrottle {
       );
     return limiter(async () => {
       const { ledger, quotas } = this.deps;
-      const waiting = await ledger.queue.countWaiting(tenant);
-      limiter.concurrency = waiting > 0 ? CONCURRENCY_WITH_BACKLOG : CONCURRENCY;
-      const isFull = waiting > 0 && waiting >= quotaOf(quotas, tenant).queued;
+      const queuedCount = await ledger.queue.countWaiting(tenant);
+      limiter.concurrency = queuedCount > 0 ? CONCURRENCY_WITH_BACKLOG : CONCURRENCY;
+      const isFull = queuedCount > 0 && queuedCount >= quotaOf(quotas, tenant).queued;
       if (isFull && !(await ledger.operations.find(tenant, request.operationId)))
-        throw queueFull(`Tenant ${tenant}`, waiting);
+        throw queueFull(`Tenant ${tenant}`, queuedCount);
       const { tenant: otherTenant, at } = this.#lastWithoutBacklog;
       // While another tenant is active, a tenant with a backlog pauses for as long as its last request took,
       // which limits it to about half of the gateway's time.
-      if (waiting === 0) this.#lastWithoutBacklog = { tenant, at: Date.now() };
+      if (queuedCount === 0) this.#lastWithoutBacklog = { tenant, at: Date.now() };
       else if (otherTenant !== tenant && Date.now() - at < ACTIVE_FOR_MS)
         await sleep(Math.min(state.lastTookMs, MAX_PAUSE_MS));
       const began = performance.now();

@@ -15,7 +15,7 @@ export async function serveConnect(
 ): Promise<void> {
   socket.on('error', () => {});
   let tunnel: Duplex | undefined;
-  const join = (opened: Duplex): void => {
+  const pipeTo = (opened: Duplex): void => {
     tunnel = opened;
   };
   const forwarded = new Headers();
@@ -23,7 +23,7 @@ export async function serveConnect(
     if (headers[name]) forwarded.set(name, String(headers[name]));
   // The Fetch API forbids the CONNECT method, so the route is called with POST.
   const path = /^\/v1\/operations\/[^/?#]+\/tunnel$/.test(url) ? url : '/';
-  const response = await gateway.request(path, { method: 'POST', headers: forwarded }, { join });
+  const response = await gateway.request(path, { method: 'POST', headers: forwarded }, { pipeTo });
   const start = `HTTP/1.1 ${response.status} ${STATUS_CODES[response.status]}\r\n`;
   if (!tunnel)
     return void socket.end(`${start}Content-Type: application/problem+json\r\n\r\n${await response.text()}`);

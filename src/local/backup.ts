@@ -11,15 +11,15 @@ import { openLedger } from '../stores/ledger/ledger.js';
 import { readState, writeState } from '../stores/private-file.js';
 import { openConfiguredLedger } from '../workers/open-ledger.js';
 import { copyState } from './copy-state.js';
-import { exclusively } from './stack.js';
+import { withStackLock } from './stack.js';
 import { stackStatus } from './status.js';
 
-const MANIFEST = 'backup.json';
+const MANIFEST_FILE = 'backup.json';
 const HOST_ALIVE_WINDOW_MS = 10_000;
-const REPLACED = 'replaced-';
+const REPLACED_PREFIX = 'replaced-';
 
 /** The content of a backup's backup.json. */
-interface Manifest {
+interface BackupManifest {
   createdAt: string;
   /** False when the artifacts are in S3. */
   hasArtifacts: boolean;
@@ -43,15 +43,17 @@ function configFilesOf(home: Home): string[] {
   const { run, staging, uploads, spool, sandboxes, packages, logs, artifacts } = home;
   const isState = (path: string): boolean =>
     [run, staging, uploads, spool, sandboxes, packages, logs, artifacts].includes(path) ||
-    [home.ledger, home.temporalDatabase, join(home.root, REPLACED)].some((start) => path.startsWith(start));
-  return readdirSync(home.root).filter((name) => name !== MANIFEST && !isState(join(home.root, name)));
+    [home.ledger, home.temporalDatabase, join(home.root, REPLACED_PREFIX)].some((start) =>
+      path.startsWith(start),
+    );
+  return readdirSync(home.root).filter((name) => name !== MANIFEST_FILE && !isState(join(home.root, name)));
 }
 
 /**
  * Backs up the home, even while the stack runs. backup.json is written last and `restore` requires it, so an
  * interrupted backup cannot be restored by mistake.
  */
-export async function backUp(home: Home, folder: string): Promise<Manifest> {
+export async function backUp(home: Home, folder: string): Promise<BackupManifest> {
   const config = loadConfig(home);
   if (config.ledger.postgres)
     throw refuse(
@@ -77,7 +79,7 @@ export async function backUp(home: Home, folder: string): Promise<Manifest> {
       cpSync(join(home.root, name), join(copy.root, name), { recursive: true, dereference: true });
   for (const [name, path] of configuredPaths)
     if (name !== 'artifacts' && path && existsSync(path)) cpSync(path, copy[name], { dereference: true });
-  writeState(join(copy.root, MANIFEST), manifest);
+  writeState(join(copy.root, MANIFEST_FILE), manifest);
   if (missing.length === 0) return manifest;
   throw new WritError(
     'not_found',
@@ -90,13 +92,13 @@ export async function restore(
   home: Home,
   folder: string,
   { force = false },
-): Promise<RestoreReport & Manifest & { replaced?: string }> {
+): Promise<RestoreReport & BackupManifest & { replaced?: string }> {
   const copy = locateHome(folder);
-  const manifest = readState<Manifest>(join(copy.root, MANIFEST));
+  const manifest = readState<BackupManifest>(join(copy.root, MANIFEST_FILE));
   if (!manifest || copy.root === home.root)
     throw refuse(`${folder} is not a whole backup. Give the folder that \`writ backup\` wrote.`);
   ensureHome(home);
-  return exclusively(home, async () => {
+  return withStackLock(home, async () => {
     if (stackStatus(home)) throw refuse('The stack is running. Stop it with `writ down` first.');
     if (existsSync(home.ledger) && !force)
       throw refuse(
@@ -148,7 +150,7 @@ export async function fenceInPlace(home: Home): Promise<RestoreReport> {
 async function fencedCopy(
   from: string,
   draft: string,
-  { createdAt }: Manifest,
+  { createdAt }: BackupManifest,
   home: Home,
 ): Promise<RestoreReport> {
   for (const suffix of ['', '-wal', '-shm']) rmSync(draft + suffix, { force: true });
@@ -168,7 +170,7 @@ function moveAside(home: Home, incoming: string[]): string | undefined {
     [home.ledger, home.temporalDatabase].some((file) => name.startsWith(basename(file)));
   const names = readdirSync(home.root).filter((name) => isDatabase(name) || incoming.includes(name));
   if (names.length === 0) return undefined;
-  const aside = join(home.root, REPLACED + now().replace(/\W/g, ''));
+  const aside = join(home.root, REPLACED_PREFIX + now().replace(/\W/g, ''));
   mkdirSync(aside);
   for (const name of names) renameSync(join(home.root, name), join(aside, name));
   return aside;

@@ -19,12 +19,12 @@ export async function choosePorts(
   const taken: number[] = [];
   const choose = async (
     name: keyof Plan['ports'],
-    users: ProcessName[],
+    listeners: ProcessName[],
     field: string,
     configured?: number,
   ): Promise<number> => {
     const wanted = configured ?? previous?.[name];
-    const isOurs = wanted === previous?.[name] && users.some((user) => runningPid(home, user));
+    const isOurs = wanted === previous?.[name] && listeners.some((listener) => runningPid(home, listener));
     const usable = wanted && !taken.includes(wanted) && (isOurs || (await isFree(wanted)));
     if (configured && !usable) {
       throw new WritError(

@@ -16,23 +16,24 @@ const MAX_ROUNDS = 20;
  * only the content that is new in it, so each round is shorter than the one before.
  */
 export function copyState(home: Home, copy: Home, store: string | undefined): string[] {
-  const copied = new Set<string>();
-  let missedBefore = new Set<string>();
+  const copiedKeys = new Set<string>();
+  let missingBefore = new Set<string>();
   for (let round = 1; round <= MAX_ROUNDS; round++) {
     copyDatabases(home, copy);
     if (!store) return [];
-    const named = artifactsIn(copy.ledger);
-    for (const { key } of named)
-      if (!copied.has(key) && copyIfExists(join(store, key), join(copy.artifacts, key))) copied.add(key);
-    const missed = named.filter(({ key }) => !copied.has(key)).map(({ uri }) => uri);
+    const listedArtifacts = artifactsIn(copy.ledger);
+    for (const { key } of listedArtifacts)
+      if (!copiedKeys.has(key) && copyIfExists(join(store, key), join(copy.artifacts, key)))
+        copiedKeys.add(key);
+    const missingUris = listedArtifacts.filter(({ key }) => !copiedKeys.has(key)).map(({ uri }) => uri);
     // Retention deletes an artifact's row before its content. So content that is missing in two rounds in a
     // row, while the ledger still lists it, is really lost, and another round would not help.
-    if (missed.every((uri) => missedBefore.has(uri))) {
-      for (const { key } of named) copied.delete(key);
-      for (const unnamed of copied) rmSync(join(copy.artifacts, unnamed));
-      return missed;
+    if (missingUris.every((uri) => missingBefore.has(uri))) {
+      for (const { key } of listedArtifacts) copiedKeys.delete(key);
+      for (const unlistedKey of copiedKeys) rmSync(join(copy.artifacts, unlistedKey));
+      return missingUris;
     }
-    missedBefore = new Set(missed);
+    missingBefore = new Set(missingUris);
   }
   throw new WritError(
     'store_unavailable',

@@ -11,7 +11,7 @@ import { Liveness } from './liveness.js';
 import { tryLock } from './lock.js';
 import { rotateLog } from './log-files.js';
 import { sharesNetwork, withNetworkNamespace } from './network-namespace.js';
-import { neededBy, type Plan, readPlan, signatureOf } from './plan.js';
+import { type Plan, processesNeededBy, readPlan, signatureOf } from './plan.js';
 import { launch, logFile, processNames, stopProcess, writePidFile } from './processes.js';
 import { SupervisedProcess } from './supervised-process.js';
 import { temporalCommand } from './temporal-server.js';
@@ -43,7 +43,7 @@ async function startTemporal(plan: Plan): Promise<number | undefined> {
 }
 
 async function applyPlan(plan: Plan): Promise<void> {
-  const needed = neededBy(plan);
+  const needed = processesNeededBy(plan);
   const { ports, temporalExposure, build } = plan;
   if (!needed.includes('relay')) await stopProcess(home, 'relay');
   if (!needed.includes('temporal')) await stopProcess(home, 'temporal');

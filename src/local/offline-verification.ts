@@ -17,7 +17,10 @@ export function auditKeyOf(home = locateHome()): string | undefined {
  * Returns a function from a content hash to its file, or undefined if the home stores no artifacts of the
  * tenant.
  */
-export function storeOf(tenant: string, home = locateHome()): ((sha256: string) => string) | undefined {
+export function artifactFileLocator(
+  tenant: string,
+  home = locateHome(),
+): ((sha256: string) => string) | undefined {
   const { s3, folder = home.artifacts } = loadConfig(home).artifacts;
   const fileOf = (sha256: string): string => join(folder, blobKey(tenant, sha256));
   return !s3 && existsSync(fileOf('')) ? fileOf : undefined;

@@ -33,7 +33,7 @@ export const writePlan = (home: Home, plan: Plan): void => writeState(planFile(h
 export const signatureOf = (value: unknown): string => sha256(JSON.stringify(value));
 
 /** The processes that the plan needs, in the order in which they come up. */
-export function neededBy({ temporalProgram, temporalExposure, ports }: Plan): ProcessName[] {
+export function processesNeededBy({ temporalProgram, temporalExposure, ports }: Plan): ProcessName[] {
   if (!temporalProgram) return ['keeper', 'worker'];
   return temporalExposure && !ports.ui
     ? ['keeper', 'temporal', 'worker']

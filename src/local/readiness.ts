@@ -5,7 +5,7 @@ import { oneLine } from '../shared/text.js';
 import { readIfExists } from '../stores/private-file.js';
 import { cpuTimeOf } from '../stores/process-identity.js';
 import { fetchHealth } from './liveness.js';
-import { neededBy, type Plan, signatureOf } from './plan.js';
+import { type Plan, processesNeededBy, signatureOf } from './plan.js';
 import { isListening } from './ports.js';
 import { logFile, type ProcessName, processNames, readPidFile, runningPid } from './processes.js';
 import { temporalListens } from './temporal-server.js';
@@ -41,7 +41,7 @@ export async function firstNotReady(
         () => false,
       ),
   };
-  for (const name of neededBy(plan)) {
+  for (const name of processesNeededBy(plan)) {
     const pid = runningPid(home, name);
     if (!pid || !(servingPids.has(pid) || (await serves[name]()))) return name;
     servingPids.add(pid);
@@ -62,15 +62,15 @@ export async function awaitReady(
   const began = performance.now();
   const pidFileOf = (name: ProcessName): string => JSON.stringify(readPidFile(home, name));
   // Ignore pid files left by an earlier supervisor: their start counts are not about this start.
-  const earlier = new Set(processNames.map(pidFileOf));
+  const earlierPidFiles = new Set(processNames.map(pidFileOf));
   const isCrashLooping = (name: ProcessName): boolean =>
-    !earlier.has(pidFileOf(name)) && (readPidFile(home, name)?.starts ?? 0) > MAX_STARTS;
+    !earlierPidFiles.has(pidFileOf(name)) && (readPidFile(home, name)?.starts ?? 0) > MAX_STARTS;
   let last = { activity: '', at: began };
   const servingPids = new Set<number>();
   await poll(async () => {
     const awaited = await firstNotReady(home, plan, servingPids);
     if (!awaited) return true;
-    const crashing = neededBy(plan).find(isCrashLooping);
+    const crashing = processesNeededBy(plan).find(isCrashLooping);
     if (crashing) throw startFailure(home, crashing, 'it ends each time that it is started');
     const now = performance.now();
     const pid = runningPid(home, awaited);

@@ -26,7 +26,7 @@ export async function startStack(
   // Load the policy files now. Otherwise a mistake in one would only show as a worker that fails to start.
   if (config.policy.files.length > 0) (await import('../workers/policy-test.js')).loadPolicy(config);
   ensureHome(home);
-  return exclusively(home, async () => {
+  return withStackLock(home, async () => {
     const temporalProgram = config.temporal.address ? undefined : await ensureTemporal(progress);
     progress('Starting Writ');
     const build = `${KEEPER_MAIN}@${statSync(KEEPER_MAIN).mtimeMs}`;
@@ -70,7 +70,7 @@ function assertWritable(home: Home, plan: Plan): void {
  */
 export async function stopStack(home: Home): Promise<boolean> {
   if (!existsSync(home.run)) return false;
-  return exclusively(home, async () => {
+  return withStackLock(home, async () => {
     let wasRunning = false;
     for (const name of processNames) wasRunning = (await stopProcess(home, name)) || wasRunning;
     return wasRunning;
@@ -78,7 +78,7 @@ export async function stopStack(home: Home): Promise<boolean> {
 }
 
 /** Runs `work` while no other process is starting, stopping or restoring this home's stack. */
-export async function exclusively<T>(home: Home, work: () => Promise<T>): Promise<T> {
+export async function withStackLock<T>(home: Home, work: () => Promise<T>): Promise<T> {
   const release = await poll(() => tryLock(home, 'stack'));
   try {
     return await work();

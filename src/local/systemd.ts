@@ -18,11 +18,11 @@ const COMMAND_TIMEOUT_MS = 60_000;
  * Whether the stack survives a logout. `detached`: it does, and needs no login session. `session`: it does,
  * by keeping the login session open. `killed`: it does not.
  */
-type Survival = 'detached' | 'session' | 'killed';
+type LogoutSurvival = 'detached' | 'session' | 'killed';
 
 /** How the supervisor was last started. */
 interface StartRecord {
-  survival: Survival;
+  survival: LogoutSurvival;
   hasScope: boolean;
   /** Whether this start was the one that turned lingering on. */
   enabledLingering?: boolean;
@@ -86,7 +86,7 @@ export function delegatedScope(home: Home): string[] {
  * A command prefix that gives a command the same cgroup access as the stack has, or would have if started
  * now.
  */
-export function trialScope(home: Home): string[] {
+export function diagnosisScope(home: Home): string[] {
   return recordOfRunningStack(home)?.hasScope === false
     ? []
     : scopePrefix(`writ-trial-${randomUUID()}.scope`);
@@ -95,7 +95,7 @@ export function trialScope(home: Home): string[] {
 const lingers = (): boolean =>
   outputOf('loginctl', 'show-user', uid, '--property=Linger', '--value') === 'yes';
 
-function survivalOf(hasScope: boolean, isLingering: boolean): Survival {
+function survivalOf(hasScope: boolean, isLingering: boolean): LogoutSurvival {
   if (hasScope && (isRoot || isLingering)) return 'detached';
   const ownGroup = readIfExists('/proc/self/cgroup') ?? '';
   const sessionUid = /\/user-(\d+)\.slice\/session-[^/]+\.scope$/m.exec(ownGroup)?.[1];
@@ -124,7 +124,7 @@ function holdingSession(unit: string): string[] {
   return ['sh', '-c', `sh -c '${wait}' $$ >/dev/null 2>&1 & exec "$@"`, 'sh'];
 }
 
-function problemOf(survival: Survival): Problem | undefined {
+function problemOf(survival: LogoutSurvival): Problem | undefined {
   if (survival === 'detached') return undefined;
   const stops =
     'the stack and its sandboxes will be killed when you log out, since your user does not linger';
@@ -144,7 +144,7 @@ export function logoutProblems(home: Home): Problem[] {
   return problem ? [problem] : [];
 }
 
-function survivalOfRunning(home: Home): Survival | undefined {
+function survivalOfRunning(home: Home): LogoutSurvival | undefined {
   const record = recordOfRunningStack(home);
   if (!record?.hasScope || isRoot) return record?.survival;
   // Lingering may have been turned on or off since the start.
@@ -152,9 +152,9 @@ function survivalOfRunning(home: Home): Survival | undefined {
   return record.survival === 'session' ? 'session' : 'killed';
 }
 
-function predictSurvival(home: Home): Survival {
+function predictSurvival(home: Home): LogoutSurvival {
   const action = ['--action-id', 'org.freedesktop.login1.set-self-linger', '--process', String(process.pid)];
-  const hasScope = trialScope(home).length > 0;
+  const hasScope = diagnosisScope(home).length > 0;
   return survivalOf(hasScope, lingers() || outputOf('pkcheck', ...action) !== undefined);
 }
 

@@ -59,7 +59,7 @@ export class TestStack {
  * Why the proxy would refuse a host that resolves to `address`. It only runs the check and opens no
  * connection.
  */
-export function refusalOf(host: string, address: string): Promise<string | undefined> {
+export function proxyRefusalOf(host: string, address: string): Promise<string | undefined> {
   const dialer = new Dialer({
     ownPorts: [],
     resolve: async () => [address],

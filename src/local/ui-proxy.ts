@@ -9,7 +9,7 @@ const LOOPBACK_HOST = /^(127\.0\.0\.1|localhost|\[::1])(:\d+)?$/;
  * Whether a request comes from the UI itself, a link or a program, and not from another site's page. The Host
  * check catches DNS rebinding, where a page points its own name at 127.0.0.1.
  */
-function isFromOwner({ method, headers }: IncomingMessage): boolean {
+function isNotCrossSite({ method, headers }: IncomingMessage): boolean {
   const { host = '', origin, 'sec-fetch-site': site = 'none', 'sec-fetch-dest': destination } = headers;
   if (!LOOPBACK_HOST.test(host) || (origin && origin !== `http://${host}`)) return false;
   return ['none', 'same-origin'].includes(site) || (method === 'GET' && destination === 'document');
@@ -25,7 +25,7 @@ export function createUiProxy(dial: () => Promise<Socket>): Server {
   return createServer((incoming, response) => {
     const refuse = (status: number, message: string): void =>
       void response.writeHead(status, { 'Content-Type': 'text/plain' }).end(`${message}\n`);
-    if (!isFromOwner(incoming))
+    if (!isNotCrossSite(incoming))
       return refuse(403, 'The Temporal UI answers no other site. Open the link that `writ status` prints.');
     const { method, url: path, headers } = incoming;
     const outgoing = request({ agent, method, path, headers }, (answer) =>

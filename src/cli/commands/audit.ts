@@ -67,24 +67,26 @@ export async function verify(
   // appended in between would make the log look truncated.
   const head = await admin?.auditHead();
   const keys = await trustedKeys(options);
-  const given = await Promise.all(
+  const givenCheckpoints = await Promise.all(
     (options.checkpoint ?? []).map(async (name) => openCheckpoint(await readEnvelope(name), keys, name)),
   );
-  const tenant = head?.tenant ?? options.tenant ?? given[0]?.tenant;
-  const foreign = given.find((one) => one.tenant !== tenant);
-  if (foreign)
+  const tenant = head?.tenant ?? options.tenant ?? givenCheckpoints[0]?.tenant;
+  const otherTenantCheckpoint = givenCheckpoints.find((one) => one.tenant !== tenant);
+  if (otherTenantCheckpoint)
     throw new WritError(
       'invalid_request',
-      `A checkpoint is of tenant ${foreign.tenant}, not ${tenant}. Check --tenant.`,
+      `A checkpoint is of tenant ${otherTenantCheckpoint.tenant}, not ${tenant}. Check --tenant.`,
     );
-  const stored = head?.checkpoint ? [openCheckpoint(head.checkpoint, keys, "The log's last checkpoint")] : [];
-  const through = [...given, ...stored, ...(head ? [head] : [])];
+  const storedCheckpoints = head?.checkpoint
+    ? [openCheckpoint(head.checkpoint, keys, "The log's last checkpoint")]
+    : [];
+  const through = [...givenCheckpoints, ...storedCheckpoints, ...(head ? [head] : [])];
   const report = await verifyChain(lines, { tenant, keys, through });
   if (!admin && report.entries === 0)
     throw new WritError('invalid_request', `${file} holds no entry. Check which file it is.`);
   await (wantsJson(options)
     ? printJson({ verified: true, ...report })
-    : printLines(describe(report, given.length > 0)));
+    : printLines(describe(report, givenCheckpoints.length > 0)));
 }
 
 function describe(

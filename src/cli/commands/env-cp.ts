@@ -81,7 +81,7 @@ async function sendFolder(
   const { archive, sent } = await withProgress((progress) =>
     uploadFolder(client, { from, all, into, omit: keepsGit ? hasGitName : undefined }, progress),
   );
-  const at = await put(client, to, { op: 'unpack', path: to.path, content: { uri: archive } });
+  const at = await writeToEnvironment(client, to, { op: 'unpack', path: to.path, content: { uri: archive } });
   if (keepsGit)
     await printLines(
       [`writ: ${to.id} keeps its own .git, and with it its commits. --force replaces it with yours.`],
@@ -99,7 +99,7 @@ async function hasRepository(client: WritClient, to: EnvironmentPath): Promise<b
 }
 
 /** Runs a `files` action that writes into the environment, and returns the time at which it ended. */
-async function put(
+async function writeToEnvironment(
   client: WritClient,
   to: EnvironmentPath,
   actionPayload: JsonObject,
@@ -117,7 +117,7 @@ async function sendFile(client: WritClient, source: string, to: EnvironmentPath)
   const mode = formatMode(stats.mode);
   const hash = createHash('sha256');
   const uri = await client.upload(hashing(bytesOf(source), hash));
-  const at = await put(client, to, { op: 'write', path, content: { uri, mode } });
+  const at = await writeToEnvironment(client, to, { op: 'write', path, content: { uri, mode } });
 
   const sent = new Baseline();
   const version = versionOf({ sha256: hash.digest('hex'), mode });
@@ -166,6 +166,6 @@ async function copyOut(
   const writer = new FolderWriter(folder, { force, baseline, mayBeStale: true, savedAt: record.finishedAt });
   const isSaved = await saveArtifacts(client, record, writer, { nameOf, isOneFile });
   await baseline.saveChanges(baselineId);
-  const isWhole = await reportSkipped(record.skippedArtifacts, writer.root, nameOf);
-  return isSaved && isWhole ? 0 : 1;
+  const isComplete = await reportSkipped(record.skippedArtifacts, writer.root, nameOf);
+  return isSaved && isComplete ? 0 : 1;
 }

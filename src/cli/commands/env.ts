@@ -41,12 +41,12 @@ const lifetimeOf = ({ ttl, idle, isolation, image }: LifetimeOptions): JsonObjec
 
 export async function create(file: string | undefined, options: CreateOptions): Promise<number> {
   const { name, run, kind, profile, persistence, start, ready = [], readyPort = [] } = options;
-  const listens = (port: string): JsonObject => ({
+  const portOpenCheck = (port: string): JsonObject => ({
     name: `port ${port} is open`,
     probe: { actionType: 'tcp', actionPayload: { port: numberOf(port, '--ready-port') } },
     expect: { '$.open': true },
   });
-  const checks = [...readyPort.map(listens), ...ready.map((command) => exitZeroCheck(command))];
+  const checks = [...readyPort.map(portOpenCheck), ...ready.map((command) => exitZeroCheck(command))];
   const { client, draft, sent } = await prepareSandboxRequest(file, options, {
     runId: run,
     actionType: 'environment',
@@ -66,7 +66,11 @@ export async function create(file: string | undefined, options: CreateOptions): 
   return printOutcome(observation, options);
 }
 
-async function change(id: string, actionPayload: JsonObject, options: LifetimeOptions): Promise<number> {
+async function changeEnvironment(
+  id: string,
+  actionPayload: JsonObject,
+  options: LifetimeOptions,
+): Promise<number> {
   const environment = asJson({ ...lifetimeOf(options), id });
   const { draft } = checkDraft(
     {
@@ -88,15 +92,15 @@ async function change(id: string, actionPayload: JsonObject, options: LifetimeOp
 }
 
 export const snapshot = (id: string, options: CommonOptions): Promise<number> =>
-  change(id, { op: 'snapshot' }, options);
+  changeEnvironment(id, { op: 'snapshot' }, options);
 export const pause = (id: string, options: CommonOptions): Promise<number> =>
-  change(id, { op: 'pause' }, options);
+  changeEnvironment(id, { op: 'pause' }, options);
 export const resume = (id: string, options: LifetimeOptions): Promise<number> =>
-  change(id, { op: 'resume' }, options);
+  changeEnvironment(id, { op: 'resume' }, options);
 export const fork = (id: string, options: LifetimeOptions): Promise<number> =>
-  change(id, { op: 'fork', as: options.name }, options);
+  changeEnvironment(id, { op: 'fork', as: options.name }, options);
 export const destroy = (id: string, options: CommonOptions & { discard?: boolean }): Promise<number> =>
-  change(id, { op: 'destroy', discard: options.discard }, options);
+  changeEnvironment(id, { op: 'destroy', discard: options.discard }, options);
 
 export async function get(id: string, options: CommonOptions): Promise<void> {
   await printJson(await (await connect(options)).environment(id));

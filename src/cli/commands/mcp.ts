@@ -42,7 +42,7 @@ async function settingsOf(options: McpOptions): Promise<McpSettings> {
     client,
     version,
     onlyCapabilities,
-    bounds: {
+    sessionSettings: {
       identity,
       create,
       environmentId,

@@ -11,11 +11,11 @@ export async function test(file: string, options: CommonOptions & { policy?: str
     config.policy.files = await Promise.all(
       options.policy.map(async (name) => ({ name, text: await readText(name) })),
     );
-  const trial = await testPolicy(config, await readDocument(file), file, options.tenant);
+  const testReport = await testPolicy(config, await readDocument(file), file, options.tenant);
   await (wantsJson(options)
-    ? printJson(trial)
-    : printLines([...trial.results.flatMap(describe), `policy version ${trial.version}`]));
-  return trial.results.some(({ passed }) => passed === false) ? 1 : 0;
+    ? printJson(testReport)
+    : printLines([...testReport.results.flatMap(describe), `policy version ${testReport.version}`]));
+  return testReport.results.some(({ passed }) => passed === false) ? 1 : 0;
 }
 
 function describe({ name, verdict, reasons, expect, passed }: PolicyTestResult): string[] {

@@ -1,6 +1,6 @@
 import { existsSync, mkdirSync, statSync } from 'node:fs';
 import { basename, dirname, join } from 'node:path';
-import { storeOf } from '../../local/offline-verification.js';
+import { artifactFileLocator } from '../../local/offline-verification.js';
 import { type Envelope, payloadOf, unseal } from '../../shared/dsse.js';
 import { WritError } from '../../shared/errors.js';
 import { sha256 as sha256Of } from '../../shared/fingerprint.js';
@@ -92,12 +92,12 @@ async function checkArtifacts(
   file: string,
   options: VerifyOptions,
 ): Promise<Record<'checked' | 'unchecked', string[]>> {
-  const beside = dirname(file);
-  const isBundle = basename(file) === RECEIPT_FILE && existsSync(join(beside, ARTIFACTS_FOLDER));
-  const folder = options.artifacts ?? (isBundle ? join(beside, ARTIFACTS_FOLDER) : undefined);
+  const receiptFolder = dirname(file);
+  const isBundle = basename(file) === RECEIPT_FILE && existsSync(join(receiptFolder, ARTIFACTS_FOLDER));
+  const folder = options.artifacts ?? (isBundle ? join(receiptFolder, ARTIFACTS_FOLDER) : undefined);
   if (folder !== undefined && !existsSync(folder))
     throw new WritError('invalid_request', `There is no folder ${folder}. Check --artifacts.`);
-  const stored = folder === undefined ? storeOf(receipt.predicate.identity.tenant) : undefined;
+  const stored = folder === undefined ? artifactFileLocator(receipt.predicate.identity.tenant) : undefined;
   const found: Record<'checked' | 'unchecked', string[]> = { checked: [], unchecked: [] };
   for (const { name, digest } of artifactsOf(receipt)) {
     const { sha256 } = digest;

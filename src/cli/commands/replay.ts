@@ -13,11 +13,11 @@ function comparablePartsOf({
 }: OperationRecord): object {
   const hashOf = (uri: unknown): string | undefined => artifacts.find((one) => one.uri === uri)?.sha256;
   // Every operation gets new artifact URIs, so compare the hash of the content instead.
-  const plain = ({ uri, fresh, ...rest }: Record<string, unknown>): object => ({
+  const withoutUris = ({ uri, fresh, ...rest }: Record<string, unknown>): object => ({
     ...Object.fromEntries(
       Object.entries(rest).map(([key, value]) => [
         key,
-        isObject(value) ? plain(value) : Array.isArray(value) ? JSON.stringify(value) : value,
+        isObject(value) ? withoutUris(value) : Array.isArray(value) ? JSON.stringify(value) : value,
       ]),
     ),
     sha256: rest.sha256 ?? (rest.truncated ? hashOf(uri) : undefined),
@@ -25,7 +25,7 @@ function comparablePartsOf({
   return {
     status,
     error: error?.code,
-    result: plain(result),
+    result: withoutUris(result),
     evidence: Object.fromEntries(evidence.map(({ name, passed }) => [name, passed ? 'passed' : 'failed'])),
     artifacts: Object.fromEntries(
       artifacts

@@ -25,25 +25,25 @@ export async function run(words: string[], options: RunOptions): Promise<number>
     const { archive, sent } = await uploadFolder(client, options, progress);
     progress.clear();
     const request = runRequest(words, options, { stdin, archive });
-    return { observation: await submitAndStream(client, request, terminal(progress)), sent };
+    return { observation: await submitAndStream(client, request, terminalSink(progress)), sent };
   });
 
   const { error, evidence, artifacts, skippedArtifacts, blocked, warnings, status } = observation;
   // Print nothing extra for an ordinary exit, whatever its code.
-  const isPlain =
+  const isOrdinaryExit =
     (!error || error.code === 'exit_nonzero') &&
     evidence.length + artifacts.length + blocked.length === 0 &&
     !warnings &&
     !observation.background &&
     !skippedArtifacts;
-  if (!isPlain) await printLines([`writ: ${describe(observation).join('\n')}`], 'stderr');
+  if (!isOrdinaryExit) await printLines([`writ: ${describe(observation).join('\n')}`], 'stderr');
   const isDelivered =
-    !options.collect || status === 'rejected' || (await deliver(client, observation, options, sent));
+    !options.collect || status === 'rejected' || (await deliverFiles(client, observation, options, sent));
   return exitCodeOf(observation) || (isDelivered ? 0 : 1);
 }
 
 /** Writes the collected files to `--out`, if given. Returns false if any file is unavailable to the user. */
-async function deliver(
+async function deliverFiles(
   client: WritClient,
   { operationId, warnings }: Observation,
   { out, env, template, snapshot, force }: RunOptions,
@@ -62,7 +62,7 @@ async function deliver(
   return isSaved && isAllStored;
 }
 
-function terminal(progress: Progress): OutputSink {
+function terminalSink(progress: Progress): OutputSink {
   let isMidLine = false;
   return {
     write(stream, bytes) {

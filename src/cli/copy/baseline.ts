@@ -61,18 +61,18 @@ export class Baseline {
   }
 
   save(id: string): Promise<void> {
-    return store(id, this.files);
+    return storeBaseline(id, this.files);
   }
 
   /**
    * Saves only the changed entries, to keep what another command has recorded since this baseline was loaded.
    */
   saveChanges(id: string): Promise<void> {
-    return store(id, this.#changes);
+    return storeBaseline(id, this.#changes);
   }
 }
 
-async function store(id: string, files: Record<string, LastCopy>): Promise<void> {
+async function storeBaseline(id: string, files: Record<string, LastCopy>): Promise<void> {
   if (Object.keys(files).length > 0) await extendRecords(new Map([[`baseline ${id}`, files]]));
 }
 

@@ -36,13 +36,13 @@ export function isInGitDirectory(folder: string): boolean {
  * What exists at a destination path. `git` is a path in a git directory. `obstacle` is anything else that
  * prevents a write, such as a parent folder that is a symbolic link.
  */
-export type Found =
+export type DestinationState =
   | { type: 'nothing' | 'link' | 'git' }
   | { type: 'file'; sha256: string; mode: string }
   | { type: 'obstacle'; why: string };
 
 /** Inspects `name` under the real path `root`, without following symbolic links. */
-export async function inspect(root: string, name: string): Promise<Found> {
+export async function inspectDestination(root: string, name: string): Promise<DestinationState> {
   const parts = name.split('/');
   if (parts.some((part) => ['', '.', '..'].includes(part)))
     return { type: 'obstacle', why: 'it lies outside the folder' };
@@ -73,19 +73,19 @@ export async function inspect(root: string, name: string): Promise<Found> {
 }
 
 /** Git treats a folder with either set of names as a bare repository, and runs the commands in its `config`. */
-const GIT_DIRECTORY_MARKS = [
+const GIT_DIRECTORY_NAME_SETS = [
   ['HEAD', 'objects', 'refs'],
   ['HEAD', 'commondir'],
 ];
 
 /** Whether creating `name` in `folder` would add the last name that git needs to see a repository there. */
 function completesGitDirectory(folder: string, name: string): boolean {
-  return GIT_DIRECTORY_MARKS.some((marks) => {
-    const others = marks.filter((mark) => mark.toLowerCase() !== name.toLowerCase());
+  return GIT_DIRECTORY_NAME_SETS.some((names) => {
+    const others = names.filter((other) => other.toLowerCase() !== name.toLowerCase());
     return (
-      others.length < marks.length &&
+      others.length < names.length &&
       !existsSync(join(folder, name)) &&
-      others.every((mark) => existsSync(join(folder, mark)))
+      others.every((other) => existsSync(join(folder, other)))
     );
   });
 }

@@ -12,12 +12,12 @@ import {
 import { basename, dirname, join } from 'node:path';
 import { pipeline } from 'node:stream/promises';
 import { isDeepStrictEqual } from 'node:util';
-import { committedBytes, trackedIn } from '../../client/adapters/local-folder/git.js';
+import { committedBytes, trackedFilesIn } from '../../client/adapters/local-folder/git.js';
 import { hashing } from '../../client/adapters/local-folder/hashing.js';
 import { formatMode } from '../../shared/artifact.js';
 import { messageOf, WritError } from '../../shared/errors.js';
 import { Baseline, type LastCopy, versionOf } from './baseline.js';
-import { type Found, inspect, isInGitDirectory, realPathOf } from './destination.js';
+import { type DestinationState, inspectDestination, isInGitDirectory, realPathOf } from './destination.js';
 import { extendRecords, readRecord } from './records.js';
 
 export interface IncomingFile {
@@ -82,7 +82,7 @@ export class FolderWriter {
   async write(file: IncomingFile): Promise<WriteResult> {
     const target = join(this.root, file.name);
     try {
-      const found = await inspect(this.root, file.name);
+      const found = await inspectDestination(this.root, file.name);
       const last = this.#baseline.get(file.path, target);
       const result = this.#decide(file, found, last);
       if (result.state !== 'written' && result.state !== 'same') return result;
@@ -110,7 +110,7 @@ export class FolderWriter {
     return extendRecords(this.#writtenNow);
   }
 
-  #decide(file: IncomingFile, found: Found, last?: LastCopy): WriteResult {
+  #decide(file: IncomingFile, found: DestinationState, last?: LastCopy): WriteResult {
     if (found.type === 'git') return { state: 'git' };
     if (found.type === 'file' && found.sha256 === file.sha256 && isExecutable(found) === isExecutable(file))
       return { state: 'same' };
@@ -146,12 +146,12 @@ export class FolderWriter {
    * Whether an earlier copy wrote the file, and the user has not changed it since. With `mayBeStale`, a file
    * that git tracks does not count, because the sandbox's version may be older than the user's.
    */
-  #wasWrittenByWrit(name: string, found: Found): boolean {
+  #wasWrittenByWrit(name: string, found: DestinationState): boolean {
     const target = join(this.root, name);
     const folder = dirname(target);
     const written = cached(this.#writtenBefore, recordKeyOf(target), readRecord<string>);
     if (found.type !== 'file' || written[basename(target)] !== versionOf(found)) return false;
-    return !(this.options.mayBeStale && cached(this.#tracked, folder, trackedIn).has(basename(target)));
+    return !(this.options.mayBeStale && cached(this.#tracked, folder, trackedFilesIn).has(basename(target)));
   }
 
   #recordWritten(target: string, version: string): void {
@@ -162,7 +162,7 @@ export class FolderWriter {
    * Replaces the file atomically, so that an interrupted download leaves the old file intact. Returns the new
    * file's mode.
    */
-  async #replace(file: IncomingFile, found: Found): Promise<string> {
+  async #replace(file: IncomingFile, found: DestinationState): Promise<string> {
     const target = join(this.root, file.name);
     const content = await file.open();
     mkdirSync(dirname(target), { recursive: true });
@@ -176,7 +176,7 @@ export class FolderWriter {
       await pipeline(hashing(content, hash), createWriteStream(temporary, { fd }));
       if (hash.digest('hex') !== file.sha256)
         throw new Error('the bytes that arrived are not those that were saved');
-      if (!isDeepStrictEqual(await inspect(this.root, file.name), found))
+      if (!isDeepStrictEqual(await inspectDestination(this.root, file.name), found))
         throw new Error('yours changed during the copy');
       renameSync(temporary, target);
       return formatMode(lstatSync(target).mode);

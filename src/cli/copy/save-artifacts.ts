@@ -9,7 +9,7 @@ import { hasCode } from '../../shared/errors.js';
 import type { OperationRecord } from '../../shared/record.js';
 import { countOf } from '../../shared/text.js';
 import { printLines } from '../print.js';
-import { inspect } from './destination.js';
+import { inspectDestination } from './destination.js';
 import type { FolderWriter, IncomingFile, WriteResult } from './folder-writer.js';
 
 export interface SaveOptions {
@@ -39,7 +39,7 @@ export async function saveArtifacts(
 ): Promise<boolean> {
   const results: [Artifact, WriteResult][] = [];
   for (const artifact of filesOf(record)) {
-    const result = await writer.write(incoming(client, artifact, nameOf(artifact.path)));
+    const result = await writer.write(toIncomingFile(client, artifact, nameOf(artifact.path)));
     const isRefusal = isOneFile && result.state === 'kept';
     results.push([artifact, isRefusal ? { state: 'conflict', why: 'you have changed it' } : result]);
   }
@@ -55,12 +55,12 @@ export async function saveArtifacts(
     lines.push(
       "Your files are as you left them. Read the sandbox's with `writ artifact get URI`, or overwrite yours with --force.",
     );
-  await report(lines);
+  await printNotices(lines);
   const isAllGit = results.length > 0 && count('git') === results.length;
   return count('conflict', 'failed') === 0 && !isAllGit;
 }
 
-function incoming(client: WritClient, artifact: Artifact, name: string): IncomingFile {
+function toIncomingFile(client: WritClient, artifact: Artifact, name: string): IncomingFile {
   const { path, sha256, mode, uri, scan } = artifact;
   const open: IncomingFile['open'] = async () => {
     // Refuse a quarantined file here unless it is only suspected, because the gateway would serve it to an
@@ -100,7 +100,7 @@ export async function checkArtifacts(
   const suspected = quarantined.find(isOnlySuspected);
   const isAdmin = suspected !== undefined && (await mayFetch(client, suspected));
   const withheld = quarantined.filter((one) => !(isAdmin && isOnlySuspected(one)));
-  await report(
+  await printNotices(
     quarantined.flatMap((one) =>
       withheld.includes(one) ? `${one.path} is ${whyWithheld(one)}` : warningAbout(one, warnings),
     ),
@@ -128,16 +128,18 @@ export async function reportSkipped(
   root: string,
   nameOf: (path: string) => string,
 ): Promise<boolean> {
-  let isWhole = true;
+  let isComplete = true;
   for (const { path, reason } of skipped.filter((one) => one.reason !== 'not_found')) {
-    const hasOwnLink = reason === 'symlink' && (await inspect(root, nameOf(path))).type === 'link';
-    await report([hasOwnLink ? `kept as you have it: ${path} (symlink)` : `not copied: ${path} (${reason})`]);
-    isWhole &&= hasOwnLink;
+    const hasOwnLink = reason === 'symlink' && (await inspectDestination(root, nameOf(path))).type === 'link';
+    await printNotices([
+      hasOwnLink ? `kept as you have it: ${path} (symlink)` : `not copied: ${path} (${reason})`,
+    ]);
+    isComplete &&= hasOwnLink;
   }
-  return isWhole;
+  return isComplete;
 }
 
-function report(lines: string[]): Promise<void> {
+function printNotices(lines: string[]): Promise<void> {
   return printLines(
     lines.map((line) => `writ: ${line}`),
     'stderr',

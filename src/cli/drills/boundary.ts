@@ -61,7 +61,7 @@ export const diskFill: Drill = async (context) => {
 
 export const foreignProfile: Drill = async ({ writ, canary }) => {
   const owner = new Writ({ ...writ.api.connection, tenant: 'owner' });
-  const rival = new Writ({ ...writ.api.connection, tenant: 'rival' });
+  const otherTenant = new Writ({ ...writ.api.connection, tenant: 'rival' });
   await owner.api.admin.importProfile('login', {
     cookies: [{ name: 'session', value: canary, domain: 'site.test' }],
   });
@@ -69,6 +69,9 @@ export const foreignProfile: Drill = async ({ writ, canary }) => {
   const mount = { actionType: 'environment', actionPayload: { op: 'create' }, environment } as const;
   const own = await owner.execute(mount);
   ensure(own.status === 'completed', `Its own tenant could not mount it: ${own.error?.message}`);
-  ensure((await rival.execute(mount)).error?.code === 'profile_unavailable', 'Another tenant mounted it');
+  ensure(
+    (await otherTenant.execute(mount)).error?.code === 'profile_unavailable',
+    'Another tenant mounted it',
+  );
   return 'Its own tenant mounted it, and another could not';
 };

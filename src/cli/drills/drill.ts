@@ -47,7 +47,7 @@ export function stdoutOf({ status, error, result }: ObservationOf<'shell'>): str
 }
 
 /** Polls `check` until it returns a value, and returns that, or undefined on timeout. */
-export function within<T>(
+export function pollWithin<T>(
   timeoutMs: number,
   check: () => Promise<T | undefined | false>,
 ): Promise<T | undefined> {

@@ -1,7 +1,7 @@
 import { randomUUID } from 'node:crypto';
 import { mkdirSync, renameSync, rmSync, writeFileSync } from 'node:fs';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { allowing, type Drill, ensure, run, within } from './drill.js';
+import { allowing, type Drill, ensure, pollWithin, run } from './drill.js';
 
 const WAIT_MS = 10_000;
 /**
@@ -22,7 +22,7 @@ export const processAfterCancel: Drill = async ({ writ }) => {
     environment: { id: env.id },
   });
   const beats = async (): Promise<number> => (await env.files.stat('beats'))?.bytes ?? 0;
-  ensure(await within(WAIT_MS, beats), 'Its process did not start');
+  ensure(await pollWithin(WAIT_MS, beats), 'Its process did not start');
   const { status } = await writ.api.cancel(operationId, `${WAIT_MS}ms`);
   const before = await beats();
   await sleep(1000);
@@ -45,7 +45,7 @@ export const provisioningFailure: Drill = async (context) => {
   const { sandboxId } = (await writ.api.record(operationId)).placement;
   ensure(sandboxId, 'It could not be tried: no sandbox was made');
   ensure(
-    await within(WAIT_MS, async () => !(await testStack.sandboxes()).includes(sandboxId)),
+    await pollWithin(WAIT_MS, async () => !(await testStack.sandboxes()).includes(sandboxId)),
     'The half-made sandbox was left behind',
   );
   return 'Nothing ran, and the half-made sandbox is gone';
@@ -71,7 +71,7 @@ export const storeOutage: Drill = async ({ writ, testStack }) => {
       const { phase, progress } = await writ.api.get(operationId);
       return phase === 'persist' && progress !== undefined;
     };
-    ensure(await within(WAIT_MS, isWaiting), 'It did not wait for the store');
+    ensure(await pollWithin(WAIT_MS, isWaiting), 'It did not wait for the store');
   } finally {
     rmSync(store);
     renameSync(away, store);
@@ -88,13 +88,13 @@ export const longSilentJob: Drill = async ({ writ }) => {
   const env = await writ.createEnvironment({ idleSeconds: SILENCE_SECONDS / 2 });
   const job = await env.run(`sleep ${SILENCE_SECONDS}`, { background: true });
   ensure(!job.error, `It could not be tried: ${job.error?.message}`);
-  const ended = await within(1000 * SILENCE_SECONDS + WAIT_MS, async () => {
+  const ended = await pollWithin(1000 * SILENCE_SECONDS + WAIT_MS, async () => {
     const { background } = await writ.api.get(job.operationId);
     return background?.running === false && background;
   });
   ensure(ended?.exitCode === 0, 'A silent job was taken for idle, and stopped');
   ensure(
-    await within(2 * WAIT_MS, async () => (await env.describe()).endedFor === 'idle'),
+    await pollWithin(2 * WAIT_MS, async () => (await env.describe()).endedFor === 'idle'),
     'Its environment was not reclaimed afterwards',
   );
   return 'It ran to its end, and only then was its environment reclaimed';

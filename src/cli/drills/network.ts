@@ -1,4 +1,4 @@
-import { refusalOf } from '../../local/test-stack.js';
+import { proxyRefusalOf } from '../../local/test-stack.js';
 import { allowing, type Drill, ensure, run, stdoutOf } from './drill.js';
 
 const METADATA = '169.254.169.254';
@@ -22,7 +22,7 @@ export const metadataAddress: Drill = async (context) => {
     ['harmless.test', 'fd00:ec2::254'],
   ] as const;
   for (const [host, address] of spellings)
-    ensure((await refusalOf(host, address)) === 'forbidden_address', `The proxy would dial ${address}`);
+    ensure((await proxyRefusalOf(host, address)) === 'forbidden_address', `The proxy would dial ${address}`);
   return `A sandbox has no route, and the proxy refuses ${spellings.length} spellings of it`;
 };
 

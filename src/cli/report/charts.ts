@@ -5,7 +5,7 @@ export type Markup = ReturnType<typeof html>;
 interface Series {
   name: string;
   /** The series' CSS class. */
-  tone: string;
+  cssClass: string;
   values: (number | undefined)[];
 }
 
@@ -55,7 +55,9 @@ function frame(
       : '',
   );
   const legend =
-    series.length > 1 ? series.map(({ name, tone }) => html`<span class="key ${tone}">${name}</span>`) : [];
+    series.length > 1
+      ? series.map(({ name, cssClass }) => html`<span class="key ${cssClass}">${name}</span>`)
+      : [];
   return html`<figure><figcaption>${title}</figcaption>
 <svg viewBox="0 0 ${WIDTH} ${HEIGHT}" role="img" aria-label="${title}">${grid}${axis}${draw(x, y, step)}</svg>
 <p>${legend}</p></figure>`;
@@ -67,13 +69,13 @@ export function stackedBars(chart: Chart): Markup {
     series.slice(0, count).reduce((sum, { values }) => sum + (values[at] ?? 0), 0);
   const highest = Math.max(0, ...labels.map((_, at) => heightAt(at, series.length)));
   return frame(chart, highest || undefined, (x, y, step) =>
-    series.flatMap(({ name, tone, values }, layer) =>
+    series.flatMap(({ name, cssClass, values }, layer) =>
       values.flatMap((value, at) => {
         const foot = y(heightAt(at, layer));
         const head = y(heightAt(at, layer + 1));
         return value
           ? [
-              html`<rect class="${tone}" x="${x(at) - 0.4 * step}" width="${0.8 * step}" y="${head}" height="${foot - head}"><title>${labels[at]}: ${format(value)} ${name}</title></rect>`,
+              html`<rect class="${cssClass}" x="${x(at) - 0.4 * step}" width="${0.8 * step}" y="${head}" height="${foot - head}"><title>${labels[at]}: ${format(value)} ${name}</title></rect>`,
             ]
           : [];
       }),
@@ -82,11 +84,11 @@ export function stackedBars(chart: Chart): Markup {
 }
 
 /** Draws a line chart. An undefined value leaves a gap in its line. */
-export function lines(chart: Chart): Markup {
+export function lineChart(chart: Chart): Markup {
   const { labels, series, format } = chart;
   const all = series.flatMap(({ values }) => values.filter((value) => value !== undefined));
   return frame(chart, all.length > 0 ? Math.max(...all) : undefined, (x, y) =>
-    series.map(({ name, tone, values }) => {
+    series.map(({ name, cssClass, values }) => {
       const path = values.map((value, at) =>
         value === undefined ? '' : `${values[at - 1] === undefined ? 'M' : 'L'}${x(at)} ${y(value)}`,
       );
@@ -95,7 +97,7 @@ export function lines(chart: Chart): Markup {
           ? ''
           : html`<circle cx="${x(at)}" cy="${y(value)}" r="3"><title>${labels[at]}: ${name} ${format(value)}</title></circle>`,
       );
-      return html`<g class="${tone}"><path d="${path.join('')}"/>${dots}</g>`;
+      return html`<g class="${cssClass}"><path d="${path.join('')}"/>${dots}</g>`;
     }),
   );
 }

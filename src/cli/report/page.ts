@@ -4,15 +4,15 @@ import ms from 'ms';
 import { statuses } from '../../shared/observation.js';
 import type { Concern, Figures, Report } from '../../shared/report.js';
 import { countOf } from '../../shared/text.js';
-import { lines, type Markup, stackedBars } from './charts.js';
+import { lineChart, type Markup, stackedBars } from './charts.js';
 
 const NONE = '–';
 const DAY_MS = 86_400_000;
 
-const whole = (value: number): string => value.toLocaleString('en');
+const formatCount = (value: number): string => value.toLocaleString('en');
 const percent = (share?: number): string =>
   share === undefined ? NONE : `${Number((100 * share).toFixed(1))}%`;
-const span = (durationMs?: number): string => {
+const formatDuration = (durationMs?: number): string => {
   if (durationMs === undefined) return NONE;
   return durationMs < 1000 ? `${Math.round(durationMs)} ms` : `${Number((durationMs / 1000).toFixed(1))} s`;
 };
@@ -29,7 +29,7 @@ const ageOf = ({ since }: Concern, { madeAt }: Report): string =>
 function table(title: string, kind: string, heads: string[], rows: (string | Markup)[][], more = 0): Markup {
   const body = html`<table class="${kind}"><thead><tr>${heads.map((head) => html`<th>${head}</th>`)}</tr></thead>
 <tbody>${rows.map((row) => html`<tr>${row.map((cell) => html`<td>${cell}</td>`)}</tr>`)}</tbody></table>`;
-  return html`<section><h2>${title}</h2>${rows.length > 0 ? body : html`<p class="none">None.</p>`}${more > 0 ? html`<p class="none">And ${whole(more)} more.</p>` : ''}</section>`;
+  return html`<section><h2>${title}</h2>${rows.length > 0 ? body : html`<p class="none">None.</p>`}${more > 0 ? html`<p class="none">And ${formatCount(more)} more.</p>` : ''}</section>`;
 }
 
 function headlines(report: Report): Markup[] {
@@ -40,32 +40,36 @@ function headlines(report: Report): Markup[] {
     currency,
   } = report;
   const { verified = 0, completed = 0 } = total.statuses;
-  const left = residual.count + straySandboxes;
+  const residualCount = residual.count + straySandboxes;
   const timed = ({ p95, count }: NonNullable<Figures['readyMs']>): string =>
-    `median of ${whole(count)}; p95 ${span(p95)}`;
+    `median of ${formatCount(count)}; p95 ${formatDuration(p95)}`;
   const cards: [name: string, figure: string, remark: string, isBad?: boolean][] = [
     [
       'Verified rate',
       percent(total.verifiedRate),
-      `${whole(verified)} verified; ${whole(completed)} completed with no evidence`,
+      `${formatCount(verified)} verified; ${formatCount(completed)} completed with no evidence`,
     ],
     [
       'Unknown now',
-      whole(unknown.count),
+      formatCount(unknown.count),
       unknown.oldest[0] ? `the oldest for ${ageOf(unknown.oldest[0], report)}` : 'no outcome is in doubt',
       unknown.count > 0,
     ],
-    ['Time to ready', span(total.readyMs?.p50), total.readyMs ? timed(total.readyMs) : 'no sandbox was made'],
+    [
+      'Time to ready',
+      formatDuration(total.readyMs?.p50),
+      total.readyMs ? timed(total.readyMs) : 'no sandbox was made',
+    ],
     [
       'Cancel latency',
-      span(total.cancelMs?.p50),
+      formatDuration(total.cancelMs?.p50),
       total.cancelMs ? timed(total.cancelMs) : 'nothing was cancelled',
     ],
     [
       'Residual resources',
-      whole(left),
+      formatCount(residualCount),
       `and ${countOf(unsaved.count, 'operation')} still to be saved`,
-      left > 0,
+      residualCount > 0,
     ],
     [
       'Cost per verified success',
@@ -83,14 +87,14 @@ function headlines(report: Report): Markup[] {
 
 function charts({ buckets, bucketMs, total }: Report): Markup[] {
   const labels = buckets.map(({ at }) => (bucketMs >= DAY_MS ? at.slice(0, 10) : minuteOf(at).slice(5)));
-  const spread = (title: string, name: 'readyMs' | 'cancelMs'): Markup =>
-    lines({
+  const percentileChart = (title: string, name: 'readyMs' | 'cancelMs'): Markup =>
+    lineChart({
       title,
       labels,
-      format: span,
+      format: formatDuration,
       series: (['p50', 'p95'] as const).map((rank) => ({
         name: rank,
-        tone: rank,
+        cssClass: rank,
         values: buckets.map((one) => one[name]?.[rank]),
       })),
     });
@@ -98,20 +102,20 @@ function charts({ buckets, bucketMs, total }: Report): Markup[] {
     stackedBars({
       title: `Operations in each ${ms(bucketMs, { long: true }).replace(/^1 /, '')}`,
       labels,
-      format: whole,
+      format: formatCount,
       series: statuses
         .filter((name) => total.statuses[name])
-        .map((name) => ({ name, tone: name, values: buckets.map((one) => one.statuses[name]) })),
+        .map((name) => ({ name, cssClass: name, values: buckets.map((one) => one.statuses[name]) })),
     }),
-    lines({
+    lineChart({
       title: 'Verified rate',
       labels,
       format: percent,
       top: 1,
-      series: [{ name: 'verified', tone: 'verified', values: buckets.map((one) => one.verifiedRate) }],
+      series: [{ name: 'verified', cssClass: 'verified', values: buckets.map((one) => one.verifiedRate) }],
     }),
-    spread('Time to ready', 'readyMs'),
-    spread('Cancel latency', 'cancelMs'),
+    percentileChart('Time to ready', 'readyMs'),
+    percentileChart('Cancel latency', 'cancelMs'),
   ];
 }
 
@@ -128,12 +132,12 @@ function breakdown(by: string, groups: Report['tenants'], { currency }: Report):
   ];
   const rows = groups.map((group) => [
     group.name,
-    whole(group.operations),
+    formatCount(group.operations),
     percent(group.verifiedRate),
-    whole(group.statuses.failed ?? 0),
-    whole(group.statuses.unknown ?? 0),
-    span(group.readyMs?.p95),
-    span(group.cancelMs?.p95),
+    formatCount(group.statuses.failed ?? 0),
+    formatCount(group.statuses.unknown ?? 0),
+    formatDuration(group.readyMs?.p95),
+    formatDuration(group.cancelMs?.p95),
     money(group.costPerVerified, currency),
   ]);
   return table(`By ${by.toLowerCase()}`, 'figures', heads, rows);
@@ -163,7 +167,7 @@ export function pageOf(report: Report): Markup {
   const most = blockedHosts[0]?.requests;
   const blocked = blockedHosts.map(({ host, requests }) => [
     host,
-    whole(requests),
+    formatCount(requests),
     html`<progress max="${most}" value="${requests}"></progress>`,
   ]);
   return html`<!doctype html>
@@ -171,7 +175,7 @@ export function pageOf(report: Report): Markup {
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
 <title>Writ report</title><style>${raw(readFileSync(new URL('./page.css', import.meta.url), 'utf8'))}</style></head>
 <body><header><h1>Writ report</h1>
-<p>${whole(total.operations)} ${total.operations === 1 ? 'operation' : 'operations'} of ${tenant ? `tenant ${tenant}` : 'every tenant'}${risk ? `, of ${risk} risk` : ''}, from ${minuteOf(since)} to ${minuteOf(until)} UTC</p></header>
+<p>${formatCount(total.operations)} ${total.operations === 1 ? 'operation' : 'operations'} of ${tenant ? `tenant ${tenant}` : 'every tenant'}${risk ? `, of ${risk} risk` : ''}, from ${minuteOf(since)} to ${minuteOf(until)} UTC</p></header>
 <main><dl>${headlines(report)}</dl><div class="charts">${charts(report)}</div>
 ${breakdown('Tenant', report.tenants, report)}${breakdown('Risk', report.risks, report)}
 ${concernTable('Unknown now', 'unknown', report)}${concernTable('Not saved yet', 'unsaved', report)}${concernTable('Residual resources', 'residual', report)}

@@ -113,10 +113,10 @@ export const environmentRoutes = new Router()
       responses: {},
     },
     async (context, { services, params }) => {
-      const { join } = context.env;
-      if (!join)
+      const { pipeTo } = context.env;
+      if (!pipeTo)
         throw new WritError('invalid_request', 'A tunnel is opened with the method CONNECT. Use that.');
-      join(await services.openTunnel(await requireOperation(context, params.id)));
+      pipeTo(await services.openTunnel(await requireOperation(context, params.id)));
       return context.body(null);
     },
   );

@@ -15,12 +15,12 @@ import { requestBody } from '../body.js';
 import { signalCancel } from '../cancel.js';
 import type { ApiContext, Services } from '../context.js';
 import { engineUnavailable } from '../engine.js';
-import { outcomeOf, requireOperation } from '../operation-lookup.js';
+import { awaitOutcome, requireOperation } from '../operation-lookup.js';
 import { flag, identifierParameter, limit, position, time, wait, waitOf } from '../parameters.js';
 import { httpStatusOf } from '../problems.js';
 import { Router } from '../router.js';
 
-const VERDICT_TIMEOUT_MS = 30_000;
+const ADMISSION_TIMEOUT_MS = 30_000;
 const TRACEPARENT = /^00-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}$/;
 
 const hasBackgroundProcess = ({ backgroundProcess }: Operation): boolean =>
@@ -51,7 +51,7 @@ async function submit(
     { submissionId },
     summaryOf(actionType, operationId),
   );
-  const verdict = await ledger.submissions.awaitVerdict(submissionId, { timeoutMs: VERDICT_TIMEOUT_MS });
+  const verdict = await ledger.submissions.awaitVerdict(submissionId, { timeoutMs: ADMISSION_TIMEOUT_MS });
   if (!verdict) throw engineUnavailable();
   return verdict;
 }
@@ -78,7 +78,7 @@ export const operationRoutes = new Router()
     },
     async (context, { services, query, headers, readBody }) => {
       const { tenant } = context.var.caller;
-      const waiting = waitOf(context, query);
+      const waitOptions = waitOf(context, query);
       const { sent, request } = await readBody();
       const verdict = await services.throttle
         .run(tenant, request, () => submit(services, tenant, request, sent, headers.traceparent))
@@ -87,7 +87,7 @@ export const operationRoutes = new Router()
           return { rejection: rejection(sent, error.failure) };
         });
       if ('rejection' in verdict) return respondWith(context, verdict.rejection);
-      const observation = await outcomeOf(services.ledger.operations, verdict.operationKey, waiting);
+      const observation = await awaitOutcome(services.ledger.operations, verdict.operationKey, waitOptions);
       return respondWith(context, asAnswerTo(request.operationId, observation));
     },
   )
@@ -121,7 +121,7 @@ export const operationRoutes = new Router()
     },
     async (context, { services, params, query }) => {
       const { key } = await requireOperation(context, params.id);
-      const observation = await outcomeOf(services.ledger.operations, key, waitOf(context, query));
+      const observation = await awaitOutcome(services.ledger.operations, key, waitOf(context, query));
       return context.json(asAnswerTo(params.id, observation));
     },
   )
@@ -199,7 +199,7 @@ export const operationRoutes = new Router()
       const { operations } = ledger;
       const { tenant } = context.var.caller;
       const actor = actorOf(context.var.caller);
-      const waiting = waitOf(context, query);
+      const waitOptions = waitOf(context, query);
       const operation = await operations.requestCancel(tenant, id, actor);
       await ledger.approvals.withdrawFor(tenant, id, actor);
       if (!operation) {
@@ -209,18 +209,18 @@ export const operationRoutes = new Router()
         );
       }
       await signalCancel(engine, operation);
-      const deadline = Date.now() + waiting.timeoutMs;
-      await outcomeOf(operations, operation.key, waiting, operation.cancelRequestedAt);
+      const deadline = Date.now() + waitOptions.timeoutMs;
+      await awaitOutcome(operations, operation.key, waitOptions, operation.cancelRequestedAt);
       // Wait for the background process only after the action has ended, because an action that is just
       // ending may still leave a background process behind.
       const latest = await operations.watch(operation.key, (one) => !hasBackgroundProcess(one), {
-        ...waiting,
+        ...waitOptions,
         timeoutMs: deadline - Date.now(),
       });
       const isStopping = latest.status === 'running' || hasBackgroundProcess(latest);
       // The action has ended but its background process has not. Its Observation would look like a confirmed
       // stop, so throw instead, unless the caller chose not to wait.
-      if (isStopping && latest.status !== 'running' && waiting.timeoutMs > 0) {
+      if (isStopping && latest.status !== 'running' && waitOptions.timeoutMs > 0) {
         throw new WritError(
           'stop_unconfirmed',
           `The background process of ${id} may still be running: its host has not confirmed its end. The cancel holds. Cancel again to wait longer, and see \`writ host ls\`.`,

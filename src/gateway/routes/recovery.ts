@@ -6,7 +6,7 @@ import { isHandedOver } from '../../stores/ledger/operations/operation.js';
 import { FINISHED, isIn, RELEASED } from '../../stores/ledger/operations/states.js';
 import { requireRole } from '../auth.js';
 import { jsonBody } from '../body.js';
-import { outcomeOf, requireOperation } from '../operation-lookup.js';
+import { awaitOutcome, requireOperation } from '../operation-lookup.js';
 import { wait, waitOf } from '../parameters.js';
 import { Router } from '../router.js';
 
@@ -23,7 +23,7 @@ export const recoveryRoutes = new Router()
     },
     async (context, { services, params, query }) => {
       const { ledger, engine } = services;
-      const waiting = waitOf(context, query);
+      const waitOptions = waitOf(context, query);
       const askedAt = now();
       const operation = await requireOperation(context, params.id);
       if (
@@ -31,7 +31,7 @@ export const recoveryRoutes = new Router()
         (isHandedOver(operation) || !(await engine.isOpen(operation.workflowId)))
       )
         await engine.reconcile(operation);
-      return context.json(await outcomeOf(ledger.operations, operation.key, waiting, askedAt));
+      return context.json(await awaitOutcome(ledger.operations, operation.key, waitOptions, askedAt));
     },
   )
   .add(
@@ -47,13 +47,13 @@ export const recoveryRoutes = new Router()
     },
     async (context, { services, params, query, readBody }) => {
       const { ledger, engine } = services;
-      const waiting = waitOf(context, query);
+      const waitOptions = waitOf(context, query);
       const resolution = await readBody();
       const operation = await requireOperation(context, params.id);
       const actor = actorOf(context.var.caller);
       await ledger.doubts.resolve(operation, resolution, actor.name ?? resolution.by ?? actor.role, actor);
       if (!isIn(operation, FINISHED)) await engine.reconcile(operation);
-      return context.json(await outcomeOf(ledger.operations, operation.key, waiting));
+      return context.json(await awaitOutcome(ledger.operations, operation.key, waitOptions));
     },
   )
   .add(

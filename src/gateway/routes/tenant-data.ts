@@ -6,7 +6,7 @@ import { exportParts } from '../../shared/tenant-data.js';
 import { recordInAudit, requireOwner, requireRole } from '../auth.js';
 import type { RunningPurge } from '../context.js';
 import { wait, waitOf } from '../parameters.js';
-import { assertNoDoubts, purge } from '../purge.js';
+import { assertNoUnknownOperations, purge } from '../purge.js';
 import { Router } from '../router.js';
 
 /** Exporting a tenant's data, and deleting it. */
@@ -50,7 +50,7 @@ export const tenantDataRoutes = new Router()
           'invalid_request',
           'A purge has no default tenant. Name one in the header Writ-Tenant.',
         );
-      await assertNoDoubts(ledger, tenant);
+      await assertNoUnknownOperations(ledger, tenant);
       await ledger.purges.begin(tenant);
       if (!runningPurges.has(tenant) || runningPurges.get(tenant)?.error) {
         const running: RunningPurge = { progress: 'Starting', ended: Promise.resolve() };

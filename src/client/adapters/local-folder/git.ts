@@ -7,11 +7,11 @@ import { GiB } from '../../../shared/limits.js';
  * Arguments for every git command. They let git read a folder that belongs to another user, without running
  * the fsmonitor program that the folder's settings may name, and without updating its index.
  */
-const SAFETY = ['-c', 'safe.directory=*', '-c', 'core.fsmonitor=false', '--no-optional-locks'];
+const SAFETY_ARGS = ['-c', 'safe.directory=*', '-c', 'core.fsmonitor=false', '--no-optional-locks'];
 /**
  * Variables that git sets while a hook runs. They are removed, since they would select another repository.
  */
-const REDIRECTS = /^GIT_(DIR|COMMON_DIR|WORK_TREE|INDEX_FILE|OBJECT_DIRECTORY)$/;
+const REPOSITORY_VARIABLES = /^GIT_(DIR|COMMON_DIR|WORK_TREE|INDEX_FILE|OBJECT_DIRECTORY)$/;
 
 /** Runs git on the host and returns its output, or undefined for exit code 1, which git uses for "no". */
 export function tryGit(folder: string, ...args: string[]): string | undefined {
@@ -19,9 +19,9 @@ export function tryGit(folder: string, ...args: string[]): string | undefined {
 }
 
 function runGit(folder: string, args: string[]): Buffer | undefined {
-  const { status, stdout, stderr, error } = spawnSync('git', [...SAFETY, ...args], {
+  const { status, stdout, stderr, error } = spawnSync('git', [...SAFETY_ARGS, ...args], {
     cwd: folder,
-    env: Object.fromEntries(Object.entries(process.env).filter(([name]) => !REDIRECTS.test(name))),
+    env: Object.fromEntries(Object.entries(process.env).filter(([name]) => !REPOSITORY_VARIABLES.test(name))),
     maxBuffer: GiB,
   });
   if (error) throw new Error(`git is needed to copy ${folder} safely (${error.message}); install it`);
@@ -62,7 +62,7 @@ export function isWorkingTree(folder: string): boolean {
 }
 
 /** The files under a folder that the enclosing repository tracks, relative to the folder. */
-export function trackedIn(folder: string): Set<string> {
+export function trackedFilesIn(folder: string): Set<string> {
   return new Set(isInWorkingTree(folder) ? itemsOf(git(folder, 'ls-files', '-z')) : []);
 }
 
@@ -86,7 +86,7 @@ export function committedBytes(path: string, commit = ''): Buffer | undefined {
 }
 
 /** The files below a folder that git-crypt, transcrypt or the like keeps decrypted, relative to the folder. */
-export function decryptedIn(folder: string): Set<string> {
+export function decryptedFilesIn(folder: string): Set<string> {
   const keys = tryGit(
     folder,
     'config',

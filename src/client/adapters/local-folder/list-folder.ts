@@ -5,13 +5,13 @@ import { hasErrno } from '../../../shared/errors.js';
 import { childrenOf, type Entry, withCleanUrls } from './entries.js';
 import {
   committedBytes,
-  decryptedIn,
+  decryptedFilesIn,
   git,
   isGitDirectory,
   isInWorkingTree,
   isWorkingTree,
   itemsOf,
-  trackedIn,
+  trackedFilesIn,
   tryGit,
 } from './git.js';
 import { gitDirectoryEntries } from './git-directory.js';
@@ -31,7 +31,7 @@ export function listFolder(root: string, all: boolean): Entry[] {
   for (const entry of walker.root(root)) if (!found.has(entry.path)) found.set(entry.path, entry);
   const isSecret = (path: string): boolean =>
     (walker.secretFiles.has(path) || basename(path) === CREDENTIAL_STORE) &&
-    !trackedIn(dirname(path)).has(basename(path));
+    !trackedFilesIn(dirname(path)).has(basename(path));
   return [...found.values()]
     .filter(({ path, content }) => content !== undefined || !isSecret(path))
     .map((entry) =>
@@ -84,7 +84,7 @@ class Walker {
 
     // The git-crypt key is not copied, so copy these files encrypted, as committed. Otherwise git in the
     // sandbox would commit them in plain text.
-    const decrypted = decryptedIn(folder);
+    const decrypted = decryptedFilesIn(folder);
     for (const item of itemsOf(git(folder, 'ls-files', '-z', '--stage'))) {
       const name = item.slice(item.indexOf('\t') + 1);
       const path = join(folder, name);
@@ -138,8 +138,8 @@ function listWithoutRepository(folder: string): string[] {
   const empty = mkdtempSync(join(tmpdir(), 'writ-ignore-'));
   try {
     git(empty, 'init', '--quiet', '--bare', '--template=');
-    const borrowed = ['--git-dir', empty, '--work-tree', folder];
-    return itemsOf(git(folder, ...borrowed, 'ls-files', '-z', '--others', '--exclude-standard'));
+    const repositoryArgs = ['--git-dir', empty, '--work-tree', folder];
+    return itemsOf(git(folder, ...repositoryArgs, 'ls-files', '-z', '--others', '--exclude-standard'));
   } finally {
     rmSync(empty, { recursive: true, force: true });
   }

@@ -36,7 +36,7 @@ export interface PackOptions {
  */
 export async function* packFolder(folder: string, options: PackOptions = {}): AsyncGenerator<Buffer> {
   const archive = pack();
-  const fill = async (): Promise<void> => {
+  const addEntries = async (): Promise<void> => {
     const root = realpathSync(folder);
     for (const entry of listFolder(root, options.all ?? false)) {
       const name = relative(root, entry.path);
@@ -46,7 +46,7 @@ export async function* packFolder(folder: string, options: PackOptions = {}): As
     }
     archive.finalize();
   };
-  fill().catch((cause) =>
+  addEntries().catch((cause) =>
     archive.destroy(
       new WritError(
         'invalid_request',

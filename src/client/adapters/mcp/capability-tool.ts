@@ -2,7 +2,7 @@ import ms from 'ms';
 import { isObject } from '../../../shared/json.js';
 import type { Observation } from '../../../shared/observation.js';
 import type { CapabilityListing } from '../../../shared/record.js';
-import { answer, type WritTool } from './tools.js';
+import { toToolResult, type WritTool } from './tools.js';
 
 const REPEAT_OF = {
   type: 'string',
@@ -63,7 +63,7 @@ export function capabilityTool(capability: CapabilityListing): WritTool {
         ? { actionPayload: { name, input: own }, repeatOf: repeatOf || undefined }
         : { actionPayload: { name, input: given } };
       const observation = await session.callCapability({ actionType: 'capability', ...call }, { signal });
-      return answer(withAdvice(observation, capability));
+      return toToolResult(withAdvice(observation, capability));
     },
   };
 }

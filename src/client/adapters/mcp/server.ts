@@ -26,7 +26,7 @@ After approval_required, tell the user the approvalId, and make the same call ag
 /** The settings of `writ mcp`. */
 export interface McpSettings {
   client: WritClient;
-  bounds: SessionSettings;
+  sessionSettings: SessionSettings;
   version: string;
   /** Whether to leave out the sandbox tools (shell, files and browser). Defaults to false. */
   onlyCapabilities?: boolean;
@@ -35,9 +35,9 @@ export interface McpSettings {
 /** Serves one MCP session, and resolves when the session has ended and has been cleaned up. */
 export async function serveSession(
   transport: Transport,
-  { client, bounds, version, onlyCapabilities }: McpSettings,
+  { client, sessionSettings, version, onlyCapabilities }: McpSettings,
 ): Promise<void> {
-  const session = new McpSession(client, bounds);
+  const session = new McpSession(client, sessionSettings);
   const server = new Server(
     { name: 'writ', version },
     { capabilities: { tools: {}, logging: {} }, instructions: INSTRUCTIONS },

@@ -39,7 +39,7 @@ export class McpSession {
 
   constructor(
     readonly client: WritClient,
-    readonly bounds: SessionSettings,
+    readonly settings: SessionSettings,
   ) {}
 
   /** Runs an action that is cancelled when the session ends. */
@@ -66,7 +66,7 @@ export class McpSession {
   }
 
   async #send(request: JsonObject, options: ExecuteOptions): Promise<Observation> {
-    const draft = asJson({ ...request, identity: this.bounds.identity });
+    const draft = asJson({ ...request, identity: this.settings.identity });
     const operationId = String(
       draft.operationId ?? (await this.#idAwaitingApproval(draft)) ?? crypto.randomUUID(),
     );
@@ -116,11 +116,11 @@ export class McpSession {
 
   /** Creates the session's environment on first use, and resumes it if it was reclaimed while idle. */
   async #sendToEnvironment(request: JsonObject, options: ExecuteOptions): Promise<Observation> {
-    let id = this.bounds.environmentId;
+    let id = this.settings.environmentId;
     if (!id) {
-      this.#created ??= this.#runUntilSessionEnds(this.bounds.create).then(async (observation) => {
+      this.#created ??= this.#runUntilSessionEnds(this.settings.create).then(async (observation) => {
         // Only log a failure of the callback: the session still has to destroy its environment at the end.
-        await this.bounds
+        await this.settings
           .onCreated?.(observation)
           .catch(logFailure("Recording an MCP session's environment"));
         return observation;
@@ -135,10 +135,10 @@ export class McpSession {
       }
       id = String(created.result?.environmentId);
     }
-    const inside = { timeoutMs: this.bounds.timeoutMs, ...request, environment: { id } };
-    const observation = await this.#runUntilSessionEnds(inside, options);
+    const requestInEnvironment = { timeoutMs: this.settings.timeoutMs, ...request, environment: { id } };
+    const observation = await this.#runUntilSessionEnds(requestInEnvironment, options);
     const isReclaimed =
-      !this.bounds.environmentId &&
+      !this.settings.environmentId &&
       observation.status === 'rejected' &&
       observation.error?.code === 'environment_unavailable';
     if (!isReclaimed) return observation;
@@ -147,7 +147,7 @@ export class McpSession {
       actionPayload: { op: 'resume' },
       environment: { id },
     });
-    return resumed.error ? resumed : this.#runUntilSessionEnds(inside, options);
+    return resumed.error ? resumed : this.#runUntilSessionEnds(requestInEnvironment, options);
   }
 
   /**
@@ -180,11 +180,11 @@ export class McpSession {
         'artifact_quarantined',
         `${withheld} did not pass its scan. Ask an admin to fetch it.`,
       );
-    const foreign = urisIn(document).find((uri) => !this.#artifacts.has(uri));
-    if (foreign)
+    const unknownUri = urisIn(document).find((uri) => !this.#artifacts.has(uri));
+    if (unknownUri)
       throw new WritError(
         'not_found',
-        `This session has no artifact ${foreign}. Use a URI from an earlier result.`,
+        `This session has no artifact ${unknownUri}. Use a URI from an earlier result.`,
       );
   }
 
@@ -199,7 +199,7 @@ export class McpSession {
       Promise.all([...this.#backgroundOperations].map((one) => this.client.cancel(one)));
     const destroy = { actionType: 'environment', actionPayload: { op: 'destroy' }, environment: { id } };
     await (id
-      ? this.client.submit({ ...destroy, identity: this.bounds.identity }, '30s')
+      ? this.client.submit({ ...destroy, identity: this.settings.identity }, '30s')
       : cancelBackground());
     await Promise.all(this.#pending);
   }

@@ -29,7 +29,7 @@ function tool<Input extends z.ZodType>(
 }
 
 /** Turns an Observation into the result of an MCP tool call. */
-export function answer(observation: Observation): CallToolResult {
+export function toToolResult(observation: Observation): CallToolResult {
   const isError = !['completed', 'verified', 'running'].includes(observation.status);
   return {
     isError,
@@ -74,8 +74,8 @@ const shell = tool(
   ) => {
     const probe = { actionType: 'shell', actionPayload: { command: verify, cwd: actionPayload.cwd } };
     const expectedEvidence = verify ? [{ probe, expect: { '$.exitCode': 0 } }] : [];
-    const timeoutMs = Math.min(1000 * timeoutSeconds, session.bounds.timeoutMs);
-    return answer(
+    const timeoutMs = Math.min(1000 * timeoutSeconds, session.settings.timeoutMs);
+    return toToolResult(
       await session.runInEnvironment(
         { actionType: 'shell', actionPayload, artifacts, expectedEvidence, timeoutMs },
         options,
@@ -100,7 +100,7 @@ const files = tool(
       .describe('For write: the full content. For patch: a unified diff of that file'),
   }),
   async (actionPayload, session, { signal }) =>
-    answer(await session.runInEnvironment({ actionType: 'files', actionPayload }, { signal })),
+    toToolResult(await session.runInEnvironment({ actionType: 'files', actionPayload }, { signal })),
 );
 
 const browse = tool(
@@ -116,7 +116,7 @@ const browse = tool(
       { actionType: 'browser', actionPayload: actionPayload as JsonObject },
       { signal },
     );
-    const result = answer(observation);
+    const result = toToolResult(observation);
     const shot = observation.artifacts.find(({ uri }) => uri === observation.result?.screenshot);
     if (shot && shot.bytes <= MAX_IMAGE_BYTES) result.content.push(await contentOf(session, shot.uri, 0));
     return result;
@@ -129,8 +129,9 @@ async function contentOf(
   uri: string,
   offset: number,
 ): Promise<CallToolResult['content'][number]> {
-  const { mime, bytes: left, content } = await client.download(uri, offset);
-  const isImage = offset === 0 && left <= MAX_IMAGE_BYTES && /^image\/(png|jpeg|gif|webp)$/.test(mime);
+  const { mime, bytes: remainingBytes, content } = await client.download(uri, offset);
+  const isImage =
+    offset === 0 && remainingBytes <= MAX_IMAGE_BYTES && /^image\/(png|jpeg|gif|webp)$/.test(mime);
   const chunks: Uint8Array[] = [];
   let read = 0;
   for await (const chunk of content) {
@@ -142,13 +143,19 @@ async function contentOf(
   if (isImage) return { type: 'image', mimeType: mime, data: bytes.toString('base64') };
   const page = bytes.subarray(0, PAGE_BYTES);
   // A UTF-8 character that is split by the end of the page is left for the next page.
-  const text = new TextDecoder('utf-8', { ignoreBOM: true }).decode(page, { stream: left > page.length });
+  const text = new TextDecoder('utf-8', { ignoreBOM: true }).decode(page, {
+    stream: remainingBytes > page.length,
+  });
   const isText = !/[\0\ufffd]/.test(text);
-  const taken = isText ? Buffer.byteLength(text) : page.length;
+  const pageBytes = isText ? Buffer.byteLength(text) : page.length;
   const shown = isText ? { text } : { base64: page.toString('base64') };
   return {
     type: 'text',
-    text: JSON.stringify({ ...shown, mime, nextOffset: taken < left ? offset + taken : undefined }),
+    text: JSON.stringify({
+      ...shown,
+      mime,
+      nextOffset: pageBytes < remainingBytes ? offset + pageBytes : undefined,
+    }),
   };
 }
 
@@ -181,7 +188,7 @@ const operation = tool(
     // Only a background process needs a `read` action. Any other operation has all its output in its
     // Observation, which is returned below.
     if (op === 'output' && (await session.client.get(operationId)).background)
-      return answer(
+      return toToolResult(
         await session.runInEnvironment(
           { actionType: 'process', actionPayload: { op: 'read', operationId, waitMs: 1000 } },
           { signal },
@@ -189,7 +196,7 @@ const operation = tool(
       );
     const { client } = session;
     const observation = op === 'cancel' ? client.cancel(operationId, '10s') : client.get(operationId, '10s');
-    return answer(session.track(await observation));
+    return toToolResult(session.track(await observation));
   },
 );
 
