@@ -1,7 +1,7 @@
 import type { Config } from '../config/config.js';
 import type { Home } from '../config/home.js';
 import { WritError } from '../shared/errors.js';
-import { type Plan, readPlan } from './plan.js';
+import { readPlan, type StackPlan } from './plan.js';
 import { freePort, isFree } from './ports.js';
 import { type ProcessName, runningPid } from './processes.js';
 import { BROWSER_BLOCKED_PORTS, freeBlockedPort } from './temporal-server.js';
@@ -14,11 +14,11 @@ export async function choosePorts(
   home: Home,
   config: Config,
   isTemporalExposed: boolean,
-): Promise<Plan['ports']> {
+): Promise<StackPlan['ports']> {
   const previous = readPlan(home)?.ports;
   const taken: number[] = [];
   const choose = async (
-    name: keyof Plan['ports'],
+    name: keyof StackPlan['ports'],
     listeners: ProcessName[],
     field: string,
     configured?: number,

@@ -11,7 +11,7 @@ import { Liveness } from './liveness.js';
 import { tryLock } from './lock.js';
 import { rotateLog } from './log-files.js';
 import { sharesNetwork, withNetworkNamespace } from './network-namespace.js';
-import { type Plan, processesNeededBy, readPlan, signatureOf } from './plan.js';
+import { processesNeededBy, readPlan, type StackPlan, signatureOf } from './plan.js';
 import { launch, logFile, processNames, stopProcess, writePidFile } from './processes.js';
 import { SupervisedProcess } from './supervised-process.js';
 import { temporalCommand } from './temporal-server.js';
@@ -30,7 +30,7 @@ async function startNode(name: 'relay' | 'worker'): Promise<number | undefined> 
   return launch(home, name, [process.execPath, main, home.root]);
 }
 
-async function startTemporal(plan: Plan): Promise<number | undefined> {
+async function startTemporal(plan: StackPlan): Promise<number | undefined> {
   const command = temporalCommand(home, plan);
   if (plan.temporalExposure) return launch(home, 'temporal', command);
   return withNetworkNamespace(async (enter) => {
@@ -42,7 +42,7 @@ async function startTemporal(plan: Plan): Promise<number | undefined> {
   });
 }
 
-async function applyPlan(plan: Plan): Promise<void> {
+async function applyPlan(plan: StackPlan): Promise<void> {
   const needed = processesNeededBy(plan);
   const { ports, temporalExposure, build } = plan;
   if (!needed.includes('relay')) await stopProcess(home, 'relay');
@@ -63,7 +63,11 @@ async function applyPlan(plan: Plan): Promise<void> {
  * Repeats `work` until the home is deleted. A failure, such as a full disk, is logged and followed by a
  * pause.
  */
-async function repeat(what: string, pauseMs: number, work: (plan: Plan) => Promise<void>): Promise<void> {
+async function repeat(
+  what: string,
+  pauseMs: number,
+  work: (plan: StackPlan) => Promise<void>,
+): Promise<void> {
   for (let plan = readPlan(home); plan; plan = readPlan(home)) {
     await work(plan).catch((error) => {
       log.warn({ err: error }, `${what} failed`);
@@ -75,9 +79,9 @@ async function repeat(what: string, pauseMs: number, work: (plan: Plan) => Promi
 
 const liveness = new Liveness();
 
-async function killWorkerIfHung(plan: Plan): Promise<void> {
+async function killWorkerIfHung(plan: StackPlan): Promise<void> {
   const { pid } = worker;
-  const reason = pid && (await liveness.probe(pid, plan));
+  const reason = pid && (await liveness.reasonToRestart(pid, plan));
   if (!reason || worker.pid !== pid) return;
   log.error({ process: 'worker', hung: pid }, `Restarting the worker, since ${reason}`);
   worker.kill();

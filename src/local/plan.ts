@@ -11,7 +11,7 @@ export const LOOPBACK = '127.0.0.1';
  * The settings that the local stack runs with: writ.yaml as `writ up` last read it, plus the ports and
  * programs that it chose. Restarts use this saved copy, so a half-edited writ.yaml cannot break them.
  */
-export interface Plan {
+export interface StackPlan {
   config: Config;
   /**
    * With an external Temporal, only `gateway` is set. Browsers connect to `ui`, where the relay process
@@ -27,20 +27,20 @@ export interface Plan {
 
 const planFile = (home: Home): string => join(home.run, 'plan.json');
 
-export const readPlan = (home: Home): Plan | undefined => readState<Plan>(planFile(home));
-export const writePlan = (home: Home, plan: Plan): void => writeState(planFile(home), plan);
+export const readPlan = (home: Home): StackPlan | undefined => readState<StackPlan>(planFile(home));
+export const writePlan = (home: Home, plan: StackPlan): void => writeState(planFile(home), plan);
 /** A hash of a process's settings, used to tell whether the process must be restarted to apply new ones. */
 export const signatureOf = (value: unknown): string => sha256(JSON.stringify(value));
 
 /** The processes that the plan needs, in the order in which they come up. */
-export function processesNeededBy({ temporalProgram, temporalExposure, ports }: Plan): ProcessName[] {
+export function processesNeededBy({ temporalProgram, temporalExposure, ports }: StackPlan): ProcessName[] {
   if (!temporalProgram) return ['keeper', 'worker'];
   return temporalExposure && !ports.ui
     ? ['keeper', 'temporal', 'worker']
     : ['keeper', 'temporal', 'relay', 'worker'];
 }
 
-export const temporalAddressOf = ({ config, ports }: Plan): string =>
+export const temporalAddressOf = ({ config, ports }: StackPlan): string =>
   config.temporal.address ?? `${LOOPBACK}:${ports.temporal}`;
 
 /** The URL at which commands on this machine reach a gateway that listens on `listen` and `port`. */

@@ -5,7 +5,7 @@ import { oneLine } from '../shared/text.js';
 import { readIfExists } from '../stores/private-file.js';
 import { cpuTimeOf } from '../stores/process-identity.js';
 import { fetchHealth } from './liveness.js';
-import { type Plan, processesNeededBy, signatureOf } from './plan.js';
+import { processesNeededBy, type StackPlan, signatureOf } from './plan.js';
 import { isListening } from './ports.js';
 import { logFile, type ProcessName, processNames, readPidFile, runningPid } from './processes.js';
 import { temporalListens } from './temporal-server.js';
@@ -28,7 +28,7 @@ const START_LIMITS: StartLimits = { idleMs: 120_000, totalMs: 20 * 60_000 };
  */
 export async function firstNotReady(
   home: Home,
-  plan: Plan,
+  plan: StackPlan,
   servingPids = new Set<number>(),
 ): Promise<ProcessName | undefined> {
   const serves: Record<ProcessName, () => Promise<boolean>> = {
@@ -55,7 +55,7 @@ export async function firstNotReady(
  */
 export async function awaitReady(
   home: Home,
-  plan: Plan,
+  plan: StackPlan,
   progress: (message: string) => void,
   { idleMs, totalMs } = START_LIMITS,
 ): Promise<void> {

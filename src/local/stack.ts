@@ -7,7 +7,7 @@ import { poll } from '../shared/poll.js';
 import { choosePorts } from './choose-ports.js';
 import { tryLock } from './lock.js';
 import { networkNamespaceObstacle } from './network-namespace.js';
-import { type Plan, readPlan, writePlan } from './plan.js';
+import { readPlan, type StackPlan, writePlan } from './plan.js';
 import { launch, processNames, runningPid, stopProcess } from './processes.js';
 import { awaitReady, firstNotReady, type StartLimits } from './readiness.js';
 import { type StackStatus, stackStatus } from './status.js';
@@ -32,7 +32,7 @@ export async function startStack(
     const build = `${KEEPER_MAIN}@${statSync(KEEPER_MAIN).mtimeMs}`;
     const temporalExposure = temporalProgram && (await networkNamespaceObstacle());
     const ports = await choosePorts(home, config, Boolean(temporalExposure));
-    const plan: Plan = { config, ports, temporalProgram, temporalExposure, build };
+    const plan: StackPlan = { config, ports, temporalProgram, temporalExposure, build };
     assertWritable(home, plan);
     // Replace the supervisor to reset its failure counts. The new one adopts the processes that are running.
     if (await firstNotReady(home, plan)) await stopProcess(home, 'keeper');
@@ -52,7 +52,7 @@ export async function startStack(
  * Throws if the home cannot be written. Call it before stopping anything: on a full disk a new supervisor
  * could not start, whereas the running one can restart the stack once there is space.
  */
-function assertWritable(home: Home, plan: Plan): void {
+function assertWritable(home: Home, plan: StackPlan): void {
   const current = readPlan(home) ?? plan;
   try {
     writePlan(home, current);

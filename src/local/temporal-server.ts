@@ -1,5 +1,5 @@
 import type { Home } from '../config/home.js';
-import { LOOPBACK, type Plan } from './plan.js';
+import { LOOPBACK, type StackPlan } from './plan.js';
 import { isFree, isListening } from './ports.js';
 import { runningPid } from './processes.js';
 import { listensIn } from './tcp-table.js';
@@ -37,7 +37,7 @@ export async function freeBlockedPort(): Promise<number | undefined> {
   return undefined;
 }
 
-export function temporalCommand(home: Home, { temporalProgram, ports }: Plan): string[] {
+export function temporalCommand(home: Home, { temporalProgram, ports }: StackPlan): string[] {
   if (!temporalProgram) throw new Error('The plan has no embedded Temporal');
   return [
     [temporalProgram, 'server', 'start-dev', '--ip', LOOPBACK, '--ui-ip', LOOPBACK, '--log-level', 'warn'],
@@ -62,7 +62,7 @@ export function listeningPid(home: Home, port: number): number | undefined {
  * Whether the embedded Temporal server listens. Always true for an external Temporal, which the worker checks
  * itself.
  */
-export async function temporalListens(home: Home, { ports, temporalExposure }: Plan): Promise<boolean> {
+export async function temporalListens(home: Home, { ports, temporalExposure }: StackPlan): Promise<boolean> {
   if (!ports.temporal) return true;
   return temporalExposure ? isListening(ports.temporal) : Boolean(listeningPid(home, ports.temporal));
 }
