@@ -5,7 +5,7 @@ import { bundleWorkflowCode, DefaultLogger } from '@temporalio/worker';
 
 rmSync('dist', { recursive: true, force: true });
 // `npm run lint` checks the types; a build only has to emit.
-execFileSync(process.execPath, ['node_modules/typescript/bin/tsc', '--noCheck', '--declaration'], {
+execFileSync(process.execPath, ['node_modules/typescript/bin/tsc', '--noCheck'], {
   stdio: 'inherit',
 });
 cpSync('src', 'dist', { recursive: true, filter: (path) => !/\.c?ts$/.test(path) });

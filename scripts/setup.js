@@ -14,7 +14,7 @@ const has = (program) => spawnSync('sh', ['-c', 'command -v "$0"', program]).sta
 function run(program, ...args) {
   const env = { ...process.env, DEBIAN_FRONTEND: 'noninteractive' };
   if (spawnSync(program, args, { stdio: ['ignore', 2, 2], env }).status === 0) return;
-  say(`\`${[program, ...args].join(' ')}\` failed. Mend the cause shown above and run this again.`);
+  say(`\`${[program, ...args].join(' ')}\` failed. Fix the cause shown above and run this again.`);
   process.exit(1);
 }
 

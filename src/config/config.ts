@@ -1,6 +1,6 @@
 import { existsSync, readFileSync } from 'node:fs';
 import { z } from 'zod';
-import { capabilitySchema, findInvalidInput } from '../request/capabilities.js';
+import { capabilitySchema, findCapabilityMistake } from '../request/capabilities.js';
 import { imageReference } from '../request/environment.js';
 import { parseDocument } from '../shared/document.js';
 import { duration } from '../shared/fields.js';
@@ -89,7 +89,7 @@ export function configSchema(home: Home) {
   }).superRefine(
     ({ capabilities, targets }, context) => {
       for (const [name, capability] of Object.entries(capabilities)) {
-        const message = findInvalidInput(capability, targets);
+        const message = findCapabilityMistake(capability, targets);
         if (message) context.addIssue({ code: 'custom', message, path: ['capabilities', name] });
       }
     },

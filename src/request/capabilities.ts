@@ -173,7 +173,10 @@ export const unfilledRoutesOf = (capability: Capabilities[string]): ExecutionReq
  * Finds a mistake in a capability's definition that would make admission refuse every call, such as a target
  * that does not exist. Returns the message, or undefined if the capability is usable.
  */
-export function findInvalidInput(capability: Capabilities[string], targets: Targets): string | undefined {
+export function findCapabilityMistake(
+  capability: Capabilities[string],
+  targets: Targets,
+): string | undefined {
   try {
     for (const request of unfilledRoutesOf(capability)) {
       const wrong = request.environment.id === undefined && findWrongKind(request);

@@ -79,7 +79,7 @@ export function fillExpectations(expectations: Expectations, values: Placeholder
 }
 
 /** The parts of a check that may hold placeholders. */
-interface FillableCheck {
+export interface FillableCheck {
   probe: Action;
   find?: { where: Expectations };
   expect: Expectations;

@@ -242,13 +242,13 @@ describeUnless(smallDiskObstacle, 'an artifact folder', () => {
   test.each([
     ['read-only', () => remount('ro'), () => remount('rw')],
     ['full', () => disk.fill(), () => disk.free()],
-  ])('that is %s fails /readyz and doctor until it is mended', async (_, spoil, mend) => {
+  ])('that is %s fails /readyz and doctor until it is repaired', async (_, spoil, repair) => {
     spoil();
     try {
       expect(await readinessOf(stack())).toEqual({ ...READY, status: 503, artifacts: false });
       expect(await failedByDoctor(stack())).toEqual(['artifacts', 'stack']);
     } finally {
-      mend();
+      repair();
     }
     expect(await readinessOf(stack())).toEqual(READY);
     expect(readdirSync(folder)).toEqual([]);
