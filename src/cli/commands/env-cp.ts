@@ -1,6 +1,7 @@
 import { createHash } from 'node:crypto';
 import { existsSync, realpathSync, statSync } from 'node:fs';
 import { basename, dirname, join, posix, resolve } from 'node:path';
+import { hasGitName } from '../../client/adapters/local-folder/destination.js';
 import { hashing } from '../../client/adapters/local-folder/hashing.js';
 import type { WritClient } from '../../client/client.js';
 import { formatMode } from '../../shared/artifact.js';
@@ -9,7 +10,6 @@ import { globFor, withHome, withinWorkspace } from '../../shared/fields.js';
 import type { JsonObject } from '../../shared/json.js';
 import { type CommonOptions, connect } from '../connect.js';
 import { Baseline, baselineIdOf, versionOf } from '../copy/baseline.js';
-import { hasGitName } from '../copy/destination.js';
 import { FolderWriter } from '../copy/folder-writer.js';
 import { reportSkipped, saveArtifacts } from '../copy/save-artifacts.js';
 import { uploadFolder } from '../copy/upload-folder.js';

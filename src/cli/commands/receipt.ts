@@ -1,5 +1,6 @@
 import { existsSync, mkdirSync, statSync } from 'node:fs';
 import { basename, dirname, join } from 'node:path';
+import { hasGitName, hashOf } from '../../client/adapters/local-folder/destination.js';
 import { artifactFileLocator } from '../../local/offline-verification.js';
 import { type Envelope, payloadOf, unseal } from '../../shared/dsse.js';
 import { WritError } from '../../shared/errors.js';
@@ -8,7 +9,6 @@ import { RECEIPT_TYPE, type Receipt, type Subject } from '../../shared/receipt.j
 import { PURGE_TYPE, type PurgeList } from '../../shared/tenant-data.js';
 import { countOf } from '../../shared/text.js';
 import { type CommonOptions, connect } from '../connect.js';
-import { hasGitName, hashOf } from '../copy/destination.js';
 import { FolderWriter, type IncomingFile } from '../copy/folder-writer.js';
 import { printJson, printLines, wantsJson } from '../print.js';
 import { type KeyOptions, readEnvelope, trustedKeys } from '../signed-files.js';

@@ -1,9 +1,10 @@
+import { writableRoot } from '../../client/adapters/local-folder/destination.js';
 import type { WritClient } from '../../client/client.js';
 import type { OutputSink } from '../../client/follow-output.js';
 import type { Observation } from '../../shared/observation.js';
 import { connect } from '../connect.js';
 import { Baseline, baselineIdOf, startingBaseline } from '../copy/baseline.js';
-import { FolderWriter, writableRoot } from '../copy/folder-writer.js';
+import { FolderWriter } from '../copy/folder-writer.js';
 import { checkArtifacts, saveArtifacts } from '../copy/save-artifacts.js';
 import { inspectFolder, uploadFolder } from '../copy/upload-folder.js';
 import { exitCodes } from '../exit-codes.js';

@@ -1,33 +1,20 @@
-import { createHash, randomUUID } from 'node:crypto';
-import {
-  createWriteStream,
-  existsSync,
-  lstatSync,
-  mkdirSync,
-  openSync,
-  readdirSync,
-  renameSync,
-  rmSync,
-} from 'node:fs';
+import { createHash } from 'node:crypto';
+import { existsSync, readdirSync } from 'node:fs';
 import { basename, dirname, join } from 'node:path';
-import { pipeline } from 'node:stream/promises';
-import { isDeepStrictEqual } from 'node:util';
+import {
+  type DestinationState,
+  inspectDestination,
+  writableRoot,
+} from '../../client/adapters/local-folder/destination.js';
 import { committedBytes, trackedFilesIn } from '../../client/adapters/local-folder/git.js';
-import { hashing } from '../../client/adapters/local-folder/hashing.js';
-import { formatMode } from '../../shared/artifact.js';
-import { messageOf, WritError } from '../../shared/errors.js';
+import { type NewFile, replaceFile } from '../../client/adapters/local-folder/replace-file.js';
+import { messageOf } from '../../shared/errors.js';
 import { Baseline, type LastCopy, versionOf } from './baseline.js';
-import { type DestinationState, inspectDestination, isInGitDirectory, realPathOf } from './destination.js';
 import { extendRecords, readRecord } from './records.js';
 
-export interface IncomingFile {
+export interface IncomingFile extends NewFile {
   /** The file's path, relative to the workspace. */
   path: string;
-  /** The path to write, relative to the destination folder. */
-  name: string;
-  sha256: string;
-  mode: string;
-  open(): Promise<AsyncIterable<Uint8Array> | Iterable<Uint8Array>>;
 }
 
 export interface WriterOptions {
@@ -56,7 +43,7 @@ export type WriteResult =
 /**
  * Writes a sandbox's files into a user's folder. Untrusted code chose their names and content, so this class
  * never writes into a git directory or through a symbolic link, and needs `force` to overwrite the user's own
- * changes. Every copy out of a sandbox must go through it.
+ * changes.
  */
 export class FolderWriter {
   readonly root: string;
@@ -87,7 +74,9 @@ export class FolderWriter {
       const result = this.#decide(file, found, last);
       if (result.state !== 'written' && result.state !== 'same') return result;
       const mode =
-        found.type === 'file' && result.state === 'same' ? found.mode : await this.#replace(file, found);
+        found.type === 'file' && result.state === 'same'
+          ? found.mode
+          : await replaceFile(this.root, file, found);
       const host = versionOf({ sha256: file.sha256, mode });
       this.#baseline.set(file.path, target, {
         sandbox: versionOf(file),
@@ -157,46 +146,6 @@ export class FolderWriter {
   #recordWritten(target: string, version: string): void {
     cached(this.#writtenNow, recordKeyOf(target), () => Object.create(null))[basename(target)] = version;
   }
-
-  /**
-   * Replaces the file atomically, so that an interrupted download leaves the old file intact. Returns the new
-   * file's mode.
-   */
-  async #replace(file: IncomingFile, found: DestinationState): Promise<string> {
-    const target = join(this.root, file.name);
-    const content = await file.open();
-    mkdirSync(dirname(target), { recursive: true });
-    const temporary = join(dirname(target), `.writ-${randomUUID()}`);
-    try {
-      const hash = createHash('sha256');
-      const mode = Number.parseInt(file.mode, 8) & 0o777;
-      // Open the file before creating the stream. The stream would open it asynchronously, and could create
-      // it after `finally` has tried to remove it, which would leave the temporary file behind.
-      const fd = openSync(temporary, 'wx', mode);
-      await pipeline(hashing(content, hash), createWriteStream(temporary, { fd }));
-      if (hash.digest('hex') !== file.sha256)
-        throw new Error('the bytes that arrived are not those that were saved');
-      if (!isDeepStrictEqual(await inspectDestination(this.root, file.name), found))
-        throw new Error('yours changed during the copy');
-      renameSync(temporary, target);
-      return formatMode(lstatSync(target).mode);
-    } finally {
-      rmSync(temporary, { force: true });
-    }
-  }
-}
-
-/** Resolves the destination folder that the user named, and refuses a git directory or a file. */
-export function writableRoot(folder: string): string {
-  const root = realPathOf(folder);
-  if (isInGitDirectory(root))
-    throw new WritError(
-      'invalid_request',
-      `Writ never writes into a git directory, as ${folder} is. Name another folder.`,
-    );
-  if (existsSync(root) && !lstatSync(root).isDirectory())
-    throw new WritError('invalid_request', `${folder} is not a folder. Name another.`);
-  return root;
 }
 
 function cached<Value>(cache: Map<string, Value>, key: string, make: (key: string) => Value): Value {

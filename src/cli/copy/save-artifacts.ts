@@ -1,3 +1,4 @@
+import { inspectDestination } from '../../client/adapters/local-folder/destination.js';
 import type { WritClient } from '../../client/client.js';
 import {
   type Artifact,
@@ -9,7 +10,6 @@ import { hasCode } from '../../shared/errors.js';
 import type { OperationRecord } from '../../shared/record.js';
 import { countOf } from '../../shared/text.js';
 import { printLines } from '../print.js';
-import { inspectDestination } from './destination.js';
 import type { FolderWriter, IncomingFile, WriteResult } from './folder-writer.js';
 
 export interface SaveOptions {

@@ -1,5 +1,6 @@
 import { existsSync, lstatSync, statSync } from 'node:fs';
 import { basename, join, posix } from 'node:path';
+import { hasGitName } from '../../client/adapters/local-folder/destination.js';
 import {
   type PackedFile,
   type PackOptions,
@@ -11,7 +12,6 @@ import { formatBytes } from '../../shared/text.js';
 import { printLines } from '../print.js';
 import type { Progress } from '../progress.js';
 import { Baseline, versionOf } from './baseline.js';
-import { hasGitName } from './destination.js';
 
 export interface Uploaded {
   /** The URI of the archive, if a folder was named. */

@@ -1,8 +1,9 @@
 import { createHash } from 'node:crypto';
 import { createReadStream, existsSync, lstatSync, realpathSync } from 'node:fs';
 import { basename, dirname, join, resolve } from 'node:path';
-import { isGitDirectory, isWorkingTree } from '../../client/adapters/local-folder/git.js';
-import { formatMode } from '../../shared/artifact.js';
+import { formatMode } from '../../../shared/artifact.js';
+import { WritError } from '../../../shared/errors.js';
+import { isGitDirectory, isWorkingTree } from './git.js';
 
 /** Characters that HFS+ ignores when it compares names. */
 const IGNORED_BY_HFS = /[\u200c-\u200f\u202a-\u202e\u206a-\u206f\ufeff]/g;
@@ -16,7 +17,7 @@ const GIT_NAME = /(^|[/\\])(\.git|git~1)[. ]*($|[/\\:])/i;
 export const hasGitName = (path: string): boolean => GIT_NAME.test(path.replace(IGNORED_BY_HFS, ''));
 
 /** Resolves the symbolic links in a path that the user gave. The last parts of the path need not exist. */
-export function realPathOf(given: string): string {
+function realPathOf(given: string): string {
   const path = resolve(given);
   return existsSync(path) ? realpathSync(path) : join(realPathOf(dirname(path)), basename(path));
 }
@@ -25,11 +26,24 @@ export function realPathOf(given: string): string {
  * Whether a real path is a git directory or is inside one. A working tree nested in a git directory does not
  * count.
  */
-export function isInGitDirectory(folder: string): boolean {
+function isInGitDirectory(folder: string): boolean {
   const isFolder = existsSync(folder) && lstatSync(folder).isDirectory();
   if (hasGitName(basename(folder)) || (isFolder && isGitDirectory(folder))) return true;
   if (isFolder && isWorkingTree(folder)) return false;
   return dirname(folder) !== folder && isInGitDirectory(dirname(folder));
+}
+
+/** Resolves the destination folder that the user named, and refuses a git directory or a file. */
+export function writableRoot(folder: string): string {
+  const root = realPathOf(folder);
+  if (isInGitDirectory(root))
+    throw new WritError(
+      'invalid_request',
+      `Writ never writes into a git directory, as ${folder} is. Name another folder.`,
+    );
+  if (existsSync(root) && !lstatSync(root).isDirectory())
+    throw new WritError('invalid_request', `${folder} is not a folder. Name another.`);
+  return root;
 }
 
 /**
