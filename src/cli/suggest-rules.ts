@@ -6,7 +6,11 @@ import type { EgressEvent } from '../shared/network/events.js';
  */
 export function suggestRules(events: EgressEvent[]): { used: string[]; blocked: string[] } {
   const rulesOf = (some: EgressEvent[]): Set<string> => new Set(some.flatMap(({ rule }) => rule ?? []));
-  const widerThan = (rule: string): string[] => [rule.replace(/^GET |:read$/, ''), `${rule}:scripts`];
+  const widerThan = (rule: string): string[] => [
+    rule.replace(/^GET |:read$/, ''),
+    rule.replace(/^GET (.*)/, '$1:read'),
+    `${rule}:scripts`,
+  ];
   const withoutCoveredRules = (rules: Set<string>, otherRules: Set<string>): string[] =>
     [...rules]
       .filter((rule) => !widerThan(rule).some((wider) => wider !== rule && otherRules.has(wider)))

@@ -122,8 +122,10 @@ function npmVariables(mirror: URL, scripts: boolean): Record<string, string> {
     YARN_NPM_REGISTRY_SERVER: mirror.href,
     ...(mirror.protocol === 'http:' && { YARN_UNSAFE_HTTP_WHITELIST: mirror.hostname }),
     COREPACK_NPM_REGISTRY: mirror.href.replace(/\/$/, ''),
-    // Turn off audit, telemetry and update requests. The proxy would block them, and report each in the
-    // Observation.
+    // Corepack refuses a package without npm's signature, which most mirrors drop. The proxy checks the
+    // package's hash against the mirror's index, and corepack still checks a hash in `packageManager`.
+    COREPACK_INTEGRITY_KEYS: '0',
+    // Turn off the audit that slows each install, and telemetry and update requests.
     ...each(['npm_config_audit', 'YARN_ENABLE_TELEMETRY'], 'false'),
     ...npmSetting('update_notifier', 'false'),
     ...(!scripts && {

@@ -53,6 +53,8 @@ export interface EgressOptions {
   dialInside(port: number): Promise<Duplex>;
   /** Set when the sender is a browser. */
   traffic?: Traffic;
+  /** Runs before each allowed request is sent, and throws `Blocked` to stop the request. */
+  beforeRequest?(): Promise<void>;
 }
 
 export interface NetworkOptions extends EgressOptions {
@@ -77,6 +79,10 @@ export interface Network {
   setup: ProcessSetup;
   /** Resolves once every connection is closed and every event is saved. */
   close(): Promise<void>;
+  /** Replaces the rules for later requests. Absent where there is no proxy. */
+  setAccess?(access: NetworkAccess): Promise<void>;
+  /** Closes the open connections. Absent where there is no proxy. */
+  disconnect?(): void;
 }
 
 /**
@@ -117,9 +123,10 @@ export class Networks {
     const deps = this.#dependenciesFor(options, await this.#openSession(options, options.writes));
     if (cancelled.aborted) deps.session.cancel();
     cancelled.addEventListener('abort', () => deps.session.cancel(), { signal: deps.session.closed });
+    const rules = new Rules(access, targets, mirrors, by === 'probe', options.traffic !== undefined);
     const proxy = new EgressProxy({
       ...deps,
-      rules: new Rules(access, targets, mirrors, by === 'probe', options.traffic !== undefined),
+      rules,
       certificateAuthority: this.certificateAuthority,
       registries: Object.fromEntries(
         mirrors.map(({ name, url }) => [
@@ -127,7 +134,9 @@ export class Networks {
           new Registry(ecosystems[name], {
             ...registries[name],
             mirror: url,
-            scripts: access.registries[name]?.scripts === true,
+            get scripts(): boolean {
+              return rules.access.registries[name]?.scripts === true;
+            },
             cache: this.#cache,
             tenant: operation.tenant,
           }),
@@ -158,7 +167,14 @@ export class Networks {
       throw error;
     }
     const certificates = this.#certificatesFor(access.targets.map(({ target }) => target));
-    return { setup: clientSetup(access, mirrors, certificates, proxyPassword), close };
+    return {
+      setup: clientSetup(access, mirrors, certificates, proxyPassword),
+      close,
+      async setAccess(next) {
+        rules.access = next;
+      },
+      disconnect: () => deps.session.disconnect(),
+    };
   }
 
   /**
@@ -192,7 +208,7 @@ export class Networks {
   }
 
   async #openSession(
-    { ledger, operation, budget, by, known, traffic }: EgressOptions,
+    { ledger, operation, budget, by, known, traffic, beforeRequest }: EgressOptions,
     writes?: WriteGuard,
   ): Promise<Session> {
     const { revocations, egressEvents } = ledger;
@@ -206,7 +222,10 @@ export class Networks {
       eventLog,
       new Meter(budget, eventLog, used.bytes),
       known,
-      () => revocations.hasAfterOutage(tenant, ticket.jti),
+      async () => {
+        await beforeRequest?.();
+        return revocations.hasAfterOutage(tenant, ticket.jti);
+      },
       traffic,
       writes,
     );
@@ -271,5 +290,7 @@ export class Networks {
 }
 
 function mirrorAt({ name, url }: MirrorAddress): Mirror {
-  return { name, url, serves: (requested) => ecosystems[name].parse(requested, url) !== undefined };
+  const { parse, queries } = ecosystems[name];
+  const serves = (requested: URL): boolean => Boolean(parse(requested, url) ?? queries?.has(requested, url));
+  return { name, url, serves };
 }

@@ -8,6 +8,7 @@ import { forward } from './forward.js';
 import { headBytes, pairsOf } from './headers.js';
 import type { Pacer } from './pacer.js';
 import type { Registry } from './packages/registry.js';
+import { ReadPosts } from './read-posts.js';
 import { MALFORMED, type Refusal, refuse } from './refusal.js';
 import type { Rules } from './rules.js';
 import { bridgeWebSocket } from './websocket.js';
@@ -25,6 +26,7 @@ export class Requests {
   /** The origin of each connection that can reach only one, such as a tunnel after CONNECT. */
   readonly #origins = new WeakMap<Duplex, string>();
   readonly #queues = new WeakMap<Duplex, { length: number; last: Promise<void> }>();
+  readonly #readPosts: ReadPosts;
   readonly #server = createServer({
     requestTimeout: 0,
     keepAliveTimeout: 0,
@@ -43,6 +45,7 @@ export class Requests {
     private readonly pacer: Pacer,
     onConnect: (hostAndPort: string, socket: Duplex, head: Buffer) => Promise<void>,
   ) {
+    this.#readPosts = new ReadPosts(deps);
     this.#server.on('connect', ({ url }, socket, head) =>
       url === undefined || this.#origins.has(socket)
         ? refuse(socket, MALFORMED)
@@ -121,7 +124,8 @@ export class Requests {
     const isAbandoned = (error: unknown): boolean =>
       socket.readableEnded || (socket.destroyed && socket.errored !== error);
     return session.record({ method, url, isAbandoned }, async (event) => {
-      const permit = rules.judge({ url, method, headers, repositories });
+      const intent = { url, method, headers, repositories };
+      const permit = rules.judge({ ...intent, isKnownRead: await this.#readPosts.isRead(intent, request) });
       const allowedRequest = await allowRequest(this.deps, url, permit, event);
       await session.meter.charge(event, 'sentBytes', headBytes(request));
       await work(allowedRequest);

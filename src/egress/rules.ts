@@ -51,7 +51,8 @@ export class Rules {
   private readonly readOnly: boolean;
 
   constructor(
-    private readonly access: NetworkAccess,
+    /** Replaced when the process's environment is widened. */
+    public access: NetworkAccess,
     targets: Targets,
     private readonly mirrors: Mirror[],
     isProbe = false,
@@ -71,7 +72,7 @@ export class Rules {
   judge(intent: Intent): Permit {
     const { url } = intent;
     const mirror = this.mirrors.find((one) => this.access.registries[one.name] && one.serves(url));
-    if (mirror && isReadMethod(intent.method) && !isWrite(intent)) {
+    if (mirror && (isReadMethod(intent.method) || intent.isKnownRead) && !isWrite(intent)) {
       return { rule: mirror.name, name: mirror.name, registry: mirror.name, writes: false };
     }
     const permitFor = (name: string, target: HttpTarget): Permit => {
@@ -99,7 +100,8 @@ export class Rules {
     }
     this.#assertPublic(url);
     const isPlainRead = !writes && methodsOf(intent).every(isReadMethod);
-    const permit = { rule: `${isPlainRead ? 'GET ' : ''}${hostRuleFor(url)}`, writes };
+    const host = hostRuleFor(url);
+    const permit = { rule: isPlainRead ? `GET ${host}` : writes ? host : `${host}:read`, writes };
     const covering = this.#hostRulesFor(url);
     if (covering.some((rule) => this.#fits(rule, intent, writes))) return permit;
     throw this.#refusal(permit, covering);

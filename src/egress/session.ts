@@ -170,7 +170,7 @@ export class Session {
         return;
       } catch (error) {
         logFailure('Watching for a revocation')(error);
-        this.#destroySockets();
+        this.disconnect();
         await sleep(WATCH_AGAIN_MS);
       }
     }
@@ -182,7 +182,7 @@ export class Session {
     this.#revocation = new Blocked('revoked', { detail });
     for (const event of this.eventLog.openEvents)
       Object.assign(event, { blocked: 'revoked', rule: undefined, detail });
-    this.#destroySockets();
+    this.disconnect();
   }
 
   /**
@@ -202,7 +202,7 @@ export class Session {
    */
   async close(): Promise<void> {
     this.#closed.abort();
-    this.#destroySockets();
+    this.disconnect();
     try {
       await retryThroughOutage('Recording the end of a write', async () => this.writes?.close());
     } finally {
@@ -211,7 +211,8 @@ export class Session {
     }
   }
 
-  #destroySockets(): void {
+  /** Closes the open connections. The workload may open new ones. */
+  disconnect(): void {
     for (const socket of this.#sockets) socket.destroy(new Error('The connection was cut'));
   }
 }

@@ -42,6 +42,7 @@ function coversPlace(wide: NetworkRule['place'], narrow: NetworkRule['place']): 
     'hosts' in narrow &&
     (wide.hosts === narrow.hosts || (!narrow.hosts.includes('/') && coversHost(wide.hosts, narrow.hosts))) &&
     wide.port === narrow.port &&
+    (!wide.access || wide.access === narrow.access) &&
     (!wide.protocol || wide.protocol === narrow.protocol)
   );
 }

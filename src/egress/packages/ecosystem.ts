@@ -1,4 +1,6 @@
+import type { IncomingMessage } from 'node:http';
 import { unescape as decode } from 'node:querystring';
+import type { JsonObject } from '../../shared/json.js';
 import type { RegistryName } from '../../shared/network/targets.js';
 
 export interface Hash {
@@ -22,6 +24,19 @@ export interface PackageRequest {
   name: string;
   version?: string;
   file?: string;
+  /** Set when the client asks only for the index's tags. */
+  tagsOnly?: boolean;
+}
+
+/** A read that is not about one package, such as an audit or a search, as Writ sends it to the mirror. */
+export interface Query {
+  url: URL;
+  /** If set, the query is a POST. */
+  body?: JsonObject;
+  /** The packages that the query names. */
+  names: string[];
+  /** Whether the query carries the client's own words. */
+  hasFreeText?: boolean;
 }
 
 export interface Page {
@@ -50,6 +65,11 @@ export interface Ecosystem {
   needsItsScripts: boolean;
   /** Returns undefined if the URL is not a package's index or file. */
   parse(url: URL, mirror: URL): PackageRequest | undefined;
+  queries?: {
+    has(url: URL, mirror: URL): boolean;
+    /** Rebuilds the client's request from its known fields. Throws if the request is malformed. */
+    read(url: URL, request: IncomingMessage): Promise<Query>;
+  };
   /** Returns the canonical spelling of a package name. */
   normalise(name: string): string;
   indexUrl(name: string, mirror: URL): URL;

@@ -1,8 +1,15 @@
+import type { IncomingMessage } from 'node:http';
+import { buffer } from 'node:stream/consumers';
 import semver from 'semver';
-import { type Ecosystem, pathBelow, type Release, strongest, timeOf } from './ecosystem.js';
+import { upTo } from '../../shared/streams.js';
+import { formatBytes } from '../../shared/text.js';
+import { type Ecosystem, pathBelow, type Query, type Release, strongest, timeOf } from './ecosystem.js';
+import { AUDIT_PATH, auditIn, MAX_AUDIT_BYTES, PACKAGE_NAME } from './npm-audit.js';
 
-const PART = '[\\w~][\\w.~-]{0,213}';
-const PATH = new RegExp(`^((?:@${PART}/)?${PART})(?:/-/(?:.*/)?([^/]+\\.tgz)|/([^/]+))?/?$`);
+const TAGS_PATH = new RegExp(`^-/package/(${PACKAGE_NAME})/dist-tags$`);
+const QUERY_PATH = new RegExp(`^(?:-/ping|-/v1/search|${AUDIT_PATH})$`);
+const MAX_SEARCH_CHARACTERS = 214;
+const PATH = new RegExp(`^(${PACKAGE_NAME})(?:/-/(?:.*/)?([^/]+\\.tgz)|/([^/]+))?/?$`);
 /** How many names from each list of top packages are used for typo warnings. */
 const IMITATED = 1000;
 
@@ -24,9 +31,13 @@ export const npm: Ecosystem = {
   needsItsScripts: false,
 
   parse(url, mirror) {
-    const [, name, file, version] = pathBelow(url, mirror)?.match(PATH) ?? [];
+    const path = pathBelow(url, mirror);
+    const [, tagged] = path?.match(TAGS_PATH) ?? [];
+    if (tagged) return { name: tagged, tagsOnly: true };
+    const [, name, file, version] = path?.match(PATH) ?? [];
     return name ? { name, file, version } : undefined;
   },
+  queries: { has: (url, mirror) => QUERY_PATH.test(pathBelow(url, mirror) ?? ''), read: readQuery },
   normalise: (name) => name.toLowerCase(),
   indexUrl: (name, mirror) => new URL(name.replace('/', '%2f'), mirror),
   // Ask for npm's abbreviated metadata, which is far smaller, unless the publication dates are needed.
@@ -70,6 +81,8 @@ export const npm: Ecosystem = {
           }),
         );
         const tags = keptTags(packument['dist-tags'] ?? {}, [...manifests.keys()]);
+        if (requested.tagsOnly)
+          return { type: 'application/json', text: JSON.stringify(Object.fromEntries(tags)) };
         const shown = requested.version
           ? manifests.get(tags.get(requested.version) ?? requested.version)
           : { ...packument, versions: Object.fromEntries(manifests), 'dist-tags': Object.fromEntries(tags) };
@@ -86,6 +99,26 @@ export const npm: Ecosystem = {
     };
   },
 };
+
+async function readQuery(requested: URL, request: IncomingMessage): Promise<Query> {
+  const url = new URL(requested.pathname, requested);
+  if (url.pathname.endsWith('/ping')) return { url, names: [] };
+  if (url.pathname.endsWith('/search')) {
+    const given = requested.searchParams;
+    url.searchParams.set('text', given.get('text')?.slice(0, MAX_SEARCH_CHARACTERS) ?? '');
+    for (const name of ['size', 'from'])
+      if (/^\d{1,4}$/.test(String(given.get(name)))) url.searchParams.set(name, String(given.get(name)));
+    return { url, names: [], hasFreeText: true };
+  }
+  const tooLarge = (): Error =>
+    new Error(`An audit request may have ${formatBytes(MAX_AUDIT_BYTES)}. Audit fewer workspaces at once`);
+  // Keep the request open on a failure, so that the client can be told the reason.
+  const bytes = await buffer(upTo(request.iterator({ destroyOnReturn: false }), MAX_AUDIT_BYTES, tooLarge));
+  const audit = auditIn(bytes, url, request.headers['content-encoding']);
+  if (!audit)
+    throw new Error(`The audit request is not a list of packages of at most ${formatBytes(MAX_AUDIT_BYTES)}`);
+  return { url, ...audit };
+}
 
 /** Drops the tags of withheld versions. A withheld `latest` moves to the newest stable version before it. */
 function keptTags(tags: Record<string, string>, versions: string[]): Map<string, string> {

@@ -6,10 +6,11 @@ import { limits } from '../../shared/limits.js';
 import { decodeBody } from '../../shared/network/media-type.js';
 import { countOf, shorten } from '../../shared/text.js';
 import { type AllowedRequest, abortOnDisconnect } from '../allowed-request.js';
+import { Blocked } from '../blocked.js';
 import type { RegistrySettings } from '../settings.js';
 import { readWhole } from '../upstream.js';
 import type { PackageCache } from './cache.js';
-import type { Ecosystem, Index, PackageRequest, Release } from './ecosystem.js';
+import type { Ecosystem, Index, PackageRequest, Query, Release } from './ecosystem.js';
 import { lookAlikeOf } from './look-alike.js';
 import { getFromMirror, type PackageFetch } from './mirror-client.js';
 import { violationOf } from './package-rules.js';
@@ -36,7 +37,7 @@ interface Reply {
 
 /**
  * Serves a package registry to one process, and applies the package rules. Writ builds its own requests to
- * the mirror, so nothing that the workload sends, except the package's name, is forwarded.
+ * the mirror, so nothing that the workload sends is forwarded, except package names, versions and search words.
  */
 export class Registry {
   readonly #limitIndexes = pLimit(INDEXES_AT_ONCE);
@@ -56,7 +57,10 @@ export class Registry {
     const { session, event, url } = allowedRequest;
     const requested = this.ecosystem.parse(url, this.deps.mirror);
     const fetch = { ...allowedRequest, clientGone: abortOnDisconnect(response) };
-    const reply = requested && (await this.#reply(fetch, requested, request.headers.accept));
+    const { queries } = this.ecosystem;
+    const reply = queries?.has(url, this.deps.mirror)
+      ? await this.#limitIndexes(async () => this.#answer(fetch, await queries.read(url, request)))
+      : requested && (await this.#reply(fetch, requested, request.headers.accept));
     event.status = reply ? 200 : 404;
     if (!reply)
       return void response
@@ -115,11 +119,33 @@ export class Registry {
       );
     }
     const page = index.render(kept, requested, this.deps.mirror);
-    if (!page) return undefined;
-    const rendered = Buffer.from(page.text);
-    const bytes = allowedRequest.session.known.mask(rendered);
-    if (bytes !== rendered) allowedRequest.event.redacted = true;
-    return { type: page.type, bytes: bytes.length, content: Readable.from([bytes]) };
+    return page && maskedReply(allowedRequest, page.type, Buffer.from(page.text));
+  }
+
+  async #answer(
+    allowedRequest: PackageFetch,
+    { url, body, names, hasFreeText }: Query,
+  ): Promise<Reply | undefined> {
+    const { ecosystem, deps } = this;
+    const { session, event } = allowedRequest;
+    // An `allow` list also limits which words reach the mirror. A denied package may still be audited.
+    if (hasFreeText && deps.allow) {
+      const detail = `A search is not possible while packages.${ecosystem.name}.allow is set.`;
+      throw new Blocked('package_denied', { detail });
+    }
+    for (const name of names) {
+      const violation = violationOf(ecosystem, { ...deps, deny: [] }, name);
+      if (violation) throw violation;
+    }
+    const sent = body && Buffer.from(JSON.stringify(body));
+    await session.meter.charge(event, 'sentBytes', sent?.length ?? 0);
+    const type = 'application/json';
+    const headers = {
+      accept: type,
+      ...(sent && { 'content-type': type, 'content-length': `${sent.length}` }),
+    };
+    const found = await getFromMirror(allowedRequest, deps, url, headers, sent);
+    return found && maskedReply(allowedRequest, type, await readWhole(found.answer, limits.messageBytes));
   }
 
   async #file(allowedRequest: PackageFetch, name: string, file: string): Promise<Reply | undefined> {
@@ -191,4 +217,10 @@ export class Registry {
       shorten(session.known.maskText(`${this.ecosystem.name}: ${text}`), 500),
     ];
   }
+}
+
+function maskedReply({ session, event }: AllowedRequest, type: string, content: Buffer): Reply {
+  const masked = session.known.mask(content);
+  if (masked !== content) event.redacted = true;
+  return { type, bytes: masked.length, content: Readable.from([masked]) };
 }

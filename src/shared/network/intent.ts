@@ -10,6 +10,8 @@ export interface Intent {
   method: string;
   headers: Headers;
   repositories?: Repositories;
+  /** Set for a POST that the proxy has inspected and found only to read, such as a Git LFS download. */
+  isKnownRead?: boolean;
 }
 
 /**
@@ -45,14 +47,14 @@ export function methodsOf({ url, method, headers }: Intent): string[] {
 
 /** Anything that is not known to be a read is a write. */
 export function isWrite(intent: Intent, reads: HttpTarget['reads'] = []): boolean {
-  const { url, headers, repositories } = intent;
+  const { url, headers, repositories, isKnownRead } = intent;
   const isRead = (method: string): boolean => {
     if (reads.some(({ methods, path }) => methods.includes(method) && matchesPath(path, url.pathname)))
       return true;
     // A WebSocket counts as a write: it starts as a GET, but can then carry anything.
     if (/websocket/i.test(headers.upgrade ?? '')) return false;
     if (isReadMethod(method)) return !url.searchParams.getAll('service').includes('git-receive-pack');
-    return method === 'POST' && repositories?.fetchesAt(url) === true;
+    return method === 'POST' && (isKnownRead === true || repositories?.fetchesAt(url) === true);
   };
   return !methodsOf(intent).every(isRead);
 }

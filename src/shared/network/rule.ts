@@ -19,7 +19,7 @@ export interface PublicPlace {
   protocol?: string;
   /** Default: 80 and 443. */
   port?: number;
-  /** Set only for the rule that lets a workspace's git clone through. */
+  /** Allows only reads, as in `example.com:read`. */
   access?: 'read';
 }
 
@@ -46,7 +46,10 @@ export function parseRule(text: string): NetworkRule {
   if (range) return { methods, place: range };
 
   const [, scheme, authority = '', path = ''] = /^(?:(\w+):\/\/)?([^/]*)(.*)$/.exec(location) ?? [];
-  const place = (!scheme && parseName(authority)) || parseHosts(authority, scheme);
+  const place = (!scheme && parseName(authority)) || {
+    ...parseHosts(authority.replace(/:read$/, ''), scheme),
+    ...(authority.endsWith(':read') && { access: 'read' as const }),
+  };
   return { methods, place, path: ['', '/', '/*'].includes(path) ? undefined : parsePathPattern(path) };
 }
 
