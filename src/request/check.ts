@@ -6,10 +6,10 @@ import {
   actionTypesWith,
   needsOfAction,
 } from '../channels/actions.js';
+import { fileTree } from '../channels/workspace-fields.js';
 import { expectations, jsonPath } from '../shared/expectation-schema.js';
 import { limits } from '../shared/limits.js';
 import { findUnsafePlaceholder } from './placeholders.js';
-import { fileTree } from './workspace-fields.js';
 
 /** An action whose payload may hold placeholders. */
 function templated<Shape extends z.ZodRawShape>(

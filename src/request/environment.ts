@@ -1,6 +1,7 @@
 import { posix } from 'node:path';
 import { z } from 'zod';
 import { variables } from '../channels/command-fields.js';
+import { fileTree, workspaceGlob } from '../channels/workspace-fields.js';
 import {
   artifactUri,
   parsedBy,
@@ -16,7 +17,6 @@ import { isolations } from '../shared/isolation.js';
 import { limits } from '../shared/limits.js';
 import { parseRule } from '../shared/network/rule.js';
 import { checkList } from './check.js';
-import { fileTree, workspaceGlob } from './workspace-fields.js';
 
 export const imageReference = z
   .string()

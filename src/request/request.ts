@@ -6,6 +6,7 @@ import {
   actionTypesWith,
   needsOfAction,
 } from '../channels/actions.js';
+import { workspaceGlob } from '../channels/workspace-fields.js';
 import { identifier, tenantName } from '../shared/fields.js';
 import { findString, isLargerThan, isObject, type Json, type JsonObject } from '../shared/json.js';
 import { limits } from '../shared/limits.js';
@@ -17,7 +18,6 @@ import { type Check, checkList } from './check.js';
 import { budgetSchema, environmentSchema } from './environment.js';
 import { type Binding, createsEnvironment, findMisuse, findWrongKind } from './persistent-environment.js';
 import { recoverySchema } from './recovery.js';
-import { workspaceGlob } from './workspace-fields.js';
 
 const checks = checkList.default([]);
 

@@ -60,7 +60,10 @@ function cutResult(result: JsonObject, textLength: number, listLength: number): 
     truncated ||= !isStream && jsonBytes(part) !== jsonBytes(value);
     kept[shorten(key, SHORTEST_TEXT)] = part;
   }
-  return truncated ? { ...kept, truncated } : kept;
+  if (!truncated) return kept;
+  // A caller who went on from a page's `nextOffset` or `nextLine` would skip what was cut here.
+  const { nextOffset, nextLine, ...withoutNextPage } = kept;
+  return { ...withoutNextPage, truncated };
 }
 
 /**

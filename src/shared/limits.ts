@@ -47,6 +47,10 @@ export const limits = {
   probePreviewBytes: 4 * MiB,
   patchedFileBytes: 16 * MiB,
   listedEntries: 1_000,
+  /** One page of a file, a folder or a search, as JSON. It fits in an Observation uncut. */
+  pageBytes: 30 * KiB,
+  /** The names in one folder, the names below a folder that is searched, or the lines that a search finds. */
+  listingBytes: 16 * MiB,
   liveTailBytes: 4 * MiB,
   /** Linux refuses a longer argument or environment variable. */
   argumentBytes: 128 * KiB - 1,

@@ -107,7 +107,7 @@ function isCutText({ location, root }: JSONPathNode): boolean {
 }
 
 /** The fields that may be incomplete in a result that is `truncated`. */
-const CUT_FIELDS = ['entries', 'rows', 'body', 'content', 'structuredContent'];
+const CUT_FIELDS = ['entries', 'matches', 'rows', 'body', 'content', 'structuredContent'];
 
 function mayReachCutField(path: string, result: Json): boolean {
   if (!isObject(result) || result.truncated !== true) return false;
