@@ -1,6 +1,6 @@
 import type { EgressClient } from '../egress/egress-client.js';
 import type { Budget } from '../request/environment.js';
-import type { ProcessSetup } from '../sandboxes/process-spec.js';
+import type { ProcessSetup, ProcessSpec } from '../sandboxes/process-spec.js';
 import type { Sandbox } from '../sandboxes/provider.js';
 import type { FileToPack } from '../sandboxes/transfer.js';
 import type { FileContent } from '../shared/fields.js';
@@ -88,6 +88,10 @@ interface SandboxBasics extends ChannelContext {
   /** The variables and files that a process needs to use the proxy. */
   setup: ProcessSetup;
   budget: Budget;
+  /** Where on PATH a command finds the programs that are installed in the home. */
+  homeTools: ProcessSpec['homeTools'];
+  /** Whether a command may see and signal the environment's other commands, and they it. */
+  sharesPids: boolean;
   /** The tenant whose share of the thread pool is used for CPU-heavy work. */
   requester: Requester;
   /** When the action started, if an earlier try of the `execute` step started it. */

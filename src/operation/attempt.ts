@@ -52,6 +52,8 @@ export interface Attempt extends Pick<ChannelContext, 'arm'> {
   check?: RunChecks;
   /** Default: the operation's own sandbox. */
   sandbox?: Sandbox;
+  /** By default, only the operation's own action has the home's programs on PATH. */
+  homeTools?: FullSandboxContext['homeTools'];
   /** Default: the environment's network. */
   network?(): Promise<Network>;
 }
@@ -107,6 +109,9 @@ async function withSandboxContext<T>(
   const sandbox = attempt.sandbox ?? (await sandboxOf(step));
   const network = await (attempt.network?.() ?? networkFor(step, action, sandbox, by));
   const { env, files } = network.setup;
+  // Other commands must not take over an approved action, by signalling it or by shadowing a program that it runs.
+  const isApproved = operation.ticket.approvalId !== undefined;
+  const isOwnAction = round !== undefined;
   let isHandedOver = false;
   const leaveRunning = async (process: ProcessToKeep, commands: string[]): Promise<void> => {
     const { actionPayload, environment } = request;
@@ -127,9 +132,11 @@ async function withSandboxContext<T>(
       by,
       setup: { files, env: { ...env, ...(hasDisplay(request) && { DISPLAY }), ...request.environment.env } },
       budget: request.resourceBudget,
+      homeTools: attempt.homeTools ?? (isOwnAction ? (isApproved ? 'last' : 'first') : undefined),
+      sharesPids: isOwnAction && !isApproved,
       requester: { owner: operation.tenant, signal: interrupted },
       startedAtMs: operation.startedAt ? Date.parse(operation.startedAt) : undefined,
-      leaveRunning: request.binding && round !== undefined ? leaveRunning : undefined,
+      leaveRunning: request.binding && isOwnAction ? leaveRunning : undefined,
       progress: step.progress,
       async storeReport(path, content) {
         const report = await artifacts.storeStream(

@@ -19,8 +19,8 @@ import type { ToolRun, ToolSpec } from './tool-run.js';
  * behaviour.
  *
  * A sandbox is a workspace, a home folder and a /tmp over a read-only root, with no network but loopback. Its
- * manifest describes what was created, and how each limit is enforced. Each process in a sandbox has a PID
- * namespace and limits of its own, and outlives the worker. A process's tree is the process and all its
+ * manifest describes what was created, and how each limit is enforced. Each process in a sandbox has limits
+ * of its own, and outlives the worker. A process's tree is the process and all its
  * descendants.
  *
  * Every call is asynchronous, and takes a sandbox's `id` and a process's `name`, so a new worker can carry on

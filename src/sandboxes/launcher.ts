@@ -1,13 +1,24 @@
 import { quote } from '../channels/command-fields.js';
-import { WORKSPACE } from '../shared/fields.js';
+import { SANDBOX_HOME, WORKSPACE } from '../shared/fields.js';
 import { type Content, contentOf } from './content.js';
-import type { ProcessSpec, Program } from './process-spec.js';
+import type { ProcessSpec } from './process-spec.js';
 import { hasOpenInput } from './process-spec.js';
 
 /** The read-only folder, inside a sandbox, that holds a process's launcher script, command and stdin. */
 export const INPUTS = '/.writ';
 export const LAUNCHER = `${INPUTS}/launch`;
 const COMMAND = `${INPUTS}/command`;
+/** Where npm, pip, uv, pnpm, Yarn, Go and Cargo install programs for one user. */
+const HOME_TOOLS = [
+  '.local/bin',
+  '.local/share/pnpm',
+  '.local/share/pnpm/bin',
+  '.yarn/bin',
+  'go/bin',
+  '.cargo/bin',
+]
+  .map((folder) => `${SANDBOX_HOME}/${folder}`)
+  .join(':');
 
 /**
  * The script that PID 1 executes when the program has exited and its children still run. Its argument is the exit
@@ -75,16 +86,15 @@ export function launchFiles(spec: ProcessSpec, utilities: string): Record<string
   files.launch = contentOf(
     [
       'exec 3>&2 2>/dev/null',
-      // The launcher must survive Ctrl-C, so that only the program is interrupted.
-      ...(terminal
-        ? ['trap : INT QUIT', `PATH=${quote(utilities)} stty rows ${terminal.rows} cols ${terminal.columns}`]
-        : []),
+      // The launcher must survive Ctrl-C and `kill 0`, which are meant for the program.
+      'trap : HUP INT QUIT TERM USR1 USR2',
+      ...(terminal ? [`PATH=${quote(utilities)} stty rows ${terminal.rows} cols ${terminal.columns}`] : []),
       '(',
       `exec 2>&3 3>&- ${hasOpenInput(spec) ? '' : `<${stdin ? `${INPUTS}/stdin` : '/dev/null'}`}`,
       'umask 022',
       `cd ${quote(cwd.startsWith('/') ? cwd : `${WORKSPACE}/${cwd}`)} || exit 126`,
       'unset OLDPWD',
-      ...launchLines(program, env, utilities),
+      ...launchLines(spec, env, utilities),
       ')',
       'code=$?',
       ...(lingers ? lingering : []),
@@ -94,8 +104,15 @@ export function launchFiles(spec: ProcessSpec, utilities: string): Record<string
   return files;
 }
 
-function launchLines(program: Program, env: Record<string, string>, utilities: string): string[] {
-  const exports = Object.entries(env).map(([name, value]) => `export ${quote(`${name}=${value}`)}`);
+function launchLines(
+  { program, homeTools }: ProcessSpec,
+  env: Record<string, string>,
+  utilities: string,
+): string[] {
+  const exports = [
+    ...(homeTools ? [homeTools === 'first' ? `PATH=${HOME_TOOLS}:$PATH` : `PATH=$PATH:${HOME_TOOLS}`] : []),
+    ...Object.entries(env).map(([name, value]) => `export ${quote(`${name}=${value}`)}`),
+  ];
   if ('argv' in program) return [...exports, `exec ${program.argv.map(quote).join(' ')}`];
   if ('utility' in program) {
     return [

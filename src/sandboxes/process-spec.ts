@@ -30,6 +30,10 @@ export interface ProcessSpec {
   timeoutMs?: number;
   /** Limits for this process alone. Where the sandbox's limit is lower, that limit applies. */
   budget?: Pick<Budget, 'cpu' | 'memoryMb' | 'pids'>;
+  /** Where on PATH the programs that are installed in the home go. By default they are not on PATH. */
+  homeTools?: 'first' | 'last';
+  /** Whether the process joins the sandbox's shared PID namespace, if there is one. Otherwise it gets its own. */
+  sharesPids?: boolean;
   /** Whether the program's children may keep running after the program has exited. */
   lingers?: boolean;
   /**

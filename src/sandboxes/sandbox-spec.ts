@@ -12,6 +12,8 @@ export interface SandboxSpec {
   imageRef?: string;
   /** The id of another sandbox, whose loopback interface the new sandbox shares. */
   networkOf?: string;
+  /** Whether to create a PID namespace that the sandbox's processes can share. A provider may ignore this. */
+  sharesPids?: boolean;
   /**
    * Initial files to share with other sandboxes. A provider may ignore this. The manifest that `create`
    * returns has `overlay: true` if the base was used; otherwise the caller must copy the files in.

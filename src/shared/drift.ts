@@ -28,7 +28,12 @@ export function driftOf(earlier: Manifest, later: Manifest): Difference[] {
     // Different providers have few mounts in common, so report only the change of provider.
     mounts:
       earlier.provider === later.provider &&
-      Object.fromEntries(mounts.map(({ path, writable }) => [path, writable ? 'writable' : 'read-only'])),
+      Object.fromEntries(
+        // /run always starts empty, so it cannot make two runs differ.
+        mounts
+          .filter(({ path }) => path !== '/run')
+          .map(({ path, writable }) => [path, writable ? 'writable' : 'read-only']),
+      ),
   });
   return differences(comparable(earlier), comparable(later));
 }

@@ -116,7 +116,7 @@ export function processChannel<Payload, Context extends SandboxContext = Sandbox
       const { provider, id } = context.sandbox;
       const spec = {
         timeoutMs: context.timeoutMs,
-        ...setupAndBudgetOf(context),
+        ...processDefaultsOf(context),
         ...(await options.plan(payload, context)),
       };
       // Open stdin once before `arm`. If the artifact store is down, the step then fails while it can still
@@ -142,9 +142,13 @@ export function processChannel<Payload, Context extends SandboxContext = Sandbox
   };
 }
 
-/** The network setup and resource limits that every process of an action gets. */
-export function setupAndBudgetOf({ setup, budget }: SandboxContext): Pick<ProcessSpec, 'setup' | 'budget'> {
-  return { setup, budget };
+/** The network setup, resource limits and PATH that every process of an action gets. */
+export function processDefaultsOf({
+  setup,
+  budget,
+  homeTools,
+}: SandboxContext): Pick<ProcessSpec, 'setup' | 'budget' | 'homeTools'> {
+  return { setup, budget, homeTools };
 }
 
 /** Waits until the process has started, then registers it as a background process. */

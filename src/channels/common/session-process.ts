@@ -67,10 +67,10 @@ export function callSessionProcess(
 export async function startSessionProcess(
   name: string,
   spec: ProcessSpec,
-  { sandbox, budget }: SandboxContext<'sessions'>,
+  { sandbox, budget, homeTools }: SandboxContext<'sessions'>,
 ): Promise<SessionProcess> {
   const { provider, id } = sandbox;
-  await provider.start(id, name, { ...spec, budget, takesInput: true }).catch((error) => {
+  await provider.start(id, name, { ...spec, budget, homeTools, takesInput: true }).catch((error) => {
     throw error instanceof WritError ? error : didNotStart(messageOf(error));
   });
   const attached = await provider.attach(id, name);

@@ -18,7 +18,7 @@ import {
   viewOfEnvironment,
 } from '../../stores/ledger/environments/persistent-environment.js';
 import type { SandboxContext } from '../channel.js';
-import { didNotStart, leaveRunning, setupAndBudgetOf, stopFailure } from '../common/process-channel.js';
+import { didNotStart, leaveRunning, processDefaultsOf, stopFailure } from '../common/process-channel.js';
 import { defineChannel } from '../define-channel.js';
 import { createsSandbox, type EnvironmentPayload, environmentAction } from './action.js';
 
@@ -129,9 +129,10 @@ async function becomeReady(name: string, context: SandboxContext<'lifecycle'>): 
   try {
     if (start)
       await provider.start(id, name, {
-        ...setupAndBudgetOf(context),
+        ...processDefaultsOf(context),
         program: { command: start },
         lingers: true,
+        sharesPids: context.sharesPids,
       });
   } catch (error) {
     await provider.kill(id, name);

@@ -40,6 +40,7 @@ export const channel = defineChannel(
         stdin: stdin === undefined ? undefined : await context.content(stdin),
         terminal: tty === true ? DEFAULT_TERMINAL : tty || undefined,
         takesInput: takesInput(payload),
+        sharesPids: context.sharesPids,
         // Processes started in a terminal end when the terminal closes.
         lingers: context.leaveRunning !== undefined && !tty,
         ...(background && context.leaveRunning && { timeoutMs: undefined }),

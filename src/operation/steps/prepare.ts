@@ -59,7 +59,7 @@ async function provision(step: Step, signal: AbortSignal): Promise<Manifest> {
   await provider.destroy(id);
   let manifest = await provider.create(
     id,
-    { ...sandboxSpecOf(request), base: baseOf(snapshots, seeds) },
+    { ...sandboxSpecOf(request), base: baseOf(snapshots, seeds), sharesPids: request.binding !== undefined },
     { signal, progress },
   );
   await step.fault('prepare.after-create');

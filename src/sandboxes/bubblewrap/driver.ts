@@ -1,18 +1,9 @@
 import { randomUUID } from 'node:crypto';
-import {
-  chownSync,
-  createWriteStream,
-  existsSync,
-  mkdirSync,
-  rmSync,
-  symlinkSync,
-  writeFileSync,
-} from 'node:fs';
+import { existsSync, rmSync, symlinkSync, writeFileSync } from 'node:fs';
 import { rm } from 'node:fs/promises';
 import { release } from 'node:os';
-import { dirname, join } from 'node:path';
+import { join } from 'node:path';
 import type { Duplex } from 'node:stream';
-import { pipeline } from 'node:stream/promises';
 import { fileURLToPath } from 'node:url';
 import type { TerminalSize } from '../../channels/command-fields.js';
 import type { SignalName } from '../../channels/process/action.js';
@@ -29,7 +20,7 @@ import type { SandboxDriver } from '../driver.js';
 import { writesLost } from '../errors.js';
 import { HOST_FLOOR_BYTES } from '../host-disk.js';
 import { Inspection } from '../inspection.js';
-import { exitCodeIn, INPUTS, isOwnCommand, LAUNCHER, launchFiles } from '../launcher.js';
+import { INPUTS, isOwnCommand, LAUNCHER, launchFiles } from '../launcher.js';
 import { limitsWithin, type ProcessSpec } from '../process-spec.js';
 import type { ProcessEnd } from '../process-state.js';
 import type { SandboxSpec } from '../sandbox-spec.js';
@@ -37,7 +28,9 @@ import { SupervisedDriver, type SupervisorCommand } from '../supervised/driver.j
 import type { ToolRun, ToolSpec } from '../tool-run.js';
 import { drain } from '../transfer.js';
 import { Bases } from './bases.js';
+import { budgetView } from './budget-view.js';
 import { createCgroup, joinFiles, removeCgroup } from './cgroups.js';
+import { CorePicker } from './core-picker.js';
 import { DiskImage, FreeSpaceWatch } from './disk-image.js';
 import { enterSandbox, runTool } from './enter.js';
 import { AS_OWNER, HOLDER_INPUTS, Holder, type HolderOptions } from './holder.js';
@@ -48,22 +41,16 @@ import {
   inspectHost,
   weakerLimits,
 } from './host.js';
-import {
-  cgroupFor,
-  cpuPinningPrefix,
-  filterOptions,
-  type Limits,
-  OWN_PROCESSES,
-  planLimits,
-  rlimits,
-} from './limit-plan.js';
-import { currentBootId, liveInitPid, readProcessEnd, readStaging, type Staging } from './process-report.js';
+import { writeInputs } from './inputs.js';
+import { cgroupFor, filterOptions, type Limits, OWN_PROCESSES, planLimits, rlimits } from './limit-plan.js';
+import { currentBootId, readProcessEnd, readStaging, type Staging } from './process-report.js';
 import { assertTerminals } from './programs.js';
 import { SANDBOX_ROOT } from './root-view.js';
 import { seccompFilter } from './seccomp.js';
+import { planSharedTree } from './shared-tree.js';
 import { dialInSandbox, listenInSandbox } from './sockets.js';
 import { UTILITIES } from './toolchains.js';
-import { announceEof, commandOf, processesOf, resizeTerminal } from './tree.js';
+import { announceEof, killTree, processesOf, programExitCode, resizeTerminal } from './tree.js';
 
 const SUPERVISE_SCRIPT = fileURLToPath(new URL('./supervise.sh', import.meta.url));
 /** ext4 refuses a write while up to this much still shows as free. */
@@ -92,6 +79,7 @@ export class BubblewrapDriver extends SupervisedDriver implements SandboxDriver 
   readonly #bases: Bases;
   /** Keyed by sandbox id: the disk image's usage at its last flush. */
   readonly #flushed = new Map<string, { usage?: string; writtenBytes?: number }>();
+  readonly #cores = new CorePicker();
   #freeSpace?: FreeSpaceWatch;
 
   constructor(private readonly settings: BubblewrapSettings) {
@@ -175,7 +163,10 @@ export class BubblewrapDriver extends SupervisedDriver implements SandboxDriver 
     return dialInSandbox(host, await this.#holderPid(host, id), port);
   }
 
-  protected async createSandbox(id: string, { budget, base, networkOf }: SandboxSpec): Promise<Manifest> {
+  protected async createSandbox(
+    id: string,
+    { budget, base, networkOf, sharesPids }: SandboxSpec,
+  ): Promise<Manifest> {
     const host = await this.#host.required();
     const limits = planLimits(host, budget, this.settings.maxOutputMb);
     const holder = new Holder(this.folderOf(id));
@@ -183,6 +174,7 @@ export class BubblewrapDriver extends SupervisedDriver implements SandboxDriver 
       ...holderOptionsOf(limits),
       networkPid: networkOf ? await this.#holderPid(host, networkOf) : undefined,
     };
+    if (sharesPids) holder.enablePidSharing();
     if (base) symlinkSync(await this.#bases.folderOf(host, base), holder.baseLink);
     // Not every kernel or filesystem supports overlays. Without one, the caller copies the base's files in.
     const overlay =
@@ -214,25 +206,39 @@ export class BubblewrapDriver extends SupervisedDriver implements SandboxDriver 
     const folder = this.processFolder(id, name);
     this.#assertIntact(id);
     const holderPid = await this.#holderPid(host, id);
-    await writeInputs(join(this.folderOf(id), 'inputs', name), spec, host.owner);
 
     const watchesMemory = limits.memoryMb.enforcedBy === 'watchdog';
     const watchesDisk = limits.diskMb.enforcedBy === 'watchdog';
     const cgroup = cgroupFor(host, limits, `writ-${id}-${name}`);
-    const staging: Staging = { bootId: currentBootId(), cgroup };
+    const namespace = spec.sharesPids && new Holder(this.folderOf(id)).sharedNamespace(host, holderPid);
+    const shared = namespace ? planSharedTree(namespace, cgroup) : undefined;
+    const staging: Staging = { bootId: currentBootId(), cgroup, tree: shared?.tree };
     writeFileSync(folder.file('staging.json'), JSON.stringify(staging), { mode: 0o600 });
     writeFileSync(folder.file('seccomp'), seccompFilter(filterOptions(limits)), { mode: 0o600 });
     if (cgroup) {
       const { cpu, memoryMb, pids } = limits;
       createCgroup(cgroup, { cpu: cpu.value, memoryMb: memoryMb.value, pids: pids.value + OWN_PROCESSES });
     }
+    const hasEnded = (): boolean => !folder.exists() || folder.hasExit();
+    const cores = this.#cores.pick(host.cores, Math.ceil(limits.cpu.value), hasEnded);
+    const inputs = `${HOLDER_INPUTS}/${name}`;
+    // A holder that an earlier release started has no mount point for the view.
+    const showsBudget =
+      !('utility' in spec.program) && existsSync(`/proc/${holderPid}/root${SANDBOX_ROOT}/sys`);
+    const view = showsBudget ? budgetView(limits, cores, inputs) : undefined;
+    // In a shared namespace the supervisor waits for the program's children, since the launcher cannot tell them apart.
+    const files = launchFiles({ ...spec, lingers: spec.lingers && !shared }, UTILITIES);
+    await writeInputs(join(this.folderOf(id), 'inputs', name), { ...files, ...view?.files }, host.owner);
 
     return {
       argv: joinArgv(
         ['/bin/sh', SUPERVISE_SCRIPT, folder.marker],
-        cpuPinningPrefix(limits, host.cores),
-        enterSandbox(host, holderPid),
-        ['--ro-bind', `${HOLDER_INPUTS}/${name}`, INPUTS, '--json-status-fd', '3'],
+        // Pin even under a cgroup's quota: most runtimes count their cores by their affinity.
+        cores.length < host.cores.length ? ['taskset', '--cpu-list', cores.join(',')] : [],
+        shared?.prefix ?? [],
+        enterSandbox(host, holderPid, { sharesPids: shared !== undefined }),
+        ['--ro-bind', inputs, INPUTS, '--json-status-fd', '3'],
+        view?.options ?? [],
         this.workspaceMountsOf(id).flatMap(({ path, writable }) => [
           writable ? '--bind' : '--ro-bind',
           SANDBOX_ROOT + path,
@@ -252,13 +258,14 @@ export class BubblewrapDriver extends SupervisedDriver implements SandboxDriver 
         FLOOR_KB: String(HOST_FLOOR_BYTES / KiB),
         DATA: join(this.folderOf(id), 'data'),
         AS_OWNER: AS_OWNER.join(' '),
+        LINGERS: spec.lingers ? '1' : '',
+        ...shared?.tree,
       },
     };
   }
 
-  async killTree(id: string, name: string): Promise<boolean> {
-    const init = liveInitPid(this.processFolder(id, name));
-    return !(init && signalProcess(init, 'SIGKILL'));
+  killTree(id: string, name: string): Promise<boolean> {
+    return killTree(this.processFolder(id, name));
   }
 
   protected async readExit(id: string, name: string): Promise<ProcessEnd> {
@@ -274,9 +281,7 @@ export class BubblewrapDriver extends SupervisedDriver implements SandboxDriver 
   }
 
   async programExitCode(id: string, name: string): Promise<number | undefined> {
-    const init = liveInitPid(this.processFolder(id, name));
-    const command = init && commandOf(init);
-    return command ? exitCodeIn(command) : undefined;
+    return programExitCode(this.processFolder(id, name));
   }
 
   async listCommands(id: string, name: string): Promise<string[]> {
@@ -338,17 +343,5 @@ export class BubblewrapDriver extends SupervisedDriver implements SandboxDriver 
     } finally {
       await this.removeSandbox(id);
     }
-  }
-}
-
-async function writeInputs(folder: string, spec: ProcessSpec, owner: number | undefined): Promise<void> {
-  const giveToOwner = (path: string): void => {
-    if (owner !== undefined) chownSync(path, owner, owner);
-  };
-  mkdirSync(folder, { recursive: true, mode: 0o700 });
-  for (const path of [dirname(folder), folder]) giveToOwner(path);
-  for (const [name, content] of Object.entries(launchFiles(spec, UTILITIES))) {
-    await pipeline(await content.open(), createWriteStream(join(folder, name), { mode: 0o600 }));
-    giveToOwner(join(folder, name));
   }
 }

@@ -5,7 +5,8 @@ import { SANDBOX_HOME, WORKSPACE } from '../../shared/fields.js';
 import { type Argv, joinArgv } from '../argv.js';
 import { SANDBOX_UID } from '../sandbox-spec.js';
 import { type ToolRun, type ToolSpec, watchTool } from '../tool-run.js';
-import { HOLDER_BWRAP, inNetworkOf } from './holder.js';
+import { DEFAULT_VARIABLES, WRAPPERS } from './coding-defaults.js';
+import { HOLDER_BWRAP, HOLDER_PROC, inNetworkOf } from './holder.js';
 import type { Host } from './host.js';
 import { HOSTNAME, SANDBOX_ROOT, WRITABLE } from './root-view.js';
 import { seccompFilter } from './seccomp.js';
@@ -14,26 +15,32 @@ import { UTILITIES } from './toolchains.js';
 /** The descriptor from which bubblewrap reads the seccomp filter. */
 const SECCOMP_FD = 4;
 
-/** The start of a command line that runs a process inside a sandbox. bubblewrap options and a command may follow. */
-export function enterSandbox(host: Host, holderPid: number): Argv {
+/**
+ * The start of a command line that runs a process inside a sandbox. bubblewrap options and a command may follow.
+ * The process gets a PID namespace of its own, unless it `sharesPids` with the holder.
+ */
+export function enterSandbox(host: Host, holderPid: number, { sharesPids = false } = {}): Argv {
   const owner = String(host.owner);
-  const env = { PATH: host.toolchains.path.join(':'), HOME: SANDBOX_HOME, USER: 'writ', LANG: 'C.UTF-8' };
+  const path = [WRAPPERS, ...host.toolchains.path].join(':');
+  const env = { ...DEFAULT_VARIABLES, PATH: path, HOME: SANDBOX_HOME, USER: 'writ', LANG: 'C.UTF-8' };
   return joinArgv(
     [...inNetworkOf(host, holderPid), '--mount'],
+    // Without a fork, bubblewrap itself stays outside the PID namespace, where no workload can signal it.
+    sharesPids ? ['--pid', '--no-fork'] : [],
     // When Writ is root, switch to the unprivileged uid first. Otherwise the sandbox's user would map to
     // root, and own every root-owned file in the sandbox.
     host.owner === undefined ? [] : ['--setuid', owner, '--setgid', owner],
-    [HOLDER_BWRAP, '--unshare-user', '--unshare-pid', '--unshare-ipc'],
+    [HOLDER_BWRAP, '--unshare-user', '--unshare-ipc'],
     ['--unshare-uts', '--unshare-cgroup-try'],
     // Older versions of bubblewrap lack this option. The seccomp filter refuses new user namespaces there
     // too.
     host.canDisableUserns ? ['--disable-userns'] : [],
     ['--uid', String(SANDBOX_UID), '--gid', String(SANDBOX_UID), '--hostname', HOSTNAME],
     ['--cap-drop', 'ALL', '--seccomp', String(SECCOMP_FD), '--new-session', '--die-with-parent'],
-    // With this option bubblewrap waits for PID 1, so bubblewrap's exit means that every process in the
+    ['--bind', SANDBOX_ROOT, '/', '--dev', '/dev'],
+    // With --as-pid-1 bubblewrap waits for PID 1, so bubblewrap's exit means that every process in the
     // namespace has ended.
-    ['--as-pid-1'],
-    ['--bind', SANDBOX_ROOT, '/', '--proc', '/proc', '--dev', '/dev'],
+    sharesPids ? ['--bind', HOLDER_PROC, '/proc'] : ['--unshare-pid', '--as-pid-1', '--proc', '/proc'],
     ['--bind', '/shm', WRITABLE.shm, '--remount-ro', '/dev', '--chdir', '/', '--clearenv'],
     Object.entries(env).flatMap(([name, value]) => ['--setenv', name, value]),
   );

@@ -7,7 +7,7 @@
 set -eu
 
 make_folders() {
-  install -d ${OWNER:+-o "$OWNER" -g "$OWNER"} data/workspace data/home data/tmp data/shm
+  install -d ${OWNER:+-o "$OWNER" -g "$OWNER"} data/workspace data/home data/tmp data/shm data/run
 }
 
 # Formatting is slower than copying, so each size is formatted once. An empty image takes about 100 kB.
@@ -26,9 +26,8 @@ if [ -n "${BLANK-}" ]; then
   # This mount namespace is private, so the mount ends with the sandbox's last process.
   # With noatime, reading writes nothing, and so is safe while the host's disk is full.
   mount -n -t ext4 -o loop,nosuid,nodev,noatime,noinit_itable disk.img data
-elif [ ! -d data/shm ]; then
-  make_folders
 fi
+[ -d data/run ] || make_folders
 
 for part in ${OVERLAY:+workspace home}; do
   mkdir -p "data/$part.work"

@@ -1,5 +1,5 @@
 import { execFile } from 'node:child_process';
-import { existsSync, mkdirSync, statfsSync } from 'node:fs';
+import { existsSync, mkdirSync, statfsSync, writeFileSync } from 'node:fs';
 import { rm } from 'node:fs/promises';
 import { basename, join } from 'node:path';
 import { fileURLToPath } from 'node:url';
@@ -12,7 +12,8 @@ import { isRunning, signalProcess } from '../../stores/process-identity.js';
 import { type Argv, joinArgv } from '../argv.js';
 import { launchDetached } from '../supervised/spawner.js';
 import type { Host } from './host.js';
-import { GENERATED_ETC, SANDBOX_ROOT } from './root-view.js';
+import { GENERATED_FILES, INIT, SANDBOX_ROOT } from './root-view.js';
+import type { SharedNamespace } from './shared-tree.js';
 import { UTILITIES } from './toolchains.js';
 
 const HOLD_SCRIPT = fileURLToPath(new URL('./hold.sh', import.meta.url));
@@ -25,6 +26,7 @@ export const AS_OWNER = process.getuid?.() === 0 ? [] : ['unshare', '--user', '-
 /** Paths in the holder's mount namespace. No workload sees them. */
 export const HOLDER_BWRAP = '/bwrap';
 export const HOLDER_INPUTS = '/inputs';
+export const HOLDER_PROC = '/shared-proc';
 
 export interface HolderOptions {
   /** If set, the sandbox's data gets a filesystem of this size. */
@@ -58,10 +60,26 @@ export class Holder {
     return join(this.folder, 'base');
   }
 
+  /** Makes every later `start` give the holder a PID namespace, which the sandbox's processes can share. */
+  enablePidSharing(): void {
+    writeFileSync(this.#sharesPidsFile, '');
+  }
+
+  /** The PID namespace of the running holder `pid`, if it has one. */
+  sharedNamespace(host: Host, pid: number): SharedNamespace | undefined {
+    if (!existsSync(this.#sharesPidsFile)) return undefined;
+    return {
+      // The path leads through the tag, so that it stops existing if the pid is reused.
+      proc: `/proc/${pid}/root/${this.#tag}/..${HOLDER_PROC}`,
+      enter: [...inNetworkOf(host, pid), '--pid', '--no-fork'],
+    };
+  }
+
   /** Starts the holder process, and returns its pid. */
   async start(host: Host, { diskMb, networkPid }: HolderOptions = {}): Promise<number> {
     const isRoot = host.owner !== undefined;
     const hasBase = existsSync(this.baseLink);
+    const sharesPids = existsSync(this.#sharesPidsFile);
     mkdirSync(join(this.folder, 'data'), { recursive: true, mode: 0o700 });
     mkdirSync(join(this.folder, 'inputs'), { recursive: true, mode: 0o700 });
     // A network namespace can be joined only from the user namespace that owns it. So a holder that Writ
@@ -76,9 +94,12 @@ export class Holder {
       // The kernel allows a new /proc mount only where a complete /proc is already visible.
       ['--bind', '/proc', '/proc', '--dev', '/dev', '--dir', '/tmp', '--dir', `/${this.#tag}`],
       ['--ro-bind', host.bwrap, HOLDER_BWRAP, '--ro-bind', 'inputs', HOLDER_INPUTS],
-      ['--cap-drop', 'ALL', '--chdir', '/', 'sh', '-c', 'echo && exec sleep infinity >&- 2>&-', this.#tag],
+      sharesPids ? ['--unshare-pid', '--as-pid-1', '--proc', HOLDER_PROC] : [],
+      ['--cap-drop', 'ALL', '--chdir', '/', 'sh'],
+      sharesPids ? [INIT] : ['-c', 'echo && exec sleep infinity >&- 2>&-'],
+      [this.#tag],
     );
-    const etc = Object.values(GENERATED_ETC).map((text) => ({ text }));
+    const generated = Object.values(GENERATED_FILES).map((text) => ({ text }));
     const errorText = await launchDetached({
       argv,
       cwd: this.folder,
@@ -92,7 +113,7 @@ export class Holder {
         // files.
         IMAGE_KB: diskMb ? String(Math.ceil(diskMb * 1024 * 1.05) + 5 * 1024) : undefined,
       },
-      descriptors: ['pipe', 'pipe', { file: this.#statusFile, flags: 'w' }, ...etc],
+      descriptors: ['pipe', 'pipe', { file: this.#statusFile, flags: 'w' }, ...generated],
     });
     const pid = this.pid();
     if (pid) return pid;
@@ -129,6 +150,10 @@ export class Holder {
 
   get #tag(): string {
     return `sandbox-${basename(this.folder)}`;
+  }
+
+  get #sharesPidsFile(): string {
+    return join(this.folder, 'shares-pids');
   }
 
   get #statusFile(): string {

@@ -1,4 +1,3 @@
-import { randomInt } from 'node:crypto';
 import type { Budget } from '../../request/environment.js';
 import { WritError } from '../../shared/errors.js';
 import { GiB, MiB } from '../../shared/limits.js';
@@ -52,16 +51,6 @@ export function cgroupFor({ cgroups }: Host, limits: Limits, name: string): Cgro
 
 export function filterOptions({ cpu, diskMb }: Limits): FilterOptions {
   return { refuseFallocate: diskMb.enforcedBy === 'watchdog', refuseAffinity: cpu.enforcedBy === 'affinity' };
-}
-
-/**
- * The command prefix that pins a process to cores, if that is the CPU limit. It runs before the sandbox is
- * entered.
- */
-export function cpuPinningPrefix({ cpu }: Limits, cores: number[]): string[] {
-  if (cpu.enforcedBy !== 'affinity') return [];
-  const first = randomInt(cores.length);
-  return ['taskset', '--cpu-list', [...cores, ...cores].slice(first, first + cpu.value).join(',')];
 }
 
 /**

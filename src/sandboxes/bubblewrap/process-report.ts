@@ -7,11 +7,14 @@ import type { ProcessEnd, StopReason } from '../process-state.js';
 import type { ProcessFolder } from '../supervised/process-folder.js';
 import { type Cgroup, readCgroup } from './cgroups.js';
 import { reportedPid } from './holder.js';
+import type { SharedTree } from './shared-tree.js';
 
 /** What the worker records before it starts a process, for itself or a later worker. */
 export interface Staging {
   bootId: string;
   cgroup?: Cgroup;
+  /** Set if the process shares the sandbox's PID namespace. */
+  tree?: SharedTree;
 }
 
 export function currentBootId(): string {
@@ -23,8 +26,8 @@ export function readStaging(folder: ProcessFolder): Staging | undefined {
 }
 
 /**
- * The host pid of the process that is PID 1 in the workload's namespace. Undefined before it starts, and once
- * every process in that namespace has ended.
+ * The host pid of the process that is PID 1 in the workload's own PID namespace. Undefined before it starts, and
+ * once every process in that namespace has ended.
  */
 export function liveInitPid(folder: ProcessFolder): number | undefined {
   const status = readIfExists(folder.file('status'));

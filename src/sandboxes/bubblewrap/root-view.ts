@@ -3,6 +3,7 @@ import { parentsOf, SANDBOX_HOME, WORKSPACE } from '../../shared/fields.js';
 import type { Manifest } from '../../shared/record.js';
 import { INPUTS } from '../launcher.js';
 import { SANDBOX_UID } from '../sandbox-spec.js';
+import { DEFAULT_FILES, WRAPPER_FILES } from './coding-defaults.js';
 import { isWithin, SYSTEM_FOLDERS } from './toolchains.js';
 
 /**
@@ -13,7 +14,13 @@ export const SANDBOX_ROOT = '/pod';
 export const HOSTNAME = 'writ';
 
 /** The folders of a sandbox's data, and where each appears. */
-export const WRITABLE = { workspace: WORKSPACE, home: SANDBOX_HOME, tmp: '/tmp', shm: '/dev/shm' };
+export const WRITABLE = {
+  workspace: WORKSPACE,
+  home: SANDBOX_HOME,
+  tmp: '/tmp',
+  run: '/run',
+  shm: '/dev/shm',
+};
 
 /** The parts of /etc that a sandbox sees: what programs need to run, and nothing about the host or its users. */
 const ETC_NAMES =
@@ -21,13 +28,22 @@ const ETC_NAMES =
 const ETC_PATHS = ['ssl/certs', 'ssl/openssl.cnf', 'pki/ca-trust', 'pki/tls/certs', 'ca-certificates'];
 const SETTINGS_UNDER_USR = ['/usr/etc', '/usr/local/etc', '/usr/local/var'];
 
-/** The holder reads the files of `GENERATED_ETC` from consecutive descriptors, starting at this one. */
-const FIRST_ETC_FD = 4;
-export const GENERATED_ETC = {
-  passwd: `writ:x:${SANDBOX_UID}:${SANDBOX_UID}::${SANDBOX_HOME}:/bin/sh\nnobody:x:65534:65534::/:/bin/false\n`,
-  group: `writ:x:${SANDBOX_UID}:\nnogroup:x:65534:\n`,
-  hosts: `127.0.0.1 localhost ${HOSTNAME}\n::1 localhost\n`,
-  'nsswitch.conf': 'passwd: files\ngroup: files\nhosts: files\n',
+/** The script that a holder runs as PID 1 of a shared PID namespace. */
+export const INIT = '/etc/writ/init';
+// PID 1 must reap orphans, which a shell does while it waits for a child. The child blocks on a pipe that nobody
+// opens. It is not `sleep`, which workloads would find with `pgrep sleep`.
+const INIT_SCRIPT = 'mkfifo /tmp/idle && echo && exec >&- 2>&- && while :; do (: </tmp/idle); done\n';
+
+/** The holder reads the files of `GENERATED_FILES` from consecutive descriptors, starting at this one. */
+const FIRST_GENERATED_FD = 4;
+export const GENERATED_FILES = {
+  '/etc/passwd': `writ:x:${SANDBOX_UID}:${SANDBOX_UID}::${SANDBOX_HOME}:/bin/sh\nnobody:x:65534:65534::/:/bin/false\n`,
+  '/etc/group': `writ:x:${SANDBOX_UID}:\nnogroup:x:65534:\n`,
+  '/etc/hosts': `127.0.0.1 localhost ${HOSTNAME}\n::1 localhost\n`,
+  '/etc/nsswitch.conf': 'passwd: files\ngroup: files\nhosts: files\n',
+  [INIT]: INIT_SCRIPT,
+  ...DEFAULT_FILES,
+  ...WRAPPER_FILES,
 };
 
 export interface RootViewSettings {
@@ -74,8 +90,10 @@ export function planRootView({ exposed, hidden }: RootViewSettings): RootView {
     .map((name) => `/etc/${name}`)
     .filter(existsSync);
   for (const path of etc) mount('--ro-bind', path, path);
-  Object.keys(GENERATED_ETC).forEach((name, index) => {
-    args.push('--perms', '0444', '--file', String(FIRST_ETC_FD + index), inRoot(`/etc/${name}`));
+  Object.keys(GENERATED_FILES).forEach((path, index) => {
+    makeParents(path);
+    const mode = path in WRAPPER_FILES ? '0555' : '0444';
+    args.push('--perms', mode, '--file', String(FIRST_GENERATED_FD + index), inRoot(path));
   });
 
   for (const [name, path] of Object.entries(WRITABLE)) {
@@ -83,6 +101,7 @@ export function planRootView({ exposed, hidden }: RootViewSettings): RootView {
     if (name === 'shm') args.push('--bind', `data/${name}`, '/shm');
     else mount('--bind', `data/${name}`, path);
   }
+  for (const name of ['run', 'tmp']) mount('--symlink', `../${name}`, `/var/${name}`);
   const ownFolders = new Set([...made, ...Object.values(WRITABLE)]);
   const shown = exposed.filter(
     (path) => ![...system, ...exposed].some((other) => other !== path && isWithin(path, other)),
@@ -90,7 +109,8 @@ export function planRootView({ exposed, hidden }: RootViewSettings): RootView {
   for (const path of shown) mount('--ro-bind-try', path, path);
   // The folders above a tool in a user's home can be traversed, but not listed.
   for (const folder of made) {
-    if (!ownFolders.has(folder) && !isWithin(folder, '/tmp')) args.push('--chmod', '0111', inRoot(folder));
+    if (!ownFolders.has(folder) && !['/tmp', '/run'].some((writable) => isWithin(folder, writable)))
+      args.push('--chmod', '0111', inRoot(folder));
   }
 
   for (const path of [...SETTINGS_UNDER_USR, ...hidden]
@@ -100,7 +120,7 @@ export function planRootView({ exposed, hidden }: RootViewSettings): RootView {
       args.push('--tmpfs', inRoot(path), '--remount-ro', inRoot(path));
     }
   }
-  for (const path of ['/proc', '/dev', INPUTS]) args.push('--perms', '0755', '--dir', inRoot(path));
+  for (const path of ['/proc', '/dev', '/sys', INPUTS]) args.push('--perms', '0755', '--dir', inRoot(path));
   args.push('--remount-ro', SANDBOX_ROOT);
 
   return {

@@ -46,6 +46,8 @@ const ioctl: Numbers = [16, 29];
 const socket: Numbers = [41, 198];
 const fallocate: Numbers = [285, 47];
 const setAffinity: Numbers = [203, 122];
+const setrlimit: Numbers = [160, 164];
+const prlimit: Numbers = [302, 261];
 
 const architectures: Record<string, { column: 0 | 1; auditArch: number }> = {
   x64: { column: 0, auditArch: 0xc000003e },
@@ -57,6 +59,7 @@ const TIOCSTI = 0x5412;
 const AF_ALG = 38;
 /** A vsock connects to the hypervisor, and is not confined by a network namespace. */
 const AF_VSOCK = 40;
+const RLIMIT_LOCKS = 10;
 const X32_BIT = 0x40000000;
 
 /** Classic BPF, over struct seccomp_data. */
@@ -67,7 +70,7 @@ const IF_ANY_BIT = 0x45;
 const RETURN = 0x06;
 const loadNumber: Instruction = [LOAD, 0, 0, 0];
 const loadArch: Instruction = [LOAD, 0, 0, 4];
-const loadArgument = (index: number): Instruction => [LOAD, 0, 0, 16 + 8 * index];
+const loadArgument = (index: number, half = 0): Instruction => [LOAD, 0, 0, 16 + 8 * index + 4 * half];
 const allow: Instruction = [RETURN, 0, 0, 0x7fff0000];
 const fail = (errno: number): Instruction => [RETURN, 0, 0, 0x00050000 | errno];
 
@@ -120,6 +123,16 @@ export function seccompFilter({ refuseFallocate, refuseAffinity }: FilterOptions
     ...refuseIf(socket, 0, IF_EQUAL, AF_VSOCK),
     ...(refuseFallocate ? refuse(fallocate, EOPNOTSUPP) : []),
     ...(refuseAffinity ? refuse(setAffinity, EPERM) : []),
+    // RLIMIT_LOCKS marks an action's processes (see shared-tree.ts). prlimit may still read it, with a null new limit.
+    ...refuseIf(setrlimit, 0, IF_EQUAL, RLIMIT_LOCKS),
+    [IF_EQUAL, 0, 7, prlimit[column]],
+    loadArgument(1),
+    [IF_EQUAL, 0, 5, RLIMIT_LOCKS],
+    loadArgument(2),
+    [IF_EQUAL, 0, 2, 0],
+    loadArgument(2, 1),
+    [IF_EQUAL, 1, 0, 0],
+    fail(EPERM),
     allow,
   ];
 

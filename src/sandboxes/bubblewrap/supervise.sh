@@ -10,7 +10,10 @@
 #   MEMORY_KB                                  a memory limit to poll, where there is no cgroup
 #   DISK_KB, DATA, AS_OWNER                    a disk limit to poll, where the sandbox has no filesystem
 #   FLOOR_KB                                   with DISK_KB: the host's free space below which the sandbox may not grow
+#   SHARED_PROC and more, see tree.sh          the process shares its PID namespace with other actions
+#   LINGERS                                    with SHARED_PROC: children may outlive the program
 set -u
+[ -z "${SHARED_PROC-}" ] || . "${0%/*}/tree.sh"
 umask 077
 marker=$1
 shift
@@ -27,10 +30,11 @@ wait "$synced" || exit 1
 # Sleeps, then exits if the supervisor has been killed, so that the timer and the watchdogs end with it.
 pause() { sleep "$1" && kill -0 "$$" 2>/dev/null || exit; }
 
-# bubblewrap reports the first process of the PID namespace. Killing that process kills all the others.
+# bubblewrap reports its first process. In a PID namespace of its own, killing that process kills all the others.
 find_init() {
   until { read -r _ _ init _ <status; } 2>/dev/null; do pause 0.01; done
   init=${init%,}
+  proc=${SHARED_PROC:-/proc/$init/root/proc}
 }
 
 record_stop() { ln -sn "$1" stop 2>/dev/null; }
@@ -38,7 +42,7 @@ record_stop() { ln -sn "$1" stop 2>/dev/null; }
 stop() {
   record_stop "$1"
   find_init
-  kill -KILL "$init" 2>/dev/null
+  if [ -L returned ]; then kill -KILL $(host_pids); else kill -KILL "$init"; fi 2>/dev/null
 }
 
 spool() {
@@ -53,7 +57,7 @@ disk_used_kb() { $AS_OWNER du -skx "$DATA" 2>/dev/null | cut -f 1; }
 
 # Files that are deleted but still open take space that du cannot see.
 unlinked_kb() {
-  find -L "/proc/$init/root/proc/"[0-9]*/fd -maxdepth 1 -type f -links 0 -printf '%i %k\n' 2>/dev/null |
+  find -L "$proc/"[0-9]*/fd -maxdepth 1 -type f -links 0 -printf '%i %k\n' 2>/dev/null |
     awk '!seen[$1]++ { kb += $2 } END { printf "%.0f\n", kb }'
 }
 
@@ -87,14 +91,17 @@ watch_disk() {
 }
 
 sum_kb() {
-  cat "/proc/$init/root/proc/"[0-9]*/"$1" 2>/dev/null |
-    awk "/^($2):/"' { kb += $2 } END { printf "%.0f\n", kb }'
+  if [ -n "${SHARED_PROC-}" ]; then
+    for pid in $(host_pids); do echo "/proc/$pid/$1"; done | xargs -r cat
+  else
+    cat "$proc/"[0-9]*/"$1"
+  fi 2>/dev/null | awk "/^($2):/"' { kb += $2 } END { printf "%.0f\n", kb }'
 }
 
 watch_memory() {
   find_init
   # Until bubblewrap has changed the root, the /proc seen there is the host's.
-  until [ -e "/proc/$init/root/.writ/launch" ]; do pause 0.01; done
+  until [ -n "${SHARED_PROC-}" ] || [ -e "/proc/$init/root/.writ/launch" ]; do pause 0.01; done
   while :; do
     # Only the second sum counts pages shared after a fork once, but it is slow, so it only confirms the first.
     [ "$(sum_kb status 'RssAnon|RssShmem|VmSwap')" -le "$MEMORY_KB" ] ||
@@ -111,7 +118,7 @@ spools="$spools $!"
 watch_time() {
   pause "$TIMEOUT_S"
   find_init
-  grep -qzx /.writ/linger "/proc/$init/cmdline" || stop timeout
+  [ -L returned ] || grep -qzx /.writ/linger "/proc/$init/cmdline" || stop timeout
 }
 
 # Copies the file `input` to stdin as it grows. `tail -f --pid` is not used, because uutils' drops the last bytes.
@@ -145,6 +152,16 @@ fi
   exec "$@"
 )
 code=$?
+
+# In a shared PID namespace, the program's children survive it. The short pause lets those that are about to exit do so.
+if [ -n "${SHARED_PROC-}" ]; then
+  if [ -n "${LINGERS-}" ] && [ ! -L stop ] && tree_state && sleep 0.05 && tree_state; then
+    ln -sn "$code" returned
+    until [ -L stop ] || { tree_state; [ $? = 1 ]; }; do sleep 0.25; done
+    [ ! -L stop ] || code=137
+  fi
+  end_tree
+fi
 for pid in $spools; do wait "$pid" || output_lost=1; done
 
 # Ends the timer and the watchdogs.

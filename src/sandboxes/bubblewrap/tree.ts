@@ -1,16 +1,19 @@
 import { execFile } from 'node:child_process';
-import { closeSync, constants, openSync, readdirSync, readlinkSync, writeSync } from 'node:fs';
+import { closeSync, constants, lstatSync, openSync, readdirSync, readlinkSync, writeSync } from 'node:fs';
 import { promisify } from 'node:util';
 import type { TerminalSize } from '../../channels/command-fields.js';
 import { hasErrno } from '../../shared/errors.js';
 import { poll } from '../../shared/poll.js';
 import { readIfExists } from '../../stores/private-file.js';
+import { signalProcess } from '../../stores/process-identity.js';
+import { exitCodeIn } from '../launcher.js';
 import type { ProcessFolder } from '../supervised/process-folder.js';
-import { liveInitPid } from './process-report.js';
+import { currentBootId, liveInitPid, readStaging } from './process-report.js';
+import { endTree, pidsOf, type SharedTree } from './shared-tree.js';
 import { UTILITIES } from './toolchains.js';
 
 /** A process's command line. Undefined once the process is gone, and empty for a zombie. */
-export const commandOf = (pid: number): string | undefined =>
+const commandOf = (pid: number): string | undefined =>
   readIfExists(`/proc/${pid}/cmdline`)?.replace(/\0+$/, '').replaceAll('\0', ' ');
 
 function namespaceOf(pid: number | string): string | undefined {
@@ -22,18 +25,59 @@ function namespaceOf(pid: number | string): string | undefined {
   }
 }
 
-/** Lists a sandboxed process and all its descendants, with their pids on the host. */
-export function processesOf(folder: ProcessFolder): { pid: number; command: string }[] {
+/** Undefined if the process has a PID namespace of its own, or was started before the last boot. */
+function sharedTreeOf(folder: ProcessFolder): SharedTree | undefined {
+  const staging = readStaging(folder);
+  return staging?.tree && staging.bootId === currentBootId() ? staging.tree : undefined;
+}
+
+/** The host's pids of a sandboxed process and all its descendants. */
+function hostPidsOf(folder: ProcessFolder): number[] {
+  const tree = sharedTreeOf(folder);
+  if (tree) {
+    const outside = namespaceOf('self');
+    return folder.hasExit() ? [] : pidsOf(tree).filter((pid) => namespaceOf(pid) !== outside);
+  }
   const init = liveInitPid(folder);
   const namespace = init && namespaceOf(init);
   if (!namespace) return [];
   return readdirSync('/proc')
     .filter((name) => /^\d+$/.test(name) && namespaceOf(name) === namespace)
-    .map(Number)
-    .flatMap((pid) => {
-      const command = commandOf(pid);
-      return command ? { pid, command } : [];
-    });
+    .map(Number);
+}
+
+/** Lists a sandboxed process and all its descendants, with their pids on the host. */
+export function processesOf(folder: ProcessFolder): { pid: number; command: string }[] {
+  return hostPidsOf(folder).flatMap((pid) => {
+    const command = commandOf(pid);
+    return command ? { pid, command } : [];
+  });
+}
+
+/** Kills a process and all its descendants, and returns whether they are known to be gone. */
+export async function killTree(folder: ProcessFolder): Promise<boolean> {
+  const tree = sharedTreeOf(folder);
+  if (!tree) {
+    const init = liveInitPid(folder);
+    return !(init && signalProcess(init, 'SIGKILL'));
+  }
+  // The supervisor writes `exit` only when the tree is gone.
+  if (folder.hasExit()) return true;
+  if (folder.isSupervised()) {
+    for (const pid of hostPidsOf(folder)) signalProcess(pid, 'SIGKILL');
+    return false;
+  }
+  await endTree(tree);
+  return true;
+}
+
+/** The exit code of a program that has exited while its children run on, and otherwise undefined. */
+export function programExitCode(folder: ProcessFolder): number | undefined {
+  const returned = folder.file('returned');
+  if (lstatSync(returned, { throwIfNoEntry: false })) return Number(readlinkSync(returned));
+  const init = liveInitPid(folder);
+  const command = init && commandOf(init);
+  return command ? exitCodeIn(command) : undefined;
 }
 
 /**
@@ -41,9 +85,9 @@ export function processesOf(folder: ProcessFolder): { pid: number; command: stri
  * that it cannot change.
  */
 export async function resizeTerminal(folder: ProcessFolder, { rows, columns }: TerminalSize): Promise<void> {
-  const init = liveInitPid(folder);
-  if (!init) return;
-  const args = ['-F', `/proc/${init}/root/dev/pts/0`, 'rows', String(rows), 'cols', String(columns)];
+  const [pid] = hostPidsOf(folder);
+  if (!pid) return;
+  const args = ['-F', `/proc/${pid}/root/dev/pts/0`, 'rows', String(rows), 'cols', String(columns)];
   await promisify(execFile)('stty', args, { env: { PATH: UTILITIES } });
 }
 
