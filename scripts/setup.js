@@ -36,6 +36,8 @@ async function installSystemPackages() {
   if (forTests) {
     Object.assign(wanted, { curl: 'curl', openssl: 'openssl', ps: 'procps', '/usr/bin/pip3': 'python3-pip' });
     Object.assign(wanted, { chromium: 'chromium', Xvfb: 'xvfb', xdotool: 'xdotool' });
+    Object.assign(wanted, { mvn: 'maven', javac: 'default-jdk-headless' });
+    Object.assign(wanted, { '/usr/sbin/nft': 'nftables', '/usr/sbin/iptables-restore': 'iptables' });
     if (spawnSync('/usr/bin/python3', ['-c', 'import tkinter']).status !== 0) wanted.tkinter = 'python3-tk';
     if (spawnSync('/usr/bin/python3', ['-c', 'import matplotlib']).status !== 0)
       wanted.matplotlib = 'python3-matplotlib';
@@ -112,9 +114,10 @@ function installPackageManagers() {
     'yarn-1': 'yarn@1.22.22',
     'yarn-3': '@yarnpkg/cli-dist@3.8.7',
     'yarn-4': '@yarnpkg/cli-dist@4.19.0',
+    stripe: 'stripe@18.5.0',
   };
   if (Object.keys(clients).every((name) => existsSync(`${prefix}/node_modules/${name}`))) return;
-  say('installing Yarn, pnpm and npm 12');
+  say('installing Yarn, pnpm, npm 12 and the Stripe SDK');
   const flags = [
     '--no-save',
     '--ignore-scripts',
@@ -152,6 +155,7 @@ if (forTests) {
   installServer('seaweedfs', 'weed');
   installServer('postgresql', 'postgres');
   unpackPgBouncer();
+  installServer('redis-server', 'redis-server');
   installServer('openssh', 'sshd');
   installServer('docker-compose', 'docker-compose');
   installServer('prometheus', 'prometheus');
