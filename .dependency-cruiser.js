@@ -55,7 +55,8 @@ export default {
     rule(
       'client-needs-only-fetch',
       { path: '^src/client/', pathNot: '^src/client/adapters/' },
-      { pathNot: '^src/' },
+      // `#local-folder` resolves to Node code only on Node.
+      { pathNot: ['^src/', 'local-folder'] },
     ),
     rule(
       'gateway-and-policy-run-no-action',
