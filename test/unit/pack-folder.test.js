@@ -110,12 +110,37 @@ test('a setting keeps its quotes, backslashes and line breaks', async () => {
 test.each([
   ['https://ada:p@ss@git.test/a', 'https://git.test/a'],
   ['https://ada:p/ss@git.test/a', 'https://git.test/a'],
+  ['https://ada:p@ss/word@git.test/a', 'https://git.test/a'],
+  ['https://ada:pass/@git.test/a', 'https://git.test/a'],
+  ['https://ada:pass@git.test/@team/a', 'https://git.test/@team/a'],
   ['HTTPS://key@git.test:8443/@team/a', 'HTTPS://git.test:8443/@team/a'],
   ['https://git.test:8443/@team/a', 'https://git.test:8443/@team/a'],
   ['ssh://git:pass@git.test/a', 'ssh://git@git.test/a'],
   ['git@git.test:team/a.git', 'git@git.test:team/a.git'],
 ])('%s goes in as %s', (url, clean) => {
   expect(withoutCredentials(url)).toBe(clean);
+});
+
+test('a password in a URL with no scheme stays out, wherever the configuration has it', async () => {
+  const folder = repositoryWith(fresh(), { a: '' });
+  sh(
+    folder,
+    `git config url.ada:hunter2@git.test:.insteadOf forge:; git config url.other:.insteadOf ada:hunter2@git.test:
+    git config branch.main.remote ada:hunter2@git.test:a; git config branch.main.merge refs/heads/main`,
+  );
+  const config = sh(await copyOf(folder), 'cat .git/config');
+  expect(config).toContain('refs/heads/main');
+  expect(config).not.toContain('hunter2');
+});
+
+test('a file that an included configuration includes stays out', async () => {
+  const folder = repositoryWith(fresh(), { a: '' });
+  sh(
+    folder,
+    `mkdir conf; git config include.path ../conf/outer; git config -f conf/outer include.path inner
+    git config -f conf/inner http.extraHeader hunter2; touch conf/other`,
+  );
+  expect(sh(await copyOf(folder), 'ls conf').trim()).toBe('other');
 });
 
 const ignoring = { '.gitignore': '.env\nbuild\n', '.env': '', kept: '' };

@@ -1,3 +1,4 @@
+import { existsSync } from 'node:fs';
 import { homedir } from 'node:os';
 import { dirname, resolve } from 'node:path';
 import { git, itemsOf } from './git.js';
@@ -29,6 +30,9 @@ const ALLOWED: Record<string, string> = {
   'submodule.*': 'url active branch ignore shallow',
   lfs: 'url pushurl repositoryformatversion',
 };
+
+/** Git's own limit. */
+const MAX_INCLUDE_DEPTH = 10;
 
 export interface Setting {
   section: string;
@@ -69,7 +73,8 @@ function isAllowed({ section, subsection, name, value }: Setting): boolean {
     return false;
   // Drop a URL such as user:password@host:path. Git does not support that form, but people write it anyway,
   // and `withoutCredentials` cleans only URLs that have a scheme.
-  if (name.endsWith('url') && /^[^/:@]+:[^/@]+@/.test(value)) return false;
+  const urls = [subsection, /(url|insteadof|remote|pushdefault)$/.test(name) ? value : undefined];
+  if (urls.some((url) => url && /^[^/:@]+:[^/@]+@/.test(url))) return false;
   return ALLOWED[group]?.split(/\s+/).includes(name) === true;
 }
 
@@ -77,7 +82,7 @@ function isAllowed({ section, subsection, name, value }: Setting): boolean {
  * The files that these settings refer to as included configuration, or as stores of passwords, cookies or
  * keys.
  */
-export function credentialFiles(settings: Setting[], file: string, workingTree: string): string[] {
+export function credentialFiles(settings: Setting[], file: string, workingTree: string, depth = 0): string[] {
   const pathOf = (base: string, path?: string): string[] =>
     path ? [resolve(base, path.replace(/^~\//, `${homedir()}/`))] : [];
   const optionIn = (command: string, option: RegExp): string | undefined =>
@@ -86,7 +91,13 @@ export function credentialFiles(settings: Setting[], file: string, workingTree: 
     switch (`${section}.${name}`) {
       case 'include.path':
       case 'includeif.path':
-        return pathOf(dirname(file), value);
+        // An included file's own includes are relative to that file.
+        return pathOf(dirname(file), value).flatMap((included) => [
+          included,
+          ...(depth < MAX_INCLUDE_DEPTH && existsSync(included)
+            ? credentialFiles(readSettings(included), included, workingTree, depth + 1)
+            : []),
+        ]);
       case 'credential.helper':
         return pathOf(workingTree, optionIn(value, /--file[= ]/));
       case 'core.sshcommand':
@@ -107,8 +118,10 @@ export function credentialFiles(settings: Setting[], file: string, workingTree: 
  */
 export function withoutCredentials(text: string): string {
   return text.replace(/([a-z+]{0,16}:\/\/)([^ \t\r\n"]*)/gi, (_, scheme: string, rest: string) => {
-    // The second pattern matches a password that contains an unescaped slash.
-    const login = (/^[^/]*@/.exec(rest) ?? /^[^/:[]*:(?!\d*\/).*@/.exec(rest))?.[0] ?? '';
+    // A password may contain an unescaped slash or @, so it runs to the last @ that does not begin a path segment.
+    const withPassword = /^[^/:[@]*:(?!\d*\/).*(?<!\/)@/;
+    const login =
+      (withPassword.exec(rest) ?? /^[^/]*@/.exec(rest) ?? /^[^/:[]*:(?!\d*\/).*@/.exec(rest))?.[0] ?? '';
     const user = /ssh/i.test(scheme) ? login.replace(/:.*/, '@') : '';
     return scheme + user + rest.slice(login.length).replace(/\?.*/, '');
   });
