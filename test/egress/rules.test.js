@@ -7,7 +7,7 @@ import { parse } from 'yaml';
 import { digest } from '../support/network/registries.js';
 import { makeCertificates, startSite } from '../support/network/sites.js';
 import { allowing, useWorld } from '../support/network/world.js';
-import { eventually, ROOT } from '../support/processes.js';
+import { ROOT } from '../support/processes.js';
 import { useStack } from '../support/setups.js';
 import { shell, succeeds } from '../support/stack.js';
 
@@ -492,12 +492,13 @@ describe('a change to writ.yaml', () => {
     ];
     const first = await stack().execute(done);
     const running = await stack().begin(
-      'echo begun; while curl -sf -d x https://shop.test/loop; do sleep 0.1; done; sleep 12; curl -s -d x https://shop.test/late',
+      'curl -sfo /dev/null -d x https://shop.test/first; echo begun; while curl -sfo /dev/null https://shop.test/loop; do sleep 0.1; done; sleep 12; curl -s -d x https://shop.test/late',
       {
         environment: { network: { mode: 'allowlist', allow: ['shop'] } },
       },
     );
-    await eventually('a first write', () => seen().length > 0);
+    // The loop only reads: a write that the restart cut off would put the command in doubt.
+    expect(seen()).toContain('POST /first');
     await reconfigure({ shop: { ...targets().shop, risk: { write: 'high' } }, local: undefined });
     expect((await stack().execute(unused)).error.code).toBe('ticket_mismatch');
     expect(await stack().execute(done)).toEqual(first);
