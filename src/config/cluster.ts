@@ -22,7 +22,7 @@ const postgresUrl = parsedBy((text) => {
 });
 
 const count = z.int().min(1).max(1_000_000);
-const depth = z.int().min(0).max(100_000);
+const countOrZero = z.int().min(0).max(100_000);
 
 /** The sections of writ.yaml for the ledger, Temporal, the gateway, this host and quotas. */
 export function clusterSections(home: Home) {
@@ -56,7 +56,7 @@ export function clusterSections(home: Home) {
       )
       .refine(
         ({ address, namespace, tls, apiKey }) => address || !(namespace || tls || apiKey),
-        'needs address for namespace, tls or apiKey to apply',
+        'must set address when namespace, tls or apiKey is set',
       ),
     gateway: section({
       listen: z.union([z.ipv4(), z.ipv6()], 'must be an IP address').default('127.0.0.1'),
@@ -70,14 +70,18 @@ export function clusterSections(home: Home) {
     quotas: section({
       tenant: section({
         running: count.default(64),
-        queued: depth.default(1000),
-        environments: depth.default(256),
+        queued: countOrZero.default(1000),
+        environments: countOrZero.default(256),
       }),
-      run: section({ running: count.optional(), queued: depth.optional() }),
+      run: section({ running: count.optional(), queued: countOrZero.optional() }),
       tenants: orEmpty(
         z.record(
           tenantName,
-          section({ running: count.optional(), queued: depth.optional(), environments: depth.optional() }),
+          section({
+            running: count.optional(),
+            queued: countOrZero.optional(),
+            environments: countOrZero.optional(),
+          }),
         ),
       ),
     }),

@@ -90,7 +90,7 @@ export class WriteGuard {
       return { ...write, idempotency: first, retries };
     }
     await this.assertNoneLost(write.target).catch(async (error) => {
-      if (error instanceof Blocked) await this.ledger.writes.recordHeldBack(this.operation, write);
+      if (error instanceof Blocked) await this.ledger.writes.recordBlocked(this.operation, write);
       throw error;
     });
     const idempotency = declared && { ...declared, value: ownKey || randomUUID(), since: Date.now() };

@@ -67,7 +67,7 @@ export function watchForDamage(deps: EnvironmentDependencies): () => Promise<voi
     const { isLowOnDisk } = host;
     if (isLowOnDisk) nextCheckAt = 0;
     if (Date.now() < nextCheckAt) return;
-    for (const placed of await ledger.environments.withTimers()) {
+    for (const placed of await ledger.environments.needingTimers()) {
       if (placed.host !== host.settings.id) continue;
       const provider = await host.provider(placed.provider);
       if (await provider.hasLostWrites(placed.sandboxId))

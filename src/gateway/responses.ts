@@ -13,8 +13,8 @@ import type { CapabilityListing, OperationListing, OutputPage } from '../shared/
 import { risks } from '../shared/ticket.js';
 
 /**
- * A schema that must list exactly the fields of `Type`. It allows unknown fields, since a later release may
- * add some.
+ * The compiler checks that `shape` has exactly the keys of `Type`. The schema accepts extra fields, since a later
+ * release may add some.
  */
 const shapeOf = <Type>(shape: Record<keyof Type, z.ZodType>): z.ZodType => z.looseObject(shape);
 

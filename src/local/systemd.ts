@@ -86,7 +86,7 @@ export function delegatedScope(home: Home): string[] {
  * A command prefix that gives a command the same cgroup access as the stack has, or would have if started
  * now.
  */
-export function diagnosisScope(home: Home): string[] {
+export function scopeCommandPrefix(home: Home): string[] {
   return recordOfRunningStack(home)?.hasScope === false
     ? []
     : scopePrefix(`writ-trial-${randomUUID()}.scope`);
@@ -154,7 +154,7 @@ function survivalOfRunning(home: Home): LogoutSurvival | undefined {
 
 function predictSurvival(home: Home): LogoutSurvival {
   const action = ['--action-id', 'org.freedesktop.login1.set-self-linger', '--process', String(process.pid)];
-  const hasScope = diagnosisScope(home).length > 0;
+  const hasScope = scopeCommandPrefix(home).length > 0;
   return survivalOf(hasScope, lingers() || outputOf('pkcheck', ...action) !== undefined);
 }
 

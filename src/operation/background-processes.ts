@@ -35,8 +35,8 @@ export async function adoptBackgroundProcess(
   network: Network,
 ): Promise<boolean> {
   const { key } = step.operation;
-  if (step.supervised.has(key)) return false;
-  step.supervised.add(key);
+  if (step.backgroundOperations.has(key)) return false;
+  step.backgroundOperations.add(key);
   try {
     // Supervise the process even if the ledger lists it already, as it does when an earlier commit's answer
     // was lost.
@@ -44,7 +44,7 @@ export async function adoptBackgroundProcess(
       step.ledger.transitions.addBackgroundProcess(key, backgroundProcess),
     );
   } catch (error) {
-    step.supervised.delete(key);
+    step.backgroundOperations.delete(key);
     throw error;
   }
   void superviseWithRetries(step, key, network);
@@ -54,8 +54,8 @@ export async function adoptBackgroundProcess(
 /** Starts supervising each background process of this host that has no supervision yet, as after a restart. */
 export async function resumeBackgroundProcesses(deps: HostContext): Promise<void> {
   for (const { key, host } of await deps.ledger.operations.withBackgroundProcesses()) {
-    if (host !== deps.host.settings.id || deps.supervised.has(key)) continue;
-    deps.supervised.add(key);
+    if (host !== deps.host.settings.id || deps.backgroundOperations.has(key)) continue;
+    deps.backgroundOperations.add(key);
     void superviseWithRetries(deps, key);
   }
 }
@@ -84,7 +84,7 @@ async function superviseWithRetries(deps: HostContext, key: string, handedOver?:
       await withStep({ ...deps, fault: async () => {} }, operation, request, never, (step) =>
         superviseUntilReleased(step, network),
       );
-      deps.supervised.delete(key);
+      deps.backgroundOperations.delete(key);
       return;
     } catch (error) {
       logFailure(`Following the background process of operation ${key}`)(error);

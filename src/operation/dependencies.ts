@@ -58,7 +58,7 @@ export interface Dependencies {
   /** Serialises this worker's access to each operation, environment and process. */
   mutex: KeyedMutex;
   /** The keys of the operations whose background process this worker supervises. */
-  supervised: Set<string>;
+  backgroundOperations: Set<string>;
 }
 
 /**

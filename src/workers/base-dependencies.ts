@@ -73,7 +73,7 @@ export async function openBaseDependencies({
     timeouts: { retryForMs: config.recovery.retryFor, answerWithinMs: config.recovery.answerWithin },
     keepForMs: config.sweep.retention,
     mutex: new KeyedMutex(),
-    supervised: new Set(),
+    backgroundOperations: new Set(),
     spool: new Spool(home.spool),
     signer: new Signer(config.audit.keyFile),
     tickets: new Tickets({ audience, issuer: `${audience}:policy`, outside: config.policy.issuers }, ledger),

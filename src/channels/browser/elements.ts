@@ -51,7 +51,7 @@ export async function controlAt(page: Page, at?: Point): Promise<ElementHandle |
 }
 
 /** Throws `GuardMismatch` unless the page and the element meet `guard`, which is the step's `require`. */
-export async function assertAsRequired(
+export async function assertGuard(
   page: Page,
   guard: Guard = {},
   element?: ElementHandle | null,

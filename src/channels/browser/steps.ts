@@ -8,7 +8,7 @@ import { formatBytes } from '../../shared/text.js';
 import type { SandboxContext } from '../channel.js';
 import { type Reports, screenshotFile } from '../common/reports.js';
 import type { BrowserStepKind, BrowserStepOf, Guard } from './action.js';
-import { assertAsRequired, controlAt, locate, singleMatch } from './elements.js';
+import { assertGuard, controlAt, locate, singleMatch } from './elements.js';
 import type { Passwords } from './passwords.js';
 import type { Session } from './session.js';
 import type { Watcher } from './watcher.js';
@@ -35,9 +35,9 @@ async function guardedElement(
   selector: string,
   guard?: Guard,
 ): Promise<ElementHandle> {
-  await assertAsRequired(page, { origin: guard?.origin });
+  await assertGuard(page, { origin: guard?.origin });
   const element = await singleMatch(page, selector, timeout);
-  await assertAsRequired(page, guard, element);
+  await assertGuard(page, guard, element);
   return element;
 }
 
@@ -46,7 +46,7 @@ async function click(stepContext: StepContext, selector: string, guard?: Guard):
   const { page, timeout } = stepContext;
   const element = await guardedElement(stepContext, selector, guard);
   await element.click({ timeout, trial: true });
-  await assertAsRequired(page, guard, element);
+  await assertGuard(page, guard, element);
   await stepContext.watcher.untilDoneOrNavigating(element.click({ timeout }));
 }
 
@@ -62,7 +62,7 @@ export const stepHandlers: {
 
   async click({ click: where, require }, stepContext) {
     if (typeof where === 'string') return click(stepContext, where, require);
-    await assertAsRequired(stepContext.page, require, require && (await controlAt(stepContext.page, where)));
+    await assertGuard(stepContext.page, require, require && (await controlAt(stepContext.page, where)));
     await stepContext.page.mouse.click(where.x, where.y);
   },
 
@@ -80,18 +80,19 @@ export const stepHandlers: {
 
   async press({ press, on, require }, stepContext) {
     const { page, passwords, timeout } = stepContext;
+    // Other keys could copy or edit a password that is filled in. These two only submit or leave its field.
     if (!['Enter', 'Tab'].includes(press)) await passwords.assertNoneOnPage();
     if (on)
       return stepContext.watcher.untilDoneOrNavigating(
         (await guardedElement(stepContext, on, require)).press(press, { timeout }),
       );
-    await assertAsRequired(page, require, require && (await controlAt(page)));
+    await assertGuard(page, require, require && (await controlAt(page)));
     await page.keyboard.press(press);
   },
 
   async type({ type, require }, { page, passwords }) {
     await passwords.assertNoneOnPage();
-    await assertAsRequired(page, require, require && (await controlAt(page)));
+    await assertGuard(page, require, require && (await controlAt(page)));
     await page.keyboard.type(type);
   },
 
@@ -99,7 +100,7 @@ export const stepHandlers: {
     (await guardedElement(stepContext, hover, require)).hover({ timeout: stepContext.timeout }),
 
   async scroll({ scroll, require }, { page }) {
-    await assertAsRequired(page, require);
+    await assertGuard(page, require);
     await page.mouse.wheel(0, scroll);
   },
 
@@ -107,13 +108,13 @@ export const stepHandlers: {
     await (typeof wait === 'number'
       ? sleep(wait, undefined, { signal })
       : locate(page, wait).filter({ visible: true }).first().waitFor({ timeout }));
-    await assertAsRequired(page, require);
+    await assertGuard(page, require);
   },
 
   async read({ read, require }, { page, timeout, found }) {
     const locator = locate(page, read);
     await locator.first().waitFor({ state: 'attached', timeout });
-    await assertAsRequired(page, require);
+    await assertGuard(page, require);
     const valuesOf = (elements: { localName: string; type?: string; value?: string }[]): unknown[] =>
       elements.map(
         ({ localName, type, value }) =>
@@ -147,7 +148,7 @@ export const stepHandlers: {
     if (given.reduce((sum, { bytes }) => sum + bytes, 0) > limits.browserUploadBytes)
       throw new WritError(
         'step_failed',
-        `its files are larger than ${formatBytes(limits.browserUploadBytes)}`,
+        `the files to upload total more than ${formatBytes(limits.browserUploadBytes)}`,
       );
     const payloads = await Promise.all(
       given.map(async ({ name, open }) => ({ name, mimeType: '', buffer: await buffer(await open()) })),
@@ -168,7 +169,7 @@ export const stepHandlers: {
   },
 
   async screenshot({ screenshot, fullPage, require }, { page, timeout, number, passwords, reports, found }) {
-    await assertAsRequired(page, require);
+    await assertGuard(page, require);
     const png = await page.screenshot({ timeout, fullPage, mask: await passwords.masksOn(page) });
     found.screenshot = (await reports.add(screenshotFile(screenshot, number), [png]))?.uri;
   },

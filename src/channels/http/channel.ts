@@ -81,7 +81,7 @@ async function send(
   const body = hop.body && { bytes: hop.body.bytes, stream: await hop.body.open() };
   const beforeSend = async (socket: Socket): Promise<void> => {
     if (redirects === 0)
-      await sendAttempt.begin(socket, { idempotency: context.destination.target?.idempotency });
+      await sendAttempt.beforeSend(socket, { idempotency: context.destination.target?.idempotency });
   };
   return context.egressClient.request(
     { ...hop, body, beforeSend, signal: sendAttempt.signal },

@@ -165,7 +165,7 @@ class SingleCallSession {
     // Refuse a second send: the SDK follows a redirect by sending the same call again, which could repeat its
     // effect.
     if (this.sendAttempt.isSent) throw new Error('The server redirected the call');
-    await this.sendAttempt.begin(socket);
+    await this.sendAttempt.beforeSend(socket);
   }
 }
 

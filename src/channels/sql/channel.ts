@@ -20,6 +20,13 @@ const ASK_WITHIN_MS = 30_000;
 
 const drivers: Record<SqlTarget['kind'], SqlDriver> = { postgres: postgresDriver };
 
+const ADVICE: Record<string, string> = {
+  read_only: 'Set write: true if it should write',
+  timeout: 'Raise timeoutMs or simplify the statement, and send a new operationId',
+  conflict: 'Try again with a new operationId',
+  unavailable: 'Try again with a new operationId',
+};
+
 const driverOf = ({ destination }: SqlContext): SqlDriver => drivers[destination.target.kind];
 
 /** Stored just before the commit, so that the result can be given even if the commit's answer is lost. */
@@ -32,7 +39,8 @@ export const channel = defineChannel(sql, {
     const driver = driverOf(context);
     return SendAttempt.run(context, nameOf(payload), (sendAttempt) => {
       const refused = (error: unknown): Outcome => refusalIn(error, driver, sendAttempt);
-      // The inner catch keeps a refused statement from being recorded as a failure of the connection.
+      // Catch a statement's error inside `withSession`, which would log it as a failed connection. The outer
+      // catch handles a server that refuses the login.
       return driver
         .withSession(context, sendAttempt.signal, (session) =>
           transact(payload, session, sendAttempt, context).catch(refused),
@@ -51,7 +59,7 @@ export const channel = defineChannel(sql, {
       })
       .catch(
         (error): TransactionStatus => ({
-          unsettled: `not known, since the server cannot be asked (${context.known.maskText(String(error.message))})`,
+          unsettled: `in an unknown state, because the server cannot be asked (${context.known.maskText(String(error.message))})`,
         }),
       );
     if (status === 'committed') return successOutcome(payload, executed);
@@ -71,14 +79,15 @@ async function transact(
   let stopping: Promise<unknown> | undefined;
   let hasBegun = false;
   const stop = (): void => {
-    // Only a running statement is cancelled. A BEGIN may be waiting in a pooler's queue, and a COMMIT that
-    // was sent is left to finish: recovery asks for its status.
+    // Ask the server to cancel only while a statement may be running, and otherwise just close the socket. A
+    // BEGIN in a pooler's queue has nothing to cancel. A COMMIT may still complete, so recovery asks for its status.
     const mayBeRunning = hasBegun && !sendAttempt.isSent;
     setTimeout(() => socket.destroy(), mayBeRunning ? STOP_WITHIN_MS : 0).unref();
     if (mayBeRunning) stopping = session.cancel().catch(() => socket.destroy());
   };
   sendAttempt.signal.addEventListener('abort', stop);
   try {
+    // Nothing needs recovering before COMMIT, since the server rolls back if the connection is lost.
     await context.arm(null);
     await session.begin({ mayWrite: payload.write, timeoutMs: context.timeoutMs });
     hasBegun = true;
@@ -97,7 +106,7 @@ async function transact(
       ...executed,
       transaction: await session.markTransaction(sendAttempt.signal),
     };
-    await sendAttempt.begin(socket, recoveryToken);
+    await sendAttempt.beforeSend(socket, recoveryToken);
     const committing = session.finish('COMMIT');
     await Promise.all([committing, context.sent()]);
     return successOutcome(payload, executed);
@@ -129,13 +138,12 @@ function successOutcome(payload: SqlPayload, { result, answers }: StatementsResu
 /** The outcome for a server error that proves nothing was committed. Any other error is rethrown. */
 function refusalIn(error: unknown, driver: SqlDriver, sendAttempt: SendAttempt): Outcome {
   const refusal = driver.serverErrorOf(error);
-  if (!refusal || sendAttempt.stoppedFor) throw error;
+  if (!refusal || sendAttempt.stopReason) throw error;
   const { sqlState, message, details, cause, provesRollback } = refusal;
   if (sendAttempt.isSent && !provesRollback) throw error;
   if (!sendAttempt.isSent && cause === 'unavailable') throw new TransientError(message);
   const reportedText = sendAttempt.quoted([message, ...details].filter(Boolean).join('; '), 1000);
-  const advice =
-    cause === 'read_only' ? 'Set write: true if it should write' : 'Correct it and send a new operationId';
+  const advice = (cause && ADVICE[cause]) ?? 'Correct the statement and send a new operationId';
   const problem = `${driver.name} said: ${reportedText} (${sqlState})`;
   return {
     effect: 'none',

@@ -57,7 +57,7 @@ export const channel = defineChannel(ssh, {
           for (const stream of streamNames)
             files[stream] = await context.spoolFile(`${context.attempt}/${stream}`);
           await connection.count('sentBytes', Buffer.byteLength(command));
-          await sendAttempt.begin(connection.socket);
+          await sendAttempt.beforeSend(connection.socket);
           const began = Date.now();
           const end = await run(command, { login, connection, files, sendAttempt, context });
           return conclude(end, Date.now() - began, files, sendAttempt, context);
@@ -113,7 +113,7 @@ async function run(command: string, { login, connection, files, sendAttempt, con
   const outputs = { output: (stream: StreamName) => new OutputFile(files[stream]) };
   const publishing = context.output && publishOutput(outputs, context.output, context.known, over.signal);
   const ending = async (): Promise<End> => {
-    const reason = stopped.then(() => (sendAttempt.stoppedFor === 'timeout' ? 'timeout' : 'cancelled'));
+    const reason = stopped.then(() => (sendAttempt.stopReason === 'timeout' ? 'timeout' : 'cancelled'));
     const first = await Promise.race([exited, closed.then(() => undefined), reason, overflowed]);
     if (typeof first === 'string') {
       const { forcedCommand } = context.destination.target;
@@ -159,7 +159,7 @@ async function conclude(
   context: SshContext,
 ): Promise<Outcome> {
   const { writes } = context.destination;
-  if (sendAttempt.stoppedFor === 'interrupted' || (!exit && !stop && !writes))
+  if (sendAttempt.stopReason === 'interrupted' || (!exit && !stop && !writes))
     throw new TransientError('The connection was lost');
   const kept = streamNames.map((stream) => describeSpooled(context, stream, files[stream]));
   const [stdout, stderr] = await Promise.all(

@@ -29,7 +29,7 @@ export async function owner(): Promise<void> {
   if (!existsSync(home.ticketKey))
     throw new WritError(
       'not_found',
-      `No gateway has run in ${home.root}. Run this in a gateway's home, or after \`writ up\`.`,
+      `No gateway has run in ${home.root}. Set WRIT_HOME to a gateway's home folder, or run \`writ up\` first.`,
     );
   await printLines([installationOf(home).ownerToken]);
 }

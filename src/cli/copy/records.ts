@@ -6,9 +6,9 @@ import { hasErrno, messageOf } from '../../shared/errors.js';
 import { sha256 } from '../../shared/fingerprint.js';
 import { printLines } from '../print.js';
 
-// Stores which file versions were copied, in $WRIT_HOME on the machine that runs the CLI. Writ reads these
-// records only to allow an overwrite. If a record is lost or damaged, a copy asks for --force, and no file is
-// lost.
+// Records the version of each file that the CLI copied to or from a sandbox, in $WRIT_HOME on the CLI's machine. A
+// later copy may overwrite a file that still matches its record. If a record is lost or damaged, the copy asks for
+// --force, so no file is lost.
 
 const VERSION = 1;
 const RETENTION_MS = 90 * 24 * 60 * 60 * 1000;

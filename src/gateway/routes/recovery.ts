@@ -2,7 +2,7 @@ import { resolutionSchema } from '../../shared/resolution.js';
 import { actorOf } from '../../stores/ledger/access/tokens.js';
 import { now } from '../../stores/ledger/database/tables.js';
 import { compensationOf } from '../../stores/ledger/operations/compensation.js';
-import { isHandedOver } from '../../stores/ledger/operations/operation.js';
+import { isInReconciliation } from '../../stores/ledger/operations/operation.js';
 import { FINISHED, isIn, RELEASED } from '../../stores/ledger/operations/states.js';
 import { requireRole } from '../auth.js';
 import { jsonBody } from '../body.js';
@@ -28,7 +28,7 @@ export const recoveryRoutes = new Router()
       const operation = await requireOperation(context, params.id);
       if (
         !isIn(operation, RELEASED) &&
-        (isHandedOver(operation) || !(await engine.isOpen(operation.workflowId)))
+        (isInReconciliation(operation) || !(await engine.isOpen(operation.workflowId)))
       )
         await engine.reconcile(operation);
       return context.json(await awaitOutcome(ledger.operations, operation.key, waitOptions, askedAt));

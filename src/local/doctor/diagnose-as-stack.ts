@@ -2,7 +2,7 @@ import { execFile } from 'node:child_process';
 import { fileURLToPath } from 'node:url';
 import { promisify } from 'node:util';
 import type { Home } from '../../config/home.js';
-import { diagnosisScope, logoutProblems } from '../systemd.js';
+import { logoutProblems, scopeCommandPrefix } from '../systemd.js';
 import { diagnose, type Finding } from './diagnose.js';
 
 const DIAGNOSE_MAIN = fileURLToPath(new URL('./diagnose-main.js', import.meta.url));
@@ -12,7 +12,7 @@ const DIAGNOSE_MAIN = fileURLToPath(new URL('./diagnose-main.js', import.meta.ur
  * running them in a scope with delegated cgroups, which a login shell lacks.
  */
 export async function diagnoseAsStack(home: Home): Promise<Finding[]> {
-  const [program, ...args] = diagnosisScope(home);
+  const [program, ...args] = scopeCommandPrefix(home);
   const findings: Finding[] = program
     ? JSON.parse(
         (await promisify(execFile)(program, [...args, process.execPath, DIAGNOSE_MAIN, home.root])).stdout,

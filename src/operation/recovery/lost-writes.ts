@@ -9,8 +9,8 @@ const hasNetwork = ({ request }: Step): boolean => request.environment.network.m
  * earlier worker. A background process still has its proxy, so its writes are left alone.
  */
 export async function markUnansweredWritesLost(step: Step): Promise<void> {
-  const { ledger, operation, supervised } = step;
-  if (hasNetwork(step) && !supervised.has(operation.key))
+  const { ledger, operation, backgroundOperations } = step;
+  if (hasNetwork(step) && !backgroundOperations.has(operation.key))
     await ledger.writes.markUnansweredLost(operation.key);
 }
 
@@ -38,27 +38,30 @@ export async function withLostWrites(step: Step, outcome: Outcome): Promise<Outc
 }
 
 /**
- * The operation's outcome once the lookup has found the effect. If the worker sent the write, that is
- * `applied`. If a sandbox sent it, `applied` is combined with how the command ended. Undefined if several of
- * the sandbox's writes are in doubt, since one lookup cannot confirm them all.
+ * The operation's outcome after a lookup has found the write. If a sandbox sent the write, the outcome also
+ * depends on how the command ended. Undefined if several writes are in doubt, since one lookup cannot confirm
+ * them all.
  */
 export async function outcomeAfterLookup(
   { ledger, operation, request }: Step,
-  { ending, result, usage }: Outcome,
-  applied: Outcome,
+  { ending: commandOutcome, result, usage }: Outcome,
+  lookupOutcome: Outcome,
 ): Promise<Outcome | undefined> {
-  if (!ending) return applied;
-  const { lost, wasAnyHeldBack } = await ledger.writes.tallyOf(operation.key);
+  if (!commandOutcome) return lookupOutcome;
+  const { lost, hasBlockedLaterWrites } = await ledger.writes.tallyOf(operation.key);
   if (lost > 1) return undefined;
-  const resultAndUsage = { result: { ...result, ...applied.result }, usage };
-  // A browser always stops at a lost write, and its lookup says whether the steps had done their work.
-  if (request.actionType === 'browser') return { ...applied, ...resultAndUsage };
-  if (!ending.ranToEnd) return { ...ending, ...resultAndUsage };
-  if (!wasAnyHeldBack) return { ...applied, ...resultAndUsage };
+  const resultAndUsage = { result: { ...result, ...lookupOutcome.result }, usage };
+  // A browser action always stops at a lost write, so its `ranToEnd` says nothing. The lookup alone decides.
+  if (request.actionType === 'browser') return { ...lookupOutcome, ...resultAndUsage };
+  if (!commandOutcome.ranToEnd) {
+    const effect = commandOutcome.effect === 'none' ? 'partial' : commandOutcome.effect;
+    return { ...commandOutcome, ...resultAndUsage, effect };
+  }
+  if (!hasBlockedLaterWrites) return { ...lookupOutcome, ...resultAndUsage };
   const message =
-    'The lookup found its lost write, but its later writes to that target were not sent. Send those.';
+    'The lookup found the write whose answer was lost, but Writ blocked the later writes to that target. Send only those, in a new operation.';
   return {
-    ...applied,
+    ...lookupOutcome,
     ...resultAndUsage,
     effect: 'partial',
     ranToEnd: false,

@@ -65,7 +65,7 @@ async function takeOver(step: Step, round: number, recoveryToken: Json): Promise
   let found: Outcome | 'never_sent' | undefined = recoveryToken === null ? 'never_sent' : undefined;
   // Do not reopen the network of a background process: the task that supervises it has done that.
   const network = async (): Promise<Network> =>
-    step.supervised.has(operation.key) ? NO_NETWORK : reopenNetwork(step);
+    step.backgroundOperations.has(operation.key) ? NO_NETWORK : reopenNetwork(step);
   await markUnansweredWritesLost(step);
   if (needsOfAction(request).sandbox && recoveryToken !== null)
     found = await recover(step, { ...attemptOf(step, round), network }, recoveryToken);

@@ -6,7 +6,7 @@ import {
   type SweepOptions,
 } from '../../shared/temporal-names.js';
 import { now } from '../../stores/ledger/database/tables.js';
-import { isHandedOver, type Operation } from '../../stores/ledger/operations/operation.js';
+import { isInReconciliation, type Operation } from '../../stores/ledger/operations/operation.js';
 import { isIn, RELEASED } from '../../stores/ledger/operations/states.js';
 import type { Dependencies } from '../dependencies.js';
 import { type SweepResult, SweepTasks } from './tasks.js';
@@ -24,13 +24,13 @@ export interface Workflows {
 }
 
 /**
- * Starts a workflow for each unfinished operation whose workflow is gone, and a timer for each environment that has
- * none.
+ * Starts `reconciliation` for each unfinished operation whose workflow is gone. Also restarts an environment's timer
+ * workflow, which enforces its idle and lifetime limits, if that is gone.
  */
 export async function adoptOrphans(
   { ledger: { operations, environments, hosts }, wakeTimer }: Dependencies,
   workflows: Workflows,
-  { isThorough }: SweepOptions,
+  { isThorough: rechecksAll }: SweepOptions,
   signal: AbortSignal,
 ): Promise<SweepResult<'restarted' | 'unknown' | 'hostsAway'> & { hosts: string[] }> {
   const began = now();
@@ -41,19 +41,19 @@ export async function adoptOrphans(
     await tasks.run(`Sweeping operation ${key}`, async () => {
       const operation = await operations.get(key);
       // Skip a queued operation: it has no step to run until it gets a host.
-      if (operation.slot === 'waiting' && !isThorough) return;
+      if (operation.slot === 'waiting' && !rechecksAll) return;
       const hasWorkflow =
-        (!isHandedOver(operation) && (await workflows.isOpen(workflowId))) ||
+        (!isInReconciliation(operation) && (await workflows.isOpen(workflowId))) ||
         (await workflows.isOpen(reconciliationId(key)));
       // Read the operation again: it may have ended normally while Temporal was being asked.
       const isOrphan = !hasWorkflow && !isIn(await operations.get(key), RELEASED);
-      if (!isOrphan && !(isThorough && status === 'unknown')) return;
+      if (!isOrphan && !(rechecksAll && status === 'unknown')) return;
       await workflows.reconcile({ key, host });
       if (isOrphan) restarted++;
       woken.push(key);
     });
   }
-  for (const { key, host, sandboxId } of await environments.withTimers()) {
+  for (const { key, host, sandboxId } of await environments.needingTimers()) {
     await tasks.run(`Restoring the timer of sandbox ${sandboxId}`, async () => {
       if (!(await workflows.isOpen(environmentTimerId(sandboxId)))) await wakeTimer({ key, host, sandboxId });
     });
@@ -64,7 +64,7 @@ export async function adoptOrphans(
     return isIn(operation, RELEASED) || isStillUnknown;
   };
   const deadline = Date.now() + WAIT_FOR_RESTARTED_MS;
-  if (isThorough)
+  if (rechecksAll)
     for (const key of woken)
       await operations.watch(key, isEndedOrRechecked, { timeoutMs: deadline - Date.now(), signal });
   const unknown = (await operations.unreleased()).filter(({ status }) => status === 'unknown').length;

@@ -44,7 +44,7 @@ export function artifactUri(
  * Hashes and counts bytes as they pass, looks for known secrets, and keeps the part that the scanner will
  * read.
  */
-class Digest {
+class ContentInspector {
   readonly hash = createHash('sha256');
   readonly head: Buffer[] = [];
   bytes = 0;
@@ -84,7 +84,7 @@ export class Artifacts {
     knownSecrets?: KnownSecrets,
   ): Promise<Artifact> {
     const staged = join(this.stagingFolder, randomUUID());
-    const digest = new Digest(knownSecrets);
+    const digest = new ContentInspector(knownSecrets);
     async function* measured(): AsyncGenerator<Buffer> {
       for await (const chunk of content) {
         digest.add(chunk);
@@ -92,7 +92,7 @@ export class Artifacts {
       }
     }
     try {
-      // Open the file now: the stream would open it later, perhaps after a failed copy has removed it.
+      // Open the file now. The stream opens it lazily, and so could create it after the clean-up below has run.
       const fd = openSync(staged, 'w', 0o600);
       await pipeline(measured, createWriteStream(staged, { fd }));
       return await this.#store(staged, digest, provenance);
@@ -103,7 +103,7 @@ export class Artifacts {
 
   /** Like `storeStream`, for a file of Writ's own that no longer changes. */
   async storeFile(file: string, provenance: Provenance): Promise<Artifact> {
-    const digest = new Digest();
+    const digest = new ContentInspector();
     for await (const chunk of createReadStream(file)) digest.add(chunk);
     return this.#store(file, digest, provenance);
   }
@@ -159,13 +159,14 @@ export class Artifacts {
     return this.blobs.removeAll(blobPrefix(tenant)).catch(throwUnavailable);
   }
 
-  async #store(file: string, digest: Digest, provenance: Provenance): Promise<Artifact> {
+  async #store(file: string, digest: ContentInspector, provenance: Provenance): Promise<Artifact> {
     const { tenant, operationKey, origin, path, mode } = provenance;
     const hash = digest.hash.digest('hex');
     const head = Buffer.concat(digest.head);
     // Only workspace files are scanned. Output is masked instead, and an upload is the caller's own data.
     const verdict = origin === 'file' ? await this.#scanFile(file, path, digest, head) : UNSCANNED;
-    // Read the time before storing, so that the index can tell whether retention removed the blob since.
+    // Take the time before `put`. The clean-up of expired artifacts may delete a blob with this hash before the
+    // artifact is indexed, and the index detects that by comparing the two times.
     const createdAt = now();
     await this.blobs.put(blobKey(tenant, hash), file).catch(throwUnavailable);
     return {
@@ -181,7 +182,7 @@ export class Artifacts {
     };
   }
 
-  async #scanFile(file: string, path: string, digest: Digest, head: Buffer): Promise<ScanResult> {
+  async #scanFile(file: string, path: string, digest: ContentInspector, head: Buffer): Promise<ScanResult> {
     const linted = digest.bytes <= limits.scannedBytes ? await scan(path, head) : UNSCANNED;
     const findings = [
       ...(digest.holdsKnownSecret ? ['known_secret'] : []),

@@ -24,7 +24,7 @@ export class TransientError extends Error {}
 export class SendAttempt {
   /** Once true, no failure proves that the action had no effect. */
   isSent = false;
-  stoppedFor?: 'timeout' | 'cancelled' | 'interrupted';
+  stopReason?: 'timeout' | 'cancelled' | 'interrupted';
   readonly #stop = new AbortController();
   readonly #finished = new AbortController();
   readonly #timers: NodeJS.Timeout[] = [];
@@ -37,7 +37,7 @@ export class SendAttempt {
     cancelGraceMs: number,
   ) {
     const { timeoutMs, cancelled, interrupted } = context;
-    const stopIn = (delayMs: number, reason: SendAttempt['stoppedFor']): void =>
+    const stopIn = (delayMs: number, reason: SendAttempt['stopReason']): void =>
       void this.#timers.push(setTimeout(() => this.#abort(reason), delayMs));
     const on = (signal: AbortSignal, react: () => void): void =>
       signal.aborted ? react() : signal.addEventListener('abort', react, { signal: this.#finished.signal });
@@ -77,7 +77,7 @@ export class SendAttempt {
   }
 
   /** Records the intent to send. Call once the connection is ready, and send immediately afterwards. */
-  async begin(socket: Socket, recoveryToken: Json = {}): Promise<void> {
+  async beforeSend(socket: Socket, recoveryToken: Json = {}): Promise<void> {
     const { arm, destination, resend } = this.context;
     this.signal.throwIfAborted();
     await arm(destination.writes ? recoveryToken : null);
@@ -116,8 +116,8 @@ export class SendAttempt {
     );
   }
 
-  #abort(reason: SendAttempt['stoppedFor']): void {
-    this.stoppedFor ??= reason;
+  #abort(reason: SendAttempt['stopReason']): void {
+    this.stopReason ??= reason;
     this.#stop.abort();
   }
 
@@ -126,21 +126,21 @@ export class SendAttempt {
     const limit = formatSeconds(this.context.timeoutMs);
     const cause = this.quoted(messageOf(error));
     if (this.#mayHaveEffect) {
-      if (this.stoppedFor === 'timeout') return answerLost(this.what, `no answer came within ${limit}`);
-      if (this.stoppedFor === 'cancelled')
+      if (this.stopReason === 'timeout') return answerLost(this.what, `no answer came within ${limit}`);
+      if (this.stopReason === 'cancelled')
         return answerLost(this.what, 'was cancelled before its answer came');
       return answerLost(this.what, `no whole answer came (${cause})`);
     }
-    if (this.stoppedFor === 'interrupted' || hasCode(error, 'store_unavailable')) throw error;
+    if (this.stopReason === 'interrupted' || hasCode(error, 'store_unavailable')) throw error;
     const failed = (code: WritError['code'], message: string): Outcome => ({
       effect: 'none',
       summary: `${this.what} had no effect`,
       ranToEnd: false,
       error: { code, message },
     });
-    if (this.stoppedFor === 'cancelled')
+    if (this.stopReason === 'cancelled')
       return failed('cancelled', 'It was cancelled, and changed nothing. Send a new operationId to run it.');
-    if (this.stoppedFor === 'timeout')
+    if (this.stopReason === 'timeout')
       return failed(
         'timeout',
         `It did not end within ${limit}, and changed nothing. Raise timeoutMs if it needs longer.`,

@@ -7,12 +7,12 @@ import type { ChannelContext } from '../../channel.js';
 
 const TRY_AGAIN_MS = 250;
 /** Only an answer up to this size waits for disk space. A larger answer may itself be filling the disk. */
-const WAITS_UP_TO_BYTES = MiB;
+const MAX_BYTES_FOR_RETRY = MiB;
 
 /**
  * Writes a target's answer to the spool (the local folder where output waits to be stored), and returns the
- * file's path. The answer may be the only proof of an effect, so on a full disk the write is retried until
- * the action's time limit.
+ * file's path. The answer may be the only proof of an effect, so on a full disk the write is retried for
+ * up to the action's `timeoutMs`.
  */
 export async function spoolAnswer(
   context: ChannelContext,
@@ -28,7 +28,7 @@ export async function spoolAnswer(
         return await work();
       } catch (error) {
         const isOver = cancelled.aborted || interrupted.aborted || Date.now() >= deadline;
-        if (!hasErrno(error, 'ENOSPC', 'EDQUOT') || isOver || written > WAITS_UP_TO_BYTES) throw error;
+        if (!hasErrno(error, 'ENOSPC', 'EDQUOT') || isOver || written > MAX_BYTES_FOR_RETRY) throw error;
         logFailure("Saving a target's answer")(error);
       }
     }
@@ -44,7 +44,7 @@ export async function spoolAnswer(
         written += bytesWritten;
       }
     }
-    // A probe's answer is not saved, so it needs no fsync.
+    // A probe has no `output`. Its answer never goes to the artifact store, so it needs no fsync.
     if (context.output) await handle.sync();
   } finally {
     await handle.close();

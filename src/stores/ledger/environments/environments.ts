@@ -103,7 +103,7 @@ export class Environments {
   /**
    * The environments, of every tenant, that need a timer workflow to stop them when they are idle or expire.
    */
-  withTimers(): Promise<Placed[]> {
+  needingTimers(): Promise<Placed[]> {
     return this.db
       .selectFrom('environments')
       .select(['key', 'host', 'provider', 'sandboxId'])

@@ -159,7 +159,8 @@ export type OperationChanges = Partial<Omit<OperationFields, 'state'>>;
  * Whether the `reconciliation` workflow runs the remaining steps. It takes over when the operation is first
  * in doubt, and the `execution` workflow then only waits.
  */
-export const isHandedOver = ({ recovery }: Pick<Operation, 'recovery'>): boolean => recovery !== undefined;
+export const isInReconciliation = ({ recovery }: Pick<Operation, 'recovery'>): boolean =>
+  recovery !== undefined;
 
 /** Whether the current route has failed, provably with no effect, and another route is left to try. */
 export function isDueToReroute({ state, routing, outcome, recovery, cancelRequestedAt }: Operation): boolean {

@@ -53,7 +53,7 @@ export interface WriteTally {
   /** Retries of one write count once. */
   lost: number;
   answered: number;
-  wasAnyHeldBack: boolean;
+  hasBlockedLaterWrites: boolean;
 }
 
 type Owner = Pick<Operation, 'key' | 'tenant' | 'identity'>;
@@ -75,7 +75,7 @@ export class Writes {
     return addWrite(this.db, owner, write);
   }
 
-  recordHeldBack(owner: Owner, write: NewWrite): Promise<void> {
+  recordBlocked(owner: Owner, write: NewWrite): Promise<void> {
     return addWrite(this.db, owner, { ...write, id: HELD_BACK }, 'refused');
   }
 
@@ -89,7 +89,7 @@ export class Writes {
     return {
       lost: new Set(lost.map(({ id, endpoint, body }) => endpoint + (body ?? id))).size,
       answered: rows.filter(({ state }) => state === 'answered').length,
-      wasAnyHeldBack: rows.some(({ id }) => id === HELD_BACK),
+      hasBlockedLaterWrites: rows.some(({ id }) => id === HELD_BACK),
     };
   }
 
