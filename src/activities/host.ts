@@ -1,5 +1,6 @@
 import { enforceLifetime } from '../environments/timer.js';
 import type { Dependencies } from '../operation/dependencies.js';
+import { secretsOfEnvironment } from '../operation/known-secrets.js';
 import type { Remaining } from '../operation/remaining.js';
 import { execute } from '../operation/steps/execute.js';
 import { persist } from '../operation/steps/persist.js';
@@ -50,7 +51,13 @@ export function createHostActivities(
   return {
     ...forEachStep((key, work) => runner.runAsActivity(key, work)),
     tidyHost: () => withHeartbeat(() => tidyHost(deps)),
-    tendEnvironment: (environment) => withHeartbeat(() => enforceLifetime(deps, environment)),
+    tendEnvironment: (environment) =>
+      withHeartbeat(() =>
+        enforceLifetime(
+          { ...deps, secretsOf: (stopping) => secretsOfEnvironment(deps, stopping) },
+          environment,
+        ),
+      ),
   };
 }
 

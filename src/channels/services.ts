@@ -1,7 +1,7 @@
 import type { Readable } from 'node:stream';
 import type { Network } from '../egress/networks.js';
 import type { Traffic } from '../egress/traffic.js';
-import type { EnvironmentContext } from '../environments/dependencies.js';
+import type { EnvironmentContext, StoppingDependencies } from '../environments/dependencies.js';
 import type { OpenProfile } from '../environments/profile.js';
 import type { Check } from '../request/check.js';
 import type { ProcessSetup } from '../sandboxes/process-spec.js';
@@ -73,7 +73,7 @@ export interface BackgroundServices {
 }
 
 /** For the channels that create, save and stop environments and templates. */
-export interface LifecycleServices extends EnvironmentContext {
+export interface LifecycleServices extends EnvironmentContext, StoppingDependencies {
   /**
    * Runs an environment's readiness checks. Returns the failure, or undefined when every check has passed.
    */

@@ -26,6 +26,7 @@ function report(error: unknown): number {
     'not_resolvable',
     'not_compensable',
     'not_replayable',
+    'changes_unavailable',
   );
   return isInput ? exitCodes.invalidInput : exitCodes.couldNotRun;
 }

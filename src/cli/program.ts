@@ -26,6 +26,7 @@ withSandboxFlags(
   .option('--env <id>', 'run in this persistent environment (default: a fresh sandbox)')
   .option('--background', 'with --env, return as soon as the command has started')
   .option('-t, --tty', 'run the command in a terminal')
+  .option('--apply', 'if the command and its --verify succeed, merge its changes into the --from folder')
   .option('--collect <glob>', 'save matching files as artifacts (repeatable)', repeated)
   .option('--out <dir>', 'write the artifacts into this folder')
   .option('--force', 'with --out, overwrite files that you have changed')
@@ -38,6 +39,24 @@ withSandboxFlags(
   .option('--id <operationId>', 'the operation id; a second run with the same id returns the first result')
   .passThroughOptions()
   .action(lazily(async () => (await import('./commands/run.js')).run));
+gatewayCommand(
+  program,
+  'diff <id>',
+  'print what an operation or environment changed since --from, as a git patch',
+)
+  .option('--name-status', 'only list the files, each marked A (added), M (modified) or D (deleted)')
+  .option('--json', 'list the files as JSON')
+  .action(lazily(async () => (await import('./commands/diff.js')).diff));
+gatewayCommand(
+  program,
+  'apply <id> [dir]',
+  'merge those changes into a folder (default: the one they came from)',
+)
+  .option('--exclude <path>', 'leave this file or folder alone (repeatable)', repeated)
+  .option('--check', 'only say what would change')
+  .option('--branch <name>', 'make a branch of the commits made in the sandbox, and change no file')
+  .option('--json', 'print the result as JSON')
+  .action(lazily(async () => (await import('./commands/apply.js')).apply));
 gatewayCommand(
   program,
   'submit <file>',

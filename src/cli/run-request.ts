@@ -7,6 +7,7 @@ export interface RunOptions extends SandboxOptions {
   collect?: string[];
   out?: string;
   force?: boolean;
+  apply?: boolean;
   verify?: string[];
   stdin?: boolean;
   id?: string;
@@ -16,7 +17,7 @@ export interface RunOptions extends SandboxOptions {
 }
 
 export interface Uploads {
-  archive?: string;
+  workspace?: JsonObject;
   stdin?: string;
 }
 
@@ -37,9 +38,12 @@ export function runRequest(words: string[], options: RunOptions, uploads: Upload
   if (options.force && options.out === undefined) throw usageError('--force needs --out');
   if (options.env !== undefined && options.from !== undefined)
     throw usageError('--from cannot go with --env; use `writ env cp`');
+  if (options.apply && (options.from ?? options.env) === undefined)
+    throw usageError('--apply needs --from or --env');
+  if (options.apply && options.background) throw usageError('--apply cannot go with --background');
   const { background, tty } = options;
   const env = variablesOf(options);
-  const fields = sandboxFields(options, uploads.archive);
+  const fields = sandboxFields(options, uploads.workspace);
   return {
     ...fields,
     operationId: options.id,

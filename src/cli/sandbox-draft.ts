@@ -3,7 +3,7 @@ import type { WritClient } from '../client/client.js';
 import { isObject, type JsonObject } from '../shared/json.js';
 import { connect } from './connect.js';
 import type { Baseline } from './copy/baseline.js';
-import { inspectFolder, uploadFolder } from './copy/upload-folder.js';
+import { assertFolder, uploadWorkspace } from './copy/upload-folder.js';
 import { withProgress } from './progress.js';
 import { checkDraft, readDocument } from './request-file.js';
 import { type SandboxOptions, sandboxFields, unlessEmpty, variablesOf } from './sandbox-flags.js';
@@ -31,16 +31,16 @@ export async function prepareSandboxRequest(
   if (!isObject(document)) throw usageError(`${file} is not a request`);
   if ((document.actionType ?? commandFields.actionType) !== commandFields.actionType)
     throw usageError(`${file} is a request of another kind; use \`writ submit\``);
-  const withArchive = (archive?: string): unknown =>
+  const withWorkspace = (workspace?: JsonObject): unknown =>
     [
-      sandboxFields(options, archive),
+      sandboxFields(options, workspace),
       { environment: { env: unlessEmpty(variablesOf(options)) } },
       commandFields,
     ].reduce<unknown>(merged, document);
   // Validate the flags before anything is started or copied.
-  const { tenant } = checkDraft(withArchive(), options);
-  if (options.from !== undefined) await inspectFolder(options.from);
+  const { tenant } = checkDraft(withWorkspace(), options);
+  if (options.from !== undefined) assertFolder(options.from);
   const client = await connect({ tenant }, { startIfDown: true });
-  const { archive, sent } = await withProgress((progress) => uploadFolder(client, options, progress));
-  return { client, draft: withArchive(archive) as JsonObject, sent };
+  const { workspace, sent } = await withProgress((progress) => uploadWorkspace(client, options, progress));
+  return { client, draft: withWorkspace(workspace) as JsonObject, sent };
 }

@@ -30,10 +30,10 @@ export function unlessEmpty(fields: JsonObject): JsonObject | undefined {
   return Object.values(fields).some((value) => value !== undefined) ? fields : undefined;
 }
 
-/** Turns the flags into request fields. `archive` is the URI of the uploaded --from folder. */
+/** Turns the flags into request fields. `uploaded` has the workspace's fields for the --from folder. */
 export function sandboxFields(
   options: SandboxOptions,
-  archive?: string,
+  uploaded?: JsonObject,
 ): Record<'environment' | 'resourceBudget', JsonObject> & { timeoutMs?: number } {
   if (options.all && options.from === undefined) throw usageError('--all needs --from');
   const { allow, snapshot, readOnly } = options;
@@ -41,7 +41,7 @@ export function sandboxFields(
     environment: {
       imageRef: options.image,
       templateRef: options.template,
-      workspace: unlessEmpty({ archive, snapshot, readOnly }),
+      workspace: unlessEmpty({ ...uploaded, snapshot, readOnly }),
       volumes: options.volume && Object.fromEntries(options.volume.map(volumeOf)),
       network: options.audited ? { mode: 'audited', allow } : allow && { mode: 'allowlist', allow },
     },

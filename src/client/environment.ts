@@ -1,5 +1,6 @@
 import type { EnvironmentDraft, Payloads, RequestType } from '../request/drafts.js';
 import type { EnvironmentView } from '../request/persistent-environment.js';
+import { type Diff, type DiffOptions, diffOf } from './changes.js';
 import type { Executor } from './execute.js';
 import { type ActionOptions, resultOf } from './execute.js';
 import { Files } from './files.js';
@@ -99,6 +100,13 @@ export class Environment implements AsyncDisposable {
 
   async resume(options?: ActionOptions): Promise<void> {
     await this.#change({ op: 'resume' }, options);
+  }
+
+  /** Returns what has changed in the workspace, as a git patch. It needs `workspace.trackChanges`. */
+  diff(options: Omit<DiffOptions, 'send'> = {}): Promise<Diff> {
+    const send: DiffOptions['send'] = () =>
+      this.execute('environment', { op: 'diff' }, { network: undefined });
+    return diffOf(this.writ.api, { environmentId: this.id }, { ...options, send });
   }
 
   describe(): Promise<EnvironmentView> {

@@ -1,8 +1,10 @@
 export type { CheckDraft, EnvironmentDraft, Payloads, RequestDraft, RequestType } from '../request/drafts.js';
+export type { ChangeSet, FileChange } from '../shared/changes/change-set.js';
 export type { Effect } from '../shared/effect.js';
 export { type ErrorCode, WritError } from '../shared/errors.js';
 export type { Observation, Status } from '../shared/observation.js';
 export type { OperationRecord } from '../shared/record.js';
+export type { ChangeSource, Diff } from './changes.js';
 export type { Environment, RunOptions } from './environment.js';
 export type { ActionOptions, ExecuteOptions } from './execute.js';
 export type { ObservationOf } from './results.js';

@@ -1,6 +1,8 @@
 import type { EnvironmentDraft, RequestDraft, RequestFields, RequestType } from '../request/drafts.js';
 import { WritError } from '../shared/errors.js';
 import type { JsonObject } from '../shared/json.js';
+import type { Observation } from '../shared/observation.js';
+import { type ChangeSource, type Diff, type DiffOptions, diffOf } from './changes.js';
 import { WritClient } from './client.js';
 import { Environment } from './environment.js';
 import { type ActionOptions, type ExecuteOptions, execute, resultOf } from './execute.js';
@@ -65,6 +67,16 @@ export class Writ {
   /** Attaches to an existing environment. `defaults` apply to each action run through the returned object. */
   async environment(id: string, defaults?: Environment['defaults']): Promise<Environment> {
     return new Environment(this, (await this.api.environment(id)).environmentId, defaults);
+  }
+
+  /**
+   * Returns what an operation or an environment has changed in its workspace, as a git patch. Its request must have
+   * set `workspace.trackChanges`.
+   */
+  diff(source: ChangeSource, options: Omit<DiffOptions, 'send'> = {}): Promise<Diff> {
+    const send = (request: JsonObject): Promise<Observation> =>
+      execute(this.api, { ...request, identity: this.identity }, {});
+    return diffOf(this.api, source, { ...options, send });
   }
 
   /** Reads a whole artifact into memory. Use `api.download` to stream one. */

@@ -1,8 +1,10 @@
 import type { ExecutionRequest } from '../request/request.js';
 import type { SandboxHost } from '../sandboxes/sandbox-host.js';
 import type { KeyedMutex } from '../shared/keyed-mutex.js';
+import type { KnownSecrets } from '../shared/secrets/known-secrets.js';
 import type { EnvironmentReference } from '../shared/temporal-names.js';
 import type { Artifacts } from '../stores/artifacts/artifacts.js';
+import type { PersistentEnvironment } from '../stores/ledger/environments/persistent-environment.js';
 import type { Ledger } from '../stores/ledger/ledger.js';
 import type { Operation } from '../stores/ledger/operations/operation.js';
 
@@ -15,6 +17,12 @@ export interface EnvironmentDependencies {
   mutex: KeyedMutex;
   /** Starts the workflow that watches an environment's lifetime, or makes the running workflow check now. */
   wakeTimer(environment: EnvironmentReference): Promise<void>;
+}
+
+/** What stopping an environment needs besides. */
+export interface StoppingDependencies extends EnvironmentDependencies {
+  /** The secrets that must not leave with the environment's changes. */
+  secretsOf(environment: PersistentEnvironment): Promise<KnownSecrets>;
 }
 
 /** The environment services, with the operation that they are used for. */

@@ -1,7 +1,11 @@
 import { budgetSchema, environmentSchema } from '../request/environment.js';
 import type { Sandbox } from '../sandboxes/provider.js';
+import { notTracked } from '../shared/changes/errors.js';
 import { WRITABLE_PATHS } from '../shared/fields.js';
+import type { KnownSecrets } from '../shared/secrets/known-secrets.js';
 import type { PersistentEnvironment } from '../stores/ledger/environments/persistent-environment.js';
+import { type Captured, captureChanges } from './changes/capture.js';
+import type { ChangesContext } from './changes/context.js';
 import type { EnvironmentDependencies } from './dependencies.js';
 import { lockfilesOf } from './manifest.js';
 import { rootsOf, type SnapshotContext, takeSnapshot } from './snapshot.js';
@@ -43,6 +47,30 @@ export async function snapshotOf(
     lockfiles: await lockfilesOf(snapshots.tools),
   };
   return (await takeSnapshot(snapshots, { roots: rootsOf(paths), manifest }, 'snapshot')).uri;
+}
+
+export function changesContextOf(
+  { artifacts }: Pick<EnvironmentDependencies, 'artifacts'>,
+  tenant: string,
+  { provider, id }: Sandbox,
+  known: KnownSecrets,
+): ChangesContext {
+  return { artifacts, tenant, sandboxId: id, known, tools: (spec) => provider.tool(id, spec) };
+}
+
+/** Stores what has changed in the environment's workspace. A file with one of the `known` secrets is quarantined. */
+export async function changesOf(
+  deps: EnvironmentDependencies,
+  environment: PersistentEnvironment,
+  known: KnownSecrets,
+): Promise<Captured> {
+  const { key, tenant, environmentId, manifest, lostAt } = environment;
+  const [baseline] = manifest?.baseline ?? [];
+  if (!baseline) throw notTracked(`Environment ${environmentId}`);
+  const context = changesContextOf(deps, tenant, await sandboxOfEnvironment(deps, environment), known);
+  // A lost environment goes back to an older snapshot. It gets a new lineage, or `writ apply` would take the
+  // missing work for a change and remove that work from the user's folder too.
+  return captureChanges(context, baseline, lostAt ? `${key} ${lostAt}` : key);
 }
 
 /** Saves each volume that the environment's sandbox has locked for writing. */

@@ -6,9 +6,10 @@ import {
   type PersistentEnvironment,
   viewOfEnvironment,
 } from '../stores/ledger/environments/persistent-environment.js';
+import { forgetBaseline } from './changes/baseline.js';
 import { salvageIfDamaged } from './damage.js';
-import type { EnvironmentDependencies } from './dependencies.js';
-import { sandboxOfEnvironment, saveVolumesOf, snapshotOf } from './saving.js';
+import type { EnvironmentDependencies, StoppingDependencies } from './dependencies.js';
+import { changesOf, sandboxOfEnvironment, saveVolumesOf, snapshotOf } from './saving.js';
 
 /** The folders that are saved when an environment is destroyed, for each `persistence` setting. */
 const savedAtTheEnd = { ephemeral: [], workspace: [WORKSPACE], snapshot: WRITABLE_PATHS };
@@ -18,7 +19,7 @@ const savedAtTheEnd = { ephemeral: [], workspace: [WORKSPACE], snapshot: WRITABL
  * to run again. If this throws `snapshot_failed`, nothing has been lost.
  */
 export async function finishStopping(
-  deps: EnvironmentDependencies,
+  deps: StoppingDependencies,
   environment: PersistentEnvironment,
   ending: Ending,
 ): Promise<void> {
@@ -28,17 +29,21 @@ export async function finishStopping(
     ending.to === 'paused' ? WRITABLE_PATHS : savedAtTheEnd[viewOfEnvironment(environment).persistence];
   let end = ending;
   let snapshot: string | undefined;
+  let changes: string | undefined;
   try {
     if (!ending.discard) await salvageIfDamaged(deps, environment);
     if (!ending.discard) await saveVolumesOf(deps, environment);
     if (!ending.discard && paths.length > 0) snapshot = await snapshotOf(deps, environment, paths);
+    if (snapshot && environment.manifest?.baseline)
+      changes = (await changesOf(deps, environment, await deps.secretsOf(environment))).uri;
   } catch (error) {
     if (!hasCode(error, 'sandbox_lost')) throw error;
     end = { to: 'destroyed', reason: 'lost' };
     snapshot = environment.snapshot;
   }
   await volumes.release(environment.sandboxId);
-  await environments.finishStop(environment, end, snapshot);
+  forgetBaseline(environment.sandboxId);
+  await environments.finishStop(environment, end, snapshot, changes);
 }
 
 async function stopWork(deps: EnvironmentDependencies, environment: PersistentEnvironment): Promise<void> {

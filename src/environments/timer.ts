@@ -4,7 +4,7 @@ import {
   type PersistentEnvironment,
   viewOfEnvironment,
 } from '../stores/ledger/environments/persistent-environment.js';
-import type { EnvironmentDependencies } from './dependencies.js';
+import type { EnvironmentDependencies, StoppingDependencies } from './dependencies.js';
 import { hasProcesses } from './has-processes.js';
 import { sandboxOfEnvironment, withEnvironmentLock } from './saving.js';
 import { finishStopping } from './stopping.js';
@@ -18,7 +18,7 @@ const SAVE_AGAIN_MS = 600_000;
  * milliseconds to wait before the next check, or undefined when the timer is finished.
  */
 export function enforceLifetime(
-  deps: EnvironmentDependencies,
+  deps: StoppingDependencies,
   { key, sandboxId }: EnvironmentReference,
 ): Promise<number | undefined> {
   const { environments } = deps.ledger;

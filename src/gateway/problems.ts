@@ -26,6 +26,7 @@ const statuses: Partial<Record<ErrorCode, ContentfulStatusCode>> = {
   not_resolvable: 409,
   not_compensable: 409,
   not_replayable: 409,
+  changes_unavailable: 409,
   name_taken: 409,
   environment_unavailable: 409,
   volume_in_use: 409,

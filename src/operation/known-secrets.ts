@@ -5,6 +5,7 @@ import { sha256 } from '../shared/fingerprint.js';
 import { ownValue } from '../shared/json.js';
 import { KnownSecrets } from '../shared/secrets/known-secrets.js';
 import { secretsNamedIn } from '../shared/secrets/template.js';
+import type { PersistentEnvironment } from '../stores/ledger/environments/persistent-environment.js';
 import type { Operation } from '../stores/ledger/operations/operation.js';
 import type { Dependencies } from './dependencies.js';
 
@@ -20,6 +21,8 @@ const ALWAYS_MASKED_BYTES = 16;
 const indexed = new Map<string, KnownSecrets>();
 
 type Sources = Pick<Dependencies, 'secrets' | 'ledger' | 'egress'>;
+/** The parts of a request that decide which secrets it can reach. */
+type Reach = Pick<ExecutionRequest, 'binding'> & { environment: { profile?: unknown } };
 
 /**
  * The secrets to mask for an operation: those that it can reach, those minted for it so far, and any other secret of
@@ -28,7 +31,7 @@ type Sources = Pick<Dependencies, 'secrets' | 'ledger' | 'egress'>;
 export async function secretsToMask(
   sources: Sources,
   operation: Operation,
-  request: ExecutionRequest,
+  request: Reach,
 ): Promise<KnownSecrets> {
   const { secrets } = sources;
   const all = (await secrets.visibleTo(operation.identity)).flatMap(({ name, value }) =>
@@ -44,6 +47,15 @@ export async function secretsToMask(
   return new KnownSecrets(await secrets.mintedFor(operation.key), stored);
 }
 
+/** The secrets to look for in what an environment saves by itself: those of the operation that made its sandbox. */
+export async function secretsOfEnvironment(
+  sources: Sources,
+  { key, sandboxId, spec }: PersistentEnvironment,
+): Promise<KnownSecrets> {
+  const creator = await sources.ledger.operations.get(sandboxId);
+  return secretsToMask(sources, creator, { environment: spec.environment, binding: { environmentKey: key } });
+}
+
 /** Extracts the password from a secret that is a URL, such as a database address, since it can also appear alone. */
 function passwordsIn(value: string): string[] {
   if (!URL.canParse(value)) return [];
@@ -55,7 +67,7 @@ function passwordsIn(value: string): string[] {
 async function reachableSecrets(
   { ledger, egress }: Sources,
   operation: Operation,
-  { environment, binding }: ExecutionRequest,
+  { environment, binding }: Reach,
 ): Promise<string[]> {
   const { targets, registries, proxy, minted } = egress.settings;
   const environments = [binding?.environmentKey, binding?.parentKey].filter((key) => key !== undefined);

@@ -41,6 +41,7 @@ export function remainingOf(operation: Operation, request: ExecutionRequest): Re
   const { network, volumes } = request.environment;
   const mayHaveMadeFiles =
     request.artifacts.length > 0 ||
+    (operation.manifest?.baseline !== undefined && !request.binding) ||
     Object.keys(volumes).length > 0 ||
     (network.mode !== 'none' && keepsSandbox(request));
   const hasSomethingToSave = outcome !== undefined && (hasOutput(outcome) || (ran && mayHaveMadeFiles));

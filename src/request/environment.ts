@@ -94,6 +94,13 @@ export const environmentSchema = z.strictObject({
         })
         .optional(),
       snapshot: artifactUri.optional(),
+      // The `label` comes back with the changes. The CLI uses it to find the folder that they belong to.
+      trackChanges: z
+        .union(
+          [z.boolean(), z.strictObject({ label: z.string().max(200) })],
+          'must be true, false or { label }',
+        )
+        .optional(),
       readOnly: z
         .array(
           workspaceGlob.refine(

@@ -20,6 +20,7 @@ export const errorCodes = [
   'not_resolvable',
   'not_compensable',
   'not_replayable',
+  'changes_unavailable',
   'name_taken',
   'environment_unavailable',
   'volume_in_use',

@@ -37,6 +37,12 @@ export const limits = {
   routes: 16,
   artifactGlobs: 256,
   artifactFiles: 10_000,
+  /** The files that are not ignored, in a workspace whose changes are tracked. */
+  trackedFiles: 500_000,
+  /** The files of one diff, and also the git objects of its commits. */
+  changedFiles: 10_000,
+  changedBytes: GiB,
+  commitBytes: 128 * MiB,
   scannedBytes: 4 * MiB,
   observationBytes: 32 * KiB,
   previewBytes: 12 * KiB,

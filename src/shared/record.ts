@@ -34,6 +34,8 @@ export interface Manifest {
   volumes?: Record<string, string>;
   /** The SHA-256 of each lockfile at the top of the workspace. */
   lockfiles?: Record<string, string>;
+  /** With `workspace.trackChanges`: the URIs of the artifacts that record the workspace as it began. */
+  baseline?: string[];
   /** The names of the environment variables, without their values. */
   variables?: string[];
   /** A hash of the network's rules. */

@@ -6,13 +6,13 @@ import { defineAction, resultType } from '../define-action.js';
 const payload = z.discriminatedUnion(
   'op',
   [
-    z.strictObject({ op: z.enum(['create', 'snapshot', 'pause', 'resume']) }),
+    z.strictObject({ op: z.enum(['create', 'snapshot', 'pause', 'resume', 'diff']) }),
     z.strictObject({ op: z.literal('fork'), as: shortName.optional() }),
     // With `discard`, nothing is saved first.
     z.strictObject({ op: z.literal('destroy'), discard: z.boolean().default(false) }),
     z.strictObject({ op: z.literal('forward'), port }),
   ],
-  'must be one of create, snapshot, fork, pause, resume, destroy, forward',
+  'must be one of create, snapshot, fork, pause, resume, destroy, forward, diff',
 );
 
 export type EnvironmentPayload = z.output<typeof payload>;
@@ -35,20 +35,21 @@ export type EnvironmentResult = {
   state: EnvironmentState;
   manifest?: Manifest;
   snapshot?: string;
+  /** For `diff`: the URI of the changes, which the API gives as a list and as a patch. */
+  changes?: string;
 };
 
 /** Whether the action gives a persistent environment a new sandbox. */
 export const createsSandbox = ({ op }: EnvironmentPayload): boolean =>
   ['create', 'resume', 'fork'].includes(op);
 
-/** Manages a persistent environment: creates, saves, forks, stops or resumes it, or forwards a port. */
+/** Manages a persistent environment: creates, saves, forks, stops or resumes it, forwards a port, or reads its changes. */
 export const environmentAction = defineAction({
   payload,
   result: resultType<EnvironmentResult>(),
   role: 'request-only',
   needs: (given) => ({
-    // Every op counts as one that may change the sandbox.
-    sandbox: 'write',
+    sandbox: given.op === 'diff' ? 'read' : 'write',
     usesNetwork: createsSandbox(given),
     scopes: [`environment:${given.op}`],
     // The payload names no artifacts.

@@ -1,15 +1,17 @@
 import { stopDamaged } from '../../environments/damage.js';
-import { type EnvironmentContext, environmentKeyOf } from '../../environments/dependencies.js';
+import { environmentKeyOf, type StoppingDependencies } from '../../environments/dependencies.js';
 import { specOf } from '../../environments/opening.js';
-import { snapshotOf, withEnvironmentLock } from '../../environments/saving.js';
+import { changesOf, snapshotOf, withEnvironmentLock } from '../../environments/saving.js';
 import { readSnapshot } from '../../environments/snapshot.js';
 import { finishStopping } from '../../environments/stopping.js';
 import { persistentDefaults } from '../../request/persistent-environment.js';
 import { sandboxLost, writesLost } from '../../sandboxes/errors.js';
+import { unreadable } from '../../shared/changes/errors.js';
 import { driftOf } from '../../shared/drift.js';
 import { type Failure, hasCode, messageOf, WritError } from '../../shared/errors.js';
 import { asJson, type Json, type JsonObject } from '../../shared/json.js';
 import { neverStarted, type Outcome } from '../../shared/outcome.js';
+import { countOf } from '../../shared/text.js';
 import { timeIn } from '../../stores/ledger/database/tables.js';
 import {
   type Ending,
@@ -53,12 +55,14 @@ async function applyOp(
         return stop(lifecycle, environment, { to: 'destroyed', reason: 'request', discard: payload.discard });
       if (payload.op === 'pause') return stop(lifecycle, environment, { to: 'paused', reason: 'request' });
       if (environment.state !== 'ready') throw notReady(environment);
+      if (payload.op === 'diff') return diff(environment, context);
       if (payload.op === 'forward')
         return { ...successOutcome(environment, `can be reached on port ${payload.port}`), effect: 'none' };
       await environments.recordSnapshot(environment, await snapshotOf(lifecycle, environment));
       return successOutcome(await environments.get(key), 'was saved');
     });
   } catch (error) {
+    if (hasCode(error, 'changes_unavailable')) return neverStarted(error);
     if (!hasCode(error, 'environment_unavailable', 'snapshot_failed', 'host_disk_full', 'sandbox_lost'))
       throw error;
     const { provider, id } = context.sandbox;
@@ -82,6 +86,16 @@ function successOutcome(environment: PersistentEnvironment, how: string, more?: 
     ranToEnd: true,
     result,
   };
+}
+
+async function diff(
+  environment: PersistentEnvironment,
+  context: SandboxContext<'lifecycle'>,
+): Promise<Outcome> {
+  const { uri, changes } = await changesOf(context.lifecycle, environment, context.known);
+  if ('problem' in changes) throw unreadable(changes.problem);
+  const how = `has ${countOf(changes.files.length + changes.skipped.length, 'changed file')}`;
+  return { ...successOutcome(environment, how, { changes: uri, manifest: undefined }), effect: 'none' };
 }
 
 async function startEnvironment(
@@ -155,7 +169,7 @@ async function becomeReady(name: string, context: SandboxContext<'lifecycle'>): 
 }
 
 async function stop(
-  lifecycle: EnvironmentContext,
+  lifecycle: StoppingDependencies,
   seen: PersistentEnvironment,
   ending: Ending,
 ): Promise<Outcome> {
@@ -167,8 +181,10 @@ async function stop(
       throw error;
     });
     await lifecycle.wakeTimer(seen);
-  } else if (ending.to === 'destroyed' && seen.endedFor !== 'lost')
-    await environments.finishStop(seen, ending, ending.discard ? undefined : seen.snapshot);
+  } else if (ending.to === 'destroyed' && seen.endedFor !== 'lost') {
+    const { snapshot, changes }: Partial<PersistentEnvironment> = ending.discard ? {} : seen;
+    await environments.finishStop(seen, ending, snapshot, changes);
+  }
 
   const environment = await environments.get(seen.key);
   if (environment.endedFor === 'lost') {

@@ -1,12 +1,15 @@
 import { writableRoot } from '../../client/adapters/local-folder/destination.js';
+import { changesOf } from '../../client/changes.js';
 import type { WritClient } from '../../client/client.js';
 import type { OutputSink } from '../../client/follow-output.js';
+import { hasCode } from '../../shared/errors.js';
 import type { Observation } from '../../shared/observation.js';
+import { countOf } from '../../shared/text.js';
 import { connect } from '../connect.js';
 import { Baseline, baselineIdOf, startingBaseline } from '../copy/baseline.js';
 import { FolderWriter } from '../copy/folder-writer.js';
 import { checkArtifacts, saveArtifacts } from '../copy/save-artifacts.js';
-import { inspectFolder, uploadFolder } from '../copy/upload-folder.js';
+import { assertFolder, uploadWorkspace } from '../copy/upload-folder.js';
 import { exitCodes } from '../exit-codes.js';
 import { describe, printLines, reportSkip, write } from '../print.js';
 import { type Progress, withProgress } from '../progress.js';
@@ -17,15 +20,16 @@ import { submitAndStream } from '../submit-and-wait.js';
 export async function run(words: string[], options: RunOptions): Promise<number> {
   // Validate the flags before anything is started or copied.
   checkDraft(runRequest(words, options), options);
-  if (options.from !== undefined) await inspectFolder(options.from);
+  if (options.from !== undefined) assertFolder(options.from);
+  if (options.from !== undefined && options.apply) writableRoot(options.from);
   if (options.out !== undefined) writableRoot(options.out);
   const client = await connect(options, { startIfDown: true });
 
   const { observation, sent } = await withProgress(async (progress) => {
     const stdin = options.stdin ? await client.upload(process.stdin) : undefined;
-    const { archive, sent } = await uploadFolder(client, options, progress);
+    const { workspace, sent } = await uploadWorkspace(client, options, progress);
     progress.clear();
-    const request = runRequest(words, options, { stdin, archive });
+    const request = runRequest(words, options, { stdin, workspace });
     return { observation: await submitAndStream(client, request, terminalSink(progress)), sent };
   });
 
@@ -40,7 +44,38 @@ export async function run(words: string[], options: RunOptions): Promise<number>
   if (!isOrdinaryExit) await printLines([`writ: ${describe(observation).join('\n')}`], 'stderr');
   const isDelivered =
     !options.collect || status === 'rejected' || (await deliverFiles(client, observation, options, sent));
-  return exitCodeOf(observation) || (isDelivered ? 0 : 1);
+  if (options.from !== undefined && !options.apply && process.stderr.isTTY)
+    await mentionChanges(client, observation);
+  const applyCode = options.apply ? await applyIfSucceeded(client, observation, options) : 0;
+  return exitCodeOf(observation) || (isDelivered ? applyCode : 1);
+}
+
+/** Tells a person that the command changed files, and how to get them. */
+async function mentionChanges(client: WritClient, { operationId }: Observation): Promise<void> {
+  const changes = await changesOf(client, { operationId }).catch((error) => {
+    if (!hasCode(error, 'changes_unavailable', 'not_found')) throw error;
+  });
+  if (!changes?.files.length) return;
+  const commands = `\`writ diff ${operationId}\` shows that, and \`writ apply ${operationId}\` merges it here`;
+  await printLines(
+    [`writ: ${countOf(changes.files.length, 'file')} changed in the sandbox. ${commands}.`],
+    'stderr',
+  );
+}
+
+/** For `--apply`. Returns 1 for a conflict. */
+async function applyIfSucceeded(
+  client: WritClient,
+  { operationId, status, error }: Observation,
+  { env, from }: RunOptions,
+): Promise<number> {
+  if (!error) return (await import('./apply.js')).applyAndReport(client, { operationId }, from);
+  if (status !== 'rejected')
+    await printLines(
+      [`writ: nothing was applied. \`writ diff ${env ?? operationId}\` shows what was changed.`],
+      'stderr',
+    );
+  return 0;
 }
 
 /** Writes the collected files to `--out`, if given. Returns false if any file is unavailable to the user. */

@@ -1,33 +1,66 @@
-import { existsSync, lstatSync, statSync } from 'node:fs';
+import { existsSync, lstatSync, realpathSync, statSync } from 'node:fs';
 import { basename, join, posix } from 'node:path';
 import { hasGitName } from '../../client/adapters/local-folder/destination.js';
+import { followGitFile } from '../../client/adapters/local-folder/linked-git-directory.js';
 import {
   type PackedFile,
   type PackOptions,
   packFolder,
 } from '../../client/adapters/local-folder/pack-folder.js';
+import {
+  type SubfolderRepository,
+  subfolderRepository,
+} from '../../client/adapters/local-folder/subfolder-repository.js';
 import type { WritClient } from '../../client/client.js';
-import { WritError } from '../../shared/errors.js';
+import { messageOf, WritError } from '../../shared/errors.js';
 import { formatBytes } from '../../shared/text.js';
 import { printLines } from '../print.js';
 import type { Progress } from '../progress.js';
 import { Baseline, versionOf } from './baseline.js';
+import { recordOrigin } from './origins.js';
 
 export interface Uploaded {
-  /** The URI of the archive, if a folder was named. */
-  archive?: string;
+  /** The fields of `environment.workspace` that start a sandbox from the folder. */
+  workspace: { archive?: string; trackChanges?: { label: string } };
   /** The versions of the user's files that are in the archive. */
   sent: Baseline;
+}
+
+/** Uploads the `--from` folder, if there is one, so that git works in the copy and its changes can come back. */
+export async function uploadWorkspace(
+  client: WritClient,
+  { from, all }: { from?: string; all?: boolean },
+  progress?: Progress,
+): Promise<Uploaded> {
+  if (from === undefined) return { workspace: {}, sent: new Baseline() };
+  assertFolder(from);
+  const root = realpathSync(from);
+  const repository = await repositoryFor(root);
+  const { archive, sent } = await uploadFolder(client, { from, all, extra: repository?.entries }, progress);
+  const label = await recordOrigin(root, repository?.sources);
+  return { workspace: { archive, trackChanges: { label } }, sent };
+}
+
+/** Returns the repository to add if `root` is a subfolder of one. Warns if git will not work in the copy. */
+async function repositoryFor(root: string): Promise<SubfolderRepository | undefined> {
+  try {
+    const gitFile = join(root, '.git');
+    if (lstatSync(gitFile, { throwIfNoEntry: false })?.isFile() && !followGitFile(gitFile))
+      throw new Error('its .git file leads to no repository that has it as a worktree or submodule');
+    return subfolderRepository(root);
+  } catch (error) {
+    await printLines([`writ: git will not work on the copy of ${root}: ${messageOf(error)}.`], 'stderr');
+    return undefined;
+  }
 }
 
 /** Uploads the `from` folder as an archive. `into` is where it will be unpacked, relative to the workspace. */
 export async function uploadFolder(
   client: WritClient,
-  { from, all, into = '', omit }: { from?: string; into?: string } & Pick<PackOptions, 'all' | 'omit'>,
-  progress: Progress,
-): Promise<Uploaded> {
+  { from, into = '', ...packing }: { from: string; into?: string } & Omit<PackOptions, 'onFile'>,
+  progress?: Progress,
+): Promise<{ archive: string; sent: Baseline }> {
   const sent = new Baseline();
-  if (from === undefined) return { sent };
   const rewritten: string[] = [];
   const onFile = (file: PackedFile): void => {
     if (hasGitName(file.name)) return;
@@ -39,14 +72,14 @@ export async function uploadFolder(
   };
   async function* withProgressShown(folder: string): AsyncGenerator<Buffer> {
     let bytes = 0;
-    for await (const chunk of packFolder(folder, { all, omit, onFile })) {
+    for await (const chunk of packFolder(folder, { ...packing, onFile })) {
       bytes += chunk.length;
-      progress.show(`Copying ${folder}: ${formatBytes(bytes)}`);
+      progress?.show(`Copying ${folder}: ${formatBytes(bytes)}`);
       yield chunk;
     }
   }
   const archive = await client.upload(withProgressShown(from));
-  progress.clear();
+  progress?.clear();
   await printLines(
     rewritten.map(
       (name) =>
@@ -57,20 +90,7 @@ export async function uploadFolder(
   return { archive, sent };
 }
 
-/**
- * Throws unless the path is a folder, and warns if its git history is stored elsewhere and will not be
- * copied.
- */
-export async function inspectFolder(folder: string): Promise<void> {
-  if (!existsSync(folder) || !statSync(folder).isDirectory()) {
+export function assertFolder(folder: string): void {
+  if (!existsSync(folder) || !statSync(folder).isDirectory())
     throw new WritError('invalid_request', `--from: ${folder} is not a folder. Check the path.`);
-  }
-  if (lstatSync(join(folder, '.git'), { throwIfNoEntry: false })?.isFile()) {
-    await printLines(
-      [
-        `writ: ${folder} is a git worktree or submodule. Its history lies elsewhere, so git will not work on the copy.`,
-      ],
-      'stderr',
-    );
-  }
 }

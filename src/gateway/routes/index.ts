@@ -2,6 +2,7 @@ import type { Router } from '../router.js';
 import { approvalRoutes } from './approvals.js';
 import { artifactRoutes } from './artifacts.js';
 import { auditRoutes } from './audit.js';
+import { changeRoutes } from './changes.js';
 import { environmentRoutes } from './environments.js';
 import { healthRoutes } from './health.js';
 import { hostRoutes } from './hosts.js';
@@ -22,6 +23,7 @@ export const routers: Router[] = [
   operationRoutes,
   recoveryRoutes,
   environmentRoutes,
+  changeRoutes,
   artifactRoutes,
   secretRoutes,
   profileRoutes,

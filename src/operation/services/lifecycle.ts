@@ -3,6 +3,7 @@ import type { Check } from '../../request/check.js';
 import type { CheckResult } from '../../shared/observation.js';
 import { awaitBackgroundEnd } from '../background-processes.js';
 import { failureOf } from '../checks/failure.js';
+import { secretsOfEnvironment } from '../known-secrets.js';
 import type { Step } from '../step.js';
 
 export type RunChecks = (checks: Check[]) => Promise<CheckResult[]>;
@@ -18,6 +19,7 @@ export function lifecycleServices(step: Step, runChecks: RunChecks | undefined):
     host,
     mutex,
     wakeTimer,
+    secretsOf: (environment) => secretsOfEnvironment(step, environment),
     async checkReadiness(checks) {
       if (!runChecks) throw new Error("Only an operation's own action can run checks");
       return failureOf(await runChecks(checks), 'evidence_failed');

@@ -8,6 +8,7 @@ import { type Failure, hasCode, WritError } from '../../shared/errors.js';
 import type { Outcome } from '../../shared/outcome.js';
 import { type Collected, collect } from '../artifacts/collect.js';
 import { provenanceOf } from '../artifacts/provenance.js';
+import { storeChanges } from '../changes.js';
 import { remainingOf } from '../remaining.js';
 import { type Step, sandboxOf } from '../step.js';
 
@@ -23,8 +24,10 @@ export async function persist(step: Step): Promise<void> {
     outputs = [...(await storeOutput(step)), ...(await storeReports(step))];
     // The workspace is saved only once. When a doubt is resolved later, only the new answer is saved.
     if (request.artifacts.length > 0 && !operation.saving) collected = await collect(step);
-    if (!request.binding && !operation.saving)
+    if (!request.binding && !operation.saving) {
       collected.error = (await storeVolumes(step)) ?? collected.error;
+      collected.changes = await storeChanges(step);
+    }
   } catch (error) {
     if (!hasCode(error, 'sandbox_lost')) throw error;
     collected.skipped = request.artifacts.map((path) => ({ path, reason: 'sandbox_lost' }));

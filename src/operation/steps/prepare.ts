@@ -20,6 +20,7 @@ import type { Manifest } from '../../shared/record.js';
 import { formatBytes } from '../../shared/text.js';
 import { Moved } from '../../stores/ledger/operations/row-updater.js';
 import { isIn, UNANSWERED } from '../../stores/ledger/operations/states.js';
+import { baselineOf } from '../changes.js';
 import { clone } from '../clone.js';
 import { resolveFiles } from '../contents.js';
 import { type Step, sandboxOf, sandboxSpecOf } from '../step.js';
@@ -75,6 +76,7 @@ async function provision(step: Step, signal: AbortSignal): Promise<Manifest> {
       id,
       await readOnlyMountsFor(snapshots.tools, await readOnlyGlobsOf(step), { owner: operation.tenant }),
     );
+  const baseline = await baselineOf(step, sandbox);
   if (hasDisplay(request)) await startDisplay(sandbox, signal);
   if (origin) await ledger.transitions.recordOrigin(operation.key, origin);
   // An environment is ready only once its files have reached the host's disk.
@@ -84,6 +86,7 @@ async function provision(step: Step, signal: AbortSignal): Promise<Manifest> {
   return {
     ...manifest,
     tools,
+    baseline,
     sharedBytes: manifest.overlay ? seeds.template?.artifact.bytes : undefined,
     lockfiles: isFilled
       ? await lockfilesOf(snapshots.tools)

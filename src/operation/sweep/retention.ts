@@ -11,16 +11,16 @@ const REMOVAL_LEASE_MS = 300_000;
 
 /** Removes the operations, uploads and stored files that are older than the retention period. */
 export async function applyRetention(
-  { ledger: { retention, operations }, artifacts, keepForMs }: Dependencies,
+  { ledger: { retention, operations, environments }, artifacts, keepForMs }: Dependencies,
   signal: AbortSignal,
 ): Promise<SweepResult<'operationsExpired' | 'blobsRemoved'>> {
   let operationsExpired = 0;
   await retention.deleteShortLivedRows(timeIn(-7 * DAY_MS));
   if (keepForMs !== undefined) {
     const before = timeIn(-keepForMs);
-    const urisInUse: string[] = [];
+    const urisInUse = await environments.baselinesInUse();
     for (const { key } of await operations.unreleased())
-      urisInUse.push(...urisIn(await operations.routeOf(key)));
+      urisInUse.push(...urisIn([await operations.routeOf(key), (await operations.get(key)).manifest]));
     while (!signal.aborted) {
       const count = await retention.expireOperations(before, urisInUse);
       if (count === 0) break;

@@ -12,7 +12,7 @@ import type { KnownSecrets } from '../../shared/secrets/known-secrets.js';
 import type { ArtifactIndex } from '../ledger/artifact-index.js';
 import { now } from '../ledger/database/tables.js';
 import { type BlobStore, blobKey, blobPrefix } from './blob-store.js';
-import { checkedAgainst } from './checked-read.js';
+import { checkedAgainst, corrupt } from './checked-read.js';
 import { classify } from './classify.js';
 import { scan } from './scan.js';
 import { runScanner, type ScannerSettings } from './scanner-command.js';
@@ -76,10 +76,10 @@ export class Artifacts {
 
   /**
    * Stores the bytes, but does not index them: the caller does that once all of an operation's artifacts are
-   * stored. A workspace file that contains one of `knownSecrets` is quarantined.
+   * stored. Content that contains one of `knownSecrets` is quarantined.
    */
   async storeStream(
-    content: AsyncIterable<Buffer>,
+    content: AsyncIterable<Buffer> | Buffer[],
     provenance: Provenance,
     knownSecrets?: KnownSecrets,
   ): Promise<Artifact> {
@@ -111,12 +111,22 @@ export class Artifacts {
   /** Stores and indexes bytes that belong to no operation. */
   async upload(
     tenant: string,
-    content: AsyncIterable<Buffer>,
+    content: AsyncIterable<Buffer> | Buffer[],
     what: Pick<Artifact, 'origin' | 'path'> = { origin: 'upload', path: '' },
+    knownSecrets?: KnownSecrets,
   ): Promise<Artifact> {
-    const artifact = await this.storeStream(content, { tenant, ...what, mode: '0644' });
+    const artifact = await this.storeStream(content, { tenant, ...what, mode: '0644' }, knownSecrets);
     await this.index.add(tenant, null, [artifact]);
     return artifact;
+  }
+
+  /**
+   * Whether a small workspace file would certainly pass its scan. Always false if the operator has a scanner, which
+   * sees only files that are being stored.
+   */
+  async isClean(path: string, content: Buffer, knownSecrets: KnownSecrets): Promise<boolean> {
+    if (this.scanner || knownSecrets.mask(content) !== content) return false;
+    return (await scan(path, content)).scan === 'clean';
   }
 
   /** Returns an artifact's metadata. Throws if the artifact does not exist, or is quarantined. */
@@ -151,6 +161,22 @@ export class Artifacts {
     return stored.on('error', (cause) => content.destroy(unavailable(cause))).pipe(content);
   }
 
+  /** Reads one file from an artifact that holds many. Throws unless the file has the given hash. */
+  async readPart(
+    tenant: string,
+    artifact: Artifact,
+    { offset = 0, bytes, sha256: hash }: Pick<Artifact, 'bytes' | 'sha256'> & { offset?: number },
+  ): Promise<Buffer> {
+    const part = Buffer.alloc(bytes);
+    let filled = 0;
+    for await (const chunk of await this.open(tenant, artifact, offset)) {
+      filled += chunk.copy(part, filled);
+      if (filled === bytes) break;
+    }
+    if (sha256(part) !== hash) throw corrupt(artifact);
+    return part;
+  }
+
   removeBytes(tenant: string, hash: string): Promise<void> {
     return this.blobs.remove(blobKey(tenant, hash)).catch(throwUnavailable);
   }
@@ -164,13 +190,15 @@ export class Artifacts {
     const hash = digest.hash.digest('hex');
     const head = Buffer.concat(digest.head);
     // Only workspace files are scanned. Output is masked instead, and an upload is the caller's own data.
-    const verdict = origin === 'file' ? await this.#scanFile(file, path, digest, head) : UNSCANNED;
+    const isScanned = origin === 'file' || digest.holdsKnownSecret;
+    const verdict = isScanned ? await this.#scanFile(file, path, digest, head) : UNSCANNED;
     // Take the time before `put`. The clean-up of expired artifacts may delete a blob with this hash before the
     // artifact is indexed, and the index detects that by comparing the two times.
     const createdAt = now();
     await this.blobs.put(blobKey(tenant, hash), file).catch(throwUnavailable);
     return {
-      uri: artifactUri(tenant, operationKey ?? hash, origin, path),
+      // The same bytes can pass one scan and fail a later one, and must not keep the earlier verdict's URI.
+      uri: artifactUri(tenant, operationKey ?? hash + verdict.findings.join(), origin, path),
       origin,
       path,
       mode,

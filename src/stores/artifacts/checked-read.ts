@@ -3,6 +3,12 @@ import { Transform } from 'node:stream';
 import type { Artifact } from '../../shared/artifact.js';
 import { WritError } from '../../shared/errors.js';
 
+export const corrupt = ({ uri }: Pick<Artifact, 'uri'>): WritError =>
+  new WritError(
+    'artifact_corrupt',
+    `The artifact store's copy of ${uri} is not what was saved. Copy it back from a backup, or from the old store if the store was changed.`,
+  );
+
 /**
  * A stream that passes an artifact's stored bytes through, and fails if their size is wrong. When `offset` is
  * 0 it checks their hash too. The last chunk is held back until then, so that a reader who trusts
@@ -12,23 +18,18 @@ export function checkedAgainst({ uri, bytes, sha256 }: Artifact, offset: number)
   const hash = createHash('sha256');
   let position = offset;
   let held: Buffer | undefined;
-  const corrupt = (): WritError =>
-    new WritError(
-      'artifact_corrupt',
-      `The artifact store's copy of ${uri} is not what was saved. Copy it back from a backup, or from the old store if the store was changed.`,
-    );
   return new Transform({
     transform(chunk: Buffer, _, done) {
       hash.update(chunk);
       position += chunk.length;
-      if (position > bytes) return done(corrupt());
+      if (position > bytes) return done(corrupt({ uri }));
       const previous = held;
       held = chunk;
       done(null, previous);
     },
     flush(done) {
       const isIntact = position === bytes && (offset > 0 || hash.digest('hex') === sha256);
-      return isIntact ? done(null, held) : done(corrupt());
+      return isIntact ? done(null, held) : done(corrupt({ uri }));
     },
   });
 }

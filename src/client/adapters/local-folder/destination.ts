@@ -3,6 +3,7 @@ import { createReadStream, existsSync, lstatSync, realpathSync } from 'node:fs';
 import { basename, dirname, join, resolve } from 'node:path';
 import { formatMode } from '../../../shared/artifact.js';
 import { WritError } from '../../../shared/errors.js';
+import { parentsOf } from '../../../shared/fields.js';
 import { isGitDirectory, isWorkingTree } from './git.js';
 
 /** Characters that HFS+ ignores when it compares names. */
@@ -53,7 +54,8 @@ export function writableRoot(folder: string): string {
 export type DestinationState =
   | { type: 'nothing' | 'link' | 'git' }
   | { type: 'file'; sha256: string; mode: string }
-  | { type: 'obstacle'; why: string };
+  /** `parent` is set if a parent of the path is not a folder, and `isFolder` if the path itself is one. */
+  | { type: 'obstacle'; why: string; parent?: string; isFolder?: boolean };
 
 /** Inspects `name` under the real path `root`, without following symbolic links. */
 export async function inspectDestination(root: string, name: string): Promise<DestinationState> {
@@ -69,20 +71,20 @@ export async function inspectDestination(root: string, name: string): Promise<De
       type: 'obstacle',
       why: `it would make a git directory of ${join(root, ...parts.slice(0, completed))}`,
     };
-  let folder = root;
-  for (const part of parts.slice(0, -1)) {
-    folder = join(folder, part);
+  for (const parent of parentsOf(name)) {
+    const folder = join(root, parent);
     const stats = lstatSync(folder, { throwIfNoEntry: false });
     if (!stats) return { type: 'nothing' };
-    if (stats.isSymbolicLink()) return { type: 'obstacle', why: `${folder} is a symbolic link` };
-    if (!stats.isDirectory()) return { type: 'obstacle', why: `${folder} is not a folder` };
+    if (stats.isSymbolicLink()) return { type: 'obstacle', why: `${folder} is a symbolic link`, parent };
+    if (!stats.isDirectory()) return { type: 'obstacle', why: `${folder} is not a folder`, parent };
     if (isGitDirectory(folder)) return { type: 'git' };
   }
   const path = join(root, name);
   const stats = lstatSync(path, { throwIfNoEntry: false });
   if (!stats) return { type: 'nothing' };
   if (stats.isSymbolicLink()) return { type: 'link' };
-  if (!stats.isFile()) return { type: 'obstacle', why: `${path} is not a plain file` };
+  if (!stats.isFile())
+    return { type: 'obstacle', why: `${path} is not a plain file`, isFolder: stats.isDirectory() };
   return { type: 'file', sha256: await hashOf(path), mode: formatMode(stats.mode) };
 }
 

@@ -6,6 +6,8 @@ import { withoutCredentials } from './git-config.js';
 export interface Entry {
   /** The absolute path on the host. */
   path: string;
+  /** Where the file really is, if it is copied as though it were at `path`. */
+  source?: string;
   /** If set, a regular file with this content is copied instead of what is on the host. */
   content?: Buffer;
 }

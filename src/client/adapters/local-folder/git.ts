@@ -1,6 +1,7 @@
 import { spawnSync } from 'node:child_process';
 import { statSync } from 'node:fs';
 import { basename, dirname, join } from 'node:path';
+import { hasErrno } from '../../../shared/errors.js';
 import { GiB } from '../../../shared/limits.js';
 
 /**
@@ -18,13 +19,21 @@ export function tryGit(folder: string, ...args: string[]): string | undefined {
   return runGit(folder, args)?.toString();
 }
 
-function runGit(folder: string, args: string[]): Buffer | undefined {
+/** Like `tryGit`, but returns bytes, and can give git an input. */
+export function runGit(
+  folder: string,
+  args: string[],
+  { input }: { input?: Buffer | string } = {},
+): Buffer | undefined {
   const { status, stdout, stderr, error } = spawnSync('git', [...SAFETY_ARGS, ...args], {
     cwd: folder,
+    input,
     env: Object.fromEntries(Object.entries(process.env).filter(([name]) => !REPOSITORY_VARIABLES.test(name))),
     maxBuffer: GiB,
   });
-  if (error) throw new Error(`git is needed to copy ${folder} safely (${error.message}); install it`);
+  // Git may exit before it has read its input, and then says why on stderr.
+  if (error && !hasErrno(error, 'EPIPE'))
+    throw new Error(`git is needed for ${folder} (${error.message}); install it`);
   if (status === 0) return stdout;
   if (status === 1) return undefined;
   throw new Error(`git cannot read ${folder} (${String(stderr).trim()})`);
@@ -71,6 +80,13 @@ export function isInWorkingTree(folder: string): boolean {
   const parent = join(folder, '..');
   return isWorkingTree(folder) || (parent !== folder && isInWorkingTree(parent));
 }
+
+/**
+ * Whether git ignores the folder itself. Git runs in the parent folder, because from inside `config`, a rule
+ * such as `config/*` would match too.
+ */
+export const isIgnored = (folder: string): boolean =>
+  tryGit(dirname(folder), 'check-ignore', '--quiet', '--', `./${basename(folder)}`) !== undefined;
 
 /**
  * A file's content in a commit, or by default in the index. Undefined if git does not have it. `path` must be

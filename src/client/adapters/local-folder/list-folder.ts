@@ -8,13 +8,14 @@ import {
   decryptedFilesIn,
   git,
   isGitDirectory,
+  isIgnored,
   isInWorkingTree,
   isWorkingTree,
   itemsOf,
   trackedFilesIn,
-  tryGit,
 } from './git.js';
 import { gitDirectoryEntries } from './git-directory.js';
+import { followGitFile, inlinedGitDirectory } from './linked-git-directory.js';
 
 /** Git configuration files that are in the working tree. */
 const SETTINGS_WITH_URLS = ['.gitmodules', '.lfsconfig'];
@@ -28,7 +29,10 @@ const SUBMODULE_MODE = '160000';
 export function listFolder(root: string, all: boolean): Entry[] {
   const walker = new Walker(all);
   const found = new Map<string, Entry>();
-  for (const entry of walker.root(root)) if (!found.has(entry.path)) found.set(entry.path, entry);
+  for (const listed of walker.root(root)) {
+    if (found.has(listed.path)) continue;
+    for (const entry of withOwnGitDirectory(listed, root, walker.secretFiles)) found.set(entry.path, entry);
+  }
   const isSecret = (path: string): boolean =>
     (walker.secretFiles.has(path) || basename(path) === CREDENTIAL_STORE) &&
     !trackedFilesIn(dirname(path)).has(basename(path));
@@ -39,6 +43,13 @@ export function listFolder(root: string, all: boolean): Entry[] {
         ? withCleanUrls(entry.path)
         : entry,
     );
+}
+
+/** Replaces the `.git` file of a worktree or a submodule by a `.git` folder, unless its target is copied anyway. */
+function withOwnGitDirectory(entry: Entry, root: string, secretFiles: Set<string>): Iterable<Entry> {
+  const { path } = entry;
+  const link = basename(path) === '.git' && lstatSync(path).isFile() ? followGitFile(path) : undefined;
+  return link && !link.own.startsWith(`${root}/`) ? inlinedGitDirectory(path, link, secretFiles) : [entry];
 }
 
 class Walker {
@@ -120,13 +131,6 @@ class Walker {
     }
   }
 }
-
-/**
- * Whether git ignores the folder itself. Git runs in the parent folder, because from inside `config`, a rule
- * such as `config/*` would match too.
- */
-const isIgnored = (folder: string): boolean =>
-  tryGit(dirname(folder), 'check-ignore', '--quiet', '--', `./${basename(folder)}`) !== undefined;
 
 const holdsGitData = (folder: string): boolean => basename(folder) === '.git' || isGitDirectory(folder);
 

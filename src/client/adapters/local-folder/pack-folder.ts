@@ -26,6 +26,8 @@ export interface PackOptions {
   all?: boolean;
   /** Returns true for an archive name that should be left out. By default, nothing is. */
   omit?: (name: string) => boolean;
+  /** Entries to add to the folder's own. By default, none. */
+  extra?: Entry[];
   /** Called for each regular file after it has been added to the archive. */
   onFile?: (file: PackedFile) => void;
 }
@@ -38,7 +40,7 @@ export async function* packFolder(folder: string, options: PackOptions = {}): As
   const archive = pack();
   const addEntries = async (): Promise<void> => {
     const root = realpathSync(folder);
-    for (const entry of listFolder(root, options.all ?? false)) {
+    for (const entry of [...listFolder(root, options.all ?? false), ...(options.extra ?? [])]) {
       const name = relative(root, entry.path);
       if (options.omit?.(name)) continue;
       const file = await addEntry(archive, name, entry);
@@ -60,8 +62,9 @@ export async function* packFolder(folder: string, options: PackOptions = {}): As
 async function addEntry(
   archive: Pack,
   name: string,
-  { path, content }: Entry,
+  { content, ...place }: Entry,
 ): Promise<PackedFile | undefined> {
+  const path = place.source ?? place.path;
   // An entry with generated content, such as `packed-refs`, may not exist on the host.
   const stats = lstatSync(path, { throwIfNoEntry: content === undefined });
   const mode = content && !stats?.isFile() ? 0o644 : (stats?.mode ?? 0) & 0o777;

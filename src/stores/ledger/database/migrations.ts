@@ -324,6 +324,10 @@ async function addLossTime(db: Database): Promise<void> {
   await db.schema.alterTable('environments').addColumn('lostAt', 'text').execute();
 }
 
+async function addSavedChanges(db: Database): Promise<void> {
+  await db.schema.alterTable('environments').addColumn('changes', 'text').execute();
+}
+
 /** The ledger's format is its last migration. Add to this list; never edit a released entry. */
 const migrations: Record<string, Migration> = {
   '0001-first-tables': { up: createFirstTables },
@@ -336,6 +340,7 @@ const migrations: Record<string, Migration> = {
   '0008-effects': { up: addEffects },
   '0009-loss-time': { up: addLossTime },
   '0010-operation-state': { up: addOperationState },
+  '0011-saved-changes': { up: addSavedChanges },
 };
 
 /** `format` names the last migration to apply. Default: the newest. */

@@ -236,6 +236,7 @@ export interface Tables {
     createdBy: string;
     manifest: JsonText | null;
     snapshot: string | null;
+    changes: string | null;
     ending: JsonText | null;
     endedFor: EndReason | null;
     lostAt: Time | null;

@@ -111,6 +111,16 @@ export class Environments {
       .execute();
   }
 
+  /** The URIs of the baselines of all environments that have not been destroyed. */
+  async baselinesInUse(): Promise<string[]> {
+    const rows = await this.db
+      .selectFrom('environments')
+      .selectAll()
+      .where('heldId', 'is not', null)
+      .execute();
+    return rows.flatMap((row) => fromRow(row).manifest?.baseline ?? []);
+  }
+
   /** Whether the environment, or an operation in it, still needs this sandbox. */
   async needsSandbox(key: string, sandboxId: string): Promise<boolean> {
     const environment = await this.lookUp(key);
@@ -223,6 +233,7 @@ export class Environments {
     seen: PersistentEnvironment,
     { to, reason }: Ending,
     snapshot: string | undefined,
+    changes?: string,
   ): Promise<boolean> {
     // Reset the snapshot's age, so that retention counts from now, however long the environment was paused.
     if (snapshot)
@@ -231,6 +242,7 @@ export class Environments {
       state: to,
       endedFor: reason,
       snapshot,
+      changes,
       heldId: to === 'paused' ? seen.heldId : undefined,
       ending: undefined,
       // A lost environment keeps its `problem`, which says where its remaining files are.

@@ -35,6 +35,8 @@ export interface PersistentEnvironment {
   spec: Record<'environment' | 'resourceBudget', JsonObject> & { preconditions?: JsonObject[] };
   manifest?: Manifest;
   snapshot?: string;
+  /** The URI of the workspace's changes, as they were when the environment last stopped. */
+  changes?: string;
   /** Set in the state `stopping`. */
   ending?: Ending;
   endedFor?: EndReason;

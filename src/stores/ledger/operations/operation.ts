@@ -26,6 +26,8 @@ import type { State } from './states.js';
 export interface Saving {
   skipped: SkippedArtifact[];
   error?: Failure;
+  /** The URI of what a one-off action changed in its workspace. */
+  changes?: string;
 }
 
 export interface NewOperation {
