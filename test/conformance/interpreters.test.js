@@ -141,7 +141,7 @@ onEveryProvider((stack) => {
     ]);
   });
 
-  test('a cell needs no lasting environment, keeps to its time limit, and can show a picture', async () => {
+  test('a cell needs no persistent environment, keeps to its time limit, and can show a picture', async () => {
     const picture =
       'class Dot:\n  def _repr_svg_(self): return "<svg/>"\nopen("made", "w").write("x")\nDot()';
     const { artifacts } = await stack().execute({ ...code('python', picture), artifacts: ['made'] });

@@ -98,22 +98,22 @@ onEveryProvider((stack) => {
   });
 
   test('with the stack down a workload goes on, its time limit holds, and its files are saved later', async () => {
-    const [lasting, limited] = [uniqueSeconds(600), uniqueSeconds(600)];
-    const goesOn = await stack().begin(`sleep ${lasting} & sleep 0.2; echo go; wait`);
+    const [persistent, limited] = [uniqueSeconds(600), uniqueSeconds(600)];
+    const goesOn = await stack().begin(`sleep ${persistent} & sleep 0.2; echo go; wait`);
     const timesOut = await stack().begin(`echo kept > f; sleep ${limited} & sleep 0.2; echo go; wait`, {
       timeoutMs: 6000,
       artifacts: ['f'],
     });
     await stack().cli(['down']);
     await eventually('the time limit', () => processesWith(limited).length === 0);
-    expect(processesWith(lasting)).toHaveLength(1);
+    expect(processesWith(persistent)).toHaveLength(1);
     await stack().up();
     expect(await stack().client.wait(timesOut)).toMatchObject({
       error: { code: 'timeout' },
       artifacts: [{ path: 'f' }],
     });
     expect(await stack().client.cancel(goesOn, '2m')).toMatchObject({ status: 'cancelled' });
-    expect(processesWith(lasting)).toEqual([]);
+    expect(processesWith(persistent)).toEqual([]);
   });
 
   test('when its supervisor dies, an action is unknown, stopped, saved and not run again', async () => {

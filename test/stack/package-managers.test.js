@@ -85,7 +85,7 @@ describeUnless(obstacle, 'other package managers', () => {
   describe("with a plain mirror on the host's loopback", () => {
     const create = useEnvironments(useMirror(() => world.npm.url));
 
-    test.each(['npm-12', 'pnpm-11', 'yarn-4'])('%s installs in a lasting environment', async (name) => {
+    test.each(['npm-12', 'pnpm-11', 'yarn-4'])('%s installs in a persistent environment', async (name) => {
       const environment = await create({
         ...project.environment,
         network: { mode: 'allowlist', allow: ['npm'] },

@@ -30,7 +30,7 @@ const shop = useServer(startShop);
 const configWith = (more) => ({ targets: shop.targets, ...more });
 const allowing = (...allow) => ({ network: { mode: 'allowlist', allow } });
 
-describe('a lasting environment', () => {
+describe('a persistent environment', () => {
   const stack = useStack(() => ({ config: configWith() }));
   const temporal = useTemporal(stack);
   const create = useEnvironments(stack);
@@ -259,7 +259,7 @@ describe('a lasting environment', () => {
     });
 
     test.each([
-      [shell('true', { environment: { ttlSeconds: 60 } }), /ttlSeconds: is only for a lasting/],
+      [shell('true', { environment: { ttlSeconds: 60 } }), /ttlSeconds: is only for a persistent/],
       [background('true'), /environment.id: is required for a background/],
       [change(undefined, 'pause'), /environment.id: is required/],
       [change(undefined, 'create', { volumes: { v: '/data' } }), /must be a folder below/],
@@ -397,7 +397,7 @@ describe('a lasting environment', () => {
       expect([shop.of(wrote).orders.length, shop.of(reads).orders.length]).toEqual([1, 0]);
     });
 
-    test('leaves a lasting environment alone', async () => {
+    test('leaves a persistent environment alone', async () => {
       const env = await create({ workspace: { files: { log: 'first\n' } } });
       const { operationId } = await env.execute(shell('echo more >> log; cat log'));
       expect([(await replay(operationId)).same, await env.sh('cat log')]).toEqual([true, 'first\nmore\n']);

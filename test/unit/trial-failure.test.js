@@ -20,7 +20,7 @@ test.each([
   ['hold.sh: 10: install: not found', '`install`'],
   ['hold.sh: line 10: mount: command not found', '`mount`'],
   ['bwrap: execvp sh: No such file or directory', '`sh`'],
-  ['mkdir: cannot create directory: No space left on device', 'what it names'],
+  ['mkdir: cannot create directory: No space left on device', 'what the error names'],
 ])('"%s" is not blamed on user namespaces', (words, named) => {
   const problem = explainTrialFailure(words, ubuntu);
   expect(problem.message).toContain(words);
