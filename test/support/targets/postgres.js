@@ -113,7 +113,11 @@ export async function startCommitCutter(port) {
       if (losing === 'request') onward.destroy();
       else onward.write(chunk);
     });
-    onward.on('data', (chunk) => (losing ? onward.destroy() : client.write(chunk)));
+    onward.on('data', (chunk) => {
+      if (!losing) client.write(chunk);
+      // Cut after the answer to the BEGIN that follows COMMIT. A cut between the two stalls PgBouncer 1.18's session pool.
+      else if (chunk.includes('Z\0\0\0\x05T')) onward.destroy();
+    });
   });
   return Object.assign(cutter, await onLoopback(server));
 }
