@@ -42,6 +42,7 @@ export function configSchema(home: Home) {
       bubblewrap: section({
         hostUid: z.int().min(1, 'must not be root').default(65_533),
         expose: z.array(path.refine(existsSync, 'does not exist')).default([]),
+        redirect: z.enum(['auto', 'nft', 'iptables', 'none']).default('auto'),
       }),
       docker: section({
         host: z

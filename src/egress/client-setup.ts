@@ -1,9 +1,12 @@
 import { readFileSync } from 'node:fs';
 import type { NetworkAccess } from '../request/network-access.js';
+import { TRUST_FILES } from '../sandboxes/connections.js';
 import { contentOf } from '../sandboxes/content.js';
 import { INPUTS } from '../sandboxes/launcher.js';
 import type { ProcessSetup } from '../sandboxes/process-spec.js';
+import type { SandboxProvider } from '../sandboxes/provider.js';
 import { hostOf, LOOPBACK_NAMES, portOf } from '../shared/network/rule.js';
+import { javaKeystoreOf } from './java-keystore.js';
 import type { Mirror } from './rules.js';
 
 /** The proxy's port on the sandbox's loopback. The number is one that a workload is unlikely to use. */
@@ -14,6 +17,7 @@ export const PROXY_URL = `http://127.0.0.1:${PROXY_PORT}`;
  * The proxy adds the real credentials.
  */
 const PLACEHOLDER = 'writ-placeholder';
+const INSTALL_SCRIPTS_HOOK = 'install-scripts.cjs';
 
 /** Yarn 2 and later read only the YARN_ variables. */
 const PROXY_VARIABLES = [
@@ -40,31 +44,44 @@ const each = (names: string[], value: string): Record<string, string> =>
   Object.fromEntries(names.map((name) => [name, value]));
 
 /** The variables and files that a process needs at its start to trust the proxy's certificates. */
-export function trustSetup(certificates: string[]): Required<ProcessSetup> {
+export function trustSetup(certificates: string[], provider: SandboxProvider): Required<ProcessSetup> {
   return {
-    env: each(TRUST_VARIABLES, `${INPUTS}/ca.pem`),
+    env: each(TRUST_VARIABLES, `${INPUTS}/${TRUST_FILES.pem}`),
     files: {
-      'ca.pem': contentOf(`${certificates.join('\n')}\n`),
-      'node-preload.cjs': contentOf(readFileSync(new URL('./node-preload.cjs', import.meta.url))),
+      [TRUST_FILES.pem]: contentOf(`${certificates.join('\n')}\n`),
+      [TRUST_FILES.java]: contentOf(javaKeystoreOf(certificates)),
+      [INSTALL_SCRIPTS_HOOK]: contentOf(
+        readFileSync(new URL(`./packages/${INSTALL_SCRIPTS_HOOK}`, import.meta.url)),
+      ),
+      ...provider.proxySetup().files,
     },
   };
 }
 
 /**
  * The variables and files that make common tools use and trust the proxy. `proxyPassword` is set in a
- * persistent environment, where it tells the proxy which action a connection belongs to.
+ * persistent environment.
  */
 export function clientSetup(
   access: NetworkAccess,
   mirrors: Mirror[],
   certificates: string[],
+  provider: SandboxProvider,
   proxyPassword?: string,
 ): ProcessSetup {
-  const trust = trustSetup(certificates);
+  const trust = trustSetup(certificates, provider);
+  const { NODE_OPTIONS, ...providerVariables } = provider.proxySetup().env ?? {};
+  const nodeOptions = [
+    NODE_OPTIONS,
+    access.registries.npm?.scripts === false && `--require ${INPUTS}/${INSTALL_SCRIPTS_HOOK}`,
+  ]
+    .filter(Boolean)
+    .join(' ');
   const proxyUrl = proxyPassword ? PROXY_URL.replace('//', `//writ:${proxyPassword}@`) : PROXY_URL;
-  // In a persistent environment the proxy listens only on its own port. So force npm and pip to use the proxy
+  // A proxy that tells actions apart by password listens only on its own port. So force npm and pip to use the proxy
   // even for a package mirror on localhost, which they would otherwise connect to directly.
   const forceProxy = proxyPassword &&
+    !provider.hasTransparentNetwork &&
     localMirrors(access, mirrors).length > 0 && {
       ...npmSetting('noproxy', 'writ.invalid'),
       PIP_PROXY: proxyUrl,
@@ -86,8 +103,8 @@ export function clientSetup(
       ...forceProxy,
       ...each(['NO_PROXY', 'no_proxy'], direct),
       ...trust.env,
-      NODE_USE_ENV_PROXY: '1',
-      NODE_OPTIONS: `--require ${INPUTS}/node-preload.cjs`,
+      ...providerVariables,
+      ...(nodeOptions && { NODE_OPTIONS: nodeOptions }),
       GIT_TERMINAL_PROMPT: '0',
       ...Object.assign({}, ...registries),
     },
@@ -96,7 +113,7 @@ export function clientSetup(
 }
 
 /**
- * The sandbox ports that the proxy listens on: its own port, and the port of each package mirror on the
+ * The ports that the proxy listens on in a sandbox with no transparent network: its own port, and the port of each package mirror on the
  * host's loopback, mapped to that mirror's URL. Clients bypass a proxy for a URL such as
  * `http://localhost:4873`, so the proxy must listen on 4873 in the sandbox too.
  */

@@ -1,6 +1,7 @@
 import type { Destination } from '../channels/define-action.js';
 import type { RequestNeeds } from '../request/needs.js';
 import type { ProcessSetup } from '../sandboxes/process-spec.js';
+import type { SandboxProvider } from '../sandboxes/provider.js';
 import { WritError } from '../shared/errors.js';
 import type { RegistryName } from '../shared/network/targets.js';
 import type { Identity } from '../shared/record.js';
@@ -54,8 +55,8 @@ export class Egress {
   }
 
   /** The variables and files with which a process trusts the proxy's certificates. */
-  async trustSetup(): Promise<ProcessSetup> {
-    return (await this.#load()).trustSetup();
+  async trustSetup(provider: SandboxProvider): Promise<ProcessSetup> {
+    return (await this.#load()).trustSetup(provider);
   }
 
   /** Opens a client for the requests that Writ sends itself, such as those of an `http` action. */

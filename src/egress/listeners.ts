@@ -6,6 +6,7 @@ import type { ProgressOptions } from '../sandboxes/sandbox-spec.js';
 import { KeyedMutex } from '../shared/keyed-mutex.js';
 import { limits } from '../shared/limits.js';
 import { PROXY_PORT } from './client-setup.js';
+import { peekHead } from './first-bytes.js';
 import { refuse } from './refusal.js';
 
 const AUTHENTICATE_WITHIN_MS = 10_000;
@@ -23,8 +24,8 @@ interface SharedPort {
 }
 
 /**
- * Shares the proxy's port among the actions of a persistent environment. All its processes use one loopback,
- * so the proxy password in a connection's first request identifies the action.
+ * Shares the proxy's port among the actions of a persistent environment, on a provider that cannot tell which
+ * process opened a connection. The proxy password in a connection's first request identifies the action.
  */
 export class Listeners {
   readonly #ports = new Map<string, SharedPort>();
@@ -87,19 +88,4 @@ function passwordIn(head: string): string | undefined {
       .toString()
       .replace(/^[^:]*:/, '')
   );
-}
-
-/** Reads a request's headers, and puts the bytes back on the socket. */
-function peekHead(socket: Duplex): Promise<string> {
-  return new Promise((resolve, reject) => {
-    let bytes = Buffer.alloc(0);
-    const read = (): void => {
-      for (let chunk = socket.read(); chunk; chunk = socket.read()) bytes = Buffer.concat([bytes, chunk]);
-      const end = bytes.indexOf('\r\n\r\n');
-      if (end < 0 && bytes.length <= limits.headerBytes) return;
-      socket.off('readable', read).unshift(bytes);
-      resolve(bytes.toString('latin1', 0, Math.max(end, 0)));
-    };
-    socket.on('readable', read).once('close', reject);
-  });
 }

@@ -3,9 +3,9 @@ import { createSecureContext, type SecureContext } from 'node:tls';
 import type { Destination } from '../channels/define-action.js';
 import type { Budget } from '../request/environment.js';
 import type { NetworkAccess } from '../request/network-access.js';
-import type { Listener } from '../sandboxes/connections.js';
+import type { Listener, ProcessSelector } from '../sandboxes/connections.js';
 import type { ProcessSetup } from '../sandboxes/process-spec.js';
-import type { Sandbox } from '../sandboxes/provider.js';
+import type { Sandbox, SandboxProvider } from '../sandboxes/provider.js';
 import type { ProgressOptions } from '../sandboxes/sandbox-spec.js';
 import { certificatesIn } from '../shared/certificates.js';
 import type { EgressEvent } from '../shared/network/events.js';
@@ -25,6 +25,7 @@ import { EgressClient } from './egress-client.js';
 import { EventLog } from './event-log.js';
 import { Listeners } from './listeners.js';
 import { Meter } from './meter.js';
+import { NameAddresses } from './name-addresses.js';
 import { PackageCache } from './packages/cache.js';
 import { ecosystems } from './packages/ecosystems.js';
 import type { MirrorAddress } from './packages/mirrors.js';
@@ -36,6 +37,7 @@ import { Session } from './session.js';
 import type { EgressSettings } from './settings.js';
 import { StallDetector } from './stall-detector.js';
 import type { Traffic } from './traffic.js';
+import { transparentHandler } from './transparent.js';
 import { hostCertificates } from './trust.js';
 import { Upstream } from './upstream.js';
 import type { WriteGuard } from './write-guard.js';
@@ -61,10 +63,9 @@ export interface NetworkOptions extends EgressOptions {
   sandbox: Sandbox;
   cancelled: AbortSignal;
   progressOptions: ProgressOptions;
-  /**
-   * The proxy password that identifies the action in a persistent environment, where actions share the proxy's
-   * port.
-   */
+  /** The processes that get this network in a persistent environment, where actions share one loopback. */
+  processes?: ProcessSelector;
+  /** Identifies the action in a persistent environment whose provider cannot tell who opened a connection. */
   proxyPassword?: string;
   /**
    * Records writes and blocks repeats. Absent for a request's `recovery.cancel` action, which must be able to
@@ -123,7 +124,8 @@ export class Networks {
     const deps = this.#dependenciesFor(options, await this.#openSession(options, options.writes));
     if (cancelled.aborted) deps.session.cancel();
     cancelled.addEventListener('abort', () => deps.session.cancel(), { signal: deps.session.closed });
-    const rules = new Rules(access, targets, mirrors, by === 'probe', options.traffic !== undefined);
+    const isBrowser = options.traffic !== undefined;
+    const rules = new Rules(access, targets, mirrors, by === 'probe', isBrowser);
     const proxy = new EgressProxy({
       ...deps,
       rules,
@@ -144,10 +146,18 @@ export class Networks {
       ),
     });
     const listeners: Listener[] = [];
+    let refresh: (() => Promise<void>) | undefined;
     const close = (): Promise<void> =>
       deps.session.close().finally(() => Promise.all(listeners.map((one) => one.close())));
     try {
-      if (proxyPassword) {
+      // A browser sends everything to the proxy's port, and so needs no more than that.
+      if (sandbox.provider.hasTransparentNetwork && !isBrowser) {
+        const names = new NameAddresses(targets, mirrors);
+        const handler = transparentHandler(proxy, rules, names, deps.session, options.processes);
+        const joined = await sandbox.provider.joinNetwork(sandbox.id, handler);
+        listeners.push(joined);
+        refresh = joined.refresh;
+      } else if (proxyPassword) {
         listeners.push(
           await this.#listeners.open(
             sandbox,
@@ -168,10 +178,11 @@ export class Networks {
     }
     const certificates = this.#certificatesFor(access.targets.map(({ target }) => target));
     return {
-      setup: clientSetup(access, mirrors, certificates, proxyPassword),
+      setup: clientSetup(access, mirrors, certificates, sandbox.provider, proxyPassword),
       close,
       async setAccess(next) {
         rules.access = next;
+        await refresh?.();
       },
       disconnect: () => deps.session.disconnect(),
     };
@@ -181,8 +192,8 @@ export class Networks {
    * The variables and files for trusting the proxy, without the proxy's address. This is for a process, such
    * as an interpreter, that gets its proxy settings after it has started.
    */
-  trustSetup(): ProcessSetup {
-    return trustSetup(this.#certificatesFor(Object.values(this.settings.targets)));
+  trustSetup(provider: SandboxProvider): ProcessSetup {
+    return trustSetup(this.#certificatesFor(Object.values(this.settings.targets)), provider);
   }
 
   /**

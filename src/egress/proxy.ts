@@ -1,22 +1,38 @@
 import { once } from 'node:events';
 import type { Duplex } from 'node:stream';
 import { TLSSocket } from 'node:tls';
-import { readTlsClientHello } from 'read-tls-client-hello';
+import type { TlsClientHelloMessage } from 'read-tls-client-hello';
 import { limits } from '../shared/limits.js';
+import type { EgressEvent } from '../shared/network/events.js';
 import { hostOf, urlOf } from '../shared/network/rule.js';
+import { type TcpTarget, urlOfTarget } from '../shared/network/targets.js';
 import { allowRequest } from './allowed-request.js';
 import { Blocked } from './blocked.js';
 import type { CertificateAuthority } from './certificate-authority.js';
 import { PROXY_URL } from './client-setup.js';
+import { nameAskedFor, readHello, serverNameIn } from './first-bytes.js';
 import { Pacer } from './pacer.js';
 import { MALFORMED, refuse } from './refusal.js';
 import { type RequestDependencies, Requests } from './requests.js';
 import type { Permit } from './rules.js';
 import type { RecordedRequest } from './session.js';
-import { tunnel } from './tunnel.js';
+import { relay, tunnel } from './tunnel.js';
 
 export interface ProxyDependencies extends RequestDependencies {
   certificateAuthority: CertificateAuthority;
+}
+
+/** Where a direct connection went. `host` is absent for an address that many names share. */
+export interface DirectDestination {
+  host?: string;
+  port: number;
+}
+
+/** A connection's host and port as an https and an http URL, since the connection may carry either. */
+interface Urls {
+  secure: URL;
+  plain: URL;
+  request: RecordedRequest;
 }
 
 /** The HTTP proxy for one process. It opens no port: the sandbox's provider passes connections to `accept`. */
@@ -37,12 +53,47 @@ export class EgressProxy {
    * to a proxy, for example when npm connects directly to a package mirror's port on localhost.
    */
   accept(socket: Duplex, origin?: URL): void {
+    if (!this.#admit(socket)) return;
+    if (origin?.protocol === 'https:') this.#interceptTls(socket, origin).catch(() => socket.destroy());
+    else this.#requests.serve(socket, origin);
+  }
+
+  /** Serves a connection that a tool made to a host's address in the sandbox, knowing nothing of the proxy. */
+  acceptDirect(socket: Duplex, destination: DirectDestination): void {
+    if (this.#admit(socket)) this.#serveDirect(socket, destination).catch(() => socket.destroy());
+  }
+
+  /** Records a direct connection to a port that no rule names, and closes it. */
+  refuseDirect(socket: Duplex, destination: DirectDestination): void {
+    if (!this.#admit(socket)) return;
+    const { session, rules } = this.deps;
+    const record = async (): Promise<void> => {
+      const host = destination.host ?? (await nameAskedFor(socket));
+      const urls = host && urlsOf(`${host}:${destination.port}`);
+      if (!urls) return;
+      try {
+        if (!rules.judgeTcp(urls.secure)) rules.judgeConnection(urls.secure, urls.plain);
+        const detail =
+          'A tool that ignores the proxy variables reaches only ports 80 and 443, and those that a rule names.';
+        throw new Blocked('not_allowed', { rule: `${host}:${destination.port}`, detail });
+      } catch (error) {
+        await session.recordFailure(urls.request, error);
+      }
+    };
+    void record()
+      .catch(() => {})
+      .finally(() => socket.destroy());
+  }
+
+  /** Counts a new connection. Returns false, and closes the connection, if the process has too many. */
+  #admit(socket: Duplex): boolean {
+    if (socket.destroyed) return false;
     this.#connections++;
     socket.once('close', () => this.#connections--);
     this.deps.session.track(socket, 'workload');
-    if (this.#connections > limits.egressConnections) this.#rejectOverLimit(socket);
-    else if (origin?.protocol === 'https:') this.#interceptTls(socket, origin).catch(() => socket.destroy());
-    else this.#requests.serve(socket, origin);
+    if (this.#connections <= limits.egressConnections) return true;
+    this.#rejectOverLimit(socket);
+    return false;
   }
 
   /** Only the first rejection is recorded, so that a flood does not use up the operation's request limit. */
@@ -59,42 +110,76 @@ export class EgressProxy {
 
   async #onConnect(hostAndPort: string, socket: Duplex, head: Buffer): Promise<void> {
     const { session, rules, dialer } = this.deps;
-    const secure = urlOf(`https://${hostAndPort}`);
-    const plain = urlOf(`http://${hostAndPort}`);
-    const isWellFormed = /^[^/?#@\\]+:\d+$/.test(hostAndPort);
-    if (!secure || !plain || !isWellFormed) return refuse(socket, MALFORMED);
-    // `URL` drops a default port, so `plain.port` is empty only for port 80. Log that port as http, and any
-    // other as https.
-    const request = connectionTo(plain.port ? secure : plain);
+    const urls = urlsOf(hostAndPort);
+    if (!urls) return refuse(socket, MALFORMED);
+    const { secure, plain, request } = urls;
 
     let permit: Permit | undefined;
     try {
       await session.assertAuthorised();
-      permit = rules.judgeConnection(secure, plain);
+      permit = rules.judgeTcp(secure) ?? rules.judgeConnection(secure, plain);
       // Check the address now: once the tunnel is open, the proxy cannot send the client a reason for a failure.
-      if (permit) await dialer.locate(secure, permit.target);
+      if (permit) await dialer.locate(secure, permit.target ?? permit.tcpTarget);
     } catch (error) {
       return refuse(socket, await session.recordFailure(request, error));
     }
     socket.write('HTTP/1.1 200 Connection established\r\n\r\n');
     if (head.length > 0) socket.unshift(head);
-    // Close our side if the client hangs up without sending a byte, so that the socket does not stay half
-    // open.
-    socket.once('end', () => {
-      if (!socket.readableDidRead) socket.end();
-    });
-    const hello = await readTlsClientHello(socket).catch(() => undefined);
-
+    if (permit?.tcpTarget) return this.#relayTcp(socket, permit.tcpTarget, permit);
+    const hello = await readHello(socket);
     // Without a TLS handshake, the tunnel carries plain HTTP.
-    if (!hello) return this.#requests.serve(socket, plain);
-    // A blocked connection was refused above. A permit lets TLS pass through unread; without one, the proxy
-    // decrypts the connection and checks each request.
+    return hello ? this.#serveTls(socket, urls, hello, permit) : this.#requests.serve(socket, plain);
+  }
+
+  async #serveDirect(socket: Duplex, { host, port }: DirectDestination): Promise<void> {
+    const { session, rules } = this.deps;
+    let urls = host === undefined ? undefined : urlsOf(`${host}:${port}`);
+    try {
+      // Check for raw TCP before reading, because its server may be the first to speak.
+      const permit = urls && rules.judgeTcp(urls.secure);
+      if (permit?.tcpTarget) return await this.#relayTcp(socket, permit.tcpTarget, permit);
+      const hello = await readHello(socket);
+      if (!hello)
+        return urls ? this.#requests.serve(socket, urls.plain) : this.#requests.serveByHost(socket, port);
+      const name = serverNameIn(hello);
+      urls ??= name === undefined ? undefined : urlsOf(`${name}:${port}`);
+      if (!urls) return void socket.destroy();
+      await this.#serveTls(socket, urls, hello, rules.judgeConnection(urls.secure, urls.plain));
+    } catch (error) {
+      if (urls) await session.recordFailure(urls.request, error);
+      socket.destroy();
+    }
+  }
+
+  /** A permit lets TLS pass through unread. Without one, the proxy decrypts the connection and checks each request. */
+  #serveTls(
+    socket: Duplex,
+    { secure, request }: Urls,
+    hello: TlsClientHelloMessage,
+    permit?: Permit,
+  ): Promise<void> {
     if (!permit) return this.#interceptTls(socket, secure);
-    await this.#pacer.wait(socket);
-    if (socket.destroyed) return;
-    await session.record(request, async (event) =>
+    return this.#passThrough(socket, request, async (event) =>
       tunnel(await allowRequest(this.deps, secure, permit, event), socket, hello),
     );
+  }
+
+  #relayTcp(socket: Duplex, target: TcpTarget, permit: Permit): Promise<void> {
+    const url = urlOfTarget(target);
+    return this.#passThrough(socket, connectionTo(url), async (event) =>
+      relay(await allowRequest(this.deps, url, permit, event), socket),
+    );
+  }
+
+  /** Records a connection that the proxy does not read as one event. */
+  async #passThrough(
+    socket: Duplex,
+    request: RecordedRequest,
+    work: (event: EgressEvent) => Promise<void>,
+  ): Promise<void> {
+    await this.#pacer.wait(socket);
+    if (socket.destroyed) return;
+    await this.deps.session.record(request, work);
     socket.destroy();
   }
 
@@ -118,3 +203,13 @@ export class EgressProxy {
 }
 
 const connectionTo = (url: URL): RecordedRequest => ({ method: 'CONNECT', url, isAbandoned: () => false });
+
+/** Returns undefined unless the text is a host and a port. */
+function urlsOf(hostAndPort: string): Urls | undefined {
+  const secure = urlOf(`https://${hostAndPort}`);
+  const plain = urlOf(`http://${hostAndPort}`);
+  if (!secure || !plain || !/^[^/?#@\\]+:\d+$/.test(hostAndPort)) return undefined;
+  // `URL` drops a default port, so `plain.port` is empty only for port 80. Log that port as http, and any
+  // other as https.
+  return { secure, plain, request: connectionTo(plain.port ? secure : plain) };
+}

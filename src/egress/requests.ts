@@ -25,6 +25,8 @@ export interface RequestDependencies extends EgressDependencies {
 export class Requests {
   /** The origin of each connection that can reach only one, such as a tunnel after CONNECT. */
   readonly #origins = new WeakMap<Duplex, string>();
+  /** The port of each connection whose requests name their host in the Host header. */
+  readonly #ports = new WeakMap<Duplex, number>();
   readonly #queues = new WeakMap<Duplex, { length: number; last: Promise<void> }>();
   readonly #readPosts: ReadPosts;
   readonly #server = createServer({
@@ -47,7 +49,7 @@ export class Requests {
   ) {
     this.#readPosts = new ReadPosts(deps);
     this.#server.on('connect', ({ url }, socket, head) =>
-      url === undefined || this.#origins.has(socket)
+      url === undefined || this.#origins.has(socket) || this.#ports.has(socket)
         ? refuse(socket, MALFORMED)
         : this.#enqueue(socket, () => onConnect(url, socket, head)),
     );
@@ -59,6 +61,12 @@ export class Requests {
     if (origin) this.#origins.set(socket, origin.origin);
     this.#server.emit('connection', socket);
     socket.resume();
+  }
+
+  /** Like `serve`, for plain HTTP to an address that many host names share. */
+  serveByHost(socket: Duplex, port: number): void {
+    this.#ports.set(socket, port);
+    this.serve(socket);
   }
 
   /** Runs a connection's requests one at a time, so that the limit on connections also bounds the work. */
@@ -117,7 +125,7 @@ export class Requests {
   ): Promise<Refusal | undefined> {
     const { session, rules, repositories } = this.deps;
     const { method, url: target, headers, socket } = request;
-    const url = target && this.#urlOf(target, socket);
+    const url = target && this.#urlOf(target, request);
     if (!method || !url) return MALFORMED;
     // Tells a workload that disconnected from an upstream failure. An upstream failure also destroys this
     // socket, but then `socket.errored` is that same error.
@@ -136,9 +144,11 @@ export class Requests {
    * The request's full URL. A request that gives only a path, such as `GET /x`, is for its connection's
    * origin.
    */
-  #urlOf(target: string, socket: Duplex): URL | undefined {
+  #urlOf(target: string, { socket, headers }: IncomingMessage): URL | undefined {
     if (!target.startsWith('/')) return urlOf(target.replace(/^ws/i, 'http'));
-    const origin = this.#origins.get(socket);
+    const port = this.#ports.get(socket);
+    const host = /^([\w.-]+)(:\d+)?$/.exec(headers.host ?? '')?.[1];
+    const origin = port && host ? `http://${host}:${port}` : this.#origins.get(socket);
     return origin === undefined ? undefined : urlOf(origin + target);
   }
 }

@@ -8,8 +8,16 @@ import {
   type NetworkRule,
   type PublicPlace,
   portOf,
+  portsOfRule,
 } from '../shared/network/rule.js';
-import type { HttpTarget, RegistryName, TargetOf, Targets } from '../shared/network/targets.js';
+import {
+  type HttpTarget,
+  type RegistryName,
+  type TargetOf,
+  type Targets,
+  type TcpTarget,
+  urlOfTarget,
+} from '../shared/network/targets.js';
 import { assertReachable, classifyHost } from './addresses.js';
 import { Blocked } from './blocked.js';
 
@@ -26,6 +34,8 @@ export interface Permit {
   /** The name of the target or the registry. */
   name?: string;
   target?: WebTarget;
+  /** Set for a connection that is relayed as raw TCP. */
+  tcpTarget?: TcpTarget;
   registry?: RegistryName;
   /** Set when the request goes to a server on the sandbox's own loopback. */
   isInside?: true;
@@ -48,6 +58,7 @@ const sharesPort = (a: URL, b: URL): boolean => hostOf(a) === hostOf(b) && portO
  */
 export class Rules {
   readonly #targets: { name: string; target: WebTarget; url: URL }[];
+  readonly #tcpTargets: { name: string; target: TcpTarget; url: URL }[];
   private readonly readOnly: boolean;
 
   constructor(
@@ -65,6 +76,9 @@ export class Rules {
     this.readOnly = isProbe || access.readOnly === true;
     this.#targets = Object.entries(targets).flatMap(([name, target]) =>
       'origin' in target ? { name, target, url: new URL(target.origin) } : [],
+    );
+    this.#tcpTargets = Object.entries(targets).flatMap(([name, target]) =>
+      target.kind === 'tcp' ? { name, target, url: urlOfTarget(target) } : [],
     );
   }
 
@@ -145,7 +159,47 @@ export class Rules {
     return passesThrough && !this.isBrowser ? { rule, writes: true } : undefined;
   }
 
-  #mayWriteTo({ onlyCapabilities }: HttpTarget): boolean {
+  /**
+   * Checks a connection to the URL's host and port. Returns undefined if no `tcp` target is there, and throws
+   * `Blocked` if the process may not use the one that is.
+   */
+  judgeTcp(url: URL): Permit | undefined {
+    const there = this.#tcpTargets.filter((one) => sharesPort(one.url, url));
+    if (!there[0] || this.isBrowser) return undefined;
+    const granted = this.access.tcpTargets.find(({ name }) => there.some((one) => one.name === name));
+    if (!granted) {
+      // An HTTP target at the same port is still reached as HTTP.
+      if (this.access.targets.some(({ target }) => sharesPort(urlOfTarget(target), url))) return undefined;
+      throw new Blocked('not_allowed', { rule: there[0].name });
+    }
+    const { name, target } = granted;
+    const permit = { rule: name, name, tcpTarget: target, writes: true };
+    if (this.readOnly) throw this.#refusal(permit, []);
+    if (this.#mayWriteTo(target)) return permit;
+    throw new Blocked('only_capabilities', {
+      detail: `${name} takes writes only through a capability. Call one of those.`,
+    });
+  }
+
+  /** Checks a DNS look-up of the URL's host. Throws `Blocked` unless some rule covers some port of that host. */
+  judgeName(url: URL): void {
+    const host = hostOf(url);
+    const { audited, hosts, targets, tcpTargets, registries } = this.access;
+    const isHere = (other: URL): boolean => hostOf(other) === host;
+    const mirrors = this.mirrors.filter((mirror) => isHere(mirror.url));
+    if (mirrors.some(({ name }) => registries[name])) return;
+    if ([...targets, ...tcpTargets].some(({ target }) => isHere(urlOfTarget(target)))) return;
+
+    const web = this.#targets.find((one) => one.target.kind === 'http' && isHere(one.url));
+    if (web) throw new Blocked('not_allowed', { rule: `${web.name}:read` });
+    const isCovered = audited || hosts.some(({ place }) => coversHost(place.hosts, host));
+    const named = mirrors[0] ?? this.#tcpTargets.find((one) => isHere(one.url));
+    if (named && !isCovered) throw new Blocked('not_allowed', { rule: named.name });
+    assertReachable(classifyHost(host));
+    if (!isCovered) throw new Blocked('not_allowed', { rule: host });
+  }
+
+  #mayWriteTo({ onlyCapabilities }: HttpTarget | TcpTarget): boolean {
     return !onlyCapabilities || this.access.isCapability === true;
   }
 
@@ -161,6 +215,11 @@ export class Rules {
       throw new Blocked('not_allowed', { rule: mirror.name });
     if (mirror) {
       const detail = `${mirror.name} only fetches packages. For more, make the registry a target.`;
+      throw new Blocked('not_allowed', { detail });
+    }
+    const tcp = this.#tcpTargets.find((one) => sharesPort(one.url, url));
+    if (tcp) {
+      const detail = `This port is the target ${tcp.name}, which is reached only by raw TCP from a command.`;
       throw new Blocked('not_allowed', { detail });
     }
     assertReachable(classifyHost(host));
@@ -202,11 +261,11 @@ function hostRuleFor(url: URL): string {
   return [80, 443].includes(portOf(url)) ? url.hostname : `${url.hostname}:${portOf(url)}`;
 }
 
-function coversOrigin({ hosts, protocol, port }: PublicPlace, url: URL): boolean {
-  const usual = protocol ? [protocol === 'https:' ? 443 : 80] : [80, 443];
+function coversOrigin(place: PublicPlace, url: URL): boolean {
+  const { hosts, protocol } = place;
   return (
     coversHost(hosts, hostOf(url)) &&
-    (port ? [port] : usual).includes(portOf(url)) &&
+    portsOfRule(place).includes(portOf(url)) &&
     (!protocol || protocol === url.protocol)
   );
 }

@@ -104,7 +104,7 @@ export class Session {
     return this.eventLog.begin({
       method,
       host: this.#sanitize(hostOf(url)),
-      url: this.#sanitize(url.origin + path),
+      url: this.#sanitize(`${url.protocol}//${url.host}${path}`),
     });
   }
 

@@ -1,14 +1,6 @@
 import { rootCertificates } from 'node:tls';
-import { certificatesIn } from '../shared/certificates.js';
+import { certificatesIn, SYSTEM_BUNDLES } from '../shared/certificates.js';
 import { readIfExists } from '../stores/private-file.js';
-
-/** Where Debian, Red Hat, SUSE and macOS keep their bundles. */
-const SYSTEM_BUNDLES = [
-  '/etc/ssl/certs/ca-certificates.crt',
-  '/etc/pki/tls/certs/ca-bundle.crt',
-  '/etc/ssl/ca-bundle.pem',
-  '/etc/ssl/cert.pem',
-];
 
 /** The certificate authorities that the host trusts. Node's own list is used if the host has no bundle. */
 export function hostCertificates(): string[] {

@@ -52,18 +52,34 @@ export function withoutNetwork(step: Step, cause: unknown): Network {
   return NO_NETWORK;
 }
 
+/** Who gets a network. By default, that is the operation's own action. */
+interface NetworkUser {
+  /** The start of the names of the processes that get the network. */
+  namePrefix?: string;
+  /** The proxy password is derived from this. */
+  user?: string;
+  isOwnAction?: boolean;
+}
+
 /** Starts a proxy that gives a process in the sandbox this access. The caller must close it. */
 export async function openNetwork(
   step: Step,
   access: NetworkAccess,
   sandbox: Sandbox,
   by: EgressEvent['by'],
-  /** The proxy password is derived from `user`. By default, each operation has its own. */
-  { user = `${step.operation.key} ${by}`, isOwnAction = true }: { user?: string; isOwnAction?: boolean } = {},
+  {
+    namePrefix = `${step.operation.key}-`,
+    user = `${step.operation.key} ${by}`,
+    isOwnAction = true,
+  }: NetworkUser = {},
 ): Promise<Network> {
-  // The processes of a persistent environment share one proxy port, so a password tells them apart.
+  // The processes of a persistent environment share one network, so the proxy must tell them apart.
   const options = step.request.binding
-    ? { sandbox: await sandboxOf(step), proxyPassword: step.secrets.derive(`proxy login ${user}`) }
+    ? {
+        sandbox: await sandboxOf(step),
+        processes: { sandboxId: sandbox.id, namePrefix },
+        proxyPassword: step.secrets.derive(`proxy login ${user}`),
+      }
     : { sandbox };
   return openProxy(step, access, by, { ...options, writes: isOwnAction ? writeGuardOf(step) : undefined });
 }
@@ -90,7 +106,7 @@ async function openProxy(
   step: Step,
   access: NetworkAccess,
   by: EgressEvent['by'],
-  options: Pick<NetworkOptions, 'sandbox' | 'proxyPassword' | 'traffic' | 'writes'>,
+  options: Pick<NetworkOptions, 'sandbox' | 'processes' | 'proxyPassword' | 'traffic' | 'writes'>,
 ): Promise<Network> {
   const { egress, cancelled, interrupted, progress } = step;
   const progressOptions = { signal: AbortSignal.any([cancelled, interrupted]), progress };
@@ -142,7 +158,7 @@ async function egressOptionsOf(
   const dialInside = (port: number): Promise<Duplex> =>
     sandboxOf(step).then(({ provider, id }) => provider.dial(id, port));
   const isCapability =
-    access.targets.some(({ target }) => target.onlyCapabilities) &&
+    [...access.targets, ...access.tcpTargets].some(({ target }) => target.onlyCapabilities) &&
     (await isCapabilityOrItsUndo(
       ledger.operations,
       operation.tenant,

@@ -16,6 +16,7 @@ import {
   registryNames,
   type Target,
   type Targets,
+  type TcpTarget,
 } from '../shared/network/targets.js';
 import { type Grant, risks } from '../shared/ticket.js';
 import type { Environment } from './environment.js';
@@ -36,6 +37,8 @@ export interface NetworkAccess {
   isCapability?: boolean;
   hosts: NetworkRule<PublicPlace>[];
   targets: TargetRule[];
+  /** Writ cannot read raw TCP, so each of these is allowed whole, and counts as a write. */
+  tcpTargets: { name: string; target: TcpTarget }[];
   /** The allowed package registries. `scripts` is set by a rule such as `npm:scripts`. */
   registries: Partial<Record<RegistryName, { scripts: boolean }>>;
 }
@@ -48,7 +51,13 @@ export function mayWrite({ place, methods }: NetworkRule): boolean {
   return place.access !== 'read' && !methods?.every(isReadMethod);
 }
 
-export const noAccess = (): NetworkAccess => ({ audited: false, hosts: [], targets: [], registries: {} });
+export const noAccess = (): NetworkAccess => ({
+  audited: false,
+  hosts: [],
+  targets: [],
+  tcpTargets: [],
+  registries: {},
+});
 
 /**
  * Resolves the request's network rules against the configured targets. Undefined if the network mode is
@@ -78,6 +87,12 @@ export function networkAccessOf(
       if (!target) {
         const known = [...Object.keys(targets), ...registryNames].join(', ');
         throw refuse(`there is no target "${place.name}". Use one of ${known}, or add it to writ.yaml`);
+      }
+      if (target.kind === 'tcp') {
+        if (narrowing.methods || narrowing.path || (place.access ?? 'write') !== 'write')
+          throw refuse(`${place.name} is raw TCP, which always counts as a write. Write only ${place.name}`);
+        access.tcpTargets.push({ name: place.name, target });
+        continue;
       }
       if (target.kind !== 'http')
         throw refuse(`${place.name} is reached only by its own kind of action. Drop it`);
@@ -144,11 +159,12 @@ export function grantOf(
 }
 
 /** What a ticket must grant for a process to have this network access. */
-export function grantsOf({ audited, hosts, targets, registries }: NetworkAccess): Grant[] {
+export function grantsOf({ audited, hosts, targets, tcpTargets, registries }: NetworkAccess): Grant[] {
   return [
     ...(audited ? grantOf(INTERNET, 'write') : []),
     ...hosts.flatMap((rule) => grantOf(INTERNET, mayWrite(rule) && 'write')),
     ...targets.flatMap((rule) => grantOf(rule.place.name, mayWrite(rule) && 'write', rule.target.risk)),
+    ...tcpTargets.flatMap(({ name, target }) => grantOf(name, 'write', target.risk)),
     ...Object.entries(registries).flatMap(([name, { scripts }]) => grantOf(name, scripts && 'scripts')),
   ];
 }

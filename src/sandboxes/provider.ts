@@ -2,11 +2,11 @@ import type { Duplex } from 'node:stream';
 import { KeyedMutex } from '../shared/keyed-mutex.js';
 import { poll } from '../shared/poll.js';
 import type { Manifest } from '../shared/record.js';
-import type { Accept, Listener } from './connections.js';
+import type { Accept, Listener, NetworkHandler, NetworkListener } from './connections.js';
 import type { Diagnosis } from './diagnosis.js';
 import type { SandboxDriver } from './driver.js';
 import type { InputProgress } from './input.js';
-import type { ProcessSpec } from './process-spec.js';
+import type { ProcessSetup, ProcessSpec } from './process-spec.js';
 import { SandboxProcess } from './sandbox-process.js';
 import type { Mount, ProgressOptions, SandboxSpec } from './sandbox-spec.js';
 import type { ToolRun, ToolSpec } from './tool-run.js';
@@ -169,6 +169,22 @@ export class SandboxProvider {
   /** Listens on a loopback port of the sandbox and passes each connection to `accept`, while the worker lives. */
   listen(id: string, port: number, accept: Accept, options: ProgressOptions = {}): Promise<Listener> {
     return this.driver.listen(id, port, accept, options);
+  }
+
+  /** Whether tools that ignore the proxy variables can reach the proxy, through `joinNetwork`. */
+  get hasTransparentNetwork(): boolean {
+    return this.driver.joinNetwork !== undefined;
+  }
+
+  /** Passes one action's connections and DNS queries to `handler`, while the worker lives. */
+  async joinNetwork(id: string, handler: NetworkHandler): Promise<NetworkListener> {
+    if (!this.driver.joinNetwork) throw new Error(`The provider ${this.name} has no transparent network`);
+    return this.driver.joinNetwork(id, handler);
+  }
+
+  /** What a process needs on this provider, besides the proxy variables, to use the proxy. */
+  proxySetup(): ProcessSetup {
+    return this.driver.proxySetup?.() ?? {};
   }
 
   /** Connects to a loopback port of the sandbox. It fails with ECONNREFUSED if nothing listens there. */

@@ -6,6 +6,7 @@ import { PROXY_PORT } from '../../egress/client-setup.js';
 import type { Network } from '../../egress/networks.js';
 import type { Listener } from '../../sandboxes/connections.js';
 import type { Sandbox } from '../../sandboxes/provider.js';
+import { hasErrno } from '../../shared/errors.js';
 import { networkFor, openEgressClient } from '../network.js';
 import { type Step, sandboxOf } from '../step.js';
 import { LoopbackRelay } from './loopback-relay.js';
@@ -46,7 +47,12 @@ export async function openProbeNetwork(step: Step, probe: Action, probeSandbox: 
     for (const port of ports.filter((one) => !listeners.has(one))) {
       listeners.set(port, undefined);
       const accept = (socket: Duplex): void => relay.accept(socket, port);
-      listeners.set(port, await probeSandbox.provider.listen(probeSandbox.id, port, accept, { signal }));
+      // The probe's own proxy may be on this port, as for a package mirror on localhost.
+      const listening = probeSandbox.provider.listen(probeSandbox.id, port, accept, { signal });
+      listeners.set(
+        port,
+        await listening.catch((error) => (hasErrno(error, 'EADDRINUSE') ? undefined : Promise.reject(error))),
+      );
     }
   };
   const follow = async (): Promise<void> => {

@@ -22,6 +22,7 @@ export function sessionServices(step: Step, sandbox: Sandbox): SessionServices {
     if (!access) return NO_NETWORK;
     return openNetwork(step, access, sandbox, 'action', {
       user: `${sandbox.id} ${processName} ${rightsFingerprint()}`,
+      namePrefix: processName,
     });
   };
   return {
@@ -30,7 +31,7 @@ export function sessionServices(step: Step, sandbox: Sandbox): SessionServices {
     openNetwork: open,
     reopenNetwork: (processName) => open(processName).catch((error) => withoutNetwork(step, error)),
     async setupWithoutNetwork() {
-      const { files, env } = await egress.trustSetup();
+      const { files, env } = await egress.trustSetup(sandbox.provider);
       return { files, env: { ...env, ...request.environment.env } };
     },
   };

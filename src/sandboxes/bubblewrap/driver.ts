@@ -14,7 +14,7 @@ import { poll } from '../../shared/poll.js';
 import type { Manifest } from '../../shared/record.js';
 import { signalProcess } from '../../stores/process-identity.js';
 import { joinArgv } from '../argv.js';
-import type { Accept, Listener } from '../connections.js';
+import type { Accept, Listener, NetworkHandler, NetworkListener, ProcessSelector } from '../connections.js';
 import { blocker, type Diagnosis, type Problem } from '../diagnosis.js';
 import type { SandboxDriver } from '../driver.js';
 import { writesLost } from '../errors.js';
@@ -33,7 +33,7 @@ import { createCgroup, joinFiles, removeCgroup } from './cgroups.js';
 import { CorePicker } from './core-picker.js';
 import { DiskImage, FreeSpaceWatch } from './disk-image.js';
 import { enterSandbox, runTool } from './enter.js';
-import { AS_OWNER, HOLDER_INPUTS, Holder, type HolderOptions } from './holder.js';
+import { AS_OWNER, HOLDER_INPUTS, Holder, type HolderOptions, LOWEST_PORT_SETTING } from './holder.js';
 import {
   type BubblewrapSettings,
   explainTrialFailure,
@@ -43,6 +43,9 @@ import {
 } from './host.js';
 import { writeInputs } from './inputs.js';
 import { cgroupFor, filterOptions, type Limits, OWN_PROCESSES, planLimits, rlimits } from './limit-plan.js';
+import { findRedirector } from './network/redirect.js';
+import { SandboxNetworks } from './network/sandbox-network.js';
+import { trustStoreMounts } from './network/trust-stores.js';
 import { currentBootId, readProcessEnd, readStaging, type Staging } from './process-report.js';
 import { assertTerminals } from './programs.js';
 import { SANDBOX_ROOT } from './root-view.js';
@@ -80,6 +83,7 @@ export class BubblewrapDriver extends SupervisedDriver implements SandboxDriver 
   /** Keyed by sandbox id: the disk image's usage at its last flush. */
   readonly #flushed = new Map<string, { usage?: string; writtenBytes?: number }>();
   readonly #cores = new CorePicker();
+  #networks?: SandboxNetworks;
   #freeSpace?: FreeSpaceWatch;
 
   constructor(private readonly settings: BubblewrapSettings) {
@@ -102,6 +106,7 @@ export class BubblewrapDriver extends SupervisedDriver implements SandboxDriver 
       details: [
         `version ${host.version}`,
         `limits: ${limits.map(([name, { enforcedBy }]) => `${name} by ${enforcedBy}`).join(', ')}`,
+        `ports of allowed hosts: ${findRedirector(this.settings.redirect) ? 'redirected' : 'reserved in a sandbox (install nftables to free them)'}`,
         `tools inside: ${tools.join(', ')}`,
       ],
       problems: weakerLimits(host),
@@ -156,6 +161,20 @@ export class BubblewrapDriver extends SupervisedDriver implements SandboxDriver 
   async listen(id: string, port: number, accept: Accept): Promise<Listener> {
     const host = await this.#host.required();
     return listenInSandbox(host, await this.#holderPid(host, id), port, accept);
+  }
+
+  async joinNetwork(id: string, handler: NetworkHandler): Promise<NetworkListener> {
+    const host = await this.#host.required();
+    this.#networks ??= new SandboxNetworks(findRedirector(this.settings.redirect), (processes) =>
+      this.#pidsOf(processes),
+    );
+    return this.#networks.join(host, await this.#holderPid(host, id), handler);
+  }
+
+  async #pidsOf({ sandboxId, namePrefix }: ProcessSelector): Promise<number[]> {
+    return (await this.processNames(sandboxId))
+      .filter((name) => name.startsWith(namePrefix))
+      .flatMap((name) => processesOf(this.processFolder(sandboxId, name)).map(({ pid }) => pid));
   }
 
   async dial(id: string, port: number): Promise<Duplex> {
@@ -239,6 +258,7 @@ export class BubblewrapDriver extends SupervisedDriver implements SandboxDriver 
         enterSandbox(host, holderPid, { sharesPids: shared !== undefined }),
         ['--ro-bind', inputs, INPUTS, '--json-status-fd', '3'],
         view?.options ?? [],
+        trustStoreMounts(host, holderPid, inputs, spec.setup),
         this.workspaceMountsOf(id).flatMap(({ path, writable }) => [
           writable ? '--bind' : '--ro-bind',
           SANDBOX_ROOT + path,
@@ -338,6 +358,8 @@ export class BubblewrapDriver extends SupervisedDriver implements SandboxDriver 
       // weaker disk limit even after space is freed.
       if (/ENOSPC|No space left/.test(messageOf(error)))
         return blocker("the host's disk is full", 'Free some space');
+      if (host.canOpenLowPorts && messageOf(error).includes(LOWEST_PORT_SETTING))
+        return this.#verifyWithTrialSandbox({ ...host, canOpenLowPorts: false });
       if (host.canMountImages) return this.#verifyWithTrialSandbox({ ...host, canMountImages: false });
       return explainTrialFailure(messageOf(error));
     } finally {

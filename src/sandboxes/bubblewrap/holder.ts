@@ -12,7 +12,7 @@ import { isRunning, signalProcess } from '../../stores/process-identity.js';
 import { type Argv, joinArgv } from '../argv.js';
 import { launchDetached } from '../supervised/spawner.js';
 import type { Host } from './host.js';
-import { GENERATED_FILES, INIT, SANDBOX_ROOT } from './root-view.js';
+import { FIRST_GENERATED_FD, GENERATED_FILES, INIT, SANDBOX_ROOT } from './root-view.js';
 import type { SharedNamespace } from './shared-tree.js';
 import { UTILITIES } from './toolchains.js';
 
@@ -27,6 +27,9 @@ export const AS_OWNER = process.getuid?.() === 0 ? [] : ['unshare', '--user', '-
 export const HOLDER_BWRAP = '/bwrap';
 export const HOLDER_INPUTS = '/inputs';
 export const HOLDER_PROC = '/shared-proc';
+
+/** Each network namespace has its own value. With 0, a workload can listen on ports such as 80 and 443. */
+export const LOWEST_PORT_SETTING = '/proc/sys/net/ipv4/ip_unprivileged_port_start';
 
 export interface HolderOptions {
   /** If set, the sandbox's data gets a filesystem of this size. */
@@ -85,6 +88,10 @@ export class Holder {
     // A network namespace can be joined only from the user namespace that owns it. So a holder that Writ
     // starts without root gets a user namespace too, which `inNetworkOf` enters.
     const ownNetwork = ['--unshare-net', ...(isRoot ? [] : ['--unshare-user', '--uid', '0', '--gid', '0'])];
+    const opensLowPorts = host.canOpenLowPorts && !networkPid;
+    const generated = [...Object.values(GENERATED_FILES), ...(opensLowPorts ? ['0'] : [])].map((text) => ({
+      text,
+    }));
     const argv = joinArgv(
       networkPid ? inNetworkOf(host, networkPid) : [],
       diskMb || hasBase ? ['unshare', '--mount', ...(isRoot ? [] : ['--map-root-user'])] : [],
@@ -93,13 +100,13 @@ export class Holder {
       host.view.holderArgs,
       // The kernel allows a new /proc mount only where a complete /proc is already visible.
       ['--bind', '/proc', '/proc', '--dev', '/dev', '--dir', '/tmp', '--dir', `/${this.#tag}`],
+      opensLowPorts ? ['--file', String(FIRST_GENERATED_FD + generated.length - 1), LOWEST_PORT_SETTING] : [],
       ['--ro-bind', host.bwrap, HOLDER_BWRAP, '--ro-bind', 'inputs', HOLDER_INPUTS],
       sharesPids ? ['--unshare-pid', '--as-pid-1', '--proc', HOLDER_PROC] : [],
       ['--cap-drop', 'ALL', '--chdir', '/', 'sh'],
       sharesPids ? [INIT] : ['-c', 'echo && exec sleep infinity >&- 2>&-'],
       [this.#tag],
     );
-    const generated = Object.values(GENERATED_FILES).map((text) => ({ text }));
     const errorText = await launchDetached({
       argv,
       cwd: this.folder,

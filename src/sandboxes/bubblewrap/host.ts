@@ -23,6 +23,8 @@ export interface BubblewrapSettings {
   expose: string[];
   /** Host paths that sandboxes never see. */
   hide: string[];
+  /** The program that redirects a sandbox's connections to the proxy. The default is `auto`. */
+  redirect?: 'auto' | 'nft' | 'iptables' | 'none';
   maxOutputMb: number;
 }
 
@@ -36,6 +38,8 @@ export interface Host {
   cgroups?: Cgroup;
   /** Whether a sandbox can get a filesystem of its own. */
   canMountImages: boolean;
+  /** Whether a workload can be allowed to listen on ports below 1024. That needs a writable /proc/sys. */
+  canOpenLowPorts: boolean;
   /** The folder that caches an empty filesystem image of each size that has been used. */
   blanksFolder: string;
   /** The cores that this process may use. */
@@ -74,6 +78,7 @@ export async function inspectHost(settings: BubblewrapSettings): Promise<Host | 
     owner: isRoot ? settings.hostUid : undefined,
     cgroups: findCgroupParent(),
     canMountImages: isRoot && existsSync('/dev/loop-control') && onSystemPath('mkfs.ext4'),
+    canOpenLowPorts: true,
     blanksFolder: join(settings.stateFolder, 'blanks'),
     cores: allowedCores(),
     syncOption: await syncOption(),

@@ -1,6 +1,7 @@
 import { existsSync, lstatSync, readdirSync, readlinkSync, realpathSync } from 'node:fs';
 import { parentsOf, SANDBOX_HOME, WORKSPACE } from '../../shared/fields.js';
 import type { Manifest } from '../../shared/record.js';
+import { NAME_ADDRESS_PREFIX } from '../connections.js';
 import { INPUTS } from '../launcher.js';
 import { SANDBOX_UID } from '../sandbox-spec.js';
 import { DEFAULT_FILES, WRAPPER_FILES } from './coding-defaults.js';
@@ -12,6 +13,8 @@ import { isWithin, SYSTEM_FOLDERS } from './toolchains.js';
  */
 export const SANDBOX_ROOT = '/pod';
 export const HOSTNAME = 'writ';
+/** The worker answers DNS queries at this address while some action has network access. */
+export const NAME_SERVER = `${NAME_ADDRESS_PREFIX}.0.53`;
 
 /** The folders of a sandbox's data, and where each appears. */
 export const WRITABLE = {
@@ -25,7 +28,17 @@ export const WRITABLE = {
 /** The parts of /etc that a sandbox sees: what programs need to run, and nothing about the host or its users. */
 const ETC_NAMES =
   /^(alternatives|ld\.so\.cache|os-release|protocols|services|mime\.types|fonts|chromium\.d|matplotlibrc|terminfo|crypto-policies|java-\d+-openjdk|python3[.\d]*)$/;
-const ETC_PATHS = ['ssl/certs', 'ssl/openssl.cnf', 'pki/ca-trust', 'pki/tls/certs', 'ca-certificates'];
+const ETC_PATHS = [
+  'ssl/certs',
+  'ssl/openssl.cnf',
+  'pki/ca-trust',
+  'pki/tls/certs',
+  'pki/java',
+  'ca-certificates',
+  // Not Maven's settings.xml, which may hold passwords.
+  'maven/m2.conf',
+  'maven/logging',
+];
 const SETTINGS_UNDER_USR = ['/usr/etc', '/usr/local/etc', '/usr/local/var'];
 
 /** The script that a holder runs as PID 1 of a shared PID namespace. */
@@ -35,12 +48,14 @@ export const INIT = '/etc/writ/init';
 const INIT_SCRIPT = 'mkfifo /tmp/idle && echo && exec >&- 2>&- && while :; do (: </tmp/idle); done\n';
 
 /** The holder reads the files of `GENERATED_FILES` from consecutive descriptors, starting at this one. */
-const FIRST_GENERATED_FD = 4;
+export const FIRST_GENERATED_FD = 4;
 export const GENERATED_FILES = {
   '/etc/passwd': `writ:x:${SANDBOX_UID}:${SANDBOX_UID}::${SANDBOX_HOME}:/bin/sh\nnobody:x:65534:65534::/:/bin/false\n`,
   '/etc/group': `writ:x:${SANDBOX_UID}:\nnogroup:x:65534:\n`,
   '/etc/hosts': `127.0.0.1 localhost ${HOSTNAME}\n::1 localhost\n`,
-  '/etc/nsswitch.conf': 'passwd: files\ngroup: files\nhosts: files\n',
+  // With `files` last, a name is simply unknown when no name server runs. Tools would retry a temporary failure.
+  '/etc/nsswitch.conf': 'passwd: files\ngroup: files\nhosts: files dns files\n',
+  '/etc/resolv.conf': `nameserver ${NAME_SERVER}\n`,
   [INIT]: INIT_SCRIPT,
   ...DEFAULT_FILES,
   ...WRAPPER_FILES,

@@ -1,21 +1,44 @@
-// Opens a socket in this process's network namespace, and sends the socket to the parent process.
-// usage: node socket-main.cjs listen|dial PORT
+// Opens sockets in this process's network namespace, and sends them to the parent process.
+// usage: node socket-main.cjs dial PORT
+//        node socket-main.cjs bind tcp|udp:ADDRESS:PORT...
+// Each message is the argument that its socket is for. An address that is in use gets no message.
 
+import dgram = require('node:dgram');
+import events = require('node:events');
 import net = require('node:net');
 
-const mode = process.argv[2];
-const port = Number(process.argv[3]);
-const sendToParent = (socket: net.Server | net.Socket): void =>
-  void process.send?.('open', socket, undefined, () => process.exit(0));
+const [mode, ...args] = process.argv.slice(2);
 
-function dial([host, ...others]: string[]): void {
+const sendToParent = (argument: string, socket: net.Server | net.Socket | dgram.Socket): Promise<unknown> =>
+  new Promise((sent) => process.send?.(argument, socket, undefined, sent));
+
+function dial(port: string, [host, ...others]: string[]): void {
   // Pause the socket: any bytes that this process read would never reach the parent.
-  const socket = net.connect({ host, port }, () => sendToParent(socket)).pause();
-  if (others.length > 0) socket.once('error', () => dial(others));
+  const socket = net
+    .connect({ host, port: Number(port) }, () => sendToParent(port, socket).then(() => process.exit(0)))
+    .pause();
+  if (others.length > 0) socket.once('error', () => dial(port, others));
 }
 
-if (mode === 'dial') dial(['127.0.0.1', '::1']);
-else
-  net.createServer().listen(port, '127.0.0.1', function (this: net.Server) {
-    sendToParent(this);
-  });
+async function bindAll(): Promise<void> {
+  for (const argument of args) {
+    const [protocol, address, port] = argument.split(':');
+    const socket =
+      protocol === 'udp'
+        ? dgram.createSocket('udp4').bind(Number(port), address)
+        : net.createServer().listen(Number(port), address);
+    try {
+      await events.once(socket, 'listening');
+    } catch (error) {
+      if (['EADDRINUSE', 'EADDRNOTAVAIL'].includes(String((error as NodeJS.ErrnoException).code))) continue;
+      throw error;
+    }
+    await sendToParent(argument, socket);
+    // Close this process's copy, so that it takes no connection that is meant for the parent.
+    socket.close();
+  }
+  process.exit(0);
+}
+
+if (mode === 'dial') dial(String(args[0]), ['127.0.0.1', '::1']);
+else void bindAll();

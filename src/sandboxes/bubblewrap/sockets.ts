@@ -1,4 +1,5 @@
 import { spawn } from 'node:child_process';
+import type { Socket as UdpSocket } from 'node:dgram';
 import { once } from 'node:events';
 import type { Server, Socket } from 'node:net';
 import type { Readable } from 'node:stream';
@@ -13,24 +14,61 @@ import { UTILITIES } from './toolchains.js';
 
 const SOCKET_MAIN = fileURLToPath(new URL('./socket-main.cjs', import.meta.url));
 
-const asDuplex = (socket: Socket): Socket => Object.assign(socket.setNoDelay(), { allowHalfOpen: true });
+/** Such as `tcp:127.0.0.1:8000`. */
+export type SocketAddress = `${'tcp' | 'udp'}:${string}:${number}`;
+
+export const asDuplex = (socket: Socket): Socket =>
+  Object.assign(socket.setNoDelay(), { allowHalfOpen: true });
 
 /**
- * Has a helper process open a socket in another network namespace. A socket stays in the namespace where it was
- * created, so the worker can then use it without a relay.
+ * Has a helper process open sockets in another network namespace. A socket stays in the namespace where it was
+ * created, so the worker can then use it without a relay. `receive` gets each socket as soon as it arrives.
  */
-async function socketIn<Kind>(enter: string[], mode: 'listen' | 'dial', port: number): Promise<Kind> {
-  const [program, ...args] = joinArgv(enter, [process.execPath, SOCKET_MAIN, mode, String(port)]);
+async function openSockets<Argument extends string, Kind>(
+  enter: string[],
+  mode: 'bind' | 'dial',
+  wanted: Argument[],
+  receive: (argument: Argument, socket: Kind) => void,
+): Promise<void> {
+  const [program, ...args] = joinArgv(enter, [process.execPath, SOCKET_MAIN, mode], wanted);
   const helper = spawn(program, args, {
     env: { PATH: UTILITIES },
     stdio: ['ignore', 'ignore', 'pipe', 'ipc'],
   });
   const stderr = text(helper.stderr as Readable).catch(() => '');
-  const [, socket] = await Promise.race([once(helper, 'message'), once(helper, 'close').then(() => [])]);
-  if (socket) return socket;
-  const message = /^\w*Error: (.*)/m.exec(await stderr)?.[1] ?? (await stderr);
-  throw message.startsWith('connect ') ? connectionRefused(port) : new Error(message);
+  let missing = wanted.length;
+  const hasAll = new Promise<[0]>((resolve) => {
+    helper.on('message', (argument, socket) => {
+      receive(argument as Argument, socket as Kind);
+      if (--missing === 0) resolve([0]);
+    });
+  });
+  const [exitCode] = await Promise.race([hasAll, once(helper, 'close')]);
+  if (exitCode !== 0) throw new Error(/^\w*Error: (.*)/m.exec(await stderr)?.[1] ?? (await stderr));
 }
+
+/** Binds TCP servers and UDP sockets in a sandbox's network. An address that is in use is left out. */
+export function bindInSandbox(
+  host: Host,
+  holderPid: number,
+  addresses: SocketAddress[],
+  receive: (address: SocketAddress, socket: Server | UdpSocket) => void,
+): Promise<void> {
+  return openSockets<SocketAddress, Server | UdpSocket>(
+    inNetworkOf(host, holderPid),
+    'bind',
+    addresses,
+    // A failed accept, as when descriptors run out, loses only that connection.
+    (address, socket) =>
+      receive(
+        address,
+        socket.on('error', () => {}),
+      ),
+  );
+}
+
+export const portInUse = (port: number): Error =>
+  Object.assign(new Error(`A process in the sandbox is using port ${port}`), { code: 'EADDRINUSE' });
 
 export async function listenInSandbox(
   host: Host,
@@ -38,18 +76,26 @@ export async function listenInSandbox(
   port: number,
   accept: Accept,
 ): Promise<Listener> {
-  const server = await socketIn<Server>(inNetworkOf(host, holderPid), 'listen', port);
-  // A failed accept, as when descriptors run out, loses only that connection.
-  server.on('error', () => {}).on('connection', (socket) => accept(asDuplex(socket)));
-  return { close: async () => void server.close() };
+  let listener: Listener | undefined;
+  await bindInSandbox(host, holderPid, [`tcp:127.0.0.1:${port}`], (_, server) => {
+    server.on('connection', (socket) => accept(asDuplex(socket)));
+    listener = { close: async () => void server.close() };
+  });
+  if (!listener) throw portInUse(port);
+  return listener;
 }
 
 /**
  * Connects to a loopback port in a network namespace. `enter` is the command prefix, such as `nsenter ...`,
  * that runs a program in that namespace.
  */
-export async function dialInNamespace(enter: string[], port: number): Promise<Socket> {
-  return asDuplex(await socketIn<Socket>(enter, 'dial', port));
+export function dialInNamespace(enter: string[], port: number): Promise<Socket> {
+  return new Promise((resolve, reject) => {
+    openSockets(enter, 'dial', [String(port)], (_, socket: Socket) => resolve(asDuplex(socket))).then(
+      () => reject(connectionRefused(port)),
+      (error) => reject(error.message.startsWith('connect ') ? connectionRefused(port) : error),
+    );
+  });
 }
 
 export function dialInSandbox(host: Host, holderPid: number, port: number): Promise<Socket> {

@@ -1,3 +1,4 @@
+import { readFileSync } from 'node:fs';
 import { rm } from 'node:fs/promises';
 import { createRequire } from 'node:module';
 import { join } from 'node:path';
@@ -10,12 +11,13 @@ import { MiB } from '../../shared/limits.js';
 import type { Manifest } from '../../shared/record.js';
 import { readState, writeState } from '../../stores/private-file.js';
 import type { Accept, Listener } from '../connections.js';
+import { contentOf } from '../content.js';
 import type { Diagnosis } from '../diagnosis.js';
 import type { SandboxDriver } from '../driver.js';
 import { sandboxLost } from '../errors.js';
 import { Inspection } from '../inspection.js';
 import { INPUTS, launchFiles } from '../launcher.js';
-import { hasOpenInput, limitsWithin, type ProcessSpec } from '../process-spec.js';
+import { hasOpenInput, limitsWithin, type ProcessSetup, type ProcessSpec } from '../process-spec.js';
 import type { ProcessEnd } from '../process-state.js';
 import type { ProgressOptions, SandboxSpec } from '../sandbox-spec.js';
 import { SupervisedDriver, type SupervisorCommand } from '../supervised/driver.js';
@@ -78,6 +80,13 @@ export class DockerDriver extends SupervisedDriver implements SandboxDriver {
       WorkingDir: WORKSPACE,
     };
     return execute(await this.#runningHolder(id), options, stdin);
+  }
+
+  proxySetup(): ProcessSetup {
+    return {
+      env: { NODE_USE_ENV_PROXY: '1', NODE_OPTIONS: `--require ${INPUTS}/node-preload.cjs` },
+      files: { 'node-preload.cjs': contentOf(readFileSync(new URL('./node-preload.cjs', import.meta.url))) },
+    };
   }
 
   async listen(

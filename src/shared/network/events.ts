@@ -28,7 +28,7 @@ export interface FetchedPackage {
   cached: boolean;
 }
 
-/** One request through the proxy, or one connection for TLS that the proxy did not inspect. */
+/** One request through the proxy, one connection that it did not inspect, or one DNS look-up that it blocked. */
 export interface EgressEvent {
   at: string;
   by: 'workspace' | 'action' | 'probe';
@@ -40,7 +40,7 @@ export interface EgressEvent {
   target?: string;
   /** The narrowest simple rule that would allow the request. Absent when no rule can. */
   rule?: string;
-  /** Set once the request is allowed as a write. TLS that was not inspected counts as a write. */
+  /** Set once the request is allowed as a write. A connection that was not inspected counts as a write. */
   writes?: true;
   status?: number;
   /** Set for a write from a sandbox that got no clear answer. */

@@ -114,6 +114,12 @@ export const hostOf = (url: URL): string => url.hostname.replace(/^\[|\]$|\.$/g,
 
 export const portOf = (url: URL): number => Number(url.port) || (url.protocol === 'https:' ? 443 : 80);
 
+/** The ports that a rule for public hosts covers. */
+export function portsOfRule({ protocol, port }: PublicPlace): number[] {
+  if (port) return [port];
+  return protocol ? [protocol === 'https:' ? 443 : 80] : [80, 443];
+}
+
 export const LOOPBACK_NAMES = ['localhost', '127.0.0.1', '::1'];
 
 export const isOwnLoopback = (url: URL): boolean =>

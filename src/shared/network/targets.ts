@@ -97,6 +97,18 @@ function kindsOfTarget(certificateFile: z.ZodType<string, string>) {
       })
       .check(singleAuthorization)
       .transform((target) => ({ ...target, kind: 'http' as const })),
+    tcp: z
+      .strictObject({
+        // Parsed as a web address would be, so that the host has the same form as in a request.
+        tcp: hostAndPort
+          .refine((text) => !/:0+$/.test(text), 'needs a port from 1 to 65535')
+          .transform(
+            (text) =>
+              `${new URL(`http://${text}`).hostname.replace(/\.$/, '')}:${Number(text.replace(/.*:/, ''))}`,
+          ),
+        ...common,
+      })
+      .transform((target) => ({ ...target, kind: 'tcp' as const })),
     postgres: z
       .strictObject({ postgres: secretTemplate.min(1), ...common, ca })
       .transform((target) => ({ ...target, kind: 'postgres' as const })),
@@ -145,7 +157,12 @@ type Kinds = ReturnType<typeof kindsOfTarget>;
 export type Target = z.output<Kinds[keyof Kinds]>;
 export type TargetOf<Kind extends Target['kind']> = Extract<Target, { kind: Kind }>;
 export type HttpTarget = TargetOf<'http'>;
+export type TcpTarget = TargetOf<'tcp'>;
 export type Targets = Record<string, Target>;
+
+/** Where a target is, such as `https://shop.test` or `tcp://cache.test:6379`. */
+export const urlOfTarget = (target: TargetOf<'http' | 'mcp' | 'tcp'>): URL =>
+  new URL(target.kind === 'tcp' ? `tcp://${target.tcp}` : target.origin);
 
 /** Finds a target by name and kind. If there is none, throws an Error that lists the targets of that kind. */
 export function targetNamed<Kind extends Target['kind']>(

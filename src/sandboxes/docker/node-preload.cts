@@ -1,5 +1,5 @@
-// Preloaded into each Node process of a sandbox that has a network, to make Node and package managers work with the
-// proxy. This is a convenience: security does not depend on it.
+// Preloaded into each Node process of a container that has a network, to make Node use the proxy: a container has no
+// name server that would lead it there. This is a convenience: security does not depend on it.
 
 import http = require('node:http');
 import https = require('node:https');
@@ -97,31 +97,6 @@ function suppressProxyWarning(): void {
 }
 
 /**
- * Turns `ignore-scripts` off for `npm test` and the like. Writ sets the option to skip install scripts, but
- * it also skips the project's own `pretest`, which could make a failing run pass.
- */
-function keepOwnScripts(): void {
-  const [, program, ...args] = process.argv;
-  const takesValue = /^(-w|--workspace|-C|--prefix|--loglevel)$/;
-  const command = args.find((word, at) => !word.startsWith('-') && !args[at - 1]?.match(takesValue));
-  const runsOwnScript =
-    program?.match(/\/npm(-cli\.js)?$/) && command?.match(/^(run|run-script|t|tst|test|start|stop|restart)$/);
-  // An install inside such a script is a new process, where the option is turned on again.
-  if (runsOwnScript) delete process.env.npm_config_ignore_scripts;
-  else process.env.npm_config_ignore_scripts ??= 'true';
-}
-
-/**
- * Yarn 1 obeys only YARN_IGNORE_SCRIPTS, Yarn 3 fails on that variable, and one command may start either version.
- * The variable is set on the prototype of `process.env`, where only Yarn 1 reads it.
- */
-function stopScriptsOfYarn1(): void {
-  if (!process.argv[1]?.match(/\/(yarn|corepack)[^/]*$/)) return;
-  delete process.env.YARN_IGNORE_SCRIPTS;
-  Object.setPrototypeOf(process.env, { YARN_IGNORE_SCRIPTS: 'true' });
-}
-
-/**
  * Makes npm obey its `noproxy` option. npm instead reads the last variable named NO_PROXY in any letter case,
  * so this appends one spelled `No_Proxy`, which no other tool reads.
  */
@@ -130,14 +105,10 @@ function applyNoProxyOfNpm(value: string): void {
   process.env.No_Proxy = value;
 }
 
-const { npm_config_noproxy, HTTPS_PROXY, NODE_USE_ENV_PROXY, WRIT_INSTALL_SCRIPTS } = process.env;
+const { npm_config_noproxy, HTTPS_PROXY, NODE_USE_ENV_PROXY } = process.env;
 // Node's built-in proxy support reads HTTPS_PROXY once, at start-up. An interpreter gets a new proxy password
 // for each code cell, so it runs without NODE_USE_ENV_PROXY and uses `useProxy` instead.
 if (!NODE_USE_ENV_PROXY) useProxy();
 else if (process.allowedNodeEnvironmentFlags.has('--use-env-proxy')) suppressProxyWarning();
 else if (HTTPS_PROXY) useProxy();
 if (npm_config_noproxy) applyNoProxyOfNpm(npm_config_noproxy);
-if (WRIT_INSTALL_SCRIPTS === 'off') {
-  keepOwnScripts();
-  stopScriptsOfYarn1();
-}

@@ -1,0 +1,31 @@
+import type { Endpoint, NetworkHandler, ProcessSelector } from '../sandboxes/connections.js';
+import { PROXY_PORT } from './client-setup.js';
+import type { NameAddresses } from './name-addresses.js';
+import { NameServer } from './name-server.js';
+import type { DirectDestination, EgressProxy } from './proxy.js';
+import type { Rules } from './rules.js';
+import type { Session } from './session.js';
+
+/** Serves a process's DNS queries and direct connections by the same rules and proxy as its proxied requests. */
+export function transparentHandler(
+  proxy: EgressProxy,
+  rules: Rules,
+  addresses: NameAddresses,
+  session: Session,
+  processes?: ProcessSelector,
+): NetworkHandler {
+  const nameServer = new NameServer(rules, addresses, session);
+  const named = (endpoint: Endpoint): DirectDestination => ({
+    host: addresses.hostAt(endpoint),
+    port: endpoint.port,
+  });
+  return {
+    processes,
+    proxyPort: PROXY_PORT,
+    endpoints: () => addresses.endpointsOf(rules.access),
+    acceptAsProxy: (socket) => proxy.accept(socket),
+    acceptDirect: (socket, destination) => proxy.acceptDirect(socket, named(destination)),
+    refuseDirect: (socket, destination) => proxy.refuseDirect(socket, named(destination)),
+    answerQuery: (message) => nameServer.answer(message),
+  };
+}

@@ -1,0 +1,94 @@
+import type { RemoteInfo } from 'node:dgram';
+import type { Socket } from 'node:net';
+import { logFailure } from '../../../shared/background-failure.js';
+import { limits } from '../../../shared/limits.js';
+import type { Endpoint, NetworkHandler } from '../../connections.js';
+import { isSameEndpoint, type Senders } from './senders.js';
+
+/** How many connections and queries may wait for their sender to be found. Further ones are dropped. */
+const WAITING_AT_MOST = 2 * limits.egressConnections;
+const DNS_HEADER_BYTES = 12;
+const DNS_REFUSED_FLAGS = 0x8185;
+
+/** Hands each connection and DNS query of a sandbox to the handler of the action whose process sent it. */
+export class Dispatcher {
+  readonly handlers = new Set<NetworkHandler>();
+  #waiting = 0;
+
+  constructor(private readonly senders: Senders) {}
+
+  toProxy(socket: Socket, destination: Endpoint): void {
+    this.#deliver(socket, destination, (handler) => handler.acceptAsProxy(socket));
+  }
+
+  toEndpoint(socket: Socket, destination: Endpoint): void {
+    this.#deliver(socket, destination, (handler) => handler.acceptDirect(socket, destination));
+  }
+
+  /** For a connection whose destination is known only to the kernel's socket table. */
+  toUnknown(socket: Socket): void {
+    const refuse = async (): Promise<boolean> => {
+      const row = await this.senders.findSocket('tcp', Number(socket.remotePort), () => true);
+      const handler = row && (this.#soleHandler ?? (await this.senders.findOwner(row, [...this.handlers])));
+      if (row) handler?.refuseDirect(socket, row.remote);
+      return handler !== undefined;
+    };
+    void this.#bounded(refuse).then((isTaken) => isTaken || socket.destroy());
+  }
+
+  /** A query from a process with no network is refused at once, so that its resolver does not wait. */
+  answer(query: Buffer, { port }: RemoteInfo): Promise<Buffer | undefined> {
+    return this.#bounded(async () => {
+      const handler = this.#soleHandler ?? (await this.#senderOfDatagram(port));
+      if (handler) return handler.answerQuery(query);
+      if (query.length < DNS_HEADER_BYTES) return undefined;
+      query.writeUInt16BE(DNS_REFUSED_FLAGS, 2);
+      return query;
+    });
+  }
+
+  /** The handler of a sandbox that runs one action, where there is nobody to tell apart. */
+  get #soleHandler(): NetworkHandler | undefined {
+    return [...this.handlers].findLast(({ processes }) => !processes);
+  }
+
+  #deliver(socket: Socket, destination: Endpoint, accept: (handler: NetworkHandler) => void): void {
+    const sole = this.#soleHandler;
+    if (sole) {
+      accept(sole);
+      return;
+    }
+    void this.#bounded(() => this.#senderOfConnection(socket, destination)).then((handler) =>
+      handler && this.handlers.has(handler) && !socket.destroyed ? accept(handler) : socket.destroy(),
+    );
+  }
+
+  async #senderOfConnection(socket: Socket, destination: Endpoint): Promise<NetworkHandler | undefined> {
+    const { remoteAddress, remotePort } = socket;
+    if (!remotePort) return undefined;
+    const row = await this.senders.findSocket(
+      'tcp',
+      remotePort,
+      ({ local, remote }) => local.address === remoteAddress && isSameEndpoint(remote, destination),
+    );
+    const handler = row && (await this.senders.findOwner(row, [...this.handlers]));
+    // If the connection was reset meanwhile, the row may be another process's new connection from the same
+    // port. A write of no bytes fails in that case.
+    const failure = handler && (await new Promise((resolve) => socket.write('', resolve)));
+    return failure ? undefined : handler;
+  }
+
+  async #senderOfDatagram(port: number): Promise<NetworkHandler | undefined> {
+    const row = await this.senders.findSocket('udp', port, () => true);
+    return row && this.senders.findOwner(row, [...this.handlers]);
+  }
+
+  /** Returns undefined if `work` fails, or if too much is waiting. The caller then drops the traffic. */
+  async #bounded<T>(work: () => Promise<T>): Promise<T | undefined> {
+    if (this.#waiting >= WAITING_AT_MOST) return undefined;
+    this.#waiting++;
+    const result = await work().catch(logFailure('Finding the sender of a connection'));
+    this.#waiting--;
+    return result ?? undefined;
+  }
+}
