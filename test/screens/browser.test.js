@@ -102,7 +102,7 @@ describe('a profile', () => {
     await eventually('its sandboxes to go', () => stack().sandboxes().length === 0);
     expect([
       saved.includes(session),
-      (await run(['grep', '-rlaF', '-D', 'skip', session, stack().home])).stdout,
+      (await run(['grep', '-rlF', '-D', 'skip', session, stack().home])).stdout,
     ]).toEqual([false, '']);
     await env.change('resume');
     expect((await env.execute(browse([{ goto: SHOP }]))).result.text).toContain('Hello, buyer');
@@ -482,7 +482,7 @@ describe('a password', () => {
       `${'*'.repeat(PASSWORD.length)}\n${'*'.repeat(PASSWORD.length)}`,
     ]);
     expect(JSON.stringify(record) + (await artifact(observation, 'trace.jsonl'))).not.toContain(PASSWORD);
-    expect((await run(['grep', '-rlaF', '-D', 'skip', PASSWORD, stack().home])).stdout).toBe('');
+    expect((await run(['grep', '-rlF', '-D', 'skip', PASSWORD, stack().home])).stdout).toBe('');
     const { data, width } = PNG.sync.read(await artifact(observation, 'shown.png'));
     const colourAt = (x, y) => data.subarray(4 * (y * width + x), 4 * (y * width + x) + 3).toString('hex');
     expect([colourAt(40, 18), colourAt(40, 54), colourAt(600, 600)]).toEqual(['ff00ff', 'ff00ff', 'ffffff']);

@@ -24,7 +24,8 @@ describe("a tenant's data", () => {
       .trim()
       .split('\n')
       .map((line) => JSON.parse(line));
-  const filesWith = async (text, folder) => (await run(['grep', '-rla', '-D', 'skip', text, folder])).stdout;
+  // Without -a, grep skips the holes of a sparse disk image, and takes a NUL as the end of a line.
+  const filesWith = async (text, folder) => (await run(['grep', '-rlE', '-D', 'skip', text, folder])).stdout;
   let acme;
   let other;
   beforeAll(async () => {
@@ -112,7 +113,7 @@ describe("a tenant's data", () => {
     await expect(acme.client.list()).rejects.toMatchObject({ code: 'unauthenticated' });
     // Workflow ids, and so operationIds, stay in Temporal's task tables until it trims them.
     expect((await filesWith('quince', stack().home)).replace(/.*temporal\.db.*\n/g, '')).toBe('');
-    expect(await filesWith('quince[^-]', stack().home)).toBe('');
+    expect(await filesWith('quince([^-]|$)', stack().home)).toBe('');
 
     expect(await stack().json(['audit', 'verify', '--tenant', 'acme'])).toMatchObject({
       code: 0,
