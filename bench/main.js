@@ -7,6 +7,7 @@ import { dockerObstacle, dockerSettings, startDockerEngine } from '../test/suppo
 import { Stack } from '../test/support/stack.js';
 import { artifacts } from './artifacts.js';
 import { cancel, SLOTS } from './cancel.js';
+import { diff } from './diff.js';
 import { egress } from './egress.js';
 import { environments } from './environments.js';
 import { fairness } from './fairness.js';
@@ -26,6 +27,7 @@ const parts = {
   ledgerSize,
   help,
   environments,
+  diff,
   streaming,
   egress,
   fairness,

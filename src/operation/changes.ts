@@ -30,7 +30,13 @@ export async function storeChanges(step: Step): Promise<string | undefined> {
   const [baseline] = manifest?.baseline ?? [];
   if (!baseline) return undefined;
   const sandbox = await sandboxOf(step);
-  const { uri } = await captureChanges(changesContextOf(step, tenant, sandbox, step.known), baseline, key);
+  const { uri, changes } = await captureChanges(
+    changesContextOf(step, tenant, sandbox, step.known),
+    baseline,
+    key,
+  );
+  // A shutdown of this worker may have caused the problem, so let the next worker read the workspace again.
+  if ('problem' in changes) step.interrupted.throwIfAborted();
   forgetBaseline(sandbox.id);
   return uri;
 }

@@ -26,6 +26,25 @@ onEveryProvider((stack) => {
     expect(result.stdout.text).toBe('ran\n750\n');
   });
 
+  test('tracked changes list what a command added, edited and removed, but not what is ignored', async () => {
+    const given = { '.gitignore': 'out', edited: '0', 'gone/a': '', same: '' };
+    const { operationId } = await stack().execute(
+      shell(
+        'echo 1 > edited; rm -r gone; ln edited "hard\n link"; ln -s same soft; touch same out; chmod 0 edited',
+        {
+          environment: { workspace: { files: given, trackChanges: true } },
+        },
+      ),
+    );
+    const { body } = await stack().http('GET', `/v1/operations/${operationId}/changes`);
+    expect(body.files.map(({ path, before, after }) => [path, before?.bytes, after?.bytes])).toEqual([
+      ['edited', 1, 2],
+      ['gone/a', 0, undefined],
+      ['hard\n link', undefined, 2],
+      ['soft', undefined, 4],
+    ]);
+  });
+
   test('awkward names survive the way in and the way out', async () => {
     const names = [
       'a b.txt',

@@ -33,19 +33,19 @@ function artifactsInMemory(staging) {
 
 /**
  * Tracks a plain folder with the code that tracks a sandbox's workspace, so that a test can try many changes
- * quickly. `path` is the PATH of the scripts that read the folder.
+ * quickly.
  */
-export async function trackFolder(folder, { path = process.env.PATH, secrets = [] } = {}) {
+export async function trackFolder(folder) {
   const artifacts = artifactsInMemory(`${folder}.staging`);
   const tools = async ({ script, stdin }) => {
-    const child = spawn('/bin/sh', ['-c', script], { cwd: folder, env: { PATH: path } });
+    const child = spawn('/bin/sh', ['-c', script], { cwd: folder, env: { PATH: process.env.PATH } });
     const exitCode = once(child, 'close').then(([code]) => code);
     return {
       stdout: child.stdout,
       finished: watchTool(exitCode, child.stderr, { source: stdin, sink: child.stdin }),
     };
   };
-  const context = { artifacts, tenant: TENANT, sandboxId: folder, tools, known: new KnownSecrets(secrets) };
+  const context = { artifacts, tenant: TENANT, sandboxId: folder, tools, known: new KnownSecrets() };
   const [baseline] = await recordBaseline(context, { excluded: [] });
   const client = {
     download: async (uri) => ({

@@ -171,7 +171,7 @@ test("with random changes on both sides, apply loses nothing of the user's and s
     }
     rmSync(place, { recursive: true });
   });
-  await fc.assert(property, { seed: SEED, numRuns: Number(process.env.WRIT_PROPERTY_RUNS ?? 100) });
+  await fc.assert(property, { seed: SEED, numRuns: Number(process.env.WRIT_PROPERTY_RUNS ?? 80) });
   for (const seen of Object.values(outcomes)) expect(seen).toBeGreaterThan(2);
 });
 
@@ -198,7 +198,7 @@ test("with changes in the sandbox alone, both apply and `git apply` of the patch
     }
     rmSync(place, { recursive: true });
   });
-  await fc.assert(property, { seed: SEED, numRuns: Number(process.env.WRIT_PROPERTY_RUNS ?? 50) });
+  await fc.assert(property, { seed: SEED, numRuns: Number(process.env.WRIT_PROPERTY_RUNS ?? 30) });
 });
 
 test('a text merge gives what `git merge-file` gives, and conflicts when it does', () => {

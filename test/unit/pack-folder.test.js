@@ -5,6 +5,7 @@ import { buffer } from 'node:stream/consumers';
 import { afterAll, expect, test } from 'vitest';
 import { withoutCredentials } from '../../dist/client/adapters/local-folder/git-config.js';
 import { packFolder } from '../../dist/client/adapters/local-folder/pack-folder.js';
+import { subfolderRepository } from '../../dist/client/adapters/local-folder/subfolder-repository.js';
 import { temporaryFolder } from '../support/processes.js';
 import { repositoryWith, sh, writeFiles } from '../support/repositories.js';
 
@@ -163,6 +164,50 @@ test("a subfolder obeys its repository's rules, unless it is itself ignored", as
   expect(filesIn(await copyOf(writeFiles(fresh(), { '.gitignore': '*', python: '' })))).toBe(
     '.gitignore python',
   );
+});
+
+test('a worktree and its submodule go in with their own git directories, and no credential', async () => {
+  const folder = repositoryWith(fresh(), { a: '' });
+  const side = fresh();
+  sh(folder, `git submodule -q add ${repositoryWith(fresh(), { b: '' })} sub; git commit -qm sub`);
+  sh(
+    folder,
+    `git worktree add -qb side ${side}; cd ${side}; git submodule -q update --init; echo 1 > a; git add a`,
+  );
+  for (const place of [side, join(side, 'sub')])
+    sh(place, 'git config http.extraheader TOKEN; git config remote.own.url https://a:TOKEN@git.test/a');
+  const copy = await copyOf(side);
+  rmSync(folder, { recursive: true });
+  expect(holders(copy)).toEqual([]);
+  expect(sh(copy, 'git status -sb; git commit -qm more; git -C sub log --format=%s')).toBe(
+    '## side\nM  a\nfirst\n',
+  );
+});
+
+test('a .git file that names a repository which does not know the folder brings nothing of it', async () => {
+  const other = repositoryWith(fresh(), { a: 'TOKEN' });
+  const folder = writeFiles(fresh(), { '.git': `gitdir: ${other}/.git\n` });
+  expect(sh(await copyOf(folder), 'find . -type f')).toBe('./.git\n');
+});
+
+test("a subfolder's repository has its history, index and ignore rules, and nothing of other folders", async () => {
+  const top = repositoryWith(fresh(), {
+    '.gitignore': '*.log\n/apps/*/out/\n/docs\n',
+    'apps/web/a': '0',
+    other: 'TOKEN',
+  });
+  const folder = join(top, 'apps/web');
+  sh(
+    folder,
+    'echo 1 > a; git commit -qam web; echo TOKEN > ../../other; git commit -qam TOKEN; echo 2 > b; git add b',
+  );
+  const { entries } = subfolderRepository(folder);
+  expect(subfolderRepository(folder).entries).toEqual(entries);
+  const copy = writeFiles(await copyOf(folder, { extra: entries }), { 'x.log': '', 'out/x': '', docs: '' });
+  expect(sh(copy, 'git fsck --strict; git log --format=%s; git status -sb')).toBe(
+    'web\nfirst\n## main\nA  b\n?? docs\n',
+  );
+  expect(sh(copy, 'git cat-file --batch --batch-all-objects')).not.toContain('TOKEN');
 });
 
 test('a tracked path that has become a folder or a link brings nothing along', async () => {

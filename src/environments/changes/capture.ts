@@ -50,7 +50,7 @@ export async function captureChanges(
         ...(await new Capture(context, baseline).run()),
       };
     } catch (error) {
-      if (!(error instanceof ScriptFailed) || tries === TRIES)
+      if (error instanceof WritError || tries === TRIES)
         changes = { version: 1, problem: problemOf(error, context) };
     }
   }

@@ -12,7 +12,6 @@ export interface IgnoreFile {
 function patternsOf({ folder, text }: IgnoreFile): string[] {
   const prefix = `/${folder.replace(/[\\*?[\]]/g, '\\$&')}`;
   return text
-    .replace(/^\ufeff/, '')
     .split(/\r?\n/)
     .filter((line) => line.trim() !== '' && !line.startsWith('#'))
     .map((line) => {

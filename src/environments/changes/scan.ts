@@ -139,7 +139,7 @@ class IgnoreFiles {
     const unread = sources.flatMap(({ paths }) => paths).filter((path) => !this.#texts.has(path));
     for (const path of unread) this.#texts.set(path, '');
     for await (const file of readFiles(this.shell, unread, IGNORE_FILES_BYTES))
-      this.#texts.set(file.path, String(await contentOf(file)));
+      this.#texts.set(file.path, new TextDecoder().decode(await contentOf(file)));
     return sources.map(({ prefix, isRepository, paths }) => ({
       folder: decoded(prefix),
       // The rules of an outer repository do not reach into a nested one.
