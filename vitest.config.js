@@ -18,7 +18,7 @@ const HEAVY = [
   'test/stack/{machines,full-disk,stalling-inputs}.test.js',
 ];
 /** What `npm run test:long` runs on the other providers. `npm run test:providers` runs all of conformance on them. */
-const SHORT_CONFORMANCE = 'test/conformance/{boundary,files,lifecycle}.test.js';
+const SHORT_CONFORMANCE = 'test/conformance/{boundary,files,lifecycle,verify}.test.js';
 const otherProviders = { setups: ['bubblewrap as an ordinary user', 'docker'] };
 
 /** These start first, so that no run ends waiting for one of them. Vitest alone would judge them by their size. */

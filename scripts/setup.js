@@ -161,6 +161,7 @@ if (forTests) {
   installServer('prometheus', 'prometheus');
   // The current LTS, beside whichever Node runs the tests.
   installFromForge('nodejs', 'node', 'nodejs=26');
+  installFromForge('git-lfs', 'git-lfs');
   installPackageManagers();
 }
 say('done');

@@ -57,6 +57,6 @@ export function runRequest(words: string[], options: RunOptions, uploads: Upload
     },
     environment: { ...fields.environment, id: options.env },
     artifacts: options.collect,
-    expectedEvidence: options.verify?.map((command) => exitZeroCheck(command, env)),
+    expectedEvidence: options.verify?.map((command) => ({ ...exitZeroCheck(command, env), home: 'copy' })),
   };
 }

@@ -41,6 +41,8 @@ const checkFields = z.strictObject({
   expect: expectations,
   withinMs: z.int().min(0).max(limits.timeoutMs).default(0),
   files: fileTree(limits.workspaceFiles).default({}),
+  /** With `copy`, a shell probe gets a copy of the workload's home, and its programs last on PATH. Default: `fresh`. */
+  home: z.enum(['fresh', 'copy']).optional(),
   /** If true, `{{...}}` in the check is ordinary text, not a placeholder. */
   literal: z.boolean().optional(),
 });
@@ -51,7 +53,10 @@ export type Check = z.output<typeof checkFields>;
  * Refuses a probe that could change something. A probe of a target is checked again at admission, against the
  * target's `reads`.
  */
-function assertReadOnly({ probe, files }: Pick<Check, 'probe' | 'files'>, context: z.RefinementCtx): void {
+function assertReadOnly(
+  { probe, files, home }: Pick<Check, 'probe' | 'files' | 'home'>,
+  context: z.RefinementCtx,
+): void {
   const refuse = (message: string, field: string): void =>
     context.addIssue({ code: 'custom', message, path: [field] });
   // A shell probe is harmless because it gets a throwaway view of the workspace.
@@ -65,6 +70,7 @@ function assertReadOnly({ probe, files }: Pick<Check, 'probe' | 'files'>, contex
   if (probe.actionType === 'browser' && !('goto' in (probe.actionPayload.steps[0] ?? {})))
     refuse('must begin with goto: a page that is already open is no fresh reading', 'probe');
   if (Object.keys(files).length > 0) refuse('is only for a shell probe', 'files');
+  if (home) refuse('is only for a shell probe', 'home');
 }
 
 export const checkSchema = checkFields.superRefine(assertReadOnly);

@@ -33,6 +33,8 @@ export interface CheckDraft {
   expect: Expected;
   withinMs?: number;
   files?: Record<string, z.input<typeof fileContent>>;
+  /** With `copy`, a shell probe gets a copy of the workload's home, and its programs last on PATH. Default: `fresh`. */
+  home?: 'fresh' | 'copy';
 }
 
 export type EnvironmentDraft = Omit<z.input<typeof environmentSchema>, 'readiness'> & {

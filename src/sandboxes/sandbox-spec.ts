@@ -19,7 +19,14 @@ export interface SandboxSpec {
    * returns has `overlay: true` if the base was used; otherwise the caller must copy the files in.
    */
   base?: Base;
+  /**
+   * Folders of another sandbox to start from, without ever changing them. As with `base`, a provider may ignore
+   * this, and the caller must then copy the folders.
+   */
+  copyOf?: { id: string; folders: SharedFolder[] };
 }
+
+export type SharedFolder = 'workspace' | 'home';
 
 /** Initial files that many sandboxes have in common, and that a provider may keep a single copy of. */
 export interface Base {

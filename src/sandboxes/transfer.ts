@@ -28,12 +28,12 @@ export function packFiles(files: Record<string, FileToPack>): Readable {
   return Readable.from(archive, { objectMode: false });
 }
 
-/** Unpacks a tar stream into the workspace. */
-export async function importTar({ provider, id }: Sandbox, tar: Readable): Promise<void> {
+/** Unpacks a tar stream into a folder, by default the workspace. */
+export async function importTar({ provider, id }: Sandbox, tar: Readable, path = '.'): Promise<void> {
   // Override permissions, because BusyBox's tar sets a read-only folder's mode before it fills the folder. On
   // Docker that runs tar as root, so the files are then given to the sandbox's user.
-  const script = `tar -x -o -p -f - && { [ "$(id -u)" != 0 ] || chown -Rh ${SANDBOX_UID}:${SANDBOX_UID} .; }`;
-  await drain(await provider.tool(id, { script, stdin: tar, overridePermissions: true }));
+  const script = `cd "$1" && tar -x -o -p -f - && { [ "$(id -u)" != 0 ] || chown -Rh ${SANDBOX_UID}:${SANDBOX_UID} .; }`;
+  await drain(await provider.tool(id, { script, args: [path], stdin: tar, overridePermissions: true }));
 }
 
 /** A file name with one character for each byte, since names need not be valid UTF-8. */
@@ -75,12 +75,19 @@ function nameList(names: string[], encoding: BufferEncoding): Readable {
   return Readable.from([Buffer.from(names.map((name) => `./${name}\0`).join(''), encoding)]);
 }
 
-export async function copyWorkspace(from: Sandbox, to: Sandbox, signal: AbortSignal): Promise<void> {
+/** Copies the content of a folder to the same path in another sandbox. */
+export async function copyFolder(
+  from: Sandbox,
+  to: Sandbox,
+  path: string,
+  signal: AbortSignal,
+): Promise<void> {
   const source = await from.provider.tool(from.id, {
-    script: 'exec tar -c -f - .',
+    script: 'cd "$1" && exec tar -c -f - .',
+    args: [path],
     overridePermissions: true,
   });
-  await importTar(to, addAbortSignal(signal, source.stdout));
+  await importTar(to, addAbortSignal(signal, source.stdout), path);
   await source.finished;
 }
 

@@ -47,10 +47,13 @@ export function onEveryProvider(define, options = () => ({})) {
   for (const name of inject('setups')) {
     const { sandbox, asNobody, obstacle } = setups.find((one) => one.name === name);
     describeUnless(obstacle, name, () => {
-      define(useStack(() => {
-        const { config, env } = options();
-        return { config: { ...config, sandbox: { ...sandbox(), ...config?.sandbox } }, env, asNobody };
-      }));
+      define(
+        useStack(() => {
+          const { config, env } = options();
+          return { config: { ...config, sandbox: { ...sandbox(), ...config?.sandbox } }, env, asNobody };
+        }),
+        name,
+      );
     });
   }
 }

@@ -43,7 +43,11 @@ export async function readLookup(step: Step, lookup: Lookup): Promise<LookupResu
     fillExpectationsWithinTime(requester, expectations, values);
   try {
     const probe = await fillActionWithinTime(requester, lookup.probe, values);
-    const found = await readProbe(step, probe, { files: lookup.files, timeoutMs: READ_WITHIN_MS });
+    const found = await readProbe(step, probe, {
+      files: lookup.files,
+      home: lookup.home,
+      timeoutMs: READ_WITHIN_MS,
+    });
     const holds = async (expectations: Expectations, result: JsonObject): Promise<Comparison> => {
       const { passed, actual } = await compareWithinTime(requester, await fill(expectations), result);
       return { passed: passed && !isHttpError(found) && !isVacuousPass(expectations, found), actual };

@@ -77,7 +77,7 @@ async function readCheck(
     step.cancelled.throwIfAborted();
     const { probe, find, expect } = await fillCheckWithinTime(requester, check, values);
     expected = expect;
-    const found = await readProbe(step, probe, { files: check.files, sharesLoopback });
+    const found = await readProbe(step, probe, { files: check.files, home: check.home, sharesLoopback });
     const masked = isMasked(found) || undefined;
     const listed = find && (await findWithinTime(requester, find, found));
     if (listed && listed.count !== 1)

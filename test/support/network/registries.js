@@ -31,6 +31,7 @@ export async function startVerdaccio(folder) {
   const config = {
     storage,
     uplinks: {},
+    max_body_size: '50mb',
     packages: { '**': { access: '$all', publish: '$all' } },
     web: { enable: false },
     log: { type: 'stdout', level: 'warn' },
@@ -51,13 +52,17 @@ export async function startVerdaccio(folder) {
 
   /** Gives the package's entry for a lock file. */
   async function publish(manifest, files = { 'index.js': `module.exports = '${manifest.version}';` }) {
-    const { name, version } = manifest;
     const entries = Object.entries({ ...files, 'package.json': JSON.stringify(manifest) });
     const tarball = archive(
       folder,
       Object.fromEntries(entries.map(([path, text]) => [`package/${path}`, text])),
       ['tar', '-czf', 'archive'],
     );
+    return publishTarball(manifest, tarball);
+  }
+
+  async function publishTarball(manifest, tarball) {
+    const { name, version } = manifest;
     const file = `${name.split('/').at(-1)}-${version}.tgz`;
     const dist = {
       tarball: `${url}${name}/-/${file}`,
@@ -85,7 +90,7 @@ export async function startVerdaccio(folder) {
     writeFileSync(file, JSON.stringify(packument));
   }
 
-  return { url, publish, backdate, stop: () => server.stop('SIGKILL') };
+  return { url, publish, publishTarball, backdate, stop: () => server.stop('SIGKILL') };
 }
 
 /** Python's simple API: in JSON, or for a project whose name ends in "html", as older mirrors give it. */
