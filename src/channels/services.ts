@@ -80,4 +80,6 @@ export interface LifecycleServices extends EnvironmentContext, StoppingDependenc
   checkReadiness(checks: Check[]): Promise<Failure | undefined>;
   /** Resolves once this operation's background processes are confirmed gone and their output is saved. */
   awaitBackgroundEnd(): Promise<void>;
+  /** Resolves once the environment's running commands have its current network rules. */
+  refreshRunningNetworks(): Promise<void>;
 }

@@ -57,6 +57,13 @@ export function declareEnvironmentCommands(program: Command): void {
   gatewayCommand(env, 'get <id>', "print an environment's state, manifest and background processes")
     .addOption(jsonFlag())
     .action(lazily(async () => (await loadEnv()).get));
+  gatewayCommand(
+    env,
+    'allow <id> <rule...>',
+    "widen an environment's network, also for the commands that are running",
+  )
+    .addOption(jsonFlag())
+    .action(lazily(async () => (await loadEnv()).allow));
   gatewayCommand(env, 'snapshot <id>', "save an environment's files, and leave it running")
     .addOption(jsonFlag())
     .action(lazily(async () => (await loadEnv()).snapshot));

@@ -30,8 +30,8 @@ export class Environment implements AsyncDisposable {
   }
 
   /**
-   * Runs an action of any type. The `network` option can narrow the environment's network access, but not
-   * widen it.
+   * Runs an action of any type. The `network` option can narrow the environment's network access, and
+   * `allow` widens it.
    */
   execute<Type extends RequestType>(
     actionType: Type,
@@ -107,6 +107,14 @@ export class Environment implements AsyncDisposable {
     const send: DiffOptions['send'] = () =>
       this.execute('environment', { op: 'diff' }, { network: undefined });
     return diffOf(this.writ.api, { environmentId: this.id }, { ...options, send });
+  }
+
+  /**
+   * Adds network rules, such as the `allow` of a `blocked` entry, for later actions and for commands that are
+   * running. Returns the id of the ticket. Revoking that ticket withdraws the rules.
+   */
+  async allow(rules: string[], options?: ActionOptions): Promise<string> {
+    return (await this.#change({ op: 'allow', rules }, options)).ticketId as string;
   }
 
   describe(): Promise<EnvironmentView> {

@@ -118,6 +118,7 @@ const environment = shapeOf<EnvironmentView>({
   problem: text.optional(),
   snapshot: text.optional(),
   manifest: object.optional(),
+  network: object.optional(),
   background: z.array(object).optional(),
 });
 

@@ -74,6 +74,10 @@ export function questionsOf(request: ExecutionRequest, targets: Targets): Questi
     ...checksOf(request).flatMap(([, { probe }]) => auxiliaryQuestionsFor(probe, 'probe')),
     ...(recovery.cancel ? auxiliaryQuestionsFor(recovery.cancel.action, 'cancel') : []),
     ...(environment.start ? auxiliaryQuestionsFor(shellOf(environment.start), 'start') : []),
+    // Commands that are already running get the added rules, so a rule against `shell` at a target must apply.
+    ...(request.actionType === 'environment' && request.actionPayload.op === 'allow'
+      ? auxiliaryQuestionsFor(shellOf(''), 'action').filter(({ target }) => target !== 'sandbox')
+      : []),
   ];
   // An action that reaches no target itself, such as `verify`, is still evaluated at the targets of its
   // checks.

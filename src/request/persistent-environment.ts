@@ -1,6 +1,6 @@
 import { type Action, needsOfAction } from '../channels/actions.js';
 import { createsSandbox, type EnvironmentState, environmentStates } from '../channels/environment/action.js';
-import type { Flaw } from '../shared/json.js';
+import type { Flaw, Json } from '../shared/json.js';
 import type { Manifest } from '../shared/record.js';
 import { type Environment, persistentFields } from './environment.js';
 
@@ -31,6 +31,8 @@ export interface Binding {
   parentKey?: string;
   /** For a `process` action: the operation that started the process. */
   processKey?: string;
+  /** Set if the action did not ask for a network of its own, and so got the environment's. */
+  inheritsNetwork?: true;
 }
 
 /** A persistent environment as the API shows it. */
@@ -62,6 +64,8 @@ export interface EnvironmentView {
   /** The URI of the latest snapshot. */
   snapshot?: string;
   manifest?: Manifest;
+  /** The environment's network settings, with the rules that `allow` added. Absent in a list. */
+  network?: Json;
   /** The operations that have background processes running. */
   background?: { operationId: string; processes: string[] }[];
 }

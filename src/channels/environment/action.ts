@@ -1,7 +1,15 @@
 import { z } from 'zod';
-import { port, shortName } from '../../shared/fields.js';
+import { parsedBy, port, shortName } from '../../shared/fields.js';
+import { limits } from '../../shared/limits.js';
+import { parseRule } from '../../shared/network/rule.js';
 import type { Manifest } from '../../shared/record.js';
 import { defineAction, resultType } from '../define-action.js';
+
+/** Validates a rule, and keeps it as text for the environment to store. */
+const networkRule = parsedBy((text) => {
+  parseRule(text);
+  return text;
+});
 
 const payload = z.discriminatedUnion(
   'op',
@@ -11,8 +19,9 @@ const payload = z.discriminatedUnion(
     // With `discard`, nothing is saved first.
     z.strictObject({ op: z.literal('destroy'), discard: z.boolean().default(false) }),
     z.strictObject({ op: z.literal('forward'), port }),
+    z.strictObject({ op: z.literal('allow'), rules: z.array(networkRule).min(1).max(limits.networkRules) }),
   ],
-  'must be one of create, snapshot, fork, pause, resume, destroy, forward, diff',
+  'must be one of create, snapshot, fork, pause, resume, destroy, forward, allow, diff',
 );
 
 export type EnvironmentPayload = z.output<typeof payload>;
@@ -35,6 +44,8 @@ export type EnvironmentResult = {
   state: EnvironmentState;
   manifest?: Manifest;
   snapshot?: string;
+  /** For `allow`: the ticket to revoke in order to withdraw the rules. */
+  ticketId?: string;
   /** For `diff`: the URI of the changes, which the API gives as a list and as a patch. */
   changes?: string;
 };
@@ -43,7 +54,10 @@ export type EnvironmentResult = {
 export const createsSandbox = ({ op }: EnvironmentPayload): boolean =>
   ['create', 'resume', 'fork'].includes(op);
 
-/** Manages a persistent environment: creates, saves, forks, stops or resumes it, forwards a port, or reads its changes. */
+/**
+ * Manages a persistent environment: creates, saves, forks, stops or resumes it, forwards a port, widens its network,
+ * or reads its changes.
+ */
 export const environmentAction = defineAction({
   payload,
   result: resultType<EnvironmentResult>(),

@@ -4,6 +4,7 @@ import { specOf } from '../../environments/opening.js';
 import { changesOf, snapshotOf, withEnvironmentLock } from '../../environments/saving.js';
 import { readSnapshot } from '../../environments/snapshot.js';
 import { finishStopping } from '../../environments/stopping.js';
+import { assertRulesFit } from '../../request/network-widening.js';
 import { persistentDefaults } from '../../request/persistent-environment.js';
 import { sandboxLost, writesLost } from '../../sandboxes/errors.js';
 import { unreadable } from '../../shared/changes/errors.js';
@@ -11,7 +12,7 @@ import { driftOf } from '../../shared/drift.js';
 import { type Failure, hasCode, messageOf, WritError } from '../../shared/errors.js';
 import { asJson, type Json, type JsonObject } from '../../shared/json.js';
 import { neverStarted, type Outcome } from '../../shared/outcome.js';
-import { countOf } from '../../shared/text.js';
+import { countOf, oneLine } from '../../shared/text.js';
 import { timeIn } from '../../stores/ledger/database/tables.js';
 import {
   type Ending,
@@ -58,6 +59,7 @@ async function applyOp(
       if (payload.op === 'diff') return diff(environment, context);
       if (payload.op === 'forward')
         return { ...successOutcome(environment, `can be reached on port ${payload.port}`), effect: 'none' };
+      if (payload.op === 'allow') return widen(context, environment, payload.rules);
       await environments.recordSnapshot(environment, await snapshotOf(lifecycle, environment));
       return successOutcome(await environments.get(key), 'was saved');
     });
@@ -96,6 +98,32 @@ async function diff(
   if ('problem' in changes) throw unreadable(changes.problem);
   const how = `has ${countOf(changes.files.length + changes.skipped.length, 'changed file')}`;
   return { ...successOutcome(environment, how, { changes: uri, manifest: undefined }), effect: 'none' };
+}
+
+async function widen(
+  { lifecycle }: SandboxContext<'lifecycle'>,
+  environment: PersistentEnvironment,
+  rules: string[],
+): Promise<Outcome> {
+  const { operationId, ticket } = lifecycle.operation;
+  const { jti: ticketId, targets, scopes, risk } = ticket;
+  const { spec } = environment;
+  const earlier = await lifecycle.ledger.environments.wideningsOf(environment);
+  // A retry finds its own earlier entry, and replaces it.
+  const widenings = [
+    ...earlier.filter((one) => one.operationId !== operationId),
+    { operationId, ticketId, grant: { targets, scopes, risk }, rules },
+  ];
+  try {
+    assertRulesFit(spec.environment.network, widenings);
+  } catch (error) {
+    if (hasCode(error, 'invalid_request')) return neverStarted(error);
+    throw error;
+  }
+  if (!(await lifecycle.ledger.environments.setSpec(environment, { ...spec, widenings })))
+    return neverStarted(notReady(await lifecycle.ledger.environments.get(environment.key)));
+  await lifecycle.refreshRunningNetworks();
+  return successOutcome(environment, `may now reach ${oneLine(rules.join(', '), 200)}`, { ticketId });
 }
 
 async function startEnvironment(

@@ -102,6 +102,9 @@ export const fork = (id: string, options: LifetimeOptions): Promise<number> =>
 export const destroy = (id: string, options: CommonOptions & { discard?: boolean }): Promise<number> =>
   changeEnvironment(id, { op: 'destroy', discard: options.discard }, options);
 
+export const allow = (id: string, rules: string[], options: CommonOptions): Promise<number> =>
+  changeEnvironment(id, { op: 'allow', rules }, options);
+
 export async function get(id: string, options: CommonOptions): Promise<void> {
   await printJson(await (await connect(options)).environment(id));
 }

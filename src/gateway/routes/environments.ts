@@ -1,4 +1,5 @@
 import { z } from 'zod';
+import { widenedNetwork } from '../../request/network-widening.js';
 import { type EnvironmentView, environmentStates } from '../../request/persistent-environment.js';
 import { WritError } from '../../shared/errors.js';
 import { LIVE, viewOfEnvironment } from '../../stores/ledger/environments/persistent-environment.js';
@@ -47,7 +48,15 @@ export const environmentRoutes = new Router()
             ? [{ operationId, processes: backgroundProcess.report.processes }]
             : [],
       );
-      return context.json({ ...viewOfEnvironment(environment), background } satisfies EnvironmentView);
+      const network = widenedNetwork(
+        environment.spec.environment.network,
+        await ledger.environments.wideningsOf(environment),
+      );
+      return context.json({
+        ...viewOfEnvironment(environment),
+        network,
+        background,
+      } satisfies EnvironmentView);
     },
   )
   .add(

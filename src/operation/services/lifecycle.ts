@@ -1,10 +1,12 @@
 import type { LifecycleServices } from '../../channels/services.js';
+import { environmentKeyOf } from '../../environments/dependencies.js';
 import type { Check } from '../../request/check.js';
 import type { CheckResult } from '../../shared/observation.js';
 import { awaitBackgroundEnd } from '../background-processes.js';
 import { failureOf } from '../checks/failure.js';
 import { secretsOfEnvironment } from '../known-secrets.js';
 import type { Step } from '../step.js';
+import { refreshRunningNetworks } from '../widenings.js';
 
 export type RunChecks = (checks: Check[]) => Promise<CheckResult[]>;
 
@@ -25,5 +27,6 @@ export function lifecycleServices(step: Step, runChecks: RunChecks | undefined):
       return failureOf(await runChecks(checks), 'evidence_failed');
     },
     awaitBackgroundEnd: () => awaitBackgroundEnd(step),
+    refreshRunningNetworks: () => refreshRunningNetworks(environmentKeyOf(operation)),
   };
 }

@@ -1,4 +1,5 @@
 import type { ExpressionBuilder, ExpressionWrapper, Selectable, SqlBool } from 'kysely';
+import type { Widening } from '../../../request/network-widening.js';
 import type { EnvironmentState } from '../../../request/persistent-environment.js';
 import { WritError } from '../../../shared/errors.js';
 import { rowCodec } from '../database/rows.js';
@@ -192,6 +193,26 @@ export class Environments {
       .where('key', '=', key)
       .where('state', '=', 'ready')
       .execute();
+  }
+
+  setSpec(seen: Seen, spec: PersistentEnvironment['spec']): Promise<boolean> {
+    return this.#transition(seen, ['ready'], { spec });
+  }
+
+  /** The environment's widenings whose tickets have not been revoked. */
+  async wideningsOf({ tenant, spec: { widenings = [] } }: PersistentEnvironment): Promise<Widening[]> {
+    if (widenings.length === 0) return [];
+    const revoked = await this.db
+      .selectFrom('revocations')
+      .select('ticketId')
+      .where('tenant', '=', tenant)
+      .where(
+        'ticketId',
+        'in',
+        widenings.map(({ ticketId }) => ticketId),
+      )
+      .execute();
+    return widenings.filter(({ ticketId }) => !revoked.some((row) => row.ticketId === ticketId));
   }
 
   recordSnapshot(seen: Seen, snapshot: string): Promise<boolean> {

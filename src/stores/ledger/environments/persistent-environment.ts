@@ -1,3 +1,4 @@
+import type { Widening } from '../../../request/network-widening.js';
 import {
   type EndReason,
   type EnvironmentState,
@@ -32,7 +33,11 @@ export interface PersistentEnvironment {
   /** The id of the latest sandbox, which is the key of the create, resume or fork that made the sandbox. */
   sandboxId: string;
   /** Parts of the creating request as the caller wrote them, without the workspace's initial content. */
-  spec: Record<'environment' | 'resourceBudget', JsonObject> & { preconditions?: JsonObject[] };
+  spec: Record<'environment' | 'resourceBudget', JsonObject> & {
+    preconditions?: JsonObject[];
+    /** A resume or a fork makes these rules part of `environment.network`. */
+    widenings?: Widening[];
+  };
   manifest?: Manifest;
   snapshot?: string;
   /** The URI of the workspace's changes, as they were when the environment last stopped. */

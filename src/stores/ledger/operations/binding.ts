@@ -1,6 +1,8 @@
 import { randomBytes } from 'node:crypto';
+import type { EnvironmentPayload } from '../../../channels/environment/action.js';
 import { budgetSchema, environmentSchema } from '../../../request/environment.js';
 import { findWidening } from '../../../request/network-narrowing.js';
+import { followsWidenings, widenedNetwork } from '../../../request/network-widening.js';
 import { parseRouteWithinTime } from '../../../request/parse-within-time.js';
 import {
   type Binding,
@@ -10,7 +12,7 @@ import {
 } from '../../../request/persistent-environment.js';
 import type { ExecutionRequest } from '../../../request/request.js';
 import { WritError } from '../../../shared/errors.js';
-import type { JsonObject } from '../../../shared/json.js';
+import type { Json, JsonObject } from '../../../shared/json.js';
 import { refusal } from '../../../shared/validate.js';
 import type { PersistentEnvironment } from '../environments/persistent-environment.js';
 import { referenceOf } from '../environments/templates.js';
@@ -22,7 +24,7 @@ const MAY_SET = ['id', 'network', 'kind'];
 const MAY_SET_ON_REOPEN = [...MAY_SET, 'isolation', 'imageRef', 'persistence', 'ttlSeconds', 'idleSeconds'];
 
 /** A route as the caller wrote it, before defaults are applied. */
-type Route = JsonObject & Partial<PersistentEnvironment['spec']>;
+type Route = JsonObject & Partial<Omit<PersistentEnvironment['spec'], 'widenings'>>;
 
 const newKey = (): string => randomBytes(12).toString('hex');
 const invalid = (path: string[], message: string): WritError =>
@@ -41,7 +43,11 @@ export async function bindRoute(ledger: Ledger, tenant: string, route: JsonObjec
   const { id, templateRef } = request.environment;
   if (request.actionType === 'process') return bindToProcess(ledger, tenant, route, request);
   if (id !== undefined && !createsEnvironment(request))
-    return bindToEnvironment(await ledger.environments.named(tenant, id), route, request);
+    return bindToEnvironment(
+      await withWidenings(ledger.environments, await ledger.environments.named(tenant, id)),
+      route,
+      request,
+    );
   const pinned = templateRef ? await withTemplate(ledger, tenant, route, templateRef) : route;
   return createsEnvironment(request)
     ? { ...pinned, binding: { environmentKey: newKey() } satisfies Binding }
@@ -63,6 +69,18 @@ async function withTemplate(
     ...route,
     environment: { imageRef: template.imageRef, ...environment, templateRef: referenceOf(template), env },
   };
+}
+
+/** The environment, with the rules that were added to it as part of its network. */
+async function withWidenings(
+  environments: Ledger['environments'],
+  persistent: PersistentEnvironment,
+): Promise<PersistentEnvironment> {
+  const { spec } = persistent;
+  const widenings = await environments.wideningsOf(persistent);
+  if (widenings.length === 0) return persistent;
+  const network = widenedNetwork(spec.environment.network, widenings);
+  return { ...persistent, spec: { ...spec, environment: { ...spec.environment, network } } };
 }
 
 function bindToEnvironment(
@@ -97,7 +115,7 @@ function bindToEnvironment(
   if (wider)
     throw new WritError(
       'forbidden',
-      `environment.network.${wider} goes beyond what ${environmentId} was created with. An action can only narrow that.`,
+      `environment.network.${wider} goes beyond what ${environmentId} may reach. An action can only narrow that; \`writ env allow\` widens it.`,
     );
   const bound = { ...route, runId, resourceBudget: { ...spec.resourceBudget, ...asked } };
   if (createsSandbox) return bindResumeOrFork(persistent, bound, request);
@@ -115,8 +133,25 @@ function bindToEnvironment(
     kind,
     id: environmentId,
   };
-  if (request.actionType === 'environment') environment.network = given.network;
-  return { ...bound, environment, binding: { environmentKey: key, sandboxId } satisfies Binding };
+  if (request.actionType === 'environment')
+    environment.network = networkToManage(request.actionPayload, given.network);
+  const inheritsNetwork = given.network === undefined || undefined;
+  return {
+    ...bound,
+    environment,
+    binding: { environmentKey: key, sandboxId, inheritsNetwork } satisfies Binding,
+  };
+}
+
+/** The network of an `allow` is the rules that it adds, so that policy and its ticket must cover them. */
+function networkToManage(payload: EnvironmentPayload, given: Json | undefined): Json | undefined {
+  if (payload.op !== 'allow') return given;
+  if (given !== undefined)
+    throw invalid(
+      ['environment', 'network'],
+      'cannot go with `allow`; list the rules in actionPayload.rules',
+    );
+  return { mode: 'allowlist', allow: payload.rules };
 }
 
 /** Binds a resume or a fork, which inherits the environment's settings and preconditions. */
@@ -169,10 +204,15 @@ async function bindToProcess(
   const persistent = await environments.get(owner.environmentKey);
   if ((request.environment.id ?? persistent.environmentId) !== persistent.environmentId)
     throw invalid(['environment', 'id'], `is not where ${operationId} ran; leave it out`);
-  const bound = bindToEnvironment(persistent, route, request);
+  const bound = bindToEnvironment(await withWidenings(environments, persistent), route, request);
   // Input can make a process use its own network rules, so copy those rules in: the ticket must cover them.
-  const { environment: own }: Route = await operations.routeOf(owner.key);
-  const network = ['write', 'attach'].includes(op) ? own?.network : undefined;
+  const ownRoute: Route = await operations.routeOf(owner.key);
+  const widenings = await environments.wideningsOf(persistent);
+  const added =
+    widenings.length > 0 && followsWidenings(await parseRouteWithinTime(ownRoute)) ? widenings : [];
+  const network = ['write', 'attach'].includes(op)
+    ? widenedNetwork(ownRoute.environment?.network, added)
+    : undefined;
   const binding = {
     environmentKey: persistent.key,
     sandboxId: owner.sandboxId ?? owner.key,
