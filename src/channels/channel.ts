@@ -3,6 +3,7 @@ import type { Budget } from '../request/environment.js';
 import type { ProcessSetup, ProcessSpec } from '../sandboxes/process-spec.js';
 import type { Sandbox } from '../sandboxes/provider.js';
 import type { FileToPack } from '../sandboxes/transfer.js';
+import type { CancelSignal } from '../shared/cancel-signal.js';
 import type { FileContent } from '../shared/fields.js';
 import type { Json } from '../shared/json.js';
 import type { EgressEvent } from '../shared/network/events.js';
@@ -23,7 +24,7 @@ export interface Channel<Payload, Context> {
    */
   recover?(payload: Payload, recoveryToken: Json, context: Context): Promise<Recovered>;
   /** For work that outlives its worker. Resolves once the work is confirmed stopped. */
-  stop?(recoveryToken: Json, sandbox: Sandbox): Promise<void>;
+  stop?(recoveryToken: Json, sandbox: Sandbox, signal?: CancelSignal): Promise<void>;
 }
 
 /** How an interrupted attempt ended, or `never_sent` if it had no effect and can have none. */
@@ -101,6 +102,8 @@ interface SandboxBasics extends ChannelContext {
    * Undefined where nothing may outlive the action.
    */
   leaveRunning: ((process: ProcessToKeep, commands: string[]) => Promise<void>) | undefined;
+  /** Once the operation is cancelled, the signal that its command gets before the kill, if any. */
+  cancelSignal(): CancelSignal | undefined;
   /** Reports progress to callers who follow the operation. */
   progress(message: string): void;
   /** Stores a file as one of the operation's artifacts. */

@@ -50,5 +50,6 @@ export function withSandboxFlags(command: Command): Command {
     .option('--memory <mb>', 'the memory limit (default: 1024)')
     .option('--disk <mb>', 'the disk limit (default: 2048)')
     .option('--egress <mb>', 'the limit on network traffic, sent and received (default: 1024)')
+    .option('--pids <count>', 'the limit on processes and threads (default: 256)')
     .option('--cpu <cores>', 'the CPU limit (default: 1)');
 }

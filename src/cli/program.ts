@@ -35,7 +35,7 @@ withSandboxFlags(
     'a command that must exit 0 afterwards, run on a copy of the workspace (repeatable)',
     repeated,
   )
-  .option('-i, --stdin', 'read stdin to its end and give it to the command')
+  .option('-i, --stdin', 'give stdin to the command; with -t on a terminal, type into the command as it runs')
   .option('--id <operationId>', 'the operation id; a second run with the same id returns the first result')
   .passThroughOptions()
   .action(lazily(async () => (await import('./commands/run.js')).run));

@@ -1,6 +1,7 @@
 import type { JsonObject } from '../shared/json.js';
 import { oneLine } from '../shared/text.js';
 import { type SandboxOptions, sandboxFields, variablesOf } from './sandbox-flags.js';
+import { INTERACTIVE_TIMEOUT, terminalSize } from './terminal.js';
 import { usageError } from './usage-error.js';
 
 export interface RunOptions extends SandboxOptions {
@@ -32,6 +33,10 @@ export const exitZeroCheck = (command: string, env?: JsonObject): JsonObject => 
   expect: { '$.exitCode': 0 },
 });
 
+/** Whether `-it` connects the command to the user's terminal. With piped stdin, `-i` reads it all beforehand. */
+export const isInteractive = ({ stdin, tty, background }: RunOptions): boolean =>
+  Boolean(stdin && tty && !background && process.stdin.isTTY);
+
 /** Builds the request for a `writ run` command line. */
 export function runRequest(words: string[], options: RunOptions, uploads: Uploads = {}): JsonObject {
   if (options.out !== undefined && !options.collect) throw usageError('--out needs --collect');
@@ -43,7 +48,10 @@ export function runRequest(words: string[], options: RunOptions, uploads: Upload
   if (options.apply && options.background) throw usageError('--apply cannot go with --background');
   const { background, tty } = options;
   const env = variablesOf(options);
-  const fields = sandboxFields(options, uploads.workspace);
+  const fields = sandboxFields(
+    isInteractive(options) ? { timeout: INTERACTIVE_TIMEOUT, ...options } : options,
+    uploads.workspace,
+  );
   return {
     ...fields,
     operationId: options.id,
@@ -53,6 +61,7 @@ export function runRequest(words: string[], options: RunOptions, uploads: Upload
       env,
       background,
       tty,
+      ...(isInteractive(options) && { interactive: true, tty: terminalSize() }),
       stdin: uploads.stdin && { uri: uploads.stdin },
     },
     environment: { ...fields.environment, id: options.env },

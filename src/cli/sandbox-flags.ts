@@ -17,6 +17,7 @@ export interface SandboxOptions extends CommonOptions {
   memory?: string;
   disk?: string;
   cpu?: string;
+  pids?: string;
   allow?: string[];
   audited?: boolean;
   egress?: string;
@@ -49,6 +50,7 @@ export function sandboxFields(
       cpu: numberOf(options.cpu, '--cpu'),
       memoryMb: numberOf(options.memory, '--memory'),
       diskMb: numberOf(options.disk, '--disk'),
+      pids: numberOf(options.pids, '--pids'),
       egressMb: numberOf(options.egress, '--egress'),
     },
     timeoutMs: options.timeout === undefined ? undefined : parseDuration(options.timeout, '--timeout'),

@@ -1,5 +1,6 @@
 import type { WritClient } from '../client/client.js';
 import { followOutput, type OutputSink } from '../client/follow-output.js';
+import { type CancelSignal, cancelSignals } from '../shared/cancel-signal.js';
 import { hasErrno, WritError } from '../shared/errors.js';
 import type { JsonObject } from '../shared/json.js';
 import type { Observation } from '../shared/observation.js';
@@ -35,8 +36,8 @@ export function submitAndStream(
 }
 
 /**
- * Runs `work`, and cancels the operation if the CLI gets a signal or its output pipe closes. A second Ctrl-C
- * exits without waiting.
+ * Runs `work`, and cancels the operation if the CLI gets a signal or its output pipe closes. The command gets the
+ * same signal before it is killed, so that it can clean up. A second Ctrl-C exits without waiting.
  */
 export async function cancellable(
   client: WritClient,
@@ -45,16 +46,15 @@ export async function cancellable(
 ): Promise<Observation> {
   // Ignore errors. If the request has not reached the gateway yet, the cancel gets `not_found`, but the
   // gateway remembers it and cancels the request when it arrives.
-  const cancel = (): Promise<unknown> => client.cancel(id, '0').catch(() => {});
-  const signals = ['SIGINT', 'SIGTERM', 'SIGHUP'];
-  for (const signal of signals) process.once(signal, cancel);
+  const cancel = (signal?: CancelSignal): Promise<unknown> => client.cancel(id, '0', signal).catch(() => {});
+  for (const signal of cancelSignals) process.once(signal, cancel);
   try {
     return await work();
   } catch (error) {
     if (hasErrno(error, 'EPIPE')) await cancel();
     throw error;
   } finally {
-    for (const signal of signals) process.off(signal, cancel);
+    for (const signal of cancelSignals) process.off(signal, cancel);
   }
 }
 

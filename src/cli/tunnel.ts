@@ -24,14 +24,20 @@ export async function tunnelsOf(client: WritClient, draft: JsonObject): Promise<
     });
 }
 
-async function connectTo(
+/** Opens one tunnel. A command that is still running asks for the `ticket` that started it. */
+export async function connectTo(
   { connection: { url, token, tenant } }: WritClient,
   operationId: string,
+  ticket?: string,
 ): Promise<Socket> {
   const address = new URL(
     `${url.replace(/\/+$/, '')}/v1/operations/${encodeURIComponent(operationId)}/tunnel`,
   );
-  const headers = { Authorization: `Bearer ${token}`, ...(tenant && { 'Writ-Tenant': tenant }) };
+  const headers = {
+    Authorization: `Bearer ${token}`,
+    ...(tenant && { 'Writ-Tenant': tenant }),
+    ...(ticket && { 'Writ-Ticket': ticket }),
+  };
   const request = (address.protocol === 'https:' ? https : http).request(address, {
     method: 'CONNECT',
     headers,

@@ -1,5 +1,6 @@
 import type { EnvironmentView, TemplateView, VolumeView } from '../request/persistent-environment.js';
 import { parseArtifactUri } from '../shared/artifact.js';
+import type { CancelSignal } from '../shared/cancel-signal.js';
 import type { Envelope } from '../shared/dsse.js';
 import { hasCode, WritError } from '../shared/errors.js';
 import type { JsonObject } from '../shared/json.js';
@@ -111,8 +112,9 @@ export class WritClient {
     }
   }
 
-  cancel(id: string, wait?: string): Promise<Observation> {
-    return this.#json(operationPath(id, '/cancel'), { method: 'POST', query: { wait } });
+  /** With `signal`, a running command gets that signal and a short time to clean up, before it is killed. */
+  cancel(id: string, wait?: string, signal?: CancelSignal): Promise<Observation> {
+    return this.#json(operationPath(id, '/cancel'), { method: 'POST', query: { wait, signal } });
   }
 
   /** Checks the outcome of an `unknown` operation now, instead of at the next scheduled time. */

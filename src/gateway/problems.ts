@@ -31,6 +31,7 @@ const statuses: Partial<Record<ErrorCode, ContentfulStatusCode>> = {
   environment_unavailable: 409,
   volume_in_use: 409,
   process_closed: 409,
+  not_ready: 409,
   target_unreachable: 502,
   request_too_large: 413,
   isolation_unavailable: 422,

@@ -19,7 +19,7 @@ export async function serveConnect(
     tunnel = opened;
   };
   const forwarded = new Headers();
-  for (const name of ['authorization', 'writ-tenant'])
+  for (const name of ['authorization', 'writ-tenant', 'writ-ticket'])
     if (headers[name]) forwarded.set(name, String(headers[name]));
   // The Fetch API forbids the CONNECT method, so the route is called with POST.
   const path = /^\/v1\/operations\/[^/?#]+\/tunnel$/.test(url) ? url : '/';

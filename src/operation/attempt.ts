@@ -138,6 +138,7 @@ async function withSandboxContext<T>(
       startedAtMs: operation.startedAt ? Date.parse(operation.startedAt) : undefined,
       leaveRunning: request.binding && isOwnAction ? leaveRunning : undefined,
       progress: step.progress,
+      cancelSignal: step.cancelSignal,
       async storeReport(path, content) {
         const report = await artifacts.storeStream(
           Readable.from([content]),

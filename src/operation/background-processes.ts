@@ -132,7 +132,7 @@ async function publishUntilEnd(
   const killing = new Promise<void>((resolve) => {
     for (const signal of [cancelled, over.signal])
       signal.aborted ? resolve() : signal.addEventListener('abort', () => resolve());
-  }).then(() => (over.signal.aborted ? undefined : provider.kill(id, name)));
+  }).then(() => (over.signal.aborted ? undefined : provider.kill(id, name, step.cancelSignal())));
   const publish = ledger.liveOutput.append.bind(ledger.liveOutput, operation.key);
   const [end] = await Promise.all([
     attached.ended(over.signal).finally(() => over.abort()),

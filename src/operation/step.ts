@@ -4,6 +4,7 @@ import type { ExecutionRequest } from '../request/request.js';
 import type { Sandbox } from '../sandboxes/provider.js';
 import type { SandboxSpec } from '../sandboxes/sandbox-spec.js';
 import { logFailure } from '../shared/background-failure.js';
+import type { CancelSignal } from '../shared/cancel-signal.js';
 import type { FaultPoint } from '../shared/faults.js';
 import type { JsonObject } from '../shared/json.js';
 import type { KnownSecrets } from '../shared/secrets/known-secrets.js';
@@ -25,6 +26,8 @@ export interface Step extends Omit<Dependencies, 'fault'> {
   known: KnownSecrets;
   /** Aborts when the operation is cancelled. */
   cancelled: AbortSignal;
+  /** Once the operation is cancelled, the signal that its command gets before the kill, if any. */
+  cancelSignal(): CancelSignal | undefined;
   /** Aborts when this worker shuts down. The next worker takes over the step. */
   interrupted: AbortSignal;
   progress(message: string): void;
@@ -96,10 +99,14 @@ export async function withStep(
   // The step gets its own signal, because Node never frees signals that are derived from a long-lived signal.
   shuttingDown.throwIfAborted();
   shuttingDown.addEventListener('abort', () => interrupt.abort(), { signal: done.signal });
+  let { cancelSignal } = operation;
   if (operation.cancelRequestedAt) cancel.abort();
   operations
     .watchStatus(key, (latest) => latest.cancelRequestedAt !== null, { signal: done.signal })
-    .then((latest) => latest.cancelRequestedAt && cancel.abort())
+    .then((latest) => {
+      cancelSignal = latest.cancelSignal ?? undefined;
+      if (latest.cancelRequestedAt) cancel.abort();
+    })
     .catch(logFailure(`Watching for a cancel of operation ${key}`));
 
   let reportedAt = 0;
@@ -116,6 +123,7 @@ export async function withStep(
       request,
       known,
       cancelled: cancel.signal,
+      cancelSignal: () => cancelSignal,
       interrupted: interrupt.signal,
       progress,
       fault: (point) => deps.fault(point, operation.operationId),

@@ -4,24 +4,25 @@ import { environmentKeyOf, processKeyOf } from '../environments/dependencies.js'
 import { contentOf } from '../sandboxes/content.js';
 import { WritError } from '../shared/errors.js';
 import type { Operation } from '../stores/ledger/operations/operation.js';
+import { openInputTunnel } from './input-tunnel.js';
 import { type HostContext, loadRequest, sandboxOf } from './step.js';
 
 /**
  * Opens the stream that a completed `forward` or `attach` operation has authorized: a connection to the port,
  * or the process's stdin. The operation's ticket must still be valid, and revoking it closes the stream.
+ * For an `interactive` command, opens that command's own input.
  */
 export async function openTunnel(deps: HostContext, operation: Operation): Promise<Duplex> {
   const { ledger, tickets } = deps;
   const { tenant, ticket, operationId } = operation;
-  const request =
-    operation.status === 'completed' && !operation.expiredAt
-      ? await loadRequest(deps, operation.key)
-      : undefined;
+  const request = operation.expiredAt ? undefined : await loadRequest(deps, operation.key);
+  if (request?.actionType === 'shell' && request.actionPayload.interactive)
+    return openInputTunnel(deps, operation, request.actionPayload.tty !== false);
   const payload =
     request?.actionType === 'environment' || request?.actionType === 'process'
       ? request.actionPayload
       : undefined;
-  if (!request || (payload?.op !== 'forward' && payload?.op !== 'attach'))
+  if (!request || operation.status !== 'completed' || (payload?.op !== 'forward' && payload?.op !== 'attach'))
     throw new WritError(
       'invalid_request',
       `Operation ${operationId} is no completed forward or attach. Send one first.`,

@@ -9,7 +9,7 @@ import type { Diagnosis } from './diagnosis.js';
 import type { Input, InputProgress, InputStats } from './input.js';
 import type { ArtifactDestination, ByteRange, OutputStats } from './output/output.js';
 import type { ProcessSetup, ProcessSpec } from './process-spec.js';
-import type { ProcessEnd, ProcessState } from './process-state.js';
+import type { CancelMark, ProcessEnd, ProcessState } from './process-state.js';
 import type { Mount, ProgressOptions, SandboxSpec } from './sandbox-spec.js';
 import type { ToolRun, ToolSpec } from './tool-run.js';
 
@@ -91,8 +91,8 @@ interface ProcessCalls {
    * `fenced`.
    */
   fence(id: string, name: string): Promise<boolean>;
-  /** Records that a process is about to be killed on request, so that its end is reported as `cancelled`. */
-  markCancelled(id: string, name: string): Promise<void>;
+  /** Records that a process is about to be stopped on request, so that its end is reported as `cancelled`. */
+  markCancelled(id: string, name: string, how: CancelMark): Promise<void>;
   /**
    * Kills the process and all its descendants, and returns whether they are known to be gone. The caller
    * repeats the call until they are.

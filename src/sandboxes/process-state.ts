@@ -10,6 +10,12 @@ export type ProcessState = 'unused' | 'fenced' | 'running' | 'ended';
 export type StopReason =
   'cancelled' | 'timeout' | 'out_of_memory' | 'disk_full' | 'output_limit' | 'host_disk_full';
 
+/**
+ * How a cancel stops a process. `cancelled` is a kill, so another exit code shows that the process had already
+ * ended. `interrupted` is a signal that the process may catch, and then exit with any code.
+ */
+export type CancelMark = 'cancelled' | 'interrupted';
+
 /** How a process ended. In each case, no process of its tree is left. */
 export type ProcessEnd =
   | { kind: 'exited'; exitCode: number; stoppedFor?: StopReason; usage: Usage }

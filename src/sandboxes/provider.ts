@@ -1,4 +1,5 @@
 import type { Duplex } from 'node:stream';
+import { CANCEL_GRACE_MS, type CancelSignal } from '../shared/cancel-signal.js';
 import { KeyedMutex } from '../shared/keyed-mutex.js';
 import { poll } from '../shared/poll.js';
 import type { Manifest } from '../shared/record.js';
@@ -41,6 +42,8 @@ export class SandboxProvider {
   readonly #processLocks = new KeyedMutex();
   /** The launches in progress, which the driver may not list yet. */
   readonly #launching = new Set<{ id: string; name: string; done: Promise<void> }>();
+  /** The grace periods in progress, keyed by `id.name`. A second signal would interrupt the process's clean-up. */
+  readonly #graces = new Map<string, Promise<void>>();
 
   constructor(
     private readonly driver: SandboxDriver,
@@ -121,17 +124,36 @@ export class SandboxProvider {
 
   /**
    * Kills a process, and resolves once it and all its descendants are gone. A process that has not started is
-   * prevented from starting.
+   * prevented from starting. With `signal`, the process first gets that signal and a short time to exit.
    */
-  async kill(id: string, name: string): Promise<void> {
+  async kill(id: string, name: string, signal?: CancelSignal): Promise<void> {
     if (await this.driver.fence(id, name)) return;
-    await this.driver.markCancelled(id, name);
+    if (signal) {
+      const key = `${id}.${name}`;
+      if (!this.#graces.has(key))
+        this.#graces.set(
+          key,
+          this.#giveGrace(id, name, signal).finally(() => this.#graces.delete(key)),
+        );
+      await this.#graces.get(key);
+    }
+    await this.driver.markCancelled(id, name, 'cancelled');
     await poll(async () => {
       // Read the state before the kill. While the state is `running`, the supervisor may still start the
       // program just after this kill, so another pass is needed.
       const hasEnded = (await this.driver.processState(id, name)) !== 'running';
       return (await this.driver.killTree(id, name)) && hasEnded;
     });
+  }
+
+  async #giveGrace(id: string, name: string, signal: CancelSignal): Promise<void> {
+    const attached = await this.attach(id, name);
+    // A program that has not begun, or has ended, has nothing to clean up.
+    if (!attached || (await attached.commands()).length === 0) return;
+    await this.driver.markCancelled(id, name, 'interrupted');
+    await attached.signal(signal);
+    const deadline = performance.now() + CANCEL_GRACE_MS;
+    await poll(async () => performance.now() >= deadline || attached.hasEnded());
   }
 
   /**

@@ -75,6 +75,11 @@ export class SandboxProcess {
     });
   }
 
+  /** How many bytes have been written to standard input. */
+  async inputBytes(): Promise<number> {
+    return (await this.driver.statInput(this.id, this.name)).bytes;
+  }
+
   /** Gives access to stdout or stderr, which grows until the process ends. */
   output(stream: StreamName): Output {
     const { driver, id, name } = this;

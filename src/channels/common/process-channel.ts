@@ -26,6 +26,8 @@ export interface EndedProcess {
 /** The parts that differ between channels whose action is one process. */
 export interface ProcessChannelOptions<Payload, Context> {
   showsLiveOutput: boolean;
+  /** Whether a person types into the process's terminal, so that no output may be held back. */
+  echoesKeys?(payload: Payload): boolean;
   /** Says which process to start. */
   plan(payload: Payload, context: Context): Promise<ProcessSpec>;
   /**
@@ -82,7 +84,13 @@ export function processChannel<Payload, Context extends SandboxContext = Sandbox
     const early = await options.onStart?.(payload, name, attached, context);
     if (early) return early;
     const began = context.startedAtMs ?? Date.now();
-    const end = await publishUntilEnd(attached, name, context, options.showsLiveOutput);
+    const end = await publishUntilEnd(
+      attached,
+      name,
+      context,
+      options.showsLiveOutput,
+      options.echoesKeys?.(payload),
+    );
     if (end.kind === 'returned') {
       const exited = {
         kind: 'exited',
@@ -138,7 +146,8 @@ export function processChannel<Payload, Context extends SandboxContext = Sandbox
       // The sandbox is gone, and with it the record of whether the process started.
       return lostWithSandbox(id);
     },
-    stop: (recoveryToken, sandbox) => sandbox.provider.kill(sandbox.id, String(recoveryToken)),
+    stop: (recoveryToken, sandbox, signal) =>
+      sandbox.provider.kill(sandbox.id, String(recoveryToken), signal),
   };
 }
 
@@ -184,13 +193,14 @@ async function publishUntilEnd(
   name: string,
   context: SandboxContext,
   live: boolean,
+  echoesKeys = false,
 ): Promise<ProcessEnd | Returned> {
   const { sandbox, cancelled, interrupted, output } = context;
   const ended = new AbortController();
   // If this kill fails, the workflow still kills the process, with retries.
   const kill = (): void =>
     void sandbox.provider
-      .kill(sandbox.id, name)
+      .kill(sandbox.id, name, context.cancelSignal())
       .catch(logFailure(`Killing a process of sandbox ${sandbox.id}`));
   if (cancelled.aborted) kill();
   cancelled.addEventListener('abort', kill, { signal: ended.signal });
@@ -198,7 +208,9 @@ async function publishUntilEnd(
     (context.leaveRunning ? returnOrEnd(attached, context) : attached.ended(interrupted)).finally(() =>
       ended.abort(),
     ),
-    live && output && publishOutput(attached, output, context.known, ended.signal),
+    live &&
+      output &&
+      publishOutput(attached, output, context.known, ended.signal, echoesKeys ? 0 : undefined),
   ]);
   return end;
 }

@@ -19,6 +19,11 @@ const payload = z
     stdin: fileContent.optional(),
     tty: z.union([z.boolean(), terminalSize], 'must be true, false or { rows, columns }').default(false),
     background: z.boolean().default(false),
+    interactive: z.boolean().optional(),
+  })
+  .refine(({ interactive, background }) => !(interactive && background), {
+    path: ['interactive'],
+    message: 'cannot go with `background`; send input to a background command with a `process` action',
   })
   .check(oneCommand);
 

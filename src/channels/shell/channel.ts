@@ -26,6 +26,7 @@ export const channel = defineChannel(
   shell,
   processChannel<ShellPayload>({
     showsLiveOutput: true,
+    echoesKeys: ({ interactive, tty }) => interactive === true && tty !== false,
 
     async plan(payload, context) {
       const { command, argv = [], cwd, env, stdin, tty, background } = payload;
@@ -39,7 +40,8 @@ export const channel = defineChannel(
         env,
         stdin: stdin === undefined ? undefined : await context.content(stdin),
         terminal: tty === true ? DEFAULT_TERMINAL : tty || undefined,
-        takesInput: takesInput(payload),
+        // Only the operation's own action has a tunnel. A probe would wait for input that cannot come.
+        takesInput: takesInput(payload) || (payload.interactive && context.by === 'action'),
         sharesPids: context.sharesPids,
         // Processes started in a terminal end when the terminal closes.
         lingers: context.leaveRunning !== undefined && !tty,

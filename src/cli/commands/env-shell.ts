@@ -8,6 +8,7 @@ import { exitCodes } from '../exit-codes.js';
 import { reportSkip, write } from '../print.js';
 import { programOf } from '../run-request.js';
 import { cancellable, submitAndWait, submitOrThrow } from '../submit-and-wait.js';
+import { inRawMode, terminalSize } from '../terminal.js';
 import { tunnelsOf } from '../tunnel.js';
 
 const ANY_SHELL = 'command -v bash >/dev/null && exec bash; exec sh';
@@ -20,13 +21,12 @@ const RECONNECT_MS = 500;
 export async function shell(id: string, words: string[], options: CommonOptions): Promise<number> {
   const client = await connect(options);
   const { stdin, stdout } = process;
-  const size = (): JsonObject => ({ rows: stdout.rows || 24, columns: stdout.columns || 80 });
   const request = client.complete({
     actionType: 'shell',
     actionPayload: {
       ...programOf(words.length > 0 ? words : [ANY_SHELL]),
       background: true,
-      tty: stdin.isTTY ? size() : false,
+      tty: stdin.isTTY ? terminalSize() : false,
     },
     environment: { id },
   });
@@ -38,13 +38,16 @@ export async function shell(id: string, words: string[], options: CommonOptions)
 
   const { background } = await cancellable(client, operationId, async () => {
     await submitOrThrow(client, request);
-    if (stdin.isTTY) stdin.setRawMode(true);
-    stdout.on('resize', () => submitAndWait(client, toProcess({ op: 'resize', ...size() })).catch(() => {}));
+    stdout.on('resize', () =>
+      submitAndWait(client, toProcess({ op: 'resize', ...terminalSize() })).catch(() => {}),
+    );
     const skip = stdin.isTTY ? reportSkip : undefined;
-    const following = followOutput(client, operationId, { write, skip, background: true });
-    const typing = passInput(client, toProcess);
-    return Promise.race([following, typing.then(() => following)]);
-  }).finally(() => stdin.isTTY && stdin.setRawMode(false));
+    return inRawMode(() => {
+      const following = followOutput(client, operationId, { write, skip, background: true });
+      const typing = passInput(client, toProcess);
+      return Promise.race([following, typing.then(() => following)]);
+    });
+  });
   // Exit explicitly, since the open tunnel and stdin would keep this process alive.
   return process.exit(background?.exitCode ?? exitCodes.couldNotRun);
 }

@@ -11,10 +11,11 @@ import { FolderWriter } from '../copy/folder-writer.js';
 import { checkArtifacts, saveArtifacts } from '../copy/save-artifacts.js';
 import { assertFolder, uploadWorkspace } from '../copy/upload-folder.js';
 import { exitCodes } from '../exit-codes.js';
+import { submitInteractively } from '../interactive.js';
 import { describe, printLines, reportSkip, write } from '../print.js';
 import { type Progress, withProgress } from '../progress.js';
 import { checkDraft } from '../request-file.js';
-import { type RunOptions, runRequest } from '../run-request.js';
+import { isInteractive, type RunOptions, runRequest } from '../run-request.js';
 import { submitAndStream } from '../submit-and-wait.js';
 
 export async function run(words: string[], options: RunOptions): Promise<number> {
@@ -26,11 +27,12 @@ export async function run(words: string[], options: RunOptions): Promise<number>
   const client = await connect(options, { startIfDown: true });
 
   const { observation, sent } = await withProgress(async (progress) => {
-    const stdin = options.stdin ? await client.upload(process.stdin) : undefined;
+    const stdin = options.stdin && !isInteractive(options) ? await client.upload(process.stdin) : undefined;
     const { workspace, sent } = await uploadWorkspace(client, options, progress);
     progress.clear();
     const request = runRequest(words, options, { stdin, workspace });
-    return { observation: await submitAndStream(client, request, terminalSink(progress)), sent };
+    const submit = isInteractive(options) ? submitInteractively : submitAndStream;
+    return { observation: await submit(client, request, terminalSink(progress)), sent };
   });
 
   const { error, evidence, artifacts, skippedArtifacts, blocked, warnings, status } = observation;

@@ -5,6 +5,7 @@ import { WritError } from '../../shared/errors.js';
 import { LIVE, viewOfEnvironment } from '../../stores/ledger/environments/persistent-environment.js';
 import { viewOfTemplate } from '../../stores/ledger/environments/templates.js';
 import { replayOf } from '../../stores/ledger/operations/replay.js';
+import { FINISHED, isIn } from '../../stores/ledger/operations/states.js';
 import { recordInAudit, requireRole } from '../auth.js';
 import { requireOperation } from '../operation-lookup.js';
 import { listFilter } from '../parameters.js';
@@ -125,7 +126,17 @@ export const environmentRoutes = new Router()
       const { pipeTo } = context.env;
       if (!pipeTo)
         throw new WritError('invalid_request', 'A tunnel is opened with the method CONNECT. Use that.');
-      pipeTo(await services.openTunnel(await requireOperation(context, params.id)));
+      const operation = await requireOperation(context, params.id);
+      // Whoever types into a running command uses that command's access, so a tenant's token is not enough.
+      if (!isIn(operation, FINISHED)) {
+        const ticket = context.req.header('Writ-Ticket');
+        if (!ticket || (await services.authenticateTicket(ticket)).jti !== operation.ticket.jti)
+          throw new WritError(
+            'forbidden',
+            `Only the caller that started ${params.id} may send it input. Put its ticket in the Writ-Ticket header.`,
+          );
+      }
+      pipeTo(await services.openTunnel(operation));
       return context.body(null);
     },
   );

@@ -1,4 +1,5 @@
 import { z } from 'zod';
+import { cancelSignals } from '../../shared/cancel-signal.js';
 import { hasCode, WritError } from '../../shared/errors.js';
 import { fingerprintOf } from '../../shared/fingerprint.js';
 import { mayPrintMore, type Observation, rejection, statuses } from '../../shared/observation.js';
@@ -192,7 +193,13 @@ export const operationRoutes = new Router()
       summary: 'Cancel an operation. The status is 202 while it is still stopping',
       middleware: [requireRole('runtime')],
       params: { id: identifierParameter('The operationId') },
-      query: { wait: wait('10s') },
+      query: {
+        wait: wait('10s'),
+        signal: z
+          .enum(cancelSignals)
+          .optional()
+          .describe('Send a running command this signal first, and kill what is left of it after 3 s'),
+      },
       responses: { 200: 'Observation', 202: 'Observation' },
     },
     async (context, { services: { ledger, engine }, params: { id }, query }) => {
@@ -200,7 +207,7 @@ export const operationRoutes = new Router()
       const { tenant } = context.var.caller;
       const actor = actorOf(context.var.caller);
       const waitOptions = waitOf(context, query);
-      const operation = await operations.requestCancel(tenant, id, actor);
+      const operation = await operations.requestCancel(tenant, id, actor, query.signal);
       await ledger.approvals.withdrawFor(tenant, id, actor);
       if (!operation) {
         throw new WritError(

@@ -11,5 +11,9 @@ export async function stop(deps: Dependencies, key: string): Promise<void> {
   const operation = await deps.ledger.operations.get(key);
   if (operation.state !== 'sent' || !operation.recoveryToken) return;
   const channel = await channelOf(await loadRequest(deps, key));
-  await channel.stop?.(operation.recoveryToken, await sandboxOf({ ...deps, operation }));
+  await channel.stop?.(
+    operation.recoveryToken,
+    await sandboxOf({ ...deps, operation }),
+    operation.cancelSignal,
+  );
 }

@@ -206,8 +206,10 @@ async function watch(): Promise<never> {
     // Usage is only for the record, so a missed sample does no harm.
     sampleUsage().catch(() => {});
     try {
-      // A kill that the engine refused is sent again.
-      const reason = folder.stopReason() ?? ((await isDiskFull()) && 'disk_full');
+      // A kill that the engine refused is sent again. An interrupted process is left to the worker, which kills it
+      // after its grace.
+      const asked = folder.stopReason();
+      const reason = (asked === 'interrupted' ? undefined : asked) ?? ((await isDiskFull()) && 'disk_full');
       if (reason) await stop(reason);
       else if (await isFillingHost()) await stop('host_disk_full');
       await recordProgramExit();

@@ -15,7 +15,7 @@ import type { Input, InputProgress, InputStats } from '../input.js';
 import type { ArtifactDestination, ByteRange, OutputStats } from '../output/output.js';
 import { OutputFile } from '../output/output-file.js';
 import { hasOpenInput, type ProcessSpec } from '../process-spec.js';
-import type { ProcessEnd, ProcessState } from '../process-state.js';
+import type { CancelMark, ProcessEnd, ProcessState } from '../process-state.js';
 import type { Mount, ProgressOptions, SandboxSpec } from '../sandbox-spec.js';
 import { ProcessFolder } from './process-folder.js';
 import { ProcessInput } from './process-input.js';
@@ -141,9 +141,9 @@ export abstract class SupervisedDriver {
     return folder.owner() === 'tombstone';
   }
 
-  async markCancelled(id: string, name: string): Promise<void> {
+  async markCancelled(id: string, name: string, how: CancelMark): Promise<void> {
     const folder = this.processFolder(id, name);
-    if (folder.exists() && !folder.hasExit()) folder.recordStop('cancelled');
+    if (folder.exists() && !folder.hasExit()) folder.recordStop(how);
   }
 
   async readEnd(id: string, name: string): Promise<ProcessEnd> {

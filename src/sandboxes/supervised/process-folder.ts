@@ -4,7 +4,7 @@ import { hasErrno } from '../../shared/errors.js';
 import type { StreamName } from '../../shared/observation.js';
 import { readIfExists } from '../../stores/private-file.js';
 import { isRunning } from '../../stores/process-identity.js';
-import type { StopReason } from '../process-state.js';
+import type { CancelMark, StopReason } from '../process-state.js';
 
 const TOMBSTONE = 'killed';
 
@@ -47,7 +47,7 @@ export class ProcessFolder {
    * Records why the process is being stopped. The first reason wins. A full disk is ignored, so that it
    * cannot prevent the kill that follows.
    */
-  recordStop(reason: StopReason): void {
+  recordStop(reason: StopReason | CancelMark): void {
     try {
       symlinkSync(reason, this.file('stop'));
     } catch (error) {
@@ -55,7 +55,7 @@ export class ProcessFolder {
     }
   }
 
-  stopReason(): StopReason | undefined {
+  stopReason(): StopReason | CancelMark | undefined {
     try {
       return readlinkSync(this.file('stop')) as StopReason;
     } catch (error) {

@@ -1,4 +1,4 @@
-import type { StopReason } from '../process-state.js';
+import type { CancelMark, StopReason } from '../process-state.js';
 
 const KILLED_EXIT_CODE = 137;
 
@@ -8,8 +8,9 @@ const KILLED_EXIT_CODE = 137;
  */
 export function whyStopped(
   { exitCode, stoppedFor }: { exitCode: number; stoppedFor?: StopReason },
-  requested?: StopReason,
+  requested?: StopReason | CancelMark,
 ): StopReason | undefined {
+  if (requested === 'interrupted') return 'cancelled';
   // Ignore a cancel or a timeout if the process did not die of SIGKILL: it had already ended by itself.
   if ((requested === 'cancelled' || requested === 'timeout') && exitCode !== KILLED_EXIT_CODE)
     return stoppedFor;

@@ -328,6 +328,10 @@ async function addSavedChanges(db: Database): Promise<void> {
   await db.schema.alterTable('environments').addColumn('changes', 'text').execute();
 }
 
+async function addCancelSignal(db: Database): Promise<void> {
+  await db.schema.alterTable('operations').addColumn('cancelSignal', 'text').execute();
+}
+
 /** The ledger's format is its last migration. Add to this list; never edit a released entry. */
 const migrations: Record<string, Migration> = {
   '0001-first-tables': { up: createFirstTables },
@@ -341,6 +345,7 @@ const migrations: Record<string, Migration> = {
   '0009-loss-time': { up: addLossTime },
   '0010-operation-state': { up: addOperationState },
   '0011-saved-changes': { up: addSavedChanges },
+  '0012-cancel-signal': { up: addCancelSignal },
 };
 
 /** `format` names the last migration to apply. Default: the newest. */

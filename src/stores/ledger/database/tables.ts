@@ -2,6 +2,7 @@ import type { Kysely } from 'kysely';
 import type { EndReason, EnvironmentState } from '../../../request/persistent-environment.js';
 import type { ApprovalState } from '../../../shared/approval.js';
 import type { Artifact } from '../../../shared/artifact.js';
+import type { CancelSignal } from '../../../shared/cancel-signal.js';
 import type { Effect } from '../../../shared/effect.js';
 import type { Phase, Status, StreamName } from '../../../shared/observation.js';
 import type { HostState } from '../../../shared/placement.js';
@@ -211,6 +212,7 @@ export interface Tables {
     createdAt: Time;
     startedAt: Time | null;
     cancelRequestedAt: Time | null;
+    cancelSignal: CancelSignal | null;
     doubtedAt: Time | null;
     savedAt: Time | null;
     finishedAt: Time | null;

@@ -1,6 +1,7 @@
 import type { Selectable } from 'kysely';
 import { isFaultOfRoute, type Routing, untriedOf } from '../../../request/routing.js';
 import type { SkippedArtifact } from '../../../shared/artifact.js';
+import type { CancelSignal } from '../../../shared/cancel-signal.js';
 import type { Effect } from '../../../shared/effect.js';
 import type { Failure } from '../../../shared/errors.js';
 import type { Json } from '../../../shared/json.js';
@@ -132,6 +133,8 @@ interface OperationFields extends NewOperation {
   createdAt: string;
   startedAt?: string;
   cancelRequestedAt?: string;
+  /** The signal that the command gets before it is killed, if the first cancel named one. */
+  cancelSignal?: CancelSignal;
   doubtedAt?: string;
   savedAt?: string;
   finishedAt?: string;

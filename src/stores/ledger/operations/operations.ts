@@ -2,6 +2,7 @@ import { randomBytes } from 'node:crypto';
 import type { SelectQueryBuilder } from 'kysely';
 import type { EffectIdentity } from '../../../request/repeats.js';
 import { currentOf } from '../../../request/routing.js';
+import type { CancelSignal } from '../../../shared/cancel-signal.js';
 import { WritError } from '../../../shared/errors.js';
 import type { JsonObject } from '../../../shared/json.js';
 import type { Status } from '../../../shared/observation.js';
@@ -15,7 +16,7 @@ import { fromRow, type NewOperation, type Operation, type OperationChanges, toCo
 import { type Guard, isFinished } from './row-updater.js';
 import { UNFINISHED, UNRELEASED } from './states.js';
 
-type StatusColumns = Pick<Tables['operations'], 'status' | 'cancelRequestedAt'>;
+type StatusColumns = Pick<Tables['operations'], 'status' | 'cancelRequestedAt' | 'cancelSignal'>;
 
 type IncomingRequest = Pick<NewOperation, 'tenant' | 'operationId' | 'fingerprint' | 'identity' | 'ticket'>;
 
@@ -148,7 +149,12 @@ export class Operations {
   }
 
   /** Records a cancel, even when no such operation exists: its request may still be on the way. */
-  async requestCancel(tenant: string, operationId: string, actor?: Actor): Promise<Operation | undefined> {
+  async requestCancel(
+    tenant: string,
+    operationId: string,
+    actor?: Actor,
+    signal?: CancelSignal,
+  ): Promise<Operation | undefined> {
     const operation = await this.db.transaction().execute(async (db) => {
       const { operationKey, cancelRequestedAt } = await lockId(db, tenant, operationId);
       const cancel = { cancelRequestedAt: cancelRequestedAt ?? now() };
@@ -157,6 +163,13 @@ export class Operations {
         .set(cancel)
         .where((row) => row.and({ tenant, operationId }))
         .execute();
+      if (operationKey && signal)
+        await db
+          .updateTable('operations')
+          .set({ cancelSignal: signal })
+          .where('key', '=', operationKey)
+          .where('cancelRequestedAt', 'is', null)
+          .execute();
       if (operationKey)
         await cancelRows(db, cancel.cancelRequestedAt, (row) => row('key', '=', operationKey));
       if (!cancelRequestedAt)
@@ -198,7 +211,7 @@ export class Operations {
     return this.changes.until(key, () => this.get(key), done, wait);
   }
 
-  /** Like `watch`, but reads only two columns. That matters because each change of the row causes a read. */
+  /** Like `watch`, but reads only a few columns. That matters because each change of the row causes a read. */
   watchStatus(
     key: string,
     done: (columns: StatusColumns) => boolean,
@@ -206,7 +219,7 @@ export class Operations {
   ): Promise<StatusColumns> {
     const query = this.db
       .selectFrom('operations')
-      .select(['status', 'cancelRequestedAt'])
+      .select(['status', 'cancelRequestedAt', 'cancelSignal'])
       .where('key', '=', key)
       .compile();
     return this.changes.until(

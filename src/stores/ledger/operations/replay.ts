@@ -24,6 +24,8 @@ export async function replayOf(
   if (!needsOfAction(request).sandbox || actionTypesWith('request-only').includes(request.actionType))
     throw refuse('it is no action of a sandbox. Send a request of your own');
   if (original.backgroundProcess) throw refuse('it left a process running. Send a request of your own');
+  if (request.actionType === 'shell' && request.actionPayload.interactive)
+    throw refuse('its input was not recorded. Send a request of your own');
   const write = (await ledger.egressEvents.ofOperation(key)).find(
     ({ writes, target }) => writes && target !== 'sandbox',
   );
