@@ -136,6 +136,29 @@ function installPackageManagers() {
   );
 }
 
+/** The coding agents that tests install in a sandbox. Their packages are only downloaded here, and never run. */
+function downloadAgents() {
+  const folder = '.tools/agents';
+  const [claude, codex] = ['2.1.358', '0.177.4'];
+  const specs = [
+    `@anthropic-ai/claude-code@${claude}`,
+    `@anthropic-ai/claude-code-linux-${process.arch}@${claude}`,
+    `@openai/codex@${codex}`,
+    `@openai/codex@${codex}-linux-${process.arch}`,
+    '@google/gemini-cli@0.72.0',
+  ];
+  const stamp = `${folder}/specs`;
+  if (existsSync(stamp) && readFileSync(stamp, 'utf8') === specs.join()) return;
+  say('downloading Claude Code, Codex and Gemini CLI');
+  rmSync(folder, { recursive: true, force: true });
+  mkdirSync(folder, { recursive: true });
+  run('npm', 'pack', '--ignore-scripts', '--loglevel=error', '--pack-destination', folder, ...specs);
+  // The tests' registry needs each manifest, and would take seconds to find one in a large archive.
+  for (const file of readdirSync(folder))
+    run('sh', '-c', 'tar -xzOf "$0" --occurrence package/package.json >"$0.json"', `${folder}/${file}`);
+  writeFileSync(stamp, specs.join());
+}
+
 const [major, minor] = process.versions.node.split('.').map(Number);
 if (major < 20 || (major === 20 && minor < 19)) {
   say(`Writ needs Node 20.19 or newer, and this is ${process.versions.node}.`);
@@ -163,5 +186,6 @@ if (forTests) {
   installFromForge('nodejs', 'node', 'nodejs=26');
   installFromForge('git-lfs', 'git-lfs');
   installPackageManagers();
+  if (process.platform === 'linux') downloadAgents();
 }
 say('done');

@@ -29,8 +29,17 @@ export function gatewayCommand(parent: Command, usage: string, description: stri
 export const jsonFlag = (): Option =>
   new Option('--json', 'print JSON (the default when stdout is not a terminal)');
 
-/** Adds the flags of a command that creates a sandbox. */
-export function withSandboxFlags(command: Command): Command {
+const SANDBOX_LIMITS = {
+  timeout: '10m',
+  memory: '1024',
+  disk: '2048',
+  egress: '1024',
+  pids: '256',
+  cpu: '1',
+};
+
+/** Adds the flags of a command that creates a sandbox. `limits` are the defaults that the help shows. */
+export function withSandboxFlags(command: Command, limits = SANDBOX_LIMITS): Command {
   return command
     .option('--from <dir>', 'copy this folder into the workspace, with .git but without ignored files')
     .option('--all', 'with --from, copy ignored files too')
@@ -46,10 +55,20 @@ export function withSandboxFlags(command: Command): Command {
     )
     .option('--audited', 'allow access to any public host, and record every request')
     .option('-e, --variable <name=value>', 'set an environment variable (repeatable)', repeated)
-    .option('--timeout <duration>', 'the time limit, such as 30s (default: 10m)')
-    .option('--memory <mb>', 'the memory limit (default: 1024)')
-    .option('--disk <mb>', 'the disk limit (default: 2048)')
-    .option('--egress <mb>', 'the limit on network traffic, sent and received (default: 1024)')
-    .option('--pids <count>', 'the limit on processes and threads (default: 256)')
-    .option('--cpu <cores>', 'the CPU limit (default: 1)');
+    .option('--timeout <duration>', `the time limit, such as 30s (default: ${limits.timeout})`)
+    .option('--memory <mb>', `the memory limit (default: ${limits.memory})`)
+    .option('--disk <mb>', `the disk limit (default: ${limits.disk})`)
+    .option('--egress <mb>', `the limit on network traffic, sent and received (default: ${limits.egress})`)
+    .option('--pids <count>', `the limit on processes and threads (default: ${limits.pids})`)
+    .option('--cpu <cores>', `the CPU limit (default: ${limits.cpu})`);
 }
+
+/** An agent runs builds and tests beside itself, and sends its whole conversation with every model call. */
+export const AGENT_LIMITS = {
+  timeout: '24h',
+  memory: '4096',
+  disk: '8192',
+  egress: '8192',
+  pids: '1024',
+  cpu: '2',
+};

@@ -1,6 +1,6 @@
 import { Command, Option } from 'commander';
 import { statuses } from '../shared/observation.js';
-import { gatewayCommand, jsonFlag, lazily, repeated, withSandboxFlags } from './declare.js';
+import { AGENT_LIMITS, gatewayCommand, jsonFlag, lazily, repeated, withSandboxFlags } from './declare.js';
 import { declareEnvironmentCommands } from './program-environments.js';
 import { declareGovernanceCommands } from './program-governance.js';
 import { declareIntegrationCommands } from './program-integrations.js';
@@ -39,6 +39,21 @@ withSandboxFlags(
   .option('--id <operationId>', 'the operation id; a second run with the same id returns the first result')
   .passThroughOptions()
   .action(lazily(async () => (await import('./commands/run.js')).run));
+withSandboxFlags(
+  gatewayCommand(
+    program,
+    'agent <name> [arguments...]',
+    "run a coding agent's own CLI (claude, codex, gemini) in a sandbox, with its model key hidden",
+  ),
+  AGENT_LIMITS,
+)
+  .usage('<name> [options] [-- <arguments of the agent>]')
+  .option('--name <id>', 'the id of the new environment (default: generated)')
+  .option('--env <id>', 'go on in the environment of an earlier run (default: a new one)')
+  .option('--apply', "merge the agent's changes into your folder, if the agent exits 0")
+  .option('--keep', "leave the environment running afterwards, with the agent's history")
+  .option('--update', "install the agent's CLI again, to get its newest version")
+  .action(lazily(async () => (await import('./commands/agent.js')).agent));
 gatewayCommand(
   program,
   'diff <id>',

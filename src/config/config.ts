@@ -5,6 +5,7 @@ import { imageReference } from '../request/environment.js';
 import { parseDocument } from '../shared/document.js';
 import { duration } from '../shared/fields.js';
 import { validate } from '../shared/validate.js';
+import { agentsSection } from './agents.js';
 import { clusterSections } from './cluster.js';
 import { locateEngine } from './docker-engine.js';
 import { egressSections } from './egress.js';
@@ -26,6 +27,7 @@ export function configSchema(home: Home) {
     ...policySections(home),
     ...telemetrySections,
     capabilities: orEmpty(z.record(capabilityName, capabilitySchema)),
+    agents: agentsSection,
     recovery: section({
       retryFor: duration.default(10_000),
       answerWithin: timeLimit.default(10_000),

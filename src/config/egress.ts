@@ -1,6 +1,7 @@
 import { isIP } from 'node:net';
 import { z } from 'zod';
 import { duration, parsedBy, webAddress } from '../shared/fields.js';
+import { withModelApiDefaults } from '../shared/network/model-apis.js';
 import { parseRule } from '../shared/network/rule.js';
 import { credentialFields, origin, targetName, targetSchema } from '../shared/network/targets.js';
 import { secretName, secretTemplate } from '../shared/secrets/template.js';
@@ -65,7 +66,9 @@ export function egressSections(home: Home) {
       oauth2 ? { oauth2 } : { command, lifetimeMs: lifetime },
     );
   return {
-    targets: orEmpty(z.record(targetName, targetSchema(certificateFile(home)))),
+    targets: orEmpty(
+      z.preprocess(withModelApiDefaults, z.record(targetName, targetSchema(certificateFile(home)))),
+    ),
     secrets: section({
       keyFile: pathIn(home).default(home.secretKey),
       minted: orEmpty(z.record(secretName, minting)),

@@ -3,6 +3,7 @@ import { isRegistry } from '../request/network-access.js';
 import type { ExecutionRequest } from '../request/request.js';
 import { sha256 } from '../shared/fingerprint.js';
 import { ownValue } from '../shared/json.js';
+import { targetOfRule } from '../shared/network/model-apis.js';
 import { KnownSecrets } from '../shared/secrets/known-secrets.js';
 import { secretsNamedIn } from '../shared/secrets/template.js';
 import type { PersistentEnvironment } from '../stores/ledger/environments/persistent-environment.js';
@@ -72,7 +73,7 @@ async function reachableSecrets(
   const { targets, registries, proxy, minted } = egress.settings;
   const environments = [binding?.environmentKey, binding?.parentKey].filter((key) => key !== undefined);
   const names = await ledger.reachedTargets.ofOperationAndEnvironments(operation.key, environments);
-  const reached = names.flatMap((name) => ownValue(targets, name) ?? []);
+  const reached = names.flatMap((name) => targetOfRule(targets, name) ?? []);
   const named = secretsNamedIn([
     reached,
     names.filter(isRegistry).map((name) => registries[name]),

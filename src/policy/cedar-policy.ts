@@ -13,6 +13,7 @@ import { mergeGrants } from '../request/network-access.js';
 import type { ExecutionRequest } from '../request/request.js';
 import { WritError } from '../shared/errors.js';
 import { sha256 } from '../shared/fingerprint.js';
+import { modelApiNames } from '../shared/network/model-apis.js';
 import { INTERNET, registryNames, type Targets } from '../shared/network/targets.js';
 import type { Identity } from '../shared/record.js';
 import { oneLine } from '../shared/text.js';
@@ -185,7 +186,7 @@ export class CedarPolicy {
   #assertKnownNames(file: string, policy: object): void {
     const known: Record<string, string[] | undefined> = {
       Action: [...actionTypes, 'capability'],
-      Target: [...Object.keys(this.targets), 'sandbox', INTERNET, ...registryNames],
+      Target: [...Object.keys(this.targets), 'sandbox', INTERNET, ...registryNames, ...modelApiNames],
     };
     // `JSON.stringify` is used only to visit every node of the policy.
     JSON.stringify(policy, (key, value) => {

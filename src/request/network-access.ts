@@ -1,7 +1,7 @@
 import type { Destination, NetworkContext } from '../channels/define-action.js';
 import { WritError } from '../shared/errors.js';
-import { ownValue } from '../shared/json.js';
 import { isReadMethod } from '../shared/network/intent.js';
+import { modelApiNames, targetOfRule } from '../shared/network/model-apis.js';
 import {
   hostOf,
   type NamedPlace,
@@ -83,7 +83,11 @@ export function networkAccessOf(
       const scripts = place.access === 'scripts' || access.registries[place.name]?.scripts === true;
       access.registries[place.name] = { scripts };
     } else {
-      const target = ownValue(targets, place.name);
+      const target = targetOfRule(targets, place.name);
+      if (!target && modelApiNames.includes(place.name))
+        throw refuse(
+          `the built-in target ${place.name} is off, because a target in writ.yaml has its host or its secret. Allow that target instead`,
+        );
       if (!target) {
         const known = [...Object.keys(targets), ...registryNames].join(', ');
         throw refuse(`there is no target "${place.name}". Use one of ${known}, or add it to writ.yaml`);

@@ -37,7 +37,7 @@ describe('writ run -it', () => {
     await stack().crash('worker');
     terminal.type('echo "kept=$kept"; exit 7\r');
     expect(await terminal.exitCode).toBe(7);
-    expect(terminal.text()).toMatch(/kept=yes[^]*terminal restored/);
+    expect(terminal.text()).toMatch(/kept=yes.*terminal restored/s);
   });
 
   test('is one operation, so --verify checks what was typed, and it cannot be replayed', async () => {

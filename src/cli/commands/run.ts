@@ -1,7 +1,6 @@
 import { writableRoot } from '../../client/adapters/local-folder/destination.js';
 import { changesOf } from '../../client/changes.js';
 import type { WritClient } from '../../client/client.js';
-import type { OutputSink } from '../../client/follow-output.js';
 import { hasCode } from '../../shared/errors.js';
 import type { Observation } from '../../shared/observation.js';
 import { countOf } from '../../shared/text.js';
@@ -10,11 +9,11 @@ import { Baseline, baselineIdOf, startingBaseline } from '../copy/baseline.js';
 import { FolderWriter } from '../copy/folder-writer.js';
 import { checkArtifacts, saveArtifacts } from '../copy/save-artifacts.js';
 import { assertFolder, uploadWorkspace } from '../copy/upload-folder.js';
-import { exitCodes } from '../exit-codes.js';
 import { submitInteractively } from '../interactive.js';
-import { describe, printLines, reportSkip, write } from '../print.js';
-import { type Progress, withProgress } from '../progress.js';
+import { printLines } from '../print.js';
+import { withProgress } from '../progress.js';
 import { checkDraft } from '../request-file.js';
+import { exitCodeOf, reportUnusualEnd, terminalSink } from '../run-output.js';
 import { isInteractive, type RunOptions, runRequest } from '../run-request.js';
 import { submitAndStream } from '../submit-and-wait.js';
 
@@ -35,15 +34,8 @@ export async function run(words: string[], options: RunOptions): Promise<number>
     return { observation: await submit(client, request, terminalSink(progress)), sent };
   });
 
-  const { error, evidence, artifacts, skippedArtifacts, blocked, warnings, status } = observation;
-  // Print nothing extra for an ordinary exit, whatever its code.
-  const isOrdinaryExit =
-    (!error || error.code === 'exit_nonzero') &&
-    evidence.length + artifacts.length + blocked.length === 0 &&
-    !warnings &&
-    !observation.background &&
-    !skippedArtifacts;
-  if (!isOrdinaryExit) await printLines([`writ: ${describe(observation).join('\n')}`], 'stderr');
+  await reportUnusualEnd(observation);
+  const { status } = observation;
   const isDelivered =
     !options.collect || status === 'rejected' || (await deliverFiles(client, observation, options, sent));
   if (options.from !== undefined && !options.apply && process.stderr.isTTY)
@@ -98,46 +90,4 @@ async function deliverFiles(
   const isSaved = await saveArtifacts(client, record, writer, { warnings });
   if (baselineId) await baseline.saveChanges(baselineId);
   return isSaved && isAllStored;
-}
-
-function terminalSink(progress: Progress): OutputSink {
-  let isMidLine = false;
-  return {
-    write(stream, bytes) {
-      progress.clear();
-      isMidLine = bytes.at(-1) !== 0x0a;
-      return write(stream, bytes);
-    },
-    // On a terminal, skip ahead when output comes too fast to follow. A pipe gets every byte.
-    skip: process.stdout.isTTY && process.stderr.isTTY ? reportSkip : undefined,
-    onRunning(observation) {
-      const isQuiet = isMidLine || (observation.phase === 'execute' && !observation.progress);
-      if (isQuiet) progress.clear();
-      else progress.showOperation(observation);
-    },
-  };
-}
-
-/** The exit code of `writ run`: the command's own, or one that says why Writ stopped or failed it. */
-function exitCodeOf({ error, result }: Observation): number {
-  switch (error?.code) {
-    case undefined:
-      return 0;
-    case 'exit_nonzero':
-      return Number(result?.exitCode);
-    case 'evidence_failed':
-    case 'evidence_unavailable':
-    case 'artifact_limit':
-      return 1;
-    case 'timeout':
-      return exitCodes.timeout;
-    case 'cancelled':
-      return exitCodes.interrupted;
-    case 'out_of_memory':
-    case 'disk_full':
-    case 'output_limit':
-      return Number(result?.exitCode) || exitCodes.killed;
-    default:
-      return exitCodes.couldNotRun;
-  }
 }

@@ -148,6 +148,10 @@ export function targetSchema(certificateFile: z.ZodType<string, string>): z.ZodT
   );
 }
 
+/** Whether an entry of writ.yaml has one of the keys that say where a target is, such as `origin`. */
+export const hasAddress = (given: object): boolean =>
+  Object.keys(kindsOfTarget(z.string())).some((key) => key in given);
+
 export const targetName = z
   .string()
   .regex(TARGET_NAME, 'must be a letter, then letters, digits, "_" or "-"')
