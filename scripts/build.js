@@ -1,7 +1,31 @@
 import { execFileSync } from 'node:child_process';
-import { cpSync, mkdirSync, rmSync, writeFileSync } from 'node:fs';
+import { createHash } from 'node:crypto';
+import {
+  cpSync,
+  existsSync,
+  mkdirSync,
+  readdirSync,
+  readFileSync,
+  rmSync,
+  statSync,
+  writeFileSync,
+} from 'node:fs';
 import { resolve } from 'node:path';
-import { bundleWorkflowCode, DefaultLogger } from '@temporalio/worker';
+
+// A build takes half a minute, and setup, `npm pack` and every test command ask for one.
+const STAMP = 'dist/.source-hash';
+const sources = readdirSync('src', { recursive: true }).map((name) => `src/${name}`);
+const hash = createHash('sha256');
+for (const path of [
+  'scripts/build.js',
+  'package.json',
+  'package-lock.json',
+  'tsconfig.json',
+  ...sources.sort(),
+])
+  if (statSync(path).isFile()) hash.update(`${path}\0`).update(readFileSync(path));
+const sourceHash = hash.digest('hex');
+if (existsSync(STAMP) && readFileSync(STAMP, 'utf8') === sourceHash) process.exit(0);
 
 rmSync('dist', { recursive: true, force: true });
 // `npm run lint` checks the types; a build only has to emit.
@@ -12,6 +36,7 @@ cpSync('src', 'dist', { recursive: true, filter: (path) => !/\.c?ts$/.test(path)
 execFileSync('chmod', ['+x', 'dist/cli/main.js']);
 
 // Bundled ahead of time, so that a worker starts without running webpack.
+const { bundleWorkflowCode, DefaultLogger } = await import('@temporalio/worker');
 const { code } = await bundleWorkflowCode({
   workflowsPath: resolve('dist/workflows/index.js'),
   logger: new DefaultLogger('WARN'),
@@ -23,3 +48,5 @@ const { schemas } = await import('../dist/workers/schemas.js');
 mkdirSync('dist/schemas');
 for (const [name, make] of Object.entries(schemas))
   writeFileSync(`dist/schemas/${name}.json`, JSON.stringify(await make()));
+
+writeFileSync(STAMP, sourceHash);

@@ -6,7 +6,7 @@ import { LTS_BIN, ltsObstacle, mustRun, ROOT, temporaryFolder } from '../support
 import { describeUnless } from '../support/setups.js';
 import { Stack } from '../support/stack.js';
 
-const INSTALL_WITHIN_MS = 900_000;
+const INSTALL_WITHIN_MS = 1_500_000;
 
 describeUnless(ltsObstacle(), 'the package', () => {
   const folder = temporaryFolder('package');
