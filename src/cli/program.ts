@@ -51,7 +51,7 @@ withSandboxFlags(
   .option('--name <id>', 'the id of the new environment (default: generated)')
   .option('--env <id>', 'go on in the environment of an earlier run (default: a new one)')
   .option('--apply', "merge the agent's changes into your folder, if the agent exits 0")
-  .option('--keep', "leave the environment running afterwards, with the agent's history")
+  .option('--keep', 'leave the environment running afterwards (the default on a terminal)')
   .option('--update', "install the agent's CLI again, to get its newest version")
   .action(lazily(async () => (await import('./commands/agent.js')).agent));
 gatewayCommand(

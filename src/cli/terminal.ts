@@ -13,7 +13,8 @@ export function terminalSize(): TerminalSize {
 /** Runs `work` with every key, including Ctrl-C, delivered on stdin. Does nothing more if stdin is no terminal. */
 export async function inRawMode<T>(work: () => Promise<T>): Promise<T> {
   if (!process.stdin.isTTY) return work();
-  process.stdin.setRawMode(true);
+  // A terminal that was closed fails each call. SIGHUP reports that, and the command must still be cancelled.
+  process.stdin.on('error', () => {}).setRawMode(true);
   // Node's raw mode still turns each line feed into CR LF, which misplaces the cursor of a full-screen program.
   spawnSync('stty', ['-opost'], { stdio: ['inherit', 'ignore', 'ignore'] });
   try {

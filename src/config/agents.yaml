@@ -11,11 +11,13 @@ claude:
   allow: [anthropic:read]
   env:
     CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC: "1"
+    CLAUDE_CODE_DISABLE_OFFICIAL_MARKETPLACE_AUTOINSTALL: "1"
     DISABLE_INSTALLATION_CHECKS: "1"
   files:
     .claude.json: |
       {
         "hasCompletedOnboarding": true,
+        "hasSeenAutoDefaultNudge": true,
         "customApiKeyResponses": { "approved": ["writ-placeholder"], "rejected": [] },
         "projects": { "/workspace": { "hasTrustDialogAccepted": true } }
       }
@@ -46,6 +48,9 @@ codex:
       # Plugins are fetched from GitHub and ChatGPT at each start.
       [features]
       plugins = false
+
+      [tui]
+      show_tooltips = false
 
       [analytics]
       enabled = false

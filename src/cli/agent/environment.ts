@@ -3,9 +3,10 @@ import { posix } from 'node:path';
 import { quote } from '../../channels/command-fields.js';
 import type { WritClient } from '../../client/client.js';
 import type { AgentPreset } from '../../config/agents.js';
+import type { EnvironmentView } from '../../request/persistent-environment.js';
 import { parseDuration } from '../../shared/duration.js';
+import { WritError } from '../../shared/errors.js';
 import { SANDBOX_HOME } from '../../shared/fields.js';
-import type { JsonObject } from '../../shared/json.js';
 import { recordChange, recordCreation } from '../copy/baseline.js';
 import { AGENT_LIMITS } from '../declare.js';
 import { prepareSandboxRequest } from '../sandbox-draft.js';
@@ -41,15 +42,29 @@ export async function createEnvironment(
   await recordCreation(client, await submitOrThrow(client, draft), sent);
 }
 
-/** Resumes or destroys an environment. A destroy saves the workspace. */
-export async function changeEnvironment(
-  client: WritClient,
-  id: string,
-  op: 'resume' | 'destroy',
-): Promise<void> {
+/** Resumes an earlier run's environment, if it was paused or has been idle for too long. */
+export async function reopenEnvironment(client: WritClient, id: string): Promise<void> {
   const before = await client.environment(id);
-  if (op === 'destroy' && before.state === 'destroyed') return;
-  const request: JsonObject = { actionType: 'environment', actionPayload: { op }, environment: { id } };
+  if (before.state === 'destroyed' && before.endedFor === 'request')
+    throw new WritError(
+      'environment_unavailable',
+      `Environment ${id} was destroyed. Bring its changes home with \`writ apply ${id}\`, and start again with --from. --keep leaves an environment running.`,
+    );
+  if (['paused', 'destroyed'].includes(before.state)) await change(client, before, 'resume');
+}
+
+/** Saves the workspace, and frees the sandbox. */
+export async function destroyEnvironment(client: WritClient, id: string): Promise<void> {
+  const before = await client.environment(id);
+  if (before.state !== 'destroyed') await change(client, before, 'destroy');
+}
+
+async function change(client: WritClient, before: EnvironmentView, op: 'resume' | 'destroy'): Promise<void> {
+  const request = {
+    actionType: 'environment',
+    actionPayload: { op },
+    environment: { id: before.environmentId },
+  };
   await recordChange(before, await submitOrThrow(client, request));
 }
 

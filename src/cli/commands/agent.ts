@@ -6,9 +6,10 @@ import { locateHome } from '../../config/home.js';
 import { WritError } from '../../shared/errors.js';
 import { type JsonObject, ownValue } from '../../shared/json.js';
 import {
-  changeEnvironment,
   createEnvironment,
+  destroyEnvironment,
   newEnvironmentId,
+  reopenEnvironment,
   sandboxOptionsOf,
   timeLimitOf,
   writeSettings,
@@ -46,17 +47,17 @@ export async function agent(name: string, words: string[], options: AgentOptions
 
   const client = await connect(options, { startIfDown: true });
   await ensureKeys(client, config, preset.allow);
-  let wasLive = false;
   if (options.env === undefined) {
     const template = await agentTemplate(client, name, preset, options);
     // A template that was built in an image brings that image.
     const image = template === options.template ? options.image : undefined;
     await createEnvironment(id, preset, { ...options, template, image });
-  } else {
-    wasLive = !['paused', 'destroyed'].includes((await client.environment(id)).state);
-    if (!wasLive) await changeEnvironment(client, id, 'resume');
-  }
+  } else await reopenEnvironment(client, id);
 
+  // A person may want to go on with the conversation. A script would only pile up idle sandboxes.
+  const isKept = options.keep || options.env !== undefined || isOnTerminal();
+  // People leave an agent by pressing Ctrl-C several times. One press too many must not hide where the work is.
+  process.on('SIGINT', () => {});
   let exitCode: number;
   try {
     await writeSettings(client, id, preset);
@@ -65,22 +66,27 @@ export async function agent(name: string, words: string[], options: AgentOptions
       await printLines(['writ: none of your files are in it; --from DIR copies a folder in'], 'stderr');
     exitCode = await runAgent(client, request);
   } finally {
-    if (!options.keep && !wasLive) await changeEnvironment(client, id, 'destroy');
+    if (!isKept) await destroyEnvironment(client, id);
   }
   if (options.apply && exitCode === 0) return applyAndReport(client, { environmentId: id }, options.from);
-  await printNextSteps(name, id, (options.from ?? options.env) !== undefined);
+  await printNextSteps(name, id, { isKept, hasFolder: (options.from ?? options.env) !== undefined });
   return exitCode;
 }
 
-function printNextSteps(name: string, id: string, hasFolder: boolean): Promise<void> {
+/** The agent gets a terminal only if the user has one on both sides, so that piped output stays plain. */
+const isOnTerminal = (): boolean => process.stdin.isTTY && process.stdout.isTTY;
+
+function printNextSteps(
+  name: string,
+  id: string,
+  { isKept, hasFolder }: Record<'isKept' | 'hasFolder', boolean>,
+): Promise<void> {
   const changes = [
     [`writ diff ${id}`, 'shows what changed'],
     [`writ apply ${id}`, 'merges that into your folder'],
   ];
-  const steps = table([
-    ...(hasFolder ? changes : []),
-    [`writ agent ${name} --env ${id}`, 'goes on from there'],
-  ]);
+  const again = [[`writ agent ${name} --env ${id}`, 'goes on from there']];
+  const steps = table([...(hasFolder ? changes : []), ...(isKept ? again : [])]);
   return printLines([`writ: the workspace is kept as ${id}`, ...steps.map((step) => `  ${step}`)], 'stderr');
 }
 
@@ -94,15 +100,16 @@ function presetNamed(name: string, { agents }: Config): AgentPreset {
   );
 }
 
-/** The agent gets a terminal only if the user has one on both sides, so that piped output stays plain. */
 function agentRequest(id: string, preset: AgentPreset, words: string[], options: AgentOptions): JsonObject {
   const { stdin, stdout } = process;
+  const colors = isOnTerminal() && stdout.getColorDepth() === 24 && { COLORTERM: 'truecolor' };
   return {
     actionType: 'shell',
     actionPayload: {
       argv: [...preset.command, ...words],
-      env: { ...preset.env, ...variablesOf(options) },
-      tty: stdin.isTTY && stdout.isTTY ? terminalSize() : false,
+      env: { ...colors, ...preset.env, ...variablesOf(options) },
+      tty: isOnTerminal() ? terminalSize() : false,
+      // Keys typed while the output is piped are not meant for the agent.
       interactive: !stdin.isTTY || stdout.isTTY === true,
     },
     environment: { id },
