@@ -1,41 +1,22 @@
-import { readdir, readlink } from 'node:fs/promises';
-import pLimit from 'p-limit';
 import type { Endpoint, ProcessSelector } from '../../connections.js';
+import { batched } from './batched.js';
+import { OpenSockets } from './open-sockets.js';
 import { readSocketTable, type SocketRow, type TableName } from './socket-table.js';
 
 /** /proc is not read atomically, so one look can miss a socket, or a process that has just forked. */
 const LOOKS = 2;
-const LINKS_AT_ONCE = 16;
 
 /** Returns the host's pids for the selected processes. */
 export type PidsOf = (processes: ProcessSelector) => Promise<number[]>;
 
 /**
- * Shares each call of `read` among all who asked while the previous one ran, so that a burst of connections
- * costs a few reads. A result is never older than the question.
- */
-function batched<T>(read: () => Promise<T>): () => Promise<T> {
-  let last: Promise<unknown> = Promise.resolve();
-  let next: Promise<T> | undefined;
-  const begin = (): Promise<T> => {
-    next = undefined;
-    return read();
-  };
-  return () => {
-    next ??= last.then(begin, begin);
-    last = next;
-    return next;
-  };
-}
-
-/**
  * Finds out who sent a connection or a datagram in one network. The kernel's socket table gives the inode of
- * the sending socket, and the sender is whoever has that inode open. Nothing is remembered between questions, so a
+ * the sending socket, and the sender is whoever has that inode open. Every answer comes from the kernel, so a
  * new worker gives the same answers.
  */
 export class Senders {
   readonly #tables = new Map<TableName, () => Promise<Map<number, SocketRow[]>>>();
-  readonly #openSockets = new WeakMap<ProcessSelector, () => Promise<Set<number>>>();
+  readonly #openSockets = new WeakMap<ProcessSelector, OpenSockets>();
 
   constructor(
     private readonly holderPid: number,
@@ -49,9 +30,11 @@ export class Senders {
     matches: (row: SocketRow) => boolean,
   ): Promise<SocketRow | undefined> {
     for (let look = 0; look < LOOKS; look++) {
-      const tables = await Promise.all([this.#read(protocol), this.#read(`${protocol}6`)]);
-      const rows = tables.flatMap((table) => table.get(sourcePort) ?? []).filter(matches);
-      if (new Set(rows.map(({ inode }) => inode)).size === 1) return rows[0];
+      // Read the IPv6 table only if needed: each read makes the kernel walk over all of the host's sockets.
+      for (const name of [protocol, `${protocol}6`] as const) {
+        const rows = (await this.#read(name)).get(sourcePort)?.filter(matches) ?? [];
+        if (new Set(rows.map(({ inode }) => inode)).size === 1) return rows[0];
+      }
     }
     return undefined;
   }
@@ -61,9 +44,10 @@ export class Senders {
     { inode }: SocketRow,
     candidates: Candidate[],
   ): Promise<Candidate | undefined> {
-    for (let look = 0; look < LOOKS && inode !== 0; look++) {
+    const sockets = candidates.map(({ processes }) => processes && this.#socketsOf(processes));
+    for (let look = 0; look <= LOOKS && inode !== 0; look++) {
       const open = await Promise.all(
-        candidates.map(({ processes }) => processes && this.#socketsOf(processes)),
+        sockets.map((one) => (look === 0 ? one?.ofKnownProcesses() : one?.ofAllProcesses())),
       );
       const owner = candidates.find((_, index) => open[index]?.has(inode));
       if (owner) return owner;
@@ -77,27 +61,11 @@ export class Senders {
     return read();
   }
 
-  #socketsOf(processes: ProcessSelector): Promise<Set<number>> {
-    const read =
-      this.#openSockets.get(processes) ?? batched(async () => socketsOpenIn(await this.pidsOf(processes)));
-    this.#openSockets.set(processes, read);
-    return read();
+  #socketsOf(processes: ProcessSelector): OpenSockets {
+    const sockets = this.#openSockets.get(processes) ?? new OpenSockets(() => this.pidsOf(processes));
+    this.#openSockets.set(processes, sockets);
+    return sockets;
   }
-}
-
-/** A process that has ended, or that hides its descriptors, counts as having none. */
-async function socketsOpenIn(pids: number[]): Promise<Set<number>> {
-  const limit = pLimit(LINKS_AT_ONCE);
-  const inodes = new Set<number>();
-  for (const pid of pids) {
-    const descriptors = await readdir(`/proc/${pid}/fd`).catch(() => []);
-    await limit.map(descriptors, async (descriptor) => {
-      const link = await readlink(`/proc/${pid}/fd/${descriptor}`).catch(() => '');
-      const inode = /^socket:\[(\d+)\]$/.exec(link)?.[1];
-      if (inode) inodes.add(Number(inode));
-    });
-  }
-  return inodes;
 }
 
 export const isSameEndpoint = (one: Endpoint, other: Endpoint): boolean =>

@@ -11,8 +11,8 @@ export interface SocketRow {
 
 export type TableName = 'tcp' | 'tcp6' | 'udp' | 'udp6';
 
-const TIME_WAIT = '06';
-const LISTEN = '0A';
+/** The states SYN_SENT, TIME_WAIT and LISTEN, in which a socket is not the client of an accepted connection. */
+const IGNORED_STATES = /^(02|06|0A)$/;
 /** The first 96 bits of an IPv6 socket's address when it uses IPv4, as Java's sockets do, or has no address. */
 const IPV4_IN_IPV6 = /^0{16}(FFFF0000|0{8}(?=0{8}:))/;
 
@@ -22,7 +22,7 @@ export async function readSocketTable(pid: number, name: TableName): Promise<Map
   const byPort = new Map<number, SocketRow[]>();
   for (const line of table.split('\n').slice(1)) {
     const [, from, to, state, , , , , , inode] = line.trim().split(/ +/);
-    if (!from || !to || state === TIME_WAIT || state === LISTEN) continue;
+    if (!from || !to || IGNORED_STATES.test(String(state))) continue;
     const [local, remote] = [parseEndpoint(from), parseEndpoint(to)];
     if (!local || !remote) continue;
     const rows = byPort.get(local.port) ?? [];
