@@ -37,6 +37,8 @@ function options(redirect) {
       bank: { origin: 'https://git.test', connectTo: world.secure.address, risk: { write: 'high' } },
       docs: { origin: 'http://other.test:3000', connectTo: world.plain.address },
       local: { origin: 'http://localhost:4100', connectTo: world.plain.address },
+      numbered: { origin: 'http://127.0.0.9:4200', connectTo: world.plain.address },
+      distant: { origin: 'http://192.0.2.9', connectTo: world.plain.address },
       echo: echo(7000),
       guarded: echo(7001, { onlyCapabilities: true }),
     },
@@ -125,6 +127,13 @@ function dependsOnTheHost({ stack, create, isRedirected }) {
     expect((await stack().execute(shell('node serve.js', files))).result.stdout.text).toBe(
       '80 mine\n443 mine\n3000 mine\n',
     );
+  });
+
+  test("a target that is given by its address is reached, and an outside address becomes the sandbox's own", async () => {
+    const command = `${CURL} http://127.0.0.9:4200/numbered; grep -A1 -m1 192.0.2.9 /proc/net/fib_trie`;
+    const { result } = await stack().execute(allowing(['numbered', 'distant'], command));
+    expect(result.stdout.text).toMatch(/^ok\n.*192\.0\.2\.9\n.*host LOCAL\n$/);
+    expect(pathsAt(world.plain)).toEqual(['/numbered']);
   });
 
   test('background processes keep their own rules through a restart of the worker', async () => {
