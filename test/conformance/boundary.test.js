@@ -3,6 +3,7 @@ import { readFileSync, writeFileSync } from 'node:fs';
 import { createServer } from 'node:net';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
+import { DEFAULT_VARIABLES } from '../../dist/sandboxes/bubblewrap/coding-defaults.js';
 import { processesWith, uniqueSeconds } from '../support/processes.js';
 import { onEveryProvider } from '../support/setups.js';
 import { files, shell, workspace } from '../support/stack.js';
@@ -43,6 +44,7 @@ onEveryProvider(
           .map((line) => line.split('=')[0]),
       );
       for (const own of ['HOME', 'PATH', 'USER', 'LANG', 'PWD', 'SHLVL', '_', 'HOSTNAME']) names.delete(own);
+      for (const own of [...Object.keys(DEFAULT_VARIABLES), 'JAVA_TOOL_OPTIONS']) names.delete(own);
       expect([...names]).toEqual([]);
     });
 
