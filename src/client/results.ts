@@ -3,7 +3,7 @@ import type { RequestType } from '../request/drafts.js';
 import type { JsonObject } from '../shared/json.js';
 import type { Observation } from '../shared/observation.js';
 
-export type { FileFacts } from '../channels/files/action.js';
+export type { FileFacts, SearchMatch } from '../channels/files/action.js';
 
 /**
  * Set when a result contained a secret: `masked` if it was replaced with `*`, `withheld` if the content was

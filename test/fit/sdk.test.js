@@ -1,5 +1,5 @@
 import { randomBytes } from 'node:crypto';
-import { mkdirSync, symlinkSync, writeFileSync } from 'node:fs';
+import { mkdirSync, readdirSync, readFileSync, statSync, symlinkSync, writeFileSync } from 'node:fs';
 import http from 'node:http';
 import { join } from 'node:path';
 import { buffer } from 'node:stream/consumers';
@@ -10,6 +10,7 @@ import { Writ } from '../../dist/client/index.js';
 import { useEnvironments } from '../support/environments.js';
 import { onLoopback } from '../support/network/sites.js';
 import { eventually, mustRun, processesWith, ROOT, run, uniqueSeconds } from '../support/processes.js';
+import { repositoryWith, writeFiles } from '../support/repositories.js';
 import { useStack } from '../support/setups.js';
 import { shell } from '../support/stack.js';
 import { newId, useServer } from '../support/targets/index.js';
@@ -64,6 +65,81 @@ describe('an environment', () => {
       operationId: expect.any(String),
     });
     await expect(connect().environment('absent')).rejects.toMatchObject({ code: 'not_found' });
+  });
+});
+
+describe("an environment's files", () => {
+  const folderNamed = (name) => join(stack().folder, name);
+
+  test('are written many at once, and listed, searched and read across pages', async () => {
+    const env = await connect().createEnvironment();
+    const names = Array.from({ length: 1200 }, (_, at) => `f${String(at).padStart(4, '0')}`);
+    const [large, lines] = [randomBytes(1_000_000), names.map((name) => `${name.repeat(20)}\n`)];
+    await env.files.writeMany({
+      ...Object.fromEntries(names.map((name) => [`many/${name}`, `pear ${name}`])),
+      large,
+      long: lines.join(''),
+      tool: { data: 'echo old', mode: '0755' },
+    });
+    expect(await env.files.edit('tool', 'old', 'new')).toBe(1);
+    expect([
+      (await env.run('./tool')).result.stdout.text,
+      large.equals(await env.files.readBytes('large')),
+    ]).toEqual(['new\n', true]);
+    expect((await env.files.list('many', { operationId: newId() })).map(({ name }) => name)).toEqual(names);
+    expect((await env.files.search({ pattern: '^pear' })).map(({ text }) => text.slice(5))).toEqual(names);
+    expect(await env.files.search({ glob: 'many/*', limit: 1 })).toEqual([{ path: 'many/f0000' }]);
+    expect(await env.files.read('long', { startLine: 2, endLine: 900 })).toBe(lines.slice(1, 900).join(''));
+  });
+
+  test('go in and come out as folders, with no loss of a commit or of a local edit', async () => {
+    const given = { '.gitignore': '.env', '.env': 'private', 'src/[id].js': 'one', 'src/b.js': 'two' };
+    const project = repositoryWith(folderNamed('project'), given);
+    const env = await connect().createEnvironment();
+    const printed = async (command) => (await env.run(command, { cwd: 'my [app]' })).result.stdout.text;
+    await env.files.upload(project, 'my [app]');
+    expect(await printed('ls -A; git commit -q --allow-empty -m inside')).toBe('.git\n.gitignore\nsrc\n');
+    await env.files.upload(project, 'my [app]', { all: true });
+    expect(await printed('cat .env; git log --format=%s')).toBe('privateinside\nfirst\n');
+
+    await printed(
+      'echo made > tool; chmod +x tool; printf 2 > src/b.js; ln -s src link; mkdir cache; touch cache/x',
+    );
+    const download = (more) => env.files.download('my [app]', project, { exclude: ['cache'], ...more });
+    await expect(download()).rejects.toMatchObject({
+      code: 'file_error',
+      message: expect.stringContaining('src/b.js'),
+    });
+    expect(readdirSync(project).sort()).toEqual(['.env', '.git', '.gitignore', 'src']);
+    expect(await download({ overwrite: true })).toEqual({
+      written: ['src/b.js', 'tool'],
+      skipped: [{ path: 'link', reason: 'symlink' }],
+    });
+    expect([
+      readFileSync(join(project, 'src/b.js'), 'utf8'),
+      statSync(join(project, 'tool')).mode & 0o100,
+    ]).toEqual(['2', 0o100]);
+    expect(await mustRun(['git', 'log', '--format=%s'], { cwd: project })).toBe('first\n');
+  });
+
+  test('are not downloaded through a link, and give up no secret', async () => {
+    await stack().client.setSecret('api-key', 'a long value to keep');
+    const env = await connect().createEnvironment();
+    await env.files.writeMany({ 'out/leak': 'a long value to keep', 'out/sub/f': '' });
+    await expect(env.files.read('out/leak', { endLine: 1 })).rejects.toMatchObject({
+      code: 'content_withheld',
+    });
+    expect((await env.files.search({ pattern: 'keep' }))[0].text).toBe('*'.repeat(20));
+    const [linked, outside] = ['linked', 'outside'].map((name) => writeFiles(folderNamed(name), {}));
+    symlinkSync(outside, join(linked, 'sub'));
+    await expect(env.files.download('out', linked, { overwrite: true })).rejects.toThrow(/symbolic link/);
+    expect(readdirSync(outside)).toEqual([]);
+    expect(await env.files.download('out', folderNamed('new/deep'))).toEqual({
+      written: ['sub/f'],
+      skipped: [{ path: 'leak', reason: 'withheld' }],
+    });
+    await expect(env.files.download('gone', outside)).rejects.toMatchObject({ code: 'not_found' });
+    await expect(env.files.upload(folderNamed('gone'))).rejects.toMatchObject({ code: 'invalid_request' });
   });
 });
 
@@ -207,7 +283,7 @@ test("the SDK runs with the web's globals alone", async () => {
   expect(seen.join('')).toBe('hello\n');
 });
 
-test('its types follow actionType, and `await using` closes an environment', async () => {
+test("its types follow actionType, the docs' samples compile under strict, and `await using` closes an environment", async () => {
   const folder = join(stack().folder, 'typed');
   mkdirSync(join(folder, 'node_modules'), { recursive: true });
   symlinkSync(ROOT, join(folder, 'node_modules/writ'));
@@ -230,11 +306,24 @@ test('its types follow actionType, and `await using` closes an environment', asy
       return (await writ.execute({ actionType: 'http', actionPayload: { url: 'https://shop.test' } })).result?.status;
     }`,
   );
-  const flags =
-    '--strict --skipLibCheck --module nodenext --target es2022 --lib esnext --types node main.mts'.split(' ');
+  const samples = ['README.md', 'docs/sdk.md'].flatMap((page) =>
+    Array.from(
+      readFileSync(join(ROOT, page), 'utf8').matchAll(/^```js\n(.*?)^```/gms),
+      ([, code]) => code,
+    ).filter((code) => /from 'writ(\/local)?'/.test(code)),
+  );
+  expect(samples).toHaveLength(3);
+  for (const [at, code] of samples.entries()) writeFileSync(join(folder, `sample-${at}.mts`), code);
+  const sources = readdirSync(folder).filter((name) => name.endsWith('.mts'));
+  const flags = '--strict --skipLibCheck --module nodenext --target es2022 --lib esnext --types node'.split(
+    ' ',
+  );
   expect(
-    (await run([process.execPath, join(ROOT, 'node_modules/typescript/bin/tsc'), ...flags], { cwd: folder }))
-      .stdout,
+    (
+      await run([process.execPath, join(ROOT, 'node_modules/typescript/bin/tsc'), ...flags, ...sources], {
+        cwd: folder,
+      })
+    ).stdout,
   ).toBe('');
   expect(await mustRun([process.execPath, 'main.mjs'], { cwd: folder, env: stack().env })).toBe(
     'typed\n\ndestroyed\n',
