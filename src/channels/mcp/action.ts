@@ -12,6 +12,8 @@ const payload = z
     ...commandFields,
     cwd: sandboxPath.optional(),
     env: variables,
+    /** The folders that a stdio server is given when it asks for the client's roots. */
+    roots: z.array(sandboxPath).min(1).max(100).optional(),
     tool: z.string().min(1).max(200),
     arguments: z.record(z.string(), z.json()).default({}),
   })
@@ -21,8 +23,9 @@ const payload = z
     'needs exactly one of target, command and argv',
   )
   .refine(
-    ({ target, cwd, env }) => target === undefined || (!cwd && Object.keys(env).length === 0),
-    'takes cwd and env only with command or argv',
+    ({ target, cwd, env, roots }) =>
+      target === undefined || (!cwd && !roots && Object.keys(env).length === 0),
+    'takes cwd, env and roots only with command or argv',
   );
 
 export type McpPayload = z.output<typeof payload>;

@@ -1,12 +1,22 @@
-import { LATEST_PROTOCOL_VERSION } from '@modelcontextprotocol/sdk/types.js';
+import { posix } from 'node:path';
+import { pathToFileURL } from 'node:url';
+import { Client } from '@modelcontextprotocol/sdk/client/index.js';
+import {
+  CreateTaskResultSchema,
+  ListRootsRequestSchema,
+  ListToolsResultSchema,
+  McpError,
+  type Progress,
+  ResultSchema,
+} from '@modelcontextprotocol/sdk/types.js';
 import type { SessionProcess } from '../../environments/session-processes.js';
-import { contentOf } from '../../sandboxes/content.js';
-import { readRange, sizeOf } from '../../sandboxes/output/output.js';
+import { messageOf } from '../../shared/errors.js';
+import { WORKSPACE } from '../../shared/fields.js';
 import { sha256 } from '../../shared/fingerprint.js';
-import { isObject, type JsonObject } from '../../shared/json.js';
+import type { JsonObject } from '../../shared/json.js';
 import { limits } from '../../shared/limits.js';
 import type { Outcome } from '../../shared/outcome.js';
-import { formatBytes, oneLine } from '../../shared/text.js';
+import { oneLine } from '../../shared/text.js';
 import type { Channel, SandboxContext } from '../channel.js';
 import { outputOf, sizesOf, spoolRanges } from '../common/output-ranges.js';
 import {
@@ -19,129 +29,130 @@ import {
   stopSessionProcess,
 } from '../common/session-process.js';
 import type { McpPayload } from './action.js';
-import { quoteLargeIntegers } from './integers.js';
-import { CLIENT_INFO, concludeCall, isRefusal, nestsTooDeep, refused } from './result.js';
+import { CLIENT_INFO, concludeCall, isRefusal, refused } from './result.js';
+import { StoredTransport } from './stored-transport.js';
 
-// This file does not use the SDK's client, which keeps its session in memory. The session here is the
-// server's stored input and output, so a new worker can find the answer to a call that an earlier worker
-// sent.
+type Context = SandboxContext<'sessions'>;
+type Answer = { result: JsonObject } | { error: unknown };
 
-const INITIALIZE_ID = 'hello';
-
-type Answer = { result?: JsonObject; error?: { code: number; message: string } };
+/** The action's own deadline ends a call, so the SDK's must never come first. */
+const NO_TIMEOUT = { timeout: limits.timeoutMs };
 
 /**
- * The name prefix of the server process. Calls share a server only if their command, identity and network
- * rules are equal, so no call gains another call's access.
+ * The name prefix of the server process. Calls share a server only if their command, roots, identity and
+ * network rules are equal, so no call gains another call's access.
  */
-function prefixOf({ command, argv, cwd, env }: McpPayload, context: SandboxContext<'sessions'>): string {
-  return `server-${sha256(JSON.stringify([command, argv, cwd, env, context.sessions.rightsFingerprint()])).slice(0, 12)}-`;
+function prefixOf({ command, argv, cwd, env, roots = [] }: McpPayload, context: Context): string {
+  const settings = [command, argv, cwd, env, context.sessions.rightsFingerprint(), ...roots];
+  return `server-${sha256(JSON.stringify(settings)).slice(0, 12)}-`;
 }
 
-export const stdioMcpChannel: Channel<McpPayload, SandboxContext<'sessions'>> = {
+export const stdioMcpChannel: Channel<McpPayload, Context> = {
   perform: (payload, context) =>
     callSessionProcess(prefixOf(payload, context), context, async (call, setup, running) => {
-      const { command, argv = [], cwd, env, tool, arguments: given } = payload;
+      const { command, argv = [], cwd, env } = payload;
       const program = command === undefined ? { argv } : { command };
       await context.arm(call);
       const server = running ?? (await startSessionProcess(call.name, { program, cwd, env, setup }, context));
-      const unansweredEnd = await handshake(server, call.deadline, context);
-      if (unansweredEnd) return unanswered(payload, server, call.from, unansweredEnd, false, context);
-      await send(server, call.id, {
-        id: call.id,
-        method: 'tools/call',
-        params: { name: tool, arguments: given },
-      });
-      await context.sent();
-      return awaitCallOutcome(payload, call, server, context);
+      return converse(payload, call, server, false, context);
     }),
   recover: (payload, recoveryToken, context) =>
     recoverCall(recoveryToken as Call, context, (server) =>
-      awaitCallOutcome(payload, recoveryToken as Call, server, context),
+      converse(payload, recoveryToken as Call, server, true, context),
     ),
   stop: stopSessionProcess,
 };
 
-async function send({ attached }: SessionProcess, id: string, message: JsonObject): Promise<void> {
-  await attached.write({ id, content: contentOf(`${JSON.stringify({ jsonrpc: '2.0', ...message })}\n`) });
+/** Offers roots only if the request has some, because a server may put them in place of its own arguments. */
+function clientFor({ roots }: McpPayload): Client {
+  if (!roots) return new Client(CLIENT_INFO);
+  const client = new Client(CLIENT_INFO, { capabilities: { roots: {} } });
+  client.setRequestHandler(ListRootsRequestSchema, () => ({
+    roots: roots.map((path) => ({ uri: pathToFileURL(posix.resolve(WORKSPACE, path)).href })),
+  }));
+  return client;
+}
+
+/** Whether the server runs this tool only as a task, whose result has to be fetched with a second request. */
+async function needsTask(client: Client, tool: string): Promise<boolean> {
+  if (!client.getServerCapabilities()?.tasks?.requests?.tools?.call) return false;
+  let cursor: string | undefined;
+  do {
+    // Not `listTools` and `callTool`: they would compile and run the server's schemas on the worker's main thread.
+    const request = { method: 'tools/list', params: { cursor } };
+    const page = await client.request(request, ListToolsResultSchema, NO_TIMEOUT);
+    const listed = page.tools.find(({ name }) => name === tool);
+    if (listed) return listed.execution?.taskSupport === 'required';
+    cursor = page.nextCursor;
+  } while (cursor);
+  return false;
+}
+
+async function callTool(
+  payload: McpPayload,
+  client: Client,
+  transport: StoredTransport,
+  { known, progress }: Context,
+): Promise<JsonObject> {
+  await client.connect(transport, NO_TIMEOUT);
+  // A server asks for its roots after the handshake. One round trip lets it do so before the call arrives.
+  if (payload.roots && !transport.isCallSent) await client.ping(NO_TIMEOUT);
+  const isTask = !transport.isCallSent && (await needsTask(client, payload.tool).catch(() => false));
+  const onprogress = ({ message, progress: done, total }: Progress): void =>
+    progress(oneLine(known.maskText(message ?? `${done} of ${total ?? '?'}`), 200));
+  const request = { method: 'tools/call', params: { name: payload.tool, arguments: payload.arguments } };
+  const result = await client.request(request, ResultSchema, {
+    ...NO_TIMEOUT,
+    task: isTask ? {} : undefined,
+    onprogress,
+  });
+  const taskId = CreateTaskResultSchema.safeParse(result).data?.task.taskId;
+  if (taskId === undefined) return result as JsonObject;
+  // The task has begun, so no error from here on may pass for a refusal of the call.
+  return (await client.experimental.tasks
+    .getTaskResult(taskId, ResultSchema, NO_TIMEOUT)
+    .catch((error) => Promise.reject(new Error(messageOf(error))))) as JsonObject;
 }
 
 /**
- * Does the MCP handshake. Each message id is written at most once, so repeating the handshake is harmless.
+ * Makes the call with a new client. If an earlier worker has sent the call (`wasSent`), the client goes through
+ * the same steps, and the transport gives it the stored answers in place of sending anything again.
  */
-async function handshake(
-  server: SessionProcess,
-  deadline: number,
-  context: SandboxContext<'sessions'>,
-): Promise<EndWithoutAnswer | undefined> {
-  const { provider, id } = context.sandbox;
-  if ((await provider.inputProgress(id, server.name, 'greeted')) !== 'none') return undefined;
-  const params = { protocolVersion: LATEST_PROTOCOL_VERSION, capabilities: {}, clientInfo: CLIENT_INFO };
-  await send(server, INITIALIZE_ID, { id: INITIALIZE_ID, method: 'initialize', params });
-  const ending = await awaitAnswer(server, deadline, answerTo(INITIALIZE_ID, server, 0), context);
-  if (!('answer' in ending)) return ending;
-  await send(server, 'greeted', { method: 'notifications/initialized' });
-  return undefined;
-}
-
-/**
- * Returns a function that searches the server's new output for the answer. Lines that are not JSON are
- * skipped.
- */
-function answerTo(id: string, { attached }: SessionProcess, from: number): () => Promise<Answer | undefined> {
-  const output = attached.output('stdout');
-  let lineStart = from;
-  let searched = from;
-  return async () => {
-    for (let size = await sizeOf(output); searched < size; ) {
-      const length = Math.min(size - searched, limits.resultBytes);
-      const at = (await readRange(output, searched, length)).indexOf('\n');
-      searched += at < 0 ? length : at + 1;
-      if (searched - lineStart > limits.messageBytes)
-        return {
-          error: { code: 0, message: `Its answer is larger than ${formatBytes(limits.messageBytes)}` },
-        };
-      if (at < 0) continue;
-      const message = parsed(String(await readRange(output, lineStart, searched - lineStart)));
-      lineStart = searched;
-      if (message?.id === id && !message.method) return message;
-    }
-    return undefined;
-  };
-}
-
-function parsed(line: string): (Answer & JsonObject) | undefined {
-  try {
-    return JSON.parse(quoteLargeIntegers(line));
-  } catch {
-    return undefined;
-  }
-}
-
-async function awaitCallOutcome(
+async function converse(
   payload: McpPayload,
   call: Call,
   server: SessionProcess,
-  context: SandboxContext<'sessions'>,
+  wasSent: boolean,
+  context: Context,
 ): Promise<Outcome> {
-  const ending = await awaitAnswer(
-    server,
-    call.deadline,
-    answerTo(call.id, server, call.from.stdout),
-    context,
+  const client = clientFor(payload);
+  const transport = new StoredTransport(server, call, wasSent, context);
+  let answer: Answer | undefined;
+  callTool(payload, client, transport, context).then(
+    (result) => {
+      answer = { result };
+    },
+    (error) => {
+      answer = { error };
+    },
   );
-  if (!context.leaveRunning) await stopSessionProcess(call, context.sandbox);
-  if (!('answer' in ending)) return unanswered(payload, server, call.from, ending, true, context);
-  const { result, error } = ending.answer;
-  const reportedText = oneLine(
-    context.known.maskText(String(error?.message ?? 'its result is malformed')),
-    400,
-  );
-  if (error && isRefusal({ code: error.code, message: reportedText }))
-    return refused(payload.tool, reportedText, true);
-  const isWhole = isObject(result) && !nestsTooDeep(result);
-  const reported = isWhole ? result : { isError: true, content: [{ type: 'text', text: reportedText }] };
-  return concludeCall(reported, payload.tool, true, { ...context, previewBytes: limits.resultBytes });
+  const look = async (): Promise<Answer | undefined> => {
+    await transport.deliverUntil(() => answer !== undefined);
+    return answer;
+  };
+  const ending = await awaitAnswer(server, call.deadline, look, context).finally(() => client.close());
+  const { isCallSent } = transport;
+  // A server that failed the handshake would give the next call the same stored answer.
+  if (!context.leaveRunning || !isCallSent) await stopSessionProcess(call, context.sandbox);
+  if (!('answer' in ending)) return unanswered(payload, server, call.from, ending, isCallSent, context);
+  const conclude = (result: JsonObject): Promise<Outcome> =>
+    concludeCall(result, payload.tool, true, { ...context, previewBytes: limits.resultBytes });
+  if ('result' in ending.answer) return conclude(ending.answer.result);
+  const { error } = ending.answer;
+  const text = oneLine(context.known.maskText(messageOf(error)), 400);
+  if (!isCallSent || (error instanceof McpError && isRefusal(error)))
+    return refused(payload.tool, text, isCallSent);
+  return conclude({ isError: true, content: [{ type: 'text', text }] });
 }
 
 async function unanswered(
@@ -150,7 +161,7 @@ async function unanswered(
   from: Call['from'],
   { failure, exitCode }: EndWithoutAnswer,
   wasSent: boolean,
-  context: SandboxContext<'sessions'>,
+  context: Context,
 ): Promise<Outcome> {
   const { streams, answers } = await spoolRanges(outputOf(attached), from, await sizesOf(attached), context);
   const message = `The server exited ${exitCode} before it answered. Read result.stderr; the next call starts it again.`;
