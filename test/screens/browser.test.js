@@ -385,6 +385,49 @@ describe('steps', () => {
     expect(shop.postsTo('/wipe')).toHaveLength(1);
   });
 
+  test("give the text of a page's visible frames, of any origin and at any depth", async () => {
+    const inner = page('<p>Deepest</p>').goto;
+    const framed = page(`<p>Card number</p><iframe src="${inner}"></iframe>`).goto;
+    const html = `<h1>Checkout</h1><iframe src="${framed}"></iframe><iframe sandbox srcdoc="Isolated"></iframe>
+      <iframe hidden srcdoc="Hidden"></iframe><iframe loading=lazy style="margin-top: 99999px" src="${inner}"></iframe>`;
+    const { result } = await once([page(html)]);
+    expect(result.text.split(/\n\s*/)).toEqual(['Checkout', 'Card number', 'Deepest', 'Isolated']);
+  });
+
+  test('take a screenshot after a click that navigates, however late and often the page does so', async () => {
+    const env = await create(toShop());
+    const green = page('<body style="background: #0f0">Arrived').goto;
+    const hopping = (hops, pauseMs) =>
+      hops === 0
+        ? green
+        : page(
+            `<script>setTimeout(() => location.assign('${hopping(hops - 1, pauseMs)}'), ${pauseMs})</script>Wait`,
+          ).goto;
+    const shoot = async (html) => {
+      const observation = await env.execute(browse([page(html), { click: 'a' }, { screenshot: 'shot' }]));
+      expect([observation.error, observation.result.url]).toEqual([undefined, expect.stringContaining(SHOP)]);
+      return [...PNG.sync.read(await artifact(observation, 'shot.png')).data.subarray(-4, -1)];
+    };
+    expect(await shoot(`<a href="${green}">Go</a>`)).toEqual([0, 255, 0]);
+    for (const pauseMs of [110, 130, 150, 180, 220]) await shoot(`<a href="${hopping(3, pauseMs)}">Go</a>`);
+  });
+
+  test("report the page's errors, each in the action that caused it", async () => {
+    const env = await create(toShop());
+    shop.pages['/gone.js'] = (response) => response.writeHead(404).end();
+    const broken = page(`<script src=/gone.js></script><script>console.error('No pears')</script>
+      <button onclick="cart.add()">Add</button>`);
+    const errorsOf = async (step) => (await env.execute(browse([step]))).result.errors;
+    expect(await errorsOf(broken)).toEqual([
+      expect.stringMatching(/404.* at https:\/\/shop.test\/gone.js$/),
+      `No pears at ${broken.goto}`,
+    ]);
+    expect(await errorsOf({ click: 'button' })).toEqual([
+      expect.stringMatching(/^Uncaught ReferenceError: cart is not defined at .*shop.test.*:2:\d+/),
+    ]);
+    expect(await errorsOf({ read: 'button' })).toBeUndefined();
+  });
+
   test('give a small Observation of a huge page, with the whole as an artifact', async () => {
     const observation = await once([page(`${'<p>pears and more pears</p>'.repeat(3000)}<p>END</p>`)]);
     expect([observation.result.truncated, JSON.stringify(observation).length < 32_768]).toEqual([true, true]);

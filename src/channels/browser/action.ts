@@ -101,7 +101,7 @@ export const secretsFilledBy = ({ steps }: BrowserPayload): string[] =>
   steps.flatMap((step) => ('secret' in step && step.secret) || []);
 
 export type BrowserResult = { untrusted: true; stepsDone: number; dialogs: JsonObject[] } & Partial<
-  Record<'url' | 'title' | 'text' | 'snapshot' | 'screenshot', string>
+  Record<'url' | 'title' | 'text' | 'snapshot' | 'screenshot', string> & { errors: string[] }
 >;
 
 export const browser = defineAction({

@@ -11,6 +11,8 @@ import { contentWithheld } from '../common/content-withheld.js';
 import { Reports } from '../common/reports.js';
 import { type BrowserStep, kindOf } from './action.js';
 import { GuardMismatch } from './elements.js';
+import { despiteNavigation } from './navigation.js';
+import { textOf } from './page-text.js';
 import { Passwords } from './passwords.js';
 import { DOWNLOADS, endBrowser, type Session } from './session.js';
 import { type StepContext, stepHandlers } from './steps.js';
@@ -24,6 +26,8 @@ const QUIET_MS = { afterStep: 100, atEnd: 250 };
  */
 const HANG_AFTER_MS = 10_000;
 const CATCH_UP_MS = 2000;
+/** The trace has more. */
+const MOST_SHOWN_ERRORS = 10;
 const STEPS_THAT_MAY_SUBMIT = ['click', 'download', 'press', 'select', 'type', 'upload'];
 const STEPS_WITHOUT_REQUESTS = ['read', 'screenshot', 'wait'];
 
@@ -241,7 +245,15 @@ export class StepRunner {
     );
     // If the proxy masked a secret in a response, the page content is masked too.
     known.hasMasked ||= this.traffic.events.some(({ redacted }) => redacted);
-    const rest = { ...page, status: lastNavigation?.status, dialogs, downloads, found: instead };
+    const shownErrors = errors.length > 0 ? [...new Set(errors)].slice(0, MOST_SHOWN_ERRORS) : undefined;
+    const rest = {
+      ...page,
+      status: lastNavigation?.status,
+      errors: shownErrors,
+      dialogs,
+      downloads,
+      found: instead,
+    };
     return {
       untrusted: true,
       stepsDone: this.stepsDone,
@@ -256,6 +268,10 @@ export class StepRunner {
 
   async #readPage(): Promise<JsonObject> {
     const page = await this.#page();
+    return despiteNavigation(page, DEFAULT_TIMEOUT_MS.step, () => this.#describe(page));
+  }
+
+  async #describe(page: Page): Promise<JsonObject> {
     const timeout = DEFAULT_TIMEOUT_MS.step;
     const tabs = this.session.context.pages();
     // Skip the snapshot of a page with no body, because Playwright would wait for a body to appear.
@@ -263,7 +279,7 @@ export class StepRunner {
     return {
       url: page.url(),
       title: await page.title(),
-      text: String(await page.evaluate('document.body?.innerText ?? ""')),
+      text: await textOf(page.mainFrame()),
       // A probe uses the default mode: an `ai` snapshot would invalidate the element references that the
       // caller holds.
       snapshot: hasBody ? await page.ariaSnapshot({ mode: this.probeTab ? 'default' : 'ai', timeout }) : '',

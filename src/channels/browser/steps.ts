@@ -9,6 +9,7 @@ import type { SandboxContext } from '../channel.js';
 import { type Reports, screenshotFile } from '../common/reports.js';
 import type { BrowserStepKind, BrowserStepOf, Guard } from './action.js';
 import { assertGuard, controlAt, locate, singleMatch } from './elements.js';
+import { despiteNavigation } from './navigation.js';
 import type { Passwords } from './passwords.js';
 import type { Session } from './session.js';
 import type { Watcher } from './watcher.js';
@@ -169,8 +170,10 @@ export const stepHandlers: {
   },
 
   async screenshot({ screenshot, fullPage, require }, { page, timeout, number, passwords, reports, found }) {
-    await assertGuard(page, require);
-    const png = await page.screenshot({ timeout, fullPage, mask: await passwords.masksOn(page) });
+    const png = await despiteNavigation(page, timeout, async () => {
+      await assertGuard(page, require);
+      return page.screenshot({ timeout, fullPage, mask: await passwords.masksOn(page) });
+    });
     found.screenshot = (await reports.add(screenshotFile(screenshot, number), [png]))?.uri;
   },
 };

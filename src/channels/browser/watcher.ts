@@ -1,5 +1,5 @@
 import { EventEmitter, once } from 'node:events';
-import type { ConsoleMessage, Dialog, Page, Request, Response } from 'playwright-core';
+import type { ConsoleMessage, Dialog, Page, Request, Response, WebError } from 'playwright-core';
 import type { Traffic } from '../../egress/traffic.js';
 import { logFailure } from '../../shared/background-failure.js';
 import type { JsonObject } from '../../shared/json.js';
@@ -31,10 +31,11 @@ const isTopLevelNavigation = (request: Request): boolean => {
 };
 
 /**
- * Records what happens in the browser during one action: dialogs, console errors, navigations and downloads.
+ * Records what happens in the browser during one action: dialogs, page errors, navigations and downloads.
  */
 export class Watcher {
   readonly dialogs: JsonObject[] = [];
+  /** Uncaught exceptions and console errors, which include resources that failed to load. */
   readonly errors: string[] = [];
   readonly downloads: Download[] = [];
   /** The URL and status of the latest top-level navigation. */
@@ -56,12 +57,16 @@ export class Watcher {
     const { context, devtools } = session;
     session.onDialog = (dialog) => this.#answerDialog(dialog);
     this.#on(context, 'page', onTab);
-    this.#on(
-      context,
-      'console',
-      (message: ConsoleMessage) =>
-        message.type() === 'error' && this.#record(this.errors, this.#quoted(message.text(), 500)),
-    );
+    this.#on(context, 'console', (message: ConsoleMessage) => {
+      const { url } = message.location();
+      // The browser asks for the icon by itself, so a missing one is no fault of the page.
+      if (message.type() === 'error' && !url.endsWith('/favicon.ico')) this.#recordError(message.text(), url);
+    });
+    this.#on(context, 'weberror', (thrown: WebError) => {
+      const { name, message, stack = '' } = thrown.error();
+      const place = /^\s+at (.*)/m.exec(stack)?.[1];
+      this.#recordError(`Uncaught ${name ? `${name}: ` : ''}${message}`, place);
+    });
     this.#on(context, 'request', (request: Request) => {
       if (!['GET', 'HEAD'].includes(request.method())) this.#writes.add(request);
       if (!isTopLevelNavigation(request)) return;
@@ -135,6 +140,11 @@ export class Watcher {
     return accepted
       ? dialog.accept(typeof step?.dialog === 'object' ? step.dialog.accept : undefined)
       : dialog.dismiss();
+  }
+
+  #recordError(text: string, place?: string): void {
+    if (this.errors.length < MAX_RECORDED)
+      this.errors.push(this.#quoted(place ? `${text} at ${place}` : text, 500));
   }
 
   /** Masks before shortening, because a secret that was cut in two cannot be found. */
