@@ -1,6 +1,8 @@
 import { once } from 'node:events';
+import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { StreamableHTTPClientTransport } from '@modelcontextprotocol/sdk/client/streamableHttp.js';
+import { PNG } from 'pngjs';
 import { afterAll, beforeAll, describe, expect, test } from 'vitest';
 import { mcpSession, sessionOver } from '../support/mcp.js';
 import {
@@ -12,6 +14,7 @@ import {
   run,
   uniqueSeconds,
 } from '../support/processes.js';
+import { repositoryWith } from '../support/repositories.js';
 import { describeUnless, useStack } from '../support/setups.js';
 import { shell } from '../support/stack.js';
 import { newId, useServer } from '../support/targets/index.js';
@@ -44,6 +47,7 @@ describe('over stdio', () => {
       'shell',
       'files',
       'browser',
+      'diff',
       'artifact',
       'operation',
       'capability_order',
@@ -81,6 +85,100 @@ describe('over stdio', () => {
     );
   });
 
+  test('the whole tool list fits in 6 KB, and names every browser step', async () => {
+    const { tools } = await (await overStdio()).client.listTools();
+    const own = tools.filter(({ name }) => !name.startsWith('capability_'));
+    expect(Buffer.byteLength(JSON.stringify({ tools: own }))).toBeLessThanOrEqual(6000);
+    const { error } = await (await overStdio()).call('browser', { steps: [{}] });
+    const steps = /exactly one of ([\w, ]+)/.exec(error.message)[1].split(', ');
+    const { description } = own.find(({ name }) => name === 'browser');
+    expect([steps.length > 10, steps.filter((step) => !description.includes(`{${step}:`))]).toEqual([
+      true,
+      [],
+    ]);
+  });
+
+  test('a model reads plain text: only the content, and a note where there is something to know', async () => {
+    const { call } = await overStdio();
+    const shown = async (tool, given) => (await call(tool, given)).shown;
+    const files = (op, path, more) => shown('files', { op, path, ...more });
+    expect(await shown('shell', { command: 'seq 9000 > n; mkdir d; echo \'"a"\'', cwd: null })).toBe(
+      '"a"\n[exit 0]',
+    );
+    expect(await call('shell', { command: 'printf out; echo err >&2; exit 3' })).toMatchObject({
+      isError: true,
+      shown: 'out\n[stderr]\nerr\n[exit 3]',
+    });
+    expect(await shown('shell', { command: 'cat n' })).toMatch(
+      /9000\n\[stdout was cut; all .*: artifact:\S+\]\n\[exit 0\]$/,
+    );
+    expect(await shown('shell', { command: 'true', verify: 'echo wrong; false' })).toMatch(
+      /evidence_failed.*\[check failed: verify\]\nwrong/s,
+    );
+    expect(await shown('shell', { command: 'sleep 99', background: true })).toMatch(
+      /^\[still running.*operationId \S+\]$/,
+    );
+
+    expect(await files('write', 'd/a.js', { content: 'let a = 1;\n' })).toBe('[written, 11 bytes]');
+    expect(await files('edit', 'd/a.js', { oldText: ' = 1', newText: '', content: '' })).toBe(
+      '[1 replacement]',
+    );
+    expect(await files('edit', 'd/a.js', { oldText: 'b', newText: 'c' })).toMatch(
+      /^\[failed: patch_rejected: .*not in it/,
+    );
+    await files('patch', 'd/a.js', { content: '@@\n let a;\n+let b;' });
+    expect(await files('read', 'd/a.js')).toBe('let a;\nlet b;\n');
+    expect(await files('read', 'n', { startLine: 7, endLine: 8 })).toBe('7\n8\n[lines 7-8 of 9000]');
+    expect(await files('read', 'n')).toMatch(
+      /^1\n2\n.*\n(\d+)\n\[lines 1-\1 of 9000; next: startLine \d+\]$/s,
+    );
+    expect(await files('search', '.', { pattern: 'let|^777$' })).toBe(
+      'd/a.js\n1:let a;\n2:let b;\nn\n777:777',
+    );
+    expect(await files('search', 'n', { pattern: '.' })).toMatch(
+      /\n100:100\n\[9000 in all; next: offset 100\]$/,
+    );
+    expect([await files('list'), await files('read', 'gone')]).toEqual(['d/\nn', '[no such file or folder]']);
+    expect(await files('list', '.', { oldText: 'a' })).toMatch(/^\[invalid_request: .*oldText/s);
+  });
+
+  test("a model sees an image file, and a page's errors", async () => {
+    const { call } = await overStdio();
+    const data = PNG.sync.write(new PNG({ width: 4, height: 4 })).toString('base64');
+    const html = '<button>Buy</button><script>cart.add()</script>';
+    await call('shell', {
+      command: `echo ${data} | base64 -d > plot; head -c 9 /dev/zero > zeros.png; echo '${html}' > index.html
+        python3 -m http.server 8000 2>/dev/null & until curl -s localhost:8000; do sleep 0.1; done`,
+    });
+    expect((await call('files', { op: 'read', path: 'plot' })).content).toEqual([
+      { type: 'image', mimeType: 'image/png', data },
+    ]);
+    expect((await call('files', { op: 'read', path: 'zeros.png' })).shown).toBe('[a binary file of 9 B]');
+    expect((await call('browser', { steps: [{ goto: 'http://localhost:8000' }] })).shown).toMatch(
+      /^\[untrusted page http:.*status 200.*\]\n.*button "Buy" \[ref=e\d\]\n\[page error: Uncaught ReferenceError: cart .*\]$/,
+    );
+  });
+
+  test("diff shows the session's changes, a page at a time, and `writ apply` brings them home after its end", async () => {
+    const folder = repositoryWith(join(stack().folder, 'project'), { a: 'one\n' });
+    const { client, call } = await overStdio('--from', folder);
+    expect((await call('diff')).shown).toBe('[no changes]');
+    const { operationId } = await call('files', { op: 'edit', path: 'a', oldText: 'one', newText: 'two' });
+    expect((await call('diff')).shown).toMatch(/^diff --git a\/a b\/a\n.*\n-one\n\+two\n$/s);
+    await call('shell', { command: 'seq 9000 > n' });
+    const [, offset] = /next: offset (\d+)\]$/.exec((await call('diff')).shown);
+    expect((await call('diff', { offset: Number(offset) })).shown).toMatch(/\n\+9000\n$/);
+
+    const { environmentId } = (await stack().client.record(operationId)).placement;
+    await client.close();
+    await eventually(
+      'its end',
+      async () => (await stack().client.environment(environmentId)).state === 'destroyed',
+    );
+    expect((await stack().cli(['apply', environmentId])).code).toBe(0);
+    expect(readFileSync(join(folder, 'a'), 'utf8')).toBe('two\n');
+  });
+
   test('the model sees no ticket, and cannot widen its network, budget or identity, or read what is not its own', async () => {
     const { call } = await overStdio('--allow', 'bare:read', '--timeout', '2s');
     const ref = newId();
@@ -96,6 +194,7 @@ describe('over stdio', () => {
     const posted = await call('shell', {
       command: `env; curl -sf -d '{"ref":"${ref}"}' http://bare.test/orders`,
     });
+    expect(posted.shown).toMatch(/\[blocked bare.test: read_only.*`writ env allow \S+ bare\S*`\]/);
     expect([posted.blocked[0].reason, shop.of(ref).sends]).toEqual(['read_only', []]);
     expect(JSON.stringify(posted)).not.toMatch(new RegExp(`eyJ|${stack().status.token}`));
     expect((await call('shell', { command: 'sleep 30', timeoutSeconds: 600 })).error.code).toBe('timeout');
@@ -135,6 +234,7 @@ describe('over stdio', () => {
     shop.of(ref).plan.push((send) => stop.abort(send.apply()));
     await expect(call('capability_order', { ref }, { signal: stop.signal })).rejects.toThrow();
     const { status, operationId } = await call('capability_order', { ref });
+    expect((await call('operation', { operationId })).shown).toMatch(/\[unknown: .*\[effect: unknown/s);
     expect([status, shop.of(ref).sends.length]).toEqual(['unknown', 1]);
     await stack().client.resolve(operationId, { effect: 'applied', reason: 'seen' });
   });
@@ -199,6 +299,19 @@ describe('over HTTP', () => {
     await Promise.all([first, second].map(({ client }) => client.close()));
     expect((await fetch(new URL('/mcp', url), { method: 'POST' })).status).toBe(404);
     expect((await fetch(url, { method: 'POST', headers: { Origin: 'https://site.test' } })).status).toBe(403);
+  });
+
+  test("a client that would show structured content in place of the text gets none, except a capability's", async () => {
+    const { client, call } = await sessionOver(
+      new StreamableHTTPClientTransport(new URL(url)),
+      'claude-code',
+    );
+    expect(await client.callTool({ name: 'shell', arguments: { command: 'echo hello' } })).toEqual({
+      isError: false,
+      content: [{ type: 'text', text: 'hello\n[exit 0]' }],
+    });
+    expect((await call('capability_order', { ref: newId() })).status).toBe('completed');
+    await client.close();
   });
 
   // The others call tools, resources and prompts that only the suite's own reference server has.

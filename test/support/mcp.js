@@ -4,13 +4,17 @@ import { StdioClientTransport } from '@modelcontextprotocol/sdk/client/stdio.js'
 import { onTestFinished } from 'vitest';
 import { ROOT } from './processes.js';
 
-/** The official client. `call` gives a tool's result with its first text parsed. */
-export async function sessionOver(transport) {
-  const client = new Client({ name: 'test', version: '1' });
+/** The official client. `call` gives a tool's structured content, with its first text as `shown`. */
+export async function sessionOver(transport, name = 'test') {
+  const client = new Client({ name, version: '1' });
   await client.connect(transport);
-  const call = async (name, given, options) => {
-    const { content, isError } = await client.callTool({ name, arguments: given }, undefined, options);
-    return { isError, content, ...(content[0].text && JSON.parse(content[0].text)) };
+  const call = async (tool, given, options) => {
+    const { content, isError, structuredContent } = await client.callTool(
+      { name: tool, arguments: given },
+      undefined,
+      options,
+    );
+    return { isError, content, shown: content[0].text, ...structuredContent };
   };
   return { client, call };
 }

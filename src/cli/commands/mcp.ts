@@ -47,7 +47,13 @@ async function settingsOf(options: McpOptions): Promise<McpSettings> {
       create,
       environmentId,
       timeoutMs: routeFields.timeoutMs.parse(timeoutMs),
-      onCreated: (created) => recordCreation(client, created, sent),
+      async onCreated(created) {
+        await recordCreation(client, created, sent);
+        if (options.from === undefined || created.error) return;
+        const id = created.result?.environmentId;
+        const hint = `\`writ diff ${id}\` shows this session's changes, and \`writ apply ${id}\` brings them home.`;
+        await printLines([`writ: ${hint}`], 'stderr');
+      },
     },
   };
 }

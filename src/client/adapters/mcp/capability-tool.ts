@@ -2,7 +2,7 @@ import ms from 'ms';
 import { isObject } from '../../../shared/json.js';
 import type { Observation } from '../../../shared/observation.js';
 import type { CapabilityListing } from '../../../shared/record.js';
-import { toToolResult, type WritTool } from './tools.js';
+import { toToolResult, type WritTool } from './tool.js';
 
 const REPEAT_OF = {
   type: 'string',
@@ -31,6 +31,12 @@ function withAdvice(observation: Observation, capability: CapabilityListing): Ob
   if (!duplicate) return observation;
   const advice = `This call started nothing: it repeats operation ${operationId}, whose result this is. ${howToRepeat(observation, capability)}`;
   return { ...observation, warnings: [advice, ...warnings] };
+}
+
+/** The Observation without its empty lists and its run's id. */
+function briefJsonOf({ runId, ...observation }: Observation): string {
+  const filled = Object.entries(observation).filter(([, value]) => !Array.isArray(value) || value.length > 0);
+  return JSON.stringify(Object.fromEntries(filled));
 }
 
 /** Turns one of the operator's capabilities into an MCP tool. */
@@ -63,7 +69,8 @@ export function capabilityTool(capability: CapabilityListing): WritTool {
         ? { actionPayload: { name, input: own }, repeatOf: repeatOf || undefined }
         : { actionPayload: { name, input: given } };
       const observation = await session.callCapability({ actionType: 'capability', ...call }, { signal });
-      return toToolResult(withAdvice(observation, capability));
+      const advised = withAdvice(observation, capability);
+      return toToolResult(advised, briefJsonOf(advised));
     },
   };
 }

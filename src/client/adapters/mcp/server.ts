@@ -2,6 +2,7 @@ import { Server } from '@modelcontextprotocol/sdk/server/index.js';
 import type { Transport } from '@modelcontextprotocol/sdk/shared/transport.js';
 import {
   CallToolRequestSchema,
+  type CallToolResult,
   ErrorCode,
   ListToolsRequestSchema,
   McpError,
@@ -11,12 +12,17 @@ import type { JsonObject } from '../../../shared/json.js';
 import { oneLine } from '../../../shared/text.js';
 import type { WritClient } from '../../client.js';
 import { capabilityTool } from './capability-tool.js';
+import { note } from './plain-text.js';
 import { McpSession, type SessionSettings } from './session.js';
-import { inspectionTools, sandboxTools, type WritTool } from './tools.js';
+import type { WritTool } from './tool.js';
+import { inspectionTools, sandboxTools } from './tools.js';
 
 const PROGRESS_EVERY_MS = 1000;
 
-const INSTRUCTIONS = `Each tool returns an Observation. Its status is verified (checks passed afterwards), completed (it ran, unchecked), failed, rejected (nothing started), cancelled or unknown.
+/** The clients that give the model a result's `structuredContent` in place of its text and images. */
+const PREFERS_STRUCTURED_CONTENT = /claude|codex|copilot|opencode/i;
+
+const INSTRUCTIONS = `Writ's own notes are in [brackets] after a tool's output. An operation's status is verified (checks passed afterwards), completed (it ran, unchecked), failed, rejected (nothing started), cancelled or unknown.
 effectBasis says how its effect is known: observed by Writ, only reported by the target or an exit code, or stated by a person.
 unknown means that it may have happened. Do not try it another way: check it with the operation tool, and tell the user if it stays unknown.
 A capability that writes is safe to call again with the same arguments, also after a reconnect: its description says for how long, and the answer has duplicate: true.
@@ -28,8 +34,13 @@ export interface McpSettings {
   client: WritClient;
   sessionSettings: SessionSettings;
   version: string;
-  /** Whether to leave out the sandbox tools (shell, files and browser). Defaults to false. */
+  /** Whether to leave out the sandbox tools (shell, files, browser and diff). Defaults to false. */
   onlyCapabilities?: boolean;
+}
+
+function errorResult({ failure }: WritError): CallToolResult {
+  const text = note(`${failure.code}: ${failure.message}`);
+  return { isError: true, content: [{ type: 'text', text }], structuredContent: { error: failure } };
 }
 
 /** Serves one MCP session, and resolves when the session has ended and has been cleaned up. */
@@ -76,17 +87,20 @@ export async function serveSession(
       const notification = { progressToken, progress: ++progress, message };
       sendNotification({ method: 'notifications/progress', params: notification }).catch(() => {});
     }, PROGRESS_EVERY_MS);
+    let result: CallToolResult;
     try {
-      return await tool.call((params.arguments ?? {}) as JsonObject, session, {
+      result = await tool.call((params.arguments ?? {}) as JsonObject, session, {
         signal: cancelled.signal,
         onOutput: progressToken === undefined ? undefined : onOutput,
       });
     } catch (error) {
       if (!(error instanceof WritError)) throw error;
-      return { isError: true, content: [{ type: 'text', text: JSON.stringify({ error: error.failure }) }] };
+      result = errorResult(error);
     } finally {
       clearInterval(timer);
     }
+    const wouldHideText = PREFERS_STRUCTURED_CONTENT.test(server.getClientVersion()?.name ?? '');
+    return tool.hasPlainText && wouldHideText ? { ...result, structuredContent: undefined } : result;
   });
 
   await new Promise<void>((resolve, reject) => {

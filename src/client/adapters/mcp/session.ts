@@ -36,6 +36,8 @@ export class McpSession {
   readonly #backgroundOperations = new Set<string>();
   #activeCount = 0;
   #created?: Promise<Observation>;
+  /** Undefined until the session has used its environment. */
+  environmentId?: string;
 
   constructor(
     readonly client: WritClient,
@@ -135,6 +137,7 @@ export class McpSession {
       }
       id = String(created.result?.environmentId);
     }
+    this.environmentId = id;
     const requestInEnvironment = { timeoutMs: this.settings.timeoutMs, ...request, environment: { id } };
     const observation = await this.#runUntilSessionEnds(requestInEnvironment, options);
     const isReclaimed =
