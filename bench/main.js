@@ -18,6 +18,7 @@ import { startPeers } from './peers.js';
 import { stalls } from './stalls.js';
 import { streaming } from './streaming.js';
 import { throughput } from './throughput.js';
+import { verify } from './verify.js';
 
 const parts = {
   latency,
@@ -28,6 +29,7 @@ const parts = {
   help,
   environments,
   diff,
+  verify,
   streaming,
   egress,
   fairness,

@@ -184,7 +184,7 @@ export class BubblewrapDriver extends SupervisedDriver implements SandboxDriver 
 
   protected async createSandbox(
     id: string,
-    { budget, base, networkOf, sharesPids }: SandboxSpec,
+    { budget, base, copyOf, networkOf, sharesPids }: SandboxSpec,
   ): Promise<Manifest> {
     const host = await this.#host.required();
     const limits = planLimits(host, budget, this.settings.maxOutputMb);
@@ -195,13 +195,17 @@ export class BubblewrapDriver extends SupervisedDriver implements SandboxDriver 
     };
     if (sharesPids) holder.enablePidSharing();
     if (base) symlinkSync(await this.#bases.folderOf(host, base), holder.baseLink);
-    // Not every kernel or filesystem supports overlays. Without one, the caller copies the base's files in.
+    const source = copyOf && { ...copyOf, pid: await this.#holderPid(host, copyOf.id) };
+    const startWithOverlay = async (): Promise<boolean> => {
+      const lender =
+        source && holder.borrowFolders(new Holder(this.folderOf(source.id)), source.pid, source.folders);
+      await holder.start(host, { ...options, lender });
+      return true;
+    };
+    // Not every kernel or filesystem supports overlays. Without one, the caller copies the files in.
     const overlay =
-      base &&
-      (await holder.start(host, options).then(
-        () => true,
-        () => rmSync(holder.baseLink),
-      ));
+      (base || source) &&
+      (await startWithOverlay().catch(() => rmSync(holder.baseLink, { recursive: true })));
     if (!overlay) await holder.start(host, options);
     return {
       provider: this.name,

@@ -1,10 +1,13 @@
 #!/bin/sh
 # Prepares a sandbox's data, then executes the holder command in its arguments (see holder.ts).
-# Runs in the sandbox's folder. A second run, as after a reboot, keeps the data.
+# A second run, as after a reboot, keeps the data.
+#   FOLDER           the sandbox's folder
 #   OWNER            the uid that the sandbox runs as, when Writ is root
 #   BLANK, IMAGE_KB  when set, the data lives in a filesystem of this size: a hard disk limit
 #   OVERLAY          when set, the options for mounting the workspace and the home as overlays on those in ./base
 set -eu
+# Entering another sandbox's mount namespace resets the working directory.
+cd "$FOLDER"
 
 make_folders() {
   install -d ${OWNER:+-o "$OWNER" -g "$OWNER"} data/workspace data/home data/tmp data/shm data/run
@@ -30,6 +33,7 @@ fi
 [ -d data/run ] || make_folders
 
 for part in ${OVERLAY:+workspace home}; do
+  [ -e "base/$part" ] || [ -L "base/$part" ] || continue
   mkdir -p "data/$part.work"
   mount -n -t overlay -o "$OVERLAY,nosuid,nodev,lowerdir=base/$part,upperdir=data/$part,workdir=data/$part.work" \
     overlay "data/$part"

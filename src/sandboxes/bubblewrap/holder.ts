@@ -1,5 +1,5 @@
 import { execFile } from 'node:child_process';
-import { existsSync, mkdirSync, statfsSync, writeFileSync } from 'node:fs';
+import { existsSync, mkdirSync, statfsSync, symlinkSync, writeFileSync } from 'node:fs';
 import { rm } from 'node:fs/promises';
 import { basename, join } from 'node:path';
 import { fileURLToPath } from 'node:url';
@@ -10,6 +10,7 @@ import { oneLine } from '../../shared/text.js';
 import { readIfExists } from '../../stores/private-file.js';
 import { isRunning, signalProcess } from '../../stores/process-identity.js';
 import { type Argv, joinArgv } from '../argv.js';
+import type { SharedFolder } from '../sandbox-spec.js';
 import { launchDetached } from '../supervised/spawner.js';
 import type { Host } from './host.js';
 import { FIRST_GENERATED_FD, GENERATED_FILES, INIT, SANDBOX_ROOT } from './root-view.js';
@@ -36,12 +37,18 @@ export interface HolderOptions {
   diskMb?: number;
   /** The pid of another holder, whose network namespace this holder joins. */
   networkPid?: number;
+  /** Set if the lower layers are another sandbox's folders. `borrowFolders` returns the value. */
+  lender?: { mountsPid?: number };
 }
 
 /** The start of a command line that runs a program in a holder's network. */
 export function inNetworkOf(host: Host, holderPid: number): Argv {
+  return inNamespaceOf(host, holderPid, '--net');
+}
+
+function inNamespaceOf(host: Host, pid: number, namespace: '--net' | '--mount'): Argv {
   const asUser = host.owner === undefined ? ['--user', '--preserve-credentials'] : [];
-  return ['nsenter', '--target', String(holderPid), '--net', ...asUser];
+  return ['nsenter', '--target', String(pid), namespace, ...asUser];
 }
 
 /**
@@ -58,7 +65,7 @@ export class Holder {
     return pid && existsSync(`/proc/${pid}/root/${this.#tag}`) ? pid : undefined;
   }
 
-  /** A symlink to the base, which is the lower layer of the sandbox's overlay mounts. */
+  /** Holds the lower layers of the sandbox's overlay mounts: a symlink to a base, or a folder of symlinks. */
   get baseLink(): string {
     return join(this.folder, 'base');
   }
@@ -78,8 +85,20 @@ export class Holder {
     };
   }
 
+  /** Makes folders of another sandbox, whose holder has the pid `otherPid`, the lower layers of this one's overlays. */
+  borrowFolders(other: Holder, otherPid: number, folders: SharedFolder[]): HolderOptions['lender'] {
+    mkdirSync(this.baseLink);
+    for (const name of folders) symlinkSync(join(other.folder, 'data', name), join(this.baseLink, name));
+    if (!existsSync(other.baseLink) && !existsSync(join(other.folder, 'disk.img'))) return {};
+    // A disk image or an overlay is mounted only in the namespace where hold.sh ran. The holder's parent,
+    // bubblewrap itself, is still in that namespace.
+    const mountsPid = Number(readIfExists(`/proc/${otherPid}/status`)?.match(/^PPid:\s*(\d+)/m)?.[1]);
+    if (!isRunning(mountsPid, other.#tag)) throw new Error('No process has the mounts of the sandbox');
+    return { mountsPid };
+  }
+
   /** Starts the holder process, and returns its pid. */
-  async start(host: Host, { diskMb, networkPid }: HolderOptions = {}): Promise<number> {
+  async start(host: Host, { diskMb, networkPid, lender }: HolderOptions = {}): Promise<number> {
     const isRoot = host.owner !== undefined;
     const hasBase = existsSync(this.baseLink);
     const sharesPids = existsSync(this.#sharesPidsFile);
@@ -92,9 +111,14 @@ export class Holder {
     const generated = [...Object.values(GENERATED_FILES), ...(opensLowPorts ? ['0'] : [])].map((text) => ({
       text,
     }));
+    const mayMount = isRoot || networkPid || lender?.mountsPid;
+    // Only `redirect_dir` lets a folder of the lower layer be renamed, and that option needs root. `volatile`
+    // skips every sync, which a throwaway copy does not need.
+    const overlayOptions = [isRoot ? 'redirect_dir=on' : 'userxattr', ...(lender ? ['volatile'] : [])];
     const argv = joinArgv(
+      lender?.mountsPid ? inNamespaceOf(host, lender.mountsPid, '--mount') : [],
       networkPid ? inNetworkOf(host, networkPid) : [],
-      diskMb || hasBase ? ['unshare', '--mount', ...(isRoot ? [] : ['--map-root-user'])] : [],
+      diskMb || hasBase ? ['unshare', '--mount', ...(mayMount ? [] : ['--map-root-user'])] : [],
       ['sh', HOLD_SCRIPT, host.bwrap, '--json-status-fd', '3'],
       networkPid ? [] : ownNetwork,
       host.view.holderArgs,
@@ -113,8 +137,8 @@ export class Holder {
       env: {
         PATH: UTILITIES,
         OWNER: host.owner?.toString(),
-        // Only `redirect_dir` lets a folder of the base be renamed, and that option needs root.
-        OVERLAY: hasBase ? (isRoot ? 'redirect_dir=on' : 'userxattr') : undefined,
+        FOLDER: this.folder,
+        OVERLAY: hasBase ? overlayOptions.join(',') : undefined,
         BLANK: diskMb ? join(host.blanksFolder, `${diskMb}-${host.owner}.img`) : undefined,
         // Add 5% and 5 MB for the filesystem's tables and journal, so that the whole budget is left for
         // files.
