@@ -181,7 +181,7 @@ export class Networks {
       setup: clientSetup(access, mirrors, certificates, sandbox.provider, proxyPassword),
       close,
       async setAccess(next) {
-        rules.access = next;
+        rules.access = { ...next, isCapability: access.isCapability };
         await refresh?.();
       },
       disconnect: () => deps.session.disconnect(),

@@ -12,6 +12,7 @@ import {
   networkAccessOf,
   noAccess,
 } from '../request/network-access.js';
+import { followsWidenings } from '../request/network-widening.js';
 import type { Sandbox } from '../sandboxes/provider.js';
 import { logFailure } from '../shared/background-failure.js';
 import { hasCode, messageOf, WritError } from '../shared/errors.js';
@@ -19,6 +20,7 @@ import type { EgressEvent } from '../shared/network/events.js';
 import { cancelledBeforeStart } from '../shared/outcome.js';
 import { isCapabilityOrItsUndo } from '../stores/ledger/access/only-capabilities.js';
 import { type Step, sandboxOf } from './step.js';
+import { openFollowingWidenings } from './widenings.js';
 
 export const NO_NETWORK: Network = { setup: {}, close: async () => {} };
 
@@ -30,9 +32,11 @@ export async function networkFor(
   by: EgressEvent['by'],
 ): Promise<Network> {
   const access = networkAccessOf(step.request.environment.network, step.egress.settings.targets);
-  return access && needsOfAction(action).usesNetwork
-    ? openNetwork(step, access, sandbox, by, { isOwnAction: action === step.request })
-    : NO_NETWORK;
+  if (!access || !needsOfAction(action).usesNetwork) return NO_NETWORK;
+  const isOwnAction = action === step.request;
+  const open = (beforeRequest?: () => Promise<void>): Promise<Network> =>
+    openNetwork(step, access, sandbox, by, { isOwnAction, beforeRequest });
+  return isOwnAction && followsWidenings(step.request) ? openFollowingWidenings(step, open) : open();
 }
 
 /** Reopens the network of a process that is already running. If that fails, the process's result is still collected. */
@@ -53,7 +57,7 @@ export function withoutNetwork(step: Step, cause: unknown): Network {
 }
 
 /** Who gets a network. By default, that is the operation's own action. */
-interface NetworkUser {
+interface NetworkUser extends Pick<NetworkOptions, 'beforeRequest'> {
   /** The start of the names of the processes that get the network. */
   namePrefix?: string;
   /** The proxy password is derived from this. */
@@ -71,6 +75,7 @@ export async function openNetwork(
     namePrefix = `${step.operation.key}-`,
     user = `${step.operation.key} ${by}`,
     isOwnAction = true,
+    beforeRequest,
   }: NetworkUser = {},
 ): Promise<Network> {
   // The processes of a persistent environment share one network, so the proxy must tell them apart.
@@ -81,7 +86,11 @@ export async function openNetwork(
         proxyPassword: step.secrets.derive(`proxy login ${user}`),
       }
     : { sandbox };
-  return openProxy(step, access, by, { ...options, writes: isOwnAction ? writeGuardOf(step) : undefined });
+  return openProxy(step, access, by, {
+    ...options,
+    beforeRequest,
+    writes: isOwnAction ? writeGuardOf(step) : undefined,
+  });
 }
 
 /**
@@ -106,7 +115,10 @@ async function openProxy(
   step: Step,
   access: NetworkAccess,
   by: EgressEvent['by'],
-  options: Pick<NetworkOptions, 'sandbox' | 'processes' | 'proxyPassword' | 'traffic' | 'writes'>,
+  options: Pick<
+    NetworkOptions,
+    'sandbox' | 'processes' | 'proxyPassword' | 'traffic' | 'writes' | 'beforeRequest'
+  >,
 ): Promise<Network> {
   const { egress, cancelled, interrupted, progress } = step;
   const progressOptions = { signal: AbortSignal.any([cancelled, interrupted]), progress };

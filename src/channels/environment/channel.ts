@@ -123,7 +123,8 @@ async function widen(
   if (!(await lifecycle.ledger.environments.setSpec(environment, { ...spec, widenings })))
     return neverStarted(notReady(await lifecycle.ledger.environments.get(environment.key)));
   await lifecycle.refreshRunningNetworks();
-  return successOutcome(environment, `may now reach ${oneLine(rules.join(', '), 200)}`, { ticketId });
+  const how = `may now reach ${oneLine(rules.join(', '), 200)}, under ticket ${ticketId}`;
+  return successOutcome(environment, how, { ticketId });
 }
 
 async function startEnvironment(
