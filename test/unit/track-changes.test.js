@@ -75,6 +75,23 @@ test('swapped folders and hard links are changes, and a touched file or a pipe i
   expect(treeOf(user)).toEqual({ 'a/d/x': '2', 'b/d/x': '1', same: 's', hard: 's' });
 });
 
+test('a change is seen however many diffs have found its folder unchanged', async () => {
+  const { folder, tracked } = await tracking(
+    writeFiles(fresh(), { 'd/.gitignore': 'x', 'd/a': '0', 'd/b': '0', 'e/c': '0' }),
+  );
+  const after = async (script) => {
+    sh(folder, script);
+    await sleep(30);
+    const seen = pathsOf(await tracked.changes());
+    expect(pathsOf(await tracked.changes())).toEqual(seen);
+    return seen;
+  };
+  expect(await after('touch d/x')).toEqual([]);
+  expect(await after('printf 1 > d/a; rm d/b')).toEqual(['d/a', 'd/b']);
+  expect(await after('printf 0 | tee d/a d/b; rm -r e')).toEqual(['e/c']);
+  expect(await after('touch e; : > d/.gitignore')).toEqual(['d/.gitignore', 'd/x', 'e', 'e/c']);
+});
+
 test('a name that is not UTF-8 is reported, and stops an apply', async () => {
   const { folder, user, tracked } = await tracking(writeFiles(fresh(), { a: '' }));
   sh(folder, `touch b "$(printf 'c\\377')"`);

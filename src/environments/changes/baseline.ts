@@ -6,9 +6,10 @@ import { parentsOf } from '../../shared/fields.js';
 import { limits } from '../../shared/limits.js';
 import { type ChangesContext, problemOf, storeDocument } from './context.js';
 import { tipsOf, trackedFiles } from './git.js';
+import { folderOf, type Listings, type Status } from './list-folders.js';
 import { Pack } from './pack.js';
 import { contentOf, type ReadFile, readFiles } from './read-files.js';
-import { isSettled, type Status, scanWorkspace } from './scan.js';
+import { isSettled, scanWorkspace, setAside } from './scan.js';
 import { ToolShell } from './tool-shell.js';
 
 /** What is stored of a workspace when it has been filled. A file's `offset` is its place in the pack. */
@@ -30,9 +31,11 @@ interface StoredBaseline {
 export interface Baseline extends Omit<StoredBaseline, 'files'> {
   files: Map<RawName, FileVersion>;
   folders: Set<RawName>;
+  /** The paths of the files directly in each folder. */
+  filesByFolder: Map<RawName, RawName[]>;
   /** The status that a file had when it last matched the baseline. As with git's index, it need not be read again. */
   unchanged: Map<RawName, Status>;
-  lastFolders?: RawName[];
+  lastListings?: Listings;
 }
 
 /** By sandbox id, least recently used first. Without its entry, a sandbox has all its files read once more. */
@@ -62,7 +65,13 @@ function foldersOf(paths: Iterable<RawName>): Set<RawName> {
 
 function opened(stored: StoredBaseline): Baseline {
   const files = new Map(stored.files);
-  return { ...stored, files, folders: foldersOf(files.keys()), unchanged: new Map() };
+  const filesByFolder = new Map<RawName, RawName[]>();
+  for (const path of files.keys()) {
+    const paths = filesByFolder.get(folderOf(path)) ?? [];
+    paths.push(path);
+    filesByFolder.set(folderOf(path), paths);
+  }
+  return { ...stored, files, filesByFolder, folders: foldersOf(files.keys()), unchanged: new Map() };
 }
 
 /**
@@ -79,6 +88,7 @@ export async function recordBaseline(
   );
   const stored: StoredBaseline = { version: 1, label, excluded, files: [], tips: [] };
   const unchanged = new Map<RawName, Status>();
+  let lastListings: Listings | undefined;
   try {
     await ToolShell.with(context.tools, async (shell) => {
       const tracked = await trackedFiles(shell);
@@ -97,6 +107,8 @@ export async function recordBaseline(
         const status = scan.files.get(file.path);
         if (status && isSettled(status, scan)) unchanged.set(file.path, status);
       }
+      setAside(scan, unchanged);
+      lastListings = scan.listings;
     });
     stored.pack = await pack.finish();
   } catch (error) {
@@ -104,8 +116,7 @@ export async function recordBaseline(
     Object.assign(stored, { files: [], problem: problemOf(error, context) });
   }
   const uri = await storeDocument(context, 'baseline.json', stored);
-  const baseline = opened(stored);
-  remember(context.sandboxId, { ...baseline, unchanged, lastFolders: ['', ...baseline.folders] });
+  remember(context.sandboxId, { ...opened(stored), unchanged, lastListings });
   return stored.pack ? [uri, stored.pack] : [uri];
 }
 

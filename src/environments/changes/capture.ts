@@ -18,9 +18,10 @@ import { now } from '../../stores/ledger/database/tables.js';
 import { type Baseline, hashed, loadBaseline } from './baseline.js';
 import { type ChangesContext, problemOf, storeDocument } from './context.js';
 import { newObjects } from './git.js';
+import type { Status } from './list-folders.js';
 import { Pack } from './pack.js';
 import { contentOf, type ReadFile, readFiles } from './read-files.js';
-import { isSettled, type Scan, scanWorkspace, sizeIn } from './scan.js';
+import { isSettled, type Scan, scanWorkspace, setAside, sizeIn } from './scan.js';
 import { ScriptFailed, ToolShell } from './tool-shell.js';
 
 /** Reading is retried, because a running process may remove a file between the scan and the read. */
@@ -99,11 +100,11 @@ class Capture {
     const scan = await scanWorkspace(shell, {
       isKnown: (path, isFolder) => (isFolder ? folders : files).has(path),
       excluded: this.baseline.excluded,
-      likelyFolders: this.baseline.lastFolders,
+      earlier: this.baseline.lastListings,
       requester: { owner: this.context.tenant },
     });
-    this.baseline.lastFolders = scan.folders;
-    for (const path of files.keys()) if (!scan.files.has(path)) this.#changed.set(path, undefined);
+    this.baseline.lastListings = scan.listings;
+    this.#findDeleted(scan);
     const unread = new Set<RawName>();
     for (const [path, status] of scan.files) if (unchanged.get(path) !== status) unread.add(path);
     this.#assertWithinLimits(scan, unread);
@@ -120,6 +121,7 @@ class Capture {
       } else if (content) await this.#addFile({ ...file, content: [content] });
       else large.push(path);
     }
+    setAside(scan, unchanged);
     // A large file is read twice, so that one which was only touched is not stored.
     for (const path of large) unread.add(path);
     for await (const file of readFiles(shell, large, 2 * limits.changedBytes)) {
@@ -131,13 +133,23 @@ class Capture {
       throw new ScriptFailed('files kept changing as they were read');
   }
 
+  #findDeleted(scan: Scan): void {
+    for (const [folder, paths] of this.baseline.filesByFolder) {
+      const unchanged = scan.listings.get(folder)?.unchanged;
+      if (unchanged?.size === paths.length) continue;
+      for (const path of paths)
+        if (!unchanged?.has(path) && !scan.files.has(path)) this.#changed.set(path, undefined);
+    }
+  }
+
   /** Refuses a change whose sizes alone show that it is too large, before any file is read. */
   #assertWithinLimits(scan: Scan, unread: Set<RawName>): void {
     let [count, bytes] = [this.#changed.size, 0];
-    for (const [path, status] of scan.files) {
-      if (!unread.has(path) || sizeIn(status) === this.baseline.files.get(path)?.bytes) continue;
+    for (const path of unread) {
+      const size = sizeIn(scan.files.get(path) as Status);
+      if (size === this.baseline.files.get(path)?.bytes) continue;
       count++;
-      bytes += sizeIn(status);
+      bytes += size;
     }
     if (count > limits.changedFiles || bytes > limits.changedBytes) throw tooLarge();
   }

@@ -3,27 +3,18 @@ import { WritError } from '../../shared/errors.js';
 import { limits, MiB } from '../../shared/limits.js';
 import type { Requester } from '../../shared/threads/offload.js';
 import { type IgnoreFile, matchIgnoredWithinTime } from './ignore-rules.js';
+import { type ListedEntry, type Listings, listFolders, type Status } from './list-folders.js';
 import { contentOf, readFiles } from './read-files.js';
-import { printPaths, ScriptFailed, type ToolShell } from './tool-shell.js';
+import { ScriptFailed, type ToolShell } from './tool-shell.js';
 
-const LISTING_BYTES = 128 * MiB;
 const IGNORE_FILES_BYTES = 16 * MiB;
 /** Folders that tools fill. They are left out even with no .gitignore, unless they hold a known file. */
 const TOOL_FOLDER = /(^|\/)(node_modules|__pycache__|\.venv|\.pytest_cache)$/;
 
-/** Prints `MODE SIZE INODE CTIME PATH//` for each entry of the folders. No path contains two slashes in a row. */
-const LIST = `if find . -maxdepth 0 -printf '' 2>/dev/null
-then find "$@" -mindepth 1 -maxdepth 1 -printf '%M %s %i %C@ %p//\\n'
-else find "$@" -mindepth 1 -maxdepth 1 -exec stat -c '%A %s %i %Z %n//' {} +; fi`.replaceAll("'", '"');
-
-/** `MODE SIZE INODE CTIME`. A workload cannot set a ctime, so an unchanged status means an unchanged file. */
-export type Status = string;
-type Listing = [path: RawName, status: Status][];
-
 export interface Scan {
-  /** The files and symbolic links. */
+  /** The files and symbolic links, except those that `setAside` has marked as unchanged. */
   files: Map<RawName, Status>;
-  folders: RawName[];
+  listings: Listings;
   /** When the scan began, in seconds by the sandbox's clock. */
   beganAt: number;
 }
@@ -33,8 +24,8 @@ export interface ScanOptions {
   isKnown(path: RawName, isFolder: boolean): boolean;
   /** Folders to leave out, whatever `isKnown` says. */
   excluded: string[];
-  /** The folders of the last scan. Listing them all at once is quicker than finding them level by level. */
-  likelyFolders?: RawName[];
+  /** The last scan's listings. Listing its folders all at once is quicker than finding them level by level. */
+  earlier?: Listings;
   requester: Requester;
 }
 
@@ -49,33 +40,47 @@ export function isSettled(status: Status, { beganAt }: Scan): boolean {
   return changedAt + (Number.isInteger(changedAt) ? 1.02 : 0.02) < beganAt;
 }
 
-const parentOf = (path: RawName): RawName => path.slice(0, Math.max(0, path.lastIndexOf('/')));
+/** Marks the files that have the given status as unchanged, so that later scans spend no time on them. */
+export function setAside({ listings }: Scan, unchanged: Map<RawName, Status>): void {
+  for (const listing of listings.values()) {
+    // A scan must still come across each .gitignore.
+    for (const [path, status] of listing.entries)
+      if (unchanged.get(path) === status && !path.endsWith('.gitignore')) listing.unchanged.add(path);
+    listing.entries = listing.entries.filter(([path]) => !listing.unchanged.has(path));
+  }
+}
+
 const prefixOf = (folder: RawName): RawName => folder && `${folder}/`;
 const decoded = (raw: RawName): string => Buffer.from(raw, RAW).toString();
 
 /** Lists the workspace as git would see it. An ignored folder is never entered, so its size costs nothing. */
 export async function scanWorkspace(shell: ToolShell, options: ScanOptions): Promise<Scan> {
-  const { isKnown, excluded, likelyFolders = [], requester } = options;
+  const { isKnown, excluded, earlier, requester } = options;
   const beganAt = Number.parseFloat(String(await shell.bytes('date +%s.%N', 100)));
-  const listings = new Map<RawName, Listing>();
   // One of these folders may be gone. The walk below then lists each folder itself, and allows no failure.
-  await listInto(listings, shell, likelyFolders).catch((error) => {
+  const likely = await listFolders(shell, [...(earlier?.keys() ?? [])], earlier).catch((error) => {
     if (!(error instanceof ScriptFailed)) throw error;
   });
 
-  const scan: Scan = { files: new Map(), folders: [], beganAt };
+  const scan: Scan = { files: new Map(), listings: new Map(), beganAt };
   const rules = new IgnoreFiles(shell);
   for (let level = [''], depth = 0; level.length > 0; depth++) {
     if (depth > limits.nestingDepth) throw tooLarge(`folders nest deeper than ${limits.nestingDepth}`);
-    await listInto(listings, shell, level);
+    const others = await listFolders(
+      shell,
+      level.filter((folder) => !likely?.has(folder)),
+      earlier,
+    );
     const next: RawName[] = [];
     const include = (path: RawName, status: Status): unknown =>
       status[0] === 'd' ? next.push(path) : scan.files.set(path, status);
-    const unknown: Listing = [];
+    const unknown: ListedEntry[] = [];
     for (const folder of level) {
-      scan.folders.push(folder);
+      const listing = likely?.get(folder) ?? others.get(folder);
+      if (!listing) continue;
+      scan.listings.set(folder, listing);
       const [gitPath, ignorePath] = [`${prefixOf(folder)}.git`, `${prefixOf(folder)}.gitignore`];
-      for (const entry of listings.get(folder) ?? []) {
+      for (const entry of listing.entries) {
         const [path, status] = entry;
         const isFolder = status[0] === 'd';
         if (path === ignorePath) rules.noteIgnoreFile(folder);
@@ -90,7 +95,7 @@ export async function scanWorkspace(shell: ToolShell, options: ScanOptions): Pro
       const ignored = await matchIgnoredWithinTime(requester, await rules.read(), paths);
       for (const [index, [path, status]] of unknown.entries()) if (!ignored[index]) include(path, status);
     }
-    if (scan.files.size + scan.folders.length > limits.trackedFiles)
+    if (scan.files.size + scan.listings.size > limits.trackedFiles)
       throw tooLarge(`the workspace has more than ${limits.trackedFiles} files that are not ignored`);
     level = next;
   }
@@ -98,20 +103,6 @@ export async function scanWorkspace(shell: ToolShell, options: ScanOptions): Pro
 }
 
 const tooLarge = (problem: string): WritError => new WritError('artifact_limit', problem);
-
-/** Adds the folders that `listings` lacks, or throws and adds none. */
-async function listInto(listings: Map<RawName, Listing>, shell: ToolShell, all: RawName[]): Promise<void> {
-  const folders = all.filter((folder) => !listings.has(folder));
-  if (folders.length === 0) return;
-  const output = await shell.bytes(`${printPaths(folders)} | xargs -0 sh -c '${LIST}' sh`, LISTING_BYTES);
-  for (const folder of folders) listings.set(folder, []);
-  for (const line of output.toString(RAW).split('//\n')) {
-    const statusEnd = line.indexOf(' ./');
-    if (statusEnd < 0) continue;
-    const path = line.slice(statusEnd + ' ./'.length);
-    listings.get(parentOf(path))?.push([path, line.slice(0, statusEnd)]);
-  }
-}
 
 /** The ignore files that a scan has come across. They are read only when some path needs them. */
 class IgnoreFiles {
