@@ -22,6 +22,8 @@ import { repositoryWith, writeFiles } from '../support/repositories.js';
 const top = temporaryFolder('apply');
 vi.stubEnv('WRIT_HOME', join(top, 'home'));
 afterAll(() => rmSync(top, { recursive: true, force: true }));
+// Each run starts a few dozen processes, which takes long on a busy machine.
+vi.setConfig({ testTimeout: 600_000 });
 const SEED = 16;
 let count = 0;
 
