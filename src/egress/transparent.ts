@@ -6,6 +6,9 @@ import type { DirectDestination, EgressProxy } from './proxy.js';
 import type { Rules } from './rules.js';
 import type { Session } from './session.js';
 
+const DROPPED =
+  'A process in this environment sent bytes and closed the connection at once, so Writ could not tell whose they were, and did not send them. Wait for the answer before closing';
+
 /** Serves a process's DNS queries and direct connections by the same rules and proxy as its proxied requests. */
 export function transparentHandler(
   proxy: EgressProxy,
@@ -19,6 +22,7 @@ export function transparentHandler(
     host: addresses.hostAt(endpoint),
     port: endpoint.port,
   });
+  const reported = new Set<string>();
   return {
     processes,
     proxyPort: PROXY_PORT,
@@ -26,6 +30,15 @@ export function transparentHandler(
     acceptAsProxy: (socket) => proxy.accept(socket),
     acceptDirect: (socket, destination) => proxy.acceptDirect(socket, named(destination)),
     refuseDirect: (socket, destination) => proxy.refuseDirect(socket, named(destination)),
+    onDropped(destination) {
+      const url = new URL(
+        `tcp://${addresses.hostAt(destination) ?? destination.address}:${destination.port}`,
+      );
+      // Once for each endpoint, so that another action cannot use up this one's request limit.
+      if (reported.has(url.href)) return;
+      reported.add(url.href);
+      void session.recordFailure({ method: 'CONNECT', url, isAbandoned: () => false }, new Error(DROPPED));
+    },
     answerQuery: (message) => nameServer.answer(message),
   };
 }

@@ -47,6 +47,8 @@ export interface NetworkHandler {
    * a connection, so the handler may record it, but must not let it through.
    */
   refuseDirect(connection: Duplex, destination: Endpoint): void;
+  /** Reports that bytes for one of the handler's endpoints were dropped, since their sender had closed its socket. */
+  onDropped(destination: Endpoint): void;
   /** Returns the response to a DNS message, or undefined to ignore the message. */
   answerQuery(message: Buffer): Promise<Buffer | undefined>;
 }

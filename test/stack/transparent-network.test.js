@@ -249,6 +249,16 @@ function isTheSameEverywhere({ stack, create }) {
     expect(world.echo.connections()).toBe(before);
   });
 
+  test('in an environment, bytes whose sender hangs up at once are either sent or reported', async () => {
+    const env = await create(network('echo'));
+    const { warnings = [] } = await env.execute(
+      shell(`for n in $(seq 10); do echo hasty > /dev/tcp/echo.test/7000; done; ${talk('patient')}`),
+    );
+    expect(world.echo.seen).toContain('patient');
+    const isReported = warnings.some((warning) => /^echo.test: .*did not send them/.test(warning));
+    expect(isReported).toBe(world.echo.seen.length < 11);
+  });
+
   test('a tcp target is also reached through the proxy, by CONNECT', async () => {
     const command = `exec 3<>/dev/tcp/127.0.0.1/3127; printf 'CONNECT echo.test:7000 HTTP/1.1\\r\\n\\r\\ntunnelled\\n' >&3; head -4 <&3 | tail -2`;
     expect((await stack().execute(allowing(['echo'], command))).result.stdout.text).toBe(

@@ -4,6 +4,7 @@ import { logFailure } from '../../../shared/background-failure.js';
 import { limits } from '../../../shared/limits.js';
 import type { Endpoint, NetworkHandler } from '../../connections.js';
 import { isSameEndpoint, type Senders } from './senders.js';
+import type { SocketRow } from './socket-table.js';
 
 /** How many connections and queries may wait for their sender to be found. Further ones are dropped. */
 const WAITING_AT_MOST = 2 * limits.egressConnections;
@@ -66,16 +67,27 @@ export class Dispatcher {
   async #senderOfConnection(socket: Socket, destination: Endpoint): Promise<NetworkHandler | undefined> {
     const { remoteAddress, remotePort } = socket;
     if (!remotePort) return undefined;
-    const row = await this.senders.findSocket(
-      'tcp',
-      remotePort,
-      ({ local, remote }) => local.address === remoteAddress && isSameEndpoint(remote, destination),
-    );
+    const findRow = (): Promise<SocketRow | undefined> =>
+      this.senders.findSocket(
+        'tcp',
+        remotePort,
+        ({ local, remote }) => local.address === remoteAddress && isSameEndpoint(remote, destination),
+      );
+    const row = await findRow();
     const handler = row && (await this.senders.findOwner(row, [...this.handlers]));
+    // Read the row again, since the sender may have closed its socket during the search for its owner.
+    if (!handler && socket.bytesRead > 0 && !(await findRow())?.inode) this.#reportDropped(destination);
     // If the connection was reset meanwhile, the row may be another process's new connection from the same
     // port. A write of no bytes fails in that case.
     const failure = handler && (await new Promise((resolve) => socket.write('', resolve)));
     return failure ? undefined : handler;
+  }
+
+  /** Nobody can tell who sent the bytes, so this tells every action that could have. */
+  #reportDropped(destination: Endpoint): void {
+    for (const handler of this.handlers)
+      if (handler.endpoints().some((endpoint) => isSameEndpoint(endpoint, destination)))
+        handler.onDropped(destination);
   }
 
   async #senderOfDatagram(port: number): Promise<NetworkHandler | undefined> {
