@@ -111,7 +111,8 @@ test("acme's own token finds what the walk looks for", async () => {
     expect(
       answers.map(({ status }) => status),
       route,
-    ).toContain(200);
+      // Only a stopped environment has a patch. For a running one, 409 shows that it was found.
+    ).toContain(route === 'GET /v1/environments/:id/diff' ? 409 : 200);
   }
 });
 

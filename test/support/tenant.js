@@ -33,14 +33,17 @@ export async function furnish(stack, shop, tenant, mark) {
     'ran',
     shell(`echo ${mark} | tee out data/f`, {
       artifacts: ['out'],
-      environment: { volumes: { [volume]: '/workspace/data' } },
+      environment: { volumes: { [volume]: '/workspace/data' }, workspace: { trackChanges: true } },
     }),
   );
   await must('built', {
     actionType: 'template',
     actionPayload: { name: template, setup: [`echo ${mark} > seed`] },
   });
-  await must('created', change(environmentId, 'create', { workspace: { files: { note: mark } } }));
+  await must(
+    'created',
+    change(environmentId, 'create', { workspace: { files: { note: mark }, trackChanges: true } }),
+  );
   const { snapshot } = (await must('saved', change(environmentId, 'snapshot'))).result;
   const serving = await must('serving', {
     ...background(`echo ${mark}; sleep 600`),
