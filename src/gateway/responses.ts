@@ -162,4 +162,4 @@ export const responseSchemas = {
   Object: object,
 };
 
-export type ResponseName = keyof typeof responseSchemas | 'Request' | 'bytes' | 'text';
+export type ResponseName = keyof typeof responseSchemas | 'Request' | 'bytes' | 'text' | 'patch';

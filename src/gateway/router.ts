@@ -154,6 +154,7 @@ function configOf(route: AnyRoute): RouteConfig {
 function contentOf(name: string): NonNullable<NonNullable<RouteConfig['request']>['body']>['content'] {
   if (name === 'bytes') return { 'application/octet-stream': { schema: {} } };
   if (name === 'text') return { 'text/plain': { schema: { type: 'string' } } };
+  if (name === 'patch') return { 'text/x-diff': { schema: { type: 'string' } } };
   const mediaType = name === 'Problem' ? 'application/problem+json' : 'application/json';
   return { [mediaType]: { schema: { $ref: SCHEMAS_PATH + name } } };
 }

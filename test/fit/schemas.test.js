@@ -72,7 +72,8 @@ test("the gateway's answers fit it", async () => {
     const { schema } = (responses[status] ?? (status >= 400 && responses.default)).content[
       headers.get('Content-Type')
     ];
-    expect(validator.validate(`writ${schema.$ref}`, body) || validator.errors, path).toBe(true);
+    const fits = validator.validate(schema.$ref ? `writ${schema.$ref}` : schema, body);
+    expect(fits || validator.errors, path).toBe(true);
   }
   await acme.settle();
   await acme.destroy();

@@ -115,7 +115,9 @@ export class Stack {
       headers: { ...(token && { Authorization: `Bearer ${token}` }), ...headers },
       body: typeof body === 'object' && !Buffer.isBuffer(body) ? JSON.stringify(body) : body,
     });
-    return { status: response.status, headers: response.headers, body: await response.json() };
+    const isPatch = response.headers.get('Content-Type') === 'text/x-diff';
+    const answer = await (isPatch ? response.text() : response.json());
+    return { status: response.status, headers: response.headers, body: answer };
   }
 
   /** A complete request with its ticket. */

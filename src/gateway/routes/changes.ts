@@ -61,7 +61,7 @@ export const changeRoutes = new Router()
       path: '/v1/operations/{id}/diff',
       summary: "Get the changes to an operation's workspace as a git patch",
       query,
-      responses: { 200: 'bytes' },
+      responses: { 200: 'patch' },
     },
     async (context, call) =>
       sendPatch(context, await changesOfOperation(context, call.params.id), call.query),
@@ -83,7 +83,7 @@ export const changeRoutes = new Router()
       path: '/v1/environments/{id}/diff',
       summary: "Get the changes to a stopped environment's workspace as a git patch",
       query,
-      responses: { 200: 'bytes' },
+      responses: { 200: 'patch' },
     },
     async (context, call) =>
       sendPatch(context, await changesOfEnvironment(context, call.params.id), call.query),
