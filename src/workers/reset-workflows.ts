@@ -23,7 +23,10 @@ export async function resetOutdatedWorkflows({ deps, temporal, log }: RoleContex
   // A replay starts a thread and loads the bundle, so it is skipped when no workflow is open.
   if ((await client.workflow.count(OPEN_WORKFLOWS)).count > 0) {
     const histories = client.workflow.list({ query: OPEN_WORKFLOWS }).intoHistories();
-    const replays = Worker.runReplayHistories({ workflowBundle: bundle, dataConverter }, histories);
+    // A replay's default is debug mode, which runs on the main thread and leaves a hook there that slows
+    // every later promise.
+    const options = { workflowBundle: bundle, dataConverter, debugMode: false };
+    const replays = Worker.runReplayHistories(options, histories);
     for await (const { workflowId, error } of replays) {
       if (error && (await reset(client, workflowId)))
         log.info({ workflowId, reason: error.message }, 'Reset a workflow that an earlier version began');
