@@ -1,9 +1,11 @@
 import { randomUUID } from 'node:crypto';
 import { rmSync } from 'node:fs';
+import { join } from 'node:path';
 import { text } from 'node:stream/consumers';
 import { afterAll, afterEach, beforeEach, expect, inject, test } from 'vitest';
 import { budgetSchema } from '../../dist/request/environment.js';
 import { BubblewrapDriver } from '../../dist/sandboxes/bubblewrap/driver.js';
+import { Holder } from '../../dist/sandboxes/bubblewrap/holder.js';
 import { contentOf } from '../../dist/sandboxes/content.js';
 import { DockerDriver } from '../../dist/sandboxes/docker/driver.js';
 import { SandboxProvider } from '../../dist/sandboxes/provider.js';
@@ -14,6 +16,7 @@ import { describeUnless } from '../support/setups.js';
 const stateFolder = temporaryFolder('provider');
 afterAll(() => rmSync(stateFolder, { recursive: true, force: true }));
 const common = { stateFolder, maxOutputMb: 16 };
+const holderOf = (id) => new Holder(join(stateFolder, 'live', id));
 const engine = () => dockerAt(inject('dockerSocket'));
 
 const providers = [
@@ -21,10 +24,12 @@ const providers = [
     name: 'bubblewrap',
     driver: () => new BubblewrapDriver({ ...common, hostUid: 65_533, expose: [], hide: [] }),
     async killHolder(id) {
-      for (const pid of processesWith(`sandbox-${id}`)) process.kill(-pid, 'SIGKILL');
-      await eventually('the holder to go', () => processesWith(`sandbox-${id}`).length === 0);
+      const { tag } = holderOf(id);
+      expect(processesWith(tag)).not.toEqual([]);
+      await holderOf(id).stop();
+      await eventually('the holder to go', () => processesWith(tag).length === 0);
     },
-    remains: async (id) => processesWith(id),
+    remains: async (id, tag) => [...processesWith(id), ...processesWith(tag)],
   },
   {
     name: 'docker',
@@ -132,9 +137,10 @@ for (const { name, obstacle, driver, killHolder, remains } of providers) {
       const successor = open();
       expect(await successor.list()).toContain(id);
       expect(await finish('first', successor)).toMatchObject({ exitCode: 9, stdout: 'out\n' });
+      const { tag } = holderOf(id);
       await successor.destroy(id);
       expect(await successor.list()).not.toContain(id);
-      await eventually('nothing to remain', async () => (await remains(id)).length === 0, 10_000);
+      await eventually('nothing to remain', async () => (await remains(id, tag)).length === 0, 10_000);
     });
 
     test('output is read from an offset', async () => {

@@ -54,6 +54,7 @@ import { planSharedTree } from './shared-tree.js';
 import { dialInSandbox, listenInSandbox } from './sockets.js';
 import { UTILITIES } from './toolchains.js';
 import { announceEof, killTree, processesOf, programExitCode, resizeTerminal } from './tree.js';
+import { WarmSandbox } from './warm-sandbox.js';
 
 const SUPERVISE_SCRIPT = fileURLToPath(new URL('./supervise.sh', import.meta.url));
 /** ext4 refuses a write while up to this much still shows as free. */
@@ -80,6 +81,7 @@ export class BubblewrapDriver extends SupervisedDriver implements SandboxDriver 
   });
 
   readonly #bases: Bases;
+  readonly #warm: WarmSandbox;
   /** Keyed by sandbox id: the disk image's usage at its last flush. */
   readonly #flushed = new Map<string, { usage?: string; writtenBytes?: number }>();
   readonly #cores = new CorePicker();
@@ -89,6 +91,7 @@ export class BubblewrapDriver extends SupervisedDriver implements SandboxDriver 
   constructor(private readonly settings: BubblewrapSettings) {
     super(settings.stateFolder);
     this.#bases = new Bases(join(settings.stateFolder, 'bases'));
+    this.#warm = new WarmSandbox(join(settings.stateFolder, 'warm'));
   }
 
   forgetBases(kept: string[]): Promise<void> {
@@ -206,7 +209,9 @@ export class BubblewrapDriver extends SupervisedDriver implements SandboxDriver 
     const overlay =
       (base || source) &&
       (await startWithOverlay().catch(() => rmSync(holder.baseLink, { recursive: true })));
-    if (!overlay) await holder.start(host, options);
+    const isPlain = !(base || copyOf || networkOf || sharesPids);
+    const isWarm = isPlain && this.#warm.take(host, options.diskMb, this.folderOf(id));
+    if (!overlay && !isWarm) await holder.start(host, options);
     return {
       provider: this.name,
       providerVersion: host.version,
@@ -335,6 +340,8 @@ export class BubblewrapDriver extends SupervisedDriver implements SandboxDriver 
     for (const name of await this.processNames(id)) await this.unstage(id, name);
     await new Holder(this.folderOf(id)).remove();
     this.#flushed.delete(id);
+    // Refill now, and not on `take`, so that the refill does not compete with the action.
+    await this.#warm.refillAfter(this.folderOf(id));
   }
 
   /** Restarts the holder if it is gone, as after a reboot. The lock keeps two holders from mounting the same data. */

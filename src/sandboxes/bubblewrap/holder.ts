@@ -39,7 +39,14 @@ export interface HolderOptions {
   networkPid?: number;
   /** Set if the lower layers are another sandbox's folders. `borrowFolders` returns the value. */
   lender?: { mountsPid?: number };
+  /** The holder is for a warm sandbox: its folder may be renamed, and it ends with the worker until `outliveWorker`. */
+  isWarm?: boolean;
 }
+
+const KEEP_MARKER = '/keep';
+const IDLE = 'exec sleep infinity >&- 2>&-';
+/** `read` returns when the worker has gone, since that closes the holder's stdin. */
+const IDLE_IF_KEPT = `exec >&- 2>&- && ! read -r _ && [ -e ${KEEP_MARKER} ] && ${IDLE}`;
 
 /** The start of a command line that runs a program in a holder's network. */
 export function inNetworkOf(host: Host, holderPid: number): Argv {
@@ -56,13 +63,15 @@ function inNamespaceOf(host: Host, pid: number, namespace: '--net' | '--mount'):
  * like a Kubernetes pod's pause container.
  */
 export class Holder {
+  #tag?: string;
+
   constructor(private readonly folder: string) {}
 
   /** Returns undefined if the holder is not running, as after a reboot. */
   pid(): number | undefined {
     const pid = reportedPid(readIfExists(this.#statusFile));
     // The pid may have been reused. Only this sandbox's holder has a folder of this name in its root.
-    return pid && existsSync(`/proc/${pid}/root/${this.#tag}`) ? pid : undefined;
+    return pid && existsSync(`/proc/${pid}/root/${this.tag}`) ? pid : undefined;
   }
 
   /** Holds the lower layers of the sandbox's overlay mounts: a symlink to a base, or a folder of symlinks. */
@@ -80,7 +89,7 @@ export class Holder {
     if (!existsSync(this.#sharesPidsFile)) return undefined;
     return {
       // The path leads through the tag, so that it stops existing if the pid is reused.
-      proc: `/proc/${pid}/root/${this.#tag}/..${HOLDER_PROC}`,
+      proc: `/proc/${pid}/root/${this.tag}/..${HOLDER_PROC}`,
       enter: [...inNetworkOf(host, pid), '--pid', '--no-fork'],
     };
   }
@@ -93,12 +102,13 @@ export class Holder {
     // A disk image or an overlay is mounted only in the namespace where hold.sh ran. The holder's parent,
     // bubblewrap itself, is still in that namespace.
     const mountsPid = Number(readIfExists(`/proc/${otherPid}/status`)?.match(/^PPid:\s*(\d+)/m)?.[1]);
-    if (!isRunning(mountsPid, other.#tag)) throw new Error('No process has the mounts of the sandbox');
+    if (!isRunning(mountsPid, other.tag)) throw new Error('No process has the mounts of the sandbox');
     return { mountsPid };
   }
 
   /** Starts the holder process, and returns its pid. */
-  async start(host: Host, { diskMb, networkPid, lender }: HolderOptions = {}): Promise<number> {
+  async start(host: Host, { diskMb, networkPid, lender, isWarm }: HolderOptions = {}): Promise<number> {
+    if (isWarm) writeFileSync(this.#tagFile, this.tag);
     const isRoot = host.owner !== undefined;
     const hasBase = existsSync(this.baseLink);
     const sharesPids = existsSync(this.#sharesPidsFile);
@@ -123,13 +133,13 @@ export class Holder {
       networkPid ? [] : ownNetwork,
       host.view.holderArgs,
       // The kernel allows a new /proc mount only where a complete /proc is already visible.
-      ['--bind', '/proc', '/proc', '--dev', '/dev', '--dir', '/tmp', '--dir', `/${this.#tag}`],
+      ['--bind', '/proc', '/proc', '--dev', '/dev', '--dir', '/tmp', '--dir', `/${this.tag}`],
       opensLowPorts ? ['--file', String(FIRST_GENERATED_FD + generated.length - 1), LOWEST_PORT_SETTING] : [],
       ['--ro-bind', host.bwrap, HOLDER_BWRAP, '--ro-bind', 'inputs', HOLDER_INPUTS],
       sharesPids ? ['--unshare-pid', '--as-pid-1', '--proc', HOLDER_PROC] : [],
       ['--cap-drop', 'ALL', '--chdir', '/', 'sh'],
-      sharesPids ? [INIT] : ['-c', 'echo && exec sleep infinity >&- 2>&-'],
-      [this.#tag],
+      sharesPids ? [INIT] : ['-c', `echo && ${isWarm ? IDLE_IF_KEPT : IDLE}`],
+      [this.tag],
     );
     const errorText = await launchDetached({
       argv,
@@ -144,6 +154,7 @@ export class Holder {
         // files.
         IMAGE_KB: diskMb ? String(Math.ceil(diskMb * 1024 * 1.05) + 5 * 1024) : undefined,
       },
+      keepsStdin: isWarm,
       descriptors: ['pipe', 'pipe', { file: this.#statusFile, flags: 'w' }, ...generated],
     });
     const pid = this.pid();
@@ -151,13 +162,20 @@ export class Holder {
     throw new WritError('provision_failed', oneLine(errorText, 600));
   }
 
+  /** Lets the holder of a warm sandbox outlive the worker, as every other holder does. */
+  outliveWorker(): void {
+    const pid = this.pid();
+    // The path leads through the tag, so that it stops existing if the pid is reused.
+    if (pid) writeFileSync(`/proc/${pid}/root/${this.tag}/..${KEEP_MARKER}`, '');
+  }
+
   /** Kills the holder, and resolves once its mounts are gone. */
   async stop(): Promise<void> {
     const pid = reportedPid(readIfExists(this.#statusFile));
     // A holder that is still starting has the tag in its command line, but not yet in its root.
-    if (!pid || !(this.pid() || isRunning(pid, this.#tag))) return;
+    if (!pid || !(this.pid() || isRunning(pid, this.tag))) return;
     signalProcess(pid, 'SIGKILL');
-    await poll(() => !this.pid() && !isRunning(pid, this.#tag));
+    await poll(() => !this.pid() && !isRunning(pid, this.tag));
   }
 
   /** Stops the holder, and removes the sandbox's folder. */
@@ -179,8 +197,15 @@ export class Holder {
     return { usedBytes: (blocks - bfree) * bsize, freeBytes: bavail * bsize, freeInodes: ffree };
   }
 
-  get #tag(): string {
-    return `sandbox-${basename(this.folder)}`;
+  /** Identifies the holder, in its command line and as a folder in its root. A warm sandbox keeps its first tag. */
+  get tag(): string {
+    // The file can be empty after a power cut.
+    this.#tag ??= readIfExists(this.#tagFile) || `sandbox-${basename(this.folder)}`;
+    return this.#tag;
+  }
+
+  get #tagFile(): string {
+    return join(this.folder, 'tag');
   }
 
   get #sharesPidsFile(): string {

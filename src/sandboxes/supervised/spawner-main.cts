@@ -7,7 +7,7 @@ import type { Launch } from './spawner.js';
 const { spawn } = require('node:child_process') as typeof import('node:child_process');
 const { closeSync, openSync } = require('node:fs') as typeof import('node:fs');
 
-function start({ argv: [program, ...args], cwd, env, descriptors }: Launch): ChildProcess {
+function start({ argv: [program, ...args], cwd, env, keepsStdin, descriptors }: Launch): ChildProcess {
   const opened: number[] = [];
   try {
     const stdio = descriptors.map((descriptor) => {
@@ -15,7 +15,12 @@ function start({ argv: [program, ...args], cwd, env, descriptors }: Launch): Chi
       opened.push(openSync(descriptor.file, descriptor.flags, 0o600));
       return opened.at(-1);
     });
-    return spawn(program, args, { cwd, env, detached: true, stdio: ['ignore', ...stdio] });
+    return spawn(program, args, {
+      cwd,
+      env,
+      detached: true,
+      stdio: [keepsStdin ? 'pipe' : 'ignore', ...stdio],
+    });
   } finally {
     opened.forEach(closeSync);
   }
@@ -26,7 +31,7 @@ process.on('message', ({ id, launch }: { id: number; launch: Launch }) => {
   let child: ChildProcess | undefined;
   let errorText = '';
   const answer = (error?: unknown): void => {
-    for (const pipe of child?.stdio ?? []) pipe?.destroy();
+    for (const pipe of child?.stdio?.slice(1) ?? []) pipe?.destroy();
     process.send?.({ id, errorText: error instanceof Error ? error.message : errorText });
   };
   try {

@@ -5,6 +5,8 @@ export interface Launch {
   argv: Argv;
   cwd: string;
   env: Record<string, string | undefined>;
+  /** If true, stdin is a pipe that closes when this process ends. */
+  keepsStdin?: boolean;
   /**
    * The program's file descriptors, starting at stdout. For a `text`, the program gets a pipe to read the text
    * from.
