@@ -1,7 +1,7 @@
 import { randomUUID } from 'node:crypto';
-import { readFileSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 import { expect, test } from 'vitest';
+import { signalProcess } from '../../dist/stores/process-identity.js';
 import { background, change, handleOn, newName, useEnvironments } from '../support/environments.js';
 import { eventually, findServer, isRoot, processesWith, uniqueSeconds } from '../support/processes.js';
 import { describeUnless, useStack } from '../support/setups.js';
@@ -78,10 +78,10 @@ for (const asNobody of [false, true]) {
       const env = await create();
       const seconds = uniqueSeconds();
       const { operationId } = await env.execute(shell(`setsid sleep ${seconds} &`));
-      const supervisors = processesWith(join(stack().home, 'sandboxes')).filter((pid) =>
-        readFileSync(`/proc/${pid}/cmdline`, 'utf8').includes('supervise.sh'),
-      );
-      for (const pid of supervisors) process.kill(pid, 'SIGKILL');
+      const supervisors = processesWith(`supervise.sh\0${join(stack().home, 'sandboxes')}`);
+      expect(supervisors).not.toEqual([]);
+      // The list includes the supervisor's subshells, which may have exited since.
+      for (const pid of supervisors) signalProcess(pid, 'SIGKILL');
       await endOf(operationId);
       expect(processesWith(seconds)).toEqual([]);
     });
