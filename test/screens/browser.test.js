@@ -404,8 +404,10 @@ describe('steps', () => {
             `<script>setTimeout(() => location.assign('${hopping(hops - 1, pauseMs)}'), ${pauseMs})</script>Wait`,
           ).goto;
     const shoot = async (html) => {
-      const observation = await env.execute(browse([page(html), { click: 'a' }, { screenshot: 'shot' }]));
-      expect([observation.error, observation.result.url]).toEqual([undefined, expect.stringContaining(SHOP)]);
+      // The wait keeps the action, and so the network, open until the page's last timer has fired.
+      const steps = [page(html), { click: 'a' }, { screenshot: 'shot' }, { wait: 'text=Arrived' }];
+      const observation = await env.execute(browse(steps));
+      expect([observation.error, observation.result.url]).toEqual([undefined, green]);
       return [...PNG.sync.read(await artifact(observation, 'shot.png')).data.subarray(-4, -1)];
     };
     expect(await shoot(`<a href="${green}">Go</a>`)).toEqual([0, 255, 0]);
