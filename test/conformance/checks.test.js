@@ -117,7 +117,8 @@ onEveryProvider((stack) => {
       preconditions: [vandal],
       expectedEvidence: [vandal, succeeds(untouched)],
     });
-    expect((await stack().execute(request)).status).toBe('verified');
+    const { status, error } = await stack().execute(request);
+    expect({ status, error }).toEqual({ status: 'verified' });
   });
 
   test.each([

@@ -1,9 +1,6 @@
-import { execFile } from 'node:child_process';
 import { existsSync, mkdirSync, statfsSync, symlinkSync, writeFileSync } from 'node:fs';
-import { rm } from 'node:fs/promises';
 import { basename, join } from 'node:path';
 import { fileURLToPath } from 'node:url';
-import { promisify } from 'node:util';
 import { WritError } from '../../shared/errors.js';
 import { poll } from '../../shared/poll.js';
 import { oneLine } from '../../shared/text.js';
@@ -181,12 +178,18 @@ export class Holder {
   /** Stops the holder, and removes the sandbox's folder. */
   async remove(): Promise<void> {
     await this.stop();
-    // Fall back to `rm -rf`: Node cannot remove a tree that is deeper than PATH_MAX, or whose permissions
-    // have been removed.
-    await rm(this.folder, { recursive: true, force: true }).catch(() => {
-      const [program, ...args] = joinArgv(AS_OWNER, ['rm', '-rf', this.folder]);
-      return promisify(execFile)(program, args);
-    });
+    // Node's `rm` fails on a tree that is too deep or has no permissions, and then goes on deleting in the
+    // background, where it would hit the next sandbox with this id.
+    const removeWith = (prefix: string[]): Promise<string> =>
+      launchDetached({
+        argv: joinArgv(prefix, ['rm', '-rf', this.folder]),
+        cwd: '/',
+        env: { PATH: UTILITIES },
+        descriptors: ['pipe', 'pipe'],
+      });
+    const errorText = (await removeWith([])) && (await removeWith(AS_OWNER));
+    if (existsSync(this.folder))
+      throw new Error(`A sandbox could not be removed: ${oneLine(errorText, 400)}`);
   }
 
   /** The usage of the sandbox's own filesystem. */
