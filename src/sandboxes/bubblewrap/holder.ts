@@ -178,8 +178,8 @@ export class Holder {
   /** Stops the holder, and removes the sandbox's folder. */
   async remove(): Promise<void> {
     await this.stop();
-    // Node's `rm` fails on a tree that is too deep or has no permissions, and then goes on deleting in the
-    // background, where it would hit the next sandbox with this id.
+    // Use `rm -rf`, not Node's `rm`, which rejects on a tree deeper than PATH_MAX or without permissions but
+    // goes on deleting in the background. It would delete files of the next sandbox with this id.
     const removeWith = (prefix: string[]): Promise<string> =>
       launchDetached({
         argv: joinArgv(prefix, ['rm', '-rf', this.folder]),
@@ -187,7 +187,9 @@ export class Holder {
         env: { PATH: UTILITIES },
         descriptors: ['pipe', 'pipe'],
       });
-    const errorText = (await removeWith([])) && (await removeWith(AS_OWNER));
+    let errorText = await removeWith([]);
+    // Retry with `AS_OWNER`, in case the workload removed the permissions of a folder.
+    if (errorText) errorText = await removeWith(AS_OWNER);
     if (existsSync(this.folder))
       throw new Error(`A sandbox could not be removed: ${oneLine(errorText, 400)}`);
   }
