@@ -111,7 +111,8 @@ try {
   console.log(`Sandboxes left: ${sandboxesLeft}.`);
   for (const score of writ.scores) {
     const { operation, words, effects } = score;
-    const failures = failuresOf([score]).join(', ');
+    const isLeftOpen = operation.kind.isRecoverable && score.unknown;
+    const failures = [...failuresOf([score]), ...(isLeftOpen ? ['unresolved'] : [])].join(', ');
     if (failures) console.error(`chaos: ${failures}: ${JSON.stringify({ operation, effects, words })}`);
   }
   const isResolved = resolved / recoverable.length >= LEAST_SHARE_RESOLVED;
