@@ -10,6 +10,9 @@ import { compareDecimals } from './decimal.js';
 /** An upper bound on how much of one path's values a check's result shows. */
 const SHOWN_BYTES = 8192;
 
+// Node loads this function's code at its first call. That must not happen inside a comparison, which `offload` may stop.
+isDeepStrictEqual({}, {});
+
 export interface Comparison {
   passed: boolean;
   /** What each path selected: one value, a list for several, null for none. */

@@ -33,6 +33,9 @@ interface OffloadOptions<Args> {
  * Wraps a function whose running time a request, a workload or a target controls. A call gets a few
  * milliseconds on the main thread, which is enough for ordinary input, and otherwise starts over on a
  * worker thread. So the function must be pure, and take and return plain data.
+ *
+ * The function must also load nothing on first use. A module of Node that is stopped while it loads stays
+ * broken for the whole process. test/unit/stoppable-tasks.test.js checks this for every task.
  */
 export function offload<Args extends unknown[], Result>(
   work: (...args: Args) => Result,
