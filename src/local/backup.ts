@@ -5,6 +5,11 @@ import { ensureHome, type Home, locateHome } from '../config/home.js';
 import { fenceRestored, type RestoreReport } from '../operation/recovery/after-restore.js';
 import { WritError } from '../shared/errors.js';
 import { countOf, oneLine } from '../shared/text.js';
+import {
+  type RevokedAccess,
+  readRevokedAccess,
+  revokeAgain,
+} from '../stores/ledger/access/revoked-access.js';
 import { checkpointSqlite, openSqlite } from '../stores/ledger/database/sqlite.js';
 import { now, timeIn } from '../stores/ledger/database/tables.js';
 import { openLedger } from '../stores/ledger/ledger.js';
@@ -146,7 +151,22 @@ export async function fenceInPlace(home: Home): Promise<RestoreReport> {
   }
 }
 
-/** Copies a backup's ledger to `draft`, and keeps its in-flight operations from being sent again. */
+/** What the home's own ledger has revoked. Undefined if there is no ledger, or it is too damaged to read. */
+async function revokedIn(home: Home): Promise<RevokedAccess | undefined> {
+  if (!existsSync(home.ledger)) return undefined;
+  try {
+    const database = openSqlite(home.ledger);
+    return await readRevokedAccess(database).finally(() => database.destroy());
+  } catch {
+    // Damage is the usual reason for a restore, so it must not stop one. The report says that nothing was read.
+    return undefined;
+  }
+}
+
+/**
+ * Copies a backup's ledger to `draft`, keeps its in-flight operations from being sent again, and keeps revoked
+ * tokens and profiles from becoming valid again.
+ */
 async function fencedCopy(
   from: string,
   draft: string,
@@ -160,9 +180,11 @@ async function fencedCopy(
   const report = await fenceRestored(database, ledger, createdAt, ({ provider, sandboxId }) =>
     existsSync(join(home.sandboxes, provider, 'live', sandboxId)),
   );
+  const revoked = await revokedIn(home);
+  const purgedTenants = revoked && (await revokeAgain(database, revoked, createdAt));
   await checkpointSqlite(database);
   await ledger.close();
-  return report;
+  return { ...report, purgedTenants };
 }
 
 function moveAside(home: Home, incoming: string[]): string | undefined {

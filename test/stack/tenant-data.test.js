@@ -197,4 +197,47 @@ describe('a backup', () => {
     await stack().up();
     expect((await stack().execute(shell('true'))).status).toBe('completed');
   });
+
+  test('does not bring back a token or a profile that was revoked after it', async () => {
+    const cli = async (...args) => {
+      const { code, stdout, stderr } = await stack().cli(args, { input: '{"cookies":[],"origins":[]}' });
+      expect(code, stderr).toBe(0);
+      return stdout.trim();
+    };
+    const newToken = (...args) => cli('token', 'create', '--role', 'admin', ...args);
+    const tokens = [await newToken(), await newToken(), await newToken('--tenant', 'gone')];
+    const statuses = () =>
+      Promise.all(
+        tokens.map(async (token) => {
+          const headers = { Authorization: `Bearer ${token}` };
+          return (await fetch(`${stack().client.connection.url}/v1/operations`, { headers })).status;
+        }),
+      );
+    for (const name of ['kept', 'leaked']) await cli('profile', 'import', name, '-');
+    const folder = join(stack().folder, 'before-revoking');
+    await cli('backup', folder);
+    await cli('token', 'revoke', createHash('sha256').update(tokens[1]).digest('hex').slice(0, 12));
+    await cli('profile', 'revoke', 'leaked');
+    await cli('purge', '--tenant', 'gone', '--yes');
+
+    // The second restore replaces a ledger that knows of the revocations only through the first.
+    for (const advice of ['back without their tokens: gone', 'stay revoked']) {
+      await cli('down');
+      expect(await cli('restore', folder, '--force')).toContain(advice);
+      await stack().up();
+      expect(await statuses()).toEqual([200, 401, 401]);
+      expect(JSON.parse(await cli('profile', 'ls'))).toMatchObject([
+        { name: 'kept', state: 'active' },
+        { name: 'leaked', state: 'revoked' },
+      ]);
+      await cli('audit', 'verify');
+    }
+
+    await cli('down');
+    writeFileSync(join(stack().home, 'ledger.db'), 'damaged'.repeat(1000));
+    for (const suffix of ['-wal', '-shm']) rmSync(join(stack().home, `ledger.db${suffix}`), { force: true });
+    expect(await cli('restore', folder, '--force')).toContain('Revoke and purge them again');
+    await stack().up();
+    expect(await statuses()).toEqual([200, 200, 200]);
+  });
 });

@@ -28,10 +28,21 @@ export async function restore(
   ]);
 }
 
-function describe({ unknown, environmentsLost }: Awaited<ReturnType<typeof fenceInPlace>>): string[] {
+function describe({
+  unknown,
+  environmentsLost,
+  purgedTenants,
+}: Awaited<ReturnType<typeof fenceInPlace>>): string[] {
   return [
     'Earlier tickets and approvals no longer hold. What ran after the backup is not known, and would run again under a new ticket.',
-    'Tokens and profiles that were revoked after the backup, and tenants that were purged, are back. Revoke and purge them again.',
+    purgedTenants
+      ? 'Tokens and profiles that were revoked after the backup stay revoked.'
+      : 'No later ledger of this installation could be read. So tokens and profiles that were revoked after the backup, and tenants that were purged, are back. Revoke and purge them again.',
+    ...(purgedTenants?.length
+      ? [
+          `Purged after the backup, and now back without their tokens: ${purgedTenants.join(', ')}. Purge them again.`,
+        ]
+      : []),
     ...(unknown.length > 0 ? [`In flight then, and now unknown: ${unknown.join(', ')}`] : []),
     ...(environmentsLost.length > 0
       ? [`Environments that have only their last snapshot, if any: ${environmentsLost.join(', ')}`]

@@ -10,6 +10,11 @@ export interface RestoreReport {
   /** The operationIds of the operations that were in flight, and are now unknown. */
   unknown: string[];
   environmentsLost: string[];
+  /**
+   * The tenants that were purged after the backup, and whose data is back. Undefined if no later ledger could be
+   * read, so that it is not known what was revoked or purged.
+   */
+  purgedTenants?: string[];
 }
 
 /**

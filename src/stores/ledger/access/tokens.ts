@@ -22,7 +22,7 @@ export function newToken(secret: Buffer = randomBytes(TOKEN_BYTES)): string {
 
 export const actorOf = ({ tokenId, role, name }: Actor): Actor => ({ tokenId, role, name });
 
-const fromRow = (row: Pick<Tables['tokens'], 'sha256' | 'role' | 'name'>): Actor => ({
+export const actorOfRow = (row: Pick<Tables['tokens'], 'sha256' | 'role' | 'name'>): Actor => ({
   tokenId: row.sha256.slice(0, 12),
   role: row.role,
   name: row.name ?? undefined,
@@ -46,14 +46,14 @@ export class Tokens {
     const ancestors = JSON.stringify(creator.role === 'owner' ? [] : [...creator.ancestors, creator.tokenId]);
     const row = { sha256: sha256(token), tenant, role, name: name ?? null, ancestors, createdAt: now() };
     return this.db.transaction().execute(async (db) => {
-      if (!(await markCallDone(db, tenant, row.sha256))) return { token, ...fromRow(row) };
+      if (!(await markCallDone(db, tenant, row.sha256))) return { token, ...actorOfRow(row) };
       await db.insertInto('tokens').values(row).execute();
       await appendAudit(db, tenant, {
         event: 'token.created',
         actor: actorOf(creator),
-        details: fromRow(row),
+        details: actorOfRow(row),
       });
-      return { token, ...fromRow(row) };
+      return { token, ...actorOfRow(row) };
     });
   }
 
@@ -63,7 +63,7 @@ export class Tokens {
       .selectAll()
       .where('sha256', '=', sha256(token))
       .executeTakeFirst();
-    return row && { ...fromRow(row), tenant: row.tenant, ancestors: JSON.parse(row.ancestors ?? '[]') };
+    return row && { ...actorOfRow(row), tenant: row.tenant, ancestors: JSON.parse(row.ancestors ?? '[]') };
   }
 
   async list(tenant: string): Promise<TokenListing[]> {
@@ -73,7 +73,7 @@ export class Tokens {
       .where('tenant', '=', tenant)
       .where('role', '!=', 'owner');
     return (await query.orderBy('createdAt').execute()).map((row) => ({
-      ...fromRow(row),
+      ...actorOfRow(row),
       createdAt: row.createdAt,
     }));
   }
@@ -92,7 +92,7 @@ export class Tokens {
         await appendAudit(db, by.tenant, {
           event: 'token.revoked',
           actor: actorOf(by),
-          details: fromRow(row),
+          details: actorOfRow(row),
         });
       return row !== undefined;
     });
