@@ -3,10 +3,9 @@ import { rmSync } from 'node:fs';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { PNG } from 'pngjs';
 import { afterAll, beforeAll, describe, expect, test } from 'vitest';
-import { readIfExists } from '../../dist/stores/private-file.js';
 import { background, code, isOpen, useEnvironments } from '../support/environments.js';
 import { makeCertificates, startSite } from '../support/network/sites.js';
-import { eventually, processesWith, run, temporaryFolder } from '../support/processes.js';
+import { descendsFrom, eventually, processesWith, run, temporaryFolder } from '../support/processes.js';
 import { useStack } from '../support/setups.js';
 import { files, shell } from '../support/stack.js';
 import { newId, useServer } from '../support/targets/index.js';
@@ -52,10 +51,8 @@ const failed = (code, effect = 'none') => ({ status: 'failed', effect, error: { 
 const artifact = async ({ artifacts }, path) =>
   stack().bytesOf(artifacts.find((one) => one.path === path).uri);
 /** Those of this stack, since other suites run beside it: each has a supervisor that names the home. */
-const parentOf = (pid) => Number(/^PPid:\s+(\d+)/m.exec(readIfExists(`/proc/${pid}/status`) ?? '')?.[1]);
-const isOwn = (pid) =>
-  pid > 1 && (readIfExists(`/proc/${pid}/cmdline`)?.includes(stack().home) || isOwn(parentOf(pid)));
-const browsers = () => processesWith('--user-data-dir=/tmp/browser/data').filter(isOwn);
+const browsers = () =>
+  processesWith('--user-data-dir=/tmp/browser/data').filter((pid) => descendsFrom(pid, stack().home));
 
 /** The first step of an action that opens this HTML. */
 function page(html) {
@@ -152,7 +149,7 @@ describe('a profile', () => {
   test('has the login after the browser is killed', async () => {
     const env = await create(toShop({ profile: 'crashed' }));
     await env.execute(browse(logIn(SHOP)));
-    for (const pid of browsers().slice(0, 1)) process.kill(pid, 'SIGKILL');
+    process.kill(browsers()[0], 'SIGKILL');
     await eventually('the browser to go', () => browsers().length === 0);
     await eventually('a new browser', async () =>
       (await env.execute(browse([{ goto: SHOP }]))).result?.text?.includes('Hello, buyer'),

@@ -72,19 +72,39 @@ export function startServer([program, ...args], logFile, options) {
 /** A number of seconds to sleep that no other process uses, by which a test finds its own. */
 export const uniqueSeconds = (whole = 120) => `${whole}.${randomInt(1e8, 1e9)}`;
 
-/** The host's own view: which processes have this in their command line. */
+/** Empty once the process is gone. */
+function procFile(pid, name) {
+  try {
+    return readFileSync(`/proc/${pid}/${name}`, 'utf8');
+  } catch {
+    return '';
+  }
+}
+
+/** When the process started, in clock ticks: the 20th field after its name. */
+const startOf = (pid) => Number(procFile(pid, 'stat').split(') ').at(-1).split(' ')[19]);
+
+/** The process and its ancestors, nearest first. */
+function lineageOf(pid) {
+  const parent = Number(/^PPid:\s+(\d+)/m.exec(procFile(pid, 'status'))?.[1]);
+  return [pid, ...(parent > 0 ? lineageOf(parent) : [])];
+}
+
+/**
+ * The host's own view: which processes have this in their command line. The oldest comes first, and a parent comes before
+ * a child of the same age. Sorting by pid would not give that order, because pids wrap around.
+ */
 export function processesWith(text) {
   return readdirSync('/proc')
-    .filter((name) => /^\d+$/.test(name))
-    .filter((pid) => {
-      try {
-        return readFileSync(`/proc/${pid}/cmdline`, 'utf8').includes(text);
-      } catch {
-        return false;
-      }
-    })
-    .map(Number);
+    .filter((name) => /^\d+$/.test(name) && procFile(name, 'cmdline').includes(text))
+    .map((name) => ({ pid: Number(name), start: startOf(name), depth: lineageOf(name).length }))
+    .sort((one, other) => one.start - other.start || one.depth - other.depth)
+    .map(({ pid }) => pid);
 }
+
+/** Whether the process, or one of its ancestors, has this in its command line. */
+export const descendsFrom = (pid, text) =>
+  lineageOf(pid).some((one) => procFile(one, 'cmdline').includes(text));
 
 /** The current LTS, which `npm run setup -- --for-tests` installs beside the Node that runs the tests. */
 export const LTS_BIN = join(ROOT, '.tools/nodejs/bin');

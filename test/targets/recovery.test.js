@@ -528,7 +528,7 @@ test('a command in doubt keeps the workspace that its evidence reads', async () 
   const expectedEvidence = [succeeds('test -e made')];
   const id = await stack().begin(`touch made; echo go; sleep ${seconds}`, { expectedEvidence });
   const { sandboxId } = (await stack().client.record(id)).placement;
-  process.kill(-Math.min(...processesWith(`markers/${sandboxId}.round-1`)), 'SIGKILL');
+  process.kill(-processesWith(`markers/${sandboxId}.round-1`)[0], 'SIGKILL');
   expect(await stack().client.wait(id)).toMatchObject(UNKNOWN);
   await stack().client.reconcile(id);
   expect((await stack().client.resolve(id, { effect: 'applied', reason: 'seen' })).status).toBe('verified');
@@ -542,7 +542,7 @@ test('a command whose supervisor died is found by its lookup', async () => {
     ...withLookup('bare'),
   });
   const { sandboxId } = (await stack().client.record(id)).placement;
-  process.kill(-Math.min(...processesWith(`markers/${sandboxId}.round-1`)), 'SIGKILL');
+  process.kill(-processesWith(`markers/${sandboxId}.round-1`)[0], 'SIGKILL');
   expect(await stack().final(id)).toMatchObject({
     status: 'verified',
     recovery: { resolution: { by: 'lookup' } },
