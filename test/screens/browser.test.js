@@ -50,7 +50,7 @@ const once = (steps, environment, more) =>
 const failed = (code, effect = 'none') => ({ status: 'failed', effect, error: { code } });
 const artifact = async ({ artifacts }, path) =>
   stack().bytesOf(artifacts.find((one) => one.path === path).uri);
-/** Those of this stack, since other suites run beside it: each has a supervisor that names the home. */
+/** The pids of this stack's browsers, whose supervisors name its home. Other suites run browsers too. */
 const browsers = () =>
   processesWith('--user-data-dir=/tmp/browser/data').filter((pid) => descendsFrom(pid, stack().home));
 

@@ -1,13 +1,15 @@
 import { spawn } from 'node:child_process';
 import { randomInt } from 'node:crypto';
 import { once } from 'node:events';
-import { existsSync, mkdtempSync, openSync, readdirSync, readFileSync, realpathSync } from 'node:fs';
+import { existsSync, mkdtempSync, openSync, readdirSync, realpathSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { delimiter, join } from 'node:path';
 import { buffer } from 'node:stream/consumers';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { fileURLToPath } from 'node:url';
 import which from 'which';
+import { readIfExists } from '../../dist/stores/private-file.js';
+import { isRunning } from '../../dist/stores/process-identity.js';
 
 export const ROOT = fileURLToPath(new URL('../..', import.meta.url));
 export const isRoot = process.getuid() === 0;
@@ -72,21 +74,12 @@ export function startServer([program, ...args], logFile, options) {
 /** A number of seconds to sleep that no other process uses, by which a test finds its own. */
 export const uniqueSeconds = (whole = 120) => `${whole}.${randomInt(1e8, 1e9)}`;
 
-/** Empty once the process is gone. */
-function procFile(pid, name) {
-  try {
-    return readFileSync(`/proc/${pid}/${name}`, 'utf8');
-  } catch {
-    return '';
-  }
-}
-
-/** When the process started, in clock ticks: the 20th field after its name. */
-const startOf = (pid) => Number(procFile(pid, 'stat').split(') ').at(-1).split(' ')[19]);
+/** When the process started, in clock ticks: the 20th field after the process's name in /proc/PID/stat. */
+const startOf = (pid) => Number(readIfExists(`/proc/${pid}/stat`)?.split(') ').at(-1).split(' ')[19]);
 
 /** The process and its ancestors, nearest first. */
 function lineageOf(pid) {
-  const parent = Number(/^PPid:\s+(\d+)/m.exec(procFile(pid, 'status'))?.[1]);
+  const parent = Number(readIfExists(`/proc/${pid}/status`)?.match(/^PPid:\s+(\d+)/m)?.[1]);
   return [pid, ...(parent > 0 ? lineageOf(parent) : [])];
 }
 
@@ -96,15 +89,14 @@ function lineageOf(pid) {
  */
 export function processesWith(text) {
   return readdirSync('/proc')
-    .filter((name) => /^\d+$/.test(name) && procFile(name, 'cmdline').includes(text))
+    .filter((name) => /^\d+$/.test(name) && isRunning(name, text))
     .map((name) => ({ pid: Number(name), start: startOf(name), depth: lineageOf(name).length }))
     .sort((one, other) => one.start - other.start || one.depth - other.depth)
     .map(({ pid }) => pid);
 }
 
 /** Whether the process, or one of its ancestors, has this in its command line. */
-export const descendsFrom = (pid, text) =>
-  lineageOf(pid).some((one) => procFile(one, 'cmdline').includes(text));
+export const descendsFrom = (pid, text) => lineageOf(pid).some((one) => isRunning(one, text));
 
 /** The current LTS, which `npm run setup -- --for-tests` installs beside the Node that runs the tests. */
 export const LTS_BIN = join(ROOT, '.tools/nodejs/bin');
