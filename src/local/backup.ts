@@ -152,13 +152,13 @@ export async function fenceInPlace(home: Home): Promise<RestoreReport> {
 }
 
 /** What the home's own ledger has revoked. Undefined if there is no ledger, or it is too damaged to read. */
-async function revokedIn(home: Home): Promise<RevokedAccess | undefined> {
+async function revokedIn(home: Home, backedUpAt: string): Promise<RevokedAccess | undefined> {
   if (!existsSync(home.ledger)) return undefined;
   try {
     const database = openSqlite(home.ledger);
-    return await readRevokedAccess(database).finally(() => database.destroy());
+    return await readRevokedAccess(database, backedUpAt).finally(() => database.destroy());
   } catch {
-    // Damage is the usual reason for a restore, so it must not stop one. The report says that nothing was read.
+    // A damaged ledger is the usual reason to restore, so go on. `writ restore` then warns that revocations are lost.
     return undefined;
   }
 }
@@ -180,11 +180,14 @@ async function fencedCopy(
   const report = await fenceRestored(database, ledger, createdAt, ({ provider, sandboxId }) =>
     existsSync(join(home.sandboxes, provider, 'live', sandboxId)),
   );
-  const revoked = await revokedIn(home);
-  const purgedTenants = revoked && (await revokeAgain(database, revoked, createdAt));
+  const revoked = await revokedIn(home, createdAt);
+  if (revoked && revoked.installationId === (await ledger.settings.get('installationId'))) {
+    await revokeAgain(ledger, revoked);
+    report.purgedTenants = revoked.purgedTenants;
+  }
   await checkpointSqlite(database);
   await ledger.close();
-  return { ...report, purgedTenants };
+  return report;
 }
 
 function moveAside(home: Home, incoming: string[]): string | undefined {

@@ -2,7 +2,7 @@ import { z } from 'zod';
 import { WritError } from '../../shared/errors.js';
 import { identifier } from '../../shared/fields.js';
 import { roles } from '../../shared/record.js';
-import { newToken, TOKEN_BYTES } from '../../stores/ledger/access/tokens.js';
+import { actorOf, newToken, TOKEN_BYTES } from '../../stores/ledger/access/tokens.js';
 import { requireOpenTenant, requireRole } from '../auth.js';
 import { jsonBody } from '../body.js';
 import { idempotencyHeader, idempotencyIdOf } from '../parameters.js';
@@ -58,7 +58,8 @@ export const tokenRoutes = new Router()
     },
     async (context, { services: { ledger }, params: { id: tokenId } }) => {
       const { caller } = context.var;
-      if (await ledger.tokens.revoke(caller, tokenId)) return context.json({ tokenId, revoked: true });
+      if (await ledger.tokens.revoke(caller.tenant, tokenId, actorOf(caller)))
+        return context.json({ tokenId, revoked: true });
       throw new WritError(
         'not_found',
         `Tenant ${caller.tenant} has no such token. \`writ token ls\` lists their ids.`,

@@ -1,20 +1,20 @@
 // A backup still holds the tokens and profiles that were revoked after it was made. A restore reads those revocations
 // from the ledger that it replaces, and repeats them in the restored ledger.
 
-import { appendAudit } from '../../audit/audit-log.js';
+import type { ProfileAddress } from '../../../shared/profile.js';
 import type { Database } from '../database/tables.js';
-import { type Profile, Profiles } from '../environments/profiles.js';
+import type { Ledger } from '../ledger.js';
 import { Settings } from '../settings.js';
-import { actorOfRow } from './tokens.js';
 
 export interface RevokedAccess {
   installationId?: string;
   tokenIds: Set<string>;
-  profiles: Pick<Profile, 'tenant' | 'userId' | 'name' | 'revokedAt'>[];
-  purges: { tenant: string; startedAt: string }[];
+  profiles: ProfileAddress[];
+  purgedTenants: string[];
 }
 
-export async function readRevokedAccess(db: Database): Promise<RevokedAccess> {
+/** Reads every revoked token, and the profiles and tenants that were revoked or purged since the backup. */
+export async function readRevokedAccess(db: Database, backedUpAt: string): Promise<RevokedAccess> {
   // A revoked token's row is deleted, so only the audit log remembers it.
   const entries = await db
     .selectFrom('auditEntries')
@@ -22,55 +22,40 @@ export async function readRevokedAccess(db: Database): Promise<RevokedAccess> {
     .where('operationId', 'is', null)
     .where('entry', 'like', '%"event":"token.revoked"%')
     .execute();
+  const profiles = await db
+    .selectFrom('profiles')
+    .select(['tenant', 'userId', 'name'])
+    .where('revokedAt', '>=', backedUpAt)
+    .execute();
+  const purges = await db
+    .selectFrom('purges')
+    .select('tenant')
+    .where('startedAt', '>=', backedUpAt)
+    .execute();
   return {
     installationId: await new Settings(db).get('installationId'),
     tokenIds: new Set(entries.map(({ entry }) => JSON.parse(entry).details.tokenId)),
-    profiles: await db
-      .selectFrom('profiles')
-      .select(['tenant', 'userId', 'name', 'revokedAt'])
-      .where('revokedAt', 'is not', null)
-      .execute(),
-    purges: await db.selectFrom('purges').select(['tenant', 'startedAt']).execute(),
+    profiles: profiles.map(({ tenant, userId, name }) => ({ tenant, name, user: userId || undefined })),
+    purgedTenants: purges.map(({ tenant }) => tenant),
   };
 }
 
-/**
- * Revokes again what was revoked after the backup, and the tokens of tenants that were purged since. Returns those
- * tenants, whose data is back. Returns undefined, and changes nothing, if `revoked` is from another installation.
- */
+/** Repeats the revocations in a restored ledger, and revokes every token of the purged tenants. */
 export async function revokeAgain(
-  db: Database,
+  { tokens, profiles, audit }: Ledger,
   revoked: RevokedAccess,
-  backedUpAt: string,
-): Promise<string[] | undefined> {
-  if (revoked.installationId !== (await new Settings(db).get('installationId'))) return undefined;
-  const purged = revoked.purges
-    .filter(({ startedAt }) => startedAt >= backedUpAt)
-    .map(({ tenant }) => tenant);
-
-  for (const row of await db.selectFrom('tokens').selectAll().where('role', '!=', 'owner').execute()) {
-    const details = actorOfRow(row);
-    if (!revoked.tokenIds.has(details.tokenId) && !purged.includes(row.tenant)) continue;
-    await db.deleteFrom('tokens').where('sha256', '=', row.sha256).execute();
-    await appendAudit(db, row.tenant, { event: 'token.revoked', details });
+): Promise<void> {
+  for (const tenant of await audit.tenants()) {
+    const isPurged = revoked.purgedTenants.includes(tenant);
+    for (const { tokenId } of await tokens.list(tenant))
+      if (isPurged || revoked.tokenIds.has(tokenId)) await tokens.revoke(tenant, tokenId);
   }
-
-  const active = db
-    .selectFrom('profiles')
-    .select(['tenant', 'userId', 'name'])
-    .where('revokedAt', 'is', null);
-  for (const { tenant, userId, name } of await active.execute()) {
-    const isRevoked = revoked.profiles.some(
-      (one) =>
-        one.tenant === tenant &&
-        one.userId === userId &&
-        one.name === name &&
-        String(one.revokedAt) >= backedUpAt,
+  for (const address of revoked.profiles) {
+    const restored = (await profiles.list(address.tenant)).find(
+      ({ name, user }) => name === address.name && user === address.user,
     );
-    if (!isRevoked) continue;
-    const address = { tenant, name, user: userId || undefined };
-    await new Profiles(db).revoke(address);
-    await appendAudit(db, tenant, { event: 'profile.revoked', details: address });
+    if (!restored || restored.state === 'revoked') continue;
+    await profiles.revoke(address);
+    await audit.append(address.tenant, { event: 'profile.revoked', details: address });
   }
-  return purged;
 }

@@ -22,7 +22,7 @@ export function newToken(secret: Buffer = randomBytes(TOKEN_BYTES)): string {
 
 export const actorOf = ({ tokenId, role, name }: Actor): Actor => ({ tokenId, role, name });
 
-export const actorOfRow = (row: Pick<Tables['tokens'], 'sha256' | 'role' | 'name'>): Actor => ({
+const fromRow = (row: Pick<Tables['tokens'], 'sha256' | 'role' | 'name'>): Actor => ({
   tokenId: row.sha256.slice(0, 12),
   role: row.role,
   name: row.name ?? undefined,
@@ -46,14 +46,14 @@ export class Tokens {
     const ancestors = JSON.stringify(creator.role === 'owner' ? [] : [...creator.ancestors, creator.tokenId]);
     const row = { sha256: sha256(token), tenant, role, name: name ?? null, ancestors, createdAt: now() };
     return this.db.transaction().execute(async (db) => {
-      if (!(await markCallDone(db, tenant, row.sha256))) return { token, ...actorOfRow(row) };
+      if (!(await markCallDone(db, tenant, row.sha256))) return { token, ...fromRow(row) };
       await db.insertInto('tokens').values(row).execute();
       await appendAudit(db, tenant, {
         event: 'token.created',
         actor: actorOf(creator),
-        details: actorOfRow(row),
+        details: fromRow(row),
       });
-      return { token, ...actorOfRow(row) };
+      return { token, ...fromRow(row) };
     });
   }
 
@@ -63,7 +63,7 @@ export class Tokens {
       .selectAll()
       .where('sha256', '=', sha256(token))
       .executeTakeFirst();
-    return row && { ...actorOfRow(row), tenant: row.tenant, ancestors: JSON.parse(row.ancestors ?? '[]') };
+    return row && { ...fromRow(row), tenant: row.tenant, ancestors: JSON.parse(row.ancestors ?? '[]') };
   }
 
   async list(tenant: string): Promise<TokenListing[]> {
@@ -73,27 +73,22 @@ export class Tokens {
       .where('tenant', '=', tenant)
       .where('role', '!=', 'owner');
     return (await query.orderBy('createdAt').execute()).map((row) => ({
-      ...actorOfRow(row),
+      ...fromRow(row),
       createdAt: row.createdAt,
     }));
   }
 
-  /** Returns false if the caller's tenant has no token with that id. */
-  revoke(by: Caller, tokenId: string): Promise<boolean> {
+  /** Returns false if the tenant has no token with that id. */
+  revoke(tenant: string, tokenId: string, actor?: Actor): Promise<boolean> {
     return this.db.transaction().execute(async (db) => {
       const row = await db
         .deleteFrom('tokens')
-        .where('tenant', '=', by.tenant)
+        .where('tenant', '=', tenant)
         .where('role', '!=', 'owner')
         .where((row) => row(row.fn('substr', ['sha256', row.lit(1), row.lit(12)]), '=', tokenId))
         .returningAll()
         .executeTakeFirst();
-      if (row)
-        await appendAudit(db, by.tenant, {
-          event: 'token.revoked',
-          actor: actorOf(by),
-          details: actorOfRow(row),
-        });
+      if (row) await appendAudit(db, tenant, { event: 'token.revoked', actor, details: fromRow(row) });
       return row !== undefined;
     });
   }
