@@ -37,7 +37,7 @@ function describe({
     'Earlier tickets and approvals no longer hold. What ran after the backup is not known, and would run again under a new ticket.',
     purgedTenants
       ? 'Tokens and profiles that were revoked after the backup stay revoked.'
-      : 'No later ledger of this installation could be read. So tokens and profiles that were revoked after the backup, and tenants that were purged, are back. Revoke and purge them again.',
+      : "Writ could not read this installation's ledger from before the restore. So tokens and profiles that were revoked after the backup, and tenants that were purged, are back. Revoke and purge them again.",
     ...(purgedTenants?.length
       ? [
           `Purged after the backup, and now back without their tokens: ${purgedTenants.join(', ')}. Purge them again.`,

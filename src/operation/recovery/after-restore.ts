@@ -11,8 +11,8 @@ export interface RestoreReport {
   unknown: string[];
   environmentsLost: string[];
   /**
-   * The tenants that were purged after the backup, and whose data is back. Undefined if no later ledger could be
-   * read, so that it is not known what was revoked or purged.
+   * The tenants that were purged after the backup, and whose data is back. Undefined if revocations and purges are
+   * unknown, because the home had no readable ledger of the same installation.
    */
   purgedTenants?: string[];
 }

@@ -10,7 +10,8 @@ import { compareDecimals } from './decimal.js';
 /** An upper bound on how much of one path's values a check's result shows. */
 const SHOWN_BYTES = 8192;
 
-// Node loads this function's code at its first call. That must not happen inside a comparison, which `offload` may stop.
+// Make Node load `isDeepStrictEqual` now. If `offload` stopped a comparison during that load, the function would stay
+// broken for the whole process.
 isDeepStrictEqual({}, {});
 
 export interface Comparison {
