@@ -11,6 +11,7 @@ import type { StreamName } from '../shared/observation.js';
 import type { Outcome } from '../shared/outcome.js';
 import type { TrackedSecrets } from '../shared/secrets/known-secrets.js';
 import type { Requester } from '../shared/threads/offload.js';
+import type { OfferedTools } from '../shared/tools.js';
 import type { BackgroundProcess } from '../stores/ledger/operations/operation.js';
 import type { Destination } from './define-action.js';
 import type { ServiceName, Services } from './services.js';
@@ -57,6 +58,8 @@ export interface ChannelContext {
   content(given: FileContent): Promise<FileToPack>;
   /** The local file for a path in the operation's spool, where output waits to be stored. */
   spoolFile(path: string): Promise<string>;
+  /** Records the tools that a target offers now, which pins them or holds them back. */
+  recordTools(target: string, offered: OfferedTools): Promise<void>;
   /** Undefined for a probe, whose output is neither shown live nor saved. */
   output: Output | undefined;
 }

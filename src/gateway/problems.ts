@@ -17,6 +17,7 @@ const statuses: Partial<Record<ErrorCode, ContentfulStatusCode>> = {
   timeout: 408,
   operation_conflict: 409,
   write_in_doubt: 409,
+  tool_changed: 409,
   not_approvable: 409,
   host_in_use: 409,
   tenant_busy: 409,

@@ -26,7 +26,9 @@ export async function actionWriteOf(step: Step): Promise<NewWrite | undefined> {
     const { actionType: method, actionPayload } = request;
     const target = String(destination.name);
     const endpoint = fingerprintOf({ target, method });
-    return { id: ACTION_WRITE, target, endpoint, body: fingerprintOf(actionPayload), method, url: target };
+    // A pinned call of a tool and a direct one are the same write.
+    const body = fingerprintOf({ ...actionPayload, pin: undefined, readOnlyHint: undefined });
+    return { id: ACTION_WRITE, target, endpoint, body, method, url: target };
   }
   const { method, url: givenUrl, headers } = request.actionPayload;
   const url = urlOf(givenUrl) ?? new URL(givenUrl);

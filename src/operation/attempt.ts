@@ -203,6 +203,7 @@ function contextOf(step: Step, { round, arm, sent, timeoutMs }: Attempt): Channe
     timeoutMs: Math.min(request.timeoutMs, timeoutMs ?? request.timeoutMs),
     content: (given) => resolveContent(step, given),
     spoolFile: (path) => spool.prepareFile(operation.key, path),
+    recordTools: (target, { tools }) => ledger.toolPins.record({ tenant: operation.tenant, target }, tools),
   } satisfies Partial<ChannelContext>;
   const prefix = processPrefixOf(step);
   if (round === undefined)

@@ -17,6 +17,7 @@ type AuditEvent =
   | `secret.${'set' | 'removed'}`
   | `host.${'drained' | 'resumed' | 'forgotten'}`
   | `tenant.${'exported' | 'purged' | 'restored'}`
+  | `tools.${'pinned' | 'held' | 'accepted'}`
   | 'artifact.released'
   | 'volume.removed'
   | 'key.rotated';

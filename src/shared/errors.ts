@@ -50,6 +50,7 @@ export const errorCodes = [
   'http_error',
   'sql_error',
   'tool_error',
+  'tool_changed',
   'step_failed',
   'guard_failed',
   'awaiting_person',

@@ -35,6 +35,11 @@ export const limits = {
   browserUploadBytes: 48 * MiB,
   profileBytes: 8 * MiB,
   routes: 16,
+  /** What one target may offer. */
+  tools: 5_000,
+  toolPages: 1_000,
+  toolListBytes: 16 * MiB,
+  toolNameLength: 200,
   artifactGlobs: 256,
   artifactFiles: 10_000,
   /** The files that are not ignored, in a workspace whose changes are tracked. */

@@ -6,7 +6,7 @@ import {
   StreamableHTTPClientTransport,
   StreamableHTTPError,
 } from '@modelcontextprotocol/sdk/client/streamableHttp.js';
-import { McpError } from '@modelcontextprotocol/sdk/types.js';
+import { McpError, ResultSchema } from '@modelcontextprotocol/sdk/types.js';
 import { logFailure } from '../../shared/background-failure.js';
 import { messageOf, WritError } from '../../shared/errors.js';
 import type { JsonObject } from '../../shared/json.js';
@@ -14,12 +14,14 @@ import { limits } from '../../shared/limits.js';
 import type { TargetOf } from '../../shared/network/targets.js';
 import { isUnclearStatus } from '../../shared/network/write-answers.js';
 import { formatBytes } from '../../shared/text.js';
+import type { OfferedTools } from '../../shared/tools.js';
 import type { Channel, RemoteContext } from '../channel.js';
 import { SendAttempt, TransientError } from '../common/remote/send-attempt.js';
 import type { TargetDestination } from '../define-action.js';
 import type { McpPayload } from './action.js';
 import { withExactIntegers } from './integers.js';
 import { CLIENT_INFO, concludeCall, isRefusal, refused } from './result.js';
+import { assertPinned, concludeList, listTools } from './tool-list.js';
 
 type Context = RemoteContext<TargetDestination<TargetOf<'mcp'>>>;
 
@@ -27,15 +29,16 @@ const CLOSE_WITHIN_MS = 1000;
 
 export const mcpChannel: Channel<McpPayload, Context> = {
   perform: (payload, context) =>
-    SendAttempt.run(context, `${payload.tool} on ${payload.target}`, async (sendAttempt) => {
+    SendAttempt.run(context, `${payload.tool ?? 'tools/list'} on ${payload.target}`, async (sendAttempt) => {
       const session = new SingleCallSession(sendAttempt, context);
       try {
-        return await concludeCall(
-          await session.call(payload),
-          sendAttempt.what,
-          context.destination.writes,
-          context,
-        );
+        const { tool, pin, readOnlyHint } = payload;
+        const { name: target, writes } = context.destination;
+        await session.connect();
+        if (tool === undefined) return await concludeList(target, await session.list(), context);
+        if (pin) await assertPinned({ target, tool, pin }, await session.list(), context);
+        const result = await session.call(tool, payload.arguments);
+        return await concludeCall(result, sendAttempt.what, { writes, readOnlyHint }, context);
       } catch (error) {
         const refusal = refusalIn(error, sendAttempt);
         if (!refusal) throw session.lost.signal.reason ?? error;
@@ -88,15 +91,32 @@ class SingleCallSession {
     return this.context.destination.target;
   }
 
-  async call({ tool, arguments: given }: McpPayload): Promise<JsonObject> {
-    const options = {
+  get #options(): { signal: AbortSignal; timeout: number } {
+    return {
       signal: AbortSignal.any([this.sendAttempt.signal, this.lost.signal]),
       timeout: limits.timeoutMs,
+    };
+  }
+
+  connect(): Promise<void> {
+    return this.#client.connect(this.#transport, this.#options);
+  }
+
+  list(): Promise<OfferedTools> {
+    return listTools(
+      (cursor) =>
+        this.#client.request({ method: 'tools/list', params: { cursor } }, ResultSchema, this.#options),
+      this.context,
+    );
+  }
+
+  async call(tool: string, given: JsonObject): Promise<JsonObject> {
+    const options = {
+      ...this.#options,
       onresumptiontoken: () => {
         this.#isResumable = true;
       },
     };
-    await this.#client.connect(this.#transport, { ...options, onresumptiontoken: undefined });
     return (await this.#client.callTool({ name: tool, arguments: given }, undefined, options)) as JsonObject;
   }
 

@@ -54,7 +54,7 @@ export function refused(what: string, why: string, wasWriteSent: boolean): Outco
 export async function concludeCall(
   given: JsonObject,
   what: string,
-  writes: boolean,
+  { writes, readOnlyHint }: { writes: boolean; readOnlyHint?: boolean },
   context: ChannelContext,
 ): Promise<Outcome> {
   if (nestsTooDeep(given)) throw new Error('Its result nests too deep');
@@ -77,6 +77,7 @@ export async function concludeCall(
   const problem = `The tool reported an error (${oneLine(context.known.maskText(reportedText), 400)})`;
   const error: Failure = { code: 'tool_error', message: `${problem}. Read result.content.` };
   const failed: Outcome = { ...done, effect: 'none', summary: `${what} reported an error`, problem, error };
-  // The protocol does not say whether a tool that failed had changed anything.
-  return writes ? answeredInDoubt(failed, error) : failed;
+  if (!writes) return failed;
+  // The protocol does not say whether a tool that failed had changed anything, unless the tool only reads.
+  return readOnlyHint ? { ...failed, basis: 'reported' } : answeredInDoubt(failed, error);
 }

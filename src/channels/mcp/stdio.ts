@@ -97,7 +97,7 @@ async function callTool(
   await client.connect(transport, NO_TIMEOUT);
   // A server asks for its roots after the handshake. One round trip lets it do so before the call arrives.
   if (payload.roots && !transport.isCallSent) await client.ping(NO_TIMEOUT);
-  const isTask = !transport.isCallSent && (await needsTask(client, payload.tool).catch(() => false));
+  const isTask = !transport.isCallSent && (await needsTask(client, String(payload.tool)).catch(() => false));
   const onprogress = ({ message, progress: done, total }: Progress): void =>
     progress(oneLine(known.maskText(message ?? `${done} of ${total ?? '?'}`), 200));
   const request = { method: 'tools/call', params: { name: payload.tool, arguments: payload.arguments } };
@@ -146,12 +146,17 @@ async function converse(
   if (!context.leaveRunning || !isCallSent) await stopSessionProcess(call, context.sandbox);
   if (!('answer' in ending)) return unanswered(payload, server, call.from, ending, isCallSent, context);
   const conclude = (result: JsonObject): Promise<Outcome> =>
-    concludeCall(result, payload.tool, true, { ...context, previewBytes: limits.resultBytes });
+    concludeCall(
+      result,
+      String(payload.tool),
+      { writes: true, readOnlyHint: payload.readOnlyHint },
+      { ...context, previewBytes: limits.resultBytes },
+    );
   if ('result' in ending.answer) return conclude(ending.answer.result);
   const { error } = ending.answer;
   const text = oneLine(context.known.maskText(messageOf(error)), 400);
   if (!isCallSent || (error instanceof McpError && isRefusal(error)))
-    return refused(payload.tool, text, isCallSent);
+    return refused(String(payload.tool), text, isCallSent);
   return conclude({ isError: true, content: [{ type: 'text', text }] });
 }
 

@@ -4,6 +4,7 @@ import { Approvals } from './access/approvals.js';
 import { Revocations } from './access/revocations.js';
 import { TicketKeys } from './access/ticket-keys.js';
 import { Tokens } from './access/tokens.js';
+import { ToolPins } from './access/tool-pins.js';
 import { ArtifactIndex } from './artifact-index.js';
 import { type Broadcast, Changes } from './database/changes.js';
 import { migrate } from './database/migrations.js';
@@ -52,6 +53,7 @@ export interface Ledger {
   egressEvents: EgressEvents;
   revocations: Revocations;
   tokens: Tokens;
+  toolPins: ToolPins;
   ticketKeys: TicketKeys;
   approvals: Approvals;
   audit: AuditLog;
@@ -95,6 +97,7 @@ export async function openLedger(db: Database, broadcast?: Broadcast): Promise<L
     egressEvents: new EgressEvents(db),
     revocations: new Revocations(db, changes),
     tokens: new Tokens(db),
+    toolPins: new ToolPins(db),
     ticketKeys: new TicketKeys(db),
     approvals: new Approvals(db, changes),
     audit: new AuditLog(db),

@@ -7,7 +7,7 @@ import { type Database, now, timeIn } from './tables.js';
  * `queue` is held while counting operations against quotas. `contents` is held while adding or removing
  * references to stored files, so that retention never deletes a file that has just gained one.
  */
-type LockName = 'queue' | 'contents' | `approvals ${string}`;
+type LockName = 'queue' | 'contents' | `${'approvals' | 'tools'} ${string}`;
 
 /** Takes a lock until the transaction ends. An upsert that changes nothing does this on every database. */
 export async function lock(db: Database, name: LockName): Promise<void> {

@@ -332,6 +332,16 @@ async function addCancelSignal(db: Database): Promise<void> {
   await db.schema.alterTable('operations').addColumn('cancelSignal', 'text').execute();
 }
 
+async function addToolPins({ schema }: Kysely<unknown>): Promise<void> {
+  await creator(schema)(
+    'toolPins',
+    ['tenant', 'target', 'name'],
+    required('text', 'tenant', 'target', 'name'),
+    required('integer', 'position'),
+    optionalText('pin', 'definition', 'offeredPin', 'heldDefinition'),
+  );
+}
+
 /** The ledger's format is its last migration. Add to this list; never edit a released entry. */
 const migrations: Record<string, Migration> = {
   '0001-first-tables': { up: createFirstTables },
@@ -346,6 +356,7 @@ const migrations: Record<string, Migration> = {
   '0010-operation-state': { up: addOperationState },
   '0011-saved-changes': { up: addSavedChanges },
   '0012-cancel-signal': { up: addCancelSignal },
+  '0013-tool-pins': { up: addToolPins },
 };
 
 /** `format` names the last migration to apply. Default: the newest. */

@@ -48,6 +48,19 @@ export interface Tables {
     /** When to post this approval to the webhook next. Null if no post is due. */
     announceAt: Time | null;
   };
+  toolPins: {
+    tenant: string;
+    target: string;
+    name: string;
+    position: number;
+    /** The accepted definition, and its hash. Null for a new tool that waits for the operator. */
+    pin: string | null;
+    definition: JsonText | null;
+    /** The hash of the definition in the last listing. Null if that listing did not have the tool. */
+    offeredPin: string | null;
+    /** The definition in the last listing, if it is not the accepted one. */
+    heldDefinition: JsonText | null;
+  };
   auditHeads: { tenant: string; sequence: number; hash: string };
   auditEntries: {
     tenant: string;

@@ -46,6 +46,7 @@ export const tablesByTenant = [
   'auditCheckpoints',
   'tokens',
   'profiles',
+  'toolPins',
 ] as const;
 export const keptTables = [
   'settings',
