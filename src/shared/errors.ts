@@ -31,6 +31,8 @@ export const errorCodes = [
   'host_disk_low',
   'host_disk_full',
   'secret_missing',
+  'login_required',
+  'login_failed',
   'provision_failed',
   'precondition_failed',
   'not_ready',

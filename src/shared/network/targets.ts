@@ -6,6 +6,7 @@ import { hasPlaceholder } from '../placeholder-syntax.js';
 import { secretName, secretTemplate } from '../secrets/template.js';
 import { risks } from '../ticket.js';
 import { chosenBy } from '../validate.js';
+import { awsSettings, oauthSettings } from './authorization.js';
 import { type PathPattern, parsePathPattern } from './path-pattern.js';
 import { parseMethods, TARGET_NAME } from './rule.js';
 import { parseHostKey, parseSshAddress } from './ssh-address.js';
@@ -28,9 +29,20 @@ export const credentialFields = {
 };
 export type Credentials = z.output<z.ZodObject<typeof credentialFields>>;
 
-const singleAuthorization = z.refine<Credentials>(
-  ({ headers, basic }) => !basic || !Object.keys(headers).some((name) => /^authorization$/i.test(name)),
-  { path: ['basic'], message: 'is itself an Authorization header; keep one of the two' },
+export const hasAuthorizationHeader = ({ headers }: Credentials): boolean =>
+  Object.keys(headers).some((name) => /^authorization$/i.test(name));
+
+const singleAuthorization = z.superRefine<Credentials & { aws?: object; oauth?: object }>(
+  (target, context) => {
+    const given = (['basic', 'aws', 'oauth'] as const).filter((field) => target[field]);
+    const extra = given[hasAuthorizationHeader(target) ? 0 : 1];
+    if (extra)
+      context.addIssue({
+        code: 'custom',
+        path: [extra],
+        message: 'is itself an Authorization header; keep one of the two',
+      });
+  },
 );
 
 function parseRead(text: string): { methods: string[]; path: PathPattern } {
@@ -72,6 +84,7 @@ const exactReads = z.array(z.string().trim().min(1)).default([]);
  */
 function kindsOfTarget(certificateFile: z.ZodType<string, string>) {
   const ca = certificateFile.optional();
+  const oauth = oauthSettings(hostAndPort, certificateFile).optional();
   return {
     origin: z
       .strictObject({
@@ -80,6 +93,8 @@ function kindsOfTarget(certificateFile: z.ZodType<string, string>) {
         ca,
         reads: z.array(parsedBy(parseRead)).default([]),
         ...credentialFields,
+        aws: awsSettings.optional(),
+        oauth,
         // Environment variables that get a dummy value, for tools that refuse to start without a token.
         placeholders: z.array(variableName).default([]),
         // The secrets that a browser may type into this target's pages.
@@ -91,10 +106,14 @@ function kindsOfTarget(certificateFile: z.ZodType<string, string>) {
         settleMs,
         success,
       })
-      .refine(({ inspect, headers, basic }) => inspect || (!basic && Object.keys(headers).length === 0), {
-        path: ['inspect'],
-        message: 'cannot be false for a target with credentials, which are added inside the TLS',
-      })
+      .refine(
+        ({ inspect, headers, basic, aws, oauth }) =>
+          inspect || (!basic && !aws && !oauth && Object.keys(headers).length === 0),
+        {
+          path: ['inspect'],
+          message: 'cannot be false for a target with credentials, which are added inside the TLS',
+        },
+      )
       .check(singleAuthorization)
       .transform((target) => ({ ...target, kind: 'http' as const })),
     tcp: z
@@ -119,6 +138,7 @@ function kindsOfTarget(certificateFile: z.ZodType<string, string>) {
         ca,
         reads: exactReads,
         ...credentialFields,
+        oauth,
         settleMs,
         success,
       })
