@@ -43,7 +43,7 @@ const calls = {
   'environments/changes/ignore-rules.js': [['matchIgnored', [{ folder: 'a/', text: '*.log' }], ['a/b.log']]],
   'environments/read-only.js': [['mountsAmong', globs, ['src/a.js', 'éa/bc', 'c/b'], []]],
 };
-const NEVER_STOPPED = ['request/parse-within-time.js'];
+const NEVER_STOPPED = ['request/parse-within-time.js', 'config/openapi/operations.js'];
 
 const PROGRAM = `
 const [dist, file, text] = process.argv.slice(1);

@@ -1,6 +1,7 @@
 import { z } from 'zod';
 import { fileContent, headerName, headerValue, uriOf, webAddressAsTyped } from '../../shared/fields.js';
 import type { Json, JsonObject } from '../../shared/json.js';
+import { AMBIGUOUS_KEY, hasAmbiguousKey } from '../../shared/network/form-fields.js';
 import { isWrite } from '../../shared/network/intent.js';
 import { canonicalPath } from '../../shared/network/path-pattern.js';
 import { isOwnLoopback, METHODS, urlOf } from '../../shared/network/rule.js';
@@ -15,7 +16,10 @@ import {
 } from '../define-action.js';
 import type { Truncation } from '../result-fields.js';
 
-const formValue = z.union([z.string(), z.number(), z.boolean()]);
+const formValue = z
+  .json()
+  .refine((value) => value !== null, 'has no value; write "" for an empty one')
+  .refine((value) => !hasAmbiguousKey(value), AMBIGUOUS_KEY);
 
 const payload = z
   .strictObject({
@@ -34,9 +38,7 @@ const payload = z
       .default({}),
     body: fileContent.optional(),
     json: z.json().optional(),
-    form: z
-      .record(z.string(), z.union([formValue, z.array(formValue)], 'must be a scalar, or a list of them'))
-      .optional(),
+    form: z.record(z.string(), formValue).optional(),
   })
   .refine(
     ({ body, json, form }) => [body, json, form].filter((given) => given !== undefined).length <= 1,

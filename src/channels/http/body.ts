@@ -1,5 +1,6 @@
 import type { Content } from '../../sandboxes/content.js';
 import { contentOf } from '../../sandboxes/content.js';
+import { formFields } from '../../shared/network/form-fields.js';
 import type { ChannelContext } from '../channel.js';
 import type { HttpPayload } from './action.js';
 
@@ -10,9 +11,7 @@ export async function bodyOf(
 ): Promise<[string?, Content?]> {
   if (json !== undefined) return ['application/json', contentOf(JSON.stringify(json))];
   if (form) {
-    const pairs = Object.entries(form).flatMap(([name, given]) =>
-      [given].flat().map((value): [string, string] => [name, String(value)]),
-    );
+    const pairs = Object.entries(form).flatMap(([name, value]) => formFields(name, value));
     return ['application/x-www-form-urlencoded', contentOf(new URLSearchParams(pairs).toString())];
   }
   if (body === undefined) return [undefined, /^(POST|PUT|PATCH)$/.test(method) ? contentOf('') : undefined];

@@ -19,7 +19,7 @@ export function parsePathPattern(text: string): PathPattern {
  * Whether the path could lead to a parent folder. Some servers decode first, and read `..%2F` or `..;/` as
  * `..`.
  */
-function mayTraverse(path: string): boolean {
+export function mayTraverse(path: string): boolean {
   const decoded = path.replace(/%(?:25)*([0-9a-f]{2})/gi, (_, hex) =>
     String.fromCharCode(Number.parseInt(hex, 16)),
   );
