@@ -1,16 +1,22 @@
 import { Argument, type Command, Option } from 'commander';
-import { gatewayCommand, lazily, withSandboxFlags } from './declare.js';
+import { gatewayCommand, lazily, repeated, withSandboxFlags } from './declare.js';
 
 export function declareIntegrationCommands(program: Command): void {
   program.commandsGroup('For other tools:');
   withSandboxFlags(
-    gatewayCommand(program, 'mcp', "give an MCP client a sandbox, a browser and the operator's capabilities"),
+    gatewayCommand(
+      program,
+      'mcp',
+      "give an MCP client a sandbox, a browser, capabilities and targets' tools",
+    ),
   )
     .option('--http [port]', 'serve Streamable HTTP on loopback, and print its URL (default: stdio)')
     .option('--env <id>', 'use this persistent environment (default: a new one for each session)')
     .option('--subject <name>', 'who is acting, for policy and the audit log', 'mcp')
     .option('--user <id>', 'the user on whose behalf the agent acts')
     .option('--profile <name>', "the browser's saved login")
+    .option('--tools <target>', 'serve the tools of this MCP or OpenAPI target (repeatable)', repeated)
+    .option('--capability <name>', 'serve only this capability (repeatable; default: all)', repeated)
     .option('--only-capabilities', 'offer no shell, files or browser')
     .action(lazily(async () => (await import('./commands/mcp.js')).mcp));
   program

@@ -4,6 +4,7 @@ import { AGENT_LIMITS, gatewayCommand, jsonFlag, lazily, repeated, withSandboxFl
 import { declareEnvironmentCommands } from './program-environments.js';
 import { declareGovernanceCommands } from './program-governance.js';
 import { declareIntegrationCommands } from './program-integrations.js';
+import { declareTargetCommands } from './program-targets.js';
 import { version } from './version.js';
 
 export const program = new Command('writ')
@@ -162,6 +163,7 @@ program
   .action(lazily(async () => (await import('./commands/sweep.js')).sweep));
 
 declareGovernanceCommands(program);
+declareTargetCommands(program);
 declareIntegrationCommands(program);
 
 program.commandsGroup('This machine:');

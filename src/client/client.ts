@@ -18,6 +18,7 @@ import type { SecretListing } from '../shared/secrets/template.js';
 import type { SweepReport } from '../shared/temporal-names.js';
 import { Administration } from './administration.js';
 import { ApprovalRequired, Approvals } from './approvals.js';
+import { Targets } from './targets.js';
 import { type Call, type Connection, send, sendForJson, unreachable } from './transport.js';
 
 const operationPath = (id: string, rest = ''): string => `/v1/operations/${encodeURIComponent(id)}${rest}`;
@@ -36,10 +37,15 @@ export interface Download {
 export class WritClient {
   readonly approvals: Approvals;
   readonly admin: Administration;
+  readonly targets: Targets;
 
   constructor(readonly connection: Connection) {
     this.approvals = new Approvals(connection);
     this.admin = new Administration(connection);
+    this.targets = new Targets(connection, async (request) => {
+      const first = await this.submit(request, '30s');
+      return first.status === 'running' ? this.wait(first.operationId) : first;
+    });
   }
 
   /**

@@ -2,6 +2,7 @@ import { existsSync, readFileSync } from 'node:fs';
 import { z } from 'zod';
 import { capabilitySchema, findCapabilityMistake } from '../request/capabilities.js';
 import { imageReference } from '../request/environment.js';
+import { findToolMistakes } from '../request/tools/settings.js';
 import { parseDocument } from '../shared/document.js';
 import { duration } from '../shared/fields.js';
 import { validate } from '../shared/validate.js';
@@ -95,6 +96,8 @@ export function configSchema(home: Home) {
         const message = findCapabilityMistake(capability, targets);
         if (message) context.addIssue({ code: 'custom', message, path: ['capabilities', name] });
       }
+      for (const { message, path } of findToolMistakes(targets))
+        context.addIssue({ code: 'custom', message, path: ['targets', ...path] });
     },
     { when: ({ issues }) => issues.length === 0 },
   );

@@ -1,5 +1,7 @@
+import { existsSync } from 'node:fs';
 import { isIP } from 'node:net';
 import { z } from 'zod';
+import { toolSettingsSchema } from '../request/tools/settings.js';
 import { duration, parsedBy, webAddress } from '../shared/fields.js';
 import { withModelApiDefaults } from '../shared/network/model-apis.js';
 import { parseRule } from '../shared/network/rule.js';
@@ -65,10 +67,16 @@ export function egressSections(home: Home) {
     .transform(({ oauth2, command = [], lifetime }) =>
       oauth2 ? { oauth2 } : { command, lifetimeMs: lifetime },
     );
-  return {
-    targets: orEmpty(
-      z.preprocess(withModelApiDefaults, z.record(targetName, targetSchema(certificateFile(home)))),
+  const target = targetSchema({
+    certificateFile: certificateFile(home),
+    documentFile: pathIn(home).refine(
+      existsSync,
+      'names no file; write a path, starting from the folder of writ.yaml',
     ),
+    toolSettings: toolSettingsSchema,
+  });
+  return {
+    targets: orEmpty(z.preprocess(withModelApiDefaults, z.record(targetName, target))),
     secrets: section({
       keyFile: pathIn(home).default(home.secretKey),
       minted: orEmpty(z.record(secretName, minting)),

@@ -1,10 +1,12 @@
 import type { Duplex } from 'node:stream';
+import type { RepeatSettings } from '../request/repeats.js';
 import type { TicketRequest } from '../request/request.js';
 import type { ApprovalListing } from '../shared/approval.js';
 import type { Quotas } from '../shared/placement.js';
 import type { CapabilityListing } from '../shared/record.js';
 import type { Prices } from '../shared/report.js';
 import type { TicketClaims } from '../shared/ticket.js';
+import type { OfferedTools } from '../shared/tools.js';
 import type { Artifacts } from '../stores/artifacts/artifacts.js';
 import type { Signer } from '../stores/audit/signer.js';
 import type { Ledger } from '../stores/ledger/ledger.js';
@@ -19,6 +21,9 @@ export interface GatewayDependencies {
   secrets: Pick<Secrets, 'set' | 'remove' | 'list' | 'sealLogin' | 'derive'>;
   engine: Engine;
   capabilities: CapabilityListing[];
+  /** The targets and capabilities of writ.yaml. */
+  settings: RepeatSettings;
+  readOpenApi(path: string): Promise<OfferedTools>;
   signer: Signer;
   quotas: Quotas;
   installationId: string;

@@ -38,6 +38,7 @@ const statuses: Partial<Record<ErrorCode, ContentfulStatusCode>> = {
   isolation_unavailable: 422,
   feature_unavailable: 422,
   secret_missing: 422,
+  invalid_config: 422,
   login_required: 422,
   login_failed: 422,
   host_disk_low: 429,

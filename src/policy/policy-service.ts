@@ -1,6 +1,6 @@
 import { randomUUID } from 'node:crypto';
 import { planOf } from '../request/approved-plan.js';
-import { type Capabilities, routesOf } from '../request/capabilities.js';
+import type { Capabilities } from '../request/capabilities.js';
 import { parseRouteWithinTime } from '../request/parse-within-time.js';
 import { effectIdentityOf } from '../request/repeats.js';
 import type { ExecutionRequest, TicketRequest } from '../request/request.js';
@@ -13,6 +13,7 @@ import type { Targets } from '../shared/network/targets.js';
 import { type Quotas, quotaOf } from '../shared/placement.js';
 import type { TicketClaims } from '../shared/ticket.js';
 import { findDirectWrite } from '../stores/ledger/access/only-capabilities.js';
+import { resolveCall } from '../stores/ledger/access/resolve-call.js';
 import { timeIn } from '../stores/ledger/database/tables.js';
 import type { Ledger } from '../stores/ledger/ledger.js';
 import { bindRoute } from '../stores/ledger/operations/binding.js';
@@ -48,7 +49,7 @@ export class PolicyService {
   async issue(ticketRequest: TicketRequest): Promise<{ ticket: string } | { approval: ApprovalListing }> {
     const { policy, ledger, targets } = this.settings;
     const { sent, request, identity, actor, ttlSeconds } = ticketRequest;
-    const routes = await this.#routesOf(ticketRequest);
+    const { routes, capabilities } = await this.#resolve(ticketRequest);
     const parsed = await Promise.all(routes.map(parseRouteWithinTime));
     const cedarDecision = policy.decide(parsed, { identity, token: actor.name, ttlSeconds });
     const denial = await findDirectWrite(ledger.operations, identity.tenant, sent, parsed, targets);
@@ -64,7 +65,7 @@ export class PolicyService {
     const isRepeat =
       earlier && earlier.status !== 'rejected'
         ? !earlier.recovery?.needsTicket || earlier.operationId !== request.operationId
-        : await this.#isDuplicateCall(ticketRequest, parsed, decision);
+        : await this.#isDuplicateCall(ticketRequest, parsed, capabilities, decision);
     if (isRepeat) return this.#sign(ticketRequest, decision, EXPIRED_TTL_SECONDS);
     if (decision.verdict === 'approval') return this.#issueOnceApproved(ticketRequest, decision, routes);
 
@@ -93,9 +94,10 @@ export class PolicyService {
   async #isDuplicateCall(
     { request, identity }: TicketRequest,
     routes: ExecutionRequest[],
+    capabilities: Capabilities,
     { verdict }: Decision,
   ): Promise<boolean> {
-    const effect = effectIdentityOf(request, routes, identity, this.settings);
+    const effect = effectIdentityOf(request, routes, identity, { ...this.settings, capabilities });
     if (!effect) return false;
     try {
       const original = await this.settings.ledger.operations.findOriginal(effect);
@@ -108,10 +110,11 @@ export class PolicyService {
     }
   }
 
-  async #routesOf({ sent, request, identity }: TicketRequest): Promise<JsonObject[]> {
-    const { capabilities, ledger } = this.settings;
-    return Promise.all(
-      (await routesOf(identity.tenant, sent, request, capabilities)).map((route) =>
+  async #resolve({ sent, request, identity }: TicketRequest): ReturnType<typeof resolveCall> {
+    const { ledger } = this.settings;
+    const resolved = await resolveCall(this.settings, ledger.toolPins, identity.tenant, sent, request);
+    const routes = await Promise.all(
+      resolved.routes.map((route) =>
         // If binding fails, leave the route unbound: admission then rejects it, or returns the result of a
         // repeat.
         bindRoute(ledger, identity.tenant, route).catch((error) =>
@@ -119,6 +122,7 @@ export class PolicyService {
         ),
       ),
     );
+    return { ...resolved, routes };
   }
 
   async #issueOnceApproved(

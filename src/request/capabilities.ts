@@ -64,7 +64,7 @@ const action = routeAction.superRefine((given, context) => {
 });
 
 /** A capability's `key`, such as "{{input.orderId}}". Calls with the same key count as the same effect. */
-const businessKey = z
+export const businessKey = z
   .string('must be text in quotes, such as "{{input.orderId}}"')
   .max(1000)
   .refine(
@@ -253,7 +253,7 @@ const checkInputWithinTime = offload(checkedInput, {
   },
 });
 
-function flawOf({ instancePath, params, message = 'does not fit' }: ErrorObject): Flaw {
+export function flawOf({ instancePath, params, message = 'does not fit' }: ErrorObject): Flaw {
   const path = ['actionPayload', 'input', ...instancePath.split('/').slice(1)];
   if (params.missingProperty) return { path: [...path, params.missingProperty], message: 'is required' };
   if (params.additionalProperty)

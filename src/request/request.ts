@@ -116,7 +116,7 @@ const capabilityCallSchema = z.strictObject({
   ...callerFields,
   actionType: z.literal('capability'),
   actionPayload: z.strictObject({
-    name: z.string().max(200),
+    name: z.string().max(300),
     input: z.record(z.string(), z.json()).default({}),
   }),
   deduplicate: z.boolean().optional(),

@@ -32,6 +32,25 @@ export interface OfferedTools {
 /** The hash by which a definition is pinned. It is stored, so a change needs a migration. */
 export const pinOf = (definition: ToolDefinition): string => fingerprintOf(definition);
 
+interface ToolVersion {
+  pin: string;
+  definition: ToolDefinition;
+}
+
+/** A tool as the ledger has it. */
+export interface PinnedTool {
+  name: string;
+  /** The accepted definition. Absent for a tool that appeared after the first listing. */
+  pinned?: ToolVersion;
+  /** The definition that waits for the operator. */
+  held?: ToolVersion;
+  /** Whether the target's last listing had the tool. */
+  isOffered: boolean;
+}
+
+/** How Writ settles a write whose answer is lost. */
+export type Recoverability = 'lookup' | 'idempotency' | 'transaction';
+
 /** A tool that callers may use, with its pinned definition and the operator's settings. */
 export interface ToolListing extends Omit<ToolDefinition, 'http' | 'execution'> {
   /** The name under which it is called as a capability. */
@@ -41,8 +60,8 @@ export interface ToolListing extends Omit<ToolDefinition, 'http' | 'execution'> 
   key?: string;
   /** How long an identical call returns the first call's result. Absent for a read. */
   repeatWindowMs?: number;
-  /** How Writ finds out whether a write happened, if its answer is lost. Absent if only a person can. */
-  recoveredBy?: 'lookup' | 'idempotency';
+  /** Absent if only a person can settle a lost answer. */
+  recoveredBy?: Recoverability;
 }
 
 /** A tool that is new, or differs from its pin, and waits for the operator. */
@@ -72,6 +91,13 @@ export interface TargetListing {
   risk: { read: TicketClaims['risk']; write: TicketClaims['risk'] };
   /** Where its tools come from. Absent if it has none. */
   toolsFrom?: 'mcp' | 'openapi';
+}
+
+export interface TargetDetails extends TargetListing, TargetTools {
+  /** The operator's capabilities that write to the target. */
+  capabilities: { name: string; recoveredBy?: Recoverability }[];
+  /** A request that reaches the target and changes nothing, if Writ knows of one. */
+  testRequest?: JsonObject;
 }
 
 /** A tool is called as the capability `TARGET:TOOL`. No name in writ.yaml can hold a colon. */

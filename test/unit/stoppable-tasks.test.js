@@ -28,6 +28,20 @@ const calls = {
     ['findAndCount', { in: "$.items[?match(@.ref, 'é')]", where: { '$.ref': 'é' } }, found],
   ],
   'request/capabilities.js': [['checkedInput', { to: 'http://a.test', of: [{}, []] }, schema]],
+  'request/tools/arguments.js': [
+    [
+      'assertArgumentsFit',
+      { of: [{}, []] },
+      { ...schema, $defs: { a: { pattern: 'é' } }, $ref: '#/$defs/a' },
+      'a',
+    ],
+    [
+      'assertArgumentsFit',
+      {},
+      { ...schema, $schema: 'http://json-schema.org/draft-07/schema#', $id: 'http://é.test' },
+      'b',
+    ],
+  ],
   'gateway/changes/file-patch.js': [
     ['filePatch', { before: side({ bytes: 'a\n' }), after: side({ bytes: 'b\n' }) }],
     ['filePatch', { after: side({ bytes: '\0' }), binary: true }],

@@ -1,7 +1,6 @@
 import { once } from 'node:events';
 import { connect, createServer } from 'node:net';
 import { expect, onTestFinished, test } from 'vitest';
-import { z } from 'zod';
 import { NameAddresses } from '../../dist/egress/name-addresses.js';
 import { networkAccessOf } from '../../dist/request/network-access.js';
 import { redirectAddresses } from '../../dist/sandboxes/bubblewrap/network/redirect.js';
@@ -9,12 +8,12 @@ import { Senders } from '../../dist/sandboxes/bubblewrap/network/senders.js';
 import { parseRule } from '../../dist/shared/network/rule.js';
 import { targetSchema } from '../../dist/shared/network/targets.js';
 
-const target = (given) => targetSchema(z.string()).parse(given);
+const target = (given) => targetSchema().parse(given);
 
 test('a tcp target has one spelling of its address, and needs a real port', () => {
   expect(target({ tcp: 'Cache.Test.:080' })).toMatchObject({ kind: 'tcp', tcp: 'cache.test:80' });
   for (const tcp of ['cache.test', 'cache.test:0', 'cache.test:70000', 'redis://cache.test:1', 'a b:1', ''])
-    expect(targetSchema(z.string()).safeParse({ tcp }).success, tcp).toBe(false);
+    expect(targetSchema().safeParse({ tcp }).success, tcp).toBe(false);
 });
 
 test('each of many targets and endpoints gets an address of its own, in whatever order they are listed', () => {

@@ -3,6 +3,7 @@ import { once } from 'node:events';
 import { StdioServerTransport } from '@modelcontextprotocol/sdk/server/stdio.js';
 import { listen } from '../../client/adapters/mcp/http.js';
 import { type McpSettings, serveSession } from '../../client/adapters/mcp/server.js';
+import { TargetCatalog } from '../../client/adapters/mcp/target-catalog.js';
 import { routeFields } from '../../request/request.js';
 import { messageOf } from '../../shared/errors.js';
 import { asJson } from '../../shared/json.js';
@@ -20,11 +21,24 @@ interface McpOptions extends SandboxOptions {
   user?: string;
   profile?: string;
   onlyCapabilities?: boolean;
+  tools?: string[];
+  capability?: string[];
 }
 
 async function settingsOf(options: McpOptions): Promise<McpSettings> {
   // `others` gets the flags that describe a new environment, such as --from. They conflict with --env.
-  const { env: environmentId, tenant, subject, user, timeout, http, onlyCapabilities, ...others } = options;
+  const {
+    env: environmentId,
+    tenant,
+    subject,
+    user,
+    timeout,
+    http,
+    onlyCapabilities,
+    tools = [],
+    capability: chosen,
+    ...others
+  } = options;
   if (environmentId && Object.keys(others).length > 0)
     throw usageError('--env takes an environment as it is, so drop the flags that describe a new one');
   const identity = { subject, onBehalfOf: user };
@@ -36,12 +50,22 @@ async function settingsOf(options: McpOptions): Promise<McpSettings> {
   };
   const { client, draft, sent } = await prepareSandboxRequest(undefined, options, commandFields);
   // Make one call now, so that a wrong token or id is reported to the operator instead of to the model.
-  await (environmentId ? client.environment(environmentId) : client.listCapabilities());
+  const known = (await client.listCapabilities()).map(({ name }) => name);
+  if (environmentId) await client.environment(environmentId);
+  const unknown = chosen?.find((name) => !known.includes(name));
+  if (unknown !== undefined)
+    throw usageError(
+      `--capability: there is no capability "${unknown}" (there are: ${known.join(', ') || 'none'})`,
+    );
+  const report = (message: string): void => void printLines([`writ: ${message}`], 'stderr');
+  const catalog = await TargetCatalog.open(client, tools, identity, report);
   const { timeoutMs, ...create } = asJson(draft);
   return {
     client,
     version,
     onlyCapabilities,
+    capabilityNames: chosen,
+    catalog,
     sessionSettings: {
       identity,
       create,

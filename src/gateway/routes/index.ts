@@ -13,6 +13,7 @@ import { profileRoutes } from './profiles.js';
 import { recoveryRoutes } from './recovery.js';
 import { reportRoutes } from './report.js';
 import { secretRoutes } from './secrets.js';
+import { targetRoutes } from './targets.js';
 import { tenantDataRoutes } from './tenant-data.js';
 import { ticketRoutes } from './tickets.js';
 import { tokenRoutes } from './tokens.js';
@@ -25,6 +26,7 @@ export const routers: Router[] = [
   environmentRoutes,
   changeRoutes,
   artifactRoutes,
+  targetRoutes,
   secretRoutes,
   profileRoutes,
   tokenRoutes,

@@ -1,7 +1,6 @@
 import { secretsFilledBy } from '../../channels/browser/action.js';
 import { assertNamesFree } from '../../environments/admission.js';
 import { planOf } from '../../request/approved-plan.js';
-import { routesOf } from '../../request/capabilities.js';
 import { needsOf, type RequestNeeds } from '../../request/needs.js';
 import { mergeGrants } from '../../request/network-access.js';
 import { parseRouteWithinTime } from '../../request/parse-within-time.js';
@@ -14,6 +13,7 @@ import { fingerprintOf } from '../../shared/fingerprint.js';
 import type { JsonObject } from '../../shared/json.js';
 import type { Identity } from '../../shared/record.js';
 import { findDirectWrite } from '../../stores/ledger/access/only-capabilities.js';
+import { resolveCall } from '../../stores/ledger/access/resolve-call.js';
 import { bindRoute } from '../../stores/ledger/operations/binding.js';
 import { compensationOf } from '../../stores/ledger/operations/compensation.js';
 import type { NewOperation, Operation } from '../../stores/ledger/operations/operation.js';
@@ -29,15 +29,21 @@ export async function createOperation(
   request: ExecutionRequest | CapabilityCall,
   given: Pick<NewOperation, 'fingerprint' | 'ticket' | 'workflowId' | 'traceparent'>,
 ): Promise<Operation> {
-  const { ledger, tickets, egress, capabilities, quotas, repeatWindowMs } = deps;
+  const { ledger, tickets, egress, quotas, repeatWindowMs } = deps;
   const { operationId, actionType } = request;
   const { tenant, sub: subject } = given.ticket;
   const identity = { ...request.identity, tenant, subject };
-  const routes = await Promise.all(
-    (await routesOf(tenant, sent, request, capabilities)).map((one) => bindRoute(ledger, tenant, one)),
-  );
-  const parsed = await Promise.all(routes.map(parseRouteWithinTime));
   const { targets } = egress.settings;
+  const configured = { capabilities: deps.capabilities, targets };
+  const { routes: unbound, capabilities } = await resolveCall(
+    configured,
+    ledger.toolPins,
+    tenant,
+    sent,
+    request,
+  );
+  const routes = await Promise.all(unbound.map((one) => bindRoute(ledger, tenant, one)));
+  const parsed = await Promise.all(routes.map(parseRouteWithinTime));
   // The ticket covers every route, so the risk does not depend on which is taken.
   const grant = mergeGrants(parsed.map((one) => needsOf(one, targets).grant));
   tickets.assertCovers(given.ticket, grant);

@@ -46,10 +46,7 @@ let builtIn: Record<string, HttpTarget> | undefined;
 export function targetOfRule(targets: Targets, name: string): Target | undefined {
   const configured = ownValue(targets, name);
   if (configured || !modelApiNames.includes(name)) return configured;
-  builtIn ??= z.record(z.string(), targetSchema(z.string())).parse(declarations) as Record<
-    string,
-    HttpTarget
-  >;
+  builtIn ??= z.record(z.string(), targetSchema()).parse(declarations) as Record<string, HttpTarget>;
   const api = builtIn[name] as HttpTarget;
   const hostOf = ({ origin }: { origin: string }): string => new URL(origin).hostname;
   const isRival = (other: Target): boolean =>

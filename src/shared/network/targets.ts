@@ -10,6 +10,7 @@ import { awsSettings, oauthSettings } from './authorization.js';
 import { type PathPattern, parsePathPattern } from './path-pattern.js';
 import { parseMethods, TARGET_NAME } from './rule.js';
 import { parseHostKey, parseSshAddress } from './ssh-address.js';
+import { type ToolSettings, toolFieldsOf } from './tool-fields.js';
 
 export const registryNames = ['npm', 'pypi'] as const;
 export type RegistryName = (typeof registryNames)[number];
@@ -78,12 +79,26 @@ const success = expectations
   .optional();
 const exactReads = z.array(z.string().trim().min(1)).default([]);
 
-/**
- * The schema for each kind of target, by the key that holds its address. `certificateFile` turns a path into
- * the certificates in that file.
- */
-function kindsOfTarget(certificateFile: z.ZodType<string, string>) {
+/** The parts of a target's schema that need the file system or the request's schema, which this folder lacks. */
+interface OutsideSchemas {
+  /** Turns a path into the certificates in that file. */
+  certificateFile: z.ZodType<string, string>;
+  /** Makes a path absolute. */
+  documentFile: z.ZodType<string, string>;
+  toolSettings: z.ZodType<ToolSettings>;
+}
+
+/** For targets that Writ itself declares, which name no file and have no tools. */
+const UNUSED: OutsideSchemas = {
+  certificateFile: z.string(),
+  documentFile: z.string(),
+  toolSettings: z.never(),
+};
+
+/** The schema for each kind of target, by the key that holds its address. */
+function kindsOfTarget({ certificateFile, documentFile, toolSettings }: OutsideSchemas) {
   const ca = certificateFile.optional();
+  const toolFields = toolFieldsOf(toolSettings);
   const oauth = oauthSettings(hostAndPort, certificateFile).optional();
   return {
     origin: z
@@ -102,6 +117,8 @@ function kindsOfTarget(certificateFile: z.ZodType<string, string>) {
         // Whether a request that gets credentials may keep its Range header.
         ranges: z.boolean().default(false),
         inspect: z.boolean().default(true),
+        openapi: documentFile.optional(),
+        ...toolFields,
         idempotency: z.strictObject({ header: headerName, windowMs: z.int().min(1) }).optional(),
         settleMs,
         success,
@@ -137,6 +154,7 @@ function kindsOfTarget(certificateFile: z.ZodType<string, string>) {
         ...common,
         ca,
         reads: exactReads,
+        ...toolFields,
         ...credentialFields,
         oauth,
         settleMs,
@@ -159,8 +177,8 @@ function kindsOfTarget(certificateFile: z.ZodType<string, string>) {
   };
 }
 
-export function targetSchema(certificateFile: z.ZodType<string, string>): z.ZodType<Target> {
-  const kinds = Object.entries(kindsOfTarget(certificateFile));
+export function targetSchema(outside: OutsideSchemas = UNUSED): z.ZodType<Target> {
+  const kinds = Object.entries(kindsOfTarget(outside));
   const none = z.never(`needs one of ${kinds.map(([key]) => key).join(', ')}`);
   return chosenBy<Target>(
     kinds.map(([, kind]) => kind),
@@ -170,7 +188,7 @@ export function targetSchema(certificateFile: z.ZodType<string, string>): z.ZodT
 
 /** Whether an entry of writ.yaml has one of the keys that say where a target is, such as `origin`. */
 export const hasAddress = (given: object): boolean =>
-  Object.keys(kindsOfTarget(z.string())).some((key) => key in given);
+  Object.keys(kindsOfTarget(UNUSED)).some((key) => key in given);
 
 export const targetName = z
   .string()

@@ -2,6 +2,7 @@ import { once } from 'node:events';
 import { join } from 'node:path';
 import { type ServerType, serve } from '@hono/node-server';
 import { installationOf } from '../../config/home.js';
+import { OpenApiDocuments } from '../../config/openapi/documents.js';
 import { serveConnect } from '../../gateway/tunnels.js';
 import { openTunnel } from '../../operation/tunnels.js';
 import { CedarPolicy } from '../../policy/cedar-policy.js';
@@ -56,13 +57,17 @@ export async function startGateway(context: RoleContext, port: number, health: o
 
   // Loaded here, so that a worker without this role never loads the routes and their libraries.
   const { createGateway } = await import('../../gateway/app.js');
+  const settings = { capabilities, targets, repeatWindowMs };
+  const documents = new OpenApiDocuments();
   const gateway = createGateway({
     ...deps,
     engine,
     quotas,
     ballast,
     health,
-    capabilities: listingsOf({ capabilities, targets, repeatWindowMs }),
+    settings,
+    capabilities: listingsOf(settings),
+    readOpenApi: (path) => documents.toolsIn(path),
     prices: config.prices,
     metricsToken: config.telemetry.metricsToken,
     profileTtlMs: config.browser.profileTtl,

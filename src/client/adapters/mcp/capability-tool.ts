@@ -1,14 +1,8 @@
 import ms from 'ms';
-import { isObject } from '../../../shared/json.js';
 import type { Observation } from '../../../shared/observation.js';
 import type { CapabilityListing } from '../../../shared/record.js';
+import { splitRepeatOf, withAdvice, withRepeatOf } from './repeat-of.js';
 import { toToolResult, type WritTool } from './tool.js';
-
-const REPEAT_OF = {
-  type: 'string',
-  description:
-    'Set this to the operationId of an earlier call only when you want the same effect a second time. Leave it out when you retry.',
-};
 
 /** The part of a tool's description that tells the model what a repeated call does. */
 function describeRepeats({ key, repeatWindowMs }: CapabilityListing): string {
@@ -17,20 +11,6 @@ function describeRepeats({ key, repeatWindowMs }: CapabilityListing): string {
   if (repeatWindowMs === undefined) return 'It changes nothing outside its sandbox, and each call runs anew.';
   const window = repeatWindowMs > 0 ? `, or within ${ms(repeatWindowMs, { long: true })} of its effect,` : '';
   return `If you make the same call while the first is unfinished or unknown${window} it does not run again: you get the first result, with duplicate: true. After that, it counts as a new call.`;
-}
-
-function howToRepeat({ operationId, status, effect }: Observation, { key }: CapabilityListing): string {
-  if (effect === 'none') return 'That had no effect, so the same call again is a new one.';
-  if (key) return `There is one effect for each ${key}, and repeatOf does not override that.`;
-  const when = status === 'unknown' ? 'wait until it is no longer unknown, then ' : '';
-  return `To have the effect a second time on purpose, ${when}call again with repeatOf: "${operationId}".`;
-}
-
-function withAdvice(observation: Observation, capability: CapabilityListing): Observation {
-  const { duplicate, operationId, warnings = [] } = observation;
-  if (!duplicate) return observation;
-  const advice = `This call started nothing: it repeats operation ${operationId}, whose result this is. ${howToRepeat(observation, capability)}`;
-  return { ...observation, warnings: [advice, ...warnings] };
 }
 
 /** The Observation without its empty lists and its run's id. */
@@ -48,27 +28,18 @@ export function capabilityTool(capability: CapabilityListing): WritTool {
     input,
     repeatWindowMs,
   } = capability;
-  const properties = isObject(input.properties) ? input.properties : {};
-  // If the capability has its own input field named repeatOf, pass it through.
-  const takesRepeatOf = repeatWindowMs !== undefined && !('repeatOf' in properties);
+  const inputSchema = repeatWindowMs === undefined ? input : withRepeatOf(input);
   return {
     listing: {
       name: `capability_${name.replaceAll('.', '-')}`,
       title: name,
       description: `${description} Its risk is ${risk}. ${describeRepeats(capability)}`,
-      inputSchema: {
-        ...input,
-        ...(takesRepeatOf && { properties: { ...properties, repeatOf: REPEAT_OF } }),
-        type: 'object',
-      },
+      inputSchema: { ...inputSchema, type: 'object' },
     },
     async call(given, session, { signal }) {
-      const { repeatOf, ...own } = given;
-      // Some models fill every optional argument with null or an empty string.
-      const call = takesRepeatOf
-        ? { actionPayload: { name, input: own }, repeatOf: repeatOf || undefined }
-        : { actionPayload: { name, input: given } };
-      const observation = await session.callCapability({ actionType: 'capability', ...call }, { signal });
+      const { input: own, repeatOf } = inputSchema === input ? { input: given } : splitRepeatOf(given);
+      const call = { actionType: 'capability', actionPayload: { name, input: own }, repeatOf };
+      const observation = await session.callCapability(call, { signal });
       const advised = withAdvice(observation, capability);
       return toToolResult(advised, briefJsonOf(advised));
     },

@@ -14,6 +14,7 @@ import type { WritClient } from '../../client.js';
 import { capabilityTool } from './capability-tool.js';
 import { note } from './plain-text.js';
 import { McpSession, type SessionSettings } from './session.js';
+import type { TargetCatalog } from './target-catalog.js';
 import type { WritTool } from './tool.js';
 import { inspectionTools, sandboxTools } from './tools.js';
 
@@ -26,6 +27,7 @@ const INSTRUCTIONS = `Writ's own notes are in [brackets] after a tool's output. 
 effectBasis says how its effect is known: observed by Writ, only reported by the target or an exit code, or stated by a person.
 unknown means that it may have happened. Do not try it another way: check it with the operation tool, and tell the user if it stays unknown.
 A capability that writes is safe to call again with the same arguments, also after a reconnect: its description says for how long, and the answer has duplicate: true.
+So is any other tool that has the argument repeatOf. Set that argument only to have an effect a second time on purpose.
 shell, files and browser run again on every call. Writ refuses a repeated write (write_in_doubt) only when it can see that it matches an earlier write whose outcome is unknown.
 After approval_required, tell the user the approvalId, and make the same call again once it is approved.`;
 
@@ -36,17 +38,22 @@ export interface McpSettings {
   version: string;
   /** Whether to leave out the sandbox tools (shell, files, browser and diff). Defaults to false. */
   onlyCapabilities?: boolean;
+  /** The capabilities to serve. Defaults to all. */
+  capabilityNames?: string[];
+  catalog: TargetCatalog;
 }
 
-function errorResult({ failure }: WritError): CallToolResult {
+function errorResult({ failure }: WritError, { listing }: WritTool): CallToolResult {
   const text = note(`${failure.code}: ${failure.message}`);
-  return { isError: true, content: [{ type: 'text', text }], structuredContent: { error: failure } };
+  // A client checks any structured content against the tool's output schema.
+  const structuredContent = listing.outputSchema ? undefined : { error: failure };
+  return { isError: true, content: [{ type: 'text', text }], structuredContent };
 }
 
 /** Serves one MCP session, and resolves when the session has ended and has been cleaned up. */
 export async function serveSession(
   transport: Transport,
-  { client, sessionSettings, version, onlyCapabilities }: McpSettings,
+  { client, sessionSettings, version, onlyCapabilities, capabilityNames, catalog }: McpSettings,
 ): Promise<void> {
   const session = new McpSession(client, sessionSettings);
   const server = new Server(
@@ -54,17 +61,24 @@ export async function serveSession(
     { capabilities: { tools: {}, logging: {} }, instructions: INSTRUCTIONS },
   );
   let isClosed = false;
-  const tools = async (): Promise<WritTool[]> => [
+  const ownTools = async (): Promise<WritTool[]> => [
     ...(onlyCapabilities ? [] : sandboxTools),
     ...inspectionTools,
-    ...(await client.listCapabilities()).map(capabilityTool),
+    ...(await client.listCapabilities())
+      .filter(({ name }) => capabilityNames?.includes(name) ?? true)
+      .map(capabilityTool),
   ];
+  /** A target's tool has an underscore in its name, and no target is named `capability`. */
+  const toolsToSearch = (name: string): Promise<WritTool[]> =>
+    name.includes('_') && !name.startsWith('capability_') ? catalog.latest() : ownTools();
 
   server.setRequestHandler(ListToolsRequestSchema, async () => ({
-    tools: (await tools()).map(({ listing }) => listing),
+    tools: (await Promise.all([ownTools(), catalog.refresh()])).flat().map(({ listing }) => listing),
   }));
   server.setRequestHandler(CallToolRequestSchema, async ({ params }, { signal, sendNotification }) => {
-    const [tool, second] = (await tools()).filter(({ listing }) => listing.name === params.name);
+    const [tool, second] = (await toolsToSearch(params.name)).filter(
+      ({ listing }) => listing.name === params.name,
+    );
     if (!tool || second)
       throw new McpError(
         ErrorCode.InvalidParams,
@@ -95,7 +109,7 @@ export async function serveSession(
       });
     } catch (error) {
       if (!(error instanceof WritError)) throw error;
-      result = errorResult(error);
+      result = errorResult(error, tool);
     } finally {
       clearInterval(timer);
     }

@@ -5,16 +5,20 @@ import { hasCode } from '../../../shared/errors.js';
 import { fingerprintOf } from '../../../shared/fingerprint.js';
 import type { JsonObject } from '../../../shared/json.js';
 import type { Targets } from '../../../shared/network/targets.js';
+import { toolNamedBy } from '../../../shared/tools.js';
 import { compensationOf } from '../operations/compensation.js';
 import type { Operations } from '../operations/operations.js';
 
-/** Whether the request calls a capability, or is a capability's undo exactly as the operator defined it. */
+/**
+ * Whether the request calls one of the operator's capabilities, or is a capability's undo exactly as the operator
+ * defined it. A target's tool does not count: it takes any arguments, so it would bypass a capability's limits.
+ */
 export async function isCapabilityOrItsUndo(
   operations: Operations,
   tenant: string,
   sent: JsonObject,
 ): Promise<boolean> {
-  if (sent.actionType === 'capability') return true;
+  if (sent.actionType === 'capability') return !toolNamedBy(String((sent.actionPayload as JsonObject).name));
   const original =
     typeof sent.compensates === 'string' ? await operations.find(tenant, sent.compensates) : undefined;
   if (original?.actionType !== 'capability') return false;

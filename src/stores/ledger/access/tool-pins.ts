@@ -1,6 +1,6 @@
 import { WritError } from '../../../shared/errors.js';
 import type { Actor } from '../../../shared/record.js';
-import { pinOf, type ToolDefinition } from '../../../shared/tools.js';
+import { type PinnedTool, pinOf, type ToolDefinition } from '../../../shared/tools.js';
 import { appendAudit } from '../../audit/audit-log.js';
 import { batchesOf } from '../database/batches.js';
 import { underLock } from '../database/locks.js';
@@ -14,23 +14,17 @@ export interface ToolOwner {
   target: string;
 }
 
-interface Version {
-  pin: string;
-  definition: ToolDefinition;
-}
+/** The gateway records a cached OpenAPI document at each listing, and hashing a large one takes a while. */
+const knownPins = new WeakMap<ToolDefinition, string>();
 
-export interface PinnedTool {
-  name: string;
-  /** The accepted definition. Absent for a tool that appeared after the first listing. */
-  pinned?: Version;
-  /** The definition that waits for the operator. */
-  held?: Version;
-  /** Whether the target's last listing had the tool. */
-  isOffered: boolean;
+function cachedPinOf(definition: ToolDefinition): string {
+  const pin = knownPins.get(definition) ?? pinOf(definition);
+  knownPins.set(definition, pin);
+  return pin;
 }
 
 function fromRow({ name, pin, definition, offeredPin, heldDefinition }: Tables['toolPins']): PinnedTool {
-  const versionOf = (hash: string | null, text: string | null): Version | undefined =>
+  const versionOf = (hash: string | null, text: string | null): PinnedTool['pinned'] =>
     hash && text ? { pin: hash, definition: JSON.parse(text) } : undefined;
   return {
     name,
@@ -49,7 +43,7 @@ export class ToolPins {
 
   /** Records a listing. The first one is pinned whole. After that, a new or changed tool is held back. */
   async record(owner: ToolOwner, tools: ToolDefinition[]): Promise<void> {
-    const offered = tools.map((definition) => ({ definition, pin: pinOf(definition) }));
+    const offered = tools.map((definition) => ({ definition, pin: cachedPinOf(definition) }));
     await underLock(this.db, `tools ${owner.tenant}`, async (db) => {
       const rows = await db
         .selectFrom('toolPins')

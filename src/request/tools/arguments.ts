@@ -1,0 +1,76 @@
+import { Ajv, type ValidateFunction } from 'ajv';
+import { Ajv2020 } from 'ajv/dist/2020.js';
+import { isObject, type Json, type JsonObject, ownValue } from '../../shared/json.js';
+import { offload } from '../../shared/threads/offload.js';
+import type { ToolDefinition } from '../../shared/tools.js';
+import { refusal } from '../../shared/validate.js';
+import { flawOf } from '../capabilities.js';
+
+const MOST_VALIDATORS = 500;
+
+/** Compiled schemas by pin, oldest first. Null for a schema that does not compile. */
+const validators = new Map<string, ValidateFunction | null>();
+
+/** A target's schema is not the operator's, so unknown keywords and formats are ignored, as the standard says. */
+const LENIENT = {
+  strict: false,
+  meta: false,
+  validateSchema: false,
+  validateFormats: false,
+  logger: false,
+  multipleOfPrecision: 9,
+} as const;
+
+function compile({ $schema, $async, ...schema }: JsonObject): ValidateFunction | null {
+  const ajv = String($schema).includes('draft-0') ? new Ajv(LENIENT) : new Ajv2020(LENIENT);
+  try {
+    return ajv.compile(schema);
+  } catch {
+    // The target checks its own arguments, so a flaw in its schema need not make the tool unusable.
+    return null;
+  }
+}
+
+function assertArgumentsFit(given: JsonObject, schema: JsonObject, pin: string): void {
+  if (!validators.has(pin)) validators.set(pin, compile(schema));
+  const fits = validators.get(pin);
+  const [oldest] = validators.keys();
+  if (oldest && validators.size > MOST_VALIDATORS) validators.delete(oldest);
+  if (fits && !fits(given)) throw refusal((fits.errors ?? []).map(flawOf), 'invalid_request', 'The request');
+}
+
+/**
+ * Refuses arguments that do not fit the tool's schema. A server would answer them with an error that does not say
+ * whether anything happened, which would leave a write in doubt.
+ */
+export const checkArguments = offload(assertArgumentsFit, {
+  moduleUrl: import.meta.url,
+  overLimit: {
+    code: 'invalid_request',
+    subject: "Checking the arguments against the tool's schema",
+    advice: 'Send less.',
+  },
+});
+
+function withDefaults(value: Json | undefined, schema: unknown): Json | undefined {
+  if (!isObject(schema)) return value;
+  if (value === undefined) return schema.default as Json | undefined;
+  if (Array.isArray(value)) return value.map((item) => withDefaults(item, schema.items) as Json);
+  const { properties } = schema;
+  if (!isObject(value) || !isObject(properties)) return value;
+  const filled = Object.entries(properties).map(([name, inner]) => [
+    name,
+    withDefaults(ownValue(value as JsonObject, name), inner),
+  ]);
+  return { ...(value as JsonObject), ...Object.fromEntries(filled.filter(([, one]) => one !== undefined)) };
+}
+
+/**
+ * The arguments with the schema's defaults, which policy, keys and checks see, and by which a repeat is recognised.
+ * The target gets the arguments as they were given. An HTTP body gets no defaults: in an update, a field that is
+ * left out means "unchanged", whatever its default.
+ */
+export function inputOf(given: JsonObject, { inputSchema, http }: ToolDefinition): JsonObject {
+  const input = withDefaults(given, inputSchema) as JsonObject;
+  return http && 'body' in input ? { ...input, body: given.body } : input;
+}
