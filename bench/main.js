@@ -18,12 +18,14 @@ import { startPeers } from './peers.js';
 import { stalls } from './stalls.js';
 import { streaming } from './streaming.js';
 import { throughput } from './throughput.js';
+import { tools } from './tools.js';
 import { verify } from './verify.js';
 
 const parts = {
   latency,
   throughput,
   cancel,
+  tools,
   artifacts,
   ledgerSize,
   help,
