@@ -21,7 +21,8 @@ export async function tools({ peers, startStack }) {
   const stack = await startStack({
     targets: { remote: { mcp: 'http://everything.test/mcp', connectTo: server.address } },
   });
-  const overStdio = (args, env) => connected(new StdioClientTransport({ command: process.execPath, args, env }));
+  const overStdio = (args, env) =>
+    connected(new StdioClientTransport({ command: process.execPath, args, env }));
   const writ = await overStdio([join(ROOT, 'dist/cli/main.js'), 'mcp', '--tools', 'remote'], stack.env);
   const direct = await connected(new StreamableHTTPClientTransport(new URL(`http://${server.address}/mcp`)));
   let calls = 0;
@@ -37,12 +38,20 @@ export async function tools({ peers, startStack }) {
   };
   try {
     const times = await byTurns(
-      { remote: timeOf(writ, 'remote_echo'), directRemote: timeOf(direct, 'echo'), floor: () => timed(peers.floor) },
+      {
+        remote: timeOf(writ, 'remote_echo'),
+        directRemote: timeOf(direct, 'echo'),
+        floor: () => timed(peers.floor),
+      },
       { rounds: 60, warmUps: 40 },
     );
     const row = (name, ours, theirs) =>
-      ratio(name, median(times[ours]) - median(times[theirs]), median(times.floor), 'ms', { atMost: FLOORS_ALLOWED });
-    return [row('What Writ adds to a warm call of an HTTP MCP tool, against the floor', 'remote', 'directRemote')];
+      ratio(name, median(times[ours]) - median(times[theirs]), median(times.floor), 'ms', {
+        atMost: FLOORS_ALLOWED,
+      });
+    return [
+      row('What Writ adds to a warm call of an HTTP MCP tool, against the floor', 'remote', 'directRemote'),
+    ];
   } finally {
     await Promise.all([writ.close(), direct.close()]);
     await server.stop();
