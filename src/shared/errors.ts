@@ -56,6 +56,7 @@ export const errorCodes = [
   'step_failed',
   'guard_failed',
   'awaiting_person',
+  'undo_failed',
   'answer_lost',
   'stop_unconfirmed',
   'resolved_by_hand',

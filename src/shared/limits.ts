@@ -35,6 +35,7 @@ export const limits = {
   browserUploadBytes: 48 * MiB,
   profileBytes: 8 * MiB,
   routes: 16,
+  capabilitySteps: 16,
   /** What one target may offer. */
   tools: 5_000,
   toolPages: 1_000,

@@ -342,6 +342,13 @@ async function addToolPins({ schema }: Kysely<unknown>): Promise<void> {
   );
 }
 
+async function addSagas({ schema }: Kysely<unknown>): Promise<void> {
+  for (const column of ['saga', 'parentKey'])
+    await schema.alterTable('operations').addColumn(column, 'text').execute();
+  await schema.alterTable('operations').addColumn('position', 'integer').execute();
+  await indexer(schema)('operationsByParent', 'operations', 'parentKey');
+}
+
 /** The ledger's format is its last migration. Add to this list; never edit a released entry. */
 const migrations: Record<string, Migration> = {
   '0001-first-tables': { up: createFirstTables },
@@ -357,6 +364,7 @@ const migrations: Record<string, Migration> = {
   '0011-saved-changes': { up: addSavedChanges },
   '0012-cancel-signal': { up: addCancelSignal },
   '0013-tool-pins': { up: addToolPins },
+  '0014-sagas': { up: addSagas },
 };
 
 /** `format` names the last migration to apply. Default: the newest. */

@@ -196,6 +196,9 @@ export interface Tables {
     provider: string | null;
     compensates: string | null;
     undoneBy: string | null;
+    saga: JsonText | null;
+    parentKey: string | null;
+    position: number | null;
     callId: string | null;
     keyId: string | null;
     inputId: string | null;

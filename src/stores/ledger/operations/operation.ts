@@ -16,7 +16,7 @@ import type {
 import type { Outcome } from '../../../shared/outcome.js';
 import type { Requirements } from '../../../shared/placement.js';
 import type { Identity, Manifest } from '../../../shared/record.js';
-import type { LookupReading, Recovery } from '../../../shared/recovery.js';
+import type { LookupReading, Recovery, Resolution } from '../../../shared/recovery.js';
 import type { TicketClaims } from '../../../shared/ticket.js';
 import { rowCodec } from '../database/rows.js';
 import type { Tables } from '../database/tables.js';
@@ -29,6 +29,33 @@ export interface Saving {
   error?: Failure;
   /** The URI of what a one-off action changed in its workspace. */
   changes?: string;
+}
+
+/** One attempt at a step, or at the undo of a step. */
+export interface SagaRun {
+  name: string;
+  isUndo?: boolean;
+  /** Why the attempt could not be admitted. It then has no operation. */
+  refusal?: Failure;
+  /** A person has asked for another attempt at this failed undo. */
+  isRetried?: boolean;
+  /** A person has done this failed undo by hand. */
+  resolution?: Resolution;
+}
+
+/** The progress of a capability's steps. What became of each run is in that run's own operation. */
+export interface Saga {
+  version: 1;
+  /** In the order in which they began. */
+  runs: SagaRun[];
+  /** Why the steps stopped. Once this is set, only undos run. */
+  failure?: Failure;
+  /** For the undo of a whole call: the steps whose effect it cannot undo. */
+  kept?: string[];
+  /** The saga was unfinished in a restored backup, so unrecorded runs may have followed. */
+  isRestored?: boolean;
+  /** A person has ended the saga, and stated what effect remains. */
+  resolution?: Resolution;
 }
 
 export interface NewOperation {
@@ -55,6 +82,12 @@ export interface NewOperation {
   provider?: string;
   /** For a compensation: the key of the operation to undo. */
   compensates?: string;
+  /** Set on a call of a capability with steps. Such an operation has no host: its children do the work. */
+  saga?: Saga;
+  /** For a step of a capability, or the undo of a step: the key of the operation that runs the steps. */
+  parentKey?: string;
+  /** The index of this operation in its parent's `saga.runs`. */
+  position?: number;
   environmentKey?: string;
   /** Set when the operation runs in a sandbox that another operation made. */
   sandboxId?: string;
@@ -191,4 +224,5 @@ export const { fromRow, toColumns } = rowCodec<Selectable<Tables['operations']>,
   'backgroundProcess',
   'lastRead',
   'lostWrites',
+  'saga',
 );
