@@ -1,4 +1,5 @@
 import type { z } from 'zod';
+import type { Target } from '../shared/network/targets.js';
 import type { Channel, ChannelContext, RemoteContext, SandboxContext } from './channel.js';
 import type { ActionNeeds, Destination } from './define-action.js';
 import type { ServiceName } from './services.js';
@@ -26,7 +27,7 @@ export interface ChannelDefinition<Payload> {
   /**
    * The context is typed `never` here because the caller builds the right context from the same declaration.
    */
-  implementationFor(payload: Payload): Promise<Channel<Payload, never>>;
+  implementationFor(payload: Payload, target?: Target): Promise<Channel<Payload, never>>;
 }
 
 /**

@@ -1,5 +1,6 @@
 import { failIfDamaged } from '../environments/damage.js';
 import { hasCode } from '../shared/errors.js';
+import type { Target } from '../shared/network/targets.js';
 import { type Action, needsOfAction } from './actions.js';
 import type { Channel, SandboxContext } from './channel.js';
 import { lostWithSandbox } from './common/process-channel.js';
@@ -7,11 +8,17 @@ import type { ChannelDefinition } from './define-channel.js';
 
 type Payload = Action['actionPayload'];
 
-/** Imports the action's channel on first use, because some channels load a large client library. */
-export async function channelOf<Context>(action: Action): Promise<Channel<Payload, Context>> {
+/**
+ * Imports the action's channel on first use, because some channels load a large client library. `target` is
+ * needed only where the kind of target decides how the action runs.
+ */
+export async function channelOf<Context>(
+  action: Action,
+  target?: Target,
+): Promise<Channel<Payload, Context>> {
   const { actionType, actionPayload } = action;
   const loaded: { channel: ChannelDefinition<Payload> } = await import(`./${actionType}/channel.js`);
-  const channel = (await loaded.channel.implementationFor(actionPayload)) as Channel<
+  const channel = (await loaded.channel.implementationFor(actionPayload, target)) as Channel<
     Payload,
     SandboxContext<'lifecycle'>
   >;

@@ -9,6 +9,7 @@ import { credentialFields, origin, targetName, targetSchema } from '../shared/ne
 import { secretName, secretTemplate } from '../shared/secrets/template.js';
 import { certificateFile, commandIn, orEmpty, pathIn, section } from './fields.js';
 import type { Home } from './home.js';
+import { withCheckedServers } from './stdio-targets.js';
 
 function parsePackagePattern(text: string): { name: string; version?: string } {
   const [, name, version] = /^(@?[\w*][\w.~*/-]*)(?:(?:@|==)([\d*][\w.+!*-]*))?$/.exec(text.trim()) ?? [];
@@ -76,7 +77,9 @@ export function egressSections(home: Home) {
     toolSettings: toolSettingsSchema,
   });
   return {
-    targets: orEmpty(z.preprocess(withModelApiDefaults, z.record(targetName, target))),
+    targets: orEmpty(z.preprocess(withModelApiDefaults, z.record(targetName, target))).transform(
+      (targets, context) => withCheckedServers(targets, home, context),
+    ),
     secrets: section({
       keyFile: pathIn(home).default(home.secretKey),
       minted: orEmpty(z.record(secretName, minting)),

@@ -29,6 +29,8 @@ export async function specOf({
     environment: { ...environment, workspace: { readOnly } },
     resourceBudget,
     preconditions: (earlier?.spec ?? route).preconditions,
+    // A fork of a server's environment is an ordinary environment.
+    server: request.binding?.parentKey ? undefined : earlier?.spec.server,
   };
 }
 

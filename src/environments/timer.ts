@@ -2,6 +2,7 @@ import { hasCode } from '../shared/errors.js';
 import type { EnvironmentReference } from '../shared/temporal-names.js';
 import {
   type PersistentEnvironment,
+  stateAfterTimeLimit,
   viewOfEnvironment,
 } from '../stores/ledger/environments/persistent-environment.js';
 import type { EnvironmentDependencies, StoppingDependencies } from './dependencies.js';
@@ -57,7 +58,7 @@ async function beginStopIfDue(
     ? Date.parse(environment.expiresAt) - Date.now()
     : Number.POSITIVE_INFINITY;
   if (leftMs <= 0) {
-    await environments.beginStop(environment, { to: 'destroyed', reason: 'ttl' });
+    await environments.beginStop(environment, { to: stateAfterTimeLimit(environment), reason: 'ttl' });
     return undefined;
   }
   const idleInMs = Date.parse(environment.activeAt) + idleMs - Date.now();

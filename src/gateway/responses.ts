@@ -106,6 +106,7 @@ const environment = shapeOf<EnvironmentView>({
   environmentId: text,
   workspaceId: text,
   runId: text,
+  server: object.optional(),
   state: z.enum(environmentStates),
   persistence: text,
   idleSeconds: z.number(),

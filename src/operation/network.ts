@@ -93,6 +93,23 @@ export async function openNetwork(
   });
 }
 
+/** Starts a proxy for the server of a stdio target, during one call. The caller must close it. */
+export function openServerNetwork(
+  step: Step,
+  access: NetworkAccess,
+  sandbox: Sandbox,
+  by: EgressEvent['by'],
+  { processName, isOwnAction }: { processName: string; isOwnAction: boolean },
+): Promise<Network> {
+  return openProxy(step, access, by, {
+    sandbox,
+    processes: { sandboxId: sandbox.id, namePrefix: processName },
+    // The same for every call, because the server remembers the password that it started with.
+    proxyPassword: step.secrets.derive(`proxy login ${sandbox.id} ${processName}`),
+    writes: isOwnAction ? writeGuardOf(step) : undefined,
+  });
+}
+
 /**
  * A browser gets a proxy even when the request has no network, to reach the environment's loopback and to report
  * blocked requests.
@@ -135,6 +152,9 @@ async function openProxy(
     });
 }
 
+export const probeMayOnlyRead = (): WritError =>
+  new WritError('evidence_unavailable', "A probe may only read. List it under the target's `reads`.");
+
 /** Opens the client through which the worker itself sends an HTTP, SQL, MCP or SSH action. */
 export async function openEgressClient(
   step: Step,
@@ -143,7 +163,7 @@ export async function openEgressClient(
 ): Promise<EgressClient> {
   // Admission checked this too, but the target's `reads` in writ.yaml may have changed since.
   if (by === 'probe' && destination.writes && destination.target?.kind !== 'postgres')
-    throw new WritError('evidence_unavailable', "A probe may only read. List it under the target's `reads`.");
+    throw probeMayOnlyRead();
   return step.egress.openEgressClient(
     await egressOptionsOf(step, destinationAccessOf(destination, networkContextOf(step)), by),
     destination,

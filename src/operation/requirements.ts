@@ -12,6 +12,8 @@ export async function requirementsOf(
   deps: ControlDependencies,
   request: ExecutionRequest,
   needsSandbox: boolean,
+  /** The host of the stdio servers that the request calls, if any. */
+  serverHost?: string,
 ): Promise<Requirements> {
   const { ledger, host, isHost } = deps;
   const { isolation, imageRef } = request.environment;
@@ -20,7 +22,8 @@ export async function requirementsOf(
   // A running environment ties the request to its host. For a fork, that is the environment being forked.
   const pinningEnvironment = parentKey ? await ledger.environments.get(parentKey) : persistent;
   const requirements: Requirements = {
-    host: pinningEnvironment && LIVE.includes(pinningEnvironment.state) ? pinningEnvironment.host : undefined,
+    host:
+      pinningEnvironment && LIVE.includes(pinningEnvironment.state) ? pinningEnvironment.host : serverHost,
     provider: persistent?.provider,
     sandbox: needsSandbox && !persistent ? { isolation, imageRef } : undefined,
   };

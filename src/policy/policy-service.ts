@@ -38,6 +38,13 @@ export interface PolicyServiceSettings {
   ledger: Ledger;
 }
 
+/** A server's files would otherwise be open to a caller who may not use its target, or acts for another user. */
+function findUseOfServer(routes: ExecutionRequest[], { role }: TicketRequest['actor']): string | undefined {
+  return routes.some(({ binding }) => binding?.isServer) && !['admin', 'owner'].includes(role)
+    ? "only an admin may use the environment of a stdio target's server"
+    : undefined;
+}
+
 /** Decides whether a request may run, and then issues a signed ticket or opens an approval. */
 export class PolicyService {
   constructor(private readonly settings: PolicyServiceSettings) {}
@@ -52,7 +59,9 @@ export class PolicyService {
     const { routes, capabilities } = await this.#resolve(ticketRequest);
     const parsed = await Promise.all(routes.map(parseRouteWithinTime));
     const cedarDecision = policy.decide(parsed, { identity, token: actor.name, ttlSeconds });
-    const denial = await findDirectWrite(ledger.operations, identity.tenant, sent, parsed, targets);
+    const denial =
+      findUseOfServer(parsed, actor) ??
+      (await findDirectWrite(ledger.operations, identity.tenant, sent, parsed, targets));
     const decision: Decision = denial
       ? { ...cedarDecision, verdict: 'deny', reasons: [denial] }
       : cedarDecision;

@@ -7,12 +7,13 @@ import type { Grant } from '../shared/ticket.js';
 import type { Check } from './check.js';
 import {
   cloneAccessOf,
-  grantOf,
   grantsOf,
+  grantsOfDestination,
   mergeGrants,
   type NetworkAccess,
   networkAccessOf,
 } from './network-access.js';
+import { SERVER_SCOPE } from './persistent-environment.js';
 import type { ExecutionRequest } from './request.js';
 
 export interface RequestNeeds {
@@ -50,6 +51,7 @@ export function needsOf(request: ExecutionRequest, targets: Targets): RequestNee
     ...Object.entries(environment.volumes).map(
       ([name, { readOnly }]) => `volume:${name}:${readOnly ? 'read' : 'write'}`,
     ),
+    ...(request.binding?.isServer ? [SERVER_SCOPE] : []),
     ...(environment.profile ? [`profile:${environment.profile.name}`] : []),
     ...(capability ? [`capability:${capability.name}`] : []),
   ];
@@ -64,7 +66,7 @@ export function needsOf(request: ExecutionRequest, targets: Targets): RequestNee
   const grant = mergeGrants([
     { targets: sandbox ? ['sandbox'] : [], scopes, risk: capability?.risk ?? 'low' },
     ...networkAccesses.flatMap(grantsOf),
-    ...destinations.flatMap(({ name, target, writes }) => grantOf(name, writes && 'write', target?.risk)),
+    ...destinations.flatMap((destination) => grantsOfDestination(destination, targets)),
   ]);
   return {
     grant,

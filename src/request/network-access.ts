@@ -66,14 +66,14 @@ export const noAccess = (): NetworkAccess => ({
 export function networkAccessOf(
   { mode, allow, readOnly }: Environment['network'],
   targets: Targets,
+  path = 'environment.network.allow',
 ): NetworkAccess | undefined {
   if (mode === 'none') return undefined;
   const audited = mode === 'audited';
   const access: NetworkAccess = { ...noAccess(), audited, readOnly };
   if (audited) for (const name of registryNames) access.registries[name] = { scripts: false };
   for (const [index, { place, ...narrowing }] of allow.entries()) {
-    const refuse = (why: string): WritError =>
-      new WritError('invalid_request', `environment.network.allow[${index}]: ${why}.`);
+    const refuse = (why: string): WritError => new WritError('invalid_request', `${path}[${index}]: ${why}.`);
     if ('hosts' in place) {
       access.hosts.push({ ...narrowing, place });
     } else if (isRegistry(place.name)) {
@@ -145,6 +145,34 @@ export function destinationAccessOf(
   if (name && target?.kind === 'http' && !access.targets.some(({ place }) => place.name === name))
     access.targets.push({ place: { name }, target });
   return access;
+}
+
+/**
+ * What the server of a stdio target may reach during one call. Undefined for another kind of target, and for a
+ * server with no `allow`. A call that only reads gets each rule as a rule for reads, and no raw TCP.
+ */
+export function serverAccessOf({ target, writes }: Destination, targets: Targets): NetworkAccess | undefined {
+  if (target?.kind !== 'stdio' || target.mcp.allow.length === 0) return undefined;
+  const network = { mode: 'allowlist', allow: target.mcp.allow, readOnly: !writes } as const;
+  const access = networkAccessOf(network, targets, 'mcp.allow');
+  if (writes || !access) return access;
+  const forReads = <Rule extends NetworkRule>(rule: Rule): Rule => ({
+    ...rule,
+    place: { ...rule.place, access: 'read' },
+  });
+  return {
+    ...access,
+    hosts: access.hosts.map(forReads),
+    targets: access.targets.map(forReads),
+    tcpTargets: [],
+  };
+}
+
+/** What a ticket must grant for an action that the worker sends. That includes what a stdio server can reach. */
+export function grantsOfDestination(destination: Destination, targets: Targets): Grant[] {
+  const { name, target, writes } = destination;
+  const serverAccess = serverAccessOf(destination, targets);
+  return [...grantOf(name, writes && 'write', target?.risk), ...(serverAccess ? grantsOf(serverAccess) : [])];
 }
 
 /**

@@ -33,6 +33,18 @@ export interface Binding {
   processKey?: string;
   /** Set if the action did not ask for a network of its own, and so got the environment's. */
   inheritsNetwork?: true;
+  /** Set if the environment, or the one that is forked, runs the server of a stdio target. */
+  isServer?: true;
+}
+
+/** The scope for managing the environment of a stdio target's server. Writ grants it only to admins. */
+export const SERVER_SCOPE = 'environment:server';
+
+/** Whose calls to a stdio target an environment serves. An absent `subject` stands for every subject. */
+export interface ServerOwner {
+  target: string;
+  user?: string;
+  subject?: string;
 }
 
 /** A persistent environment as the API shows it. */
@@ -47,6 +59,8 @@ export interface EnvironmentView {
    * environment.
    */
   runId: string;
+  /** Set if Writ keeps the environment for the server of a stdio target. */
+  server?: ServerOwner;
   state: EnvironmentState;
   persistence: NonNullable<Environment['persistence']>;
   idleSeconds: number;

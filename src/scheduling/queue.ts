@@ -28,6 +28,9 @@ export const queueFull = (whose: string, depth: number): WritError =>
     `${whose} has ${depth} operations waiting, which is its quota. Send this again when some have ended.`,
   );
 
+export const tooManyEnvironments = (tenant: string, quota: number): WritError =>
+  exceeded(`Tenant ${tenant} has ${quota} live environments, which is its quota. Pause or destroy one.`);
+
 async function loadScheduler(queue: Queue, quotas: Quotas): Promise<Scheduler> {
   const cutoffs = {
     startingSince: timeIn(-STARTING_FOR_MS.afterPlacement),
@@ -51,9 +54,7 @@ export async function placeOrEnqueue(
   const { tenant, isUrgent } = candidate;
   const quota = quotaOf(quotas, tenant);
   if (candidate.opensEnvironment && (await queue.countEnvironments(tenant)) >= quota.environments)
-    throw exceeded(
-      `Tenant ${tenant} has ${quota.environments} live environments, which is its quota. Pause or destroy one.`,
-    );
+    throw tooManyEnvironments(tenant, quota.environments);
   const scheduler = await loadScheduler(queue, quotas);
   const comesFirst = (other: string): boolean =>
     scheduler.hasRoomFor(other) && scheduler.runningCountOf(other) <= scheduler.runningCountOf(tenant);

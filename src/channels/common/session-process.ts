@@ -67,7 +67,7 @@ export function callSessionProcess(
 export async function startSessionProcess(
   name: string,
   spec: ProcessSpec,
-  { sandbox, budget, homeTools }: SandboxContext<'sessions'>,
+  { sandbox, budget, homeTools }: Pick<ProcessSpec, 'budget' | 'homeTools'> & { sandbox: Sandbox },
 ): Promise<SessionProcess> {
   const { provider, id } = sandbox;
   await provider.start(id, name, { ...spec, budget, homeTools, takesInput: true }).catch((error) => {
@@ -95,7 +95,11 @@ export async function awaitAnswer<Answer extends object>(
   { name, attached }: SessionProcess,
   deadline: number,
   look: () => Promise<Answer | undefined>,
-  { sandbox: { provider, id }, cancelled, interrupted }: SandboxContext<'sessions'>,
+  {
+    sandbox: { provider, id },
+    cancelled,
+    interrupted,
+  }: Pick<SandboxContext, 'sandbox' | 'cancelled' | 'interrupted'>,
 ): Promise<{ answer: Answer } | EndWithoutAnswer> {
   const found = await poll(async () => {
     // Check for the process's end before reading its output, because the process may answer and then exit.

@@ -55,7 +55,7 @@ export const mcp = defineAction({
       : NO_NEEDS,
   destination({ target: name, tool }, { targets }) {
     if (name === undefined) return undefined;
-    const target = targetNamed(targets, name, 'mcp');
+    const target = targetNamed(targets, name, 'mcp', 'stdio');
     return { name, target, writes: tool !== undefined && !target.reads.includes(tool) };
   },
   policyFacts: (given) => (given.target ? {} : { command: commandLineOf(given) }),

@@ -1,12 +1,12 @@
 import { randomUUID } from 'node:crypto';
 import { setImmediate as nextTurn } from 'node:timers/promises';
-import type { Transport } from '@modelcontextprotocol/sdk/shared/transport.js';
 import {
+  isSpecType,
   type JSONRPCMessage,
   type JSONRPCRequest,
   type RequestId,
-  ResultSchema,
-} from '@modelcontextprotocol/sdk/types.js';
+  type Transport,
+} from '@modelcontextprotocol/client';
 import type { SessionProcess } from '../../environments/session-processes.js';
 import { contentOf } from '../../sandboxes/content.js';
 import { isObject } from '../../shared/json.js';
@@ -20,7 +20,8 @@ import { nestsTooDeep } from './result.js';
 
 type Message = Record<string, unknown>;
 
-const INITIALIZE_ID = 'hello';
+/** The ids of the requests that a server gets only once, by method. Servers that are running have seen them. */
+const HANDSHAKE_IDS: Record<string, string> = { initialize: 'hello', 'server/discover': 'discover' };
 const INITIALIZED_ID = 'greeted';
 /** Not one of the codes that mean a refusal. */
 const UNREADABLE_ANSWER = 0;
@@ -42,6 +43,13 @@ const readOffsets = new Map<string, number>();
 export class StoredTransport implements Transport {
   onmessage?: Transport['onmessage'];
   onclose?: () => void;
+  /** Whether the tool call has been written to the server's input, by this worker or an earlier one. */
+  isCallSent: boolean;
+  /** Whether the server has given the tool call a result, which may only name a task or ask for input. */
+  hasToolBegun = false;
+  readonly #isRead: boolean;
+  /** How many `tools/call` requests the client has made. It makes another to give a tool the input that it asks for. */
+  #callRequests = 0;
   readonly #lines: LineReader;
   readonly #serverKey: string;
   /** The client's ids of its unanswered requests, by the id that the server sees. */
@@ -52,11 +60,12 @@ export class StoredTransport implements Transport {
 
   constructor(
     private readonly server: SessionProcess,
-    private readonly call: Call,
-    /** Whether the tool call has been written to the server's input, by this worker or an earlier one. */
-    public isCallSent: boolean,
-    private readonly context: SandboxContext,
+    private readonly call: Pick<Call, 'id' | 'from'>,
+    { wasSent = false, isRead = false },
+    private readonly context: Pick<SandboxContext, 'sandbox' | 'sent'>,
   ) {
+    this.isCallSent = wasSent;
+    this.#isRead = isRead;
     this.#lines = new LineReader(server.attached.output('stdout'), limits.messageBytes);
     this.#serverKey = `${context.sandbox.id} ${server.name}`;
   }
@@ -64,7 +73,15 @@ export class StoredTransport implements Transport {
   async start(): Promise<void> {}
 
   async close(): Promise<void> {
-    this.onclose?.();
+    const { onclose } = this;
+    // A second client may follow, and would otherwise pass its messages on to the first.
+    this.onmessage = this.onclose = undefined;
+    onclose?.();
+  }
+
+  /** Waits for the queued messages to be written. */
+  flush(): Promise<void> {
+    return this.#writes;
   }
 
   /** Queues the message. A failed write is not the server's answer, so `deliverUntil` throws it instead. */
@@ -77,22 +94,28 @@ export class StoredTransport implements Transport {
 
   #request(request: JSONRPCRequest): void {
     const { method, params } = request;
-    const id =
-      method === 'initialize' ? INITIALIZE_ID : method === 'tools/call' ? this.call.id : randomUUID();
+    const isCall = method === 'tools/call';
+    const stableId = isCall ? this.#nextCallId() : HANDSHAKE_IDS[method];
+    const id = stableId ?? randomUUID();
     this.#clientIds.set(id, request.id);
     const hasProgress = params?._meta?.progressToken !== undefined;
-    this.#write(id, {
+    // An input's id costs a flush to disk, so a request that is safe to repeat is written without one.
+    this.#write(isCall && this.#isRead ? undefined : stableId, {
       ...request,
       id,
-      params: hasProgress ? { ...params, _meta: { progressToken: id } } : params,
+      params: hasProgress ? { ...params, _meta: { ...params._meta, progressToken: id } } : params,
     });
+  }
+
+  #nextCallId(): string {
+    return ++this.#callRequests === 1 ? this.call.id : `${this.call.id}-${this.#callRequests}`;
   }
 
   #write(id: string | undefined, message: Message): void {
     this.#writes = this.#writes.then(async () => {
       const content = contentOf(`${JSON.stringify(message)}\n`);
       const isWritten = await this.server.attached.write({ id, content });
-      if (id !== this.call.id || !isWritten || this.isCallSent) return;
+      if (message.id !== this.call.id || !isWritten || this.isCallSent) return;
       this.isCallSent = true;
       await this.context.sent();
     });
@@ -121,7 +144,8 @@ export class StoredTransport implements Transport {
       if (!translated) continue;
       this.onmessage?.({ jsonrpc: '2.0', ...translated } as JSONRPCMessage);
       await this.#settle();
-      if (message.id === INITIALIZE_ID) this.#skipWhatWasRead();
+      if (message.result && Object.values(HANDSHAKE_IDS).includes(String(message.id)))
+        this.#skipWhatWasRead();
     }
     if (isDone()) this.#rememberWhatWasRead();
   }
@@ -138,6 +162,7 @@ export class StoredTransport implements Transport {
     if (method === undefined) {
       const clientId = this.#clientIds.get(id);
       this.#clientIds.delete(id);
+      if (id === this.call.id && result !== undefined) this.hasToolBegun = true;
       return clientId === undefined ? undefined : { id: clientId, ...answerOf(result, error) };
     }
     if (nestsTooDeep(params)) return undefined;
@@ -170,7 +195,7 @@ function answerOf(result: unknown, error: unknown): Message {
       error: { code, message: typeof error.message === 'string' ? error.message : 'no reason given' },
     };
   }
-  if (isObject(result) && !nestsTooDeep(result) && ResultSchema.safeParse(result).success) return { result };
+  if (isObject(result) && !nestsTooDeep(result) && isSpecType.Result(result)) return { result };
   return { error: { code: UNREADABLE_ANSWER, message: 'its result is malformed' } };
 }
 

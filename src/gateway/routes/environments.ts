@@ -6,7 +6,7 @@ import { LIVE, viewOfEnvironment } from '../../stores/ledger/environments/persis
 import { viewOfTemplate } from '../../stores/ledger/environments/templates.js';
 import { replayOf } from '../../stores/ledger/operations/replay.js';
 import { FINISHED, isIn } from '../../stores/ledger/operations/states.js';
-import { recordInAudit, requireRole } from '../auth.js';
+import { isAdmin, recordInAudit, requireRole } from '../auth.js';
 import { requireOperation } from '../operation-lookup.js';
 import { listFilter } from '../parameters.js';
 import { Router } from '../router.js';
@@ -29,7 +29,9 @@ export const environmentRoutes = new Router()
         query.limit,
       );
       return context.json({
-        environments: found.map((one) => ({ ...viewOfEnvironment(one), manifest: undefined })),
+        environments: found
+          .filter(({ spec }) => !spec.server || isAdmin(context))
+          .map((one) => ({ ...viewOfEnvironment(one), manifest: undefined })),
       });
     },
   )
@@ -43,6 +45,12 @@ export const environmentRoutes = new Router()
     },
     async (context, { services: { ledger }, params }) => {
       const environment = await ledger.environments.named(context.var.caller.tenant, params.id);
+      // The view has the URI of a snapshot, which holds the server's files.
+      if (environment.spec.server && !isAdmin(context))
+        throw new WritError(
+          'forbidden',
+          "Only an admin may read the environment of a stdio target's server. Ask one.",
+        );
       const background = (await ledger.operations.withBackgroundProcesses(environment.key)).flatMap(
         ({ operationId, backgroundProcess }) =>
           backgroundProcess?.report.running

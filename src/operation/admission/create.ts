@@ -21,6 +21,7 @@ import { requireSecretValue } from '../../stores/secrets.js';
 import type { ControlDependencies, Dependencies } from '../dependencies.js';
 import { requirementsOf } from '../requirements.js';
 import { chooseRoute } from '../routing.js';
+import { assertIdNotReserved, hostOfServers } from '../servers/admission.js';
 
 /** Checks a new request against its ticket and the configuration, picks its route and host, and records the operation. */
 export async function createOperation(
@@ -67,7 +68,8 @@ export async function createOperation(
     const needs = needsOf(one, targets);
     await assertFeasible(deps, identity, one, needs);
     await assertNamesFree(deps, tenant, one);
-    return requirementsOf(deps, one, needs.sandbox);
+    assertIdNotReserved(one, targets);
+    return requirementsOf(deps, one, needs.sandbox, await hostOfServers(deps, identity, needs));
   });
   const { runId = operationId, binding } = route;
   const compensates = await originalOf(deps, tenant, route);

@@ -40,8 +40,11 @@ export async function investigate(doubt: Doubt): Promise<Unresolved | undefined>
     await doubt.close({ ...ending, result, usage }, 'resend');
     return undefined;
   }
-  const destination = destinationOf(step.request, networkContextOf(step));
-  const targetVerdict = destination && !recovery.isRestored ? await askTarget(doubt) : undefined;
+  // A tool that lost one of its own writes through the proxy has run, so it is never sent again.
+  const destination = ending ? undefined : destinationOf(step.request, networkContextOf(step));
+  // `execute` has already read all that a stdio server has to say.
+  const canAsk = destination && destination.target?.kind !== 'stdio' && !recovery.isRestored;
+  const targetVerdict = canAsk ? await askTarget(doubt) : undefined;
   if (targetVerdict === 'closed') return undefined;
 
   const { lookup } = step.request.recovery;

@@ -1,8 +1,11 @@
 import { opensEnvironment } from '../../request/persistent-environment.js';
 import { doubtOfWrite, isDoubt, type Outcome } from '../../shared/outcome.js';
+import { stdioTargetOf } from '../servers/target.js';
 import type { Step } from '../step.js';
 
-const hasNetwork = ({ request }: Step): boolean => request.environment.network.mode !== 'none';
+const hasNetwork = (step: Step): boolean =>
+  step.request.environment.network.mode !== 'none' ||
+  Boolean(stdioTargetOf(step, step.request)?.mcp.allow.length);
 
 /**
  * Marks the sandbox's unanswered writes as lost. Call this once the action's proxy has closed, or has died with an

@@ -27,6 +27,7 @@ import { openDoubt } from '../recovery/doubt.js';
 import { markUnansweredWritesLost, withLostWrites } from '../recovery/lost-writes.js';
 import { checkRefusal } from '../recovery/refusal.js';
 import { reroute } from '../routing.js';
+import { stdioTargetOf } from '../servers/target.js';
 import type { Step } from '../step.js';
 
 const FIRST_PAUSE_MS = 200;
@@ -67,7 +68,7 @@ async function takeOver(step: Step, round: number, recoveryToken: Json): Promise
   const network = async (): Promise<Network> =>
     step.backgroundOperations.has(operation.key) ? NO_NETWORK : reopenNetwork(step);
   await markUnansweredWritesLost(step);
-  if (needsOfAction(request).sandbox && recoveryToken !== null)
+  if ((needsOfAction(request).sandbox || stdioTargetOf(step, request)) && recoveryToken !== null)
     found = await recover(step, { ...attemptOf(step, round), network }, recoveryToken);
   if (found === 'never_sent') await ledger.transitions.retry(operation.key, round, recoveryToken);
   // Record the recovered outcome, or else a lost answer. No answer can still arrive: a host has one worker,

@@ -26,6 +26,8 @@ export async function tidyHost({
   const straySandboxes: string[] = [];
   let sandboxesRemoved = 0;
   const removeIfLeftOver = async (provider: SandboxProvider, id: string): Promise<void> => {
+    // The sandbox of a stdio target's server outlives the call that made it, and even that call's record.
+    if (await ledger.environments.isLiveSandbox(id)) return;
     const owner = await ownerOf(id);
     if (!owner) straySandboxes.push(id);
     if (!owner || !isIn(owner, RELEASED)) return;

@@ -10,6 +10,7 @@ import { awsSettings, oauthSettings } from './authorization.js';
 import { type PathPattern, parsePathPattern } from './path-pattern.js';
 import { parseMethods, TARGET_NAME } from './rule.js';
 import { parseHostKey, parseSshAddress } from './ssh-address.js';
+import { stdioServer } from './stdio-server.js';
 import { type ToolSettings, toolFieldsOf } from './tool-fields.js';
 
 export const registryNames = ['npm', 'pypi'] as const;
@@ -100,6 +101,7 @@ function kindsOfTarget({ certificateFile, documentFile, toolSettings }: OutsideS
   const ca = certificateFile.optional();
   const toolFields = toolFieldsOf(toolSettings);
   const oauth = oauthSettings(hostAndPort, certificateFile).optional();
+  const mcpFields = { reads: exactReads, ...toolFields, settleMs, success };
   return {
     origin: z
       .strictObject({
@@ -153,15 +155,17 @@ function kindsOfTarget({ certificateFile, documentFile, toolSettings }: OutsideS
         mcp: webAddress,
         ...common,
         ca,
-        reads: exactReads,
-        ...toolFields,
+        ...mcpFields,
         ...credentialFields,
         oauth,
-        settleMs,
-        success,
       })
       .check(singleAuthorization)
       .transform((target) => ({ ...target, kind: 'mcp' as const, origin: new URL(target.mcp).origin })),
+    // Not a key of its own: this is a target whose `mcp` is a server to run, and not an address.
+    stdio: z
+      .strictObject({ mcp: stdioServer, ...common, ...mcpFields })
+      .omit({ connectTo: true })
+      .transform((target) => ({ ...target, kind: 'stdio' as const })),
     ssh: z
       .strictObject({
         ssh: parsedBy(parseSshAddress),
@@ -178,12 +182,13 @@ function kindsOfTarget({ certificateFile, documentFile, toolSettings }: OutsideS
 }
 
 export function targetSchema(outside: OutsideSchemas = UNUSED): z.ZodType<Target> {
-  const kinds = Object.entries(kindsOfTarget(outside));
+  const { stdio, ...byKey } = kindsOfTarget(outside);
+  const kinds = Object.entries(byKey);
   const none = z.never(`needs one of ${kinds.map(([key]) => key).join(', ')}`);
-  return chosenBy<Target>(
-    kinds.map(([, kind]) => kind),
-    (given) => kinds.find(([key]) => isObject(given) && key in given)?.[1] ?? none,
-  );
+  return chosenBy<Target>([...kinds.map(([, kind]) => kind), stdio], (given) => {
+    if (!isObject(given)) return none;
+    return isObject(given.mcp) ? stdio : (kinds.find(([key]) => key in given)?.[1] ?? none);
+  });
 }
 
 /** Whether an entry of writ.yaml has one of the keys that say where a target is, such as `origin`. */
@@ -206,16 +211,16 @@ export type Targets = Record<string, Target>;
 export const urlOfTarget = (target: TargetOf<'http' | 'mcp' | 'tcp'>): URL =>
   new URL(target.kind === 'tcp' ? `tcp://${target.tcp}` : target.origin);
 
-/** Finds a target by name and kind. If there is none, throws an Error that lists the targets of that kind. */
+/** Finds a target by name. If it is of none of the `kinds`, throws an Error that lists the targets that are. */
 export function targetNamed<Kind extends Target['kind']>(
   targets: Targets,
   name: string,
-  kind: Kind,
+  ...kinds: [Kind, ...Kind[]]
 ): TargetOf<Kind> {
-  const target = ownValue(targets, name);
-  if (target?.kind === kind) return target as TargetOf<Kind>;
-  const known = Object.keys(targets).filter((other) => targets[other]?.kind === kind);
+  const fits = (other: string): boolean => kinds.includes(ownValue(targets, other)?.kind as Kind);
+  if (fits(name)) return targets[name] as TargetOf<Kind>;
+  const known = Object.keys(targets).filter(fits);
   throw new Error(
-    `there is no ${kind} target "${name}". ${known.length > 0 ? `Use one of ${known.join(', ')}, or add` : 'Add'} it to writ.yaml`,
+    `there is no ${kinds[0]} target "${name}". ${known.length > 0 ? `Use one of ${known.join(', ')}, or add` : 'Add'} it to writ.yaml`,
   );
 }

@@ -1,10 +1,10 @@
 import type { Socket } from 'node:net';
-import { isSuccess } from '../../../request/expectations/compare.js';
 import { hasCode, hasErrno, messageOf, WritError } from '../../../shared/errors.js';
 import type { Json } from '../../../shared/json.js';
-import { answeredInDoubt, answerLost, type Outcome } from '../../../shared/outcome.js';
+import { answerLost, type Outcome } from '../../../shared/outcome.js';
 import { formatSeconds, oneLine } from '../../../shared/text.js';
 import type { RemoteContext } from '../../channel.js';
+import { applySuccessRule } from './success-rule.js';
 
 /**
  * How long a cancelled write still waits for its answer. Disconnecting would only lose the answer, not stop
@@ -58,7 +58,7 @@ export class SendAttempt {
   ): Promise<Outcome> {
     const sendAttempt = new SendAttempt(context, oneLine(context.known.maskText(what), 100), cancelGraceMs);
     try {
-      return await sendAttempt.#applySuccessRule(await work(sendAttempt));
+      return await applySuccessRule(context.destination, await work(sendAttempt));
     } catch (error) {
       return sendAttempt.#outcomeOf(error);
     } finally {
@@ -98,22 +98,6 @@ export class SendAttempt {
   /** Makes text from the target safe to quote: masked, shortened and on one line. */
   quoted(text: string, length = 400): string {
     return oneLine(this.context.known.maskText(text), length);
-  }
-
-  /** Some targets report failure in a 2xx answer. The target's `success` setting recognises such answers. */
-  async #applySuccessRule(outcome: Outcome): Promise<Outcome> {
-    const { name, target } = this.context.destination;
-    const success = target && 'success' in target ? target.success : undefined;
-    if (!success || outcome.effect !== 'applied') return outcome;
-    if (await isSuccess(name, success, outcome.result ?? {})) return outcome;
-    const problem = "The answer does not meet the target's `success`";
-    return answeredInDoubt(
-      { ...outcome, summary: `${outcome.summary}, which is no success`, problem },
-      {
-        code: target?.kind === 'mcp' ? 'tool_error' : 'http_error',
-        message: `${problem}. Read the result for the cause.`,
-      },
-    );
   }
 
   #abort(reason: SendAttempt['stopReason']): void {

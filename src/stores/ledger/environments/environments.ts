@@ -5,7 +5,12 @@ import { WritError } from '../../../shared/errors.js';
 import { rowCodec } from '../database/rows.js';
 import { type Database, now, type Tables } from '../database/tables.js';
 import { selectActiveOperations } from '../operations/operations.js';
-import { type Ending, LIVE, type PersistentEnvironment } from './persistent-environment.js';
+import {
+  type Ending,
+  LIVE,
+  type PersistentEnvironment,
+  stateAfterTimeLimit,
+} from './persistent-environment.js';
 
 type Placed = Pick<PersistentEnvironment, 'key' | 'host' | 'provider' | 'sandboxId'>;
 /** The environment as the caller last read it. */
@@ -122,6 +127,12 @@ export class Environments {
     return rows.flatMap((row) => fromRow(row).manifest?.baseline ?? []);
   }
 
+  /** Whether this is the present sandbox of an environment that is live. */
+  async isLiveSandbox(sandboxId: string): Promise<boolean> {
+    const live = this.db.selectFrom('environments').select('key').where('state', 'in', LIVE);
+    return (await live.where('sandboxId', '=', sandboxId).executeTakeFirst()) !== undefined;
+  }
+
   /** Whether the environment, or an operation in it, still needs this sandbox. */
   async needsSandbox(key: string, sandboxId: string): Promise<boolean> {
     const environment = await this.lookUp(key);
@@ -233,7 +244,7 @@ export class Environments {
     return this.#transition(
       seen,
       ['ready'],
-      { state: 'stopping', ending: { to: 'destroyed', reason: 'idle' } },
+      { state: 'stopping', ending: { to: stateAfterTimeLimit(seen), reason: 'idle' } },
       isUntouched,
     );
   }

@@ -4,6 +4,7 @@ import {
   type EnvironmentState,
   type EnvironmentView,
   persistentDefaults,
+  type ServerOwner,
 } from '../../../request/persistent-environment.js';
 import { WritError } from '../../../shared/errors.js';
 import type { JsonObject } from '../../../shared/json.js';
@@ -30,13 +31,18 @@ export interface PersistentEnvironment {
   fallback?: EnvironmentState;
   host: string;
   provider: string;
-  /** The id of the latest sandbox, which is the key of the create, resume or fork that made the sandbox. */
+  /**
+   * The id of the latest sandbox, which is the key of the create, resume or fork that made the sandbox. If a call
+   * to a stdio target made the sandbox, the id begins with that call's key.
+   */
   sandboxId: string;
   /** Parts of the creating request as the caller wrote them, without the workspace's initial content. */
   spec: Record<'environment' | 'resourceBudget', JsonObject> & {
     preconditions?: JsonObject[];
     /** A resume or a fork makes these rules part of `environment.network`. */
     widenings?: Widening[];
+    /** Set if Writ keeps the environment for the server of a stdio target. */
+    server?: ServerOwner;
   };
   manifest?: Manifest;
   snapshot?: string;
@@ -62,6 +68,10 @@ export const LIVE: EnvironmentState[] = ['provisioning', 'started', 'ready', 'st
 export const isResumable = ({ state, snapshot, endedFor }: PersistentEnvironment): boolean =>
   snapshot !== undefined && (state === 'paused' || (state === 'destroyed' && endedFor !== 'request'));
 
+/** The state in which a time limit leaves an environment. A server's is paused, so that retention spares its files. */
+export const stateAfterTimeLimit = ({ spec }: PersistentEnvironment): Ending['to'] =>
+  spec.server ? 'paused' : 'destroyed';
+
 export function viewOfEnvironment(environment: PersistentEnvironment): EnvironmentView {
   const { environmentId, key, runId, state, spec, createdAt, activeAt, expiresAt } = environment;
   const { endedFor, lostAt, problem, snapshot, manifest } = environment;
@@ -70,6 +80,7 @@ export function viewOfEnvironment(environment: PersistentEnvironment): Environme
     environmentId,
     workspaceId: `ws-${key}`,
     runId,
+    server: spec.server,
     state,
     persistence,
     idleSeconds,

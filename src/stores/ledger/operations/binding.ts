@@ -1,6 +1,7 @@
 import { randomBytes } from 'node:crypto';
 import type { EnvironmentPayload } from '../../../channels/environment/action.js';
 import { budgetSchema, environmentSchema } from '../../../request/environment.js';
+import { checksOf } from '../../../request/needs.js';
 import { findWidening } from '../../../request/network-narrowing.js';
 import { followsWidenings, widenedNetwork } from '../../../request/network-widening.js';
 import { parseRouteWithinTime } from '../../../request/parse-within-time.js';
@@ -24,7 +25,7 @@ const MAY_SET = ['id', 'network', 'kind'];
 const MAY_SET_ON_REOPEN = [...MAY_SET, 'isolation', 'imageRef', 'persistence', 'ttlSeconds', 'idleSeconds'];
 
 /** A route as the caller wrote it, before defaults are applied. */
-type Route = JsonObject & Partial<Omit<PersistentEnvironment['spec'], 'widenings'>>;
+type Route = JsonObject & Partial<Omit<PersistentEnvironment['spec'], 'widenings' | 'server'>>;
 
 const newKey = (): string => randomBytes(12).toString('hex');
 const invalid = (path: string[], message: string): WritError =>
@@ -42,12 +43,10 @@ export async function bindRoute(ledger: Ledger, tenant: string, route: JsonObjec
   const request = await parseRouteWithinTime(route);
   const { id, templateRef } = request.environment;
   if (request.actionType === 'process') return bindToProcess(ledger, tenant, route, request);
-  if (id !== undefined && !createsEnvironment(request))
-    return bindToEnvironment(
-      await withWidenings(ledger.environments, await ledger.environments.named(tenant, id)),
-      route,
-      request,
-    );
+  if (id !== undefined && !createsEnvironment(request)) {
+    const persistent = await withWidenings(ledger.environments, await ledger.environments.named(tenant, id));
+    return (persistent.spec.server ? bindToServer : bindToEnvironment)(persistent, route, request);
+  }
   const pinned = templateRef ? await withTemplate(ledger, tenant, route, templateRef) : route;
   return createsEnvironment(request)
     ? { ...pinned, binding: { environmentKey: newKey() } satisfies Binding }
@@ -141,6 +140,24 @@ function bindToEnvironment(
     environment,
     binding: { environmentKey: key, sandboxId, inheritsNetwork } satisfies Binding,
   };
+}
+
+/**
+ * Binds a request to the environment of a stdio target's server. Nothing may run there, since it could use the
+ * network that the server gets during a call.
+ */
+function bindToServer(persistent: PersistentEnvironment, route: Route, request: ExecutionRequest): Route {
+  const { environmentId, spec } = persistent;
+  const isManaging =
+    request.actionType === 'environment' && !['allow', 'forward'].includes(request.actionPayload.op);
+  const hasOtherActions = checksOf(request).length > 0 || request.recovery.cancel !== undefined;
+  if (hasOtherActions || !(isManaging || request.actionType === 'files'))
+    throw new WritError(
+      'forbidden',
+      `Environment ${environmentId} runs the server of ${spec.server?.target}, and nothing else. An admin can copy its files with \`writ env cp\`, or work on a copy with \`writ env fork\`.`,
+    );
+  const bound = bindToEnvironment(persistent, route, request);
+  return { ...bound, binding: { ...(bound.binding as JsonObject), isServer: true } };
 }
 
 /** The network of an `allow` is the rules that it adds, so that policy and its ticket must cover them. */

@@ -287,6 +287,20 @@ export class Operations {
     return (await selectActiveOperations(this.db, environmentKey).selectAll().execute()).map(fromRow);
   }
 
+  /** The operations that have sent a write to the stdio server in this sandbox, and have no outcome yet. */
+  async sentToServer(sandboxId: string): Promise<{ key: string; workerId: string }[]> {
+    const rows = await this.db
+      .selectFrom('operations')
+      .select(['key', 'recoveryToken'])
+      .where('state', '=', 'sent')
+      .where('recoveryToken', 'like', `%"sandboxId":"${sandboxId}"%`)
+      .execute();
+    return rows.map(({ key, recoveryToken }) => ({
+      key,
+      workerId: JSON.parse(String(recoveryToken)).workerId,
+    }));
+  }
+
   /** The operations whose background process a host still supervises. */
   async withBackgroundProcesses(environmentKey?: string): Promise<Operation[]> {
     const rows = await this.db
