@@ -1,7 +1,7 @@
 import { type Action, destinationOf, needsOfAction, policyFactsOf } from '../channels/actions.js';
 import type { PolicyFacts } from '../channels/define-action.js';
 import { checksOf, isPersistent, needsOf } from '../request/needs.js';
-import { grantOf, grantsOf, mergeGrants, networkAccessOf } from '../request/network-access.js';
+import { grantsOf, grantsOfDestination, mergeGrants, networkAccessOf } from '../request/network-access.js';
 import type { ExecutionRequest } from '../request/request.js';
 import type { Targets } from '../shared/network/targets.js';
 import type { Grant } from '../shared/ticket.js';
@@ -33,9 +33,7 @@ export function questionsOf(request: ExecutionRequest, targets: Targets): Questi
     const destination = destinationOf(action, networkContext);
     const { sandbox } = needsOfAction(action);
     const grants: Grant[] = [
-      ...(destination
-        ? grantOf(destination.name, destination.writes && 'write', destination.target?.risk)
-        : []),
+      ...(destination ? grantsOfDestination(destination, targets) : []),
       ...(sandbox ? [{ targets: ['sandbox'], scopes: [`sandbox:${sandbox}`], risk: 'low' as const }] : []),
       ...extraGrants,
     ];
