@@ -28,13 +28,17 @@ const tooLarge = (): Error =>
  */
 export function inputSchemaOf(document: Document, args: Argument[]): JsonObject {
   const { uses, names } = survey(document, args);
+  const loops = loopsAmong(document, uses.keys());
   const defined = new Map<Node, string>();
 
+  const inline = (source: Node, depth: number): JsonObject =>
+    convert(document, source, (part) =>
+      loops.get(source)?.includes(part as Node) ? {} : write(part, depth + 1),
+    );
   const write = (source: unknown, depth: number): JsonObject => {
     if (!isObject(source)) return source === false ? { not: {} } : {};
     const isShared = (uses.get(source) ?? 0) > 1 && !isSmallLeaf(source);
-    if (!isShared && depth <= MAX_INLINE_DEPTH)
-      return convert(document, source, (part) => write(part, depth + 1));
+    if (!isShared && depth <= MAX_INLINE_DEPTH) return inline(source, depth);
     if (!defined.has(source)) defined.set(source, unusedName(names.get(source), defined));
     return { $ref: `#/$defs/${defined.get(source)}` };
   };
@@ -45,8 +49,7 @@ export function inputSchemaOf(document: Document, args: Argument[]): JsonObject 
   ]);
   const definitions: [string, Json][] = [];
   // Writing one definition may add others, which this loop then reaches too.
-  for (const [source, name] of defined)
-    definitions.push([name, convert(document, source, (part) => write(part, 1))]);
+  for (const [source, name] of defined) definitions.push([name, inline(source, 0)]);
 
   const required = args.filter((argument) => argument.required).map(({ name }) => name);
   const text = JSON.stringify({
@@ -79,11 +82,34 @@ function survey(
   for (const source of uses.keys()) {
     convert(document, source, count);
     if (source.$ref === undefined) continue;
-    // Throws for references that lead only to each other, on which a validator would never end.
+    // Throws for references that lead only to each other.
     document.resolved(source);
     names.set(document.targetOf(source), String(source.$ref).replace(/.*\/|\.(json|ya?ml)$/g, ''));
   }
   return { uses, names };
+}
+
+/**
+ * For each schema, the parts that lead back to it for the same value, on which a validator would never end.
+ * The usual case is a Pet that is one of Cat and Dog, which both extend Pet.
+ */
+function loopsAmong(document: Document, sources: Iterable<Node>): Map<Node, Node[]> {
+  const loops = new Map<Node, Node[]>();
+  const open = new Set<Node>();
+  const visit = (source: Node): void => {
+    if (loops.has(source)) return;
+    const referenced = source.$ref === undefined ? [] : [document.targetOf(source)];
+    const parts = [referenced, source.allOf, source.anyOf, source.oneOf].flatMap(listOf).filter(isObject);
+    open.add(source);
+    loops.set(
+      source,
+      parts.filter((part) => open.has(part)),
+    );
+    for (const part of parts) visit(part);
+    open.delete(source);
+  };
+  for (const source of sources) visit(source);
+  return loops;
 }
 
 function unusedName(wanted: string | undefined, defined: Map<Node, string>): string {
