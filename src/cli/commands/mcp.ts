@@ -1,8 +1,8 @@
 import { randomBytes } from 'node:crypto';
 import { once } from 'node:events';
-import { StdioServerTransport } from '@modelcontextprotocol/sdk/server/stdio.js';
 import { listen } from '../../client/adapters/mcp/http.js';
-import { type McpSettings, serveSession } from '../../client/adapters/mcp/server.js';
+import type { McpSettings } from '../../client/adapters/mcp/server.js';
+import { serveOverStdio } from '../../client/adapters/mcp/stdio.js';
 import { TargetCatalog } from '../../client/adapters/mcp/target-catalog.js';
 import { routeFields } from '../../request/request.js';
 import { messageOf } from '../../shared/errors.js';
@@ -92,9 +92,7 @@ export async function mcp(options: McpOptions): Promise<void> {
   const settings = await settingsOf(options);
   const stopped = Promise.race([once(process, 'SIGTERM'), once(process, 'SIGINT')]);
   if (port === undefined) {
-    const transport = new StdioServerTransport();
-    void Promise.race([stopped, once(process.stdin, 'end')]).finally(() => transport.close());
-    await serveSession(transport, settings);
+    await serveOverStdio(settings, stopped);
     exitNow();
   }
   const listener = await listen(

@@ -1,8 +1,12 @@
 import { randomUUID } from 'node:crypto';
 import http from 'node:http';
+import { json } from 'node:stream/consumers';
 import { setTimeout as sleep } from 'node:timers/promises';
+import { toNodeHandler } from '@modelcontextprotocol/node';
 import { McpServer } from '@modelcontextprotocol/sdk/server/mcp.js';
+import { SSEServerTransport } from '@modelcontextprotocol/sdk/server/sse.js';
 import { StreamableHTTPServerTransport } from '@modelcontextprotocol/sdk/server/streamableHttp.js';
+import { createMcpHandler, McpServer as ModernServer } from '@modelcontextprotocol/server';
 import { z } from 'zod';
 import { onLoopback } from '../network/sites.js';
 
@@ -23,9 +27,17 @@ function sendOddInteger(response) {
   }
 }
 
-/** An issue tracker on the official SDK's server. It streams its answers at /mcp, and gives plain JSON at /json. */
+/**
+ * An issue tracker on the official SDKs' servers. The path chooses how it speaks:
+ * - SDK 1, with sessions: /mcp streams its answers, /json gives plain JSON, and /moved redirects to /mcp
+ * - SDK 1: /stateless has no sessions, and /sse is the HTTP+SSE transport
+ * - SDK 2: /modern speaks only 2026-07-28
+ *
+ * `seen` has each message. `intercept`, if set, sees a message first, and returns true if it has answered.
+ */
 export async function startTracker(token) {
-  const [issues, cancelled, sessions] = [[], [], new Map()];
+  const [issues, cancelled, seen, sessions, streams] = [[], [], [], new Map(), new Map()];
+  const control = { intercept: undefined };
   let latest;
   const tools = {
     create_issue: [
@@ -52,27 +64,69 @@ export async function startTracker(token) {
     whoami: [{}, (_, { requestInfo }) => said({ login: requestInfo.headers.authorization })],
   };
 
+  async function connect(transport) {
+    const mcp = new McpServer({ name: 'tracker', version: '1' });
+    for (const [name, [inputSchema, run]] of Object.entries(tools))
+      mcp.registerTool(name, { inputSchema }, run);
+    await mcp.connect(transport);
+    return transport;
+  }
+  const serveModern = modernHandler((mcp) => {
+    for (const [name, [shape, run]] of Object.entries(tools))
+      mcp.registerTool(name, { inputSchema: z.object(shape) }, (given, { mcpReq, http: { req } }) =>
+        run(given, { signal: mcpReq.signal, requestInfo: { headers: Object.fromEntries(req.headers) } }),
+      );
+  });
+
+  async function serveSse(request, response, message) {
+    const stream = streams.get(new URL(request.url, 'http://tracker.test').searchParams.get('sessionId'));
+    if (stream) {
+      latest = stream.response;
+      return stream.transport.handlePostMessage(request, response, message);
+    }
+    if (request.method !== 'GET') return response.writeHead(405).end();
+    const transport = await connect(new SSEServerTransport('/sse', response));
+    streams.set(transport.sessionId, { transport, response });
+  }
+
   const server = http.createServer(async (request, response) => {
-    if (request.headers.authorization !== `Bearer ${token}`) return response.writeHead(401).end('Log in');
-    if (request.url === '/moved') return response.writeHead(307, { Location: '/mcp' }).end();
+    const { method, url, headers } = request;
+    if (headers.authorization !== `Bearer ${token}`) return response.writeHead(401).end('Log in');
+    if (url === '/moved') return response.writeHead(307, { Location: '/mcp' }).end();
+    const message = method === 'POST' ? await json(request) : undefined;
+    const sessionId = headers['mcp-session-id'];
+    seen.push({ method: message?.method ?? method, id: message?.id, sessionId });
+    if (await control.intercept?.(message, response)) return;
     latest = response;
     sendOddInteger(response);
-    let transport = sessions.get(request.headers['mcp-session-id']);
-    if (!transport) {
-      transport = new StreamableHTTPServerTransport({
-        sessionIdGenerator: randomUUID,
-        enableJsonResponse: request.url === '/json',
-        onsessioninitialized: (id) => sessions.set(id, transport),
-        onsessionclosed: (id) => sessions.delete(id),
-      });
-      const mcp = new McpServer({ name: 'tracker', version: '1' });
-      for (const [name, [inputSchema, run]] of Object.entries(tools))
-        mcp.registerTool(name, { inputSchema }, run);
-      await mcp.connect(transport);
-    }
-    await transport.handleRequest(request, response);
+    if (url === '/modern') return serveModern(request, response, message);
+    if (url.startsWith('/sse')) return serveSse(request, response, message);
+    if (sessionId && !sessions.has(sessionId)) return response.writeHead(404).end('No such session');
+    const transport =
+      sessions.get(sessionId) ??
+      (await connect(
+        new StreamableHTTPServerTransport({
+          sessionIdGenerator: url === '/stateless' ? undefined : randomUUID,
+          enableJsonResponse: url === '/json',
+          onsessioninitialized: (id) => sessions.set(id, transport),
+          onsessionclosed: (id) => sessions.delete(id),
+        }),
+      ));
+    if (url === '/stateless') response.once('close', () => transport.close());
+    await transport.handleRequest(request, response, message);
   });
-  return { ...(await onLoopback(server)), issues, cancelled, sessions };
+  return { ...(await onLoopback(server)), issues, cancelled, seen, sessions, control };
+}
+
+/** A request handler on SDK 2 that speaks only 2026-07-28. `register` adds the tools. */
+export function modernHandler(register, optionsOf = () => ({})) {
+  const create = () => {
+    const options = optionsOf();
+    const mcp = new ModernServer({ name: 'tracker', version: '2' }, options);
+    register(mcp, options);
+    return mcp;
+  };
+  return toNodeHandler(createMcpHandler(create, { legacy: 'reject' }));
 }
 
 export const mcpAction = (target, tool, given) => ({

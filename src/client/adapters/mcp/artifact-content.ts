@@ -1,4 +1,4 @@
-import type { CallToolResult } from '@modelcontextprotocol/sdk/types.js';
+import type { CallToolResult } from '@modelcontextprotocol/server';
 import { KiB, MiB } from '../../../shared/limits.js';
 import type { WritClient } from '../../client.js';
 import { joinParts, note } from './plain-text.js';

@@ -1,4 +1,4 @@
-import type { CallToolResult } from '@modelcontextprotocol/sdk/types.js';
+import type { CallToolResult } from '@modelcontextprotocol/server';
 import { z } from 'zod';
 import { type FilesPayload, files } from '../../../channels/files/action.js';
 import { asJson } from '../../../shared/json.js';

@@ -1,19 +1,22 @@
-import { Server } from '@modelcontextprotocol/sdk/server/index.js';
-import type { Transport } from '@modelcontextprotocol/sdk/shared/transport.js';
 import {
-  CallToolRequestSchema,
   type CallToolResult,
-  ErrorCode,
-  ListToolsRequestSchema,
-  McpError,
-} from '@modelcontextprotocol/sdk/types.js';
+  CLIENT_INFO_META_KEY,
+  ProtocolError,
+  ProtocolErrorCode,
+  SdkError,
+  SdkErrorCode,
+  Server,
+  type ServerContext,
+  type Tool,
+} from '@modelcontextprotocol/server';
 import { WritError } from '../../../shared/errors.js';
-import type { JsonObject } from '../../../shared/json.js';
+import { isObject, type JsonObject } from '../../../shared/json.js';
 import { oneLine } from '../../../shared/text.js';
 import type { WritClient } from '../../client.js';
+import type { ExecuteOptions } from '../../execute.js';
 import { capabilityTool } from './capability-tool.js';
 import { note } from './plain-text.js';
-import { McpSession, type SessionSettings } from './session.js';
+import type { McpSession, SessionSettings } from './session.js';
 import type { TargetCatalog } from './target-catalog.js';
 import type { WritTool } from './tool.js';
 import { inspectionTools, sandboxTools } from './tools.js';
@@ -50,17 +53,50 @@ function errorResult({ failure }: WritError, { listing }: WritTool): CallToolRes
   return { isError: true, content: [{ type: 'text', text }], structuredContent };
 }
 
-/** Serves one MCP session, and resolves when the session has ended and has been cleaned up. */
-export async function serveSession(
-  transport: Transport,
-  { client, sessionSettings, version, onlyCapabilities, capabilityNames, catalog }: McpSettings,
-): Promise<void> {
-  const session = new McpSession(client, sessionSettings);
+/** Decides in which session a tool runs. */
+export interface ToolHost {
+  listingOf(tool: WritTool): Tool;
+  call(tool: WritTool, given: JsonObject, options: ExecuteOptions): Promise<CallToolResult>;
+}
+
+/** For a client whose connection is its session. */
+export const inSession = (session: McpSession): ToolHost => ({
+  listingOf: ({ listing }) => listing,
+  call: (tool, given, options) => tool.call(given, session, options),
+});
+
+/**
+ * The signal that cancels a call's operation. A closed connection cancels only a sandbox tool. Any other call keeps
+ * running, so that a client that reconnects and repeats the call gets its result.
+ */
+function cancelSignalOf(tool: WritTool, signal: AbortSignal): AbortSignal {
+  if (sandboxTools.includes(tool)) return signal;
+  const cancelled = new AbortController();
+  const onAbort = (): void => {
+    const { reason } = signal;
+    if (!(reason instanceof SdkError && reason.code === SdkErrorCode.ConnectionClosed)) cancelled.abort();
+  };
+  if (signal.aborted) onAbort();
+  else signal.addEventListener('abort', onAbort);
+  return cancelled.signal;
+}
+
+/** From 2026-07-28 a client names itself in each request, and before that in the handshake. */
+function clientNameOf(server: Server, { mcpReq }: ServerContext): string {
+  const info =
+    (mcpReq.envelope as JsonObject | undefined)?.[CLIENT_INFO_META_KEY] ?? server.getClientVersion();
+  return isObject(info) ? String(info.name) : '';
+}
+
+/** Makes a server for one connection or one request, in any revision. */
+export function createMcpServer(
+  { client, version, onlyCapabilities, capabilityNames, catalog }: McpSettings,
+  host: ToolHost,
+): Server {
   const server = new Server(
     { name: 'writ', version },
     { capabilities: { tools: {}, logging: {} }, instructions: INSTRUCTIONS },
   );
-  let isClosed = false;
   const ownTools = async (): Promise<WritTool[]> => [
     ...(onlyCapabilities ? [] : sandboxTools),
     ...inspectionTools,
@@ -72,24 +108,19 @@ export async function serveSession(
   const toolsToSearch = (name: string): Promise<WritTool[]> =>
     name.includes('_') && !name.startsWith('capability_') ? catalog.latest() : ownTools();
 
-  server.setRequestHandler(ListToolsRequestSchema, async () => ({
-    tools: (await Promise.all([ownTools(), catalog.refresh()])).flat().map(({ listing }) => listing),
+  server.setRequestHandler('tools/list', async () => ({
+    tools: (await Promise.all([ownTools(), catalog.refresh()])).flat().map((tool) => host.listingOf(tool)),
   }));
-  server.setRequestHandler(CallToolRequestSchema, async ({ params }, { signal, sendNotification }) => {
+  server.setRequestHandler('tools/call', async ({ params }, context) => {
+    const { signal, notify } = context.mcpReq;
     const [tool, second] = (await toolsToSearch(params.name)).filter(
       ({ listing }) => listing.name === params.name,
     );
     if (!tool || second)
-      throw new McpError(
-        ErrorCode.InvalidParams,
+      throw new ProtocolError(
+        ProtocolErrorCode.InvalidParams,
         `No tool, or more than one, is named ${params.name}. List the tools.`,
       );
-    const cancelled = new AbortController();
-    // The MCP SDK also aborts a call just before it reports a closed connection. That must not cancel the
-    // operation, so wait a microtask to see whether the connection closed.
-    const onAbort = (): void => queueMicrotask(() => isClosed || cancelled.abort());
-    if (signal.aborted) cancelled.abort();
-    else signal.addEventListener('abort', onAbort);
     const progressToken = params._meta?.progressToken;
     let progress = 0;
     let message = 'Running';
@@ -99,12 +130,12 @@ export async function serveSession(
     const timer = setInterval(() => {
       if (progressToken === undefined) return;
       const notification = { progressToken, progress: ++progress, message };
-      sendNotification({ method: 'notifications/progress', params: notification }).catch(() => {});
+      notify({ method: 'notifications/progress', params: notification }).catch(() => {});
     }, PROGRESS_EVERY_MS);
     let result: CallToolResult;
     try {
-      result = await tool.call((params.arguments ?? {}) as JsonObject, session, {
-        signal: cancelled.signal,
+      result = await host.call(tool, (params.arguments ?? {}) as JsonObject, {
+        signal: cancelSignalOf(tool, signal),
         onOutput: progressToken === undefined ? undefined : onOutput,
       });
     } catch (error) {
@@ -113,16 +144,8 @@ export async function serveSession(
     } finally {
       clearInterval(timer);
     }
-    const wouldHideText = PREFERS_STRUCTURED_CONTENT.test(server.getClientVersion()?.name ?? '');
+    const wouldHideText = PREFERS_STRUCTURED_CONTENT.test(clientNameOf(server, context));
     return tool.hasPlainText && wouldHideText ? { ...result, structuredContent: undefined } : result;
   });
-
-  await new Promise<void>((resolve, reject) => {
-    server.onclose = () => {
-      isClosed = true;
-      resolve();
-    };
-    server.connect(transport).catch(reject);
-  });
-  await session.end();
+  return server;
 }

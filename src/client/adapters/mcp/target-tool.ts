@@ -1,5 +1,5 @@
 import { buffer } from 'node:stream/consumers';
-import type { CallToolResult, Tool } from '@modelcontextprotocol/sdk/types.js';
+import type { CallToolResult, Tool } from '@modelcontextprotocol/server';
 import { messageOf } from '../../../shared/errors.js';
 import { asJson, isObject, type JsonObject } from '../../../shared/json.js';
 import { KiB } from '../../../shared/limits.js';

@@ -1,4 +1,4 @@
-import type { CallToolResult, Tool } from '@modelcontextprotocol/sdk/types.js';
+import type { CallToolResult, Tool } from '@modelcontextprotocol/server';
 import { z } from 'zod';
 import { asJson, type JsonObject } from '../../../shared/json.js';
 import type { Observation } from '../../../shared/observation.js';

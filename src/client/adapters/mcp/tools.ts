@@ -1,4 +1,4 @@
-import type { CallToolResult } from '@modelcontextprotocol/sdk/types.js';
+import type { CallToolResult } from '@modelcontextprotocol/server';
 import { z } from 'zod';
 import { browser } from '../../../channels/browser/action.js';
 import { artifactUri } from '../../../shared/fields.js';
