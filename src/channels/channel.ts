@@ -14,6 +14,7 @@ import type { Requester } from '../shared/threads/offload.js';
 import type { OfferedTools } from '../shared/tools.js';
 import type { BackgroundProcess } from '../stores/ledger/operations/operation.js';
 import type { Destination } from './define-action.js';
+import type { SessionSlot } from './mcp/warm-sessions.js';
 import type { ServiceName, Services } from './services.js';
 
 /** The code that carries out one action type. The type's declaration is in `<type>/action.ts`. */
@@ -81,6 +82,8 @@ export interface RemoteContext<Where extends Destination = Destination> extends 
   idempotencyKey: string;
   /** Set only for a resend. Nothing may be sent after `notAfter`, in milliseconds since the epoch. */
   resend: { notAfter: number } | undefined;
+  /** Runs `work` with the place where this worker keeps the caller's session with an MCP target. */
+  withMcpSession<T>(target: string, work: (slot: SessionSlot) => Promise<T>): Promise<T>;
 }
 
 export type ProcessToKeep = Omit<BackgroundProcess, 'report'>;

@@ -177,6 +177,7 @@ async function withRemoteContext<T>(
           destination,
           egressClient,
           resend,
+          withMcpSession: (target, use) => step.mcpSessions.use(operation.identity, target, use),
           previewBytes: Math.max(context.previewBytes, limits.resultBytes),
           idempotencyKey: sha256(
             JSON.stringify([installationId, operation.tenant, operation.operationId, ...purpose]),

@@ -1,3 +1,4 @@
+import type { WarmSessions } from '../channels/mcp/warm-sessions.js';
 import type { Egress } from '../egress/egress.js';
 import type { Capabilities } from '../request/capabilities.js';
 import type { SandboxHost } from '../sandboxes/sandbox-host.js';
@@ -59,6 +60,7 @@ export interface Dependencies {
   mutex: KeyedMutex;
   /** The keys of the operations whose background process this worker supervises. */
   backgroundOperations: Set<string>;
+  mcpSessions: WarmSessions;
 }
 
 /**

@@ -1,5 +1,6 @@
 import { readdirSync, rmSync } from 'node:fs';
 import { join } from 'node:path';
+import { WarmSessions } from '../channels/mcp/warm-sessions.js';
 import type { Config } from '../config/config.js';
 import { type Home, installationOf } from '../config/home.js';
 import { Egress } from '../egress/egress.js';
@@ -74,6 +75,7 @@ export async function openBaseDependencies({
     keepForMs: config.sweep.retention,
     mutex: new KeyedMutex(),
     backgroundOperations: new Set(),
+    mcpSessions: new WarmSessions(),
     spool: new Spool(home.spool),
     signer: new Signer(config.audit.keyFile),
     tickets: new Tickets({ audience, issuer: `${audience}:policy`, outside: config.policy.issuers }, ledger),

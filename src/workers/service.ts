@@ -97,5 +97,5 @@ async function serve(options: ServiceOptions, log: RoleContext['log']): Promise<
   shuttingDown.abort();
   for (const worker of workers) worker.shutdown();
   await Promise.all([...running, host?.leave()]).catch((error) => log.warn(error));
-  await telemetry.flush();
+  await Promise.all([telemetry.flush(), base.mcpSessions.close()]);
 }
