@@ -1,5 +1,6 @@
 import type { AuditLine, ChainEnd } from '../shared/audit.js';
 import type { Envelope } from '../shared/dsse.js';
+import type { LoginBegun, LoginDone } from '../shared/network/authorization.js';
 import type { HostListing } from '../shared/placement.js';
 import type { ProfileListing } from '../shared/profile.js';
 import type { TokenListing } from '../shared/record.js';
@@ -17,6 +18,7 @@ export interface PublicKeys {
 }
 
 const profilePath = (name: string): string => `/v1/profiles/${encodeURIComponent(name)}`;
+const loginPath = (target: string): string => `/v1/logins/${encodeURIComponent(target)}`;
 
 /** The part of the HTTP API that is for operators and auditors. */
 export class Administration {
@@ -49,6 +51,29 @@ export class Administration {
 
   async removeProfile(name: string, user?: string): Promise<void> {
     await this.#json(profilePath(name), { method: 'DELETE', query: { user } });
+  }
+
+  /** Starts an OAuth login to a target. A person opens the returned `url`, and is then sent to `redirectUri`. */
+  beginLogin(
+    target: string,
+    json: { redirectUri: string; scope?: string },
+    user?: string,
+  ): Promise<LoginBegun> {
+    return this.#json(loginPath(target), { method: 'POST', query: { user }, json });
+  }
+
+  /** Finishes a login. `pending` is from `beginLogin`, and `response` is the query of the browser's redirect. */
+  finishLogin(
+    target: string,
+    json: { pending: string; response: string },
+    user?: string,
+  ): Promise<LoginDone> {
+    return this.#json(loginPath(target), { method: 'PUT', query: { user }, json });
+  }
+
+  /** Removes a login. `revoked` says whether its server has also revoked the tokens. */
+  removeLogin(target: string, user?: string): Promise<{ revoked: boolean }> {
+    return this.#json(loginPath(target), { method: 'DELETE', query: { user } });
   }
 
   report(query: Call['query'] = {}): Promise<Report> {

@@ -2,8 +2,10 @@ import type { ServerResponse } from 'node:http';
 import type { Duplex } from 'node:stream';
 import type { EgressEvent } from '../shared/network/events.js';
 import type { Repositories } from '../shared/network/intent.js';
+import type { KnownSecrets } from '../shared/secrets/known-secrets.js';
 import type { Broker } from './broker.js';
 import type { Dialer } from './dialer.js';
+import type { BearerTokens } from './oauth/bearer.js';
 import type { Permit } from './rules.js';
 import type { Session } from './session.js';
 import type { StallDetector } from './stall-detector.js';
@@ -15,6 +17,9 @@ export interface EgressDependencies {
   dialer: Dialer;
   upstream: Upstream;
   broker: Broker;
+  bearerTokens: BearerTokens;
+  /** Where a large request body waits while it is hashed for a signature. */
+  stagingFolder: string;
   /** The git repositories that the session has seen. A git fetch uses POST, but counts as a read. */
   repositories: Repositories;
   stalls: StallDetector;
@@ -29,6 +34,8 @@ export interface AllowedRequest extends EgressDependencies {
   url: URL;
   permit: Permit;
   event: EgressEvent;
+  /** What to mask in the answer, if that is more than the session's secrets. */
+  known?: KnownSecrets;
 }
 
 /** Records a request that the rules have permitted, and checks that the operation's ticket is still valid. */
@@ -69,8 +76,8 @@ export function abortOnDisconnect(response: ServerResponse): AbortSignal {
 }
 
 /** Masks secrets in a header from the server, and marks the event as redacted if there were any. */
-export function maskHeader({ session, event }: AllowedRequest, text: string): string {
-  const masked = session.known.maskText(text, 'latin1');
+export function maskHeader({ session, event, known = session.known }: AllowedRequest, text: string): string {
+  const masked = known.maskText(text, 'latin1');
   if (masked !== text) event.redacted = true;
   return masked;
 }

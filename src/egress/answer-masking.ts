@@ -15,7 +15,10 @@ export const downloadWithheld = (): Blocked =>
  * Returns the streams that keep secrets out of a response body. Text is masked. A download is cut off instead,
  * because masking would corrupt the file.
  */
-export function maskingStages({ session, event }: AllowedRequest, headers: IncomingHttpHeaders): Transform[] {
+export function maskingStages(
+  { session, event, known = session.known }: AllowedRequest,
+  headers: IncomingHttpHeaders,
+): Transform[] {
   let head = Buffer.alloc(0);
   let isMasked = false;
   const sniff = new Transform({
@@ -33,5 +36,5 @@ export function maskingStages({ session, event }: AllowedRequest, headers: Incom
     event.redacted = true;
   };
   const isLive = headers['content-length'] === undefined;
-  return [sniff, new MaskingStream(session.known, { isLive, onFound })];
+  return [sniff, new MaskingStream(known, { isLive, onFound })];
 }

@@ -2,22 +2,22 @@ import { messageOf } from '../shared/errors.js';
 import { HEADER_VALUE } from '../shared/fields.js';
 import { ownValue } from '../shared/json.js';
 import { limits } from '../shared/limits.js';
+import type { AwsSettings } from '../shared/network/authorization.js';
 import type { Credentials } from '../shared/network/targets.js';
 import type { KnownSecrets } from '../shared/secrets/known-secrets.js';
 import { fillSecrets } from '../shared/secrets/template.js';
 import type { Operation } from '../stores/ledger/operations/operation.js';
 import { requireSecretValue, type Secrets, type VisibleSecret } from '../stores/secrets.js';
-import { basicAuthorization, type Minted, mintByCommand, mintByOAuth } from './minting.js';
+import {
+  basicAuthorization,
+  FAILURE_KEPT_MS,
+  type Minted,
+  mintByCommand,
+  mintByOAuth,
+  USABLE_SHARE,
+} from './minting.js';
 import type { Minting } from './settings.js';
 import type { Upstream } from './upstream.js';
-
-/** A minted (short-lived) secret is renewed when this fraction of its lifetime has passed. */
-const USABLE_SHARE = 0.8;
-/**
- * How long a failure to mint a secret is cached. Without this, each of a workload's retries would send
- * another request to the token endpoint.
- */
-const FAILURE_KEPT_MS = 2000;
 
 export interface BrokerDependencies {
   operation: Operation;
@@ -59,6 +59,26 @@ export class Broker {
     // credentials are written in writ.yaml and are not a stored secret.
     if (filled.authorization) this.deps.known.add(filled.authorization.replace(/^\S+ /, ''));
     return filled;
+  }
+
+  async awsKey(aws: AwsSettings): Promise<Omit<AwsSettings, 'region' | 'service'>> {
+    const { known } = this.deps;
+    const accessKeyId = await this.fill(aws.accessKeyId);
+    const secretAccessKey = await this.fill(aws.secretAccessKey);
+    const sessionToken = aws.sessionToken && (await this.fill(aws.sessionToken));
+    if (!/^[!-~]+$/.test(accessKeyId + (sessionToken ?? '')))
+      throw new Error('The AWS key id or session token has a line break or the like. Set the secret again');
+    known.add(secretAccessKey);
+    if (sessionToken) {
+      known.add(sessionToken);
+      // When S3 refuses a signature, it shows what was signed, and also as bytes such as "46 77 6f".
+      known.add(
+        Buffer.from(sessionToken)
+          .toString('hex')
+          .replace(/..(?=.)/g, '$& '),
+      );
+    }
+    return { accessKeyId, secretAccessKey, sessionToken };
   }
 
   /** Replaces each secret reference in the template with the secret's value. */

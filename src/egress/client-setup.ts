@@ -17,6 +17,7 @@ export const PROXY_URL = `http://127.0.0.1:${PROXY_PORT}`;
  * The proxy adds the real credentials.
  */
 const PLACEHOLDER = 'writ-placeholder';
+const AWS_ORIGIN = /\.(amazonaws\.com(\.cn)?|aws)$/;
 const INSTALL_SCRIPTS_HOOK = 'install-scripts.cjs';
 
 /** Yarn 2 and later read only the YARN_ variables. */
@@ -99,6 +100,7 @@ export function clientSetup(
         access.targets.flatMap(({ target }) => target.placeholders),
         PLACEHOLDER,
       ),
+      ...awsVariables(access),
       ...each(PROXY_VARIABLES, proxyUrl),
       ...forceProxy,
       ...each(['NO_PROXY', 'no_proxy'], direct),
@@ -126,6 +128,24 @@ export function portsOf(access: NetworkAccess, mirrors: Mirror[]): Map<number, U
 
 function localMirrors({ registries }: NetworkAccess, mirrors: Mirror[]): Mirror[] {
   return mirrors.filter(({ name, url }) => registries[name] && LOOPBACK_NAMES.includes(hostOf(url)));
+}
+
+/**
+ * Gives an AWS SDK a dummy key and a region, so that it signs its requests and asks no metadata service. The proxy
+ * replaces each signature. An origin outside AWS is also named as its service's endpoint.
+ */
+function awsVariables({ targets }: NetworkAccess): Record<string, string> {
+  const signed = targets.flatMap(({ target: { origin, aws } }) => (aws ? [{ origin, ...aws }] : []));
+  if (!signed[0]) return {};
+  const endpoints = signed
+    .filter(({ origin }) => !AWS_ORIGIN.test(origin))
+    .map(({ service, origin }) => [`AWS_ENDPOINT_URL_${service.toUpperCase().replace(/\W/g, '_')}`, origin]);
+  return {
+    ...each(['AWS_ACCESS_KEY_ID', 'AWS_SECRET_ACCESS_KEY'], PLACEHOLDER),
+    ...each(['AWS_REGION', 'AWS_DEFAULT_REGION'], signed[0].region),
+    AWS_EC2_METADATA_DISABLED: 'true',
+    ...Object.fromEntries(endpoints.reverse()),
+  };
 }
 
 /** Sets an option for both npm and pnpm, since pnpm 11 does not read npm's variables. */

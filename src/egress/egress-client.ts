@@ -1,18 +1,31 @@
 import type { IncomingMessage, OutgoingHttpHeaders } from 'node:http';
 import type { Socket } from 'node:net';
-import { type Duplex, pipeline, type Readable } from 'node:stream';
+import { type Duplex, Readable } from 'node:stream';
+import { buffer } from 'node:stream/consumers';
 import type { SecureContext } from 'node:tls';
 import type { Destination } from '../channels/define-action.js';
-import { WritError } from '../shared/errors.js';
+import { type Failure, WritError } from '../shared/errors.js';
+import { MiB } from '../shared/limits.js';
 import type { EgressEvent } from '../shared/network/events.js';
 import { isOwnLoopback } from '../shared/network/rule.js';
 import type { TargetOf } from '../shared/network/targets.js';
-import { allowRequest, dropsRanges, type EgressDependencies, maskHeader } from './allowed-request.js';
+import {
+  type AllowedRequest,
+  allowRequest,
+  dropsRanges,
+  type EgressDependencies,
+  maskHeader,
+} from './allowed-request.js';
 import type { Blocked } from './blocked.js';
+import { credentialsFor, signIfNeeded } from './credentials.js';
 import type { DeclaredHost } from './dialer.js';
 import type { Direction } from './meter.js';
+import { takesLogin } from './oauth/login-target.js';
 import type { Permit, Rules } from './rules.js';
-import { contentOf, type Outgoing } from './upstream.js';
+import { bodyFrom, contentOf, type Outgoing } from './upstream.js';
+
+/** The largest body that is kept, to be sent again after a 401. */
+const RESENT_BODY_BYTES = MiB;
 
 /** An HTTP request that Writ sends itself. */
 export interface Call extends Pick<Outgoing, 'url' | 'method' | 'beforeSend' | 'via'> {
@@ -27,6 +40,8 @@ export interface Answer {
   status: number;
   headers: Record<string, string>;
   body: AsyncIterable<Buffer>;
+  /** Set on a 401 that concerns the target's login. It says what to do next. */
+  loginFailure?: Failure;
 }
 
 /** A raw TCP connection, as for SQL or SSH. The caller reports the bytes that it transfers to `count`. */
@@ -121,49 +136,80 @@ export class EgressClient {
   }
 
   #send<T>(call: Call, judge: () => Permit, read: (answer: Answer) => Promise<T>): Promise<T> {
-    const { session, broker, upstream } = this.deps;
-    const { url, method, body, signal, beforeSend, via } = call;
+    const { url, method, body } = call;
     return this.#recorded(method, url, async (event) => {
       const permit = judge();
       const allowedRequest = await allowRequest(this.deps, url, permit, event);
-      const credentials = await broker.headersFor(permit.target);
-      const { range, ...withoutRange } = call.headers;
-      const headers: OutgoingHttpHeaders = {
-        ...(dropsRanges(permit, credentials) ? withoutRange : call.headers),
-        ...credentials,
-        ...(body && { 'content-length': body.bytes }),
+      // An action's write is never sent again, whatever the answer. A read is, and so is an MCP handshake.
+      const isActionWrite = this.destination.writes && call.beforeSend !== undefined;
+      if (isActionWrite) return this.#exchange(allowedRequest, call, read);
+      const isKept = body && takesLogin(permit.target) && body.bytes <= RESENT_BODY_BYTES;
+      const kept = isKept ? await buffer(body.stream) : undefined;
+      const copy = (): Call =>
+        kept ? { ...call, body: { bytes: kept.length, stream: Readable.from([kept]) } } : call;
+      const readUnlessLoggedOut = (answer: Answer): Promise<T> => {
+        const { loginFailure: failure } = answer;
+        if (failure?.code === 'login_required') throw new WritError(failure.code, failure.message);
+        return read(answer);
       };
-      await session.meter.charge(
-        event,
-        'sentBytes',
-        url.href.length + JSON.stringify(headers).length + (body?.bytes ?? 0),
-      );
-      const answer = await upstream.send({
-        url,
+      const resend = (): Promise<T> =>
+        this.#exchange(allowedRequest, { ...copy(), beforeSend: undefined }, readUnlessLoggedOut);
+      return this.#exchange(allowedRequest, copy(), readUnlessLoggedOut, kept || !body ? resend : undefined);
+    }).finally(() => body?.stream.destroy());
+  }
+
+  /** Sends the request with its target's credentials. `resend` runs in place of `read` if a 401 has renewed them. */
+  async #exchange<T>(
+    allowedRequest: AllowedRequest,
+    call: Call,
+    read: (answer: Answer) => Promise<T>,
+    resend?: () => Promise<T>,
+  ): Promise<T> {
+    const { session, upstream, permit, event } = allowedRequest;
+    const { url, method, body, signal, beforeSend, via } = call;
+    const credentials = await credentialsFor(allowedRequest, signal);
+    const { range, ...withoutRange } = call.headers;
+    const headers: OutgoingHttpHeaders = {
+      ...(dropsRanges(permit, credentials.headers) ? withoutRange : call.headers),
+      ...credentials.headers,
+      ...(body && { 'content-length': body.bytes }),
+    };
+    await session.meter.charge(
+      event,
+      'sentBytes',
+      url.href.length + JSON.stringify(headers).length + (body?.bytes ?? 0),
+    );
+    const signed = await signIfNeeded(allowedRequest, headers, body && (() => body.stream));
+    if (signed) session.known.add(signed.signature);
+    const stream = signed?.body ?? body?.stream;
+    let answer: IncomingMessage | undefined;
+    try {
+      answer = await upstream.send({
+        url: signed?.url ?? url,
         declared: permit.target,
         method,
-        headers,
+        headers: signed?.headers ?? headers,
         signal,
         beforeSend,
         via,
-        // The pipeline's error is ignored here: a failed body destroys the request, and `send` then rejects.
-        body: body && ((sink) => void pipeline(body.stream, sink, () => {})),
+        body: stream && bodyFrom(stream),
       });
-      try {
-        Object.assign(event, { status: answer.statusCode, address: answer.socket.remoteAddress });
-        const masked = Object.entries(answer.headers).map(([name, value = '']) =>
-          [name, [value].flat().join(', ')].map((text) => maskHeader(allowedRequest, text)),
-        );
-        const status = answer.statusCode ?? 0;
-        return await read({
-          status,
-          headers: Object.fromEntries(masked),
-          body: this.#metered(answer, event),
-        });
-      } finally {
-        if (!answer.readableEnded) answer.destroy();
-      }
-    }).finally(() => body?.stream.destroy());
+      Object.assign(event, { status: answer.statusCode, address: answer.socket.remoteAddress });
+      const unauthorized = await credentials.onAnswer(answer);
+      if (unauthorized?.isRenewed && resend) return await resend();
+      const masked = Object.entries(answer.headers).map(([name, value = '']) =>
+        [name, [value].flat().join(', ')].map((text) => maskHeader(allowedRequest, text)),
+      );
+      return await read({
+        status: answer.statusCode ?? 0,
+        headers: Object.fromEntries(masked),
+        body: this.#metered(answer, event),
+        loginFailure: unauthorized?.failure,
+      });
+    } finally {
+      if (!answer?.readableEnded) answer?.destroy();
+      stream?.destroy();
+    }
   }
 
   async *#metered(answer: IncomingMessage, event: EgressEvent): AsyncGenerator<Buffer> {

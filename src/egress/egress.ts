@@ -7,8 +7,11 @@ import type { RegistryName } from '../shared/network/targets.js';
 import type { Identity } from '../shared/record.js';
 import { secretsNamedIn } from '../shared/secrets/template.js';
 import { requireSecretValue, type Secrets } from '../stores/secrets.js';
+import { TargetLogins } from '../stores/target-logins.js';
 import type { EgressClient } from './egress-client.js';
 import type { EgressOptions, Network, NetworkOptions, Networks } from './networks.js';
+import type { LoginFlow } from './oauth/login-flow.js';
+import { requireUsable, takesLogin } from './oauth/login-target.js';
 import { Mirrors } from './packages/mirrors.js';
 import type { EgressSettings } from './settings.js';
 
@@ -24,7 +27,7 @@ export class Egress {
     this.#mirrors = new Mirrors(settings.registries);
   }
 
-  /** Throws if the request's network access needs a secret or a package mirror that is missing. */
+  /** Throws if the request's network access needs a secret, a login or a package mirror that is missing. */
   async assertUsable({ networkAccesses, destinations }: RequestNeeds, identity: Identity): Promise<void> {
     if (networkAccesses.length + destinations.length === 0) return;
     const { registries, minted, proxy } = this.settings;
@@ -38,8 +41,19 @@ export class Egress {
         `This host has no ${name === 'npm' ? 'npm' : 'pip'} that names a registry. Set packages.${name}.mirror in writ.yaml to the address of one, and run \`writ up\`.`,
       );
     }
+    const reached = [
+      ...networkAccesses.flatMap((access) =>
+        access.targets.map(({ place: { name }, target }) => ({ name, target })),
+      ),
+      ...destinations,
+    ];
+    for (const { name, target } of reached) {
+      if (!name || !takesLogin(target) || !target.oauth) continue;
+      const { owner, login } = await new TargetLogins(this.secrets).visibleTo(identity, name);
+      requireUsable(owner, target, login);
+    }
     const secretNames = secretsNamedIn([
-      [...networkAccesses.flatMap((access) => access.targets), ...destinations].map(({ target }) => target),
+      reached.map(({ target }) => target),
       requested.map((name) => registries[name]),
       proxy,
     ]).flatMap((name) => (Object.hasOwn(minted, name) ? secretsNamedIn(minted[name]) : name));
@@ -66,6 +80,12 @@ export class Egress {
     const mirrors =
       options.access.audited || options.access.hosts.length > 0 ? await this.#mirrors.all() : [];
     return (await this.#load()).openEgressClient(options, destination, mirrors);
+  }
+
+  /** Logs in to targets, and out. The code for that is loaded on first use. */
+  async loginFlow(): Promise<LoginFlow> {
+    const [{ LoginFlow }, networks] = await Promise.all([import('./oauth/login-flow.js'), this.#load()]);
+    return new LoginFlow(networks.loginDependencies);
   }
 
   #load(): Promise<Networks> {

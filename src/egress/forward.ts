@@ -1,11 +1,15 @@
 import type { IncomingMessage, ServerResponse } from 'node:http';
-import type { Transform, Writable } from 'node:stream';
+import { addAbortSignal, PassThrough, type Readable, type Transform, type Writable } from 'node:stream';
 import { pipeline } from 'node:stream/promises';
+import { KnownSecrets } from '../shared/secrets/known-secrets.js';
 import { type AllowedRequest, abortOnDisconnect, dropsRanges, maskHeader } from './allowed-request.js';
 import { maskingStages } from './answer-masking.js';
+import { assertKeyIsKept } from './aws/address.js';
+import { Blocked } from './blocked.js';
+import { awsSettingsOf, blockIfLoginRequired, credentialsFor, signIfNeeded } from './credentials.js';
 import { endToEndHeaders, headBytes, outgoingHeaders } from './headers.js';
 import { ProxiedWrite } from './proxied-write.js';
-import { decodersFor } from './upstream.js';
+import { bodyFrom, decodersFor } from './upstream.js';
 
 /** Forwards a workload's request with its target's credentials added, and streams the response back. */
 export async function forward(
@@ -38,48 +42,69 @@ async function exchange(
   response: ServerResponse,
   signal: AbortSignal,
   write?: ProxiedWrite,
+  isResent = false,
 ): Promise<void> {
-  const { session, upstream, broker, url, permit, event, repositories } = allowedRequest;
+  const { session, upstream, url, permit, event, repositories } = allowedRequest;
   const { 'content-length': length, 'transfer-encoding': chunked } = request.headers;
-  const credentials = await broker.headersFor(permit.target);
+  const credentials = await credentialsFor(allowedRequest, signal).catch(blockIfLoginRequired);
   const headers = outgoingHeaders(request, {
-    ...(dropsRanges(permit, credentials) && { range: undefined, 'if-range': undefined }),
+    ...(dropsRanges(permit, credentials.headers) && { range: undefined, 'if-range': undefined }),
     ...write?.headers,
-    ...credentials,
+    ...credentials.headers,
     ...(chunked ? { 'transfer-encoding': 'chunked' } : length && { 'content-length': length }),
-    ...(!session.known.isEmpty && { 'accept-encoding': 'identity' }),
+    ...((!session.known.isEmpty || awsSettingsOf(allowedRequest)) && { 'accept-encoding': 'identity' }),
   });
   if (Number(length) > session.meter.remainingBytes) throw session.meter.exceeded();
   const hasBody = chunked || Number(length) > 0;
   // Use `pipe`, not `pipeline`. On a failed upload, `pipeline` would destroy the workload's socket before the
   // proxy could send an error response.
-  const body = (sink: Writable): void => {
+  const body = <Sink extends Writable>(sink: Sink): Sink => {
     const metered = session.meter.meteredWriter(sink, event, 'sentBytes').on('error', () => {});
     if (write?.bodyStart.length) metered.write(write.bodyStart);
     request.pipe(metered);
+    return sink;
   };
+  assertKeyIsKept(String(request.url), awsSettingsOf(allowedRequest));
+  const openBody = (): Readable => body(addAbortSignal(signal, new PassThrough()));
+  const signed = await signIfNeeded(allowedRequest, headers, hasBody ? openBody : undefined);
   const recordInsideWrite =
     permit.writes && permit.isInside ? async () => session.traffic?.beforeWrite(event) : undefined;
-  const method = request.method ?? 'GET';
-  const answer = await upstream.send({
-    url,
-    declared: permit.target,
-    method,
-    headers,
-    body: hasBody ? body : undefined,
-    signal,
-    via: permit.isInside && (() => allowedRequest.dialInside(url)),
-    beforeSend: write ? (socket) => write.begin(socket) : recordInsideWrite,
-  });
+  let answer: IncomingMessage | undefined;
   try {
+    answer = await upstream.send({
+      url: signed?.url ?? url,
+      declared: permit.target,
+      method: event.method,
+      headers: signed?.headers ?? headers,
+      body: signed?.body ? bodyFrom(signed.body) : hasBody ? body : undefined,
+      signal,
+      via: permit.isInside && (() => allowedRequest.dialInside(url)),
+      beforeSend: write ? (socket) => write.begin(socket) : recordInsideWrite,
+    });
     event.status = answer.statusCode;
     event.address = answer.socket.remoteAddress;
     repositories.learnFrom(url, answer.headers);
+    // Renew a refused token before the workload hears of the refusal, so that its own retry gets the new token.
+    const unauthorized = await credentials.onAnswer(answer);
+    if (unauthorized && !permit.writes && !hasBody) {
+      const { isRenewed, failure } = unauthorized;
+      if (isRenewed && !isResent)
+        return await exchange(allowedRequest, request, response, signal, write, true);
+      if (failure.code === 'login_required') throw new Blocked(failure.code, { detail: failure.message });
+    }
+    if (unauthorized) event.warnings = [unauthorized.failure.message];
     await write?.onAnswer(answer);
-    await relay(allowedRequest, answer, response, write);
+    // Whoever has a signature can send its request again for some minutes, and S3 quotes one that it refuses.
+    const known = signed && new KnownSecrets([signed.signature], session.known);
+    await relay({ ...allowedRequest, known }, answer, response, write);
   } finally {
     // Close the connection if the response was not read to its end, since the connection cannot be reused.
-    if (!answer.readableEnded) answer.destroy();
+    if (!answer?.readableEnded) answer?.destroy();
+    if (signed?.body) {
+      signed.body.destroy();
+      // The server may have answered without the body, which the workload must still be able to finish sending.
+      request.unpipe().resume();
+    }
   }
 }
 

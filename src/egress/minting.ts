@@ -7,6 +7,13 @@ import type { OAuthClient } from './settings.js';
 import { readWhole, type Upstream } from './upstream.js';
 
 const MINT_WITHIN_MS = 30_000;
+/** A minted (short-lived) secret is renewed when this fraction of its lifetime has passed. */
+export const USABLE_SHARE = 0.8;
+/**
+ * How long a failure to mint a secret is cached. Without this, each of a workload's retries would send
+ * another request to the token endpoint.
+ */
+export const FAILURE_KEPT_MS = 2000;
 
 /** A short-lived secret that has just been obtained. */
 export interface Minted {

@@ -20,12 +20,15 @@ import type { EgressDependencies } from './allowed-request.js';
 import { Broker } from './broker.js';
 import { CertificateAuthority } from './certificate-authority.js';
 import { clientSetup, portsOf, trustSetup } from './client-setup.js';
-import { Dialer } from './dialer.js';
+import { Dialer, type DialerDependencies } from './dialer.js';
 import { EgressClient } from './egress-client.js';
 import { EventLog } from './event-log.js';
 import { Listeners } from './listeners.js';
 import { Meter } from './meter.js';
 import { NameAddresses } from './name-addresses.js';
+import { BearerTokens } from './oauth/bearer.js';
+import { Refresher } from './oauth/refresher.js';
+import type { LoginDependencies } from './oauth/servers.js';
 import { PackageCache } from './packages/cache.js';
 import { ecosystems } from './packages/ecosystems.js';
 import type { MirrorAddress } from './packages/mirrors.js';
@@ -91,6 +94,8 @@ export interface Network {
  * itself.
  */
 export class Networks {
+  readonly loginDependencies: LoginDependencies;
+  readonly #refresher: Refresher;
   readonly #trusted: string[];
   readonly #resolve: Resolve;
   readonly #cache: PackageCache;
@@ -111,6 +116,8 @@ export class Networks {
     this.#trusted = certificatesIn([...hostCertificates(), settings.ca]);
     this.#resolve = createResolver(settings.dns);
     this.#cache = new PackageCache(settings.cache);
+    this.loginDependencies = { settings, secrets, createDialer: (own) => this.#createDialer(own) };
+    this.#refresher = new Refresher(this.loginDependencies);
   }
 
   static async create(settings: EgressSettings, secrets: Secrets): Promise<Networks> {
@@ -255,19 +262,21 @@ export class Networks {
     return certificatesIn([this.certificateAuthority.certificate, ...this.#trusted, ...ofUninspectedTargets]);
   }
 
+  #createDialer(own: Pick<DialerDependencies, 'proxyHeaders' | 'track'>): Dialer {
+    const { proxy, ownPorts } = this.settings;
+    const trusted = (): SecureContext => {
+      this.#context ??= createSecureContext({ ca: this.#trusted });
+      return this.#context;
+    };
+    return new Dialer({ proxy, ownPorts, resolve: this.#resolve, trusted, ...own });
+  }
+
   #dependenciesFor(
     { operation, known, dialInside: dial }: EgressOptions,
     session: Session,
   ): EgressDependencies {
-    const { proxy, ownPorts, minted } = this.settings;
-    const dialer: Dialer = new Dialer({
-      proxy,
-      ownPorts,
-      resolve: this.#resolve,
-      trusted: () => {
-        this.#context ??= createSecureContext({ ca: this.#trusted });
-        return this.#context;
-      },
+    const { proxy, minted, stagingFolder } = this.settings;
+    const dialer = this.#createDialer({
       proxyHeaders: async (): Promise<Record<string, string>> => {
         const { authorization } = await broker.headersFor(proxy);
         return authorization ? { 'proxy-authorization': authorization } : {};
@@ -293,6 +302,8 @@ export class Networks {
       dialer,
       upstream,
       broker,
+      bearerTokens: new BearerTokens(this.#refresher, operation.identity, known, session.closed),
+      stagingFolder,
       dialInside,
       repositories: new Repositories(),
       stalls: this.#stalls,

@@ -4,6 +4,7 @@ import { limits } from '../shared/limits.js';
 import { urlOf } from '../shared/network/rule.js';
 import type { RegistryName } from '../shared/network/targets.js';
 import { type AllowedRequest, allowRequest, type EgressDependencies } from './allowed-request.js';
+import { awsErrorFor } from './aws/error-answer.js';
 import { forward } from './forward.js';
 import { headBytes, pairsOf } from './headers.js';
 import type { Pacer } from './pacer.js';
@@ -93,9 +94,11 @@ export class Requests {
     if (response.headersSent) return void response.destroy();
     // Discard the rest of the body: a client that is still sending would not read the response.
     request.unpipe().resume();
-    response
-      .writeHead(refusal.status, STATUS_CODES[refusal.status], { 'Content-Type': 'text/plain' })
-      .end(refusal.text);
+    const { type, body } = awsErrorFor(request.headers, refusal) ?? {
+      type: 'text/plain',
+      body: refusal.text,
+    };
+    response.writeHead(refusal.status, STATUS_CODES[refusal.status], { 'Content-Type': type }).end(body);
   }
 
   async #onUpgrade(request: IncomingMessage, socket: Duplex, head: Buffer): Promise<void> {

@@ -44,6 +44,8 @@ export interface EgressSettings {
   ca?: string;
   registries: Record<RegistryName, RegistrySettings>;
   cache: { folder: string; maxMb: number };
+  /** Where a large request body waits while it is hashed for a signature. */
+  stagingFolder: string;
   /** The file that stores the proxy's certificate authority, with its key. */
   authorityFile: string;
   /** The ports that Writ itself listens on, which no workload may reach. */

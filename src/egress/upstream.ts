@@ -1,6 +1,12 @@
-import { Agent, type IncomingMessage, type OutgoingHttpHeaders, request } from 'node:http';
+import {
+  Agent,
+  type ClientRequest,
+  type IncomingMessage,
+  type OutgoingHttpHeaders,
+  request,
+} from 'node:http';
 import type { Socket } from 'node:net';
-import { type Duplex, pipeline, type Readable, type Transform, type Writable } from 'node:stream';
+import { type Duplex, finished, pipeline, type Readable, type Transform, type Writable } from 'node:stream';
 import { buffer } from 'node:stream/consumers';
 import { createBrotliDecompress, createGunzip, createInflate } from 'node:zlib';
 import { isReadMethod } from '../request/network-access.js';
@@ -16,7 +22,11 @@ import type { DeclaredHost, Dialer, Hop } from './dialer.js';
  * seldom closes a connection that is about to be reused.
  */
 const IDLE_MS = 4000;
+/** How long a body waits for `100 Continue`, which some servers never send. */
+const CONTINUE_WITHIN_MS = 1000;
 const ENCODINGS_AT_MOST = 3;
+/** Some S3 servers repeat an upload's `aws-chunked` on every download, although the object is plain. */
+const NOT_ENCODED = ['', 'identity', 'chunked', 'aws-chunked'];
 
 export interface Outgoing {
   url: URL;
@@ -24,7 +34,7 @@ export interface Outgoing {
   declared?: DeclaredHost;
   method: string;
   headers: OutgoingHttpHeaders;
-  /** Called once, to write the body and end it. */
+  /** Called at most once, to write the body and end it. */
   body?(sink: Writable): void;
   /**
    * If set, the request gets a new connection, and this runs when the connection is ready and nothing has been
@@ -79,7 +89,8 @@ export class Upstream {
       sending.setTimeout(silentForMs, () => sending.destroy(new Error('The server stopped sending')));
     if (body) {
       sending.flushHeaders();
-      body(sending);
+      if (outgoing.headers.expect) whenContinued(sending, body);
+      else body(sending);
     } else sending.end();
     return new Promise((resolve, reject) => {
       let isAnswered = false;
@@ -110,6 +121,32 @@ export class Upstream {
   }
 }
 
+/** Sends the body of a request with `Expect: 100-continue`, unless the server answers without it. */
+function whenContinued(sending: ClientRequest, body: (sink: Writable) => void): void {
+  const stopWaiting = (): void => {
+    clearTimeout(timer);
+    sending.off('continue', send).off('response', abandon).off('close', stopWaiting);
+  };
+  const send = (): void => {
+    stopWaiting();
+    body(sending);
+  };
+  const abandon = (answer: IncomingMessage): void => {
+    stopWaiting();
+    answer.once('end', () => sending.destroy());
+  };
+  const timer = setTimeout(send, CONTINUE_WITHIN_MS);
+  sending.once('continue', send).once('response', abandon).once('close', stopWaiting);
+}
+
+/** Sends a stream as a body. Unlike `pipeline`, this fails the request with the stream's own error. */
+export const bodyFrom =
+  (stream: Readable) =>
+  (sink: Writable): void => {
+    finished(stream, { writable: false }, (error) => error && sink.destroy(error));
+    stream.pipe(sink);
+  };
+
 const decoders: Record<string, () => Transform> = {
   gzip: createGunzip,
   'x-gzip': createGunzip,
@@ -124,7 +161,7 @@ export function decodersFor({ headers }: IncomingMessage): Transform[] {
     .toLowerCase()
     .split(',')
     .map((name) => name.trim())
-    .filter((name) => !['', 'identity', 'chunked'].includes(name))
+    .filter((name) => !NOT_ENCODED.includes(name))
     .reverse()
     .map((name, index) => {
       const create = index < ENCODINGS_AT_MOST ? ownValue(decoders, name) : undefined;

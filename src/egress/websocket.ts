@@ -6,6 +6,7 @@ import { type ClientOptions, WebSocket, WebSocketServer } from 'ws';
 import { limits } from '../shared/limits.js';
 import { type AllowedRequest, maskHeader } from './allowed-request.js';
 import { downloadWithheld } from './answer-masking.js';
+import { blockIfLoginRequired, credentialsFor, signIfNeeded } from './credentials.js';
 import { outgoingHeaders } from './headers.js';
 import type { Direction } from './meter.js';
 import { refuse } from './refusal.js';
@@ -30,8 +31,11 @@ export async function bridgeWebSocket(
   socket: Duplex,
   head: Buffer,
 ): Promise<void> {
-  const { dialer, broker, url, permit, event } = allowedRequest;
-  const headers = Object.entries(outgoingHeaders(request, await broker.headersFor(permit.target))).filter(
+  const { dialer, url, permit, event } = allowedRequest;
+  const credentials = await credentialsFor(allowedRequest).catch(blockIfLoginRequired);
+  const unsigned = outgoingHeaders(request, credentials.headers);
+  const signed = await signIfNeeded(allowedRequest, unsigned);
+  const headers = Object.entries(signed?.headers ?? unsigned).filter(
     ([name]) => !/^sec-websocket-/i.test(name),
   );
   if (permit.writes && !permit.isInside)
@@ -43,7 +47,7 @@ export async function bridgeWebSocket(
   socket.once('close', () => connection.end());
   event.address = connection.remoteAddress;
   const protocols = request.headers['sec-websocket-protocol']?.split(',').map((name) => name.trim());
-  const outside = new WebSocket(url, protocols, {
+  const outside = new WebSocket(signed?.url ?? url, protocols, {
     ...OPTIONS,
     headers: Object.fromEntries(headers),
     createConnection: () => connection,
@@ -56,8 +60,11 @@ export async function bridgeWebSocket(
     handleProtocols: () => maskHeader(allowedRequest, outside.protocol) || false,
   });
   await new Promise<void>((resolve, reject) => {
-    outside.once('unexpected-response', (_, { statusCode = 502 }) => {
+    outside.once('unexpected-response', async (_, answer) => {
+      const { statusCode = 502 } = answer;
       event.status = statusCode;
+      const unauthorized = await credentials.onAnswer(answer);
+      if (unauthorized) event.warnings = [unauthorized.failure.message];
       refuse(socket, { status: statusCode, text: '' });
       resolve();
       outside.terminate();

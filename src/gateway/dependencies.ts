@@ -2,6 +2,7 @@ import type { Duplex } from 'node:stream';
 import type { RepeatSettings } from '../request/repeats.js';
 import type { TicketRequest } from '../request/request.js';
 import type { ApprovalListing } from '../shared/approval.js';
+import type { LoginBegun, LoginDone } from '../shared/network/authorization.js';
 import type { Quotas } from '../shared/placement.js';
 import type { CapabilityListing } from '../shared/record.js';
 import type { Prices } from '../shared/report.js';
@@ -12,7 +13,15 @@ import type { Signer } from '../stores/audit/signer.js';
 import type { Ledger } from '../stores/ledger/ledger.js';
 import type { Operation } from '../stores/ledger/operations/operation.js';
 import type { Secrets } from '../stores/secrets.js';
+import type { LoginOwner } from '../stores/target-logins.js';
 import type { Engine } from './engine.js';
+
+/** Logs in to targets by OAuth. Only the egress code may reach their servers. */
+interface LoginService {
+  begin(owner: LoginOwner, asked: { redirectUri: string; scope?: string }): Promise<LoginBegun>;
+  finish(owner: LoginOwner, given: { pending: string; response: string }): Promise<LoginDone>;
+  logout(owner: LoginOwner): Promise<{ revoked: boolean }>;
+}
 
 /** The stores, services and settings that `createGateway` needs. */
 export interface GatewayDependencies {
@@ -33,6 +42,7 @@ export interface GatewayDependencies {
   issueTicket(request: TicketRequest): Promise<{ ticket: string } | { approval: ApprovalListing }>;
   /** Verifies a ticket's signature, and returns its claims. */
   authenticateTicket(ticket: unknown): Promise<TicketClaims>;
+  loginFlow(): Promise<LoginService>;
   profileTtlMs: number;
   prices: Prices;
   metricsToken?: string;

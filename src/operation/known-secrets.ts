@@ -8,6 +8,7 @@ import { KnownSecrets } from '../shared/secrets/known-secrets.js';
 import { secretsNamedIn } from '../shared/secrets/template.js';
 import type { PersistentEnvironment } from '../stores/ledger/environments/persistent-environment.js';
 import type { Operation } from '../stores/ledger/operations/operation.js';
+import { tokensIn } from '../stores/target-logins.js';
 import type { Dependencies } from './dependencies.js';
 
 const MAX_CACHED_INDEXES = 32;
@@ -36,7 +37,9 @@ export async function secretsToMask(
 ): Promise<KnownSecrets> {
   const { secrets } = sources;
   const all = (await secrets.visibleTo(operation.identity)).flatMap(({ name, value }) =>
-    (value === undefined ? [] : [value, ...passwordsIn(value)]).map((text) => ({ name, text })),
+    (value === undefined ? [] : (tokensIn({ name, value }) ?? [value, ...passwordsIn(value)])).map(
+      (text) => ({ name, text }),
+    ),
   );
   const isLong = ({ text }: { text: string }): boolean => Buffer.byteLength(text) >= ALWAYS_MASKED_BYTES;
   const reachable = all.every(isLong) ? [] : await reachableSecrets(sources, operation, request);

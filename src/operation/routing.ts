@@ -13,6 +13,7 @@ import { destroySandboxes } from './steps/release.js';
 /** Errors that rule out only one route of a capability. Any other error refuses the whole request. */
 const ROUTE_UNAVAILABLE: ErrorCode[] = [
   'secret_missing',
+  'login_required',
   'isolation_unavailable',
   'feature_unavailable',
   'profile_unavailable',

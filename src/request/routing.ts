@@ -121,6 +121,7 @@ const ROUTE_FAULTS: ErrorCode[] = [
   'target_unreachable',
   'egress_blocked',
   'secret_missing',
+  'login_required',
   'provision_failed',
   'sandbox_lost',
   'profile_in_use',

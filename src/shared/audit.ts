@@ -14,6 +14,7 @@ type AuditEvent =
   | `operation.${'admitted' | 'duplicate' | 'rejected' | 'cancel_requested' | 'resolved' | 'finished'}`
   | `token.${'created' | 'revoked'}`
   | `profile.${'imported' | 'revoked' | 'removed'}`
+  | `login.${'stored' | 'removed'}`
   | `secret.${'set' | 'removed'}`
   | `host.${'drained' | 'resumed' | 'forgotten'}`
   | `tenant.${'exported' | 'purged' | 'restored'}`

@@ -40,6 +40,36 @@ export class Secrets {
       .execute();
   }
 
+  /** One secret, whoever else has one of its name. A secret that cannot be decrypted has no `value`. */
+  async get(address: SecretAddress): Promise<{ sealed: string; value?: string } | undefined> {
+    const { tenant, name, user = WHOLE_TENANT } = address;
+    const row = await this.db
+      .selectFrom('secrets')
+      .select('sealed')
+      .where((row) => row.and({ tenant, userId: user, name }))
+      .executeTakeFirst();
+    return row && { ...row, value: await this.#open([tenant, user, name], row.sealed) };
+  }
+
+  /**
+   * Replaces a value with what `change` makes of it, by compare-and-set. Returns false if there is no value, or
+   * `change` returns nothing.
+   */
+  async update(address: SecretAddress, change: (value: string) => string | undefined): Promise<boolean> {
+    const { tenant, name, user = WHOLE_TENANT } = address;
+    for (;;) {
+      const stored = await this.get(address);
+      const changed = stored?.value && change(stored.value);
+      if (!changed) return false;
+      const { numUpdatedRows } = await this.db
+        .updateTable('secrets')
+        .set({ sealed: await this.#seal([tenant, user, name], changed), updatedAt: now() })
+        .where((row) => row.and({ tenant, userId: user, name, sealed: stored.sealed }))
+        .executeTakeFirst();
+      if (numUpdatedRows > 0) return true;
+    }
+  }
+
   /** Returns false if there was no such secret. */
   async remove({ tenant, name, user = WHOLE_TENANT }: SecretAddress): Promise<boolean> {
     const { numDeletedRows } = await this.db
@@ -64,7 +94,7 @@ export class Secrets {
    * The tenant's secrets, followed by the user's own, which take precedence. A secret that cannot be
    * decrypted has no `value`.
    */
-  async visibleTo({ tenant, onBehalfOf }: Identity): Promise<VisibleSecret[]> {
+  async visibleTo({ tenant, onBehalfOf }: Pick<Identity, 'tenant' | 'onBehalfOf'>): Promise<VisibleSecret[]> {
     const rows = await this.db
       .selectFrom('secrets')
       .selectAll()
@@ -118,6 +148,15 @@ export class Secrets {
       'profile_unavailable',
       `The profile ${name} was sealed under another key, or for someone else. Restore secrets.keyFile, or import it again.`,
     );
+  }
+
+  /** Encrypts the state of an unfinished OAuth login, which its caller carries. `openPending` decrypts it. */
+  sealPending(owner: string[], state: string): Promise<string> {
+    return this.#seal(['pending login v1', ...owner], state);
+  }
+
+  openPending(owner: string[], sealed: string): Promise<string | undefined> {
+    return this.#open(['pending login v1', ...owner], sealed);
   }
 
   /** Derives a stable value from the secret key, which only this installation can compute. */

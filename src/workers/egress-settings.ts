@@ -11,6 +11,7 @@ export function egressSettingsOf(home: Home, config: Config, ownPorts: number[])
     minted: config.secrets.minted,
     registries,
     cache: { folder: home.packages, maxMb: cacheMb },
+    stagingFolder: home.staging,
     authorityFile: home.proxyAuthority,
     ownPorts,
   };

@@ -189,7 +189,7 @@ const isOverBudget = (error: unknown): boolean =>
   error instanceof Blocked && error.reason === 'budget_exceeded';
 
 function verdictOf(
-  { status, headers }: Answer,
+  { status, headers, loginFailure }: Answer,
   wasRedirected: boolean,
   sendAttempt: SendAttempt,
   { destination, resend }: Context,
@@ -214,7 +214,7 @@ function verdictOf(
       summary: '',
       ranToEnd: true,
       problem,
-      error,
+      error: loginFailure ?? error,
       isTransient,
       retryAfterMs,
     };

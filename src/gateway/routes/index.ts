@@ -8,6 +8,7 @@ import { healthRoutes } from './health.js';
 import { hostRoutes } from './hosts.js';
 import { installationRoutes } from './installation.js';
 import { keyRoutes } from './keys.js';
+import { loginRoutes } from './logins.js';
 import { operationRoutes } from './operations.js';
 import { profileRoutes } from './profiles.js';
 import { recoveryRoutes } from './recovery.js';
@@ -28,6 +29,7 @@ export const routers: Router[] = [
   artifactRoutes,
   targetRoutes,
   secretRoutes,
+  loginRoutes,
   profileRoutes,
   tokenRoutes,
   approvalRoutes,

@@ -59,3 +59,22 @@ export function oauthSettings(hostAndPort: z.ZodString, certificateFile: z.ZodTy
       message: 'needs issuer or tokenUrl, so that the target cannot choose who receives the secret',
     });
 }
+
+/** How long a person has to finish a login. */
+export const LOGIN_WITHIN_MS = 10 * 60_000;
+
+/** An OAuth login that waits for a person. */
+export interface LoginBegun {
+  /** The link to open in a browser. */
+  url: string;
+  /** Where the browser is sent afterwards. The target's `oauth.redirectUri` overrides the one that was asked for. */
+  redirectUri: string;
+  /** Encrypted state, to be sent back with the browser's response. */
+  pending: string;
+}
+
+export interface LoginDone {
+  /** Whether the server gave a refresh token. Without one, the login ends at `expiresAt`. */
+  refreshes: boolean;
+  expiresAt?: string;
+}

@@ -12,6 +12,8 @@ export type BlockReason =
   | 'revoked'
   | 'write_in_doubt'
   | 'only_capabilities'
+  | 'login_required'
+  | 'not_signable'
   | 'content_withheld'
   | 'package_denied'
   | 'package_too_new'

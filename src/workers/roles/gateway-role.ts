@@ -75,6 +75,7 @@ export async function startGateway(context: RoleContext, port: number, health: o
     approvals: { expireAfterMs: expireAfter, ownerApprovesOwn },
     issueTicket: (options) => policy.issue(options),
     authenticateTicket: (ticket) => tickets.authenticate(ticket),
+    loginFlow: () => deps.egress.loginFlow(),
     renewTicketKey: () => signer.currentKey(),
     async scrubFiles() {
       if (!config.ledger.postgres) await checkpointSqlite(database);
