@@ -3,6 +3,7 @@ import type { RepeatSettings } from '../request/repeats.js';
 import type { TicketRequest } from '../request/request.js';
 import type { ApprovalListing } from '../shared/approval.js';
 import type { LoginBegun, LoginDone } from '../shared/network/authorization.js';
+import type { HttpTarget } from '../shared/network/targets.js';
 import type { Quotas } from '../shared/placement.js';
 import type { CapabilityListing } from '../shared/record.js';
 import type { Prices } from '../shared/report.js';
@@ -32,7 +33,7 @@ export interface GatewayDependencies {
   capabilities: CapabilityListing[];
   /** The targets and capabilities of writ.yaml. */
   settings: RepeatSettings;
-  readOpenApi(path: string): Promise<OfferedTools>;
+  readOpenApi(target: HttpTarget): Promise<OfferedTools>;
   signer: Signer;
   quotas: Quotas;
   installationId: string;

@@ -41,7 +41,7 @@ async function toolsOf(
 ): Promise<TargetTools> {
   const { ledger, settings } = services;
   const owner = { tenant, target: name };
-  const document = target.kind === 'http' ? await services.readOpenApi(String(target.openapi)) : undefined;
+  const document = target.kind === 'http' ? await services.readOpenApi(target) : undefined;
   if (document) await ledger.toolPins.record(owner, document.tools);
   const isChosen = choiceOf(target);
   return {

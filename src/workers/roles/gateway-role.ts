@@ -67,7 +67,7 @@ export async function startGateway(context: RoleContext, port: number, health: o
     health,
     settings,
     capabilities: listingsOf(settings),
-    readOpenApi: (path) => documents.toolsIn(path),
+    readOpenApi: (target) => documents.toolsOf(target),
     prices: config.prices,
     metricsToken: config.telemetry.metricsToken,
     profileTtlMs: config.browser.profileTtl,
