@@ -43,7 +43,7 @@ const STRING = /"[^\n]*?(?<!\\)(?:\\\\)*"/.source;
 const STRING_OR_COMMENT = new RegExp(`${STRING}|(//.*|/\\*[^]*?\\*/)`, 'g');
 
 /** Replaces the comments in JSON with spaces. Text that is not JSON is unchanged: in YAML, `//` is data. */
-function withoutJsonComments(text: string): string {
+export function withoutJsonComments(text: string): string {
   if (!/^\s*[[{/]/.test(text)) return text;
   const blanked = text.replace(STRING_OR_COMMENT, (match, comment) =>
     comment ? match.replace(/./g, ' ') : match,
@@ -61,7 +61,7 @@ function withoutJsonComments(text: string): string {
 /**
  * The error for a Markdown fence or a no-break space, which come with text copied from a web page or a chat.
  */
-function pastingMistake(text: string): Error | undefined {
+export function pastingMistake(text: string): Error | undefined {
   if (text.trimStart().startsWith('```'))
     return new Error('it begins with a Markdown fence; remove the ``` lines');
   const line = text.split('\n').findIndex((content) => /(^ *-?|:)\u00a0/.test(content)) + 1;

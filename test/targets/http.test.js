@@ -91,6 +91,11 @@ describe('a request', () => {
   test.each([
     [{ json: { a: [1, 'é'] } }, 'application/json', '{"a":[1,"é"]}'],
     [{ form: { a: 'x y&z', b: [1, 2] } }, 'application/x-www-form-urlencoded', 'a=x+y%26z&b=1&b=2'],
+    [
+      { form: { a: { b: ['c'], d: null } } },
+      'application/x-www-form-urlencoded',
+      'a%5Bb%5D%5B0%5D=c&a%5Bd%5D=',
+    ],
     [{ body: '<a/>', headers: { 'Content-Type': 'text/xml' } }, 'text/xml', '<a/>'],
     [{ body: { base64: 'aGk=' } }, 'application/octet-stream', 'hi'],
     [{}, undefined, ''],

@@ -77,6 +77,7 @@ paths:
     ['swagger: "2.0"\npaths: {}', 'it is Swagger 2.0; convert it to OpenAPI 3'],
     ['openapi: 4.0.0', 'is not 3.0 or 3.1'],
     ['openapi: 3.0.0\npaths: {}', 'it has no `paths`'],
+    ['```yaml\nopenapi: 3.0.0\n```', 'it begins with a Markdown fence'],
     ['<html></html>', 'it has no `openapi` field'],
     ['openapi: 3.0.0\npaths:\n  /a: [\n b: }', /not valid YAML or JSON at line 4/],
     ['openapi: 3.0.0\nopenapi: 3.1.0', /line 2.*duplicated/],

@@ -1,6 +1,7 @@
 import { readFileSync, statSync } from 'node:fs';
 import { dirname, resolve } from 'node:path';
 import { CORE_SCHEMA, load, mergeTag, YAMLException } from 'js-yaml';
+import { pastingMistake, withoutJsonComments } from '../../shared/document.js';
 import { hasErrno, messageOf } from '../../shared/errors.js';
 import { isObject, ownValue } from '../../shared/json.js';
 import { limits, MiB } from '../../shared/limits.js';
@@ -107,9 +108,7 @@ export class Document {
       return parse(new TextDecoder('utf-8', { fatal: true }).decode(readFileSync(path)));
     } catch (error) {
       if (hasErrno(error, 'ERR_ENCODING_INVALID_ENCODED_DATA')) throw new Error('it is not UTF-8 text');
-      if (!(error instanceof YAMLException)) throw error;
-      const place = error.mark ? ` at line ${error.mark.line + 1}, column ${error.mark.column + 1}` : '';
-      throw new Error(`it is not valid YAML or JSON${place}: ${oneLine(error.reason, 200)}`);
+      throw error;
     }
   }
 }
@@ -119,7 +118,19 @@ function parse(text: string): unknown {
   try {
     return JSON.parse(text);
   } catch {
-    return load(text, { schema: CORE_SCHEMA.withTags(mergeTag), maxTotalMergeKeys: 1_000_000 });
+    // YAML includes JSON, and its parser says where a mistake is.
+  }
+  try {
+    return load(withoutJsonComments(text), {
+      schema: CORE_SCHEMA.withTags(mergeTag),
+      maxTotalMergeKeys: 1_000_000,
+    });
+  } catch (error) {
+    if (!(error instanceof YAMLException)) throw error;
+    const place = error.mark ? ` at line ${error.mark.line + 1}, column ${error.mark.column + 1}` : '';
+    throw (
+      pastingMistake(text) ?? new Error(`it is not valid YAML or JSON${place}: ${oneLine(error.reason, 200)}`)
+    );
   }
 }
 
