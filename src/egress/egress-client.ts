@@ -22,6 +22,7 @@ import type { DeclaredHost } from './dialer.js';
 import type { Direction } from './meter.js';
 import { takesLogin } from './oauth/login-target.js';
 import type { Permit, Rules } from './rules.js';
+import { prepareSignOff } from './sign-off.js';
 import { bodyFrom, contentOf, type Outgoing } from './upstream.js';
 
 /** The largest body that is kept, to be sent again after a 401. */
@@ -56,6 +57,8 @@ export interface MeteredConnection {
  * dialler, meter and event log as a sandbox's requests.
  */
 export class EgressClient {
+  #lastCredentials: Record<string, string> = {};
+
   constructor(
     private readonly deps: EgressDependencies,
     private readonly rules: Rules,
@@ -77,8 +80,21 @@ export class EgressClient {
    * Sends one request to the MCP target that the action names, without consulting the network rules. Whether
    * the request is a write depends on the MCP tool, not on the HTTP method.
    */
-  requestOwn<T>(target: TargetOf<'mcp'>, call: Call, read: (answer: Answer) => Promise<T>): Promise<T> {
-    return this.#send(call, () => ({ ...this.#ownPermit(), target }), read);
+  requestOwn<T>(
+    target: TargetOf<'mcp'>,
+    call: Call & { writes: boolean },
+    read: (answer: Answer) => Promise<T>,
+  ): Promise<T> {
+    return this.#send(call, () => ({ ...this.#ownPermit(), target, writes: call.writes }), read);
+  }
+
+  /** Prepares the request that ends a session with the MCP target, with the credentials of the last request. */
+  prepareSignOff(
+    target: TargetOf<'mcp'>,
+    url: URL,
+    headers: Record<string, string>,
+  ): Promise<() => Promise<void>> {
+    return prepareSignOff(this.deps.dialer, target, url, { ...headers, ...this.#lastCredentials });
   }
 
   /**
@@ -168,6 +184,7 @@ export class EgressClient {
     const { session, upstream, permit, event } = allowedRequest;
     const { url, method, body, signal, beforeSend, via } = call;
     const credentials = await credentialsFor(allowedRequest, signal);
+    this.#lastCredentials = credentials.headers;
     const { range, ...withoutRange } = call.headers;
     const headers: OutgoingHttpHeaders = {
       ...(dropsRanges(permit, credentials.headers) ? withoutRange : call.headers),

@@ -1,6 +1,6 @@
 import { createRequire } from 'node:module';
 import { Readable } from 'node:stream';
-import { ErrorCode } from '@modelcontextprotocol/sdk/types.js';
+import { ProtocolErrorCode } from '@modelcontextprotocol/client';
 import { previewOutput } from '../../sandboxes/output/output.js';
 import { OutputFile } from '../../sandboxes/output/output-file.js';
 import type { Failure } from '../../shared/errors.js';
@@ -19,10 +19,10 @@ export const CLIENT_INFO = {
 
 /** The JSON-RPC error codes which mean that the call was not understood, and so did not run. */
 const REFUSALS = [
-  ErrorCode.ParseError,
-  ErrorCode.InvalidRequest,
-  ErrorCode.MethodNotFound,
-  ErrorCode.InvalidParams,
+  ProtocolErrorCode.ParseError,
+  ProtocolErrorCode.InvalidRequest,
+  ProtocolErrorCode.MethodNotFound,
+  ProtocolErrorCode.InvalidParams,
 ];
 
 /**
@@ -51,10 +51,31 @@ export function refused(what: string, why: string, wasWriteSent: boolean): Outco
   };
 }
 
+interface ToolEffects {
+  writes: boolean;
+  readOnlyHint?: boolean;
+}
+
+/** The protocol does not say whether a tool that did not finish had changed anything, unless the tool only reads. */
+function unfinished(failed: Outcome & { error: Failure }, { writes, readOnlyHint }: ToolEffects): Outcome {
+  if (!writes) return failed;
+  return readOnlyHint ? { ...failed, basis: 'reported' } : answeredInDoubt(failed, failed.error);
+}
+
+export function askedForInput(what: string, asked: string, effects: ToolEffects): Outcome {
+  const problem = `The tool stopped to ask for input (${asked})`;
+  const message = `${problem}. Writ cannot answer a tool's questions: give it all that it needs as arguments.`;
+  const summary = `${what} asked for input`;
+  return unfinished(
+    { effect: 'none', summary, ranToEnd: true, problem, error: { code: 'tool_error', message } },
+    effects,
+  );
+}
+
 export async function concludeCall(
   given: JsonObject,
   what: string,
-  { writes, readOnlyHint }: { writes: boolean; readOnlyHint?: boolean },
+  effects: ToolEffects,
   context: ChannelContext,
 ): Promise<Outcome> {
   if (nestsTooDeep(given)) throw new Error('Its result nests too deep');
@@ -72,12 +93,12 @@ export async function concludeCall(
   };
   const done = { ranToEnd: true, result, answers: paths };
   if (given.isError !== true)
-    return { ...done, effect: writes ? 'applied' : 'none', summary: `${what} answered` };
+    return { ...done, effect: effects.writes ? 'applied' : 'none', summary: `${what} answered` };
   const reportedText = String((given.content as JsonObject[] | undefined)?.[0]?.text ?? 'no reason given');
   const problem = `The tool reported an error (${oneLine(context.known.maskText(reportedText), 400)})`;
   const error: Failure = { code: 'tool_error', message: `${problem}. Read result.content.` };
-  const failed: Outcome = { ...done, effect: 'none', summary: `${what} reported an error`, problem, error };
-  if (!writes) return failed;
-  // The protocol does not say whether a tool that failed had changed anything, unless the tool only reads.
-  return readOnlyHint ? { ...failed, basis: 'reported' } : answeredInDoubt(failed, error);
+  return unfinished(
+    { ...done, effect: 'none', summary: `${what} reported an error`, problem, error },
+    effects,
+  );
 }

@@ -6,6 +6,7 @@ const IDLE_MS = 30 * 60_000;
 const MAX_SESSIONS = 1000;
 /** Keeps one tenant's callers from pushing out the sessions of other tenants. */
 const MAX_SESSIONS_OF_TENANT = 100;
+const MAX_REPLACED = 10;
 
 /** What a handshake with an MCP server agreed. A later operation continues from it, over connections of its own. */
 export interface Agreement {
@@ -25,6 +26,8 @@ export interface WarmSession extends Agreement {
 /** One caller's session with one target. Calls that run at the same time share it. */
 export class SessionSlot {
   session?: WarmSession;
+  callCount = 0;
+  #replaced: WarmSession[] = [];
   readonly #opening = new KeyedMutex();
 
   /** Runs `open` for one call at a time, so that calls that begin together agree on one session. */
@@ -32,18 +35,22 @@ export class SessionSlot {
     return this.#opening.take('', open, signal);
   }
 
-  /** Ends the present session. Never rejects: a server also ends its sessions by itself. */
-  async replace(next: WarmSession | undefined): Promise<void> {
-    const { session } = this;
+  /** The old session is ended only when no call is running, because that would cut off a call's answer. */
+  replace(next: WarmSession | undefined): void {
+    if (this.session) this.#replaced = [...this.#replaced, this.session].slice(-MAX_REPLACED);
     this.session = next;
-    await session?.end?.().catch(logFailure('Ending an MCP session'));
+  }
+
+  /** Never rejects: a server also ends its sessions by itself. */
+  async endReplaced(): Promise<void> {
+    const endings = this.#replaced.splice(0).map(({ end }) => end?.());
+    await Promise.all(endings).catch(logFailure('Ending an MCP session'));
   }
 }
 
 interface Entry {
   tenant: string;
   slot: SessionSlot;
-  callCount: number;
   expiry?: NodeJS.Timeout;
 }
 
@@ -56,15 +63,18 @@ export class WarmSessions {
   async use<T>(caller: Identity, target: string, work: (slot: SessionSlot) => Promise<T>): Promise<T> {
     const { tenant, subject, onBehalfOf } = caller;
     const key = JSON.stringify([tenant, subject, onBehalfOf, target]);
-    const entry = this.#entries.get(key) ?? { tenant, slot: new SessionSlot(), callCount: 0 };
+    const entry = this.#entries.get(key) ?? { tenant, slot: new SessionSlot() };
     if (!this.#entries.delete(key)) this.#makeRoomFor(tenant);
     this.#entries.set(key, entry);
     clearTimeout(entry.expiry);
-    entry.callCount++;
+    entry.slot.callCount++;
     try {
       return await work(entry.slot);
     } finally {
-      if (--entry.callCount === 0) entry.expiry = setTimeout(() => this.#end(key), IDLE_MS).unref();
+      if (--entry.slot.callCount === 0) {
+        void entry.slot.endReplaced();
+        entry.expiry = setTimeout(() => this.#end(key), IDLE_MS).unref();
+      }
     }
   }
 
@@ -78,7 +88,7 @@ export class WarmSessions {
     const own = all.filter(([, entry]) => entry.tenant === tenant);
     const isTenantFull = own.length >= MAX_SESSIONS_OF_TENANT;
     const excess = isTenantFull ? own.length - MAX_SESSIONS_OF_TENANT : all.length - MAX_SESSIONS;
-    const idle = (isTenantFull ? own : all).filter(([, { callCount }]) => callCount === 0);
+    const idle = (isTenantFull ? own : all).filter(([, { slot }]) => slot.callCount === 0);
     for (const [key] of idle.slice(0, Math.max(excess + 1, 0))) void this.#end(key);
   }
 
@@ -86,6 +96,7 @@ export class WarmSessions {
     const entry = this.#entries.get(key);
     this.#entries.delete(key);
     clearTimeout(entry?.expiry);
-    await entry?.slot.replace(undefined);
+    entry?.slot.replace(undefined);
+    await entry?.slot.endReplaced();
   }
 }

@@ -27,9 +27,23 @@ function sendOddInteger(response) {
   }
 }
 
+function eventsInMemory() {
+  const events = [];
+  return {
+    storeEvent: async (streamId, message) => String(events.push({ streamId, message })),
+    async replayEventsAfter(lastId, { send }) {
+      const { streamId } = events[lastId - 1];
+      for (const [index, event] of events.entries())
+        if (index >= lastId && event.streamId === streamId) await send(String(index + 1), event.message);
+      return streamId;
+    },
+  };
+}
+
 /**
  * An issue tracker on the official SDKs' servers. The path chooses how it speaks:
- * - SDK 1, with sessions: /mcp streams its answers, /json gives plain JSON, and /moved redirects to /mcp
+ * - SDK 1, with sessions: /mcp streams its answers, /json gives plain JSON, /resumable can replay a stream,
+ *   and /moved redirects to /mcp
  * - SDK 1: /stateless has no sessions, and /sse is the HTTP+SSE transport
  * - SDK 2: /modern speaks only 2026-07-28
  *
@@ -41,11 +55,12 @@ export async function startTracker(token) {
   let latest;
   const tools = {
     create_issue: [
-      { title: z.string(), mishap: z.enum(['drop', 'fail', 'hang', 'garble']).optional() },
-      async ({ title, mishap }, { signal }) => {
+      { title: z.string(), mishap: z.enum(['drop', 'fail', 'hang', 'garble', 'pause']).optional() },
+      async ({ title, mishap }, { signal, closeSSEStream }) => {
         issues.push(title);
         signal.addEventListener('abort', () => cancelled.push(title));
         if (mishap === 'drop') latest.destroy();
+        if (mishap === 'pause') closeSSEStream();
         if (mishap === 'fail') throw new Error('the mail server is down');
         if (mishap === 'garble') return { content: [{ type: 'text', text: 1 }] };
         if (mishap === 'hang') await sleep(60_000, undefined, { signal });
@@ -107,6 +122,7 @@ export async function startTracker(token) {
       (await connect(
         new StreamableHTTPServerTransport({
           sessionIdGenerator: url === '/stateless' ? undefined : randomUUID,
+          ...(url === '/resumable' && { eventStore: eventsInMemory(), retryInterval: 50 }),
           enableJsonResponse: url === '/json',
           onsessioninitialized: (id) => sessions.set(id, transport),
           onsessionclosed: (id) => sessions.delete(id),
