@@ -8,8 +8,6 @@ import { Blocked } from './blocked.js';
 import type { Unauthorized } from './oauth/bearer.js';
 import { takesLogin } from './oauth/login-target.js';
 
-const UNAUTHORIZED = 401;
-
 /** What a target's settings and its login add to one request. */
 export interface RequestCredentials {
   /** Keyed by lower-case name. */
@@ -28,10 +26,7 @@ export async function credentialsFor(
   if (presented?.login) headers.authorization = `Bearer ${presented.login.accessToken}`;
   return {
     headers,
-    onAnswer: async (answer) =>
-      presented && answer.statusCode === UNAUTHORIZED
-        ? bearerTokens.onUnauthorized(presented, answer, signal)
-        : undefined,
+    onAnswer: async (answer) => presented && bearerTokens.onAnswer(presented, answer, signal),
   };
 }
 

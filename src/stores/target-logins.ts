@@ -41,6 +41,8 @@ export interface TargetLogin extends Tokens {
   /** A hash of the target's settings at the login. The tokens are not used with other settings. */
   binding: string;
   client: LoginClient;
+  /** The scopes that were asked for, separated by spaces. */
+  scope?: string;
   /** Whether the server replaces the refresh token at each use. */
   rotates: boolean;
   /** The access token before the last refresh, which may still be valid and so is still masked. */

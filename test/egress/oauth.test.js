@@ -1,5 +1,5 @@
 import { once } from 'node:events';
-import { readdirSync, readFileSync } from 'node:fs';
+import { readdirSync, readFileSync, writeFileSync } from 'node:fs';
 import { readFile } from 'node:fs/promises';
 import http from 'node:http';
 import { join } from 'node:path';
@@ -21,6 +21,7 @@ import { openConfiguredLedger } from '../../dist/workers/open-ledger.js';
 import { onLoopback } from '../support/network/sites.js';
 import { allowing, newSecret, secretNamed, useWorld } from '../support/network/world.js';
 import { reservePort } from '../support/ports.js';
+import { eventually } from '../support/processes.js';
 import { useStack } from '../support/setups.js';
 import { startAuthorizationServer } from '../support/targets/authorization-server.js';
 import { httpAction } from '../support/targets/shop.js';
@@ -81,6 +82,8 @@ const world = useWorld(async (world) => {
   world.routes['*'] = async (request, response) => {
     const [token, body] = [await world.login.tokenOf(request), await text(request)];
     if (!token || request.url === '/never') return response.writeHead(401).end('Log in');
+    const challenge = 'Bearer error="insufficient_scope", scope="refunds:write"';
+    if (request.url === '/refunds') return response.writeHead(403, { 'WWW-Authenticate': challenge }).end();
     if (request.method === 'POST') orders.push(body);
     response.end(request.url === '/echo' ? request.headers.authorization : token.accountId);
   };
@@ -236,6 +239,23 @@ describe('an HTTP target', () => {
     expect(await request()).toMatchObject(needsLogin('named'));
   });
 
+  test('a write that lacks a scope names the login that adds it', async () => {
+    await logInQuickly('shop');
+    expect(await post('refund', '/refunds')).toMatchObject(
+      needsLogin("shop --scope 'orders offline_access refunds:write'"),
+    );
+    expect(world.login.refreshes()).toEqual([]);
+  });
+
+  test('the link is opened in a browser', async () => {
+    const [browser, opened] = [join(world.folder, 'browser'), join(world.folder, 'opened')];
+    writeFileSync(browser, `#!/bin/sh\nprintf %s "$1" > ${opened}\n`, { mode: 0o755 });
+    const running = stack().cli(['target', 'login', 'shop'], { env: { BROWSER: browser } });
+    const link = await eventually('the browser', () => readFile(opened, 'utf8').catch(() => ''));
+    expect(await (await fetch(await world.login.browse(link))).text()).toContain('logged in to shop');
+    expect(await running).toMatchObject({ code: 0, stdout: `${link}\n` });
+  });
+
   test('only an admin logs in, and only to a target that takes a login', async () => {
     const token = await stack().client.createToken('runtime');
     expect((await stack().http('POST', '/v1/logins/shop', { redirectUri }, { token })).status).toBe(403);
@@ -247,7 +267,7 @@ describe('an HTTP target', () => {
   });
 
   test('a token is used by actions and sandboxes, and is seen nowhere', async () => {
-    expect((await logIn('shop')).code).toBe(0);
+    await logInQuickly('shop');
     const [accessToken] = world.login.issued.slice(-2);
     const hidden = `Bearer ${'*'.repeat(accessToken.length)}`;
     const action = await get('/echo');

@@ -8,8 +8,10 @@ import type { Refresher } from './refresher.js';
 
 /** A token that is refused this soon after a 401 renewed it is not renewed again: the 401 has another cause. */
 const JUST_RENEWED_MS = 5000;
+const UNAUTHORIZED = 401;
+const FORBIDDEN = 403;
 
-/** What became of a login after the target answered 401. */
+/** What became of a login after the target refused its token. */
 export interface Unauthorized {
   /** Whether the next request gets a new token. */
   isRenewed: boolean;
@@ -52,14 +54,16 @@ export class BearerTokens {
   }
 
   /** Renews the token after a 401. Returns undefined if the answer has nothing to do with a login. Never throws. */
-  async onUnauthorized(
+  async onAnswer(
     { owner, target, login }: Presented,
-    { headers }: IncomingMessage,
+    { statusCode, headers }: IncomingMessage,
     signal?: AbortSignal,
   ): Promise<Unauthorized | undefined> {
+    const challenge = headers['www-authenticate'] ?? '';
+    if (statusCode === FORBIDDEN && login) return askForScope(owner, login, this.known.maskText(challenge));
+    if (statusCode !== UNAUTHORIZED) return undefined;
     if (!login) {
-      const asksForLogin =
-        /\bbearer\b/i.test(headers['www-authenticate'] ?? '') || Object.keys(target.headers).length === 0;
+      const asksForLogin = /\bbearer\b/i.test(challenge) || Object.keys(target.headers).length === 0;
       return asksForLogin ? { isRenewed: false, failure: loginRequired(owner).failure } : undefined;
     }
     const refused = (isRenewed: boolean, advice: string): Unauthorized => ({
@@ -116,4 +120,17 @@ export class BearerTokens {
     for (const secret of secretsOfLogin(login)) this.known.add(secret);
     return login;
   }
+}
+
+/** If a challenge says that the token lacks a scope, names the login that would add that scope to the present ones. */
+function askForScope(owner: LoginOwner, login: TargetLogin, challenge: string): Unauthorized | undefined {
+  // The scope goes into a command that a person may paste, so only plain names are taken.
+  const [, needed] = /\bscope="([\w.:/ -]{1,500})"/.exec(challenge) ?? [];
+  if (!needed || !/\berror="?insufficient_scope\b/.test(challenge)) return undefined;
+  const scopes = new Set(
+    `${login.scope ?? ''} ${needed}`.split(' ').filter((name) => /^[\w.:/-]+$/.test(name)),
+  );
+  const command = loginCommand(owner, [...scopes].join(' '));
+  const message = `The login to ${owner.target} lacks a scope. Have a person run ${command}.`;
+  return { isRenewed: false, failure: { code: 'login_required', message } };
 }

@@ -31,6 +31,7 @@ interface Pending {
   redirectUri: string;
   binding: string;
   client: LoginClient;
+  scope?: string;
   issuer?: string;
   isIssuerPromised: boolean;
   expiresAt: number;
@@ -77,6 +78,7 @@ export class LoginFlow {
         state,
         codeVerifier,
         redirectUri,
+        scope,
         binding: bindingOf(servers.target),
         client: {
           tokenUrl: metadata.token_endpoint,
@@ -103,7 +105,7 @@ export class LoginFlow {
       const pending: Pending | undefined = opened && JSON.parse(opened);
       if (!pending || isPast(pending.expiresAt) || pending.binding !== bindingOf(servers.target))
         throw new Error("It took too long, or the target's settings have changed");
-      const { state: id, binding, client, codeVerifier, redirectUri } = pending;
+      const { state: id, binding, client, scope, codeVerifier, redirectUri } = pending;
       const code = codeIn(new URLSearchParams(given.response), pending);
       // A server that sees a code twice revokes its tokens, so a repeated call must not send the code again.
       const stored = await this.#logins.get(owner);
@@ -122,6 +124,7 @@ export class LoginFlow {
         generation: 0,
         binding,
         client,
+        scope,
         rotates: client.authentication === 'none',
       };
       await retryThroughOutage('Saving a login', () => this.#logins.set(owner, login));

@@ -20,8 +20,8 @@ export function bindingOf(target: LoginTarget): string {
   return fingerprintOf({ address: addressOf(target), issuer, tokenUrl, clientId });
 }
 
-export function loginCommand({ target, user }: LoginOwner): string {
-  return `\`writ target login ${target}${user ? ` --user ${user}` : ''}\``;
+export function loginCommand({ target, user }: LoginOwner, scope?: string): string {
+  return `\`writ target login ${target}${user ? ` --user ${user}` : ''}${scope ? ` --scope '${scope}'` : ''}\``;
 }
 
 export function loginRequired(owner: LoginOwner, cause?: string): WritError {
