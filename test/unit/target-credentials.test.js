@@ -1,13 +1,11 @@
 import { expect, test } from 'vitest';
-import { z } from 'zod';
 import { canonicalAddress } from '../../dist/egress/aws/address.js';
 import { awsErrorFor } from '../../dist/egress/aws/error-answer.js';
 import { bindingOf, requireUsable } from '../../dist/egress/oauth/login-target.js';
 import { targetSchema } from '../../dist/shared/network/targets.js';
 
 const aws = { region: 'eu-west-1', service: 's3', accessKeyId: 'id', secretAccessKey: 'key' };
-const parse = (given) =>
-  targetSchema(z.string(), z.string()).safeParse({ origin: 'https://shop.test', ...given });
+const parse = (given) => targetSchema().safeParse({ origin: 'https://shop.test', ...given });
 
 test.each([
   [{ aws, headers: { authorization: 'x' } }, 'aws', /Authorization header/],
