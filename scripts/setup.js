@@ -81,26 +81,26 @@ function installFromForge(name, program, spec = name) {
   run('micromamba', 'create', '-y', '-q', '-p', prefix, '--override-channels', '-c', 'conda-forge', spec);
 }
 
-/** conda-forge has no PgBouncer. Its system package is only unpacked, since installing it would start the server. */
-function unpackPgBouncer() {
-  const prefix = `${process.cwd()}/.tools/pgbouncer`;
-  if (has('pgbouncer') || has('/usr/sbin/pgbouncer') || existsSync(prefix)) return;
-  if (!has('apt-get')) return say('some tests need PgBouncer: put `pgbouncer` on PATH');
-  say('unpacking pgbouncer');
+/** For a server that conda-forge lacks. Its system package is only unpacked, since installing it could start the server. */
+function unpackServer(name, program, systemPackage = name) {
+  const prefix = `${process.cwd()}/.tools/${name}`;
+  if (has(program) || has(`/usr/sbin/${program}`) || existsSync(prefix)) return;
+  if (!has('apt-get')) return say(`some tests need ${name}: put \`${program}\` on PATH`);
+  say(`unpacking ${name}`);
   if (isRoot) run('apt-get', 'update', '-qq');
-  const plan = spawnSync('apt-get', ['install', '--simulate', '--no-install-recommends', 'pgbouncer']);
+  const plan = spawnSync('apt-get', ['install', '--simulate', '--no-install-recommends', systemPackage]);
   const missingLibraries = String(plan.stdout).match(/(?<=^Inst )lib\S+/gm) ?? [];
   const draft = `${prefix}.partial`;
   rmSync(draft, { recursive: true, force: true });
   mkdirSync(draft, { recursive: true });
-  run('env', '-C', draft, 'apt-get', 'download', '-qq', 'pgbouncer', ...missingLibraries);
+  run('env', '-C', draft, 'apt-get', 'download', '-qq', systemPackage, ...missingLibraries);
   for (const file of readdirSync(draft)) run('dpkg-deb', '--extract', `${draft}/${file}`, draft);
   mkdirSync(`${draft}/bin`, { recursive: true });
   const launcher = `#!/bin/sh
 root=$(dirname "$0")/..
-LD_LIBRARY_PATH=$(echo "$root"/usr/lib/*-linux-gnu*) exec "$root/usr/sbin/pgbouncer" "$@"
+LD_LIBRARY_PATH=$(echo "$root"/usr/lib/*-linux-gnu*) exec "$root/usr/sbin/${program}" "$@"
 `;
-  writeFileSync(`${draft}/bin/pgbouncer`, launcher, { mode: 0o755 });
+  writeFileSync(`${draft}/bin/${program}`, launcher, { mode: 0o755 });
   renameSync(draft, prefix);
 }
 
@@ -177,7 +177,8 @@ await ensureTemporal(say).catch((error) => {
 if (forTests) {
   installServer('seaweedfs', 'weed');
   installServer('postgresql', 'postgres');
-  unpackPgBouncer();
+  unpackServer('pgbouncer', 'pgbouncer');
+  unpackServer('mariadb', 'mariadbd', 'mariadb-server-core');
   installServer('redis-server', 'redis-server');
   installServer('openssh', 'sshd');
   installServer('docker-compose', 'docker-compose');

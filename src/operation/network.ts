@@ -162,8 +162,9 @@ export async function openEgressClient(
   by: EgressEvent['by'],
 ): Promise<EgressClient> {
   // Admission checked this too, but the target's `reads` in writ.yaml may have changed since.
-  if (by === 'probe' && destination.writes && destination.target?.kind !== 'postgres')
-    throw probeMayOnlyRead();
+  // An SQL write is exempt: a probe's schema refuses it, and recovery connects as a probe to ask about its commit.
+  const isSql = destination.target?.kind === 'postgres' || destination.target?.kind === 'mysql';
+  if (by === 'probe' && destination.writes && !isSql) throw probeMayOnlyRead();
   return step.egress.openEgressClient(
     await egressOptionsOf(step, destinationAccessOf(destination, networkContextOf(step)), by),
     destination,

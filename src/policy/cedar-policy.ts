@@ -11,6 +11,7 @@ import { actionTypes } from '../channels/actions.js';
 import { needsOf } from '../request/needs.js';
 import { mergeGrants } from '../request/network-access.js';
 import type { ExecutionRequest } from '../request/request.js';
+import { grantsOfHazards, type Hazards } from '../request/sql/hazards.js';
 import { WritError } from '../shared/errors.js';
 import { sha256 } from '../shared/fingerprint.js';
 import { modelApiNames } from '../shared/network/model-apis.js';
@@ -99,25 +100,29 @@ export class CedarPolicy {
   /**
    * A request needs approval if it is denied now, but would be allowed with `context.approved` set to true.
    */
-  decide(routes: ExecutionRequest[], caller: Caller): Decision {
-    const grant = mergeGrants(routes.map((route) => needsOf(route, this.targets).grant));
+  decide(routes: ExecutionRequest[], caller: Caller, hazards: Hazards = new Map()): Decision {
+    const grant = mergeGrants([
+      ...routes.map((route) => needsOf(route, this.targets).grant),
+      ...grantsOfHazards(hazards),
+    ]);
     const approvalReasons = new Set<string>();
     for (const route of routes) {
-      for (const question of questionsOf(route, this.targets)) {
+      for (const question of questionsOf(route, this.targets, hazards)) {
         const context = this.#contextOf(question, route, grant, caller);
         const denialReasons = (approved: boolean): string[] =>
           this.#denialReasons(question, caller, { ...context, approved });
         const withoutApproval = denialReasons(false);
         const whenApproved = withoutApproval.length > 0 ? denialReasons(true) : [];
-        if (whenApproved.length > 0) return { verdict: 'deny', reasons: whenApproved, grant };
-        for (const reason of withoutApproval) approvalReasons.add(reason);
+        const hazard = withoutApproval.length > 0 && question.hazard ? [question.hazard] : [];
+        if (whenApproved.length > 0) return { verdict: 'deny', reasons: [...whenApproved, ...hazard], grant };
+        for (const reason of [...withoutApproval, ...hazard]) approvalReasons.add(reason);
       }
     }
     return { verdict: approvalReasons.size > 0 ? 'approval' : 'allow', reasons: [...approvalReasons], grant };
   }
 
   #contextOf(
-    { action, target, input, ...facts }: Question,
+    { action, target, input, hazard, ...facts }: Question,
     route: ExecutionRequest,
     { scopes }: Grant,
     caller: Caller,

@@ -4,6 +4,7 @@ import type { Capabilities } from '../request/capabilities.js';
 import { parseRouteWithinTime } from '../request/parse-within-time.js';
 import { effectIdentityOf } from '../request/repeats.js';
 import type { ExecutionRequest, TicketRequest } from '../request/request.js';
+import { hazardsOf } from '../request/sql/hazards.js';
 import { type ApprovalListing, approvalDenied } from '../shared/approval.js';
 import type { AuditFact } from '../shared/audit.js';
 import { hasCode, WritError } from '../shared/errors.js';
@@ -58,7 +59,8 @@ export class PolicyService {
     const { sent, request, identity, actor, ttlSeconds } = ticketRequest;
     const { routes, capabilities } = await this.#resolve(ticketRequest);
     const parsed = await Promise.all(routes.map(parseRouteWithinTime));
-    const cedarDecision = policy.decide(parsed, { identity, token: actor.name, ttlSeconds });
+    const hazards = await hazardsOf({ owner: identity.tenant }, parsed, targets);
+    const cedarDecision = policy.decide(parsed, { identity, token: actor.name, ttlSeconds }, hazards);
     const denial =
       findUseOfServer(parsed, actor) ??
       (await findDirectWrite(ledger.operations, identity.tenant, sent, parsed, targets));

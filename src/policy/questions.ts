@@ -3,6 +3,7 @@ import type { PolicyFacts } from '../channels/define-action.js';
 import { checksOf, isPersistent, needsOf } from '../request/needs.js';
 import { grantsOf, grantsOfDestination, mergeGrants, networkAccessOf } from '../request/network-access.js';
 import type { ExecutionRequest } from '../request/request.js';
+import type { Hazards } from '../request/sql/hazards.js';
 import type { Targets } from '../shared/network/targets.js';
 import type { Grant } from '../shared/ticket.js';
 
@@ -15,6 +16,8 @@ export interface Question extends PolicyFacts {
   risk: Grant['risk'];
   writes: boolean;
   input: unknown;
+  /** Why the action's SQL raises its risk, if it does. */
+  hazard?: string;
 }
 
 /**
@@ -22,7 +25,11 @@ export interface Question extends PolicyFacts {
  * its checks, its `recovery.cancel` and its environment's start command are included, so that none of them
  * can bypass a rule.
  */
-export function questionsOf(request: ExecutionRequest, targets: Targets): Question[] {
+export function questionsOf(
+  request: ExecutionRequest,
+  targets: Targets,
+  hazards: Hazards = new Map(),
+): Question[] {
   const { environment, recovery, capability } = request;
   const { grant, networkAccesses } = needsOf(request, targets);
   const network = networkAccessOf(environment.network, targets);
@@ -32,7 +39,9 @@ export function questionsOf(request: ExecutionRequest, targets: Targets): Questi
   const questionsFor = (action: Action, part: Question['part'], extraGrants: Grant[]): Question[] => {
     const destination = destinationOf(action, networkContext);
     const { sandbox } = needsOfAction(action);
+    const hazard = hazards.get(action.actionPayload);
     const grants: Grant[] = [
+      ...(hazard ? [hazard.grant] : []),
       ...(destination ? grantsOfDestination(destination, targets) : []),
       ...(sandbox ? [{ targets: ['sandbox'], scopes: [`sandbox:${sandbox}`], risk: 'low' as const }] : []),
       ...extraGrants,
@@ -49,6 +58,7 @@ export function questionsOf(request: ExecutionRequest, targets: Targets): Questi
       return {
         ...details,
         target,
+        hazard: hazard?.grant.targets.includes(target) ? hazard.reason : undefined,
         risk: isCapabilityAction
           ? mergeGrants([
               { ...grant, risk },

@@ -51,6 +51,7 @@ export const errorCodes = [
   'host_key_mismatch',
   'http_error',
   'sql_error',
+  'row_limit',
   'tool_error',
   'tool_changed',
   'step_failed',

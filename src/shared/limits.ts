@@ -81,6 +81,8 @@ export const limits = {
   sends: 30,
   sqlStatements: 1_000,
   sqlParameters: 65_535,
+  /** How much of a write's SQL is parsed to judge its risk. More than that is high risk, except for plain INSERTs. */
+  sqlParsedCharacters: MiB,
   /** One SQL row or one MCP answer, which is held in memory whole. */
   messageBytes: 64 * MiB,
   headerBytes: 64 * KiB,

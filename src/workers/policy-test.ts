@@ -3,6 +3,7 @@ import type { Config } from '../config/config.js';
 import { CedarPolicy, type Decision } from '../policy/cedar-policy.js';
 import { routesOf } from '../request/capabilities.js';
 import { parseRequest, parseRoute } from '../request/request.js';
+import { hazardsOf } from '../request/sql/hazards.js';
 import { DEFAULT_SUBJECT, DEFAULT_TENANT } from '../shared/defaults.js';
 import { WritError } from '../shared/errors.js';
 import { duration, identifier } from '../shared/fields.js';
@@ -54,9 +55,10 @@ export async function testPolicy(
         const identity = { tenant, subject: DEFAULT_SUBJECT, ...request.identity };
         const routes = (await routesOf(tenant, sent, request, config.capabilities)).map(parseRoute);
         const denial = sent.actionType !== 'capability' && findGuardedWrite(routes, config.targets);
+        const hazards = await hazardsOf({ owner: tenant }, routes, config.targets);
         const { verdict, reasons }: Pick<Decision, 'verdict' | 'reasons'> = denial
           ? { verdict: 'deny', reasons: [denial] }
-          : policy.decide(routes, { identity, token, ttlSeconds: Math.ceil(ttl / 1000) });
+          : policy.decide(routes, { identity, token, ttlSeconds: Math.ceil(ttl / 1000) }, hazards);
         return { name: title, verdict, reasons, expect, passed: expect && expect === verdict };
       } catch (error) {
         throw error instanceof WritError

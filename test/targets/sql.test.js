@@ -31,7 +31,7 @@ describeUnless(postgresObstacle(), 'the sql channel', () => {
     config: {
       recovery: { retryFor: '2s', answerWithin: '3s' },
       targets: {
-        db: { postgres: secretNamed('db-url') },
+        db: { postgres: secretNamed('db-url'), risk: { destructive: 'medium' } },
         cut: { postgres: db.urlAt(cutter.address) },
         secure: { postgres: `${db.urlAt('db.test')}?sslmode=require`, connectTo: db.address, ca: tls.caFile },
         impostor: {
@@ -288,7 +288,7 @@ describeUnless(postgresObstacle(), 'the sql channel', () => {
       expect([refused.result.sqlState, garbled.error.code]).toEqual(['28P01', 'invalid_config']);
       expect(JSON.stringify([refused, garbled])).not.toMatch(/not-the-password|kept-to-itself/);
       await expect(stack().execute(sqlAction('nowhere', 'SELECT 1'))).rejects.toThrow(
-        /no postgres target "nowhere". Use one of db, /,
+        /no postgres or mysql target "nowhere". Use one of db, /,
       );
     });
   });

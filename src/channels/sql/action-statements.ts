@@ -15,7 +15,7 @@ export function findStatementFlaw(statement: string): string | undefined {
 }
 
 /** The first words in lower case, skipping white space, comments and empty statements as PostgreSQL does. */
-function firstWords(statement: string): string {
+export function firstWords(statement: string): string {
   const token = /([\s;]+|--[^\n\r]*)|(\/\*)|(\w+|.)/sy;
   const words: string[] = [];
   for (let found = token.exec(statement); found && words.length < WORDS_READ; found = token.exec(statement)) {

@@ -23,6 +23,8 @@ const payload = z
     ),
     params: params.optional(),
     write: z.boolean().default(false),
+    maxRows: z.int().min(0).optional(),
+    transaction: z.boolean().optional(),
     format: z.enum(['jsonl', 'csv']).default('jsonl'),
   })
   .refine(
@@ -36,7 +38,16 @@ const payload = z
       path: ['params'],
       message: 'must hold one list for each statement; or write each as { query, params }',
     },
-  );
+  )
+  .superRefine(({ query, write, maxRows, transaction }, context) => {
+    const refuse = (field: string, message: string): void =>
+      context.addIssue({ code: 'custom', path: [field], message });
+    if (transaction !== false) return;
+    if (!write) refuse('transaction', 'false needs write: true, because only a transaction can be read-only');
+    if (maxRows !== undefined) refuse('maxRows', 'needs a transaction to roll back; drop transaction: false');
+    if (Array.isArray(query) && query.length > 1)
+      refuse('query', 'must be one statement with transaction: false; send each as its own action');
+  });
 
 export type SqlPayload = z.output<typeof payload>;
 
@@ -54,12 +65,14 @@ export function statementsOf({ query, params }: SqlPayload): Statement[] {
 
 export const sql = defineAction({
   payload,
-  result: resultType<Truncation & { columns: string[]; rows: JsonObject[]; rowCount: number }>(),
+  result: resultType<
+    Truncation & { columns: string[]; rows: JsonObject[]; rowCount: number; insertId?: string }
+  >(),
   role: 'any',
   needs: () => NO_NEEDS,
   destination: ({ target, write }, { targets }) => ({
     name: target,
-    target: targetNamed(targets, target, 'postgres'),
+    target: targetNamed(targets, target, 'postgres', 'mysql'),
     writes: write,
   }),
   policyFacts: (given) => ({

@@ -3,12 +3,18 @@ import type { JsonObject } from '../../shared/json.js';
 import { KiB } from '../../shared/limits.js';
 import { spoolMasked } from '../common/remote/answers.js';
 import { type SqlPayload, type Statement, statementsOf } from './action.js';
-import type { Column, SqlContext, SqlSession } from './driver.js';
+import type { Column, SqlContext, SqlSession, StatementResult } from './driver.js';
 import { Rows } from './rows.js';
 
 const CHUNK_CHARACTERS = 64 * KiB;
 
 export type StatementsResult = { result: JsonObject; answers: string[] };
+
+const countsOf = ({ command, rowCount, insertId }: StatementResult, returned: number): JsonObject => ({
+  command,
+  rowCount: rowCount ?? returned,
+  ...(insertId && { insertId }),
+});
 
 /** Runs the statements in turn. The result has the rows of the last one. */
 export async function runStatements(
@@ -20,8 +26,9 @@ export async function runStatements(
   const statements = statementsOf(payload);
   const counts: JsonObject[] = [];
   for (const statement of statements.slice(0, -1)) {
-    const { command, rowCount } = await session.run(statement, signal, () => {});
-    counts.push({ command, rowCount: rowCount ?? 0 });
+    let returned = 0;
+    const ended = await session.run(statement, signal, () => returned++);
+    counts.push(countsOf(ended, returned));
   }
 
   const lines = new PassThrough();
@@ -55,7 +62,7 @@ export async function runStatements(
   ]);
 
   const { names: columns, first, count } = ended.rows;
-  const last = { command: ended.command, rowCount: ended.rowCount ?? count };
+  const last = countsOf(ended, count);
   const listed = typeof payload.query === 'string' ? undefined : [...counts, last];
   return {
     result: { columns, rows: first, ...last, statements: listed, truncated: first.length < count, uri },

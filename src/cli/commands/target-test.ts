@@ -53,8 +53,12 @@ function adviceOn({ name, kind, tools, capabilities }: TargetDetails): string[] 
       `Give a tool a read that finds its effect: targets.${name}.tools.TOOL.recovery.lookup.`,
     capabilities.some(({ recoveredBy }) => !recoveredBy) &&
       'Give a capability a read that finds its effect: capabilities.NAME.recovery.lookup.',
+    kind === 'mysql' &&
+      (isBare || isAnyOpen) &&
+      `A write whose commit is lost stays unknown unless targets.${name} has a commitTable, or its request has a recovery.lookup.`,
     isBare &&
       kind !== 'postgres' &&
+      kind !== 'mysql' &&
       `A direct write whose answer is lost stays unknown unless its request has a recovery.lookup${kind === 'http' ? `, or targets.${name} has idempotency` : ''}.`,
   ].filter((line) => typeof line === 'string');
 }

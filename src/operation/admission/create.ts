@@ -7,6 +7,7 @@ import { parseRouteWithinTime } from '../../request/parse-within-time.js';
 import { isUrgent, opensEnvironment } from '../../request/persistent-environment.js';
 import { effectIdentityOf } from '../../request/repeats.js';
 import { type CapabilityCall, type ExecutionRequest, parseRoute } from '../../request/request.js';
+import { grantsOfHazards, hazardsOf } from '../../request/sql/hazards.js';
 import { placeOrEnqueue } from '../../scheduling/queue.js';
 import { WritError } from '../../shared/errors.js';
 import { fingerprintOf } from '../../shared/fingerprint.js';
@@ -45,8 +46,11 @@ export async function createOperation(
   );
   const routes = await Promise.all(unbound.map((one) => bindRoute(ledger, tenant, one)));
   const parsed = await Promise.all(routes.map(parseRouteWithinTime));
+  // SQL can only raise the risk to high, so a ticket that grants that needs no second parse.
+  const hazards =
+    given.ticket.risk === 'high' ? [] : grantsOfHazards(await hazardsOf({ owner: tenant }, parsed, targets));
   // The ticket covers every route, so the risk does not depend on which is taken.
-  const grant = mergeGrants(parsed.map((one) => needsOf(one, targets).grant));
+  const grant = mergeGrants([...parsed.map((one) => needsOf(one, targets).grant), ...hazards]);
   tickets.assertCovers(given.ticket, grant);
   const effect = effectIdentityOf(request, parsed, identity, { capabilities, targets, repeatWindowMs });
   if (effect) {

@@ -42,9 +42,14 @@ export function testRequestOf(name: string, target: Target): JsonObject | undefi
   return target.kind === 'tcp' ? undefined : action('sql', { query: 'SELECT 1' });
 }
 
-function recoverabilityOf(target: Target, hasLookup: boolean): Recoverability | undefined {
+function recoverabilityOf(
+  target: Target,
+  hasLookup: boolean,
+  isTransaction = true,
+): Recoverability | undefined {
   if (hasLookup) return 'lookup';
-  if (target.kind === 'postgres') return 'transaction';
+  if (target.kind === 'postgres' || (target.kind === 'mysql' && target.commitTable))
+    return isTransaction ? 'transaction' : undefined;
   return 'idempotency' in target && target.idempotency ? 'idempotency' : undefined;
 }
 
@@ -57,7 +62,8 @@ export function capabilitiesWritingTo(
     const found = unfilledRoutesOf(definition).flatMap((route) => {
       const destination = destinationOf(route, { targets, network: route.environment.network });
       if (destination?.name !== name || !destination.writes || !destination.target) return [];
-      return [recoverabilityOf(destination.target, route.recovery.lookup !== undefined)];
+      const isTransaction = route.actionType === 'sql' && route.actionPayload.transaction !== false;
+      return [recoverabilityOf(destination.target, route.recovery.lookup !== undefined, isTransaction)];
     });
     if (found.length === 0) return [];
     return [{ name: capability, recoveredBy: found.includes(undefined) ? undefined : found[0] }];

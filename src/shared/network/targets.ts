@@ -60,11 +60,16 @@ const hostAndPort = z
     'must be host:port, such as 127.0.0.1:8443',
   );
 
+const riskLevels = z.strictObject({
+  read: z.enum(risks).default('low'),
+  write: z.enum(risks).default('medium'),
+});
+/** `destructive` is the risk of SQL such as DROP, or a DELETE of a whole table. Default: high. */
+const sqlRisk = riskLevels.extend({ destructive: z.enum(risks).optional() }).prefault({});
+
 const common = {
   connectTo: hostAndPort.optional(),
-  risk: z
-    .strictObject({ read: z.enum(risks).default('low'), write: z.enum(risks).default('medium') })
-    .prefault({}),
+  risk: riskLevels.prefault({}),
   // No default, because an approval holds a hash of the target's settings, and a new field would change that
   // hash.
   onlyCapabilities: z.boolean().optional(),
@@ -148,8 +153,28 @@ function kindsOfTarget({ certificateFile, documentFile, toolSettings }: OutsideS
       })
       .transform((target) => ({ ...target, kind: 'tcp' as const })),
     postgres: z
-      .strictObject({ postgres: secretTemplate.min(1), ...common, ca })
+      .strictObject({ postgres: secretTemplate.min(1), ...common, risk: sqlRisk, ca })
       .transform((target) => ({ ...target, kind: 'postgres' as const })),
+    mysql: z
+      .strictObject({
+        mysql: secretTemplate.min(1),
+        ...common,
+        risk: sqlRisk,
+        ca,
+        // The table in which each write leaves a row, so that Writ can find out whether it committed.
+        commitTable: z
+          .string()
+          .regex(/^(\w+\.)?\w+$/, 'must be the name of a table, such as writ_commits or ops.writ_commits')
+          .optional(),
+        settleMs,
+      })
+      // A resend keeps the first send's recovery token, whose missing row would then pass for proof of no effect.
+      .refine((target) => target.commitTable === undefined || target.settleMs === undefined, {
+        path: ['settleMs'],
+        message:
+          'cannot be combined with commitTable, which settles a lost commit by itself; keep one of the two',
+      })
+      .transform((target) => ({ ...target, kind: 'mysql' as const })),
     mcp: z
       .strictObject({
         mcp: webAddress,
@@ -221,6 +246,6 @@ export function targetNamed<Kind extends Target['kind']>(
   if (fits(name)) return targets[name] as TargetOf<Kind>;
   const known = Object.keys(targets).filter(fits);
   throw new Error(
-    `there is no ${kinds[0]} target "${name}". ${known.length > 0 ? `Use one of ${known.join(', ')}, or add` : 'Add'} it to writ.yaml`,
+    `there is no ${kinds.filter((kind) => kind !== 'stdio').join(' or ')} target "${name}". ${known.length > 0 ? `Use one of ${known.join(', ')}, or add` : 'Add'} it to writ.yaml`,
   );
 }

@@ -3,11 +3,10 @@ import type { Socket } from 'node:net';
 import pg from 'pg';
 import type { MeteredConnection } from '../../../egress/egress-client.js';
 import { messageOf, WritError } from '../../../shared/errors.js';
-import { limits } from '../../../shared/limits.js';
 import { hostOf } from '../../../shared/network/rule.js';
-import { formatBytes } from '../../../shared/text.js';
 import { TransientError } from '../../common/remote/send-attempt.js';
-import type { SqlContext } from '../driver.js';
+import { addressOf, type SqlContext } from '../driver.js';
+import { isLoopback, meter } from '../socket.js';
 
 const CANCEL_REQUEST_CODE = 80_877_102;
 const CANCEL_WITHIN_MS = 5000;
@@ -37,9 +36,6 @@ interface ClientInternals {
 
 const internalsOf = (client: pg.Client): ClientInternals => client as unknown as ClientInternals;
 
-const isLoopback = ({ remoteAddress }: Socket): boolean =>
-  remoteAddress !== undefined && /^(127\.|::1$)/.test(remoteAddress);
-
 /** Logs in through the egress client. Losing the connection rejects every pending query. */
 export async function withConnection<T>(
   context: SqlContext,
@@ -48,7 +44,7 @@ export async function withConnection<T>(
 ): Promise<T> {
   const { target } = context.destination;
   const { place, login, wantsTls } = parseAddress(
-    await context.egressClient.reveal(target.postgres),
+    await context.egressClient.reveal(addressOf(target)),
     context,
   );
   const dial = <Result>(
@@ -78,12 +74,12 @@ export async function withConnection<T>(
     try {
       signal.throwIfAborted();
       await client.connect().finally(() => signal.removeEventListener('abort', hangUp));
-      meter(client, metered);
+      client.connection.on('dataRow', meter(client.connection.stream, metered));
       const result = await work({
         client,
         socket,
         queryRow: async (text, ...values) => (await client.query(text, values)).rows[0] ?? {},
-        finish: (command) => finish(client, command),
+        finish: async (command) => void (await sendLast(client, () => client.query(command))),
         loginPid: internalsOf(client).processID,
         cancel: () =>
           dial(AbortSignal.timeout(CANCEL_WITHIN_MS), (second) => sendCancel(client, second.socket)),
@@ -100,17 +96,18 @@ export async function withConnection<T>(
 }
 
 /**
- * Commits or rolls back, and begins an empty transaction in the same packet. PgBouncer closes a server
+ * Sends the session's last statement, and begins an empty transaction in the same packet. PgBouncer closes a server
  * session whose client disconnects inside a transaction. Otherwise its next client would inherit what the
  * statements left there: settings, a role, temporary tables, advisory locks.
  */
-async function finish(client: pg.Client, command: string): Promise<void> {
+export async function sendLast<T>(client: pg.Client, send: () => Promise<T>): Promise<T> {
   const { stream } = client.connection;
   stream.cork();
-  const answers = Promise.allSettled([client.query(command), client.query('BEGIN')]);
+  const answers = Promise.allSettled([send(), client.query('BEGIN')]);
   stream.uncork();
   const [ended] = await answers;
   if (ended.status === 'rejected') throw ended.reason;
+  return ended.value;
 }
 
 /** Sets every login field explicitly, because pg fills missing fields from the worker's PG* variables. */
@@ -144,29 +141,6 @@ function parseAddress(
       `The address of ${destination.name} is not of the form postgres://user:password@host:port/database. Set it again, with any "/", "?", "#" or "%" in the password percent-encoded.`,
     );
   }
-}
-
-/**
- * Counts received bytes, and drops the connection during an oversized row, because pg buffers each row whole.
- */
-function meter(client: pg.Client, { count }: MeteredConnection): void {
-  const { connection } = client;
-  let sinceRow = 0;
-  connection.on('dataRow', () => {
-    sinceRow = 0;
-  });
-  connection.stream.on('data', ({ length }: Buffer) => {
-    sinceRow += length;
-    const dropConnection = (error: Error): void => void connection.stream.destroy(error);
-    count('receivedBytes', length).catch(dropConnection);
-    if (sinceRow > limits.messageBytes)
-      dropConnection(
-        new WritError(
-          'output_limit',
-          `A row is larger than ${formatBytes(limits.messageBytes)}. Select less of it.`,
-        ),
-      );
-  });
 }
 
 async function sendCancel(client: pg.Client, socket: Socket): Promise<void> {

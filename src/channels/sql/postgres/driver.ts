@@ -1,4 +1,5 @@
 import pg from 'pg';
+import { WritError } from '../../../shared/errors.js';
 import type { Statement } from '../action.js';
 import type {
   Cell,
@@ -10,39 +11,63 @@ import type {
   StatementResult,
 } from '../driver.js';
 import { columnOf } from './columns.js';
-import { type Connection, withConnection } from './connection.js';
-import { serverErrorOf } from './errors.js';
+import { type Connection, sendLast, withConnection } from './connection.js';
+import { hadNoEffect, serverErrorOf } from './errors.js';
 import { valuesOf } from './parameters.js';
+import { RowCounter } from './row-counter.js';
 import { markOf, transactionStatusOf } from './transaction-status.js';
 
 /** How long the server keeps a transaction open for a worker that has stopped sending. */
 const IDLE_TRANSACTION_MS = 20_000;
 
-export const postgresDriver: SqlDriver = {
+export const driver: SqlDriver = {
   name: 'PostgreSQL',
+  usesTransaction: ({ transaction }) => transaction !== false,
   withSession: (context, signal, work) =>
     withConnection(context, signal, (connection) => work(sessionOn(connection, context))),
   serverErrorOf,
+  hadNoEffect,
 };
 
 function sessionOn(connection: Connection, context: SqlContext): SqlSession {
-  const { client, socket, finish, cancel } = connection;
-  let isReadOnly = true;
+  const { client, socket, queryRow, loginPid, finish, cancel } = connection;
+  const counter = new RowCounter(connection);
+  let mode: 'read' | 'write' | 'autocommit' = 'read';
   let hasRun = false;
   return {
     socket,
     rowStream: client.connection.stream,
-    async begin({ mayWrite, timeoutMs }) {
-      isReadOnly = !mayWrite;
-      await client.query(`BEGIN READ ${mayWrite ? 'WRITE' : 'ONLY'}; ${settingsFor(timeoutMs)}`);
+    async begin({ write, maxRows }, timeoutMs) {
+      mode = write ? 'write' : 'read';
+      await client.query(`BEGIN READ ${write ? 'WRITE' : 'ONLY'}; ${settingsFor(timeoutMs)}`);
+      if (write && maxRows !== undefined) await counter.start();
+      return { isUndoable: true };
+    },
+    async beginAutocommit(timeoutMs) {
+      mode = 'autocommit';
+      // Behind a pooler the setting would pass to another client, so there only the worker's cancel ends the statement.
+      await queryRow(
+        "SELECT pg_catalog.set_config('statement_timeout', $1, false) WHERE pg_catalog.pg_backend_pid() = $2::bigint",
+        String(timeoutMs),
+        String(loginPid),
+      );
     },
     async run(statement, signal, onRow) {
       // Set read-only mode again: before PostgreSQL 16, a RESET in an earlier statement switches it off.
-      if (isReadOnly && hasRun) await client.query('SET TRANSACTION READ ONLY');
+      if (mode === 'read' && hasRun) await client.query('SET TRANSACTION READ ONLY');
       hasRun = true;
-      return run(statement, client, signal, onRow, context);
+      if (mode !== 'read') await assertQuotesAreClear(connection, statement);
+      const values = await valuesOf(statement, client);
+      signal.throwIfAborted();
+      const send = (): Promise<StatementResult> => run(statement.query, values, client, onRow, context);
+      const result = await (mode === 'autocommit' ? sendLast(client, send) : send());
+      counter.note(result);
+      return result;
     },
     findWrites: () => findWrites(connection),
+    countRows: () => counter.total(),
+    // Closing the connection rolls back. It also makes a pooler discard the session.
+    undo: async () => 'whole',
     markTransaction: (signal) => markOf(connection, context, signal),
     finish,
     cancel,
@@ -61,22 +86,33 @@ function settingsFor(timeoutMs: number): string {
   ) AS wanted (name, value) WHERE pg_catalog.current_setting(name, true) IS NOT NULL`;
 }
 
+/** Policy has judged the statement as PostgreSQL reads it by default. Two settings change where a string ends. */
+async function assertQuotesAreClear({ queryRow }: Connection, { query }: Statement): Promise<void> {
+  if (!/\\'|[^\0-\x7f]\\/.test(query)) return;
+  const { standard, encoding } =
+    await queryRow(`SELECT pg_catalog.current_setting('client_encoding') AS encoding,
+    pg_catalog.current_setting('standard_conforming_strings') AS standard`);
+  if (standard !== 'on' || /SJIS|JIS_2004|BIG5|GB|UHC|JOHAB/.test(String(encoding)))
+    throw new WritError(
+      'sql_error',
+      "A backslash in the statement is ambiguous under this session's standard_conforming_strings or client_encoding. Nothing was changed. Pass the value in params.",
+    );
+}
+
 async function run(
-  statement: Statement,
+  text: string,
+  values: unknown[],
   client: pg.Client,
-  signal: AbortSignal,
   onRow: RowHandler,
   context: SqlContext,
 ): Promise<StatementResult> {
-  const values = await valuesOf(statement, client);
-  signal.throwIfAborted();
   let columns: Column[] | undefined;
   const columnsOf = ({ fields }: pg.QueryResultBase): Column[] => {
     columns ??= fields.map((field) => columnOf(field, context));
     return columns;
   };
   // The extended protocol takes one statement, so no COMMIT can hide behind a semicolon.
-  const config = { text: statement.query, values, rowMode: 'array', queryMode: 'extended' };
+  const config = { text, values, rowMode: 'array', queryMode: 'extended' };
   const ended = await new Promise<pg.QueryResultBase>((resolve, reject) => {
     client
       .query(new pg.Query(config))
