@@ -159,6 +159,29 @@ function downloadAgents() {
   writeFileSync(stamp, specs.join());
 }
 
+/** GitHub's OpenAPI document. Its package unpacks to 400 MB, so only this one file is kept. */
+function downloadGitHubDocument() {
+  const folder = '.tools/github-openapi';
+  if (existsSync(folder)) return;
+  say("downloading GitHub's OpenAPI document");
+  const draft = `${folder}.partial`;
+  rmSync(draft, { recursive: true, force: true });
+  mkdirSync(draft, { recursive: true });
+  run(
+    'npm',
+    'pack',
+    '--ignore-scripts',
+    '--loglevel=error',
+    '--pack-destination',
+    draft,
+    '@octokit/openapi@24.0.0',
+  );
+  const archive = `${draft}/${readdirSync(draft)[0]}`;
+  run('tar', '-xzf', archive, '-C', draft, '--strip-components=2', 'package/generated/api.github.com.json');
+  rmSync(archive);
+  renameSync(draft, folder);
+}
+
 const [major, minor] = process.versions.node.split('.').map(Number);
 if (major < 20 || (major === 20 && minor < 19)) {
   say(`Writ needs Node 20.19 or newer, and this is ${process.versions.node}.`);
@@ -187,6 +210,7 @@ if (forTests) {
   installFromForge('nodejs', 'node', 'nodejs=26');
   installFromForge('git-lfs', 'git-lfs');
   installPackageManagers();
+  downloadGitHubDocument();
   if (process.platform === 'linux') downloadAgents();
 }
 say('done');
