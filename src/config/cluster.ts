@@ -10,6 +10,7 @@ import {
   textFile,
   withVariables,
 } from './fields.js';
+import { gatewayOrigin } from './gateway-url.js';
 import type { Home } from './home.js';
 
 const postgresUrl = parsedBy((text) => {
@@ -61,6 +62,7 @@ export function clusterSections(home: Home) {
     gateway: section({
       listen: z.union([z.ipv4(), z.ipv6()], 'must be an IP address').default('127.0.0.1'),
       port: port.optional(),
+      url: withVariables.pipe(gatewayOrigin).optional(),
     }),
     host: section({
       name: shortName.default(hostname()),

@@ -37,6 +37,8 @@ export interface GatewayDependencies {
   signer: Signer;
   quotas: Quotas;
   installationId: string;
+  /** The origin at which people reach the gateway: `gateway.url`, or else the address that it listens on. */
+  url: string;
   /** The `iss` claim of the tickets that Writ issues, and the `aud` claim that every ticket must have. */
   ticketNames: { issuer: string; audience: string };
   approvals: { expireAfterMs: number; ownerApprovesOwn: boolean };

@@ -1,6 +1,7 @@
 import { get, type IncomingMessage } from 'node:http';
 import { json } from 'node:stream/consumers';
-import { gatewayUrlOf, type StackPlan } from './plan.js';
+import { gatewayUrlOf } from '../config/gateway-url.js';
+import type { StackPlan } from './plan.js';
 
 const CHECK_TIMEOUT_MS = 15_000;
 /** More than one, so that suspending the machine during a health check does not get the worker killed. */

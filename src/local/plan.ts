@@ -42,9 +42,3 @@ export function processesNeededBy({ temporalProgram, temporalExposure, ports }: 
 
 export const temporalAddressOf = ({ config, ports }: StackPlan): string =>
   config.temporal.address ?? `${LOOPBACK}:${ports.temporal}`;
-
-/** The URL at which commands on this machine reach a gateway that listens on `listen` and `port`. */
-export function gatewayUrlOf(listen: string | undefined, port: number): string {
-  const host = !listen || ['0.0.0.0', '::'].includes(listen) ? LOOPBACK : listen;
-  return `http://${host.includes(':') ? `[${host}]` : host}:${port}`;
-}

@@ -1,12 +1,13 @@
 import { once } from 'node:events';
 import { createServer } from 'node:http';
 import { loadConfig } from '../config/config.js';
+import { gatewayUrlOf } from '../config/gateway-url.js';
 import { ensureHome, type Home } from '../config/home.js';
 import { messageOf, WritError } from '../shared/errors.js';
 import type { ServiceRole } from '../workers/base-dependencies.js';
 import { runService } from '../workers/service.js';
 import { tryLock } from './lock.js';
-import { gatewayUrlOf, LOOPBACK } from './plan.js';
+import { LOOPBACK } from './plan.js';
 import { runningPid } from './processes.js';
 import { recordGatewayUrl } from './status.js';
 

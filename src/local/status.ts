@@ -1,8 +1,9 @@
 import { join } from 'node:path';
+import { gatewayUrlOf } from '../config/gateway-url.js';
 import { type Home, installationOf } from '../config/home.js';
 import { CONTROL_QUEUE, DEFAULT_NAMESPACE } from '../shared/temporal-names.js';
 import { readState, writeState } from '../stores/private-file.js';
-import { gatewayUrlOf, LOOPBACK, readPlan, temporalAddressOf } from './plan.js';
+import { LOOPBACK, readPlan, temporalAddressOf } from './plan.js';
 import { type ProcessName, runningPid } from './processes.js';
 
 export interface StackStatus {

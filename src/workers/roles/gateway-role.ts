@@ -1,6 +1,7 @@
 import { once } from 'node:events';
 import { join } from 'node:path';
 import { type ServerType, serve } from '@hono/node-server';
+import { gatewayUrlOf } from '../../config/gateway-url.js';
 import { installationOf } from '../../config/home.js';
 import { OpenApiDocuments } from '../../config/openapi/documents.js';
 import { serveConnect } from '../../gateway/tunnels.js';
@@ -32,6 +33,7 @@ export async function startGateway(context: RoleContext, port: number, health: o
   const { ledger, tickets, host, database, repeatWindowMs } = deps;
   const { targets, capabilities, quotas } = config;
   const { expireAfter, webhook, ownerApprovesOwn = !config.ledger.postgres } = config.policy.approvals;
+  const { listen, url = gatewayUrlOf(listen, port) } = config.gateway;
   const { issuer, audience } = tickets.settings;
   await ledger.tokens.addOwner(installationOf(home).ownerToken, DEFAULT_TENANT);
   const signer = new TicketSigner(home.ticketKey, ledger.ticketKeys);
@@ -61,6 +63,7 @@ export async function startGateway(context: RoleContext, port: number, health: o
   const documents = new OpenApiDocuments();
   const gateway = createGateway({
     ...deps,
+    url,
     engine,
     quotas,
     ballast,
@@ -88,7 +91,6 @@ export async function startGateway(context: RoleContext, port: number, health: o
     assertRoom: () => host.assertRoom(),
     reportError: (error) => log.error(error),
   });
-  const { listen } = config.gateway;
   // An upload may take longer than Node's five-minute request timeout. Turning that off also turns off the headers
   // timeout, which is set again.
   const server = serve({
