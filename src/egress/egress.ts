@@ -1,5 +1,6 @@
 import type { Destination } from '../channels/define-action.js';
 import type { RequestNeeds } from '../request/needs.js';
+import { serverAccessOf } from '../request/network-access.js';
 import type { ProcessSetup } from '../sandboxes/process-spec.js';
 import type { SandboxProvider } from '../sandboxes/provider.js';
 import { WritError } from '../shared/errors.js';
@@ -28,7 +29,12 @@ export class Egress {
   }
 
   /** Throws if the request's network access needs a secret, a login or a package mirror that is missing. */
-  async assertUsable({ networkAccesses, destinations }: RequestNeeds, identity: Identity): Promise<void> {
+  async assertUsable(needs: RequestNeeds, identity: Identity): Promise<void> {
+    const { destinations } = needs;
+    const networkAccesses = [
+      ...needs.networkAccesses,
+      ...destinations.flatMap((destination) => serverAccessOf(destination, this.settings.targets) ?? []),
+    ];
     if (networkAccesses.length + destinations.length === 0) return;
     const { registries, minted, proxy } = this.settings;
     const requested = networkAccesses.flatMap((access) =>

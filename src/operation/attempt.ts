@@ -10,6 +10,7 @@ import type {
 } from '../channels/channel.js';
 import type { Destination } from '../channels/define-action.js';
 import { channelOf } from '../channels/load-channel.js';
+import type { ServerContext } from '../channels/mcp/server-context.js';
 import type { Network } from '../egress/networks.js';
 import { DISPLAY } from '../environments/display.js';
 import { hasDisplay } from '../request/needs.js';
@@ -29,6 +30,8 @@ import { adoptBackgroundProcess } from './background-processes.js';
 import { resolveContent } from './contents.js';
 import { flagMasked } from './mask-flags.js';
 import { networkContextOf, networkFor, openEgressClient } from './network.js';
+import { serverContextOf } from './servers/context.js';
+import { stdioTargetOf } from './servers/target.js';
 import { backgroundServices } from './services/background.js';
 import { browserServices } from './services/browser.js';
 import { lifecycleServices, type RunChecks } from './services/lifecycle.js';
@@ -62,7 +65,10 @@ export interface Attempt extends Pick<ChannelContext, 'arm'> {
 export function perform(step: Step, attempt: Attempt): Promise<Outcome> {
   const { action } = attempt;
   return withContext(step, attempt, async (context) => {
-    const outcome = await (await channelOf(action)).perform(action.actionPayload, context);
+    const outcome = await (await channelOf(action, stdioTargetOf(step, action))).perform(
+      action.actionPayload,
+      context,
+    );
     return flagMasked(outcome, context.known.hasMasked);
   });
 }
@@ -74,7 +80,7 @@ export async function recover(
   recoveryToken: Json,
 ): Promise<Recovered | undefined> {
   const { action } = attempt;
-  const { recover: ask } = await channelOf(action);
+  const { recover: ask } = await channelOf(action, stdioTargetOf(step, action));
   if (!ask) return undefined;
   return withContext(step, attempt, async (context) => {
     const found = await ask(action.actionPayload, recoveryToken, context);
@@ -160,7 +166,7 @@ async function withRemoteContext<T>(
   step: Step,
   attempt: Attempt,
   destination: Destination,
-  work: (context: RemoteContext) => Promise<T>,
+  work: (context: RemoteContext | ServerContext) => Promise<T>,
 ): Promise<T> {
   const { operation, spool, installationId } = step;
   const { by, round, resend } = attempt;
@@ -169,6 +175,11 @@ async function withRemoteContext<T>(
   // that it cancels.
   const purpose = round === undefined ? ['cancel'] : [];
   try {
+    const { name, target, writes } = destination;
+    if (name && target?.kind === 'stdio') {
+      const caller = { by, isOwnAction: round !== undefined, isResend: resend !== undefined };
+      return await work(serverContextOf(step, context, { name, target, writes }, caller));
+    }
     return await whileOpen(
       openEgressClient({ ...step, known: context.known }, destination, by),
       (egressClient) =>

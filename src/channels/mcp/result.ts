@@ -38,6 +38,12 @@ export function nestsTooDeep(value: unknown, depth = 0): boolean {
   return depth >= limits.nestingDepth || Object.values(value).some((item) => nestsTooDeep(item, depth + 1));
 }
 
+/** Drops what belongs to the protocol from a tool's result, so that the result is the same in every revision. */
+export function withoutProtocolFields({ resultType, _meta, ...result }: Record<string, unknown>): JsonObject {
+  const own = Object.entries(_meta ?? {}).filter(([key]) => !key.startsWith('io.modelcontextprotocol/'));
+  return (own.length > 0 ? { ...result, _meta: Object.fromEntries(own) } : result) as JsonObject;
+}
+
 export function refused(what: string, why: string, wasWriteSent: boolean): Outcome {
   const problem = `The server refused the call (${why})`;
   const message = `${problem}. Check the tool, its arguments and the server's login.`;

@@ -12,7 +12,7 @@ import { oneLine } from '../../shared/text.js';
 import type { OfferedTools } from '../../shared/tools.js';
 import type { ChannelContext, SandboxContext } from '../channel.js';
 import { awaitAnswer, type Call, type EndWithoutAnswer } from '../common/session-process.js';
-import { CLIENT_INFO, concludeCall, isRefusal, refused } from './result.js';
+import { CLIENT_INFO, concludeCall, isRefusal, refused, withoutProtocolFields } from './result.js';
 import { StoredTransport } from './stored-transport.js';
 import { listTools } from './tool-list.js';
 
@@ -99,6 +99,8 @@ export class StdioClient {
         versionNegotiation: { mode: { pin: STATELESS_REVISION }, probe: { timeoutMs: DISCOVER_WITHIN_MS } },
       });
       await this.#client.connect(this.#transport, NO_TIMEOUT).catch(() => Promise.reject(error));
+      // Otherwise the SDK would refuse the whole list for one malformed tool.
+      this.#client.acceptResultType('tools/list', 'complete');
       return;
     }
     // A server asks for its roots after the handshake. One round trip lets it do so before the call arrives.
@@ -129,12 +131,10 @@ export class StdioClient {
     };
     const result = await this.#client.request(request, anyResult, { ...NO_TIMEOUT, onprogress });
     const taskId = isObject(result.task) ? result.task.taskId : undefined;
-    if (typeof taskId !== 'string') return result as JsonObject;
-    return (await this.#client.request(
-      { method: 'tasks/result', params: { taskId } },
-      anyResult,
-      NO_TIMEOUT,
-    )) as JsonObject;
+    if (typeof taskId !== 'string') return withoutProtocolFields(result);
+    return withoutProtocolFields(
+      await this.#client.request({ method: 'tasks/result', params: { taskId } }, anyResult, NO_TIMEOUT),
+    );
   }
 
   /** The outcome of a call that the server has answered, or has refused before it was sent. */

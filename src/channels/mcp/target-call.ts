@@ -4,6 +4,7 @@ import { z } from 'zod';
 import { messageOf } from '../../shared/errors.js';
 import { isObject, type JsonObject } from '../../shared/json.js';
 import type { ToolDefinition } from '../../shared/tools.js';
+import { withoutProtocolFields } from './result.js';
 import type { TargetConnection } from './target-connection.js';
 
 const POLL_MS = { first: 100, longest: 5000 };
@@ -108,7 +109,5 @@ async function awaitTask(
 function toolResultOf(answer: object): object {
   const checked = specTypeSchemas.CallToolResult['~standard'].validate(answer);
   if (checked.issues) throw new Error('Its result is malformed');
-  const { resultType, _meta, ...result } = checked.value;
-  const own = Object.entries(_meta ?? {}).filter(([key]) => !key.startsWith('io.modelcontextprotocol/'));
-  return own.length > 0 ? { ...result, _meta: Object.fromEntries(own) } : result;
+  return withoutProtocolFields(checked.value);
 }

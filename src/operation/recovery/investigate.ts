@@ -40,8 +40,9 @@ export async function investigate(doubt: Doubt): Promise<Unresolved | undefined>
     await doubt.close({ ...ending, result, usage }, 'resend');
     return undefined;
   }
-  // A tool that lost one of its own writes through the proxy has run, so it is never sent again.
-  const destination = ending ? undefined : destinationOf(step.request, networkContextOf(step));
+  // A stdio server that lost a write through the proxy is like a command that did: it is never run again.
+  const hasLostWrites = operation.lostWrites !== undefined;
+  const destination = hasLostWrites ? undefined : destinationOf(step.request, networkContextOf(step));
   // `execute` has already read all that a stdio server has to say.
   const canAsk = destination && destination.target?.kind !== 'stdio' && !recovery.isRestored;
   const targetVerdict = canAsk ? await askTarget(doubt) : undefined;
@@ -67,7 +68,8 @@ export async function investigate(doubt: Doubt): Promise<Unresolved | undefined>
 
   // Without a configured settleMs, assume that a target that has answered will not apply the write later,
   // unless the answer was 202 Accepted.
-  const settleMs = settleMsOf(step) ?? (refusal && result?.status !== ACCEPTED ? 0 : undefined);
+  const assumedSettleMs = refusal && result?.status !== ACCEPTED ? 0 : undefined;
+  const settleMs = hasLostWrites ? undefined : (settleMsOf(step) ?? assumedSettleMs);
   const noResend = reasonNotToResend(recovery);
   // The time after which the write can no longer be applied. NaN, which fails every comparison, if there is no such
   // time.

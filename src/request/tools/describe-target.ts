@@ -22,6 +22,8 @@ import { repeatSettingsOf } from './tool-call.js';
 /** An MCP server's URL may hold a key, so only its origin is shown. */
 function addressOf(target: Target): string | undefined {
   if ('origin' in target) return target.origin;
+  // So may a command's arguments.
+  if (target.kind === 'stdio') return target.mcp.argv?.[0] ?? target.mcp.command?.trim().split(/\s/)[0];
   return target.kind === 'tcp' ? target.tcp : target.kind === 'ssh' ? target.ssh.authority : undefined;
 }
 
