@@ -302,6 +302,12 @@ describe('an HTTP target', () => {
     const accountOf = async (onBehalfOf) => (await get('/me', { identity: { onBehalfOf } })).result.body;
     expect([await accountOf('user-9'), await accountOf('user-8')]).toEqual(['grace', 'ada']);
     const other = stack().clientWith(stack().status.token, 'other');
+    await expect(other.admin.removeLogin('shop')).rejects.toMatchObject({ code: 'not_found' });
+    const { url, pending } = await stack().client.admin.beginLogin('shop', { redirectUri });
+    const response = (await world.login.browse(url)).search.slice(1);
+    await expect(other.admin.finishLogin('shop', { pending, response })).rejects.toMatchObject({
+      code: 'login_failed',
+    });
     expect(await other.submit(httpAction('https://shop.test/me'), '30s')).toMatchObject(needsLogin('shop'));
 
     await world.login.revoke('AccessToken', 'RefreshToken');

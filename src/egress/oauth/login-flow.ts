@@ -154,7 +154,7 @@ export class LoginFlow {
       const cause = oneLine(messageOf(error), 600).replace(/\.$/, '');
       throw new WritError(
         'login_failed',
-        `The login to ${owner.target} failed: ${cause}. Then run ${loginCommand(owner)} again.`,
+        `The login to ${owner.target} failed: ${cause}. To try again, run ${loginCommand(owner)}.`,
       );
     });
   }
