@@ -13,10 +13,12 @@ import { StdioClientTransport } from '@modelcontextprotocol/sdk/client/stdio.js'
 import { beforeAll, expect, test } from 'vitest';
 import { parse } from 'yaml';
 import { startGitServer } from '../support/network/git-server.js';
+import { startVerdaccio } from '../support/network/registries.js';
 import { makeCertificates } from '../support/network/sites.js';
 import { useWorld } from '../support/network/world.js';
 import { mustRun, ROOT } from '../support/processes.js';
 import { useStack } from '../support/setups.js';
+import { bundledFilesystemServer } from '../support/targets/bundles.js';
 
 const README = readFileSync(join(ROOT, 'README.md'), 'utf8');
 // `npm run test:package` runs `npm start`, and `npm test` is this.
@@ -37,6 +39,11 @@ const world = useWorld(async (extended) => {
       'package-lock.json': '{ "lockfileVersion": 3, "packages": {} }',
     },
   });
+  extended.npm = await startVerdaccio(extended.folder);
+  await extended.npm.publish(
+    { name: '@modelcontextprotocol/server-filesystem', version: '1.0.0', bin: 'main.mjs' },
+    { 'main.mjs': await bundledFilesystemServer() },
+  );
 });
 const stack = useStack(() => world.stackOptions());
 const at = (name) => join(stack().folder, name);
@@ -52,13 +59,26 @@ beforeAll(() => {
   cpSync(join(ROOT, 'examples'), at('examples'), { recursive: true });
 });
 
+const useOfServer = {
+  async writ(call) {
+    expect((await call('shell', { command: 'echo hello' })).result.stdout.text).toBe('hello\n');
+  },
+  async files(call) {
+    await call('files_write_file', { path: '/workspace/a.txt', content: 'hello' });
+    expect(await call('files_read_text_file', { path: '/workspace/a.txt' })).toEqual({ content: 'hello' });
+    // The stack's end fails if a sandbox is left, and a paused server has none.
+    await stack().cli(['env', 'pause', 'mcp.files']);
+  },
+};
+
 const follow = {
   async yaml(text) {
     const [, name] = /^# (\S+)/.exec(text);
     if (!name.endsWith('/writ.yaml')) return writeFileSync(at(name), text);
     const { targets } = parse(text);
-    Object.assign(targets.forge, { connectTo: world.git.address, ca: world.forgeTls.caFile });
-    stack().configure(world.stackOptions({ targets }).config);
+    if (targets.forge)
+      Object.assign(targets.forge, { connectTo: world.git.address, ca: world.forgeTls.caFile });
+    stack().configure(world.stackOptions({ targets, packages: { npm: { mirror: world.npm.url } } }).config);
   },
   sh: (text) =>
     mustRun(['sh', '-ec', text.replace(/ && (?=writ)/g, '\n')], { ...options(), input: PASSWORD }),
@@ -73,13 +93,15 @@ const follow = {
   },
   async json(text) {
     const client = new Client({ name: 'test', version: '1' });
-    await client.connect(new StdioClientTransport({ ...JSON.parse(text).mcpServers.writ, ...options() }));
-    const { structuredContent } = await client.callTool({
-      name: 'shell',
-      arguments: { command: 'echo hello' },
-    });
-    await client.close();
-    expect(structuredContent.result.stdout.text).toBe('hello\n');
+    const [[name, server]] = Object.entries(JSON.parse(text).mcpServers);
+    await client.connect(new StdioClientTransport({ ...server, ...options() }));
+    const call = async (tool, given) =>
+      (await client.callTool({ name: tool, arguments: given })).structuredContent;
+    try {
+      await useOfServer[name](call);
+    } finally {
+      await client.close();
+    }
   },
   async js(text) {
     writeFileSync(at('main.mjs'), text);
