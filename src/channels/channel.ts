@@ -22,9 +22,9 @@ export interface Channel<Payload, Context> {
   perform(payload: Payload, context: Context): Promise<Outcome>;
   /**
    * Finds out how an attempt ended after its worker died. It may query or attach, but must never send the
-   * action. Without this method, such an attempt stays in doubt.
+   * action. Without this method, or if it returns undefined, such an attempt stays in doubt.
    */
-  recover?(payload: Payload, recoveryToken: Json, context: Context): Promise<Recovered>;
+  recover?(payload: Payload, recoveryToken: Json, context: Context): Promise<Recovered | undefined>;
   /** For work that outlives its worker. Resolves once the work is confirmed stopped. */
   stop?(recoveryToken: Json, sandbox: Sandbox, signal?: CancelSignal): Promise<void>;
 }

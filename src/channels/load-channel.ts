@@ -47,7 +47,9 @@ function withDiskDamageCheck(
             ? lostWithSandbox(id)
             : Promise.reject(error),
         );
-        return found === 'never_sent' ? found : failIfDamaged(context.lifecycle, context.sandbox, found);
+        return !found || found === 'never_sent'
+          ? found
+          : failIfDamaged(context.lifecycle, context.sandbox, found);
       }),
   };
 }

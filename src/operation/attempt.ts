@@ -84,7 +84,7 @@ export async function recover(
   if (!ask) return undefined;
   return withContext(step, attempt, async (context) => {
     const found = await ask(action.actionPayload, recoveryToken, context);
-    return found === 'never_sent' ? found : flagMasked(found, context.known.hasMasked);
+    return !found || found === 'never_sent' ? found : flagMasked(found, context.known.hasMasked);
   });
 }
 

@@ -1,4 +1,7 @@
+import { readFileSync, writeFileSync } from 'node:fs';
+import { join } from 'node:path';
 import { beforeAll, beforeEach, describe, expect, test } from 'vitest';
+import { parse, stringify } from 'yaml';
 import { eventually } from '../support/processes.js';
 import { describeUnless, useStack } from '../support/setups.js';
 import { newId, useServer } from '../support/targets/index.js';
@@ -20,6 +23,7 @@ describeUnless(postgresObstacle() ?? mariadbObstacle(), 'the guards of the sql c
         mysql: { mysql: servers.mysql.url },
         'trusted-postgres': { postgres: servers.postgres.url, risk: trusted },
         'trusted-mysql': { mysql: servers.mysql.url, risk: trusted },
+        demoted: { postgres: servers.postgres.url, risk: trusted },
         cut: { postgres: servers.postgres.urlAt(cutter.address) },
       },
       capabilities: {
@@ -68,13 +72,13 @@ describeUnless(postgresObstacle() ?? mariadbObstacle(), 'the guards of the sql c
     test('a DELETE of a whole table waits for an approval that says why', async () => {
       const request = { operationId: newId(), ...write(dialect, 'DELETE FROM stock WHERE 1 = 1') };
       const agent = stack().clientWith(await stack().client.createToken('runtime', `agent-${dialect}`));
-      const { status, error } = await agent.execute(request);
+      const { status, error } = await agent.submit(request, '60s');
       expect([status, error.code, await stock()]).toEqual(['rejected', 'approval_required', [0, 0, 0]]);
       expect((await stack().cli(['approvals', 'show', error.approvalId])).stdout).toContain(
         'may delete every row of stock',
       );
       await stack().client.approvals.approve(error.approvalId);
-      expect([(await agent.execute(request)).effect, await stock()]).toEqual(['applied', []]);
+      expect([(await agent.submit(request, '60s')).effect, await stock()]).toEqual(['applied', []]);
     });
 
     test('an ordinary write needs no approval', async () => {
@@ -135,6 +139,23 @@ describeUnless(postgresObstacle() ?? mariadbObstacle(), 'the guards of the sql c
       actionPayload: { name: 'clear', input: {} },
     });
     expect(error).toMatchObject({ code: 'approval_required' });
+  });
+
+  test('admission refuses a ticket of medium risk for destructive SQL', async () => {
+    const request = await stack().ticketed(write('demoted', 'TRUNCATE stock'));
+    await stack().cli(['down']);
+    const file = join(stack().home, 'writ.yaml');
+    const config = parse(readFileSync(file, 'utf8'));
+    writeFileSync(
+      file,
+      stringify({ ...config, targets: { ...config.targets, demoted: config.targets.postgres } }),
+    );
+    await stack().up();
+    expect(await stack().execute(request)).toMatchObject({
+      status: 'rejected',
+      error: { message: expect.stringContaining('high risk') },
+    });
+    expect(await servers.postgres.query('SELECT 1 FROM stock')).toHaveLength(3);
   });
 
   test('a write cannot change how the server reads the statements that policy has judged', async () => {

@@ -83,6 +83,7 @@ const ordinary = {
     'SET @id = LAST_INSERT_ID(), foreign_key_checks = 0',
     'CREATE TABLE t (id INT UNSIGNED AUTO_INCREMENT, at TIMESTAMP(6) ON UPDATE CURRENT_TIMESTAMP(6), KEY (id)) ENGINE=InnoDB DEFAULT CHARSET=utf8mb4',
     'ALTER TABLE t ADD INDEX i (a), ALGORITHM=INPLACE',
+    'SET @id = (SELECT `id` FROM u WHERE role = "admin"), @b := 2',
     'OPTIMIZE TABLE t',
   ],
 };
@@ -147,6 +148,7 @@ const wholeTable = {
     'DELETE t FROM t LEFT JOIN u ON u.id = t.id',
     'DELETE u, t FROM t, u WHERE u.id = 1',
     'UPDATE u, t SET t.a = 1 WHERE u.id = 1',
+    'UPDATE u, t SET a = 1 WHERE u.id = 1',
     'UPDATE t JOIN t b ON t.id = b.id SET t.a = 1',
     "UPDATE t SET a = '\\' WHERE id = 1 -- '",
     ...[

@@ -23,8 +23,8 @@ const driverOf = async ({ destination }: SqlContext): Promise<SqlDriver> =>
 export const channel = defineChannel(sql, {
   async perform(payload, context) {
     const driver = await driverOf(context);
-    return SendAttempt.run(context, nameOf(payload), (sendAttempt) => {
-      const run = driver.usesTransaction(payload, context) ? transact : autocommit;
+    return SendAttempt.run(context, nameOf(payload), async (sendAttempt) => {
+      const run = (await driver.usesTransaction(payload, context)) ? transact : autocommit;
       const refused = (error: unknown): Outcome => refusalIn(error, driver, sendAttempt);
       // Catch a statement's error inside `withSession`, which would log it as a failed connection. The outer
       // catch handles a server that refuses the login.
@@ -42,8 +42,7 @@ export const channel = defineChannel(sql, {
 
   async recover(payload, recoveryToken, context) {
     const { transaction, result, answers = [] } = recoveryToken as RecoveryToken;
-    if (!transaction)
-      return answerLost(nameOf(payload), 'the server keeps no record of whether it was committed');
+    if (!transaction) return undefined;
     const signal = timeLimit(ASK_WITHIN_MS, context.interrupted);
     const status = await (await driverOf(context))
       .withSession(context, signal, (session) => {

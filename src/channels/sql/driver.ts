@@ -22,7 +22,7 @@ export interface SqlDriver {
   /** How messages name the server. */
   name: string;
   /** Whether the statements run in a transaction. Throws a WritError if they cannot run as the payload asks. */
-  usesTransaction(payload: SqlPayload, context: SqlContext): boolean;
+  usesTransaction(payload: SqlPayload, context: SqlContext): Promise<boolean>;
   /** Logs in through the context's egress client. Losing the connection rejects every pending query. */
   withSession<T>(
     context: SqlContext,

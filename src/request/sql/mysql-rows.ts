@@ -70,9 +70,8 @@ export function verdictOnUpdate(node: unknown): string | undefined {
   const qualifiers = findAll<ObjectName>(assignments, 'ColumnName').map((name) => namesIn(name).at(-2));
   const tables = joinedTablesIn(table);
   const named = tables.filter(({ alias }) => qualifiers.includes(alias));
-  // A column that names no table is taken for the first table's.
-  const written =
-    qualifiers.includes(undefined) || named.length === 0 ? [...tables.slice(0, 1), ...named] : named;
+  // A column that names no table may belong to any of them.
+  const written = qualifiers.includes(undefined) || named.length === 0 ? tables : named;
   return verdictOnRows('update', written, [table], selection);
 }
 

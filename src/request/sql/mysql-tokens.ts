@@ -65,14 +65,19 @@ function endOfQuoted(text: string, start: number): number {
   return text.length;
 }
 
+const BEYOND_SESSION =
+  /^(@@)?(global|persist|persist_only|statement|password|role|default|authorization|resource|names|char|character|charset|character_set_\w+|sql_mode|max_error_count|autocommit|completion_type|transaction|(tx|transaction)_read_only)$/;
+
 /** Whether the statement sets only variables of its own session, and none that changes how SQL is read or committed. */
 export function isSessionSetting(statement: string): boolean {
   if (!/^set /.test(openingOf(statement, 2))) return false;
-  const wider =
-    /^(@@)?(global|persist|persist_only|statement|password|role|default|authorization|resource|names|char|character|charset|character_set_\w+|sql_mode|autocommit|completion_type|transaction|(tx|transaction)_read_only)$/;
-  for (const { kind, text } of tokensOf(statement)) {
-    if (kind === 'executable' || kind === 'quoted-name' || text.startsWith('"')) return false;
-    if (kind === 'word' && wider.test(text.toLowerCase())) return false;
+  let [depth, isInValue] = [0, false];
+  for (const token of tokensOf(statement)) {
+    const word = wordOf(token);
+    if (token.kind === 'executable' || (!isInValue && (word.startsWith('<') || BEYOND_SESSION.test(word))))
+      return false;
+    if (word === '(' || word === ')') depth += word === '(' ? 1 : -1;
+    if (depth === 0 && (word === '=' || word === ',')) isInValue = word === '=';
   }
   return true;
 }

@@ -1,31 +1,17 @@
 import { randomUUID } from 'node:crypto';
-import { WritError } from '../../../shared/errors.js';
-import { type SqlPayload, statementsOf } from '../action.js';
 import type { SqlContext, SqlDriver, SqlSession } from '../driver.js';
-import {
-  insertMark,
-  type MysqlMark,
-  SERVER_IDENTITY,
-  transactionStatusOf,
-  unusable,
-} from './commit-table.js';
+import { insertMark, type MysqlMark, SERVER_IDENTITY, transactionStatusOf } from './commit-table.js';
 import { type Connection, withConnection } from './connection.js';
+import { checkEngines } from './engines.js';
 import { hadNoEffect, serverErrorOf } from './errors.js';
 import { RowCounter } from './row-counter.js';
 import { runStatement } from './run-statement.js';
-import { namesIn, usesTransaction } from './statement-kinds.js';
+import { usesTransaction } from './statement-kinds.js';
 
 /** How long the server keeps a transaction open for a worker that has stopped sending. */
 const IDLE_SECONDS = 20;
 const CANCEL_WITHIN_MS = 5000;
 const INCOMPLETE_ROLLBACK = 1196;
-
-/** The tables in the account's sight whose engine has no transactions, such as MyISAM, Aria or MEMORY. */
-const TABLES_WITHOUT_TRANSACTIONS = `SELECT LOWER(table_schema) AS db, LOWER(table_name) AS name,
-    table_schema = DATABASE() AS isCurrent
-  FROM information_schema.tables
-  WHERE table_schema NOT IN ('information_schema', 'performance_schema', 'sys')
-    AND engine NOT IN (SELECT engine FROM information_schema.engines WHERE transactions = 'YES')`;
 
 export const driver: SqlDriver = {
   name: 'MySQL',
@@ -38,9 +24,10 @@ export const driver: SqlDriver = {
 
 function sessionOn(connection: Connection, context: SqlContext): SqlSession {
   const { client, socket, stream, query } = connection;
-  const { target } = context.destination;
+  const { name, target } = context.destination;
+  const requester = { owner: name };
   const commitTable = 'commitTable' in target ? target.commitTable : undefined;
-  const counter = new RowCounter(connection);
+  const counter = new RowCounter(connection, requester);
   // A write is an XA transaction, because in one the server refuses whatever would commit, even inside a procedure.
   const xid = `'writ-${randomUUID()}'`;
   let server = '';
@@ -70,7 +57,7 @@ function sessionOn(connection: Connection, context: SqlContext): SqlSession {
         await query('START TRANSACTION READ ONLY');
         return { isUndoable: true };
       }
-      const isUndoable = await checkEngines(connection, payload, commitTable);
+      const isUndoable = await checkEngines(connection, payload, commitTable, requester);
       countsRows = payload.maxRows !== undefined;
       await query(`XA START ${xid}`);
       if (commitTable) mark = await insertMark(connection, commitTable, server);
@@ -110,30 +97,4 @@ function sessionOn(connection: Connection, context: SqlContext): SqlSession {
     },
     statusOf: (transaction) => transactionStatusOf(transaction as MysqlMark, connection),
   };
-}
-
-/**
- * Whether a rollback undoes all that a write can do. A trigger or a view can lead to a table that no statement names,
- * so any table without transactions counts, except the server's own.
- */
-async function checkEngines(
-  { query }: Connection,
-  payload: SqlPayload,
-  commitTable?: string,
-): Promise<boolean> {
-  const found = await query<{ db: string; name: string; isCurrent: unknown }>(TABLES_WITHOUT_TRANSACTIONS);
-  if (found.length === 0) return true;
-  const names = new Set(statementsOf(payload).flatMap((statement) => namesIn(statement.query)));
-  const tables = found.filter(({ db, isCurrent }) => db !== 'mysql' || names.has(db) || Number(isCurrent));
-  const isCommitTable = ({ db, name, isCurrent }: (typeof found)[number]): boolean =>
-    [`${db}.${name}`, Number(isCurrent) && name].includes(String(commitTable).toLowerCase());
-  if (commitTable && tables.some(isCommitTable))
-    throw unusable(commitTable, 'its engine has no transactions');
-  const named = payload.maxRows === undefined ? undefined : tables.find(({ name }) => names.has(name));
-  if (named)
-    throw new WritError(
-      'row_limit',
-      `Nothing ran. The table ${named.name} has no transactions, so maxRows could not roll it back. Convert it to InnoDB, or drop maxRows.`,
-    );
-  return tables.length === 0;
 }

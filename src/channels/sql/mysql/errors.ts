@@ -2,8 +2,6 @@ import { openingOf } from '../../../request/sql/mysql-tokens.js';
 import type { Statement } from '../action.js';
 import type { ServerError } from '../driver.js';
 
-const SYNTAX_ERROR = 1064;
-
 /** By the server's error number, since MySQL reports most errors under the SQLSTATE HY000. */
 const CAUSES: [ServerError['cause'], number[]][] = [
   // A deadlock, a lock wait that timed out, and a row that changed since the snapshot.
@@ -24,6 +22,8 @@ interface MysqlError extends Error {
   errno: number;
   sqlState: string;
   sqlMessage: string;
+  /** Set by the driver if the server refused to prepare the statement. */
+  isBeforeExecution?: true;
 }
 
 const isFromServer = (error: unknown): error is MysqlError => error instanceof Error && 'sqlMessage' in error;
@@ -46,14 +46,9 @@ export function serverErrorOf(error: unknown): ServerError | undefined {
 
 /** A statement that changes one object does all or nothing. `DROP TABLE a, missing` can fail and still drop `a`. */
 export function hadNoEffect({ query }: Statement, error: unknown): boolean {
+  if (isFromServer(error) && error.isBeforeExecution) return true;
   if (hasNumber(error, ...INTERRUPTIONS)) return false;
   const opening = openingOf(query);
   if (/^(create (?!or |user |role |<)|alter table |rename table |truncate )/.test(opening)) return true;
-  if (/^drop /.test(opening) && !/^drop (database|schema|<)/.test(opening) && !query.includes(','))
-    return true;
-  // A procedure or a block can meet a syntax error in SQL that it builds, after it has done other work.
-  return (
-    hasNumber(error, SYNTAX_ERROR) &&
-    /^(select|insert|replace|update|delete|create|alter|drop|grant) /.test(opening)
-  );
+  return /^drop (?!database|schema|<)/.test(opening) && !query.includes(',');
 }

@@ -1,7 +1,8 @@
 import { openingOf } from '../../../request/sql/mysql-tokens.js';
+import type { Requester } from '../../../shared/threads/offload.js';
 import type { RowsTouched, StatementResult } from '../driver.js';
 import type { Connection } from './connection.js';
-import { namesIn } from './statement-kinds.js';
+import { type Names, namesIn } from './scan-statements.js';
 
 type Counters = Record<'write' | 'update' | 'delete', number>;
 
@@ -27,9 +28,12 @@ const cascades = (rule: string): boolean => rule !== 'RESTRICT' && rule !== 'NO 
 export class RowCounter {
   #rows = 0;
   /** The statements that updated or deleted rows. */
-  readonly #changers: { query: string; hasUpdated: boolean; hasDeleted: boolean }[] = [];
+  readonly #changers: { names: Names; isCall: boolean; hasUpdated: boolean; hasDeleted: boolean }[] = [];
 
-  constructor(private readonly connection: Connection) {}
+  constructor(
+    private readonly connection: Connection,
+    private readonly requester: Requester,
+  ) {}
 
   async around(query: string, run: () => Promise<StatementResult>): Promise<StatementResult> {
     const before = await this.#counters();
@@ -41,9 +45,8 @@ export class RowCounter {
       after.delete - before.delete,
     ];
     const opening = openingOf(query);
-    const isUpsert =
-      /^replace /.test(opening) ||
-      (/^insert /.test(opening) && / duplicate key update /.test(namesIn(query).join(' ')));
+    const names = await namesIn(this.requester, query);
+    const isUpsert = /^replace /.test(opening) || (/^insert /.test(opening) && names.hasOnDuplicateKey);
     // An upsert tries to insert each row before it changes that row, and the server counts both. An UPDATE reports
     // the rows that it matched, and the counters only those that it changed.
     const matched = /^(update|with) /.test(opening) ? (result.rowCount ?? 0) : 0;
@@ -52,7 +55,8 @@ export class RowCounter {
       : written + deleted + Math.max(updated, matched);
     // REPLACE may delete a row by updating it.
     const hasDeleted = deleted > 0 || (updated > 0 && /^replace /.test(opening));
-    if (updated > 0 || hasDeleted) this.#changers.push({ query, hasUpdated: updated > 0, hasDeleted });
+    if (updated > 0 || hasDeleted)
+      this.#changers.push({ names, isCall: /^call /.test(opening), hasUpdated: updated > 0, hasDeleted });
     return result;
   }
 
@@ -60,17 +64,14 @@ export class RowCounter {
   async total(): Promise<RowsTouched> {
     if (this.#changers.length === 0) return this.#rows;
     const keys = await this.connection.query<CascadingKey>(CASCADING_KEYS);
-    for (const { query, hasUpdated, hasDeleted } of this.#changers) {
-      const names = namesIn(query);
+    for (const { names, isCall, hasUpdated, hasDeleted } of this.#changers) {
       // A procedure may have changed any table and column.
-      const mayBeNamed = (name: string, among: string[]): boolean =>
-        names[0] === 'call' || among.includes(name);
-      const assigned = assignmentsIn(names);
+      const mayBeNamed = (name: string, among: Set<string>): boolean => isCall || among.has(name);
       const key = keys.find(
         ({ parent, parentColumn, onDelete, onUpdate }) =>
-          mayBeNamed(parent, names) &&
+          mayBeNamed(parent, names.all) &&
           ((hasDeleted && cascades(onDelete)) ||
-            (hasUpdated && cascades(onUpdate) && mayBeNamed(parentColumn, assigned))),
+            (hasUpdated && cascades(onUpdate) && mayBeNamed(parentColumn, names.assigned))),
       );
       if (key)
         return {
@@ -91,10 +92,4 @@ export class RowCounter {
     };
     return { write: read('write'), update: read('update'), delete: read('delete') };
   }
-}
-
-/** The names from where the assignments begin to the last WHERE. They include every column that is assigned. */
-function assignmentsIn(names: string[]): string[] {
-  const rest = names.slice(names.indexOf(names[0] === 'insert' ? 'update' : 'set') + 1);
-  return rest.includes('where') && !rest.includes('select') ? rest.slice(0, rest.lastIndexOf('where')) : rest;
 }

@@ -20,9 +20,10 @@ export async function runStatement(
   const { client, lost, noteRow } = connection;
   await assertQuotesAreClear(connection, query);
   const options = { sql: query, rowsAsArray: true, typeCast: asCell };
-  const prepared = await prepare(connection, options).catch((error) =>
-    hasNumber(error, CANNOT_BE_PREPARED) && params.length === 0 ? undefined : Promise.reject(error),
-  );
+  const prepared = await prepare(connection, options).catch((error) => {
+    if (hasNumber(error, CANNOT_BE_PREPARED) && params.length === 0) return undefined;
+    throw Object.assign(error, { isBeforeExecution: true });
+  });
   const expected = prepared?.parameters.length ?? 0;
   if (expected !== params.length)
     throw new WritError(

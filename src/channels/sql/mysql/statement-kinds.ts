@@ -1,19 +1,22 @@
 // Many MySQL statements commit the open transaction, and a read-only transaction does not stop all that write. So only
 // statements that are known to stay inside a transaction may run in one.
 
-import { isSessionSetting, openingOf, tokensOf, wordOf } from '../../../request/sql/mysql-tokens.js';
+import { openingOf } from '../../../request/sql/mysql-tokens.js';
 import { WritError } from '../../../shared/errors.js';
 import { type SqlPayload, statementsOf } from '../action.js';
 import type { SqlContext } from '../driver.js';
+import { readsAmong } from './scan-statements.js';
 
-const READS = /^(select|with|values|table|show|describe|desc|explain|do|\()( |$)/;
 const WRITES =
   /^(insert|replace|update|delete|call|load (data|xml)|(create( or replace)?|drop) temporary table) /;
 const TRANSACTION_CONTROL =
   /^(begin|start transaction|commit|rollback|savepoint|release|xa|lock|unlock|set( local| session)? (transaction|autocommit))\b/;
 
 /** Whether the statements run in a transaction. Throws if they cannot run as the payload asks. */
-export function usesTransaction(payload: SqlPayload, { destination: { target } }: SqlContext): boolean {
+export async function usesTransaction(
+  payload: SqlPayload,
+  { destination: { name, target } }: SqlContext,
+): Promise<boolean> {
   const statements = statementsOf(payload).map(({ query }) => query);
   const commitTable =
     'commitTable' in target ? target.commitTable?.split('.').at(-1)?.toLowerCase() : undefined;
@@ -22,7 +25,8 @@ export function usesTransaction(payload: SqlPayload, { destination: { target } }
       statements.length > 1 ? `Statement ${statements.indexOf(statement) + 1}` : 'The statement';
     throw new WritError(code, `Nothing ran. ${subject} ${why}.`);
   };
-  for (const statement of statements) {
+  const isRead = await readsAmong({ owner: name }, statements);
+  for (const [at, statement] of statements.entries()) {
     const opening = openingOf(statement);
     if (TRANSACTION_CONTROL.test(opening))
       refuse(
@@ -31,7 +35,7 @@ export function usesTransaction(payload: SqlPayload, { destination: { target } }
       );
     if (/^load \w+ (\w+ )?local /.test(opening))
       refuse(statement, "is a LOAD DATA LOCAL, which would read the worker's files. Use INSERT with params");
-    if (!payload.write && !isRead(statement))
+    if (!payload.write && !isRead[at])
       refuse(statement, 'is not known to be a read. Set write: true if it should write');
     if (payload.write && commitTable && statement.toLowerCase().includes(commitTable))
       refuse(
@@ -40,7 +44,7 @@ export function usesTransaction(payload: SqlPayload, { destination: { target } }
       );
   }
 
-  const outsider = statements.find((statement) => !isRead(statement) && !WRITES.test(openingOf(statement)));
+  const outsider = statements.find((statement, at) => !isRead[at] && !WRITES.test(openingOf(statement)));
   if (outsider === undefined) return payload.transaction !== false;
   const why = 'commits at once on MySQL, and cannot be rolled back';
   if (payload.maxRows !== undefined)
@@ -48,30 +52,4 @@ export function usesTransaction(payload: SqlPayload, { destination: { target } }
   if (statements.length > 1 || payload.transaction)
     refuse(outsider, `${why}. Send it alone, with transaction: false`);
   return false;
-}
-
-function isRead(statement: string): boolean {
-  return READS.test(openingOf(statement)) ? !mayWriteFile(statement) : isSessionSetting(statement);
-}
-
-/** A read-only transaction does not stop SELECT … INTO OUTFILE. */
-function mayWriteFile(statement: string): boolean {
-  if (!/outfile|dumpfile/i.test(statement)) return false;
-  let previous = '';
-  for (const token of tokensOf(statement)) {
-    const word = wordOf(token);
-    // The server also reads `1e0INTO` as a number and INTO.
-    if (token.kind === 'executable' || (previous.endsWith('into') && /^(outfile|dumpfile)$/.test(word)))
-      return true;
-    previous = word;
-  }
-  return false;
-}
-
-/** Every word and quoted name in the statement, in lower case. */
-export function namesIn(statement: string): string[] {
-  return [...tokensOf(statement)].flatMap(({ kind, text }) => {
-    if (kind === 'word') return text.toLowerCase();
-    return kind === 'quoted-name' || text.startsWith('"') ? text.slice(1, -1).toLowerCase() : [];
-  });
 }

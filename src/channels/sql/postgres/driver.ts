@@ -22,7 +22,7 @@ const IDLE_TRANSACTION_MS = 20_000;
 
 export const driver: SqlDriver = {
   name: 'PostgreSQL',
-  usesTransaction: ({ transaction }) => transaction !== false,
+  usesTransaction: async ({ transaction }) => transaction !== false,
   withSession: (context, signal, work) =>
     withConnection(context, signal, (connection) => work(sessionOn(connection, context))),
   serverErrorOf,
