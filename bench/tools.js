@@ -18,13 +18,23 @@ async function connected(transport) {
 /** The reference server's `echo`, called by the official client through `writ mcp` and directly. It counts as a write. */
 export async function tools({ peers, startStack }) {
   const server = await startEverything();
+  const modules = join(ROOT, 'node_modules');
+  const program = join(modules, '@modelcontextprotocol/server-everything/dist/index.js');
   const stack = await startStack({
-    targets: { remote: { mcp: 'http://everything.test/mcp', connectTo: server.address } },
+    sandbox: { provider: 'bubblewrap', bubblewrap: { expose: [modules] } },
+    targets: {
+      remote: { mcp: 'http://everything.test/mcp', connectTo: server.address },
+      local: { mcp: { argv: ['node', program] } },
+    },
   });
   const overStdio = (args, env) =>
     connected(new StdioClientTransport({ command: process.execPath, args, env }));
-  const writ = await overStdio([join(ROOT, 'dist/cli/main.js'), 'mcp', '--tools', 'remote'], stack.env);
+  const writ = await overStdio(
+    [join(ROOT, 'dist/cli/main.js'), 'mcp', '--tools', 'remote', '--tools', 'local'],
+    stack.env,
+  );
   const direct = await connected(new StreamableHTTPClientTransport(new URL(`http://${server.address}/mcp`)));
+  const directLocal = await overStdio([program]);
   let calls = 0;
   const timeOf = (client, name) => async () => {
     const message = `call ${++calls}`;
@@ -41,6 +51,8 @@ export async function tools({ peers, startStack }) {
       {
         remote: timeOf(writ, 'remote_echo'),
         directRemote: timeOf(direct, 'echo'),
+        local: timeOf(writ, 'local_echo'),
+        directLocal: timeOf(directLocal, 'echo'),
         floor: () => timed(peers.floor),
       },
       { rounds: 60, warmUps: 40 },
@@ -51,9 +63,11 @@ export async function tools({ peers, startStack }) {
       });
     return [
       row('What Writ adds to a warm call of an HTTP MCP tool, against the floor', 'remote', 'directRemote'),
+      row('The same for a stdio tool, in its sandbox', 'local', 'directLocal'),
     ];
   } finally {
-    await Promise.all([writ.close(), direct.close()]);
+    await Promise.all([writ.close(), direct.close(), directLocal.close()]);
+    await stack.cli(['env', 'destroy', 'mcp.local']);
     await server.stop();
   }
 }
