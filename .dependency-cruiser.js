@@ -4,6 +4,7 @@ const layers = [
   'client',
   'local',
   'workers',
+  'console',
   'gateway',
   'policy',
   'workflows',
@@ -60,7 +61,7 @@ export default {
     ),
     rule(
       'gateway-and-policy-run-no-action',
-      { path: folders(['gateway', 'policy']) },
+      { path: folders(['console', 'gateway', 'policy']) },
       {
         path: folders(['activities', 'operation', 'channels', 'environments', 'egress', 'sandboxes']),
         pathNot: DECLARATIONS,

@@ -13,8 +13,9 @@ import type { Api, ApiContext } from './context.js';
  */
 export const authenticate: MiddlewareHandler<Api> = async (context, next) => {
   const token = /^Bearer +(\S+)$/i.exec(context.req.header('Authorization') ?? '')?.[1];
-  const caller = token && (await context.var.services.ledger.tokens.find(token));
-  if (!token || !caller) {
+  const caller =
+    context.env?.sessionCaller ?? (token && (await context.var.services.ledger.tokens.find(token)));
+  if (!caller) {
     throw new WritError(
       'unauthenticated',
       'Send a valid bearer token. `writ status` and `writ token create` give one.',

@@ -24,8 +24,8 @@ export type Api = {
   Variables: { caller: Caller; services: Services };
   /**
    * `pipeTo` is set only for a CONNECT request. It connects the caller's socket to `tunnel`, in both
-   * directions.
+   * directions. `sessionCaller` is set only when the console calls a route in process, and replaces the token.
    */
-  Bindings: { pipeTo?(tunnel: Duplex): void };
+  Bindings: { pipeTo?(tunnel: Duplex): void; sessionCaller?: Caller };
 };
 export type ApiContext = Context<Api>;

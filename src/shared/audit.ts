@@ -13,6 +13,7 @@ type AuditEvent =
   | `approval.${'requested' | 'approved' | 'denied' | 'withdrawn'}`
   | `operation.${'admitted' | 'duplicate' | 'rejected' | 'cancel_requested' | 'resolved' | 'finished'}`
   | `token.${'created' | 'revoked'}`
+  | `console.${'link_created' | 'logged_in' | 'logged_out'}`
   | `profile.${'imported' | 'revoked' | 'removed'}`
   | `login.${'stored' | 'removed'}`
   | `secret.${'set' | 'removed'}`

@@ -12,6 +12,9 @@ export interface Caller extends Actor {
    * left out.
    */
   ancestors: string[];
+  tokenHash: string;
+  /** In a console session that someone else's link opened: who made the link. */
+  linkMaker?: Caller;
 }
 
 export const TOKEN_BYTES = 32;
@@ -27,6 +30,13 @@ const fromRow = (row: Pick<Tables['tokens'], 'sha256' | 'role' | 'name'>): Actor
   role: row.role,
   name: row.name ?? undefined,
 });
+
+export async function callerByHash(db: Database, tokenHash: string): Promise<Caller | undefined> {
+  const row = await db.selectFrom('tokens').selectAll().where('sha256', '=', tokenHash).executeTakeFirst();
+  return (
+    row && { ...fromRow(row), tenant: row.tenant, ancestors: JSON.parse(row.ancestors ?? '[]'), tokenHash }
+  );
+}
 
 /** Bearer tokens of the HTTP API. Only their hashes are kept. */
 export class Tokens {
@@ -57,13 +67,8 @@ export class Tokens {
     });
   }
 
-  async find(token: string): Promise<Caller | undefined> {
-    const row = await this.db
-      .selectFrom('tokens')
-      .selectAll()
-      .where('sha256', '=', sha256(token))
-      .executeTakeFirst();
-    return row && { ...fromRow(row), tenant: row.tenant, ancestors: JSON.parse(row.ancestors ?? '[]') };
+  find(token: string): Promise<Caller | undefined> {
+    return callerByHash(this.db, sha256(token));
   }
 
   async list(tenant: string): Promise<TokenListing[]> {

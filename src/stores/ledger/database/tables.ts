@@ -25,6 +25,16 @@ export interface Tables {
     ancestors: JsonText | null;
     createdAt: Time;
   };
+  consoleSessions: {
+    sha256: string;
+    kind: 'link' | 'session';
+    tenant: string;
+    /** The token that the session acts as. */
+    tokenHash: string;
+    /** For a link that was made for someone else: the token that made it. */
+    makerHash: string | null;
+    expiresAt: Time;
+  };
   /** The public halves of the keys of Writ's own policy service. */
   ticketKeys: { kid: string; x: string; createdAt: Time; retiredAt: Time | null };
   approvals: {
