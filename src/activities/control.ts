@@ -2,6 +2,8 @@ import { Context } from '@temporalio/activity';
 import pLimit from 'p-limit';
 import type { ControlDependencies } from '../operation/dependencies.js';
 import { locate, type Placement } from '../operation/locate.js';
+import { type Awaited, nextStep, nextUndo, settleSaga } from '../operation/saga/advance.js';
+import { wakeParent } from '../operation/saga/wake-parent.js';
 import { type Admission, admit } from '../operation/steps/admit.js';
 import { settle } from '../operation/steps/settle.js';
 import { adoptOrphans, type Workflows } from '../operation/sweep/adopt-orphans.js';
@@ -30,6 +32,12 @@ export interface ControlActivities {
   resolve(key: string, resolution: unknown): Promise<Failure | undefined>;
   /** Writes the final Observation. Returns undefined if the operation still has steps to run. */
   settle(key: string): Promise<Observation | undefined>;
+  /** Admits a saga's next step, and says what to wait for. Undefined once all steps are done, or one has failed. */
+  nextStep(key: string): Promise<Awaited | undefined>;
+  /** Admits a saga's next undo, and says what to wait for. Undefined once nothing is left to undo. */
+  nextUndo(key: string): Promise<Awaited | undefined>;
+  /** Writes a saga's final Observation. */
+  settleSaga(key: string): Promise<Observation>;
   /** Waits until the operation's status is no longer `running`. */
   awaitOutcome(key: string): Promise<Observation>;
   /** Starts `reconciliation` for each unfinished operation whose workflow is gone. */
@@ -49,6 +57,9 @@ export function createControlActivities(deps: ControlDependencies, workflows: Wo
       return { ...admission, localHost: deps.isHost ? deps.host.settings.id : undefined };
     },
     settle: (key) => settle(deps, key),
+    nextStep: (key) => nextStep(deps, key),
+    nextUndo: (key) => nextUndo(deps, key),
+    settleSaga: (key) => settleSaga(deps, key),
     locate: (key) => locate(deps, key),
     async requestCancel(key) {
       const { tenant, operationId, cancelRequestedAt } = await operations.get(key);
@@ -59,7 +70,7 @@ export function createControlActivities(deps: ControlDependencies, workflows: Wo
     async reportHostAway(key) {
       if (!(await operations.get(key)).host) return;
       await transitions.reportProgress(key, HOST_AWAY);
-      await transitions.markUnknown(key);
+      if (await transitions.markUnknown(key)) await wakeParent(deps, await operations.get(key));
     },
     async resolve(key, given) {
       try {

@@ -1,5 +1,11 @@
 import { isObject } from '../shared/json.js';
-import { type CheckResult, type Observation, type StreamName, streamNames } from '../shared/observation.js';
+import {
+  type CheckResult,
+  type Observation,
+  type StepReport,
+  type StreamName,
+  streamNames,
+} from '../shared/observation.js';
 import { countOf, formatBytes } from '../shared/text.js';
 
 interface PrintOptions {
@@ -65,6 +71,7 @@ export function describe(observation: Observation): string[] {
     `${status}: ${summary}`,
     ...(error ? [`  ${error.code}: ${error.message}`] : []),
     ...(observation.route ? [`  by the route ${observation.route}`] : []),
+    ...(observation.steps ?? []).flatMap(describeStep),
     ...(observation.duplicate
       ? [`  a duplicate: this is the earlier operation ${observation.operationId}`]
       : []),
@@ -89,6 +96,13 @@ export function describe(observation: Observation): string[] {
     ...Object.entries(omitted).map(
       ([list, count]) => `  and ${count} more ${list}: see \`writ get --record\``,
     ),
+  ];
+}
+
+function describeStep({ name, status, summary, undo }: StepReport): string[] {
+  return [
+    `  step ${name}: ${status === 'skipped' ? status : `${status}, ${summary}`}`,
+    ...(undo ? [`    its undo: ${undo.status}, ${undo.summary}`] : []),
   ];
 }
 

@@ -13,10 +13,12 @@ import {
   type OperationReference,
   RECONCILIATION_WORKFLOW,
   reconciliationId,
+  SAGA_WORKFLOW,
   type SubmissionReference,
   SWEEP_WORKFLOW,
   type SweepOptions,
   type SweepReport,
+  sagaId,
   WAKE_SIGNAL,
   type WorkflowRun,
 } from '../shared/temporal-names.js';
@@ -107,8 +109,10 @@ export class Engine {
 
   /**
    * Starts the operation's reconciliation workflow or, if it is already open, makes it check the outcome now.
+   * For a capability with steps, the `saga` workflow has that job.
    */
-  reconcile({ key, host }: OperationReference): Promise<void> {
+  reconcile({ key, host, saga }: OperationReference & Pick<Operation, 'saga'>): Promise<void> {
+    if (saga) return this.#signalWithStart(SAGA_WORKFLOW, sagaId(key), { key });
     return this.#signalWithStart(RECONCILIATION_WORKFLOW, reconciliationId(key), { key, host });
   }
 

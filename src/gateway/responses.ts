@@ -6,6 +6,7 @@ import {
   effectBases,
   type LostWrite,
   type Observation,
+  type StepReport,
   statuses,
   streamNames,
 } from '../shared/observation.js';
@@ -34,19 +35,41 @@ const check = shapeOf<Observation['evidence'][number]>({
   masked: z.literal(true).optional(),
 });
 
+const effect = z.enum(['none', 'applied', 'partial', 'unknown']);
+const failure = z.looseObject({ code, message: text, approvalId: text.optional() });
+
+const run = {
+  operationId: text.optional(),
+  status: z.enum([...statuses, 'skipped']),
+  effect,
+  effectBasis: z.enum(effectBases),
+  summary: text,
+  error: failure.optional(),
+};
+
 const observation = shapeOf<Observation>({
   operationId: text,
   runId: text,
   status: z.enum(statuses),
-  effect: z.enum(['none', 'applied', 'partial', 'unknown']),
+  effect,
   effectBasis: z.enum(effectBases),
   summary: text,
   duplicate: z.literal(true).optional(),
   undoneBy: text.optional(),
   phase: text.optional(),
   progress: text.optional(),
-  error: z.looseObject({ code, message: text, approvalId: text.optional() }).optional(),
+  error: failure.optional(),
   route: text.optional(),
+  steps: z
+    .array(
+      shapeOf<StepReport>({
+        name: text,
+        ...run,
+        result: object.optional(),
+        undo: z.looseObject(run).optional(),
+      }),
+    )
+    .optional(),
   result: object.optional(),
   preconditions: z.array(check).optional(),
   evidence: z.array(check),

@@ -20,7 +20,7 @@ export async function clone(step: Step, sandbox: Sandbox): Promise<void> {
   if (!git || !access) return;
   step.progress(`Cloning ${git.url}`);
   // A clone for a probe may run after the action has started, when the ticket's expiry no longer matters.
-  if (!operation.startedAt) await tickets.assertLive(operation.ticket);
+  if (!operation.startedAt) await tickets.assertMaySend(operation);
   const payload = {
     command: CLONE,
     env: { URL: git.url, REF: git.ref ?? '' },

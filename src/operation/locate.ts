@@ -20,7 +20,7 @@ export interface Placement {
 export async function locate(deps: Dependencies, key: string): Promise<Placement> {
   const { operations, transitions } = deps.ledger;
   const operation = await operations.get(key);
-  const { host, cancelRequestedAt, ticket, round } = operation;
+  const { host, cancelRequestedAt, round } = operation;
   if (host) return { host };
   if (isIn(operation, FINISHED)) {
     await releaseInLedger(deps, operation);
@@ -32,7 +32,7 @@ export async function locate(deps: Dependencies, key: string): Promise<Placement
     };
   try {
     if (cancelRequestedAt) throw cancelledBeforeStart();
-    await deps.tickets.assertLive(ticket);
+    await deps.tickets.assertMaySend(operation);
     return {};
   } catch (error) {
     if (!hasCode(error, 'cancelled', 'ticket_expired', 'ticket_revoked')) throw error;

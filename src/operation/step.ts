@@ -50,7 +50,8 @@ export async function sandboxOf({ host, operation }: Pick<Step, 'host' | 'operat
 }
 
 export function placeholderValuesOf({ operation, request }: Step, result?: JsonObject): PlaceholderValues {
-  return { operationId: operation.operationId, input: request.capability?.input, result };
+  const { input, step } = request.capability ?? {};
+  return { operationId: step?.callId ?? operation.operationId, input, result, known: step?.known };
 }
 
 export function sandboxSpecOf(request: ExecutionRequest): SandboxSpec {

@@ -18,6 +18,7 @@ import {
 } from '../shared/ticket.js';
 import { validate } from '../shared/validate.js';
 import type { Ledger } from '../stores/ledger/ledger.js';
+import type { Operation } from '../stores/ledger/operations/operation.js';
 
 const CLOCK_SKEW_S = 5;
 /** Two names for one algorithm. */
@@ -142,6 +143,15 @@ export class Tickets {
     if (await this.ledger.revocations.has(tenant, jti)) {
       throw new WritError('ticket_revoked', `Ticket ${jti} was revoked. Request a new one.`);
     }
+  }
+
+  /**
+   * Throws unless the operation's ticket lets it send. Expiry never stops work that is running, and once a
+   * capability's first step has been sent, that includes its other steps and its undos.
+   */
+  assertMaySend({ ticket, position, recovery }: Operation): Promise<void> {
+    const isUnderWay = position !== undefined && (position > 0 || recovery !== undefined);
+    return isUnderWay ? this.assertNotRevoked(ticket) : this.assertLive(ticket);
   }
 
   /** Throws if the ticket was revoked or has expired. */

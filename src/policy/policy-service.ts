@@ -123,7 +123,7 @@ export class PolicyService {
 
   async #resolve({ sent, request, identity }: TicketRequest): ReturnType<typeof resolveCall> {
     const { ledger } = this.settings;
-    const resolved = await resolveCall(this.settings, ledger.toolPins, identity.tenant, sent, request);
+    const resolved = await resolveCall(this.settings, ledger, identity.tenant, sent, request);
     const routes = await Promise.all(
       resolved.routes.map((route) =>
         // If binding fails, leave the route unbound: admission then rejects it, or returns the result of a

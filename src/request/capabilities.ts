@@ -23,6 +23,9 @@ import {
   parseRoute,
   routeFields,
 } from './request.js';
+import { plannedRouteOf, type StepTemplate, stepTemplatesOf } from './step-routes.js';
+import { findFlawsOfCallChecks, findStepFlaws, stepsSchema } from './steps.js';
+import { findStrayStepReference } from './templates.js';
 
 const validators = new WeakMap<object, ValidateFunction>();
 
@@ -103,14 +106,20 @@ const definition = z
     repeatWindow: duration.optional(),
     action: action.optional(),
     routes: z.array(capabilityRoute).min(1).max(limits.routes).optional(),
+    steps: stepsSchema.optional(),
     ...routeFields,
   })
   .superRefine(({ description, input = NO_INPUT, ...templates }, context) => {
-    const { action: only, routes, expectedEvidence, recovery, environment: shared } = templates;
+    const { action: only, routes, steps, expectedEvidence, recovery, environment: shared } = templates;
     const refuse = (message: string, ...path: PropertyKey[]): void =>
       context.addIssue({ code: 'custom', message, path });
-    if (!only === !routes) refuse('needs exactly one of action and routes');
+    if ([only, routes, steps].filter(Boolean).length !== 1)
+      refuse('needs exactly one of action, routes and steps');
     const actions = routes?.map((route) => route.action) ?? [only];
+    const flaws = steps
+      ? findStepFlaws(steps, templates)
+      : actions.flatMap((one) => findStrayStepReference(templates, one) ?? []);
+    for (const { message, path } of flaws) refuse(message, ...path);
     if (actions.some((candidate) => candidate?.actionType === 'person') && expectedEvidence.length === 0)
       refuse("needs a check, since a person's word verifies nothing", 'expectedEvidence');
     const unfillable = findUnfillableInput(templates, input);
@@ -144,7 +153,8 @@ const nameOf = (route: { name?: string; action: unknown }): string =>
 
 /** The capability's routes as written in writ.yaml, with missing fields taken from the capability. */
 function routeTemplatesOf(capability: Capabilities[string]): RouteTemplate[] {
-  const { description, risk, input, key, repeatWindow, action: only, routes, ...shared } = capability;
+  const { description, risk, input, key, repeatWindow, action: only, routes, steps, ...shared } = capability;
+  if (steps) return stepTemplatesOf(steps, shared as JsonObject);
   if (!routes) return [{ action: only, fields: shared as JsonObject }];
   return routes.map(({ name, cost = 0, action: own, ...fields }) => ({
     action: own,
@@ -157,6 +167,7 @@ interface RouteTemplate {
   action: unknown;
   fields: JsonObject;
   route?: CapabilityUse['route'];
+  step?: StepTemplate['step'];
 }
 
 /** Validates a capability but keeps it as written, because each call parses it again as part of a request. */
@@ -165,8 +176,13 @@ export type Capabilities = Record<string, z.output<typeof capabilitySchema>>;
 
 /** The capability's routes as requests, with placeholders left in. Used to inspect it without a call. */
 export const unfilledRoutesOf = (capability: Capabilities[string]): ExecutionRequest[] =>
-  routeTemplatesOf(capability).map((template) =>
-    parseRoute({ ...template.fields, ...(template.action as Action), operationId: 'any' }),
+  routeTemplatesOf(capability).map(({ fields, action: own, step }) =>
+    parseRoute({
+      ...fields,
+      ...(own as Action),
+      operationId: 'any',
+      capability: step && { step, risk: 'low' },
+    }),
   );
 
 /**
@@ -221,14 +237,29 @@ export async function routesOf(
     preconditions: operatorAndCallerChecks('preconditions'),
     expectedEvidence: operatorAndCallerChecks('expectedEvidence'),
   };
+  const flaws = capability.steps
+    ? findFlawsOfCallChecks(
+        request,
+        capability.steps.map((step) => step.name),
+      )
+    : [];
+  if (flaws.length > 0) throw refusal(flaws, 'invalid_request', 'The request');
   try {
-    return routeTemplatesOf(capability).map(({ action: typed, fields, route }) => {
-      const filled = fillAction(routeAction.parse(typed), values);
-      // Check now that the checks' placeholders can be filled. Otherwise a misspelt one would be noticed only
-      // after the action had its effect.
-      assertFillable(fields, values);
-      return asJson({ ...call, ...fields, ...filled, ...checks, capability: { name, risk, input, route } });
-    });
+    return routeTemplatesOf({ ...capability, ...checks } as typeof capability).map(
+      ({ action: typed, fields, route, step }) => {
+        // Check now that the checks' placeholders can be filled. Otherwise a misspelt one would be noticed only
+        // after the action had its effect.
+        assertFillable(fields, values);
+        if (step)
+          return plannedRouteOf({ action: typed, fields, step }, call, request.operationId, {
+            name,
+            risk,
+            input,
+          });
+        const filled = fillAction(routeAction.parse(typed), values);
+        return asJson({ ...call, ...fields, ...filled, capability: { name, risk, input, route } });
+      },
+    );
   } catch (error) {
     throw hasCode(error, 'evidence_unavailable') ? new WritError('invalid_request', error.message) : error;
   }

@@ -1,5 +1,5 @@
 import { offload } from '../shared/threads/offload.js';
-import { fillAction, fillCheck, fillExpectations } from './placeholders.js';
+import { fillAction, fillCheck, fillExpectations, resolvePlaceholders } from './placeholders.js';
 
 // Placeholders are filled under a time limit, because a caller's JSONPath may hold slow filters and regular
 // expressions.
@@ -14,4 +14,5 @@ const options = {
 
 export const fillActionWithinTime = offload(fillAction, options);
 export const fillCheckWithinTime = offload(fillCheck, options);
+export const resolvePlaceholdersWithinTime = offload(resolvePlaceholders, options);
 export const fillExpectationsWithinTime = offload(fillExpectations, options);

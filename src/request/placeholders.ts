@@ -3,10 +3,23 @@ import { type Action, insertInto, needsOfAction } from '../channels/actions.js';
 import type { Inserter } from '../channels/define-action.js';
 import { WritError } from '../shared/errors.js';
 import type { Expectations } from '../shared/expectation-schema.js';
-import { type Flaw, findString, isObject, type Json, mapStrings } from '../shared/json.js';
-import { hasPlaceholder, PLACEHOLDER, placeholdersIn } from '../shared/placeholder-syntax.js';
+import {
+  type Flaw,
+  findString,
+  isObject,
+  type Json,
+  type JsonObject,
+  mapStrings,
+  ownValue,
+} from '../shared/json.js';
+import {
+  ANY_PLACEHOLDER,
+  hasPlaceholder,
+  placeholdersIn,
+  stepReferenceOf,
+} from '../shared/placeholder-syntax.js';
 
-const ONLY_PLACEHOLDER = new RegExp(`^${PLACEHOLDER.source}$`);
+const ONLY_PLACEHOLDER = new RegExp(`^${ANY_PLACEHOLDER.source}$`);
 /**
  * Matches a misspelt placeholder, which would be sent literally and make a lookup find nothing. Sandboxed
  * actions are exempt, because commands use braces for other purposes.
@@ -19,6 +32,10 @@ export interface PlaceholderValues {
   result?: Json;
   /** The input of a capability call. */
   input?: Json;
+  /** In a step of a capability: the values from the results of steps, by placeholder. See `resolvePlaceholders`. */
+  known?: JsonObject;
+  /** Leaves the placeholders for results as they are, to show a step before any has run. */
+  isPlan?: boolean;
 }
 
 /** Throws if an `{{input.path}}` in the template does not match exactly one value of the input. */
@@ -31,19 +48,50 @@ export function assertFillable(template: unknown, values: PlaceholderValues): vo
  * values are untrusted, so they must never choose a host or become program text.
  */
 export function findUnsafePlaceholder(action: Action): Flaw | undefined {
-  const erase = <T>(template: T): T => mapStrings(template, (text) => text.replace(PLACEHOLDER, ''));
-  // Erase the placeholders from the fields that may have them. Any placeholder that remains is misplaced.
-  const { actionPayload: erased } = insertInto(action, { text: erase, values: erase, urlPart: erase });
-  const misplaced = findString(erased, hasPlaceholder);
-  if (misplaced) {
-    const message =
-      'a {{placeholder}} cannot be program text, a host, a target or tool name, or a raw body; put it in `env` (and use "$NAME"), `params`, `json`, `form`, a URL\'s path or `argv`. In `argv` it cannot come first or follow a flag that may take code: any flag with c, e or p in it, such as -c';
-    return { path: misplaced, message };
-  }
+  const misplaced = findMisplacedPlaceholder(action, hasPlaceholder);
+  if (misplaced) return misplaced;
   const misspelt =
-    !needsOfAction(action).sandbox && findString(erased, (text) => MISSPELT_PLACEHOLDER.test(text));
-  const message = 'contains an unknown placeholder; write {{operationId}}, {{$.path}} or {{input.path}}';
+    !needsOfAction(action).sandbox &&
+    findString(withoutFillable(action), (text) => MISSPELT_PLACEHOLDER.test(text));
+  const message =
+    'contains an unknown placeholder; write {{operationId}}, {{$.path}} or {{input.path}}, in a field that takes one';
   return misspelt ? { path: misspelt, message } : undefined;
+}
+
+/** The payload without the placeholders in the fields that may have them. Any that remains is misplaced. */
+function withoutFillable(action: Action): Action['actionPayload'] {
+  const erase = <T>(template: T): T => mapStrings(template, (text) => text.replace(ANY_PLACEHOLDER, ''));
+  return insertInto(action, { text: erase, values: erase, urlPart: erase }).actionPayload;
+}
+
+export function findMisplacedPlaceholder(
+  action: Action,
+  holdsOne: (text: string) => boolean,
+): Flaw | undefined {
+  const path = findString(withoutFillable(action), holdsOne);
+  const message =
+    'a {{placeholder}} cannot be program text, a host, a target or tool name, or a raw body; put it in `env` (and use "$NAME"), `params`, `json`, `form`, a URL\'s path or `argv`. In `argv` it cannot come first or follow a flag that may take code: any flag with c, e or p in it, such as -c';
+  return path && { path, message };
+}
+
+/**
+ * The value of each `{{steps.NAME.path}}` in the templates, given the results of the steps by name. In the undo of
+ * the step `undone`, `{{$.path}}` reads that step's result too.
+ */
+export function resolvePlaceholders(templates: unknown, results: JsonObject, undone?: string): JsonObject {
+  const known: JsonObject = {};
+  for (const placeholder of placeholdersIn(templates, ANY_PLACEHOLDER)) {
+    const own = undone && placeholder.startsWith('$') ? { name: undone, path: placeholder } : undefined;
+    const { name, path } = own ?? stepReferenceOf(placeholder) ?? {};
+    if (name && path)
+      known[placeholder] = onlyMatch(
+        placeholder,
+        path,
+        ownValue(results, name) ?? {},
+        `the result of step ${name}`,
+      );
+  }
+  return known;
 }
 
 /** Fills the action's placeholders. Inserted values are not searched for further placeholders. */
@@ -122,7 +170,9 @@ export function fillText<T>(
   encode: (value: Json, name: string) => string = textOf,
 ): T {
   return mapStrings(template, (text) =>
-    text.replace(PLACEHOLDER, (_, name: string) => encode(lookUp(name, values), name)),
+    text.replace(ANY_PLACEHOLDER, (whole, name: string) =>
+      isLeft(name, values) ? whole : encode(lookUp(name, values), name),
+    ),
   );
 }
 
@@ -130,14 +180,23 @@ export function fillText<T>(
 function fillValues<T>(template: T, values: PlaceholderValues): T {
   return mapStrings(template, (text) => {
     const name = ONLY_PLACEHOLDER.exec(text)?.[1];
-    return name ? lookUp(name, values) : fillText(text, values);
+    return name && !isLeft(name, values) ? lookUp(name, values) : fillText(text, values);
   });
 }
 
-function lookUp(name: string, { operationId, result = {}, input = {} }: PlaceholderValues): Json {
+/** Whether the placeholder stays as it is. Outside a step, `{{steps.NAME.path}}` is ordinary text. */
+const isLeft = (name: string, { known, isPlan = false }: PlaceholderValues): boolean =>
+  name.startsWith('steps') ? !known : isPlan && name.startsWith('$');
+
+function lookUp(name: string, { operationId, result = {}, input = {}, known = {} }: PlaceholderValues): Json {
   if (name === 'operationId') return operationId;
+  if (name in known) return known[name] as Json;
   const [source, what] = name.startsWith('$') ? [result, "the action's result"] : [input, 'the input'];
-  const found = Array.from(jsonpath.lazyQuery(name.replace(/^input/, '$$'), source as JSONValue));
+  return onlyMatch(name, name.replace(/^input/, '$$'), source, what);
+}
+
+function onlyMatch(name: string, path: string, source: Json, what: string): Json {
+  const found = Array.from(jsonpath.lazyQuery(path, source as JSONValue));
   if (found.length === 1) return found[0]?.value as Json;
   throw cannotFill(
     `{{${name}}} matches ${found.length} values of ${what}`,

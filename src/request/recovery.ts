@@ -17,3 +17,5 @@ export const recoverySchema = z.strictObject({
   compensation: compensationSchema.optional(),
   cancel: z.strictObject({ action: templatedAction, confirm: checkSchema }).optional(),
 });
+
+export type Recovery = z.output<typeof recoverySchema>;

@@ -13,11 +13,12 @@ import { limits } from '../shared/limits.js';
 import { findPlaceholderOf } from '../shared/placeholder-syntax.js';
 import type { Actor, Identity } from '../shared/record.js';
 import type { Grant } from '../shared/ticket.js';
-import { tooManyValues, validate } from '../shared/validate.js';
+import { refusal, tooManyValues, validate } from '../shared/validate.js';
 import { type Check, checkList } from './check.js';
 import { budgetSchema, environmentSchema } from './environment.js';
 import { type Binding, createsEnvironment, findMisuse, findWrongKind } from './persistent-environment.js';
 import { recoverySchema } from './recovery.js';
+import { findStrayStepReference } from './templates.js';
 
 const checks = checkList.default([]);
 
@@ -121,6 +122,7 @@ const capabilityCallSchema = z.strictObject({
   }),
   deduplicate: z.boolean().optional(),
   repeatOf: identifier.optional(),
+  compensates: identifier.optional(),
   ...Object.fromEntries(Object.keys(routeFields).map((field) => [field, operatorOnly])),
   // The caller may add checks, because they can only make the call stricter.
   preconditions: checks,
@@ -143,6 +145,24 @@ export interface CapabilityUse {
   input: Json;
   /** Set only if the capability has several routes. */
   route?: { name: string; cost: number };
+  /** Set only if the capability has steps. */
+  step?: StepUse;
+}
+
+/** Which step a route runs or undoes. */
+export interface StepUse {
+  name: string;
+  isUndo?: boolean;
+  /** The operationId of the call, which is what `{{operationId}}` means in each of its steps. */
+  callId: string;
+  /** The action with its placeholders. */
+  action: Action;
+  /** Whether the step's evidence includes checks of the whole call. */
+  checksCall?: boolean;
+  /** Once the step is about to run: the values from the results of steps, by placeholder. */
+  known?: JsonObject;
+  /** In the undo of a whole call: the key of the step's operation. */
+  undoes?: string;
 }
 
 /**
@@ -177,9 +197,12 @@ export function parseRequest(sent: unknown): ExecutionRequest | CapabilityCall {
  */
 export function parseRoute({ capability, binding, ...route }: Record<string, unknown>): ExecutionRequest {
   const what = capability ? 'With this input, the capability' : 'The request';
-  return {
+  const request = {
     ...validate(routeSchema, route, 'invalid_request', what),
-    capability: capability as CapabilityUse,
+    capability: capability as CapabilityUse | undefined,
     binding: binding as Binding,
   };
+  const stray = !request.capability?.step && findStrayStepReference(request);
+  if (stray) throw refusal([stray], 'invalid_request', what);
+  return request;
 }

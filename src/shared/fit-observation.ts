@@ -1,6 +1,6 @@
 import { isObject, type Json, type JsonObject, jsonBytes, mapStrings } from './json.js';
 import { limits } from './limits.js';
-import { type CheckResult, type Observation, streamNames } from './observation.js';
+import { type CheckResult, type Observation, type StepReport, streamNames } from './observation.js';
 import type { RecoveryReport } from './recovery.js';
 import { CUT_MARK, shorten } from './text.js';
 
@@ -35,6 +35,7 @@ function cut(whole: Observation, textLength: number, listLength: number): Observ
     ...whole,
     error: whole.error && { ...whole.error, message: shorten(whole.error.message, textLength) },
     result: whole.result && cutResult(whole.result, textLength, listLength),
+    steps: whole.steps?.map((step) => cutStep(step, textLength, listLength)),
     recovery: whole.recovery && cutLookup(whole.recovery, textLength),
     preconditions: whole.preconditions && checks('preconditions', whole.preconditions),
     evidence: checks('evidence', whole.evidence),
@@ -45,6 +46,18 @@ function cut(whole: Observation, textLength: number, listLength: number): Observ
     warnings: whole.warnings && first('warnings', whole.warnings),
   };
   return Object.keys(omitted).length > 0 ? { ...fitted, omitted } : fitted;
+}
+
+/** Every step stays listed. Its own operation has whatever is cut here. */
+function cutStep(step: StepReport, textLength: number, listLength: number): StepReport {
+  const brief = <Run extends Pick<StepReport, 'summary' | 'error'>>(run: Run): Run => ({
+    ...run,
+    summary: shorten(run.summary, textLength),
+    error: run.error && { ...run.error, message: shorten(run.error.message, textLength) },
+  });
+  const result =
+    step.result && (listLength > 0 ? cutResult(step.result, textLength, listLength) : { truncated: true });
+  return { ...brief(step), result, undo: step.undo && brief(step.undo) };
 }
 
 /** Cuts a result. Any object that loses part of a text or a list is marked `truncated`. */

@@ -75,6 +75,20 @@ export type Background = {
   stoppedFor?: string;
 } & Partial<Record<'stdout' | 'stderr', { bytes: number; uri?: string; masked?: true }>>;
 
+interface RunReport extends Pick<Observation, 'effect' | 'effectBasis' | 'summary' | 'error'> {
+  /** Absent if nothing was started. */
+  operationId?: string;
+  status: Status | 'skipped';
+}
+
+/** What became of one step of a capability. `effect` is the step's own, whether or not it was undone. */
+export interface StepReport extends RunReport {
+  name: string;
+  result?: JsonObject;
+  /** The last attempt to undo the step. */
+  undo?: RunReport;
+}
+
 /** What a caller learns of an operation: its status, its effect, and the evidence for them. */
 export interface Observation {
   operationId: string;
@@ -93,6 +107,8 @@ export interface Observation {
   error?: Failure;
   /** Which of a capability's routes was taken last. */
   route?: string;
+  /** A capability's steps, in order. */
+  steps?: StepReport[];
   result?: JsonObject;
   preconditions?: CheckResult[];
   evidence: CheckResult[];

@@ -1,6 +1,6 @@
 import type { Artifact } from './artifact.js';
 import { fingerprintOf } from './fingerprint.js';
-import type { CheckResult, Observation } from './observation.js';
+import type { CheckResult, Observation, StepReport } from './observation.js';
 import type { Identity, Manifest } from './record.js';
 import type { Resolution } from './recovery.js';
 import type { TicketClaims } from './ticket.js';
@@ -30,6 +30,8 @@ export interface ReceiptPredicate {
     effectBasis?: Observation['effectBasis'];
     resultSha256?: string;
     resolution?: Resolution;
+    /** Each step, and each undo, has a receipt of its own. */
+    steps?: Omit<StepReport, 'result'>[];
   };
   preconditions: CheckResult[];
   evidence: CheckResult[];
@@ -48,7 +50,7 @@ export interface Receipt {
 
 export function receiptOf(
   facts: Omit<ReceiptPredicate, 'outcome'>,
-  { status, effect, effectBasis, summary, error, result, recovery }: Observation,
+  { status, effect, effectBasis, summary, error, result, recovery, steps }: Observation,
   artifacts: Artifact[],
 ): Receipt {
   const resultSha256 = result && fingerprintOf({ result });
@@ -73,6 +75,7 @@ export function receiptOf(
         error,
         resultSha256,
         resolution: recovery?.resolution,
+        steps: steps?.map(({ result: _, ...step }) => step),
       },
     },
   };

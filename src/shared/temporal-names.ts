@@ -4,11 +4,13 @@ import { fitWorkflowId } from './workflow-id.js';
 export const DEFAULT_NAMESPACE = 'default';
 export const EXECUTION_WORKFLOW = 'execution';
 export const RECONCILIATION_WORKFLOW = 'reconciliation';
+/** Runs a capability's steps, and undoes them after a failure. */
+export const SAGA_WORKFLOW = 'saga';
 export const ENVIRONMENT_WORKFLOW = 'environment';
 /** The periodic clean-up. It restarts operations that lost their workflow, and applies retention. */
 export const SWEEP_WORKFLOW = 'sweep';
 export const CANCEL_SIGNAL = 'cancel';
-/** Wakes a waiting `reconciliation` or `environment` workflow, so that it runs its next step now. */
+/** Wakes a waiting `reconciliation`, `saga` or `environment` workflow, so that it runs its next step now. */
 export const WAKE_SIGNAL = 'look';
 /**
  * Tells a workflow that its operation's host has changed, so that it reads the host from the ledger again.
@@ -36,6 +38,21 @@ export const isSubmissionOf = (tenant: string, workflowId: string): boolean =>
 
 /** One id for each operation, so that only one workflow reconciles it. */
 export const reconciliationId = (key: string): string => `reconciliation/${key}`;
+
+export const sagaId = (key: string): string => `saga/${key}`;
+
+/** The id of the `execution` workflow of a saga's step or undo. */
+export const stepWorkflowId = (
+  tenant: string,
+  operationId: string,
+  sagaKey: string,
+  position: number,
+): string => fitWorkflowId(`${tenant}/${operationId}`, `/${sagaKey}/${position}`);
+
+/** What a saga passes in place of a request. The step or undo is in the ledger already. */
+export interface StepReference {
+  stepKey: string;
+}
 
 /** What the gateway passes in place of a request, to keep request data out of the history. */
 export interface SubmissionReference {

@@ -1,8 +1,8 @@
 import { workflowInfo } from '@temporalio/workflow';
 import type { Observation } from '../shared/observation.js';
 import { awaitOutcome, localActivities } from './activities.js';
-import { onCancel, withCancel } from './cancel.js';
-import { handOverToReconciliation } from './hand-over.js';
+import { type Cancel, onCancel, withCancel } from './cancel.js';
+import { handOverToReconciliation, handOverToSaga } from './hand-over.js';
 import { setLabels, setStatusLabel } from './labels.js';
 import type { RunningOperation } from './on-host.js';
 import { listenForMoves } from './placement.js';
@@ -15,6 +15,7 @@ export function execution(input: unknown): Promise<Observation> {
     const admission = await localActivities.admit(input, workflowInfo().workflowId);
     if (admission.labels) setLabels(admission.labels);
     if (admission.role === 'answered') return admission.observation;
+    if (admission.role === 'saga') return followSaga(admission, cancel);
 
     const { role, remaining, localHost, hasNews, isDuplicate } = admission;
     const operation: RunningOperation = { ...admission.operation, remaining, localHost };
@@ -36,6 +37,19 @@ export function execution(input: unknown): Promise<Observation> {
     const outcome = await awaitOutcome(operation.key);
     return isDuplicate ? { ...outcome, duplicate: true as const } : outcome;
   }).then(setStatusLabel);
+}
+
+/** Has the `saga` workflow run a capability's steps, and waits for their outcome. */
+async function followSaga(
+  { key, isDuplicate }: { key: string; isDuplicate: boolean },
+  cancel: Cancel,
+): Promise<Observation> {
+  // Record an early cancel first, so that no step begins.
+  if (cancel.isRequested) await localActivities.requestCancel(key);
+  await handOverToSaga(key);
+  void cancel.requested.then(() => localActivities.requestCancel(key)).then(() => handOverToSaga(key));
+  const outcome = await awaitOutcome(key);
+  return isDuplicate ? { ...outcome, duplicate: true } : outcome;
 }
 
 /** Takes an admitted operation through its lifecycle. Returns undefined when its effect is in doubt. */

@@ -1,8 +1,15 @@
-import { getExternalWorkflowHandle, ParentClosePolicy, startChild } from '@temporalio/workflow';
+import {
+  type ChildWorkflowOptions,
+  getExternalWorkflowHandle,
+  ParentClosePolicy,
+  startChild,
+} from '@temporalio/workflow';
 import {
   type OperationReference,
   RECONCILIATION_WORKFLOW,
   reconciliationId,
+  SAGA_WORKFLOW,
+  sagaId,
   WAKE_SIGNAL,
 } from '../shared/temporal-names.js';
 import { labelsForReconciliation } from './labels.js';
@@ -11,16 +18,24 @@ import { labelsForReconciliation } from './labels.js';
  * Starts or wakes the operation's `reconciliation` workflow, which finds out whether a write in doubt
  * happened. That workflow keeps running after this one ends, so that no caller has to wait for it.
  */
-export async function handOverToReconciliation({ key, host }: OperationReference): Promise<void> {
-  const workflowId = reconciliationId(key);
-  await startChild(RECONCILIATION_WORKFLOW, {
-    workflowId,
+export const handOverToReconciliation = ({ key, host }: OperationReference): Promise<void> =>
+  startOrWake(RECONCILIATION_WORKFLOW, {
+    workflowId: reconciliationId(key),
     args: [{ key, host }],
-    parentClosePolicy: ParentClosePolicy.ABANDON,
     typedSearchAttributes: labelsForReconciliation(),
-  })
+  });
+
+/** Starts or wakes the `saga` workflow, which goes on after a caller has been told that a step is unknown. */
+export const handOverToSaga = (key: string): Promise<void> =>
+  startOrWake(SAGA_WORKFLOW, { workflowId: sagaId(key), args: [{ key }], workflowTaskTimeout: '5s' });
+
+async function startOrWake(
+  workflow: string,
+  options: ChildWorkflowOptions & { workflowId: string; args: unknown[] },
+): Promise<void> {
+  await startChild(workflow, { ...options, parentClosePolicy: ParentClosePolicy.ABANDON })
     // The start fails if the workflow is open already, and then it only needs waking.
-    .catch(() => getExternalWorkflowHandle(workflowId).signal(WAKE_SIGNAL))
+    .catch(() => getExternalWorkflowHandle(options.workflowId).signal(WAKE_SIGNAL))
     // The signal fails if the workflow has just ended, and then nothing is left to do.
     .catch(() => {});
 }

@@ -8,10 +8,16 @@ import { terminate } from '../crash/support/disturbances.js';
 import { eventually } from '../support/processes.js';
 import { Stack, shell, succeeds, workspace } from '../support/stack.js';
 import { lookupAt, mishaps, order, startShop } from '../support/targets/shop.js';
+import { callOf, trip } from '../support/targets/trip.js';
 
 const shop = await startShop();
 const stack = await Stack.start({
-  config: { targets: shop.targets, sweep: { every: '365d' }, recovery: { answerWithin: '1s' } },
+  config: {
+    targets: shop.targets,
+    capabilities: { trip },
+    sweep: { every: '365d' },
+    recovery: { answerWithin: '1s' },
+  },
 });
 const connection = await Connection.connect({ address: stack.status.temporal.address });
 const client = new Client({ connection });
@@ -80,6 +86,16 @@ try {
   await eventually('the cancel', async () => (await stack.client.record('stopped')).cancelRequestedAt);
   shop.of('stopped').onLookup = undefined;
   await save('reconciliation-cancelled', stopped);
+
+  shop.of('trip.car').plan.push(mishaps.dropRequest);
+  await stack.execute(callOf('trip', 'trip'));
+  await save('execution-of-steps', (await placementOf('trip')).workflowId);
+  const { workflowId: step } = await placementOf('trip.flight');
+  const { workflowId: saga } = (await client.workflow.getHandle(step).describe()).parentExecution;
+  await save('saga-waiting', saga, { isOpen: true });
+  await stack.client.cancel('trip');
+  await stack.client.resolve('trip', { effect: 'none', reason: 'seen' });
+  await save('saga-undone', saga);
 
   await stack.begin('echo go; sleep 1', { operationId: 'orphan' });
   const orphan = await placementOf('orphan');

@@ -22,6 +22,7 @@ const calls = {
     ['fillAction', probe, values],
     ['fillCheck', { probe, expect: expectations }, values],
     ['fillExpectations', expectations, values],
+    ['resolvePlaceholders', ['{{steps.a.id}}', '{{$.id}}'], { a: values.result }, 'a'],
   ],
   'request/expectations/compare.js': [
     ['compare', { ...expectations, '$.ref': 'é', '$.gone': { exists: false } }, found],
@@ -57,7 +58,12 @@ const calls = {
   'environments/changes/ignore-rules.js': [['matchIgnored', [{ folder: 'a/', text: '*.log' }], ['a/b.log']]],
   'environments/read-only.js': [['mountsAmong', globs, ['src/a.js', 'éa/bc', 'c/b'], []]],
 };
-const NEVER_STOPPED = ['request/parse-within-time.js', 'config/openapi/operations.js'];
+const NEVER_STOPPED = [
+  'request/parse-within-time.js',
+  'config/openapi/operations.js',
+  'request/sql/mysql.js',
+  'request/sql/postgres.js',
+];
 
 const PROGRAM = `
 const [dist, file, text] = process.argv.slice(1);

@@ -4,11 +4,14 @@ import { now } from '../../stores/ledger/database/tables.js';
 import { compensationOf } from '../../stores/ledger/operations/compensation.js';
 import { isInReconciliation } from '../../stores/ledger/operations/operation.js';
 import { FINISHED, isIn, RELEASED } from '../../stores/ledger/operations/states.js';
+import { openSagaOf } from '../../stores/ledger/sagas/resolve.js';
+import { wholeUndoOf } from '../../stores/ledger/sagas/whole-undo.js';
 import { requireRole } from '../auth.js';
 import { jsonBody } from '../body.js';
 import { awaitOutcome, requireOperation } from '../operation-lookup.js';
 import { wait, waitOf } from '../parameters.js';
 import { Router } from '../router.js';
+import { reconcileSaga, resolveSaga } from '../sagas.js';
 
 /** Routes that settle an `unknown` outcome or undo an operation. */
 export const recoveryRoutes = new Router()
@@ -26,6 +29,8 @@ export const recoveryRoutes = new Router()
       const waitOptions = waitOf(context, query);
       const askedAt = now();
       const operation = await requireOperation(context, params.id);
+      const saga = operation.saga && (await openSagaOf(ledger, operation));
+      if (saga) return context.json(await reconcileSaga(services, saga, waitOptions));
       if (
         !isIn(operation, RELEASED) &&
         (isInReconciliation(operation) || !(await engine.isOpen(operation.workflowId)))
@@ -51,8 +56,13 @@ export const recoveryRoutes = new Router()
       const resolution = await readBody();
       const operation = await requireOperation(context, params.id);
       const actor = actorOf(context.var.caller);
-      await ledger.doubts.resolve(operation, resolution, actor.name ?? resolution.by ?? actor.role, actor);
-      if (!isIn(operation, FINISHED)) await engine.reconcile(operation);
+      const who = actor.name ?? resolution.by ?? actor.role;
+      const saga = await openSagaOf(ledger, operation);
+      if (saga) await resolveSaga(services, saga, operation, { resolution, who, actor });
+      else {
+        await ledger.doubts.resolve(operation, resolution, who, actor);
+        if (!isIn(operation, FINISHED)) await engine.reconcile(operation);
+      }
       return context.json(await awaitOutcome(ledger.operations, operation.key, waitOptions));
     },
   )
@@ -64,8 +74,12 @@ export const recoveryRoutes = new Router()
       summary: 'Get a request that undoes the operation',
       responses: { 200: 'Request' },
     },
-    async (context, { services, params }) =>
-      context.json(
-        await compensationOf(services.ledger.operations, await requireOperation(context, params.id)),
-      ),
+    async (context, { services: { ledger }, params }) => {
+      const original = await requireOperation(context, params.id);
+      return context.json(
+        original.saga
+          ? (await wholeUndoOf(ledger, original)).request
+          : await compensationOf(ledger.operations, original),
+      );
+    },
   );

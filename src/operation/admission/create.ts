@@ -1,7 +1,5 @@
-import { secretsFilledBy } from '../../channels/browser/action.js';
-import { assertNamesFree } from '../../environments/admission.js';
 import { planOf } from '../../request/approved-plan.js';
-import { needsOf, type RequestNeeds } from '../../request/needs.js';
+import { needsOf } from '../../request/needs.js';
 import { mergeGrants } from '../../request/network-access.js';
 import { parseRouteWithinTime } from '../../request/parse-within-time.js';
 import { isUrgent, opensEnvironment } from '../../request/persistent-environment.js';
@@ -17,12 +15,12 @@ import { findDirectWrite } from '../../stores/ledger/access/only-capabilities.js
 import { resolveCall } from '../../stores/ledger/access/resolve-call.js';
 import { bindRoute } from '../../stores/ledger/operations/binding.js';
 import { compensationOf } from '../../stores/ledger/operations/compensation.js';
-import type { NewOperation, Operation } from '../../stores/ledger/operations/operation.js';
-import { requireSecretValue } from '../../stores/secrets.js';
+import type { NewOperation, Operation, OperationChanges } from '../../stores/ledger/operations/operation.js';
+import type { Queue } from '../../stores/ledger/operations/queue.js';
+import type { RequestedUndo } from '../../stores/ledger/sagas/whole-undo.js';
 import type { ControlDependencies, Dependencies } from '../dependencies.js';
-import { requirementsOf } from '../requirements.js';
 import { chooseRoute } from '../routing.js';
-import { assertIdNotReserved, hostOfServers } from '../servers/admission.js';
+import { checkRoute } from './feasible.js';
 
 /** Checks a new request against its ticket and the configuration, picks its route and host, and records the operation. */
 export async function createOperation(
@@ -31,19 +29,17 @@ export async function createOperation(
   request: ExecutionRequest | CapabilityCall,
   given: Pick<NewOperation, 'fingerprint' | 'ticket' | 'workflowId' | 'traceparent'>,
 ): Promise<Operation> {
-  const { ledger, tickets, egress, quotas, repeatWindowMs } = deps;
+  const { ledger, tickets, egress, repeatWindowMs } = deps;
   const { operationId, actionType } = request;
   const { tenant, sub: subject } = given.ticket;
   const identity = { ...request.identity, tenant, subject };
   const { targets } = egress.settings;
   const configured = { capabilities: deps.capabilities, targets };
-  const { routes: unbound, capabilities } = await resolveCall(
-    configured,
-    ledger.toolPins,
-    tenant,
-    sent,
-    request,
-  );
+  const {
+    routes: unbound,
+    capabilities,
+    undo,
+  } = await resolveCall(configured, ledger, tenant, sent, request);
   const routes = await Promise.all(unbound.map((one) => bindRoute(ledger, tenant, one)));
   const parsed = await Promise.all(routes.map(parseRouteWithinTime));
   // SQL can only raise the risk to high, so a ticket that grants that needs no second parse.
@@ -64,18 +60,41 @@ export async function createOperation(
     throw new WritError('policy_denied', `Policy denies this request: ${denial}. Change the request.`);
   tickets.assertAsApproved(given.ticket, () => planOf(routes, given.ticket, targets));
   await tickets.assertLive(given.ticket);
+  const { fields, place } = parsed[0]?.capability?.step
+    ? await planSaga(deps, identity, parsed, undo)
+    : await planAction(deps, identity, parsed);
+  const operation = await ledger.operations.admit(
+    { ...given, tenant, operationId, actionType, identity, ...fields },
+    sent,
+    grant.targets,
+    routes[0] === sent ? undefined : routes,
+    async (db) => place(await ledger.queue.lockIn(db)),
+    effect,
+  );
+  if (!operation.host) ledger.queue.announce();
+  if (operation.workflowId === given.workflowId) deps.telemetry.admitted(operation);
+  await deps.fault('admit.after-record', operationId);
+  return operation;
+}
+
+/** What differs between an operation that runs an action and a saga, which runs a capability's steps. */
+interface Plan {
+  fields: Partial<NewOperation> & { runId: string };
+  place(queue: Queue): Promise<OperationChanges>;
+}
+
+async function planAction(
+  deps: ControlDependencies,
+  identity: Identity,
+  routes: ExecutionRequest[],
+): Promise<Plan> {
+  const { tenant } = identity;
   const {
     route,
     routing,
     found: requirements,
-  } = await chooseRoute(ledger, tenant, parsed, async (one) => {
-    const needs = needsOf(one, targets);
-    await assertFeasible(deps, identity, one, needs);
-    await assertNamesFree(deps, tenant, one);
-    assertIdNotReserved(one, targets);
-    return requirementsOf(deps, one, needs.sandbox, await hostOfServers(deps, identity, needs));
-  });
-  const { runId = operationId, binding } = route;
+  } = await chooseRoute(deps.ledger, tenant, routes, (one) => checkRoute(deps, identity, one));
+  const { operationId, runId = operationId, binding } = route;
   const compensates = await originalOf(deps, tenant, route);
   const candidate = {
     tenant,
@@ -84,30 +103,26 @@ export async function createOperation(
     isUrgent: isUrgent(route),
     opensEnvironment: opensEnvironment(route),
   };
-  const operation = await ledger.operations.admit(
-    {
-      ...given,
-      tenant,
-      operationId,
-      runId,
-      actionType,
-      identity,
-      compensates,
-      requirements,
-      routing,
-      environmentKey: binding?.environmentKey,
-      sandboxId: binding?.sandboxId,
-    },
-    sent,
-    grant.targets,
-    routes[0] === sent ? undefined : routes,
-    async (db) => placeOrEnqueue(await ledger.queue.lockIn(db), quotas, candidate),
-    effect,
-  );
-  if (!operation.host) ledger.queue.announce();
-  if (operation.workflowId === given.workflowId) deps.telemetry.admitted(operation);
-  await deps.fault('admit.after-record', operationId);
-  return operation;
+  const { environmentKey, sandboxId } = binding ?? {};
+  return {
+    fields: { runId, compensates, requirements, routing, environmentKey, sandboxId },
+    place: (queue) => placeOrEnqueue(queue, deps.quotas, candidate),
+  };
+}
+
+/** A saga takes no host. It is refused now if any step or undo could not run, such as for a missing secret. */
+async function planSaga(
+  deps: ControlDependencies,
+  identity: Identity,
+  routes: ExecutionRequest[],
+  undo?: RequestedUndo,
+): Promise<Plan> {
+  for (const route of routes) await checkRoute(deps, identity, route);
+  const [{ operationId, runId = undo?.original.runId ?? operationId }] = routes as [ExecutionRequest];
+  return {
+    fields: { runId, compensates: undo?.original.key, saga: { version: 1, runs: [], kept: undo?.kept } },
+    place: async () => ({}),
+  };
 }
 
 /** The key of the operation that a request undoes. The request must match the compensation that Writ built. */
@@ -129,25 +144,4 @@ async function originalOf(
     'not_compensable',
     `This is not the compensation of ${request.compensates}. Use \`writ compensate\`.`,
   );
-}
-
-/** Refuses a request that would fail later, or would run with weaker guarantees than it asks for. */
-async function assertFeasible(
-  { artifacts, egress, ledger, secrets }: Dependencies,
-  identity: Identity,
-  request: ExecutionRequest,
-  needs: RequestNeeds,
-): Promise<void> {
-  const { profile } = request.environment;
-  if (profile && (request.actionType === 'browser' || opensEnvironment(request)))
-    await ledger.profiles.findUsable({
-      tenant: identity.tenant,
-      user: identity.onBehalfOf,
-      name: profile.name,
-    });
-  if (request.actionType === 'browser')
-    for (const name of secretsFilledBy(request.actionPayload))
-      requireSecretValue(await secrets.visibleTo(identity), name);
-  for (const uri of needs.inputs) await artifacts.describe(identity.tenant, uri);
-  await egress.assertUsable(needs, identity);
 }

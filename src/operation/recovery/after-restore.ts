@@ -39,7 +39,7 @@ export async function fenceRestored(
     const operation = await operations.get(key);
     const isInFlight = isIn(operation, [...UNANSWERED, ...IN_DOUBT]) || isDueToReroute(operation);
     if (!isInFlight) continue;
-    await failover.doubtRestored(operation);
+    await (operation.saga ? ledger.sagas.markRestored(operation) : failover.doubtRestored(operation));
     report.unknown.push(operation.operationId);
   }
   for (const { key } of await db

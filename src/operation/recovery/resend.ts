@@ -45,9 +45,9 @@ export async function resend(doubt: Doubt, notAfter: number): Promise<Unresolved
     resend: { notAfter },
     sent: () => step.fault('reconcile.after-send'),
     async arm() {
-      const { ticket, recoveryToken = null } = await step.ledger.operations.get(doubt.seen.key);
-      await step.tickets.assertLive(ticket);
-      await doubt.startResend(ticket.jti, recoveryToken);
+      const latest = await step.ledger.operations.get(doubt.seen.key);
+      await step.tickets.assertMaySend(latest);
+      await doubt.startResend(latest.ticket.jti, latest.recoveryToken ?? null);
       await step.fault('reconcile.after-arm');
     },
   });
@@ -76,9 +76,10 @@ async function obstacleToResend({ step, recovery, seen }: Doubt): Promise<Unreso
   if (sends.length >= limits.sends)
     return { why: `It has been sent ${sends.length} times.`, isWorthRetrying: false };
   try {
-    await step.tickets.assertLive((await step.ledger.operations.get(seen.key)).ticket);
+    await step.tickets.assertMaySend(await step.ledger.operations.get(seen.key));
   } catch (error) {
     if (!(error instanceof WritError) || error.code === 'store_unavailable') throw error;
+    if (step.operation.parentKey) return { why: 'Its ticket was revoked.', isWorthRetrying: false };
     const why = `Its ticket is no longer good (${error.code}). Submit the same request with a fresh one.`;
     return { why, isWorthRetrying: false, needsTicket: true };
   }

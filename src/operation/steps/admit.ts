@@ -1,4 +1,4 @@
-import { WritError } from '../../shared/errors.js';
+import { hasCode, WritError } from '../../shared/errors.js';
 import { isObject } from '../../shared/json.js';
 import { type Observation, rejection } from '../../shared/observation.js';
 import { peekClaim } from '../../shared/peek-claim.js';
@@ -14,6 +14,8 @@ import { loadRequest } from '../step.js';
 
 export type Admission = { labels?: Labels } & (
   | { role: 'answered'; observation: Observation }
+  /** A call of a capability with steps, which the `saga` workflow runs. */
+  | { role: 'saga'; key: string; isDuplicate: boolean }
   /**
    * A `driver` workflow runs the operation's steps. A `follower` was started by a repeat of the request, and
    * only waits for the outcome. `hasNews` means that the repeat brought the fresh ticket which a resend was
@@ -38,9 +40,10 @@ export async function admit(deps: ControlDependencies, input: unknown, run: Work
   const submissionId =
     isObject(input) && typeof input.submissionId === 'string' ? input.submissionId : undefined;
   const submission = submissionId ? await submissions.find(submissionId) : undefined;
-  if (!submission) await deps.ledger.purges.rememberWorkflow(claimedTenantOf(input), run);
+  const step = await stepNamedBy(deps, input, workflowId);
+  if (!submission && !step) await deps.ledger.purges.rememberWorkflow(claimedTenantOf(input), run);
   const verdict =
-    submission?.verdict ?? (await admitOrReject(deps, submission ?? { request: input }, workflowId));
+    step ?? submission?.verdict ?? (await admitOrReject(deps, submission ?? { request: input }, workflowId));
   if (submissionId && submission) await submissions.recordVerdict(submissionId, verdict);
   const labelled = (labels: Labels): Pick<Admission, 'labels'> => (deps.hasLabels() ? { labels } : {});
   if ('rejection' in verdict) {
@@ -61,23 +64,42 @@ export async function admit(deps: ControlDependencies, input: unknown, run: Work
     ? isIn(operation, RELEASED)
     : isIn(operation, FINISHED) || (submission && !hasNews);
   // A repeat that is answered here sets no search attributes, so a search in Temporal does not list it.
-  const sentOperationId = isObject(input) && !submission ? String(input.operationId) : operation.operationId;
+  const sentOperationId =
+    isObject(input) && !submission && !step ? String(input.operationId) : operation.operationId;
   if (isAnswered) return { role: 'answered', observation: asAnswerTo(sentOperationId, observe(operation)) };
   const { tenant, runId, actionType, ticket, status } = operation;
+  const labels = labelled({
+    WritTenant: tenant,
+    WritRun: runId,
+    WritAction: actionType,
+    WritRisk: ticket.risk,
+    WritStatus: status,
+  });
+  const isDuplicate = sentOperationId !== operation.operationId;
+  if (operation.saga) return { ...labels, role: 'saga', key: operation.key, isDuplicate };
   return {
-    ...labelled({
-      WritTenant: tenant,
-      WritRun: runId,
-      WritAction: actionType,
-      WritRisk: ticket.risk,
-      WritStatus: status,
-    }),
+    ...labels,
     role: isDriver ? 'driver' : 'follower',
     operation: { key: operation.key, host: operation.host },
     remaining: remainingOf(operation, await loadRequest(deps, operation.key)),
     hasNews,
-    isDuplicate: sentOperationId !== operation.operationId,
+    isDuplicate,
   };
+}
+
+/** The step or undo that a saga has admitted for this workflow. Any other workflow's input is a request. */
+async function stepNamedBy(
+  { ledger }: ControlDependencies,
+  input: unknown,
+  workflowId: string,
+): Promise<Verdict | undefined> {
+  if (!isObject(input) || typeof input.stepKey !== 'string') return undefined;
+  const operation = await ledger.operations
+    .get(input.stepKey)
+    .catch((error) => (hasCode(error, 'not_found') ? undefined : Promise.reject(error)));
+  return operation?.parentKey && operation.workflowId === workflowId
+    ? { operationKey: operation.key }
+    : undefined;
 }
 
 async function admitOrReject(

@@ -161,10 +161,11 @@ async function checkBeforeStart(step: Step, round: number): Promise<void> {
 
 /** Reads the ledger again, because the ticket may have been renewed or revoked since admission. */
 async function assertMayStart({ ledger, tickets, operation }: Step): Promise<void> {
-  const { cancelRequestedAt, ticket, state } = await ledger.operations.get(operation.key);
+  const latest = await ledger.operations.get(operation.key);
+  const { cancelRequestedAt, ticket, state } = latest;
   if (cancelRequestedAt) throw cancelledBeforeStart();
   // Expiry never stops work that is running, such as a transaction on its way to COMMIT.
-  await (state === 'pending' ? tickets.assertLive(ticket) : tickets.assertNotRevoked(ticket));
+  await (state === 'pending' ? tickets.assertMaySend(latest) : tickets.assertNotRevoked(ticket));
 }
 
 function attemptOf(step: Step, round: number, write?: NewWrite): Attempt {

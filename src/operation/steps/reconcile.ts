@@ -10,6 +10,7 @@ import { investigate } from '../recovery/investigate.js';
 import { markUnansweredWritesLost } from '../recovery/lost-writes.js';
 import { putJobInDoubt } from '../recovery/stop-job.js';
 import { remainingOf } from '../remaining.js';
+import { wakeParent } from '../saga/wake-parent.js';
 import type { Step } from '../step.js';
 import { destroySandboxes } from './release.js';
 
@@ -110,4 +111,5 @@ async function declareUnknown(doubt: Doubt, lookingSince?: string): Promise<void
   };
   const observation = await observationOf(ledger, { ...operation, recovery: shown }, request);
   await ledger.doubts.declareUnknown(doubt.seen, doubt.recovery, observation);
+  await wakeParent(step, operation);
 }

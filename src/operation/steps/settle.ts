@@ -13,13 +13,14 @@ import type { ControlDependencies } from '../dependencies.js';
 import { observationOf } from '../observation.js';
 import { isDone, remainingOf } from '../remaining.js';
 import { recordTrial } from '../routing.js';
+import { wakeParent } from '../saga/wake-parent.js';
 import { loadRequest } from '../step.js';
 
 /** Writes the final Observation and the receipt, once. Returns undefined if another step has work to do first. */
 export async function settle(deps: ControlDependencies, key: string): Promise<Observation | undefined> {
   const { ledger, fault } = deps;
   const operation = await ledger.operations.get(key);
-  if (isIn(operation, FINISHED)) return observe(operation);
+  if (isIn(operation, FINISHED)) return conclude(deps, operation);
   const request = await loadRequest({ ledger }, key);
   if (!isDone(remainingOf(operation, request))) return undefined;
   // If `persist` was skipped, this records that there was nothing to save.
@@ -36,10 +37,15 @@ export async function settle(deps: ControlDependencies, key: string): Promise<Ob
     finishedAt,
   );
   const latest = await ledger.operations.get(key);
-  return isIn(latest, FINISHED) ? observe(latest) : undefined;
+  return isIn(latest, FINISHED) ? conclude(deps, latest) : undefined;
 }
 
-async function signReceipt(
+async function conclude(deps: ControlDependencies, finished: Operation): Promise<Observation> {
+  await wakeParent(deps, finished);
+  return observe(finished);
+}
+
+export async function signReceipt(
   { ledger, signer, installationId }: ControlDependencies,
   operation: Operation,
   observation: Observation,

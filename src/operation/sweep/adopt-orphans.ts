@@ -4,6 +4,7 @@ import {
   type OperationReference,
   reconciliationId,
   type SweepOptions,
+  sagaId,
 } from '../../shared/temporal-names.js';
 import { now } from '../../stores/ledger/database/tables.js';
 import { isInReconciliation, type Operation } from '../../stores/ledger/operations/operation.js';
@@ -37,18 +38,19 @@ export async function adoptOrphans(
   const tasks = new SweepTasks(signal);
   const woken: string[] = [];
   let restarted = 0;
-  for (const { key, host, workflowId, status } of await operations.unreleased()) {
+  for (const { key, workflowId, status } of await operations.unreleased()) {
     await tasks.run(`Sweeping operation ${key}`, async () => {
       const operation = await operations.get(key);
       // Skip a queued operation: it has no step to run until it gets a host.
       if (operation.slot === 'waiting' && !rechecksAll) return;
-      const hasWorkflow =
-        (!isInReconciliation(operation) && (await workflows.isOpen(workflowId))) ||
-        (await workflows.isOpen(reconciliationId(key)));
+      const hasWorkflow = operation.saga
+        ? await workflows.isOpen(sagaId(key))
+        : (!isInReconciliation(operation) && (await workflows.isOpen(workflowId))) ||
+          (await workflows.isOpen(reconciliationId(key)));
       // Read the operation again: it may have ended normally while Temporal was being asked.
       const isOrphan = !hasWorkflow && !isIn(await operations.get(key), RELEASED);
       if (!isOrphan && !(rechecksAll && status === 'unknown')) return;
-      await workflows.reconcile({ key, host });
+      await workflows.reconcile(operation);
       if (isOrphan) restarted++;
       woken.push(key);
     });
@@ -60,7 +62,9 @@ export async function adoptOrphans(
   }
   const isEndedOrRechecked = (operation: Operation): boolean => {
     const lookedAt = operation.recovery?.lookedAt;
-    const isStillUnknown = operation.status === 'unknown' && lookedAt !== undefined && lookedAt >= began;
+    // A saga looks nothing up itself. The step that it waits for is among the operations that were woken.
+    const wasRechecked = operation.saga !== undefined || (lookedAt !== undefined && lookedAt >= began);
+    const isStillUnknown = operation.status === 'unknown' && wasRechecked;
     return isIn(operation, RELEASED) || isStillUnknown;
   };
   const deadline = Date.now() + WAIT_FOR_RESTARTED_MS;

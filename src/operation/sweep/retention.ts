@@ -20,7 +20,7 @@ export async function applyRetention(
     const before = timeIn(-keepForMs);
     const urisInUse = await environments.baselinesInUse();
     for (const { key } of await operations.unreleased())
-      urisInUse.push(...urisIn([await operations.routeOf(key), (await operations.get(key)).manifest]));
+      urisInUse.push(...urisIn([await operations.requestOf(key), (await operations.get(key)).manifest]));
     while (!signal.aborted) {
       const count = await retention.expireOperations(before, urisInUse);
       if (count === 0) break;

@@ -27,6 +27,7 @@ import { type PlacementEpoch, RowUpdater } from './operations/row-updater.js';
 import { Submissions } from './operations/submissions.js';
 import { Transitions } from './operations/transitions.js';
 import { Writes } from './operations/writes.js';
+import { Sagas } from './sagas/sagas.js';
 import { Settings } from './settings.js';
 import { Exporter } from './tenants/exporter.js';
 import { Purges } from './tenants/purges.js';
@@ -39,6 +40,7 @@ export interface Ledger {
   reachedTargets: ReachedTargets;
   transitions: Transitions;
   doubts: Doubts;
+  sagas: Sagas;
   writes: Writes;
   apiCalls: ApiCalls;
   retention: Retention;
@@ -78,8 +80,10 @@ export async function openLedger(db: Database, broadcast?: Broadcast): Promise<L
   await migrate(db);
   const changes = new Changes(broadcast);
   const updater = new RowUpdater(db, changes);
+  const operations = new Operations(db, changes);
   const ledger: Ledger = {
-    operations: new Operations(db, changes),
+    operations,
+    sagas: new Sagas(db, updater, operations),
     reachedTargets: new ReachedTargets(db),
     transitions: new Transitions(updater),
     doubts: new Doubts(updater),

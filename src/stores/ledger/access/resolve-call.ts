@@ -6,6 +6,8 @@ import { WritError } from '../../../shared/errors.js';
 import { type JsonObject, ownValue } from '../../../shared/json.js';
 import type { Targets } from '../../../shared/network/targets.js';
 import { toolChangedMessage, toolNamedBy } from '../../../shared/tools.js';
+import type { Ledger } from '../ledger.js';
+import { type RequestedUndo, requestedUndoOf } from '../sagas/whole-undo.js';
 import type { ToolPins } from './tool-pins.js';
 
 interface Configured {
@@ -19,14 +21,19 @@ interface Configured {
  */
 export async function resolveCall(
   { capabilities, targets }: Configured,
-  toolPins: ToolPins,
+  ledger: Ledger,
   tenant: string,
   sent: JsonObject,
   request: ExecutionRequest | CapabilityCall,
-): Promise<{ routes: JsonObject[]; capabilities: Capabilities }> {
+): Promise<{ routes: JsonObject[]; capabilities: Capabilities; undo?: RequestedUndo }> {
+  if (request.actionType === 'capability' && request.compensates !== undefined) {
+    const undo = await requestedUndoOf(ledger, tenant, sent, request);
+    // An undo has no rules for repeats: its operationId keeps it from running twice.
+    return { routes: undo.routes, capabilities: {}, undo };
+  }
   const named = request.actionType === 'capability' && toolNamedBy(request.actionPayload.name);
   if (!named) return { routes: await routesOf(tenant, sent, request, capabilities), capabilities };
-  const tool = await findTool(targets, toolPins, tenant, named);
+  const tool = await findTool(targets, ledger.toolPins, tenant, named);
   return {
     routes: [await toolRouteOf(tenant, sent, request, tool)],
     capabilities: { [request.actionPayload.name]: repeatSettingsOf(tool) },

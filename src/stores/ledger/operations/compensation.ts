@@ -15,30 +15,49 @@ import { FINISHED, isIn } from './states.js';
  */
 const LONGEST_STEM = 180;
 
+export const cannotUndo = ({ operationId }: Operation, why: string): WritError =>
+  new WritError('not_compensable', `Operation ${operationId} cannot be undone: ${why}.`);
+
+/** `attempt` counts from 1. */
+export function undoIdOf(operationId: string, attempt: number): string {
+  const stem = operationId.length > LONGEST_STEM ? sha256(operationId) : operationId;
+  return `${stem}.undo${attempt > 1 ? `-${attempt}` : ''}`;
+}
+
+/** Throws unless the operation has ended with an effect. */
+export function assertUndoable(original: Operation): void {
+  const effect = isIn(original, FINISHED) && !original.lostWrites ? original.observation.effect : 'unknown';
+  if (effect === 'none') throw cannotUndo(original, 'it had no effect. Leave it as it is');
+  if (effect === 'unknown')
+    throw cannotUndo(original, 'its effect is not confirmed. Wait for it, or use `writ resolve` first');
+}
+
 /**
  * The request that undoes an operation. The undo of `refund-1` has the id `refund-1.undo`, so it runs once.
  * After an attempt that ended with no effect, the id becomes `refund-1.undo-2`, and so on.
  */
 export async function compensationOf(operations: Operations, original: Operation): Promise<JsonObject> {
-  const { key, operationId, runId, identity, state, outcome, lostWrites } = original;
-  const refuse = (why: string): WritError =>
-    new WritError('not_compensable', `Operation ${operationId} cannot be undone: ${why}.`);
+  const { key, operationId, runId, identity, state, outcome, saga, parentKey } = original;
+  const refuse = (why: string): WritError => cannotUndo(original, why);
+  if (parentKey) {
+    const parent = await operations.get(parentKey);
+    throw refuse(
+      `it is a part of ${parent.operationId}, whose steps are undone together. Name that operation`,
+    );
+  }
+  if (saga) throw refuse('it has steps, which one action does not undo. Use `writ compensate`');
   if (state === 'expired')
     throw refuse('retention has removed its request. Undo it with a request of your own');
   const route = await operations.routeOf(key);
   const { recovery, capability, binding, environment: parsed } = parseRoute(route);
   if (!recovery.compensation)
     throw refuse('it has no recovery.compensation. Undo it with a request of your own');
-  const effect = isIn(original, FINISHED) && !lostWrites ? original.observation.effect : 'unknown';
-  if (effect === 'none') throw refuse('it had no effect. Leave it as it is');
-  if (effect === 'unknown')
-    throw refuse('its effect is not confirmed. Wait for it, or use `writ resolve` first');
+  assertUndoable(original);
 
   const attempts = await operations.compensationsOf(key);
   const failedAttempts = attempts.filter(
     (attempt) => isIn(attempt, FINISHED) && attempt.observation.effect === 'none',
   ).length;
-  const stem = operationId.length > LONGEST_STEM ? sha256(operationId) : operationId;
   try {
     const values = { operationId, result: outcome?.result, input: capability?.input };
     // For a persistent environment, send only its id and network. The stored route also has the environment's
@@ -53,7 +72,7 @@ export async function compensationOf(operations: Operations, original: Operation
     for (const check of checks ?? [])
       expectedEvidence.push(await fillCheckWithinTime(requester, check, values));
     const request = {
-      operationId: `${stem}.undo${failedAttempts > 0 ? `-${failedAttempts + 1}` : ''}`,
+      operationId: undoIdOf(operationId, failedAttempts + 1),
       compensates: operationId,
       ...(await fillActionWithinTime(requester, recovery.compensation, values)),
       expectedEvidence: checks && expectedEvidence,

@@ -170,8 +170,17 @@ export class Operations {
           .where('key', '=', operationKey)
           .where('cancelRequestedAt', 'is', null)
           .execute();
-      if (operationKey)
-        await cancelRows(db, cancel.cancelRequestedAt, (row) => row('key', '=', operationKey));
+      if (operationKey) {
+        const [cancelled] = await cancelRows(db, cancel.cancelRequestedAt, (row) =>
+          row('key', '=', operationKey),
+        );
+        // A cancel of a saga stops its step, and never an undo. The saga's row is locked by now, so no
+        // other step can begin.
+        if (cancelled?.saga)
+          await cancelRows(db, cancel.cancelRequestedAt, (row) =>
+            row.and([row('parentKey', '=', operationKey), row('compensates', 'is', null)]),
+          );
+      }
       if (!cancelRequestedAt)
         await appendAudit(db, tenant, { event: 'operation.cancel_requested', actor, operationId });
       return operationKey ? load(db, operationKey) : undefined;

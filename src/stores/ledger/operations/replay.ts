@@ -19,6 +19,8 @@ export async function replayOf(
   if (original.state === 'expired')
     throw refuse('retention has removed its request. Send a request of your own');
   if (!isIn(original, FINISHED)) throw refuse('it has not ended. Wait for it');
+  if (original.saga || original.parentKey)
+    throw refuse("it belongs to a capability's steps. Send a request of your own");
   const route = await ledger.operations.routeOf(key);
   const request = parseRoute(route);
   if (!needsOfAction(request).sandbox || actionTypesWith('request-only').includes(request.actionType))

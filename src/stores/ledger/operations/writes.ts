@@ -245,14 +245,19 @@ export function findLaterWrite(
   { key, tenant, identity, recovery, finishedAt = now() }: Operation,
 ): Promise<{ target: string } | undefined> {
   const { subject, onBehalfOf } = identity;
+  // The writes of a capability with steps belong to the operations of those steps.
+  const own = db
+    .selectFrom('operations')
+    .select('key')
+    .where((row) => row.or({ key, parentKey: key }));
   return db
     .selectFrom('writes')
     .select('target')
     .where((row) => row.and({ tenant, subject }))
-    .where('target', 'in', db.selectFrom('writes').select('target').where('operationKey', '=', key))
+    .where('target', 'in', db.selectFrom('writes').select('target').where('operationKey', 'in', own))
     .where('sentAt', '>=', recovery?.sentAt ?? finishedAt)
     .where('userId', onBehalfOf === undefined ? 'is' : '=', onBehalfOf ?? null)
-    .where('operationKey', '!=', key)
+    .where('operationKey', 'not in', own)
     .where('state', '!=', 'refused')
     .limit(1)
     .executeTakeFirst();

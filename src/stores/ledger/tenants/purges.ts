@@ -3,7 +3,12 @@ import { type Envelope, payloadOf } from '../../../shared/dsse.js';
 import { WritError } from '../../../shared/errors.js';
 import { sha256 } from '../../../shared/fingerprint.js';
 import type { Actor } from '../../../shared/record.js';
-import { environmentTimerId, reconciliationId, type WorkflowRun } from '../../../shared/temporal-names.js';
+import {
+  environmentTimerId,
+  reconciliationId,
+  sagaId,
+  type WorkflowRun,
+} from '../../../shared/temporal-names.js';
 import type { PurgeList } from '../../../shared/tenant-data.js';
 import { addCheckpoint, appendAudit } from '../../audit/audit-log.js';
 import { batchesOf } from '../database/batches.js';
@@ -76,6 +81,12 @@ async function assertNotPurging(db: Database, tenant: string): Promise<void> {
     );
 }
 
+/** Whether a purged operation had this `operationId` or business key. */
+export async function isPurged(db: Database, tenant: string, id: string): Promise<boolean> {
+  const tombstone = db.selectFrom('tombstones').select('id').where('id', '=', tombstoneOf(tenant, id));
+  return (await tombstone.executeTakeFirst()) !== undefined;
+}
+
 /**
  * Throws if the tenant is being purged, or if a purged operation had this `operationId` or business key. A
  * purge leaves a hash of each (a tombstone), so that the operation never runs again.
@@ -86,18 +97,12 @@ export async function assertNotPurged(
   keyId?: string,
 ): Promise<void> {
   await assertNotPurging(db, tenant);
-  const hasTombstone = async (id: string): Promise<boolean> =>
-    (await db
-      .selectFrom('tombstones')
-      .select('id')
-      .where('id', '=', tombstoneOf(tenant, id))
-      .executeTakeFirst()) !== undefined;
-  if (keyId && (await hasTombstone(keyId)))
+  if (keyId && (await isPurged(db, tenant, keyId)))
     throw new WritError(
       'operation_conflict',
       "This call's key stands for an operation that was purged, and never runs again. Check the target.",
     );
-  if (await hasTombstone(operationId))
+  if (await isPurged(db, tenant, operationId))
     throw new WritError(
       'operation_conflict',
       `operationId ${operationId} stands for an operation that was purged, and never runs again. Use a new operationId.`,
@@ -169,6 +174,7 @@ export class Purges {
       ...operations.flatMap(({ key, workflowId, actionType }) => [
         workflowId,
         reconciliationId(key),
+        ...(actionType === 'capability' ? [sagaId(key)] : []),
         ...(actionType === 'environment' ? [environmentTimerId(key)] : []),
       ]),
     ];

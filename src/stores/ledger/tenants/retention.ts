@@ -3,6 +3,7 @@ import { lease, underLock } from '../database/locks.js';
 import { type Database, now } from '../database/tables.js';
 import type { Operation } from '../operations/operation.js';
 import { compareAndSet } from '../operations/row-updater.js';
+import { UNRELEASED } from '../operations/states.js';
 import { basisOfStored } from '../operations/stored-basis.js';
 
 const BATCH = 200;
@@ -45,6 +46,17 @@ export class Retention {
         .where('releasedAt', '<', before)
         .where('supervisedSince', 'is', null)
         .where('lostWrites', 'is', null)
+        // A saga that waits still needs the results of its steps.
+        .where((row) =>
+          row.or([
+            row('parentKey', 'is', null),
+            row(
+              'parentKey',
+              'not in',
+              db.selectFrom('operations').select('key').where('state', 'in', UNRELEASED),
+            ),
+          ]),
+        )
         .where(({ not, exists, selectFrom }) =>
           not(
             exists(
@@ -149,6 +161,7 @@ async function expire(
     'backgroundProcess',
     'lastRead',
     'routing',
+    'saga',
   ];
   const cleared = Object.fromEntries(details.map((field) => [field, undefined]));
   await compareAndSet(db, key, 'expire', { ...cleared, progress: undefined, observation, expiredAt: now() });

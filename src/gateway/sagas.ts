@@ -1,0 +1,50 @@
+import type { Observation } from '../shared/observation.js';
+import type { Actor } from '../shared/record.js';
+import type { ResolutionRequest } from '../shared/resolution.js';
+import type { WaitOptions } from '../stores/ledger/database/changes.js';
+import { now } from '../stores/ledger/database/tables.js';
+import { isInReconciliation, type Operation } from '../stores/ledger/operations/operation.js';
+import { FINISHED, isIn } from '../stores/ledger/operations/states.js';
+import { resolveInSaga, retryFailedUndo } from '../stores/ledger/sagas/resolve.js';
+import { nextMoveOf, type SagaState } from '../stores/ledger/sagas/saga-state.js';
+import type { GatewayDependencies } from './dependencies.js';
+import { awaitOutcome } from './operation-lookup.js';
+
+// `writ reconcile` and `writ resolve` for a saga: the operation that runs a capability's steps.
+
+type Services = Pick<GatewayDependencies, 'ledger' | 'engine'>;
+type Wait = WaitOptions & { timeoutMs: number };
+
+/** Checks the step or undo that the saga waits for, or tries a failed undo again. */
+export async function reconcileSaga(services: Services, state: SagaState, wait: Wait): Promise<Observation> {
+  const { ledger, engine } = services;
+  const deadline = Date.now() + wait.timeoutMs;
+  const move = nextMoveOf(state);
+  if (move.kind === 'wait' && !isIn(move.operation, FINISHED)) {
+    const askedAt = now();
+    if (isInReconciliation(move.operation) || !(await engine.isOpen(move.operation.workflowId)))
+      await engine.reconcile(move.operation);
+    await awaitOutcome(ledger.operations, move.operation.key, wait, askedAt);
+  }
+  await retryFailedUndo(ledger, state);
+  await resume(services, state.operation);
+  return awaitOutcome(ledger.operations, state.operation.key, { ...wait, timeoutMs: deadline - Date.now() });
+}
+
+/** Resolves `named`, which is the saga or one of its steps or undos, and lets the saga go on. */
+export async function resolveSaga(
+  services: Services,
+  state: SagaState,
+  named: Operation,
+  ruling: { resolution: ResolutionRequest; who: string; actor: Actor },
+): Promise<void> {
+  const resolved = await resolveInSaga(services.ledger, state, named, ruling);
+  if (resolved && !isIn(resolved, FINISHED)) await services.engine.reconcile(resolved);
+  await resume(services, state.operation);
+}
+
+/** Makes callers wait for the saga's next move, so that they do not get the `unknown` from before. */
+async function resume({ ledger, engine }: Services, saga: Operation): Promise<void> {
+  await ledger.sagas.retractUnknown(saga.key);
+  if (!isIn(await ledger.operations.get(saga.key), FINISHED)) await engine.reconcile(saga);
+}

@@ -1,0 +1,93 @@
+import type { Observation } from '../../shared/observation.js';
+import type { OperationReference } from '../../shared/temporal-names.js';
+import { now } from '../../stores/ledger/database/tables.js';
+import { isInReconciliation } from '../../stores/ledger/operations/operation.js';
+import { FINISHED, isIn, UNANSWERED } from '../../stores/ledger/operations/states.js';
+import { observe } from '../../stores/ledger/operations/views.js';
+import { type Move, nextMoveOf, type SagaState } from '../../stores/ledger/sagas/saga-state.js';
+import type { ControlDependencies } from '../dependencies.js';
+import { signReceipt } from '../steps/settle.js';
+import { beginRun } from './begin-run.js';
+import { observationOfSaga, titleOf } from './observation.js';
+
+/** What the `saga` workflow waits for: the operation of a step or an undo, or else a person. */
+export interface Awaited {
+  child?: OperationReference & {
+    workflowId: string;
+    /** Such as "step charge", for the Temporal UI. */
+    title: string;
+    /** Whether the child's own workflow runs it. If not, it has ended or is with `reconciliation`. */
+    needsWorkflow: boolean;
+    isCancelled: boolean;
+  };
+}
+
+/** Begins the next step, or finds the one that is under way. Undefined once all are done, or one has failed. */
+export const nextStep = (deps: ControlDependencies, key: string): Promise<Awaited | undefined> =>
+  advance(deps, key, ({ operation, saga }) => !saga.failure && !operation.compensates);
+
+/** Begins the next undo, or finds the one that is under way. Undefined once nothing is left to undo. */
+export const nextUndo = (deps: ControlDependencies, key: string): Promise<Awaited | undefined> =>
+  advance(deps, key, () => true);
+
+/** Makes the saga's moves until it has to wait, or until `goesOn` is false. Safe to run twice at once. */
+async function advance(
+  deps: ControlDependencies,
+  key: string,
+  goesOn: (state: SagaState) => boolean,
+): Promise<Awaited | undefined> {
+  const { operations, sagas, transitions } = deps.ledger;
+  for (;;) {
+    const operation = await operations.get(key);
+    if (!isIn(operation, UNANSWERED)) return undefined;
+    const state = await sagas.stateOf(operation);
+    if (!goesOn(state)) return undefined;
+    const move = nextMoveOf(state);
+    if (move.kind === 'step' || move.kind === 'undo') await beginRun(deps, state, move);
+    else if (move.kind === 'fail') await sagas.update(state, { failure: move.failure });
+    else if (move.kind !== 'end') return report(deps, state, move);
+    else {
+      const { effect, summary, error } = observationOfSaga(state, move);
+      await transitions.recordOutcome(key, operation.round, { effect, summary, error, ranToEnd: true });
+    }
+  }
+}
+
+/** Shows callers `unknown` unless the saga waits for a step or an undo that is simply running. */
+async function report(
+  { ledger: { sagas } }: ControlDependencies,
+  state: SagaState,
+  move: Move,
+): Promise<Awaited> {
+  const { operation } = state;
+  const child = move.kind === 'wait' ? move.operation : undefined;
+  if (!child || observe(child).status !== 'running')
+    await sagas.declareUnknown(operation, observationOfSaga(state, move));
+  else if (operation.status === 'unknown') await sagas.retractUnknown(operation.key);
+  if (move.kind !== 'wait') return {};
+  const { key, host, workflowId, cancelRequestedAt } = move.operation;
+  const needsWorkflow = !isIn(move.operation, FINISHED) && !isInReconciliation(move.operation);
+  const isCancelled = cancelRequestedAt !== undefined;
+  return { child: { key, host, workflowId, title: titleOf(move.run), needsWorkflow, isCancelled } };
+}
+
+/** Writes the saga's final Observation and its receipt, once. A saga has no sandbox, so this also releases it. */
+export async function settleSaga(deps: ControlDependencies, key: string): Promise<Observation> {
+  const { operations, sagas, transitions } = deps.ledger;
+  const operation = await operations.get(key);
+  if (!isIn(operation, FINISHED)) {
+    const observation = observationOfSaga(await sagas.stateOf(operation), { kind: 'end' });
+    await transitions.markSaved(key, operation.round, { skipped: [] });
+    await deps.fault('settle.before-finish', operation.operationId);
+    const finishedAt = now();
+    const receipt = await signReceipt(
+      deps,
+      { ...operation, evidence: observation.evidence, preconditions: observation.preconditions },
+      observation,
+      finishedAt,
+    );
+    await transitions.finish(operation, observation, receipt, finishedAt);
+  }
+  if (await transitions.markReleased(key)) deps.telemetry.released(key);
+  return observe(await operations.get(key));
+}

@@ -1,0 +1,161 @@
+import { filledRouteOf } from '../../../request/step-routes.js';
+import { hasCode, WritError } from '../../../shared/errors.js';
+import type { Actor } from '../../../shared/record.js';
+import type { Resolution } from '../../../shared/recovery.js';
+import type { ResolutionRequest } from '../../../shared/resolution.js';
+import { appendAudit } from '../../audit/audit-log.js';
+import { type Database, now } from '../database/tables.js';
+import type { Ledger } from '../ledger.js';
+import type { Operation, SagaRun } from '../operations/operation.js';
+import { FINISHED, isIn } from '../operations/states.js';
+import { isRetriable, type Move, nextMoveOf, resultsOf, type SagaState } from './saga-state.js';
+
+// What a person can do about a saga that waits.
+
+type Stores = Pick<Ledger, 'operations' | 'sagas' | 'doubts'>;
+
+interface Ruling {
+  resolution: ResolutionRequest;
+  who: string;
+  actor: Actor;
+}
+
+/** The unfinished saga that the operation is, or is a part of. */
+export async function openSagaOf(
+  { operations, sagas }: Stores,
+  operation: Operation,
+): Promise<SagaState | undefined> {
+  const owner = operation.parentKey ? await operations.get(operation.parentKey) : operation;
+  return owner.saga && !isIn(owner, FINISHED) ? sagas.stateOf(owner) : undefined;
+}
+
+const withLastRun = ({ saga }: SagaState, changes: Partial<SagaRun>): SagaRun[] =>
+  saga.runs.map((run, index) => (index === saga.runs.length - 1 ? { ...run, ...changes } : run));
+
+/** Allows another attempt at the undo that the saga waits for, if the last attempt had no effect. */
+export async function retryFailedUndo({ sagas }: Stores, state: SagaState): Promise<void> {
+  const move = nextMoveOf(state);
+  if (move.kind === 'undo-failed' && isRetriable(move.run))
+    await sagas.update(state, { runs: withLastRun(state, { isRetried: true }) });
+}
+
+/**
+ * Applies a resolution of a saga, or of one of its steps or undos. A resolution of the saga is about the step
+ * or undo that it waits for. Returns the operation that was resolved, unless that was the saga itself.
+ */
+export async function resolveInSaga(
+  ledger: Stores,
+  state: SagaState,
+  named: Operation,
+  ruling: Ruling,
+): Promise<Operation | undefined> {
+  const { resolution, who, actor } = ruling;
+  const move = nextMoveOf(state);
+  const isSaga = named.key === state.operation.key;
+  if (isSaga && isRepeat(state, move, resolution)) return undefined;
+  // A step that has no effect left and an undo that had its effect are two ways to say the same.
+  const saysUndone =
+    move.kind === 'undo-failed' &&
+    (isSaga
+      ? resolution.effect === 'none'
+      : resolution.effect === 'applied' && named.key === move.run.operation?.key);
+  if (saysUndone) return void (await recordUndoByHand(ledger, state, move, named, ruling));
+  if (isSaga && (move.kind === 'undo-failed' || move.kind === 'restored')) {
+    const changes = { resolution: resolutionOf(ruling) };
+    const also = (db: Database): Promise<unknown> => audit(db, named, ruling);
+    if (await ledger.sagas.update(state, changes, { also })) return undefined;
+    throw changedJustNow(named);
+  }
+  const subject = isSaga && move.kind === 'wait' ? move.operation : named;
+  if (subject.saga)
+    throw new WritError(
+      'not_resolvable',
+      `Operation ${named.operationId} is still running. Wait for its end, or cancel it.`,
+    );
+  await assertResultSuffices(state, subject, resolution);
+  await ledger.doubts.resolve(subject, resolution, who, actor);
+  return subject;
+}
+
+/**
+ * Whether this resolution was given before. A client that retries a call must not resolve whatever the saga
+ * waits for next, so the same words are refused for a second step.
+ */
+function isRepeat(
+  { operation, saga, runs }: SagaState,
+  move: Move,
+  { effect, reason }: ResolutionRequest,
+): boolean {
+  const earlier = runs.map((run) => run.resolution ?? run.operation?.recovery?.resolution);
+  if (![saga.resolution, ...earlier].some((one) => one?.effect === effect && one.reason === reason))
+    return false;
+  if (operation.status === 'running' || move.kind === 'end') return true;
+  throw new WritError(
+    'not_resolvable',
+    `Operation ${operation.operationId} has had this resolution already, and waits for something else now. Read it, and resolve that with a reason of its own.`,
+  );
+}
+
+async function recordUndoByHand(
+  { sagas }: Stores,
+  state: SagaState,
+  { step, run }: Extract<Move, { kind: 'undo-failed' }>,
+  named: Operation,
+  ruling: Ruling,
+): Promise<void> {
+  const runs = withLastRun(state, { resolution: resolutionOf(ruling) });
+  const undoneBy = (run.operation ?? state.operation).operationId;
+  const also = async (db: Database): Promise<void> => {
+    await db
+      .updateTable('operations')
+      .set({ undoneBy })
+      .where('key', '=', String(step.operation?.key))
+      .execute();
+    await audit(db, named, ruling);
+  };
+  if (!(await sagas.update(state, { runs }, { also }))) throw changedJustNow(named);
+}
+
+/**
+ * Refuses to resolve a step as applied without the values that the next step reads from its result. That
+ * step would fail, and the person would get a rollback that they did not ask for.
+ */
+async function assertResultSuffices(
+  { operation: parent, saga, steps }: SagaState,
+  subject: Operation,
+  { effect, result }: ResolutionRequest,
+): Promise<void> {
+  const at = steps.findIndex(({ operation }) => operation?.key === subject.key);
+  const [step, next] = [steps[at], steps[at + 1]];
+  if (effect !== 'applied' || saga.failure || parent.cancelRequestedAt || !step || !next?.route) return;
+  const results = { ...resultsOf(steps), [step.name]: result ?? subject.outcome?.result };
+  await filledRouteOf({ owner: parent.tenant }, next.route, results).catch((error) => {
+    if (!hasCode(error, 'evidence_unavailable')) throw error;
+    throw new WritError(
+      'not_resolvable',
+      `Step ${next.name} could not run after that: ${error.problem ?? error.message}. Give the result of step ${step.name} with --result, or use --effect partial to have the steps undone.`,
+    );
+  });
+}
+
+const resolutionOf = ({ resolution: { effect, reason }, who, actor }: Ruling): Resolution => ({
+  by: 'person',
+  at: now(),
+  effect,
+  who,
+  token: actor.tokenId,
+  reason,
+});
+
+function audit(
+  db: Database,
+  { tenant, operationId, observation }: Operation,
+  ruling: Ruling,
+): Promise<unknown> {
+  const { resolution, who, actor } = ruling;
+  const details = { who, effect: resolution.effect, reason: resolution.reason, was: observation?.effect };
+  return appendAudit(db, tenant, { event: 'operation.resolved', actor, operationId, details });
+}
+
+const changedJustNow = ({ operationId }: Operation): WritError =>
+  new WritError('not_resolvable', `Operation ${operationId} changed just now. Read it, and try again.`);
