@@ -13,7 +13,7 @@ const CORE = [
 ];
 /** Long files that keep the CPU busy or race against a clock, and can fail on a smaller share of the CPU. */
 const HEAVY = [
-  'test/crash/{matrix,chaos}.test.js',
+  'test/crash/{matrix,steps,chaos}.test.js',
   'test/screens/*.test.js',
   'test/stack/{machines,full-disk,stalling-inputs}.test.js',
 ];

@@ -20,10 +20,9 @@ const undoNames = stepNames.map((name) => `${name}.undo`).reverse();
 /** The parts whose target has a key or a lookup. Only these reach every point of `reconcile`. */
 const recoverable = ['flight', 'hotel', 'hotel.undo'];
 
-function cellsOf(parts) {
+function cellsOf(parts, points) {
   const inParts = parts.flatMap((part) =>
-    faultPoints
-      .filter((point) => point !== 'prepare.after-create')
+    points
       .filter((point) => !point.startsWith('reconcile.') || recoverable.includes(part))
       .map((point) => ({ part, point, isUndone: undoNames.includes(part) })),
   );
@@ -77,23 +76,34 @@ async function finish(cell) {
 }
 
 const everyPart = [...stepNames, ...undoNames];
-/** The other blows act on workflows, which treat all steps alike, so one step and one undo stand for the rest. */
+/** An `http` action has no sandbox to prepare. */
+const everyPoint = faultPoints.filter((point) => point !== 'prepare.after-create');
+// The other blows strike only workflows. matrix.test.js covers those of one operation, and `saga` treats all steps
+// alike, so these take one step and one undo, at the points where the saga has something else to do.
 const middleParts = ['hotel', 'hotel.undo'];
+const sagaPoints = [
+  'admit.after-record',
+  'execute.after-send',
+  'reconcile.after-lookup',
+  'settle.before-finish',
+];
 
 describe.each([
-  ['the worker is killed', everyPart, () => stack().crash('worker')],
-  ['the workflows are reset', middleParts, () => eachWorkflow(reset)],
+  ['the worker is killed', everyPart, everyPoint, () => stack().crash('worker')],
+  ['Temporal is killed', middleParts, sagaPoints, () => stack().crash('temporal')],
+  ['the workflows are reset', middleParts, sagaPoints, () => eachWorkflow(reset)],
   [
     'the workflows are terminated',
     middleParts,
+    sagaPoints,
     async () => {
       await eachWorkflow(terminate);
       holds.letGo();
       await stack().client.sweep();
     },
   ],
-])('when %s', (_, parts, strike) => {
-  const cells = cellsOf(parts);
+])('when %s', (_, parts, points, strike) => {
+  const cells = cellsOf(parts, points);
 
   beforeAll(async () => {
     const submitted = [];
@@ -109,7 +119,7 @@ describe.each([
     await strike();
     holds.letGo();
     await Promise.all(submitted);
-    for (const cell of cells) cell.observation = await finish(cell);
+    await Promise.all(cells.map(async (cell) => Object.assign(cell, { observation: await finish(cell) })));
   }, 400_000);
 
   test.each([...parts, THE_CALL])('in %s, each step and each undo has its effect at most once', (part) => {
