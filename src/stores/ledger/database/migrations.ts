@@ -349,6 +349,11 @@ async function addSagas({ schema }: Kysely<unknown>): Promise<void> {
   await indexer(schema)('operationsByParent', 'operations', 'parentKey');
 }
 
+/** Earlier operations get no prefix, so that their open workflows keep their ids. */
+async function addWorkflowIdPrefix({ schema }: Kysely<unknown>): Promise<void> {
+  await schema.alterTable('operations').addColumn('workflowIdPrefix', 'text').execute();
+}
+
 /** The ledger's format is its last migration. Add to this list; never edit a released entry. */
 const migrations: Record<string, Migration> = {
   '0001-first-tables': { up: createFirstTables },
@@ -365,6 +370,7 @@ const migrations: Record<string, Migration> = {
   '0012-cancel-signal': { up: addCancelSignal },
   '0013-tool-pins': { up: addToolPins },
   '0014-sagas': { up: addSagas },
+  '0015-workflow-id-prefix': { up: addWorkflowIdPrefix },
 };
 
 /** `format` names the last migration to apply. Default: the newest. */

@@ -193,6 +193,7 @@ export interface Tables {
     ticket: JsonText;
     ticketId: string | null;
     workflowId: string;
+    workflowIdPrefix: string | null;
     host: string | null;
     /**
      * `waiting` and `urgent` mean that the operation is in the queue. `taken` means that it is running, and

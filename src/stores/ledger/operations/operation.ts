@@ -106,6 +106,11 @@ export interface BackgroundProcess {
 interface OperationFields extends NewOperation {
   /** Writ's own id, unique across tenants. A sandbox that the operation creates gets the same id. */
   key: string;
+  /**
+   * How the ids of its other workflows begin, such as `reconciliation`. Stored, so that an upgrade never changes the
+   * id of an open workflow. Absent in rows from before format 0015.
+   */
+  workflowIdPrefix?: string;
   ticketId?: string;
   /**
    * The hashes by which a duplicate call of a capability is found. See `EffectIdentity`. `callId` covers the
