@@ -354,6 +354,12 @@ async function addWorkflowIdPrefix({ schema }: Kysely<unknown>): Promise<void> {
   await schema.alterTable('operations').addColumn('workflowIdPrefix', 'text').execute();
 }
 
+async function addApprovalCalls({ schema }: Kysely<unknown>): Promise<void> {
+  for (const column of ['callId', 'summary'])
+    await schema.alterTable('approvals').addColumn(column, 'text').execute();
+  await indexer(schema)('approvalsByCall', 'approvals', 'tenant', 'callId', 'expiresAt');
+}
+
 /** The ledger's format is its last migration. Add to this list; never edit a released entry. */
 const migrations: Record<string, Migration> = {
   '0001-first-tables': { up: createFirstTables },
@@ -371,6 +377,7 @@ const migrations: Record<string, Migration> = {
   '0013-tool-pins': { up: addToolPins },
   '0014-sagas': { up: addSagas },
   '0015-workflow-id-prefix': { up: addWorkflowIdPrefix },
+  '0016-approval-calls': { up: addApprovalCalls },
 };
 
 /** `format` names the last migration to apply. Default: the newest. */

@@ -44,6 +44,9 @@ export interface Tables {
     actionType: string;
     fingerprint: string;
     plan: string;
+    /** `callId` and `summary` are null in an approval from before they were added. */
+    callId: string | null;
+    summary: JsonText | null;
     state: ApprovalState;
     identity: JsonText;
     requestedBy: JsonText;
