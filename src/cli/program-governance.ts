@@ -6,6 +6,10 @@ const publicKey = (): Option => new Option('--key <file>', 'the public key, as `
 
 export function declareGovernanceCommands(program: Command): void {
   program.commandsGroup('Access:');
+  gatewayCommand(program, 'console', 'open the web console, with a link that logs in once')
+    .option('--no-open', 'only print the link')
+    .option('--approver <name>', 'print a link that logs this person in as an approver')
+    .action(lazily(async () => (await import('./commands/console.js')).openConsole));
   declareAccess(program);
   declareCredentials(program);
   program.commandsGroup('Audit:');

@@ -1,4 +1,5 @@
 import type { AuditLine, ChainEnd } from '../shared/audit.js';
+import type { ConsoleLink } from '../shared/console-links.js';
 import type { Envelope } from '../shared/dsse.js';
 import type { LoginBegun, LoginDone } from '../shared/network/authorization.js';
 import type { HostListing } from '../shared/placement.js';
@@ -23,6 +24,11 @@ const loginPath = (target: string): string => `/v1/logins/${encodeURIComponent(t
 /** The part of the HTTP API that is for operators and auditors. */
 export class Administration {
   constructor(private readonly connection: Connection) {}
+
+  /** Creates a link that logs in to the console once: as this client, or as a new approver of that name. */
+  createConsoleLink(approver?: string): Promise<ConsoleLink> {
+    return this.#json('/v1/console/links', { method: 'POST', json: { approver } });
+  }
 
   async listTokens(): Promise<TokenListing[]> {
     return (await this.#json<{ tokens: TokenListing[] }>('/v1/tokens')).tokens;

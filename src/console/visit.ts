@@ -39,6 +39,11 @@ export class Visit {
     this.tenant = new URL(request.url).searchParams.get('tenant') || caller.tenant;
   }
 
+  /** Whether the script asks, and so reads only the page's live parts. A page may then skip costly other parts. */
+  get isRefresh(): boolean {
+    return this.request.headers.has('Writ-Refresh');
+  }
+
   /** Whether to offer what needs a role. The API checks the role again. */
   has(role: Role): boolean {
     const own = this.caller.role;

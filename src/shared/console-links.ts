@@ -15,3 +15,14 @@ export const approvalLink = (gatewayUrl: string, tenant: string, approvalId: str
 /** The operation's page, which is also where an `unknown` is settled. */
 export const operationLink = (gatewayUrl: string, tenant: string, operationId: string): string =>
   linkTo(gatewayUrl, tenant, 'operations', operationId);
+
+export interface ConsoleLink {
+  url: string;
+  expiresAt: string;
+  /** The token that the link logs in as. Revoking it ends the link and its session. */
+  tokenId: string;
+}
+
+/** The one kind of link that logs in. Its secret is in the fragment, which stays out of logs and referrers. */
+export const loginLink = (gatewayUrl: string, secret: string): string =>
+  new URL(`${CONSOLE_PATH}/login#${secret}`, gatewayUrl).href;

@@ -1,5 +1,5 @@
 import type { Effect } from './effect.js';
-import type { JsonObject } from './json.js';
+import { type JsonObject, jsonBytes } from './json.js';
 
 /** One result of `recovery.lookup`, the query that asks a target whether a write had its effect. */
 export interface LookupReading {
@@ -9,6 +9,23 @@ export interface LookupReading {
   unavailable?: string;
   /** Set when `find` matched several items, which proves nothing. `actual` shows them. */
   matches?: number;
+}
+
+/** Equal readings in a row are one entry, with their count and the time of the last. */
+type LookupHistory = (LookupReading & { count: number })[];
+
+const KEPT_LOOKUPS = 10;
+const KEPT_READING_BYTES = 4096;
+
+/** Adds a reading to a history of bounded size. The values of a large reading are only in `lastLookup`. */
+export function withLookup(history: LookupHistory = [], reading: LookupReading): LookupHistory {
+  const kept = jsonBytes(reading.actual) > KEPT_READING_BYTES ? { ...reading, actual: {} } : reading;
+  const seenIn = ({ verdict, actual, unavailable, matches }: LookupReading): string =>
+    JSON.stringify([verdict, actual, unavailable, matches]);
+  const last = history.at(-1);
+  if (last && seenIn(last) === seenIn(kept))
+    return [...history.slice(0, -1), { ...kept, count: last.count + 1 }];
+  return [...history, { ...kept, count: 1 }].slice(-KEPT_LOOKUPS);
 }
 
 /** How a doubt ended. */
@@ -39,6 +56,8 @@ export interface RecoveryReport {
 /** Everything that the ledger keeps about a doubt. */
 export interface Recovery extends Omit<RecoveryReport, 'sends'> {
   sends: { at: string; ticketId: string }[];
+  /** What the latest lookups saw, oldest first. */
+  lookups?: LookupHistory;
   /** When the last sender closed its connection, or was known dead. Absent while a resend is on its way. */
   closedAt?: string;
   /** No resend before this time, which comes from the target's Retry-After. */

@@ -134,7 +134,7 @@ const readsFirst = routes.toSorted(
 );
 test.each(readsFirst)("%s gives another tenant's admin nothing of acme", async (route) => {
   const isOwnAffair =
-    /^GET \/v1\/(?!hosts|purge)[\w/]+$|export|checkpoint|^POST \/v1\/(artifacts|tokens)$|\/v1\/(secrets|logins|targets)\/|^PUT \/v1\/profiles/.test(
+    /^GET \/v1\/(?!hosts|purge)[\w/]+$|export|checkpoint|^POST \/v1\/(artifacts|tokens|console\/links)$|\/v1\/(secrets|logins|targets)\/|^PUT \/v1\/profiles/.test(
       route,
     );
   for (const call of await callsOf(route)) {

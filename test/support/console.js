@@ -5,6 +5,7 @@ import { chromium } from 'playwright-core';
 import { expect } from 'vitest';
 import which from 'which';
 import { CHROMIUM_NAMES } from '../../dist/shared/defaults.js';
+import { openSqlite } from '../../dist/stores/ledger/database/sqlite.js';
 
 const AXE = readFileSync(createRequire(import.meta.url).resolve('axe-core/axe.min.js'), 'utf8');
 
@@ -105,4 +106,14 @@ export async function tabTo(locator) {
     await locator.page().keyboard.press('Tab');
   }
   throw new Error(`Tab does not reach ${locator}`);
+}
+
+/** Runs a query on the stack's ledger, for example to move an expiry into the past. */
+export async function inLedger(stack, query) {
+  const db = await openSqlite(join(stack.home, 'ledger.db'));
+  try {
+    return await query(db);
+  } finally {
+    await db.destroy();
+  }
 }

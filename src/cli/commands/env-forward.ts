@@ -3,6 +3,7 @@ import { type AddressInfo, createServer } from 'node:net';
 import { pipeline } from 'node:stream';
 import { messageOf, WritError } from '../../shared/errors.js';
 import { type CommonOptions, connect } from '../connect.js';
+import { maskConsoleCookie } from '../mask-console-cookie.js';
 import { printLines } from '../print.js';
 import { checkDraft } from '../request-file.js';
 import { tunnelsOf } from '../tunnel.js';
@@ -26,7 +27,7 @@ export async function forward(id: string, ports: string, options: CommonOptions)
     socket.on('error', () => {});
     try {
       const tunnel = await open();
-      pipeline(socket, tunnel, () => {});
+      pipeline(socket, maskConsoleCookie(), tunnel, () => {});
       pipeline(tunnel, socket, () => {});
     } catch (error) {
       socket.destroy();

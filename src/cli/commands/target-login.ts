@@ -1,4 +1,3 @@
-import { spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { createServer, type Server, type ServerResponse } from 'node:http';
 import type { AddressInfo } from 'node:net';
@@ -7,6 +6,7 @@ import { messageOf, WritError } from '../../shared/errors.js';
 import { LOGIN_WITHIN_MS } from '../../shared/network/authorization.js';
 import { hostOf, portOf } from '../../shared/network/rule.js';
 import { type CommonOptions, connect } from '../connect.js';
+import { openBrowser } from '../open-browser.js';
 import { printLines } from '../print.js';
 
 interface LoginOptions extends CommonOptions {
@@ -111,12 +111,4 @@ async function show(page: ServerResponse | undefined, status: number, text: stri
     Connection: 'close',
   };
   await once(page.writeHead(status, headers).end(`${text}\n`), 'close');
-}
-
-/** A failure is ignored, because the link has been printed. */
-function openBrowser(url: string): void {
-  const opener = process.env.BROWSER || (process.platform === 'darwin' ? 'open' : 'xdg-open');
-  spawn(opener, [url], { stdio: 'ignore', detached: true })
-    .on('error', () => {})
-    .unref();
 }

@@ -61,7 +61,10 @@ const served = new Map([...document.querySelectorAll('[data-live]')].map((part) 
 
 async function refresh() {
   const url = document.body.dataset.liveUrl || location.href;
-  const response = await fetch(url, { signal: AbortSignal.timeout(TIMEOUT_MS) });
+  const response = await fetch(url, {
+    headers: { 'Writ-Refresh': '1' },
+    signal: AbortSignal.timeout(TIMEOUT_MS),
+  });
   // The session has ended. The login page leads back here.
   if (response.redirected) return location.assign(response.url);
   if (!response.ok) throw new Error(`The gateway answered ${response.status}`);

@@ -1,41 +1,21 @@
 import { html } from 'hono/html';
+import { nameRun, revealHidden, splitAtHidden } from '../../shared/hidden-characters.js';
 import { shorten } from '../../shared/text.js';
 
 export type Html = ReturnType<typeof html>;
 /** What a template can hold. A string is escaped, and `false` and `undefined` show nothing. */
 export type Content = Html | string | number | false | undefined | Content[];
 
-/**
- * Characters that show nothing, pass for a plain space or reorder their neighbours, and the excess of a pile of
- * combining marks, which would draw over other lines.
- */
-const HIDDEN =
-  /((?:(?![ \t\n]|\r\n)[\p{Cc}\p{Cf}\p{Cs}\p{Co}\p{Z}\p{Default_Ignorable_Code_Point}\u2800]|(?<=\p{M}{4})\p{M})+)/u;
-const NAMED_PER_RUN = 8;
 const MAX_MARKS = 500;
 const PREVIEW_LENGTH = 1200;
 const PREVIEW_LINES = 24;
 const WHOLE_LENGTH = 100_000;
 
-const codeOf = (character: string): string =>
-  `U+${character.codePointAt(0)?.toString(16).toUpperCase().padStart(4, '0')}`;
-
-function nameRun(run: string): string {
-  const characters = [...run];
-  const more = characters.length - NAMED_PER_RUN;
-  return characters.slice(0, NAMED_PER_RUN).map(codeOf).join(' ') + (more > 0 ? ` and ${more} more` : '');
-}
-
-/** Text with its hidden characters spelled out, for a place that takes no markup, such as a title. */
-export function plain(value: string): string {
-  return value
-    .split(HIDDEN)
-    .map((part, index) => (index % 2 ? `[${nameRun(part)}]` : part))
-    .join('');
-}
+/** Untrusted text for a place that takes no markup, such as a title. */
+export const plain = revealHidden;
 
 function marked(value: string): Content {
-  const parts = value.split(HIDDEN);
+  const parts = splitAtHidden(value);
   if (parts.length > 2 * MAX_MARKS) return plain(value);
   return parts.map((part, index) =>
     index % 2 ? html`<mark class="hidden-character">${nameRun(part)}</mark>` : part,

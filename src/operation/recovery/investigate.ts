@@ -2,7 +2,7 @@ import { destinationOf } from '../../channels/actions.js';
 import type { Failure } from '../../shared/errors.js';
 import type { Outcome } from '../../shared/outcome.js';
 import { problemOf } from '../../shared/outcome.js';
-import type { Recovery } from '../../shared/recovery.js';
+import { type Recovery, withLookup } from '../../shared/recovery.js';
 import { formatSeconds } from '../../shared/text.js';
 import { timeIn } from '../../stores/ledger/database/tables.js';
 import { readOnlyAttempt, recover } from '../attempt.js';
@@ -51,7 +51,11 @@ export async function investigate(doubt: Doubt): Promise<Unresolved | undefined>
   const { lookup } = step.request.recovery;
   const isLookupUsable = lookup !== undefined && canLookupProve(operation.baseline);
   const lookupResult = isLookupUsable ? await readLookup(step, lookup) : undefined;
-  if (lookupResult) await doubt.record({ lastLookup: lookupResult.reading });
+  if (lookupResult)
+    await doubt.record({
+      lastLookup: lookupResult.reading,
+      lookups: withLookup(doubt.recovery.lookups, lookupResult.reading),
+    });
   await step.fault('reconcile.after-lookup');
   if (lookupResult?.reading.verdict === 'present') {
     const summary = `${step.request.actionType}: its answer was ${refusal ? 'no success' : 'lost'}, and the lookup found its effect`;

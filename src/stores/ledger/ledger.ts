@@ -1,6 +1,7 @@
 import { AuditLog } from '../audit/audit-log.js';
 import { ApiCalls } from './access/api-calls.js';
 import { Approvals } from './access/approvals.js';
+import { ConsoleSessions } from './access/console-sessions.js';
 import { Revocations } from './access/revocations.js';
 import { TicketKeys } from './access/ticket-keys.js';
 import { Tokens } from './access/tokens.js';
@@ -55,6 +56,7 @@ export interface Ledger {
   egressEvents: EgressEvents;
   revocations: Revocations;
   tokens: Tokens;
+  consoleSessions: ConsoleSessions;
   toolPins: ToolPins;
   ticketKeys: TicketKeys;
   approvals: Approvals;
@@ -101,6 +103,7 @@ export async function openLedger(db: Database, broadcast?: Broadcast): Promise<L
     egressEvents: new EgressEvents(db),
     revocations: new Revocations(db, changes),
     tokens: new Tokens(db),
+    consoleSessions: new ConsoleSessions(db),
     toolPins: new ToolPins(db),
     ticketKeys: new TicketKeys(db),
     approvals: new Approvals(db, changes),

@@ -1,9 +1,11 @@
 import { once } from 'node:events';
 import { join } from 'node:path';
 import { type ServerType, serve } from '@hono/node-server';
+import type { Hono } from 'hono';
 import { gatewayUrlOf } from '../../config/gateway-url.js';
 import { installationOf } from '../../config/home.js';
 import { OpenApiDocuments } from '../../config/openapi/documents.js';
+import type { Pages } from '../../console/visit.js';
 import { serveConnect } from '../../gateway/tunnels.js';
 import { openTunnel } from '../../operation/tunnels.js';
 import { CedarPolicy } from '../../policy/cedar-policy.js';
@@ -11,6 +13,7 @@ import { PolicyService } from '../../policy/policy-service.js';
 import { TicketSigner } from '../../policy/ticket-signer.js';
 import { announceNext } from '../../policy/webhook.js';
 import { listingsOf } from '../../request/capability-listings.js';
+import { CONSOLE_PATH } from '../../shared/console-links.js';
 import { DEFAULT_TENANT } from '../../shared/defaults.js';
 import { messageOf, WritError } from '../../shared/errors.js';
 import { limits, MiB } from '../../shared/limits.js';
@@ -90,6 +93,20 @@ export async function startGateway(context: RoleContext, port: number, health: o
         : ledger.tunnels.open(operation.key, operation.host),
     assertRoom: () => host.assertRoom(),
     reportError: (error) => log.error(error),
+  });
+  let pages: Promise<Hono<Pages>> | undefined;
+  // The console is loaded at its first visit.
+  gateway.all(`${CONSOLE_PATH}/*`, async ({ req }) => {
+    pages ??= import('../../console/app.js').then(({ createConsole }) =>
+      createConsole({
+        api: gateway,
+        sessions: ledger.consoleSessions,
+        installationId: deps.installationId,
+        url,
+        reportError: (error) => log.error(error),
+      }),
+    );
+    return (await pages).fetch(req.raw);
   });
   // An upload may take longer than Node's five-minute request timeout. Turning that off also turns off the headers
   // timeout, which is set again.
