@@ -138,6 +138,33 @@ export class WritClient {
   }
 
   /**
+   * Starts an operation's own recorded undo, which an approver may do too. If the undo needs an approval, this
+   * returns a rejection or, when `onApproval` is given, calls it and waits for the decision.
+   */
+  async compensate(
+    id: string,
+    wait?: string,
+    onApproval?: (needed: ApprovalRequired) => unknown,
+  ): Promise<Observation> {
+    for (;;) {
+      const answer = await this.#json<Observation | (ApprovalRequired['pending'] & { operationId: string })>(
+        operationPath(id, '/compensate'),
+        { method: 'POST', query: { wait } },
+      );
+      if ('status' in answer) return answer;
+      const needed = new ApprovalRequired(answer, answer.operationId);
+      if (!onApproval) return rejection(answer, needed.failure);
+      try {
+        await onApproval(needed);
+        await this.approvals.awaitGrant(answer.approvalId);
+      } catch (error) {
+        if (hasCode(error, 'policy_denied', 'approval_required')) return rejection(answer, error.failure);
+        throw error;
+      }
+    }
+  }
+
+  /**
    * Returns a request that runs a sandbox action again as a new operation. Submit it like any other request.
    */
   replayOf(id: string, template?: string): Promise<JsonObject> {

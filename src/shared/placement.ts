@@ -58,6 +58,19 @@ export interface TenantQuota {
   environments: number;
 }
 
+export interface TenantLoad {
+  /** The operations that hold a slot on a host. */
+  running: number;
+  queued: number;
+  /** When the oldest queued operation was admitted. */
+  waitingSince?: string;
+}
+
+export interface QueueListing extends TenantLoad {
+  tenant: string;
+  quota: TenantQuota;
+}
+
 export interface Quotas {
   tenant: TenantQuota;
   /** The quota for the operations that share a `runId`. */

@@ -11,6 +11,7 @@ import { keyRoutes } from './keys.js';
 import { loginRoutes } from './logins.js';
 import { operationRoutes } from './operations.js';
 import { profileRoutes } from './profiles.js';
+import { queueRoutes } from './queues.js';
 import { recoveryRoutes } from './recovery.js';
 import { reportRoutes } from './report.js';
 import { secretRoutes } from './secrets.js';
@@ -18,12 +19,14 @@ import { targetRoutes } from './targets.js';
 import { tenantDataRoutes } from './tenant-data.js';
 import { ticketRoutes } from './tickets.js';
 import { tokenRoutes } from './tokens.js';
+import { undoRoutes } from './undo.js';
 
 /** Every route of the HTTP API, in the order of the OpenAPI document. */
 export const routers: Router[] = [
   ticketRoutes,
   operationRoutes,
   recoveryRoutes,
+  undoRoutes,
   environmentRoutes,
   changeRoutes,
   artifactRoutes,
@@ -36,6 +39,7 @@ export const routers: Router[] = [
   auditRoutes,
   keyRoutes,
   hostRoutes,
+  queueRoutes,
   tenantDataRoutes,
   reportRoutes,
   installationRoutes,

@@ -1,61 +1,23 @@
 import { z } from 'zod';
 import { cancelSignals } from '../../shared/cancel-signal.js';
-import { hasCode, WritError } from '../../shared/errors.js';
-import { fingerprintOf } from '../../shared/fingerprint.js';
-import { mayPrintMore, type Observation, rejection, statuses } from '../../shared/observation.js';
+import { WritError } from '../../shared/errors.js';
+import { mayPrintMore, statuses } from '../../shared/observation.js';
 import type { OutputPage } from '../../shared/record.js';
-import { submissionWorkflowId, summaryOf } from '../../shared/temporal-names.js';
 import { actorOf } from '../../stores/ledger/access/tokens.js';
 import type { Operation } from '../../stores/ledger/operations/operation.js';
 import { recordOf } from '../../stores/ledger/operations/record.js';
 import { FINISHED, isIn } from '../../stores/ledger/operations/states.js';
-import type { Verdict } from '../../stores/ledger/operations/submissions.js';
 import { asAnswerTo, listingOf, observe } from '../../stores/ledger/operations/views.js';
 import { requireRole } from '../auth.js';
 import { requestBody } from '../body.js';
 import { signalCancel } from '../cancel.js';
-import type { ApiContext, Services } from '../context.js';
-import { engineUnavailable } from '../engine.js';
 import { awaitOutcome, requireOperation } from '../operation-lookup.js';
 import { flag, identifierParameter, limit, position, time, wait, waitOf } from '../parameters.js';
-import { httpStatusOf } from '../problems.js';
 import { Router } from '../router.js';
-
-const ADMISSION_TIMEOUT_MS = 30_000;
-const TRACEPARENT = /^00-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}$/;
+import { respondWith, submit } from '../submit.js';
 
 const hasBackgroundProcess = ({ backgroundProcess }: Operation): boolean =>
   backgroundProcess?.report.running === true;
-
-function respondWith(context: ApiContext, observation: Observation): Response {
-  const { status, error } = observation;
-  if (status === 'rejected' && error) return context.json(observation, httpStatusOf(error.code));
-  return context.json(observation, status === 'running' ? 202 : 200);
-}
-
-/**
- * Starts a workflow, and waits until its `admit` step has accepted or rejected the request. Every submission
- * gets its own workflow, even for a known operationId, so that its ticket is always checked. Otherwise a
- * request with a bad ticket could get the result of an earlier request with a valid one.
- */
-async function submit(
-  { ledger, engine }: Services,
-  tenant: string,
-  { operationId, actionType }: { operationId: string; actionType: string },
-  sent: object,
-  traceparent?: string,
-): Promise<Verdict> {
-  await ledger.purges.assertOpen(tenant);
-  const submissionId = await ledger.submissions.add(tenant, sent, traceparent?.match(TRACEPARENT)?.[0]);
-  await engine.start(
-    submissionWorkflowId(tenant, operationId, fingerprintOf(sent), submissionId),
-    { submissionId },
-    summaryOf(actionType, operationId),
-  );
-  const verdict = await ledger.submissions.awaitVerdict(submissionId, { timeoutMs: ADMISSION_TIMEOUT_MS });
-  if (!verdict) throw engineUnavailable();
-  return verdict;
-}
 
 export const operationRoutes = new Router()
   .add(
@@ -77,19 +39,10 @@ export const operationRoutes = new Router()
       errorResponse: 'Observation',
       responses: { 200: 'Observation', 202: 'Observation' },
     },
-    async (context, { services, query, headers, readBody }) => {
-      const { tenant } = context.var.caller;
+    async (context, { query, headers, readBody }) => {
       const waitOptions = waitOf(context, query);
-      const { sent, request } = await readBody();
-      const verdict = await services.throttle
-        .run(tenant, request, () => submit(services, tenant, request, sent, headers.traceparent))
-        .catch((error): Verdict => {
-          if (!hasCode(error, 'quota_exceeded', 'tenant_busy')) throw error;
-          return { rejection: rejection(sent, error.failure) };
-        });
-      if ('rejection' in verdict) return respondWith(context, verdict.rejection);
-      const observation = await awaitOutcome(services.ledger.operations, verdict.operationKey, waitOptions);
-      return respondWith(context, asAnswerTo(request.operationId, observation));
+      const observation = await submit(context, await readBody(), waitOptions, headers.traceparent);
+      return respondWith(context, observation);
     },
   )
   .add(
@@ -165,17 +118,19 @@ export const operationRoutes = new Router()
       query: {
         stdout: position('The byte offset to continue from'),
         stderr: position('The byte offset to continue from'),
+        tail: position('If not 0, skip ahead to about this many bytes before the end of each stream'),
         background: flag("Also wait for output of the operation's background process"),
         wait: wait('0'),
       },
       responses: { 200: 'OutputPage' },
     },
     async (context, { services: { ledger }, params, query }) => {
-      const { background, stdout, stderr } = query;
+      const { background, stdout, stderr, tail } = query;
       const before = await requireOperation(context, params.id);
+      const from = tail ? await ledger.liveOutput.skipToTail(before.key, query, tail) : { stdout, stderr };
       const read = async (): Promise<OutputPage> => ({
         observation: asAnswerTo(params.id, observe(await ledger.operations.get(before.key))),
-        chunks: await ledger.liveOutput.read(before.key, { stdout, stderr }),
+        chunks: await ledger.liveOutput.read(before.key, from),
       });
       const hasChanged = ({ chunks, observation }: OutputPage): boolean =>
         chunks.length > 0 ||

@@ -56,6 +56,19 @@ export class LiveOutput {
       .execute();
   }
 
+  /** Moves each offset forward, so that at most `bytes` of its stream lie beyond it. */
+  async skipToTail(operationKey: string, { stdout, stderr }: Offsets, bytes: number): Promise<Offsets> {
+    const ends = await this.db
+      .selectFrom('outputChunks')
+      .select(({ fn }) => ['stream', fn.max('endOffset').as('end')])
+      .where('operationKey', '=', operationKey)
+      .groupBy('stream')
+      .execute();
+    const offsets = { stdout, stderr };
+    for (const { stream, end } of ends) offsets[stream] = Math.max(offsets[stream], Number(end) - bytes);
+    return offsets;
+  }
+
   async clear(operationKey: string): Promise<void> {
     await this.db.deleteFrom('outputChunks').where('operationKey', '=', operationKey).execute();
   }

@@ -1,4 +1,4 @@
-import type { Host, Requirements } from '../../../shared/placement.js';
+import type { Host, Requirements, TenantLoad } from '../../../shared/placement.js';
 import type { Changes } from '../database/changes.js';
 import { lock, underLock } from '../database/locks.js';
 import { type Database, now } from '../database/tables.js';
@@ -120,6 +120,24 @@ export class Queue {
       .where((row) => row.and({ slot: 'waiting', tenant, ...(runId !== undefined && { runId }) }))
       .executeTakeFirstOrThrow();
     return Number(count);
+  }
+
+  /** The work of each tenant that has any running or queued. */
+  async loadByTenant(): Promise<Map<string, TenantLoad>> {
+    const groups = await this.db
+      .selectFrom('operations')
+      .select(({ fn }) => ['slot', 'tenant', fn.countAll().as('count'), fn.min('createdAt').as('oldest')])
+      .where('slot', 'in', ['taken', ...QUEUED])
+      .groupBy(['slot', 'tenant'])
+      .execute();
+    const loads = new Map<string, TenantLoad>();
+    for (const { slot, tenant, count, oldest } of groups) {
+      const load = loads.get(tenant) ?? { running: 0, queued: 0 };
+      load[slot === 'taken' ? 'running' : 'queued'] += Number(count);
+      if (slot === 'waiting') load.waitingSince = oldest;
+      loads.set(tenant, load);
+    }
+    return loads;
   }
 
   /**

@@ -4,7 +4,7 @@ import { hasCode, WritError } from '../../../shared/errors.js';
 import { fingerprintOf } from '../../../shared/fingerprint.js';
 import { asJson, type JsonObject } from '../../../shared/json.js';
 import type { Ledger } from '../ledger.js';
-import { assertUndoable, cannotUndo, undoIdOf } from '../operations/compensation.js';
+import { assertUndoable, cannotUndo, compensationOf, undoIdOf } from '../operations/compensation.js';
 import type { Operation } from '../operations/operation.js';
 import { FINISHED, isIn } from '../operations/states.js';
 import { isStanding, resultsOf } from './saga-state.js';
@@ -83,6 +83,13 @@ export async function wholeUndoOf(ledger: Stores, original: Operation): Promise<
     original,
     `no undo is left to run for ${kept.join(', ') || 'it'}. Undo it with a request of your own`,
   );
+}
+
+/** The request that undoes an operation, whether or not that has steps. */
+export async function undoRequestOf(ledger: Stores, original: Operation): Promise<JsonObject> {
+  return original.saga
+    ? (await wholeUndoOf(ledger, original)).request
+    : compensationOf(ledger.operations, original);
 }
 
 export type RequestedUndo = WholeUndo & { original: Operation };
