@@ -1,3 +1,4 @@
+import { rmSync } from 'node:fs';
 import { join } from 'node:path';
 import { text } from 'node:stream/consumers';
 import { afterAll, afterEach, beforeAll, expect, test } from 'vitest';
@@ -6,15 +7,21 @@ import { startHolds } from '../crash/support/holds.js';
 import { Cluster, clusterObstacle } from '../support/cluster.js';
 import { background, change, handleOn, isOpen, useEnvironments } from '../support/environments.js';
 import { allowing } from '../support/network/world.js';
-import { eventually } from '../support/processes.js';
+import { eventually, ROOT, temporaryFolder } from '../support/processes.js';
 import { describeUnless } from '../support/setups.js';
 import { shell, succeeds, workspace } from '../support/stack.js';
+import { bundled, writeFiles } from '../support/targets/bundles.js';
 import { newId, useServer } from '../support/targets/index.js';
 import { isPaidAt, lookupAt, mishaps, order, startShop } from '../support/targets/shop.js';
+import { mcpAction } from '../support/targets/tracker.js';
 import { useTemporal } from '../support/temporal.js';
 
 const shop = useServer(startShop);
 const holds = useServer(startHolds);
+
+const from = temporaryFolder('journal');
+writeFiles(from, { 'server.mjs': await bundled(join(ROOT, 'test/support/targets/journal-server.js')) });
+afterAll(() => rmSync(from, { recursive: true }));
 
 const byCurl = (id, then = 'true') =>
   allowing(['bare'], `curl -sf -d '{"ref":"${id}"}' http://bare.test/orders && ${then}`, { operationId: id });
@@ -22,7 +29,8 @@ const byCurl = (id, then = 'true') =>
 describeUnless(clusterObstacle(), 'a gateway, a control worker and two hosts, on PostgreSQL and S3', () => {
   let cluster;
   beforeAll(async () => {
-    const config = { targets: shop.targets, host: { slots: 6, lostAfter: '20s' }, sweep: { every: '5s' } };
+    const targets = { ...shop.targets, journal: { mcp: { argv: ['node', 'server.mjs'], from } } };
+    const config = { targets, host: { slots: 6, lostAfter: '20s' }, sweep: { every: '5s' } };
     cluster = await Cluster.start({ config, env: holds.env, hosts: ['a', 'b'] });
   });
   afterAll(() => cluster?.stop());
@@ -100,6 +108,17 @@ describeUnless(clusterObstacle(), 'a gateway, a control worker and two hosts, on
     await env.change('pause');
     const resumed = await env.change('resume');
     expect([await cluster.hostOf(resumed.operationId), await env.sh('cat note')]).toEqual(['b', 'kept\n']);
+  });
+
+  test("calls to a stdio target all go to its server's host, and the server moves by a pause", async () => {
+    const add = () => cluster.execute(mcpAction('journal', 'add', { text: 'entry' }));
+    const calls = await Promise.all([add(), add(), add(), add()]);
+    expect(calls.map(({ status }) => status)).toEqual(Array(4).fill('completed'));
+    const other = (await cluster.hostOf(calls[0].operationId)) === 'a' ? 'b' : 'a';
+    await only(other);
+    await cluster.execute(change('mcp.journal', 'pause'));
+    const { operationId, result } = await cluster.execute(mcpAction('journal', 'count', { text: 'entry' }));
+    expect([await cluster.hostOf(operationId), result.structuredContent.count]).toEqual([other, 4]);
   });
 
   test('a drain waits for running work, and the host then restarts without a loss', async () => {

@@ -1,23 +1,12 @@
-import { readFileSync } from 'node:fs';
-import { createRequire } from 'node:module';
-import { dirname, join } from 'node:path';
-import { build } from 'rolldown';
+import { join } from 'node:path';
 import { expect, test } from 'vitest';
 import { useEnvironments } from '../support/environments.js';
 import { eventually, ROOT } from '../support/processes.js';
 import { useStack } from '../support/setups.js';
-
-const require = createRequire(import.meta.url);
-const EVERYTHING = dirname(require.resolve('@modelcontextprotocol/server-everything/dist/index.js'));
-
-async function bundled(input) {
-  const output = { codeSplitting: false };
-  return (await build({ input, platform: 'node', write: false, logLevel: 'silent', output })).output[0].code;
-}
+import { bundled, everythingFiles } from '../support/targets/bundles.js';
 
 const servers = {
-  'everything/server/main.mjs': await bundled(join(EVERYTHING, 'index.js')),
-  'everything/docs/instructions.md': readFileSync(join(EVERYTHING, 'docs/instructions.md'), 'utf8'),
+  ...(await everythingFiles()),
   'asking.mjs': await bundled(join(ROOT, 'test/support/targets/asking-server.js')),
 };
 

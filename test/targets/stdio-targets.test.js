@@ -1,5 +1,5 @@
-import { mkdirSync, readFileSync, rmSync, symlinkSync, writeFileSync } from 'node:fs';
-import { dirname, join } from 'node:path';
+import { readFileSync, rmSync, symlinkSync } from 'node:fs';
+import { join } from 'node:path';
 import { afterAll, beforeAll, describe, expect, test } from 'vitest';
 import { startHolds } from '../crash/support/holds.js';
 import { mcpSession } from '../support/mcp.js';
@@ -9,22 +9,18 @@ import { secretNamed } from '../support/network/world.js';
 import { eventually, ROOT, temporaryFolder } from '../support/processes.js';
 import { useStack } from '../support/setups.js';
 import { change, files, Stack, shell, succeeds } from '../support/stack.js';
-import { bundled, bundledFilesystemServer, everythingFiles } from '../support/targets/bundles.js';
+import { bundled, bundledFilesystemServer, everythingFiles, writeFiles } from '../support/targets/bundles.js';
 import { newId, useServer } from '../support/targets/index.js';
 import { mcpAction } from '../support/targets/tracker.js';
 
 const TOKEN = 'forge-token-5c1e0b7d94a2';
 const folder = temporaryFolder('servers');
-const given = {
+writeFiles(folder, {
   ...(await everythingFiles()),
   'journal/server.mjs': await bundled(join(ROOT, 'test/support/targets/journal-server.js')),
   'notes/todo.txt': 'water the plants',
   'private.txt': 'not for the server',
-};
-for (const [path, text] of Object.entries(given)) {
-  mkdirSync(dirname(join(folder, path)), { recursive: true });
-  writeFileSync(join(folder, path), text);
-}
+});
 symlinkSync(join(folder, 'private.txt'), join(folder, 'notes/link'));
 afterAll(() => rmSync(folder, { recursive: true, force: true }));
 

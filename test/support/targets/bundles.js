@@ -1,4 +1,4 @@
-import { readFileSync } from 'node:fs';
+import { mkdirSync, readFileSync, writeFileSync } from 'node:fs';
 import { createRequire } from 'node:module';
 import { dirname, join } from 'node:path';
 import { build } from 'rolldown';
@@ -13,6 +13,14 @@ export async function bundled(input) {
 
 export const bundledFilesystemServer = () =>
   bundled(resolve('@modelcontextprotocol/server-filesystem/dist/index.js'));
+
+/** Writes files, given by path, into a folder for a target's `from`. */
+export function writeFiles(folder, files) {
+  for (const [path, text] of Object.entries(files)) {
+    mkdirSync(dirname(join(folder, path)), { recursive: true });
+    writeFileSync(join(folder, path), text);
+  }
+}
 
 /** The files of the reference server, by path. Its program is `everything/server/main.mjs`. */
 export async function everythingFiles() {
