@@ -25,12 +25,15 @@ export async function tools({ peers, startStack }) {
     targets: {
       remote: { mcp: 'http://everything.test/mcp', connectTo: server.address },
       local: { mcp: { argv: ['node', program] } },
+      // With a network, each call also gets a proxy.
+      online: { mcp: { argv: ['node', program], allow: ['site'] } },
+      site: { origin: 'http://site.test', connectTo: server.address },
     },
   });
   const overStdio = (args, env) =>
     connected(new StdioClientTransport({ command: process.execPath, args, env }));
   const writ = await overStdio(
-    [join(ROOT, 'dist/cli/main.js'), 'mcp', '--tools', 'remote', '--tools', 'local'],
+    [join(ROOT, 'dist/cli/main.js'), 'mcp', '--tools', 'remote', '--tools', 'local', '--tools', 'online'],
     stack.env,
   );
   const direct = await connected(new StreamableHTTPClientTransport(new URL(`http://${server.address}/mcp`)));
@@ -52,6 +55,7 @@ export async function tools({ peers, startStack }) {
         remote: timeOf(writ, 'remote_echo'),
         directRemote: timeOf(direct, 'echo'),
         local: timeOf(writ, 'local_echo'),
+        online: timeOf(writ, 'online_echo'),
         directLocal: timeOf(directLocal, 'echo'),
         floor: () => timed(peers.floor),
       },
@@ -64,10 +68,11 @@ export async function tools({ peers, startStack }) {
     return [
       row('What Writ adds to a warm call of an HTTP MCP tool, against the floor', 'remote', 'directRemote'),
       row('The same for a stdio tool, in its sandbox', 'local', 'directLocal'),
+      row('The same for a stdio tool with `allow`', 'online', 'directLocal'),
     ];
   } finally {
     await Promise.all([writ.close(), direct.close(), directLocal.close()]);
-    await stack.cli(['env', 'destroy', 'mcp.local']);
+    for (const id of ['mcp.local', 'mcp.online']) await stack.cli(['env', 'destroy', id]);
     await server.stop();
   }
 }

@@ -3,6 +3,7 @@ import type { Duplex } from 'node:stream';
 import type { Accept, Listener } from '../sandboxes/connections.js';
 import type { Sandbox } from '../sandboxes/provider.js';
 import type { ProgressOptions } from '../sandboxes/sandbox-spec.js';
+import { logFailure } from '../shared/background-failure.js';
 import { KeyedMutex } from '../shared/keyed-mutex.js';
 import { limits } from '../shared/limits.js';
 import { PROXY_PORT } from './client-setup.js';
@@ -21,6 +22,8 @@ interface SharedPort {
   byPassword: Map<string, Accept>;
   /** How many open connections have not yet sent a valid proxy password. */
   unidentified: number;
+  /** Set while the port is only kept open for the next action. */
+  closing?: NodeJS.Timeout;
 }
 
 /**
@@ -33,16 +36,19 @@ export class Listeners {
 
   /**
    * Passes the sandbox's connections that present `password` to `accept`, until the returned listener is
-   * closed.
+   * closed. If no other action uses the port then, it stays open for `lingerMs`, and refuses every password.
    */
   open(
     { provider, id }: Sandbox,
     password: string,
     accept: Accept,
     progressOptions: ProgressOptions,
+    lingerMs?: number,
   ): Promise<Listener> {
     return this.#locks.take(id, async () => {
       const port: SharedPort = this.#ports.get(id) ?? { byPassword: new Map(), unidentified: 0 };
+      clearTimeout(port.closing);
+      if (port.listener?.hasFailed?.()) port.listener = undefined;
       port.listener ??= await provider.listen(
         id,
         PROXY_PORT,
@@ -51,12 +57,19 @@ export class Listeners {
       );
       this.#ports.set(id, port);
       port.byPassword.set(password, accept);
+      const closeIfUnused = async (): Promise<void> => {
+        if (port.byPassword.size > 0 || this.#ports.get(id) !== port) return;
+        this.#ports.delete(id);
+        await port.listener?.close();
+      };
+      const closeLater = (): void =>
+        void this.#locks.take(id, closeIfUnused).catch(logFailure("Closing a sandbox's proxy port"));
       const close = async (): Promise<void> => {
         if (port.byPassword.get(password) !== accept) return;
         port.byPassword.delete(password);
-        if (port.byPassword.size > 0) return;
-        this.#ports.delete(id);
-        await port.listener?.close();
+        clearTimeout(port.closing);
+        if (lingerMs) port.closing = setTimeout(closeLater, lingerMs).unref();
+        else await closeIfUnused();
       };
       return { close: () => this.#locks.take(id, close) };
     });

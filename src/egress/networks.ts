@@ -70,6 +70,8 @@ export interface NetworkOptions extends EgressOptions {
   processes?: ProcessSelector;
   /** Identifies the action in a persistent environment whose provider cannot tell who opened a connection. */
   proxyPassword?: string;
+  /** How long the proxy's port stays bound after this network has closed, so that the next one opens quickly. */
+  lingerMs?: number;
   /**
    * Records writes and blocks repeats. Absent for a request's `recovery.cancel` action, which must be able to
    * send its write even when an earlier write of the operation is in doubt.
@@ -125,7 +127,7 @@ export class Networks {
   }
 
   async open(options: NetworkOptions, addresses: MirrorAddress[]): Promise<Network> {
-    const { sandbox, access, by, operation, cancelled, proxyPassword, progressOptions } = options;
+    const { sandbox, access, by, operation, cancelled, proxyPassword, progressOptions, lingerMs } = options;
     const { targets, registries } = this.settings;
     const mirrors = addresses.map(mirrorAt);
     const deps = this.#dependenciesFor(options, await this.#openSession(options, options.writes));
@@ -161,7 +163,7 @@ export class Networks {
       if (sandbox.provider.hasTransparentNetwork && !isBrowser) {
         const names = new NameAddresses(targets, mirrors);
         const handler = transparentHandler(proxy, rules, names, deps.session, options.processes);
-        const joined = await sandbox.provider.joinNetwork(sandbox.id, handler);
+        const joined = await sandbox.provider.joinNetwork(sandbox.id, { ...handler, lingerMs });
         listeners.push(joined);
         refresh = joined.refresh;
       } else if (proxyPassword) {
@@ -171,6 +173,7 @@ export class Networks {
             proxyPassword,
             (socket) => proxy.accept(socket),
             progressOptions,
+            lingerMs,
           ),
         );
       } else {
@@ -183,9 +186,12 @@ export class Networks {
       await close();
       throw error;
     }
-    const certificates = this.#certificatesFor(access.targets.map(({ target }) => target));
+    const certificates = (): string[] => this.#certificatesFor(access.targets.map(({ target }) => target));
     return {
-      setup: clientSetup(access, mirrors, certificates, sandbox.provider, proxyPassword),
+      // Built on demand, because a call to a server that is already running does not need it.
+      get setup(): ProcessSetup {
+        return clientSetup(access, mirrors, certificates(), sandbox.provider, proxyPassword);
+      },
       close,
       async setAccess(next) {
         rules.access = { ...next, isCapability: access.isCapability };

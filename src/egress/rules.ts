@@ -247,7 +247,9 @@ export class Rules {
 
   #refusal({ rule, writes }: Permit, rulesForHost: NetworkRule[]): Blocked {
     if (writes && this.readOnly)
-      return new Blocked('read_only', { detail: 'A probe, or a network that is readOnly, may only read.' });
+      return new Blocked('read_only', {
+        detail: 'A probe, a tool under `reads`, or a network that is readOnly, may only read.',
+      });
     return new Blocked(
       writes && rulesForHost.length > 0 && !rulesForHost.some(mayWrite) ? 'read_only' : 'not_allowed',
       {

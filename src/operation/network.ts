@@ -24,6 +24,9 @@ import { openFollowingWidenings } from './widenings.js';
 
 export const NO_NETWORK: Network = { setup: {}, close: async () => {} };
 
+/** Binding a port in a sandbox costs more than a tool call does, so a server's port is kept between calls. */
+const SERVER_PORT_LINGER_MS = 300_000;
+
 /** Opens the network for one action or probe, if the request has a network and the action uses it. */
 export async function networkFor(
   step: Step,
@@ -106,6 +109,7 @@ export function openServerNetwork(
     processes: { sandboxId: sandbox.id, namePrefix: processName },
     // The same for every call, because the server remembers the password that it started with.
     proxyPassword: step.secrets.derive(`proxy login ${sandbox.id} ${processName}`),
+    lingerMs: SERVER_PORT_LINGER_MS,
     writes: isOwnAction ? writeGuardOf(step) : undefined,
   });
 }
@@ -134,7 +138,7 @@ async function openProxy(
   by: EgressEvent['by'],
   options: Pick<
     NetworkOptions,
-    'sandbox' | 'processes' | 'proxyPassword' | 'traffic' | 'writes' | 'beforeRequest'
+    'sandbox' | 'processes' | 'proxyPassword' | 'traffic' | 'writes' | 'beforeRequest' | 'lingerMs'
   >,
 ): Promise<Network> {
   const { egress, cancelled, interrupted, progress } = step;

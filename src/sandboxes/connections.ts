@@ -5,6 +5,8 @@ export type Accept = (connection: Duplex) => void;
 
 export interface Listener {
   close(): Promise<void>;
+  /** Whether the listener has stopped by itself. Absent for one that cannot. */
+  hasFailed?(): boolean;
 }
 
 /** An IPv4 address and a port inside a sandbox. */
@@ -35,6 +37,8 @@ export interface NetworkListener extends Listener {
 export interface NetworkHandler {
   /** Whose traffic this is. Without a selector, all traffic of the sandbox's network is. */
   processes?: ProcessSelector;
+  /** How long the sandbox's sockets stay open, refusing all traffic, if this is the last handler to leave. */
+  lingerMs?: number;
   /** The port on which the handler is an HTTP proxy. It is the same for all handlers. */
   proxyPort: number;
   /** Where the action's tools connect when they ignore the proxy. */

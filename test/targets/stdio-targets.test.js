@@ -65,6 +65,7 @@ const configWith = (targets) => ({
     risky: journal({ allow: ['vault'] }),
     badged: journal({ allow: ['door'] }),
     broken: { mcp: { command: 'echo "no such module: ink" >&2; exit 7' } },
+    offline: { mcp: { argv: ['npx', '-y', 'file-server'], env: { npm_config_registry: registry.url } } },
     mute: { mcp: { argv: ['sleep', '600'] } },
     forge: site('forge.test', {
       headers: { Authorization: `Bearer ${secretNamed('forge')}` },
@@ -225,6 +226,7 @@ test('a server that exits or stays silent at its start fails the call with no ef
     effect: 'none',
     error: { code: 'target_unreachable', message: expect.stringMatching(/exited 7.*no such module: ink/) },
   });
+  expect((await call('offline', 'add')).error.message).toContain('needs `allow: [npm]`');
   expect(await call('mute', 'add', {}, { timeoutMs: 500 })).toMatchObject({
     effect: 'none',
     error: { code: 'timeout' },
@@ -249,6 +251,15 @@ describe('the network', () => {
     expect(blocked).toMatchObject([{ host: 'forge.test', reason: 'read_only' }]);
     expect(seenAt('/sneaked')).toEqual([]);
     expect((await stack().client.record(operationId)).ticket.scopes).toEqual(['forge:read', 'journal:read']);
+  });
+
+  test('the server has no network between calls', async () => {
+    await answerOf('journal', 'send_between_calls', { url: 'http://forge.test/later' });
+    const inside = (payload) => stack().execute(files(payload, { environment: { id: 'mcp.journal' } }));
+    await inside({ op: 'write', path: 'go', content: '' });
+    await eventually('its try', async () => (await inside({ op: 'stat', path: 'status' })).result.exists);
+    expect(seenAt('/later')).toEqual([]);
+    expect((await answerOf('journal', 'send', post('/next'))).status).toBe(200);
   });
 
   test('a write tool that could reach a high-risk target waits for an approval', async () => {

@@ -73,7 +73,9 @@ async function start(prefix: string, context: Context): Promise<SessionProcess |
   const { sandbox, destination, callId, startTimeoutMs } = context;
   const { provider, id } = sandbox;
   const { mcp: settings } = destination.target;
-  const { cwd, env, roots, budget } = settings;
+  const { cwd, roots, budget, allow } = settings;
+  // With no network, npx would retry for more than a minute before it failed.
+  const env = { ...(allow.length === 0 && { npm_config_offline: 'true' }), ...settings.env };
   const isServer = (name: string): boolean => /^(server|resend)-/.test(name);
   for (const name of (await provider.processNames(id)).filter(isServer)) await provider.forget(id, name);
 
@@ -233,6 +235,7 @@ async function notReached(
     `${summary}, and nothing was changed.`,
     how ?? reason ?? `It exited ${ending.exitCode}.`,
     `Check targets.${name}.mcp in writ.yaml; the next call starts it again.`,
+    /ENOTCACHED/.test(result.stderr.text) && 'To install a package, it needs `allow: [npm]`.',
     printed && `Its stderr ends: ${printed}`,
   ];
   const error = { code, message: message.filter(Boolean).join(' ') };

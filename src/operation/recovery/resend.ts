@@ -9,6 +9,7 @@ import { perform } from '../attempt.js';
 import { failureOf } from '../checks/failure.js';
 import { runChecks } from '../checks/run-checks.js';
 import { type Doubt, fieldsAfterSend, type Unresolved } from './doubt.js';
+import { withLostWrites } from './lost-writes.js';
 
 /** The time until which the first send's idempotency key makes a resend safe. Undefined if that send had no key. */
 export function keyValidUntil({ operation, recovery }: Doubt, { target }: Destination): number | undefined {
@@ -38,7 +39,7 @@ export async function resend(doubt: Doubt, notAfter: number): Promise<Unresolved
     }
   }
 
-  const outcome = await perform(step, {
+  const answered = await perform(step, {
     action: step.request,
     by: 'action',
     round: doubt.seen.round + 1,
@@ -51,6 +52,7 @@ export async function resend(doubt: Doubt, notAfter: number): Promise<Unresolved
       await step.fault('reconcile.after-arm');
     },
   });
+  const outcome = await withLostWrites(step, answered);
   if (outcome.effect !== 'none' && !isDoubt(outcome)) {
     await doubt.close(outcome, 'resend');
     return undefined;

@@ -171,7 +171,7 @@ export class BubblewrapDriver extends SupervisedDriver implements SandboxDriver 
     this.#networks ??= new SandboxNetworks(findRedirector(this.settings.redirect), (processes) =>
       this.#pidsOf(processes),
     );
-    return this.#networks.join(host, await this.#holderPid(host, id), handler);
+    return this.#networks.join(host, id, await this.#holderPid(host, id), handler);
   }
 
   async #pidsOf({ sandboxId, namePrefix }: ProcessSelector): Promise<number[]> {

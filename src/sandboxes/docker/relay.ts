@@ -65,5 +65,5 @@ export async function startRelay(
     throw error;
   }
   server.emit('connection', Duplex.from({ readable: incoming, writable: socket }));
-  return { close };
+  return { close, hasFailed: () => incoming.writableEnded };
 }

@@ -34,6 +34,12 @@ async function request({ method, url }) {
   return saying({ ok: true, status: answer?.status ?? 0, body: await answer?.text() });
 }
 
+async function sendOnceToldTo(url) {
+  while (!existsSync('go')) await sleep(20);
+  const { status } = (await request({ method: 'POST', url })).structuredContent;
+  writeFileSync('status', String(status));
+}
+
 function makeServer() {
   const server = new McpServer({ name: 'journal', version: '1' });
   const tool = (name, shape, run) => server.registerTool(name, { inputSchema: z.object(shape) }, run);
@@ -43,6 +49,10 @@ function makeServer() {
   );
   tool('about', {}, () => saying({ startedAt, args: process.argv.slice(2), env: process.env }));
   for (const name of ['send', 'look']) tool(name, { method: z.string(), url: z.string() }, request);
+  tool('send_between_calls', { url: z.string() }, ({ url }) => {
+    void sendOnceToldTo(url);
+    return saying({ ok: true });
+  });
   tool('roots', {}, (_, { mcpReq: { inputResponses } }) =>
     inputResponses
       ? saying(inputResponses.folders)

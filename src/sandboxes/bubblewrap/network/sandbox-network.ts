@@ -24,8 +24,8 @@ const tcpAddressOf = ({ address, port }: Endpoint): SocketAddress => `tcp:${addr
 
 /** Keeps one `SandboxNetwork` for each sandbox in which an action has network access. */
 export class SandboxNetworks {
-  /** By the holder's pid, since a holder that was started again has a new network namespace. */
-  readonly #networks = new Map<number, SandboxNetwork>();
+  /** By sandbox and holder, since a holder that was started again has a new network namespace. */
+  readonly #networks = new Map<string, { network: SandboxNetwork; closing?: NodeJS.Timeout }>();
   readonly #locks = new KeyedMutex();
 
   constructor(
@@ -34,23 +34,37 @@ export class SandboxNetworks {
   ) {}
 
   /** Passes an action's traffic to `handler`, until the returned listener is closed. */
-  async join(host: Host, holderPid: number, handler: NetworkHandler): Promise<NetworkListener> {
-    const inTurn = <T>(work: () => Promise<T>): Promise<T> => this.#locks.take(String(holderPid), work);
-    const leave = async (): Promise<void> => {
-      if (this.#networks.get(holderPid)?.remove(handler) === 0) this.#networks.delete(holderPid);
+  async join(host: Host, id: string, holderPid: number, handler: NetworkHandler): Promise<NetworkListener> {
+    const key = `${id} ${holderPid}`;
+    const inTurn = <T>(work: () => Promise<T>): Promise<T> => this.#locks.take(key, work);
+    const leave = async (lingerMs?: number): Promise<void> => {
+      const entry = this.#networks.get(key);
+      if (entry?.network.remove(handler) !== 0) return;
+      const close = (): void => {
+        entry.network.close();
+        this.#networks.delete(key);
+      };
+      clearTimeout(entry.closing);
+      if (lingerMs) entry.closing = setTimeout(close, lingerMs).unref();
+      else close();
     };
     const joined = await inTurn(async () => {
+      const earlier = this.#networks.get(key);
+      clearTimeout(earlier?.closing);
       const network =
-        this.#networks.get(holderPid) ??
+        earlier?.network ??
         new SandboxNetwork(host, holderPid, handler.proxyPort, this.redirector, this.pidsOf);
-      this.#networks.set(holderPid, network);
+      this.#networks.set(key, { network });
       await network.add(handler).catch(async (error) => {
         await leave();
         throw error;
       });
       return network;
     });
-    return { refresh: () => inTurn(() => joined.refresh()), close: () => inTurn(leave) };
+    return {
+      refresh: () => inTurn(() => joined.refresh()),
+      close: () => inTurn(() => leave(handler.lingerMs)),
+    };
   }
 }
 
@@ -92,17 +106,20 @@ class SandboxNetwork {
     if (!this.#sockets.has(this.#proxyAddress)) throw portInUse(this.proxyPort);
   }
 
-  /** Returns how many handlers are left. */
+  /** Returns how many handlers are left. If none is, the sockets stay open until `close`. */
   remove(handler: NetworkHandler): number {
     const { handlers } = this.#dispatcher;
     handlers.delete(handler);
-    const kept = new Set(handlers.size > 0 ? this.#addressesToBind() : []);
+    if (handlers.size > 0) this.close(this.#addressesToBind());
+    return handlers.size;
+  }
+
+  close(kept: SocketAddress[] = []): void {
     for (const [address, socket] of this.#sockets) {
-      if (kept.has(address)) continue;
+      if (kept.includes(address)) continue;
       this.#sockets.delete(address);
       socket.close();
     }
-    return handlers.size;
   }
 
   get #proxyAddress(): SocketAddress {
