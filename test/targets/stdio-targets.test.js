@@ -316,6 +316,23 @@ describe('never twice', () => {
     expect(await countOf(text)).toBe(1);
   });
 
+  test('a cancel ends a write that hangs, as unknown, and a write that waits for its turn, with no effect', async () => {
+    const [hanging, waiting] = [newId(), newId()];
+    const submit = (operationId, mishap) =>
+      stack().client.submit({ ...mcpAction('journal', 'add', { text: operationId, mishap }), operationId });
+    await submit(hanging, 'hang');
+    const read = files({ op: 'read', path: 'journal' }, { environment: { id: 'mcp.journal' } });
+    await eventually('the write', async () => JSON.stringify(await stack().execute(read)).includes(hanging));
+    await submit(waiting);
+    expect(await stack().client.cancel(waiting, '30s')).toMatchObject({
+      status: 'cancelled',
+      effect: 'none',
+    });
+    expect(await stack().client.cancel(hanging, '30s')).toMatchObject({ status: 'unknown' });
+    expect([await countOf(hanging), await countOf(waiting)]).toEqual([1, 0]);
+    await stack().client.resolve(hanging, { effect: 'applied', reason: 'seen' }, '30s');
+  });
+
   test('a write is undone by a call to the same server', async () => {
     const recovery = {
       compensation: mcpAction('journal', 'add', { text: 'undo {{$.structuredContent.text}}' }),

@@ -139,6 +139,8 @@ async function converse(
     if (!('answer' in looked)) return notReached(server, from, looked, context);
     if ('error' in looked.answer) {
       if (looked.answer.error instanceof WritError) return failed(payload, looked.answer.error.failure);
+      // A server that failed the handshake would give the next call the same stored answer.
+      await context.sandbox.provider.kill(context.sandbox.id, server.name);
       return client.conclude(looked.answer, whatOf(payload), { writes });
     }
     const { offered = { tools: [], skipped: [] }, isTask } = looked.answer.value;
