@@ -11,11 +11,12 @@ const REMOVAL_LEASE_MS = 300_000;
 
 /** Removes the operations, uploads and stored files that are older than the retention period. */
 export async function applyRetention(
-  { ledger: { retention, operations, environments }, artifacts, keepForMs }: Dependencies,
+  { ledger: { retention, operations, environments, consoleSessions }, artifacts, keepForMs }: Dependencies,
   signal: AbortSignal,
 ): Promise<SweepResult<'operationsExpired' | 'blobsRemoved'>> {
   let operationsExpired = 0;
   await retention.deleteShortLivedRows(timeIn(-7 * DAY_MS));
+  await consoleSessions.deleteExpired();
   if (keepForMs !== undefined) {
     const before = timeIn(-keepForMs);
     const urisInUse = await environments.baselinesInUse();

@@ -42,9 +42,11 @@ export async function readRevokedAccess(db: Database, backedUpAt: string): Promi
 
 /** Repeats the revocations in a restored ledger, and revokes every token of the purged tenants. */
 export async function revokeAgain(
-  { tokens, profiles, audit }: Ledger,
+  { tokens, profiles, audit, consoleSessions }: Ledger,
   revoked: RevokedAccess,
 ): Promise<void> {
+  // The backup may hold a link that has since been used, or a session that has logged out.
+  await consoleSessions.endAll();
   for (const tenant of await audit.tenants()) {
     const isPurged = revoked.purgedTenants.includes(tenant);
     for (const { tokenId } of await tokens.list(tenant))

@@ -360,6 +360,15 @@ async function addApprovalCalls({ schema }: Kysely<unknown>): Promise<void> {
   await indexer(schema)('approvalsByCall', 'approvals', 'tenant', 'callId', 'expiresAt');
 }
 
+async function addConsoleSessions({ schema }: Kysely<unknown>): Promise<void> {
+  await creator(schema)(
+    'consoleSessions',
+    ['sha256'],
+    required('text', 'sha256', 'kind', 'tenant', 'tokenHash', 'expiresAt'),
+    optionalText('makerHash'),
+  );
+}
+
 /** The ledger's format is its last migration. Add to this list; never edit a released entry. */
 const migrations: Record<string, Migration> = {
   '0001-first-tables': { up: createFirstTables },
@@ -378,6 +387,7 @@ const migrations: Record<string, Migration> = {
   '0014-sagas': { up: addSagas },
   '0015-workflow-id-prefix': { up: addWorkflowIdPrefix },
   '0016-approval-calls': { up: addApprovalCalls },
+  '0017-console-sessions': { up: addConsoleSessions },
 };
 
 /** `format` names the last migration to apply. Default: the newest. */

@@ -50,6 +50,7 @@ export const tablesByTenant = [
   'auditEntries',
   'auditCheckpoints',
   'tokens',
+  'consoleSessions',
   'profiles',
   'toolPins',
 ] as const;
