@@ -9,6 +9,7 @@ import { peekClaim } from '../shared/peek-claim.js';
 import type {
   CapabilityListing,
   OperationListing,
+  OperationPage,
   OperationRecord,
   OutputPage,
   Role,
@@ -228,8 +229,12 @@ export class WritClient {
   }
 
   async list(filter: Call['query'] = {}): Promise<OperationListing[]> {
-    return (await this.#json<{ operations: OperationListing[] }>('/v1/operations', { query: filter }))
-      .operations;
+    return (await this.search(filter)).operations;
+  }
+
+  /** Returns one page of operations. Pass its `next` as `cursor` for the page after it. */
+  search(filter: Call['query'] = {}): Promise<OperationPage> {
+    return this.#json('/v1/operations', { query: filter });
   }
 
   async createToken(role: Role, name?: string): Promise<string> {

@@ -82,6 +82,8 @@ export interface OperationRecord {
     environmentId?: string;
     workflowId: string;
     reconciliationId?: string;
+    /** The page in the Temporal UI of the workflow that has, or last had, the operation. */
+    workflowUrl?: string;
   };
   timeline: { phase: Phase; at: string }[];
   createdAt: string;
@@ -116,6 +118,27 @@ export interface OperationListing {
   status: Status;
   summary: string;
   createdAt: string;
+}
+
+/** A listing with what a search matches against. */
+export interface FoundOperation extends OperationListing {
+  subject: string;
+  onBehalfOf?: string;
+  /** The capability that was called. */
+  capability?: string;
+  /** The targets that the operation's ticket allows. */
+  targets: string[];
+  /** The operationId of the compensation that undid this operation. */
+  undoneBy?: string;
+}
+
+/** One page of a list of operations, newest first. */
+export interface OperationPage {
+  operations: FoundOperation[];
+  /** The `cursor` that gives the next page. Absent on the last page. */
+  next?: string;
+  /** Set if a search stopped early. It has not looked at operations that were created before this time. */
+  searchedBackTo?: string;
 }
 
 /** What an agent needs to know to call a capability. */

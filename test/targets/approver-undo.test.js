@@ -44,8 +44,8 @@ test("an approver runs an operation's own undo once, and the audit log names the
       operationId: `${id}.undo`,
     });
   expect(book.deletes).toHaveLength(1);
-  const { entries } = (await stack().http('GET', `/v1/audit?operationId=${id}.undo`)).body;
-  expect(entries.find(({ event }) => event === 'ticket.issued').actor).toMatchObject({
+  const { items } = (await stack().http('GET', `/v1/audit?operationId=${id}.undo`)).body;
+  expect(items.find(({ entry }) => entry.event === 'ticket.issued').entry.actor).toMatchObject({
     role: 'approver',
     name: 'ann',
   });

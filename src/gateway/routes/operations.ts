@@ -6,8 +6,9 @@ import type { OutputPage } from '../../shared/record.js';
 import { actorOf } from '../../stores/ledger/access/tokens.js';
 import type { Operation } from '../../stores/ledger/operations/operation.js';
 import { recordOf } from '../../stores/ledger/operations/record.js';
+import { CURSOR_PATTERN } from '../../stores/ledger/operations/search.js';
 import { FINISHED, isIn } from '../../stores/ledger/operations/states.js';
-import { asAnswerTo, listingOf, observe } from '../../stores/ledger/operations/views.js';
+import { asAnswerTo, observe } from '../../stores/ledger/operations/views.js';
 import { requireRole } from '../auth.js';
 import { requestBody } from '../body.js';
 import { signalCancel } from '../cancel.js';
@@ -50,19 +51,30 @@ export const operationRoutes = new Router()
       operationId: 'listOperations',
       method: 'get',
       path: '/v1/operations',
-      summary: 'List operations, newest first',
+      summary: 'List or search operations, newest first',
       query: {
+        q: z
+          .string()
+          .max(200)
+          .optional()
+          .describe('Words that must all occur in the id, run id, summary, capability, targets or identity'),
         status: z.enum(statuses).optional().describe('Only operations with this status'),
+        actionType: z.string().optional().describe('Only operations of this action type'),
         target: z.string().optional().describe('Only operations that reach this target'),
+        subject: z.string().optional().describe('Only operations of this agent or service'),
         since: time('From this time on'),
+        until: time('Before this time'),
+        cursor: z
+          .string()
+          .regex(CURSOR_PATTERN, 'must be the `next` of an earlier page')
+          .optional()
+          .describe('The `next` of the previous page'),
         limit,
       },
       responses: { 200: 'Operations' },
     },
-    async (context, { services, query }) => {
-      const found = await services.ledger.operations.list(context.var.caller.tenant, query);
-      return context.json({ operations: found.map(listingOf) });
-    },
+    async (context, { services, query }) =>
+      context.json(await services.ledger.search.operations(context.var.caller.tenant, query)),
   )
   .add(
     {

@@ -25,6 +25,7 @@ import { Queue } from './operations/queue.js';
 import { ReachedTargets } from './operations/reached-targets.js';
 import { RouteTrials } from './operations/route-trials.js';
 import { type PlacementEpoch, RowUpdater } from './operations/row-updater.js';
+import { Search } from './operations/search.js';
 import { Submissions } from './operations/submissions.js';
 import { Transitions } from './operations/transitions.js';
 import { Writes } from './operations/writes.js';
@@ -38,6 +39,7 @@ import { Statistics } from './tenants/statistics.js';
 /** The database that holds all of Writ's state, with one member for each kind of data. */
 export interface Ledger {
   operations: Operations;
+  search: Search;
   reachedTargets: ReachedTargets;
   transitions: Transitions;
   doubts: Doubts;
@@ -86,6 +88,7 @@ export async function openLedger(db: Database, broadcast?: Broadcast): Promise<L
   const ledger: Ledger = {
     operations,
     sagas: new Sagas(db, updater, operations),
+    search: new Search(db),
     reachedTargets: new ReachedTargets(db),
     transitions: new Transitions(updater),
     doubts: new Doubts(updater),

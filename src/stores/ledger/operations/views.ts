@@ -2,7 +2,7 @@ import { basisOf } from '../../../shared/effect-basis.js';
 import { fitObservation } from '../../../shared/fit-observation.js';
 import type { Observation } from '../../../shared/observation.js';
 import { doubtOfWrite } from '../../../shared/outcome.js';
-import type { OperationListing } from '../../../shared/record.js';
+import type { FoundOperation } from '../../../shared/record.js';
 import type { Operation } from './operation.js';
 import { FINISHED, isIn, UNDER_WAY } from './states.js';
 import { basisOfStored } from './stored-basis.js';
@@ -64,10 +64,26 @@ function observeAction(operation: Operation): Observation {
   };
 }
 
-export function listingOf(operation: Operation): OperationListing {
-  const { operationId, runId, actionType, createdAt } = operation;
+export function listingOf(operation: Operation): FoundOperation {
+  const { operationId, runId, actionType, createdAt, identity, ticket, undoneBy } = operation;
   const { status, summary } = observe(operation);
-  return { operationId, runId, actionType, status, summary, createdAt };
+  const { subject, onBehalfOf } = identity;
+  // The ticket names the capability, which saves reading the request. An outside issuer's may name several.
+  const called = ticket.scopes.flatMap((scope) => /^capability:(.+)/.exec(scope)?.[1] ?? []);
+  const capability = called.length === 1 ? called[0] : undefined;
+  return {
+    operationId,
+    runId,
+    actionType,
+    status,
+    summary,
+    createdAt,
+    subject,
+    onBehalfOf,
+    capability,
+    targets: ticket.targets,
+    undoneBy,
+  };
 }
 
 /** Records and receipts show an empty host for an operation that has none. */
