@@ -52,6 +52,8 @@ export function page(
   <title>${plain(title)} · Writ</title>
   <link rel="icon" href="${assetUrls['icon.svg']}">
   <link rel="stylesheet" href="${assetUrls['console.css']}">
+  <link rel="stylesheet" href="${assetUrls['operations.css']}">
+  <link rel="stylesheet" href="${assetUrls['overview.css']}">
   <script type="module" src="${assetUrls['console.js']}"></script>
 </head>
 <body data-live-url="${liveUrl}">

@@ -1,0 +1,108 @@
+import { Hono } from 'hono';
+import { html } from 'hono/html';
+import type { Observation } from '../../../shared/observation.js';
+import type { OperationRecord } from '../../../shared/record.js';
+import { page } from '../../views/layout.js';
+import { linkToOperation, operationPath } from '../../views/operation-link.js';
+import { badge, facts, live, notice, section, time } from '../../views/parts.js';
+import { type Content, type Html, line, text } from '../../views/text.js';
+import { type Pages, path, type Visit } from '../../visit.js';
+import { actionRoutes, cancelButton, undoControls } from './actions.js';
+import { artifactRoutes, artifactSection, attachment, imageSection } from './artifacts.js';
+import { changeSection, diffRoutes } from './diff.js';
+import { outputSection } from './output.js';
+import { receiptSection } from './receipt.js';
+import { checkSection, networkSection, requestSection, stepSection, timelineSection } from './sections.js';
+
+const BASES = { observed: 'seen by Writ', reported: 'as reported', stated: 'as a person stated' };
+
+const effectOf = ({ effect, effectBasis }: Observation): string =>
+  effect === 'unknown' ? 'not known' : `${effect}, ${BASES[effectBasis]}`;
+
+function detailSection(visit: Visit, record: OperationRecord, recordUrl: string): Html {
+  const { identity, ticket, placement, request, observation, createdAt, runId, operationId } = record;
+  const { workflowUrl, environmentId, host } = placement;
+  const { approvalId } = ticket;
+  const resolution = observation.recovery?.resolution;
+  return section(
+    'Details',
+    facts([
+      ['Effect', effectOf(observation)],
+      ['Settled by', resolution && line(resolution.who ?? resolution.by)],
+      ['Reason', resolution?.reason && text(resolution.reason)],
+      ['Action', typeof request.actionType === 'string' && line(request.actionType)],
+      ['Route', observation.route && line(observation.route)],
+      ['Undoes', typeof request.compensates === 'string' && linkToOperation(visit, request.compensates)],
+      ['Subject', line(identity.subject)],
+      ['On behalf of', identity.onBehalfOf && line(identity.onBehalfOf)],
+      ['Targets', line(ticket.targets.join(', '))],
+      ['Risk', ticket.risk],
+      [
+        'Approval',
+        approvalId &&
+          html`<a href="${visit.href(path`/console/approvals/${approvalId}`)}">${line(approvalId)}</a>`,
+      ],
+      ['Environment', environmentId && line(environmentId)],
+      ['Run', runId !== operationId && line(runId)],
+      ['Host', host !== '' && line(host)],
+      ['Created', time(createdAt)],
+    ]),
+    html`<p><a href="${recordUrl}">Download the full record</a></p>`,
+    workflowUrl && html`<p><a href="${workflowUrl}" rel="noreferrer">Open its workflow in Temporal</a></p>`,
+  );
+}
+
+async function heading(visit: Visit, record: OperationRecord): Promise<Content> {
+  const { operationId, observation } = record;
+  const { status, summary, error, warnings = [] } = observation;
+  const undo = await undoControls(visit, record);
+  return [
+    html`<div class="title">
+      <div class="row"><h1>${line(operationId, 200)}</h1>${badge(status)}</div>
+      <div class="row">${cancelButton(visit, record)}${undo.button}</div>
+    </div>`,
+    text(summary),
+    undo.progress,
+    error && status !== 'unknown' && notice('bad', html`<code>${error.code}</code> ${text(error.message)}`),
+    warnings.map((warning) => notice('warn', text(warning))),
+  ];
+}
+
+export const operationRoutes = new Hono<Pages>()
+  .get('/operations/:id', async (context) => {
+    const { visit } = context.var;
+    const record = await visit.get<OperationRecord>(path`/v1/operations/${context.req.param('id')}/record`);
+    const { operationId, observation, preconditions, evidence } = record;
+    const recordUrl = visit.href(`${operationPath(operationId)}/record`);
+    // Output is a part of its own, so that new lines do not redraw what a person is reading elsewhere.
+    const main = [
+      live('request', stepSection(visit, observation), requestSection(record, recordUrl)),
+      live('output', await outputSection(visit, observation)),
+      live(
+        'findings',
+        checkSection('Preconditions', preconditions),
+        checkSection('Evidence', evidence),
+        imageSection(visit, record),
+        await changeSection(visit, record),
+        artifactSection(visit, record),
+        networkSection(record),
+        await receiptSection(visit, record),
+      ),
+    ];
+    return page(
+      context,
+      { title: `${operationId} (${observation.status})`, tab: 'Operations' },
+      live('heading', await heading(visit, record)),
+      html`<div class="columns">
+        <div class="stack">${main}</div>
+        ${live('details', detailSection(visit, record, recordUrl), timelineSection(record))}
+      </div>`,
+    );
+  })
+  .get('/operations/:id/:part{record|receipt}', async ({ var: { visit }, req }) => {
+    const { id, part } = req.param();
+    return attachment(await visit.fetch('GET', path`/v1/operations/${id}/${part}`), `${id}.${part}.json`);
+  })
+  .route('/', actionRoutes)
+  .route('/', artifactRoutes)
+  .route('/', diffRoutes);
