@@ -244,6 +244,7 @@ describe.each(['postgres', 'mysql'])('a write on %s', (dialect) => {
   test('that is a bulk load is ordinary at any size', async () => {
     const load = `INSERT INTO t VALUES ${"('update'), ".repeat(400_000)}('x')`;
     expect(await reasonFor([load, 'UPDATE t SET a = 1 WHERE id = 1'])).toBeUndefined();
+    expect(await reasonFor(`INSERT INTO t VALUES ${'(1),'.repeat(250_000)}(1)`)).toBeUndefined();
     expect(await reasonFor([load, 'UPDATE t SET a = 1'])).toMatch(EVERY_ROW);
   });
 

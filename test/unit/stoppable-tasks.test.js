@@ -50,6 +50,10 @@ const calls = {
   'operation/artifacts/discover.js': [['select', ['src/a.js', '\xff'], globs, ['b']]],
   'channels/code/imports.js': [['withImportsAsCalls', "import a from 'a'; import('b'); /\\p{L}/u"]],
   'channels/common/remote/large-body.js': [['exactJsonOf', '{"a":1e400}', 'application/json']],
+  'channels/sql/mysql/scan-statements.js': [
+    ['findReads', ["SELECT 'é' INTO OUTFILE 'a'", 'SET @a = 1']],
+    ['findNames', 'UPDATE `é` SET a = 1 WHERE b = 2'],
+  ],
   'channels/files/search.js': [['selectFiles', '/w/a.js\0\0/w/.gitignore\0*.log\0', '/w', '*.js']],
   'channels/files/rewrite.js': [
     ['applyDiff', 'a', 'a\n', '@@ -1 +1 @@\n-a\n+b\n'],

@@ -2,7 +2,7 @@ import type { Action } from '../../channels/actions.js';
 import { type SqlPayload, statementsOf } from '../../channels/sql/action.js';
 import { WritError } from '../../shared/errors.js';
 import { ownValue } from '../../shared/json.js';
-import { limits } from '../../shared/limits.js';
+import { KiB, limits } from '../../shared/limits.js';
 import type { Targets } from '../../shared/network/targets.js';
 import { formatBytes } from '../../shared/text.js';
 import type { Requester } from '../../shared/threads/offload.js';
@@ -20,6 +20,9 @@ export interface Hazard {
 
 /** The hazard of each action that has one, by the action's payload. */
 export type Hazards = Map<unknown, Hazard>;
+
+/** Above this length, a write's plain INSERTs are not parsed. A long list of values takes the parsers seconds. */
+const BULK_CHARACTERS = 32 * KiB;
 
 /** Each parser is loaded when the first write needs it. */
 const dialects = {
@@ -60,9 +63,12 @@ async function findHazard(
 ): Promise<string | undefined> {
   const statements = statementsOf(payload).map(({ query }) => query);
   const distinct = [...new Set(statements)];
-  const toParse = isTooLong(distinct) ? distinct.filter((statement) => !isPlainInsert(statement)) : distinct;
+  const toParse =
+    lengthOf(distinct) > BULK_CHARACTERS
+      ? distinct.filter((statement) => !isPlainInsert(statement))
+      : distinct;
   if (toParse.length === 0) return undefined;
-  if (isTooLong(toParse))
+  if (lengthOf(toParse) > limits.sqlParsedCharacters)
     return `its SQL ${unparsed(`it is longer than ${formatBytes(limits.sqlParsedCharacters)}`)}`;
 
   const { judge } = await dialects[dialect]();
@@ -81,8 +87,7 @@ async function findHazard(
   }
 }
 
-const isTooLong = (statements: string[]): boolean =>
-  statements.reduce((sum, { length }) => sum + length, 0) > limits.sqlParsedCharacters;
+const lengthOf = (statements: string[]): number => statements.reduce((sum, { length }) => sum + length, 0);
 
 /**
  * Lets a bulk load through without parsing it. In both dialects, only a WITH before an INSERT can hold an UPDATE or a
