@@ -9,13 +9,22 @@ import { eventually } from '../support/processes.js';
 import { describeUnless, useStack } from '../support/setups.js';
 import { smallDiskObstacle } from '../support/small-disk.js';
 import { newId, useServer } from '../support/targets/index.js';
+import { mariadbObstacle } from '../support/targets/mariadb.js';
 import { postgresObstacle, startPostgres } from '../support/targets/postgres.js';
 import { mishaps, order } from '../support/targets/shop.js';
 import { useTemporal } from '../support/temporal.js';
 import { freeze, lockSqlite, reset, terminate } from './support/disturbances.js';
 import { startHolds } from './support/holds.js';
+import { mysqlKinds, withMysql } from './support/mysql-workloads.js';
 import { readinessOf, workerLogOf } from './support/observe.js';
-import { kinds, startWorkloads, untruthsIn } from './support/workloads.js';
+import { kinds as commonKinds, startWorkloads, untruthsIn } from './support/workloads.js';
+
+const kinds = [...commonKinds, ...mysqlKinds];
+/** The kinds whose lost write nothing can settle. */
+const UNPROVABLE = ['neither', 'mysql-bare'];
+
+/** Room to hold every operation of the matrix at once. */
+const quotas = { tenant: { running: 128 } };
 
 /** Past the 4 s of an activity's heartbeat, and the 10 s of a workflow task. */
 const FROZEN_MS = 12_000;
@@ -29,10 +38,10 @@ function cellsAt(point) {
   const resent = [...losing(['key']), ...losing(['lookup'], ['request'])];
   const special = {
     'prepare.after-create': [{ kind: 'shell' }],
-    'reconcile.after-lookup': losing(['key', 'lookup', 'neither']),
+    'reconcile.after-lookup': losing(['key', 'lookup', ...UNPROVABLE]),
     'reconcile.after-arm': resent,
     'reconcile.after-send': resent,
-    'reconcile.before-record': losing(['key', 'lookup', 'sql']),
+    'reconcile.before-record': losing(['key', 'lookup', 'sql', 'mysql']),
   };
   return special[point] ?? kinds.map((kind) => ({ kind }));
 }
@@ -49,8 +58,8 @@ const refusalPoints = {
   ],
 };
 
-describeUnless(postgresObstacle(), 'the crash matrix', () => {
-  const world = useServer(startWorkloads);
+describeUnless(postgresObstacle() ?? mariadbObstacle(), 'the crash matrix', () => {
+  const world = useServer(() => startWorkloads().then(withMysql));
   const holds = useServer(startHolds);
   /** Lets the held operations run into an outage, and resolves once the worker has logged that they met it. */
   async function goOnDuringOutage(stack) {
@@ -86,7 +95,7 @@ describeUnless(postgresObstacle(), 'the crash matrix', () => {
         await Promise.all(submitted);
         for (const cell of cells) {
           const first = await stack().client.wait(cell.id);
-          const isLeft = cell.kind === 'neither' && first.status === 'unknown';
+          const isLeft = UNPROVABLE.includes(cell.kind) && first.status === 'unknown';
           cell.observation = isLeft
             ? await stack().client.reconcile(cell.id)
             : (await stack().released(cell.id)).observation;
@@ -101,7 +110,7 @@ describeUnless(postgresObstacle(), 'the crash matrix', () => {
           // A command that is yet to start may fail, with no effect: a full disk takes no sandbox, and the
           // proxy sends no write that the ledger cannot record.
           const isRefused = kind === 'shell' && mayRefuseAt.includes(point) && effects === 0;
-          const status = kind === 'neither' && (loss || isInFlight) ? 'unknown' : 'verified';
+          const status = UNPROVABLE.includes(kind) && (loss || isInFlight) ? 'unknown' : 'verified';
           expect(
             { kind, loss, status: observation.status, ...untruthsIn(observation, effects) },
             JSON.stringify(observation.error),
@@ -123,6 +132,7 @@ describeUnless(postgresObstacle(), 'the crash matrix', () => {
   const stack = useStack(() => ({
     env: holds.env,
     config: {
+      quotas,
       targets: {
         ...world.targets,
         brief: world.shop.target('brief', { idempotency: { header: 'Idempotency-Key', windowMs: 4000 } }),
@@ -168,7 +178,7 @@ describeUnless(postgresObstacle(), 'the crash matrix', () => {
     const ledger = useServer(startPostgres);
     const stack = useStack(() => ({
       env: holds.env,
-      config: { targets: world.targets, ledger: { postgres: ledger.url } },
+      config: { quotas, targets: world.targets, ledger: { postgres: ledger.url } },
     }));
     describeMatrix(stack, {
       async 'the ledger restarts'() {
@@ -182,7 +192,7 @@ describeUnless(postgresObstacle(), 'the crash matrix', () => {
     const stack = useStack(() => ({
       env: holds.env,
       diskMb: 512,
-      config: { targets: world.targets, sandbox: { reserveDiskMb: 16 } },
+      config: { quotas, targets: world.targets, sandbox: { reserveDiskMb: 16 } },
     }));
     describeMatrix(stack, {
       async 'the disk fills'() {

@@ -332,6 +332,13 @@ describeUnless(mariadbObstacle(), 'the sql channel on MariaDB', () => {
       });
     });
 
+    test('a timeout still stops the statement, and proves the rollback', async () => {
+      const id = newId();
+      const observation = await write([insert(id), 'DO SLEEP(64)'], {}, { timeoutMs: 1000 });
+      expect(observation).toMatchObject({ effect: 'none', error: { code: 'timeout' } });
+      expect([await isRunning('SLEEP(64)'), await db.paymentsOf(id)]).toEqual([false, 0]);
+    });
+
     test('a write whose connection breaks before the commit is not run again', async () => {
       const id = newId();
       cutter.on((chunk) => (chunk.includes('XA END') ? 'request' : undefined));

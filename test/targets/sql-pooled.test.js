@@ -100,6 +100,25 @@ describeUnless(pgBouncerObstacle(), 'a SQL target on a shared or managed server'
       expect(left).toEqual([]);
     });
 
+    test('a statement outside a transaction runs, and leaves nothing in the session either', async () => {
+      for (const query of ['VACUUM payments', 'SET search_path = elsewhere'])
+        expect((await run('single', query, { write: true, transaction: false })).effect).toBe('applied');
+      const left = "SELECT name FROM pg_settings WHERE source = 'session' AND name <> 'application_name'";
+      expect(await bouncer.query(left, bouncer.urlOf('single'))).toEqual([]);
+    });
+
+    test('maxRows does not count the rows of the client before', async () => {
+      await bouncer.query(
+        "INSERT INTO payments (ref) SELECT 'x' FROM generate_series(1, 9)",
+        bouncer.urlOf('single'),
+      );
+      const { effect } = await run('single', "INSERT INTO payments (ref) VALUES ('x')", {
+        write: true,
+        maxRows: 1,
+      });
+      expect(effect).toBe('applied');
+    });
+
     test('writes that come at once all commit', async () => {
       const ids = [newId(), newId(), newId()];
       const ended = await Promise.all(ids.map((id) => stack().execute(payment('single', id))));

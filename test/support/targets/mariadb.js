@@ -81,6 +81,8 @@ export async function startMariadb({ tls } = {}) {
       ...['--bind-address=127.0.0.1', `--port=${port}`, `--socket=${at('socket')}`, '--skip-name-resolve'],
       ...[`--init-file=${at('init.sql')}`, '--default-time-zone=+00:00', '--max-allowed-packet=128M'],
       ...['--local-infile=1', `--secure-file-priv=${folder}`, '--max-connections=300'],
+      // With these on, MySQL refuses the writes to MyISAM tables that some tests make.
+      ...(isMariadb ? [] : ['--gtid-mode=OFF', '--enforce-gtid-consistency=OFF']),
       ...(tls ? [`--ssl-cert=${at('cert')}`, `--ssl-key=${at('key')}`] : []),
     ];
     server = startServer([...command, ...flags, ...more], at('log'));
