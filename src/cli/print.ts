@@ -80,6 +80,7 @@ export function describe(observation: Observation): string[] {
       ({ method, url, cause }) => `  in doubt: ${method} ${url} (${cause})`,
     ),
     ...describeRecovery(observation),
+    ...(observation.consoleUrl ? [`  look again or resolve it at ${observation.consoleUrl}`] : []),
     ...describeBackground(observation),
     ...[...preconditions, ...evidence].flatMap(describeCheck),
     ...artifacts.map(

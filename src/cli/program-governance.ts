@@ -49,6 +49,9 @@ function declareAccess(program: Command): void {
     .option('--reason <text>', 'a reason to show the requester')
     .addOption(jsonFlag())
     .action(lazily(async () => (await loadApprovals()).deny));
+  gatewayCommand(approvals, 'lift <id>', 'let an agent ask again for a call that was denied')
+    .addOption(jsonFlag())
+    .action(lazily(async () => (await loadApprovals()).lift));
   gatewayCommand(
     program.command('policy').description('test the Cedar policy'),
     'test <file>',

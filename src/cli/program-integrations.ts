@@ -18,6 +18,7 @@ export function declareIntegrationCommands(program: Command): void {
     .option('--tools <target>', 'serve the tools of this MCP or OpenAPI target (repeatable)', repeated)
     .option('--capability <name>', 'serve only this capability (repeatable; default: all)', repeated)
     .option('--only-capabilities', 'offer no shell, files or browser')
+    .option('--no-elicitation', 'never ask for an approval through the MCP client')
     .action(lazily(async () => (await import('./commands/mcp.js')).mcp));
   program
     .command('schema')

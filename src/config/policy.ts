@@ -45,6 +45,7 @@ export function policySections(home: Home) {
     z.strictObject({
       url: withVariables.pipe(parsedBy(parseWebAddress)),
       secret: withVariables.optional(),
+      includeSummary: z.boolean().optional(),
     }),
   );
   return {
@@ -58,6 +59,7 @@ export function policySections(home: Home) {
         .optional(),
       approvals: section({
         expireAfter: duration.default(3_600_000).refine((afterMs) => afterMs >= 1000, 'must be at least 1s'),
+        denyFor: duration.default(86_400_000).refine((forMs) => forMs >= 1000, 'must be at least 1s'),
         ownerApprovesOwn: z.boolean().optional(),
         webhook: webhook.optional(),
       }),

@@ -41,8 +41,11 @@ export interface GatewayDependencies {
   url: string;
   /** The `iss` claim of the tickets that Writ issues, and the `aud` claim that every ticket must have. */
   ticketNames: { issuer: string; audience: string };
-  approvals: { expireAfterMs: number; ownerApprovesOwn: boolean };
-  issueTicket(request: TicketRequest): Promise<{ ticket: string } | { approval: ApprovalListing }>;
+  approvals: { expireAfterMs: number; denyForMs: number; ownerApprovesOwn: boolean };
+  issueTicket(
+    request: TicketRequest,
+    isSameCall?: boolean,
+  ): Promise<{ ticket: string } | { approval: ApprovalListing }>;
   /** Verifies a ticket's signature, and returns its claims. */
   authenticateTicket(ticket: unknown): Promise<TicketClaims>;
   loginFlow(): Promise<LoginService>;

@@ -1,4 +1,6 @@
+import { operationLink } from '../shared/console-links.js';
 import { WritError } from '../shared/errors.js';
+import { fitObservation } from '../shared/fit-observation.js';
 import type { Observation } from '../shared/observation.js';
 import type { WaitOptions } from '../stores/ledger/database/changes.js';
 import type { Operation } from '../stores/ledger/operations/operation.js';
@@ -13,6 +15,14 @@ export async function requireOperation(context: ApiContext, id: string): Promise
   const operation = await context.var.services.ledger.operations.find(tenant, id);
   if (operation) return operation;
   throw new WritError('not_found', `Tenant ${tenant} has no operation ${id}. Check the id and the tenant.`);
+}
+
+/** Adds the link to its page to an `unknown`. The link is not stored, since `gateway.url` may change. */
+export function withLink(context: ApiContext, observation: Observation): Observation {
+  if (observation.status !== 'unknown') return observation;
+  const { services, caller } = context.var;
+  const consoleUrl = operationLink(services.url, caller.tenant, observation.operationId);
+  return fitObservation({ ...observation, consoleUrl });
 }
 
 /**

@@ -1,6 +1,6 @@
 import { z } from 'zod';
 import { type EnvironmentView, environmentStates } from '../request/persistent-environment.js';
-import { type ApprovalListing, approvalStates } from '../shared/approval.js';
+import { type ApprovalListing, approvalStates, type Linked } from '../shared/approval.js';
 import { errorCodes } from '../shared/errors.js';
 import {
   effectBases,
@@ -58,6 +58,7 @@ const observation = shapeOf<Observation>({
   undoneBy: text.optional(),
   phase: text.optional(),
   progress: text.optional(),
+  consoleUrl: text.optional(),
   error: failure.optional(),
   route: text.optional(),
   steps: z
@@ -110,11 +111,14 @@ const observation = shapeOf<Observation>({
   omitted: z.record(text, count).optional(),
 });
 
-const approval = shapeOf<ApprovalListing>({
+const approval = shapeOf<Linked<ApprovalListing>>({
   approvalId: text,
   state: z.enum(approvalStates),
   operationId: text,
   actionType: text,
+  summary: z.looseObject({ action: text, input: text }),
+  url: text,
+  mayApproveOwn: z.boolean(),
   fingerprint: text,
   identity: object,
   requestedBy: object,
@@ -160,7 +164,13 @@ export const responseSchemas = {
   Observation: observation,
   Problem: z.looseObject({ type: text, title: text, status: count, detail: text, code }),
   Ticket: z.looseObject({ ticket: text }),
-  PendingApproval: z.looseObject({ approvalId: text, reasons: z.array(text), expiresAt: time }),
+  PendingApproval: z.looseObject({
+    approvalId: text,
+    operationId: text,
+    reasons: z.array(text),
+    expiresAt: time,
+    url: text,
+  }),
   Operations: z.looseObject({ operations: z.array(operation) }),
   OutputPage: shapeOf<OutputPage>({
     chunks: z.array(z.looseObject({ stream: z.enum(streamNames), offset: count, base64: text })),

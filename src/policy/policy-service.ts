@@ -3,9 +3,9 @@ import { planOf } from '../request/approved-plan.js';
 import type { Capabilities } from '../request/capabilities.js';
 import { parseRouteWithinTime } from '../request/parse-within-time.js';
 import { effectIdentityOf } from '../request/repeats.js';
-import type { ExecutionRequest, TicketRequest } from '../request/request.js';
+import type { CapabilityUse, ExecutionRequest, TicketRequest } from '../request/request.js';
 import { hazardsOf } from '../request/sql/hazards.js';
-import { type ApprovalListing, approvalDenied } from '../shared/approval.js';
+import { type ApprovalListing, approvalDenied, callDenied } from '../shared/approval.js';
 import type { AuditFact } from '../shared/audit.js';
 import { hasCode, WritError } from '../shared/errors.js';
 import { fingerprintOf, plainFingerprintOf } from '../shared/fingerprint.js';
@@ -19,6 +19,7 @@ import { timeIn } from '../stores/ledger/database/tables.js';
 import type { Ledger } from '../stores/ledger/ledger.js';
 import { bindRoute } from '../stores/ledger/operations/binding.js';
 import type { CedarPolicy, Decision } from './cedar-policy.js';
+import { askedCallIdOf, summaryOf } from './describe-call.js';
 import type { TicketSigner } from './ticket-signer.js';
 
 /** Makes a ticket that is already expired when issued, even with the allowance for clock skew. */
@@ -52,9 +53,13 @@ export class PolicyService {
 
   /**
    * Returns a ticket, or the approval that the request is waiting for, or throws `policy_denied`. Policy is
-   * evaluated on every call, so an approval never overrides a rule that was added later.
+   * evaluated on every call, so an approval never overrides a rule that was added later. With `isSameCall`, an
+   * approval or a denial of the same call under another operationId counts, and the answer is for that id.
    */
-  async issue(ticketRequest: TicketRequest): Promise<{ ticket: string } | { approval: ApprovalListing }> {
+  async issue(
+    ticketRequest: TicketRequest,
+    isSameCall = false,
+  ): Promise<{ ticket: string } | { approval: ApprovalListing }> {
     const { policy, ledger, targets } = this.settings;
     const { sent, request, identity, actor, ttlSeconds } = ticketRequest;
     const { routes, capabilities } = await this.#resolve(ticketRequest);
@@ -78,7 +83,8 @@ export class PolicyService {
         ? !earlier.recovery?.needsTicket || earlier.operationId !== request.operationId
         : await this.#isDuplicateCall(ticketRequest, parsed, capabilities, decision);
     if (isRepeat) return this.#sign(ticketRequest, decision, EXPIRED_TTL_SECONDS);
-    if (decision.verdict === 'approval') return this.#issueOnceApproved(ticketRequest, decision, routes);
+    if (decision.verdict === 'approval')
+      return this.#issueOnceApproved(ticketRequest, decision, routes, isSameCall);
 
     const details = {
       identity,
@@ -140,11 +146,15 @@ export class PolicyService {
     ticketRequest: TicketRequest,
     decision: Decision,
     routes: JsonObject[],
+    isSameCall: boolean,
   ): ReturnType<PolicyService['issue']> {
     const { ledger, targets, quotas, approvalsExpireAfterMs } = this.settings;
     const { sent, request, identity, actor, ttlSeconds } = ticketRequest;
     const { grant, reasons } = decision;
     const plan = planOf(routes, grant, targets);
+    const use = routes[0]?.capability as CapabilityUse | undefined;
+    const isSameRequest = ({ operationId, fingerprint }: ApprovalListing): boolean =>
+      fingerprint === plainFingerprintOf({ ...sent, operationId });
     const approval = await ledger.approvals.findOrOpen(
       {
         operationId: request.operationId,
@@ -152,6 +162,8 @@ export class PolicyService {
         identity,
         requestedBy: actor,
         fingerprint: plainFingerprintOf(sent),
+        callId: askedCallIdOf(ticketRequest, grant, use),
+        summary: summaryOf(ticketRequest, use),
         plan,
         grant,
         reasons,
@@ -160,8 +172,17 @@ export class PolicyService {
         routes: routes[0] === sent ? undefined : routes,
       },
       Math.max(quotaOf(quotas, identity.tenant).queued, MIN_PENDING_APPROVALS),
+      isSameCall ? isSameRequest : undefined,
     );
-    if (approval.state === 'denied') throw approvalDenied(approval);
+    if (approval.state === 'denied') throw isSameCall ? callDenied(approval) : approvalDenied(approval);
+    const { operationId } = approval;
+    // An approval is bound to its operationId, which may also be part of what is sent, so start again under that id.
+    if (operationId !== request.operationId)
+      return this.issue({
+        ...ticketRequest,
+        sent: { ...sent, operationId },
+        request: { ...request, operationId },
+      });
     if (approval.state !== 'approved') return { approval };
     const remainingSeconds = Math.floor((Date.parse(approval.expiresAt) - Date.now()) / 1000);
     return this.#sign(ticketRequest, decision, Math.min(ttlSeconds, remainingSeconds), {

@@ -123,6 +123,8 @@ export interface Observation {
   warnings?: string[];
   /** Present when the status is `unknown`, and when a doubt was resolved. */
   recovery?: RecoveryReport;
+  /** When the API returns an `unknown`: the page in the console where a person can settle it. */
+  consoleUrl?: string;
   /** What the operation has left running. This part keeps changing after the operation has ended. */
   background?: Background;
   /** How many entries of each list were left out for size. The record has them all. */

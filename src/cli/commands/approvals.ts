@@ -1,4 +1,4 @@
-import type { Approval } from '../../shared/approval.js';
+import type { Approval, Linked } from '../../shared/approval.js';
 import type { Actor } from '../../shared/record.js';
 import { type CommonOptions, connect } from '../connect.js';
 import { printJson, printLines, printList, table, wantsJson } from '../print.js';
@@ -24,10 +24,11 @@ export async function ls(options: CommonOptions & { all?: boolean }): Promise<vo
     APPROVAL: (one) => one.approvalId,
     STATE: (one) => one.state,
     OPERATION: (one) => escapeInvisible(one.operationId),
-    ACTION: (one) => one.actionType,
+    ACTION: (one) => one.summary.action,
     TARGETS: (one) => one.grant.targets.join(','),
     SUBJECT: (one) => escapeInvisible(one.identity.subject),
     EXPIRES: (one) => one.expiresAt,
+    INPUT: (one) => one.summary.input,
   });
 }
 
@@ -44,6 +45,13 @@ export async function approve(id: string, options: DecideOptions): Promise<void>
 
 export async function deny(id: string, options: DecideOptions): Promise<void> {
   await printDecision(await (await connect(options)).approvals.deny(id, options.reason), options);
+}
+
+export async function lift(id: string, options: CommonOptions): Promise<void> {
+  const approval = await (await connect(options)).approvals.lift(id);
+  await (wantsJson(options)
+    ? printJson(approval)
+    : printLines(['The same call may ask for an approval again.']));
 }
 
 function printDecision(approval: Approval, options: CommonOptions): Promise<void> {
@@ -66,7 +74,8 @@ function describe({
   fingerprint,
   request,
   routes,
-}: Approval): string[] {
+  url,
+}: Linked<Approval>): string[] {
   const facts = table([
     ['Approval', `${approvalId}, ${state}, until ${expiresAt}`],
     [
@@ -77,9 +86,15 @@ function describe({
     ['May use', `${grant.scopes.join(', ')} (${grant.risk} risk)`],
     ...reasons.map((reason) => ['Because', reason]),
     ...(decision
-      ? [['Decided by', `${describeActor(decision.by)} ${JSON.stringify(decision.reason) ?? ''}`]]
+      ? [
+          [
+            'Decided by',
+            `${describeActor(decision.by)}${decision.via ? `, by ${decision.via}` : ''} ${JSON.stringify(decision.reason) ?? ''}`,
+          ],
+        ]
       : []),
     ['Fingerprint', fingerprint],
+    ['Page', url],
   ]);
   const indentedJson = (value: unknown): string => JSON.stringify(value, undefined, 2);
   return [

@@ -1,5 +1,6 @@
 import { randomBytes } from 'node:crypto';
 import { once } from 'node:events';
+import { Elicitation } from '../../client/adapters/mcp/elicitation.js';
 import { listen } from '../../client/adapters/mcp/http.js';
 import type { McpSettings } from '../../client/adapters/mcp/server.js';
 import { serveOverStdio } from '../../client/adapters/mcp/stdio.js';
@@ -21,6 +22,7 @@ interface McpOptions extends SandboxOptions {
   user?: string;
   profile?: string;
   onlyCapabilities?: boolean;
+  elicitation: boolean;
   tools?: string[];
   capability?: string[];
 }
@@ -35,6 +37,7 @@ async function settingsOf(options: McpOptions): Promise<McpSettings> {
     timeout,
     http,
     onlyCapabilities,
+    elicitation,
     tools = [],
     capability: chosen,
     ...others
@@ -66,6 +69,7 @@ async function settingsOf(options: McpOptions): Promise<McpSettings> {
     onlyCapabilities,
     capabilityNames: chosen,
     catalog,
+    elicitation: elicitation ? new Elicitation(client) : undefined,
     sessionSettings: {
       identity,
       create,

@@ -8,7 +8,7 @@ import { openSagaOf } from '../../stores/ledger/sagas/resolve.js';
 import { wholeUndoOf } from '../../stores/ledger/sagas/whole-undo.js';
 import { requireRole } from '../auth.js';
 import { jsonBody } from '../body.js';
-import { awaitOutcome, requireOperation } from '../operation-lookup.js';
+import { awaitOutcome, requireOperation, withLink } from '../operation-lookup.js';
 import { wait, waitOf } from '../parameters.js';
 import { Router } from '../router.js';
 import { reconcileSaga, resolveSaga } from '../sagas.js';
@@ -30,13 +30,15 @@ export const recoveryRoutes = new Router()
       const askedAt = now();
       const operation = await requireOperation(context, params.id);
       const saga = operation.saga && (await openSagaOf(ledger, operation));
-      if (saga) return context.json(await reconcileSaga(services, saga, waitOptions));
+      if (saga) return context.json(withLink(context, await reconcileSaga(services, saga, waitOptions)));
       if (
         !isIn(operation, RELEASED) &&
         (isInReconciliation(operation) || !(await engine.isOpen(operation.workflowId)))
       )
         await engine.reconcile(operation);
-      return context.json(await awaitOutcome(ledger.operations, operation.key, waitOptions, askedAt));
+      return context.json(
+        withLink(context, await awaitOutcome(ledger.operations, operation.key, waitOptions, askedAt)),
+      );
     },
   )
   .add(

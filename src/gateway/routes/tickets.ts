@@ -1,4 +1,5 @@
 import { z } from 'zod';
+import { approvalLink } from '../../shared/console-links.js';
 import { DEFAULT_SUBJECT } from '../../shared/defaults.js';
 import { parseDuration } from '../../shared/duration.js';
 import { identifier } from '../../shared/fields.js';
@@ -6,6 +7,7 @@ import { actorOf } from '../../stores/ledger/access/tokens.js';
 import { assertOwnTenant, requireOpenTenant, requireRole } from '../auth.js';
 import { jsonBody, requestBody } from '../body.js';
 import { revokeTicket } from '../cancel.js';
+import { flag } from '../parameters.js';
 import { Router } from '../router.js';
 
 const revocation = z
@@ -21,7 +23,12 @@ export const ticketRoutes = new Router()
       path: '/v1/tickets',
       summary: 'Get a ticket for a request that has its operationId',
       middleware: [requireOpenTenant],
-      query: { ttl: z.string().default('15m').describe('How long the ticket lasts') },
+      query: {
+        ttl: z.string().default('15m').describe('How long the ticket lasts'),
+        sameCall: flag(
+          'Use an earlier approval or denial of the same call. The ticket may then be for another operationId',
+        ),
+      },
       body: requestBody,
       responses: { 200: 'Ticket', 202: 'PendingApproval' },
     },
@@ -34,11 +41,12 @@ export const ticketRoutes = new Router()
       const identity = { subject: DEFAULT_SUBJECT, ...request.identity, tenant };
       const actor = actorOf(context.var.caller);
       const answer = await services.throttle.run(tenant, request, () =>
-        services.issueTicket({ sent, request, identity, actor, ttlSeconds }),
+        services.issueTicket({ sent, request, identity, actor, ttlSeconds }, query.sameCall),
       );
       if ('ticket' in answer) return context.json(answer);
-      const { approvalId, reasons, expiresAt } = answer.approval;
-      return context.json({ approvalId, reasons, expiresAt }, 202);
+      const { approvalId, operationId, reasons, expiresAt } = answer.approval;
+      const url = approvalLink(services.url, tenant, approvalId);
+      return context.json({ approvalId, operationId, reasons, expiresAt, url }, 202);
     },
   )
   .add(

@@ -35,7 +35,12 @@ export async function startGateway(context: RoleContext, port: number, health: o
   const { home, config, roles, deps, engine, log, shuttingDown } = context;
   const { ledger, tickets, host, database, repeatWindowMs } = deps;
   const { targets, capabilities, quotas } = config;
-  const { expireAfter, webhook, ownerApprovesOwn = !config.ledger.postgres } = config.policy.approvals;
+  const {
+    expireAfter,
+    denyFor,
+    webhook,
+    ownerApprovesOwn = !config.ledger.postgres,
+  } = config.policy.approvals;
   const { listen, url = gatewayUrlOf(listen, port) } = config.gateway;
   const { issuer, audience } = tickets.settings;
   await ledger.tokens.addOwner(installationOf(home).ownerToken, DEFAULT_TENANT);
@@ -55,7 +60,7 @@ export async function startGateway(context: RoleContext, port: number, health: o
   });
   if (webhook)
     repeatInBackground(context, 'Announcing an approval', () =>
-      announceNext(ledger.approvals, webhook, shuttingDown),
+      announceNext(ledger.approvals, webhook, url, shuttingDown),
     );
   const ballast = new Ballast(join(home.sandboxes, 'ballast'), config.sandbox.reserveDiskMb * MiB);
   repeatInBackground(context, 'Replenishing the ballast', () => ballast.replenish(), REPLENISH_EVERY_MS);
@@ -78,8 +83,8 @@ export async function startGateway(context: RoleContext, port: number, health: o
     metricsToken: config.telemetry.metricsToken,
     profileTtlMs: config.browser.profileTtl,
     ticketNames: { issuer, audience },
-    approvals: { expireAfterMs: expireAfter, ownerApprovesOwn },
-    issueTicket: (options) => policy.issue(options),
+    approvals: { expireAfterMs: expireAfter, denyForMs: denyFor, ownerApprovesOwn },
+    issueTicket: (request, isSameCall) => policy.issue(request, isSameCall),
     authenticateTicket: (ticket) => tickets.authenticate(ticket),
     loginFlow: () => deps.egress.loginFlow(),
     renewTicketKey: () => signer.currentKey(),

@@ -38,6 +38,7 @@ function statusNotes(observation: Observation): Part[] {
     background?.running
       ? note(`still running in the background: operationId ${operationId}`)
       : needsId && note(`operationId ${operationId}`),
+    observation.consoleUrl && note(`the user can settle it at ${observation.consoleUrl}`),
   ];
 }
 

@@ -1,6 +1,8 @@
 import {
   type CallToolResult,
+  CLIENT_CAPABILITIES_META_KEY,
   CLIENT_INFO_META_KEY,
+  type InputRequiredResult,
   ProtocolError,
   ProtocolErrorCode,
   SdkError,
@@ -15,6 +17,7 @@ import { oneLine } from '../../../shared/text.js';
 import type { WritClient } from '../../client.js';
 import type { ExecuteOptions } from '../../execute.js';
 import { capabilityTool } from './capability-tool.js';
+import type { Elicitation } from './elicitation.js';
 import { note } from './plain-text.js';
 import type { McpSession, SessionSettings } from './session.js';
 import type { TargetCatalog } from './target-catalog.js';
@@ -23,8 +26,11 @@ import { inspectionTools, sandboxTools } from './tools.js';
 
 const PROGRESS_EVERY_MS = 1000;
 
-/** The clients that give the model a result's `structuredContent` in place of its text and images. */
-const PREFERS_STRUCTURED_CONTENT = /claude|codex|copilot|opencode/i;
+/**
+ * The coding agents. They give the model a result's `structuredContent` in place of its text and images, and may
+ * decline every form by themselves when they run with no person.
+ */
+const CODING_AGENTS = /claude|codex|copilot|opencode/i;
 
 const INSTRUCTIONS = `Writ's own notes are in [brackets] after a tool's output. An operation's status is verified (checks passed afterwards), completed (it ran, unchecked), failed, rejected (nothing started), cancelled or unknown.
 effectBasis says how its effect is known: observed by Writ, only reported by the target or an exit code, or stated by a person.
@@ -32,7 +38,7 @@ unknown means that it may have happened. Do not try it another way: check it wit
 A capability that writes is safe to call again with the same arguments, also after a reconnect: its description says for how long, and the answer has duplicate: true.
 So is any other tool that has the argument repeatOf. Set that argument only to have an effect a second time on purpose.
 shell, files and browser run again on every call. Writ refuses a repeated write (write_in_doubt) only when it can see that it matches an earlier write whose outcome is unknown.
-After approval_required, tell the user the approvalId, and make the same call again once it is approved.`;
+After approval_required, give the user the link, and make the same call again once it is approved. A denial is final.`;
 
 /** The settings of `writ mcp`. */
 export interface McpSettings {
@@ -44,6 +50,8 @@ export interface McpSettings {
   /** The capabilities to serve. Defaults to all. */
   capabilityNames?: string[];
   catalog: TargetCatalog;
+  /** Absent if no approval is asked for through the client. */
+  elicitation?: Elicitation;
 }
 
 function errorResult({ failure }: WritError, { listing }: WritTool): CallToolResult {
@@ -56,7 +64,13 @@ function errorResult({ failure }: WritError, { listing }: WritTool): CallToolRes
 /** Decides in which session a tool runs. */
 export interface ToolHost {
   listingOf(tool: WritTool): Tool;
-  call(tool: WritTool, given: JsonObject, options: ExecuteOptions): Promise<CallToolResult>;
+  /** `earlier` is the result of this same call from before its approval was decided. */
+  call(
+    tool: WritTool,
+    given: JsonObject,
+    options: ExecuteOptions,
+    earlier?: CallToolResult,
+  ): Promise<CallToolResult>;
 }
 
 /** For a client whose connection is its session. */
@@ -88,9 +102,22 @@ function clientNameOf(server: Server, { mcpReq }: ServerContext): string {
   return isObject(info) ? String(info.name) : '';
 }
 
+/** Whether the revision lets a server send requests. 2026-07-28 does not. Revisions are dates. */
+const sendsRequests = (server: Server): boolean =>
+  (server.getNegotiatedProtocolVersion() ?? '') < '2026-07-28';
+
+/** Whether the client can show a form. One that names no mode of elicitation can. */
+function showsForms(server: Server, { mcpReq }: ServerContext): boolean {
+  const declared =
+    (mcpReq.envelope as JsonObject | undefined)?.[CLIENT_CAPABILITIES_META_KEY] ??
+    server.getClientCapabilities();
+  const modes = isObject(declared) ? declared.elicitation : undefined;
+  return isObject(modes) && ('form' in modes || !('url' in modes));
+}
+
 /** Makes a server for one connection or one request, in any revision. */
 export function createMcpServer(
-  { client, version, onlyCapabilities, capabilityNames, catalog }: McpSettings,
+  { client, version, onlyCapabilities, capabilityNames, catalog, elicitation }: McpSettings,
   host: ToolHost,
 ): Server {
   const server = new Server(
@@ -132,20 +159,27 @@ export function createMcpServer(
       const notification = { progressToken, progress: ++progress, message };
       notify({ method: 'notifications/progress', params: notification }).catch(() => {});
     }, PROGRESS_EVERY_MS);
-    let result: CallToolResult;
+    const given = (params.arguments ?? {}) as JsonObject;
+    const options = {
+      signal: cancelSignalOf(tool, signal),
+      onOutput: progressToken === undefined ? undefined : onOutput,
+    };
+    const isCodingAgent = CODING_AGENTS.test(clientNameOf(server, context));
+    const run = (earlier?: CallToolResult): Promise<CallToolResult> =>
+      host.call(tool, given, options, earlier);
+    const call = { params: { name: params.name, given }, context, mayDeclineUnattended: isCodingAgent, run };
+    let result: CallToolResult | InputRequiredResult;
     try {
-      result = await host.call(tool, (params.arguments ?? {}) as JsonObject, {
-        signal: cancelSignalOf(tool, signal),
-        onOutput: progressToken === undefined ? undefined : onOutput,
-      });
+      if (!elicitation || !showsForms(server, context)) result = await run();
+      else if (sendsRequests(server)) result = await elicitation.askDuringCall(call);
+      else result = await elicitation.askBetweenCalls(call);
     } catch (error) {
       if (!(error instanceof WritError)) throw error;
       result = errorResult(error, tool);
     } finally {
       clearInterval(timer);
     }
-    const wouldHideText = PREFERS_STRUCTURED_CONTENT.test(clientNameOf(server, context));
-    return tool.hasPlainText && wouldHideText ? { ...result, structuredContent: undefined } : result;
+    return tool.hasPlainText && isCodingAgent ? { ...result, structuredContent: undefined } : result;
   });
   return server;
 }

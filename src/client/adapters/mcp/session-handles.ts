@@ -1,7 +1,7 @@
 import { randomBytes } from 'node:crypto';
 import type { CallToolResult, Tool } from '@modelcontextprotocol/server';
 import { hasCode, WritError } from '../../../shared/errors.js';
-import type { JsonObject } from '../../../shared/json.js';
+import { isObject, type JsonObject } from '../../../shared/json.js';
 import type { ExecuteOptions } from '../../execute.js';
 import { note } from './plain-text.js';
 import type { McpSettings, ToolHost } from './server.js';
@@ -20,6 +20,18 @@ const SESSION_ARGUMENT = {
   type: 'string',
   description: `The session from an earlier result, whose files and processes you keep. "${NEW}" starts another.`,
 };
+
+function withHandle(
+  { content, structuredContent, ...result }: CallToolResult,
+  handle: string,
+): CallToolResult {
+  const text = note(`this is a new session; to stay in it, pass session: "${handle}"`);
+  return {
+    ...result,
+    content: [...content, { type: 'text', text }],
+    structuredContent: structuredContent && { ...structuredContent, session: handle },
+  };
+}
 
 /**
  * Sessions for clients of MCP 2026-07-28 over HTTP, where nothing ties one request to the next. As that revision
@@ -58,13 +70,23 @@ export class SessionHandles implements ToolHost {
     return { ...listing, inputSchema };
   }
 
-  async call(tool: WritTool, given: JsonObject, options: ExecuteOptions): Promise<CallToolResult> {
+  async call(
+    tool: WritTool,
+    given: JsonObject,
+    options: ExecuteOptions,
+    earlier?: CallToolResult,
+  ): Promise<CallToolResult> {
     const isInspection = inspectionTools.includes(tool);
     if (!isInspection && !sandboxTools.includes(tool)) return tool.call(given, this.#takeShared(), options);
     const { session: handle, ...own } = given;
     const named = handle && handle !== NEW ? this.#find(String(handle)) : undefined;
     if (isInspection) return this.#inspect((session) => tool.call(own, session, options), named);
-    return named ? tool.call(own, named, options) : this.#callInNew(tool, own, options, handle === NEW);
+    if (named) return tool.call(own, named, options);
+    // An approval holds for one environment, so the call goes on in the session that it opened before the question.
+    const opened = isObject(earlier?.structuredContent) && earlier.structuredContent.session;
+    if (typeof opened === 'string')
+      return withHandle(await tool.call(own, this.#find(opened), options), opened);
+    return this.#callInNew(tool, own, options, handle === NEW);
   }
 
   /** Ends every session, and resolves when each has been cleaned up. */
@@ -123,16 +145,11 @@ export class SessionHandles implements ToolHost {
     this.#sessions.set(handle, session);
     this.#endOldest(this.#sessions, MAX_SESSIONS);
     try {
-      const { content, structuredContent, ...result } = await tool.call(given, session, options);
+      const result = await tool.call(given, session, options);
       options.signal?.throwIfAborted();
       if (!wasAskedFor && this.#sessions.has(handle)) this.#unasked.add(handle);
       this.#endOldest(this.#unasked, MAX_UNASKED_SESSIONS);
-      const text = note(`this is a new session; to stay in it, pass session: "${handle}"`);
-      return {
-        ...result,
-        content: [...content, { type: 'text', text }],
-        structuredContent: structuredContent && { ...structuredContent, session: handle },
-      };
+      return withHandle(result, handle);
     } catch (error) {
       // The client never learns the handle, so nobody could use this session again.
       this.#end(handle);

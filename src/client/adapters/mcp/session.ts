@@ -1,9 +1,8 @@
 import { urisIn } from '../../../shared/artifact.js';
 import { logFailure } from '../../../shared/background-failure.js';
-import { WritError } from '../../../shared/errors.js';
-import { fingerprintOf } from '../../../shared/fingerprint.js';
+import { hasCode, WritError } from '../../../shared/errors.js';
 import { asJson, isObject, type JsonObject } from '../../../shared/json.js';
-import { type Observation, streamNames } from '../../../shared/observation.js';
+import { type Observation, rejection, streamNames } from '../../../shared/observation.js';
 import type { WritClient } from '../../client.js';
 import { type ExecuteOptions, execute } from '../../execute.js';
 
@@ -68,31 +67,28 @@ export class McpSession {
   }
 
   async #send(request: JsonObject, options: ExecuteOptions): Promise<Observation> {
-    const draft = asJson({ ...request, identity: this.settings.identity });
-    const operationId = String(
-      draft.operationId ?? (await this.#idAwaitingApproval(draft)) ?? crypto.randomUUID(),
-    );
-    this.#operations.add(operationId);
-    const observation = await execute(
-      this.client,
-      { ...draft, operationId, operationIdGenerated: true },
-      options,
-    );
+    const { identity } = this.settings;
+    const draft = asJson({
+      operationId: crypto.randomUUID(),
+      ...request,
+      identity,
+      operationIdGenerated: true,
+    });
+    try {
+      options.signal?.throwIfAborted();
+      // The gateway finds any approval or denial of the same call, from any session.
+      if (request.operationId === undefined)
+        Object.assign(draft, await this.client.approvals.ticketForCall(draft));
+    } catch (error) {
+      if (!hasCode(error, 'policy_denied', 'approval_required', 'quota_exceeded', 'tenant_busy')) throw error;
+      draft.operationId = error.operationId ?? String(draft.operationId);
+      this.#operations.add(draft.operationId);
+      return rejection(draft, error.failure);
+    }
+    this.#operations.add(String(draft.operationId));
+    const observation = await execute(this.client, draft, options);
     this.#operations.add(observation.operationId);
     return this.track(observation);
-  }
-
-  /**
-   * Finds the operationId of an unused approval for this same call, from any session. An approval is bound to
-   * its operationId, so the retry must reuse that id.
-   */
-  async #idAwaitingApproval(draft: JsonObject): Promise<string | undefined> {
-    const approvals = await this.client.approvals.list({ unused: true });
-    const own = approvals.filter(
-      ({ operationId, fingerprint, actionType }) =>
-        actionType === draft.actionType && fingerprint === fingerprintOf({ ...draft, operationId }),
-    );
-    return (own.find(({ state }) => state === 'approved') ?? own[0])?.operationId;
   }
 
   /**

@@ -13,7 +13,7 @@ import { splitRepeatOf, withAdvice, withRepeatOf } from './repeat-of.js';
 import type { WritTool } from './tool.js';
 
 /** The key in a result's `_meta` that holds the Observation. */
-const OBSERVATION_KEY = 'writ/observation';
+export const OBSERVATION_KEY = 'writ/observation';
 /** A larger HTTP body is given a page at a time, since an API's author did not size it for a model. */
 const WHOLE_BODY_BYTES = 256 * KiB;
 

@@ -1,6 +1,6 @@
 import { randomBytes } from 'node:crypto';
 import type { Selectable } from 'kysely';
-import type { Approval, ApprovalListing, ApprovalState } from '../../../shared/approval.js';
+import type { Approval, ApprovalListing, ApprovalState, DecisionNote } from '../../../shared/approval.js';
 import type { AuditFact } from '../../../shared/audit.js';
 import { WritError } from '../../../shared/errors.js';
 import type { Actor } from '../../../shared/record.js';
@@ -14,14 +14,22 @@ type Row = Selectable<Tables['approvals']>;
 /** `plan` is a hash of what would run and where, from `planOf`. An approval holds only for that plan. */
 export type NewApproval = Omit<Approval, 'approvalId' | 'state' | 'createdAt' | 'decision'> & {
   plan: string;
+  /** The same for each request that makes this call, whatever its operationId. */
+  callId: string;
 };
 
+/** Whether an earlier approval of the same call is for exactly this request, apart from its operationId. */
+type RequestMatcher = (earlier: ApprovalListing) => boolean;
+
 const WEBHOOK_TOPIC = 'approvals';
+/** How many of a call's latest approvals are compared with a request. */
+const MAX_APPROVALS_OF_CALL = 100;
 const LISTING_COLUMNS = [
   'approvalId',
   'state',
   'operationId',
   'actionType',
+  'summary',
   'identity',
   'requestedBy',
   'fingerprint',
@@ -32,6 +40,7 @@ const LISTING_COLUMNS = [
   'decision',
 ] as const;
 const JSON_COLUMNS = [
+  'summary',
   'identity',
   'requestedBy',
   'grant',
@@ -44,8 +53,45 @@ const codec = rowCodec<Partial<Row>, Approval>(...JSON_COLUMNS);
 
 function fromRow(row: Partial<Row>): Approval {
   const approval = codec.fromRow(row);
+  // An approval from an earlier release has no summary.
+  approval.summary ??= { action: approval.actionType, input: '' };
   const hasLapsed = ['pending', 'approved'].includes(approval.state) && approval.expiresAt <= now();
   return hasLapsed ? { ...approval, state: 'expired' } : approval;
+}
+
+/**
+ * The approval that answers a call under any operationId: a denial that still holds, unless a person has approved
+ * the request since, or else an approval whose operation has not been admitted.
+ */
+async function findForCall(
+  db: Database,
+  { identity: { tenant }, callId }: NewApproval,
+  isSameRequest: RequestMatcher,
+): Promise<ApprovalListing | undefined> {
+  const rows = await db
+    .selectFrom('approvals')
+    .select(LISTING_COLUMNS)
+    .where((row) => row.and({ tenant, callId }))
+    .where('expiresAt', '>', now())
+    .where('state', '!=', 'withdrawn')
+    .where((row) => {
+      const admitted = row
+        .selectFrom('operationIds')
+        .innerJoin('operations', 'operations.key', 'operationIds.operationKey')
+        .select('operations.key')
+        .where('operationIds.tenant', '=', tenant)
+        .whereRef('operationIds.operationId', '=', 'approvals.operationId')
+        .where('operations.status', '!=', 'rejected');
+      return row.or([row('state', '=', 'denied'), row.not(row.exists(admitted))]);
+    })
+    .orderBy('expiresAt', 'desc')
+    .limit(MAX_APPROVALS_OF_CALL)
+    .execute();
+  const decidedAt = ({ decision }: ApprovalListing): number => (decision ? Date.parse(decision.at) : 0);
+  return rows
+    .map(fromRow)
+    .sort((one, other) => decidedAt(other) - decidedAt(one))
+    .find((approval) => approval.state === 'denied' || isSameRequest(approval));
 }
 
 /** Requests that need a person's approval, and the decisions. Each change commits with its audit entry. */
@@ -57,12 +103,19 @@ export class Approvals {
 
   /**
    * Returns this request's denied approval if there is one. Otherwise returns its pending or approved one for
-   * the same plan, or else creates a pending approval.
+   * the same plan, or else creates a pending approval. With `isSameRequest`, first looks for an approval of the
+   * same call under another operationId.
    */
-  async findOrOpen(wanted: NewApproval, maxPending: number): Promise<ApprovalListing> {
+  async findOrOpen(
+    wanted: NewApproval,
+    maxPending: number,
+    isSameRequest?: RequestMatcher,
+  ): Promise<ApprovalListing> {
     const { identity, operationId, fingerprint, plan, requestedBy, grant, reasons } = wanted;
     const { tenant } = identity;
     const approval = await underLock(this.db, `approvals ${tenant}`, async (db) => {
+      const ofCall = isSameRequest && (await findForCall(db, wanted, isSameRequest));
+      if (ofCall) return ofCall;
       const own = db.selectFrom('approvals').where('tenant', '=', tenant);
       const earlier = await own
         .select([...LISTING_COLUMNS, 'plan'])
@@ -125,37 +178,13 @@ export class Approvals {
     await this.changes.until(approvalId, read, (approval) => approval?.state !== 'pending', wait);
   }
 
-  /**
-   * Newest first. Lists only pending approvals, unless `all` is set. `unused` adds the approved ones, and
-   * leaves out any approval whose operation was admitted.
-   */
-  async list(
-    tenant: string,
-    { all, unused, limit }: { all: boolean; unused?: boolean; limit: number },
-  ): Promise<ApprovalListing[]> {
+  /** Newest first. Lists only pending approvals, unless `all` is set. */
+  async list(tenant: string, { all, limit }: { all: boolean; limit: number }): Promise<ApprovalListing[]> {
     const rows = await this.db
       .selectFrom('approvals')
       .select(LISTING_COLUMNS)
       .where('tenant', '=', tenant)
-      .$if(!all, (query) =>
-        query
-          .where('state', 'in', unused ? ['pending', 'approved'] : ['pending'])
-          .where('expiresAt', '>', now()),
-      )
-      .$if(unused === true, (query) =>
-        query.where(({ not, exists, selectFrom }) =>
-          not(
-            exists(
-              selectFrom('operationIds')
-                .innerJoin('operations', 'operations.key', 'operationIds.operationKey')
-                .select('operations.key')
-                .where('operationIds.tenant', '=', tenant)
-                .whereRef('operationIds.operationId', '=', 'approvals.operationId')
-                .where('operations.status', '!=', 'rejected'),
-            ),
-          ),
-        ),
-      )
+      .$if(!all, (query) => query.where('state', '=', 'pending').where('expiresAt', '>', now()))
       .orderBy('createdAt', 'desc')
       .limit(limit)
       .execute();
@@ -167,12 +196,12 @@ export class Approvals {
     { approvalId, identity: { tenant }, operationId, fingerprint, expiresAt }: ApprovalListing,
     from: ApprovalState[],
     state: 'approved' | 'denied' | 'withdrawn',
-    { by, reason, holdsForMs }: { by: Actor; reason?: string; holdsForMs?: number },
+    { by, reason, via, holdsForMs }: DecisionNote & { by: Actor; holdsForMs?: number },
   ): Promise<void> {
     const fields = {
       state,
-      decision: { by, at: now(), reason },
-      expiresAt: holdsForMs ? timeIn(holdsForMs) : expiresAt,
+      decision: { by, at: now(), reason, via },
+      expiresAt: holdsForMs === undefined ? expiresAt : timeIn(holdsForMs),
     };
     await this.db.transaction().execute(async (db) => {
       const changed = await db
@@ -184,9 +213,27 @@ export class Approvals {
         .where((row) => row.or([row('expiresAt', '>', now()), row('state', '=', 'approved')]))
         .returning('approvalId')
         .executeTakeFirst();
-      const details = { approvalId, fingerprint, reason };
+      const details = { approvalId, fingerprint, reason, via };
       if (changed)
         await appendAudit(db, tenant, { event: `approval.${state}`, actor: by, operationId, details });
+    });
+    this.changes.announce(approvalId);
+  }
+
+  /** Ends every denial that holds for the same call as this one. */
+  async lift({ approvalId, identity: { tenant } }: ApprovalListing, by: Actor): Promise<void> {
+    await this.db.transaction().execute(async (db) => {
+      const call = db.selectFrom('approvals').select('callId').where('approvalId', '=', approvalId);
+      const lifted = await db
+        .updateTable('approvals')
+        .set({ expiresAt: now() })
+        .where((row) => row.and({ tenant, state: 'denied' }))
+        .where('callId', '=', call)
+        .where('expiresAt', '>', now())
+        .returning(['approvalId', 'operationId'])
+        .execute();
+      for (const { operationId, ...details } of lifted)
+        await appendAudit(db, tenant, { event: 'approval.lifted', actor: by, operationId, details });
     });
     this.changes.announce(approvalId);
   }
