@@ -369,6 +369,20 @@ async function addConsoleSessions({ schema }: Kysely<unknown>): Promise<void> {
   );
 }
 
+/** Lets a page of operations be read in order from an index, with or without a status. */
+async function addSearchIndexes({ schema }: Kysely<unknown>): Promise<void> {
+  const index = indexer(schema);
+  for (const name of ['operationsByTime', 'operationsWithLostWrites']) await schema.dropIndex(name).execute();
+  await index('operationsByTime', 'operations', 'tenant', 'createdAt', 'key');
+  await index('operationsByStatus', 'operations', 'tenant', 'status', 'createdAt', 'key');
+  await schema
+    .createIndex('operationsWithLostWrites')
+    .on('operations')
+    .columns(['tenant', 'createdAt', 'key'])
+    .where(sql.ref('lostWrites'), 'is not', null)
+    .execute();
+}
+
 /** The ledger's format is its last migration. Add to this list; never edit a released entry. */
 const migrations: Record<string, Migration> = {
   '0001-first-tables': { up: createFirstTables },
@@ -388,6 +402,7 @@ const migrations: Record<string, Migration> = {
   '0015-workflow-id-prefix': { up: addWorkflowIdPrefix },
   '0016-approval-calls': { up: addApprovalCalls },
   '0017-console-sessions': { up: addConsoleSessions },
+  '0018-search-indexes': { up: addSearchIndexes },
 };
 
 /** `format` names the last migration to apply. Default: the newest. */
