@@ -9,7 +9,7 @@ import type { Verdict } from '../stores/ledger/operations/submissions.js';
 import { asAnswerTo } from '../stores/ledger/operations/views.js';
 import type { ApiContext, Services } from './context.js';
 import { engineUnavailable } from './engine.js';
-import { awaitOutcome } from './operation-lookup.js';
+import { awaitOutcome, withLink } from './operation-lookup.js';
 import { httpStatusOf } from './problems.js';
 
 const ADMISSION_TIMEOUT_MS = 30_000;
@@ -69,5 +69,5 @@ export function respondWith(
 ): Response {
   const { status, error } = observation;
   if (status === 'rejected' && error) return context.json(observation, httpStatusOf(error.code));
-  return context.json(observation, status === 'running' ? whileRunning : 200);
+  return context.json(withLink(context, observation), status === 'running' ? whileRunning : 200);
 }

@@ -198,6 +198,14 @@ describe('a question', () => {
     expect([(await paying).status, ordersOf(ref)]).toEqual(['completed', 1]);
   });
 
+  test('ends when the operation is cancelled, and no other approval is opened', async () => {
+    const [{ pay, questions }, ref] = [await agent(() => new Promise(() => {})), newId()];
+    const paying = pay(ref);
+    await eventually('the question', () => questions[0]);
+    await stack().cli(['cancel', (await approvalsOf(ref))[0].operationId]);
+    expect([(await paying).status, await statesOf(ref)]).toEqual(['rejected', ['withdrawn']]);
+  });
+
   test.each([
     ['with --no-elicitation', async () => ({ over: 'stdio', flags: ['--no-elicitation'] })],
     ['of a client that only opens URLs', async () => ({ modes: { url: {} } })],

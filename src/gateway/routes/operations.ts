@@ -12,7 +12,7 @@ import { asAnswerTo, observe } from '../../stores/ledger/operations/views.js';
 import { requireRole } from '../auth.js';
 import { requestBody } from '../body.js';
 import { signalCancel } from '../cancel.js';
-import { awaitOutcome, requireOperation } from '../operation-lookup.js';
+import { awaitOutcome, requireOperation, withLink } from '../operation-lookup.js';
 import { flag, identifierParameter, limit, position, time, wait, waitOf } from '../parameters.js';
 import { Router } from '../router.js';
 import { respondWith, submit } from '../submit.js';
@@ -88,7 +88,7 @@ export const operationRoutes = new Router()
     async (context, { services, params, query }) => {
       const { key } = await requireOperation(context, params.id);
       const observation = await awaitOutcome(services.ledger.operations, key, waitOf(context, query));
-      return context.json(asAnswerTo(params.id, observation));
+      return context.json(withLink(context, asAnswerTo(params.id, observation)));
     },
   )
   .add(
@@ -99,8 +99,10 @@ export const operationRoutes = new Router()
       summary: 'Read the full record',
       responses: { 200: 'Object' },
     },
-    async (context, { services, params }) =>
-      context.json(await recordOf(services.ledger, await requireOperation(context, params.id))),
+    async (context, { services, params }) => {
+      const record = await recordOf(services.ledger, await requireOperation(context, params.id));
+      return context.json({ ...record, observation: withLink(context, record.observation) });
+    },
   )
   .add(
     {
@@ -141,7 +143,10 @@ export const operationRoutes = new Router()
       const before = await requireOperation(context, params.id);
       const from = tail ? await ledger.liveOutput.skipToTail(before.key, query, tail) : { stdout, stderr };
       const read = async (): Promise<OutputPage> => ({
-        observation: asAnswerTo(params.id, observe(await ledger.operations.get(before.key))),
+        observation: withLink(
+          context,
+          asAnswerTo(params.id, observe(await ledger.operations.get(before.key))),
+        ),
         chunks: await ledger.liveOutput.read(before.key, from),
       });
       const hasChanged = ({ chunks, observation }: OutputPage): boolean =>
@@ -200,6 +205,6 @@ export const operationRoutes = new Router()
           `The background process of ${id} may still be running: its host has not confirmed its end. The cancel holds. Cancel again to wait longer, and see \`writ host ls\`.`,
         );
       }
-      return context.json(asAnswerTo(id, observe(latest)), isStopping ? 202 : 200);
+      return context.json(withLink(context, asAnswerTo(id, observe(latest))), isStopping ? 202 : 200);
     },
   );

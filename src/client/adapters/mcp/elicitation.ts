@@ -70,6 +70,9 @@ export class Elicitation {
       if (call.context.mcpReq.signal.aborted) break;
       answeredId = approval.approvalId;
       await this.#record(answer, { approvalId: answeredId, askedAt }, call);
+      // Running the call again after its approval expired or was withdrawn would open another, with nobody there.
+      const { state } = await this.client.approvals.get(answeredId);
+      if (answer === undefined && state !== 'approved' && state !== 'denied') break;
       result = await call.run(result);
     }
     return result;
