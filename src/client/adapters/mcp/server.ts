@@ -124,19 +124,21 @@ export function createMcpServer(
     { name: 'writ', version },
     { capabilities: { tools: {}, logging: {} }, instructions: INSTRUCTIONS },
   );
-  const ownTools = async (): Promise<WritTool[]> => [
-    ...(onlyCapabilities ? [] : sandboxTools),
-    ...inspectionTools,
-    ...(await client.listCapabilities())
+  const builtInTools = [...(onlyCapabilities ? [] : sandboxTools), ...inspectionTools];
+  const capabilityTools = async (): Promise<WritTool[]> =>
+    (await client.listCapabilities())
       .filter(({ name }) => capabilityNames?.includes(name) ?? true)
-      .map(capabilityTool),
-  ];
+      .map(capabilityTool);
   /** A target's tool has an underscore in its name, and no target is named `capability`. */
-  const toolsToSearch = (name: string): Promise<WritTool[]> =>
-    name.includes('_') && !name.startsWith('capability_') ? catalog.latest() : ownTools();
+  async function toolsToSearch(name: string): Promise<WritTool[]> {
+    if (name.startsWith('capability_')) return capabilityTools();
+    return name.includes('_') ? catalog.latest() : builtInTools;
+  }
 
   server.setRequestHandler('tools/list', async () => ({
-    tools: (await Promise.all([ownTools(), catalog.refresh()])).flat().map((tool) => host.listingOf(tool)),
+    tools: (await Promise.all([builtInTools, capabilityTools(), catalog.refresh()]))
+      .flat()
+      .map((tool) => host.listingOf(tool)),
   }));
   server.setRequestHandler('tools/call', async ({ params }, context) => {
     const { signal, notify } = context.mcpReq;
