@@ -179,7 +179,7 @@ export function grantsOfDestination(destination: Destination, targets: Targets):
  * What a ticket must grant for one target. The scope `NAME:read` is always included. `extraScope`, such as
  * "write" or "scripts", adds a second scope, at the target's risk level for writes.
  */
-export function grantOf(
+function grantOf(
   name: string = INTERNET,
   extraScope: string | false,
   risk: Target['risk'] = { read: 'low', write: 'medium' },

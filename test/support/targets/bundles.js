@@ -3,7 +3,7 @@ import { createRequire } from 'node:module';
 import { dirname, join } from 'node:path';
 import { build } from 'rolldown';
 
-const { resolve } = createRequire(import.meta.url);
+const require = createRequire(import.meta.url);
 
 /** A program with all its imports in one file, which a sandbox can run without installing anything. */
 export async function bundled(input) {
@@ -12,7 +12,7 @@ export async function bundled(input) {
 }
 
 export const bundledFilesystemServer = () =>
-  bundled(resolve('@modelcontextprotocol/server-filesystem/dist/index.js'));
+  bundled(require.resolve('@modelcontextprotocol/server-filesystem/dist/index.js'));
 
 /** Writes files, given by path, into a folder for a target's `from`. */
 export function writeFiles(folder, files) {
@@ -24,7 +24,7 @@ export function writeFiles(folder, files) {
 
 /** The files of the reference server, by path. Its program is `everything/server/main.mjs`. */
 export async function everythingFiles() {
-  const folder = dirname(resolve('@modelcontextprotocol/server-everything/dist/index.js'));
+  const folder = dirname(require.resolve('@modelcontextprotocol/server-everything/dist/index.js'));
   return {
     'everything/server/main.mjs': await bundled(join(folder, 'index.js')),
     'everything/docs/instructions.md': readFileSync(join(folder, 'docs/instructions.md'), 'utf8'),
