@@ -1,6 +1,7 @@
 import { mkdirSync, readFileSync } from 'node:fs';
 import { createRequire } from 'node:module';
 import { join } from 'node:path';
+import { fileURLToPath } from 'node:url';
 import { chromium } from 'playwright-core';
 import { expect } from 'vitest';
 import which from 'which';
@@ -11,6 +12,8 @@ const AXE = readFileSync(createRequire(import.meta.url).resolve('axe-core/axe.mi
 
 export const DESKTOP = { width: 1200, height: 800 };
 export const PHONE = { width: 375, height: 740 };
+
+export const INTERNS_NEED_APPROVAL = fileURLToPath(new URL('interns.cedar', import.meta.url));
 
 /** Markup, a right-to-left override, a zero-width space and a terminal escape. */
 export const HOSTILE =
@@ -35,6 +38,7 @@ export class ConsoleBrowser {
     const baseURL = this.stack.status.url;
     const context = await this.browser.newContext({ baseURL, viewport: DESKTOP, ...options });
     const page = await context.newPage();
+    page.setDefaultTimeout(20_000);
     page.on('pageerror', (error) => this.problems.push(error.message));
     page.on('dialog', (dialog) => this.problems.push(`A dialog: ${dialog.message()}`) && dialog.dismiss());
     page.on('console', (message) => {

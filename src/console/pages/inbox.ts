@@ -1,18 +1,89 @@
 import { Hono } from 'hono';
 import { html } from 'hono/html';
 import type { ApprovalListing } from '../../shared/approval.js';
+import type { FoundOperation, OperationPage } from '../../shared/record.js';
 import { page } from '../views/layout.js';
-import { empty, live, table, time } from '../views/parts.js';
-import { line } from '../views/text.js';
-import type { Pages } from '../visit.js';
+import { askerView, titleOf } from '../views/names.js';
+import { badge, empty, live, notice, time } from '../views/parts.js';
+import { type Content, type Html, line } from '../views/text.js';
+import { type Pages, path, type Visit } from '../visit.js';
+
+/** The most that the API lists at once. */
+const READ = 1000;
+const SHOWN = 100;
+
+interface Item {
+  page: string;
+  title: string;
+  detail: string;
+  label: Html;
+  asker: Html;
+  since: string;
+}
+
+function itemOfApproval({ approvalId, summary, grant, identity, createdAt }: ApprovalListing): Item {
+  return {
+    page: path`/console/approvals/${approvalId}`,
+    title: titleOf(summary.action, grant.targets),
+    detail: summary.input,
+    label: badge('Needs approval', 'busy'),
+    asker: askerView(identity),
+    since: createdAt,
+  };
+}
+
+function itemOfUnknown(operation: FoundOperation): Item {
+  const { operationId, capability, actionType, targets, summary, createdAt } = operation;
+  return {
+    page: path`/console/operations/${operationId}`,
+    title: titleOf(capability ?? actionType, targets),
+    detail: summary,
+    label: badge('Outcome unknown', 'warn'),
+    asker: askerView(operation),
+    since: createdAt,
+  };
+}
+
+function itemView(visit: Visit, { page, title, detail, label, asker, since }: Item): Html {
+  return html`<li>
+    <div><a href="${visit.href(page)}">${line(title)}</a><p>${line(detail, 240)}</p><p class="muted">${asker} · ${time(since)}</p></div>
+    <div>${label}</div>
+  </li>`;
+}
+
+function listView(visit: Visit, items: Item[], isPartial: boolean): Content {
+  if (items.length === 0)
+    return empty(
+      'Nothing is waiting',
+      'Requests that need approval, and outcomes that are unknown, appear here by themselves.',
+    );
+  return [
+    isPartial &&
+      notice(
+        'warn',
+        `So much is waiting that only the newest ${READ} of each kind were read. Older items appear as these are settled.`,
+      ),
+    html`<ol class="inbox">${items.slice(0, SHOWN).map((item) => itemView(visit, item))}</ol>`,
+    items.length > SHOWN && html`<p class="muted">${items.length - SHOWN} newer items follow these.</p>`,
+  ];
+}
 
 export const inboxRoutes = new Hono<Pages>().get('/', async (context) => {
-  const { approvals } = await context.var.visit.get<{ approvals: ApprovalListing[] }>('/v1/approvals');
-  const rows = approvals.reverse().map(({ operationId, createdAt }) => [line(operationId), time(createdAt)]);
+  const { visit } = context.var;
+  const [{ approvals }, { operations, next }] = await Promise.all([
+    visit.get<{ approvals: ApprovalListing[] }>('/v1/approvals', { limit: READ }),
+    visit.get<OperationPage>('/v1/operations', { status: 'unknown', limit: READ }),
+  ]);
+  const items = [...approvals.map(itemOfApproval), ...operations.map(itemOfUnknown)];
+  items.sort((one, other) => Date.parse(one.since) - Date.parse(other.since));
   return page(
     context,
-    { title: 'Inbox', tab: 'Inbox' },
-    html`<h1>Inbox</h1>`,
-    live('inbox', rows.length > 0 ? table(['Request', 'Asked'], rows) : empty('Nothing is waiting')),
+    { title: items.length > 0 ? `Inbox (${items.length})` : 'Inbox', tab: 'Inbox' },
+    html`<div class="row spread"><h1>Inbox</h1>${visit.has('admin') && html`<a href="${visit.href('/console/invite')}">Invite an approver</a>`}</div>`,
+    !visit.has('approver') && notice('neutral', 'You can read these, but deciding takes the role approver.'),
+    live(
+      'inbox',
+      html`<div class="card">${listView(visit, items, next !== undefined || approvals.length === READ)}</div>`,
+    ),
   );
 });

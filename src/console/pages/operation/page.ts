@@ -7,6 +7,7 @@ import { linkToOperation, operationPath } from '../../views/operation-link.js';
 import { badge, facts, live, notice, section, time } from '../../views/parts.js';
 import { type Content, type Html, line, text } from '../../views/text.js';
 import { type Pages, path, type Visit } from '../../visit.js';
+import { unknownSection } from '../unknown.js';
 import { actionRoutes, cancelButton, undoControls } from './actions.js';
 import { artifactRoutes, artifactSection, attachment, imageSection } from './artifacts.js';
 import { changeSection, diffRoutes } from './diff.js';
@@ -93,6 +94,7 @@ export const operationRoutes = new Hono<Pages>()
       context,
       { title: `${operationId} (${observation.status})`, tab: 'Operations' },
       live('heading', await heading(visit, record)),
+      live('unknown', await unknownSection(visit, record)),
       html`<div class="columns">
         <div class="stack">${main}</div>
         ${live('details', detailSection(visit, record, recordUrl), timelineSection(record))}
