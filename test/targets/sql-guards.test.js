@@ -27,6 +27,13 @@ describeUnless(postgresObstacle() ?? mariadbObstacle(), 'the guards of the sql c
         cut: { postgres: servers.postgres.urlAt(cutter.address) },
       },
       capabilities: {
+        restock: {
+          description: 'Replaces the stock.',
+          steps: [
+            { name: 'log', action: write('postgres', 'INSERT INTO log VALUES (1)') },
+            { name: 'empty', action: write('mysql', 'DELETE FROM stock') },
+          ],
+        },
         clear: {
           description: 'Clears the stock.',
           risk: 'low',
@@ -139,6 +146,21 @@ describeUnless(postgresObstacle() ?? mariadbObstacle(), 'the guards of the sql c
       actionPayload: { name: 'clear', input: {} },
     });
     expect(error).toMatchObject({ code: 'approval_required' });
+  });
+
+  test('a destructive step makes all the steps wait for one approval', async () => {
+    const request = {
+      operationId: newId(),
+      actionType: 'capability',
+      actionPayload: { name: 'restock', input: {} },
+    };
+    const agent = stack().clientWith(await stack().client.createToken('runtime', 'agent'));
+    const { error } = await agent.submit(request, '60s');
+    expect(error.message).toContain('may delete every row of stock');
+    expect(await servers.postgres.query('SELECT 1 FROM log')).toEqual([]);
+    await stack().client.approvals.approve(error.approvalId);
+    expect((await agent.submit(request, '60s')).effect).toBe('applied');
+    expect(await servers.mysql.query('SELECT 1 FROM stock')).toEqual([]);
   });
 
   test('admission refuses a ticket of medium risk for destructive SQL', async () => {

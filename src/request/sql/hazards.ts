@@ -11,7 +11,7 @@ import type { ExecutionRequest } from '../request.js';
 import { unparsed } from './verdicts.js';
 
 /** SQL that destroys data wholesale, or that may do so for all that Writ can tell. */
-export interface Hazard {
+interface Hazard {
   /** The risk that the action has because of it. */
   grant: Grant;
   /** For an approver, such as "its SQL uses TRUNCATE". */
