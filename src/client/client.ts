@@ -130,7 +130,12 @@ export class WritClient {
   }
 
   resolve(id: string, resolution: ResolutionRequest, wait?: string): Promise<Observation> {
-    return this.#json(operationPath(id, '/resolve'), { method: 'POST', query: { wait }, json: resolution });
+    return this.#json(operationPath(id, '/resolve'), {
+      method: 'POST',
+      query: { wait },
+      json: resolution,
+      idempotencyKey: crypto.randomUUID(),
+    });
   }
 
   /** Returns the request that undoes an operation. Submit it like any other request. */

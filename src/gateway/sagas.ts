@@ -31,15 +31,23 @@ export async function reconcileSaga(services: Services, state: SagaState, wait: 
   return awaitOutcome(ledger.operations, state.operation.key, { ...wait, timeoutMs: deadline - Date.now() });
 }
 
-/** Resolves `named`, which is the saga or one of its steps or undos, and lets the saga go on. */
+/**
+ * Resolves `named`, which is the saga or one of its steps or undos, and lets the saga go on. `idempotencyId`
+ * keeps a retried call from resolving whatever the saga waits for next.
+ */
 export async function resolveSaga(
   services: Services,
   state: SagaState,
   named: Operation,
   ruling: { resolution: ResolutionRequest; who: string; actor: Actor },
+  idempotencyId?: string,
 ): Promise<void> {
-  const resolved = await resolveInSaga(services.ledger, state, named, ruling);
-  if (resolved && !isIn(resolved, FINISHED)) await services.engine.reconcile(resolved);
+  const { ledger, engine } = services;
+  const resolve = async (): Promise<void> => void (await resolveInSaga(ledger, state, named, ruling));
+  await (idempotencyId ? ledger.apiCalls.once(named.tenant, idempotencyId, resolve) : resolve());
+  for (const { operation } of state.runs)
+    if (operation && isInReconciliation(operation) && !isIn(operation, FINISHED))
+      await engine.reconcile(operation);
   await resume(services, state.operation);
 }
 

@@ -1,15 +1,15 @@
 import { resolutionSchema } from '../../shared/resolution.js';
 import { actorOf } from '../../stores/ledger/access/tokens.js';
 import { now } from '../../stores/ledger/database/tables.js';
-import { compensationOf } from '../../stores/ledger/operations/compensation.js';
 import { isInReconciliation } from '../../stores/ledger/operations/operation.js';
 import { FINISHED, isIn, RELEASED } from '../../stores/ledger/operations/states.js';
 import { openSagaOf } from '../../stores/ledger/sagas/resolve.js';
-import { wholeUndoOf } from '../../stores/ledger/sagas/whole-undo.js';
+import { hasHadResolution } from '../../stores/ledger/sagas/saga-state.js';
+import { undoRequestOf } from '../../stores/ledger/sagas/whole-undo.js';
 import { requireRole } from '../auth.js';
 import { jsonBody } from '../body.js';
 import { awaitOutcome, requireOperation, withLink } from '../operation-lookup.js';
-import { wait, waitOf } from '../parameters.js';
+import { idempotencyHeader, idempotencyIdOf, wait, waitOf } from '../parameters.js';
 import { Router } from '../router.js';
 import { reconcileSaga, resolveSaga } from '../sagas.js';
 
@@ -49,10 +49,11 @@ export const recoveryRoutes = new Router()
       summary: 'Settle an unknown outcome, or correct a reported effect, by hand',
       middleware: [requireRole('approver')],
       query: { wait: wait('30s') },
+      headers: idempotencyHeader,
       body: jsonBody('Ruling', resolutionSchema, { subject: 'The resolution' }),
       responses: { 200: 'Observation' },
     },
-    async (context, { services, params, query, readBody }) => {
+    async (context, { services, params, query, headers, readBody }) => {
       const { ledger, engine } = services;
       const waitOptions = waitOf(context, query);
       const resolution = await readBody();
@@ -60,8 +61,16 @@ export const recoveryRoutes = new Router()
       const actor = actorOf(context.var.caller);
       const who = actor.name ?? resolution.by ?? actor.role;
       const saga = await openSagaOf(ledger, operation);
-      if (saga) await resolveSaga(services, saga, operation, { resolution, who, actor });
-      else {
+      if (saga)
+        await resolveSaga(
+          services,
+          saga,
+          operation,
+          { resolution, who, actor },
+          idempotencyIdOf(context, headers, resolution),
+        );
+      // On a finished saga, a step's resolution that is sent again would correct the effect of the whole.
+      else if (!operation.saga || !hasHadResolution(await ledger.sagas.stateOf(operation), resolution)) {
         await ledger.doubts.resolve(operation, resolution, who, actor);
         if (!isIn(operation, FINISHED)) await engine.reconcile(operation);
       }
@@ -78,10 +87,6 @@ export const recoveryRoutes = new Router()
     },
     async (context, { services: { ledger }, params }) => {
       const original = await requireOperation(context, params.id);
-      return context.json(
-        original.saga
-          ? (await wholeUndoOf(ledger, original)).request
-          : await compensationOf(ledger.operations, original),
-      );
+      return context.json(await undoRequestOf(ledger, original));
     },
   );

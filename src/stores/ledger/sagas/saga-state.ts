@@ -2,6 +2,7 @@ import type { StepUse } from '../../../request/request.js';
 import { stepUseOf } from '../../../request/step-routes.js';
 import type { Failure } from '../../../shared/errors.js';
 import type { Json, JsonObject } from '../../../shared/json.js';
+import type { Resolution } from '../../../shared/recovery.js';
 import type { Operation, Saga, SagaRun } from '../operations/operation.js';
 import { FINISHED, isIn } from '../operations/states.js';
 
@@ -71,6 +72,15 @@ export const errorOf = ({ operation, refusal }: Pick<Run, 'operation' | 'refusal
 
 /** Whether a failed undo may be sent again, which takes an attempt that had no effect. */
 export const isRetriable = ({ operation }: Run): boolean => !operation || operation.effect === 'none';
+
+/** Whether a person has resolved the saga, or one of its steps or undos, in these very words. */
+export function hasHadResolution(
+  { saga, runs }: SagaState,
+  { effect, reason }: Pick<Resolution, 'effect' | 'reason'>,
+): boolean {
+  const ofRuns = runs.map((run) => run.resolution ?? run.operation?.recovery?.resolution);
+  return [saga.resolution, ...ofRuns].some((one) => one?.effect === effect && one.reason === reason);
+}
 
 const isSettled = (operation: Operation): boolean => isIn(operation, FINISHED) && !operation.lostWrites;
 

@@ -24,7 +24,7 @@ interface WholeUndo {
  * What `writ compensate` runs for a call of a capability with steps. The undos come from the ledger, so a
  * later edit of writ.yaml does not change them.
  */
-export async function wholeUndoOf(ledger: Stores, original: Operation): Promise<WholeUndo> {
+async function wholeUndoOf(ledger: Stores, original: Operation): Promise<WholeUndo> {
   const { operations, sagas } = ledger;
   const { key, operationId, runId, identity, tenant } = original;
   if (original.compensates)
