@@ -44,6 +44,15 @@ function itemOfUnknown(operation: FoundOperation): Item {
   };
 }
 
+/** An unknown step makes its call unknown too, and the call's page shows the step. So the call alone is listed. */
+function withoutSteps(operations: FoundOperation[]): FoundOperation[] {
+  const calls = operations.filter(({ actionType }) => actionType === 'capability');
+  const isStep = ({ actionType, capability, operationId }: FoundOperation): boolean =>
+    actionType !== 'capability' &&
+    calls.some((call) => call.capability === capability && operationId.startsWith(`${call.operationId}.`));
+  return operations.filter((operation) => !isStep(operation));
+}
+
 function itemView(visit: Visit, { page, title, detail, label, asker, since }: Item): Html {
   return html`<li>
     <div><a href="${visit.href(page)}">${line(title)}</a><p>${line(detail, 240)}</p><p class="muted">${asker} · ${time(since)}</p></div>
@@ -74,7 +83,7 @@ export const inboxRoutes = new Hono<Pages>().get('/', async (context) => {
     visit.get<{ approvals: ApprovalListing[] }>('/v1/approvals', { limit: READ }),
     visit.get<OperationPage>('/v1/operations', { status: 'unknown', limit: READ }),
   ]);
-  const items = [...approvals.map(itemOfApproval), ...operations.map(itemOfUnknown)];
+  const items = [...approvals.map(itemOfApproval), ...withoutSteps(operations).map(itemOfUnknown)];
   items.sort((one, other) => Date.parse(one.since) - Date.parse(other.since));
   return page(
     context,
