@@ -6,12 +6,19 @@ import { byTurns, median, must, ratio, statusMb, timeOf } from './measure.js';
 
 const LEDGER_ROWS = 100_000;
 
-/** Copies one real operation's rows in every table, under new keys. */
-function fill(stack) {
+/** Copies the rows of the stopped stack's one operation in every table, under new keys and a second apart. */
+export function fill(stack, count) {
   const ledger = new Libsql(join(stack.home, 'ledger.db'));
   const key = 'keys.key';
   const fresh = {
-    operations: { key, operationId: key, runId: key, ticketId: key, placedAt: `'2026-01-01T00:00:00.000Z'` },
+    operations: {
+      key,
+      operationId: key,
+      runId: key,
+      ticketId: key,
+      placedAt: `'2026-01-01T00:00:00.000Z'`,
+      createdAt: `strftime('%Y-%m-%dT%H:%M:%fZ', '2026-01-01', keys.n || ' seconds')`,
+    },
     operationIds: { operationId: key, operationKey: key },
     auditEntries: { operationId: key, sequence: '-(10 * keys.n + sequence)' },
     ...Object.fromEntries(
@@ -19,7 +26,7 @@ function fill(stack) {
     ),
     submissions: { id: key },
   };
-  ledger.exec(`CREATE TEMP TABLE keys AS WITH RECURSIVE counted(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM counted WHERE n < ${LEDGER_ROWS})
+  ledger.exec(`CREATE TEMP TABLE keys AS WITH RECURSIVE counted(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM counted WHERE n < ${count})
     SELECT n, lower(hex(randomblob(12))) AS key FROM counted`);
   for (const [table, values] of Object.entries(fresh)) {
     const columns = ledger
@@ -38,7 +45,7 @@ export async function ledgerSize({ startStack }) {
   for (const stack of [empty, full]) {
     await timeOf(stack, shell('true'));
     await stack.cli(['down']);
-    if (stack === full) fill(full);
+    if (stack === full) fill(full, LEDGER_ROWS);
     await stack.up();
   }
   const times = await byTurns(

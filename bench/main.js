@@ -7,6 +7,7 @@ import { dockerObstacle, dockerSettings, startDockerEngine } from '../test/suppo
 import { Stack } from '../test/support/stack.js';
 import { artifacts } from './artifacts.js';
 import { cancel, SLOTS } from './cancel.js';
+import { consolePages } from './console.js';
 import { diff } from './diff.js';
 import { egress } from './egress.js';
 import { environments } from './environments.js';
@@ -28,6 +29,7 @@ const parts = {
   tools,
   artifacts,
   ledgerSize,
+  console: consolePages,
   help,
   environments,
   diff,
