@@ -41,6 +41,7 @@ export function clusterSections(home: Home) {
     temporal: section({
       port: port.optional(),
       uiPort: port.optional(),
+      uiUrl: z.url({ protocol: /^https?$/, error: 'must be an http or https URL' }).optional(),
       address: z
         .string()
         .regex(/^[\w.:[\]-]+:\d{1,5}$/, 'must be host:port')

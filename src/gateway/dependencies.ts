@@ -49,6 +49,8 @@ export interface GatewayDependencies {
   /** Verifies a ticket's signature, and returns its claims. */
   authenticateTicket(ticket: unknown): Promise<TicketClaims>;
   loginFlow(): Promise<LoginService>;
+  /** A workflow's page in the Temporal UI. Undefined if the UI's address is not known. */
+  workflowUrlOf(workflowId: string): string | undefined;
   profileTtlMs: number;
   prices: Prices;
   metricsToken?: string;

@@ -10,7 +10,7 @@ import {
   statuses,
   streamNames,
 } from '../shared/observation.js';
-import type { CapabilityListing, OperationListing, OutputPage } from '../shared/record.js';
+import type { CapabilityListing, FoundOperation, OperationPage, OutputPage } from '../shared/record.js';
 import { risks } from '../shared/ticket.js';
 
 /**
@@ -150,13 +150,18 @@ const environment = shapeOf<EnvironmentView>({
   background: z.array(object).optional(),
 });
 
-const operation = shapeOf<OperationListing>({
+const operation = shapeOf<FoundOperation>({
   operationId: text,
   runId: text,
   actionType: text,
   status: z.enum(statuses),
   summary: text,
   createdAt: time,
+  subject: text,
+  onBehalfOf: text.optional(),
+  capability: text.optional(),
+  targets: z.array(text),
+  undoneBy: text.optional(),
 });
 
 /** The schemas of the JSON responses, by their names in the OpenAPI document. */
@@ -171,7 +176,11 @@ export const responseSchemas = {
     expiresAt: time,
     url: text,
   }),
-  Operations: z.looseObject({ operations: z.array(operation) }),
+  Operations: shapeOf<OperationPage>({
+    operations: z.array(operation),
+    next: text.optional(),
+    searchedBackTo: time.optional(),
+  }),
   OutputPage: shapeOf<OutputPage>({
     chunks: z.array(z.looseObject({ stream: z.enum(streamNames), offset: count, base64: text })),
     observation,

@@ -5,7 +5,7 @@ import { locateHome } from '../config/home.js';
 import { poll } from '../shared/poll.js';
 import { runService } from '../workers/service.js';
 import { tryLock } from './lock.js';
-import { readPlan, signatureOf, temporalAddressOf } from './plan.js';
+import { LOOPBACK, readPlan, signatureOf, temporalAddressOf } from './plan.js';
 import { temporalListens } from './temporal-server.js';
 
 /** Kept short, so that `writ up` soon sees repeated failed starts and reports the cause. */
@@ -18,9 +18,10 @@ if (!plan || !tryLock(home, 'worker'))
 
 const { config, ports } = plan;
 const temporalAddress = temporalAddressOf(plan);
+const uiUrl = config.temporal.uiUrl ?? (ports.ui ? `http://${LOOPBACK}:${ports.ui}` : undefined);
 await runService({
   home,
-  config,
+  config: { ...config, temporal: { ...config.temporal, uiUrl } },
   temporalAddress,
   roles: ['gateway', 'control', 'host'],
   ownPorts: [...Object.values(ports), Number(temporalAddress.split(':').at(-1))],

@@ -3,7 +3,7 @@ import { Hono } from 'hono';
 import { html } from 'hono/html';
 import type { EnvironmentState, EnvironmentView } from '../../request/persistent-environment.js';
 import type { ApprovalListing } from '../../shared/approval.js';
-import { WritError } from '../../shared/errors.js';
+import { hasCode, WritError } from '../../shared/errors.js';
 import type { Observation } from '../../shared/observation.js';
 import { countOf } from '../../shared/text.js';
 import { confirmationPage } from '../views/confirmation.js';
@@ -67,6 +67,24 @@ function consequenceOf({ persistence }: EnvironmentView, change: Change): Conten
   return `Its processes stop, and ${files}. The environment cannot be resumed.`;
 }
 
+/** An approval holds for one operationId, so take up the id of an earlier try that policy held back. */
+async function operationIdFor(visit: Visit, prefix: string): Promise<string> {
+  const { approvals } = await visit.get<{ approvals: ApprovalListing[] }>('/v1/approvals', {
+    all: true,
+    limit: 1000,
+  });
+  const held = approvals.find(
+    ({ operationId, state }) => operationId.startsWith(prefix) && ['pending', 'approved'].includes(state),
+  );
+  const isUnused =
+    held &&
+    (await visit.get(path`/v1/operations/${held.operationId}`).then(
+      () => false,
+      (error) => hasCode(error, 'not_found') || Promise.reject(error),
+    ));
+  return isUnused ? held.operationId : prefix + randomBytes(4).toString('hex');
+}
+
 export const environmentRoutes = new Hono<Pages>()
   .get('/environments', async (context) => {
     const { visit } = context.var;
@@ -107,14 +125,7 @@ export const environmentRoutes = new Hono<Pages>()
     const { id, change } = context.req.param() as { id: string; change: Change };
     const environment = await visit.get<EnvironmentView>(path`/v1/environments/${id}`);
     const { state, activeAt, background = [] } = environment;
-    // An approval holds for one operationId, so take up the id of an earlier try that policy held back.
-    const prefix = idPrefixOf(environment, change);
-    const { approvals } = await visit.get<{ approvals: ApprovalListing[] }>('/v1/approvals', {
-      unused: true,
-      limit: 1000,
-    });
-    const earlier = approvals.find(({ operationId }) => operationId.startsWith(prefix));
-    const operationId = earlier?.operationId ?? prefix + randomBytes(4).toString('hex');
+    const operationId = await operationIdFor(visit, idPrefixOf(environment, change));
     return confirmationPage(
       context,
       {

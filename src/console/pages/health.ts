@@ -33,7 +33,7 @@ function hostRow({
       ${state !== 'up' && html`<div class="muted">last seen ${time(seenAt)}</div>`}`,
     `${running} of ${slots}`,
     environments,
-    providers.join(', ') || 'none that works',
+    providers.join(', ') || (offers.length > 0 ? 'none that works' : 'not reported'),
   ];
 }
 

@@ -27,7 +27,10 @@ export const approvalRoutes = new Router()
       method: 'get',
       path: '/v1/approvals',
       summary: 'List approvals',
-      query: listFilter,
+      query: {
+        ...listFilter,
+        operationId: z.string().optional().describe('Only the approvals of this operation'),
+      },
       responses: { 200: 'Approvals' },
     },
     async (context, { services: { ledger }, query }) => {

@@ -101,7 +101,13 @@ export const operationRoutes = new Router()
     },
     async (context, { services, params }) => {
       const record = await recordOf(services.ledger, await requireOperation(context, params.id));
-      return context.json({ ...record, observation: withLink(context, record.observation) });
+      const { workflowId, reconciliationId } = record.placement;
+      const workflowUrl = services.workflowUrlOf(reconciliationId ?? workflowId);
+      return context.json({
+        ...record,
+        placement: { ...record.placement, workflowUrl },
+        observation: withLink(context, record.observation),
+      });
     },
   )
   .add(

@@ -1,4 +1,5 @@
 import { parseRequestWithinTime } from '../../request/parse-within-time.js';
+import { approvalLink } from '../../shared/console-links.js';
 import { hasCode } from '../../shared/errors.js';
 import { rejection } from '../../shared/observation.js';
 import { actorOf } from '../../stores/ledger/access/tokens.js';
@@ -49,7 +50,8 @@ export const undoRoutes = new Router().add(
     if ('status' in answer) return respondWith(context, answer);
     if ('approval' in answer) {
       const { approvalId, operationId, reasons, expiresAt } = answer.approval;
-      return context.json({ approvalId, operationId, reasons, expiresAt }, 202);
+      const url = approvalLink(services.url, caller.tenant, approvalId);
+      return context.json({ approvalId, operationId, reasons, expiresAt, url }, 202);
     }
     const ticketed = { sent: { ...sent, authorizationTicket: answer.ticket }, request };
     return respondWith(context, await submit(context, ticketed, waitOptions), 200);

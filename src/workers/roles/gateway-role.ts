@@ -17,6 +17,7 @@ import { CONSOLE_PATH } from '../../shared/console-links.js';
 import { DEFAULT_TENANT } from '../../shared/defaults.js';
 import { messageOf, WritError } from '../../shared/errors.js';
 import { limits, MiB } from '../../shared/limits.js';
+import { DEFAULT_NAMESPACE } from '../../shared/temporal-names.js';
 import { Ballast } from '../../stores/ballast.js';
 import { checkpointSqlite } from '../../stores/ledger/database/sqlite.js';
 import { truncateWriteAheadLog } from '../../stores/sqlite-copy.js';
@@ -42,6 +43,7 @@ export async function startGateway(context: RoleContext, port: number, health: o
     ownerApprovesOwn = !config.ledger.postgres,
   } = config.policy.approvals;
   const { listen, url = gatewayUrlOf(listen, port) } = config.gateway;
+  const { uiUrl, namespace = DEFAULT_NAMESPACE } = config.temporal;
   const { issuer, audience } = tickets.settings;
   await ledger.tokens.addOwner(installationOf(home).ownerToken, DEFAULT_TENANT);
   const signer = new TicketSigner(home.ticketKey, ledger.ticketKeys);
@@ -79,6 +81,9 @@ export async function startGateway(context: RoleContext, port: number, health: o
     settings,
     capabilities: listingsOf(settings),
     readOpenApi: (target) => documents.toolsOf(target),
+    workflowUrlOf: (id) =>
+      uiUrl &&
+      `${uiUrl.replace(/\/$/, '')}/namespaces/${encodeURIComponent(namespace)}/workflows/${encodeURIComponent(id)}`,
     prices: config.prices,
     metricsToken: config.telemetry.metricsToken,
     profileTtlMs: config.browser.profileTtl,

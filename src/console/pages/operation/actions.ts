@@ -49,10 +49,10 @@ export async function undoControls(
 
   const button = html`<a class="button" href="${visit.href(`${operationPath(operationId)}/undo`)}">Undo…</a>`;
   const { approvals } = await visit.get<{ approvals: ApprovalListing[] }>('/v1/approvals', {
-    unused: true,
-    limit: 1000,
+    all: true,
+    operationId: String(undo.operationId),
   });
-  const approval = approvals.find((one) => one.operationId === undo.operationId);
+  const approval = approvals.find(({ state }) => state === 'pending' || state === 'approved');
   if (!approval) return { button, progress };
   const url = visit.href(path`/console/approvals/${approval.approvalId}`);
   return approval.state === 'pending'

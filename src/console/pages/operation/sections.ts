@@ -26,12 +26,10 @@ export function timelineSection({
   timeline,
   createdAt,
   cancelRequestedAt,
-  finishedAt,
   expiredAt,
 }: OperationRecord): Html {
   const marks = Object.entries({
     'Cancel requested': cancelRequestedAt,
-    Ended: finishedAt,
     'Details expired': expiredAt,
   });
   const items = [

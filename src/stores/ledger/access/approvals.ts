@@ -179,11 +179,15 @@ export class Approvals {
   }
 
   /** Newest first. Lists only pending approvals, unless `all` is set. */
-  async list(tenant: string, { all, limit }: { all: boolean; limit: number }): Promise<ApprovalListing[]> {
+  async list(
+    tenant: string,
+    { all, operationId, limit }: { all: boolean; operationId?: string; limit: number },
+  ): Promise<ApprovalListing[]> {
     const rows = await this.db
       .selectFrom('approvals')
       .select(LISTING_COLUMNS)
       .where('tenant', '=', tenant)
+      .$if(operationId !== undefined, (query) => query.where('operationId', '=', String(operationId)))
       .$if(!all, (query) => query.where('state', '=', 'pending').where('expiresAt', '>', now()))
       .orderBy('createdAt', 'desc')
       .limit(limit)
