@@ -10,7 +10,7 @@ export const mayApproveOwn = ({ approvals }: GatewayDependencies, { role }: Call
   role === 'owner' && approvals.ownerApprovesOwn;
 
 /** Why the caller counts as the requester, and so may not approve. Undefined if the caller may. */
-export function whyCannotApprove(
+function whyCannotApprove(
   services: GatewayDependencies,
   caller: Caller,
   approval: ApprovalListing,
