@@ -15,7 +15,7 @@ const HASH_LENGTH = 8;
  * Gives each tool the name TARGET_TOOL, in the characters that every client accepts. A name that is too long, or that
  * two tools would share, ends in a hash of the tool's full name.
  */
-export function servedNamesOf(capabilities: string[]): Map<string, string> {
+function servedNamesOf(capabilities: string[]): Map<string, string> {
   const plainOf = (capability: string): string => capability.replace(/[^\w-]/g, '_');
   const counts = new Map<string, number>();
   for (const name of capabilities.map(plainOf)) counts.set(name, (counts.get(name) ?? 0) + 1);
