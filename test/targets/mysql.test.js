@@ -422,6 +422,14 @@ describeUnless(mariadbObstacle(), 'the sql channel on MariaDB', () => {
       });
     });
 
+    test('that was never sent is run again', async () => {
+      let ends = 0;
+      cutter.on((chunk) => (chunk.includes('XA END') && ends++ === 0 ? 'answer' : undefined));
+      const id = newId();
+      expect((await stack().execute(mysqlPayment('cut', id))).status).toBe('verified');
+      expect([ends, await db.paymentsOf(id)]).toEqual([2, 1]);
+    });
+
     test('that is only delayed is not taken for a rollback', async () => {
       let letGo;
       const until = new Promise((resolve) => {

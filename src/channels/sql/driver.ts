@@ -60,6 +60,8 @@ export interface SqlSession {
   markTransaction(signal: AbortSignal): Promise<TransactionMark | undefined>;
   /** Gives up a write transaction, and says whether that undoes all of it. Rejects if that is not known. */
   undo(): Promise<'whole' | 'partial'>;
+  /** A last exchange before the commit, for a server that needs one. If it fails, the transaction cannot commit. */
+  endStatements?(): Promise<void>;
   finish(command: 'COMMIT' | 'ROLLBACK'): Promise<void>;
   /** Asks the server to stop the statement that is running. */
   cancel(): Promise<void>;

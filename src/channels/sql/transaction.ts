@@ -66,6 +66,11 @@ async function write(run: SqlRun, cancellable: Cancellable, isUndoable: boolean)
   }
 
   if (isUndoable) await recordIntent(executed);
+  // This also notices a connection that the server closed while the intent was being recorded.
+  await session.endStatements?.().catch((error) => {
+    sendAttempt.isSent = !isUndoable;
+    throw isUndoable ? error : new Error('the commit could not be sent', { cause: error });
+  });
   await Promise.all([session.finish('COMMIT'), context.sent()]);
   return successOutcome(payload, executed);
 }

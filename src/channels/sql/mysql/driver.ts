@@ -73,11 +73,9 @@ function sessionOn(connection: Connection, context: SqlContext): SqlSession {
     findWrites: async () => 'none',
     countRows: () => counter.total(),
     markTransaction: async () => mark,
-    async finish(command) {
-      if (command === 'ROLLBACK') return void (await query(command));
-      await query(`XA END ${xid}`);
-      await query(`XA COMMIT ${xid} ONE PHASE`);
-    },
+    endStatements: async () => void (await query(`XA END ${xid}`)),
+    finish: async (command) =>
+      void (await query(command === 'COMMIT' ? `XA COMMIT ${xid} ONE PHASE` : command)),
     async undo() {
       // After a deadlock the server has rolled back already, and refuses XA END.
       const wasIncomplete = await isRollbackIncomplete();
