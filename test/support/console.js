@@ -1,14 +1,12 @@
-import { mkdirSync, readFileSync } from 'node:fs';
-import { createRequire } from 'node:module';
+import { mkdirSync } from 'node:fs';
 import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
+import axe from 'axe-core';
 import { chromium } from 'playwright-core';
 import { expect } from 'vitest';
 import which from 'which';
 import { CHROMIUM_NAMES } from '../../dist/shared/defaults.js';
 import { openSqlite } from '../../dist/stores/ledger/database/sqlite.js';
-
-const AXE = readFileSync(createRequire(import.meta.url).resolve('axe-core/axe.min.js'), 'utf8');
 
 export const DESKTOP = { width: 1200, height: 800 };
 export const PHONE = { width: 375, height: 740 };
@@ -78,7 +76,7 @@ export class ConsoleBrowser {
 export async function checkPage(page, name) {
   const original = page.viewportSize();
   const folder = process.env.WRIT_SCREENSHOTS;
-  await page.evaluate(AXE);
+  await page.evaluate(axe.source);
   for (const [size, viewport] of Object.entries({ desktop: DESKTOP, phone: PHONE })) {
     await page.setViewportSize(viewport);
     for (const colorScheme of ['light', 'dark']) {

@@ -4,7 +4,7 @@ import { type Html, line } from './text.js';
 
 /** Names a request by what it does and where, such as "refund at payments". */
 export function titleOf(action: string, targets: string[]): string {
-  return targets.length > 0 ? `${action} at ${targets.join(', ')}` : `${action} in a sandbox`;
+  return targets.length > 0 ? `${action} at ${targets.join(', ')}` : action;
 }
 
 export const nameOf = ({ name, role }: Actor): string =>
