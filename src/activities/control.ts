@@ -1,16 +1,18 @@
 import { Context } from '@temporalio/activity';
 import pLimit from 'p-limit';
 import type { ControlDependencies } from '../operation/dependencies.js';
+import { type Description, describe } from '../operation/describe.js';
 import { locate, type Placement } from '../operation/locate.js';
+import { resolve } from '../operation/resolve.js';
 import { type Awaited, nextStep, nextUndo, settleSaga } from '../operation/saga/advance.js';
 import { wakeParent } from '../operation/saga/wake-parent.js';
 import { type Admission, admit } from '../operation/steps/admit.js';
 import { settle } from '../operation/steps/settle.js';
 import { adoptOrphans, type Workflows } from '../operation/sweep/adopt-orphans.js';
 import { applyRetention } from '../operation/sweep/retention.js';
+import { logFailure } from '../shared/background-failure.js';
 import { type Failure, WritError } from '../shared/errors.js';
 import type { Observation } from '../shared/observation.js';
-import { parseResolution } from '../shared/resolution.js';
 import type { SweepOptions } from '../shared/temporal-names.js';
 import { HOST_AWAY } from '../stores/ledger/operations/failover.js';
 import { observe } from '../stores/ledger/operations/views.js';
@@ -22,9 +24,11 @@ export interface ControlActivities {
   admit(input: unknown, workflowId: string): Promise<Admission & { localHost?: string }>;
   /** Reads from the ledger which host the operation is assigned to now. */
   locate(key: string): Promise<Placement>;
+  /** Says where the operation stands, for the Temporal UI. Undefined if that cannot be read now. */
+  describe(key: string): Promise<Description | undefined>;
   requestCancel(key: string): Promise<void>;
   /** Marks the operation's status as `unknown`, with a progress message that its host is not answering. */
-  reportHostAway(key: string): Promise<void>;
+  reportHostAway(key: string): Promise<Description | undefined>;
   /**
    * Records a manual resolution: whether a write in doubt happened. Returns a failure if the resolution is
    * refused.
@@ -47,9 +51,18 @@ export interface ControlActivities {
 }
 
 export function createControlActivities(deps: ControlDependencies, workflows: Workflows): ControlActivities {
-  const { operations, transitions, doubts } = deps.ledger;
+  const { operations, transitions } = deps.ledger;
   const oneAtATime = pLimit(1);
+  // A failure here is not retried, since a description must never hold up the operation.
+  const tryToDescribe = (key: string): Promise<Description | undefined> =>
+    describe(deps, key, Context.current().info.workflowExecution?.workflowId).catch((error) => {
+      logFailure(`Describing operation ${key}`)(error);
+      return undefined;
+    });
+  const described = async (key: string, awaited?: Awaited): Promise<Awaited | undefined> =>
+    awaited && { ...awaited, description: await tryToDescribe(key) };
   return {
+    describe: tryToDescribe,
     async admit(input, workflowId) {
       const { workflowExecution } = Context.current().info;
       if (!workflowExecution) throw new Error('Only a workflow can admit an operation');
@@ -57,8 +70,8 @@ export function createControlActivities(deps: ControlDependencies, workflows: Wo
       return { ...admission, localHost: deps.isHost ? deps.host.settings.id : undefined };
     },
     settle: (key) => settle(deps, key),
-    nextStep: (key) => nextStep(deps, key),
-    nextUndo: (key) => nextUndo(deps, key),
+    nextStep: async (key) => described(key, await nextStep(deps, key)),
+    nextUndo: async (key) => described(key, await nextUndo(deps, key)),
     settleSaga: (key) => settleSaga(deps, key),
     locate: (key) => locate(deps, key),
     async requestCancel(key) {
@@ -68,14 +81,14 @@ export function createControlActivities(deps: ControlDependencies, workflows: Wo
       if (!cancelRequestedAt) await operations.requestCancel(tenant, operationId);
     },
     async reportHostAway(key) {
-      if (!(await operations.get(key)).host) return;
+      if (!(await operations.get(key)).host) return undefined;
       await transitions.reportProgress(key, HOST_AWAY);
       if (await transitions.markUnknown(key)) await wakeParent(deps, await operations.get(key));
+      return tryToDescribe(key);
     },
     async resolve(key, given) {
       try {
-        const resolution = parseResolution(given);
-        await doubts.resolve(await operations.get(key), resolution, resolution.by ?? 'a Temporal client');
+        await resolve(deps, key, given);
         return undefined;
       } catch (error) {
         if (error instanceof WritError && error.code !== 'store_unavailable') return error.failure;

@@ -11,6 +11,7 @@ import {
   environmentTimerId,
   MOVED_SIGNAL,
   type OperationReference,
+  openerKeyOf,
   RECONCILIATION_WORKFLOW,
   reconciliationId,
   SAGA_WORKFLOW,
@@ -22,6 +23,8 @@ import {
   WAKE_SIGNAL,
   type WorkflowRun,
 } from '../shared/temporal-names.js';
+import { SWEEP_SUMMARY, summaryOf, timerSummaryOf } from '../shared/workflow-summary.js';
+import type { Ledger } from '../stores/ledger/ledger.js';
 import type { Operation } from '../stores/ledger/operations/operation.js';
 
 const CALL_TIMEOUT_MS = 10_000;
@@ -30,7 +33,10 @@ const GRPC_NOT_FOUND = 5;
 
 /** Wraps the Temporal client. If Temporal does not answer in time, a method throws `engine_unavailable`. */
 export class Engine {
-  constructor(private readonly client: Client) {}
+  constructor(
+    private readonly client: Client,
+    private readonly ledger: Pick<Ledger, 'operations' | 'environments'>,
+  ) {}
 
   async start(workflowId: string, submission: SubmissionReference, staticSummary: string): Promise<void> {
     await this.#call(() =>
@@ -62,7 +68,7 @@ export class Engine {
     recovery,
   }: Pick<Operation, 'key' | 'workflowId' | 'recovery'>): Promise<void> {
     if (!(await this.#signal(workflowId, MOVED_SIGNAL)) || recovery)
-      await this.#signal(reconciliationId(key), MOVED_SIGNAL);
+      await this.#signal(reconciliationId(await this.ledger.operations.get(key)), MOVED_SIGNAL);
   }
 
   /**
@@ -70,7 +76,7 @@ export class Engine {
    * activity.
    */
   async terminateTimer(sandboxId: string): Promise<void> {
-    const handle = this.client.workflow.getHandle(environmentTimerId(sandboxId));
+    const handle = this.client.workflow.getHandle(await this.#timerIdOf(sandboxId));
     await this.#ifFound(() => handle.terminate('Its host was lost').then(() => true));
   }
 
@@ -111,21 +117,31 @@ export class Engine {
    * Starts the operation's reconciliation workflow or, if it is already open, makes it check the outcome now.
    * For a capability with steps, the `saga` workflow has that job.
    */
-  reconcile({ key, host, saga }: OperationReference & Pick<Operation, 'saga'>): Promise<void> {
-    if (saga) return this.#signalWithStart(SAGA_WORKFLOW, sagaId(key), { key });
-    return this.#signalWithStart(RECONCILIATION_WORKFLOW, reconciliationId(key), { key, host });
+  async reconcile({ key }: OperationReference): Promise<void> {
+    const operation = await this.ledger.operations.get(key);
+    const { operationId, host, saga } = operation;
+    const summary = summaryOf(operationId, await this.ledger.operations.actionOf(operation));
+    if (saga) return this.#signalWithStart(SAGA_WORKFLOW, sagaId(operation), { key }, summary);
+    return this.#signalWithStart(
+      RECONCILIATION_WORKFLOW,
+      reconciliationId(operation),
+      { key, host },
+      summary,
+    );
+  }
+
+  async hasTimer(sandboxId: string): Promise<boolean> {
+    return this.isOpen(await this.#timerIdOf(sandboxId));
   }
 
   /**
    * Starts the workflow that stops an environment when its time is up. If that workflow is already open,
    * makes it check the environment's state now.
    */
-  wakeTimer({ key, host, sandboxId }: EnvironmentReference): Promise<void> {
-    return this.#signalWithStart(ENVIRONMENT_WORKFLOW, environmentTimerId(sandboxId), {
-      key,
-      host,
-      sandboxId,
-    });
+  async wakeTimer({ key, host, sandboxId }: EnvironmentReference): Promise<void> {
+    const summary = timerSummaryOf((await this.ledger.environments.lookUp(key))?.environmentId ?? key);
+    const workflowId = await this.#timerIdOf(sandboxId);
+    return this.#signalWithStart(ENVIRONMENT_WORKFLOW, workflowId, { key, host, sandboxId }, summary);
   }
 
   /** Runs the sweep (the periodic clean-up and recovery job) now, and waits for its report. */
@@ -134,6 +150,7 @@ export class Engine {
       this.client.workflow.start(SWEEP_WORKFLOW, {
         workflowId: `sweep-now-${randomBytes(6).toString('hex')}`,
         taskQueue: CONTROL_QUEUE,
+        staticSummary: SWEEP_SUMMARY,
         args: [{ isThorough: true } satisfies SweepOptions],
       }),
     );
@@ -146,8 +163,23 @@ export class Engine {
     });
   }
 
-  async #signalWithStart(workflow: string, workflowId: string, reference: object): Promise<void> {
-    const options = { workflowId, taskQueue: CONTROL_QUEUE, args: [reference], signal: WAKE_SIGNAL };
+  async #timerIdOf(sandboxId: string): Promise<string> {
+    return environmentTimerId(await this.ledger.operations.get(openerKeyOf(sandboxId)), sandboxId);
+  }
+
+  async #signalWithStart(
+    workflow: string,
+    workflowId: string,
+    reference: object,
+    staticSummary: string,
+  ): Promise<void> {
+    const options = {
+      workflowId,
+      taskQueue: CONTROL_QUEUE,
+      args: [reference],
+      signal: WAKE_SIGNAL,
+      staticSummary,
+    };
     await this.#call(() => this.client.workflow.signalWithStart(workflow, options));
   }
 

@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { WritError } from '../shared/errors.js';
 import type { Host } from '../shared/placement.js';
-import { isSubmissionOf } from '../shared/temporal-names.js';
+import { isSubmissionOf, withoutSandboxSuffix } from '../shared/temporal-names.js';
 import { PURGE_TYPE, type PurgeList } from '../shared/tenant-data.js';
 import { countOf } from '../shared/text.js';
 import { actorOf, type Caller } from '../stores/ledger/access/tokens.js';
@@ -108,14 +108,14 @@ async function eraseHistories(
   tenant: string,
   progress: (message: string) => void,
 ): Promise<void> {
-  const workflowIds = new Set(await ledger.purges.workflowIdsOf(tenant));
+  const workflowIds = new Set((await ledger.purges.workflowIdsOf(tenant)).map(withoutSandboxSuffix));
   const otherTenantsRunIds = new Set(await ledger.purges.runsOfOthers(tenant));
   const erasedRunIds = new Set<string>();
   for (; ; await sleep(POLL_INTERVAL_MS)) {
     const remainingRuns = [];
     for await (const { workflowId, runId } of engine.runs())
       if (
-        (workflowIds.has(workflowId) && !otherTenantsRunIds.has(runId)) ||
+        (workflowIds.has(withoutSandboxSuffix(workflowId)) && !otherTenantsRunIds.has(runId)) ||
         isSubmissionOf(tenant, workflowId)
       )
         remainingRuns.push({ workflowId, runId });

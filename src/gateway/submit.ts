@@ -3,7 +3,8 @@ import { hasCode } from '../shared/errors.js';
 import { fingerprintOf } from '../shared/fingerprint.js';
 import type { JsonObject } from '../shared/json.js';
 import { type Observation, rejection } from '../shared/observation.js';
-import { submissionWorkflowId, summaryOf } from '../shared/temporal-names.js';
+import { submissionWorkflowId } from '../shared/temporal-names.js';
+import { summaryOf } from '../shared/workflow-summary.js';
 import type { WaitOptions } from '../stores/ledger/database/changes.js';
 import type { Verdict } from '../stores/ledger/operations/submissions.js';
 import { asAnswerTo } from '../stores/ledger/operations/views.js';
@@ -23,7 +24,7 @@ const TRACEPARENT = /^00-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}$/;
 async function awaitAdmission(
   { ledger, engine }: Services,
   tenant: string,
-  { operationId, actionType }: { operationId: string; actionType: string },
+  { operationId }: { operationId: string },
   sent: object,
   traceparent?: string,
 ): Promise<Verdict> {
@@ -32,7 +33,7 @@ async function awaitAdmission(
   await engine.start(
     submissionWorkflowId(tenant, operationId, fingerprintOf(sent), submissionId),
     { submissionId },
-    summaryOf(actionType, operationId),
+    summaryOf(operationId, sent),
   );
   const verdict = await ledger.submissions.awaitVerdict(submissionId, { timeoutMs: ADMISSION_TIMEOUT_MS });
   if (!verdict) throw engineUnavailable();

@@ -5,6 +5,9 @@ import { pipeline } from 'node:stream';
 /** Any port is accepted, so that the UI also works through an SSH tunnel. */
 const LOOPBACK_HOST = /^(127\.0\.0\.1|localhost|\[::1])(:\d+)?$/;
 
+/** The UI sends a workflow's details in a URL to have them rendered, which can exceed Node's default of 16 KiB. */
+const MAX_HEADER_BYTES = 128 * 1024;
+
 /**
  * Whether a request comes from the UI itself, a link or a program, and not from another site's page. The Host
  * check catches DNS rebinding, where a page points its own name at 127.0.0.1.
@@ -22,7 +25,7 @@ export function createUiProxy(dial: () => Promise<Socket>): Server {
       dial().then((socket) => done(null, socket), done);
     },
   });
-  return createServer((incoming, response) => {
+  return createServer({ maxHeaderSize: MAX_HEADER_BYTES }, (incoming, response) => {
     const refuse = (status: number, message: string): void =>
       void response.writeHead(status, { 'Content-Type': 'text/plain' }).end(`${message}\n`);
     if (!isNotCrossSite(incoming))

@@ -72,6 +72,8 @@ export interface ControlDependencies extends Dependencies {
   quotas: Quotas;
   /** Whether this process also has the host role. */
   isHost: boolean;
+  /** Where people reach the console. */
+  gatewayUrl: string;
   /**
    * Whether Writ's search attributes ("labels") are registered in Temporal, so that workflows can set them.
    */

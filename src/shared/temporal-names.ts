@@ -1,4 +1,4 @@
-import { shorten } from './text.js';
+import { revealHidden } from './hidden-characters.js';
 import { fitWorkflowId } from './workflow-id.js';
 
 export const DEFAULT_NAMESPACE = 'default';
@@ -17,6 +17,7 @@ export const WAKE_SIGNAL = 'look';
  */
 export const MOVED_SIGNAL = 'moved';
 export const RESOLVE_UPDATE = 'resolve';
+export const RESOLUTION_EXAMPLE = '{ "effect": "applied", "reason": "How you know", "by": "Your name" }';
 export const CONTROL_QUEUE = 'writ';
 
 /** A host's task queue, for the steps that touch a sandbox on that host. */
@@ -25,21 +26,43 @@ export const hostQueue = (host: string): string => `writ-host-${host}`;
 /** Kills have their own task queue, so that they never wait behind the steps that they are meant to stop. */
 export const killQueue = (host: string): string => `writ-kill-${host}`;
 
+const labelOf = (tenant: string, operationId: string): string => `${tenant}/${revealHidden(operationId)}`;
+
 export const submissionWorkflowId = (
   tenant: string,
   operationId: string,
   fingerprint: string,
   submissionId: string,
-): string => fitWorkflowId(`${tenant}/${operationId}`, `/${fingerprint.slice(0, 16)}/${submissionId}`);
+): string => fitWorkflowId(labelOf(tenant, operationId), `/${fingerprint.slice(0, 16)}/${submissionId}`);
 
 /** Whether `submissionWorkflowId` made this id for this tenant. */
 export const isSubmissionOf = (tenant: string, workflowId: string): boolean =>
   workflowId.startsWith(`${tenant}/`) && /.\/[0-9a-f]{16}\/[0-9a-f]{24}$/.test(workflowId);
 
-/** One id for each operation, so that only one workflow reconciles it. */
-export const reconciliationId = (key: string): string => `reconciliation/${key}`;
+/** Leaves room for the longest ending that the functions below add. */
+const PREFIX_BYTES = 200;
 
-export const sagaId = (key: string): string => `saga/${key}`;
+export const workflowIdPrefixOf = (tenant: string, operationId: string): string =>
+  fitWorkflowId(labelOf(tenant, operationId), '/', PREFIX_BYTES);
+
+type Named = Pick<OperationReference, 'key' | 'workflowIdPrefix'>;
+
+/** One id for each operation, so that only one workflow reconciles it. */
+export const reconciliationId = ({ key, workflowIdPrefix = '' }: Named): string =>
+  `${workflowIdPrefix}reconciliation/${key}`;
+
+export const sagaId = ({ key, workflowIdPrefix = '' }: Named): string => `${workflowIdPrefix}saga/${key}`;
+
+/** `opener` is the operation that made the environment's sandbox. */
+export const environmentTimerId = (opener: Named, sandboxId = opener.key): string =>
+  `${opener.workflowIdPrefix ?? ''}environment/${sandboxId}`;
+
+/** A stdio server's sandbox has a suffix after its opener's key. Any other workflow id is returned as it is. */
+export const withoutSandboxSuffix = (workflowId: string): string =>
+  workflowId.replace(/(environment\/[0-9a-f]{24})-s[0-9a-f]{4}$/, '$1');
+
+/** A sandbox's id begins with the key of the operation that made it. */
+export const openerKeyOf = (sandboxId: string): string => sandboxId.replace(/-.*/, '');
 
 /** The id of the `execution` workflow of a saga's step or undo. */
 export const stepWorkflowId = (
@@ -47,7 +70,7 @@ export const stepWorkflowId = (
   operationId: string,
   sagaKey: string,
   position: number,
-): string => fitWorkflowId(`${tenant}/${operationId}`, `/${sagaKey}/${position}`);
+): string => fitWorkflowId(labelOf(tenant, operationId), `/${sagaKey}/${position}`);
 
 /** What a saga passes in place of a request. The step or undo is in the ledger already. */
 export interface StepReference {
@@ -61,6 +84,7 @@ export interface SubmissionReference {
 
 export interface OperationReference {
   key: string;
+  workflowIdPrefix?: string;
   /**
    * Absent while the operation is in the queue. Workflows that an earlier release started pass an empty
    * string.
@@ -74,8 +98,6 @@ export interface EnvironmentReference {
   host: string;
   sandboxId: string;
 }
-
-export const environmentTimerId = (sandboxId: string): string => `environment/${sandboxId}`;
 
 export interface SweepOptions {
   /** Also reconciles every unknown operation now, and waits for the operations that the sweep restarts. */
@@ -105,7 +127,3 @@ export interface WorkflowRun {
 /** The Temporal search attributes that Writ sets on its workflows. All have the type Keyword. */
 export const labelNames = ['WritTenant', 'WritRun', 'WritAction', 'WritRisk', 'WritStatus'] as const;
 export type Labels = Partial<Record<(typeof labelNames)[number], string>>;
-
-/** A workflow's summary for the Temporal UI, which renders Markdown and allows 400 bytes. */
-export const summaryOf = (actionType: string, operationId: string): string =>
-  `${actionType}: ${shorten(operationId, 80).replace(/[!-/:-@[-`{-~]/g, '\\$&')}`;

@@ -16,9 +16,9 @@ const STARTED = 2;
  */
 async function retryStartedSteps(
   client: Client,
-  operations: Pick<Operation, 'key' | 'workflowId'>[],
+  operations: Pick<Operation, 'key' | 'workflowId' | 'workflowIdPrefix'>[],
 ): Promise<void> {
-  const workflowIds = operations.flatMap(({ key, workflowId }) => [workflowId, reconciliationId(key)]);
+  const workflowIds = operations.flatMap((operation) => [operation.workflowId, reconciliationId(operation)]);
   await pLimit(WORKFLOWS_AT_ONCE).map(workflowIds, async (workflowId) => {
     try {
       const { runId, raw } = await client.workflow.getHandle(workflowId).describe();

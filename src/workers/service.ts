@@ -1,5 +1,6 @@
 import { once, setMaxListeners } from 'node:events';
 import { StepRunner } from '../activities/step-runner.js';
+import { gatewayUrlOf } from '../config/gateway-url.js';
 import { Engine } from '../gateway/engine.js';
 import type { ControlDependencies } from '../operation/dependencies.js';
 import { type Fault, noFaults } from '../shared/faults.js';
@@ -49,7 +50,7 @@ async function serve(options: ServiceOptions, log: RoleContext['log']): Promise<
     options.temporalWithinMs,
     log,
   );
-  const engine = new Engine(temporal.client);
+  const engine = new Engine(temporal.client, base.ledger);
   const shuttingDown = new AbortController();
   setMaxListeners(0, shuttingDown.signal);
   const telemetry = await openTelemetry(base.ledger, config.telemetry, log);
@@ -70,8 +71,9 @@ async function serve(options: ServiceOptions, log: RoleContext['log']): Promise<
   };
 
   const isHost = roles.includes('host');
+  const gatewayUrl = config.gateway.url ?? gatewayUrlOf(config.gateway.listen, options.gatewayPort);
   const control: ControlDependencies | undefined = roles.includes('control')
-    ? { ...deps, quotas: config.quotas, isHost, hasLabels: await registerLabels(context) }
+    ? { ...deps, quotas: config.quotas, isHost, gatewayUrl, hasLabels: await registerLabels(context) }
     : undefined;
   const runner = isHost ? new StepRunner(deps, shuttingDown.signal) : undefined;
   const [host, controlWorker] = await Promise.all([

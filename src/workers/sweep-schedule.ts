@@ -1,5 +1,6 @@
 import { type Client, ScheduleAlreadyRunning, ScheduleOverlapPolicy } from '@temporalio/client';
 import { CONTROL_QUEUE, SWEEP_WORKFLOW } from '../shared/temporal-names.js';
+import { SWEEP_SUMMARY } from '../shared/workflow-summary.js';
 
 const SCHEDULE_ID = 'sweep';
 
@@ -17,6 +18,7 @@ export async function scheduleSweep(client: Client, everyMs: number): Promise<vo
         workflowType: SWEEP_WORKFLOW,
         workflowId: SCHEDULE_ID,
         taskQueue: CONTROL_QUEUE,
+        staticSummary: SWEEP_SUMMARY,
       },
       // Keep the catch-up window short. By default, Temporal would run up to a year of missed sweeps after an
       // outage.

@@ -13,6 +13,7 @@ import type {
   LocalHostActivities,
 } from '../activities/index.js';
 import { hostQueue, killQueue } from '../shared/temporal-names.js';
+import { summarised } from './activity-summaries.js';
 
 /**
  * Activities are retried without limit. The ledger makes every step safe to repeat, and giving up would leave
@@ -40,17 +41,23 @@ export const longRunning: ActivityOptions = {
 const abandonable = { ...longRunning, cancellationType: ActivityCancellationType.TRY_CANCEL };
 
 /** Local activities run in the workflow's own worker, which saves about 20 ms over a regular activity. */
-export const localActivities = proxyLocalActivities<
-  Omit<ControlActivities, 'awaitOutcome' | 'adoptOrphans' | 'applyRetention'> & LocalHostActivities
->({ startToCloseTimeout: '1m', retry });
+export const localActivities = summarised((summary) =>
+  proxyLocalActivities<
+    Omit<ControlActivities, 'awaitOutcome' | 'adoptOrphans' | 'applyRetention'> & LocalHostActivities
+  >({ startToCloseTimeout: '1m', retry, summary }),
+);
 
-export const { awaitOutcome } = proxyActivities<Pick<ControlActivities, 'awaitOutcome'>>(longRunning);
+/** Like `proxyActivities`, and gives each activity its summary. */
+export const regularActivities = <Activities extends object>(options: ActivityOptions): Activities =>
+  summarised((summary) => proxyActivities<Activities>({ ...options, summary }) as Activities);
+
+export const { awaitOutcome } = regularActivities<ControlActivities>(longRunning);
 
 export const hostActivities = (host: string, scheduleToStartTimeout: number): HostActivities =>
-  proxyActivities<HostActivities>({ ...abandonable, taskQueue: hostQueue(host), scheduleToStartTimeout });
+  regularActivities({ ...abandonable, taskQueue: hostQueue(host), scheduleToStartTimeout });
 
 export const killActivities = (host: string): KillActivities =>
-  proxyActivities<KillActivities>({ ...abandonable, taskQueue: killQueue(host) });
+  regularActivities({ ...abandonable, taskQueue: killQueue(host) });
 
 export const isTimeout = (error: unknown): boolean =>
   error instanceof ActivityFailure && error.cause instanceof TimeoutFailure;

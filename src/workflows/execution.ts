@@ -1,7 +1,9 @@
 import { workflowInfo } from '@temporalio/workflow';
 import type { Observation } from '../shared/observation.js';
+import type { OperationReference } from '../shared/temporal-names.js';
 import { awaitOutcome, localActivities } from './activities.js';
 import { type Cancel, onCancel, withCancel } from './cancel.js';
+import { showDescription, showOutcome, showProgress } from './details.js';
 import { handOverToReconciliation, handOverToSaga } from './hand-over.js';
 import { setLabels, setStatusLabel } from './labels.js';
 import type { RunningOperation } from './on-host.js';
@@ -13,7 +15,8 @@ export function execution(input: unknown): Promise<Observation> {
   listenForMoves();
   return withCancel(async (cancel) => {
     const admission = await localActivities.admit(input, workflowInfo().workflowId);
-    if (admission.labels) setLabels(admission.labels);
+    setLabels(admission.labels);
+    showDescription(admission.description);
     if (admission.role === 'answered') return admission.observation;
     if (admission.role === 'saga') return followSaga(admission, cancel);
 
@@ -34,22 +37,31 @@ export function execution(input: unknown): Promise<Observation> {
     // A driver gets here only if the effect is in doubt. `hasNews` means that a repeat of the request brought
     // a fresh ticket, which reconciliation needs before it can resend the write.
     if (role === 'driver' || hasNews) await handOverToReconciliation(operation);
-    const outcome = await awaitOutcome(operation.key);
-    return isDuplicate ? { ...outcome, duplicate: true as const } : outcome;
-  }).then(setStatusLabel);
+    return waitForOutcome(operation.key, isDuplicate);
+  })
+    .then(setStatusLabel)
+    .then(showOutcome);
+}
+
+/** Waits while another workflow takes the operation to its end, or to `unknown`. */
+async function waitForOutcome(key: string, isDuplicate?: boolean): Promise<Observation> {
+  showProgress('in another workflow, whose outcome this one waits for');
+  const outcome = await awaitOutcome(key);
+  if (outcome.status === 'unknown') showDescription(await localActivities.describe(key));
+  return isDuplicate ? { ...outcome, duplicate: true } : outcome;
 }
 
 /** Has the `saga` workflow run a capability's steps, and waits for their outcome. */
 async function followSaga(
-  { key, isDuplicate }: { key: string; isDuplicate: boolean },
+  saga: OperationReference & { isDuplicate: boolean },
   cancel: Cancel,
 ): Promise<Observation> {
+  const { key, isDuplicate } = saga;
   // Record an early cancel first, so that no step begins.
   if (cancel.isRequested) await localActivities.requestCancel(key);
-  await handOverToSaga(key);
-  void cancel.requested.then(() => localActivities.requestCancel(key)).then(() => handOverToSaga(key));
-  const outcome = await awaitOutcome(key);
-  return isDuplicate ? { ...outcome, duplicate: true } : outcome;
+  await handOverToSaga(saga);
+  void cancel.requested.then(() => localActivities.requestCancel(key)).then(() => handOverToSaga(saga));
+  return waitForOutcome(key, isDuplicate);
 }
 
 /** Takes an admitted operation through its lifecycle. Returns undefined when its effect is in doubt. */

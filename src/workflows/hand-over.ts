@@ -12,22 +12,32 @@ import {
   sagaId,
   WAKE_SIGNAL,
 } from '../shared/temporal-names.js';
+import { shownSummary } from './details.js';
 import { labelsForReconciliation } from './labels.js';
 
 /**
  * Starts or wakes the operation's `reconciliation` workflow, which finds out whether a write in doubt
  * happened. That workflow keeps running after this one ends, so that no caller has to wait for it.
  */
-export const handOverToReconciliation = ({ key, host }: OperationReference): Promise<void> =>
+export const handOverToReconciliation = (
+  { key, host, workflowIdPrefix }: OperationReference,
+  staticSummary = shownSummary(),
+): Promise<void> =>
   startOrWake(RECONCILIATION_WORKFLOW, {
-    workflowId: reconciliationId(key),
+    workflowId: reconciliationId({ key, workflowIdPrefix }),
+    staticSummary,
     args: [{ key, host }],
     typedSearchAttributes: labelsForReconciliation(),
   });
 
 /** Starts or wakes the `saga` workflow, which goes on after a caller has been told that a step is unknown. */
-export const handOverToSaga = (key: string): Promise<void> =>
-  startOrWake(SAGA_WORKFLOW, { workflowId: sagaId(key), args: [{ key }], workflowTaskTimeout: '5s' });
+export const handOverToSaga = ({ key, workflowIdPrefix }: OperationReference): Promise<void> =>
+  startOrWake(SAGA_WORKFLOW, {
+    workflowId: sagaId({ key, workflowIdPrefix }),
+    staticSummary: shownSummary(),
+    args: [{ key }],
+    workflowTaskTimeout: '5s',
+  });
 
 async function startOrWake(
   workflow: string,

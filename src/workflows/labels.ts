@@ -6,10 +6,12 @@ import type { Labels } from '../shared/temporal-names.js';
 // Labels are Temporal search attributes. Setting one that the server does not know would stall the workflow,
 // so a workflow has labels only if admission gave it some.
 
-export function setLabels(labels: Labels): void {
-  upsertSearchAttributes(
-    Object.entries(labels).map(([name, value]) => ({ key: { name, type: 'KEYWORD' as const }, value })),
-  );
+/** Sets the labels that have changed. Each change is an event in the history. */
+export function setLabels(labels: Labels = {}): void {
+  const changed = Object.entries(labels)
+    .map(([name, value]) => ({ key: { name, type: 'KEYWORD' as const }, value }))
+    .filter(({ key, value }) => workflowInfo().typedSearchAttributes.get(key) !== value);
+  if (changed.length > 0) upsertSearchAttributes(changed);
 }
 
 /**

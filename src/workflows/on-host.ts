@@ -1,7 +1,9 @@
 import { ActivityFailure, ApplicationFailure } from '@temporalio/workflow';
 import type { HostStep, Remaining } from '../activities/index.js';
+import { code } from '../shared/markdown.js';
 import { MOVED_SIGNAL, type OperationReference } from '../shared/temporal-names.js';
 import { hostActivities, isTimeout, localActivities } from './activities.js';
+import { dropDetails, showDescription, showProgress } from './details.js';
 import { awaitMove, markHostStale, takeHostStale, untilMoved } from './placement.js';
 
 /** The state that a workflow keeps about its operation. Everything else is in the ledger. */
@@ -25,10 +27,14 @@ export async function runOnHost(step: HostStep, operation: RunningOperation): Pr
       const { host, remaining } = await localActivities.locate(key);
       operation.host = host;
       if (remaining) return remaining;
-      if (!host) await awaitMove(Math.min(60_000 * 2 ** queueChecks++, 300_000));
+      if (!host) {
+        showProgress('in the queue until a host has room');
+        await awaitMove(Math.min(60_000 * 2 ** queueChecks++, 300_000));
+      }
       continue;
     }
     const { host } = operation;
+    showProgress(`in the step ${step} on host ${code(host)}`);
     // Try the step as a local activity first. If it is slow or fails, it continues as a regular activity
     // below, and the ledger keeps it from starting anything twice.
     const localResult = host === operation.localHost ? await localActivities[step](key) : undefined;
@@ -37,11 +43,12 @@ export async function runOnHost(step: HostStep, operation: RunningOperation): Pr
     const activities = hostActivities(host, Math.min(15_000 * 2 ** timeouts, 3_600_000));
     try {
       const remaining = await untilMoved(() => activities[step](key));
+      if (timeouts > 1) dropDetails();
       if (remaining) return remaining;
     } catch (error) {
       if (!isTimeout(error) && !isMoved(error)) throw error;
       // Report the host as away on the second timeout. The first may only mean that Temporal itself was down.
-      if (isTimeout(error) && timeouts++ === 1) await localActivities.reportHostAway(key);
+      if (isTimeout(error) && timeouts++ === 1) showDescription(await localActivities.reportHostAway(key));
       markHostStale();
     }
   }

@@ -1,22 +1,21 @@
 import {
-  ApplicationFailure,
   allHandlersFinished,
-  CancellationScope,
   condition,
   continueAsNew,
   defineSignal,
-  defineUpdate,
   setHandler,
   workflowInfo,
 } from '@temporalio/workflow';
 import type { Observation } from '../shared/observation.js';
-import { type OperationReference, RESOLVE_UPDATE, WAKE_SIGNAL } from '../shared/temporal-names.js';
-import { awaitOutcome, localActivities } from './activities.js';
+import { type OperationReference, WAKE_SIGNAL } from '../shared/temporal-names.js';
+import { localActivities } from './activities.js';
 import { onCancel, withCancel } from './cancel.js';
+import { showOutcome, showWithLabels } from './details.js';
 import { runSteps } from './execution.js';
 import { setStatusLabel } from './labels.js';
 import type { RunningOperation } from './on-host.js';
 import { listenForMoves } from './placement.js';
+import { acceptResolutions } from './resolve.js';
 import { reconcile } from './steps.js';
 
 /**
@@ -35,27 +34,24 @@ export function reconciliation(reference: OperationReference): Promise<Observati
     // This signal ends the pause below, so that the `reconcile` step runs again now. `writ reconcile` sends
     // it, for example.
     setHandler(defineSignal(WAKE_SIGNAL), wake);
-    setHandler(defineUpdate<Observation, [unknown]>(RESOLVE_UPDATE), (resolution) =>
-      CancellationScope.nonCancellable(async () => {
-        const refusal = await localActivities.resolve(operation.key, resolution);
-        if (refusal) throw ApplicationFailure.nonRetryable(refusal.message, refusal.code);
-        wake();
-        return awaitOutcome(operation.key);
-      }),
-    );
+    acceptResolutions(operation.key, wake);
     onCancel(cancel, operation, () => {
       isCancelDone = true;
       wake();
     });
 
+    const describe = async (): Promise<void> => showWithLabels(await localActivities.describe(operation.key));
+
+    await describe();
     for (;;) {
       isWoken = false;
       await reconcile(operation);
       const observation = await runSteps(operation);
       if (observation) {
         await condition(allHandlersFinished);
-        return setStatusLabel(observation);
+        return showOutcome(setStatusLabel(observation));
       }
+      await describe();
       // The last step returned how long to pause. A number is the time until the next lookup at the target.
       // Null means that no lookup is planned, so wait for a signal, a resolution or a cancel. Undefined means
       // go on at once.

@@ -1,4 +1,5 @@
 import {
+  allHandlersFinished,
   condition,
   continueAsNew,
   defineSignal,
@@ -19,7 +20,10 @@ import {
 } from '../shared/temporal-names.js';
 import { localActivities } from './activities.js';
 import { withCancel } from './cancel.js';
+import { showOutcome, showWithLabels } from './details.js';
 import { handOverToReconciliation } from './hand-over.js';
+import { setStatusLabel } from './labels.js';
+import { acceptResolutions } from './resolve.js';
 
 const { nextStep, nextUndo, settleSaga, requestCancel } = localActivities;
 
@@ -36,11 +40,14 @@ export function saga({ key }: OperationReference): Promise<Observation> {
   return withCancel(async (cancel) => {
     const { waitFor, wake } = waiting(key);
     setHandler(defineSignal(WAKE_SIGNAL), wake);
+    acceptResolutions(key, wake);
     void cancel.requested.then(() => requestCancel(key)).then(wake);
 
     for (let step = await nextStep(key); step; step = await nextStep(key)) await waitFor(step);
     for (let undo = await nextUndo(key); undo; undo = await nextUndo(key)) await waitFor(undo);
-    return settleSaga(key);
+    const observation = await settleSaga(key);
+    await condition(allHandlersFinished);
+    return showOutcome(setStatusLabel(observation));
   });
 }
 
@@ -53,7 +60,8 @@ function waiting(key: string): { waitFor(awaited: Awaited): Promise<void>; wake(
     wake() {
       isWoken = true;
     },
-    async waitFor({ child }) {
+    async waitFor({ child, description }) {
+      showWithLabels(description);
       if (child?.needsWorkflow && !started.has(child.key)) {
         started.add(child.key);
         pollMs = FIRST_POLL_MS;
@@ -64,20 +72,20 @@ function waiting(key: string): { waitFor(awaited: Awaited): Promise<void>; wake(
         await getExternalWorkflowHandle(child.workflowId)
           .signal(CANCEL_SIGNAL)
           // The child's workflow ends when its operation is unknown.
-          .catch(() => handOverToReconciliation(child));
+          .catch(() => handOverToReconciliation(child, child.summary));
       }
       if (!(await condition(() => isWoken, pollMs))) pollMs = Math.min(2 * pollMs, LONGEST_POLL_MS);
       isWoken = false;
-      if (workflowInfo().continueAsNewSuggested) await continueAsNew({ key });
+      if (workflowInfo().continueAsNewSuggested && allHandlersFinished()) await continueAsNew({ key });
     },
   };
 }
 
-async function start({ key, workflowId, title }: NonNullable<Awaited['child']>): Promise<void> {
+async function start({ key, workflowId, summary }: NonNullable<Awaited['child']>): Promise<void> {
   await startChild(EXECUTION_WORKFLOW, {
     workflowId,
     args: [{ stepKey: key } satisfies StepReference],
-    staticSummary: title,
+    staticSummary: summary,
     workflowTaskTimeout: '5s',
     // A step must still save its files and report its result if this workflow is terminated or reset.
     parentClosePolicy: ParentClosePolicy.ABANDON,

@@ -1,12 +1,12 @@
-import { ActivityFailure, isCancellation, log, proxyActivities } from '@temporalio/workflow';
+import { ActivityFailure, isCancellation, log } from '@temporalio/workflow';
 import type { ControlActivities, TidyActivities } from '../activities/index.js';
 import { hostQueue, type SweepOptions, type SweepReport } from '../shared/temporal-names.js';
-import { isTimeout, longRunning } from './activities.js';
+import { isTimeout, longRunning, regularActivities } from './activities.js';
 
 /** Unlike a step, a sweep's activity gives up after a few attempts, since the next sweep tries again. */
 const options = { ...longRunning, retry: { ...longRunning.retry, maximumAttempts: 5 } };
 
-const { adoptOrphans, applyRetention } = proxyActivities<ControlActivities>(options);
+const { adoptOrphans, applyRetention } = regularActivities<ControlActivities>(options);
 
 /**
  * Limits the time spent on one host. A host whose sandbox provider hangs still sends heartbeats, and would
@@ -20,7 +20,7 @@ export async function sweep(sweepOptions: SweepOptions = {}): Promise<SweepRepor
   const tidied = { sandboxesRemoved: 0, straySandboxes: [] as string[], hostsAway };
   for (const host of hosts) {
     try {
-      const report = await proxyActivities<TidyActivities>({
+      const report = await regularActivities<TidyActivities>({
         ...onHost,
         taskQueue: hostQueue(host),
       }).tidyHost();

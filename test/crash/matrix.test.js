@@ -147,13 +147,13 @@ describeUnless(postgresObstacle() ?? mariadbObstacle(), 'the crash matrix', () =
     const ids = cells.map(({ id }) => id);
     const rows = await db
       .selectFrom('operations')
-      .select(['key', 'workflowId'])
+      .select(['key', 'workflowId', 'workflowIdPrefix'])
       .where('operationId', 'in', ids)
       .execute();
     await db.destroy();
     expect(rows).toHaveLength(cells.length);
-    for (const { key, workflowId } of rows)
-      for (const id of [workflowId, reconciliationId(key)]) await act(temporal.client(), id);
+    for (const row of rows)
+      for (const id of [row.workflowId, reconciliationId(row)]) await act(temporal.client(), id);
   }
 
   const disturbances = {

@@ -48,8 +48,8 @@ async function eachWorkflow(act) {
   const db = openSqlite(join(stack().home, 'ledger.db'));
   const rows = await db.selectFrom('operations').selectAll().where('state', '!=', 'released').execute();
   await db.destroy();
-  for (const { key, workflowId, saga } of rows)
-    for (const id of [workflowId, saga ? sagaId(key) : reconciliationId(key)])
+  for (const row of rows)
+    for (const id of [row.workflowId, row.saga ? sagaId(row) : reconciliationId(row)])
       await act(temporal.client(), id);
 }
 

@@ -129,7 +129,7 @@ test('an operation has a summary in Temporal, and is found by tenant, run, actio
   const staticSummary = await (
     await temporal.client().workflow.getHandle(workflowId).describe()
   ).staticSummary();
-  expect(staticSummary).toBe('shell: \\[a\\]\\(b\\)');
+  expect(staticSummary).toBe('Runs the program `false` in a sandbox (operation `[a](b)`)');
   await find(`WritStatus = 'unknown' AND ExecutionStatus = 'Running'`);
   await acme.resolve(lost, { effect: 'applied', reason: 'seen' });
   await find(`WritRisk = 'medium' AND WritStatus = 'completed' AND WorkflowType = 'reconciliation'`);

@@ -106,7 +106,7 @@ try {
     args: [{ isThorough: true }],
   });
   await save('sweep', 'sweep-saved');
-  await save('reconciliation-orphan', `reconciliation/${orphan.sandboxId}`);
+  await save('reconciliation-orphan', `local/orphan/reconciliation/${orphan.sandboxId}`);
 
   const [{ id: host }] = await stack.client.admin.listHosts();
   await stack.client.admin.changeHost(host, 'drain');
@@ -124,7 +124,7 @@ try {
     actionPayload: { op: 'create' },
     environment: { idleSeconds: 2 },
   });
-  const timer = `environment/${(await placementOf('lasting')).sandboxId}`;
+  const timer = `local/lasting/environment/${(await placementOf('lasting')).sandboxId}`;
   await save('environment-waiting', timer, { isOpen: true });
   await save('environment-reclaimed', timer);
 } finally {

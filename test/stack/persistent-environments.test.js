@@ -78,7 +78,7 @@ describe('a persistent environment', () => {
       const env = await create({ idleSeconds: 2, persistence: 'ephemeral' });
       await terminate(
         temporal.client(),
-        `environment/${(await stack().client.record(env.created.operationId)).placement.sandboxId}`,
+        `local/${env.created.operationId}/environment/${(await stack().client.record(env.created.operationId)).placement.sandboxId}`,
       );
       await sleep(3000);
       expect((await env.view()).state).toBe('ready');
@@ -128,7 +128,10 @@ describe('a persistent environment', () => {
       const { sandboxId } = (await stack().client.record(env.created.operationId)).placement;
       const kept = (name) => readdirSync(join(stack().home, 'sandboxes/bubblewrap/live', sandboxId, name));
       await eventually('the releases', () => kept('processes').length + kept('inputs').length === 0);
-      const history = await temporal.client().workflow.getHandle(`environment/${sandboxId}`).fetchHistory();
+      const history = await temporal
+        .client()
+        .workflow.getHandle(`local/${env.created.operationId}/environment/${sandboxId}`)
+        .fetchHistory();
       expect(history.events.length).toBeLessThan(20);
 
       const left = await env.execute(background('sleep 100'));

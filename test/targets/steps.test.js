@@ -101,8 +101,11 @@ describe('the steps of a capability', () => {
     for (const name of stepNames) {
       const record = await stack().client.record(`${id}.${name}`);
       const workflow = await temporal.client().workflow.getHandle(record.placement.workflowId).describe();
-      expect([record.ticket.jti, await workflow.staticSummary()]).toEqual([ticket.jti, `step ${name}`]);
-      expect(workflow.parentExecution.workflowId).toMatch(/^saga\//);
+      expect([record.ticket.jti, await workflow.staticSummary()]).toEqual([
+        ticket.jti,
+        expect.stringContaining(`as step \`${name}\` of \`trip\``),
+      ]);
+      expect(workflow.parentExecution.workflowId).toContain(`local/${id}/saga/`);
     }
     const { predicate } = JSON.parse(
       payloadOf((await stack().http('GET', `/v1/operations/${id}/receipt`)).body),

@@ -124,11 +124,30 @@ export const belongings = {
     };
   },
 
-  async 'an unknown outcome'({ before, shop }) {
+  async 'an unknown outcome'({ before, shop, temporal }) {
     shop.of('lost').plan.push(mishaps.dropAnswer);
     assert.equal((await before.execute(order('bare', 'lost'))).status, 'unknown');
+    const { reconciliationId } = (await before.client.record('lost')).placement;
     return async (after) => {
       assert.equal((await after.execute(order('bare', 'lost'))).status, 'unknown');
+      await after.client.reconcile('lost');
+      await after.client.sweep();
+      const open = [];
+      const query = 'WorkflowType = "reconciliation" AND ExecutionStatus = "Running"';
+      for await (const { workflowId } of temporal.workflow.list({ query })) open.push(workflowId);
+      assert.deepEqual(
+        open.filter((id) => id.includes(reconciliationId)),
+        [reconciliationId],
+      );
+      await eventually('its details', () =>
+        temporal.workflow
+          .getHandle(reconciliationId)
+          .query('__temporal_workflow_metadata')
+          .then(
+            ({ currentDetails }) => currentDetails?.includes('bare.test/orders'),
+            () => false,
+          ),
+      );
       await after.client.resolve('lost', { effect: 'applied', reason: 'The shop has the order' });
       const { status, effect } = await after.final('lost');
       assert.deepEqual([status, effect, shop.of('lost').sends.length], ['completed', 'applied', 1]);

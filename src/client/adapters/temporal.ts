@@ -3,6 +3,7 @@ import type { RequestDraft, RequestType } from '../../request/drafts.js';
 import { asJson, type JsonObject } from '../../shared/json.js';
 import { CONTROL_QUEUE, EXECUTION_WORKFLOW } from '../../shared/temporal-names.js';
 import { fitWorkflowId } from '../../shared/workflow-id.js';
+import { summaryOf } from '../../shared/workflow-summary.js';
 import type { ObservationOf } from '../results.js';
 import type { TicketActivities, TicketAnswer } from '../ticket-activities.js';
 
@@ -84,7 +85,7 @@ export function writOperations(workflow: typeof Workflow): Execute {
       // the action running.
       parentClosePolicy: 'REQUEST_CANCEL',
       cancellationType: 'WAIT_CANCELLATION_COMPLETED',
-      staticSummary: `Writ: ${draft.actionType}`,
+      staticSummary: summaryOf(operationId, draft),
       ...child,
       args: [answer.ticketed],
     });

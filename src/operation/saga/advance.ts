@@ -1,25 +1,28 @@
 import type { Observation } from '../../shared/observation.js';
 import type { OperationReference } from '../../shared/temporal-names.js';
+import { summaryOf } from '../../shared/workflow-summary.js';
 import { now } from '../../stores/ledger/database/tables.js';
 import { isInReconciliation } from '../../stores/ledger/operations/operation.js';
 import { FINISHED, isIn, UNANSWERED } from '../../stores/ledger/operations/states.js';
 import { observe } from '../../stores/ledger/operations/views.js';
 import { type Move, nextMoveOf, type SagaState } from '../../stores/ledger/sagas/saga-state.js';
 import type { ControlDependencies } from '../dependencies.js';
+import type { Description } from '../describe.js';
 import { signReceipt } from '../steps/settle.js';
 import { beginRun } from './begin-run.js';
-import { observationOfSaga, titleOf } from './observation.js';
+import { observationOfSaga } from './observation.js';
 
 /** What the `saga` workflow waits for: the operation of a step or an undo, or else a person. */
 export interface Awaited {
   child?: OperationReference & {
     workflowId: string;
-    /** Such as "step charge", for the Temporal UI. */
-    title: string;
+    /** The summary of the child's workflow, for the Temporal UI. */
+    summary: string;
     /** Whether the child's own workflow runs it. If not, it has ended or is with `reconciliation`. */
     needsWorkflow: boolean;
     isCancelled: boolean;
   };
+  description?: Description;
 }
 
 /** Begins the next step, or finds the one that is under way. Undefined once all are done, or one has failed. */
@@ -55,7 +58,7 @@ async function advance(
 
 /** Shows callers `unknown` unless the saga waits for a step or an undo that is simply running. */
 async function report(
-  { ledger: { sagas } }: ControlDependencies,
+  { ledger: { sagas, operations } }: ControlDependencies,
   state: SagaState,
   move: Move,
 ): Promise<Awaited> {
@@ -65,10 +68,11 @@ async function report(
     await sagas.declareUnknown(operation, observationOfSaga(state, move));
   else if (operation.status === 'unknown') await sagas.retractUnknown(operation.key);
   if (move.kind !== 'wait') return {};
-  const { key, host, workflowId, cancelRequestedAt } = move.operation;
+  const { key, host, operationId, workflowId, workflowIdPrefix, cancelRequestedAt } = move.operation;
   const needsWorkflow = !isIn(move.operation, FINISHED) && !isInReconciliation(move.operation);
   const isCancelled = cancelRequestedAt !== undefined;
-  return { child: { key, host, workflowId, title: titleOf(move.run), needsWorkflow, isCancelled } };
+  const summary = summaryOf(operationId, await operations.actionOf(move.operation));
+  return { child: { key, host, workflowId, workflowIdPrefix, summary, needsWorkflow, isCancelled } };
 }
 
 /** Writes the saga's final Observation and its receipt, once. A saga has no sandbox, so this also releases it. */

@@ -9,13 +9,14 @@ import { asAnswerTo, observe } from '../../stores/ledger/operations/views.js';
 import { claimedTenantOf, ticketIn } from '../admission/claimed-tenant.js';
 import { findOrCreate } from '../admission/find-or-create.js';
 import type { ControlDependencies } from '../dependencies.js';
+import { type Description, labelsOf, outlineOf } from '../describe.js';
 import { type Remaining, remainingOf } from '../remaining.js';
 import { loadRequest } from '../step.js';
 
-export type Admission = { labels?: Labels } & (
+export type Admission = { labels?: Labels; description?: Description } & (
   | { role: 'answered'; observation: Observation }
   /** A call of a capability with steps, which the `saga` workflow runs. */
-  | { role: 'saga'; key: string; isDuplicate: boolean }
+  | { role: 'saga'; key: string; workflowIdPrefix?: string; isDuplicate: boolean }
   /**
    * A `driver` workflow runs the operation's steps. A `follower` was started by a repeat of the request, and
    * only waits for the outcome. `hasNews` means that the repeat brought the fresh ticket which a resend was
@@ -67,21 +68,22 @@ export async function admit(deps: ControlDependencies, input: unknown, run: Work
   const sentOperationId =
     isObject(input) && !submission && !step ? String(input.operationId) : operation.operationId;
   if (isAnswered) return { role: 'answered', observation: asAnswerTo(sentOperationId, observe(operation)) };
-  const { tenant, runId, actionType, ticket, status } = operation;
-  const labels = labelled({
-    WritTenant: tenant,
-    WritRun: runId,
-    WritAction: actionType,
-    WritRisk: ticket.risk,
-    WritStatus: status,
-  });
+  const { key, host, workflowIdPrefix, saga } = operation;
   const isDuplicate = sentOperationId !== operation.operationId;
-  if (operation.saga) return { ...labels, role: 'saga', key: operation.key, isDuplicate };
+  const shown = (request: unknown): Pick<Admission, 'labels' | 'description'> => ({
+    ...labelled(labelsOf(operation)),
+    description: outlineOf(deps, operation, request),
+  });
+  if (saga) {
+    const call = await deps.ledger.operations.actionOf(operation);
+    return { ...shown(call), role: 'saga', key, workflowIdPrefix, isDuplicate };
+  }
+  const request = await loadRequest(deps, key);
   return {
-    ...labels,
+    ...shown(request),
     role: isDriver ? 'driver' : 'follower',
-    operation: { key: operation.key, host: operation.host },
-    remaining: remainingOf(operation, await loadRequest(deps, operation.key)),
+    operation: { key, host, workflowIdPrefix },
+    remaining: remainingOf(operation, request),
     hasNews,
     isDuplicate,
   };

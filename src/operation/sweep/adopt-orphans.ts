@@ -1,6 +1,5 @@
 import type { HostState } from '../../shared/placement.js';
 import {
-  environmentTimerId,
   type OperationReference,
   reconciliationId,
   type SweepOptions,
@@ -15,11 +14,12 @@ import { type SweepResult, SweepTasks } from './tasks.js';
 const WAIT_FOR_RESTARTED_MS = 30_000;
 
 /**
- * What the sweep needs from Temporal. Both calls throw if Temporal does not answer, so an outage never looks like a
+ * What the sweep needs from Temporal. These calls throw if Temporal does not answer, so an outage never looks like a
  * missing workflow.
  */
 export interface Workflows {
   isOpen(workflowId: string): Promise<boolean>;
+  hasTimer(sandboxId: string): Promise<boolean>;
   /** Starts the operation's reconciliation workflow, or wakes that workflow if it is running. */
   reconcile(operation: OperationReference): Promise<void>;
 }
@@ -44,9 +44,9 @@ export async function adoptOrphans(
       // Skip a queued operation: it has no step to run until it gets a host.
       if (operation.slot === 'waiting' && !rechecksAll) return;
       const hasWorkflow = operation.saga
-        ? await workflows.isOpen(sagaId(key))
+        ? await workflows.isOpen(sagaId(operation))
         : (!isInReconciliation(operation) && (await workflows.isOpen(workflowId))) ||
-          (await workflows.isOpen(reconciliationId(key)));
+          (await workflows.isOpen(reconciliationId(operation)));
       // Read the operation again: it may have ended normally while Temporal was being asked.
       const isOrphan = !hasWorkflow && !isIn(await operations.get(key), RELEASED);
       if (!isOrphan && !(rechecksAll && status === 'unknown')) return;
@@ -57,7 +57,7 @@ export async function adoptOrphans(
   }
   for (const { key, host, sandboxId } of await environments.needingTimers()) {
     await tasks.run(`Restoring the timer of sandbox ${sandboxId}`, async () => {
-      if (!(await workflows.isOpen(environmentTimerId(sandboxId)))) await wakeTimer({ key, host, sandboxId });
+      if (!(await workflows.hasTimer(sandboxId))) await wakeTimer({ key, host, sandboxId });
     });
   }
   const isEndedOrRechecked = (operation: Operation): boolean => {

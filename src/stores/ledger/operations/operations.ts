@@ -7,6 +7,7 @@ import { WritError } from '../../../shared/errors.js';
 import type { JsonObject } from '../../../shared/json.js';
 import type { Status } from '../../../shared/observation.js';
 import type { Actor, OperationRecord } from '../../../shared/record.js';
+import { workflowIdPrefixOf } from '../../../shared/temporal-names.js';
 import { appendAudit } from '../../audit/audit-log.js';
 import type { Changes, WaitOptions } from '../database/changes.js';
 import { type Database, now, type Tables } from '../database/tables.js';
@@ -75,6 +76,7 @@ export class Operations {
         ...operation,
         ...placement,
         key,
+        workflowIdPrefix: workflowIdPrefixOf(operation.tenant, operation.operationId),
         ticketId: operation.ticket.jti,
         callId: dedupKeys?.callId,
         keyId: dedupKeys?.keyId,
@@ -275,6 +277,12 @@ export class Operations {
     return routes?.[routing ? currentOf(routing).index : 0] ?? request;
   }
 
+  /** What to show as the operation's action: its route, a saga's call, or only its type once the request has expired. */
+  async actionOf({ key, saga, state, actionType }: Operation): Promise<JsonObject> {
+    if (state === 'expired') return { actionType };
+    return saga ? (await this.requestOf(key)).request : this.routeOf(key);
+  }
+
   /** The operations that tried to undo this one, oldest first. Rejected operations do not count. */
   async compensationsOf(key: string): Promise<Operation[]> {
     const query = this.db.selectFrom('operations').selectAll().where('compensates', '=', key);
@@ -282,13 +290,19 @@ export class Operations {
   }
 
   /** The operations of every tenant that still have a step to take. */
-  async unreleased(): Promise<Pick<Operation, 'key' | 'tenant' | 'host' | 'workflowId' | 'status'>[]> {
+  async unreleased(): Promise<
+    Pick<Operation, 'key' | 'tenant' | 'host' | 'workflowId' | 'workflowIdPrefix' | 'status'>[]
+  > {
     const rows = await this.db
       .selectFrom('operations')
-      .select(['key', 'tenant', 'host', 'workflowId', 'status'])
+      .select(['key', 'tenant', 'host', 'workflowId', 'workflowIdPrefix', 'status'])
       .where('state', 'in', UNRELEASED)
       .execute();
-    return rows.map((row) => ({ ...row, host: row.host ?? undefined }));
+    return rows.map((row) => ({
+      ...row,
+      host: row.host ?? undefined,
+      workflowIdPrefix: row.workflowIdPrefix ?? undefined,
+    }));
   }
 
   /** The operations that are still using the environment. See `selectActiveOperations`. */

@@ -45,7 +45,7 @@ export async function recordOf(ledger: RecordSources, operation: Operation): Pro
       workflowId,
       ...(provider && { provider, sandboxId: operation.sandboxId ?? key }),
       environmentId: environmentKey && (await ledger.environments.lookUp(environmentKey))?.environmentId,
-      reconciliationId: operation.recovery && reconciliationId(key),
+      reconciliationId: operation.recovery && reconciliationId(operation),
     },
     timeline: await ledger.operations.timelineOf(key),
     createdAt: operation.createdAt,

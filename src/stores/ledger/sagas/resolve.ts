@@ -17,7 +17,8 @@ type Stores = Pick<Ledger, 'operations' | 'sagas' | 'doubts'>;
 interface Ruling {
   resolution: ResolutionRequest;
   who: string;
-  actor: Actor;
+  /** Absent for a resolution that came through Temporal. */
+  actor?: Actor;
 }
 
 /** The unfinished saga that the operation is, or is a part of. */
@@ -143,7 +144,7 @@ const resolutionOf = ({ resolution: { effect, reason }, who, actor }: Ruling): R
   at: now(),
   effect,
   who,
-  token: actor.tokenId,
+  token: actor?.tokenId,
   reason,
 });
 

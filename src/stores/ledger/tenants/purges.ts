@@ -162,7 +162,7 @@ export class Purges {
   async workflowIdsOf(tenant: string): Promise<string[]> {
     const operations = await this.db
       .selectFrom('operations')
-      .select(['key', 'workflowId', 'actionType'])
+      .select(['key', 'workflowId', 'workflowIdPrefix'])
       .where('tenant', '=', tenant)
       .execute();
     const direct = await this.db
@@ -172,12 +172,10 @@ export class Purges {
       .execute();
     return [
       ...direct.map(({ workflowId }) => workflowId),
-      ...operations.flatMap(({ key, workflowId, actionType }) => [
-        workflowId,
-        reconciliationId(key),
-        ...(actionType === 'capability' ? [sagaId(key)] : []),
-        ...(actionType === 'environment' ? [environmentTimerId(key)] : []),
-      ]),
+      ...operations.flatMap(({ key, workflowId, workflowIdPrefix }) => {
+        const operation = { key, workflowIdPrefix: workflowIdPrefix ?? undefined };
+        return [workflowId, reconciliationId(operation), sagaId(operation), environmentTimerId(operation)];
+      }),
     ];
   }
 
