@@ -54,7 +54,7 @@ test('a restored call keeps its steps through retention, sends nothing more, and
     const held = await copy.client.resolve(id, hotelSeen);
     expect([held.status, held.steps[0].result.body]).toEqual(['unknown', orderOf(id, 'flight')]);
     expect(held.error.message).toContain('restored from a backup');
-    expect(await copy.client.resolve(id, { effect: 'applied', reason: 'all seen' })).toMatchObject({
+    expect(await copy.client.resolve(id, { effect: 'applied', reason: 'seen' })).toMatchObject({
       status: 'completed',
       effectBasis: 'stated',
     });

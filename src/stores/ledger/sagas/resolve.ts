@@ -8,7 +8,14 @@ import { type Database, now } from '../database/tables.js';
 import type { Ledger } from '../ledger.js';
 import type { Operation, SagaRun } from '../operations/operation.js';
 import { FINISHED, isIn } from '../operations/states.js';
-import { isRetriable, type Move, nextMoveOf, resultsOf, type SagaState } from './saga-state.js';
+import {
+  hasHadResolution,
+  isRetriable,
+  type Move,
+  nextMoveOf,
+  resultsOf,
+  type SagaState,
+} from './saga-state.js';
 
 // What a person can do about a saga that waits.
 
@@ -53,7 +60,8 @@ export async function resolveInSaga(
   const { resolution, who, actor } = ruling;
   const move = nextMoveOf(state);
   const isSaga = named.key === state.operation.key;
-  if (isSaga && isRepeat(state, move, resolution)) return undefined;
+  // A resolution that is sent again while the saga goes on changes nothing.
+  if (isSaga && state.operation.status === 'running' && hasHadResolution(state, resolution)) return undefined;
   // A step that has no effect left and an undo that had its effect are two ways to say the same.
   const saysUndone =
     move.kind === 'undo-failed' &&
@@ -76,25 +84,6 @@ export async function resolveInSaga(
   await assertResultSuffices(state, subject, resolution);
   await ledger.doubts.resolve(subject, resolution, who, actor);
   return subject;
-}
-
-/**
- * Whether this resolution was given before. A client that retries a call must not resolve whatever the saga
- * waits for next, so the same words are refused for a second step.
- */
-function isRepeat(
-  { operation, saga, runs }: SagaState,
-  move: Move,
-  { effect, reason }: ResolutionRequest,
-): boolean {
-  const earlier = runs.map((run) => run.resolution ?? run.operation?.recovery?.resolution);
-  if (![saga.resolution, ...earlier].some((one) => one?.effect === effect && one.reason === reason))
-    return false;
-  if (operation.status === 'running' || move.kind === 'end') return true;
-  throw new WritError(
-    'not_resolvable',
-    `Operation ${operation.operationId} has had this resolution already, and waits for something else now. Read it, and resolve that with a reason of its own.`,
-  );
 }
 
 async function recordUndoByHand(
