@@ -172,7 +172,7 @@ describe('the refund capability', () => {
     ],
     [
       (_, { targets }) => Object.assign(targets, { odd: { url: 'x' } }),
-      /targets.odd: needs one of origin, tcp, postgres, mcp, ssh/,
+      /targets.odd: needs one of origin, tcp, postgres, mysql, mcp, ssh/,
     ],
     [
       (refund) => Object.assign(refund.expectedEvidence[0].expect, { '$.body.id': '{{input.ordr}}' }),
