@@ -195,7 +195,8 @@ describe("the operator's settings", () => {
       effect: 'applied',
       effectBasis: 'observed',
     });
-    expect([found.content.length, found.text]).toEqual([1, expect.stringContaining('had its effect')]);
+    expect(found.structuredContent).toBeUndefined();
+    expect(found.content[0].text).toMatch(/^\[.*had its effect.*Found afterwards: {"number":1}]$/);
     expect([title, lostTitle].map((one) => desk.callsOf('open', one).length)).toEqual([1, 1]);
   });
 
@@ -226,6 +227,13 @@ describe("the operator's settings", () => {
     unstarted.configure({ targets: { bad: at(desk, settings) } });
     expect(await unstarted.cli(['up'])).toMatchObject({ code: 2, stderr: expect.stringContaining(message) });
   });
+});
+
+test('a secret in a small result is masked, and the model is told', async () => {
+  const secret = newId();
+  await stack().client.setSecret('key', secret);
+  const { text } = await (await agent('everything')).call('everything_echo', { message: secret });
+  expect([text.includes(secret), text]).toEqual([false, expect.stringContaining('was masked')]);
 });
 
 test('a tool that changes or appears is held back, also in an open session, until the operator accepts it', async () => {

@@ -44,7 +44,7 @@ async function listOrCall(
   const definition = offered.tools.find(({ name }) => name === tool);
   try {
     const result = await callTool(connection, { name: tool, arguments: given }, definition);
-    return await concludeCall(result, sendAttempt.what, { writes, readOnlyHint }, context);
+    return await concludeCall(result, sendAttempt.what, { writes, readOnlyHint, pin }, context);
   } catch (error) {
     if (!(error instanceof InputRequired)) throw error;
     return askedForInput(sendAttempt.what, sendAttempt.quoted(error.message), { writes, readOnlyHint });

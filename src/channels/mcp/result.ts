@@ -5,7 +5,7 @@ import { previewOutput } from '../../sandboxes/output/output.js';
 import { OutputFile } from '../../sandboxes/output/output-file.js';
 import type { Failure } from '../../shared/errors.js';
 import type { JsonObject } from '../../shared/json.js';
-import { limits } from '../../shared/limits.js';
+import { KiB, limits } from '../../shared/limits.js';
 import { parseExactly } from '../../shared/network/parse-body.js';
 import { answeredInDoubt, type Outcome } from '../../shared/outcome.js';
 import { oneLine } from '../../shared/text.js';
@@ -57,9 +57,11 @@ export function refused(what: string, why: string, wasWriteSent: boolean): Outco
   };
 }
 
-interface ToolEffects {
+export interface ToolEffects {
   writes: boolean;
   readOnlyHint?: boolean;
+  /** Set for a call of a pinned tool. */
+  pin?: string;
 }
 
 /** The protocol does not say whether a tool that did not finish had changed anything, unless the tool only reads. */
@@ -78,6 +80,28 @@ export function askedForInput(what: string, asked: string, effects: ToolEffects)
   );
 }
 
+/** A pinned tool's result up to this size is kept only in the ledger, which saves storing an artifact. */
+const INLINE_BYTES = 4 * KiB;
+
+/** The result as the Observation holds it, with secrets masked, and the spooled files to save. */
+async function keep(
+  given: JsonObject,
+  mayInline: boolean,
+  context: ChannelContext,
+): Promise<{ result: JsonObject; answers?: string[] }> {
+  const json = JSON.stringify(given);
+  const isSmall = mayInline && Buffer.byteLength(json) <= INLINE_BYTES;
+  if (isSmall && context.known.maskText(json) === json) {
+    const exact = parseExactly(json, context) as JsonObject | undefined;
+    if (exact) return { result: { ...exact, truncated: false, uri: undefined, inline: true } };
+  }
+  const { file, uri, paths } = await spoolMasked(context, 'result.json', Readable.from([json]));
+  const { text, truncated } = await previewOutput(new OutputFile(file), context.previewBytes);
+  const whole = truncated ? undefined : (parseExactly(text, context) as JsonObject | undefined);
+  const shown = whole ?? { content: [{ type: 'text', text }], isError: given.isError };
+  return { result: { ...shown, truncated, uri, inline: undefined }, answers: paths };
+}
+
 export async function concludeCall(
   given: JsonObject,
   what: string,
@@ -85,19 +109,7 @@ export async function concludeCall(
   context: ChannelContext,
 ): Promise<Outcome> {
   if (nestsTooDeep(given)) throw new Error('Its result nests too deep');
-  const { file, uri, paths } = await spoolMasked(
-    context,
-    'result.json',
-    Readable.from([JSON.stringify(given)]),
-  );
-  const { text, truncated } = await previewOutput(new OutputFile(file), context.previewBytes);
-  const whole = truncated ? undefined : (parseExactly(text, context) as JsonObject | undefined);
-  const result = {
-    ...(whole ?? { content: [{ type: 'text', text }], isError: given.isError }),
-    truncated,
-    uri,
-  };
-  const done = { ranToEnd: true, result, answers: paths };
+  const done = { ranToEnd: true, ...(await keep(given, effects.pin !== undefined, context)) };
   if (given.isError !== true)
     return { ...done, effect: effects.writes ? 'applied' : 'none', summary: `${what} answered` };
   const reportedText = String((given.content as JsonObject[] | undefined)?.[0]?.text ?? 'no reason given');

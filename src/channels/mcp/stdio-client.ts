@@ -12,7 +12,14 @@ import { oneLine } from '../../shared/text.js';
 import type { OfferedTools } from '../../shared/tools.js';
 import type { ChannelContext, SandboxContext } from '../channel.js';
 import { awaitAnswer, type Call, type EndWithoutAnswer } from '../common/session-process.js';
-import { CLIENT_INFO, concludeCall, isRefusal, refused, withoutProtocolFields } from './result.js';
+import {
+  CLIENT_INFO,
+  concludeCall,
+  isRefusal,
+  refused,
+  type ToolEffects,
+  withoutProtocolFields,
+} from './result.js';
 import { StoredTransport } from './stored-transport.js';
 import { listTools } from './tool-list.js';
 
@@ -138,11 +145,7 @@ export class StdioClient {
   }
 
   /** The outcome of a call that the server has answered, or has refused before it was sent. */
-  async conclude(
-    answer: Answer<JsonObject>,
-    what: string,
-    tool: { writes: boolean; readOnlyHint?: boolean },
-  ): Promise<Outcome> {
+  async conclude(answer: Answer<JsonObject>, what: string, tool: ToolEffects): Promise<Outcome> {
     const { context, isCallSent } = this;
     const conclude = (result: JsonObject): Promise<Outcome> =>
       concludeCall(result, what, tool, {

@@ -193,6 +193,7 @@ async function finish(
     const outcome = await client.conclude(ending.answer, what, {
       writes,
       readOnlyHint: payload.readOnlyHint,
+      pin: payload.pin,
     });
     return applySuccessRule(destination, outcome);
   }

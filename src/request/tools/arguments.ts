@@ -1,6 +1,13 @@
 import { Ajv, type ValidateFunction } from 'ajv';
 import { Ajv2020 } from 'ajv/dist/2020.js';
-import { isObject, type Json, type JsonObject, ownValue } from '../../shared/json.js';
+import {
+  findString,
+  isLargerThan,
+  isObject,
+  type Json,
+  type JsonObject,
+  ownValue,
+} from '../../shared/json.js';
 import { offload } from '../../shared/threads/offload.js';
 import type { ToolDefinition } from '../../shared/tools.js';
 import { refusal } from '../../shared/validate.js';
@@ -39,11 +46,29 @@ function assertArgumentsFit(given: JsonObject, schema: JsonObject, pin: string):
   if (fits && !fits(given)) throw refusal((fits.errors ?? []).map(flawOf), 'invalid_request', 'The request');
 }
 
+/** The keywords under which a few bytes of input can take long to validate. */
+const SLOW_KEYWORDS = ['pattern', 'patternProperties', 'uniqueItems', '$ref', '$dynamicRef', '$recursiveRef'];
+const SMALL = { values: 100, characters: 10_000 };
+
 /**
  * Refuses arguments that do not fit the tool's schema. A server would answer them with an error that does not say
  * whether anything happened, which would leave a write in doubt.
  */
-export const checkArguments = offload(assertArgumentsFit, {
+export async function checkArguments(
+  owner: string,
+  given: JsonObject,
+  schema: JsonObject,
+  pin: string,
+): Promise<void> {
+  // A time limit costs more than checking a small input against a small, plain schema that is already compiled.
+  const isQuick =
+    validators.has(pin) &&
+    ![given, schema].some((value) => isLargerThan(value, SMALL)) &&
+    !findString(schema, (text) => SLOW_KEYWORDS.includes(text));
+  return isQuick ? assertArgumentsFit(given, schema, pin) : checkWithinTime({ owner }, given, schema, pin);
+}
+
+const checkWithinTime = offload(assertArgumentsFit, {
   moduleUrl: import.meta.url,
   overLimit: {
     code: 'invalid_request',

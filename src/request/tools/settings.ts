@@ -44,6 +44,7 @@ export const settingsOf = (target: ToolTarget, tool: string): ToolSettings =>
 
 /** Returns a test of a tool's name against a pattern, in which `*` stands for anything. */
 export function matcherOf(pattern: string): (tool: string) => boolean {
+  if (pattern === '*') return () => true;
   const expression = RE2JS.compile(pattern.split('*').map(RE2JS.quote).join('.*'), RE2JS.DOTALL);
   return (tool) => expression.matches(tool);
 }

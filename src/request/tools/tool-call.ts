@@ -57,7 +57,7 @@ export async function toolRouteOf(
   tool: Tool,
 ): Promise<JsonObject> {
   const { targetName, target, definition, pin } = tool;
-  await checkArguments({ owner: tenant }, given, definition.inputSchema, pin);
+  await checkArguments(tenant, given, definition.inputSchema, pin);
   const input = inputOf(given, definition);
   const { key, repeatWindow, risk = 'low', ...fields } = settingsOf(target, definition.name);
   try {

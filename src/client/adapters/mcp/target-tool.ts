@@ -5,6 +5,7 @@ import { asJson, isObject, type JsonObject } from '../../../shared/json.js';
 import { KiB } from '../../../shared/limits.js';
 import { decodeBody } from '../../../shared/network/media-type.js';
 import type { Observation } from '../../../shared/observation.js';
+import { shorten } from '../../../shared/text.js';
 import type { ToolListing } from '../../../shared/tools.js';
 import type { WritClient } from '../../client.js';
 import { MAX_IMAGE_BYTES, readArtifact } from './artifact-content.js';
@@ -16,6 +17,7 @@ import type { WritTool } from './tool.js';
 export const OBSERVATION_KEY = 'writ/observation';
 /** A larger HTTP body is given a page at a time, since an API's author did not size it for a model. */
 const WHOLE_BODY_BYTES = 256 * KiB;
+const STAND_IN_LENGTH = 4000;
 
 type Answer = Partial<CallToolResult>;
 
@@ -29,9 +31,26 @@ async function mcpAnswerOf(result: JsonObject, client: WritClient): Promise<Answ
   const { truncated, uri } = result;
   const whole =
     truncated && typeof uri === 'string' ? JSON.parse(String(await download(client, uri))) : result;
-  const { content, structuredContent, _meta } = whole as Answer;
-  // A lookup's answer takes the place of a lost one, and is not this tool's result.
-  return typeof uri === 'string' ? { content, structuredContent, _meta } : {};
+  const { content = [], structuredContent, _meta } = whole as Answer;
+  if (whole !== result || !truncated) return { content, structuredContent, _meta };
+  // Very long evidence can crowd even a small result out of the Observation.
+  return {
+    content: [...content.filter(({ type }) => type === 'text'), ...textOf(note('the result was cut'))],
+  };
+}
+
+/** Whether a write had its effect, and the result is from its lookup or a person instead of from the target. */
+function hasStandInResult({ effect, result = {}, recovery }: Observation): boolean {
+  const isEmptyAnswer = result.bytes === 0 && recovery?.resolution?.by !== 'lookup';
+  return effect === 'applied' && !result.uri && !result.inline && !result.withheld && !isEmptyAnswer;
+}
+
+/** A stand-in must not pass for the tool's own answer, so it is given only inside a note. */
+function standInAnswerOf({ operationId, result = {} }: Observation): Answer {
+  const found = result.body ?? result.structuredContent ?? result.content;
+  const shown = found ? ` Found afterwards: ${shorten(JSON.stringify(found), STAND_IN_LENGTH)}` : '';
+  const text = `operation ${operationId} had its effect, but its answer is lost; do not call again.${shown}`;
+  return { content: textOf(note(text)) };
 }
 
 /** The body of an HTTP answer as the target sent it, followed by the status and the headers that lead further. */
@@ -62,12 +81,10 @@ async function httpAnswerOf(result: JsonObject, client: WritClient): Promise<Ans
  * needs to know more, such as that the call was a duplicate, or has an unknown outcome.
  */
 function resultOf(observation: Observation, answer: Answer, { outputSchema }: ToolListing): CallToolResult {
-  const { status, result, operationId, effect, recovery } = observation;
+  const { status, result } = observation;
   const { content = [], structuredContent, _meta } = answer;
   const hasSucceeded = status === 'completed' || status === 'verified';
-  const isLost = hasSucceeded && effect === 'applied' && recovery !== undefined && content.length === 0;
   const notes = joinParts(
-    isLost && note(`operation ${operationId} had its effect, but its answer was lost; do not call again`),
     result?.masked === true && note('a secret in the result was masked'),
     // Passed checks say nothing that the model has to act on.
     notesOn(status === 'verified' ? { ...observation, status: 'completed', evidence: [] } : observation),
@@ -91,6 +108,7 @@ export function targetTool(name: string, tool: ToolListing, isHttp: boolean): Wr
       const { input, repeatOf } = inputSchema === tool.inputSchema ? { input: given } : splitRepeatOf(given);
       const call = { actionType: 'capability', actionPayload: { name: capability, input }, repeatOf };
       const observation = withAdvice(await session.callCapability(call, { signal }), tool);
+      if (hasStandInResult(observation)) return resultOf(observation, standInAnswerOf(observation), tool);
       const read = isHttp ? httpAnswerOf : mcpAnswerOf;
       const answer = await read(observation.result ?? {}, session.client).catch((error) => ({
         // The call has ended, so a failure to fetch its result must not look like a failure of the call.
