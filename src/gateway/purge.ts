@@ -19,8 +19,8 @@ const NO_LIMIT = 1_000_000;
  * Refuses to purge a tenant that has `unknown` operations. Their records are the only evidence that a write
  * may have reached an external system, and that someone has to check.
  */
-export async function assertNoUnknownOperations({ operations }: Ledger, tenant: string): Promise<void> {
-  const unknown = await operations.list(tenant, { status: 'unknown', limit: 5 });
+export async function assertNoUnknownOperations({ search }: Ledger, tenant: string): Promise<void> {
+  const { operations: unknown } = await search.operations(tenant, { status: 'unknown', limit: 5 });
   if (unknown.length === 0) return;
   throw new WritError(
     'tenant_busy',

@@ -5,7 +5,6 @@ import { currentOf } from '../../../request/routing.js';
 import type { CancelSignal } from '../../../shared/cancel-signal.js';
 import { WritError } from '../../../shared/errors.js';
 import type { JsonObject } from '../../../shared/json.js';
-import type { Status } from '../../../shared/observation.js';
 import type { Actor, OperationRecord } from '../../../shared/record.js';
 import { workflowIdPrefixOf } from '../../../shared/temporal-names.js';
 import { appendAudit } from '../../audit/audit-log.js';
@@ -14,19 +13,12 @@ import { type Database, now, type Tables } from '../database/tables.js';
 import { assertNotPurged } from '../tenants/purges.js';
 import { findOriginalCall, lockEffect } from './effect-ids.js';
 import { fromRow, type NewOperation, type Operation, type OperationChanges, toColumns } from './operation.js';
-import { type Guard, isFinished } from './row-updater.js';
+import type { Guard } from './row-updater.js';
 import { UNFINISHED, UNRELEASED } from './states.js';
 
 type StatusColumns = Pick<Tables['operations'], 'status' | 'cancelRequestedAt' | 'cancelSignal'>;
 
 type IncomingRequest = Pick<NewOperation, 'tenant' | 'operationId' | 'fingerprint' | 'identity' | 'ticket'>;
-
-export interface OperationFilter {
-  status?: Status;
-  target?: string;
-  since?: string;
-  limit: number;
-}
 
 /**
  * The result of a lookup by `operationId`. Several ids can lead to one operation, because the id of a
@@ -241,24 +233,6 @@ export class Operations {
     );
   }
 
-  /** Newest first. */
-  async list(tenant: string, { status, target, since, limit }: OperationFilter): Promise<Operation[]> {
-    let query = this.db.selectFrom('operations').selectAll().where('tenant', '=', tenant);
-    if (status) query = query.where(hasStatus(status));
-    if (since) query = query.where('createdAt', '>=', since);
-    if (target) {
-      query = query.where(({ exists, selectFrom }) =>
-        exists(
-          selectFrom('operationTargets')
-            .select('target')
-            .whereRef('operationKey', '=', 'operations.key')
-            .where('target', '=', target),
-        ),
-      );
-    }
-    return (await query.orderBy('createdAt', 'desc').limit(limit).execute()).map(fromRow);
-  }
-
   /** The request as it was sent, without its ticket. */
   async requestOf(key: string): Promise<{ request: JsonObject; routes?: JsonObject[] }> {
     const { body, routes } = await this.db
@@ -344,19 +318,6 @@ export class Operations {
       .execute();
   }
 }
-
-/**
- * Matches the status that the Observation shows, which can differ from the column. A finished operation shows
- * `unknown` while a write by its background process has no clear answer (`lostWrites`).
- */
-const hasStatus =
-  (status: Status): Guard =>
-  (row) => {
-    const hasLostWriteAfterFinish = row.and([row('lostWrites', 'is not', null), isFinished(row)]);
-    return status === 'unknown'
-      ? row.or([row('status', '=', status), hasLostWriteAfterFinish])
-      : row.and([row('status', '=', status), row.not(hasLostWriteAfterFinish)]);
-  };
 
 /**
  * Finds the earlier operation that has this `operationId`, ignoring a rejected one. Failing that, finds the
