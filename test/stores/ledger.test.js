@@ -126,6 +126,51 @@ function ledgerSuite(connect) {
     },
   );
 
+  test('an approval answers its call under any id until it is used, and a denial until it is lifted', async () => {
+    const { approvals } = ledger;
+    const by = { tokenId: 'abc', role: 'approver' };
+    const ask = (callId, isSameRequest = () => true) =>
+      approvals.findOrOpen(
+        {
+          operationId: randomUUID(),
+          actionType: 'capability',
+          identity: { tenant: 'acme', subject: 'agent' },
+          requestedBy: by,
+          fingerprint: 'f',
+          callId,
+          summary: { action: 'refund', input: 'amount=1' },
+          plan: 'p',
+          grant: {},
+          reasons: [],
+          expiresAt: new Date(Date.now() + 600_000).toISOString(),
+          request: {},
+        },
+        100,
+        isSameRequest,
+      );
+    const [first, ...others] = await times(8, () => ask('refund'));
+    const { approvalId, operationId } = first;
+    expect(others.map((one) => one.approvalId)).toEqual(Array(7).fill(approvalId));
+    expect((await ask('another call')).approvalId).not.toBe(approvalId);
+    expect(await approvals.list('acme', { all: true, operationId, limit: 10 })).toMatchObject([
+      { approvalId, summary: first.summary },
+    ]);
+
+    await approvals.decide(first, ['pending'], 'approved', { by });
+    expect(await ask('refund')).toMatchObject({ approvalId, state: 'approved' });
+    await admit(operationId);
+    const second = await ask('refund');
+    expect(second.state).toBe('pending');
+
+    await approvals.decide(second, ['pending'], 'denied', { by, holdsForMs: 600_000 });
+    expect(await ask('refund', () => false)).toMatchObject({
+      approvalId: second.approvalId,
+      state: 'denied',
+    });
+    await approvals.lift(second, by);
+    expect((await ask('refund')).state).toBe('pending');
+  });
+
   test("an operation's list of lost writes misses none that are lost at once", async () => {
     const operation = { ...(await admit()), identity: { subject: 'agent' } };
     const write = { target: 'shop', endpoint: 'endpoint', method: 'POST', url: 'url' };
