@@ -28,7 +28,10 @@ export function pairsOf(fields: Json | undefined): string {
 /** What a list of approvals shows of a request. `use` is set for a capability, and has its input's defaults. */
 export const summaryOf = ({ sent, request }: TicketRequest, use?: CapabilityUse): ApprovalSummary =>
   use
-    ? { action: visibleWithin(use.name, 100), input: pairsOf(use.input) }
+    ? {
+        action: `${use.step?.isUndo ? 'undo of ' : ''}${visibleWithin(use.name, 100)}`,
+        input: pairsOf(use.input),
+      }
     : { action: request.actionType, input: pairsOf(sent.actionPayload) };
 
 /**

@@ -8,7 +8,7 @@ export type ApprovalState = (typeof approvalStates)[number];
 
 /** A request in brief. Each part is one line of at most 300 characters, with invisible characters spelled out. */
 export interface ApprovalSummary {
-  /** The capability's name, or else the action's type. */
+  /** The capability's name, "undo of NAME" for the undo of a call with steps, or else the action's type. */
   action: string;
   /** The capability's input or the action's payload, as `name=value` pairs. Long values are cut. */
   input: string;

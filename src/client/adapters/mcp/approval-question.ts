@@ -1,4 +1,5 @@
 import type { ElicitRequestFormParams } from '@modelcontextprotocol/server';
+import type { CapabilityUse } from '../../../request/request.js';
 import type { Approval, Linked } from '../../../shared/approval.js';
 import { revealHidden } from '../../../shared/hidden-characters.js';
 import type { JsonObject } from '../../../shared/json.js';
@@ -39,12 +40,14 @@ const indented = (text: string): string => text.replace(/^/gm, INDENT);
 const factOf = (label: string, text: string): string =>
   `${label}: ${shorten(visible(text.replaceAll('\n', '\\n')), MAX_FACT_LENGTH)}`;
 
-/** A route without Writ's bookkeeping and its empty lists, and with its action first. */
+/** A route without Writ's bookkeeping and its empty lists, and with its name and action first. */
 function essentialsOf({ actionType, actionPayload, ...others }: JsonObject): object {
   const rest = Object.entries(others).filter(
     ([name, value]) => !FIELDS_NOT_SENT.includes(name) && !(Array.isArray(value) && value.length === 0),
   );
-  return { actionType, actionPayload, ...Object.fromEntries(rest) };
+  const { step, route } = (others.capability ?? {}) as Partial<CapabilityUse>;
+  const names = { [step?.isUndo ? 'undoOfStep' : 'step']: step?.name, route: route?.name };
+  return { ...names, actionType, actionPayload, ...Object.fromEntries(rest) };
 }
 
 /** The question that asks a person to decide an approval. Only Writ's own words start at the margin. */
