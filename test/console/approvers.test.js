@@ -338,6 +338,16 @@ describe('an approval', () => {
     expect((await whole.json()).request.actionPayload.input).toMatchObject({ order: HOSTILE, note });
   });
 
+  test('links to the uploaded body that will be sent', async () => {
+    const { agent, ask, maria } = await team();
+    const uri = await agent.upload(Buffer.from('amount=9000'));
+    const action = httpAction('http://payments.test/refunds', { method: 'POST', body: { uri } });
+    const page = await browser.logIn(maria, (await ask({ ...action, operationId: newId() })).path);
+    const body = await page.request.get(await page.getByRole('link', { name: uri }).getAttribute('href'));
+    expect(await body.text()).toBe('amount=9000');
+    await checkPage(page, 'approval-upload');
+  });
+
   const action = (actionType, actionPayload) => ({ actionType, actionPayload });
   test.each([
     [
@@ -451,6 +461,33 @@ describe('an unknown', () => {
     await button(page, 'Resolve').click();
     await expect.poll(() => agent.get(id)).toMatchObject({ status: 'failed', effect: 'none' });
     expect(effectsOf(shop, id)).toEqual(['flight', 'flight.undo']);
+  });
+
+  test("that is a failed undo is not settled by a second person's form about another step", async () => {
+    const { agent, maria, sam } = await team();
+    const id = newId();
+    for (const step of ['hotel', 'flight']) shop.of(`${id}.${step}.undo`).plan.push(mishaps.answers(403));
+    const path = await lose(agent, callOf('trip', id, { carState: 'held' }));
+    const options = { javaScriptEnabled: false };
+    const [first, stale] = [
+      await browser.logIn(maria, path, options),
+      await browser.logIn(sam, path, options),
+    ];
+    const workflowUrl = await first.getByRole('link', { name: 'Open its workflow' }).getAttribute('href');
+    expect(decodeURIComponent(workflowUrl)).toContain(`/${id}/saga/`);
+    async function sayUndone(page, reason) {
+      await page.getByLabel('I have undone this step by hand').check();
+      await page.getByLabel('How do you know?').fill(reason);
+      await button(page, 'Resolve').click();
+    }
+    const undos = async () => (await agent.get(id)).steps.map(({ undo }) => undo?.effect);
+
+    await sayUndone(first, 'I called the hotel');
+    await expect.poll(undos).toEqual(['none', 'applied', 'applied']);
+    await expect.poll(async () => (await agent.get(id)).error?.code).toBe('undo_failed');
+    await sayUndone(stale, 'The hotel says that it is cancelled');
+    await shows(stale, 'no longer waits for the undo of step hotel');
+    expect(await undos()).toEqual(['none', 'applied', 'applied']);
   });
 
   test('that is a failed undo can be tried again', async () => {

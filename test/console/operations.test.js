@@ -245,7 +245,7 @@ describe.each([
     const page = await browser.logIn(tokens.ann, pathOf(id), { viewport });
     if (viewport === DESKTOP) await checkPage(page, 'operation-order');
     await press(link(page, 'Undo…'));
-    await shows(page.locator('main'), 'DELETE');
+    await shows(page.locator('main'), 'DELETE http://bare.test/');
     if (viewport === DESKTOP) await checkPage(page, 'operation-undo');
     expect(shop.of(id).deletes).toEqual([]);
     await press(button(page, 'Undo'));

@@ -2,6 +2,7 @@ import { Hono } from 'hono';
 import { html } from 'hono/html';
 import { httpStatusOf } from '../../gateway/problems.js';
 import type { Approval } from '../../shared/approval.js';
+import { parseArtifactUri, urisIn } from '../../shared/artifact.js';
 import { type Failure, hasCode } from '../../shared/errors.js';
 import type { OperationRecord } from '../../shared/record.js';
 import { capabilityOf, fieldsView, routesView, undoView } from '../views/action.js';
@@ -10,9 +11,11 @@ import { askerView, nameOf, titleOf } from '../views/names.js';
 import { badge, facts, form, live, notice, section, time } from '../views/parts.js';
 import { type Content, type Html, line, text } from '../views/text.js';
 import { fieldsOf, type PageContext, type Pages, path, type Visit } from '../visit.js';
+import { downloadUrl } from './operation/artifacts.js';
 import { similarSection } from './similar.js';
 
 const RISK_TONES = { low: 'neutral', medium: 'warn', high: 'bad' } as const;
+const MAX_FILES = 100;
 
 const pathOf = (approvalId: string): string => path`/console/approvals/${approvalId}`;
 
@@ -78,6 +81,16 @@ async function outcomeView(visit: Visit, approval: Approval): Promise<Content> {
   ];
 }
 
+/** Links to the stored files that the request names, such as an uploaded body. A URI alone says nothing of what is sent. */
+function filesView(visit: Visit, routes: object): Content {
+  const uris = urisIn(routes).filter((uri) => parseArtifactUri(uri)?.tenant === visit.tenant);
+  const links = uris
+    .slice(0, MAX_FILES)
+    .map((uri) => html`<div><a href="${downloadUrl(visit, uri, uri)}">${line(uri)}</a></div>`);
+  const more = uris.length > MAX_FILES && html`<div>And ${uris.length - MAX_FILES} more, in the JSON.</div>`;
+  return uris.length > 0 && facts([['Files to read first', [links, more]]]);
+}
+
 function requestSections(visit: Visit, approval: Approval): Content {
   const { approvalId, identity, requestedBy, operationId, createdAt, reasons, grant } = approval;
   const routes = approval.routes ?? [approval.request];
@@ -89,6 +102,7 @@ function requestSections(visit: Visit, approval: Approval): Content {
     section(
       'What will be sent',
       routesView(routes, wholeUrl),
+      filesView(visit, routes),
       html`<p><a href="${wholeUrl}">Download the request as JSON</a></p>`,
     ),
     section(

@@ -18,7 +18,7 @@ function invitePage(
     html`<div class="card narrow">
       <h1>Invite an approver</h1>
       ${outcome}
-      <p>The link logs one person in, once. That person can approve, deny and resolve, but cannot approve what you asked for.</p>
+      <p>The link logs one person in, once. That person can approve, deny, resolve and undo, but cannot approve a request that you could not.</p>
       ${form(
         context.var.visit,
         '/console/invite',

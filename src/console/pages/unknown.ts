@@ -3,7 +3,7 @@ import { html } from 'hono/html';
 import { httpStatusOf } from '../../gateway/problems.js';
 import { hasCode, WritError } from '../../shared/errors.js';
 import type { Json } from '../../shared/json.js';
-import type { LostWrite } from '../../shared/observation.js';
+import type { LostWrite, StepReport } from '../../shared/observation.js';
 import type { OperationRecord } from '../../shared/record.js';
 import type { Recovery } from '../../shared/recovery.js';
 import { countOf } from '../../shared/text.js';
@@ -38,11 +38,13 @@ const recordOf = (visit: Visit, id: string): Promise<OperationRecord> =>
   visit.get(path`/v1/operations/${id}/record`);
 const hasFailedUndo = ({ observation }: OperationRecord): boolean =>
   observation.error?.code === 'undo_failed';
+const stepWithFailedUndo = (record: OperationRecord): StepReport | undefined =>
+  hasFailedUndo(record) ? record.observation.steps?.find(({ undo }) => undo?.error) : undefined;
 
 /** For a capability with steps: the id of the step or undo that holds the call up. */
 function blockingRunOf(record: OperationRecord): string | undefined {
   const { steps = [] } = record.observation;
-  if (hasFailedUndo(record)) return steps.find(({ undo }) => undo?.error)?.undo?.operationId;
+  if (hasFailedUndo(record)) return stepWithFailedUndo(record)?.undo?.operationId;
   return steps.flatMap((step) => [step, step.undo]).find((run) => run?.status === 'unknown')?.operationId;
 }
 
@@ -87,9 +89,12 @@ function resolveForm(visit: Visit, record: OperationRecord, typed: Fields): Html
     ([effect, label]) =>
       html`<label><input type="radio" name="effect" value="${effect}" required ${typed.effect === effect && 'checked'}> ${label}</label>`,
   );
+  const step = stepWithFailedUndo(record);
+  // The step is in the address, so that a live update does not carry what was typed over to another step.
+  const action = path`/console/operations/${record.operationId}/resolve` + (step ? path`/${step.name}` : '');
   return form(
     visit,
-    path`/console/operations/${record.operationId}/resolve`,
+    action,
     html`<input type="hidden" name="back" value="${typed.back}">
     <fieldset><legend>What did you find at the target?</legend>${choices}</fieldset>
     <label for="resolve-reason">How do you know?</label>
@@ -138,6 +143,15 @@ export async function unknownSection(visit: Visit, record: OperationRecord): Pro
   </section>`;
 }
 
+/** A failed undo is resolved by its call's id, so a form that is out of date would settle another step's undo. */
+async function assertUndoWaits(visit: Visit, id: string, step: string): Promise<void> {
+  if (stepWithFailedUndo(await recordOf(visit, id))?.name === step) return;
+  throw new WritError(
+    'not_resolvable',
+    `Operation ${id} no longer waits for the undo of step ${step}, so nothing was done. Open the operation again.`,
+  );
+}
+
 function parseResult(typed: string): Json {
   try {
     return JSON.parse(typed);
@@ -172,9 +186,10 @@ export const unknownRoutes = new Hono<Pages>()
     await visit.post(path`/v1/operations/${id}/reconcile`, undefined, { wait: WAIT });
     return context.redirect(visit.href(path`/console/operations/${id}`), 303);
   })
-  .post('/operations/:id/resolve', async (context) => {
+  .post('/operations/:id/resolve/:step?', async (context) => {
     const { visit } = context.var;
-    const id = context.req.param('id');
+    const { id, step } = context.req.param();
+    if (step) await assertUndoWaits(visit, id, step);
     const typed = await fieldsOf(context);
     const { effect, reason = '', result, back = id } = typed;
     try {

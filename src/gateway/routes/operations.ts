@@ -3,6 +3,7 @@ import { cancelSignals } from '../../shared/cancel-signal.js';
 import { WritError } from '../../shared/errors.js';
 import { mayPrintMore, statuses } from '../../shared/observation.js';
 import type { OutputPage } from '../../shared/record.js';
+import { sagaId } from '../../shared/temporal-names.js';
 import { actorOf } from '../../stores/ledger/access/tokens.js';
 import type { Operation } from '../../stores/ledger/operations/operation.js';
 import { recordOf } from '../../stores/ledger/operations/record.js';
@@ -100,9 +101,12 @@ export const operationRoutes = new Router()
       responses: { 200: 'Object' },
     },
     async (context, { services, params }) => {
-      const record = await recordOf(services.ledger, await requireOperation(context, params.id));
+      const operation = await requireOperation(context, params.id);
+      const record = await recordOf(services.ledger, operation);
       const { workflowId, reconciliationId } = record.placement;
-      const workflowUrl = services.workflowUrlOf(reconciliationId ?? workflowId);
+      const workflowUrl = services.workflowUrlOf(
+        operation.saga ? sagaId(operation) : (reconciliationId ?? workflowId),
+      );
       return context.json({
         ...record,
         placement: { ...record.placement, workflowUrl },

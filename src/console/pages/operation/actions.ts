@@ -5,6 +5,7 @@ import { hasCode } from '../../../shared/errors.js';
 import type { JsonObject } from '../../../shared/json.js';
 import { mayPrintMore, type Observation } from '../../../shared/observation.js';
 import type { OperationRecord } from '../../../shared/record.js';
+import { actionView } from '../../views/action.js';
 import { confirmationPage } from '../../views/confirmation.js';
 import { linkToOperation, operationPath } from '../../views/operation-link.js';
 import { badge, facts, notice } from '../../views/parts.js';
@@ -112,11 +113,11 @@ export const actionRoutes = new Hono<Pages>()
       html`<p>This starts the undo that was recorded with the operation. Policy judges it like any other request. If it needs an approval, someone else must give that.</p>`,
       facts([
         ['Runs as', line(String(undo.operationId), 200)],
-        ['Action', line(String(undo.actionType))],
-        [hasSteps ? 'Undoes the call' : 'Sends', json(undo.actionPayload)],
+        ['Undoes the call', hasSteps && json(undo.actionPayload)],
       ]),
-      hasSteps &&
-        html`<p>The steps are undone in reverse order. A step with no recorded undo keeps its effect.</p>`,
+      hasSteps
+        ? html`<p>The steps are undone in reverse order. A step with no recorded undo keeps its effect.</p>`
+        : actionView(undo),
     );
   })
   .post('/operations/:id/undo', async (context) => {
