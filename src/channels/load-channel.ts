@@ -1,6 +1,7 @@
 import { failIfDamaged } from '../environments/damage.js';
-import { hasCode } from '../shared/errors.js';
+import { hasCode, messageOf, WritError } from '../shared/errors.js';
 import type { Target } from '../shared/network/targets.js';
+import { oneLine } from '../shared/text.js';
 import { type Action, needsOfAction } from './actions.js';
 import type { Channel, SandboxContext } from './channel.js';
 import { lostWithSandbox } from './common/process-channel.js';
@@ -16,15 +17,27 @@ export async function channelOf<Context>(
   action: Action,
   target?: Target,
 ): Promise<Channel<Payload, Context>> {
-  const { actionType, actionPayload } = action;
-  const loaded: { channel: ChannelDefinition<Payload> } = await import(`./${actionType}/channel.js`);
-  const channel = (await loaded.channel.implementationFor(actionPayload, target)) as Channel<
-    Payload,
-    SandboxContext<'lifecycle'>
-  >;
+  const channel = (await importChannel(action, target)) as Channel<Payload, SandboxContext<'lifecycle'>>;
   // The environment channel checks for lost disk writes itself, because it may be destroying the sandbox.
-  const isChecked = needsOfAction(action).sandbox && actionType !== 'environment';
+  const isChecked = needsOfAction(action).sandbox && action.actionType !== 'environment';
   return (isChecked ? withDiskDamageCheck(channel) : channel) as Channel<Payload, Context>;
+}
+
+/** Node remembers a failed import, so a retry cannot help. A WritError fails an action that has not started. */
+async function importChannel(
+  { actionType, actionPayload }: Action,
+  target?: Target,
+): Promise<Channel<Payload, never>> {
+  try {
+    const loaded: { channel: ChannelDefinition<Payload> } = await import(`./${actionType}/channel.js`);
+    return await loaded.channel.implementationFor(actionPayload, target);
+  } catch (cause) {
+    throw new WritError(
+      'internal',
+      `The worker could not load its code for ${actionType} actions (${oneLine(messageOf(cause), 300)}). Reinstall Writ, and restart the worker.`,
+      { cause },
+    );
+  }
 }
 
 /** Wraps a channel so that an action fails if the host's disk lost what the action wrote in its sandbox. */
