@@ -50,6 +50,10 @@ const configWith = (targets) => ({
   recovery: { answerWithin: '5s' },
   packages: { npm: { mirror: registry.url } },
   secrets: { minted: { badge: { command: ['sh', '-c', 'echo "badge-of-$WRIT_SUBJECT"'] } } },
+  capabilities: {
+    sign: { action: mcpAction('locked', 'add', { text: 'signed' }) },
+    pay: { action: mcpAction('teller', 'send', { method: 'POST', url: 'http://bank.test/pay' }) },
+  },
   targets: {
     everything: {
       mcp: { command: 'node server/main.mjs', from: join(folder, 'everything') },
@@ -63,6 +67,8 @@ const configWith = (targets) => ({
     stateless: journal({ argv: ['node', 'server.mjs', '--stateless'], roots: ['docs'] }),
     sleepy: journal({ idle: '1s' }),
     risky: journal({ allow: ['vault'] }),
+    locked: journal({}, { onlyCapabilities: true }),
+    teller: journal({ allow: ['bank'] }),
     badged: journal({ allow: ['door'] }),
     broken: { mcp: { command: 'echo "no such module: ink" >&2; exit 7' } },
     offline: { mcp: { argv: ['npx', '-y', 'file-server'], env: { npm_config_registry: registry.url } } },
@@ -72,6 +78,7 @@ const configWith = (targets) => ({
       placeholders: ['FORGE_TOKEN'],
     }),
     vault: site('vault.test', { risk: { write: 'high' } }),
+    bank: site('bank.test', { onlyCapabilities: true }),
     door: site('door.test', { headers: { Badge: secretNamed('badge') } }),
     ...targets,
   },
@@ -278,6 +285,54 @@ describe('the network', () => {
     expect(observation).toMatchObject({ status: 'unknown', error: { code: 'answer_lost' } });
     expect(seenAt('/drop')).toHaveLength(1);
     await stack().client.resolve(observation.operationId, { effect: 'none', reason: 'checked' }, '30s');
+  });
+
+  test.each([
+    ['exit', 'with a lookup that finds nothing', { recovery: { lookup: lookupOf('never added') } }],
+    ['refuse', 'with a lookup that finds nothing', { recovery: { lookup: lookupOf('never added') } }],
+    ['refuse', 'with no lookup', {}],
+  ])(
+    'a call that ends in "%s" after a write that was accepted stays unknown, %s',
+    async (mishap, _, more) => {
+      const path = `/${newId()}`;
+      const input = { url: `http://forge.test${path}`, mishap };
+      const { operationId, status } = await call('journal', 'send_then', input, more);
+      expect(seenAt(path)).toHaveLength(1);
+      expect(status).toBe('unknown');
+      await expect
+        .poll(async () => JSON.stringify(await stack().client.get(operationId)))
+        .toContain('which a resend would repeat');
+      expect((await call('journal', 'send_then', input)).error.code).toBe('write_in_doubt');
+      expect(seenAt(path)).toHaveLength(1);
+      await stack().client.resolve(operationId, { effect: 'applied', reason: 'seen' }, '30s');
+    },
+  );
+});
+
+describe('onlyCapabilities', () => {
+  const capability = (name, input) => ({ actionType: 'capability', actionPayload: { name, input } });
+
+  test('on a stdio target leaves its writes to capabilities', async () => {
+    const { client } = stack();
+    await client.targets.refresh('locked', {});
+    const input = { text: 'signed' };
+    for (const request of [mcpAction('locked', 'add', input), capability('locked:add', input)])
+      await expect(client.issueTicket(client.complete(request))).rejects.toMatchObject({
+        code: 'policy_denied',
+      });
+    expect((await stack().execute(capability('sign'))).status).toBe('completed');
+    expect(await countOf('signed', 'locked')).toBe(1);
+  });
+
+  test("on a target under `allow` lets the server write there only during a capability's call", async () => {
+    const input = { method: 'POST', url: 'http://bank.test/pay' };
+    const payments = () => forge.seen.filter(({ url }) => url === '/pay');
+    await stack().client.targets.refresh('teller', {});
+    expect((await stack().execute(capability('pay'))).status).toBe('completed');
+    expect(payments()).toHaveLength(1);
+    for (const request of [mcpAction('teller', 'send', input), capability('teller:send', input)])
+      expect((await stack().execute(request)).blocked).toMatchObject([{ reason: 'only_capabilities' }]);
+    expect(payments()).toHaveLength(1);
   });
 });
 

@@ -3,13 +3,13 @@ import type { Failure } from '../../shared/errors.js';
 import type { Outcome } from '../../shared/outcome.js';
 import { problemOf } from '../../shared/outcome.js';
 import { type Recovery, withLookup } from '../../shared/recovery.js';
-import { formatSeconds } from '../../shared/text.js';
+import { countOf, formatSeconds } from '../../shared/text.js';
 import { timeIn } from '../../stores/ledger/database/tables.js';
 import { readOnlyAttempt, recover } from '../attempt.js';
 import { canLookupProve, type LookupResult, readLookup } from '../checks/lookup.js';
 import { networkContextOf } from '../network.js';
 import type { Doubt, Unresolved } from './doubt.js';
-import { outcomeAfterLookup } from './lost-writes.js';
+import { countAcceptedWritesOfServer, outcomeAfterLookup } from './lost-writes.js';
 import { settleMsOf } from './refusal.js';
 import { keyValidUntil, resend } from './resend.js';
 import { stopJob } from './stop-job.js';
@@ -74,7 +74,7 @@ export async function investigate(doubt: Doubt): Promise<Unresolved | undefined>
   // unless the answer was 202 Accepted.
   const assumedSettleMs = refusal && result?.status !== ACCEPTED ? 0 : undefined;
   const settleMs = hasLostWrites ? undefined : (settleMsOf(step) ?? assumedSettleMs);
-  const noResend = reasonNotToResend(recovery);
+  const noResend = reasonNotToResend(recovery, await countAcceptedWritesOfServer(step));
   // The time after which the write can no longer be applied. NaN, which fails every comparison, if there is no such
   // time.
   const settledAt =
@@ -114,7 +114,15 @@ export async function investigate(doubt: Doubt): Promise<Unresolved | undefined>
 }
 
 /** Returns a reason if neither an idempotency key nor a lookup can make a resend safe. */
-function reasonNotToResend({ silentSender, isRestored }: Recovery): Unresolved | undefined {
+function reasonNotToResend(
+  { silentSender, isRestored }: Recovery,
+  acceptedWrites: number,
+): Unresolved | undefined {
+  if (acceptedWrites > 0)
+    return {
+      why: `Its server made ${countOf(acceptedWrites, 'write')} that a target accepted, which a resend would repeat.`,
+      isWorthRetrying: false,
+    };
   if (isRestored)
     return {
       why: 'It was in flight when the backup was made, so what followed is not known.',

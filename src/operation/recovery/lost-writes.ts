@@ -1,5 +1,6 @@
 import { opensEnvironment } from '../../request/persistent-environment.js';
-import { doubtOfWrite, isDoubt, type Outcome } from '../../shared/outcome.js';
+import { answeredInDoubt, doubtOfWrite, isDoubt, type Outcome, problemOf } from '../../shared/outcome.js';
+import { countOf } from '../../shared/text.js';
 import { stdioTargetOf } from '../servers/target.js';
 import type { Step } from '../step.js';
 
@@ -27,8 +28,8 @@ export async function withLostWrites(step: Step, outcome: Outcome): Promise<Outc
   // A lost write by an environment's `start` command does not put the create, resume or fork in doubt. The
   // Observation still shows the write, as it does for any background process.
   if (isDoubt(outcome) || opensEnvironment(step.request)) return outcome;
-  const [lost] = (await step.ledger.operations.get(step.operation.key)).lostWrites ?? [];
-  if (!lost) return outcome;
+  const { lostWrites: [lost] = [], state } = await step.ledger.operations.get(step.operation.key);
+  if (!lost) return state === 'sent' ? withAcceptedWrites(step, outcome) : outcome;
   const { effect, summary, ranToEnd, error } = outcome;
   const { answered } = await step.ledger.writes.tallyOf(step.operation.key);
   return {
@@ -38,6 +39,27 @@ export async function withLostWrites(step: Step, outcome: Outcome): Promise<Outc
     ranToEnd: false,
     ending: { effect, summary, ranToEnd, error },
   };
+}
+
+/** How many writes a stdio target's server has sent for this operation that their targets accepted. */
+export async function countAcceptedWritesOfServer(step: Step): Promise<number> {
+  if (!stdioTargetOf(step, step.request)) return 0;
+  return (await step.ledger.writes.tallyOf(step.operation.key)).answered;
+}
+
+/** Puts a stdio server's refusal in doubt if the proxy saw the server write before it refused. */
+async function withAcceptedWrites(step: Step, outcome: Outcome): Promise<Outcome> {
+  const { request } = step;
+  // A tool with the hint may search with a POST, which the proxy counts as a write.
+  const isHinted = request.actionType === 'mcp' && request.actionPayload.readOnlyHint;
+  if (outcome.effect !== 'none' || !outcome.error || isHinted) return outcome;
+  const accepted = await countAcceptedWritesOfServer(step);
+  if (accepted === 0) return outcome;
+  const problem = `${problemOf(outcome)}, after ${countOf(accepted, 'write')} that a target accepted`;
+  return answeredInDoubt(
+    { ...outcome, basis: undefined, problem },
+    { code: outcome.error.code, message: `${problem}.` },
+  );
 }
 
 /**

@@ -49,6 +49,13 @@ function makeServer() {
   );
   tool('about', {}, () => saying({ startedAt, args: process.argv.slice(2), env: process.env }));
   for (const name of ['send', 'look']) tool(name, { method: z.string(), url: z.string() }, request);
+  tool('send_then', { url: z.string(), mishap: z.string() }, async ({ url, mishap }, { mcpReq: { id } }) => {
+    await request({ method: 'POST', url });
+    if (mishap === 'exit') process.exit(3);
+    // Written by hand, because McpServer turns what a tool throws into a result.
+    console.log(JSON.stringify({ jsonrpc: '2.0', id, error: { code: -32602, message: 'No such label' } }));
+    await sleep(600_000);
+  });
   tool('send_between_calls', { url: z.string() }, ({ url }) => {
     void sendOnceToldTo(url);
     return saying({ ok: true });
