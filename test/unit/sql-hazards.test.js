@@ -189,6 +189,7 @@ const others = {
     ["CREATE FUNCTION f() RETURNS void LANGUAGE sql AS 'DELETE FROM t'", /CREATE FUNCTION/],
     ["SELECT public.dblink_exec('DELETE FROM t')", /dblink/],
     ['ALTER TABLE t ALTER a TYPE int USING 0', /updates every row/],
+    ["ALTER SYSTEM SET archive_command = 'true'", /ALTER SYSTEM, whose/],
   ],
   mysql: [
     ['DELETE FROM t WHERE id = 1 /*! OR 1 */', /executable comment/],
@@ -197,6 +198,9 @@ const others = {
     ['CREATE TABLE u (a int); DROP TABLE t', /cannot see/],
     ['CREATE OR REPLACE TABLE t (a int)', /which drops/],
     ['ALTER TABLE t TRUNCATE PARTITION p', /TRUNCATE/],
+    ['ALTER TABLE t ADD a\u2028b int, DROP COLUMN c', /ALTER.* DROP/],
+    ['DELETE a FROM t a JOIN u A WHERE A.id = 1', /two of its tables go by one name/],
+    ['UPDATE one.t, two.t SET one.t.a = 1 WHERE two.t.id = 1', /two of its tables go by one name/],
     ['ALTER IGNORE TABLE t ADD UNIQUE (a)', /ALTER IGNORE/],
     ['ANALYZE DELETE FROM t', /cannot/],
     ['SET STATEMENT max_statement_time = 1 FOR DELETE FROM t', /a SET of more/],

@@ -101,6 +101,9 @@ function verdictOnRows(
 ): string | undefined {
   if (written.length === 0) throw new Error(`it is not clear which table it would ${verb}`);
   const tables = joinedTablesIn(sources);
+  // Names are compared here without their case and database, but the server may tell `a` from `A`.
+  if (new Set(tables.map(({ alias }) => alias)).size < tables.length)
+    throw new Error('two of its tables go by one name; give each an alias of its own');
   const joins = sources.flatMap((source) =>
     source.joins.flatMap((join) => Object.entries(join.join_operator)),
   );

@@ -56,8 +56,9 @@ function verdictOn(statement: string): string | undefined {
     return uses('CREATE OR REPLACE, which drops');
   // IGNORE deletes the rows that a new unique key would refuse.
   if (/^alter (online )?ignore /.test(text)) return uses('ALTER IGNORE');
+  // The `s` flag is needed: a name may hold U+2028, which ends a line for JavaScript but not for the server.
   const removal =
-    /^alter .*? (drop(?! default )|truncate(?= partition )|discard(?= tablespace | partition )) /.exec(text);
+    /^alter .*? (drop(?! default )|truncate(?= partition )|discard(?= tablespace | partition )) /s.exec(text);
   if (removal) return uses(`ALTER … ${removal[1]?.toUpperCase()}`);
   const opaque = OPAQUE.exec(text);
   if (opaque) return hides(opaque[0].toUpperCase());

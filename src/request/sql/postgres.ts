@@ -40,6 +40,8 @@ const OPAQUE: Record<string, string> = {
   CallStmt: 'CALL',
   ExecuteStmt: 'EXECUTE',
   CreateFunctionStmt: 'CREATE FUNCTION or PROCEDURE',
+  // Settings such as `archive_command` hold a command for the server's shell.
+  AlterSystemStmt: 'ALTER SYSTEM',
 };
 
 /** For each statement, why it is a hazard, or undefined if it is not. */
