@@ -90,8 +90,9 @@ async function stopAll(
     );
     for (const { key } of busy) {
       const operation = await operations.get(key);
-      const { operationId, cancelRequestedAt } = operation;
-      if (cancelRequestedAt || isIn(operation, FINISHED)) continue;
+      const { operationId, cancelRequestedAt, parentKey } = operation;
+      // The cancel of a saga stops its step, and leaves its undos to finish.
+      if (parentKey || cancelRequestedAt || isIn(operation, FINISHED)) continue;
       const cancelled = await operations.requestCancel(tenant, operationId, actorOf(caller));
       if (cancelled) await signalCancel(engine, cancelled);
     }

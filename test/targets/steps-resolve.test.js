@@ -3,14 +3,17 @@ import { expect, test } from 'vitest';
 import { useStack } from '../support/setups.js';
 import { Stack } from '../support/stack.js';
 import { newId, useServer } from '../support/targets/index.js';
-import { mishaps, startShop } from '../support/targets/shop.js';
+import { httpAction, mishaps, startShop } from '../support/targets/shop.js';
 import { booking, callOf, effectsOf, stepNames, trip } from '../support/targets/trip.js';
 
 const shop = useServer(startShop);
 const [flight, , car] = trip.steps;
 const config = () => ({
   targets: shop.targets,
-  capabilities: { unsure: { ...trip, steps: [flight, booking('hotel', 'bare', 'keyed'), car] } },
+  capabilities: {
+    unsure: { ...trip, steps: [flight, booking('hotel', 'bare', 'keyed'), car] },
+    stuck: { ...trip, steps: [flight, { name: 'wait', action: httpAction('http://bare.test/hangs') }] },
+  },
   recovery: { answerWithin: '1s' },
 });
 const stack = useStack(() => ({ config: config() }));
@@ -48,7 +51,7 @@ test('a restored call keeps its steps through retention, sends nothing more, and
   const copy = new Stack();
   try {
     expect((await copy.cli(['restore', folder])).stdout).toContain(id);
-    copy.configure({ ...config(), sweep: { retention: '1s' } });
+    copy.configure({ ...config(), sweep: { retention: '1s', every: '1h' } });
     await copy.up();
     await copy.client.sweep();
     const held = await copy.client.resolve(id, hotelSeen);
@@ -59,7 +62,26 @@ test('a restored call keeps its steps through retention, sends nothing more, and
       effectBasis: 'stated',
     });
     expect(effects(id)).toEqual(stepNames);
+
+    const undo = (await copy.http('POST', `/v1/operations/${id}/compensate?wait=60s`)).body;
+    expect([undo.effect, undo.warnings]).toEqual(['partial', [expect.stringContaining('step car stays')]]);
+    expect(effects(id)).toEqual([...stepNames, 'hotel.undo', 'flight.undo']);
+    expect((await copy.http('GET', `/v1/operations/${id}`)).body.undoneBy).toBeUndefined();
   } finally {
     await copy.stop();
   }
+});
+
+test('a purge cancels a running call, and lets its undos finish', async () => {
+  const id = newId();
+  // Longer than a cancelled write waits for its answer.
+  plan(id, 'flight.undo', mishaps.delayed(4000));
+  const isWaiting = new Promise((resolve) => {
+    shop.routes['/hangs'] = resolve;
+  });
+  await stack().clientWith(stack().status.token, 'leaving').submit(callOf('stuck', id));
+  await isWaiting;
+  const { code, stderr } = await stack().cli(['purge', '--tenant', 'leaving', '--yes']);
+  expect(code, stderr).toBe(0);
+  expect(effects(id)).toEqual(['flight', 'flight.undo']);
 });

@@ -7,7 +7,7 @@ import type { Ledger } from '../ledger.js';
 import { assertUndoable, cannotUndo, compensationOf, undoIdOf } from '../operations/compensation.js';
 import type { Operation } from '../operations/operation.js';
 import { FINISHED, isIn } from '../operations/states.js';
-import { isStanding, resultsOf } from './saga-state.js';
+import { isStanding, resultsOf, type StepState } from './saga-state.js';
 
 type Stores = Pick<Ledger, 'operations' | 'sagas'>;
 
@@ -54,11 +54,14 @@ async function wholeUndoOf(ledger: Stores, original: Operation): Promise<WholeUn
   const latest = attempts.at(-1);
   if (latest && (!isIn(latest, FINISHED) || original.undoneBy)) return repeat(latest);
 
-  const { steps } = await sagas.stateOf(original);
+  const { saga, steps } = await sagas.stateOf(original);
+  // A step that a restored ledger shows as not begun may have run after the backup.
+  const mayHaveRun = (step: StepState): boolean =>
+    Boolean(saga.isRestored && !saga.failure && !step.operation);
   const id = undoIdOf(operationId, attempts.length + 1);
   const routes: JsonObject[] = [];
   const kept: string[] = [];
-  for (const step of steps.filter(isStanding)) {
+  for (const step of steps.filter((one) => isStanding(one) || mayHaveRun(one))) {
     const { name, undoRoute, operation } = step;
     if (operation?.state === 'expired')
       throw cannotUndo(original, 'retention has removed its steps. Undo it with a request of your own');

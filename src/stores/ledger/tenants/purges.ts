@@ -15,6 +15,7 @@ import { batchesOf } from '../database/batches.js';
 import { underLock } from '../database/locks.js';
 import { type Database, now, type Tables } from '../database/tables.js';
 import { mayHaveEffect } from '../operations/effect-ids.js';
+import type { Operation } from '../operations/operation.js';
 
 /**
  * The tables that a purge clears by operation key. Every other table is in `tablesByTenant` or `keptTables`,
@@ -94,10 +95,17 @@ export async function isPurged(db: Database, tenant: string, id: string): Promis
  */
 export async function assertNotPurged(
   db: Database,
-  { tenant, operationId }: { tenant: string; operationId: string },
+  {
+    tenant,
+    operationId,
+    parentKey,
+    compensates,
+  }: Pick<Operation, 'tenant' | 'operationId' | 'parentKey' | 'compensates'>,
   keyId?: string,
 ): Promise<void> {
-  await assertNotPurging(db, tenant);
+  // A purge cancels a saga and waits for its end, so the undos of its steps must still be admitted.
+  const isUndoOfStep = parentKey !== undefined && compensates !== undefined;
+  if (!isUndoOfStep) await assertNotPurging(db, tenant);
   if (keyId && (await isPurged(db, tenant, keyId)))
     throw new WritError(
       'operation_conflict',
