@@ -88,7 +88,7 @@ export async function deny(
   return denied;
 }
 
-/** Lets an agent ask for a denied call again. The denied request itself stays denied. */
+/** Lets a denied call or undo be asked for again. Any other request stays denied under its operationId. */
 export async function lift(
   { ledger: { approvals } }: GatewayDependencies,
   caller: Caller,

@@ -174,7 +174,8 @@ export class PolicyService {
       Math.max(quotaOf(quotas, identity.tenant).queued, MIN_PENDING_APPROVALS),
       isSameCall ? isSameRequest : undefined,
     );
-    if (approval.state === 'denied') throw isSameCall ? callDenied(approval) : approvalDenied(approval);
+    if (approval.state === 'denied')
+      throw isSameCall || sent.compensates ? callDenied(approval) : approvalDenied(approval);
     const { operationId } = approval;
     // An approval is bound to its operationId, which may also be part of what is sent, so start again under that id.
     if (operationId !== request.operationId)

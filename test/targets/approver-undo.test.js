@@ -94,3 +94,16 @@ test('an undo that needs an approval waits for another approver', async () => {
   expect(await waiting).toMatchObject({ code: 0, status: 'completed' });
   expect(book.deletes).toHaveLength(1);
 });
+
+test('a denied undo can be asked for again once the denial is lifted', async () => {
+  const { id, book } = await placeOrder('keyed');
+  const ask = () => post('ann', `/v1/operations/${id}/compensate`);
+  const denied = (await ask()).body.approvalId;
+  await post('bob', `/v1/approvals/${denied}/deny`);
+  expect(JSON.stringify((await ask()).body)).toContain(`writ approvals lift ${denied}`);
+  await post('bob', `/v1/approvals/${denied}/lift`);
+  await post('bob', `/v1/approvals/${(await ask()).body.approvalId}/approve`);
+  expect(book.deletes).toEqual([]);
+  await ask();
+  expect([(await stack().final(`${id}.undo`)).status, book.deletes.length]).toEqual(['completed', 1]);
+});

@@ -155,6 +155,11 @@ test("a tool's own error is in doubt only if the tool may write, and bad argumen
   for (const { isError, content } of [peeked, closed])
     expect([isError, content[0].text]).toEqual([true, 'No such ticket']);
   const sent = desk.calls.length;
+  const [{ actionPayload }] = (await stack().client.record(closed.observation.operationId)).routes;
+  const falseHint = { ...actionPayload, arguments: { title: newId() }, readOnlyHint: true };
+  expect((await stack().execute({ actionType: 'mcp', actionPayload: falseHint })).error.code).toBe(
+    'tool_changed',
+  );
   expect((await call('desk_open', { title: 5 })).text).toMatch(/invalid_request.*title: must be string/s);
   expect(desk.calls).toHaveLength(sent);
 });

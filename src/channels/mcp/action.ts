@@ -24,6 +24,7 @@ const payload = z
     /** Whether that definition says that the tool only reads. An error from the tool then leaves no doubt. */
     readOnlyHint: z.boolean().optional(),
   })
+  .refine(({ pin, readOnlyHint }) => pin !== undefined || !readOnlyHint, 'takes readOnlyHint only with pin')
   .refine(({ tool, list }) => !tool !== !list, {
     path: ['tool'],
     message: 'is required, unless there is `list`',

@@ -40,7 +40,7 @@ async function listOrCall(
 ): Promise<Outcome> {
   const { name: target, writes } = context.destination;
   if (tool === undefined) return concludeList(target, offered, context);
-  if (pin) await assertPinned({ target, tool, pin }, offered, context);
+  if (pin) await assertPinned({ target, tool, pin, readOnlyHint }, offered, context);
   const definition = offered.tools.find(({ name }) => name === tool);
   try {
     const result = await callTool(connection, { name: tool, arguments: given }, definition);

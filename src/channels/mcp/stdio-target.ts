@@ -117,7 +117,7 @@ async function converse(
   address: ServerAddress,
   context: Context,
 ): Promise<Outcome> {
-  const { tool, pin } = payload;
+  const { tool, pin, readOnlyHint } = payload;
   const { name: target, writes } = context.destination;
   const from = await sizesOf(server.attached);
   const call = {
@@ -145,7 +145,7 @@ async function converse(
     }
     const { offered = { tools: [], skipped: [] }, isTask } = looked.answer.value;
     if (tool === undefined) return concludeList(target, offered, context);
-    if (pin) await assertPinned({ target, tool, pin }, offered, context);
+    if (pin) await assertPinned({ target, tool, pin, readOnlyHint }, offered, context);
 
     await context.arm(writes ? call : null);
     return finish(payload, call, server, client, client.call(tool, payload.arguments, isTask), context);

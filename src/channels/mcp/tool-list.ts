@@ -109,12 +109,13 @@ export async function concludeList(
  * that the operator can review it. Call this before the call is armed.
  */
 export async function assertPinned(
-  { target, tool, pin }: { target: string; tool: string; pin: string },
+  { target, tool, pin, readOnlyHint }: { target: string; tool: string; pin: string; readOnlyHint?: boolean },
   offered: OfferedTools,
   { recordTools }: Pick<ChannelContext, 'recordTools'>,
 ): Promise<void> {
   const present = offered.tools.find(({ name }) => name === tool);
-  if (present && pinOf(present) === pin) return;
+  const isHintTrue = !readOnlyHint || present?.annotations?.readOnlyHint === true;
+  if (present && pinOf(present) === pin && isHintTrue) return;
   await recordTools(target, offered);
   const gone = `${target} no longer offers the tool ${tool}, and nothing was sent. List its tools again.`;
   throw new WritError('tool_changed', present ? toolChangedMessage(target, tool) : gone);

@@ -77,15 +77,24 @@ const checkWithinTime = offload(assertArgumentsFit, {
   },
 });
 
-function withDefaults(value: Json | undefined, schema: unknown): Json | undefined {
-  if (!isObject(schema)) return value;
+/** The schema together with the definition that its `$ref` names. */
+function resolved(schema: Record<string, unknown>, root: JsonObject): Record<string, unknown> {
+  const [, section = '', name = ''] = /^#\/(\$defs|definitions)\/([^/]+)$/.exec(String(schema.$ref)) ?? [];
+  const definitions = ownValue(root, section);
+  const definition = isObject(definitions) ? ownValue(definitions, name) : undefined;
+  return isObject(definition) ? { ...definition, ...schema } : schema;
+}
+
+function withDefaults(value: Json | undefined, given: unknown, root: JsonObject): Json | undefined {
+  if (!isObject(given)) return value;
+  const schema = resolved(given, root);
   if (value === undefined) return schema.default as Json | undefined;
-  if (Array.isArray(value)) return value.map((item) => withDefaults(item, schema.items) as Json);
+  if (Array.isArray(value)) return value.map((item) => withDefaults(item, schema.items, root) as Json);
   const { properties } = schema;
   if (!isObject(value) || !isObject(properties)) return value;
   const filled = Object.entries(properties).map(([name, inner]) => [
     name,
-    withDefaults(ownValue(value as JsonObject, name), inner),
+    withDefaults(ownValue(value as JsonObject, name), inner, root),
   ]);
   return { ...(value as JsonObject), ...Object.fromEntries(filled.filter(([, one]) => one !== undefined)) };
 }
@@ -96,6 +105,6 @@ function withDefaults(value: Json | undefined, schema: unknown): Json | undefine
  * left out means "unchanged", whatever its default.
  */
 export function inputOf(given: JsonObject, { inputSchema, http }: ToolDefinition): JsonObject {
-  const input = withDefaults(given, inputSchema) as JsonObject;
+  const input = withDefaults(given, inputSchema, inputSchema) as JsonObject;
   return http && 'body' in input ? { ...input, body: given.body } : input;
 }

@@ -34,10 +34,11 @@ const titled = {
   type: 'object',
   properties: {
     title: { type: 'string' },
-    queue: { type: 'string', default: 'inbox' },
+    queue: { $ref: '#/$defs/queue' },
     mishap: { type: 'string' },
   },
   required: ['title'],
+  $defs: { queue: { type: 'string', default: 'inbox' } },
 };
 const numbered = { type: 'object', properties: { number: { type: 'integer' } }, required: ['number'] };
 const said = (value) => ({

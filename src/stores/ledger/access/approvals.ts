@@ -122,8 +122,10 @@ export class Approvals {
         .where((row) => row.and({ operationId, fingerprint }))
         .execute();
       const isLive = (row: Partial<Row>): boolean => ['pending', 'approved'].includes(fromRow(row).state);
+      // An undo cannot be asked for under another operationId, so its denial must be able to end.
+      const isFinal = wanted.request.compensates === undefined;
       const found =
-        earlier.find(({ state }) => state === 'denied') ??
+        earlier.find(({ state, expiresAt }) => state === 'denied' && (isFinal || expiresAt > now())) ??
         earlier.find((row) => row.plan === plan && isLive(row));
       if (found) return fromRow(found);
 
