@@ -56,7 +56,7 @@ describeUnless(ltsObstacle(), 'the package', () => {
     ],
     ['its git URL', () => `git+file://${clone}`],
   ])(
-    'installed from %s, it runs the demo and the SDK on this Node and on the current LTS',
+    'installed from %s, it runs the demo, the SDK and the console on this Node and on the current LTS',
     async (_, sourceFor) => {
       const project = join(temporaryFolder('project'), 'app');
       onTestFinished(() => rmSync(dirname(project), { recursive: true, force: true }));
@@ -74,6 +74,10 @@ describeUnless(ltsObstacle(), 'the package', () => {
       for (const user of users) {
         expect(await user.sh('writ demo')).toContain('The sandbox is gone, and its patch is not');
         expect(await user.sh('node fix.js', project)).toBe('fixed\nverified\n');
+        const { url } = JSON.parse(await user.sh('writ status --json'));
+        const page = await (await fetch(`${url}/console`)).text();
+        const stylesheet = await fetch(url + /href="([^"]+console\.css[^"]*)"/.exec(page)[1]);
+        expect(await stylesheet.text()).toContain('prefers-color-scheme');
       }
     },
     INSTALL_WITHIN_MS,
