@@ -76,9 +76,9 @@ afterAll(() => browser?.stop());
 let tenants = 0;
 async function team(tenant = `team-${++tenants}`) {
   const admin = stack().clientWith(stack().status.token, tenant);
-  const [agentToken, maria, sam] = await Promise.all([
+  const [agentToken, finance, sam] = await Promise.all([
     admin.createToken('runtime', 'support-bot'),
-    admin.createToken('approver', 'maria'),
+    admin.createToken('approver', 'finance'),
     admin.createToken('approver', 'sam'),
   ]);
   const agent = stack().clientWith(agentToken);
@@ -88,8 +88,8 @@ async function team(tenant = `team-${++tenants}`) {
     return { request, id: error.approvalId, path: `/console/approvals/${error.approvalId}` };
   }
   const stateOf = async ({ id }) =>
-    (await stack().http('GET', `/v1/approvals/${id}`, undefined, { token: maria })).body;
-  return { tenant, admin, agent, agentToken, maria, sam, ask, stateOf };
+    (await stack().http('GET', `/v1/approvals/${id}`, undefined, { token: finance })).body;
+  return { tenant, admin, agent, agentToken, finance, sam, ask, stateOf };
 }
 
 const refundOf = (amount, input = {}) =>
@@ -97,7 +97,7 @@ const refundOf = (amount, input = {}) =>
     'refund',
     newId(),
     { amount, order: 'A-1042', note: 'Arrived damaged', ...input },
-    { identity: { subject: 'support-agent', onBehalfOf: 'dana@example.com' } },
+    { identity: { subject: 'support-agent', onBehalfOf: 'customer-77' } },
   );
 const button = (page, name) => page.getByRole('button', { name, exact: true });
 const textOf = (page) => page.locator('main').innerText();
@@ -115,8 +115,8 @@ async function lose(agent, request, ...plan) {
 
 describe('the inbox', () => {
   test('lists approvals and unknowns, oldest first, and updates by itself', async () => {
-    const { agent, ask, maria, sam } = await team('acme');
-    const page = await browser.logIn(maria);
+    const { agent, ask, finance, sam } = await team('acme');
+    const page = await browser.logIn(finance);
     await shows(page, 'Nothing is waiting');
     await checkPage(page, 'inbox-empty');
 
@@ -145,10 +145,10 @@ describe('the inbox', () => {
   });
 
   test('carries on after a gateway restart, with the same session', async () => {
-    const { ask, maria, stateOf } = await team();
+    const { ask, finance, stateOf } = await team();
     const open = await ask(refundOf(1));
-    const inbox = await browser.logIn(maria);
-    const approval = await browser.logIn(maria, open.path);
+    const inbox = await browser.logIn(finance);
+    const approval = await browser.logIn(finance, open.path);
     await approval.getByLabel('Reason').fill('typed before the restart');
 
     await stack().cli(['down']);
@@ -158,14 +158,14 @@ describe('the inbox', () => {
     await shows(inbox, 'amount=2');
     expect(await textOf(inbox)).not.toContain('cannot update');
     await button(approval, 'Approve').click();
-    await shows(approval, 'Approved by maria');
+    await shows(approval, 'Approved by finance');
     expect((await stateOf(open)).decision.reason).toBe('typed before the restart');
   });
 });
 
 describe('an approval', () => {
   test('shows what will be sent, and an approved request then runs once', async () => {
-    const { agent, ask, maria, sam, stateOf } = await team('northwind');
+    const { agent, ask, finance, sam, stateOf } = await team('northwind');
     for (const earlier of [
       await ask(refundOf(35, { order: 'A-0977', note: 'Late delivery' })),
       await ask(refundOf(120)),
@@ -174,14 +174,14 @@ describe('an approval', () => {
       await agent.submit(earlier.request, '60s');
     }
     const asked = await ask(refundOf(120));
-    const page = await browser.logIn(maria);
+    const page = await browser.logIn(finance);
     await page.getByRole('link', { name: 'payments' }).click();
     await shows(page, 'POST http://payments.test/refunds');
     const shown = await textOf(page);
     for (const part of [
       '"amount": 120',
       'support-agent',
-      'dana@example.com',
+      'customer-77',
       'support-bot',
       'its risk is high',
       'Yes. The request records an undo',
@@ -193,8 +193,8 @@ describe('an approval', () => {
 
     expect(shop.of(asked.request.operationId).sends).toEqual([]);
     await button(page, 'Approve').click();
-    await shows(page, 'Approved by maria');
-    expect(await stateOf(asked)).toMatchObject({ state: 'approved', decision: { by: { name: 'maria' } } });
+    await shows(page, 'Approved by finance');
+    expect(await stateOf(asked)).toMatchObject({ state: 'approved', decision: { by: { name: 'finance' } } });
     await agent.submit(asked.request, '60s');
     expect(shop.of(asked.request.operationId).orders).toMatchObject([{ amount: 120 }]);
     await shows(page, 'See the operation');
@@ -205,9 +205,9 @@ describe('an approval', () => {
     ['a desktop', { viewport: DESKTOP }],
     ['a phone', { viewport: PHONE }],
   ])('is approved and denied by keyboard on %s', async (_, options) => {
-    const { agent, ask, maria, stateOf } = await team();
+    const { agent, ask, finance, stateOf } = await team();
     const [wanted, unwanted] = [await ask(refundOf(1)), await ask(refundOf(2))];
-    const page = await browser.logIn(maria, '/console', options);
+    const page = await browser.logIn(finance, '/console', options);
     await press(page.getByRole('link', { name: 'payments' }).first());
     await press(button(page, 'Approve'));
     await press(page.getByRole('link', { name: 'Back to the inbox' }));
@@ -216,45 +216,48 @@ describe('an approval', () => {
     // Enter in the reason must not approve.
     await page.keyboard.type('Too much.\nAsk Dana.');
     await press(button(page, 'Deny'));
-    await shows(page, 'Denied by maria');
+    await shows(page, 'Denied by finance');
     expect((await stateOf(wanted)).state).toBe('approved');
     expect((await agent.submit(unwanted.request)).error.message).toMatch(
-      /denied by maria: Too much.\s+Ask Dana/,
+      /denied by finance: Too much.\s+Ask Dana/,
     );
   });
 
   test('is approved, taken back and opened to the agent again without script', async () => {
-    const { ask, maria, stateOf } = await team();
+    const { ask, finance, stateOf } = await team();
     const asked = await ask(refundOf(1));
-    const page = await browser.logIn(maria, asked.path, { javaScriptEnabled: false });
+    const page = await browser.logIn(finance, asked.path, { javaScriptEnabled: false });
     await button(page, 'Approve').click();
     await button(page, 'Take it back').click();
     await button(page, 'Let the agent ask again').click();
-    await shows(page, 'Denied by maria');
+    await shows(page, 'Denied by finance');
     const { state, expiresAt } = await stateOf(asked);
     expect([state, Date.parse(expiresAt) <= Date.now()]).toEqual(['denied', true]);
   });
 
   test('keeps the first decision when two approvers have it open', async () => {
-    const { ask, maria, sam, stateOf } = await team();
+    const { ask, finance, sam, stateOf } = await team();
     const asked = await ask(refundOf(1));
-    const [first, watching] = [await browser.logIn(maria, asked.path), await browser.logIn(sam, asked.path)];
+    const [first, watching] = [
+      await browser.logIn(finance, asked.path),
+      await browser.logIn(sam, asked.path),
+    ];
     const stale = await browser.logIn(sam, asked.path, { javaScriptEnabled: false });
     await button(first, 'Deny').click();
-    await shows(watching, 'Denied by maria');
+    await shows(watching, 'Denied by finance');
     expect(await button(watching, 'Approve').count()).toBe(0);
     await button(stale, 'Approve').click();
     await shows(stale, 'is denied, and cannot be approved now');
-    expect(await stateOf(asked)).toMatchObject({ state: 'denied', decision: { by: { name: 'maria' } } });
+    expect(await stateOf(asked)).toMatchObject({ state: 'denied', decision: { by: { name: 'finance' } } });
     await checkPage(watching, 'approval-denied');
   });
 
   test('is recorded once when two approvers approve at the same moment', async () => {
-    const { admin, ask, maria, sam, stateOf } = await team();
+    const { admin, ask, finance, sam, stateOf } = await team();
     const asked = await ask(refundOf(1));
     const options = { javaScriptEnabled: false };
     const pages = [
-      await browser.logIn(maria, asked.path, options),
+      await browser.logIn(finance, asked.path, options),
       await browser.logIn(sam, asked.path, options),
     ];
     await Promise.all(pages.map((page) => button(page, 'Approve').click()));
@@ -266,9 +269,9 @@ describe('an approval', () => {
   });
 
   test('cannot be approved once it has expired', async () => {
-    const { ask, maria, stateOf } = await team();
+    const { ask, finance, stateOf } = await team();
     const asked = await ask(refundOf(1));
-    const stale = await browser.logIn(maria, asked.path, { javaScriptEnabled: false });
+    const stale = await browser.logIn(finance, asked.path, { javaScriptEnabled: false });
     await inLedger(stack(), (db) =>
       db
         .updateTable('approvals')
@@ -279,7 +282,7 @@ describe('an approval', () => {
     await button(stale, 'Approve').click();
     await shows(stale, 'is expired, and cannot be approved now');
     expect((await stateOf(asked)).state).toBe('expired');
-    const page = await browser.logIn(maria, asked.path);
+    const page = await browser.logIn(finance, asked.path);
     await shows(page, 'This request expired');
     expect(await button(page, 'Approve').count()).toBe(0);
     await checkPage(page, 'approval-expired');
@@ -289,7 +292,7 @@ describe('an approval', () => {
     const [ours, theirs] = [await team(), await team()];
     const asked = await theirs.ask(refundOf(777));
     const own = await ours.ask(refundOf(1));
-    const page = await browser.logIn(ours.maria, own.path);
+    const page = await browser.logIn(ours.finance, own.path);
     const csrf = await page.locator('[name=csrf]').first().inputValue();
     for (const [query, status] of [
       ['', 404],
@@ -316,11 +319,11 @@ describe('an approval', () => {
   });
 
   test('shows hostile text as text, and all of a long value', async () => {
-    const { ask, maria } = await team();
+    const { ask, finance } = await team();
     const note = `${'long '.repeat(2000)}THE END`;
     const request = refundOf(1, { order: HOSTILE, note });
     const asked = await ask({ ...request, identity: { subject: '<b>bold</b>' } });
-    const page = await browser.logIn(maria);
+    const page = await browser.logIn(finance);
     for (const name of ['inbox-hostile', 'approval-hostile']) {
       await shows(page, '<b>bold</b>');
       expect(await page.locator('main :is(img, script, b)').count()).toBe(0);
@@ -339,10 +342,10 @@ describe('an approval', () => {
   });
 
   test('links to the uploaded body that will be sent', async () => {
-    const { agent, ask, maria } = await team();
+    const { agent, ask, finance } = await team();
     const uri = await agent.upload(Buffer.from('amount=9000'));
     const action = httpAction('http://payments.test/refunds', { method: 'POST', body: { uri } });
-    const page = await browser.logIn(maria, (await ask({ ...action, operationId: newId() })).path);
+    const page = await browser.logIn(finance, (await ask({ ...action, operationId: newId() })).path);
     const body = await page.request.get(await page.getByRole('link', { name: uri }).getAttribute('href'));
     expect(await body.text()).toBe('amount=9000');
     await checkPage(page, 'approval-upload');
@@ -383,8 +386,8 @@ describe('an approval', () => {
       ['Route: api', 'Route: desk', 'Credit 5 by hand'],
     ],
   ])('is readable for %s', async (name, request, parts) => {
-    const { ask, maria } = await team();
-    const page = await browser.logIn(maria, (await ask({ ...request, operationId: newId() })).path);
+    const { ask, finance } = await team();
+    const page = await browser.logIn(finance, (await ask({ ...request, operationId: newId() })).path);
     for (const part of parts) expect(await textOf(page)).toContain(part);
     await checkPage(page, `approval-${name}`);
   });
@@ -392,7 +395,7 @@ describe('an approval', () => {
 
 describe('an unknown', () => {
   test('shows what was sent and what each lookup saw, and looking again settles it', async () => {
-    const { agent, maria } = await team();
+    const { agent, finance } = await team();
     const id = newId();
     const book = shop.of(id);
     const path = await lose(
@@ -400,7 +403,7 @@ describe('an unknown', () => {
       order('bare', id, { recovery: { lookup: lookupAt('bare') } }),
       mishaps.dropRequest,
     );
-    const page = await browser.logIn(maria, path);
+    const page = await browser.logIn(finance, path);
     book.onLookup = ({ response }) => response.writeHead(409).end();
     await press(button(page, 'Look again'));
     await shows(page, 'Inconclusive');
@@ -422,9 +425,9 @@ describe('an unknown', () => {
   });
 
   test('is resolved by keyboard on a phone, and a refused form keeps what was typed', async () => {
-    const { agent, maria } = await team();
+    const { agent, finance } = await team();
     const id = newId();
-    const page = await browser.logIn(maria, await lose(agent, order('bare', id), mishaps.dropAnswer), {
+    const page = await browser.logIn(finance, await lose(agent, order('bare', id), mishaps.dropAnswer), {
       viewport: PHONE,
     });
     await checkPage(page, 'unknown-no-lookup');
@@ -443,17 +446,17 @@ describe('an unknown', () => {
       .toMatchObject({
         effect: 'applied',
         result: { id: 1 },
-        recovery: { resolution: { who: 'maria', reason: 'Seen in the dashboard' } },
+        recovery: { resolution: { who: 'finance', reason: 'Seen in the dashboard' } },
       });
     expect(shop.of(id).sends).toHaveLength(1);
   });
 
   test("of a capability's step is resolved from the call's page", async () => {
-    const { agent, maria } = await team();
+    const { agent, finance } = await team();
     const id = newId();
     shop.of(`${id}.hotel`).plan.push(mishaps.dropRequest);
     await lose(agent, callOf('unsure', id));
-    const page = await browser.logIn(maria, '/console', { javaScriptEnabled: false });
+    const page = await browser.logIn(finance, '/console', { javaScriptEnabled: false });
     await page.locator('#inbox').getByRole('link').click();
     expect(await page.locator('.attention').innerText()).toContain(`"ref": "${id}.hotel"`);
     await page.getByLabel('It did not happen').check();
@@ -464,13 +467,13 @@ describe('an unknown', () => {
   });
 
   test("that is a failed undo is not settled by a second person's form about another step", async () => {
-    const { agent, maria, sam } = await team();
+    const { agent, finance, sam } = await team();
     const id = newId();
     for (const step of ['hotel', 'flight']) shop.of(`${id}.${step}.undo`).plan.push(mishaps.answers(403));
     const path = await lose(agent, callOf('trip', id, { carState: 'held' }));
     const options = { javaScriptEnabled: false };
     const [first, stale] = [
-      await browser.logIn(maria, path, options),
+      await browser.logIn(finance, path, options),
       await browser.logIn(sam, path, options),
     ];
     const workflowUrl = await first.getByRole('link', { name: 'Open its workflow' }).getAttribute('href');
@@ -491,11 +494,11 @@ describe('an unknown', () => {
   });
 
   test('that is a failed undo can be tried again', async () => {
-    const { agent, maria } = await team();
+    const { agent, finance } = await team();
     const id = newId();
     shop.of(`${id}.hotel.undo`).plan.push(mishaps.answers(403));
     await lose(agent, callOf('trip', id, { carState: 'held' }));
-    const page = await browser.logIn(maria);
+    const page = await browser.logIn(finance);
     await page.getByRole('link', { name: /^trip at/ }).click();
     await shows(page, 'An undo failed');
     await checkPage(page, 'unknown-failed-undo');

@@ -73,14 +73,14 @@ describe('a login link', () => {
 
   test('for an approver decides in that name, until its token is revoked', async () => {
     const id = await ask(stack().clientWith(await stack().client.createToken('runtime')));
-    const page = await visit(await linkFrom('--approver', 'maria'));
+    const page = await visit(await linkFrom('--approver', 'finance'));
     await page.getByRole('link', { name: 'shell' }).click();
     await page.getByRole('button', { name: 'Approve' }).click();
-    await page.getByText('Approved by maria').waitFor();
+    await page.getByText('Approved by finance').waitFor();
     expect(await stateOf(id)).toBe('approved');
     const login = (await auditEntries()).findLast(({ event }) => event === 'console.logged_in');
     expect(login).toMatchObject({
-      actor: { name: 'maria', role: 'approver' },
+      actor: { name: 'finance', role: 'approver' },
       details: { linkMadeBy: { role: 'owner' } },
     });
 

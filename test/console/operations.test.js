@@ -88,7 +88,7 @@ seq -f 'ok %g - a price is converted' 40; echo 'one test is slow' >&2`;
     const files = { 'rates.js': 'export const rate = 1;\n', 'old.txt': 'unused\n', '.gitignore': 'out\n' };
     ({ artifacts } = await stack().execute({
       operationId: 'update-rates',
-      identity: { subject: 'coding-agent', onBehalfOf: 'maria' },
+      identity: { subject: 'coding-agent', onBehalfOf: 'finance' },
       actionType: 'shell',
       actionPayload: { command, env },
       environment: {

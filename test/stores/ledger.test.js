@@ -126,6 +126,30 @@ function ledgerSuite(connect) {
     },
   );
 
+  test('a console link logs in once, and its session ends with its token', async () => {
+    const { tokens, consoleSessions } = ledger;
+    const { token, tokenId } = await tokens.create({ tenant: 'acme', role: 'owner' }, 'approver');
+    const link = await consoleSessions.createLink(await tokens.find(token));
+    const sessions = (await times(8, () => consoleSessions.logInByLink(link.secret))).filter(Boolean);
+    expect(sessions).toHaveLength(1);
+    expect(await consoleSessions.find(sessions[0].secret)).toMatchObject({ tenant: 'acme', tokenId });
+    await tokens.revoke('acme', tokenId);
+    expect(await consoleSessions.find(sessions[0].secret)).toBeUndefined();
+  });
+
+  test('a changed tool is held back until its exact definition is accepted', async () => {
+    const { toolPins } = ledger;
+    const owner = { tenant: 'acme', target: 'desk' };
+    const tool = (name, description) => ({ name, description, inputSchema: { type: 'object' } });
+    await times(4, () => toolPins.record(owner, [tool('open', 'old'), tool('gone')]));
+    await times(4, () => toolPins.record(owner, [tool('open', 'new')]));
+    const [{ pinned, held }, ...others] = await toolPins.list(owner);
+    expect([pinned.definition.description, held.definition.description, others]).toEqual(['old', 'new', []]);
+    await expect(toolPins.accept(owner, { open: 'other' })).rejects.toMatchObject({ code: 'tool_changed' });
+    await toolPins.accept(owner, { open: held.pin });
+    expect(await toolPins.find(owner, 'open')).toMatchObject({ pinned: held, held: undefined });
+  });
+
   test('an approval answers its call under any id until it is used, and a denial until it is lifted', async () => {
     const { approvals } = ledger;
     const by = { tokenId: 'abc', role: 'approver' };
