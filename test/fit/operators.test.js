@@ -171,7 +171,7 @@ describe('the report', () => {
     const [page, requests] = [await browser.newPage({ viewport: { width: 380, height: 800 } }), []];
     page.on('request', (request) => requests.push(request.url()));
     await page.goto(`file://${at('page.html')}`);
-    expect(await page.locator('.card b').allInnerTexts()).toEqual([
+    expect(await page.locator('.headlines b').allInnerTexts()).toEqual([
       '20%',
       '1',
       expect.stringMatching(/s$/),
