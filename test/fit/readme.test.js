@@ -122,7 +122,9 @@ test('every link in the README and the docs leads to a file, and to a heading of
         .replace(/[^\w -]/g, '')
         .replaceAll(' ', '-'),
     );
-  const pages = ['README.md', ...readdirSync(join(ROOT, 'docs')).map((name) => `docs/${name}`)];
+  const pages = ['README.md', ...readdirSync(join(ROOT, 'docs')).map((name) => `docs/${name}`)].filter(
+    (page) => page.endsWith('.md'),
+  );
   const broken = pages.flatMap((page) =>
     Array.from(readFileSync(join(ROOT, page), 'utf8').matchAll(/\]\((?!https:)([^)#]*)#?([^)]*)\)/g)).flatMap(
       ([link, path, anchor]) => {
