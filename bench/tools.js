@@ -59,7 +59,7 @@ export async function tools({ peers, startStack }) {
         directLocal: timeOf(directLocal, 'echo'),
         floor: () => timed(peers.floor),
       },
-      { rounds: 60, warmUps: 40 },
+      { rounds: 100, warmUps: 100 },
     );
     const row = (name, ours, theirs) =>
       ratio(name, median(times[ours]) - median(times[theirs]), median(times.floor), 'ms', {
