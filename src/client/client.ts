@@ -25,6 +25,10 @@ import { type Call, type Connection, send, sendForJson, unreachable } from './tr
 const operationPath = (id: string, rest = ''): string => `/v1/operations/${encodeURIComponent(id)}${rest}`;
 const secretPath = (name: string): string => `/v1/secrets/${encodeURIComponent(name)}`;
 
+/** Whether a ticket request failed in a way that callers get as a `rejected` Observation, instead of as an error. */
+export const isTicketRefusal = (error: unknown): error is WritError =>
+  hasCode(error, 'policy_denied', 'approval_required', 'quota_exceeded', 'tenant_busy');
+
 export interface Download {
   /** The file's permissions, in octal. */
   mode: string;
@@ -99,8 +103,7 @@ export class WritClient {
     try {
       request.authorizationTicket ??= await this.issueTicket(request, undefined, onApproval);
     } catch (error) {
-      if (hasCode(error, 'policy_denied', 'approval_required', 'quota_exceeded', 'tenant_busy'))
-        return rejection(request, error.failure);
+      if (isTicketRefusal(error)) return rejection(request, error.failure);
       throw error;
     }
     return this.#json('/v1/operations', { method: 'POST', query: { wait }, json: request });

@@ -230,13 +230,8 @@ export async function routesOf(
   validatorOf(schema);
   const input = await checkInputWithinTime({ owner: tenant }, request.actionPayload.input, schema);
   const values = { operationId: request.operationId, input };
-  const operatorAndCallerChecks = (field: 'preconditions' | 'expectedEvidence'): Json =>
-    [capability[field] ?? [], sent[field] ?? []].flat() as Json;
   const { deduplicate, repeatOf, ...call } = sent;
-  const checks = {
-    preconditions: operatorAndCallerChecks('preconditions'),
-    expectedEvidence: operatorAndCallerChecks('expectedEvidence'),
-  };
+  const checks = operatorAndCallerChecks(capability as JsonObject, sent);
   const flaws = capability.steps
     ? findFlawsOfCallChecks(
         request,
@@ -263,6 +258,12 @@ export async function routesOf(
   } catch (error) {
     throw hasCode(error, 'evidence_unavailable') ? new WritError('invalid_request', error.message) : error;
   }
+}
+
+/** The checks of a call: those that the operator set, followed by those that the caller added. */
+export function operatorAndCallerChecks(operator: JsonObject, caller: JsonObject): JsonObject {
+  const joined = (field: string): Json => [operator[field] ?? [], caller[field] ?? []].flat() as Json;
+  return { preconditions: joined('preconditions'), expectedEvidence: joined('expectedEvidence') };
 }
 
 /** Validates the input, and returns a copy with the schema's defaults applied. */

@@ -71,10 +71,10 @@ export async function listTools(
     listed.push(...JSON.parse(known.maskText(text), withNumericBounds));
     cursor = typeof page.nextCursor === 'string' ? page.nextCursor : undefined;
   }
-  return sortOut(listed);
+  return validateTools(listed);
 }
 
-function sortOut(listed: unknown[]): OfferedTools {
+function validateTools(listed: unknown[]): OfferedTools {
   const tools = new Map<string, ToolDefinition>();
   const skipped = new Map<string, string>();
   for (const given of listed) {
@@ -114,8 +114,8 @@ export async function assertPinned(
   { recordTools }: Pick<ChannelContext, 'recordTools'>,
 ): Promise<void> {
   const present = offered.tools.find(({ name }) => name === tool);
-  const isHintTrue = !readOnlyHint || present?.annotations?.readOnlyHint === true;
-  if (present && pinOf(present) === pin && isHintTrue) return;
+  const isHintConfirmed = !readOnlyHint || present?.annotations?.readOnlyHint === true;
+  if (present && pinOf(present) === pin && isHintConfirmed) return;
   await recordTools(target, offered);
   const gone = `${target} no longer offers the tool ${tool}, and nothing was sent. List its tools again.`;
   throw new WritError('tool_changed', present ? toolChangedMessage(target, tool) : gone);

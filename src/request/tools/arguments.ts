@@ -78,7 +78,7 @@ const checkWithinTime = offload(assertArgumentsFit, {
 });
 
 /** The schema together with the definition that its `$ref` names. */
-function resolved(schema: Record<string, unknown>, root: JsonObject): Record<string, unknown> {
+function withRefResolved(schema: Record<string, unknown>, root: JsonObject): Record<string, unknown> {
   const [, section = '', name = ''] = /^#\/(\$defs|definitions)\/([^/]+)$/.exec(String(schema.$ref)) ?? [];
   const definitions = ownValue(root, section);
   const definition = isObject(definitions) ? ownValue(definitions, name) : undefined;
@@ -87,7 +87,7 @@ function resolved(schema: Record<string, unknown>, root: JsonObject): Record<str
 
 function withDefaults(value: Json | undefined, given: unknown, root: JsonObject): Json | undefined {
   if (!isObject(given)) return value;
-  const schema = resolved(given, root);
+  const schema = withRefResolved(given, root);
   if (value === undefined) return schema.default as Json | undefined;
   if (Array.isArray(value)) return value.map((item) => withDefaults(item, schema.items, root) as Json);
   const { properties } = schema;

@@ -19,12 +19,12 @@ import type { RepeatSettings } from '../repeats.js';
 import { choiceOf, hasTools, matcherOf, settingsOf, type ToolTarget } from './settings.js';
 import { repeatSettingsOf } from './tool-call.js';
 
-/** An MCP server's URL may hold a key, so only its origin is shown. */
+/** A URL's path or a command's arguments may hold a key, so only the origin or the program is shown. */
 function addressOf(target: Target): string | undefined {
   if ('origin' in target) return target.origin;
-  // So may a command's arguments.
   if (target.kind === 'stdio') return target.mcp.argv?.[0] ?? target.mcp.command?.trim().split(/\s/)[0];
-  return target.kind === 'tcp' ? target.tcp : target.kind === 'ssh' ? target.ssh.authority : undefined;
+  if (target.kind === 'tcp') return target.tcp;
+  return target.kind === 'ssh' ? target.ssh.authority : undefined;
 }
 
 export function listingOfTarget(name: string, target: Target): TargetListing {

@@ -1,7 +1,7 @@
 import { hasCode, WritError } from '../../shared/errors.js';
-import { asJson, type Json, type JsonObject } from '../../shared/json.js';
+import { asJson, type JsonObject } from '../../shared/json.js';
 import { capabilityNameOf, type ToolDefinition } from '../../shared/tools.js';
-import type { Capabilities } from '../capabilities.js';
+import { type Capabilities, operatorAndCallerChecks } from '../capabilities.js';
 import { httpPayloadOf } from '../openapi/build-request.js';
 import { assertFillable } from '../placeholders.js';
 import type { CapabilityCall } from '../request.js';
@@ -69,14 +69,11 @@ export async function toolRouteOf(
       `The operator's key or checks for this tool need an argument: ${error.problem}. Add that argument.`,
     );
   }
-  const operatorAndCallerChecks = (field: string): Json =>
-    [fields[field] ?? [], sent[field] ?? []].flat() as Json;
   return asJson({
     ...sent,
     ...fields,
     ...actionOf(tool, given),
-    preconditions: operatorAndCallerChecks('preconditions'),
-    expectedEvidence: operatorAndCallerChecks('expectedEvidence'),
+    ...operatorAndCallerChecks(fields, sent),
     capability: { name: capabilityNameOf(targetName, definition.name), risk, input },
   });
 }

@@ -1,9 +1,9 @@
 import { urisIn } from '../../../shared/artifact.js';
 import { logFailure } from '../../../shared/background-failure.js';
-import { hasCode, WritError } from '../../../shared/errors.js';
+import { WritError } from '../../../shared/errors.js';
 import { asJson, isObject, type JsonObject } from '../../../shared/json.js';
 import { type Observation, rejection, streamNames } from '../../../shared/observation.js';
-import type { WritClient } from '../../client.js';
+import { isTicketRefusal, type WritClient } from '../../client.js';
 import { type ExecuteOptions, execute } from '../../execute.js';
 
 const MAX_CONCURRENT_ACTIONS = 16;
@@ -80,7 +80,7 @@ export class McpSession {
       if (request.operationId === undefined)
         Object.assign(draft, await this.client.approvals.ticketForCall(draft));
     } catch (error) {
-      if (!hasCode(error, 'policy_denied', 'approval_required', 'quota_exceeded', 'tenant_busy')) throw error;
+      if (!isTicketRefusal(error)) throw error;
       draft.operationId = error.operationId ?? String(draft.operationId);
       this.#operations.add(draft.operationId);
       return rejection(draft, error.failure);

@@ -2,7 +2,7 @@ import { hasCode, WritError } from '../../../shared/errors.js';
 import { sha256 } from '../../../shared/fingerprint.js';
 import type { JsonObject } from '../../../shared/json.js';
 import { countOf } from '../../../shared/text.js';
-import type { TargetDetails, TargetListing } from '../../../shared/tools.js';
+import { capabilityNameOf, type TargetDetails, type TargetListing } from '../../../shared/tools.js';
 import type { WritClient } from '../../client.js';
 import { targetTool } from './target-tool.js';
 import type { WritTool } from './tool.js';
@@ -95,9 +95,11 @@ export class TargetCatalog {
         },
       );
     const targets = (await Promise.all(this.targets.map(read))).flat();
-    // Held tools take part, so that a name does not pass to another tool while its own is held back.
+    // Name the held tools too, so that holding one tool back does not rename another with a colliding name.
     const names = servedNamesOf(
-      targets.flatMap(({ name, tools, held }) => [...tools, ...held].map((tool) => `${name}:${tool.name}`)),
+      targets.flatMap(({ name, tools, held }) =>
+        [...tools, ...held].map((tool) => capabilityNameOf(name, tool.name)),
+      ),
     );
     return targets.flatMap(({ tools, toolsFrom }) =>
       tools.map((tool) => targetTool(String(names.get(tool.capability)), tool, toolsFrom === 'openapi')),

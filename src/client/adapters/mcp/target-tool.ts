@@ -45,7 +45,7 @@ function hasStandInResult({ effect, result = {}, recovery }: Observation): boole
   return effect === 'applied' && !result.uri && !result.inline && !result.withheld && !isEmptyAnswer;
 }
 
-/** A stand-in must not pass for the tool's own answer, so it is given only inside a note. */
+/** Quotes the result from a lookup or a person inside a note, so that the model cannot take it for the tool's own. */
 function standInAnswerOf({ operationId, result = {} }: Observation): Answer {
   const found = result.body ?? result.structuredContent ?? result.content;
   const shown = found ? ` Found afterwards: ${shorten(JSON.stringify(found), STAND_IN_LENGTH)}` : '';
