@@ -19,6 +19,7 @@ const layers = [
   'stores',
   'request',
   'shared',
+  'guest',
 ];
 
 /** An action type's declaration is a contract, like the code in shared/, so any layer may import it. */

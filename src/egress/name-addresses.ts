@@ -1,7 +1,7 @@
 import { createHash } from 'node:crypto';
 import { isIPv4 } from 'node:net';
+import { type Endpoint, NAME_ADDRESS_PREFIX } from '../guest/network/endpoint.js';
 import type { NetworkAccess } from '../request/network-access.js';
-import { type Endpoint, NAME_ADDRESS_PREFIX } from '../sandboxes/connections.js';
 import { coversHost, hostOf, isAddress, portOf, portsOfRule } from '../shared/network/rule.js';
 import { type Targets, urlOfTarget } from '../shared/network/targets.js';
 import { classifyAddress } from './addresses.js';

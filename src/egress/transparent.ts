@@ -1,4 +1,5 @@
-import type { Endpoint, NetworkHandler, ProcessSelector } from '../sandboxes/connections.js';
+import type { Endpoint } from '../guest/network/endpoint.js';
+import type { NetworkHandler, ProcessSelector } from '../sandboxes/connections.js';
 import { PROXY_PORT } from './client-setup.js';
 import type { NameAddresses } from './name-addresses.js';
 import { NameServer } from './name-server.js';

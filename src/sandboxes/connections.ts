@@ -1,5 +1,7 @@
 import type { Duplex } from 'node:stream';
 
+export type { NetworkHandler, ProcessSelector } from '../guest/network/handler.js';
+
 /** Receives a connection that a process of a sandbox has opened. */
 export type Accept = (connection: Duplex) => void;
 
@@ -9,50 +11,11 @@ export interface Listener {
   hasFailed?(): boolean;
 }
 
-/** An IPv4 address and a port inside a sandbox. */
-export interface Endpoint {
-  address: string;
-  port: number;
-}
-
-/** The start of each address that a DNS answer may give. A provider uses the rest of 127.128.0.0/9 itself. */
-export const NAME_ADDRESS_PREFIX = '127.128';
-
 /** Files of a `ProcessSetup` that a provider may also show in place of the system's and Java's trust stores. */
 export const TRUST_FILES = { pem: 'ca.pem', java: 'cacerts' };
-
-/** The processes of a sandbox whose names have this prefix, and their descendants. */
-export interface ProcessSelector {
-  sandboxId: string;
-  namePrefix: string;
-}
 
 /** A handler's place in a sandbox's network. */
 export interface NetworkListener extends Listener {
   /** Starts to listen on any endpoints that the handler has gained. */
   refresh(): Promise<void>;
-}
-
-/** Handles the connections and DNS queries of one action. */
-export interface NetworkHandler {
-  /** Whose traffic this is. Without a selector, all traffic of the sandbox's network is. */
-  processes?: ProcessSelector;
-  /** How long the sandbox's sockets stay open, refusing all traffic, if this is the last handler to leave. */
-  lingerMs?: number;
-  /** The port on which the handler is an HTTP proxy. It is the same for all handlers. */
-  proxyPort: number;
-  /** Where the action's tools connect when they ignore the proxy. */
-  endpoints(): Endpoint[];
-  acceptAsProxy: Accept;
-  /** Receives a connection to an endpoint of this handler, or of another handler in the sandbox. */
-  acceptDirect(connection: Duplex, destination: Endpoint): void;
-  /**
-   * Receives a connection to any other port of a name's address. The provider is not certain who opened such
-   * a connection, so the handler may record it, but must not let it through.
-   */
-  refuseDirect(connection: Duplex, destination: Endpoint): void;
-  /** Reports that bytes for one of the handler's endpoints were dropped, since their sender had closed its socket. */
-  onDropped(destination: Endpoint): void;
-  /** Returns the response to a DNS message, or undefined to ignore the message. */
-  answerQuery(message: Buffer): Promise<Buffer | undefined>;
 }

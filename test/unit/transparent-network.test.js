@@ -2,9 +2,10 @@ import { once } from 'node:events';
 import { connect, createServer } from 'node:net';
 import { expect, onTestFinished, test } from 'vitest';
 import { NameAddresses } from '../../dist/egress/name-addresses.js';
+import { OpenSockets } from '../../dist/guest/network/open-sockets.js';
+import { Senders } from '../../dist/guest/network/senders.js';
 import { networkAccessOf } from '../../dist/request/network-access.js';
 import { redirectAddresses } from '../../dist/sandboxes/bubblewrap/network/redirect.js';
-import { Senders } from '../../dist/sandboxes/bubblewrap/network/senders.js';
 import { parseRule } from '../../dist/shared/network/rule.js';
 import { targetSchema } from '../../dist/shared/network/targets.js';
 
@@ -47,7 +48,7 @@ test.each(['127.0.0.1', '::ffff:127.0.0.1'])('the process that connected to %s i
   const client = connect(server.address().port, host);
   const [accepted] = await once(server, 'connection');
   onTestFinished(() => [client.destroy(), accepted.destroy(), server.close()]);
-  const senders = new Senders(process.pid, async ({ pids }) => pids);
+  const senders = new Senders(process.pid, ({ pids }) => new OpenSockets(() => pids));
   const row = await senders.findSocket(
     'tcp',
     accepted.remotePort,

@@ -1,7 +1,7 @@
 import { existsSync, lstatSync, readdirSync, readlinkSync, realpathSync } from 'node:fs';
+import { NAME_SERVER } from '../../guest/network/endpoint.js';
 import { parentsOf, SANDBOX_HOME, WORKSPACE } from '../../shared/fields.js';
 import type { Manifest } from '../../shared/record.js';
-import { NAME_ADDRESS_PREFIX } from '../connections.js';
 import { INPUTS } from '../launcher.js';
 import { SANDBOX_UID } from '../sandbox-spec.js';
 import { DEFAULT_FILES, WRAPPER_FILES } from './coding-defaults.js';
@@ -13,8 +13,6 @@ import { isWithin, SYSTEM_FOLDERS } from './toolchains.js';
  */
 export const SANDBOX_ROOT = '/pod';
 export const HOSTNAME = 'writ';
-/** The worker answers DNS queries at this address while some action has network access. */
-export const NAME_SERVER = `${NAME_ADDRESS_PREFIX}.0.53`;
 
 /** The folders of a sandbox's data, and where each appears. */
 export const WRITABLE = {

@@ -1,15 +1,13 @@
 import { execFile } from 'node:child_process';
 import { createHash } from 'node:crypto';
 import { promisify } from 'node:util';
+import { DNS_PORT, type Endpoint, NAME_SERVER } from '../../../guest/network/endpoint.js';
 import { type Argv, joinArgv } from '../../argv.js';
-import type { Endpoint } from '../../connections.js';
 import { onSystemPath } from '../programs.js';
-import { NAME_SERVER } from '../root-view.js';
 import { UTILITIES } from '../toolchains.js';
 
 export type Redirector = 'nft' | 'iptables';
 
-export const DNS_PORT = 53;
 /** Covers the addresses of names, and those that connections are redirected to. */
 const OWN_RANGE = '127.128.0.0/9';
 /** Where a connection arrives when it went to an address in `OWN_RANGE` and no other rule matched. */

@@ -1,24 +1,31 @@
 import type { Socket as UdpSocket } from 'node:dgram';
 import { Server, type Socket } from 'node:net';
+import { Dispatcher } from '../../../guest/network/dispatcher.js';
+import {
+  DNS_PORT,
+  type Endpoint,
+  isLoopback,
+  LOCALHOST,
+  NAME_SERVER,
+} from '../../../guest/network/endpoint.js';
+import { OpenSockets } from '../../../guest/network/open-sockets.js';
+import { Senders } from '../../../guest/network/senders.js';
 import { logFailure } from '../../../shared/background-failure.js';
 import { KeyedMutex } from '../../../shared/keyed-mutex.js';
-import type { Endpoint, NetworkHandler, NetworkListener } from '../../connections.js';
+import type { NetworkHandler, NetworkListener, ProcessSelector } from '../../connections.js';
 import { inNetworkOf } from '../holder.js';
 import type { Host } from '../host.js';
-import { NAME_SERVER } from '../root-view.js';
 import { asDuplex, bindInSandbox, portInUse, type SocketAddress } from '../sockets.js';
-import { Dispatcher } from './dispatcher.js';
 import {
   CATCH_ALL_ADDRESS,
-  DNS_PORT,
   type Redirector,
   redirect,
   redirectAddresses,
   routeToLoopback,
 } from './redirect.js';
-import { type PidsOf, Senders } from './senders.js';
 
-const LOCALHOST = '127.0.0.1';
+/** Returns the host's pids for the selected processes. */
+type PidsOf = (processes: ProcessSelector) => Promise<number[]>;
 
 const tcpAddressOf = ({ address, port }: Endpoint): SocketAddress => `tcp:${address}:${port}`;
 
@@ -85,7 +92,8 @@ class SandboxNetwork {
     private redirector: Redirector | undefined,
     pidsOf: PidsOf,
   ) {
-    this.#dispatcher = new Dispatcher(new Senders(holderPid, pidsOf));
+    const senders = new Senders(holderPid, (processes) => new OpenSockets(() => pidsOf(processes)));
+    this.#dispatcher = new Dispatcher(senders, logFailure('Finding the sender of a connection'));
   }
 
   add(handler: NetworkHandler): Promise<void> {
@@ -96,7 +104,7 @@ class SandboxNetwork {
   /** Opens whatever the handlers' endpoints need and do not have yet. */
   async refresh(): Promise<void> {
     if (this.#dispatcher.handlers.size === 0) return;
-    const outside = this.#endpoints.map(({ address }) => address).filter((one) => !one.startsWith('127.'));
+    const outside = this.#endpoints.filter((one) => !isLoopback(one)).map(({ address }) => address);
     await routeToLoopback(inNetworkOf(this.host, this.holderPid), [...new Set(outside)]);
     const hadRedirector = this.redirector !== undefined;
     // Wait for both even if one fails, so that no socket arrives after the caller has closed the others.

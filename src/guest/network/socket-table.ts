@@ -1,5 +1,5 @@
 import { readFile } from 'node:fs/promises';
-import type { Endpoint } from '../../connections.js';
+import type { Endpoint } from './endpoint.js';
 
 /** A row of /proc/net/tcp or its like. */
 export interface SocketRow {

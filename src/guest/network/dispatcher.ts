@@ -1,22 +1,24 @@
 import type { RemoteInfo } from 'node:dgram';
 import type { Socket } from 'node:net';
-import { logFailure } from '../../../shared/background-failure.js';
-import { limits } from '../../../shared/limits.js';
-import type { Endpoint, NetworkHandler } from '../../connections.js';
-import { isSameEndpoint, type Senders } from './senders.js';
+import { type Endpoint, isSameEndpoint } from './endpoint.js';
+import type { NetworkHandler } from './handler.js';
+import type { Senders } from './senders.js';
 import type { SocketRow } from './socket-table.js';
 
 /** How many connections and queries may wait for their sender to be found. Further ones are dropped. */
-const WAITING_AT_MOST = 2 * limits.egressConnections;
+const WAITING_AT_MOST = 1024;
 const DNS_HEADER_BYTES = 12;
-const DNS_REFUSED_FLAGS = 0x8185;
+const DNS_NO_SUCH_NAME_FLAGS = 0x8183;
 
 /** Hands each connection and DNS query of a sandbox to the handler of the action whose process sent it. */
 export class Dispatcher {
   readonly handlers = new Set<NetworkHandler>();
   #waiting = 0;
 
-  constructor(private readonly senders: Senders) {}
+  constructor(
+    private readonly senders: Senders,
+    private readonly onFailure: (cause: unknown) => void,
+  ) {}
 
   toProxy(socket: Socket, destination: Endpoint): void {
     this.#deliver(socket, destination, (handler) => handler.acceptAsProxy(socket));
@@ -37,13 +39,13 @@ export class Dispatcher {
     void this.#bounded(refuse).then((isTaken) => isTaken || socket.destroy());
   }
 
-  /** A query from a process with no network is refused at once, so that its resolver does not wait. */
+  /** A process with no network is told that the name does not exist. After a refusal, musl's resolver would wait. */
   answer(query: Buffer, { port }: RemoteInfo): Promise<Buffer | undefined> {
     return this.#bounded(async () => {
       const handler = this.#soleHandler ?? (await this.#senderOfDatagram(port));
       if (handler) return handler.answerQuery(query);
       if (query.length < DNS_HEADER_BYTES) return undefined;
-      query.writeUInt16BE(DNS_REFUSED_FLAGS, 2);
+      query.writeUInt16BE(DNS_NO_SUCH_NAME_FLAGS, 2);
       return query;
     });
   }
@@ -91,6 +93,7 @@ export class Dispatcher {
   }
 
   async #senderOfDatagram(port: number): Promise<NetworkHandler | undefined> {
+    if (this.handlers.size === 0) return undefined;
     const row = await this.senders.findSocket('udp', port, () => true);
     return row && this.senders.findOwner(row, [...this.handlers]);
   }
@@ -99,7 +102,7 @@ export class Dispatcher {
   async #bounded<T>(work: () => Promise<T>): Promise<T | undefined> {
     if (this.#waiting >= WAITING_AT_MOST) return undefined;
     this.#waiting++;
-    const result = await work().catch(logFailure('Finding the sender of a connection'));
+    const result = await work().catch(this.onFailure);
     this.#waiting--;
     return result ?? undefined;
   }

@@ -1,13 +1,15 @@
-import type { Endpoint, ProcessSelector } from '../../connections.js';
 import { batched } from './batched.js';
-import { OpenSockets } from './open-sockets.js';
+import type { ProcessSelector } from './handler.js';
 import { readSocketTable, type SocketRow, type TableName } from './socket-table.js';
 
 /** /proc is not read atomically, so one look can miss a socket, or a process that has just forked. */
 const LOOKS = 2;
 
-/** Returns the host's pids for the selected processes. */
-export type PidsOf = (processes: ProcessSelector) => Promise<number[]>;
+/** A set of processes that may have a socket open. */
+export interface SocketHolders {
+  /** Without `listsAgain`, only the processes that were seen before need to be searched. */
+  hold(inode: number, listsAgain: boolean): Promise<boolean>;
+}
 
 /**
  * Finds out who sent a connection or a datagram in one network. The kernel's socket table gives the inode of
@@ -16,11 +18,12 @@ export type PidsOf = (processes: ProcessSelector) => Promise<number[]>;
  */
 export class Senders {
   readonly #tables = new Map<TableName, () => Promise<Map<number, SocketRow[]>>>();
-  readonly #openSockets = new WeakMap<ProcessSelector, OpenSockets>();
+  readonly #holders = new WeakMap<ProcessSelector, SocketHolders>();
 
   constructor(
-    private readonly holderPid: number,
-    private readonly pidsOf: PidsOf,
+    /** Any process in the network. */
+    private readonly pid: number,
+    private readonly findHolders: (processes: ProcessSelector) => SocketHolders,
   ) {}
 
   /** Returns the one socket with this source port that `matches`. Two matches prove nothing. */
@@ -44,29 +47,24 @@ export class Senders {
     { inode }: SocketRow,
     candidates: Candidate[],
   ): Promise<Candidate | undefined> {
-    const sockets = candidates.map(({ processes }) => processes && this.#socketsOf(processes));
+    const holders = candidates.map(({ processes }) => processes && this.#holdersOf(processes));
     for (let look = 0; look <= LOOKS && inode !== 0; look++) {
-      const open = await Promise.all(
-        sockets.map((one) => (look === 0 ? one?.ofKnownProcesses() : one?.ofAllProcesses())),
-      );
-      const owner = candidates.find((_, index) => open[index]?.has(inode));
+      const isHeld = await Promise.all(holders.map((one) => one?.hold(inode, look > 0)));
+      const owner = candidates.find((_, index) => isHeld[index]);
       if (owner) return owner;
     }
     return undefined;
   }
 
   #read(name: TableName): Promise<Map<number, SocketRow[]>> {
-    const read = this.#tables.get(name) ?? batched(() => readSocketTable(this.holderPid, name));
+    const read = this.#tables.get(name) ?? batched(() => readSocketTable(this.pid, name));
     this.#tables.set(name, read);
     return read();
   }
 
-  #socketsOf(processes: ProcessSelector): OpenSockets {
-    const sockets = this.#openSockets.get(processes) ?? new OpenSockets(() => this.pidsOf(processes));
-    this.#openSockets.set(processes, sockets);
-    return sockets;
+  #holdersOf(processes: ProcessSelector): SocketHolders {
+    const holders = this.#holders.get(processes) ?? this.findHolders(processes);
+    this.#holders.set(processes, holders);
+    return holders;
   }
 }
-
-export const isSameEndpoint = (one: Endpoint, other: Endpoint): boolean =>
-  one.address === other.address && one.port === other.port;
