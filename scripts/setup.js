@@ -73,12 +73,12 @@ function installServer(name, program) {
   if (!has(program) && !has(`/usr/sbin/${program}`)) installFromForge(name, program);
 }
 
-function installFromForge(name, program, spec = name) {
+function installFromForge(name, program, specs = [name]) {
   const prefix = `${process.cwd()}/.tools/${name}`;
   if (existsSync(`${prefix}/bin/${program}`)) return;
   if (!has('micromamba')) return say(`some tests need ${name}: put \`micromamba\` on PATH`);
   say(`installing ${name}`);
-  run('micromamba', 'create', '-y', '-q', '-p', prefix, '--override-channels', '-c', 'conda-forge', spec);
+  run('micromamba', 'create', '-y', '-q', '-p', prefix, '--override-channels', '-c', 'conda-forge', ...specs);
 }
 
 /** For a server that conda-forge lacks. Its system package is only unpacked, since installing it could start the server. */
@@ -207,10 +207,14 @@ if (forTests) {
   installServer('docker-compose', 'docker-compose');
   installServer('prometheus', 'prometheus');
   // The current LTS, beside whichever Node runs the tests.
-  installFromForge('nodejs', 'node', 'nodejs=26');
+  installFromForge('nodejs', 'node', ['nodejs=26']);
   installFromForge('git-lfs', 'git-lfs');
   installPackageManagers();
   downloadGitHubDocument();
-  if (process.platform === 'linux') downloadAgents();
+  if (process.platform === 'linux') {
+    downloadAgents();
+    const kubernetes = ['server', 'node', 'client'].map((part) => `kubernetes-${part}=1.34`);
+    installFromForge('kubernetes', 'kubelet', [...kubernetes, 'kubernetes-helm', 'etcd', 'cni-plugins']);
+  }
 }
 say('done');

@@ -11,6 +11,18 @@ export const HELPER_IMAGE = 'writ-test/busybox:1';
 export const BARE_IMAGE = 'writ-test/bare:1';
 export const OTHER_RUNTIME = 'other-runc';
 
+/** For each test image, a function that fills an empty folder with the image's files. */
+export const IMAGE_CONTENTS = {
+  [HELPER_IMAGE]: addBusybox,
+  [BARE_IMAGE]: (root) => cpSync(which.sync('busybox'), join(root, 'echo'), { dereference: true }),
+  async [IMAGE](root) {
+    await addBusybox(root);
+    for (const program of ['/bin/bash', '/usr/bin/git', '/usr/bin/curl', process.execPath])
+      await addProgram(root, program);
+    await addClients(root);
+  },
+};
+
 /** Why no private engine can start here, or undefined. */
 export function dockerObstacle() {
   const missing = ['dockerd', 'docker-registry', 'busybox'].some(
@@ -70,16 +82,8 @@ export async function startDockerEngine() {
     at('registry.log'),
   );
 
-  await importImage(docker, at('helper'), HELPER_IMAGE, addBusybox);
-  await importImage(docker, at('bare'), BARE_IMAGE, (root) =>
-    cpSync(which.sync('busybox'), join(root, 'echo'), { dereference: true }),
-  );
-  await importImage(docker, at('tools'), IMAGE, async (root) => {
-    await addBusybox(root);
-    for (const program of ['/bin/bash', '/usr/bin/git', '/usr/bin/curl', process.execPath])
-      await addProgram(root, program);
-    await addClients(root);
-  });
+  for (const [index, [name, fill]] of Object.entries(IMAGE_CONTENTS).entries())
+    await importImage(docker, at(`image-${index}`), name, fill);
 
   return {
     socketPath: at('docker.sock'),
