@@ -39,9 +39,14 @@ export default {
         { path: folders([folder]) },
         {
           path: folders(layers.slice(0, index + 1)),
-          ...(folder !== 'shared' && { pathNot: DECLARATIONS }),
+          ...(!['shared', 'guest'].includes(folder) && { pathNot: DECLARATIONS }),
         },
       ),
+    ),
+    rule(
+      'guest-needs-only-node',
+      { path: folders(['guest']) },
+      { pathNot: '^src/', dependencyTypesNot: ['core', 'type-only'] },
     ),
     rule('no-cycles', { path: '^src/' }, { circular: true }),
     rule(

@@ -1,0 +1,177 @@
+import { Duplex } from 'node:stream';
+import { type Frame, type FrameType, MAX_PAYLOAD_BYTES, ProtocolError } from './frames.js';
+
+/** How many bytes a sender may send before it gets credit. The window grows only as the receiver reads. */
+export const FIRST_WINDOW_BYTES = 64 * 1024;
+export const MAX_WINDOW_BYTES = 2 * 1024 * 1024;
+/** A piece smaller than this is copied, since it would otherwise keep its whole chunk in memory. */
+const SMALL_PIECE_BYTES = 4096;
+const MAX_ERROR_CHARACTERS = 1000;
+
+/** Sends one frame of a stream. `done` is called when the transport has taken the frame. */
+export type Send = (type: FrameType, payload?: Buffer, done?: () => void) => void;
+
+export const encodeJson = (value: unknown): Buffer => Buffer.from(JSON.stringify(value ?? null));
+
+export function decodeJson({ pieces }: Frame): unknown {
+  try {
+    return JSON.parse(String(Buffer.concat(pieces)));
+  } catch {
+    throw new ProtocolError('A frame is not valid JSON');
+  }
+}
+
+/** The other side has given up a stream. The message and the code are its own words. */
+export class StreamReset extends Error {
+  constructor(
+    message: string,
+    readonly code: string,
+  ) {
+    super(message);
+  }
+}
+
+/**
+ * One request, with bytes in both directions and at most one reply. Like a TCP connection, each direction ends
+ * by itself, and `destroy` resets the stream.
+ */
+export class AgentStream extends Duplex {
+  /** The other side's reply, which is not validated. It rejects if the stream closes first. */
+  readonly reply: Promise<unknown>;
+  #settleReply!: { resolve(value: unknown): void; reject(error: Error): void };
+
+  #sendableBytes = FIRST_WINDOW_BYTES;
+  #waitingWrite?: () => void;
+  #hasSentEnd = false;
+
+  #windowBytes = FIRST_WINDOW_BYTES;
+  #receivableBytes = FIRST_WINDOW_BYTES;
+  #hasReceivedEnd = false;
+  #reset?: StreamReset;
+
+  constructor(
+    /** What the stream was opened with. It is not validated. */
+    readonly request: unknown,
+    private readonly send: Send,
+  ) {
+    super({ highWaterMark: FIRST_WINDOW_BYTES });
+    this.reply = new Promise((resolve, reject) => {
+      this.#settleReply = { resolve, reject };
+    });
+    // A stream can fail at any time, also before its user listens or when it expects no reply.
+    this.reply.catch(() => {});
+    this.on('error', () => {});
+  }
+
+  /** Sends the reply. */
+  answer(value?: unknown): void {
+    if (!this.destroyed) this.send('reply', encodeJson(value));
+  }
+
+  /** Called by the session, for each frame of this stream. */
+  receive(frame: Frame): void {
+    if (frame.type === 'reply') this.#settleReply.resolve(decodeJson(frame));
+    else if (frame.type === 'data') this.#receiveData(frame);
+    else if (frame.type === 'credit') this.#receiveCredit(frame);
+    else if (frame.type === 'reset') this.#receiveReset(frame);
+    else {
+      this.#hasReceivedEnd = true;
+      this.push(null);
+    }
+  }
+
+  #receiveData({ pieces, bytes }: Frame): void {
+    this.#receivableBytes -= bytes;
+    if (this.#hasReceivedEnd || this.#reset || this.#receivableBytes < 0)
+      throw new ProtocolError('A stream got more data than it allowed');
+    for (const piece of pieces) this.push(piece.length < SMALL_PIECE_BYTES ? Buffer.from(piece) : piece);
+  }
+
+  #receiveCredit({ pieces, bytes }: Frame): void {
+    if (bytes !== 4) throw new ProtocolError('A credit has a wrong length');
+    this.#sendableBytes += Buffer.concat(pieces).readUInt32BE();
+    this.#resumeWrite();
+  }
+
+  /** What arrived before a reset can still be read. */
+  #receiveReset(frame: Frame): void {
+    const { message, code } = Object(decodeJson(frame));
+    const text = (value: unknown, fallback: string): string =>
+      typeof value === 'string' ? value.slice(0, MAX_ERROR_CHARACTERS) : fallback;
+    this.#reset = new StreamReset(
+      text(message, 'The other side closed the stream'),
+      text(code, 'ECONNRESET'),
+    );
+    this.#settleReply.reject(this.#reset);
+    this.#resumeWrite();
+    if (this.readableEnded) this.destroy();
+    else if (this.#hasReceivedEnd) this.once('end', () => this.destroy());
+    else if (this.readableLength === 0) this.destroy(this.#reset);
+  }
+
+  #resumeWrite(): void {
+    const resume = this.#waitingWrite;
+    this.#waitingWrite = undefined;
+    resume?.();
+  }
+
+  /** `read` is overridden because `_read` is not called again until more data has been pushed. */
+  override read(size?: number): Buffer | string | null {
+    const chunk = super.read(size);
+    if (this.#reset && !this.#hasReceivedEnd && this.readableLength === 0)
+      process.nextTick(() => this.destroy(this.#reset));
+    else this.#grantCredit();
+    return chunk;
+  }
+
+  override _read(): void {}
+
+  #grantCredit(): void {
+    if (this.destroyed || this.#hasReceivedEnd || this.#reset) return;
+    const unreadBytes = this.#receivableBytes + this.readableLength;
+    if (unreadBytes > this.#windowBytes / 2) return;
+    this.#windowBytes = Math.min(2 * this.#windowBytes, MAX_WINDOW_BYTES);
+    const credit = Buffer.allocUnsafe(4);
+    credit.writeUInt32BE(this.#windowBytes - unreadBytes);
+    this.#receivableBytes += this.#windowBytes - unreadBytes;
+    this.send('credit', credit);
+  }
+
+  override _write(chunk: Buffer, encoding: BufferEncoding, done: (error?: Error) => void): void {
+    if (this.#reset) done(this.#reset);
+    else if (chunk.length === 0) done();
+    else if (this.#sendableBytes === 0) this.#waitingWrite = () => this._write(chunk, encoding, done);
+    else {
+      const part = chunk.subarray(0, Math.min(this.#sendableBytes, MAX_PAYLOAD_BYTES));
+      this.#sendableBytes -= part.length;
+      this.send('data', part, () => {
+        if (!this.destroyed) this._write(chunk.subarray(part.length), encoding, done);
+        else done(new Error('The stream was closed'));
+      });
+    }
+  }
+
+  /** Joins the writes that have waited, so that they go as one frame. */
+  override _writev(chunks: { chunk: Buffer }[], done: (error?: Error) => void): void {
+    this._write(Buffer.concat(chunks.map(({ chunk }) => chunk)), 'binary', done);
+  }
+
+  override _final(done: () => void): void {
+    this.#hasSentEnd = true;
+    if (!this.#reset) this.send('end');
+    done();
+  }
+
+  override _destroy(error: NodeJS.ErrnoException | null, done: (error: Error | null) => void): void {
+    if (!this.#reset && !(this.#hasSentEnd && this.#hasReceivedEnd))
+      this.send(
+        'reset',
+        encodeJson({ message: error?.message.slice(0, MAX_ERROR_CHARACTERS), code: error?.code }),
+      );
+    const cause = error ?? new Error('The stream was closed');
+    this.#reset ??= new StreamReset(cause.message, 'ECONNRESET');
+    this.#settleReply.reject(cause);
+    this.#resumeWrite();
+    done(error);
+  }
+}
