@@ -1,5 +1,6 @@
 // Installs and builds all that Writ needs. Runs before `npm ci`, so it imports only Node's own modules.
 //   --for-tests   also the servers that tests and benchmarks start
+//   --for-images  also what builds a stand-in for the Dockerfile's base image
 //   --for-bench   also what the benchmark's peers need
 
 import { spawnSync } from 'node:child_process';
@@ -7,6 +8,7 @@ import { createHash } from 'node:crypto';
 import { existsSync, mkdirSync, readdirSync, readFileSync, renameSync, rmSync, writeFileSync } from 'node:fs';
 
 const forTests = process.argv.includes('--for-tests');
+const forImages = process.argv.includes('--for-images');
 const isRoot = process.getuid?.() === 0;
 const say = (message) => console.error(`setup: ${message}`);
 const has = (program) => spawnSync('sh', ['-c', 'command -v "$0"', program]).status === 0;
@@ -43,6 +45,7 @@ async function installSystemPackages() {
       wanted.matplotlib = 'python3-matplotlib';
   }
   if (process.argv.includes('--for-bench')) Object.assign(wanted, { socat: 'socat', rg: 'ripgrep' });
+  if (forImages) Object.assign(wanted, { mmdebstrap: 'mmdebstrap', 'dpkg-scanpackages': 'dpkg-dev' });
   // The tests' private Docker engine needs root.
   if (isRoot && forTests) {
     Object.assign(wanted, {
@@ -217,4 +220,5 @@ if (forTests) {
     installFromForge('kubernetes', 'kubelet', [...kubernetes, 'kubernetes-helm', 'etcd', 'cni-plugins']);
   }
 }
+if (forImages) installFromForge('nodejs-22', 'node', ['nodejs=22']);
 say('done');

@@ -2,6 +2,7 @@ import { cpSync, mkdirSync, readdirSync, realpathSync, rmSync, symlinkSync, writ
 import { basename, dirname, join } from 'node:path';
 import Docker from 'dockerode';
 import which from 'which';
+import { addBusybox, addLibraries, addProgram } from './images/programs.js';
 import { eventually, isRoot, mustRun, run, startServer, temporaryFolder } from './processes.js';
 
 export const REGISTRY = '127.0.0.1:5000';
@@ -32,10 +33,10 @@ export function dockerObstacle() {
 }
 
 /** An engine with a network and a /run of its own, so that it reaches no registry or daemon but the test's. */
-export async function startDockerEngine() {
+export async function startDockerDaemon(networkFlags) {
   const folder = temporaryFolder('docker');
   const at = (name) => join(folder, name);
-  const cgroup = `writ-test-${process.pid}`;
+  const cgroup = `writ-test-${basename(folder)}`;
   writeFileSync(
     at('daemon.json'),
     JSON.stringify({ runtimes: { [OTHER_RUNTIME]: { path: which.sync('runc') } } }),
@@ -60,14 +61,34 @@ export async function startDockerEngine() {
         '--pidfile',
         at('pid'),
       ],
-      ...['--data-root', at('data'), '--exec-root', at('exec'), `--cgroup-parent=${cgroup}`, '--bridge=none'],
-      ...['--iptables=false', '--ip6tables=false', '--ip-forward=false', '--ip-masq=false'],
+      ...['--data-root', at('data'), '--exec-root', at('exec'), `--cgroup-parent=${cgroup}`],
+      ...networkFlags,
     ],
     at('dockerd.log'),
   );
   const docker = dockerAt(at('docker.sock'));
   await eventually('the Docker engine', () => docker.ping().catch(() => false));
+  return {
+    folder,
+    docker,
+    socketPath: at('docker.sock'),
+    /** Put before a command, to run it in the engine's network. */
+    inNetwork: ['nsenter', '--target', String(dockerd.pid), '--net'],
+    async stop() {
+      await dockerd.stop();
+      await run(['find', '/sys/fs/cgroup', '-depth', '-type', 'd', '-path', `*/${cgroup}*`, '-delete']);
+      rmSync(folder, { recursive: true, force: true });
+    },
+  };
+}
 
+/** A private engine with no bridge, with a registry and the images that the provider's tests use. */
+export async function startDockerEngine() {
+  const { folder, docker, socketPath, inNetwork, stop } = await startDockerDaemon([
+    '--bridge=none',
+    ...['--iptables=false', '--ip6tables=false', '--ip-forward=false', '--ip-masq=false'],
+  ]);
+  const at = (name) => join(folder, name);
   writeFileSync(
     at('registry.yml'),
     JSON.stringify({
@@ -76,7 +97,6 @@ export async function startDockerEngine() {
       http: { addr: REGISTRY },
     }),
   );
-  const inNetwork = ['nsenter', '--target', String(dockerd.pid), '--net'];
   const registry = startServer(
     [...inNetwork, 'docker-registry', 'serve', at('registry.yml')],
     at('registry.log'),
@@ -86,12 +106,10 @@ export async function startDockerEngine() {
     await importImage(docker, at(`image-${index}`), name, fill);
 
   return {
-    socketPath: at('docker.sock'),
+    socketPath,
     async stop() {
       await registry.stop();
-      await dockerd.stop();
-      await run(['find', '/sys/fs/cgroup', '-depth', '-type', 'd', '-path', `*/${cgroup}*`, '-delete']);
-      rmSync(folder, { recursive: true, force: true });
+      await stop();
     },
   };
 }
@@ -120,14 +138,6 @@ async function importImage(docker, root, name, fill) {
   await finish(docker, await docker.importImage(`${root}.tar`, { repo, tag }));
 }
 
-async function addBusybox(root) {
-  mkdirSync(join(root, 'bin'));
-  cpSync(realpathSync(which.sync('busybox')), join(root, 'bin/busybox'));
-  const applets = (await mustRun(['busybox', '--list'])).split('\n');
-  for (const applet of applets.filter((name) => name && name !== 'busybox'))
-    symlinkSync('busybox', join(root, 'bin', applet));
-}
-
 /** git over HTTP, npm, and Debian's Python with pip. */
 async function addClients(root) {
   const copy = (path, to = path) =>
@@ -143,16 +153,4 @@ async function addClients(root) {
   symlinkSync('/bin/env', join(root, 'usr/bin/env'));
   const modules = readdirSync(`${library}/lib-dynload`).map((name) => `${library}/lib-dynload/${name}`);
   await addLibraries(root, [python, ...modules]);
-}
-
-async function addLibraries(root, programs) {
-  for (const library of new Set((await mustRun(['ldd', ...programs])).match(/\/\S+(?= \(0x)/g))) {
-    mkdirSync(join(root, dirname(library)), { recursive: true });
-    cpSync(realpathSync(library), join(root, library));
-  }
-}
-
-async function addProgram(root, program) {
-  await addLibraries(root, [program]);
-  cpSync(realpathSync(program), join(root, 'bin', program.split('/').at(-1)));
 }
