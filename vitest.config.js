@@ -64,7 +64,10 @@ export default defineConfig({
     sequence: { sequencer: SlowFirst },
     projects: [
       project('core', { include: CORE, provide: { setups: ['bubblewrap'] } }),
-      project('long', { include: ['test/**/*.test.js'], exclude: [...CORE, ...HEAVY, 'test/package/**'] }),
+      project('long', {
+        include: ['test/**/*.test.js'],
+        exclude: [...CORE, ...HEAVY, 'test/{package,kubernetes}/**'],
+      }),
       project('heavy', { include: HEAVY, maxWorkers: HEAVY_WORKERS, sequence: { groupOrder: 1 } }),
       project('other providers', { include: [SHORT_CONFORMANCE], provide: otherProviders }),
       project('other providers, the rest', {
@@ -73,6 +76,8 @@ export default defineConfig({
         exclude: [SHORT_CONFORMANCE, 'test/conformance/provider.test.js'],
         provide: otherProviders,
       }),
+      // Each file starts a cluster of its own.
+      project('kubernetes, the rest', { include: ['test/kubernetes/*.test.js'], maxWorkers: 1 }),
       // Apart, since an install asks npm's registry for what its cache lacks.
       project('package', { include: ['test/package/*.test.js'] }),
     ],
