@@ -32,6 +32,10 @@ export interface SandboxDriver extends SandboxCalls, ProcessCalls, InputCalls, O
   readonly name: string;
   /** Reports what the driver can offer on this machine, and any problems that limit it. */
   diagnose(): Promise<Diagnosis>;
+  /** Like `diagnose`, with slow checks added, such as starting a sandbox. `writ doctor` calls this if it exists. */
+  diagnoseFully?(): Promise<Diagnosis>;
+  /** True if sandboxes cannot share a loopback interface. `SandboxSpec.networkOf` is then refused. */
+  readonly hasPrivateLoopbacks?: boolean;
 }
 
 interface SandboxCalls {
@@ -73,6 +77,11 @@ interface SandboxCalls {
    * needs this.
    */
   forgetBases?(kept: string[]): Promise<void>;
+  /**
+   * Removes the sandboxes that this host has no record of, and those of the hosts that are gone, and returns how many
+   * there were. Only a driver whose sandboxes can outlive their host's disk needs this.
+   */
+  removeLeaked?(goneHosts: string[]): Promise<number>;
 }
 
 interface ProcessCalls {

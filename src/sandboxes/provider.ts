@@ -60,6 +60,16 @@ export class SandboxProvider {
     return this.driver.diagnose();
   }
 
+  /** Like `diagnose`, with slow checks added, such as starting a sandbox. */
+  diagnoseFully(): Promise<Diagnosis> {
+    return this.driver.diagnoseFully?.() ?? this.diagnose();
+  }
+
+  /** Whether a sandbox can share the loopback interface of another, by `SandboxSpec.networkOf`. */
+  get canShareLoopback(): boolean {
+    return !this.driver.hasPrivateLoopbacks;
+  }
+
   /** Creates a sandbox and returns its manifest. A sandbox that was created before is left as it is. */
   async create(id: string, spec: SandboxSpec, options: ProgressOptions = {}): Promise<Manifest> {
     const existing = await this.driver.manifest(id);
@@ -230,6 +240,11 @@ export class SandboxProvider {
   /** Deletes the claims on process names that are older than `beforeMs` and whose sandboxes are gone. */
   forgetStarts(beforeMs: number): Promise<void> {
     return this.driver.forgetStarts(beforeMs);
+  }
+
+  /** Removes the sandboxes that this host has no record of, and those of the hosts that are gone. Returns how many. */
+  async removeLeaked(goneHosts: string[]): Promise<number> {
+    return (await this.driver.removeLeaked?.(goneHosts)) ?? 0;
   }
 
   /** Removes every stored `Base` (shared initial files) except the named ones. */

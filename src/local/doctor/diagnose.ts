@@ -96,7 +96,7 @@ async function providerFindings(host: SandboxHost): Promise<Finding[]> {
   const diagnoses = await Promise.all(
     host.settings.preference.map(async (name) => ({
       name,
-      ...(await (await host.provider(name)).diagnose()),
+      ...(await (await host.provider(name)).diagnoseFully()),
     })),
   );
   // One working provider is enough, so the problems of the others become warnings.

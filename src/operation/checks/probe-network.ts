@@ -1,15 +1,16 @@
 import type { Duplex } from 'node:stream';
 import { text } from 'node:stream/consumers';
 import { setTimeout as sleep } from 'node:timers/promises';
-import type { Action } from '../../channels/actions.js';
 import { PROXY_PORT } from '../../egress/client-setup.js';
 import type { Network } from '../../egress/networks.js';
 import type { Listener } from '../../sandboxes/connections.js';
 import type { Sandbox } from '../../sandboxes/provider.js';
 import { hasErrno } from '../../shared/errors.js';
+import type { Attempt } from '../attempt.js';
 import { networkFor, openEgressClient } from '../network.js';
 import { type Step, sandboxOf } from '../step.js';
 import { LoopbackRelay } from './loopback-relay.js';
+import { TcpRelay } from './tcp-relay.js';
 
 const CHECK_EVERY_MS = 500;
 const PORTS_AT_MOST = 32;
@@ -20,16 +21,21 @@ const LISTENING = /^\s*\d+: [0-9A-F]+:([0-9A-F]{4}) [0-9A-F]+:0000 0A /gm;
  * Opens the network of a shell probe that checks a persistent environment. The probe has its own loopback
  * interface. For each port where the environment listens, now or while the probe runs, the worker listens on
  * the same port in the probe's sandbox and relays HTTP reads. So `curl localhost:8000` works, but a POST does
- * not.
+ * not. With `anyProtocol`, every TCP connection is relayed, in place of a loopback that the provider cannot share.
  */
-export async function openProbeNetwork(step: Step, probe: Action, probeSandbox: Sandbox): Promise<Network> {
+export async function openProbeNetwork(
+  step: Step,
+  { action, by }: Attempt,
+  probeSandbox: Sandbox,
+  { anyProtocol }: { anyProtocol: boolean },
+): Promise<Network> {
   const environment = await sandboxOf(step);
   const egressClient = await openEgressClient(
     step,
     { name: 'sandbox', writes: false, isInside: true },
     'probe',
   );
-  const relay = new LoopbackRelay(environment, egressClient);
+  const relay = anyProtocol ? new TcpRelay(environment) : new LoopbackRelay(environment, egressClient);
   /** The value is undefined for a port that could not be bound. */
   const listeners = new Map<number, Listener | undefined>();
   const signal = AbortSignal.any([step.cancelled, step.interrupted]);
@@ -71,9 +77,9 @@ export async function openProbeNetwork(step: Step, probe: Action, probeSandbox: 
     // Without `binding`, the probe gets a proxy of its own, like a one-off sandbox, and not the environment's proxy.
     proxyNetwork = await networkFor(
       { ...step, request: { ...step.request, binding: undefined } },
-      probe,
+      action,
       probeSandbox,
-      'probe',
+      by,
     );
     await mirrorPorts();
   } catch (error) {

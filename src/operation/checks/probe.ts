@@ -67,7 +67,7 @@ export async function performIsolated(
   const signal = AbortSignal.any([step.cancelled, step.interrupted]);
   await probeSandbox.provider.destroy(probeSandbox.id);
   try {
-    const isRelayed = request.binding !== undefined && !sharesLoopback;
+    const isRelayed = request.binding !== undefined && !(sharesLoopback && sandbox.provider.canShareLoopback);
     const networkOf = request.binding && !isRelayed ? sandbox.id : undefined;
     const folders: SharedFolder[] = home === 'copy' ? ['workspace', 'home'] : ['workspace'];
     const copyOf = hasWorkspace ? { id: sandbox.id, folders } : undefined;
@@ -82,7 +82,9 @@ export async function performIsolated(
       if (!overlay) for (const name of folders) await copyFolder(sandbox, probeSandbox, PATHS[name], signal);
     }
     if (Object.keys(files).length > 0) await overwriteFiles(probeSandbox, await resolveFiles(step, files));
-    const network = isRelayed ? () => openProbeNetwork(step, attempt.action, probeSandbox) : attempt.network;
+    const network = isRelayed
+      ? () => openProbeNetwork(step, attempt, probeSandbox, { anyProtocol: sharesLoopback })
+      : attempt.network;
     // The home's programs come last on PATH, so that the workload cannot replace `node` or `grep` for the probe.
     const homeTools = home === 'copy' ? 'last' : undefined;
     const outcome = await perform(step, { ...attempt, sandbox: probeSandbox, network, homeTools });

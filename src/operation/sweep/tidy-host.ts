@@ -44,6 +44,10 @@ export async function tidyHost({
       for (const id of await provider.list())
         await tasks.run(`Removing sandbox ${id} ${onHost}`, () => removeIfLeftOver(provider, id));
       if (keepForMs !== undefined) await provider.forgetStarts(Date.now() - keepForMs);
+      // A host that is only `lost` may come back, and still have files to save.
+      const gone = (await ledger.hosts.all()).filter(({ state }) => state === 'gone');
+      const leaked = await provider.removeLeaked(gone.map(({ id }) => id));
+      sandboxesRemoved += leaked;
     });
   }
   await tasks.run(`Tidying the spool ${onHost}`, async () => {
