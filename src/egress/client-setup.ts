@@ -1,6 +1,6 @@
 import { readFileSync } from 'node:fs';
+import { TRUST_FILES } from '../guest/network/trust-stores.js';
 import type { NetworkAccess } from '../request/network-access.js';
-import { TRUST_FILES } from '../sandboxes/connections.js';
 import { contentOf } from '../sandboxes/content.js';
 import { INPUTS } from '../sandboxes/launcher.js';
 import type { ProcessSetup } from '../sandboxes/process-spec.js';

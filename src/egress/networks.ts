@@ -156,8 +156,9 @@ export class Networks {
     });
     const listeners: Listener[] = [];
     let refresh: (() => Promise<void>) | undefined;
-    const close = (): Promise<void> =>
-      deps.session.close().finally(() => Promise.all(listeners.map((one) => one.close())));
+    // Close the listeners first, so that the session still records what they report as they close.
+    const close = async (): Promise<void> =>
+      void (await Promise.all(listeners.map((one) => one.close())).finally(() => deps.session.close()));
     try {
       // A browser sends everything to the proxy's port, and so needs no more than that.
       if (sandbox.provider.hasTransparentNetwork && !isBrowser) {
@@ -186,7 +187,11 @@ export class Networks {
       await close();
       throw error;
     }
-    const certificates = (): string[] => this.#certificatesFor(access.targets.map(({ target }) => target));
+    // The actions of a persistent environment may share one trust store, so each gets every target's certificates.
+    const certificates = (): string[] =>
+      this.#certificatesFor(
+        options.processes ? Object.values(targets) : access.targets.map(({ target }) => target),
+      );
     return {
       // Built on demand, because a call to a server that is already running does not need it.
       get setup(): ProcessSetup {

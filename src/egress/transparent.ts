@@ -8,7 +8,7 @@ import type { Rules } from './rules.js';
 import type { Session } from './session.js';
 
 const DROPPED =
-  'A process in this environment sent bytes and closed the connection at once, so Writ could not tell whose they were, and did not send them. Wait for the answer before closing';
+  'A process in this sandbox sent bytes and closed the connection before Writ had accepted it, so Writ did not send them. Wait for the answer before closing';
 
 /** Serves a process's DNS queries and direct connections by the same rules and proxy as its proxied requests. */
 export function transparentHandler(

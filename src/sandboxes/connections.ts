@@ -1,6 +1,5 @@
 import type { Duplex } from 'node:stream';
-
-export type { NetworkHandler, ProcessSelector } from '../guest/network/handler.js';
+import type { TrafficHandler } from '../guest/network/handler.js';
 
 /** Receives a connection that a process of a sandbox has opened. */
 export type Accept = (connection: Duplex) => void;
@@ -11,8 +10,13 @@ export interface Listener {
   hasFailed?(): boolean;
 }
 
-/** Files of a `ProcessSetup` that a provider may also show in place of the system's and Java's trust stores. */
-export const TRUST_FILES = { pem: 'ca.pem', java: 'cacerts' };
+/** The processes of a sandbox whose names have this prefix, and their descendants. */
+export interface ProcessSelector {
+  sandboxId: string;
+  namePrefix: string;
+}
+
+export type NetworkHandler = TrafficHandler<ProcessSelector>;
 
 /** A handler's place in a sandbox's network. */
 export interface NetworkListener extends Listener {

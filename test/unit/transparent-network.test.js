@@ -1,4 +1,5 @@
 import { once } from 'node:events';
+import { readFile } from 'node:fs/promises';
 import { connect, createServer } from 'node:net';
 import { expect, onTestFinished, test } from 'vitest';
 import { NameAddresses } from '../../dist/egress/name-addresses.js';
@@ -48,7 +49,10 @@ test.each(['127.0.0.1', '::ffff:127.0.0.1'])('the process that connected to %s i
   const client = connect(server.address().port, host);
   const [accepted] = await once(server, 'connection');
   onTestFinished(() => [client.destroy(), accepted.destroy(), server.close()]);
-  const senders = new Senders(process.pid, ({ pids }) => new OpenSockets(() => pids));
+  const senders = new Senders(
+    (name) => readFile(`/proc/net/${name}`, 'latin1'),
+    ({ pids }) => new OpenSockets(() => pids),
+  );
   const row = await senders.findSocket(
     'tcp',
     accepted.remotePort,

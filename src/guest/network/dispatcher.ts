@@ -1,22 +1,24 @@
 import type { RemoteInfo } from 'node:dgram';
 import type { Socket } from 'node:net';
+import { setTimeout as sleep } from 'node:timers/promises';
 import { type Endpoint, isSameEndpoint } from './endpoint.js';
-import type { NetworkHandler } from './handler.js';
+import type { TrafficHandler } from './handler.js';
 import type { Senders } from './senders.js';
 import type { SocketRow } from './socket-table.js';
 
 /** How many connections and queries may wait for their sender to be found. Further ones are dropped. */
 const WAITING_AT_MOST = 1024;
+const SETTLE_WITHIN_MS = 200;
 const DNS_HEADER_BYTES = 12;
 const DNS_NO_SUCH_NAME_FLAGS = 0x8183;
 
 /** Hands each connection and DNS query of a sandbox to the handler of the action whose process sent it. */
-export class Dispatcher {
-  readonly handlers = new Set<NetworkHandler>();
+export class Dispatcher<Processes extends object> {
+  readonly handlers = new Set<TrafficHandler<Processes>>();
   #waiting = 0;
 
   constructor(
-    private readonly senders: Senders,
+    private readonly senders: Senders<Processes>,
     private readonly onFailure: (cause: unknown) => void,
   ) {}
 
@@ -50,23 +52,36 @@ export class Dispatcher {
     });
   }
 
+  /** Waits briefly until no connection is waiting for its sender to be found. */
+  async settled(): Promise<void> {
+    const deadline = performance.now() + SETTLE_WITHIN_MS;
+    while (this.#waiting > 0 && performance.now() < deadline) await sleep(1);
+  }
+
   /** The handler of a sandbox that runs one action, where there is nobody to tell apart. */
-  get #soleHandler(): NetworkHandler | undefined {
+  get #soleHandler(): TrafficHandler<Processes> | undefined {
     return [...this.handlers].findLast(({ processes }) => !processes);
   }
 
-  #deliver(socket: Socket, destination: Endpoint, accept: (handler: NetworkHandler) => void): void {
+  #deliver(
+    socket: Socket,
+    destination: Endpoint,
+    accept: (handler: TrafficHandler<Processes>) => void,
+  ): void {
     const sole = this.#soleHandler;
     if (sole) {
       accept(sole);
       return;
     }
     void this.#bounded(() => this.#senderOfConnection(socket, destination)).then((handler) =>
-      handler && this.handlers.has(handler) && !socket.destroyed ? accept(handler) : socket.destroy(),
+      handler && this.handlers.has(handler) && !socket.destroyed ? accept(handler) : socket.resetAndDestroy(),
     );
   }
 
-  async #senderOfConnection(socket: Socket, destination: Endpoint): Promise<NetworkHandler | undefined> {
+  async #senderOfConnection(
+    socket: Socket,
+    destination: Endpoint,
+  ): Promise<TrafficHandler<Processes> | undefined> {
     const { remoteAddress, remotePort } = socket;
     if (!remotePort) return undefined;
     const findRow = (): Promise<SocketRow | undefined> =>
@@ -92,7 +107,7 @@ export class Dispatcher {
         handler.onDropped(destination);
   }
 
-  async #senderOfDatagram(port: number): Promise<NetworkHandler | undefined> {
+  async #senderOfDatagram(port: number): Promise<TrafficHandler<Processes> | undefined> {
     if (this.handlers.size === 0) return undefined;
     const row = await this.senders.findSocket('udp', port, () => true);
     return row && this.senders.findOwner(row, [...this.handlers]);

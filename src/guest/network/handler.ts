@@ -1,16 +1,10 @@
 import type { Duplex } from 'node:stream';
 import type { Endpoint } from './endpoint.js';
 
-/** The processes of a sandbox whose names have this prefix, and their descendants. */
-export interface ProcessSelector {
-  sandboxId: string;
-  namePrefix: string;
-}
-
-/** Handles the connections and DNS queries of one action. */
-export interface NetworkHandler {
+/** Handles the connections and DNS queries of one action. `Processes` selects the action's processes. */
+export interface TrafficHandler<Processes> {
   /** Whose traffic this is. Without a selector, all traffic of the sandbox's network is. */
-  processes?: ProcessSelector;
+  processes?: Processes;
   /** How long the sandbox's sockets stay open, refusing all traffic, if this is the last handler to leave. */
   lingerMs?: number;
   /** The port on which the handler is an HTTP proxy. It is the same for all handlers. */

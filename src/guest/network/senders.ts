@@ -1,6 +1,5 @@
 import { batched } from './batched.js';
-import type { ProcessSelector } from './handler.js';
-import { readSocketTable, type SocketRow, type TableName } from './socket-table.js';
+import { parseSocketTable, type SocketRow, type TableName } from './socket-table.js';
 
 /** /proc is not read atomically, so one look can miss a socket, or a process that has just forked. */
 const LOOKS = 2;
@@ -16,14 +15,14 @@ export interface SocketHolders {
  * the sending socket, and the sender is whoever has that inode open. Every answer comes from the kernel, so a
  * new worker gives the same answers.
  */
-export class Senders {
+export class Senders<Processes extends object> {
   readonly #tables = new Map<TableName, () => Promise<Map<number, SocketRow[]>>>();
-  readonly #holders = new WeakMap<ProcessSelector, SocketHolders>();
+  readonly #holders = new WeakMap<Processes, SocketHolders>();
 
   constructor(
-    /** Any process in the network. */
-    private readonly pid: number,
-    private readonly findHolders: (processes: ProcessSelector) => SocketHolders,
+    /** Returns the text of a file in the network's /proc/net. */
+    private readonly readTable: (name: TableName) => Promise<string>,
+    private readonly findHolders: (processes: Processes) => SocketHolders,
   ) {}
 
   /** Returns the one socket with this source port that `matches`. Two matches prove nothing. */
@@ -43,7 +42,7 @@ export class Senders {
   }
 
   /** Returns the candidate whose processes have the socket open. */
-  async findOwner<Candidate extends { processes?: ProcessSelector }>(
+  async findOwner<Candidate extends { processes?: Processes }>(
     { inode }: SocketRow,
     candidates: Candidate[],
   ): Promise<Candidate | undefined> {
@@ -57,12 +56,13 @@ export class Senders {
   }
 
   #read(name: TableName): Promise<Map<number, SocketRow[]>> {
-    const read = this.#tables.get(name) ?? batched(() => readSocketTable(this.pid, name));
+    const read =
+      this.#tables.get(name) ?? batched(() => this.readTable(name).then(parseSocketTable, () => new Map()));
     this.#tables.set(name, read);
     return read();
   }
 
-  #holdersOf(processes: ProcessSelector): SocketHolders {
+  #holdersOf(processes: Processes): SocketHolders {
     const holders = this.#holders.get(processes) ?? this.findHolders(processes);
     this.#holders.set(processes, holders);
     return holders;

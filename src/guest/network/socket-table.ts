@@ -1,4 +1,3 @@
-import { readFile } from 'node:fs/promises';
 import type { Endpoint } from './endpoint.js';
 
 /** A row of /proc/net/tcp or its like. */
@@ -16,9 +15,8 @@ const IGNORED_STATES = /^(02|06|0A)$/;
 /** The first 96 bits of an IPv6 socket's address when it uses IPv4, as Java's sockets do, or has no address. */
 const IPV4_IN_IPV6 = /^0{16}(FFFF0000|0{8}(?=0{8}:))/;
 
-/** Lists the IPv4 client sockets in the network of the process `pid`, by local port. */
-export async function readSocketTable(pid: number, name: TableName): Promise<Map<number, SocketRow[]>> {
-  const table = await readFile(`/proc/${pid}/net/${name}`, 'latin1').catch(() => '');
+/** Lists the IPv4 client sockets of a table, by local port. */
+export function parseSocketTable(table: string): Map<number, SocketRow[]> {
   const byPort = new Map<number, SocketRow[]>();
   for (const line of table.split('\n').slice(1)) {
     const [, from, to, state, , , , , , inode] = line.trim().split(/ +/);

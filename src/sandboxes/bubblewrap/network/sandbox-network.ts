@@ -1,4 +1,5 @@
 import type { Socket as UdpSocket } from 'node:dgram';
+import { readFile } from 'node:fs/promises';
 import { Server, type Socket } from 'node:net';
 import { Dispatcher } from '../../../guest/network/dispatcher.js';
 import {
@@ -80,7 +81,7 @@ export class SandboxNetworks {
  * Where packets can be redirected, all of these arrive at the proxy's port. Elsewhere each is bound itself.
  */
 class SandboxNetwork {
-  readonly #dispatcher: Dispatcher;
+  readonly #dispatcher: Dispatcher<ProcessSelector>;
   readonly #sockets = new Map<SocketAddress, Server | UdpSocket>();
   /** The endpoints that have a rule, by the address that the rule redirects to. Undefined until there are rules. */
   #redirected?: Map<string, Endpoint>;
@@ -92,7 +93,10 @@ class SandboxNetwork {
     private redirector: Redirector | undefined,
     pidsOf: PidsOf,
   ) {
-    const senders = new Senders(holderPid, (processes) => new OpenSockets(() => pidsOf(processes)));
+    const senders = new Senders(
+      (name) => readFile(`/proc/${holderPid}/net/${name}`, 'latin1'),
+      (processes: ProcessSelector) => new OpenSockets(() => pidsOf(processes)),
+    );
     this.#dispatcher = new Dispatcher(senders, logFailure('Finding the sender of a connection'));
   }
 

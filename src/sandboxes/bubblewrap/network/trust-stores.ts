@@ -1,7 +1,7 @@
 import { existsSync, readdirSync, realpathSync } from 'node:fs';
 import { join } from 'node:path';
+import { TRUST_FILES } from '../../../guest/network/trust-stores.js';
 import { SYSTEM_BUNDLES } from '../../../shared/certificates.js';
-import { TRUST_FILES } from '../../connections.js';
 import type { ProcessSetup } from '../../process-spec.js';
 import type { Host } from '../host.js';
 import { SANDBOX_ROOT } from '../root-view.js';

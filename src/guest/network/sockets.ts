@@ -1,0 +1,42 @@
+import { once } from 'node:events';
+import { connect, createServer, type Server, type Socket } from 'node:net';
+import type { Duplex } from 'node:stream';
+import { type Endpoint, LOCALHOST } from './endpoint.js';
+
+const SOCKET_OPTIONS = { allowHalfOpen: true, noDelay: true };
+
+/** Rejects with EADDRINUSE if a workload has the port. */
+export async function listenOn(
+  { address, port }: Endpoint,
+  accept: (socket: Socket) => void,
+): Promise<Server> {
+  const server = createServer(SOCKET_OPTIONS, (socket) => accept(socket.on('error', () => {})));
+  await once(server.listen(port, address), 'listening');
+  // A failed accept, as when descriptors run out, loses only that connection.
+  return server.on('error', () => {});
+}
+
+/** Connects to a port of localhost, which a server may have bound for IPv6 alone. */
+export function connectTo(port: number): Promise<Socket> {
+  const attempt = async (host: string): Promise<Socket> => {
+    const socket = connect({ ...SOCKET_OPTIONS, host, port }).on('error', () => {});
+    await once(socket, 'connect');
+    return socket;
+  };
+  return attempt(LOCALHOST).catch((error) => attempt('::1').catch(() => Promise.reject(error)));
+}
+
+/**
+ * Copies bytes both ways. If one side is cut off, the other is reset and not ended, so that half of a request or
+ * an answer never looks whole.
+ */
+export function splice(socket: Socket, stream: Duplex): void {
+  const closeSocket = (): void =>
+    void (stream.readableEnded ? socket.destroySoon() : socket.resetAndDestroy());
+  socket.pipe(stream).pipe(socket);
+  socket.once('close', (hadError) => {
+    if (hadError || !socket.readableEnded) stream.destroy();
+  });
+  if (stream.destroyed) closeSocket();
+  else stream.once('close', closeSocket);
+}
