@@ -83,7 +83,7 @@ function settingsLayer() {
       lines(([name, id]) => `${name}:x:${id}:\n`),
     );
     for (const [name, text] of scripts) writeFileSync(at(`usr/local/bin/${name}`), text, { mode: 0o755 });
-    symlinkSync('temporal-sql-tool.sh', at('usr/local/bin/temporal-sql-tool'));
+    for (const name of ['nc', 'temporal-sql-tool']) symlinkSync(`${name}.sh`, at(`usr/local/bin/${name}`));
   });
 }
 
