@@ -39,6 +39,7 @@ export function exitCodeOf({ error, result }: Observation): number {
     case 'cancelled':
       return exitCodes.interrupted;
     case 'out_of_memory':
+    case 'process_limit':
     case 'disk_full':
     case 'output_limit':
       return Number(result?.exitCode) || exitCodes.killed;

@@ -55,7 +55,7 @@ export function configSchema(home: Home) {
         certPath: path.optional(),
         image: imageReference.default('node:22-bookworm'),
         helperImage: imageReference.default('busybox:1.37-musl'),
-        relayImage: imageReference.default('node:22-alpine'),
+        relayImage: imageReference.default('node:22-bookworm-slim'),
         runtime: z.string().optional(),
         isolation: z.enum(['container', 'vm']).default('container'),
       })

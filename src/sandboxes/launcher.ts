@@ -7,7 +7,8 @@ import { hasOpenInput } from './process-spec.js';
 /** The read-only folder, inside a sandbox, that holds a process's launcher script, command and stdin. */
 export const INPUTS = '/.writ';
 export const LAUNCHER = `${INPUTS}/launch`;
-const COMMAND = `${INPUTS}/command`;
+/** A process's command is in `INPUTS`, or in a subfolder where processes share that folder. */
+const COMMAND = /\/\.writ\/(\w+\/)?command$/;
 /** Where npm, pip, uv, pnpm, Yarn, Go and Cargo install programs for one user. */
 const HOME_TOOLS = [
   '.local/bin',
@@ -40,7 +41,7 @@ export const isOwnCommand = (command: string): boolean =>
  */
 export function asTyped(commands: string[], typed: string | undefined): string[] {
   if (!typed) return commands;
-  const isItsShell = (line: string): boolean => line.endsWith(COMMAND) || line.endsWith(`sh -c ${typed}`);
+  const isItsShell = (line: string): boolean => COMMAND.test(line) || line.endsWith(`sh -c ${typed}`);
   // If the command is already in the list, drop its shell, which would look like a second copy.
   return commands.includes(typed)
     ? commands.filter((line) => !isItsShell(line))
@@ -61,18 +62,8 @@ export function exitCodeIn(initCommand: string): number | undefined {
  * the PATH of the provider's own POSIX utilities.
  */
 export function launchFiles(spec: ProcessSpec, utilities: string): Record<string, Content> {
-  const { program, cwd = WORKSPACE, setup, terminal, lingers } = spec;
-  const stdin = hasOpenInput(spec) ? undefined : spec.stdin;
-  const env: Record<string, string> = {
-    ...(terminal && { TERM: 'xterm-256color' }),
-    ...setup?.env,
-    ...spec.env,
-  };
-  // NODE_OPTIONS is a list, so the request's value adds to Writ's instead of replacing it.
-  if (setup?.env?.NODE_OPTIONS && spec.env?.NODE_OPTIONS) env.NODE_OPTIONS += ` ${setup.env.NODE_OPTIONS}`;
-  const files: Record<string, Content> = { ...setup?.files };
-  if ('command' in program) files.command = contentOf(program.command);
-  if (stdin) files.stdin = { bytes: stdin.bytes, open: stdin.open };
+  const { setup, terminal, lingers } = spec;
+  const files: Record<string, Content> = { ...setup?.files, ...ownFiles(spec) };
   if (lingers)
     files.linger = contentOf(`while ${OTHERS_RUN}; do ${LINGER_PAUSE} & wait $!; done\nexit "$1"\n`);
   // Runs after the program exits: if children remain, PID 1 waits for them. The short pause lets children
@@ -90,11 +81,8 @@ export function launchFiles(spec: ProcessSpec, utilities: string): Record<string
       'trap : HUP INT QUIT TERM USR1 USR2',
       ...(terminal ? [`PATH=${quote(utilities)} stty rows ${terminal.rows} cols ${terminal.columns}`] : []),
       '(',
-      `exec 2>&3 3>&- ${hasOpenInput(spec) ? '' : `<${stdin ? `${INPUTS}/stdin` : '/dev/null'}`}`,
-      'umask 022',
-      `cd ${quote(cwd.startsWith('/') ? cwd : `${WORKSPACE}/${cwd}`)} || exit 126`,
-      'unset OLDPWD',
-      ...launchLines(spec, env, utilities),
+      'exec 2>&3 3>&-',
+      ...programLines(spec, INPUTS, utilities),
       ')',
       'code=$?',
       ...(lingers ? lingering : []),
@@ -104,14 +92,39 @@ export function launchFiles(spec: ProcessSpec, utilities: string): Record<string
   return files;
 }
 
-function launchLines(
-  { program, homeTools }: ProcessSpec,
-  env: Record<string, string>,
-  utilities: string,
-): string[] {
+/** A process's command and its standard input, if they are files. */
+export function ownFiles(spec: ProcessSpec): Record<string, Content> {
+  const { program, stdin } = spec;
+  return {
+    ...('command' in program && { command: contentOf(program.command) }),
+    ...(stdin && !hasOpenInput(spec) && { stdin: { bytes: stdin.bytes, open: stdin.open } }),
+  };
+}
+
+/** The shell lines that set up a process and run its program. `folder` holds the process's `ownFiles`. */
+export function programLines(spec: ProcessSpec, folder: string, utilities: string): string[] {
+  const { cwd = WORKSPACE, stdin } = spec;
+  return [
+    ...(hasOpenInput(spec) ? [] : [`exec <${stdin ? `${folder}/stdin` : '/dev/null'}`]),
+    'umask 022',
+    `cd ${quote(cwd.startsWith('/') ? cwd : `${WORKSPACE}/${cwd}`)} || exit 126`,
+    'unset OLDPWD',
+    ...runLines(spec, folder, utilities),
+  ];
+}
+
+function variablesOf({ terminal, setup, env: own }: ProcessSpec): Record<string, string> {
+  const env: Record<string, string> = { ...(terminal && { TERM: 'xterm-256color' }), ...setup?.env, ...own };
+  // NODE_OPTIONS is a list, so the request's value adds to Writ's instead of replacing it.
+  if (setup?.env?.NODE_OPTIONS && own?.NODE_OPTIONS) env.NODE_OPTIONS += ` ${setup.env.NODE_OPTIONS}`;
+  return env;
+}
+
+function runLines(spec: ProcessSpec, folder: string, utilities: string): string[] {
+  const { program, homeTools } = spec;
   const exports = [
     ...(homeTools ? [homeTools === 'first' ? `PATH=${HOME_TOOLS}:$PATH` : `PATH=$PATH:${HOME_TOOLS}`] : []),
-    ...Object.entries(env).map(([name, value]) => `export ${quote(`${name}=${value}`)}`),
+    ...Object.entries(variablesOf(spec)).map(([name, value]) => `export ${quote(`${name}=${value}`)}`),
   ];
   if ('argv' in program) return [...exports, `exec ${program.argv.map(quote).join(' ')}`];
   if ('utility' in program) {
@@ -129,6 +142,6 @@ function launchLines(
     'for writ_folder in $PATH; do [ -x "$writ_folder/bash" ] && set -- "$writ_folder/bash" && break; done',
     'unset IFS',
     ...exports,
-    `exec "$1" ${program.isArgument ? `-c ${quote(program.command)}` : COMMAND}`,
+    `exec "$1" ${program.isArgument ? `-c ${quote(program.command)}` : `${folder}/command`}`,
   ];
 }

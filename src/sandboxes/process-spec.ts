@@ -51,12 +51,17 @@ export const hasOpenInput = ({ takesInput, terminal }: ProcessSpec): boolean =>
 
 /** The sandbox's limits, or a process's own where those are lower. */
 export function limitsWithin(
-  { limits }: Pick<Manifest, 'limits'>,
+  { limits, sharesLimits }: Pick<Manifest, 'limits' | 'sharesLimits'>,
   budget: ProcessSpec['budget'],
 ): Manifest['limits'] {
   const lowest = (name: 'cpu' | 'memoryMb' | 'pids'): Manifest['limits']['cpu'] => {
-    const { value, enforcedBy } = limits[name];
+    const { value } = limits[name];
     const requested = budget?.[name] ?? value;
+    // Where processes share the sandbox's limits, a lower limit for one of them needs a mechanism of its own.
+    const ownMechanism = name === 'cpu' ? 'affinity' : 'watchdog';
+    const isOwn = sharesLimits && (name === 'cpu' ? Math.ceil(requested) : requested) < value;
+    if (sharesLimits && !isOwn) return limits[name];
+    const enforcedBy = isOwn ? ownMechanism : limits[name].enforcedBy;
     return {
       value: Math.min(value, enforcedBy === 'affinity' ? Math.ceil(requested) : requested),
       enforcedBy,

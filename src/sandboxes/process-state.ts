@@ -1,3 +1,4 @@
+import type { AgentStopReason } from '../guest/protocol/messages.js';
 import type { Usage } from '../shared/record.js';
 
 /**
@@ -7,8 +8,7 @@ import type { Usage } from '../shared/record.js';
  */
 export type ProcessState = 'unused' | 'fenced' | 'running' | 'ended';
 
-export type StopReason =
-  'cancelled' | 'timeout' | 'out_of_memory' | 'disk_full' | 'output_limit' | 'host_disk_full';
+export type StopReason = 'cancelled' | AgentStopReason;
 
 /**
  * How a cancel stops a process. `cancelled` is a kill, so another exit code shows that the process had already
@@ -20,5 +20,5 @@ export type CancelMark = 'cancelled' | 'interrupted';
 export type ProcessEnd =
   | { kind: 'exited'; exitCode: number; stoppedFor?: StopReason; usage: Usage }
   | { kind: 'not_started'; reason: string }
-  /** The process's supervisor died, so what the process did and how it ended are not known. */
-  | { kind: 'lost' };
+  /** The process's supervisor or sandbox died, so what it did and how it ended are not known. `cause` is a sentence. */
+  | { kind: 'lost'; cause?: string };

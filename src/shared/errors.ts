@@ -44,6 +44,7 @@ export const errorCodes = [
   'out_of_memory',
   'disk_full',
   'output_limit',
+  'process_limit',
   'file_error',
   'patch_rejected',
   'egress_blocked',

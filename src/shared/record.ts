@@ -43,6 +43,8 @@ export interface Manifest {
   mounts: { path: string; writable: boolean }[];
   /** The request's network mode. A provider reports `none`, because the proxy is a sandbox's only way out. */
   network: 'none' | 'allowlist' | 'audited';
+  /** True if the limits hold for all of the sandbox's processes together, and not for each action. */
+  sharesLimits?: boolean;
   limits: Record<'cpu' | 'memoryMb' | 'diskMb' | 'pids' | 'outputMb', EnforcedLimit>;
 }
 

@@ -4,7 +4,7 @@ import { expect, onTestFinished, test } from 'vitest';
 import { limitsWithin } from '../../dist/sandboxes/process-spec.js';
 import { SandboxProvider } from '../../dist/sandboxes/provider.js';
 import { SandboxHost } from '../../dist/sandboxes/sandbox-host.js';
-import { whyStopped } from '../../dist/sandboxes/supervised/stop-reason.js';
+import { whyStopped } from '../../dist/sandboxes/state/stop-reason.js';
 import { temporaryFolder } from '../support/processes.js';
 
 /** A driver that keeps no files, as one for another machine would. */

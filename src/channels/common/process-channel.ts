@@ -48,6 +48,8 @@ const stopMessages: Record<StopReason, string> = {
   cancelled: 'It was cancelled, and every process is gone. Send a new operationId to run it again.',
   timeout: 'It reached its time limit, and every process is gone. Raise timeoutMs if it needs longer.',
   out_of_memory: 'It ran out of memory. Raise resourceBudget.memoryMb, or use less.',
+  process_limit:
+    'It had more processes and threads than its limit. Raise resourceBudget.pids, or start fewer.',
   disk_full: 'It filled its disk. Raise resourceBudget.diskMb, or write less.',
   host_disk_full:
     "The host's disk had no room for its output or its sandbox's files, so it was stopped. Free some space, and check what it had done before you run it again.",
@@ -56,11 +58,10 @@ const stopMessages: Record<StopReason, string> = {
 
 export const stopFailure = (reason: StopReason): Failure => ({ code: reason, message: stopMessages[reason] });
 
-export const supervisorLost: Failure = {
+export const lostFailure = (cause = 'Its supervisor died, as in a reboot.'): Failure => ({
   code: 'sandbox_lost',
-  message:
-    'Its supervisor died, as in a reboot, so how far it got is not known. No process is left. Read its output and artifacts, then use `writ resolve`.',
-};
+  message: `${cause} How far it got is not known. No process is left. Read its output and artifacts, then use \`writ resolve\`.`,
+});
 
 export function lostWithSandbox(sandboxId: string): Outcome {
   return {
@@ -111,7 +112,7 @@ export function processChannel<Payload, Context extends SandboxContext = Sandbox
       if ((await attached.output(stream).stat()).isMasked) context.known.hasMasked = true;
     if (end.kind === 'not_started') return startFailure(end.reason, context);
     if (end.kind === 'lost')
-      return options.conclude(payload, { name, attached, failure: supervisorLost }, context);
+      return options.conclude(payload, { name, attached, failure: lostFailure(end.cause) }, context);
     const failure = end.stoppedFor && stopFailure(end.stoppedFor);
     return {
       ...(await options.conclude(payload, { name, attached, end, failure }, context)),

@@ -9,7 +9,7 @@ import { whileOpen } from '../../shared/while-open.js';
 import type { Offsets } from '../../stores/ledger/operations/live-output.js';
 import type { Recovered, SandboxContext } from '../channel.js';
 import { START, sizesOf } from './output-ranges.js';
-import { didNotStart, lostWithSandbox, stopFailure, supervisorLost } from './process-channel.js';
+import { didNotStart, lostFailure, lostWithSandbox, stopFailure } from './process-channel.js';
 
 /**
  * One call to a session process (an interpreter or MCP server that serves many actions). Stored as the
@@ -109,7 +109,7 @@ export async function awaitAnswer<Answer extends object>(
   if (found !== true) return { answer: found };
   await provider.kill(id, name);
   const end = await attached.ended();
-  if (end.kind === 'lost') return { failure: supervisorLost };
+  if (end.kind === 'lost') return { failure: lostFailure(end.cause) };
   if (end.kind === 'not_started') return { exitCode: 127 };
   // The provider records the kill above as a cancel, even when the deadline caused it.
   const isLate = end.stoppedFor === 'cancelled' && !cancelled.aborted && Date.now() >= deadline;

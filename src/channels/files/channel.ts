@@ -77,7 +77,7 @@ const subjectOf = (payload: FilesPayload): string =>
 function failed(payload: FilesPayload, { end, failure }: EndedProcess, report: string): Outcome {
   const isStale = end?.exitCode === STALE;
   const isUnchanged = !isWrite(payload) || isStale || end?.exitCode === UNCHANGED;
-  const cause = oneLine(report, 600).replace(/^\/\.writ\/launch: (line )?\d+: /, '');
+  const cause = oneLine(report, 600).replace(/^(\/\.writ\/launch|sh): (line )?\d+: /, '');
   const advice = payload.op === 'search' ? 'Check the path and the pattern' : 'Check the path';
   const error: Failure = isStale
     ? refusal('The file', 'something else wrote to it meanwhile. Read it, and try again').failure

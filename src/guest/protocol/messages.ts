@@ -78,7 +78,7 @@ export interface ToolRequest {
   overridePermissions: boolean;
 }
 
-/** What a worker asks of the agent. */
+/** What a worker asks of the agent, besides the requests in network/messages.ts. */
 export type Request =
   /** The reply is a `Hello`. */
   | { type: 'hello' }
@@ -100,17 +100,7 @@ export type Request =
   | { type: 'resize'; name: string; size: TerminalSize }
   | { type: 'kill'; name: string }
   /** Drops an ended process's output and files. */
-  | { type: 'forget'; name: string }
-  /** The reply comes once the loopback port has accepted. The stream is that connection. */
-  | { type: 'dial'; port: number }
-  /** Listens on a loopback port until the stream closes. The agent opens a `ConnectionRequest` for each client. */
-  | { type: 'listen'; port: number };
-
-/** Opened by the agent. The stream is a client's connection to a port that the worker listens on. */
-export interface ConnectionRequest {
-  type: 'connection';
-  port: number;
-}
+  | { type: 'forget'; name: string };
 
 export interface Hello {
   version: number;

@@ -53,7 +53,7 @@ import { seccompFilter } from './seccomp.js';
 import { planSharedTree } from './shared-tree.js';
 import { dialInSandbox, listenInSandbox } from './sockets.js';
 import { UTILITIES } from './toolchains.js';
-import { announceEof, killTree, processesOf, programExitCode, resizeTerminal } from './tree.js';
+import { announceEof, announceMore, killTree, processesOf, programExitCode, resizeTerminal } from './tree.js';
 import { WarmSandbox } from './warm-sandbox.js';
 
 const SUPERVISE_SCRIPT = fileURLToPath(new URL('./supervise.sh', import.meta.url));
@@ -326,18 +326,20 @@ export class BubblewrapDriver extends SupervisedDriver implements SandboxDriver 
     return resizeTerminal(this.processFolder(id, name), size);
   }
 
-  protected announceEof(id: string, name: string): Promise<void> {
-    return announceEof(this.processFolder(id, name));
+  protected async announceInput(id: string, name: string, isClosed: boolean): Promise<void> {
+    const folder = this.processFolder(id, name);
+    announceMore(folder);
+    if (isClosed) await announceEof(folder);
   }
 
-  protected async unstage(id: string, name: string): Promise<void> {
+  protected async cleanUpAfter(id: string, name: string): Promise<void> {
     const cgroup = readStaging(this.processFolder(id, name))?.cgroup;
     if (cgroup) await poll(() => removeCgroup(cgroup));
     await rm(join(this.folderOf(id), 'inputs', name), { recursive: true, force: true });
   }
 
   protected async removeSandbox(id: string): Promise<void> {
-    for (const name of await this.processNames(id)) await this.unstage(id, name);
+    for (const name of await this.processNames(id)) await this.cleanUpAfter(id, name);
     await new Holder(this.folderOf(id)).remove();
     this.#flushed.delete(id);
     // Refill now, and not on `take`, so that the refill does not compete with the action.

@@ -4,7 +4,7 @@ import { KiB } from '../../shared/limits.js';
 import { oneLine } from '../../shared/text.js';
 import { readIfExists } from '../../stores/private-file.js';
 import type { ProcessEnd, StopReason } from '../process-state.js';
-import type { ProcessFolder } from '../supervised/process-folder.js';
+import type { ProcessFolder } from '../state/process-folder.js';
 import { type Cgroup, readCgroup } from './cgroups.js';
 import { reportedPid } from './holder.js';
 import type { SharedTree } from './shared-tree.js';

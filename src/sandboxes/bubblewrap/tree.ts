@@ -7,7 +7,7 @@ import { poll } from '../../shared/poll.js';
 import { readIfExists } from '../../stores/private-file.js';
 import { signalProcess } from '../../stores/process-identity.js';
 import { exitCodeIn } from '../launcher.js';
-import type { ProcessFolder } from '../supervised/process-folder.js';
+import type { ProcessFolder } from '../state/process-folder.js';
 import { currentBootId, liveInitPid, readStaging } from './process-report.js';
 import { endTree, pidsOf, type SharedTree } from './shared-tree.js';
 import { UTILITIES } from './toolchains.js';
@@ -107,4 +107,20 @@ export async function announceEof(folder: ProcessFolder): Promise<void> {
       return !folder.isSupervised();
     }
   });
+}
+
+/**
+ * Tells the supervisor that the input has grown. A pipe without a reader is ignored: the supervisor has yet to read
+ * the file, or has ended.
+ */
+export function announceMore(folder: ProcessFolder): void {
+  let pipe: number | undefined;
+  try {
+    pipe = openSync(folder.file('more.pipe'), constants.O_WRONLY | constants.O_NONBLOCK);
+    writeSync(pipe, '\n');
+  } catch (error) {
+    if (!hasErrno(error, 'ENOENT', 'ENXIO', 'EAGAIN', 'EPIPE')) throw error;
+  } finally {
+    if (pipe !== undefined) closeSync(pipe);
+  }
 }

@@ -1,176 +1,121 @@
-import { readFileSync } from 'node:fs';
 import type Docker from 'dockerode';
-import { SANDBOX_HOME, WORKSPACE, WRITABLE_PATHS } from '../../shared/fields.js';
+import { NAME_SERVER } from '../../guest/network/endpoint.js';
+import { RUNTIME_FOLDER } from '../../guest/protocol/messages.js';
+import { SANDBOX_HOME, WORKSPACE } from '../../shared/fields.js';
 import { MiB } from '../../shared/limits.js';
 import type { Manifest } from '../../shared/record.js';
-import { INPUTS, LAUNCHER } from '../launcher.js';
-import { hasOpenInput, type ProcessSpec } from '../process-spec.js';
+import { AGENT_COMMAND, AGENT_MEMORY_BYTES, AGENT_TASKS } from '../agent/runtime.js';
+import { INPUTS } from '../launcher.js';
 import { type Mount, SANDBOX_UID } from '../sandbox-spec.js';
 
 export const SANDBOX_LABEL = 'writ.sandbox';
-export const SANDBOX_USER = `${SANDBOX_UID}:${SANDBOX_UID}`;
-/** Where an action's container sees the helper image's static BusyBox. */
-export const UTILITIES = '/.writ-utilities';
+export const RUNTIME_LABEL = 'writ.runtime';
+
+/** The agent starts workloads as another user, and saves and restores their files. A workload has no capability. */
+const AGENT_CAPABILITIES = ['SETUID', 'SETPCAP', 'KILL', 'CHOWN', 'DAC_OVERRIDE', 'FOWNER', 'FSETID'];
+
+/** Loopback alone, on which the agent is the name server, and any port can be bound. */
+const OWN_NETWORK: Docker.HostConfig = {
+  NetworkMode: 'none',
+  Dns: [NAME_SERVER],
+  DnsSearch: ['.'],
+  DnsOptions: ['ndots:1'],
+  Sysctls: { 'net.ipv4.ip_unprivileged_port_start': '0' },
+};
 
 const volumes = { workspace: WORKSPACE, home: SANDBOX_HOME, tmp: '/tmp' };
 
-export const holderName = (id: string): string => `writ-${id}`;
-export const actionName = (id: string, name: string): string => `writ-${id}.${name}`;
+export const containerName = (id: string): string => `writ-sandbox-${id}`;
 export const workspaceVolume = (id: string): string => `writ-${id}-workspace`;
-export const volumeNames = (id: string): string[] =>
-  [...Object.keys(volumes), 'utilities'].map((volume) => `writ-${id}-${volume}`);
 
-/** Without a `volume` name, this mounts an anonymous volume that is removed with its container. */
-function mount(
-  id: string,
-  volume: string | undefined,
+/** Without a name, this mounts an anonymous volume that is removed with its container. */
+export function volumeMount(
+  name: string,
   Target: string,
-  options: { copy?: boolean; readOnly?: boolean } = {},
+  Labels: Record<string, string>,
+  ReadOnly = false,
 ): Docker.MountSettings {
   return {
     Type: 'volume',
-    Source: volume ? `writ-${id}-${volume}` : '',
+    Source: name,
     Target,
-    ReadOnly: options.readOnly ?? false,
-    VolumeOptions: {
-      NoCopy: !options.copy,
-      Labels: { [SANDBOX_LABEL]: id },
-      DriverConfig: { Name: 'local', Options: {} },
-    },
+    ReadOnly,
+    VolumeOptions: { NoCopy: true, Labels, DriverConfig: { Name: 'local', Options: {} } },
   };
 }
 
-/** The security settings and volumes that all of a sandbox's containers have. */
-function confined(id: string, runtime: string, mounts: Docker.MountSettings[]): Docker.HostConfig {
-  const own = Object.entries(volumes).filter(([, path]) => !mounts.some(({ Target }) => Target === path));
-  return {
-    Runtime: runtime,
-    ReadonlyRootfs: true,
-    CapDrop: ['ALL'],
-    SecurityOpt: ['no-new-privileges'],
-    Init: false,
-    // Turn off Docker's logging, which alters bytes and keeps an unbounded copy. The supervisor saves the
-    // output instead.
-    LogConfig: { Type: 'none', Config: {} },
-    Mounts: [...own.map(([volume, path]) => mount(id, volume, path)), ...mounts],
-  };
-}
-
-/**
- * The idle container that keeps a sandbox's network and volumes alive, and runs Writ's helper scripts. No
- * workload runs there.
- */
-export function holderContainer(
-  id: string,
-  helperImage: string,
-  runtime: string,
-): Docker.ContainerCreateOptions {
-  return {
-    name: holderName(id),
-    Image: helperImage,
-    Entrypoint: ['/bin/sleep', '2147483647'],
-    Hostname: 'writ',
-    Labels: { [SANDBOX_LABEL]: id },
-    HostConfig: {
-      // Docker fills this new volume from the helper image's /bin. Action containers mount the volume to get
-      // BusyBox.
-      ...confined(id, runtime, [mount(id, 'utilities', '/bin', { copy: true, readOnly: true })]),
-      // Writ's scripts need these capabilities to restore a snapshot's owners, modes and times.
-      CapAdd: ['CHOWN', 'DAC_OVERRIDE', 'FOWNER', 'FSETID'],
-      NetworkMode: 'none',
-    },
-  };
-}
-
-/** The container that relays connections to the worker. It shares the sandbox's network, and none of its volumes. */
-export function relayContainer(
-  id: string,
-  port: number,
-  image: string,
-  runtime: string,
-): Docker.ContainerCreateOptions & { name: string } {
-  return {
-    name: actionName(id, `relay-${port}`),
-    Image: image,
-    Entrypoint: [
-      'node',
-      '-e',
-      readFileSync(new URL('./relay-main.cjs', import.meta.url), 'utf8'),
-      String(port),
-    ],
-    User: SANDBOX_USER,
-    OpenStdin: true,
-    StdinOnce: true,
-    Healthcheck: { Test: ['NONE'] },
-    Labels: { [SANDBOX_LABEL]: id },
-    HostConfig: {
-      ...confined(id, runtime, []),
-      Mounts: [],
-      NetworkMode: `container:${holderName(id)}`,
-      Memory: 512 * MiB,
-      MemorySwap: 512 * MiB,
-    },
-  };
-}
-
-export interface ActionContainerOptions {
+export interface ContainerOptions {
   image: Docker.ImageInspectInfo;
   runtime: string;
+  /** The volume with the agent's runtime. */
+  runtimeVolume: string;
   limits: Manifest['limits'];
-  /** The id of the sandbox whose network the container joins. */
-  networkOf: string;
+  variables: Record<string, string>;
+  /** The id of another sandbox, whose network the container joins. */
+  networkOf?: string;
   workspaceMounts: Mount[];
   /** The workspace's path on the engine's machine, for bind mounts. Not every engine can mount part of a volume. */
   workspaceSource?: string;
 }
 
-/** The container that runs one process of a sandbox. */
-export function actionContainer(
-  id: string,
-  name: string,
-  spec: ProcessSpec,
-  options: ActionContainerOptions,
-): Docker.ContainerCreateOptions {
-  const { image, runtime, networkOf, workspaceMounts, workspaceSource } = options;
-  const { cpu, memoryMb, diskMb, pids } = options.limits;
+/** The one container of a sandbox. Its files are in named volumes, which outlive it. */
+export function sandboxContainer(id: string, options: ContainerOptions): Docker.ContainerCreateOptions {
+  const { image, runtime, runtimeVolume, variables, networkOf, workspaceMounts, workspaceSource } = options;
+  const { cpu, memoryMb, pids } = options.limits;
+  const Labels = { [SANDBOX_LABEL]: id };
+  const binds = workspaceMounts.map(
+    ({ path, writable }): Docker.MountSettings => ({
+      Type: 'bind',
+      Source: workspaceSource + path.slice(WORKSPACE.length),
+      Target: path,
+      ReadOnly: !writable,
+    }),
+  );
+  const Mounts = [
+    ...Object.entries(volumes)
+      .filter(([, path]) => !binds.some(({ Target }) => Target === path))
+      .map(([volume, path]) => volumeMount(`writ-${id}-${volume}`, path, Labels)),
+    volumeMount('', INPUTS, Labels),
+    volumeMount(runtimeVolume, RUNTIME_FOLDER, { [RUNTIME_LABEL]: '' }, true),
+    ...binds,
+  ];
   // An image's VOLUME paths become tmpfs mounts, since a volume would give disk space that no limit covers.
   const declared = Object.keys(image.Config?.Volumes ?? {}).filter(
-    (path) => !WRITABLE_PATHS.includes(path.replace(/\/+$/, '')),
+    (path) => !Mounts.some(({ Target }) => Target === path.replace(/\/+$/, '')),
   );
-  const rlimit = (Name: string, value: number): Docker.Ulimit => ({ Name, Soft: value, Hard: value });
+  const memoryBytes = memoryMb.value * MiB + AGENT_MEMORY_BYTES;
   return {
-    name: actionName(id, name),
+    name: containerName(id),
     Image: image.Id,
-    Entrypoint: [`${UTILITIES}/sh`, LAUNCHER],
-    User: SANDBOX_USER,
-    OpenStdin: hasOpenInput(spec),
-    StdinOnce: hasOpenInput(spec),
-    Tty: spec.terminal !== undefined,
+    Entrypoint: AGENT_COMMAND,
+    User: `0:${SANDBOX_UID}`,
+    Hostname: networkOf ? undefined : 'writ',
+    // The agent's stdin stays open from one worker's attach to the next.
+    OpenStdin: true,
+    StdinOnce: false,
+    // The agent handles no signal, so `docker stop` would wait in vain.
+    StopSignal: 'SIGKILL',
     WorkingDir: '/',
-    Env: [`HOME=${SANDBOX_HOME}`, 'USER=writ'],
+    Env: Object.entries(variables).map((variable) => variable.join('=')),
     Healthcheck: { Test: ['NONE'] },
-    Labels: { [SANDBOX_LABEL]: id },
+    Labels,
     HostConfig: {
-      ...confined(id, runtime, [
-        mount(id, 'utilities', UTILITIES, { readOnly: true }),
-        mount(id, undefined, INPUTS),
-        ...workspaceMounts.map(
-          ({ path, writable }): Docker.MountSettings => ({
-            Type: 'bind',
-            Source: workspaceSource + path.slice(WORKSPACE.length),
-            Target: path,
-            ReadOnly: !writable,
-          }),
-        ),
-      ]),
+      Runtime: runtime,
+      ReadonlyRootfs: true,
+      CapDrop: ['ALL'],
+      CapAdd: AGENT_CAPABILITIES,
+      SecurityOpt: ['no-new-privileges'],
+      Init: false,
+      // The agent's stdout carries output and traffic, of which Docker must keep no copy.
+      LogConfig: { Type: 'none', Config: {} },
+      Mounts,
       Tmpfs: Object.fromEntries(declared.map((path) => [path, 'mode=1777'])),
-      NetworkMode: `container:${holderName(networkOf)}`,
+      ...(networkOf ? { NetworkMode: `container:${containerName(networkOf)}` } : OWN_NETWORK),
       NanoCpus: Math.round(cpu.value * 1e9),
-      Memory: memoryMb.value * MiB,
-      MemorySwap: memoryMb.value * MiB,
-      // Add one for Writ's launcher script, so that it does not use up the workload's budget.
-      PidsLimit: pids.value + 1,
-      Ulimits: [rlimit('core', 0), rlimit('fsize', diskMb.value * MiB)],
+      Memory: memoryBytes,
+      MemorySwap: memoryBytes,
+      PidsLimit: pids.value + AGENT_TASKS,
+      Ulimits: [{ Name: 'core', Soft: 0, Hard: 0 }],
     },
   };
 }

@@ -1,15 +1,15 @@
 import { existsSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
-import { type Duplex, PassThrough, type Readable, Writable } from 'node:stream';
-import { pipeline } from 'node:stream/promises';
+import { Duplex, pipeline, Writable } from 'node:stream';
 import Docker from 'dockerode';
 import type { EngineAddress } from '../../config/docker-engine.js';
-import { poll } from '../../shared/poll.js';
-import { type ToolRun, watchTool } from '../tool-run.js';
+import { MiB } from '../../shared/limits.js';
+import { oneLine } from '../../shared/text.js';
 
 /** The API version that Writ is written against. The nearest one is used if the engine does not support it. */
 const PREFERRED_API = '1.44';
 const FRAME_HEADER_BYTES = 8;
+const KEPT_CHARACTERS = 4000;
 
 /** Creates an engine client. Every option is set, because dockerode fills missing ones from the environment. */
 export function connect({ host, certPath, apiVersion }: EngineAddress, timeoutMs?: number): Docker {
@@ -97,41 +97,33 @@ export function attach({ modem, id }: Docker.Container, { stdin }: { stdin: bool
   );
 }
 
-/** Runs a command in a container, like `docker exec`. */
-export async function execute(
-  container: Docker.Container,
-  options: Docker.ExecCreateOptions,
-  stdin?: Readable,
-): Promise<ToolRun> {
-  const exec = await container.exec({
-    ...options,
-    AttachStdin: true,
-    AttachStdout: true,
-    AttachStderr: true,
+/** The stdin and stdout of an attached container, as one stream. When the container ends, the stream fails with its stderr. */
+export function stdioOf(socket: Duplex): Duplex {
+  let errorText = '';
+  let wantsMore: (() => void) | undefined;
+  const stdio = new Duplex({
+    highWaterMark: MiB,
+    read: () => wantsMore?.(),
+    writev(chunks, done) {
+      socket.cork();
+      for (const [at, { chunk }] of chunks.entries())
+        socket.write(chunk, at === chunks.length - 1 ? done : undefined);
+      socket.uncork();
+    },
+    destroy(error, done) {
+      socket.destroy();
+      done(error);
+    },
   });
-  const socket = await exec.start({ hijack: true, stdin: true });
-  const outputs = { stdout: new PassThrough(), stderr: new PassThrough() };
-  const frames = demultiplex(
-    (stream, bytes) =>
-      new Promise((resolve) => {
-        const output = outputs[stream].once('close', resolve);
-        output.write(bytes, () => {
-          output.off('close', resolve);
-          resolve();
-        });
-      }),
+  const frames = demultiplex((stream, bytes) => {
+    if (stream === 'stderr') errorText = (errorText + bytes).slice(0, KEPT_CHARACTERS);
+    else if (!stdio.push(bytes))
+      return new Promise((resolve) => {
+        wantsMore = resolve;
+      });
+  });
+  pipeline(socket, frames, (error) =>
+    stdio.destroy(new Error(oneLine(errorText, 600) || (error?.message ?? 'the container ended'))),
   );
-  // If the reader stops early, close the socket so that the tool does not block on a write.
-  outputs.stdout.once('close', () => socket.destroy());
-  const exitCode = pipeline(socket, frames)
-    .finally(() => {
-      outputs.stdout.end();
-      outputs.stderr.end();
-    })
-    .then(() => poll(() => exec.inspect().then((state) => !state.Running && state)))
-    .then((state) => state.ExitCode);
-  return {
-    stdout: outputs.stdout,
-    finished: watchTool(exitCode, outputs.stderr, { source: stdin, sink: socket }),
-  };
+  return stdio;
 }

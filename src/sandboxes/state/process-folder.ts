@@ -1,4 +1,4 @@
-import { existsSync, readlinkSync, statSync, symlinkSync } from 'node:fs';
+import { existsSync, readlinkSync, renameSync, statSync, symlinkSync } from 'node:fs';
 import { join } from 'node:path';
 import { hasErrno } from '../../shared/errors.js';
 import type { StreamName } from '../../shared/observation.js';
@@ -7,15 +7,18 @@ import { isRunning } from '../../stores/process-identity.js';
 import type { CancelMark, StopReason } from '../process-state.js';
 
 const TOMBSTONE = 'killed';
+const AGENT_PREFIX = 'agent ';
+
+/** Who has claimed a name: a supervisor's pid, the sandbox's agent in one of its runs, or a kill that came first. */
+export type Owner = number | { bootId: string } | 'tombstone';
 
 /**
- * The files through which a supervisor and the worker share the state of one process. `stdout` and `stderr` grow,
+ * The files through which the worker, and a supervisor if there is one, share a process's state. `stdout` and `stderr` grow,
  * the symlink `stop` holds the first reason to stop, and `exit` is written last. Stopping works on a full disk: a
  * short symlink takes no block, and `exit.draft` reserves a block for `exit`.
  *
  * The marker is the claim on the process's name, and outlives the sandbox. It is a symlink, because a symlink is
- * created with its content in one atomic step. A supervisor writes its pid there before it starts anything. A kill
- * that comes first writes a tombstone there instead.
+ * created with its content in one atomic step. It names its `Owner` before anything is started.
  */
 export class ProcessFolder {
   constructor(
@@ -27,10 +30,11 @@ export class ProcessFolder {
     return join(this.path, name);
   }
 
-  /** Who has claimed the name: a supervisor's pid, or a kill that came first. Undefined if the name is unused. */
-  owner(): number | 'tombstone' | undefined {
+  /** Undefined if the name is unused. */
+  owner(): Owner | undefined {
     try {
       const content = readlinkSync(this.marker);
+      if (content.startsWith(AGENT_PREFIX)) return { bootId: content.slice(AGENT_PREFIX.length) };
       return content === TOMBSTONE ? 'tombstone' : Number(content);
     } catch (error) {
       if (hasErrno(error, 'ENOENT')) return undefined;
@@ -39,8 +43,16 @@ export class ProcessFolder {
   }
 
   /** Claims the process's name. False if someone else was first. */
-  claim(owner: number | 'tombstone'): boolean {
-    return firstToCreate(() => symlinkSync(owner === 'tombstone' ? TOMBSTONE : String(owner), this.marker));
+  claim(owner: Exclude<Owner, number>): boolean {
+    const content = owner === 'tombstone' ? TOMBSTONE : AGENT_PREFIX + owner.bootId;
+    return firstToCreate(() => symlinkSync(content, this.marker));
+  }
+
+  /** Replaces the claim of a process that is known never to have started. */
+  replaceWithTombstone(): void {
+    const draft = this.file('tombstone');
+    firstToCreate(() => symlinkSync(TOMBSTONE, draft));
+    renameSync(draft, this.marker);
   }
 
   /**

@@ -1,15 +1,4 @@
-import {
-  closeSync,
-  constants,
-  existsSync,
-  openSync,
-  readlinkSync,
-  rmSync,
-  statSync,
-  symlinkSync,
-  writeFileSync,
-  writeSync,
-} from 'node:fs';
+import { existsSync, readlinkSync, rmSync, statSync, symlinkSync, writeFileSync } from 'node:fs';
 import { appendFile } from 'node:fs/promises';
 import { dirname } from 'node:path';
 import { hasErrno } from '../../shared/errors.js';
@@ -24,7 +13,7 @@ import type { ProcessFolder } from './process-folder.js';
  */
 const CTRL_D = '\x04';
 
-/** The file `input` of one process, which the supervisor passes to stdin as it grows. Appends must not overlap. */
+/** The file `input` of one process, which is passed to stdin as it grows. Appends must not overlap. */
 export class ProcessInput {
   constructor(private readonly folder: ProcessFolder) {}
 
@@ -75,23 +64,6 @@ export class ProcessInput {
     if (eof && existsSync(this.folder.file('terminal')))
       await appendFile(this.#file, CTRL_D.repeat(isMidLine ? 2 : 1));
     else if (eof) writeFileSync(this.folder.file('input.closed'), '');
-    this.#wakeSupervisor();
-  }
-
-  /**
-   * Tells supervise.sh that the input has grown. Docker's supervisor watches the folder instead, and has no
-   * such pipe. A pipe without a reader is ignored: the supervisor has yet to read the file, or has ended.
-   */
-  #wakeSupervisor(): void {
-    let pipe: number | undefined;
-    try {
-      pipe = openSync(this.folder.file('more.pipe'), constants.O_WRONLY | constants.O_NONBLOCK);
-      writeSync(pipe, '\n');
-    } catch (error) {
-      if (!hasErrno(error, 'ENOENT', 'ENXIO', 'EAGAIN', 'EPIPE')) throw error;
-    } finally {
-      if (pipe !== undefined) closeSync(pipe);
-    }
   }
 
   get #file(): string {

@@ -1,0 +1,21 @@
+// The first process of a sandbox in a container. It starts the sandbox's processes, keeps their output and exit codes,
+// and carries files and connections, for whichever worker is attached.
+//
+// The agent uses only synchronous file calls. The others need a new thread, which it cannot get while a workload is
+// at the container's limit of processes.
+
+import { chownSync } from 'node:fs';
+import { type AgentSettings, SETTINGS_VARIABLE } from './protocol/messages.js';
+import { requestServer } from './requests.js';
+import { Sessions } from './sessions.js';
+import { pipeReader, pipeWriter } from './system/descriptors.js';
+import { isRoot, protectAgent } from './system/privileges.js';
+
+protectAgent();
+const settings: AgentSettings = JSON.parse(String(process.env[SETTINGS_VARIABLE]));
+if (isRoot) for (const folder of settings.folders) chownSync(folder, settings.uid, settings.uid);
+
+const sessions = new Sessions(settings.key, requestServer(settings));
+if (settings.listen) sessions.listen(settings.listen);
+// `process.stdout` is not used, because it would block the agent while no worker reads.
+else sessions.serve(pipeReader(0), pipeWriter(1));

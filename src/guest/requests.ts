@@ -1,0 +1,74 @@
+import { readFileSync } from 'node:fs';
+import { pipeline } from 'node:stream/promises';
+import type { NetworkRequest } from './network/messages.js';
+import { Network } from './network/network.js';
+import { ProcessTable } from './processes/process-table.js';
+import { runTool } from './processes/tool.js';
+import { Trees } from './processes/trees.js';
+import { type AgentSettings, type Hello, PROTOCOL_VERSION, type Request } from './protocol/messages.js';
+import type { Session } from './protocol/session.js';
+import type { AgentStream } from './protocol/stream.js';
+import { asUser } from './system/privileges.js';
+
+type Of<Type> = Extract<Request, { type: Type }>;
+/** Returns the reply. The stream is then ended. */
+type Call<Type> = (request: Of<Type>, stream: AgentStream) => unknown;
+/** Takes over the stream. */
+type Streamed<Type> = (request: Of<Type>, stream: AgentStream) => unknown;
+type StreamedType = 'read' | 'write';
+const NETWORK_TYPES: NetworkRequest['type'][] = ['dial', 'listen', 'join', 'setEndpoints', 'holds'];
+
+/** Returns the function that serves each stream that a worker opens. The worker is trusted. */
+export function requestServer(settings: AgentSettings): (stream: AgentStream, session: Session) => void {
+  const trees = new Trees();
+  const table = new ProcessTable(settings, trees);
+  const network = new Network({
+    pidsOf: (namePrefix) => table.pidsOf(namePrefix),
+    asWorkload: (read) => asUser(settings.uid, read),
+  });
+  network.serveQueries();
+  const hello: Hello = {
+    version: PROTOCOL_VERSION,
+    bootId: readFileSync('/proc/sys/kernel/random/uuid', 'latin1').trim(),
+  };
+
+  const calls: { [Type in Exclude<Request['type'], StreamedType>]: Call<Type> } = {
+    hello: () => hello,
+    start: (request, stream) => table.start(request, stream),
+    tool: (request, stream) => runTool(trees, settings, request, stream),
+    has: ({ name }) => table.has(name),
+    waitForProgram: ({ name }) => table.get(name).programExit,
+    wait: ({ name }) => table.get(name).ended,
+    commands: ({ name }) => table.get(name).commands(),
+    signal: ({ name, signal }) => table.get(name).signal(signal),
+    resize: ({ name, size }) => table.get(name).resize(size),
+    kill: ({ name }) => table.get(name).kill(),
+    forget: ({ name }) => table.forget(name),
+  };
+  const streamed: { [Type in StreamedType]: Streamed<Type> } = {
+    read({ name, stream: output, offset }, stream) {
+      const closed = new AbortController();
+      stream.resume().once('close', () => closed.abort());
+      return pipeline(table.get(name).output[output].read(offset, closed.signal), stream);
+    },
+    write: ({ name }, stream) => table.get(name).takeInput(stream),
+  };
+
+  const serve = async (stream: AgentStream, session: Session): Promise<void> => {
+    const request = stream.request as Request;
+    if (NETWORK_TYPES.some((type: string) => type === request.type))
+      return network.serve(stream.request as NetworkRequest, stream, session);
+    if (Object.hasOwn(streamed, request.type)) {
+      await (streamed[request.type as StreamedType] as Streamed<unknown>)(request as never, stream);
+      return;
+    }
+    const call = calls[request.type as keyof typeof calls] as Call<unknown> | undefined;
+    if (!call)
+      throw new Error(
+        `This sandbox's agent is too old for "${request.type}". Pause and resume the environment`,
+      );
+    stream.answer(await call(request as never, stream));
+    stream.end().resume();
+  };
+  return (stream, session) => void serve(stream, session).catch((error) => stream.destroy(error));
+}

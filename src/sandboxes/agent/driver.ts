@@ -1,0 +1,205 @@
+import { writeFileSync } from 'node:fs';
+import { dirname } from 'node:path';
+import { setTimeout as sleep } from 'node:timers/promises';
+import type { TerminalSize } from '../../channels/command-fields.js';
+import type { SignalName } from '../../channels/process/action.js';
+import { logFailure } from '../../shared/background-failure.js';
+import { hasCode } from '../../shared/errors.js';
+import { MiB } from '../../shared/limits.js';
+import { type StreamName, streamNames } from '../../shared/observation.js';
+import { readState, syncToDisk } from '../../stores/private-file.js';
+import type { OutputStats } from '../output/output.js';
+import type { ProcessSpec } from '../process-spec.js';
+import type { ProcessEnd, ProcessState } from '../process-state.js';
+import type { ProcessFolder } from '../state/process-folder.js';
+import { whyStopped } from '../state/stop-reason.js';
+import type { AgentConnection } from './connection.js';
+import { ProcessMirror } from './process-mirror.js';
+import { AgentSandboxDriver } from './sandbox-driver.js';
+import { sendStart } from './start.js';
+
+const RECONNECT_AFTER_MS = 250;
+
+/** One attempt to mirror a running process. */
+interface Following {
+  mirror: ProcessMirror;
+  /** Resolves with the session once the agent is known to have the process, and with undefined otherwise. */
+  found: Promise<AgentConnection | undefined>;
+  isKillSent?: boolean;
+}
+
+/**
+ * The part of `SandboxDriver` for every provider whose sandboxes run the agent (src/guest/). A provider only makes the
+ * container, opens its byte stream and destroys it.
+ *
+ * The worker claims a process's name on its own disk, for one run of the agent, and then sends the start. The agent
+ * runs the process and keeps its output, whether or not a worker is attached. A `ProcessMirror` copies the output and
+ * the exit record into the process's folder. Any call about a running process starts one if there is none.
+ */
+export abstract class AgentDriver extends AgentSandboxDriver {
+  /** By `id.name`, like the next. */
+  readonly #following = new Map<string, Following>();
+  readonly #firstKillAt = new Map<string, number>();
+
+  async launch(id: string, name: string, spec: ProcessSpec): Promise<void> {
+    const agent = await this.agent(id);
+    const manifest = this.requireManifest(id);
+    const folder = await this.makeProcessFolder(id, name, spec);
+    for (const stream of streamNames) writeFileSync(folder.file(stream), '', { mode: 0o600, flag: 'a' });
+    if (!folder.claim({ bootId: agent.bootId })) return;
+    const sent = syncToDisk(dirname(folder.marker)).then(() => sendStart(agent, manifest, name, spec));
+    await this.#follow(
+      id,
+      name,
+      sent.then(() => agent),
+    ).found;
+    await sent;
+  }
+
+  /** A process counts as running while its agent cannot be reached, since it may be. */
+  async processState(id: string, name: string): Promise<ProcessState> {
+    const owner = this.processFolder(id, name).owner();
+    if (owner === undefined) return 'unused';
+    if (owner === 'tombstone') return 'fenced';
+    return this.#ifRunning(id, name) ? 'running' : 'ended';
+  }
+
+  /** A worker can die between claiming a name and sending the start, so this asks the agent about a claimed name. */
+  override async fence(id: string, name: string): Promise<boolean> {
+    await this.#ifRunning(id, name)?.found;
+    return super.fence(id, name);
+  }
+
+  async killTree(id: string, name: string): Promise<boolean> {
+    const key = `${id}.${name}`;
+    const following = this.#ifRunning(id, name);
+    if (!following) {
+      this.#firstKillAt.delete(key);
+      return true;
+    }
+    if (!following.isKillSent)
+      following.found.then((agent) => agent?.call({ type: 'kill', name })).catch(() => {});
+    following.isKillSent = true;
+    const firstKillAt = this.#firstKillAt.get(key) ?? performance.now();
+    this.#firstKillAt.set(key, firstKillAt);
+    // The last word is the provider's, since an agent may be stuck, or lying.
+    if (performance.now() - firstKillAt > this.answerWithinMs * (following.mirror.hasTreeEnded ? 10 : 1)) {
+      this.#firstKillAt.delete(key);
+      await this.stopAgent(id).catch(logFailure("Stopping a sandbox's agent"));
+    }
+    return false;
+  }
+
+  override async readEnd(id: string, name: string): Promise<ProcessEnd> {
+    const folder = this.processFolder(id, name);
+    if (folder.owner() === 'tombstone')
+      return { kind: 'not_started', reason: 'its start did not reach the sandbox' };
+    const unsaved = this.#following.get(`${id}.${name}`)?.mirror.end;
+    if (unsaved?.kind !== 'exited') return unsaved ?? super.readEnd(id, name);
+    return { ...unsaved, stoppedFor: whyStopped(unsaved, folder.stopReason()) };
+  }
+
+  async programExitCode(id: string, name: string): Promise<number | undefined> {
+    return this.#ifRunning(id, name)?.mirror.programExitCode;
+  }
+
+  async listCommands(id: string, name: string): Promise<string[]> {
+    const agent = await this.#ifRunning(id, name)?.found;
+    return (await agent?.call({ type: 'commands', name }).catch(() => [])) ?? [];
+  }
+
+  async signal(id: string, name: string, signal: SignalName): Promise<void> {
+    await (await this.#agentOfRunning(id, name))?.call({ type: 'signal', name, signal });
+  }
+
+  async resize(id: string, name: string, size: TerminalSize): Promise<void> {
+    await (await this.#agentOfRunning(id, name))?.call({ type: 'resize', name, size });
+  }
+
+  override statOutput(id: string, name: string, stream: StreamName): Promise<OutputStats> {
+    this.#ifRunning(id, name);
+    return super.statOutput(id, name, stream);
+  }
+
+  override async remove(id: string): Promise<void> {
+    await super.remove(id);
+    for (const key of this.#following.keys()) if (key.startsWith(`${id}.`)) this.#following.delete(key);
+  }
+
+  /** How the processes ended that were running when a sandbox's agent did. `error` is from `openStream`, if that failed. */
+  protected endWithAgent(_id: string, _error?: unknown): ProcessEnd {
+    return { kind: 'lost', cause: 'Its container stopped, as in a reboot.' };
+  }
+
+  protected async readExit(id: string, name: string): Promise<ProcessEnd> {
+    return readState<ProcessEnd>(this.processFolder(id, name).file('exit')) ?? { kind: 'lost' };
+  }
+
+  protected async announceInput(id: string, name: string): Promise<void> {
+    this.#ifRunning(id, name)?.mirror.announceInput();
+  }
+
+  /** The agent's copy is only a waste of space by now, so nothing waits for its removal. */
+  protected async cleanUpAfter(id: string, name: string): Promise<void> {
+    this.#following.delete(`${id}.${name}`);
+    this.agent(id)
+      .then((agent) => agent.call({ type: 'forget', name }))
+      .catch(() => {});
+  }
+
+  /** Undefined if the process has ended. Throws if the agent cannot be reached. */
+  async #agentOfRunning(id: string, name: string): Promise<AgentConnection | undefined> {
+    await this.#ifRunning(id, name)?.found;
+    return this.#ifRunning(id, name) && this.agent(id);
+  }
+
+  /** Returns the mirror of a process that may be running, and starts one if need be. */
+  #ifRunning(id: string, name: string): Following | undefined {
+    const following = this.#following.get(`${id}.${name}`);
+    if (following) return following.mirror.end ? undefined : following;
+    const folder = this.processFolder(id, name);
+    const mayRun = typeof folder.owner() === 'object' && folder.exists() && !folder.hasExit();
+    return mayRun ? this.#follow(id, name) : undefined;
+  }
+
+  /** `starting` resolves if this worker's start of the process has reached the agent. */
+  #follow(id: string, name: string, starting?: Promise<AgentConnection>): Following {
+    const key = `${id}.${name}`;
+    const folder = this.processFolder(id, name);
+    const mirror = new ProcessMirror(folder, name, this.requireManifest(id).limits.outputMb.value * MiB);
+    const find = (): Promise<AgentConnection | undefined> => this.#find(id, name, folder, mirror);
+    const finding = starting ? starting.catch(find) : find();
+    const following = { mirror, found: finding.catch(() => undefined) };
+    this.#following.set(key, following);
+    void finding
+      .then((agent) => agent && mirror.run(agent))
+      .catch(() => sleep(RECONNECT_AFTER_MS, undefined, { ref: false }))
+      .then(() => {
+        const isEndOnlyInMemory = mirror.end && folder.exists() && !folder.hasExit();
+        if (this.#following.get(key) === following && !isEndOnlyInMemory) this.#following.delete(key);
+      });
+    return following;
+  }
+
+  /** Returns the session with the agent that has the process. If there is no such agent, records what that means. */
+  async #find(
+    id: string,
+    name: string,
+    folder: ProcessFolder,
+    mirror: ProcessMirror,
+  ): Promise<AgentConnection | undefined> {
+    let agent: AgentConnection;
+    try {
+      agent = await this.agent(id);
+    } catch (error) {
+      if (!hasCode(error, 'sandbox_lost')) throw error;
+      return void mirror.finish(this.endWithAgent(id, error));
+    }
+    const owner = folder.owner();
+    if (typeof owner !== 'object' || owner.bootId !== agent.bootId)
+      return void mirror.finish(this.endWithAgent(id));
+    if (await agent.call({ type: 'has', name })) return agent;
+    folder.replaceWithTombstone();
+    return undefined;
+  }
+}

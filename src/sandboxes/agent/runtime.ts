@@ -1,0 +1,53 @@
+import { createHash } from 'node:crypto';
+import { readdirSync, readFileSync } from 'node:fs';
+import { createRequire } from 'node:module';
+import { dirname, join } from 'node:path';
+import { fileURLToPath } from 'node:url';
+import { RUNTIME_FOLDER } from '../../guest/protocol/messages.js';
+import { MiB } from '../../shared/limits.js';
+import type { Argv } from '../argv.js';
+import { contentOf } from '../content.js';
+import type { FileToPack } from '../transfer.js';
+
+// The agent brings its own runtime: Node from one image, a static BusyBox from another, and its own files from this
+// package. A provider puts `agentFiles` and a file `busybox` in a subfolder of `RUNTIME_FOLDER`, and runs
+// `installCommand` in the image that has Node. Sandboxes then mount that folder read-only.
+
+/** A container's command line. Its program exists only once the install is complete. */
+export const AGENT_COMMAND: Argv = [`${RUNTIME_FOLDER}/sh`, `${RUNTIME_FOLDER}/start`];
+/** Added to a container's limits, so that the agent and Writ's scripts do not use up a workload's budget. */
+export const AGENT_MEMORY_BYTES = 32 * MiB;
+export const AGENT_TASKS = 8;
+
+const GUEST_FOLDER = fileURLToPath(new URL('../../guest/', import.meta.url));
+const KOFFI_FOLDER = dirname(createRequire(import.meta.url).resolve('koffi'));
+
+export const installCommand = (staging: string): Argv => ['node', `${staging}/agent/install-main.js`];
+
+const sourceNames = (): string[] =>
+  readdirSync(GUEST_FOLDER, { recursive: true, encoding: 'utf8' })
+    .filter((name) => name.endsWith('.js'))
+    .sort();
+
+/** The agent's files, by their paths in the staging folder. The install picks the one build of koffi that it needs. */
+export function agentFiles(
+  builds = ['linux_x64', 'linux_arm64', 'musl_x64', 'musl_arm64'],
+): Record<string, FileToPack> {
+  return Object.fromEntries([
+    ['agent/package.json', contentOf('{"type":"module"}')],
+    ...sourceNames().map((name) => [`agent/${name}`, contentOf(readFileSync(join(GUEST_FOLDER, name)))]),
+    ...builds.map((build) => [
+      `koffi-${build}.node`,
+      contentOf(readFileSync(join(KOFFI_FOLDER, 'build/koffi', build, 'koffi.node'))),
+    ]),
+  ]);
+}
+
+/** Names a runtime folder by what it is made from. */
+export function runtimeHash(images: string[]): string {
+  const hash = createHash('sha256')
+    .update(JSON.stringify(images))
+    .update(readFileSync(join(KOFFI_FOLDER, 'package.json')));
+  for (const name of sourceNames()) hash.update(`\0${name}\0`).update(readFileSync(join(GUEST_FOLDER, name)));
+  return hash.digest('hex').slice(0, 16);
+}

@@ -1,0 +1,120 @@
+import { randomBytes } from 'node:crypto';
+import { existsSync } from 'node:fs';
+import { join } from 'node:path';
+import type { Duplex } from 'node:stream';
+import { KEY_CHARACTERS } from '../../guest/protocol/handshake.js';
+import { type AgentSettings, SETTINGS_VARIABLE } from '../../guest/protocol/messages.js';
+import { logFailure } from '../../shared/background-failure.js';
+import { SANDBOX_HOME, WORKSPACE, WRITABLE_PATHS } from '../../shared/fields.js';
+import { MiB } from '../../shared/limits.js';
+import type { Manifest } from '../../shared/record.js';
+import { readOrCreateState } from '../../stores/private-file.js';
+import type { Accept, Listener, NetworkHandler, NetworkListener } from '../connections.js';
+import { sandboxLost } from '../errors.js';
+import { HOST_FLOOR_BYTES } from '../host-disk.js';
+import { INPUTS } from '../launcher.js';
+import { SANDBOX_UID } from '../sandbox-spec.js';
+import { StateFolderDriver } from '../state/driver.js';
+import type { ToolRun, ToolSpec } from '../tool-run.js';
+import { AgentConnection, AgentSilent } from './connection.js';
+import { AgentNetworks } from './network.js';
+import { runTool } from './tool.js';
+
+/** The sandbox-wide half of `AgentDriver`: one session with each sandbox's agent, and the calls that need only that. */
+export abstract class AgentSandboxDriver extends StateFolderDriver {
+  /** An agent that takes longer to answer, or to carry out a kill, is stopped. */
+  protected readonly answerWithinMs: number = 60_000;
+  readonly #connections = new Map<string, Promise<AgentConnection>>();
+  readonly #networks = new AgentNetworks(async (id) => (await this.agent(id)).session);
+
+  /**
+   * Opens the byte stream to a sandbox's agent. It throws `sandbox_lost` only if the sandbox is certainly gone, with
+   * every process. It runs under the sandbox's lock.
+   */
+  protected abstract openStream(id: string): Promise<Duplex>;
+  /** Kills the agent from outside, and so every process of the sandbox. */
+  protected abstract stopAgent(id: string): Promise<void>;
+
+  async tool(id: string, spec: ToolSpec): Promise<ToolRun> {
+    return runTool(await this.agent(id), spec);
+  }
+
+  listen(id: string, port: number, accept: Accept): Promise<Listener> {
+    return this.#networks.listen(id, port, accept);
+  }
+
+  joinNetwork(id: string, handler: NetworkHandler): Promise<NetworkListener> {
+    return this.#networks.join(id, handler);
+  }
+
+  dial(id: string, port: number): Promise<Duplex> {
+    return this.#networks.dial(id, port);
+  }
+
+  override async remove(id: string): Promise<void> {
+    await super.remove(id);
+    this.disconnect(id);
+  }
+
+  /** Returns the session with a sandbox's agent, and begins one if there is none. */
+  protected agent(id: string): Promise<AgentConnection> {
+    const existing = this.#connections.get(id);
+    if (existing) return existing;
+    const connecting = this.#connect(id);
+    const forget = (): boolean => this.#connections.get(id) === connecting && this.#connections.delete(id);
+    this.#connections.set(id, connecting);
+    connecting.then((connection) => connection.closed.then(forget), forget);
+    return connecting;
+  }
+
+  /** Closes the session with a sandbox's agent. The next call begins another. */
+  protected disconnect(id: string): void {
+    this.#connections.get(id)?.then(
+      (connection) => connection.close(),
+      () => {},
+    );
+    this.#connections.delete(id);
+  }
+
+  /** The variables of a sandbox's container. */
+  protected agentVariables(
+    id: string,
+    { diskMb, outputMb }: Manifest['limits'],
+    more?: Partial<AgentSettings>,
+  ): Record<string, string> {
+    const settings: AgentSettings = {
+      key: this.#keyOf(id),
+      uid: SANDBOX_UID,
+      inputs: INPUTS,
+      folders: [WORKSPACE, ...WRITABLE_PATHS.filter((path) => path !== WORKSPACE)],
+      diskBytes: diskMb.value * MiB,
+      floorBytes: HOST_FLOOR_BYTES,
+      outputBytes: outputMb.value * MiB,
+      ...more,
+    };
+    return { HOME: SANDBOX_HOME, USER: 'writ', [SETTINGS_VARIABLE]: JSON.stringify(settings) };
+  }
+
+  async #connect(id: string): Promise<AgentConnection> {
+    const { key, transport } = await this.locks.take(id, async () => {
+      if (!existsSync(this.folderOf(id))) throw sandboxLost(id);
+      return { key: this.#keyOf(id), transport: await this.openStream(id) };
+    });
+    try {
+      return await AgentConnection.open(transport, key, this.answerWithinMs, (stream) =>
+        this.#networks.serve(id, stream),
+      );
+    } catch (error) {
+      transport.destroy();
+      // A silent agent holds no time limit and no disk limit.
+      if (error instanceof AgentSilent)
+        await this.stopAgent(id).catch(logFailure("Stopping a sandbox's silent agent"));
+      throw error;
+    }
+  }
+
+  #keyOf(id: string): string {
+    const create = (): { key: string } => ({ key: randomBytes(KEY_CHARACTERS / 2).toString('hex') });
+    return readOrCreateState(join(this.folderOf(id), 'agent.json'), create).key;
+  }
+}

@@ -1,0 +1,34 @@
+import { PassThrough } from 'node:stream';
+import type { ToolRun, ToolSpec } from '../tool-run.js';
+import type { AgentConnection } from './connection.js';
+
+/** Runs one of Writ's own scripts through the agent. If both its input and the script fail, the input's error is reported. */
+export function runTool(
+  agent: AgentConnection,
+  { script, args = [], stdin, overridePermissions = false }: ToolSpec,
+): ToolRun {
+  const stream = agent.open({ type: 'tool', script, args, overridePermissions });
+  const stdout = new PassThrough();
+  let inputError: unknown;
+  stdin?.on('error', (error) => {
+    inputError = error;
+    stream.end();
+  });
+  if (stdin) stdin.pipe(stream);
+  else stream.end();
+  // Output that is cut off only ends: `finished` reports the failure.
+  stream.once('close', () => stdout.end()).pipe(stdout);
+  // A reader that stops early kills the script, which would otherwise block on a write.
+  stdout.once('close', () => stream.destroy());
+
+  const finished = agent
+    .replyTo('tool', stream)
+    .finally(() => stdin?.destroy())
+    .then(({ exitCode, errorText }) => {
+      if (inputError) throw inputError;
+      if (exitCode !== 0) throw new Error(errorText || `exit code ${exitCode}`);
+    });
+  // Avoid an unhandled rejection: the caller reads stdout first, and may fail before it awaits `finished`.
+  finished.catch(() => {});
+  return { stdout, finished };
+}
