@@ -1,5 +1,5 @@
 import { randomUUID } from 'node:crypto';
-import { readlinkSync } from 'node:fs';
+import { readFileSync, readlinkSync } from 'node:fs';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { expect, test } from 'vitest';
@@ -7,15 +7,21 @@ import { eventually, processesWith, uniqueSeconds } from '../support/processes.j
 import { onEveryProvider } from '../support/setups.js';
 import { shell } from '../support/stack.js';
 
+/** The host's pid of the first process in a process's PID namespace. */
+function firstProcessAbove(pid) {
+  const status = readFileSync(`/proc/${pid}/status`, 'utf8');
+  return /^NSpid:.*\t1$/m.test(status) ? pid : firstProcessAbove(Number(/^PPid:\t(\d+)/m.exec(status)[1]));
+}
+
 onEveryProvider((stack) => {
-  /** The host's own count of how often it started, or refused to start, this operation. */
+  /** The host's own record of each start of this operation: a supervisor's pid, or the agent that was sent it. */
   async function startsOf(operationId) {
     const { provider, sandboxId } = (await stack().client.record(operationId)).placement;
     return stack()
       .markers()
       .filter((name) => name.startsWith(`${sandboxId}.`))
-      .map((name) => Number(readlinkSync(join(stack().home, 'sandboxes', provider, 'markers', name))))
-      .filter(Boolean);
+      .map((name) => readlinkSync(join(stack().home, 'sandboxes', provider, 'markers', name)))
+      .filter((owner) => owner !== 'killed');
   }
 
   test('twenty concurrent sends of one operationId run once', async () => {
@@ -118,9 +124,14 @@ onEveryProvider((stack) => {
 
   test('when its supervisor dies, an action is unknown, stopped, saved and not run again', async () => {
     const seconds = uniqueSeconds(600);
-    const id = await stack().begin(`echo kept > f; echo go; sleep ${seconds}`, { artifacts: ['f'] });
-    const [supervisor] = await startsOf(id);
-    process.kill(-supervisor, 'SIGKILL');
+    const id = await stack().begin(`echo kept > f; sleep ${seconds} & sleep 0.2; echo go; wait`, {
+      artifacts: ['f'],
+    });
+    const [owner] = await startsOf(id);
+    process.kill(
+      owner.startsWith('agent') ? firstProcessAbove(processesWith(seconds)[0]) : -owner,
+      'SIGKILL',
+    );
     const { code, stdout } = await stack().cli(['wait', id]);
     expect(code).toBe(5);
     expect(JSON.parse(stdout)).toMatchObject({
