@@ -19,6 +19,9 @@ x-writ: &writ
     LEDGER_PASSWORD: &ledger-password ${LEDGER_PASSWORD:?run deploy/make-env.sh}
     S3_ACCESS_KEY_ID: &s3-key-id ${S3_ACCESS_KEY_ID:?run deploy/make-env.sh}
     S3_SECRET_ACCESS_KEY: &s3-secret ${S3_SECRET_ACCESS_KEY:?run deploy/make-env.sh}
+    # For links to the console and to Temporal's UI.
+    WRIT_PORT: ${WRIT_PORT:-8080}
+    TEMPORAL_UI_PORT: ${TEMPORAL_UI_PORT:-8233}
 
 x-config: &config ./deploy/writ.yaml:/var/lib/writ/writ.yaml:ro
 

@@ -66,7 +66,7 @@ export default defineConfig({
       project('core', { include: CORE, provide: { setups: ['bubblewrap'] } }),
       project('long', {
         include: ['test/**/*.test.js'],
-        exclude: [...CORE, ...HEAVY, 'test/{package,kubernetes}/**'],
+        exclude: [...CORE, ...HEAVY, 'test/{package,kubernetes,compose}/**'],
       }),
       project('heavy', { include: HEAVY, maxWorkers: HEAVY_WORKERS, sequence: { groupOrder: 1 } }),
       project('other providers', { include: [SHORT_CONFORMANCE], provide: otherProviders }),

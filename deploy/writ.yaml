@@ -9,6 +9,7 @@ temporal:
 gateway:
   listen: 0.0.0.0
   port: 8080
+  url: http://127.0.0.1:${env:WRIT_PORT}
 secrets:
   keyFile: /var/lib/writ-keys/secret-key.json
 audit:
