@@ -84,6 +84,7 @@ export async function takeSnapshot(context: SnapshotContext, label: Label, name:
       script: PACK,
       args: [folder, ...exclusionsOf(label), ...label.roots],
       overridePermissions: true,
+      job: { kind: 'pack', folder },
     });
     let bytes = 0;
     for await (const chunk of withinDisk(stdout, context, label.manifest?.sharedBytes)) {
@@ -217,7 +218,8 @@ export async function restoreSnapshot(
     await parsed;
   }
   const privileged = { overridePermissions: true, args: [folder, ...roots] };
-  await drain(await tools({ ...privileged, script: UNPACK, stdin: Readable.from(content()) }));
+  const job = { kind: 'unpack', folder } as const;
+  await drain(await tools({ ...privileged, job, script: UNPACK, stdin: Readable.from(content()) }));
   // Set the modification times of folders and symlinks again, since BusyBox's tar does not restore them.
   const script = 'cd "$1" && exec sh -e';
   await drain(await tools({ ...privileged, script, stdin: Readable.from(touchCommands(times)) }));

@@ -41,7 +41,15 @@ export async function restoreVolumes(
     const content = await read().catch((error) =>
       hasCode(error, 'not_found') ? read() : Promise.reject(error),
     );
-    if (content) await drain(await context.tools({ script: CLEAR, args: [path], overridePermissions: true }));
+    if (content)
+      await drain(
+        await context.tools({
+          script: CLEAR,
+          args: [path],
+          overridePermissions: true,
+          job: { kind: 'remove' },
+        }),
+      );
     await drain(await context.tools({ script: 'mkdir -p "$1"', args: [path] }));
     if (content) await restoreSnapshot({ ...context, folder: path }, content);
     hashes.push([name, content?.artifact.sha256 ?? 'empty']);

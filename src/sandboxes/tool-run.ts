@@ -1,4 +1,5 @@
 import type { Readable } from 'node:stream';
+import type { ToolJob } from '../guest/protocol/messages.js';
 import { oneLine } from '../shared/text.js';
 
 const KEPT_CHARACTERS = 4000;
@@ -11,6 +12,8 @@ export interface ToolSpec {
   stdin?: Readable;
   /** Lets the script read files whatever their permissions, so that a workload cannot hide them. */
   overridePermissions?: boolean;
+  /** Needed with `overridePermissions`, unless the script only reads files and prints no modes. */
+  job?: ToolJob;
   /**
    * Runs the script even if some of the sandbox's disk writes were lost. Without this, the run then fails
    * with `sandbox_lost`.

@@ -33,7 +33,8 @@ export async function importTar({ provider, id }: Sandbox, tar: Readable, path =
   // Override permissions, because BusyBox's tar sets a read-only folder's mode before it fills the folder. On
   // Docker that runs tar as root, so the files are then given to the sandbox's user.
   const script = `cd "$1" && tar -x -o -p -f - && { [ "$(id -u)" != 0 ] || chown -Rh ${SANDBOX_UID}:${SANDBOX_UID} .; }`;
-  await drain(await provider.tool(id, { script, args: [path], stdin: tar, overridePermissions: true }));
+  const job = { kind: 'unpack', folder: path } as const;
+  await drain(await provider.tool(id, { script, args: [path], stdin: tar, overridePermissions: true, job }));
 }
 
 /** A file name with one character for each byte, since names need not be valid UTF-8. */
@@ -45,7 +46,8 @@ export function exportEntries({ provider, id }: Sandbox, names: RawName[]): Prom
   // --no-unquote keeps GNU tar from reading a backslash in a name as an escape. Exit code 123 from xargs
   // means that tar could not read an entry, and counts as success.
   const script = 'TAR_OPTIONS=--no-unquote xargs -0 tar -c -f - --no-recursion || [ $? = 123 ]';
-  return provider.tool(id, { script, stdin: nameList(names, RAW), overridePermissions: true });
+  const job = { kind: 'pack', folder: '.' } as const;
+  return provider.tool(id, { script, stdin: nameList(names, RAW), overridePermissions: true, job });
 }
 
 export interface Listing {
@@ -86,6 +88,7 @@ export async function copyFolder(
     script: 'cd "$1" && exec tar -c -f - .',
     args: [path],
     overridePermissions: true,
+    job: { kind: 'pack', folder: path },
   });
   await importTar(to, addAbortSignal(signal, source.stdout), path);
   await source.finished;
@@ -100,7 +103,13 @@ export async function overwriteFiles(sandbox: Sandbox, files: Record<string, Fil
     const stdin = nameList(names, 'utf8');
     const script = 'exec xargs -0 sh -ec "for path do $1; done" sh';
     await drain(
-      await sandbox.provider.tool(sandbox.id, { script, args: [step], stdin, overridePermissions: true }),
+      await sandbox.provider.tool(sandbox.id, {
+        script,
+        args: [step],
+        stdin,
+        overridePermissions: true,
+        job: { kind: 'remove' },
+      }),
     );
   };
   await forEach(parents, 'if [ -L "$path" ] || [ ! -d "$path" ]; then rm -f "$path"; fi');

@@ -1,7 +1,8 @@
-import { chmodSync, closeSync, lstatSync, openSync, readdirSync, type Stats, statfsSync } from 'node:fs';
+import { closeSync, lstatSync, openSync, readdirSync, type Stats, statfsSync } from 'node:fs';
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import type { AgentSettings, AgentStopReason } from '../protocol/messages.js';
 import { isRoot } from '../system/privileges.js';
+import { holdOpen, unlessChanged } from './opened-modes.js';
 
 const MiB = 1024 * 1024;
 const MEASURE_EVERY_MS = 2000;
@@ -15,15 +16,6 @@ const LONG_PATH_BYTES = 3000;
 const OWNER_CAN_LIST = 0o500;
 const SLASH = Buffer.from('/');
 
-/** Returns undefined if the entry has gone or changed, as happens while a workload runs. */
-function unlessChanged<T>(read: () => T): T | undefined {
-  try {
-    return read();
-  } catch {
-    return undefined;
-  }
-}
-
 /** Adds up the space that the folders take, like `du`. */
 async function measure(folders: string[]): Promise<number> {
   const linked = new Set<string>();
@@ -32,8 +24,7 @@ async function measure(folders: string[]): Promise<number> {
 
   async function visitFolder(path: Buffer, stats: Stats): Promise<void> {
     // Without root, a folder is opened for the walk, so that a workload cannot hide files in it.
-    const isClosed = !isRoot && (stats.mode & OWNER_CAN_LIST) !== OWNER_CAN_LIST;
-    if (isClosed) unlessChanged(() => chmodSync(path, stats.mode | OWNER_CAN_LIST));
+    const hold = isRoot ? undefined : holdOpen(path, stats, OWNER_CAN_LIST);
     const fd = path.length > LONG_PATH_BYTES ? unlessChanged(() => openSync(`${path}/`, 'r')) : undefined;
     const base = fd === undefined ? path : Buffer.from(`/proc/self/fd/${fd}`);
     for (const name of unlessChanged(() => readdirSync(base, 'buffer')) ?? []) {
@@ -46,7 +37,7 @@ async function measure(folders: string[]): Promise<number> {
       else if (found.nlink > 1) linked.add(`${found.dev} ${found.ino}`);
     }
     if (fd !== undefined) closeSync(fd);
-    if (isClosed) unlessChanged(() => chmodSync(path, stats.mode));
+    hold?.release();
   }
 
   for (const folder of folders) await visitFolder(Buffer.from(folder), lstatSync(folder));

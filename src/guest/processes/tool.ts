@@ -2,7 +2,8 @@ import { closeSync } from 'node:fs';
 import { type AgentSettings, type ToolEnd, type ToolRequest, UTILITIES } from '../protocol/messages.js';
 import type { AgentStream } from '../protocol/stream.js';
 import { makePipe, OutputReader, pipeReader, pipeWriter } from '../system/descriptors.js';
-import { asUser } from '../system/privileges.js';
+import { asUser, isRoot } from '../system/privileges.js';
+import { OwnerAccess } from './owner-access.js';
 import type { Tree, Trees } from './trees.js';
 
 const KEPT_CHARACTERS = 4000;
@@ -12,9 +13,27 @@ const WAIT_FOR_MARK = 'read -r _ <&3; exec 3<&-; umask 022; cd "$FOLDER" || exit
 /** Runs one of Writ's own scripts on a stream, and resolves when all its processes are gone. */
 export async function runTool(
   trees: Trees,
+  settings: AgentSettings,
+  request: ToolRequest,
+  stream: AgentStream,
+): Promise<ToolEnd> {
+  if (isRoot || !request.overridePermissions) return runScript(trees, settings, request, stream);
+  const access = new OwnerAccess(settings.folders, request.job);
+  try {
+    await access.open();
+    if (stream.destroyed) throw new Error('The worker has abandoned the tool');
+    return await runScript(trees, settings, request, stream, access);
+  } finally {
+    access.close();
+  }
+}
+
+async function runScript(
+  trees: Trees,
   { uid, folders }: AgentSettings,
   { script, args, overridePermissions }: ToolRequest,
   stream: AgentStream,
+  access?: OwnerAccess,
 ): Promise<ToolEnd> {
   const pipes = () => ({ stdin: makePipe(), stdout: makePipe(), stderr: makePipe(), gate: makePipe() });
   const { stdin, stdout, stderr, gate } = asUser(uid, pipes);
@@ -39,12 +58,15 @@ export async function runTool(
   const errors = new OutputReader(stderr.read, false, (chunk) => {
     errorText = (errorText + chunk).slice(0, KEPT_CHARACTERS);
   });
+  const [inputFilter, outputFilter] = [access?.inputFilter(), access?.outputFilter()];
+  const source = inputFilter ? stream.pipe(inputFilter) : stream;
   // A tool may stop reading early. The rest of its input is then dropped.
-  const input = pipeWriter(stdin.write).once('close', () => stream.unpipe(input).resume());
+  const input = pipeWriter(stdin.write).once('close', () => source.unpipe(input).resume());
   const output = pipeReader(stdout.read);
-  stream.pipe(input);
-  output.pipe(stream, { end: false });
-  const [isRead, isAbandoned] = [output, stream].map(
+  const printed = outputFilter ? output.pipe(outputFilter) : output;
+  source.pipe(input);
+  printed.pipe(stream, { end: false });
+  const [isRead, isAbandoned] = [printed, stream].map(
     (one) => new Promise((resolve) => one.once('close', resolve)),
   );
 

@@ -76,7 +76,14 @@ export interface ToolRequest {
   script: string;
   args: string[];
   overridePermissions: boolean;
+  job?: ToolJob;
 }
+
+/**
+ * What a script that overrides permissions does, if more than read files. It writes a tar of `folder` to stdout, unpacks
+ * its stdin there, or removes files. An agent that is not root must know, since it overrides permissions by changing them.
+ */
+export type ToolJob = { kind: 'pack' | 'unpack'; folder: string } | { kind: 'remove' };
 
 /** What a worker asks of the agent, besides the requests in network/messages.ts. */
 export type Request =

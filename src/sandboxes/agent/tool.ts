@@ -5,9 +5,9 @@ import type { AgentConnection } from './connection.js';
 /** Runs one of Writ's own scripts through the agent. If both its input and the script fail, the input's error is reported. */
 export function runTool(
   agent: AgentConnection,
-  { script, args = [], stdin, overridePermissions = false }: ToolSpec,
+  { script, args = [], stdin, overridePermissions = false, job }: ToolSpec,
 ): ToolRun {
-  const stream = agent.open({ type: 'tool', script, args, overridePermissions });
+  const stream = agent.open({ type: 'tool', script, args, overridePermissions, job });
   const stdout = new PassThrough();
   let inputError: unknown;
   stdin?.on('error', (error) => {
