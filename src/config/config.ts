@@ -12,6 +12,7 @@ import { locateEngine } from './docker-engine.js';
 import { egressSections } from './egress.js';
 import { commandIn, orEmpty, pathIn, section, timeLimit, withVariables } from './fields.js';
 import type { Home } from './home.js';
+import { kubernetesSection } from './kubernetes.js';
 import { policySections } from './policy.js';
 import { telemetrySections } from './telemetry.js';
 
@@ -39,7 +40,7 @@ export function configSchema(home: Home) {
       retention: duration.optional(),
     }),
     sandbox: section({
-      provider: z.enum(['auto', 'bubblewrap', 'docker']).default('auto'),
+      provider: z.enum(['auto', 'bubblewrap', 'docker', 'kubernetes']).default('auto'),
       reserveDiskMb: z.int().min(0).default(512),
       maxOutputMb: z.int().min(1).default(4096),
       bubblewrap: section({
@@ -66,6 +67,7 @@ export function configSchema(home: Home) {
         // Choose the Docker engine once, when writ.yaml is read. A worker that is restarted then keeps the
         // engine that has its sandboxes, even after `docker context use`.
         .transform(({ host, certPath, ...others }) => ({ ...others, ...locateEngine({ host, certPath }) })),
+      kubernetes: kubernetesSection(home),
     }),
     browser: section({
       program: z.string().min(1).optional(),

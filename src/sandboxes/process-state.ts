@@ -16,9 +16,9 @@ export type StopReason = 'cancelled' | AgentStopReason;
  */
 export type CancelMark = 'cancelled' | 'interrupted';
 
-/** How a process ended. In each case, no process of its tree is left. */
+/** How a process ended. No process of its tree is left, unless `mayStillRun` is set. */
 export type ProcessEnd =
   | { kind: 'exited'; exitCode: number; stoppedFor?: StopReason; usage: Usage }
   | { kind: 'not_started'; reason: string }
   /** The process's supervisor or sandbox died, so what it did and how it ended are not known. `cause` is a sentence. */
-  | { kind: 'lost'; cause?: string };
+  | { kind: 'lost'; cause?: string; mayStillRun?: boolean };

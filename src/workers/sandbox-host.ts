@@ -2,7 +2,7 @@ import { existsSync, realpathSync } from 'node:fs';
 import { homedir } from 'node:os';
 import { dirname, join } from 'node:path';
 import type { Config } from '../config/config.js';
-import type { Home } from '../config/home.js';
+import { type Home, installationOf } from '../config/home.js';
 import { SandboxHost } from '../sandboxes/sandbox-host.js';
 
 /** This machine's providers, as configured. A new provider is one more entry here. */
@@ -36,6 +36,12 @@ export function createSandboxHost(
       async docker() {
         const { PinnedDockerDriver } = await import('../sandboxes/docker/pinned-driver.js');
         return new PinnedDockerDriver({ ...common('docker'), ...sandbox.docker });
+      },
+      async kubernetes() {
+        const { KubernetesDriver } = await import('../sandboxes/kubernetes/driver.js');
+        // Pods are labelled with the home's own id, also when `writ drill` opens the host under another.
+        const hostId = (): string => installationOf(home).id;
+        return new KubernetesDriver({ ...common('kubernetes'), ...sandbox.kubernetes, hostId });
       },
     },
   });

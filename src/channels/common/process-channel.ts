@@ -58,9 +58,12 @@ const stopMessages: Record<StopReason, string> = {
 
 export const stopFailure = (reason: StopReason): Failure => ({ code: reason, message: stopMessages[reason] });
 
-export const lostFailure = (cause = 'Its supervisor died, as in a reboot.'): Failure => ({
+export const lostFailure = ({
+  cause = 'Its supervisor died, as in a reboot.',
+  mayStillRun,
+}: Extract<ProcessEnd, { kind: 'lost' }>): Failure => ({
   code: 'sandbox_lost',
-  message: `${cause} How far it got is not known. No process is left. Read its output and artifacts, then use \`writ resolve\`.`,
+  message: `${cause} How far it got is not known. ${mayStillRun ? 'It may still be running, though with no network.' : 'No process is left.'} Read its output and artifacts, then use \`writ resolve\`.`,
 });
 
 export function lostWithSandbox(sandboxId: string): Outcome {
@@ -112,7 +115,7 @@ export function processChannel<Payload, Context extends SandboxContext = Sandbox
       if ((await attached.output(stream).stat()).isMasked) context.known.hasMasked = true;
     if (end.kind === 'not_started') return startFailure(end.reason, context);
     if (end.kind === 'lost')
-      return options.conclude(payload, { name, attached, failure: lostFailure(end.cause) }, context);
+      return options.conclude(payload, { name, attached, failure: lostFailure(end) }, context);
     const failure = end.stoppedFor && stopFailure(end.stoppedFor);
     return {
       ...(await options.conclude(payload, { name, attached, end, failure }, context)),

@@ -109,7 +109,7 @@ export async function awaitAnswer<Answer extends object>(
   if (found !== true) return { answer: found };
   await provider.kill(id, name);
   const end = await attached.ended();
-  if (end.kind === 'lost') return { failure: lostFailure(end.cause) };
+  if (end.kind === 'lost') return { failure: lostFailure(end) };
   if (end.kind === 'not_started') return { exitCode: 127 };
   // The provider records the kill above as a cancel, even when the deadline caused it.
   const isLate = end.stoppedFor === 'cancelled' && !cancelled.aborted && Date.now() >= deadline;

@@ -1,0 +1,7 @@
+/** The labels that Writ's pods have. Network policies and the sweep select pods by them. */
+export const LABEL = { role: 'writ.dev/role', host: 'writ.dev/host', sandbox: 'writ.dev/sandbox' };
+
+export type Labels = Record<string, string>;
+
+export const SANDBOX_ROLE: Labels = { [LABEL.role]: 'sandbox' };
+export const CANARY_ROLE: Labels = { [LABEL.role]: 'canary' };

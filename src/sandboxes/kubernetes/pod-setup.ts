@@ -1,0 +1,75 @@
+import { once } from 'node:events';
+import { addAbortSignal, type Duplex, Readable } from 'node:stream';
+import { text } from 'node:stream/consumers';
+import { pipeline } from 'node:stream/promises';
+import { quote } from '../../channels/command-fields.js';
+import { withModes } from '../../guest/processes/tar-modes.js';
+import { RUNTIME_FOLDER } from '../../guest/protocol/messages.js';
+import { oneLine } from '../../shared/text.js';
+import { agentFiles, installCommand } from '../agent/runtime.js';
+import { packFiles, RAW } from '../transfer.js';
+import type { KubernetesApi } from './api.js';
+import { openExec, runScript } from './exec.js';
+import { type PodReport, podReportSchema } from './network-proof.js';
+import { AGENT_PORT, BOOT, CONTAINER, FILES, FILLED, REPORT } from './pod-spec.js';
+
+// What the worker runs in the helper containers of a sandbox's pod.
+
+const STAGING = `${RUNTIME_FOLDER}/staging`;
+const OWNER_CAN_CHANGE = 0o700;
+const ARCHITECTURES: Record<string, string> = { x86_64: 'x64', aarch64: 'arm64' };
+
+/** Prints the machine and its libc, so that the worker sends one build of the agent's native part and not four. */
+const INSTALL = `if [ -e /lib/ld-musl-$(uname -m).so.1 ]; then libc=musl; else libc=linux; fi; echo $libc $(uname -m)
+umask 022; mkdir ${STAGING}; cd ${STAGING}; ${BOOT}/busybox tar -x -f -; cp ${BOOT}/busybox .; cd /
+${installCommand(STAGING).join(' ')} --no-sync
+until [ -e ${REPORT} ]; do ${BOOT}/busybox sleep 0.02; done; cat ${REPORT}`;
+
+/** Installs the agent, which then starts, and returns what the pod's network probe has found. */
+export async function installAgent(api: KubernetesApi, pod: string, signal: AbortSignal): Promise<PodReport> {
+  const stream = await openExec(api, { pod, container: CONTAINER.setup }, ['/bin/sh', '-ec', INSTALL]);
+  try {
+    await once(addAbortSignal(signal, stream), 'readable');
+    const [libc, machine = ''] = String(stream.read()).trim().split(' ');
+    if (!ARCHITECTURES[machine])
+      throw new Error(`Writ's agent does not run on a node of the kind "${machine}"`);
+    const files = packFiles(agentFiles([`${libc === 'musl' ? 'musl' : 'linux'}_${ARCHITECTURES[machine]}`]));
+    const [printed] = await Promise.all([text(stream), pipeline(files, stream)]);
+    if (!printed.startsWith('{')) throw new Error(`the network probe failed: ${oneLine(printed, 400)}`);
+    return podReportSchema.parse(JSON.parse(printed));
+  } finally {
+    stream.destroy();
+  }
+}
+
+/** Unpacks a tar of a sandbox's folders in a pod's `fill` container, and lets the pod go on. */
+export async function fillPod(
+  api: KubernetesApi,
+  pod: string,
+  tar: Readable,
+  signal: AbortSignal,
+): Promise<void> {
+  const target = { pod, container: CONTAINER.fill };
+  // A read-only folder gets its mode last, since nothing in a pod could fill it otherwise.
+  const commands: string[] = [];
+  const opened = withModes(({ name, mode, isFolder }) => {
+    if (!isFolder || (mode & OWNER_CAN_CHANGE) === OWNER_CAN_CHANGE) return mode;
+    commands.push(`chmod ${mode.toString(8)} ${quote(`./${name}`)}\n`);
+    return mode | OWNER_CAN_CHANGE;
+  });
+  await Promise.all([
+    pipeline(tar, opened),
+    runScript(api, target, `cd ${FILES}; tar -x -p -f -`, { stdin: opened, signal }),
+  ]);
+  const stdin = Readable.from([Buffer.from(commands.reverse().join(''), RAW)]);
+  await runScript(api, target, `cd ${FILES}; sh -e`, { stdin, signal });
+  // The container's end may cut this command off. The pod's status shows whether it worked.
+  await runScript(api, target, `: >${FILLED}`, { signal }).catch(() => {});
+}
+
+/** Opens the byte stream to a pod's agent. It does not use the container's own output, which goes to the node's logs. */
+export function openAgentStream(api: KubernetesApi, pod: string): Promise<Duplex> {
+  const listening = `0100007F:${AGENT_PORT.toString(16).toUpperCase()} 00000000:0000 0A`;
+  const script = `until grep -q '${listening}' /proc/net/tcp; do sleep 0.01; done; exec nc 127.0.0.1 ${AGENT_PORT}`;
+  return openExec(api, { pod, container: CONTAINER.relay }, ['/bin/sh', '-c', script]);
+}
