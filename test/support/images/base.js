@@ -59,7 +59,7 @@ export async function baseImage() {
       await layerFromTar('debian-layer', [realpathSync(debian)], (path) =>
         cpSync(join(debian, 'root.tar'), path),
       ),
-      await layerFromFiles('node', [nodeVersion, MIRROR_ADDRESS, String(addNode)], addNode),
+      await layerFromFiles('node', [nodeVersion, readFileSync(new URL(import.meta.url))], addNode),
     ],
   };
 }

@@ -23,13 +23,14 @@ import { addBusybox, addLibraries, addProgram } from './programs.js';
 
 const USERS = { root: 0, postgres: 999, temporal: 1000 };
 const ENTRYPOINTS = new URL('entrypoints/', import.meta.url);
+const SOURCE = readFileSync(new URL(import.meta.url));
 const PATH = 'PATH=/usr/local/bin:/bin';
 const PGDATA = '/var/lib/postgresql/data';
 
-/** A layer that is made again when one of the programs changes, or the code that fills it. */
+/** A layer that is made again when one of the programs changes, or this file. */
 function layerOf(name, programs, fill) {
   const versions = programs.map((path) => `${realpathSync(path)} ${statSync(path).mtimeMs}`);
-  return layerFromFiles(name, [...versions, String(fill)], fill);
+  return layerFromFiles(name, [...versions, SOURCE], fill);
 }
 
 function copy(root, path, to = path) {
@@ -66,7 +67,7 @@ function postgresLayer() {
 /** The users, their folders, and the scripts in entrypoints/. */
 function settingsLayer() {
   const scripts = readdirSync(ENTRYPOINTS).map((name) => [name, readFileSync(new URL(name, ENTRYPOINTS))]);
-  return layerFromFiles('settings', [...scripts.flat(), String(settingsLayer)], (root) => {
+  return layerFromFiles('settings', [...scripts.flat(), SOURCE], (root) => {
     const at = (path) => join(root, path);
     for (const path of ['etc', 'tmp', 'data', 'usr/local/bin', PGDATA, 'var/lib/temporal'])
       mkdirSync(at(path), { recursive: true });
