@@ -19,6 +19,8 @@ const HEAVY = [
 ];
 /** What `npm run test:long` runs on the other providers. `npm run test:providers` runs all of conformance on them. */
 const SHORT_CONFORMANCE = 'test/conformance/{boundary,files,lifecycle,verify}.test.js';
+/** What CI runs of `npm run test:kubernetes`. */
+const SHORT_KUBERNETES = 'test/kubernetes/provider.test.js';
 const otherProviders = { setups: ['bubblewrap as an ordinary user', 'docker'] };
 
 /** These start first, so that no run ends waiting for one of them. Vitest alone would judge them by their size. */
@@ -77,7 +79,26 @@ export default defineConfig({
         provide: otherProviders,
       }),
       // Each file starts a cluster of its own.
-      project('kubernetes, the rest', { include: ['test/kubernetes/*.test.js'], maxWorkers: 1 }),
+      project('kubernetes', {
+        include: [SHORT_KUBERNETES],
+        maxWorkers: HEAVY_WORKERS,
+        sequence: { groupOrder: 1 },
+      }),
+      project('kubernetes, the rest', {
+        include: ['test/kubernetes/*.test.js'],
+        exclude: [SHORT_KUBERNETES],
+        maxWorkers: 1,
+      }),
+      project('kubernetes conformance, the rest', {
+        include: ['test/conformance/*.test.js'],
+        exclude: ['test/conformance/provider.test.js'],
+        globalSetup: 'test/support/kubernetes/global-setup.js',
+        provide: { setups: ['kubernetes'] },
+        maxWorkers: HEAVY_WORKERS,
+        sequence: { groupOrder: 2 },
+        // Every sandbox is a pod, which takes seconds to start.
+        testTimeout: 600_000,
+      }),
       // Apart, since an install asks npm's registry for what its cache lacks.
       project('package', { include: ['test/package/*.test.js'] }),
     ],

@@ -1,5 +1,7 @@
 import { afterAll, beforeAll, describe, inject, test } from 'vitest';
 import { dockerObstacle, dockerSettings } from './docker-engine.js';
+import { Cluster, clusterObstacle } from './kubernetes/cluster.js';
+import { kubernetesSettings } from './kubernetes/sandboxes.js';
 import { isRoot } from './processes.js';
 import { Stack } from './stack.js';
 
@@ -22,7 +24,7 @@ const baseConfig = { sweep: { every: '365d' } };
 export function useStack(options = () => ({})) {
   let stack;
   beforeAll(async () => {
-    stack = await Stack.start({ ...options(), baseConfig });
+    stack = await Stack.start({ ...(await options()), baseConfig });
   });
   afterAll(() => stack?.stop());
   return () => stack;
@@ -40,6 +42,11 @@ const setups = [
       : 'the plain bubblewrap suite already runs as you; `sudo npm run test:long` runs this one',
   },
   { name: 'docker', sandbox: () => dockerSettings(inject('dockerSocket')), obstacle: dockerObstacle() },
+  {
+    name: 'kubernetes',
+    sandbox: () => kubernetesSettings(new Cluster(inject('clusterFolder'))),
+    obstacle: clusterObstacle(),
+  },
 ];
 
 /** The same suite on every provider. vitest.config.js shares them out between its projects. */
@@ -48,9 +55,13 @@ export function onEveryProvider(define, options = () => ({})) {
     const { sandbox, asNobody, obstacle } = setups.find((one) => one.name === name);
     describeUnless(obstacle, name, () => {
       define(
-        useStack(() => {
+        useStack(async () => {
           const { config, env } = options();
-          return { config: { ...config, sandbox: { ...sandbox(), ...config?.sandbox } }, env, asNobody };
+          return {
+            config: { ...config, sandbox: { ...(await sandbox()), ...config?.sandbox } },
+            env,
+            asNobody,
+          };
         }),
         name,
       );

@@ -172,7 +172,7 @@ export class Stack {
   }
 
   #entries(kind) {
-    return ['bubblewrap', 'docker']
+    return ['bubblewrap', 'docker', 'kubernetes']
       .map((provider) => join(this.home, 'sandboxes', provider, kind))
       .flatMap((folder) => (existsSync(folder) ? readdirSync(folder) : []));
   }

@@ -1,0 +1,47 @@
+// In a pod, the agent has the workload's user id, and cannot override a file's permissions as root can.
+
+import { expect, test } from 'vitest';
+import { clusterObstacle } from '../support/kubernetes/cluster.js';
+import { useCluster, useStackOn } from '../support/kubernetes/use-cluster.js';
+import { describeUnless } from '../support/setups.js';
+import { change, shell, succeeds } from '../support/stack.js';
+
+const LONG = 'n'.repeat(120);
+const MAKE = `mkdir -p cache/deep closed/inner ${LONG}
+  for file in cache/deep/a closed/inner/b hidden ${LONG}/c; do echo text > $file; done
+  chmod 0 hidden closed/inner/b closed/inner closed; chmod 200 ${LONG}/c; chmod 555 cache/deep cache ${LONG}`;
+/** Prints each mode before it opens the entry, and then the files. */
+const LOOK = `for path in cache cache/deep closed closed/inner closed/inner/b hidden ${LONG} ${LONG}/c; do
+  stat -c %a $path; chmod u+rx $path; done | xargs; cat cache/deep/a closed/inner/b hidden ${LONG}/c`;
+const SEEN = `555 555 0 0 0 0 555 200\n${'text\n'.repeat(4)}`;
+
+describeUnless(clusterObstacle(), 'files that their owner cannot use', () => {
+  const { stack, pods } = useStackOn(useCluster());
+  const inside = async (id, command) =>
+    (await stack().execute(shell(command, { environment: { id } }))).result.stdout.text;
+
+  test('are saved and restored with their modes, also beside read-only paths', async () => {
+    const workspace = { files: { 'src/locked': 'fixed', 'src/free': '' }, readOnly: ['src/locked'] };
+    await stack().execute(change('first', 'create', { workspace }));
+    await inside('first', MAKE);
+    expect(await stack().execute(change('first', 'snapshot'))).toMatchObject({ status: 'completed' });
+    expect(await inside('first', 'stat -c %a hidden closed cache | xargs')).toBe('0 0 555\n');
+    await stack().execute(change('first', 'pause'));
+    expect(await stack().execute(change('first', 'resume'))).toMatchObject({ status: 'completed' });
+    expect(await inside('first', LOOK)).toBe(SEEN);
+    const attempts = 'echo x > src/locked || echo no; mv src moved || echo no; echo x > src/free; cat src/*';
+    expect(await inside('first', attempts)).toBe('no\nno\nx\nfixed');
+    expect(await pods()).toHaveLength(1);
+    await stack().execute(change('first', 'destroy'));
+  });
+
+  test("are collected as artifacts, and reach a probe's copy", async () => {
+    const expectedEvidence = [succeeds(`[ "$(${LOOK})" = "${SEEN.trim()}" ]`)];
+    const { status, artifacts } = await stack().execute(
+      shell(MAKE, { artifacts: ['closed/**', 'hidden'], expectedEvidence }),
+    );
+    expect(status).toBe('completed');
+    expect(artifacts.map(({ path }) => path).sort()).toEqual(['closed/inner/b', 'hidden']);
+    for (const { uri } of artifacts) expect(String(await stack().bytesOf(uri))).toBe('text\n');
+  });
+});

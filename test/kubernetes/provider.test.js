@@ -1,0 +1,81 @@
+// The part of the Kubernetes tests that CI runs.
+
+import { expect, onTestFinished, test } from 'vitest';
+import { clusterObstacle } from '../support/kubernetes/cluster.js';
+import { RUNTIME_CLASS } from '../support/kubernetes/layout.js';
+import { useCluster, useStackOn } from '../support/kubernetes/use-cluster.js';
+import { processesWith, uniqueSeconds } from '../support/processes.js';
+import { describeUnless } from '../support/setups.js';
+import { shell } from '../support/stack.js';
+
+describeUnless(clusterObstacle(), 'the Kubernetes provider', () => {
+  const cluster = useCluster();
+  const { stack, kubectl, pods, podOf } = useStackOn(cluster, {
+    runtimeClass: RUNTIME_CLASS,
+    requestShare: { cpu: 0.5 },
+  });
+
+  test('a command runs once in one Restricted pod, through a crash of its worker', async () => {
+    const seconds = uniqueSeconds(600);
+    const command = `echo run >> runs; sleep ${seconds} & sleep 0.2; echo private-output; wait
+      ls /var/run/secrets /run/secrets 2>/dev/null; env | grep -c KUBERNETES; echo x > /.writ-agent/boot/closed/log`;
+    const resourceBudget = { cpu: 0.5, memoryMb: 200, diskMb: 100, pids: 50 };
+    const id = await stack().begin(command, { resourceBudget, artifacts: ['runs'] });
+
+    // The namespace enforces the Restricted profile, so the pod would not exist without meeting it.
+    expect(await pods()).toHaveLength(1);
+    const { metadata, spec } = await podOf(id);
+    expect(spec).toMatchObject({ automountServiceAccountToken: false, runtimeClassName: RUNTIME_CLASS });
+    expect(spec.containers.find(({ name }) => name === 'sandbox').resources).toEqual({
+      requests: { cpu: '250m', memory: '232Mi', 'ephemeral-storage': '100Mi' },
+      limits: { cpu: '500m', memory: '488Mi', 'ephemeral-storage': '712Mi' },
+    });
+    expect(await kubectl('logs', '--all-containers', metadata.name)).toBe('');
+
+    const [sleeper] = processesWith(seconds);
+    await stack().crash('worker');
+    process.kill(sleeper, 'SIGKILL');
+    const { result, artifacts } = await stack().client.wait(id);
+    expect(result.stdout.text).toBe('private-output\n0\n');
+    expect(result.stderr.text).toContain('closed/log: Permission denied');
+    expect(String(await stack().bytesOf(artifacts[0].uri))).toBe('run\n');
+    expect((await stack().released(id)).manifest).toMatchObject({
+      provider: 'kubernetes',
+      image: { runtime: RUNTIME_CLASS, digest: expect.stringMatching(/^sha256:[\da-f]{64}$/) },
+      limits: {
+        cpu: { value: 0.5, enforcedBy: 'cgroup-v1' },
+        memoryMb: { value: 200, enforcedBy: 'watchdog' },
+        pids: { value: 50, enforcedBy: 'watchdog' },
+        diskMb: { value: 100, enforcedBy: 'watchdog' },
+      },
+    });
+    expect(await pods()).toEqual([]);
+  });
+
+  test('a command whose pod is deleted is unknown, and is not run again', async () => {
+    const seconds = uniqueSeconds(600);
+    const id = await stack().begin(`echo go; sleep ${seconds}`);
+    await kubectl('delete', 'pod', (await podOf(id)).metadata.name);
+    expect(await stack().json(['wait', id])).toMatchObject({
+      status: 'unknown',
+      effect: 'unknown',
+      error: { code: 'sandbox_lost', message: expect.stringMatching(/pod was deleted.*No process is left/) },
+      result: { stdout: { text: 'go\n' } },
+    });
+    expect([processesWith(seconds), await pods()]).toEqual([[], []]);
+  });
+
+  test('where NetworkPolicy is not enforced, nothing runs, and the error says why', async () => {
+    await cluster().setNetwork({ enforced: false });
+    onTestFinished(() => cluster().setNetwork({ enforced: true }));
+    const before = stack().markers();
+    expect(await stack().execute(shell('true'))).toMatchObject({
+      effect: 'none',
+      error: {
+        code: 'isolation_unavailable',
+        message: expect.stringContaining('does not enforce NetworkPolicy'),
+      },
+    });
+    expect([stack().markers(), await pods()]).toEqual([before, []]);
+  });
+});
