@@ -4,8 +4,7 @@ import type { NetworkAccess } from '../request/network-access.js';
 import { contentOf } from '../sandboxes/content.js';
 import { INPUTS } from '../sandboxes/launcher.js';
 import type { ProcessSetup } from '../sandboxes/process-spec.js';
-import type { SandboxProvider } from '../sandboxes/provider.js';
-import { hostOf, LOOPBACK_NAMES, portOf } from '../shared/network/rule.js';
+import { hostOf, LOOPBACK_NAMES } from '../shared/network/rule.js';
 import { javaKeystoreOf } from './java-keystore.js';
 import type { Mirror } from './rules.js';
 
@@ -45,7 +44,7 @@ const each = (names: string[], value: string): Record<string, string> =>
   Object.fromEntries(names.map((name) => [name, value]));
 
 /** The variables and files that a process needs at its start to trust the proxy's certificates. */
-export function trustSetup(certificates: string[], provider: SandboxProvider): Required<ProcessSetup> {
+export function trustSetup(certificates: string[]): Required<ProcessSetup> {
   return {
     env: each(TRUST_VARIABLES, `${INPUTS}/${TRUST_FILES.pem}`),
     files: {
@@ -54,39 +53,13 @@ export function trustSetup(certificates: string[], provider: SandboxProvider): R
       [INSTALL_SCRIPTS_HOOK]: contentOf(
         readFileSync(new URL(`./packages/${INSTALL_SCRIPTS_HOOK}`, import.meta.url)),
       ),
-      ...provider.proxySetup().files,
     },
   };
 }
 
-/**
- * The variables and files that make common tools use and trust the proxy. `proxyPassword` is set in a
- * persistent environment.
- */
-export function clientSetup(
-  access: NetworkAccess,
-  mirrors: Mirror[],
-  certificates: string[],
-  provider: SandboxProvider,
-  proxyPassword?: string,
-): ProcessSetup {
-  const trust = trustSetup(certificates, provider);
-  const { NODE_OPTIONS, ...providerVariables } = provider.proxySetup().env ?? {};
-  const nodeOptions = [
-    NODE_OPTIONS,
-    access.registries.npm?.scripts === false && `--require ${INPUTS}/${INSTALL_SCRIPTS_HOOK}`,
-  ]
-    .filter(Boolean)
-    .join(' ');
-  const proxyUrl = proxyPassword ? PROXY_URL.replace('//', `//writ:${proxyPassword}@`) : PROXY_URL;
-  // A proxy that tells actions apart by password listens only on its own port. So force npm and pip to use the proxy
-  // even for a package mirror on localhost, which they would otherwise connect to directly.
-  const forceProxy = proxyPassword &&
-    !provider.hasTransparentNetwork &&
-    localMirrors(access, mirrors).length > 0 && {
-      ...npmSetting('noproxy', 'writ.invalid'),
-      PIP_PROXY: proxyUrl,
-    };
+/** The variables and files that make common tools use and trust the proxy. */
+export function clientSetup(access: NetworkAccess, mirrors: Mirror[], certificates: string[]): ProcessSetup {
+  const trust = trustSetup(certificates);
   // A loopback name bypasses the proxy and stays in the sandbox, unless a target has that host name.
   const targetHosts = access.targets.map(({ target }) => hostOf(new URL(target.origin)));
   const direct = LOOPBACK_NAMES.filter((name) => !targetHosts.includes(name)).join(',');
@@ -101,33 +74,17 @@ export function clientSetup(
         PLACEHOLDER,
       ),
       ...awsVariables(access),
-      ...each(PROXY_VARIABLES, proxyUrl),
-      ...forceProxy,
+      ...each(PROXY_VARIABLES, PROXY_URL),
       ...each(['NO_PROXY', 'no_proxy'], direct),
       ...trust.env,
-      ...providerVariables,
-      ...(nodeOptions && { NODE_OPTIONS: nodeOptions }),
+      ...(access.registries.npm?.scripts === false && {
+        NODE_OPTIONS: `--require ${INPUTS}/${INSTALL_SCRIPTS_HOOK}`,
+      }),
       GIT_TERMINAL_PROMPT: '0',
       ...Object.assign({}, ...registries),
     },
     files: trust.files,
   };
-}
-
-/**
- * The ports that the proxy listens on in a sandbox with no transparent network: its own port, and the port of each package mirror on the
- * host's loopback, mapped to that mirror's URL. Clients bypass a proxy for a URL such as
- * `http://localhost:4873`, so the proxy must listen on 4873 in the sandbox too.
- */
-export function portsOf(access: NetworkAccess, mirrors: Mirror[]): Map<number, URL | undefined> {
-  return new Map([
-    [PROXY_PORT, undefined],
-    ...localMirrors(access, mirrors).map(({ url }) => [portOf(url), url] as const),
-  ]);
-}
-
-function localMirrors({ registries }: NetworkAccess, mirrors: Mirror[]): Mirror[] {
-  return mirrors.filter(({ name, url }) => registries[name] && LOOPBACK_NAMES.includes(hostOf(url)));
 }
 
 /**

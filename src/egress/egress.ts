@@ -2,7 +2,6 @@ import type { Destination } from '../channels/define-action.js';
 import type { RequestNeeds } from '../request/needs.js';
 import { serverAccessOf } from '../request/network-access.js';
 import type { ProcessSetup } from '../sandboxes/process-spec.js';
-import type { SandboxProvider } from '../sandboxes/provider.js';
 import { WritError } from '../shared/errors.js';
 import type { RegistryName } from '../shared/network/targets.js';
 import type { Identity } from '../shared/record.js';
@@ -75,8 +74,8 @@ export class Egress {
   }
 
   /** The variables and files with which a process trusts the proxy's certificates. */
-  async trustSetup(provider: SandboxProvider): Promise<ProcessSetup> {
-    return (await this.#load()).trustSetup(provider);
+  async trustSetup(): Promise<ProcessSetup> {
+    return (await this.#load()).trustSetup();
   }
 
   /** Opens a client for the requests that Writ sends itself, such as those of an `http` action. */

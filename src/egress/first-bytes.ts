@@ -27,7 +27,7 @@ export async function nameAskedFor(socket: Duplex): Promise<string | undefined> 
 }
 
 /** Reads a request's headers, and puts the bytes back on the socket. */
-export function peekHead(socket: Duplex): Promise<string> {
+function peekHead(socket: Duplex): Promise<string> {
   return new Promise((resolve, reject) => {
     let bytes = Buffer.alloc(0);
     const read = (): void => {

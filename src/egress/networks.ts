@@ -3,9 +3,9 @@ import { createSecureContext, type SecureContext } from 'node:tls';
 import type { Destination } from '../channels/define-action.js';
 import type { Budget } from '../request/environment.js';
 import type { NetworkAccess } from '../request/network-access.js';
-import type { Listener, ProcessSelector } from '../sandboxes/connections.js';
+import type { Listener, NetworkListener, ProcessSelector } from '../sandboxes/connections.js';
 import type { ProcessSetup } from '../sandboxes/process-spec.js';
-import type { Sandbox, SandboxProvider } from '../sandboxes/provider.js';
+import type { Sandbox } from '../sandboxes/provider.js';
 import type { ProgressOptions } from '../sandboxes/sandbox-spec.js';
 import { certificatesIn } from '../shared/certificates.js';
 import type { EgressEvent } from '../shared/network/events.js';
@@ -19,11 +19,10 @@ import type { Secrets } from '../stores/secrets.js';
 import type { EgressDependencies } from './allowed-request.js';
 import { Broker } from './broker.js';
 import { CertificateAuthority } from './certificate-authority.js';
-import { clientSetup, portsOf, trustSetup } from './client-setup.js';
+import { clientSetup, PROXY_PORT, trustSetup } from './client-setup.js';
 import { Dialer, type DialerDependencies } from './dialer.js';
 import { EgressClient } from './egress-client.js';
 import { EventLog } from './event-log.js';
-import { Listeners } from './listeners.js';
 import { Meter } from './meter.js';
 import { NameAddresses } from './name-addresses.js';
 import { BearerTokens } from './oauth/bearer.js';
@@ -68,8 +67,6 @@ export interface NetworkOptions extends EgressOptions {
   progressOptions: ProgressOptions;
   /** The processes that get this network in a persistent environment, where actions share one loopback. */
   processes?: ProcessSelector;
-  /** Identifies the action in a persistent environment whose provider cannot tell who opened a connection. */
-  proxyPassword?: string;
   /** How long the proxy's port stays bound after this network has closed, so that the next one opens quickly. */
   lingerMs?: number;
   /**
@@ -101,7 +98,6 @@ export class Networks {
   readonly #trusted: string[];
   readonly #resolve: Resolve;
   readonly #cache: PackageCache;
-  readonly #listeners = new Listeners();
   readonly #stalls = new StallDetector();
   /**
    * The number of network events, by operation key. An operation's sessions share one count, because several
@@ -127,7 +123,7 @@ export class Networks {
   }
 
   async open(options: NetworkOptions, addresses: MirrorAddress[]): Promise<Network> {
-    const { sandbox, access, by, operation, cancelled, proxyPassword, progressOptions, lingerMs } = options;
+    const { sandbox, access, by, operation, cancelled, processes, progressOptions, lingerMs } = options;
     const { targets, registries } = this.settings;
     const mirrors = addresses.map(mirrorAt);
     const deps = this.#dependenciesFor(options, await this.#openSession(options, options.writes));
@@ -154,53 +150,34 @@ export class Networks {
         ]),
       ),
     });
-    const listeners: Listener[] = [];
-    let refresh: (() => Promise<void>) | undefined;
-    // Close the listeners first, so that the session still records what they report as they close.
-    const close = async (): Promise<void> =>
-      void (await Promise.all(listeners.map((one) => one.close())).finally(() => deps.session.close()));
-    try {
-      // A browser sends everything to the proxy's port, and so needs no more than that.
-      if (sandbox.provider.hasTransparentNetwork && !isBrowser) {
-        const names = new NameAddresses(targets, mirrors);
-        const handler = transparentHandler(proxy, rules, names, deps.session, options.processes);
-        const joined = await sandbox.provider.joinNetwork(sandbox.id, { ...handler, lingerMs });
-        listeners.push(joined);
-        refresh = joined.refresh;
-      } else if (proxyPassword) {
-        listeners.push(
-          await this.#listeners.open(
-            sandbox,
-            proxyPassword,
-            (socket) => proxy.accept(socket),
-            progressOptions,
-            lingerMs,
-          ),
-        );
-      } else {
-        for (const [port, origin] of portsOf(access, mirrors)) {
-          const accept = (socket: Duplex): void => proxy.accept(socket, origin);
-          listeners.push(await sandbox.provider.listen(sandbox.id, port, accept, progressOptions));
-        }
-      }
-    } catch (error) {
-      await close();
+    const handler = transparentHandler(
+      proxy,
+      rules,
+      new NameAddresses(targets, mirrors),
+      deps.session,
+      processes,
+    );
+    // A browser sends everything to the proxy's port, and so needs no more than that.
+    const listening: Promise<Listener & Partial<NetworkListener>> = isBrowser
+      ? sandbox.provider.listen(sandbox.id, PROXY_PORT, handler.acceptAsProxy, progressOptions)
+      : sandbox.provider.joinNetwork(sandbox.id, { ...handler, lingerMs });
+    const listener = await listening.catch(async (error) => {
+      await deps.session.close();
       throw error;
-    }
+    });
     // The actions of a persistent environment may share one trust store, so each gets every target's certificates.
     const certificates = (): string[] =>
-      this.#certificatesFor(
-        options.processes ? Object.values(targets) : access.targets.map(({ target }) => target),
-      );
+      this.#certificatesFor(processes ? Object.values(targets) : access.targets.map(({ target }) => target));
     return {
       // Built on demand, because a call to a server that is already running does not need it.
       get setup(): ProcessSetup {
-        return clientSetup(access, mirrors, certificates(), sandbox.provider, proxyPassword);
+        return clientSetup(access, mirrors, certificates());
       },
-      close,
+      // Close the listener first, so that the session still records what the listener reports as it closes.
+      close: () => listener.close().finally(() => deps.session.close()),
       async setAccess(next) {
         rules.access = { ...next, isCapability: access.isCapability };
-        await refresh?.();
+        await listener.refresh?.();
       },
       disconnect: () => deps.session.disconnect(),
     };
@@ -210,8 +187,8 @@ export class Networks {
    * The variables and files for trusting the proxy, without the proxy's address. This is for a process, such
    * as an interpreter, that gets its proxy settings after it has started.
    */
-  trustSetup(provider: SandboxProvider): ProcessSetup {
-    return trustSetup(this.#certificatesFor(Object.values(this.settings.targets)), provider);
+  trustSetup(): ProcessSetup {
+    return trustSetup(this.#certificatesFor(Object.values(this.settings.targets)));
   }
 
   /**

@@ -48,14 +48,9 @@ export class EgressProxy {
     );
   }
 
-  /**
-   * Serves one connection from the sandbox. `origin` is set when the client does not know that it is talking
-   * to a proxy, for example when npm connects directly to a package mirror's port on localhost.
-   */
-  accept(socket: Duplex, origin?: URL): void {
-    if (!this.#admit(socket)) return;
-    if (origin?.protocol === 'https:') this.#interceptTls(socket, origin).catch(() => socket.destroy());
-    else this.#requests.serve(socket, origin);
+  /** Serves a connection to the proxy's own port. */
+  accept(socket: Duplex): void {
+    if (this.#admit(socket)) this.#requests.serve(socket);
   }
 
   /** Serves a connection that a tool made to a host's address in the sandbox, knowing nothing of the proxy. */

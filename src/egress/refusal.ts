@@ -5,7 +5,6 @@ import type { Duplex } from 'node:stream';
 export interface Refusal {
   status: number;
   text: string;
-  headers?: string[];
 }
 
 export const MALFORMED: Refusal = {
@@ -14,12 +13,11 @@ export const MALFORMED: Refusal = {
 };
 
 /** Writes a refusal to a raw socket that the HTTP server has detached, as after CONNECT or an upgrade. */
-export function refuse(socket: Duplex, { status, text, headers = [] }: Refusal): void {
+export function refuse(socket: Duplex, { status, text }: Refusal): void {
   const head = [
     `HTTP/1.1 ${status} ${STATUS_CODES[status]}`,
     'Connection: close',
     'Content-Type: text/plain',
-    ...headers,
   ];
   socket.resume().end([...head, `Content-Length: ${Buffer.byteLength(text)}`, '', text].join('\r\n'));
 }

@@ -63,8 +63,6 @@ export function withoutNetwork(step: Step, cause: unknown): Network {
 interface NetworkUser extends Pick<NetworkOptions, 'beforeRequest'> {
   /** The start of the names of the processes that get the network. */
   namePrefix?: string;
-  /** The proxy password is derived from this. */
-  user?: string;
   isOwnAction?: boolean;
 }
 
@@ -74,19 +72,13 @@ export async function openNetwork(
   access: NetworkAccess,
   sandbox: Sandbox,
   by: EgressEvent['by'],
-  {
-    namePrefix = `${step.operation.key}-`,
-    user = `${step.operation.key} ${by}`,
-    isOwnAction = true,
-    beforeRequest,
-  }: NetworkUser = {},
+  { namePrefix = `${step.operation.key}-`, isOwnAction = true, beforeRequest }: NetworkUser = {},
 ): Promise<Network> {
   // The processes of a persistent environment share one network, so the proxy must tell them apart.
   const options = step.request.binding
     ? {
         sandbox: await sandboxOf(step),
         processes: { sandboxId: sandbox.id, namePrefix },
-        proxyPassword: step.secrets.derive(`proxy login ${user}`),
       }
     : { sandbox };
   return openProxy(step, access, by, {
@@ -107,8 +99,6 @@ export function openServerNetwork(
   return openProxy(step, access, by, {
     sandbox,
     processes: { sandboxId: sandbox.id, namePrefix: processName },
-    // The same for every call, because the server remembers the password that it started with.
-    proxyPassword: step.secrets.derive(`proxy login ${sandbox.id} ${processName}`),
     lingerMs: SERVER_PORT_LINGER_MS,
     writes: isOwnAction ? writeGuardOf(step) : undefined,
   });
@@ -138,7 +128,7 @@ async function openProxy(
   by: EgressEvent['by'],
   options: Pick<
     NetworkOptions,
-    'sandbox' | 'processes' | 'proxyPassword' | 'traffic' | 'writes' | 'beforeRequest' | 'lingerMs'
+    'sandbox' | 'processes' | 'traffic' | 'writes' | 'beforeRequest' | 'lingerMs'
   >,
 ): Promise<Network> {
   const { egress, cancelled, interrupted, progress } = step;

@@ -111,9 +111,6 @@ async function serve(): Promise<void> {
   }
 }
 
-// Only the Docker provider supplies this file, which sends Node's requests through the proxy.
-const preload = `${__dirname}/node-preload.cjs`;
-if (fs.existsSync(preload)) require(preload);
 // An error in one cell's promise or timer must not crash the interpreter and lose every variable.
 for (const event of ['uncaughtException', 'unhandledRejection']) process.on(event, complain);
 void serve();

@@ -13,25 +13,20 @@ import type { Step } from '../step.js';
 /** What a channel needs in order to keep a session process, such as an interpreter, across operations. */
 export function sessionServices(step: Step, sandbox: Sandbox): SessionServices {
   const { operation, request, egress } = step;
-  const rightsFingerprint = (): string =>
-    fingerprintOf(asJson([request.environment.network, operation.identity]));
-  // Calls with the same identity and network rules get the same proxy password, because HTTP clients inside
-  // the long-lived process remember the password that they first saw.
   const open = async (processName: string): Promise<Network> => {
     const access = networkAccessOf(request.environment.network, egress.settings.targets);
     if (!access) return NO_NETWORK;
     return openNetwork(step, access, sandbox, 'action', {
-      user: `${sandbox.id} ${processName} ${rightsFingerprint()}`,
       namePrefix: processName,
     });
   };
   return {
     takeTurn: (prefix, work) => takeTurn(step, sandbox, prefix, work),
-    rightsFingerprint,
+    rightsFingerprint: () => fingerprintOf(asJson([request.environment.network, operation.identity])),
     openNetwork: open,
     reopenNetwork: (processName) => open(processName).catch((error) => withoutNetwork(step, error)),
     async setupWithoutNetwork() {
-      const { files, env } = await egress.trustSetup(sandbox.provider);
+      const { files, env } = await egress.trustSetup();
       return { files, env: { ...env, ...request.environment.env } };
     },
   };
