@@ -8,7 +8,14 @@ import { JAVA_CLIENT } from '../support/network/transparent.js';
 import { allowing, useWorld } from '../support/network/world.js';
 import { mustRun } from '../support/processes.js';
 import { describeUnless, useStack } from '../support/setups.js';
-import { browse, isOnServer, logIn, PASSWORD, placeOrder, startWebShop } from '../support/targets/web-shop.js';
+import {
+  browse,
+  isOnServer,
+  logIn,
+  PASSWORD,
+  placeOrder,
+  startWebShop,
+} from '../support/targets/web-shop.js';
 
 // Programs that bring their own idea of the network, in images that have nothing of Writ's.
 
@@ -17,7 +24,8 @@ const BROWSER_IMAGE = 'writ-test/chromium:1';
 const SHOP = 'https://shop.test';
 
 const filesIn = async (folder, name) => (await mustRun(['find', folder, '-name', name])).trim().split('\n');
-const copy = (root, path) => cpSync(realpathSync(path), join(root, path), { recursive: true, dereference: true });
+const copy = (root, path) =>
+  cpSync(realpathSync(path), join(root, path), { recursive: true, dereference: true });
 
 /** A Java runtime with a trust store of its own, like those of the makers' images. */
 async function addJava(root) {
@@ -32,8 +40,15 @@ async function addJava(root) {
 async function addChromium(root) {
   await addBusybox(root);
   // NSS loads these by name, so `ldd` does not list them.
-  const nss = await Promise.all(['libsoftokn3.so', 'libfreebl*3.so'].map((name) => filesIn('/usr/lib', name)));
-  for (const path of ['/usr/lib/chromium', '/etc/fonts/fonts.conf', '/usr/share/fonts/truetype/dejavu', ...nss.flat()])
+  const nss = await Promise.all(
+    ['libsoftokn3.so', 'libfreebl*3.so'].map((name) => filesIn('/usr/lib', name)),
+  );
+  for (const path of [
+    '/usr/lib/chromium',
+    '/etc/fonts/fonts.conf',
+    '/usr/share/fonts/truetype/dejavu',
+    ...nss.flat(),
+  ])
     copy(root, path);
   await addLibraries(root, ['/usr/lib/chromium/chromium', ...nss.flat()]);
 }
@@ -94,7 +109,10 @@ print(u.build_opener(u.ProxyHandler({}), u.HTTPSHandler(context=ssl.create_defau
 
   test("the browser reaches its environment's server, and keeps its tab through a restart of the worker", async () => {
     const env = await create({ workspace: { files: { 'index.html': '<h1>Mine</h1>' } } });
-    await env.execute({ ...background('python3 -m http.server 8000'), expectedEvidence: [{ ...isOpen(8000), withinMs: 20_000 }] });
+    await env.execute({
+      ...background('python3 -m http.server 8000'),
+      expectedEvidence: [{ ...isOpen(8000), withinMs: 20_000 }],
+    });
     expect((await env.execute(browse([{ goto: 'http://localhost:8000/' }]))).result.text).toBe('Mine');
     await stack().crash('worker');
     expect((await env.execute(browse([{ read: 'h1' }]))).result.text).toBe('Mine');

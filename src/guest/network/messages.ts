@@ -33,6 +33,8 @@ export type NetworkRequest =
   | JoinRequest
   /** Replaces the endpoints of a `JoinRequest`. */
   | { type: 'setEndpoints'; listener: number; endpoints: Endpoint[] }
+  /** Begins a second session, for the network alone, over the Unix socket at this path. The reply comes once it is connected. */
+  | { type: 'connect'; path: string }
   /** The reply comes once the loopback port has accepted. The stream is that connection. */
   | { type: 'dial'; port: number }
   /** The reply is whether one of the processes has the socket with this inode open. */

@@ -1,6 +1,7 @@
 import { createSocket } from 'node:dgram';
+import { once } from 'node:events';
 import { readFileSync } from 'node:fs';
-import type { Server, Socket } from 'node:net';
+import { connect, type Server, type Socket } from 'node:net';
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import type { Session } from '../protocol/session.js';
 import type { AgentStream } from '../protocol/stream.js';
@@ -10,7 +11,7 @@ import type { TrafficHandler } from './handler.js';
 import { type JoinRequest, type ListenRequest, MAX_QUERY_BYTES, type NetworkRequest } from './messages.js';
 import { OpenSockets } from './open-sockets.js';
 import { Senders, type SocketHolders } from './senders.js';
-import { connectTo, listenOn, splice } from './sockets.js';
+import { connectTo, listenOn, sessionOver, splice } from './sockets.js';
 import { WorkerLink } from './worker-link.js';
 
 /** How many losses are kept for a worker that has yet to attach. */
@@ -72,6 +73,7 @@ export class Network {
     }
     if (request.type === 'listen') await this.#listen(request, stream, session);
     else if (request.type === 'join') await this.#join(request, stream, session);
+    else if (request.type === 'connect') stream.answer(await this.#connect(request.path));
     else if (request.type === 'holds')
       stream.answer(await this.#socketsOf(request.namePrefix).hold(request.inode, true));
     else {
@@ -81,6 +83,14 @@ export class Network {
       stream.answer();
     }
     stream.end().resume();
+  }
+
+  async #connect(path: string): Promise<void> {
+    const socket = connect(path);
+    await once(socket, 'connect');
+    const session: Session = sessionOver(socket, 'agent', (stream) =>
+      this.serve(stream.request as NetworkRequest, stream, session).catch((error) => stream.destroy(error)),
+    );
   }
 
   async #listen({ listener, port }: ListenRequest, stream: AgentStream, session: Session): Promise<void> {

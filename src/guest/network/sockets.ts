@@ -1,6 +1,7 @@
 import { once } from 'node:events';
 import { connect, createServer, type Server, type Socket } from 'node:net';
 import type { Duplex } from 'node:stream';
+import { Session, type SessionOptions } from '../protocol/session.js';
 import { type Endpoint, LOCALHOST } from './endpoint.js';
 
 const SOCKET_OPTIONS = { allowHalfOpen: true, noDelay: true };
@@ -24,6 +25,21 @@ export function connectTo(port: number): Promise<Socket> {
     return socket;
   };
   return attempt(LOCALHOST).catch((error) => attempt('::1').catch(() => Promise.reject(error)));
+}
+
+/** A session that needs no greeting, because its socket is new and nobody else can reach it. */
+export function sessionOver(
+  socket: Socket,
+  side: SessionOptions['side'],
+  onStream: SessionOptions['onStream'],
+): Session {
+  const session = new Session({ side, transport: socket, onStream });
+  socket.on('data', (chunk) => session.receive(chunk)).on('error', () => {});
+  socket.once('close', () =>
+    session.close(new Error('The connection between the worker and the sandbox was cut')),
+  );
+  void session.closed.then(() => socket.destroy());
+  return session;
 }
 
 /**

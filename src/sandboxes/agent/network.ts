@@ -8,6 +8,7 @@ import { hasErrno } from '../../shared/errors.js';
 import type { Accept, Listener, NetworkHandler, NetworkListener } from '../connections.js';
 import { connectionRefused } from '../errors.js';
 import { StandingRequest } from './network-request.js';
+import { openSocketSession } from './network-socket.js';
 
 /** The agent binds each endpoint. Further ones are reached only through the proxy's port. */
 const ENDPOINTS_AT_MOST = 2000;
@@ -31,15 +32,19 @@ interface Recipient {
 /** The worker's side of the networks of sandboxes that run the guest agent. */
 export class AgentNetworks {
   readonly #recipients = new Map<number, Recipient>();
+  /** The session that carries each sandbox's network, by the sandbox's main session. */
+  readonly #sessions = new WeakMap<Session, Promise<Session>>();
   #lastListener = 0;
 
   constructor(
     /** Returns a live session with a sandbox's agent. */
-    private readonly sessionOf: (id: string) => Promise<Session>,
+    private readonly agentOf: (id: string) => Promise<Session>,
+    /** Returns the worker's folder that a sandbox has as `SOCKET_FOLDER`, if it has one. */
+    private readonly socketFolderOf: (id: string) => string | undefined = () => undefined,
   ) {}
 
   async dial(id: string, port: number): Promise<Duplex> {
-    const stream = (await this.sessionOf(id)).open({ type: 'dial', port } satisfies NetworkRequest);
+    const stream = (await this.#sessionOf(id)).open({ type: 'dial', port } satisfies NetworkRequest);
     await stream.reply.catch((error) => {
       throw hasErrno(error, 'ECONNREFUSED') ? connectionRefused(port) : error;
     });
@@ -110,7 +115,7 @@ export class AgentNetworks {
   ): Promise<Listener & { listener: number }> {
     const listener = ++this.#lastListener;
     const request = new StandingRequest(
-      () => this.sessionOf(recipient.sandboxId),
+      () => this.#sessionOf(recipient.sandboxId),
       () => requestFor(listener),
     );
     const close = (): Promise<void> => request.end().finally(() => this.#recipients.delete(listener));
@@ -122,8 +127,22 @@ export class AgentNetworks {
     return { listener, close };
   }
 
+  /** Prefers a Unix socket. Some engines and runtimes let none through, and the main session then serves. */
+  async #sessionOf(id: string): Promise<Session> {
+    const main = await this.agentOf(id);
+    const known = this.#sessions.get(main);
+    const folder = !known && this.socketFolderOf(id);
+    if (!folder) return known ?? main;
+    const opening = openSocketSession(main, folder, (stream) => this.serve(id, stream)).catch(() => main);
+    this.#sessions.set(main, opening);
+    const session = await opening;
+    void session.closed.then(() => this.#sessions.delete(main));
+    void main.closed.then((reason) => session.close(reason));
+    return session;
+  }
+
   async #call(id: string, request: NetworkRequest): Promise<unknown> {
-    return (await this.sessionOf(id)).call(request);
+    return (await this.#sessionOf(id)).call(request);
   }
 }
 

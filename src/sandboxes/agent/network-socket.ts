@@ -1,0 +1,45 @@
+import { once } from 'node:events';
+import { closeSync, openSync, rmSync } from 'node:fs';
+import { createServer } from 'node:net';
+import type { NetworkRequest } from '../../guest/network/messages.js';
+import { sessionOver } from '../../guest/network/sockets.js';
+import { RUNTIME_FOLDER } from '../../guest/protocol/messages.js';
+import type { Session, SessionOptions } from '../../guest/protocol/session.js';
+
+/** Only root may enter this folder of the runtime, so no workload can reach what is mounted below it. */
+export const PRIVATE_FOLDER = `${RUNTIME_FOLDER}/private`;
+/** Where a provider may mount an empty folder of the worker's, read-only. */
+export const SOCKET_FOLDER = `${PRIVATE_FOLDER}/worker`;
+const SOCKET_NAME = 'network.sock';
+const ACCEPT_WITHIN_MS = 10_000;
+
+/**
+ * Opens a second session for a sandbox's network, over a Unix socket in `folder`, which the sandbox has as
+ * `SOCKET_FOLDER`. Through a container engine's attach, two more programs would copy every byte.
+ *
+ * The worker listens and the agent connects, so the sandbox never writes to the worker's disk, and cannot make the
+ * worker connect to a socket of its choice.
+ */
+export async function openSocketSession(
+  main: Session,
+  folder: string,
+  onStream: SessionOptions['onStream'],
+): Promise<Session> {
+  const descriptor = openSync(folder, 'r');
+  // A socket's path is limited to about 100 bytes, which the folder's own path may exceed.
+  const path = `/proc/self/fd/${descriptor}/${SOCKET_NAME}`;
+  const server = Object.assign(createServer(), { maxConnections: 1 });
+  try {
+    // A worker that was killed may have left its socket.
+    rmSync(path, { force: true });
+    await once(server.listen(path), 'listening');
+    const [[socket]] = await Promise.all([
+      once(server, 'connection', { signal: AbortSignal.timeout(ACCEPT_WITHIN_MS) }),
+      main.call({ type: 'connect', path: `${SOCKET_FOLDER}/${SOCKET_NAME}` } satisfies NetworkRequest),
+    ]);
+    return sessionOver(socket, 'worker', onStream);
+  } finally {
+    server.close();
+    closeSync(descriptor);
+  }
+}
