@@ -1,11 +1,11 @@
 import { readFileSync } from 'node:fs';
+import { javaKeystoreOf } from '../guest/network/java-keystore.js';
 import { TRUST_FILES } from '../guest/network/trust-stores.js';
 import type { NetworkAccess } from '../request/network-access.js';
 import { contentOf } from '../sandboxes/content.js';
 import { INPUTS } from '../sandboxes/launcher.js';
 import type { ProcessSetup } from '../sandboxes/process-spec.js';
 import { hostOf, LOOPBACK_NAMES } from '../shared/network/rule.js';
-import { javaKeystoreOf } from './java-keystore.js';
 import type { Mirror } from './rules.js';
 
 /** The proxy's port on the sandbox's loopback. The number is one that a workload is unlikely to use. */

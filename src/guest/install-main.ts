@@ -18,7 +18,11 @@ import {
 } from 'node:fs';
 import { createRequire } from 'node:module';
 import { basename, dirname, join } from 'node:path';
+import { rootCertificates } from 'node:tls';
 import { fileURLToPath } from 'node:url';
+import { javaKeystoreOf } from './network/java-keystore.js';
+import { SOCKET_FOLDER } from './network/messages.js';
+import { TRUST_FILES } from './network/trust-stores.js';
 import { RUNTIME_FOLDER, SETTINGS_VARIABLE, UTILITIES } from './protocol/messages.js';
 
 const LIBRARIES = `${RUNTIME_FOLDER}/lib`;
@@ -62,6 +66,20 @@ for (const name of readdirSync(join(staging, 'agent'), { recursive: true, encodi
   const source = join(staging, 'agent', name);
   if (statSync(source).isFile()) copy(source, join(RUNTIME_FOLDER, 'agent', name), 0o444);
 }
+
+// The trust stores of a sandbox that has had no network, since its image's own are hidden.
+install(
+  join(RUNTIME_FOLDER, TRUST_FILES.pem),
+  (draft) => writeFileSync(draft, `${rootCertificates.join('\n')}\n`),
+  0o444,
+);
+install(
+  join(RUNTIME_FOLDER, TRUST_FILES.java),
+  (draft) => writeFileSync(draft, javaKeystoreOf([...rootCertificates])),
+  0o444,
+);
+mkdirSync(SOCKET_FOLDER, { recursive: true });
+chmodSync(dirname(SOCKET_FOLDER), 0o700);
 
 const busybox = join(staging, 'busybox');
 copy(busybox, `${UTILITIES}/busybox`, 0o111);

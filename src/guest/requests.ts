@@ -2,10 +2,17 @@ import { readFileSync } from 'node:fs';
 import { pipeline } from 'node:stream/promises';
 import type { NetworkRequest } from './network/messages.js';
 import { Network } from './network/network.js';
+import { linkTrustStores } from './network/trust-stores.js';
 import { ProcessTable } from './processes/process-table.js';
 import { runTool } from './processes/tool.js';
 import { Trees } from './processes/trees.js';
-import { type AgentSettings, type Hello, PROTOCOL_VERSION, type Request } from './protocol/messages.js';
+import {
+  type AgentSettings,
+  type Hello,
+  PROTOCOL_VERSION,
+  type Request,
+  RUNTIME_FOLDER,
+} from './protocol/messages.js';
 import type { Session } from './protocol/session.js';
 import type { AgentStream } from './protocol/stream.js';
 import { asUser } from './system/privileges.js';
@@ -16,7 +23,14 @@ type Call<Type> = (request: Of<Type>, stream: AgentStream) => unknown;
 /** Takes over the stream. */
 type Streamed<Type> = (request: Of<Type>, stream: AgentStream) => unknown;
 type StreamedType = 'read' | 'write';
-const NETWORK_TYPES: NetworkRequest['type'][] = ['dial', 'listen', 'join', 'setEndpoints', 'holds'];
+const NETWORK_TYPES: NetworkRequest['type'][] = [
+  'dial',
+  'listen',
+  'join',
+  'setEndpoints',
+  'holds',
+  'connect',
+];
 
 /** Returns the function that serves each stream that a worker opens. The worker is trusted. */
 export function requestServer(settings: AgentSettings): (stream: AgentStream, session: Session) => void {
@@ -27,6 +41,7 @@ export function requestServer(settings: AgentSettings): (stream: AgentStream, se
     asWorkload: (read) => asUser(settings.uid, read),
   });
   network.serveQueries();
+  linkTrustStores(RUNTIME_FOLDER);
   const hello: Hello = {
     version: PROTOCOL_VERSION,
     bootId: readFileSync('/proc/sys/kernel/random/uuid', 'latin1').trim(),

@@ -8,7 +8,7 @@ import type { Accept, Listener, NetworkHandler, NetworkListener } from './connec
 import type { Diagnosis } from './diagnosis.js';
 import type { Input, InputProgress, InputStats } from './input.js';
 import type { ArtifactDestination, ByteRange, OutputStats } from './output/output.js';
-import type { ProcessSetup, ProcessSpec } from './process-spec.js';
+import type { ProcessSpec } from './process-spec.js';
 import type { CancelMark, ProcessEnd, ProcessState } from './process-state.js';
 import type { Mount, ProgressOptions, SandboxSpec } from './sandbox-spec.js';
 import type { ToolRun, ToolSpec } from './tool-run.js';
@@ -56,13 +56,8 @@ interface SandboxCalls {
   tool(id: string, spec: ToolSpec): Promise<ToolRun>;
   /** Listens on a loopback port of the sandbox and passes each connection to `accept`, while the worker lives. */
   listen(id: string, port: number, accept: Accept, options: ProgressOptions): Promise<Listener>;
-  /**
-   * Gives the sandbox a transparent network: passes one action's proxy connections, direct connections and DNS
-   * queries to `handler`, while the worker lives. A driver without this offers only the proxy's port, by `listen`.
-   */
-  joinNetwork?(id: string, handler: NetworkHandler): Promise<NetworkListener>;
-  /** What a process needs, besides the proxy variables, to use the proxy. Only a driver without `joinNetwork` needs this. */
-  proxySetup?(): ProcessSetup;
+  /** Passes one action's proxy connections, direct connections and DNS queries to `handler`, while the worker lives. */
+  joinNetwork(id: string, handler: NetworkHandler): Promise<NetworkListener>;
   /** Connects to a loopback port of the sandbox. It fails with ECONNREFUSED if nothing listens there. */
   dial(id: string, port: number): Promise<Duplex>;
   /** Writes the sandbox's cached file changes through to storage. Only a driver that has such a cache needs this. */

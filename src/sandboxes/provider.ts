@@ -7,7 +7,7 @@ import type { Accept, Listener, NetworkHandler, NetworkListener } from './connec
 import type { Diagnosis } from './diagnosis.js';
 import type { SandboxDriver } from './driver.js';
 import type { InputProgress } from './input.js';
-import type { ProcessSetup, ProcessSpec } from './process-spec.js';
+import type { ProcessSpec } from './process-spec.js';
 import { SandboxProcess } from './sandbox-process.js';
 import type { Mount, ProgressOptions, SandboxSpec } from './sandbox-spec.js';
 import type { ToolRun, ToolSpec } from './tool-run.js';
@@ -203,20 +203,9 @@ export class SandboxProvider {
     return this.driver.listen(id, port, accept, options);
   }
 
-  /** Whether tools that ignore the proxy variables can reach the proxy, through `joinNetwork`. */
-  get hasTransparentNetwork(): boolean {
-    return this.driver.joinNetwork !== undefined;
-  }
-
   /** Passes one action's connections and DNS queries to `handler`, while the worker lives. */
-  async joinNetwork(id: string, handler: NetworkHandler): Promise<NetworkListener> {
-    if (!this.driver.joinNetwork) throw new Error(`The provider ${this.name} has no transparent network`);
+  joinNetwork(id: string, handler: NetworkHandler): Promise<NetworkListener> {
     return this.driver.joinNetwork(id, handler);
-  }
-
-  /** What a process needs on this provider, besides the proxy variables, to use the proxy. */
-  proxySetup(): ProcessSetup {
-    return this.driver.proxySetup?.() ?? {};
   }
 
   /** Connects to a loopback port of the sandbox. It fails with ECONNREFUSED if nothing listens there. */

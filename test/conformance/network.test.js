@@ -155,7 +155,7 @@ onEveryProvider((stack) => {
       git clone -q https://git.test/app.git . && npm ci
       npm test 2>/dev/null && exit 9
       sed -i 's/sum + off/sum - off/' total.js && npm test && git diff > patch.diff
-      { env; cat /proc/[0-9]*/environ /proc/[0-9]*/cmdline; curl -sSv https://git.test/app.git/HEAD; } > all.bin 2>&1
+      { env; cat /proc/[0-9]*/environ /proc/[0-9]*/cmdline || true; curl -sSv https://git.test/app.git/HEAD; } > all.bin 2>&1
       tar -cf - /.writ /home/writ .git 2>/dev/null | cat all.bin - | tr 'a-zA-Z' 'n-za-mN-ZA-M' > visible.bin`;
     const observation = await stack().execute(
       allowing(['forge:read', 'npm'], command, {

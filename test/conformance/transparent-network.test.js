@@ -68,10 +68,10 @@ onEveryProvider(
 
     test('in an environment, bytes whose sender hangs up at once are either sent or reported', async () => {
       const env = await create(network('echo'));
-      const { warnings = [] } = await env.execute(
+      const { warnings = [], ...rest } = await env.execute(
         shell(`for n in $(seq 10); do echo hasty > /dev/tcp/echo.test/7000; done; ${talk('patient')}`),
       );
-      expect(world.echo.seen).toContain('patient');
+      expect(world.echo.seen, JSON.stringify(rest)).toContain('patient');
       const isReported = warnings.some((warning) => /^echo.test: .*did not send them/.test(warning));
       expect(isReported).toBe(world.echo.seen.length < 11);
     });

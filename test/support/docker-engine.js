@@ -130,7 +130,7 @@ export function finish(docker, stream) {
   );
 }
 
-async function importImage(docker, root, name, fill) {
+export async function importImage(docker, root, name, fill) {
   mkdirSync(root);
   await fill(root);
   await mustRun(['tar', '-cf', `${root}.tar`, '-C', root, '.']);

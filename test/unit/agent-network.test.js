@@ -34,10 +34,13 @@ function setUp({ owner = 'box' } = {}) {
     const cut = () => [worker, agent].map((session) => session.close(new Error('cut')));
     return { worker, agent, up, cut };
   };
-  const networks = new AgentNetworks(async (id) => {
-    if (links.get(id)?.worker.isClosed !== false) links.set(id, link(id));
-    return links.get(id).worker;
-  });
+  const networks = new AgentNetworks(
+    async (id) => {
+      if (links.get(id)?.worker.isClosed !== false) links.set(id, link(id));
+      return links.get(id).worker;
+    },
+    () => undefined,
+  );
   return { networks, linkTo: (id = 'box') => links.get(id) };
 }
 

@@ -1,6 +1,6 @@
 import type { RemoteInfo } from 'node:dgram';
 import type { Socket } from 'node:net';
-import { setTimeout as sleep } from 'node:timers/promises';
+import { setImmediate as nextTurn, setTimeout as sleep } from 'node:timers/promises';
 import { type Endpoint, isSameEndpoint } from './endpoint.js';
 import type { TrafficHandler } from './handler.js';
 import type { Senders } from './senders.js';
@@ -93,7 +93,11 @@ export class Dispatcher<Processes extends object> {
     const row = await findRow();
     const handler = row && (await this.senders.findOwner(row, [...this.handlers]));
     // Read the row again, since the sender may have closed its socket during the search for its owner.
-    if (!handler && socket.bytesRead > 0 && !(await findRow())?.inode) this.#reportDropped(destination);
+    if (!handler && !(await findRow())?.inode) {
+      // Give the socket a turn to read what was sent before the close.
+      await nextTurn();
+      if (socket.bytesRead > 0) this.#reportDropped(destination);
+    }
     // If the connection was reset meanwhile, the row may be another process's new connection from the same
     // port. A write of no bytes fails in that case.
     const failure = handler && (await new Promise((resolve) => socket.write('', resolve)));

@@ -1,5 +1,8 @@
+import { RUNTIME_FOLDER } from '../protocol/messages.js';
 import type { Endpoint } from './endpoint.js';
 
+/** Where a provider may mount an empty folder of the worker's, read-only. Only root may enter its parent. */
+export const SOCKET_FOLDER = `${RUNTIME_FOLDER}/private/worker`;
 /** A longer DNS message is ignored. */
 export const MAX_QUERY_BYTES = 4096;
 

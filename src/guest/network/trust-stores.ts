@@ -1,10 +1,10 @@
-import { mkdirSync, renameSync, rmSync, symlinkSync } from 'node:fs';
+import { chmodSync, mkdirSync, renameSync, rmSync, symlinkSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 
 /** Input files of a process, which a provider also shows in place of the system's and Java's trust stores. */
 export const TRUST_FILES = { pem: 'ca.pem', java: 'cacerts' };
 
-/** A provider makes this folder writable for the agent. On Red Hat and SUSE it is a link to their own folder. */
+/** A provider mounts a small, empty folder here. On Red Hat and SUSE this path is a link to their own folder. */
 export const TRUST_FOLDER = '/etc/ssl/certs';
 
 const STORES = {
@@ -18,18 +18,20 @@ const STORES = {
   'java/cacerts': TRUST_FILES.java,
 };
 
-/** Replaces the image's trust stores with links to the trust files in the folder `inputs`. */
-export function linkTrustStores(inputs: string): void {
-  for (const [name, file] of Object.entries(STORES)) {
-    const path = join(TRUST_FOLDER, name);
-    const staged = `${path}.new`;
-    try {
+/** Makes the system's and Java's trust stores links to the trust files in `folder`. */
+export function linkTrustStores(folder: string): void {
+  try {
+    // A runtime may give the mount the mode that the image has at its path.
+    if (process.getuid?.() === 0) chmodSync(TRUST_FOLDER, 0o755);
+    for (const [name, file] of Object.entries(STORES)) {
+      const path = join(TRUST_FOLDER, name);
+      const draft = `${path}.new`;
       mkdirSync(dirname(path), { recursive: true });
-      rmSync(staged, { force: true });
-      symlinkSync(join(inputs, file), staged);
-      renameSync(staged, path);
-    } catch {
-      // An image may have anything at this path. Tools still find the trust files through their variables.
+      rmSync(draft, { force: true });
+      symlinkSync(join(folder, file), draft);
+      renameSync(draft, path);
     }
+  } catch {
+    // A workload with the agent's user id can put anything there. Tools still find the files through their variables.
   }
 }

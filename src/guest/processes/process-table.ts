@@ -1,5 +1,6 @@
 import { rmSync } from 'node:fs';
 import { join } from 'node:path';
+import { linkTrustStores, TRUST_FILES } from '../network/trust-stores.js';
 import type { AgentSettings, StartRequest } from '../protocol/messages.js';
 import type { AgentStream } from '../protocol/stream.js';
 import { DiskWatchdog } from './disk.js';
@@ -23,6 +24,8 @@ export class ProcessTable {
   /** Starts a process, unless its name is taken. */
   async start(request: StartRequest, stream: AgentStream): Promise<void> {
     const script = await receiveInputs(stream, request, this.#context.settings.inputs);
+    if (request.files.some(({ path }) => path === TRUST_FILES.pem))
+      linkTrustStores(this.#context.settings.inputs);
     // Once the stream is closed, a worker may have been told that this process does not exist.
     if (stream.destroyed || this.#byName.has(request.name)) return;
     this.#byName.set(request.name, new RunningProcess(request, script, this.#context));

@@ -1,15 +1,10 @@
 import { once } from 'node:events';
 import { closeSync, openSync, rmSync } from 'node:fs';
 import { createServer } from 'node:net';
-import type { NetworkRequest } from '../../guest/network/messages.js';
+import { type NetworkRequest, SOCKET_FOLDER } from '../../guest/network/messages.js';
 import { sessionOver } from '../../guest/network/sockets.js';
-import { RUNTIME_FOLDER } from '../../guest/protocol/messages.js';
 import type { Session, SessionOptions } from '../../guest/protocol/session.js';
 
-/** Only root may enter this folder of the runtime, so no workload can reach what is mounted below it. */
-export const PRIVATE_FOLDER = `${RUNTIME_FOLDER}/private`;
-/** Where a provider may mount an empty folder of the worker's, read-only. */
-export const SOCKET_FOLDER = `${PRIVATE_FOLDER}/worker`;
 const SOCKET_NAME = 'network.sock';
 const ACCEPT_WITHIN_MS = 10_000;
 

@@ -40,7 +40,7 @@ export class AgentNetworks {
     /** Returns a live session with a sandbox's agent. */
     private readonly agentOf: (id: string) => Promise<Session>,
     /** Returns the worker's folder that a sandbox has as `SOCKET_FOLDER`, if it has one. */
-    private readonly socketFolderOf: (id: string) => string | undefined = () => undefined,
+    private readonly socketFolderOf: (id: string) => string | undefined,
   ) {}
 
   async dial(id: string, port: number): Promise<Duplex> {

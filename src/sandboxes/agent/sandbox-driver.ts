@@ -25,7 +25,10 @@ export abstract class AgentSandboxDriver extends StateFolderDriver {
   /** An agent that takes longer to answer, or to carry out a kill, is stopped. */
   protected readonly answerWithinMs: number = 60_000;
   readonly #connections = new Map<string, Promise<AgentConnection>>();
-  readonly #networks = new AgentNetworks(async (id) => (await this.agent(id)).session);
+  readonly #networks = new AgentNetworks(
+    async (id) => (await this.agent(id)).session,
+    (id) => this.socketFolderOf(id),
+  );
 
   /**
    * Opens the byte stream to a sandbox's agent. It throws `sandbox_lost` only if the sandbox is certainly gone, with
@@ -54,6 +57,11 @@ export abstract class AgentSandboxDriver extends StateFolderDriver {
   override async remove(id: string): Promise<void> {
     await super.remove(id);
     this.disconnect(id);
+  }
+
+  /** The worker's folder that a sandbox has as `SOCKET_FOLDER`. Only a sandbox on the worker's machine can have one. */
+  protected socketFolderOf(_id: string): string | undefined {
+    return undefined;
   }
 
   /** Returns the session with a sandbox's agent, and begins one if there is none. */

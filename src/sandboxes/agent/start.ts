@@ -7,6 +7,7 @@ import { contentOf } from '../content.js';
 import { INPUTS, ownFiles, programLines } from '../launcher.js';
 import { hasOpenInput, limitsWithin, type ProcessSpec } from '../process-spec.js';
 import type { AgentConnection } from './connection.js';
+import { withJavaTrust } from './network-trust.js';
 
 /** The limits that the manifest leaves to the agent. */
 function watchedLimits(manifest: Manifest, { budget }: ProcessSpec): WatchedLimits {
@@ -27,9 +28,15 @@ export async function sendStart(
 ): Promise<void> {
   // The folder's name is short, because a shell puts it in its error messages.
   const folder = createHash('sha256').update(name).digest('hex').slice(0, 12);
+  const java = withJavaTrust(spec);
   // The braces make the shell read the whole script before it replaces its standard input.
   const script = contentOf(
-    ['{ exec <&3 3<&-', ...programLines(spec, `${INPUTS}/${folder}`, UTILITIES), 'exit; }\n'].join('\n'),
+    [
+      '{ exec <&3 3<&-',
+      ...java.lines,
+      ...programLines(java.spec, `${INPUTS}/${folder}`, UTILITIES),
+      'exit; }\n',
+    ].join('\n'),
   );
   const files = [
     ...Object.entries(spec.setup?.files ?? {}),

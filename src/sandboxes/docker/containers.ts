@@ -1,5 +1,7 @@
 import type Docker from 'dockerode';
 import { NAME_SERVER } from '../../guest/network/endpoint.js';
+import { SOCKET_FOLDER } from '../../guest/network/messages.js';
+import { TRUST_FOLDER } from '../../guest/network/trust-stores.js';
 import { RUNTIME_FOLDER } from '../../guest/protocol/messages.js';
 import { SANDBOX_HOME, WORKSPACE } from '../../shared/fields.js';
 import { MiB } from '../../shared/limits.js';
@@ -17,6 +19,8 @@ const AGENT_CAPABILITIES = ['SETUID', 'SETPCAP', 'KILL', 'CHOWN', 'DAC_OVERRIDE'
 /** Loopback alone, on which the agent is the name server, and any port can be bound. */
 const OWN_NETWORK: Docker.HostConfig = {
   NetworkMode: 'none',
+  // Without this, a tool that looks up its own host's name, as git and Java do, would be recorded as blocked.
+  ExtraHosts: ['writ:127.0.0.1'],
   Dns: [NAME_SERVER],
   DnsSearch: ['.'],
   DnsOptions: ['ndots:1'],
@@ -56,12 +60,17 @@ export interface ContainerOptions {
   workspaceMounts: Mount[];
   /** The workspace's path on the engine's machine, for bind mounts. Not every engine can mount part of a volume. */
   workspaceSource?: string;
+  /** A folder of the worker's, for the Unix socket that carries the sandbox's network. */
+  socketFolder?: string;
 }
 
 /** The one container of a sandbox. Its files are in named volumes, which outlive it. */
 export function sandboxContainer(id: string, options: ContainerOptions): Docker.ContainerCreateOptions {
   const { image, runtime, runtimeVolume, variables, networkOf, workspaceMounts, workspaceSource } = options;
-  const { cpu, memoryMb, pids } = options.limits;
+  const {
+    limits: { cpu, memoryMb, pids },
+    socketFolder,
+  } = options;
   const Labels = { [SANDBOX_LABEL]: id };
   const binds = workspaceMounts.map(
     ({ path, writable }): Docker.MountSettings => ({
@@ -78,6 +87,9 @@ export function sandboxContainer(id: string, options: ContainerOptions): Docker.
     volumeMount('', INPUTS, Labels),
     volumeMount(runtimeVolume, RUNTIME_FOLDER, { [RUNTIME_LABEL]: '' }, true),
     ...binds,
+    ...(socketFolder
+      ? [{ Type: 'bind', Source: socketFolder, Target: SOCKET_FOLDER, ReadOnly: true } as const]
+      : []),
   ];
   // An image's VOLUME paths become tmpfs mounts, since a volume would give disk space that no limit covers.
   const declared = Object.keys(image.Config?.Volumes ?? {}).filter(
@@ -109,7 +121,10 @@ export function sandboxContainer(id: string, options: ContainerOptions): Docker.
       // The agent's stdout carries output and traffic, of which Docker must keep no copy.
       LogConfig: { Type: 'none', Config: {} },
       Mounts,
-      Tmpfs: Object.fromEntries(declared.map((path) => [path, 'mode=1777'])),
+      Tmpfs: {
+        ...Object.fromEntries(declared.map((path) => [path, 'mode=1777'])),
+        [TRUST_FOLDER]: 'mode=755,size=64k',
+      },
       ...(networkOf ? { NetworkMode: `container:${containerName(networkOf)}` } : OWN_NETWORK),
       NanoCpus: Math.round(cpu.value * 1e9),
       Memory: memoryBytes,

@@ -1,13 +1,14 @@
+import { existsSync, mkdirSync } from 'node:fs';
 import { rm } from 'node:fs/promises';
 import { join } from 'node:path';
 import type { Duplex } from 'node:stream';
 import type Docker from 'dockerode';
+import { RUNTIME_FOLDER } from '../../guest/protocol/messages.js';
 import { messageOf, WritError } from '../../shared/errors.js';
 import { WRITABLE_PATHS } from '../../shared/fields.js';
 import type { Manifest } from '../../shared/record.js';
 import { readState, writeState } from '../../stores/private-file.js';
 import { AgentDriver } from '../agent/driver.js';
-import { AGENT_COMMAND } from '../agent/runtime.js';
 import type { Diagnosis } from '../diagnosis.js';
 import type { SandboxDriver } from '../driver.js';
 import { sandboxLost } from '../errors.js';
@@ -126,7 +127,7 @@ export class DockerDriver extends AgentDriver implements SandboxDriver {
       return stdioOf(socket);
     };
     const orInstall = async (error: unknown): Promise<Duplex> => {
-      if (!messageOf(error).includes(AGENT_COMMAND[0])) throw error;
+      if (!messageOf(error).includes(RUNTIME_FOLDER)) throw error;
       await this.#runtimeVolume.fill(docker, this.#progress.get(id) ?? {});
       return attachAndStart();
     };
@@ -135,6 +136,10 @@ export class DockerDriver extends AgentDriver implements SandboxDriver {
     if (!(await docker.getVolume(workspaceVolume(id)).inspect().catch(tolerate(404)))) throw sandboxLost(id);
     await this.#createContainer(id, this.requireManifest(id));
     return attachAndStart().catch(orInstall);
+  }
+
+  protected override socketFolderOf(id: string): string | undefined {
+    return existsSync(this.#socketFolder(id)) ? this.#socketFolder(id) : undefined;
   }
 
   protected async stopAgent(id: string): Promise<void> {
@@ -158,9 +163,9 @@ export class DockerDriver extends AgentDriver implements SandboxDriver {
   }
 
   async #createContainer(id: string, { limits, image }: Manifest): Promise<void> {
-    const { docker, runtime } = await this.#engine.required();
+    const { docker, runtime, isLocal } = await this.#engine.required();
     const workspaceMounts = this.workspaceMountsOf(id);
-    const options = sandboxContainer(id, {
+    const options = {
       ...this.#originOf(id),
       runtime: image?.runtime ?? runtime,
       runtimeVolume: this.#runtimeVolume.name,
@@ -171,8 +176,24 @@ export class DockerDriver extends AgentDriver implements SandboxDriver {
         workspaceMounts.length > 0
           ? (await docker.getVolume(workspaceVolume(id)).inspect()).Mountpoint
           : undefined,
-    });
-    await docker.createContainer(options);
+    };
+    const socketFolder = this.#socketFolder(id);
+    if (isLocal) {
+      mkdirSync(socketFolder, { recursive: true, mode: 0o700 });
+      // An engine refuses a folder that it cannot see, as when the worker runs in a container itself.
+      if (
+        await docker
+          .createContainer(sandboxContainer(id, { ...options, socketFolder }))
+          .catch(tolerate(400, 403, 500))
+      )
+        return;
+      await rm(socketFolder, { recursive: true });
+    }
+    await docker.createContainer(sandboxContainer(id, options));
+  }
+
+  #socketFolder(id: string): string {
+    return join(this.folderOf(id), 'socket');
   }
 
   get #runtimeVolume(): RuntimeVolume {

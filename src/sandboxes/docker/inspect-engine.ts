@@ -1,3 +1,4 @@
+import { release } from 'node:os';
 import type Docker from 'dockerode';
 import type { EngineAddress, EngineLocation } from '../../config/docker-engine.js';
 import type { Isolation } from '../../request/environment.js';
@@ -28,6 +29,8 @@ export interface Engine {
   kernel: string;
   runtime: string;
   cpus: number;
+  /** Whether the engine's containers seem to run on the worker's own kernel, and so could share a Unix socket with it. */
+  isLocal: boolean;
   cgroup: 'cgroup-v1' | 'cgroup-v2';
 }
 
@@ -75,6 +78,7 @@ export async function inspectEngine(settings: DockerSettings): Promise<Engine | 
     kernel: info.KernelVersion,
     runtime,
     cpus: info.NCPU,
+    isLocal: address.host.startsWith('unix:') && info.KernelVersion === release(),
     cgroup: info.CgroupVersion === '2' ? 'cgroup-v2' : 'cgroup-v1',
   };
 }
