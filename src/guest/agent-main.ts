@@ -4,7 +4,7 @@
 // The agent uses only synchronous file calls. The others need a new thread, which it cannot get while a workload is
 // at the container's limit of processes.
 
-import { chownSync } from 'node:fs';
+import { chownSync, statSync } from 'node:fs';
 import { type AgentSettings, SETTINGS_VARIABLE } from './protocol/messages.js';
 import { requestServer } from './requests.js';
 import { Sessions } from './sessions.js';
@@ -13,7 +13,9 @@ import { isRoot, protectAgent } from './system/privileges.js';
 
 protectAgent();
 const settings: AgentSettings = JSON.parse(String(process.env[SETTINGS_VARIABLE]));
-if (isRoot) for (const folder of settings.folders) chownSync(folder, settings.uid, settings.uid);
+// A new volume belongs to root.
+for (const folder of settings.folders)
+  if (isRoot && statSync(folder).uid === 0) chownSync(folder, settings.uid, settings.uid);
 
 const sessions = new Sessions(settings.key, requestServer(settings));
 if (settings.listen) sessions.listen(settings.listen);
