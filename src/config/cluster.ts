@@ -8,6 +8,7 @@ import {
   pathIn,
   section,
   textFile,
+  timeLimit,
   withVariables,
 } from './fields.js';
 import { gatewayOrigin } from './gateway-url.js';
@@ -69,6 +70,7 @@ export function clusterSections(home: Home) {
       name: shortName.default(hostname()),
       slots: z.int().min(1).max(10_000).default(128),
       lostAfter: duration.default(900_000).refine((afterMs) => afterMs >= 15_000, 'must be at least 15s'),
+      drainFor: timeLimit.default(0),
     }),
     quotas: section({
       tenant: section({

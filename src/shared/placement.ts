@@ -21,7 +21,7 @@ export interface Host {
   id: string;
   name: string;
   state: HostState;
-  /** How many operations the host runs at once. */
+  /** How many operations the host runs at once. 0 while its worker drains before a stop. */
   slots: number;
   /** Best first. */
   offers: Offer[];

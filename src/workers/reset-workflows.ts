@@ -11,13 +11,14 @@ const OPEN_WORKFLOWS = `ExecutionStatus = 'Running' AND TaskQueue = '${CONTROL_Q
 /**
  * After an upgrade, resets each open workflow whose history the new workflow code cannot replay. The workflow
  * then starts over, and the ledger keeps it from repeating any effect. This is why workflows need no
- * `patched` branches. Each control worker runs the check once for each version. So in a rolling upgrade, the
- * last worker also catches workflows that old workers began in the meantime.
+ * `patched` branches. Each control worker runs the check once for each version, and again when the last worker
+ * of another version has gone: in a rolling upgrade or a rollback, that worker began workflows until its end.
  */
-export async function resetOutdatedWorkflows({ deps, temporal, log }: RoleContext): Promise<void> {
+export async function resetOutdatedWorkflows({ deps, temporal, log, upgrade }: RoleContext): Promise<void> {
   const { client, dataConverter } = temporal;
   const bundle = workflowBundle(temporal);
-  const [setting, version] = [`workflows of ${deps.host.settings.id}` as const, sha256(bundle.code)];
+  const setting = `workflows of ${deps.host.settings.id}` as const;
+  const version = [sha256(bundle.code), upgrade?.workflowChanges].filter(Boolean).join(' ');
   if ((await deps.ledger.settings.get(setting)) === version) return;
 
   // A replay starts a thread and loads the bundle, so it is skipped when no workflow is open.

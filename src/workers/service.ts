@@ -1,20 +1,27 @@
-import { once, setMaxListeners } from 'node:events';
+import { setMaxListeners } from 'node:events';
+import { setTimeout as sleep } from 'node:timers/promises';
 import { StepRunner } from '../activities/step-runner.js';
 import { gatewayUrlOf } from '../config/gateway-url.js';
 import { Engine } from '../gateway/engine.js';
 import type { ControlDependencies } from '../operation/dependencies.js';
+import { withDeadline } from '../shared/deadline.js';
 import { type Fault, noFaults } from '../shared/faults.js';
+import { sha256 } from '../shared/fingerprint.js';
 import { type BaseOptions, openBaseDependencies } from './base-dependencies.js';
 import { openLog } from './log.js';
 import { startControl } from './roles/control-role.js';
 import { startGateway } from './roles/gateway-role.js';
 import { startHost } from './roles/host-role.js';
 import type { RoleContext } from './roles/role.js';
+import { outdatedError, RollingUpgrade } from './rolling-upgrade.js';
 import { registerLabels } from './telemetry/search-attributes.js';
 import { openTelemetry } from './telemetry/telemetry.js';
 import { connectTemporal } from './temporal-connection.js';
+import { workflowBundle } from './temporal-workers.js';
 
 const SHUTDOWN_WITHIN_MS = 6000;
+const LEAVE_WITHIN_MS = 1000;
+const ANSWER_WITHIN_MS = 4000;
 
 export interface ServiceOptions extends Omit<BaseOptions, 'fault'> {
   temporalAddress: string;
@@ -30,14 +37,26 @@ export interface ServiceOptions extends Omit<BaseOptions, 'fault'> {
 /** Runs one Writ process in the given roles until it gets a stop signal, and then exits. */
 export async function runService(options: ServiceOptions): Promise<never> {
   const log = openLog();
-  await serve(options, log).catch((error) => {
+  const { postgres } = options.config.ledger;
+  const fail = (error: unknown): never => {
     log.fatal(error);
     process.exit(1);
-  });
+  };
+  const upgrade = postgres
+    ? await RollingUpgrade.join(postgres, options.roles.includes('host'), log).catch(fail)
+    : undefined;
+  void upgrade?.migrated.then(() => fail(outdatedError()));
+  await serve(options, log, upgrade)
+    .finally(() => upgrade && withDeadline(upgrade.leave(), LEAVE_WITHIN_MS).catch(() => {}))
+    .catch(fail);
   process.exit(0);
 }
 
-async function serve(options: ServiceOptions, log: RoleContext['log']): Promise<void> {
+async function serve(
+  options: ServiceOptions,
+  log: RoleContext['log'],
+  upgrade?: RollingUpgrade,
+): Promise<void> {
   const { config, roles } = options;
   // For tests and drills: a module whose default export is called at each fault point.
   const { WRIT_FAULTS } = process.env;
@@ -50,6 +69,7 @@ async function serve(options: ServiceOptions, log: RoleContext['log']): Promise<
     options.temporalWithinMs,
     log,
   );
+  await upgrade?.begin(roles.includes('control') ? sha256(workflowBundle(temporal).code) : null);
   const engine = new Engine(temporal.client, base.ledger);
   const shuttingDown = new AbortController();
   setMaxListeners(0, shuttingDown.signal);
@@ -67,6 +87,7 @@ async function serve(options: ServiceOptions, log: RoleContext['log']): Promise<
     temporal,
     engine,
     log,
+    upgrade,
     shuttingDown: shuttingDown.signal,
   };
 
@@ -88,16 +109,18 @@ async function serve(options: ServiceOptions, log: RoleContext['log']): Promise<
   await options.onReady?.();
   log.info({ roles, port: server && options.gatewayPort }, 'Ready');
 
-  await Promise.race([
-    ...running,
-    ...(host ? [host.declaredLost] : []),
-    once(process, 'SIGTERM'),
-    once(process, 'SIGINT'),
-  ]);
-  setTimeout(() => process.exit(0), SHUTDOWN_WITHIN_MS);
-  server?.close();
+  const failures = [...running, ...(host ? [host.declaredLost] : [])];
+  const signalled = new Promise((resolve) => process.on('SIGTERM', resolve).once('SIGINT', resolve));
+  const superseded = upgrade ? [upgrade.superseded.then(() => 'superseded')] : [];
+  const isSuperseded = (await Promise.race([...failures, signalled, ...superseded])) === 'superseded';
+  await Promise.race([...failures, host?.drain()]);
+  setTimeout(() => process.exit(isSuperseded ? 1 : 0), SHUTDOWN_WITHIN_MS);
+  const answered = new Promise((resolve) => server?.close(resolve));
+  // A gateway on its own has others to take new requests, so it first answers those that it has begun.
+  if (roles.join() === 'gateway') await Promise.race([answered, sleep(ANSWER_WITHIN_MS)]);
   shuttingDown.abort();
   for (const worker of workers) worker.shutdown();
   await Promise.all([...running, host?.leave()]).catch((error) => log.warn(error));
   await Promise.all([telemetry.flush(), base.mcpSessions.close()]);
+  if (isSuperseded) throw outdatedError();
 }

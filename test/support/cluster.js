@@ -70,9 +70,10 @@ class Node extends Stack {
     return readFileSync(this.#logFile, 'utf8');
   }
 
-  async begin({ asMachine = false } = {}) {
+  /** `main` is the `writ` program of the build to run. */
+  async begin({ asMachine = false, main = join(ROOT, 'dist/cli/main.js') } = {}) {
     rmSync(this.#logFile, { force: true });
-    const command = [process.execPath, join(ROOT, 'dist/cli/main.js'), ...this.args];
+    const command = [process.execPath, main, ...this.args];
     this.#server = startServer([...(asMachine ? AS_MACHINE : []), ...command], this.#logFile, {
       env: this.env,
     });

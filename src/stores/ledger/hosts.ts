@@ -21,7 +21,7 @@ export async function readHosts(db: Database): Promise<Host[]> {
   return (await db.selectFrom('hosts').selectAll().orderBy('name').execute()).map((row) => ({
     ...row,
     offers: JSON.parse(row.offers),
-    isDraining: row.isDraining > 0,
+    isDraining: row.isDraining > 0 || row.slots === 0,
     isLowOnDisk: row.isLowOnDisk > 0,
   }));
 }

@@ -11,7 +11,7 @@ import { type RoleContext, repeatInBackground } from './role.js';
 
 /** The audit log is signed at least this often, whatever `sweep.every` is. */
 const LONGEST_UNSIGNED_MS = 3_600_000;
-const RESET_CHECK_EVERY_MS = 30_000;
+const RESET_CHECK_EVERY_MS = 10_000;
 
 /**
  * The control role: runs workflows, admits and settles operations, assigns them to hosts, and signs the audit log. Any

@@ -1,9 +1,11 @@
+import { setTimeout as sleep } from 'node:timers/promises';
 import type { Worker } from '@temporalio/worker';
 import type { StepRunner } from '../../activities/step-runner.js';
 import { watchForDamage } from '../../environments/damage.js';
 import { resumeBackgroundProcesses } from '../../operation/background-processes.js';
 import { openTunnel } from '../../operation/tunnels.js';
 import { giveUpHost } from '../../scheduling/host-failover.js';
+import { withDeadline } from '../../shared/deadline.js';
 import { WritError } from '../../shared/errors.js';
 import type { Offer } from '../../shared/placement.js';
 import { now } from '../../stores/ledger/database/tables.js';
@@ -14,11 +16,14 @@ import { type RoleContext, repeatInBackground } from './role.js';
 
 const HEARTBEAT_EVERY_MS = 2000;
 const DIAGNOSE_EVERY_MS = 30_000;
+const DRAIN_POLL_MS = 250;
 
 export interface HostRole {
   workers: Worker[];
   /** Rejects if the control workers have declared this host lost, or another worker has taken its id. */
   declaredLost: Promise<never>;
+  /** Takes no more operations, and waits up to `host.drainFor` for those that this host has. */
+  drain(): Promise<void>;
   /**
    * Call this at shutdown. Marks the host as away, so that no new operation is assigned to it while the
    * worker is down.
@@ -42,10 +47,11 @@ export async function startHost(context: RoleContext, runner: StepRunner): Promi
   // them directly, so a provider that is never needed is never loaded.
   let offers: Offer[] = isShared ? await host.offers() : [];
   const startedAt = now();
+  let { slots } = config.host;
   const report = (): HostReport => ({
     id,
     name: config.host.name,
-    slots: config.host.slots,
+    slots,
     offers,
     isLowOnDisk: isShared && host.isLowOnDisk,
     startedAt,
@@ -82,6 +88,22 @@ export async function startHost(context: RoleContext, runner: StepRunner): Promi
   return {
     workers,
     declaredLost,
+    async drain() {
+      if (!isShared || config.host.drainFor === 0) return;
+      // Unlike `writ host drain`, offering no slots ends by itself when the next worker registers.
+      slots = 0;
+      const finish = async (): Promise<void> => {
+        await ledger.hosts.heartbeat(report());
+        do await sleep(DRAIN_POLL_MS);
+        while ((await ledger.hosts.list()).find((one) => one.id === id)?.running);
+      };
+      log.info('Draining');
+      await withDeadline(finish(), config.host.drainFor).then(
+        () => log.info('Drained'),
+        (error) =>
+          log.warn({ err: error }, 'Stopping before the drain is complete. The next worker takes over'),
+      );
+    },
     async leave() {
       const own = isShared ? await ledger.hosts.find(id) : undefined;
       if (own?.state === 'up' && own.startedAt === startedAt) await ledger.hosts.mark(own, 'away');

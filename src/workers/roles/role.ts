@@ -3,6 +3,7 @@ import type { Logger } from 'pino';
 import type { Engine } from '../../gateway/engine.js';
 import type { Dependencies } from '../../operation/dependencies.js';
 import type { BaseDependencies, BaseOptions } from '../base-dependencies.js';
+import type { RollingUpgrade } from '../rolling-upgrade.js';
 import type { Temporal } from '../temporal-connection.js';
 
 const PAUSE_AFTER_FAILURE_MS = 1000;
@@ -13,6 +14,8 @@ export interface RoleContext extends BaseOptions {
   temporal: Temporal;
   engine: Engine;
   log: Logger;
+  /** Present with a PostgreSQL ledger, which processes of other releases may share. */
+  upgrade?: RollingUpgrade;
   /** Aborts when the process shuts down. */
   shuttingDown: AbortSignal;
 }

@@ -405,6 +405,9 @@ const migrations: Record<string, Migration> = {
   '0018-search-indexes': { up: addSearchIndexes },
 };
 
+/** The format that this release reads and writes. A later format's name sorts after an earlier one's. */
+export const LEDGER_FORMAT = Object.keys(migrations).at(-1) as string;
+
 /** `format` names the last migration to apply. Default: the newest. */
 export async function migrate(db: Database, format?: string): Promise<void> {
   const migrator = new Migrator({ db, provider: { getMigrations: async () => migrations } });
