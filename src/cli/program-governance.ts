@@ -116,11 +116,18 @@ function declareCredentials(program: Command): void {
     .command('owner')
     .description("print this installation's owner token")
     .action(lazily(async () => (await tokens()).owner));
-  const key = program.command('key').description('read and rotate signing keys');
+  const key = program.command('key').description('generate, read and rotate keys');
   key
     .command('ls')
     .description("print the public keys, and a ticket's issuer and audience")
     .action(lazily(async () => (await import('./commands/key.js')).ls));
+  key
+    .command('generate <folder>')
+    .description(
+      "write a new installation's keys and owner token, to hand out to many machines; keeps files that exist",
+    )
+    .option('--rotate-audit', "add a new key to the folder's audit-key.json instead")
+    .action(lazily(async () => (await import('./commands/key.js')).generate));
   key
     .command('rotate')
     .description('sign tickets with a new key; tickets already issued stay valid until they expire')

@@ -9,12 +9,16 @@ import { hasErrno } from '../shared/errors.js';
  */
 const held = new Set<Libsql.Database>();
 
+const lockFile = (home: Home, name: string): string => join(home.run, `${name}.lock`);
+
+export const wasEverLocked = (home: Home, name: string): boolean => existsSync(lockFile(home, name));
+
 /**
  * Takes a lock that the kernel drops when this process dies. Returns a function that releases it, or
  * undefined if the lock is taken. Node has no file locks, so this uses SQLite's.
  */
 export function tryLock(home: Home, name: string): (() => void) | undefined {
-  const file = join(home.run, `${name}.lock`);
+  const file = lockFile(home, name);
   if (!existsSync(file)) closeSync(openSync(file, 'a', 0o600));
   const database = new Libsql(file);
   try {

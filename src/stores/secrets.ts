@@ -180,11 +180,14 @@ export class Secrets {
   }
 
   #loadKey(): Buffer {
-    if (this.#key) return this.#key;
-    const { key } = readOrCreateState(this.keyFile, () => ({ key: randomBytes(32).toString('base64url') }));
-    this.#key = Buffer.from(key, 'base64url');
+    this.#key ??= secretKeyIn(this.keyFile);
     return this.#key;
   }
+}
+
+export function secretKeyIn(keyFile: string): Buffer {
+  const { key } = readOrCreateState(keyFile, () => ({ key: randomBytes(32).toString('base64url') }));
+  return Buffer.from(key, 'base64url');
 }
 
 /** Finds a secret's value in the result of `visibleTo`. Throws `secret_missing` if there is none. */

@@ -74,7 +74,7 @@ describeUnless(clusterObstacle(), 'a gateway, a control worker and a host on Pos
     await cluster.postgres.crash();
     try {
       expect(await readinessOf(cluster)).toMatchObject({ status: 503, ledger: false, artifacts: true });
-      expect(await failedByDoctor(cluster.nodes.gateway)).toEqual(['ledger']);
+      expect(await failedByDoctor(cluster.nodes.gateway)).toEqual(['ledger', 'gateway']);
       await eventually('the log', () => cluster.nodes.a.log().includes('Watching the ledger failed'));
     } finally {
       await cluster.postgres.start();

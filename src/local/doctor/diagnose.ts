@@ -6,7 +6,9 @@ import { installLine } from '../../sandboxes/install-hint.js';
 import type { SandboxHost } from '../../sandboxes/sandbox-host.js';
 import { messageOf } from '../../shared/errors.js';
 import { createSandboxHost } from '../../workers/sandbox-host.js';
+import { wasEverLocked } from '../lock.js';
 import { networkNamespaceObstacle } from '../network-namespace.js';
+import { readPlan } from '../plan.js';
 import { exposureWarning } from '../status.js';
 import { findTemporal } from '../temporal-program.js';
 import { diagnoseBrowser } from './diagnose-browser.js';
@@ -46,13 +48,26 @@ export async function diagnose(home: Home): Promise<Finding[]> {
     artifactsFinding(home, config),
     address ? outsideTemporalFinding(address, config) : localTemporalFinding(),
   ]);
+  // The locks show which roles use this home. A gateway or a control worker needs no sandbox provider.
+  const isHost =
+    wasEverLocked(home, 'worker') || !['gateway', 'control'].some((role) => wasEverLocked(home, role));
+  const isStandalone = address && config.ledger.postgres && !readPlan(home);
   return [
     { name: 'home', details: [home.root], problems: diskProblems(host) },
     ...services,
-    ...(await providerFindings(host)),
-    { name: 'browser', ...(await diagnoseBrowser(config.browser.program)) },
+    ...(isHost ? await sandboxFindings(host, config) : []),
+    ...(isStandalone ? [] : [stack]),
+  ];
+}
+
+async function sandboxFindings(host: SandboxHost, { sandbox, browser }: Config): Promise<Finding[]> {
+  const providers = await providerFindings(host);
+  // With any other provider, the sandbox's image supplies the programs.
+  if (!['auto', 'bubblewrap'].includes(sandbox.provider)) return providers;
+  return [
+    ...providers,
+    { name: 'browser', ...(await diagnoseBrowser(browser.program)) },
     optionalProgramsFinding('desktop', { xvfb: ['Xvfb'], xdotool: ['xdotool'] }),
-    stack,
   ];
 }
 

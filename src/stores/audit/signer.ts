@@ -7,6 +7,7 @@ import {
   verifyChain,
 } from '../../shared/audit.js';
 import { type Envelope, seal } from '../../shared/dsse.js';
+import { hasErrno, WritError } from '../../shared/errors.js';
 import { now } from '../ledger/database/tables.js';
 import { readOrCreateState, writeState } from '../private-file.js';
 import type { AuditLog } from './audit-log.js';
@@ -60,7 +61,15 @@ export class Signer {
 
   /** Adds a new signing key. The older keys stay, to verify what they signed. */
   rotate(): void {
-    writeState(this.keyFile, { keys: [...this.#read(), newKey()] });
+    try {
+      writeState(this.keyFile, { keys: [...this.#read(), newKey()] });
+    } catch (error) {
+      if (!hasErrno(error, 'EROFS', 'EACCES')) throw error;
+      throw new WritError(
+        'invalid_config',
+        `${this.keyFile} is read-only. Run \`writ key generate --rotate-audit\` on a copy, and hand that out.`,
+      );
+    }
   }
 
   /** Reads the file on every call, so that a rotation by another process takes effect. */
