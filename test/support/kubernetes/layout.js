@@ -4,6 +4,7 @@ import { fileURLToPath } from 'node:url';
 /** Where `npm run setup -- --for-tests` puts Kubernetes, etcd, Helm and the CNI plugins. */
 export const PREFIX = fileURLToPath(new URL('../../../.tools/kubernetes', import.meta.url));
 export const program = (name) => join(PREFIX, 'bin', name);
+export const CHART = fileURLToPath(new URL('../../../deploy/helm/writ', import.meta.url));
 
 // These addresses exist only in the cluster's own network namespace, so every cluster uses the same ones.
 export const NODE_ADDRESS = '10.99.0.1';
