@@ -40,7 +40,7 @@ describeUnless(clusterObstacle(), 'files that their owner cannot use', () => {
     const { status, artifacts } = await stack().execute(
       shell(MAKE, { artifacts: ['closed/**', 'hidden'], expectedEvidence }),
     );
-    expect(status).toBe('completed');
+    expect(status).toBe('verified');
     expect(artifacts.map(({ path }) => path).sort()).toEqual(['closed/inner/b', 'hidden']);
     for (const { uri } of artifacts) expect(String(await stack().bytesOf(uri))).toBe('text\n');
   });
