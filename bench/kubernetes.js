@@ -1,0 +1,92 @@
+import { readdirSync, readFileSync } from 'node:fs';
+import { KubernetesApi } from '../dist/sandboxes/kubernetes/api.js';
+import { runScript } from '../dist/sandboxes/kubernetes/exec.js';
+import { createPod, deletePod, followPod } from '../dist/sandboxes/kubernetes/pods.js';
+import { HELPER_IMAGE, IMAGE } from '../test/support/docker-engine.js';
+import { keptCluster, startCluster } from '../test/support/kubernetes/cluster.js';
+import { kubernetesSettings, sandboxPods } from '../test/support/kubernetes/sandboxes.js';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { change, shell } from '../test/support/stack.js';
+import { amount, byTurns, median, must, ratio, timed, timeOf } from './measure.js';
+
+/** The node takes a pod apart for some seconds after its deletion, which must not slow the next contender. */
+const TEARDOWN_MS = 3000;
+
+/** Creates a pod with one container and no volume, and waits until the API reports `phase`. */
+async function barePod(api, name, command, phase) {
+  const spec = {
+    restartPolicy: 'Never',
+    automountServiceAccountToken: false,
+    containers: [{ name: 'main', image: IMAGE, command }],
+  };
+  await createPod(api, { metadata: { name }, spec });
+  for await (const pod of followPod(api, name, AbortSignal.timeout(60_000))) if (pod.status.phase === phase) return;
+  throw new Error(`The pod ${name} did not reach ${phase}`);
+}
+
+function readProc(pid, file) {
+  try {
+    return readFileSync(`/proc/${pid}/${file}`, 'utf8');
+  } catch {
+    return '';
+  }
+}
+
+const pidsIn = (podUid) => readdirSync('/proc').filter((pid) => readProc(pid, 'cgroup').includes(podUid));
+
+/** Counts a page that several processes share once. */
+const memoryMb = (pids) =>
+  pids.reduce((sum, pid) => sum + Number(/^Pss:\s+(\d+)/m.exec(readProc(pid, 'smaps_rollup'))?.[1] ?? 0), 0) * 0.001024;
+
+export async function kubernetes({ startStack }) {
+  const kept = keptCluster();
+  const cluster = kept ?? (await startCluster({ images: [HELPER_IMAGE, IMAGE] }));
+  try {
+    const sandbox = await kubernetesSettings(cluster);
+    return await measure(cluster, await startStack({ sandbox }), sandbox.kubernetes);
+  } finally {
+    if (!kept) await cluster.stop();
+  }
+}
+
+async function measure(cluster, stack, settings) {
+  const api = new KubernetesApi({ kubeconfig: cluster.kubeconfig, namespace: 'default' });
+  let count = 0;
+  const fresh = await byTurns(
+    {
+      writ: () => sleep(TEARDOWN_MS).then(() => timeOf(stack, shell('true'))),
+      async bare() {
+        await sleep(TEARDOWN_MS);
+        const name = `bare-${process.pid}-${count++}`;
+        const tookMs = await timed(() => barePod(api, name, ['/bin/true'], 'Succeeded'));
+        await deletePod(api, name);
+        return tookMs;
+      },
+    },
+    { rounds: 15, warmUps: 1 },
+  );
+
+  await must(stack, change('ready', 'create'));
+  const waiting = { pod: `waiting-${process.pid}`, container: 'main' };
+  await barePod(api, waiting.pod, ['/bin/sleep', '3600'], 'Running');
+  const ready = await byTurns(
+    {
+      writ: () => timeOf(stack, shell('true', { environment: { id: 'ready' } })),
+      exec: () => timed(() => runScript(api, waiting, 'true')),
+      kubectl: () => timed(() => cluster.kubectl('exec', waiting.pod, '--', '/bin/true')),
+    },
+    { rounds: 30, warmUps: 10 },
+  );
+  const [{ metadata }] = await sandboxPods(cluster, settings);
+  const idleMb = memoryMb(pidsIn(metadata.uid));
+  await Promise.all([must(stack, change('ready', 'destroy')), deletePod(api, waiting.pod)]);
+
+  const row = (name, times, theirs, target) =>
+    ratio(`On Kubernetes: ${name}`, median(times.writ), median(times[theirs]), 'ms', target);
+  return [
+    row('a fresh sandbox, against a bare pod', fresh, 'bare', { atMost: 1.5 }),
+    row("a ready environment, against the API's exec", ready, 'exec', { atMost: 1 }),
+    row('a ready environment, against kubectl exec', ready, 'kubectl'),
+    amount("On Kubernetes: an idle sandbox's processes", idleMb, 'MB', { atMost: 60 }),
+  ];
+}
