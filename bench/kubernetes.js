@@ -1,11 +1,11 @@
 import { readdirSync, readFileSync } from 'node:fs';
+import { setTimeout as sleep } from 'node:timers/promises';
 import { KubernetesApi } from '../dist/sandboxes/kubernetes/api.js';
 import { runScript } from '../dist/sandboxes/kubernetes/exec.js';
 import { createPod, deletePod, followPod } from '../dist/sandboxes/kubernetes/pods.js';
 import { HELPER_IMAGE, IMAGE } from '../test/support/docker-engine.js';
 import { keptCluster, startCluster } from '../test/support/kubernetes/cluster.js';
 import { kubernetesSettings, sandboxPods } from '../test/support/kubernetes/sandboxes.js';
-import { setTimeout as sleep } from 'node:timers/promises';
 import { change, shell } from '../test/support/stack.js';
 import { amount, byTurns, median, must, ratio, timed, timeOf } from './measure.js';
 
@@ -20,7 +20,8 @@ async function barePod(api, name, command, phase) {
     containers: [{ name: 'main', image: IMAGE, command }],
   };
   await createPod(api, { metadata: { name }, spec });
-  for await (const pod of followPod(api, name, AbortSignal.timeout(60_000))) if (pod.status.phase === phase) return;
+  for await (const pod of followPod(api, name, AbortSignal.timeout(60_000)))
+    if (pod.status.phase === phase) return;
   throw new Error(`The pod ${name} did not reach ${phase}`);
 }
 
@@ -36,7 +37,8 @@ const pidsIn = (podUid) => readdirSync('/proc').filter((pid) => readProc(pid, 'c
 
 /** Counts a page that several processes share once. */
 const memoryMb = (pids) =>
-  pids.reduce((sum, pid) => sum + Number(/^Pss:\s+(\d+)/m.exec(readProc(pid, 'smaps_rollup'))?.[1] ?? 0), 0) * 0.001024;
+  pids.reduce((sum, pid) => sum + Number(/^Pss:\s+(\d+)/m.exec(readProc(pid, 'smaps_rollup'))?.[1] ?? 0), 0) *
+  0.001024;
 
 export async function kubernetes({ startStack }) {
   const kept = keptCluster();

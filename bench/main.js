@@ -14,6 +14,7 @@ import { environments } from './environments.js';
 import { fairness } from './fairness.js';
 import { ledgerSize, memoryGrowth } from './growth.js';
 import { help } from './help.js';
+import { kubernetes } from './kubernetes.js';
 import { latency } from './latency.js';
 import { startPeers } from './peers.js';
 import { stalls } from './stalls.js';
@@ -39,6 +40,7 @@ const parts = {
   fairness,
   stalls,
   memoryGrowth,
+  kubernetes,
 };
 const chosen = process.argv.length > 2 ? process.argv.slice(2) : Object.keys(parts);
 const refusal = dockerObstacle()

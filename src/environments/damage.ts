@@ -28,6 +28,7 @@ export async function failIfDamaged(
   const { provider, id } = sandbox;
   const { environmentKey, sandboxId } = context.operation;
   if (id === sandboxId) await provider.flush(id);
+  if (environmentKey) await stopIfLost(context, environmentKey, sandbox);
   if (!(await provider.hasLostWrites(id))) return outcome;
   if (environmentKey) await stopDamaged(context, environmentKey, id);
   if (isDoubt(outcome)) return outcome;
@@ -47,17 +48,27 @@ export async function stopDamaged(
   deps: EnvironmentDependencies,
   environmentKey: string,
   sandboxId: string,
+  problem = DAMAGED,
 ): Promise<void> {
   const { environments } = deps.ledger;
   const environment = await environments.lookUp(environmentKey);
   if (environment?.sandboxId !== sandboxId || environment.state !== 'ready') return;
   await environments.beginStop(environment, { to: 'destroyed', reason: 'lost' });
-  await environments.recordProblem(environment, DAMAGED, true);
+  await environments.recordProblem(environment, problem, true);
   await deps.wakeTimer(environment);
 }
 
+async function stopIfLost(
+  deps: EnvironmentDependencies,
+  environmentKey: string,
+  { provider, id }: Sandbox,
+): Promise<void> {
+  const loss = await provider.lossOf(id);
+  if (loss) await stopDamaged(deps, environmentKey, id, loss);
+}
+
 /**
- * Returns a periodic task that finds environments that were damaged while no action ran in them. The task checks
+ * Returns a periodic task that finds environments that were damaged or lost while no action ran in them. The task checks
  * on every call while the host is low on disk, and otherwise once a minute.
  */
 export function watchForDamage(deps: EnvironmentDependencies): () => Promise<void> {
@@ -72,6 +83,7 @@ export function watchForDamage(deps: EnvironmentDependencies): () => Promise<voi
       const provider = await host.provider(placed.provider);
       if (await provider.hasLostWrites(placed.sandboxId))
         await stopDamaged(deps, placed.key, placed.sandboxId);
+      await stopIfLost(deps, placed.key, { provider, id: placed.sandboxId });
       await setImmediate();
     }
     if (!isLowOnDisk) nextCheckAt = Date.now() + CHECK_EVERY_MS;

@@ -67,6 +67,8 @@ interface SandboxCalls {
    * `flush` needs this too.
    */
   hasLostWrites?(id: string): Promise<boolean>;
+  /** Says why, if the sandbox is known to have been destroyed from outside. It must not wait for the sandbox. */
+  lossOf?(id: string): Promise<string | undefined>;
   /**
    * Removes every stored `Base` (shared initial files) except the named ones. Only a driver that stores bases
    * needs this.

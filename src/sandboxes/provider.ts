@@ -226,6 +226,11 @@ export class SandboxProvider {
     return (await this.driver.hasLostWrites?.(id)) ?? false;
   }
 
+  /** Says why, if the sandbox is known to have been destroyed from outside, as a pod is by an eviction. */
+  async lossOf(id: string): Promise<string | undefined> {
+    return this.driver.lossOf?.(id);
+  }
+
   /** Deletes the claims on process names that are older than `beforeMs` and whose sandboxes are gone. */
   forgetStarts(beforeMs: number): Promise<void> {
     return this.driver.forgetStarts(beforeMs);

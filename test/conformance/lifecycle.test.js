@@ -13,7 +13,7 @@ function firstProcessAbove(pid) {
   return /^NSpid:.*\t1$/m.test(status) ? pid : firstProcessAbove(Number(/^PPid:\t(\d+)/m.exec(status)[1]));
 }
 
-onEveryProvider((stack) => {
+onEveryProvider((stack, setup) => {
   /** The host's own record of each start of this operation: a supervisor's pid, or the agent that was sent it. */
   async function startsOf(operationId) {
     const { provider, sandboxId } = (await stack().client.record(operationId)).placement;
@@ -139,7 +139,8 @@ onEveryProvider((stack) => {
       effect: 'unknown',
       error: { code: 'sandbox_lost' },
       recovery: { sentAt: expect.any(String) },
-      artifacts: [{ path: 'f' }],
+      // A pod's files go with its agent.
+      artifacts: setup === 'kubernetes' ? [] : [{ path: 'f' }],
     });
     expect(processesWith(seconds)).toEqual([]);
     expect(await startsOf(id)).toHaveLength(1);

@@ -148,7 +148,13 @@ describeUnless(clusterObstacle(), 'when a pod fails', () => {
       effect: 'none',
       error: { message: expect.stringContaining('was deleted') },
     });
-    await stack().execute(change('kept', 'pause'));
+    await expect
+      .poll(async () => (await stack().http('GET', '/v1/environments/kept')).body)
+      .toMatchObject({
+        state: 'destroyed',
+        endedFor: 'lost',
+        problem: expect.stringContaining('was deleted'),
+      });
     expect(await stack().execute(change('kept', 'resume'))).toMatchObject({ status: 'completed' });
     expect((await inside('cat f')).result.stdout.text).toBe('saved\n');
     await stack().execute(change('kept', 'destroy'));

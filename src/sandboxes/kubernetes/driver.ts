@@ -16,7 +16,7 @@ import { sandboxLost } from '../errors.js';
 import { Inspection } from '../inspection.js';
 import type { ProcessEnd } from '../process-state.js';
 import type { Mount, ProgressOptions, SandboxSpec } from '../sandbox-spec.js';
-import { tolerate } from './api.js';
+import { type KubernetesApi, tolerate } from './api.js';
 import { Cluster, type StartedPod, type StartOptions } from './cluster.js';
 import { diagnosisOf, tryCluster } from './diagnose.js';
 import { LABEL, type Labels, SANDBOX_ROLE } from './labels.js';
@@ -76,6 +76,7 @@ export class KubernetesDriver extends AgentDriver implements SandboxDriver {
         job: { kind: 'pack', folder: '/' },
       });
       await Promise.all([pipeline(stdout, createWriteStream(file, { mode: 0o600 })), finished]);
+      await rm(this.#recordFile(id));
       this.#stopMonitor(id);
       this.disconnect(id);
       await deletePod((await this.#cluster.required()).api, name);
@@ -85,6 +86,15 @@ export class KubernetesDriver extends AgentDriver implements SandboxDriver {
       await rm(file, { force: true });
     }
     return super.setMounts(id, mounts);
+  }
+
+  /** Also begins to watch a pod that this worker has not used yet, so that a later call knows. */
+  async lossOf(id: string): Promise<string | undefined> {
+    const cluster = await this.#cluster.result();
+    const record = readState<PodRecord>(this.#recordFile(id));
+    if (record?.loss) return lostPod(id, record.loss).message;
+    if (record && cluster instanceof Cluster) this.#monitorOf(cluster.api, id, record.name);
+    return undefined;
   }
 
   /** A sandbox's folder is made before its pod and removed after it, so a pod of this host without a folder is leaked. */
@@ -116,13 +126,10 @@ export class KubernetesDriver extends AgentDriver implements SandboxDriver {
   }
 
   protected async openStream(id: string): Promise<Duplex> {
+    const { api } = await this.#cluster.required();
     const { name, loss } = this.#recordOf(id);
     if (loss) throw lostPod(id, loss);
-    const { api } = await this.#cluster.required();
-    const monitor =
-      this.#monitors.get(id) ??
-      new PodMonitor(api, name, this.settings.nodeTimeout, (found) => this.#recordLoss(id, found));
-    this.#monitors.set(id, monitor);
+    const monitor = this.#monitorOf(api, id, name);
     try {
       return monitor.guard(await openAgentStream(api, name));
     } catch (error) {
@@ -185,6 +192,14 @@ export class KubernetesDriver extends AgentDriver implements SandboxDriver {
     };
     save().catch(logFailure(`Recording the loss of sandbox ${id}`));
     return lostPod(id, loss);
+  }
+
+  #monitorOf(api: KubernetesApi, id: string, name: string): PodMonitor {
+    const monitor =
+      this.#monitors.get(id) ??
+      new PodMonitor(api, name, this.settings.nodeTimeout, (loss) => this.#recordLoss(id, loss));
+    this.#monitors.set(id, monitor);
+    return monitor;
   }
 
   #stopMonitor(id: string): void {
