@@ -18,7 +18,7 @@ const HEAVY = [
   'test/stack/{machines,full-disk,stalling-inputs}.test.js',
 ];
 /** What `npm run test:long` runs on the other providers. `npm run test:providers` runs all of conformance on them. */
-const SHORT_CONFORMANCE = 'test/conformance/{boundary,files,lifecycle,verify}.test.js';
+const SHORT_CONFORMANCE = 'test/conformance/{agent,boundary,files,lifecycle,verify}.test.js';
 /** What CI runs of `npm run test:kubernetes`. */
 const SHORT_KUBERNETES = 'test/kubernetes/provider.test.js';
 const otherProviders = { setups: ['bubblewrap as an ordinary user', 'docker'] };
@@ -65,7 +65,11 @@ export default defineConfig({
     globalSetup: 'test/support/global-setup.js',
     sequence: { sequencer: SlowFirst },
     projects: [
-      project('core', { include: CORE, provide: { setups: ['bubblewrap'] } }),
+      project('core', {
+        include: CORE,
+        exclude: ['test/conformance/agent.test.js'],
+        provide: { setups: ['bubblewrap'] },
+      }),
       project('long', {
         include: ['test/**/*.test.js'],
         exclude: [...CORE, ...HEAVY, 'test/{package,kubernetes,compose}/**'],

@@ -50,8 +50,8 @@ const setups = [
 ];
 
 /** The same suite on every provider. vitest.config.js shares them out between its projects. */
-export function onEveryProvider(define, options = () => ({})) {
-  for (const name of inject('setups')) {
+export function onEveryProvider(define, options = () => ({}), names = inject('setups')) {
+  for (const name of names) {
     const { sandbox, asNobody, obstacle } = setups.find((one) => one.name === name);
     describeUnless(obstacle, name, () => {
       define(
@@ -67,4 +67,13 @@ export function onEveryProvider(define, options = () => ({})) {
       );
     });
   }
+}
+
+/** For a suite about the agent, which bubblewrap does not run. */
+export function onEveryAgentProvider(define, options) {
+  onEveryProvider(
+    define,
+    options,
+    inject('setups').filter((name) => !name.startsWith('bubblewrap')),
+  );
 }
