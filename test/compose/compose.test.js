@@ -1,3 +1,4 @@
+import { createHash } from 'node:crypto';
 import { appendFileSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { afterAll, beforeAll, expect, test } from 'vitest';
@@ -59,7 +60,7 @@ test('an artifact is stored in S3, and the audit log verifies', async () => {
   const listing = await sh(`. ./.env
     docker compose exec s3 curl -fsS --aws-sigv4 aws:amz:us-east-1:s3 --user "$S3_ACCESS_KEY_ID:$S3_SECRET_ACCESS_KEY" \
       --header 'x-amz-content-sha256: UNSIGNED-PAYLOAD' http://127.0.0.1:8333/writ`);
-  expect(listing).toContain(uri.split('/').at(-1));
+  expect(listing).toContain(createHash('sha256').update('42\n').digest('hex'));
   expect(await json('writ audit verify')).toMatchObject({ verified: true });
 });
 
