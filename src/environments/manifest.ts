@@ -1,9 +1,8 @@
-import { text } from 'node:stream/consumers';
 import type { ExecutionRequest } from '../request/request.js';
 import { beginningOf } from '../sandboxes/output/output.js';
 import { limitsWithin } from '../sandboxes/process-spec.js';
 import type { Sandbox } from '../sandboxes/provider.js';
-import type { ToolRunner } from '../sandboxes/tool-run.js';
+import { printedBy, type ToolRunner } from '../sandboxes/tool-run.js';
 import { fingerprintOf } from '../shared/fingerprint.js';
 import { asJson } from '../shared/json.js';
 import type { Manifest } from '../shared/record.js';
@@ -64,10 +63,10 @@ export async function toolVersionsOf(
 export async function lockfilesOf(tools: ToolRunner): Promise<Manifest['lockfiles']> {
   const script = 'for name do [ ! -f "$name" ] || timeout 10 sha256sum "$name"; done; exit 0';
   const { stdout, finished } = await tools({ script, args: LOCKFILES, overridePermissions: true });
-  const found = Array.from((await text(stdout)).matchAll(/^([0-9a-f]{64}) +(\S+)$/gm), ([, hash, name]) => [
-    name,
-    hash,
-  ]);
+  const found = Array.from(
+    String(await printedBy(stdout)).matchAll(/^([0-9a-f]{64}) +(\S+)$/gm),
+    ([, hash, name]) => [name, hash],
+  );
   await finished;
   return found.length > 0 ? Object.fromEntries(found) : undefined;
 }

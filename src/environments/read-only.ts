@@ -1,6 +1,5 @@
-import { text } from 'node:stream/consumers';
 import type { Mount } from '../sandboxes/sandbox-spec.js';
-import type { ToolRunner } from '../sandboxes/tool-run.js';
+import { printedBy, type ToolRunner } from '../sandboxes/tool-run.js';
 import { WritError } from '../shared/errors.js';
 import { parentsOf, WORKSPACE } from '../shared/fields.js';
 import { matcherOf, matchesEverything, rootsOf } from '../shared/globs.js';
@@ -69,7 +68,7 @@ function mountsAmong(globs: string[], names: string[], links: string[]): Mount[]
 async function listBelow(tools: ToolRunner, roots: string[]): Promise<Record<'names' | 'links', string[]>> {
   const args = roots.includes('.') ? ['.'] : roots.map((root) => `./${root}`);
   const { stdout, finished } = await tools({ script: LIST, args, overridePermissions: true });
-  const lines = (await text(stdout)).split('\0');
+  const lines = String(await printedBy(stdout)).split('\0');
   await finished;
   const paths = (part: string[]): string[] =>
     part.filter((line) => line.startsWith('./')).map((line) => line.slice(2));

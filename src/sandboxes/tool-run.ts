@@ -1,8 +1,12 @@
 import type { Readable } from 'node:stream';
 import type { ToolJob } from '../guest/protocol/messages.js';
+import { WritError } from '../shared/errors.js';
+import { MiB } from '../shared/limits.js';
 import { oneLine } from '../shared/text.js';
 
 const KEPT_CHARACTERS = 4000;
+/** Enough for the names of a few million files. */
+const MAX_PRINTED_BYTES = 256 * MiB;
 
 /** A tool: a short helper script that Writ itself runs in a sandbox, such as one that packs the workspace. */
 export interface ToolSpec {
@@ -61,4 +65,20 @@ export function watchTool(
   // Avoid an unhandled rejection: the caller reads stdout first, and may fail before it awaits `finished`.
   finished.catch(() => {});
   return finished;
+}
+
+/** Reads a script's output into memory. The worker holds the limit, since a sandbox may not run the script that it was given. */
+export async function printedBy(stdout: Readable): Promise<Buffer> {
+  const chunks: Buffer[] = [];
+  let bytes = 0;
+  for await (const chunk of stdout) {
+    bytes += chunk.length;
+    if (bytes > MAX_PRINTED_BYTES)
+      throw new WritError(
+        'output_limit',
+        `Reading the sandbox's files gave over ${MAX_PRINTED_BYTES / MiB} MiB of text. Keep fewer files in the workspace.`,
+      );
+    chunks.push(chunk);
+  }
+  return Buffer.concat(chunks);
 }

@@ -1,12 +1,11 @@
 import { addAbortSignal, Readable } from 'node:stream';
-import { buffer } from 'node:stream/consumers';
 import { pipeline } from 'node:stream/promises';
 import { pack } from 'tar-stream';
 import { parentsOf } from '../shared/fields.js';
 import type { Content } from './content.js';
 import type { Sandbox } from './provider.js';
 import { SANDBOX_UID } from './sandbox-spec.js';
-import type { ToolRun } from './tool-run.js';
+import { printedBy, type ToolRun } from './tool-run.js';
 
 // Files move as tar streams that are packed and unpacked inside the sandbox. The host therefore never follows a path
 // that a workload controls, and needs no filesystem in common with the sandbox.
@@ -66,7 +65,7 @@ export async function listFiles({ provider, id }: Sandbox, roots: string[]): Pro
   done`;
   const args = roots.map((root) => (root === '.' ? root : `./${root}`));
   const { stdout, finished } = await provider.tool(id, { script, args, overridePermissions: true });
-  const lines = (await buffer(stdout)).toString(RAW).split('\0');
+  const lines = (await printedBy(stdout)).toString(RAW).split('\0');
   await finished;
   const after = (prefix: string): RawName[] =>
     lines.filter((line) => line.startsWith(prefix)).map((line) => line.slice(prefix.length));

@@ -1,4 +1,4 @@
-import { Writable } from 'node:stream';
+import { Duplex, PassThrough, Writable } from 'node:stream';
 import { buffer } from 'node:stream/consumers';
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
@@ -14,8 +14,11 @@ import {
   NONCE_CHARACTERS,
   TextFinder,
 } from '../../dist/guest/protocol/handshake.js';
+import { PROTOCOL_VERSION } from '../../dist/guest/protocol/messages.js';
 import { MAX_STREAMS, Session } from '../../dist/guest/protocol/session.js';
 import { FIRST_WINDOW_BYTES, MAX_WINDOW_BYTES } from '../../dist/guest/protocol/stream.js';
+import { Sessions } from '../../dist/guest/sessions.js';
+import { AgentConnection } from '../../dist/sandboxes/agent/connection.js';
 import {
   chunkSizes,
   frameOf,
@@ -178,10 +181,10 @@ test('a sender gets at most one window ahead of its reader, and loses nothing by
       fc.array(fc.integer({ min: 1, max: MAX_WINDOW_BYTES })),
       largeChunkSizes,
       async (reads, sizes) => {
-        const { worker, quiet } = connect((stream) => stream.end(sent), sizes);
+        const { worker, toWorker, quiet } = connect((stream) => stream.end(sent), sizes);
         const stream = worker.open({});
         await quiet();
-        expect(stream.readableLength).toBe(FIRST_WINDOW_BYTES);
+        expect(toWorker.bytes).toBe(frameOf('data', 1, patternOf(FIRST_WINDOW_BYTES)).length);
         const parts = [];
         for (const bytes of reads) {
           if (stream.readableLength > 0) parts.push(stream.read(Math.min(bytes, stream.readableLength)));
@@ -290,4 +293,87 @@ test('after any frames at all, closing the session settles every stream and repl
       expect(streams.filter(({ destroyed }) => !destroyed)).toEqual([]);
     }),
   );
+});
+
+test('a worker takes over at any byte of the last session, and gets nothing of that session', async () => {
+  const key = patternOf(KEY_CHARACTERS / 2).toString('hex');
+  await fc.assert(
+    fc.asyncProperty(fc.nat(), fc.nat(), chunkSizes, async (sentCut, receivedCut, sizes) => {
+      const [input, asked, unread] = [new PassThrough(), [], []];
+      let receive = (chunk) => unread.push(chunk);
+      const toWorker = new Wire((chunk) => receive(chunk), sizes);
+      new Sessions(key, (stream) => {
+        asked.push(stream.request);
+        stream.answer({ version: PROTOCOL_VERSION, bootId: 'same' });
+        stream.pipe(stream);
+      }).serve(input, toWorker);
+
+      // The old worker dies while it writes, and leaves some of the agent's bytes unread.
+      const whole = jsonFrameOf('open', 1, { type: 'whole' });
+      const rest = Buffer.concat([
+        frameOf('data', 1, patternOf(40)),
+        jsonFrameOf('open', 3, { type: 'cut' }),
+      ]);
+      input.write(Buffer.concat([Buffer.from(greetingOf('0'.repeat(NONCE_CHARACTERS), key)), whole]));
+      input.write(rest.subarray(0, sentCut % rest.length));
+      await untilQuiet(toWorker);
+      const toAgent = new Wire((chunk) => input.write(chunk), sizes);
+      const transport = new Duplex({ read() {}, write: (chunk, _, done) => toAgent.write(chunk) && done() });
+      const stale = Buffer.concat(unread);
+      transport.push(stale.subarray(receivedCut % stale.length));
+      receive = (chunk) => transport.push(chunk);
+
+      const connection = await AgentConnection.open(transport, key, 60_000, () => {});
+      expect(await buffer(connection.open({ type: 'new' }).end(patternOf(500)))).toEqual(patternOf(500));
+      expect(asked.map(({ type }) => type)).toEqual(['whole', 'hello', 'new']);
+      connection.close();
+    }),
+  );
+});
+
+test('bytes that arrive one at a time while nobody reads are kept in few buffers, and in order', async () => {
+  await fc.assert(
+    fc.asyncProperty(fc.array(fc.constantFrom(1, 1, 1, 2, 7, 100), { minLength: 1 }), async (sizes) => {
+      const session = alone();
+      const stream = session.open({});
+      const sent = patternOf(FIRST_WINDOW_BYTES / 4);
+      for (const piece of split(sent, sizes)) session.receive(frameOf('data', 1, piece));
+      expect(stream.readableBuffer.length).toBeLessThan(40);
+      session.receive(frameOf('end', 1));
+      expect((await buffer(stream)).equals(sent)).toBe(true);
+    }),
+    FEWER_RUNS,
+  );
+});
+
+test('an unread stream keeps none of the large chunks that its small frames came in', () => {
+  const session = alone();
+  const stream = session.open({});
+  const padding = frameOf('data', 99, Buffer.alloc(MAX_PAYLOAD_BYTES));
+  for (let count = 0; count < 10; count++)
+    session.receive(Buffer.concat([frameOf('data', 1, patternOf(5000)), padding]));
+  const held = new Set([...stream.readableBuffer].map((piece) => (piece.data ?? piece).buffer));
+  expect([...held].reduce((sum, { byteLength }) => sum + byteLength, 0)).toBeLessThan(FIRST_WINDOW_BYTES);
+});
+
+test('resets of one stream do not pile up', () => {
+  const session = alone();
+  const stream = session.open({});
+  session.receive(Buffer.concat([frameOf('data', 1, patternOf(1)), frameOf('end', 1)]));
+  for (let count = 0; count < 100; count++) session.receive(jsonFrameOf('reset', 1, {}));
+  expect(stream.listenerCount('end')).toBe(1);
+});
+
+test("an agent's large request is refused, and never reaches the worker", async () => {
+  const requests = [];
+  const { agent } = connect((stream) => requests.push(stream.request));
+  await expect(agent.call(Array(20_000).fill({}))).rejects.toThrow('too large');
+  expect(requests).toEqual([]);
+});
+
+test('a reply to its own request, which the worker would keep, ends the session', async () => {
+  const session = alone();
+  session.receive(Buffer.concat([jsonFrameOf('open', 2, {}), jsonFrameOf('reply', 2, {})]));
+  expect(session.isClosed).toBe(true);
+  expect(await session.closed).toBeInstanceOf(ProtocolError);
 });

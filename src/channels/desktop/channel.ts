@@ -1,5 +1,5 @@
-import { buffer } from 'node:stream/consumers';
 import { beginningOf } from '../../sandboxes/output/output.js';
+import { printedBy } from '../../sandboxes/tool-run.js';
 import type { Failure } from '../../shared/errors.js';
 import type { StreamName } from '../../shared/observation.js';
 import type { Outcome } from '../../shared/outcome.js';
@@ -87,6 +87,6 @@ async function takeScreenshotFile(
 ): Promise<Buffer> {
   const script = `[ -f "$1" ] && head -c ${MAX_DUMP_BYTES} "$1" && rm "$1" && { rmdir "$(dirname "$1")" 2>/dev/null || :; }`;
   const { stdout, finished } = await provider.tool(id, { script, args: [file] });
-  const [dump] = await Promise.all([buffer(stdout), finished]);
+  const [dump] = await Promise.all([printedBy(stdout), finished]);
   return pngOf(dump);
 }

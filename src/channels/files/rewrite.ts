@@ -1,7 +1,8 @@
 import { isUtf8 } from 'node:buffer';
-import { buffer, text } from 'node:stream/consumers';
+import { text } from 'node:stream/consumers';
 import { contentOf } from '../../sandboxes/content.js';
 import type { ProcessSpec } from '../../sandboxes/process-spec.js';
+import { printedBy } from '../../sandboxes/tool-run.js';
 import { WritError } from '../../shared/errors.js';
 import { sha256 } from '../../shared/fingerprint.js';
 import { KiB, limits } from '../../shared/limits.js';
@@ -51,7 +52,7 @@ async function readText({ sandbox }: SandboxContext, path: string): Promise<stri
     args: [path],
     overridePermissions: true,
   });
-  const printed = await buffer(stdout);
+  const printed = await printedBy(stdout);
   await finished;
   const current = printed.subarray(1);
   if (current.length > limits.patchedFileBytes) throw refusal(path, TOO_LARGE);

@@ -1,10 +1,10 @@
 import { posix } from 'node:path';
 import { addAbortSignal } from 'node:stream';
-import { buffer } from 'node:stream/consumers';
 import ignore, { type Ignore } from 'ignore';
 import { contentOf } from '../../sandboxes/content.js';
 import type { Output } from '../../sandboxes/output/output.js';
 import type { ProcessSpec } from '../../sandboxes/process-spec.js';
+import { printedBy } from '../../sandboxes/tool-run.js';
 import { RAW, type RawName } from '../../sandboxes/transfer.js';
 import { WritError } from '../../shared/errors.js';
 import { withinWorkspace } from '../../shared/fields.js';
@@ -85,7 +85,7 @@ async function walk(root: string, context: SandboxContext): Promise<string> {
   const { sandbox, timeoutMs, cancelled, interrupted } = context;
   const signal = timeLimit(timeoutMs, cancelled, interrupted);
   const { stdout, finished } = await sandbox.provider.tool(sandbox.id, { script: WALK, args: [root] });
-  const walked = await buffer(addAbortSignal(signal, stdout)).catch((error) => {
+  const walked = await printedBy(addAbortSignal(signal, stdout)).catch((error) => {
     if (!signal.aborted || interrupted.aborted) throw error;
     if (cancelled.aborted) throw cancelledBeforeStart();
     throw new WritError('timeout', `Listing the files to search took too long. ${NARROW_IT}`);

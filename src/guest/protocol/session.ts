@@ -1,9 +1,11 @@
-import type { Writable } from 'node:stream';
+import { addAbortSignal, type Writable } from 'node:stream';
 import { encodeFrame, type Frame, FrameReader, type FrameType, ProtocolError } from './frames.js';
 import { AgentStream, decodeJson, encodeJson } from './stream.js';
 
 /** How many streams the other side may have open. Further ones are reset. */
 export const MAX_STREAMS = 4096;
+/** The worker keeps each request while its stream is open, and parsed JSON takes many times its length. */
+const MAX_AGENT_REQUEST_BYTES = 8 * 1024;
 /** With this many frames waiting to be sent, the other side has stopped reading. */
 const MAX_WAITING_FRAMES = 8 * MAX_STREAMS;
 
@@ -13,6 +15,8 @@ export interface SessionOptions {
   transport: Writable;
   /** Receives each stream that the other side opens. */
   onStream(stream: AgentStream): void;
+  /** How long the reply to a request may take, after which its stream is reset. By default there is no limit. */
+  replyWithinMs?(request: object): number | undefined;
 }
 
 /** Carries many streams over one byte stream, from a greeting until the session is closed. */
@@ -45,12 +49,23 @@ export class Session {
     this.#nextId += 2;
     this.#send('open', id, encodeJson(request));
     const stream = this.#addStream(id, request);
-    return this.#closedFor ? stream.destroy(this.#closedFor) : stream;
+    if (this.#closedFor) return stream.destroy(this.#closedFor);
+    const withinMs = this.options.replyWithinMs?.(request);
+    if (withinMs !== undefined) {
+      const giveUp = (): unknown => stream.destroy(new Error("The sandbox's agent did not reply in time"));
+      const timer = setTimeout(giveUp, withinMs).unref();
+      const stop = (): void => clearTimeout(timer);
+      stream.reply.then(stop, stop);
+    }
+    return stream;
   }
 
   /** Sends a request that carries no bytes, and returns its reply. */
-  call(request: object): Promise<unknown> {
-    return this.open(request).end().resume().reply;
+  call(request: object, signal?: AbortSignal): Promise<unknown> {
+    const stream = this.open(request).end().resume();
+    if (signal) addAbortSignal(signal, stream);
+    // The other side may never end the stream.
+    return stream.reply.finally(() => stream.destroy());
   }
 
   /** Takes bytes from the transport. Bytes that break the protocol close the session. */
@@ -59,6 +74,8 @@ export class Session {
       for (const frame of this.#reader.read(chunk)) {
         if (this.#closedFor) return;
         if (frame.type === 'open') this.#accept(frame);
+        else if (frame.type === 'reply' && !this.#isOwn(frame.id))
+          throw new ProtocolError('A reply has no request');
         // A frame for an unknown stream was sent before its sender learned that the stream was closed.
         else this.#streams.get(frame.id)?.receive(frame);
       }
@@ -75,13 +92,18 @@ export class Session {
     this.#announceClose(reason);
   }
 
+  #isOwn(id: number): boolean {
+    return id % 2 === this.#nextId % 2;
+  }
+
   #accept(frame: Frame): void {
     const { id } = frame;
-    if (id <= this.#lastPeerId || id % 2 === this.#nextId % 2)
-      throw new ProtocolError('A stream has a wrong id');
+    if (id <= this.#lastPeerId || this.#isOwn(id)) throw new ProtocolError('A stream has a wrong id');
     this.#lastPeerId = id;
-    if (this.#peerStreams >= MAX_STREAMS) {
-      this.#send('reset', id, encodeJson({ message: 'Too many streams are open' }));
+    const isTooLarge = this.options.side === 'worker' && frame.bytes > MAX_AGENT_REQUEST_BYTES;
+    if (isTooLarge || this.#peerStreams >= MAX_STREAMS) {
+      const message = isTooLarge ? 'The request is too large' : 'Too many streams are open';
+      this.#send('reset', id, encodeJson({ message }));
       return;
     }
     const stream = this.#addStream(id, decodeJson(frame));

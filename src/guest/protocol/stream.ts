@@ -4,8 +4,11 @@ import { type Frame, type FrameType, MAX_PAYLOAD_BYTES, ProtocolError } from './
 /** How many bytes a sender may send before it gets credit. The window grows only as the receiver reads. */
 export const FIRST_WINDOW_BYTES = 64 * 1024;
 export const MAX_WINDOW_BYTES = 2 * 1024 * 1024;
-/** A piece smaller than this is copied, since it would otherwise keep its whole chunk in memory. */
-const SMALL_PIECE_BYTES = 4096;
+/** A piece keeps its whole chunk in memory, so it is copied if the chunk is this many times its size. */
+const MAX_CHUNK_RATIO = 4;
+/** Each buffer costs far more than a byte. So once this many pieces are unread, small ones are gathered into one. */
+const MAX_UNREAD_PIECES = 16;
+const GATHERED_BYTES = 4096;
 const MAX_ERROR_CHARACTERS = 1000;
 
 /** Sends one frame of a stream. `done` is called when the transport has taken the frame. */
@@ -48,6 +51,8 @@ export class AgentStream extends Duplex {
   #receivableBytes = FIRST_WINDOW_BYTES;
   #hasReceivedEnd = false;
   #reset?: StreamReset;
+  #piecesSinceRead = 0;
+  #gathered?: { buffer: Buffer; bytes: number };
 
   constructor(
     /** What the stream was opened with. It is not validated. */
@@ -70,6 +75,7 @@ export class AgentStream extends Duplex {
 
   /** Called by the session, for each frame of this stream. */
   receive(frame: Frame): void {
+    if (frame.type === 'end' || frame.type === 'reset') this.#pushGathered();
     if (frame.type === 'reply') this.#settleReply.resolve(decodeJson(frame));
     else if (frame.type === 'data') this.#receiveData(frame);
     else if (frame.type === 'credit') this.#receiveCredit(frame);
@@ -84,7 +90,22 @@ export class AgentStream extends Duplex {
     this.#receivableBytes -= bytes;
     if (this.#hasReceivedEnd || this.#reset || this.#receivableBytes < 0)
       throw new ProtocolError('A stream got more data than it allowed');
-    for (const piece of pieces) this.push(piece.length < SMALL_PIECE_BYTES ? Buffer.from(piece) : piece);
+    for (const piece of pieces) this.#keep(piece);
+  }
+
+  #keep(piece: Buffer): void {
+    if (this.#gathered && this.#gathered.bytes + piece.length > GATHERED_BYTES) this.#pushGathered();
+    this.#piecesSinceRead = this.readableLength === 0 ? 0 : this.#piecesSinceRead + 1;
+    if (this.#gathered || (this.#piecesSinceRead >= MAX_UNREAD_PIECES && piece.length < GATHERED_BYTES)) {
+      this.#gathered ??= { buffer: Buffer.alloc(GATHERED_BYTES), bytes: 0 };
+      this.#gathered.bytes += piece.copy(this.#gathered.buffer, this.#gathered.bytes);
+    } else this.push(piece.length * MAX_CHUNK_RATIO < piece.buffer.byteLength ? Buffer.from(piece) : piece);
+  }
+
+  #pushGathered(): void {
+    const gathered = this.#gathered;
+    this.#gathered = undefined;
+    if (gathered) this.push(gathered.buffer.subarray(0, gathered.bytes));
   }
 
   #receiveCredit({ pieces, bytes }: Frame): void {
@@ -95,6 +116,7 @@ export class AgentStream extends Duplex {
 
   /** What arrived before a reset can still be read. */
   #receiveReset(frame: Frame): void {
+    if (this.#reset) return;
     const { message, code } = Object(decodeJson(frame));
     const text = (value: unknown, fallback: string): string =>
       typeof value === 'string' ? value.slice(0, MAX_ERROR_CHARACTERS) : fallback;
@@ -117,6 +139,11 @@ export class AgentStream extends Duplex {
 
   /** `read` is overridden because `_read` is not called again until more data has been pushed. */
   override read(size?: number): Buffer | string | null {
+    // Node calls `read(0)` by itself, with no reader.
+    if (size !== 0) {
+      this.#piecesSinceRead = 0;
+      this.#pushGathered();
+    }
     const chunk = super.read(size);
     if (this.#reset && !this.#hasReceivedEnd && this.readableLength === 0)
       process.nextTick(() => this.destroy(this.#reset));
@@ -128,7 +155,7 @@ export class AgentStream extends Duplex {
 
   #grantCredit(): void {
     if (this.destroyed || this.#hasReceivedEnd || this.#reset) return;
-    const unreadBytes = this.#receivableBytes + this.readableLength;
+    const unreadBytes = this.#receivableBytes + this.readableLength + (this.#gathered?.bytes ?? 0);
     if (unreadBytes > this.#windowBytes / 2) return;
     this.#windowBytes = Math.min(2 * this.#windowBytes, MAX_WINDOW_BYTES);
     const credit = Buffer.allocUnsafe(4);

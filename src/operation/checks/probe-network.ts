@@ -1,10 +1,10 @@
 import type { Duplex } from 'node:stream';
-import { text } from 'node:stream/consumers';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { PROXY_PORT } from '../../egress/client-setup.js';
 import type { Network } from '../../egress/networks.js';
 import type { Listener } from '../../sandboxes/connections.js';
 import type { Sandbox } from '../../sandboxes/provider.js';
+import { printedBy } from '../../sandboxes/tool-run.js';
 import { hasErrno } from '../../shared/errors.js';
 import type { Attempt } from '../attempt.js';
 import { networkFor, openEgressClient } from '../network.js';
@@ -94,7 +94,7 @@ export async function openProbeNetwork(
 async function listeningPorts({ provider, id }: Sandbox): Promise<number[]> {
   const script = 'cat /proc/net/tcp*';
   const { stdout, finished } = await provider.tool(id, { script });
-  const [table] = await Promise.all([text(stdout), finished]);
+  const [table] = await Promise.all([printedBy(stdout).then(String), finished]);
   const ports = Array.from(table.matchAll(LISTENING), ([, hex]) => Number(`0x${hex}`));
   return [...new Set(ports)].filter((port) => port !== PROXY_PORT).sort((a, b) => a - b);
 }

@@ -6,10 +6,22 @@ import { PROTOCOL_VERSION, type Request } from '../../guest/protocol/messages.js
 import { Session } from '../../guest/protocol/session.js';
 import type { AgentStream } from '../../guest/protocol/stream.js';
 import { WritError } from '../../shared/errors.js';
+import { MiB } from '../../shared/limits.js';
 import { replies } from './replies.js';
 
 /** How many times in each `answerWithinMs` the agent is asked whether it still answers. */
 const PINGS = 4;
+/** A start gets one more `answerWithinMs` for each this many bytes of input. */
+const START_BYTES_PER_WAIT = 8 * MiB;
+/** These last as long as a process does, or have a time limit of their own. */
+const UNTIMED: Request['type'][] = ['hello', 'read', 'tool', 'wait', 'waitForProgram'];
+
+/** How long an agent may take over a request. Without a limit, one that answers only pings could hold up a kill. */
+function patienceWith(request: Request, answerWithinMs: number): number | undefined {
+  if (request.type !== 'start') return UNTIMED.includes(request.type) ? undefined : answerWithinMs;
+  const bytes = request.files.reduce((sum, file) => sum + file.bytes, request.scriptBytes);
+  return answerWithinMs * (1 + bytes / START_BYTES_PER_WAIT);
+}
 
 /** The agent has not answered in time. */
 export class AgentSilent extends Error {}
@@ -49,7 +61,9 @@ export class AgentConnection {
     onStream: (stream: AgentStream) => void,
   ) {
     const nonce = randomBytes(NONCE_CHARACTERS / 2).toString('hex');
-    const session = new Session({ side: 'worker', transport, onStream });
+    const replyWithinMs = (request: object): number | undefined =>
+      patienceWith(request as Request, answerWithinMs);
+    const session = new Session({ side: 'worker', transport, onStream, replyWithinMs });
     let echo: TextFinder | undefined = new TextFinder(nonce);
     transport
       .on('data', (chunk: Buffer) => {
@@ -86,14 +100,20 @@ export class AgentConnection {
   }
 
   /** Sends a request that carries no bytes, and returns its validated reply. */
-  call<Sent extends Request>(request: Sent): Promise<ReplyTo<Sent['type']>> {
-    const stream = this.open(request).end().resume();
-    return this.replyTo(request.type as Sent['type'], stream);
+  call<Sent extends Request>(request: Sent, signal?: AbortSignal): Promise<ReplyTo<Sent['type']>> {
+    return this.#validated(request.type as Sent['type'], this.session.call(request, signal));
   }
 
   /** Waits for a stream's reply, and validates it. A wrong reply closes the session. */
-  async replyTo<Type extends Request['type']>(type: Type, stream: AgentStream): Promise<ReplyTo<Type>> {
-    const reply = await stream.reply;
+  replyTo<Type extends Request['type']>(type: Type, stream: AgentStream): Promise<ReplyTo<Type>> {
+    return this.#validated(type, stream.reply);
+  }
+
+  async #validated<Type extends Request['type']>(
+    type: Type,
+    coming: Promise<unknown>,
+  ): Promise<ReplyTo<Type>> {
+    const reply = await coming;
     const parsed =
       type in replies ? replies[type as keyof Replies].safeParse(reply) : { success: true, data: undefined };
     if (parsed.success) return parsed.data as ReplyTo<Type>;

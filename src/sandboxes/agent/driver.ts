@@ -17,6 +17,7 @@ import type { AgentConnection } from './connection.js';
 import { ProcessMirror } from './process-mirror.js';
 import { AgentSandboxDriver } from './sandbox-driver.js';
 import { sendStart } from './start.js';
+import { TimeLimits } from './time-limits.js';
 
 const RECONNECT_AFTER_MS = 250;
 
@@ -40,13 +41,16 @@ export abstract class AgentDriver extends AgentSandboxDriver {
   /** By `id.name`, like the next. */
   readonly #following = new Map<string, Following>();
   readonly #firstKillAt = new Map<string, number>();
+  readonly #timeLimits = new TimeLimits();
 
   async launch(id: string, name: string, spec: ProcessSpec): Promise<void> {
     const agent = await this.agent(id);
     const manifest = this.requireManifest(id);
     const folder = await this.makeProcessFolder(id, name, spec);
     for (const stream of streamNames) writeFileSync(folder.file(stream), '', { mode: 0o600, flag: 'a' });
+    if (spec.timeoutMs) this.#timeLimits.record(folder, spec.timeoutMs);
     if (!folder.claim({ bootId: agent.bootId })) return;
+    this.#timeLimits.start(folder);
     const sent = syncToDisk(dirname(folder.marker)).then(() => sendStart(agent, manifest, name, spec));
     await this.#follow(
       id,
@@ -58,10 +62,19 @@ export abstract class AgentDriver extends AgentSandboxDriver {
 
   /** A process counts as running while its agent cannot be reached, since it may be. */
   async processState(id: string, name: string): Promise<ProcessState> {
-    const owner = this.processFolder(id, name).owner();
+    const folder = this.processFolder(id, name);
+    const owner = folder.owner();
     if (owner === undefined) return 'unused';
     if (owner === 'tombstone') return 'fenced';
-    return this.#ifRunning(id, name) ? 'running' : 'ended';
+    const mirror = this.#ifRunning(id, name)?.mirror;
+    // The time limit is the program's, and not that of the children that it leaves running.
+    if (!mirror || mirror.programExitCode !== undefined) this.#timeLimits.reset(folder);
+    // Within this grace, a session that has silently died is noticed, which resets the clock.
+    else if (this.#timeLimits.isPassedBy(folder, 2 * this.answerWithinMs)) {
+      if (!mirror.hasTreeEnded) folder.recordStop('timeout');
+      await this.killTree(id, name);
+    }
+    return mirror ? 'running' : 'ended';
   }
 
   /** A worker can die between claiming a name and sending the start, so this asks the agent about a claimed name. */
@@ -175,6 +188,8 @@ export abstract class AgentDriver extends AgentSandboxDriver {
       .then((agent) => agent && mirror.run(agent))
       .catch(() => sleep(RECONNECT_AFTER_MS, undefined, { ref: false }))
       .then(() => {
+        if (mirror.end || mirror.programExitCode !== undefined || !folder.exists())
+          this.#timeLimits.reset(folder);
         const isEndOnlyInMemory = mirror.end && folder.exists() && !folder.hasExit();
         if (this.#following.get(key) === following && !isEndOnlyInMemory) this.#following.delete(key);
       });
@@ -192,12 +207,14 @@ export abstract class AgentDriver extends AgentSandboxDriver {
     try {
       agent = await this.agent(id);
     } catch (error) {
+      this.#timeLimits.reset(folder);
       if (!hasCode(error, 'sandbox_lost')) throw error;
       return void mirror.finish(this.endWithAgent(id, error));
     }
     const owner = folder.owner();
     if (typeof owner !== 'object' || owner.bootId !== agent.bootId)
       return void mirror.finish(this.endWithAgent(id));
+    this.#timeLimits.start(folder);
     if (await agent.call({ type: 'has', name })) return agent;
     folder.replaceWithTombstone();
     return undefined;

@@ -57,7 +57,7 @@ export class ProcessMirror {
     const done = new AbortController();
     // The program may exit without reading all of its input.
     if (existsSync(this.folder.file('input'))) this.#feed(agent, done.signal).catch(() => {});
-    agent.call({ type: 'waitForProgram', name }).then(
+    agent.call({ type: 'waitForProgram', name }, done.signal).then(
       (exit) => {
         this.#programExit = exit;
       },
@@ -65,7 +65,7 @@ export class ProcessMirror {
     );
     try {
       const [end] = await Promise.all([
-        agent.call({ type: 'wait', name }).then((reply) => {
+        agent.call({ type: 'wait', name }, done.signal).then((reply) => {
           this.hasTreeEnded = true;
           return reply;
         }),

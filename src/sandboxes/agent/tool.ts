@@ -1,6 +1,10 @@
 import { PassThrough } from 'node:stream';
+import { finished as streamFinished } from 'node:stream/promises';
 import type { ToolRun, ToolSpec } from '../tool-run.js';
 import type { AgentConnection } from './connection.js';
+
+/** Far longer than any script takes, so that only an agent that is stuck or lying meets it. */
+const END_WITHIN_MS = 6 * 3_600_000;
 
 /** Runs one of Writ's own scripts through the agent. If both its input and the script fail, the input's error is reported. */
 export function runTool(
@@ -8,6 +12,10 @@ export function runTool(
   { script, args = [], stdin, overridePermissions = false, job }: ToolSpec,
 ): ToolRun {
   const stream = agent.open({ type: 'tool', script, args, overridePermissions, job });
+  const giveUp = (): unknown =>
+    stream.destroy(new Error("The sandbox's agent did not finish a script in time"));
+  const timer = setTimeout(giveUp, END_WITHIN_MS).unref();
+  stream.once('close', () => clearTimeout(timer));
   const stdout = new PassThrough();
   let inputError: unknown;
   stdin?.on('error', (error) => {
@@ -21,12 +29,19 @@ export function runTool(
   // A reader that stops early kills the script, which would otherwise block on a write.
   stdout.once('close', () => stream.destroy());
 
+  // The session can fail after the reply, with output still unread.
+  const cutOff = streamFinished(stream, { writable: false }).catch((error) =>
+    stdout.destroyed ? undefined : error,
+  );
+
   const finished = agent
     .replyTo('tool', stream)
     .finally(() => stdin?.destroy())
-    .then(({ exitCode, errorText }) => {
+    .then(async ({ exitCode, errorText }) => {
       if (inputError) throw inputError;
       if (exitCode !== 0) throw new Error(errorText || `exit code ${exitCode}`);
+      const error = await cutOff;
+      if (error) throw error;
     });
   // Avoid an unhandled rejection: the caller reads stdout first, and may fail before it awaits `finished`.
   finished.catch(() => {});

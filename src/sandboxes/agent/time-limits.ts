@@ -1,0 +1,43 @@
+import { readlinkSync, symlinkSync } from 'node:fs';
+import { hasErrno } from '../../shared/errors.js';
+import type { ProcessFolder } from '../state/process-folder.js';
+
+/** A symlink, like the folder's `stop`, so that it takes no block on a full disk. */
+const FILE = 'time-limit';
+
+/**
+ * The worker's own watch over time limits, for an agent that does not hold them. A clock starts when this worker reaches
+ * a process's agent, so it never runs ahead of the agent's.
+ */
+export class TimeLimits {
+  /** By the path of the process's folder. */
+  readonly #deadlines = new Map<string, number>();
+
+  /** Keeps a process's limit for later workers. */
+  record(folder: ProcessFolder, timeoutMs: number): void {
+    try {
+      symlinkSync(String(timeoutMs), folder.file(FILE));
+    } catch (error) {
+      if (!hasErrno(error, 'EEXIST', 'ENOSPC', 'EDQUOT')) throw error;
+    }
+  }
+
+  /** Starts the clock, unless it is running or the process has no limit. */
+  start(folder: ProcessFolder): void {
+    if (this.#deadlines.has(folder.path)) return;
+    try {
+      this.#deadlines.set(folder.path, performance.now() + Number(readlinkSync(folder.file(FILE))));
+    } catch (error) {
+      if (!hasErrno(error, 'ENOENT')) throw error;
+    }
+  }
+
+  /** The next `start` counts from zero. */
+  reset(folder: ProcessFolder): void {
+    this.#deadlines.delete(folder.path);
+  }
+
+  isPassedBy(folder: ProcessFolder, graceMs: number): boolean {
+    return performance.now() > (this.#deadlines.get(folder.path) ?? Number.POSITIVE_INFINITY) + graceMs;
+  }
+}
