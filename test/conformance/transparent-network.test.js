@@ -124,6 +124,12 @@ onEveryProvider(
       expect([result.stdout.text, pathsAt(world.plain)]).toEqual(['ok\n', ['/numbered']]);
     });
 
+    test("a readiness check, which shares the environment's loopback, has the network too", async () => {
+      const readiness = [succeeds(`${CURL} -f http://other.test:3000/ready`)];
+      await create({ ...network('docs'), readiness });
+      expect(pathsAt(world.plain)).toEqual(['/ready']);
+    });
+
     test("in an environment, many connections at once each get their cell's network", async () => {
       const env = await create(network('docs'));
       const many = `(await Promise.all(Array.from({ length: 30 }, () => fetch('http://other.test:3000/').then((answer) => answer.ok)))).filter(Boolean).length`;

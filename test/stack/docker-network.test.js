@@ -1,4 +1,4 @@
-import { cpSync, realpathSync, writeFileSync } from 'node:fs';
+import { cpSync, realpathSync, rmSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { beforeAll, expect, inject, test } from 'vitest';
 import { dockerAt, dockerObstacle, dockerSettings, importImage } from '../support/docker-engine.js';
@@ -8,6 +8,7 @@ import { JAVA_CLIENT } from '../support/network/transparent.js';
 import { allowing, useWorld } from '../support/network/world.js';
 import { mustRun } from '../support/processes.js';
 import { describeUnless, useStack } from '../support/setups.js';
+import { shell } from '../support/stack.js';
 import {
   browse,
   isOnServer,
@@ -17,7 +18,7 @@ import {
   startWebShop,
 } from '../support/targets/web-shop.js';
 
-// Programs that bring their own idea of the network, in images that have nothing of Writ's.
+// What only Docker's network does, and programs whose images the conformance suite does not have.
 
 const JAVA_IMAGE = 'writ-test/java:1';
 const BROWSER_IMAGE = 'writ-test/chromium:1';
@@ -68,6 +69,7 @@ describeUnless(dockerObstacle(), 'on Docker', () => {
       browser: { image: BROWSER_IMAGE, program: '/usr/lib/chromium/chromium' },
       targets: {
         shop: { origin: SHOP, connectTo: world.shop.address, logins: ['shop-password'] },
+        docs: { origin: 'http://other.test', connectTo: world.plain.address },
         forge: { origin: 'https://git.test', connectTo: world.secure.address },
       },
     }),
@@ -96,6 +98,37 @@ print(u.build_opener(u.ProxyHandler({}), u.HTTPSHandler(context=ssl.create_defau
     const { result } = await stack().execute(allowing(['forge'], `python3 -c "${program}"`));
     expect(result.stdout.text, result.stderr.text).toBe('200\n');
   });
+
+  test("without a network, the trust store has the public authorities, and the worker's socket is out of reach", async () => {
+    const command =
+      'grep -c BEGIN /etc/ssl/certs/ca-certificates.crt; touch /etc/ssl/certs/x; ls /.writ-agent/private/worker';
+    const { stdout, stderr } = (await stack().execute(shell(command))).result;
+    expect(Number(stdout.text)).toBeGreaterThan(50);
+    expect(stderr.text).toMatch(/^touch: .*Permission denied\nls: .*Permission denied\n$/);
+  });
+
+  test.each([
+    // Exit code 56 is a reset, and 7 a refusal. Over attach, the agent learns of the crash only from the next worker.
+    ['a Unix socket', false, /^half 56\n(7\n)+ok\n0\n$/],
+    ["the engine's attach, as with a remote engine", true, /^half 56\n(7\n)*ok\n0\n$/],
+  ])(
+    'over %s, an answer that a crash of the worker cuts is an error, and the network comes back',
+    async (_, isAttached, printed) => {
+      world.routes['/half'] = (_, response) => response.socket.write('HTTP/1.0 200 OK\r\n\r\nhalf ');
+      const env = await create({ network: { mode: 'allowlist', allow: ['docs'] } });
+      if (isAttached) {
+        for (const id of stack().sandboxes())
+          rmSync(join(stack().home, 'sandboxes/docker/live', id, 'socket'), { recursive: true });
+        await stack().crash('worker');
+      }
+      // The answer has no length, so only a reset shows that it is not whole.
+      const command = `curl -sN -0 http://other.test/half; echo $?
+      until curl -s http://other.test/; code=$?; echo $code; [ $code = 0 ]; do sleep 0.1; done`;
+      const id = await stack().begin(command, { environment: { id: env.id } });
+      await stack().crash('worker');
+      expect((await stack().client.wait(id)).result.stdout.text).toMatch(printed);
+    },
+  );
 
   test('the browser logs in and places an order, which is verified on the server', async () => {
     const environment = { kind: 'browser', network: { mode: 'allowlist', allow: ['shop'] } };
