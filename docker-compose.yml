@@ -37,6 +37,12 @@ x-worker: &worker
 x-host: &host
   <<: *worker
   command: [worker, --role, host, --health-port, "8081"]
+  # Longer than host.drainFor in writ.yaml.
+  stop_grace_period: 90s
+  depends_on:
+    gateway: { condition: service_healthy }
+    # A host that drains needs the control worker, which therefore stops after it.
+    control: { condition: service_healthy }
   # What bubblewrap needs to make user namespaces, to mount in them, and to mount a new /proc.
   security_opt:
     - no-new-privileges:true

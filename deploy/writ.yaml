@@ -4,6 +4,7 @@ ledger:
 temporal:
   address: temporal:7233
   namespace: writ
+  uiUrl: http://127.0.0.1:${env:TEMPORAL_UI_PORT}
   encrypt: true
   keyFile: /var/lib/writ-keys/temporal-key.json
 gateway:
@@ -22,5 +23,8 @@ artifacts:
     credentials:
       accessKeyId: ${env:S3_ACCESS_KEY_ID}
       secretAccessKey: ${env:S3_SECRET_ACCESS_KEY}
+host:
+  # Stopping a host's container kills its commands, so the host first waits for them.
+  drainFor: 1m
 sandbox:
   provider: bubblewrap

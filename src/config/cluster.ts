@@ -42,7 +42,9 @@ export function clusterSections(home: Home) {
     temporal: section({
       port: port.optional(),
       uiPort: port.optional(),
-      uiUrl: z.url({ protocol: /^https?$/, error: 'must be an http or https URL' }).optional(),
+      uiUrl: withVariables
+        .pipe(z.url({ protocol: /^https?$/, error: 'must be an http or https URL' }))
+        .optional(),
       address: z
         .string()
         .regex(/^[\w.:[\]-]+:\d{1,5}$/, 'must be host:port')

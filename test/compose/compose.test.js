@@ -21,6 +21,11 @@ beforeAll(async () => {
 });
 afterAll(() => project?.stop());
 
+const hasBegun = (id) =>
+  eventually(`${id} to begin`, async () =>
+    (await project.attempt(`writ logs ${id}`)).stdout.includes('began'),
+  );
+
 async function hostOfEnvironment() {
   return (await json('writ host ls')).find(({ environments }) => environments > 0);
 }
@@ -110,14 +115,19 @@ test('an environment keeps its files, and not its processes, when its host resta
   await sh('writ env destroy dev');
 });
 
+test('a host that is restarted first lets its command finish', async () => {
+  const command = project.attempt(`writ run --id drained -- 'echo began; sleep 15; echo ended'`);
+  await hasBegun('drained');
+  await restartHosts('docker compose restart host-1 host-2');
+  expect(await command).toMatchObject({ code: 0, stdout: 'began\nended\n' });
+});
+
 test('a command whose host is killed is unknown, and is not run again', async () => {
   await sh('writ env create --name killed');
   const command = project.attempt(
     `writ run --env killed --id cut -- 'echo ran >> runs; echo began; sleep 1000'`,
   );
-  await eventually('the command', async () =>
-    (await project.attempt('writ logs cut')).stdout.includes('began'),
-  );
+  await hasBegun('cut');
   const { name } = await hostOfEnvironment();
   await sh(`docker compose kill ${name} && docker compose start ${name}`);
   await command;
