@@ -12,8 +12,8 @@ import { amount, byTurns, median, must, ratio, timed, timeOf } from './measure.j
 /** The node takes a pod apart for some seconds after its deletion, which must not slow the next contender. */
 const TEARDOWN_MS = 3000;
 
-/** Creates a pod with one container and no volume, and waits until the API reports `phase`. */
-async function barePod(api, name, command, phase) {
+/** Creates a pod with one container and no volume, and waits until the API reports that container's `state`. */
+async function barePod(api, name, command, state) {
   const spec = {
     restartPolicy: 'Never',
     automountServiceAccountToken: false,
@@ -21,8 +21,8 @@ async function barePod(api, name, command, phase) {
   };
   await createPod(api, { metadata: { name }, spec });
   for await (const pod of followPod(api, name, AbortSignal.timeout(60_000)))
-    if (pod.status.phase === phase) return;
-  throw new Error(`The pod ${name} did not reach ${phase}`);
+    if (pod.status.containerStatuses?.[0].state[state]) return;
+  throw new Error(`The pod ${name} is not ${state}`);
 }
 
 function readProc(pid, file) {
@@ -60,7 +60,7 @@ async function measure(cluster, stack, settings) {
       async bare() {
         await sleep(TEARDOWN_MS);
         const name = `bare-${process.pid}-${count++}`;
-        const tookMs = await timed(() => barePod(api, name, ['/bin/true'], 'Succeeded'));
+        const tookMs = await timed(() => barePod(api, name, ['/bin/true'], 'terminated'));
         await deletePod(api, name);
         return tookMs;
       },
@@ -70,7 +70,7 @@ async function measure(cluster, stack, settings) {
 
   await must(stack, change('ready', 'create'));
   const waiting = { pod: `waiting-${process.pid}`, container: 'main' };
-  await barePod(api, waiting.pod, ['/bin/sleep', '3600'], 'Running');
+  await barePod(api, waiting.pod, ['/bin/sleep', '3600'], 'running');
   const ready = await byTurns(
     {
       writ: () => timeOf(stack, shell('true', { environment: { id: 'ready' } })),

@@ -33,11 +33,9 @@ async function addGoneHost(stack) {
   const id = 'a'.repeat(16);
   const startedAt = new Date().toISOString();
   await ledger.hosts.register({ id, name: 'dead', slots: 1, offers: [], isLowOnDisk: false, startedAt });
+  await ledger.hosts.mark(await ledger.hosts.find(id), 'away');
   await database.destroy();
-  await eventually(
-    'the host to be forgotten',
-    async () => (await stack.cli(['host', 'forget', 'dead'])).code === 0,
-  );
+  expect(await stack.cli(['host', 'forget', 'dead'])).toMatchObject({ code: 0 });
   return id;
 }
 

@@ -35,15 +35,17 @@ export class Canaries {
   /** Returns a running canary, after starting one if there is none. */
   async find(options: ProgressOptions): Promise<Canary> {
     const { api, config } = this;
-    const { metadata } = await this.#lock.take('', async () => {
+    const found = await this.#lock.take('', async () => {
       const pods = await listPods(api, CANARY_ROLE);
       await Promise.all(pods.filter(endOf).map((pod) => deletePod(api, pod.metadata.name)));
       const live = pods.filter((pod) => !endOf(pod));
       return live.find(isReady) ?? live.find(isStarting) ?? createPod(api, canaryPod(config));
     });
-    const { name } = metadata;
+    const { name } = found.metadata;
     try {
-      const { status } = await awaitPod(api, name, isReady, { ...options, timeoutMs: config.startTimeout });
+      const { status } = isReady(found)
+        ? found
+        : await awaitPod(api, name, isReady, { ...options, timeoutMs: config.startTimeout });
       return { name, addresses: (status?.podIPs ?? []).map(({ ip }) => ip) };
     } catch (error) {
       // After a cancel, another sandbox may still be waiting for this canary.

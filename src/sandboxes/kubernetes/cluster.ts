@@ -5,7 +5,7 @@ import { messageOf, WritError } from '../../shared/errors.js';
 import { blocker, type Problem } from '../diagnosis.js';
 import type { ProgressOptions } from '../sandbox-spec.js';
 import { ApiError, KubernetesApi } from './api.js';
-import { Canaries } from './canary.js';
+import { Canaries, type Canary } from './canary.js';
 import { SANDBOX_ROLE } from './labels.js';
 import { applyPolicies } from './network-policy.js';
 import { openNetworkIn, type PodReport } from './network-proof.js';
@@ -109,30 +109,45 @@ export class Cluster {
     if (problem) throw new NotIsolated(problem);
     const canary = await this.#canaries.find(options);
     await createPod(api, sandboxPod(config, podOptions, canary));
-    const waiting = { ...options, timeoutMs: config.startTimeout };
-    const timeLimit = (): AbortSignal =>
-      AbortSignal.any([
-        AbortSignal.timeout(config.startTimeout),
-        ...(options.signal ? [options.signal] : []),
+    const over = new AbortController();
+    const signal = AbortSignal.any([over.signal, ...(options.signal ? [options.signal] : [])]);
+    const waiting = { progress: options.progress, signal, timeoutMs: config.startTimeout };
+    // `awaitPod` gives up first, and knows the cause.
+    const timer = setTimeout(() => over.abort(new Error('it took too long')), 2 * config.startTimeout);
+    try {
+      if (options.openFiles) {
+        await awaitPod(api, name, isFilling, waiting);
+        await fillPod(api, name, options.openFiles(), signal);
+      }
+      let ready: Pod | undefined;
+      const [pod, report] = await Promise.all([
+        awaitPod(api, name, isReady, waiting).then((found) => {
+          ready = found;
+          return found;
+        }),
+        installAgent(api, name, () => ready !== undefined, signal).then((found) =>
+          this.#judge(found, canary),
+        ),
       ]);
-    if (options.openFiles) {
-      await awaitPod(
-        api,
-        name,
-        ({ status }) => Boolean(status?.initContainerStatuses?.[0]?.state?.running),
-        waiting,
-      );
-      await fillPod(api, name, options.openFiles(), timeLimit());
+      return report && { pod, report };
+    } finally {
+      clearTimeout(timer);
+      over.abort();
     }
-    const pod = await awaitPod(api, name, isReady, waiting);
-    const report = await installAgent(api, name, timeLimit());
+  }
+
+  /** A canary is never restarted, so one that answers after a pod's probe was also there during that probe. */
+  async #judge(report: PodReport, canary: Canary): Promise<PodReport | undefined> {
     const opening = openNetworkIn(report);
     if (opening) throw new NotIsolated(opening);
-    return (await this.#canaries.answers(canary)) ? { pod, report } : undefined;
+    return (await this.#canaries.answers(canary)) ? report : undefined;
   }
 }
 
-export function problemWith({ server, namespace }: KubernetesApi, error: unknown): Problem {
+const isFilling = ({ status }: Pod): boolean =>
+  status?.initContainerStatuses?.[0]?.state?.running !== undefined;
+
+function problemWith({ server, namespace }: KubernetesApi, error: unknown): Problem {
   if (error instanceof ApiError && [401, 403].includes(error.status))
     return blocker(
       `Kubernetes denies Writ access (${error.message})`,

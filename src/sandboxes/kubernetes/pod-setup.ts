@@ -2,6 +2,7 @@ import { once } from 'node:events';
 import { addAbortSignal, type Duplex, Readable } from 'node:stream';
 import { text } from 'node:stream/consumers';
 import { pipeline } from 'node:stream/promises';
+import { setTimeout as sleep } from 'node:timers/promises';
 import { quote } from '../../channels/command-fields.js';
 import { withModes } from '../../guest/processes/tar-modes.js';
 import { RUNTIME_FOLDER } from '../../guest/protocol/messages.js';
@@ -17,19 +18,47 @@ import { AGENT_PORT, BOOT, CONTAINER, FILES, FILLED, REPORT } from './pod-spec.j
 
 const STAGING = `${RUNTIME_FOLDER}/staging`;
 const OWNER_CAN_CHANGE = 0o700;
+const FIRST_PAUSE_MS = 150;
+const LONGEST_PAUSE_MS = 2000;
 const ARCHITECTURES: Record<string, string> = { x86_64: 'x64', aarch64: 'arm64' };
 
 /** Prints the machine and its libc, so that the worker sends one build of the agent's native part and not four. */
 const INSTALL = `if [ -e /lib/ld-musl-$(uname -m).so.1 ]; then libc=musl; else libc=linux; fi; echo $libc $(uname -m)
+until [ -e ${BOOT}/busybox ]; do sleep 0.02; done
 umask 022; mkdir ${STAGING}; cd ${STAGING}; ${BOOT}/busybox tar -x -f -; cp ${BOOT}/busybox .; cd /
 ${installCommand(STAGING).join(' ')} --no-sync
 until [ -e ${REPORT} ]; do ${BOOT}/busybox sleep 0.02; done; cat ${REPORT}`;
 
-/** Installs the agent, which then starts, and returns what the pod's network probe has found. */
-export async function installAgent(api: KubernetesApi, pod: string, signal: AbortSignal): Promise<PodReport> {
+/** Begins the install, and resolves once its first line can be read. */
+async function beginInstall(api: KubernetesApi, pod: string, signal: AbortSignal): Promise<Duplex> {
   const stream = await openExec(api, { pod, container: CONTAINER.setup }, ['/bin/sh', '-ec', INSTALL]);
+  await once(addAbortSignal(signal, stream), 'readable');
+  return stream;
+}
+
+/**
+ * Installs the agent, which then starts, and returns what the pod's network probe has found. A container runs a second
+ * or two before its pod's status says so. The install uses that time, by trying until `isReady`.
+ */
+export async function installAgent(
+  api: KubernetesApi,
+  pod: string,
+  isReady: () => boolean,
+  signal: AbortSignal,
+): Promise<PodReport> {
+  const began = performance.now();
+  let stream: Duplex | undefined;
+  while (!stream) {
+    if (!isReady())
+      await sleep(Math.min(FIRST_PAUSE_MS + (performance.now() - began) / 20, LONGEST_PAUSE_MS), undefined, {
+        signal,
+      });
+    const isLastTry = isReady();
+    stream = await beginInstall(api, pod, signal).catch((error) =>
+      isLastTry ? Promise.reject(error) : undefined,
+    );
+  }
   try {
-    await once(addAbortSignal(signal, stream), 'readable');
     const [libc, machine = ''] = String(stream.read()).trim().split(' ');
     if (!ARCHITECTURES[machine])
       throw new Error(`Writ's agent does not run on a node of the kind "${machine}"`);

@@ -119,7 +119,7 @@ function relayContainer({ helperImage }: KubernetesConfig): V1Container {
   // The workload must own its folders, as git requires, and the top of a volume belongs to root.
   const folders = [...WRITABLE_PATHS, INPUTS].map((path) => FILES + path).join(' ');
   const prepare = `umask 022; mkdir -p ${folders} ${BOOT}/closed; chmod 1777 ${FILES}/tmp
-: >${TERMINATION_LOG}; chmod 0 ${BOOT}/closed; cp /bin/busybox ${BOOT}/busybox`;
+: >${TERMINATION_LOG}; chmod 0 ${BOOT}/closed; cp /bin/busybox ${BOOT}/draft; mv ${BOOT}/draft ${BOOT}/busybox`;
   return {
     ...restrictedContainer(CONTAINER.relay, helperImage),
     command: ['/bin/sh', '-c', FOREVER],
