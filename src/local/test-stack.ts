@@ -30,7 +30,13 @@ export class TestStack {
     } = loadConfig(original);
     // Drop the fields that describe how the Docker engine was found: writ.yaml does not accept them.
     const docker = { ...resolved.docker, followsContext: undefined, whyNoEngine: undefined };
-    const sandbox = { ...resolved, docker };
+    const { startTimeout, nodeTimeout } = resolved.kubernetes;
+    const kubernetes = {
+      ...resolved.kubernetes,
+      startTimeout: `${startTimeout}ms`,
+      nodeTimeout: `${nodeTimeout}ms`,
+    };
+    const sandbox = { ...resolved, docker, kubernetes };
     // Turn off the sweep (the periodic clean-up job). It would remove what a broken step left behind, and the
     // drill for that step would wrongly pass.
     const sweep = { every: '365d' };
