@@ -11,13 +11,13 @@ import { httpAction, mishaps, order } from '../support/targets/shop.js';
 
 const SECRET = 'a-secret-from-before-the-upgrade';
 
-async function completed(stack, request) {
+export async function completed(stack, request) {
   const observation = await stack.execute(request);
   assert.equal(observation.status, 'completed', JSON.stringify(observation));
   return observation;
 }
 
-const outputIn = async (stack, id, command) =>
+export const outputIn = async (stack, id, command) =>
   (await completed(stack, shell(command, { environment: { id } }))).result.stdout.text;
 
 /** A command that places one order, and then runs until the shop says that the upgrade is over. */
@@ -29,7 +29,7 @@ const longCommand = (operationId) =>
     { operationId },
   );
 
-const hasBegun = (stack, operationId) =>
+export const hasBegun = (stack, operationId) =>
   eventually(`the output of ${operationId}`, () =>
     stack.client.output(operationId, { stdout: 0, stderr: 0 }, '1s').then(
       ({ chunks }) => chunks.length > 0,

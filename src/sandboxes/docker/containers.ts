@@ -14,7 +14,16 @@ export const SANDBOX_LABEL = 'writ.sandbox';
 export const RUNTIME_LABEL = 'writ.runtime';
 
 /** The agent starts workloads as another user, and saves and restores their files. A workload has no capability. */
-const AGENT_CAPABILITIES = ['SETUID', 'SETPCAP', 'KILL', 'CHOWN', 'DAC_OVERRIDE', 'FOWNER', 'FSETID'];
+const AGENT_CAPABILITIES = [
+  'SETUID',
+  'SETGID',
+  'SETPCAP',
+  'KILL',
+  'CHOWN',
+  'DAC_OVERRIDE',
+  'FOWNER',
+  'FSETID',
+];
 
 /** Loopback alone, on which the agent is the name server, and any port can be bound. */
 const OWN_NETWORK: Docker.HostConfig = {
@@ -55,7 +64,7 @@ export interface ContainerOptions {
   runtimeVolume: string;
   limits: Manifest['limits'];
   variables: Record<string, string>;
-  /** The id of another sandbox, whose network the container joins. */
+  /** The name of another container, whose network this one joins. */
   networkOf?: string;
   workspaceMounts: Mount[];
   /** The workspace's path on the engine's machine, for bind mounts. Not every engine can mount part of a volume. */
@@ -125,7 +134,7 @@ export function sandboxContainer(id: string, options: ContainerOptions): Docker.
         ...Object.fromEntries(declared.map((path) => [path, 'mode=1777'])),
         [TRUST_FOLDER]: 'mode=755,size=64k',
       },
-      ...(networkOf ? { NetworkMode: `container:${containerName(networkOf)}` } : OWN_NETWORK),
+      ...(networkOf ? { NetworkMode: `container:${networkOf}` } : OWN_NETWORK),
       NanoCpus: Math.round(cpu.value * 1e9),
       Memory: memoryBytes,
       MemorySwap: memoryBytes,

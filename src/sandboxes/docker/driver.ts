@@ -162,11 +162,22 @@ export class DockerDriver extends AgentDriver implements SandboxDriver {
     await rm(this.folderOf(id), { recursive: true, force: true });
   }
 
+  protected async docker(): Promise<Docker> {
+    return (await this.#engine.required()).docker;
+  }
+
+  /** The name of the container whose network a sandbox's new container joins, if it gets none of its own. */
+  protected async networkContainerOf(id: string): Promise<string | undefined> {
+    const { networkOf } = this.#originOf(id);
+    return networkOf && containerName(networkOf);
+  }
+
   async #createContainer(id: string, { limits, image }: Manifest): Promise<void> {
     const { docker, runtime, isLocal } = await this.#engine.required();
     const workspaceMounts = this.workspaceMountsOf(id);
     const options = {
-      ...this.#originOf(id),
+      image: this.#originOf(id).image,
+      networkOf: await this.networkContainerOf(id),
       runtime: image?.runtime ?? runtime,
       runtimeVolume: this.#runtimeVolume.name,
       limits,
@@ -202,7 +213,7 @@ export class DockerDriver extends AgentDriver implements SandboxDriver {
   }
 
   async #container(id: string): Promise<Docker.Container> {
-    return (await this.#engine.required()).docker.getContainer(containerName(id));
+    return (await this.docker()).getContainer(containerName(id));
   }
 
   #originOf(id: string): Origin {

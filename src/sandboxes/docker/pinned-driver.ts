@@ -5,8 +5,8 @@ import { defaultAddress } from '../../config/docker-engine.js';
 import type { Manifest } from '../../shared/record.js';
 import { readState, writeState } from '../../stores/private-file.js';
 import type { ProgressOptions, SandboxSpec } from '../sandbox-spec.js';
-import { DockerDriver } from './driver.js';
 import type { DockerSettings } from './inspect-engine.js';
+import { UpgradedDockerDriver } from './upgraded-driver.js';
 
 const recordIn = (stateFolder: string): string => join(stateFolder, 'engine.json');
 
@@ -14,7 +14,7 @@ const recordIn = (stateFolder: string): string => join(stateFolder, 'engine.json
  * A Docker driver that keeps using the same engine while it has sandboxes there, even after `docker context
  * use` selects another.
  */
-export class PinnedDockerDriver extends DockerDriver {
+export class PinnedDockerDriver extends UpgradedDockerDriver {
   readonly #settings: DockerSettings;
   #isRecorded = false;
 
