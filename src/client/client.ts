@@ -27,7 +27,14 @@ const secretPath = (name: string): string => `/v1/secrets/${encodeURIComponent(n
 
 /** Whether a ticket request failed in a way that callers get as a `rejected` Observation, instead of as an error. */
 export const isTicketRefusal = (error: unknown): error is WritError =>
-  hasCode(error, 'policy_denied', 'approval_required', 'quota_exceeded', 'tenant_busy');
+  hasCode(
+    error,
+    'policy_denied',
+    'approval_required',
+    'quota_exceeded',
+    'tenant_busy',
+    'isolation_unavailable',
+  );
 
 export interface Download {
   /** The file's permissions, in octal. */

@@ -1,7 +1,9 @@
 import { randomUUID } from 'node:crypto';
 import { planOf } from '../request/approved-plan.js';
 import type { Capabilities } from '../request/capabilities.js';
+import { assertOwnPids, startsInEnvironment } from '../request/own-pids.js';
 import { parseRouteWithinTime } from '../request/parse-within-time.js';
+import { opensEnvironment } from '../request/persistent-environment.js';
 import { effectIdentityOf } from '../request/repeats.js';
 import type { CapabilityUse, ExecutionRequest, TicketRequest } from '../request/request.js';
 import { hazardsOf } from '../request/sql/hazards.js';
@@ -11,7 +13,7 @@ import { hasCode, WritError } from '../shared/errors.js';
 import { fingerprintOf, plainFingerprintOf } from '../shared/fingerprint.js';
 import type { JsonObject } from '../shared/json.js';
 import type { Targets } from '../shared/network/targets.js';
-import { type Quotas, quotaOf } from '../shared/placement.js';
+import { type Quotas, quotaOf, shortfallOf } from '../shared/placement.js';
 import type { TicketClaims } from '../shared/ticket.js';
 import { findDirectWrite } from '../stores/ledger/access/only-capabilities.js';
 import { resolveCall } from '../stores/ledger/access/resolve-call.js';
@@ -38,6 +40,8 @@ export interface PolicyServiceSettings {
   quotas: Quotas;
   approvalsExpireAfterMs: number;
   ledger: Ledger;
+  /** Set on a single machine, whose sandbox providers are not in the ledger. */
+  chooseProvider?(environment: ExecutionRequest['environment']): Promise<string>;
 }
 
 /** A server's files would otherwise be open to a caller who may not use its target, or acts for another user. */
@@ -83,8 +87,12 @@ export class PolicyService {
         ? !earlier.recovery?.needsTicket || earlier.operationId !== request.operationId
         : await this.#isDuplicateCall(ticketRequest, parsed, capabilities, decision);
     if (isRepeat) return this.#sign(ticketRequest, decision, EXPIRED_TTL_SECONDS);
-    if (decision.verdict === 'approval')
+    if (decision.verdict === 'approval') {
+      // Do not ask a person to approve what cannot run.
+      for (const route of parsed.filter(startsInEnvironment))
+        assertOwnPids(route, await this.#providersOf(route));
       return this.#issueOnceApproved(ticketRequest, decision, routes, isSameCall);
+    }
 
     const details = {
       identity,
@@ -125,6 +133,21 @@ export class PolicyService {
       if (!hasCode(error, 'operation_conflict', 'write_in_doubt')) throw error;
       return verdict === 'approval';
     }
+  }
+
+  /** The sandbox providers that could run a request in a persistent environment. */
+  async #providersOf(route: ExecutionRequest): Promise<string[]> {
+    const { environments, hosts } = this.settings.ledger;
+    if (route.binding && !opensEnvironment(route)) {
+      const { provider } = await environments.get(route.binding.environmentKey);
+      return provider ? [provider] : [];
+    }
+    if (this.settings.chooseProvider) return [await this.settings.chooseProvider(route.environment)];
+    return (await hosts.all())
+      .filter(({ state }) => state === 'up' || state === 'away')
+      .flatMap(
+        ({ offers }) => offers.find((offer) => !shortfallOf(offer, route.environment))?.provider ?? [],
+      );
   }
 
   async #resolve({ sent, request, identity }: TicketRequest): ReturnType<typeof resolveCall> {

@@ -10,6 +10,7 @@ import { snapshotContextOf } from '../../environments/saving.js';
 import { baseOf, restoreSeeds, seedsOf } from '../../environments/seeds.js';
 import { restoreVolumes } from '../../environments/volumes.js';
 import { hasDisplay, keepsSandbox } from '../../request/needs.js';
+import { assertOwnPids } from '../../request/own-pids.js';
 import { writesLost } from '../../sandboxes/errors.js';
 import type { Sandbox } from '../../sandboxes/provider.js';
 import { importTar, packFiles } from '../../sandboxes/transfer.js';
@@ -33,6 +34,8 @@ export async function prepare(step: Step): Promise<void> {
   const signal = AbortSignal.any([cancelled, interrupted]);
   try {
     signal.throwIfAborted();
+    // The ticket may be from an outside issuer, which knows nothing of providers.
+    if (operation.ticket.approvalId) assertOwnPids(request, [(await sandboxOf(step)).provider.name]);
     // Check the environment again, now that the operation is in the ledger. Either this sees a concurrent stop, or that
     // stop sees this operation and cancels it.
     const manifest = operation.sandboxId

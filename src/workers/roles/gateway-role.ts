@@ -59,6 +59,7 @@ export async function startGateway(context: RoleContext, port: number, health: o
     ledger,
     policy: new CedarPolicy(config.policy, targets),
     approvalsExpireAfterMs: expireAfter,
+    chooseProvider: config.ledger.postgres ? undefined : (environment) => host.choose(environment),
   });
   if (webhook)
     repeatInBackground(context, 'Announcing an approval', () =>

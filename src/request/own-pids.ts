@@ -1,0 +1,32 @@
+import { needsOfAction } from '../channels/actions.js';
+import { WritError } from '../shared/errors.js';
+import { opensEnvironment } from './persistent-environment.js';
+import type { ExecutionRequest } from './request.js';
+
+// Other commands must not be able to signal an action that needed an approval, so that action gets a PID namespace of
+// its own. A container has only one, for all its processes.
+
+const PROVIDERS_WITH_PID_NAMESPACES = ['bubblewrap'];
+/** These start no process in the environment's sandbox. The browser has a sandbox of its own. */
+const WITHOUT_PROCESS = ['browser', 'process', 'tcp', 'verify'];
+
+/** Whether the request starts a process beside the other processes of a persistent environment. */
+export function startsInEnvironment(request: ExecutionRequest): boolean {
+  const { binding, actionType, environment } = request;
+  if (!binding) return false;
+  if (actionType === 'environment') return opensEnvironment(request) && environment.start !== undefined;
+  return Boolean(needsOfAction(request).sandbox) && !WITHOUT_PROCESS.includes(actionType);
+}
+
+/** Refuses a request that needs an approval, if none of the providers that could run it can set it apart. */
+export function assertOwnPids(request: ExecutionRequest, providers: string[]): void {
+  if (!startsInEnvironment(request) || providers.length === 0) return;
+  if (providers.some((provider) => PROVIDERS_WITH_PID_NAMESPACES.includes(provider))) return;
+  const remedy = opensEnvironment(request)
+    ? 'Leave out `start`, or leave out the access that needs the approval'
+    : "Run it in a one-off sandbox: leave out the environment's id, and pass its files as `workspace.snapshot`";
+  throw new WritError(
+    'isolation_unavailable',
+    `This action needs an approval, and on ${providers[0]} the other processes of a persistent environment could interfere with it. ${remedy}.`,
+  );
+}
