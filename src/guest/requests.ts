@@ -15,7 +15,7 @@ import {
 } from './protocol/messages.js';
 import type { Session } from './protocol/session.js';
 import type { AgentStream } from './protocol/stream.js';
-import { asUser } from './system/privileges.js';
+import { asOwnerOf } from './system/privileges.js';
 
 type Of<Type> = Extract<Request, { type: Type }>;
 /** Returns the reply. The stream is then ended. */
@@ -38,7 +38,7 @@ export function requestServer(settings: AgentSettings): (stream: AgentStream, se
   const table = new ProcessTable(settings, trees);
   const network = new Network({
     pidsOf: (namePrefix) => table.pidsOf(namePrefix),
-    asWorkload: (read) => asUser(settings.uid, read),
+    asWorkload: (pid, read) => asOwnerOf(settings.uid, pid, read),
   });
   network.serveQueries();
   linkTrustStores(RUNTIME_FOLDER);

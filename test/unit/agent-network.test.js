@@ -14,7 +14,7 @@ function setUp({ owner = 'box' } = {}) {
   const agents = new Map();
   const agentOf = (id) => {
     const pidsOf = (prefix) => (id === owner && prefix === 'mine' ? [process.pid] : []);
-    if (!agents.has(id)) agents.set(id, new Network({ pidsOf, asWorkload: (read) => read() }));
+    if (!agents.has(id)) agents.set(id, new Network({ pidsOf, asWorkload: (_pid, read) => read() }));
     return agents.get(id);
   };
   const link = (id) => {

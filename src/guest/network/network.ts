@@ -21,8 +21,8 @@ const LOSSES_KEPT = 256;
 export interface Workloads {
   /** Lists the pids in the trees of the processes whose names have this prefix. */
   pidsOf(namePrefix: string): number[];
-  /** Runs `read` with the workloads' user id for files. */
-  asWorkload<T>(read: () => T): T;
+  /** Runs `read` as a user who may look into this process. */
+  asWorkload<T>(pid: number, read: () => T): T;
 }
 
 /** One action's place in the network. */
@@ -160,7 +160,7 @@ export class Network {
   #socketsOf(namePrefix: string): OpenSockets {
     return new OpenSockets(
       () => this.workloads.pidsOf(namePrefix),
-      (read) => this.workloads.asWorkload(read),
+      (pid, read) => this.workloads.asWorkload(pid, read),
     );
   }
 

@@ -29,8 +29,8 @@ export class OpenSockets implements SocketHolders {
 
   constructor(
     private readonly listPids: () => Promise<number[]> | number[],
-    /** Runs `read` as a user who may look at the processes' descriptors. */
-    private readonly asOwner: <T>(read: () => T) => T = (read) => read(),
+    /** Runs `read` as a user who may look at a process's descriptors. */
+    private readonly asOwner: <T>(pid: number, read: () => T) => T = (_, read) => read(),
   ) {}
 
   async hold(inode: number, listsAgain: boolean): Promise<boolean> {
@@ -50,9 +50,9 @@ export class OpenSockets implements SocketHolders {
     let links = 0;
     for (const [pid, startTime] of this.#known) {
       const found: number[] = [];
-      for (const descriptor of this.#look(() => readdirSync(`/proc/${pid}/fd`)) ?? []) {
+      for (const descriptor of this.#look(pid, () => readdirSync(`/proc/${pid}/fd`)) ?? []) {
         if (++links % LINKS_IN_ONE_TURN === 0) await nextTurn();
-        const link = this.#look(() => readlinkSync(`/proc/${pid}/fd/${descriptor}`));
+        const link = this.#look(pid, () => readlinkSync(`/proc/${pid}/fd/${descriptor}`));
         if (link?.startsWith('socket:[')) found.push(Number.parseInt(link.slice('socket:['.length), 10));
       }
       if (found.length > 0 && startTime && startTimeOf(pid) === startTime)
@@ -61,7 +61,7 @@ export class OpenSockets implements SocketHolders {
     return inodes;
   }
 
-  #look<T>(read: () => T): T | undefined {
-    return this.asOwner(() => unlessGone(read));
+  #look<T>(pid: number, read: () => T): T | undefined {
+    return unlessGone(() => this.asOwner(pid, read));
   }
 }

@@ -1,4 +1,4 @@
-import { closeSync, openSync } from 'node:fs';
+import { chmodSync, chownSync, closeSync, existsSync, openSync } from 'node:fs';
 import type { Writable } from 'node:stream';
 import {
   type AgentSettings,
@@ -17,7 +17,7 @@ import {
   terminalWriter,
 } from '../system/descriptors.js';
 import { libc } from '../system/libc.js';
-import { asUser } from '../system/privileges.js';
+import { asUser, isRoot } from '../system/privileges.js';
 import type { Tree, Trees } from './trees.js';
 
 const RLIMIT_FSIZE = 1;
@@ -41,11 +41,11 @@ export interface Launched {
 export function launch(
   trees: Trees,
   { uid, diskBytes, inputs }: AgentSettings,
-  { terminal, hasOpenInput, isUtility, limits }: StartRequest,
+  { terminal, hasOpenInput, isUtility, limits, folder }: StartRequest,
   script: Buffer,
   onOutput: (stream: OutputName, chunk: Buffer) => void,
 ): Launched {
-  // A workload must own its pipes and its terminal, to open them again as /dev/stdout.
+  // A workload must own its pipes, to open them again as /dev/stdout.
   const { gate, tty, stdout, stderr, stdin } = asUser(uid, () => ({
     gate: makePipe(),
     tty: terminal && makeTerminal(terminal),
@@ -61,6 +61,10 @@ export function launch(
   );
   let tree: Tree;
   try {
+    // A utility cannot be traced, so it needs no group of its own.
+    const gid = isUtility ? undefined : trees.freeGroup(uid);
+    if (tty) keepToGroup(tty.path, gid ?? uid, 0o660);
+    keepToGroup(`${inputs}/${folder}`, gid ?? uid, 0o750);
     tree = trees.start({
       path: isUtility ? `${UTILITIES}/sh` : WORKLOAD_SHELL,
       // The last argument shows in a process list that this shell is Writ's launcher.
@@ -68,6 +72,7 @@ export function launch(
       env: [],
       stdio: [gate.read, ...(tty ? [tty.path, tty.path, tty.path] : childFds)],
       uid,
+      gid,
       rlimits: { [RLIMIT_CORE]: 0, [RLIMIT_FSIZE]: diskBytes },
       adjust: (pid) => limits.cores && pinToCores(pid, limits.cores),
     });
@@ -93,6 +98,13 @@ export function launch(
     input: terminalWriter(tty.fd, isOpen),
     resize: (size) => isOpen() && resizeTerminal(tty.fd, size),
   };
+}
+
+/** Closes a process's terminal or folder of inputs to the processes of other groups. */
+export function keepToGroup(path: string, gid: number, mode: number): void {
+  if (!isRoot || !existsSync(path)) return;
+  chownSync(path, 0, gid);
+  chmodSync(path, mode);
 }
 
 /** Keeps a process to `count` of the cores that the agent may use. */

@@ -12,7 +12,7 @@ import type { AgentStream } from '../protocol/stream.js';
 import { countOutOfMemoryKills } from '../system/cgroup.js';
 import { lastPid, readProc, signalIfAlive } from '../system/proc.js';
 import type { DiskWatchdog } from './disk.js';
-import { type Launched, launch } from './launch.js';
+import { keepToGroup, type Launched, launch } from './launch.js';
 import { Spool } from './spool.js';
 import type { Tree, Trees } from './trees.js';
 
@@ -141,6 +141,8 @@ export class RunningProcess {
     const hasLingered = Boolean(lingers) && !this.#isKilled && (await this.#linger(tree, readers));
     const wasKilled = this.#isKilled;
     await trees.end(tree);
+    // The next process may get the same group.
+    keepToGroup(`${settings.inputs}/${this.request.folder}`, 0, 0o700);
     for (const reader of readers) reader.close();
     input?.destroy();
 

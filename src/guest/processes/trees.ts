@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { type ChildExit, type ChildSpec, reapChildren, spawnChild } from '../system/children.js';
 import { libc } from '../system/libc.js';
-import { asUser } from '../system/privileges.js';
+import { asUser, isRoot } from '../system/privileges.js';
 import { lastPid, listPids, readProc, signalIfAlive, statusOf } from '../system/proc.js';
 
 // A container can make neither cgroups nor PID namespaces, so a tree (a process and all its descendants) is marked by two
@@ -14,14 +14,24 @@ const MARK_BASE = 10 ** 14;
 const MARK = /^Max file locks +\S+ +(\S+).*^Max realtime timeout +\S+ +(\S+)/ms;
 /** After this many looks during which processes were created, a kill pauses the sandbox so that none can escape. */
 const LOOKS_BEFORE_PAUSE = 3;
+/** Above the groups that images define, and within the range that a rootless engine maps. */
+const FIRST_EXTRA_GROUP = 61_000;
 
 export interface TreeSpec extends ChildSpec {
   /** Undefined for a child that keeps the agent's own user. */
   uid: number | undefined;
+  /** From `freeGroup`. The tree keeps the group to itself until it ends. */
+  gid?: number;
   /** By resource number. */
   rlimits?: Record<number, number>;
   /** Called with the child's pid, as the child's user. */
   adjust?(pid: number): void;
+}
+
+/** `posix_spawn` returns a moment before `exec` replaces the child's saved user id. Until then, its limits cannot be set. */
+function waitUntilNotRoot(pid: number): void {
+  // The kernel makes a read of `stat` wait for an `exec` that is in progress.
+  while (!statusOf(pid).isDead && /^Uid:\t\d+\t\d+\t0\t/m.test(readProc(pid, 'status')));
 }
 
 /** A process that the agent started, and all its descendants. */
@@ -34,7 +44,10 @@ export class Tree {
   /** Called when the agent has reaped one of the tree's processes. */
   onReaped?: () => void;
 
-  constructor(readonly pid: number) {
+  constructor(
+    readonly pid: number,
+    readonly gid?: number,
+  ) {
     this.exited = new Promise((resolve) => {
       this.announceExit = resolve;
     });
@@ -52,13 +65,27 @@ export class Trees {
     process.on('SIGCHLD', () => this.#reap());
   }
 
+  /**
+   * Returns a group that no tree has, which is the user's own if possible. Linux lets a process trace another, or open
+   * its memory, variables and descriptors, only if their groups match too. Signals and files go by the user alone.
+   * Without root, there is only one group.
+   */
+  freeGroup(uid: number): number {
+    const taken = new Set(Array.from(this.#byMark.values(), ({ gid }) => gid));
+    if (!isRoot || !taken.has(uid)) return uid;
+    let gid = FIRST_EXTRA_GROUP;
+    while (taken.has(gid)) gid++;
+    return gid;
+  }
+
   /** The child must run nothing of a workload's until it is told to, since it is marked only after its start. */
-  start({ uid, rlimits, adjust, ...child }: TreeSpec): Tree {
+  start({ uid, gid, rlimits, adjust, ...child }: TreeSpec): Tree {
     const count = ++this.#started;
     const mark = { [RLIMIT_LOCKS]: MARK_BASE + count, [RLIMIT_RTTIME]: MARK_BASE - count };
     const begin = (): number => {
       const pid = spawnChild(child);
       try {
+        if (isRoot && uid !== undefined) waitUntilNotRoot(pid);
         for (const [resource, value] of Object.entries({ ...rlimits, ...mark }))
           libc.prlimit(pid, Number(resource), new BigUint64Array(2).fill(BigInt(value)), null);
         adjust?.(pid);
@@ -68,7 +95,7 @@ export class Trees {
       }
       return pid;
     };
-    const tree = new Tree(uid === undefined ? begin() : asUser(uid, begin));
+    const tree = new Tree(uid === undefined ? begin() : asUser(uid, begin, gid), gid);
     this.#byMark.set(`${mark[RLIMIT_LOCKS]} ${mark[RLIMIT_RTTIME]}`, tree);
     this.#byFirstPid.set(tree.pid, tree);
     return tree;

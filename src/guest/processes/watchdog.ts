@@ -1,5 +1,5 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import { asUser } from '../system/privileges.js';
+import { asOwnerOf } from '../system/privileges.js';
 import { statusOf, sumBytes } from '../system/proc.js';
 import type { ProcessContext, RunningProcess } from './running-process.js';
 
@@ -63,8 +63,8 @@ export class Watchdog {
   /** Counts pages that are shared after a fork once. This is slow, so it only confirms the first sum. */
   #sharedOnce(pids: number[]): number {
     try {
-      return asUser(this.context.settings.uid, () =>
-        sum(pids, (pid) => sumBytes(pid, 'smaps_rollup', ['Pss', 'SwapPss'])),
+      return sum(pids, (pid) =>
+        asOwnerOf(this.context.settings.uid, pid, () => sumBytes(pid, 'smaps_rollup', ['Pss', 'SwapPss'])),
       );
     } catch {
       // A process hides its memory map, so the first sum stands.

@@ -1,3 +1,4 @@
+import { statSync } from 'node:fs';
 import { constants } from 'node:os';
 import { libc } from './libc.js';
 
@@ -7,7 +8,7 @@ const PR_SET_NO_NEW_PRIVS = 38;
 const CAPABILITY_VERSION = 0x20080522;
 /** CHOWN, DAC_OVERRIDE, FOWNER and FSETID, which a tool needs to save and restore any file. */
 const TOOL_CAPABILITIES = 0b11011;
-const SETRESUID = process.arch === 'arm64' ? 147 : 117;
+const [SETRESUID, SETRESGID, SETGROUPS] = process.arch === 'arm64' ? [147, 149, 159] : [117, 119, 116];
 const LAST_SIGNAL = 64;
 
 /** On Kubernetes the agent is not root, and has the same user id as workloads. */
@@ -24,7 +25,10 @@ export function protectAgent(): void {
   const { SIGCHLD, SIGPIPE, SIGXFSZ } = constants.signals;
   for (let signal = 1; signal <= LAST_SIGNAL; signal++)
     if (![SIGCHLD, SIGPIPE, SIGXFSZ].includes(signal)) libc.signal(signal, null);
-  if (isRoot) limitChildCapabilities();
+  if (!isRoot) return;
+  limitChildCapabilities();
+  // A workload's one group sets it apart from other workloads.
+  libc.syscall(SETGROUPS, 0, 0, 0);
 }
 
 /** With an empty bounding set, a child that is root gets only the inheritable capabilities, and any other gets none. */
@@ -44,12 +48,18 @@ function limitChildCapabilities(): void {
  * Runs synchronous work with a workload's user id and no capability. A process that `work` starts cannot become
  * root again. The system call is used directly, because libc's wrapper would interrupt every thread.
  */
-export function asUser<T>(uid: number, work: () => T): T {
+export function asUser<T>(uid: number, work: () => T, gid = uid): T {
   if (!isRoot) return work();
+  if (gid !== uid) libc.syscall(SETRESGID, gid, gid, gid);
   libc.syscall(SETRESUID, uid, uid, 0);
   try {
     return work();
   } finally {
     libc.syscall(SETRESUID, 0, 0, 0);
+    if (gid !== uid) libc.syscall(SETRESGID, uid, uid, uid);
   }
 }
+
+/** Runs synchronous work with the ids that may look into a workload's process in /proc. */
+export const asOwnerOf = <T>(uid: number, pid: number, work: () => T): T =>
+  asUser(uid, work, statSync(`/proc/${pid}`, { throwIfNoEntry: false })?.gid);
