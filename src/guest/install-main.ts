@@ -23,7 +23,7 @@ import { fileURLToPath } from 'node:url';
 import { javaKeystoreOf } from './network/java-keystore.js';
 import { SOCKET_FOLDER } from './network/messages.js';
 import { TRUST_FILES } from './network/trust-stores.js';
-import { RUNTIME_FOLDER, SETTINGS_VARIABLE, UTILITIES } from './protocol/messages.js';
+import { FALLBACK_UTILITIES, RUNTIME_FOLDER, SETTINGS_VARIABLE, UTILITIES } from './protocol/messages.js';
 
 const LIBRARIES = `${RUNTIME_FOLDER}/lib`;
 /** Keeps the agent small: few threads, a small young generation, and no optimizing compiler. */
@@ -62,10 +62,11 @@ const withoutPreload = readFileSync(loader, 'latin1').replaceAll(
 install(join(LIBRARIES, basename(loader)), (draft) => writeFileSync(draft, withoutPreload, 'latin1'), 0o555);
 copy(process.execPath, `${RUNTIME_FOLDER}/node`, 0o555);
 copy(koffi, `${RUNTIME_FOLDER}/koffi.node`, 0o555);
-for (const name of readdirSync(join(staging, 'agent'), { recursive: true, encoding: 'utf8' })) {
-  const source = join(staging, 'agent', name);
-  if (statSync(source).isFile()) copy(source, join(RUNTIME_FOLDER, 'agent', name), 0o444);
-}
+for (const [folder, mode] of Object.entries({ agent: 0o444, defaults: 0o555 }))
+  for (const name of readdirSync(join(staging, folder), { recursive: true, encoding: 'utf8' })) {
+    const source = join(staging, folder, name);
+    if (statSync(source).isFile()) copy(source, join(RUNTIME_FOLDER, folder, name), mode);
+  }
 
 // The trust stores of a sandbox that has had no network, since its image's own are hidden.
 install(
@@ -84,8 +85,10 @@ chmodSync(dirname(SOCKET_FOLDER), 0o700);
 const busybox = join(staging, 'busybox');
 copy(busybox, `${UTILITIES}/busybox`, 0o111);
 for (const applet of execFileSync(busybox, ['--list'], { encoding: 'utf8' }).split('\n'))
-  if (applet && applet !== 'busybox')
+  if (applet && applet !== 'busybox') {
     install(`${UTILITIES}/${applet}`, (draft) => symlinkSync('busybox', draft));
+    install(`${FALLBACK_UTILITIES}/${applet}`, (draft) => symlinkSync('../sh', draft));
+  }
 
 // The image's variables, such as NODE_OPTIONS, are kept for workloads and must not affect the agent.
 const start = `exec ${UTILITIES}/env -i ${SETTINGS_VARIABLE}="$${SETTINGS_VARIABLE}" OPENSSL_CONF=/dev/null \\

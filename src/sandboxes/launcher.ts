@@ -137,7 +137,7 @@ function runLines(spec: ProcessSpec, folder: string, utilities: string): string[
   }
   // The shell is chosen before the request's own PATH applies.
   return [
-    'set -- /bin/sh',
+    '[ -x /bin/sh ] && set -- /bin/sh || set -- "$(command -v sh)"',
     'IFS=:',
     'for writ_folder in $PATH; do [ -x "$writ_folder/bash" ] && set -- "$writ_folder/bash" && break; done',
     'unset IFS',

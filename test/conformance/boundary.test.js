@@ -3,7 +3,7 @@ import { readFileSync, writeFileSync } from 'node:fs';
 import { createServer } from 'node:net';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
-import { DEFAULT_VARIABLES } from '../../dist/sandboxes/bubblewrap/coding-defaults.js';
+import { codingDefaultsIn } from '../../dist/sandboxes/coding-defaults.js';
 import { processesWith, uniqueSeconds } from '../support/processes.js';
 import { onEveryProvider } from '../support/setups.js';
 import { files, shell, workspace } from '../support/stack.js';
@@ -44,7 +44,8 @@ onEveryProvider(
           .map((line) => line.split('=')[0]),
       );
       for (const own of ['HOME', 'PATH', 'USER', 'LANG', 'PWD', 'SHLVL', '_', 'HOSTNAME']) names.delete(own);
-      for (const own of [...Object.keys(DEFAULT_VARIABLES), 'JAVA_TOOL_OPTIONS']) names.delete(own);
+      for (const own of [...Object.keys(codingDefaultsIn('').variables), 'JAVA_TOOL_OPTIONS'])
+        names.delete(own);
       expect([...names]).toEqual([]);
     });
 

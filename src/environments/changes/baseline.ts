@@ -5,7 +5,7 @@ import { WritError } from '../../shared/errors.js';
 import { parentsOf } from '../../shared/fields.js';
 import { limits } from '../../shared/limits.js';
 import { type ChangesContext, problemOf, storeDocument } from './context.js';
-import { tipsOf, trackedFiles } from './git.js';
+import { readRepository } from './git.js';
 import { folderOf, type Listings, type Status } from './list-folders.js';
 import { Pack } from './pack.js';
 import { contentOf, type ReadFile, readFiles } from './read-files.js';
@@ -91,7 +91,7 @@ export async function recordBaseline(
   let lastListings: Listings | undefined;
   try {
     await ToolShell.with(context.tools, async (shell) => {
-      const tracked = await trackedFiles(shell);
+      const { tracked, tips } = await readRepository(shell);
       const [files, folders] = [new Set(tracked), foldersOf(tracked ?? [])];
       const scan = await scanWorkspace(shell, {
         // If git cannot say which ignored files it tracks, include them all, so that no edit is missed.
@@ -99,7 +99,7 @@ export async function recordBaseline(
         excluded,
         requester: { owner: tenant },
       });
-      stored.tips = await tipsOf(shell);
+      stored.tips = tips;
       for await (const file of readFiles(shell, [...scan.files.keys()], limits.uploadBytes)) {
         const isKept = file.bytes <= limits.patchedFileBytes;
         const content = isKept ? await pack.add(await contentOf(file)) : await hashed(file);

@@ -10,6 +10,8 @@ import { ScriptFailed, type ToolShell } from './tool-shell.js';
 
 const GIT = `GIT_CONFIG_NOSYSTEM=1 GIT_CONFIG_GLOBAL=/dev/null GIT_ALLOW_PROTOCOL=none GIT_NO_REPLACE_OBJECTS=1 \
 timeout -s KILL 30 git --git-dir=.git -c core.fsmonitor=false -c core.packedGitLimit=256m`;
+/** Where an image has its git. Its own PATH is not used, since that may name a folder which workloads write to. */
+const SYSTEM_PATH = '/usr/local/bin:/usr/bin:/bin';
 const OUTPUT_BYTES = 64 * MiB;
 const OBJECT_ID = /^[0-9a-f]{40}([0-9a-f]{24})?$/;
 
@@ -20,7 +22,10 @@ async function tryGit(
   maxBytes = OUTPUT_BYTES,
 ): Promise<Buffer | undefined> {
   try {
-    return await shell.bytes(`[ -e .git ] && (ulimit -d 1048576; ${script}) 2>/dev/null`, maxBytes);
+    return await shell.bytes(
+      `[ -e .git ] && (ulimit -d 1048576; PATH=$PATH:${SYSTEM_PATH}; ${script}) 2>/dev/null`,
+      maxBytes,
+    );
   } catch (error) {
     if (error instanceof ScriptFailed) return undefined;
     throw error;
@@ -32,28 +37,39 @@ const idsIn = (output?: Buffer): string[] =>
     .split('\n')
     .filter((line) => OBJECT_ID.test(line));
 
-/** The files that git tracks. Undefined if there is a repository, but git cannot tell. */
-export async function trackedFiles(shell: ToolShell): Promise<RawName[] | undefined> {
-  if (!(await tryGit(shell, 'true'))) return [];
-  const output = await tryGit(shell, `${GIT} ls-files -z --recurse-submodules`);
-  return output?.toString(RAW).split('\0');
+const hasRepository = async (shell: ToolShell): Promise<boolean> =>
+  (await tryGit(shell, 'true')) !== undefined;
+
+export interface Repository {
+  /** The files that git tracks. Undefined if there is a repository, but git cannot tell. */
+  tracked?: RawName[];
+  /** The commits that HEAD and the refs point to. */
+  tips: string[];
 }
 
-/** The commits that HEAD and the refs point to. */
-export async function tipsOf(shell: ToolShell): Promise<string[]> {
-  return idsIn(await tryGit(shell, `${GIT} rev-list --no-walk --all`));
+export async function readRepository(shell: ToolShell): Promise<Repository> {
+  if (!(await hasRepository(shell))) return { tracked: [], tips: [] };
+  return shell.withoutRoot(async (unprivileged) => ({
+    tracked: (await tryGit(unprivileged, `${GIT} ls-files -z --recurse-submodules`))
+      ?.toString(RAW)
+      .split('\0'),
+    tips: idsIn(await tryGit(unprivileged, `${GIT} rev-list --no-walk --all`)),
+  }));
 }
 
 export type RawObject = Pick<GitObject, 'id' | 'type'> & { path: string; content: Buffer };
+type NewObjects = { head: string; objects: RawObject[] };
 
 /**
  * Reads the objects that HEAD reaches and `tips` do not. They are uncompressed, so that they can be scanned for
  * secrets. Returns undefined if there is no new commit.
  */
-export async function newObjects(
-  shell: ToolShell,
-  tips: string[],
-): Promise<{ head: string; objects: RawObject[] } | undefined> {
+export async function newObjects(shell: ToolShell, tips: string[]): Promise<NewObjects | undefined> {
+  if (!(await hasRepository(shell))) return undefined;
+  return shell.withoutRoot((unprivileged) => readObjects(unprivileged, tips));
+}
+
+async function readObjects(shell: ToolShell, tips: string[]): Promise<NewObjects | undefined> {
   const [head] = idsIn(await tryGit(shell, `${GIT} rev-parse --verify --quiet HEAD`));
   if (!head || tips.includes(head)) return undefined;
   const script = `printf '%s\\n' ${[head, ...tips.map((tip) => `'^${tip}'`)].join(' ')} |

@@ -23,19 +23,24 @@ export class ToolShell {
   readonly #marker = randomBytes(16).toString('hex');
 
   private constructor(
+    private readonly tools: ToolRunner,
     private readonly input: PassThrough,
     private readonly output: AsyncIterator<Buffer>,
     private readonly finished: Promise<void>,
   ) {}
 
-  static async with<T>(tools: ToolRunner, work: (shell: ToolShell) => Promise<T>): Promise<T> {
+  static async with<T>(
+    tools: ToolRunner,
+    work: (shell: ToolShell) => Promise<T>,
+    overridePermissions = true,
+  ): Promise<T> {
     const stdin = new PassThrough();
     const { stdout, finished } = await tools({
       script: 'LC_ALL=C exec sh',
       stdin,
-      overridePermissions: true,
+      overridePermissions,
     });
-    const shell = new ToolShell(stdin, stdout[Symbol.asyncIterator](), finished);
+    const shell = new ToolShell(tools, stdin, stdout[Symbol.asyncIterator](), finished);
     try {
       const result = await work(shell);
       stdin.end();
@@ -46,6 +51,12 @@ export class ToolShell {
       stdin.end();
       stdout.destroy();
     }
+  }
+
+  /** Runs `work` in a shell that is not root. In a container this shell may be, and an image's programs must not be. */
+  async withoutRoot<T>(work: (shell: ToolShell) => Promise<T>): Promise<T> {
+    const isRoot = Number(String(await this.bytes('id -u', 100))) === 0;
+    return isRoot ? ToolShell.with(this.tools, work, false) : work(this);
   }
 
   /** Yields a script's output, which must be read to its end before the next script runs. */

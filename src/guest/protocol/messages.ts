@@ -5,6 +5,8 @@ export const PROTOCOL_VERSION = 1;
 export const RUNTIME_FOLDER = '/.writ-agent';
 /** BusyBox's programs. A workload cannot trace them, because it cannot read the file that they run from. */
 export const UTILITIES = `${RUNTIME_FOLDER}/bin`;
+/** BusyBox's programs again, for the commands of an image that has no shell. They are ordinary processes of a workload. */
+export const FALLBACK_UTILITIES = `${RUNTIME_FOLDER}/fallback`;
 /** The variable that holds `AgentSettings` as JSON. */
 export const SETTINGS_VARIABLE = 'WRIT_AGENT';
 

@@ -8,6 +8,7 @@ import { MiB } from '../../shared/limits.js';
 import type { Argv } from '../argv.js';
 import { contentOf } from '../content.js';
 import type { FileToPack } from '../transfer.js';
+import { DEFAULT_FILES } from './defaults.js';
 
 // The agent brings its own runtime: Node from one image, a static BusyBox from another, and its own files from this
 // package. A provider puts `agentFiles` and a file `busybox` in a subfolder of `RUNTIME_FOLDER`, and runs
@@ -36,6 +37,7 @@ export function agentFiles(
   return Object.fromEntries([
     ['agent/package.json', contentOf('{"type":"module"}')],
     ...sourceNames().map((name) => [`agent/${name}`, contentOf(readFileSync(join(GUEST_FOLDER, name)))]),
+    ...DEFAULT_FILES.map(([path, content]) => [path, contentOf(content)]),
     ...builds.map((build) => [
       `koffi-${build}.node`,
       contentOf(readFileSync(join(KOFFI_FOLDER, 'build/koffi', build, 'koffi.node'))),
@@ -46,7 +48,7 @@ export function agentFiles(
 /** Names a runtime folder by what it is made from. */
 export function runtimeHash(images: string[]): string {
   const hash = createHash('sha256')
-    .update(JSON.stringify(images))
+    .update(JSON.stringify([images, DEFAULT_FILES]))
     .update(readFileSync(join(KOFFI_FOLDER, 'package.json')));
   for (const name of sourceNames()) hash.update(`\0${name}\0`).update(readFileSync(join(GUEST_FOLDER, name)));
   return hash.digest('hex').slice(0, 16);

@@ -7,6 +7,7 @@ import { contentOf } from '../content.js';
 import { INPUTS, ownFiles, programLines } from '../launcher.js';
 import { hasOpenInput, limitsWithin, type ProcessSpec } from '../process-spec.js';
 import type { AgentConnection } from './connection.js';
+import { defaultLines } from './defaults.js';
 import { withJavaTrust } from './network-trust.js';
 
 /** The limits that the manifest leaves to the agent. */
@@ -33,6 +34,7 @@ export async function sendStart(
   const script = contentOf(
     [
       '{ exec <&3 3<&-',
+      ...defaultLines(spec),
       ...java.lines,
       ...programLines(java.spec, `${INPUTS}/${folder}`, UTILITIES),
       'exit; }\n',

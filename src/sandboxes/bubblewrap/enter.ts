@@ -5,10 +5,9 @@ import { SANDBOX_HOME, WORKSPACE } from '../../shared/fields.js';
 import { type Argv, joinArgv } from '../argv.js';
 import { SANDBOX_UID } from '../sandbox-spec.js';
 import { type ToolRun, type ToolSpec, watchTool } from '../tool-run.js';
-import { DEFAULT_VARIABLES, WRAPPERS } from './coding-defaults.js';
 import { HOLDER_BWRAP, HOLDER_PROC, inNetworkOf } from './holder.js';
 import type { Host } from './host.js';
-import { HOSTNAME, SANDBOX_ROOT, WRITABLE } from './root-view.js';
+import { CODING_DEFAULTS, HOSTNAME, SANDBOX_ROOT, WRITABLE } from './root-view.js';
 import { seccompFilter } from './seccomp.js';
 import { UTILITIES } from './toolchains.js';
 
@@ -21,8 +20,8 @@ const SECCOMP_FD = 4;
  */
 export function enterSandbox(host: Host, holderPid: number, { sharesPids = false } = {}): Argv {
   const owner = String(host.owner);
-  const path = [WRAPPERS, ...host.toolchains.path].join(':');
-  const env = { ...DEFAULT_VARIABLES, PATH: path, HOME: SANDBOX_HOME, USER: 'writ', LANG: 'C.UTF-8' };
+  const path = [CODING_DEFAULTS.wrappers, ...host.toolchains.path].join(':');
+  const env = { ...CODING_DEFAULTS.variables, PATH: path, HOME: SANDBOX_HOME, USER: 'writ' };
   return joinArgv(
     [...inNetworkOf(host, holderPid), '--mount'],
     // Without a fork, bubblewrap itself stays outside the PID namespace, where no workload can signal it.

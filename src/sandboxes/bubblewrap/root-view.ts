@@ -2,9 +2,9 @@ import { existsSync, lstatSync, readdirSync, readlinkSync, realpathSync } from '
 import { NAME_SERVER } from '../../guest/network/endpoint.js';
 import { parentsOf, SANDBOX_HOME, WORKSPACE } from '../../shared/fields.js';
 import type { Manifest } from '../../shared/record.js';
+import { codingDefaultsIn } from '../coding-defaults.js';
 import { INPUTS } from '../launcher.js';
 import { SANDBOX_UID } from '../sandbox-spec.js';
-import { DEFAULT_FILES, WRAPPER_FILES } from './coding-defaults.js';
 import { isWithin, SYSTEM_FOLDERS } from './toolchains.js';
 
 /**
@@ -13,6 +13,7 @@ import { isWithin, SYSTEM_FOLDERS } from './toolchains.js';
  */
 export const SANDBOX_ROOT = '/pod';
 export const HOSTNAME = 'writ';
+export const CODING_DEFAULTS = codingDefaultsIn('/etc/writ');
 
 /** The folders of a sandbox's data, and where each appears. */
 export const WRITABLE = {
@@ -55,8 +56,8 @@ export const GENERATED_FILES = {
   '/etc/nsswitch.conf': 'passwd: files\ngroup: files\nhosts: files dns files\n',
   '/etc/resolv.conf': `nameserver ${NAME_SERVER}\n`,
   [INIT]: INIT_SCRIPT,
-  ...DEFAULT_FILES,
-  ...WRAPPER_FILES,
+  ...CODING_DEFAULTS.files,
+  ...CODING_DEFAULTS.wrapperFiles,
 };
 
 export interface RootViewSettings {
@@ -105,7 +106,7 @@ export function planRootView({ exposed, hidden }: RootViewSettings): RootView {
   for (const path of etc) mount('--ro-bind', path, path);
   Object.keys(GENERATED_FILES).forEach((path, index) => {
     makeParents(path);
-    const mode = path in WRAPPER_FILES ? '0555' : '0444';
+    const mode = path in CODING_DEFAULTS.wrapperFiles ? '0555' : '0444';
     args.push('--perms', mode, '--file', String(FIRST_GENERATED_FD + index), inRoot(path));
   });
 
