@@ -23,14 +23,16 @@ export interface Frame {
 export class ProtocolError extends Error {}
 
 /** Returns the parts of a frame, to be written in order. */
-export function encodeFrame(type: FrameType, id: number, payload: Buffer = Buffer.alloc(0)): Buffer[] {
-  if (payload.length > MAX_PAYLOAD_BYTES)
-    throw new RangeError(`A message of ${payload.length} bytes is too large for the sandbox's agent`);
+export function encodeFrame(type: FrameType, id: number, payload: Buffer | Buffer[] = []): Buffer[] {
+  const pieces = Array.isArray(payload) ? payload : [payload];
+  const bytes = pieces.reduce((total, { length }) => total + length, 0);
+  if (bytes > MAX_PAYLOAD_BYTES)
+    throw new RangeError(`A message of ${bytes} bytes is too large for the sandbox's agent`);
   const header = Buffer.allocUnsafe(HEADER_BYTES);
   header.writeUInt8(FRAME_TYPES.indexOf(type));
   header.writeUInt32BE(id, 1);
-  header.writeUInt32BE(payload.length, 5);
-  return [header, payload, TRAILER];
+  header.writeUInt32BE(bytes, 5);
+  return [header, ...pieces, TRAILER];
 }
 
 /** Splits a byte stream into frames. It holds at most one unfinished frame. */

@@ -117,7 +117,7 @@ export class Session {
     return stream.once('close', () => this.#streams.delete(id));
   }
 
-  #send(type: FrameType, id: number, payload?: Buffer, done?: () => void): void {
+  #send(type: FrameType, id: number, payload?: Buffer | Buffer[], done?: () => void): void {
     const parts = encodeFrame(type, id, payload);
     if (this.#waitingFrames >= MAX_WAITING_FRAMES)
       this.close(new ProtocolError('The other side does not read'));

@@ -12,7 +12,7 @@ const GATHERED_BYTES = 4096;
 const MAX_ERROR_CHARACTERS = 1000;
 
 /** Sends one frame of a stream. `done` is called when the transport has taken the frame. */
-export type Send = (type: FrameType, payload?: Buffer, done?: () => void) => void;
+export type Send = (type: FrameType, payload?: Buffer | Buffer[], done?: () => void) => void;
 
 export const encodeJson = (value: unknown): Buffer => Buffer.from(JSON.stringify(value ?? null));
 
@@ -22,6 +22,19 @@ export function decodeJson({ pieces }: Frame): unknown {
   } catch {
     throw new ProtocolError('A frame is not valid JSON');
   }
+}
+
+/** Splits chunks after at most `limit` bytes, without copying. */
+function takeBytes(chunks: Buffer[], limit: number): { taken: Buffer[]; bytes: number; rest: Buffer[] } {
+  let bytes = 0;
+  for (const [index, chunk] of chunks.entries()) {
+    if (bytes + chunk.length > limit) {
+      const taken = [...chunks.slice(0, index), chunk.subarray(0, limit - bytes)];
+      return { taken, bytes: limit, rest: [chunk.subarray(limit - bytes), ...chunks.slice(index + 1)] };
+    }
+    bytes += chunk.length;
+  }
+  return { taken: chunks, bytes, rest: [] };
 }
 
 /** The other side has given up a stream. The message and the code are its own words. */
@@ -164,23 +177,30 @@ export class AgentStream extends Duplex {
     this.send('credit', credit);
   }
 
-  override _write(chunk: Buffer, encoding: BufferEncoding, done: (error?: Error) => void): void {
+  override _write(chunk: Buffer, _: BufferEncoding, done: (error?: Error) => void): void {
+    this._writev([{ chunk }], done);
+  }
+
+  /** The writes that have waited share frames. They are not joined, since the copy would double a download's cost. */
+  override _writev(writes: { chunk: Buffer }[], done: (error?: Error) => void): void {
+    this.#sendData(
+      writes.map(({ chunk }) => chunk).filter(({ length }) => length > 0),
+      done,
+    );
+  }
+
+  #sendData(chunks: Buffer[], done: (error?: Error) => void): void {
     if (this.#reset) done(this.#reset);
-    else if (chunk.length === 0) done();
-    else if (this.#sendableBytes === 0) this.#waitingWrite = () => this._write(chunk, encoding, done);
+    else if (chunks.length === 0) done();
+    else if (this.#sendableBytes === 0) this.#waitingWrite = () => this.#sendData(chunks, done);
     else {
-      const part = chunk.subarray(0, Math.min(this.#sendableBytes, MAX_PAYLOAD_BYTES));
-      this.#sendableBytes -= part.length;
-      this.send('data', part, () => {
-        if (!this.destroyed) this._write(chunk.subarray(part.length), encoding, done);
+      const { taken, bytes, rest } = takeBytes(chunks, Math.min(this.#sendableBytes, MAX_PAYLOAD_BYTES));
+      this.#sendableBytes -= bytes;
+      this.send('data', taken, () => {
+        if (!this.destroyed) this.#sendData(rest, done);
         else done(new Error('The stream was closed'));
       });
     }
-  }
-
-  /** Joins the writes that have waited, so that they go as one frame. */
-  override _writev(chunks: { chunk: Buffer }[], done: (error?: Error) => void): void {
-    this._write(Buffer.concat(chunks.map(({ chunk }) => chunk)), 'binary', done);
   }
 
   override _final(done: () => void): void {
