@@ -35,6 +35,15 @@ execFileSync(process.execPath, ['node_modules/typescript/bin/tsc', '--noCheck'],
 cpSync('src', 'dist', { recursive: true, filter: (path) => !/\.c?ts$/.test(path) });
 execFileSync('chmod', ['+x', 'dist/cli/main.js']);
 
+// As one CommonJS file, the agent starts in half the time, and with four threads fewer.
+const { build } = await import('rolldown');
+for (const name of ['agent', 'install'])
+  await build({
+    input: `dist/guest/${name}-main.js`,
+    platform: 'node',
+    output: { format: 'cjs', file: `dist/guest/${name}.cjs` },
+  });
+
 // Bundled ahead of time, so that a worker starts without running webpack.
 const { bundleWorkflowCode, DefaultLogger } = await import('@temporalio/worker');
 const { code } = await bundleWorkflowCode({

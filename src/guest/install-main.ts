@@ -26,12 +26,12 @@ import { TRUST_FILES } from './network/trust-stores.js';
 import { FALLBACK_UTILITIES, RUNTIME_FOLDER, SETTINGS_VARIABLE, UTILITIES } from './protocol/messages.js';
 
 const LIBRARIES = `${RUNTIME_FOLDER}/lib`;
-/** Keeps the agent small: few threads, a small young generation, and no optimizing compiler. */
-const NODE_FLAGS = '--v8-pool-size=1 --max-semi-space-size=1 --no-opt';
+/** Threads count against the container's limit of processes. V8's own flags are not used: they slow Node's start. */
+const NODE_FLAGS = '--v8-pool-size=1';
 /** glibc's loader always loads the libraries that this file of the image names. */
 const PRELOAD_FILE = '/etc/ld.so.preload';
 
-const staging = dirname(dirname(fileURLToPath(import.meta.url)));
+const staging = dirname(fileURLToPath(import.meta.url));
 const sharedObjects = (): string[] =>
   (process.report.getReport() as { sharedObjects: string[] }).sharedObjects;
 
@@ -62,11 +62,11 @@ const withoutPreload = readFileSync(loader, 'latin1').replaceAll(
 install(join(LIBRARIES, basename(loader)), (draft) => writeFileSync(draft, withoutPreload, 'latin1'), 0o555);
 copy(process.execPath, `${RUNTIME_FOLDER}/node`, 0o555);
 copy(koffi, `${RUNTIME_FOLDER}/koffi.node`, 0o555);
-for (const [folder, mode] of Object.entries({ agent: 0o444, defaults: 0o555 }))
-  for (const name of readdirSync(join(staging, folder), { recursive: true, encoding: 'utf8' })) {
-    const source = join(staging, folder, name);
-    if (statSync(source).isFile()) copy(source, join(RUNTIME_FOLDER, folder, name), mode);
-  }
+copy(join(staging, 'agent.cjs'), `${RUNTIME_FOLDER}/agent.cjs`, 0o444);
+for (const name of readdirSync(join(staging, 'defaults'), { recursive: true, encoding: 'utf8' })) {
+  const source = join(staging, 'defaults', name);
+  if (statSync(source).isFile()) copy(source, join(RUNTIME_FOLDER, 'defaults', name), 0o555);
+}
 
 // The trust stores of a sandbox that has had no network, since its image's own are hidden.
 install(
@@ -94,7 +94,7 @@ for (const applet of execFileSync(busybox, ['--list'], { encoding: 'utf8' }).spl
 const start = `exec ${UTILITIES}/env -i ${SETTINGS_VARIABLE}="$${SETTINGS_VARIABLE}" OPENSSL_CONF=/dev/null \\
   IMAGE_EXPORTS="$(unset ${SETTINGS_VARIABLE} PWD SHLVL; export -p)" \\
   ${join(LIBRARIES, basename(loader))} --library-path ${LIBRARIES} \\
-  ${RUNTIME_FOLDER}/node ${NODE_FLAGS} ${RUNTIME_FOLDER}/agent/agent-main.js
+  ${RUNTIME_FOLDER}/node ${NODE_FLAGS} ${RUNTIME_FOLDER}/agent.cjs
 `;
 install(`${RUNTIME_FOLDER}/start`, (draft) => writeFileSync(draft, start), 0o444);
 execFileSync(`${UTILITIES}/sync`, ['-f', RUNTIME_FOLDER]);

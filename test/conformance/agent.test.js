@@ -42,7 +42,7 @@ print(ctypes.CDLL(None).ptrace(PTRACE_SEIZE, 1, 0, 0), 'WRIT_AGENT' in os.enviro
   test("a workload cannot find or change the agent's copy of its output", async () => {
     const { result } = await stack().execute(
       shell(
-        "printf 'mark%s\\n' er; sleep 0.3; grep -rl mark'er' /.writ /tmp /dev/shm; touch /.writ-agent/x /.writ-agent/agent/x 2>&- || echo no",
+        "printf 'mark%s\\n' er; sleep 0.3; grep -rl mark'er' /.writ /tmp /dev/shm; touch /.writ-agent/x 2>&- || echo no",
       ),
     );
     expect(result.stdout.text).toBe('marker\nno\n');

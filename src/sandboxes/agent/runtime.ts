@@ -1,5 +1,5 @@
 import { createHash } from 'node:crypto';
-import { readdirSync, readFileSync } from 'node:fs';
+import { readFileSync } from 'node:fs';
 import { createRequire } from 'node:module';
 import { dirname, join } from 'node:path';
 import { fileURLToPath } from 'node:url';
@@ -21,22 +21,20 @@ export const AGENT_MEMORY_BYTES = 32 * MiB;
 export const AGENT_TASKS = 8;
 
 const GUEST_FOLDER = fileURLToPath(new URL('../../guest/', import.meta.url));
+/** Made by scripts/build.js. */
+const BUNDLES = ['agent.cjs', 'install.cjs'];
 const KOFFI_FOLDER = dirname(createRequire(import.meta.url).resolve('koffi'));
 
-export const installCommand = (staging: string): Argv => ['node', `${staging}/agent/install-main.js`];
+export const installCommand = (staging: string): Argv => ['node', `${staging}/install.cjs`];
 
-const sourceNames = (): string[] =>
-  readdirSync(GUEST_FOLDER, { recursive: true, encoding: 'utf8' })
-    .filter((name) => name.endsWith('.js'))
-    .sort();
+const readBundle = (name: string): Buffer => readFileSync(join(GUEST_FOLDER, name));
 
 /** The agent's files, by their paths in the staging folder. The install picks the one build of koffi that it needs. */
 export function agentFiles(
   builds = ['linux_x64', 'linux_arm64', 'musl_x64', 'musl_arm64'],
 ): Record<string, FileToPack> {
   return Object.fromEntries([
-    ['agent/package.json', contentOf('{"type":"module"}')],
-    ...sourceNames().map((name) => [`agent/${name}`, contentOf(readFileSync(join(GUEST_FOLDER, name)))]),
+    ...BUNDLES.map((name) => [name, contentOf(readBundle(name))]),
     ...DEFAULT_FILES.map(([path, content]) => [path, contentOf(content)]),
     ...builds.map((build) => [
       `koffi-${build}.node`,
@@ -50,6 +48,6 @@ export function runtimeHash(images: string[]): string {
   const hash = createHash('sha256')
     .update(JSON.stringify([images, DEFAULT_FILES]))
     .update(readFileSync(join(KOFFI_FOLDER, 'package.json')));
-  for (const name of sourceNames()) hash.update(`\0${name}\0`).update(readFileSync(join(GUEST_FOLDER, name)));
+  for (const name of BUNDLES) hash.update(readBundle(name));
   return hash.digest('hex').slice(0, 16);
 }
