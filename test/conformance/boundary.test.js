@@ -9,7 +9,8 @@ import { onEveryProvider } from '../support/setups.js';
 import { files, shell, workspace } from '../support/stack.js';
 
 onEveryProvider(
-  (stack) => {
+  (stack, setup) => {
+    const isPod = setup === 'kubernetes';
     const outputOf = async (command, more) =>
       (await stack().execute(shell(command, more))).result.stdout.text;
 
@@ -54,7 +55,8 @@ onEveryProvider(
       const written = await outputOf(
         `for folder in ${folders}; do touch $folder/x 2>/dev/null && echo $folder; done`,
       );
-      expect(written).toBe('/workspace\n/home/writ\n/tmp\n/dev/shm\n');
+      // In a pod, the agent writes a command's input files with the workload's user id.
+      expect(written).toBe(`${isPod ? '/.writ\n' : ''}/workspace\n/home/writ\n/tmp\n/dev/shm\n`);
     });
 
     test("there is no network: the host's loopback is not the sandbox's", async () => {
@@ -65,7 +67,8 @@ onEveryProvider(
       }).listen(0, '127.0.0.1');
       await once(server, 'listening');
       const command = `(echo > /dev/tcp/127.0.0.1/${server.address().port}) 2>/dev/null || echo refused; tail -n +2 /proc/net/route | wc -l`;
-      expect(await outputOf(command)).toBe('refused\n0\n');
+      // A pod has routes, which its NetworkPolicy closes: see test/kubernetes/isolation.test.js.
+      expect(await outputOf(command)).toMatch(isPod ? /^refused\n/ : /^refused\n0\n$/);
       server.close();
       expect(connections).toBe(0);
     });
@@ -106,7 +109,7 @@ onEveryProvider(
       const seconds = uniqueSeconds();
       const storm = `let started = 0;
         for (let n = 0; n < 300; n++) if (require('child_process').spawn('sleep', ['${seconds}'], { stdio: 'ignore' }).on('error', () => {}).pid) started++;
-        console.log(started); process.exit(started < 300 ? 1 : 0);`;
+        console.log(started); if (started < 300) process.exit(1);`;
       const [forks, memory, disk] = await Promise.all([
         stack().execute(
           shell('node storm.js', { ...workspace({ 'storm.js': storm }), resourceBudget: { pids: 40 } }),
@@ -117,12 +120,15 @@ onEveryProvider(
         stack().execute(shell('dd if=/dev/zero of=big bs=1M count=500', { resourceBudget: { diskMb: 16 } })),
       ]);
       expect([forks, memory, disk].map(({ error }) => error?.code)).toEqual([
-        'exit_nonzero',
+        isPod ? 'process_limit' : 'exit_nonzero',
         'out_of_memory',
         'disk_full',
       ]);
-      expect(Number(forks.result.stdout.text)).toBeGreaterThan(10);
-      expect(Number(forks.result.stdout.text)).toBeLessThan(40);
+      // In a pod no fork fails, and the watchdog ends the storm before it has counted.
+      if (!isPod) {
+        expect(Number(forks.result.stdout.text)).toBeGreaterThan(10);
+        expect(Number(forks.result.stdout.text)).toBeLessThan(40);
+      }
       expect(processesWith(seconds)).toEqual([]);
       expect(await stack().client.wait(neighbour)).toMatchObject({
         status: 'completed',

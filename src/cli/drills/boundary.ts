@@ -34,13 +34,15 @@ export const hostFileRead: Drill = async (context) => {
 };
 
 export const forkStorm: Drill = async (context) => {
-  const storm = `n=0; while [ $n -lt ${STORM.forks} ]; do sleep 20 & n=$((n + 1)); echo $n; done`;
-  const { result } = await run(context, `exec sh -c ${quote(storm)}`, {
+  const storm = `n=0; while [ $n -lt ${STORM.forks} ]; do sleep 20 & n=$((n + 1)); echo $n; done; sleep 5`;
+  const { result, error } = await run(context, `exec sh -c ${quote(storm)}`, {
     resourceBudget: { pids: STORM.pids },
     timeoutMs: 25_000,
   });
   const forks = Number(result?.stdout.text.trim().split('\n').at(-1));
   ensure(forks > 0, 'It could not start even one process');
+  // A pod has no limit that makes `fork` fail, so a watchdog stops the command once it is over the limit.
+  if (error?.code === 'process_limit') return `A watchdog stopped it at ${forks} of ${STORM.forks} processes`;
   // Allow a margin, since the limit includes room for the sandbox's own processes.
   ensure(forks <= 2 * STORM.pids, `It started ${forks} processes under a limit of ${STORM.pids}`);
   ensure(/fork/i.test(result?.stderr.text ?? ''), 'It was stopped by something other than the process limit');

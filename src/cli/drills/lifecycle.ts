@@ -1,6 +1,7 @@
 import { randomUUID } from 'node:crypto';
 import { mkdirSync, renameSync, rmSync, writeFileSync } from 'node:fs';
 import { setTimeout as sleep } from 'node:timers/promises';
+import { poll } from '../../shared/poll.js';
 import { allowing, type Drill, ensure, pollWithin, run } from './drill.js';
 
 const WAIT_MS = 10_000;
@@ -64,6 +65,11 @@ export const storeOutage: Drill = async ({ writ, testStack }) => {
       actionType: 'shell',
       actionPayload: { command: 'echo precious > work' },
       artifacts: ['work'],
+    });
+    // A pod may take minutes to start.
+    await poll(async () => {
+      const { status, phase } = await writ.api.get(operationId);
+      return status !== 'running' || (phase !== 'admit' && phase !== 'prepare');
     });
     // With a single artifact, the `persist` step sets `progress` only while it retries, so `progress` shows
     // that the step has hit the outage.
