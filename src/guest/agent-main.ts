@@ -6,12 +6,15 @@
 
 import { chownSync, statSync } from 'node:fs';
 import { type AgentSettings, SETTINGS_VARIABLE } from './protocol/messages.js';
+import { Session } from './protocol/session.js';
 import { requestServer } from './requests.js';
 import { Sessions } from './sessions.js';
 import { pipeReader, pipeWriter } from './system/descriptors.js';
+import { collectAfterTraffic } from './system/garbage.js';
 import { isRoot, protectAgent } from './system/privileges.js';
 
 protectAgent();
+Session.onTraffic = collectAfterTraffic;
 const settings: AgentSettings = JSON.parse(String(process.env[SETTINGS_VARIABLE]));
 // A new volume belongs to root.
 for (const folder of settings.folders)

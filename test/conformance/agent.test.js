@@ -110,6 +110,14 @@ print(ctypes.CDLL(None).ptrace(PTRACE_SEIZE, 1, 0, 0), 'WRIT_AGENT' in os.enviro
     expect([status, result.stdout.bytes]).toEqual(['completed', 300_000_000]);
   });
 
+  test('restoring a large snapshot, on a small memory budget, does not end the agent', async () => {
+    const env = await create({}, { resourceBudget: { memoryMb: 16 } });
+    await env.sh('head -c 100000000 /dev/urandom > large; sha256sum large > sum');
+    await env.change('pause');
+    expect(await env.change('resume')).toMatchObject({ status: 'completed' });
+    expect(await env.sh('sha256sum -c sum')).toBe('large: OK\n');
+  });
+
   test('output that was written while no worker was attached arrives whole and in order', async () => {
     const seconds = uniqueSeconds(600);
     const id = await stack().begin(`sleep ${seconds} & sleep 0.2; echo 0; wait; seq 500000`);

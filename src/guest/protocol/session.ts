@@ -21,6 +21,8 @@ export interface SessionOptions {
 
 /** Carries many streams over one byte stream, from a greeting until the session is closed. */
 export class Session {
+  /** If set, this is told of the bytes that every session of the process sends and receives. */
+  static onTraffic?: (bytes: number) => void;
   /** Resolves with the reason when the session is closed. */
   readonly closed: Promise<Error>;
   #announceClose!: (reason: Error) => void;
@@ -70,6 +72,7 @@ export class Session {
 
   /** Takes bytes from the transport. Bytes that break the protocol close the session. */
   receive(chunk: Buffer): void {
+    Session.onTraffic?.(chunk.length);
     try {
       for (const frame of this.#reader.read(chunk)) {
         if (this.#closedFor) return;
@@ -125,6 +128,7 @@ export class Session {
       if (done) process.nextTick(done);
       return;
     }
+    Session.onTraffic?.(payload?.length ?? 0);
     const { transport } = this.options;
     // The frames of one tick go in one write.
     if (!transport.writableCorked) {

@@ -17,7 +17,7 @@ import { DEFAULT_FILES } from './defaults.js';
 /** A container's command line. Its program exists only once the install is complete. */
 export const AGENT_COMMAND: Argv = [`${RUNTIME_FOLDER}/sh`, `${RUNTIME_FOLDER}/start`];
 /** Added to a container's limits, so that the agent and Writ's scripts do not use up a workload's budget. */
-export const AGENT_MEMORY_BYTES = 32 * MiB;
+export const AGENT_MEMORY_BYTES = 64 * MiB;
 export const AGENT_TASKS = 8;
 
 const GUEST_FOLDER = fileURLToPath(new URL('../../guest/', import.meta.url));

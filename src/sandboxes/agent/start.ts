@@ -15,7 +15,8 @@ function watchedLimits(manifest: Manifest, { budget }: ProcessSpec): WatchedLimi
   const { cpu, memoryMb, pids } = limitsWithin(manifest, budget);
   return {
     cores: cpu.enforcedBy === 'affinity' ? cpu.value : undefined,
-    memoryBytes: memoryMb.enforcedBy === 'watchdog' ? memoryMb.value * MiB : undefined,
+    // Also under a cgroup, whose limit includes an allowance for the agent.
+    memoryBytes: memoryMb.value * MiB,
     pids: pids.enforcedBy === 'watchdog' ? pids.value : undefined,
   };
 }
