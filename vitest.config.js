@@ -95,7 +95,6 @@ export default defineConfig({
       }),
       project('kubernetes conformance, the rest', {
         include: ['test/conformance/*.test.js'],
-        exclude: ['test/conformance/provider.test.js'],
         globalSetup: 'test/support/kubernetes/global-setup.js',
         provide: { setups: ['kubernetes'] },
         maxWorkers: HEAVY_WORKERS,

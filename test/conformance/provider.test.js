@@ -3,6 +3,7 @@ import { rmSync } from 'node:fs';
 import { join } from 'node:path';
 import { text } from 'node:stream/consumers';
 import { afterAll, afterEach, beforeEach, expect, inject, test } from 'vitest';
+import { kubernetesSection } from '../../dist/config/kubernetes.js';
 import { budgetSchema } from '../../dist/request/environment.js';
 import { BubblewrapDriver } from '../../dist/sandboxes/bubblewrap/driver.js';
 import { Holder } from '../../dist/sandboxes/bubblewrap/holder.js';
@@ -10,6 +11,8 @@ import { contentOf } from '../../dist/sandboxes/content.js';
 import { DockerDriver } from '../../dist/sandboxes/docker/driver.js';
 import { SandboxProvider } from '../../dist/sandboxes/provider.js';
 import { dockerAt, dockerObstacle, dockerSettings } from '../support/docker-engine.js';
+import { Cluster, clusterObstacle } from '../support/kubernetes/cluster.js';
+import { kubernetesSettings, sandboxPods } from '../support/kubernetes/sandboxes.js';
 import { eventually, processesWith, temporaryFolder, uniqueSeconds } from '../support/processes.js';
 import { describeUnless } from '../support/setups.js';
 
@@ -19,7 +22,7 @@ const common = { stateFolder, maxOutputMb: 16 };
 const holderOf = (id) => new Holder(join(stateFolder, 'live', id));
 const engine = () => dockerAt(inject('dockerSocket'));
 
-const providers = [
+const localProviders = [
   {
     name: 'bubblewrap',
     driver: () => new BubblewrapDriver({ ...common, hostUid: 65_533, expose: [], hide: [] }),
@@ -50,6 +53,24 @@ const providers = [
     },
   },
 ];
+
+/** Only `npm run test:kubernetes` has a cluster. */
+async function podProvider() {
+  const obstacle = clusterObstacle();
+  if (obstacle) return { name: 'kubernetes', obstacle };
+  const { KubernetesDriver } = await import('../../dist/sandboxes/kubernetes/driver.js');
+  const cluster = new Cluster(inject('clusterFolder'));
+  const settings = kubernetesSection({ root: stateFolder }).parse(
+    (await kubernetesSettings(cluster)).kubernetes,
+  );
+  return {
+    name: 'kubernetes',
+    driver: () => new KubernetesDriver({ ...common, ...settings, hostId: () => 'host' }),
+    remains: (id) => sandboxPods(cluster, settings, id),
+  };
+}
+
+const providers = inject('setups').includes('kubernetes') ? [await podProvider()] : localProviders;
 
 for (const { name, obstacle, driver, killHolder, remains } of providers) {
   describeUnless(obstacle, name, () => {
@@ -169,13 +190,15 @@ for (const { name, obstacle, driver, killHolder, remains } of providers) {
       expect(processesWith(seconds)).toEqual([]);
     });
 
-    test('the data outlives the holder, as it must a reboot', async () => {
-      await run('echo kept > a');
-      await killHolder(id);
-      const { stdout, finished } = await provider.tool(id, { script: 'cat a' });
-      expect(await text(stdout)).toBe('kept\n');
-      await finished;
-    });
+    // A pod's files end with the pod.
+    if (killHolder)
+      test('the data outlives the holder, as it must a reboot', async () => {
+        await run('echo kept > a');
+        await killHolder(id);
+        const { stdout, finished } = await provider.tool(id, { script: 'cat a' });
+        expect(await text(stdout)).toBe('kept\n');
+        await finished;
+      });
 
     test('a sandbox that is gone says so', async () => {
       await provider.destroy(id);
