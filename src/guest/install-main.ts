@@ -97,6 +97,7 @@ const start = `exec ${UTILITIES}/env -i ${SETTINGS_VARIABLE}="$${SETTINGS_VARIAB
   ${RUNTIME_FOLDER}/node ${NODE_FLAGS} ${RUNTIME_FOLDER}/agent.cjs
 `;
 install(`${RUNTIME_FOLDER}/start`, (draft) => writeFileSync(draft, start), 0o444);
-execFileSync(`${UTILITIES}/sync`, ['-f', RUNTIME_FOLDER]);
+// A folder that ends with its pod need not outlive a crash, and a sync would flush all of the node's disk.
+if (!process.argv.includes('--no-sync')) execFileSync(`${UTILITIES}/sync`, ['-f', RUNTIME_FOLDER]);
 copy(busybox, `${RUNTIME_FOLDER}/sh`, 0o555);
 rmSync(staging, { recursive: true });

@@ -1,7 +1,7 @@
 import { randomUUID } from 'node:crypto';
 import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';
-import { expect, onTestFinished, test } from 'vitest';
+import { describe, expect, onTestFinished, test } from 'vitest';
 import { loadConfig } from '../../dist/config/config.js';
 import { locateHome } from '../../dist/config/home.js';
 import { openConfiguredLedger } from '../../dist/workers/open-ledger.js';
@@ -101,6 +101,17 @@ describeUnless(clusterObstacle(), 'when a pod fails', () => {
     });
     await stack().released(operationId);
     expect(await pods()).toEqual([]);
+  });
+
+  describe('with a short startTimeout', () => {
+    const impatient = useStackOn(cluster, { startTimeout: '30s' });
+
+    test("a pod that no node takes fails with the scheduler's reason", async () => {
+      expect(await impatient.stack().execute(shell('true', { resourceBudget: { cpu: 1000 } }))).toMatchObject(
+        neverStarted(/did not start within 30 s, because no node takes it.*Insufficient cpu/),
+      );
+      expect(await impatient.pods()).toEqual([]);
+    });
   });
 
   test('an eviction through the API, as in a drain, is named', async () => {

@@ -1,5 +1,5 @@
 import { afterAll, beforeAll } from 'vitest';
-import { HELPER_IMAGE, IMAGE } from '../docker-engine.js';
+import { BARE_IMAGE, HELPER_IMAGE, IMAGE } from '../docker-engine.js';
 import { useStack } from '../setups.js';
 import { keptCluster, startCluster } from './cluster.js';
 import { kubernetesSettings, sandboxPods } from './sandboxes.js';
@@ -9,7 +9,7 @@ export function useCluster() {
   const kept = keptCluster();
   let own;
   beforeAll(async () => {
-    if (!kept) own = await startCluster({ images: [HELPER_IMAGE, IMAGE] });
+    if (!kept) own = await startCluster({ images: [BARE_IMAGE, HELPER_IMAGE, IMAGE] });
   });
   afterAll(() => own?.stop());
   return () => kept ?? own;

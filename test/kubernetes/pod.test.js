@@ -1,11 +1,11 @@
-// In a pod, the agent has the workload's user id, and cannot override a file's permissions as root can.
-
 import { expect, test } from 'vitest';
+import { BARE_IMAGE } from '../support/docker-engine.js';
 import { clusterObstacle } from '../support/kubernetes/cluster.js';
 import { useCluster, useStackOn } from '../support/kubernetes/use-cluster.js';
 import { describeUnless } from '../support/setups.js';
 import { change, shell, succeeds } from '../support/stack.js';
 
+// In a pod, the agent has the workload's user id, and cannot override a file's permissions as root can.
 const LONG = 'n'.repeat(120);
 const MAKE = `mkdir -p cache/deep closed/inner ${LONG}
   for file in cache/deep/a closed/inner/b hidden ${LONG}/c; do echo text > $file; done
@@ -15,12 +15,12 @@ const LOOK = `for path in cache cache/deep closed closed/inner closed/inner/b hi
   stat -c %a $path; chmod u+rx $path; done | xargs; cat cache/deep/a closed/inner/b hidden ${LONG}/c`;
 const SEEN = `555 555 0 0 0 0 555 200\n${'text\n'.repeat(4)}`;
 
-describeUnless(clusterObstacle(), 'files that their owner cannot use', () => {
+describeUnless(clusterObstacle(), 'in a pod', () => {
   const { stack, pods } = useStackOn(useCluster());
   const inside = async (id, command) =>
     (await stack().execute(shell(command, { environment: { id } }))).result.stdout.text;
 
-  test('are saved and restored with their modes, also beside read-only paths', async () => {
+  test('files that their owner cannot use are saved and restored with their modes, also beside read-only paths', async () => {
     const workspace = { files: { 'src/locked': 'fixed', 'src/free': '' }, readOnly: ['src/locked'] };
     await stack().execute(change('first', 'create', { workspace }));
     await inside('first', MAKE);
@@ -35,7 +35,7 @@ describeUnless(clusterObstacle(), 'files that their owner cannot use', () => {
     await stack().execute(change('first', 'destroy'));
   });
 
-  test("are collected as artifacts, and reach a probe's copy", async () => {
+  test("files that their owner cannot use are collected as artifacts, and reach a probe's copy", async () => {
     const expectedEvidence = [succeeds(`[ "$(${LOOK})" = "${SEEN.trim()}" ]`)];
     const { status, artifacts } = await stack().execute(
       shell(MAKE, { artifacts: ['closed/**', 'hidden'], expectedEvidence }),
@@ -43,5 +43,22 @@ describeUnless(clusterObstacle(), 'files that their owner cannot use', () => {
     expect(status).toBe('verified');
     expect(artifacts.map(({ path }) => path).sort()).toEqual(['closed/inner/b', 'hidden']);
     for (const { uri } of artifacts) expect(String(await stack().bytesOf(uri))).toBe('text\n');
+  });
+
+  test('an image needs no shell and no libc', async () => {
+    const { result } = await stack().execute({
+      actionType: 'shell',
+      actionPayload: { argv: ['/echo', 'bare'] },
+      environment: { imageRef: BARE_IMAGE },
+    });
+    expect(result.stdout.text).toBe('bare\n');
+  });
+
+  test('a readiness check speaks any protocol to its environment, though it runs in another pod', async () => {
+    const start = `node -e "require('net').createServer((s) => s.on('data', (d) => s.end('got ' + d))).listen(7000)"`;
+    const readiness = [succeeds('echo ping | nc 127.0.0.1 7000 | grep "got ping"')];
+    const { error, status } = await stack().execute(change('served', 'create', { start, readiness }));
+    expect([error ?? undefined, status]).toEqual([undefined, 'completed']);
+    await stack().execute(change('served', 'destroy'));
   });
 });
