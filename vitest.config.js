@@ -82,6 +82,17 @@ export default defineConfig({
         exclude: [SHORT_CONFORMANCE, 'test/conformance/provider.test.js'],
         provide: otherProviders,
       }),
+      project('other providers, other images, the rest', {
+        include: ['test/conformance/*.test.js'],
+        exclude: ['test/conformance/provider.test.js'],
+        provide: { setups: ['docker with musl', 'docker with no shell'] },
+        // The first run compiles the musl image's programs.
+        hookTimeout: 1_800_000,
+      }),
+      project('other providers, coding on Docker, the rest', {
+        include: ['test/stack/{round-trip,agents}.test.js'],
+        provide: { setups: ['docker'] },
+      }),
       // Each file starts a cluster of its own.
       project('kubernetes', {
         include: [SHORT_KUBERNETES],

@@ -53,6 +53,8 @@ async function installSystemPackages() {
       'docker-registry': 'docker-registry',
       busybox: 'busybox-static',
       ip: 'iproute2',
+      'musl-gcc': 'musl-tools',
+      make: 'make',
     });
   }
   const missing = Object.entries(wanted).flatMap(([program, name]) => (has(program) ? [] : [name]));

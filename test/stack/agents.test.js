@@ -8,7 +8,7 @@ import { startCompanyProxy } from '../support/network/company-proxy.js';
 import { startNameServer } from '../support/network/name-server.js';
 import { makeCertificates } from '../support/network/sites.js';
 import { mustRun, ROOT, run, temporaryFolder } from '../support/processes.js';
-import { describeUnless, useStack } from '../support/setups.js';
+import { describeUnless, sandboxOfProject, useStack } from '../support/setups.js';
 import { change } from '../support/stack.js';
 import { openTerminal } from '../support/terminal.js';
 
@@ -41,6 +41,7 @@ describeUnless(agentsObstacle(), 'writ agent', () => {
     // No key of whoever runs the tests may be picked up.
     env: { ANTHROPIC_API_KEY: '', OPENAI_API_KEY: '', GEMINI_API_KEY: '' },
     config: {
+      sandbox: sandboxOfProject(),
       egress: {
         ca: caFile,
         dns: [servers.names.address],

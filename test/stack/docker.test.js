@@ -11,15 +11,38 @@ import {
   OTHER_RUNTIME,
   REGISTRY,
 } from '../support/docker-engine.js';
+import { addMuslProgram } from '../support/images/musl.js';
+import { ensureImage as importImage } from '../support/images/variants.js';
+import { allowing, useWorld } from '../support/network/world.js';
 import { describeUnless, useStack } from '../support/setups.js';
-import { files, shell } from '../support/stack.js';
+import { files, shell, succeeds } from '../support/stack.js';
+
+/** Prints a page of shop.test. It knows nothing of proxies, and finds the host with its libc's resolver. */
+const FETCH_C = `#include <netdb.h>
+#include <stdio.h>
+#include <unistd.h>
+int main(void) {
+  struct addrinfo *found, hints = { .ai_socktype = SOCK_STREAM };
+  if (getaddrinfo("shop.test", "80", &hints, &found)) return 2;
+  int fd = socket(found->ai_family, SOCK_STREAM, 0);
+  if (connect(fd, found->ai_addr, found->ai_addrlen)) return 3;
+  dprintf(fd, "GET /musl HTTP/1.1\\r\\nHost: shop.test\\r\\nConnection: close\\r\\n\\r\\n");
+  char part[512];
+  for (ssize_t bytes; (bytes = read(fd, part, sizeof part)) > 0;) write(1, part, bytes);
+}`;
 
 describeUnless(dockerObstacle(), 'images and runtimes', () => {
   const engine = () => dockerAt(inject('dockerSocket'));
   const settings = (more) => ({
     sandbox: { provider: 'auto', docker: { ...dockerSettings(inject('dockerSocket')).docker, ...more } },
   });
-  const stack = useStack(() => ({ config: settings({ runtime: OTHER_RUNTIME }) }));
+  const world = useWorld();
+  const stack = useStack(() =>
+    world.stackOptions({
+      ...settings({ runtime: OTHER_RUNTIME }),
+      targets: { shop: { origin: 'http://shop.test', connectTo: world.plain.address } },
+    }),
+  );
   const manifestOf = async ({ operationId }) => (await stack().client.record(operationId)).manifest;
 
   /** Puts an image in the test's registry, and takes it out of the engine. */
@@ -69,6 +92,26 @@ describeUnless(dockerObstacle(), 'images and runtimes', () => {
       result: { stdout: { text: 'hi\n' } },
       artifacts: [{ bytes: 4 }],
     });
+  });
+
+  test("in an image with no shell, a command and its check run in Writ's BusyBox", async () => {
+    const observation = await stack().execute(
+      shell('echo b a | tr " " "\\n" | sort | tee sorted', {
+        environment: { imageRef: BARE_IMAGE },
+        expectedEvidence: [succeeds('grep -q a sorted')],
+      }),
+    );
+    expect(observation).toMatchObject({ status: 'verified', result: { stdout: { text: 'a\nb\n' } } });
+  });
+
+  test('a program in an image with only musl runs, and reaches a target by name', async () => {
+    const imageRef = 'writ-test/musl-program:1';
+    await importImage(engine(), imageRef, (root) => addMuslProgram(root, 'fetch', FETCH_C));
+    const { result } = await stack().execute(
+      allowing(['shop'], 'ls /lib; fetch', { environment: { imageRef } }),
+    );
+    expect(result.stdout.text).toMatch(/^ld-musl-\w+\.so\.1\nHTTP\/1.1 200/);
+    expect(world.plain.seen.map(({ url }) => url)).toEqual(['/musl']);
   });
 
   test("container isolation goes to Docker, under the operator's runtime", async () => {

@@ -6,10 +6,10 @@ import { Writ } from '../../dist/client/index.js';
 import { treeOf } from '../support/local-workspace.js';
 import { mcpSession } from '../support/mcp.js';
 import { repositoryWith, sh, writeFiles } from '../support/repositories.js';
-import { useStack } from '../support/setups.js';
+import { sandboxOfProject, useStack } from '../support/setups.js';
 import { change, shell } from '../support/stack.js';
 
-const stack = useStack();
+const stack = useStack(() => ({ config: { sandbox: sandboxOfProject() } }));
 let count = 0;
 
 const LINES = '1\n2\n3\n4\n5\n6\n7\n';

@@ -1,5 +1,8 @@
 import { afterAll, beforeAll, describe, inject, test } from 'vitest';
-import { dockerObstacle, dockerSettings } from './docker-engine.js';
+import { dockerAt, dockerObstacle, dockerSettings } from './docker-engine.js';
+import { skipGapsOf } from './image-gaps.js';
+import { muslObstacle } from './images/musl.js';
+import { ensureImage, MUSL_IMAGE, NO_SHELL_IMAGE } from './images/variants.js';
 import { Cluster, clusterObstacle } from './kubernetes/cluster.js';
 import { kubernetesSettings } from './kubernetes/sandboxes.js';
 import { isRoot } from './processes.js';
@@ -31,6 +34,19 @@ export function useStack(options = () => ({})) {
 }
 
 const bubblewrap = () => ({ provider: 'bubblewrap' });
+
+/** Docker, with another image as the default. */
+const dockerWith = (name, image, obstacle) => ({
+  name,
+  image,
+  obstacle: dockerObstacle() ?? obstacle,
+  async sandbox() {
+    await ensureImage(dockerAt(inject('dockerSocket')), image);
+    const settings = dockerSettings(inject('dockerSocket'));
+    return { ...settings, docker: { ...settings.docker, image } };
+  },
+});
+
 const setups = [
   { name: 'bubblewrap', sandbox: bubblewrap },
   {
@@ -42,6 +58,8 @@ const setups = [
       : 'the plain bubblewrap suite already runs as you; `sudo npm run test:long` runs this one',
   },
   { name: 'docker', sandbox: () => dockerSettings(inject('dockerSocket')), obstacle: dockerObstacle() },
+  dockerWith('docker with musl', MUSL_IMAGE, muslObstacle()),
+  dockerWith('docker with no shell', NO_SHELL_IMAGE),
   {
     name: 'kubernetes',
     sandbox: () => kubernetesSettings(new Cluster(inject('clusterFolder'))),
@@ -49,11 +67,15 @@ const setups = [
   },
 ];
 
+/** The `sandbox` section for a suite that runs on the default provider, unless its project names a setup. */
+export const sandboxOfProject = () => setups.find(({ name }) => name === inject('setups')?.[0])?.sandbox();
+
 /** The same suite on every provider. vitest.config.js shares them out between its projects. */
 export function onEveryProvider(define, options = () => ({}), names = inject('setups')) {
   for (const name of names) {
-    const { sandbox, asNobody, obstacle } = setups.find((one) => one.name === name);
+    const { sandbox, asNobody, obstacle, image } = setups.find((one) => one.name === name);
     describeUnless(obstacle, name, () => {
+      if (image) skipGapsOf(image);
       define(
         useStack(async () => {
           const { config, env } = options();
@@ -63,7 +85,7 @@ export function onEveryProvider(define, options = () => ({}), names = inject('se
             asNobody,
           };
         }),
-        name,
+        image ? 'docker' : name,
       );
     });
   }
