@@ -16,7 +16,7 @@ export const reply = (value) => (stream) => {
 };
 
 /** One run of an agent whose processes print "hello" and exit, except for the requests that `lies` has a handler for. */
-export class FakeAgent {
+class FakeAgent {
   bootId = randomUUID();
   /** The streams that the worker has open. */
   streams = new Set();
