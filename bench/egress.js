@@ -104,10 +104,10 @@ function speedIn(report) {
 }
 
 export async function egress({ socketPath }) {
-  const [onRelay] = await measureEgress(dockerSettings(socketPath), 1);
+  const [onDocker] = await measureEgress(dockerSettings(socketPath), 1);
   const all = [
     ...(await measureEgress({ provider: 'bubblewrap' })),
-    { ...onRelay, name: `${onRelay.name}, on Docker` },
+    { ...onDocker, name: `${onDocker.name}, on Docker` },
   ];
   return [
     ...all.map(({ name, proxied, direct }) =>
