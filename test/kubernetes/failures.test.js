@@ -108,7 +108,7 @@ describeUnless(clusterObstacle(), 'when a pod fails', () => {
 
     test("a pod that no node takes fails with the scheduler's reason", async () => {
       expect(await impatient.stack().execute(shell('true', { resourceBudget: { cpu: 1000 } }))).toMatchObject(
-        neverStarted(/did not start within 30 s, because no node takes it.*Insufficient cpu/),
+        neverStarted(/did not start within 30.0 s, because no node takes it.*Insufficient cpu/),
       );
       expect(await impatient.pods()).toEqual([]);
     });
