@@ -161,8 +161,12 @@ export class Cluster {
 
   /** Loads a tar in the format of `docker save`, or an OCI archive. */
   async importImage(file) {
-    const address = join(this.folder, 'containerd.sock');
-    await this.onNode('ctr', '-a', address, '-n', 'k8s.io', 'images', 'import', file);
+    await this.#ctr('images', 'import', file);
+  }
+
+  /** Kills a container with no warning, as the OOM killer would. The id is a pod's `containerID`. */
+  async killContainer(containerId) {
+    await this.#ctr('tasks', 'kill', '--signal=KILL', containerId.replace('containerd://', ''));
   }
 
   /** Builds and loads an image. The arguments are those of `writeImage`. */
@@ -237,6 +241,10 @@ export class Cluster {
   get #nodePid() {
     const pid = readFileSync(join(this.folder, 'pid'), 'utf8');
     return readFileSync(`/proc/${pid}/task/${pid}/children`, 'utf8').trim();
+  }
+
+  #ctr(...args) {
+    return this.onNode('ctr', '-a', join(this.folder, 'containerd.sock'), '-n', 'k8s.io', ...args);
   }
 
   #startRelay(mode, host, port) {
