@@ -1,24 +1,18 @@
-import { randomBytes } from 'node:crypto';
 import { existsSync } from 'node:fs';
 import { join } from 'node:path';
 import type { Duplex } from 'node:stream';
-import { KEY_CHARACTERS } from '../../guest/protocol/handshake.js';
-import { type AgentSettings, SETTINGS_VARIABLE } from '../../guest/protocol/messages.js';
+import type { AgentSettings } from '../../guest/protocol/messages.js';
 import { logFailure } from '../../shared/background-failure.js';
-import { SANDBOX_HOME, WORKSPACE, WRITABLE_PATHS } from '../../shared/fields.js';
-import { MiB } from '../../shared/limits.js';
 import type { Manifest } from '../../shared/record.js';
 import { readOrCreateState } from '../../stores/private-file.js';
 import type { Accept, Listener, NetworkHandler, NetworkListener } from '../connections.js';
 import { sandboxLost } from '../errors.js';
-import { HOST_FLOOR_BYTES } from '../host-disk.js';
-import { INPUTS } from '../launcher.js';
-import { SANDBOX_UID } from '../sandbox-spec.js';
 import { StateFolderDriver } from '../state/driver.js';
 import type { ToolRun, ToolSpec } from '../tool-run.js';
 import { AgentConnection, AgentSilent } from './connection.js';
 import { AgentNetworks } from './network.js';
 import { runTool } from './tool.js';
+import { newAgentKey, variablesFor } from './variables.js';
 
 /** The sandbox-wide half of `AgentDriver`: one session with each sandbox's agent, and the calls that need only that. */
 export abstract class AgentSandboxDriver extends StateFolderDriver {
@@ -87,20 +81,10 @@ export abstract class AgentSandboxDriver extends StateFolderDriver {
   /** The variables of a sandbox's container. */
   protected agentVariables(
     id: string,
-    { diskMb, outputMb }: Manifest['limits'],
+    limits: Manifest['limits'],
     more?: Partial<AgentSettings>,
   ): Record<string, string> {
-    const settings: AgentSettings = {
-      key: this.#keyOf(id),
-      uid: SANDBOX_UID,
-      inputs: INPUTS,
-      folders: [WORKSPACE, ...WRITABLE_PATHS.filter((path) => path !== WORKSPACE)],
-      diskBytes: diskMb.value * MiB,
-      floorBytes: HOST_FLOOR_BYTES,
-      outputBytes: outputMb.value * MiB,
-      ...more,
-    };
-    return { HOME: SANDBOX_HOME, USER: 'writ', [SETTINGS_VARIABLE]: JSON.stringify(settings) };
+    return variablesFor(this.#keyOf(id), limits, more);
   }
 
   async #connect(id: string): Promise<AgentConnection> {
@@ -122,7 +106,7 @@ export abstract class AgentSandboxDriver extends StateFolderDriver {
   }
 
   #keyOf(id: string): string {
-    const create = (): { key: string } => ({ key: randomBytes(KEY_CHARACTERS / 2).toString('hex') });
+    const create = (): { key: string } => ({ key: newAgentKey() });
     return readOrCreateState(join(this.folderOf(id), 'agent.json'), create).key;
   }
 }

@@ -1,9 +1,11 @@
 import type { KubernetesConfig } from '../../config/kubernetes.js';
 import { messageOf } from '../../shared/errors.js';
+import { newAgentKey, variablesFor } from '../agent/variables.js';
 import { blocker, type Diagnosis, type Problem } from '../diagnosis.js';
 import { type Cluster, NotIsolated } from './cluster.js';
 import { SANDBOX_ROLE } from './labels.js';
-import { podNameFor } from './pod-spec.js';
+import { limitsOf } from './manifest.js';
+import { AGENT_PORT, podNameFor } from './pod-spec.js';
 import { deletePod } from './pods.js';
 
 const NODE_ACCESS: Problem = {
@@ -32,11 +34,12 @@ export function diagnosisOf(cluster: Cluster | Problem, config: KubernetesConfig
 export async function tryCluster(cluster: Cluster | Problem, config: KubernetesConfig): Promise<Diagnosis> {
   const diagnosis = diagnosisOf(cluster, config);
   if ('severity' in cluster) return diagnosis;
+  const budget = { cpu: 0.25, memoryMb: 64, diskMb: 8, pids: 16, egressMb: 0 };
   const trial = {
     labels: SANDBOX_ROLE,
     image: config.image,
-    budget: { cpu: 0.25, memoryMb: 64, diskMb: 8 },
-    variables: {},
+    budget,
+    variables: variablesFor(newAgentKey(), limitsOf(budget, 1), { listen: AGENT_PORT }),
     lifetimeSeconds: Math.ceil((2 * config.startTimeout) / 1000),
   };
   try {
