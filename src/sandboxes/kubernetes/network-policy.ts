@@ -2,17 +2,19 @@ import { isDeepStrictEqual } from 'node:util';
 import type { V1LabelSelector, V1NetworkPolicy, V1NetworkPolicySpec } from '@kubernetes/client-node';
 import { blocker, type Problem } from '../diagnosis.js';
 import { type KubernetesApi, type List, tolerate } from './api.js';
+import { CANARY_PORT } from './canary.js';
 import { CANARY_ROLE, type Labels, SANDBOX_ROLE } from './labels.js';
 
 const BOTH_WAYS = ['Ingress', 'Egress'];
 
 const POLICIES: Record<string, object> = {
   'writ-sandboxes': { podSelector: { matchLabels: SANDBOX_ROLE }, policyTypes: BOTH_WAYS },
-  // The canary admits sandboxes, so that only a sandbox's own policy can be what stops its connection.
+  // The canary admits every source, so that only a sandbox's own policy can be what stops its connection. A rule
+  // that named the sandboxes would block a new one until the plugin knew it, and so hide that it has no policy yet.
   'writ-canary': {
     podSelector: { matchLabels: CANARY_ROLE },
     policyTypes: BOTH_WAYS,
-    ingress: [{ from: [{ podSelector: { matchLabels: SANDBOX_ROLE } }] }],
+    ingress: [{ ports: [{ protocol: 'TCP', port: CANARY_PORT }] }],
   },
 };
 
