@@ -23,7 +23,7 @@ export function kubernetesSection(home: Home) {
     isolation: z.enum(['container', 'vm']).default('container'),
     image: imageReference.default('node:22-bookworm'),
     helperImage: imageReference.default('busybox:1.37-musl'),
-    relayImage: imageReference.default('node:22-alpine'),
+    relayImage: imageReference.default('node:22-bookworm-slim'),
     imagePullSecrets: z.array(objectName).default([]),
     nodeSelector: z.record(z.string(), z.string()).default({}),
     tolerations: z.array(toleration).default([]),
