@@ -1,5 +1,5 @@
 import { randomUUID } from 'node:crypto';
-import { rmSync } from 'node:fs';
+import { rmSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { text } from 'node:stream/consumers';
 import { afterAll, afterEach, beforeEach, expect, inject, test } from 'vitest';
@@ -10,7 +10,14 @@ import { Holder } from '../../dist/sandboxes/bubblewrap/holder.js';
 import { contentOf } from '../../dist/sandboxes/content.js';
 import { DockerDriver } from '../../dist/sandboxes/docker/driver.js';
 import { SandboxProvider } from '../../dist/sandboxes/provider.js';
-import { dockerAt, dockerObstacle, dockerSettings } from '../support/docker-engine.js';
+import {
+  dockerAt,
+  dockerObstacle,
+  dockerSettings,
+  finish as finishTransfer,
+  importImage,
+  REGISTRY,
+} from '../support/docker-engine.js';
 import { Cluster, clusterObstacle } from '../support/kubernetes/cluster.js';
 import { kubernetesSettings, sandboxPods } from '../support/kubernetes/sandboxes.js';
 import { eventually, processesWith, temporaryFolder, uniqueSeconds } from '../support/processes.js';
@@ -199,6 +206,40 @@ for (const { name, obstacle, driver, killHolder, remains } of providers) {
         expect(await text(stdout)).toBe('kept\n');
         await finished;
       });
+
+    test("a terminal's output is whole, though its program exits at once", async () => {
+      const terminal = { rows: 24, columns: 80 };
+      for (let round = 0; round < 10; round++) {
+        const program = { command: 'exec head -c 100000 /dev/zero' };
+        await provider.start(id, `burst${round}`, { program, terminal, takesInput: true });
+        expect((await finish(`burst${round}`)).stdout.length).toBe(100_000);
+      }
+    });
+
+    if (name === 'docker') {
+      test('a process has ended if its container has stopped and cannot start again', async () => {
+        await start('sleeper', 'sleep 600');
+        // The engine refuses to start a container whose bind mount has no source.
+        rmSync(join(stateFolder, 'live', id, 'socket'), { recursive: true });
+        await killHolder(id);
+        expect(await finish('sleeper')).toMatchObject({ kind: 'lost' });
+      });
+
+      test('an image that was pruned with the stopped container is pulled again', async () => {
+        const [repo, imageRef] = [`${REGISTRY}/${id}`, `${REGISTRY}/${id}:1`];
+        await importImage(engine(), join(stateFolder, id), `${id}:1`, (root) =>
+          writeFileSync(join(root, 'id'), id),
+        );
+        await engine().getImage(`${id}:1`).tag({ repo, tag: '1' });
+        await finishTransfer(engine(), await engine().getImage(imageRef).push({ authconfig: {} }));
+        await provider.destroy(id);
+        await provider.create(id, { ...spec, imageRef });
+        const { Id } = await engine().getImage(imageRef).inspect();
+        await engine().getContainer(`writ-sandbox-${id}`).remove({ force: true, v: true });
+        await engine().getImage(Id).remove({ force: true });
+        expect(await run('cat /id')).toBe(id);
+      });
+    }
 
     test('a sandbox that is gone says so', async () => {
       await provider.destroy(id);

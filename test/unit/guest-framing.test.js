@@ -377,3 +377,16 @@ test('a reply to its own request, which the worker would keep, ends the session'
   expect(session.isClosed).toBe(true);
   expect(await session.closed).toBeInstanceOf(ProtocolError);
 });
+
+test('a stream counts as abandoned from its reset on, while its bytes are still unread', () => {
+  const streams = [];
+  const onStream = (stream) => streams.push(stream);
+  const session = new Session({ side: 'agent', transport: new PassThrough(), onStream });
+  session.receive(
+    Buffer.concat([jsonFrameOf('open', 1, {}), frameOf('data', 1, Buffer.from('script')), frameOf('end', 1)]),
+  );
+  const [stream] = streams;
+  expect(stream.isAbandoned).toBe(false);
+  session.receive(jsonFrameOf('reset', 1, {}));
+  expect([stream.isAbandoned, String(stream.read())]).toEqual([true, 'script']);
+});

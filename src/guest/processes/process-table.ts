@@ -26,8 +26,8 @@ export class ProcessTable {
     const script = await receiveInputs(stream, request, this.#context.settings.inputs);
     if (request.files.some(({ path }) => path === TRUST_FILES.pem))
       linkTrustStores(this.#context.settings.inputs);
-    // Once the stream is closed, a worker may have been told that this process does not exist.
-    if (stream.destroyed || this.#byName.has(request.name)) return;
+    // Once the stream is abandoned, a worker may have been told that this process does not exist.
+    if (stream.isAbandoned || this.#byName.has(request.name)) return;
     this.#byName.set(request.name, new RunningProcess(request, script, this.#context));
     this.#watchdog.wake();
   }

@@ -81,6 +81,11 @@ export class AgentStream extends Duplex {
     this.on('error', () => {});
   }
 
+  /** Whether either side has given up the stream. It is destroyed only once what came before a reset has been read. */
+  get isAbandoned(): boolean {
+    return this.destroyed || this.#reset !== undefined;
+  }
+
   /** Sends the reply. */
   answer(value?: unknown): void {
     if (!this.destroyed) this.send('reply', encodeJson(value));

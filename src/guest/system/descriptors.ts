@@ -63,6 +63,8 @@ export class OutputReader {
       : new Socket({ ...options, fd, readable: true, writable: false });
     // A terminal reports EIO when its last user has closed it.
     this.#socket.on('error', () => {}).resume();
+    // libuv takes a short read after a hang-up for the end, but a terminal gives only 4 KB at a time.
+    if (isTerminal) this.#socket.prependOnceListener('end', () => this.drain());
   }
 
   get isOpen(): boolean {

@@ -144,6 +144,11 @@ export abstract class AgentDriver extends AgentSandboxDriver {
     return { kind: 'lost', cause: 'Its container stopped, as in a reboot.' };
   }
 
+  /** Whether an agent that cannot be reached is certainly not running, so that its processes have ended. */
+  protected async isAgentStopped(_id: string): Promise<boolean> {
+    return false;
+  }
+
   protected async readExit(id: string, name: string): Promise<ProcessEnd> {
     return readState<ProcessEnd>(this.processFolder(id, name).file('exit')) ?? { kind: 'lost' };
   }
@@ -208,7 +213,7 @@ export abstract class AgentDriver extends AgentSandboxDriver {
       agent = await this.agent(id);
     } catch (error) {
       this.#timeLimits.reset(folder);
-      if (!hasCode(error, 'sandbox_lost')) throw error;
+      if (!hasCode(error, 'sandbox_lost') && !(await this.isAgentStopped(id))) throw error;
       return void mirror.finish(this.endWithAgent(id, error));
     }
     const owner = folder.owner();

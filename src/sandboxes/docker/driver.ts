@@ -134,6 +134,10 @@ export class DockerDriver extends AgentDriver implements SandboxDriver {
     const existing = await attachAndStart().catch(orInstall).catch(tolerate(404));
     if (existing) return existing;
     if (!(await docker.getVolume(workspaceVolume(id)).inspect().catch(tolerate(404)))) throw sandboxLost(id);
+    // `docker system prune --all` removes a stopped container and its image, and leaves the volumes.
+    const { Id, RepoDigests } = this.#originOf(id).image;
+    if (RepoDigests?.[0] && !(await docker.getImage(Id).inspect().catch(tolerate(404))))
+      await ensureImage(docker, RepoDigests[0], {});
     await this.#createContainer(id, this.requireManifest(id));
     return attachAndStart().catch(orInstall);
   }
@@ -144,6 +148,12 @@ export class DockerDriver extends AgentDriver implements SandboxDriver {
 
   protected async stopAgent(id: string): Promise<void> {
     await (await this.#container(id)).kill().catch(tolerate(404, 409));
+  }
+
+  /** A container may be unable to start again, as when its image has been pruned. */
+  protected override async isAgentStopped(id: string): Promise<boolean> {
+    const container = await (await this.#container(id)).inspect().catch(tolerate(404));
+    return !container?.State.Running;
   }
 
   protected async removeSandbox(id: string): Promise<void> {
