@@ -1,12 +1,15 @@
 // The part of the Kubernetes tests that CI runs.
 
 import { expect, onTestFinished, test } from 'vitest';
+import { AGENT_MEMORY_BYTES } from '../../dist/sandboxes/agent/runtime.js';
 import { clusterObstacle } from '../support/kubernetes/cluster.js';
 import { RUNTIME_CLASS } from '../support/kubernetes/layout.js';
 import { useCluster, useStackOn } from '../support/kubernetes/use-cluster.js';
 import { processesWith, uniqueSeconds } from '../support/processes.js';
 import { describeUnless } from '../support/setups.js';
 import { shell } from '../support/stack.js';
+
+const agentMb = AGENT_MEMORY_BYTES / 2 ** 20;
 
 describeUnless(clusterObstacle(), 'the Kubernetes provider', () => {
   const cluster = useCluster();
@@ -27,8 +30,8 @@ describeUnless(clusterObstacle(), 'the Kubernetes provider', () => {
     const { metadata, spec } = await podOf(id);
     expect(spec).toMatchObject({ automountServiceAccountToken: false, runtimeClassName: RUNTIME_CLASS });
     expect(spec.containers.find(({ name }) => name === 'sandbox').resources).toEqual({
-      requests: { cpu: '250m', memory: '232Mi', 'ephemeral-storage': '100Mi' },
-      limits: { cpu: '500m', memory: '488Mi', 'ephemeral-storage': '712Mi' },
+      requests: { cpu: '250m', memory: `${200 + agentMb}Mi`, 'ephemeral-storage': '100Mi' },
+      limits: { cpu: '500m', memory: `${456 + agentMb}Mi`, 'ephemeral-storage': '712Mi' },
     });
     expect(await kubectl('logs', '--all-containers', metadata.name)).toBe('');
 
