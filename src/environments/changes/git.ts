@@ -57,7 +57,7 @@ export async function readRepository(shell: ToolShell): Promise<Repository> {
   }));
 }
 
-export type RawObject = Pick<GitObject, 'id' | 'type'> & { path: string; content: Buffer };
+type RawObject = Pick<GitObject, 'id' | 'type'> & { path: string; content: Buffer };
 type NewObjects = { head: string; objects: RawObject[] };
 
 /**

@@ -134,6 +134,16 @@ export abstract class AgentDriver extends AgentSandboxDriver {
     return super.statOutput(id, name, stream);
   }
 
+  /** The agent forgets last. A half-removed folder whose process the agent did not know would look never started. */
+  override async removeProcess(id: string, name: string): Promise<void> {
+    await super.removeProcess(id, name);
+    if (typeof this.processFolder(id, name).owner() !== 'object') return;
+    // The agent's copy is only a waste of space by now, so nothing waits for its removal.
+    this.agent(id)
+      .then((agent) => agent.call({ type: 'forget', name }))
+      .catch(() => {});
+  }
+
   override async remove(id: string): Promise<void> {
     await super.remove(id);
     for (const key of this.#following.keys()) if (key.startsWith(`${id}.`)) this.#following.delete(key);
@@ -157,12 +167,8 @@ export abstract class AgentDriver extends AgentSandboxDriver {
     this.#ifRunning(id, name)?.mirror.announceInput();
   }
 
-  /** The agent's copy is only a waste of space by now, so nothing waits for its removal. */
   protected async cleanUpAfter(id: string, name: string): Promise<void> {
     this.#following.delete(`${id}.${name}`);
-    this.agent(id)
-      .then((agent) => agent.call({ type: 'forget', name }))
-      .catch(() => {});
   }
 
   /** Undefined if the process has ended. Throws if the agent cannot be reached. */

@@ -87,7 +87,7 @@ export abstract class AgentSandboxDriver extends StateFolderDriver {
     return variablesFor(this.#keyOf(id), limits, more);
   }
 
-  async #connect(id: string): Promise<AgentConnection> {
+  async #connect(id: string, isLastTry = false): Promise<AgentConnection> {
     const { key, transport } = await this.locks.take(id, async () => {
       if (!existsSync(this.folderOf(id))) throw sandboxLost(id);
       return { key: this.#keyOf(id), transport: await this.openStream(id) };
@@ -98,9 +98,11 @@ export abstract class AgentSandboxDriver extends StateFolderDriver {
       );
     } catch (error) {
       transport.destroy();
+      if (!(error instanceof AgentSilent)) throw error;
+      // A dead worker's last bytes can arrive after the greeting, and break the session.
+      if (!isLastTry) return this.#connect(id, true);
       // A silent agent holds no time limit and no disk limit.
-      if (error instanceof AgentSilent)
-        await this.stopAgent(id).catch(logFailure("Stopping a sandbox's silent agent"));
+      await this.stopAgent(id).catch(logFailure("Stopping a sandbox's silent agent"));
       throw error;
     }
   }

@@ -10,7 +10,7 @@ export const MUSL_IMAGE = 'writ-test/musl:1';
 /** Like a distroless image: Node, Python, git and curl, with no shell and none of a shell's utilities. */
 export const NO_SHELL_IMAGE = 'writ-test/no-shell:1';
 
-export const VARIANT_CONTENTS = {
+const VARIANT_CONTENTS = {
   [MUSL_IMAGE]: addMuslTools,
   async [NO_SHELL_IMAGE](root) {
     await IMAGE_CONTENTS[IMAGE](root);
