@@ -8,7 +8,7 @@ let drafts = 0;
 /** Reads what follows a start request: writes its files into `inputs`, and returns its script. */
 export async function receiveInputs(
   stream: Readable,
-  { scriptBytes, files }: StartRequest,
+  { scriptBytes, files, folder }: StartRequest,
   inputs: string,
 ): Promise<Buffer> {
   const chunks: AsyncIterator<Buffer> = stream.iterator({ destroyOnReturn: false });
@@ -33,7 +33,8 @@ export async function receiveInputs(
     const file = join(inputs, path);
     // Processes share some files, such as the certificates, so each is replaced in one step.
     const draft = `${file}.${++drafts}`;
-    mkdirSync(dirname(file), { recursive: true, mode: 0o755 });
+    // A process's own folder is closed until the launch opens it to that process's group.
+    mkdirSync(dirname(file), { recursive: true, mode: dirname(path) === folder ? 0o700 : 0o755 });
     const fd = openSync(draft, 'wx', 0o444);
     try {
       await take(bytes, (part) => writeFileSync(fd, part));
