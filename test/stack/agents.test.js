@@ -101,7 +101,7 @@ describeUnless(agentsObstacle(), 'writ agent', () => {
       const path = '/workspace/total.js';
       // Tool results reach the stand-in unmasked, so it would get any key that this search finds.
       const places = '/proc/[0-9]*/environ /proc/[0-9]*/cmdline /home/writ /tmp /.writ /workspace';
-      const search = `grep -rsahoE --exclude-dir=.local '(made-up|writ)-([0-9a-f]{32}|place.older)' ${places} | sort -u`;
+      const search = `find ${places} -name .local -prune -o -type f -print0 2>/dev/null | xargs -0 cat 2>/dev/null | tr '\\0' '\\n' | grep -aoE '(made-up|writ)-([0-9a-f]{32}|place.older)' | sort -u`;
       model.steps = [
         { run: 'node --test --test-reporter=tap' },
         { read: path },

@@ -42,7 +42,7 @@ describeUnless(dockerObstacle(), 'coding on Docker', () => {
           { mode: 0o755 },
         );
       },
-      ['ENV PAGER=less EDITOR= PATH=/bin'],
+      'ENV PAGER=less EDITOR= PATH=/bin',
     ),
   );
 

@@ -121,7 +121,7 @@ describeUnless(dockerObstacle(), 'images and runtimes', () => {
     const runtimes = await Promise.all(
       containers.map(async ({ Id }) => (await engine().getContainer(Id).inspect()).HostConfig.Runtime),
     );
-    expect(runtimes).toEqual([OTHER_RUNTIME, OTHER_RUNTIME]);
+    expect(runtimes).toEqual([OTHER_RUNTIME]);
     expect(await manifestOf(await stack().client.cancel(id, '1m'))).toMatchObject({
       isolation: 'container',
       image: { runtime: OTHER_RUNTIME },

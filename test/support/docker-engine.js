@@ -153,4 +153,7 @@ async function addClients(root) {
   symlinkSync('/bin/env', join(root, 'usr/bin/env'));
   const modules = readdirSync(`${library}/lib-dynload`).map((name) => `${library}/lib-dynload/${name}`);
   await addLibraries(root, [python, ...modules]);
+  // Programs that were built for an older glibc, such as Claude Code, name these beside libc.
+  const libraries = dirname((await mustRun(['ldd', python])).match(/\/\S+libc\.so\.6/)[0]);
+  for (const name of ['librt.so.1', 'libpthread.so.0', 'libdl.so.2', 'libutil.so.1']) copy(join(libraries, name));
 }

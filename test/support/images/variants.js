@@ -19,8 +19,8 @@ const VARIANT_CONTENTS = {
   },
 };
 
-/** Imports an image, unless the engine has it. `fill` writes its files, and `changes` are Dockerfile lines. */
-export async function ensureImage(docker, name, fill = VARIANT_CONTENTS[name], changes = []) {
+/** Imports an image, unless the engine has it. `fill` writes its files, and `changes` is a Dockerfile line. */
+export async function ensureImage(docker, name, fill = VARIANT_CONTENTS[name], changes) {
   if ((await docker.listImages({ filters: { reference: [name] } })).length > 0) return;
   const folder = temporaryFolder('image');
   try {
@@ -29,7 +29,7 @@ export async function ensureImage(docker, name, fill = VARIANT_CONTENTS[name], c
     await fill(root);
     await mustRun(['tar', '-cf', `${root}.tar`, '-C', root, '.']);
     const [repo, tag] = name.split(':');
-    await finish(docker, await docker.importImage(`${root}.tar`, { repo, tag, changes: changes.join('\n') }));
+    await finish(docker, await docker.importImage(`${root}.tar`, { repo, tag, ...(changes && { changes }) }));
   } finally {
     rmSync(folder, { recursive: true, force: true });
   }
