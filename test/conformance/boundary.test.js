@@ -104,7 +104,7 @@ onEveryProvider(
 
     test('a fork storm, a memory hog and a disk filler each fail alone', async () => {
       const neighbour = await stack().begin(
-        'echo go; until [ $SECONDS -gt 6 ]; do sleep 0.1; done; echo fine | tee f',
+        'echo go; for n in $(seq 70); do sleep 0.1; done; echo fine | tee f',
       );
       const seconds = uniqueSeconds();
       const storm = `let started = 0;

@@ -171,7 +171,7 @@ onEveryProvider((stack) => {
 
   test('past the limit on artifacts, the operation fails and nothing is lost', async () => {
     const observation = await stack().execute(
-      shell('mkdir out; for n in {1..10001}; do : > out/$n; done', { artifacts: ['out'] }),
+      shell('mkdir out; for n in $(seq 10001); do : > out/$n; done', { artifacts: ['out'] }),
     );
     expect(observation).toMatchObject({
       status: 'failed',

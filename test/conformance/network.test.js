@@ -144,7 +144,7 @@ onEveryProvider((stack) => {
     const bytes = randomBytes(12_000_000);
     world.routes['/large'] = (_, response) => response.end(bytes);
     world.routes['/back'] = (request, response) => request.pipe(response);
-    const command = `for n in $(seq 4); do for url in https://shop.test http{,s}://docs.example.test; do curl -sS $url/large | sha256sum & done; done; wait
+    const command = `for n in $(seq 4); do for url in https://shop.test http://docs.example.test https://docs.example.test; do curl -sS $url/large | sha256sum & done; done; wait
       curl -sS http://docs.example.test/large | curl -sS -T - https://shop.test/back | sha256sum`;
     const { result } = await stack().execute(allowing(['shop', 'docs.example.test'], command));
     expect(result.stdout.text).toBe(`${digest('sha256', bytes)}  -\n`.repeat(13));

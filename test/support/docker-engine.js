@@ -155,5 +155,6 @@ async function addClients(root) {
   await addLibraries(root, [python, ...modules]);
   // Programs that were built for an older glibc, such as Claude Code, name these beside libc.
   const libraries = dirname((await mustRun(['ldd', python])).match(/\/\S+libc\.so\.6/)[0]);
-  for (const name of ['librt.so.1', 'libpthread.so.0', 'libdl.so.2', 'libutil.so.1']) copy(join(libraries, name));
+  for (const name of ['librt.so.1', 'libpthread.so.0', 'libdl.so.2', 'libutil.so.1'])
+    copy(join(libraries, name));
 }
