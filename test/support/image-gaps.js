@@ -4,6 +4,16 @@ import { basename } from 'node:path';
 import { beforeEach } from 'vitest';
 import { MUSL_IMAGE, NO_SHELL_IMAGE } from './images/variants.js';
 
+const NEED_BASH = [
+  'a terminal has a size, takes Ctrl-C',
+  'a closed pipe ends a writer quietly',
+  'nor is memory that forked children share',
+  'arguments and variables stay text',
+  'the record says who, where, when and how much',
+  'cannot write to it by HTTP, raw TCP or a Unix socket',
+  'may speak any protocol as a readiness check',
+];
+
 /** By image and missing program: a whole file's name, or a part of a test's name. */
 const GAPS = {
   // No source of programs that these tests may use has any of these for musl.
@@ -15,6 +25,8 @@ const GAPS = {
       'may speak any protocol as a readiness check',
       'finds a server that starts while it runs',
       'node and git work',
+      'curl, fetch and urllib need no set-up',
+      'the demo catches a claim',
       'a template is built once',
       "the sandbox's own loopback stays its own",
       'an install script does not run unless granted',
@@ -33,6 +45,7 @@ const GAPS = {
       'a signal reaches the program',
       "a process that is left has its own action's network",
       'gives one action less than its own budget',
+      'is ready once its command, file, TCP and HTTP checks pass',
       'pip installs with no set-up',
     ],
     git: [
@@ -41,11 +54,13 @@ const GAPS = {
       'a ticket for reading cannot push',
       'workspace.git is cloned',
     ],
-    bash: ['a terminal has a size, takes Ctrl-C'],
+    bash: NEED_BASH,
   },
   [NO_SHELL_IMAGE]: {
-    bash: ['a terminal has a size, takes Ctrl-C'],
+    bash: NEED_BASH,
     '/bin/sh or /usr/bin/env, which a script or a program names': [
+      'keeps variables from cell to cell',
+      'ends a cancelled cell with all that it started',
       'a 0750 script, saved and brought into a new sandbox',
       "a process that is left has its own action's network",
       'common tools use its proxy',
