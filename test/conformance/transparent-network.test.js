@@ -21,7 +21,8 @@ onEveryProvider(
     const create = useEnvironments(stack);
     beforeAll(() => stack().client.setSecret('token', TOKEN));
     // test/stack/transparent-network.test.js runs these on bubblewrap, with each way of redirecting.
-    if (!name.startsWith('bubblewrap')) testRouting({ world, stack, create, isRedirected: false });
+    if (!name.startsWith('bubblewrap'))
+      testRouting({ world, stack, create, isRedirected: false, runsApproved: false });
 
     test('a tcp target counts as a write', async () => {
       const observation = await stack().execute(

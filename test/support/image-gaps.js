@@ -12,6 +12,9 @@ const NEED_BASH = [
   'the record says who, where, when and how much',
   'cannot write to it by HTTP, raw TCP or a Unix socket',
   'may speak any protocol as a readiness check',
+  'a tool that knows of no proxy gets the same rules',
+  'a tcp target',
+  'bytes whose sender hangs up at once',
 ];
 
 /** By image and missing program: a whole file's name, or a part of a test's name. */
@@ -26,6 +29,7 @@ const GAPS = {
       'finds a server that starts while it runs',
       'node and git work',
       'curl, fetch and urllib need no set-up',
+      "the workload's servers get their ports",
       'the demo catches a claim',
       'a template is built once',
       "the sandbox's own loopback stays its own",
@@ -46,6 +50,7 @@ const GAPS = {
       "a process that is left has its own action's network",
       'gives one action less than its own budget',
       'is ready once its command, file, TCP and HTTP checks pass',
+      'background processes keep their own rules through a restart',
       'pip installs with no set-up',
     ],
     git: [
@@ -61,6 +66,8 @@ const GAPS = {
     '/bin/sh or /usr/bin/env, which a script or a program names': [
       'keeps variables from cell to cell',
       'ends a cancelled cell with all that it started',
+      'finds a tool that the command put in the home',
+      "sees a template's files, with the command's changes on top",
       'a 0750 script, saved and brought into a new sandbox',
       "a process that is left has its own action's network",
       'common tools use its proxy',

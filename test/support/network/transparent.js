@@ -54,7 +54,7 @@ async function eventsOf(stack, { operationId }) {
 }
 
 /** The tests whose way through the network depends on whether the provider redirects packets. */
-export function testRouting({ world, stack, create, isRedirected }) {
+export function testRouting({ world, stack, create, isRedirected, runsApproved = true }) {
   test('a tool that knows of no proxy gets the same rules, credentials and record', async () => {
     const command = `${CURL} https://shop.test/read; ${CURL} -d x https://shop.test/write
       ${CURL} http://other.test:3000/port; ${CURL} http://localhost:4100/local; ${CURL} http://docs.example.test/shared
@@ -149,31 +149,37 @@ export function testRouting({ world, stack, create, isRedirected }) {
     );
   });
 
-  test("no other command gets an approved one's access, even with its proxy variable and addresses", async () => {
-    const agent = stack().clientWith(await stack().client.createToken('runtime', 'agent'));
-    const person = stack().clientWith(await stack().client.createToken('approver', 'on-call'));
-    const approved = async (request) => {
-      await person.approvals.approve((await agent.submit(request)).error.approvalId);
-      return agent.submit({ ...request, authorizationTicket: await agent.issueTicket(request) }, '60s');
-    };
-    const id = `e${Date.now()}`;
-    const within = (request, ...allow) => ({ ...request, environment: { id, ...network(...allow) } });
-    const creation = { actionType: 'environment', actionPayload: { op: 'create' }, operationId: `${id}-new` };
-    await approved(within(creation, 'bank', 'docs'));
-    const holds = `echo "$HTTPS_PROXY" > login; ${lookUp('git.test')} > address
+  // A container refuses an approved action in an environment, as test/stack/docker-environments.test.js shows.
+  if (runsApproved)
+    test("no other command gets an approved one's access, even with its proxy variable and addresses", async () => {
+      const agent = stack().clientWith(await stack().client.createToken('runtime', 'agent'));
+      const person = stack().clientWith(await stack().client.createToken('approver', 'on-call'));
+      const approved = async (request) => {
+        await person.approvals.approve((await agent.submit(request)).error.approvalId);
+        return agent.submit({ ...request, authorizationTicket: await agent.issueTicket(request) }, '60s');
+      };
+      const id = `e${Date.now()}`;
+      const within = (request, ...allow) => ({ ...request, environment: { id, ...network(...allow) } });
+      const creation = {
+        actionType: 'environment',
+        actionPayload: { op: 'create' },
+        operationId: `${id}-new`,
+      };
+      await approved(within(creation, 'bank', 'docs'));
+      const holds = `echo "$HTTPS_PROXY" > login; ${lookUp('git.test')} > address
       ${CURL} -d x https://git.test/approved; touch ready; sleep 100`;
-    await approved(within({ ...background(holds), operationId: `${id}-pay` }, 'bank'));
+      await approved(within({ ...background(holds), operationId: `${id}-pay` }, 'bank'));
 
-    const borrows = `until [ -e ready ]; do sleep 0.05; done
+      const borrows = `until [ -e ready ]; do sleep 0.05; done
       ${CURL} -k -x "$(cat login)" -d x https://git.test/by-login
       ${CURL} -k --resolve "git.test:443:$(cat address)" -d x https://git.test/by-address`;
-    const ruled = await agent.submit(within(shell(borrows), 'docs'), '60s');
-    const bare = await agent.submit(within(shell(borrows)), '60s');
-    expect(ruled.blocked).toEqual([
-      { host: 'git.test', reason: 'not_allowed', allow: 'bank:read', count: 2 },
-    ]);
-    expect([bare.status, pathsAt(world.secure)]).toEqual(['failed', ['/approved']]);
-  });
+      const ruled = await agent.submit(within(shell(borrows), 'docs'), '60s');
+      const bare = await agent.submit(within(shell(borrows)), '60s');
+      expect(ruled.blocked).toEqual([
+        { host: 'git.test', reason: 'not_allowed', allow: 'bank:read', count: 2 },
+      ]);
+      expect([bare.status, pathsAt(world.secure)]).toEqual(['failed', ['/approved']]);
+    });
 }
 
 /** Prints the status of each URL, or the class of the error. */
