@@ -14,6 +14,7 @@ const NEED_BASH = [
   'may speak any protocol as a readiness check',
   'a tool that knows of no proxy gets the same rules',
   'a tcp target',
+  'background processes keep their own rules through a restart',
   'bytes whose sender hangs up at once',
 ];
 
@@ -50,7 +51,6 @@ const GAPS = {
       "a process that is left has its own action's network",
       'gives one action less than its own budget',
       'is ready once its command, file, TCP and HTTP checks pass',
-      'background processes keep their own rules through a restart',
       'pip installs with no set-up',
     ],
     git: [
