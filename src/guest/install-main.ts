@@ -62,7 +62,7 @@ const withoutPreload = readFileSync(loader, 'latin1').replaceAll(
 install(join(LIBRARIES, basename(loader)), (draft) => writeFileSync(draft, withoutPreload, 'latin1'), 0o555);
 copy(process.execPath, `${RUNTIME_FOLDER}/node`, 0o555);
 copy(koffi, `${RUNTIME_FOLDER}/koffi.node`, 0o555);
-copy(join(staging, 'agent.cjs'), `${RUNTIME_FOLDER}/agent.cjs`, 0o444);
+for (const name of ['agent.cjs', 'confine.cjs']) copy(join(staging, name), join(RUNTIME_FOLDER, name), 0o444);
 for (const name of readdirSync(join(staging, 'defaults'), { recursive: true, encoding: 'utf8' })) {
   const source = join(staging, 'defaults', name);
   if (statSync(source).isFile()) copy(source, join(RUNTIME_FOLDER, 'defaults', name), 0o555);

@@ -3,6 +3,7 @@ import type { Readable, Writable } from 'node:stream';
 import { NONCE_CHARACTERS, TextFinder } from './protocol/handshake.js';
 import { Session } from './protocol/session.js';
 import type { AgentStream } from './protocol/stream.js';
+import { acknowledgeAtOnce } from './system/descriptors.js';
 
 /** Workloads can connect to the port too. The oldest connection that has not greeted makes room for a new one. */
 const MAX_STRANGERS = 16;
@@ -47,6 +48,7 @@ export class Sessions {
       strangers.add(socket.on('error', () => {}).once('close', () => strangers.delete(socket)));
       this.serve(socket, socket, (session) => {
         strangers.delete(socket);
+        acknowledgeAtOnce(socket);
         void session.closed.then(() => socket.destroy());
       });
     });

@@ -55,8 +55,7 @@ onEveryProvider(
       const written = await outputOf(
         `for folder in ${folders}; do touch $folder/x 2>/dev/null && echo $folder; done`,
       );
-      // In a pod, the agent writes a command's input files with the workload's user id.
-      expect(written).toBe(`${isPod ? '/.writ\n' : ''}/workspace\n/home/writ\n/tmp\n/dev/shm\n`);
+      expect(written).toBe('/workspace\n/home/writ\n/tmp\n/dev/shm\n');
     });
 
     test("there is no network: the host's loopback is not the sandbox's", async () => {

@@ -2,6 +2,7 @@
 
 import { expect, onTestFinished, test } from 'vitest';
 import { AGENT_MEMORY_BYTES } from '../../dist/sandboxes/agent/runtime.js';
+import { background, useEnvironments, WAYS_IN } from '../support/environments.js';
 import { clusterObstacle } from '../support/kubernetes/cluster.js';
 import { RUNTIME_CLASS } from '../support/kubernetes/layout.js';
 import { useCluster, useStackOn } from '../support/kubernetes/use-cluster.js';
@@ -17,6 +18,8 @@ describeUnless(clusterObstacle(), 'the Kubernetes provider', () => {
     runtimeClass: RUNTIME_CLASS,
     requestShare: { cpu: 0.5 },
   });
+
+  const create = useEnvironments(stack);
 
   test('a command runs once in one Restricted pod, through a crash of its worker', async () => {
     const seconds = uniqueSeconds(600);
@@ -53,6 +56,23 @@ describeUnless(clusterObstacle(), 'the Kubernetes provider', () => {
       },
     });
     expect(await pods()).toEqual([]);
+  });
+
+  test("an action cannot take over another's processes or inputs, whichever came first", async () => {
+    const env = await create({ workspace: { files: { 'ways-in.py': WAYS_IN } } });
+    const look = (name) => `until [ -s ${name} ]; do sleep 0.05; done; python3 ways-in.py $(cat ${name})
+      for file in /.writ/*/command /.writ/new /etc/ssl/certs/new; do chmod u+w $file; true >> $file && echo $file; done 2>/dev/null`;
+    await env.execute(background(`echo $$ > first; { ${look('later')}; } > seen; touch done; sleep 1000`));
+    const later = `${look('first')}; echo $$ > later; until [ -e done ]; do sleep 0.05; done; cat seen`;
+    expect(await env.sh(later)).toBe('');
+    expect(await env.sh('sleep 1000 & python3 ways-in.py $!; kill $!')).toMatch(/environ\nfd\/1\n$/);
+    expect(
+      await env.sh(
+        "mkdir a b; touch a/f; python3 -c \"import os; os.rename('a/f', 'b/f')\"; ls b > /dev/stdout",
+      ),
+    ).toBe('f\n');
+    await env.change('destroy');
+    await expect.poll(pods).toEqual([]);
   });
 
   test('a command whose pod is deleted is unknown, and is not run again', async () => {

@@ -3,20 +3,11 @@
 import { randomUUID } from 'node:crypto';
 import { expect, inject, test } from 'vitest';
 import { dockerObstacle, dockerSettings } from '../support/docker-engine.js';
-import { background, change, code, toProcess, useEnvironments } from '../support/environments.js';
+import { background, change, code, toProcess, useEnvironments, WAYS_IN } from '../support/environments.js';
 import { allowing, useWorld } from '../support/network/world.js';
 import { eventually } from '../support/processes.js';
 import { describeUnless, useStack } from '../support/setups.js';
 import { files, shell } from '../support/stack.js';
-
-/** Prints the ways into a process that work. PTRACE_SEIZE leaves the process running. */
-const WAYS_IN = `import ctypes, glob, os, sys
-pid = int(sys.argv[1])
-if ctypes.CDLL(None).ptrace(0x4206, pid, 0, 0) == 0: print('ptrace')
-for name, flags in [('mem', os.O_RDWR), ('environ', os.O_RDONLY), ('fd/1', os.O_WRONLY)]:
-    try: os.open(f'/proc/{pid}/{name}', flags); print(name)
-    except PermissionError: pass
-`;
 
 describeUnless(dockerObstacle(), 'a persistent environment on Docker', () => {
   const world = useWorld();

@@ -76,3 +76,12 @@ d/tool
 xkept
 home
 `;
+
+/** Prints the ways into a process that work. PTRACE_SEIZE leaves the process running. */
+export const WAYS_IN = `import ctypes, glob, os, sys
+pid = int(sys.argv[1])
+if ctypes.CDLL(None).ptrace(0x4206, pid, 0, 0) == 0: print('ptrace')
+for name, flags in [('mem', os.O_RDWR), ('environ', os.O_RDONLY), ('fd/1', os.O_WRONLY)]:
+    try: os.open(f'/proc/{pid}/{name}', flags); print(name)
+    except PermissionError: pass
+`;

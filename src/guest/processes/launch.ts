@@ -16,6 +16,7 @@ import {
   resizeTerminal,
   terminalWriter,
 } from '../system/descriptors.js';
+import { hasLandlock } from '../system/landlock.js';
 import { libc } from '../system/libc.js';
 import { asUser, isRoot } from '../system/privileges.js';
 import type { Tree, Trees } from './trees.js';
@@ -73,6 +74,8 @@ export function launch(
       stdio: [gate.read, ...(tty ? [tty.path, tty.path, tty.path] : childFds)],
       uid,
       gid,
+      // Without root there is one group, so Landlock keeps actions from each other's processes, inputs and trust stores.
+      closed: !isRoot && hasLandlock() ? [inputs, '/etc'] : undefined,
       rlimits: { [RLIMIT_CORE]: 0, [RLIMIT_FSIZE]: diskBytes },
       adjust: (pid) => limits.cores && pinToCores(pid, limits.cores),
     });

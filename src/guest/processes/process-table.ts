@@ -17,7 +17,8 @@ export class ProcessTable {
 
   constructor(settings: AgentSettings, trees: Trees) {
     const isAlone = (): boolean => this.#running().length <= 1;
-    this.#context = { settings, trees, disk: new DiskWatchdog(settings), isAlone };
+    const isAnyProgramRunning = (): boolean => this.#running().some(({ request }) => !request.isUtility);
+    this.#context = { settings, trees, disk: new DiskWatchdog(settings), isAlone, isAnyProgramRunning };
     this.#watchdog = new Watchdog(() => this.#running(), this.#context);
   }
 

@@ -10,6 +10,8 @@ import type {
 } from '../protocol/messages.js';
 import type { AgentStream } from '../protocol/stream.js';
 import { countOutOfMemoryKills } from '../system/cgroup.js';
+import { hasLandlock } from '../system/landlock.js';
+import { isRoot } from '../system/privileges.js';
 import { lastPid, readProc, signalIfAlive } from '../system/proc.js';
 import type { DiskWatchdog } from './disk.js';
 import { keepToGroup, type Launched, launch } from './launch.js';
@@ -24,12 +26,17 @@ const LOOKS_FOR_CHILDREN = 3;
 const MAX_COMMANDS = 100;
 const MAX_COMMAND_CHARACTERS = 400;
 
+const NO_LANDLOCK =
+  'another action is running in this sandbox, and its node has no Landlock to keep the two apart. Stop that action, or use a node with Linux 5.19 or newer and Landlock on';
+
 export interface ProcessContext {
   settings: AgentSettings;
   trees: Trees;
   disk: DiskWatchdog;
   /** Whether no other process of a workload is running. */
   isAlone(): boolean;
+  /** Whether a process other than one of Writ's utilities is running. */
+  isAnyProgramRunning(): boolean;
 }
 
 /** One process of a workload, from its start until the worker has forgotten it. */
@@ -122,6 +129,9 @@ export class RunningProcess {
   async #run(script: Buffer): Promise<End> {
     const { trees, settings, disk } = this.context;
     const [began, killsBefore] = [performance.now(), countOutOfMemoryKills()];
+    const canBeTakenOver = !isRoot && !this.request.isUtility && !hasLandlock();
+    if (canBeTakenOver && this.context.isAnyProgramRunning())
+      return { kind: 'not_started', reason: NO_LANDLOCK };
     try {
       this.#launched = launch(trees, settings, this.request, script, (name, chunk) =>
         this.output[name].append(chunk),

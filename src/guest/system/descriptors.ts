@@ -9,6 +9,8 @@ const O_CLOEXEC = 0o2000000;
 const TIOCSPTLCK = 0x40045431;
 const TIOCGPTN = 0x80045430;
 const TIOCSWINSZ = 0x5414;
+const IPPROTO_TCP = 6;
+const TCP_QUICKACK = 12;
 const TERMINAL_RETRY_MS = 10;
 /** The most that an unprivileged process can make a pipe hold. */
 const MAX_PIPE_BYTES = 1024 * 1024;
@@ -105,4 +107,17 @@ export function terminalWriter(fd: number, isOpen: () => boolean): Writable {
     else setTimeout(write, written > 0 ? 0 : TERMINAL_RETRY_MS, chunk.subarray(written), done);
   };
   return new Writable({ write: (chunk, _, done) => write(chunk, done) });
+}
+
+/**
+ * Turns off delayed acknowledgements, which Linux keeps turning on again. A client such as BusyBox's `nc` holds back a
+ * small write until the one before it is acknowledged, which would add 40 ms to a request.
+ */
+export function acknowledgeAtOnce(socket: Socket): void {
+  const on = new Int32Array([1]);
+  const { fd } = (socket as unknown as { _handle: { fd: number } })._handle;
+  socket.on(
+    'data',
+    () => socket.destroyed || libc.setSocketOption(fd, IPPROTO_TCP, TCP_QUICKACK, on, on.byteLength),
+  );
 }

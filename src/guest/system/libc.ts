@@ -34,6 +34,7 @@ const STRINGS = 'const char **';
 export const libc = {
   capset: bind('capset', [POINTER, POINTER]),
   capget: bind('capget', [POINTER, POINTER]),
+  close: bind('close', ['int']),
   ioctl: bind('ioctl', ['int', 'ulong', POINTER]),
   pipe2: bind('pipe2', [POINTER, 'int']),
   prctl: bind('prctl', ['int', 'ulong', 'ulong', 'ulong', 'ulong']),
@@ -42,6 +43,9 @@ export const libc = {
   setAffinity: bind('sched_setaffinity', ['int', 'size_t', POINTER]),
   signal: bind('signal', ['int', POINTER], 'nothing'),
   syscall: bind('syscall', ['long', 'long', 'long', 'long']),
+  syscallWithPointer: bind('syscall', ['long', POINTER, 'long', 'long']),
+  syscallWithRule: bind('syscall', ['long', 'long', 'long', POINTER, 'long']),
+  setSocketOption: bind('setsockopt', ['int', 'int', 'int', POINTER, 'int'], 'nothing'),
   wait4: bind('wait4', ['int', POINTER, 'int', POINTER]),
   waitid: bind('waitid', ['int', 'int', POINTER, 'int'], 'nothing'),
   spawn: bind('posix_spawn', [POINTER, 'str', POINTER, POINTER, STRINGS, STRINGS], 'result'),
