@@ -1,4 +1,12 @@
-import { existsSync, mkdirSync, readFileSync, statSync, symlinkSync, writeFileSync } from 'node:fs';
+import {
+  existsSync,
+  mkdirSync,
+  readdirSync,
+  readFileSync,
+  statSync,
+  symlinkSync,
+  writeFileSync,
+} from 'node:fs';
 import { dirname, join } from 'node:path';
 import { describe, expect, test } from 'vitest';
 import { eventually, mustRun, processesWith, ROOT, uniqueSeconds } from '../support/processes.js';
@@ -74,7 +82,12 @@ describe('writ run', () => {
   });
 
   test("checks this project's own checkout", async () => {
-    const flags = ['--from', ROOT, '--all', '--memory', '3072', '--disk', '4096'];
+    // Without the tests' servers in .tools, which are several gigabytes.
+    const checkout = join(stack().folder, 'checkout');
+    const entries = readdirSync(ROOT).filter((name) => name !== '.tools');
+    mkdirSync(checkout);
+    await mustRun(['cp', '-a', ...entries, checkout], { cwd: ROOT });
+    const flags = ['--from', checkout, '--all', '--memory', '3072', '--disk', '4096'];
     const result = await stack().cli(['run', ...flags, '--', 'npx', 'tsc', '--noEmit'], { timeout: 900_000 });
     expect(result).toMatchObject({ code: 0, stdout: '' });
   }, 900_000);

@@ -14,7 +14,7 @@ export function writeNextRelease(folder, { migration = false, workflows = false 
   if (migration) {
     const file = join(folder, 'dist/stores/ledger/database/migrations.js');
     const up = `({ schema }) => schema.alterTable('operations').addColumn('next', 'text').execute()`;
-    const [before, after] = readFileSync(file, 'utf8').split(/(?=(?:export )?const LEDGER_FORMAT =)/);
+    const [before, after] = readFileSync(file, 'utf8').split(/^(?=(?:export )?const LEDGER_FORMAT =)/m);
     writeFileSync(file, `${before}migrations['${NEXT_FORMAT}'] = { up: ${up} };\n${after}`);
   }
   if (workflows) {
