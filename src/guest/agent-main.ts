@@ -9,7 +9,7 @@ import { type AgentSettings, SETTINGS_VARIABLE } from './protocol/messages.js';
 import { Session } from './protocol/session.js';
 import { requestServer } from './requests.js';
 import { Sessions } from './sessions.js';
-import { pipeReader, pipeWriter } from './system/descriptors.js';
+import { acknowledgeAtOnce, pipeReader, pipeWriter } from './system/descriptors.js';
 import { collectAfterTraffic } from './system/garbage.js';
 import { isRoot, protectAgent } from './system/privileges.js';
 
@@ -21,6 +21,6 @@ for (const folder of settings.folders)
   if (isRoot && statSync(folder).uid === 0) chownSync(folder, settings.uid, settings.uid);
 
 const sessions = new Sessions(settings.key, requestServer(settings));
-if (settings.listen) sessions.listen(settings.listen);
+if (settings.listen) sessions.listen(settings.listen, acknowledgeAtOnce);
 // `process.stdout` is not used, because it would block the agent while no worker reads.
 else sessions.serve(pipeReader(0), pipeWriter(1));

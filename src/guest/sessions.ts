@@ -3,7 +3,6 @@ import type { Readable, Writable } from 'node:stream';
 import { NONCE_CHARACTERS, TextFinder } from './protocol/handshake.js';
 import { Session } from './protocol/session.js';
 import type { AgentStream } from './protocol/stream.js';
-import { acknowledgeAtOnce } from './system/descriptors.js';
 
 /** Workloads can connect to the port too. The oldest connection that has not greeted makes room for a new one. */
 const MAX_STRANGERS = 16;
@@ -40,15 +39,15 @@ export class Sessions {
     input.once('close', () => session?.close(new Error('The worker has gone')));
   }
 
-  /** Serves each connection to a loopback port as a byte stream. */
-  listen(port: number): void {
+  /** Serves each connection to a loopback port as a byte stream. `onWorker` gets each one that has greeted. */
+  listen(port: number, onWorker?: (socket: Socket) => void): void {
     const strangers = new Set<Socket>();
     const server = createServer({ noDelay: true }, (socket) => {
       if (strangers.size >= MAX_STRANGERS) strangers.values().next().value?.destroy();
       strangers.add(socket.on('error', () => {}).once('close', () => strangers.delete(socket)));
       this.serve(socket, socket, (session) => {
         strangers.delete(socket);
-        acknowledgeAtOnce(socket);
+        onWorker?.(socket);
         void session.closed.then(() => socket.destroy());
       });
     });
