@@ -6,8 +6,6 @@ export type Accept = (connection: Duplex) => void;
 
 export interface Listener {
   close(): Promise<void>;
-  /** Whether the listener has stopped by itself. Absent for one that cannot. */
-  hasFailed?(): boolean;
 }
 
 /** The processes of a sandbox whose names have this prefix, and their descendants. */

@@ -13,11 +13,11 @@ import { replies } from './replies.js';
 const PINGS = 4;
 /** A start gets one more `answerWithinMs` for each this many bytes of input. */
 const START_BYTES_PER_WAIT = 8 * MiB;
-/** These last as long as a process does, or have a time limit of their own. */
+/** Requests that last as long as a process does, or have a time limit of their own. */
 const UNTIMED: Request['type'][] = ['hello', 'read', 'tool', 'wait', 'waitForProgram'];
 
 /** How long an agent may take over a request. Without a limit, one that answers only pings could hold up a kill. */
-function patienceWith(request: Request, answerWithinMs: number): number | undefined {
+function replyTimeoutOf(request: Request, answerWithinMs: number): number | undefined {
   if (request.type !== 'start') return UNTIMED.includes(request.type) ? undefined : answerWithinMs;
   const bytes = request.files.reduce((sum, file) => sum + file.bytes, request.scriptBytes);
   return answerWithinMs * (1 + bytes / START_BYTES_PER_WAIT);
@@ -62,7 +62,7 @@ export class AgentConnection {
   ) {
     const nonce = randomBytes(NONCE_CHARACTERS / 2).toString('hex');
     const replyWithinMs = (request: object): number | undefined =>
-      patienceWith(request as Request, answerWithinMs);
+      replyTimeoutOf(request as Request, answerWithinMs);
     const session = new Session({ side: 'worker', transport, onStream, replyWithinMs });
     let echo: TextFinder | undefined = new TextFinder(nonce);
     transport
@@ -83,10 +83,6 @@ export class AgentConnection {
   /** Resolves with the reason when the session is over. */
   get closed(): Promise<Error> {
     return this.session.closed;
-  }
-
-  get isClosed(): boolean {
-    return this.session.isClosed;
   }
 
   /** Fails every open stream, and returns the reason. The agent and its processes go on. */

@@ -35,11 +35,12 @@ interface Following {
  *
  * The worker claims a process's name on its own disk, for one run of the agent, and then sends the start. The agent
  * runs the process and keeps its output, whether or not a worker is attached. A `ProcessMirror` copies the output and
- * the exit record into the process's folder. Any call about a running process starts one if there is none.
+ * the exit record into the process's folder. Any call about a running process starts a mirror if there is none.
  */
 export abstract class AgentDriver extends AgentSandboxDriver {
-  /** By `id.name`, like the next. */
+  /** Keyed by `id.name`. */
   readonly #following = new Map<string, Following>();
+  /** When each process was first told to die, keyed by `id.name`. */
   readonly #firstKillAt = new Map<string, number>();
   readonly #timeLimits = new TimeLimits();
 
@@ -69,7 +70,7 @@ export abstract class AgentDriver extends AgentSandboxDriver {
     const mirror = this.#ifRunning(id, name)?.mirror;
     // The time limit is the program's, and not that of the children that it leaves running.
     if (!mirror || mirror.programExitCode !== undefined) this.#timeLimits.reset(folder);
-    // Within this grace, a session that has silently died is noticed, which resets the clock.
+    // The grace period lets a ping find a dead session first, which restarts the time limit's clock.
     else if (this.#timeLimits.isPassedBy(folder, 2 * this.answerWithinMs)) {
       if (!mirror.hasTreeEnded) folder.recordStop('timeout');
       await this.killTree(id, name);
@@ -95,7 +96,8 @@ export abstract class AgentDriver extends AgentSandboxDriver {
     following.isKillSent = true;
     const firstKillAt = this.#firstKillAt.get(key) ?? performance.now();
     this.#firstKillAt.set(key, firstKillAt);
-    // The last word is the provider's, since an agent may be stuck, or lying.
+    // If the kill is overdue, stop the whole container: its agent may be stuck, or lying. An agent that has
+    // reported the end gets longer, because it may still be sending output.
     if (performance.now() - firstKillAt > this.answerWithinMs * (following.mirror.hasTreeEnded ? 10 : 1)) {
       this.#firstKillAt.delete(key);
       await this.stopAgent(id).catch(logFailure("Stopping a sandbox's agent"));
@@ -134,7 +136,10 @@ export abstract class AgentDriver extends AgentSandboxDriver {
     return super.statOutput(id, name, stream);
   }
 
-  /** The agent forgets last. A half-removed folder whose process the agent did not know would look never started. */
+  /**
+   * Removes the folder before the agent forgets the process. In the other order, a crash could leave a folder whose
+   * process the agent does not know, which means that it never started.
+   */
   override async removeProcess(id: string, name: string): Promise<void> {
     await super.removeProcess(id, name);
     if (typeof this.processFolder(id, name).owner() !== 'object') return;
@@ -149,8 +154,8 @@ export abstract class AgentDriver extends AgentSandboxDriver {
     for (const key of this.#following.keys()) if (key.startsWith(`${id}.`)) this.#following.delete(key);
   }
 
-  /** How the processes ended that were running when a sandbox's agent did. `error` is from `openStream`, if that failed. */
-  protected endWithAgent(_id: string, _error?: unknown): ProcessEnd {
+  /** The end to record for each process that was still running when its sandbox's agent stopped. */
+  protected endWithAgent(_id: string): ProcessEnd {
     return { kind: 'lost', cause: 'Its container stopped, as in a reboot.' };
   }
 
@@ -220,7 +225,7 @@ export abstract class AgentDriver extends AgentSandboxDriver {
     } catch (error) {
       this.#timeLimits.reset(folder);
       if (!hasCode(error, 'sandbox_lost') && !(await this.isAgentStopped(id))) throw error;
-      return void mirror.finish(this.endWithAgent(id, error));
+      return void mirror.finish(this.endWithAgent(id));
     }
     const owner = folder.owner();
     if (typeof owner !== 'object' || owner.bootId !== agent.bootId)

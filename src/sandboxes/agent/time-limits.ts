@@ -6,7 +6,7 @@ import type { ProcessFolder } from '../state/process-folder.js';
 const FILE = 'time-limit';
 
 /**
- * The worker's own watch over time limits, for an agent that does not hold them. A clock starts when this worker reaches
+ * The worker's own deadlines for processes, in case an agent fails to enforce their time limits. A clock starts when this worker reaches
  * a process's agent, so it never runs ahead of the agent's.
  */
 export class TimeLimits {
