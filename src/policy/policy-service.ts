@@ -1,19 +1,20 @@
 import { randomUUID } from 'node:crypto';
 import { planOf } from '../request/approved-plan.js';
 import type { Capabilities } from '../request/capabilities.js';
-import { assertOwnPids, startsInEnvironment } from '../request/own-pids.js';
+import { assertOwnPids, type ProviderFeatures, startsInEnvironment } from '../request/own-pids.js';
 import { parseRouteWithinTime } from '../request/parse-within-time.js';
 import { opensEnvironment } from '../request/persistent-environment.js';
 import { effectIdentityOf } from '../request/repeats.js';
 import type { CapabilityUse, ExecutionRequest, TicketRequest } from '../request/request.js';
 import { hazardsOf } from '../request/sql/hazards.js';
+import type { SandboxHost } from '../sandboxes/sandbox-host.js';
 import { type ApprovalListing, approvalDenied, callDenied } from '../shared/approval.js';
 import type { AuditFact } from '../shared/audit.js';
 import { hasCode, WritError } from '../shared/errors.js';
 import { fingerprintOf, plainFingerprintOf } from '../shared/fingerprint.js';
 import type { JsonObject } from '../shared/json.js';
 import type { Targets } from '../shared/network/targets.js';
-import { type Quotas, quotaOf, shortfallOf } from '../shared/placement.js';
+import { type Offer, type Quotas, quotaOf, shortfallOf } from '../shared/placement.js';
 import type { TicketClaims } from '../shared/ticket.js';
 import { findDirectWrite } from '../stores/ledger/access/only-capabilities.js';
 import { resolveCall } from '../stores/ledger/access/resolve-call.js';
@@ -41,7 +42,7 @@ export interface PolicyServiceSettings {
   approvalsExpireAfterMs: number;
   ledger: Ledger;
   /** Set on a single machine, whose sandbox providers are not in the ledger. */
-  chooseProvider?(environment: ExecutionRequest['environment']): Promise<string>;
+  soleHost?: Pick<SandboxHost, 'choose' | 'provider'>;
 }
 
 /** A server's files would otherwise be open to a caller who may not use its target, or acts for another user. */
@@ -136,18 +137,18 @@ export class PolicyService {
   }
 
   /** The sandbox providers that could run a request in a persistent environment. */
-  async #providersOf(route: ExecutionRequest): Promise<string[]> {
-    const { environments, hosts } = this.settings.ledger;
-    if (route.binding && !opensEnvironment(route)) {
-      const { provider } = await environments.get(route.binding.environmentKey);
-      return provider ? [provider] : [];
-    }
-    if (this.settings.chooseProvider) return [await this.settings.chooseProvider(route.environment)];
-    return (await hosts.all())
+  async #providersOf(route: ExecutionRequest): Promise<ProviderFeatures[]> {
+    const { ledger, soleHost } = this.settings;
+    const key = opensEnvironment(route) ? undefined : route.binding?.environmentKey;
+    const fixed = key && (await ledger.environments.get(key)).provider;
+    if (key && !fixed) return [];
+    if (soleHost) return [await soleHost.provider(fixed || (await soleHost.choose(route.environment)))];
+    const fits = (offer: Offer): boolean =>
+      fixed ? offer.provider === fixed : !shortfallOf(offer, route.environment);
+    return (await ledger.hosts.all())
       .filter(({ state }) => state === 'up' || state === 'away')
-      .flatMap(
-        ({ offers }) => offers.find((offer) => !shortfallOf(offer, route.environment))?.provider ?? [],
-      );
+      .flatMap(({ offers }) => offers.find(fits) ?? [])
+      .map(({ provider, features }) => ({ name: provider, features }));
   }
 
   async #resolve({ sent, request, identity }: TicketRequest): ReturnType<typeof resolveCall> {

@@ -6,7 +6,11 @@ import type { ExecutionRequest } from './request.js';
 // Other commands must not be able to signal an action that needed an approval, so that action gets a PID namespace of
 // its own. A container has only one, for all its processes.
 
-const PROVIDERS_WITH_PID_NAMESPACES = ['bubblewrap'];
+export interface ProviderFeatures {
+  name: string;
+  features: string[];
+}
+
 /** These start no process in the environment's sandbox. The browser has a sandbox of its own. */
 const WITHOUT_PROCESS = ['browser', 'process', 'tcp', 'verify'];
 
@@ -19,14 +23,15 @@ export function startsInEnvironment(request: ExecutionRequest): boolean {
 }
 
 /** Refuses a request that needs an approval, if none of the providers that could run it can set it apart. */
-export function assertOwnPids(request: ExecutionRequest, providers: string[]): void {
-  if (!startsInEnvironment(request) || providers.length === 0) return;
-  if (providers.some((provider) => PROVIDERS_WITH_PID_NAMESPACES.includes(provider))) return;
+export function assertOwnPids(request: ExecutionRequest, providers: ProviderFeatures[]): void {
+  const [first] = providers;
+  if (!first || !startsInEnvironment(request)) return;
+  if (providers.some(({ features }) => !features.includes('sharedPids'))) return;
   const remedy = opensEnvironment(request)
     ? 'Leave out `start`, or leave out the access that needs the approval'
     : "Run it in a one-off sandbox: leave out the environment's id, and pass its files as `workspace.snapshot`";
   throw new WritError(
     'isolation_unavailable',
-    `This action needs an approval, and on ${providers[0]} the other processes of a persistent environment could interfere with it. ${remedy}.`,
+    `This action needs an approval, and on ${first.name} the other processes of a persistent environment could interfere with it. ${remedy}.`,
   );
 }

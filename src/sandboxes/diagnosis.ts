@@ -19,7 +19,6 @@ export const blocker = (message: string, remedy: string): Problem => ({
 export interface Diagnosis {
   /** Absent when there is a blocker. */
   isolation?: Isolation;
-  features: 'images'[];
   /** What was found, for `writ doctor`. */
   details: string[];
   problems: Problem[];

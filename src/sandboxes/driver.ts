@@ -14,6 +14,14 @@ import type { Mount, ProgressOptions, SandboxSpec } from './sandbox-spec.js';
 import type { ToolRun, ToolSpec } from './tool-run.js';
 
 /**
+ * What sets a provider apart, on every machine. Hosts report these names to the ledger.
+ *
+ * - `images`: a sandbox runs an image, and a request may name one.
+ * - `sharedPids`: all the processes of a sandbox are in one PID namespace, so no action can be set apart.
+ */
+export type ProviderFeature = 'images' | 'sharedPids';
+
+/**
  * The interface that each sandbox technology, such as bubblewrap or Docker, implements. The rest of Writ
  * calls `SandboxProvider`, which wraps a driver and adds the shared logic. test/conformance states the
  * behaviour.
@@ -30,6 +38,7 @@ import type { ToolRun, ToolSpec } from './tool-run.js';
 export interface SandboxDriver extends SandboxCalls, ProcessCalls, InputCalls, OutputCalls {
   /** The provider's name in writ.yaml and in manifests. */
   readonly name: string;
+  readonly features: ProviderFeature[];
   /** Reports what the driver can offer on this machine, and any problems that limit it. */
   diagnose(): Promise<Diagnosis>;
   /** Like `diagnose`, with slow checks added, such as starting a sandbox. `writ doctor` calls this if it exists. */

@@ -5,7 +5,7 @@ import { poll } from '../shared/poll.js';
 import type { Manifest } from '../shared/record.js';
 import type { Accept, Listener, NetworkHandler, NetworkListener } from './connections.js';
 import type { Diagnosis } from './diagnosis.js';
-import type { SandboxDriver } from './driver.js';
+import type { ProviderFeature, SandboxDriver } from './driver.js';
 import type { InputProgress } from './input.js';
 import type { ProcessSpec } from './process-spec.js';
 import { SandboxProcess } from './sandbox-process.js';
@@ -53,6 +53,10 @@ export class SandboxProvider {
 
   get name(): string {
     return this.driver.name;
+  }
+
+  get features(): ProviderFeature[] {
+    return this.driver.features;
   }
 
   /** Reports what the provider can offer on this machine, and any problems that limit it. */

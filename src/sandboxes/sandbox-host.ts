@@ -72,11 +72,12 @@ export class SandboxHost {
   }
 
   async #offerOf(provider: string): Promise<Offer> {
-    const { isolation, features, problems } = await (await this.provider(provider)).diagnose();
+    const loaded = await this.provider(provider);
+    const { isolation, problems } = await loaded.diagnose();
     const problem = isolation
       ? undefined
       : problems.map(({ message, remedy }) => `${message}. ${remedy}`).join('; ');
-    return { provider, isolation, features, problem };
+    return { provider, isolation, features: loaded.features, problem };
   }
 
   get freeBytes(): number {

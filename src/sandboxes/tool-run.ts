@@ -1,5 +1,7 @@
+import type { ChildProcess } from 'node:child_process';
+import { once } from 'node:events';
 import type { Readable } from 'node:stream';
-import type { ToolJob } from '../guest/protocol/messages.js';
+import type { ToolEnd, ToolJob } from '../guest/protocol/messages.js';
 import { WritError } from '../shared/errors.js';
 import { MiB } from '../shared/limits.js';
 import { oneLine } from '../shared/text.js';
@@ -29,25 +31,32 @@ export interface ToolRun {
   stdout: Readable;
   /** Rejects with the script's stderr when the script fails. */
   finished: Promise<void>;
+  /** Whether the script runs as the sandbox's root, and so must start none of an image's programs. */
+  isRoot: boolean;
 }
 
 /** Runs Writ's helper scripts in one sandbox. */
 export type ToolRunner = (spec: ToolSpec) => Promise<ToolRun>;
+
+/** Waits for a script that runs as a child of the worker. */
+export async function endOfChild(child: ChildProcess): Promise<ToolEnd> {
+  let errorText = '';
+  child.stderr?.on('data', (chunk) => {
+    errorText = (errorText + chunk).slice(0, KEPT_CHARACTERS);
+  });
+  const [exitCode] = await once(child, 'close');
+  return { exitCode, errorText };
+}
 
 /**
  * Pipes a script's input to it, and returns the promise for `ToolRun.finished`. If both the input stream and
  * the script fail, the input's error is the one reported.
  */
 export function watchTool(
-  exitCode: Promise<number | null>,
-  stderr: Readable,
+  ended: Promise<ToolEnd>,
   input: { source?: Readable; sink: NodeJS.WritableStream },
 ): Promise<void> {
-  let errorText = '';
   let inputError: unknown;
-  stderr.on('data', (chunk) => {
-    errorText = (errorText + chunk).slice(0, KEPT_CHARACTERS);
-  });
   // A tool may stop reading early; its exit code tells whether that is a failure.
   input.sink.on('error', () => {});
   input.source?.on('error', (error) => {
@@ -57,11 +66,12 @@ export function watchTool(
   if (input.source) input.source.pipe(input.sink);
   else input.sink.end();
 
-  const finished = exitCode.then((code) => {
-    input.source?.destroy();
-    if (inputError) throw inputError;
-    if (code !== 0) throw new Error(oneLine(errorText, 600) || `exit code ${code}`);
-  });
+  const finished = ended
+    .finally(() => input.source?.destroy())
+    .then(({ exitCode, errorText }) => {
+      if (inputError) throw inputError;
+      if (exitCode !== 0) throw new Error(oneLine(errorText, 600) || `exit code ${exitCode}`);
+    });
   // Avoid an unhandled rejection: the caller reads stdout first, and may fail before it awaits `finished`.
   finished.catch(() => {});
   return finished;

@@ -1,5 +1,4 @@
 import { spawn } from 'node:child_process';
-import { once } from 'node:events';
 import { lstatSync, mkdirSync, readdirSync, readFileSync, readlinkSync } from 'node:fs';
 import { join } from 'node:path';
 import { Readable } from 'node:stream';
@@ -9,7 +8,7 @@ import { mergeChanges } from '../../dist/cli/apply/merge-changes.js';
 import { recordBaseline } from '../../dist/environments/changes/baseline.js';
 import { captureChanges } from '../../dist/environments/changes/capture.js';
 import { patchOf } from '../../dist/gateway/changes/patch.js';
-import { watchTool } from '../../dist/sandboxes/tool-run.js';
+import { endOfChild, watchTool } from '../../dist/sandboxes/tool-run.js';
 import { KnownSecrets } from '../../dist/shared/secrets/known-secrets.js';
 import { Artifacts } from '../../dist/stores/artifacts/artifacts.js';
 
@@ -39,10 +38,9 @@ export async function trackFolder(folder) {
   const artifacts = artifactsInMemory(`${folder}.staging`);
   const tools = async ({ script, stdin }) => {
     const child = spawn('/bin/sh', ['-c', script], { cwd: folder, env: { PATH: process.env.PATH } });
-    const exitCode = once(child, 'close').then(([code]) => code);
     return {
       stdout: child.stdout,
-      finished: watchTool(exitCode, child.stderr, { source: stdin, sink: child.stdin }),
+      finished: watchTool(endOfChild(child), { source: stdin, sink: child.stdin }),
     };
   };
   const context = { artifacts, tenant: TENANT, sandboxId: folder, tools, known: new KnownSecrets() };

@@ -27,6 +27,7 @@ export class ToolShell {
     private readonly input: PassThrough,
     private readonly output: AsyncIterator<Buffer>,
     private readonly finished: Promise<void>,
+    private readonly isRoot: boolean,
   ) {}
 
   static async with<T>(
@@ -35,12 +36,12 @@ export class ToolShell {
     overridePermissions = true,
   ): Promise<T> {
     const stdin = new PassThrough();
-    const { stdout, finished } = await tools({
+    const { stdout, finished, isRoot } = await tools({
       script: 'LC_ALL=C exec sh',
       stdin,
       overridePermissions,
     });
-    const shell = new ToolShell(tools, stdin, stdout[Symbol.asyncIterator](), finished);
+    const shell = new ToolShell(tools, stdin, stdout[Symbol.asyncIterator](), finished, isRoot);
     try {
       const result = await work(shell);
       stdin.end();
@@ -54,9 +55,8 @@ export class ToolShell {
   }
 
   /** Runs `work` in a shell that is not root. In a container this shell may be, and an image's programs must not be. */
-  async withoutRoot<T>(work: (shell: ToolShell) => Promise<T>): Promise<T> {
-    const isRoot = Number(String(await this.bytes('id -u', 100))) === 0;
-    return isRoot ? ToolShell.with(this.tools, work, false) : work(this);
+  withoutRoot<T>(work: (shell: ToolShell) => Promise<T>): Promise<T> {
+    return this.isRoot ? ToolShell.with(this.tools, work, false) : work(this);
   }
 
   /** Yields a script's output, which must be read to its end before the next script runs. */

@@ -14,7 +14,7 @@ export function browserServices(step: Step, by: EgressEvent['by']): BrowserServi
     user: operation.identity.onBehalfOf,
     async createSidecar({ provider, id }, signal) {
       const spec = sandboxSpecOf(request);
-      const imageRef = spec.imageRef ?? (operation.provider === 'bubblewrap' ? undefined : browser.image);
+      const imageRef = spec.imageRef ?? (provider.features.includes('images') ? browser.image : undefined);
       await provider.create(id, { ...spec, imageRef }, { signal, progress });
     },
     openProfile: (writer) => openProfile(step, writer),

@@ -35,7 +35,7 @@ export async function prepare(step: Step): Promise<void> {
   try {
     signal.throwIfAborted();
     // The ticket may be from an outside issuer, which knows nothing of providers.
-    if (operation.ticket.approvalId) assertOwnPids(request, [(await sandboxOf(step)).provider.name]);
+    if (operation.ticket.approvalId) assertOwnPids(request, [(await sandboxOf(step)).provider]);
     // Check the environment again, now that the operation is in the ledger. Either this sees a concurrent stop, or that
     // stop sees this operation and cancels it.
     const manifest = operation.sandboxId

@@ -18,6 +18,8 @@ import { newAgentKey, variablesFor } from './variables.js';
 export abstract class AgentSandboxDriver extends StateFolderDriver {
   /** An agent that takes longer to answer, or to carry out a kill, is stopped. */
   protected readonly answerWithinMs: number = 60_000;
+  /** An agent that is root runs a tool with `overridePermissions` as root. */
+  protected readonly isAgentRoot: boolean = true;
   readonly #connections = new Map<string, Promise<AgentConnection>>();
   readonly #networks = new AgentNetworks(
     async (id) => (await this.agent(id)).session,
@@ -33,7 +35,8 @@ export abstract class AgentSandboxDriver extends StateFolderDriver {
   protected abstract stopAgent(id: string): Promise<void>;
 
   async tool(id: string, spec: ToolSpec): Promise<ToolRun> {
-    return runTool(await this.agent(id), spec);
+    const isRoot = this.isAgentRoot && spec.overridePermissions === true;
+    return { ...runTool(await this.agent(id), spec), isRoot };
   }
 
   listen(id: string, port: number, accept: Accept): Promise<Listener> {

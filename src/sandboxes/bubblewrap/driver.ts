@@ -16,7 +16,7 @@ import { signalProcess } from '../../stores/process-identity.js';
 import { joinArgv } from '../argv.js';
 import type { Accept, Listener, NetworkHandler, NetworkListener, ProcessSelector } from '../connections.js';
 import { blocker, type Diagnosis, type Problem } from '../diagnosis.js';
-import type { SandboxDriver } from '../driver.js';
+import type { ProviderFeature, SandboxDriver } from '../driver.js';
 import { writesLost } from '../errors.js';
 import { HOST_FLOOR_BYTES } from '../host-disk.js';
 import { Inspection } from '../inspection.js';
@@ -75,6 +75,7 @@ const holderOptionsOf = ({ diskMb }: Limits): HolderOptions => ({
  */
 export class BubblewrapDriver extends SupervisedDriver implements SandboxDriver {
   readonly name = 'bubblewrap';
+  readonly features: ProviderFeature[] = [];
   readonly #host = new Inspection<Host>(async () => {
     const host = await inspectHost(this.settings);
     return 'severity' in host ? host : this.#verifyWithTrialSandbox(host);
@@ -100,12 +101,11 @@ export class BubblewrapDriver extends SupervisedDriver implements SandboxDriver 
 
   async diagnose(): Promise<Diagnosis> {
     const host = await this.#host.result();
-    if ('severity' in host) return { features: [], details: [], problems: [host] };
+    if ('severity' in host) return { details: [], problems: [host] };
     const limits = Object.entries(planLimits(host, budgetSchema.parse({}), this.settings.maxOutputMb));
     const tools = Object.entries(host.toolchains.versions).map((tool) => tool.join(' '));
     return {
       isolation: 'namespaces',
-      features: [],
       details: [
         `version ${host.version}`,
         `limits: ${limits.map(([name, { enforcedBy }]) => `${name} by ${enforcedBy}`).join(', ')}`,
@@ -125,7 +125,7 @@ export class BubblewrapDriver extends SupervisedDriver implements SandboxDriver 
     const finished = run.finished.finally(() => this.#assertIntact(id));
     // Avoid an unhandled rejection: the caller reads stdout first, and may fail before it awaits `finished`.
     finished.catch(() => {});
-    return { stdout: run.stdout, finished };
+    return { ...run, finished };
   }
 
   /**

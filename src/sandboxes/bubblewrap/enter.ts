@@ -1,10 +1,9 @@
 import { spawn } from 'node:child_process';
-import { once } from 'node:events';
 import type { Writable } from 'node:stream';
 import { SANDBOX_HOME, WORKSPACE } from '../../shared/fields.js';
 import { type Argv, joinArgv } from '../argv.js';
 import { SANDBOX_UID } from '../sandbox-spec.js';
-import { type ToolRun, type ToolSpec, watchTool } from '../tool-run.js';
+import { endOfChild, type ToolRun, type ToolSpec, watchTool } from '../tool-run.js';
 import { HOLDER_BWRAP, HOLDER_PROC, inNetworkOf } from './holder.js';
 import type { Host } from './host.js';
 import { CODING_DEFAULTS, HOSTNAME, SANDBOX_ROOT, WRITABLE } from './root-view.js';
@@ -64,7 +63,6 @@ export function runTool(
   });
   const filter = seccompFilter({ refuseFallocate: true, refuseAffinity: false });
   (child.stdio[SECCOMP_FD] as Writable).on('error', () => {}).end(filter);
-  const [sink, stdout, stderr] = child.stdio as unknown as [Writable, NodeJS.ReadStream, NodeJS.ReadStream];
-  const exitCode = once(child, 'close').then(([code]) => code);
-  return { stdout, finished: watchTool(exitCode, stderr, { source: stdin, sink }) };
+  const [sink, stdout] = child.stdio as unknown as [Writable, NodeJS.ReadStream];
+  return { stdout, finished: watchTool(endOfChild(child), { source: stdin, sink }), isRoot: false };
 }

@@ -10,7 +10,7 @@ import type { Manifest } from '../../shared/record.js';
 import { readState, writeState } from '../../stores/private-file.js';
 import { AgentDriver } from '../agent/driver.js';
 import type { Diagnosis } from '../diagnosis.js';
-import type { SandboxDriver } from '../driver.js';
+import type { ProviderFeature, SandboxDriver } from '../driver.js';
 import { sandboxLost } from '../errors.js';
 import { Inspection } from '../inspection.js';
 import type { Mount, ProgressOptions, SandboxSpec } from '../sandbox-spec.js';
@@ -29,6 +29,7 @@ interface Origin {
 /** Sandboxes that are one container each, with the agent as its first process. */
 export class DockerDriver extends AgentDriver implements SandboxDriver {
   readonly name = 'docker';
+  readonly features: ProviderFeature[] = ['images', 'sharedPids'];
   readonly #engine = new Inspection<Engine>(() => inspectEngine(this.settings));
   #runtime?: RuntimeVolume;
   /** By id, while a sandbox is being created: where the progress of a pull goes. */
@@ -40,15 +41,14 @@ export class DockerDriver extends AgentDriver implements SandboxDriver {
 
   async diagnose(): Promise<Diagnosis> {
     const engine = await this.#engine.result();
-    if ('severity' in engine) return { features: [], details: [], problems: [engine] };
+    if ('severity' in engine) return { details: [], problems: [engine] };
     const problem = await engine.docker.ping().then(
       () => undefined,
       (error) => noAnswer(engine.address, error),
     );
-    if (problem) return { features: [], details: [], problems: [problem] };
+    if (problem) return { details: [], problems: [problem] };
     return {
       isolation: this.settings.isolation,
-      features: ['images'],
       details: [
         `version ${engine.version} at ${engine.address.host}`,
         `runtime ${engine.runtime}, ${engine.cgroup}`,

@@ -17,11 +17,10 @@ const NODE_ACCESS: Problem = {
 
 /** What a cluster offers, as far as is known without starting a pod. */
 export function diagnosisOf(cluster: Cluster | Problem, config: KubernetesConfig): Diagnosis {
-  if ('severity' in cluster) return { features: [], details: [], problems: [cluster] };
+  if ('severity' in cluster) return { details: [], problems: [cluster] };
   const { server, namespace } = cluster.api;
   return {
     isolation: config.isolation,
-    features: ['images'],
     details: [
       `version ${cluster.version} at ${server}`,
       `namespace ${namespace}, runtime class ${config.runtimeClass ?? 'default'}`,
@@ -55,6 +54,6 @@ export async function tryCluster(cluster: Cluster | Problem, config: KubernetesC
       error instanceof NotIsolated
         ? error.obstacle
         : blocker(`a test pod failed: ${messageOf(error)}`, 'See docs/kubernetes.md');
-    return { features: [], details: diagnosis.details, problems: [problem] };
+    return { details: diagnosis.details, problems: [problem] };
   }
 }

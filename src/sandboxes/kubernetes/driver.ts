@@ -11,7 +11,7 @@ import type { Manifest } from '../../shared/record.js';
 import { readState, writeState } from '../../stores/private-file.js';
 import { AgentDriver } from '../agent/driver.js';
 import type { Diagnosis } from '../diagnosis.js';
-import type { SandboxDriver } from '../driver.js';
+import type { ProviderFeature, SandboxDriver } from '../driver.js';
 import { sandboxLost } from '../errors.js';
 import { Inspection } from '../inspection.js';
 import type { ProcessEnd } from '../process-state.js';
@@ -46,7 +46,9 @@ interface PodRecord {
 /** Sandboxes that are one pod each, with the agent as the first process of its main container. */
 export class KubernetesDriver extends AgentDriver implements SandboxDriver {
   readonly name = 'kubernetes';
+  readonly features: ProviderFeature[] = ['images', 'sharedPids'];
   readonly hasPrivateLoopbacks = true;
+  protected override readonly isAgentRoot = false;
   readonly #cluster = new Inspection<Cluster>(() => Cluster.inspect(this.settings));
   /** By sandbox id. */
   readonly #monitors = new Map<string, PodMonitor>();

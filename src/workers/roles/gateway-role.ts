@@ -59,7 +59,7 @@ export async function startGateway(context: RoleContext, port: number, health: o
     ledger,
     policy: new CedarPolicy(config.policy, targets),
     approvalsExpireAfterMs: expireAfter,
-    chooseProvider: config.ledger.postgres ? undefined : (environment) => host.choose(environment),
+    soleHost: config.ledger.postgres ? undefined : host,
   });
   if (webhook)
     repeatInBackground(context, 'Announcing an approval', () =>
