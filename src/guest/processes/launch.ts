@@ -1,4 +1,4 @@
-import { chmodSync, chownSync, closeSync, existsSync, openSync } from 'node:fs';
+import { chmodSync, chownSync, closeSync, constants, existsSync, openSync } from 'node:fs';
 import type { Writable } from 'node:stream';
 import {
   type AgentSettings,
@@ -30,12 +30,67 @@ const IMAGE_EXPORTS = `${process.env.IMAGE_EXPORTS ?? ''}\n`;
 /** When memory runs out, the kernel must choose a workload and not the agent. */
 const DIE_FIRST = 'echo 1000 2>/dev/null >/proc/self/oom_score_adj\n';
 
-/** A process that has begun, with the agent's ends of its standard streams. */
-export interface Launched {
-  tree: Tree;
+/** The agent's ends of a process's standard streams. */
+interface Streams {
   readers: OutputReader[];
   input?: Writable;
   resize?(size: TerminalSize): void;
+  /** Reads the last output, and closes the streams. */
+  close(): void;
+}
+
+export interface Launched extends Streams {
+  tree: Tree;
+}
+
+type OnOutput = (stream: OutputName, chunk: Buffer) => void;
+
+/** Standard streams that are made, for a process that has yet to start. */
+interface Stdio extends Streams {
+  /** The process's stdout, stderr and stdin, in the order in which its launcher takes them. */
+  childEnds: (number | string)[];
+}
+
+function openPipes(uid: number, hasOpenInput: boolean, onOutput: OnOutput): Stdio {
+  // A workload must own its pipes, to open them again as /dev/stdout.
+  const [stdout, stderr, stdin] = asUser(
+    uid,
+    () => [makePipe(), makePipe(), hasOpenInput ? makePipe() : undefined] as const,
+  );
+  const readers = [
+    new OutputReader(stdout.read, false, (chunk) => onOutput('stdout', chunk)),
+    new OutputReader(stderr.read, false, (chunk) => onOutput('stderr', chunk)),
+  ];
+  const input = stdin && pipeWriter(stdin.write);
+  return {
+    childEnds: [stdout.write, stderr.write, stdin?.read ?? openSync('/dev/null', 'r')],
+    readers,
+    input,
+    close() {
+      for (const reader of readers) reader.close();
+      input?.destroy();
+    },
+  };
+}
+
+function openTerminal(uid: number, gid: number, size: TerminalSize, onOutput: OnOutput): Stdio {
+  const { fd, path } = asUser(uid, () => makeTerminal(size));
+  keepToGroup(path, gid, 0o660);
+  // The agent keeps the program's end open too. Otherwise a program that closes its descriptors would get SIGHUP.
+  const keptOpen = openSync(path, constants.O_RDONLY | constants.O_NOCTTY);
+  const reader = new OutputReader(fd, true, (chunk) => onOutput('stdout', chunk));
+  const input = terminalWriter(fd, () => reader.isOpen);
+  return {
+    childEnds: [path, path, path],
+    readers: [reader],
+    input,
+    resize: (next) => reader.isOpen && resizeTerminal(fd, next),
+    close() {
+      reader.close();
+      input.destroy();
+      closeSync(keptOpen);
+    },
+  };
 }
 
 /** Starts a process's launcher. The launcher reads its script from a pipe, and so waits until its tree is marked. */
@@ -44,34 +99,23 @@ export function launch(
   { uid, diskBytes, inputs }: AgentSettings,
   { terminal, hasOpenInput, isUtility, limits, folder }: StartRequest,
   script: Buffer,
-  onOutput: (stream: OutputName, chunk: Buffer) => void,
+  onOutput: OnOutput,
 ): Launched {
-  // A workload must own its pipes, to open them again as /dev/stdout.
-  const { gate, tty, stdout, stderr, stdin } = asUser(uid, () => ({
-    gate: makePipe(),
-    tty: terminal && makeTerminal(terminal),
-    stdout: terminal ? undefined : makePipe(),
-    stderr: terminal ? undefined : makePipe(),
-    stdin: terminal || !hasOpenInput ? undefined : makePipe(),
-  }));
-  const childFds = tty
-    ? []
-    : [stdout?.write, stderr?.write, stdin?.read ?? openSync('/dev/null', 'r')].map(Number);
-  const readers = Object.entries({ stdout: tty?.fd ?? stdout?.read, stderr: stderr?.read }).flatMap(
-    ([name, fd]) => (fd === undefined ? [] : { name: name as OutputName, fd }),
-  );
-  let tree: Tree;
+  // A utility cannot be traced, so it needs no group of its own.
+  const gid = isUtility ? undefined : trees.freeGroup(uid);
+  const { childEnds, ...streams } = terminal
+    ? openTerminal(uid, gid ?? uid, terminal, onOutput)
+    : openPipes(uid, hasOpenInput, onOutput);
+  const gate = asUser(uid, makePipe);
+  const stdio = [gate.read, ...childEnds];
   try {
-    // A utility cannot be traced, so it needs no group of its own.
-    const gid = isUtility ? undefined : trees.freeGroup(uid);
-    if (tty) keepToGroup(tty.path, gid ?? uid, 0o660);
     keepToGroup(`${inputs}/${folder}`, gid ?? uid, 0o750);
-    tree = trees.start({
+    const tree = trees.start({
       path: isUtility ? `${UTILITIES}/sh` : WORKLOAD_SHELL,
       // The last argument shows in a process list that this shell is Writ's launcher.
       argv: ['sh', '-s', `${inputs}/launch`],
       env: [],
-      stdio: [gate.read, ...(tty ? [tty.path, tty.path, tty.path] : childFds)],
+      stdio,
       uid,
       gid,
       // Without root there is one group, so Landlock keeps actions from each other's processes, inputs and trust stores.
@@ -79,28 +123,17 @@ export function launch(
       rlimits: { [RLIMIT_CORE]: 0, [RLIMIT_FSIZE]: diskBytes },
       adjust: (pid) => limits.cores && pinToCores(pid, limits.cores),
     });
+    pipeWriter(gate.write).end(
+      Buffer.concat([Buffer.from(IMAGE_EXPORTS + (isUtility ? '' : DIE_FIRST)), script]),
+    );
+    return { tree, ...streams };
   } catch (error) {
-    for (const fd of [gate.write, stdin?.write, ...readers.map((reader) => reader.fd)])
-      if (fd !== undefined) closeSync(fd);
+    closeSync(gate.write);
+    streams.close();
     throw error;
   } finally {
-    for (const fd of [gate.read, ...childFds]) closeSync(fd);
+    for (const end of stdio) if (typeof end === 'number') closeSync(end);
   }
-  pipeWriter(gate.write).end(
-    Buffer.concat([Buffer.from(IMAGE_EXPORTS + (isUtility ? '' : DIE_FIRST)), script]),
-  );
-
-  const opened = readers.map(
-    ({ name, fd }) => new OutputReader(fd, tty !== undefined, (chunk) => onOutput(name, chunk)),
-  );
-  if (!tty) return { tree, readers: opened, input: stdin && pipeWriter(stdin.write) };
-  const isOpen = (): boolean => opened.every((reader) => reader.isOpen);
-  return {
-    tree,
-    readers: opened,
-    input: terminalWriter(tty.fd, isOpen),
-    resize: (size) => isOpen() && resizeTerminal(tty.fd, size),
-  };
 }
 
 /** Closes a process's terminal or folder of inputs to the processes of other groups. */

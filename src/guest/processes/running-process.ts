@@ -143,7 +143,7 @@ export class RunningProcess {
         reason: code === 'EAGAIN' ? 'the sandbox is at its limit of processes' : message,
       };
     }
-    const { tree, readers, input } = this.#launched;
+    const { tree, readers, close } = this.#launched;
     const { timeoutMs, lingers } = this.request;
     const timer = timeoutMs && setTimeout(() => this.kill('timeout'), timeoutMs);
     await Promise.race([tree.exited, this.#killed]);
@@ -153,8 +153,7 @@ export class RunningProcess {
     await trees.end(tree);
     // The next process may get the same group.
     keepToGroup(`${settings.inputs}/${this.request.folder}`, 0, 0o700);
-    for (const reader of readers) reader.close();
-    input?.destroy();
+    close();
 
     const wallMs = Math.round(performance.now() - began);
     const exitCode = hasLingered && wasKilled ? KILLED_EXIT_CODE : await tree.exited;
