@@ -1,10 +1,12 @@
 import type { Duplex } from 'node:stream';
-import { pipeline } from 'node:stream/promises';
+import { finished } from 'node:stream/promises';
 import type { TlsClientHelloMessage } from 'read-tls-client-hello';
 import { hostOf } from '../shared/network/rule.js';
 import type { AllowedRequest } from './allowed-request.js';
 import { Blocked } from './blocked.js';
 import { serverNameIn } from './first-bytes.js';
+
+const FLUSH_WITHIN_MS = 1000;
 
 /** Relays a TLS connection without decrypting it. The workload verifies the server itself. */
 export async function tunnel(
@@ -29,13 +31,20 @@ export async function relay(
   const outside = await dialer.connect(url, await dialer.locate(url, permit.target ?? permit.tcpTarget));
   event.address = outside.remoteAddress;
   outside.allowHalfOpen = true;
-  await Promise.all([
-    pipeline(socket, session.meter.meteredWriter(outside, event, 'sentBytes')),
-    pipeline(outside, session.meter.meteredWriter(socket, event, 'receivedBytes')),
-  ]).catch((error) => {
-    outside.destroy();
+  const upload = socket.pipe(session.meter.meteredWriter(outside, event, 'sentBytes'));
+  const download = outside.pipe(session.meter.meteredWriter(socket, event, 'receivedBytes'));
+  try {
+    await Promise.all([
+      ...[socket, outside].map((source) => finished(source, { writable: false })),
+      ...[upload, download].map((sink) => finished(sink)),
+    ]);
+  } catch (error) {
+    // A client that closes with an answer unread resets its connection. What it sent before that is still sent.
+    if (socket.destroyed && !(error instanceof Blocked))
+      await finished(upload.end(), { signal: AbortSignal.timeout(FLUSH_WITHIN_MS) }).catch(() => {});
+    for (const stream of [upload, download, outside, socket]) stream.destroy(error as Error);
     // Report only Writ's own blocks. Either side may disconnect at any time, and the proxy cannot tell
     // whether that is a failure.
     if (error instanceof Blocked) throw error;
-  });
+  }
 }

@@ -101,6 +101,7 @@ export class Dispatcher<Processes extends object> {
     // If the connection was reset meanwhile, the row may be another process's new connection from the same
     // port. A write of no bytes fails in that case.
     const failure = handler && (await new Promise((resolve) => socket.write('', resolve)));
+    if (failure && socket.bytesRead > 0) handler.onDropped(destination);
     return failure ? undefined : handler;
   }
 
