@@ -88,6 +88,16 @@ export async function openNetwork(
   });
 }
 
+/** Starts a proxy for a sandbox that runs one of Writ's own commands and nothing else. The caller must close it. */
+export function openHelperNetwork(
+  step: Step,
+  access: NetworkAccess,
+  sandbox: Sandbox,
+  by: EgressEvent['by'],
+): Promise<Network> {
+  return openProxy(step, access, by, { sandbox, writes: writeGuardOf(step) });
+}
+
 /** Starts a proxy for the server of a stdio target, during one call. The caller must close it. */
 export function openServerNetwork(
   step: Step,

@@ -122,7 +122,7 @@ export async function fillWorkspace(step: Step, sandbox: Sandbox, signal: AbortS
   }
   const unpack = (tar: Readable): Promise<void> => importTar(sandbox, Readable.from(withinBudget(tar)));
 
-  await clone(step, sandbox);
+  await clone(step, sandbox, signal);
   if (archive) {
     const artifact = await artifacts.describe(operation.tenant, archive);
     const stored = await artifacts.open(operation.tenant, artifact);
