@@ -3,6 +3,7 @@ import { rm } from 'node:fs/promises';
 import { join } from 'node:path';
 import type { Duplex } from 'node:stream';
 import type Docker from 'dockerode';
+import { SOCKET_FOLDER } from '../../guest/network/messages.js';
 import { RUNTIME_FOLDER } from '../../guest/protocol/messages.js';
 import { messageOf, WritError } from '../../shared/errors.js';
 import { WRITABLE_PATHS } from '../../shared/fields.js';
@@ -32,8 +33,8 @@ export class DockerDriver extends AgentDriver implements SandboxDriver {
   readonly features: ProviderFeature[] = ['images', 'sharedPids'];
   readonly #engine = new Inspection<Engine>(() => inspectEngine(this.settings));
   #runtime?: RuntimeVolume;
-  /** By id, while a sandbox is being created: where the progress of a pull goes. */
-  readonly #progress = new Map<string, ProgressOptions>();
+  /** By id, the sandboxes that are being created: their manifests, and where the progress of a pull goes. */
+  readonly #creating = new Map<string, { manifest: Manifest; progressOptions: ProgressOptions }>();
 
   constructor(private readonly settings: DockerSettings) {
     super(settings.stateFolder);
@@ -97,7 +98,7 @@ export class DockerDriver extends AgentDriver implements SandboxDriver {
     };
 
     await this.#createContainer(id, manifest);
-    this.#progress.set(id, progressOptions);
+    this.#creating.set(id, { manifest, progressOptions });
     try {
       await this.agent(id);
     } catch (cause) {
@@ -105,7 +106,7 @@ export class DockerDriver extends AgentDriver implements SandboxDriver {
       const message = `The container of ${reference} did not start (${messageOf(cause).trim()}). Run \`writ doctor\`.`;
       throw new WritError('provision_failed', message, { cause });
     } finally {
-      this.#progress.delete(id);
+      this.#creating.delete(id);
     }
     return manifest;
   }
@@ -116,6 +117,7 @@ export class DockerDriver extends AgentDriver implements SandboxDriver {
     const { networkOf } = this.#originOf(id);
     if (networkOf) await this.agent(networkOf);
     const container = await this.#container(id);
+    const { manifest, progressOptions = {} } = this.#creating.get(id) ?? {};
     const attachAndStart = async (): Promise<Duplex> => {
       const socket = await attach(container, { stdin: true });
       try {
@@ -128,10 +130,19 @@ export class DockerDriver extends AgentDriver implements SandboxDriver {
     };
     const orInstall = async (error: unknown): Promise<Duplex> => {
       if (!messageOf(error).includes(RUNTIME_FOLDER)) throw error;
-      await this.#runtimeVolume.fill(docker, this.#progress.get(id) ?? {});
+      await this.#runtimeVolume.fill(docker, progressOptions);
       return attachAndStart();
     };
-    const existing = await attachAndStart().catch(orInstall).catch(tolerate(404));
+    // The engine may have lost sight of the socket's folder, as Docker Desktop can in a reboot.
+    const orWithoutSocket = async (error: unknown): Promise<Duplex> => {
+      if (![SOCKET_FOLDER, this.#socketFolder(id)].some((path) => messageOf(error).includes(path)))
+        throw error;
+      await container.remove({ v: true });
+      await this.#createContainer(id, manifest ?? this.requireManifest(id), { hasSocket: false });
+      return attachAndStart().catch(orInstall);
+    };
+    const start = (): Promise<Duplex> => attachAndStart().catch(orInstall).catch(orWithoutSocket);
+    const existing = await start().catch(tolerate(404));
     if (existing) return existing;
     if (!(await docker.getVolume(workspaceVolume(id)).inspect().catch(tolerate(404)))) throw sandboxLost(id);
     // `docker system prune --all` removes a stopped container and its image, and leaves the volumes.
@@ -139,7 +150,7 @@ export class DockerDriver extends AgentDriver implements SandboxDriver {
     if (RepoDigests?.[0] && !(await docker.getImage(Id).inspect().catch(tolerate(404))))
       await ensureImage(docker, RepoDigests[0], {});
     await this.#createContainer(id, this.requireManifest(id));
-    return attachAndStart().catch(orInstall);
+    return start();
   }
 
   protected override socketFolderOf(id: string): string | undefined {
@@ -182,7 +193,7 @@ export class DockerDriver extends AgentDriver implements SandboxDriver {
     return networkOf && containerName(networkOf);
   }
 
-  async #createContainer(id: string, { limits, image }: Manifest): Promise<void> {
+  async #createContainer(id: string, { limits, image }: Manifest, { hasSocket = true } = {}): Promise<void> {
     const { docker, runtime, isLocal } = await this.#engine.required();
     const workspaceMounts = this.workspaceMountsOf(id);
     const options = {
@@ -199,7 +210,7 @@ export class DockerDriver extends AgentDriver implements SandboxDriver {
           : undefined,
     };
     const socketFolder = this.#socketFolder(id);
-    if (isLocal) {
+    if (isLocal && hasSocket) {
       mkdirSync(socketFolder, { recursive: true, mode: 0o700 });
       // An engine refuses a folder that it cannot see, as when the worker runs in a container itself.
       if (
@@ -208,8 +219,8 @@ export class DockerDriver extends AgentDriver implements SandboxDriver {
           .catch(tolerate(400, 403, 500))
       )
         return;
-      await rm(socketFolder, { recursive: true });
     }
+    await rm(socketFolder, { recursive: true, force: true });
     await docker.createContainer(sandboxContainer(id, options));
   }
 
