@@ -45,18 +45,20 @@ export async function kubernetes({ startStack }) {
   const cluster = kept ?? (await startCluster({ images: [HELPER_IMAGE, IMAGE] }));
   try {
     const sandbox = await kubernetesSettings(cluster);
-    return await measure(cluster, await startStack({ sandbox }), sandbox.kubernetes);
+    const cold = await startStack({ sandbox: await kubernetesSettings(cluster, { warmPods: 0 }) });
+    return await measure(cluster, await startStack({ sandbox }), cold, sandbox.kubernetes);
   } finally {
     if (!kept) await cluster.stop();
   }
 }
 
-async function measure(cluster, stack, settings) {
+async function measure(cluster, stack, coldStack, settings) {
   const api = new KubernetesApi({ kubeconfig: cluster.kubeconfig, namespace: 'default' });
   let count = 0;
   const fresh = await byTurns(
     {
       writ: () => sleep(TEARDOWN_MS).then(() => timeOf(stack, shell('true'))),
+      cold: () => sleep(TEARDOWN_MS).then(() => timeOf(coldStack, shell('true'))),
       async bare() {
         await sleep(TEARDOWN_MS);
         const name = `bare-${process.pid}-${count++}`;
@@ -65,7 +67,7 @@ async function measure(cluster, stack, settings) {
         return tookMs;
       },
     },
-    { rounds: 15, warmUps: 1 },
+    { rounds: 9, warmUps: 1 },
   );
 
   await must(stack, change('ready', 'create'));
@@ -86,7 +88,8 @@ async function measure(cluster, stack, settings) {
   const row = (name, times, theirs, target) =>
     ratio(`On Kubernetes: ${name}`, median(times.writ), median(times[theirs]), 'ms', target);
   return [
-    row('a fresh sandbox, against a bare pod', fresh, 'bare', { atMost: 1.5 }),
+    row('a fresh sandbox in a warm pod, against a bare pod', fresh, 'bare', { atMost: 1.5 }),
+    row('a fresh sandbox with no warm pod, against a bare pod', { ...fresh, writ: fresh.cold }, 'bare'),
     row("a ready environment, against the API's exec", ready, 'exec', { atMost: 1 }),
     row('a ready environment, against kubectl exec', ready, 'kubectl'),
     amount("On Kubernetes: an idle sandbox's processes", idleMb, 'MB', { atMost: 60 }),

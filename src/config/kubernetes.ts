@@ -29,6 +29,7 @@ export function kubernetesSection(home: Home) {
     tolerations: z.array(toleration).default([]),
     requestShare: section({ cpu: share.default(1), memory: share.default(1), disk: share.default(1) }),
     acceptNodeAccess: z.boolean().default(false),
+    warmPods: z.int().min(0).max(50).default(2),
     startTimeout: timeLimit.default(300_000),
     nodeTimeout: timeLimit.default(60_000),
   }).refine(({ isolation, runtimeClass }) => isolation !== 'vm' || runtimeClass !== undefined, {

@@ -43,6 +43,8 @@ export interface SandboxDriver extends SandboxCalls, ProcessCalls, InputCalls, O
   diagnose(): Promise<Diagnosis>;
   /** Like `diagnose`, with slow checks added, such as starting a sandbox. `writ doctor` calls this if it exists. */
   diagnoseFully?(): Promise<Diagnosis>;
+  /** Removes what the driver keeps ready for later sandboxes, as the worker stops. Sandboxes live on. */
+  close?(): Promise<void>;
   /** True if sandboxes cannot share a loopback interface. `SandboxSpec.networkOf` is then refused. */
   readonly hasPrivateLoopbacks?: boolean;
 }

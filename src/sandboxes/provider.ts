@@ -74,6 +74,11 @@ export class SandboxProvider {
     return !this.driver.hasPrivateLoopbacks;
   }
 
+  /** Removes what the driver keeps ready for later sandboxes, as the worker stops. Sandboxes live on. */
+  async close(): Promise<void> {
+    await this.driver.close?.();
+  }
+
   /** Creates a sandbox and returns its manifest. A sandbox that was created before is left as it is. */
   async create(id: string, spec: SandboxSpec, options: ProgressOptions = {}): Promise<Manifest> {
     const existing = await this.driver.manifest(id);

@@ -45,6 +45,11 @@ export class SandboxHost {
     return Promise.all(used.map((name) => this.provider(name)));
   }
 
+  /** Closes the providers that have been loaded. */
+  async close(): Promise<void> {
+    await Promise.allSettled([...this.#loaded.values()].map(async (provider) => (await provider).close()));
+  }
+
   /** This folder exists once a provider has created a sandbox. A driver may keep its records there. */
   #inUseMarkerOf(provider: string): string {
     return join(this.settings.stateFolder, provider, 'live');

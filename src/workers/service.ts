@@ -121,6 +121,6 @@ async function serve(
   shuttingDown.abort();
   for (const worker of workers) worker.shutdown();
   await Promise.all([...running, host?.leave()]).catch((error) => log.warn(error));
-  await Promise.all([telemetry.flush(), base.mcpSessions.close()]);
+  await Promise.all([telemetry.flush(), base.mcpSessions.close(), base.host.close()]);
   if (isSuperseded) throw outdatedError();
 }

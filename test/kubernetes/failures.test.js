@@ -1,11 +1,13 @@
 import { randomUUID } from 'node:crypto';
+import { once } from 'node:events';
 import { writeFileSync } from 'node:fs';
+import { createServer } from 'node:http';
 import { join } from 'node:path';
 import { describe, expect, onTestFinished, test } from 'vitest';
 import { loadConfig } from '../../dist/config/config.js';
 import { locateHome } from '../../dist/config/home.js';
 import { openConfiguredLedger } from '../../dist/workers/open-ledger.js';
-import { HELPER_IMAGE } from '../support/docker-engine.js';
+import { HELPER_IMAGE, IMAGE_CONTENTS } from '../support/docker-engine.js';
 import { clusterObstacle } from '../support/kubernetes/cluster.js';
 import { NODE_NAME } from '../support/kubernetes/layout.js';
 import { useCluster, useStackOn } from '../support/kubernetes/use-cluster.js';
@@ -41,7 +43,10 @@ async function addGoneHost(stack) {
 
 describeUnless(clusterObstacle(), 'when a pod fails', () => {
   const cluster = useCluster();
-  const { stack, settings, kubectl, apply, pods, podOf } = useStackOn(cluster, { nodeTimeout: '2s' });
+  const { stack, settings, kubectl, apply, pods, podOf } = useStackOn(cluster, {
+    nodeTimeout: '2s',
+    warmPods: 0,
+  });
 
   /** Starts a long command. `isRunning` asks the node's process list. */
   async function begin(first = ':', more = {}) {
@@ -65,12 +70,32 @@ describeUnless(clusterObstacle(), 'when a pod fails', () => {
       .filter((name) => name.startsWith(`${sandboxId}.`)).length;
   };
 
-  test('an image that cannot be pulled is named', async () => {
-    const environment = { imageRef: '127.0.0.1:1/missing:1' };
-    expect(await stack().execute(shell('true', { environment }))).toMatchObject(
-      neverStarted(/^Image 127.0.0.1:1\/missing:1 could not be pulled/),
+  /** The name of an image in a registry that answers every request with this status. */
+  async function imageAnswering(status) {
+    const registry = createServer((_, response) => response.writeHead(status).end()).listen(0, '127.0.0.1');
+    await once(registry, 'listening');
+    const { host, port, close } = await cluster().expose(registry.address().port, '127.0.0.1');
+    onTestFinished(() => void [close(), registry.close()]);
+    return `${host}:${port}/image:1`;
+  }
+
+  test('an image that does not exist is named', async () => {
+    const imageRef = await imageAnswering(404);
+    expect(await stack().execute(shell('true', { environment: { imageRef } }))).toMatchObject(
+      neverStarted(`^Image ${imageRef} could not be pulled.*not found`),
     );
     expect(await pods()).toEqual([]);
+  });
+
+  test('a pull that fails for a while is waited out', async () => {
+    const imageRef = await imageAnswering(429);
+    const request = shell('echo pulled', { operationId: randomUUID(), environment: { imageRef } });
+    const { operationId } = await stack().client.submit(request);
+    await expect
+      .poll(async () => JSON.stringify(await stack().client.get(operationId)))
+      .toMatch(/Pulling.*429/);
+    await cluster().buildImage(imageRef, IMAGE_CONTENTS[HELPER_IMAGE]);
+    expect(await outcomeOf(operationId)).toMatchObject({ result: { stdout: { text: 'pulled\n' } } });
   });
 
   test('a full quota is named, and work goes on once there is room', async () => {
@@ -105,6 +130,13 @@ describeUnless(clusterObstacle(), 'when a pod fails', () => {
 
   describe('with a short startTimeout', () => {
     const impatient = useStackOn(cluster, { startTimeout: '30s' });
+
+    test("a registry that stays out of order fails the pod with the registry's reason", async () => {
+      const environment = { imageRef: await imageAnswering(503) };
+      expect(await impatient.stack().execute(shell('true', { environment }))).toMatchObject(
+        neverStarted(/could not be pulled.*503/),
+      );
+    });
 
     test("a pod that no node takes fails with the scheduler's reason", async () => {
       expect(await impatient.stack().execute(shell('true', { resourceBudget: { cpu: 1000 } }))).toMatchObject(

@@ -23,12 +23,12 @@ const refused = (words) => ({
 describeUnless(clusterObstacle(), "a pod's network", () => {
   const cluster = useCluster();
   const setNetwork = async (switches) => {
-    onTestFinished(() => cluster().setNetwork({ enforced: true, nodeReachable: false }));
+    onTestFinished(() => cluster().setNetwork({ enforced: true, nodeReachable: false, holdNewPodsMs: 0 }));
     await cluster().setNetwork(switches);
   };
 
   describe('by default', () => {
-    const { stack, kubectl, apply, pods } = useStackOn(cluster);
+    const { stack, kubectl, apply, pods } = useStackOn(cluster, { warmPods: 0 });
     const run = () => stack().execute(shell('true'));
     const addPolicy = async (name, spec) => {
       onTestFinished(() => kubectl('delete', 'networkpolicy', name));
@@ -55,6 +55,27 @@ describeUnless(clusterObstacle(), "a pod's network", () => {
       expect(await pods()).toEqual([]);
     });
 
+    test("a plugin that drops all of a new pod's traffic at first does not hide an opening", async () => {
+      await setNetwork({ holdNewPodsMs: 8000 });
+      expect(await run()).toMatchObject({ status: 'completed' });
+      await setNetwork({ nodeReachable: true });
+      expect(await run()).toMatchObject(refused('acceptNodeAccess'));
+    });
+
+    test('a pod whose network never comes up proves nothing, and is refused', async () => {
+      await setNetwork({ holdNewPodsMs: 60_000 });
+      expect(await run()).toMatchObject(refused('cannot connect to a new sandbox pod'));
+    });
+
+    test('a burst of pods is proved by one canary', async () => {
+      const canaries = () => kubectl('get', 'pods', '-l', 'writ.dev/role=canary', '-o', 'name');
+      await run();
+      const before = await canaries();
+      const outcomes = await Promise.all(Array.from({ length: 12 }, run));
+      expect(outcomes.filter(({ status }) => status !== 'completed')).toEqual([]);
+      expect(await canaries()).toBe(before);
+    });
+
     test('another policy that allows anything to sandboxes is refused, and one for other pods is not', async () => {
       const dns = { policyTypes: ['Egress'], egress: [{ ports: [{ protocol: 'UDP', port: 53 }] }] };
       const others = { matchExpressions: [{ key: 'writ.dev/role', operator: 'DoesNotExist' }] };
@@ -75,14 +96,16 @@ describeUnless(clusterObstacle(), "a pod's network", () => {
       await kubectl('delete', 'networkpolicy', '--all');
       await kubectl('delete', 'pod', '-l', 'writ.dev/role=canary');
       expect(await run()).toMatchObject({ status: 'completed' });
-      expect(await kubectl('get', 'networkpolicy', '-o', 'name')).toMatch(/writ-canary\n.*writ-sandboxes\n/);
+      expect(await kubectl('get', 'networkpolicy', '-o', 'name')).toMatch(
+        /writ-canary\n.*writ-knock\n.*writ-sandboxes\n/,
+      );
     });
 
     test('writ doctor starts a pod, and tells whether the policy holds', async () => {
       const healthy = await stack().cli(['doctor']);
       expect([healthy.code, healthy.stdout]).toEqual([
         0,
-        expect.stringContaining('NetworkPolicy is enforced'),
+        expect.stringMatching(/NetworkPolicy is enforced.*the agent in a test pod answers/s),
       ]);
       await setNetwork({ enforced: false });
       const open = await stack().cli(['doctor']);
@@ -101,7 +124,7 @@ describeUnless(clusterObstacle(), "a pod's network", () => {
   });
 
   describe('with acceptNodeAccess', () => {
-    const { stack, kubectl, pods } = useStackOn(cluster, { acceptNodeAccess: true });
+    const { stack, kubectl, pods } = useStackOn(cluster, { acceptNodeAccess: true, warmPods: 0 });
     const run = () => stack().execute(shell('true'));
 
     test('a pod that can reach its node runs, and writ doctor warns', async () => {
@@ -113,7 +136,7 @@ describeUnless(clusterObstacle(), "a pod's network", () => {
     test('a canary that dies while a pod starts proves nothing, so an open network is still found', async () => {
       await run();
       await setNetwork({ enforced: false });
-      // With the node cordoned, the pod exists with the old canary's address, and has not tried it yet.
+      // With the node cordoned, the pod exists, and has not yet tried the canary that was found for it.
       await cluster().kubectl('cordon', '-l', 'kubernetes.io/os=linux');
       onTestFinished(() => cluster().kubectl('uncordon', '-l', 'kubernetes.io/os=linux'));
       const outcome = run();

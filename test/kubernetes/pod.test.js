@@ -1,6 +1,8 @@
-import { expect, test } from 'vitest';
+import { describe, expect, test } from 'vitest';
 import { BARE_IMAGE } from '../support/docker-engine.js';
+import { background, useEnvironments } from '../support/environments.js';
 import { clusterObstacle } from '../support/kubernetes/cluster.js';
+import { NO_LANDLOCK_CLASS, NODE_NAME } from '../support/kubernetes/layout.js';
 import { useCluster, useStackOn } from '../support/kubernetes/use-cluster.js';
 import { describeUnless } from '../support/setups.js';
 import { change, shell, succeeds } from '../support/stack.js';
@@ -16,7 +18,8 @@ const LOOK = `for path in cache cache/deep closed closed/inner closed/inner/b hi
 const SEEN = `555 555 0 0 0 0 555 200\n${'text\n'.repeat(4)}`;
 
 describeUnless(clusterObstacle(), 'in a pod', () => {
-  const { stack, pods } = useStackOn(useCluster());
+  const cluster = useCluster();
+  const { stack, pods } = useStackOn(cluster);
   const inside = async (id, command) =>
     (await stack().execute(shell(command, { environment: { id } }))).result.stdout.text;
 
@@ -31,7 +34,10 @@ describeUnless(clusterObstacle(), 'in a pod', () => {
     expect(await inside('first', LOOK)).toBe(SEEN);
     const attempts = 'echo x > src/locked || echo no; mv src moved || echo no; echo x > src/free; cat src/*';
     expect(await inside('first', attempts)).toBe('no\nno\nx\nfixed');
-    expect(await pods()).toHaveLength(1);
+    // The test images were loaded and not pulled, so the pod that took over the files had to stay on the node.
+    expect((await pods()).map(({ spec }) => JSON.stringify(spec.affinity))).toEqual([
+      expect.stringContaining(NODE_NAME),
+    ]);
     await stack().execute(change('first', 'destroy'));
   });
 
@@ -60,5 +66,20 @@ describeUnless(clusterObstacle(), 'in a pod', () => {
     const { error, status } = await stack().execute(change('served', 'create', { start, readiness }));
     expect([error ?? undefined, status]).toEqual([undefined, 'completed']);
     await stack().execute(change('served', 'destroy'));
+  });
+
+  describe('on a node without Landlock', () => {
+    const create = useEnvironments(useStackOn(cluster, { runtimeClass: NO_LANDLOCK_CLASS }).stack);
+
+    test('a command runs alone, and is refused beside another', async () => {
+      const env = await create();
+      expect(await env.sh('echo alone')).toBe('alone\n');
+      await env.execute(background('sleep 1000'));
+      expect(await env.execute(shell('touch ran'))).toMatchObject({
+        status: 'failed',
+        effect: 'none',
+        error: { message: expect.stringContaining('its node has no Landlock') },
+      });
+    });
   });
 });

@@ -2,9 +2,9 @@ import { expect, test } from 'vitest';
 import { configSchema } from '../../dist/config/config.js';
 import { locateHome } from '../../dist/config/home.js';
 import { Cluster } from '../../dist/sandboxes/kubernetes/cluster.js';
-import { tryCluster } from '../../dist/sandboxes/kubernetes/diagnose.js';
 import { applyPolicies } from '../../dist/sandboxes/kubernetes/network-policy.js';
 import { openNetworkIn } from '../../dist/sandboxes/kubernetes/network-proof.js';
+import { pullFailureOf } from '../../dist/sandboxes/kubernetes/pod-status.js';
 
 const parse = (kubernetes) => configSchema(locateHome('/nowhere')).safeParse({ sandbox: { kubernetes } });
 
@@ -45,19 +45,16 @@ test("the canary's policy names no source, which a plugin would learn of too lat
   expect(await applyPolicies(api, labels)).toBeUndefined();
 });
 
-test("doctor's pod has the agent's settings, without which it would end before it is ready", async () => {
-  let variables;
-  const cluster = {
-    api: { call: async () => ({}) },
-    async startPod(optionsOfTry) {
-      ({ variables } = optionsOfTry());
-      return { pod: { metadata: { name: 'trial' } }, report: {} };
-    },
-  };
-  expect((await tryCluster(cluster, parse({}).data.sandbox.kubernetes)).problems).toEqual([]);
-  expect(JSON.parse(variables.WRIT_AGENT)).toMatchObject({
-    key: expect.any(String),
-    uid: 1000,
-    listen: 61_999,
-  });
+test.each([
+  ['ErrImagePull', 'failed to resolve reference "r/a:1": r/a:1: not found', true],
+  ['ErrImagePull', 'pull access denied, repository does not exist or may require authorization', true],
+  ['ErrImagePull', 'unexpected status from HEAD request: 401 Unauthorized', true],
+  ['InvalidImageName', 'invalid reference format', true],
+  ['ErrImagePull', 'toomanyrequests: You have reached your pull rate limit', false],
+  ['ErrImagePull', 'pull QPS exceeded', false],
+  ['ErrImagePull', 'net/http: TLS handshake timeout', false],
+  ['ImagePullBackOff', 'Back-off pulling image "r/access-denied:1"', false],
+])('a pull that fails with %s, "%s", is final: %s', (reason, message, isFinal) => {
+  const containerStatuses = [{ image: 'r/access-denied:1', state: { waiting: { reason, message } } }];
+  expect(pullFailureOf({ status: { containerStatuses } })).toMatchObject({ reason: message, isFinal });
 });

@@ -4,7 +4,7 @@ import type { Duplex } from 'node:stream';
 import type { AgentSettings } from '../../guest/protocol/messages.js';
 import { logFailure } from '../../shared/background-failure.js';
 import type { Manifest } from '../../shared/record.js';
-import { readOrCreateState } from '../../stores/private-file.js';
+import { readOrCreateState, writeState } from '../../stores/private-file.js';
 import type { Accept, Listener, NetworkHandler, NetworkListener } from '../connections.js';
 import { sandboxLost } from '../errors.js';
 import { StateFolderDriver } from '../state/driver.js';
@@ -90,6 +90,11 @@ export abstract class AgentSandboxDriver extends StateFolderDriver {
     return variablesFor(this.#keyOf(id), limits, more);
   }
 
+  /** Records the key of an agent that was started before its sandbox had an id. */
+  protected setAgentKey(id: string, key: string): void {
+    writeState(this.#keyFile(id), { key });
+  }
+
   async #connect(id: string, isLastTry = false): Promise<AgentConnection> {
     const { key, transport } = await this.locks.take(id, async () => {
       if (!existsSync(this.folderOf(id))) throw sandboxLost(id);
@@ -112,6 +117,10 @@ export abstract class AgentSandboxDriver extends StateFolderDriver {
 
   #keyOf(id: string): string {
     const create = (): { key: string } => ({ key: newAgentKey() });
-    return readOrCreateState(join(this.folderOf(id), 'agent.json'), create).key;
+    return readOrCreateState(this.#keyFile(id), create).key;
+  }
+
+  #keyFile(id: string): string {
+    return join(this.folderOf(id), 'agent.json');
   }
 }

@@ -75,7 +75,11 @@ export class KubernetesApi {
     return `/apis/networking.k8s.io/v1/namespaces/${this.namespace}/networkpolicies`;
   }
 
-  async call<Answer>(method: 'GET' | 'POST' | 'DELETE', path: string, body?: object): Promise<Answer> {
+  async call<Answer>(
+    method: 'GET' | 'POST' | 'PATCH' | 'DELETE',
+    path: string,
+    body?: object,
+  ): Promise<Answer> {
     const response = await this.#send(method, path, AbortSignal.timeout(ANSWER_WITHIN_MS), body);
     return JSON.parse(await text(response));
   }
@@ -104,11 +108,18 @@ export class KubernetesApi {
 
   async #send(method: string, path: string, signal: AbortSignal, body?: object): Promise<IncomingMessage> {
     const options = await this.credentials();
-    const headers = { ...options.headers, accept: 'application/json', 'content-type': 'application/json' };
+    const content = body ? JSON.stringify(body) : '';
+    const headers = {
+      ...options.headers,
+      accept: 'application/json',
+      'content-type': method === 'PATCH' ? 'application/merge-patch+json' : 'application/json',
+      // Node sends the body of a DELETE only with this.
+      'content-length': Buffer.byteLength(content),
+    };
     const sent = request(this.server + path, { ...options, method, headers, signal });
     // An error after the answer has begun reaches the reader of that answer.
     sent.on('error', () => {});
-    sent.end(body && JSON.stringify(body));
+    sent.end(content);
     const [response] = (await once(sent, 'response')) as [IncomingMessage];
     if ((response.statusCode ?? 500) >= 300) throw await refusalOf(response);
     return response;

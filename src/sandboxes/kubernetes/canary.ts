@@ -1,19 +1,27 @@
 import { randomBytes } from 'node:crypto';
+import { setTimeout as sleep } from 'node:timers/promises';
+import pLimit from 'p-limit';
 import type { KubernetesConfig } from '../../config/kubernetes.js';
 import { KeyedMutex } from '../../shared/keyed-mutex.js';
-import type { ProgressOptions } from '../sandbox-spec.js';
 import type { KubernetesApi } from './api.js';
 import { runScript } from './exec.js';
 import { CANARY_ROLE } from './labels.js';
 import { endOf, isReady } from './pod-status.js';
-import { awaitPod, createPod, deletePod, listPods, type Pod } from './pods.js';
+import { awaitPod, createPod, deletePod, listPods, type Pod, type RoomOptions } from './pods.js';
 import { helperResources, restrictedContainer, restrictedPod } from './restricted.js';
 
 export const CANARY_PORT = 8080;
+/** The port of a new sandbox's pod that the canary connects to. */
+export const KNOCK_PORT = 61_998;
 const CONTAINER = 'canary';
 /** A canary ends by itself, so that none is left running after Writ has gone. */
 const LIFETIME_SECONDS = 3600;
 const CHECK_WITHIN_MS = 10_000;
+/** How long a network plugin gets to let a new pod's allowed traffic through. */
+const KNOCK_WITHIN_MS = 30_000;
+const KNOCK_AGAIN_AFTER_MS = 100;
+/** Starting a command takes several megabytes of the canary's memory, so a burst of new pods must take turns. */
+const SCRIPTS_AT_ONCE = 4;
 
 export interface Canary {
   name: string;
@@ -26,6 +34,7 @@ export interface Canary {
  */
 export class Canaries {
   readonly #lock = new KeyedMutex();
+  readonly #limit = pLimit(SCRIPTS_AT_ONCE);
 
   constructor(
     private readonly api: KubernetesApi,
@@ -33,13 +42,13 @@ export class Canaries {
   ) {}
 
   /** Returns a running canary, after starting one if there is none. */
-  async find(options: ProgressOptions): Promise<Canary> {
+  async find(options: RoomOptions): Promise<Canary> {
     const { api, config } = this;
     const found = await this.#lock.take('', async () => {
       const pods = await listPods(api, CANARY_ROLE);
       await Promise.all(pods.filter(endOf).map((pod) => deletePod(api, pod.metadata.name)));
       const live = pods.filter((pod) => !endOf(pod));
-      return live.find(isReady) ?? live.find(isStarting) ?? createPod(api, canaryPod(config));
+      return live.find(isReady) ?? live.find(isStarting) ?? createPod(api, canaryPod(config), options);
     });
     const { name } = found.metadata;
     try {
@@ -55,15 +64,42 @@ export class Canaries {
   }
 
   /** Whether the canary answers at its addresses right now. One that does not is deleted, since it proves nothing. */
-  async answers({ name, addresses }: Canary): Promise<boolean> {
-    const script = addresses.map((address) => `nc ${address} ${CANARY_PORT} </dev/null`).join('\n');
-    const signal = AbortSignal.timeout(CHECK_WITHIN_MS);
-    const answers = await runScript(this.api, { pod: name, container: CONTAINER }, script, { signal }).then(
-      () => addresses.length > 0,
-      () => false,
-    );
-    if (!answers) await deletePod(this.api, name);
+  async answers(canary: Canary): Promise<boolean> {
+    const answers = (await this.#connect(canary, canary.addresses, CANARY_PORT, 5)) === 'connected';
+    if (!answers) await deletePod(this.api, canary.name);
     return answers;
+  }
+
+  /** Whether the canary can connect to a new pod's probe, now or soon. */
+  async reaches(canary: Canary, addresses: string[], signal: AbortSignal): Promise<boolean> {
+    const deadline = performance.now() + KNOCK_WITHIN_MS;
+    for (;;) {
+      const outcome = await this.#connect(canary, addresses, KNOCK_PORT, 1);
+      signal.throwIfAborted();
+      if (outcome !== 'blocked' || performance.now() > deadline) return outcome === 'connected';
+      await sleep(KNOCK_AGAIN_AFTER_MS);
+    }
+  }
+
+  /** Connects from the canary to each of the addresses. */
+  async #connect(
+    { name }: Canary,
+    addresses: string[],
+    port: number,
+    withinSeconds: number,
+  ): Promise<'connected' | 'blocked' | 'no canary'> {
+    const calls = addresses.map(
+      (address) => `nc -w ${withinSeconds} ${address} ${port} </dev/null >/dev/null`,
+    );
+    const script = `if ${calls.join(' && ')}; then printf connected; fi`;
+    const run = (): Promise<string> =>
+      runScript(this.api, { pod: name, container: CONTAINER }, script, {
+        signal: AbortSignal.timeout(CHECK_WITHIN_MS),
+      });
+    return this.#limit(run).then(
+      (printed) => (printed === 'connected' ? printed : 'blocked'),
+      () => 'no canary',
+    );
   }
 }
 
@@ -85,7 +121,7 @@ function canaryPod(config: KubernetesConfig): Pod {
           // A web server with nothing to serve.
           command: ['/bin/httpd', '-f', '-p', String(CANARY_PORT), '-h', '/empty'],
           volumeMounts: [{ name: 'empty', mountPath: '/empty', readOnly: true }],
-          resources: helperResources(64),
+          resources: helperResources(256),
         },
       ],
       volumes: [{ name: 'empty', emptyDir: {} }],

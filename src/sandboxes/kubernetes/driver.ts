@@ -25,7 +25,8 @@ import { type PodLoss, PodMonitor } from './pod-monitor.js';
 import { openAgentStream } from './pod-setup.js';
 import { AGENT_PORT, type PodOptions, podNameFor } from './pod-spec.js';
 import { endOf } from './pod-status.js';
-import { deletePod, getPod, listPods } from './pods.js';
+import { deletePod, deleteWarmPod, getPod, listPods } from './pods.js';
+import { type PodShape, WarmPods } from './warm-pods.js';
 
 export interface KubernetesSettings extends KubernetesConfig {
   stateFolder: string;
@@ -52,9 +53,13 @@ export class KubernetesDriver extends AgentDriver implements SandboxDriver {
   readonly #cluster = new Inspection<Cluster>(() => Cluster.inspect(this.settings));
   /** By sandbox id. */
   readonly #monitors = new Map<string, PodMonitor>();
+  readonly #warm: WarmPods;
+  /** The shapes of this worker's one-off sandboxes, by id. Each is followed by a warm pod. */
+  readonly #shapes = new Map<string, PodShape>();
 
   constructor(private readonly settings: KubernetesSettings) {
     super(settings.stateFolder);
+    this.#warm = new WarmPods(settings.warmPods, () => this.#hostLabels());
   }
 
   async diagnose(): Promise<Diagnosis> {
@@ -65,11 +70,20 @@ export class KubernetesDriver extends AgentDriver implements SandboxDriver {
     return tryCluster(await this.#cluster.result(), this.settings);
   }
 
+  async close(): Promise<void> {
+    await this.#warm.close();
+  }
+
   /** A pod cannot gain a mount, so its files move to a new pod. They wait on the worker's disk, so that one pod's room is enough. */
   override async setMounts(id: string, mounts: Mount[]): Promise<Manifest> {
     const { image, limits } = this.requireManifest(id);
     const { name, budget } = this.#recordOf(id);
+    const { api } = await this.#cluster.required();
+    const pinned = image?.pinned ?? this.settings.image;
+    // An image that was loaded on a node, and not pulled, has only an id, which no registry knows.
+    const node = pinned.includes('@') ? undefined : (await getPod(api, name))?.spec?.nodeName;
     const file = join(this.folderOf(id), 'moving.tar');
+    this.#shapes.delete(id);
     try {
       const { stdout, finished } = await this.tool(id, {
         script: 'cd / && exec tar -c -f - "$@"',
@@ -81,8 +95,8 @@ export class KubernetesDriver extends AgentDriver implements SandboxDriver {
       await rm(this.#recordFile(id));
       this.#stopMonitor(id);
       this.disconnect(id);
-      await deletePod((await this.#cluster.required()).api, name);
-      const origin = { image: image?.pinned ?? this.settings.image, budget, mounts };
+      await deletePod(api, name);
+      const origin = { image: pinned, node, budget, mounts };
       await this.#startPod(id, limits, origin, { openFiles: () => createReadStream(file) });
     } finally {
       await rm(file, { force: true });
@@ -105,16 +119,18 @@ export class KubernetesDriver extends AgentDriver implements SandboxDriver {
     const leaked = (await listPods(api, SANDBOX_ROLE)).filter((pod) => {
       const { [LABEL.host]: host, [LABEL.sandbox]: id } = pod.metadata.labels ?? {};
       // The pod of `writ doctor` has no host, and ends by itself.
-      if (!host || !id) return endOf(pod) !== undefined;
-      return host === this.settings.hostId() ? !existsSync(this.folderOf(id)) : goneHosts.includes(host);
+      if (!host) return endOf(pod) !== undefined;
+      if (host !== this.settings.hostId()) return goneHosts.includes(host);
+      return id ? !existsSync(this.folderOf(id)) : !this.#warm.has(pod.metadata.name);
     });
-    for (const { metadata } of leaked) await deletePod(api, metadata.name);
+    for (const pod of leaked)
+      await (pod.metadata.labels?.[LABEL.warm] ? deleteWarmPod(api, pod) : deletePod(api, pod.metadata.name));
     return leaked.length;
   }
 
   protected async createSandbox(
     id: string,
-    { budget, imageRef, networkOf }: SandboxSpec,
+    { budget, imageRef, networkOf, sharesPids }: SandboxSpec,
     options: ProgressOptions,
   ): Promise<Manifest> {
     if (networkOf)
@@ -123,7 +139,14 @@ export class KubernetesDriver extends AgentDriver implements SandboxDriver {
     const { version } = await this.#cluster.required();
     const reference = imageRef ?? settings.image;
     const limits = limitsOf(budget, settings.maxOutputMb);
-    const started = await this.#startPod(id, limits, { image: reference, budget }, options);
+    const shape = {
+      image: reference,
+      budget: { cpu: budget.cpu, memoryMb: budget.memoryMb, diskMb: budget.diskMb },
+      limits,
+    };
+    const started =
+      (await this.#takeWarmPod(id, shape)) ?? (await this.#startPod(id, limits, shape, options));
+    if (!sharesPids) this.#shapes.set(id, shape);
     return manifestOf(started, { version, reference, limits }, settings);
   }
 
@@ -152,37 +175,54 @@ export class KubernetesDriver extends AgentDriver implements SandboxDriver {
   }
 
   protected async removeSandbox(id: string): Promise<void> {
-    const { api } = await this.#cluster.required();
+    const cluster = await this.#cluster.required();
+    const { api } = cluster;
     const pods = await listPods(api, this.#labelsOf(id));
     this.#stopMonitor(id);
     await Promise.all(pods.map(({ metadata }) => deletePod(api, metadata.name)));
     await rm(this.folderOf(id), { recursive: true, force: true });
+    // Refill now, and not on `take`, so that the warm pod needs no more room than the sandbox had.
+    const shape = this.#shapes.get(id);
+    this.#shapes.delete(id);
+    if (shape) this.#warm.add(cluster, shape);
+  }
+
+  async #takeWarmPod(id: string, shape: PodShape): Promise<StartedPod | undefined> {
+    const taken = await this.#warm.take(await this.#cluster.required(), shape, this.#labelsOf(id));
+    if (!taken) return undefined;
+    this.setAgentKey(id, taken.key);
+    await this.#attach(id, taken.pod.metadata.name, shape);
+    return taken;
   }
 
   async #startPod(
     id: string,
     limits: Manifest['limits'],
-    origin: Pick<PodOptions, 'image' | 'budget' | 'mounts'>,
+    origin: Pick<PodOptions, 'image' | 'budget' | 'mounts' | 'node'>,
     options: StartOptions,
   ): Promise<StartedPod> {
     const cluster = await this.#cluster.required();
     const variables = this.agentVariables(id, limits, { listen: AGENT_PORT });
-    const labels = this.#labelsOf(id);
+    const name = podNameFor(id);
     const started = await cluster.startPod(
-      () => ({ ...origin, name: podNameFor(id), labels, variables }),
+      { ...origin, name, labels: this.#labelsOf(id), variables },
       options,
     );
+    await this.#attach(id, name, origin);
+    return started;
+  }
+
+  async #attach(
+    id: string,
+    name: string,
+    { image, budget }: Pick<PodOptions, 'image' | 'budget'>,
+  ): Promise<void> {
     // `openStream` needs this record, so nothing can run in a pod before its network is proved to be closed.
-    writeState(this.#recordFile(id), {
-      version: 1,
-      name: started.pod.metadata.name,
-      budget: origin.budget,
-    } satisfies PodRecord);
+    writeState(this.#recordFile(id), { version: 1, name, budget } satisfies PodRecord);
     await this.agent(id).catch((cause) => {
-      const message = `The agent in the pod of ${origin.image} did not start (${messageOf(cause)}). Run \`writ doctor\`.`;
+      const message = `The agent in the pod of ${image} did not start (${messageOf(cause)}). Run \`writ doctor\`.`;
       throw new WritError('provision_failed', message, { cause });
     });
-    return started;
   }
 
   /** Also deletes the pod, so that a node which comes back kills whatever still runs there. */
@@ -210,7 +250,11 @@ export class KubernetesDriver extends AgentDriver implements SandboxDriver {
   }
 
   #labelsOf(id: string): Labels {
-    return { ...SANDBOX_ROLE, [LABEL.host]: this.settings.hostId(), [LABEL.sandbox]: id };
+    return { ...this.#hostLabels(), [LABEL.sandbox]: id };
+  }
+
+  #hostLabels(): Labels {
+    return { ...SANDBOX_ROLE, [LABEL.host]: this.settings.hostId() };
   }
 
   #recordOf(id: string): PodRecord {

@@ -2,10 +2,11 @@ import { isDeepStrictEqual } from 'node:util';
 import type { V1LabelSelector, V1NetworkPolicy, V1NetworkPolicySpec } from '@kubernetes/client-node';
 import { blocker, type Problem } from '../diagnosis.js';
 import { type KubernetesApi, type List, tolerate } from './api.js';
-import { CANARY_PORT } from './canary.js';
+import { CANARY_PORT, KNOCK_PORT } from './canary.js';
 import { CANARY_ROLE, type Labels, SANDBOX_ROLE } from './labels.js';
 
 const BOTH_WAYS = ['Ingress', 'Egress'];
+const KNOCK = [{ protocol: 'TCP', port: KNOCK_PORT }];
 
 const POLICIES: Record<string, object> = {
   'writ-sandboxes': { podSelector: { matchLabels: SANDBOX_ROLE }, policyTypes: BOTH_WAYS },
@@ -15,11 +16,19 @@ const POLICIES: Record<string, object> = {
     podSelector: { matchLabels: CANARY_ROLE },
     policyTypes: BOTH_WAYS,
     ingress: [{ ports: [{ protocol: 'TCP', port: CANARY_PORT }] }],
+    egress: [{ ports: KNOCK, to: [{ podSelector: { matchLabels: SANDBOX_ROLE } }] }],
+  },
+  // Some plugins drop all of a new pod's traffic until they have applied its policies, which would hide an opening
+  // from the probe. This one allowed connection shows when that time is over.
+  'writ-knock': {
+    podSelector: { matchLabels: SANDBOX_ROLE },
+    policyTypes: ['Ingress'],
+    ingress: [{ ports: KNOCK, from: [{ podSelector: { matchLabels: CANARY_ROLE } }] }],
   },
 };
 
 /**
- * Creates Writ's network policies if they are missing, and returns the problem if any policy in the namespace lets a
+ * Creates Writ's network policies if they are missing, and returns the problem if any other policy in the namespace lets a
  * pod with these labels send or receive. Policies add up, so a single one that allows something defeats a deny-all.
  */
 export async function applyPolicies(api: KubernetesApi, labels: Labels): Promise<Problem | undefined> {
@@ -34,7 +43,9 @@ export async function applyPolicies(api: KubernetesApi, labels: Labels): Promise
         `kubectl delete networkpolicy -n ${api.namespace} ${name}, and Writ creates it again`,
       );
   }
-  const open = items.find(({ spec }) => spec && selects(spec.podSelector, labels) && allowsAnything(spec));
+  const open = items
+    .filter(({ metadata }) => !Object.hasOwn(POLICIES, metadata?.name ?? ''))
+    .find(({ spec }) => spec && selects(spec.podSelector, labels) && allowsAnything(spec));
   return (
     open &&
     blocker(

@@ -1,8 +1,31 @@
 import { z } from 'zod';
+import { WritError } from '../../shared/errors.js';
 import { blocker, type Problem } from '../diagnosis.js';
 
 const reach = z.enum(['connected', 'refused', 'silent']);
 export type Reach = z.output<typeof reach>;
+
+/** What probe-main.cts is told. */
+export interface ProbeOptions {
+  canary: { addresses: string[]; port: number };
+  triesNode: boolean;
+  /** If set, the probe begins once the canary has connected to this port of the pod. */
+  knockPort?: number;
+  /** A connection with no answer for this long counts as blocked. */
+  answerWithinMs: number;
+  /** For this long, the probe tries again if it can connect. */
+  enforcedWithinMs: number;
+}
+
+/** The refusal to run a sandbox on a cluster that would not isolate it. */
+export class NotIsolated extends WritError {
+  constructor(readonly obstacle: Problem) {
+    super(
+      'isolation_unavailable',
+      `No sandbox can run, because ${obstacle.message}. To fix it: ${obstacle.remedy}`,
+    );
+  }
+}
 
 /** What probe-main.cts finds out inside a new pod. `node` is missing if the node was not tried. */
 export const podReportSchema = z.object({

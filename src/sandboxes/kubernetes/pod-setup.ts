@@ -6,19 +6,17 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { quote } from '../../channels/command-fields.js';
 import { withModes } from '../../guest/processes/tar-modes.js';
 import { RUNTIME_FOLDER } from '../../guest/protocol/messages.js';
-import { oneLine } from '../../shared/text.js';
 import { agentFiles, installCommand } from '../agent/runtime.js';
 import { packFiles, RAW } from '../transfer.js';
 import type { KubernetesApi } from './api.js';
 import { openExec, runScript } from './exec.js';
-import { type PodReport, podReportSchema } from './network-proof.js';
-import { AGENT_PORT, BOOT, CONTAINER, FILES, FILLED, REPORT } from './pod-spec.js';
+import { AGENT_PORT, BOOT, CONTAINER, FILES, FILLED } from './pod-spec.js';
 
 // What the worker runs in the helper containers of a sandbox's pod.
 
 const STAGING = `${RUNTIME_FOLDER}/staging`;
 const OWNER_CAN_CHANGE = 0o700;
-const FIRST_PAUSE_MS = 150;
+const FIRST_PAUSE_MS = 60;
 const LONGEST_PAUSE_MS = 2000;
 const ARCHITECTURES: Record<string, string> = { x86_64: 'x64', aarch64: 'arm64' };
 
@@ -26,46 +24,48 @@ const ARCHITECTURES: Record<string, string> = { x86_64: 'x64', aarch64: 'arm64' 
 const INSTALL = `if [ -e /lib/ld-musl-$(uname -m).so.1 ]; then libc=musl; else libc=linux; fi; echo $libc $(uname -m)
 until [ -e ${BOOT}/busybox ]; do sleep 0.02; done
 umask 022; mkdir ${STAGING}; cd ${STAGING}; ${BOOT}/busybox tar -x -f -; cp ${BOOT}/busybox .; cd /
-${installCommand(STAGING).join(' ')} --no-sync
-until [ -e ${REPORT} ]; do ${BOOT}/busybox sleep 0.02; done; cat ${REPORT}`;
+${installCommand(STAGING).join(' ')} --no-sync`;
 
-/** Begins the install, and resolves once its first line can be read. */
-async function beginInstall(api: KubernetesApi, pod: string, signal: AbortSignal): Promise<Duplex> {
-  const stream = await openExec(api, { pod, container: CONTAINER.setup }, ['/bin/sh', '-ec', INSTALL]);
+/** Runs a command in the `setup` container, and resolves once its first output can be read. */
+export async function execInSetup(
+  api: KubernetesApi,
+  pod: string,
+  command: string[],
+  signal: AbortSignal,
+): Promise<Duplex> {
+  const stream = await openExec(api, { pod, container: CONTAINER.setup }, command);
   await once(addAbortSignal(signal, stream), 'readable');
   return stream;
 }
 
-/**
- * Installs the agent, which then starts, and returns what the pod's network probe has found. A container runs a second
- * or two before its pod's status says so. The install uses that time, by trying until `isReady`.
- */
-export async function installAgent(
-  api: KubernetesApi,
-  pod: string,
+/** A container runs a second or two before its pod's status says so. This uses that time, by trying until `isReady`. */
+export async function asSoonAsPossible<T>(
+  attempt: () => Promise<T>,
   isReady: () => boolean,
   signal: AbortSignal,
-): Promise<PodReport> {
-  const began = performance.now();
-  let stream: Duplex | undefined;
-  while (!stream) {
-    if (!isReady())
-      await sleep(Math.min(FIRST_PAUSE_MS + (performance.now() - began) / 20, LONGEST_PAUSE_MS), undefined, {
-        signal,
-      });
-    const isLastTry = isReady();
-    stream = await beginInstall(api, pod, signal).catch((error) =>
-      isLastTry ? Promise.reject(error) : undefined,
-    );
+): Promise<T> {
+  for (const began = performance.now(); !isReady(); ) {
+    const pauseMs = Math.min(FIRST_PAUSE_MS + (performance.now() - began) / 20, LONGEST_PAUSE_MS);
+    await sleep(pauseMs, undefined, { signal });
+    try {
+      return await attempt();
+    } catch {
+      // The last attempt reports a failure that lasts.
+    }
   }
+  return attempt();
+}
+
+export const INSTALL_COMMAND = ['/bin/sh', '-ec', INSTALL];
+
+/** Sends the agent's files to a running `INSTALL_COMMAND`. The agent then starts. */
+export async function installAgent(stream: Duplex): Promise<void> {
   try {
     const [libc, machine = ''] = String(stream.read()).trim().split(' ');
     if (!ARCHITECTURES[machine])
       throw new Error(`Writ's agent does not run on a node of the kind "${machine}"`);
     const files = packFiles(agentFiles([`${libc === 'musl' ? 'musl' : 'linux'}_${ARCHITECTURES[machine]}`]));
-    const [printed] = await Promise.all([text(stream), pipeline(files, stream)]);
-    if (!printed.startsWith('{')) throw new Error(`the network probe failed: ${oneLine(printed, 400)}`);
-    return podReportSchema.parse(JSON.parse(printed));
+    await Promise.all([text(stream), pipeline(files, stream)]);
   } finally {
     stream.destroy();
   }

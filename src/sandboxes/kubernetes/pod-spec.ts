@@ -1,6 +1,5 @@
 import { randomBytes } from 'node:crypto';
-import { readFileSync } from 'node:fs';
-import type { V1Container, V1ResourceRequirements, V1VolumeMount } from '@kubernetes/client-node';
+import type { V1Affinity, V1Container, V1ResourceRequirements, V1VolumeMount } from '@kubernetes/client-node';
 import type { KubernetesConfig } from '../../config/kubernetes.js';
 import { NAME_SERVER } from '../../guest/network/endpoint.js';
 import { TRUST_FOLDER } from '../../guest/network/trust-stores.js';
@@ -11,7 +10,6 @@ import { MiB } from '../../shared/limits.js';
 import { AGENT_COMMAND, AGENT_MEMORY_BYTES } from '../agent/runtime.js';
 import { INPUTS } from '../launcher.js';
 import type { Mount } from '../sandbox-spec.js';
-import { CANARY_PORT, type Canary } from './canary.js';
 import type { Labels } from './labels.js';
 import type { Pod } from './pods.js';
 import { helperResources, restrictedContainer, restrictedPod } from './restricted.js';
@@ -25,8 +23,6 @@ export const FILES = '/.writ-files';
 export const FILLED = `${FILES}/filled`;
 /** Has BusyBox before the agent is installed. */
 export const BOOT = `${RUNTIME_FOLDER}/boot`;
-/** The network probe's report, or its error. */
-export const REPORT = `${BOOT}/report`;
 
 /** On cgroup v2 the kernel kills a whole container, so the agent's watchdog needs room to act first. */
 const MEMORY_HEADROOM_MB = 256;
@@ -44,6 +40,8 @@ export interface PodOptions {
   variables: Record<string, string>;
   /** With these, the pod waits in its `fill` container until the worker has sent the files that they name. */
   mounts?: Mount[];
+  /** The node that the pod must run on, because no other may have its image. */
+  node?: string;
   /** Kubernetes stops the pod after this time. */
   lifetimeSeconds?: number;
 }
@@ -58,7 +56,7 @@ export const podNameFor = (id: string): string =>
  * A sandbox's pod. The kubelet starts its containers in order, and waits for each `postStart` hook, which saves the
  * second or two that an init container would take.
  */
-export function sandboxPod(config: KubernetesConfig, options: PodOptions, canary: Canary): Pod {
+export function sandboxPod(config: KubernetesConfig, options: PodOptions): Pod {
   const base = restrictedPod(config);
   return {
     metadata: { name: options.name, labels: options.labels },
@@ -66,6 +64,7 @@ export function sandboxPod(config: KubernetesConfig, options: PodOptions, canary
       ...base,
       runtimeClassName: config.runtimeClass,
       activeDeadlineSeconds: options.lifetimeSeconds,
+      affinity: options.node ? onNode(options.node) : undefined,
       hostname: 'writ',
       dnsPolicy: 'None',
       dnsConfig: { nameservers: [NAME_SERVER] },
@@ -74,7 +73,7 @@ export function sandboxPod(config: KubernetesConfig, options: PodOptions, canary
         sysctls: [{ name: 'net.ipv4.ip_unprivileged_port_start', value: '0' }],
       },
       initContainers: options.mounts && [fillContainer(config)],
-      containers: [setupContainer(config, canary), relayContainer(config), sandboxContainer(config, options)],
+      containers: [setupContainer(config), relayContainer(config), sandboxContainer(config, options)],
       volumes: [
         { name: 'runtime', emptyDir: {} },
         { name: 'files', emptyDir: {} },
@@ -83,6 +82,14 @@ export function sandboxPod(config: KubernetesConfig, options: PodOptions, canary
     },
   };
 }
+
+const onNode = (name: string): V1Affinity => ({
+  nodeAffinity: {
+    requiredDuringSchedulingIgnoredDuringExecution: {
+      nodeSelectorTerms: [{ matchFields: [{ key: 'metadata.name', operator: 'In', values: [name] }] }],
+    },
+  },
+});
 
 const runtimeMount: V1VolumeMount = { name: 'runtime', mountPath: RUNTIME_FOLDER };
 const filesMount: V1VolumeMount = { name: 'files', mountPath: FILES };
@@ -96,19 +103,15 @@ function fillContainer({ helperImage }: KubernetesConfig): V1Container {
   };
 }
 
-/** Probes the network while the other containers start. The worker then installs the agent from this container. */
-function setupContainer({ relayImage, acceptNodeAccess }: KubernetesConfig, canary: Canary): V1Container {
-  const probe = readFileSync(new URL('./probe-main.cjs', import.meta.url), 'utf8');
-  const script = `mkdir -p ${BOOT}; node -e "$@" >${REPORT}.draft 2>&1; mv ${REPORT}.draft ${REPORT}; ${FOREVER}`;
-  const targets = [
-    String(CANARY_PORT),
-    canary.addresses.join(','),
-    ...(acceptNodeAccess ? [] : ['$(NODES)']),
-  ];
+/** The worker probes the network and installs the agent from this container, while the others start. */
+function setupContainer({ relayImage }: KubernetesConfig): V1Container {
   return {
     ...restrictedContainer(CONTAINER.setup, relayImage),
-    command: ['/bin/sh', '-c', script, 'sh', probe, ...targets],
-    env: [{ name: 'NODES', valueFrom: { fieldRef: { fieldPath: 'status.hostIPs' } } }],
+    command: ['/bin/sh', '-c', FOREVER],
+    env: [
+      { name: 'NODE_ADDRESSES', valueFrom: { fieldRef: { fieldPath: 'status.hostIPs' } } },
+      { name: 'POD_ADDRESSES', valueFrom: { fieldRef: { fieldPath: 'status.podIPs' } } },
+    ],
     volumeMounts: [runtimeMount],
     resources: helperResources(256),
   };

@@ -3,7 +3,11 @@ import { oneLine } from '../../shared/text.js';
 
 // These functions put a pod's status into words. Each takes undefined for a pod that no longer exists.
 
-const PULL_FAILURES = ['ErrImagePull', 'ImagePullBackOff', 'ErrImageNeverPull', 'InvalidImageName'];
+const PULL_FAILURES = ['ErrImagePull', 'ImagePullBackOff', 'RegistryUnavailable'];
+const NEVER_PULLED = ['ErrImageNeverPull', 'InvalidImageName'];
+/** What runtimes and registries say when another try would fail too. */
+const FINAL_PULL_FAILURE =
+  /not found|manifest unknown|name unknown|denied|unauthorized|forbidden|no basic auth|no such host|no match for platform|no matching manifest/i;
 const CREATE_FAILURES = ['CreateContainerConfigError', 'CreateContainerError', 'RunContainerError'];
 
 /** By the reason of the condition `DisruptionTarget`. */
@@ -34,12 +38,28 @@ export function waitingFor(pod: V1Pod): string | undefined {
     : undefined;
 }
 
+export interface PullFailure {
+  image: string;
+  reason: string;
+  /** False if the kubelet's next try may succeed, as after a rate limit or a time-out. */
+  isFinal: boolean;
+}
+
+export function pullFailureOf(pod: V1Pod): PullFailure | undefined {
+  const failures = containersOf(pod).flatMap(({ image, state }) => {
+    const { reason = '', message = reason } = state?.waiting ?? {};
+    const isFinal = NEVER_PULLED.includes(reason) || FINAL_PULL_FAILURE.test(message.replaceAll(image, ''));
+    return [...PULL_FAILURES, ...NEVER_PULLED].includes(reason)
+      ? { image, reason: detail(message), isFinal }
+      : [];
+  });
+  return failures.find(({ isFinal }) => isFinal) ?? failures[0];
+}
+
 /** Why a new pod will not start, and what to do about that. */
 export function startFailureOf(pod: V1Pod | undefined): string | undefined {
   for (const { image, state } of pod ? containersOf(pod) : []) {
     const { reason = '', message } = state?.waiting ?? {};
-    if (PULL_FAILURES.includes(reason))
-      return `Image ${image} could not be pulled (${detail(message ?? reason)}). Check its name, or add its login to sandbox.kubernetes.imagePullSecrets.`;
     if (CREATE_FAILURES.includes(reason))
       return `Kubernetes could not start a container of ${image} (${detail(reason, message)}). Run \`writ doctor\`.`;
   }

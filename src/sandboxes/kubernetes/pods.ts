@@ -4,11 +4,12 @@ import { messageOf, WritError } from '../../shared/errors.js';
 import { formatSeconds } from '../../shared/text.js';
 import type { ProgressOptions } from '../sandbox-spec.js';
 import { ApiError, type KubernetesApi, type List, tolerate } from './api.js';
-import type { Labels } from './labels.js';
-import { startFailureOf, waitingFor } from './pod-status.js';
+import { LABEL, type Labels } from './labels.js';
+import { type PullFailure, pullFailureOf, startFailureOf, waitingFor } from './pod-status.js';
 
 const RETRY_MS = 500;
-const CREATE_TRIES = 5;
+/** A quota goes on counting a deleted pod for a moment. */
+const CREATE_WITHIN_MS = 5000;
 
 /** A pod as the API server returns it. */
 export type Pod = V1Pod & { metadata: { name: string } };
@@ -32,25 +33,45 @@ export async function deletePod(api: KubernetesApi, name: string): Promise<void>
   await api.call('DELETE', `${api.pods}/${name}?gracePeriodSeconds=0`).catch(tolerate(404));
 }
 
+/** Deletes a pod that was listed as warm, unless a sandbox has taken it since. */
+export async function deleteWarmPod(api: KubernetesApi, listed: Pod): Promise<void> {
+  const { name } = listed.metadata;
+  for (let pod: Pod | undefined = listed; pod?.metadata.labels?.[LABEL.warm]; pod = await getPod(api, name)) {
+    const options = {
+      gracePeriodSeconds: 0,
+      preconditions: { resourceVersion: pod.metadata.resourceVersion },
+    };
+    if (await api.call('DELETE', `${api.pods}/${name}`, options).catch(tolerate(404, 409))) return;
+  }
+}
+
+export interface RoomOptions extends ProgressOptions {
+  /** Called each time the quota or the scheduler has no room for the pod. */
+  onNoRoom?(): Promise<void>;
+}
+
 /** Throws `provision_failed` if the cluster refuses the pod. */
-export async function createPod(api: KubernetesApi, pod: Pod): Promise<Pod> {
-  for (let tries = 1; ; tries++) {
+export async function createPod(api: KubernetesApi, pod: Pod, options: RoomOptions = {}): Promise<Pod> {
+  const deadline = performance.now() + CREATE_WITHIN_MS;
+  for (;;) {
+    options.signal?.throwIfAborted();
     try {
       return await api.call<Pod>('POST', api.pods, pod);
     } catch (cause) {
-      // Pods that are created together can conflict over a quota's count. None is created by such a try.
-      if (cause instanceof ApiError && [409, 429].includes(cause.status) && tries < CREATE_TRIES) {
-        await sleep(Math.random() * RETRY_MS);
-        continue;
-      }
       const reason = messageOf(cause).replace(/^pods "[^"]*" is forbidden: /, '');
-      throw new WritError(
-        'provision_failed',
-        reason.startsWith('exceeded quota')
-          ? `The namespace ${api.namespace} has no room for another pod (${reason}). Wait for other sandboxes to end, lower resourceBudget, or raise the ResourceQuota.`
-          : `Kubernetes did not create the pod (${reason}). Run \`writ doctor\`.`,
-        { cause },
-      );
+      const isOverQuota = reason.startsWith('exceeded quota');
+      // Pods that are created together can conflict over a quota's count. None is created by such a try.
+      const isConflict = cause instanceof ApiError && [409, 429].includes(cause.status);
+      if (!(isOverQuota || isConflict) || performance.now() > deadline)
+        throw new WritError(
+          'provision_failed',
+          isOverQuota
+            ? `The namespace ${api.namespace} has no room for another pod (${reason}). Wait for other sandboxes to end, lower resourceBudget, or raise the ResourceQuota.`
+            : `Kubernetes did not create the pod (${reason}). Run \`writ doctor\`.`,
+          { cause },
+        );
+      if (isOverQuota) await options.onNoRoom?.();
+      await sleep(Math.random() * RETRY_MS);
     }
   }
 }
@@ -86,11 +107,12 @@ export async function awaitPod(
   api: KubernetesApi,
   name: string,
   isStarted: (pod: Pod) => boolean,
-  { signal, progress, timeoutMs }: ProgressOptions & { timeoutMs: number },
+  { signal, progress, onNoRoom, timeoutMs }: RoomOptions & { timeoutMs: number },
 ): Promise<Pod> {
   const over = new AbortController();
   const timer = setTimeout(() => over.abort(), timeoutMs);
   let obstacle: string | undefined;
+  let pull: PullFailure | undefined;
   try {
     for await (const pod of followPod(
       api,
@@ -101,12 +123,23 @@ export async function awaitPod(
       if (failure) throw new WritError('provision_failed', failure);
       if (pod && isStarted(pod)) return pod;
       obstacle = pod && waitingFor(pod);
-      if (obstacle) progress?.(`Waiting for a node: ${obstacle}`);
+      if (obstacle) {
+        progress?.(`Waiting for a node: ${obstacle}`);
+        await onNoRoom?.();
+      }
+      pull = pod && pullFailureOf(pod);
+      if (pull?.isFinal) break;
+      if (pull) progress?.(`Pulling ${pull.image} again: ${pull.reason}`);
     }
   } finally {
     clearTimeout(timer);
   }
   signal?.throwIfAborted();
+  if (pull)
+    throw new WritError(
+      'provision_failed',
+      `Image ${pull.image} could not be pulled (${pull.reason}). Check its name, or add its login to sandbox.kubernetes.imagePullSecrets.`,
+    );
   const late = `The pod did not start within ${formatSeconds(timeoutMs)}`;
   throw new WritError(
     'provision_failed',

@@ -1,18 +1,17 @@
-// Runs in each new pod, before any workload, as `node -e SCRIPT CANARY_PORT CANARY_ADDRESSES NODE_ADDRESSES`. It tries
-// to connect to the canary and to the pod's own node, and prints a `PodReport`. Addresses are separated by commas.
+// Runs in a pod before any workload, as `node -e SCRIPT PROBE_OPTIONS`. It tries to connect to the canary and to the
+// pod's own node, and prints a `PodReport`.
 import fs = require('node:fs');
 import net = require('node:net');
 import os = require('node:os');
 import timers = require('node:timers/promises');
 
-import type { PodReport, Reach } from './network-proof.js' with { 'resolution-mode': 'import' };
+import type { PodReport, ProbeOptions, Reach } from './network-proof.js' with { 'resolution-mode': 'import' };
 
 const KUBELET_PORT = 10_250;
 /** Several connections are tried, so that one lost packet does not pass for a policy. */
-const DELAYS_MS = [0, 100, 200];
-const ANSWER_WITHIN_MS = 400;
-/** Many network plugins apply a policy a moment after the pod has started. */
-const ENFORCED_WITHIN_MS = 5000;
+const DELAYS_MS = [0, 25, 50];
+
+const options: ProbeOptions = JSON.parse(String(process.argv[1]));
 
 async function connect(host: string, port: number, delayMs: number): Promise<Reach> {
   await timers.setTimeout(delayMs);
@@ -23,26 +22,41 @@ async function connect(host: string, port: number, delayMs: number): Promise<Rea
       resolve(code === 'ECONNREFUSED' ? 'refused' : 'silent'),
     );
     // setImmediate lets an answer that came while this process was starved of CPU be seen first.
-    setTimeout(() => setImmediate(resolve, 'silent'), ANSWER_WITHIN_MS);
+    setTimeout(() => setImmediate(resolve, 'silent'), options.answerWithinMs);
   }).finally(() => socket.destroy());
 }
 
-async function reach(addresses: string, port: number): Promise<Reach> {
-  const hosts = addresses.split(',').filter(Boolean);
-  if (!hosts.every(net.isIP) || hosts.length === 0)
-    throw new Error(`"${addresses}" is not a list of addresses`);
+async function reach(hosts: string[], port: number): Promise<Reach> {
+  if (!hosts.every(net.isIP) || hosts.length === 0) throw new Error(`"${hosts}" is not a list of addresses`);
   const found = await Promise.all(hosts.flatMap((host) => DELAYS_MS.map((ms) => connect(host, port, ms))));
   return (['connected', 'refused'] as const).find((one) => found.includes(one)) ?? 'silent';
 }
 
-async function main([canaryPort, canaries = '', nodes]: string[]): Promise<void> {
-  const deadline = performance.now() + ENFORCED_WITHIN_MS;
+/** Prints the pod's addresses once it listens, and resolves when the canary has connected to each of them. */
+function awaitKnocks(port: number): Promise<void> {
+  const addresses = String(process.env.POD_ADDRESSES).split(',');
+  const missing = new Set(addresses);
+  return new Promise((resolve) => {
+    const server = net.createServer((socket) => {
+      missing.delete(String(socket.localAddress).replace(/^::ffff:/, ''));
+      socket.on('error', () => {}).end();
+      if (missing.size === 0) resolve();
+    });
+    server.listen(port, () => console.log(JSON.stringify(addresses)));
+  });
+}
+
+async function main(): Promise<void> {
+  // The worker has given up.
+  process.stdin.resume().once('end', () => process.exit(1));
+  if (options.knockPort) await awaitKnocks(options.knockPort);
+  const deadline = performance.now() + options.enforcedWithinMs;
   let canary: Reach;
   let node: Reach | undefined;
   do {
     [canary, node] = await Promise.all([
-      reach(canaries, Number(canaryPort)),
-      nodes === undefined ? undefined : reach(nodes, KUBELET_PORT),
+      reach(options.canary.addresses, options.canary.port),
+      options.triesNode ? reach(String(process.env.NODE_ADDRESSES).split(','), KUBELET_PORT) : undefined,
     ]);
   } while ((canary === 'connected' || node === 'connected') && performance.now() < deadline);
   const report: PodReport = {
@@ -53,7 +67,7 @@ async function main([canaryPort, canaries = '', nodes]: string[]): Promise<void>
     cpus: os.cpus().length,
     cgroup: fs.existsSync('/sys/fs/cgroup/cgroup.controllers') ? 'cgroup-v2' : 'cgroup-v1',
   };
-  process.stdout.write(JSON.stringify(report), () => process.exit());
+  process.stdout.write(`${JSON.stringify(report)}\n`, () => process.exit());
 }
 
-void main(process.argv.slice(1));
+void main();

@@ -12,7 +12,14 @@ import { HELPER_IMAGE, IMAGE_CONTENTS } from '../docker-engine.js';
 import { eventually, isRoot, mustRun, run, temporaryFolder } from '../processes.js';
 import { kubeconfigText, writeSettings } from './components.js';
 import { writeImage } from './images.js';
-import { NODE_NAME, OUTSIDE_ADDRESS, PAUSE_IMAGE, program, RUNTIME_CLASS } from './layout.js';
+import {
+  NO_LANDLOCK_CLASS,
+  NODE_NAME,
+  OUTSIDE_ADDRESS,
+  PAUSE_IMAGE,
+  program,
+  RUNTIME_CLASS,
+} from './layout.js';
 import { relay } from './relay.js';
 
 const here = (name) => fileURLToPath(new URL(name, import.meta.url));
@@ -67,13 +74,14 @@ export async function startCluster({ images = Object.keys(IMAGE_CONTENTS), ...ne
       User: '65535',
     });
     await Promise.all(images.map((name) => cluster.buildImage(name, IMAGE_CONTENTS[name])));
-    const metadata = { name: RUNTIME_CLASS };
-    await cluster.apply({
-      apiVersion: 'node.k8s.io/v1',
-      kind: 'RuntimeClass',
-      metadata,
-      handler: RUNTIME_CLASS,
-    });
+    await cluster.apply(
+      ...[RUNTIME_CLASS, NO_LANDLOCK_CLASS].map((name) => ({
+        apiVersion: 'node.k8s.io/v1',
+        kind: 'RuntimeClass',
+        metadata: { name },
+        handler: name,
+      })),
+    );
     await cluster.kubectl(
       'wait',
       '--for=create',
@@ -199,6 +207,7 @@ export class Cluster {
    * Sets the switches that are given, and resolves when the rules match them and every policy and pod that exists.
    * `enforced` (at first true): whether NetworkPolicy objects have any effect.
    * `nodeReachable` (at first false): whether a pod reaches its node whatever its policies say.
+   * `holdNewPodsMs` (at first 0): for how long all of a new pod's traffic is dropped, as Calico does.
    */
   setNetwork(switches = {}) {
     return this.#ask('setNetwork', switches);

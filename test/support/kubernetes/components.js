@@ -7,6 +7,7 @@ import {
   API_PORT,
   API_SERVICE_ADDRESS,
   DNS_ADDRESS,
+  NO_LANDLOCK_CLASS,
   NODE_ADDRESS,
   NODE_NAME,
   PAUSE_IMAGE,
@@ -62,6 +63,7 @@ export async function writeSettings(folder, port) {
   write('inner-kubeconfig', kubeconfigText({ ...login, server: `https://${API_ADDRESS}:${API_PORT}` }));
   write('kubelet.json', JSON.stringify(kubeletSettings(at)));
   write('containerd.toml', containerdSettings(at));
+  write('runc-no-landlock', RUNC_WITHOUT_LANDLOCK, 0o755);
 
   mkdirSync(at('cni'));
   const ipam = { type: 'host-local', subnet: POD_RANGE, routes: [{ dst: '0.0.0.0/0' }] };
@@ -71,6 +73,15 @@ export async function writeSettings(folder, port) {
   await mustRun(['cp', '-rs', join(PREFIX, 'lib/cni'), at('cni-plugins')]);
   write('cni-plugins/policy', policyPlugin(at('control.sock')), 0o755);
 }
+
+/** Takes Landlock's calls off the list that a container's seccomp profile allows. */
+const RUNC_WITHOUT_LANDLOCK = `#!/bin/sh
+for word; do
+  [ "$previous" = --bundle ] && sed -i 's/"landlock_[a-z_]*",//g' "$word/config.json"
+  previous=$word
+done
+exec runc "$@"
+`;
 
 /** Reports a pod's address to the policy controller, so that the pod's rules hold before its first container starts. */
 const policyPlugin = (socket) => `#!/bin/sh
@@ -117,6 +128,9 @@ cni = { bin_dir = "${at('cni-plugins')}", conf_dir = "${at('cni')}" }
 runtime_type = "io.containerd.runc.v2"
 [plugins."io.containerd.grpc.v1.cri".containerd.runtimes.${RUNTIME_CLASS}]
 runtime_type = "io.containerd.runc.v2"
+[plugins."io.containerd.grpc.v1.cri".containerd.runtimes.${NO_LANDLOCK_CLASS}]
+runtime_type = "io.containerd.runc.v2"
+options.BinaryName = "${at('runc-no-landlock')}"
 `;
 
 /** The command line of each of the cluster's programs. */

@@ -23,3 +23,5 @@ export const NODE_NAME = 'node-1';
 export const PAUSE_IMAGE = 'writ-test/pause:1';
 /** A RuntimeClass that exists. Its handler has the same name, and is runc again. */
 export const RUNTIME_CLASS = 'other-runc';
+/** A runtime class whose containers cannot use Landlock, as on an old kernel. */
+export const NO_LANDLOCK_CLASS = 'no-landlock';

@@ -11,9 +11,11 @@ const SOURCES = {
 /** Stands in for a network plugin that enforces NetworkPolicy, as Calico or Cilium does. Runs on the node. */
 export class PolicyController {
   #api;
-  #switches = { enforced: true, nodeReachable: false };
+  #switches = { enforced: true, nodeReachable: false, holdNewPodsMs: 0 };
   /** The uid of the pod that has each address. */
   #owners = new Map();
+  /** The addresses of new pods whose traffic is all dropped for now. */
+  #held = new Set();
   #applied;
   #last = Promise.resolve();
   #waiting;
@@ -30,6 +32,14 @@ export class PolicyController {
 
   addPod(uid, address) {
     this.#owners.set(address, uid);
+    const { holdNewPodsMs } = this.#switches;
+    if (holdNewPodsMs > 0) {
+      this.#held.add(address);
+      setTimeout(() => {
+        this.#held.delete(address);
+        this.#sync().catch(console.error);
+      }, holdNewPodsMs);
+    }
     return this.#sync();
   }
 
@@ -50,7 +60,13 @@ export class PolicyController {
     const placed = [...this.#owners].flatMap(([address, uid]) =>
       pods.filter(({ metadata }) => metadata.uid === uid).map((pod) => ({ ...pod, address })),
     );
-    const rules = policyRules({ ...this.#switches, pods: placed, namespaces, policies });
+    const rules = policyRules({
+      ...this.#switches,
+      held: [...this.#held],
+      pods: placed,
+      namespaces,
+      policies,
+    });
     if (rules === this.#applied) return;
     writeFileSync('/run/policies.nft', rules);
     execFileSync('nft', ['-f', '/run/policies.nft']);

@@ -71,7 +71,8 @@ function podRules(pod, direction, state) {
 }
 
 /** The nftables script that enforces `policies` on `pods`, each of which has an `address`. */
-export function policyRules({ enforced, nodeReachable, ...state }) {
+export function policyRules({ enforced, nodeReachable, held, ...state }) {
+  const holding = held.map((address) => `ip saddr ${address} drop; ip daddr ${address} drop`).join('\n');
   const chain = (direction) =>
     (enforced ? state.pods.flatMap((pod) => podRules(pod, direction, state)) : []).join('\n');
   return `table ip policies
@@ -85,12 +86,14 @@ ${chain('Ingress')}
   }
   chain between_pods {
     type filter hook forward priority -10
+    ${holding}
     ct state established,related accept
     jump from_pods
     jump to_pods
   }
   chain to_node {
     type filter hook input priority -10
+    ${holding}
     ct state established,related accept
     ${nodeReachable ? `ip daddr { ${NODE_ADDRESS}, ${POD_GATEWAY} } accept` : ''}
     jump from_pods

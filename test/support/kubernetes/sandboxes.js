@@ -3,7 +3,7 @@ import { HELPER_IMAGE, IMAGE } from '../docker-engine.js';
 
 /** The rights that docs/kubernetes.md asks for. Every test runs with no others. */
 const RULES = [
-  { apiGroups: [''], resources: ['pods'], verbs: ['create', 'get', 'list', 'watch', 'delete'] },
+  { apiGroups: [''], resources: ['pods'], verbs: ['create', 'get', 'list', 'watch', 'patch', 'delete'] },
   { apiGroups: [''], resources: ['pods/exec'], verbs: ['create', 'get'] },
   { apiGroups: ['networking.k8s.io'], resources: ['networkpolicies'], verbs: ['list', 'create'] },
 ];
@@ -40,7 +40,11 @@ export async function kubernetesSettings(cluster, more = {}) {
   };
 }
 
+export async function warmPods(cluster, { namespace }) {
+  return (await cluster.get('pods', '-n', namespace, '-l', 'writ.dev/warm')).items;
+}
+
 export async function sandboxPods(cluster, { namespace }, sandboxId) {
-  const selector = sandboxId ? `writ.dev/sandbox=${sandboxId}` : 'writ.dev/role=sandbox';
+  const selector = sandboxId ? `writ.dev/sandbox=${sandboxId}` : 'writ.dev/role=sandbox,!writ.dev/warm';
   return (await cluster.get('pods', '-n', namespace, '-l', selector)).items;
 }

@@ -20,7 +20,7 @@ metadata:
   labels:
     {{- include "writ.labels" . | nindent 4 }}
 rules:
-  - { apiGroups: [""], resources: [pods], verbs: [create, get, list, watch, delete] }
+  - { apiGroups: [""], resources: [pods], verbs: [create, get, list, watch, patch, delete] }
   - { apiGroups: [""], resources: [pods/exec], verbs: [create, get] }
   - { apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [create, list] }
 ---

@@ -1,0 +1,117 @@
+import { randomUUID } from 'node:crypto';
+import { isDeepStrictEqual } from 'node:util';
+import { logFailure } from '../../shared/background-failure.js';
+import { withDeadline } from '../../shared/deadline.js';
+import type { Manifest } from '../../shared/record.js';
+import { newAgentKey, variablesFor } from '../agent/variables.js';
+import type { Cluster, StartedPod } from './cluster.js';
+import { type Labels, WARM } from './labels.js';
+import { AGENT_PORT, type PodOptions, podNameFor } from './pod-spec.js';
+import { deletePod } from './pods.js';
+
+/** A warm pod holds its requests on a node, and its full network proof ages. */
+const KEPT_FOR_MS = 60_000;
+/** A warm pod that is still starting is worth this wait, since it is ahead of a new one. */
+const READY_WITHIN_MS = 3000;
+
+/** All that sets one sandbox's pod apart from another's. */
+export interface PodShape extends Pick<PodOptions, 'image' | 'budget'> {
+  limits: Manifest['limits'];
+}
+
+interface WarmPod {
+  cluster: Cluster;
+  name: string;
+  shape: PodShape;
+  key: string;
+  /** Resolves with undefined if the pod did not start. */
+  started: Promise<StartedPod | undefined>;
+  cancel: AbortController;
+  expiry: NodeJS.Timeout;
+}
+
+/**
+ * Keeps a few pods started and proved, so that the next sandbox of the same shape does not wait for one. Nothing has
+ * ever run in these pods, and each is handed out once.
+ */
+export class WarmPods {
+  /** Oldest first. */
+  #waiting: WarmPod[] = [];
+  /** The names of the pods that `take` is working on. */
+  readonly #leaving = new Set<string>();
+  #isClosed = false;
+
+  constructor(
+    private readonly size: number,
+    private readonly hostLabels: () => Labels,
+  ) {}
+
+  /** Whether the pod is this worker's, and so must not be swept. */
+  has(name: string): boolean {
+    return this.#leaving.has(name) || this.#waiting.some((warm) => warm.name === name);
+  }
+
+  /** Starts a pod in the background. If the pool is full, its oldest pod makes room, unless that has the same shape. */
+  add(cluster: Cluster, shape: PodShape): void {
+    if (this.#isClosed || this.size === 0 || cluster.isShortOfRoom) return;
+    if (this.#waiting.length >= this.size) {
+      const other = this.#waiting.find((warm) => !isDeepStrictEqual(warm.shape, shape));
+      if (!other) return;
+      void this.#discard(other);
+    }
+    const [name, key, cancel] = [podNameFor(randomUUID()), newAgentKey(), new AbortController()];
+    const variables = variablesFor(key, shape.limits, { listen: AGENT_PORT });
+    const options = { ...shape, name, variables, labels: { ...this.hostLabels(), ...WARM } };
+    const warm: WarmPod = {
+      cluster,
+      name,
+      shape,
+      key,
+      cancel,
+      // The next sandbox meets the same failure, and reports it.
+      started: cluster.startPod(options, { signal: cancel.signal }).catch(() => void this.#forget(warm)),
+      expiry: setTimeout(() => this.#discard(warm), KEPT_FOR_MS).unref(),
+    };
+    this.#waiting.push(warm);
+  }
+
+  /** Gives a pod of this shape a sandbox's labels, and returns it with its agent's key. Undefined if none is fit for use. */
+  async take(
+    cluster: Cluster,
+    shape: PodShape,
+    labels: Labels,
+  ): Promise<(StartedPod & { key: string }) | undefined> {
+    const warm = this.#waiting.find((one) => isDeepStrictEqual(one.shape, shape));
+    if (!warm) return undefined;
+    this.#forget(warm);
+    this.#leaving.add(warm.name);
+    try {
+      const started = await withDeadline(warm.started, READY_WITHIN_MS).catch(() => undefined);
+      const claimed = started && (await cluster.claimPod(started, labels).catch(() => undefined));
+      if (!claimed) await this.#discard(warm);
+      return claimed && { ...claimed, key: warm.key };
+    } finally {
+      this.#leaving.delete(warm.name);
+    }
+  }
+
+  /** Deletes the pods, and starts no more. */
+  async close(): Promise<void> {
+    this.#isClosed = true;
+    await Promise.all(this.#waiting.map((warm) => this.#discard(warm)));
+  }
+
+  #forget(warm: WarmPod): void {
+    clearTimeout(warm.expiry);
+    this.#waiting = this.#waiting.filter((other) => other !== warm);
+  }
+
+  /** If this fails, the sweep deletes the pod. */
+  async #discard(warm: WarmPod): Promise<void> {
+    this.#forget(warm);
+    warm.cancel.abort();
+    // A start that is cancelled deletes its own pod.
+    if (await warm.started)
+      await deletePod(warm.cluster.api, warm.name).catch(logFailure('Deleting a warm pod'));
+  }
+}
