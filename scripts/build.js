@@ -37,7 +37,7 @@ execFileSync('chmod', ['+x', 'dist/cli/main.js']);
 
 // As one CommonJS file, the agent starts in half the time, and with four threads fewer.
 const { build } = await import('rolldown');
-for (const name of ['agent', 'confine', 'install'])
+for (const name of ['agent', 'install'])
   await build({
     input: `dist/guest/${name}-main.js`,
     platform: 'node',

@@ -24,6 +24,7 @@ import { javaKeystoreOf } from './network/java-keystore.js';
 import { SOCKET_FOLDER } from './network/messages.js';
 import { TRUST_FILES } from './network/trust-stores.js';
 import { FALLBACK_UTILITIES, RUNTIME_FOLDER, SETTINGS_VARIABLE, UTILITIES } from './protocol/messages.js';
+import { CONFINE_PROGRAM, confineProgram } from './system/confine-program.js';
 
 const LIBRARIES = `${RUNTIME_FOLDER}/lib`;
 /** Threads count against the container's limit of processes. V8's own flags are not used: they slow Node's start. */
@@ -62,7 +63,8 @@ const withoutPreload = readFileSync(loader, 'latin1').replaceAll(
 install(join(LIBRARIES, basename(loader)), (draft) => writeFileSync(draft, withoutPreload, 'latin1'), 0o555);
 copy(process.execPath, `${RUNTIME_FOLDER}/node`, 0o555);
 copy(koffi, `${RUNTIME_FOLDER}/koffi.node`, 0o555);
-for (const name of ['agent.cjs', 'confine.cjs']) copy(join(staging, name), join(RUNTIME_FOLDER, name), 0o444);
+copy(join(staging, 'agent.cjs'), `${RUNTIME_FOLDER}/agent.cjs`, 0o444);
+install(CONFINE_PROGRAM, (draft) => writeFileSync(draft, confineProgram(process.arch)), 0o111);
 for (const name of readdirSync(join(staging, 'defaults'), { recursive: true, encoding: 'utf8' })) {
   const source = join(staging, 'defaults', name);
   if (statSync(source).isFile()) copy(source, join(RUNTIME_FOLDER, 'defaults', name), 0o555);

@@ -65,6 +65,9 @@ describeUnless(clusterObstacle(), 'the Kubernetes provider', () => {
     await env.execute(background(`echo $$ > first; { ${look('later')}; } > seen; touch done; sleep 1000`));
     const later = `${look('first')}; echo $$ > later; until [ -e done ]; do sleep 0.05; done; cat seen`;
     expect(await env.sh(later)).toBe('');
+    // Of the commands and input files of both actions, this one can read its own.
+    expect(await env.sh('cat /.writ/*/command 2>/dev/null')).toBe('cat /.writ/*/command 2>/dev/null');
+    await env.sh('chmod 0 /.writ/shared /.writ');
     expect(await env.sh('sleep 1000 & python3 ways-in.py $!; kill $!')).toMatch(/environ\nfd\/1\n$/);
     expect(
       await env.sh(

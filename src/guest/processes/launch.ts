@@ -19,6 +19,7 @@ import {
 import { hasLandlock } from '../system/landlock.js';
 import { libc } from '../system/libc.js';
 import { asUser, isRoot } from '../system/privileges.js';
+import { confinementTo } from './input-files.js';
 import type { Tree, Trees } from './trees.js';
 
 const RLIMIT_FSIZE = 1;
@@ -119,7 +120,7 @@ export function launch(
       uid,
       gid,
       // Without root there is one group, so Landlock keeps actions from each other's processes, inputs and trust stores.
-      closed: !isRoot && hasLandlock() ? [inputs, '/etc'] : undefined,
+      confinement: !isRoot && hasLandlock() ? confinementTo(inputs, folder) : undefined,
       rlimits: { [RLIMIT_CORE]: 0, [RLIMIT_FSIZE]: diskBytes },
       adjust: (pid) => limits.cores && pinToCores(pid, limits.cores),
     });

@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { type ChildExit, type ChildSpec, reapChildren, spawnChild } from '../system/children.js';
-import { spawnConfined } from '../system/confined-children.js';
+import { type Confinement, spawnConfined } from '../system/landlock.js';
 import { libc } from '../system/libc.js';
 import { asUser, isRoot } from '../system/privileges.js';
 import { lastPid, listPids, readProc, signalIfAlive, statusOf } from '../system/proc.js';
@@ -23,8 +23,8 @@ export interface TreeSpec extends ChildSpec {
   uid: number | undefined;
   /** From `freeGroup`. The tree keeps the group to itself until it ends. */
   gid?: number;
-  /** If set, the tree gets a Landlock domain of its own, and cannot change these top-level folders. */
-  closed?: string[];
+  /** If set, the tree gets a Landlock domain of its own. */
+  confinement?: Confinement;
   /** By resource number. */
   rlimits?: Record<number, number>;
   /** Called with the child's pid, as the child's user. */
@@ -82,11 +82,11 @@ export class Trees {
   }
 
   /** The child must run nothing of a workload's until it is told to, since it is marked only after its start. */
-  start({ uid, gid, closed, rlimits, adjust, ...child }: TreeSpec): Tree {
+  start({ uid, gid, confinement, rlimits, adjust, ...child }: TreeSpec): Tree {
     const count = ++this.#started;
     const mark = { [RLIMIT_LOCKS]: MARK_BASE + count, [RLIMIT_RTTIME]: MARK_BASE - count };
     const begin = (): number => {
-      const pid = closed ? spawnConfined(child, closed) : spawnChild(child);
+      const pid = confinement ? spawnConfined(child, confinement) : spawnChild(child);
       try {
         if (isRoot && uid !== undefined) waitUntilNotRoot(pid);
         for (const [resource, value] of Object.entries({ ...rlimits, ...mark }))

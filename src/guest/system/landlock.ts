@@ -1,16 +1,27 @@
-import { closeSync, openSync, readdirSync } from 'node:fs';
+import { closeSync, existsSync, openSync, readdirSync } from 'node:fs';
+import { type ChildSpec, spawnChild } from './children.js';
+import { CONFINE_PROGRAM, RULESET_FD } from './confine-program.js';
 import { libc } from './libc.js';
 
-const [CREATE_RULESET, ADD_RULE, RESTRICT_SELF] = [444, 445, 446];
+const [CREATE_RULESET, ADD_RULE] = [444, 445];
 const ASK_VERSION = 1;
 const RULE_PATH_BENEATH = 1;
 const O_PATH = 0o10000000;
 /** Version 1 forbids moving a file to another folder, which many tools do. */
 const OLDEST_VERSION = 2;
+const READ_RIGHT = 1n << 2n;
 /** Every right to write, remove, make or move a file. */
 const CHANGE_RIGHTS = 0b11_1111_1111_0010n;
 /** Since version 3. */
 const TRUNCATE_RIGHT = 1n << 14n;
+
+/** The exceptions to a confined process's right to read and change every file. */
+export interface Confinement {
+  /** Top-level folders whose files it can neither read nor change. */
+  closed: string[];
+  /** Folders whose files it can read and not change. Each is at the top level, or in a closed folder. */
+  readOnly: string[];
+}
 
 /** Returns 0 if the kernel or the container's seccomp profile has no Landlock. */
 function landlockVersion(): number {
@@ -24,21 +35,36 @@ function landlockVersion(): number {
 export const hasLandlock = (): boolean => landlockVersion() >= OLDEST_VERSION;
 
 /**
- * Puts the calling thread, and all that it starts, in a new Landlock domain, for good. A process there cannot trace
- * one outside, or open its memory, variables or descriptors. It cannot change files in the top-level folders `closed`.
+ * Like `spawnChild`, in a new Landlock domain. A process there cannot trace one outside, or open its memory, variables
+ * or descriptors. The child must have four standard descriptors and no variables.
  */
-export function enterNewDomain(closed: string[]): void {
-  const rights = CHANGE_RIGHTS | (landlockVersion() > OLDEST_VERSION ? TRUNCATE_RIGHT : 0n);
-  const ruleset = libc.syscallWithPointer(CREATE_RULESET, new BigUint64Array([rights]), 8, 0);
+export function spawnConfined({ path, argv, stdio }: ChildSpec, { closed, readOnly }: Confinement): number {
+  const allRights = READ_RIGHT | CHANGE_RIGHTS | (landlockVersion() > OLDEST_VERSION ? TRUNCATE_RIGHT : 0n);
+  const ruleset = libc.syscallWithPointer(CREATE_RULESET, new BigUint64Array([allRights]), 8, 0);
   try {
+    // A rule covers all that is below its path, so an exception needs a rule for each of its siblings.
     for (const entry of readdirSync('/', { withFileTypes: true })) {
-      if (!entry.isDirectory() || closed.includes(`/${entry.name}`)) continue;
-      const fd = openSync(`/${entry.name}`, O_PATH);
-      libc.syscallWithRule(ADD_RULE, ruleset, RULE_PATH_BENEATH, new BigUint64Array([rights, BigInt(fd)]), 0);
-      closeSync(fd);
+      const top = `/${entry.name}`;
+      if (entry.isFile()) allow(ruleset, top, READ_RIGHT);
+      if (entry.isDirectory() && ![...closed, ...readOnly].includes(top)) allow(ruleset, top, allRights);
     }
-    libc.syscall(RESTRICT_SELF, ruleset, 0, 0);
+    for (const folder of readOnly.filter(existsSync)) allow(ruleset, folder, READ_RIGHT);
+    return spawnChild({
+      path: CONFINE_PROGRAM,
+      argv: [path, ...argv],
+      env: [],
+      stdio: stdio.toSpliced(RULESET_FD, 0, ruleset),
+    });
   } finally {
     libc.close(ruleset);
+  }
+}
+
+function allow(ruleset: number, path: string, rights: bigint): void {
+  const fd = openSync(path, O_PATH);
+  try {
+    libc.syscallWithRule(ADD_RULE, ruleset, RULE_PATH_BENEATH, new BigUint64Array([rights, BigInt(fd)]), 0);
+  } finally {
+    closeSync(fd);
   }
 }

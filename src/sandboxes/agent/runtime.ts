@@ -22,7 +22,7 @@ export const AGENT_TASKS = 8;
 
 const GUEST_FOLDER = fileURLToPath(new URL('../../guest/', import.meta.url));
 /** Made by scripts/build.js. */
-const BUNDLES = ['agent.cjs', 'confine.cjs', 'install.cjs'];
+const BUNDLES = ['agent.cjs', 'install.cjs'];
 const KOFFI_FOLDER = dirname(createRequire(import.meta.url).resolve('koffi'));
 
 export const installCommand = (staging: string): Argv => ['node', `${staging}/install.cjs`];
