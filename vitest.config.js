@@ -21,6 +21,16 @@ const HEAVY = [
 const SHORT_CONFORMANCE = 'test/conformance/{agent,boundary,files,lifecycle,verify}.test.js';
 /** What CI runs of `npm run test:kubernetes`. */
 const SHORT_KUBERNETES = 'test/kubernetes/provider.test.js';
+/** What CI runs of `npm run test:microvm`. */
+const SHORT_MICROVM = 'test/microvm/provider.test.js';
+/** An emulated VM keeps a core busy, and runs programs ten to fifty times slower than the host. */
+const emulated = {
+  provide: { setups: ['microvm'] },
+  maxWorkers: HEAVY_WORKERS,
+  sequence: { groupOrder: 1 },
+  testTimeout: 600_000,
+  expect: { poll: { timeout: 120_000 } },
+};
 const otherProviders = { setups: ['bubblewrap as an ordinary user', 'docker'] };
 
 /** These start first, so that no run ends waiting for one of them. Vitest alone would judge them by their size. */
@@ -72,7 +82,7 @@ export default defineConfig({
       }),
       project('long', {
         include: ['test/**/*.test.js'],
-        exclude: [...CORE, ...HEAVY, 'test/{package,kubernetes,compose}/**'],
+        exclude: [...CORE, ...HEAVY, 'test/{package,kubernetes,microvm,compose}/**'],
       }),
       project('heavy', { include: HEAVY, maxWorkers: HEAVY_WORKERS, sequence: { groupOrder: 1 } }),
       project('other providers', { include: [SHORT_CONFORMANCE], provide: otherProviders }),
@@ -113,6 +123,13 @@ export default defineConfig({
         // Every sandbox is a pod, which takes seconds to start.
         testTimeout: 600_000,
       }),
+      project('microvm', { include: [SHORT_MICROVM], ...emulated }),
+      project('microvm, the rest', {
+        include: ['test/microvm/*.test.js'],
+        exclude: [SHORT_MICROVM],
+        ...emulated,
+      }),
+      project('microvm conformance, the rest', { include: ['test/conformance/*.test.js'], ...emulated }),
       // Apart, since an install asks npm's registry for what its cache lacks.
       project('package', { include: ['test/package/*.test.js'] }),
     ],

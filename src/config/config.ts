@@ -13,6 +13,7 @@ import { egressSections } from './egress.js';
 import { commandIn, orEmpty, pathIn, section, timeLimit, withVariables } from './fields.js';
 import type { Home } from './home.js';
 import { kubernetesSection } from './kubernetes.js';
+import { microvmSection } from './microvm.js';
 import { policySections } from './policy.js';
 import { telemetrySections } from './telemetry.js';
 
@@ -40,7 +41,7 @@ export function configSchema(home: Home) {
       retention: duration.optional(),
     }),
     sandbox: section({
-      provider: z.enum(['auto', 'bubblewrap', 'docker', 'kubernetes']).default('auto'),
+      provider: z.enum(['auto', 'bubblewrap', 'docker', 'kubernetes', 'microvm']).default('auto'),
       reserveDiskMb: z.int().min(0).default(512),
       maxOutputMb: z.int().min(1).default(4096),
       bubblewrap: section({
@@ -68,6 +69,7 @@ export function configSchema(home: Home) {
         // engine that has its sandboxes, even after `docker context use`.
         .transform(({ host, certPath, ...others }) => ({ ...others, ...locateEngine({ host, certPath }) })),
       kubernetes: kubernetesSection(home),
+      microvm: microvmSection(home),
     }),
     browser: section({
       program: z.string().min(1).optional(),

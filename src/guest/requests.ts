@@ -3,6 +3,7 @@ import { pipeline } from 'node:stream/promises';
 import type { NetworkRequest } from './network/messages.js';
 import { Network } from './network/network.js';
 import { linkTrustStores } from './network/trust-stores.js';
+import { cgroupMarks, rlimitMarks } from './processes/marks.js';
 import { ProcessTable } from './processes/process-table.js';
 import { runTool } from './processes/tool.js';
 import { Trees } from './processes/trees.js';
@@ -16,6 +17,7 @@ import {
 import type { Session } from './protocol/session.js';
 import type { AgentStream } from './protocol/stream.js';
 import { asOwnerOf } from './system/privileges.js';
+import { reseed, setClock } from './system/vm.js';
 
 type Of<Type> = Extract<Request, { type: Type }>;
 /** Returns the reply. The stream is then ended. */
@@ -34,7 +36,7 @@ const NETWORK_TYPES: NetworkRequest['type'][] = [
 
 /** Returns the function that serves each stream that a worker opens. The worker is trusted. */
 export function requestServer(settings: AgentSettings): (stream: AgentStream, session: Session) => void {
-  const trees = new Trees();
+  const trees = new Trees(settings.isVm ? cgroupMarks : rlimitMarks);
   const table = new ProcessTable(settings, trees);
   const network = new Network({
     pidsOf: (namePrefix) => table.pidsOf(namePrefix),
@@ -49,6 +51,11 @@ export function requestServer(settings: AgentSettings): (stream: AgentStream, se
 
   const calls: { [Type in Exclude<Request['type'], StreamedType>]: Call<Type> } = {
     hello: () => hello,
+    restored({ key, entropy, timeMs }) {
+      settings.key = key;
+      reseed(Buffer.from(entropy, 'hex'));
+      setClock(timeMs);
+    },
     start: (request, stream) => table.start(request, stream),
     tool: (request, stream) => runTool(trees, settings, request, stream),
     has: ({ name }) => table.has(name),

@@ -12,15 +12,18 @@ export class Sessions {
   #current?: Session;
 
   constructor(
-    private readonly key: string,
+    /** The key may change between sessions. */
+    private readonly settings: { key: string },
     private readonly onStream: (stream: AgentStream, session: Session) => void,
   ) {}
 
   /** Serves a byte stream. `onGreeting` is called each time a session begins on it. */
   serve(input: Readable, transport: Writable, onGreeting?: (session: Session) => void): void {
-    const greeting = new TextFinder(this.key, NONCE_CHARACTERS);
+    let greeting: TextFinder | undefined;
     let session: Session | undefined;
     input.on('data', (chunk: Buffer) => {
+      const { key } = this.settings;
+      if (greeting?.text !== key) greeting = new TextFinder(key, NONCE_CHARACTERS);
       const found = greeting.find(chunk);
       if (found) {
         this.#current?.close(new Error('Another session has begun'));

@@ -18,8 +18,9 @@ import type { ToolRun, ToolSpec } from './tool-run.js';
  *
  * - `images`: a sandbox runs an image, and a request may name one.
  * - `sharedPids`: all the processes of a sandbox are in one PID namespace, so no action can be set apart.
+ * - `root`: a workload can become root in its sandbox, and so can change what that sandbox reports.
  */
-export type ProviderFeature = 'images' | 'sharedPids';
+export type ProviderFeature = 'images' | 'sharedPids' | 'root';
 
 /**
  * The interface that each sandbox technology, such as bubblewrap or Docker, implements. The rest of Writ

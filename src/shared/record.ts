@@ -10,7 +10,7 @@ import type { TicketClaims } from './ticket.js';
 /** A limit as it was really applied. docs/sandboxes.md explains each mechanism. */
 interface EnforcedLimit {
   value: number;
-  enforcedBy: 'cgroup-v1' | 'cgroup-v2' | 'filesystem' | 'rlimit' | 'affinity' | 'watchdog';
+  enforcedBy: 'cgroup-v1' | 'cgroup-v2' | 'filesystem' | 'rlimit' | 'affinity' | 'watchdog' | 'vm' | 'guest';
 }
 
 /** Describes the sandbox that an action ran in: its provider, software, mounts and enforced limits. */

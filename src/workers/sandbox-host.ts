@@ -16,7 +16,7 @@ export function createSandboxHost(
     stateFolder: join(home.sandboxes, name),
     maxOutputMb,
   });
-  const automatic = process.platform === 'linux' ? ['bubblewrap', 'docker'] : ['docker'];
+  const automatic = process.platform === 'linux' ? ['bubblewrap', 'docker', 'microvm'] : ['docker'];
   return new SandboxHost({
     id,
     stateFolder: home.sandboxes,
@@ -42,6 +42,10 @@ export function createSandboxHost(
         // Pods are labelled with the home's own id, also when `writ drill` opens the host under another.
         const hostId = (): string => installationOf(home).id;
         return new KubernetesDriver({ ...common('kubernetes'), ...sandbox.kubernetes, hostId });
+      },
+      async microvm() {
+        const { MicrovmDriver } = await import('../sandboxes/microvm/driver.js');
+        return new MicrovmDriver({ ...common('microvm'), ...sandbox.microvm });
       },
     },
   });

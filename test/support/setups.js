@@ -5,6 +5,7 @@ import { muslObstacle } from './images/musl.js';
 import { ensureImage, MUSL_IMAGE, NO_SHELL_IMAGE } from './images/variants.js';
 import { Cluster, clusterObstacle } from './kubernetes/cluster.js';
 import { kubernetesSettings } from './kubernetes/sandboxes.js';
+import { microvmSettings } from './microvm.js';
 import { isRoot } from './processes.js';
 import { Stack } from './stack.js';
 
@@ -65,6 +66,7 @@ const setups = [
     sandbox: () => kubernetesSettings(new Cluster(inject('clusterFolder'))),
     obstacle: clusterObstacle(),
   },
+  { name: 'microvm', sandbox: microvmSettings },
 ];
 
 /** The `sandbox` section for a suite that runs on the default provider, unless its project names a setup. */

@@ -302,7 +302,7 @@ test('a worker takes over at any byte of the last session, and gets nothing of t
       const [input, asked, unread] = [new PassThrough(), [], []];
       let receive = (chunk) => unread.push(chunk);
       const toWorker = new Wire((chunk) => receive(chunk), sizes);
-      new Sessions(key, (stream) => {
+      new Sessions({ key }, (stream) => {
         asked.push(stream.request);
         stream.answer({ version: PROTOCOL_VERSION, bootId: 'same' });
         stream.pipe(stream);

@@ -44,9 +44,16 @@ async function measure(folders: string[]): Promise<number> {
   return bytes;
 }
 
-/** Holds the sandbox's disk limit. A walk is slow on a large tree, so the filesystem's free space says when one is due. */
-export class DiskWatchdog {
-  /** As of the last measurement. */
+/** Holds the sandbox's disk limit. */
+export interface DiskLimit {
+  /** As of the last check. */
+  readonly usedBytes?: number;
+  /** Returns the reason to stop the sandbox's processes, if there is one. */
+  check(when: 'running' | 'ended'): Promise<AgentStopReason | undefined>;
+}
+
+/** Measures a container's folders. A walk is slow on a large tree, so the filesystem's free space says when one is due. */
+export class DiskWatchdog implements DiskLimit {
   usedBytes?: number;
   #last = { at: Number.NEGATIVE_INFINITY, tookMs: 0, freeBytes: 0 };
   #measuring: Promise<unknown> = Promise.resolve();
@@ -55,7 +62,6 @@ export class DiskWatchdog {
 
   constructor(private readonly settings: AgentSettings) {}
 
-  /** Returns the reason to stop the sandbox's processes, if there is one. */
   check(when: 'running' | 'ended'): Promise<AgentStopReason | undefined> {
     const checked = this.#measuring.then(() => this.#check(when));
     this.#measuring = checked.catch(() => {});

@@ -5,6 +5,7 @@ import type { AgentSettings, StartRequest } from '../protocol/messages.js';
 import type { AgentStream } from '../protocol/stream.js';
 import { DiskWatchdog } from './disk.js';
 import { receiveInputs } from './input-files.js';
+import { OwnDisk } from './own-disk.js';
 import { type ProcessContext, RunningProcess } from './running-process.js';
 import type { Trees } from './trees.js';
 import { Watchdog } from './watchdog.js';
@@ -18,7 +19,8 @@ export class ProcessTable {
   constructor(settings: AgentSettings, trees: Trees) {
     const isAlone = (): boolean => this.#running().length <= 1;
     const isAnyProgramRunning = (): boolean => this.#running().some(({ request }) => !request.isUtility);
-    this.#context = { settings, trees, disk: new DiskWatchdog(settings), isAlone, isAnyProgramRunning };
+    const disk = settings.isVm ? new OwnDisk(String(settings.folders[0])) : new DiskWatchdog(settings);
+    this.#context = { settings, trees, disk, isAlone, isAnyProgramRunning };
     this.#watchdog = new Watchdog(() => this.#running(), this.#context);
   }
 

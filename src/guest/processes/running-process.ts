@@ -13,7 +13,7 @@ import { countOutOfMemoryKills } from '../system/cgroup.js';
 import { hasLandlock } from '../system/landlock.js';
 import { isRoot } from '../system/privileges.js';
 import { lastPid, readProc, signalIfAlive } from '../system/proc.js';
-import type { DiskWatchdog } from './disk.js';
+import type { DiskLimit } from './disk.js';
 import { keepToGroup, type Launched, launch } from './launch.js';
 import { Spool } from './spool.js';
 import type { Tree, Trees } from './trees.js';
@@ -32,7 +32,7 @@ const NO_LANDLOCK =
 export interface ProcessContext {
   settings: AgentSettings;
   trees: Trees;
-  disk: DiskWatchdog;
+  disk: DiskLimit;
   /** Whether no other process of a workload is running. */
   isAlone(): boolean;
   /** Whether a process other than one of Writ's utilities is running. */

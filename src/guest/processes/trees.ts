@@ -4,15 +4,8 @@ import { type Confinement, spawnConfined } from '../system/landlock.js';
 import { libc } from '../system/libc.js';
 import { asUser, isRoot } from '../system/privileges.js';
 import { lastPid, listPids, readProc, signalIfAlive, statusOf } from '../system/proc.js';
+import type { Marks } from './marks.js';
 
-// A container can make neither cgroups nor PID namespaces, so a tree (a process and all its descendants) is marked by two
-// hard rlimits that have no effect on it. Children inherit them, and a process can only lower them. One rises with each
-// new tree and the other falls, so no process can take another tree's mark. A process that changes its mark belongs to
-// no tree, and is killed when any tree is.
-const RLIMIT_LOCKS = 10;
-const RLIMIT_RTTIME = 15;
-const MARK_BASE = 10 ** 14;
-const MARK = /^Max file locks +\S+ +(\S+).*^Max realtime timeout +\S+ +(\S+)/ms;
 /** After this many looks during which processes were created, a kill pauses the sandbox so that none can escape. */
 const LOOKS_BEFORE_PAUSE = 3;
 /** Above the groups that images define, and within the range that a rootless engine maps. */
@@ -37,6 +30,15 @@ function waitUntilNotRoot(pid: number): void {
   while (!statusOf(pid).isDead && /^Uid:\t\d+\t\d+\t0\t/m.test(readProc(pid, 'status')));
 }
 
+function killIfItThrows(pid: number, setUp: () => void): void {
+  try {
+    setUp();
+  } catch (error) {
+    signalIfAlive(pid, 'SIGKILL');
+    throw error;
+  }
+}
+
 /** A process that the agent started, and all its descendants. */
 export class Tree {
   /** Resolves with the exit code of the first process. */
@@ -48,6 +50,7 @@ export class Tree {
   onReaped?: () => void;
 
   constructor(
+    readonly mark: number,
     readonly pid: number,
     readonly gid?: number,
   ) {
@@ -57,14 +60,17 @@ export class Tree {
   }
 }
 
-/** Starts process trees, tells which tree a process belongs to, and kills trees. */
+/**
+ * Starts process trees, tells which tree a process belongs to, and kills trees. A process that changes its mark belongs
+ * to no tree, and is killed when any tree is.
+ */
 export class Trees {
-  readonly #byMark = new Map<string, Tree>();
+  readonly #byMark = new Map<number, Tree>();
   /** The trees whose first process has not been reaped. */
   readonly #byFirstPid = new Map<number, Tree>();
   #started = 0;
 
-  constructor() {
+  constructor(private readonly marks: Marks) {
     process.on('SIGCHLD', () => this.#reap());
   }
 
@@ -83,23 +89,20 @@ export class Trees {
 
   /** The child must run nothing of a workload's until it is told to, since it is marked only after its start. */
   start({ uid, gid, confinement, rlimits, adjust, ...child }: TreeSpec): Tree {
-    const count = ++this.#started;
-    const mark = { [RLIMIT_LOCKS]: MARK_BASE + count, [RLIMIT_RTTIME]: MARK_BASE - count };
+    const mark = ++this.#started;
     const begin = (): number => {
       const pid = confinement ? spawnConfined(child, confinement) : spawnChild(child);
-      try {
+      killIfItThrows(pid, () => {
         if (isRoot && uid !== undefined) waitUntilNotRoot(pid);
-        for (const [resource, value] of Object.entries({ ...rlimits, ...mark }))
+        for (const [resource, value] of Object.entries({ ...rlimits, ...this.marks.rlimitsOf(mark) }))
           libc.prlimit(pid, Number(resource), new BigUint64Array(2).fill(BigInt(value)), null);
         adjust?.(pid);
-      } catch (error) {
-        signalIfAlive(pid, 'SIGKILL');
-        throw error;
-      }
+      });
       return pid;
     };
-    const tree = new Tree(uid === undefined ? begin() : asUser(uid, begin, gid), gid);
-    this.#byMark.set(`${mark[RLIMIT_LOCKS]} ${mark[RLIMIT_RTTIME]}`, tree);
+    const tree = new Tree(mark, uid === undefined ? begin() : asUser(uid, begin, gid), gid);
+    killIfItThrows(tree.pid, () => this.marks.add(mark, tree.pid));
+    this.#byMark.set(mark, tree);
     this.#byFirstPid.set(tree.pid, tree);
     return tree;
   }
@@ -108,11 +111,8 @@ export class Trees {
   ownerOf(pid: number): Tree | 'stray' | undefined {
     const first = this.#byFirstPid.get(pid);
     if (first) return first;
-    const [, locks, timeout] = MARK.exec(readProc(pid, 'limits')) ?? [];
-    if (locks === undefined) return undefined;
-    const isUnmarked = locks === 'unlimited' && timeout === 'unlimited';
-    if (isUnmarked) return statusOf(pid).parent === 1 ? 'stray' : undefined;
-    return this.#byMark.get(`${locks} ${timeout}`) ?? 'stray';
+    const mark = this.marks.read(pid);
+    return typeof mark === 'number' ? (this.#byMark.get(mark) ?? 'stray') : mark;
   }
 
   /** The pids of each tree, from one look at /proc. They include zombies. */
@@ -135,6 +135,7 @@ export class Trees {
 
   /** Kills a tree, and resolves when none of its processes can run again. The tree is then forgotten. */
   async end(tree: Tree): Promise<void> {
+    this.marks.kill(tree.mark);
     for (let looks = 1, wasPaused = false; ; looks++) {
       const before = lastPid();
       const pids = this.livePidsOf(tree, 'stray');
@@ -149,7 +150,8 @@ export class Trees {
     }
     await tree.exited;
     this.#reap();
-    for (const [mark, known] of this.#byMark) if (known === tree) this.#byMark.delete(mark);
+    this.#byMark.delete(tree.mark);
+    this.marks.remove(tree.mark);
   }
 
   /** A signal to every process is atomic, so it also catches a process that keeps moving to a new pid. */

@@ -15,7 +15,7 @@ export class TextFinder {
   #tail: Buffer = Buffer.alloc(0);
 
   constructor(
-    private readonly text: string,
+    readonly text: string,
     /** How many of the bytes before the text `find` returns. */
     private readonly bytesBefore = 0,
   ) {}

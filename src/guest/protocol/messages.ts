@@ -7,6 +7,8 @@ export const RUNTIME_FOLDER = '/.writ-agent';
 export const UTILITIES = `${RUNTIME_FOLDER}/bin`;
 /** BusyBox's programs again, for the commands of an image that has no shell. They are ordinary processes of a workload. */
 export const FALLBACK_UTILITIES = `${RUNTIME_FOLDER}/fallback`;
+/** In a VM, the cgroup that has the sandbox's limits, and a child for each process tree. */
+export const WORKLOADS_CGROUP = '/sys/fs/cgroup/workloads';
 /** The variable that holds `AgentSettings` as JSON. */
 export const SETTINGS_VARIABLE = 'WRIT_AGENT';
 
@@ -27,6 +29,8 @@ export interface AgentSettings {
   floorBytes: number;
   /** The limit of each output stream. */
   outputBytes: number;
+  /** Whether the sandbox has a kernel and a disk of its own. A workload may then become root. */
+  isVm?: boolean;
 }
 
 export type OutputName = 'stdout' | 'stderr';
@@ -91,6 +95,8 @@ export type ToolJob = { kind: 'pack' | 'unpack'; folder: string } | { kind: 'rem
 export type Request =
   /** The reply is a `Hello`. */
   | { type: 'hello' }
+  /** Gives a copy of a saved VM its own session key, randomness (in hex) and time. The present session goes on. */
+  | { type: 'restored'; key: string; entropy: string; timeMs: number }
   | StartRequest
   | ToolRequest
   /** The reply is whether the agent has a process with this name. */

@@ -41,6 +41,8 @@ export const libc = {
   prlimit: bind('prlimit', ['int', 'int', POINTER, POINTER]),
   getAffinity: bind('sched_getaffinity', ['int', 'size_t', POINTER]),
   setAffinity: bind('sched_setaffinity', ['int', 'size_t', POINTER]),
+  setClock: bind('clock_settime', ['int', POINTER]),
+  syncFilesystem: bind('syncfs', ['int'], 'nothing'),
   signal: bind('signal', ['int', POINTER], 'nothing'),
   syscall: bind('syscall', ['long', 'long', 'long', 'long']),
   syscallWithPointer: bind('syscall', ['long', POINTER, 'long', 'long']),

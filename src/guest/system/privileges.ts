@@ -19,16 +19,19 @@ export function protectAgent(): void {
   if (process.pid !== 1) throw new Error("The agent must be its container's first process");
   // No other process can now trace the agent, or open its memory, variables or descriptors in /proc.
   libc.prctl(PR_SET_DUMPABLE, 0, 0, 0, 0);
-  libc.prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);
   // The kernel drops any signal that a first process has no handler for, even SIGKILL. Node's own handlers would
   // end the agent, or open its inspector.
   const { SIGCHLD, SIGPIPE, SIGXFSZ } = constants.signals;
   for (let signal = 1; signal <= LAST_SIGNAL; signal++)
     if (![SIGCHLD, SIGPIPE, SIGXFSZ].includes(signal)) libc.signal(signal, null);
-  if (!isRoot) return;
-  limitChildCapabilities();
   // A workload's one group sets it apart from other workloads.
-  libc.syscall(SETGROUPS, 0, 0, 0);
+  if (isRoot) libc.syscall(SETGROUPS, 0, 0, 0);
+}
+
+/** Keeps workloads from becoming root, and Writ's own tools to the capabilities that they need. */
+export function forbidNewPrivileges(): void {
+  libc.prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);
+  if (isRoot) limitChildCapabilities();
 }
 
 /** With an empty bounding set, a child that is root gets only the inheritable capabilities, and any other gets none. */

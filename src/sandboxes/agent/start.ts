@@ -10,8 +10,10 @@ import type { AgentConnection } from './connection.js';
 import { defaultLines } from './defaults.js';
 import { withJavaTrust } from './network-trust.js';
 
+type SandboxLimits = Pick<Manifest, 'limits' | 'sharesLimits'>;
+
 /** The limits that the manifest leaves to the agent. */
-function watchedLimits(manifest: Manifest, { budget }: ProcessSpec): WatchedLimits {
+function watchedLimits(manifest: SandboxLimits, { budget }: ProcessSpec): WatchedLimits {
   const { cpu, memoryMb, pids } = limitsWithin(manifest, budget);
   return {
     cores: cpu.enforcedBy === 'affinity' ? cpu.value : undefined,
@@ -24,7 +26,7 @@ function watchedLimits(manifest: Manifest, { budget }: ProcessSpec): WatchedLimi
 /** Sends a process's script and files to the agent, and resolves once the agent has taken the process's name. */
 export async function sendStart(
   agent: AgentConnection,
-  manifest: Manifest,
+  manifest: SandboxLimits,
   name: string,
   spec: ProcessSpec,
 ): Promise<void> {

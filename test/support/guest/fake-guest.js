@@ -24,7 +24,7 @@ class FakeAgent {
   #sockets = [];
 
   constructor(key, lies, requests) {
-    this.sessions = new Sessions(key, (stream, session) => {
+    this.sessions = new Sessions({ key }, (stream, session) => {
       const { type, name } = stream.request;
       requests.push(stream.request);
       if (type === 'start') this.#names.add(name);
