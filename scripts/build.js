@@ -48,6 +48,8 @@ for (const name of ['agent', 'install'])
 const { bundleWorkflowCode, DefaultLogger } = await import('@temporalio/worker');
 const { code } = await bundleWorkflowCode({
   workflowsPath: resolve('dist/workflows/index.js'),
+  // Otherwise each workflow run evaluates these modules again. Writ's own modules hold a run's state, and are not listed.
+  preloadModules: ['@temporalio/workflow', '@temporalio/common'],
   logger: new DefaultLogger('WARN'),
 });
 writeFileSync('dist/workflow-bundle.js', code);

@@ -48,7 +48,8 @@ export function remainingOf(operation: Operation, request: ExecutionRequest): Re
   const wasRefused = outcome?.error !== undefined && outcome.effect === 'none';
   const pauseMs = recovery?.nextLookupAt ? Math.max(1, Date.parse(recovery.nextLookupAt) - Date.now()) : null;
   return {
-    prepare: keepsSandbox(request) && !operation.manifest && isUnanswered,
+    // An operation with a `sandboxId` runs in the sandbox that its persistent environment already has.
+    prepare: keepsSandbox(request) && !operation.sandboxId && !operation.manifest && isUnanswered,
     execute: isUnanswered,
     reconcile: isInDoubt || hasJobToStop(operation, request),
     persist: hasSomethingToSave && isIn(operation, UNSAVED),

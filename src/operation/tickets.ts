@@ -55,6 +55,8 @@ export interface TicketPurpose {
  */
 export class Tickets {
   readonly #outsideKeys: Map<string, KeyFinder>;
+  /** Reused for the next ticket, because jose imports a key again for each new object. */
+  #lastOwnKey?: JWK;
 
   constructor(
     readonly settings: TicketSettings,
@@ -112,7 +114,8 @@ export class Tickets {
     if (!key?.x) throw invalid(key ? 'its key was revoked' : 'its key (kid) is not known');
     const retiredAt = Date.parse(key.retiredAt ?? '') / 1000 + CLOCK_SKEW_S;
     if (iat > retiredAt || exp > retiredAt + LONGEST_TICKET_S) throw invalid('its key was retired');
-    return { kty: 'OKP', crv: 'Ed25519', x: key.x };
+    if (this.#lastOwnKey?.x !== key.x) this.#lastOwnKey = { kty: 'OKP', crv: 'Ed25519', x: key.x };
+    return this.#lastOwnKey;
   }
 
   /** Throws unless the ticket was issued for this request, tenant and subject. */

@@ -1,7 +1,6 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { needsOfAction } from '../../channels/actions.js';
 import type { Network } from '../../egress/networks.js';
-import { keepsSandbox } from '../../request/needs.js';
 import { isFaultOfRoute, untriedOf } from '../../request/routing.js';
 import { hasCode, WritError } from '../../shared/errors.js';
 import type { Json } from '../../shared/json.js';
@@ -22,10 +21,12 @@ import { type Attempt, perform, recover } from '../attempt.js';
 import { failureOf } from '../checks/failure.js';
 import { readLookup } from '../checks/lookup.js';
 import { runChecks } from '../checks/run-checks.js';
+import { joinEnvironment } from '../join-environment.js';
 import { NO_NETWORK, reopenNetwork } from '../network.js';
 import { openDoubt } from '../recovery/doubt.js';
 import { markUnansweredWritesLost, withLostWrites } from '../recovery/lost-writes.js';
 import { checkRefusal } from '../recovery/refusal.js';
+import { remainingOf } from '../remaining.js';
 import { reroute } from '../routing.js';
 import { stdioTargetOf } from '../servers/target.js';
 import type { Step } from '../step.js';
@@ -39,7 +40,7 @@ const RETRY_BEFORE_FALLBACK_MS = 1000;
 export async function execute(step: Step): Promise<void> {
   const { operation, request } = step;
   // An operation that was moved here has no sandbox yet, so the workflow goes back to `prepare`.
-  if (keepsSandbox(request) && !operation.sandboxId && !operation.manifest && !operation.outcome) return;
+  if (remainingOf(operation, request).prepare) return;
   await runRounds(step);
   if (operation.routing) await reroute(step);
 }
@@ -148,6 +149,7 @@ async function recordOutcome(step: Step, round: number, own: Outcome): Promise<v
 async function checkBeforeStart(step: Step, round: number): Promise<void> {
   const { request, operation, ledger } = step;
   await assertMayStart(step);
+  await joinEnvironment(step);
   const { lookup } = request.recovery;
   if (request.preconditions.length === 0 && !lookup) return;
   const preconditions =

@@ -1,6 +1,5 @@
 import { addAbortSignal, pipeline, Readable } from 'node:stream';
 import { createGunzip } from 'node:zlib';
-import { environmentFor } from '../../environments/admission.js';
 import { startDisplay } from '../../environments/display.js';
 import { lockfilesOf, manifestFor, toolVersionsOf } from '../../environments/manifest.js';
 import { claimEnvironment, readOnlyGlobsOf } from '../../environments/opening.js';
@@ -9,7 +8,7 @@ import { readOnlyMountsFor } from '../../environments/read-only.js';
 import { snapshotContextOf } from '../../environments/saving.js';
 import { baseOf, restoreSeeds, seedsOf } from '../../environments/seeds.js';
 import { restoreVolumes } from '../../environments/volumes.js';
-import { hasDisplay, keepsSandbox } from '../../request/needs.js';
+import { hasDisplay } from '../../request/needs.js';
 import { assertOwnPids } from '../../request/own-pids.js';
 import { writesLost } from '../../sandboxes/errors.js';
 import type { Sandbox } from '../../sandboxes/provider.js';
@@ -20,28 +19,24 @@ import { cancelledBeforeStart, neverStarted } from '../../shared/outcome.js';
 import type { Manifest } from '../../shared/record.js';
 import { formatBytes } from '../../shared/text.js';
 import { Moved } from '../../stores/ledger/operations/row-updater.js';
-import { isIn, UNANSWERED } from '../../stores/ledger/operations/states.js';
 import { baselineOf } from '../changes.js';
 import { clone } from '../clone.js';
 import { resolveFiles } from '../contents.js';
+import { remainingOf } from '../remaining.js';
 import { type Step, sandboxOf, sandboxSpecOf } from '../step.js';
 
-/** Gives the operation its sandbox: that of a persistent environment, or a new sandbox with its workspace filled. */
+/** Makes the operation's sandbox, and fills its workspace. */
 export async function prepare(step: Step): Promise<void> {
   const { operation, request, ledger, cancelled, interrupted } = step;
-  if (operation.manifest || !isIn(operation, UNANSWERED) || !keepsSandbox(request)) return;
+  if (!remainingOf(operation, request).prepare) return;
   await ledger.transitions.enter(operation.key, 'prepare');
   const signal = AbortSignal.any([cancelled, interrupted]);
   try {
     signal.throwIfAborted();
     // The ticket may be from an outside issuer, which knows nothing of providers.
     if (operation.ticket.approvalId) assertOwnPids(request, [(await sandboxOf(step)).provider]);
-    // Check the environment again, now that the operation is in the ledger. Either this sees a concurrent stop, or that
-    // stop sees this operation and cancels it.
-    const manifest = operation.sandboxId
-      ? (await environmentFor(step, request))?.manifest
-      : await provision(step, signal);
-    if (manifest) await ledger.transitions.markPrepared(operation.key, manifestFor(manifest, request));
+    const manifest = await provision(step, signal);
+    await ledger.transitions.markPrepared(operation.key, manifestFor(manifest, request));
   } catch (error) {
     if (error instanceof Moved) throw error;
     if (!cancelled.aborted && (interrupted.aborted || hasCode(error, 'store_unavailable'))) throw error;
