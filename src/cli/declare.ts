@@ -50,7 +50,7 @@ export function withSandboxFlags(command: Command, limits = SANDBOX_LIMITS): Com
     .option('--volume <name:path[:ro]>', 'keep this folder in a named volume (repeatable)', repeated)
     .option(
       '--allow <rule>',
-      'allow network access to a target, npm, pypi or a host (repeatable; default: no network)',
+      'allow network access to a target, npm, pypi, apt or a host (repeatable; default: no network)',
       repeated,
     )
     .option('--audited', 'allow access to any public host, and record every request')

@@ -12,7 +12,7 @@ import type { Home } from './home.js';
 import { withCheckedServers } from './stdio-targets.js';
 
 function parsePackagePattern(text: string): { name: string; version?: string } {
-  const [, name, version] = /^(@?[\w*][\w.~*/-]*)(?:(?:@|==)([\d*][\w.+!*-]*))?$/.exec(text.trim()) ?? [];
+  const [, name, version] = /^(@?[\w*][\w.+~*/-]*)(?:(?:@|==)([\d*][\w.+~:!*-]*))?$/.exec(text.trim()) ?? [];
   if (!name)
     throw new Error('must be a name or name@version, in which * stands for anything; ranges are not read');
   return { name, version };
@@ -33,13 +33,19 @@ const nameServer = z
 
 const packagePatterns = z.array(parsedBy(parsePackagePattern));
 
-const registry = section({
+const registryFields = {
   mirror: webAddress.optional(),
   ...credentialFields,
   allow: packagePatterns.optional(),
   deny: packagePatterns.default([]),
-  minimumAge: duration.default(0),
-}).transform(({ minimumAge, ...rest }) => ({ ...rest, minimumAgeMs: minimumAge }));
+};
+
+const registry = section({ ...registryFields, minimumAge: duration.default(0) }).transform(
+  ({ minimumAge, ...rest }) => ({ ...rest, minimumAgeMs: minimumAge }),
+);
+
+/** apt takes no `minimumAge`: its indexes have no dates, and are signed. */
+const apt = section(registryFields).transform((rest) => ({ ...rest, minimumAgeMs: 0 }));
 
 const oauth2 = z.strictObject({
   tokenUrl: webAddress,
@@ -95,6 +101,6 @@ export function egressSections(home: Home) {
       dns: z.array(nameServer).min(1).optional(),
       ca: certificateFile(home).optional(),
     }),
-    packages: section({ npm: registry, pypi: registry, cacheMb: z.int().min(0).default(2048) }),
+    packages: section({ npm: registry, pypi: registry, apt, cacheMb: z.int().min(0).default(2048) }),
   };
 }

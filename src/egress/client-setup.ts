@@ -65,7 +65,9 @@ export function clientSetup(access: NetworkAccess, mirrors: Mirror[], certificat
   const direct = LOOPBACK_NAMES.filter((name) => !targetHosts.includes(name)).join(',');
   const registries = mirrors.flatMap(({ name, url }) => {
     const granted = access.registries[name];
-    return granted ? [name === 'npm' ? npmVariables(url, granted.scripts) : pipVariables(url)] : [];
+    return granted && name !== 'apt'
+      ? [name === 'npm' ? npmVariables(url, granted.scripts) : pipVariables(url)]
+      : [];
   });
   return {
     env: {

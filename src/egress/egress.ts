@@ -40,6 +40,7 @@ export class Egress {
       access.audited ? [] : (Object.keys(access.registries) as RegistryName[]),
     );
     for (const name of requested) {
+      if (name === 'apt') continue;
       if ((await this.#mirrors.addressOf(name)) ?? (await this.#mirrors.refresh(name))) continue;
       throw new WritError(
         'feature_unavailable',

@@ -5,6 +5,7 @@ import type { NetworkAccess } from '../request/network-access.js';
 import { coversHost, hostOf, isAddress, portOf, portsOfRule } from '../shared/network/rule.js';
 import { type Targets, urlOfTarget } from '../shared/network/targets.js';
 import { classifyAddress } from './addresses.js';
+import { DISTRIBUTION_HOSTS } from './packages/apt/archives.js';
 import type { Mirror } from './rules.js';
 
 /** The address of every name that has none of its own. The TLS handshake or the Host header then gives the name. */
@@ -58,7 +59,8 @@ export class NameAddresses {
       ...[...targets, ...tcpTargets].map(({ target }) => urlOfTarget(target)),
       ...this.mirrors.filter(({ name }) => registries[name]).map(({ url }) => url),
     ].map((url) => ({ address: this.addressOf(hostOf(url)), port: portOf(url) }));
-    const places = [...hosts.map(({ place }) => place), ...(audited ? [{ hosts: '*.' }] : [])];
+    const wildcards = [...(audited ? ['*.'] : []), ...(registries.apt ? DISTRIBUTION_HOSTS : [])];
+    const places = [...hosts.map(({ place }) => place), ...wildcards.map((hosts) => ({ hosts }))];
     const ofRules = places.flatMap((place) => {
       // A CIDR range has too many addresses, and is reached only through the proxy's own port.
       if (place.hosts.includes('/')) return [];

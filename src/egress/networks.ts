@@ -28,6 +28,8 @@ import { NameAddresses } from './name-addresses.js';
 import { BearerTokens } from './oauth/bearer.js';
 import { Refresher } from './oauth/refresher.js';
 import type { LoginDependencies } from './oauth/servers.js';
+import { AptRegistry } from './packages/apt/apt-registry.js';
+import { archiveFileAt } from './packages/apt/archives.js';
 import { PackageCache } from './packages/cache.js';
 import { ecosystems } from './packages/ecosystems.js';
 import type { MirrorAddress } from './packages/mirrors.js';
@@ -131,24 +133,29 @@ export class Networks {
     cancelled.addEventListener('abort', () => deps.session.cancel(), { signal: deps.session.closed });
     const isBrowser = options.traffic !== undefined;
     const rules = new Rules(access, targets, mirrors, by === 'probe', isBrowser);
+    const cached = { cache: this.#cache, tenant: operation.tenant };
+    const aptMirror = mirrors.find(({ name }) => name === 'apt')?.url;
     const proxy = new EgressProxy({
       ...deps,
       rules,
       certificateAuthority: this.certificateAuthority,
-      registries: Object.fromEntries(
-        mirrors.map(({ name, url }) => [
-          name,
-          new Registry(ecosystems[name], {
-            ...registries[name],
-            mirror: url,
-            get scripts(): boolean {
-              return rules.access.registries[name]?.scripts === true;
-            },
-            cache: this.#cache,
-            tenant: operation.tenant,
+      registries: {
+        apt: new AptRegistry({ ...registries.apt, ...cached, mirror: aptMirror, scripts: true }),
+        ...Object.fromEntries(
+          mirrors.flatMap(({ name, url }) => {
+            if (name === 'apt') return [];
+            const registry = new Registry(ecosystems[name], {
+              ...registries[name],
+              ...cached,
+              mirror: url,
+              get scripts(): boolean {
+                return rules.access.registries[name]?.scripts === true;
+              },
+            });
+            return [[name, registry]];
           }),
-        ]),
-      ),
+        ),
+      },
     });
     const handler = transparentHandler(
       proxy,
@@ -300,6 +307,7 @@ export class Networks {
 }
 
 function mirrorAt({ name, url }: MirrorAddress): Mirror {
+  if (name === 'apt') return { name, url, serves: (requested) => Boolean(archiveFileAt(requested, url)) };
   const { parse, queries } = ecosystems[name];
   const serves = (requested: URL): boolean => Boolean(parse(requested, url) ?? queries?.has(requested, url));
   return { name, url, serves };

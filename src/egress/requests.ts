@@ -19,7 +19,7 @@ const PIPELINED_AT_MOST = 32;
 
 export interface RequestDependencies extends EgressDependencies {
   rules: Rules;
-  registries: Partial<Record<RegistryName, Registry>>;
+  registries: Partial<Record<RegistryName, Pick<Registry, 'serve'>>>;
 }
 
 /** Parses HTTP from a workload's connections, checks each request against the rules, and answers it. */

@@ -20,6 +20,7 @@ import {
 } from '../shared/network/targets.js';
 import { assertReachable, classifyHost } from './addresses.js';
 import { Blocked } from './blocked.js';
+import { archiveFileAt, isDistributionHost } from './packages/apt/archives.js';
 
 type WebTarget = TargetOf<'http' | 'mcp'>;
 
@@ -85,9 +86,9 @@ export class Rules {
   /** Returns the permit for an HTTP request, or throws `Blocked`. */
   judge(intent: Intent): Permit {
     const { url } = intent;
-    const mirror = this.mirrors.find((one) => this.access.registries[one.name] && one.serves(url));
-    if (mirror && (isReadMethod(intent.method) || intent.isKnownRead) && !isWrite(intent)) {
-      return { rule: mirror.name, name: mirror.name, registry: mirror.name, writes: false };
+    const registry = this.#registriesServing(url).find((name) => this.access.registries[name]);
+    if (registry && (isReadMethod(intent.method) || intent.isKnownRead) && !isWrite(intent)) {
+      return { rule: registry, name: registry, registry, writes: false };
     }
     const permitFor = (name: string, target: HttpTarget): Permit => {
       const writes = isWrite(intent, target.reads);
@@ -118,7 +119,7 @@ export class Rules {
     const permit = { rule: isPlainRead ? `GET ${host}` : writes ? host : `${host}:read`, writes };
     const covering = this.#hostRulesFor(url);
     if (covering.some((rule) => this.#fits(rule, intent, writes))) return permit;
-    throw this.#refusal(permit, covering);
+    throw this.#refusal(isPlainRead && archiveFileAt(url) ? { rule: 'apt', writes } : permit, covering);
   }
 
   /**
@@ -130,6 +131,7 @@ export class Rules {
     const granted = this.access.targets.filter(({ target }) => sharesPort(new URL(target.origin), secure));
     if (this.mirrors.some(({ name, url }) => this.access.registries[name] && sharesPort(url, secure)))
       return undefined;
+    if (this.#isForApt(secure)) return undefined;
     if (granted.length > 0) {
       const passThrough = granted.find(
         (rule) => !rule.target.inspect && rule.target.origin === secure.origin && allowsEverything(rule),
@@ -187,7 +189,7 @@ export class Rules {
     const { audited, hosts, targets, tcpTargets, registries } = this.access;
     const isHere = (other: URL): boolean => hostOf(other) === host;
     const mirrors = this.mirrors.filter((mirror) => isHere(mirror.url));
-    if (mirrors.some(({ name }) => registries[name])) return;
+    if (mirrors.some(({ name }) => registries[name]) || this.#isForApt(url)) return;
     if ([...targets, ...tcpTargets].some(({ target }) => isHere(urlOfTarget(target)))) return;
 
     const web = this.#targets.find((one) => one.target.kind === 'http' && isHere(one.url));
@@ -197,6 +199,15 @@ export class Rules {
     if (named && !isCovered) throw new Blocked('not_allowed', { rule: named.name });
     assertReachable(classifyHost(host));
     if (!isCovered) throw new Blocked('not_allowed', { rule: host });
+  }
+
+  #registriesServing(url: URL): RegistryName[] {
+    const names = this.mirrors.filter((one) => one.serves(url)).map(({ name }) => name);
+    return archiveFileAt(url) ? [...names, 'apt'] : names;
+  }
+
+  #isForApt(url: URL): boolean {
+    return this.access.registries.apt !== undefined && isDistributionHost(url);
   }
 
   #mayWriteTo({ onlyCapabilities }: HttpTarget | TcpTarget): boolean {

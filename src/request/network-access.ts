@@ -10,6 +10,7 @@ import {
   portOf,
 } from '../shared/network/rule.js';
 import {
+  auditedRegistries,
   type HttpTarget,
   INTERNET,
   type RegistryName,
@@ -71,15 +72,20 @@ export function networkAccessOf(
   if (mode === 'none') return undefined;
   const audited = mode === 'audited';
   const access: NetworkAccess = { ...noAccess(), audited, readOnly };
-  if (audited) for (const name of registryNames) access.registries[name] = { scripts: false };
+  if (audited) for (const name of auditedRegistries) access.registries[name] = { scripts: false };
   for (const [index, { place, ...narrowing }] of allow.entries()) {
     const refuse = (why: string): WritError => new WritError('invalid_request', `${path}[${index}]: ${why}.`);
     if ('hosts' in place) {
       access.hosts.push({ ...narrowing, place });
     } else if (isRegistry(place.name)) {
+      const isApt = place.name === 'apt';
       if (narrowing.methods || narrowing.path || place.access === 'write') {
-        throw refuse(`a registry is allowed whole. Write ${place.name} or ${place.name}:scripts`);
+        throw refuse(
+          `a registry is allowed whole. Write ${place.name}${isApt ? '' : ` or ${place.name}:scripts`}`,
+        );
       }
+      if (isApt && place.access === 'scripts')
+        throw refuse("apt always runs a package's scripts. Write only apt");
       const scripts = place.access === 'scripts' || access.registries[place.name]?.scripts === true;
       access.registries[place.name] = { scripts };
     } else {

@@ -1,5 +1,6 @@
 import { matchesWildcard } from '../shared/network/path-pattern.js';
 import { coversHost, type NetworkRule } from '../shared/network/rule.js';
+import { auditedRegistries } from '../shared/network/targets.js';
 import type { Environment } from './environment.js';
 import { isRegistry } from './network-access.js';
 
@@ -20,7 +21,7 @@ export function findWidening(inner: Network, outer: Network): string | undefined
 }
 
 const isAllowedWhenAudited = ({ place }: NetworkRule): boolean =>
-  'hosts' in place || (isRegistry(place.name) && place.access !== 'scripts');
+  'hosts' in place || (auditedRegistries.some((name) => name === place.name) && place.access !== 'scripts');
 
 function covers(wide: NetworkRule, narrow: NetworkRule): boolean {
   return (

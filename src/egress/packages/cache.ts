@@ -43,7 +43,7 @@ export class PackageCache {
    */
   async get(
     tenant: string,
-    { hash, file }: Release,
+    { hash, file }: Pick<Release, 'hash' | 'file'>,
     download: () => AsyncIterable<Buffer>,
   ): Promise<PackageFile> {
     const path = hash && join(cacheFolderOf(this.settings.folder, tenant), `${hash.algorithm}-${hash.hex}`);

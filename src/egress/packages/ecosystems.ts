@@ -3,4 +3,5 @@ import type { Ecosystem } from './ecosystem.js';
 import { npm } from './npm.js';
 import { pypi } from './pypi.js';
 
-export const ecosystems: Record<RegistryName, Ecosystem> = { npm, pypi };
+/** The registries whose indexes Writ rewrites. apt's are signed, so `AptRegistry` serves those. */
+export const ecosystems: Record<Exclude<RegistryName, 'apt'>, Ecosystem> = { npm, pypi };

@@ -15,13 +15,13 @@ export type PackageFetch = AllowedRequest & { clientGone: AbortSignal };
  */
 export async function getFromMirror(
   { upstream, broker, clientGone }: PackageFetch,
-  settings: Credentials & { mirror: URL },
+  settings: Credentials & { mirror?: URL },
   start: URL,
   headers: Record<string, string>,
   body?: Buffer,
 ): Promise<{ answer: IncomingMessage; url: URL } | undefined> {
   for (let url = start, hops = 0; hops <= MAX_REDIRECTS && /^https?:$/.test(url.protocol); hops++) {
-    const isMirror = url.origin === settings.mirror.origin;
+    const isMirror = url.origin === settings.mirror?.origin;
     const answer = await upstream.send({
       url,
       declared: isMirror ? {} : undefined,

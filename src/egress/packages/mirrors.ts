@@ -23,6 +23,8 @@ const PIP_SECTIONS = [':env:', 'install', 'global'];
 /** Asks npm and pip for their registry, since each has its own rules for combining files and variables. */
 const hostDefaults: Record<RegistryName, () => Promise<string | undefined>> = {
   npm: async () => (await outputOf('npm', ['config', 'get', 'registry']))?.match(/^https?:\S+/m)?.[0],
+  // Without a mirror, each file comes from the host that the sandbox's own sources name.
+  apt: async () => undefined,
   async pypi() {
     const settings = await outputOf('python3', ['-m', 'pip', 'config', 'list']);
     if (settings === undefined) return readPythonIndex();

@@ -14,10 +14,10 @@ export interface PackageRuleSettings extends Pick<RegistrySettings, 'allow' | 'd
  * checked.
  */
 export function violationOf(
-  ecosystem: Ecosystem,
+  ecosystem: Pick<Ecosystem, 'name' | 'normalise' | 'needsItsScripts'>,
   { allow, deny, minimumAgeMs, scripts }: PackageRuleSettings,
   name: string,
-  release?: Release,
+  release?: Pick<Release, 'version' | 'publishedAt' | 'runsScripts'>,
 ): Blocked | undefined {
   const setting = `packages.${ecosystem.name}`;
   const what = release ? `${name}@${release.version}` : name;

@@ -1,6 +1,4 @@
 import type { IncomingMessage, ServerResponse } from 'node:http';
-import { Readable } from 'node:stream';
-import { pipeline } from 'node:stream/promises';
 import pLimit from 'p-limit';
 import { limits } from '../../shared/limits.js';
 import { decodeBody } from '../../shared/network/media-type.js';
@@ -14,6 +12,7 @@ import type { Ecosystem, Index, PackageRequest, Query, Release } from './ecosyst
 import { lookAlikeOf } from './look-alike.js';
 import { getFromMirror, type PackageFetch } from './mirror-client.js';
 import { violationOf } from './package-rules.js';
+import { charged, maskedReply, type Reply, sendReply } from './reply.js';
 
 /** Bounds memory use, since an index is parsed as a whole. */
 const INDEXES_AT_ONCE = 8;
@@ -25,14 +24,6 @@ export interface RegistryDependencies extends Omit<RegistrySettings, 'mirror'> {
   scripts: boolean;
   cache: PackageCache;
   tenant: string;
-}
-
-interface Reply {
-  type: string;
-  bytes: number;
-  content: Readable;
-  /** Whether the bytes were already counted against the budget when they came from the mirror. */
-  isCharged?: boolean;
 }
 
 /**
@@ -54,23 +45,14 @@ export class Registry {
     request: IncomingMessage,
     response: ServerResponse,
   ): Promise<void> {
-    const { session, event, url } = allowedRequest;
+    const { url } = allowedRequest;
     const requested = this.ecosystem.parse(url, this.deps.mirror);
     const fetch = { ...allowedRequest, clientGone: abortOnDisconnect(response) };
     const { queries } = this.ecosystem;
     const reply = queries?.has(url, this.deps.mirror)
       ? await this.#limitIndexes(async () => this.#answer(fetch, await queries.read(url, request)))
       : requested && (await this.#reply(fetch, requested, request.headers.accept));
-    event.status = reply ? 200 : 404;
-    if (!reply)
-      return void response
-        .writeHead(404, { 'Content-Type': 'application/json' })
-        .end('{"error":"Not found"}');
-    response.writeHead(200, { 'Content-Type': reply.type, 'Content-Length': reply.bytes });
-    await pipeline(
-      reply.content,
-      reply.isCharged ? response : session.meter.meteredWriter(response, event, 'receivedBytes'),
-    );
+    await sendReply(allowedRequest, reply, response);
   }
 
   async #reply(
@@ -150,7 +132,7 @@ export class Registry {
 
   async #file(allowedRequest: PackageFetch, name: string, file: string): Promise<Reply | undefined> {
     const { ecosystem, deps } = this;
-    const { session, event } = allowedRequest;
+    const { event } = allowedRequest;
     // A client with a lock file asks for the file without reading the index. Fetch the index then, since the
     // rules need the release's metadata.
     const releases =
@@ -164,10 +146,7 @@ export class Registry {
     const { handle, bytes, hashes, cached } = await deps.cache.get(deps.tenant, release, async function* () {
       const { answer } = (await getFromMirror(allowedRequest, deps, new URL(release.url), {})) ?? {};
       if (!answer) throw new Error(`The mirror lists ${file}, but does not have it`);
-      for await (const chunk of answer) {
-        await session.meter.charge(event, 'receivedBytes', chunk.length);
-        yield chunk;
-      }
+      yield* charged(allowedRequest, answer);
     });
     const { version, runsScripts } = release;
     event.package = { registry: ecosystem.name, name, version, file, hashes, cached };
@@ -217,10 +196,4 @@ export class Registry {
       shorten(session.known.maskText(`${this.ecosystem.name}: ${text}`), 500),
     ];
   }
-}
-
-function maskedReply({ session, event }: AllowedRequest, type: string, content: Buffer): Reply {
-  const masked = session.known.mask(content);
-  if (masked !== content) event.redacted = true;
-  return { type, bytes: masked.length, content: Readable.from([masked]) };
 }

@@ -30,9 +30,13 @@ function componentOf({
   version,
   file,
   hashes,
+  vendor,
+  architecture,
 }: FetchedPackage): JsonObject & { 'bom-ref': string } {
-  const [bareName = name, scope] = name.split('/').reverse();
-  const purl = new PackageURL(registry, scope, bareName, version, undefined, undefined).toString();
+  const [bareName = name, namespace = vendor] = name.split('/').reverse();
+  const type = registry === 'apt' ? 'deb' : registry;
+  const qualifiers = architecture ? { arch: architecture } : undefined;
+  const purl = new PackageURL(type, namespace, bareName, version, qualifiers, undefined).toString();
   return {
     type: 'library',
     // Include the file name, since one version may have several files.

@@ -28,6 +28,9 @@ export interface FetchedPackage {
   /** Hex digests of the bytes that were served, by Node's name for the algorithm. */
   hashes: Record<string, string>;
   cached: boolean;
+  /** For a .deb, its distribution: `debian` or `ubuntu`. */
+  vendor?: string;
+  architecture?: string;
 }
 
 /** One request through the proxy, one connection that it did not inspect, or one DNS look-up that it blocked. */

@@ -13,8 +13,10 @@ import { parseHostKey, parseSshAddress } from './ssh-address.js';
 import { stdioServer } from './stdio-server.js';
 import { type ToolSettings, toolFieldsOf } from './tool-fields.js';
 
-export const registryNames = ['npm', 'pypi'] as const;
+export const registryNames = ['npm', 'pypi', 'apt'] as const;
 export type RegistryName = (typeof registryNames)[number];
+/** What the mode `audited` includes. It leaves out apt, since a .deb's scripts cannot be turned off. */
+export const auditedRegistries: RegistryName[] = ['npm', 'pypi'];
 
 /** The name in a ticket for every public host that is not a configured target. */
 export const INTERNET = 'internet';
