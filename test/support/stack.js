@@ -172,7 +172,7 @@ export class Stack {
   }
 
   #entries(kind) {
-    return ['bubblewrap', 'docker', 'kubernetes']
+    return ['bubblewrap', 'docker', 'kubernetes', 'microvm']
       .map((provider) => join(this.home, 'sandboxes', provider, kind))
       .flatMap((folder) => (existsSync(folder) ? readdirSync(folder) : []));
   }
