@@ -66,7 +66,9 @@ describeUnless(clusterObstacle(), 'the Kubernetes provider', () => {
     const later = `${look('first')}; echo $$ > later; until [ -e done ]; do sleep 0.05; done; cat seen`;
     expect(await env.sh(later)).toBe('');
     // Of the commands and input files of both actions, this one can read its own.
-    expect(await env.sh('cat /.writ/*/command 2>/dev/null')).toBe('cat /.writ/*/command 2>/dev/null');
+    const readAll = 'cat /.writ/*/command || true';
+    expect(await env.sh(readAll)).toBe(readAll);
+    // Modes are not protected, so the agent opens these again for the next action.
     await env.sh('chmod 0 /.writ/shared /.writ');
     expect(await env.sh('sleep 1000 & python3 ways-in.py $!; kill $!')).toMatch(/environ\nfd\/1\n$/);
     expect(
