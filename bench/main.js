@@ -16,6 +16,7 @@ import { ledgerSize, memoryGrowth } from './growth.js';
 import { help } from './help.js';
 import { kubernetes } from './kubernetes.js';
 import { latency } from './latency.js';
+import { microvm } from './microvm.js';
 import { startPeers } from './peers.js';
 import { stalls } from './stalls.js';
 import { streaming } from './streaming.js';
@@ -41,6 +42,7 @@ const parts = {
   stalls,
   memoryGrowth,
   kubernetes,
+  microvm,
 };
 const chosen = process.argv.length > 2 ? process.argv.slice(2) : Object.keys(parts);
 const refusal = dockerObstacle()
