@@ -69,6 +69,8 @@ case ${1-} in
   hostname writ
   ip link set lo up
   echo 0 >/proc/sys/net/ipv4/ip_unprivileged_port_start
+  # As on a large host, a program may reserve more memory than its budget, and fails only if it uses that much.
+  echo 1 >/proc/sys/vm/overcommit_memory
   until [ -e /dev/vport*p1 ]; do sleep 0.01; done
   exec 3<>"$(echo /dev/vport*p1)"
   until read -r SETTINGS <&3; do sleep 0.01; done

@@ -20,5 +20,6 @@ export function openFifoPair(path: string): Duplex {
   const sink = new Socket({ fd: openSync(`${path}.in`, O_RDWR | O_NONBLOCK), readable: false });
   for (const socket of [source, sink]) socket.on('error', (error) => pair.destroy(error));
   source.on('data', (chunk) => pair.push(chunk) || source.pause()).once('end', () => pair.push(null));
-  return pair;
+  // A reader finds an error when it reads. One that comes between two reads must not crash the worker.
+  return pair.on('error', () => {});
 }

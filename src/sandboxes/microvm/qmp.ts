@@ -3,7 +3,6 @@ import type { Duplex } from 'node:stream';
 import { z } from 'zod';
 import { oneLine } from '../../shared/text.js';
 
-const ANSWER_WITHIN_MS = 60_000;
 const MAX_LINE_CHARACTERS = 64 * 1024;
 
 const replySchema = z.object({
@@ -34,19 +33,14 @@ export class Qmp {
 
   async #send(execute: string, parameters?: object): Promise<z.output<typeof replySchema>> {
     const id = randomUUID();
-    const timer = setTimeout(() => this.channel.destroy(new Error('QEMU does not answer')), ANSWER_WITHIN_MS);
-    try {
-      this.channel.write(`${JSON.stringify({ execute, arguments: parameters, id })}\n`);
-      let unfinished = '';
-      for await (const chunk of this.channel.iterator({ destroyOnReturn: false })) {
-        const lines = (unfinished + chunk).split('\n');
-        unfinished = String(lines.pop()).slice(-MAX_LINE_CHARACTERS);
-        const reply = lines.find((line) => line.includes(id));
-        if (reply) return replySchema.parse(JSON.parse(reply));
-      }
-      throw new Error('QEMU has exited');
-    } finally {
-      clearTimeout(timer);
+    this.channel.write(`${JSON.stringify({ execute, arguments: parameters, id })}\n`);
+    let unfinished = '';
+    for await (const chunk of this.channel.iterator({ destroyOnReturn: false })) {
+      const lines = (unfinished + chunk).split('\n');
+      unfinished = String(lines.pop()).slice(-MAX_LINE_CHARACTERS);
+      const reply = lines.find((line) => line.includes(id));
+      if (reply) return replySchema.parse(JSON.parse(reply));
     }
+    throw new Error('QEMU has exited');
   }
 }

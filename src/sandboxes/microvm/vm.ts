@@ -24,6 +24,8 @@ import { runProgram } from './programs.js';
 const RUN_SCRIPT = fileURLToPath(new URL('./run.sh', import.meta.url));
 /** The hypervisor's threads: one for each virtual CPU, and a pool for disk requests. */
 const SPARE_TASKS = 128;
+/** How long the hypervisor may take. `look` is short, because a kill waits for it. */
+const CONTROL_TIMEOUT_MS = { look: 1000, resume: 60_000, save: 600_000 };
 const MEMORY_SOCKET = `${SOCKETS}/memory`;
 
 export interface VmSpec {
@@ -90,7 +92,7 @@ export class Vm {
         once(server, 'connection', { signal }).then(([socket]) =>
           pipeline(socket, createWriteStream(memoryFileIn(saved), { mode: 0o600 }), { signal }),
         ),
-        this.#control((control) => hypervisor.saveMemory(control, inJail(MEMORY_SOCKET))),
+        this.#control('save', (control) => hypervisor.saveMemory(control, inJail(MEMORY_SOCKET))),
       ]);
       await copyDisks(this.folder, saved);
     } finally {
@@ -104,11 +106,11 @@ export class Vm {
 
   /** Lets the VM run, if a worker died while saving it, or the host's disk was full. */
   resume({ hypervisor }: Pick<VmHost, 'hypervisor'>): Promise<void> {
-    return this.#control((control) => hypervisor.resume(control));
+    return this.#control('resume', (control) => hypervisor.resume(control));
   }
 
   isWaitingForDisk({ hypervisor }: VmHost): Promise<boolean> {
-    return this.#control((control) => hypervisor.isWaitingForDisk(control));
+    return this.#control('look', (control) => hypervisor.isWaitingForDisk(control));
   }
 
   /** The stream ends when the VM stops. */
@@ -159,9 +161,19 @@ export class Vm {
     if (errorText) throw new Error(oneLine(errorText, 600));
   }
 
-  async #control<T>(work: (control: Duplex) => Promise<T>): Promise<T> {
+  async #control<T>(
+    purpose: keyof typeof CONTROL_TIMEOUT_MS,
+    work: (control: Duplex) => Promise<T>,
+  ): Promise<T> {
     const control = this.#open('control');
-    return work(control).finally(() => control.destroy());
+    const giveUp = (): Duplex => control.destroy(new Error('The hypervisor does not answer'));
+    const timer = setTimeout(giveUp, CONTROL_TIMEOUT_MS[purpose]);
+    try {
+      return await work(control);
+    } finally {
+      clearTimeout(timer);
+      control.destroy();
+    }
   }
 
   #open(name: 'agent' | 'control'): Duplex {
