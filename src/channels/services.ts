@@ -2,6 +2,7 @@ import type { Readable } from 'node:stream';
 import type { Network } from '../egress/networks.js';
 import type { Traffic } from '../egress/traffic.js';
 import type { EnvironmentContext, StoppingDependencies } from '../environments/dependencies.js';
+import type { MemoryImage } from '../environments/memory/image.js';
 import type { OpenProfile } from '../environments/profile.js';
 import type { Check } from '../request/check.js';
 import type { ProcessSetup } from '../sandboxes/process-spec.js';
@@ -10,6 +11,7 @@ import type { Failure } from '../shared/errors.js';
 import type { KnownSecrets } from '../shared/secrets/known-secrets.js';
 import type { Offsets } from '../stores/ledger/operations/live-output.js';
 import type { BackgroundProcess } from '../stores/ledger/operations/operation.js';
+import type { CarriedProcess } from './environment/action.js';
 
 /** The parts of a SandboxContext that a channel must ask for by name. They are implemented in operation/services/. */
 export interface Services {
@@ -80,6 +82,9 @@ export interface LifecycleServices extends EnvironmentContext, StoppingDependenc
   checkReadiness(checks: Check[]): Promise<Failure | undefined>;
   /** Resolves once this operation's background processes are confirmed gone and their output is saved. */
   awaitBackgroundEnd(): Promise<void>;
+  /** Lets the processes of a sandbox that was restored from this image run on, under the operation's ticket. */
+  continueProcesses(image: MemoryImage): Promise<void>;
+  listCarriedProcesses(): Promise<CarriedProcess[]>;
   /** Resolves once the environment's running commands have its current network rules. */
   refreshRunningNetworks(): Promise<void>;
 }

@@ -14,6 +14,12 @@ function withLifetimeFlags(command: Command): Command {
         'vm',
       ]),
     )
+    .addOption(
+      new Option(
+        '--persistence <what>',
+        'what to save when the environment ends; memory also keeps its processes (default: workspace)',
+      ).choices(['ephemeral', 'workspace', 'snapshot', 'memory']),
+    )
     .addOption(jsonFlag());
 }
 
@@ -24,6 +30,8 @@ export function declareEnvironmentCommands(program: Command): void {
     .description('manage persistent environments, which keep a workspace between commands');
   const name = (): Option => new Option('--name <id>', 'the id of the new environment (default: generated)');
   const disk = (): Option => new Option('--disk <mb>', 'the disk limit (default: unchanged)');
+  const filesOnly = (): Option =>
+    new Option('--files-only', 'leave out the processes that persistence memory keeps');
   const image = (): Option => new Option('--image <name>', 'run in this image, on Docker');
   withLifetimeFlags(
     withSandboxFlags(
@@ -40,12 +48,6 @@ export function declareEnvironmentCommands(program: Command): void {
       ]),
     )
     .option('--profile <name>', 'the saved login for the browser')
-    .addOption(
-      new Option(
-        '--persistence <what>',
-        'what to save when the environment ends (default: workspace)',
-      ).choices(['ephemeral', 'workspace', 'snapshot']),
-    )
     .option('--start <command>', 'run this in the background, also after each resume and fork')
     .option('--ready <command>', 'wait until this command exits 0 (repeatable)', repeated)
     .option('--ready-port <port>', 'wait until this port is open (repeatable)', repeated)
@@ -65,19 +67,23 @@ export function declareEnvironmentCommands(program: Command): void {
     .addOption(jsonFlag())
     .action(lazily(async () => (await loadEnv()).allow));
   gatewayCommand(env, 'snapshot <id>', "save an environment's files, and leave it running")
+    .addOption(filesOnly())
     .addOption(jsonFlag())
     .action(lazily(async () => (await loadEnv()).snapshot));
   withLifetimeFlags(gatewayCommand(env, 'fork <id>', 'create a new environment from the files of this one'))
     .addOption(name())
     .addOption(image())
     .addOption(disk())
+    .addOption(filesOnly())
     .action(lazily(async () => (await loadEnv()).fork));
   gatewayCommand(env, 'pause <id>', "stop an environment's processes, save its files and free its sandbox")
+    .addOption(filesOnly())
     .addOption(jsonFlag())
     .action(lazily(async () => (await loadEnv()).pause));
   withLifetimeFlags(gatewayCommand(env, 'resume <id>', 'restart an environment that was paused or reclaimed'))
     .addOption(image())
     .addOption(disk())
+    .addOption(filesOnly())
     .action(lazily(async () => (await loadEnv()).resume));
   gatewayCommand(
     env,

@@ -13,6 +13,7 @@ import {
   ACTION_WRITE,
   type NewWrite,
   type OpenWrite,
+  type Write,
   type WriteIdentity,
 } from '../stores/ledger/operations/writes.js';
 import { Blocked } from './blocked.js';
@@ -32,12 +33,13 @@ export type WriteEnd = 'answered' | 'refused' | { lost: string };
 
 /** Records each write that one process sends through the proxy, and blocks a write that would repeat one in doubt. */
 export class WriteGuard {
+  static readonly #open = new Set<WriteGuard>();
   readonly #inFlight = new Map<AllowedWrite, () => void>();
   readonly #allEnded = new Set<Promise<void>>();
   /** Write results that are not in the ledger yet. No other write is sent until they are. */
   readonly #unsaved = new Map<AllowedWrite, WriteEnd>();
   /** Writes that are being checked, or are allowed and not in the ledger yet, by id. */
-  readonly #starting = new Map<string, WriteIdentity>();
+  readonly #starting = new Map<string, NewWrite>();
   #saving: Promise<void> = Promise.resolve();
 
   constructor(
@@ -45,6 +47,14 @@ export class WriteGuard {
     private readonly operation: Operation,
     private readonly wakeReconciliation: (operation: OperationReference) => Promise<void>,
   ) {}
+
+  /** The operation's writes that have reached one of this worker's proxies, and are not in the ledger yet. */
+  static startingWritesOf(operationKey: string): Write[] {
+    return [...WriteGuard.#open]
+      .filter(({ operation }) => operation.key === operationKey)
+      .flatMap((guard) => [...guard.#starting.values()])
+      .map((write) => ({ ...write, operationKey, state: 'sent' }));
+  }
 
   /**
    * Throws `Blocked` if the write must not be sent. Otherwise the caller must call `end` later. `ownKey` is the
@@ -72,6 +82,7 @@ export class WriteGuard {
       endpoint === write.endpoint && body !== undefined && body === write.body;
     if ([...this.#starting.values()].some(isSame)) return false;
     this.#starting.set(write.id, write);
+    WriteGuard.#open.add(this);
     return true;
   }
 
@@ -138,6 +149,7 @@ export class WriteGuard {
 
   /** Call once every connection is closed. Resolves when the ledger has the result of each write. */
   async close(): Promise<void> {
+    WriteGuard.#open.delete(this);
     await Promise.all(this.#allEnded);
     await this.#save();
   }
@@ -149,7 +161,7 @@ export class WriteGuard {
    */
   async #doubtsLike(identity: WriteIdentity): Promise<OpenWrite[] | false> {
     await this.#save();
-    const open = await this.ledger.writes.findMatchingOpenWrites(this.operation.tenant, identity);
+    const open = await this.ledger.writes.findMatchingOpenWrites(this.operation, identity);
     const isInFlight = ({ id, body, isInDoubt }: OpenWrite): boolean =>
       !isInDoubt && id !== ACTION_WRITE && body !== undefined && body === identity.body;
     return !open.some(isInFlight) && open.filter(({ isInDoubt }) => isInDoubt);

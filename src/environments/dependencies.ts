@@ -10,7 +10,10 @@ import type { Operation } from '../stores/ledger/operations/operation.js';
 
 /** The services needed to open, save and stop this host's persistent environments. */
 export interface EnvironmentDependencies {
-  ledger: Pick<Ledger, 'environments' | 'operations' | 'templates' | 'volumes'>;
+  ledger: Pick<
+    Ledger,
+    'artifacts' | 'environments' | 'operations' | 'retention' | 'templates' | 'volumes' | 'writes'
+  >;
   artifacts: Artifacts;
   host: SandboxHost;
   /** This worker's locks. */

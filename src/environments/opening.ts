@@ -10,6 +10,8 @@ import {
 } from '../stores/ledger/environments/persistent-environment.js';
 import { chosenIdOf, idTaken } from './admission.js';
 import { type EnvironmentContext, environmentKeyOf } from './dependencies.js';
+import { wantsMemory } from './memory/restore.js';
+import { keepsMemory, snapshotWithMemory } from './memory/save.js';
 import { snapshotOf, withEnvironmentLock } from './saving.js';
 
 /** The settings that an environment stores, taken from the request that creates, resumes or forks it. */
@@ -58,7 +60,9 @@ export async function claimEnvironment(
     if (isResumable(parent)) return parent.snapshot;
     if (parent.state !== 'ready') throw notReady(parent);
     await ledger.environments.touch(parentKey);
-    return snapshotOf(context, parent);
+    return keepsMemory(parent) && wantsMemory(request)
+      ? snapshotWithMemory(context, parent, { isKept: false })
+      : snapshotOf(context, parent);
   });
 }
 

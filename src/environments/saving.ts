@@ -8,7 +8,7 @@ import { type Captured, captureChanges } from './changes/capture.js';
 import type { ChangesContext } from './changes/context.js';
 import type { EnvironmentDependencies } from './dependencies.js';
 import { lockfilesOf } from './manifest.js';
-import { rootsOf, type SnapshotContext, takeSnapshot } from './snapshot.js';
+import { type Label, rootsOf, type SnapshotContext, takeSnapshot } from './snapshot.js';
 import { saveVolumes } from './volumes.js';
 
 export function snapshotContextOf(
@@ -40,13 +40,14 @@ export async function snapshotOf(
   deps: EnvironmentDependencies,
   environment: PersistentEnvironment,
   paths = WRITABLE_PATHS,
+  memory?: Label['memory'],
 ): Promise<string> {
   const snapshots = await snapshotContextOfEnvironment(deps, environment);
   const manifest = environment.manifest && {
     ...environment.manifest,
     lockfiles: await lockfilesOf(snapshots.tools),
   };
-  return (await takeSnapshot(snapshots, { roots: rootsOf(paths), manifest }, 'snapshot')).uri;
+  return (await takeSnapshot(snapshots, { roots: rootsOf(paths), manifest, memory }, 'snapshot')).uri;
 }
 
 export function changesContextOf(

@@ -8,6 +8,7 @@ export interface SessionProcess {
 }
 
 export const INTERPRETER_PREFIX = 'interpreter-';
+export const SERVER_PREFIX = 'server-';
 
 /** Lists the sandbox's running processes whose names start with `prefix`. */
 export async function runningSessionProcesses(

@@ -28,7 +28,7 @@ const TRIES = 3;
  * A snapshot larger than this fails once the host has less than this free, to leave space for the ledger and
  * other sandboxes.
  */
-const LEFT_FREE_BYTES = 16 * MiB;
+export const LEFT_FREE_BYTES = 16 * MiB;
 
 /**
  * Packs the folder `$1`, or nothing if it is gone. GNU tar's exit code 1, for a file that changed as it was
@@ -43,6 +43,7 @@ const labelSchema = z.object({
   manifest: z
     .looseObject({ mounts: z.array(z.object({ path: z.string(), writable: z.boolean() })) })
     .optional(),
+  memory: z.object({ id: z.string(), isKept: z.boolean() }).optional(),
 });
 
 /** The JSON header of a snapshot. */
@@ -51,6 +52,11 @@ export interface Label {
   roots: string[];
   /** The manifest of the sandbox that the snapshot was taken from. */
   manifest?: Manifest;
+  /**
+   * Set if the processes were to be saved too. `id` gives each image a snapshot of its own, even if no file has changed.
+   * Without `isKept`, the image is removed once it has been restored.
+   */
+  memory?: { id: string; isKept: boolean };
 }
 
 /** A sandbox that snapshots are taken from or restored to, with the store that holds them. */
@@ -109,7 +115,7 @@ export async function takeSnapshot(context: SnapshotContext, label: Label, name:
   }
 }
 
-const noRoomFor = (name: string): WritError =>
+export const noRoomFor = (name: string): WritError =>
   new WritError('host_disk_full', `The host's disk has no room for the ${name}. Free some space.`);
 
 /**

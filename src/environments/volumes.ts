@@ -18,13 +18,14 @@ const CLEAR = 'rm -rf "$1"';
 /**
  * Copies each volume into the sandbox, and returns their hashes. Writable volumes are locked for `holder`,
  * the sandbox's id. `hasOwnCopies` means that the sandbox was restored from a snapshot, which may contain
- * copies of the volumes. A volume that was never saved starts with whatever the sandbox has at its path.
+ * copies of the volumes. A volume that was never saved starts with whatever the sandbox has at its path. With
+ * `keptSince`, so does a volume that has not been saved since that time: restored processes may have its files open.
  */
 export async function restoreVolumes(
   { volumes }: Pick<Ledger, 'volumes'>,
   context: SnapshotContext,
   requested: VolumeRequests,
-  { holder, hasOwnCopies }: { holder: string; hasOwnCopies: boolean },
+  { holder, hasOwnCopies, keptSince }: { holder: string; hasOwnCopies: boolean; keptSince?: string },
 ): Promise<Record<string, string> | undefined> {
   const hashes: [string, string][] = [];
   for (const [name, { path, readOnly }] of Object.entries(requested)) {
@@ -35,6 +36,7 @@ export async function restoreVolumes(
         ? volumes.named(context.tenant, name)
         : volumes.lockForWriting(context.tenant, name, holder)
       ).catch((error) => (hasOwnCopies && hasCode(error, 'not_found') ? undefined : Promise.reject(error)));
+      if (volume && keptSince && volume.updatedAt <= keptSince) return undefined;
       return volume?.snapshot ? readSnapshot(context, volume.snapshot) : undefined;
     };
     // Try twice: the volume's writer may replace the content between the ledger read and the store read.

@@ -17,6 +17,23 @@ export async function requireOperation(context: ApiContext, id: string): Promise
   throw new WritError('not_found', `Tenant ${tenant} has no operation ${id}. Check the id and the tenant.`);
 }
 
+/** The operation that has this one's background process now. That is another only after a resume from memory. */
+export async function processOwnerOf(context: ApiContext, operation: Operation): Promise<Operation> {
+  return (await context.var.services.ledger.carriedProcesses.latestIn(operation)) ?? operation;
+}
+
+/** The Observation, with the background process as `owner` has it. */
+export function withProcessOf(
+  { operationId, backgroundProcess }: Operation,
+  observation: Observation,
+): Observation {
+  if (!backgroundProcess || operationId === observation.operationId) return observation;
+  return fitObservation({
+    ...observation,
+    background: { ...backgroundProcess.report, continuedAs: operationId },
+  });
+}
+
 /** Adds the link to its page to an `unknown`. The link is not stored, since `gateway.url` may change. */
 export function withLink(context: ApiContext, observation: Observation): Observation {
   if (observation.status !== 'unknown') return observation;

@@ -58,7 +58,7 @@ export async function assertNoIdenticalWriteInDoubt(
   write: NewWrite,
 ): Promise<void> {
   if (!request.operationIdGenerated) return;
-  const open = await ledger.writes.findMatchingOpenWrites(operation.tenant, write);
+  const open = await ledger.writes.findMatchingOpenWrites(operation, write);
   const same = open.find(({ isInDoubt, operationKey }) => isInDoubt && operationKey !== operation.key);
   if (same) throw new WritError('write_in_doubt', sameWriteInDoubt(same.operationId));
 }

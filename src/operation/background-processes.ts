@@ -1,6 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Network } from '../egress/networks.js';
 import { environmentKeyOf } from '../environments/dependencies.js';
+import { keepsMemory } from '../environments/memory/save.js';
 import type { Background } from '../request/persistent-environment.js';
 import { maskOutput } from '../sandboxes/output/mask-output.js';
 import { maskedFlagOf } from '../sandboxes/output/output.js';
@@ -12,6 +13,7 @@ import { messageOf } from '../shared/errors.js';
 import { streamNames } from '../shared/observation.js';
 import { whileOpen } from '../shared/while-open.js';
 import { retryThroughOutage } from '../stores/ledger/database/outage.js';
+import { isResumable } from '../stores/ledger/environments/persistent-environment.js';
 import type { BackgroundProcess } from '../stores/ledger/operations/operation.js';
 import { isIn, RELEASED } from '../stores/ledger/operations/states.js';
 import { provenanceOf } from './artifacts/provenance.js';
@@ -24,6 +26,7 @@ import { type HostContext, loadRequest, type Step, sandboxOf, withStep } from '.
 const TRY_AGAIN_MS = 2000;
 /** A terminal's output is published without delay, so that typed characters echo at once. */
 const TERMINAL_SILENCE_MS = 0;
+const PAUSED: Background = { running: false, processes: [], stoppedFor: 'paused' };
 
 /**
  * Records a background process and starts supervising it. Returns true if the supervision has taken over
@@ -51,6 +54,15 @@ export async function adoptBackgroundProcess(
   return true;
 }
 
+/** Starts supervising a process that was restored from memory, and resolves once the process has its network. */
+export async function superviseCarriedProcess(deps: HostContext, key: string): Promise<void> {
+  if (deps.backgroundOperations.has(key)) return;
+  deps.backgroundOperations.add(key);
+  await new Promise<void>(
+    (resolve) => void superviseWithRetries(deps, key, undefined, resolve).then(resolve),
+  );
+}
+
 /** Starts supervising each background process of this host that has no supervision yet, as after a restart. */
 export async function resumeBackgroundProcesses(deps: HostContext): Promise<void> {
   for (const { key, host } of await deps.ledger.operations.withBackgroundProcesses()) {
@@ -72,7 +84,12 @@ export async function awaitBackgroundEnd({ ledger, operation, interrupted }: Ste
   interrupted.throwIfAborted();
 }
 
-async function superviseWithRetries(deps: HostContext, key: string, handedOver?: Network): Promise<void> {
+async function superviseWithRetries(
+  deps: HostContext,
+  key: string,
+  handedOver?: Network,
+  onNetwork?: () => void,
+): Promise<void> {
   const { operations, transitions } = deps.ledger;
   for (let network = handedOver; ; network = undefined) {
     try {
@@ -82,7 +99,7 @@ async function superviseWithRetries(deps: HostContext, key: string, handedOver?:
       // Supervision is never interrupted: it ends with the worker, and the next worker resumes it.
       const never = new AbortController().signal;
       await withStep({ ...deps, fault: async () => {} }, operation, request, never, (step) =>
-        superviseUntilReleased(step, network),
+        superviseUntilReleased(step, network, onNetwork),
       );
       deps.backgroundOperations.delete(key);
       return;
@@ -97,7 +114,7 @@ async function superviseWithRetries(deps: HostContext, key: string, handedOver?:
   }
 }
 
-async function superviseUntilReleased(step: Step, network?: Network): Promise<void> {
+async function superviseUntilReleased(step: Step, network?: Network, onNetwork?: () => void): Promise<void> {
   const { operation, ledger, secrets } = step;
   const { key, backgroundProcess } = operation;
   if (!backgroundProcess) return;
@@ -106,11 +123,14 @@ async function superviseUntilReleased(step: Step, network?: Network): Promise<vo
     if (!network) await ledger.writes.markUnansweredLost(key);
     const attached = await provider.attach(id, backgroundProcess.name);
     const opening = network ? Promise.resolve(network) : reopenNetwork(step);
-    const end = await whileOpen(
-      opening,
-      async () => attached && publishUntilEnd(step, backgroundProcess, attached),
-    );
-    const report = { ...reportOf(end), ...(attached && (await saveOutput(step, attached))) };
+    const end = await whileOpen(opening, async () => {
+      onNetwork?.();
+      return attached && publishUntilEnd(step, backgroundProcess, attached);
+    });
+    const report = {
+      ...((await isInMemoryImage(step, id)) ? PAUSED : reportOf(end)),
+      ...(attached && (await saveOutput(step, attached))),
+    };
     await ledger.environments.touch(environmentKeyOf(operation));
     await ledger.transitions.recordBackgroundEnd(key, { ...backgroundProcess, report });
   } else await network?.close();
@@ -140,6 +160,15 @@ async function publishUntilEnd(
     killing,
   ]).finally(() => over.abort());
   return end;
+}
+
+/** Any other stop of an environment waits for its background processes to end before it is recorded. */
+async function isInMemoryImage({ ledger, operation, cancelled }: Step, sandboxId: string): Promise<boolean> {
+  const environment = await ledger.environments.get(environmentKeyOf(operation));
+  const isSuspended = isResumable(environment) && environment.endedFor !== 'lost';
+  return (
+    !cancelled.aborted && keepsMemory(environment) && (isSuspended || environment.sandboxId !== sandboxId)
+  );
 }
 
 function reportOf(end?: ProcessEnd): Background {

@@ -66,13 +66,17 @@ interface NetworkUser extends Pick<NetworkOptions, 'beforeRequest'> {
   isOwnAction?: boolean;
 }
 
+/** A process that was restored from memory keeps its name, which begins with the key of the operation that started it. */
+const ownPrefixOf = ({ key, backgroundProcess }: Step['operation']): string =>
+  backgroundProcess?.startedBy ? backgroundProcess.name : `${key}-`;
+
 /** Starts a proxy that gives a process in the sandbox this access. The caller must close it. */
 export async function openNetwork(
   step: Step,
   access: NetworkAccess,
   sandbox: Sandbox,
   by: EgressEvent['by'],
-  { namePrefix = `${step.operation.key}-`, isOwnAction = true, beforeRequest }: NetworkUser = {},
+  { namePrefix = ownPrefixOf(step.operation), isOwnAction = true, beforeRequest }: NetworkUser = {},
 ): Promise<Network> {
   // The processes of a persistent environment share one network, so the proxy must tell them apart.
   const options = step.request.binding

@@ -16,7 +16,7 @@ export async function requirementsOf(
   serverHost?: string,
 ): Promise<Requirements> {
   const { ledger, host, isHost } = deps;
-  const { isolation, imageRef } = request.environment;
+  const { isolation, imageRef, persistence } = request.environment;
   const persistent = await environmentFor(deps, request);
   const parentKey = request.binding?.parentKey;
   // A running environment ties the request to its host. For a fork, that is the environment being forked.
@@ -25,7 +25,7 @@ export async function requirementsOf(
     host:
       pinningEnvironment && LIVE.includes(pinningEnvironment.state) ? pinningEnvironment.host : serverHost,
     provider: persistent?.provider,
-    sandbox: needsSandbox && !persistent ? { isolation, imageRef } : undefined,
+    sandbox: needsSandbox && !persistent ? { isolation, imageRef, persistence } : undefined,
   };
   const ownHostId = isHost ? host.settings.id : undefined;
   // Pause, destroy and signal requests free disk space, so they are allowed when space is low.

@@ -49,7 +49,7 @@ const seconds = z.number().min(1).max(limits.lifetimeSeconds).optional();
 
 /** The fields that only a persistent environment may have. */
 export const persistentFields = {
-  persistence: z.enum(['ephemeral', 'workspace', 'snapshot']).optional(),
+  persistence: z.enum(['ephemeral', 'workspace', 'snapshot', 'memory']).optional(),
   ttlSeconds: seconds,
   idleSeconds: seconds,
   start: textWithoutNul.min(1).optional(),

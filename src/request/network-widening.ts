@@ -49,5 +49,6 @@ export function followsWidenings({
   actionType,
   binding,
 }: Pick<ExecutionRequest, 'actionType' | 'binding'>): boolean {
-  return actionType === 'environment' || (actionType === 'shell' && binding?.inheritsNetwork === true);
+  if (actionType === 'environment') return !binding?.keepsNetwork;
+  return actionType === 'shell' && binding?.inheritsNetwork === true;
 }

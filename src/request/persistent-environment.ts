@@ -33,6 +33,8 @@ export interface Binding {
   processKey?: string;
   /** Set if the action did not ask for a network of its own, and so got the environment's. */
   inheritsNetwork?: true;
+  /** Set for a process that was restored from memory, if the action that started it asked for a network of its own. */
+  keepsNetwork?: true;
   /** Set if the environment, or the one that is forked, runs the server of a stdio target. */
   isServer?: true;
 }
@@ -80,8 +82,8 @@ export interface EnvironmentView {
   manifest?: Manifest;
   /** The environment's network settings, with the rules that `allow` added. Absent in a list. */
   network?: Json;
-  /** The operations that have background processes running. */
-  background?: { operationId: string; processes: string[] }[];
+  /** The operations that have background processes running. `startedBy` is set for a process that was restored from memory. */
+  background?: { operationId: string; startedBy?: string; processes: string[] }[];
 }
 
 export interface TemplateView {

@@ -7,6 +7,7 @@ import type { Manifest } from '../shared/record.js';
 import type { Accept, Listener, NetworkHandler, NetworkListener } from './connections.js';
 import type { Diagnosis } from './diagnosis.js';
 import type { Input, InputProgress, InputStats } from './input.js';
+import type { MemoryCalls } from './memory.js';
 import type { ArtifactDestination, ByteRange, OutputStats } from './output/output.js';
 import type { ProcessSpec } from './process-spec.js';
 import type { CancelMark, ProcessEnd, ProcessState } from './process-state.js';
@@ -19,8 +20,9 @@ import type { ToolRun, ToolSpec } from './tool-run.js';
  * - `images`: a sandbox runs an image, and a request may name one.
  * - `sharedPids`: all the processes of a sandbox are in one PID namespace, so no action can be set apart.
  * - `root`: a workload can become root in its sandbox, and so can change what that sandbox reports.
+ * - `memory`: a sandbox can be saved and copied with its running processes. The driver has the `MemoryCalls`.
  */
-export type ProviderFeature = 'images' | 'sharedPids' | 'root';
+export type ProviderFeature = 'images' | 'sharedPids' | 'root' | 'memory';
 
 /**
  * The interface that each sandbox technology, such as bubblewrap or Docker, implements. The rest of Writ
@@ -36,7 +38,12 @@ export type ProviderFeature = 'images' | 'sharedPids' | 'root';
  * where another stopped. No call takes or returns a path on the worker's machine, so a sandbox may run on
  * another machine.
  */
-export interface SandboxDriver extends SandboxCalls, ProcessCalls, InputCalls, OutputCalls {
+export interface SandboxDriver
+  extends SandboxCalls,
+    ProcessCalls,
+    InputCalls,
+    OutputCalls,
+    Partial<MemoryCalls> {
   /** The provider's name in writ.yaml and in manifests. */
   readonly name: string;
   readonly features: ProviderFeature[];

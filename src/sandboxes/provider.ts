@@ -7,6 +7,7 @@ import type { Accept, Listener, NetworkHandler, NetworkListener } from './connec
 import type { Diagnosis } from './diagnosis.js';
 import type { ProviderFeature, SandboxDriver } from './driver.js';
 import type { InputProgress } from './input.js';
+import type { SavedMemory } from './memory.js';
 import type { ProcessSpec } from './process-spec.js';
 import { SandboxProcess } from './sandbox-process.js';
 import type { Mount, ProgressOptions, SandboxSpec } from './sandbox-spec.js';
@@ -220,6 +221,36 @@ export class SandboxProvider {
   /** Connects to a loopback port of the sandbox. It fails with ECONNREFUSED if nothing listens there. */
   dial(id: string, port: number): Promise<Duplex> {
     return this.driver.dial(id, port);
+  }
+
+  /**
+   * Runs `work` while the sandbox's processes are frozen and no new one starts. With `staysFrozen`, they run on only
+   * if `work` fails.
+   */
+  whileFrozen<T>(id: string, { staysFrozen }: { staysFrozen: boolean }, work: () => Promise<T>): Promise<T> {
+    return this.#sandboxLocks.take(id, async () => {
+      await Promise.allSettled([...this.#launching].filter((one) => one.id === id).map(({ done }) => done));
+      let mustThaw = true;
+      try {
+        await this.driver.freeze?.(id);
+        const result = await work();
+        mustThaw = !staysFrozen;
+        return result;
+      } finally {
+        if (mustThaw) await this.thaw(id);
+      }
+    });
+  }
+
+  /** Lets frozen processes run on, such as those of a sandbox that was created from saved memory. */
+  async thaw(id: string): Promise<void> {
+    await this.driver.thaw?.(id);
+  }
+
+  /** Saves the memory, disks and processes of a frozen sandbox. */
+  async saveMemory(id: string): Promise<SavedMemory> {
+    if (!this.driver.saveMemory) throw new Error(`The provider ${this.name} cannot save memory`);
+    return this.driver.saveMemory(id);
   }
 
   /** Writes the sandbox's cached file changes through to storage. */

@@ -1,9 +1,8 @@
 import { existsSync, mkdirSync } from 'node:fs';
 import { join } from 'node:path';
-import type { Environment } from '../request/environment.js';
 import { WritError } from '../shared/errors.js';
 import { MiB } from '../shared/limits.js';
-import { type Offer, shortfallOf } from '../shared/placement.js';
+import { type Offer, type Requirements, shortfallOf } from '../shared/placement.js';
 import { formatBytes } from '../shared/text.js';
 import type { SandboxDriver } from './driver.js';
 import { freeBytesAt } from './host-disk.js';
@@ -56,7 +55,7 @@ export class SandboxHost {
   }
 
   /** Returns the first provider that meets all of the environment's requirements. There is no weaker fallback. */
-  async choose(environment: Pick<Environment, 'isolation' | 'imageRef'>): Promise<string> {
+  async choose(environment: NonNullable<Requirements['sandbox']>): Promise<string> {
     const reasons: string[] = [];
     for (const name of this.settings.preference) {
       const shortfall = shortfallOf(await this.#offerOf(name), environment);

@@ -24,6 +24,11 @@ export interface SandboxSpec {
    * this, and the caller must then copy the folders.
    */
   copyOf?: { id: string; folders: SharedFolder[] };
+  /**
+   * Streams a `SavedMemory` to start from, for a provider with the feature `memory`. Nothing may be loaded before the
+   * stream has ended without an error. If it does not fit this spec or this host, `create` throws `memory_unavailable`.
+   */
+  memory?: () => AsyncIterable<Buffer>;
 }
 
 export type SharedFolder = 'workspace' | 'home';

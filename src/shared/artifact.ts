@@ -11,8 +11,11 @@ export interface ArtifactSummary {
 }
 
 export interface Artifact extends ArtifactSummary {
-  /** A workspace file, an action's output stream, bytes that a caller uploaded, a report by Writ, or a snapshot. */
-  origin: 'file' | 'output' | 'upload' | 'report' | 'snapshot';
+  /**
+   * A workspace file, an action's output stream, bytes that a caller uploaded, a report by Writ, a snapshot, or the
+   * memory image of a snapshot.
+   */
+  origin: 'file' | 'output' | 'upload' | 'report' | 'snapshot' | 'memory';
   /** Octal permissions, restored when the artifact is brought into a sandbox. */
   mode: string;
   /** The scanner rules that matched. The matched text is never kept. */

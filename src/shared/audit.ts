@@ -11,7 +11,7 @@ export const CHECKPOINT_TYPE = 'application/vnd.writ.checkpoint.v1+json';
 type AuditEvent =
   | `ticket.${'issued' | 'denied' | 'revoked'}`
   | `approval.${'requested' | 'approved' | 'denied' | 'withdrawn' | 'lifted'}`
-  | `operation.${'admitted' | 'duplicate' | 'rejected' | 'cancel_requested' | 'resolved' | 'finished'}`
+  | `operation.${'admitted' | 'duplicate' | 'rejected' | 'cancel_requested' | 'resolved' | 'finished' | 'carried'}`
   | `token.${'created' | 'revoked'}`
   | `console.${'link_created' | 'logged_in' | 'logged_out'}`
   | `profile.${'imported' | 'revoked' | 'removed'}`

@@ -37,6 +37,7 @@ export const errorCodes = [
   'precondition_failed',
   'not_ready',
   'snapshot_failed',
+  'memory_unavailable',
   'exit_nonzero',
   'code_error',
   'process_closed',

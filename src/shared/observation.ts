@@ -73,6 +73,8 @@ export type Background = {
   /** The exit code of the command itself. Null if the code was lost. */
   exitCode?: number | null;
   stoppedFor?: string;
+  /** After a resume from memory: the operation that has the process now, and that this describes. */
+  continuedAs?: string;
 } & Partial<Record<'stdout' | 'stderr', { bytes: number; uri?: string; masked?: true }>>;
 
 interface RunReport extends Pick<Observation, 'effect' | 'effectBasis' | 'summary' | 'error'> {

@@ -40,7 +40,7 @@ export interface HostListing extends Host {
 /** What an operation asks of a host. */
 export interface Requirements {
   /** Set when the operation needs a new sandbox. */
-  sandbox?: { isolation: Isolation; imageRef?: string };
+  sandbox?: { isolation: Isolation; imageRef?: string; persistence?: string };
   /** The provider of a sandbox that exists, or existed. */
   provider?: string;
   /** The host that has that sandbox. */
@@ -91,5 +91,7 @@ export function shortfallOf(
   if (!isolation) return problem;
   if (isolations.indexOf(isolation) < isolations.indexOf(wanted.isolation))
     return `gives ${isolation} isolation, not ${wanted.isolation}`;
+  if (wanted.persistence === 'memory' && !features.includes('memory'))
+    return 'cannot keep running processes; `persistence: snapshot` keeps the files';
   return wanted.imageRef && !features.includes('images') ? 'cannot run images' : undefined;
 }

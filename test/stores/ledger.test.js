@@ -203,7 +203,8 @@ function ledgerSuite(connect) {
       await ledger.writes.markLost(operation.key, `${at}`, 'no answer came');
     });
     expect((await ledger.operations.get(operation.key)).lostWrites).toHaveLength(8);
-    const like = (body) => ledger.writes.findMatchingOpenWrites('acme', { ...write, body });
+    const like = (body) =>
+      ledger.writes.findMatchingOpenWrites({ tenant: 'acme', key: 'other' }, { ...write, body });
     expect([(await like('3')).length, await like('other'), (await like(undefined)).length]).toEqual([
       1,
       [],

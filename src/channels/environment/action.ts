@@ -11,11 +11,15 @@ const networkRule = parsedBy((text) => {
   return text;
 });
 
+/** With `persistence: memory`: saves or restores the files without the processes. */
+const filesOnly = z.boolean().optional();
+
 const payload = z.discriminatedUnion(
   'op',
   [
-    z.strictObject({ op: z.enum(['create', 'snapshot', 'pause', 'resume', 'diff']) }),
-    z.strictObject({ op: z.literal('fork'), as: shortName.optional() }),
+    z.strictObject({ op: z.enum(['create', 'diff']) }),
+    z.strictObject({ op: z.enum(['snapshot', 'pause', 'resume']), filesOnly }),
+    z.strictObject({ op: z.literal('fork'), as: shortName.optional(), filesOnly }),
     // With `discard`, nothing is saved first.
     z.strictObject({ op: z.literal('destroy'), discard: z.boolean().default(false) }),
     z.strictObject({ op: z.literal('forward'), port }),
@@ -38,17 +42,24 @@ export const environmentStates = [
 ] as const;
 export type EnvironmentState = (typeof environmentStates)[number];
 
+/** A background process that was restored from memory: the operation that has it now, and the one that started it. */
+export type CarriedProcess = { operationId: string; startedBy: string };
+
 export type EnvironmentResult = {
   environmentId: string;
   workspaceId: string;
   state: EnvironmentState;
   manifest?: Manifest;
   snapshot?: string;
+  /** Set if the environment's processes were restored from memory. Lists its background processes. */
+  carried?: CarriedProcess[];
   /** For `allow`: the ticket to revoke in order to withdraw the rules. */
   ticketId?: string;
   /** For `diff`: the URI of the changes, which the API gives as a list and as a patch. */
   changes?: string;
 };
+
+export const isFilesOnly = (given: object): boolean => 'filesOnly' in given && given.filesOnly === true;
 
 /** Whether the action gives a persistent environment a new sandbox. */
 export const createsSandbox = ({ op }: EnvironmentPayload): boolean =>

@@ -1,5 +1,7 @@
 import { stopDamaged } from '../../environments/damage.js';
 import { environmentKeyOf, type StoppingDependencies } from '../../environments/dependencies.js';
+import { discardUsedImage, imageToRestore, wantsMemory } from '../../environments/memory/restore.js';
+import { keepsMemory, snapshotWithMemory } from '../../environments/memory/save.js';
 import { specOf } from '../../environments/opening.js';
 import { changesOf, snapshotOf, withEnvironmentLock } from '../../environments/saving.js';
 import { readSnapshot } from '../../environments/snapshot.js';
@@ -23,7 +25,7 @@ import {
 import type { SandboxContext } from '../channel.js';
 import { didNotStart, leaveRunning, processDefaultsOf, stopFailure } from '../common/process-channel.js';
 import { defineChannel } from '../define-channel.js';
-import { createsSandbox, type EnvironmentPayload, environmentAction } from './action.js';
+import { createsSandbox, type EnvironmentPayload, environmentAction, isFilesOnly } from './action.js';
 
 /** How long a readiness check without its own `withinMs` is polled. */
 const READY_WITHIN_MS = 30_000;
@@ -54,25 +56,44 @@ async function applyOp(
       if (createsSandbox(payload)) return startEnvironment(environment, String(recoveryToken), context);
       if (payload.op === 'destroy')
         return stop(lifecycle, environment, { to: 'destroyed', reason: 'request', discard: payload.discard });
-      if (payload.op === 'pause') return stop(lifecycle, environment, { to: 'paused', reason: 'request' });
+      if (payload.op === 'pause')
+        return stop(lifecycle, environment, {
+          to: 'paused',
+          reason: 'request',
+          filesOnly: payload.filesOnly,
+        });
       if (environment.state !== 'ready') throw notReady(environment);
       if (payload.op === 'diff') return diff(environment, context);
       if (payload.op === 'forward')
         return { ...successOutcome(environment, `can be reached on port ${payload.port}`), effect: 'none' };
       if (payload.op === 'allow') return widen(context, environment, payload.rules);
-      await environments.recordSnapshot(environment, await snapshotOf(lifecycle, environment));
+      const snapshot =
+        keepsMemory(environment) && !isFilesOnly(payload)
+          ? snapshotWithMemory(lifecycle, environment, { isKept: true })
+          : snapshotOf(lifecycle, environment);
+      await environments.recordSnapshot(environment, await snapshot);
       return successOutcome(await environments.get(key), 'was saved');
     });
   } catch (error) {
     if (hasCode(error, 'changes_unavailable')) return neverStarted(error);
-    if (!hasCode(error, 'environment_unavailable', 'snapshot_failed', 'host_disk_full', 'sandbox_lost'))
+    if (
+      !hasCode(
+        error,
+        'environment_unavailable',
+        'snapshot_failed',
+        'host_disk_full',
+        'sandbox_lost',
+        'memory_unavailable',
+      )
+    )
       throw error;
     const { provider, id } = context.sandbox;
     if (await provider.hasLostWrites(id)) {
       await stopDamaged(lifecycle, key, id);
       return neverStarted(writesLost(id));
     }
-    if (['environment_unavailable', 'sandbox_lost'].includes(error.code)) return neverStarted(error);
+    if (['environment_unavailable', 'sandbox_lost', 'memory_unavailable'].includes(error.code))
+      return neverStarted(error);
     const advice = 'Nothing is lost: fix that and try again, or destroy it with `discard`.';
     return neverStarted(new WritError('snapshot_failed', `${error.message} ${advice}`));
   }
@@ -136,11 +157,16 @@ async function startEnvironment(
   const { ledger, request, operation, artifacts } = lifecycle;
   const { ttlSeconds = persistentDefaults.ttlSeconds, start } = request.environment;
   const { manifest, origin } = await ledger.operations.get(operation.key);
+  const snapshot = origin ? await readSnapshot({ artifacts, tenant: operation.tenant }, origin) : undefined;
+  const hasMemory = snapshot?.memory !== undefined && wantsMemory(request);
   if ((await ledger.environments.markStarted(environment)) || environment.state === 'started') {
-    const failure = await becomeReady(processName, context);
+    const image = await imageToRestore(lifecycle, snapshot);
+    if (image) await lifecycle.continueProcesses(image);
+    // What `start` began is among the restored processes.
+    const failure = await becomeReady(processName, image ? undefined : start, context);
     if (failure)
       return {
-        effect: start ? 'partial' : 'none',
+        effect: start || image ? 'partial' : 'none',
         summary: `Environment ${environment.environmentId} did not become ready`,
         ranToEnd: false,
         error: failure,
@@ -152,23 +178,28 @@ async function startEnvironment(
     });
   }
   await lifecycle.wakeTimer(environment);
-  const savedManifest =
-    origin && (await readSnapshot({ artifacts, tenant: operation.tenant }, origin)).manifest;
-  const drift = savedManifest && manifest ? driftOf(savedManifest, manifest) : undefined;
+  if (snapshot) await discardUsedImage(lifecycle, snapshot);
+  const drift = snapshot?.manifest && manifest ? driftOf(snapshot.manifest, manifest) : undefined;
   const remark = drift?.length
     ? `, with drift in ${[...new Set(drift.map(({ field }) => field.split('.')[0]))].join(', ')}`
     : '';
-  return successOutcome(await ledger.environments.get(environment.key), `is ready${remark}`, {
+  const how = `is ready${hasMemory ? ', with its processes' : ''}${remark}`;
+  return successOutcome(await ledger.environments.get(environment.key), how, {
+    carried: hasMemory ? await lifecycle.listCarriedProcesses() : undefined,
     snapshot: origin,
     drift,
   });
 }
 
-async function becomeReady(name: string, context: SandboxContext<'lifecycle'>): Promise<Failure | undefined> {
+async function becomeReady(
+  name: string,
+  start: string | undefined,
+  context: SandboxContext<'lifecycle'>,
+): Promise<Failure | undefined> {
   const { lifecycle, cancelled } = context;
   const { provider, id } = context.sandbox;
   const { request, operation } = lifecycle;
-  const { start, readiness = [] } = request.environment;
+  const { readiness = [] } = request.environment;
   try {
     if (start)
       await provider.start(id, name, {

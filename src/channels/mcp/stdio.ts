@@ -1,4 +1,5 @@
 import type { SessionProcess } from '../../environments/session-processes.js';
+import { SERVER_PREFIX } from '../../environments/session-processes.js';
 import { sha256 } from '../../shared/fingerprint.js';
 import type { JsonObject } from '../../shared/json.js';
 import type { Outcome } from '../../shared/outcome.js';
@@ -23,7 +24,7 @@ type Context = SandboxContext<'sessions'>;
  */
 function prefixOf({ command, argv, cwd, env, roots = [] }: McpPayload, context: Context): string {
   const settings = [command, argv, cwd, env, context.sessions.rightsFingerprint(), ...roots];
-  return `server-${sha256(JSON.stringify(settings)).slice(0, 12)}-`;
+  return `${SERVER_PREFIX}${sha256(JSON.stringify(settings)).slice(0, 12)}-`;
 }
 
 /** Calls a server that the request itself names, in the request's own sandbox. */

@@ -17,13 +17,14 @@ interface LifetimeOptions extends CommonOptions {
   image?: string;
   name?: string;
   disk?: string;
+  persistence?: string;
+  filesOnly?: boolean;
 }
 
 interface CreateOptions extends SandboxOptions, LifetimeOptions {
   run?: string;
   kind?: string;
   profile?: string;
-  persistence?: string;
   start?: string;
   ready?: string[];
   readyPort?: string[];
@@ -32,7 +33,8 @@ interface CreateOptions extends SandboxOptions, LifetimeOptions {
 const secondsOf = (text: string | undefined, flag: string): number | undefined =>
   text === undefined ? undefined : parseDuration(text, flag) / 1000;
 
-const lifetimeOf = ({ ttl, idle, isolation, image }: LifetimeOptions): JsonObject => ({
+const lifetimeOf = ({ ttl, idle, isolation, image, persistence }: LifetimeOptions): JsonObject => ({
+  persistence,
   ttlSeconds: secondsOf(ttl, '--ttl'),
   idleSeconds: secondsOf(idle, '--idle'),
   isolation,
@@ -40,7 +42,7 @@ const lifetimeOf = ({ ttl, idle, isolation, image }: LifetimeOptions): JsonObjec
 });
 
 export async function create(file: string | undefined, options: CreateOptions): Promise<number> {
-  const { name, run, kind, profile, persistence, start, ready = [], readyPort = [] } = options;
+  const { name, run, kind, profile, start, ready = [], readyPort = [] } = options;
   const portOpenCheck = (port: string): JsonObject => ({
     name: `port ${port} is open`,
     probe: { actionType: 'tcp', actionPayload: { port: numberOf(port, '--ready-port') } },
@@ -56,7 +58,6 @@ export async function create(file: string | undefined, options: CreateOptions): 
       id: name,
       kind,
       profile,
-      persistence,
       start,
       readiness: checks.length > 0 ? checks : undefined,
     },
@@ -75,7 +76,7 @@ async function changeEnvironment(
   const { draft } = checkDraft(
     {
       actionType: 'environment',
-      actionPayload,
+      actionPayload: { ...actionPayload, ...(options.filesOnly && { filesOnly: true }) },
       environment,
       resourceBudget: { diskMb: numberOf(options.disk, '--disk') },
     },
@@ -91,9 +92,9 @@ async function changeEnvironment(
   return printOutcome(observation, options);
 }
 
-export const snapshot = (id: string, options: CommonOptions): Promise<number> =>
+export const snapshot = (id: string, options: LifetimeOptions): Promise<number> =>
   changeEnvironment(id, { op: 'snapshot' }, options);
-export const pause = (id: string, options: CommonOptions): Promise<number> =>
+export const pause = (id: string, options: LifetimeOptions): Promise<number> =>
   changeEnvironment(id, { op: 'pause' }, options);
 export const resume = (id: string, options: LifetimeOptions): Promise<number> =>
   changeEnvironment(id, { op: 'resume' }, options);

@@ -54,7 +54,13 @@ export const environmentRoutes = new Router()
       const background = (await ledger.operations.withBackgroundProcesses(environment.key)).flatMap(
         ({ operationId, backgroundProcess }) =>
           backgroundProcess?.report.running
-            ? [{ operationId, processes: backgroundProcess.report.processes }]
+            ? [
+                {
+                  operationId,
+                  startedBy: backgroundProcess.startedBy,
+                  processes: backgroundProcess.report.processes,
+                },
+              ]
             : [],
       );
       const network = widenedNetwork(

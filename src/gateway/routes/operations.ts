@@ -13,7 +13,13 @@ import { asAnswerTo, observe } from '../../stores/ledger/operations/views.js';
 import { requireRole } from '../auth.js';
 import { requestBody } from '../body.js';
 import { signalCancel } from '../cancel.js';
-import { awaitOutcome, requireOperation, withLink } from '../operation-lookup.js';
+import {
+  awaitOutcome,
+  processOwnerOf,
+  requireOperation,
+  withLink,
+  withProcessOf,
+} from '../operation-lookup.js';
 import { flag, identifierParameter, limit, position, time, wait, waitOf } from '../parameters.js';
 import { Router } from '../router.js';
 import { respondWith, submit } from '../submit.js';
@@ -87,9 +93,14 @@ export const operationRoutes = new Router()
       responses: { 200: 'Observation' },
     },
     async (context, { services, params, query }) => {
-      const { key } = await requireOperation(context, params.id);
-      const observation = await awaitOutcome(services.ledger.operations, key, waitOf(context, query));
-      return context.json(withLink(context, asAnswerTo(params.id, observation)));
+      const operation = await requireOperation(context, params.id);
+      const observation = await awaitOutcome(
+        services.ledger.operations,
+        operation.key,
+        waitOf(context, query),
+      );
+      const owner = await processOwnerOf(context, operation);
+      return context.json(withLink(context, asAnswerTo(params.id, withProcessOf(owner, observation))));
     },
   )
   .add(
@@ -127,6 +138,11 @@ export const operationRoutes = new Router()
       const { key, operationId, status } = operation;
       const receipt = await ledger.audit.receiptOf(key);
       if (receipt) return context.json(receipt);
+      if (operation.backgroundProcess?.startedBy)
+        throw new WritError(
+          'not_found',
+          `There is no receipt: ${operationId} is a restored process. Get that of its resume or fork.`,
+        );
       const why = isIn(operation, FINISHED)
         ? 'is too old to have one; use an export'
         : `is ${status}, and gets one when it has ended; wait for that`;
@@ -151,20 +167,22 @@ export const operationRoutes = new Router()
     async (context, { services: { ledger }, params, query }) => {
       const { background, stdout, stderr, tail } = query;
       const before = await requireOperation(context, params.id);
-      const from = tail ? await ledger.liveOutput.skipToTail(before.key, query, tail) : { stdout, stderr };
-      const read = async (): Promise<OutputPage> => ({
-        observation: withLink(
-          context,
-          asAnswerTo(params.id, observe(await ledger.operations.get(before.key))),
-        ),
-        chunks: await ledger.liveOutput.read(before.key, from),
-      });
+      const { key } = await processOwnerOf(context, before);
+      const from = tail ? await ledger.liveOutput.skipToTail(key, query, tail) : { stdout, stderr };
+      const read = async (): Promise<OutputPage> => {
+        const owner = await ledger.operations.get(key);
+        const observation = withProcessOf(owner, observe(key === before.key ? owner : before));
+        return {
+          observation: withLink(context, asAnswerTo(params.id, observation)),
+          chunks: await ledger.liveOutput.read(key, from),
+        };
+      };
       const hasChanged = ({ chunks, observation }: OutputPage): boolean =>
         chunks.length > 0 ||
         !mayPrintMore(observation, background) ||
         (observation.status === 'running' &&
           (observation.phase !== before.phase || observation.progress !== before.progress));
-      return context.json(await ledger.changes.until(before.key, read, hasChanged, waitOf(context, query)));
+      return context.json(await ledger.changes.until(key, read, hasChanged, waitOf(context, query)));
     },
   )
   .add(
@@ -198,11 +216,14 @@ export const operationRoutes = new Router()
         );
       }
       await signalCancel(engine, operation);
+      const owner = await processOwnerOf(context, operation);
+      if (owner.key !== operation.key)
+        await operations.requestCancel(tenant, owner.operationId, actor, query.signal);
       const deadline = Date.now() + waitOptions.timeoutMs;
       await awaitOutcome(operations, operation.key, waitOptions, operation.cancelRequestedAt);
       // Wait for the background process only after the action has ended, because an action that is just
       // ending may still leave a background process behind.
-      const latest = await operations.watch(operation.key, (one) => !hasBackgroundProcess(one), {
+      const latest = await operations.watch(owner.key, (one) => !hasBackgroundProcess(one), {
         ...waitOptions,
         timeoutMs: deadline - Date.now(),
       });
@@ -215,6 +236,7 @@ export const operationRoutes = new Router()
           `The background process of ${id} may still be running: its host has not confirmed its end. The cancel holds. Cancel again to wait longer, and see \`writ host ls\`.`,
         );
       }
-      return context.json(withLink(context, asAnswerTo(id, observe(latest))), isStopping ? 202 : 200);
+      const observation = withProcessOf(latest, observe(owner.key === operation.key ? latest : operation));
+      return context.json(withLink(context, asAnswerTo(id, observation)), isStopping ? 202 : 200);
     },
   );

@@ -3,6 +3,7 @@ import { environmentKeyOf } from '../../environments/dependencies.js';
 import type { Check } from '../../request/check.js';
 import type { CheckResult } from '../../shared/observation.js';
 import { awaitBackgroundEnd } from '../background-processes.js';
+import { continueProcesses, listCarriedProcesses } from '../carried-processes.js';
 import { failureOf } from '../checks/failure.js';
 import { secretsOfEnvironment } from '../known-secrets.js';
 import type { Step } from '../step.js';
@@ -27,6 +28,8 @@ export function lifecycleServices(step: Step, runChecks: RunChecks | undefined):
       return failureOf(await runChecks(checks), 'evidence_failed');
     },
     awaitBackgroundEnd: () => awaitBackgroundEnd(step),
+    continueProcesses: (image) => continueProcesses(step, image),
+    listCarriedProcesses: () => listCarriedProcesses(step),
     refreshRunningNetworks: () => refreshRunningNetworks(environmentKeyOf(operation)),
   };
 }

@@ -2,6 +2,7 @@ import { addAbortSignal, pipeline, Readable } from 'node:stream';
 import { createGunzip } from 'node:zlib';
 import { startDisplay } from '../../environments/display.js';
 import { lockfilesOf, manifestFor, toolVersionsOf } from '../../environments/manifest.js';
+import { imageToRestore, withWayToFiles } from '../../environments/memory/restore.js';
 import { claimEnvironment, readOnlyGlobsOf } from '../../environments/opening.js';
 import { openProfile } from '../../environments/profile.js';
 import { readOnlyMountsFor } from '../../environments/read-only.js';
@@ -10,6 +11,7 @@ import { baseOf, restoreSeeds, seedsOf } from '../../environments/seeds.js';
 import { restoreVolumes } from '../../environments/volumes.js';
 import { hasDisplay } from '../../request/needs.js';
 import { assertOwnPids } from '../../request/own-pids.js';
+import { createsEnvironment } from '../../request/persistent-environment.js';
 import { writesLost } from '../../sandboxes/errors.js';
 import type { Sandbox } from '../../sandboxes/provider.js';
 import { importTar, packFiles } from '../../sandboxes/transfer.js';
@@ -56,20 +58,27 @@ async function provision(step: Step, signal: AbortSignal): Promise<Manifest> {
   const seeds = await seedsOf(step, origin);
   // No action has run yet, so it is safe to destroy what an earlier try left.
   await provider.destroy(id);
-  let manifest = await provider.create(
-    id,
-    { ...sandboxSpecOf(request), base: baseOf(snapshots, seeds), sharesPids: request.binding !== undefined },
-    { signal, progress },
-  );
+  const image = await imageToRestore(step, seeds.snapshot);
+  const spec = {
+    ...sandboxSpecOf(request),
+    base: baseOf(snapshots, seeds),
+    sharesPids: request.binding !== undefined,
+  };
+  let manifest = await provider
+    .create(id, { ...spec, memory: image?.open }, { signal, progress })
+    .catch((error) => Promise.reject(image ? withWayToFiles(request, error) : error));
+  // An environment that goes on from its memory has its volumes and its read-only paths already.
+  const isContinued = image !== undefined && !createsEnvironment(request);
   await step.fault('prepare.after-create');
-  const tools = await toolVersionsOf(sandbox, manifest);
-  if (!manifest.overlay) await restoreSeeds(snapshots, seeds);
+  const tools = image ? seeds.snapshot?.manifest?.tools : await toolVersionsOf(sandbox, manifest);
+  if (!manifest.overlay && !image) await restoreSeeds(snapshots, seeds);
   await fillWorkspace(step, sandbox, signal);
   const contents = await restoreVolumes(ledger, snapshots, volumes, {
     holder: id,
     hasOwnCopies: origin !== undefined,
+    keptSince: isContinued ? image.savedAt : undefined,
   });
-  if (workspace.readOnly.length > 0)
+  if (workspace.readOnly.length > 0 && !isContinued)
     manifest = await provider.setMounts(
       id,
       await readOnlyMountsFor(snapshots.tools, await readOnlyGlobsOf(step), { owner: operation.tenant }),

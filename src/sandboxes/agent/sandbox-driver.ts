@@ -87,7 +87,7 @@ export abstract class AgentSandboxDriver extends StateFolderDriver {
     limits: Manifest['limits'],
     more?: Partial<AgentSettings>,
   ): Record<string, string> {
-    return variablesFor(this.#keyOf(id), limits, more);
+    return variablesFor(this.agentKeyOf(id), limits, more);
   }
 
   /** Records the key of an agent that was started before its sandbox had an id. */
@@ -98,7 +98,7 @@ export abstract class AgentSandboxDriver extends StateFolderDriver {
   async #connect(id: string, isLastTry = false): Promise<AgentConnection> {
     const { key, transport } = await this.locks.take(id, async () => {
       if (!existsSync(this.folderOf(id))) throw sandboxLost(id);
-      return { key: this.#keyOf(id), transport: await this.openStream(id) };
+      return { key: this.agentKeyOf(id), transport: await this.openStream(id) };
     });
     try {
       return await AgentConnection.open(transport, key, this.answerWithinMs, (stream) =>
@@ -115,7 +115,7 @@ export abstract class AgentSandboxDriver extends StateFolderDriver {
     }
   }
 
-  #keyOf(id: string): string {
+  protected agentKeyOf(id: string): string {
     const create = (): { key: string } => ({ key: newAgentKey() });
     return readOrCreateState(this.#keyFile(id), create).key;
   }

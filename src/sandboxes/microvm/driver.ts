@@ -1,5 +1,5 @@
 import { randomBytes } from 'node:crypto';
-import { existsSync } from 'node:fs';
+import { existsSync, mkdirSync, renameSync, rmSync, writeFileSync } from 'node:fs';
 import { rm } from 'node:fs/promises';
 import { join } from 'node:path';
 import type { Duplex } from 'node:stream';
@@ -9,13 +9,14 @@ import { messageOf, WritError } from '../../shared/errors.js';
 import { sha256 } from '../../shared/fingerprint.js';
 import { KeyedMutex } from '../../shared/keyed-mutex.js';
 import type { Manifest } from '../../shared/record.js';
-import { readState, writeState } from '../../stores/private-file.js';
+import { readState, syncToDisk, writeState } from '../../stores/private-file.js';
 import { AgentDriver } from '../agent/driver.js';
 import { newAgentKey } from '../agent/variables.js';
 import type { Diagnosis } from '../diagnosis.js';
 import type { ProviderFeature, SandboxDriver } from '../driver.js';
 import { sandboxLost } from '../errors.js';
 import { Inspection } from '../inspection.js';
+import { memoryUnavailable, type SavedMemory } from '../memory.js';
 import type { ProcessEnd } from '../process-state.js';
 import type { Mount, ProgressOptions, SandboxSpec } from '../sandbox-spec.js';
 import { bootSettings, mountScript } from './boot-settings.js';
@@ -25,6 +26,9 @@ import { findImage, type VmImage } from './images/store.js';
 import { inspectHost, type VmHost } from './inspect-host.js';
 import { hardwareFor, type Machine } from './machine.js';
 import { limitsOf, manifestOf } from './manifest.js';
+import { fittingImageOf, layoutOf } from './memory/fit.js';
+import { FREEZE, THAW, TRIM } from './memory/freezer.js';
+import { copyProcesses, packSandbox, savedProcessesIn, unpackSandbox } from './memory/saved-sandbox.js';
 import { ensureRuntimeDisk, runtimeDiskOf } from './runtime-disk.js';
 import { Vm, type VmSpec } from './vm.js';
 import { warmUp } from './warm-up.js';
@@ -40,7 +44,7 @@ interface Origin {
 /** Sandboxes that are one virtual machine each, with the agent on a serial port. */
 export class MicrovmDriver extends AgentDriver implements SandboxDriver {
   readonly name = 'microvm';
-  readonly features: ProviderFeature[] = ['images', 'sharedPids', 'root'];
+  readonly features: ProviderFeature[] = ['images', 'sharedPids', 'root', 'memory'];
   readonly hasPrivateLoopbacks = true;
   readonly #host = new Inspection<VmHost>(() => inspectHost(this.settings));
   readonly #templates: BootedTemplates;
@@ -71,7 +75,55 @@ export class MicrovmDriver extends AgentDriver implements SandboxDriver {
     await this.#runAsRoot(id, 'sync');
   }
 
+  async freeze(id: string): Promise<void> {
+    this.requireManifest(id);
+    writeFileSync(this.#frozenMarker(id), '');
+    await this.#runAsRoot(id, FREEZE);
+  }
+
+  async thaw(id: string): Promise<void> {
+    if (!existsSync(this.#frozenMarker(id))) return;
+    if (this.#vm(id).isRunning) {
+      // The guest's clock stands still while the VM is being saved.
+      await this.#refresh(id, this.agentKeyOf(id));
+      await this.#runAsRoot(id, THAW);
+    }
+    rmSync(this.#frozenMarker(id), { force: true });
+  }
+
+  async saveMemory(id: string): Promise<SavedMemory> {
+    const host = await this.#host.required();
+    const { machine, limits } = this.#originOf(id);
+    const saved = this.#savedFolder(id);
+    const discard = (): Promise<void> => rm(saved, { recursive: true, force: true });
+    const description = {
+      machine,
+      limits,
+      reference: this.requireManifest(id).image?.reference,
+      runtimeLayout: await layoutOf(runtimeDiskOf(this.settings.folder, machine.runtime)),
+      key: this.agentKeyOf(id),
+      mounts: this.workspaceMountsOf(id),
+    };
+    await this.#runAsRoot(id, TRIM);
+    await discard();
+    mkdirSync(saved, { mode: 0o700 });
+    try {
+      // A new session would let the VM run, so the lock keeps one from beginning.
+      await this.locks.take(id, () => this.#vm(id).save(host, saved));
+      const names = await copyProcesses(join(this.folderOf(id), 'processes'), saved);
+      return {
+        read: (kept) =>
+          packSandbox(saved, { ...description, kept, dropped: names.filter((name) => !kept.includes(name)) }),
+        discard,
+      };
+    } catch (error) {
+      await discard();
+      throw error;
+    }
+  }
+
   protected async createSandbox(id: string, spec: SandboxSpec, options: ProgressOptions): Promise<Manifest> {
+    if (spec.memory) return this.#createFromMemory(id, spec, spec.memory(), options);
     const host = await this.#host.required();
     const { accel, maxOutputMb } = this.settings;
     const reference = spec.imageRef ?? this.settings.image;
@@ -85,11 +137,60 @@ export class MicrovmDriver extends AgentDriver implements SandboxDriver {
       ...hardwareFor(limits),
     };
     writeState(this.#originFile(id), { machine, limits } satisfies Origin);
+    await this.#startFirst(id, options, () => this.#startFresh(id, options));
+    return manifestOf(machine, image, reference, limits);
+  }
+
+  /** A saved sandbox keeps its image and its agent, even if newer ones have been built since. */
+  async #createFromMemory(
+    id: string,
+    spec: SandboxSpec,
+    packed: AsyncIterable<Buffer>,
+    options: ProgressOptions,
+  ): Promise<Manifest> {
+    const host = await this.#host.required();
+    const folder = this.#savedFolder(id);
+    options.progress?.('Reading the memory image');
+    const saved = await unpackSandbox(packed, folder, options.signal);
+    const { machine, limits, kept, dropped } = saved;
+    const reference = spec.imageRef ?? saved.reference ?? machine.image;
+    const image = await fittingImageOf(saved, { ...this.settings, host, reference, budget: spec.budget });
+    writeState(this.#originFile(id), { machine, limits } satisfies Origin);
+    writeFileSync(this.#frozenMarker(id), '');
+    await this.#startFirst(id, options, async () => {
+      await this.#restore(id, folder, saved.key);
+      const agent = await this.agent(id);
+      for (const name of dropped)
+        if (await agent.call({ type: 'has', name }))
+          for (const type of ['kill', 'wait', 'forget'] as const)
+            await agent.call({ type, name }, AbortSignal.timeout(this.answerWithinMs));
+      for (const name of kept) {
+        const process = this.processFolder(id, name);
+        renameSync(join(savedProcessesIn(folder), name), process.path);
+        // An earlier try at this sandbox may have left a claim. Its copy of the process never ran.
+        rmSync(process.marker, { force: true });
+        process.claim({ bootId: agent.bootId });
+      }
+      await syncToDisk(join(this.settings.stateFolder, 'markers'));
+    }).catch((error) => {
+      throw options.signal?.aborted
+        ? error
+        : memoryUnavailable(
+            `the VM did not start from its memory (${failureIn(this.#vm(id).lastWords) ?? messageOf(error.cause ?? error)})`,
+            error,
+          );
+    });
+    await rm(folder, { recursive: true, force: true });
+    return this.recordMounts(id, manifestOf(machine, image, reference, limits), saved.mounts);
+  }
+
+  /** Runs `start`, which starts a sandbox's VM for the first time, and stops the VM if that fails. */
+  async #startFirst(id: string, options: ProgressOptions, start: () => Promise<void>): Promise<void> {
     const giveUp = (): void => void this.#vm(id).stop().catch(logFailure('Stopping a VM'));
     options.signal?.addEventListener('abort', giveUp);
     this.#starting.add(id);
     try {
-      await this.#startFresh(id, options);
+      await start();
     } catch (cause) {
       await this.#vm(id).stop();
       if (cause instanceof WritError) throw cause;
@@ -101,7 +202,6 @@ export class MicrovmDriver extends AgentDriver implements SandboxDriver {
       this.#starting.delete(id);
       options.signal?.removeEventListener('abort', giveUp);
     }
-    return manifestOf(machine, image, reference, limits);
   }
 
   /** Boots the VM again if it has stopped, as after a kernel panic or a reboot of the host. */
@@ -199,9 +299,13 @@ export class MicrovmDriver extends AgentDriver implements SandboxDriver {
   /** Every copy of a saved VM has the same session key, random state and time. This gives the VM its own. */
   async #makeUnique(id: string): Promise<void> {
     const key = newAgentKey();
+    await this.#refresh(id, key);
+    this.setAgentKey(id, key);
+  }
+
+  async #refresh(id: string, key: string): Promise<void> {
     const agent = await this.agent(id);
     await agent.call({ type: 'restored', key, entropy: randomBytes(64).toString('hex'), timeMs: Date.now() });
-    this.setAgentKey(id, key);
   }
 
   async #boot(id: string): Promise<void> {
@@ -256,6 +360,16 @@ export class MicrovmDriver extends AgentDriver implements SandboxDriver {
     const origin = readState<Origin>(this.#originFile(id));
     if (origin) return origin;
     throw sandboxLost(id);
+  }
+
+  /** Exists while the sandbox's processes may be frozen. */
+  #frozenMarker(id: string): string {
+    return join(this.folderOf(id), 'frozen');
+  }
+
+  /** Holds a saved sandbox on its way to or from the artifact store. */
+  #savedFolder(id: string): string {
+    return join(this.folderOf(id), 'saved');
   }
 
   #originFile(id: string): string {

@@ -76,7 +76,11 @@ export abstract class StateFolderDriver {
   }
 
   async setMounts(id: string, mounts: Mount[]): Promise<Manifest> {
-    const before = this.requireManifest(id);
+    return this.recordMounts(id, this.requireManifest(id), mounts);
+  }
+
+  /** Stores a sandbox's manifest with these mounts added, and returns it. */
+  protected recordMounts(id: string, before: Manifest, mounts: Mount[]): Manifest {
     const kept = before.mounts.filter(({ path }) => !mounts.some((mount) => mount.path === path));
     const manifest = { ...before, mounts: [...kept, ...mounts] };
     writeState(this.#manifestFile(id), manifest);

@@ -129,7 +129,7 @@ export class Artifacts {
     return (await scan(path, content)).scan === 'clean';
   }
 
-  /** Returns an artifact's metadata. Throws if the artifact does not exist, or is quarantined. */
+  /** Returns an artifact's metadata. Throws if the artifact does not exist, is quarantined, or is a memory image. */
   async describe(tenant: string, uri: string, { allowQuarantined = false } = {}): Promise<Artifact> {
     const artifact = await this.index.find(tenant, uri);
     if (!artifact) {
@@ -138,6 +138,12 @@ export class Artifacts {
         `Tenant ${tenant} has no artifact ${uri}. Check the URI and the tenant.`,
       );
     }
+    // Memory holds whatever its processes ever read, and cannot be scanned or masked.
+    if (artifact.origin === 'memory')
+      throw new WritError(
+        'forbidden',
+        `${uri} is a memory image, which only Writ reads. Its files are in ${artifact.path}.`,
+      );
     if (artifact.scan === 'quarantined' && !allowQuarantined) {
       throw new WritError(
         'artifact_quarantined',

@@ -16,6 +16,7 @@ import { Templates } from './environments/templates.js';
 import { TunnelRelay } from './environments/tunnel-relay.js';
 import { Volumes } from './environments/volumes.js';
 import { Hosts } from './hosts.js';
+import { CarriedProcesses } from './operations/carried-processes.js';
 import { Doubts } from './operations/doubts.js';
 import { EgressEvents } from './operations/egress-events.js';
 import { Failover } from './operations/failover.js';
@@ -39,6 +40,7 @@ import { Statistics } from './tenants/statistics.js';
 /** The database that holds all of Writ's state, with one member for each kind of data. */
 export interface Ledger {
   operations: Operations;
+  carriedProcesses: CarriedProcesses;
   search: Search;
   reachedTargets: ReachedTargets;
   transitions: Transitions;
@@ -88,6 +90,7 @@ export async function openLedger(db: Database, broadcast?: Broadcast): Promise<L
   const ledger: Ledger = {
     operations,
     sagas: new Sagas(db, updater, operations),
+    carriedProcesses: new CarriedProcesses(db),
     search: new Search(db),
     reachedTargets: new ReachedTargets(db),
     transitions: new Transitions(updater),

@@ -2,6 +2,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import type { Worker } from '@temporalio/worker';
 import type { StepRunner } from '../../activities/step-runner.js';
 import { watchForDamage } from '../../environments/damage.js';
+import { thawAfterRestart } from '../../environments/memory/save.js';
 import { resumeBackgroundProcesses } from '../../operation/background-processes.js';
 import { openTunnel } from '../../operation/tunnels.js';
 import { giveUpHost } from '../../scheduling/host-failover.js';
@@ -60,6 +61,7 @@ export async function startHost(context: RoleContext, runner: StepRunner): Promi
   // If this host was declared lost, finish its failover first: the control worker may have stopped halfway.
   if (['lost', 'gone'].includes((await ledger.hosts.find(id))?.state ?? '')) await giveUpHost(ledger, id);
   await resumeBackgroundProcesses(deps);
+  await thawAfterRestart(deps);
   if (temporal.isOutside) await retryStepsOfLastWorker(context);
   const workers = await createHostWorkers(temporal, deps, runner, config.host.slots);
   await Promise.all([warmed, ledger.hosts.register(report())]);

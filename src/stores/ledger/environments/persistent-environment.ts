@@ -16,6 +16,8 @@ export interface Ending {
   reason: EndReason;
   /** Stop without saving a snapshot. */
   discard?: boolean;
+  /** Save no memory image, whatever the environment's `persistence`. */
+  filesOnly?: boolean;
 }
 
 export interface PersistentEnvironment {

@@ -205,22 +205,26 @@ function assertWithinBudget(asked: JsonObject, own: JsonObject): void {
 }
 
 async function bindToProcess(
-  { operations, environments }: Ledger,
+  { operations, environments, carriedProcesses }: Ledger,
   tenant: string,
   route: Route,
   request: ExecutionRequest & { actionType: 'process' },
 ): Promise<Route> {
   const { operationId, op } = request.actionPayload;
-  const owner = await operations.find(tenant, operationId);
-  if (!owner?.backgroundProcess || !owner.environmentKey) {
+  const named = await operations.find(tenant, operationId);
+  if (!named?.backgroundProcess || !named.environmentKey) {
     throw new WritError(
       'not_found',
       `Tenant ${tenant} has no operation ${operationId} that left a process running. Name a background action, once it has started.`,
     );
   }
-  const persistent = await environments.get(owner.environmentKey);
-  if ((request.environment.id ?? persistent.environmentId) !== persistent.environmentId)
-    throw invalid(['environment', 'id'], `is not where ${operationId} ran; leave it out`);
+  const { id } = request.environment;
+  const own = await environments.get(named.environmentKey);
+  // A resume or a fork from memory has a copy of the process, under an operation of its own.
+  const persistent =
+    (id ?? own.environmentId) === own.environmentId ? own : await environments.find(tenant, String(id));
+  const owner = persistent && (await carriedProcesses.latestIn(named, persistent.key));
+  if (!owner) throw invalid(['environment', 'id'], `is not where ${operationId} ran; leave it out`);
   const bound = bindToEnvironment(await withWidenings(environments, persistent), route, request);
   // Input can make a process use its own network rules, so copy those rules in: the ticket must cover them.
   const ownRoute: Route = await operations.routeOf(owner.key);

@@ -100,6 +100,8 @@ export interface BackgroundProcess {
   takesInput: boolean;
   isTerminal: boolean;
   report: Background;
+  /** Set if the process was restored from memory: the `operationId` of the action that started it. */
+  startedBy?: string;
 }
 
 /** Every field of an operation. `Operation` says which of them each state guarantees. */

@@ -20,6 +20,12 @@ export const ACTION_WRITE = 'action';
  */
 const HELD_BACK = 'held back';
 
+/**
+ * How the id begins of a write that a process had under way when its memory was saved. The write is lost to the restored
+ * copy, and blocks only that copy: the original's own row says what became of it.
+ */
+const INHERITED = 'inherited ';
+
 /** Two writes are the same when their endpoints and bodies are. */
 export interface WriteIdentity {
   /** The target's name, or else the origin. */
@@ -94,7 +100,10 @@ export class Writes {
   }
 
   /** The tenant's writes that have the same endpoint and body, and no clear answer so far. Oldest first. */
-  async findMatchingOpenWrites(tenant: string, { endpoint, body }: WriteIdentity): Promise<OpenWrite[]> {
+  async findMatchingOpenWrites(
+    { key, tenant }: Pick<Owner, 'key' | 'tenant'>,
+    { endpoint, body }: WriteIdentity,
+  ): Promise<OpenWrite[]> {
     let query = this.db
       .selectFrom('writes')
       .innerJoin('operations', 'operations.key', 'writes.operationKey')
@@ -102,7 +111,8 @@ export class Writes {
       .select(['operations.operationId', 'operations.status', 'operations.state as operationState'])
       .where('writes.tenant', '=', tenant)
       .where('endpoint', '=', endpoint)
-      .where('writes.state', 'in', ['sent', 'lost']);
+      .where('writes.state', 'in', ['sent', 'lost'])
+      .where((row) => row.or([row('id', 'not like', `${INHERITED}%`), row('operationKey', '=', key)]));
     if (body) query = query.where((row) => row.or([row('body', '=', body), row('body', 'is', null)]));
     const rows = await query.orderBy('sentAt').execute();
     return rows.map(({ operationId, status, operationState, ...row }) => ({
@@ -110,6 +120,18 @@ export class Writes {
       operationId,
       isInDoubt: row.state === 'lost' || status === 'unknown' || isIn({ state: operationState }, IN_DOUBT),
     }));
+  }
+
+  /** The operation's writes through the proxy that have no clear answer, or were sent from `since` on. */
+  async openOrSentSince(operationKey: string, since: string): Promise<Write[]> {
+    const rows = await this.db
+      .selectFrom('writes')
+      .selectAll()
+      .where('operationKey', '=', operationKey)
+      .where('id', 'not in', [ACTION_WRITE, HELD_BACK])
+      .where((row) => row.or([row('state', 'in', ['sent', 'lost']), row('sentAt', '>=', since)]))
+      .execute();
+    return rows.map(fromRow);
   }
 
   /** The operation's oldest lost write to this target, if any. */
@@ -145,25 +167,60 @@ export class Writes {
   /** Updates a write, and rebuilds the operation's `lostWrites` in the same commit. */
   async #updateWithLostWrites(key: string, id: string, fields: Partial<Tables['writes']>): Promise<void> {
     await this.db.transaction().execute(async (db) => {
-      const setList = (lostWrites: string | null): Promise<unknown> =>
-        db.updateTable('operations').set({ lostWrites }).where('key', '=', key).execute();
       // Clearing the list locks the operation's row, so that concurrent updates cannot miss each other.
-      await setList(null);
+      await db.updateTable('operations').set({ lostWrites: null }).where('key', '=', key).execute();
       await updateWrite(db, key, id, fields);
-      const rows = await selectLostWrites(db, key).limit(limits.listedWrites).execute();
-      const lost = rows.map(
-        ({ method, url, target, sentAt, cause }): LostWrite => ({
-          method,
-          url,
-          target,
-          sentAt,
-          cause: String(cause),
-        }),
-      );
-      if (lost.length > 0) await setList(JSON.stringify(lost));
+      await listLostWrites(db, key);
     });
     this.changes.announce(key);
   }
+}
+
+/** Copies the operation's first lost writes, if it has any, into its `lostWrites`. */
+async function listLostWrites(db: Database, key: string): Promise<void> {
+  const rows = await selectLostWrites(db, key).limit(limits.listedWrites).execute();
+  if (rows.length === 0) return;
+  const lost = rows.map(
+    ({ method, url, target, sentAt, cause }): LostWrite => ({
+      method,
+      url,
+      target,
+      sentAt,
+      cause: String(cause),
+    }),
+  );
+  await db
+    .updateTable('operations')
+    .set({ lostWrites: JSON.stringify(lost) })
+    .where('key', '=', key)
+    .execute();
+}
+
+/** Records writes of a process as lost to the copy of it that `owner` has. */
+export async function addInheritedWrites(db: Database, owner: Owner, writes: Write[]): Promise<void> {
+  const cause = 'the process was restored from before it had the answer';
+  for (const [index, { target, endpoint, body, method, url, idempotency, userId }] of writes.entries()) {
+    const id = INHERITED + index;
+    // A target may keep separate idempotency keys for each account.
+    const ownKey = userId === owner.identity.onBehalfOf ? idempotency : undefined;
+    await addWrite(db, owner, { id, target, endpoint, body, method, url, idempotency: ownKey }, 'lost');
+    await updateWrite(db, owner.key, id, { cause });
+  }
+  await listLostWrites(db, owner.key);
+}
+
+/** The writes that the operation has sent from `since` on, and that may have had an effect. Oldest first. */
+export async function selectWritesSince(db: Database, operationKey: string, since: string): Promise<Write[]> {
+  const rows = await db
+    .selectFrom('writes')
+    .selectAll()
+    .where('operationKey', '=', operationKey)
+    .where('id', 'not like', `${INHERITED}%`)
+    .where('state', '!=', 'refused')
+    .where('sentAt', '>=', since)
+    .orderBy('sentAt')
+    .execute();
+  return rows.map(fromRow);
 }
 
 async function updateWrite(

@@ -63,7 +63,10 @@ export class Exporter {
           return { ...viewOfEnvironment(environment), spec: environment.spec };
         });
       case 'artifacts':
-        return paged('artifacts', (uri) => artifacts.find(tenant, uri));
+        return paged('artifacts', async (uri) => {
+          const artifact = await artifacts.find(tenant, uri);
+          return artifact?.origin === 'memory' ? undefined : artifact;
+        });
       case 'templates':
         return {
           items: (await templates.list(tenant)).map((template) => ({

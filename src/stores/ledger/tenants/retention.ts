@@ -75,12 +75,16 @@ export class Retention {
     });
   }
 
-  /** Expires uploads and snapshots, except snapshots that a template, a volume or an environment depends on. */
+  /**
+   * Expires uploads and snapshots, except snapshots that a template, a volume or an environment depends on. A memory
+   * image goes with its snapshot.
+   */
   expireUploads(before: string, needed: string[]): Promise<void> {
     return underLock(this.db, 'contents', async (db) => {
       const old = db
         .deleteFrom('artifacts')
         .where('operationKey', 'is', null)
+        .where('origin', '!=', 'memory')
         .where('createdAt', '<', before)
         .where('uri', 'not in', ['', ...needed])
         .where('uri', 'not in', db.selectFrom('templates').select('snapshot'))
@@ -95,7 +99,17 @@ export class Retention {
             .where('heldId', 'is not', null),
         );
       await discardUnused(db, await old.returning(['tenant', 'sha256']).execute());
+      const orphans = db
+        .deleteFrom('artifacts')
+        .where('origin', '=', 'memory')
+        .where('path', 'not in', db.selectFrom('artifacts').select('uri').where('origin', '=', 'snapshot'));
+      await discardUnused(db, await orphans.returning(['tenant', 'sha256']).execute());
     });
+  }
+
+  /** Deletes an artifact now. The next sweep removes its stored file. */
+  discard(uri: string): Promise<void> {
+    return underLock(this.db, 'contents', (db) => discardArtifact(db, uri));
   }
 
   /**
