@@ -3,8 +3,9 @@
 //   --for-images  also what builds a stand-in for the Dockerfile's base image
 //   --for-bench   also what the benchmark's peers need
 
-import { spawnSync } from 'node:child_process';
+import { spawn, spawnSync } from 'node:child_process';
 import { createHash } from 'node:crypto';
+import { once } from 'node:events';
 import { existsSync, mkdirSync, readdirSync, readFileSync, renameSync, rmSync, writeFileSync } from 'node:fs';
 
 const forTests = process.argv.includes('--for-tests');
@@ -12,6 +13,7 @@ const forImages = process.argv.includes('--for-images');
 const isRoot = process.getuid?.() === 0;
 const say = (message) => console.error(`setup: ${message}`);
 const has = (program) => spawnSync('sh', ['-c', 'command -v "$0"', program]).status === 0;
+const forMicrovms = forTests && process.arch === 'x64' && has('apt-get');
 
 function run(program, ...args) {
   const env = { ...process.env, DEBIAN_FRONTEND: 'noninteractive' };
@@ -46,6 +48,11 @@ async function installSystemPackages() {
   }
   if (process.argv.includes('--for-bench')) Object.assign(wanted, { socat: 'socat', rg: 'ripgrep' });
   if (forImages) Object.assign(wanted, { mmdebstrap: 'mmdebstrap', 'dpkg-scanpackages': 'dpkg-dev' });
+  if (forMicrovms) {
+    Object.assign(wanted, { 'qemu-system-x86_64': 'qemu-system-x86', 'mkfs.erofs': 'erofs-utils' });
+    Object.assign(wanted, { mmdebstrap: 'mmdebstrap', fakeroot: 'fakeroot', newuidmap: 'uidmap' });
+    Object.assign(wanted, { xz: 'xz-utils', zstd: 'zstd' });
+  }
   // The tests' private Docker engine needs root.
   if (isRoot && forTests) {
     Object.assign(wanted, {
@@ -187,6 +194,15 @@ function downloadGitHubDocument() {
   renameSync(draft, folder);
 }
 
+/** Resolves when the build has ended. If it fails, only the microVM's tests are affected, and they say so. */
+async function buildTestImage() {
+  if (!forMicrovms || existsSync('.tools/microvm/names/default')) return;
+  say('building the microVM image, in the background');
+  const child = spawn(process.execPath, ['scripts/build-test-image.js'], { stdio: ['ignore', 2, 2] });
+  process.once('exit', () => child.kill());
+  await once(child, 'exit');
+}
+
 const [major, minor] = process.versions.node.split('.').map(Number);
 if (major < 20 || (major === 20 && minor < 19)) {
   say(`Writ needs Node 20.19 or newer, and this is ${process.versions.node}.`);
@@ -197,6 +213,7 @@ installModules();
 say('building');
 run(process.execPath, 'scripts/build.js');
 await installSystemPackages();
+const testImage = buildTestImage();
 const { ensureTemporal } = await import('../dist/local/temporal-program.js');
 await ensureTemporal(say).catch((error) => {
   say(error.message);
@@ -223,4 +240,5 @@ if (forTests) {
   }
 }
 if (forImages) installFromForge('nodejs-22', 'node', ['nodejs=22']);
+await testImage;
 say('done');

@@ -195,6 +195,29 @@ program
   .description('check this machine, and say how to fix what is missing')
   .option('--json', 'print JSON')
   .action(lazily(async () => (await import('./commands/doctor.js')).doctor));
+const image = program.command('image').description('build, list and remove the images that microVMs boot');
+const images = () => import('./commands/image.js');
+image
+  .command('build [name]')
+  .description("build an image from Debian's packages or from an OCI archive (default name: default)")
+  .option('--package <name>', 'also install this Debian package (repeatable)', repeated)
+  .option('--from-oci <archive>', 'take the root filesystem from this OCI or `docker save` archive')
+  .option('--mirror <url>', "download Debian's packages from this mirror")
+  .option('--security-mirror <url>', "download Debian's security updates from this mirror")
+  .option('--update-kernel', 'download the newest kernel (default: the kernel of the last build)')
+  .addOption(jsonFlag())
+  .action(lazily(async () => (await images()).build));
+image
+  .command('list')
+  .alias('ls')
+  .description('list images, newest first')
+  .addOption(jsonFlag())
+  .action(lazily(async () => (await images()).list));
+image
+  .command('remove <image>')
+  .alias('rm')
+  .description('remove an image, by name or digest, unless a sandbox runs on it')
+  .action(lazily(async () => (await images()).remove));
 program
   .command('drill [names...]')
   .description("test this machine's safeguards, harmlessly, on a temporary stack (default: all thirteen)")

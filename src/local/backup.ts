@@ -81,7 +81,12 @@ export async function backUp(home: Home, folder: string): Promise<BackupManifest
   const missing = copyState(home, copy, store);
   for (const name of configFilesOf(home))
     if (join(home.root, name) !== config.artifacts.folder)
-      cpSync(join(home.root, name), join(copy.root, name), { recursive: true, dereference: true });
+      cpSync(join(home.root, name), join(copy.root, name), {
+        recursive: true,
+        dereference: true,
+        // MicroVM images are large, and can be built again.
+        filter: (path) => path !== config.sandbox.microvm.folder,
+      });
   for (const [name, path] of configuredPaths)
     if (name !== 'artifacts' && path && existsSync(path)) cpSync(path, copy[name], { dereference: true });
   writeState(join(copy.root, MANIFEST_FILE), manifest);

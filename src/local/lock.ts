@@ -18,7 +18,11 @@ export const wasEverLocked = (home: Home, name: string): boolean => existsSync(l
  * undefined if the lock is taken. Node has no file locks, so this uses SQLite's.
  */
 export function tryLock(home: Home, name: string): (() => void) | undefined {
-  const file = lockFile(home, name);
+  return tryLockFile(lockFile(home, name));
+}
+
+/** Like `tryLock`, for a file that may lie outside the home. */
+export function tryLockFile(file: string): (() => void) | undefined {
   if (!existsSync(file)) closeSync(openSync(file, 'a', 0o600));
   const database = new Libsql(file);
   try {

@@ -24,6 +24,8 @@ export const errorCodes = [
   'name_taken',
   'environment_unavailable',
   'volume_in_use',
+  'image_in_use',
+  'image_build_failed',
   'profile_in_use',
   'profile_unavailable',
   'isolation_unavailable',

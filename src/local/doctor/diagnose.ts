@@ -3,6 +3,7 @@ import { type Config, loadConfig } from '../../config/config.js';
 import { ensureHome, type Home } from '../../config/home.js';
 import { blocker, type Problem } from '../../sandboxes/diagnosis.js';
 import { installLine } from '../../sandboxes/install-hint.js';
+import { listImages } from '../../sandboxes/microvm/images/store.js';
 import type { SandboxHost } from '../../sandboxes/sandbox-host.js';
 import { messageOf } from '../../shared/errors.js';
 import { createSandboxHost } from '../../workers/sandbox-host.js';
@@ -61,7 +62,7 @@ export async function diagnose(home: Home): Promise<Finding[]> {
 }
 
 async function sandboxFindings(host: SandboxHost, { sandbox, browser }: Config): Promise<Finding[]> {
-  const providers = await providerFindings(host);
+  const providers = await providerFindings(host, sandbox);
   // With any other provider, the sandbox's image supplies the programs.
   if (!['auto', 'bubblewrap'].includes(sandbox.provider)) return providers;
   return [
@@ -107,9 +108,17 @@ function optionalProgramsFinding(name: string, programsByPackage: Record<string,
   return finding;
 }
 
-async function providerFindings(host: SandboxHost): Promise<Finding[]> {
+async function providerFindings(
+  host: SandboxHost,
+  { provider, microvm }: Config['sandbox'],
+): Promise<Finding[]> {
+  const images = listImages(microvm.folder).flatMap(({ names, os, kernelVersion }) =>
+    names.map((name) => `image ${name}: ${os}, Linux ${kernelVersion}`),
+  );
+  // Someone who has neither chosen microVMs nor built an image has no use for a list of what they need.
+  const isWanted = (name: string): boolean => name !== 'microvm' || provider === name || images.length > 0;
   const diagnoses = await Promise.all(
-    host.settings.preference.map(async (name) => ({
+    host.settings.preference.filter(isWanted).map(async (name) => ({
       name,
       ...(await (await host.provider(name)).diagnoseFully()),
     })),
@@ -118,7 +127,7 @@ async function providerFindings(host: SandboxHost): Promise<Finding[]> {
   const oneWorks = diagnoses.some(({ isolation }) => isolation);
   return diagnoses.map(({ name, details, problems }) => ({
     name,
-    details,
+    details: name === 'microvm' ? [...details, ...images] : details,
     problems: problems.map((problem) => (oneWorks ? { ...problem, severity: 'warning' } : problem)),
   }));
 }
