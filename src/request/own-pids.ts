@@ -1,6 +1,6 @@
 import { needsOfAction } from '../channels/actions.js';
 import { WritError } from '../shared/errors.js';
-import { opensEnvironment } from './persistent-environment.js';
+import { createsEnvironment, opensEnvironment } from './persistent-environment.js';
 import type { ExecutionRequest } from './request.js';
 
 // Other commands must not be able to signal an action that needed an approval, so that action gets a PID namespace of
@@ -14,11 +14,20 @@ export interface ProviderFeatures {
 /** These start no process in the environment's sandbox. The browser has a sandbox of its own. */
 const WITHOUT_PROCESS = ['browser', 'process', 'tcp', 'verify'];
 
+/** The processes of a memory image may have been started by anyone, and would get the access that was approved. */
+function takesProcessesFromSnapshot(request: ExecutionRequest): boolean {
+  const { persistence, workspace } = request.environment;
+  return createsEnvironment(request) && persistence === 'memory' && workspace.snapshot !== undefined;
+}
+
 /** Whether the request starts a process beside the other processes of a persistent environment. */
 export function startsInEnvironment(request: ExecutionRequest): boolean {
   const { binding, actionType, environment } = request;
   if (!binding) return false;
-  if (actionType === 'environment') return opensEnvironment(request) && environment.start !== undefined;
+  if (actionType === 'environment')
+    return (
+      opensEnvironment(request) && (environment.start !== undefined || takesProcessesFromSnapshot(request))
+    );
   return Boolean(needsOfAction(request).sandbox) && !WITHOUT_PROCESS.includes(actionType);
 }
 
@@ -28,7 +37,7 @@ export function assertOwnPids(request: ExecutionRequest, providers: ProviderFeat
   if (!first || !startsInEnvironment(request)) return;
   if (providers.some(({ features }) => !features.includes('sharedPids'))) return;
   const remedy = opensEnvironment(request)
-    ? 'Leave out `start`, or leave out the access that needs the approval'
+    ? `Leave out ${request.environment.start ? '`start`' : '`persistence: memory`'}, or leave out the access that needs the approval`
     : "Run it in a one-off sandbox: leave out the environment's id, and pass its files as `workspace.snapshot`";
   throw new WritError(
     'isolation_unavailable',

@@ -1,5 +1,5 @@
 import { randomBytes } from 'node:crypto';
-import { existsSync, mkdirSync, renameSync, rmSync, writeFileSync } from 'node:fs';
+import { existsSync, mkdirSync, rmSync, writeFileSync } from 'node:fs';
 import { rm } from 'node:fs/promises';
 import { join } from 'node:path';
 import type { Duplex } from 'node:stream';
@@ -9,7 +9,7 @@ import { messageOf, WritError } from '../../shared/errors.js';
 import { sha256 } from '../../shared/fingerprint.js';
 import { KeyedMutex } from '../../shared/keyed-mutex.js';
 import type { Manifest } from '../../shared/record.js';
-import { readState, syncToDisk, writeState } from '../../stores/private-file.js';
+import { readState, writeState } from '../../stores/private-file.js';
 import { AgentDriver } from '../agent/driver.js';
 import { newAgentKey } from '../agent/variables.js';
 import type { Diagnosis } from '../diagnosis.js';
@@ -28,7 +28,8 @@ import { hardwareFor, type Machine } from './machine.js';
 import { limitsOf, manifestOf } from './manifest.js';
 import { fittingImageOf, layoutOf } from './memory/fit.js';
 import { FREEZE, THAW, TRIM } from './memory/freezer.js';
-import { copyProcesses, packSandbox, savedProcessesIn, unpackSandbox } from './memory/saved-sandbox.js';
+import { adoptProcess, dropProcesses } from './memory/processes.js';
+import { copyProcesses, packSandbox, unpackSandbox } from './memory/saved-sandbox.js';
 import { ensureRuntimeDisk, runtimeDiskOf } from './runtime-disk.js';
 import { Vm, type VmSpec } from './vm.js';
 import { warmUp } from './warm-up.js';
@@ -160,25 +161,12 @@ export class MicrovmDriver extends AgentDriver implements SandboxDriver {
     await this.#startFirst(id, options, async () => {
       await this.#restore(id, folder, saved.key);
       const agent = await this.agent(id);
-      for (const name of dropped)
-        if (await agent.call({ type: 'has', name }))
-          for (const type of ['kill', 'wait', 'forget'] as const)
-            await agent.call({ type, name }, AbortSignal.timeout(this.answerWithinMs));
-      for (const name of kept) {
-        const process = this.processFolder(id, name);
-        renameSync(join(savedProcessesIn(folder), name), process.path);
-        // An earlier try at this sandbox may have left a claim. Its copy of the process never ran.
-        rmSync(process.marker, { force: true });
-        process.claim({ bootId: agent.bootId });
-      }
-      await syncToDisk(join(this.settings.stateFolder, 'markers'));
+      await dropProcesses(agent, dropped, this.answerWithinMs);
+      for (const name of kept) await adoptProcess(agent, folder, name, this.processFolder(id, name));
     }).catch((error) => {
-      throw options.signal?.aborted
-        ? error
-        : memoryUnavailable(
-            `the VM did not start from its memory (${failureIn(this.#vm(id).lastWords) ?? messageOf(error.cause ?? error)})`,
-            error,
-          );
+      options.signal?.throwIfAborted();
+      const reason = failureIn(this.#vm(id).lastWords) ?? messageOf(error.cause ?? error);
+      throw memoryUnavailable(`the VM did not start from its memory (${reason})`, error);
     });
     await rm(folder, { recursive: true, force: true });
     return this.recordMounts(id, manifestOf(machine, image, reference, limits), saved.mounts);
