@@ -1,3 +1,4 @@
+import { EventEmitter, once } from 'node:events';
 import { Duplex, PassThrough, Writable } from 'node:stream';
 import { buffer } from 'node:stream/consumers';
 import fc from 'fast-check';
@@ -83,6 +84,36 @@ test('frames are read as they were written, however the bytes are split', () => 
       expect(decode(split(encode(list), sizes))).toEqual({ found: list });
     }),
   );
+});
+
+test('a reused read buffer leaves requests and data intact, however much a shortcut takes', async () => {
+  const takes = fc.array(fc.nat(200_000), { minLength: 1 });
+  const property = fc.asyncProperty(largeChunkSizes, takes, async (sizes, amounts) => {
+    const [sent, request] = [patternOf(3_000_000), { text: 'x'.repeat(2000) }];
+    const [reused, pieces, ends] = [Buffer.alloc(300_000), [], new EventEmitter()];
+    const toAgent = new Wire((chunk) => {
+      agent.receive(reused.subarray(0, chunk.copy(reused)));
+      reused.fill(0, 0, chunk.length);
+    }, sizes);
+    const onStream = (stream) => {
+      stream.shortcut = (bytes) => {
+        pieces.push(Buffer.from(bytes.subarray(0, amounts[pieces.length % amounts.length])));
+        return pieces.at(-1).length;
+      };
+      stream.once('end', () => ends.emit('end', stream.request));
+      stream.on('data', (chunk) => {
+        if (pieces.push(chunk) % 3 > 0) return;
+        stream.pause();
+        setImmediate(() => stream.resume());
+      });
+    };
+    const transport = new Wire((chunk) => worker.receive(chunk));
+    const agent = new Session({ side: 'agent', transport, onStream, areChunksReused: true });
+    const worker = new Session({ side: 'worker', transport: toAgent, onStream });
+    worker.open(request).end(sent);
+    expect([...(await once(ends, 'end')), Buffer.concat(pieces).equals(sent)]).toEqual([request, true]);
+  });
+  await fc.assert(property, FEWER_RUNS);
 });
 
 test('the largest frame passes, and a longer one is refused at its header', () => {

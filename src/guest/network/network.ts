@@ -1,7 +1,6 @@
 import { createSocket } from 'node:dgram';
-import { once } from 'node:events';
 import { readFileSync } from 'node:fs';
-import { connect, type Server, type Socket } from 'node:net';
+import type { Server, Socket } from 'node:net';
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import type { Session } from '../protocol/session.js';
 import type { AgentStream } from '../protocol/stream.js';
@@ -11,7 +10,7 @@ import type { TrafficHandler } from './handler.js';
 import { type JoinRequest, type ListenRequest, MAX_QUERY_BYTES, type NetworkRequest } from './messages.js';
 import { OpenSockets } from './open-sockets.js';
 import { Senders, type SocketHolders } from './senders.js';
-import { connectTo, listenOn, sessionOver, splice } from './sockets.js';
+import { connectSession, connectTo, listenOn, splice } from './sockets.js';
 import { WorkerLink } from './worker-link.js';
 
 /** How many losses are kept for a worker that has yet to attach. */
@@ -85,10 +84,8 @@ export class Network {
     stream.end().resume();
   }
 
-  async #connect(path: string): Promise<void> {
-    const socket = connect(path);
-    await once(socket, 'connect');
-    const session: Session = sessionOver(socket, 'agent', (stream) =>
+  #connect(path: string): Promise<void> {
+    return connectSession(path, (stream, session) =>
       this.serve(stream.request as NetworkRequest, stream, session).catch((error) => stream.destroy(error)),
     );
   }

@@ -42,6 +42,14 @@ export class FrameReader {
   #frame?: Frame;
   #missingBytes = 0;
 
+  constructor(
+    /**
+     * Whether each chunk is overwritten once it has been read. The parts of a data frame are then yielded as they
+     * arrive, each as a frame, and other payloads are copied. Only for a byte stream that no later session uses.
+     */
+    private readonly areChunksReused = false,
+  ) {}
+
   /** Yields the frames that `chunk` completes. Throws a `ProtocolError` at a malformed one. */
   *read(chunk: Buffer): Generator<Frame> {
     for (let at = 0; at < chunk.length; ) {
@@ -53,13 +61,15 @@ export class FrameReader {
         if (this.#headerBytes === HEADER_BYTES) this.#beginFrame();
       } else if (this.#missingBytes > 0) {
         const piece = chunk.subarray(at, at + this.#missingBytes);
-        frame.pieces.push(piece);
         at += piece.length;
         this.#missingBytes -= piece.length;
+        if (!this.areChunksReused) frame.pieces.push(piece);
+        else if (frame.type === 'data') yield { ...frame, pieces: [piece], bytes: piece.length };
+        else frame.pieces.push(Buffer.from(piece));
       } else {
         if (chunk[at++] !== TRAILER[0]) throw new ProtocolError('A frame does not end where its length says');
         this.#frame = undefined;
-        yield frame;
+        if (!this.areChunksReused || frame.type !== 'data') yield frame;
       }
     }
   }

@@ -15,19 +15,21 @@ export interface SessionOptions {
   transport: Writable;
   /** Receives each stream that the other side opens. */
   onStream(stream: AgentStream): void;
+  /** Whether the caller of `receive` overwrites each chunk afterwards. */
+  areChunksReused?: boolean;
   /** How long the reply to a request may take, after which its stream is reset. By default there is no limit. */
   replyWithinMs?(request: object): number | undefined;
 }
 
 /** Carries many streams over one byte stream, from a greeting until the session is closed. */
 export class Session {
-  /** If set, this is told of the bytes that every session of the process sends and receives. */
+  /** If set, this is told of the bytes that pass through new buffers, in every session of the process. */
   static onTraffic?: (bytes: number) => void;
   /** Resolves with the reason when the session is closed. */
   readonly closed: Promise<Error>;
   #announceClose!: (reason: Error) => void;
   #closedFor?: Error;
-  readonly #reader = new FrameReader();
+  readonly #reader: FrameReader;
   readonly #streams = new Map<number, AgentStream>();
   #nextId: number;
   #lastPeerId = 0;
@@ -35,6 +37,7 @@ export class Session {
   #waitingFrames = 0;
 
   constructor(private readonly options: SessionOptions) {
+    this.#reader = new FrameReader(options.areChunksReused);
     this.#nextId = options.side === 'worker' ? 1 : 2;
     this.closed = new Promise((resolve) => {
       this.#announceClose = resolve;
@@ -72,13 +75,18 @@ export class Session {
 
   /** Takes bytes from the transport. Bytes that break the protocol close the session. */
   receive(chunk: Buffer): void {
-    Session.onTraffic?.(chunk.length);
+    const { areChunksReused } = this.options;
+    if (!areChunksReused) Session.onTraffic?.(chunk.length);
     try {
       for (const frame of this.#reader.read(chunk)) {
         if (this.#closedFor) return;
         if (frame.type === 'open') this.#accept(frame);
         else if (frame.type === 'reply' && !this.#isOwn(frame.id))
           throw new ProtocolError('A reply has no request');
+        else if (frame.type === 'data' && areChunksReused) {
+          const copiedBytes = this.#streams.get(frame.id)?.receiveBorrowed(frame);
+          if (copiedBytes) Session.onTraffic?.(copiedBytes);
+        }
         // A frame for an unknown stream was sent before its sender learned that the stream was closed.
         else this.#streams.get(frame.id)?.receive(frame);
       }
@@ -115,7 +123,11 @@ export class Session {
   }
 
   #addStream(id: number, request: unknown): AgentStream {
-    const stream = new AgentStream(request, (type, payload, done) => this.#send(type, id, payload, done));
+    const stream = new AgentStream(
+      request,
+      (type, payload, done) => this.#send(type, id, payload, done),
+      this.options.transport,
+    );
     this.#streams.set(id, stream);
     return stream.once('close', () => this.#streams.delete(id));
   }
@@ -128,7 +140,7 @@ export class Session {
       if (done) process.nextTick(done);
       return;
     }
-    Session.onTraffic?.(payload?.length ?? 0);
+    Session.onTraffic?.(parts.reduce((bytes, { length }) => bytes + length, 0));
     const { transport } = this.options;
     // The frames of one tick go in one write.
     if (!transport.writableCorked) {

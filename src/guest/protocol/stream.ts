@@ -1,4 +1,4 @@
-import { Duplex } from 'node:stream';
+import { Duplex, type Writable } from 'node:stream';
 import { type Frame, type FrameType, MAX_PAYLOAD_BYTES, ProtocolError } from './frames.js';
 
 /** How many bytes a sender may send before it gets credit. The window grows only as the receiver reads. */
@@ -54,6 +54,11 @@ export class StreamReset extends Error {
 export class AgentStream extends Duplex {
   /** The other side's reply, which is not validated. It rejects if the stream closes first. */
   readonly reply: Promise<unknown>;
+  /**
+   * If set, this is offered borrowed bytes while none are unread. It returns how many it has taken, and must not
+   * keep the buffer. The rest are read as usual.
+   */
+  shortcut?: (bytes: Buffer) => number;
   #settleReply!: { resolve(value: unknown): void; reject(error: Error): void };
 
   #sendableBytes = FIRST_WINDOW_BYTES;
@@ -71,6 +76,8 @@ export class AgentStream extends Duplex {
     /** What the stream was opened with. It is not validated. */
     readonly request: unknown,
     private readonly send: Send,
+    /** The byte stream of the stream's session. */
+    readonly transport: Writable,
   ) {
     super({ highWaterMark: FIRST_WINDOW_BYTES });
     this.reply = new Promise((resolve, reject) => {
@@ -104,11 +111,29 @@ export class AgentStream extends Duplex {
     }
   }
 
+  /** Like `receive`, for a data frame whose buffer is about to be reused. Returns how many bytes had to be copied. */
+  receiveBorrowed({ pieces, bytes }: Frame): number {
+    this.#spendCredit(bytes);
+    let copiedBytes = 0;
+    for (const piece of pieces) {
+      const isNext = this.readableFlowing && this.readableLength === 0 && !this.#gathered;
+      const rest = piece.subarray((isNext && this.shortcut?.(piece)) || 0);
+      if (rest.length > 0) this.#keep(Buffer.from(rest));
+      else this.#grantCredit();
+      copiedBytes += rest.length;
+    }
+    return copiedBytes;
+  }
+
   #receiveData({ pieces, bytes }: Frame): void {
+    this.#spendCredit(bytes);
+    for (const piece of pieces) this.#keep(piece);
+  }
+
+  #spendCredit(bytes: number): void {
     this.#receivableBytes -= bytes;
     if (this.#hasReceivedEnd || this.#reset || this.#receivableBytes < 0)
       throw new ProtocolError('A stream got more data than it allowed');
-    for (const piece of pieces) this.#keep(piece);
   }
 
   #keep(piece: Buffer): void {

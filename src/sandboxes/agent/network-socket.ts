@@ -2,7 +2,7 @@ import { once } from 'node:events';
 import { closeSync, openSync, rmSync } from 'node:fs';
 import { createServer } from 'node:net';
 import { type NetworkRequest, SOCKET_FOLDER } from '../../guest/network/messages.js';
-import { sessionOver } from '../../guest/network/sockets.js';
+import { acceptSession } from '../../guest/network/sockets.js';
 import type { Session, SessionOptions } from '../../guest/protocol/session.js';
 
 const SOCKET_NAME = 'network.sock';
@@ -32,7 +32,7 @@ export async function openSocketSession(
       once(server, 'connection', { signal: AbortSignal.timeout(ACCEPT_WITHIN_MS) }),
       main.call({ type: 'connect', path: `${SOCKET_FOLDER}/${SOCKET_NAME}` } satisfies NetworkRequest),
     ]);
-    return sessionOver(socket, 'worker', onStream);
+    return acceptSession(socket, onStream);
   } finally {
     server.close();
     closeSync(descriptor);
