@@ -1,10 +1,11 @@
 import { once } from 'node:events';
 import { type IncomingMessage, request } from 'node:http';
-import { connect as connectTcp, isIP, type LookupFunction, type Socket } from 'node:net';
+import { connect as connectTcp, isIP, type LookupFunction, type OnReadOpts, type Socket } from 'node:net';
 import type { Duplex } from 'node:stream';
 import { connect as connectTls, createSecureContext, type SecureContext } from 'node:tls';
 import { coversHost, hostOf, isAddress, portOf } from '../shared/network/rule.js';
 import { assertReachable, classifyAddress, classifyHost } from './addresses.js';
+import { BulkSocket } from './bulk-socket.js';
 import type { Resolve } from './resolver.js';
 import type { EgressSettings } from './settings.js';
 
@@ -64,13 +65,18 @@ export class Dialer {
   }
 
   /** Connects to the hop itself, without asking a company proxy for a tunnel. */
-  async dial({ addresses, port, proxy }: Hop, signal?: AbortSignal): Promise<Socket> {
+  async dial({ addresses, port, proxy }: Hop, signal?: AbortSignal, onread?: OnReadOpts): Promise<Socket> {
     const all = addresses.map((address) => ({ address, family: isIP(address) }));
     // Give Node the checked addresses. A second DNS look-up could return others.
     const lookup: LookupFunction = (_name, _options, done) => done(null, all);
     const options = { host: 'checked.invalid', port, lookup, autoSelectFamily: true, noDelay: true };
-    const socket = await this.#ready(connectTcp(options), 'connect', signal);
+    const socket = await this.#ready(connectTcp({ ...options, onread }), 'connect', signal);
     return proxy?.protocol === 'https:' ? this.#secure(socket, proxy, undefined, signal) : socket;
+  }
+
+  /** Like `dial`, for a hop that is not a company proxy, and a connection that may carry a large download. */
+  dialForBulk(hop: Hop): Promise<BulkSocket> {
+    return BulkSocket.open((onread) => this.dial(hop, undefined, onread));
   }
 
   /** Opens a TCP connection to the URL's host, tunnelled through the company proxy if that is the hop. */

@@ -6,6 +6,7 @@ import { type AllowedRequest, abortOnDisconnect, dropsRanges, maskHeader } from 
 import { maskingStages } from './answer-masking.js';
 import { assertKeyIsKept } from './aws/address.js';
 import { Blocked } from './blocked.js';
+import { BulkSocket, releasesWrites } from './bulk-socket.js';
 import { awsSettingsOf, blockIfLoginRequired, credentialsFor, signIfNeeded } from './credentials.js';
 import { endToEndHeaders, headBytes, outgoingHeaders } from './headers.js';
 import { ProxiedWrite } from './proxied-write.js';
@@ -131,8 +132,9 @@ async function relay(
     .flatMap((pair) => pair.map((text) => maskHeader(allowedRequest, text)));
   if (length && decoders.length === 0) kept.push('Content-Length', length);
   response.writeHead(statusCode, maskHeader(allowedRequest, statusMessage), kept).flushHeaders();
+  const isUntouched = hasBody && !masks && !write && releasesWrites(response.socket);
   await pipeline([
-    answer,
+    isUntouched ? BulkSocket.bodyOf(answer) : answer,
     ...stages,
     ...(write?.stages() ?? []),
     session.meter.meteredWriter(response, event, 'receivedBytes', (bytes) => write?.countRelayed(bytes)),

@@ -5,6 +5,7 @@ import type { Budget } from '../request/environment.js';
 import { KiB, MiB } from '../shared/limits.js';
 import type { EgressEvent } from '../shared/network/events.js';
 import { Blocked } from './blocked.js';
+import { recycle } from './bulk-socket.js';
 import type { EventLog } from './event-log.js';
 
 /**
@@ -66,7 +67,10 @@ export class Meter {
       const written = chunks.map((chunk) => new Promise((resolve) => sink.write(chunk, resolve)));
       sink.uncork();
       const failure = await written.at(-1);
-      if (!failure) onWritten?.(bytes);
+      if (!failure) {
+        onWritten?.(bytes);
+        for (const chunk of chunks) recycle(chunk);
+      }
       await this.#resuming(nextTurn);
     };
     const metered = new Writable({

@@ -4,6 +4,7 @@ import type { TlsClientHelloMessage } from 'read-tls-client-hello';
 import { hostOf } from '../shared/network/rule.js';
 import type { AllowedRequest } from './allowed-request.js';
 import { Blocked } from './blocked.js';
+import { releasesWrites } from './bulk-socket.js';
 import { serverNameIn } from './first-bytes.js';
 
 const FLUSH_WITHIN_MS = 1000;
@@ -28,7 +29,11 @@ export async function relay(
   { session, dialer, url, permit, event }: AllowedRequest,
   socket: Duplex,
 ): Promise<void> {
-  const outside = await dialer.connect(url, await dialer.locate(url, permit.target ?? permit.tcpTarget));
+  const hop = await dialer.locate(url, permit.target ?? permit.tcpTarget);
+  const outside =
+    hop.proxy || !releasesWrites(socket)
+      ? await dialer.connect(url, hop)
+      : Object.assign(await dialer.dialForBulk(hop), { lends: true });
   event.address = outside.remoteAddress;
   outside.allowHalfOpen = true;
   const upload = socket.pipe(session.meter.meteredWriter(outside, event, 'sentBytes'));

@@ -75,7 +75,9 @@ export class Upstream {
       });
 
     const key = JSON.stringify([url.origin, hop.addresses.toSorted(), hop.port, declared?.ca]);
-    const transport = own ? { createConnection: () => own } : { agent: this.#agentFor(key, connect) };
+    const connectForReuse =
+      url.protocol === 'http:' && !hop.proxy ? () => this.dialer.dialForBulk(hop) : connect;
+    const transport = own ? { createConnection: () => own } : { agent: this.#agentFor(key, connectForReuse) };
     const path = (isRelayed ? url.origin : '') + url.pathname + url.search;
     const sending = request({
       ...transport,
@@ -107,7 +109,7 @@ export class Upstream {
     });
   }
 
-  #agentFor(key: string, connect: () => Promise<Socket>): Agent {
+  #agentFor(key: string, connect: () => Promise<Duplex>): Agent {
     const agent = this.#agents.get(key) ?? new Agent({ keepAlive: true, timeout: IDLE_MS });
     this.#agents.set(key, agent);
     agent.createConnection = (_, done) => {
