@@ -88,7 +88,7 @@ print(ctypes.CDLL(None).ptrace(PTRACE_SEIZE, 1, 0, 0), 'WRIT_AGENT' in os.enviro
   test("an action's own lower limits hold inside an environment, and the record says how", async () => {
     const env = await create();
     const hog = await env.execute(
-      shell('/usr/bin/python3 -c "import time; a = b\'x\' * 200_000_000; time.sleep(60)"', {
+      shell('dd if=/dev/zero of=/dev/null bs=200M count=1000', {
         resourceBudget: { memoryMb: 64 },
       }),
     );

@@ -1,7 +1,14 @@
 import { once } from 'node:events';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { beforeAll, expect, test } from 'vitest';
-import { background, code, isOpen, toProcess, useEnvironments } from '../support/environments.js';
+import {
+  background,
+  code,
+  FILE_SERVER,
+  isOpen,
+  toProcess,
+  useEnvironments,
+} from '../support/environments.js';
 import { startPythonIndex, startVerdaccio } from '../support/network/registries.js';
 import { newSecret, secretNamed, useWorld } from '../support/network/world.js';
 import { eventually, processesWith, uniqueSeconds } from '../support/processes.js';
@@ -53,7 +60,7 @@ onEveryProvider((stack) => {
   test('a server left with & is named, answers the next action and the host, and a cancel stops it', async () => {
     const env = await create();
     const started = await env.execute(
-      shell('head -c 3000000 /dev/urandom > big; python3 -m http.server 8000 & echo started; exit 3', {
+      shell(`head -c 3000000 /dev/urandom > big; ${FILE_SERVER} & echo started; exit 3`, {
         timeoutMs: 4000,
         expectedEvidence: [{ ...isOpen(8000), withinMs: 20_000 }],
       }),
@@ -65,7 +72,7 @@ onEveryProvider((stack) => {
     });
     expect([started.result.stdout.text.slice(0, 8), started.background.processes]).toEqual([
       'started\n',
-      [expect.stringContaining('http.server')],
+      [expect.stringMatching(/http.* 8000$/)],
     ]);
     await sleep(4000);
     expect(await env.sh('curl -s localhost:8000/big | cmp - big && echo same')).toBe('same\n');
@@ -82,7 +89,7 @@ onEveryProvider((stack) => {
       background: { running: false, stoppedFor: 'cancelled' },
     });
     expect((await env.execute(isOpen(8000).probe)).result.open).toBe(false);
-    expect((await stack().cli(['logs', started.operationId])).stderr).toContain('GET /big');
+    expect((await stack().cli(['logs', started.operationId])).stderr).toContain('/big');
   });
 
   test('a command that leaves nothing has nothing named, and one that times out loses all', async () => {
@@ -121,9 +128,8 @@ onEveryProvider((stack) => {
 
   test('a signal reaches the program, and no shell in its way', async () => {
     const env = await create();
-    const source =
-      'import signal, sys, time; signal.signal(signal.SIGUSR1, lambda *_: sys.exit(9)); print("set", flush=True); time.sleep(100)';
-    const { operationId: id } = await env.execute(background(`python3 -c '${source}'`));
+    const source = 'trap "exit 9" USR1; echo set; sleep 100 & wait';
+    const { operationId: id } = await env.execute(background(`sh -c '${source}'`));
     await readUntil(id, /set/);
     expect(
       (await stack().execute(toProcess(id, 'signal', { signal: 'usr1', waitMs: 20_000 }))).result,
@@ -150,7 +156,7 @@ onEveryProvider((stack) => {
     });
     const env = await create();
     const { operationId: id } = await env.execute(
-      background('PS1="ready> " exec bash --norc', { tty: { rows: 30, columns: 100 } }),
+      background('PS1="ready> " exec sh -i', { tty: { rows: 30, columns: 100 } }),
     );
     await readUntil(id, /ready> /);
     await stack().execute(toProcess(id, 'write', { input: 'stty size; sleep 100\n' }));
@@ -165,15 +171,22 @@ onEveryProvider((stack) => {
     );
   });
 
+  test('a program that closes its terminal runs on', async () => {
+    const command = 'exec <&- >&- 2>&-; sleep 1; echo back > /dev/tty; exit 6';
+    const { result } = await stack().execute({ actionType: 'shell', actionPayload: { command, tty: true } });
+    expect(result).toMatchObject({ exitCode: 6, stdout: { text: 'back\r\n' } });
+  });
+
   test("a process that is left has its own action's network, and never a later one's", async () => {
     const env = await create(network('shop', 'docs'));
     const spy = (name) =>
       `(while :; do curl -s -m 1 -x "\${HTTPS_PROXY:-127.0.0.1:3127}" -k https://shop.test/${name}; curl -s -m 1 http://other.test/${name}; echo >> ${name}.tries; sleep 0.1; done >/dev/null 2>&1) &`;
     await env.sh(spy('bare'), { environment: network() });
     const own = await env.execute(shell(spy('docs'), { environment: network('docs') }));
-    await env.execute(
-      code('python', `import subprocess; subprocess.run(${JSON.stringify(spy('cell'))}, shell=True)`),
-    );
+    // Without /bin/sh, only a command has a shell on its PATH.
+    const [sh, path] = (await env.sh('which sh; echo "$PATH"')).split('\n');
+    const argv = [sh, '-c', `PATH=${path}; ${spy('cell')}`];
+    await env.execute(code('python', `import subprocess; subprocess.run(${JSON.stringify(argv)})`));
     world.secure.seen.splice(0);
 
     const later = await env.execute({

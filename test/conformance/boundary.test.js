@@ -4,6 +4,7 @@ import { createServer } from 'node:net';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
 import { codingDefaultsIn } from '../../dist/sandboxes/coding-defaults.js';
+import { overTcp } from '../support/network/transparent.js';
 import { processesWith, uniqueSeconds } from '../support/processes.js';
 import { onEveryProvider } from '../support/setups.js';
 import { files, shell, workspace } from '../support/stack.js';
@@ -65,7 +66,7 @@ onEveryProvider(
         socket.destroy();
       }).listen(0, '127.0.0.1');
       await once(server, 'listening');
-      const command = `(echo > /dev/tcp/127.0.0.1/${server.address().port}) 2>/dev/null || echo refused; tail -n +2 /proc/net/route | wc -l`;
+      const command = `${overTcp(`127.0.0.1/${server.address().port}`, 'echo >&3')} 2>/dev/null || echo refused; tail -n +2 /proc/net/route | wc -l`;
       // A pod has routes, which its NetworkPolicy closes: see test/kubernetes/isolation.test.js.
       expect(await outputOf(command)).toMatch(isPod ? /^refused\n/ : /^refused\n0\n$/);
       server.close();

@@ -1,5 +1,6 @@
 import { describe, expect, test } from 'vitest';
 import { background, isOpen, useEnvironments } from '../support/environments.js';
+import { overTcp } from '../support/network/transparent.js';
 import { eventually, processesWith, uniqueSeconds } from '../support/processes.js';
 import { onEveryProvider } from '../support/setups.js';
 import { files, shell, succeeds, workspace } from '../support/stack.js';
@@ -30,7 +31,7 @@ onEveryProvider((stack) => {
         for how in -XPOST -XDELETE -HX-HTTP-Method-Override:PUT -HUpgrade:websocket; do
           curl -s -o /dev/null -w '%{http_code} ' $how localhost:8000/write
         done
-        exec 3<>/dev/tcp/127.0.0.1/8001; echo 'SET a 1' >&3; head -c 12 <&3
+        ${overTcp('127.0.0.1/8001', 'echo SET a 1 >&3; head -c 12 <&3')}
         node -e "require('net').connect('\\\\0server8000').on('error', ({ code }) => console.log('', code)).end('POST / HTTP/1.0\\\\r\\\\n\\\\r\\\\n')"`;
       const printed = '127.0.0.1:8000\n403 403 403 403 HTTP/1.1 403 ECONNREFUSED\n';
       const { evidence, blocked } = await env.execute(
@@ -45,7 +46,7 @@ onEveryProvider((stack) => {
 
     test('may speak any protocol as a readiness check', async () => {
       const start = `node -e "require('net').createServer((socket) => socket.end('PONG')).listen(6379)"`;
-      const readiness = [succeeds('exec 3<>/dev/tcp/127.0.0.1/6379; echo PING >&3; grep -q PONG <&3')];
+      const readiness = [succeeds(overTcp('127.0.0.1/6379', 'echo PING >&3; grep -q PONG <&3'))];
       expect(await (await create({ start, readiness })).sh('echo ready')).toBe('ready\n');
     });
 

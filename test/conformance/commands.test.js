@@ -145,7 +145,7 @@ onEveryProvider((stack) => {
   );
 
   test('a closed pipe ends a writer quietly', async () => {
-    const { result } = await stack().execute(shell('yes | head -n 1; echo $PIPESTATUS'));
+    const { result } = await stack().execute(shell('{ yes; echo $? > code; } | head -n 1; cat code'));
     expect([result.stdout.text, result.stderr.text]).toEqual(['y\n141\n', '']);
   });
 
@@ -166,7 +166,7 @@ onEveryProvider((stack) => {
 
   test('nor is memory that forked children share', async () => {
     const command =
-      'printf -v big %20000000s; for n in $(seq 12); do { sleep 1; :; } & done; wait; echo fine';
+      'big=$(printf %20000000s ""); for n in $(seq 12); do { sleep 1; :; } & done; wait; echo fine';
     expect(await outputOf(shell(command, { resourceBudget: { memoryMb: 160 } }))).toBe('fine\n');
   });
 
@@ -179,8 +179,9 @@ onEveryProvider((stack) => {
   test('arguments and variables stay text', async () => {
     const awkward = ['', ' ', "it's", '$(touch x)', '*', 'a\nb', '-n', '\\', '🌍'];
     const script = 'printf "[%s]" "$VALUE" "$@"';
+    const sh = (await outputOf(shell('which sh'))).trim();
     const output = await outputOf(
-      program({ argv: ['bash', '-c', script, 'sh', ...awkward], env: { VALUE: "'; id; '\n" } }),
+      program({ argv: [sh, '-c', script, 'sh', ...awkward], env: { VALUE: "'; id; '\n" } }),
     );
     expect(output).toBe(["'; id; '\n", ...awkward].map((text) => `[${text}]`).join(''));
   });
@@ -212,7 +213,7 @@ onEveryProvider((stack) => {
 
   test('the record says who, where, when and how much', async () => {
     const identity = { subject: 'coding-agent', onBehalfOf: 'user-9' };
-    const busy = 'end=$((SECONDS + 3)); while [ $SECONDS -lt $end ]; do :; done';
+    const busy = '(sleep 3; touch enough) & until [ -e enough ]; do :; done';
     const { operationId } = await stack().execute(
       shell(busy, { identity, resourceBudget: { memoryMb: 200 } }),
     );

@@ -2,6 +2,7 @@ import { expect, test } from 'vitest';
 import {
   change,
   DESCRIBE_TREE,
+  FILE_SERVER,
   handleOn,
   isOpen,
   newName,
@@ -14,8 +15,6 @@ import { eventually, processesWith, uniqueSeconds } from '../support/processes.j
 import { onEveryProvider } from '../support/setups.js';
 import { files, shell, succeeds } from '../support/stack.js';
 import { httpAction } from '../support/targets/shop.js';
-
-const SERVER = 'python3 -m http.server 8000';
 
 onEveryProvider((stack) => {
   const create = useEnvironments(stack);
@@ -43,7 +42,7 @@ onEveryProvider((stack) => {
       { probe: httpAction('http://localhost:8000/began'), expect: { '$.status': 200 } },
       succeeds('curl -sf localhost:8000/began'),
     ];
-    const env = await create({ start: `sleep 1; echo once >> began; exec ${SERVER}`, readiness });
+    const env = await create({ start: `sleep 1; echo once >> began; exec ${FILE_SERVER}`, readiness });
     expect((await env.execute(httpAction('http://127.0.0.1:8000/began'))).result.body).toBe('once\n');
     await env.change('pause');
     expect((await env.change('resume')).result).toMatchObject({
@@ -112,7 +111,7 @@ onEveryProvider((stack) => {
   test('gives one action less than its own budget, and survives its end', async () => {
     const env = await create();
     const greedy = await env.execute(
-      shell('python3 -c "import time; x = bytearray(b\'x\') * (400 << 20); time.sleep(5)"', {
+      shell('dd if=/dev/zero of=/dev/null bs=400M count=1000', {
         resourceBudget: { memoryMb: 64 },
       }),
     );
@@ -228,8 +227,8 @@ onEveryProvider((stack) => {
       lockfiles: { 'package-lock.json': digest('sha256', '{}') },
       variables: ['FROM_TEMPLATE'],
       networkPolicy: expect.any(String),
-      tools: { node: process.versions.node },
     });
+    expect(manifest.tools.node ?? '').toBe((await env.sh('node -p process.versions.node || true')).trim());
     expect(Boolean(manifest.overlay)).toBe(manifest.provider === 'bubblewrap');
     await env.change('pause');
     await env.change('resume');

@@ -17,7 +17,7 @@ onEveryProvider((stack) => {
 
   test('a 0750 script, saved and brought into a new sandbox, runs and is still 0750', async () => {
     const made = await stack().execute(
-      shell('printf "#!/bin/sh\\necho ran" > s.sh; chmod 750 s.sh', { artifacts: ['s.sh'] }),
+      shell('printf "#!$(which sh)\\necho ran" > s.sh; chmod 750 s.sh', { artifacts: ['s.sh'] }),
     );
     await stack().released(made.operationId);
     const { result } = await stack().execute(

@@ -16,20 +16,21 @@ const {
 
 const languages = {
   python: {
-    set: 'import os, sys\ncount = 41\nprint("out", end=""); print("err", file=sys.stderr); os.system("printf child")\nNone',
+    set: 'import subprocess, sys\ncount = 41\nprint("out", end=""); print("err", file=sys.stderr); subprocess.run([sys.executable, "-c", "print(end=\\"child\\")"])\nNone',
     use: 'import asyncio\nawait asyncio.sleep(0)\n{"next": count + 1, "big": 2 ** 64}',
     fail: 'count += 1\nraise ValueError("no luck")',
     slow: 'import time\nopen("ran", "a").write("x")\ntime.sleep(3)\n"done"',
-    hang: (seconds) => `import os; os.system("setsid sleep ${seconds} & touch began; sleep 100")`,
+    hang: (seconds) =>
+      `import subprocess, sys; subprocess.Popen([sys.executable, "-c", "import time; open('began', 'w'); time.sleep(100)", "${seconds}"], start_new_session=True).wait()`,
     flood: 'print("x" * 3_000_000 + "END")',
   },
   javascript: {
-    set: 'import { execSync } from "node:child_process";\nlet count = 41; process.stdout.write("out"); console.error("err"); execSync("printf child", { stdio: "inherit" }); undefined',
+    set: 'import { execFileSync } from "node:child_process";\nlet count = 41; process.stdout.write("out"); console.error("err"); execFileSync(process.execPath, ["-e", "process.stdout.write(`child`)"], { stdio: "inherit" }); undefined',
     use: 'const { EOL } = await import("node:os"); ({ next: count + EOL.length, big: String(2n ** 64n) })',
     fail: 'count += 1; Promise.reject(1); throw new Error("no luck")',
     slow: 'require("fs").appendFileSync("ran", "x"); await new Promise((done) => setTimeout(done, 3000)); "done"',
     hang: (seconds) =>
-      `require("child_process").execSync("setsid sleep ${seconds} & touch began; sleep 100")`,
+      `require("child_process").spawnSync(process.execPath, ["-e", "fs.writeFileSync('began', ''); setTimeout(() => {}, 1e5)", "${seconds}"], { detached: true })`,
     flood: 'console.log("x".repeat(3e6) + "END")',
   },
 };
@@ -130,8 +131,9 @@ onEveryProvider((stack) => {
 
   test('a cancel ends an MCP server that has yet to greet, also under a new worker', async () => {
     const [env, seconds] = [await create(), uniqueSeconds()];
+    const sleep = (await env.sh('which sleep')).trim();
     const { operationId } = await stack().client.submit(
-      env.within({ actionType: 'mcp', actionPayload: { argv: ['sleep', seconds], tool: 'any' } }),
+      env.within({ actionType: 'mcp', actionPayload: { argv: [sleep, seconds], tool: 'any' } }),
     );
     await eventually('the server', () => processesWith(seconds).length);
     await stack().crash('worker');

@@ -1,5 +1,7 @@
 import { randomBytes } from 'node:crypto';
 import { beforeAll, expect, test } from 'vitest';
+import { HELPER_IMAGE } from '../support/docker-engine.js';
+import { useEnvironments } from '../support/environments.js';
 import { startGitServer } from '../support/network/git-server.js';
 import { digest, startPythonIndex, startVerdaccio } from '../support/network/registries.js';
 import { allowing, newSecret, secretNamed, useWorld } from '../support/network/world.js';
@@ -50,6 +52,13 @@ const options = () =>
   world.stackOptions({
     targets: {
       shop: { origin: 'https://shop.test', connectTo: world.secure.address },
+      files: { origin: 'http://files.test', connectTo: world.plain.address },
+      cdn: {
+        origin: 'https://cdn.example.test',
+        connectTo: world.secure.address,
+        ca: world.tls.caFile,
+        inspect: false,
+      },
       forge: {
         origin: 'https://git.test',
         connectTo: world.repository.address,
@@ -74,8 +83,9 @@ function hanging(path) {
   return state;
 }
 
-onEveryProvider((stack) => {
+onEveryProvider((stack, setup) => {
   const temporal = useTemporal(stack);
+  const create = useEnvironments(stack);
   beforeAll(() => stack().client.setSecret('git-password', password));
   const eventsOf = async ({ operationId }) => (await stack().client.record(operationId)).egress;
   const begin = (allow, command) =>
@@ -150,6 +160,23 @@ onEveryProvider((stack) => {
     expect(result.stdout.text).toBe(`${digest('sha256', bytes)}  -\n`.repeat(13));
   });
 
+  test('downloads that share the reused buffers get their own bytes, and one that breaks off is an error', async () => {
+    const bodies = Array.from({ length: 4 }, () => randomBytes(20_000_000));
+    for (const [index, body] of bodies.entries())
+      world.routes[`/${index}`] = (_, response) => response.end(body);
+    world.routes['/cut'] = (_, response) =>
+      response.writeHead(200, { 'Content-Length': 30_000_000 }).write(bodies[0], () => response.destroy());
+    const command = `for n in 0 1 2 3; do for url in http://files.test https://cdn.example.test; do
+        curl -sS $url/$n | { sleep 0.$n; sha256sum; } | sed "s/^/$n /" &
+      done; done | sort
+      curl -s -o /dev/null http://files.test/cut || echo cut; curl -s http://files.test/ http://files.test/`;
+    // A response for a tenant with secrets is masked, and so not read in bulk.
+    const client = stack().clientWith(stack().status.token, 'no-secrets');
+    const { operationId } = await client.submit(allowing(['files', 'cdn'], command));
+    const sums = bodies.map((body, index) => `${index} ${digest('sha256', body)}  -\n`.repeat(2));
+    expect((await client.wait(operationId)).result.stdout.text).toBe(`${sums.join('')}cut\nok\nok\n`);
+  });
+
   test('an agent clones a private repository, installs, tests and hands back a patch, and never holds the password', async () => {
     const command = `set -e
       git clone -q https://git.test/app.git . && npm ci
@@ -222,6 +249,22 @@ onEveryProvider((stack) => {
       message: expect.stringContaining('missing'),
     });
   });
+
+  if (setup === 'docker')
+    test('workspace.git is cloned for an image without git, in the default image', async () => {
+      const git = { url: 'https://git.test/app.git', ref: 'old' };
+      const environment = { imageRef: HELPER_IMAGE, workspace: { git, files: { extra: '' } } };
+      const command = '! command -v git && touch .git/mine && ls -d .git/HEAD extra total.js';
+      const { result, error } = await stack().execute(shell(command, { environment }));
+      const listed = '.git/HEAD\nextra\ntotal.js\n';
+      expect([error, result?.stdout.text]).toEqual([undefined, listed]);
+      expect(await (await create(environment)).sh(command)).toBe(listed);
+      expect(
+        stack()
+          .sandboxes()
+          .filter((id) => id.endsWith('-annex')),
+      ).toEqual([]);
+    });
 
   test('an install script does not run unless granted, and then sends nothing to an unlisted host', async () => {
     const install = 'npm install --silent thief && ls';

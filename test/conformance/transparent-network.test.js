@@ -3,6 +3,7 @@ import { code, useEnvironments } from '../support/environments.js';
 import {
   CURL,
   network,
+  overTcp,
   pathsAt,
   TOKEN,
   talk,
@@ -70,15 +71,27 @@ onEveryProvider(
     test('in an environment, bytes whose sender hangs up at once are either sent or reported', async () => {
       const env = await create(network('echo'));
       const { warnings = [], ...rest } = await env.execute(
-        shell(`for n in $(seq 10); do echo hasty > /dev/tcp/echo.test/7000; done; ${talk('patient')}`),
+        shell(
+          `for n in $(seq 10); do ${overTcp('echo.test/7000', 'echo hasty >&3')}; done; ${talk('patient')}`,
+        ),
       );
       expect(world.echo.seen, JSON.stringify(rest)).toContain('patient');
       const isReported = warnings.some((warning) => /^echo.test: .*did not send them/.test(warning));
       expect(isReported).toBe(world.echo.seen.length < 11);
     });
 
+    test('bytes are sent although their sender then resets the connection', async () => {
+      // A close with the server's greeting unread is a reset.
+      const late = overTcp('echo.test/7000', 'read -r -n 1 _ <&3 && echo late >&3');
+      await stack().execute(allowing(['echo'], `for n in $(seq 20); do ${late}; done; ${talk('patient')}`));
+      await expect.poll(() => world.echo.seen.toSorted()).toEqual([...Array(20).fill('late'), 'patient']);
+    });
+
     test('a tcp target is also reached through the proxy, by CONNECT', async () => {
-      const command = `exec 3<>/dev/tcp/127.0.0.1/3127; printf 'CONNECT echo.test:7000 HTTP/1.1\\r\\n\\r\\ntunnelled\\n' >&3; head -4 <&3 | tail -2`;
+      const command = overTcp(
+        '127.0.0.1/3127',
+        `printf 'CONNECT echo.test:7000 HTTP/1.1\\r\\n\\r\\ntunnelled\\n' >&3; head -4 <&3 | tail -2`,
+      );
       expect((await stack().execute(allowing(['echo'], command))).result.stdout.text).toBe(
         'hello\ntunnelled\n',
       );

@@ -5,7 +5,7 @@ import { onEveryProvider } from '../support/setups.js';
 import { files, shell, succeeds } from '../support/stack.js';
 
 const installTool = (name, script) =>
-  `mkdir -p ~/.local/bin && printf '#!/bin/sh\\n%s\\n' '${script}' > ~/.local/bin/${name} && chmod +x ~/.local/bin/${name}`;
+  `mkdir -p ~/.local/bin && printf '#!%s\\n%s\\n' $(which sh) '${script}' > ~/.local/bin/${name} && chmod +x ~/.local/bin/${name}`;
 const outputsOf = ({ evidence }) =>
   evidence.map(({ passed, output, unavailable }) => passed || output || unavailable || false);
 

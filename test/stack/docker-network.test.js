@@ -1,4 +1,4 @@
-import { cpSync, realpathSync, rmSync, writeFileSync } from 'node:fs';
+import { cpSync, mkdirSync, realpathSync, rmSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { beforeAll, expect, inject, test } from 'vitest';
 import { dockerAt, dockerObstacle, dockerSettings, importImage } from '../support/docker-engine.js';
@@ -149,5 +149,40 @@ print(u.build_opener(u.ProxyHandler({}), u.HTTPSHandler(context=ssl.create_defau
     expect((await env.execute(browse([{ goto: 'http://localhost:8000/' }]))).result.text).toBe('Mine');
     await stack().crash('worker');
     expect((await env.execute(browse([{ read: 'h1' }]))).result.text).toBe('Mine');
+  });
+
+  async function stopContainerOf(env) {
+    const { operationId } = await env.execute(shell('true'));
+    const { sandboxId } = (await stack().released(operationId)).placement;
+    await dockerAt(inject('dockerSocket')).getContainer(`writ-sandbox-${sandboxId}`).stop();
+    return sandboxId;
+  }
+
+  test("the browser reaches its environment's server after the environment's container has restarted", async () => {
+    const env = await create();
+    for (const text of ['Before', 'After']) {
+      await env.execute({
+        ...background(`echo ${text} > index.html; python3 -m http.server 8000`),
+        expectedEvidence: [{ ...isOpen(8000), withinMs: 20_000 }],
+      });
+      const { result } = await env.execute(browse([{ goto: `http://localhost:8000/?${text}` }]));
+      expect(result.text).toBe(text);
+      await stopContainerOf(env);
+    }
+  });
+
+  test.each([
+    ['is gone when the container restarts', true],
+    ['is no longer the one that the container has', false],
+  ])("the network still works if the socket's folder %s", async (_, isRestarted) => {
+    const env = await create({ network: { mode: 'allowlist', allow: ['docs'] } });
+    const { operationId } = await env.execute(shell('echo kept > file'));
+    const { sandboxId } = (await stack().released(operationId)).placement;
+    const folder = join(stack().home, 'sandboxes/docker/live', sandboxId, 'socket');
+    if (isRestarted) await stopContainerOf(env);
+    rmSync(folder, { recursive: true });
+    if (!isRestarted) mkdirSync(folder);
+    await stack().crash('worker');
+    expect(await env.sh('cat file; curl -sS http://other.test/')).toBe('kept\nok\n');
   });
 });

@@ -85,3 +85,7 @@ for name, flags in [('mem', os.O_RDWR), ('environ', os.O_RDONLY), ('fd/1', os.O_
     try: os.open(f'/proc/{pid}/{name}', flags); print(name)
     except PermissionError: pass
 `;
+
+/** Serves the current folder on port 8000, and logs each request to stderr. An image without Python has BusyBox. */
+export const FILE_SERVER =
+  '$(command -v python3 >/dev/null && echo python3 -m http.server || echo httpd -fvvp) 8000';

@@ -1,5 +1,6 @@
 import { createServer } from 'node:net';
 import { expect, test } from 'vitest';
+import { quote } from '../../../dist/channels/command-fields.js';
 import { background, toProcess } from '../environments.js';
 import { eventually } from '../processes.js';
 import { shell, workspace } from '../stack.js';
@@ -10,9 +11,13 @@ export const TOKEN = 'token-that-only-the-proxy-has';
 /** With no variables, curl knows of no proxy, and trusts only the system's certificates. */
 export const CURL = 'env -i curl -sS -m 20';
 const lookUp = (name) => `python3 -c "import socket; print(socket.gethostbyname('${name}'))" 2>/dev/null`;
+const resolves = (name) => `{ ${lookUp(name)} || { [ -z "$BASH" ] && nslookup -type=a ${name}; }; }`;
+/** Runs a script that has a TCP connection to HOST/PORT as its descriptor 3. A shell other than bash is BusyBox's. */
+export const overTcp = (where, script) =>
+  `if [ -n "$BASH" ]; then (exec 3<>/dev/tcp/${where} && ${script}); else nc ${where.replace('/', ' ')} -e sh -c ${quote(`exec 3<&0 <&- >&9; ${script}`)} 9>&1; fi`;
 /** Prints the server's greeting, sends a line, and prints the reply. */
 export const talk = (line, where = 'echo.test/7000') =>
-  `exec 3<>/dev/tcp/${where} && read -r a <&3 && echo ${line} >&3 && read -r b <&3 && echo "$a $b"`;
+  overTcp(where, `read -r a <&3 && echo ${line} >&3 && read -r b <&3 && echo "$a $b"`);
 export const network = (...allow) => ({ network: { mode: allow.length > 0 ? 'allowlist' : 'none', allow } });
 
 export const useTransparentWorld = () =>
@@ -112,7 +117,8 @@ export function testRouting({ world, stack, create, isRedirected, runsApproved =
   test('background processes keep their own rules through a restart of the worker', async () => {
     const env = await create(network('shop', 'docs', 'echo'));
     const start = async (...allow) => {
-      const loop = 'echo ready; while read -r line; do (eval "$line") 2>&1; echo "done $line"; done';
+      const loop =
+        'echo ready; while read -r line; do (eval "$line") 2>&1; printf "done %s\\n" "$line"; done';
       return (await env.execute({ ...background(loop), environment: network(...allow) })).operationId;
     };
     const ids = { shop: await start('shop'), docs: await start('docs', 'echo'), none: await start() };
@@ -135,8 +141,8 @@ export function testRouting({ world, stack, create, isRedirected, runsApproved =
       );
     await tryAll(1);
     await stack().crash('worker');
-    await tell(ids.shop, `until ${lookUp('shop.test')}; do sleep 0.1; done`);
-    await tell(ids.docs, `until ${lookUp('other.test')}; do sleep 0.1; done`);
+    await tell(ids.shop, `until ${resolves('shop.test')}; do sleep 0.1; done`);
+    await tell(ids.docs, `until ${resolves('other.test')}; do sleep 0.1; done`);
     await tryAll(2);
     expect([pathsAt(world.secure), pathsAt(world.plain), world.echo.seen]).toEqual([
       ['/shop1', '/shop2'],
