@@ -82,7 +82,9 @@ async function chooseImage(archive: FileTree): Promise<Image> {
   if (image) return image;
   const platforms = [...skipped, ...images.map(({ config }) => config)];
   if (platforms.length === 0) throw badArchive('it has no index.json or manifest.json that lists an image');
-  const names = new Set(platforms.map(({ os, architecture }) => `${os}/${architecture}`));
+  const names = new Set(
+    platforms.map(({ os = 'unknown', architecture = 'unknown' }) => `${os}/${architecture}`),
+  );
   throw badArchive(`it is only for ${oneLine([...names].join(', '), 200)}`);
 }
 
