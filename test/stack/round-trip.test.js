@@ -250,7 +250,8 @@ describe('git', () => {
       expect(await writ('run', '--from', '.', '--id', id, '--', script)).toMatchObject({
         code: 0,
         stdout: ' M b\nfirst\n',
-        stderr: '',
+        // A slow start prints its progress.
+        stderr: expect.stringMatching(/^(writ: Running: .*\n)*$/),
       });
       expect(await writ('apply', id, '--branch', 'agent')).toMatchObject({ code: 0 });
       const look =
