@@ -7,7 +7,6 @@ import { opensEnvironment } from '../request/persistent-environment.js';
 import { effectIdentityOf } from '../request/repeats.js';
 import type { CapabilityUse, ExecutionRequest, TicketRequest } from '../request/request.js';
 import { hazardsOf } from '../request/sql/hazards.js';
-import type { SandboxHost } from '../sandboxes/sandbox-host.js';
 import { type ApprovalListing, approvalDenied, callDenied } from '../shared/approval.js';
 import type { AuditFact } from '../shared/audit.js';
 import { hasCode, WritError } from '../shared/errors.js';
@@ -42,7 +41,10 @@ export interface PolicyServiceSettings {
   approvalsExpireAfterMs: number;
   ledger: Ledger;
   /** Set on a single machine, whose sandbox providers are not in the ledger. */
-  soleHost?: Pick<SandboxHost, 'choose' | 'provider'>;
+  soleHost?: {
+    choose(environment: ExecutionRequest['environment']): Promise<string>;
+    provider(name: string): Promise<ProviderFeatures>;
+  };
 }
 
 /** A server's files would otherwise be open to a caller who may not use its target, or acts for another user. */
