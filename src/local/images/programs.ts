@@ -65,9 +65,8 @@ export function requirePrograms(programs: Program[], missingPackages: string[] =
 export async function* outputOf([program, ...args]: [string, ...string[]], options: RunOptions): Bytes {
   const { signal, input = [], cwd, env, onLine, advice = 'Fix the cause, then build again.' } = options;
   signal.throwIfAborted();
-  // In a process group of its own, so that one signal reaches the program's children too. setpriv has the kernel
-  // stop the program if Writ is killed.
-  const child = spawn('setpriv', ['--pdeathsig', 'TERM', program, ...args], {
+  // If Writ is killed, the kernel sends SIGTERM. `timeout`, with no limit, passes it to the whole process group.
+  const child = spawn('setpriv', ['--pdeathsig', 'TERM', 'timeout', '0', program, ...args], {
     cwd,
     env: { PATH: searchPath(), ...env },
     detached: true,
@@ -79,10 +78,7 @@ export async function* outputOf([program, ...args]: [string, ...string[]], optio
     if (lines.push(oneLine(line, 300)) > LAST_LINES) lines.shift();
     onLine?.(line);
   });
-  const stop = (): void => {
-    if (child.pid && child.exitCode === null && child.signalCode === null)
-      process.kill(-child.pid, 'SIGTERM');
-  };
+  const stop = (): void => void child.kill('SIGTERM');
   signal.addEventListener('abort', stop);
   const inputFailure = pipeline(input, child.stdin).catch((error: Error) => error);
   try {
