@@ -1,14 +1,14 @@
-import { existsSync, readFileSync } from 'node:fs';
 import { expect, test } from 'vitest';
 import { background, useEnvironments } from '../support/environments.js';
-import { processesWith, uniqueSeconds } from '../support/processes.js';
+import { uniqueSeconds } from '../support/processes.js';
 import { onEveryAgentProvider } from '../support/setups.js';
 import { shell, workspace } from '../support/stack.js';
+import { pauseOn, workloadsWith } from '../support/workloads.js';
 
 const python = (source, more) =>
   shell('/usr/bin/python3 main.py', { ...workspace({ 'main.py': source }), ...more });
 
-onEveryAgentProvider((stack) => {
+onEveryAgentProvider((stack, setup) => {
   const create = useEnvironments(stack);
 
   test('no signal reaches the agent, and SIGUSR1 opens no inspector', async () => {
@@ -72,9 +72,9 @@ print(ctypes.CDLL(None).ptrace(PTRACE_SEIZE, 1, 0, 0), 'WRIT_AGENT' in os.enviro
     const seconds = uniqueSeconds(600);
     const command = `until [ -s mark ]; do sleep 0.1; done; (ulimit -x $(cat mark) && exec setsid sleep ${seconds}) & sleep 0.3; echo go; wait`;
     const id = await stack().begin(command, env.within({}));
-    expect(processesWith(seconds)).toHaveLength(1);
+    expect(await workloadsWith(stack(), seconds)).toHaveLength(1);
     await stack().client.cancel(id, '2m');
-    expect(processesWith(seconds)).toEqual([]);
+    expect(await workloadsWith(stack(), seconds)).toEqual([]);
   });
 
   test('orphans are reaped, and so do not use up the limit of processes', async () => {
@@ -119,13 +119,10 @@ print(ctypes.CDLL(None).ptrace(PTRACE_SEIZE, 1, 0, 0), 'WRIT_AGENT' in os.enviro
   });
 
   test('output that was written while no worker was attached arrives whole and in order', async () => {
-    const seconds = uniqueSeconds(600);
-    const id = await stack().begin(`sleep ${seconds} & sleep 0.2; echo 0; wait; seq 500000`);
-    const [sleeper] = processesWith(seconds);
-    const shellPid = /^PPid:\t(\d+)/m.exec(readFileSync(`/proc/${sleeper}/status`, 'utf8'))[1];
+    const pause = pauseOn(setup);
+    const id = await stack().begin(`${pause.command} & sleep 0.2; echo 0; wait; seq 500000`);
     await stack().cli(['down']);
-    process.kill(sleeper, 'SIGKILL');
-    await expect.poll(() => existsSync(`/proc/${shellPid}`)).toBe(false);
+    await pause.end();
     await stack().up();
     const { result } = await stack().client.wait(id);
     const expected = `${Array.from({ length: 500_001 }, (_, line) => line).join('\n')}\n`;

@@ -11,9 +11,10 @@ import {
 } from '../support/environments.js';
 import { startPythonIndex, startVerdaccio } from '../support/network/registries.js';
 import { newSecret, secretNamed, useWorld } from '../support/network/world.js';
-import { eventually, processesWith, uniqueSeconds } from '../support/processes.js';
+import { eventually, uniqueSeconds } from '../support/processes.js';
 import { onEveryProvider } from '../support/setups.js';
 import { shell, succeeds } from '../support/stack.js';
+import { workloadsWith } from '../support/workloads.js';
 
 const token = newSecret();
 const world = useWorld(async (world) => {
@@ -96,7 +97,7 @@ onEveryProvider((stack) => {
     const [env, seconds] = [await create(), uniqueSeconds()];
     expect((await env.execute(shell('sleep 0.01 & cat <(echo a)'))).background).toBeUndefined();
     const late = await env.execute(shell(`setsid sleep ${seconds} & sleep 60`, { timeoutMs: 1000 }));
-    expect([late.error.code, processesWith(seconds)]).toEqual(['timeout', []]);
+    expect([late.error.code, await workloadsWith(stack(), seconds)]).toEqual(['timeout', []]);
   });
 
   test('a background action is free of its time limit, and is read, written to and ended', async () => {

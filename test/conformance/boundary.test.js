@@ -4,14 +4,17 @@ import { createServer } from 'node:net';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
 import { codingDefaultsIn } from '../../dist/sandboxes/coding-defaults.js';
+import { processesOfVm } from '../support/microvm.js';
 import { overTcp } from '../support/network/transparent.js';
 import { processesWith, uniqueSeconds } from '../support/processes.js';
 import { onEveryProvider } from '../support/setups.js';
 import { files, shell, workspace } from '../support/stack.js';
+import { workloadsWith } from '../support/workloads.js';
 
 onEveryProvider(
   (stack, setup) => {
     const isPod = setup === 'kubernetes';
+    const isVm = setup === 'microvm';
     const outputOf = async (command, more) =>
       (await stack().execute(shell(command, more))).result.stdout.text;
 
@@ -76,7 +79,9 @@ onEveryProvider(
     test('as the host sees it, a workload is not root, has no capabilities and is under seccomp', async () => {
       const seconds = uniqueSeconds();
       const id = await stack().begin(`sleep ${seconds} & sleep 0.2; echo go; wait`);
-      const status = readFileSync(`/proc/${processesWith(seconds)[0]}/status`, 'utf8');
+      const { sandboxId } = (await stack().client.record(id)).placement;
+      const pid = isVm ? processesOfVm(sandboxId).at(-1) : processesWith(seconds)[0];
+      const status = readFileSync(`/proc/${pid}/status`, 'utf8');
       await stack().client.cancel(id);
       expect(status).toMatch(/^Uid:(\t[1-9]\d*){4}$/m);
       expect(status).toMatch(/^Gid:(\t[1-9]\d*){4}$/m);
@@ -86,13 +91,15 @@ onEveryProvider(
       expect(status).toMatch(/^Seccomp:\t2$/m);
     });
 
-    test('a workload cannot make a user namespace', async () => {
-      const { result } = await stack().execute(shell('unshare -U true'));
-      expect(result).toMatchObject({
-        exitCode: 1,
-        stderr: { text: expect.stringContaining('not permitted') },
+    // A VM's kernel is not the host's, so it need not be guarded.
+    if (!isVm)
+      test('a workload cannot make a user namespace', async () => {
+        const { result } = await stack().execute(shell('unshare -U true'));
+        expect(result).toMatchObject({
+          exitCode: 1,
+          stderr: { text: expect.stringContaining('not permitted') },
+        });
       });
-    });
 
     test('one sandbox cannot see another', async () => {
       const id = await stack().begin(
@@ -129,7 +136,7 @@ onEveryProvider(
         expect(Number(forks.result.stdout.text)).toBeGreaterThan(10);
         expect(Number(forks.result.stdout.text)).toBeLessThan(40);
       }
-      expect(processesWith(seconds)).toEqual([]);
+      expect(await workloadsWith(stack(), seconds)).toEqual([]);
       expect(await stack().client.wait(neighbour)).toMatchObject({
         status: 'completed',
         result: { stdout: { text: 'go\nfine\n' } },

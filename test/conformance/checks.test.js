@@ -1,9 +1,10 @@
 import { describe, expect, test } from 'vitest';
 import { background, isOpen, useEnvironments } from '../support/environments.js';
 import { overTcp } from '../support/network/transparent.js';
-import { eventually, processesWith, uniqueSeconds } from '../support/processes.js';
+import { eventually, uniqueSeconds } from '../support/processes.js';
 import { onEveryProvider } from '../support/setups.js';
 import { files, shell, succeeds, workspace } from '../support/stack.js';
+import { workloadsWith } from '../support/workloads.js';
 
 /** Notes all that reaches it in the file `seen`: HTTP on a port and on an abstract Unix socket, and raw TCP on the next port. */
 const SERVER = `const port = Number(process.argv[2]);
@@ -186,11 +187,11 @@ onEveryProvider((stack) => {
     const { operationId } = await stack().client.submit(
       shell('true', { expectedEvidence: [succeeds('true'), succeeds(`sleep ${seconds}`)] }),
     );
-    await eventually('the probe', () => processesWith(seconds).length);
+    await eventually('the probe', async () => (await workloadsWith(stack(), seconds)).length);
     expect(await stack().client.cancel(operationId, '2m')).toMatchObject({
       status: 'cancelled',
       effect: 'applied',
     });
-    expect(processesWith(seconds)).toEqual([]);
+    expect(await workloadsWith(stack(), seconds)).toEqual([]);
   });
 });

@@ -1,9 +1,10 @@
 import { createHash } from 'node:crypto';
 import { expect, test } from 'vitest';
 import { followOutput } from '../../dist/client/follow-output.js';
-import { eventually, processesWith, uniqueSeconds } from '../support/processes.js';
+import { eventually, uniqueSeconds } from '../support/processes.js';
 import { onEveryProvider } from '../support/setups.js';
 import { shell, workspace } from '../support/stack.js';
+import { workloadsWith } from '../support/workloads.js';
 
 const program = (actionPayload, more) => ({ actionType: 'shell', actionPayload, ...more });
 
@@ -89,7 +90,7 @@ onEveryProvider((stack) => {
   test('a child that holds stdout does not hold the answer, and does not stay', async () => {
     const seconds = uniqueSeconds(600);
     expect(await outputOf(shell(`tail -f /dev/null & sleep ${seconds} & echo started`))).toBe('started\n');
-    expect(processesWith(seconds)).toEqual([]);
+    expect(await workloadsWith(stack(), seconds)).toEqual([]);
   });
 
   test('stdin is at its end when none is given', async () => {
@@ -116,7 +117,7 @@ onEveryProvider((stack) => {
       artifacts: [{ path: 'early' }],
       skippedArtifacts: [{ path: 'late', reason: 'not_found' }],
     });
-    expect(processesWith(seconds)).toEqual([]);
+    expect(await workloadsWith(stack(), seconds)).toEqual([]);
   });
 
   test('a timeout ends a command that has stopped itself and closed its output', async () => {

@@ -11,10 +11,11 @@ import {
   useEnvironments,
 } from '../support/environments.js';
 import { digest } from '../support/network/registries.js';
-import { eventually, processesWith, uniqueSeconds } from '../support/processes.js';
+import { eventually, uniqueSeconds } from '../support/processes.js';
 import { onEveryProvider } from '../support/setups.js';
 import { files, shell, succeeds } from '../support/stack.js';
 import { httpAction } from '../support/targets/shop.js';
+import { workloadsWith } from '../support/workloads.js';
 
 onEveryProvider((stack) => {
   const create = useEnvironments(stack);
@@ -62,10 +63,10 @@ onEveryProvider((stack) => {
       }),
     );
     expect(failed).toMatchObject({ status: 'failed', error: { code: 'not_ready' } });
-    expect([(await stack().cli(['logs', failed.operationId])).stdout, processesWith(seconds)]).toEqual([
-      'no config\n',
-      [],
-    ]);
+    expect([
+      (await stack().cli(['logs', failed.operationId])).stdout,
+      await workloadsWith(stack(), seconds),
+    ]).toEqual(['no config\n', []]);
     expect((await stack().client.environment(id)).state).toBe('failed');
     await create({ id });
   });
@@ -93,7 +94,7 @@ onEveryProvider((stack) => {
     const { result } = await env.change('destroy');
     expect([
       result.state,
-      processesWith(seconds),
+      await workloadsWith(stack(), seconds),
       (await stack().client.get(left.operationId)).background.running,
     ]).toEqual(['destroyed', [], false]);
     expect(await stack().client.get(id)).toMatchObject({ status: 'cancelled', artifacts: [{ path: 'g' }] });

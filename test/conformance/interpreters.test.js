@@ -2,8 +2,9 @@ import { join } from 'node:path';
 import { build } from 'rolldown';
 import { describe, expect, test } from 'vitest';
 import { code, useEnvironments } from '../support/environments.js';
-import { eventually, processesWith, ROOT, uniqueSeconds } from '../support/processes.js';
+import { eventually, ROOT, uniqueSeconds } from '../support/processes.js';
 import { onEveryProvider } from '../support/setups.js';
+import { workloadsWith } from '../support/workloads.js';
 
 const {
   output: [{ code: counter }],
@@ -92,12 +93,12 @@ onEveryProvider((stack) => {
         status: 'cancelled',
         effect: 'none',
       });
-      expect(processesWith(seconds)).not.toEqual([]);
+      expect(await workloadsWith(stack(), seconds)).not.toEqual([]);
       expect(await stack().client.cancel(hanging.operationId)).toMatchObject({
         status: 'cancelled',
         effect: 'partial',
       });
-      expect([processesWith(seconds), (await env.execute(cell('2'))).result]).toMatchObject([
+      expect([await workloadsWith(stack(), seconds), (await env.execute(cell('2'))).result]).toMatchObject([
         [],
         { value: 2, fresh: true },
       ]);
@@ -135,12 +136,12 @@ onEveryProvider((stack) => {
     const { operationId } = await stack().client.submit(
       env.within({ actionType: 'mcp', actionPayload: { argv: [sleep, seconds], tool: 'any' } }),
     );
-    await eventually('the server', () => processesWith(seconds).length);
+    await eventually('the server', async () => (await workloadsWith(stack(), seconds)).length);
     await stack().crash('worker');
-    expect([(await stack().client.cancel(operationId, '60s')).status, processesWith(seconds)]).toEqual([
-      'cancelled',
-      [],
-    ]);
+    expect([
+      (await stack().client.cancel(operationId, '60s')).status,
+      await workloadsWith(stack(), seconds),
+    ]).toEqual(['cancelled', []]);
   });
 
   test('a cell needs no persistent environment, keeps to its time limit, and can show a picture', async () => {

@@ -3,9 +3,13 @@ import { readFileSync, readlinkSync } from 'node:fs';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { expect, test } from 'vitest';
+import { processesOfVm } from '../support/microvm.js';
 import { eventually, processesWith, uniqueSeconds } from '../support/processes.js';
 import { onEveryProvider } from '../support/setups.js';
 import { shell } from '../support/stack.js';
+import { pauseOn, workloadsWith } from '../support/workloads.js';
+
+const DOWN_FOR_MS = 20_000;
 
 /** The host's pid of the first process in a process's PID namespace. */
 function firstProcessAbove(pid) {
@@ -43,9 +47,9 @@ onEveryProvider((stack, setup) => {
     const id = await stack().begin(`${stubborn}; echo go; sleep ${seconds}; touch late`, {
       artifacts: ['late'],
     });
-    expect(processesWith(seconds).length).toBeGreaterThanOrEqual(2);
+    expect((await workloadsWith(stack(), seconds)).length).toBeGreaterThanOrEqual(2);
     const observation = await stack().client.cancel(id, '2m');
-    expect(processesWith(seconds)).toEqual([]);
+    expect(await workloadsWith(stack(), seconds)).toEqual([]);
     expect(observation).toMatchObject({
       status: 'cancelled',
       effect: 'partial',
@@ -68,11 +72,11 @@ onEveryProvider((stack, setup) => {
         ),
       ]);
       expect(body.status).toBe('cancelled');
-      expect(processesWith(seconds)).toEqual([]);
+      expect(await workloadsWith(stack(), seconds)).toEqual([]);
       if ((await startsOf(request.operationId)).length === 0) expect(body.effect).toBe('none');
       await stack().released(request.operationId);
     }
-    expect(processesWith(seconds)).toEqual([]);
+    expect(await workloadsWith(stack(), seconds)).toEqual([]);
   });
 
   test('a cancel that comes before its request holds', async () => {
@@ -86,14 +90,13 @@ onEveryProvider((stack, setup) => {
   });
 
   test('a worker killed mid-command comes back, attaches, and reports the one true run', async () => {
-    const seconds = uniqueSeconds(600);
+    const pause = pauseOn(setup);
     const id = await stack().begin(
-      `echo run >> runs; sleep ${seconds} & sleep 0.2; echo before; wait; echo after; exit 7`,
+      `echo run >> runs; ${pause.command} & sleep 0.2; echo before; wait; echo after; exit 7`,
       { artifacts: ['runs'] },
     );
-    const [sleeper] = processesWith(seconds);
     await stack().crash('worker');
-    process.kill(sleeper, 'SIGKILL');
+    await pause.end();
     const observation = await stack().client.wait(id);
     expect(observation).toMatchObject({
       status: 'failed',
@@ -111,25 +114,32 @@ onEveryProvider((stack, setup) => {
       artifacts: ['f'],
     });
     await stack().cli(['down']);
-    await eventually('the time limit', () => processesWith(limited).length === 0);
-    expect(processesWith(persistent)).toHaveLength(1);
+    // The host cannot see into a VM, so there the command's recorded duration shows that the limit held.
+    if (setup === 'microvm') await sleep(DOWN_FOR_MS);
+    else {
+      await eventually('the time limit', () => processesWith(limited).length === 0);
+      expect(processesWith(persistent)).toHaveLength(1);
+    }
     await stack().up();
     expect(await stack().client.wait(timesOut)).toMatchObject({
       error: { code: 'timeout' },
       artifacts: [{ path: 'f' }],
     });
+    if (setup === 'microvm')
+      expect((await stack().client.record(timesOut)).usage.wallMs).toBeLessThan(DOWN_FOR_MS);
     expect(await stack().client.cancel(goesOn, '2m')).toMatchObject({ status: 'cancelled' });
-    expect(processesWith(persistent)).toEqual([]);
+    expect(await workloadsWith(stack(), persistent)).toEqual([]);
   });
 
   test('when its supervisor dies, an action is unknown, stopped, saved and not run again', async () => {
     const seconds = uniqueSeconds(600);
-    const id = await stack().begin(`echo kept > f; sleep ${seconds} & sleep 0.2; echo go; wait`, {
+    const id = await stack().begin(`echo kept > f; sync f; sleep ${seconds} & sleep 0.2; echo go; wait`, {
       artifacts: ['f'],
     });
     const [owner] = await startsOf(id);
+    const [vm] = processesOfVm((await stack().client.record(id)).placement.sandboxId).slice(-1);
     process.kill(
-      owner.startsWith('agent') ? firstProcessAbove(processesWith(seconds)[0]) : -owner,
+      vm ?? (owner.startsWith('agent') ? firstProcessAbove(processesWith(seconds)[0]) : -owner),
       'SIGKILL',
     );
     const { code, stdout } = await stack().cli(['wait', id]);
@@ -142,7 +152,7 @@ onEveryProvider((stack, setup) => {
       // A pod's files go with its agent.
       artifacts: setup === 'kubernetes' ? [] : [{ path: 'f' }],
     });
-    expect(processesWith(seconds)).toEqual([]);
+    expect(await workloadsWith(stack(), seconds)).toEqual([]);
     expect(await startsOf(id)).toHaveLength(1);
   });
 });

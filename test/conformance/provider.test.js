@@ -4,11 +4,13 @@ import { join } from 'node:path';
 import { text } from 'node:stream/consumers';
 import { afterAll, afterEach, beforeEach, expect, inject, test } from 'vitest';
 import { kubernetesSection } from '../../dist/config/kubernetes.js';
+import { microvmSection } from '../../dist/config/microvm.js';
 import { budgetSchema } from '../../dist/request/environment.js';
 import { BubblewrapDriver } from '../../dist/sandboxes/bubblewrap/driver.js';
 import { Holder } from '../../dist/sandboxes/bubblewrap/holder.js';
 import { contentOf } from '../../dist/sandboxes/content.js';
 import { DockerDriver } from '../../dist/sandboxes/docker/driver.js';
+import { MicrovmDriver } from '../../dist/sandboxes/microvm/driver.js';
 import { SandboxProvider } from '../../dist/sandboxes/provider.js';
 import {
   dockerAt,
@@ -20,6 +22,7 @@ import {
 } from '../support/docker-engine.js';
 import { Cluster, clusterObstacle } from '../support/kubernetes/cluster.js';
 import { kubernetesSettings, sandboxPods } from '../support/kubernetes/sandboxes.js';
+import { microvmSettings, processesOfVm } from '../support/microvm.js';
 import { eventually, processesWith, temporaryFolder, uniqueSeconds } from '../support/processes.js';
 import { describeUnless } from '../support/setups.js';
 
@@ -77,7 +80,23 @@ async function podProvider() {
   };
 }
 
-const providers = inject('setups').includes('kubernetes') ? [await podProvider()] : localProviders;
+const vmProvider = {
+  name: 'microvm',
+  driver: () =>
+    new MicrovmDriver({
+      ...common,
+      ...microvmSection({ root: stateFolder }).parse(microvmSettings().microvm),
+    }),
+  async killHolder(id) {
+    process.kill(processesOfVm(id).at(-1), 'SIGKILL');
+    await eventually('the VM to go', () => processesOfVm(id).length === 0);
+  },
+  remains: async (id) => processesOfVm(id),
+};
+
+const [setup] = inject('setups');
+const providers =
+  setup === 'kubernetes' ? [await podProvider()] : setup === 'microvm' ? [vmProvider] : localProviders;
 
 for (const { name, obstacle, driver, killHolder, remains } of providers) {
   describeUnless(obstacle, name, () => {
@@ -104,6 +123,12 @@ for (const { name, obstacle, driver, killHolder, remains } of providers) {
       await start(name, command);
       return (await finish(name)).stdout;
     };
+
+    /** The host cannot see into a VM, so a VM that runs is asked. */
+    const running = async (seconds) =>
+      processesOfVm(id).length > 0
+        ? (await run('ps -eo args')).split('\n').filter((line) => line.includes(seconds))
+        : processesWith(seconds);
 
     test('creating again keeps the sandbox, and its folders last from process to process', async () => {
       await run('echo 1 > a; echo 2 > ~/b; echo 3 > /tmp/c');
@@ -139,7 +164,7 @@ for (const { name, obstacle, driver, killHolder, remains } of providers) {
         if (round % 2) await starting;
         await provider.kill(id, `race-${round}`);
         await starting;
-        expect(processesWith(seconds)).toEqual([]);
+        expect(await running(seconds)).toEqual([]);
       }
     });
 
@@ -153,9 +178,9 @@ for (const { name, obstacle, driver, killHolder, remains } of providers) {
       // Only bubblewrap can give a process a PID namespace of its own.
       if (name === 'bubblewrap') expect(await run('grep -l node /proc/[0-9]*/comm; kill -KILL -1')).toBe('');
       expect(await provider.fence(id, 'server')).toBe(false);
-      expect(processesWith(seconds)).toHaveLength(1);
+      expect(await running(seconds)).toHaveLength(1);
       await provider.kill(id, 'server');
-      expect(processesWith(seconds)).toEqual([]);
+      expect(await running(seconds)).toEqual([]);
       expect(await finish('server')).toMatchObject({ kind: 'exited', stoppedFor: 'cancelled' });
     });
 
@@ -194,7 +219,7 @@ for (const { name, obstacle, driver, killHolder, remains } of providers) {
     test('a start that races with a destroy leaves no process', async () => {
       const seconds = uniqueSeconds();
       await Promise.all([provider.destroy(id), start('late', `sleep ${seconds}`).catch(() => {})]);
-      expect(processesWith(seconds)).toEqual([]);
+      expect(await running(seconds)).toEqual([]);
     });
 
     // A pod's files end with the pod.

@@ -60,8 +60,8 @@ onEveryProvider((stack, setup) => {
       ).toEqual([true, true]);
     });
 
-    // Containers have no overlay, and copy.
-    if (['docker', 'kubernetes'].includes(setup)) return;
+    // The other providers have no overlay, and copy.
+    if (!setup.startsWith('bubblewrap')) return;
     test('makes no full copy', async () => {
       const command = 'mkdir node_modules && head -c 40000000 /dev/zero | tee ~/cache > node_modules/large';
       const check = 'test -s node_modules/large -a -s ~/cache && head -c 60000000 /dev/zero > /tmp/more';
