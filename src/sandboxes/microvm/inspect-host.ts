@@ -7,8 +7,9 @@ import { blocker, type Problem } from '../diagnosis.js';
 import { installLine } from '../install-hint.js';
 import type { Hypervisor } from './hypervisor.js';
 import { findImage } from './images/store.js';
-import { KVM_DEVICE } from './jail.js';
 import { QEMU_PROGRAM, Qemu } from './qemu.js';
+
+export const KVM_DEVICE = '/dev/kvm';
 
 /** The programs that the provider runs, and their Debian packages. */
 const PACKAGES = {

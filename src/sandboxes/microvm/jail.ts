@@ -3,10 +3,9 @@ import { join } from 'node:path';
 import { type Argv, joinArgv } from '../argv.js';
 import { SYSTEM_FOLDERS } from '../bubblewrap/toolchains.js';
 import type { JailPaths } from './hypervisor.js';
-import type { VmHost } from './inspect-host.js';
+import { KVM_DEVICE, type VmHost } from './inspect-host.js';
 import { type BootFiles, DISKS, type Machine } from './machine.js';
 
-export const KVM_DEVICE = '/dev/kvm';
 const INSIDE = '/vm';
 
 /** The FIFOs in a VM's folder. */
