@@ -55,7 +55,7 @@ describeUnless(imageBuildObstacle(), "Debian's image", () => {
         ls /etc/apt/apt.conf.d /etc/apt/auth.conf.d /etc/apt/sources.list.d | xargs
         find /usr/share/man /var/lib/apt/lists -type f ! -name lock | wc -l`),
     );
-    expect({ status, stdout: result.stdout }).toEqual({
+    expect({ status, stdout: result.stdout.text }).toEqual({
       status: 'completed',
       stdout:
         '0\n/etc/apt/apt.conf.d: 01autoremove 70debconf /etc/apt/auth.conf.d: /etc/apt/sources.list.d: debian.sources\n0\n',
