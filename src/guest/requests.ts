@@ -52,7 +52,7 @@ export function requestServer(settings: AgentSettings): (stream: AgentStream, se
   const calls: { [Type in Exclude<Request['type'], StreamedType>]: Call<Type> } = {
     hello: () => hello,
     restored({ key, entropy, timeMs }) {
-      settings.key = key;
+      settings.key = key ?? settings.key;
       reseed(Buffer.from(entropy, 'hex'));
       setClock(timeMs);
     },

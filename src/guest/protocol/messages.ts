@@ -95,8 +95,11 @@ export type ToolJob = { kind: 'pack' | 'unpack'; folder: string } | { kind: 'rem
 export type Request =
   /** The reply is a `Hello`. */
   | { type: 'hello' }
-  /** Gives a copy of a saved VM its own session key, randomness (in hex) and time. The present session goes on. */
-  | { type: 'restored'; key: string; entropy: string; timeMs: number }
+  /**
+   * Gives a copy of a saved VM its own session key, randomness (in hex) and time. The present session goes on. To keep
+   * the key, leave it out: the agent would take the present key for a greeting.
+   */
+  | { type: 'restored'; key?: string; entropy: string; timeMs: number }
   | StartRequest
   | ToolRequest
   /** The reply is whether the agent has a process with this name. */
