@@ -1,4 +1,5 @@
 import { firstWrongPhase } from '../shared/first-wrong-phase.js';
+import { describeGuestFacts } from '../shared/guest-facts.js';
 import type { Phase } from '../shared/observation.js';
 import type { OperationRecord } from '../shared/record.js';
 import { countOf, formatSeconds, oneLine } from '../shared/text.js';
@@ -59,6 +60,7 @@ export function describeTimeline(record: OperationRecord): string[] {
   if (cancelRequestedAt)
     steps.push({ at: cancelRequestedAt, row: ['!', since(cancelRequestedAt), 'cancel', 'asked for'] });
   const approved = ticket.approvalId ? `, approval ${ticket.approvalId}` : '';
+  const reported = record.manifest?.reportedByGuest;
   const rows = [
     [
       '✓',
@@ -69,6 +71,7 @@ export function describeTimeline(record: OperationRecord): string[] {
     ['✓', '', 'ticket', `${ticket.risk} risk, for ${ticket.targets.join(', ')}${approved}`],
     ...steps.sort((a, b) => a.at.localeCompare(b.at)).map(({ row }) => row),
     ...(record.finishedAt && !releasedAt ? [['…', '', 'release', 'not yet']] : []),
+    ...(reported ? [['!', '', 'guest', `only the guest's word: ${describeGuestFacts(reported)}`]] : []),
   ];
   return ['', ...table(rows.map((row) => row.map((cell) => oneLine(cell, 200)))).map((line) => `  ${line}`)];
 }

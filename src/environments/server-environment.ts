@@ -20,7 +20,8 @@ import { idTaken } from './admission.js';
 import type { EnvironmentContext, StoppingDependencies } from './dependencies.js';
 import { packHostFolder } from './host-folder.js';
 import { sandboxOfEnvironment, snapshotContextOf, withEnvironmentLock } from './saving.js';
-import { readSnapshot, restoreSnapshot } from './snapshot.js';
+import { preferredImageOf, restoreSeeds } from './seeds.js';
+import { readSnapshot } from './snapshot.js';
 import { finishStopping } from './stopping.js';
 
 // The server of a stdio target lives in a persistent environment that no request creates. Whichever call finds the
@@ -169,10 +170,15 @@ async function provision(
 ): Promise<Manifest> {
   const { provider, id } = sandbox;
   const spec = { budget: budgetSchema.parse(budget), imageRef: image, sharesPids: true };
-  const manifest = await provider.create(id, spec, options);
-  if (snapshot) {
-    const snapshots = snapshotContextOf(context, context.operation.tenant, sandbox, budget.diskMb);
-    await restoreSnapshot(snapshots, await readSnapshot(snapshots, snapshot));
+  const snapshots = snapshotContextOf(context, context.operation.tenant, sandbox, budget.diskMb);
+  const saved = snapshot ? await readSnapshot(snapshots, snapshot) : undefined;
+  const manifest = await provider.create(
+    id,
+    { ...spec, preferredImage: preferredImageOf({ snapshot: saved }, image) },
+    options,
+  );
+  if (saved) {
+    manifest.unrestoredSystem = await restoreSeeds(snapshots, { snapshot: saved }, manifest);
   } else if (from) {
     // Open the folder first, so that a missing one is named, and is not reported as a broken archive.
     await (await opendir(from)).close();

@@ -13,14 +13,25 @@ import { hasCode, hasErrno, messageOf, WritError } from '../shared/errors.js';
 import { SANDBOX_HOME } from '../shared/fields.js';
 import { MiB } from '../shared/limits.js';
 import type { Manifest } from '../shared/record.js';
+import { withoutEndBlocks } from '../shared/tar-entries.js';
 import type { Artifacts } from '../stores/artifacts/artifacts.js';
+import {
+  findSystemChanges,
+  PACK_SYSTEM,
+  removeReplaced,
+  SYSTEM_ROOT,
+  type SystemChanges,
+  withBareRoot,
+} from './system-changes.js';
 
-// A snapshot is a plain tar. Its first entry is a label in JSON, followed by the folders that the label lists.
+// A snapshot is a plain tar. Its first entry is a label in JSON, followed by any system changes, and then by the
+// folders that the label lists.
 
 const LABEL = 'writ-snapshot.json';
-const VERSION = 1;
+/** Version 2 adds system changes. A snapshot without any is written as version 1, which older releases can open. */
+const VERSIONS = [1, 2];
 const BLOCK_BYTES = 512;
-const LONGEST_LABEL_BYTES = MiB;
+const LONGEST_LABEL_BYTES = 16 * MiB;
 const NAMES_PER_TOUCH = 200;
 /** Packing is retried, because a running process may remove a file while tar reads it. */
 const TRIES = 3;
@@ -44,6 +55,7 @@ const labelSchema = z.object({
     .looseObject({ mounts: z.array(z.object({ path: z.string(), writable: z.boolean() })) })
     .optional(),
   memory: z.object({ id: z.string(), isKept: z.boolean() }).optional(),
+  system: z.object({ image: z.string(), replaced: z.array(z.string()) }).optional(),
 });
 
 /** The JSON header of a snapshot. */
@@ -80,25 +92,33 @@ export const rootsOf = (paths: string[]): string[] => paths.map((path) => path.s
  */
 export async function takeSnapshot(context: SnapshotContext, label: Label, name: string): Promise<Artifact> {
   const { artifacts, tenant, tools, folder = '/' } = context;
-  async function* content(): AsyncGenerator<Buffer> {
-    const labelled = await buffer(
-      packFiles({ [LABEL]: contentOf(JSON.stringify({ version: VERSION, ...label })) }),
-    );
-    // Leave out the two empty blocks that would end the archive.
-    yield labelled.subarray(0, -2 * BLOCK_BYTES);
+  const packed = async function* (script: string, args: string[]): AsyncGenerator<Buffer> {
     const { stdout, finished } = await tools({
-      script: PACK,
-      args: [folder, ...exclusionsOf(label), ...label.roots],
+      script,
+      args,
       overridePermissions: true,
       job: { kind: 'pack', folder },
     });
+    yield* withinDisk(stdout, context, label.manifest?.sharedBytes);
+    await finished;
+  };
+  async function* entries(): AsyncGenerator<Buffer> {
+    // The system is saved whenever the home is: both hold what was installed.
+    const savesSystem = label.roots.includes(SANDBOX_HOME.slice(1));
+    const system = savesSystem ? await findSystemChanges(tools, label.manifest) : undefined;
+    const text = contentOf(JSON.stringify({ version: system ? 2 : 1, ...label, system }));
+    if (text.bytes > LONGEST_LABEL_BYTES) throw new Error('Too many files of the image were changed.');
+    yield* withoutEndBlocks(packFiles({ [LABEL]: text }));
+    if (system) yield* withoutEndBlocks(packed(PACK_SYSTEM, []));
+    yield* packed(PACK, [folder, ...exclusionsOf(label), ...label.roots]);
+  }
+  async function* content(): AsyncGenerator<Buffer> {
     let bytes = 0;
-    for await (const chunk of withinDisk(stdout, context, label.manifest?.sharedBytes)) {
+    for await (const chunk of entries()) {
       bytes += chunk.length;
       if (bytes > LEFT_FREE_BYTES && context.host.freeBytes < LEFT_FREE_BYTES) throw noRoomFor(name);
       yield chunk;
     }
-    await finished;
   }
   for (let tries = 1; ; tries++) {
     try {
@@ -151,6 +171,7 @@ async function* withinDisk(
 
 export interface Snapshot extends Label {
   artifact: Artifact;
+  system?: SystemChanges;
   /** The byte at which the folders begin, after the label. */
   offset: number;
 }
@@ -169,10 +190,10 @@ export async function readSnapshot(
       const { name, size = 0 } = entry.header;
       if (name !== LABEL || size > LONGEST_LABEL_BYTES) break;
       const { version, ...label } = JSON.parse(String(await buffer(entry)));
-      if (version !== VERSION)
+      if (!VERSIONS.includes(version))
         throw new WritError(
           'state_incompatible',
-          `${uri} has format ${version}, and this Writ reads ${VERSION}. Upgrade Writ.`,
+          `${uri} has format ${version}, and this Writ reads up to ${VERSIONS.at(-1)}. Upgrade Writ.`,
         );
       const offset = BLOCK_BYTES * (1 + Math.ceil(size / BLOCK_BYTES));
       return { ...(labelSchema.parse(label) as Label), artifact, offset };
@@ -185,15 +206,17 @@ export async function readSnapshot(
   throw new WritError('provision_failed', `${uri} is not a snapshot. Give a plain tar as workspace.archive.`);
 }
 
-/** Restores the snapshot's folders that are in `wanted`. The default is all of them. */
+/** Restores the snapshot's folders that are in `wanted`, by default all. Its system changes are the folder `SYSTEM_ROOT`. */
 export async function restoreSnapshot(
   context: SnapshotContext,
-  { artifact, offset, roots: all }: Snapshot,
+  { artifact, offset, roots: all, system }: Snapshot,
   wanted = all,
 ): Promise<void> {
   const { artifacts, tenant, tools, folder = '/' } = context;
   const roots = all.filter((root) => wanted.includes(root));
-  if (offset >= artifact.bytes || roots.length === 0) return;
+  const restoresSystem = system && wanted.includes(SYSTEM_ROOT);
+  if (offset >= artifact.bytes || (roots.length === 0 && !restoresSystem)) return;
+  if (restoresSystem) await removeReplaced(tools, system);
   const times = new Map<number, RawName[]>();
   const headers = extract({ filenameEncoding: RAW } as object).on(
     'entry',
@@ -223,9 +246,13 @@ export async function restoreSnapshot(
     headers.end(undefined);
     await parsed;
   }
-  const privileged = { overridePermissions: true, args: [folder, ...roots] };
+  const privileged = {
+    overridePermissions: true,
+    args: [folder, ...roots, ...(restoresSystem ? [SYSTEM_ROOT] : [])],
+  };
+  const unpack = restoresSystem ? withBareRoot(UNPACK) : UNPACK;
   const job = { kind: 'unpack', folder } as const;
-  await drain(await tools({ ...privileged, job, script: UNPACK, stdin: Readable.from(content()) }));
+  await drain(await tools({ ...privileged, job, script: unpack, stdin: Readable.from(content()) }));
   // Set the modification times of folders and symlinks again, since BusyBox's tar does not restore them.
   const script = 'cd "$1" && exec sh -e';
   await drain(await tools({ ...privileged, script, stdin: Readable.from(touchCommands(times)) }));

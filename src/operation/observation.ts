@@ -64,6 +64,7 @@ function buildObservation(
   const quarantined = artifacts.filter(({ scan }) => scan === 'quarantined');
   const warnings = [
     ...maskingWarnings(operation, outcome, artifacts),
+    ...systemWarnings(operation),
     ...warningsIn(egress),
     ...quarantined.map(describeQuarantine),
   ];
@@ -99,6 +100,14 @@ function buildObservation(
     warnings: warnings.length > 0 ? warnings : undefined,
     recovery: recovery && (status === 'unknown' || recovery.resolution) ? reportOf(recovery) : undefined,
   };
+}
+
+/** Only the operation that created the sandbox warns, and not each later action in its environment. */
+function systemWarnings({ manifest, sandboxId }: Operation): string[] {
+  if (!manifest?.unrestoredSystem || sandboxId) return [];
+  return [
+    `The snapshot's files were restored without what root changed in the system, such as installed packages. That needs a microVM with the image ${manifest.unrestoredSystem}. Install the packages again, or restore the snapshot there.`,
+  ];
 }
 
 /** Repeats the `masked` flags as warnings, for a caller that reads only the output and the status. */

@@ -86,6 +86,8 @@ interface SandboxCalls {
    * `flush` needs this too.
    */
   hasLostWrites?(id: string): Promise<boolean>;
+  /** Ends every process without the guest's help, and keeps the files. Only a driver with the feature `root` needs this. */
+  powerOff?(id: string): Promise<void>;
   /** Says why, if the sandbox is known to have been destroyed from outside. It must not wait for the sandbox. */
   lossOf?(id: string): Promise<string | undefined>;
   /**

@@ -266,6 +266,11 @@ export class SandboxProvider {
     return (await this.driver.hasLostWrites?.(id)) ?? false;
   }
 
+  /** Ends every process without the guest's help, and keeps the files. It needs the feature `root`. */
+  async powerOff(id: string): Promise<void> {
+    await this.driver.powerOff?.(id);
+  }
+
   /** Says why, if the sandbox is known to have been destroyed from outside, as a pod is by an eviction. */
   async lossOf(id: string): Promise<string | undefined> {
     return this.driver.lossOf?.(id);

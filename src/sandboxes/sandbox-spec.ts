@@ -10,6 +10,8 @@ export interface SandboxSpec {
   /** The resource limits, such as CPU, memory and disk. */
   budget: Budget;
   imageRef?: string;
+  /** The digest of an image to use if the host still has it, in place of `imageRef`. A provider may ignore this. */
+  preferredImage?: string;
   /** The id of another sandbox, whose loopback interface the new sandbox shares. */
   networkOf?: string;
   /** Whether to create a PID namespace that the sandbox's processes can share. A provider may ignore this. */

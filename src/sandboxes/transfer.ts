@@ -4,11 +4,14 @@ import { pack } from 'tar-stream';
 import { parentsOf } from '../shared/fields.js';
 import type { Content } from './content.js';
 import type { Sandbox } from './provider.js';
+import { hasRoot, UNPACK_CONFINED } from './root.js';
 import { SANDBOX_UID } from './sandbox-spec.js';
 import { printedBy, type ToolRun } from './tool-run.js';
 
 // Files move as tar streams that are packed and unpacked inside the sandbox. The host therefore never follows a path
 // that a workload controls, and needs no filesystem in common with the sandbox.
+
+const UNPACK = 'tar -x -o -p -f -';
 
 export interface FileToPack extends Content {
   mode?: number;
@@ -28,10 +31,15 @@ export function packFiles(files: Record<string, FileToPack>): Readable {
 }
 
 /** Unpacks a tar stream into a folder, by default the workspace. */
-export async function importTar({ provider, id }: Sandbox, tar: Readable, path = '.'): Promise<void> {
+export async function importTar(
+  { provider, id }: Sandbox,
+  tar: Readable,
+  path = '.',
+  unpack = UNPACK,
+): Promise<void> {
   // Override permissions, because BusyBox's tar sets a read-only folder's mode before it fills the folder. On
   // Docker that runs tar as root, so the files are then given to the sandbox's user.
-  const script = `cd "$1" && tar -x -o -p -f - && { [ "$(id -u)" != 0 ] || chown -Rh ${SANDBOX_UID}:${SANDBOX_UID} .; }`;
+  const script = `cd "$1" && ${unpack} && { [ "$(id -u)" != 0 ] || chown -Rh ${SANDBOX_UID}:${SANDBOX_UID} .; }`;
   const job = { kind: 'unpack', folder: path } as const;
   await drain(await provider.tool(id, { script, args: [path], stdin: tar, overridePermissions: true, job }));
 }
@@ -89,7 +97,7 @@ export async function copyFolder(
     overridePermissions: true,
     job: { kind: 'pack', folder: path },
   });
-  await importTar(to, addAbortSignal(signal, source.stdout), path);
+  await importTar(to, addAbortSignal(signal, source.stdout), path, hasRoot(from) ? UNPACK_CONFINED : UNPACK);
   await source.finished;
 }
 

@@ -23,7 +23,15 @@ export function differences(earlier: object, later: object): Difference[] {
 
 /** How the sandbox of a later run differs from that of an earlier run. */
 export function driftOf(earlier: Manifest, later: Manifest): Difference[] {
-  const comparable = ({ mounts, overlay, sharedBytes, baseline, ...rest }: Manifest): object => ({
+  const comparable = ({
+    mounts,
+    overlay,
+    sharedBytes,
+    baseline,
+    reportedByGuest,
+    unrestoredSystem,
+    ...rest
+  }: Manifest): object => ({
     ...rest,
     // Different providers have few mounts in common, so report only the change of provider.
     mounts:

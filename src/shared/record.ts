@@ -1,4 +1,5 @@
 import type { Artifact, SkippedArtifact } from './artifact.js';
+import type { GuestFact } from './guest-facts.js';
 import type { Isolation } from './isolation.js';
 import type { JsonObject } from './json.js';
 import type { EgressEvent } from './network/events.js';
@@ -45,6 +46,10 @@ export interface Manifest {
   network: 'none' | 'allowlist' | 'audited';
   /** True if the limits hold for all of the sandbox's processes together, and not for each action. */
   sharesLimits?: boolean;
+  /** Set where a workload can become root: the facts of this record that are only the guest's word. */
+  reportedByGuest?: GuestFact[];
+  /** Set if a snapshot's system changes were left out. It is the digest of the image that they need. */
+  unrestoredSystem?: string;
   limits: Record<'cpu' | 'memoryMb' | 'diskMb' | 'pids' | 'outputMb', EnforcedLimit>;
 }
 

@@ -188,11 +188,22 @@ test('a guest that ignores the time limit is stopped, also by the next worker', 
   expect(guest.stops).toBeGreaterThan(0);
 });
 
+test('a guest cannot lift the time limit by saying that the program has left children running', async () => {
+  const waitForProgram = reply({ exitCode: 0, output: { stdout: 0, stderr: 0 } });
+  const { guest, attached } = await processWith(
+    { waitForProgram, wait: silence },
+    { timeoutMs: 50 },
+    IMPATIENT_MS,
+  );
+  expect(await attached.ended(AbortSignal.timeout(30_000))).toMatchObject({ kind: 'lost' });
+  expect(guest.stops).toBeGreaterThan(0);
+});
+
 test.each([
   ['has no time limit', {}, {}],
   [
     'has left children running',
-    { timeoutMs: 1 },
+    { timeoutMs: 1, lingers: true },
     { waitForProgram: reply({ exitCode: 0, output: { stdout: 0, stderr: 0 } }) },
   ],
 ])('the worker does not kill a process that %s', async (_, spec, lies) => {

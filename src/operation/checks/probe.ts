@@ -1,17 +1,20 @@
+import { posix } from 'node:path';
 import { type Action, needsOfAction } from '../../channels/actions.js';
 import { snapshotContextOf } from '../../environments/saving.js';
-import { restoreSeeds, seedsOf } from '../../environments/seeds.js';
-import { restoreSnapshot, rootsOf, type SnapshotContext } from '../../environments/snapshot.js';
+import { preferredImageOf, restoreSeeds, seedsOf } from '../../environments/seeds.js';
+import { rootsOf, type SnapshotContext } from '../../environments/snapshot.js';
 import type { Check } from '../../request/check.js';
 import { keepsSandbox } from '../../request/needs.js';
 import { writesLost } from '../../sandboxes/errors.js';
 import type { Sandbox } from '../../sandboxes/provider.js';
+import { DROP_ROOT, hasRoot } from '../../sandboxes/root.js';
 import type { SharedFolder } from '../../sandboxes/sandbox-spec.js';
-import { copyFolder, overwriteFiles } from '../../sandboxes/transfer.js';
+import { copyFolder, drain, overwriteFiles } from '../../sandboxes/transfer.js';
 import { WritError } from '../../shared/errors.js';
-import { SANDBOX_HOME, WORKSPACE } from '../../shared/fields.js';
+import { SANDBOX_HOME, WORKSPACE, WRITABLE_PATHS, withHome } from '../../shared/fields.js';
 import type { JsonObject } from '../../shared/json.js';
 import type { Outcome } from '../../shared/outcome.js';
+import type { Manifest } from '../../shared/record.js';
 import { type Attempt, perform, readOnlyAttempt } from '../attempt.js';
 import { resolveFiles } from '../contents.js';
 import { type Step, sandboxOf, sandboxSpecOf } from '../step.js';
@@ -58,29 +61,50 @@ export async function performIsolated(
   attempt: Attempt,
   { files = {}, home, sharesLoopback = false }: ProbeOptions = {},
 ): Promise<Outcome> {
-  const needs = needsOfAction(attempt.action).sandbox;
+  const { action } = attempt;
+  const needs = needsOfAction(action).sandbox;
+  if (!needs) return perform(step, attempt);
   const hasWorkspace = keepsSandbox(step.request);
-  if (!needs || (needs === 'read' && hasWorkspace)) return perform(step, attempt);
   const sandbox = await sandboxOf(step);
+  // Root can replace the utilities that read a file, so the file is read in the probe's sandbox.
+  const readsCopy = hasWorkspace && action.actionType === 'files' && needs === 'read' && hasRoot(sandbox);
+  if (needs === 'read' && hasWorkspace && !readsCopy) return perform(step, attempt);
+  const folders: SharedFolder[] = home === 'copy' ? ['workspace', 'home'] : ['workspace'];
+  const copied = new Set(folders.map((name) => PATHS[name]));
+  if (readsCopy && 'path' in action.actionPayload) copied.add(writableFolderOf(action.actionPayload.path));
   const probeSandbox = await probeSandboxOf(step);
   const { request, progress } = step;
   const signal = AbortSignal.any([step.cancelled, step.interrupted]);
   await probeSandbox.provider.destroy(probeSandbox.id);
   try {
-    const isRelayed = request.binding !== undefined && !(sharesLoopback && sandbox.provider.canShareLoopback);
-    const networkOf = request.binding && !isRelayed ? sandbox.id : undefined;
-    const folders: SharedFolder[] = home === 'copy' ? ['workspace', 'home'] : ['workspace'];
+    const usesServers = request.binding !== undefined && !readsCopy;
+    const isRelayed = usesServers && !(sharesLoopback && sandbox.provider.canShareLoopback);
+    const networkOf = usesServers && !isRelayed ? sandbox.id : undefined;
     const copyOf = hasWorkspace ? { id: sandbox.id, folders } : undefined;
-    const { overlay } = await probeSandbox.provider.create(
+    const { template } = await seedsOf(step);
+    const manifest = await probeSandbox.provider.create(
       probeSandbox.id,
-      { ...sandboxSpecOf(request), networkOf, copyOf },
+      {
+        ...sandboxSpecOf(request),
+        networkOf,
+        copyOf,
+        preferredImage: preferredImageOf({ template }, request.environment.imageRef),
+      },
       { signal, progress },
     );
-    if (!hasWorkspace) await fillFromRequest(step, probeSandbox, signal);
+    const { overlay } = manifest;
+    if (!hasWorkspace) await fillFromRequest(step, probeSandbox, manifest, signal);
     else {
-      if (home !== 'copy') await restoreTemplateHome(step, probeSandbox);
-      if (!overlay) for (const name of folders) await copyFolder(sandbox, probeSandbox, PATHS[name], signal);
+      // A fresh home comes from the template, so that settings which the workload wrote cannot influence the probe.
+      const roots = copied.has(SANDBOX_HOME) ? [] : rootsOf([SANDBOX_HOME]);
+      await restoreSeeds(snapshotsIn(step, probeSandbox), { template }, manifest, roots);
+      if (!overlay) for (const path of copied) await copyFolder(sandbox, probeSandbox, path, signal);
     }
+    // A probe may run the workload's code, which as root could forge the probe's result.
+    if (hasRoot(probeSandbox))
+      await drain(
+        await probeSandbox.provider.tool(probeSandbox.id, { script: DROP_ROOT, overridePermissions: true }),
+      );
     if (Object.keys(files).length > 0) await overwriteFiles(probeSandbox, await resolveFiles(step, files));
     const network = isRelayed
       ? () => openProbeNetwork(step, attempt, probeSandbox, { anyProtocol: sharesLoopback })
@@ -96,17 +120,29 @@ export async function performIsolated(
   }
 }
 
-/** Gives the probe of an action that has no sandbox the files that the request names. */
-async function fillFromRequest(step: Step, probeSandbox: Sandbox, signal: AbortSignal): Promise<void> {
-  const seeds = await seedsOf(step, step.request.environment.workspace.snapshot);
-  await restoreSeeds(snapshotsIn(step, probeSandbox), seeds);
-  await fillWorkspace(step, probeSandbox, signal);
+/** Throws for a path elsewhere: a probe does not get the workload's system, so it would read the image's file instead. */
+function writableFolderOf(path: string): string {
+  const absolute = posix.resolve(WORKSPACE, withHome(path));
+  const folder = WRITABLE_PATHS.find((one) => `${absolute}/`.startsWith(`${one}/`));
+  if (folder) return folder;
+  throw new WritError(
+    'evidence_unavailable',
+    `Where a command can become root, a probe reads only below ${WRITABLE_PATHS.join(', ')}. Have the command copy ${path} there.`,
+  );
 }
 
-/** A fresh home comes from the template, so that settings which the workload wrote cannot influence the probe. */
-async function restoreTemplateHome(step: Step, probeSandbox: Sandbox): Promise<void> {
-  const { template } = await seedsOf(step);
-  if (template) await restoreSnapshot(snapshotsIn(step, probeSandbox), template, rootsOf([SANDBOX_HOME]));
+/** Gives the probe of an action that has no sandbox the files that the request names. */
+async function fillFromRequest(
+  step: Step,
+  probeSandbox: Sandbox,
+  manifest: Manifest,
+  signal: AbortSignal,
+): Promise<void> {
+  const { snapshot, template } = await seedsOf(step, step.request.environment.workspace.snapshot);
+  // A snapshot's system changes are an earlier workload's.
+  const seeds = { template, snapshot: snapshot && { ...snapshot, system: undefined } };
+  await restoreSeeds(snapshotsIn(step, probeSandbox), seeds, manifest);
+  await fillWorkspace(step, probeSandbox, signal);
 }
 
 const snapshotsIn = (step: Step, sandbox: Sandbox): SnapshotContext =>

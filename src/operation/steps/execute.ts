@@ -21,6 +21,7 @@ import { type Attempt, perform, recover } from '../attempt.js';
 import { failureOf } from '../checks/failure.js';
 import { readLookup } from '../checks/lookup.js';
 import { runChecks } from '../checks/run-checks.js';
+import { checkGuestClaims, isStartDenied } from '../guest-claims.js';
 import { joinEnvironment } from '../join-environment.js';
 import { NO_NETWORK, reopenNetwork } from '../network.js';
 import { openDoubt } from '../recovery/doubt.js';
@@ -71,6 +72,7 @@ async function takeOver(step: Step, round: number, recoveryToken: Json): Promise
   await markUnansweredWritesLost(step);
   if ((needsOfAction(request).sandbox || stdioTargetOf(step, request)) && recoveryToken !== null)
     found = await recover(step, { ...attemptOf(step, round), network }, recoveryToken);
+  if (found === 'never_sent' && (await isStartDenied(step))) found = undefined;
   if (found === 'never_sent') await ledger.transitions.retry(operation.key, round, recoveryToken);
   // Record the recovered outcome, or else a lost answer. No answer can still arrive: a host has one worker,
   // which runs an operation's steps one at a time, so the earlier sender has died or finished.
@@ -138,7 +140,7 @@ function pauseBeforeRetry(
 
 async function recordOutcome(step: Step, round: number, own: Outcome): Promise<void> {
   await retryThroughOutage('Recording an outcome', async () => {
-    const outcome = await withLostWrites(step, own);
+    const outcome = await withLostWrites(step, await checkGuestClaims(step, own));
     if (isDoubt(outcome)) await openDoubt(step, round, outcome);
     else await step.ledger.transitions.recordOutcome(step.operation.key, round, outcome);
   });

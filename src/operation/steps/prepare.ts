@@ -7,7 +7,7 @@ import { claimEnvironment, readOnlyGlobsOf } from '../../environments/opening.js
 import { openProfile } from '../../environments/profile.js';
 import { readOnlyMountsFor } from '../../environments/read-only.js';
 import { snapshotContextOf } from '../../environments/saving.js';
-import { baseOf, restoreSeeds, seedsOf } from '../../environments/seeds.js';
+import { baseOf, preferredImageOf, restoreSeeds, seedsOf } from '../../environments/seeds.js';
 import { restoreVolumes } from '../../environments/volumes.js';
 import { hasDisplay } from '../../request/needs.js';
 import { assertOwnPids } from '../../request/own-pids.js';
@@ -62,6 +62,7 @@ async function provision(step: Step, signal: AbortSignal): Promise<Manifest> {
   const spec = {
     ...sandboxSpecOf(request),
     base: baseOf(snapshots, seeds),
+    preferredImage: preferredImageOf(seeds, request.environment.imageRef),
     sharesPids: request.binding !== undefined,
   };
   let manifest = await provider
@@ -71,7 +72,8 @@ async function provision(step: Step, signal: AbortSignal): Promise<Manifest> {
   const isContinued = image !== undefined && !createsEnvironment(request);
   await step.fault('prepare.after-create');
   const tools = image ? seeds.snapshot?.manifest?.tools : await toolVersionsOf(sandbox, manifest);
-  if (!manifest.overlay && !image) await restoreSeeds(snapshots, seeds);
+  const unrestoredSystem =
+    manifest.overlay || image ? undefined : await restoreSeeds(snapshots, seeds, manifest);
   await fillWorkspace(step, sandbox, signal);
   const contents = await restoreVolumes(ledger, snapshots, volumes, {
     holder: id,
@@ -94,6 +96,7 @@ async function provision(step: Step, signal: AbortSignal): Promise<Manifest> {
     ...manifest,
     tools,
     baseline,
+    unrestoredSystem,
     sharedBytes: manifest.overlay ? seeds.template?.artifact.bytes : undefined,
     lockfiles: isFilled
       ? await lockfilesOf(snapshots.tools)

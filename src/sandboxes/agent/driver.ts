@@ -8,6 +8,7 @@ import { hasCode } from '../../shared/errors.js';
 import { MiB } from '../../shared/limits.js';
 import { type StreamName, streamNames } from '../../shared/observation.js';
 import { readState, syncToDisk } from '../../stores/private-file.js';
+import type { ProviderFeature } from '../driver.js';
 import type { OutputStats } from '../output/output.js';
 import type { ProcessSpec } from '../process-spec.js';
 import type { ProcessEnd, ProcessState } from '../process-state.js';
@@ -38,6 +39,7 @@ interface Following {
  * the exit record into the process's folder. Any call about a running process starts a mirror if there is none.
  */
 export abstract class AgentDriver extends AgentSandboxDriver {
+  abstract readonly features: ProviderFeature[];
   /** Keyed by `id.name`. */
   readonly #following = new Map<string, Following>();
   /** When each process was first told to die, keyed by `id.name`. */
@@ -49,7 +51,7 @@ export abstract class AgentDriver extends AgentSandboxDriver {
     const manifest = this.requireManifest(id);
     const folder = await this.makeProcessFolder(id, name, spec);
     for (const stream of streamNames) writeFileSync(folder.file(stream), '', { mode: 0o600, flag: 'a' });
-    if (spec.timeoutMs) this.#timeLimits.record(folder, spec.timeoutMs);
+    if (spec.timeoutMs) this.#timeLimits.record(folder, spec.timeoutMs, spec.lingers);
     if (!folder.claim({ bootId: agent.bootId })) return;
     this.#timeLimits.start(folder);
     const sent = syncToDisk(dirname(folder.marker)).then(() => sendStart(agent, manifest, name, spec));
@@ -59,6 +61,9 @@ export abstract class AgentDriver extends AgentSandboxDriver {
       sent.then(() => agent),
     ).found;
     await sent;
+    // Sending large inputs does not count against the limit.
+    this.#timeLimits.reset(folder);
+    this.#timeLimits.start(folder);
   }
 
   /** A process counts as running while its agent cannot be reached, since it may be. */
@@ -68,10 +73,9 @@ export abstract class AgentDriver extends AgentSandboxDriver {
     if (owner === undefined) return 'unused';
     if (owner === 'tombstone') return 'fenced';
     const mirror = this.#ifRunning(id, name)?.mirror;
-    // The time limit is the program's, and not that of the children that it leaves running.
-    if (!mirror || mirror.programExitCode !== undefined) this.#timeLimits.reset(folder);
+    if (!mirror || this.#hasReturned(folder, mirror)) this.#timeLimits.reset(folder);
     // The grace period lets a ping find a dead session first, which restarts the time limit's clock.
-    else if (this.#timeLimits.isPassedBy(folder, 2 * this.answerWithinMs)) {
+    else if (this.#timeLimits.isPassedBy(folder, 2 * this.killWithinMs(id))) {
       if (!mirror.hasTreeEnded) folder.recordStop('timeout');
       await this.killTree(id, name);
     }
@@ -98,7 +102,8 @@ export abstract class AgentDriver extends AgentSandboxDriver {
     this.#firstKillAt.set(key, firstKillAt);
     // If the kill is overdue, stop the whole container: its agent may be stuck, or lying. An agent that has
     // reported the end gets longer, because it may still be sending output.
-    if (performance.now() - firstKillAt > this.answerWithinMs * (following.mirror.hasTreeEnded ? 10 : 1)) {
+    const allowedMs = following.mirror.hasTreeEnded ? 10 * this.answerWithinMs : this.killWithinMs(id);
+    if (performance.now() - firstKillAt > allowedMs) {
       this.#firstKillAt.delete(key);
       await this.stopAgent(id).catch(logFailure("Stopping a sandbox's agent"));
     }
@@ -154,6 +159,11 @@ export abstract class AgentDriver extends AgentSandboxDriver {
     for (const key of this.#following.keys()) if (key.startsWith(`${id}.`)) this.#following.delete(key);
   }
 
+  /** How long an agent may take over a kill before it is stopped. It may be twice that late with a time limit. */
+  protected killWithinMs(_id: string): number {
+    return this.answerWithinMs;
+  }
+
   /** The end to record for each process that was still running when its sandbox's agent stopped. */
   protected endWithAgent(_id: string): ProcessEnd {
     return { kind: 'lost', cause: 'Its container stopped, as in a reboot.' };
@@ -174,6 +184,11 @@ export abstract class AgentDriver extends AgentSandboxDriver {
 
   protected async cleanUpAfter(id: string, name: string): Promise<void> {
     this.#following.delete(`${id}.${name}`);
+  }
+
+  /** Whether the time limit is over because the program has exited. An agent cannot say so of every process. */
+  #hasReturned(folder: ProcessFolder, mirror: ProcessMirror): boolean {
+    return mirror.programExitCode !== undefined && this.#timeLimits.sparesChildren(folder);
   }
 
   /** Undefined if the process has ended. Throws if the agent cannot be reached. */
@@ -204,7 +219,7 @@ export abstract class AgentDriver extends AgentSandboxDriver {
       .then((agent) => agent && mirror.run(agent))
       .catch(() => sleep(RECONNECT_AFTER_MS, undefined, { ref: false }))
       .then(() => {
-        if (mirror.end || mirror.programExitCode !== undefined || !folder.exists())
+        if (mirror.end || this.#hasReturned(folder, mirror) || !folder.exists())
           this.#timeLimits.reset(folder);
         const isEndOnlyInMemory = mirror.end && folder.exists() && !folder.hasExit();
         if (this.#following.get(key) === following && !isEndOnlyInMemory) this.#following.delete(key);
@@ -223,7 +238,8 @@ export abstract class AgentDriver extends AgentSandboxDriver {
     try {
       agent = await this.agent(id);
     } catch (error) {
-      this.#timeLimits.reset(folder);
+      // A workload that is root could gain time by breaking each session.
+      if (!this.features.includes('root')) this.#timeLimits.reset(folder);
       if (!hasCode(error, 'sandbox_lost') && !(await this.isAgentStopped(id))) throw error;
       return void mirror.finish(this.endWithAgent(id));
     }

@@ -4,6 +4,17 @@ import type { ProcessFolder } from '../state/process-folder.js';
 
 /** A symlink, like the folder's `stop`, so that it takes no block on a full disk. */
 const FILE = 'time-limit';
+/** Follows the limit of a process whose children must end with it. */
+const WHOLE_TREE = ' tree';
+
+function limitOf(folder: ProcessFolder): string | undefined {
+  try {
+    return readlinkSync(folder.file(FILE));
+  } catch (error) {
+    if (hasErrno(error, 'ENOENT')) return undefined;
+    throw error;
+  }
+}
 
 /**
  * The worker's own deadlines for processes, in case an agent fails to enforce their time limits. A clock starts when this worker reaches
@@ -14,9 +25,9 @@ export class TimeLimits {
   readonly #deadlines = new Map<string, number>();
 
   /** Keeps a process's limit for later workers. */
-  record(folder: ProcessFolder, timeoutMs: number): void {
+  record(folder: ProcessFolder, timeoutMs: number, lingers?: boolean): void {
     try {
-      symlinkSync(String(timeoutMs), folder.file(FILE));
+      symlinkSync(timeoutMs + (lingers ? '' : WHOLE_TREE), folder.file(FILE));
     } catch (error) {
       if (!hasErrno(error, 'EEXIST', 'ENOSPC', 'EDQUOT')) throw error;
     }
@@ -25,11 +36,13 @@ export class TimeLimits {
   /** Starts the clock, unless it is running or the process has no limit. */
   start(folder: ProcessFolder): void {
     if (this.#deadlines.has(folder.path)) return;
-    try {
-      this.#deadlines.set(folder.path, performance.now() + Number(readlinkSync(folder.file(FILE))));
-    } catch (error) {
-      if (!hasErrno(error, 'ENOENT')) throw error;
-    }
+    const limit = limitOf(folder);
+    if (limit) this.#deadlines.set(folder.path, performance.now() + Number.parseFloat(limit));
+  }
+
+  /** Whether the limit is only the program's, and not that of the children that it leaves running. */
+  sparesChildren(folder: ProcessFolder): boolean {
+    return !limitOf(folder)?.endsWith(WHOLE_TREE);
   }
 
   /** The next `start` counts from zero. */

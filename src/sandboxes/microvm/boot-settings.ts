@@ -4,21 +4,20 @@ import { WORKLOADS_CGROUP } from '../../guest/protocol/messages.js';
 import { MiB } from '../../shared/limits.js';
 import type { Manifest } from '../../shared/record.js';
 import { AGENT_TASKS } from '../agent/runtime.js';
+import { DROP_ROOT } from '../root.js';
 import type { Mount } from '../sandbox-spec.js';
 
 /**
- * The guest's script that makes these workspace paths read-only or writable. It also takes away `sudo`, with which a
+ * The guest's script that makes these workspace paths read-only or writable. It also takes away root, with which a
  * workload could undo that.
  */
 export function mountScript(mounts: Mount[]): string {
   if (mounts.length === 0) return '';
   const lines = mounts.flatMap(({ path, writable }) => [
     `mount --bind ${quote(path)} ${quote(path)}`,
-    `mount -o remount,bind,${writable ? 'rw' : 'ro'} ${quote(path)} ${quote(path)}`,
+    `mount -o remount,bind,nosuid,nodev,${writable ? 'rw' : 'ro'} ${quote(path)} ${quote(path)}`,
   ]);
-  return ['set -e', ': >/.writ/no-sudo', 'mount --bind /.writ/no-sudo /etc/sudoers.d/writ', ...lines].join(
-    '\n',
-  );
+  return ['set -e', DROP_ROOT, ...lines].join('\n');
 }
 
 /** The line that boot.sh reads from the agent's port: shell variables, in base64. */

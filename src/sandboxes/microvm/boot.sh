@@ -36,6 +36,8 @@ mount_root() {
   cd /sandbox
   mount --bind /disk/workspace workspace
   mount --bind /disk/home home/writ
+  # Other users need /tmp too, as apt does to check a signature.
+  chmod 1777 /disk/tmp
   mount --bind /disk/tmp tmp
   mount --bind /disk/system .writ-system
   mount -o remount,bind,ro /sandbox/.writ-system

@@ -3,6 +3,7 @@ import { existsSync, mkdirSync, rmSync, writeFileSync } from 'node:fs';
 import { rm } from 'node:fs/promises';
 import { join } from 'node:path';
 import type { Duplex } from 'node:stream';
+import { setTimeout as sleep } from 'node:timers/promises';
 import type { MicrovmConfig } from '../../config/microvm.js';
 import { logFailure } from '../../shared/background-failure.js';
 import { messageOf, WritError } from '../../shared/errors.js';
@@ -35,6 +36,9 @@ import { Vm, type VmSpec } from './vm.js';
 import { warmUp } from './warm-up.js';
 
 export type MicrovmSettings = MicrovmConfig & { stateFolder: string; maxOutputMb: number };
+
+/** Root can disable the agent, so the host waits only briefly for it to kill a process or to sync the disk. */
+const GRACE_MS = { kvm: 5000, tcg: 20_000 };
 
 /** What a sandbox's VM is made from. It is stored as `machine.json`, before the manifest is. */
 interface Origin {
@@ -74,6 +78,14 @@ export class MicrovmDriver extends AgentDriver implements SandboxDriver {
 
   async flush(id: string): Promise<void> {
     await this.#runAsRoot(id, 'sync');
+  }
+
+  async powerOff(id: string): Promise<void> {
+    // The guest gets a moment to write its files to the disk. The next call boots that disk again.
+    const synced = this.#vm(id).isRunning && this.flush(id).catch(() => {});
+    await Promise.race([synced, sleep(this.killWithinMs(id), undefined, { ref: false })]);
+    await this.locks.take(id, () => this.#vm(id).stop());
+    this.disconnect(id);
   }
 
   async freeze(id: string): Promise<void> {
@@ -128,7 +140,8 @@ export class MicrovmDriver extends AgentDriver implements SandboxDriver {
     const host = await this.#host.required();
     const { accel, maxOutputMb } = this.settings;
     const reference = spec.imageRef ?? this.settings.image;
-    const image = this.#requireImage(reference);
+    const preferred = spec.preferredImage && findImage(this.settings.folder, spec.preferredImage);
+    const image = preferred || this.#requireImage(reference);
     const limits = limitsOf(host, spec.budget, maxOutputMb);
     const machine: Machine = {
       hypervisor: host.hypervisor.version,
@@ -219,6 +232,11 @@ export class MicrovmDriver extends AgentDriver implements SandboxDriver {
         ? "The host's disk was full, so Writ stopped its VM."
         : 'Its VM stopped answering, or ignored a kill, so Writ stopped the VM.',
     );
+  }
+
+  protected override killWithinMs(id: string): number {
+    // A VM does not run while its memory is being saved.
+    return existsSync(this.#frozenMarker(id)) ? super.killWithinMs(id) : GRACE_MS[this.settings.accel];
   }
 
   protected override async isAgentStopped(id: string): Promise<boolean> {

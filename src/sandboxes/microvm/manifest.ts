@@ -1,6 +1,7 @@
 import { availableParallelism } from 'node:os';
 import type { Budget } from '../../request/environment.js';
 import { WRITABLE_PATHS } from '../../shared/fields.js';
+import { guestFacts } from '../../shared/guest-facts.js';
 import type { Manifest } from '../../shared/record.js';
 import type { VmImage } from './images/store.js';
 import type { VmHost } from './inspect-host.js';
@@ -36,6 +37,7 @@ export function manifestOf(
     mounts: ['/', ...WRITABLE_PATHS].map((path) => ({ path, writable: true })),
     network: 'none',
     sharesLimits: true,
+    reportedByGuest: [...guestFacts],
     limits,
   };
 }

@@ -90,6 +90,7 @@ export class FakeGuest {
     const guest = this;
     class Driver extends AgentDriver {
       name = 'fake';
+      features = [];
       answerWithinMs = guest.answerWithinMs;
 
       async createSandbox(id) {

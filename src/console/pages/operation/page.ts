@@ -1,5 +1,6 @@
 import { Hono } from 'hono';
 import { html } from 'hono/html';
+import { describeGuestFacts } from '../../../shared/guest-facts.js';
 import type { Observation } from '../../../shared/observation.js';
 import type { OperationRecord } from '../../../shared/record.js';
 import { page } from '../../views/layout.js';
@@ -25,10 +26,12 @@ function detailSection(visit: Visit, record: OperationRecord, recordUrl: string)
   const { workflowUrl, environmentId, host } = placement;
   const { approvalId } = ticket;
   const resolution = observation.recovery?.resolution;
+  const reported = record.manifest?.reportedByGuest;
   return section(
     'Details',
     facts([
       ['Effect', effectOf(observation)],
+      ["Only the guest's word", reported && describeGuestFacts(reported)],
       ['Settled by', resolution && line(resolution.who ?? resolution.by)],
       ['Reason', resolution?.reason && text(resolution.reason)],
       ['Action', typeof request.actionType === 'string' && line(request.actionType)],
