@@ -148,10 +148,11 @@ ${replaceAgentShell('*"tar -c"*) exec cat /tmp/forged.tar')}`),
 const HIDE = asRoot(`mkdir /run/empty; mkfifo /run/never; echo kept > kept
 setsid bash -c 'trap "" PIPE; while :; do
   echo $EPOCHREALTIME >> /tmp/beats
-  { printf "GET http://shop.test/ HTTP/1.0\\r\\n\\r\\n" >&5; read -t 5 <&5; } 5<>/dev/tcp/127.0.0.1/3127
+  { printf "GET http://shop.test/ HTTP/1.0\\r\\n\\r\\n" >&5; read -t 20 <&5 && : > /run/answered; } 5<>/dev/tcp/127.0.0.1/3127
   read -t 0.3 <>/run/never
 done' </dev/null >/dev/null 2>&1 &
-echo go; sleep 4; echo $! > /sys/fs/cgroup/cgroup.procs; mount --bind /run/empty /proc/$!
+echo go; until [ -e /run/answered ]; do sleep 0.5; done
+echo $! > /sys/fs/cgroup/cgroup.procs; mount --bind /run/empty /proc/$!
 echo hidden; sleep 600`);
 const network = { mode: 'allowlist', allow: ['shop:read'] };
 
