@@ -40,7 +40,12 @@ async function installSystemPackages() {
   if (forTests) {
     Object.assign(wanted, { curl: 'curl', openssl: 'openssl', ps: 'procps', '/usr/bin/pip3': 'python3-pip' });
     Object.assign(wanted, { chromium: 'chromium', Xvfb: 'xvfb', xdotool: 'xdotool' });
-    Object.assign(wanted, { mvn: 'maven', javac: 'default-jdk-headless' });
+    Object.assign(wanted, {
+      mvn: 'maven',
+      javac: 'default-jdk-headless',
+      gpg: 'gpg',
+      'gpg-agent': 'gpg-agent',
+    });
     Object.assign(wanted, { '/usr/sbin/nft': 'nftables', '/usr/sbin/iptables-restore': 'iptables' });
     if (spawnSync('/usr/bin/python3', ['-c', 'import tkinter']).status !== 0) wanted.tkinter = 'python3-tk';
     if (spawnSync('/usr/bin/python3', ['-c', 'import matplotlib']).status !== 0)

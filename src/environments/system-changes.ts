@@ -39,7 +39,7 @@ ${withBareRoot(`find . -mindepth 1 -print0; printf "\\0"
 export const PACK_SYSTEM = `cd / && find ${SYSTEM_ROOT} ! -type c ! -type s -print0 |
   xargs -0 -s 1000000 tar -c -f - --no-recursion`;
 
-export const hasWritableSystem = (manifest: Manifest): boolean =>
+const hasWritableSystem = (manifest: Manifest): boolean =>
   manifest.mounts.some(({ path, writable }) => path === '/' && writable);
 
 /** Returns undefined if the sandbox's system is still its image. */

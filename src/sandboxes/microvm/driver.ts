@@ -224,14 +224,17 @@ export class MicrovmDriver extends AgentDriver implements SandboxDriver {
       .required()
       .then((host) => vm.isWaitingForDisk(host))
       .catch(() => false);
-    await vm.stop();
-    await rm(join(this.folderOf(id), 'console'), { force: true });
-    this.#stopCauses.set(
-      id,
-      isDiskFull
-        ? "The host's disk was full, so Writ stopped its VM."
-        : 'Its VM stopped answering, or ignored a kill, so Writ stopped the VM.',
-    );
+    // Under the lock, a new session cannot find the VM stopped before the cause is known.
+    await this.locks.take(id, async () => {
+      await vm.stop();
+      await rm(join(this.folderOf(id), 'console'), { force: true });
+      this.#stopCauses.set(
+        id,
+        isDiskFull
+          ? "The host's disk was full, so Writ stopped its VM."
+          : 'Its VM stopped answering, or ignored a kill, so Writ stopped the VM.',
+      );
+    });
   }
 
   protected override killWithinMs(id: string): number {
