@@ -40,7 +40,8 @@ export function requestServer(settings: AgentSettings): (stream: AgentStream, se
   const table = new ProcessTable(settings, trees);
   const network = new Network({
     pidsOf: (namePrefix) => table.pidsOf(namePrefix),
-    asWorkload: (pid, read) => asOwnerOf(settings.uid, pid, read),
+    // In a VM a workload may have any user id, and the agent's root can look into them all.
+    asWorkload: (pid, read) => (settings.isVm ? read() : asOwnerOf(settings.uid, pid, read)),
   });
   network.serveQueries();
   linkTrustStores(RUNTIME_FOLDER);
