@@ -98,7 +98,7 @@ export class MicrovmDriver extends AgentDriver implements SandboxDriver {
     if (!existsSync(this.#frozenMarker(id))) return;
     if (this.#vm(id).isRunning) {
       // The guest's clock stands still while the VM is being saved.
-      await this.#refresh(id, this.agentKeyOf(id));
+      await this.#refresh(id);
       await this.#runAsRoot(id, THAW);
     }
     rmSync(this.#frozenMarker(id), { force: true });
@@ -312,7 +312,7 @@ export class MicrovmDriver extends AgentDriver implements SandboxDriver {
     this.setAgentKey(id, key);
   }
 
-  async #refresh(id: string, key: string): Promise<void> {
+  async #refresh(id: string, key?: string): Promise<void> {
     const agent = await this.agent(id);
     await agent.call({ type: 'restored', key, entropy: randomBytes(64).toString('hex'), timeMs: Date.now() });
   }
