@@ -200,7 +200,7 @@ test('in an environment, a hidden process outlives a cancel without a network, a
   const sandboxId = await sandboxOf(env.created.operationId);
   expect(processesOfVm(sandboxId)).not.toEqual([]);
   await env.change('pause');
-  expect(processesOfVm(sandboxId)).toEqual([]);
+  await expect.poll(() => processesOfVm(sandboxId)).toEqual([]);
 });
 
 test('an agent that root has frozen holds no time limit, so the host stops the VM', async () => {

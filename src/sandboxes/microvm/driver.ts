@@ -224,16 +224,16 @@ export class MicrovmDriver extends AgentDriver implements SandboxDriver {
       .required()
       .then((host) => vm.isWaitingForDisk(host))
       .catch(() => false);
-    // Under the lock, a new session cannot find the VM stopped before the cause is known.
+    // The cause comes first, since a session fails as soon as the VM stops. The lock keeps a new boot from replacing it.
     await this.locks.take(id, async () => {
-      await vm.stop();
-      await rm(join(this.folderOf(id), 'console'), { force: true });
       this.#stopCauses.set(
         id,
         isDiskFull
           ? "The host's disk was full, so Writ stopped its VM."
           : 'Its VM stopped answering, or ignored a kill, so Writ stopped the VM.',
       );
+      await vm.stop();
+      await rm(join(this.folderOf(id), 'console'), { force: true });
     });
   }
 
