@@ -329,6 +329,14 @@ test('an image that cannot be restored says so, is never handed out, and leaves 
   expect(() => readFileSync(image)).toThrow('ENOENT');
 });
 
+test('an environment that has been idle too long keeps its variables and its volume', async () => {
+  const env = await create({ idleSeconds: 15, volumes: { [newName()]: 'cache' } });
+  await cell(env, 'log = open("cache/log", "w", buffering=1); log.write("before\\n")');
+  await expect.poll(() => env.view()).toMatchObject({ state: 'destroyed', endedFor: 'idle' });
+  await completed(env.change('resume', { idleSeconds: 3600 }));
+  expect((await cell(env, 'log.write("after\\n"); open("cache/log").read()')).value).toBe('before\nafter\n');
+});
+
 describe('when the worker is killed', () => {
   const isFrozen = () =>
     readdirSync(join(stack().home, 'sandboxes/microvm/live'), { recursive: true }).some((path) =>

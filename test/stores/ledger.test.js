@@ -195,6 +195,43 @@ function ledgerSuite(connect) {
     expect((await ask('refund')).state).toBe('pending');
   });
 
+  test('a memory image is kept for as long as its snapshot, whatever its own age', async () => {
+    const stored = { mode: '0600', bytes: 1, mime: 'x', scan: 'unscanned', findings: [], createdAt: '2000' };
+    const add = (uri, origin, path) =>
+      ledger.artifacts.add('memo', null, [{ ...stored, uri, origin, path, sha256: uri }]);
+    for (const name of ['needed', 'old']) {
+      await add(name, 'snapshot', 'snapshot.tar');
+      await add(`${name} image`, 'memory', name);
+    }
+    await ledger.retention.expireUploads('2001', ['needed']);
+    const isKept = async (uri) => (await ledger.artifacts.find('memo', uri)) !== undefined;
+    expect([await isKept('needed image'), await isKept('old image')]).toEqual([true, false]);
+    expect((await ledger.exporter.page('memo', 'artifacts')).items).toMatchObject([{ uri: 'needed' }]);
+  });
+
+  test('a restored process gets one operation, and its inherited write blocks no other', async () => {
+    const opener = { ...(await admit()), identity: { subject: 'agent' }, environmentKey: randomUUID() };
+    const write = { id: 'w', target: 'shop', endpoint: 'inherited', body: 'b', method: 'POST', url: 'url' };
+    const report = { running: true, processes: [] };
+    const saved = { name: 'p', report, startedBy: 'web', from: opener, writes: [write] };
+    const add = () => ledger.carriedProcesses.add(opener, saved, {});
+    const copy = await ledger.operations.get(await add());
+    expect(await add()).toBe(copy.key);
+    expect(observe(copy)).toMatchObject({ status: 'unknown', background: report });
+    const blocking = async (sender) => (await ledger.writes.findMatchingOpenWrites(sender, write)).length;
+    expect([await blocking(copy), await blocking(opener)]).toEqual([1, 0]);
+
+    await transitions.recordBackgroundEnd(copy.key, {
+      name: 'p',
+      report: { running: false, stoppedFor: 'paused' },
+    });
+    await transitions.releaseBackgroundProcess(copy.key);
+    const isCancelled = () => ledger.carriedProcesses.wasCancelledInPause({ from: copy });
+    expect(await isCancelled()).toBe(false);
+    await ledger.operations.requestCancel('acme', copy.operationId);
+    expect(await isCancelled()).toBe(true);
+  });
+
   test("an operation's list of lost writes misses none that are lost at once", async () => {
     const operation = { ...(await admit()), identity: { subject: 'agent' } };
     const write = { target: 'shop', endpoint: 'endpoint', method: 'POST', url: 'url' };
