@@ -10,7 +10,10 @@ import { type Step, sandboxOf } from './step.js';
  * Lets the processes of a restored sandbox run on. Before they do, each background process has its own operation, its
  * writes in doubt, and a network under this operation's ticket. Safe to repeat.
  */
-export async function continueProcesses(step: Step, { savedAt, processes }: MemoryImage): Promise<void> {
+export async function continueProcesses(
+  step: Step,
+  { savedAt, isOfPause, processes }: MemoryImage,
+): Promise<void> {
   const { operations, carriedProcesses } = step.ledger;
   const { provider, id } = await sandboxOf(step);
   const opener = await operations.get(step.operation.key);
@@ -18,7 +21,7 @@ export async function continueProcesses(step: Step, { savedAt, processes }: Memo
   // A fork of a running environment goes its own way. From an older image, a process would go over old ground.
   const isRewound = !step.request.binding?.parentKey || savedAt < opener.createdAt;
   for (const saved of processes) {
-    if (await carriedProcesses.wasCancelledInPause(saved)) {
+    if (await carriedProcesses.wasCancelledInPause(saved, isOfPause)) {
       await provider.forget(id, saved.name);
       continue;
     }

@@ -58,7 +58,7 @@ describeUnless(imageBuildObstacle(), "Debian's image", () => {
     expect({ status, stdout: result.stdout.text }).toEqual({
       status: 'completed',
       stdout:
-        '0\n/etc/apt/apt.conf.d: 01autoremove 70debconf /etc/apt/auth.conf.d: /etc/apt/sources.list.d: debian.sources\n0\n',
+        '0\n/etc/apt/apt.conf.d: 00writ 01autoremove 70debconf /etc/apt/auth.conf.d: /etc/apt/sources.list.d: debian.sources\n0\n',
     });
   });
 });

@@ -273,6 +273,12 @@ test("a snapshot's processes start a new environment, and do not repeat what the
   expect(await readUntil(original, id, /END/)).toContain('"paid"');
   await completed(original.change('destroy', {}, { discard: true }));
 
+  const guarded = change(undefined, 'create', {
+    persistence: 'memory',
+    workspace: { snapshot, readOnly: ['**'] },
+  });
+  expect((await stack().execute(guarded)).error).toMatchObject({ code: 'memory_unavailable' });
+
   const copy = await create({ ...allowing('bare'), workspace: { snapshot, files: { go: '' } } });
   expect(await readUntil(copy, id, /END/)).toContain('write_in_doubt');
   expect(shop.of(ref).sends).toHaveLength(1);

@@ -76,7 +76,7 @@ test('a template installs with sudo and the rule apt, and its sandboxes and prob
   const build = await stack().execute({
     ...allowing(['apt'], '', { environment: { ...VM, workspace: { files: world.apt.files } } }),
     actionType: 'template',
-    actionPayload: { name, setup: [INSTALL] },
+    actionPayload: { name, setup: [INSTALL, 'sudo install -m 4755 /usr/bin/id /opt/id'] },
     timeoutMs: 300_000,
   });
   expect(build, JSON.stringify(build)).toMatchObject({ status: 'completed', blocked: [] });
@@ -87,7 +87,13 @@ test('a template installs with sudo and the rule apt, and its sandboxes and prob
   const observation = await inVm(
     'tool; cat /etc/tool.conf; dpkg-query -W tool; sudo rm /usr/bin/tool; sudo touch /opt/own',
     { templateRef: name },
-    { expectedEvidence: [succeeds('tool && test ! -e /opt/own && ! sudo true')] },
+    {
+      expectedEvidence: [
+        succeeds(
+          'tool && test ! -e /opt/own && ! sudo true && test $(/opt/id -u)$(/.writ-system/opt/id -u) = 10001000',
+        ),
+      ],
+    },
   );
   expect([printed(observation), observation.status]).toEqual([
     'tool 2:1.4-1\n0\ntool\t2:1.4-1\n',

@@ -226,10 +226,17 @@ function ledgerSuite(connect) {
       report: { running: false, stoppedFor: 'paused' },
     });
     await transitions.releaseBackgroundProcess(copy.key);
-    const isCancelled = () => ledger.carriedProcesses.wasCancelledInPause({ from: copy });
+    const isCancelled = () => ledger.carriedProcesses.wasCancelledInPause({ from: copy }, false);
     expect(await isCancelled()).toBe(false);
     await ledger.operations.requestCancel('acme', copy.operationId);
     expect(await isCancelled()).toBe(true);
+
+    // A cancel that comes while the pause is still saving ends the process as `cancelled`.
+    const early = await admit();
+    await ledger.operations.requestCancel('acme', early.operationId);
+    const isDropped = (isImageOfPause) =>
+      ledger.carriedProcesses.wasCancelledInPause({ from: early }, isImageOfPause);
+    expect([await isDropped(true), await isDropped(false)]).toEqual([true, false]);
   });
 
   test("an operation's list of lost writes misses none that are lost at once", async () => {

@@ -21,6 +21,8 @@ const LONGEST_HEADER_BYTES = 16 * MiB;
 export interface ImageHeader {
   /** A time at which the processes were frozen. */
   savedAt: string;
+  /** Whether the environment stopped with this image, so that its processes have done nothing since. */
+  isOfPause: boolean;
   /** The background processes. Interpreters and their like belong to no operation, and are not listed. */
   processes: SavedProcess[];
 }

@@ -19,8 +19,15 @@ export async function imageToRestore(
   snapshot: Snapshot | undefined,
 ): Promise<MemoryImage | undefined> {
   if (!snapshot?.memory || !wantsMemory(context.request)) return undefined;
+  const { request } = context;
+  // A running process keeps its working directory on the writable mount, and may be root.
+  if (createsEnvironment(request) && request.environment.workspace.readOnly.length > 0)
+    throw withWayToFiles(
+      request,
+      memoryUnavailable('`workspace.readOnly` cannot hold processes that already run'),
+    );
   return readImage(context, context.operation.tenant, snapshot.artifact.uri).catch((error) =>
-    Promise.reject(withWayToFiles(context.request, error)),
+    Promise.reject(withWayToFiles(request, error)),
   );
 }
 

@@ -70,7 +70,12 @@ export async function withFrozen<T>(
       ];
       const snapshot = await snapshotOf(deps, environment, WRITABLE_PATHS, { id: randomUUID(), isKept });
       return () =>
-        storeImage(deps, { tenant: environment.tenant, snapshot }, { savedAt, processes }, saved.read(kept))
+        storeImage(
+          deps,
+          { tenant: environment.tenant, snapshot },
+          { savedAt, isOfPause: staysFrozen, processes },
+          saved.read(kept),
+        )
           .then(() => snapshot, throwAsSaveFailure)
           .finally(discard);
     } catch (error) {

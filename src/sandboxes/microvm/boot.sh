@@ -24,6 +24,8 @@ write_own_files() {
   # sudo keeps the variables that lead to the proxy.
   printf 'Defaults !env_reset, !use_pty, always_set_home\nwrit ALL=(ALL:ALL) NOPASSWD: ALL\n' >etc/sudoers.d/writ
   chmod 440 etc/sudoers.d/writ
+  # The proxy answers only once it has checked a whole package, and apt would give up after 30 seconds.
+  [ ! -d /image/etc/apt ] || { mkdir -p etc/apt/apt.conf.d && echo 'Acquire::http::Timeout "3600";' >etc/apt/apt.conf.d/00writ; }
 }
 
 mount_root() {
@@ -39,8 +41,9 @@ mount_root() {
   # Other users need /tmp too, as apt does to check a signature.
   chmod 1777 /disk/tmp
   mount --bind /disk/tmp tmp
+  # Without nosuid, a copy of sudo in this folder would still work where Writ has taken root away.
   mount --bind /disk/system .writ-system
-  mount -o remount,bind,ro /sandbox/.writ-system
+  mount -o remount,bind,ro,nosuid,nodev /sandbox/.writ-system
   mount --bind /runtime .writ-agent
   mount -t ext4 -o noatime,noinit_itable,nobarrier,discard "$(device scratch)" .writ
   mount -t tmpfs -o mode=1777 tmpfs run
@@ -73,6 +76,8 @@ case ${1-} in
   echo 0 >/proc/sys/net/ipv4/ip_unprivileged_port_start
   # As on a large host, a program may reserve more memory than its budget, and fails only if it uses that much.
   echo 1 >/proc/sys/vm/overcommit_memory
+  # The agent syncs the disk after each action, and the host stops a VM whose agent is stuck for long.
+  echo $((64 << 20)) >/proc/sys/vm/dirty_bytes
   until [ -e /dev/vport*p1 ]; do sleep 0.01; done
   exec 3<>"$(echo /dev/vport*p1)"
   until read -r SETTINGS <&3; do sleep 0.01; done

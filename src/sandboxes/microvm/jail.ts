@@ -1,7 +1,7 @@
 import { existsSync, statSync } from 'node:fs';
 import { join } from 'node:path';
 import { type Argv, joinArgv } from '../argv.js';
-import { SYSTEM_FOLDERS } from '../bubblewrap/toolchains.js';
+import { isWithin, SYSTEM_FOLDERS } from '../bubblewrap/toolchains.js';
 import type { JailPaths } from './hypervisor.js';
 import { KVM_DEVICE, type VmHost } from './inspect-host.js';
 import { type BootFiles, DISKS, type Machine } from './machine.js';
@@ -27,12 +27,15 @@ export function jailCommand(
   { accel }: Machine,
   files: BootFiles,
 ): Argv {
-  const readOnly = new Set([...SYSTEM_FOLDERS, ...hypervisor.folders, '/etc/ld.so.cache']);
+  const ownFolders = hypervisor.folders.filter(
+    (path) => !SYSTEM_FOLDERS.some((folder) => isWithin(path, folder)),
+  );
+  const readOnly = [...SYSTEM_FOLDERS, ...ownFolders, '/etc/ld.so.cache'];
   const groups = accel === 'kvm' ? `--groups=${statSync(KVM_DEVICE).gid}` : '--clear-groups';
   return joinArgv(
     [bwrap, '--json-status-fd', '3', '--new-session', '--cap-drop', 'ALL'],
     ['--unshare-net', '--unshare-pid', '--unshare-ipc', '--unshare-uts', '--unshare-cgroup-try'],
-    [...readOnly].filter(existsSync).flatMap((path) => ['--ro-bind', path, path]),
+    readOnly.filter(existsSync).flatMap((path) => ['--ro-bind', path, path]),
     ['--dev', '/dev', ...(accel === 'kvm' ? ['--dev-bind', KVM_DEVICE, KVM_DEVICE] : [])],
     ['--perms', '0755', '--dir', INSIDE, '--ro-bind', SOCKETS, inJail(SOCKETS)],
     Object.entries(files).flatMap(([name, path]) => ['--ro-bind', path, inJail(name)]),

@@ -1,5 +1,7 @@
+import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import type { MicrovmConfig } from '../../config/microvm.js';
+import { sha256 } from '../../shared/fingerprint.js';
 import type { Manifest } from '../../shared/record.js';
 
 /** For the guest's kernel and the agent. The kernel's page tables grow with the memory, hence the share. */
@@ -11,6 +13,8 @@ export interface Machine {
   /** The hypervisor's name and version. */
   hypervisor: string;
   accel: MicrovmConfig['accel'];
+  /** With KVM, a hash of the host CPU's features, on which the guest's running programs may rely. */
+  cpuFeatures?: string;
   /** The digest of the kernel and the root filesystem. */
   image: string;
   /** Names the disk with the agent. */
@@ -21,6 +25,11 @@ export interface Machine {
   diskMb: number;
   /** The disk on which the agent keeps each process's input and output. */
   scratchMb: number;
+}
+
+export function cpuFeaturesFor(accel: Machine['accel']): string | undefined {
+  if (accel !== 'kvm') return undefined;
+  return sha256(String(/^flags.*/m.exec(readFileSync('/proc/cpuinfo', 'latin1')))).slice(0, 16);
 }
 
 export function hardwareFor(

@@ -1,6 +1,6 @@
 import { execFile } from 'node:child_process';
 import { readFileSync, realpathSync } from 'node:fs';
-import { dirname } from 'node:path';
+import { dirname, join } from 'node:path';
 import type { Duplex } from 'node:stream';
 import { promisify } from 'node:util';
 import { poll } from '../../shared/poll.js';
@@ -10,6 +10,7 @@ import type { Machine } from './machine.js';
 import { Qmp } from './qmp.js';
 
 export const QEMU_PROGRAM = 'qemu-system-x86_64';
+const INSTALLED_FOLDERS = ['bin', 'lib', 'lib64', 'libexec', 'share/qemu'];
 const OVERHEAD_MB = 128;
 /** The cache of translated code, under emulation. */
 const TRANSLATION_CACHE_MB = 256;
@@ -42,7 +43,8 @@ export class Qemu implements Hypervisor {
     private readonly program: string,
     readonly version: string,
   ) {
-    this.folders = [dirname(dirname(program))];
+    // Not the whole prefix, which may be a folder such as ~/.local that also holds Writ's home.
+    this.folders = INSTALLED_FOLDERS.map((name) => join(dirname(program), '..', name));
   }
 
   static async at(program: string): Promise<Qemu> {

@@ -1,8 +1,10 @@
 import { createHash } from 'node:crypto';
-import { existsSync, mkdirSync, readdirSync, readFileSync, renameSync } from 'node:fs';
-import { copyFile, mkdtemp, rm } from 'node:fs/promises';
+import { existsSync, mkdirSync, readdirSync, readFileSync } from 'node:fs';
+import { copyFile, link, mkdtemp, open, rm } from 'node:fs/promises';
 import { join } from 'node:path';
 import { RUNTIME_FOLDER } from '../../guest/protocol/messages.js';
+import { hasErrno } from '../../shared/errors.js';
+import { sha256 } from '../../shared/fingerprint.js';
 import { syncToDisk } from '../../stores/private-file.js';
 import { agentFiles, runtimeHash } from '../agent/runtime.js';
 import { joinArgv } from '../argv.js';
@@ -19,6 +21,17 @@ const WITH_USUAL_UMASK = ['sh', '-c', 'umask 022 && exec "$@"', 'sh'];
 export const runtimeDiskOf = (folder: string, name: string): string =>
   join(folder, 'runtimes', `${name}.erofs`);
 
+/** An erofs disk's superblock, which has its random id, lies within these first bytes. */
+const DISK_HEAD_BYTES = 4096;
+
+/** Identifies one build of a disk. Another build of the same files has them in other blocks, which a guest has cached. */
+export async function layoutOf(disk: string): Promise<string | undefined> {
+  if (!existsSync(disk)) return undefined;
+  const file = await open(disk);
+  const { buffer } = await file.read(Buffer.alloc(DISK_HEAD_BYTES)).finally(() => file.close());
+  return sha256(buffer);
+}
+
 /** Makes the runtime disk for this release of Writ, unless it exists, and returns its name. */
 export async function ensureRuntimeDisk(host: VmHost, folder: string, image: VmImage): Promise<string> {
   const own = createHash('sha256').update(readFileSync(image.busybox)).update(readFileSync(BOOT_SCRIPT));
@@ -33,7 +46,8 @@ export async function ensureRuntimeDisk(host: VmHost, folder: string, image: VmI
     await install(host, tree, image);
     await runProgram(joinArgv(AS_OWNER, WITH_USUAL_UMASK, ['mkfs.erofs', '--all-root', made, tree]));
     await syncToDisk(made);
-    renameSync(made, disk);
+    // Another worker's build is not replaced, since its saved VMs have cached its blocks.
+    await link(made, disk).catch((error) => hasErrno(error, 'EEXIST') || Promise.reject(error));
   } finally {
     await rm(draft, { recursive: true, force: true });
   }

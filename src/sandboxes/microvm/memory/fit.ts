@@ -1,25 +1,12 @@
-import { existsSync } from 'node:fs';
-import { open } from 'node:fs/promises';
 import type { MicrovmConfig } from '../../../config/microvm.js';
 import type { Budget } from '../../../request/environment.js';
-import { sha256 } from '../../../shared/fingerprint.js';
 import { memoryUnavailable } from '../../memory.js';
 import { findImage, type VmImage } from '../images/store.js';
 import type { VmHost } from '../inspect-host.js';
+import { cpuFeaturesFor } from '../machine.js';
 import { limitsOf } from '../manifest.js';
-import { runtimeDiskOf } from '../runtime-disk.js';
+import { layoutOf, runtimeDiskOf } from '../runtime-disk.js';
 import type { SavedSandbox } from './saved-sandbox.js';
-
-/** An erofs disk's superblock, which has its random id, lies within these first bytes. */
-const DISK_HEAD_BYTES = 4096;
-
-/** Identifies one build of a disk. Another build of the same files has them in other blocks, which a guest has cached. */
-export async function layoutOf(disk: string): Promise<string | undefined> {
-  if (!existsSync(disk)) return undefined;
-  const file = await open(disk);
-  const { buffer } = await file.read(Buffer.alloc(DISK_HEAD_BYTES)).finally(() => file.close());
-  return sha256(buffer);
-}
 
 interface Wanted extends Pick<MicrovmConfig, 'accel' | 'folder'> {
   host: VmHost;
@@ -38,6 +25,7 @@ export async function fittingImageOf(
   const values = {
     hypervisor: [machine.hypervisor, host.hypervisor.version],
     accel: [machine.accel, accel],
+    'CPU features': [machine.cpuFeatures, cpuFeaturesFor(accel)],
     image: [
       machine.image,
       reference === saved.reference ? machine.image : (findImage(folder, reference)?.digest ?? reference),

@@ -82,14 +82,15 @@ export class CarriedProcesses {
     return row && fromRow(row);
   }
 
-  /** Whether the process was cancelled, or its ticket revoked, while its environment was paused. */
-  async wasCancelledInPause({ from }: SavedProcess): Promise<boolean> {
+  /** Whether the process was cancelled, or its ticket revoked, while its environment was pausing or paused. */
+  async wasCancelledInPause({ from }: SavedProcess, isImageOfPause: boolean): Promise<boolean> {
     const row = await this.db
       .selectFrom('operations')
       .selectAll()
       .where('key', '=', from.key)
       .executeTakeFirst();
-    if (!row || fromRow(row).backgroundProcess?.report.stoppedFor !== 'paused') return false;
+    if (!row || !(isImageOfPause || fromRow(row).backgroundProcess?.report.stoppedFor === 'paused'))
+      return false;
     const { tenant, operationId, ticketId } = row;
     const cancels = this.db
       .selectFrom('operationIds')
