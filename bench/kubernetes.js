@@ -89,7 +89,9 @@ async function measure(cluster, stack, coldStack, settings) {
     ratio(`On Kubernetes: ${name}`, median(times.writ), median(times[theirs]), 'ms', target);
   return [
     row('a fresh sandbox in a warm pod, against a bare pod', fresh, 'bare', { atMost: 1.5 }),
-    row('a fresh sandbox with no warm pod, against a bare pod', { ...fresh, writ: fresh.cold }, 'bare'),
+    row('a fresh sandbox with no warm pod, against a bare pod', { ...fresh, writ: fresh.cold }, 'bare', {
+      atMost: 1.5,
+    }),
     row("a ready environment, against the API's exec", ready, 'exec', { atMost: 1 }),
     row('a ready environment, against kubectl exec', ready, 'kubectl'),
     amount("On Kubernetes: an idle sandbox's processes", idleMb, 'MB', { atMost: 60 }),
