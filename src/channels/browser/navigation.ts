@@ -1,6 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import type { Page } from 'playwright-core';
+import type { Frame, Page } from 'playwright-core';
 import { messageOf, WritError } from '../../shared/errors.js';
+import { poll } from '../../shared/poll.js';
 
 /** A page that is still streaming its HTML after this long is read as it is. */
 const PARSED_WITHIN_MS = 2000;
@@ -36,5 +37,26 @@ export async function despiteNavigation<T>(
       page.off('framenavigated', onNavigation);
     }
     await sleep(PAUSE_MS);
+  }
+}
+
+/** Opens a URL, with one request, and waits until its page has been parsed. */
+export async function goTo(page: Page, url: string, timeout: number): Promise<void> {
+  let pagesShown = 0;
+  const count = (frame: Frame): void => {
+    if (frame === page.mainFrame()) pagesShown++;
+  };
+  page.on('framenavigated', count);
+  try {
+    await page.goto(url, { timeout, waitUntil: 'domcontentloaded' });
+  } catch (error) {
+    // Playwright reports a URL that starts a download as an error.
+    if (/Download is starting/.test(messageOf(error))) return;
+    if (!/interrupted by another navigation/.test(messageOf(error))) throw error;
+    // A busy browser may show the previous step's page only now. This URL has been answered, and its page comes next.
+    await poll(() => pagesShown > 1, AbortSignal.timeout(timeout)).catch(() => Promise.reject(error));
+    await page.waitForLoadState('domcontentloaded', { timeout });
+  } finally {
+    page.off('framenavigated', count);
   }
 }

@@ -9,7 +9,7 @@ import type { SandboxContext } from '../channel.js';
 import { type Reports, screenshotFile } from '../common/reports.js';
 import type { BrowserStepKind, BrowserStepOf, Guard } from './action.js';
 import { assertGuard, controlAt, locate, singleMatch } from './elements.js';
-import { despiteNavigation } from './navigation.js';
+import { despiteNavigation, goTo } from './navigation.js';
 import type { Passwords } from './passwords.js';
 import type { Session } from './session.js';
 import type { Watcher } from './watcher.js';
@@ -55,11 +55,7 @@ async function click(stepContext: StepContext, selector: string, guard?: Guard):
 export const stepHandlers: {
   [Kind in BrowserStepKind]: (step: BrowserStepOf<Kind>, stepContext: StepContext) => Promise<unknown>;
 } = {
-  goto: ({ goto }, { page, timeout }) =>
-    page.goto(goto, { timeout, waitUntil: 'domcontentloaded' }).catch((error) => {
-      // Playwright reports a URL that starts a download as an error, which only its text identifies.
-      if (!/Download is starting/.test(error.message)) throw error;
-    }),
+  goto: ({ goto }, { page, timeout }) => goTo(page, goto, timeout),
 
   async click({ click: where, require }, stepContext) {
     if (typeof where === 'string') return click(stepContext, where, require);
