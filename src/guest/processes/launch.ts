@@ -97,7 +97,7 @@ function openTerminal(uid: number, gid: number, size: TerminalSize, onOutput: On
 /** Starts a process's launcher. The launcher reads its script from a pipe, and so waits until its tree is marked. */
 export function launch(
   trees: Trees,
-  { uid, diskBytes, inputs }: AgentSettings,
+  { uid, diskBytes, inputs, isVm }: AgentSettings,
   { terminal, hasOpenInput, isUtility, limits, folder }: StartRequest,
   script: Buffer,
   onOutput: OnOutput,
@@ -121,7 +121,8 @@ export function launch(
       gid,
       // Without root there is one group, so Landlock keeps actions from each other's processes, inputs and trust stores.
       confinement: !isRoot && hasLandlock() ? confinementTo(inputs, folder) : undefined,
-      rlimits: { [RLIMIT_CORE]: 0, [RLIMIT_FSIZE]: diskBytes },
+      // A VM's disk is its own limit. A signal before that disk is full would hide the cause.
+      rlimits: isVm ? { [RLIMIT_CORE]: 0 } : { [RLIMIT_CORE]: 0, [RLIMIT_FSIZE]: diskBytes },
       adjust: (pid) => limits.cores && pinToCores(pid, limits.cores),
     });
     pipeWriter(gate.write).end(
