@@ -159,7 +159,7 @@ export abstract class AgentDriver extends AgentSandboxDriver {
     for (const key of this.#following.keys()) if (key.startsWith(`${id}.`)) this.#following.delete(key);
   }
 
-  /** How long an agent may take over a kill before it is stopped. It may be twice that late with a time limit. */
+  /** How long an agent may take over a kill before it is stopped. The worker sends a kill twice this long after a time limit. */
   protected killWithinMs(_id: string): number {
     return this.answerWithinMs;
   }
@@ -186,7 +186,7 @@ export abstract class AgentDriver extends AgentSandboxDriver {
     this.#following.delete(`${id}.${name}`);
   }
 
-  /** Whether the time limit is over because the program has exited. An agent cannot say so of every process. */
+  /** Whether the time limit no longer applies: the program has exited, and its children are allowed to run on. */
   #hasReturned(folder: ProcessFolder, mirror: ProcessMirror): boolean {
     return mirror.programExitCode !== undefined && this.#timeLimits.sparesChildren(folder);
   }

@@ -90,7 +90,7 @@ export abstract class AgentSandboxDriver extends StateFolderDriver {
     return variablesFor(this.agentKeyOf(id), limits, more);
   }
 
-  /** Records the key of an agent that was started before its sandbox had an id. */
+  /** Records a session key that the agent already has, as in a warm pod or a restored VM. */
   protected setAgentKey(id: string, key: string): void {
     writeState(this.#keyFile(id), { key });
   }

@@ -4,7 +4,7 @@ import type { ProcessFolder } from '../state/process-folder.js';
 
 /** A symlink, like the folder's `stop`, so that it takes no block on a full disk. */
 const FILE = 'time-limit';
-/** Follows the limit of a process whose children must end with it. */
+/** A suffix of the stored limit, which means that the limit also covers the process's children. */
 const WHOLE_TREE = ' tree';
 
 function limitOf(folder: ProcessFolder): string | undefined {

@@ -4,7 +4,7 @@ import { MiB } from '../../shared/limits.js';
 import { DISKS } from './machine.js';
 import { runProgram } from './programs.js';
 
-/** The guest need not write zeros into a sparse file, and no blocks are kept for its root. */
+/** `-m 0` reserves no blocks for the root user. Lazy initialization keeps the file sparse. */
 const FORMAT = ['mkfs.ext4', '-qF', '-m', '0', '-E', 'lazy_itable_init=1,lazy_journal_init=1'] as const;
 
 /** Makes a sparse file with an empty filesystem that holds `sizeMb` of files. The file appears only when it is complete. */

@@ -8,6 +8,7 @@ import type { Diagnosis } from '../diagnosis.js';
 import type { ProviderFeature, SandboxDriver } from '../driver.js';
 import { memoryUnavailable, type SavedMemory } from '../memory.js';
 import type { Mount, ProgressOptions, SandboxSpec } from '../sandbox-spec.js';
+import { drain } from '../transfer.js';
 import { mountScript } from './boot-settings.js';
 import { diagnosisOf, failureIn } from './diagnose.js';
 import { manifestOf } from './manifest.js';
@@ -136,7 +137,7 @@ export class MicrovmDriver extends VmDriver implements SandboxDriver {
       for (const name of kept) await adoptProcess(agent, folder, name, this.processFolder(id, name));
     }).catch((error) => {
       options.signal?.throwIfAborted();
-      const reason = failureIn(this.vm(id).lastWords) ?? messageOf(error.cause ?? error);
+      const reason = failureIn(this.vm(id).consoleTail) ?? messageOf(error.cause ?? error);
       throw memoryUnavailable(`the VM did not start from its memory (${reason})`, error);
     });
     await rm(folder, { recursive: true, force: true });
@@ -144,9 +145,7 @@ export class MicrovmDriver extends VmDriver implements SandboxDriver {
   }
 
   async #runAsRoot(id: string, script: string): Promise<void> {
-    const { stdout, finished } = await this.tool(id, { script, overridePermissions: true });
-    stdout.resume();
-    await finished;
+    await drain(await this.tool(id, { script, overridePermissions: true }));
   }
 
   /** Exists while the sandbox's processes may be frozen. */

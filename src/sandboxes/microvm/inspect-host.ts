@@ -1,6 +1,7 @@
 import { accessSync, constants } from 'node:fs';
 import which from 'which';
 import type { MicrovmConfig } from '../../config/microvm.js';
+import { hasErrno } from '../../shared/errors.js';
 import { type Cgroup, findCgroupParent } from '../bubblewrap/cgroups.js';
 import { UTILITIES } from '../bubblewrap/toolchains.js';
 import { blocker, type Problem } from '../diagnosis.js';
@@ -35,7 +36,7 @@ export function kvmProblem(device = KVM_DEVICE): Problem | undefined {
     accessSync(device, constants.R_OK | constants.W_OK);
     return undefined;
   } catch (error) {
-    return (error as NodeJS.ErrnoException).code === 'ENOENT'
+    return hasErrno(error, 'ENOENT')
       ? blocker(
           `this machine has no ${device}, and a microVM needs KVM`,
           'Turn on virtualization in the firmware. On a cloud machine, choose a type with nested virtualization',

@@ -88,7 +88,7 @@ export abstract class VmDriver extends AgentDriver {
     } catch (cause) {
       await this.vm(id).stop();
       if (cause instanceof WritError) throw cause;
-      const reason = failureIn(this.vm(id).lastWords) ?? messageOf(cause);
+      const reason = failureIn(this.vm(id).consoleTail) ?? messageOf(cause);
       throw new WritError('provision_failed', `The VM did not start (${reason}). Run \`writ doctor\`.`, {
         cause,
       });
@@ -105,7 +105,7 @@ export abstract class VmDriver extends AgentDriver {
     if (!vm.hasDisk) throw sandboxLost(id);
     if (vm.isRunning) await vm.resume(await this.host.required());
     else {
-      if (vm.lastWords) this.#stopCauses.set(id, stopCauseOf(vm.lastWords));
+      if (vm.consoleTail) this.#stopCauses.set(id, stopCauseOf(vm.consoleTail));
       await this.#boot(id);
     }
     return vm.openAgentPort();

@@ -24,8 +24,8 @@ import { runProgram } from './programs.js';
 const RUN_SCRIPT = fileURLToPath(new URL('./run.sh', import.meta.url));
 /** The hypervisor's threads: one for each virtual CPU, and a pool for disk requests. */
 const SPARE_TASKS = 128;
-/** How long the hypervisor may take. `look` is short, because a kill waits for it. */
-const CONTROL_TIMEOUT_MS = { look: 1000, resume: 60_000, save: 600_000 };
+/** How long the hypervisor may take over each request. `status` is short, because a kill waits for its answer. */
+const CONTROL_TIMEOUT_MS = { status: 1000, resume: 60_000, save: 600_000 };
 const MEMORY_SOCKET = `${SOCKETS}/memory`;
 
 export interface VmSpec {
@@ -49,7 +49,7 @@ export class Vm {
   }
 
   /** The end of what the guest and the hypervisor printed, once the VM has stopped. It is untrusted text. */
-  get lastWords(): string {
+  get consoleTail(): string {
     return readIfExists(this.#file('console')) ?? '';
   }
 
@@ -110,7 +110,7 @@ export class Vm {
   }
 
   isWaitingForDisk({ hypervisor }: VmHost): Promise<boolean> {
-    return this.#control('look', (control) => hypervisor.isWaitingForDisk(control));
+    return this.#control('status', (control) => hypervisor.isWaitingForDisk(control));
   }
 
   /** The stream ends when the VM stops. */
@@ -187,7 +187,10 @@ export class Vm {
     return this.#ifOwn(Number(readIfExists(this.#file('pid'))));
   }
 
-  /** The jail's first process is bubblewrap's. Its death ends the hypervisor, which cannot change its command line. */
+  /**
+   * The pid of bubblewrap's own process, which is PID 1 of the jail. Killing that process ends the hypervisor, and a
+   * compromised hypervisor cannot hide it by changing its command line.
+   */
   #jailPid(): number | undefined {
     return this.#ifOwn(reportedPid(readIfExists(this.#file('jail.status'))));
   }
