@@ -8,6 +8,7 @@ import type { StepRunner } from '../activities/step-runner.js';
 import type { ControlDependencies, Dependencies } from '../operation/dependencies.js';
 import type { Workflows } from '../operation/sweep/adopt-orphans.js';
 import { CONTROL_QUEUE, hostQueue, killQueue } from '../shared/temporal-names.js';
+import { InProcessWorker } from './in-process-worker.js';
 import type { Temporal } from './temporal-connection.js';
 
 /** Activity slots beyond `host.slots`, for timers, reconciliations, releases and urgent requests. */
@@ -55,7 +56,7 @@ export function createControlWorker(
   workflows: Workflows,
   runner?: StepRunner,
 ): Promise<Worker> {
-  return Worker.create({
+  return InProcessWorker.create({
     ...commonOptions(temporal),
     taskQueue: CONTROL_QUEUE,
     workflowBundle: workflowBundle(temporal),

@@ -14,6 +14,7 @@ import {
 } from '../../shared/outcome.js';
 import { oneLine } from '../../shared/text.js';
 import { retryThroughOutage } from '../../stores/ledger/database/outage.js';
+import type { Operation } from '../../stores/ledger/operations/operation.js';
 import { isIn, UNANSWERED } from '../../stores/ledger/operations/states.js';
 import type { NewWrite } from '../../stores/ledger/operations/writes.js';
 import { actionWriteOf, assertNoIdenticalWriteInDoubt } from '../action-write.js';
@@ -51,11 +52,9 @@ async function runRounds(step: Step): Promise<void> {
   const { operations, transitions } = step.ledger;
   const { key } = step.operation;
   if (!isIn(step.operation, UNANSWERED)) return;
-  await transitions.enter(key, 'execute');
+  if (step.operation.round > 0) await transitions.enter(key, 'execute');
   const began = Date.now();
-  for (;;) {
-    const latest = await operations.get(key);
-    if (!isIn(latest, UNANSWERED)) return;
+  for (let latest: Operation = step.operation; isIn(latest, UNANSWERED); latest = await operations.get(key)) {
     const { round } = latest;
     if (latest.state !== 'pending') await takeOver(step, round, latest.recoveryToken);
     else if (await transitions.claim(key, round)) await tryRound(step, round + 1, Date.now() - began);

@@ -23,8 +23,6 @@ export async function settle(deps: ControlDependencies, key: string): Promise<Ob
   if (isIn(operation, FINISHED)) return conclude(deps, operation);
   const request = await loadRequest({ ledger }, key);
   if (!isDone(remainingOf(operation, request))) return undefined;
-  // If `persist` was skipped, this records that there was nothing to save.
-  await ledger.transitions.markSaved(key, operation.round, { skipped: [] });
   const observation = await observationOf(ledger, operation, request);
   await freeNamesAndVolumes(ledger, operation, request);
   await recordTrial(ledger, operation, observation.status);
@@ -35,6 +33,8 @@ export async function settle(deps: ControlDependencies, key: string): Promise<Ob
     observation,
     await signReceipt(deps, operation, observation, finishedAt),
     finishedAt,
+    // The workflow has skipped `persist`.
+    { hasNothingToSave: operation.state === 'answered' },
   );
   const latest = await ledger.operations.get(key);
   return isIn(latest, FINISHED) ? conclude(deps, latest) : undefined;

@@ -9,6 +9,7 @@ import type { Actor, OperationRecord } from '../../../shared/record.js';
 import { workflowIdPrefixOf } from '../../../shared/temporal-names.js';
 import { appendAudit } from '../../audit/audit-log.js';
 import type { Changes, WaitOptions } from '../database/changes.js';
+import { type PreparedRead, prepareRead } from '../database/prepared.js';
 import { type Database, now, type Tables } from '../database/tables.js';
 import { assertNotPurged } from '../tenants/purges.js';
 import { findOriginalCall, lockEffect } from './effect-ids.js';
@@ -35,10 +36,20 @@ export interface OperationWithFingerprint {
  * their state.
  */
 export class Operations {
+  readonly #readRow: PreparedRead<Tables['operations']>;
+  readonly #readStatus: PreparedRead<StatusColumns>;
+  readonly #readRequest: PreparedRead<Pick<Tables['requests'], 'body' | 'routes'>>;
+
   constructor(
     private readonly db: Database,
     private readonly changes: Changes,
-  ) {}
+  ) {
+    const row = db.selectFrom('operations').where('key', '=', '');
+    this.#readRow = prepareRead(db, row.selectAll());
+    this.#readStatus = prepareRead(db, row.select(['status', 'cancelRequestedAt', 'cancelSignal']));
+    const request = db.selectFrom('requests').where('operationKey', '=', '');
+    this.#readRequest = prepareRead(db, request.select(['body', 'routes']));
+  }
 
   /**
    * Creates the operation and returns it. Returns an earlier operation instead if that has the same
@@ -183,8 +194,8 @@ export class Operations {
     return operation;
   }
 
-  get(key: string): Promise<Operation> {
-    return load(this.db, key);
+  async get(key: string): Promise<Operation> {
+    return operationOf(key, await this.#readRow(key));
   }
 
   /** For the id of a duplicate request, returns the operation that the request repeated. */
@@ -220,27 +231,14 @@ export class Operations {
     done: (columns: StatusColumns) => boolean,
     wait: WaitOptions,
   ): Promise<StatusColumns> {
-    const query = this.db
-      .selectFrom('operations')
-      .select(['status', 'cancelRequestedAt', 'cancelSignal'])
-      .where('key', '=', key)
-      .compile();
-    return this.changes.until(
-      key,
-      async () => (await this.db.executeQuery(query)).rows[0] as StatusColumns,
-      done,
-      wait,
-    );
+    return this.changes.until(key, async () => (await this.#readStatus(key)) as StatusColumns, done, wait);
   }
 
   /** The request as it was sent, without its ticket. */
   async requestOf(key: string): Promise<{ request: JsonObject; routes?: JsonObject[] }> {
-    const { body, routes } = await this.db
-      .selectFrom('requests')
-      .select(['body', 'routes'])
-      .where('operationKey', '=', key)
-      .executeTakeFirstOrThrow();
-    return { request: JSON.parse(body), routes: routes ? JSON.parse(routes) : undefined };
+    const row = await this.#readRequest(key);
+    if (!row) throw new Error(`The ledger has no request for operation ${key}`);
+    return { request: JSON.parse(row.body), routes: row.routes ? JSON.parse(row.routes) : undefined };
   }
 
   /** The request to carry out: the current route, or the request itself if it has no routes. */
@@ -400,7 +398,13 @@ function lockId(db: Database, tenant: string, operationId: string): Promise<Tabl
 }
 
 async function load(db: Database, key: string): Promise<Operation> {
-  const row = await db.selectFrom('operations').selectAll().where('key', '=', key).executeTakeFirst();
+  return operationOf(
+    key,
+    await db.selectFrom('operations').selectAll().where('key', '=', key).executeTakeFirst(),
+  );
+}
+
+function operationOf(key: string, row: Tables['operations'] | undefined): Operation {
   if (row) return fromRow(row);
   throw new WritError(
     'not_found',

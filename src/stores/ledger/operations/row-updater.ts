@@ -63,6 +63,8 @@ export const QUEUE_TOPIC = 'queue';
 export interface UpdateOptions {
   /** The phase to add to the timeline. */
   phase?: Phase;
+  /** A change to make before the event, in the same transaction. */
+  first?(db: Database): Promise<unknown>;
   /** Further changes to commit in the same transaction. */
   also?(db: Database): Promise<unknown>;
 }
@@ -84,10 +86,11 @@ export class RowUpdater {
     event: OperationEvent,
     fields: OperationChanges,
     guards: Guard[] = [],
-    { phase, also }: UpdateOptions = {},
+    { phase, first, also }: UpdateOptions = {},
   ): Promise<boolean> {
     const epoch = this.epoch?.key === key ? [placedAs(this.epoch)] : [];
     const applied = await this.db.transaction().execute(async (db) => {
+      await first?.(db);
       if (!(await compareAndSet(db, key, event, fields, [...guards, ...epoch]))) {
         const own = db.selectFrom('operations').select('key').where('key', '=', key);
         if (epoch[0] && !(await own.where(epoch[0]).executeTakeFirst())) throw new Moved(key);

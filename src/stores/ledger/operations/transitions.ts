@@ -8,9 +8,11 @@ import type { TicketClaims } from '../../../shared/ticket.js';
 import { appendAudit } from '../../audit/audit-log.js';
 import { now } from '../database/tables.js';
 import { markUndone } from './compensation.js';
-import type { BackgroundProcess, Operation, Saving } from './operation.js';
-import { hasRecoveryToken, inRound, isSet, type RowUpdater, unset } from './row-updater.js';
+import type { BackgroundProcess, Operation, OperationChanges, Saving } from './operation.js';
+import { compareAndSet, hasRecoveryToken, inRound, isSet, type RowUpdater, unset } from './row-updater.js';
 import { addWrite, type NewWrite, settleWrites } from './writes.js';
+
+const entering = (phase: Phase): OperationChanges => ({ phase, status: 'running', progress: undefined });
 
 /**
  * The updates that move an operation along. Each is a compare-and-set on an event of `TRANSITIONS`, and
@@ -23,8 +25,7 @@ export class Transitions {
 
   /** Records that a step has begun. That shows that the host is alive, so this also undoes `markUnknown`. */
   enter(key: string, phase: Phase): Promise<boolean> {
-    const fields = { phase, status: 'running', progress: undefined } as const;
-    return this.updater.apply(key, 'updateUnfinished', fields, [unset('observation')], { phase });
+    return this.updater.apply(key, 'updateUnfinished', entering(phase), [unset('observation')], { phase });
   }
 
   reportProgress(key: string, progress: string): Promise<boolean> {
@@ -55,10 +56,12 @@ export class Transitions {
 
   /**
    * Begins round `seenRound + 1`, so that updates from an earlier attempt are refused. Fails if another
-   * attempt got there first, or the action has started.
+   * attempt got there first, or the action has started. The first claim also enters the step `execute`.
    */
   claim(key: string, seenRound: number): Promise<boolean> {
-    return this.updater.apply(key, 'claim', { round: seenRound + 1 }, [inRound(seenRound)]);
+    const phase = seenRound === 0 ? 'execute' : undefined;
+    const fields = { ...(phase && entering(phase)), round: seenRound + 1 };
+    return this.updater.apply(key, 'claim', fields, [inRound(seenRound)], { phase });
   }
 
   /** Stores what was read before the action: the preconditions, and the first result of `recovery.lookup`. */
@@ -134,18 +137,26 @@ export class Transitions {
     return this.updater.apply(key, 'updateConcluding', { evidence }, [unset('evidence')]);
   }
 
-  /** Commits the final Observation, the receipt and the audit entry together. */
+  /**
+   * Commits the final Observation, the receipt and the audit entry together. The operation must be saved, unless
+   * it `hasNothingToSave`: then the same commit marks it as saved.
+   */
   finish(
     operation: Operation,
     observation: Observation,
     receipt: Envelope,
     finishedAt: string,
+    { hasNothingToSave = false } = {},
   ): Promise<boolean> {
     const { key, round, tenant, operationId } = operation;
     const { status, effect, effectBasis, error } = observation;
     const fields = { observation, status, effect, phase: 'settle', finishedAt, slot: undefined } as const;
     return this.updater.apply(key, 'finish', fields, [inRound(round)], {
       phase: 'settle',
+      async first(db) {
+        const saved = { saving: { skipped: [] }, savedAt: finishedAt };
+        if (hasNothingToSave) await compareAndSet(db, key, 'save', saved, [inRound(round)]);
+      },
       async also(db) {
         await db
           .insertInto('receipts')
