@@ -8,10 +8,14 @@ import { type Step, sandboxOf } from './step.js';
 export async function joinEnvironment(step: Step): Promise<void> {
   const { operation, request, ledger } = step;
   if (!operation.sandboxId || !keepsSandbox(request)) return;
-  // The ticket may be from an outside issuer, which knows nothing of providers.
-  if (operation.ticket.approvalId) assertOwnPids(request, [(await sandboxOf(step)).provider]);
+  await assertApprovedCanRunAlone(step);
   // Check the environment again, now that the operation is in the ledger. Either this sees a concurrent stop, or that
   // stop sees this operation and cancels it.
   const manifest = (await environmentFor(step, request))?.manifest;
   if (manifest) await ledger.transitions.markPrepared(operation.key, manifestFor(manifest, request));
+}
+
+/** Repeats policy's check that an approved action is set apart, since an outside issuer of tickets knows nothing of providers. */
+export async function assertApprovedCanRunAlone(step: Step): Promise<void> {
+  if (step.operation.ticket.approvalId) assertOwnPids(step.request, [(await sandboxOf(step)).provider]);
 }

@@ -13,3 +13,6 @@ export function freeBytesAt(folder: string): number {
   const { bavail, bsize } = statfsSync(folder);
   return bavail * bsize;
 }
+
+/** The size of an ext4 image that holds `sizeMb` of files: 5% and 5 MB more, for its tables and journal. */
+export const imageSizeMb = (sizeMb: number): number => sizeMb * 1.05 + 5;

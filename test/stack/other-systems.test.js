@@ -4,7 +4,7 @@ import { join } from 'node:path';
 import { afterAll, expect, test } from 'vitest';
 import which from 'which';
 import { diagnoseBrowser } from '../../dist/local/doctor/diagnose-browser.js';
-import { UTILITIES } from '../../dist/sandboxes/bubblewrap/toolchains.js';
+import { UTILITIES } from '../../dist/sandboxes/host-paths.js';
 import { isRoot, mustRun, ROOT, temporaryFolder } from '../support/processes.js';
 import { describeUnless } from '../support/setups.js';
 

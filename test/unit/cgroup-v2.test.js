@@ -3,15 +3,15 @@ import { mkdirSync, readdirSync, readFileSync, rmSync, writeFileSync } from 'nod
 import { join } from 'node:path';
 import { afterAll, expect, test } from 'vitest';
 import { budgetSchema } from '../../dist/request/environment.js';
+import { weakerLimits } from '../../dist/sandboxes/bubblewrap/host.js';
+import { cgroupFor, planLimits } from '../../dist/sandboxes/bubblewrap/limit-plan.js';
 import {
   childCgroup,
   createCgroup,
   findCgroupParent,
   joinFiles,
   readCgroup,
-} from '../../dist/sandboxes/bubblewrap/cgroups.js';
-import { weakerLimits } from '../../dist/sandboxes/bubblewrap/host.js';
-import { cgroupFor, planLimits } from '../../dist/sandboxes/bubblewrap/limit-plan.js';
+} from '../../dist/sandboxes/cgroups.js';
 import { temporaryFolder } from '../support/processes.js';
 
 const root = temporaryFolder('cgroup');

@@ -188,6 +188,17 @@ test('a guest that ignores the time limit is stopped, also by the next worker', 
   expect(guest.stops).toBeGreaterThan(0);
 });
 
+test('a kill does not stop a guest while the worker has suspended it, as to save its memory', async () => {
+  const { guest } = await processWith({ wait: silence }, {}, IMPATIENT_MS);
+  guest.isSuspended = true;
+  const killed = guest.newWorker().kill(ID, NAME);
+  await sleep(4 * IMPATIENT_MS);
+  expect([guest.count('kill') > 0, guest.stops]).toEqual([true, 0]);
+  guest.isSuspended = false;
+  await killed;
+  expect(guest.stops).toBeGreaterThan(0);
+});
+
 test('a guest cannot lift the time limit by saying that the program has left children running', async () => {
   const waitForProgram = reply({ exitCode: 0, output: { stdout: 0, stderr: 0 } });
   const { guest, attached } = await processWith(

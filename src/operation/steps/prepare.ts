@@ -2,6 +2,7 @@ import { addAbortSignal, pipeline, Readable } from 'node:stream';
 import { createGunzip } from 'node:zlib';
 import { startDisplay } from '../../environments/display.js';
 import { lockfilesOf, manifestFor, toolVersionsOf } from '../../environments/manifest.js';
+import type { MemoryImage } from '../../environments/memory/image.js';
 import { imageToRestore, withWayToFiles } from '../../environments/memory/restore.js';
 import { claimEnvironment, readOnlyGlobsOf } from '../../environments/opening.js';
 import { openProfile } from '../../environments/profile.js';
@@ -10,7 +11,6 @@ import { snapshotContextOf } from '../../environments/saving.js';
 import { baseOf, preferredImageOf, restoreSeeds, seedsOf } from '../../environments/seeds.js';
 import { restoreVolumes } from '../../environments/volumes.js';
 import { hasDisplay } from '../../request/needs.js';
-import { assertOwnPids } from '../../request/own-pids.js';
 import { createsEnvironment } from '../../request/persistent-environment.js';
 import { writesLost } from '../../sandboxes/errors.js';
 import type { Sandbox } from '../../sandboxes/provider.js';
@@ -24,6 +24,7 @@ import { Moved } from '../../stores/ledger/operations/row-updater.js';
 import { baselineOf } from '../changes.js';
 import { clone } from '../clone.js';
 import { resolveFiles } from '../contents.js';
+import { assertApprovedCanRunAlone } from '../join-environment.js';
 import { remainingOf } from '../remaining.js';
 import { type Step, sandboxOf, sandboxSpecOf } from '../step.js';
 
@@ -35,8 +36,7 @@ export async function prepare(step: Step): Promise<void> {
   const signal = AbortSignal.any([cancelled, interrupted]);
   try {
     signal.throwIfAborted();
-    // The ticket may be from an outside issuer, which knows nothing of providers.
-    if (operation.ticket.approvalId) assertOwnPids(request, [(await sandboxOf(step)).provider]);
+    await assertApprovedCanRunAlone(step);
     const manifest = await provision(step, signal);
     await ledger.transitions.markPrepared(operation.key, manifestFor(manifest, request));
   } catch (error) {
@@ -59,32 +59,42 @@ async function provision(step: Step, signal: AbortSignal): Promise<Manifest> {
   // No action has run yet, so it is safe to destroy what an earlier try left.
   await provider.destroy(id);
   const image = await imageToRestore(step, seeds.snapshot);
-  const spec = {
-    ...sandboxSpecOf(request),
-    base: baseOf(snapshots, seeds),
-    preferredImage: preferredImageOf(seeds, request.environment.imageRef),
-    sharesPids: request.binding !== undefined,
+  const create = async (memory?: MemoryImage['open']): Promise<Manifest> => {
+    const spec = {
+      ...sandboxSpecOf(request),
+      base: baseOf(snapshots, seeds),
+      preferredImage: preferredImageOf(seeds, request.environment.imageRef),
+      sharesPids: request.binding !== undefined,
+      memory,
+    };
+    const created = await provider.create(id, spec, { signal, progress });
+    await step.fault('prepare.after-create');
+    return created;
   };
-  let manifest = await provider
-    .create(id, { ...spec, memory: image?.open }, { signal, progress })
-    .catch((error) => Promise.reject(image ? withWayToFiles(request, error) : error));
+  const startFromFiles = async (): Promise<Manifest> => {
+    const created = await create();
+    const tools = await toolVersionsOf(sandbox, created);
+    const unrestoredSystem = created.overlay ? undefined : await restoreSeeds(snapshots, seeds, created);
+    return { ...created, tools, unrestoredSystem };
+  };
+  const startFromMemory = async ({ open }: MemoryImage): Promise<Manifest> => ({
+    ...(await create(open).catch((error) => Promise.reject(withWayToFiles(request, error)))),
+    tools: seeds.snapshot?.manifest?.tools,
+  });
+  const manifest = await (image ? startFromMemory(image) : startFromFiles());
   // An environment that goes on from its memory has its volumes and its read-only paths already.
-  const isContinued = image !== undefined && !createsEnvironment(request);
-  await step.fault('prepare.after-create');
-  const tools = image ? seeds.snapshot?.manifest?.tools : await toolVersionsOf(sandbox, manifest);
-  const unrestoredSystem =
-    manifest.overlay || image ? undefined : await restoreSeeds(snapshots, seeds, manifest);
+  const continuedSince = createsEnvironment(request) ? undefined : image?.savedAt;
   await fillWorkspace(step, sandbox, signal);
   const contents = await restoreVolumes(ledger, snapshots, volumes, {
     holder: id,
     hasOwnCopies: origin !== undefined,
-    keptSince: isContinued ? image.savedAt : undefined,
+    keptSince: continuedSince,
   });
-  if (workspace.readOnly.length > 0 && !isContinued)
-    manifest = await provider.setMounts(
-      id,
-      await readOnlyMountsFor(snapshots.tools, await readOnlyGlobsOf(step), { owner: operation.tenant }),
-    );
+  if (workspace.readOnly.length > 0 && !continuedSince) {
+    const globs = await readOnlyGlobsOf(step);
+    const mounts = await readOnlyMountsFor(snapshots.tools, globs, { owner: operation.tenant });
+    manifest.mounts = (await provider.setMounts(id, mounts)).mounts;
+  }
   const baseline = await baselineOf(step, sandbox);
   if (hasDisplay(request)) await startDisplay(sandbox, signal);
   if (origin) await ledger.transitions.recordOrigin(operation.key, origin);
@@ -94,9 +104,7 @@ async function provision(step: Step, signal: AbortSignal): Promise<Manifest> {
   const isFilled = workspace.archive || workspace.git || Object.keys(workspace.files).length > 0;
   return {
     ...manifest,
-    tools,
     baseline,
-    unrestoredSystem,
     sharedBytes: manifest.overlay ? seeds.template?.artifact.bytes : undefined,
     lockfiles: isFilled
       ? await lockfilesOf(snapshots.tools)

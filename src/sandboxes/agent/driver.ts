@@ -98,6 +98,7 @@ export abstract class AgentDriver extends AgentSandboxDriver {
     if (!following.isKillSent)
       following.found.then((agent) => agent?.call({ type: 'kill', name })).catch(() => {});
     following.isKillSent = true;
+    if (this.isSuspended(id)) this.#firstKillAt.delete(key);
     const firstKillAt = this.#firstKillAt.get(key) ?? performance.now();
     this.#firstKillAt.set(key, firstKillAt);
     // If the kill is overdue, stop the whole container: its agent may be stuck, or lying. An agent that has
@@ -162,6 +163,11 @@ export abstract class AgentDriver extends AgentSandboxDriver {
   /** How long an agent may take over a kill before it is stopped. The worker sends a kill twice this long after a time limit. */
   protected killWithinMs(_id: string): number {
     return this.answerWithinMs;
+  }
+
+  /** Whether the worker itself is keeping the agent from running. That time does not count against a kill. */
+  protected isSuspended(_id: string): boolean {
+    return false;
   }
 
   /** The end to record for each process that was still running when its sandbox's agent stopped. */

@@ -1,9 +1,8 @@
 import { once } from 'node:events';
-import { closeSync, openSync, rmSync } from 'node:fs';
-import { createServer } from 'node:net';
 import { type NetworkRequest, SOCKET_FOLDER } from '../../guest/network/messages.js';
 import { acceptSession } from '../../guest/network/sockets.js';
 import type { Session, SessionOptions } from '../../guest/protocol/session.js';
+import { whileListening } from '../unix-socket.js';
 
 const SOCKET_NAME = 'network.sock';
 const ACCEPT_WITHIN_MS = 10_000;
@@ -15,26 +14,16 @@ const ACCEPT_WITHIN_MS = 10_000;
  * The worker listens and the agent connects, so the sandbox never writes to the worker's disk, and cannot make the
  * worker connect to a socket of its choice.
  */
-export async function openSocketSession(
+export function openSocketSession(
   main: Session,
   folder: string,
   onStream: SessionOptions['onStream'],
 ): Promise<Session> {
-  const descriptor = openSync(folder, 'r');
-  // A socket's path is limited to about 100 bytes, which the folder's own path may exceed.
-  const path = `/proc/self/fd/${descriptor}/${SOCKET_NAME}`;
-  const server = Object.assign(createServer(), { maxConnections: 1 });
-  try {
-    // A worker that was killed may have left its socket.
-    rmSync(path, { force: true });
-    await once(server.listen(path), 'listening');
+  return whileListening(folder, SOCKET_NAME, async (server) => {
     const [[socket]] = await Promise.all([
       once(server, 'connection', { signal: AbortSignal.timeout(ACCEPT_WITHIN_MS) }),
       main.call({ type: 'connect', path: `${SOCKET_FOLDER}/${SOCKET_NAME}` } satisfies NetworkRequest),
     ]);
     return acceptSession(socket, onStream);
-  } finally {
-    server.close();
-    closeSync(descriptor);
-  }
+  });
 }

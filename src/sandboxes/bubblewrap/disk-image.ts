@@ -4,10 +4,10 @@ import { basename, join } from 'node:path';
 import { hasErrno } from '../../shared/errors.js';
 import { MiB } from '../../shared/limits.js';
 import { freeBytesAt } from '../host-disk.js';
+import { UTILITIES } from '../host-paths.js';
 import { launchDetached } from '../supervised/spawner.js';
 import { Holder } from './holder.js';
 import { SANDBOX_ROOT } from './root-view.js';
-import { UTILITIES } from './toolchains.js';
 
 /** The host's disk counts as full when less than this is free. */
 const PROBE_BYTES = MiB;

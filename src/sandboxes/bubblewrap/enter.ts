@@ -2,13 +2,13 @@ import { spawn } from 'node:child_process';
 import type { Writable } from 'node:stream';
 import { SANDBOX_HOME, WORKSPACE } from '../../shared/fields.js';
 import { type Argv, joinArgv } from '../argv.js';
+import { UTILITIES } from '../host-paths.js';
 import { SANDBOX_UID } from '../sandbox-spec.js';
 import { endOfChild, type ToolRun, type ToolSpec, watchTool } from '../tool-run.js';
 import { HOLDER_BWRAP, HOLDER_PROC, inNetworkOf } from './holder.js';
 import type { Host } from './host.js';
 import { CODING_DEFAULTS, HOSTNAME, SANDBOX_ROOT, WRITABLE } from './root-view.js';
 import { seccompFilter } from './seccomp.js';
-import { UTILITIES } from './toolchains.js';
 
 /** The descriptor from which bubblewrap reads the seccomp filter. */
 const SECCOMP_FD = 4;

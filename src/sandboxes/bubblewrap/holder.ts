@@ -7,12 +7,13 @@ import { oneLine } from '../../shared/text.js';
 import { readIfExists } from '../../stores/private-file.js';
 import { isRunning, signalProcess } from '../../stores/process-identity.js';
 import { type Argv, joinArgv } from '../argv.js';
+import { imageSizeMb } from '../host-disk.js';
+import { UTILITIES } from '../host-paths.js';
 import type { SharedFolder } from '../sandbox-spec.js';
 import { launchDetached } from '../supervised/spawner.js';
 import type { Host } from './host.js';
 import { FIRST_GENERATED_FD, GENERATED_FILES, INIT, SANDBOX_ROOT } from './root-view.js';
 import type { SharedNamespace } from './shared-tree.js';
-import { UTILITIES } from './toolchains.js';
 
 const HOLD_SCRIPT = fileURLToPath(new URL('./hold.sh', import.meta.url));
 
@@ -147,9 +148,7 @@ export class Holder {
         FOLDER: this.folder,
         OVERLAY: hasBase ? overlayOptions.join(',') : undefined,
         BLANK: diskMb ? join(host.blanksFolder, `${diskMb}-${host.owner}.img`) : undefined,
-        // Add 5% and 5 MB for the filesystem's tables and journal, so that the whole budget is left for
-        // files.
-        IMAGE_KB: diskMb ? String(Math.ceil(diskMb * 1024 * 1.05) + 5 * 1024) : undefined,
+        IMAGE_KB: diskMb ? String(Math.ceil(imageSizeMb(diskMb) * 1024)) : undefined,
       },
       keepsStdin: isWarm,
       descriptors: ['pipe', 'pipe', { file: this.#statusFile, flags: 'w' }, ...generated],

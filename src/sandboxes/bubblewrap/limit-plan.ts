@@ -2,7 +2,7 @@ import type { Budget } from '../../request/environment.js';
 import { WritError } from '../../shared/errors.js';
 import { GiB, MiB } from '../../shared/limits.js';
 import type { Manifest } from '../../shared/record.js';
-import { type Cgroup, CONTROLLERS, type Controller, childCgroup } from './cgroups.js';
+import { type Cgroup, CONTROLLERS, type Controller, childCgroup } from '../cgroups.js';
 import type { Host } from './host.js';
 import type { FilterOptions } from './seccomp.js';
 

@@ -3,9 +3,9 @@ import { hasErrno } from '../../shared/errors.js';
 import { KiB } from '../../shared/limits.js';
 import { oneLine } from '../../shared/text.js';
 import { readIfExists } from '../../stores/private-file.js';
+import { type Cgroup, readCgroup } from '../cgroups.js';
 import type { ProcessEnd, StopReason } from '../process-state.js';
 import type { ProcessFolder } from '../state/process-folder.js';
-import { type Cgroup, readCgroup } from './cgroups.js';
 import { reportedPid } from './holder.js';
 import type { SharedTree } from './shared-tree.js';
 

@@ -3,8 +3,8 @@ import { promisify } from 'node:util';
 import which from 'which';
 import { WritError } from '../../shared/errors.js';
 import { blocker, type Problem } from '../diagnosis.js';
+import { UTILITIES } from '../host-paths.js';
 import { installLine } from '../install-hint.js';
-import { UTILITIES } from './toolchains.js';
 
 /** The programs that the driver and its scripts run, on the host and in a sandbox, keyed by Debian package. */
 const NEEDED = {

@@ -3,9 +3,9 @@ import { NAME_SERVER } from '../../guest/network/endpoint.js';
 import { parentsOf, SANDBOX_HOME, WORKSPACE } from '../../shared/fields.js';
 import type { Manifest } from '../../shared/record.js';
 import { codingDefaultsIn } from '../coding-defaults.js';
+import { isWithin, SYSTEM_FOLDERS } from '../host-paths.js';
 import { INPUTS } from '../launcher.js';
 import { SANDBOX_UID } from '../sandbox-spec.js';
-import { isWithin, SYSTEM_FOLDERS } from './toolchains.js';
 
 /**
  * Where the sandbox's holder process (see holder.ts) assembles the filesystem that each workload gets as its

@@ -4,8 +4,8 @@ import { readdirSync } from 'node:fs';
 import { fileURLToPath } from 'node:url';
 import { promisify } from 'node:util';
 import { readIfExists } from '../../stores/private-file.js';
-import type { Cgroup } from './cgroups.js';
-import { UTILITIES } from './toolchains.js';
+import type { Cgroup } from '../cgroups.js';
+import { UTILITIES } from '../host-paths.js';
 
 const TREE_SCRIPT = fileURLToPath(new URL('./tree.sh', import.meta.url));
 

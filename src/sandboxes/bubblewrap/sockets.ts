@@ -8,9 +8,9 @@ import { fileURLToPath } from 'node:url';
 import { joinArgv } from '../argv.js';
 import type { Accept, Listener } from '../connections.js';
 import { connectionRefused } from '../errors.js';
+import { UTILITIES } from '../host-paths.js';
 import { inNetworkOf } from './holder.js';
 import type { Host } from './host.js';
-import { UTILITIES } from './toolchains.js';
 
 const SOCKET_MAIN = fileURLToPath(new URL('./socket-main.cjs', import.meta.url));
 

@@ -4,11 +4,7 @@ import { homedir } from 'node:os';
 import { basename, dirname, join } from 'node:path';
 import { promisify } from 'node:util';
 import which from 'which';
-
-const SYSTEM_PATH = ['/usr/local/sbin', '/usr/local/bin', '/usr/sbin', '/usr/bin', '/sbin', '/bin'];
-/** Where Writ's own scripts find their utilities, whatever the user's PATH puts first. */
-export const UTILITIES = SYSTEM_PATH.join(':');
-export const SYSTEM_FOLDERS = ['/usr', '/bin', '/sbin', '/lib', '/lib32', '/lib64', '/libx32', '/nix/store'];
+import { isWithin, SYSTEM_FOLDERS, SYSTEM_PATH } from '../host-paths.js';
 
 /** The parts of an installation that hold code. `etc` is left out: it may hold registry tokens. */
 const INSTALLED_PARTS = ['bin', 'lib', 'lib64', 'libexec', 'include', 'share', 'pyvenv.cfg'];
@@ -55,10 +51,6 @@ export interface Toolchains {
   mounts: string[];
   path: string[];
   versions: Record<string, string>;
-}
-
-export function isWithin(path: string, folder: string): boolean {
-  return path === folder || path.startsWith(folder.endsWith('/') ? folder : `${folder}/`);
 }
 
 /** Finds the tools on PATH, wherever nvm, pyenv, rustup or the like have put them. */

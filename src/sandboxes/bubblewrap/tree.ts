@@ -6,11 +6,11 @@ import { hasErrno } from '../../shared/errors.js';
 import { poll } from '../../shared/poll.js';
 import { readIfExists } from '../../stores/private-file.js';
 import { signalProcess } from '../../stores/process-identity.js';
+import { UTILITIES } from '../host-paths.js';
 import { exitCodeIn } from '../launcher.js';
 import type { ProcessFolder } from '../state/process-folder.js';
 import { currentBootId, liveInitPid, readStaging } from './process-report.js';
 import { endTree, pidsOf, type SharedTree } from './shared-tree.js';
-import { UTILITIES } from './toolchains.js';
 
 /** A process's command line. Undefined once the process is gone, and empty for a zombie. */
 const commandOf = (pid: number): string | undefined =>

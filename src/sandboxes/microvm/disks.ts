@@ -1,6 +1,7 @@
 import { closeSync, ftruncateSync, openSync, renameSync } from 'node:fs';
 import { join } from 'node:path';
 import { MiB } from '../../shared/limits.js';
+import { imageSizeMb } from '../host-disk.js';
 import { DISKS } from './machine.js';
 import { runProgram } from './programs.js';
 
@@ -12,8 +13,7 @@ async function format(path: string, sizeMb: number, options: string[]): Promise<
   const draft = `${path}.draft`;
   const fd = openSync(draft, 'w', 0o600);
   try {
-    // Add 5% and 5 MB for the filesystem's tables and journal.
-    ftruncateSync(fd, (Math.ceil(sizeMb * 1.05) + 5) * MiB);
+    ftruncateSync(fd, Math.ceil(imageSizeMb(sizeMb)) * MiB);
   } finally {
     closeSync(fd);
   }

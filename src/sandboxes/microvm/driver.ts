@@ -27,6 +27,8 @@ export class MicrovmDriver extends VmDriver implements SandboxDriver {
   readonly name = 'microvm';
   readonly features: ProviderFeature[] = ['images', 'sharedPids', 'root', 'memory'];
   readonly hasPrivateLoopbacks = true;
+  /** The sandboxes whose VM stands still, because its memory is being saved. */
+  readonly #saving = new Set<string>();
 
   async diagnose(): Promise<Diagnosis> {
     return diagnosisOf(await this.host.result(), this.settings);
@@ -85,7 +87,12 @@ export class MicrovmDriver extends VmDriver implements SandboxDriver {
       // A process that is cancelled and forgotten during the save is still in the saved memory.
       const before = await this.processNames(id);
       // A new session would let the VM run, so the lock keeps one from beginning.
-      await this.locks.take(id, () => this.vm(id).save(host, saved));
+      await this.locks.take(id, () => {
+        this.#saving.add(id);
+        return this.vm(id)
+          .save(host, saved)
+          .finally(() => this.#saving.delete(id));
+      });
       const names = [
         ...new Set([...before, ...(await copyProcesses(join(this.folderOf(id), 'processes'), saved))]),
       ];
@@ -111,8 +118,12 @@ export class MicrovmDriver extends VmDriver implements SandboxDriver {
   }
 
   protected override killWithinMs(id: string): number {
-    // A VM does not run while its memory is being saved.
+    // Around a save or a restore of its memory, the guest is busy with its whole disk.
     return existsSync(this.#frozenMarker(id)) ? super.killWithinMs(id) : GRACE_MS[this.settings.accel];
+  }
+
+  protected override isSuspended(id: string): boolean {
+    return this.#saving.has(id);
   }
 
   /** A saved sandbox keeps its image and its agent, even if newer ones have been built since. */

@@ -1,7 +1,7 @@
 import { existsSync, statSync } from 'node:fs';
 import { join } from 'node:path';
 import { type Argv, joinArgv } from '../argv.js';
-import { isWithin, SYSTEM_FOLDERS } from '../bubblewrap/toolchains.js';
+import { isWithin, SYSTEM_FOLDERS } from '../host-paths.js';
 import type { JailPaths } from './hypervisor.js';
 import { KVM_DEVICE, type VmHost } from './inspect-host.js';
 import { type BootFiles, DISKS, type Machine } from './machine.js';

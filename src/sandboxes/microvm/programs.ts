@@ -1,6 +1,6 @@
 import { oneLine } from '../../shared/text.js';
 import type { Argv } from '../argv.js';
-import { UTILITIES } from '../bubblewrap/toolchains.js';
+import { UTILITIES } from '../host-paths.js';
 import { launchDetached } from '../supervised/spawner.js';
 
 /** Runs one of the host's programs to its end, and throws with its messages if it fails. */

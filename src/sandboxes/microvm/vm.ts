@@ -1,6 +1,5 @@
 import { once } from 'node:events';
-import { chownSync, closeSync, createWriteStream, existsSync, mkdirSync, openSync, rmSync } from 'node:fs';
-import { createServer } from 'node:net';
+import { chownSync, createWriteStream, existsSync, mkdirSync, rmSync } from 'node:fs';
 import { basename, join } from 'node:path';
 import type { Duplex } from 'node:stream';
 import { pipeline } from 'node:stream/promises';
@@ -10,10 +9,11 @@ import { oneLine } from '../../shared/text.js';
 import { readIfExists, readState, syncToDisk, writeState } from '../../stores/private-file.js';
 import { isRunning, signalProcess } from '../../stores/process-identity.js';
 import { joinArgv } from '../argv.js';
-import { type Cgroup, childCgroup, createCgroup, joinFiles, removeCgroup } from '../bubblewrap/cgroups.js';
 import { reportedPid } from '../bubblewrap/holder.js';
-import { UTILITIES } from '../bubblewrap/toolchains.js';
+import { type Cgroup, childCgroup, createCgroup, joinFiles, removeCgroup } from '../cgroups.js';
+import { UTILITIES } from '../host-paths.js';
 import { launchDetached } from '../supervised/spawner.js';
+import { whileListening } from '../unix-socket.js';
 import { copyDisks, formatDisk, formatScratch } from './disks.js';
 import { openFifoPair } from './fifo.js';
 import type { VmHost } from './inspect-host.js';
@@ -78,27 +78,21 @@ export class Vm {
 
   /** Writes the VM's memory and disks, as they are at one moment, into the folder `saved`. The VM then runs on. */
   async save({ hypervisor, owner }: VmHost, saved: string): Promise<void> {
-    const descriptor = openSync(this.folder, 'r');
-    // A socket's path is limited to about 100 bytes, which the folder's own path may exceed.
-    const socketPath = `/proc/self/fd/${descriptor}/${MEMORY_SOCKET}`;
-    const server = Object.assign(createServer(), { maxConnections: 1 });
     const failed = new AbortController();
     const { signal } = failed;
     try {
-      rmSync(socketPath, { force: true });
-      await once(server.listen(socketPath), 'listening');
-      if (owner !== undefined) chownSync(socketPath, owner, owner);
-      await Promise.all([
-        once(server, 'connection', { signal }).then(([socket]) =>
-          pipeline(socket, createWriteStream(memoryFileIn(saved), { mode: 0o600 }), { signal }),
-        ),
-        this.#control('save', (control) => hypervisor.saveMemory(control, inJail(MEMORY_SOCKET))),
-      ]);
+      await whileListening(this.folder, MEMORY_SOCKET, (server) => {
+        if (owner !== undefined) chownSync(this.#file(MEMORY_SOCKET), owner, owner);
+        return Promise.all([
+          once(server, 'connection', { signal }).then(([socket]) =>
+            pipeline(socket, createWriteStream(memoryFileIn(saved), { mode: 0o600 }), { signal }),
+          ),
+          this.#control('save', (control) => hypervisor.saveMemory(control, inJail(MEMORY_SOCKET))),
+        ]);
+      });
       await copyDisks(this.folder, saved);
     } finally {
       failed.abort();
-      server.close();
-      closeSync(descriptor);
       await this.resume({ hypervisor });
     }
     await Promise.all([memoryFileIn(saved), ...DISKS.map((name) => join(saved, name))].map(syncToDisk));

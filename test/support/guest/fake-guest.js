@@ -106,6 +106,10 @@ export class FakeGuest {
         return guest.agent.attach();
       }
 
+      isSuspended() {
+        return guest.isSuspended === true;
+      }
+
       async stopAgent() {
         guest.stops++;
         guest.agent.disconnect();

@@ -3,8 +3,8 @@ import { createHash } from 'node:crypto';
 import { promisify } from 'node:util';
 import { DNS_PORT, type Endpoint, NAME_SERVER } from '../../../guest/network/endpoint.js';
 import { type Argv, joinArgv } from '../../argv.js';
+import { UTILITIES } from '../../host-paths.js';
 import { onSystemPath } from '../programs.js';
-import { UTILITIES } from '../toolchains.js';
 
 export type Redirector = 'nft' | 'iptables';
 

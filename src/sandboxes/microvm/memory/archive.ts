@@ -6,7 +6,7 @@ import { createGunzip, createGzip } from 'node:zlib';
 import { WritError } from '../../../shared/errors.js';
 import { MiB } from '../../../shared/limits.js';
 import { oneLine } from '../../../shared/text.js';
-import { UTILITIES } from '../../bubblewrap/toolchains.js';
+import { UTILITIES } from '../../host-paths.js';
 
 // The host's GNU tar packs a saved VM, because it finds a disk's holes without reading them, which Node cannot.
 

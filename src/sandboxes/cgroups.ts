@@ -1,9 +1,9 @@
 import { randomUUID } from 'node:crypto';
 import { existsSync, mkdirSync, readFileSync, rmdirSync, writeFileSync } from 'node:fs';
 import { basename, dirname, join } from 'node:path';
-import { hasErrno } from '../../shared/errors.js';
-import { MiB } from '../../shared/limits.js';
-import { readIfExists } from '../../stores/private-file.js';
+import { hasErrno } from '../shared/errors.js';
+import { MiB } from '../shared/limits.js';
+import { readIfExists } from '../stores/private-file.js';
 
 const CPU_PERIOD_US = 100_000;
 /** In cgroup v2 a group with children may hold no processes, so Writ's own processes move to this child. */
