@@ -165,7 +165,9 @@ describeUnless(clusterObstacle(), 'when a pod fails', () => {
 
   test('an eviction by the kubelet, for disk space that the watchdog does not count, is named', async () => {
     const fill = 'for n in $(seq 80); do head -c 7000000 /dev/zero > /etc/ssl/certs/$n; done';
-    const { id, isRunning } = await begin(fill, { resourceBudget: { diskMb: 8 } });
+    const { id, name, isRunning } = await begin(':', { resourceBudget: { diskMb: 8 } });
+    // Landlock keeps a workload from writing there. The eviction may cut this command short.
+    await kubectl('exec', name, '-c', 'sandbox', '--', 'sh', '-c', fill).catch(() => {});
     expect(await outcomeOf(id)).toMatchObject(lost(/was evicted by its node.*ephemeral/));
     expect([isRunning(), await startsOf(id)]).toEqual([false, 1]);
   });
