@@ -3,7 +3,6 @@ import { NAME_SERVER } from '../../guest/network/endpoint.js';
 import { WORKLOADS_CGROUP } from '../../guest/protocol/messages.js';
 import { MiB } from '../../shared/limits.js';
 import type { Manifest } from '../../shared/record.js';
-import { AGENT_TASKS } from '../agent/runtime.js';
 import { DROP_ROOT } from '../root.js';
 import type { Mount } from '../sandbox-spec.js';
 
@@ -30,7 +29,7 @@ export function bootSettings(
     NAME_SERVER,
     WORKLOADS: WORKLOADS_CGROUP,
     MEMORY_BYTES: memoryMb.value * MiB,
-    TASKS: pids.value + AGENT_TASKS,
+    TASKS: pids.value,
     BEFORE_AGENT: mountScript(mounts),
     VARIABLES: Object.entries(variables)
       .map((variable) => quote(variable.join('=')))

@@ -148,7 +148,7 @@ export abstract class VmDriver extends AgentDriver {
   async #startFresh(id: string, { signal, progress }: ProgressOptions): Promise<void> {
     const origin = this.originOf(id);
     const layout = await layoutOf(runtimeDiskOf(this.settings.folder, origin.machine.runtime));
-    const name = sha256(JSON.stringify([origin, layout])).slice(0, 32);
+    const name = sha256(JSON.stringify([origin, layout, bootSettings(origin.limits, {}, [])])).slice(0, 32);
     const template =
       this.#templates.find(name) ??
       (await this.#firstBoots.take(
