@@ -45,7 +45,7 @@ export function withSandboxFlags(command: Command, limits = SANDBOX_LIMITS): Com
     .option('--all', 'with --from, copy ignored files too')
     .option('--template <name[@version]>', 'start from this template')
     .option('--snapshot <uri>', 'start from this snapshot')
-    .option('--image <name>', 'run in this image, on Docker')
+    .option('--image <name>', 'run in this container or microVM image')
     .option('--read-only <glob>', 'make matching workspace files read-only (repeatable)', repeated)
     .option('--volume <name:path[:ro]>', 'keep this folder in a named volume (repeatable)', repeated)
     .option(

@@ -32,7 +32,7 @@ export function declareEnvironmentCommands(program: Command): void {
   const disk = (): Option => new Option('--disk <mb>', 'the disk limit (default: unchanged)');
   const filesOnly = (): Option =>
     new Option('--files-only', 'leave out the processes that persistence memory keeps');
-  const image = (): Option => new Option('--image <name>', 'run in this image, on Docker');
+  const image = (): Option => new Option('--image <name>', 'run in this container or microVM image');
   withLifetimeFlags(
     withSandboxFlags(
       gatewayCommand(env, 'create [file]', 'create an environment, from flags or from a request file'),

@@ -217,6 +217,7 @@ image
   .command('remove <image>')
   .alias('rm')
   .description('remove an image, by name or digest, unless a sandbox runs on it')
+  .option('--yes', 'accept that what was saved from the image loses its packages and processes')
   .action(lazily(async () => (await images()).remove));
 program
   .command('drill [names...]')

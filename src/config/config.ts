@@ -8,6 +8,7 @@ import { duration } from '../shared/fields.js';
 import { validate } from '../shared/validate.js';
 import { agentsSection } from './agents.js';
 import { clusterSections } from './cluster.js';
+import { containerImages } from './container-images.js';
 import { locateEngine } from './docker-engine.js';
 import { egressSections } from './egress.js';
 import { commandIn, orEmpty, pathIn, section, timeLimit, withVariables } from './fields.js';
@@ -55,9 +56,7 @@ export function configSchema(home: Home) {
           .regex(/^(unix:\/\/\/.+|tcp:\/\/[^/]+:\d+\/?)$/, 'must be unix:///path or tcp://host:port')
           .optional(),
         certPath: path.optional(),
-        image: imageReference.default('node:22-bookworm'),
-        helperImage: imageReference.default('busybox:1.37-musl'),
-        relayImage: imageReference.default('node:22-bookworm-slim'),
+        ...containerImages,
         runtime: z.string().optional(),
         isolation: z.enum(['container', 'vm']).default('container'),
       })

@@ -1,5 +1,5 @@
 import { z } from 'zod';
-import { imageReference } from '../request/environment.js';
+import { containerImages } from './container-images.js';
 import { pathIn, section, timeLimit } from './fields.js';
 import type { Home } from './home.js';
 
@@ -21,9 +21,7 @@ export function kubernetesSection(home: Home) {
     namespace: objectName.optional(),
     runtimeClass: objectName.optional(),
     isolation: z.enum(['container', 'vm']).default('container'),
-    image: imageReference.default('node:22-bookworm'),
-    helperImage: imageReference.default('busybox:1.37-musl'),
-    relayImage: imageReference.default('node:22-bookworm-slim'),
+    ...containerImages,
     imagePullSecrets: z.array(objectName).default([]),
     nodeSelector: z.record(z.string(), z.string()).default({}),
     tolerations: z.array(toleration).default([]),

@@ -70,7 +70,7 @@ interface SandboxCalls {
    * Makes each of these workspace paths a read-only or writable bind mount for every later process, and
    * returns the new manifest.
    */
-  setMounts(id: string, mounts: Mount[]): Promise<Manifest>;
+  setMounts(id: string, mounts: Mount[], options?: ProgressOptions): Promise<Manifest>;
   /** Runs a short script of Writ's own inside the sandbox. The script ends when the worker does. */
   tool(id: string, spec: ToolSpec): Promise<ToolRun>;
   /** Listens on a loopback port of the sandbox and passes each connection to `accept`, while the worker lives. */

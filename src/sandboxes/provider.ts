@@ -199,8 +199,8 @@ export class SandboxProvider {
    * Makes each of these workspace paths a read-only or writable bind mount for every later process, and
    * returns the new manifest.
    */
-  setMounts(id: string, mounts: Mount[]): Promise<Manifest> {
-    return this.driver.setMounts(id, mounts);
+  setMounts(id: string, mounts: Mount[], options?: ProgressOptions): Promise<Manifest> {
+    return this.driver.setMounts(id, mounts, options);
   }
 
   /** Runs a short script of Writ's own inside the sandbox. The script ends when the worker does. */

@@ -2,6 +2,7 @@ import { once } from 'node:events';
 import { readFileSync, writeFileSync } from 'node:fs';
 import { createServer } from 'node:net';
 import { join } from 'node:path';
+import { setTimeout as sleep } from 'node:timers/promises';
 import { expect, test } from 'vitest';
 import { codingDefaultsIn } from '../../dist/sandboxes/coding-defaults.js';
 import { processesOfVm } from '../support/microvm.js';
@@ -10,6 +11,25 @@ import { processesWith, uniqueSeconds } from '../support/processes.js';
 import { onEveryProvider } from '../support/setups.js';
 import { files, shell, workspace } from '../support/stack.js';
 import { workloadsWith } from '../support/workloads.js';
+
+/** A guest counts the time for which the host held it back as its own, so this measures QEMU on the host. */
+async function recordWithUsageOfVm(stack, more) {
+  const id = await stack.begin('echo go; for n in 1 2 3; do while :; do :; done & done; wait', more);
+  const record = await stack.client.record(id);
+  const qemu = processesOfVm(record.placement.sandboxId).at(-1);
+  const sample = () => {
+    const [userTicks, systemTicks] = readFileSync(`/proc/${qemu}/stat`, 'utf8')
+      .split(') ')[1]
+      .split(' ')
+      .slice(11);
+    return { cpuMs: 10 * (Number(userTicks) + Number(systemTicks)), wallMs: performance.now() };
+  };
+  const before = sample();
+  await sleep(3000);
+  const after = sample();
+  await stack.client.cancel(id, '2m');
+  return { ...record, usage: { cpuMs: after.cpuMs - before.cpuMs, wallMs: after.wallMs - before.wallMs } };
+}
 
 onEveryProvider(
   (stack, setup) => {
@@ -154,8 +174,10 @@ onEveryProvider(
 
     test('CPU use stays within the limit that the record states', async () => {
       const spin = 'for n in 1 2 3; do timeout 3 sh -c "while :; do :; done" & done; wait';
-      const { operationId } = await stack().execute(shell(spin, { resourceBudget: { cpu: 0.25 } }));
-      const { usage, manifest } = await stack().client.record(operationId);
+      const budget = { resourceBudget: { cpu: 0.25 } };
+      const { usage, manifest } = isVm
+        ? await recordWithUsageOfVm(stack(), budget)
+        : await stack().client.record((await stack().execute(shell(spin, budget))).operationId);
       expect(usage.cpuMs).toBeGreaterThan(0);
       expect(usage.cpuMs / usage.wallMs).toBeLessThan(manifest.limits.cpu.value * 1.25);
     });

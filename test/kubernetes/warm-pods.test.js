@@ -1,3 +1,4 @@
+import { setTimeout as sleep } from 'node:timers/promises';
 import { describe, expect, onTestFinished, test } from 'vitest';
 import { clusterObstacle } from '../support/kubernetes/cluster.js';
 import { NODE_NAME } from '../support/kubernetes/layout.js';
@@ -48,6 +49,19 @@ describeUnless(clusterObstacle(), 'a warm pod', () => {
       expect(await podUsedBy('true', { resourceBudget: { memoryMb: 300 } })).not.toBe(second);
       // The pool has one place, which goes to the latest shape.
       await expect.poll(warmNames).toEqual([expect.not.stringMatching(second)]);
+    });
+
+    test('is waited for while it is still starting', async () => {
+      await warmUp();
+      const first = await stack().begin('echo go; sleep 600');
+      await cluster().stopComponent('kube-scheduler');
+      await stack().client.cancel(first, '1m');
+      const starting = await eventually('a warm pod', async () => (await warmNames())[0]);
+      const [used] = await Promise.all([
+        podUsedBy('true'),
+        sleep(5000).then(() => cluster().startComponent('kube-scheduler')),
+      ]);
+      expect(used).toBe(starting);
     });
 
     test('is passed over if it has been deleted', async () => {

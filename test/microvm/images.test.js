@@ -36,7 +36,7 @@ describeUnless(imageBuildObstacle() ?? muslObstacle(), 'an image from an OCI arc
 
     await stack().cli(['env', 'destroy', 'box', '--discard']);
     await eventually('the sandbox to be released', () => stack().sandboxes().length === 0);
-    expect(await stack().cli(['image', 'remove', 'default'])).toMatchObject({
+    expect(await stack().cli(['image', 'remove', 'default', '--yes'])).toMatchObject({
       stdout: `Removed ${digest}\n`,
     });
   });

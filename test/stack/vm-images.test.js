@@ -92,7 +92,9 @@ describeUnless(imageBuildObstacle(), 'writ image', () => {
     ]);
     expect(existsSync(join(images, 'building'))).toBe(false);
 
-    for (const reference of [first.digest, 'app']) await stack.cli(['image', 'remove', reference]);
+    expect((await stack.cli(['image', 'remove', first.digest])).stderr).toContain('Nothing was removed');
+    for (const reference of [first.digest, 'app'])
+      expect(await stack.cli(['image', 'remove', reference, '--yes'])).toMatchObject({ code: 0 });
     expect(await list()).toEqual([]);
     expect((await stack.cli(['image', 'remove', 'app'])).stderr).toContain('not_found');
   });

@@ -142,10 +142,11 @@ describe('archives', () => {
     await refusal(readFileSync(saved), 'layer 1 of 1 does not match its digest');
   });
 
-  test('takes linux/amd64 from an index whose other platforms are absent', async () => {
+  test('takes linux/amd64 from an index whose other platforms and variants are absent', async () => {
     const layout = new OciLayout();
     const absent = { digest: digestOf('absent'), platform: { os: 'linux', architecture: 'arm64' } };
-    const archive = layout.archive(layout.index([absent, layout.image([await layer])]));
+    const v2 = { digest: digestOf('v2'), platform: { os: 'linux', architecture: 'amd64', variant: 'v2' } };
+    const archive = layout.archive(layout.index([absent, v2, layout.image([await layer])]));
     expect((await read(archive)).os).toBe('Test 1');
   });
 

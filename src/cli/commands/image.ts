@@ -49,7 +49,7 @@ export async function build(
       digest,
       ...(replaced
         ? [
-            `The earlier image stays, for what was saved from it. To free its space: writ image remove ${replaced}`,
+            `The earlier image, ${replaced}, stays: templates, snapshots and paused environments that were saved from it need it.`,
           ]
         : []),
     ]);
@@ -67,7 +67,7 @@ export async function list(options: CommonOptions): Promise<void> {
   });
 }
 
-export async function remove(reference: string): Promise<void> {
+export async function remove(reference: string, { yes }: { yes?: boolean }): Promise<void> {
   const home = locateHome();
   ensureHome(home);
   const { folder } = loadConfig(home).sandbox.microvm;
@@ -75,7 +75,7 @@ export async function remove(reference: string): Promise<void> {
     removeImage(
       folder,
       reference,
-      (image) => sandboxesOn(home, image),
+      { usersOf: (image) => sandboxesOn(home, image), isConfirmed: yes === true },
       (message) => progress.show(message),
     ),
   );

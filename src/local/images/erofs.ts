@@ -4,7 +4,7 @@ import { type Build, type Bytes, type Program, run } from './programs.js';
 
 export const EROFS_PROGRAMS: Program[] = ['bwrap', 'fakeroot', 'tar', 'mkfs.erofs'];
 
-const SYSTEM_FOLDERS = ['/usr', '/bin', '/sbin', '/lib', '/lib64', '/etc/alternatives', '/etc/ld.so.cache'];
+const PROGRAM_PATHS = ['/usr', '/bin', '/sbin', '/lib', '/lib64', '/etc/alternatives', '/etc/ld.so.cache'];
 
 /** With no compression, which would cost the guest CPU at every first read. */
 const CONVERT = `tar --extract --same-permissions --same-owner --numeric-owner --directory root --file - &&
@@ -21,7 +21,7 @@ export async function makeErofs({ scratch, signal }: Build, tar: Bytes, file: st
     [
       'bwrap',
       ...['--unshare-all', '--unshare-user', '--cap-drop', 'ALL', '--die-with-parent'],
-      ...SYSTEM_FOLDERS.flatMap((path) => ['--ro-bind-try', path, path]),
+      ...PROGRAM_PATHS.flatMap((path) => ['--ro-bind-try', path, path]),
       ...['--dev', '/dev', '--bind', folder, '/build', '--chdir', '/build'],
       ...['fakeroot', 'sh', '-c', CONVERT],
     ],

@@ -41,7 +41,7 @@ const newFolder = (): Folder => ({
 export const badArchive = (why: string): WritError =>
   new WritError(
     'invalid_request',
-    `The archive cannot be used: ${why}. Give the file that \`docker save\` or \`skopeo copy … oci-archive:FILE\` writes for one linux/amd64 image.`,
+    `The archive cannot be used: ${why}. Give the file that \`docker save\` or \`skopeo copy … oci-archive:FILE\` writes for one linux/amd64 image (\`docker pull --platform linux/amd64\`).`,
   );
 
 const badEntry = (path: string, why: string): WritError =>

@@ -70,13 +70,15 @@ export async function readOciImage(
   return { root, os: await osOf(root), env: Object.fromEntries(variables) };
 }
 
+/** A variant such as v3 needs more of the CPU than the baseline does. */
+const isBaseline = (platform?: Platform | null): boolean => (platform?.variant || 'v1') === 'v1';
+
 async function chooseImage(archive: FileTree): Promise<Image> {
   const skipped: Platform[] = [];
   const images = archive.file('index.json') ? await ociImages(archive, skipped) : [];
   if (images.length === 0 && archive.file('manifest.json')) images.push(...(await dockerImages(archive)));
   const runnable = images.filter(({ config }) => isRunnable(config));
-  // A variant such as v3 needs more of the CPU than the baseline does.
-  const baseline = runnable.filter(({ config }) => (config.variant || 'v1') === 'v1');
+  const baseline = runnable.filter(({ config }) => isBaseline(config));
   const [image, ...others] = baseline.length > 0 ? baseline : runnable;
   if (others.length > 0) throw badArchive(`it holds ${others.length + 1} images`);
   if (image) return image;
@@ -88,15 +90,17 @@ async function chooseImage(archive: FileTree): Promise<Image> {
   throw badArchive(`it is only for ${oneLine([...names].join(', '), 200)}`);
 }
 
-/** Walks the indexes. An archive may list other platforms without holding them, so those are only noted. */
+/** Walks the indexes. An archive may list platforms and variants that it does not hold. */
 async function ociImages(archive: FileTree, skipped: Platform[]): Promise<Image[]> {
   const images: Image[] = [];
   const blobs = new Map<string, Blob>([['index', { path: 'index.json' }]]);
   for (const blob of blobs.values()) {
     const { manifests, config, layers } = await readDocument(archive, blob, manifestSchema);
     for (const entry of manifests ?? []) {
-      if (entry.platform && !isRunnable(entry.platform)) skipped.push(entry.platform);
-      else blobs.set(entry.digest, blobOf(entry));
+      const { platform } = entry;
+      if (platform && !isRunnable(platform)) skipped.push(platform);
+      else if (isBaseline(platform) || archive.file(blobOf(entry).path))
+        blobs.set(entry.digest, blobOf(entry));
     }
     if (blobs.size > MOST_MANIFESTS) throw badArchive(`it lists more than ${MOST_MANIFESTS} manifests`);
     if (!config) continue;

@@ -108,14 +108,18 @@ async function digestOf(draft: string, signal: AbortSignal): Promise<string> {
   return `sha256:${listing.digest('hex')}`;
 }
 
-/**
- * Removes an image with all its names. Given one name of several, it removes only that name. `usersOf` lists the
- * sandboxes that run on a digest. Returns the digest.
- */
+interface RemoveOptions {
+  /** Lists the sandboxes that run on a digest. */
+  usersOf(digest: string): string[];
+  /** Whether the user accepts the loss of what was saved from the image. */
+  isConfirmed: boolean;
+}
+
+/** Removes an image with all its names. Given one name of several, it removes only that name. Returns the digest. */
 export function removeImage(
   folder: string,
   reference: string,
-  usersOf: (digest: string) => string[],
+  { usersOf, isConfirmed }: RemoveOptions,
   progress?: Build['progress'],
 ): Promise<string> {
   return withImageFolder(folder, { progress }, async (scratch) => {
@@ -132,6 +136,11 @@ export function removeImage(
       throw new WritError(
         'image_in_use',
         `${reference} is in use by sandbox ${users.join(', ')}. Let its work end, or pause or destroy its environment, then try again.`,
+      );
+    if (isWhole && !isConfirmed)
+      throw new WritError(
+        'invalid_request',
+        `Nothing was removed. Templates, snapshots and paused environments that were saved from ${reference} would lose their installed packages and their processes, and a new build cannot replace it. Confirm with --yes.`,
       );
     for (const name of isWhole ? names : [reference]) rmSync(join(namesFolder(folder), name));
     if (isWhole) renameSync(imageFolder(folder, digest), join(scratch, 'removed'));

@@ -93,7 +93,7 @@ async function provision(step: Step, signal: AbortSignal): Promise<Manifest> {
   if (workspace.readOnly.length > 0 && !continuedSince) {
     const globs = await readOnlyGlobsOf(step);
     const mounts = await readOnlyMountsFor(snapshots.tools, globs, { owner: operation.tenant });
-    manifest.mounts = (await provider.setMounts(id, mounts)).mounts;
+    manifest.mounts = (await provider.setMounts(id, mounts, { signal, progress })).mounts;
   }
   const baseline = await baselineOf(step, sandbox);
   if (hasDisplay(request)) await startDisplay(sandbox, signal);

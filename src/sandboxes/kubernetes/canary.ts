@@ -23,6 +23,9 @@ const KNOCK_AGAIN_AFTER_MS = 100;
 /** Starting a command takes several megabytes of the canary's memory, so a burst of new pods must take turns. */
 const SCRIPTS_AT_ONCE = 4;
 
+/** `no canary` means that the attempt itself could not be run. */
+type Connection = 'connected' | 'blocked' | 'no canary';
+
 export interface Canary {
   name: string;
   addresses: string[];
@@ -70,13 +73,13 @@ export class Canaries {
     return answers;
   }
 
-  /** Whether the canary can connect to a new pod's probe, now or soon. */
-  async reaches(canary: Canary, addresses: string[], signal: AbortSignal): Promise<boolean> {
+  /** Connects from the canary to a new pod's probe, and tries again for a while if that is blocked. */
+  async knock(canary: Canary, addresses: string[], signal: AbortSignal): Promise<Connection> {
     const deadline = performance.now() + KNOCK_WITHIN_MS;
     for (;;) {
       const outcome = await this.#connect(canary, addresses, KNOCK_PORT, 1);
       signal.throwIfAborted();
-      if (outcome !== 'blocked' || performance.now() > deadline) return outcome === 'connected';
+      if (outcome !== 'blocked' || performance.now() > deadline) return outcome;
       await sleep(KNOCK_AGAIN_AFTER_MS);
     }
   }
@@ -87,7 +90,7 @@ export class Canaries {
     addresses: string[],
     port: number,
     withinSeconds: number,
-  ): Promise<'connected' | 'blocked' | 'no canary'> {
+  ): Promise<Connection> {
     const calls = addresses.map(
       (address) => `nc -w ${withinSeconds} ${address} ${port} </dev/null >/dev/null`,
     );

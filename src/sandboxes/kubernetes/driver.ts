@@ -75,7 +75,7 @@ export class KubernetesDriver extends AgentDriver implements SandboxDriver {
   }
 
   /** A pod cannot gain a mount, so its files move to a new pod. They wait on the worker's disk, so that one pod's room is enough. */
-  override async setMounts(id: string, mounts: Mount[]): Promise<Manifest> {
+  override async setMounts(id: string, mounts: Mount[], options?: ProgressOptions): Promise<Manifest> {
     const { image, limits } = this.requireManifest(id);
     const { name, budget } = this.#recordOf(id);
     const { api } = await this.#cluster.required();
@@ -83,7 +83,6 @@ export class KubernetesDriver extends AgentDriver implements SandboxDriver {
     // An image that was loaded on a node, and not pulled, has only an id, which no registry knows.
     const node = pinned.includes('@') ? undefined : (await getPod(api, name))?.spec?.nodeName;
     const file = join(this.folderOf(id), 'moving.tar');
-    this.#shapes.delete(id);
     try {
       const { stdout, finished } = await this.tool(id, {
         script: 'cd / && exec tar -c -f - "$@"',
@@ -97,7 +96,7 @@ export class KubernetesDriver extends AgentDriver implements SandboxDriver {
       this.disconnect(id);
       await deletePod(api, name);
       const origin = { image: pinned, node, budget, mounts };
-      await this.#startPod(id, limits, origin, { openFiles: () => createReadStream(file) });
+      await this.#startPod(id, limits, origin, { ...options, openFiles: () => createReadStream(file) });
     } finally {
       await rm(file, { force: true });
     }
@@ -145,7 +144,7 @@ export class KubernetesDriver extends AgentDriver implements SandboxDriver {
       limits,
     };
     const started =
-      (await this.#takeWarmPod(id, shape)) ?? (await this.#startPod(id, limits, shape, options));
+      (await this.#takeWarmPod(id, shape, options)) ?? (await this.#startPod(id, limits, shape, options));
     if (!sharesPids) this.#shapes.set(id, shape);
     return manifestOf(started, { version, reference, limits }, settings);
   }
@@ -187,8 +186,8 @@ export class KubernetesDriver extends AgentDriver implements SandboxDriver {
     if (shape) this.#warm.add(cluster, shape);
   }
 
-  async #takeWarmPod(id: string, shape: PodShape): Promise<StartedPod | undefined> {
-    const taken = await this.#warm.take(await this.#cluster.required(), shape, this.#labelsOf(id));
+  async #takeWarmPod(id: string, shape: PodShape, options: ProgressOptions): Promise<StartedPod | undefined> {
+    const taken = await this.#warm.take(await this.#cluster.required(), shape, this.#labelsOf(id), options);
     if (!taken) return undefined;
     this.setAgentKey(id, taken.key);
     await this.#attach(id, taken.pod.metadata.name, shape);

@@ -1,4 +1,4 @@
-import { Duplex, type Readable } from 'node:stream';
+import { addAbortSignal, Duplex, type Readable } from 'node:stream';
 import { text } from 'node:stream/consumers';
 import { pipeline } from 'node:stream/promises';
 import type { V1Status } from '@kubernetes/client-node';
@@ -49,7 +49,8 @@ export async function runScript(
   { stdin, signal }: { stdin?: Readable; signal?: AbortSignal } = {},
 ): Promise<string> {
   const stream = await openExec(api, target, ['/bin/sh', '-ec', script]);
-  const [output] = await Promise.all([text(stream), pipeline(stdin ?? [], stream, { signal })]);
+  if (signal) addAbortSignal(signal, stream);
+  const [output] = await Promise.all([text(stream), pipeline(stdin ?? [], stream)]);
   return output;
 }
 

@@ -10,5 +10,5 @@ export type Labels = Record<string, string>;
 
 export const SANDBOX_ROLE: Labels = { [LABEL.role]: 'sandbox' };
 export const CANARY_ROLE: Labels = { [LABEL.role]: 'canary' };
-/** A sandbox's pod has this until a sandbox takes it. Any worker may delete such a pod. */
+/** A warm pod has this until a sandbox takes it. Any worker may delete such a pod. */
 export const WARM: Labels = { [LABEL.warm]: 'true' };

@@ -55,8 +55,9 @@ export async function followProbe(
     for await (const line of createInterface(probe)) {
       const printed: unknown = JSON.parse(line);
       if (!Array.isArray(printed)) return await judge(podReportSchema.parse(printed), canaries, canary);
-      if (await canaries.reaches(canary, addressesSchema.parse(printed), signal)) continue;
-      if (!(await canaries.answers(canary))) return undefined;
+      const knock = await canaries.knock(canary, addressesSchema.parse(printed), signal);
+      if (knock === 'connected') continue;
+      if (!(await canaries.answers(canary)) || knock === 'no canary') return undefined;
       throw new NotIsolated(
         blocker(
           "Writ's canary pod cannot connect to a new sandbox pod, so nothing shows that the network plugin has set the pod up",

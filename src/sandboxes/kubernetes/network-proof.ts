@@ -49,7 +49,7 @@ export function openNetworkIn({ canary, node }: PodReport): Problem | undefined 
   if (node === 'connected' || (node === 'refused' && canary !== 'refused'))
     return blocker(
       'a sandbox pod can connect to its own node, which NetworkPolicy does not prevent, and so to the kubelet and every other service there',
-      "Block traffic from pods to their node with a host firewall or the network plugin's own policy, or accept this with sandbox.kubernetes.acceptNodeAccess: true",
+      "Drop traffic from pods to their node (a rejection looks like the node's own answer) with a host firewall or the network plugin's own policy, or accept this with sandbox.kubernetes.acceptNodeAccess: true",
     );
   return undefined;
 }

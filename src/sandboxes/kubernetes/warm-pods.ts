@@ -1,9 +1,9 @@
 import { randomUUID } from 'node:crypto';
 import { isDeepStrictEqual } from 'node:util';
 import { logFailure } from '../../shared/background-failure.js';
-import { withDeadline } from '../../shared/deadline.js';
 import type { Manifest } from '../../shared/record.js';
 import { newAgentKey, variablesFor } from '../agent/variables.js';
+import type { ProgressOptions } from '../sandbox-spec.js';
 import type { Cluster, StartedPod } from './cluster.js';
 import { type Labels, WARM } from './labels.js';
 import { AGENT_PORT, type PodOptions, podNameFor } from './pod-spec.js';
@@ -11,8 +11,6 @@ import { deletePod } from './pods.js';
 
 /** A warm pod holds its requests on a node, and its full network proof ages. */
 const KEPT_FOR_MS = 60_000;
-/** A warm pod that is still starting is worth this wait, since it is ahead of a new one. */
-const READY_WITHIN_MS = 3000;
 
 /** All that sets one sandbox's pod apart from another's. */
 export interface PodShape extends Pick<PodOptions, 'image' | 'budget'> {
@@ -27,6 +25,8 @@ interface WarmPod {
   /** Resolves with undefined if the pod did not start. */
   started: Promise<StartedPod | undefined>;
   cancel: AbortController;
+  /** Set once a sandbox waits for the pod. */
+  progress?: ProgressOptions['progress'];
   expiry: NodeJS.Timeout;
 }
 
@@ -62,6 +62,7 @@ export class WarmPods {
     const [name, key, cancel] = [podNameFor(randomUUID()), newAgentKey(), new AbortController()];
     const variables = variablesFor(key, shape.limits, { listen: AGENT_PORT });
     const options = { ...shape, name, variables, labels: { ...this.hostLabels(), ...WARM } };
+    const progress = (message: string): void => warm.progress?.(message);
     const warm: WarmPod = {
       cluster,
       name,
@@ -69,28 +70,38 @@ export class WarmPods {
       key,
       cancel,
       // The next sandbox meets the same failure, and reports it.
-      started: cluster.startPod(options, { signal: cancel.signal }).catch(() => void this.#forget(warm)),
+      started: cluster
+        .startPod(options, { signal: cancel.signal, progress })
+        .catch(() => void this.#forget(warm)),
       expiry: setTimeout(() => this.#discard(warm), KEPT_FOR_MS).unref(),
     };
     this.#waiting.push(warm);
   }
 
-  /** Gives a pod of this shape a sandbox's labels, and returns it with its agent's key. Undefined if none is fit for use. */
+  /**
+   * Gives a pod of this shape a sandbox's labels, and returns it with its agent's key. Undefined if none is fit for
+   * use. This waits for a pod that is still starting, since that pod is ahead of a new one.
+   */
   async take(
     cluster: Cluster,
     shape: PodShape,
     labels: Labels,
+    { signal, progress }: ProgressOptions,
   ): Promise<(StartedPod & { key: string }) | undefined> {
     const warm = this.#waiting.find((one) => isDeepStrictEqual(one.shape, shape));
-    if (!warm) return undefined;
+    if (!warm || signal?.aborted) return undefined;
     this.#forget(warm);
     this.#leaving.add(warm.name);
+    warm.progress = progress;
+    const giveUp = (): void => warm.cancel.abort();
+    signal?.addEventListener('abort', giveUp);
     try {
-      const started = await withDeadline(warm.started, READY_WITHIN_MS).catch(() => undefined);
+      const started = await warm.started;
       const claimed = started && (await cluster.claimPod(started, labels).catch(() => undefined));
       if (!claimed) await this.#discard(warm);
       return claimed && { ...claimed, key: warm.key };
     } finally {
+      signal?.removeEventListener('abort', giveUp);
       this.#leaving.delete(warm.name);
     }
   }

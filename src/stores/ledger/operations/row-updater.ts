@@ -63,7 +63,7 @@ export const QUEUE_TOPIC = 'queue';
 export interface UpdateOptions {
   /** The phase to add to the timeline. */
   phase?: Phase;
-  /** A change to make before the event, in the same transaction. */
+  /** A change to make before the event, in the same transaction. It stays even if the event is refused. */
   first?(db: Database): Promise<unknown>;
   /** Further changes to commit in the same transaction. */
   also?(db: Database): Promise<unknown>;
