@@ -40,12 +40,12 @@ export class MicrovmDriver extends VmDriver implements SandboxDriver {
   }
 
   async flush(id: string): Promise<void> {
-    await this.#runAsRoot(id, 'sync');
+    if (this.vm(id).isRunning) await this.#runAsRoot(id, 'sync');
   }
 
   async powerOff(id: string): Promise<void> {
     // The guest gets a moment to write its files to the disk. The next call boots that disk again.
-    const synced = this.vm(id).isRunning && this.flush(id).catch(() => {});
+    const synced = this.flush(id).catch(() => {});
     await Promise.race([synced, sleep(this.killWithinMs(id), undefined, { ref: false })]);
     await this.locks.take(id, () => this.vm(id).stop());
     this.disconnect(id);
