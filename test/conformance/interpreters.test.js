@@ -109,6 +109,8 @@ onEveryProvider((stack) => {
     const env = await create();
     const submit = async (source, timeoutMs) =>
       (await stack().client.submit(env.within({ ...code('python', source), timeoutMs }))).operationId;
+    // An emulated VM can take the cell's whole time limit to start the interpreter.
+    await env.execute(code('python', '0'));
     const ids = [await submit('open("began", "w")\nwhile True: pass', 8000)];
     await untilFile(env, 'began');
     for (const source of ['1', '2']) ids.push(await submit(source, 30_000));
