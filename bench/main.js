@@ -14,6 +14,7 @@ import { environments } from './environments.js';
 import { fairness } from './fairness.js';
 import { ledgerSize, memoryGrowth } from './growth.js';
 import { help } from './help.js';
+import { idle } from './idle.js';
 import { kubernetes } from './kubernetes.js';
 import { latency } from './latency.js';
 import { microvm } from './microvm.js';
@@ -41,6 +42,7 @@ const parts = {
   fairness,
   stalls,
   memoryGrowth,
+  idle,
   kubernetes,
   microvm,
 };

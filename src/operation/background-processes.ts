@@ -155,7 +155,7 @@ async function publishUntilEnd(
   }).then(() => (over.signal.aborted ? undefined : provider.kill(id, name, step.cancelSignal())));
   const publish = ledger.liveOutput.append.bind(ledger.liveOutput, operation.key);
   const [end] = await Promise.all([
-    attached.ended(over.signal).finally(() => over.abort()),
+    attached.endedEventually(over.signal).finally(() => over.abort()),
     publishOutput(attached, { publish }, known, over.signal, isTerminal ? TERMINAL_SILENCE_MS : undefined),
     killing,
   ]).finally(() => over.abort());

@@ -103,7 +103,10 @@ export async function withStep(
   let { cancelSignal } = operation;
   if (operation.cancelRequestedAt) cancel.abort();
   operations
-    .watchStatus(key, (latest) => latest.cancelRequestedAt !== null, { signal: done.signal })
+    .watchStatus(key, (latest) => latest.cancelRequestedAt !== null, {
+      signal: done.signal,
+      isLong: operation.backgroundProcess !== undefined,
+    })
     .then((latest) => {
       cancelSignal = latest.cancelSignal ?? undefined;
       if (latest.cancelRequestedAt) cancel.abort();

@@ -8,7 +8,7 @@ import type { Accept, Listener, NetworkHandler, NetworkListener } from './connec
 import type { Diagnosis } from './diagnosis.js';
 import type { Input, InputProgress, InputStats } from './input.js';
 import type { MemoryCalls } from './memory.js';
-import type { ArtifactDestination, ByteRange, OutputStats } from './output/output.js';
+import type { ArtifactDestination, ByteRange, OutputStats, WhileQuiet } from './output/output.js';
 import type { ProcessSpec } from './process-spec.js';
 import type { CancelMark, ProcessEnd, ProcessState } from './process-state.js';
 import type { Mount, ProgressOptions, SandboxSpec } from './sandbox-spec.js';
@@ -125,6 +125,8 @@ interface ProcessCalls {
    * repeats the call until they are.
    */
   killTree(id: string, name: string): Promise<boolean>;
+  /** Watches for a process's output and for its end, until the signal aborts. */
+  watchProcess(id: string, name: string, until: AbortSignal): WhileQuiet;
   /** Returns how a process ended. Its tree is gone when this is called. */
   readEnd(id: string, name: string): Promise<ProcessEnd>;
   /** Returns the exit code of a program that has exited while its children run on, and otherwise undefined. */

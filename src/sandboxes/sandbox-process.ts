@@ -9,7 +9,7 @@ import type { SandboxDriver } from './driver.js';
 import { sandboxLost } from './errors.js';
 import type { Input } from './input.js';
 import { isOwnCommand } from './launcher.js';
-import type { ArtifactDestination, Output } from './output/output.js';
+import type { ArtifactDestination, Output, WhileQuiet } from './output/output.js';
 import type { ProcessEnd } from './process-state.js';
 
 /** A process that has been started in a sandbox. The object holds no state, so it needs no closing. */
@@ -35,6 +35,18 @@ export class SandboxProcess {
     await poll(() => this.hasEnded(), signal);
     await poll(() => driver.killTree(id, name), signal);
     return driver.readEnd(id, name);
+  }
+
+  /** Like `ended`, for a process that may run for days: it costs almost no CPU, and notices a loss some seconds later. */
+  async endedEventually(signal: AbortSignal): Promise<ProcessEnd> {
+    const whileQuiet = this.watch(signal);
+    await poll(async () => (await this.hasEnded()) || whileQuiet().then(() => false), signal);
+    return this.ended(signal);
+  }
+
+  /** Watches for output and for the end, until the signal aborts. */
+  watch(until: AbortSignal): WhileQuiet {
+    return this.driver.watchProcess(this.id, this.name, until);
   }
 
   /** Returns the exit code of a program that has exited while its children run on, and otherwise undefined. */

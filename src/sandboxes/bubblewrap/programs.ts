@@ -10,7 +10,7 @@ import { installLine } from '../install-hint.js';
 const NEEDED = {
   dash: 'sh',
   coreutils:
-    'cat chmod chown cp cut du id install ln mkdir mkfifo mv rm sha256sum sleep stat stty sync timeout truncate wc',
+    'cat chmod chown cp cut du head id install ln mkdir mkfifo mv rm sha256sum sleep stat stty sync tail timeout truncate wc',
   findutils: 'find xargs',
   gawk: 'awk',
   grep: 'grep',

@@ -126,7 +126,7 @@ watch_time() {
 feed() {
   exec 5<>more.pipe
   { read -r _ <eof.pipe && echo end >&5; } &
-  while pause 2; do echo >&5; done &
+  while pause 30; do echo >&5; done &
   exec <input >stdin.pipe
   while cat && read -r word <&5 && [ "$word" != end ]; do :; done
   cat
@@ -157,7 +157,7 @@ code=$?
 if [ -n "${SHARED_PROC-}" ]; then
   if [ -n "${LINGERS-}" ] && [ ! -L stop ] && tree_state && sleep 0.05 && tree_state; then
     ln -sn "$code" returned
-    until [ -L stop ] || { tree_state; [ $? = 1 ]; }; do sleep 0.25; done
+    until [ -L stop ] || { tree_state; [ $? = 1 ]; }; do sleep 0.25; [ -L stop ] || await_exit_of_one; done
     [ ! -L stop ] || code=137
   fi
   end_tree

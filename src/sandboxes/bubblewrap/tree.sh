@@ -34,6 +34,11 @@ tree_state() {
   return 2
 }
 
+# Waits until one of the tree's processes exits, without the forks of a loop. The timeout covers a reused pid.
+await_exit_of_one() {
+  timeout --foreground 60 tail --pid="$(host_pids | head -n 1)" -s 0.25 -f /dev/null 2>/dev/null
+}
+
 signal_namespace() { timeout -s KILL 2 $ENTER sh -c "(kill -$1 -1); :" 2>/dev/null; }
 
 # Kills the tree, and returns only when it is certainly gone.

@@ -33,9 +33,14 @@ export interface Output {
   overwrite(masked: AsyncIterable<Buffer>): Promise<void>;
 }
 
+/** Waits while a program neither prints nor ends. It may return early, so call it in a loop that also pauses. */
+export type WhileQuiet = () => Promise<void>;
+
 /** The stdout and stderr of one program. */
 export interface Outputs {
   output(stream: StreamName): Output;
+  /** Without this, a reader of growing output has to poll. */
+  watch?(until: AbortSignal): WhileQuiet;
 }
 
 /** The store that output is saved in, and what the artifact is recorded as. */

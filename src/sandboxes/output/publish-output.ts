@@ -30,8 +30,12 @@ export async function publishOutput(
   silenceMs = SILENCE_MS,
 ): Promise<void> {
   const tails = streamNames.map((stream) => ({ stream, published: 0, size: 0, grewAt: 0 }));
-  for (let pauseMs = PUBLISH_EVERY_MS, last = false; !last; ) {
-    await sleep(pauseMs, undefined, { signal: until }).catch(() => {});
+  const whileQuiet = outputs.watch?.(until);
+  for (let pauseMs = PUBLISH_EVERY_MS, last = false, isCaughtUp = false; !last; ) {
+    await Promise.all([
+      sleep(pauseMs, undefined, { signal: until }).catch(() => {}),
+      isCaughtUp && whileQuiet?.(),
+    ]);
     last = until.aborted;
     pauseMs = PUBLISH_EVERY_MS;
     for (const tail of tails) {
@@ -50,5 +54,6 @@ export async function publishOutput(
       await publish(tail.stream, offset, known.mask(bytes).subarray(offset - start, end - start));
       tail.published = end;
     }
+    isCaughtUp = tails.every(({ published, size }) => published >= size);
   }
 }

@@ -9,11 +9,12 @@ import type { Manifest } from '../../shared/record.js';
 import { readState, syncToDisk, writeState } from '../../stores/private-file.js';
 import { sandboxLost } from '../errors.js';
 import type { Input, InputProgress, InputStats } from '../input.js';
-import type { ArtifactDestination, ByteRange, OutputStats } from '../output/output.js';
+import type { ArtifactDestination, ByteRange, OutputStats, WhileQuiet } from '../output/output.js';
 import { OutputFile } from '../output/output-file.js';
 import { hasOpenInput, type ProcessSpec } from '../process-spec.js';
 import type { CancelMark, ProcessEnd } from '../process-state.js';
 import type { Mount, ProgressOptions, SandboxSpec } from '../sandbox-spec.js';
+import { watchFolder } from './folder-watch.js';
 import { ProcessFolder } from './process-folder.js';
 import { ProcessInput } from './process-input.js';
 import { whyStopped } from './stop-reason.js';
@@ -100,6 +101,10 @@ export abstract class StateFolderDriver {
     if (folder.exists() && !folder.hasExit()) folder.recordStop(how);
   }
 
+  watchProcess(id: string, name: string, until: AbortSignal): WhileQuiet {
+    return watchFolder(this.processFolder(id, name).path, until);
+  }
+
   async readEnd(id: string, name: string): Promise<ProcessEnd> {
     const folder = this.processFolder(id, name);
     if (!folder.hasExit()) return { kind: 'lost' };
@@ -137,7 +142,10 @@ export abstract class StateFolderDriver {
   }
 
   async inputProgress(id: string, name: string, inputId: string): Promise<InputProgress> {
-    return this.#input(id, name).progressOf(inputId);
+    const progress = this.#input(id, name).progressOf(inputId);
+    // The worker that wrote the input may have died before it announced the input.
+    if (progress !== 'none') await this.announceInput(id, name, false);
+    return progress;
   }
 
   statOutput(id: string, name: string, stream: StreamName): Promise<OutputStats> {

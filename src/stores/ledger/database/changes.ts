@@ -5,12 +5,15 @@ import { LedgerUnavailable } from './outage.js';
 
 /** How often readers poll, to notice a change whose announcement did not reach this process. */
 const POLL_MS = 500;
+const SLOW_POLL_MS = 10_000;
 
 export interface WaitOptions {
   timeoutMs?: number;
   signal?: AbortSignal;
   /** How long a ledger outage may last before the wait throws. Default: as long as the wait lasts. */
   maxOutageMs?: number;
+  /** For a wait of days, whose change is always announced: poll rarely, unless announcements can be lost. */
+  isLong?: boolean;
 }
 
 /** Carries announcements between the processes that share a ledger. */
@@ -49,10 +52,16 @@ export class Changes {
     topic: string,
     read: () => Promise<T>,
     done: (value: T) => boolean,
-    { timeoutMs = Number.POSITIVE_INFINITY, signal, maxOutageMs = Number.POSITIVE_INFINITY }: WaitOptions,
+    {
+      timeoutMs = Number.POSITIVE_INFINITY,
+      signal,
+      maxOutageMs = Number.POSITIVE_INFINITY,
+      isLong,
+    }: WaitOptions,
   ): Promise<T> {
     const deadline = Date.now() + timeoutMs;
     const isOver = (): boolean => signal?.aborted || Date.now() >= deadline;
+    const pollMs = isLong && !this.broadcast ? SLOW_POLL_MS : POLL_MS;
     let answeredAt = Date.now();
     for (;;) {
       let wake = (): void => {};
@@ -62,7 +71,7 @@ export class Changes {
       // Listen before reading, so that a change in between is not missed.
       this.#emitter.on(`topic ${topic}`, wake);
       signal?.addEventListener('abort', wake);
-      const timer = setTimeout(wake, Math.max(0, Math.min(POLL_MS, deadline - Date.now())));
+      const timer = setTimeout(wake, Math.max(0, Math.min(pollMs, deadline - Date.now())));
       try {
         const value = await read();
         if (done(value) || isOver()) return value;

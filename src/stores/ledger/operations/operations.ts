@@ -160,6 +160,7 @@ export class Operations {
     actor?: Actor,
     signal?: CancelSignal,
   ): Promise<Operation | undefined> {
+    let steps: Operation[] = [];
     const operation = await this.db.transaction().execute(async (db) => {
       const { operationKey, cancelRequestedAt } = await lockId(db, tenant, operationId);
       const cancel = { cancelRequestedAt: cancelRequestedAt ?? now() };
@@ -182,7 +183,7 @@ export class Operations {
         // A cancel of a saga stops its step, and never an undo. The saga's row is locked by now, so no
         // other step can begin.
         if (cancelled?.saga)
-          await cancelRows(db, cancel.cancelRequestedAt, (row) =>
+          steps = await cancelRows(db, cancel.cancelRequestedAt, (row) =>
             row.and([row('parentKey', '=', operationKey), row('compensates', 'is', null)]),
           );
       }
@@ -190,7 +191,7 @@ export class Operations {
         await appendAudit(db, tenant, { event: 'operation.cancel_requested', actor, operationId });
       return operationKey ? load(db, operationKey) : undefined;
     });
-    if (operation) this.changes.announce(operation.key);
+    if (operation) for (const { key } of [operation, ...steps]) this.changes.announce(key);
     return operation;
   }
 
