@@ -1,3 +1,4 @@
+import type { IncomingMessage } from 'node:http';
 import type { Duplex } from 'node:stream';
 import type { Context } from 'hono';
 import type { Caller } from '../stores/ledger/access/tokens.js';
@@ -25,7 +26,8 @@ export type Api = {
   /**
    * `pipeTo` is set only for a CONNECT request. It connects the caller's socket to `tunnel`, in both
    * directions. `sessionCaller` is set only when the console calls a route in process, and replaces the token.
+   * Such a call has no `incoming`.
    */
-  Bindings: { pipeTo?(tunnel: Duplex): void; sessionCaller?: Caller };
+  Bindings: { pipeTo?(tunnel: Duplex): void; sessionCaller?: Caller; incoming?: IncomingMessage };
 };
 export type ApiContext = Context<Api>;

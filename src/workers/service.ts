@@ -1,5 +1,6 @@
 import { setMaxListeners } from 'node:events';
 import { setTimeout as sleep } from 'node:timers/promises';
+import { setFlagsFromString } from 'node:v8';
 import { StepRunner } from '../activities/step-runner.js';
 import { gatewayUrlOf } from '../config/gateway-url.js';
 import { Engine } from '../gateway/engine.js';
@@ -36,6 +37,8 @@ export interface ServiceOptions extends Omit<BaseOptions, 'fault'> {
 
 /** Runs one Writ process in the given roles until it gets a stop signal, and then exits. */
 export async function runService(options: ServiceOptions): Promise<never> {
+  // Most code runs once for each operation, so V8 would interpret it for the first few hundred operations.
+  setFlagsFromString('--always-sparkplug');
   const log = openLog();
   const { postgres } = options.config.ledger;
   const fail = (error: unknown): never => {
