@@ -29,6 +29,15 @@ export function gatewayCommand(parent: Command, usage: string, description: stri
 export const jsonFlag = (): Option =>
   new Option('--json', 'print JSON (the default when stdout is not a terminal)');
 
+export const imageFlag = (): Option => new Option('--image <name>', 'run in this container or microVM image');
+
+export const isolationFlag = (): Option =>
+  new Option('--isolation <least>', 'the weakest isolation to accept').choices([
+    'namespaces',
+    'container',
+    'vm',
+  ]);
+
 const SANDBOX_LIMITS = {
   timeout: '10m',
   memory: '1024',
@@ -45,7 +54,8 @@ export function withSandboxFlags(command: Command, limits = SANDBOX_LIMITS): Com
     .option('--all', 'with --from, copy ignored files too')
     .option('--template <name[@version]>', 'start from this template')
     .option('--snapshot <uri>', 'start from this snapshot')
-    .option('--image <name>', 'run in this container or microVM image')
+    .addOption(imageFlag())
+    .addOption(isolationFlag())
     .option('--read-only <glob>', 'make matching workspace files read-only (repeatable)', repeated)
     .option('--volume <name:path[:ro]>', 'keep this folder in a named volume (repeatable)', repeated)
     .option(

@@ -1,5 +1,13 @@
 import { type Command, Option } from 'commander';
-import { gatewayCommand, jsonFlag, lazily, repeated, withSandboxFlags } from './declare.js';
+import {
+  gatewayCommand,
+  imageFlag,
+  isolationFlag,
+  jsonFlag,
+  lazily,
+  repeated,
+  withSandboxFlags,
+} from './declare.js';
 
 const loadEnv = (): Promise<typeof import('./commands/env.js')> => import('./commands/env.js');
 
@@ -7,13 +15,6 @@ function withLifetimeFlags(command: Command): Command {
   return command
     .option('--ttl <duration>', 'stop the environment after this long, even if it is busy (default: 24h)')
     .option('--idle <duration>', 'stop the environment after this long with nothing running (default: 1h)')
-    .addOption(
-      new Option('--isolation <least>', 'the weakest isolation to accept').choices([
-        'namespaces',
-        'container',
-        'vm',
-      ]),
-    )
     .addOption(
       new Option(
         '--persistence <what>',
@@ -32,7 +33,6 @@ export function declareEnvironmentCommands(program: Command): void {
   const disk = (): Option => new Option('--disk <mb>', 'the disk limit (default: unchanged)');
   const filesOnly = (): Option =>
     new Option('--files-only', 'leave out the processes that persistence memory keeps');
-  const image = (): Option => new Option('--image <name>', 'run in this container or microVM image');
   withLifetimeFlags(
     withSandboxFlags(
       gatewayCommand(env, 'create [file]', 'create an environment, from flags or from a request file'),
@@ -72,7 +72,8 @@ export function declareEnvironmentCommands(program: Command): void {
     .action(lazily(async () => (await loadEnv()).snapshot));
   withLifetimeFlags(gatewayCommand(env, 'fork <id>', 'create a new environment from the files of this one'))
     .addOption(name())
-    .addOption(image())
+    .addOption(imageFlag())
+    .addOption(isolationFlag())
     .addOption(disk())
     .addOption(filesOnly())
     .action(lazily(async () => (await loadEnv()).fork));
@@ -81,7 +82,8 @@ export function declareEnvironmentCommands(program: Command): void {
     .addOption(jsonFlag())
     .action(lazily(async () => (await loadEnv()).pause));
   withLifetimeFlags(gatewayCommand(env, 'resume <id>', 'restart an environment that was paused or reclaimed'))
-    .addOption(image())
+    .addOption(imageFlag())
+    .addOption(isolationFlag())
     .addOption(disk())
     .addOption(filesOnly())
     .action(lazily(async () => (await loadEnv()).resume));

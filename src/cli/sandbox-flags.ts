@@ -10,6 +10,7 @@ export interface SandboxOptions extends CommonOptions {
   variable?: string[];
   timeout?: string;
   image?: string;
+  isolation?: string;
   template?: string;
   snapshot?: string;
   readOnly?: string[];
@@ -41,6 +42,7 @@ export function sandboxFields(
   return {
     environment: {
       imageRef: options.image,
+      isolation: options.isolation,
       templateRef: options.template,
       workspace: unlessEmpty({ ...uploaded, snapshot, readOnly }),
       volumes: options.volume && Object.fromEntries(options.volume.map(volumeOf)),

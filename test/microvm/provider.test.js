@@ -45,6 +45,11 @@ describe('with the provider left to Writ', () => {
     expect((await recordOf(await stack().execute(shell('true')))).manifest.provider).toBe('bubblewrap');
   });
 
+  test('`writ run --isolation vm` runs in a VM', async () => {
+    const run = await stack().cli(['run', '--isolation', 'vm', '--', 'sudo id -u']);
+    expect(run).toMatchObject({ code: 0, stdout: '0\n' });
+  });
+
   test('sandboxes start from one boot, and each has its own random bytes, session key and time', async () => {
     const look = `${BOOT_TIME}; od -An -N16 -tx8 /dev/urandom; date +%s%3N`;
     const seen = [];

@@ -10,6 +10,7 @@ import { submitAndStream } from '../submit-and-wait.js';
 export interface InstallOptions {
   template?: string;
   image?: string;
+  isolation?: string;
   update?: boolean;
 }
 
@@ -24,7 +25,7 @@ export async function agentTemplate(
   client: WritClient,
   name: string,
   preset: AgentPreset,
-  { template, image, update }: InstallOptions,
+  { template, image, isolation, update }: InstallOptions,
 ): Promise<string | undefined> {
   const setup = setupOf(preset);
   if (setup.length === 0) return template;
@@ -32,6 +33,7 @@ export async function agentTemplate(
   const environment = {
     templateRef: template && (latest(references, template) ?? template),
     imageRef: image,
+    isolation,
   };
   const templateName = `agent-${name}-${fingerprintOf({ setup, environment }).slice(0, 8)}`;
   const built = latest(references, templateName);
