@@ -7,8 +7,11 @@ echo $$ >pid
 exec 5<>agent.in 6<>agent.out 7<>control.in 8<>control.out
 IFS='
 '
-for file in $CGROUP_FILES; do echo 0 >"$file"; done
-echo started
-exec >&- 2>/dev/null
-# Only the end of the console is kept, since the guest can print without limit.
-cat "$SAVED_MEMORY" | "$@" 4<&0 </dev/null 2>&1 5>&- 6>&- 7>&- 8>&- | tail -c 4000 >console
+# Newer QEMU reads saved memory only from a pipe. The copy into it does not count against the VM's limits.
+cat "$SAVED_MEMORY" 2>/dev/null | {
+  for file in $CGROUP_FILES; do echo 0 >"$file"; done
+  echo started
+  exec >&- 2>/dev/null
+  # Only the end of the console is kept, since the guest can print without limit.
+  "$@" 4<&0 </dev/null 2>&1 5>&- 6>&- 7>&- 8>&- | tail -c 4000 >console
+}

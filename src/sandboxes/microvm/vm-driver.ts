@@ -181,6 +181,8 @@ export abstract class VmDriver extends AgentDriver {
     this.setAgentKey(id, key);
     await this.#boot(id);
     await warmUp(await this.agent(id), this.originOf(id).limits);
+    // Every copy begins with this request, whose first run is the slowest.
+    await this.refresh(id);
     const host = await this.host.required();
     await this.#templates
       .add(name, key, (folder) => this.vm(id).save(host, folder))
