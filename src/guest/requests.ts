@@ -60,8 +60,8 @@ export function requestServer(settings: AgentSettings): (stream: AgentStream, se
     start: (request, stream) => table.start(request, stream),
     tool: (request, stream) => runTool(trees, settings, request, stream),
     has: ({ name }) => table.has(name),
-    waitForProgram: ({ name }) => table.get(name).programExit,
-    wait: ({ name }) => table.get(name).ended,
+    waitForProgram: async ({ name }) => (await table.getOnceStarted(name)).programExit,
+    wait: async ({ name }) => (await table.getOnceStarted(name)).ended,
     commands: ({ name }) => table.get(name).commands(),
     signal: ({ name, signal }) => table.get(name).signal(signal),
     resize: ({ name, size }) => table.get(name).resize(size),
@@ -69,10 +69,11 @@ export function requestServer(settings: AgentSettings): (stream: AgentStream, se
     forget: ({ name }) => table.forget(name),
   };
   const streamed: { [Type in StreamedType]: Streamed<Type> } = {
-    read({ name, stream: output, offset }, stream) {
+    async read({ name, stream: output, offset }, stream) {
       const closed = new AbortController();
       stream.resume().once('close', () => closed.abort());
-      return pipeline(table.get(name).output[output].read(offset, closed.signal), stream);
+      const spool = (await table.getOnceStarted(name)).output[output];
+      return pipeline(spool.read(offset, closed.signal), stream);
     },
     write: ({ name }, stream) => table.get(name).takeInput(stream),
   };

@@ -13,6 +13,8 @@ import { Watchdog } from './watchdog.js';
 /** The processes of workloads, by name. The table lasts from one worker to the next. */
 export class ProcessTable {
   readonly #byName = new Map<string, RunningProcess>();
+  /** The starts whose input files are still arriving, by name. */
+  readonly #starting = new Map<string, Promise<void>>();
   readonly #context: ProcessContext;
   readonly #watchdog: Watchdog;
 
@@ -25,7 +27,19 @@ export class ProcessTable {
   }
 
   /** Starts a process, unless its name is taken. */
-  async start(request: StartRequest, stream: AgentStream): Promise<void> {
+  start(request: StartRequest, stream: AgentStream): Promise<void> {
+    const starting = this.#start(request, stream).finally(() => this.#starting.delete(request.name));
+    this.#starting.set(request.name, starting);
+    return starting;
+  }
+
+  /** Like `get`, for a request that the worker may send right behind the process's start. */
+  async getOnceStarted(name: string): Promise<RunningProcess> {
+    await this.#starting.get(name);
+    return this.get(name);
+  }
+
+  async #start(request: StartRequest, stream: AgentStream): Promise<void> {
     const script = await receiveInputs(stream, request, this.#context.settings.inputs);
     if (request.files.some(({ path }) => path === TRUST_FILES.pem))
       linkTrustStores(this.#context.settings.inputs);

@@ -10,7 +10,7 @@ import { type StreamName, streamNames } from '../../shared/observation.js';
 import { readState, syncToDisk } from '../../stores/private-file.js';
 import type { ProviderFeature } from '../driver.js';
 import type { OutputStats } from '../output/output.js';
-import type { ProcessSpec } from '../process-spec.js';
+import { hasOpenInput, type ProcessSpec } from '../process-spec.js';
 import type { ProcessEnd, ProcessState } from '../process-state.js';
 import type { ProcessFolder } from '../state/process-folder.js';
 import { whyStopped } from '../state/stop-reason.js';
@@ -28,6 +28,14 @@ interface Following {
   /** Resolves with the session once the agent is known to have the process, and with undefined otherwise. */
   found: Promise<AgentConnection | undefined>;
   isKillSent?: boolean;
+}
+
+/** This worker's own start of a process. */
+interface Starting {
+  agent: AgentConnection;
+  /** Resolves if the start has reached the agent. */
+  sent: Promise<void>;
+  mayMirror: Promise<void>;
 }
 
 /**
@@ -54,12 +62,11 @@ export abstract class AgentDriver extends AgentSandboxDriver {
     if (spec.timeoutMs) this.#timeLimits.record(folder, spec.timeoutMs, spec.lingers);
     if (!folder.claim({ bootId: agent.bootId })) return;
     this.#timeLimits.start(folder);
-    const sent = syncToDisk(dirname(folder.marker)).then(() => sendStart(agent, manifest, name, spec));
-    await this.#follow(
-      id,
-      name,
-      sent.then(() => agent),
-    ).found;
+    const synced = syncToDisk(dirname(folder.marker));
+    const sent = synced.then(() => sendStart(agent, manifest, name, spec));
+    // Asking for the output right behind the start saves a round trip. Input cannot be sent that early.
+    const mayMirror = hasOpenInput(spec) ? sent : synced;
+    await this.#follow(id, name, { agent, sent, mayMirror }).found;
     await sent;
     // Sending large inputs does not count against the limit.
     this.#timeLimits.reset(folder);
@@ -212,17 +219,18 @@ export abstract class AgentDriver extends AgentSandboxDriver {
     return mayRun ? this.#follow(id, name) : undefined;
   }
 
-  /** `starting` resolves if this worker's start of the process has reached the agent. */
-  #follow(id: string, name: string, starting?: Promise<AgentConnection>): Following {
+  #follow(id: string, name: string, starting?: Starting): Following {
     const key = `${id}.${name}`;
     const folder = this.processFolder(id, name);
     const mirror = new ProcessMirror(folder, name, this.requireManifest(id).limits.outputMb.value * MiB);
     const find = (): Promise<AgentConnection | undefined> => this.#find(id, name, folder, mirror);
-    const finding = starting ? starting.catch(find) : find();
+    const finding = starting ? starting.sent.then(() => starting.agent, find) : find();
+    const mirroring = starting?.mayMirror.then(() => mirror.run(starting.agent));
+    mirroring?.catch(() => {});
     const following = { mirror, found: finding.catch(() => undefined) };
     this.#following.set(key, following);
     void finding
-      .then((agent) => agent && mirror.run(agent))
+      .then((agent) => agent && (mirroring ?? mirror.run(agent)))
       .catch(() => sleep(RECONNECT_AFTER_MS, undefined, { ref: false }))
       .then(() => {
         if (mirror.end || this.#hasReturned(folder, mirror) || !folder.exists())
