@@ -73,14 +73,14 @@ async function measure(cluster, stack, coldStack, settings) {
   await must(stack, change('ready', 'create'));
   const waiting = { pod: `waiting-${process.pid}`, container: 'main' };
   await barePod(api, waiting.pod, ['/bin/sleep', '3600'], 'running');
-  const ready = await byTurns(
-    {
-      writ: () => timeOf(stack, shell('true', { environment: { id: 'ready' } })),
-      exec: () => timed(() => runScript(api, waiting, 'true')),
-      kubectl: () => timed(() => cluster.kubectl('exec', waiting.pod, '--', '/bin/true')),
-    },
-    { rounds: 30, warmUps: 10 },
-  );
+  const commands = {
+    writ: () => timeOf(stack, shell('true', { environment: { id: 'ready' } })),
+    exec: () => timed(() => runScript(api, waiting, 'true')),
+    kubectl: () => timed(() => cluster.kubectl('exec', waiting.pod, '--', '/bin/true')),
+  };
+  // A worker gets faster over its first hundred commands, as V8 optimizes its code.
+  const early = await byTurns(commands, { rounds: 30, warmUps: 10 });
+  const ready = await byTurns(commands, { rounds: 100, warmUps: 60 });
   const [{ metadata }] = await sandboxPods(cluster, settings);
   const idleMb = memoryMb(pidsIn(metadata.uid));
   await Promise.all([must(stack, change('ready', 'destroy')), deletePod(api, waiting.pod)]);
@@ -93,6 +93,7 @@ async function measure(cluster, stack, coldStack, settings) {
       atMost: 1.5,
     }),
     row("a ready environment, against the API's exec", ready, 'exec', { atMost: 1 }),
+    row("the same, in a worker's first 40 commands", early, 'exec'),
     row('a ready environment, against kubectl exec', ready, 'kubectl'),
     amount("On Kubernetes: an idle sandbox's processes", idleMb, 'MB', { atMost: 60 }),
   ];
