@@ -11,6 +11,8 @@ import { amount, byTurns, median, must, ratio, timed, timeOf } from './measure.j
 
 /** The node takes a pod apart for some seconds after its deletion, which must not slow the next contender. */
 const TEARDOWN_MS = 3000;
+/** V8 gives the agent's spare heap back after some seconds without work. */
+const IDLE_AFTER_MS = 30_000;
 
 /** Creates a pod with one container and no volume, and waits until the API reports that container's `state`. */
 async function barePod(api, name, command, state) {
@@ -81,6 +83,7 @@ async function measure(cluster, stack, coldStack, settings) {
   // A worker gets faster over its first hundred commands, as V8 optimizes its code.
   const early = await byTurns(commands, { rounds: 30, warmUps: 10 });
   const ready = await byTurns(commands, { rounds: 100, warmUps: 60 });
+  await sleep(IDLE_AFTER_MS);
   const [{ metadata }] = await sandboxPods(cluster, settings);
   const idleMb = memoryMb(pidsIn(metadata.uid));
   await Promise.all([must(stack, change('ready', 'destroy')), deletePod(api, waiting.pod)]);
