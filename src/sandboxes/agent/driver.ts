@@ -35,6 +35,7 @@ interface Starting {
   agent: AgentConnection;
   /** Resolves if the start has reached the agent. */
   sent: Promise<void>;
+  /** Resolves once the start's stream is open or, for a process that takes input, once the agent has the process. */
   mayMirror: Promise<void>;
 }
 

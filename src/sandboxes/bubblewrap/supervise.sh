@@ -126,7 +126,7 @@ watch_time() {
 feed() {
   exec 5<>more.pipe
   { read -r _ <eof.pipe && echo end >&5; } &
-  while pause 30; do echo >&5; done &
+  while pause 30; do if [ -e input.closed ]; then echo end; else echo; fi >&5; done &
   exec <input >stdin.pipe
   while cat && read -r word <&5 && [ "$word" != end ]; do :; done
   cat

@@ -34,7 +34,8 @@ tree_state() {
   return 2
 }
 
-# Waits until one of the tree's processes exits, without the forks of a loop. The timeout covers a reused pid.
+# Waits for the tree's first listed process to exit. Unlike a shell loop, `tail` polls without forking.
+# The timeout covers a reused pid.
 await_exit_of_one() {
   timeout --foreground 60 tail --pid="$(host_pids | head -n 1)" -s 0.25 -f /dev/null 2>/dev/null
 }
