@@ -77,11 +77,11 @@ async function* boundedBody(context: ApiContext, maxBytes: number): AsyncGenerat
       `No more of the body came for ${limits.bodyIdleMs / 1000} s, and nothing of it was kept. Send it again.`,
     );
   if (Number(context.req.header('Content-Length') ?? 0) > maxBytes) throw tooLarge();
-  // Read Node's own stream, since wrapping it in a web stream takes longer than reading a usual body. It must
-  // stay open after an error, for the response.
-  const source: AsyncIterable<Uint8Array> | [] =
-    context.env?.incoming?.iterator({ destroyOnReturn: false }) ?? context.req.raw.body ?? [];
-  for await (const chunk of upTo(withIdleTimeout(source, limits.bodyIdleMs, stalled), maxBytes, tooLarge))
+  for await (const chunk of upTo(
+    withIdleTimeout(context.req.raw.body ?? [], limits.bodyIdleMs, stalled),
+    maxBytes,
+    tooLarge,
+  ))
     yield Buffer.from(chunk.buffer, chunk.byteOffset, chunk.length);
 }
 

@@ -1,4 +1,3 @@
-import type { IncomingMessage } from 'node:http';
 import type { Duplex } from 'node:stream';
 import type { Context } from 'hono';
 import type { Caller } from '../stores/ledger/access/tokens.js';
@@ -26,8 +25,7 @@ export type Api = {
   /**
    * `pipeTo` is set only for a CONNECT request. It connects the caller's socket to `tunnel`, in both
    * directions. `sessionCaller` is set only when the console calls a route in process, and replaces the token.
-   * Such a call has no `incoming`.
    */
-  Bindings: { pipeTo?(tunnel: Duplex): void; sessionCaller?: Caller; incoming?: IncomingMessage };
+  Bindings: { pipeTo?(tunnel: Duplex): void; sessionCaller?: Caller };
 };
 export type ApiContext = Context<Api>;
