@@ -1,4 +1,4 @@
-import { mkdirSync, readdirSync, readFileSync, rmSync } from 'node:fs';
+import { lutimesSync, mkdirSync, readdirSync, readFileSync, rmSync } from 'node:fs';
 import { join } from 'node:path';
 import { Readable } from 'node:stream';
 import { setTimeout as sleep } from 'node:timers/promises';
@@ -43,6 +43,25 @@ describe('writ sweep', () => {
       'kept\n',
       [],
     ]);
+  });
+
+  test('removes the markers of processes that are an hour old, unless their sandbox is still there', async () => {
+    await stack().released((await stack().execute(shell('true'))).operationId);
+    const ended = stack().markers();
+    const id = await stack().begin('echo go; sleep 60');
+    const running = stack()
+      .markers()
+      .filter((name) => !ended.includes(name));
+    await stack().client.sweep();
+    expect(stack().markers()).toHaveLength(ended.length + 1);
+
+    const earlier = new Date(Date.now() - 2 * 3_600_000);
+    for (const name of stack().markers())
+      lutimesSync(join(stack().home, 'sandboxes/bubblewrap/markers', name), earlier, earlier);
+    await stack().client.sweep();
+    expect(stack().markers()).toEqual(running);
+    await stack().client.cancel(id, '60s');
+    await stack().released(id);
   });
 
   test('leaves alone what has a workflow, and a cancel reaches what has none', async () => {

@@ -5,6 +5,8 @@ import { isIn, RELEASED } from '../../stores/ledger/operations/states.js';
 import type { Dependencies } from '../dependencies.js';
 import { type SweepResult, SweepTasks } from './tasks.js';
 
+const MARKERS_KEPT_MS = 3_600_000;
+
 /**
  * Removes the sandboxes and files that released operations have left on this host. Unreleased operations are never
  * touched.
@@ -43,7 +45,10 @@ export async function tidyHost({
     await tasks.run(`Tidying ${provider.name} ${onHost}`, async () => {
       for (const id of await provider.list())
         await tasks.run(`Removing sandbox ${id} ${onHost}`, () => removeIfLeftOver(provider, id));
-      if (keepForMs !== undefined) await provider.forgetStarts(Date.now() - keepForMs);
+      // An operation with no outcome yet may still need its marker, to know whether its process started.
+      const neededSince = await ledger.operations.oldestUnansweredAt(host.settings.id);
+      const keptMs = Math.min(MARKERS_KEPT_MS, keepForMs ?? MARKERS_KEPT_MS);
+      await provider.forgetStarts((neededSince ? Date.parse(neededSince) : Date.now()) - keptMs);
       // A host that is only `lost` may come back, and still have files to save.
       const gone = (await ledger.hosts.all()).filter(({ state }) => state === 'gone');
       const leaked = await provider.removeLeaked(gone.map(({ id }) => id));

@@ -15,7 +15,7 @@ import { assertNotPurged } from '../tenants/purges.js';
 import { findOriginalCall, lockEffect } from './effect-ids.js';
 import { fromRow, type NewOperation, type Operation, type OperationChanges, toColumns } from './operation.js';
 import type { Guard } from './row-updater.js';
-import { UNFINISHED, UNRELEASED } from './states.js';
+import { UNANSWERED, UNFINISHED, UNRELEASED } from './states.js';
 
 type StatusColumns = Pick<Tables['operations'], 'status' | 'cancelRequestedAt' | 'cancelSignal'>;
 
@@ -281,6 +281,17 @@ export class Operations {
   /** The operations that are still using the environment. See `selectActiveOperations`. */
   async listActiveIn(environmentKey: string): Promise<Operation[]> {
     return (await selectActiveOperations(this.db, environmentKey).selectAll().execute()).map(fromRow);
+  }
+
+  /** When the oldest of the host's operations that have no outcome yet was created. */
+  async oldestUnansweredAt(host: string): Promise<string | undefined> {
+    const rows = await this.db
+      .selectFrom('operations')
+      .select('createdAt')
+      .where('state', 'in', UNANSWERED)
+      .where('host', '=', host)
+      .execute();
+    return rows.map(({ createdAt }) => createdAt).sort()[0];
   }
 
   /** The operations that have sent a write to the stdio server in this sandbox, and have no outcome yet. */
