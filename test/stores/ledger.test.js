@@ -7,6 +7,7 @@ import { callIdOf } from '../../dist/request/repeats.js';
 import { giveUpHost } from '../../dist/scheduling/host-failover.js';
 import { placeNext, placeOrEnqueue } from '../../dist/scheduling/queue.js';
 import { verifyChain } from '../../dist/shared/audit.js';
+import { decompress } from '../../dist/stores/ledger/database/compression.js';
 import { copyLedger } from '../../dist/stores/ledger/database/copy-ledger.js';
 import { migrate } from '../../dist/stores/ledger/database/migrations.js';
 import { openPostgres, PostgresBroadcast } from '../../dist/stores/ledger/database/postgres.js';
@@ -23,6 +24,14 @@ afterAll(() => rmSync(folder, { recursive: true }));
 
 const sqliteNamed = (name) => openSqlite(join(folder, `${name}.db`));
 const times = (count, work) => Promise.all(Array.from({ length: count }, (_, at) => work(at)));
+
+test('a document that format 0019 compressed still opens, so the dictionary is unchanged', () => {
+  expect(JSON.parse(decompress('aL9to+ukq8ZvDdFNmFjkBJ+XeHh9WarCh/kzm5RqAbiyJA8='))).toEqual({
+    event: 'operation.finished',
+    mounts: [{ path: '/usr', writable: false }],
+    summary: 'naïve 🙂',
+  });
+});
 
 describeUnless(undefined, 'SQLite', () => ledgerSuite(sqliteNamed));
 
@@ -288,6 +297,43 @@ function ledgerSuite(connect) {
       expect(observe(await named(id))).toMatchObject({ effect: 'applied', effectBasis: 'stated' });
     }
     await upgraded.close();
+  });
+
+  test('receipts and audit entries read the same, whether stored compressed or plain as in format 0007', async () => {
+    const db = await connect('documents');
+    const own = await openLedger(db);
+    const { key, operationId } = await admit(undefined, own);
+    await own.transitions.recordOutcome(key, 0, { effect: 'applied' });
+    await own.transitions.markSaved(key, 0, { skipped: [] });
+    const payload = Buffer.from(JSON.stringify({ summary: 'two\nlines, naïve 🙂' })).toString('base64');
+    const receipt = { payloadType: 'type', payload, signatures: [{ keyid: 'k', sig: 's' }] };
+    const operation = await own.operations.get(key);
+    await own.transitions.finish(operation, { status: 'completed' }, receipt, new Date().toISOString());
+    const { items } = await own.audit.page('acme', 0, operationId);
+    expect(items.map(({ entry }) => entry.event)).toEqual(['operation.admitted', 'operation.finished']);
+    expect(await own.audit.receiptOf(key)).toEqual(receipt);
+
+    const storeEntry = (entry) =>
+      db.updateTable('auditEntries').set({ entry }).where('sequence', '=', 1).execute();
+    const verify = () => verifyChain(own.audit.linesAfter('acme', 0), { tenant: 'acme', keys: [] });
+    await db
+      .updateTable('receipts')
+      .set({ envelope: JSON.stringify(receipt) })
+      .execute();
+    const { entry } = await db
+      .selectFrom('auditEntries')
+      .select('entry')
+      .where('sequence', '=', 1)
+      .executeTakeFirst();
+    expect(entry).not.toContain('operation.admitted');
+    await storeEntry(JSON.stringify(items[0].entry));
+    expect(await own.audit.receiptOf(key)).toEqual(receipt);
+    expect((await own.audit.page('acme', 0)).items).toEqual(items);
+    expect(await verify()).toMatchObject({ entries: 2 });
+
+    await storeEntry(entry.slice(0, -8));
+    await expect(verify()).rejects.toMatchObject({ code: 'verification_failed' });
+    await own.close();
   });
 
   const longAgo = '2026-01-01T00:00:00.000Z';

@@ -8,7 +8,9 @@ import {
 import type { Envelope } from '../../shared/dsse.js';
 import { sha256 } from '../../shared/fingerprint.js';
 import { asJson } from '../../shared/json.js';
+import { compress, decompress } from '../ledger/database/compression.js';
 import { type Database, now } from '../ledger/database/tables.js';
+import { readReceipt } from './receipts.js';
 
 const AUDIT_PAGE = 1000;
 
@@ -31,9 +33,11 @@ export async function appendAudit(db: Database, tenant: string, fact: AuditFact)
   );
   const entry = textOfEntry({ version: 1, tenant, sequence, at: now(), previous, ...wellFormed });
   const hash = sha256(entry);
+  // Entries about no operation are few, and stay plain so that a restore can search them for revoked tokens.
+  const stored = fact.operationId ? compress(entry) : entry;
   await db
     .insertInto('auditEntries')
-    .values({ tenant, sequence, hash, entry, operationId: fact.operationId ?? null })
+    .values({ tenant, sequence, hash, entry: stored, operationId: fact.operationId ?? null })
     .execute();
   await db.updateTable('auditHeads').set({ hash }).where('tenant', '=', tenant).execute();
   return { sequence, hash };
@@ -52,10 +56,10 @@ export async function addCheckpoint(
     .execute();
 }
 
-/** Returns text that is not JSON unchanged, so that verification can report the tampering. */
+/** Returns text that cannot be read unchanged, so that verification can report the tampering. */
 function parseOrKeep<T>(text: string): T {
   try {
-    return JSON.parse(text);
+    return JSON.parse(decompress(text));
   } catch {
     return text as T;
   }
@@ -146,12 +150,7 @@ export class AuditLog {
     return rows.map(({ tenant }) => tenant);
   }
 
-  async receiptOf(operationKey: string): Promise<Envelope | undefined> {
-    const row = await this.db
-      .selectFrom('receipts')
-      .select('envelope')
-      .where('operationKey', '=', operationKey)
-      .executeTakeFirst();
-    return row && JSON.parse(row.envelope);
+  receiptOf(operationKey: string): Promise<Envelope | undefined> {
+    return readReceipt(this.db, operationKey);
   }
 }

@@ -49,7 +49,7 @@ const JSON_COLUMNS = [
   'request',
   'routes',
 ] as const;
-const codec = rowCodec<Partial<Row>, Approval>(...JSON_COLUMNS);
+const codec = rowCodec<Partial<Row>, Approval>([...JSON_COLUMNS]);
 
 function fromRow(row: Partial<Row>): Approval {
   const approval = codec.fromRow(row);

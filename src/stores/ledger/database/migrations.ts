@@ -383,6 +383,29 @@ async function addSearchIndexes({ schema }: Kysely<unknown>): Promise<void> {
     .execute();
 }
 
+/**
+ * From this format on, documents are stored compressed. Those already stored stay as they are. The indexes
+ * leave out the rows whose first column is null, which are most.
+ */
+async function addCompression({ schema }: Kysely<unknown>): Promise<void> {
+  const indexes = {
+    operationsBySlot: ['slot', 'tenant', 'runId', 'host'],
+    operationsByOriginal: ['compensates'],
+    operationsByParent: ['parentKey'],
+    operationsByEnvironment: ['environmentKey', 'state'],
+  };
+  for (const [name, columns] of Object.entries(indexes)) {
+    await schema.dropIndex(name).execute();
+    const isSet = [sql.ref(columns[0] as string), 'is not', null] as const;
+    await schema
+      .createIndex(name)
+      .on('operations')
+      .columns(columns)
+      .where(...isSet)
+      .execute();
+  }
+}
+
 /** The ledger's format is its last migration. Add to this list; never edit a released entry. */
 const migrations: Record<string, Migration> = {
   '0001-first-tables': { up: createFirstTables },
@@ -403,6 +426,7 @@ const migrations: Record<string, Migration> = {
   '0016-approval-calls': { up: addApprovalCalls },
   '0017-console-sessions': { up: addConsoleSessions },
   '0018-search-indexes': { up: addSearchIndexes },
+  '0019-compression': { up: addCompression },
 };
 
 /** The format that this release reads and writes. A later format's name sorts after an earlier one's. */

@@ -12,6 +12,8 @@ import type { State } from '../operations/states.js';
 /** Times are ISO 8601 text in UTC, which sorts in order on every database. */
 type Time = string;
 type JsonText = string;
+/** See compression.ts. */
+type CompressedJson = string;
 
 export interface Tables {
   settings: { name: string; value: string };
@@ -79,11 +81,11 @@ export interface Tables {
     tenant: string;
     sequence: number;
     hash: string;
-    entry: JsonText;
+    entry: CompressedJson;
     operationId: string | null;
   };
   auditCheckpoints: { tenant: string; sequence: number; envelope: JsonText };
-  receipts: { operationKey: string; envelope: JsonText };
+  receipts: { operationKey: string; envelope: CompressedJson };
   hosts: {
     id: string;
     name: string;
@@ -193,7 +195,7 @@ export interface Tables {
     actionType: string;
     fingerprint: string;
     identity: JsonText;
-    ticket: JsonText;
+    ticket: CompressedJson;
     ticketId: string | null;
     workflowId: string;
     workflowIdPrefix: string | null;
@@ -231,7 +233,7 @@ export interface Tables {
     progress: string | null;
     round: number;
     recoveryToken: JsonText | null;
-    manifest: JsonText | null;
+    manifest: CompressedJson | null;
     preconditions: JsonText | null;
     baseline: JsonText | null;
     outcome: JsonText | null;

@@ -19,11 +19,11 @@ type Guard = (
   row: ExpressionBuilder<Tables, 'environments'>,
 ) => ExpressionWrapper<Tables, 'environments', SqlBool>;
 
-const { fromRow, toColumns } = rowCodec<Selectable<Tables['environments']>, PersistentEnvironment>(
+const { fromRow, toColumns } = rowCodec<Selectable<Tables['environments']>, PersistentEnvironment>([
   'spec',
   'manifest',
   'ending',
-);
+]);
 
 /** Persistent environments. Each change is a compare-and-set on the state and the sandbox id. */
 export class Environments {

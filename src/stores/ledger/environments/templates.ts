@@ -14,7 +14,7 @@ export interface Template extends Omit<TemplateView, 'templateRef'> {
   env: Record<string, string>;
 }
 
-const { fromRow, toColumns } = rowCodec<Selectable<Tables['templates']>, Template>('env', 'manifest');
+const { fromRow, toColumns } = rowCodec<Selectable<Tables['templates']>, Template>(['env', 'manifest']);
 
 export const referenceOf = ({ name, version }: Pick<Template, 'name' | 'version'>): string =>
   `${name}@${version}`;

@@ -6,6 +6,7 @@ import type { Outcome } from '../../../shared/outcome.js';
 import type { Manifest } from '../../../shared/record.js';
 import type { TicketClaims } from '../../../shared/ticket.js';
 import { appendAudit } from '../../audit/audit-log.js';
+import { saveReceipt } from '../../audit/receipts.js';
 import { now } from '../database/tables.js';
 import { markUndone } from './compensation.js';
 import type { BackgroundProcess, Operation, OperationChanges, Saving } from './operation.js';
@@ -158,10 +159,7 @@ export class Transitions {
         if (hasNothingToSave) await compareAndSet(db, key, 'save', saved, [inRound(round)]);
       },
       async also(db) {
-        await db
-          .insertInto('receipts')
-          .values({ operationKey: key, envelope: JSON.stringify(receipt) })
-          .execute();
+        await saveReceipt(db, key, receipt);
         await settleWrites(db, key, effect, { includeProxyWrites: false });
         await markUndone(db, operation, observation);
         const details = {

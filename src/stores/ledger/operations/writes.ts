@@ -64,7 +64,7 @@ export interface WriteTally {
 
 type Owner = Pick<Operation, 'key' | 'tenant' | 'identity'>;
 
-const { fromRow, toColumns } = rowCodec<Tables['writes'], Write>('idempotency');
+const { fromRow, toColumns } = rowCodec<Tables['writes'], Write>(['idempotency']);
 
 /**
  * The writes that operations have sent to the outside world. A write is `sent` until it is `answered`,
