@@ -43,6 +43,7 @@ stop() {
   record_stop "$1"
   find_init
   if [ -L returned ]; then kill -KILL $(host_pids); else kill -KILL "$init"; fi 2>/dev/null
+  [ ! -p wake.pipe ] || echo 1<>wake.pipe
 }
 
 spool() {
@@ -132,6 +133,14 @@ feed() {
   cat
 }
 
+# Whoever stops the tree writes to wake.pipe, so that a stop need not wait for the next poll.
+await_exit_or_stop() {
+  [ -p wake.pipe ] || mkfifo wake.pipe 2>/dev/null || return
+  exec 6<>wake.pipe
+  { await_exit_of_one; echo >&6; } &
+  [ -L stop ] || read -r _ <&6
+}
+
 stdin=/dev/null
 if [ -e input ]; then
   stdin=stdin.pipe
@@ -157,7 +166,7 @@ code=$?
 if [ -n "${SHARED_PROC-}" ]; then
   if [ -n "${LINGERS-}" ] && [ ! -L stop ] && tree_state && sleep 0.05 && tree_state; then
     ln -sn "$code" returned
-    until [ -L stop ] || { tree_state; [ $? = 1 ]; }; do sleep 0.25; [ -L stop ] || await_exit_of_one; done
+    until [ -L stop ] || { tree_state; [ $? = 1 ]; }; do sleep 0.25; [ -L stop ] || await_exit_or_stop; done
     [ ! -L stop ] || code=137
   fi
   end_tree

@@ -37,7 +37,7 @@ tree_state() {
 # Waits for the tree's first listed process to exit. Unlike a shell loop, `tail` polls without forking.
 # The timeout covers a reused pid.
 await_exit_of_one() {
-  timeout --foreground 60 tail --pid="$(host_pids | head -n 1)" -s 0.25 -f /dev/null 2>/dev/null
+  timeout --foreground 600 tail --pid="$(host_pids | head -n 1)" -s 1 -f /dev/null 2>/dev/null
 }
 
 signal_namespace() { timeout -s KILL 2 $ENTER sh -c "(kill -$1 -1); :" 2>/dev/null; }

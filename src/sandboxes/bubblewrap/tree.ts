@@ -65,6 +65,7 @@ export async function killTree(folder: ProcessFolder): Promise<boolean> {
   if (folder.hasExit()) return true;
   if (folder.isSupervised()) {
     for (const pid of hostPidsOf(folder)) signalProcess(pid, 'SIGKILL');
+    wakeSupervisor(folder, 'wake.pipe');
     return false;
   }
   await endTree(tree);
@@ -109,14 +110,14 @@ export async function announceEof(folder: ProcessFolder): Promise<void> {
   });
 }
 
-/**
- * Tells the supervisor that the input has grown. A pipe without a reader is ignored: the supervisor has yet to read
- * the file, or has ended.
- */
-export function announceMore(folder: ProcessFolder): void {
+/** Tells the supervisor that the input has grown. */
+export const announceMore = (folder: ProcessFolder): void => wakeSupervisor(folder, 'more.pipe');
+
+/** A pipe without a reader is ignored: the supervisor has yet to look for the change, or has ended. */
+function wakeSupervisor(folder: ProcessFolder, pipeName: string): void {
   let pipe: number | undefined;
   try {
-    pipe = openSync(folder.file('more.pipe'), constants.O_WRONLY | constants.O_NONBLOCK);
+    pipe = openSync(folder.file(pipeName), constants.O_WRONLY | constants.O_NONBLOCK);
     writeSync(pipe, '\n');
   } catch (error) {
     if (!hasErrno(error, 'ENOENT', 'ENXIO', 'EAGAIN', 'EPIPE')) throw error;

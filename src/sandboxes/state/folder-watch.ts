@@ -21,7 +21,8 @@ export function watchFolder(folder: string, until: AbortSignal): WhileQuiet {
   return async () => {
     if (watcher)
       return new Promise<void>((resolve) => {
-        const timer = setTimeout(resolve, LONGEST_WAIT_MS);
+        // All waits end together, which costs less CPU than waking for each.
+        const timer = setTimeout(resolve, LONGEST_WAIT_MS - (Date.now() % LONGEST_WAIT_MS));
         wake = () => resolve(clearTimeout(timer));
       });
     try {
