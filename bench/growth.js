@@ -1,10 +1,13 @@
+import { statSync } from 'node:fs';
 import { join } from 'node:path';
 import Libsql from 'libsql';
 import pLimit from 'p-limit';
+import { truncateWriteAheadLog } from '../dist/stores/sqlite-copy.js';
 import { shell } from '../test/support/stack.js';
-import { byTurns, median, must, ratio, statusMb, timeOf } from './measure.js';
+import { amount, byTurns, median, must, ratio, statusMb, timeOf } from './measure.js';
 
-const LEDGER_ROWS = 100_000;
+const LEDGER_ROWS = 1_000_000;
+const GROWTH_OPERATIONS = 1000;
 
 /** Copies the rows of the stopped stack's one operation in every table, under new keys and a second apart. */
 export function fill(stack, count) {
@@ -54,13 +57,27 @@ export async function ledgerSize({ startStack }) {
   );
   return [
     ratio(
-      'A fresh sandbox with 100,000 operations in the ledger, against none',
+      'A fresh sandbox with 1,000,000 operations in the ledger, against none',
       median(times.full),
       median(times.empty),
       'ms',
       { atMost: 1.2 },
     ),
   ];
+}
+
+/** Operations run 16 at once, which fills the ledger's pages worse than one at a time. */
+export async function ledgerGrowth({ startStack }) {
+  const stack = await startStack();
+  const ledger = join(stack.home, 'ledger.db');
+  async function bytesAfter(count) {
+    await pLimit(16).map(Array(count).fill(), () => timeOf(stack, shell('true')));
+    truncateWriteAheadLog(ledger);
+    return statSync(ledger).size;
+  }
+  const before = await bytesAfter(100);
+  const grownKb = ((await bytesAfter(GROWTH_OPERATIONS)) - before) / 1000;
+  return [amount("The ledger's growth for each operation", grownKb / GROWTH_OPERATIONS, 'kB', { atMost: 6 })];
 }
 
 /** The median of the worker's resident memory over the hundred operations before each mark, so that no one collection decides it. */

@@ -39,10 +39,10 @@ export async function latency({ onBubblewrap, onDocker, peers, socketPath }) {
   const row = (name, ours, theirs, target) =>
     ratio(name, median(times[ours]), median(times[theirs]), 'ms', target);
   return [
-    row('A fresh sandbox, against Docker create to remove', 'fresh', 'docker', { atMost: 0.5 }),
+    row('A fresh sandbox, against Docker create to remove', 'fresh', 'docker', { atMost: 0.25 }),
     row('A fresh sandbox, against sandbox-runtime', 'fresh', 'sandboxRuntime'),
     row('A ready environment, against the floor', 'ready', 'floor', { atMost: 2.5 }),
-    row('A ready environment, against Docker exec', 'ready', 'dockerExec'),
+    row('A ready environment, against Docker exec', 'ready', 'dockerExec', { atMost: 1 }),
     row('On Docker: a fresh sandbox, against Docker create to remove', 'freshOnDocker', 'docker', {
       atMost: 1.5,
     }),

@@ -12,7 +12,7 @@ import { diff } from './diff.js';
 import { egress } from './egress.js';
 import { environments } from './environments.js';
 import { fairness } from './fairness.js';
-import { ledgerSize, memoryGrowth } from './growth.js';
+import { ledgerGrowth, ledgerSize, memoryGrowth } from './growth.js';
 import { help } from './help.js';
 import { idle } from './idle.js';
 import { kubernetes } from './kubernetes.js';
@@ -32,6 +32,7 @@ const parts = {
   tools,
   artifacts,
   ledgerSize,
+  ledgerGrowth,
   console: consolePages,
   help,
   environments,

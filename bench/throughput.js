@@ -31,7 +31,7 @@ export async function throughput({ onBubblewrap, onDocker, peers }) {
   const row = (name, ours, theirs, target) =>
     ratio(name, median(rates[ours]), median(rates[theirs]), 'a second', target);
   return [
-    row('Fresh sandboxes, 16 at once, against Docker', 'writ', 'docker', { atLeast: 2 }),
+    row('Fresh sandboxes, 16 at once, against Docker', 'writ', 'docker', { atLeast: 3 }),
     row('Fresh sandboxes, 16 at once, against sandbox-runtime', 'writ', 'sandboxRuntime'),
     row('On Docker: fresh sandboxes, 16 at once, against Docker', 'onDocker', 'docker'),
   ];
