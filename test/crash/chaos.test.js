@@ -2,30 +2,37 @@ import { join } from 'node:path';
 import { describe, expect, test } from 'vitest';
 import { ROOT, run } from '../support/processes.js';
 import { describeUnless } from '../support/setups.js';
+import { mariadbObstacle } from '../support/targets/mariadb.js';
 import { postgresObstacle } from '../support/targets/postgres.js';
+import { sshdObstacle } from '../support/targets/sshd.js';
 import { failuresOf, scoreOf } from './chaos/score.js';
 
 const LIMIT_MS = 600_000;
 
-describeUnless(postgresObstacle(), 'a short run of `npm run chaos`', () => {
-  test('finds no duplicate with Writ, and finds those of each caller without it', {
-    timeout: LIMIT_MS,
-  }, async () => {
-    const command = [process.execPath, join(ROOT, 'test/crash/chaos/main.js'), '--operations', '200'];
-    const { code, stdout, stderr } = await run(command, { timeout: LIMIT_MS });
-    expect(code, stdout + stderr).toBe(0);
-    expect(stdout).toMatch(/^Writ +200 +0 /m);
-    expect(stdout).toMatch(/^A plain Temporal activity +80 +[1-9]/m);
-    expect(stdout).toMatch(/^A plain MCP server +80 +[1-9]/m);
-    expect(stdout).toMatch(/^Plain curl --retry +40 +[1-9]/m);
-    // Refusing every second effect would lose none, so some must be had.
-    expect(stdout).toMatch(/^Writ, MCP client +80 +0 +\d+ +\d+ +[1-9]\d* of /m);
-    expect(stdout).toMatch(/^Writ, sandboxed curl --retry +40 +0 +\d+ +\d+ +[1-9]\d* of /m);
-    expect(stdout).toMatch(
-      /^Writ, MCP client: sessions killed at call [1-9]\d*, effect [1-9]\d*, answer [1-9]/m,
-    );
-  });
-});
+describeUnless(
+  postgresObstacle() ?? mariadbObstacle() ?? sshdObstacle(),
+  'a short run of `npm run chaos`',
+  () => {
+    test('finds no duplicate with Writ, and finds those of each caller without it', {
+      timeout: LIMIT_MS,
+    }, async () => {
+      const command = [process.execPath, join(ROOT, 'test/crash/chaos/main.js'), '--operations', '200'];
+      const { code, stdout, stderr } = await run(command, { timeout: LIMIT_MS });
+      expect(code, stdout + stderr).toBe(0);
+      expect(stdout).toMatch(/^Writ +200 +0 /m);
+      expect(stdout).toMatch(/^A plain Temporal activity +60 +[1-9]/m);
+      expect(stdout).toMatch(/^A plain MCP server +60 +[1-9]/m);
+      expect(stdout).toMatch(/^Plain curl --retry +40 +[1-9]/m);
+      expect(stdout).toMatch(/^Writ, the other channels +40 +0 /m);
+      // Refusing every second effect would lose none, so some must be had.
+      expect(stdout).toMatch(/^Writ, MCP client +60 +0 +\d+ +\d+ +[1-9]\d* of /m);
+      expect(stdout).toMatch(/^Writ, sandboxed curl --retry +40 +0 +\d+ +\d+ +[1-9]\d* of /m);
+      expect(stdout).toMatch(
+        /^Writ, MCP client: sessions killed at call [1-9]\d*, effect [1-9]\d*, answer [1-9]/m,
+      );
+    });
+  },
+);
 
 describe('a chaos run fails on', () => {
   const verified = { status: 'verified', effect: 'applied', effectBasis: 'observed' };

@@ -1,5 +1,6 @@
 // Runs the same writes with Writ and without, from three kinds of caller, under the same seeded faults.
-// usage: npm run chaos -- [--operations 1000] [--seed 1]
+// usage: npm run chaos -- [--operations 1000] [--seed 1] [--ledger postgres|sqlite]
+//                        [--at-once 16] [--fault-every 33] [--only-writ]
 
 import { setTimeout as sleep } from 'node:timers/promises';
 import { parseArgs } from 'node:util';
@@ -8,9 +9,12 @@ import pLimit from 'p-limit';
 import { eventually } from '../../support/processes.js';
 import { Stack } from '../../support/stack.js';
 import { freeze, reset, terminate } from '../support/disturbances.js';
+import { withMysql } from '../support/mysql-workloads.js';
 import { startWorkloads } from '../support/workloads.js';
 import { capabilities } from './capabilities.js';
+import { withChannels } from './channels.js';
 import { plainCurl, writCurl } from './curl-callers.js';
+import { ledgers } from './ledger.js';
 import { plainMcp, writMcp } from './mcp-callers.js';
 import { planOf, TIMEOUT_MS } from './plan.js';
 import { tableOf } from './report.js';
@@ -18,20 +22,33 @@ import { failuresOf, scoreOf, sum } from './score.js';
 import { plainActivity, writSdk } from './sdk-callers.js';
 import { Tally } from './tally.js';
 
-const AT_ONCE = 16;
 const LEAST_SHARE_RESOLVED = 0.99;
 
+const text = (fallback) => ({ type: 'string', default: fallback });
 const { values } = parseArgs({
-  options: { operations: { type: 'string', default: '1000' }, seed: { type: 'string', default: '1' } },
+  options: {
+    operations: text('1000'),
+    seed: text('1'),
+    ledger: text('postgres'),
+    'at-once': text('16'),
+    'fault-every': text('33'),
+    'only-writ': { type: 'boolean' },
+  },
 });
-if (!/^[1-9]\d{1,4}$/.test(values.operations) || !/^\d{1,9}$/.test(values.seed)) {
-  console.error('chaos: --operations takes 10 to 99999, and --seed a whole number.');
+const counts = [values.operations, values['at-once'], values['fault-every']];
+const areNumbers = counts.every((count) => /^[1-9]\d{0,4}$/.test(count)) && /^\d{1,9}$/.test(values.seed);
+if (!areNumbers || !Object.hasOwn(ledgers, values.ledger)) {
+  console.error('chaos: a count takes 1 to 99999, --seed a whole number, and --ledger postgres or sqlite.');
   process.exit(2);
 }
-const plan = planOf(Number(values.seed), Number(values.operations));
+const [operationCount, atOnce, faultEvery] = counts.map(Number);
+const plan = planOf(Number(values.seed), operationCount, faultEvery);
+
+const operationsOf = (prefix) =>
+  plan.map((one, at) => ({ ...one, id: `${prefix}-${at}-${one.caller}-${one.kind.name}` }));
 
 /** Each of a side's callers starts an operation, waits for its first answer, and gives its last words. */
-async function run(side, { stack, tally, client }) {
+async function run(side, { stack, ledger, tally, client }) {
   const { name, prefix, callers, worker } = side;
   // A plain MCP server and plain curl have no workflow to strike.
   const atWorkflow = (disturb) => async (operation) => {
@@ -44,16 +61,14 @@ async function run(side, { stack, tally, client }) {
     'freeze the worker': async () => freeze(await worker.workerPid(), TIMEOUT_MS + 1000),
     'terminate a workflow': atWorkflow(terminate),
     'reset a workflow': atWorkflow(reset),
+    'interrupt the ledger': () => ledger.interrupt(stack),
   };
   const isWhole = () => client.workflowService.describeNamespace({ namespace: 'default' }).catch(() => false);
   const oneBlowAtATime = pLimit(1);
-  const operations = plan.map((one, at) => ({
-    ...one,
-    id: `${prefix}-${at}-${one.caller}-${one.kind.name}`,
-  }));
-  await pLimit(AT_ONCE).map(operations, async (operation, at) => {
+  const operations = operationsOf(prefix).filter(({ caller }) => callers[caller]);
+  await pLimit(atOnce).map(operations, async (operation, at) => {
     const { caller, blow } = operation;
-    if (at % 100 === 0) console.error(`chaos: ${name}, ${at} of ${plan.length}`);
+    if (at % 100 === 0) console.error(`chaos: ${name}, ${at} of ${operations.length}`);
     tally.beginWrite(operation, 0);
     await callers[caller].start(operation);
     if (blow) {
@@ -62,7 +77,7 @@ async function run(side, { stack, tally, client }) {
     }
     await callers[caller].answer(operation);
   });
-  const words = await pLimit(AT_ONCE).map(operations, (one) => callers[one.caller].lastWords(one));
+  const words = await pLimit(atOnce).map(operations, (one) => callers[one.caller].lastWords(one));
   // A send that lands late must have landed before the count.
   await sleep(TIMEOUT_MS);
   const scores = await pLimit(4).map(operations, async (operation, at) => {
@@ -72,36 +87,52 @@ async function run(side, { stack, tally, client }) {
   return { ...side, scores };
 }
 
-const world = await startWorkloads();
+const world = await startWorkloads().then(withMysql).then(withChannels);
+const ledger = await ledgers[values.ledger]();
 // A terminated workflow waits for the next sweep, and so does the whole run.
 const sweep = { every: '15s' };
-const stack = await Stack.start({ config: { targets: world.targets, capabilities, sweep } });
+const stack = await Stack.start({
+  config: { targets: world.targets, capabilities, sweep, ...ledger.config },
+});
 const connection = await Connection.connect({ address: stack.status.temporal.address });
-const parts = { stack, world, tally: new Tally(world), client: new Client({ connection }) };
-const withWrit = { sdk: writSdk(parts), mcp: writMcp(parts), curl: writCurl(parts) };
+const parts = { stack, world, ledger, tally: new Tally(world), client: new Client({ connection }) };
+const withWrit = {
+  sdk: writSdk(parts, 'Writ, SDK with an operationId'),
+  mcp: writMcp(parts),
+  curl: writCurl(parts),
+  channels: writSdk(parts, 'Writ, the other channels'),
+};
 const without = { mcp: plainMcp(parts), curl: plainCurl(parts) };
 try {
   const worker = {
     workerPid: async () => (await stack.refresh()).pids.worker,
     killWorker: () => stack.crash('worker'),
   };
+  const edits = operationsOf('writ').filter(({ kind }) => kind.name === 'files');
+  await world.prepare(
+    stack,
+    edits.map(({ id }) => id),
+  );
   const writ = await run({ name: 'Writ', prefix: 'writ', callers: withWrit, worker }, parts);
+  await world.destroyEnvironments(stack);
   await stack.client.sweep();
   const sandboxesLeft = stack.sandboxes().length;
-  without.sdk = await plainActivity(parts);
-  const plain = await run(
-    { name: 'Without Writ', prefix: 'plain', callers: without, worker: without.sdk },
-    parts,
-  );
+  const sides = [writ];
+  if (!values['only-writ']) {
+    without.sdk = await plainActivity(parts);
+    sides.push(
+      await run({ name: 'Without Writ', prefix: 'plain', callers: without, worker: without.sdk }, parts),
+    );
+  }
 
   const recoverable = writ.scores.filter(({ operation }) => operation.kind.isRecoverable);
   const resolved = sum(recoverable, 'resolved');
   const lost = plan.flatMap(({ writes }) => writes.flatMap((write) => write.lost));
-  console.log(tableOf([writ, plain]));
+  console.log(tableOf(sides));
   console.log(
     `\nSeed ${values.seed}: ${lost.length} lost sends planned, ${plan.filter(({ blow }) => blow).length} blows.`,
   );
-  for (const { name, killed } of [withWrit.mcp, without.mcp])
+  for (const { name, killed } of sides.map(({ callers }) => callers.mcp))
     console.log(
       `${name}: sessions killed at call ${killed.call}, effect ${killed.effect}, answer ${killed.answer}.`,
     );
@@ -120,5 +151,5 @@ try {
 } finally {
   for (const caller of [withWrit.mcp, without.mcp, without.sdk]) await caller?.stop();
   await connection.close();
-  await stack.stop().finally(world.stop);
+  await stack.stop().finally(world.stop).finally(ledger.stop);
 }

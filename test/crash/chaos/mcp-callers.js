@@ -34,7 +34,7 @@ function agentPool(tally, serverFor) {
   };
 }
 
-export function writMcp({ stack, tally }) {
+export function writMcp({ stack, ledger, tally }) {
   const pool = agentPool(tally, (subject) => ({
     args: [join(ROOT, 'dist/cli/main.js'), 'mcp', '--only-capabilities', '--subject', subject],
     env: stack.env,
@@ -49,7 +49,7 @@ export function writMcp({ stack, tally }) {
     },
     workflowOf(operation) {
       const { subject, since } = pool.runOf(operation);
-      return firstWorkflowOf(stack, subject, since);
+      return firstWorkflowOf({ stack, ledger }, subject, since);
     },
   };
 }

@@ -4,7 +4,6 @@ import { kinds } from '../support/workloads.js';
 
 /** Of each attempt, with Writ and without. */
 export const TIMEOUT_MS = 5000;
-const OPERATIONS_PER_BLOW = 40;
 
 /** Each way to lose a send: what a COMMIT loses, and what the shop does. */
 export const losses = {
@@ -23,6 +22,7 @@ const blows = [
   'freeze the worker',
   'terminate a workflow',
   'reset a workflow',
+  'interrupt the ledger',
 ];
 
 /** When an MCP session is killed: soon after the call leaves, as the shop applies it, or as the answer arrives. */
@@ -39,9 +39,13 @@ export const kindsByCaller = {
     ];
   }),
   curl: ['keyed', 'bare'].map((target) => ({ name: target, target, repeats: true })),
+  channels: [
+    ...['code', 'environment', 'ssh', 'mcp-stdio', 'browser', 'files', 'process'].map((name) => ({ name })),
+    ...['mysql', 'mcp-http'].map((name) => ({ name, isRecoverable: true })),
+  ],
 };
 
-const callerTurns = ['sdk', 'mcp', 'curl', 'sdk', 'mcp'];
+const callerTurns = ['sdk', 'mcp', 'curl', 'sdk', 'mcp', 'sdk', 'mcp', 'curl', 'channels', 'channels'];
 
 /** The mishaps before the first try that has none. */
 function inARow(tries) {
@@ -54,7 +58,7 @@ function inARow(tries) {
  * the same chance, up to two in a row. Of the kinds that repeat, one operation in three has a second write.
  * Each blow strikes as often as the others.
  */
-export function planOf(seed, count) {
+export function planOf(seed, count, operationsPerBlow) {
   const draw = (arbitrary, numRuns, salt) => fc.sample(fc.noBias(arbitrary), { seed: seed + salt, numRuns });
   const send = fc.tuple(fc.nat(4), fc.constantFrom(...Object.keys(losses)));
   const call = fc.tuple(fc.nat(4), fc.record({ at: fc.constantFrom(...killMoments), afterMs: fc.nat(100) }));
@@ -62,14 +66,14 @@ export function planOf(seed, count) {
     lost: fc.tuple(send, send, send).map(inARow),
     kills: fc.tuple(call, call).map(inARow),
   });
-  const mutex = { sdk: 0, mcp: 0, curl: 0 };
+  const turns = { sdk: 0, mcp: 0, curl: 0, channels: 0 };
   const operations = draw(fc.tuple(write, write, fc.nat(2)), count, 0).map(([first, second, chance], at) => {
     const caller = callerTurns[at % callerTurns.length];
-    const kind = kindsByCaller[caller][mutex[caller]++ % kindsByCaller[caller].length];
+    const kind = kindsByCaller[caller][turns[caller]++ % kindsByCaller[caller].length];
     return { caller, kind, writes: kind.repeats && chance === 0 ? [first, second] : [first] };
   });
-  const moments = fc.tuple(fc.nat(OPERATIONS_PER_BLOW - 1), fc.nat(300));
-  for (const [at, [offset, afterMs]] of draw(moments, Math.floor(count / OPERATIONS_PER_BLOW), 1).entries())
-    operations[at * OPERATIONS_PER_BLOW + offset].blow = { name: blows[at % blows.length], afterMs };
+  const moments = fc.tuple(fc.nat(operationsPerBlow - 1), fc.nat(300));
+  for (const [at, [offset, afterMs]] of draw(moments, Math.floor(count / operationsPerBlow), 1).entries())
+    operations[at * operationsPerBlow + offset].blow = { name: blows[at % blows.length], afterMs };
   return operations;
 }

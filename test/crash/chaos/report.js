@@ -19,11 +19,13 @@ const row = (name, scores) => [name, ...Object.values(COLUMNS).map((cell) => cel
 /** A row for each side, then for each caller with Writ and without, then for each kind of write. */
 export function tableOf(sides) {
   const groups = Object.keys(kindsByCaller).flatMap((caller) =>
-    sides.map(({ callers, scores }) => ({
-      name: callers[caller].name,
-      kinds: kindsByCaller[caller],
-      scores: scores.filter(({ operation }) => operation.caller === caller),
-    })),
+    sides
+      .filter(({ callers }) => callers[caller])
+      .map(({ callers, scores }) => ({
+        name: callers[caller].name,
+        kinds: kindsByCaller[caller],
+        scores: scores.filter(({ operation }) => operation.caller === caller),
+      })),
   );
   const byKind = groups.flatMap(({ name, kinds, scores }) =>
     kinds.map((kind) =>

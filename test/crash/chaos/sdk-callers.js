@@ -12,17 +12,17 @@ import { plainWords } from './score.js';
 
 const beside = (name) => fileURLToPath(new URL(name, import.meta.url));
 
-export function writSdk({ stack, world }) {
+export function writSdk({ stack, world }, name) {
   return {
-    name: 'Writ, SDK with an operationId',
+    name,
     async start({ kind, id }) {
       const request = world.requestOf(kind.name, id);
       // A probe may meet a fault too.
-      const expectedEvidence = request.expectedEvidence.map((check) => ({
-        ...check,
+      const expectedEvidence = request.expectedEvidence?.map((check) => ({
         withinMs: kind.name === 'shell' ? 0 : 20_000,
+        ...check,
       }));
-      await stack.client.submit({ ...request, expectedEvidence, timeoutMs: TIMEOUT_MS });
+      await stack.client.submit({ timeoutMs: TIMEOUT_MS, ...request, expectedEvidence });
     },
     answer: ({ id }) => stack.client.get(id, '20s'),
     lastWords: async ({ kind, id }) => [await lastObservation(stack, id, kind)],

@@ -23,7 +23,8 @@ export class Tally {
     const book = this.world.shop.of(id);
     this.#starts.set(id, [...starts, book.orders.length]);
     const planned = writes[at].lost.map((loss) => losses[loss]);
-    if (kind.name === 'sql') for (const [what] of planned) this.world.lose('sql', id, what);
+    if (['sql', 'mysql'].includes(kind.name))
+      for (const [what] of planned) this.world.lose(kind.name, id, what);
     else
       book.plan = Array.from({ length: WATCHED_SENDS }, (_, send) =>
         this.#watched(id, planned[send]?.[1] ?? mishaps.none),

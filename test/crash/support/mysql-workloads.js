@@ -30,7 +30,10 @@ export async function withMysql(world) {
       'mysql-bare': { mysql: url },
     },
     requestOf: (kind, id) => (isMysql(kind) ? paymentWithRows(kind, id) : world.requestOf(kind, id)),
-    lose: (kind, id, what) => (isMysql(kind) ? commitLosses.set(id, [what]) : world.lose(kind, id, what)),
+    lose: (kind, id, what) =>
+      isMysql(kind)
+        ? commitLosses.set(id, [...(commitLosses.get(id) ?? []), what])
+        : world.lose(kind, id, what),
     effectsOf: (kind, id) => (isMysql(kind) ? db.paymentsOf(id) : world.effectsOf(kind, id)),
     async stop() {
       for (const part of [world, cutter, db]) await part.stop();

@@ -54,8 +54,8 @@ export async function startWorkloads() {
 
 /** What is untrue in an Observation, given how many effects the target counted. */
 export function untruthsIn({ status, effect, effectBasis, error }, effects) {
-  // A command's reported `applied` says that it ran. One that failed claims nothing about the target.
-  const onlyRan = error?.code === 'exit_nonzero' && effectBasis !== 'observed';
+  // The reported `applied` of a command or a cell says that it ran. One that failed claims nothing about the target.
+  const onlyRan = ['exit_nonzero', 'code_error'].includes(error?.code) && effectBasis !== 'observed';
   return {
     duplicates: Math.max(0, effects - 1),
     falseVerified: Number(status === 'verified' && effects === 0),

@@ -7,7 +7,7 @@ import { createServer } from '@modelcontextprotocol/server-everything/dist/serve
 import { onLoopback } from '../network/sites.js';
 
 /** Serves a new MCP server for each session, on loopback. `make` gets a function that drops the latest connection. */
-async function serveSessions(make) {
+export async function serveSessions(make) {
   const sessions = new Map();
   let latest;
   const server = http.createServer(async (request, response) => {
